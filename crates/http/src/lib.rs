@@ -1,0 +1,5 @@
+//! HTTP/1.1 framing over byte slices. No I/O.
+
+pub mod body;
+pub mod field;
+pub mod response;

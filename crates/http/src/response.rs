@@ -1,0 +1,156 @@
+//! Reads one response from bytes that arrive in any pieces. It copies only a head that comes in more than one.
+
+use std::mem::MaybeUninit;
+
+use crate::body::Body;
+use crate::field;
+
+/// The longest head that is read.
+pub const MOST_HEAD_BYTES: usize = 64 * 1024;
+const MOST_HEADERS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadResponse {
+    #[error("the response is not HTTP/1.1")]
+    Malformed,
+    #[error("the response's head is too large")]
+    HeadTooLarge,
+}
+
+/// What matters of the final head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub status: u16,
+    /// Whether the connection can carry another request.
+    pub keep_alive: bool,
+}
+
+/// Sees the parts of the final response. `()` sees nothing and costs nothing.
+pub trait Observer {
+    fn header(&mut self, _name: &str, _value: &[u8]) {}
+    fn content(&mut self, _bytes: &[u8]) {}
+}
+
+impl Observer for () {}
+
+/// Collects the content.
+impl Observer for Vec<u8> {
+    fn content(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct ResponseReader {
+    answers_head_request: bool,
+    partial_head: Vec<u8>,
+    message: Option<(Head, Body)>,
+}
+
+impl ResponseReader {
+    /// The answer to a HEAD request has no body, whatever its headers say.
+    pub fn new(answers_head_request: bool) -> Self {
+        Self { answers_head_request, ..Self::default() }
+    }
+
+    /// Returns how much of `input` belongs to this response: all of it, unless the response ended within it.
+    #[inline]
+    pub fn feed(&mut self, input: &[u8], observer: &mut impl Observer) -> Result<usize, BadResponse> {
+        let mut used = 0;
+        while self.message.is_none() && used < input.len() {
+            used += self.feed_head(&input[used..], observer)?;
+        }
+        if let Some((_, body)) = &mut self.message {
+            used += body.feed(&input[used..], |bytes| observer.content(bytes)).or(Err(BadResponse::Malformed))?;
+        }
+        Ok(used)
+    }
+
+    fn feed_head(&mut self, input: &[u8], observer: &mut impl Observer) -> Result<usize, BadResponse> {
+        let held = self.partial_head.len();
+        let input = &input[..input.len().min(MOST_HEAD_BYTES - held)];
+        if held > 0 {
+            self.partial_head.extend_from_slice(input);
+        }
+        let mut headers = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+        let mut response = httparse::Response::new(&mut []);
+        let parsed = httparse::ParserConfig::default()
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response_with_uninit_headers(
+                &mut response,
+                if held > 0 { &self.partial_head } else { input },
+                &mut headers,
+            );
+        match parsed {
+            Ok(httparse::Status::Complete(length)) => {
+                self.message = frame(&response, self.answers_head_request, observer)?;
+                self.partial_head = Vec::new();
+                Ok(length - held)
+            }
+            Ok(httparse::Status::Partial) if held + input.len() < MOST_HEAD_BYTES => {
+                if held == 0 {
+                    self.partial_head.extend_from_slice(input);
+                }
+                Ok(input.len())
+            }
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => Err(BadResponse::HeadTooLarge),
+            Err(_) => Err(BadResponse::Malformed),
+        }
+    }
+
+    /// See [`Body::content_ahead`].
+    #[inline]
+    pub fn content_ahead(&self) -> u64 {
+        self.message.map_or(0, |(_, body)| body.content_ahead())
+    }
+
+    #[inline]
+    pub fn skip(&mut self, bytes: u64) {
+        if let Some((_, body)) = &mut self.message {
+            body.skip(bytes);
+        }
+    }
+
+    /// The head, once the response is whole.
+    #[inline]
+    pub fn whole(&self) -> Option<Head> {
+        self.message.filter(|(_, body)| body.is_done()).map(|(head, _)| head)
+    }
+
+    /// The head, if the end of the connection leaves the response whole.
+    pub fn whole_at_close(&self) -> Option<Head> {
+        self.message.filter(|(_, body)| matches!(*body, Body::UntilClose | Body::DONE)).map(|(head, _)| head)
+    }
+}
+
+/// RFC 9112, section 6.3. An interim response gives `None`.
+fn frame(
+    response: &httparse::Response,
+    answers_head_request: bool,
+    observer: &mut impl Observer,
+) -> Result<Option<(Head, Body)>, BadResponse> {
+    let status = response.code.filter(|&status| status >= 100).ok_or(BadResponse::Malformed)?;
+    if status < 200 && status != 101 {
+        return Ok(None);
+    }
+    let (mut length, mut coded, mut close, mut kept) = (None, None, status == 101, response.version == Some(1));
+    for &httparse::Header { name, value } in response.headers.iter() {
+        observer.header(name, value);
+        if name.eq_ignore_ascii_case("content-length") {
+            length = Some(field::content_length(value, length).ok_or(BadResponse::Malformed)?);
+        } else if name.eq_ignore_ascii_case("connection") {
+            close |= field::has_member(value, "close");
+            kept |= field::has_member(value, "keep-alive");
+        } else if name.eq_ignore_ascii_case("transfer-encoding") {
+            let chunked = field::members(value).next_back().is_some_and(|last| last.eq_ignore_ascii_case(b"chunked"));
+            coded = Some(if chunked { Body::CHUNKED } else { Body::UntilClose });
+        }
+    }
+    let body = if answers_head_request || matches!(status, 101 | 204 | 304) {
+        Body::DONE
+    } else {
+        coded.or(length.map(Body::Length)).unwrap_or(Body::UntilClose)
+    };
+    Ok(Some((Head { status, keep_alive: kept && !close && body != Body::UntilClose }, body)))
+}

@@ -1,0 +1,251 @@
+//! What a command concludes: the object that `--json` prints and `result.json` holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::doubt::Caveat;
+use crate::measurement::{Fault, Measurement};
+use crate::slo::Slo;
+use crate::tally::Tally;
+use crate::trial::{Load, TrialSpec};
+use crate::units::{Rate, Share, Span};
+use crate::verdict::Verdict;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub format_version: u32,
+    /// The run folder.
+    pub run: Option<String>,
+    #[serde(flatten)]
+    pub conclusion: Option<Conclusion>,
+    pub doubts: Vec<Caveat>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Problem>,
+}
+
+impl Answer {
+    pub fn new(conclusion: Option<Conclusion>, doubts: Vec<Caveat>, error: Option<Problem>) -> Self {
+        Self { format_version: crate::FORMAT_VERSION, run: None, conclusion, doubts, error }
+    }
+}
+
+impl From<Problem> for Answer {
+    fn from(problem: Problem) -> Self {
+        Self::new(None, Vec::new(), Some(problem))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "question", rename_all = "snake_case")]
+pub enum Conclusion {
+    Load(Box<LoadConclusion>),
+    Capacity(CapacityConclusion),
+}
+
+/// Why a command has no answer, or not all of one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub code: ProblemCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemCode {
+    NoLoadMeetsSlo,
+    BadInput,
+    Unreachable,
+    ProbeFailed,
+    StackFailed,
+    GeneratorLimit,
+    Internal,
+    Interrupted,
+}
+
+impl ProblemCode {
+    pub fn because(self, message: impl ToString) -> Problem {
+        Problem { code: self, message: message.to_string() }
+    }
+}
+
+impl From<crate::text::BadInput> for Problem {
+    fn from(input: crate::text::BadInput) -> Self {
+        ProblemCode::BadInput.because(input)
+    }
+}
+
+/// An estimate with its 95% interval. A lower bound has only `low`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub estimate: Option<f64>,
+    pub low: f64,
+    pub high: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CapacityConclusion {
+    /// That of the first objective.
+    pub capacity: Option<Capacity>,
+    pub objectives: Vec<Objective>,
+    pub trials: usize,
+    pub took: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Objective {
+    pub slo: Slo,
+    /// None if no load meets the objective, or no trial was valid.
+    pub capacity: Option<Capacity>,
+    /// The clause that breaks first as the load rises.
+    pub limiting_clause: Option<String>,
+    /// At the capacity, as a share of the server's CPUs.
+    pub server_cpu: Option<Share>,
+    /// At the capacity, how busy the generator's busiest loop was.
+    pub generator_cpu: Option<Share>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    #[serde(flatten)]
+    pub interval: Interval,
+    pub unit: Unit,
+    pub limited_by: LimitedBy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    #[serde(rename = "requests/s")]
+    RequestsPerSecond,
+}
+
+impl std::fmt::Display for Unit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::RequestsPerSecond => "requests/s",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LimitedBy {
+    Server,
+    Generator,
+    MaxRate,
+}
+
+/// The figures of a single trial.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadConclusion {
+    /// The worst over all objectives.
+    pub verdict: Verdict,
+    pub objectives: Vec<Judgement>,
+    pub load: Load,
+    pub duration: Span,
+    #[serde(flatten)]
+    pub all: Figures,
+    pub classes: BTreeMap<String, Figures>,
+    pub statuses: BTreeMap<String, u64>,
+    pub faults: BTreeMap<Fault, u64>,
+    pub retries: u64,
+    pub connections_opened: u64,
+    pub rate: Rates,
+    pub megabits_per_second: f64,
+    pub lag_ms: Latencies,
+    pub server_cpu: Option<Share>,
+    pub generator_cpu: Option<Share>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    pub slo: Slo,
+    pub verdict: Verdict,
+    /// The clauses that the observed values break.
+    pub broken: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    pub requests: Requests,
+    pub latency_ms: Latencies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requests {
+    pub scheduled: u64,
+    pub ok: u64,
+    pub failed: u64,
+    pub timed_out: u64,
+    pub unsent: u64,
+}
+
+/// Plain numbers a second, which unlike a [`Rate`] that a user gives may be zero.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    pub offered: f64,
+    pub achieved: f64,
+}
+
+/// Milliseconds; none where there was no sample.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latencies {
+    pub mean: Option<f64>,
+    pub p50: Option<f64>,
+    pub p90: Option<f64>,
+    pub p99: Option<f64>,
+    pub p999: Option<f64>,
+    pub max: Option<f64>,
+}
+
+impl From<&corewise_stats::Histogram> for Latencies {
+    fn from(histogram: &corewise_stats::Histogram) -> Self {
+        let millis = |time: Option<std::time::Duration>| time.map(|time| time.as_nanos() as f64 / 1e6);
+        let [p50, p90, p99, p999] = [0.5, 0.9, 0.99, 0.999].map(|share| millis(histogram.quantile(share)));
+        Self { mean: millis(histogram.mean()), p50, p90, p99, p999, max: millis(histogram.max()) }
+    }
+}
+
+impl From<&Tally> for Figures {
+    fn from(tally: &Tally) -> Self {
+        let requests = Requests {
+            scheduled: tally.scheduled(),
+            ok: tally.ok.count(),
+            failed: tally.failed,
+            timed_out: tally.timed_out.count(),
+            unsent: tally.unsent,
+        };
+        Self { requests, latency_ms: (&tally.latency()).into() }
+    }
+}
+
+impl LoadConclusion {
+    pub fn new(spec: &TrialSpec, measured: &Measurement, slos: &[Slo]) -> Self {
+        let judge = |slo: &Slo| Judgement {
+            slo: slo.clone(),
+            verdict: measured.verdict(slo),
+            broken: measured.broken(slo).iter().map(ToString::to_string).collect(),
+        };
+        let objectives: Vec<_> = slos.iter().map(judge).collect();
+        let found = |verdict: &Verdict| objectives.iter().any(|objective| objective.verdict == *verdict);
+        let Rate(bytes_per_second) = measured.per_second(measured.bytes);
+        Self {
+            verdict: [Verdict::Fail, Verdict::Invalid].into_iter().find(found).unwrap_or(Verdict::Pass),
+            objectives,
+            load: spec.load,
+            duration: measured.duration,
+            all: (&measured.observed(None)).into(),
+            classes: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
+            statuses: measured.statuses.iter().map(|(status, &count)| (status.to_string(), count)).collect(),
+            faults: measured.faults.clone(),
+            retries: measured.retries,
+            connections_opened: measured.connections_opened,
+            rate: Rates { offered: measured.offered().0, achieved: measured.achieved().0 },
+            megabits_per_second: bytes_per_second * 8.0 / 1e6,
+            lag_ms: (&measured.lag()).into(),
+            server_cpu: measured.server_cpu(),
+            generator_cpu: measured.generator_busy(),
+        }
+    }
+}

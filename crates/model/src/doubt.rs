@@ -1,0 +1,183 @@
+//! Reasons to trust a figure less, each with its symptom, cause and remedy.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cpus::CpuList;
+use crate::measurement::Shortage;
+use crate::slo::Statistic;
+use crate::trial::{Load, Mishap};
+use crate::units::{Share, readable_number, readable_time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    GeneratorLag {
+        p99: Duration,
+        max: Duration,
+        busy: Share,
+    },
+    /// In a closed loop, where the generator has no schedule to lag behind.
+    GeneratorSaturated {
+        busy: Share,
+    },
+    SharedCores {
+        cpus: CpuList,
+    },
+    GeneratorDisplaced {
+        cpus: CpuList,
+        share: Share,
+    },
+    HeldBack {
+        shortage: Shortage,
+        requests: u64,
+    },
+    TooFewSamples {
+        statistic: Statistic,
+        samples: u64,
+        needed: u64,
+    },
+    StealTime {
+        share: Share,
+    },
+    NotWarmedUp {
+        early: Duration,
+        late: Duration,
+    },
+    SettingDidNotTake {
+        setting: String,
+        wanted: String,
+        found: String,
+    },
+    ServerCpuUnavailable {
+        reason: String,
+    },
+    ServerCrashed {
+        load: Load,
+        crash: Mishap,
+    },
+}
+
+/// A doubt in words, as it is printed and stored. Stored ones outlive changes to [`Doubt`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caveat {
+    pub code: String,
+    /// The three below as one text.
+    pub message: String,
+    pub symptom: String,
+    pub cause: String,
+    pub remedy: String,
+    /// What the server wrote, where that is the evidence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+}
+
+fn caveat(code: &str, symptom: String, cause: &str, remedy: &str) -> Caveat {
+    let message = format!("{symptom} {cause} {remedy}");
+    Caveat { code: code.to_owned(), message, symptom, cause: cause.to_owned(), remedy: remedy.to_owned(), output: None }
+}
+
+const MORE_GENERATOR: &str = "Give the generator more cores (-t, --generator-cpus) or a quieter machine.";
+const SEPARATE: &str = "Keep them apart with --server-cpus and --generator-cpus, or pin the server with taskset.";
+
+impl From<Doubt> for Caveat {
+    fn from(doubt: Doubt) -> Self {
+        let count = |number: u64| readable_number(number as f64);
+        match doubt {
+            Doubt::GeneratorLag { p99, max, busy } => caveat(
+                "generator_lag",
+                format!(
+                    "Requests left late: by {} at p99 and {} at most, with the generator {busy} busy.",
+                    readable_time(p99),
+                    readable_time(max)
+                ),
+                "That lag is in the latencies, and it is the generator's, not the server's.",
+                MORE_GENERATOR,
+            ),
+            Doubt::GeneratorSaturated { busy } => caveat(
+                "generator_saturated",
+                format!("The generator was {busy} busy."),
+                "It may have set the pace, so the server can be faster than this.",
+                MORE_GENERATOR,
+            ),
+            Doubt::SharedCores { cpus } => caveat(
+                "shared_cores",
+                format!("The server and the generator both run on CPU {cpus}."),
+                "Each takes time from the other.",
+                SEPARATE,
+            ),
+            Doubt::GeneratorDisplaced { cpus, share } => caveat(
+                "shared_cores",
+                format!("The generator waited for CPU {cpus} for {share} of the time."),
+                "Another program runs there, perhaps the server.",
+                SEPARATE,
+            ),
+            Doubt::HeldBack { shortage, requests } => {
+                let (code, lack, cause, remedy) = held_back(shortage);
+                caveat(code, format!("{} requests had to wait because {lack}.", count(requests)), cause, remedy)
+            }
+            Doubt::TooFewSamples { statistic, samples, needed } => caveat(
+                "too_few_samples",
+                format!("{statistic} rests on {} requests and needs about {}.", count(samples), count(needed)),
+                "Too few fall beyond it to tell where it lies.",
+                "Run for longer (-d, --budget), or use a lower percentile.",
+            ),
+            Doubt::StealTime { share } => caveat(
+                "steal_time",
+                format!("The hypervisor took {share} of the CPU time."),
+                "Other virtual machines compete for these cores.",
+                "Measure on dedicated cores, or repeat the run when the host is quieter.",
+            ),
+            Doubt::NotWarmedUp { early, late } => caveat(
+                "not_warmed_up",
+                format!("Latency fell from {} to {} under a steady load.", readable_time(early), readable_time(late)),
+                "The server was still warming up.",
+                "Give it a longer --warmup.",
+            ),
+            Doubt::SettingDidNotTake { setting, wanted, found } => caveat(
+                "setting_did_not_take",
+                format!("{setting} was set to {wanted} but reads back as {found}."),
+                "The server or the system overrode it, so the figures are for what was read back.",
+                "Check the server's own configuration and this host's limits.",
+            ),
+            Doubt::ServerCpuUnavailable { reason } => caveat(
+                "server_cpu_unavailable",
+                "The server's CPU use is unknown.".to_owned(),
+                &format!("It cannot be read: {reason}."),
+                "If the server runs on this host, name it with --pid or --cgroup.",
+            ),
+            Doubt::ServerCrashed { load, crash } => Caveat {
+                output: Some(crash.output).filter(|output| !output.is_empty()),
+                ..caveat(
+                    "server_crashed",
+                    format!("The server crashed under {load}: {}.", crash.message),
+                    "That trial counts as failed, and the server was started again for the next.",
+                    "Find the cause, or keep production load well below this.",
+                )
+            },
+        }
+    }
+}
+
+fn held_back(shortage: Shortage) -> (&'static str, &'static str, &'static str, &'static str) {
+    match shortage {
+        Shortage::Connections => (
+            "connection_cap",
+            "the connection cap (-c) was reached",
+            "Their wait is in the latencies, and the server saw less load than was offered.",
+            "Raise -c, or leave it out.",
+        ),
+        Shortage::Ports => (
+            "ports_exhausted",
+            "the generator ran out of local ports",
+            "Each open or lately closed connection holds one.",
+            "Widen net.ipv4.ip_local_port_range, set net.ipv4.tcp_tw_reuse=1, or keep connections alive.",
+        ),
+        Shortage::Descriptors => (
+            "descriptors_exhausted",
+            "the generator ran out of file descriptors",
+            "Each unanswered request holds one.",
+            "Raise the hard limit (ulimit -Hn).",
+        ),
+    }
+}

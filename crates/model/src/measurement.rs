@@ -1,0 +1,218 @@
+//! What was observed in one trial.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use corewise_stats::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::cpus::CpuList;
+use crate::tally::Tally;
+use crate::units::{Rate, Share, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    /// The length of the measured interval.
+    pub duration: Span,
+    /// The requests that fell due in the interval, by class.
+    pub classes: Vec<ClassTally>,
+    /// The same requests by when they ended, in equal parts of the interval. The last takes those that ended after it.
+    pub slices: Vec<Slice>,
+    /// The ok answers whose last byte came within the interval, whenever they were due.
+    pub completed: u64,
+    /// The bytes of those answers, heads included.
+    pub bytes: u64,
+    /// Whole answers by status.
+    pub statuses: BTreeMap<u16, u64>,
+    /// Why requests failed or were not sent.
+    pub faults: BTreeMap<Fault, u64>,
+    /// Requests sent again because the server closed a kept-alive connection as they left.
+    pub retries: u64,
+    pub connections_opened: u64,
+    /// Requests that were due while none more could be opened, by what prevented it.
+    pub held_back: BTreeMap<Shortage, u64>,
+    pub generators: Vec<GeneratorUse>,
+    pub tiers: Vec<TierUse>,
+    pub hosts: Vec<HostUse>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClassTally {
+    pub name: String,
+    pub observed: Tally,
+    /// The best that the server can have done had the generator been perfect: each latency less the most that the
+    /// generator's lag can have added to it, and without the requests that the generator could not send.
+    pub excused: Tally,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    /// In the order of [`Measurement::classes`].
+    pub classes: Vec<Tally>,
+    /// The furthest that the generator was behind its schedule.
+    pub lag: Span,
+}
+
+/// Why a request failed or was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Status,
+    Refused,
+    Unreachable,
+    Reset,
+    Truncated,
+    Malformed,
+    HeadTooLarge,
+    NoConnection,
+    GeneratorBehind,
+}
+
+impl Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Status => "unexpected status",
+            Self::Refused => "connection refused",
+            Self::Unreachable => "address unreachable",
+            Self::Reset => "connection closed without an answer",
+            Self::Truncated => "answer cut short",
+            Self::Malformed => "answer is not HTTP/1.1",
+            Self::HeadTooLarge => "response headers too large",
+            Self::NoConnection => "no connection free to send it on",
+            Self::GeneratorBehind => "generator too far behind to send it",
+        })
+    }
+}
+
+/// What kept the generator from opening another connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortage {
+    /// The cap that the user set.
+    Connections,
+    Ports,
+    Descriptors,
+}
+
+/// A figure, or why it cannot be had. It is never zero for unknown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reading<T> {
+    Value(T),
+    Unavailable(String),
+}
+
+impl<T: Copy> Reading<T> {
+    pub fn value(&self) -> Option<T> {
+        match self {
+            Self::Value(value) => Some(*value),
+            Self::Unavailable(_) => None,
+        }
+    }
+}
+
+/// How one event loop of the generator fared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GeneratorUse {
+    pub host: String,
+    /// Where it ran, as read back.
+    pub cpus: CpuList,
+    /// From when each request could have left to when it did.
+    pub lag: Histogram,
+    /// The time that it had work to do. Spinning for the next request does not count.
+    pub busy: Share,
+    /// The time that it was ready to run while something else had its CPU.
+    pub displaced: Reading<Share>,
+}
+
+/// How busy one tier of the stack was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TierUse {
+    pub name: String,
+    pub host: String,
+    /// Where its processes may run, as read back.
+    pub cpus: CpuList,
+    /// Its processes' CPU time, as a share of those CPUs.
+    pub cpu: Reading<Share>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostUse {
+    pub name: String,
+    /// The time that the hypervisor took from the CPUs in use.
+    pub steal: Reading<Share>,
+}
+
+impl Measurement {
+    /// The observed requests of one class, or of all.
+    pub fn observed(&self, class: Option<&str>) -> Tally {
+        Tally::sum(self.named(class).map(|(_, class)| &class.observed))
+    }
+
+    /// See [`ClassTally::excused`].
+    pub fn excused(&self, class: Option<&str>) -> Tally {
+        Tally::sum(self.named(class).map(|(_, class)| &class.excused))
+    }
+
+    /// The observed requests of one class, or of all, in each slice.
+    pub fn sliced(&self, class: Option<&str>) -> Vec<Tally> {
+        let of_slice = |slice: &Slice| Tally::sum(self.named(class).filter_map(|(index, _)| slice.classes.get(index)));
+        self.slices.iter().map(of_slice).collect()
+    }
+
+    fn named(&self, name: Option<&str>) -> impl Iterator<Item = (usize, &ClassTally)> {
+        self.classes.iter().enumerate().filter(move |(_, class)| name.is_none_or(|name| class.name == name))
+    }
+
+    pub fn scheduled(&self) -> u64 {
+        self.classes.iter().map(|class| class.observed.scheduled()).sum()
+    }
+
+    /// The rate at which requests fell due.
+    pub fn offered(&self) -> Rate {
+        self.per_second(self.scheduled())
+    }
+
+    /// The rate at which ok answers came.
+    pub fn achieved(&self) -> Rate {
+        self.per_second(self.completed)
+    }
+
+    pub fn per_second(&self, count: u64) -> Rate {
+        Rate(Share::of(count as f64, self.duration.as_secs_f64()).0)
+    }
+
+    /// The lag of all the generator's loops.
+    pub fn lag(&self) -> Histogram {
+        let mut lag = Histogram::COARSE;
+        self.generators.iter().for_each(|generator| lag.merge(&generator.lag));
+        lag
+    }
+
+    /// How busy the busiest loop of the generator was.
+    pub fn generator_busy(&self) -> Option<Share> {
+        self.generators.iter().map(|generator| generator.busy.0).reduce(f64::max).map(Share)
+    }
+
+    /// The CPU time of all tiers, as a share of all the CPUs that they may use.
+    pub fn server_cpu(&self) -> Option<Share> {
+        let cpus: CpuList = self.tiers.iter().flat_map(|tier| tier.cpus.iter().copied()).collect();
+        let used = self.tiers.iter().map(|tier| Some(tier.cpu.value()?.0 * tier.cpus.len() as f64));
+        used.sum::<Option<f64>>().filter(|_| !cpus.is_empty()).map(|used| Share::of(used, cpus.len() as f64))
+    }
+
+    /// The faults in words, commonest first: `unexpected status 404 (12), timed out (3)`.
+    pub fn describe_errors(&self) -> String {
+        let mut causes: Vec<_> = self.faults.iter().map(|(fault, &count)| (count, fault.to_string())).collect();
+        causes.push((self.observed(None).timed_out.count(), "timed out".to_owned()));
+        causes.retain(|&(count, _)| count > 0);
+        causes.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
+        let statuses = self.statuses.keys().filter(|status| !matches!(status, 200..300 | 304));
+        let statuses: String = statuses.map(|status| format!(" {status}")).collect();
+        let words = causes.iter().map(|(count, cause)| {
+            let detail = if *cause == Fault::Status.to_string() { statuses.as_str() } else { "" };
+            format!("{cause}{detail} ({})", crate::units::readable_number(*count as f64))
+        });
+        words.collect::<Vec<_>>().join(", ")
+    }
+}

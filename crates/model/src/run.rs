@@ -1,0 +1,55 @@
+//! Everything that a run folder holds, in memory.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::answer::Answer;
+use crate::cpus::CpuList;
+use crate::settings::Settings;
+use crate::trial::Trial;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    /// The study file as stored, with credentials masked.
+    pub study: String,
+    pub facts: Facts,
+    /// The stack's rendered configuration: file names to their text.
+    pub configs: BTreeMap<String, String>,
+    pub trials: Vec<Trial>,
+    /// None while the run is unfinished.
+    pub answer: Option<Answer>,
+}
+
+/// What was measured, where, and with what.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub format_version: u32,
+    /// The command that made the run, such as `capacity`.
+    pub question: String,
+    pub started: jiff::Timestamp,
+    /// The server in a few words: a URL, a stack's name or a command.
+    pub target: String,
+    /// The requests in a few words.
+    pub workload: String,
+    /// Each of the stack's settings with the value that it had.
+    pub settings: Settings,
+    /// Programs to their versions, corewise among them.
+    pub programs: BTreeMap<String, String>,
+    pub hosts: Vec<HostFacts>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostFacts {
+    pub name: String,
+    pub kernel: String,
+    pub cpu_model: Option<String>,
+    pub packages: usize,
+    pub cores: usize,
+    /// The logical CPUs that corewise was allowed to use.
+    pub cpus: CpuList,
+    pub memory_bytes: Option<u64>,
+    /// Empty where corewise did not start the server.
+    pub server_cpus: CpuList,
+    pub generator_cpus: CpuList,
+}

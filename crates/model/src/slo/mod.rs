@@ -1,0 +1,178 @@
+//! Service level objectives: clauses that must all hold, and how a tally is held against one.
+
+mod syntax;
+
+use std::time::Duration;
+
+use crate::tally::Tally;
+use crate::units::{Share, Span};
+
+/// An objective whose limits are all absolute, so that it can judge a trial. It always has an `errors` clause.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slo<L = Span> {
+    pub clauses: Vec<Clause<L>>,
+}
+
+/// An objective as the user gave it: its limits may be relative to light load.
+pub type Goal = Slo<Limit>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clause<L = Span> {
+    /// The request class that it covers; all of them if none.
+    pub class: Option<String>,
+    pub test: Test<L>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Test<L = Span> {
+    Latency(Statistic, L),
+    Errors(Share),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Mean,
+    /// 0.99 for p99.
+    Percentile(Share),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    Absolute(Span),
+    /// So many times the value at light load, but no less than `floor`.
+    Relative {
+        times: f64,
+        floor: Span,
+    },
+}
+
+/// The share of errors that is allowed where an objective does not say.
+const IMPLIED_ERRORS: Share = Share(0.001);
+
+impl Statistic {
+    /// Its value over the ok answers and the timeouts.
+    pub fn of(self, tally: &Tally) -> Option<Duration> {
+        match self {
+            Self::Mean => tally.latency().mean(),
+            Self::Percentile(share) => tally.latency().quantile(share.0),
+        }
+    }
+}
+
+impl<L> Slo<L> {
+    fn with_implied_errors(mut clauses: Vec<Clause<L>>) -> Self {
+        if !clauses.iter().any(|clause| clause.class.is_none() && matches!(clause.test, Test::Errors(_))) {
+            clauses.push(Clause { class: None, test: Test::Errors(IMPLIED_ERRORS) });
+        }
+        Self { clauses }
+    }
+
+    /// `errors<0.1%`: all that a single trial is judged by unless the user says more.
+    pub fn errors_only() -> Self {
+        Self::with_implied_errors(Vec::new())
+    }
+}
+
+impl Goal {
+    /// p99 under the larger of 20 ms and five times its value at light load.
+    pub fn usual() -> Self {
+        let limit = Limit::Relative { times: 5.0, floor: Span::from_millis(20) };
+        let test = Test::Latency(Statistic::Percentile(Share(0.99)), limit);
+        Self::with_implied_errors(vec![Clause { class: None, test }])
+    }
+
+    /// Makes each limit absolute. `light` gives a statistic of a class at light load; the result is `None` if it lacks
+    /// one that is needed.
+    pub fn resolve(&self, light: impl Fn(Option<&str>, Statistic) -> Option<Duration>) -> Option<Slo> {
+        let clause = |Clause { class, test }: &Clause<Limit>| {
+            let test = match *test {
+                Test::Errors(share) => Test::Errors(share),
+                Test::Latency(statistic, Limit::Absolute(limit)) => Test::Latency(statistic, limit),
+                Test::Latency(statistic, Limit::Relative { times, floor }) => {
+                    let seconds = light(class.as_deref(), statistic)?.as_secs_f64() * times;
+                    // Rounded, so that the limit that is printed is the one that is used.
+                    let rounded = format!("{seconds:.2e}").parse().unwrap_or(seconds);
+                    Test::Latency(statistic, Span::from_secs(rounded).max(floor))
+                }
+            };
+            Some(Clause { class: class.clone(), test })
+        };
+        Some(Slo { clauses: self.clauses.iter().map(clause).collect::<Option<_>>()? })
+    }
+
+    /// The objective itself, if none of its limits is relative.
+    pub fn absolute(&self) -> Option<Slo> {
+        self.resolve(|_, _| None)
+    }
+}
+
+impl Test {
+    /// How much of its allowance the tally uses: the test holds up to 1. It is the mean over its limit, or the share of
+    /// misses over the share allowed. Both are averages over requests, so tallies pool without bias.
+    pub fn burden(&self, tally: &Tally) -> f64 {
+        let of_allowance = |misses: u64, allowed: f64| match misses {
+            0 => 0.0,
+            // The slack absorbs the rounding of 1 - 0.99.
+            _ => misses as f64 / (tally.scheduled() as f64 * allowed * (1.0 + 1e-9)),
+        };
+        match *self {
+            Self::Errors(share) => of_allowance(tally.errors(), share.0),
+            Self::Latency(Statistic::Percentile(share), limit) => of_allowance(tally.misses(limit.0), 1.0 - share.0),
+            Self::Latency(Statistic::Mean, limit) => match Statistic::Mean.of(tally) {
+                Some(mean) => mean.div_duration_f64(limit.0),
+                None => of_allowance(tally.errors(), 0.0),
+            },
+        }
+    }
+
+    pub fn holds(&self, tally: &Tally) -> bool {
+        self.burden(tally) <= 1.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tally::Fate;
+
+    fn tally(fates: &[(u32, Fate)]) -> Tally {
+        let mut tally = Tally::FINE;
+        fates.iter().for_each(|&(count, fate)| (0..count).for_each(|_| tally.record(fate)));
+        tally
+    }
+
+    fn holds(clause: &str, tally: &Tally) -> bool {
+        clause.parse::<Slo>().unwrap().clauses[0].test.holds(tally)
+    }
+
+    const QUICK: Fate = Fate::Ok(Duration::from_millis(1));
+
+    #[test]
+    fn whatever_is_not_ok_misses_a_percentile() {
+        for bad in [Fate::Failed, Fate::Unsent, Fate::TimedOut(Duration::ZERO), Fate::Ok(Duration::from_secs(1))] {
+            assert!(holds("p99<20ms", &tally(&[(99, QUICK), (1, bad)])), "{bad:?}");
+            assert!(!holds("p99<20ms", &tally(&[(98, QUICK), (2, bad)])), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_timeout_enters_the_mean_at_its_length() {
+        let tally = tally(&[(999, QUICK), (1, Fate::TimedOut(Duration::from_millis(5001)))]);
+        assert_eq!(Statistic::Mean.of(&tally), Some(Duration::from_millis(6)));
+        assert!(!holds("mean<5ms", &tally));
+    }
+
+    #[test]
+    fn a_mean_of_no_answers_does_not_hold() {
+        assert!(!holds("mean<5ms", &tally(&[(10, Fate::Failed)])));
+    }
+
+    #[test]
+    fn relative_limits_resolve_against_light_load() {
+        let resolved =
+            |goal: Goal, micros| goal.resolve(|_, _| Some(Duration::from_micros(micros))).unwrap().to_string();
+        assert_eq!(resolved("mean<5x".parse().unwrap(), 1234), "mean<6.17ms,errors<0.1%");
+        assert_eq!(resolved(Goal::usual(), 1000), "p99<20ms,errors<0.1%");
+        assert_eq!(resolved(Goal::usual(), 30_000), "p99<150ms,errors<0.1%");
+    }
+}

@@ -1,0 +1,169 @@
+//! The SLO language: `mean<0.5ms,dynamic:p99.9<5x,errors<0.1%`.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use super::{Clause, Goal, Limit, Slo, Statistic, Test};
+use crate::text::{BadInput, unknown};
+use crate::units::{Share, Span, significant, split_number};
+use crate::{refuse, stored_as_text};
+
+impl FromStr for Goal {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        // A comma before a digit is part of a number.
+        let mut cuts = text.match_indices([',', ';']).map(|(at, _)| at);
+        let mut next_cut = || cuts.find(|at| !text[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+        let (mut clauses, mut start) = (Vec::new(), 0);
+        while start <= text.len() {
+            let end = next_cut().unwrap_or(text.len());
+            let part = text[start..end].trim();
+            if !part.is_empty() {
+                clauses.push(clause(part).or_else(|cause| refuse!("in clause '{part}': {cause}"))?);
+            }
+            start = end + 1;
+        }
+        if clauses.is_empty() {
+            return refuse!("an SLO needs at least one clause, such as p99<20ms");
+        }
+        Ok(Self::with_implied_errors(clauses))
+    }
+}
+
+impl FromStr for Slo {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        text.parse::<Goal>()?.absolute().ok_or_else(|| BadInput(format!("'{text}' has a limit that is not absolute")))
+    }
+}
+
+fn clause(text: &str) -> Result<Clause<Limit>, BadInput> {
+    let Some((subject, limit)) = text.split_once(['<', '≤']) else {
+        return match text.split_once(['>', '=']) {
+            Some((subject, limit)) => refuse!("a limit is an upper one: {subject}<{}", limit.trim_start_matches('=')),
+            None => refuse!("write a statistic, '<' and a limit, in quotes for the shell: 'p99<20ms'"),
+        };
+    };
+    let limit = limit.trim_start_matches('=').trim();
+    let (class, name) = match subject.rsplit_once(':') {
+        Some((class, name)) => (Some(class.trim().to_owned()), name),
+        None => (None, subject),
+    };
+    let test = match name.trim().to_lowercase().as_str() {
+        "errors" | "error" => Test::Errors(error_share(limit)?),
+        name => Test::Latency(statistic(name)?, latency_limit(limit)?),
+    };
+    Ok(Clause { class, test })
+}
+
+fn statistic(name: &str) -> Result<Statistic, BadInput> {
+    let percent = match name {
+        "mean" | "avg" | "average" => return Ok(Statistic::Mean),
+        "max" => return refuse!("the largest latency grows with the length of a trial; use a percentile: p99.99"),
+        "median" => Some(50.0),
+        "p999" => Some(99.9),
+        "p9999" => Some(99.99),
+        _ => name.strip_prefix('p').and_then(|number| number.trim_matches(['(', ')']).parse::<f64>().ok()),
+    };
+    match percent {
+        Some(percent) if (1.0..=99.9999).contains(&percent) => Ok(Statistic::Percentile(Share(percent / 100.0))),
+        Some(_) => refuse!("a percentile lies between p1 and p99.9999"),
+        None => Err(unknown("statistic", name, ["mean", "median", "p50", "p90", "p99", "p99.9", "errors"])),
+    }
+}
+
+fn latency_limit(text: &str) -> Result<Limit, BadInput> {
+    match split_number(text)? {
+        (number, "") => refuse!("the limit needs a unit, such as {number}ms"),
+        (times, "x" | "X" | "×") if times > 1.0 => Ok(Limit::Relative { times, floor: Span::default() }),
+        (_, "x" | "X" | "×") => refuse!("no load is quicker than light load; use more than 1x"),
+        _ => match text.parse::<Span>()? {
+            limit if limit.is_zero() => refuse!("no answer takes less than no time"),
+            limit => Ok(Limit::Absolute(limit)),
+        },
+    }
+}
+
+fn error_share(text: &str) -> Result<Share, BadInput> {
+    match split_number(text)? {
+        (percent, "%") if percent < 100.0 => Ok(Share(percent / 100.0)),
+        (0.0, "") => Ok(Share(0.0)),
+        _ => refuse!("the limit on errors is a percentage under 100, such as 0.1%"),
+    }
+}
+
+impl Display for Statistic {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Mean => out.write_str("mean"),
+            Self::Percentile(share) => write!(out, "p{}", significant(share.0 * 100.0, 9)),
+        }
+    }
+}
+
+impl Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Absolute(limit) => limit.fmt(out),
+            Self::Relative { times, .. } => write!(out, "{times}x"),
+        }
+    }
+}
+
+impl<L: Display> Display for Clause<L> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(class) = &self.class {
+            write!(out, "{class}:")?;
+        }
+        match &self.test {
+            Test::Latency(statistic, limit) => write!(out, "{statistic}<{limit}"),
+            Test::Errors(share) => write!(out, "errors<{}%", significant(share.0 * 100.0, 9)),
+        }
+    }
+}
+
+impl<L: Display> Display for Slo<L> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.clauses.iter().map(Clause::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+stored_as_text!(Slo, Goal);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_spellings_mean_the_same() {
+        for text in ["p99<20ms", "p99 < 20 ms", "P99<=0.02s", "p(99)<20000us", "p99 ≤ 20ms,", "p99<20,000us"] {
+            assert_eq!(text.parse::<Slo>().unwrap().to_string(), "p99<20ms,errors<0.1%", "{text}");
+        }
+    }
+
+    #[test]
+    fn clauses_keep_their_class_and_their_own_limit_on_errors() {
+        let text = "mean<500us,dynamic:p99.9<5x,errors<1%";
+        assert_eq!(text.parse::<Goal>().unwrap().to_string(), text);
+    }
+
+    #[test]
+    fn mistakes_name_their_clause_and_the_fix() {
+        for (text, fix) in [
+            ("p99<20ms,maen<5ms", "in clause 'maen<5ms': unknown statistic 'maen'; did you mean 'mean'?"),
+            ("p99<20", "needs a unit, such as 20ms"),
+            ("p99<20mss", "did you mean 'ms'?"),
+            ("p99>20ms", "p99<20ms"),
+            ("p99", "in quotes"),
+            ("p100<1s", "between p1 and"),
+            ("mean<0,5ms", "with a point"),
+            ("errors<1", "percentage"),
+            (" ", "at least one clause"),
+        ] {
+            let message = text.parse::<Goal>().unwrap_err().0;
+            assert!(message.contains(fix), "{text}: {message}");
+        }
+    }
+}

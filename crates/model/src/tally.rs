@@ -1,0 +1,75 @@
+//! The account of a set of requests: what became of each, and how long the answers took.
+
+use std::time::Duration;
+
+use corewise_stats::Histogram;
+use serde::{Deserialize, Serialize};
+
+/// What became of one request. Times run from when it was due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Ok(Duration),
+    Failed,
+    TimedOut(Duration),
+    Unsent,
+}
+
+/// Every scheduled request is in exactly one field.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub ok: Histogram,
+    pub failed: u64,
+    pub timed_out: Histogram,
+    pub unsent: u64,
+}
+
+impl Tally {
+    pub const FINE: Self = Self { ok: Histogram::FINE, failed: 0, timed_out: Histogram::COARSE, unsent: 0 };
+    pub const COARSE: Self = Self { ok: Histogram::COARSE, failed: 0, timed_out: Histogram::COARSE, unsent: 0 };
+
+    #[inline]
+    pub fn record(&mut self, fate: Fate) {
+        match fate {
+            Fate::Ok(latency) => self.ok.record(latency),
+            Fate::Failed => self.failed += 1,
+            Fate::TimedOut(length) => self.timed_out.record(length),
+            Fate::Unsent => self.unsent += 1,
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.ok.merge(&other.ok);
+        self.failed += other.failed;
+        self.timed_out.merge(&other.timed_out);
+        self.unsent += other.unsent;
+    }
+
+    /// The sum of `parts`, as precise as the first of them.
+    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut parts = parts.into_iter();
+        let mut sum = parts.next().cloned().unwrap_or(Self::COARSE);
+        parts.for_each(|part| sum.merge(part));
+        sum
+    }
+
+    pub fn scheduled(&self) -> u64 {
+        self.ok.count() + self.errors()
+    }
+
+    /// The requests that were not ok.
+    pub fn errors(&self) -> u64 {
+        self.failed + self.timed_out.count() + self.unsent
+    }
+
+    /// The ok answers, and each timeout at its length.
+    pub fn latency(&self) -> Histogram {
+        let mut latency = self.ok.clone();
+        latency.merge(&self.timed_out);
+        latency
+    }
+
+    /// The requests that had no ok answer within `limit`.
+    pub fn misses(&self, limit: Duration) -> u64 {
+        self.ok.count_over(limit) + self.errors()
+    }
+}

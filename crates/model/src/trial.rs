@@ -1,0 +1,105 @@
+//! A trial: one deployment under one workload at one load for one interval.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::doubt::Caveat;
+use crate::measurement::Measurement;
+use crate::units::{Count, Rate, Span, readable_number};
+
+/// How hard the server is driven.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Load {
+    /// One request of each class, one after the other. The trial ends with the last answer.
+    OneOfEach,
+    /// An open loop: requests fall due at this rate whatever the server does.
+    Rate(Rate),
+    /// A closed loop: each connection asks again as soon as it has its answer.
+    Connections(Count),
+}
+
+impl Display for Load {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&match *self {
+            Self::OneOfEach => "one request of each class".to_owned(),
+            Self::Rate(rate) => format!("{} requests/s", readable_number(rate.0)),
+            Self::Connections(Count(1)) => "1 connection".to_owned(),
+            Self::Connections(count) => format!("{} connections", readable_number(count.0.into())),
+        })
+    }
+}
+
+/// Why a trial was run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// To see that each request class gets an ok answer.
+    Probe,
+    /// To warm the server and see roughly how much it can do.
+    Saturate,
+    /// To see latency without queueing.
+    Light,
+    /// To close in on a capacity.
+    Search,
+    /// A long trial, for what short ones miss: a recurring stall, a slowly growing queue.
+    Confirm,
+    /// The user chose this load.
+    Given,
+}
+
+impl Display for Purpose {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What a question asks a lab to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrialSpec {
+    pub purpose: Purpose,
+    pub load: Load,
+    /// The same load runs this long first, and the requests due in it are not counted.
+    pub warmup: Span,
+    pub duration: Span,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Measured(Box<Measurement>),
+    FailedToStart(Mishap),
+    /// The server ended under this load. The lab starts it again for the next trial.
+    Crashed(Mishap),
+    /// The lab could not see the trial through, for no fault of the server.
+    Lost(Mishap),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mishap {
+    pub message: String,
+    /// The last lines that the program wrote.
+    pub output: String,
+}
+
+/// A trial that has been run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub spec: TrialSpec,
+    pub outcome: Outcome,
+    /// All the time that it cost, with starting the stack and draining it.
+    pub took: Span,
+    /// What the lab noticed that the measurement cannot show, such as a setting that did not take.
+    pub doubts: Vec<Caveat>,
+}
+
+impl Trial {
+    pub fn measurement(&self) -> Option<&Measurement> {
+        match &self.outcome {
+            Outcome::Measured(measurement) => Some(measurement),
+            _ => None,
+        }
+    }
+}

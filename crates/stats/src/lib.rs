@@ -1,0 +1,5 @@
+//! Histograms, intervals and fits. No I/O.
+
+mod histogram;
+
+pub use histogram::Histogram;

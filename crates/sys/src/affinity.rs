@@ -1,0 +1,35 @@
+//! Which CPUs a thread may run on.
+
+use std::io;
+
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// The CPUs that the calling thread may use.
+pub fn allowed() -> io::Result<Vec<usize>> {
+    of_thread(0)
+}
+
+/// The CPUs that the thread with this id may use; 0 is the calling thread.
+pub fn of_thread(id: i32) -> io::Result<Vec<usize>> {
+    let set = sched_getaffinity(Pid::from_raw(id.max(0)))?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}
+
+/// Confines the calling thread, and what it starts from now on. The kernel drops CPUs outside the cpuset in silence,
+/// so this returns what it reads back.
+pub fn pin(cpus: &[usize]) -> io::Result<Vec<usize>> {
+    sched_setaffinity(None, &cpu_set(cpus)?)?;
+    allowed()
+}
+
+pub(crate) fn cpu_set(cpus: &[usize]) -> io::Result<CpuSet> {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        if cpu >= CpuSet::MAX_CPU {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("there is no CPU {cpu}")));
+        }
+        set.set(cpu);
+    }
+    Ok(set)
+}

@@ -1,0 +1,5 @@
+//! System calls behind safe types. This is the only crate that may use `unsafe`.
+
+pub mod affinity;
+pub mod descriptors;
+pub mod timer;
