@@ -5,6 +5,13 @@
 #[error("{0}")]
 pub struct BadInput(pub String);
 
+impl BadInput {
+    /// The same refusal, after the place that it concerns.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        Self(format!("{place}: {}", self.0))
+    }
+}
+
 /// Shorthand for `Err(BadInput(format!(...)))`.
 #[macro_export]
 macro_rules! refuse {

@@ -20,7 +20,7 @@ impl FromStr for Goal {
             let end = next_cut().unwrap_or(text.len());
             let part = text[start..end].trim();
             if !part.is_empty() {
-                clauses.push(clause(part).or_else(|cause| refuse!("in clause '{part}': {cause}"))?);
+                clauses.push(clause(part).map_err(|cause| cause.within(format!("in clause '{part}'")))?);
             }
             start = end + 1;
         }
