@@ -2,4 +2,6 @@
 
 pub mod body;
 pub mod field;
+pub mod request;
 pub mod response;
+pub mod target;
