@@ -144,6 +144,41 @@ pub struct HostUse {
 }
 
 impl Measurement {
+    /// Adds what another generator observed in the same interval.
+    pub fn merge(&mut self, other: Self) {
+        fn add<K: Ord>(counts: &mut BTreeMap<K, u64>, more: BTreeMap<K, u64>) {
+            more.into_iter().for_each(|(key, count)| *counts.entry(key).or_default() += count);
+        }
+        fn pair<T>(mine: &mut Vec<T>, theirs: Vec<T>, merge: impl Fn(&mut T, T)) {
+            let mut theirs = theirs.into_iter();
+            mine.iter_mut().zip(&mut theirs).for_each(|(mine, theirs)| merge(mine, theirs));
+            mine.extend(theirs);
+        }
+        self.duration = self.duration.max(other.duration);
+        pair(&mut self.classes, other.classes, |mine, theirs| {
+            mine.observed.merge(&theirs.observed);
+            mine.excused.merge(&theirs.excused);
+        });
+        pair(&mut self.slices, other.slices, |mine, theirs| {
+            mine.lag = mine.lag.max(theirs.lag);
+            pair(&mut mine.classes, theirs.classes, |mine, theirs| mine.merge(&theirs));
+        });
+        self.completed += other.completed;
+        self.bytes += other.bytes;
+        self.retries += other.retries;
+        self.connections_opened += other.connections_opened;
+        add(&mut self.statuses, other.statuses);
+        add(&mut self.faults, other.faults);
+        add(&mut self.held_back, other.held_back);
+        self.generators.extend(other.generators);
+    }
+
+    /// Whether there were requests, and none of them reached a server.
+    pub fn found_nobody(&self) -> bool {
+        let turned_away = [Fault::Refused, Fault::Unreachable].iter().filter_map(|fault| self.faults.get(fault)).sum();
+        self.scheduled() == turned_away && turned_away > 0
+    }
+
     /// The observed requests of one class, or of all.
     pub fn observed(&self, class: Option<&str>) -> Tally {
         Tally::sum(self.named(class).map(|(_, class)| &class.observed))

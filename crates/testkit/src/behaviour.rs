@@ -1,0 +1,84 @@
+//! What the known-answer server does with each request. Times are on a virtual clock: they follow from the arrivals by
+//! arithmetic, so the server's own overhead does not move the truth.
+
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
+use rand_pcg::Pcg64Mcg;
+
+pub const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+/// A request as the server saw it.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    /// Since the server started.
+    pub at: Duration,
+    /// Its connection's number, from 0 in order of arrival.
+    pub connection: usize,
+    /// How many requests came before it on that connection.
+    pub earlier: usize,
+    pub bytes: Vec<u8>,
+}
+
+impl Seen {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    Send(Vec<u8>),
+    /// Sends the same bytes again and again.
+    Flood(Vec<u8>),
+    Close,
+}
+
+/// Acts, each so long after the request came.
+pub type Reply = Vec<(Duration, Act)>;
+
+pub fn send_after(delay: Duration, bytes: &[u8]) -> Reply {
+    vec![(delay, Act::Send(bytes.to_vec()))]
+}
+
+pub fn send_and_close(bytes: &[u8]) -> Reply {
+    vec![(Duration::ZERO, Act::Send(bytes.to_vec())), (Duration::ZERO, Act::Close)]
+}
+
+/// Answers every request after `delay`, however many there are.
+pub fn delay(delay: Duration) -> impl FnMut(&Seen) -> Reply + Send {
+    move |_| send_after(delay, OK)
+}
+
+pub fn instant() -> impl FnMut(&Seen) -> Reply + Send {
+    delay(Duration::ZERO)
+}
+
+pub fn silent() -> impl FnMut(&Seen) -> Reply + Send {
+    |_| Reply::new()
+}
+
+/// One queue, first in and first out: each request leaves `service` after the later of its arrival and the last departure.
+pub fn queue(mut service: impl FnMut() -> Duration + Send) -> impl FnMut(&Seen) -> Reply + Send {
+    let mut departure = Duration::ZERO;
+    move |seen| {
+        departure = departure.max(seen.at) + service();
+        send_after(departure - seen.at, OK)
+    }
+}
+
+/// Under Poisson arrivals at rate L its response times are exponential with mean 1 / (`rate` - L).
+pub fn exponential(rate: f64, seed: u64) -> impl FnMut(&Seen) -> Reply + Send {
+    let mut random = Pcg64Mcg::seed_from_u64(seed);
+    queue(move || Duration::from_secs_f64(random.sample::<f64, _>(Exp1) / rate))
+}
+
+/// Instant, but for one stall that begins with request number `at`.
+pub fn stall(at: usize, length: Duration) -> impl FnMut(&Seen) -> Reply + Send {
+    let mut count = 0;
+    queue(move || {
+        count += 1;
+        if count == at { length } else { Duration::ZERO }
+    })
+}

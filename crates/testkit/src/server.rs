@@ -1,0 +1,194 @@
+//! The known-answer server: one thread that reads requests and carries out a behaviour's replies on time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use corewise_http::field;
+use corewise_sys::timer::Timer;
+use corewise_sys::{affinity, descriptors};
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token};
+use socket2::{Domain, Socket, Type};
+
+use crate::behaviour::{Act, Reply, Seen};
+
+const LISTENER: Token = Token(usize::MAX);
+const TIMER: Token = Token(usize::MAX - 1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub address: SocketAddr,
+    /// A CPU to have to itself and spin on, for times that are exact to microseconds.
+    pub spin_on: Option<usize>,
+    /// Whether to keep every request for [`Server::stop`].
+    pub remembers: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { address: ([127, 0, 0, 1], 0).into(), spin_on: None, remembers: true }
+    }
+}
+
+/// It stops when dropped.
+pub struct Server {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<io::Result<Vec<Seen>>>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    stop: AtomicBool,
+    requests: AtomicUsize,
+}
+
+impl Server {
+    pub fn start(behaviour: impl FnMut(&Seen) -> Reply + Send + 'static) -> io::Result<Self> {
+        Self::start_with(Options::default(), behaviour)
+    }
+
+    pub fn start_with(options: Options, behaviour: impl FnMut(&Seen) -> Reply + Send + 'static) -> io::Result<Self> {
+        descriptors::raise_limit();
+        let socket = Socket::new(Domain::for_address(options.address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.bind(&options.address.into())?;
+        socket.listen(i32::MAX)?;
+        let listener = TcpListener::from_std(socket.into());
+        let (address, shared) = (listener.local_addr()?, Arc::new(Shared::default()));
+        let watched = shared.clone();
+        let thread = thread::spawn(move || serve(listener, options, behaviour, &watched));
+        Ok(Self { address, shared, thread: Some(thread) })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/", self.address)
+    }
+
+    /// How many requests it has seen so far.
+    pub fn requests(&self) -> usize {
+        self.shared.requests.load(Ordering::Relaxed)
+    }
+
+    /// Closes the listener and every connection, and returns what it saw.
+    pub fn stop(&mut self) -> io::Result<Vec<Seen>> {
+        self.shared.stop.store(true, Ordering::Relaxed);
+        let joined = self.thread.take().map_or(Ok(Ok(Vec::new())), JoinHandle::join);
+        joined.map_err(|_| io::Error::other("the known-answer server panicked"))?
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.stop());
+    }
+}
+
+fn serve(
+    mut listener: TcpListener,
+    options: Options,
+    mut behaviour: impl FnMut(&Seen) -> Reply,
+    shared: &Shared,
+) -> io::Result<Vec<Seen>> {
+    options.spin_on.map(|cpu| affinity::pin(&[cpu])).transpose()?;
+    let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(256));
+    poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+    let timer = Timer::new(poll.registry(), TIMER)?;
+    let (mut peers, mut accepted) = (HashMap::<usize, Peer>::new(), 0);
+    let (mut agenda, mut planned) = (BTreeMap::<(Duration, usize), (usize, Act)>::new(), 0);
+    let (began, mut log) = (Instant::now(), Vec::new());
+
+    while !shared.stop.load(Ordering::Relaxed) {
+        if let (None, Some(((at, _), _))) = (options.spin_on, agenda.first_key_value()) {
+            timer.set(at.saturating_sub(began.elapsed()))?;
+        }
+        match poll.poll(&mut events, Some(Duration::from_millis(if options.spin_on.is_some() { 0 } else { 10 }))) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            result => result?,
+        }
+        for Token(connection) in events.iter().map(|event| event.token()) {
+            while let Some(Ok((mut stream, _))) = (connection == LISTENER.0).then(|| listener.accept()) {
+                poll.registry().register(&mut stream, Token(accepted), Interest::READABLE | Interest::WRITABLE)?;
+                peers.insert(accepted, Peer { stream, input: vec![], output: vec![], last: None, requests: 0 });
+                accepted += 1;
+            }
+            let Some(peer) = peers.get_mut(&connection) else { continue };
+            let (at, is_open) = (began.elapsed(), peer.read() && peer.write());
+            while let Some(bytes) = peer.next_request() {
+                let seen = Seen { at, connection, earlier: peer.requests - 1, bytes };
+                for (delay, act) in behaviour(&seen) {
+                    planned += 1;
+                    agenda.insert((at + delay, planned), (connection, act));
+                }
+                shared.requests.fetch_add(1, Ordering::Relaxed);
+                log.extend(options.remembers.then_some(seen));
+            }
+            if !is_open {
+                peers.remove(&connection);
+            }
+        }
+        while let Some(entry) = agenda.first_entry().filter(|entry| entry.key().0 <= began.elapsed()) {
+            let (connection, act) = entry.remove();
+            if peers.get_mut(&connection).is_some_and(|peer| !peer.act(act)) {
+                peers.remove(&connection);
+            }
+        }
+    }
+    Ok(log)
+}
+
+/// Its methods return whether the connection stays open.
+struct Peer {
+    stream: TcpStream,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    /// What to do once the output is sent.
+    last: Option<Act>,
+    requests: usize,
+}
+
+impl Peer {
+    fn read(&mut self) -> bool {
+        self.stream.read_to_end(&mut self.input).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    fn next_request(&mut self) -> Option<Vec<u8>> {
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut request = httparse::Request::new(&mut headers);
+        let httparse::Status::Complete(head) = request.parse(&self.input).ok()? else { return None };
+        let length = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+        let end = head + length.and_then(|header| field::decimal(header.value)).unwrap_or(0) as usize;
+        (end <= self.input.len()).then(|| {
+            self.requests += 1;
+            self.input.drain(..end).collect()
+        })
+    }
+
+    fn act(&mut self, act: Act) -> bool {
+        match act {
+            Act::Send(bytes) => self.output.extend(bytes),
+            last => self.last = Some(last),
+        }
+        self.write()
+    }
+
+    fn write(&mut self) -> bool {
+        loop {
+            match (&self.last, self.output.is_empty()) {
+                (Some(Act::Flood(bytes)), true) => self.output.extend(bytes),
+                (last, true) => return last.is_none(),
+                _ => {}
+            }
+            match self.stream.write(&self.output) {
+                Ok(count) => _ = self.output.drain(..count),
+                Err(error) => return error.kind() == ErrorKind::WouldBlock,
+            }
+        }
+    }
+}

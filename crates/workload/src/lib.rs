@@ -1,0 +1,44 @@
+//! What is sent and when: requests, their mix, and the schedules that make them due.
+
+pub mod mix;
+pub mod request;
+pub mod schedule;
+pub mod site;
+pub mod source;
+
+use corewise_model::units::Span;
+use serde::{Deserialize, Serialize};
+
+use crate::mix::Entry;
+use crate::request::Template;
+use crate::schedule::Arrivals;
+
+/// A checked workload. It may hold credentials, so it goes to agents but never into a run folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub entries: Vec<Entry>,
+    /// What all requests share.
+    pub template: Template,
+    /// Statuses that are ok besides 2xx and 304.
+    pub expect_status: Vec<u16>,
+    pub timeout: Span,
+    pub arrivals: Arrivals,
+}
+
+impl Workload {
+    /// The names of the request classes, in order of first use.
+    pub fn classes(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for entry in &self.entries {
+            if !names.contains(&entry.class) {
+                names.push(entry.class.clone());
+            }
+        }
+        names
+    }
+
+    #[inline]
+    pub fn accepts(&self, status: u16) -> bool {
+        matches!(status, 200..300 | 304) || self.expect_status.contains(&status)
+    }
+}

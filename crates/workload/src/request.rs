@@ -1,0 +1,198 @@
+//! Turns a method, a path, headers and a body into the bytes of a request, so that no value can break out of its place.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use corewise_model::text::BadInput;
+use corewise_model::{refuse, stored_as_text};
+use serde::{Deserialize, Serialize};
+
+/// A request ready for the wire.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub bytes: Vec<u8>,
+    pub is_head: bool,
+    /// Whether it is safe to send twice.
+    pub is_idempotent: bool,
+    /// Whether it asks the server to close the connection.
+    pub closes: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub method: Method,
+    pub headers: Vec<Header>,
+    pub body: Vec<u8>,
+    pub new_connection: bool,
+}
+
+impl Template {
+    /// `authority` is the Host, unless a header says otherwise.
+    pub fn request(&self, authority: &str, path: &Path) -> Request {
+        let Method(method) = &self.method;
+        let given = |name: &str| self.headers.iter().rfind(|header| header.is(name)).map(|header| &*header.value);
+        let closes =
+            self.new_connection || given("connection").is_some_and(|value| value.eq_ignore_ascii_case("close"));
+
+        let mut head = format!("{method} {path} HTTP/1.1\r\nHost: {}\r\n", given("host").unwrap_or(authority));
+        if given("user-agent").is_none() {
+            head += "User-Agent: corewise\r\n";
+        }
+        let replaced = |header: &Header| header.is("host") || (closes && header.is("connection"));
+        head.extend(self.headers.iter().filter(|header| !replaced(header)).map(|header| format!("{header}\r\n")));
+        if closes {
+            head += "Connection: close\r\n";
+        }
+        if !self.body.is_empty() || matches!(method.as_str(), "POST" | "PUT" | "PATCH") {
+            head += &format!("Content-Length: {}\r\n", self.body.len());
+        }
+        Request {
+            bytes: [head.as_bytes(), b"\r\n", &self.body].concat(),
+            is_head: method == "HEAD",
+            is_idempotent: matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE"),
+            closes,
+        }
+    }
+}
+
+fn is_token(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Method(String);
+
+impl Default for Method {
+    fn default() -> Self {
+        Self("GET".to_owned())
+    }
+}
+
+impl FromStr for Method {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        match text.trim().to_uppercase() {
+            method if is_token(&method) => Ok(Self(method)),
+            _ => refuse!("{text:?} is not a method such as GET or POST"),
+        }
+    }
+}
+
+impl Display for Method {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Header {
+    name: String,
+    value: String,
+}
+
+impl Header {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    pub fn is(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+}
+
+impl FromStr for Header {
+    type Err = BadInput;
+
+    /// Its refusals never quote the value, which may be a credential.
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        let Some((name, value)) = text.split_once(':').filter(|(name, _)| is_token(name.trim())) else {
+            return refuse!("write a header as 'Name: value'");
+        };
+        let header = Self { name: name.trim().to_owned(), value: value.trim().to_owned() };
+        if header.value.contains(|c: char| c.is_ascii_control() && c != '\t') {
+            refuse!("the value of {} holds a line break or another control character", header.name)
+        } else if header.is("content-length") || header.is("transfer-encoding") {
+            refuse!("leave {} out: the body's length is set from the body", header.name)
+        } else {
+            Ok(header)
+        }
+    }
+}
+
+impl Display for Header {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.name, self.value)
+    }
+}
+
+/// A path with its query, in printable ASCII.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Path(String);
+
+impl Path {
+    /// Adds a missing first slash, drops a fragment, and percent-encodes what cannot stand in a request line.
+    pub fn new(text: &str) -> Self {
+        let text = text.trim().split('#').next().unwrap_or_default();
+        let mut path = String::from(if text.starts_with('/') { "" } else { "/" });
+        for byte in text.bytes() {
+            match byte {
+                b'!'..=b'~' => path.push(byte.into()),
+                _ => path += &format!("%{byte:02X}"),
+            }
+        }
+        Self(path)
+    }
+}
+
+impl FromStr for Path {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        if text.starts_with("http://") || text.starts_with("https://") {
+            return refuse!("'{text}' is a URL; give only its path, such as /index.html");
+        }
+        Ok(Self::new(text))
+    }
+}
+
+impl Display for Path {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+stored_as_text!(Method, Header, Path);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(template: &Template, path: &str) -> String {
+        String::from_utf8(template.request("example.test:8080", &Path::new(path)).bytes).unwrap()
+    }
+
+    #[test]
+    fn a_request_has_one_host_and_the_length_of_its_body() {
+        let headers = ["host: a", "User-Agent: b", "HOST:c"].map(|header| header.parse().unwrap()).to_vec();
+        let template =
+            Template { method: "post".parse().unwrap(), headers, body: b"hi".to_vec(), new_connection: true };
+        assert_eq!(
+            text(&template, "/"),
+            "POST / HTTP/1.1\r\nHost: c\r\nUser-Agent: b\r\nConnection: close\r\nContent-Length: 2\r\n\r\nhi"
+        );
+    }
+
+    #[test]
+    fn no_value_breaks_out_of_its_place() {
+        assert!(text(&Template::default(), "a b\r\nX: é#top").starts_with("GET /a%20b%0D%0AX:%20%C3%A9 HTTP/1.1\r\n"));
+        for header in ["A: b\r\nC: d", "A B: c", "A", "Content-Length: 3"] {
+            assert!(header.parse::<Header>().is_err(), "{header}");
+        }
+        assert!("GET / HTTP/1.1".parse::<Method>().is_err());
+    }
+}
