@@ -1,0 +1,104 @@
+//! A chart of latencies, with each part placed in per cent of its frame so that the template only draws.
+
+use corewise_model::answer::Capacity;
+use serde::Serialize;
+
+use super::axis::Axis;
+use crate::rounding;
+
+/// Charts under one heading.
+#[derive(Serialize)]
+pub struct Section {
+    pub title: &'static str,
+    /// How to read the charts, or why there are none.
+    pub note: String,
+    pub charts: Vec<Chart>,
+}
+
+#[derive(Serialize)]
+pub struct Chart {
+    title: String,
+    x: Axis,
+    y: Axis,
+    series: Vec<Series>,
+    /// The height of the SLO's limit, and its clause.
+    limit: Option<(f64, String)>,
+    band: Option<Band>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Series {
+    pub name: String,
+    pub look: Look,
+    /// A line is broken between runs.
+    pub runs: Vec<Vec<Point>>,
+}
+
+/// A marker's shape and colour, or a line's dashes and colour.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Look {
+    Pass,
+    Fail,
+    Invalid,
+    Unjudged,
+    Unanswered,
+    Limit,
+    Solid,
+    Dashed,
+    Dotted,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Point {
+    pub x: f64,
+    /// A latency in seconds, until the chart places it.
+    pub y: f64,
+    pub hover: String,
+}
+
+#[derive(Serialize)]
+struct Band {
+    low: f64,
+    high: f64,
+    /// The estimate, or the lower bound if that is all there is.
+    at: f64,
+    name: &'static str,
+    hover: String,
+}
+
+impl Chart {
+    /// Leaves out the points beyond `x`, and fits the latency axis to the rest and to `limit`.
+    pub fn new(title: String, x: Axis, mut series: Vec<Series>, limit: Option<(f64, String)>) -> Self {
+        series.iter_mut().flat_map(|series| &mut series.runs).for_each(|run| run.retain(|point| x.holds(point.x)));
+        series.retain(|series| series.points().next().is_some());
+        let latencies = series.iter().flat_map(Series::points).map(|point| point.y);
+        let y = Axis::latency("Latency (log scale)", latencies.chain(limit.as_ref().map(|limit| limit.0)));
+        for point in series.iter_mut().flat_map(|series| &mut series.runs).flatten() {
+            (point.x, point.y) = (x.place(point.x), y.place(point.y));
+        }
+        let limit = limit.map(|(limit, clause)| (y.place(limit), clause));
+        Self { title, x, y, series, limit, band: None }
+    }
+
+    pub fn with_capacity(mut self, capacity: Option<Capacity>) -> Self {
+        self.band = capacity.map(|capacity| {
+            let (interval, (value, bounds)) = (capacity.interval, rounding::capacity(&capacity));
+            let [low, high, at] = [None, interval.high, interval.estimate].map(|x| x.unwrap_or(interval.low));
+            let name = if bounds.is_some() { "capacity and 95% interval" } else { "lower bound of capacity" };
+            let hover = crate::summary::list([Some(value), bounds].into_iter().flatten());
+            Band { low: self.x.place(low), high: self.x.place(high), at: self.x.place(at), name, hover }
+        });
+        self
+    }
+
+    pub fn points(&self) -> usize {
+        self.series.iter().flat_map(Series::points).count()
+    }
+}
+
+impl Series {
+    pub fn points(&self) -> impl Iterator<Item = &Point> + Clone {
+        self.runs.iter().flatten()
+    }
+}

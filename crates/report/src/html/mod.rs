@@ -1,0 +1,88 @@
+//! A run as one HTML file that needs no script and no network. All markup is in the templates, which escape each value.
+
+mod axis;
+mod chart;
+mod search;
+mod table;
+mod within;
+
+use corewise_model::answer::{Conclusion, Objective};
+use corewise_model::run::Run;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Purpose, Trial};
+use corewise_model::units::{Span, readable_time};
+use corewise_model::verdict::Verdict;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior, context};
+
+use self::chart::{Look, Section};
+use self::within::Curve;
+use crate::summary::summaries;
+use crate::trial::short_load;
+
+/// A fault in the templates; no run can cause one.
+pub type RenderError = minijinja::Error;
+
+pub fn html(run: &Run) -> Result<String, RenderError> {
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.add_template("report.html", include_str!("../../templates/report.html"))?;
+    templates.add_template("chart.html", include_str!("../../templates/chart.html"))?;
+    templates.add_template("style.css", include_str!("../../templates/style.css"))?;
+
+    let answer = run.answer.as_ref();
+    let (objectives, slos): (&[Objective], Vec<Slo>) = match answer.and_then(|answer| answer.conclusion.as_ref()) {
+        Some(Conclusion::Capacity(found)) => {
+            (&found.objectives, found.objectives.iter().map(|objective| objective.slo.clone()).collect())
+        }
+        Some(Conclusion::Load(found)) => (&[], found.objectives.iter().map(|judged| judged.slo.clone()).collect()),
+        None => (&[], Vec::new()),
+    };
+    let took = Span::from_secs(run.trials.iter().map(|trial| trial.took.as_secs_f64()).sum());
+    templates.get_template("report.html")?.render(context! {
+        facts => Serde(&run.facts),
+        started => run.facts.started.strftime("%Y-%m-%d %H:%M UTC").to_string(),
+        took => readable_time(*took),
+        finished => answer.is_some(),
+        problem => Serde(answer.and_then(|answer| answer.error.as_ref())),
+        summaries => Serde(answer.map(summaries).unwrap_or_default()),
+        doubts => Serde(answer.map_or(&[][..], |answer| &answer.doubts)),
+        sections => Serde(sections(&run.trials, objectives, &slos)),
+        table => Serde(table::Table::new(&run.trials, &slos)),
+        study => run.study.as_str(),
+        configs => Serde(&run.configs),
+    })
+}
+
+fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec<Section> {
+    let measured = || trials.iter().zip(1..).filter(|(trial, _)| trial.measurement().is_some());
+    let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
+    if let Some(given) = last(Purpose::Given) {
+        let curves = Vec::from_iter(curve("", Look::Solid, given));
+        return [given.0.measurement().and_then(within::over_time), within::percentiles(&curves, slos)]
+            .into_iter()
+            .flatten()
+            .collect();
+    }
+    if measured().all(|(trial, _)| search::rate(trial).is_none()) {
+        return Vec::new();
+    }
+    let nearest = objectives.iter().find_map(|objective| {
+        let interval = objective.capacity?.interval;
+        let distance = |trial| Some((search::rate(trial)? - interval.estimate.unwrap_or(interval.low)).abs());
+        let valid = measured().filter(|(trial, _)| trial.verdict(&objective.slo) != Verdict::Invalid);
+        let distances = valid.filter_map(|numbered| Some((distance(numbered.0)?, numbered)));
+        curve("nearest the capacity: ", Look::Solid, distances.min_by(|one, other| one.0.total_cmp(&other.0))?.1)
+    });
+    let loaded = nearest.or_else(|| curve("last of the search: ", Look::Solid, last(Purpose::Search)?));
+    let light = last(Purpose::Light).and_then(|light| curve("light load: ", Look::Dashed, light));
+    let curves: Vec<_> = loaded.into_iter().chain(light).collect();
+    let subjects = search::subjects(objectives);
+    let search = [search::against_load(trials, &subjects), search::against_cpu(trials, &subjects)];
+    search.into_iter().chain(within::percentiles(&curves, slos)).collect()
+}
+
+fn curve<'a>(role: &str, look: Look, (trial, number): (&'a Trial, usize)) -> Option<Curve<'a>> {
+    let name = format!("{role}{} (trial {number})", short_load(trial.spec.load));
+    Some(Curve { name, look, measured: trial.measurement()? })
+}

@@ -1,0 +1,139 @@
+//! Charts with a point for each trial of a search: latency against load, and against the server's CPU use.
+
+use corewise_model::answer::{Capacity, Objective};
+use corewise_model::measurement::Reading;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Load, Outcome, Trial};
+use corewise_model::units::{Share, readable_number};
+use corewise_model::verdict::Verdict;
+
+use super::axis::Axis;
+use super::chart::{Chart, Look, Point, Section, Series};
+use crate::trial::{Metric, errors, mishap, server_cpu, verdict};
+
+/// A close-up takes the trials within this share of the capacity.
+const NEAR: f64 = 0.15;
+
+/// What one chart is about: a latency clause of an objective, as far as they are known.
+pub struct Subject<'a> {
+    metric: Metric<'a>,
+    limit: Option<(f64, String)>,
+    slo: Option<&'a Slo>,
+    capacity: Option<Capacity>,
+}
+
+pub fn subjects(objectives: &[Objective]) -> Vec<Subject<'_>> {
+    let mut subjects = Vec::new();
+    for Objective { slo, capacity, .. } in objectives {
+        let subject = |metric, limit| Subject { metric, limit, slo: Some(slo), capacity: *capacity };
+        let before = subjects.len();
+        subjects.extend(slo.clauses.iter().filter_map(|clause| {
+            let (metric, limit) = Metric::limited_by(clause)?;
+            Some(subject(metric, Some((limit.as_secs_f64(), clause.to_string()))))
+        }));
+        if subjects.len() == before {
+            subjects.push(subject(Metric::USUAL, None));
+        }
+    }
+    if subjects.is_empty() {
+        subjects.push(Subject { metric: Metric::USUAL, limit: None, slo: None, capacity: None });
+    }
+    subjects
+}
+
+pub fn rate(trial: &Trial) -> Option<f64> {
+    let Load::Rate(rate) = trial.spec.load else { return None };
+    Some(rate.0)
+}
+
+pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
+    let mut charts = Vec::new();
+    for subject in subjects {
+        let series = subject.series(trials, rate);
+        let interval = subject.capacity.map(|capacity| capacity.interval);
+        let bounds = interval.iter().flat_map(|interval| [Some(interval.low), interval.high]).flatten();
+        let rates = series.iter().flat_map(Series::points).map(|point| point.x);
+        let chart = |title: &str, rates: Vec<f64>| {
+            let x = Axis::linear("Offered load (requests/s)", bounds.clone().chain(rates), readable_number);
+            Chart::new(format!("{}{title}", subject.metric), x, series.clone(), subject.limit.clone())
+                .with_capacity(subject.capacity)
+        };
+        charts.push(chart(" at every load", rates.clone().chain([0.0]).collect()));
+        if let Some(estimate) = interval.and_then(|interval| interval.estimate) {
+            let near = rates.filter(|rate| (rate / estimate - 1.0).abs() <= NEAR);
+            charts.push(chart(" near the capacity", near.collect()));
+        }
+    }
+    let note = "Each point is one trial at a fixed rate. Its verdict covers the whole SLO, so a trial under the line \
+                can fail on errors or on another clause.";
+    Section { title: "Latency against load", note: note.to_owned(), charts }
+}
+
+pub fn against_cpu(trials: &[Trial], subjects: &[Subject]) -> Section {
+    let busy = |trial: &Trial| rate(trial).and(trial.measurement()?.server_cpu()).map(|share| share.0);
+    let title = "Latency against the server's CPU use";
+    if trials.iter().all(|trial| busy(trial).is_none()) {
+        let mut tiers = trials.iter().filter_map(Trial::measurement).flat_map(|measured| &measured.tiers);
+        let reason = tiers.find_map(|tier| match &tier.cpu {
+            Reading::Unavailable(reason) => Some(reason.as_str()),
+            Reading::Value(_) => None,
+        });
+        let note = format!("Unavailable: {}.", reason.unwrap_or("no process of the server was watched"));
+        return Section { title, note, charts: Vec::new() };
+    }
+    // Clock ticks can put a full CPU a little over 100%, which is not worth a further step of the axis.
+    let busy = |trial: &Trial| busy(trial).map(|share| if share < 1.02 { share.min(1.0) } else { share });
+    let shares = trials.iter().filter_map(busy).chain([0.0, 1.0]);
+    let x = Axis::linear("Server CPU use", shares, |share| Share(share).to_string());
+    let chart = |subject: &Subject| {
+        Chart::new(subject.metric.to_string(), x.clone(), subject.series(trials, busy), subject.limit.clone())
+    };
+    let note = "CPU use is a share of the CPUs that the server may run on. Latency that climbs well short of 100% \
+                points to another limit, such as a lock, a back end or too few workers.";
+    Section { title, note: note.to_owned(), charts: subjects.iter().map(chart).collect() }
+}
+
+impl Subject<'_> {
+    /// The trials that have an `x`, by verdict.
+    fn series(&self, trials: &[Trial], x: impl Fn(&Trial) -> Option<f64>) -> Vec<Series> {
+        let point = |(trial, number)| self.point(number, trial, x(trial)?);
+        let points: Vec<_> = trials.iter().zip(1..).filter_map(point).collect();
+        let series = |(look, name): (Look, &str)| {
+            let run = points.iter().filter(|(its, _)| *its == look).map(|(_, point)| point.clone());
+            Series { name: name.to_owned(), look, runs: vec![run.collect()] }
+        };
+        let looks = [
+            (Look::Pass, "pass"),
+            (Look::Fail, "fail"),
+            (Look::Invalid, "invalid"),
+            (Look::Unjudged, "trial"),
+            (Look::Unanswered, "crashed or no answers"),
+        ];
+        looks.map(series).into()
+    }
+
+    fn point(&self, number: usize, trial: &Trial, x: f64) -> Option<(Look, Point)> {
+        let mut hover = format!("Trial {number}, {}", trial.spec.load);
+        let verdict = self.slo.and_then(|slo| verdict(trial, slo));
+        hover.extend(verdict.map(|verdict| format!(": {verdict}")));
+        hover.extend(mishap(trial).map(|(what, _)| format!("\n{what}")));
+        let latency = match &trial.outcome {
+            Outcome::Measured(measured) => {
+                hover += &format!("\n{} {}", self.metric, self.metric.written(measured));
+                hover += &format!("\nserver CPU {}", server_cpu(measured));
+                hover.extend(errors(measured).map(|share| format!("\n{share} errors")));
+                self.metric.of(measured)
+            }
+            Outcome::Crashed(_) => None,
+            Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
+        };
+        let look = match (latency, verdict) {
+            (None, _) => Look::Unanswered,
+            (_, None) => Look::Unjudged,
+            (_, Some(Verdict::Pass)) => Look::Pass,
+            (_, Some(Verdict::Fail)) => Look::Fail,
+            (_, Some(Verdict::Invalid)) => Look::Invalid,
+        };
+        Some((look, Point { x, y: latency.map_or(f64::INFINITY, |latency| latency.as_secs_f64()), hover }))
+    }
+}

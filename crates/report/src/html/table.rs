@@ -1,0 +1,65 @@
+//! The table of every trial.
+
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Load, Mishap, Purpose, Trial};
+use corewise_model::units::readable_time;
+use corewise_model::verdict::Verdict;
+use serde::Serialize;
+
+use crate::summary::{clauses, count};
+use crate::trial::{Metric, achieved, errors, mishap, server_cpu, short_load, verdict};
+
+#[derive(Serialize)]
+pub struct Table<'a> {
+    /// One column of verdicts for each.
+    slos: Vec<String>,
+    /// Those of [`Row::figures`].
+    headings: Vec<String>,
+    rows: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    purpose: Purpose,
+    load: String,
+    verdicts: Vec<Option<Verdict>>,
+    /// None if there is a mishap.
+    figures: Option<Vec<String>>,
+    mishap: Option<(&'static str, &'a Mishap)>,
+    notes: Vec<String>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(trials: &'a [Trial], slos: &[Slo]) -> Self {
+        let metrics = Metric::named_by(slos);
+        let row = |trial: &'a Trial| {
+            let errors = trial.measurement().and_then(|measured| {
+                errors(measured).map(|share| format!("{share} errors: {}", measured.describe_errors()))
+            });
+            Row {
+                purpose: trial.spec.purpose,
+                load: short_load(trial.spec.load),
+                verdicts: slos.iter().map(|slo| verdict(trial, slo)).collect(),
+                figures: trial.measurement().map(|measured| figures(trial.spec.load, measured, &metrics)),
+                mishap: mishap(trial),
+                notes: errors.into_iter().chain(trial.doubts.iter().map(|doubt| doubt.symptom.clone())).collect(),
+            }
+        };
+        let rest = ["Achieved", "Requests", "Length", "Server CPU", "Generator CPU", "Lag p99"].map(str::to_owned);
+        let headings = metrics.iter().map(Metric::to_string).chain(rest).collect();
+        Self { slos: slos.iter().map(clauses).collect(), headings, rows: trials.iter().map(row).collect() }
+    }
+}
+
+fn figures(load: Load, measured: &Measurement, metrics: &[Metric]) -> Vec<String> {
+    let rest = [
+        achieved(load, measured),
+        Some(count(measured.scheduled())),
+        Some(readable_time(*measured.duration)),
+        Some(server_cpu(measured)),
+        measured.generator_busy().map(|share| share.to_string()),
+        measured.lag().quantile(0.99).map(readable_time),
+    ];
+    metrics.iter().map(|metric| metric.written(measured)).chain(rest.map(Option::unwrap_or_default)).collect()
+}

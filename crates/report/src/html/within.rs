@@ -1,0 +1,94 @@
+//! Charts that look inside a trial: its percentiles, and its latency over time.
+
+use std::time::Duration;
+
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::{Slo, Statistic};
+use corewise_model::units::{readable_number, readable_time};
+
+use super::axis::{Axis, percentile};
+use super::chart::{Chart, Look, Point, Section, Series};
+use crate::summary::{count, seconds};
+use crate::trial::Metric;
+
+/// A percentile is drawn only if this many requests lie beyond it.
+const LEAST_BEYOND: f64 = 10.0;
+
+/// A trial whose percentiles are drawn as one line.
+pub struct Curve<'a> {
+    pub name: String,
+    pub look: Look,
+    pub measured: &'a Measurement,
+}
+
+pub fn percentiles(curves: &[Curve], slos: &[Slo]) -> Option<Section> {
+    let classes = &curves.first()?.measured.classes;
+    let classes = classes.iter().filter(|_| classes.len() > 1).map(|class| Some(class.name.as_str()));
+    let chart = |class: Option<&str>| {
+        let mut series: Vec<_> = curves.iter().map(|curve| curve.series(class)).collect();
+        series.iter().flat_map(Series::points).next()?;
+        series.push(limits(slos, class));
+        let x = Axis::percentiles(series.iter().flat_map(Series::points).map(|point| point.x).fold(0.5, f64::max));
+        Some(Chart::new(class.map_or("All requests".to_owned(), |class| format!("Class {class}")), x, series, None))
+    };
+    let charts: Vec<_> = [None].into_iter().chain(classes).filter_map(chart).collect();
+    let note = match charts.is_empty() {
+        true => "Too few requests were answered to draw them.".to_owned(),
+        false => format!(
+            "Ok answers, and timeouts at their length. A curve ends where fewer than {LEAST_BEYOND} requests lie \
+             beyond it."
+        ),
+    };
+    Some(Section { title: "Latency percentiles", note, charts })
+}
+
+impl Curve<'_> {
+    fn series(&self, class: Option<&str>) -> Series {
+        let latency = self.measured.observed(class).latency();
+        let tails = (1..10).flat_map(|nines| [5.0, 4.0, 3.0, 2.0, 1.5, 1.0].map(|tail| tail / 10f64.powi(nines)));
+        let supported = tails.take_while(|tail| latency.count() as f64 * tail >= LEAST_BEYOND);
+        let points = supported.filter_map(|tail| {
+            let name = format!("{}\n{}", self.name, percentile(1.0 - tail));
+            Some(point(1.0 - tail, &name, latency.quantile(1.0 - tail)?))
+        });
+        Series { name: self.name.clone(), look: self.look, runs: vec![points.collect()] }
+    }
+}
+
+/// The percentile clauses for a class, each a point that the curve has to pass under.
+fn limits(slos: &[Slo], class: Option<&str>) -> Series {
+    let clauses = slos.iter().flat_map(|slo| &slo.clauses).filter_map(Metric::limited_by);
+    let points = clauses.filter_map(|(metric, limit)| match metric.statistic {
+        Statistic::Percentile(share) if metric.class == class => {
+            Some(point(share.0, &format!("SLO: {metric} under"), limit))
+        }
+        _ => None,
+    });
+    Series { name: "SLO".to_owned(), look: Look::Limit, runs: vec![points.collect()] }
+}
+
+pub fn over_time(measured: &Measurement) -> Option<Section> {
+    let (slices, length) = (measured.sliced(None), measured.duration.as_secs_f64());
+    let width = length / slices.len() as f64;
+    let series = |(name, share, look): (&str, f64, Look)| {
+        let points = slices.iter().zip(0..).map(|(slice, index)| {
+            let middle = (f64::from(index) + 0.5) * width;
+            let [all, errors] = [slice.scheduled(), slice.errors()].map(count);
+            let about = format!("At {}: {all} requests, {errors} not ok\n{name}", seconds(middle));
+            Some(point(middle, &about, slice.latency().quantile(share)?))
+        });
+        let points: Vec<_> = points.collect();
+        let runs = points.split(Option::is_none).map(|run| run.iter().flatten().cloned().collect());
+        Series { name: name.to_owned(), look, runs: runs.collect() }
+    };
+    let series = [("max", 1.0, Look::Dotted), ("p99", 0.99, Look::Solid), ("p50", 0.5, Look::Dashed)].map(series);
+    let x = Axis::linear("Time into the trial (s)", [0.0, length], readable_number);
+    let chart = Chart::new("All requests".to_owned(), x, series.into(), None);
+    let note =
+        format!("Requests by when they ended, in slices of {}. A gap is a slice with no answer.", seconds(width));
+    (chart.points() > 0).then(|| Section { title: "Latency over time", note, charts: vec![chart] })
+}
+
+fn point(x: f64, name: &str, latency: Duration) -> Point {
+    Point { x, y: latency.as_secs_f64(), hover: format!("{name} {}", readable_time(latency)) }
+}

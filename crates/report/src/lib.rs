@@ -1,0 +1,12 @@
+//! A run in words and pictures: text for a terminal, or one HTML file. No I/O.
+
+mod html;
+mod progress;
+mod rounding;
+mod summary;
+mod terminal;
+mod trial;
+
+pub use html::{RenderError, html};
+pub use progress::trial_line;
+pub use terminal::{Style, printable, text};

@@ -1,0 +1,175 @@
+//! The answer in words, which the terminal and the page lay out each in its own way.
+
+use std::fmt::Display;
+
+use corewise_model::answer::{
+    Answer, Capacity, Conclusion, Latencies, LimitedBy, LoadConclusion, Objective, ProblemCode, Requests,
+};
+use corewise_model::slo::Slo;
+use corewise_model::trial::Load;
+use corewise_model::units::{Share, Span, readable_number, readable_time};
+use corewise_model::verdict::Verdict;
+use serde::Serialize;
+
+use crate::rounding;
+
+/// What was found for one objective, or in one trial.
+#[derive(Serialize)]
+pub struct Summary {
+    /// Sets the headline's colour.
+    pub tone: Verdict,
+    pub headline: String,
+    /// Follows the headline, in brackets.
+    pub aside: Option<String>,
+    pub explanation: Option<String>,
+    /// Labels with their values.
+    pub facts: Vec<(&'static str, String)>,
+    /// A table whose first row and first column are headings, or no rows.
+    pub latencies: Vec<Vec<String>>,
+}
+
+pub fn summaries(answer: &Answer) -> Vec<Summary> {
+    // Any other problem stopped the search before it could tell.
+    let searched = answer.error.as_ref().is_none_or(|problem| problem.code == ProblemCode::NoLoadMeetsSlo);
+    match &answer.conclusion {
+        Some(Conclusion::Capacity(found)) => found.objectives.iter().map(|one| of_objective(one, searched)).collect(),
+        Some(Conclusion::Load(found)) => vec![of_load(found)],
+        None => Vec::new(),
+    }
+}
+
+fn of_objective(objective: &Objective, searched: bool) -> Summary {
+    let clause = objective.limiting_clause.as_deref();
+    let mut facts = vec![("SLO", clauses(&objective.slo))];
+    let (tone, headline, aside, explanation) = match &objective.capacity {
+        Some(capacity) => {
+            facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
+            let (value, interval) = rounding::capacity(capacity);
+            let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
+            (tone, format!("The capacity is {value}"), interval, Some(limit(capacity, clause)))
+        }
+        None if searched => {
+            let explanation =
+                clause.map(|clause| format!("The server breaks {clause} even at the lightest load tried."));
+            (Verdict::Fail, "No load meets the SLO".to_owned(), None, explanation)
+        }
+        None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, None),
+    };
+    Summary { tone, headline, aside, explanation, facts, latencies: Vec::new() }
+}
+
+const MORE_GENERATOR: &str = "Give the generator more cores (-t, --generator-cpus) or a machine of its own.";
+
+fn limit(capacity: &Capacity, clause: Option<&str>) -> String {
+    match (capacity.limited_by, capacity.interval.high, clause) {
+        (LimitedBy::Server, None, _) => {
+            "The trials set no upper bound, so the server may do more. Give the search a longer --budget.".to_owned()
+        }
+        (LimitedBy::Server, _, Some(clause)) => {
+            format!("The server is the limit: as the load rises, {clause} breaks first.")
+        }
+        (LimitedBy::Server, _, None) => "The server is the limit.".to_owned(),
+        (LimitedBy::Generator, ..) => {
+            format!("The load generator is the limit, so the server may do more. {MORE_GENERATOR}")
+        }
+        (LimitedBy::MaxRate, ..) => {
+            "The search stopped at --max-rate, so the server may do more. Raise it to find out.".to_owned()
+        }
+    }
+}
+
+fn of_load(found: &LoadConclusion) -> Summary {
+    let broken = list(found.objectives.iter().flat_map(|objective| &objective.broken));
+    let (headline, explanation) = match found.verdict {
+        Verdict::Pass => ("Pass: the SLO was met", None),
+        Verdict::Fail => ("Fail: the SLO was missed", Some(format!("The trial broke {broken}."))),
+        Verdict::Invalid if found.all.requests.scheduled == 0 => {
+            ("Invalid: no request fell due", Some("Raise the rate (-R) or run for longer (-d).".to_owned()))
+        }
+        Verdict::Invalid => {
+            let outcome = if broken.is_empty() { "sent too little load".to_owned() } else { format!("broke {broken}") };
+            let explanation = format!("The generator {outcome}, which says nothing about the server. {MORE_GENERATOR}");
+            ("Invalid: the load generator did not keep up", Some(explanation))
+        }
+    };
+    Summary {
+        tone: found.verdict,
+        headline: headline.to_owned(),
+        aside: Some(format!("{} for {}", found.load, readable_time(*found.duration))),
+        explanation,
+        facts: load_facts(found),
+        latencies: latency_table(found),
+    }
+}
+
+fn load_facts(found: &LoadConclusion) -> Vec<(&'static str, String)> {
+    let several = found.objectives.len() > 1;
+    let objectives = found.objectives.iter().map(|objective| {
+        let verdict = if several { format!(": {}", objective.verdict) } else { String::new() };
+        ("SLO", clauses(&objective.slo) + &verdict)
+    });
+    // A closed loop offers whatever the server takes.
+    let offered = match found.load {
+        Load::Rate(_) => format!(" of {} offered", readable_number(found.rate.offered)),
+        _ => String::new(),
+    };
+    let [achieved, megabits] = [found.rate.achieved, found.megabits_per_second].map(readable_number);
+    let figures = [
+        ("Rate", format!("{achieved} requests/s achieved{offered}, {megabits} Mb/s")),
+        ("Requests", account(found.all.requests)),
+        ("Statuses", list(found.statuses.iter().map(|(status, &times)| format!("{status} ({})", count(times))))),
+        ("Faults", list(found.faults.iter().map(|(fault, &times)| format!("{fault} ({})", count(times))))),
+        ("Connections", counted([(found.connections_opened, "opened")])),
+        ("Retries", counted([(found.retries, "after the server closed a kept-alive connection")])),
+    ];
+    let facts = objectives.chain(figures).chain(cpu_use(found.server_cpu, found.generator_cpu));
+    facts.filter(|(_, value)| !value.is_empty()).collect()
+}
+
+fn account(Requests { scheduled, ok, failed, timed_out, unsent }: Requests) -> String {
+    let fates = match counted([(failed, "failed"), (timed_out, "timed out"), (unsent, "unsent")]) {
+        _ if scheduled == 0 => return String::new(),
+        errors if errors.is_empty() => "all ok".to_owned(),
+        errors => format!("{} ok, {errors}", count(ok)),
+    };
+    format!("{} scheduled: {fates}", count(scheduled))
+}
+
+fn latency_table(found: &LoadConclusion) -> Vec<Vec<String>> {
+    let classes = found.classes.iter().filter(|_| found.classes.len() > 1);
+    let classes = classes.map(|(name, figures)| (name.as_str(), figures.latency_ms));
+    let named = [("Latency", found.all.latency_ms)].into_iter().chain(classes).chain([("Generator lag", found.lag_ms)]);
+    let rows = named.filter_map(|(name, Latencies { mean, p50, p90, p99, p999, max })| {
+        let times = [mean?, p50?, p90?, p99?, p999?, max?].map(|millis| seconds(millis / 1e3));
+        Some([name.to_owned()].into_iter().chain(times).collect())
+    });
+    let heading = ["", "mean", "p50", "p90", "p99", "p99.9", "max"].map(str::to_owned).to_vec();
+    let table: Vec<_> = [heading].into_iter().chain(rows).collect();
+    if table.len() > 1 { table } else { Vec::new() }
+}
+
+fn cpu_use(server: Option<Share>, generator: Option<Share>) -> [(&'static str, String); 2] {
+    let busy = |share: Option<Share>| share.map_or("unavailable".to_owned(), |share| format!("{share} busy"));
+    [("Server CPU", busy(server)), ("Generator CPU", busy(generator))]
+}
+
+/// The counts that are not zero, each before its word.
+fn counted<const N: usize>(counts: [(u64, &str); N]) -> String {
+    list(counts.iter().filter(|(times, _)| *times > 0).map(|(times, word)| format!("{} {word}", count(*times))))
+}
+
+pub fn clauses(slo: &Slo) -> String {
+    list(&slo.clauses)
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn count(number: u64) -> String {
+    readable_number(number as f64)
+}
+
+pub fn seconds(seconds: f64) -> String {
+    readable_time(*Span::from_secs(seconds))
+}

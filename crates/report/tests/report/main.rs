@@ -1,0 +1,6 @@
+//! What a reader sees of a run, in a terminal and on the page.
+#![cfg(test)]
+
+mod page;
+mod support;
+mod terminal;

@@ -1,0 +1,157 @@
+//! The HTML report.
+
+use corewise_model::answer::{LimitedBy, ProblemCode};
+use corewise_model::doubt::Doubt;
+use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::run::Run;
+use corewise_model::tally::Tally;
+use corewise_model::trial::{Mishap, Outcome, Purpose};
+
+use crate::support::*;
+
+/// The page without its style sheet, and with slashes as a browser shows them.
+fn page(run: &Run) -> String {
+    let page = corewise_report::html(run).unwrap().replace("&#x2f;", "/");
+    let body = page.split_once("</style>").unwrap().1;
+    assert!(!body.contains("NaN") && !body.contains("inf%") && !body.to_lowercase().contains(">none<"), "{body}");
+    body.to_owned()
+}
+
+fn figure<'a>(page: &'a str, title: &str) -> &'a str {
+    page.split_once(&format!("<b>{title}</b>")).expect(title).1.split_once("</figure>").unwrap().0
+}
+
+/// The value of the last attribute `name` before `anchor`, in per cent.
+fn place(figure: &str, anchor: &str, name: &str) -> f64 {
+    let before = figure.split_once(anchor).expect(anchor).0;
+    before.rsplit_once(&format!(" {name}=\"")).unwrap().1.split_once('%').unwrap().0.parse().unwrap()
+}
+
+#[test]
+fn a_capacity_page_goes_from_the_answer_through_the_evidence_to_the_configuration() {
+    let page = page(&capacity_run(&["page"]));
+    let mut rest = page.as_str();
+    for part in [
+        "The capacity is 1,800 requests/s",
+        "95% interval 1,770 to 1,840",
+        "Doubt: The server crashed",
+        "Latency against load",
+        "mean near the capacity",
+        "Server CPU use",
+        "nearest the capacity: 1,795/s (trial 15)",
+        "light load: 200/s (trial 3)",
+        "<h2>Trials",
+        "malloc(65536) failed",
+        "unexpected status 503",
+        "stack = &quot;nginx&quot;",
+        "1.22.1",
+        "8.0 GiB",
+        "worker_processes 1;",
+    ] {
+        rest = rest.split_once(part).expect(part).1;
+    }
+    assert_eq!(page.matches("<tbody>").count(), 15);
+}
+
+#[test]
+fn trials_lie_on_their_side_of_the_slo_and_of_the_capacity() {
+    let run = capacity_run(&["page"]);
+    let page = page(&run);
+    let chart = figure(&page, "mean at every load");
+    let (line, capacity) = (place(chart, r#"><line x2="100%"/><text x="6""#, "y"), place(chart, "SLO mean", "x1"));
+    assert_eq!(capacity, 60.11, "1,803.4 of 3,000");
+    for (trial, number) in run.trials.iter().zip(1..).skip(4) {
+        let mean = trial.measurement().unwrap().observed(None).latency().mean().unwrap();
+        assert_eq!(place(chart, &format!("<title>Trial {number},"), "y") < line, mean.as_secs_f64() > 0.005);
+    }
+    assert_eq!(place(chart, "<title>Trial 4,", "y"), 0.0, "a crash is drawn at the top");
+    assert_contains(chart, &["<g class=\"pass\"", "<g class=\"fail\"", "<g class=\"invalid\""]);
+
+    let near = figure(&page, "mean near the capacity");
+    assert!(place(near, "<title>Trial 14,", "x") - place(near, "<title>Trial 15,", "x") >= 5.0);
+    assert!(!near.contains("Trial 3,"));
+}
+
+#[test]
+fn each_latency_clause_and_each_class_has_its_chart() {
+    let mut run = capacity_run(&["static", "dynamic"]);
+    let bound = |slo| objective(slo, None, 1700.0, None, LimitedBy::MaxRate);
+    run.answer = Some(capacity_answer(vec![bound("mean<9ms,dynamic:p90<1s"), bound("errors<1%")]));
+    let page = page(&run);
+    for title in ["mean at every load", "dynamic:p90 at every load", "p99 at every load"] {
+        assert_contains(figure(&page, title), &["at least 1,700 requests/s"]);
+    }
+    assert!(figure(&page, "Class dynamic").contains("SLO") && !figure(&page, "Class static").contains("SLO"));
+}
+
+#[test]
+fn a_percentile_curve_stops_where_samples_run_out() {
+    let page = page(&load_run(120.0, "errors<1%", &["page"]));
+    let chart = figure(&page, "All requests");
+    assert!(chart.contains("Time into the trial"));
+    let curve = page.split_once("Latency percentiles").unwrap().1.split_once("<h2>").unwrap().0;
+    assert!(curve.contains("\np99 ") && !curve.contains("\np99.5 "), "{curve}");
+}
+
+#[test]
+fn a_stall_breaks_the_lines_over_time() {
+    let mut run = load_run(500.0, "errors<1%", &["page"]);
+    let lines = |run: &Run| figure(&page(run), "All requests").matches("preserveAspectRatio").count();
+    assert_eq!(lines(&run), 3);
+    measured(&mut run.trials[0]).slices[20].classes[0] = Tally::COARSE;
+    assert_eq!(lines(&run), 6);
+}
+
+#[test]
+fn unavailable_cpu_is_explained_and_not_drawn() {
+    let mut run = capacity_run(&["page"]);
+    run.trials.remove(3);
+    for trial in &mut run.trials {
+        measured(trial).tiers[0].cpu = Reading::Unavailable("the server is on another host".into());
+    }
+    let page = page(&run);
+    assert!(page.contains("Unavailable: the server is on another host.") && !page.contains("Server CPU use"));
+}
+
+#[test]
+fn runs_without_an_answer_or_without_samples_have_a_page() {
+    let mut run = Run { answer: None, ..capacity_run(&["page"]) };
+    assert_contains(&page(&run), &["unfinished", "p99 at every load"]);
+    while run.trials.pop().is_some() {
+        assert_contains(&page(&run), &["unfinished", "Configuration"]);
+    }
+    run.answer = Some(ProblemCode::StackFailed.because("nginx did not start").into());
+    for purpose in [Purpose::Given, Purpose::Search] {
+        run.trials = vec![trial(purpose, 100.0, 1.0, &["page"])];
+        *measured(&mut run.trials[0]) = Measurement::default();
+        assert_contains(&page(&run), &["without an answer", "nginx did not start"]);
+    }
+}
+
+#[test]
+fn hostile_text_stays_text() {
+    let hostile = r#"</title></pre></svg>"'><script>{{7*7}}</script><img src=//x onerror=y>"#;
+    let class = hostile.replace('<', "");
+    let mut run = capacity_run(&[hostile, &class]);
+    let mishap = Mishap { message: hostile.into(), output: hostile.into() };
+    let mut answer =
+        capacity_answer(vec![objective(&format!("{class}:p99<1s"), Some(2.0), 1.0, Some(3.0), LimitedBy::Server)]);
+    answer.doubts.push(Doubt::ServerCrashed { load: run.trials[3].spec.load, crash: mishap.clone() }.into());
+    answer.error = Some(ProblemCode::Internal.because(hostile));
+    run.trials[3].outcome = Outcome::Crashed(mishap);
+    run.trials[4].doubts = answer.doubts.clone();
+    run.answer = Some(answer);
+    let facts = &mut run.facts;
+    for text in [&mut run.study, &mut facts.target, &mut facts.workload, &mut facts.question, &mut facts.hosts[0].name]
+    {
+        *text = hostile.into();
+    }
+    for map in [&mut run.configs, &mut facts.settings, &mut facts.programs] {
+        map.insert(hostile.into(), hostile.into());
+    }
+    let page = corewise_report::html(&run).unwrap();
+    assert!(page.matches("&lt;script&gt;{{7*7}}").count() > 15);
+    for markup in ["<script", "<img", "\"'>", "href=", "url(", "@import"] {
+        assert!(!page.contains(markup), "{markup}");
+    }
+}

@@ -1,0 +1,155 @@
+//! Runs to report on, made by a seeded model of one server with exponential service.
+
+use std::time::Duration;
+
+use corewise_model::answer::*;
+use corewise_model::doubt::Doubt;
+use corewise_model::measurement::*;
+use corewise_model::run::{Facts, HostFacts, Run};
+use corewise_model::slo::Slo;
+use corewise_model::tally::{Fate, Tally};
+use corewise_model::trial::*;
+use corewise_model::units::{Count, Rate, Share, Span};
+use corewise_stats::Histogram;
+use rand::{RngExt, SeedableRng};
+
+/// Requests a second. `mean<5ms` then holds up to 1,800.
+const SERVICE_RATE: f64 = 2000.0;
+const SLICES: usize = 40;
+
+pub fn slo(text: &str) -> Slo {
+    text.parse().unwrap()
+}
+
+/// Requests take turns among the classes. One that finds half a second of work waiting is refused with a 503.
+pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Trial {
+    let seed = rate as u64;
+    let mut random = rand_pcg::Pcg64::seed_from_u64(seed);
+    let mut draw = |rate: f64| -(1.0 - random.random::<f64>()).ln() / rate;
+    let class = |name: &&str| ClassTally { name: name.to_string(), observed: Tally::FINE, excused: Tally::FINE };
+    let mut measured = Measurement {
+        duration: Span::from_secs(seconds),
+        classes: classes.iter().map(class).collect(),
+        slices: vec![Slice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() }; SLICES],
+        connections_opened: 24,
+        ..Measurement::default()
+    };
+    let (mut due, mut free, mut lag) = (draw(rate), 0.0, Histogram::COARSE);
+    while due < seconds {
+        let (fate, status, ended) = if free - due > 0.5 {
+            *measured.faults.entry(Fault::Status).or_default() += 1;
+            (Fate::Failed, 503, due)
+        } else {
+            free = due.max(free) + draw(SERVICE_RATE);
+            measured.completed += u64::from(free < seconds);
+            (Fate::Ok(Duration::from_secs_f64(free - due)), 200, free)
+        };
+        let class = lag.count() as usize % classes.len();
+        *measured.statuses.entry(status).or_default() += 1;
+        measured.classes[class].observed.record(fate);
+        measured.classes[class].excused.record(fate);
+        measured.slices[((ended / seconds * SLICES as f64) as usize).min(SLICES - 1)].classes[class].record(fate);
+        lag.record(Duration::from_secs_f64(draw(3e5)));
+        due += draw(rate);
+    }
+    measured.bytes = measured.completed * 1250;
+    let (host, cpu) =
+        ("web1".to_owned(), Reading::Value(Share(measured.achieved().0.min(SERVICE_RATE) / SERVICE_RATE)));
+    measured.tiers.push(TierUse { name: "nginx".into(), host: host.clone(), cpus: "0".parse().unwrap(), cpu });
+    let (busy, displaced) = (Share(rate / 15_000.0), Reading::Value(Share(0.0)));
+    measured.generators.push(GeneratorUse { host, cpus: "1".parse().unwrap(), lag, busy, displaced });
+    let (duration, load) = (measured.duration, Load::Rate(Rate(rate)));
+    let spec = TrialSpec { purpose, load, warmup: Span::default(), duration, seed };
+    Trial { spec, outcome: Outcome::Measured(Box::new(measured)), took: duration, doubts: Vec::new() }
+}
+
+pub fn measured(trial: &mut Trial) -> &mut Measurement {
+    let Outcome::Measured(measured) = &mut trial.outcome else { panic!("not measured") };
+    measured
+}
+
+pub fn crash() -> Mishap {
+    let output = "[alert] worker process 4242 exited on signal 11\r\n[emerg] malloc(65536) failed\n".into();
+    Mishap { message: "nginx ended on signal 11".into(), output }
+}
+
+pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>, limited_by: LimitedBy) -> Objective {
+    let interval = Interval { estimate, low, high };
+    Objective {
+        slo: slo(text),
+        capacity: Some(Capacity { interval, unit: Unit::RequestsPerSecond, limited_by }),
+        limiting_clause: Some(slo(text).clauses[0].to_string()),
+        server_cpu: Some(Share(low / SERVICE_RATE)),
+        generator_cpu: Some(Share(0.12)),
+    }
+}
+
+pub fn capacity_answer(objectives: Vec<Objective>) -> Answer {
+    let (capacity, took) = (objectives[0].capacity, Span::from_secs(45.0));
+    let conclusion = CapacityConclusion { capacity, objectives, trials: 15, took };
+    Answer::new(Some(Conclusion::Capacity(conclusion)), Vec::new(), None)
+}
+
+/// A search with a trial of each kind: 4 crashed, 5 has errors, and 8 is invalid.
+pub fn capacity_run(classes: &[&str]) -> Run {
+    let with_load = |load, trial: Trial| Trial { spec: TrialSpec { load, ..trial.spec }, ..trial };
+    let mut trials = vec![
+        with_load(Load::OneOfEach, trial(Purpose::Probe, 1000.0, 0.003, classes)),
+        with_load(Load::Connections(Count(64)), trial(Purpose::Saturate, 1990.0, 2.0, classes)),
+        trial(Purpose::Light, 200.0, 3.0, classes),
+    ];
+    let rates = [3000.0, 2600.0, 1000.0, 1500.0, 1900.0, 1700.0, 1860.0, 1760.0, 1835.0, 1780.0, 1815.0];
+    trials.extend(rates.map(|rate| trial(Purpose::Search, rate, 3.0, classes)));
+    trials.push(trial(Purpose::Confirm, 1795.0, 10.0, classes));
+    trials[3].outcome = Outcome::Crashed(crash());
+    measured(&mut trials[7]).classes.iter_mut().for_each(|class| class.excused = Tally::FINE);
+    let mut answer =
+        capacity_answer(vec![objective("mean<5ms", Some(1803.4), 1778.9, Some(1831.2), LimitedBy::Server)]);
+    answer.doubts.push(Doubt::ServerCrashed { load: trials[3].spec.load, crash: crash() }.into());
+    answer.run = Some("corewise-runs/first".into());
+    run("capacity", trials, answer)
+}
+
+pub fn load_run(rate: f64, objective: &str, classes: &[&str]) -> Run {
+    let trial = trial(Purpose::Given, rate, 10.0, classes);
+    let answer = load_answer(&trial, objective);
+    run("load", vec![trial], answer)
+}
+
+pub fn load_answer(trial: &Trial, objective: &str) -> Answer {
+    let conclusion = LoadConclusion::new(&trial.spec, trial.measurement().unwrap(), &[slo(objective)]);
+    Answer::new(Some(Conclusion::Load(Box::new(conclusion))), Vec::new(), None)
+}
+
+fn run(question: &str, trials: Vec<Trial>, answer: Answer) -> Run {
+    let host = HostFacts {
+        name: "web1".into(),
+        kernel: "Linux 6.1.0".into(),
+        cpu_model: None,
+        packages: 1,
+        cores: 2,
+        cpus: "0-1".parse().unwrap(),
+        memory_bytes: Some(8 << 30),
+        server_cpus: "0".parse().unwrap(),
+        generator_cpus: "1".parse().unwrap(),
+    };
+    let facts = Facts {
+        format_version: 1,
+        question: question.into(),
+        started: "2026-03-14T09:26:53Z".parse().unwrap(),
+        target: "nginx".into(),
+        workload: "GET /".into(),
+        settings: [("workers".into(), "1".into()), ("sendfile".into(), "on".into())].into(),
+        programs: [("corewise".into(), "0.1.0".into()), ("nginx".into(), "1.22.1".into())].into(),
+        hosts: vec![host],
+    };
+    let configs = [("nginx.conf".into(), "worker_processes 1;\nhttp {\n    sendfile on;\n}\n".into())].into();
+    Run { study: "format_version = 1\nstack = \"nginx\"\n".into(), facts, configs, trials, answer: Some(answer) }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
