@@ -16,7 +16,7 @@ use crate::rounding;
 /// What was found for one objective, or in one trial.
 #[derive(Serialize)]
 pub struct Summary {
-    /// Sets the headline's colour.
+    /// Sets the headline's colour: that of `Invalid` is for whatever leaves the question open.
     pub tone: Verdict,
     pub headline: String,
     /// Follows the headline, in brackets.
@@ -29,17 +29,18 @@ pub struct Summary {
 }
 
 pub fn summaries(answer: &Answer) -> Vec<Summary> {
-    // Any other problem stopped the search before it could tell.
-    let searched = answer.error.as_ref().is_none_or(|problem| problem.code == ProblemCode::NoLoadMeetsSlo);
+    let problem = answer.error.as_ref().map(|problem| problem.code);
     match &answer.conclusion {
-        Some(Conclusion::Capacity(found)) => found.objectives.iter().map(|one| of_objective(one, searched)).collect(),
+        Some(Conclusion::Capacity(found)) => found.objectives.iter().map(|one| of_objective(one, problem)).collect(),
         Some(Conclusion::Load(found)) => vec![of_load(found)],
         None => Vec::new(),
     }
 }
 
-fn of_objective(objective: &Objective, searched: bool) -> Summary {
+fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary {
     let clause = objective.limiting_clause.as_deref();
+    // A capacity is also missing where the search was cut short or had no valid trial.
+    let unmet = problem.map_or(clause.is_some(), |problem| problem == ProblemCode::NoLoadMeetsSlo);
     let mut facts = vec![("SLO", clauses(&objective.slo))];
     let (tone, headline, aside, explanation) = match &objective.capacity {
         Some(capacity) => {
@@ -48,7 +49,7 @@ fn of_objective(objective: &Objective, searched: bool) -> Summary {
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
             (tone, format!("The capacity is {value}"), interval, Some(limit(capacity, clause)))
         }
-        None if searched => {
+        None if unmet => {
             let explanation =
                 clause.map(|clause| format!("The server breaks {clause} even at the lightest load tried."));
             (Verdict::Fail, "No load meets the SLO".to_owned(), None, explanation)
@@ -57,8 +58,6 @@ fn of_objective(objective: &Objective, searched: bool) -> Summary {
     };
     Summary { tone, headline, aside, explanation, facts, latencies: Vec::new() }
 }
-
-const MORE_GENERATOR: &str = "Give the generator more cores (-t, --generator-cpus) or a machine of its own.";
 
 fn limit(capacity: &Capacity, clause: Option<&str>) -> String {
     match (capacity.limited_by, capacity.interval.high, clause) {
@@ -70,7 +69,9 @@ fn limit(capacity: &Capacity, clause: Option<&str>) -> String {
         }
         (LimitedBy::Server, _, None) => "The server is the limit.".to_owned(),
         (LimitedBy::Generator, ..) => {
-            format!("The load generator is the limit, so the server may do more. {MORE_GENERATOR}")
+            "The load generator is the limit, so the server may do more. Give the generator more cores (-t, \
+             --generator-cpus) or a machine of its own."
+                .to_owned()
         }
         (LimitedBy::MaxRate, ..) => {
             "The search stopped at --max-rate, so the server may do more. Raise it to find out.".to_owned()
@@ -87,8 +88,8 @@ fn of_load(found: &LoadConclusion) -> Summary {
             ("Invalid: no request fell due", Some("Raise the rate (-R) or run for longer (-d).".to_owned()))
         }
         Verdict::Invalid => {
-            let outcome = if broken.is_empty() { "sent too little load".to_owned() } else { format!("broke {broken}") };
-            let explanation = format!("The generator {outcome}, which says nothing about the server. {MORE_GENERATOR}");
+            let cause = if broken.is_empty() { "sent too little load".to_owned() } else { format!("broke {broken}") };
+            let explanation = format!("The generator itself {cause}, so the verdict says nothing about the server.");
             ("Invalid: the load generator did not keep up", Some(explanation))
         }
     };

@@ -1,7 +1,6 @@
 //! The axes of charts: their range, their ticks, and where a value falls.
 
-use corewise_model::slo::Statistic;
-use corewise_model::units::{Share, significant};
+use corewise_model::units::{Share, readable_number, significant};
 use serde::Serialize;
 
 use crate::rounding::leading_place;
@@ -12,14 +11,17 @@ pub struct Axis {
     title: String,
     /// Places with their labels.
     ticks: Vec<(f64, String)>,
+    /// Whether a phone has room for only every other label.
+    crowded: bool,
     #[serde(skip)]
     scale: fn(f64) -> f64,
     #[serde(skip)]
     ends: [f64; 2],
 }
 
-/// As many as a phone has room to label.
 const MOST_STEPS: f64 = 5.0;
+/// The characters that fit side by side under a chart on a phone.
+const LABEL_ROOM: usize = 30;
 
 impl Axis {
     /// From the round number below `values` to the one above.
@@ -48,13 +50,14 @@ impl Axis {
     pub fn percentiles(highest: f64) -> Self {
         let last = (nines(highest) - 1e-6).ceil().clamp(1.0, 12.0) as i32;
         let ticks = [0.5].into_iter().chain((1..=last).map(|nines| 1.0 - 0.1f64.powi(nines)));
-        Self::new("Percentile", nines, ticks.collect(), |share| significant(share * 100.0, 9))
+        Self::new("Percentile", nines, ticks.collect(), |share| number(share * 100.0))
     }
 
     fn new(title: &str, scale: fn(f64) -> f64, ticks: Vec<f64>, label: fn(f64) -> String) -> Self {
         let ends = extent(ticks.iter().copied()).map(scale);
-        let mut axis = Self { title: title.to_owned(), ticks: Vec::new(), scale, ends };
+        let mut axis = Self { title: title.to_owned(), ticks: Vec::new(), crowded: false, scale, ends };
         axis.ticks = ticks.into_iter().map(|tick| (axis.place(tick), label(tick))).collect();
+        axis.crowded = axis.ticks.iter().map(|(_, label)| label.len()).sum::<usize>() > LABEL_ROOM;
         axis
     }
 
@@ -64,8 +67,9 @@ impl Axis {
         (Share::of((self.scale)(value) - start, end - start).0.clamp(0.0, 1.0) * 1e4).round() / 100.0
     }
 
+    /// The slack keeps a value that is on an end but for binary rounding, such as 99.9 / 100.
     pub fn holds(&self, value: f64) -> bool {
-        (self.ends[0]..=self.ends[1]).contains(&(self.scale)(value))
+        (self.ends[0] - 1e-6..=self.ends[1] + 1e-6).contains(&(self.scale)(value))
     }
 }
 
@@ -74,8 +78,9 @@ fn nines(share: f64) -> f64 {
     -(1.0 - share).log10()
 }
 
-pub fn percentile(share: f64) -> Statistic {
-    Statistic::Percentile(Share(share))
+/// A tick's label, with the digits that tell it from a close neighbour.
+pub fn number(tick: f64) -> String {
+    if tick >= 1000.0 && tick.fract() == 0.0 { readable_number(tick) } else { significant(tick, 9) }
 }
 
 /// The least and the greatest of the finite values.
@@ -86,8 +91,6 @@ fn extent(values: impl IntoIterator<Item = f64>) -> [f64; 2] {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::units::readable_number;
-
     use super::*;
 
     fn labels(axis: &Axis) -> String {
@@ -96,17 +99,26 @@ mod tests {
 
     #[test]
     fn ticks_are_round_and_enclose_the_values() {
-        assert_eq!(labels(&Axis::linear("", [0.0, 1930.0], readable_number)), "0|500|1,000|1,500|2,000");
-        assert_eq!(labels(&Axis::linear("", [7.0], readable_number)), "7|8");
+        assert_eq!(labels(&Axis::linear("", [0.0, 1930.0], number)), "0|500|1,000|1,500|2,000");
+        assert_eq!(labels(&Axis::linear("", [7.0], number)), "7|8");
+        assert_eq!(labels(&Axis::linear("", [123.1, 124.4], number)), "123|123.5|124|124.5");
         assert_eq!(labels(&Axis::latency("", [0.0007, 0.005])), "500 µs|1 ms|2 ms|5 ms|10 ms");
         assert_eq!(labels(&Axis::latency("", [0.002, 3.0, f64::INFINITY])), "1 ms|10 ms|100 ms|1 s|10 s");
         assert_eq!(labels(&Axis::percentiles(0.999)), "50|90|99|99.9");
     }
 
     #[test]
+    fn an_axis_holds_the_value_that_it_was_made_for() {
+        for share in [90.0, 99.0, 99.9, 99.99, 99.9999].map(|percent| percent / 100.0) {
+            assert!(Axis::percentiles(share).holds(share), "{share}");
+        }
+        assert!(!Axis::percentiles(0.99).holds(0.995));
+    }
+
+    #[test]
     fn values_are_placed_by_the_scale() {
         let axis = Axis::latency("", [0.002, 3.0]);
         assert_eq!([0.0, 0.01, 0.1, f64::INFINITY].map(|value| axis.place(value)), [0.0, 25.0, 50.0, 100.0]);
-        assert_eq!(Axis::linear("", [0.0, 1930.0], readable_number).place(1800.0), 90.0);
+        assert_eq!(Axis::linear("", [0.0, 1930.0], number).place(1800.0), 90.0);
     }
 }

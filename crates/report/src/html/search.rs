@@ -4,10 +4,10 @@ use corewise_model::answer::{Capacity, Objective};
 use corewise_model::measurement::Reading;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Load, Outcome, Trial};
-use corewise_model::units::{Share, readable_number};
+use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
-use super::axis::Axis;
+use super::axis::{Axis, number};
 use super::chart::{Chart, Look, Point, Section, Series};
 use crate::trial::{Metric, errors, mishap, server_cpu, verdict};
 
@@ -54,7 +54,7 @@ pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
         let bounds = interval.iter().flat_map(|interval| [Some(interval.low), interval.high]).flatten();
         let rates = series.iter().flat_map(Series::points).map(|point| point.x);
         let chart = |title: &str, rates: Vec<f64>| {
-            let x = Axis::linear("Offered load (requests/s)", bounds.clone().chain(rates), readable_number);
+            let x = Axis::linear("Offered load (requests/s)", bounds.clone().chain(rates), number);
             Chart::new(format!("{}{title}", subject.metric), x, series.clone(), subject.limit.clone())
                 .with_capacity(subject.capacity)
         };
@@ -64,9 +64,11 @@ pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
             charts.push(chart(" near the capacity", near.collect()));
         }
     }
-    let note = "Each point is one trial at a fixed rate. Its verdict covers the whole SLO, so a trial under the line \
-                can fail on errors or on another clause.";
-    Section { title: "Latency against load", note: note.to_owned(), charts }
+    let mut note = "Each point is one trial at a fixed rate.".to_owned();
+    if subjects.iter().any(|subject| subject.limit.is_some()) {
+        note += " Its verdict covers the whole SLO, so a trial under the line can fail on errors or on another clause.";
+    }
+    Section { title: "Latency against load", note, charts }
 }
 
 pub fn against_cpu(trials: &[Trial], subjects: &[Subject]) -> Section {

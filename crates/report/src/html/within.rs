@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Slo, Statistic};
-use corewise_model::units::{readable_number, readable_time};
+use corewise_model::units::{Share, readable_time};
 
-use super::axis::{Axis, percentile};
+use super::axis::{Axis, number};
 use super::chart::{Chart, Look, Point, Section, Series};
 use crate::summary::{count, seconds};
 use crate::trial::Metric;
@@ -48,7 +48,7 @@ impl Curve<'_> {
         let tails = (1..10).flat_map(|nines| [5.0, 4.0, 3.0, 2.0, 1.5, 1.0].map(|tail| tail / 10f64.powi(nines)));
         let supported = tails.take_while(|tail| latency.count() as f64 * tail >= LEAST_BEYOND);
         let points = supported.filter_map(|tail| {
-            let name = format!("{}\n{}", self.name, percentile(1.0 - tail));
+            let name = format!("{}\n{}", self.name, Statistic::Percentile(Share(1.0 - tail)));
             Some(point(1.0 - tail, &name, latency.quantile(1.0 - tail)?))
         });
         Series { name: self.name.clone(), look: self.look, runs: vec![points.collect()] }
@@ -82,7 +82,7 @@ pub fn over_time(measured: &Measurement) -> Option<Section> {
         Series { name: name.to_owned(), look, runs: runs.collect() }
     };
     let series = [("max", 1.0, Look::Dotted), ("p99", 0.99, Look::Solid), ("p50", 0.5, Look::Dashed)].map(series);
-    let x = Axis::linear("Time into the trial (s)", [0.0, length], readable_number);
+    let x = Axis::linear("Time into the trial (s)", [0.0, length], number);
     let chart = Chart::new("All requests".to_owned(), x, series.into(), None);
     let note =
         format!("Requests by when they ended, in slices of {}. A gap is a slice with no answer.", seconds(width));

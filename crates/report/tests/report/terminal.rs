@@ -64,6 +64,8 @@ fn only_a_finished_search_says_that_no_load_meets_the_slo() {
         plain(&with(ProblemCode::Interrupted)),
         "The capacity is unknown\n  SLO            p99<1us, errors<0.1%\n"
     );
+    let no_valid_trial = capacity_answer(vec![Objective { limiting_clause: None, ..none.clone() }]);
+    assert_contains(&plain(&no_valid_trial), &["The capacity is unknown"]);
     assert_eq!(plain(&ProblemCode::BadInput.because("secret").into()), "");
 }
 
