@@ -1,5 +1,7 @@
 //! System calls behind safe types. This is the only crate that may use `unsafe`.
 
 pub mod affinity;
+pub mod cpu_clock;
 pub mod descriptors;
+pub mod keeper;
 pub mod timer;

@@ -1,0 +1,21 @@
+//! The CPU time of another process to the nanosecond, where /proc rounds it to 10 ms.
+
+use std::io;
+use std::time::Duration;
+
+/// The time that all threads of the process have run for, ended ones included.
+#[allow(unsafe_code)]
+pub fn of_process(pid: i32) -> io::Result<Duration> {
+    let mut clock = 0;
+    // SAFETY: `clock` outlives the call that writes it.
+    let error = unsafe { libc::clock_getcpuclockid(pid, &raw mut clock) };
+    if error != 0 {
+        return Err(io::Error::from_raw_os_error(error));
+    }
+    let mut time = libc::timespec::default();
+    // SAFETY: `time` outlives the call that writes it.
+    if unsafe { libc::clock_gettime(clock, &raw mut time) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
