@@ -1,0 +1,44 @@
+//! The processes below a process, and where their threads may run.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use corewise_model::cpus::CpuList;
+
+/// The children of all the threads of a process; none if it has ended.
+pub fn children(pid: i32) -> Vec<i32> {
+    let list = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok();
+    threads(pid).filter_map(list).flat_map(|list| ids(&list)).collect()
+}
+
+/// `roots` and all below them, each once and after its parent. The calling process is no part of a server, so it is
+/// left out with all below it.
+pub fn tree(roots: &[i32]) -> Vec<i32> {
+    let mut seen = BTreeSet::from([std::process::id().cast_signed()]);
+    let mut found: Vec<i32> = roots.iter().copied().filter(|&pid| seen.insert(pid)).collect();
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent).into_iter().filter(|&pid| seen.insert(pid)));
+        next += 1;
+    }
+    found
+}
+
+/// The CPUs that any thread of these processes may run on.
+pub fn cpus(pids: &[i32]) -> CpuList {
+    cpus_of_threads(pids.iter().flat_map(|&pid| threads(pid)))
+}
+
+pub(crate) fn cpus_of_threads(threads: impl IntoIterator<Item = i32>) -> CpuList {
+    threads.into_iter().filter_map(|thread| corewise_sys::affinity::of_thread(thread).ok()).flatten().collect()
+}
+
+/// The ids in a list from the kernel, which shows those of another namespace as 0.
+pub(crate) fn ids(list: &str) -> Vec<i32> {
+    list.split_whitespace().filter_map(|id| id.parse().ok()).filter(|&id| id > 0).collect()
+}
+
+fn threads(pid: i32) -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}

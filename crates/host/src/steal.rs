@@ -1,0 +1,63 @@
+//! The time that a hypervisor took from some CPUs.
+
+use std::time::Instant;
+
+use corewise_model::cpus::CpuList;
+use corewise_model::measurement::{HostUse, Reading};
+use corewise_model::units::Share;
+
+/// The steal counters of some CPUs at one moment.
+#[derive(Clone, Debug)]
+pub struct Steal {
+    at: Instant,
+    /// The mean over the CPUs, in clock ticks.
+    ticks: Option<f64>,
+}
+
+impl Steal {
+    pub fn sample(cpus: &CpuList) -> Self {
+        let stat = std::fs::read_to_string("/proc/stat").ok();
+        Self { at: Instant::now(), ticks: stat.and_then(|stat| mean_ticks(&stat, cpus)) }
+    }
+
+    /// What was taken from `start`, a sample of the same CPUs, to this one.
+    pub fn since(&self, start: &Self) -> HostUse {
+        let whole = self.at.duration_since(start.at).as_secs_f64() * procfs::ticks_per_second() as f64;
+        let steal = match (start.ticks, self.ticks) {
+            (Some(start), Some(end)) if end >= start => Reading::Value(Share::of((end - start).min(whole), whole)),
+            _ => Reading::Unavailable("/proc/stat does not give steal time for these CPUs".to_owned()),
+        };
+        HostUse { name: crate::name(), steal }
+    }
+}
+
+/// Lines are found by name, since an offline CPU has none.
+fn mean_ticks(stat: &str, cpus: &CpuList) -> Option<f64> {
+    let steal = |line: &str| {
+        let (cpu, counters) = line.strip_prefix("cpu")?.split_once(' ')?;
+        cpus.contains(&cpu.parse().ok()?).then(|| counters.split(' ').nth(7)?.parse::<f64>().ok())?
+    };
+    let ticks: Vec<f64> = stat.lines().filter_map(steal).collect();
+    (!cpus.is_empty() && ticks.len() == cpus.len()).then(|| ticks.iter().sum::<f64>() / cpus.len() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn sample(at: Instant, steal: [u32; 3], cpus: &str) -> Steal {
+        let line = |(cpu, steal)| format!("cpu{cpu} 1 2 3 4 5 6 7 {steal} 9 10\n");
+        let lines: String = [0, 2, 3].into_iter().zip(steal).map(line).collect();
+        Steal { at, ticks: mean_ticks(&format!("cpu  1 2 3 4 5 6 7 999 9 10\n{lines}"), &cpus.parse().unwrap()) }
+    }
+
+    #[test]
+    fn steal_is_a_share_of_the_named_cpus_and_unknown_for_an_offline_one() {
+        let (start, end) = (Instant::now(), Duration::from_secs(2));
+        let steal = |cpus| sample(start + end, [200, 40, 20], cpus).since(&sample(start, [0, 10, 10], cpus)).steal;
+        assert_eq!(steal("2-3"), Reading::Value(Share(0.1)));
+        assert_eq!(steal("1-2").value(), None);
+    }
+}

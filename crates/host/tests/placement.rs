@@ -1,0 +1,120 @@
+//! Plans for made-up machines.
+#![cfg(test)]
+
+use std::fs;
+
+use corewise_host::{Plan, Request, Server, Topology};
+use corewise_model::cpus::CpuList;
+
+/// Numbered as Intel machines often are: packages alternate, and the second threads follow all the first ones.
+fn machine(packages: usize, cores: usize, threads: usize) -> Topology {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("sys/devices/system/cpu");
+    for cpu in 0..cores * threads {
+        let topology = folder.join(format!("cpu{cpu}/topology"));
+        let siblings: CpuList = (0..threads).map(|thread| cpu % cores + thread * cores).collect();
+        fs::create_dir_all(&topology).unwrap();
+        fs::write(topology.join("thread_siblings_list"), format!("{siblings}\n")).unwrap();
+        fs::write(topology.join("physical_package_id"), format!("{}\n", cpu % cores % packages)).unwrap();
+    }
+    fs::write(folder.join("online"), format!("0-{}\n", cores * threads - 1)).unwrap();
+    Topology::read(root.path()).unwrap()
+}
+
+fn request(flags: &str) -> Request {
+    let mut request = Request::default();
+    for flag in flags.split_whitespace() {
+        match flag.split_once('=').unwrap_or((flag, "")) {
+            ("local", _) => request.server = Server::Local,
+            ("remote", _) => request.server = Server::Remote,
+            ("cores", count) => request.cores = count.parse().ok(),
+            ("t", count) => request.threads = count.parse().ok(),
+            ("server", cpus) => request.server_cpus = cpus.parse().ok(),
+            ("generator", cpus) => request.generator_cpus = cpus.parse().ok(),
+            _ => panic!("{flag}"),
+        }
+    }
+    request
+}
+
+/// `SERVER [LOOPS] SHARED`, or the refusal.
+fn plan(topology: &Topology, flags: &str) -> String {
+    match Plan::new(topology, &request(flags)) {
+        Ok(plan) => format!("{} {:?} {}", plan.server, plan.loops, plan.shared).trim().to_owned(),
+        Err(refusal) => refusal.0,
+    }
+}
+
+#[test]
+fn the_server_fills_one_package_and_the_generator_takes_the_far_one() {
+    let machine = machine(2, 8, 2);
+    for (flags, expected) in [
+        ("", "0,2,4,6 [1, 3, 5, 7]"),
+        ("cores=1", "0 [1, 3, 5, 7]"),
+        ("cores=1 t=5", "0 [1, 3, 5, 6, 7]"),
+        ("cores=6", "0-4,6 [5, 7]"),
+        ("cores=6 t=3", "0-4,6 [5, 7, 7]"),
+        ("server=1,11 t=2", "1,11 [4, 6]"),
+        ("server=0-3,8-11 cores=2 t=1", "0,2 [7]"),
+        ("generator=8,2", "1,3-4,6 [2, 8]"),
+        ("generator=0,1,8 t=2 cores=1", "2 [0, 1]"),
+        ("local", "[1, 3, 5, 7]"),
+        ("local t=8", "[1, 2, 3, 4, 5, 6, 7, 7]"),
+        ("local server=7", "[0, 2, 4, 6]"),
+        ("remote", "[0, 1, 2, 3, 4, 5, 6, 7]"),
+    ] {
+        assert_eq!(plan(&machine, flags), expected, "{flags}");
+    }
+}
+
+#[test]
+fn the_plan_says_where_sharing_cannot_be_avoided() {
+    assert_eq!(plan(&machine(1, 1, 1), ""), "0 [0] 0");
+    assert_eq!(plan(&machine(1, 1, 1), "local"), "[0] 0");
+    assert_eq!(plan(&machine(1, 1, 1), "remote"), "[0]");
+    assert_eq!(plan(&machine(1, 1, 2), ""), "0 [1] 1");
+    assert_eq!(plan(&machine(1, 2, 1), ""), "0 [1]");
+    assert_eq!(plan(&machine(1, 2, 1), "cores=2"), "0-1 [1] 1");
+    assert_eq!(plan(&machine(1, 2, 1), "generator=0-1"), "0 [0, 1] 0");
+    assert_eq!(plan(&machine(1, 2, 2), "cores=2"), "0-1 [3] 3");
+}
+
+#[test]
+fn what_the_machine_cannot_hold_is_refused_with_what_it_has() {
+    let whole = machine(1, 4, 2);
+    let part = whole.clone().within(&"1-2".parse().unwrap());
+    assert_eq!(plan(&whole, "cores=5"), "--cores is 5, but this machine has 4 cores (CPU 0-7)");
+    assert_eq!(plan(&whole, "cores=2 server=0,4"), "--cores is 2, but --server-cpus 0,4 spans 1 core");
+    assert_eq!(
+        plan(&part, "generator=2-3"),
+        "--generator-cpus names CPU 3, but this machine has 4 cores (CPU 0-7), of which corewise may use 2 (CPU 1-2)"
+    );
+    assert_eq!(plan(&part, "local server=6"), "[1]");
+    for flags in ["cores=0", "t=0", "t=9999999", "server=", "server=8", "local cores=1", "remote server=0"] {
+        assert!(Plan::new(&whole, &request(flags)).is_err(), "{flags}");
+    }
+}
+
+#[test]
+fn under_any_cpuset_a_plan_keeps_to_it_and_shares_a_core_only_when_the_server_has_them_all() {
+    let whole = machine(2, 4, 2);
+    for mask in 1..256 {
+        let allowed: CpuList = (0..8).filter(|cpu| mask >> cpu & 1 == 1).collect();
+        let cores_of = |cpus: &CpuList| cpus.iter().map(|cpu| cpu % 4).collect::<CpuList>().len();
+        for cores in 1..=cores_of(&allowed) {
+            let plan = Plan::new(&whole.clone().within(&allowed), &request(&format!("cores={cores}"))).unwrap();
+            assert_eq!((plan.server.len(), cores_of(&plan.server)), (cores, cores));
+            assert!(!plan.loops.is_empty() && plan.server.iter().chain(&plan.loops).all(|cpu| allowed.contains(cpu)));
+            assert_eq!(plan.shared.is_empty(), cores < cores_of(&allowed), "{allowed}: {plan:?}");
+        }
+    }
+}
+
+#[test]
+fn this_host_has_facts() {
+    let topology = Topology::of_this_host().unwrap();
+    let facts = corewise_host::facts(&topology, &Plan::new(&topology, &Request::default()).unwrap());
+    assert_eq!(*facts.cpus, corewise_sys::affinity::allowed().unwrap());
+    assert_eq!(facts.kernel, fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim());
+    assert_eq!(facts.server_cpus.len(), facts.cores.div_ceil(2));
+}

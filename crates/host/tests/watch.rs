@@ -1,0 +1,99 @@
+//! CPU accounting against processes whose CPU time the kernel caps at a known figure.
+#![cfg(test)]
+
+use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use corewise_host::Watch;
+use corewise_model::measurement::Reading;
+use corewise_sys::affinity;
+use corewise_sys::keeper::Kept;
+
+/// Spins until the kernel kills it for having had one second, however busy the machine is.
+const ONE_SECOND: &str = "sh -c 'ulimit -t 1; while :; do :; done'";
+
+/// A shell on one CPU that runs the lines that it is given.
+struct Shell {
+    kept: Kept,
+    input: PipeWriter,
+    output: BufReader<PipeReader>,
+}
+
+impl Shell {
+    fn new() -> Self {
+        let ((stdin, input), (output, stdout)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+        let mut command = Command::new("sh");
+        command.stdin(stdin).stdout(stdout).stderr(Stdio::null());
+        let kept = Kept::spawn(command, &affinity::allowed().unwrap()[..1]).unwrap();
+        Self { kept, input, output: BufReader::new(output) }
+    }
+
+    /// Waits for one line of output.
+    fn ask(&mut self, line: &str) -> String {
+        writeln!(self.input, "{line}").unwrap();
+        (&mut self.output).lines().next().unwrap().unwrap()
+    }
+
+    fn assert_counts_one_second(&mut self, watch: &Watch, line: &str) {
+        let (start, began) = (watch.sample(), Instant::now());
+        self.ask(line);
+        let (end, took) = (watch.sample(), began.elapsed());
+        let used = end.since(&start);
+        let seconds = used.cpu.value().unwrap().0 * took.as_secs_f64();
+        assert!((0.85..1.15).contains(&seconds), "{seconds}");
+        assert_eq!(*used.cpus, affinity::allowed().unwrap()[..1]);
+    }
+}
+
+#[test]
+fn a_child_that_comes_and_goes_between_samples_is_counted() {
+    let mut shell = Shell::new();
+    let watch = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
+    shell.assert_counts_one_second(&watch, &format!("{ONE_SECOND}; echo"));
+}
+
+#[test]
+fn an_orphan_that_still_lives_is_counted_below_its_keeper() {
+    let mut shell = Shell::new();
+    let watch = Watch::below("server", &[shell.kept.keeper()]);
+    let spin = r#"trap "echo; exec sleep 600" XCPU; ulimit -St 1; while :; do :; done"#;
+    shell.assert_counts_one_second(&watch, &format!("(sh -c '{spin}' &)"));
+}
+
+#[test]
+fn time_that_left_the_tree_is_unknown_and_not_zero() {
+    let mut shell = Shell::new();
+    let watch = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
+    let parent = shell.ask(&format!("( ({ONE_SECOND}; echo; exec sleep 600) & wait) & echo $!"));
+    shell.ask("");
+    let start = watch.sample();
+    shell.ask(&format!("kill {parent}; wait; echo"));
+    assert!(matches!(watch.sample().since(&start).cpu, Reading::Unavailable(why) if why.contains("left")));
+}
+
+#[test]
+fn a_process_that_has_ended_is_unavailable_and_cannot_be_watched() {
+    let mut shell = Shell::new();
+    let pid = shell.ask("echo $$").parse().unwrap();
+    let watch = Watch::processes("server", &[pid]).unwrap();
+    let start = watch.sample();
+    drop(shell);
+    assert_eq!(watch.sample().since(&start).cpu, Reading::Unavailable(format!("process {pid} has ended")));
+    assert_eq!(Watch::processes("server", &[pid]).unwrap_err().0, format!("there is no process {pid}"));
+}
+
+#[test]
+fn a_cgroup_gives_its_counter_over_the_cpus_of_the_threads_below_it() {
+    let (mut shell, folder) = (Shell::new(), tempfile::tempdir().unwrap());
+    let write = |file: &str, text: &str| std::fs::write(folder.path().join(file), text).unwrap();
+    assert!(Watch::cgroup("server", folder.path()).unwrap_err().0.contains("not a version 2 cgroup"));
+    write("cgroup.threads", "0\n");
+    write("cpu.stat", "usage_usec 5000000\nuser_usec 7\n");
+    assert!(Watch::cgroup("server", folder.path()).unwrap_err().0.contains("holds no process"));
+    std::fs::create_dir(folder.path().join("inner")).unwrap();
+    write("inner/cgroup.threads", &shell.ask("echo $$"));
+    let watch = Watch::cgroup("server", folder.path()).unwrap();
+    let stat = folder.path().join("cpu.stat");
+    shell.assert_counts_one_second(&watch, &format!("sleep 2; echo usage_usec 6000000 > {}; echo", stat.display()));
+}
