@@ -1,0 +1,163 @@
+//! Turns `--command` and the flags that go with it into a stack.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use corewise_model::refuse;
+use corewise_model::settings::Settings;
+use corewise_model::text::{BadInput, nearest};
+
+use crate::profile::{FORMAT_VERSION, Process, Profile, Ready};
+use crate::setting::{Kind, Setting, Text};
+use crate::{Stack, template};
+
+/// The placeholders that need no `--set`.
+const PLACEHOLDERS: [&str; 4] = ["port", "cores", "cpu_list", "workers"];
+
+/// A server as the user typed it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Command {
+    pub line: String,
+    pub env: BTreeMap<String, String>,
+    /// A path that answers with a status under 400 once the server is ready. Without one, any answer to `/` will do.
+    pub ready: Option<String>,
+    pub stop: Option<String>,
+}
+
+impl Stack {
+    /// A stack of one process. Each placeholder becomes a setting, so it must be among the keys of `settings`.
+    pub fn of_command(command: &Command, settings: &Settings) -> Result<Self, BadInput> {
+        let mut used = Placeholders::default();
+        let mut words = used.words("--command", &command.line)?;
+        let env = command.env.iter().map(|(name, value)| Ok((name.clone(), used.template(value)?)));
+        let env = env.collect::<Result<_, _>>()?;
+        let has_port = used.0.contains("port");
+        let process = Process {
+            tier: "server".to_owned(),
+            program: words.remove(0).0,
+            arguments: words,
+            env,
+            ready: Ready {
+                path: Some(used.template(command.ready.as_deref().unwrap_or("/"))?.0),
+                any_status: command.ready.is_none(),
+                ..Ready::default()
+            },
+            stop_command: command.stop.as_ref().map_or(Ok(Vec::new()), |stop| used.words("--stop-command", stop))?,
+            ..Process::default()
+        };
+        let settings = used.settings(settings)?;
+        if !has_port {
+            return refuse!(
+                "the command has no {{{{port}}}}, so corewise cannot tell the server where to listen; write it where \
+                 the port goes, or pass it as in --env PORT={{{{port}}}}. To measure a server that runs already, give \
+                 its URL"
+            );
+        }
+        let profile = Profile {
+            format_version: FORMAT_VERSION,
+            description: command.line.clone(),
+            processes: vec![process],
+            settings,
+            ..Profile::default()
+        };
+        Ok(Self { name: command.line.clone(), profile, templates: BTreeMap::new() })
+    }
+}
+
+/// The names that a command has used so far.
+#[derive(Default)]
+struct Placeholders(BTreeSet<String>);
+
+impl Placeholders {
+    /// At least one word, each a template.
+    fn words(&mut self, flag: &str, line: &str) -> Result<Vec<Text>, BadInput> {
+        // Without this, `{{ port }}` would be three words.
+        let line = rewrite(line, str::to_owned, |name| format!("{{{{{name}}}}}"))?;
+        let words = shell_words::split(&line).map_err(|error| BadInput(format!("{flag}: {error}")))?;
+        let Some(program) = words.first() else { return refuse!("{flag} is empty") };
+        if program.split_once('=').is_some_and(|(name, _)| template::is_name(name)) {
+            return refuse!("{flag} runs without a shell, so '{program}' sets nothing; use --env {program}");
+        }
+        if let Some(sign) = shell_sign(&line) {
+            return refuse!(
+                "{flag} runs without a shell, so '{sign}' would be passed on as it is; put it in single quotes if you \
+                 mean that, or else use a script or sh -c '...'"
+            );
+        }
+        words.iter().map(|word| self.template(word)).collect()
+    }
+
+    /// A template in which nothing but the placeholders has a meaning.
+    fn template(&mut self, text: &str) -> Result<Text, BadInput> {
+        let placeholder = |name: &str| {
+            self.0.insert(name.to_owned());
+            format!("{{{{{name}}}}}")
+        };
+        rewrite(text, |literal| literal.replace('{', "{{'{'}}"), placeholder).map(Text)
+    }
+
+    fn settings(&self, given: &Settings) -> Result<BTreeMap<String, Setting>, BadInput> {
+        given.keys().try_for_each(|key| template::check_name(key))?;
+        let valid = || PLACEHOLDERS.into_iter().chain(given.keys().map(String::as_str));
+        if let Some(name) = self.0.iter().find(|name| !valid().any(|valid| valid == *name)) {
+            let hint = match nearest(name, valid()) {
+                Some(word) => format!("did you mean {{{{{word}}}}}?"),
+                None => format!("give it a value with --set {name}=VALUE, or use one of: {}", PLACEHOLDERS.join(", ")),
+            };
+            return refuse!("unknown placeholder {{{{{name}}}}}; {hint}");
+        }
+        if let Some(key) = given.keys().find(|key| !self.0.contains(*key)) {
+            let hint = match nearest(key, self.0.iter().map(String::as_str)) {
+                Some(word) => format!("did you mean '{word}'?"),
+                None => format!("write {{{{{key}}}}} where its value belongs"),
+            };
+            return refuse!("nothing in the command uses the setting '{key}'; {hint}");
+        }
+        let names = self.0.iter().filter(|name| *name == "workers" || given.contains_key(*name));
+        Ok(names.map(|name| (name.clone(), setting(name))).collect())
+    }
+}
+
+fn setting(name: &str) -> Setting {
+    let description = format!("Fills in {{{{{name}}}}}");
+    let text = Setting { description, kind: Kind::Text, default: None, range: None, choices: Vec::new() };
+    match name {
+        "workers" => Setting { kind: Kind::Integer, default: Some(Text("{{cores}}".to_owned())), ..text },
+        _ => text,
+    }
+}
+
+/// Replaces each `{{name}}` in `text`, and each stretch between them.
+fn rewrite(
+    mut text: &str,
+    literal: impl Fn(&str) -> String,
+    mut placeholder: impl FnMut(&str) -> String,
+) -> Result<String, BadInput> {
+    let mut rewritten = String::new();
+    while let Some((before, rest)) = text.split_once("{{") {
+        let Some((name, after)) = rest.split_once("}}") else { return refuse!("'{{{{{rest}' lacks its '}}}}'") };
+        if !template::is_name(name.trim()) {
+            return refuse!("{{{{{name}}}}} is not a placeholder, whose name has only letters, digits and underscores");
+        }
+        rewritten += &(literal(before) + &placeholder(name.trim()));
+        text = after;
+    }
+    Ok(rewritten + &literal(text))
+}
+
+/// The first character that a shell would act on.
+fn shell_sign(line: &str) -> Option<char> {
+    let (mut quote, mut previous) = (None, ' ');
+    let mut characters = line.chars();
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (None | Some('"'), '\\') => _ = characters.next(),
+            (None, '\'' | '"') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            (None, '|' | '&' | ';' | '<' | '>' | '$' | '`') => return Some(character),
+            (None, '~') if previous == ' ' => return Some(character),
+            _ => {}
+        }
+        previous = character;
+    }
+    None
+}

@@ -1,0 +1,109 @@
+//! One process of a profile with its templates filled in and its programs found.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+
+use crate::profile::{Process, Ready};
+use crate::ready::{Check, Endpoint};
+use crate::setting::Text;
+use crate::template::{self, Variables};
+
+/// Servers live here, and Debian leaves these folders out of an ordinary user's PATH.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
+/// Long enough for a JVM, or for a container whose image is at hand.
+const READY_SECONDS: u32 = 60;
+
+pub struct Launch {
+    pub tier: String,
+    pub run: Invocation,
+    pub version: Option<Invocation>,
+    pub stop: Option<Invocation>,
+    pub ready: Check,
+    pub children: Option<usize>,
+    pub backlog: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Invocation {
+    pub fn name(&self) -> String {
+        self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+impl Launch {
+    pub fn new(process: &Process, variables: &Variables) -> Result<Self, BadInput> {
+        let word = |text: &Text| template::word(&text.0, variables);
+        let words = |texts: &[Text]| texts.iter().map(word).collect::<Result<Vec<_>, _>>();
+        if let Some(name) = process.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            return refuse!("'{name}' cannot be the name of an environment variable");
+        }
+        let env = process.env.iter().map(|(name, value)| Ok((name.clone(), word(value)?)));
+        let env = env.collect::<Result<_, _>>()?;
+        let program = find(&template::word(&process.program, variables)?, process.package.as_deref(), &env)?;
+        let run = Invocation { program, arguments: words(&process.arguments)?, env };
+        let version = Invocation { arguments: words(&process.version_arguments)?, ..run.clone() };
+        let stop = match words(&process.stop_command)?.split_first() {
+            Some((program, arguments)) => Some(Invocation {
+                program: find(program, None, &run.env)?,
+                arguments: arguments.to_vec(),
+                ..run.clone()
+            }),
+            None => None,
+        };
+        Ok(Self {
+            tier: process.tier.clone(),
+            version: Some(version).filter(|version| !version.arguments.is_empty()),
+            stop,
+            run,
+            ready: check(&process.ready, variables)?,
+            children: process.children.as_ref().map(|text| number("children", &text.0, variables)).transpose()?,
+            backlog: process.backlog.as_ref().map(|text| number("backlog", &text.0, variables)).transpose()?,
+        })
+    }
+}
+
+fn number<T: FromStr>(key: &str, source: &str, variables: &Variables) -> Result<T, BadInput> {
+    let text = template::word(source, variables)?;
+    text.parse().map_err(|_| BadInput(format!("'{text}' is not a valid number for a process's {key}")))
+}
+
+fn check(ready: &Ready, variables: &Variables) -> Result<Check, BadInput> {
+    let endpoint = match &ready.socket {
+        Some(socket) => Endpoint::Socket(template::word(socket, variables)?.into()),
+        None => {
+            Endpoint::Port(number("ready.port", ready.port.as_ref().map_or("{{port}}", |port| &port.0), variables)?)
+        }
+    };
+    let path = ready.path.as_ref().map(|path| template::word(path, variables)).transpose()?;
+    if let Some(path) =
+        path.as_ref().filter(|path| !path.starts_with('/') || !path.bytes().all(|b| b.is_ascii_graphic()))
+    {
+        return refuse!("the readiness path {path:?} must start with / and hold no spaces, as in /health");
+    }
+    let patience = Duration::from_secs(ready.seconds.unwrap_or(READY_SECONDS).into());
+    Ok(Check { endpoint, path, any_status: ready.any_status, patience })
+}
+
+fn find(program: &str, package: Option<&str>, env: &BTreeMap<String, String>) -> Result<PathBuf, BadInput> {
+    let mut path = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+    path.push(if path.is_empty() { SYSTEM_PATH.to_owned() } else { format!(":{SYSTEM_PATH}") });
+    which::which_in(program, Some(path), std::env::current_dir().unwrap_or_default()).or_else(|_| match package {
+        Some(package) => refuse!("{program} is not installed; on Debian or Ubuntu: sudo apt install {package}"),
+        None if program.contains('/') => refuse!("{program} does not exist or is not executable"),
+        None if std::path::Path::new(program).is_file() => {
+            refuse!("there is no program '{program}' on the PATH; for the one in this folder, write ./{program}")
+        }
+        None => refuse!("there is no program '{program}' on the PATH"),
+    })
+}

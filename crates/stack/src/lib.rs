@@ -1,0 +1,25 @@
+//! Renders a stack profile, then starts, checks and stops its processes.
+//!
+//! A [`Stack`] is a profile with its templates. [`Stack::describe`] checks it against the user's settings and gives a
+//! [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack.
+
+mod command;
+mod description;
+mod launch;
+mod member;
+mod output;
+mod profile;
+mod program;
+mod readback;
+mod ready;
+mod running;
+mod scratch;
+mod setting;
+mod stack;
+mod template;
+
+pub use command::Command;
+pub use description::Description;
+pub use profile::Preset;
+pub use running::{Running, start};
+pub use stack::Stack;

@@ -1,0 +1,102 @@
+//! One process of a running stack, from its start to its stop.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use corewise_host::process;
+use corewise_model::cpus::CpuList;
+use corewise_model::doubt::Caveat;
+use corewise_model::trial::Mishap;
+
+use crate::launch::Launch;
+use crate::program::{Ending, GLANCE, Program};
+use crate::readback;
+
+/// A master listens before it forks, so its children get this long to appear.
+const FORK_PATIENCE: Duration = Duration::from_secs(2);
+/// `docker stop` waits 10 s before it kills.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Member {
+    pub launch: Launch,
+    cpus: CpuList,
+    pub program: Program,
+    /// Its children, where their number is fixed.
+    pool: Vec<i32>,
+}
+
+impl Member {
+    pub fn start(launch: Launch, cpus: &CpuList, cancelled: &AtomicBool) -> Result<Self, Mishap> {
+        let program = Program::start(&launch.run, cpus)?;
+        let mut member = Self { launch, cpus: cpus.clone(), program, pool: Vec::new() };
+        member.await_ready(cancelled)?;
+        if let Some(wanted) = member.launch.children {
+            let began = Instant::now();
+            while member.children().len() < wanted && began.elapsed() < FORK_PATIENCE {
+                thread::sleep(GLANCE);
+            }
+            member.pool = member.children();
+        }
+        Ok(member)
+    }
+
+    fn await_ready(&mut self, cancelled: &AtomicBool) -> Result<(), Mishap> {
+        let (check, began) = (&self.launch.ready, Instant::now());
+        let in_time = || began.elapsed() < check.patience && !cancelled.load(Ordering::Relaxed);
+        loop {
+            let mut ending = || self.program.ending().filter(|ending| !may_leave(&self.launch, ending));
+            let Err(amiss) = check.attempt(|| in_time() && ending().is_none()) else { return Ok(()) };
+            let what = match ending() {
+                Some(Ending::Left) => "exited before it was ready; if it leaves the server to something else, as \
+                                       docker run -d does, keep it in the foreground or give a --stop-command"
+                    .to_owned(),
+                Some(ending) => format!("{ending} before it was ready"),
+                None if cancelled.load(Ordering::Relaxed) => "was stopped before it was ready".to_owned(),
+                None if !in_time() => format!("was not ready after {} s: {amiss}", check.patience.as_secs()),
+                None => {
+                    // A slow starter is asked less often, so that its log is not all our requests.
+                    thread::sleep((began.elapsed() / 10).clamp(GLANCE / 4, GLANCE * 20));
+                    continue;
+                }
+            };
+            return Err(self.program.mishap(&what));
+        }
+    }
+
+    fn children(&self) -> Vec<i32> {
+        process::children(self.program.keeper()).into_iter().flat_map(process::children).collect()
+    }
+
+    pub fn read_back(&self) -> impl Iterator<Item = Caveat> {
+        let (tier, cpus) = (&self.launch.tier, process::cpus(&self.program.pids()));
+        let affinity = readback::compare(&format!("The {tier} tier's CPU list"), &self.cpus, &cpus);
+        let count = |wanted| readback::compare(&format!("The {tier} tier's worker count"), &wanted, &self.pool.len());
+        let backlog = self.launch.backlog.and_then(readback::backlog);
+        [affinity.filter(|_| !cpus.is_empty()), self.launch.children.and_then(count), backlog].into_iter().flatten()
+    }
+
+    pub fn crashed(&mut self, owns_listener: bool) -> Option<Mishap> {
+        if let Some(ending) = self.program.ending().filter(|ending| owns_listener || !may_leave(&self.launch, ending)) {
+            return Some(self.program.mishap(&ending.to_string()));
+        }
+        // A master replaces a worker that dies, which would otherwise show only as a few broken connections.
+        let children = self.children();
+        let lost = self.pool.iter().find(|worker| !children.contains(worker))?;
+        Some(self.program.mishap(&format!("lost its worker process {lost}")))
+    }
+}
+
+/// A program with a stop command may leave the server to something else and exit.
+fn may_leave(launch: &Launch, ending: &Ending) -> bool {
+    launch.stop.is_some() && matches!(ending, Ending::Left)
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if let Some(stop) = &self.launch.stop {
+            // Whatever comes of it, the signals follow.
+            Program::run(stop, &self.cpus, STOP_PATIENCE, &AtomicBool::new(false));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The form of `stack.toml`. Users write against it, so a key may be added but never renamed or removed.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use corewise_model::text::{BadInput, unknown};
+use corewise_model::{refuse, stored_as_text};
+use serde::{Deserialize, Serialize};
+
+use crate::setting::{Setting, Text};
+use crate::template;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    pub format_version: u32,
+    pub description: String,
+    /// Whether it answers `/page.php`.
+    #[serde(default)]
+    pub dynamic: bool,
+    /// The templates beside the profile, each rendered into the scratch folder under the same name.
+    #[serde(default)]
+    pub configs: Vec<String>,
+    /// Names for more free ports, by which the tiers reach each other.
+    #[serde(default)]
+    pub ports: Vec<String>,
+    pub processes: Vec<Process>,
+    #[serde(default)]
+    pub settings: BTreeMap<String, Setting>,
+    #[serde(default)]
+    pub presets: BTreeMap<Preset, BTreeMap<String, Text>>,
+}
+
+/// Every text in it but the tier and the package is a template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Process {
+    pub tier: String,
+    pub program: String,
+    /// The Debian package that has the program.
+    pub package: Option<String>,
+    #[serde(default)]
+    pub arguments: Vec<Text>,
+    #[serde(default)]
+    pub env: BTreeMap<String, Text>,
+    #[serde(default)]
+    pub version_arguments: Vec<Text>,
+    #[serde(default)]
+    pub ready: Ready,
+    /// A program and its arguments, run before the process is signalled.
+    #[serde(default)]
+    pub stop_command: Vec<Text>,
+    /// How many child processes it keeps, where that is fixed.
+    pub children: Option<Text>,
+    /// The backlog that it asks for.
+    pub backlog: Option<Text>,
+}
+
+/// How to tell that a process is ready: by default, when the stack's port takes a connection.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ready {
+    pub port: Option<Text>,
+    /// A Unix socket, in place of a port.
+    pub socket: Option<String>,
+    /// A path that must answer a GET with a status under 400.
+    pub path: Option<String>,
+    /// Takes any answer to that GET.
+    pub any_status: bool,
+    pub seconds: Option<u32>,
+}
+
+/// A set of values for a stack's settings, under those that the user gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Preset {
+    /// The distribution's defaults.
+    Stock,
+    #[default]
+    Tuned,
+}
+
+impl FromStr for Preset {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        match text {
+            "stock" => Ok(Self::Stock),
+            "tuned" => Ok(Self::Tuned),
+            _ => Err(unknown("preset", text, ["stock", "tuned"])),
+        }
+    }
+}
+
+impl Display for Preset {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+stored_as_text!(Preset);
+
+impl FromStr for Profile {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u32,
+        }
+        // The version comes first, since a later one may have keys that would be refused as mistakes.
+        let Versioned { format_version } = parse(text)?;
+        if format_version != FORMAT_VERSION {
+            return refuse!("format_version is {format_version}, but this corewise reads only {FORMAT_VERSION}");
+        }
+        let profile: Self = parse(text)?;
+        profile.check()?;
+        Ok(profile)
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInput> {
+    toml::from_str(text).map_err(|error| {
+        let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+        // serde puts the unknown key in backquotes, and then each valid one.
+        let quoted: Vec<&str> = error.message().split('`').skip(1).step_by(2).collect();
+        let message = match quoted.split_first() {
+            Some((key, valid)) if error.message().starts_with("unknown field") => unknown("key", key, valid.to_vec()).0,
+            _ => error.message().to_owned(),
+        };
+        BadInput(format!("line {}: {message}", line + 1))
+    })
+}
+
+impl Profile {
+    fn check(&self) -> Result<(), BadInput> {
+        if self.processes.is_empty() {
+            return refuse!("it has no [[processes]]");
+        }
+        if let Some(name) = self.configs.iter().find(|name| name.contains('/') || name.starts_with('.')) {
+            return refuse!("the config '{name}' must be the plain name of a file beside stack.toml");
+        }
+        if self.processes.iter().any(|process| process.ready.port.is_some() && process.ready.socket.is_some()) {
+            return refuse!("a process is ready on a port or on a socket, not on both");
+        }
+        for (name, setting) in &self.settings {
+            template::check_name(name)?;
+            setting.check(name)?;
+        }
+        match self.presets.values().flat_map(BTreeMap::keys).find(|key| !self.settings.contains_key(*key)) {
+            Some(key) => Err(unknown("setting in a preset", key, self.settings.keys().map(String::as_str))),
+            None => Ok(()),
+        }
+    }
+}

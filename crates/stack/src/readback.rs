@@ -1,0 +1,46 @@
+//! Reads back from the kernel what a started stack really got.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::path::PathBuf;
+
+use corewise_model::doubt::{Caveat, Doubt};
+
+/// A caveat, unless `found` is what was `wanted`.
+pub fn compare<T: PartialEq + ToString>(setting: &str, wanted: &T, found: &T) -> Option<Caveat> {
+    let (setting, differs) = (setting.to_owned(), wanted != found);
+    differs.then(|| Doubt::SettingDidNotTake { setting, wanted: wanted.to_string(), found: found.to_string() }.into())
+}
+
+/// The kernel cuts a backlog to `somaxconn` in silence.
+pub fn backlog(wanted: u64) -> Option<Caveat> {
+    let cap: u64 = fs::read_to_string("/proc/sys/net/core/somaxconn").ok()?.trim().parse().ok()?;
+    compare("backlog (which net.core.somaxconn caps)", &wanted, &wanted.min(cap))
+}
+
+/// Whether one of `pids` holds a socket that listens on `port`.
+pub fn listens(pids: &[i32], port: u16) -> bool {
+    let sockets: Vec<PathBuf> = ["tcp", "tcp6"].into_iter().flat_map(|table| listeners(table, port)).collect();
+    // In a container, root may not look into a process that has changed user. Servers do that, and launchers do not.
+    let is_root = rustix::process::geteuid().is_root();
+    let mut descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+    descriptors.any(|descriptor| match fs::read_link(descriptor.path()) {
+        Ok(target) => sockets.contains(&target),
+        Err(error) => is_root && error.kind() == ErrorKind::PermissionDenied,
+    })
+}
+
+/// The sockets that listen on `port`, as the links in /proc/PID/fd name them.
+fn listeners(table: &str, port: u16) -> Vec<PathBuf> {
+    const LISTEN: &str = "0A";
+    let Ok(file) = File::open(format!("/proc/net/{table}")) else { return Vec::new() };
+    let lines = BufReader::new(file).lines().map_while(Result::ok).skip(1);
+    // Listeners come first, and after a trial the rest can be tens of thousands of lines.
+    let listening = lines.take_while(|line| line.split_whitespace().nth(3) == Some(LISTEN));
+    let socket = |line: String| {
+        let mut fields = line.split_whitespace();
+        let (address, inode) = (fields.nth(1)?, fields.nth(7)?);
+        address.ends_with(&format!(":{port:04X}")).then(|| format!("socket:[{inode}]").into())
+    };
+    listening.filter_map(socket).collect()
+}

@@ -1,0 +1,86 @@
+//! Asks a process whether it is ready.
+
+use std::fmt::{self, Display};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use corewise_http::response::ResponseReader;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+/// The longest that one system call may block, so that the caller can give up in time.
+const STEP: Duration = Duration::from_millis(50);
+
+pub struct Check {
+    pub endpoint: Endpoint,
+    pub path: Option<String>,
+    pub any_status: bool,
+    pub patience: Duration,
+}
+
+pub enum Endpoint {
+    /// On loopback.
+    Port(u16),
+    Socket(PathBuf),
+}
+
+impl Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Port(port) => write!(out, "127.0.0.1:{port}"),
+            Self::Socket(path) => path.display().fmt(out),
+        }
+    }
+}
+
+impl Check {
+    /// Tries once, and says what is amiss. It awaits an answer for as long as `keep_waiting` says.
+    pub fn attempt(&self, keep_waiting: impl FnMut() -> bool) -> Result<(), String> {
+        let socket = self.connect().map_err(|error| format!("cannot connect to {}: {error}", self.endpoint))?;
+        let Some(path) = &self.path else { return Ok(()) };
+        match self.get(socket, path, keep_waiting) {
+            Ok(status) if status < 400 || self.any_status => Ok(()),
+            Ok(status) => Err(format!("GET {path} gets status {status}")),
+            Err(error) => Err(format!("GET {path} gets no HTTP answer: {error}")),
+        }
+    }
+
+    fn connect(&self) -> io::Result<Socket> {
+        let (domain, address) = match &self.endpoint {
+            Endpoint::Port(port) => (Domain::IPV4, SocketAddr::from((Ipv4Addr::LOCALHOST, *port)).into()),
+            Endpoint::Socket(path) => (Domain::UNIX, SockAddr::unix(path)?),
+        };
+        let socket = Socket::new(domain, Type::STREAM, None)?;
+        socket.set_read_timeout(Some(STEP))?;
+        // This bounds the connect too.
+        socket.set_write_timeout(Some(STEP))?;
+        socket.connect(&address)?;
+        // On loopback, a socket that happens to get the port that it calls connects to itself.
+        if socket.local_addr()? == address {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        Ok(socket)
+    }
+
+    fn get(&self, mut socket: Socket, path: &str, mut keep_waiting: impl FnMut() -> bool) -> io::Result<u16> {
+        let host =
+            if matches!(self.endpoint, Endpoint::Port(_)) { self.endpoint.to_string() } else { "localhost".into() };
+        socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes())?;
+        let (mut reader, mut buffer) = (ResponseReader::new(false), [0; 16 * 1024]);
+        loop {
+            match socket.read(&mut buffer) {
+                Ok(0) => return Ok(reader.whole_at_close().ok_or(ErrorKind::UnexpectedEof)?.status),
+                Ok(count) => _ = reader.feed(&buffer[..count], &mut ()).map_err(io::Error::other)?,
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(error) => return Err(error),
+            }
+            if let Some(head) = reader.whole() {
+                return Ok(head.status);
+            }
+            if !keep_waiting() {
+                return Err(ErrorKind::TimedOut.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A stack's settings: which values each may have, and how they are read from what the user typed.
+
+use corewise_model::refuse;
+use corewise_model::text::{BadInput, Scalar, unknown};
+use corewise_model::units::scaled_number;
+use minijinja::Value;
+use serde::{Deserialize, Serialize};
+
+/// Text that a profile may also write as a number, `true` or `false`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Scalar")]
+pub struct Text(pub String);
+
+impl From<Scalar> for Text {
+    fn from(scalar: Scalar) -> Self {
+        Self(scalar.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Setting {
+    pub description: String,
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    /// A template over the facts of the placement. Without one, the user must give a value.
+    pub default: Option<Text>,
+    /// The least and the greatest value of an integer.
+    pub range: Option<[i64; 2]>,
+    /// The values that a text may have; any, if empty.
+    #[serde(default)]
+    pub choices: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Integer,
+    Switch,
+    Text,
+}
+
+impl Setting {
+    pub fn check(&self, name: &str) -> Result<(), BadInput> {
+        if self.range.is_some() && self.kind != Kind::Integer {
+            return refuse!("the setting '{name}' has a range, so its type must be \"integer\"");
+        }
+        if !self.choices.is_empty() && self.kind != Kind::Text {
+            return refuse!("the setting '{name}' has choices, so its type must be \"text\"");
+        }
+        Ok(())
+    }
+
+    /// The value as templates see it.
+    pub fn read(&self, name: &str, typed: &str) -> Result<Value, BadInput> {
+        match self.kind {
+            Kind::Integer => {
+                let [least, most] = self.range.unwrap_or([0, i64::MAX]);
+                let scaled = || scaled_number(typed).ok().filter(|number| number.fract() == 0.0).map(|n| n as i128);
+                match typed.trim().parse().ok().or_else(scaled).and_then(|number| i64::try_from(number).ok()) {
+                    Some(number) if (least..=most).contains(&number) => Ok(number.into()),
+                    _ => refuse!("{name} must be a whole number from {least} to {most}, not '{typed}'"),
+                }
+            }
+            Kind::Switch => match typed.trim().to_lowercase().as_str() {
+                "true" | "on" | "yes" | "1" => Ok(true.into()),
+                "false" | "off" | "no" | "0" => Ok(false.into()),
+                _ => refuse!("{name} must be true or false (or on or off), not '{typed}'"),
+            },
+            Kind::Text if self.choices.is_empty() || self.choices.iter().any(|choice| choice == typed) => {
+                Ok(typed.into())
+            }
+            Kind::Text => Err(unknown(name, typed, self.choices.iter().map(String::as_str))),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Tests of profiles, commands and the processes that they start, with what they share.
+#![cfg(test)]
+
+mod commands;
+mod lifetime;
+mod profiles;
+mod servers;
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use corewise_model::cpus::CpuList;
+use corewise_model::settings::Settings;
+use corewise_model::text::BadInput;
+use corewise_model::trial::Mishap;
+use corewise_stack::{Description, Preset, Running, Stack};
+
+fn one_cpu() -> CpuList {
+    corewise_sys::affinity::allowed().unwrap().into_iter().take(1).collect()
+}
+
+/// From `a=1 b=2`.
+fn settings(text: &str) -> Settings {
+    text.split_whitespace().map(|pair| pair.split_once('=').unwrap()).map(|(k, v)| (k.into(), v.into())).collect()
+}
+
+fn describe(stack: &str, given: &str) -> Result<Description, BadInput> {
+    Stack::find(stack)?.describe(&settings(given), Preset::Tuned, &one_cpu())
+}
+
+/// A folder for one test, with a site in it.
+struct Bench(tempfile::TempDir);
+
+impl Bench {
+    const SITE: &str = "a site; {é} #1";
+
+    fn new() -> Self {
+        let bench = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(bench.path(Self::SITE)).unwrap();
+        let index = bench.write(&format!("{}/index.html", Self::SITE), "hello");
+        index.ancestors().take(3).for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap());
+        bench
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) -> PathBuf {
+        fs::write(self.path(name), text).unwrap();
+        self.path(name)
+    }
+
+    /// Describes the folder as a stack with this profile.
+    fn describe(&self, profile: &str, given: &str) -> Result<Description, BadInput> {
+        self.write("stack.toml", &format!("format_version = 1\ndescription = 'test'\n{profile}"));
+        describe(self.0.path().to_str().unwrap(), given)
+    }
+
+    /// Starts what an agent would receive.
+    fn start(&self, description: &Description) -> Result<Running, Mishap> {
+        self.start_unless(description, &AtomicBool::new(false))
+    }
+
+    fn start_unless(&self, description: &Description, cancelled: &AtomicBool) -> Result<Running, Mishap> {
+        let received = serde_json::from_str(&serde_json::to_string(description).unwrap()).unwrap();
+        corewise_stack::start(&received, &self.path("scratch"), &self.path(Self::SITE), cancelled)
+    }
+}
+
+/// Sends `count` requests on one connection, and gives all that comes back.
+fn get(running: &Running, count: usize) -> String {
+    let (mut stream, mut answers) = (TcpStream::connect(running.address).unwrap(), String::new());
+    let requests = "GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(count - 1);
+    stream.write_all((requests + "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut answers).unwrap();
+    answers
+}
+
+fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn exists(pid: &i32) -> bool {
+    Path::new(&format!("/proc/{pid}")).exists()
+}
+
+fn kill(pid: i32) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), rustix::process::Signal::KILL).unwrap();
+}
+
+#[track_caller]
+fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

@@ -1,0 +1,94 @@
+//! What a stack's folder may hold, and how its settings get their values.
+
+use super::*;
+
+const PROFILE: &str = r#"configs = ["a.conf"]
+[[processes]]
+tier = "web"
+program = "sh"
+arguments = ["-c", "cat $0; exit 1", "{{scratch}}/a.conf"]
+[settings]
+threads = { description = "", type = "integer", default = "{{ cores * 2 }}", range = [1, 2000] }
+cache = { description = "", type = "switch", default = false }
+model = { description = "", type = "text", default = "event", choices = ["event", "thread"] }
+banner = { description = "", type = "text", default = "a b" }
+[presets.tuned]
+cache = true
+"#;
+
+fn bench(template: &str) -> Bench {
+    let bench = Bench::new();
+    bench.write("a.conf", template);
+    bench
+}
+
+#[test]
+fn a_value_comes_from_the_user_or_the_preset_or_the_default() {
+    let bench = bench("{{threads + 1}} {{cache}} {{model}} {{banner | quote}}");
+    let config = |description: Result<_, _>| bench.start(&description.unwrap()).err().unwrap().output;
+    assert_eq!(config(bench.describe(PROFILE, "")), r#"3 true event "a b""#);
+    assert_eq!(config(bench.describe(PROFILE, "threads=1k cache=Off banner=a;b")), r#"1001 false event "a;b""#);
+    let stack = Stack::find(bench.path("stack.toml").to_str().unwrap()).unwrap();
+    assert_eq!(config(stack.describe(&settings(""), Preset::Stock, &one_cpu())), r#"3 false event "a b""#);
+}
+
+#[test]
+fn a_bad_value_is_refused_and_none_can_break_out_of_a_config() {
+    let quoted = bench("{{banner | quote}}");
+    for (given, refusal) in [
+        ("thraeds=1", "did you mean 'threads'?"),
+        ("threads=2001", "from 1 to 2000"),
+        ("threads=1.5", "whole number"),
+        ("cache=maybe", "true or false"),
+        ("model=evnet", "did you mean 'event'?"),
+        ("banner=a\";", "cannot go into a config file"),
+        ("banner=a\\", "cannot go into a config file"),
+        ("banner=$uri", "cannot go into a config file"),
+        ("banner=a\0", "cannot go into a config file"),
+    ] {
+        assert_holds(&quoted.describe(PROFILE, given).unwrap_err().0, refusal);
+    }
+    assert_holds(&bench("\n{{banner}}").describe(PROFILE, "banner=a;b").unwrap_err().0, "'| quote' (a.conf, line 2)");
+}
+
+#[test]
+fn a_mistake_in_the_folder_is_refused_with_its_place() {
+    for (right, wrong, refusal) in [
+        ("arguments", "argumnets", "stack.toml: line 7: unknown key 'argumnets'; did you mean 'arguments'?"),
+        ("cache = true", "cahce = true", "did you mean 'cache'?"),
+        ("presets.tuned", "presets.tunde", "did you mean 'tuned'?"),
+        ("{{scratch}}", "{{scrach}}", "did you mean 'scratch'?"),
+        ("[\"a.conf\"]", "[\"../a.conf\"]", "plain name"),
+        ("[\"a.conf\"]", "[\"b.conf\"]", "b.conf: No such file"),
+        ("banner =", "site =", "corewise fills it in"),
+        (", default = \"a b\"", "", "--set banner=VALUE"),
+        ("\"sh\"", "'no-such-server'\npackage = 'some-server'", "sudo apt install some-server"),
+    ] {
+        assert_holds(&bench("").describe(&PROFILE.replace(right, wrong), "").unwrap_err().0, refusal);
+    }
+    for template in ["\n{{ thread }}", "\n{{ thread | quote }}", "\n{% if thread %}{% endif %}"] {
+        assert_holds(&bench(template).describe(PROFILE, "").unwrap_err().0, "did you mean 'threads'? (a.conf, line 2)");
+    }
+    let bench = bench("");
+    let later = bench.write("stack.toml", "format_version = 2\nnew_key = 1");
+    assert_holds(&Stack::find(later.to_str().unwrap()).unwrap_err().0, "reads only 1");
+    assert_holds(&Stack::find("ngnix").unwrap_err().0, "did you mean 'nginx'?");
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_stack() {
+    let bench = bench("a\nb\n");
+    let clean = bench.describe(PROFILE, "").unwrap();
+    for name in ["stack.toml", "a.conf"] {
+        bench.write(name, &format!("\u{feff}{}", fs::read_to_string(bench.path(name)).unwrap().replace('\n', "\r\n")));
+    }
+    assert_eq!(describe(clean.stack().name(), "").unwrap(), clean);
+}
+
+#[test]
+fn the_embedded_stacks_load_and_refuse_what_a_server_would_wrap() {
+    let dynamic: Vec<_> = Stack::names().filter(|name| Stack::find(name).unwrap().is_dynamic()).collect();
+    assert_eq!(dynamic, ["builtin"]);
+    assert_eq!(describe("builtin", "").unwrap().settings()["workers"], "1");
+    assert_holds(&describe("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
+}
