@@ -15,6 +15,8 @@ use crate::readback;
 
 /// A master listens before it forks, so its children get this long to appear.
 const FORK_PATIENCE: Duration = Duration::from_secs(2);
+/// A readiness check with less time left than this cannot blame the server for its silence.
+const FAIR_CHANCE: Duration = Duration::from_secs(1);
 /// `docker stop` waits 10 s before it kills.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -44,9 +46,16 @@ impl Member {
     fn await_ready(&mut self, cancelled: &AtomicBool) -> Result<(), Mishap> {
         let (check, began) = (&self.launch.ready, Instant::now());
         let in_time = || began.elapsed() < check.patience && !cancelled.load(Ordering::Relaxed);
+        let mut amiss = String::new();
         loop {
             let mut ending = || self.program.ending().filter(|ending| !may_leave(&self.launch, ending));
-            let Err(amiss) = check.attempt(|| in_time() && ending().is_none()) else { return Ok(()) };
+            let asked = began.elapsed();
+            match check.attempt(|| in_time() && ending().is_none()) {
+                Ok(()) => return Ok(()),
+                // An attempt that the deadline cut short at once says less than the one before it.
+                Err(_) if !amiss.is_empty() && check.patience.saturating_sub(asked) < FAIR_CHANCE && !in_time() => {}
+                Err(found) => amiss = found,
+            }
             let what = match ending() {
                 Some(Ending::Left) => "exited before it was ready; if it leaves the server to something else, as \
                                        docker run -d does, keep it in the foreground or give a --stop-command"
