@@ -1,7 +1,10 @@
 //! HTTP/1.1 framing over byte slices. No I/O.
 
 pub mod body;
+pub mod cgi;
+pub mod fastcgi;
 pub mod field;
+pub mod range;
 pub mod request;
 pub mod response;
 pub mod target;

@@ -1,6 +1,6 @@
 //! Turns the target of a request into a plain path that cannot climb above `/`.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use crate::request::BadRequest;
 
@@ -38,6 +38,12 @@ pub fn normalise(path: &str, plain: &mut Vec<u8>) -> Result<(), BadRequest> {
         }
     }
     drop_dot_segment(plain)
+}
+
+/// A plain path as it is written in a URL.
+pub fn encode(plain: &[u8]) -> impl std::fmt::Display {
+    const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+    percent_encode(plain, ENCODED)
 }
 
 fn drop_dot_segment(plain: &mut Vec<u8>) -> Result<(), BadRequest> {

@@ -1,23 +1,59 @@
 //! What the server is told to be.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
+
+use socket2::SockAddr;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub root: PathBuf,
     /// With port 0 the kernel picks one.
     pub listen: SocketAddr,
+    pub model: Model,
+    /// How many CPUs are put to use. Each has its own cache, and one loop or its share of the threads.
     pub workers: NonZeroUsize,
     /// Each worker is pinned to the next of these in turn. With none, workers run anywhere.
     pub cpus: Vec<usize>,
     pub app: App,
-    /// How long a request's head may take, and how long anything else may stand still.
+    /// The path that answers for any that names nothing, such as `/index.php`.
+    pub fallback: Option<String>,
+    pub cache: bool,
+    pub sendfile: bool,
+    pub access_log: Option<PathBuf>,
+    /// The path at which the server reports its counts.
+    pub status_path: Option<String>,
+    /// How long a request's head or a stop may take, and how long anything else may stand still.
     pub timeout: Duration,
     /// How long a connection is kept between requests.
     pub idle_timeout: Duration,
+    /// The longest request body, as it is sent.
+    pub most_body_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Model {
+    /// One loop a worker. The loops take connections from one listener, or each from its own.
+    Event {
+        shared_listener: bool,
+    },
+    /// A pool of threads that block, one a connection.
+    Thread {
+        threads: NonZeroUsize,
+    },
+    Staged(Stages),
+}
+
+/// The threads of each stage, and how many connections may wait for one of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stages {
+    pub accept: NonZeroUsize,
+    pub read: NonZeroUsize,
+    pub write: NonZeroUsize,
+    pub queue: NonZeroUsize,
 }
 
 /// What answers for paths that end in `.php`.
@@ -26,19 +62,53 @@ pub enum App {
     /// They are refused.
     None,
     Render,
+    Php(Backend),
+}
+
+/// Where a FastCGI pool listens: `HOST:PORT`, or the path of a Unix socket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backend(pub(crate) SockAddr);
+
+impl FromStr for Backend {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = match text.strip_prefix("unix:").or(text.contains('/').then_some(text)) {
+            Some(path) => SockAddr::unix(path).map_err(|_| "the path of a socket may have 107 bytes at most"),
+            None => {
+                let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+                first
+                    .map(SockAddr::from)
+                    .ok_or("write a host and port (127.0.0.1:9000) or a socket's path (./php.sock)")
+            }
+        };
+        address.map(Self).map_err(String::from)
+    }
 }
 
 impl Config {
-    /// One unpinned worker that serves files only.
+    /// One unpinned event loop that serves files only.
     pub fn new(root: PathBuf, listen: SocketAddr) -> Self {
         Self {
             root,
             listen,
+            model: Model::Event { shared_listener: false },
             workers: NonZeroUsize::MIN,
             cpus: Vec::new(),
             app: App::None,
+            fallback: None,
+            cache: true,
+            sendfile: true,
+            access_log: None,
+            status_path: None,
             timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(75),
+            most_body_bytes: 100_000_000,
         }
+    }
+
+    /// How many listening sockets the model takes.
+    pub(crate) fn listeners(&self) -> usize {
+        if self.model == (Model::Event { shared_listener: false }) { self.workers.get() } else { 1 }
     }
 }

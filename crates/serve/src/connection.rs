@@ -1,20 +1,25 @@
 //! One client's connection as a state machine, which any model can drive a step at a time.
 
+use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use corewise_http::body::Body;
 use corewise_http::request::{Request, header_room};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 
-use crate::handler::Handler;
+use crate::board::Count;
+use crate::gateway::Exchange;
+use crate::handler::{Client, Handler, Outcome};
 use crate::output::Output;
+use crate::upload::Upload;
 
-/// How long a refused client may go on sending. Closing on unread bytes would reset the connection, and the client
-/// might then never read why it was refused.
+/// How long a dismissed client may go on sending. Closing on unread bytes would reset the connection, and the client
+/// might then never read its last answer.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long a connection may be idle while others find no room.
+const CROWDED_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -29,11 +34,19 @@ pub enum Step {
 pub enum Wait {
     Readable,
     Writable,
+    /// The back end has something to read or, while `sending`, room to write.
+    Backend {
+        sending: bool,
+    },
+    /// No descriptor will tell.
+    Tick,
 }
 
 enum Phase {
     /// Between requests, or within a head.
     Head,
+    Body(Box<Upload>),
+    Relay(Box<Exchange>),
     /// Sends what is left and closes.
     Ending,
     /// Sends what is left, then drops what the client still sends.
@@ -42,23 +55,33 @@ enum Phase {
 }
 
 pub struct Connection {
-    socket: OwnedFd,
+    client: Client,
     phase: Phase,
     input: Vec<u8>,
     /// Whether `input` holds something that the handler has not seen.
     unhandled: bool,
     output: Output,
-    deadline: Instant,
+    /// When the wait began that a timeout would end.
+    since: Instant,
+    /// Whether the board counts it as pending.
+    pending: bool,
+    /// A model's own mark, by which it keeps a connection with the same threads.
+    pub lane: usize,
 }
 
 impl Connection {
     pub fn new(socket: OwnedFd, handler: &Handler) -> Self {
-        let deadline = handler.now + handler.config.idle_timeout;
-        Self { socket, phase: Phase::Head, input: Vec::new(), unhandled: false, output: Output::default(), deadline }
+        [Count::Accepted, Count::Open, Count::Pending].into_iter().for_each(|count| handler.row.add(count, 1));
+        let (client, (input, output)) = (Client::new(socket, handler.shared.config), Default::default());
+        Self { client, phase: Phase::Head, input, unhandled: false, output, since: handler.now, pending: true, lane: 0 }
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.client.socket.as_fd()
+    }
+
+    pub fn backend(&self) -> Option<BorrowedFd<'_>> {
+        if let Phase::Relay(exchange) = &self.phase { exchange.backend() } else { None }
     }
 
     pub fn next(&self) -> Step {
@@ -66,6 +89,7 @@ impl Connection {
             Phase::Closed => Step::Close,
             _ if !self.output.is_empty() => Step::Send,
             Phase::Ending => Step::Close,
+            Phase::Relay(_) => Step::Handle,
             _ if self.unhandled => Step::Handle,
             _ => Step::Receive,
         }
@@ -73,23 +97,42 @@ impl Connection {
 
     /// Takes the step that [`Self::next`] names.
     pub fn step(&mut self, handler: &mut Handler) -> Option<Wait> {
-        match self.next() {
-            Step::Receive => self.receive(handler),
-            Step::Handle => self.handle(handler),
-            Step::Send => self.send(handler),
-            Step::Close => None,
+        match (self.next(), &self.phase) {
+            (Step::Receive, _) => self.receive(handler),
+            (Step::Handle, Phase::Relay(_)) => self.relay(handler),
+            (Step::Handle, _) => self.handle(handler),
+            (Step::Send, _) => self.send(handler),
+            (Step::Close, _) => None,
         }
     }
 
-    /// Gives up on a client that is past its deadline, or idle when the server stops, and says whether it did.
-    pub fn expire(&mut self, handler: &mut Handler) -> bool {
-        let overdue = handler.now >= self.deadline || (self.is_idle() && handler.stop.is_requested());
-        match self.phase {
-            _ if !overdue => {}
-            Phase::Head if self.output.is_empty() && !self.is_idle() => self.refuse(408, handler),
-            _ => self.phase = Phase::Closed,
+    /// Acts on the passing of time, and says whether that gave the connection a step to take.
+    pub fn tick(&mut self, handler: &mut Handler) -> bool {
+        let shared = handler.shared;
+        let patience = match self.phase {
+            Phase::Lingering if self.output.is_empty() => LINGER,
+            _ if !self.is_idle() => shared.config.timeout,
+            _ if shared.stop.is_requested() => Duration::ZERO,
+            _ if shared.crowding.holds(handler.now) => CROWDED_IDLE_TIMEOUT.min(shared.config.idle_timeout),
+            _ => shared.config.idle_timeout,
+        };
+        if handler.now.duration_since(self.since) < patience {
+            return matches!(self.phase, Phase::Relay(_)) && self.backend().is_none();
         }
-        overdue
+        match (self.is_idle() || !self.output.is_empty(), &mut self.phase) {
+            (false, Phase::Head | Phase::Body(_)) => self.refuse(408, handler),
+            (false, Phase::Relay(exchange)) => exchange.time_out(),
+            _ => self.abandon(handler),
+        }
+        true
+    }
+
+    pub fn close(mut self, handler: &mut Handler) {
+        self.abandon(handler);
+        self.count_as_pending(false, handler);
+        handler.row.add(Count::Open, -1);
+        handler.buffers.take_back(&mut self.input);
+        handler.buffers.take_back(&mut self.output.bytes);
     }
 
     fn is_idle(&self) -> bool {
@@ -97,35 +140,46 @@ impl Connection {
     }
 
     fn receive(&mut self, handler: &mut Handler) -> Option<Wait> {
-        let was_idle = self.is_idle();
+        // Later pieces of a head do not restart its clock, or a client could drip one out for ever.
+        let restarts_clock = self.is_idle() || matches!(self.phase, Phase::Body(_));
         handler.buffers.lend(&mut self.input);
-        match recv(&self.socket, spare_capacity(&mut self.input), RecvFlags::empty()) {
+        match recv(&self.client.socket, spare_capacity(&mut self.input), RecvFlags::empty()) {
             Err(Errno::AGAIN | Errno::INTR) => {
                 self.release_input(handler);
                 return Some(Wait::Readable);
             }
-            Ok((0, _)) | Err(_) => self.phase = Phase::Closed,
-            Ok(_) => self.unhandled = true,
+            Ok((0, _)) | Err(_) => self.abandon(handler),
+            Ok(_) => {
+                self.unhandled = true;
+                self.count_as_pending(true, handler);
+            }
         }
-        // Later pieces of a head do not move its deadline, or a client could drip one out for ever.
-        if was_idle {
-            self.deadline = handler.now + handler.config.timeout;
+        if restarts_clock {
+            self.since = handler.now;
         }
         None
     }
 
     fn handle(&mut self, handler: &mut Handler) -> Option<Wait> {
-        let (mut input, mut used) = (std::mem::take(&mut self.input), 0);
+        let (mut input, mut used) = (mem::take(&mut self.input), 0);
+        handler.buffers.lend(&mut self.output.bytes);
         while self.unhandled && self.output.has_room() {
+            let rest = &input[used..];
             let taken = match self.phase {
-                Phase::Head => self.take_head(&input[used..], handler),
-                _ => input.len() - used,
+                Phase::Head => self.take_head(rest, handler),
+                Phase::Body(_) => self.take_body(rest, handler),
+                Phase::Relay(_) => break,
+                Phase::Ending | Phase::Lingering | Phase::Closed => {
+                    self.phase = Phase::Lingering;
+                    Ok(rest.len())
+                }
             };
+            let taken = taken.unwrap_or_else(|status| {
+                self.refuse(status, handler);
+                rest.len()
+            });
             used += taken;
             self.unhandled = taken > 0 && used < input.len();
-            if self.unhandled && matches!(self.phase, Phase::Ending) {
-                self.phase = Phase::Lingering;
-            }
         }
         input.drain(..used);
         self.input = input;
@@ -133,47 +187,100 @@ impl Connection {
         None
     }
 
-    fn take_head(&mut self, input: &[u8], handler: &mut Handler) -> usize {
-        match Request::parse(input, &mut header_room()) {
-            Ok(None) => return 0,
-            Ok(Some(request)) if request.body == Body::DONE => {
-                if !handler.answer(&request, &mut self.output) {
-                    self.phase = Phase::Ending;
-                }
-                return request.head.len();
+    /// Returns how much of `input` it used, or the status of a refusal.
+    fn take_head(&mut self, input: &[u8], handler: &mut Handler) -> Result<usize, u16> {
+        let mut room = header_room();
+        let Some(request) = Request::parse(input, &mut room).map_err(|bad| bad.status())? else { return Ok(0) };
+        if request.body.is_done() {
+            let outcome = handler.answer(&request, None, &self.client, &mut self.output);
+            self.go_on(outcome, request.head.len() < input.len(), handler);
+        } else {
+            self.phase = Phase::Body(Box::new(Upload::new(&request, handler.shared.config)?));
+            if request.expects_continue {
+                self.output.bytes.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
             }
-            Ok(Some(_)) => self.refuse(413, handler),
-            Err(bad) => self.refuse(bad.status(), handler),
         }
-        input.len()
+        Ok(request.head.len())
+    }
+
+    fn take_body(&mut self, input: &[u8], handler: &mut Handler) -> Result<usize, u16> {
+        let Phase::Body(upload) = &mut self.phase else { return Ok(0) };
+        let used = upload.feed(input)?;
+        if upload.is_whole() {
+            let content = upload.content.take();
+            let outcome = upload.head.with(|request| handler.answer(request, content, &self.client, &mut self.output));
+            self.go_on(outcome.ok_or(500u16)?, used < input.len(), handler);
+        }
+        Ok(used)
+    }
+
+    fn relay(&mut self, handler: &mut Handler) -> Option<Wait> {
+        let Phase::Relay(exchange) = &mut self.phase else { return None };
+        handler.buffers.lend(&mut self.output.bytes);
+        let progress = handler.relay(exchange, &self.client, &mut self.output);
+        if progress.moved {
+            self.since = handler.now;
+        }
+        if let Some(outcome) = progress.outcome {
+            self.go_on(outcome, self.unhandled, handler);
+            self.settle(handler);
+        }
+        progress.wait
+    }
+
+    fn go_on(&mut self, outcome: Outcome, more_input: bool, handler: &Handler) {
+        self.since = handler.now;
+        self.phase = match outcome {
+            Outcome::KeepAlive => Phase::Head,
+            Outcome::Relay(exchange) => Phase::Relay(exchange),
+            Outcome::Close if !more_input => Phase::Ending,
+            Outcome::Close | Outcome::Dismiss => Phase::Lingering,
+        };
     }
 
     fn refuse(&mut self, status: u16, handler: &mut Handler) {
-        handler.refuse(status, &mut self.output);
-        (self.phase, self.deadline) = (Phase::Lingering, handler.now + LINGER);
+        handler.refuse(status, &self.client, &mut self.output);
+        self.go_on(Outcome::Dismiss, true, handler);
     }
 
     fn send(&mut self, handler: &mut Handler) -> Option<Wait> {
-        match self.output.send(self.socket.as_fd(), matches!(self.phase, Phase::Ending)) {
-            Ok(()) => self.deadline = handler.now + handler.config.timeout,
+        let (sendfile, ends) = (handler.shared.config.sendfile, matches!(self.phase, Phase::Ending));
+        match self.output.send(self.client.socket.as_fd(), sendfile, ends) {
+            Ok(()) => self.since = handler.now,
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(_) => {
-                self.phase = Phase::Closed;
+                self.abandon(handler);
                 return None;
             }
         }
+        self.settle(handler);
+        (!self.output.is_empty()).then_some(Wait::Writable)
+    }
+
+    /// Does what is due once everything has been sent.
+    fn settle(&mut self, handler: &mut Handler) {
         if !self.output.is_empty() {
-            return Some(Wait::Writable);
+            return;
         }
         handler.buffers.take_back(&mut self.output.bytes);
         if self.is_idle() {
-            self.deadline = handler.now + handler.config.idle_timeout;
+            self.count_as_pending(false, handler);
         } else if matches!(self.phase, Phase::Lingering) {
-            self.deadline = handler.now + LINGER;
             // A client that is gone shows in the next read.
-            let _ = shutdown(&self.socket, Shutdown::Write);
+            let _ = shutdown(&self.client.socket, Shutdown::Write);
         }
-        None
+    }
+
+    fn abandon(&mut self, handler: &mut Handler) {
+        if let Phase::Relay(exchange) = mem::replace(&mut self.phase, Phase::Closed) {
+            handler.record_exchange(&exchange, &self.client);
+        }
+    }
+
+    fn count_as_pending(&mut self, pending: bool, handler: &Handler) {
+        if mem::replace(&mut self.pending, pending) != pending {
+            handler.row.add(Count::Pending, if pending { 1 } else { -1 });
+        }
     }
 
     fn release_input(&mut self, handler: &mut Handler) {

@@ -6,11 +6,14 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use corewise_http::request::MOST_HEAD_BYTES;
-use rustix::io::{Errno, Result};
+use rustix::buffer::spare_capacity;
+use rustix::io::{Errno, Result, pread};
 use rustix::net::{SendFlags, send};
 
 /// The most of a file that goes out in one step, so that a fast reader of a large file cannot hold a loop.
-const MOST_FILE_BYTES: u64 = 1 << 20;
+const SPLICED_BYTES: usize = 1 << 20;
+/// The same without sendfile, where a slow reader ties up this much memory.
+const COPIED_BYTES: usize = 128 * 1024;
 
 /// Spare buffers. An idle connection holds none, and a busy thread allocates none.
 #[derive(Default)]
@@ -55,7 +58,17 @@ impl Output {
     }
 
     /// Sends what the socket takes. When the connection `ends` with this, its last bytes share a packet with the FIN.
-    pub fn send(&mut self, socket: BorrowedFd, ends: bool) -> Result<()> {
+    pub fn send(&mut self, socket: BorrowedFd, sendfile: bool, ends: bool) -> Result<()> {
+        if !sendfile && self.sent == 0 && self.bytes.len() < COPIED_BYTES {
+            self.advance_file(COPIED_BYTES, |file, offset, most, bytes| {
+                bytes.reserve_exact(most);
+                // The buffer may have room for more than is wanted.
+                let before = bytes.len();
+                let read = pread(file, spare_capacity(bytes), offset)?.min(most);
+                bytes.truncate(before + read);
+                Ok(read)
+            })?;
+        }
         if !self.bytes.is_empty() {
             let more = if ends || self.file.is_some() { SendFlags::MORE } else { SendFlags::empty() };
             self.sent += send(socket, &self.bytes[self.sent..], SendFlags::NOSIGNAL | more)?;
@@ -65,14 +78,27 @@ impl Output {
             self.bytes.clear();
             self.sent = 0;
         }
-        if let Some((file, part)) = &mut self.file {
-            let length = (part.end - part.start).min(MOST_FILE_BYTES) as usize;
-            // The file has shrunk since its length was promised, and only a broken connection can say so.
-            if rustix::fs::sendfile(socket, &**file, Some(&mut part.start), length)? == 0 {
-                return Err(Errno::NODATA);
-            }
-            self.file.take_if(|(_, part)| part.is_empty());
+        if sendfile {
+            self.advance_file(SPLICED_BYTES, |file, mut offset, most, _| {
+                rustix::fs::sendfile(socket, file, Some(&mut offset), most)
+            })?;
         }
+        Ok(())
+    }
+
+    /// Lets `transfer` move up to `most` bytes of the file, if there is one.
+    fn advance_file(
+        &mut self,
+        most: usize,
+        transfer: impl FnOnce(&File, u64, usize, &mut Vec<u8>) -> Result<usize>,
+    ) -> Result<()> {
+        let Some((file, part)) = &mut self.file else { return Ok(()) };
+        match transfer(file, part.start, (part.end - part.start).min(most as u64) as usize, &mut self.bytes)? {
+            // The file has shrunk since its length was promised, and only a broken connection can say so.
+            0 => return Err(Errno::NODATA),
+            moved => part.start += moved as u64,
+        }
+        self.file.take_if(|(_, part)| part.is_empty());
         Ok(())
     }
 }

@@ -1,5 +1,9 @@
 //! Writes a response into a connection's output.
 
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
 use corewise_http::request::{Request, Version};
 
 use crate::output::Output;
@@ -8,10 +12,12 @@ pub struct Reply<'a> {
     pub output: &'a mut Output,
     /// The headers that every response has.
     common: &'a [u8],
-    version: Version,
+    pub version: Version,
     pub keep_alive: bool,
     /// The answer to HEAD has the headers of a body but no body.
     pub wants_body: bool,
+    pub status: u16,
+    pub body_bytes: u64,
 }
 
 impl<'a> Reply<'a> {
@@ -23,10 +29,13 @@ impl<'a> Reply<'a> {
             version: request.map_or(Version::Http11, |request| request.version),
             keep_alive: request.is_some_and(|request| request.keep_alive),
             wants_body: request.is_none_or(|request| request.method != "HEAD"),
+            status: 0,
+            body_bytes: 0,
         }
     }
 
     pub fn begin(&mut self, status: u16) -> &mut Self {
+        self.status = status;
         self.raw(b"HTTP/1.1 ").number(status.into()).raw(b" ").raw(reason(status).as_bytes()).raw(b"\r\n");
         self.raw(self.common)
     }
@@ -59,8 +68,20 @@ impl<'a> Reply<'a> {
     /// Ends the head, and adds a whole body.
     pub fn body(&mut self, kind: &str, content: &[u8]) {
         self.header("Content-Type", kind.as_bytes()).length(content.len() as u64).end_head();
+        self.content(content);
+    }
+
+    pub fn content(&mut self, content: &[u8]) {
         if self.wants_body {
+            self.body_bytes += content.len() as u64;
             self.raw(content);
+        }
+    }
+
+    pub fn file(&mut self, file: &Arc<File>, part: Range<u64>) {
+        if self.wants_body {
+            self.body_bytes += part.end - part.start;
+            self.output.file = Some((Arc::clone(file), part));
         }
     }
 
@@ -80,6 +101,7 @@ fn reason(status: u16) -> &'static str {
         200 => "OK",
         206 => "Partial Content",
         301 => "Moved Permanently",
+        302 => "Found",
         304 => "Not Modified",
         400 => "Bad Request",
         403 => "Forbidden",

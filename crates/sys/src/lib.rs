@@ -1,7 +1,10 @@
 //! System calls behind safe types. This is the only crate that may use `unsafe`.
 
 pub mod affinity;
+pub mod counters;
 pub mod cpu_clock;
 pub mod descriptors;
+pub mod handover;
 pub mod keeper;
+pub mod listening;
 pub mod timer;

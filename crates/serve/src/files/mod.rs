@@ -1,62 +1,80 @@
-//! Finds what a request's path names under the document root, and nothing outside it.
+//! Finds what a request's path names under the document root, through a cache if there is one.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::Arc;
+mod cache;
+mod document;
+mod open;
+mod watches;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
-use crate::reply::Reply;
+pub use cache::Cache;
+use document::Document;
+
+use crate::board::{Count, Rows};
 
 pub enum Found {
     Document(Document),
-    Refused(u16),
+    /// A PHP file, by its real path. It may be run and is never sent.
+    Script(PathBuf),
+    Folder,
 }
 
-pub struct Document {
-    file: Arc<File>,
-    length: u64,
-    kind: &'static str,
+/// The cache that a thread uses.
+pub enum Files<'a> {
+    Uncached,
+    Own(Box<Cache>),
+    Shared(&'a Mutex<Cache>),
 }
 
-/// `path` is normalised.
-pub fn find(root: &Path, path: &[u8]) -> Found {
-    let mut named = root.join(OsStr::from_bytes(&path[1..]));
-    if path.ends_with(b"/") {
-        named.push("index.html");
-    }
-    open(root, &named)
-        .unwrap_or_else(|error| Found::Refused(if error.kind() == io::ErrorKind::PermissionDenied { 403 } else { 404 }))
-}
-
-fn open(root: &Path, named: &Path) -> io::Result<Found> {
-    let real = fs::canonicalize(named)?;
-    let hidden = |path: &Path| path.iter().any(|name| name.as_bytes().starts_with(b"."));
-    if real.strip_prefix(fs::canonicalize(root)?).map_or(true, hidden) || named.strip_prefix(root).map_or(true, hidden)
-    {
-        return Ok(Found::Refused(404));
-    }
-    if real.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("php")) {
-        return Ok(Found::Refused(403));
-    }
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(openat2(CWD, &real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
-    let metadata = file.metadata()?;
-    let kind = mime_guess::from_path(named).first_raw().unwrap_or("application/octet-stream");
-    Ok(match metadata.is_file() {
-        true => Found::Document(Document { file: Arc::new(file), length: metadata.len(), kind }),
-        false => Found::Refused(404),
-    })
-}
-
-impl Document {
-    pub fn answer(&self, reply: &mut Reply) {
-        reply.begin(200).header("Content-Type", self.kind.as_bytes()).length(self.length).end_head();
-        if reply.wants_body && self.length > 0 {
-            reply.output.file = Some((Arc::clone(&self.file), 0..self.length));
+impl Files<'_> {
+    fn with<T>(&mut self, act: impl FnOnce(&mut Cache) -> T) -> Option<T> {
+        match self {
+            Self::Uncached => None,
+            Self::Own(cache) => Some(act(cache)),
+            Self::Shared(cache) => Some(act(&mut cache.lock().unwrap_or_else(PoisonError::into_inner))),
         }
+    }
+}
+
+pub struct Finder<'a> {
+    root: &'a Path,
+    files: Files<'a>,
+    row: Rows<'a>,
+    now: Instant,
+    /// Whether changes have been looked for since the requests at hand were received.
+    caught_up: bool,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(root: &'a Path, files: Files<'a>, row: Rows<'a>) -> Self {
+        Self { root, files, row, now: Instant::now(), caught_up: false }
+    }
+
+    pub fn wake(&mut self, now: Instant) {
+        (self.now, self.caught_up) = (now, false);
+    }
+
+    pub fn tidy(&mut self) {
+        self.files.with(Cache::catch_up);
+    }
+
+    /// `path` is normalised and does not end in a slash. An error is the status of the refusal.
+    pub fn find(&mut self, path: &[u8]) -> Result<Arc<Found>, u16> {
+        let (root, now, caught_up) = (self.root, self.now, std::mem::replace(&mut self.caught_up, true));
+        let cached = self.files.with(|cache| {
+            if !caught_up {
+                cache.catch_up();
+            }
+            cache.get(path, now)
+        });
+        if let Some(found) = cached.flatten() {
+            self.row.add(Count::CacheHits, 1);
+            return Ok(found);
+        }
+        self.row.add(Count::CacheMisses, 1);
+        let found = open::open(root, path)?;
+        Ok(self.files.with(|cache| cache.admit(root, path, &found, now)).flatten().unwrap_or_else(|| Arc::new(found)))
     }
 }

@@ -1,47 +1,60 @@
 //! The concurrency models, and the pinned threads that they are made of.
 
-pub mod event;
+mod event;
+mod queue;
+mod reactor;
+mod staged;
+mod thread;
 
 use std::io;
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::panic::resume_unwind;
+use std::thread::{Builder, scope};
 
 use corewise_sys::affinity;
 
-use crate::{Config, Stop};
+use crate::Model;
+use crate::listener::Listener;
+use crate::shared::Shared;
 
-/// Threads that stand or fall together: when one fails, all are told to stop.
-struct Crew<'scope, 'env> {
-    scope: &'scope Scope<'scope, 'env>,
-    config: &'env Config,
-    stop: &'env Stop,
-    threads: Vec<ScopedJoinHandle<'scope, io::Result<()>>>,
+/// Each listener closes when the last thread that accepts from it has seen the stop.
+pub fn run(shared: &Shared, listeners: Vec<Listener>) -> io::Result<()> {
+    let listeners = listeners.into_iter().map(std::sync::Arc::new).collect();
+    match shared.config.model {
+        Model::Event { .. } => event::run(shared, listeners),
+        Model::Thread { threads } => thread::run(shared, listeners, threads.get()),
+        Model::Staged(stages) => staged::run(shared, listeners, stages),
+    }
 }
 
-impl<'scope, 'env> Crew<'scope, 'env> {
-    fn new(scope: &'scope Scope<'scope, 'env>, config: &'env Config, stop: &'env Stop) -> Self {
-        Self { scope, config, stop, threads: Vec::new() }
+type Work<'a> = Box<dyn FnOnce() -> io::Result<()> + Send + 'a>;
+
+/// Threads that stand or fall together: when one fails, all are told to stop.
+struct Crew<'a> {
+    shared: &'a Shared<'a>,
+    members: Vec<(String, usize, Work<'a>)>,
+}
+
+impl<'a> Crew<'a> {
+    fn new(shared: &'a Shared<'a>) -> Self {
+        Self { shared, members: Vec::new() }
     }
 
-    /// Runs `work` on the CPU of `worker`.
-    fn spawn(
-        &mut self,
-        name: &str,
-        worker: usize,
-        work: impl FnOnce() -> io::Result<()> + Send + 'scope,
-    ) -> io::Result<()> {
-        let (cpu, stop) = (self.config.cpus.iter().cycle().nth(worker), self.stop);
-        let pinned = move || {
-            let outcome = cpu.map_or(Ok(()), |&cpu| affinity::pin(&[cpu]).map(drop)).and_then(|()| work());
-            outcome.inspect_err(|_| stop.request())
-        };
-        let thread = thread::Builder::new().name(format!("{name}-{worker}")).spawn_scoped(self.scope, pinned);
-        self.threads.push(thread.inspect_err(|_| stop.request())?);
-        Ok(())
+    /// Adds the `index`th thread of its kind. They go to the workers in turn, and `work` learns to which.
+    fn add(&mut self, kind: &str, index: usize, work: impl FnOnce(usize) -> io::Result<()> + Send + 'a) {
+        let worker = index % self.shared.config.workers;
+        self.members.push((format!("{kind}-{index}"), worker, Box::new(move || work(worker))));
     }
 
-    fn join(self) -> io::Result<()> {
-        self.threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    fn run(self) -> io::Result<()> {
+        let Shared { config, stop, .. } = self.shared;
+        scope(|scope| {
+            let start = |(name, worker, work): (String, usize, Work<'a>)| {
+                let pin = move || config.cpus.iter().cycle().nth(worker).map(|&cpu| affinity::pin(&[cpu])).transpose();
+                let pinned = move || pin().and_then(|_| work()).inspect_err(|_| stop.request());
+                Builder::new().name(name).spawn_scoped(scope, pinned).inspect_err(|_| stop.request())
+            };
+            let threads = self.members.into_iter().map(start).collect::<io::Result<Vec<_>>>()?;
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 }

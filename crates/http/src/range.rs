@@ -1,0 +1,35 @@
+//! The Range header (RFC 9110, section 14).
+
+use std::ops::Range;
+
+use crate::field;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Whole,
+    Part(Range<u64>),
+    Unsatisfiable,
+}
+
+/// What `value` asks of `length` bytes. A server may ignore the header, so a broken one, another unit and several
+/// ranges at once all get the whole.
+pub fn wanted(value: &[u8], length: u64) -> Wanted {
+    match single(value, length) {
+        None => Wanted::Whole,
+        Some(part) if part.is_empty() => Wanted::Unsatisfiable,
+        Some(part) => Wanted::Part(part),
+    }
+}
+
+fn single(value: &[u8], length: u64) -> Option<Range<u64>> {
+    let (_, range) = value.split_at_checked(6).filter(|(unit, _)| unit.eq_ignore_ascii_case(b"bytes="))?;
+    let dash = range.iter().position(|&byte| byte == b'-')?;
+    match (range[..dash].trim_ascii(), range[dash + 1..].trim_ascii()) {
+        (b"", suffix) => Some(length.saturating_sub(field::decimal(suffix)?)..length),
+        (first, b"") => Some(field::decimal(first)?..length),
+        (first, last) => {
+            let (first, last) = (field::decimal(first)?, field::decimal(last)?);
+            (first <= last).then(|| first..last.saturating_add(1).min(length))
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A file that is ready to be sent, whole, in part, or not at all if the client has it (RFC 9110, sections 13 and 14).
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use corewise_http::field;
+use corewise_http::range::{self, Wanted};
+use corewise_http::request::Request;
+
+use crate::reply::Reply;
+
+/// Up to this size, copying the content behind its head is cheaper than a second system call.
+const MOST_BYTES_IN_MEMORY: u64 = 16 * 1024;
+
+pub enum Source {
+    Memory(Vec<u8>),
+    File(Arc<File>),
+}
+
+pub struct Document {
+    pub source: Source,
+    length: u64,
+    tag: String,
+    /// In whole seconds, as clients have it.
+    modified: SystemTime,
+    /// The lines for the tag and the time.
+    validators: String,
+    kind: &'static str,
+}
+
+impl Document {
+    pub fn new(file: File, metadata: &Metadata, name: &Path) -> io::Result<Self> {
+        let (source, length) = if metadata.len() <= MOST_BYTES_IN_MEMORY {
+            let mut content = Vec::with_capacity(metadata.len() as usize);
+            let length = file.take(metadata.len()).read_to_end(&mut content)?;
+            (Source::Memory(content), length as u64)
+        } else {
+            (Source::File(Arc::new(file)), metadata.len())
+        };
+        // A date may not lie in the future, and cannot be written before 1970.
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let modified = UNIX_EPOCH + Duration::from_secs(metadata.mtime().max(0).cast_unsigned().min(now));
+        let tag = format!("\"{:x}.{:x}-{length:x}\"", metadata.mtime(), metadata.mtime_nsec());
+        let validators = format!("ETag: {tag}\r\nLast-Modified: {}\r\n", httpdate::fmt_http_date(modified));
+        let kind = mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream");
+        Ok(Self { source, length, tag, modified, validators, kind })
+    }
+
+    pub fn answer(&self, request: &Request, reply: &mut Reply) {
+        if !self.meets_preconditions(request) {
+            return reply.plain(412, &[]);
+        }
+        if self.is_known(request) {
+            reply.begin(304).raw(self.validators.as_bytes()).end_head();
+            return;
+        }
+        match self.wanted(request) {
+            Wanted::Whole => self.send(0..self.length, reply.begin(200).raw(b"Accept-Ranges: bytes\r\n")),
+            Wanted::Part(part) => {
+                reply.begin(206).raw(b"Content-Range: bytes ").number(part.start).raw(b"-").number(part.end - 1);
+                self.send(part, reply.raw(b"/").number(self.length).raw(b"\r\n"));
+            }
+            Wanted::Unsatisfiable => {
+                reply.plain(416, &[("Content-Range", format!("bytes */{}", self.length).as_bytes())])
+            }
+        }
+    }
+
+    fn send(&self, part: Range<u64>, reply: &mut Reply) {
+        reply.raw(self.validators.as_bytes()).header("Content-Type", self.kind.as_bytes());
+        reply.length(part.end - part.start).end_head();
+        match &self.source {
+            Source::Memory(content) => reply.content(&content[part.start as usize..part.end as usize]),
+            Source::File(file) => reply.file(file, part),
+        }
+    }
+
+    fn meets_preconditions(&self, request: &Request) -> bool {
+        match request.header("if-match") {
+            Some(tags) => field::members(tags).any(|tag| tag == b"*" || tag == self.tag.as_bytes()),
+            None => request.header("if-unmodified-since").and_then(date).is_none_or(|since| self.modified <= since),
+        }
+    }
+
+    fn is_known(&self, request: &Request) -> bool {
+        match request.header("if-none-match") {
+            Some(tags) => field::members(tags)
+                .any(|tag| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == self.tag.as_bytes()),
+            None => request.header("if-modified-since").and_then(date).is_some_and(|since| self.modified <= since),
+        }
+    }
+
+    fn wanted(&self, request: &Request) -> Wanted {
+        let is_current = |validator: &[u8]| validator == self.tag.as_bytes() || date(validator) == Some(self.modified);
+        match request.header("range") {
+            Some(value) if request.method == "GET" && request.header("if-range").is_none_or(is_current) => {
+                range::wanted(value, self.length)
+            }
+            _ => Wanted::Whole,
+        }
+    }
+}
+
+fn date(value: &[u8]) -> Option<SystemTime> {
+    httpdate::parse_http_date(str::from_utf8(value).ok()?).ok()
+}

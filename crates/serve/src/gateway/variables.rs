@@ -1,0 +1,77 @@
+//! The CGI variables that tell a script about its request (RFC 3875).
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use corewise_http::fastcgi::Begin;
+use corewise_http::request::Request;
+use socket2::SockRef;
+
+use crate::handler::Client;
+
+/// The body arrives decoded and with its own length. `Proxy` would become `HTTP_PROXY`, which libraries take for their
+/// own outgoing proxy.
+const WITHHELD: [&str; 4] = ["HTTP_CONTENT_LENGTH", "HTTP_TRANSFER_ENCODING", "HTTP_EXPECT", "HTTP_PROXY"];
+
+pub struct Script<'a> {
+    pub root: &'a Path,
+    pub file: &'a Path,
+    /// Its path on the site.
+    pub name: &'a [u8],
+    pub path_info: &'a [u8],
+    pub query: Option<&'a str>,
+}
+
+pub fn write(script: &Script, request: &Request, content_length: Option<u64>, client: &Client, out: &mut Vec<u8>) {
+    let mut begin = Begin::new(out);
+    begin.variable("GATEWAY_INTERFACE", "CGI/1.1");
+    begin.variable("SERVER_SOFTWARE", "corewise");
+    begin.variable("SERVER_PROTOCOL", request.version.name());
+    begin.variable("REQUEST_SCHEME", "http");
+    begin.variable("REQUEST_METHOD", request.method);
+    begin.variable("REQUEST_URI", request.target);
+    begin.variable("QUERY_STRING", script.query.unwrap_or_default());
+    begin.variable("DOCUMENT_ROOT", script.root.as_os_str().as_bytes());
+    begin.variable("SCRIPT_FILENAME", script.file.as_os_str().as_bytes());
+    begin.variable("SCRIPT_NAME", script.name);
+    if !script.path_info.is_empty() {
+        begin.variable("PATH_INFO", script.path_info);
+    }
+    if let Some(length) = content_length {
+        begin.variable("CONTENT_LENGTH", length.to_string());
+    }
+    if let Some(kind) = request.header("content-type") {
+        begin.variable("CONTENT_TYPE", kind);
+    }
+    if let Some(peer) = client.peer {
+        begin.variable("REMOTE_ADDR", peer.ip().to_canonical().to_string());
+        begin.variable("REMOTE_PORT", peer.port().to_string());
+    }
+    if let Some(local) = SockRef::from(&client.socket).local_addr().ok().and_then(|address| address.as_socket()) {
+        let address = local.ip().to_canonical().to_string();
+        begin.variable("SERVER_NAME", request.header("host").map_or(address.as_bytes(), without_port));
+        begin.variable("SERVER_ADDR", address);
+        begin.variable("SERVER_PORT", local.port().to_string());
+    }
+    headers(request).iter().for_each(|(name, value)| begin.variable(name, value));
+    begin.end();
+}
+
+fn without_port(host: &[u8]) -> &[u8] {
+    host.iter().rposition(|&byte| byte == b':').filter(|_| !host.ends_with(b"]")).map_or(host, |colon| &host[..colon])
+}
+
+/// Repeated headers are joined. A name with more than letters, digits and dashes is dropped, because `X_User` could
+/// pass for the `X-User` that a proxy in front vouches for.
+fn headers(request: &Request) -> BTreeMap<String, Vec<u8>> {
+    let mut variables = BTreeMap::<String, Vec<u8>>::new();
+    for header in request.headers {
+        let name = format!("HTTP_{}", header.name.to_ascii_uppercase().replace('-', "_"));
+        if header.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') && !WITHHELD.contains(&&*name) {
+            let separator = if name == "HTTP_COOKIE" { b"; " } else { b", " };
+            variables.entry(name).and_modify(|value| value.extend(separator)).or_default().extend(header.value);
+        }
+    }
+    variables
+}

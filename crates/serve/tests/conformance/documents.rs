@@ -1,0 +1,132 @@
+//! Files and rendered pages: what is sent, and what never is.
+
+use corewise_serve::App;
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+
+use crate::rig::{Rig, each_model, pattern};
+
+#[test]
+fn files_and_their_parts_arrive_intact_with_every_switch() {
+    each_model(|model| {
+        for (cache, sendfile) in [(true, true), (true, false), (false, true), (false, false)] {
+            let rig = Rig::new(model, |config| (config.cache, config.sendfile) = (cache, sendfile));
+            let mut client = rig.connect();
+            for length in [0, 10, 16_384, 16_385, 131_072, 5_000_001] {
+                let content = pattern(length);
+                rig.write("file", &content);
+                assert!(client.get("/file").body == content, "{length} bytes, cache {cache}, sendfile {sendfile}");
+                let head = client.ask("HEAD", "/file", "").read(true).unwrap();
+                assert_eq!(head.header("content-length"), Some(&*length.to_string()));
+                if length > 0 {
+                    let part = client.ask("GET", "/file", &format!("Range: bytes=3-{}\r\n", length - 2)).answer();
+                    assert_eq!(part.header("content-range"), Some(&*format!("bytes 3-{}/{length}", length - 2)));
+                    assert!(part.status == 206 && part.body == content[3..length - 1]);
+                }
+            }
+            assert_eq!(rig.count("/cache/hits") > 0, cache);
+        }
+    });
+}
+
+#[test]
+fn conditions_and_ranges_follow_their_order_of_precedence() {
+    each_model(|model| {
+        let rig = Rig::plain(model);
+        let mut client = rig.connect();
+        let first = client.get("/");
+        let (tag, date) = (first.header("etag").unwrap(), first.header("last-modified").unwrap());
+        let past = "Sun, 06 Nov 1994 08:49:37 GMT";
+        for (headers, expected) in [
+            (format!("If-None-Match: \"other\", W/{tag}"), (304, "")),
+            (format!("If-None-Match: \"other\"\r\nIf-Modified-Since: {date}"), (200, "home")),
+            (format!("If-Modified-Since: {date}"), (304, "")),
+            (format!("If-Modified-Since: {past}"), (200, "home")),
+            ("If-Modified-Since: yesterday".into(), (200, "home")),
+            (format!("If-Match: W/{tag}"), (412, "Precondition Failed")),
+            (format!("If-Match: {tag}\r\nIf-Unmodified-Since: {past}"), (200, "home")),
+            (format!("If-Unmodified-Since: {past}"), (412, "Precondition Failed")),
+            (format!("Range: bytes=-2\r\nIf-Range: {tag}"), (206, "me")),
+            (format!("Range: bytes=1-\r\nIf-Range: {date}"), (206, "ome")),
+            ("Range: bytes=1-\r\nIf-Range: \"other\"".into(), (200, "home")),
+            ("Range: bytes=4-".into(), (416, "Range Not Satisfiable")),
+        ] {
+            assert_eq!(client.ask("GET", "/", &format!("{headers}\r\n")).answer().seen(), expected, "{headers}");
+        }
+    });
+}
+
+#[test]
+fn paths_are_decoded_and_folders_have_indexes() {
+    each_model(|model| {
+        let rig = Rig::plain(model);
+        rig.write("a b/index.html", "index");
+        rig.write("a b/é+.CSS", "style");
+        rig.link("inside", rig.path("a b"));
+        let mut client = rig.connect();
+        assert_eq!(client.get("/a%20b/?q").header("content-type"), Some("text/html"));
+        assert_eq!(client.get("//inside/./x/../%C3%A9+.CSS").header("content-type"), Some("text/css"));
+        assert_eq!(client.get("//other.test/../a%20b?q=1").header("location"), Some("/a%20b/?q=1"));
+        assert_eq!(client.get("/index.html/").status, 404);
+        assert_eq!(client.ask("DELETE", "/", "").answer().header("allow"), Some("GET, HEAD"));
+        let rig = Rig::new(model, |config| config.fallback = Some("/index.html".into()));
+        assert_eq!(rig.get("/no/such/page").seen(), (200, "home"));
+    });
+}
+
+#[test]
+fn nothing_outside_the_root_no_dot_file_and_no_php_source_is_sent() {
+    let refused: [(u16, &[&str]); 3] = [
+        (
+            400,
+            &["/../outside", "/%2e%2e/outside", "/..%2foutside", "/a/../../outside", "/page.php%00.txt", "../outside"],
+        ),
+        (
+            404,
+            &["/out", "/absolute", "/up/outside", "/sibling", "/loop", "/pipe", "/%252e%252e/outside", "/..\\outside"],
+        ),
+        (404, &["/.env", "/%2eenv", "/.git/config", "/dotted", "/page.php/", "/page.php/.", "/page.php%20"]),
+    ];
+    let sources = ["page.php", "a.PHP", "a.php~", "a.php.bak", "a.php5", "a.phtml"];
+    each_model(|model| {
+        let rig = Rig::plain(model);
+        ["../outside", "../release-2/file", ".env", ".git/config"]
+            .iter()
+            .chain(&sources)
+            .for_each(|name| rig.write(name, "secret"));
+        for (name, target) in [("out", "../outside"), ("up", ".."), ("sibling", "../release-2/file"), ("loop", "loop")]
+        {
+            rig.link(name, target);
+        }
+        rig.link("absolute", rig.path("../outside"));
+        rig.link("dotted", ".env");
+        rig.link("source.txt", "page.php");
+        mknodat(CWD, rig.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+        let mut client = rig.connect();
+        for (status, targets) in refused {
+            targets.iter().for_each(|target| assert_eq!(client.get(target).status, status, "{target}"));
+        }
+        for name in sources.iter().chain(&["source.txt", "page%2Ephp"]) {
+            assert_eq!(client.get(&format!("/{name}")).seen(), (403, "Forbidden"), "{name}");
+        }
+    });
+}
+
+#[test]
+fn a_rendered_page_follows_from_its_id_and_has_exactly_its_size() {
+    each_model(|model| {
+        let rig = Rig::new(model, |config| config.app = App::Render);
+        let mut client = rig.connect();
+        for (query, bytes, id) in [("id=7", 20_000, 7), ("bytes=128&id=18446744073709551615", 128, u64::MAX)] {
+            let answer = client.get(&format!("/any/page.php?{query}"));
+            let (status, page) = answer.seen();
+            assert_eq!((status, page.len()), (200, bytes));
+            assert!(page.starts_with("<!doctype html>") && page.ends_with(&format!("<!-- page {id} -->")));
+        }
+        let [one, again, two] = [1, 1, 2].map(|id| client.get(&format!("/page.php?id={id}")).seen().1.to_owned());
+        assert!(one == again && one[100..200] != two[100..200]);
+        assert!(one.contains("&lt;beta&gt;") && !one.contains("<beta>") && one.matches("<tr>").count() > 100);
+        for query in ["bytes=127", "bytes=1048577", "id=x"] {
+            assert_eq!(client.get(&format!("/page.php?{query}")).status, 400);
+        }
+    });
+}

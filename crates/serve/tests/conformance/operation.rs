@@ -1,0 +1,141 @@
+//! Time, counts, the log and the stop.
+
+use std::fs;
+use std::io::{BufRead, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use corewise_serve::{App, Config, Error, Model, Server};
+
+use crate::rig::{Client, Rig, count, each_model, eventually};
+
+/// More than the socket buffers at both ends hold.
+const HUGE: u64 = 64 << 20;
+
+/// A client in the middle of a download that it is not reading.
+fn downloading(rig: &Rig) -> Client {
+    fs::File::create(rig.path("huge")).unwrap().set_len(HUGE).unwrap();
+    let mut client = rig.connect();
+    client.ask("GET", "/huge", "").0.fill_buf().unwrap();
+    client
+}
+
+#[test]
+fn clients_that_stand_still_are_given_up_on() {
+    let timeout = Duration::from_secs(1);
+    each_model(|model| {
+        let rig = Rig::new(model, |config| (config.timeout, config.idle_timeout) = (timeout, timeout));
+        let (start, mut stalled) = (Instant::now(), downloading(&rig));
+        let [mut silent, mut idle, mut in_head, mut in_body, mut dripping] = [(); 5].map(|()| rig.connect());
+        idle.get("/");
+        in_head.send("GET / HT");
+        in_body.ask("POST", "/", "Content-Length: 5\r\n").send("a");
+        let mut drip = dripping.send("GET /").0.get_ref().try_clone().unwrap();
+        eventually("the dripping client is cut off", || drip.write_all(b"a").is_err());
+        assert!(start.elapsed() >= timeout && silent.is_closed() && idle.is_closed());
+        assert_eq!([in_head.answer().status, in_body.answer().status], [408; 2]);
+        eventually("only the one that asks is open", || rig.count("/connections/open") == 1);
+        assert!(stalled.read(false).is_none());
+    });
+}
+
+#[test]
+fn slow_clients_do_not_hold_up_others() {
+    each_model(|model| {
+        let rig = Rig::plain(model);
+        let mut slow: Vec<Client> = (0..8).map(|_| downloading(&rig)).collect();
+        for _ in 0..20 {
+            slow.push_mut(rig.connect()).send("GET / HTTP/1.1\r\nHo");
+        }
+        (0..20).for_each(|_| assert_eq!(rig.get("/").seen(), (200, "home")));
+        eventually("they and the one that asks are pending", || rig.count("/requests/pending") == 29);
+    });
+}
+
+#[test]
+fn an_idle_connection_gives_up_its_thread_to_one_that_waits() {
+    let rig = Rig::plain(Model::Thread { threads: count(1) });
+    let mut idle = rig.connect();
+    idle.get("/");
+    assert_eq!(rig.get("/").status, 200);
+    assert!(idle.is_closed());
+}
+
+#[test]
+fn a_file_that_shrinks_on_its_way_breaks_the_connection() {
+    each_model(|model| {
+        for sendfile in [true, false] {
+            let rig = Rig::new(model, |config| config.sendfile = sendfile);
+            let mut client = downloading(&rig);
+            rig.write("huge", "");
+            assert!(client.read(false).is_none());
+        }
+    });
+}
+
+#[test]
+fn a_stop_finishes_what_has_begun_and_takes_nothing_new() {
+    each_model(|model| {
+        let mut rig = Rig::plain(model);
+        let (mut idle, mut in_head, mut download) = (rig.connect(), rig.connect(), downloading(&rig));
+        idle.get("/");
+        in_head.send("GET / HTTP/1.1\r\n");
+        eventually("the half request is in", || {
+            rig.count("/connections/open") == 4 && rig.count("/requests/pending") == 3
+        });
+        rig.stop.request();
+        assert!(idle.is_closed());
+        eventually("the port is closed", || TcpStream::connect(rig.address).is_err());
+        let last = in_head.send("Host: a\r\n\r\n").answer();
+        assert_eq!((last.seen(), last.keep_alive), ((200, "home"), false));
+        assert_eq!(download.answer().body.len() as u64, HUGE);
+        drop(in_head);
+        rig.finish();
+    });
+}
+
+#[test]
+fn requests_are_counted_by_class_and_logged_in_combined_format() {
+    each_model(|model| {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut rig =
+            Rig::new(model, |config| (config.app, config.access_log) = (App::Render, Some(log.path().into())));
+        let mut client = rig.connect();
+        client.ask("GET", "/?a", "Referer: http://site.test/\r\nUser-Agent: a\" \"é\r\n").answer();
+        client.get("/page.php?bytes=500");
+        client.ask("HEAD", "/none", "").read(true);
+        client.send("?\r\n\r\n").answer();
+        drop(client);
+        let pointers = ["/requests/static", "/requests/dynamic", "/statuses/2xx", "/statuses/4xx"];
+        assert_eq!(pointers.map(|pointer| rig.count(pointer)), [3, 1, 2, 2]);
+        rig.finish();
+        let lines = fs::read_to_string(log.path()).unwrap();
+        let after_time = lines.lines().map(|line| {
+            let (time, rest) = line.strip_prefix("127.0.0.1 - - [").unwrap().split_once("] ").unwrap();
+            let age =
+                jiff::Timestamp::now().duration_since(jiff::Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).unwrap());
+            assert!((0..600).contains(&age.as_secs()));
+            rest
+        });
+        let expected = [
+            r#""GET /?a HTTP/1.1" 200 4 "http://site.test/" "a\" \"\xc3\xa9""#,
+            r#""GET /page.php?bytes=500 HTTP/1.1" 200 500 "-" "-""#,
+            r#""HEAD /none HTTP/1.1" 404 0 "-" "-""#,
+            r#""-" 400 11 "-" "-""#,
+        ];
+        assert_eq!(after_time.collect::<Vec<_>>(), expected);
+    });
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_anything_is_served() {
+    let rig = Rig::plain(Model::Event { shared_listener: false });
+    let good = || Config::new(rig.path(""), ([127, 0, 0, 1], 0).into());
+    let refusal = |config| Server::bind(config).err().unwrap();
+    assert!(matches!(refusal(Config { listen: rig.address, workers: count(2), ..good() }), Error::Listen(..)));
+    assert!(matches!(refusal(Config { root: rig.path("index.html"), ..good() }), Error::Root(..)));
+    assert!(matches!(refusal(Config { cpus: vec![8000], ..good() }), Error::Cpu(8000)));
+    assert!(matches!(refusal(Config { access_log: Some(rig.path("no/log")), ..good() }), Error::Log(..)));
+    assert!(matches!(refusal(Config { fallback: Some("/../a".into()), ..good() }), Error::Path(_)));
+    assert!(matches!(refusal(Config { status_path: Some("status".into()), ..good() }), Error::Path(_)));
+}

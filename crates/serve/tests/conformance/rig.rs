@@ -1,0 +1,190 @@
+//! A server in a folder of its own, and a client that sends exactly the bytes it is given.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use corewise_http::response::{Observer, ResponseReader};
+use corewise_serve::{Config, Error, Model, Server, Stages, Stop};
+use tempfile::TempDir;
+
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn count(number: usize) -> NonZeroUsize {
+    NonZeroUsize::new(number).unwrap()
+}
+
+/// Runs `test` for each model, on a thread that a failure names.
+pub fn each_model(test: impl Fn(Model) + Sync) {
+    let models = [
+        ("event", Model::Event { shared_listener: false }),
+        ("event, shared listener", Model::Event { shared_listener: true }),
+        ("thread", Model::Thread { threads: count(40) }),
+        ("staged", Model::Staged(Stages { accept: count(2), read: count(2), write: count(3), queue: count(2) })),
+    ];
+    thread::scope(|scope| {
+        for (name, model) in models {
+            let test = &test;
+            thread::Builder::new().name(name.into()).spawn_scoped(scope, move || test(model)).unwrap();
+        }
+    });
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Bytes in which any part that is misplaced shows.
+pub fn pattern(length: usize) -> Vec<u8> {
+    (0u32..).flat_map(u32::to_le_bytes).take(length).collect()
+}
+
+pub struct Rig {
+    pub address: SocketAddr,
+    pub stop: Stop,
+    running: Option<thread::JoinHandle<Result<(), Error>>>,
+    folder: TempDir,
+}
+
+impl Rig {
+    pub fn plain(model: Model) -> Self {
+        Self::new(model, |_| ())
+    }
+
+    /// The root is `site`, a link to `release`, which holds an index. The status page is at `/status`.
+    pub fn new(model: Model, adjust: impl FnOnce(&mut Config)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("release")).unwrap();
+        fs::write(folder.path().join("release/index.html"), "home").unwrap();
+        std::os::unix::fs::symlink("release", folder.path().join("site")).unwrap();
+        let defaults = Config::new(folder.path().join("site"), ([127, 0, 0, 1], 0).into());
+        let mut config = Config { model, workers: count(2), status_path: Some("/status".into()), ..defaults };
+        adjust(&mut config);
+        let (server, stop) = (Server::bind(config).unwrap(), Stop::default());
+        let (address, signal) = (server.address(), stop.clone());
+        Self { address, stop, running: Some(thread::spawn(move || server.run(&signal))), folder }
+    }
+
+    /// `name` is relative to the root, and may climb out of it.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join("site").join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn link(&self, name: &str, target: impl AsRef<Path>) {
+        std::os::unix::fs::symlink(target, self.path(name)).unwrap();
+    }
+
+    pub fn connect(&self) -> Client {
+        let stream = TcpStream::connect(self.address).unwrap();
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Client(BufReader::new(stream))
+    }
+
+    pub fn get(&self, target: &str) -> Answer {
+        self.connect().get(target)
+    }
+
+    /// A number from the status page, by its JSON pointer.
+    pub fn count(&self, pointer: &str) -> u64 {
+        let report: serde_json::Value = serde_json::from_slice(&self.get("/status").body).unwrap();
+        report.pointer(pointer).unwrap().as_u64().unwrap()
+    }
+
+    pub fn finish(&mut self) {
+        self.stop.request();
+        if let Some(running) = self.running.take_if(|_| !thread::panicking()) {
+            running.join().unwrap().unwrap();
+        }
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+pub struct Client(pub BufReader<TcpStream>);
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub status: u16,
+    pub keep_alive: bool,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Client {
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    /// Each of `headers` ends in its own CRLF.
+    pub fn ask(&mut self, method: &str, target: &str, headers: &str) -> &mut Self {
+        self.send(format!("{method} {target} HTTP/1.1\r\nHost: site.test:81\r\n{headers}\r\n"))
+    }
+
+    pub fn get(&mut self, target: &str) -> Answer {
+        self.ask("GET", target, "").answer()
+    }
+
+    pub fn answer(&mut self) -> Answer {
+        self.read(false).expect("the answer was cut short")
+    }
+
+    pub fn read(&mut self, answers_head: bool) -> Option<Answer> {
+        let (mut reader, mut answer) = (ResponseReader::new(answers_head), Answer::default());
+        let head = loop {
+            match (self.0.fill_buf().unwrap(), reader.whole_at_close()) {
+                ([], head) => break head?,
+                (input, _) => {
+                    let used = reader.feed(input, &mut answer).unwrap();
+                    self.0.consume(used);
+                }
+            }
+            if let Some(head) = reader.whole() {
+                break head;
+            }
+        };
+        Some(Answer { status: head.status, keep_alive: head.keep_alive, ..answer })
+    }
+
+    /// Waits for the end, and says whether it came cleanly and with nothing before it.
+    pub fn is_closed(&mut self) -> bool {
+        matches!(self.0.read(&mut [0]), Ok(0))
+    }
+}
+
+impl Answer {
+    pub fn header(&self, wanted: &str) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.as_str())
+    }
+
+    pub fn seen(&self) -> (u16, &str) {
+        (self.status, str::from_utf8(&self.body).unwrap())
+    }
+}
+
+impl Observer for Answer {
+    fn header(&mut self, name: &str, value: &[u8]) {
+        self.headers.push((name.into(), String::from_utf8(value.into()).unwrap()));
+    }
+
+    fn content(&mut self, bytes: &[u8]) {
+        self.body.extend_from_slice(bytes);
+    }
+}
