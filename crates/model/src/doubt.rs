@@ -56,6 +56,22 @@ pub enum Doubt {
         load: Load,
         crash: Mishap,
     },
+    /// `reach` is how far the interval extends from its estimate; none if it has no upper end.
+    WideInterval {
+        reach: Option<Share>,
+        budget_needed: Duration,
+    },
+    RecurringStall {
+        count: u64,
+        longest: Duration,
+    },
+    TrialSetAside {
+        load: Load,
+        stall: Duration,
+    },
+    QueueGrew {
+        load: Load,
+    },
 }
 
 /// A doubt in words, as it is printed and stored. Stored ones outlive changes to [`Doubt`].
@@ -155,6 +171,32 @@ impl From<Doubt> for Caveat {
                     "Find the cause, or keep production load well below this.",
                 )
             },
+            Doubt::WideInterval { reach, budget_needed } => caveat(
+                "wide_interval",
+                reach.map_or("The capacity has no upper end yet.".to_owned(), |reach| {
+                    format!("The interval reaches {reach} from the estimate.")
+                }),
+                "The trials were too few or too short for how much this server varies.",
+                &format!("Try --budget {}s; with --resume the trials so far count.", budget_needed.as_secs()),
+            ),
+            Doubt::RecurringStall { count: stalls, longest } => caveat(
+                "recurring_stall",
+                format!("The server stalled {} times, for up to {}.", count(stalls), readable_time(longest)),
+                "Every request waits through a stall, and the answer includes that.",
+                "Look for garbage collection, log flushes, CPU throttling or other work on its cores.",
+            ),
+            Doubt::TrialSetAside { load, stall } => caveat(
+                "trial_set_aside",
+                format!("The server stalled once for {}, under {load}.", readable_time(stall)),
+                "Nothing like it happened again, so the answer leaves that trial out.",
+                "A larger --budget shows whether it recurs.",
+            ),
+            Doubt::QueueGrew { load } => caveat(
+                "queue_grew",
+                format!("Latency rose steadily under {load}, though it stayed within the objective."),
+                "The server was falling behind, so it cannot hold that load for long.",
+                "Run that load for longer (corewise load -d) to see where it ends.",
+            ),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Histograms, intervals and fits. No I/O.
 
+pub mod crossing;
 mod histogram;
 
 pub use histogram::Histogram;

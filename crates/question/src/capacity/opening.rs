@@ -1,0 +1,68 @@
+//! The trials before the search: a probe, a burst that warms the server and sizes it up, and a light load.
+
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::{Goal, Slo, Statistic};
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::Count;
+
+use super::schedule::Schedule;
+use super::{CapacityQuestion, Level, load_at};
+use crate::{course, probe};
+
+/// The closed loop has as many connections as a server that takes one request at a time clears in this many seconds.
+const BACKLOG: f64 = 0.5;
+const LIGHT_ATTEMPTS: usize = 3;
+
+/// These run whatever the budget, since without them there is no answer at all.
+pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
+    let schedule = Schedule { question, history };
+    if probe::is_due(history) {
+        Some(schedule.spec(Purpose::Probe, Load::OneOfEach, schedule.brief()))
+    } else if trials_for(Purpose::Saturate, history).next().is_none() {
+        let latency = schedule.probed_latency();
+        let load = match question.max_rate {
+            // Nothing bounds the rate of a closed loop.
+            Some(_) => load_at(first_guess(&schedule)),
+            None => Load::Connections(Count((BACKLOG / latency).clamp(2.0, 64.0) as u32)),
+        };
+        Some(schedule.spec(Purpose::Saturate, load, schedule.brief().max(schedule.ordinary().min(10.0 * latency))))
+    } else if light(history).is_none() {
+        let guess = first_guess(&schedule);
+        // A slow server needs longer, and a little more load, to yield a few dozen answers.
+        let seconds = (300.0 / guess).min(2.0 * schedule.ordinary()).max(schedule.ordinary() / 2.0);
+        let level = (30.0 / seconds).min(0.3 * guess).max(0.1 * guess);
+        Some(schedule.spec(Purpose::Light, load_at(level), seconds.max(schedule.brief())))
+    } else {
+        None
+    }
+}
+
+/// Roughly the most that the server can do: what the closed loop achieved, or else a cautious reading of the probe.
+pub fn first_guess(schedule: &Schedule) -> Level {
+    let closed =
+        trials_for(Purpose::Saturate, schedule.history).filter(|trial| super::level_of(trial.spec.load).is_none());
+    let achieved = closed.filter_map(Trial::measurement).map(|measured| measured.achieved().0).find(|&rate| rate > 0.0);
+    achieved.unwrap_or(0.5 / schedule.probed_latency()).min(schedule.question.highest_level())
+}
+
+/// Makes relative limits absolute. A class that the light load happened not to draw goes by the probe.
+pub fn resolve(goal: &Goal, history: &[Trial]) -> Option<Slo> {
+    goal.resolve(|class, statistic: Statistic| {
+        let sources = [light(history)?.measurement(), history.iter().find_map(Trial::measurement)];
+        sources.into_iter().flatten().find_map(|measured| statistic.of(&measured.excused(class)))
+    })
+}
+
+/// The light trial that counts. One with a stall would loosen every relative limit, so it is tried again.
+fn light(history: &[Trial]) -> Option<&Trial> {
+    let calm = |measured: &Measurement| course::stalls(measured).is_empty();
+    let mut attempts = trials_for(Purpose::Light, history).zip(1..);
+    attempts
+        .find(|&(trial, attempt)| attempt == LIGHT_ATTEMPTS || trial.measurement().is_some_and(calm))
+        .map(|found| found.0)
+}
+
+fn trials_for(purpose: Purpose, history: &[Trial]) -> impl Iterator<Item = &Trial> {
+    let ran = |trial: &Trial| matches!(trial.outcome, Outcome::Measured(_) | Outcome::Crashed(_));
+    history.iter().filter(move |trial| trial.spec.purpose == purpose && ran(trial))
+}

@@ -1,0 +1,78 @@
+//! How the budget is divided among trials.
+
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::Span;
+
+use super::CapacityQuestion;
+use crate::probe;
+
+/// An ordinary trial takes this part of the budget, so a larger budget buys longer trials rather than more.
+const TRIALS_PER_BUDGET: f64 = 22.0;
+const SHORTEST: f64 = 0.15;
+/// Long enough to meet twice a stall that comes every five seconds.
+const CONFIRMATION: f64 = 10.0;
+
+/// The lengths of trials, in seconds, for one question after one history.
+pub struct Schedule<'a> {
+    pub question: &'a CapacityQuestion,
+    pub history: &'a [Trial],
+}
+
+impl Schedule<'_> {
+    pub fn budget(&self) -> f64 {
+        self.question.budget.as_secs_f64()
+    }
+
+    pub fn spent(&self) -> f64 {
+        self.history.iter().map(|trial| trial.took.as_secs_f64()).sum()
+    }
+
+    pub fn ordinary(&self) -> f64 {
+        (self.budget() / TRIALS_PER_BUDGET).max(SHORTEST)
+    }
+
+    /// For a trial that has only to show on which side of the capacity it is.
+    pub fn brief(&self) -> f64 {
+        (self.ordinary() / 4.0).max(SHORTEST)
+    }
+
+    pub fn confirmation(&self) -> f64 {
+        CONFIRMATION.min(self.budget() / 3.0).max(2.0 * self.ordinary())
+    }
+
+    /// The seconds that a single request takes on an idle server.
+    pub fn probed_latency(&self) -> f64 {
+        let mean = probe::latest(self.history).and_then(|probe| probe.observed(None).ok.mean());
+        mean.map_or(1e-3, |mean| mean.as_secs_f64().max(1e-5))
+    }
+
+    pub fn spec(&self, purpose: Purpose, load: Load, seconds: f64) -> TrialSpec {
+        // The queue starts empty and the connections closed, which is not how a server under steady load is.
+        let settling = (seconds / 10.0).max(2.0 * self.probed_latency()).min(seconds / 2.0);
+        let crashed = self.history.last().is_some_and(|trial| matches!(trial.outcome, Outcome::Crashed(_)));
+        let warmup = match self.question.warmup {
+            _ if purpose == Purpose::Probe => Span::default(),
+            Some(warmup) if crashed || purpose == Purpose::Saturate => warmup,
+            _ if purpose == Purpose::Saturate => whole_millis(seconds),
+            _ => whole_millis(settling),
+        };
+        // Odd multiples of the golden ratio keep the trials of neighbouring seeds apart.
+        let seed = self.question.seed ^ (self.history.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        TrialSpec { purpose, load, warmup, duration: whole_millis(seconds), seed }
+    }
+
+    /// The trial, shortened to what is left of the budget; none if that would take more than half of it away.
+    pub fn within_budget(&self, spec: TrialSpec) -> Option<TrialSpec> {
+        let overhead = |trial: &Trial| trial.took.saturating_sub(trial.spec.warmup.0 + trial.spec.duration.0);
+        let recent = self.history.iter().rev().take(6).filter(|trial| trial.spec.purpose != Purpose::Probe);
+        let draining =
+            recent.map(overhead).max().unwrap_or_default().as_secs_f64() + spec.duration.as_secs_f64() / 10.0;
+        let left = self.budget() - self.spent() - spec.warmup.as_secs_f64() - draining;
+        let duration = spec.duration.min(whole_millis(left));
+        (duration.0 >= spec.duration.0 / 2).then_some(TrialSpec { duration, ..spec })
+    }
+}
+
+fn whole_millis(seconds: f64) -> Span {
+    Span::from_millis((seconds * 1e3) as u64)
+}

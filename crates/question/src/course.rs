@@ -1,0 +1,76 @@
+//! How latency moved in the course of one trial: a growing queue, stalls, a server still warming up.
+
+use std::time::Duration;
+
+use corewise_model::measurement::{Measurement, Slice};
+use corewise_stats::Histogram;
+
+/// Whether latency rose all through the trial, faster than chance lets the queue of a server that keeps up. Such a load
+/// breaks every objective in the end, however generous.
+pub fn queue_grew(measured: &Measurement) -> bool {
+    let Some([early, middle, late]) = typical_latencies(measured) else { return false };
+    let lag = measured.slices.iter().map(|slice| slice.lag.as_secs_f64()).fold(0.0, f64::max);
+    // At full utilisation the queue is a random walk, which strays by about the root of the number of requests.
+    let chance = measured.duration.as_secs_f64() / (measured.scheduled() as f64).sqrt();
+    f64::min(middle - early, late - middle) > chance / 2.0 && late - early > lag + 1.5 * chance
+}
+
+/// The latency early and late in a trial where it started at over twice what it settled to.
+pub fn warming_up(measured: &Measurement) -> Option<(Duration, Duration)> {
+    let [early, middle, late] = typical_latencies(measured)?;
+    // Fewer requests vary that much by chance, and so does a queue on a busy server.
+    let chance = measured.duration.as_secs_f64() / (measured.scheduled() as f64).sqrt();
+    let queueing = measured.server_cpu().is_none_or(|cpu| cpu.0 > 0.6) && early - late < chance;
+    let fell = measured.scheduled() >= 200 && early > 2.0 * late && early > middle && !queueing;
+    fell.then(|| (Duration::from_secs_f64(early), Duration::from_secs_f64(late)))
+}
+
+/// For each third of the trial, the median of its slices' mean latencies, in seconds. One stall does not move it.
+fn typical_latencies(measured: &Measurement) -> Option<[f64; 3]> {
+    let median = |means: &mut [f64]| {
+        means.sort_by(f64::total_cmp);
+        means.get(means.len() / 2).copied()
+    };
+    let mut means: Vec<f64> = measured.slices.iter().filter_map(mean).collect();
+    let third = means.len() / 3;
+    let (early, rest) = means.split_at_mut(third);
+    let (middle, late) = rest.split_at_mut(rest.len() - third);
+    Some([median(early)?, median(middle)?, median(late)?])
+}
+
+/// The length of each stall: a leap in latency from one slice to the next that held up all the requests of its time,
+/// and that neither the generator's lag nor queueing explains.
+pub fn stalls(measured: &Measurement) -> Vec<Duration> {
+    let rate = measured.offered().0;
+    let slice_length = measured.duration.as_secs_f64() / measured.slices.len() as f64;
+    // The most that a queue grows within a slice: by chance, or under a quarter more load than the server can take.
+    let queueing = f64::max(5.0 * (slice_length * rate).max(16.0).sqrt() / rate, slice_length / 4.0);
+    let ended: Vec<_> = measured.slices.iter().filter_map(|slice| Some((slice, longest(slice)?))).collect();
+    let calmest = ended.iter().map(|&(_, longest)| longest).min().unwrap_or_default();
+    let stall = |(index, &(slice, longest)): (usize, &(&Slice, Duration))| {
+        let (before, lag) = match index.checked_sub(1).map(|index| ended[index]) {
+            Some((previous, before)) => (before, previous.lag.max(slice.lag)),
+            None => (calmest, slice.lag),
+        };
+        let leap =
+            longest.checked_sub(before + lag.0).filter(|leap| leap.as_secs_f64() > queueing && *leap > 2 * before)?;
+        let slow = ended[index..].iter().take(2).flat_map(|(slice, _)| latencies(slice));
+        let held_up: u64 = slow.map(|latencies| latencies.count_over(longest / 2)).sum();
+        (held_up as f64 > rate * leap.as_secs_f64() / 4.0).then_some(leap)
+    };
+    ended.iter().enumerate().filter_map(stall).collect()
+}
+
+fn latencies(slice: &Slice) -> impl Iterator<Item = &Histogram> {
+    slice.classes.iter().flat_map(|tally| [&tally.ok, &tally.timed_out])
+}
+
+fn longest(slice: &Slice) -> Option<Duration> {
+    latencies(slice).filter_map(Histogram::max).max()
+}
+
+fn mean(slice: &Slice) -> Option<f64> {
+    let count: u64 = latencies(slice).map(Histogram::count).sum();
+    let sum: f64 = latencies(slice).filter_map(|part| Some(part.mean()?.as_secs_f64() * part.count() as f64)).sum();
+    (count > 0).then(|| sum / count as f64)
+}

@@ -1,0 +1,91 @@
+//! The reasons to trust a single trial less.
+
+use std::time::Duration;
+
+use corewise_model::doubt::{Caveat, Doubt};
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::{Clause, Slo, Statistic, Test};
+use corewise_model::trial::{Load, Outcome, Trial};
+use corewise_model::units::Share;
+use corewise_model::verdict::Verdict;
+
+use crate::course;
+
+const SATURATED: Share = Share(0.9);
+const MOST_DISPLACED: Share = Share(0.05);
+const MOST_STEAL: Share = Share(0.02);
+/// Lag under these is what any shared machine does to a thread: at p99, and once.
+const ORDINARY_LAG: Duration = Duration::from_millis(5);
+const ORDINARY_STOP: Duration = Duration::from_millis(50);
+/// A percentile has a bound with 99.9% confidence once this many requests are expected beyond it.
+const SAMPLES_BEYOND: f64 = 7.0;
+
+/// The lab's own doubts about `trial`, and those that its figures raise when they are held against `slos`.
+pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
+    let load = trial.spec.load;
+    let raised =
+        match &trial.outcome {
+            Outcome::Crashed(crash) => vec![Doubt::ServerCrashed { load, crash: crash.clone() }],
+            Outcome::Measured(measured) if load != Load::OneOfEach => {
+                let mut doubts = Vec::from_iter(match load {
+                    Load::Connections(_) => saturated(measured),
+                    _ => lag(measured, slos),
+                });
+                doubts.extend(held_back(measured).chain(displaced(measured)).chain(steal(measured)));
+                doubts.extend(slos.iter().flat_map(|slo| &slo.clauses).find_map(|clause| {
+                    too_few_samples(clause, measured.observed(clause.class.as_deref()).scheduled())
+                }));
+                doubts.extend(course::warming_up(measured).map(|(early, late)| Doubt::NotWarmedUp { early, late }));
+                let passed = slos.iter().any(|slo| measured.verdict(slo) == Verdict::Pass);
+                doubts.extend((passed && course::queue_grew(measured)).then_some(Doubt::QueueGrew { load }));
+                doubts
+            }
+            _ => Vec::new(),
+        };
+    one_of_each_code(trial.doubts.iter().cloned().chain(raised.into_iter().map(Caveat::from)))
+}
+
+/// The first caveat of each code.
+pub fn one_of_each_code(caveats: impl IntoIterator<Item = Caveat>) -> Vec<Caveat> {
+    let mut seen = std::collections::BTreeSet::new();
+    caveats.into_iter().filter(|caveat| seen.insert(caveat.code.clone())).collect()
+}
+
+pub fn too_few_samples(clause: &Clause, samples: u64) -> Option<Doubt> {
+    let Test::Latency(statistic @ Statistic::Percentile(share), _) = clause.test else { return None };
+    let needed = (SAMPLES_BEYOND / (1.0 - share.0)).round() as u64;
+    (samples < needed).then_some(Doubt::TooFewSamples { statistic, samples, needed })
+}
+
+/// Lag that decides a verdict, or that is out of the ordinary and a good part of the latency.
+fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Doubt> {
+    let (lag, latency) = (measured.lag(), measured.observed(None).latency());
+    let (p99, max) = (lag.quantile(0.99)?, lag.max()?);
+    let decides = measured.held_back.is_empty() && slos.iter().any(|slo| measured.verdict(slo) == Verdict::Invalid);
+    let exceeds = |share, ordinary: Duration| {
+        lag.quantile(share) > Some(ordinary.max(latency.quantile(share).unwrap_or_default() / 4))
+    };
+    let material = decides || measured.fell_behind() || exceeds(0.99, ORDINARY_LAG) || exceeds(1.0, ORDINARY_STOP);
+    material.then_some(Doubt::GeneratorLag { p99, max, busy: measured.generator_busy()? })
+}
+
+fn saturated(measured: &Measurement) -> Option<Doubt> {
+    measured.generator_busy().filter(|&busy| busy > SATURATED).map(|busy| Doubt::GeneratorSaturated { busy })
+}
+
+fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
+    let shortages = measured.held_back.iter().filter(|(_, requests)| **requests > 0);
+    shortages.map(|(&shortage, &requests)| Doubt::HeldBack { shortage, requests })
+}
+
+fn displaced(measured: &Measurement) -> Option<Doubt> {
+    measured.generators.iter().find_map(|generator| {
+        let share = generator.displaced.value().filter(|&share| share > MOST_DISPLACED)?;
+        Some(Doubt::GeneratorDisplaced { cpus: generator.cpus.clone(), share })
+    })
+}
+
+fn steal(measured: &Measurement) -> Option<Doubt> {
+    let mut shares = measured.hosts.iter().filter_map(|host| host.steal.value());
+    shares.find(|&share| share > MOST_STEAL).map(|share| Doubt::StealTime { share })
+}

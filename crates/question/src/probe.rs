@@ -1,0 +1,60 @@
+//! Whether there is a server to measure: the probe, and the ends of a history that no further trial can mend.
+
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::measurement::{Fault, Measurement};
+use corewise_model::trial::{Load, Mishap, Outcome, Trial};
+
+/// One lost trial is bad luck. This many in a row mean that the lab is broken.
+const MOST_LOST: usize = 3;
+
+/// A probe is due at the start, and again after a trial with no ok answer: a server that has gone away must not be
+/// mistaken for one with a low capacity.
+pub fn is_due(history: &[Trial]) -> bool {
+    let all_failed = |measured: &Measurement| {
+        measured.scheduled() > 0 && measured.classes.iter().all(|class| class.observed.ok.count() == 0)
+    };
+    latest(history).is_none() || history.last().and_then(Trial::measurement).is_some_and(all_failed)
+}
+
+/// The last probe that had an ok answer for each class.
+pub fn latest(history: &[Trial]) -> Option<&Measurement> {
+    let probes = history.iter().filter(|trial| trial.spec.load == Load::OneOfEach);
+    probes.filter_map(Trial::measurement).rfind(|measured| failure(measured).is_none())
+}
+
+/// Why no trial can follow the last one.
+pub fn dead_end(history: &[Trial]) -> Option<Problem> {
+    let last = history.last()?;
+    let probing = last.spec.load == Load::OneOfEach;
+    let lost = history.iter().rev().take_while(|trial| matches!(trial.outcome, Outcome::Lost(_))).count();
+    match &last.outcome {
+        Outcome::Measured(measured) if probing => failure(measured),
+        Outcome::FailedToStart(mishap) => Some(problem(ProblemCode::StackFailed, "the server did not start", mishap)),
+        Outcome::Crashed(mishap) if probing => {
+            Some(problem(ProblemCode::StackFailed, "the server crashed on a single request", mishap))
+        }
+        Outcome::Lost(mishap) if lost >= MOST_LOST => {
+            Some(problem(ProblemCode::Internal, &format!("{lost} trials in a row were lost"), mishap))
+        }
+        _ => None,
+    }
+}
+
+fn problem(code: ProblemCode, what: &str, Mishap { message, output }: &Mishap) -> Problem {
+    code.because(format!("{what}: {message}\n{output}").trim_end())
+}
+
+fn failure(probe: &Measurement) -> Option<Problem> {
+    let failed: Vec<_> = probe.classes.iter().filter(|class| class.observed.errors() > 0).collect();
+    let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
+        && probe.faults.keys().all(|fault| matches!(fault, Fault::Refused | Fault::Unreachable));
+    if failed.is_empty() {
+        None
+    } else if silent {
+        Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", probe.describe_errors())))
+    } else {
+        let names: Vec<_> = failed.iter().map(|class| format!("'{}'", class.name)).collect();
+        let (names, cause) = (names.join(", "), probe.describe_errors());
+        Some(ProblemCode::ProbeFailed.because(format!("a single request for {names} got no ok answer: {cause}")))
+    }
+}

@@ -1,0 +1,202 @@
+//! Where a noisy rising curve crosses 1, with a 95% interval.
+//!
+//! The curve is `floor + (1 - floor) * (level / crossing)^steepness`, fitted by quasi-likelihood with a variance that
+//! grows as its 1.5th power. The interval holds each crossing for which some floor and steepness fit nearly as well as
+//! the best, so a cliff comes out as the bracket around it and a flat curve as an open end.
+
+/// Added to values and curve alike, so that a stray value where the curve is zero does not decide the fit.
+const OFFSET: f64 = 0.05;
+const FLOORS: [f64; 6] = [0.0, 0.1, 0.3, 0.55, 0.78, 0.92];
+const STEEPNESSES: [f64; 22] = [
+    0.1, 0.5, 1.0, 2.0, 3.2, 4.6, 6.2, 8.0, 10.0, 12.5, 15.5, 19.0, 24.0, 30.0, 38.0, 48.0, 62.0, 82.0, 115.0, 180.0,
+    350.0, 1500.0,
+];
+/// How far beyond the samples, in log level, a crossing is looked for.
+const BEYOND: [f64; 6] = [0.005, 0.015, 0.04, 0.1, 0.25, 0.7];
+
+/// One noisy reading of the curve, known to lie between `least` and `most`.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// Above zero.
+    pub level: f64,
+    pub least: f64,
+    pub most: f64,
+    /// The variance is inversely proportional to it.
+    pub weight: f64,
+}
+
+/// The least variance of a sample of weight 1 at the crossing. A few samples of a skewed quantity mostly scatter less
+/// than they should, so what is known from theory overrides them.
+#[derive(Clone, Copy, Debug)]
+pub struct Noise {
+    /// Of the level that a sample in effect had, relative to the stated one.
+    pub of_level: f64,
+    pub of_value: f64,
+}
+
+/// An end that the samples leave open is zero or infinite.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Crossing {
+    pub estimate: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Fit {
+    log_crossing: f64,
+    floor: f64,
+    steepness: f64,
+    deviance: f64,
+}
+
+impl Crossing {
+    /// A value above `ceiling` is read as "at least that". `noise` gives the noise at a level. None without samples.
+    pub fn of(samples: &[Sample], ceiling: f64, noise: impl Fn(f64) -> Noise) -> Option<Self> {
+        let censor = |sample: &Sample| Sample {
+            least: sample.least.min(ceiling),
+            most: if sample.most < ceiling { sample.most } else { f64::INFINITY },
+            ..*sample
+        };
+        let samples: &[Sample] = &samples.iter().map(censor).collect::<Vec<_>>();
+        let weight = samples.iter().map(|sample| sample.weight).sum::<f64>() / samples.len() as f64;
+        let fit = |at: f64| (at, fits_through(at, samples));
+        let resolved =
+            |fit: &&Fit| fit.steepness <= f64::max(1.0, 3.0 * (weight / noise(fit.log_crossing.exp()).of_level).sqrt());
+        let fits: Vec<_> = candidates(samples).into_iter().map(fit).collect();
+        let best =
+            fits.iter().flat_map(|(_, fits)| fits).filter(resolved).min_by(|a, b| a.deviance.total_cmp(&b.deviance))?;
+        let (scatter, freedom) = best.scatter(samples, ceiling);
+        let noise = noise(best.log_crossing.exp());
+        let steepest = if samples.iter().any(|sample| sample.least > 1.0) { best.slope() } else { 0.0 };
+        // How much worse than the best a curve fits, in standard errors. The steeper it is, the more noise it implies.
+        let distance = |fit: &Fit| {
+            let implied = fit.slope().min(steepest).powi(2) * noise.of_level + noise.of_value;
+            let seen = scatter.min(ceiling * weight) * (fit.slope() / best.slope()).min(1.0);
+            ((fit.deviance - best.deviance).max(0.0) / implied.max(seen)).sqrt()
+        };
+        let nearest = |fits: &[Fit]| fits.iter().map(distance).fold(f64::INFINITY, f64::min);
+        let distances: Vec<_> = fits.iter().map(|(at, fits)| (*at, nearest(fits))).collect();
+        // Student's 97.5% point, to within 3% from four degrees of freedom.
+        let reach = 1.96 + 2.9 / freedom;
+        let low = entry(distances.iter(), reach).map_or(0.0, f64::exp);
+        let high = entry(distances.iter().rev(), reach).map_or(f64::INFINITY, f64::exp);
+        Some(Self { estimate: centre(&distances)?.exp(), low, high })
+    }
+}
+
+impl Fit {
+    /// At the crossing, on log scales.
+    fn slope(&self) -> f64 {
+        self.steepness * (1.0 - self.floor)
+    }
+
+    fn rise(&self, log_level: f64) -> f64 {
+        (self.steepness * (log_level - self.log_crossing)).clamp(-20.0, 20.0).exp()
+    }
+
+    /// The curve's value after that rise, and the nearest to it that the sample allows.
+    fn compare(&self, sample: &Sample, rise: f64) -> (f64, f64) {
+        let expected = self.floor + (1.0 - self.floor) * rise;
+        (expected + OFFSET, expected.max(sample.least).min(sample.most) + OFFSET)
+    }
+
+    /// The variance at the crossing of a sample of weight 1, and the degrees of freedom behind it. Samples that lie on
+    /// the floor or the ceiling, as the curve says they should, tell nothing about it.
+    fn scatter(&self, samples: &[Sample], ceiling: f64) -> (f64, f64) {
+        let (mut squares, mut count) = (0.0, 0.0);
+        for sample in samples {
+            let (expected, value) = self.compare(sample, self.rise(sample.level.ln()));
+            if value.max(expected) > 0.4 && value.min(expected) < ceiling / 2.0 {
+                squares += sample.weight * (value - expected).powi(2) / expected.max(0.4).powf(1.5);
+                count += 1.0;
+            }
+        }
+        let freedom = f64::max(count - 2.0, 1.0);
+        (squares / freedom, freedom.max(4.0))
+    }
+}
+
+/// Log levels to try, in order: close together where the samples are.
+fn candidates(samples: &[Sample]) -> Vec<f64> {
+    let mut knots: Vec<f64> = samples.iter().map(|sample| sample.level.ln()).collect();
+    knots.sort_by(f64::total_cmp);
+    knots.dedup_by(|next, kept| *next - *kept < 0.002);
+    let (Some(&first), Some(&last)) = (knots.first(), knots.last()) else { return knots };
+    let between = knots.windows(2).flat_map(|pair| {
+        let parts = ((pair[1] - pair[0]) / 0.004).sqrt().ceil().min(10.0);
+        (0..parts as u32).map(move |part| pair[0] + (pair[1] - pair[0]) * f64::from(part) / parts)
+    });
+    let below = BEYOND.iter().rev().map(|step| first - step);
+    below.chain(between).chain([last]).chain(BEYOND.map(|step| last + step)).collect()
+}
+
+/// Each curve with that crossing.
+fn fits_through(log_crossing: f64, samples: &[Sample]) -> Vec<Fit> {
+    let log_levels: Vec<f64> = samples.iter().map(|sample| sample.level.ln()).collect();
+    let fits = STEEPNESSES.into_iter().flat_map(|steepness| {
+        let mut fits = FLOORS.map(|floor| Fit { log_crossing, floor, steepness, deviance: 0.0 });
+        for (sample, &log_level) in samples.iter().zip(&log_levels) {
+            let rise = fits[0].rise(log_level);
+            for fit in &mut fits {
+                let (expected, value) = fit.compare(sample, rise);
+                fit.deviance += 4.0 * sample.weight * (value.sqrt() - expected.sqrt()).powi(2) / expected.sqrt();
+            }
+        }
+        fits
+    });
+    fits.collect()
+}
+
+/// Where the distance first comes within `reach`; none if it starts there.
+fn entry<'a>(distances: impl Iterator<Item = &'a (f64, f64)> + Clone, reach: f64) -> Option<f64> {
+    let (&(outer, far), &(inner, near)) = distances.clone().zip(distances.skip(1)).find(|(_, next)| next.1 <= reach)?;
+    (far > reach).then(|| inner + (outer - inner) * (reach - near) / (far - near))
+}
+
+/// The middle of the candidates that fit about as well as the best, of which there can be many.
+fn centre(distances: &[(f64, f64)]) -> Option<f64> {
+    let low = entry(distances.iter(), 0.5).unwrap_or(distances.first()?.0);
+    let high = entry(distances.iter().rev(), 0.5).unwrap_or(distances.last()?.0);
+    Some(low.midpoint(high))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn crossing(points: impl IntoIterator<Item = (f64, f64, f64)>) -> Crossing {
+        let sample = |(level, least, most)| Sample { level, least, most, weight: 1.0 };
+        let samples: Vec<_> = points.into_iter().map(sample).collect();
+        Crossing::of(&samples, 10.0, |_| Noise { of_level: 1e-6, of_value: 1e-4 }).unwrap()
+    }
+
+    fn along(curve: impl Fn(f64) -> (f64, f64)) -> Crossing {
+        crossing((80..=120).step_by(2).map(f64::from).map(|level| (level, curve(level).0, curve(level).1)))
+    }
+
+    #[test]
+    fn a_smooth_curve_is_solved() {
+        let found = along(|level| ((level / 101.0).powi(10), (level / 101.0).powi(10)));
+        assert!((found.estimate - 101.0).abs() < 0.3 && found.low > 100.0 && found.high < 102.0, "{found:?}");
+    }
+
+    #[test]
+    fn a_cliff_is_bracketed() {
+        let found = along(|level| if level < 101.0 { (0.0, 0.0) } else { (50.0, 50.0) });
+        assert!((99.0..100.1).contains(&found.low) && (101.7..103.0).contains(&found.high), "{found:?}");
+    }
+
+    #[test]
+    fn what_a_sample_leaves_open_widens_the_interval() {
+        let found = along(|level| ((level / 110.0).powi(10), (level / 90.0).powi(10)));
+        assert!(found.low < 91.0 && found.high > 109.0, "{found:?}");
+    }
+
+    #[test]
+    fn a_curve_that_never_crosses_leaves_an_end_open() {
+        let (under, over) = (along(|_| (0.1, 0.1)), along(|_| (4.0, 4.0)));
+        assert!(under.low > 118.0 && under.high.is_infinite(), "{under:?}");
+        assert!(over.low == 0.0 && over.high <= 80.0, "{over:?}");
+    }
+}
