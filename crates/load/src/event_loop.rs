@@ -50,6 +50,8 @@ pub struct EventLoop<'a, S> {
     /// The last reading of the clock, and the time before it that the loop was not looking.
     now: Duration,
     away: Duration,
+    /// Since the last request left.
+    longest_away: Duration,
     timer_set_for: Duration,
     next_chores: Duration,
     /// No request times out before this.
@@ -75,6 +77,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
             began,
             now: Duration::ZERO,
             away: Duration::ZERO,
+ longest_away: Duration::ZERO,
             timer_set_for: Duration::ZERO,
             next_chores: Duration::ZERO,
             earliest_deadline: Duration::ZERO,
@@ -119,6 +122,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
     fn read_clock(&mut self, expected: Duration) {
         self.now = self.began.elapsed();
         self.away = self.now.saturating_sub(expected);
+        self.longest_away = self.longest_away.max(self.away);
         let behind = self.due().filter(|_| !self.capped).map_or(Duration::ZERO, |due| self.lag(due));
         self.lateness.note(self.now, self.away.max(behind));
     }
@@ -201,7 +205,8 @@ impl<'a, S: Source> EventLoop<'a, S> {
                 self.recorder.held_back(&order, Shortage::Connections);
             }
             // A closed loop has no schedule to fall behind: it is late by the time that it was away.
-            let lag = if let Load::Rate(_) = self.job.spec.load { self.lag(order.due) } else { self.away };
+            let away = std::mem::take(&mut self.longest_away);
+            let lag = if let Load::Rate(_) = self.job.spec.load { self.lag(order.due) } else { away };
             self.recorder.lag(&order, self.now, lag);
             let deadline = self.now.min(self.recorder.window.end) + *self.job.workload.timeout;
             let idle = self.pool.take_idle();

@@ -55,6 +55,8 @@ pub struct Problem {
 #[serde(rename_all = "snake_case")]
 pub enum ProblemCode {
     NoLoadMeetsSlo,
+    /// Under the one load that was given.
+    ServerCrashed,
     BadInput,
     Unreachable,
     ProbeFailed,

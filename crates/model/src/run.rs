@@ -28,6 +28,8 @@ pub struct Facts {
     /// The command that made the run, such as `capacity`.
     pub question: String,
     pub started: jiff::Timestamp,
+    /// Where the command ran, which the study's relative paths count from.
+    pub directory: Option<std::path::PathBuf>,
     /// The server in a few words: a URL, a stack's name or a command.
     pub target: String,
     /// The requests in a few words.

@@ -36,6 +36,20 @@ pub fn unknown<'a>(kind: &str, typed: &str, valid: impl IntoIterator<Item = &'a 
     })
 }
 
+/// Reads a user's TOML file. A refusal has its line, and the nearest spelling in place of a list of all keys.
+pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInput> {
+    toml::from_str(text).map_err(|error| {
+        // serde puts the unknown key in backquotes, and then each valid one.
+        let mut quoted = error.message().split('`').skip(1).step_by(2);
+        let cause = match (error.message().starts_with("unknown field"), quoted.next()) {
+            (true, Some(typed)) => unknown("key", typed, quoted),
+            _ => BadInput(error.message().trim_end().to_owned()),
+        };
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        cause.within(format!("line {}", before.filter(|&byte| byte == b'\n').count() + 1))
+    })
+}
+
 /// A string, number or boolean, read as the text that a user would type for it.
 pub struct Scalar(pub String);
 
@@ -73,6 +87,38 @@ macro_rules! stored_as_text {
             }
         }
     )+};
+}
+
+/// An enumeration that users choose from by name. The first is the default.
+#[macro_export]
+macro_rules! choice {
+    ($(#[$about:meta])* pub enum $type:ident($kind:literal) { $($(#[$doc:meta])* $variant:ident = $name:literal,)+ }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $type { $($(#[$doc])* $variant,)+ }
+
+        impl Default for $type {
+            fn default() -> Self {
+                [$(Self::$variant),+][0]
+            }
+        }
+        impl std::str::FromStr for $type {
+            type Err = $crate::text::BadInput;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                match text.trim().to_lowercase().as_str() {
+                    $($name => Ok(Self::$variant),)+
+                    _ => Err($crate::text::unknown($kind, text, [$($name),+])),
+                }
+            }
+        }
+        impl std::fmt::Display for $type {
+            fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.pad(match self { $(Self::$variant => $name,)+ })
+            }
+        }
+        $crate::stored_as_text!($type);
+    };
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod capacity;
 mod course;
 mod doubts;
+mod load;
 mod probe;
 
 use corewise_model::answer::{Answer, Problem};
@@ -10,6 +11,7 @@ use corewise_model::trial::{Trial, TrialSpec};
 
 pub use capacity::CapacityQuestion;
 pub use doubts::doubts_of;
+pub use load::LoadQuestion;
 
 /// Where trials are run.
 pub trait Lab {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use corewise_model::text::{BadInput, unknown};
+use corewise_model::text::{BadInput, from_toml, unknown};
 use corewise_model::{refuse, stored_as_text};
 use serde::{Deserialize, Serialize};
 
@@ -111,27 +111,14 @@ impl FromStr for Profile {
             format_version: u32,
         }
         // The version comes first, since a later one may have keys that would be refused as mistakes.
-        let Versioned { format_version } = parse(text)?;
+        let Versioned { format_version } = from_toml(text)?;
         if format_version != FORMAT_VERSION {
             return refuse!("format_version is {format_version}, but this corewise reads only {FORMAT_VERSION}");
         }
-        let profile: Self = parse(text)?;
+        let profile: Self = from_toml(text)?;
         profile.check()?;
         Ok(profile)
     }
-}
-
-fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInput> {
-    toml::from_str(text).map_err(|error| {
-        let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
-        // serde puts the unknown key in backquotes, and then each valid one.
-        let quoted: Vec<&str> = error.message().split('`').skip(1).step_by(2).collect();
-        let message = match quoted.split_first() {
-            Some((key, valid)) if error.message().starts_with("unknown field") => unknown("key", key, valid.to_vec()).0,
-            _ => error.message().to_owned(),
-        };
-        BadInput(format!("line {}: {message}", line + 1))
-    })
 }
 
 impl Profile {

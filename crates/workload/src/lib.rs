@@ -6,7 +6,9 @@ pub mod schedule;
 pub mod site;
 pub mod source;
 
-use corewise_model::units::Span;
+use std::fmt;
+
+use corewise_model::units::{Share, Span};
 use serde::{Deserialize, Serialize};
 
 use crate::mix::Entry;
@@ -14,7 +16,7 @@ use crate::request::Template;
 use crate::schedule::Arrivals;
 
 /// A checked workload. It may hold credentials, so it goes to agents but never into a run folder.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     pub entries: Vec<Entry>,
     /// What all requests share.
@@ -23,6 +25,25 @@ pub struct Workload {
     pub expect_status: Vec<u16>,
     pub timeout: Span,
     pub arrivals: Arrivals,
+}
+
+impl fmt::Display for Workload {
+    /// `GET /index.html`, or each class with its share.
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let weight = |class: Option<&str>| {
+            self.entries
+                .iter()
+                .filter(|entry| class.is_none_or(|class| entry.class == class))
+                .map(|entry| entry.weight)
+                .sum()
+        };
+        let share = |class: &String| format!("{} {class}", Share::of(weight(Some(class)), weight(None)));
+        match &self.entries[..] {
+            [only] => write!(out, "{} {}", self.template.method, only.path)?,
+            _ => write!(out, "{} requests", self.classes().iter().map(share).collect::<Vec<_>>().join(" and "))?,
+        }
+        out.write_str(if self.template.new_connection { ", each on a new connection" } else { "" })
+    }
 }
 
 impl Workload {

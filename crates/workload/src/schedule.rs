@@ -3,19 +3,18 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use corewise_model::choice;
 use corewise_model::trial::Load;
 use corewise_model::units::{Count, Rate};
 use rand::{RngExt, SeedableRng};
 use rand_distr::Exp1;
 use rand_pcg::Pcg64Mcg;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Arrivals {
-    #[default]
-    Poisson,
-    Uniform,
+choice! {
+    pub enum Arrivals("kind of arrivals") {
+        Poisson = "poisson",
+        Uniform = "uniform",
+    }
 }
 
 /// One event loop's part of the whole load.

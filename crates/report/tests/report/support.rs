@@ -134,6 +134,7 @@ fn run(question: &str, trials: Vec<Trial>, answer: Answer) -> Run {
         generator_cpus: "1".parse().unwrap(),
     };
     let facts = Facts {
+        directory: None,
         format_version: 1,
         question: question.into(),
         started: "2026-03-14T09:26:53Z".parse().unwrap(),

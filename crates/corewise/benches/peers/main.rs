@@ -1,0 +1,33 @@
+//! The benchmarks: `cargo bench`, or `cargo bench -- NAME...` for some of them. docs/benchmarks.md has the method.
+#![allow(clippy::print_stdout, reason = "the figures are this program's output")]
+
+mod accuracy;
+mod generator;
+mod rig;
+
+use rig::{Outcome, Rig};
+
+type Benchmark = fn(&Rig) -> Outcome<()>;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("speed", generator::speed),
+    ("schedule", generator::schedule),
+    ("memory", generator::memory),
+    ("pacing", accuracy::pacing),
+    ("capacity", accuracy::capacity),
+];
+
+fn main() -> Outcome<()> {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = || BENCHMARKS.iter().map(|(name, _)| *name);
+    if let Some(name) = wanted.iter().find(|wanted| !names().any(|name| name == *wanted)) {
+        return Err(corewise_model::text::unknown("benchmark", name, names()).into());
+    }
+    let rig = Rig::new()?;
+    for (name, benchmark) in BENCHMARKS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
+    {
+        println!("\n## {name}");
+        benchmark(&rig)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! One core for a server and one for a generator, and the means to run and meter programs on them.
+
+use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use corewise_host::{Plan, Request, Topology, process};
+use corewise_model::cpus::CpuList;
+use corewise_model::settings::Settings;
+use corewise_stack::{Preset, Running, Stack};
+use procfs::process::Process;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
+
+pub struct Rig {
+    pub server_cpu: usize,
+    pub generator_cpu: usize,
+    pub folder: TempDir,
+}
+
+/// A program that has run to its end, with all its children.
+pub struct Metered {
+    pub output: String,
+    pub cpu: Duration,
+    /// The sum of each process's peak.
+    pub memory_mib: f64,
+}
+
+impl Rig {
+    pub fn new() -> Outcome<Self> {
+        let request = Request { cores: Some(1), threads: Some(1), ..Request::default() };
+        let plan = Plan::new(&Topology::of_this_host()?, &request)?;
+        if !plan.shared.is_empty() {
+            return Err("the benchmarks need two cores".into());
+        }
+        let folder = TempDir::new()?;
+        corewise_workload::site::write(&folder.path().join("site"))?;
+        Ok(Self { server_cpu: plan.server[0], generator_cpu: plan.loops[0], folder })
+    }
+
+    /// A stack with its tuned preset, on the server's core.
+    pub fn start(&self, stack: &str, settings: &[(&str, &str)]) -> Outcome<Running> {
+        let settings: Settings = settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let cpus = CpuList::from_iter([self.server_cpu]);
+        let description = Stack::find(stack)?.describe(&settings, Preset::Tuned, &cpus)?;
+        let (scratch, site) = (self.folder.path(), self.folder.path().join("site"));
+        let started = corewise_stack::start(&description, scratch, &site, &AtomicBool::new(false));
+        Ok(started.map_err(|mishap| format!("{}\n{}", mishap.message, mishap.output))?)
+    }
+
+    /// Runs a command line on the generator's core.
+    pub fn meter(&self, line: &str) -> Outcome<Metered> {
+        let children_cpu = || -> Outcome<Duration> {
+            let stat = Process::myself()?.stat()?;
+            Ok(Duration::from_secs_f64((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64))
+        };
+        let (before, log) = (children_cpu()?, self.folder.path().join("output"));
+        let mut command = Command::new("taskset");
+        command
+            .args(["-c", &self.generator_cpu.to_string()])
+            .args(shell_words::split(line)?)
+            .current_dir(self.folder.path());
+        let mut child = command.stdout(std::fs::File::create(&log)?).stderr(Stdio::null()).spawn()?;
+        let mut memory_mib = 0.0_f64;
+        while child.try_wait()?.is_none() {
+            let peak = |pid| Process::new(pid).ok()?.status().ok()?.vmhwm;
+            let kib: u64 = process::tree(&[child.id().cast_signed()]).into_iter().filter_map(peak).sum();
+            memory_mib = memory_mib.max(kib as f64 / 1024.0);
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        let output = std::fs::read_to_string(log)?;
+        if output.is_empty() {
+            return Err(format!("no output from {line}; try: scripts/install-packages nginx wrk nghttp2-client").into());
+        }
+        Ok(Metered { output, cpu: children_cpu()? - before, memory_mib })
+    }
+
+    pub fn corewise(&self, arguments: &str) -> Outcome<(Value, Metered)> {
+        // Within its one CPU it cannot tell that the server is elsewhere.
+        let apart = format!("--server-cpus {} --generator-cpus {}", self.server_cpu, self.generator_cpu);
+        let metered = self.meter(&format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE)))?;
+        Ok((serde_json::from_str(&metered.output)?, metered))
+    }
+}
+
+/// The number at a path such as `/requests/ok`.
+pub fn number(json: &Value, path: &str) -> Outcome<f64> {
+    Ok(json.pointer(path).and_then(Value::as_f64).ok_or_else(|| format!("no {path} in {json:#}"))?)
+}
+
+/// The number just before `words` in a peer's output.
+pub fn number_before(output: &str, words: &str) -> Outcome<f64> {
+    let before = output.split_once(words).ok_or_else(|| format!("no '{words}' in:\n{output}"))?.0;
+    Ok(before.split_whitespace().next_back().unwrap_or_default().parse()?)
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+pub fn mark(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}

@@ -1,0 +1,25 @@
+//! For the tests: a server of about 1,000 requests/s that dies when more than 100 are waiting. Its argument is its port.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use corewise_testkit::behaviour::{Seen, queue};
+use corewise_testkit::server::{Options, Server};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let port: u16 = std::env::args().nth(1).ok_or("give a port")?.parse()?;
+    let mut serve = queue(|| Duration::from_millis(1));
+    let behaviour = move |seen: &Seen| {
+        let reply = serve(seen);
+        if reply.iter().any(|(wait, _)| *wait > Duration::from_millis(100)) {
+            drop(writeln!(io::stderr(), "fatal: the queue is full"));
+            std::process::exit(70);
+        }
+        reply
+    };
+    let _server =
+        Server::start_with(Options { address: ([127, 0, 0, 1], port).into(), ..Options::default() }, behaviour)?;
+    loop {
+        std::thread::park();
+    }
+}

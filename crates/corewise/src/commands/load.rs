@@ -1,0 +1,78 @@
+//! `corewise load`.
+
+use clap::Args;
+use corewise_lab::folder::Folder;
+use corewise_model::answer::{Answer, Problem};
+use corewise_model::refuse;
+use corewise_model::slo::{Goal, Slo};
+use corewise_model::text::BadInput;
+use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::units::{Count, Rate, Span};
+use corewise_question::LoadQuestion;
+
+use super::{Shared, completed};
+use crate::session;
+use crate::study::Study;
+
+// As in wrk.
+const CONNECTIONS: Count = Count(10);
+const DURATION: Span = Span::from_millis(10_000);
+
+/// Apply one load, and report what happened
+#[derive(Args)]
+#[command(after_help = "\
+Without --slo, the verdict asks only that under 0.1% of the requests go wrong.
+
+Examples:
+  corewise load http://127.0.0.1:8080/ -R 10k -d 10s
+  corewise load localhost:8080/api -c 64 --body @order.json -H 'Content-Type: application/json'
+  corewise load --stack nginx -R 20k --slo 'p99<5ms'")]
+pub struct Arguments {
+    /// Requests a second, whatever the server does (an open loop)
+    #[arg(short = 'R', long)]
+    rate: Option<Rate>,
+    /// Alone, connections that each ask again at once (a closed loop); with -R, the most to open [default: 10; with -R, no cap]
+    #[arg(short, long, value_name = "N")]
+    connections: Option<Count>,
+    /// How long to measure [default: 10s]
+    #[arg(short, long, value_name = "TIME")]
+    duration: Option<Span>,
+    /// Accepted for scripts written for wrk: percentiles are always shown
+    #[arg(short = 'L', long, hide = true)]
+    latency: bool,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+pub fn run(Arguments { rate, connections, duration, mut shared, .. }: Arguments) -> Result<Answer, Problem> {
+    shared.flags = Study { rate, connections, duration, ..shared.flags };
+    let mut study = completed(shared.given()?);
+    let load = match study.rate {
+        Some(rate) => Load::Rate(rate),
+        None => Load::Connections(*study.connections.get_or_insert(CONNECTIONS)),
+    };
+    let spec = TrialSpec {
+        purpose: Purpose::Given,
+        load,
+        warmup: study.warmup.unwrap_or_default(),
+        duration: *study.duration.get_or_insert(DURATION),
+        seed: study.seed.unwrap_or_default(),
+    };
+    if spec.duration < Span::from_millis(100) {
+        return Err(BadInput("--duration must be at least 100ms".to_owned()).into());
+    }
+    let expected = *spec.warmup + *spec.duration;
+    let question = LoadQuestion { spec, slos: absolute(&study.slo)? };
+    let checked = study.check("load")?;
+    let stored = study.stored()?.text()?;
+    let folder = study.out.as_deref().map(|out| Folder::create(Some(out), &stored, &checked.facts)).transpose()?;
+    session::run(&question, checked, folder, Vec::new(), expected)
+}
+
+fn absolute(goals: &[Goal]) -> Result<Vec<Slo>, BadInput> {
+    let slo = |goal: &Goal| match goal.absolute() {
+        Some(slo) => Ok(slo),
+        None => refuse!("--slo {goal}: load runs no trial at light load to be relative to; give the limit as a time"),
+    };
+    if goals.is_empty() { Ok(vec![Slo::errors_only()]) } else { goals.iter().map(slo).collect() }
+}

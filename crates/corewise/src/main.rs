@@ -1,0 +1,13 @@
+//! The command line: arguments, progress and exit codes. This is the only crate that prints or exits.
+
+mod cli;
+mod commands;
+mod output;
+mod progress;
+mod session;
+mod signals;
+mod study;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

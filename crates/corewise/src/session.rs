@@ -1,0 +1,104 @@
+//! A question put to the real lab: each trial is shown and stored as it ends, and the answer is stored with a report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use corewise_lab::RealLab;
+use corewise_lab::folder::{self, Folder};
+use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::run::Facts;
+use corewise_model::trial::{Trial, TrialSpec};
+use corewise_question::{Lab, Question, ask};
+use corewise_report::trial_line;
+
+use crate::commands::report;
+use crate::progress::Progress;
+use crate::signals;
+use crate::study::check::Checked;
+
+/// What a session needs of a question before it has concluded.
+pub trait Interim: Question {
+    fn conclude(&self, history: &[Trial]) -> Answer;
+    fn slos(&self, history: &[Trial]) -> Option<Vec<corewise_model::slo::Slo>>;
+}
+macro_rules! interim {
+    ($($question:ty),+) => {$(
+        impl Interim for $question {
+            fn conclude(&self, history: &[Trial]) -> Answer { Self::conclude(self, history) }
+            fn slos(&self, history: &[Trial]) -> Option<Vec<corewise_model::slo::Slo>> { Self::slos(self, history) }
+        }
+    )+};
+}
+interim!(corewise_question::CapacityQuestion, corewise_question::LoadQuestion);
+
+struct Session<'a, Q> {
+    question: &'a Q,
+    lab: RealLab,
+    folder: Option<&'a mut Folder>,
+    facts: Facts,
+    history: Vec<Trial>,
+    progress: Progress,
+}
+
+/// Goes on from `history`, for about the `expected` time in all.
+pub fn run(
+    question: &impl Interim,
+    Checked { setup, facts }: Checked,
+    mut folder: Option<Folder>,
+    history: Vec<Trial>,
+    expected: Duration,
+) -> Result<Answer, Problem> {
+    let interrupted = Arc::default();
+    signals::watch(&interrupted)?;
+    let program = std::env::current_exe().map_err(|error| ProblemCode::Internal.because(error))?;
+    let progress = Progress::begin(&facts, history.iter().map(|trial| *trial.took).sum(), expected);
+    let resumable = facts.question != "load";
+    let (lab, target) = (RealLab::new(program, setup, interrupted), facts.target.clone());
+    let mut session = Session { question, lab, folder: folder.as_mut(), facts, history: history.clone(), progress };
+    let mut answer = ask(question, &mut session, history).unwrap_or_else(|problem| {
+        // The finished trials still say something.
+        Answer { error: Some(problem), ..question.conclude(&session.history) }
+    });
+    drop(session);
+
+    answer.run = folder.as_ref().map(|folder| folder.path().display().to_string());
+    if let Some(problem) = &mut answer.error {
+        match (problem.code, &answer.run) {
+            (ProblemCode::Unreachable | ProblemCode::ProbeFailed, _) => {
+                problem.message.insert_str(0, &format!("{target}: "))
+            }
+            (ProblemCode::Interrupted, Some(run)) if resumable => {
+                problem.message += &format!("; go on with --resume {}", shell_words::quote(run));
+            }
+            _ => {}
+        }
+    }
+    if let Some(Err(problem)) = folder.map(|folder| store(&folder, &answer)) {
+        answer.error = Some(problem);
+    }
+    Ok(answer)
+}
+
+fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
+    folder.save_answer(answer)?;
+    report::write(folder.path(), &folder::read(folder.path())?)
+}
+
+impl<Q: Interim> Lab for Session<'_, Q> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        self.progress.running(spec);
+        let trial = self.lab.run(spec)?;
+        self.history.push(trial.clone());
+        if let Some(folder) = &mut self.folder {
+            folder.append(&trial)?;
+            if let Some(started) = self.lab.take_started() {
+                self.facts.programs.extend(started.programs);
+                folder.save_facts(&self.facts)?;
+                folder.save_configs(&started.configs)?;
+            }
+        }
+        let slos = self.question.slos(&self.history).unwrap_or_default();
+        self.progress.line(&trial_line(self.history.len(), &trial, &slos));
+        Ok(trial)
+    }
+}

@@ -1,0 +1,184 @@
+//! From a study to what the lab needs, in one step that refuses all bad input before anything starts.
+
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
+use corewise_host::{Plan, Topology};
+use corewise_lab::{Server, Setup, Watched};
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::run::Facts;
+use corewise_model::settings::Settings;
+use corewise_model::text::{BadInput, nearest, unknown};
+use corewise_model::units::Count;
+use corewise_model::{FORMAT_VERSION, refuse};
+use corewise_stack::{Command, Stack};
+use corewise_sys::descriptors;
+use url::{Position, Url};
+
+use super::Study;
+use super::secrets::Masker;
+
+pub struct Checked {
+    pub setup: Setup,
+    pub facts: Facts,
+}
+
+pub(super) enum Target {
+    Url(Url),
+    Command(Stack),
+    /// It serves the site that corewise generates.
+    Stack(Stack),
+}
+
+impl Study {
+    pub fn check(&self, question: &str) -> Result<Checked, Problem> {
+        let target = self.target()?;
+        let workload = self.workload(&target)?;
+        let classes = workload.classes();
+        for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
+            if !classes.contains(class) {
+                return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo").into());
+            }
+        }
+        let watched = self.watched(&target)?;
+        let topology = Topology::of_this_host()
+            .map_err(|error| ProblemCode::Internal.because(format!("cannot read this host's CPUs: {error}")))?;
+
+        let masker = Masker::new()?;
+        let (server, plan, name, settings) = match &target {
+            Target::Url(url) => {
+                let addresses = resolve(url)?;
+                let is_local = addresses.iter().any(|address| is_local(address.ip()));
+                let plan = self.plan(
+                    &topology,
+                    if is_local { corewise_host::Server::Local } else { corewise_host::Server::Remote },
+                )?;
+                let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
+                (Server::Url { addresses, authority }, plan, url.as_str(), Settings::new())
+            }
+            Target::Command(stack) | Target::Stack(stack) => {
+                let plan = self.plan(&topology, corewise_host::Server::Started)?;
+                let description = stack.describe(&self.settings(), self.preset.unwrap_or_default(), &plan.server)?;
+                let masked = |(key, value): (&String, &String)| (key.clone(), masker.mask_named(key, value));
+                let settings = description.settings().iter().map(masked).collect();
+                (Server::Stack(Box::new(description)), plan, stack.name(), settings)
+            }
+        };
+        let facts = Facts {
+            format_version: FORMAT_VERSION,
+            question: question.to_owned(),
+            started: jiff::Timestamp::now(),
+            directory: std::env::current_dir().ok(),
+            target: if name == BUILTIN { "the built-in server".to_owned() } else { masker.mask(name) },
+            workload: masker.mask(&workload.to_string()),
+            settings,
+            programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
+            hosts: vec![corewise_host::facts(&topology, &plan)],
+        };
+        Ok(Checked { setup: Setup { server, watched, workload, plan, connection_cap: self.connections }, facts })
+    }
+
+    fn settings(&self) -> Settings {
+        self.set.iter().cloned().collect()
+    }
+
+    fn target(&self) -> Result<Target, BadInput> {
+        let for_command = [
+            ("--env", !self.env.is_empty()),
+            ("--ready", self.ready.is_some()),
+            ("--stop-command", self.stop_command.is_some()),
+        ];
+        let for_started = [("--set", !self.set.is_empty()), ("--cores", self.cores.is_some())];
+        let for_stack = [("--preset", self.preset.is_some())];
+        let forbid = |flags: &[(&str, bool)], reason| match flags.iter().find(|(_, given)| *given) {
+            Some((flag, _)) => refuse!("{flag} {reason}"),
+            None => Ok(()),
+        };
+        if self.command.is_none() {
+            forbid(&for_command, "goes with --command")?;
+        }
+        match (&self.url, &self.stack, &self.command) {
+            (Some(url), None, None) => {
+                let reason = "changes the deployment, which corewise cannot do to a URL; use --stack or --command";
+                forbid(&[&for_started[..], &for_stack].concat(), reason)?;
+                parse_url(url).map(Target::Url)
+            }
+            (None, None, Some(line)) => {
+                forbid(&for_stack, "goes with --stack")?;
+                let (env, ready) = (self.env.iter().cloned().collect(), self.ready.as_ref().map(ToString::to_string));
+                let command = Command { line: line.clone(), env, ready, stop: self.stop_command.clone() };
+                Stack::of_command(&command, &self.settings()).map(Target::Command)
+            }
+            (None, stack, None) => Stack::find(stack.as_deref().unwrap_or(BUILTIN)).map(Target::Stack),
+            _ => refuse!("give one target only: a URL, --stack or --command"),
+        }
+    }
+
+    fn watched(&self, target: &Target) -> Result<Option<Watched>, BadInput> {
+        let watched = match (self.pid, &self.cgroup) {
+            (None, None) => return Ok(None),
+            (Some(pid), None) => Watched::Process(pid.cast_signed()),
+            (None, Some(path)) => Watched::Cgroup(path.clone()),
+            (Some(_), Some(_)) => return refuse!("give --pid or --cgroup, not both"),
+        };
+        // A command may make its cgroup only once it runs.
+        if !matches!((target, &watched), (Target::Command(_), Watched::Cgroup(_))) {
+            watched.watch()?;
+        }
+        Ok(Some(watched))
+    }
+
+    fn plan(&self, topology: &Topology, server: corewise_host::Server) -> Result<Plan, BadInput> {
+        let number = |count: Option<Count>| count.map(|Count(count)| count as usize);
+        let (server_cpus, generator_cpus) = (self.server_cpus.clone(), self.generator_cpus.clone());
+        let (cores, threads) = (number(self.cores), number(self.threads));
+        let plan =
+            Plan::new(topology, &corewise_host::Request { server, cores, server_cpus, generator_cpus, threads })?;
+        let limit = descriptors::hard_limit();
+        match number(self.connections) {
+            Some(wanted) if wanted > corewise_load::most_connections(limit, plan.loops.len()) => refuse!(
+                "{wanted} connections need more file descriptors than the hard limit of {limit}; raise it (ulimit -Hn)"
+            ),
+            _ => Ok(plan),
+        }
+    }
+}
+
+const BUILTIN: &str = "builtin";
+
+fn parse_url(text: &str) -> Result<Url, BadInput> {
+    let text = text.trim();
+    let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
+    let whole = match text {
+        _ if has_scheme => text.to_owned(),
+        _ if text.starts_with(':') => format!("http://localhost{text}"),
+        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => {
+            return refuse!("'{text}' is not a URL; for a port write localhost:{text}");
+        }
+        _ if text.starts_with(['/', '.']) || text.ends_with(".toml") => {
+            return refuse!("'{text}' is not a URL; for a file or folder use --study, --stack or --resume");
+        }
+        _ if Stack::names().any(|name| name == text) => {
+            return refuse!("for the stack write --stack {text}, and for a host of that name http://{text}");
+        }
+        _ => format!("http://{text}"),
+    };
+    let url = Url::parse(&whole).map_err(|error| BadInput(format!("the URL is not valid: {error}")))?;
+    match url.scheme() {
+        "http" => Ok(url),
+        "https" => refuse!("HTTPS is not supported; measure the server behind its TLS terminator, with http://"),
+        scheme => Err(unknown("URL scheme", scheme, ["http"])),
+    }
+}
+
+fn resolve(url: &Url) -> Result<Vec<SocketAddr>, Problem> {
+    url.socket_addrs(|| None).map_err(|error| {
+        let host = url.host_str().unwrap_or_default();
+        let hint = nearest(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
+        ProblemCode::Unreachable.because(format!("cannot find the host {host}: {error}{}", hint.unwrap_or_default()))
+    })
+}
+
+/// Only an address of this host can be bound. Nothing is sent.
+fn is_local(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_ok()
+}

@@ -1,0 +1,147 @@
+//! A study: all that the user can say, by flags or in a file. A key in the file is its flag's long name with `_`.
+
+pub mod check;
+pub mod file;
+pub mod secrets;
+pub mod workload;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use corewise_model::cpus::CpuList;
+use corewise_model::refuse;
+use corewise_model::slo::Goal;
+use corewise_model::text::BadInput;
+use corewise_model::units::{Count, Rate, Span};
+use corewise_stack::Preset;
+use corewise_workload::request::{Header, Method, Path};
+use corewise_workload::schedule::Arrivals;
+use serde::{Deserialize, Serialize};
+
+use self::file::{one_or_many, pairs};
+
+const TARGET: &str = "Target (the built-in server if none is given)";
+const REQUESTS: &str = "Requests";
+const DEPLOYMENT: &str = "Deployment";
+pub const RUN: &str = "Run";
+
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Study {
+    #[arg(skip)]
+    pub format_version: Option<u32>,
+
+    /// A server that is already running
+    #[arg(help_heading = TARGET)]
+    pub url: Option<String>,
+    /// A stack to start: a name such as nginx, or a folder with a stack.toml
+    #[arg(long, value_name = "NAME|DIR", help_heading = TARGET)]
+    pub stack: Option<String>,
+    /// A server to start, without a shell; it may use {{port}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
+    #[arg(long, help_heading = TARGET)]
+    pub command: Option<String>,
+    /// An environment variable for the command (repeatable)
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair, help_heading = TARGET)]
+    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<(String, String)>,
+    /// The command is ready when this path answers [default: when its port accepts]
+    #[arg(long, value_name = "PATH", help_heading = TARGET)]
+    pub ready: Option<Path>,
+    /// What stops the command, if a signal does not
+    #[arg(long, value_name = "COMMAND", help_heading = TARGET)]
+    pub stop_command: Option<String>,
+    /// The server's process, to read its CPU use (with its children) where corewise did not start it
+    #[arg(long, help_heading = TARGET)]
+    pub pid: Option<u32>,
+    /// The server's cgroup, for the same
+    #[arg(long, value_name = "PATH", help_heading = TARGET)]
+    pub cgroup: Option<PathBuf>,
+
+    /// What to send: default, or tcp (one small file, a new connection each time)
+    #[arg(long, value_name = "NAME", help_heading = REQUESTS)]
+    pub workload: Option<String>,
+    /// Ask for this path only
+    #[arg(long, help_heading = REQUESTS)]
+    pub path: Option<Path>,
+    /// The method [default: GET, or POST with a body]
+    #[arg(short = 'X', long, help_heading = REQUESTS)]
+    pub method: Option<Method>,
+    /// A header (repeatable); {{env.NAME}} is filled in but never stored
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", help_heading = REQUESTS)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub header: Vec<Header>,
+    /// The body, or @FILE to read it from a file
+    #[arg(long, value_name = "TEXT|@FILE", help_heading = REQUESTS)]
+    pub body: Option<String>,
+    /// Statuses that are ok besides 2xx and 304
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = status, help_heading = REQUESTS)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub expect_status: Vec<u16>,
+    /// How long to wait for an answer [default: 5s]
+    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
+    pub timeout: Option<Span>,
+    /// The gaps between requests at a rate: poisson or uniform [default: poisson]
+    #[arg(long, value_name = "KIND", help_heading = REQUESTS)]
+    pub arrivals: Option<Arrivals>,
+    /// Open a connection for each request
+    #[arg(long, help_heading = REQUESTS)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub new_connection: bool,
+
+    /// A setting of the stack or command (repeatable); `corewise init STACK` lists them
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = DEPLOYMENT)]
+    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
+    pub set: Vec<(String, String)>,
+    /// The settings to start from: tuned, or stock (the distribution's) [default: tuned]
+    #[arg(long, help_heading = DEPLOYMENT)]
+    pub preset: Option<Preset>,
+    /// Physical cores for the server [default: half of them]
+    #[arg(long, value_name = "N", help_heading = DEPLOYMENT)]
+    pub cores: Option<Count>,
+    /// The server's CPUs, such as 0-3,8
+    #[arg(long, value_name = "LIST", help_heading = DEPLOYMENT)]
+    pub server_cpus: Option<CpuList>,
+    /// The generator's CPUs [default: those that the server leaves]
+    #[arg(long, value_name = "LIST", help_heading = DEPLOYMENT)]
+    pub generator_cpus: Option<CpuList>,
+    /// The generator's event loops [default: one for each of its cores]
+    #[arg(short, long, value_name = "N", help_heading = DEPLOYMENT)]
+    pub threads: Option<Count>,
+
+    /// An objective such as 'p99<20ms' or 'mean<5x,errors<1%'; each one given gets its own answer
+    #[arg(long, help_heading = RUN)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub slo: Vec<Goal>,
+    /// How long the server is under load before anything is measured
+    #[arg(long, value_name = "TIME", help_heading = RUN)]
+    pub warmup: Option<Span>,
+    /// The seed of all that is random [default: a new one, which the run folder keeps]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64), help_heading = RUN)]
+    pub seed: Option<u64>,
+    /// The run folder [default for capacity: corewise-runs/TIME-capacity]
+    #[arg(long, value_name = "DIR", help_heading = RUN)]
+    pub out: Option<PathBuf>,
+
+    // Each command has its own flags for these.
+    #[arg(skip)]
+    pub rate: Option<Rate>,
+    #[arg(skip)]
+    pub connections: Option<Count>,
+    #[arg(skip)]
+    pub duration: Option<Span>,
+    #[arg(skip)]
+    pub budget: Option<Span>,
+    #[arg(skip)]
+    pub max_rate: Option<Rate>,
+}
+
+fn pair(text: &str) -> Result<(String, String), BadInput> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.trim().to_owned())),
+        _ => refuse!("write it as NAME=VALUE"),
+    }
+}
+
+fn status(text: &str) -> Result<u16, BadInput> {
+    text.trim().parse().map_err(|_| BadInput("write statuses as numbers: 302,404".to_owned()))
+}

@@ -1,0 +1,123 @@
+//! The main job from end to end. How exact its answers are is for the simulated lab and the benchmark to say.
+
+use corewise_testkit::behaviour::{delay, exponential, instant};
+use corewise_testkit::server::Server;
+
+use crate::support::{COREWISE, Desk, Ran, fragile_server, ms};
+
+#[test]
+fn each_objective_gets_an_answer_near_what_theory_gives() {
+    let (desk, server) = (Desk::new(), Server::start(exponential(1000.0, 1)).unwrap());
+    let ran =
+        desk.json(&format!("capacity {} --slo 'mean < 20 ms' --slo 'P50<=0.003s' --budget 20s", server.url())).exits(0);
+    // 1000 - 1/0.02 and 1000 - ln 2/0.003, with room for a busy machine below and a short budget above.
+    ran.has("capacity.limited_by", "server").within("capacity.estimate", 750.0..1050.0);
+    ran.has("objectives.1.slo", "p50<3ms,errors<0.1%").within("objectives.1.capacity.estimate", 400.0..880.0);
+    assert!(ran.get("objectives.0.server_cpu").is_null());
+    ran.doubt("server_cpu_unavailable");
+}
+
+#[test]
+fn the_built_in_server_is_the_limit_of_its_default_workload() {
+    let desk = Desk::new();
+    let ran = desk.json("capacity --budget 15s --slo 'p90<100ms' --cores 1").exits(0);
+    ran.has("capacity.limited_by", "server").within("objectives.0.server_cpu", 0.3..=1.0).says("search");
+    let run = ran.get("run").as_str().unwrap();
+    assert!(run.starts_with("corewise-runs/") && run.ends_with("-capacity"));
+    assert_eq!(desk.read(&format!("{run}/result.json")), ran.out);
+    assert!(desk.read(&format!("{run}/report.html")).contains("<svg"));
+    desk.assert_nothing_left();
+}
+
+#[test]
+fn max_rate_is_never_exceeded_and_gives_a_lower_bound() {
+    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    let ran = desk.json(&format!("capacity {} --max-rate 500 --budget 6s --slo 'p90<1s'", server.url())).exits(0);
+    ran.has("capacity.limited_by", "max_rate").within("capacity.low", 400.0..=500.0);
+    assert!(ran.get("capacity.estimate").is_null() && ran.get("capacity.high").is_null());
+    let seen = server.stop().unwrap();
+    assert!(seen.windows(700).all(|run| run[699].at - run[0].at > ms(1000)));
+}
+
+#[test]
+fn an_objective_that_no_load_meets_exits_with_1() {
+    let (desk, server) = (Desk::new(), Server::start(delay(ms(30))).unwrap());
+    let ran = desk.json(&format!("capacity {} --slo 'mean<5ms' --budget 10s", server.url())).exits(1);
+    assert!(ran.has("error.code", "no_load_meets_slo").get("capacity").is_null());
+}
+
+#[test]
+fn a_server_that_crashes_is_named_quoted_and_started_again() {
+    let desk = Desk::new();
+    let command = format!("--command '{} {{{{port}}}}'", fragile_server());
+    // Its queue overflows before this objective breaks.
+    let ran = desk.json(&format!("capacity {command} --slo 'p90<500ms' --budget 15s --out run")).exits(0);
+    ran.has("capacity.limited_by", "server").within("capacity.low", 100.0..1050.0);
+    assert_eq!(ran.doubt("server_crashed")["output"].as_str().unwrap().trim(), "fatal: the queue is full");
+    let trials = desk.trials("run");
+    let first_crash = trials.iter().position(|trial| trial["outcome"]["crashed"].is_object()).unwrap();
+    assert!(trials[first_crash..].iter().any(|trial| trial["outcome"]["measured"].is_object()));
+
+    desk.json(&format!("load {command} -R 3k -d 1m"))
+        .exits(1)
+        .has("error.code", "server_crashed")
+        .says("the queue is full");
+    desk.assert_nothing_left();
+}
+
+#[test]
+fn a_named_process_gives_the_servers_cpu() {
+    let (desk, server) = (Desk::new(), Server::start(instant()).unwrap());
+    let ran = desk.json(&format!("load {} -c 8 -d 1s --pid {}", server.url(), std::process::id())).exits(0);
+    ran.within("server_cpu", 0.001..=1.0);
+}
+
+#[test]
+fn sharing_a_core_raises_a_doubt() {
+    let cpu = corewise_sys::affinity::allowed().unwrap()[0];
+    Desk::new()
+        .json(&format!("load -R 100 -d 1s --server-cpus {cpu} --generator-cpus {cpu}"))
+        .exits(0)
+        .doubt("shared_cores");
+}
+
+#[test]
+#[ignore = "needs nginx and lighttpd"]
+fn the_stacks_are_measured_and_their_configs_kept() {
+    let desk = Desk::new();
+    for stack in ["nginx", "lighttpd"] {
+        let ran = desk.json(&format!("capacity --stack {stack} --slo 'p90<200ms' --budget 6s --out {stack}")).exits(0);
+        ran.within("capacity.low", 1000.0..).within("objectives.0.server_cpu", 0.01..=1.0);
+        assert!(desk.read(&format!("{stack}/configs/{stack}.conf")).contains("127.0.0.1"));
+        assert!(desk.read(&format!("{stack}/facts.json")).contains(&format!("{stack}/1.")));
+        desk.json(&format!("load --stack {stack} --workload tcp -R 200 -d 500ms --arrivals uniform"))
+            .exits(0)
+            .has("connections_opened", 100);
+    }
+    desk.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs nginx, lighttpd and setpriv"]
+fn the_stacks_run_as_an_ordinary_user() {
+    let desk = Desk::new();
+    std::fs::copy(COREWISE, desk.path("copy")).unwrap();
+    let as_user =
+        if rustix::process::geteuid().is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
+    for stack in ["builtin", "nginx", "lighttpd"] {
+        let line = format!("chmod 777 . tmp; {as_user} ./copy load --stack {stack} -R 100 -d 500ms --json");
+        Ran::from(desk.shell(&line)).exits(0).within("server_cpu", 0.0..=1.0);
+    }
+    desk.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_command_is_measured_in_the_current_folder() {
+    let desk = Desk::new();
+    desk.write("here.txt", "text");
+    let command = "--command 'python3 -m http.server {{port}} -b 127.0.0.1' --path here.txt";
+    let ran = desk.json(&format!("capacity {command} --slo 'p90<200ms' --budget 20s")).exits(0);
+    ran.has("capacity.limited_by", "server").within("capacity.low", 1.0..20_000.0);
+    desk.assert_nothing_left();
+}

@@ -1,0 +1,135 @@
+//! What happens at the limits of memory, ports and descriptors.
+
+use std::process::Child;
+use std::sync::Arc;
+use std::time::Duration;
+
+use corewise_host::{Plan, Request, Topology};
+use corewise_lab::{RealLab, Server as Target, Setup};
+use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::units::{Rate, Span};
+use corewise_question::Lab;
+use corewise_testkit::behaviour::{Act, delay, instant, queue, silent};
+use corewise_testkit::server::{Options, Server};
+use corewise_workload::Workload;
+use corewise_workload::mix::Entry;
+use corewise_workload::request::Path;
+
+use crate::support::{COREWISE, Desk, Ran, fragile_server, ms};
+
+/// The result, and the most that the agent's memory reached in KiB.
+fn with_peak_memory(desk: &Desk, mut child: Child) -> (Ran, u64) {
+    let (agent, mut peak) = (procfs::process::Process::new(desk.process("agent")).unwrap(), 0);
+    while child.try_wait().unwrap().is_none() {
+        peak = peak.max(agent.status().ok().and_then(|status| status.vmhwm).unwrap_or(0));
+        std::thread::sleep(ms(2));
+    }
+    (Ran::from(child), peak)
+}
+
+#[test]
+fn memory_does_not_grow_with_the_requests_or_the_backlog() {
+    let desk = Desk::new();
+    let forgetful = Options { remembers: false, ..Options::default() };
+    let (quick, silent) = (Server::start_with(forgetful, instant()).unwrap(), Server::start(silent()).unwrap());
+    let run = |server: &Server, load| {
+        with_peak_memory(
+            &desk,
+            desk.start(&format!("load {} {load} -t 1 -c 64 -d 2s --timeout 1s --json", server.url())),
+        )
+    };
+    let (_, base) = run(&quick, "-R 2k");
+    let (_, tenfold) = run(&quick, "-R 20k");
+    let (ran, backlogged) = run(&silent, "-R 500k");
+    ran.exits(1).within("requests.unsent", 990_000.0..);
+    // A million requests at even four bytes each would show.
+    assert!(tenfold < base + 3000 && backlogged < base + 3000, "{base}, {tenfold} and {backlogged} KiB");
+}
+
+#[test]
+fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
+    let desk = Desk::new();
+    for (head, flood, outcome) in [
+        ("HTTP/1.1 200 OK\r\n", "A: b\r\n", "faults.head_too_large"),
+        ("HTTP/1.1 200 OK\r\nA: ", "b", "faults.head_too_large"),
+        ("", "HTTP/1.1 100 Continue\r\n\r\n", "requests.timed_out"),
+        ("HTTP/1.1 200 OK\r\n\r\n", "body", "requests.timed_out"),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", "1\r\na\r\n", "requests.timed_out"),
+    ] {
+        let acts = [Act::Send(head.into()), Act::Flood(flood.repeat(10_000).into())];
+        let server = Server::start(move |_| acts.iter().map(|act| (Duration::ZERO, act.clone())).collect()).unwrap();
+        let child =
+            desk.start(&format!("load {} -R 2 -d 500ms --timeout 300ms --arrivals uniform --json", server.url()));
+        let (ran, peak) = with_peak_memory(&desk, child);
+        ran.exits(1).has(outcome, 1);
+        assert!(peak < 64 * 1024, "{peak} KiB for {flood:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs unshare, ip and the right to make a network namespace"]
+fn running_out_of_ports_is_invalid_and_names_them() {
+    let desk = Desk::new();
+    // This server leaves the closing to the client, whose ports then lie in TIME_WAIT.
+    let inside = "ip link set lo up && echo 40000 40099 > /proc/sys/net/ipv4/ip_local_port_range && \
+                  echo 0 > /proc/sys/net/ipv4/tcp_tw_reuse && \
+                  corewise load --command \"$1 {{port}}\" --new-connection -R 200 -d 2s --json";
+    let ran =
+        Ran::from(desk.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {}", fragile_server())))
+            .exits(3);
+    ran.has("verdict", "invalid")
+        .has("requests.failed", 0)
+        .within("requests.ok", 50.0..=100.0)
+        .doubt("ports_exhausted");
+}
+
+#[test]
+fn a_low_soft_limit_on_descriptors_is_raised_and_a_low_hard_one_refused() {
+    let (desk, mut server) = (Desk::new(), Server::start(delay(ms(100))).unwrap());
+    let load = format!("corewise load {} -c 2000 -d 1s --json", server.url());
+    Ran::from(desk.shell(&format!("ulimit -n 1024; {load}"))).exits(2).says("hard limit of 1024");
+    assert_eq!(server.requests(), 0);
+    Ran::from(desk.shell(&format!("ulimit -Sn 1024; {load}"))).exits(0).has("connections_opened", 2000);
+    assert_eq!(server.stop().unwrap().iter().map(|seen| seen.connection).max(), Some(1999));
+}
+
+#[test]
+fn running_out_of_descriptors_is_the_servers_failure_only_if_its_answers_are_overdue() {
+    let desk = Desk::new();
+    let run = |server: Server| {
+        Ran::from(desk.shell(&format!("ulimit -n 100; corewise load {} -R 1k -d 1s --timeout 1s --json", server.url())))
+    };
+    run(Server::start(delay(ms(200))).unwrap()).exits(3).has("verdict", "invalid").doubt("descriptors_exhausted");
+    run(Server::start(silent()).unwrap()).exits(1).has("verdict", "fail");
+}
+
+#[test]
+fn light_trials_agree_on_either_side_of_an_overload() {
+    let (_desk, server) = (Desk::new(), Server::start(queue(|| ms(10))).unwrap());
+    let light = TrialSpec {
+        purpose: Purpose::Light,
+        load: Load::Rate(Rate(20.0)),
+        warmup: Span::default(),
+        duration: Span(ms(1000)),
+        seed: 1,
+    };
+    // It leaves the server with two seconds of work that nobody waits for.
+    let overload = TrialSpec { load: Load::Rate(Rate(350.0)), ..light.clone() };
+    let setup = Setup {
+        server: Target::Url { addresses: vec![server.address], authority: "test".to_owned() },
+        watched: None,
+        workload: Workload {
+            entries: vec![Entry::only(Path::new("/"))],
+            timeout: Span(ms(500)),
+            ..Workload::default()
+        },
+        plan: Plan::new(&Topology::of_this_host().unwrap(), &Request::default()).unwrap(),
+        connection_cap: None,
+    };
+    let mut lab = RealLab::new(COREWISE.into(), setup, Arc::default());
+    let mut run = |spec| lab.run(spec).unwrap().measurement().unwrap().observed(None);
+    let [before, overloaded, after] = [&light, &overload, &light].map(&mut run);
+    assert!(overloaded.timed_out.count() > 100);
+    assert_eq!((after.ok.count(), after.errors()), (before.ok.count(), 0));
+    assert!(after.ok.quantile(0.5).unwrap().abs_diff(before.ok.quantile(0.5).unwrap()) < ms(10));
+}

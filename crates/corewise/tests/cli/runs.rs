@@ -1,0 +1,104 @@
+//! Study files and run folders.
+
+use corewise_testkit::behaviour::instant;
+use corewise_testkit::server::Server;
+
+use crate::support::{Desk, Ran};
+
+#[test]
+fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
+    let desk = Desk::new();
+    desk.run("init").exits(0);
+    desk.run("init").exits(2).says("exists");
+    desk.json("load --study study.toml -R 100 -d 500ms --slo 'p50<1s'").exits(0);
+
+    let text = desk.read("study.toml");
+    let is_suggestion = |line: &&str| line.starts_with("# ") && line.split(' ').nth(2) == Some("=");
+    let suggestions: Vec<_> = text.lines().filter(is_suggestion).collect();
+    assert!(suggestions.len() > 15 && text.contains("# workers = "));
+    let wanted = |line: &&str| !line.contains("url =") && !line.contains("command =") && !line.contains("_cpus =") && !line.contains("body =");
+    let all = suggestions.into_iter().filter(wanted).fold(text.clone(), |text, line| text.replace(line, &line[2..]));
+    desk.write("all.toml", all);
+    Ran::from(desk.shell("export TOKEN=t; corewise load --study all.toml -R 100 -d 500ms -X GET --slo 'p50<1s'"))
+        .exits(0);
+}
+
+#[test]
+fn a_study_saved_on_windows_works_from_anywhere_and_flags_override_it() {
+    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    std::fs::create_dir(desk.path("far")).unwrap();
+    desk.write("far/body", "from beside the study");
+    let lines = [
+        "\u{feff}stack = 'builtin'",
+        "rate = 2",
+        "duration = 0.5",
+        "arrivals = 'uniform'",
+        "",
+        "body = '@body'",
+        "header = ['A: file', 'B: file']",
+    ];
+    desk.write("far/study.toml", lines.join("\r\n"));
+    desk.json(&format!("load --study far/study.toml {} -H 'b: flag'", server.url())).exits(0).has("requests.ok", 1);
+    let request = server.stop().unwrap()[0].text();
+    assert!(request.ends_with("A: file\r\nb: flag\r\nContent-Length: 21\r\n\r\nfrom beside the study"), "{request}");
+}
+
+#[test]
+fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
+    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    let secrets = format!("'ann:hunter1@{}/?token=hunter2' -H 'X-Api-Key: hunter3'", server.address);
+    let run = |arguments: &str| Ran::from(desk.shell(&format!("export S=hunter4; corewise capacity {arguments}")));
+    let ran =
+        run(&format!("{secrets} -H 'Cookie: id={{{{env.S}}}}' --max-rate 50 --budget 2s --slo 'p50<1s' --out run"))
+            .exits(0);
+    let files =
+        std::fs::read_dir(desk.path("run")).unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()));
+    let kept: String = files.flatten().chain([ran.out, ran.err]).collect();
+    assert!(!kept.contains("hunter") && !kept.contains("YW5uOmh1bnRlcjE") && kept.contains("{{env.S}}"));
+
+    run("--resume run").exits(2).says("X-Api-Key");
+    run(&format!("--resume run {secrets} --path /other")).exits(2).says("'path' cannot change");
+    run(&format!("--resume run {secrets} --budget 4s")).exits(0);
+    for request in server.stop().unwrap().iter().map(|seen| seen.text()) {
+        let sent = ["Basic YW5uOmh1bnRlcjE=", "token=hunter2", "Key: hunter3", "id=hunter4"];
+        assert!(sent.iter().all(|secret| request.contains(secret)), "{request}");
+    }
+}
+
+#[test]
+fn load_writes_a_folder_only_when_asked_and_never_over_another() {
+    let desk = Desk::new();
+    assert!(desk.json("load -R 10 -d 500ms --arrivals uniform").exits(0).get("run").is_null());
+    assert!(!desk.path("corewise-runs").exists());
+    let first = desk.json("load -R 10 -d 500ms --arrivals uniform --out run").exits(0);
+    desk.run("load --out run").exits(2).says("not empty");
+    assert_eq!(desk.json("report run").exits(0).out, first.out);
+}
+
+/// The fixtures are folders that a released version wrote. They are never edited.
+#[test]
+fn run_folders_of_every_format_version_open_whole() {
+    let desk = Desk::new();
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+    Ran::from(desk.shell(&format!("cp -r '{fixtures}'/* . && chmod -R u+w ."))).exits(0);
+    for run in ["v1-capacity", "v1-load"] {
+        let stored: serde_json::Value = serde_json::from_str(&desk.read(&format!("{run}/result.json"))).unwrap();
+        let ran = desk.json(&format!("report {run}")).exits(0);
+        for (key, value) in stored.as_object().unwrap().iter().filter(|(key, _)| *key != "run") {
+            assert!(holds(ran.get(key), value), "{run}: {key} is {}, and was {value}", ran.get(key));
+        }
+        let opened = corewise_lab::folder::read(&desk.path(run)).unwrap();
+        assert!(holds(&serde_json::to_value(&opened.trials).unwrap(), &desk.trials(run).into()), "{run}");
+        assert!(desk.read(&format!("{run}/report.html")).contains("<svg"));
+    }
+    desk.json("load --study v1-load/study.toml -d 500ms --slo 'p50<1s'").exits(0);
+}
+
+/// Whether `now` has all that `then` had. It may have more keys.
+fn holds(now: &serde_json::Value, then: &serde_json::Value) -> bool {
+    match then {
+        serde_json::Value::Object(keys) => keys.iter().all(|(key, value)| holds(&now[key], value)),
+        serde_json::Value::Array(list) => list.iter().enumerate().all(|(index, value)| holds(&now[index], value)),
+        _ => now == then,
+    }
+}

@@ -1,0 +1,194 @@
+//! Runs the binary in a folder of its own, and holds all its JSON to the schema.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
+
+/// `cargo test` builds the examples, unless it is narrowed with `--test`.
+pub fn fragile_server() -> String {
+    let path = Path::new(COREWISE).with_file_name("examples/fragile_server");
+    assert!(path.exists(), "first run: cargo build --examples");
+    path.display().to_string()
+}
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A test's folder. Only one exists at a time, because each test's load would disturb the next one's figures.
+pub struct Desk {
+    folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Desk {
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let desk = Self { _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner), folder: TempDir::new().unwrap() };
+        std::fs::create_dir(desk.path("tmp")).unwrap();
+        desk
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Starts a shell line in which `corewise` is the binary under test and `$COREWISE` its path.
+    pub fn shell(&self, line: &str) -> Child {
+        let mut command = Command::new("sh");
+        command.args(["-c", &line.replacen("corewise ", "exec \"$COREWISE\" ", 1)]).current_dir(self.path(""));
+        command.env("COREWISE", COREWISE).env("TMPDIR", self.path("tmp")).env("DESK", self.path(""));
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    pub fn start(&self, arguments: &str) -> Child {
+        self.shell(&format!("corewise {arguments}"))
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        Ran::from(self.start(arguments))
+    }
+
+    pub fn json(&self, arguments: &str) -> Ran {
+        self.run(&format!("{arguments} --json"))
+    }
+
+    /// The live processes that were started from this desk, by the variable that they all inherit.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let ours = |process: &procfs::process::Process| {
+            let environ = process.environ().unwrap_or_default();
+            let marked = environ.get(std::ffi::OsStr::new("DESK")).is_some_and(|desk| Path::new(desk) == self.path(""));
+            // nginx overwrites its environment with its title.
+            marked || process.cwd().is_ok_and(|cwd| cwd.starts_with(self.path("")))
+        };
+        let all = procfs::process::all_processes().unwrap().flatten().filter(ours);
+        all.map(|process| (process.pid, process.cmdline().unwrap_or_default().join(" "))).collect()
+    }
+
+    /// The most recently started of them with these words in its command line.
+    pub fn process(&self, words: &str) -> i32 {
+        let find = || self.processes().iter().rfind(|(_, line)| line.contains(words)).map(|(pid, _)| *pid);
+        wait_until(words, || find().is_some());
+        find().unwrap()
+    }
+
+    pub fn trials(&self, run: &str) -> Vec<Value> {
+        self.read(&format!("{run}/trials.jsonl")).lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    pub fn assert_nothing_left(&self) {
+        wait_until("no process is left", || self.processes().is_empty());
+        assert_eq!(std::fs::read_dir(self.path("tmp")).unwrap().count(), 0, "a scratch folder is left");
+    }
+}
+
+pub fn signal(pid: impl TryInto<i32>, signal: Signal) {
+    kill_process(Pid::from_raw(pid.try_into().ok().unwrap()).unwrap(), signal).unwrap();
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        std::thread::sleep(ms(5));
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+    json: Value,
+}
+
+impl From<Child> for Ran {
+    fn from(child: Child) -> Self {
+        let output = child.wait_with_output().unwrap();
+        let (out, err) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+        let json = if out.starts_with('{') { checked(&out) } else { Value::Null };
+        Self { code: output.status.code(), out, err, json }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.err, self.out);
+        self
+    }
+
+    /// The value at a path such as `requests.ok`.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> &Value {
+        let value = self.json.pointer(&format!("/{}", path.replace('.', "/")));
+        value.unwrap_or_else(|| panic!("no {path} in {}{}", self.out, self.err))
+    }
+
+    #[track_caller]
+    pub fn number(&self, path: &str) -> f64 {
+        self.get(path).as_f64().unwrap_or_else(|| panic!("{path} is no number in {}{}", self.out, self.err))
+    }
+
+    #[track_caller]
+    pub fn within(&self, path: &str, range: impl std::ops::RangeBounds<f64> + std::fmt::Debug) -> &Self {
+        assert!(range.contains(&self.number(path)), "{path} is not in {range:?}: {}{}", self.err, self.out);
+        self
+    }
+
+    #[track_caller]
+    pub fn has<T: std::fmt::Debug>(&self, path: &str, value: T) -> &Self
+    where
+        Value: PartialEq<T>,
+    {
+        assert!(*self.get(path) == value, "{path} is not {value:?}: {}{}", self.err, self.out);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, words: &str) -> &Self {
+        assert!(self.out.contains(words) || self.err.contains(words), "no {words:?} in {}{}", self.err, self.out);
+        self
+    }
+
+    #[track_caller]
+    pub fn doubt(&self, code: &str) -> &Value {
+        let doubt = self.get("doubts").as_array().unwrap().iter().find(|doubt| doubt["code"] == code);
+        doubt.unwrap_or_else(|| panic!("no doubt {code} in {}{}", self.err, self.out))
+    }
+}
+
+fn checked(text: &str) -> Value {
+    static SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
+        let mut schema: Value = serde_json::from_str(include_str!("../../../../docs/output.schema.json")).unwrap();
+        // The published schema allows later keys. Today's output must have none that it does not describe.
+        schema["unevaluatedProperties"] = false.into();
+        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+        compiler.add_resource("urn:output", schema).unwrap();
+        let index = compiler.compile("urn:output", &mut schemas).unwrap();
+        (schemas, index)
+    });
+    let json: Value = serde_json::from_str(text).unwrap();
+    SCHEMA.0.validate(&json, SCHEMA.1).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
+    if let Some(requests) = json.get("requests") {
+        let parts: u64 =
+            ["ok", "failed", "timed_out", "unsent"].iter().map(|key| requests[key].as_u64().unwrap()).sum();
+        assert_eq!(requests["scheduled"], parts, "{text}");
+    }
+    json
+}

@@ -1,0 +1,188 @@
+//! The run folder. Each trial is on disk before the next starts, so a crash loses one at most.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use corewise_model::FORMAT_VERSION;
+use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::run::{Facts, Run};
+use corewise_model::trial::Trial;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+const STUDY: &str = "study.toml";
+const FACTS: &str = "facts.json";
+const CONFIGS: &str = "configs";
+const TRIALS: &str = "trials.jsonl";
+const RESULT: &str = "result.json";
+const REPORT: &str = "report.html";
+
+/// A run folder that this process alone writes to.
+pub struct Folder {
+    path: PathBuf,
+    /// Open for appending, and locked.
+    trials: File,
+}
+
+impl Folder {
+    /// Makes the folder `out`, or else a new one under `corewise-runs`.
+    pub fn create(out: Option<&Path>, study: &str, facts: &Facts) -> Result<Self, Problem> {
+        let path = match out {
+            Some(path) => claim(path).map(|()| path.to_owned()).map_err(|error| bad(path, error))?,
+            None => claim_new(facts).map_err(|error| bad(Path::new("corewise-runs"), error))?,
+        };
+        let folder = Self::lock(&path)?;
+        folder.save_study(study)?;
+        folder.save_facts(facts)?;
+        Ok(folder)
+    }
+
+    /// Opens a folder to go on with it.
+    pub fn resume(path: &Path) -> Result<(Self, Run), Problem> {
+        read_facts(path)?;
+        let folder = Self::lock(path)?;
+        let whole = whole_lines(&fs::read(path.join(TRIALS)).map_err(|error| bad(path, error))?).len();
+        folder.trials.set_len(whole as u64).map_err(|error| unwritten(&path.join(TRIALS), error))?;
+        Ok((folder, read(path)?))
+    }
+
+    fn lock(path: &Path) -> Result<Self, Problem> {
+        let trials =
+            File::options().append(true).create(true).open(path.join(TRIALS)).map_err(|error| bad(path, error))?;
+        match trials.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => Err(bad(path, "another corewise is running there")),
+            // Some network file systems have no locks, and a run is worth more than this check.
+            _ => Ok(Self { path: path.to_owned(), trials }),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn append(&mut self, trial: &Trial) -> Result<(), Problem> {
+        let mut append = || {
+            // A result from before this trial no longer speaks for the folder.
+            fs::remove_file(self.path.join(RESULT)).or_else(absent_is_fine)?;
+            self.trials.write_all(&[serde_json::to_vec(trial)?, vec![b'\n']].concat())?;
+            self.trials.sync_data()
+        };
+        append().map_err(|error| unwritten(&self.path.join(TRIALS), error))
+    }
+
+    pub fn save_study(&self, study: &str) -> Result<(), Problem> {
+        replace(&self.path.join(STUDY), study)
+    }
+
+    pub fn save_facts(&self, facts: &Facts) -> Result<(), Problem> {
+        self.save_json(FACTS, facts)
+    }
+
+    pub fn save_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), Problem> {
+        let folder = self.path.join(CONFIGS);
+        fs::create_dir_all(&folder).map_err(|error| unwritten(&folder, error))?;
+        configs.iter().try_for_each(|(name, text)| replace(&folder.join(name.replace('/', "_")), text))
+    }
+
+    pub fn save_answer(&self, answer: &Answer) -> Result<(), Problem> {
+        self.save_json(RESULT, answer)
+    }
+
+    fn save_json(&self, name: &str, value: &impl serde::Serialize) -> Result<(), Problem> {
+        let path = self.path.join(name);
+        replace(&path, &(serde_json::to_string_pretty(value).map_err(|error| unwritten(&path, error))? + "\n"))
+    }
+}
+
+pub fn save_report(folder: &Path, html: &str) -> Result<(), Problem> {
+    replace(&folder.join(REPORT), html)
+}
+
+/// Reads a run, finished or not.
+pub fn read(path: &Path) -> Result<Run, Problem> {
+    let facts = read_facts(path)?;
+    let text = |path: PathBuf| fs::read_to_string(&path).map_err(|error| bad(&path, error));
+    let mut configs = BTreeMap::new();
+    for entry in fs::read_dir(path.join(CONFIGS)).into_iter().flatten().flatten() {
+        configs.insert(entry.file_name().to_string_lossy().into_owned(), text(entry.path())?);
+    }
+    let lines = fs::read(path.join(TRIALS)).map_err(|error| bad(&path.join(TRIALS), error))?;
+    let trials = serde_json::Deserializer::from_slice(whole_lines(&lines)).into_iter().collect::<Result<_, _>>();
+    Ok(Run {
+        study: text(path.join(STUDY))?,
+        facts,
+        configs,
+        trials: trials.map_err(|error| bad(&path.join(TRIALS), error))?,
+        answer: path.join(RESULT).exists().then(|| read_json(&path.join(RESULT))).transpose()?,
+    })
+}
+
+fn read_facts(folder: &Path) -> Result<Facts, Problem> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format_version: u32,
+    }
+    let path = folder.join(FACTS);
+    if !path.exists() {
+        return Err(bad(folder, format!("this is not a run folder: it has no {FACTS}")));
+    }
+    match read_json::<Versioned>(&path)?.format_version {
+        1..=FORMAT_VERSION => read_json(&path),
+        version => Err(bad(folder, format!("it has format version {version}, which needs a newer corewise"))),
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Problem> {
+    serde_json::from_slice(&fs::read(path).map_err(|error| bad(path, error))?).map_err(|error| bad(path, error))
+}
+
+/// A last line without its end was cut by a crash.
+fn whole_lines(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)]
+}
+
+fn claim(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    match fs::read_dir(path)?.next() {
+        None => Ok(()),
+        Some(_) => Err(io::Error::other("the folder is not empty; name a new one, or go on with a run with --resume")),
+    }
+}
+
+fn claim_new(facts: &Facts) -> io::Result<PathBuf> {
+    fs::create_dir_all("corewise-runs")?;
+    let time = facts.started.strftime("%Y%m%d-%H%M%S");
+    let mut path = PathBuf::from(format!("corewise-runs/{time}-{}", facts.question));
+    for number in 2.. {
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                path.set_file_name(format!("{time}.{number}-{}", facts.question));
+            }
+            made => return made.map(|()| path),
+        }
+    }
+    Ok(path)
+}
+
+/// A reader sees the old file or the new, never part of one.
+fn replace(path: &Path, text: &str) -> Result<(), Problem> {
+    let draft = path.with_added_extension("part");
+    fs::write(&draft, text).and_then(|()| fs::rename(&draft, path)).map_err(|error| {
+        drop(fs::remove_file(&draft));
+        unwritten(path, error)
+    })
+}
+
+fn absent_is_fine(error: io::Error) -> io::Result<()> {
+    if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
+}
+
+fn bad(path: &Path, cause: impl std::fmt::Display) -> Problem {
+    ProblemCode::BadInput.because(format!("{}: {cause}", path.display()))
+}
+
+fn unwritten(path: &Path, cause: impl std::fmt::Display) -> Problem {
+    ProblemCode::Internal.because(format!("cannot write {}: {cause}", path.display()))
+}

@@ -1,0 +1,92 @@
+//! What the lab and an agent say to each other: one JSON value a line, on the agent's standard input and output.
+//!
+//! The lab sends a [`Greeting`] and then one trial spec at a time. The agent answers each spec with a [`Report`].
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Write};
+use std::path::PathBuf;
+
+use corewise_host::{Plan, Watch};
+use corewise_model::answer::Problem;
+use corewise_model::text::BadInput;
+use corewise_model::trial::Trial;
+use corewise_model::units::Count;
+use corewise_stack::Description;
+use corewise_workload::Workload;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+    pub setup: Setup,
+    /// A folder for the stack's files. Whichever side ends last has nothing left to remove.
+    pub scratch: PathBuf,
+}
+
+/// What all the trials of a run share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub server: Server,
+    pub watched: Option<Watched>,
+    pub workload: Workload,
+    pub plan: Plan,
+    /// The most connections that an open loop may have.
+    pub connection_cap: Option<Count>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Server {
+    /// It runs already. `addresses` are those of its name, of which the first that accepts is used.
+    Url {
+        addresses: Vec<std::net::SocketAddr>,
+        authority: String,
+    },
+    Stack(Box<Description>),
+}
+
+/// The server's processes, where the user names them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Watched {
+    Process(i32),
+    Cgroup(PathBuf),
+}
+
+impl Watched {
+    pub fn watch(&self) -> Result<Watch, BadInput> {
+        match self {
+            Self::Process(pid) => Watch::processes("server", &[*pid]),
+            Self::Cgroup(path) => Watch::cgroup("server", path),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub trial: Result<Trial, Problem>,
+    /// If the stack was started for this trial.
+    pub started: Option<Started>,
+}
+
+/// What a stack was started with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Started {
+    /// File names to their text.
+    pub configs: BTreeMap<String, String>,
+    /// Programs to their versions.
+    pub programs: BTreeMap<String, String>,
+}
+
+pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    output.write_all(&[serde_json::to_vec(message)?, vec![b'\n']].concat())?;
+    output.flush()
+}
+
+/// The next message, or `None` when the other side has gone.
+pub fn receive<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
+    let mut line = String::new();
+    input.read_line(&mut line)?;
+    Ok(line.ends_with('\n').then(|| serde_json::from_str(&line)).transpose()?)
+}

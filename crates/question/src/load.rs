@@ -1,0 +1,55 @@
+//! What happens at one given load: a single trial, and its figures.
+
+use corewise_model::answer::{Answer, Conclusion, LoadConclusion, Problem, ProblemCode};
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::verdict::Verdict;
+
+use crate::{Question, Step, doubts_of};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoadQuestion {
+    pub spec: TrialSpec,
+    pub slos: Vec<Slo>,
+}
+
+impl Question for LoadQuestion {
+    fn next(&self, history: &[Trial]) -> Step {
+        if history.is_empty() { Step::Run(self.spec.clone()) } else { Step::Conclude(self.conclude(history)) }
+    }
+}
+
+impl LoadQuestion {
+    pub fn conclude(&self, history: &[Trial]) -> Answer {
+        let Some(trial) = history.last() else { return ProblemCode::Interrupted.because("no trial was run").into() };
+        let ended = |code: ProblemCode, what, Mishap { message, output }: &Mishap| {
+            Answer::from(code.because(format!("{what}: {message}\n{output}").trim_end()))
+        };
+        match &trial.outcome {
+            Outcome::FailedToStart(mishap) => ended(ProblemCode::StackFailed, "the server did not start", mishap),
+            Outcome::Crashed(mishap) => ended(ProblemCode::ServerCrashed, "the server crashed", mishap),
+            Outcome::Lost(mishap) => ended(ProblemCode::Internal, "the trial was lost", mishap),
+            Outcome::Measured(measured) => {
+                let figures = LoadConclusion::new(&trial.spec, measured, &self.slos);
+                let problem = no_valid_trial(measured, figures.verdict);
+                Answer::new(Some(Conclusion::Load(Box::new(figures))), doubts_of(trial, &self.slos), problem)
+            }
+        }
+    }
+
+    pub fn slos(&self, _: &[Trial]) -> Option<Vec<Slo>> {
+        Some(self.slos.clone())
+    }
+}
+
+fn no_valid_trial(measured: &Measurement, verdict: Verdict) -> Option<Problem> {
+    if measured.found_nobody() {
+        Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", measured.describe_errors())))
+    } else if measured.scheduled() == 0 {
+        Some(ProblemCode::GeneratorLimit.because("no request fell due in the trial; raise its rate or its duration"))
+    } else {
+        let message = "the generator could not keep up, so this trial says nothing against the server";
+        (verdict == Verdict::Invalid).then(|| ProblemCode::GeneratorLimit.because(message))
+    }
+}
