@@ -77,7 +77,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
             began,
             now: Duration::ZERO,
             away: Duration::ZERO,
- longest_away: Duration::ZERO,
+            longest_away: Duration::ZERO,
             timer_set_for: Duration::ZERO,
             next_chores: Duration::ZERO,
             earliest_deadline: Duration::ZERO,

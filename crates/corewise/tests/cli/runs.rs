@@ -16,7 +16,9 @@ fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
     let is_suggestion = |line: &&str| line.starts_with("# ") && line.split(' ').nth(2) == Some("=");
     let suggestions: Vec<_> = text.lines().filter(is_suggestion).collect();
     assert!(suggestions.len() > 15 && text.contains("# workers = "));
-    let wanted = |line: &&str| !line.contains("url =") && !line.contains("command =") && !line.contains("_cpus =") && !line.contains("body =");
+    let wanted = |line: &&str| {
+        !line.contains("url =") && !line.contains("command =") && !line.contains("_cpus =") && !line.contains("body =")
+    };
     let all = suggestions.into_iter().filter(wanted).fold(text.clone(), |text, line| text.replace(line, &line[2..]));
     desk.write("all.toml", all);
     Ran::from(desk.shell("export TOKEN=t; corewise load --study all.toml -R 100 -d 500ms -X GET --slo 'p50<1s'"))
