@@ -9,6 +9,7 @@ const FILES: [(&str, usize); 4] = [("index.html", 1), ("10k.html", 10), ("100k.h
 
 pub fn write(folder: &std::path::Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
+    fs::write(folder.join("page.php"), include_str!("../assets/page.php"))?;
     let text = || b"<!doctype html>\n".iter().chain(b"<p>A line of a page that corewise generated.\n".iter().cycle());
     FILES.iter().try_for_each(|(name, kibibytes)| {
         fs::write(folder.join(name), text().take(kibibytes * 1024).copied().collect::<Vec<_>>())
