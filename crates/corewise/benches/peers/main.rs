@@ -4,6 +4,7 @@
 mod accuracy;
 mod generator;
 mod rig;
+mod server;
 
 use rig::{Outcome, Rig};
 
@@ -15,6 +16,12 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("memory", generator::memory),
     ("pacing", accuracy::pacing),
     ("capacity", accuracy::capacity),
+    ("server-1k", server::small),
+    ("server-100k", server::large),
+    ("server-tcp", server::tcp),
+    ("models", server::models),
+    ("idle", server::idle),
+    ("dispatch", server::dispatch),
 ];
 
 fn main() -> Outcome<()> {

@@ -1,16 +1,26 @@
-//! `corewise serve`.
+//! `corewise serve`: its flags, and how they become one configuration for each replica.
 
-use std::net::SocketAddr;
+use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
-use clap::Args;
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, Args, ValueEnum};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::cpus::CpuList;
-use corewise_serve::{App, Config, Server, Stop};
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use corewise_model::units::{Span, scaled_number};
+use corewise_serve::{App, Backend, Config, Dispatch, Error, Model, Replicas, Server, Stages, Stop};
 
 use crate::output::note;
 use crate::signals;
+
+const MODEL: &str = "Concurrency";
+const REPLICAS: &str = "Replicas (give --listen, --cpus and --fastcgi once, or once for each)";
 
 /// Run the built-in server
 #[derive(Args)]
@@ -18,25 +28,240 @@ pub struct Arguments {
     /// The folder to serve
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// The address and port
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
-    listen: SocketAddr,
-    /// Event loops
-    #[arg(long, value_name = "N", default_value = "1")]
-    workers: NonZeroUsize,
-    /// Pin each worker to the next of these CPUs
-    #[arg(long, value_name = "LIST")]
-    cpus: Option<CpuList>,
-    /// What answers for paths that end in .php [default: they are refused]
-    #[arg(long, value_parser = ["render"])]
-    app: Option<String>,
+    /// The address and port, or only a port on loopback
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = address)]
+    listen: Vec<SocketAddr>,
+    /// What answers for paths that end in .php [default: php with --fastcgi; otherwise they are refused]
+    #[arg(long)]
+    app: Option<AppName>,
+    /// Where PHP-FPM listens: HOST:PORT, or the path of a socket
+    #[arg(long, value_name = "ADDRESS")]
+    fastcgi: Vec<Backend>,
+    /// The path that answers for any that names nothing, such as /index.php
+    #[arg(long, value_name = "PATH")]
+    fallback: Option<String>,
+    /// Keep files open, with their metadata, until inotify reports a change
+    #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    cache: bool,
+    /// Send files over 16 KiB without copying them
+    #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    sendfile: bool,
+    /// Append a line in Combined format for each request
+    #[arg(long, value_name = "FILE", default_value = "off")]
+    access_log: PathBuf,
+    /// Report the server's counts as JSON at this path
+    #[arg(long, value_name = "PATH")]
+    status: Option<String>,
+    /// How long a request's head or a stop may take, and how long a body, an answer or PHP may stand still
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    timeout: Duration,
+    /// How long a connection is kept between requests
+    #[arg(long, value_name = "TIME", default_value = "75s", value_parser = time)]
+    idle_timeout: Duration,
+    /// The longest request body
+    #[arg(long, value_name = "BYTES", default_value = "100M", value_parser = bytes)]
+    max_body: u64,
+
+    /// Which thread does what
+    #[arg(long, default_value = "event", help_heading = MODEL)]
+    model: ModelName,
+    /// How many CPUs to put to use, in each replica [default: one for each of --cpus, or 1]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = MODEL)]
+    workers: Option<NonZeroUsize>,
+    /// Pin each worker to the next of these CPUs; one list is shared out among replicas
+    #[arg(long, value_name = "LIST", help_heading = MODEL)]
+    cpus: Vec<CpuList>,
+    /// For event: give each loop a listener of its own
+    #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = MODEL)]
+    reuseport: bool,
+    /// For thread: the size of the pool, and so the most connections that are served at once
+    #[arg(long, value_name = "N", default_value = "256", value_parser = count, help_heading = MODEL)]
+    threads: NonZeroUsize,
+    /// For staged: threads that accept
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count, help_heading = MODEL)]
+    accept_threads: NonZeroUsize,
+    /// For staged: threads that read and handle requests [default: one a worker]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = MODEL)]
+    read_threads: Option<NonZeroUsize>,
+    /// For staged: threads that send answers [default: one a worker]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = MODEL)]
+    write_threads: Option<NonZeroUsize>,
+    /// For staged: how many connections may wait for one thread
+    #[arg(long, value_name = "N", default_value = "1024", value_parser = count, help_heading = MODEL)]
+    queue: NonZeroUsize,
+
+    /// Run this many independent processes, and replace any that dies
+    #[arg(long, value_name = "N", value_parser = count, help_heading = REPLICAS)]
+    replicas: Option<NonZeroUsize>,
+    /// How a connection finds its replica [default: address if --listen is repeated, otherwise hash]
+    #[arg(long, requires = "replicas", value_parser = dispatch(), help_heading = REPLICAS)]
+    dispatch: Option<Dispatch>,
+    /// The supervisor starts each replica with its own arguments and this one.
+    #[arg(long, hide = true)]
+    as_replica: Option<usize>,
 }
 
-pub fn run(Arguments { dir, listen, workers, cpus, app }: Arguments) -> Result<(), Problem> {
-    let (cpus, app) = (cpus.unwrap_or_default().to_vec(), app.map_or(App::None, |_| App::Render));
-    let config = Config { workers, cpus, app, ..Config::new(dir, listen) };
-    let (server, stop) = (Server::bind(config).map_err(|error| ProblemCode::BadInput.because(error))?, Stop::default());
+#[derive(Clone, Copy, ValueEnum)]
+enum ModelName {
+    Event,
+    Thread,
+    Staged,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum AppName {
+    Render,
+    Php,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Problem> {
+    let (refused, failed) =
+        (|error: Error| ProblemCode::BadInput.because(error), |error: Error| ProblemCode::Internal.because(error));
+    let (mut configs, stop) =
+        (arguments.configs().map_err(|error| ProblemCode::BadInput.because(error))?, Stop::default());
     signals::watch(&stop.flag())?;
-    note(&format!("Serving on http://{}/", server.address()));
-    server.run(&stop).map_err(|error| ProblemCode::Internal.because(error))
+    match (arguments.as_replica, arguments.replicas) {
+        (Some(index), _) => Replicas::join(configs, arguments.dispatch(), index, &stop).map_err(failed),
+        (None, Some(_)) => {
+            let program = std::env::current_exe().map_err(|error| failed(error.into()))?;
+            let replicas = Replicas::bind(configs, arguments.dispatch()).map_err(refused)?;
+            replicas.addresses().iter().for_each(announce);
+            let command = |index| {
+                let mut command = Command::new(&program);
+                command.arg("serve").arg(format!("--as-replica={index}")).args(std::env::args_os().skip(2));
+                command
+            };
+            let ended = |index, status| note(&format!("Replica {index} ended ({status}) and is being replaced"));
+            replicas.run(&stop, command, ended).map_err(failed)
+        }
+        (None, None) => {
+            let server = Server::bind(configs.remove(0)).map_err(refused)?;
+            announce(&server.address());
+            server.run(&stop).map_err(failed)
+        }
+    }
+}
+
+fn announce(address: &SocketAddr) {
+    note(&format!("Serving on http://{address}/"));
+}
+
+impl Arguments {
+    fn dispatch(&self) -> Dispatch {
+        self.dispatch.unwrap_or(if self.listen.len() > 1 { Dispatch::Address } else { Dispatch::Hash })
+    }
+
+    fn configs(&self) -> Result<Vec<Config>, BadInput> {
+        let replicas = self.replicas.map_or(1, usize::from);
+        for (flag, times) in [("listen", self.listen.len()), ("cpus", self.cpus.len()), ("fastcgi", self.fastcgi.len())]
+        {
+            if times > 1 && times != replicas {
+                return refuse!("--{flag} is given {times} times, which takes --replicas {times}");
+            }
+        }
+        match self.dispatch() {
+            Dispatch::Cpu if self.cpus.is_empty() => refuse!("--dispatch cpu needs --cpus, to know each replica's"),
+            way if way != Dispatch::Address && self.listen.len() > 1 => {
+                refuse!("only --dispatch address takes more than one --listen")
+            }
+            _ => (0..replicas).map(|index| self.config(index, replicas)).collect(),
+        }
+    }
+
+    fn config(&self, index: usize, replicas: usize) -> Result<Config, BadInput> {
+        let cpus = self.cpus_of(index, replicas);
+        let workers = self.workers.or(NonZeroUsize::new(cpus.len())).unwrap_or(NonZeroUsize::MIN);
+        let model = match self.model {
+            ModelName::Event => Model::Event { shared_listener: !self.reuseport },
+            ModelName::Thread => Model::Thread { threads: self.threads },
+            ModelName::Staged => {
+                let [read, write] = [self.read_threads, self.write_threads].map(|threads| threads.unwrap_or(workers));
+                Model::Staged(Stages { accept: self.accept_threads, read, write, queue: self.queue })
+            }
+        };
+        let app = match (self.app, self.fastcgi.get(index).or(self.fastcgi.first())) {
+            (None, None) => App::None,
+            (Some(AppName::Render), None) => App::Render,
+            (None | Some(AppName::Php), Some(backend)) => App::Php(backend.clone()),
+            (Some(AppName::Php), None) => return refuse!("--app php needs --fastcgi, the address of PHP-FPM"),
+            (Some(AppName::Render), Some(_)) => return refuse!("--fastcgi is for --app php, not render"),
+        };
+        Ok(Config {
+            root: self.dir.clone(),
+            listen: self.address_of(index)?,
+            model,
+            workers,
+            cpus,
+            app,
+            fallback: self.fallback.clone(),
+            cache: self.cache,
+            sendfile: self.sendfile,
+            access_log: Some(self.access_log.clone()).filter(|file| file.as_os_str() != "off"),
+            status_path: self.status.clone(),
+            timeout: self.timeout,
+            idle_timeout: self.idle_timeout,
+            most_body_bytes: self.max_body,
+        })
+    }
+
+    /// A single list is cut into runs of neighbours, which are the likeliest to share a cache.
+    fn cpus_of(&self, index: usize, replicas: usize) -> Vec<usize> {
+        match &self.cpus[..] {
+            [all] => {
+                let [start, end] = [index, index + 1].map(|place| place * all.len() / replicas);
+                all.iter().copied().skip(start).take((end - start).max(1)).collect()
+            }
+            each => each.get(index).map_or_else(Vec::new, |list| list.to_vec()),
+        }
+    }
+
+    /// Replicas that need an address each and were given one take the ports that follow it.
+    fn address_of(&self, index: usize) -> Result<SocketAddr, BadInput> {
+        match self.listen[..] {
+            [first] if self.dispatch() != Dispatch::Address || first.port() == 0 => Ok(first),
+            [first] => match u16::try_from(usize::from(first.port()) + index) {
+                Ok(port) => Ok(SocketAddr::new(first.ip(), port)),
+                Err(_) => refuse!("there are too few ports after {first} for each replica to have one"),
+            },
+            _ => Ok(self.listen[index]),
+        }
+    }
+}
+
+fn dispatch() -> impl TypedValueParser<Value = Dispatch> {
+    use Dispatch::*;
+    const WAYS: [(&str, Dispatch); 5] = [
+        ("hash", Hash),
+        ("cpu", Cpu),
+        ("address", Address),
+        ("round-robin", RoundRobin),
+        ("fewest-pending", FewestPending),
+    ];
+    PossibleValuesParser::new(WAYS.map(|(name, _)| name))
+        .map(|typed| WAYS.iter().find(|(name, _)| *name == typed).map_or(Hash, |(_, way)| *way))
+}
+
+fn address(text: &str) -> Result<SocketAddr, BadInput> {
+    let port = text.trim_start_matches(':').parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let resolved = || text.to_socket_addrs().ok()?.next();
+    port.ok().or_else(resolved).ok_or_else(|| expected("an address and port, such as 127.0.0.1:8080 or [::]:80"))
+}
+
+fn count(text: &str) -> Result<NonZeroUsize, BadInput> {
+    text.parse()
+        .ok()
+        .filter(|count: &NonZeroUsize| count.get() <= 65_536)
+        .ok_or_else(|| expected("a whole number from 1 to 65536"))
+}
+
+fn time(text: &str) -> Result<Duration, BadInput> {
+    Some(text.parse::<Span>()?.0).filter(|time| !time.is_zero()).ok_or_else(|| expected("a time above zero"))
+}
+
+fn bytes(text: &str) -> Result<u64, BadInput> {
+    Ok(scaled_number(text)? as u64)
+}
+
+fn expected(what: impl Display) -> BadInput {
+    BadInput(format!("write {what}"))
 }

@@ -8,4 +8,5 @@ mod limits;
 mod numbers;
 mod protocol;
 mod runs;
+mod serve;
 mod support;

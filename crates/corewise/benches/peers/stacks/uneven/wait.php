@@ -1,0 +1,1 @@
+<?php usleep(getenv('MILLIS') * 1000);
