@@ -59,7 +59,7 @@ impl Stack {
             settings,
             ..Profile::default()
         };
-        Ok(Self { name: command.line.clone(), profile, templates: BTreeMap::new() })
+        Ok(Self { name: command.line.clone(), profile, ..Self::default() })
     }
 }
 

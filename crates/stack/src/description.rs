@@ -1,18 +1,15 @@
 //! A stack with a value for each of its settings, checked as far as it can be before anything starts.
 
-use std::collections::BTreeMap;
-
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
-use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::launch::Launch;
+use crate::render::{self, Ports};
 use crate::scratch::Folders;
-use crate::template::{self, Variables};
-use crate::{Preset, Stack};
+use crate::setting::Kind;
+use crate::{Preset, Stack, template};
 
 /// All that it takes to start a stack.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,12 +19,6 @@ pub struct Description {
     cpus: CpuList,
 }
 
-/// A description with every template filled in.
-pub(crate) struct Rendered {
-    pub configs: BTreeMap<String, String>,
-    pub launches: Vec<Launch>,
-}
-
 impl Stack {
     /// Gives each setting its value from `given`, the preset or its default. `given` holds this stack's keys only.
     pub fn describe(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Description, BadInput> {
@@ -35,32 +26,45 @@ impl Stack {
         if let Some(key) = given.keys().find(|key| !declared.contains_key(*key)) {
             return Err(unknown(&format!("{} setting", self.name), key, declared.keys().map(String::as_str)));
         }
-        let (preset, facts) = (self.profile.presets.get(&preset), facts(cpus));
-        let mut settings = Settings::new();
-        for (name, setting) in declared {
-            let fallback = preset.and_then(|preset| preset.get(name)).or(setting.default.as_ref());
-            let typed = match (given.get(name), fallback) {
-                (Some(typed), _) => typed.clone(),
-                (None, Some(fallback)) => template::word(&fallback.0, &facts)?,
-                (None, None) => return refuse!("the setting '{name}' has no default; give it with --set {name}=VALUE"),
-            };
-            settings.insert(name.clone(), template::plain(&setting.read(name, &typed)?));
-        }
+        let settings = self.settle(given, preset, cpus)?;
         let description = Description { stack: self.clone(), settings, cpus: cpus.clone() };
         // A rehearsal finds the faults in templates and the missing programs while nothing has started.
-        description.render(&Folders::imagined(), &vec![1; description.ports_needed()])?;
+        description.render(&Folders::imagined(description.folders()), &mut Ports::Imagined)?;
         Ok(description)
     }
-}
 
-/// The variables that are known before the settings are, and so may be used in their defaults.
-fn facts(cpus: &CpuList) -> Variables {
-    let descriptors = corewise_sys::descriptors::hard_limit().min(i32::MAX as u64);
-    named([("cores", cpus.len().into()), ("cpu_list", cpus.to_string().into()), ("descriptors", descriptors.into())])
-}
-
-fn named<const N: usize>(values: [(&str, Value); N]) -> Variables {
-    values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    /// A default may use other settings, so one that cannot be filled in waits for the next round.
+    fn settle(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Settings, BadInput> {
+        let (preset, mut known) = (self.profile.presets.get(&preset), render::facts(cpus));
+        let mut settings = Settings::new();
+        loop {
+            let (before, mut waiting) = (settings.len(), None);
+            for (name, setting) in &self.profile.settings {
+                let fallback = preset.and_then(|preset| preset.get(name)).or(setting.default.as_ref());
+                let typed = match (given.get(name), fallback) {
+                    _ if settings.contains_key(name) => continue,
+                    (Some(typed), _) => Ok(typed.clone()),
+                    (None, Some(fallback)) => template::word(&fallback.0, &known),
+                    (None, None) => {
+                        return refuse!("the setting '{name}' has no default; give it with --set {name}=VALUE");
+                    }
+                };
+                match typed {
+                    Ok(typed) => {
+                        let value = setting.read(name, &typed, cpus)?;
+                        settings.insert(name.clone(), template::plain(&value));
+                        known.insert(name.clone(), value);
+                    }
+                    Err(error) => waiting = Some(error),
+                }
+            }
+            match waiting {
+                None => return Ok(settings),
+                Some(error) if settings.len() == before => return Err(error),
+                Some(_) => {}
+            }
+        }
+    }
 }
 
 impl Description {
@@ -77,42 +81,13 @@ impl Description {
         &self.cpus
     }
 
-    pub(crate) fn ports_needed(&self) -> usize {
-        1 + self.stack.profile.ports.len()
+    pub(crate) fn serves_tls(&self) -> bool {
+        self.settings.get("tls").is_some_and(|value| value == "true")
     }
 
-    /// The first of `ports` is the stack's own.
-    pub(crate) fn render(&self, folders: &Folders, ports: &[u16]) -> Result<Rendered, BadInput> {
-        let variables = self.variables(folders, ports)?;
-        let config =
-            |(name, source): (&String, &String)| Ok((name.clone(), template::config(name, source, &variables)?));
-        let launch = |process| Launch::new(process, &variables);
-        Ok(Rendered {
-            configs: self.stack.templates.iter().map(config).collect::<Result<_, _>>()?,
-            launches: self.stack.profile.processes.iter().map(launch).collect::<Result<_, _>>()?,
-        })
-    }
-
-    fn variables(&self, folders: &Folders, ports: &[u16]) -> Result<Variables, BadInput> {
-        let profile = &self.stack.profile;
-        let others: BTreeMap<String, u16> = profile.ports.iter().cloned().zip(ports[1..].iter().copied()).collect();
-        let corewise = std::env::current_exe().unwrap_or_else(|_| "corewise".into());
-        let mut variables = facts(&self.cpus);
-        variables.extend(named([
-            ("address", format!("127.0.0.1:{}", ports[0]).into()),
-            ("port", ports[0].into()),
-            ("ports", others.into()),
-            ("corewise", corewise.to_string_lossy().into()),
-            ("scratch", folders.scratch.to_string_lossy().into()),
-            ("writable", folders.writable().to_string_lossy().into()),
-            ("site", folders.site.to_string_lossy().into()),
-            ("user", folders.user.as_str().into()),
-            ("group", folders.group.as_str().into()),
-        ]));
-        for (name, setting) in &profile.settings {
-            let typed = self.settings.get(name).map_or("", String::as_str);
-            variables.insert(name.clone(), setting.read(name, typed)?);
-        }
-        Ok(variables)
+    /// The settings that name a folder, with their values.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = (&str, &str)> {
+        let is_folder = |name| self.stack.profile.settings.get(name).is_some_and(|it| it.kind == Kind::Folder);
+        self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).filter(move |pair| is_folder(pair.0))
     }
 }

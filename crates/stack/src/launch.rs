@@ -5,21 +5,25 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
+use crate::installed;
 use crate::profile::{Process, Ready};
 use crate::ready::{Check, Endpoint};
-use crate::setting::Text;
+use crate::setting::{Text, cpus_within};
 use crate::template::{self, Variables};
 
-/// Servers live here, and Debian leaves these folders out of an ordinary user's PATH.
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
+/// The kernel's limit, past which servers cut the path short in silence.
+const MOST_SOCKET_BYTES: usize = 107;
 /// Long enough for a JVM, or for a container whose image is at hand.
 const READY_SECONDS: u32 = 60;
 
 pub struct Launch {
     pub tier: String,
+    pub cpus: CpuList,
+    pub once: bool,
     pub run: Invocation,
     pub version: Option<Invocation>,
     pub stop: Option<Invocation>,
@@ -42,7 +46,7 @@ impl Invocation {
 }
 
 impl Launch {
-    pub fn new(process: &Process, variables: &Variables) -> Result<Self, BadInput> {
+    pub fn new(process: &Process, variables: &Variables, server: &CpuList) -> Result<Self, BadInput> {
         let word = |text: &Text| template::word(&text.0, variables);
         let words = |texts: &[Text]| texts.iter().map(word).collect::<Result<Vec<_>, _>>();
         if let Some(name) = process.env.keys().find(|name| name.is_empty() || name.contains('=')) {
@@ -50,18 +54,22 @@ impl Launch {
         }
         let env = process.env.iter().map(|(name, value)| Ok((name.clone(), word(value)?)));
         let env = env.collect::<Result<_, _>>()?;
-        let program = find(&template::word(&process.program, variables)?, process.package.as_deref(), &env)?;
+        let program =
+            installed::program(&template::word(&process.program, variables)?, process.package.as_deref(), &env)?;
         let run = Invocation { program, arguments: words(&process.arguments)?, env };
         let version = Invocation { arguments: words(&process.version_arguments)?, ..run.clone() };
         let stop = match words(&process.stop_command)?.split_first() {
             Some((program, arguments)) => Some(Invocation {
-                program: find(program, None, &run.env)?,
+                program: installed::program(program, None, &run.env)?,
                 arguments: arguments.to_vec(),
                 ..run.clone()
             }),
             None => None,
         };
+        let cpus = process.cpus.as_ref().map(|text| cpus_within("a process's cpus", &word(text)?, server));
         Ok(Self {
+            cpus: cpus.unwrap_or_else(|| Ok(server.clone()))?,
+            once: process.once,
             tier: process.tier.clone(),
             version: Some(version).filter(|version| !version.arguments.is_empty()),
             stop,
@@ -80,7 +88,10 @@ fn number<T: FromStr>(key: &str, source: &str, variables: &Variables) -> Result<
 
 fn check(ready: &Ready, variables: &Variables) -> Result<Check, BadInput> {
     let endpoint = match &ready.socket {
-        Some(socket) => Endpoint::Socket(template::word(socket, variables)?.into()),
+        Some(socket) => match template::word(socket, variables)? {
+            path if path.len() <= MOST_SOCKET_BYTES => Endpoint::Socket(path.into()),
+            path => return refuse!("{path} is too long for a Unix socket; set TMPDIR to a shorter path"),
+        },
         None => {
             Endpoint::Port(number("ready.port", ready.port.as_ref().map_or("{{port}}", |port| &port.0), variables)?)
         }
@@ -93,17 +104,4 @@ fn check(ready: &Ready, variables: &Variables) -> Result<Check, BadInput> {
     }
     let patience = Duration::from_secs(ready.seconds.unwrap_or(READY_SECONDS).into());
     Ok(Check { endpoint, path, any_status: ready.any_status, patience })
-}
-
-fn find(program: &str, package: Option<&str>, env: &BTreeMap<String, String>) -> Result<PathBuf, BadInput> {
-    let mut path = env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
-    path.push(if path.is_empty() { SYSTEM_PATH.to_owned() } else { format!(":{SYSTEM_PATH}") });
-    which::which_in(program, Some(path), std::env::current_dir().unwrap_or_default()).or_else(|_| match package {
-        Some(package) => refuse!("{program} is not installed; on Debian or Ubuntu: sudo apt install {package}"),
-        None if program.contains('/') => refuse!("{program} does not exist or is not executable"),
-        None if std::path::Path::new(program).is_file() => {
-            refuse!("there is no program '{program}' on the PATH; for the one in this folder, write ./{program}")
-        }
-        None => refuse!("there is no program '{program}' on the PATH"),
-    })
 }

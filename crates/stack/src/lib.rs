@@ -3,8 +3,11 @@
 //! A [`Stack`] is a profile with its templates. [`Stack::describe`] checks it against the user's settings and gives a
 //! [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack.
 
+mod certificate;
 mod command;
 mod description;
+mod inherit;
+mod installed;
 mod launch;
 mod member;
 mod output;
@@ -12,6 +15,7 @@ mod profile;
 mod program;
 mod readback;
 mod ready;
+mod render;
 mod running;
 mod scratch;
 mod setting;
@@ -22,4 +26,5 @@ pub use command::Command;
 pub use description::Description;
 pub use profile::Preset;
 pub use running::{Running, start};
+pub use scratch::remove_data_folders;
 pub use stack::Stack;

@@ -5,7 +5,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
-use corewise_model::cpus::CpuList;
 use corewise_model::doubt::Caveat;
 use corewise_model::trial::Mishap;
 
@@ -13,7 +12,7 @@ use crate::launch::Launch;
 use crate::program::{Ending, GLANCE, Program};
 use crate::readback;
 
-/// A master listens before it forks, so its children get this long to appear.
+/// A master listens before it forks, so each of its children gets this long to appear.
 const FORK_PATIENCE: Duration = Duration::from_secs(2);
 /// A readiness check with less time left than this cannot blame the server for its silence.
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
@@ -22,23 +21,26 @@ const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Member {
     pub launch: Launch,
-    cpus: CpuList,
     pub program: Program,
     /// Its children, where their number is fixed.
     pool: Vec<i32>,
 }
 
 impl Member {
-    pub fn start(launch: Launch, cpus: &CpuList, cancelled: &AtomicBool) -> Result<Self, Mishap> {
-        let program = Program::start(&launch.run, cpus)?;
-        let mut member = Self { launch, cpus: cpus.clone(), program, pool: Vec::new() };
+    pub fn start(launch: Launch, cancelled: &AtomicBool) -> Result<Self, Mishap> {
+        let program = Program::start(&launch.run, &launch.cpus)?;
+        let mut member = Self { launch, program, pool: Vec::new() };
         member.await_ready(cancelled)?;
         if let Some(wanted) = member.launch.children {
-            let began = Instant::now();
-            while member.children().len() < wanted && began.elapsed() < FORK_PATIENCE {
-                thread::sleep(GLANCE);
+            let mut forked = Instant::now();
+            while member.pool.len() < wanted && forked.elapsed() < FORK_PATIENCE && !cancelled.load(Ordering::Relaxed) {
+                thread::sleep(GLANCE / 4);
+                let children = member.children();
+                if children.len() > member.pool.len() {
+                    forked = Instant::now();
+                }
+                member.pool = children;
             }
-            member.pool = member.children();
         }
         Ok(member)
     }
@@ -79,7 +81,7 @@ impl Member {
 
     pub fn read_back(&self) -> impl Iterator<Item = Caveat> {
         let (tier, cpus) = (&self.launch.tier, process::cpus(&self.program.pids()));
-        let affinity = readback::compare(&format!("The {tier} tier's CPU list"), &self.cpus, &cpus);
+        let affinity = readback::compare(&format!("The {tier} tier's CPU list"), &self.launch.cpus, &cpus);
         let count = |wanted| readback::compare(&format!("The {tier} tier's worker count"), &wanted, &self.pool.len());
         let backlog = self.launch.backlog.and_then(readback::backlog);
         [affinity.filter(|_| !cpus.is_empty()), self.launch.children.and_then(count), backlog].into_iter().flatten()
@@ -105,7 +107,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         if let Some(stop) = &self.launch.stop {
             // Whatever comes of it, the signals follow.
-            Program::run(stop, &self.cpus, STOP_PATIENCE, &AtomicBool::new(false));
+            let _ = Program::run(stop, &self.launch.cpus, STOP_PATIENCE, &AtomicBool::new(false));
         }
     }
 }

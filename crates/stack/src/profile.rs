@@ -18,15 +18,26 @@ pub const FORMAT_VERSION: u32 = 1;
 pub struct Profile {
     pub format_version: u32,
     pub description: String,
-    /// Whether it answers `/page.php`.
+    /// The stacks that it builds on, each over the one before.
     #[serde(default)]
-    pub dynamic: bool,
+    pub extends: Vec<String>,
+    /// Whether it answers `/page.php`.
+    pub dynamic: Option<bool>,
+    /// A workload file beside the profile, used unless the user names another.
+    pub workload: Option<String>,
     /// The templates beside the profile, each rendered into the scratch folder under the same name.
     #[serde(default)]
     pub configs: Vec<String>,
+    /// Files beside the profile that are copied into the scratch folder as they are.
+    #[serde(default)]
+    pub files: Vec<String>,
     /// Names for more free ports, by which the tiers reach each other.
     #[serde(default)]
     pub ports: Vec<String>,
+    /// Names for lists of them, each with its length.
+    #[serde(default)]
+    pub port_lists: BTreeMap<String, Text>,
+    #[serde(default)]
     pub processes: Vec<Process>,
     #[serde(default)]
     pub settings: BTreeMap<String, Setting>,
@@ -34,11 +45,12 @@ pub struct Profile {
     pub presets: BTreeMap<Preset, BTreeMap<String, Text>>,
 }
 
-/// Every text in it but the tier and the package is a template.
+/// Every text in it but the tier, the package and the config is a template.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Process {
     pub tier: String,
+    #[serde(default)]
     pub program: String,
     /// The Debian package that has the program.
     pub package: Option<String>,
@@ -57,6 +69,15 @@ pub struct Process {
     pub children: Option<Text>,
     /// The backlog that it asks for.
     pub backlog: Option<Text>,
+    /// How many copies run; one, unless this says otherwise.
+    pub count: Option<Text>,
+    /// One of the configs, to be rendered for each copy.
+    pub config: Option<String>,
+    /// Those of the server's CPUs that it runs on; all, unless this says otherwise.
+    pub cpus: Option<Text>,
+    /// It sets something up, and must end well before the next process starts.
+    #[serde(default)]
+    pub once: bool,
 }
 
 /// How to tell that a process is ready: by default, when the stack's port takes a connection.
@@ -123,11 +144,9 @@ impl FromStr for Profile {
 
 impl Profile {
     fn check(&self) -> Result<(), BadInput> {
-        if self.processes.is_empty() {
-            return refuse!("it has no [[processes]]");
-        }
-        if let Some(name) = self.configs.iter().find(|name| name.contains('/') || name.starts_with('.')) {
-            return refuse!("the config '{name}' must be the plain name of a file beside stack.toml");
+        let mut files = self.configs.iter().chain(&self.files).chain(&self.workload);
+        if let Some(name) = files.find(|name| name.contains('/') || name.starts_with('.')) {
+            return refuse!("'{name}' must be the plain name of a file beside stack.toml");
         }
         if self.processes.iter().any(|process| process.ready.port.is_some() && process.ready.socket.is_some()) {
             return refuse!("a process is ready on a port or on a socket, not on both");
@@ -135,6 +154,22 @@ impl Profile {
         for (name, setting) in &self.settings {
             template::check_name(name)?;
             setting.check(name)?;
+        }
+        Ok(())
+    }
+
+    /// Checks what holds only once it is joined with those that it extends. The keys of `configs` are file names.
+    pub fn check_whole(&self, configs: &BTreeMap<String, String>) -> Result<(), BadInput> {
+        if self.processes.iter().all(|process| process.once) {
+            return refuse!("it has no [[processes]] that keep running");
+        }
+        for process in &self.processes {
+            if process.program.is_empty() {
+                return refuse!("the tier '{}' has no program, and none to inherit", process.tier);
+            }
+            if let Some(name) = process.config.as_ref().filter(|name| !configs.contains_key(*name)) {
+                return Err(unknown("config", name, configs.keys().map(String::as_str)));
+            }
         }
         match self.presets.values().flat_map(BTreeMap::keys).find(|key| !self.settings.contains_key(*key)) {
             Some(key) => Err(unknown("setting in a preset", key, self.settings.keys().map(String::as_str))),

@@ -41,12 +41,21 @@ impl Program {
     }
 
     /// Runs a short program, for `limit` at most, and gives its output if it succeeded.
-    pub fn run(invocation: &Invocation, cpus: &CpuList, limit: Duration, cancelled: &AtomicBool) -> Option<String> {
-        let (mut program, began) = (Self::start(invocation, cpus).ok()?, Instant::now());
+    pub fn run(
+        invocation: &Invocation,
+        cpus: &CpuList,
+        limit: Duration,
+        cancelled: &AtomicBool,
+    ) -> Result<String, Mishap> {
+        let (mut program, began) = (Self::start(invocation, cpus)?, Instant::now());
         while program.kept.status().is_none() && began.elapsed() < limit && !cancelled.load(Ordering::Relaxed) {
             thread::sleep(GLANCE / 4);
         }
-        program.kept.status().filter(ExitStatus::success).map(|_| program.output.text())
+        match program.kept.status() {
+            Some(status) if status.success() => Ok(program.output.text()),
+            Some(status) => Err(program.mishap(&Ending::Failed(status).to_string())),
+            None => Err(program.mishap(&format!("had not ended after {} s", began.elapsed().as_secs()))),
+        }
     }
 
     pub fn keeper(&self) -> i32 {

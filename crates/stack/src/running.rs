@@ -1,14 +1,12 @@
 //! Starts a stack's processes in order, tells how they are, and stops them.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
-use std::{fs, io};
 
 use corewise_host::Watch;
-use corewise_model::cpus::CpuList;
 use corewise_model::doubt::Caveat;
 use corewise_model::settings::Settings;
 use corewise_model::trial::Mishap;
@@ -16,14 +14,17 @@ use corewise_model::trial::Mishap;
 use crate::launch::Launch;
 use crate::member::Member;
 use crate::program::{Program, mishap};
+use crate::render::Ports;
 use crate::scratch::Folders;
-use crate::{Description, readback};
+use crate::{Description, certificate, readback};
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A stack that answers. Dropping it stops every process that it started, and returns when they are gone.
 pub struct Running {
     pub address: SocketAddr,
+    /// What a client must trust, as PEM, if the stack serves TLS.
+    pub certificate: Option<String>,
     /// File names to their text.
     pub configs: BTreeMap<String, String>,
     /// Programs to their versions.
@@ -34,6 +35,8 @@ pub struct Running {
     /// What did not read back as it was set.
     pub caveats: Vec<Caveat>,
     members: Vec<Member>,
+    /// Its data folders go when this does, which is after the members.
+    _folders: Folders,
 }
 
 /// Starts the stack on a free loopback port. `scratch` is made if need be; the caller removes it afterwards.
@@ -43,38 +46,40 @@ pub fn start(
     site: &Path,
     cancelled: &AtomicBool,
 ) -> Result<Running, Mishap> {
-    let unusable = |error| mishap(format!("cannot use {} and {}: {error}", scratch.display(), site.display()));
-    let folders = Folders::prepare(scratch, site).map_err(unusable)?;
-    let ports = free_ports(description.ports_needed()).map_err(|error| mishap(format!("no port is free: {error}")))?;
-    let rendered = description.render(&folders, &ports).map_err(mishap)?;
-    rendered.configs.iter().try_for_each(|(name, text)| fs::write(scratch.join(name), text)).map_err(unusable)?;
+    let unusable = |error| mishap(format!("cannot write to {}: {error}", scratch.display()));
+    let folders = Folders::prepare(scratch, site, description.folders())?;
+    let rendered = description.render(&folders, &mut Ports::Free(Vec::new())).map_err(mishap)?;
+    let mut files = rendered.configs.iter().chain(&description.stack().files);
+    files.try_for_each(|(name, text)| folders.write(name, text)).map_err(unusable)?;
     let mut running = Running {
-        address: (Ipv4Addr::LOCALHOST, ports[0]).into(),
+        address: (Ipv4Addr::LOCALHOST, rendered.port).into(),
+        certificate: description.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?,
         configs: rendered.configs,
         programs: BTreeMap::new(),
         settings: description.settings().clone(),
         owns_listener: false,
         caveats: Vec::new(),
         members: Vec::new(),
+        _folders: folders,
     };
     for launch in rendered.launches {
-        running.programs.extend(version(&launch, description.cpus(), cancelled));
-        running.members.push(Member::start(launch, description.cpus(), cancelled)?);
+        if !running.programs.contains_key(&launch.run.name()) {
+            running.programs.extend(version(&launch, cancelled));
+        }
+        if launch.once {
+            Program::run(&launch.run, &launch.cpus, launch.ready.patience, cancelled)?;
+        } else {
+            running.members.push(Member::start(launch, cancelled)?);
+        }
     }
     let pids: Vec<i32> = running.pids().into_values().flatten().collect();
-    running.owns_listener = readback::listens(&pids, ports[0]);
+    running.owns_listener = readback::listens(&pids, rendered.port);
     running.caveats = running.members.iter().flat_map(Member::read_back).collect();
     running.crashed().map_or(Ok(running), Err)
 }
 
-fn free_ports(count: usize) -> io::Result<Vec<u16>> {
-    // All are held at once, so that they differ.
-    let held = (0..count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).collect::<io::Result<Vec<_>>>()?;
-    held.iter().map(|listener| Ok(listener.local_addr()?.port())).collect()
-}
-
-fn version(launch: &Launch, cpus: &CpuList, cancelled: &AtomicBool) -> Option<(String, String)> {
-    let output = Program::run(launch.version.as_ref()?, cpus, VERSION_PATIENCE, cancelled)?;
+fn version(launch: &Launch, cancelled: &AtomicBool) -> Option<(String, String)> {
+    let output = Program::run(launch.version.as_ref()?, &launch.cpus, VERSION_PATIENCE, cancelled).ok()?;
     Some((launch.run.name(), output.lines().next()?.to_owned()))
 }
 

@@ -1,37 +1,99 @@
-//! Prepares the scratch folder, and picks a user for the workers that can reach it and the site.
+//! Prepares the scratch and data folders, and picks a user for the workers that can reach them and the site.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
+use corewise_model::trial::Mishap;
+
+use crate::program::mishap;
+
+/// Holds a link to each data folder, so that they can be found after whoever made them was killed.
+const LINKS: &str = ".data-folders";
+
+#[derive(Default)]
 pub struct Folders {
     pub scratch: PathBuf,
     pub site: PathBuf,
+    /// A new, empty data folder for each setting of the type `folder`.
+    pub fresh: BTreeMap<String, PathBuf>,
     /// Who the workers should run as. Both are empty unless corewise is root.
     pub user: String,
     pub group: String,
+    _cleanup: Option<Cleanup>,
+}
+
+struct Cleanup(PathBuf);
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        remove_data_folders(&self.0);
+    }
+}
+
+/// Removes the data folders of the stack that ran in `scratch`. Only one that was killed leaves any.
+pub fn remove_data_folders(scratch: &Path) {
+    for link in fs::read_dir(scratch.join(LINKS)).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        // The link stays if the folder does, for the next try.
+        let _ = fs::read_link(&link).and_then(fs::remove_dir_all).and_then(|()| fs::remove_file(link));
+    }
 }
 
 impl Folders {
     /// Stand-ins, for checking templates.
-    pub fn imagined() -> Self {
-        Self { scratch: "/scratch".into(), site: "/site".into(), user: String::new(), group: String::new() }
+    pub fn imagined<'a>(data: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let fresh = data.map(|(name, parent)| (name.to_owned(), Path::new(parent).join("data"))).collect();
+        Self { scratch: "/scratch".into(), site: "/site".into(), fresh, ..Self::default() }
     }
 
-    pub fn prepare(scratch: &Path, site: &Path) -> io::Result<Self> {
-        fs::create_dir_all(scratch)?;
-        let mut folders = Self { scratch: scratch.canonicalize()?, site: site.canonicalize()?, ..Self::imagined() };
-        fs::create_dir_all(folders.writable())?;
+    /// `data` is the settings of the type `folder`, with their values.
+    pub fn prepare<'a>(
+        scratch: &Path,
+        site: &Path,
+        data: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, Mishap> {
+        let unusable = |error| mishap(format!("cannot use {} and {}: {error}", scratch.display(), site.display()));
+        let mut folders = Self::new(scratch, site).map_err(unusable)?;
+        for (name, parent) in data {
+            let refused = |error| mishap(format!("{name}: cannot make a folder in '{parent}': {error}"));
+            folders.fresh.insert(name.to_owned(), folders.make_fresh(parent).map_err(refused)?);
+        }
         if rustix::process::geteuid().is_root() {
-            fs::set_permissions(scratch, Permissions::from_mode(0o711))?;
+            fs::set_permissions(scratch, Permissions::from_mode(0o711)).map_err(unusable)?;
             // Opening up a folder such as /root is not for corewise to do, so the workers then stay root.
             (folders.user, folders.group) = folders.admit_nobody().unwrap_or(("root".to_owned(), "root".to_owned()));
         }
         Ok(folders)
     }
 
-    /// The one folder that the workers may write to.
+    fn new(scratch: &Path, site: &Path) -> io::Result<Self> {
+        // Whatever the umask, no other user may plant a link there.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(scratch.join(LINKS))?;
+        let (scratch, site) = (scratch.canonicalize()?, site.canonicalize()?);
+        let folders = Self { _cleanup: Some(Cleanup(scratch.clone())), scratch, site, ..Self::default() };
+        fs::create_dir_all(folders.writable())?;
+        Ok(folders)
+    }
+
+    fn make_fresh(&self, parent: &str) -> io::Result<PathBuf> {
+        let parent = if parent.is_empty() { self.scratch.clone() } else { fs::canonicalize(parent)? };
+        let folder = tempfile::Builder::new()
+            .prefix("corewise-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)?;
+        symlink(folder.path(), self.scratch.join(LINKS).join(folder.path().file_name().unwrap_or_default()))?;
+        Ok(folder.keep())
+    }
+
+    /// Writes a file into the scratch folder, for the workers to read whatever the umask.
+    pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
+        fs::write(self.scratch.join(name), text)?;
+        fs::set_permissions(self.scratch.join(name), Permissions::from_mode(0o644))
+    }
+
+    /// Where the workers may write, besides the data folders.
     pub fn writable(&self) -> PathBuf {
         self.scratch.join("writable")
     }
@@ -39,12 +101,15 @@ impl Folders {
     /// The names of the user `nobody` and its group, if it can use the folders.
     fn admit_nobody(&self) -> Option<(String, String)> {
         let open_to_all = |folder: &Path| fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & 0o001 != 0);
-        if !self.scratch.ancestors().chain(self.site.ancestors()).all(open_to_all) {
+        let above_data = self.fresh.values().flat_map(|folder| folder.ancestors().skip(1));
+        if !self.scratch.ancestors().chain(self.site.ancestors()).chain(above_data).all(open_to_all) {
             return None;
         }
         let user = entry("/etc/passwd", 0, "nobody")?;
         let group = entry("/etc/group", 2, user.get(3)?)?;
-        chown(self.writable(), Some(user.get(2)?.parse().ok()?), Some(user.get(3)?.parse().ok()?)).ok()?;
+        for folder in self.fresh.values().chain([&self.writable()]) {
+            chown(folder, Some(user.get(2)?.parse().ok()?), Some(user.get(3)?.parse().ok()?)).ok()?;
+        }
         Some((user.first()?.clone(), group.first()?.clone()))
     }
 }

@@ -1,5 +1,8 @@
 //! A stack's settings: which values each may have, and how they are read from what the user typed.
 
+use std::path::Path;
+
+use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, Scalar, unknown};
 use corewise_model::units::scaled_number;
@@ -23,7 +26,7 @@ pub struct Setting {
     pub description: String,
     #[serde(rename = "type")]
     pub kind: Kind,
-    /// A template over the facts of the placement. Without one, the user must give a value.
+    /// A template over the facts of the placement and the other settings. Without one, the user must give a value.
     pub default: Option<Text>,
     /// The least and the greatest value of an integer.
     pub range: Option<[i64; 2]>,
@@ -38,6 +41,10 @@ pub enum Kind {
     Integer,
     Switch,
     Text,
+    /// Some of the server's CPUs.
+    Cpus,
+    /// Where to make a new folder for the time of a run; in the scratch folder, if empty.
+    Folder,
 }
 
 impl Setting {
@@ -52,7 +59,7 @@ impl Setting {
     }
 
     /// The value as templates see it.
-    pub fn read(&self, name: &str, typed: &str) -> Result<Value, BadInput> {
+    pub fn read(&self, name: &str, typed: &str, server: &CpuList) -> Result<Value, BadInput> {
         match self.kind {
             Kind::Integer => {
                 let [least, most] = self.range.unwrap_or([0, i64::MAX]);
@@ -71,6 +78,17 @@ impl Setting {
                 Ok(typed.into())
             }
             Kind::Text => Err(unknown(name, typed, self.choices.iter().map(String::as_str))),
+            Kind::Cpus => Ok(cpus_within(name, typed, server)?.to_string().into()),
+            Kind::Folder if typed.is_empty() || Path::new(typed).is_dir() => Ok(typed.into()),
+            Kind::Folder => refuse!("{name} must be a folder that exists, not '{typed}'"),
         }
     }
+}
+
+pub fn cpus_within(name: &str, typed: &str, server: &CpuList) -> Result<CpuList, BadInput> {
+    let cpus = typed.parse::<CpuList>().map_err(|cause| cause.within(name))?;
+    if cpus.is_empty() || !cpus.without(server).is_empty() {
+        return refuse!("{name} is '{typed}', but the server has CPU {server}; --cores or --server-cpus gives it more");
+    }
+    Ok(cpus)
 }

@@ -1,9 +1,9 @@
-//! Finds a stack by its name or folder, and reads its profile and templates.
+//! Finds a stack by its name or folder, and reads its profile and files with those of the stacks that it extends.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
@@ -16,49 +16,60 @@ static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../stacks");
 
 const PROFILE: &str = "stack.toml";
 const MOST_FILE_BYTES: u64 = 1 << 20;
+/// Far more than any stack needs, so this many means a circle.
+const MOST_LAYERS: usize = 32;
 
-/// A profile with its templates.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A profile with its templates and files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stack {
     pub(crate) name: String,
     pub(crate) profile: Profile,
+    /// Its own by their file names, and those of a stack that it extends as `STACK/FILE`.
     pub(crate) templates: BTreeMap<String, String>,
+    /// The name of each config to that of its template.
+    pub(crate) configs: BTreeMap<String, String>,
+    pub(crate) files: BTreeMap<String, String>,
+    pub(crate) workload: Option<String>,
 }
 
 impl Stack {
     /// The stacks that come with corewise.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        EMBEDDED.dirs().filter_map(|folder| folder.path().to_str())
+        EMBEDDED.dirs().filter_map(|folder| folder.path().to_str()).filter(|name| Source::embedded(name).is_some())
     }
 
     /// One of [`Self::names`], or else a folder. `./nginx` is the folder.
     pub fn find(name: &str) -> Result<Self, BadInput> {
-        let path = Path::new(name);
-        if Self::names().any(|embedded| embedded == name) {
-            return Self::load(name, path, |file| {
-                Ok(EMBEDDED.get_file(file).ok_or(io::ErrorKind::NotFound)?.contents())
-            });
-        }
-        if !name.contains('/') && !path.exists() {
-            return Err(unknown("stack", name, Self::names()));
-        }
-        let folder = path.parent().filter(|_| path.ends_with(PROFILE)).unwrap_or(path);
-        Self::load(name, folder, |file| File::open(file))
+        let source = Source::find(name, Path::new(""))?;
+        let mut stack = Self { name: name.to_owned(), ..Self::default() };
+        stack.add(&source, "", &mut 0)?;
+        stack.profile.check_whole(&stack.configs).map_err(|error| source.placed(error))?;
+        Ok(stack)
     }
 
-    fn load<R: Read>(name: &str, folder: &Path, open: impl Fn(&Path) -> io::Result<R>) -> Result<Self, BadInput> {
-        let read = |file: &str| {
-            let path = folder.join(file);
-            match open(&path).and_then(|file| io::read_to_string(file.take(MOST_FILE_BYTES + 1))) {
-                Ok(text) if text.len() as u64 > MOST_FILE_BYTES => refuse!("{} is over 1 MiB", path.display()),
-                Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
-                Err(error) => refuse!("cannot read {}: {error}", path.display()),
-            }
-        };
-        let placed = |error| BadInput(format!("{}: {error}", folder.join(PROFILE).display()));
-        let profile: Profile = read(PROFILE)?.parse().map_err(placed)?;
-        let templates = profile.configs.iter().map(|file| Ok((file.clone(), read(file)?)));
-        Ok(Self { name: name.to_owned(), templates: templates.collect::<Result<_, _>>()?, profile })
+    /// Adds a profile over those that it extends. Its templates' names start with `prefix`.
+    fn add(&mut self, source: &Source, prefix: &str, layers: &mut usize) -> Result<(), BadInput> {
+        *layers += 1;
+        if *layers > MOST_LAYERS {
+            return refuse!("'{}' extends itself, or over {MOST_LAYERS} stacks", self.name);
+        }
+        let profile: Profile = source.read(PROFILE)?.parse().map_err(|error| source.placed(error))?;
+        for base in &profile.extends {
+            let found = Source::find(base, &source.folder).map_err(|error| source.placed(error))?;
+            self.add(&found, &format!("{}/", base.trim_end_matches('/')), layers)?;
+        }
+        for file in &profile.configs {
+            self.templates.insert(format!("{prefix}{file}"), source.read(file)?);
+            self.configs.insert(file.clone(), format!("{prefix}{file}"));
+        }
+        for file in &profile.files {
+            self.files.insert(file.clone(), source.read(file)?);
+        }
+        if let Some(file) = &profile.workload {
+            self.workload = Some(source.read(file)?);
+        }
+        self.profile.overlay(profile);
+        Ok(())
     }
 
     /// Its name, folder or command, as the user gave it.
@@ -73,11 +84,62 @@ impl Stack {
 
     /// Whether it answers `/page.php`.
     pub fn is_dynamic(&self) -> bool {
-        self.profile.dynamic
+        self.profile.dynamic == Some(true)
+    }
+
+    /// The text of the workload file that it comes with.
+    pub fn workload(&self) -> Option<&str> {
+        self.workload.as_deref()
     }
 
     /// The names of its settings, each with what it does.
     pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
         self.profile.settings.iter().map(|(name, setting)| (name.as_str(), setting.description.as_str()))
+    }
+}
+
+/// Where a profile and its files are.
+struct Source {
+    folder: PathBuf,
+    is_embedded: bool,
+}
+
+impl Source {
+    fn embedded(name: &str) -> Option<Self> {
+        EMBEDDED.contains(Path::new(name).join(PROFILE)).then(|| Self { folder: name.into(), is_embedded: true })
+    }
+
+    /// A folder's name is taken from `origin`.
+    fn find(name: &str, origin: &Path) -> Result<Self, BadInput> {
+        // A shell completes a folder's name with a slash.
+        if let Some(source) = Self::embedded(name).filter(|_| !name.ends_with('/')) {
+            return Ok(source);
+        }
+        let path = origin.join(name);
+        if !name.contains('/') && !path.exists() {
+            return Err(unknown("stack", name, Stack::names()));
+        }
+        let folder = path.parent().filter(|_| path.ends_with(PROFILE)).unwrap_or(&path);
+        Ok(Self { folder: folder.to_owned(), is_embedded: false })
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
+        if self.is_embedded {
+            return Ok(Box::new(EMBEDDED.get_file(path).ok_or(io::ErrorKind::NotFound)?.contents()));
+        }
+        Ok(Box::new(File::open(path)?))
+    }
+
+    fn read(&self, file: &str) -> Result<String, BadInput> {
+        let path = self.folder.join(file);
+        match self.open(&path).and_then(|file| io::read_to_string(file.take(MOST_FILE_BYTES + 1))) {
+            Ok(text) if text.len() as u64 > MOST_FILE_BYTES => refuse!("{} is over 1 MiB", path.display()),
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+            Err(error) => refuse!("cannot read {}: {error}", path.display()),
+        }
+    }
+
+    fn placed(&self, error: BadInput) -> BadInput {
+        BadInput(format!("{}: {error}", self.folder.join(PROFILE).display()))
     }
 }

@@ -2,20 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
-/// The variables that corewise fills in, and the function that it adds.
-const RESERVED: [&str; 13] = [
+use crate::installed;
+
+/// The variables that corewise fills in, and the functions that it adds.
+const RESERVED: [&str; 18] = [
     "address",
+    "certificate",
+    "certificate_key",
+    "config",
     "cores",
     "corewise",
     "cpu_list",
     "descriptors",
     "group",
+    "index",
+    "installed",
     "port",
     "ports",
     "refuse",
@@ -50,24 +58,28 @@ pub fn plain(value: &Value) -> String {
 
 /// Fills in one word of a command line or the like, where a value may hold any character.
 pub fn word(source: &str, variables: &Variables) -> Result<String, BadInput> {
-    render(source, variables, |value| Ok(plain(value)))
+    let templates = [(String::new(), source.to_owned())].into();
+    render("", &templates, variables, |value| Ok(plain(value)))
         .map_err(|(_, message)| BadInput(format!("{message} (in '{source}')")))
 }
 
-/// Fills in a config file.
-pub fn config(name: &str, source: &str, variables: &Variables) -> Result<String, BadInput> {
-    render(source, variables, bare).map_err(|(line, message)| {
-        BadInput(line.map_or_else(|| message.clone(), |line| format!("{message} ({name}, line {line})")))
+/// Fills in one of `templates`, which may extend or include the others, as a config file.
+pub fn config(name: &str, templates: &BTreeMap<String, String>, variables: &Variables) -> Result<String, BadInput> {
+    render(name, templates, variables, bare).map_err(|(place, message)| {
+        BadInput(place.map_or_else(|| message.clone(), |place| format!("{message} ({place})")))
     })
 }
 
-/// A failure is the line and the message.
+/// A failure is its place and its message.
 fn render(
-    source: &str,
+    name: &str,
+    templates: &BTreeMap<String, String>,
     variables: &Variables,
     write: fn(&Value) -> Result<String, Error>,
-) -> Result<String, (Option<usize>, String)> {
-    let failure = |error: Error| (error.line(), error.detail().map_or_else(|| error.kind().to_string(), str::to_owned));
+) -> Result<String, (Option<String>, String)> {
+    let place = |error: &Error| Some(format!("{}, line {}", error.name()?, error.line()?));
+    let message = |error: &Error| error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+    let failure = |error: Error| (place(&error), message(&error));
     let mut environment = Environment::new();
     let syntax = SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build();
     environment.set_syntax(syntax.map_err(failure)?);
@@ -76,14 +88,30 @@ fn render(
     environment.set_formatter(move |out, _, value| Ok(out.write_str(&write(value)?)?));
     environment.add_filter("quote", quote);
     environment.add_function("refuse", |message: String| Err::<Value, _>(refusal(message)));
-    let template = environment.template_from_str(source).map_err(failure)?;
-    template.render(Value::from(variables.clone())).map_err(|error| {
-        let is_known = |name: &String| variables.contains_key(name) || environment.globals().any(|(n, _)| n == name);
-        match template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).min() {
-            Some(name) => (error.line(), unknown("variable", &name, variables.keys().map(String::as_str)).0),
-            None => failure(error),
-        }
-    })
+    environment.add_filter("cpu_count", |list: String| {
+        list.parse::<CpuList>().map(|cpus| cpus.len()).map_err(|it| refusal(it.0))
+    });
+    environment.add_function("installed", |pattern: String, package: String| {
+        installed::file(&pattern, &package).map(|path| path.display().to_string()).map_err(|cause| refusal(cause.0))
+    });
+    templates.iter().try_for_each(|(name, source)| environment.add_template(name, source)).map_err(failure)?;
+    environment.get_template(name).and_then(|template| template.render(Value::from(variables.clone()))).map_err(
+        |error| {
+            // A fault in an included template or an inherited block comes wrapped.
+            let mut error = &error;
+            while let Some(inner) = std::error::Error::source(error).and_then(|inner| inner.downcast_ref()) {
+                error = inner;
+            }
+            let is_known =
+                |name: &String| variables.contains_key(name) || environment.globals().any(|(n, _)| n == name);
+            let template = environment.get_template(error.name().unwrap_or(name));
+            let used = template.into_iter().flat_map(|template| template.undeclared_variables(false));
+            match used.filter(|name| !is_known(name)).min().filter(|_| error.kind() == ErrorKind::UndefinedError) {
+                Some(name) => (place(error), unknown("variable", &name, variables.keys().map(String::as_str)).0),
+                None => (place(error), message(error)),
+            }
+        },
+    )
 }
 
 fn refusal(message: String) -> Error {

@@ -1,0 +1,50 @@
+//! Lays a profile over one that it extends.
+
+use crate::profile::{Process, Profile};
+
+impl Profile {
+    /// Adds what `later` adds, and takes its word where both have one.
+    pub fn overlay(&mut self, later: Self) {
+        (self.format_version, self.description) = (later.format_version, later.description);
+        self.dynamic = later.dynamic.or(self.dynamic);
+        self.ports.retain(|name| !later.ports.contains(name));
+        self.ports.extend(later.ports);
+        self.port_lists.extend(later.port_lists);
+        let inherited = self.processes.len();
+        for process in later.processes {
+            let is_same = |earlier: &&mut Process| earlier.tier == process.tier && !earlier.once && !process.once;
+            match self.processes[..inherited].iter_mut().find(is_same) {
+                Some(earlier) => *earlier = process.over(std::mem::take(earlier)),
+                None => self.processes.push(process),
+            }
+        }
+        // The presets of a setting that is declared anew may not suit it.
+        self.presets.values_mut().for_each(|values| values.retain(|name, _| !later.settings.contains_key(name)));
+        self.settings.extend(later.settings);
+        later.presets.into_iter().for_each(|(preset, values)| self.presets.entry(preset).or_default().extend(values));
+    }
+}
+
+impl Process {
+    fn over(self, earlier: Self) -> Self {
+        fn either<T: Default + PartialEq>(later: T, earlier: T) -> T {
+            if later == T::default() { earlier } else { later }
+        }
+        Self {
+            tier: self.tier,
+            once: self.once,
+            program: either(self.program, earlier.program),
+            package: either(self.package, earlier.package),
+            arguments: either(self.arguments, earlier.arguments),
+            env: earlier.env.into_iter().chain(self.env).collect(),
+            version_arguments: either(self.version_arguments, earlier.version_arguments),
+            ready: either(self.ready, earlier.ready),
+            stop_command: either(self.stop_command, earlier.stop_command),
+            children: either(self.children, earlier.children),
+            backlog: either(self.backlog, earlier.backlog),
+            count: either(self.count, earlier.count),
+            config: either(self.config, earlier.config),
+            cpus: either(self.cpus, earlier.cpus),
+        }
+    }
+}
