@@ -5,24 +5,33 @@ use std::time::Duration;
 use corewise_model::measurement::{Measurement, Slice};
 use corewise_stats::Histogram;
 
+/// Fewer requests show any trend by chance.
+const ENOUGH: u64 = 100;
+
 /// Whether latency rose all through the trial, faster than chance lets the queue of a server that keeps up. Such a load
 /// breaks every objective in the end, however generous.
 pub fn queue_grew(measured: &Measurement) -> bool {
     let Some([early, middle, late]) = typical_latencies(measured) else { return false };
     let lag = measured.slices.iter().map(|slice| slice.lag.as_secs_f64()).fold(0.0, f64::max);
-    // At full utilisation the queue is a random walk, which strays by about the root of the number of requests.
-    let chance = measured.duration.as_secs_f64() / (measured.scheduled() as f64).sqrt();
-    f64::min(middle - early, late - middle) > chance / 2.0 && late - early > lag + 1.5 * chance
+    let chance = drift_by_chance(measured);
+    measured.scheduled() >= ENOUGH
+        && f64::min(middle - early, late - middle) > chance / 2.0
+        && late - early > lag + 1.5 * chance
 }
 
 /// The latency early and late in a trial where it started at over twice what it settled to.
 pub fn warming_up(measured: &Measurement) -> Option<(Duration, Duration)> {
     let [early, middle, late] = typical_latencies(measured)?;
-    // Fewer requests vary that much by chance, and so does a queue on a busy server.
-    let chance = measured.duration.as_secs_f64() / (measured.scheduled() as f64).sqrt();
+    // A queue on a busy server varies that much by chance.
+    let chance = drift_by_chance(measured);
     let queueing = measured.server_cpu().is_none_or(|cpu| cpu.0 > 0.6) && early - late < chance;
-    let fell = measured.scheduled() >= 200 && early > 2.0 * late && early > middle && !queueing;
+    let fell = measured.scheduled() >= ENOUGH && early > 2.0 * late && early > middle && !queueing;
     fell.then(|| (Duration::from_secs_f64(early), Duration::from_secs_f64(late)))
+}
+
+/// In seconds. At full utilisation a queue is a random walk, which strays by about the root of the number of requests.
+fn drift_by_chance(measured: &Measurement) -> f64 {
+    measured.duration.as_secs_f64() / (measured.scheduled() as f64).sqrt()
 }
 
 /// For each third of the trial, the median of its slices' mean latencies, in seconds. One stall does not move it.

@@ -6,6 +6,11 @@
 
 /// Added to values and curve alike, so that a stray value where the curve is zero does not decide the fit.
 const OFFSET: f64 = 0.05;
+/// Scatter beyond the stated noise comes from causes that outlast a sample, so it counts this many times over.
+const CORRELATION: f64 = 2.5;
+/// Values are skewed, and a run that met none of the rare large ones reads high. The low end moves down by this many
+/// times the variance of their mean. This and [`CORRELATION`] were set in simulation, on a server whose speed wanders.
+const SKEW: f64 = 3.0;
 const FLOORS: [f64; 6] = [0.0, 0.1, 0.3, 0.55, 0.78, 0.92];
 const STEEPNESSES: [f64; 22] = [
     0.1, 0.5, 1.0, 2.0, 3.2, 4.6, 6.2, 8.0, 10.0, 12.5, 15.5, 19.0, 24.0, 30.0, 38.0, 48.0, 62.0, 82.0, 115.0, 180.0,
@@ -32,6 +37,8 @@ pub struct Noise {
     /// Of the level that a sample in effect had, relative to the stated one.
     pub of_level: f64,
     pub of_value: f64,
+    /// Whether samples are known to scatter for a reason that has nothing to do with the level.
+    pub erratic: bool,
 }
 
 /// An end that the samples leave open is zero or infinite.
@@ -53,35 +60,53 @@ struct Fit {
 impl Crossing {
     /// A value above `ceiling` is read as "at least that". `noise` gives the noise at a level. None without samples.
     pub fn of(samples: &[Sample], ceiling: f64, noise: impl Fn(f64) -> Noise) -> Option<Self> {
-        let censor = |sample: &Sample| Sample {
-            least: sample.least.min(ceiling),
-            most: if sample.most < ceiling { sample.most } else { f64::INFINITY },
-            ..*sample
-        };
-        let samples: &[Sample] = &samples.iter().map(censor).collect::<Vec<_>>();
-        let weight = samples.iter().map(|sample| sample.weight).sum::<f64>() / samples.len() as f64;
-        let fit = |at: f64| (at, fits_through(at, samples));
-        let resolved =
-            |fit: &&Fit| fit.steepness <= f64::max(1.0, 3.0 * (weight / noise(fit.log_crossing.exp()).of_level).sqrt());
-        let fits: Vec<_> = candidates(samples).into_iter().map(fit).collect();
-        let best =
-            fits.iter().flat_map(|(_, fits)| fits).filter(resolved).min_by(|a, b| a.deviance.total_cmp(&b.deviance))?;
-        let (scatter, freedom) = best.scatter(samples, ceiling);
+        let mut weights: Vec<f64> = samples.iter().map(|sample| sample.weight).collect();
+        weights.sort_by(f64::total_cmp);
+        let usual_weight = *weights.get(weights.len() * 2 / 3)?;
+        let samples: Vec<_> = samples.iter().map(|sample| sample.censored(ceiling, usual_weight)).collect();
+        let fits: Vec<_> = candidates(&samples).into_iter().map(|at| (at, fits_through(at, &samples))).collect();
+
+        // A curve that rises within less than the samples' own blur fits by luck, and would hide their scatter.
+        let blur = |fit: &Fit| (noise(fit.log_crossing.exp()).of_level / usual_weight).sqrt();
+        let resolved = fits.iter().flat_map(|(_, fits)| {
+            let steepest = fits.first().map_or(0.0, |fit| f64::max(3.0 / blur(fit), 1.0));
+            fits.iter().filter(move |fit| fit.steepness <= steepest)
+        });
+        let best = resolved.min_by(|a, b| a.deviance.total_cmp(&b.deviance))?;
+        let (scatter, freedom) = best.scatter(&samples, ceiling);
         let noise = noise(best.log_crossing.exp());
-        let steepest = if samples.iter().any(|sample| sample.least > 1.0) { best.slope() } else { 0.0 };
-        // How much worse than the best a curve fits, in standard errors. The steeper it is, the more noise it implies.
-        let distance = |fit: &Fit| {
-            let implied = fit.slope().min(steepest).powi(2) * noise.of_level + noise.of_value;
-            let seen = scatter.min(ceiling * weight) * (fit.slope() / best.slope()).min(1.0);
-            ((fit.deviance - best.deviance).max(0.0) / implied.max(seen)).sqrt()
+        let crossed = samples.iter().any(|sample| sample.least > 1.0);
+        // Noise in the level shows less on a shallower curve, and not at all until something has crossed.
+        let implied = |slope: f64| noise.of_value + if crossed { slope * slope * noise.of_level } else { 0.0 };
+        let unexplained = CORRELATION * (scatter.min(ceiling * usual_weight) - implied(best.slope())).max(0.0);
+        // The variance at the crossing if a curve of this slope is the true one.
+        let variance = |slope: f64| {
+            let slope = slope.min(best.slope());
+            implied(slope) + if noise.erratic { unexplained } else { unexplained * slope / best.slope() }
         };
-        let nearest = |fits: &[Fit]| fits.iter().map(distance).fold(f64::INFINITY, f64::min);
-        let distances: Vec<_> = fits.iter().map(|(at, fits)| (*at, nearest(fits))).collect();
+
+        // How much worse than the best each candidate fits, in standard errors.
+        let excess = |fit: &Fit| (fit.deviance - best.deviance).max(0.0) / variance(fit.slope());
+        let distance = |fits: &[Fit]| fits.iter().map(excess).fold(f64::INFINITY, f64::min).sqrt();
+        let distances: Vec<_> = fits.iter().map(|(at, fits)| (*at, distance(fits))).collect();
         // Student's 97.5% point, to within 3% from four degrees of freedom.
         let reach = 1.96 + 2.9 / freedom;
-        let low = entry(distances.iter(), reach).map_or(0.0, f64::exp);
+        let skew = SKEW * variance(best.slope()) / weights.iter().sum::<f64>() / best.slope().max(10.0);
+        let low = entry(distances.iter(), reach).map_or(0.0, |low| (low - if crossed { skew } else { 0.0 }).exp());
         let high = entry(distances.iter().rev(), reach).map_or(f64::INFINITY, f64::exp);
         Some(Self { estimate: centre(&distances)?.exp(), low, high })
+    }
+}
+
+impl Sample {
+    /// A sample that ran away to the ceiling is one event, however long it went on.
+    fn censored(&self, ceiling: f64, usual_weight: f64) -> Self {
+        Self {
+            level: self.level,
+            least: self.least.min(ceiling),
+            most: if self.most < ceiling { self.most } else { f64::INFINITY },
+            weight: if self.least < ceiling { self.weight } else { self.weight.min(usual_weight) },
+        }
     }
 }
 
@@ -107,7 +132,7 @@ impl Fit {
         let (mut squares, mut count) = (0.0, 0.0);
         for sample in samples {
             let (expected, value) = self.compare(sample, self.rise(sample.level.ln()));
-            if value.max(expected) > 0.4 && value.min(expected) < ceiling / 2.0 {
+            if value != expected && value.max(expected) > 0.4 && value.min(expected) < ceiling / 2.0 {
                 squares += sample.weight * (value - expected).powi(2) / expected.max(0.4).powf(1.5);
                 count += 1.0;
             }
@@ -168,7 +193,7 @@ mod tests {
     fn crossing(points: impl IntoIterator<Item = (f64, f64, f64)>) -> Crossing {
         let sample = |(level, least, most)| Sample { level, least, most, weight: 1.0 };
         let samples: Vec<_> = points.into_iter().map(sample).collect();
-        Crossing::of(&samples, 10.0, |_| Noise { of_level: 1e-6, of_value: 1e-4 }).unwrap()
+        Crossing::of(&samples, 10.0, |_| Noise { of_level: 1e-6, of_value: 1e-4, erratic: false }).unwrap()
     }
 
     fn along(curve: impl Fn(f64) -> (f64, f64)) -> Crossing {

@@ -2,21 +2,18 @@
 
 use std::time::Duration;
 
-use corewise_model::slo::{Clause, Slo, Statistic, Test};
+use corewise_model::slo::{Clause, Slo, Test};
 use corewise_model::trial::{Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
-use corewise_stats::crossing::{Crossing, Noise, Sample};
+use corewise_stats::crossing::{Crossing, Sample};
 
-use super::{Level, level_of};
+use super::{Level, bounds, fit, level_of};
 use crate::course;
 
 /// A stall is a one-off if it is this many times as long as any other.
 const ONE_OFF: u32 = 3;
-/// How much the speed of even a quiet machine varies from one second to the next.
-const DRIFT: f64 = 0.02;
-
-/// Burdens count as this at most: how far an overloaded queue grows says more about a trial's length than its load.
-const MEAN_CEILING: f64 = 10.0;
+/// Shorter stalls can go unnoticed, so one of this length is taken to have happened.
+const UNNOTICED: Duration = Duration::from_millis(25);
 
 /// A trial at a load level.
 pub struct Observation<'a> {
@@ -29,12 +26,12 @@ pub struct Observation<'a> {
 /// The trials that bear on a capacity.
 pub struct Observations<'a> {
     pub kept: Vec<Observation<'a>>,
-    /// The trial with a one-off stall.
+    /// The trial that a one-off stall spoiled.
     pub set_aside: Option<Observation<'a>>,
 }
 
 impl<'a> Observations<'a> {
-    pub fn of(history: &'a [Trial]) -> Self {
+    pub fn of(history: &'a [Trial], slos: &[Slo]) -> Self {
         let mut kept: Vec<_> = history.iter().filter_map(Observation::of).collect();
         let mut stalls: Vec<_> = kept
             .iter()
@@ -42,8 +39,11 @@ impl<'a> Observations<'a> {
             .flat_map(|(index, seen)| seen.stalls.iter().map(move |&stall| (stall, index)))
             .collect();
         stalls.sort();
-        let one_off = stalls.pop().filter(|&(longest, _)| stalls.last().is_none_or(|next| longest > next.0 * ONE_OFF));
-        let set_aside = one_off.map(|(_, index)| kept.remove(index));
+        let one_off = stalls
+            .pop()
+            .filter(|&(longest, _)| longest > ONE_OFF * stalls.last().map_or(UNNOTICED, |next| next.0.max(UNNOTICED)));
+        let failed = |index: usize| slos.iter().any(|slo| kept[index].verdict(slo) == Verdict::Fail);
+        let set_aside = one_off.filter(|&(_, index)| failed(index)).map(|(_, index)| kept.remove(index));
         Self { kept, set_aside }
     }
 }
@@ -62,6 +62,10 @@ impl<'a> Observation<'a> {
         Some(Self { trial, level, queue_grew, stalls })
     }
 
+    pub fn seconds(&self) -> f64 {
+        self.trial.spec.duration.as_secs_f64()
+    }
+
     fn verdict(&self, slo: &Slo) -> Verdict {
         match self.trial.verdict(slo) {
             Verdict::Pass if self.queue_grew => Verdict::Fail,
@@ -69,9 +73,10 @@ impl<'a> Observation<'a> {
         }
     }
 
-    /// The clause's burden. It lies between the excused and the observed one, and the load is what really arrived.
-    fn sample(&self, clause: &Clause, slo: &Slo) -> Option<Sample> {
-        let weight = self.trial.spec.duration.as_secs_f64();
+    /// The clause's burden, between the excused and the observed one, at the load that really arrived. An invalid trial
+    /// says only how good the server was at least.
+    fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<Sample> {
+        let weight = self.seconds();
         let broken = Sample { level: self.level, least: f64::INFINITY, most: f64::INFINITY, weight };
         let Some(measured) = self.trial.measurement() else {
             return matches!(clause.test, Test::Errors(_)).then_some(broken);
@@ -80,11 +85,12 @@ impl<'a> Observation<'a> {
         let observed = measured.observed(class);
         if level <= 0.0 || observed.scheduled() == 0 {
             None
-        } else if self.queue_grew && slo.clauses.first() == Some(clause) {
+        } else if verdict == Verdict::Fail && self.queue_grew && slo.clauses.first() == Some(clause) {
             Some(Sample { level, ..broken })
         } else {
             let most = if measured.fell_behind() { f64::INFINITY } else { clause.test.burden(&observed) };
-            Some(Sample { level, least: clause.test.burden(&measured.excused(class)), most, weight })
+            let least = if verdict == Verdict::Invalid { 0.0 } else { clause.test.burden(&measured.excused(class)) };
+            (verdict != Verdict::Invalid || most.is_finite()).then_some(Sample { level, least, most, weight })
         }
     }
 }
@@ -100,7 +106,8 @@ impl<'a> Evidence<'a> {
     pub fn new(slo: &'a Slo, observations: &'a Observations) -> Self {
         let judged = observations.kept.iter().map(|seen| (seen, seen.verdict(slo))).collect();
         let mut evidence = Self { slo, judged, limit: None };
-        evidence.limit = evidence.tightest();
+        evidence.limit =
+            evidence.tightest().map(|(clause, crossing)| (clause, bounds::corrected(crossing, clause, &evidence)));
         evidence
     }
 
@@ -122,15 +129,28 @@ impl<'a> Evidence<'a> {
         self.with(verdict).map(|seen| seen.level).filter(move |&level| level > highest)
     }
 
+    /// The stalls in failed trials.
+    pub fn stalls(&self) -> impl Iterator<Item = Duration> {
+        self.with(Verdict::Fail).flat_map(|seen| seen.stalls.iter().copied())
+    }
+
+    pub fn stalls_recur(&self) -> bool {
+        self.stalls().count() > 1
+    }
+
     fn tightest(&self) -> Option<(&'a Clause, Crossing)> {
-        let samples = |clause| (clause, self.valid().filter_map(|seen| seen.sample(clause, self.slo)).collect());
+        let samples = |clause| {
+            (clause, self.judged.iter().filter_map(|&(seen, verdict)| seen.sample(verdict, clause, self.slo)).collect())
+        };
         let mut clauses: Vec<(_, Vec<Sample>)> = self.slo.clauses.iter().map(samples).collect();
+        let erratic = self.stalls_recur();
         let ever_broken = |samples: &[Sample]| samples.iter().any(|sample| sample.least > 1.0);
         if clauses.iter().any(|(_, samples)| ever_broken(samples)) {
             clauses.retain(|(_, samples)| ever_broken(samples));
         }
-        let fit = |(clause, samples): &(&'a Clause, Vec<Sample>)| Some((*clause, crossing(clause, samples)?));
-        let fits: Vec<_> = clauses.iter().filter_map(fit).collect();
+        let fitted =
+            |(clause, samples): &(&'a Clause, Vec<Sample>)| Some((*clause, fit::crossing(clause, samples, erratic)?));
+        let fits: Vec<_> = clauses.iter().filter_map(fitted).collect();
         let &(clause, tightest) = fits.iter().min_by(|a, b| a.1.estimate.total_cmp(&b.1.estimate))?;
         let rivals = fits.iter().map(|&(_, crossing)| crossing).filter(|rival| rival.estimate <= tightest.high);
         Some((
@@ -142,29 +162,4 @@ impl<'a> Evidence<'a> {
             }),
         ))
     }
-}
-
-fn crossing(clause: &Clause, samples: &[Sample]) -> Option<Crossing> {
-    // From the theory of a queue with exponential service: n requests near the knee fix the capacity to no better than
-    // `queueing / sqrt(n)`.
-    let level_noise = |queueing: f64, rate: f64| queueing * queueing / rate + DRIFT * DRIFT;
-    let allowed = match clause.test {
-        Test::Latency(Statistic::Percentile(share), _) => 1.0 - share.0,
-        Test::Errors(share) => share.0,
-        Test::Latency(Statistic::Mean, _) => {
-            // Only the part of the mean that load adds follows the curve, and it can be a small part.
-            let lowest = samples.iter().map(|sample| sample.least).filter(|&least| least < 1.0).reduce(f64::min);
-            let fixed = lowest.map_or(0.0, |lowest| (1.1 * lowest - 0.1).max(0.0));
-            let added = |burden: f64| (burden - fixed) / (1.0 - fixed);
-            let rescale = |sample: &Sample| Sample { least: added(sample.least), most: added(sample.most), ..*sample };
-            let samples: Vec<_> = samples.iter().map(rescale).collect();
-            return Crossing::of(&samples, MEAN_CEILING, |rate| Noise {
-                of_level: level_noise(2.0, rate),
-                of_value: 0.01 / rate,
-            });
-        }
-    };
-    // Misses vary at least as a count does.
-    let noise = |rate| Noise { of_level: level_noise(3.3, rate), of_value: 1.0 / (rate * allowed) };
-    Crossing::of(samples, (1.0 / allowed).clamp(1.1, 2.0 * MEAN_CEILING), noise)
 }

@@ -1,7 +1,10 @@
 //! How much load a server can take within each objective. docs/capacity.md gives the method.
 
+mod bounds;
+mod caveats;
 mod conclusion;
 mod evidence;
+mod fit;
 mod opening;
 mod schedule;
 mod search;

@@ -34,7 +34,8 @@ enum Want {
 
 pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
     let schedule = Schedule { question, history };
-    let (slos, observations) = (question.slos(history)?, Observations::of(history));
+    let slos = question.slos(history)?;
+    let observations = Observations::of(history, &slos);
     let turn = history.len() / slos.len().max(1);
     let evidence: Vec<_> = slos.iter().map(|slo| Evidence::new(slo, &observations)).collect();
     let wants: Vec<_> = evidence.iter().filter_map(|evidence| want(evidence, &schedule, turn)).collect();
@@ -44,25 +45,29 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
     };
     let searches: Vec<_> = wants.iter().filter_map(|want| want.search(&schedule)).collect();
     let due = searches.is_empty() || schedule.spent() > CONFIRM_AFTER * schedule.budget();
-    let unconfirmed = wants.iter().find_map(Want::confirmation).filter(|_| due && !confirmed(&evidence, &schedule));
+    let unconfirmed = wants.iter().find_map(Want::confirmation).filter(|_| due && !confirmed(&observations, &schedule));
     unconfirmed.and_then(|level| trial(Purpose::Confirm, level, schedule.confirmation())).or_else(|| {
         let &(level, seconds) = searches.get(history.len().checked_rem(searches.len())?)?;
         trial(Purpose::Search, level, seconds)
     })
 }
 
-/// Whether there is a valid trial about as long as this budget's confirmation.
-fn confirmed(evidence: &[Evidence], schedule: &Schedule) -> bool {
-    let mut lengths = evidence.iter().flat_map(Evidence::valid).map(|seen| seen.trial.spec.duration.as_secs_f64());
-    lengths.any(|length| length > 0.7 * schedule.confirmation())
+/// Whether the server has been through a trial about as long as this budget's confirmation, at its full load.
+fn confirmed(observations: &Observations, schedule: &Schedule) -> bool {
+    observations.kept.iter().map(|seen| seen.trial).any(|trial| {
+        trial.spec.duration.as_secs_f64() > 0.7 * schedule.confirmation()
+            && !trial.measurement().is_some_and(|measured| measured.fell_behind())
+    })
 }
 
 impl Want {
+    /// The level and the seconds. A slow server gets longer trials, or they would hold next to no requests.
     fn search(&self, schedule: &Schedule) -> Option<(Level, f64)> {
         match *self {
-            // A brief trial of a slow server would hold next to no requests.
             Self::Scout(level) => Some((level, (50.0 / level).min(schedule.ordinary()).max(schedule.brief()))),
-            Self::Measure { level, .. } => Some((level, schedule.ordinary())),
+            Self::Measure { level, .. } => {
+                Some((level, (100.0 / level).min(schedule.confirmation() / 2.0).max(schedule.ordinary())))
+            }
             Self::Hold(_) => None,
         }
     }
@@ -116,18 +121,19 @@ fn descend(evidence: &Evidence, lightest: Level) -> Option<Want> {
     (lowest > lightest || !tried_enough).then_some(Want::Scout((lowest / 5.0).max(lightest)))
 }
 
-/// Steps up from the highest pass, the faster the further the first guess has proved too low. Each invalid trial above
-/// halves the step but sets no bound, so a pass beyond a stray one frees the search again.
+/// Steps up from the highest pass, the faster the further the first guess has proved too low. One invalid trial above
+/// is tried again. Each further one halves the step but sets no bound, so a pass beyond them frees the search again.
 fn climb(evidence: &Evidence, passed: Level, failed: Option<Level>, start: Level) -> Want {
     let invalid = evidence.above_passes(Verdict::Invalid).filter(|&level| failed.is_none_or(|failed| level < failed));
     let invalid = invalid.count();
     let near = evidence.above_passes(Verdict::Invalid).filter(|&level| level < 1.15 * passed).count();
     if invalid >= GENERATOR_GIVES_UP && near >= GENERATOR_GIVES_UP / 2 {
-        return Want::Hold(passed);
+        // At its very limit the generator would not last through a long trial.
+        return Want::Hold(0.9 * passed);
     }
     let step = match failed {
         Some(failed) => (failed / passed).sqrt(),
-        None => (passed / start).max(start / passed).clamp(1.3, 4.0),
+        None => (passed / start).clamp(1.3, 4.0).max(start / passed),
     };
-    Want::Scout(passed * step.powf(0.5_f64.powi(invalid as i32)).max(1.04))
+    Want::Scout(passed * step.powf(0.5_f64.powi(invalid.saturating_sub(1) as i32)).max(1.04))
 }

@@ -1,0 +1,53 @@
+//! What is known of queues that a fitted curve does not know, as corrections to its crossing.
+
+use corewise_model::slo::{Clause, Test};
+use corewise_model::verdict::Verdict;
+use corewise_stats::crossing::Crossing;
+
+use super::Level;
+use super::evidence::Evidence;
+
+/// Where every trial below some load passed, the estimate and the low end lie at most these factors under it.
+const CLEAN_REACH: (f64, f64) = (1.15, 1.6);
+
+pub fn corrected(crossing: Crossing, clause: &Clause, evidence: &Evidence) -> Crossing {
+    let Some(passed) = evidence.highest_pass() else { return crossing };
+    let crossing = under_overload(near_failures(crossing, passed, evidence), passed, evidence);
+    Crossing { low: crossing.low / (1.0 + unfilled_queue(clause, passed, evidence)), ..crossing }
+}
+
+/// The share by which a load can exceed what the server can do without one trial showing a growing queue.
+pub fn unnoticed_overload(level: Level, seconds: f64) -> f64 {
+    4.0 / (level * seconds).sqrt()
+}
+
+/// A few heavy failures can favour a shallow curve that crosses far below any load that was seen to fail.
+fn near_failures(crossing: Crossing, passed: Level, evidence: &Evidence) -> Crossing {
+    let lowest = |verdict| evidence.with(verdict).map(|seen| seen.level).reduce(f64::min);
+    match (lowest(Verdict::Pass), lowest(Verdict::Fail)) {
+        (Some(light), Some(failed)) if failed > 2.0 * light && !evidence.stalls_recur() => {
+            let clean = passed.min(failed);
+            let estimate = crossing.estimate.max(clean / CLEAN_REACH.0);
+            let high = if estimate > crossing.estimate { crossing.high.max(clean) } else { crossing.high };
+            Crossing { estimate, low: crossing.low.max(clean / CLEAN_REACH.1), high }
+        }
+        _ => crossing,
+    }
+}
+
+/// No more is proved than has passed, and the capacity is under a load above that which outran the server.
+fn under_overload(crossing: Crossing, passed: Level, evidence: &Evidence) -> Crossing {
+    let outran = evidence.with(Verdict::Fail).filter(|seen| seen.queue_grew && seen.level > passed);
+    let most = outran.map(|seen| seen.level).fold(f64::INFINITY, f64::min);
+    let estimate = if crossing.estimate < most { crossing.estimate } else { (passed * most).sqrt() };
+    Crossing { estimate, low: crossing.low.min(passed).min(estimate), high: crossing.high.min(most) }
+}
+
+/// Each trial starts with an empty queue, so it passes at a share too much load if it ends before the queue has grown
+/// to the limit. That matters where the limit is long for the trials and some load has failed.
+fn unfilled_queue(clause: &Clause, level: Level, evidence: &Evidence) -> f64 {
+    let (Test::Latency(_, limit), Some(_)) = (clause.test, evidence.with(Verdict::Fail).next()) else { return 0.0 };
+    let total: f64 = evidence.valid().map(|seen| seen.seconds()).sum();
+    let typical = evidence.valid().map(|seen| seen.seconds().powi(2)).sum::<f64>() / total;
+    (2.0 * limit.as_secs_f64() / typical).min(unnoticed_overload(level, typical))
+}

@@ -1,0 +1,39 @@
+//! Where one clause breaks: the curve through its burdens, with the noise that queueing theory predicts.
+
+use corewise_model::slo::{Clause, Statistic, Test};
+use corewise_stats::crossing::{Crossing, Noise, Sample};
+
+/// How much the speed of even a quiet server varies from one second to the next.
+const DRIFT: f64 = 0.025;
+/// Burdens count as this at most: how far an overloaded queue grows says more about a trial's length than its load.
+const MEAN_CEILING: f64 = 10.0;
+const MISS_CEILING: f64 = 30.0;
+
+/// `erratic` says that stalls recur, which make trials scatter at any load.
+pub fn crossing(clause: &Clause, samples: &[Sample], erratic: bool) -> Option<Crossing> {
+    // With exponential service, n requests near the knee fix the capacity to no better than `queueing / sqrt(n)`.
+    // A share of misses also varies at least as a count does.
+    let noise = |queueing: f64, allowed: f64| {
+        move |rate: f64| Noise {
+            of_level: queueing * queueing / rate + DRIFT * DRIFT,
+            of_value: 1.0 / (rate * allowed),
+            erratic,
+        }
+    };
+    let of_misses =
+        |allowed: f64| Crossing::of(samples, (1.0 / allowed).clamp(1.1, MISS_CEILING), noise(3.3, allowed.max(1e-6)));
+    match clause.test {
+        Test::Latency(Statistic::Mean, _) => Crossing::of(&added_by_load(samples), MEAN_CEILING, noise(2.0, 100.0)),
+        Test::Latency(Statistic::Percentile(share), _) => of_misses(1.0 - share.0),
+        Test::Errors(share) => of_misses(share.0),
+    }
+}
+
+/// Takes out nearly all of the mean that is there at any load, and keeps 1 at 1. With 100 ms answers and a limit of
+/// 105 ms, the curve would otherwise be lost in its floor.
+fn added_by_load(samples: &[Sample]) -> Vec<Sample> {
+    let lowest = samples.iter().map(|sample| sample.most).filter(|&most| most < 1.0).reduce(f64::min);
+    let fixed = lowest.map_or(0.0, |lowest| (1.1 * lowest - 0.1).max(0.0));
+    let added = |burden: f64| (burden - fixed).max(0.0) / (1.0 - fixed);
+    samples.iter().map(|sample| Sample { least: added(sample.least), most: added(sample.most), ..*sample }).collect()
+}

@@ -1,0 +1,286 @@
+//! How often the interval holds the true capacity, and how wide it is. `--nocapture` prints the figures, and
+//! `FIRST_SEED=1000` moves to other seeds.
+
+use corewise_model::answer::{Answer, Interval, LimitedBy};
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::units::{Rate, Span};
+use corewise_model::verdict::Verdict;
+use corewise_question::{CapacityQuestion, Lab, ask};
+
+use crate::lab::{Generator, SimulatedLab};
+use crate::server::{Pauses, Server};
+use crate::{conclusion, has_doubt, question};
+
+#[derive(Clone, Copy)]
+struct Scenario {
+    server: Server,
+    generator: Generator,
+    slo: &'static str,
+    truth: f64,
+    budget: f64,
+    max_rate: Option<f64>,
+}
+
+const MEAN: Scenario = Scenario {
+    server: Server::exponential(2000.0),
+    generator: Generator::PERFECT,
+    slo: "mean<5ms",
+    truth: 2000.0 - 1.0 / 0.005,
+    budget: 45.0,
+    max_rate: None,
+};
+/// The truth is 5,000 - ln(100) / 0.01.
+const P99: Scenario = Scenario { server: Server::exponential(5000.0), slo: "p99<10ms", truth: 4539.5, ..MEAN };
+
+const EVERY_FIVE_SECONDS: Pauses = Pauses::Every { period: 5.0, length: 0.2 };
+const SHAKY: Generator =
+    Generator { limit: 11_000.0, pauses: Pauses::Random { per_second: 1.0, shortest: 0.001, longest: 0.03 } };
+
+// These have no formula. `the_truths_hold_in_long_trials` checks them.
+const STALLING: Scenario =
+    Scenario { server: Server { pauses: EVERY_FIVE_SECONDS, ..MEAN.server }, slo: "mean<10ms", truth: 1086.0, ..MEAN };
+const WANDERING_5: Scenario = wandering(0.05, 8867.0);
+const WANDERING_10: Scenario = Scenario { generator: SHAKY, ..wandering(0.1, 8086.0) };
+const WANDERING_15: Scenario = wandering(0.15, 7412.0);
+const COLLAPSING: Scenario = Scenario {
+    server: Server { collapse: 0.1, ..Server::exponential(3000.0) },
+    slo: "p99<50ms",
+    truth: 2320.0,
+    ..MEAN
+};
+const TINY_BACKLOG: Scenario =
+    Scenario { server: Server { backlog: 6.0, ..MEAN.server }, slo: "p99<50ms", truth: 922.0, ..MEAN };
+
+const fn wandering(wander: f64, truth: f64) -> Scenario {
+    let pauses = Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.04 };
+    Scenario { server: Server { wander, pauses, ..Server::steady(10_000.0) }, slo: "p99<20ms", truth, ..MEAN }
+}
+
+struct Runs {
+    answers: Vec<Answer>,
+    truth: f64,
+}
+
+impl Scenario {
+    fn run(self, seeds: u64) -> Runs {
+        self.run_with(seeds, |_| self.server)
+    }
+
+    fn run_with(self, seeds: u64, server: impl Fn(u64) -> Server) -> Runs {
+        let first = std::env::var("FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
+        let answer = |seed| {
+            let (budget, max_rate) = (Span::from_secs(self.budget), self.max_rate.map(Rate));
+            let mut lab = SimulatedLab::new(server(seed), self.generator, seed);
+            let question = CapacityQuestion { budget, max_rate, ..question(self.slo, seed) };
+            let answer = ask(&question, &mut lab, Vec::new()).unwrap();
+            let allowed = |load| {
+                max_rate.is_none_or(|most| load == Load::OneOfEach || matches!(load, Load::Rate(rate) if rate <= most))
+            };
+            assert!(lab.history.iter().all(|trial| allowed(trial.spec.load)) && lab.history.len() < 45);
+            answer
+        };
+        let runs = Runs { answers: (first..first + seeds).map(answer).collect(), truth: self.truth };
+        println!(
+            "\n{}: {seeds} runs, coverage {:.3}, half-width {:.3}, error {:.3} (median) {:.3} (95%), longest {:.1} s",
+            std::thread::current().name().unwrap_or_default(),
+            runs.coverage(),
+            runs.half_width(),
+            runs.error(0.5),
+            runs.error(0.95),
+            runs.longest(),
+        );
+        runs
+    }
+}
+
+impl Runs {
+    fn share(&self, holds: impl Fn(&Answer) -> bool) -> f64 {
+        self.answers.iter().filter(|answer| holds(answer)).count() as f64 / self.answers.len() as f64
+    }
+
+    fn limited_by(&self, limit: LimitedBy) -> f64 {
+        self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| capacity.limited_by == limit))
+    }
+
+    fn coverage(&self) -> f64 {
+        let covers = |Interval { low, high, .. }| low <= self.truth && high.is_none_or(|high| high >= self.truth);
+        self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| covers(capacity.interval)))
+    }
+
+    /// A quantile of a figure over the runs, as a share of the truth. A run that lacks the figure counts as infinite.
+    fn quantile(&self, share: f64, figure: impl Fn(Interval) -> Option<f64>) -> f64 {
+        let of = |answer| conclusion(answer).capacity.and_then(|capacity| figure(capacity.interval));
+        let mut figures: Vec<_> = self.answers.iter().map(|answer| of(answer).unwrap_or(f64::INFINITY)).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[((figures.len() - 1) as f64 * share).round() as usize] / self.truth
+    }
+
+    fn half_width(&self) -> f64 {
+        self.quantile(0.5, |interval| Some((interval.high? - interval.low) / 2.0))
+    }
+
+    fn error(&self, share: f64) -> f64 {
+        self.quantile(share, |interval| Some((interval.estimate? - self.truth).abs()))
+    }
+
+    fn longest(&self) -> f64 {
+        self.answers.iter().map(|answer| conclusion(answer).took.as_secs_f64()).fold(0.0, f64::max)
+    }
+
+    #[track_caller]
+    fn hold(&self, coverage: f64, half_width: f64) {
+        assert!(self.coverage() >= coverage && self.half_width() < half_width);
+    }
+}
+
+#[test]
+fn the_mean_of_an_exponential_queue() {
+    let runs = MEAN.run(200);
+    runs.hold(0.9, 0.03);
+    assert!(runs.error(0.95) < 0.03 && runs.longest() <= 45.0);
+    assert!(runs.share(|answer| answer.doubts.is_empty()) > 0.95);
+    let cpu = |answer: &Answer| conclusion(answer).objectives[0].server_cpu.unwrap().0;
+    assert!(runs.share(|answer| (cpu(answer) - 0.9).abs() < 0.03) > 0.95);
+}
+
+#[test]
+fn the_p99_of_an_exponential_queue() {
+    let runs = P99.run(200);
+    runs.hold(0.9, 0.05);
+    assert!(runs.longest() <= 45.0);
+}
+
+#[test]
+fn one_pause_hardly_moves_the_estimate() {
+    let pause = |seed| Pauses::Once { at: 1.0 + (seed % 200) as f64 * 0.215, length: 0.2 };
+    let runs = MEAN.run_with(200, |seed| Server { pauses: pause(seed), ..MEAN.server });
+    runs.hold(0.9, 0.03);
+    assert!(runs.error(0.95) < 0.03);
+    assert!(runs.share(|answer| has_doubt(answer, "trial_set_aside")) > 0.85);
+}
+
+#[test]
+fn a_recurring_pause_is_found_and_lowers_the_answer() {
+    let runs = STALLING.run(200);
+    assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && !has_doubt(answer, "trial_set_aside")) > 0.98);
+    // Without the pauses the capacity is 1,900.
+    assert!(runs.quantile(0.95, |interval| interval.estimate.or(Some(interval.low))) * runs.truth < 1700.0);
+    assert!(runs.coverage() >= 0.9);
+}
+
+#[test]
+fn a_recurring_pause_that_breaks_the_objective_at_any_load() {
+    let runs = Scenario { server: Server { pauses: EVERY_FIVE_SECONDS, ..P99.server }, ..P99 }.run(20);
+    let refused = |answer: &Answer| conclusion(answer).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
+    assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && refused(answer)) >= 0.9);
+    assert!(runs.share(|answer| conclusion(answer).capacity.is_none()) >= 0.7);
+}
+
+/// The truth is that of a queue in heavy traffic: ln(100) / (2 x limit) under the service rate.
+#[test]
+fn a_cliff_at_saturation() {
+    Scenario { server: Server::steady(6000.0), slo: "p99<200ms", truth: 5988.0, ..MEAN }.run(30).hold(0.9, 0.1);
+}
+
+#[test]
+fn a_very_fast_server() {
+    let fast = Scenario { server: Server::steady(200_000.0), slo: "p99<20ms", truth: 199_885.0, budget: 20.0, ..MEAN };
+    fast.run(3).hold(1.0, 0.1);
+}
+
+#[test]
+fn a_limit_so_generous_that_overloaded_trials_pass() {
+    Scenario { server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, ..MEAN }.run(40).hold(0.9, 0.2);
+}
+
+#[test]
+fn a_speed_that_wanders() {
+    WANDERING_5.run(40).hold(0.85, 0.25);
+    WANDERING_15.run(40).hold(0.85, 0.4);
+}
+
+#[test]
+fn a_wandering_server_under_a_busy_generator_that_stalls() {
+    let runs = WANDERING_10.run(40);
+    runs.hold(0.85, 0.35);
+    assert!(runs.limited_by(LimitedBy::Server) >= 0.95);
+}
+
+#[test]
+fn stray_invalid_trials_do_not_count_against_the_server() {
+    let runs = Scenario { generator: SHAKY, ..MEAN }.run(40);
+    runs.hold(0.9, 0.06);
+    assert_eq!(runs.limited_by(LimitedBy::Server), 1.0);
+}
+
+#[test]
+fn throughput_that_collapses_under_overload() {
+    COLLAPSING.run(40).hold(0.9, 0.35);
+}
+
+#[test]
+fn a_tiny_accept_backlog() {
+    TINY_BACKLOG.run(40).hold(0.9, 0.15);
+}
+
+#[test]
+fn a_generator_that_is_slower_than_the_server() {
+    let runs =
+        Scenario { generator: Generator { limit: 2000.0, ..SHAKY }, slo: "p99<20ms", truth: 4770.0, ..P99 }.run(20);
+    assert_eq!((runs.limited_by(LimitedBy::Generator), runs.coverage()), (1.0, 1.0));
+    assert!(runs.quantile(0.1, |interval| Some(interval.low)) * runs.truth > 1500.0);
+    assert_eq!(runs.share(|answer| has_doubt(answer, "generator_lag")), 1.0);
+}
+
+#[test]
+fn a_max_rate_below_the_capacity_is_a_lower_bound_and_ends_the_run_early() {
+    let runs = Scenario { max_rate: Some(1000.0), ..MEAN }.run(20);
+    let bound = Interval { estimate: None, low: 1000.0, high: None };
+    assert_eq!(runs.share(|answer| crate::capacity(answer).interval == bound), 1.0);
+    assert!(runs.limited_by(LimitedBy::MaxRate) == 1.0 && runs.longest() < 30.0);
+}
+
+#[test]
+fn a_max_rate_just_above_the_capacity() {
+    assert!(Scenario { max_rate: Some(1850.0), ..MEAN }.run(30).coverage() >= 0.9);
+    assert!(Scenario { max_rate: Some(4680.0), ..P99 }.run(30).coverage() >= 0.9);
+}
+
+#[test]
+fn a_slow_server_gets_a_wide_interval_and_the_budget_needed() {
+    let runs = Scenario { server: Server::exponential(5.0), slo: "mean<1s", truth: 4.0, ..MEAN }.run(60);
+    assert!(runs.coverage() >= 0.9 && runs.share(|answer| has_doubt(answer, "wide_interval")) >= 0.9);
+}
+
+#[test]
+fn slow_answers_with_much_concurrency() {
+    let server = Server { delay: 0.1, ..Server::exponential(3000.0) };
+    Scenario { server, slo: "mean<105ms", truth: 2800.0, ..MEAN }.run(20).hold(0.9, 0.04);
+}
+
+#[test]
+fn a_budget_of_two_seconds() {
+    let runs = Scenario { budget: 2.0, ..MEAN }.run(60);
+    assert!(runs.coverage() >= 0.9 && runs.longest() < 2.1);
+    assert_eq!(runs.share(|answer| has_doubt(answer, "wide_interval")), 1.0);
+}
+
+#[test]
+fn a_budget_of_an_hour() {
+    let runs = Scenario { server: Server::exponential(50.0), slo: "mean<200ms", truth: 45.0, budget: 3600.0, ..MEAN };
+    runs.run(20).hold(0.9, 0.02);
+}
+
+#[test]
+fn the_truths_hold_in_long_trials() {
+    for scenario in [STALLING, WANDERING_5, WANDERING_10, WANDERING_15, COLLAPSING, TINY_BACKLOG] {
+        let verdict = |times: f64| {
+            let (load, duration) = (Load::Rate(Rate(times * scenario.truth)), Span::from_secs(600.0));
+            let spec = TrialSpec { purpose: Purpose::Given, load, warmup: Span::default(), duration, seed: 1 };
+            let trial = SimulatedLab::new(scenario.server, Generator::PERFECT, 1).run(&spec).unwrap();
+            trial.verdict(&scenario.slo.parse::<Slo>().unwrap())
+        };
+        assert_eq!([0.94, 1.06].map(verdict), [Verdict::Pass, Verdict::Fail], "{}", scenario.truth);
+    }
+}

@@ -1,0 +1,94 @@
+//! Each doubt about a single trial fires when it should, and only then.
+
+use corewise_model::doubt::Doubt;
+use corewise_model::measurement::{HostUse, Measurement, Reading, Shortage};
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::{Count, Rate, Share, Span};
+use corewise_question::{Lab, doubts_of};
+
+use crate::lab::{Generator, SimulatedLab};
+use crate::server::{Pauses, Server};
+
+const SERVER: Server = Server::exponential(5000.0);
+const LIGHT: Load = Load::Rate(Rate(1000.0));
+
+fn trial(server: Server, generator: Generator, load: Load, seed: u64) -> Trial {
+    let spec =
+        TrialSpec { purpose: Purpose::Given, load, warmup: Span::default(), duration: Span::from_millis(3000), seed };
+    SimulatedLab::new(server, generator, seed).run(&spec).unwrap()
+}
+
+fn altered(alter: impl FnOnce(&mut Measurement)) -> Trial {
+    let mut trial = trial(SERVER, Generator::PERFECT, LIGHT, 1);
+    if let Outcome::Measured(measured) = &mut trial.outcome {
+        alter(measured);
+    }
+    trial
+}
+
+fn codes(trial: &Trial, slo: &str) -> Vec<String> {
+    doubts_of(trial, &[slo.parse().unwrap()]).into_iter().map(|doubt| doubt.code).collect()
+}
+
+fn pausing(pauses: Pauses) -> Generator {
+    Generator { pauses, ..Generator::PERFECT }
+}
+
+#[test]
+fn a_healthy_trial_has_none_even_with_blips_or_near_saturation() {
+    let blips = pausing(Pauses::Random { per_second: 5.0, shortest: 0.001, longest: 0.003 });
+    for (seed, rate) in (0..60).zip([300.0, 2500.0, 4600.0].into_iter().cycle()) {
+        assert_eq!(codes(&trial(SERVER, blips, Load::Rate(Rate(rate)), seed), "p99<100ms"), [""; 0], "{seed}");
+    }
+}
+
+#[test]
+fn lag_that_is_large_or_decides_the_verdict() {
+    let stopped = trial(SERVER, pausing(Pauses::Once { at: 1.0, length: 0.2 }), LIGHT, 1);
+    assert_eq!(codes(&stopped, "errors<1%"), ["generator_lag"]);
+    let blips = trial(SERVER, pausing(Pauses::Every { period: 0.05, length: 0.004 }), LIGHT, 1);
+    assert_eq!(codes(&blips, "p99<2ms"), ["generator_lag"]);
+    assert_eq!(codes(&blips, "p99<20ms"), [""; 0]);
+}
+
+#[test]
+fn a_saturated_generator_in_a_closed_loop() {
+    let closed = |limit| trial(SERVER, Generator { limit, ..Generator::PERFECT }, Load::Connections(Count(16)), 1);
+    assert_eq!(codes(&closed(3000.0), "errors<1%"), ["generator_saturated"]);
+    assert_eq!(codes(&closed(30_000.0), "errors<1%"), [""; 0]);
+}
+
+#[test]
+fn what_the_lab_read_from_the_host() {
+    let share = || Reading::Value(Share(0.2));
+    let displaced = altered(|measured| measured.generators[0].displaced = share());
+    assert_eq!(codes(&displaced, "errors<1%"), ["shared_cores"]);
+    let stolen = altered(|measured| measured.hosts.push(HostUse { name: "simulated".to_owned(), steal: share() }));
+    assert_eq!(codes(&stolen, "errors<1%"), ["steal_time"]);
+    let capped = altered(|measured| measured.held_back = [(Shortage::Connections, 40)].into());
+    assert_eq!(codes(&capped, "errors<1%"), ["connection_cap"]);
+}
+
+#[test]
+fn the_labs_own_come_first_and_each_code_once() {
+    let mut trial = altered(|measured| measured.generators[0].displaced = Reading::Value(Share(0.2)));
+    trial.doubts.push(Doubt::SharedCores { cpus: [0].into_iter().collect() }.into());
+    assert_eq!(doubts_of(&trial, &[]), trial.doubts);
+}
+
+#[test]
+fn too_few_samples_for_the_percentile() {
+    assert_eq!(codes(&altered(|_| ()), "p99.9<50ms"), ["too_few_samples"]);
+}
+
+#[test]
+fn latency_that_falls_under_a_steady_load() {
+    let cold = trial(Server::exponential(1500.0), Generator::PERFECT, LIGHT, 1);
+    let warming = altered(|measured| measured.slices[..5].clone_from_slice(&cold.measurement().unwrap().slices[..5]));
+    assert_eq!(codes(&warming, "errors<1%"), ["not_warmed_up"]);
+}
+
+#[test]
+fn a_pass_with_a_growing_queue() {
+    assert_eq!(codes(&trial(SERVER, Generator::PERFECT, Load::Rate(Rate(5500.0)), 1), "p99<1s"), ["queue_grew"]);
+}

@@ -1,0 +1,176 @@
+//! The simulated lab: a generator and a first-come-first-served server, in virtual time. Times are seconds.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use corewise_model::answer::Problem;
+use corewise_model::measurement::{ClassTally, Fault, GeneratorUse, Measurement, Reading, Slice, TierUse};
+use corewise_model::tally::{Fate, Tally};
+use corewise_model::trial::{Load, Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::units::{Share, Span};
+use corewise_question::Lab;
+use corewise_stats::Histogram;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
+use rand_pcg::Pcg64Mcg;
+
+use crate::server::{Pauses, Server, Stops};
+
+const SLICES: usize = 20;
+const TIMEOUT: f64 = 5.0;
+/// What the lab itself spends on each trial.
+const OVERHEAD: f64 = 0.02;
+
+#[derive(Clone, Copy)]
+pub struct Generator {
+    /// The most requests that it can send in a second.
+    pub limit: f64,
+    pub pauses: Pauses,
+}
+
+impl Generator {
+    pub const PERFECT: Self = Self { limit: f64::INFINITY, pauses: Pauses::Never };
+}
+
+pub struct SimulatedLab {
+    pub server: Server,
+    pub generator: Generator,
+    /// May replace a trial's outcome, given its place in the history.
+    pub mishap: fn(usize, &TrialSpec) -> Option<Outcome>,
+    pub history: Vec<Trial>,
+    /// It runs on from one trial to the next, as do the server's pauses and changes of speed.
+    clock: f64,
+    seed: u64,
+}
+
+pub fn mishap(message: &str, output: &str) -> Mishap {
+    Mishap { message: message.to_owned(), output: output.to_owned() }
+}
+
+impl SimulatedLab {
+    pub fn new(server: Server, generator: Generator, seed: u64) -> Self {
+        Self { server, generator, mishap: |_, _| None, history: Vec::new(), clock: 0.0, seed }
+    }
+
+    fn measure(&self, spec: &TrialSpec) -> (Measurement, f64) {
+        let mut random = Pcg64Mcg::seed_from_u64(spec.seed);
+        let mut queue = self.server.start(self.seed, self.clock);
+        let mut stops = Stops::new(self.generator.pauses, !self.seed);
+        let mut record = Record::new(self.clock + spec.warmup.as_secs_f64(), spec.duration.as_secs_f64());
+        let (mut sent, mut excuse) = (self.clock, 0.0);
+        let mut request = |due: f64, random: &mut Pcg64Mcg, record: &mut Record| {
+            let previous = sent;
+            sent = stops.finish(due.max(sent + 1.0 / self.generator.limit), 0.0);
+            // As in the real generator, lag excuses those queued behind it, for a while.
+            let faded = if queue.is_idle(sent) { 0.0 } else { excuse - (sent - previous) / 20.0 };
+            excuse = f64::max(sent - due, faded);
+            let (answered, work) = queue.serve(sent, due + TIMEOUT, random);
+            record.add(due, sent, answered, excuse, work)
+        };
+        match spec.load {
+            Load::OneOfEach => record.end = request(record.start, &mut random, &mut record),
+            Load::Rate(rate) => {
+                let mut due = self.clock + random.sample::<f64, _>(Exp1) / rate.0;
+                while due < record.end {
+                    request(due, &mut random, &mut record);
+                    due += random.sample::<f64, _>(Exp1) / rate.0;
+                }
+            }
+            Load::Connections(count) => {
+                // The bits of positive floats sort as the floats do.
+                let mut free = BinaryHeap::from(vec![Reverse(self.clock.to_bits()); count.0 as usize]);
+                while let Some(due) = free.pop().map(|bits| f64::from_bits(bits.0)).filter(|&due| due < record.end) {
+                    free.push(Reverse(request(due, &mut random, &mut record).to_bits()));
+                }
+            }
+        }
+        let took = record.end.max(record.drained) - self.clock;
+        (record.finish(self.generator.limit), took)
+    }
+}
+
+impl Lab for SimulatedLab {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let (measured, took) = self.measure(spec);
+        let outcome = (self.mishap)(self.history.len(), spec).unwrap_or(Outcome::Measured(Box::new(measured)));
+        let trial = Trial { spec: spec.clone(), outcome, took: Span::from_secs(took + OVERHEAD), doubts: Vec::new() };
+        self.clock += took + OVERHEAD;
+        self.history.push(trial.clone());
+        Ok(trial)
+    }
+}
+
+/// The measurement of a trial in the making.
+struct Record {
+    start: f64,
+    end: f64,
+    drained: f64,
+    work: f64,
+    excused: Tally,
+    lag: Histogram,
+    slices: Vec<Slice>,
+    completed: u64,
+}
+
+fn time(seconds: f64) -> Duration {
+    Duration::from_nanos((seconds * 1e9) as u64)
+}
+
+impl Record {
+    fn new(start: f64, length: f64) -> Self {
+        let slices = vec![Slice { classes: vec![Tally::COARSE], lag: Span::default() }; SLICES];
+        let (excused, lag) = (Tally::COARSE, Histogram::COARSE);
+        Self { start, end: start + length, drained: start, work: 0.0, excused, lag, slices, completed: 0 }
+    }
+
+    /// Returns when the request ended.
+    fn add(&mut self, due: f64, sent: f64, answered: f64, excuse: f64, work: f64) -> f64 {
+        let ended = answered.min(due + TIMEOUT);
+        self.drained = self.drained.max(ended);
+        if (self.start..self.end).contains(&answered) {
+            self.completed += u64::from(answered == ended);
+            self.work += work;
+        }
+        if due >= self.start {
+            let fate =
+                |latency| if latency < TIMEOUT { Fate::Ok(time(latency)) } else { Fate::TimedOut(time(TIMEOUT)) };
+            let slice =
+                |at: f64| (((at - self.start) / (self.end - self.start) * SLICES as f64) as usize).min(SLICES - 1);
+            let (sent_in, ended_in, lag) = (slice(sent), slice(ended), time(sent - due));
+            self.slices[ended_in].classes[0].record(fate(answered - due));
+            self.slices[sent_in].lag = self.slices[sent_in].lag.max(Span(lag));
+            self.excused.record(fate(answered - due - excuse));
+            self.lag.record(lag);
+        }
+        ended
+    }
+
+    fn finish(self, generator_limit: f64) -> Measurement {
+        let length = self.end - self.start;
+        let observed = Tally::sum(self.slices.iter().map(|slice| &slice.classes[0]));
+        let busy = Share((observed.scheduled() as f64 / length / generator_limit).min(1.0));
+        let (host, displaced) = ("simulated".to_owned(), Reading::Value(Share(0.0)));
+        let cpu = Reading::Value(Share::of(self.work, length));
+        Measurement {
+            duration: Span::from_secs(length),
+            classes: vec![ClassTally { name: "page".to_owned(), observed, excused: self.excused }],
+            slices: self.slices,
+            completed: self.completed,
+            tiers: vec![TierUse { name: "web".to_owned(), host: host.clone(), cpus: [0].into_iter().collect(), cpu }],
+            generators: vec![GeneratorUse { host, cpus: [1].into_iter().collect(), lag: self.lag, busy, displaced }],
+            ..Measurement::default()
+        }
+    }
+}
+
+/// The outcome of a trial whose only request ended in `fault`.
+pub fn failed_with(fault: Fault) -> Outcome {
+    let observed = Tally { failed: 1, ..Tally::COARSE };
+    Outcome::Measured(Box::new(Measurement {
+        duration: Span::from_millis(1),
+        classes: vec![ClassTally { name: "page".to_owned(), excused: observed.clone(), observed }],
+        faults: [(fault, 1)].into(),
+        ..Measurement::default()
+    }))
+}

@@ -1,0 +1,163 @@
+//! The capacity question when things go wrong, and with histories that it did not choose.
+
+use corewise_model::answer::{Answer, ProblemCode};
+use corewise_model::measurement::Fault;
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::Span;
+use corewise_question::{CapacityQuestion, Question, Step, ask};
+
+use crate::lab::{Generator, SimulatedLab, failed_with, mishap};
+use crate::server::{Pauses, Server};
+use crate::{capacity, conclusion, has_doubt, question};
+
+fn lab() -> SimulatedLab {
+    SimulatedLab::new(Server::exponential(2000.0), Generator::PERFECT, 1)
+}
+
+fn run(question: &CapacityQuestion, mut lab: SimulatedLab) -> (Answer, Vec<Trial>) {
+    (ask(question, &mut lab, Vec::new()).unwrap(), lab.history)
+}
+
+fn run_with(mishap: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
+    let mut lab = lab();
+    lab.mishap = mishap;
+    run(&question("mean<5ms", 1), lab)
+}
+
+#[track_caller]
+fn assert_problem(answer: &Answer, code: ProblemCode, words: &str) {
+    assert!(
+        answer.error.as_ref().is_some_and(|error| error.code == code && error.message.contains(words)),
+        "{answer:?}"
+    );
+}
+
+#[track_caller]
+fn assert_near(found: Option<f64>, truth: f64) {
+    assert!(found.is_some_and(|found| (found / truth - 1.0).abs() < 0.06), "{found:?} for {truth}");
+}
+
+#[test]
+fn a_probe_that_fails_ends_the_run_with_its_cause() {
+    let (answer, history) = run_with(|_, _| Some(failed_with(Fault::Refused)));
+    assert_problem(&answer, ProblemCode::Unreachable, "connection refused");
+    assert_eq!((history.len(), answer.conclusion), (1, None));
+    let (answer, _) = run_with(|_, _| Some(failed_with(Fault::Status)));
+    assert_problem(&answer, ProblemCode::ProbeFailed, "'page' got no ok answer: unexpected status");
+    let (answer, _) = run_with(|_, _| Some(Outcome::FailedToStart(mishap("exit 1", "unknown directive"))));
+    assert_problem(&answer, ProblemCode::StackFailed, "unknown directive");
+}
+
+#[test]
+fn a_server_that_goes_away_is_not_taken_for_a_slow_one() {
+    let (answer, history) = run_with(|index, _| (index >= 10).then(|| failed_with(Fault::Refused)));
+    assert_problem(&answer, ProblemCode::Unreachable, "connection refused");
+    assert_eq!(history.len(), 12);
+}
+
+#[test]
+fn a_crash_fails_its_load_and_shows_the_output() {
+    let (answer, _) = run_with(|_, spec| {
+        let overloaded =
+            matches!(spec.load, Load::Connections(_)) || matches!(spec.load, Load::Rate(rate) if rate.0 > 1200.0);
+        overloaded.then(|| Outcome::Crashed(mishap("signal 11", "out of buffers")))
+    });
+    let interval = capacity(&answer).interval;
+    assert!(interval.low < 1200.0 && interval.high.is_some_and(|high| high < 1400.0), "{interval:?}");
+    assert_near(interval.estimate, 1170.0);
+    assert_eq!(conclusion(&answer).objectives[0].limiting_clause.as_deref(), Some("errors<0.1%"));
+    assert_eq!(
+        (answer.doubts[0].code.as_str(), answer.doubts[0].output.as_deref()),
+        ("server_crashed", Some("out of buffers"))
+    );
+}
+
+#[test]
+fn a_restart_that_fails_keeps_what_was_found() {
+    let (answer, _) = run_with(|index, _| match index {
+        ..12 => None,
+        12 => Some(Outcome::Crashed(mishap("signal 9", ""))),
+        _ => Some(Outcome::FailedToStart(mishap("exit 1", "address in use"))),
+    });
+    assert_problem(&answer, ProblemCode::StackFailed, "address in use");
+    assert!(capacity(&answer).interval.low < 1800.0);
+}
+
+#[test]
+fn lost_trials_are_run_again_unless_all_are_lost() {
+    let (answer, _) = run_with(|index, _| (index % 4 == 0).then(|| Outcome::Lost(mishap("agent ended", ""))));
+    assert_near(capacity(&answer).interval.estimate, 1800.0);
+    let (answer, history) = run_with(|_, _| Some(Outcome::Lost(mishap("agent ended", ""))));
+    assert_problem(&answer, ProblemCode::Internal, "agent ended");
+    assert_eq!(history.len(), 3);
+}
+
+#[test]
+fn an_objective_that_nothing_meets_ends_early_and_spoils_no_other() {
+    let (answer, _) = run(&question("p99<100us", 1), lab());
+    assert_problem(&answer, ProblemCode::NoLoadMeetsSlo, "requests/s, p99 was ");
+    assert!(conclusion(&answer).capacity.is_none() && conclusion(&answer).took < Span::from_millis(10_000));
+    let (answer, _) = run(&question("p99<100us mean<5ms", 1), lab());
+    assert_near(conclusion(&answer).objectives[1].capacity.unwrap().interval.estimate, 1800.0);
+}
+
+#[test]
+fn a_generator_that_spoils_every_trial_gives_no_capacity() {
+    let generator = Generator { pauses: Pauses::Every { period: 0.1, length: 0.05 }, ..Generator::PERFECT };
+    let (answer, _) = run(&question("mean<5ms", 1), SimulatedLab::new(Server::exponential(200_000.0), generator, 1));
+    assert_problem(&answer, ProblemCode::GeneratorLimit, "generator");
+    assert!(conclusion(&answer).capacity.is_none() && has_doubt(&answer, "generator_lag"));
+}
+
+#[test]
+fn each_goal_gets_its_own_answer_from_its_tightest_clause() {
+    let (answer, _) = run(&question("mean<1ms,p99<50ms p99<10ms,mean<20ms", 1), lab());
+    for (objective, (truth, clause)) in
+        conclusion(&answer).objectives.iter().zip([(1000.0, "mean<1ms"), (1539.5, "p99<10ms")])
+    {
+        assert_near(objective.capacity.unwrap().interval.estimate, truth);
+        assert_eq!(objective.limiting_clause.as_deref(), Some(clause));
+    }
+}
+
+#[test]
+fn a_relative_limit_is_resolved_once_and_not_by_a_stalled_trial() {
+    let question = question("mean<5x", 1);
+    let server = Server { pauses: Pauses::Once { at: 1.8, length: 0.2 }, ..Server::exponential(2000.0) };
+    let (answer, history) = run(&question, SimulatedLab::new(server, Generator::PERFECT, 1));
+    assert_eq!((history[3].spec.purpose, question.slos(&history[..3])), (Purpose::Light, None));
+    assert_eq!(question.slos(&history[..4]), Some(vec![conclusion(&answer).objectives[0].slo.clone()]));
+    // Five times the mean at a tenth of the service rate.
+    assert_near(capacity(&answer).interval.estimate, 2000.0 - 1800.0 / 5.0);
+}
+
+#[test]
+fn the_users_warmup_comes_before_anything_is_measured() {
+    let warmup = Span::from_millis(8000);
+    let (answer, history) = run(&CapacityQuestion { warmup: Some(warmup), ..question("mean<5ms", 1) }, lab());
+    assert_eq!(history.iter().position(|trial| trial.spec.warmup == warmup), Some(1));
+    assert!(conclusion(&answer).took <= Span::from_millis(45_000));
+}
+
+#[test]
+fn any_part_of_a_history_can_be_concluded_and_resumed() {
+    let question = question("mean<5ms", 1);
+    let (answer, history) = run(&question, lab());
+    for (done, trial) in history.iter().enumerate() {
+        assert_eq!(question.next(&history[..done]), Step::Run(trial.spec.clone()));
+        let so_far = question.conclude(&history[..done]);
+        assert!(if done < 3 { so_far.error.is_some() } else { capacity(&so_far).interval.low < 1800.0 });
+    }
+    assert_eq!(question.next(&history), Step::Conclude(answer));
+}
+
+#[test]
+fn a_larger_budget_narrows_the_interval_of_a_finished_run_in_any_order() {
+    let (first, mut history) = run(&question("mean<5ms", 1), lab());
+    history.reverse();
+    let longer = CapacityQuestion { budget: Span::from_millis(300_000), ..question("mean<5ms", 2) };
+    let second = ask(&longer, &mut lab(), history).unwrap();
+    let [before, after] =
+        [&first, &second].map(|answer| capacity(answer).interval).map(|found| found.high.unwrap() - found.low);
+    assert!(after < 0.6 * before && conclusion(&second).took <= longer.budget, "{before} {after}");
+}
