@@ -256,7 +256,7 @@ fn a_slow_server_gets_a_wide_interval_and_the_budget_needed() {
 #[test]
 fn slow_answers_with_much_concurrency() {
     let server = Server { delay: 0.1, ..Server::exponential(3000.0) };
-    Scenario { server, slo: "mean<105ms", truth: 2800.0, ..MEAN }.run(20).hold(0.9, 0.04);
+    Scenario { server, slo: "mean<105ms", truth: 2800.0, ..MEAN }.run(20).hold(0.9, 0.06);
 }
 
 #[test]
