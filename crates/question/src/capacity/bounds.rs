@@ -25,7 +25,7 @@ pub fn unnoticed_overload(level: Level, seconds: f64) -> f64 {
 fn near_failures(crossing: Crossing, passed: Level, evidence: &Evidence) -> Crossing {
     let lowest = |verdict| evidence.with(verdict).map(|seen| seen.level).reduce(f64::min);
     match (lowest(Verdict::Pass), lowest(Verdict::Fail)) {
-        (Some(light), Some(failed)) if failed > 2.0 * light && !evidence.stalls_recur() => {
+        (Some(light), Some(failed)) if failed > 2.0 * light && !evidence.stalls_dominate() => {
             let clean = passed.min(failed);
             let estimate = crossing.estimate.max(clean / CLEAN_REACH.0);
             let high = if estimate > crossing.estimate { crossing.high.max(clean) } else { crossing.high };

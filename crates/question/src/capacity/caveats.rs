@@ -43,8 +43,8 @@ fn set_aside(seen: &Observation) -> Option<Doubt> {
 }
 
 fn recurring_stall(evidence: &Evidence) -> Option<Doubt> {
-    let longest = evidence.stalls().max().filter(|_| evidence.stalls_recur())?;
-    Some(Doubt::RecurringStall { count: evidence.stalls().count() as u64, longest })
+    let (count, longest) = (evidence.stalls().count() as u64, evidence.stalls().max()?);
+    (count > 1).then_some(Doubt::RecurringStall { count, longest })
 }
 
 fn about(capacity: &Capacity, evidence: &Evidence, schedule: &Schedule) -> Vec<Caveat> {

@@ -61,7 +61,7 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
     let (passed, (_, crossing)) = (evidence.highest_pass()?, evidence.limit?);
     let failed = evidence.with(Verdict::Fail).next().is_some();
     // Short trials pass between stalls even where no load can pass for long.
-    let negligible = if evidence.stalls_recur() { first_guess(schedule) / 4.0 } else { search::lightest(schedule) };
+    let negligible = if evidence.stalls_dominate() { first_guess(schedule) / 4.0 } else { search::lightest(schedule) };
     let fails_there = evidence.with(Verdict::Fail).any(|seen| seen.level <= negligible);
     if fails_there && crossing.low == 0.0 && crossing.estimate < negligible {
         return None;

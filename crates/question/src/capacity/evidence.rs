@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewise_model::slo::{Clause, Slo, Test};
+use corewise_model::slo::{Clause, Slo, Statistic, Test};
 use corewise_model::trial::{Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
@@ -14,6 +14,8 @@ use crate::course;
 const ONE_OFF: u32 = 3;
 /// Shorter stalls can go unnoticed, so one of this length is taken to have happened.
 const UNNOTICED: Duration = Duration::from_millis(25);
+/// The burden from stalls alone above which the load may hardly matter.
+const DOMINANT: f64 = 0.2;
 
 /// A trial at a load level.
 pub struct Observation<'a> {
@@ -134,8 +136,18 @@ impl<'a> Evidence<'a> {
         self.with(Verdict::Fail).flat_map(|seen| seen.stalls.iter().copied())
     }
 
-    pub fn stalls_recur(&self) -> bool {
-        self.stalls().count() > 1
+    /// Whether stalls recur and would take a good part of some clause's allowance even on an idle server.
+    pub fn stalls_dominate(&self) -> bool {
+        let seconds: f64 = self.valid().map(Observation::seconds).sum();
+        let cost = |clause: &Clause, stall: Duration| match clause.test {
+            Test::Latency(Statistic::Mean, limit) => stall.as_secs_f64().powi(2) / 2.0 / limit.as_secs_f64(),
+            Test::Latency(Statistic::Percentile(share), limit) => {
+                stall.saturating_sub(limit.0).as_secs_f64() / (1.0 - share.0)
+            }
+            Test::Errors(_) => 0.0,
+        };
+        let burden = |clause| self.stalls().map(|stall| cost(clause, stall)).sum::<f64>() / seconds;
+        self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| burden(clause) > DOMINANT)
     }
 
     fn tightest(&self) -> Option<(&'a Clause, Crossing)> {
@@ -143,7 +155,7 @@ impl<'a> Evidence<'a> {
             (clause, self.judged.iter().filter_map(|&(seen, verdict)| seen.sample(verdict, clause, self.slo)).collect())
         };
         let mut clauses: Vec<(_, Vec<Sample>)> = self.slo.clauses.iter().map(samples).collect();
-        let erratic = self.stalls_recur();
+        let erratic = self.stalls_dominate();
         let ever_broken = |samples: &[Sample]| samples.iter().any(|sample| sample.least > 1.0);
         if clauses.iter().any(|(_, samples)| ever_broken(samples)) {
             clauses.retain(|(_, samples)| ever_broken(samples));

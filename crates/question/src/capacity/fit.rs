@@ -9,7 +9,7 @@ const DRIFT: f64 = 0.025;
 const MEAN_CEILING: f64 = 10.0;
 const MISS_CEILING: f64 = 30.0;
 
-/// `erratic` says that stalls recur, which make trials scatter at any load.
+/// `erratic` says that stalls dominate, which makes trials scatter at any load.
 pub fn crossing(clause: &Clause, samples: &[Sample], erratic: bool) -> Option<Crossing> {
     // With exponential service, n requests near the knee fix the capacity to no better than `queueing / sqrt(n)`.
     // A share of misses also varies at least as a count does.

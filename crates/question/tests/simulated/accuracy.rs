@@ -196,7 +196,10 @@ fn a_limit_so_generous_that_overloaded_trials_pass() {
 
 #[test]
 fn a_speed_that_wanders() {
-    WANDERING_5.run(40).hold(0.85, 0.25);
+    let runs = WANDERING_5.run(40);
+    runs.hold(0.85, 0.25);
+    // Its short stalls recur, but are no reason to doubt that light loads pass.
+    assert!(runs.quantile(0.05, |interval| Some(interval.low)) > 0.4);
     WANDERING_15.run(40).hold(0.85, 0.4);
 }
 
