@@ -4,6 +4,7 @@ pub mod body;
 pub mod cgi;
 pub mod fastcgi;
 pub mod field;
+pub mod h2;
 pub mod range;
 pub mod request;
 pub mod response;

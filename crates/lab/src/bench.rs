@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::{Sample, Steal, Watch};
-use corewise_load::{Generator, Job, Target};
+use corewise_load::{Generator, Job, Options, Target, Tls, Trust};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::cpus::CpuList;
 use corewise_model::doubt::{Caveat, Doubt};
@@ -84,8 +84,10 @@ impl<'a> Bench<'a> {
     /// Where the load goes, once there is a server.
     fn target(&mut self) -> io::Result<Result<Target, Mishap>> {
         let description = match &mut self.setup.server {
-            Server::Url { addresses, authority } => {
-                return Ok(Ok(Target { address: pick(addresses)?, authority: authority.clone() }));
+            Server::Url { replicas, authority, tls_name } => {
+                let addresses = replicas.iter_mut().map(pick).collect::<Result<_, _>>()?;
+                let tls = tls_name.as_ref().map(|name| tls(name, &self.setup.options)).transpose()?;
+                return Ok(Ok(Target { addresses, authority: authority.clone(), tls }));
             }
             Server::Stack(description) => description,
         };
@@ -102,7 +104,9 @@ impl<'a> Bench<'a> {
                 stack
             }
         };
-        Ok(Ok(Target { address: stack.address, authority: stack.address.to_string() }))
+        let trusting = |pem: &String| Options { trust: Trust::Only(pem.clone()), ..self.setup.options.clone() };
+        let tls = stack.certificate.as_ref().map(|pem| tls("localhost", &trusting(pem))).transpose()?;
+        Ok(Ok(Target { addresses: vec![stack.address], authority: stack.address.to_string(), tls }))
     }
 
     /// Waits until a new request gets through, behind those that the last trial gave up on.
@@ -128,7 +132,7 @@ impl<'a> Bench<'a> {
             target: target.clone(),
             workload: self.workload.clone(),
             spec: spec.clone(),
-            connection_cap: self.setup.connection_cap,
+            options: self.setup.options.clone(),
             cpus: plan.loops.clone(),
             may_spin: alone && corewise_host::cpu_quota().is_none(),
             host: corewise_host::name(),
@@ -192,6 +196,10 @@ impl<'a> Bench<'a> {
         let unset = self.stack.iter().flat_map(|stack| stack.caveats.clone());
         shared.into_iter().chain(unwatched).map(Caveat::from).chain(unset).collect()
     }
+}
+
+fn tls(name: &str, options: &Options) -> io::Result<Arc<Tls>> {
+    Tls::new(name, options).map(Arc::new).map_err(io::Error::other)
 }
 
 /// Narrows a name's addresses to the first that accepts: `localhost` has two, and many servers listen on one.

@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use corewise_host::{Plan, Watch};
+use corewise_load::Options;
 use corewise_model::answer::Problem;
 use corewise_model::text::BadInput;
 use corewise_model::trial::Trial;
-use corewise_model::units::Count;
 use corewise_stack::Description;
 use corewise_workload::Workload;
 use serde::de::DeserializeOwned;
@@ -33,16 +34,18 @@ pub struct Setup {
     pub watched: Option<Watched>,
     pub workload: Workload,
     pub plan: Plan,
-    /// The most connections that an open loop may have.
-    pub connection_cap: Option<Count>,
+    pub options: Options,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Server {
-    /// It runs already. `addresses` are those of its name, of which the first that accepts is used.
+    /// It runs already.
     Url {
-        addresses: Vec<std::net::SocketAddr>,
+        /// The addresses of each replica's name, of which the first that accepts is used.
+        replicas: Vec<Vec<SocketAddr>>,
         authority: String,
+        /// The name in its certificate, if it speaks TLS.
+        tls_name: Option<String>,
     },
     Stack(Box<Description>),
 }

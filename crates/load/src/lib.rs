@@ -1,11 +1,15 @@
 //! The load generator: one pinned event loop per core, each with its own schedule, connections and account.
 
 mod connection;
+mod dispatch;
 mod event_loop;
 mod gauge;
 mod lateness;
+mod options;
+mod pacer;
 mod pool;
 mod recorder;
+mod tls;
 mod transport;
 
 use std::io;
@@ -15,6 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use corewise_model::answer::Unit;
 use corewise_model::measurement::Measurement;
 use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::units::Count;
@@ -24,7 +29,10 @@ use corewise_workload::mix::Mix;
 use corewise_workload::schedule::Part;
 
 use crate::event_loop::EventLoop;
-use crate::pool::Limits;
+pub use crate::options::{Dispatch, Options, Trust};
+use crate::pacer::Pacer;
+use crate::pool::{Dialler, Pool};
+pub use crate::tls::Tls;
 
 /// Descriptors that are kept for the process itself and for each loop, beside the connections.
 const SPARE_DESCRIPTORS: usize = 32;
@@ -34,21 +42,22 @@ const DESCRIPTORS_PER_LOOP: usize = 3;
 const HEAD_START: Duration = Duration::from_millis(10);
 
 /// Where load goes.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Target {
-    pub address: SocketAddr,
+    /// One, or one for each replica.
+    pub addresses: Vec<SocketAddr>,
     /// The value of the Host header.
     pub authority: String,
+    pub tls: Option<Arc<Tls>>,
 }
 
 /// Everything that the generator needs for one trial.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Job {
     pub target: Target,
     pub workload: Arc<Workload>,
     pub spec: TrialSpec,
-    /// The most connections that an open loop may have.
-    pub connection_cap: Option<Count>,
+    pub options: Options,
     /// The CPU of each loop.
     pub cpus: Vec<usize>,
     /// Whether the plan gives the loops their CPUs to themselves.
@@ -71,26 +80,45 @@ pub struct Generator {
 
 impl Generator {
     pub fn start(job: &Job) -> io::Result<Self> {
-        let cap = match job.spec.load {
-            Load::OneOfEach => Some(Count(1)),
-            Load::Connections(count) => Some(count),
-            Load::Rate(_) => job.connection_cap,
+        let number = |Count(count)| count as usize;
+        let visits = job.workload.scale().unit != Unit::RequestsPerSecond;
+        // Independent clients each have a connection, as in h2load; a browser puts all its requests on one.
+        let streams = job.options.http2.then(|| job.options.streams.map_or(if visits { 100 } else { 1 }, number));
+        let at_once = if visits { 1 } else { streams.unwrap_or(1) };
+        let (cap, clients) = match job.spec.load {
+            Load::OneOfEach => (None, Some(1)),
+            Load::Connections(count) => (None, Some(number(count))),
+            Load::Users(count) => (job.options.connection_cap.map(number), Some(number(count))),
+            Load::Rate(_) | Load::Visits(_) => (job.options.connection_cap.map(number), None),
         };
-        let cap = cap.map_or(usize::MAX, |Count(cap)| cap as usize);
-        let loops = job.cpus.len().min(cap);
+        let loops = [cap, clients].into_iter().flatten().fold(job.cpus.len(), usize::min);
         let descriptors = most_connections(descriptors::raise_limit(), loops);
 
-        let parts = (0..loops).map(|index| Part { index, of: loops });
-        let source = |part| Mix::new(&job.workload, &job.target.authority, job.spec.load, part, job.spec.seed);
-        let sources = parts.clone().map(source).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        // Whatever takes long is done before the clock starts.
+        let prepare = |part: Part| {
+            let load = match job.spec.load {
+                // Each loop's share is a whole number of connections.
+                Load::Connections(count) => {
+                    Load::Connections(Count((part.share(number(count)) * at_once * loops) as u32))
+                }
+                load => load,
+            };
+            let source = Mix::new(&job.workload, &job.target.authority, load, part, job.spec.seed);
+            let tls = job.target.tls.as_ref().map(|tls| tls.for_one_loop(&job.options));
+            let dialler =
+                Dialler { addresses: job.target.addresses.clone(), tls, streams, descriptors: part.share(descriptors) };
+            Ok((part, source.map_err(io::Error::other)?, Pool::new(dialler)))
+        };
+        let prepared = (0..loops).map(|index| prepare(Part { index, of: loops })).collect::<io::Result<Vec<_>>>()?;
 
         let mut generator = Self { began: Instant::now() + HEAD_START, loops: Vec::new(), stop: Arc::default() };
-        for (part, source) in parts.zip(sources) {
+        for (part, source, pool) in prepared {
             let (job, began, stop) = (job.clone(), generator.began, generator.stop.clone());
-            let limits = Limits { cap: part.share(cap), descriptors: part.share(descriptors) };
+            let cap = cap.map_or(usize::MAX, |cap| part.share(cap) * streams.unwrap_or(1));
             generator.loops.push(thread::Builder::new().name(format!("load-{}", part.index)).spawn(move || {
                 let cpus = affinity::pin(&[job.cpus[part.index]])?.into_iter().collect();
-                EventLoop::new(&job, source, limits, began)?.run(&stop, cpus)
+                let pacer = Pacer::start(began, job.may_spin && job.spec.load.is_paced())?;
+                EventLoop::new(&job, source, pool, cap, pacer).run(&stop, cpus)
             })?);
         }
         Ok(generator)

@@ -1,23 +1,15 @@
-//! The connections of one loop: which are open, which are idle, and whether another can be opened.
+//! The connections of one loop: whose they are, which have room, and whether another can be opened.
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use corewise_model::measurement::{Fault, Shortage};
+use corewise_model::measurement::{Fault, Shortage, TlsUse};
 use mio::Token;
 use rustix::io::Errno;
 
 use crate::connection::{Connection, Flight, fault};
+use crate::tls::{self, Tls};
 use crate::transport::Transport;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The most connections that the user allows. Requests wait for one.
-    pub cap: usize,
-    /// The most that there are descriptors for. Requests beyond it are not sent.
-    pub descriptors: usize,
-}
 
 pub enum NotOpened {
     /// The generator's own lack.
@@ -29,93 +21,117 @@ impl From<io::Error> for NotOpened {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
             Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => Self::Lack(Shortage::Ports),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::NOSPC) => {
-                Self::Lack(Shortage::Descriptors)
-            }
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Self::Lack(Shortage::Descriptors),
             _ => Self::Fault(fault(&error)),
         }
     }
 }
 
+/// What it takes to open a connection.
+pub struct Dialler {
+    pub addresses: Vec<SocketAddr>,
+    pub tls: Option<Tls>,
+    /// With HTTP/2, the most requests at once on one connection.
+    pub streams: Option<usize>,
+    /// The most connections that there are descriptors for.
+    pub descriptors: usize,
+}
+
+struct Slot {
+    connection: Connection,
+    shelf: usize,
+    is_shelved: bool,
+}
+
 pub struct Pool {
-    address: SocketAddr,
-    limits: Limits,
+    dialler: Dialler,
     /// By token.
-    slots: Vec<Option<Connection>>,
+    slots: Vec<Option<Slot>>,
     vacant: Vec<Token>,
-    /// The last in is the first out, so that a pool which grew in a burst goes back to a few warm connections.
-    idle: Vec<Token>,
+    /// The connections with room, for each client and address. The last in is the first out, so that a pool which grew
+    /// in a burst goes back to a few warm connections.
+    shelves: Vec<Vec<Token>>,
+    tls: TlsUse,
 }
 
 impl Pool {
-    pub fn new(address: SocketAddr, limits: Limits) -> Self {
-        Self { address, limits, slots: Vec::new(), vacant: Vec::new(), idle: Vec::new() }
+    pub fn new(dialler: Dialler) -> Self {
+        Self { dialler, slots: Vec::new(), vacant: Vec::new(), shelves: Vec::new(), tls: TlsUse::default() }
     }
 
     #[inline]
-    fn open_count(&self) -> usize {
-        self.slots.len() - self.vacant.len()
-    }
-
-    #[inline]
-    pub fn in_flight(&self) -> usize {
-        self.open_count() - self.idle.len()
-    }
-
-    #[inline]
-    pub fn is_at_cap(&self) -> bool {
-        self.in_flight() >= self.limits.cap
-    }
-
-    #[inline]
-    pub fn has_idle(&self) -> bool {
-        !self.idle.is_empty()
+    fn shelf(&self, flight: &Flight) -> usize {
+        flight.order.client * self.dialler.addresses.len() + flight.address
     }
 
     #[inline]
     pub fn get(&mut self, token: Token) -> Option<&mut Connection> {
-        self.slots.get_mut(token.0)?.as_mut()
+        Some(&mut self.slots.get_mut(token.0)?.as_mut()?.connection)
     }
 
+    pub fn tokens(&self) -> impl Iterator<Item = Token> + use<> {
+        (0..self.slots.len()).map(Token)
+    }
+
+    /// A connection that can take this request. In HTTP/1.1 a retry gets none: the others may be as stale as the first.
     #[inline]
-    pub fn take_idle(&mut self) -> Option<Token> {
-        self.idle.pop()
+    pub fn with_room(&self, flight: &Flight) -> Option<Token> {
+        let may_reuse = flight.retries == 0 || self.dialler.streams.is_some();
+        self.shelves.get(self.shelf(flight))?.last().copied().filter(|_| may_reuse)
     }
 
-    pub fn open(&mut self) -> Result<Token, NotOpened> {
-        if self.open_count() >= self.limits.descriptors {
+    pub fn open(&mut self, flight: &Flight) -> Result<Token, NotOpened> {
+        if self.slots.len() - self.vacant.len() >= self.dialler.descriptors {
             return Err(NotOpened::Lack(Shortage::Descriptors));
         }
-        let connection = Connection::new(Transport::connect(self.address)?);
+        let session = self.dialler.tls.as_ref().map(Tls::session).transpose()?;
+        let transport = Transport::connect(self.dialler.addresses[flight.address], session)?;
         let token = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
             Token(self.slots.len() - 1)
         });
-        self.slots[token.0] = Some(connection);
+        let (connection, shelf) = (Connection::new(transport, self.dialler.streams), self.shelf(flight));
+        self.slots[token.0] = Some(Slot { connection, shelf, is_shelved: false });
+        self.shelves.resize_with(self.shelves.len().max(shelf + 1), Vec::new);
         Ok(token)
     }
 
-    /// Takes the request off a connection, which is then idle or closed.
+    /// Puts a connection where it now belongs: on its shelf, off it, or away. Returns whether it has room.
     #[inline]
-    pub fn release(&mut self, token: Token, keep: bool) -> Option<Flight> {
-        let flight = self.get(token)?.flight.take();
-        if keep {
-            self.idle.push(token);
-        } else {
-            self.slots[token.0] = None;
+    pub fn refile(&mut self, token: Token) -> bool {
+        let Some(Some(slot)) = self.slots.get_mut(token.0) else { return false };
+        let (shelf, has_room) = (&mut self.shelves[slot.shelf], slot.connection.has_room());
+        match (std::mem::replace(&mut slot.is_shelved, has_room), has_room) {
+            (false, true) => shelf.push(token),
+            (true, false) => _ = shelf.iter().rposition(|&other| other == token).map(|place| shelf.remove(place)),
+            _ => {}
+        }
+        if slot.connection.is_spent() {
+            self.close(token);
+        }
+        has_room
+    }
+
+    /// Closes the connections of a client that has nothing in flight.
+    pub fn dismiss(&mut self, client: usize) {
+        let addresses = self.dialler.addresses.len();
+        for shelf in client * addresses..(client + 1) * addresses {
+            while let Some(token) = self.shelves.get_mut(shelf).and_then(Vec::pop) {
+                self.close(token);
+            }
+        }
+    }
+
+    fn close(&mut self, token: Token) {
+        if let Some(slot) = self.slots[token.0].take() {
+            slot.connection.transport.tls.iter().for_each(|session| tls::note(session, &mut self.tls));
             self.vacant.push(token);
         }
-        flight
     }
 
-    pub fn close_idle(&mut self, token: Token) {
-        self.idle.retain(|&other| other != token);
-        self.release(token, false);
-    }
-
-    /// The connections with a request on them, and when each times out.
-    pub fn deadlines(&self) -> impl Iterator<Item = (Token, Duration)> {
-        let flights = self.slots.iter().map(|slot| slot.as_ref().and_then(|connection| connection.flight));
-        flights.enumerate().filter_map(|(index, flight)| Some((Token(index), flight?.deadline)))
+    /// Closes everything, and says what TLS came to.
+    pub fn finish(mut self) -> Option<TlsUse> {
+        self.tokens().for_each(|token| self.close(token));
+        self.dialler.tls.map(|_| self.tls)
     }
 }

@@ -8,32 +8,61 @@ use corewise_model::tally::{Fate, Tally};
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
-use corewise_workload::source::Order;
+use corewise_workload::source::{Ending, Order, Page};
+use corewise_workload::{Class, Workload};
 
 /// A fixed number, so that memory does not grow with the length of a trial.
 const SLICES: u32 = 20;
 
+/// What became of a request.
+#[derive(Clone, Copy, Debug)]
+pub enum Ended {
+    Ok {
+        bytes: u64,
+    },
+    Failed(Fault),
+    TimedOut,
+    /// For lack of something, or else because the generator was too far behind.
+    Unsent(Option<Shortage>),
+}
+
+impl From<Ended> for Ending {
+    fn from(ended: Ended) -> Self {
+        match ended {
+            Ended::Ok { .. } => Self::Ok,
+            Ended::Failed(_) | Ended::TimedOut => Self::Failed,
+            Ended::Unsent(_) => Self::Unsent,
+        }
+    }
+}
+
 pub struct Recorder {
     /// The measured interval, from the start of the warm-up.
     pub window: Range<Duration>,
+    timeout: Duration,
     slice_length: Duration,
     /// The current slice, and when it ends.
     slice: (usize, Duration),
     lag: Histogram,
+    /// Latency by the power of two at or below the size of the answer.
+    sizes: Vec<Histogram>,
     statuses: Box<[u64; 1000]>,
     measurement: Measurement,
 }
 
 impl Recorder {
-    pub fn new(spec: &TrialSpec, classes: Vec<String>) -> Self {
+    pub fn new(spec: &TrialSpec, workload: &Workload) -> Self {
+        let classes = workload.classes();
         let slice = Slice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
-        let class = |name| ClassTally { name, observed: Tally::FINE, excused: Tally::FINE };
+        let class = |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, excused: Tally::FINE };
         let slice_length = *spec.duration / SLICES;
         Self {
             window: *spec.warmup..*spec.warmup + *spec.duration,
+            timeout: *workload.timeout,
             slice_length,
             slice: (0, *spec.warmup + slice_length),
             lag: Histogram::COARSE,
+            sizes: vec![Histogram::COARSE; u64::BITS as usize],
             statuses: Box::new([0; _]),
             measurement: Measurement {
                 classes: classes.into_iter().map(class).collect(),
@@ -45,7 +74,7 @@ impl Recorder {
 
     #[inline]
     fn counts(&self, order: &Order) -> bool {
-        order.due >= self.window.start
+        self.window.contains(&order.due)
     }
 
     #[inline]
@@ -65,36 +94,73 @@ impl Recorder {
         }
     }
 
-    /// `excused` is the request's fate had the generator been perfect, or `None` if that cannot be known.
+    /// `excuse` is the most that the generator's lateness can have added.
     #[inline]
-    pub fn ended(&mut self, order: &Order, now: Duration, fate: Fate, excused: Option<Fate>) {
-        if self.counts(order) {
-            self.slice(now).classes[order.class].record(fate);
-            let class = &mut self.measurement.classes[order.class];
-            class.observed.record(fate);
-            excused.into_iter().for_each(|fate| class.excused.record(fate));
+    pub fn ended(&mut self, order: &Order, now: Duration, excuse: Duration, ended: Ended) {
+        if let (Ended::Ok { bytes }, true) = (ended, self.window.contains(&now)) {
+            // It is throughput whenever it was due.
+            self.measurement.completed += 1;
+            self.measurement.bytes += bytes;
         }
+        if !self.counts(order) {
+            return;
+        }
+        let latency = now.saturating_sub(order.due);
+        let less = latency.saturating_sub(excuse);
+        let (fate, excused, fault) = match ended {
+            Ended::Ok { .. } => (Fate::Ok(latency), Some(Fate::Ok(less)), None),
+            Ended::Failed(fault) => (Fate::Failed, Some(Fate::Failed), Some(fault)),
+            // A generator that was away for most of the wait cannot know that no answer came.
+            Ended::TimedOut => {
+                (Fate::TimedOut(latency), (excuse < self.timeout / 2).then_some(Fate::TimedOut(less)), None)
+            }
+            Ended::Unsent(None) => (Fate::Unsent, None, Some(Fault::GeneratorBehind)),
+            Ended::Unsent(Some(shortage)) => {
+                self.held_back(order, shortage);
+                (Fate::Unsent, (shortage == Shortage::Connections).then_some(Fate::Unsent), Some(Fault::NoConnection))
+            }
+        };
+        fault.into_iter().for_each(|fault| *self.measurement.faults.entry(fault).or_default() += 1);
+        self.enter(order.class, now, fate, excused);
+
+        let bytes = if let Ended::Ok { bytes } = ended { bytes.max(1) } else { 1 };
+        if let (Fate::Ok(latency), Some(sizes)) = (fate, self.sizes.get_mut(bytes.ilog2() as usize)) {
+            sizes.record(latency);
+        }
+        if let Some(class) = order.pace_class {
+            let per_megabyte = |fate| match fate {
+                Fate::Ok(time) => Fate::Ok(time.mul_f64(1e6 / bytes as f64)),
+                _ => Fate::Failed,
+            };
+            self.enter(class, now, per_megabyte(fate), excused.map(per_megabyte));
+        }
+    }
+
+    pub fn page(&mut self, page: Page, now: Duration, excuse: Duration) {
+        let time = now.saturating_sub(page.due);
+        let (fate, excused) = match page.ending {
+            Ending::Ok => (Fate::Ok(time), Some(Fate::Ok(time.saturating_sub(excuse)))),
+            Ending::Unsent => (Fate::Unsent, None),
+            Ending::Failed => (Fate::Failed, (excuse < self.timeout / 2).then_some(Fate::Failed)),
+        };
+        if self.window.contains(&page.due) {
+            self.enter(page.class, now, fate, excused);
+        }
+    }
+
+    /// `excused` is the fate had the generator been perfect, or `None` if that cannot be known.
+    #[inline]
+    fn enter(&mut self, class: usize, now: Duration, fate: Fate, excused: Option<Fate>) {
+        self.slice(now).classes[class].record(fate);
+        let class = &mut self.measurement.classes[class];
+        class.observed.record(fate);
+        excused.into_iter().for_each(|fate| class.excused.record(fate));
     }
 
     #[inline]
     pub fn status(&mut self, order: &Order, status: u16) {
         if let (true, Some(count)) = (self.counts(order), self.statuses.get_mut(usize::from(status))) {
             *count += 1;
-        }
-    }
-
-    /// An ok answer came, which is throughput whenever it was due.
-    #[inline]
-    pub fn completed(&mut self, now: Duration, bytes: u64) {
-        if self.window.contains(&now) {
-            self.measurement.completed += 1;
-            self.measurement.bytes += bytes;
-        }
-    }
-
-    pub fn fault(&mut self, order: &Order, fault: Fault) {
-        if self.counts(order) {
-            *self.measurement.faults.entry(fault).or_default() += 1;
         }
     }
 
@@ -123,6 +189,11 @@ impl Recorder {
         Measurement {
             duration: Span(duration),
             statuses: (0..).zip(*self.statuses).filter(|&(_, count)| count > 0).collect(),
+            sizes: (0..u64::BITS)
+                .map(|power| 1 << power)
+                .zip(self.sizes)
+                .filter(|(_, latency)| latency.count() > 0)
+                .collect(),
             generators: vec![generator(self.lag)],
             ..self.measurement
         }

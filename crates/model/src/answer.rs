@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::doubt::Caveat;
-use crate::measurement::{Fault, Measurement};
+use crate::measurement::{Fault, Measurement, TlsUse};
 use crate::slo::Slo;
 use crate::tally::Tally;
 use crate::trial::{Load, TrialSpec};
@@ -120,12 +120,18 @@ pub struct Capacity {
 pub enum Unit {
     #[serde(rename = "requests/s")]
     RequestsPerSecond,
+    #[serde(rename = "users")]
+    Users,
+    #[serde(rename = "visits/s")]
+    VisitsPerSecond,
 }
 
 impl std::fmt::Display for Unit {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(match self {
             Self::RequestsPerSecond => "requests/s",
+            Self::Users => "users",
+            Self::VisitsPerSecond => "visits/s",
         })
     }
 }
@@ -153,6 +159,8 @@ pub struct LoadConclusion {
     pub faults: BTreeMap<Fault, u64>,
     pub retries: u64,
     pub connections_opened: u64,
+    #[serde(default)]
+    pub tls: Option<TlsUse>,
     pub rate: Rates,
     pub megabits_per_second: f64,
     pub lag_ms: Latencies,
@@ -243,6 +251,7 @@ impl LoadConclusion {
             faults: measured.faults.clone(),
             retries: measured.retries,
             connections_opened: measured.connections_opened,
+            tls: measured.tls.clone(),
             rate: Rates { offered: measured.offered().0, achieved: measured.achieved().0 },
             megabits_per_second: bytes_per_second * 8.0 / 1e6,
             lag_ms: (&measured.lag()).into(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
 use crate::tally::Tally;
-use crate::units::{Rate, Share, Span};
+use crate::units::{Rate, Share, Span, readable_number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
@@ -22,6 +22,9 @@ pub struct Measurement {
     pub completed: u64,
     /// The bytes of those answers, heads included.
     pub bytes: u64,
+    /// The latency of ok answers, by the power of two at or below their size in bytes.
+    #[serde(default)]
+    pub sizes: BTreeMap<u64, Histogram>,
     /// Whole answers by status.
     pub statuses: BTreeMap<u16, u64>,
     /// Why requests failed or were not sent.
@@ -31,6 +34,8 @@ pub struct Measurement {
     pub connections_opened: u64,
     /// Requests that were due while none more could be opened, by what prevented it.
     pub held_back: BTreeMap<Shortage, u64>,
+    #[serde(default)]
+    pub tls: Option<TlsUse>,
     pub generators: Vec<GeneratorUse>,
     pub tiers: Vec<TierUse>,
     pub hosts: Vec<HostUse>,
@@ -39,6 +44,9 @@ pub struct Measurement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClassTally {
     pub name: String,
+    /// It counts no requests, but something made of them: pages, or downloads by their time per megabyte.
+    #[serde(default)]
+    pub derived: bool,
     pub observed: Tally,
     /// The best that the server can have done had the generator been perfect: each latency less the most that the
     /// generator's lag can have added to it, and without the requests that the generator could not send.
@@ -58,6 +66,9 @@ pub struct Slice {
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
     Status,
+    Content,
+    Tls,
+    NoHttp2,
     Refused,
     Unreachable,
     Reset,
@@ -72,11 +83,14 @@ impl Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
             Self::Status => "unexpected status",
+            Self::Content => "unexpected content",
+            Self::Tls => "TLS failed",
+            Self::NoHttp2 => "the server does not speak HTTP/2",
             Self::Refused => "connection refused",
             Self::Unreachable => "address unreachable",
             Self::Reset => "connection closed without an answer",
             Self::Truncated => "answer cut short",
-            Self::Malformed => "answer is not HTTP/1.1",
+            Self::Malformed => "answer is not valid HTTP",
             Self::HeadTooLarge => "response headers too large",
             Self::NoConnection => "no connection free to send it on",
             Self::GeneratorBehind => "generator too far behind to send it",
@@ -109,6 +123,17 @@ impl<T: Copy> Reading<T> {
             Self::Unavailable(_) => None,
         }
     }
+}
+
+/// What TLS came to, over all of a trial's connections, those of its warm-up too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TlsUse {
+    /// The first that was negotiated. Its name tells the version of TLS too.
+    pub cipher: Option<String>,
+    pub full_handshakes: u64,
+    pub resumed_handshakes: u64,
+    /// The first failure.
+    pub error: Option<String>,
 }
 
 /// How one event loop of the generator fared.
@@ -170,12 +195,24 @@ impl Measurement {
         add(&mut self.statuses, other.statuses);
         add(&mut self.faults, other.faults);
         add(&mut self.held_back, other.held_back);
+        for (size, latency) in other.sizes {
+            self.sizes.entry(size).or_insert(Histogram::COARSE).merge(&latency);
+        }
+        if let Some(theirs) = other.tls {
+            let mine = self.tls.get_or_insert_default();
+            mine.full_handshakes += theirs.full_handshakes;
+            mine.resumed_handshakes += theirs.resumed_handshakes;
+            (mine.cipher, mine.error) = (mine.cipher.take().or(theirs.cipher), mine.error.take().or(theirs.error));
+        }
         self.generators.extend(other.generators);
     }
 
-    /// Whether there were requests, and none of them reached a server.
+    /// Whether there were requests, and none of them got through to a server.
     pub fn found_nobody(&self) -> bool {
-        let turned_away = [Fault::Refused, Fault::Unreachable].iter().filter_map(|fault| self.faults.get(fault)).sum();
+        let turned_away = [Fault::Refused, Fault::Unreachable, Fault::Tls, Fault::NoHttp2]
+            .iter()
+            .filter_map(|fault| self.faults.get(fault))
+            .sum();
         self.scheduled() == turned_away && turned_away > 0
     }
 
@@ -196,11 +233,11 @@ impl Measurement {
     }
 
     fn named(&self, name: Option<&str>) -> impl Iterator<Item = (usize, &ClassTally)> {
-        self.classes.iter().enumerate().filter(move |(_, class)| name.is_none_or(|name| class.name == name))
+        self.classes.iter().enumerate().filter(move |(_, class)| name.map_or(!class.derived, |name| class.name == name))
     }
 
     pub fn scheduled(&self) -> u64 {
-        self.classes.iter().map(|class| class.observed.scheduled()).sum()
+        self.named(None).map(|(_, class)| class.observed.scheduled()).sum()
     }
 
     /// The rate at which requests fell due.
@@ -238,16 +275,19 @@ impl Measurement {
 
     /// The faults in words, commonest first: `unexpected status 404 (12), timed out (3)`.
     pub fn describe_errors(&self) -> String {
-        let mut causes: Vec<_> = self.faults.iter().map(|(fault, &count)| (count, fault.to_string())).collect();
+        let describe = |fault: &Fault| match (fault, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {
+            (Fault::Status, _) => {
+                let unusual = self.statuses.keys().filter(|status| !matches!(status, 200..300 | 304));
+                unusual.fold(fault.to_string(), |text, status| format!("{text} {status}"))
+            }
+            (Fault::Tls, Some(error)) => format!("{fault}: {error}"),
+            _ => fault.to_string(),
+        };
+        let mut causes: Vec<_> = self.faults.iter().map(|(fault, &count)| (count, describe(fault))).collect();
         causes.push((self.observed(None).timed_out.count(), "timed out".to_owned()));
         causes.retain(|&(count, _)| count > 0);
         causes.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
-        let statuses = self.statuses.keys().filter(|status| !matches!(status, 200..300 | 304));
-        let statuses: String = statuses.map(|status| format!(" {status}")).collect();
-        let words = causes.iter().map(|(count, cause)| {
-            let detail = if *cause == Fault::Status.to_string() { statuses.as_str() } else { "" };
-            format!("{cause}{detail} ({})", crate::units::readable_number(*count as f64))
-        });
+        let words = causes.iter().map(|(count, cause)| format!("{cause} ({})", readable_number(*count as f64)));
         words.collect::<Vec<_>>().join(", ")
     }
 }

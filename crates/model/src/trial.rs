@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use crate::answer::Unit;
 use crate::doubt::Caveat;
 use crate::measurement::Measurement;
 use crate::units::{Count, Rate, Span, readable_number};
@@ -17,7 +18,35 @@ pub enum Load {
     /// An open loop: requests fall due at this rate whatever the server does.
     Rate(Rate),
     /// A closed loop: each connection asks again as soon as it has its answer.
+    /// In a workload of visits, so many users who do not stop to think.
     Connections(Count),
+    /// Users who think between pages, and begin another visit when one ends.
+    Users(Count),
+    /// Visits begin at this rate whatever the server does, and each is closed within itself.
+    Visits(Rate),
+}
+
+impl Load {
+    /// Whether requests fall due by the clock, so that the generator can be late with them.
+    #[inline]
+    pub fn is_paced(self) -> bool {
+        !matches!(self, Self::OneOfEach | Self::Connections(_))
+    }
+}
+
+/// What a level of load means in one workload.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scale {
+    pub unit: Unit,
+    /// The requests a second that one of the unit makes of a server that answers at once.
+    pub requests_per_level: f64,
+    /// The mean time between a user's pages, or the mean length of a visit: how long a load takes to settle.
+    pub cycle: Span,
+}
+
+impl Scale {
+    pub const REQUESTS: Self =
+        Self { unit: Unit::RequestsPerSecond, requests_per_level: 1.0, cycle: Span::from_millis(0) };
 }
 
 impl Display for Load {
@@ -25,6 +54,9 @@ impl Display for Load {
         out.pad(&match *self {
             Self::OneOfEach => "one request of each class".to_owned(),
             Self::Rate(rate) => format!("{} requests/s", readable_number(rate.0)),
+            Self::Visits(rate) => format!("{} visits/s", readable_number(rate.0)),
+            Self::Users(Count(1)) => "1 user".to_owned(),
+            Self::Users(count) => format!("{} users", readable_number(count.0.into())),
             Self::Connections(Count(1)) => "1 connection".to_owned(),
             Self::Connections(count) => format!("{} connections", readable_number(count.0.into())),
         })

@@ -74,6 +74,8 @@ pub fn short_load(load: Load) -> String {
     match load {
         Load::OneOfEach => "1 of each".to_owned(),
         Load::Rate(rate) => format!("{}/s", readable_number(rate.0)),
+        Load::Users(count) => format!("{} users", readable_number(count.0.into())),
+        Load::Visits(rate) => format!("{} visits/s", readable_number(rate.0)),
         Load::Connections(count) => format!("{} conn", readable_number(count.0.into())),
     }
 }

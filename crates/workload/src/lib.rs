@@ -8,6 +8,7 @@ pub mod source;
 
 use std::fmt;
 
+use corewise_model::trial::Scale;
 use corewise_model::units::{Share, Span};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,13 @@ pub struct Workload {
     pub arrivals: Arrivals,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Class {
+    pub name: String,
+    /// See [`corewise_model::measurement::ClassTally::derived`].
+    pub derived: bool,
+}
+
 impl fmt::Display for Workload {
     /// `GET /index.html`, or each class with its share.
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -37,7 +45,8 @@ impl fmt::Display for Workload {
                 .map(|entry| entry.weight)
                 .sum()
         };
-        let share = |class: &String| format!("{} {class}", Share::of(weight(Some(class)), weight(None)));
+        let share =
+            |Class { name: class, .. }: &Class| format!("{} {class}", Share::of(weight(Some(class)), weight(None)));
         match &self.entries[..] {
             [only] => write!(out, "{} {}", self.template.method, only.path)?,
             _ => write!(out, "{} requests", self.classes().iter().map(share).collect::<Vec<_>>().join(" and "))?,
@@ -47,19 +56,18 @@ impl fmt::Display for Workload {
 }
 
 impl Workload {
-    /// The names of the request classes, in order of first use.
-    pub fn classes(&self) -> Vec<String> {
+    /// The request classes in order of first use, and then the derived ones.
+    pub fn classes(&self) -> Vec<Class> {
         let mut names = Vec::new();
         for entry in &self.entries {
             if !names.contains(&entry.class) {
                 names.push(entry.class.clone());
             }
         }
-        names
+        names.into_iter().map(|name| Class { name, derived: false }).collect()
     }
 
-    #[inline]
-    pub fn accepts(&self, status: u16) -> bool {
-        matches!(status, 200..300 | 304) || self.expect_status.contains(&status)
+    pub fn scale(&self) -> Scale {
+        Scale::REQUESTS
     }
 }

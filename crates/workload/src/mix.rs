@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use corewise_model::measurement::Fault;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::trial::Load;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Workload;
 use crate::request::{Path, Request};
 use crate::schedule::{Part, Schedule};
-use crate::source::{Order, Source};
+use crate::source::{Aftermath, Ending, Order, Source};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -31,6 +32,7 @@ impl Entry {
 
 pub struct Mix {
     requests: Vec<(usize, Request)>,
+    expect_status: Vec<u16>,
     choice: Choice,
     schedule: Schedule,
     random: Pcg64Mcg,
@@ -46,7 +48,7 @@ impl Mix {
     pub fn new(workload: &Workload, authority: &str, load: Load, part: Part, seed: u64) -> Result<Self, BadInput> {
         let classes = workload.classes();
         let request = |entry: &Entry| {
-            let class = classes.iter().position(|name| *name == entry.class).unwrap_or_default();
+            let class = classes.iter().position(|class| class.name == entry.class).unwrap_or_default();
             (class, workload.template.request(authority, &entry.path))
         };
         let choice = match (load, WeightedAliasIndex::new(workload.entries.iter().map(|entry| entry.weight).collect()))
@@ -57,18 +59,24 @@ impl Mix {
         };
         let mut random = part.random(seed);
         let schedule = Schedule::new(load, workload.arrivals, classes.len(), part, &mut random);
-        Ok(Self { requests: workload.entries.iter().map(request).collect(), choice, schedule, random })
+        Ok(Self {
+            requests: workload.entries.iter().map(request).collect(),
+            expect_status: workload.expect_status.clone(),
+            choice,
+            schedule,
+            random,
+        })
     }
 }
 
 impl Source for Mix {
     #[inline]
-    fn due(&self) -> Option<Duration> {
-        self.schedule.due()
+    fn due(&self, end: Duration) -> Option<Duration> {
+        self.schedule.due().filter(|&due| due < end)
     }
 
     #[inline]
-    fn take(&mut self, now: Duration) -> Option<Order> {
+    fn take(&mut self, now: Duration, _: Duration) -> Option<Order> {
         let due = self.schedule.take(now, &mut self.random)?;
         let ticket = match &mut self.choice {
             Choice::ByWeight(weights) => self.random.sample(&*weights),
@@ -77,7 +85,7 @@ impl Source for Mix {
                 self.requests.iter().position(|(class, _)| class + 1 == *next)?
             }
         };
-        Some(Order { due, class: self.requests[ticket].0, ticket })
+        Some(Order { due, class: self.requests[ticket].0, pace_class: None, client: 0, ticket })
     }
 
     #[inline]
@@ -85,8 +93,24 @@ impl Source for Mix {
         &self.requests[order.ticket].1
     }
 
+    fn reads_headers(&self) -> bool {
+        false
+    }
+
     #[inline]
-    fn ended(&mut self, _: &Order, now: Duration) {
+    fn header(&mut self, _: &Order, _: &str, _: &[u8]) {}
+
+    #[inline]
+    fn content(&mut self, _: &Order, _: &[u8]) {}
+
+    #[inline]
+    fn check(&mut self, _: &Order, status: u16) -> Result<(), Fault> {
+        (matches!(status, 200..300 | 304) || self.expect_status.contains(&status)).then_some(()).ok_or(Fault::Status)
+    }
+
+    #[inline]
+    fn ended(&mut self, _: &Order, now: Duration, _: Ending) -> Aftermath {
         self.schedule.request_ended(now);
+        Aftermath::default()
     }
 }

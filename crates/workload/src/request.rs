@@ -16,6 +16,8 @@ pub struct Request {
     pub is_idempotent: bool,
     /// Whether it asks the server to close the connection.
     pub closes: bool,
+    /// Whether the source wants to see the content of the answer, which is otherwise discarded unread.
+    pub reads_content: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,7 @@ impl Template {
             is_head: method == "HEAD",
             is_idempotent: matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE"),
             closes,
+            reads_content: false,
         }
     }
 }

@@ -51,8 +51,10 @@ impl Schedule {
             |at_once: usize, left| Self::Closed { due: vec![Duration::ZERO; part.share(at_once)].into(), left };
         match load {
             Load::OneOfEach => closed(1, classes.saturating_sub(1)),
-            Load::Connections(Count(connections)) => closed(connections as usize, usize::MAX),
-            Load::Rate(Rate(rate)) => {
+            Load::Connections(Count(connections)) | Load::Users(Count(connections)) => {
+                closed(connections as usize, usize::MAX)
+            }
+            Load::Rate(Rate(rate)) | Load::Visits(Rate(rate)) => {
                 let mean_gap = part.of as f64 / rate;
                 // Poisson streams add up to a Poisson stream; uniform ones must take turns.
                 let next = match arrivals {
@@ -78,8 +80,8 @@ impl Schedule {
         match self {
             Self::Open { next, mean_gap, arrivals: Arrivals::Uniform } => *next += *mean_gap,
             Self::Open { next, mean_gap, .. } => *next += *mean_gap * random.sample::<f64, _>(Exp1),
-            // A closed loop keeps no appointments: a request is due when its turn comes.
-            Self::Closed { due, .. } => return due.pop_front().map(|_| now),
+            // A closed loop keeps no appointments: its first requests are due when their turn comes.
+            Self::Closed { due, .. } => return due.pop_front().map(|due| if due.is_zero() { now } else { due }),
         }
         due
     }

@@ -2,65 +2,90 @@
 
 use crate::rig::{Outcome, Rig, mark, median, number, number_before};
 
-const ROUNDS: usize = 7;
-const SECONDS: u32 = 3;
+const ROUNDS: usize = 9;
+const SECONDS: u32 = 2;
 
-#[derive(Clone, Copy)]
-enum Tool {
-    Corewise,
-    Wrk,
-    H2load,
+/// The same work for corewise and its peers. The first peer is the one that the target is for.
+struct Race {
+    name: &'static str,
+    file: &'static str,
+    /// The arguments of corewise, and then the command line of each peer.
+    lines: &'static [&'static str],
+    target: f64,
 }
 
-const TOOLS: [Tool; 3] = [Tool::Corewise, Tool::Wrk, Tool::H2load];
-
-impl Tool {
-    /// Microseconds of CPU for each ok answer, over 64 connections.
-    fn cost(self, rig: &Rig, url: &str, header: &str) -> Outcome<f64> {
-        let (answers, metered) = match self {
-            Self::Corewise => {
-                let (json, metered) = rig.corewise(&format!("load {url} -c 64 -d {SECONDS} {header}"))?;
-                (number(&json, "/requests/ok")?, metered)
-            }
-            Self::Wrk => {
-                let metered = rig.meter(&format!("wrk -t 1 -c 64 -d {SECONDS} {header} {url}"))?;
-                (number_before(&metered.output, "requests in")?, metered)
-            }
-            Self::H2load => {
-                let metered = rig.meter(&format!("h2load --h1 -t 1 -c 64 -D {SECONDS} {header} {url}"))?;
-                (number_before(&metered.output, "2xx")?, metered)
-            }
-        };
-        Ok(metered.cpu.as_secs_f64() * 1e6 / answers)
-    }
-}
+const KEPT_ALIVE: &[&str] = &["", "wrk -d", "h2load --h1 -D"];
 
 pub fn speed(rig: &Rig) -> Outcome<()> {
-    let nginx = rig.start("nginx", &[])?;
-    println!("CPU µs a request, and corewise's requests per CPU-second over each peer's; medians of {ROUNDS} rounds");
-    println!("{:<16}{:>9}{:>7}{:>8}{:>10}  vs wrk (range)", "", "corewise", "wrk", "h2load", "vs h2load");
-    for (name, path, header, target) in [
-        ("1 KiB", "index.html", "", 1.2),
-        ("100 KiB", "100k.html", "", 2.5),
-        ("new connection", "index.html", "-H 'Connection: close'", 1.1),
-    ] {
-        let mut rounds = [[0.0; TOOLS.len()]; ROUNDS];
-        for (round, costs) in rounds.iter_mut().enumerate() {
+    // h2load does not end if the server closes each connection.
+    let closing = &["--new-connection", "wrk -H 'Connection: close' -d"];
+    races(
+        rig,
+        "http",
+        &[],
+        &[
+            Race { name: "1 KiB", file: "index.html", lines: KEPT_ALIVE, target: 1.2 },
+            Race { name: "100 KiB", file: "100k.html", lines: KEPT_ALIVE, target: 2.5 },
+            Race { name: "new connection", file: "index.html", lines: closing, target: 1.1 },
+        ],
+    )
+}
+
+pub fn protocols(rig: &Rig) -> Outcome<()> {
+    races(
+        rig,
+        "https",
+        &[("tls", "true"), ("http2", "true")],
+        &[
+            Race { name: "HTTPS 1 KiB", file: "index.html", lines: &["-k", "wrk -d"], target: 1.0 },
+            Race { name: "HTTPS 100 KiB", file: "100k.html", lines: &["-k", "wrk -d"], target: 1.0 },
+            Race { name: "HTTP/2, 1 stream", file: "index.html", lines: &["-k --http2", "h2load -D"], target: 0.8 },
+            Race {
+                name: "HTTP/2, 10 streams",
+                file: "index.html",
+                lines: &["-k --http2 --streams 10", "h2load -m 10 -D"],
+                target: 0.8,
+            },
+        ],
+    )
+}
+
+fn races(rig: &Rig, scheme: &str, settings: &[(&str, &str)], races: &[Race]) -> Outcome<()> {
+    let nginx = rig.start("nginx", settings)?;
+    println!("CPU µs a request at 64 connections, and corewise's requests per CPU-second over the peer's:");
+    println!("the median of {ROUNDS} rounds, and their range");
+    for Race { name, file, lines, target } in races {
+        let mut costs = vec![Vec::new(); lines.len()];
+        for round in 0..ROUNDS {
             // Each round begins with another tool, so that drift favours none.
-            for tool in (round..round + TOOLS.len()).map(|turn| turn % TOOLS.len()) {
-                costs[tool] = TOOLS[tool].cost(rig, &format!("http://{}/{path}", nginx.address), header)?;
+            for tool in (round..round + lines.len()).map(|turn| turn % lines.len()) {
+                costs[tool].push(cost(rig, lines[tool], &format!("{scheme}://{}/{file}", nginx.address))?);
             }
         }
-        let [own, wrk, h2load] = [0, 1, 2].map(|tool| median(rounds.map(|costs| costs[tool])));
-        let ratios = |peer: usize| rounds.map(|costs| costs[peer] / costs[0]);
-        let (least, most) = (ratios(1).into_iter().fold(f64::MAX, f64::min), ratios(1).into_iter().fold(0.0, f64::max));
-        let (over_wrk, over_h2load) = (median(ratios(1)), median(ratios(2)));
-        println!(
-            "{name:<16}{own:>9.1}{wrk:>7.1}{h2load:>8.1}{over_h2load:>9.2}x  {over_wrk:.2}x ({least:.2}-{most:.2}), target {target}x: {}",
-            mark(over_wrk >= target)
-        );
+        println!("{name:<20}corewise {:5.1}", median(costs[0].clone()));
+        for (peer, (line, theirs)) in lines.iter().zip(&costs).skip(1).enumerate() {
+            let ratios = || theirs.iter().zip(&costs[0]).map(|(theirs, ours)| theirs / ours);
+            let (ratio, least, most) =
+                (median(ratios()), ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
+            let verdict =
+                if peer == 0 { format!(", target {target}x: {}", mark(ratio >= *target)) } else { String::new() };
+            let tool = line.split(' ').next().unwrap_or_default();
+            println!("{:20}{tool:<9}{:5.1}  {ratio:.2}x ({least:.2}-{most:.2}){verdict}", "", median(theirs.clone()));
+        }
     }
     Ok(())
+}
+
+/// Microseconds of CPU for each answer, with the tool's start and end.
+fn cost(rig: &Rig, line: &str, url: &str) -> Outcome<f64> {
+    let (answers, metered) = if line.is_empty() || line.starts_with('-') {
+        let (json, metered) = rig.corewise(&format!("load {line} -d {SECONDS} -c 64 {url}"))?;
+        (number(&json, "/requests/ok")?, metered)
+    } else {
+        let metered = rig.meter(&format!("{line} {SECONDS} -t 1 -c 64 {url}"))?;
+        (number_before(&metered.output, if line.starts_with("wrk") { "requests in" } else { "2xx" })?, metered)
+    };
+    Ok(metered.cpu.as_secs_f64() * 1e6 / answers)
 }
 
 /// Whether the open loop holds its schedule at 80% of the rate that the closed loop reached just before.

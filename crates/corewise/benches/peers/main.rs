@@ -12,6 +12,7 @@ type Benchmark = fn(&Rig) -> Outcome<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("speed", generator::speed),
+    ("protocols", generator::protocols),
     ("schedule", generator::schedule),
     ("memory", generator::memory),
     ("pacing", accuracy::pacing),

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corewise_host::{Plan, Request, Topology, process};
 use corewise_model::cpus::CpuList;
@@ -15,6 +15,8 @@ use tempfile::TempDir;
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
+
+const LONGEST_RUN: Duration = Duration::from_secs(90);
 
 pub struct Rig {
     pub server_cpu: usize,
@@ -66,7 +68,12 @@ impl Rig {
             .current_dir(self.folder.path());
         let mut child = command.stdout(std::fs::File::create(&log)?).stderr(Stdio::null()).spawn()?;
         let mut memory_mib = 0.0_f64;
+        let began = Instant::now();
         while child.try_wait()?.is_none() {
+            if began.elapsed() > LONGEST_RUN {
+                child.kill()?;
+                return Err(format!("{line} does not end").into());
+            }
             let peak = |pid| Process::new(pid).ok()?.status().ok()?.vmhwm;
             let kib: u64 = process::tree(&[child.id().cast_signed()]).into_iter().filter_map(peak).sum();
             memory_mib = memory_mib.max(kib as f64 / 1024.0);

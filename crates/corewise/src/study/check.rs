@@ -1,13 +1,11 @@
 //! From a study to what the lab needs, in one step that refuses all bad input before anything starts.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
-
 use corewise_host::{Plan, Topology};
 use corewise_lab::{Server, Setup, Watched};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::run::Facts;
 use corewise_model::settings::Settings;
-use corewise_model::text::{BadInput, nearest, unknown};
+use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Count;
 use corewise_model::{FORMAT_VERSION, refuse};
 use corewise_stack::{Command, Stack};
@@ -15,6 +13,7 @@ use corewise_sys::descriptors;
 use url::{Position, Url};
 
 use super::Study;
+use super::connections::{is_local, parse_url, tls_name};
 use super::secrets::Masker;
 
 pub struct Checked {
@@ -33,7 +32,7 @@ impl Study {
     pub fn check(&self, question: &str) -> Result<Checked, Problem> {
         let target = self.target()?;
         let workload = self.workload(&target)?;
-        let classes = workload.classes();
+        let classes: Vec<_> = workload.classes().into_iter().map(|class| class.name).collect();
         for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
             if !classes.contains(class) {
                 return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo").into());
@@ -43,21 +42,25 @@ impl Study {
         let topology = Topology::of_this_host()
             .map_err(|error| ProblemCode::Internal.because(format!("cannot read this host's CPUs: {error}")))?;
 
-        let masker = Masker::new()?;
+        let (options, masker) = (self.options()?, Masker::new()?);
         let (server, plan, name, settings) = match &target {
             Target::Url(url) => {
-                let addresses = resolve(url)?;
-                let is_local = addresses.iter().any(|address| is_local(address.ip()));
+                let (tls_name, replicas) = (tls_name(url, &options)?, self.replicas(url)?);
+                let is_local = replicas.iter().flatten().any(|address| is_local(address.ip()));
                 let plan = self.plan(
                     &topology,
                     if is_local { corewise_host::Server::Local } else { corewise_host::Server::Remote },
                 )?;
                 let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
-                (Server::Url { addresses, authority }, plan, url.as_str(), Settings::new())
+                (Server::Url { replicas, authority, tls_name }, plan, url.as_str(), Settings::new())
             }
             Target::Command(stack) | Target::Stack(stack) => {
                 let plan = self.plan(&topology, corewise_host::Server::Started)?;
-                let description = stack.describe(&self.settings(), self.preset.unwrap_or_default(), &plan.server)?;
+                let mut given = self.settings();
+                if self.http2 && stack.settings().any(|(name, _)| name == "http2") {
+                    given.entry("http2".to_owned()).or_insert("true".to_owned());
+                }
+                let description = stack.describe(&given, self.preset.unwrap_or_default(), &plan.server)?;
                 let masked = |(key, value): (&String, &String)| (key.clone(), masker.mask_named(key, value));
                 let settings = description.settings().iter().map(masked).collect();
                 (Server::Stack(Box::new(description)), plan, stack.name(), settings)
@@ -69,12 +72,12 @@ impl Study {
             started: jiff::Timestamp::now(),
             directory: std::env::current_dir().ok(),
             target: if name == BUILTIN { "the built-in server".to_owned() } else { masker.mask(name) },
-            workload: masker.mask(&workload.to_string()),
+            workload: masker.mask(&format!("{workload}{}", if self.http2 { ", over HTTP/2" } else { "" })),
             settings,
             programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
             hosts: vec![corewise_host::facts(&topology, &plan)],
         };
-        Ok(Checked { setup: Setup { server, watched, workload, plan, connection_cap: self.connections }, facts })
+        Ok(Checked { setup: Setup { server, watched, workload, plan, options }, facts })
     }
 
     fn settings(&self) -> Settings {
@@ -93,6 +96,10 @@ impl Study {
             Some((flag, _)) => refuse!("{flag} {reason}"),
             None => Ok(()),
         };
+        if self.url.is_none() {
+            let for_url = [("--connect-to", !self.connect_to.is_empty()), ("--cacert", self.cacert.is_some())];
+            forbid(&for_url, "goes with a URL")?;
+        }
         if self.command.is_none() {
             forbid(&for_command, "goes with --command")?;
         }
@@ -144,41 +151,3 @@ impl Study {
 }
 
 const BUILTIN: &str = "builtin";
-
-fn parse_url(text: &str) -> Result<Url, BadInput> {
-    let text = text.trim();
-    let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
-    let whole = match text {
-        _ if has_scheme => text.to_owned(),
-        _ if text.starts_with(':') => format!("http://localhost{text}"),
-        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            return refuse!("'{text}' is not a URL; for a port write localhost:{text}");
-        }
-        _ if text.starts_with(['/', '.']) || text.ends_with(".toml") => {
-            return refuse!("'{text}' is not a URL; for a file or folder use --study, --stack or --resume");
-        }
-        _ if Stack::names().any(|name| name == text) => {
-            return refuse!("for the stack write --stack {text}, and for a host of that name http://{text}");
-        }
-        _ => format!("http://{text}"),
-    };
-    let url = Url::parse(&whole).map_err(|error| BadInput(format!("the URL is not valid: {error}")))?;
-    match url.scheme() {
-        "http" => Ok(url),
-        "https" => refuse!("HTTPS is not supported; measure the server behind its TLS terminator, with http://"),
-        scheme => Err(unknown("URL scheme", scheme, ["http"])),
-    }
-}
-
-fn resolve(url: &Url) -> Result<Vec<SocketAddr>, Problem> {
-    url.socket_addrs(|| None).map_err(|error| {
-        let host = url.host_str().unwrap_or_default();
-        let hint = nearest(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
-        ProblemCode::Unreachable.because(format!("cannot find the host {host}: {error}{}", hint.unwrap_or_default()))
-    })
-}
-
-/// Only an address of this host can be bound. Nothing is sent.
-fn is_local(address: IpAddr) -> bool {
-    UdpSocket::bind((address, 0)).is_ok()
-}

@@ -40,6 +40,7 @@ impl Study {
             body: self
                 .body
                 .map(|body| body.strip_prefix('@').map_or(body.clone(), |path| format!("@{}", anchor(path)))),
+            cacert: self.cacert.map(|path| folder.join(path)),
             ..self
         }
     }

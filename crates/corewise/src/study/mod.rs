@@ -1,13 +1,16 @@
 //! A study: all that the user can say, by flags or in a file. A key in the file is its flag's long name with `_`.
 
 pub mod check;
+mod connections;
 pub mod file;
 pub mod secrets;
 pub mod workload;
 
+use std::ops::Not;
 use std::path::PathBuf;
 
 use clap::Args;
+use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::slo::Goal;
@@ -22,6 +25,7 @@ use self::file::{one_or_many, pairs};
 
 const TARGET: &str = "Target (the built-in server if none is given)";
 const REQUESTS: &str = "Requests";
+const CONNECTIONS: &str = "Connections";
 const DEPLOYMENT: &str = "Deployment";
 pub const RUN: &str = "Run";
 
@@ -83,10 +87,36 @@ pub struct Study {
     /// The gaps between requests at a rate: poisson or uniform [default: poisson]
     #[arg(long, value_name = "KIND", help_heading = REQUESTS)]
     pub arrivals: Option<Arrivals>,
+
     /// Open a connection for each request
-    #[arg(long, help_heading = REQUESTS)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[arg(long, help_heading = CONNECTIONS)]
+    #[serde(skip_serializing_if = "Not::not")]
     pub new_connection: bool,
+    /// Speak HTTP/2: agreed by ALPN over TLS, and from the first byte otherwise
+    #[arg(long, help_heading = CONNECTIONS)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub http2: bool,
+    /// The most requests at once on an HTTP/2 connection [default: 1, or 100 for a visitor]
+    #[arg(long, value_name = "N", help_heading = CONNECTIONS)]
+    pub streams: Option<Count>,
+    /// Connect here instead of to the URL's host, which stays the server name and Host; several are replicas
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', help_heading = CONNECTIONS)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub connect_to: Vec<String>,
+    /// How requests are spread over several addresses: round-robin, fixed or fewest-pending [default: round-robin]
+    #[arg(long, value_name = "RULE", help_heading = CONNECTIONS)]
+    pub dispatch: Option<Dispatch>,
+    /// Trust the certificates in this PEM file, and not the system's
+    #[arg(long, value_name = "FILE", help_heading = CONNECTIONS)]
+    pub cacert: Option<PathBuf>,
+    /// Do not verify the server's certificate
+    #[arg(short = 'k', long, help_heading = CONNECTIONS)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub insecure: bool,
+    /// Make a full TLS handshake on every connection
+    #[arg(long, help_heading = CONNECTIONS)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_resumption: bool,
 
     /// A setting of the stack or command (repeatable); `corewise init STACK` lists them
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = DEPLOYMENT)]

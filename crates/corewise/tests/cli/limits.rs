@@ -116,7 +116,7 @@ fn light_trials_agree_on_either_side_of_an_overload() {
     // It leaves the server with two seconds of work that nobody waits for.
     let overload = TrialSpec { load: Load::Rate(Rate(350.0)), ..light.clone() };
     let setup = Setup {
-        server: Target::Url { addresses: vec![server.address], authority: "test".to_owned() },
+        server: Target::Url { replicas: vec![vec![server.address]], authority: "test".to_owned(), tls_name: None },
         watched: None,
         workload: Workload {
             entries: vec![Entry::only(Path::new("/"))],
@@ -124,7 +124,7 @@ fn light_trials_agree_on_either_side_of_an_overload() {
             ..Workload::default()
         },
         plan: Plan::new(&Topology::of_this_host().unwrap(), &Request::default()).unwrap(),
-        connection_cap: None,
+        options: Default::default(),
     };
     let mut lab = RealLab::new(COREWISE.into(), setup, Arc::default());
     let mut run = |spec| lab.run(spec).unwrap().measurement().unwrap().observed(None);

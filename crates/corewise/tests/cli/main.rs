@@ -3,10 +3,14 @@
 
 mod bad_input;
 mod capacity;
+mod dispatch;
 mod endings;
+mod http2;
 mod limits;
+mod nginx;
 mod numbers;
 mod protocol;
 mod runs;
 mod serve;
 mod support;
+mod tls;

@@ -4,6 +4,7 @@ mod syntax;
 
 use std::time::Duration;
 
+pub use self::syntax::PER_MEGABYTE;
 use crate::tally::Tally;
 use crate::units::{Share, Span};
 
@@ -132,6 +133,7 @@ impl Test {
 
 #[cfg(test)]
 mod tests {
+    pub use self::syntax::PER_MEGABYTE;
     use super::*;
     use crate::tally::Fate;
 

@@ -8,10 +8,22 @@ use crate::text::{BadInput, unknown};
 use crate::units::{Share, Span, significant, split_number};
 use crate::{refuse, stored_as_text};
 
+/// The published objective for a support site.
+const SUPPORT: &str = "page:p95<3s,page:p99<5s,download:p95>99kB/s,download:p99>95kB/s,errors<0.5%";
+
+/// Ends the name of the derived class that has a download class's time per megabyte. A lower limit on speed is an upper
+/// one on that time, so all clauses are judged alike.
+pub const PER_MEGABYTE: &str = "/MB";
+
 impl FromStr for Goal {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
+        let text = &text
+            .split(',')
+            .map(|part| if part.trim() == "support" { SUPPORT } else { part })
+            .collect::<Vec<_>>()
+            .join(",");
         // A comma before a digit is part of a number.
         let mut cuts = text.match_indices([',', ';']).map(|(at, _)| at);
         let mut next_cut = || cuts.find(|at| !text[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
@@ -41,7 +53,8 @@ impl FromStr for Slo {
 
 fn clause(text: &str) -> Result<Clause<Limit>, BadInput> {
     let Some((subject, limit)) = text.split_once(['<', '≤']) else {
-        return match text.split_once(['>', '=']) {
+        return match text.split_once(['>', '≥', '=']) {
+            Some((subject, limit)) if limit.ends_with("/s") => speed_clause(subject, limit.trim_start_matches('=')),
             Some((subject, limit)) => refuse!("a limit is an upper one: {subject}<{}", limit.trim_start_matches('=')),
             None => refuse!("write a statistic, '<' and a limit, in quotes for the shell: 'p99<20ms'"),
         };
@@ -56,6 +69,25 @@ fn clause(text: &str) -> Result<Clause<Limit>, BadInput> {
         name => Test::Latency(statistic(name)?, latency_limit(limit)?),
     };
     Ok(Clause { class, test })
+}
+
+fn speed_clause(subject: &str, limit: &str) -> Result<Clause<Limit>, BadInput> {
+    let (class, name) = subject.rsplit_once(':').unwrap_or(("download", subject));
+    let percentile @ Statistic::Percentile(_) = statistic(&name.trim().to_lowercase())? else {
+        return refuse!("a limit on speed is for a percentile: download:p95>99kB/s");
+    };
+    let megabytes_a_second = match split_number(limit)? {
+        (number, "kB/s" | "KB/s") => number / 1e3,
+        (number, "MB/s") => number,
+        (number, "kb/s") => number / 8e3,
+        (number, "Mb/s") => number / 8.0,
+        (_, unit) => return refuse!("unknown unit of speed '{unit}'; use one of: kB/s, MB/s, kb/s, Mb/s"),
+    };
+    if !(1e-6..=1e4).contains(&megabytes_a_second) {
+        return refuse!("a speed lies between 0.001 kB/s and 10,000 MB/s");
+    }
+    let test = Test::Latency(percentile, Limit::Absolute(Span::from_secs(1.0 / megabytes_a_second)));
+    Ok(Clause { class: Some(format!("{}{PER_MEGABYTE}", class.trim())), test })
 }
 
 fn statistic(name: &str) -> Result<Statistic, BadInput> {
@@ -114,7 +146,12 @@ impl Display for Limit {
 
 impl<L: Display> Display for Clause<L> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if let Some(class) = &self.class {
+        if let (Some(class), Test::Latency(statistic, limit)) =
+            (self.class.as_ref().and_then(|class| class.strip_suffix(PER_MEGABYTE)), &self.test)
+            && let Ok(per_megabyte) = limit.to_string().parse::<Span>()
+        {
+            return write!(out, "{class}:{statistic}>{}kB/s", significant(1e3 / per_megabyte.as_secs_f64(), 5));
+        } else if let Some(class) = &self.class {
             write!(out, "{class}:")?;
         }
         match &self.test {
@@ -147,6 +184,24 @@ mod tests {
     fn clauses_keep_their_class_and_their_own_limit_on_errors() {
         let text = "mean<500us,dynamic:p99.9<5x,errors<1%";
         assert_eq!(text.parse::<Goal>().unwrap().to_string(), text);
+    }
+
+    #[test]
+    fn the_support_objective_passes_and_fails_the_published_results() {
+        let slo: Slo = "support".parse().unwrap();
+        assert_eq!(slo.to_string(), SUPPORT);
+        assert_eq!("p95 >= 0.792 Mb/s".parse::<Slo>().unwrap().clauses[0], slo.clauses[2]);
+        // In thousandths: the good, and the good or tolerable.
+        for (good, tolerable, passes) in [(975, 999, true), (978, 1000, true), (941, 998, false), (696, 990, false)] {
+            for (clauses, millis) in
+                [(&slo.clauses[..2], [2900, 4900, 5100]), (&slo.clauses[2..4], [10_000, 10_400, 10_600])]
+            {
+                let mut tally = crate::tally::Tally::FINE;
+                let grade = |index| usize::from(index >= good) + usize::from(index >= tolerable);
+                (0..1000).for_each(|index| tally.ok.record(Span::from_millis(millis[grade(index)]).0));
+                assert_eq!(clauses.iter().all(|clause| clause.test.holds(&tally)), passes, "{good}, {tolerable}");
+            }
+        }
     }
 
     #[test]

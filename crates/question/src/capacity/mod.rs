@@ -67,6 +67,6 @@ fn load_at(level: Level) -> Load {
 fn level_of(load: Load) -> Option<Level> {
     match load {
         Load::Rate(rate) => Some(rate.0),
-        Load::OneOfEach | Load::Connections(_) => None,
+        _ => None,
     }
 }

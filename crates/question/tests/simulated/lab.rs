@@ -154,7 +154,7 @@ impl Record {
         let cpu = Reading::Value(Share::of(self.work, length));
         Measurement {
             duration: Span::from_secs(length),
-            classes: vec![ClassTally { name: "page".to_owned(), observed, excused: self.excused }],
+            classes: vec![ClassTally { name: "page".to_owned(), derived: false, observed, excused: self.excused }],
             slices: self.slices,
             completed: self.completed,
             tiers: vec![TierUse { name: "web".to_owned(), host: host.clone(), cpus: [0].into_iter().collect(), cpu }],
@@ -169,7 +169,7 @@ pub fn failed_with(fault: Fault) -> Outcome {
     let observed = Tally { failed: 1, ..Tally::COARSE };
     Outcome::Measured(Box::new(Measurement {
         duration: Span::from_millis(1),
-        classes: vec![ClassTally { name: "page".to_owned(), excused: observed.clone(), observed }],
+        classes: vec![ClassTally { name: "page".to_owned(), derived: false, excused: observed.clone(), observed }],
         faults: [(fault, 1)].into(),
         ..Measurement::default()
     }))

@@ -26,7 +26,12 @@ pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Tri
     let seed = rate as u64;
     let mut random = rand_pcg::Pcg64::seed_from_u64(seed);
     let mut draw = |rate: f64| -(1.0 - random.random::<f64>()).ln() / rate;
-    let class = |name: &&str| ClassTally { name: name.to_string(), observed: Tally::FINE, excused: Tally::FINE };
+    let class = |name: &&str| ClassTally {
+        name: name.to_string(),
+        derived: false,
+        observed: Tally::FINE,
+        excused: Tally::FINE,
+    };
     let mut measured = Measurement {
         duration: Span::from_secs(seconds),
         classes: classes.iter().map(class).collect(),

@@ -1,0 +1,140 @@
+//! The part of a study that says where the generator connects, and how.
+
+use std::io::Read;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
+use corewise_load::{Options, Tls, Trust};
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::refuse;
+use corewise_model::text::{BadInput, nearest, unknown};
+use corewise_stack::Stack;
+use url::{Host, Url};
+
+use super::Study;
+
+const MOST_CERTIFICATE_BYTES: u64 = 4 << 20;
+
+impl Study {
+    pub(super) fn options(&self) -> Result<Options, BadInput> {
+        let trust = match (&self.cacert, self.insecure) {
+            (Some(_), true) => return refuse!("give --cacert or --insecure, not both"),
+            (None, true) => Trust::Anyone,
+            (None, false) => Trust::System,
+            (Some(path), false) => {
+                let pem = std::fs::File::open(path)
+                    .and_then(|file| std::io::read_to_string(file.take(MOST_CERTIFICATE_BYTES)));
+                Trust::Only(pem.map_err(|error| {
+                    BadInput(format!("--cacert: cannot read {} as PEM text: {error}", path.display()))
+                })?)
+            }
+        };
+        if self.streams.is_some() && !self.http2 {
+            return refuse!("--streams goes with --http2");
+        }
+        if self.dispatch.is_some() && self.connect_to.len() < 2 {
+            return refuse!(
+                "--dispatch goes with several --connect-to addresses; for a stack's own, use --set dispatch=..."
+            );
+        }
+        Ok(Options {
+            connection_cap: self.connections,
+            dispatch: self.dispatch.unwrap_or_default(),
+            http2: self.http2,
+            streams: self.streams,
+            trust,
+            resumption: !self.no_resumption,
+        })
+    }
+
+    /// The addresses of each replica.
+    pub(super) fn replicas(&self, url: &Url) -> Result<Vec<Vec<SocketAddr>>, Problem> {
+        let replica = |text: &String| resolve(&redirected(url, text).map_err(|cause| cause.within("--connect-to"))?);
+        if self.connect_to.is_empty() { Ok(vec![resolve(url)?]) } else { self.connect_to.iter().map(replica).collect() }
+    }
+}
+
+/// The name that the server's certificate must have, if it speaks TLS.
+pub(super) fn tls_name(url: &Url, options: &Options) -> Result<Option<String>, BadInput> {
+    let name = match url.host() {
+        _ if url.scheme() != "https" => return Ok(None),
+        Some(Host::Ipv6(address)) => address.to_string(),
+        _ => url.host_str().unwrap_or_default().to_owned(),
+    };
+    Tls::new(&name, options).map(|_| Some(name))
+}
+
+/// The URL at another `HOST`, `HOST:PORT`, or curl's `FROM:PORT:HOST:PORT`.
+fn redirected(url: &Url, text: &str) -> Result<Url, BadInput> {
+    let text = text.trim();
+    let place = match text.splitn(3, ':').collect::<Vec<_>>()[..] {
+        _ if text.parse::<std::net::Ipv6Addr>().is_ok() && text != "::" && !text.contains('.') => &format!("[{text}]"),
+        [_, _, place] if !text.starts_with('[') => place,
+        _ => text,
+    };
+    // A scheme with no port of its own tells a port that was given from one that was not.
+    let parsed =
+        Url::parse(&format!("to://{place}")).ok().filter(|to| to.path().is_empty() && to.username().is_empty());
+    let mut url = url.clone();
+    match parsed {
+        Some(to) if url.set_host(to.host_str()).is_ok() && url.set_port(to.port().or(url.port())).is_ok() => Ok(url),
+        _ => refuse!("'{text}' is not a host and port, such as 10.0.0.5:8443 or [::1]:8443"),
+    }
+}
+
+pub(super) fn parse_url(text: &str) -> Result<Url, BadInput> {
+    let text = text.trim();
+    let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
+    let whole = match text {
+        _ if has_scheme => text.to_owned(),
+        _ if text.starts_with(':') => format!("http://localhost{text}"),
+        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => {
+            return refuse!("'{text}' is not a URL; for a port write localhost:{text}");
+        }
+        _ if text.starts_with(['/', '.']) || text.ends_with(".toml") => {
+            return refuse!("'{text}' is not a URL; for a file or folder use --study, --stack or --resume");
+        }
+        _ if Stack::names().any(|name| name == text) => {
+            return refuse!("for the stack write --stack {text}, and for a host of that name http://{text}");
+        }
+        _ => format!("http://{text}"),
+    };
+    let url = Url::parse(&whole).map_err(|error| BadInput(format!("the URL is not valid: {error}")))?;
+    match url.scheme() {
+        "http" | "https" => Ok(url),
+        scheme => Err(unknown("URL scheme", scheme, ["http", "https"])),
+    }
+}
+
+fn resolve(url: &Url) -> Result<Vec<SocketAddr>, Problem> {
+    url.socket_addrs(|| None).map_err(|error| {
+        let host = url.host_str().unwrap_or_default();
+        let hint = nearest(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
+        ProblemCode::Unreachable.because(format!("cannot find the host {host}: {error}{}", hint.unwrap_or_default()))
+    })
+}
+
+/// Only an address of this host can be bound. Nothing is sent.
+pub(super) fn is_local(address: IpAddr) -> bool {
+    UdpSocket::bind((address, 0)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_replaces_the_host_and_only_a_given_port() {
+        let url = parse_url("https://shop.test:8443/").unwrap();
+        for (text, to) in [
+            ("a", "https://a:8443/"),
+            ("127.0.0.1:443", "https://127.0.0.1/"),
+            ("::1", "https://[::1]:8443/"),
+            ("[::1]:80", "https://[::1]:80/"),
+            ("shop.test:8443:a:81", "https://a:81/"),
+            ("::127.0.0.1:81", "https://127.0.0.1:81/"),
+        ] {
+            assert_eq!(redirected(&url, text).unwrap().as_str(), to);
+        }
+        assert!(redirected(&url, "a/b").is_err() && redirected(&url, "").is_err());
+    }
+}

@@ -1,0 +1,56 @@
+//! A real nginx with a server block of the test's own, and its access log.
+
+use std::net::TcpListener;
+use std::process::Child;
+
+use rustix::process::Signal;
+
+use crate::support::{Desk, Ran, signal, wait_until};
+
+pub struct Nginx {
+    pub port: u16,
+    process: Child,
+}
+
+impl Nginx {
+    /// `LISTEN` in `servers` stands for the directive with its address. The certificate in `cert.pem` is for shop.test.
+    pub fn start(desk: &Desk, servers: &str) -> Self {
+        let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
+                       -subj /CN=shop.test -addext subjectAltName=DNS:shop.test";
+        Ran::from(desk.shell(certify)).exits(0);
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let temporary =
+            ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+        let config = format!(
+            "daemon off; master_process off; pid pid; events {{}} http {{ {} root .; client_max_body_size 0; \
+             log_format own '$server_protocol $status $host $ssl_server_name $ssl_session_reused $connection'; \
+             access_log log own; ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.2 TLSv1.3; {} }}",
+            temporary.concat(),
+            servers.replace("LISTEN", &format!("listen 127.0.0.1:{port}"))
+        );
+        desk.write("nginx.conf", config);
+        desk.write("pid", "");
+        desk.write("index.html", "hello");
+        desk.write("large", vec![b'a'; 3_000_001]);
+        let process = desk.shell("PATH=$PATH:/usr/sbin exec nginx -p \"$DESK\" -e errors -c nginx.conf");
+        wait_until("nginx listens", || !desk.read("pid").is_empty() || desk.read("errors").contains("emerg"));
+        assert!(!desk.read("errors").contains("emerg"), "{}", desk.read("errors"));
+        Self { port, process }
+    }
+
+    /// The fields of the log's lines since the last call, of which there must be `count`.
+    pub fn log(&self, desk: &Desk, count: usize) -> Vec<Vec<String>> {
+        wait_until("nginx has logged every request", || desk.read("log").lines().count() >= count);
+        let lines: Vec<_> = desk.read("log").lines().map(|line| line.split(' ').map(str::to_owned).collect()).collect();
+        assert_eq!(lines.len(), count);
+        desk.write("log", "");
+        lines
+    }
+}
+
+impl Drop for Nginx {
+    fn drop(&mut self) {
+        signal(self.process.id(), Signal::KILL);
+        self.process.wait().unwrap();
+    }
+}

@@ -1,0 +1,78 @@
+//! HTTPS against real nginx.
+
+use crate::nginx::Nginx;
+use crate::support::Desk;
+
+const TEN: &str = "-R 20 -d 500ms --arrivals uniform";
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn the_address_the_server_name_and_the_host_are_set_apart() {
+    let desk = Desk::new();
+    let nginx = Nginx::start(
+        &desk,
+        "server { LISTEN ssl default_server; ssl_reject_handshake on; root .; } server { LISTEN; server_name shop.test other.test; }",
+    );
+    let address = format!("127.0.0.1:{}", nginx.port);
+    desk.json(&format!("load https://{address} -k {TEN}")).exits(3).has("faults.tls", 10).says("UnrecognisedName");
+
+    let ran = desk
+        .json(&format!("load https://shop.test --connect-to {address} -H 'Host: other.test' --cacert cert.pem {TEN}"));
+    ran.exits(0).has("requests.ok", 10).has("tls.full_handshakes", 1).says("TLS13");
+    assert!(nginx.log(&desk, 10).iter().all(|line| line[..4] == ["HTTP/1.1", "200", "other.test", "shop.test"]));
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn certificates_are_verified_unless_the_user_says_not() {
+    let desk = Desk::new();
+    let nginx = Nginx::start(&desk, "server { LISTEN ssl; }");
+    let run =
+        |question: &str, flags: &str| desk.json(&format!("{question} --connect-to 127.0.0.1:{} {flags}", nginx.port));
+    for question in [&format!("load {TEN}"), "capacity"] {
+        run(question, "https://shop.test").exits(3).says("invalid peer certificate");
+        run(question, "https://other.test --cacert cert.pem").exits(3).says("not valid for name");
+    }
+    run("load", "https://shop.test --cacert key.pem").exits(2).says("no certificate");
+    nginx.log(&desk, 0);
+    run(&format!("load {TEN}"), "https://other.test --insecure").exits(0).has("requests.ok", 10);
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn sessions_are_resumed_unless_the_user_says_not() {
+    let desk = Desk::new();
+    let nginx = Nginx::start(&desk, "server { LISTEN ssl; }");
+    for (flag, resumed) in [("", 9), ("--no-resumption", 0)] {
+        let ran =
+            desk.json(&format!("load https://127.0.0.1:{} -k --new-connection -c 1 {TEN} {flag}", nginx.port)).exits(0);
+        ran.has("tls.resumed_handshakes", resumed).has("tls.full_handshakes", 10 - resumed);
+        assert_eq!(nginx.log(&desk, 10).iter().filter(|line| line[4] == "r").count(), resumed as usize);
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn large_bodies_pass_whole_in_both_directions_in_every_protocol() {
+    let desk = Desk::new();
+    for (scheme, listen, flags) in
+        [("https", "ssl", "-k"), ("https", "ssl http2", "-k --http2"), ("http", "http2", "--http2")]
+    {
+        let nginx = Nginx::start(&desk, &format!("server {{ LISTEN {listen}; dav_methods PUT; }}"));
+        let run =
+            |rest| desk.json(&format!("load {flags} -c 1 {TEN} {scheme}://127.0.0.1:{}/{rest}", nginx.port)).exits(0);
+        run("large").has("requests.ok", 10).has("connections_opened", 1);
+        run("large -X HEAD").has("requests.ok", 10);
+        run("copy -X PUT --body @large").has("requests.ok", 10).has("connections_opened", 1);
+        assert!(desk.read("copy") == desk.read("large"));
+        std::fs::remove_file(desk.path("copy")).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn a_server_without_tls_is_named_as_such() {
+    let desk = Desk::new();
+    let nginx = Nginx::start(&desk, "server { LISTEN; }");
+    desk.json(&format!("load https://127.0.0.1:{} -k {TEN}", nginx.port)).exits(3).says("TLS failed");
+}

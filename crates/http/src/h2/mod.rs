@@ -1,0 +1,302 @@
+//! The client's side of an HTTP/2 connection (RFC 9113), over byte slices. Each stream carries a tag of the caller's.
+
+mod frame;
+mod hpack;
+
+use std::collections::VecDeque;
+
+use self::frame::*;
+use crate::response::MOST_HEAD_BYTES;
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// No header table, no pushes, and a window of 1 GiB for each stream.
+const OUR_SETTINGS: &[u8] = &[0, 1, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 4, 0x40, 0, 0, 0];
+const SETTING_MAX_STREAMS: u16 = 3;
+const SETTING_WINDOW: u16 = 4;
+const FIRST_WINDOW: i64 = 65_535;
+/// A window is widened by this much whenever this much of it has been used, so it never holds the server back.
+const REFILL: u32 = 1 << 29;
+const REFUSED_STREAM: u32 = 7;
+const CANCEL: u32 = 8;
+/// Bodies are framed only while less than this waits to be sent.
+const BODY_BACKLOG: usize = 64 * 1024;
+/// A server that asks for answers and reads none is cut off here.
+const MOST_BACKLOG: usize = 16 << 20;
+
+/// The server broke the protocol, and the connection is of no further use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the server does not keep to HTTP/2")]
+pub struct Broken;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamEnd {
+    Answered {
+        status: u16,
+        bytes: u64,
+    },
+    /// The server promises that it has not acted on the request.
+    Unprocessed,
+    /// The stream or the connection ended before any of the answer came.
+    Unanswered,
+    Truncated,
+}
+
+pub trait Listener<T> {
+    fn reads_headers(&self) -> bool;
+    fn header(&mut self, tag: &T, name: &str, value: &[u8]);
+    fn content(&mut self, tag: &T, bytes: &[u8]);
+    fn ended(&mut self, tag: T, end: StreamEnd);
+}
+
+struct Stream<T> {
+    id: u32,
+    tag: T,
+    is_head: bool,
+    /// What is still to be sent of the body, and how much the server will take.
+    body: VecDeque<u8>,
+    window: i64,
+    status: Option<u16>,
+    length: Option<u64>,
+    content: u64,
+    bytes: u64,
+}
+
+pub struct Client<T> {
+    /// What is ready to be sent. The caller removes what it has sent.
+    pub output: Vec<u8>,
+    secure: bool,
+    /// In order of id.
+    streams: VecDeque<Stream<T>>,
+    next_id: u32,
+    most_streams: usize,
+    /// The server's limit, once its settings have come.
+    allowed_streams: Option<usize>,
+    is_going_away: bool,
+    window: i64,
+    stream_window: i64,
+    received: u64,
+    cutter: Cutter,
+    /// The header block that is being received, and the flags of its first frame.
+    block: (Vec<u8>, u8),
+    encoded: Vec<u8>,
+}
+
+impl<T> Client<T> {
+    pub fn new(secure: bool, most_streams: usize) -> Self {
+        let mut output = PREFACE.to_vec();
+        Frame { kind: SETTINGS, flags: 0, stream: 0, payload: OUR_SETTINGS }.write(&mut output);
+        control(WINDOW_UPDATE, 0, 2 * REFILL, &mut output);
+        Self {
+            output,
+            secure,
+            streams: VecDeque::new(),
+            next_id: 1,
+            most_streams,
+            allowed_streams: None,
+            is_going_away: false,
+            window: FIRST_WINDOW,
+            stream_window: FIRST_WINDOW,
+            received: 0,
+            cutter: Cutter::default(),
+            block: (Vec::new(), 0),
+            encoded: Vec::new(),
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        !self.is_going_away && self.streams.len() < self.most_streams.min(self.allowed_streams.unwrap_or(100))
+    }
+
+    /// Whether it carries nothing, and can take nothing more.
+    pub fn is_spent(&self) -> bool {
+        self.streams.is_empty() && !self.has_room()
+    }
+
+    /// Whether the server has shown that it speaks HTTP/2.
+    pub fn is_greeted(&self) -> bool {
+        self.allowed_streams.is_some()
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = &T> {
+        self.streams.iter().map(|stream| &stream.tag)
+    }
+
+    /// Opens a stream for a request in HTTP/1.1 form. After a `last` one the connection takes no other.
+    pub fn request(&mut self, tag: T, request: &[u8], last: bool) {
+        self.encoded.clear();
+        let (id, body) = (self.next_id, hpack::encode(request, self.secure, &mut self.encoded));
+        let pieces = self.encoded.len().div_ceil(MOST_PAYLOAD);
+        for (index, payload) in self.encoded.chunks(MOST_PAYLOAD).enumerate() {
+            let (kind, ends) = if index == 0 { (HEADERS, body.is_empty()) } else { (CONTINUATION, false) };
+            let flags = if ends { END_STREAM } else { 0 } | if index + 1 == pieces { END_HEADERS } else { 0 };
+            Frame { kind, flags, stream: id, payload }.write(&mut self.output);
+        }
+        self.next_id += 2;
+        self.is_going_away |= last || self.next_id >= 1 << 31;
+        let (is_head, body, window) = (request.starts_with(b"HEAD "), body.to_vec().into(), self.stream_window);
+        self.streams.push_back(Stream {
+            id,
+            tag,
+            is_head,
+            body,
+            window,
+            status: None,
+            length: None,
+            content: 0,
+            bytes: 0,
+        });
+    }
+
+    /// Adds to the output what the server's windows allow of the bodies.
+    pub fn frame_bodies(&mut self) {
+        for stream in self.streams.iter_mut().filter(|stream| !stream.body.is_empty()) {
+            while let count @ 1.. =
+                stream.body.len().min(MOST_PAYLOAD).min(stream.window.min(self.window).max(0) as usize)
+                && self.output.len() < BODY_BACKLOG
+            {
+                let flags = if count == stream.body.len() { END_STREAM } else { 0 };
+                let payload = &stream.body.make_contiguous()[..count];
+                Frame { kind: DATA, flags, stream: stream.id, payload }.write(&mut self.output);
+                stream.body.drain(..count);
+                (stream.window, self.window) = (stream.window - count as i64, self.window - count as i64);
+            }
+        }
+    }
+
+    /// Gives up on one stream that is `unwanted`, if there is one.
+    pub fn cancel(&mut self, unwanted: impl Fn(&T) -> bool) -> Option<T> {
+        let stream = self.streams.remove(self.streams.iter().position(|stream| unwanted(&stream.tag))?)?;
+        control(RST_STREAM, stream.id, CANCEL, &mut self.output);
+        Some(stream.tag)
+    }
+
+    /// Ends every stream, because the connection has gone.
+    pub fn abandon(&mut self) -> impl Iterator<Item = (T, StreamEnd)> {
+        self.is_going_away = true;
+        self.streams.drain(..).map(|stream| (stream.cut_off(), stream.tag)).map(|(end, tag)| (tag, end))
+    }
+
+    pub fn feed(&mut self, input: &[u8], listener: &mut impl Listener<T>) -> Result<(), Broken> {
+        let mut cutter = std::mem::take(&mut self.cutter);
+        let result = cutter.feed(input, |frame| self.receive(&frame, listener));
+        self.cutter = cutter;
+        if self.output.len() > MOST_BACKLOG { Err(Broken) } else { result }
+    }
+
+    fn receive(&mut self, frame: &Frame, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+        // Frames may still come for a stream that was cancelled.
+        let index = self.streams.binary_search_by_key(&frame.stream, |stream| stream.id).ok();
+        match (frame.kind, index) {
+            (SETTINGS, _) if frame.flags & ACK == 0 => self.settings(frame.payload),
+            _ if !self.is_greeted() => return Err(Broken),
+            (DATA, _) => self.data(frame, index, listener)?,
+            (HEADERS | CONTINUATION, _) => self.headers(frame, index, listener)?,
+            (RST_STREAM, Some(index)) => {
+                let end = if frame.number()? == REFUSED_STREAM {
+                    StreamEnd::Unprocessed
+                } else {
+                    self.streams[index].cut_off()
+                };
+                self.end(index, end, listener);
+            }
+            (PING, _) if frame.flags & ACK == 0 => Frame { flags: ACK, ..*frame }.write(&mut self.output),
+            (GOAWAY, _) => {
+                let last = frame.number()?;
+                self.is_going_away = true;
+                let unprocessed = self.streams.drain(self.streams.partition_point(|stream| stream.id <= last)..);
+                unprocessed.for_each(|stream| listener.ended(stream.tag, StreamEnd::Unprocessed));
+            }
+            (WINDOW_UPDATE, _) if frame.stream == 0 => self.window = self.window.saturating_add(frame.number()?.into()),
+            (WINDOW_UPDATE, Some(index)) => {
+                self.streams[index].window = self.streams[index].window.saturating_add(frame.number()?.into());
+            }
+            (PUSH_PROMISE, _) => return Err(Broken),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn settings(&mut self, payload: &[u8]) {
+        self.allowed_streams.get_or_insert(usize::MAX);
+        for &[high, low, a, b, c, d] in payload.as_chunks().0 {
+            match (u16::from_be_bytes([high, low]), u32::from_be_bytes([a, b, c, d])) {
+                (SETTING_MAX_STREAMS, count) => self.allowed_streams = Some(count as usize),
+                (SETTING_WINDOW, size) => {
+                    let change = i64::from(size) - std::mem::replace(&mut self.stream_window, size.into());
+                    self.streams.iter_mut().for_each(|stream| stream.window = stream.window.saturating_add(change));
+                }
+                _ => {}
+            }
+        }
+        Frame { kind: SETTINGS, flags: ACK, stream: 0, payload: &[] }.write(&mut self.output);
+    }
+
+    fn data(&mut self, frame: &Frame, index: Option<usize>, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+        let mut count = |total: &mut u64, id| {
+            let before = std::mem::replace(total, *total + frame.payload.len() as u64);
+            if *total / u64::from(REFILL) > before / u64::from(REFILL) {
+                control(WINDOW_UPDATE, id, REFILL, &mut self.output);
+            }
+        };
+        count(&mut self.received, 0);
+        let Some(index) = index else { return Ok(()) };
+        let (stream, content) = (&mut self.streams[index], frame.content()?);
+        count(&mut stream.bytes, stream.id);
+        stream.content += content.len() as u64;
+        listener.content(&stream.tag, content);
+        self.end_if_flagged(index, frame.flags, listener)
+    }
+
+    fn headers(&mut self, frame: &Frame, index: Option<usize>, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+        if frame.kind == HEADERS {
+            self.block.0.clear();
+            self.block.1 = frame.flags;
+        }
+        self.block.0.extend_from_slice(frame.content()?);
+        if self.block.0.len() > MOST_HEAD_BYTES {
+            return Err(Broken);
+        }
+        let Some(index) = index.filter(|_| frame.flags & END_HEADERS != 0) else { return Ok(()) };
+        let stream = &mut self.streams[index];
+        let each =
+            listener.reads_headers().then_some(|name: &str, value: &[u8]| listener.header(&stream.tag, name, value));
+        let framing = hpack::decode(&self.block.0, each)?;
+        stream.bytes += self.block.0.len() as u64;
+        // Anything else is an interim response, or trailers.
+        if let (None, Some(status @ 200..1000)) = (stream.status, framing.status) {
+            stream.status = Some(status as u16);
+            stream.length = framing.length.filter(|_| !stream.is_head && status != 304);
+        }
+        self.end_if_flagged(index, self.block.1, listener)
+    }
+
+    fn end_if_flagged(&mut self, index: usize, flags: u8, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+        if flags & END_STREAM != 0 {
+            let stream = &self.streams[index];
+            if !stream.body.is_empty() {
+                control(RST_STREAM, stream.id, CANCEL, &mut self.output);
+            }
+            let answered = StreamEnd::Answered { status: stream.status.ok_or(Broken)?, bytes: stream.bytes };
+            let is_whole = stream.length.is_none_or(|length| length == stream.content);
+            self.end(index, if is_whole { answered } else { StreamEnd::Truncated }, listener);
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, index: usize, end: StreamEnd, listener: &mut impl Listener<T>) {
+        if let Some(stream) = self.streams.remove(index) {
+            listener.ended(stream.tag, end);
+        }
+    }
+}
+
+impl<T> Stream<T> {
+    fn cut_off(&self) -> StreamEnd {
+        if self.bytes == 0 { StreamEnd::Unanswered } else { StreamEnd::Truncated }
+    }
+}
+
+/// A frame whose payload is one number.
+fn control(kind: u8, stream: u32, number: u32, out: &mut Vec<u8>) {
+    Frame { kind, flags: 0, stream, payload: &number.to_be_bytes() }.write(out);
+}

@@ -1,0 +1,36 @@
+//! How the generator connects, as the user has chosen.
+
+use corewise_model::choice;
+use corewise_model::units::Count;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Options {
+    /// The most connections with a request on them that an open loop may have.
+    pub connection_cap: Option<Count>,
+    pub dispatch: Dispatch,
+    pub http2: bool,
+    /// The most requests at once on an HTTP/2 connection.
+    pub streams: Option<Count>,
+    pub trust: Trust,
+    /// Whether a new TLS connection may resume an earlier session.
+    pub resumption: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Trust {
+    #[default]
+    System,
+    /// Certificates in PEM form.
+    Only(String),
+    Anyone,
+}
+
+choice! {
+    /// How requests are spread over several addresses.
+    pub enum Dispatch("dispatch") {
+        RoundRobin = "round-robin",
+        Fixed = "fixed",
+        FewestPending = "fewest-pending",
+    }
+}

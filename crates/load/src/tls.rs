@@ -1,0 +1,143 @@
+//! How TLS sessions begin: whom to trust, what to offer, and whether to resume.
+
+use std::io;
+use std::sync::Arc;
+
+use corewise_model::measurement::TlsUse;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, Error, HandshakeKind, RootCertStore, SignatureScheme,
+};
+
+use crate::options::{Options, Trust};
+
+pub struct Tls {
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+}
+
+impl Tls {
+    /// `name` is sent to the server, and its certificate must be for it.
+    pub fn new(name: &str, options: &Options) -> Result<Self, BadInput> {
+        let bad = |cause: &dyn std::fmt::Display| BadInput(format!("cannot set up TLS for {name}: {cause}"));
+        #[expect(deprecated, reason = "it lacks only post-quantum exchange, and the other provider is slow to build")]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let (pinned, roots) = match &options.trust {
+            Trust::Anyone => (Vec::new(), Vec::new()),
+            Trust::System => (Vec::new(), rustls_native_certs::load_native_certs().certs),
+            Trust::Only(pem) => {
+                let given: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+                (given.clone(), given)
+            }
+        };
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots);
+        let chains =
+            match (&options.trust, WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone()).build())
+            {
+                (Trust::Anyone, _) => None,
+                (_, Ok(verifier)) => Some(verifier),
+                (Trust::Only(_), Err(_)) => return refuse!("--cacert holds no certificate in PEM form"),
+                (Trust::System, Err(_)) => {
+                    return refuse!("this host trusts no certificates; install ca-certificates or give --cacert");
+                }
+            };
+        let verifier = Verifier { pinned, chains, algorithms: provider.signature_verification_algorithms };
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| bad(&error))?.dangerous();
+        let mut config = builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+        config.alpn_protocols = vec![if options.http2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
+        if !options.resumption {
+            config.resumption = Resumption::disabled();
+        }
+        Ok(Self { config: Arc::new(config), name: name.to_owned().try_into().map_err(|error| bad(&error))? })
+    }
+
+    /// The same with a store of sessions of its own, so that loops share no lock.
+    pub fn for_one_loop(&self, options: &Options) -> Self {
+        let mut config = ClientConfig::clone(&self.config);
+        if options.resumption {
+            config.resumption = Resumption::default();
+        }
+        Self { config: Arc::new(config), name: self.name.clone() }
+    }
+
+    pub fn session(&self) -> io::Result<Box<ClientConnection>> {
+        let session = ClientConnection::new(self.config.clone(), self.name.clone());
+        session.map(Box::new).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    }
+}
+
+/// Adds what a session negotiated, if it got that far.
+pub fn note(session: &ClientConnection, used: &mut TlsUse) {
+    if let (false, Some(suite)) = (session.is_handshaking(), session.negotiated_cipher_suite()) {
+        used.cipher.get_or_insert_with(|| format!("{:?}", suite.suite()));
+        let resumed = session.handshake_kind() == Some(HandshakeKind::Resumed);
+        *if resumed { &mut used.resumed_handshakes } else { &mut used.full_handshakes } += 1;
+    }
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// Trusted as they stand. `openssl req -x509` marks its certificates as authorities, which no chain may end in.
+    pinned: Vec<CertificateDer<'static>>,
+    /// None trusts anyone.
+    chains: Option<Arc<WebPkiServerVerifier>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match &self.chains {
+            Some(_) if self.pinned.contains(leaf) => rustls::client::verify_server_name(&leaf.try_into()?, name)?,
+            Some(chains) => _ = chains.verify_server_cert(leaf, chain, name, ocsp, now)?,
+            None => {}
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.if_verifying(|| crypto::verify_tls12_signature(message, leaf, signed, &self.algorithms))
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.if_verifying(|| crypto::verify_tls13_signature(message, leaf, signed, &self.algorithms))
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+impl Verifier {
+    /// Where anyone is trusted a signature proves nothing, and checking it would refuse version 1 certificates.
+    fn if_verifying(
+        &self,
+        verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        if self.chains.is_some() { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}
