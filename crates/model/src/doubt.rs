@@ -187,8 +187,8 @@ impl From<Doubt> for Caveat {
             ),
             Doubt::TrialSetAside { load, stall } => caveat(
                 "trial_set_aside",
-                format!("The server stalled once for {}, under {load}.", readable_time(stall)),
-                "Nothing like it happened again, so the answer leaves that trial out.",
+                format!("A stall of {} spoiled a trial at {load}.", readable_time(stall)),
+                "No other stall came near its length, so the answer leaves that trial out.",
                 "A larger --budget shows whether it recurs.",
             ),
             Doubt::QueueGrew { load } => caveat(
