@@ -16,21 +16,6 @@ use crate::progress::Progress;
 use crate::signals;
 use crate::study::check::Checked;
 
-/// What a session needs of a question before it has concluded.
-pub trait Interim: Question {
-    fn conclude(&self, history: &[Trial]) -> Answer;
-    fn slos(&self, history: &[Trial]) -> Option<Vec<corewise_model::slo::Slo>>;
-}
-macro_rules! interim {
-    ($($question:ty),+) => {$(
-        impl Interim for $question {
-            fn conclude(&self, history: &[Trial]) -> Answer { Self::conclude(self, history) }
-            fn slos(&self, history: &[Trial]) -> Option<Vec<corewise_model::slo::Slo>> { Self::slos(self, history) }
-        }
-    )+};
-}
-interim!(corewise_question::CapacityQuestion, corewise_question::LoadQuestion);
-
 struct Session<'a, Q> {
     question: &'a Q,
     lab: RealLab,
@@ -42,7 +27,7 @@ struct Session<'a, Q> {
 
 /// Goes on from `history`, for about the `expected` time in all.
 pub fn run(
-    question: &impl Interim,
+    question: &impl Question,
     Checked { setup, facts }: Checked,
     mut folder: Option<Folder>,
     history: Vec<Trial>,
@@ -84,7 +69,7 @@ fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
     report::write(folder.path(), &folder::read(folder.path())?)
 }
 
-impl<Q: Interim> Lab for Session<'_, Q> {
+impl<Q: Question> Lab for Session<'_, Q> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         self.progress.running(spec);
         let trial = self.lab.run(spec)?;

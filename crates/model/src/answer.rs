@@ -106,6 +106,19 @@ pub struct Objective {
     pub server_cpu: Option<Share>,
     /// At the capacity, how busy the generator's busiest loop was.
     pub generator_cpu: Option<Share>,
+    #[serde(default)]
+    pub at_capacity: Option<AtCapacity>,
+}
+
+/// The traffic that a capacity comes to, and how the nearest trial that passed fared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AtCapacity {
+    pub requests_per_second: f64,
+    pub megabits_per_second: f64,
+    /// That trial's load, its latency by class, and each tier's use of its CPUs.
+    pub load: Load,
+    pub latency_ms: BTreeMap<String, Latencies>,
+    pub tier_cpu: BTreeMap<String, Option<Share>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,6 +177,8 @@ pub struct LoadConclusion {
     pub rate: Rates,
     pub megabits_per_second: f64,
     pub lag_ms: Latencies,
+    #[serde(default)]
+    pub tier_cpu: BTreeMap<String, Option<Share>>,
     pub server_cpu: Option<Share>,
     pub generator_cpu: Option<Share>,
 }
@@ -255,6 +270,7 @@ impl LoadConclusion {
             rate: Rates { offered: measured.offered().0, achieved: measured.achieved().0 },
             megabits_per_second: bytes_per_second * 8.0 / 1e6,
             lag_ms: (&measured.lag()).into(),
+            tier_cpu: measured.tier_cpu(),
             server_cpu: measured.server_cpu(),
             generator_cpu: measured.generator_busy(),
         }

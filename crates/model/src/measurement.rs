@@ -273,6 +273,11 @@ impl Measurement {
         used.sum::<Option<f64>>().filter(|_| !cpus.is_empty()).map(|used| Share::of(used, cpus.len() as f64))
     }
 
+    /// Each tier's CPU time, as a share of its own CPUs.
+    pub fn tier_cpu(&self) -> BTreeMap<String, Option<Share>> {
+        self.tiers.iter().map(|tier| (tier.name.clone(), tier.cpu.value())).collect()
+    }
+
     /// The faults in words, commonest first: `unexpected status 404 (12), timed out (3)`.
     pub fn describe_errors(&self) -> String {
         let describe = |fault: &Fault| match (fault, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {

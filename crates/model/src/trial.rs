@@ -27,6 +27,16 @@ pub enum Load {
 }
 
 impl Load {
+    /// How much it is, and of what, if a capacity can be given in that.
+    pub fn level(self) -> Option<(f64, Unit)> {
+        match self {
+            Self::Rate(rate) => Some((rate.0, Unit::RequestsPerSecond)),
+            Self::Visits(rate) => Some((rate.0, Unit::VisitsPerSecond)),
+            Self::Users(count) => Some((count.0.into(), Unit::Users)),
+            Self::OneOfEach | Self::Connections(_) => None,
+        }
+    }
+
     /// Whether requests fall due by the clock, so that the generator can be late with them.
     #[inline]
     pub fn is_paced(self) -> bool {

@@ -40,7 +40,7 @@ fn typical_latencies(measured: &Measurement) -> Option<[f64; 3]> {
         means.sort_by(f64::total_cmp);
         means.get(means.len() / 2).copied()
     };
-    let mut means: Vec<f64> = measured.slices.iter().filter_map(mean).collect();
+    let mut means: Vec<f64> = measured.slices.iter().filter_map(|slice| mean(measured, slice)).collect();
     let third = means.len() / 3;
     let (early, rest) = means.split_at_mut(third);
     let (middle, late) = rest.split_at_mut(rest.len() - third);
@@ -54,7 +54,7 @@ pub fn stalls(measured: &Measurement) -> Vec<Duration> {
     let slice_length = measured.duration.as_secs_f64() / measured.slices.len() as f64;
     // The most that a queue grows within a slice: by chance, or under a quarter more load than the server can take.
     let queueing = f64::max(5.0 * (slice_length * rate).max(16.0).sqrt() / rate, slice_length / 4.0);
-    let ended: Vec<_> = measured.slices.iter().filter_map(|slice| Some((slice, longest(slice)?))).collect();
+    let ended: Vec<_> = measured.slices.iter().filter_map(|slice| Some((slice, longest(measured, slice)?))).collect();
     let calmest = ended.iter().map(|&(_, longest)| longest).min().unwrap_or_default();
     let stall = |(index, &(slice, longest)): (usize, &(&Slice, Duration))| {
         let (before, lag) = match index.checked_sub(1).map(|index| ended[index]) {
@@ -63,23 +63,25 @@ pub fn stalls(measured: &Measurement) -> Vec<Duration> {
         };
         let leap =
             longest.checked_sub(before + lag.0).filter(|leap| leap.as_secs_f64() > queueing && *leap > 2 * before)?;
-        let slow = ended[index..].iter().take(2).flat_map(|(slice, _)| latencies(slice));
+        let slow = ended[index..].iter().take(2).flat_map(|(slice, _)| latencies(measured, slice));
         let held_up: u64 = slow.map(|latencies| latencies.count_over(longest / 2)).sum();
         (held_up as f64 > rate * leap.as_secs_f64() / 4.0).then_some(leap)
     };
     ended.iter().enumerate().filter_map(stall).collect()
 }
 
-fn latencies(slice: &Slice) -> impl Iterator<Item = &Histogram> {
-    slice.classes.iter().flat_map(|tally| [&tally.ok, &tally.timed_out])
+fn latencies<'a>(measured: &'a Measurement, slice: &'a Slice) -> impl Iterator<Item = &'a Histogram> {
+    let of_requests = slice.classes.iter().zip(&measured.classes).filter(|(_, class)| !class.derived);
+    of_requests.flat_map(|(tally, _)| [&tally.ok, &tally.timed_out])
 }
 
-fn longest(slice: &Slice) -> Option<Duration> {
-    latencies(slice).filter_map(Histogram::max).max()
+fn longest(measured: &Measurement, slice: &Slice) -> Option<Duration> {
+    latencies(measured, slice).filter_map(Histogram::max).max()
 }
 
-fn mean(slice: &Slice) -> Option<f64> {
-    let count: u64 = latencies(slice).map(Histogram::count).sum();
-    let sum: f64 = latencies(slice).filter_map(|part| Some(part.mean()?.as_secs_f64() * part.count() as f64)).sum();
+fn mean(measured: &Measurement, slice: &Slice) -> Option<f64> {
+    let count: u64 = latencies(measured, slice).map(Histogram::count).sum();
+    let sum: f64 =
+        latencies(measured, slice).filter_map(|part| Some(part.mean()?.as_secs_f64() * part.count() as f64)).sum();
     (count > 0).then(|| sum / count as f64)
 }

@@ -28,7 +28,7 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
             Outcome::Crashed(crash) => vec![Doubt::ServerCrashed { load, crash: crash.clone() }],
             Outcome::Measured(measured) if load != Load::OneOfEach => {
                 let mut doubts = Vec::from_iter(match load {
-                    Load::Connections(_) => saturated(measured),
+                    Load::Connections(_) => saturated(measured).or_else(|| lag(measured, slos)),
                     _ => lag(measured, slos),
                 });
                 doubts.extend(held_back(measured).chain(displaced(measured)).chain(steal(measured)));
@@ -37,7 +37,10 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
                 }));
                 doubts.extend(course::warming_up(measured).map(|(early, late)| Doubt::NotWarmedUp { early, late }));
                 let passed = slos.iter().any(|slo| measured.verdict(slo) == Verdict::Pass);
-                doubts.extend((passed && course::queue_grew(measured)).then_some(Doubt::QueueGrew { load }));
+                doubts.extend(
+                    (passed && !matches!(load, Load::Users(_)) && course::queue_grew(measured))
+                        .then_some(Doubt::QueueGrew { load }),
+                );
                 doubts
             }
             _ => Vec::new(),

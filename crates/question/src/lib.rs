@@ -7,6 +7,7 @@ mod load;
 mod probe;
 
 use corewise_model::answer::{Answer, Problem};
+use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 
 pub use capacity::CapacityQuestion;
@@ -21,21 +22,20 @@ pub trait Lab {
 
 /// A pure function of any history of trials, whether or not it chose them. That is what lets a run be resumed.
 pub trait Question {
-    fn next(&self, history: &[Trial]) -> Step;
+    /// The trial that it wants next, or none when it is ready to conclude.
+    fn next(&self, history: &[Trial]) -> Option<TrialSpec>;
+
+    /// The answer that `history` supports, however short it is.
+    fn conclude(&self, history: &[Trial]) -> Answer;
+
+    /// What trials are judged by; none while a limit is relative to a light load that has not been measured.
+    fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>>;
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    Run(TrialSpec),
-    Conclude(Answer),
-}
-
-/// Runs the trials that `question` wants after `history`, until it concludes.
+/// Runs the trials that `question` wants after `history`, and concludes.
 pub fn ask(question: &impl Question, lab: &mut impl Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
-    loop {
-        match question.next(&history) {
-            Step::Run(spec) => history.push(lab.run(&spec)?),
-            Step::Conclude(answer) => return Ok(answer),
-        }
+    while let Some(spec) = question.next(&history) {
+        history.push(lab.run(&spec)?);
     }
+    Ok(question.conclude(&history))
 }

@@ -3,10 +3,11 @@
 use corewise_model::answer::{Answer, Conclusion, LoadConclusion, Problem, ProblemCode};
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_model::verdict::Verdict;
 
-use crate::{Question, Step, doubts_of};
+use crate::probe::problem;
+use crate::{Question, doubts_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoadQuestion {
@@ -15,17 +16,13 @@ pub struct LoadQuestion {
 }
 
 impl Question for LoadQuestion {
-    fn next(&self, history: &[Trial]) -> Step {
-        if history.is_empty() { Step::Run(self.spec.clone()) } else { Step::Conclude(self.conclude(history)) }
+    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
+        history.is_empty().then(|| self.spec.clone())
     }
-}
 
-impl LoadQuestion {
-    pub fn conclude(&self, history: &[Trial]) -> Answer {
+    fn conclude(&self, history: &[Trial]) -> Answer {
         let Some(trial) = history.last() else { return ProblemCode::Interrupted.because("no trial was run").into() };
-        let ended = |code: ProblemCode, what, Mishap { message, output }: &Mishap| {
-            Answer::from(code.because(format!("{what}: {message}\n{output}").trim_end()))
-        };
+        let ended = |code, what, mishap| Answer::from(problem(code, what, mishap));
         match &trial.outcome {
             Outcome::FailedToStart(mishap) => ended(ProblemCode::StackFailed, "the server did not start", mishap),
             Outcome::Crashed(mishap) => ended(ProblemCode::ServerCrashed, "the server crashed", mishap),
@@ -38,7 +35,7 @@ impl LoadQuestion {
         }
     }
 
-    pub fn slos(&self, _: &[Trial]) -> Option<Vec<Slo>> {
+    fn slos(&self, _: &[Trial]) -> Option<Vec<Slo>> {
         Some(self.slos.clone())
     }
 }

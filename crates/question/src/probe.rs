@@ -40,14 +40,17 @@ pub fn dead_end(history: &[Trial]) -> Option<Problem> {
     }
 }
 
-fn problem(code: ProblemCode, what: &str, Mishap { message, output }: &Mishap) -> Problem {
+pub fn problem(code: ProblemCode, what: &str, Mishap { message, output }: &Mishap) -> Problem {
     code.because(format!("{what}: {message}\n{output}").trim_end())
 }
 
 fn failure(probe: &Measurement) -> Option<Problem> {
-    let failed: Vec<_> = probe.classes.iter().filter(|class| class.observed.errors() > 0).collect();
+    let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
     let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
-        && probe.faults.keys().all(|fault| matches!(fault, Fault::Refused | Fault::Unreachable));
+        && probe
+            .faults
+            .keys()
+            .all(|fault| matches!(fault, Fault::Refused | Fault::Unreachable | Fault::Tls | Fault::NoHttp2));
     if failed.is_empty() {
         None
     } else if silent {

@@ -1,10 +1,13 @@
 //! The answer in words, which the terminal and the page lay out each in its own way.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use corewise_model::answer::{
-    Answer, Capacity, Conclusion, Latencies, LimitedBy, LoadConclusion, Objective, ProblemCode, Requests,
+    Answer, AtCapacity, Capacity, Conclusion, Latencies, LimitedBy, LoadConclusion, Objective, ProblemCode, Requests,
+    Unit,
 };
+use corewise_model::measurement::TlsUse;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Load;
 use corewise_model::units::{Share, Span, readable_number, readable_time};
@@ -12,6 +15,7 @@ use corewise_model::verdict::Verdict;
 use serde::Serialize;
 
 use crate::rounding;
+use crate::trial::short_load;
 
 /// What was found for one objective, or in one trial.
 #[derive(Serialize)]
@@ -44,7 +48,9 @@ fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary 
     let mut facts = vec![("SLO", clauses(&objective.slo))];
     let (tone, headline, aside, explanation) = match &objective.capacity {
         Some(capacity) => {
-            facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
+            let at = objective.at_capacity.as_ref();
+            facts.extend(at.map(|at| ("Traffic", traffic(at, capacity.unit))));
+            facts.extend(cpu_use(objective.server_cpu, at.map(|at| &at.tier_cpu), objective.generator_cpu));
             let (value, interval) = rounding::capacity(capacity);
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
             (tone, format!("The capacity is {value}"), interval, Some(limit(capacity, clause)))
@@ -56,7 +62,22 @@ fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary 
         }
         None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, None),
     };
-    Summary { tone, headline, aside, explanation, facts, latencies: Vec::new() }
+    let by_class = objective.at_capacity.iter().find(|at| at.latency_ms.len() > 1).map(|at| {
+        let classes = at.latency_ms.iter().map(|(name, latencies)| (name.as_str(), *latencies));
+        table(&format!("At {}", short_load(at.load)), classes)
+    });
+    Summary { tone, headline, aside, explanation, facts, latencies: by_class.unwrap_or_default() }
+}
+
+fn traffic(at: &AtCapacity, unit: Unit) -> String {
+    // They are no surer than the capacity.
+    let about = |number: f64| readable_number(format!("{number:.2e}").parse().unwrap_or(number));
+    let requests = if unit == Unit::RequestsPerSecond {
+        String::new()
+    } else {
+        format!("{} requests/s, ", about(at.requests_per_second))
+    };
+    format!("{requests}{} Mb/s", about(at.megabits_per_second))
 }
 
 fn limit(capacity: &Capacity, clause: Option<&str>) -> String {
@@ -121,10 +142,17 @@ fn load_facts(found: &LoadConclusion) -> Vec<(&'static str, String)> {
         ("Statuses", list(found.statuses.iter().map(|(status, &times)| format!("{status} ({})", count(times))))),
         ("Faults", list(found.faults.iter().map(|(fault, &times)| format!("{fault} ({})", count(times))))),
         ("Connections", counted([(found.connections_opened, "opened")])),
-        ("Retries", counted([(found.retries, "after the server closed a kept-alive connection")])),
+        ("TLS", found.tls.as_ref().and_then(tls).unwrap_or_default()),
+        ("Retries", counted([(found.retries, "after the server closed a connection")])),
     ];
-    let facts = objectives.chain(figures).chain(cpu_use(found.server_cpu, found.generator_cpu));
+    let facts = objectives.chain(figures).chain(cpu_use(found.server_cpu, Some(&found.tier_cpu), found.generator_cpu));
     facts.filter(|(_, value)| !value.is_empty()).collect()
+}
+
+fn tls(used: &TlsUse) -> Option<String> {
+    let handshakes = counted([(used.full_handshakes, "full"), (used.resumed_handshakes, "resumed")]);
+    let negotiated = used.cipher.as_ref().map(|cipher| format!("{cipher}; handshakes: {handshakes}"));
+    negotiated.into_iter().chain(used.error.clone()).reduce(|both, error| format!("{both}; {error}"))
 }
 
 fn account(Requests { scheduled, ok, failed, timed_out, unsent }: Requests) -> String {
@@ -140,18 +168,30 @@ fn latency_table(found: &LoadConclusion) -> Vec<Vec<String>> {
     let classes = found.classes.iter().filter(|_| found.classes.len() > 1);
     let classes = classes.map(|(name, figures)| (name.as_str(), figures.latency_ms));
     let named = [("Latency", found.all.latency_ms)].into_iter().chain(classes).chain([("Generator lag", found.lag_ms)]);
+    table("", named)
+}
+
+fn table<'a>(corner: &str, named: impl Iterator<Item = (&'a str, Latencies)>) -> Vec<Vec<String>> {
     let rows = named.filter_map(|(name, Latencies { mean, p50, p90, p99, p999, max })| {
         let times = [mean?, p50?, p90?, p99?, p999?, max?].map(|millis| seconds(millis / 1e3));
         Some([name.to_owned()].into_iter().chain(times).collect())
     });
-    let heading = ["", "mean", "p50", "p90", "p99", "p99.9", "max"].map(str::to_owned).to_vec();
+    let heading = [corner, "mean", "p50", "p90", "p99", "p99.9", "max"].map(str::to_owned).to_vec();
     let table: Vec<_> = [heading].into_iter().chain(rows).collect();
     if table.len() > 1 { table } else { Vec::new() }
 }
 
-fn cpu_use(server: Option<Share>, generator: Option<Share>) -> [(&'static str, String); 2] {
+fn cpu_use(
+    server: Option<Share>,
+    tiers: Option<&BTreeMap<String, Option<Share>>>,
+    generator: Option<Share>,
+) -> [(&'static str, String); 2] {
     let busy = |share: Option<Share>| share.map_or("unavailable".to_owned(), |share| format!("{share} busy"));
-    [("Server CPU", busy(server)), ("Generator CPU", busy(generator))]
+    let tier = |(name, share): (&String, &Option<Share>)| Some(format!("{name} {}", (*share)?));
+    let parts = tiers
+        .filter(|tiers| tiers.len() > 1 && server.is_some())
+        .map(|tiers| format!(" ({})", list(tiers.iter().filter_map(tier))));
+    [("Server CPU", busy(server) + &parts.unwrap_or_default()), ("Generator CPU", busy(generator))]
 }
 
 /// The counts that are not zero, each before its word.

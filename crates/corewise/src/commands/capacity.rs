@@ -9,7 +9,7 @@ use corewise_model::refuse;
 use corewise_model::run::Facts;
 use corewise_model::slo::Goal;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Trial;
+use corewise_model::trial::{Load, Outcome, Trial};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_question::CapacityQuestion;
 
@@ -19,12 +19,12 @@ use crate::study::Study;
 use crate::study::check::Checked;
 
 const QUESTION: &str = "capacity";
-const BUDGET: Span = Span::from_millis(60_000);
 
 /// Find how much load a server carries within a latency objective
 #[derive(Args)]
 #[command(after_help = "\
-Without --slo, p99 must stay under the larger of 20 ms and five times its value at light load.
+Without --slo, p99 must stay under the larger of 20 ms and five times its value at light load;
+the support workload has its own objective, --slo support.
 
 Examples:
   corewise capacity
@@ -32,7 +32,7 @@ Examples:
   corewise capacity --command 'gunicorn -w {{workers}} -b 127.0.0.1:{{port}} app:app'
   corewise capacity http://127.0.0.1:8080/ --slo 'mean<5ms' --slo 'p99.9<50ms'")]
 pub struct Arguments {
-    /// The time to spend on trials; more gives a narrower interval [default: 60s]
+    /// The time to spend on trials; more gives a narrower interval [default: 60s, or more for users who think]
     #[arg(long, value_name = "TIME")]
     budget: Option<Span>,
     /// Never offer more requests a second than this
@@ -57,15 +57,21 @@ pub fn run(Arguments { budget, max_rate, connections, resume, mut shared }: Argu
     let (study, checked, folder, history) = match resume {
         Some(path) => resumed(&path, given)?,
         None => {
-            let study = completed(Study { budget: given.budget.or(Some(BUDGET)), ..given });
+            let mut study = completed(given);
+            if study.slo.is_empty() && study.workload.as_deref() == Some("support") {
+                study.slo.push("support".parse()?);
+            }
             let checked = study.check(QUESTION)?;
+            study.budget.get_or_insert(CapacityQuestion::usual_budget(checked.setup.workload.scale()));
             let folder = Folder::create(study.out.as_deref(), &study.stored()?.text()?, &checked.facts)?;
             (study, checked, folder, Vec::new())
         }
     };
+    let scale = checked.setup.workload.scale();
     let question = CapacityQuestion {
         goals: if study.slo.is_empty() { vec![Goal::usual()] } else { study.slo },
-        budget: study.budget.unwrap_or(BUDGET),
+        budget: study.budget.unwrap_or(CapacityQuestion::usual_budget(scale)),
+        scale,
         max_rate: study.max_rate,
         warmup: study.warmup,
         seed: study.seed.unwrap_or_default(),
@@ -74,7 +80,7 @@ pub fn run(Arguments { budget, max_rate, connections, resume, mut shared }: Argu
 }
 
 fn resumed(path: &Path, given: Study) -> Result<(Study, Checked, Folder, Vec<Trial>), Problem> {
-    let (folder, run) = Folder::resume(&std::path::absolute(path).unwrap_or(path.to_owned()))?;
+    let (folder, mut run) = Folder::resume(&std::path::absolute(path).unwrap_or(path.to_owned()))?;
     if run.facts.question != QUESTION {
         return Err(
             BadInput(format!("{} is a run of {}, not of {QUESTION}", path.display(), run.facts.question)).into()
@@ -89,6 +95,13 @@ fn resumed(path: &Path, given: Study) -> Result<(Study, Checked, Folder, Vec<Tri
     drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
     let checked = study.check(QUESTION)?;
     same_facts(&run.facts, &checked.facts)?;
+    // Whatever ended the run may have been mended since, so it is tried again.
+    let answered = |trial: &Trial| trial.measurement().is_some_and(|measured| measured.observed(None).errors() == 0);
+    let was_dead_end = |trial: &mut Trial| match trial.outcome {
+        Outcome::FailedToStart(_) | Outcome::Lost(_) => true,
+        _ => trial.spec.load == Load::OneOfEach && !answered(trial),
+    };
+    while run.trials.pop_if(was_dead_end).is_some() {}
     folder.save_study(&study.stored()?.text()?)?;
     Ok((study, Checked { facts: run.facts, ..checked }, folder, run.trials))
 }

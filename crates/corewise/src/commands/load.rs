@@ -2,7 +2,7 @@
 
 use clap::Args;
 use corewise_lab::folder::Folder;
-use corewise_model::answer::{Answer, Problem};
+use corewise_model::answer::{Answer, Problem, Unit};
 use corewise_model::refuse;
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::text::BadInput;
@@ -15,7 +15,7 @@ use crate::session;
 use crate::study::Study;
 
 // As in wrk.
-const CONNECTIONS: Count = Count(10);
+const CLIENTS: Count = Count(10);
 const DURATION: Span = Span::from_millis(10_000);
 
 /// Apply one load, and report what happened
@@ -34,6 +34,12 @@ pub struct Arguments {
     /// Alone, connections that each ask again at once (a closed loop); with -R, the most to open [default: 10; with -R, no cap]
     #[arg(short, long, value_name = "N")]
     connections: Option<Count>,
+    /// For a workload of visits: users who think between pages (a closed loop)
+    #[arg(long, value_name = "N")]
+    users: Option<Count>,
+    /// For a workload of visits: visits that begin each second (partly open)
+    #[arg(long, value_name = "RATE")]
+    visits: Option<Rate>,
     /// How long to measure [default: 10s]
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Span>,
@@ -44,13 +50,13 @@ pub struct Arguments {
     shared: Shared,
 }
 
-pub fn run(Arguments { rate, connections, duration, mut shared, .. }: Arguments) -> Result<Answer, Problem> {
-    shared.flags = Study { rate, connections, duration, ..shared.flags };
+pub fn run(
+    Arguments { rate, connections, users, visits, duration, mut shared, .. }: Arguments,
+) -> Result<Answer, Problem> {
+    shared.flags = Study { rate, connections, users, visits, duration, ..shared.flags };
     let mut study = completed(shared.given()?);
-    let load = match study.rate {
-        Some(rate) => Load::Rate(rate),
-        None => Load::Connections(*study.connections.get_or_insert(CONNECTIONS)),
-    };
+    let checked = study.check("load")?;
+    let load = load(&mut study, checked.setup.workload.scale().unit)?;
     let spec = TrialSpec {
         purpose: Purpose::Given,
         load,
@@ -63,10 +69,23 @@ pub fn run(Arguments { rate, connections, duration, mut shared, .. }: Arguments)
     }
     let expected = *spec.warmup + *spec.duration;
     let question = LoadQuestion { spec, slos: absolute(&study.slo)? };
-    let checked = study.check("load")?;
     let stored = study.stored()?.text()?;
     let folder = study.out.as_deref().map(|out| Folder::create(Some(out), &stored, &checked.facts)).transpose()?;
     session::run(&question, checked, folder, Vec::new(), expected)
+}
+
+fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
+    match (study.rate, study.users, study.visits, unit) {
+        (Some(rate), None, None, Unit::RequestsPerSecond) => Ok(Load::Rate(rate)),
+        (None, None, None, Unit::RequestsPerSecond) => Ok(Load::Connections(*study.connections.get_or_insert(CLIENTS))),
+        (.., Unit::RequestsPerSecond) => refuse!("--users and --visits need a workload of visits; use -R or -c"),
+        (Some(_), ..) => refuse!("a workload of visits has no rate of requests to set; use --users or --visits"),
+        (None, Some(_), Some(_), _) => refuse!("give --users or --visits, not both"),
+        (None, None, Some(rate), _) => Ok(Load::Visits(rate)),
+        (None, Some(Count(2_000_001..)), None, _) => refuse!("--users may be 2,000,000 at most"),
+        (None, Some(users), None, _) => Ok(Load::Users(users)),
+        (None, None, None, _) => Ok(study.connections.map_or(Load::Users(CLIENTS), Load::Connections)),
+    }
 }
 
 fn absolute(goals: &[Goal]) -> Result<Vec<Slo>, BadInput> {

@@ -158,6 +158,10 @@ pub struct Study {
     #[arg(skip)]
     pub connections: Option<Count>,
     #[arg(skip)]
+    pub users: Option<Count>,
+    #[arg(skip)]
+    pub visits: Option<Rate>,
+    #[arg(skip)]
     pub duration: Option<Span>,
     #[arg(skip)]
     pub budget: Option<Span>,

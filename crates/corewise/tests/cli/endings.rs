@@ -65,3 +65,12 @@ fn a_folder_that_cannot_be_written_exits_with_4() {
     ran.exits(4).has("error.code", "internal");
     desk.assert_nothing_left();
 }
+
+#[test]
+fn a_run_whose_server_did_not_start_resumes_once_that_is_mended() {
+    let desk = Desk::new();
+    desk.run("capacity --slo 'p90<200ms' --out run --budget 4s --command \"$COREWISE serve site --listen 127.0.0.1:{{port}}\"").exits(3);
+    std::fs::create_dir(desk.path("site")).unwrap();
+    desk.write("site/index.html", "text");
+    desk.json("capacity --resume run").exits(0).within("capacity.low", 1.0..);
+}

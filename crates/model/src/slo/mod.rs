@@ -133,7 +133,6 @@ impl Test {
 
 #[cfg(test)]
 mod tests {
-    pub use self::syntax::PER_MEGABYTE;
     use super::*;
     use crate::tally::Fate;
 

@@ -17,8 +17,8 @@ pub fn corrected(crossing: Crossing, clause: &Clause, evidence: &Evidence) -> Cr
 }
 
 /// The share by which a load can exceed what the server can do without one trial showing a growing queue.
-pub fn unnoticed_overload(level: Level, seconds: f64) -> f64 {
-    4.0 / (level * seconds).sqrt()
+pub fn unnoticed_overload(level: Level, periods: f64) -> f64 {
+    4.0 / (level * periods).sqrt()
 }
 
 /// A few heavy failures can favour a shallow curve that crosses far below any load that was seen to fail.
@@ -47,7 +47,7 @@ fn under_overload(crossing: Crossing, passed: Level, evidence: &Evidence) -> Cro
 /// to the limit. That matters where the limit is long for the trials and some load has failed.
 fn unfilled_queue(clause: &Clause, level: Level, evidence: &Evidence) -> f64 {
     let (Test::Latency(_, limit), Some(_)) = (clause.test, evidence.with(Verdict::Fail).next()) else { return 0.0 };
-    let total: f64 = evidence.valid().map(|seen| seen.seconds()).sum();
-    let typical = evidence.valid().map(|seen| seen.seconds().powi(2)).sum::<f64>() / total;
+    let total: f64 = evidence.valid().map(|seen| seen.periods).sum();
+    let typical = evidence.valid().map(|seen| seen.periods.powi(2)).sum::<f64>() / total;
     (2.0 * limit.as_secs_f64() / typical).min(unnoticed_overload(level, typical))
 }

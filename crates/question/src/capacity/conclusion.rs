@@ -1,19 +1,19 @@
 //! The answer that a history supports: each capacity and what limited it, or why there is none.
 
 use corewise_model::answer::{
-    Answer, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode,
+    Answer, AtCapacity, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode,
 };
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Test};
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::trial::{Load, Purpose, Trial};
 use corewise_model::units::{Share, Span, readable_time};
 use corewise_model::verdict::Verdict;
 
 use super::evidence::{Evidence, Observation, Observations};
 use super::opening::first_guess;
 use super::schedule::Schedule;
-use super::{CapacityQuestion, Level, UNIT, bounds, caveats, search};
-use crate::probe;
+use super::{CapacityQuestion, Level, bounds, caveats, search};
+use crate::{Question, probe};
 
 /// So many invalid trials above every pass are not chance.
 pub const PERSISTENT: usize = 3;
@@ -23,7 +23,7 @@ const NEAR: f64 = 1.15;
 pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
     let schedule = Schedule { question, history };
     let slos = question.slos(history).unwrap_or_default();
-    let observations = Observations::of(history, &slos);
+    let observations = Observations::of(history, &slos, question.period());
     let measured = slos.iter().filter(|_| !observations.kept.is_empty());
     let evidence: Vec<_> = measured.map(|slo| Evidence::new(slo, &observations)).collect();
     let objectives: Vec<_> = evidence.iter().map(|evidence| objective(evidence, &schedule)).collect();
@@ -50,6 +50,7 @@ fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
         limiting_clause: evidence.limit.filter(|_| bounded).map(|(clause, _)| clause.to_string()),
         server_cpu: level.and_then(|level| share_at(level, evidence, Measurement::server_cpu)),
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
+        at_capacity: level.and_then(|level| figures_at(level, evidence)),
     }
 }
 
@@ -75,7 +76,9 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
             Interval { estimate: Some(crossing.estimate), low: crossing.low, high: Some(crossing.high) },
             LimitedBy::Server,
         )
-    } else if schedule.question.max_rate.is_some_and(|most| evidence.valid().any(|seen| seen.level >= most.0)) {
+    } else if schedule.question.max_rate.is_some()
+        && evidence.valid().any(|seen| seen.level >= schedule.question.highest_level())
+    {
         (at_least(passed), LimitedBy::MaxRate)
     } else if out_of_reach {
         let confirmed = evidence.with(Verdict::Pass).filter(|seen| seen.trial.spec.purpose == Purpose::Confirm);
@@ -84,12 +87,13 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
     } else {
         // The budget ran out first.
         let proved = |seen: &Observation| {
-            let served = seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0.min(seen.level));
-            served / (1.0 + bounds::unnoticed_overload(seen.level, seen.seconds()))
+            let achieved = seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
+            let served = seen.level.min(achieved / schedule.question.scale.requests_per_level);
+            served / (1.0 + bounds::unnoticed_overload(seen.level, seen.periods))
         };
         (at_least(evidence.with(Verdict::Pass).map(proved).fold(0.0, f64::max)), LimitedBy::Server)
     };
-    Some(Capacity { interval, unit: UNIT, limited_by })
+    Some(Capacity { interval, unit: schedule.question.scale.unit, limited_by })
 }
 
 /// The valid trials near `level`, or else the nearest.
@@ -97,6 +101,31 @@ pub fn near<'a>(level: Level, evidence: &Evidence<'a>) -> Vec<&'a Observation<'a
     let distance = |seen: &Observation| f64::max(seen.level / level, level / seen.level);
     let reach = evidence.valid().map(distance).fold(f64::INFINITY, f64::min).max(NEAR);
     evidence.valid().filter(|seen| distance(seen) <= reach).collect()
+}
+
+/// The traffic at `level`, from the nearest trial that passed.
+fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
+    let distance = |seen: &Observation| (seen.level / level).ln().abs();
+    let nearest = evidence.with(Verdict::Pass).min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
+    let (load, measured) = (nearest.trial.spec.load, nearest.trial.measurement()?);
+    let requests_per_second = match load {
+        Load::Rate(_) => level,
+        // More users would wait longer, and get no more.
+        Load::Users(_) => measured.achieved().0 * (level / nearest.level).min(1.0),
+        _ => measured.achieved().0 * level / nearest.level,
+    };
+    let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
+    Some(AtCapacity {
+        requests_per_second,
+        megabits_per_second: requests_per_second * bits_each / 1e6,
+        load,
+        latency_ms: measured
+            .classes
+            .iter()
+            .map(|class| (class.name.clone(), (&class.observed.latency()).into()))
+            .collect(),
+        tier_cpu: measured.tier_cpu(),
+    })
 }
 
 /// A CPU share at `level`: its mean over the trials near it, each scaled to that level.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use corewise_model::answer::Unit;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
-use corewise_model::trial::{Outcome, Purpose, Trial};
+use corewise_model::trial::{Load, Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
-use super::{Level, bounds, fit, level_of};
+use super::{Level, bounds, fit};
 use crate::course;
 
 /// A stall is a one-off if it is this many times as long as any other.
@@ -21,6 +22,8 @@ const DOMINANT: f64 = 0.2;
 pub struct Observation<'a> {
     pub trial: &'a Trial,
     pub level: Level,
+    /// Its length in the question's periods, so that times the level it counts independent arrivals.
+    pub periods: f64,
     pub queue_grew: bool,
     pub stalls: Vec<Duration>,
 }
@@ -33,8 +36,8 @@ pub struct Observations<'a> {
 }
 
 impl<'a> Observations<'a> {
-    pub fn of(history: &'a [Trial], slos: &[Slo]) -> Self {
-        let mut kept: Vec<_> = history.iter().filter_map(Observation::of).collect();
+    pub fn of(history: &'a [Trial], slos: &[Slo], period: f64) -> Self {
+        let mut kept: Vec<_> = history.iter().filter_map(|trial| Observation::of(trial, period)).collect();
         let mut stalls: Vec<_> = kept
             .iter()
             .enumerate()
@@ -51,17 +54,18 @@ impl<'a> Observations<'a> {
 }
 
 impl<'a> Observation<'a> {
-    fn of(trial: &'a Trial) -> Option<Self> {
+    fn of(trial: &'a Trial, period: f64) -> Option<Self> {
         // The server is still cold in the first burst.
-        let level = level_of(trial.spec.load).filter(|_| trial.spec.purpose != Purpose::Saturate)?;
+        let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose != Purpose::Saturate)?;
         let (queue_grew, stalls) = match &trial.outcome {
             Outcome::Measured(measured) if measured.scheduled() == 0 => return None,
-            Outcome::Measured(measured) if course::queue_grew(measured) => (true, Vec::new()),
+            // Users who wait send nothing, so their queue has an end.
+            Outcome::Measured(measured) if unit != Unit::Users && course::queue_grew(measured) => (true, Vec::new()),
             Outcome::Measured(measured) => (false, course::stalls(measured)),
             Outcome::Crashed(_) => (false, Vec::new()),
             Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
         };
-        Some(Self { trial, level, queue_grew, stalls })
+        Some(Self { trial, level, periods: trial.spec.duration.as_secs_f64() / period, queue_grew, stalls })
     }
 
     pub fn seconds(&self) -> f64 {
@@ -78,12 +82,13 @@ impl<'a> Observation<'a> {
     /// The clause's burden, between the excused and the observed one, at the load that really arrived. An invalid trial
     /// says only how good the server was at least.
     fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<Sample> {
-        let weight = self.seconds();
+        let weight = self.periods;
         let broken = Sample { level: self.level, least: f64::INFINITY, most: f64::INFINITY, weight };
         let Some(measured) = self.trial.measurement() else {
             return matches!(clause.test, Test::Errors(_)).then_some(broken);
         };
-        let (level, class) = (measured.offered().0, clause.class.as_deref());
+        let level = if let Load::Rate(_) = self.trial.spec.load { measured.offered().0 } else { self.level };
+        let class = clause.class.as_deref();
         let observed = measured.observed(class);
         if level <= 0.0 || observed.scheduled() == 0 {
             None

@@ -11,10 +11,10 @@ mod search;
 
 use corewise_model::answer::{Answer, Unit};
 use corewise_model::slo::{Goal, Slo};
-use corewise_model::trial::{Load, Trial};
-use corewise_model::units::{Rate, Span};
+use corewise_model::trial::{Load, Scale, Trial, TrialSpec};
+use corewise_model::units::{Count, Rate, Span};
 
-use crate::{Question, Step, probe};
+use crate::{Question, probe};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CapacityQuestion {
@@ -27,46 +27,53 @@ pub struct CapacityQuestion {
     /// How long the server is under load before anything is measured: at first, and again after a crash.
     pub warmup: Option<Span>,
     pub seed: u64,
+    /// What the workload counts load in.
+    pub scale: Scale,
 }
 
 impl Question for CapacityQuestion {
-    fn next(&self, history: &[Trial]) -> Step {
+    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
         let plan = || opening::next(self, history).or_else(|| search::next(self, history));
-        match probe::dead_end(history).is_none().then(plan).flatten() {
-            Some(spec) => Step::Run(spec),
-            None => Step::Conclude(self.conclude(history)),
-        }
+        probe::dead_end(history).is_none().then(plan).flatten()
     }
-}
 
-impl CapacityQuestion {
-    /// The answer that `history` supports, however short it is.
-    pub fn conclude(&self, history: &[Trial]) -> Answer {
+    fn conclude(&self, history: &[Trial]) -> Answer {
         conclusion::answer(self, history)
     }
 
-    /// The goals with every limit absolute; none until a light load has been measured, if one is relative.
-    pub fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
+    fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
         self.goals.iter().map(|goal| opening::resolve(goal, history)).collect()
+    }
+}
+
+/// An amount of load in the workload's unit. The search knows of it only that more is harder.
+type Level = f64;
+
+/// Each takes memory in the generator.
+const MOST_USERS: Level = 2e6;
+
+impl CapacityQuestion {
+    /// A minute, or more where each trial has to wait for users who think.
+    pub fn usual_budget(scale: Scale) -> Span {
+        Span::from_secs((50.0 * scale.cycle.as_secs_f64()).round().max(60.0))
     }
 
     fn highest_level(&self) -> Level {
-        self.max_rate.unwrap_or(Rate::HIGHEST).0
+        let level = self.max_rate.unwrap_or(Rate::HIGHEST).0 / self.scale.requests_per_level;
+        if self.scale.unit == Unit::Users { level.floor().clamp(1.0, MOST_USERS) } else { level }
     }
-}
 
-/// An amount of load in [`UNIT`]. The search knows of it only that more is harder.
-type Level = f64;
+    fn load_at(&self, level: Level) -> Load {
+        let rate = Rate(level.max(Rate::LOWEST.0));
+        match self.scale.unit {
+            Unit::RequestsPerSecond => Load::Rate(rate),
+            Unit::VisitsPerSecond => Load::Visits(rate),
+            Unit::Users => Load::Users(Count(level.round().max(1.0) as u32)),
+        }
+    }
 
-const UNIT: Unit = Unit::RequestsPerSecond;
-
-fn load_at(level: Level) -> Load {
-    Load::Rate(Rate(level.max(Rate::LOWEST.0)))
-}
-
-fn level_of(load: Load) -> Option<Level> {
-    match load {
-        Load::Rate(rate) => Some(rate.0),
-        _ => None,
+    /// The seconds in which each one of the unit comes to the server once.
+    fn period(&self) -> f64 {
+        if self.scale.unit == Unit::Users { self.scale.cycle.as_secs_f64().max(1e-3) } else { 1.0 }
     }
 }

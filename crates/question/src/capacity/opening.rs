@@ -6,7 +6,7 @@ use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Count;
 
 use super::schedule::Schedule;
-use super::{CapacityQuestion, Level, load_at};
+use super::{CapacityQuestion, Level};
 use crate::{course, probe};
 
 /// The closed loop has as many connections as a server that takes one request at a time clears in this many seconds.
@@ -22,16 +22,16 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
         let latency = schedule.probed_latency();
         let load = match question.max_rate {
             // Nothing bounds the rate of a closed loop.
-            Some(_) => load_at(first_guess(&schedule)),
+            Some(_) => question.load_at(first_guess(&schedule)),
             None => Load::Connections(Count((BACKLOG / latency).clamp(2.0, 64.0) as u32)),
         };
         Some(schedule.spec(Purpose::Saturate, load, schedule.brief().max(schedule.ordinary().min(10.0 * latency))))
     } else if light(history).is_none() {
         let guess = first_guess(&schedule);
         // A slow server needs longer, and a little more load, to yield a few dozen answers.
-        let seconds = (300.0 / guess).min(2.0 * schedule.ordinary()).max(schedule.ordinary() / 2.0);
-        let level = (30.0 / seconds).min(0.3 * guess).max(0.1 * guess);
-        Some(schedule.spec(Purpose::Light, load_at(level), seconds.max(schedule.brief())))
+        let seconds = (300.0 * question.period() / guess).min(2.0 * schedule.ordinary()).max(schedule.ordinary() / 2.0);
+        let level = (30.0 * question.period() / seconds).min(0.3 * guess).max(0.1 * guess);
+        Some(schedule.spec(Purpose::Light, question.load_at(level), seconds.max(schedule.brief())))
     } else {
         None
     }
@@ -39,10 +39,10 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
 
 /// Roughly the most that the server can do: what the closed loop achieved, or else a cautious reading of the probe.
 pub fn first_guess(schedule: &Schedule) -> Level {
-    let closed =
-        trials_for(Purpose::Saturate, schedule.history).filter(|trial| super::level_of(trial.spec.load).is_none());
+    let closed = trials_for(Purpose::Saturate, schedule.history).filter(|trial| trial.spec.load.level().is_none());
     let achieved = closed.filter_map(Trial::measurement).map(|measured| measured.achieved().0).find(|&rate| rate > 0.0);
-    achieved.unwrap_or(0.5 / schedule.probed_latency()).min(schedule.question.highest_level())
+    let requests = achieved.unwrap_or(0.5 / schedule.probed_latency());
+    (requests / schedule.question.scale.requests_per_level).min(schedule.question.highest_level())
 }
 
 /// Makes relative limits absolute. A class that the light load happened not to draw goes by the probe.

@@ -49,11 +49,14 @@ impl Schedule<'_> {
     pub fn spec(&self, purpose: Purpose, load: Load, seconds: f64) -> TrialSpec {
         // The queue starts empty and the connections closed, which is not how a server under steady load is.
         let settling = (seconds / 10.0).max(2.0 * self.probed_latency()).min(seconds / 2.0);
+        // A queue among users who think fills to within 1/e of its length in each cycle.
+        let settling = settling.max(2.0 * self.question.scale.cycle.as_secs_f64());
         let crashed = self.history.last().is_some_and(|trial| matches!(trial.outcome, Outcome::Crashed(_)));
         let warmup = match self.question.warmup {
             _ if purpose == Purpose::Probe => Span::default(),
             Some(warmup) if crashed || purpose == Purpose::Saturate => warmup,
-            _ if purpose == Purpose::Saturate => whole_millis(seconds),
+            _ if purpose == Purpose::Saturate && !load.is_paced() => whole_millis(seconds),
+            _ if purpose == Purpose::Saturate => whole_millis(seconds.max(settling)),
             _ => whole_millis(settling),
         };
         // Odd multiples of the golden ratio keep the trials of neighbouring seeds apart.

@@ -1,12 +1,14 @@
 //! Which load to try next: up or down until the capacity is bracketed, then around it, with one long trial to confirm.
 
+use corewise_model::answer::Unit;
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::verdict::Verdict;
 
 use super::evidence::{Evidence, Observations};
 use super::opening::first_guess;
 use super::schedule::Schedule;
-use super::{CapacityQuestion, Level, load_at};
+use super::{CapacityQuestion, Level};
+use crate::Question;
 
 /// The confirmation comes when this much of the budget is spent, which leaves time to act on what it finds.
 const CONFIRM_AFTER: f64 = 0.5;
@@ -35,12 +37,12 @@ enum Want {
 pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
     let schedule = Schedule { question, history };
     let slos = question.slos(history)?;
-    let observations = Observations::of(history, &slos);
+    let observations = Observations::of(history, &slos, question.period());
     let turn = history.len() / slos.len().max(1);
     let evidence: Vec<_> = slos.iter().map(|slo| Evidence::new(slo, &observations)).collect();
     let wants: Vec<_> = evidence.iter().filter_map(|evidence| want(evidence, &schedule, turn)).collect();
     let trial = |purpose, level: Level, seconds| {
-        let load = load_at(level.min(question.highest_level()));
+        let load = question.load_at(level.min(question.highest_level()));
         schedule.within_budget(schedule.spec(purpose, load, seconds)).filter(|_| history.len() < MOST_TRIALS)
     };
     let searches: Vec<_> = wants.iter().filter_map(|want| want.search(&schedule)).collect();
@@ -83,7 +85,8 @@ impl Want {
 /// The lightest load worth a trial.
 pub fn lightest(schedule: &Schedule) -> Level {
     let guess = first_guess(schedule);
-    (20.0 / schedule.ordinary()).min(guess / 10.0).max(guess / 500.0)
+    let least = if schedule.question.scale.unit == Unit::Users { 1.0 } else { 0.0 };
+    (20.0 * schedule.question.period() / schedule.ordinary()).min(guess / 10.0).max(guess / 500.0).max(least)
 }
 
 fn want(evidence: &Evidence, schedule: &Schedule, turn: usize) -> Option<Want> {

@@ -1,14 +1,14 @@
 //! How often the interval holds the true capacity, and how wide it is. `--nocapture` prints the figures, and
 //! `FIRST_SEED=1000` moves to other seeds.
 
-use corewise_model::answer::{Answer, Interval, LimitedBy};
+use corewise_model::answer::{Answer, Interval, LimitedBy, Unit};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::trial::{Load, Purpose, Scale, TrialSpec};
 use corewise_model::units::{Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, ask};
 
-use crate::lab::{Generator, SimulatedLab};
+use crate::lab::{Generator, SimulatedLab, THINK};
 use crate::server::{Pauses, Server};
 use crate::{conclusion, has_doubt, question};
 
@@ -286,4 +286,20 @@ fn the_truths_hold_in_long_trials() {
         };
         assert_eq!([0.94, 1.06].map(verdict), [Verdict::Pass, Verdict::Fail], "{}", scenario.truth);
     }
+}
+
+/// A saturated server of 500 requests/s keeps N users waiting for N / 500 less their think time, by Little's law.
+#[test]
+fn users_who_think() {
+    let scale = Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_secs(THINK) };
+    let answer = |seed| {
+        let question =
+            CapacityQuestion { scale, budget: CapacityQuestion::usual_budget(scale), ..question("mean<2s", seed) };
+        ask(&question, &mut SimulatedLab::new(Server::exponential(500.0), Generator::PERFECT, seed), Vec::new())
+            .unwrap()
+    };
+    let runs = Runs { answers: (0..60).map(answer).collect(), truth: 500.0 * (THINK + 2.0) };
+    println!("coverage {:.3}, half-width {:.3}, error {:.3}", runs.coverage(), runs.half_width(), runs.error(0.5));
+    assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == Unit::Users));
+    assert!(runs.coverage() >= 0.9 && runs.half_width() < 0.1 && runs.error(0.5) < 0.04);
 }

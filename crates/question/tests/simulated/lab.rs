@@ -18,6 +18,8 @@ use rand_pcg::Pcg64Mcg;
 use crate::server::{Pauses, Server, Stops};
 
 const SLICES: usize = 20;
+/// The mean pause of a user, whose every page is one request.
+pub const THINK: f64 = 6.5;
 const TIMEOUT: f64 = 5.0;
 /// What the lab itself spends on each trial.
 const OVERHEAD: f64 = 0.02;
@@ -70,18 +72,21 @@ impl SimulatedLab {
         };
         match spec.load {
             Load::OneOfEach => record.end = request(record.start, &mut random, &mut record),
-            Load::Rate(rate) => {
+            Load::Rate(rate) | Load::Visits(rate) => {
                 let mut due = self.clock + random.sample::<f64, _>(Exp1) / rate.0;
                 while due < record.end {
                     request(due, &mut random, &mut record);
                     due += random.sample::<f64, _>(Exp1) / rate.0;
                 }
             }
-            Load::Connections(count) => {
+            Load::Connections(count) | Load::Users(count) => {
+                let mean = if spec.load.is_paced() { THINK } else { 0.0 };
+                let think = |random: &mut Pcg64Mcg| if mean > 0.0 { mean * random.sample::<f64, _>(Exp1) } else { 0.0 };
                 // The bits of positive floats sort as the floats do.
-                let mut free = BinaryHeap::from(vec![Reverse(self.clock.to_bits()); count.0 as usize]);
+                let first = (0..count.0).map(|_| Reverse((self.clock + think(&mut random)).to_bits()));
+                let mut free = BinaryHeap::from_iter(first);
                 while let Some(due) = free.pop().map(|bits| f64::from_bits(bits.0)).filter(|&due| due < record.end) {
-                    free.push(Reverse(request(due, &mut random, &mut record).to_bits()));
+                    free.push(Reverse((request(due, &mut random, &mut record) + think(&mut random)).to_bits()));
                 }
             }
         }

@@ -8,13 +8,21 @@ mod server;
 mod trouble;
 
 use corewise_model::answer::{Answer, Capacity, CapacityConclusion, Conclusion};
+use corewise_model::trial::Scale;
 use corewise_model::units::Span;
 use corewise_question::CapacityQuestion;
 
 /// `slos` are separated by spaces.
 fn question(slos: &str, seed: u64) -> CapacityQuestion {
     let goals = slos.split(' ').map(|slo| slo.parse().unwrap()).collect();
-    CapacityQuestion { goals, budget: Span::from_millis(45_000), max_rate: None, warmup: None, seed }
+    CapacityQuestion {
+        goals,
+        budget: Span::from_millis(45_000),
+        max_rate: None,
+        warmup: None,
+        seed,
+        scale: Scale::REQUESTS,
+    }
 }
 
 fn conclusion(answer: &Answer) -> &CapacityConclusion {

@@ -4,7 +4,7 @@ use corewise_model::answer::{Answer, ProblemCode};
 use corewise_model::measurement::Fault;
 use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
-use corewise_question::{CapacityQuestion, Question, Step, ask};
+use corewise_question::{CapacityQuestion, Question, ask};
 
 use crate::lab::{Generator, SimulatedLab, failed_with, mishap};
 use crate::server::{Pauses, Server};
@@ -144,11 +144,11 @@ fn any_part_of_a_history_can_be_concluded_and_resumed() {
     let question = question("mean<5ms", 1);
     let (answer, history) = run(&question, lab());
     for (done, trial) in history.iter().enumerate() {
-        assert_eq!(question.next(&history[..done]), Step::Run(trial.spec.clone()));
+        assert_eq!(question.next(&history[..done]), Some(trial.spec.clone()));
         let so_far = question.conclude(&history[..done]);
         assert!(if done < 3 { so_far.error.is_some() } else { capacity(&so_far).interval.low < 1800.0 });
     }
-    assert_eq!(question.next(&history), Step::Conclude(answer));
+    assert_eq!((question.next(&history), question.conclude(&history)), (None, answer));
 }
 
 #[test]

@@ -74,11 +74,15 @@ impl Chart {
         series.retain(|series| series.points().next().is_some());
         let latencies = series.iter().flat_map(Series::points).map(|point| point.y);
         let y = Axis::latency("Latency (log scale)", latencies.chain(limit.as_ref().map(|limit| limit.0)));
+        let limit = limit.map(|(limit, clause)| (y.place(limit), clause));
+        Self { limit, ..Self::on_axes(title, x, y, series) }
+    }
+
+    pub fn on_axes(title: String, x: Axis, y: Axis, mut series: Vec<Series>) -> Self {
         for point in series.iter_mut().flat_map(|series| &mut series.runs).flatten() {
             (point.x, point.y) = (x.place(point.x), y.place(point.y));
         }
-        let limit = limit.map(|(limit, clause)| (y.place(limit), clause));
-        Self { title, x, y, series, limit, band: None }
+        Self { title, x, y, series, limit: None, band: None }
     }
 
     pub fn with_capacity(mut self, capacity: Option<Capacity>) -> Self {

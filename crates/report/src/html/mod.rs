@@ -59,10 +59,14 @@ fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec<Sec
     let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
     if let Some(given) = last(Purpose::Given) {
         let curves = Vec::from_iter(curve("", Look::Solid, given));
-        return [given.0.measurement().and_then(within::over_time), within::percentiles(&curves, slos)]
-            .into_iter()
-            .flatten()
-            .collect();
+        return [
+            given.0.measurement().and_then(within::over_time),
+            within::percentiles(&curves, slos),
+            curves.first().and_then(within::against_size),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
     }
     if measured().all(|(trial, _)| search::rate(trial).is_none()) {
         return Vec::new();
@@ -79,7 +83,9 @@ fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec<Sec
     let curves: Vec<_> = loaded.into_iter().chain(light).collect();
     let subjects = search::subjects(objectives);
     let search = [search::against_load(trials, &subjects), search::against_cpu(trials, &subjects)];
-    search.into_iter().chain(within::percentiles(&curves, slos)).collect()
+    let more =
+        [search::tiers(trials), within::percentiles(&curves, slos), curves.first().and_then(within::against_size)];
+    search.into_iter().chain(more.into_iter().flatten()).collect()
 }
 
 fn curve<'a>(role: &str, look: Look, (trial, number): (&'a Trial, usize)) -> Option<Curve<'a>> {

@@ -1,9 +1,9 @@
 //! Charts with a point for each trial of a search: latency against load, and against the server's CPU use.
 
-use corewise_model::answer::{Capacity, Objective};
-use corewise_model::measurement::Reading;
+use corewise_model::answer::{Capacity, Objective, Unit};
+use corewise_model::measurement::{Reading, TierUse};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Outcome, Trial};
+use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
@@ -42,8 +42,34 @@ pub fn subjects(objectives: &[Objective]) -> Vec<Subject<'_>> {
 }
 
 pub fn rate(trial: &Trial) -> Option<f64> {
-    let Load::Rate(rate) = trial.spec.load else { return None };
-    Some(rate.0)
+    Some(trial.spec.load.level()?.0)
+}
+
+fn load_title(trials: &[Trial]) -> String {
+    let unit =
+        trials.iter().find_map(|trial| trial.spec.load.level()).map_or(Unit::RequestsPerSecond, |(_, unit)| unit);
+    format!("Offered load ({unit})")
+}
+
+/// A small chart for each tier, where there are several.
+pub fn tiers(trials: &[Trial]) -> Option<Section> {
+    let tiers = &trials.iter().find_map(Trial::measurement).filter(|measured| measured.tiers.len() > 1)?.tiers;
+    let x = Axis::linear(&load_title(trials), trials.iter().filter_map(rate).chain([0.0]), number);
+    let chart = |tier: &TierUse| {
+        let point = |trial: &Trial| {
+            let share = (*trial.measurement()?.tier_cpu().get(&tier.name)?)?;
+            Some(Point { x: rate(trial)?, y: share.0, hover: format!("{}\n{} {share}", trial.spec.load, tier.name) })
+        };
+        let series = Series {
+            name: "trial".to_owned(),
+            look: Look::Unjudged,
+            runs: vec![trials.iter().filter_map(point).collect()],
+        };
+        let y = Axis::linear("CPU use", [0.0, 1.0], |share| Share(share).to_string());
+        Chart::on_axes(format!("{} (CPU {})", tier.name, tier.cpus), x.clone(), y, vec![series])
+    };
+    let note = "Each tier's CPU time, as a share of the CPUs that it may run on.".to_owned();
+    Some(Section { title: "CPU per tier", note, charts: tiers.iter().map(chart).collect() })
 }
 
 pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
@@ -54,7 +80,7 @@ pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
         let bounds = interval.iter().flat_map(|interval| [Some(interval.low), interval.high]).flatten();
         let rates = series.iter().flat_map(Series::points).map(|point| point.x);
         let chart = |title: &str, rates: Vec<f64>| {
-            let x = Axis::linear("Offered load (requests/s)", bounds.clone().chain(rates), number);
+            let x = Axis::linear(&load_title(trials), bounds.clone().chain(rates), number);
             Chart::new(format!("{}{title}", subject.metric), x, series.clone(), subject.limit.clone())
                 .with_capacity(subject.capacity)
         };
@@ -64,7 +90,7 @@ pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
             charts.push(chart(" near the capacity", near.collect()));
         }
     }
-    let mut note = "Each point is one trial at a fixed rate.".to_owned();
+    let mut note = "Each point is one trial at a fixed load.".to_owned();
     if subjects.iter().any(|subject| subject.limit.is_some()) {
         note += " Its verdict covers the whole SLO, so a trial under the line can fail on errors or on another clause.";
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Slo, Statistic};
-use corewise_model::units::{Share, readable_time};
+use corewise_model::units::{Share, readable_number, readable_time};
 
 use super::axis::{Axis, number};
 use super::chart::{Chart, Look, Point, Section, Series};
@@ -65,6 +65,34 @@ fn limits(slos: &[Slo], class: Option<&str>) -> Series {
         _ => None,
     });
     Series { name: "SLO".to_owned(), look: Look::Limit, runs: vec![points.collect()] }
+}
+
+/// None unless the answers differ in size.
+pub fn against_size(Curve { name, measured, .. }: &Curve) -> Option<Section> {
+    let series = |(statistic, share, look): (&str, f64, Look)| {
+        let points = measured.sizes.iter().filter(|(_, latency)| latency.count() as f64 * (1.0 - share) >= 1.0);
+        let points = points.filter_map(|(&least, latency)| {
+            let power = (least as f64).log2();
+            let about =
+                format!("{} answers of {} to {}\n{statistic}", count(latency.count()), size(power), size(power + 1.0));
+            Some(point(power + 0.5, &about, latency.quantile(share)?))
+        });
+        Series { name: statistic.to_owned(), look, runs: vec![points.collect()] }
+    };
+    let series = [("p99", 0.99, Look::Solid), ("p50", 0.5, Look::Dashed)].map(series);
+    let x = Axis::linear("Size of the answer", series[1].points().map(|point| point.x), size);
+    let note = format!("Ok answers, in groups from one power of two to the next; {name}.");
+    (series[1].points().count() > 1).then(|| Section {
+        title: "Latency against response size",
+        note,
+        charts: vec![Chart::new("All requests".to_owned(), x, series.into(), None)],
+    })
+}
+
+/// Two to this power, in bytes.
+fn size(power: f64) -> String {
+    let (unit, taken) = [("B", 0.0), ("KiB", 10.0), ("MiB", 20.0), ("GiB", 30.0)][((power / 10.0) as usize).min(3)];
+    format!("{} {unit}", readable_number((power - taken).exp2()))
 }
 
 pub fn over_time(measured: &Measurement) -> Option<Section> {

@@ -86,6 +86,7 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
         limiting_clause: Some(slo(text).clauses[0].to_string()),
         server_cpu: Some(Share(low / SERVICE_RATE)),
         generator_cpu: Some(Share(0.12)),
+        at_capacity: None,
     }
 }
 
