@@ -2,7 +2,7 @@
 
 use crate::rig::{Outcome, Rig, mark, median, number, number_before};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 7;
 const SECONDS: u32 = 2;
 
 /// The same work for corewise and its peers. The first peer is the one that the target is for.
@@ -113,5 +113,22 @@ pub fn memory(rig: &Rig) -> Outcome<()> {
         let (answers, mib) = (number(&json, "/requests/ok")?, run.memory_mib);
         println!("{connections} connections, {answers} answers: {mib:.1} MiB, target {target}: {}", mark(mib < target));
     }
+    Ok(())
+}
+
+/// Users who each ask for a page and 19 files every 6.5 s. One connection each fits under a limit of 20,000 descriptors.
+pub fn users(rig: &Rig) -> Outcome<()> {
+    let page = format!("[[visit.page]]\npath = '/'\nembedded = {:?}\nmean_think = '6.5s'\n", ["/index.html"; 19]);
+    std::fs::write(
+        rig.folder.path().join("users.toml"),
+        format!("format_version = 1\n[[visit]]\n{}", page.repeat(10)),
+    )?;
+    let nginx = rig.start("nginx", &[("connections", "12000")])?;
+    let load = "--workload users.toml --set workload.connections=1 --users 10000 --warmup 12 -d 8";
+    let (json, run) = rig.corewise(&format!("load {} {load}", nginx.address))?;
+    let (rate, busy, mib) =
+        (number(&json, "/rate/achieved")?, number(&json, "/generator_cpu")? * 100.0, run.memory_mib);
+    let met = mark(mib < 300.0 && json["verdict"] == "pass");
+    println!("10,000 users: {rate:.0} requests/s, one core {busy:.0}% busy, {mib:.1} MiB, target 300: {met}");
     Ok(())
 }

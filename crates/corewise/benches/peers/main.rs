@@ -15,6 +15,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("protocols", generator::protocols),
     ("schedule", generator::schedule),
     ("memory", generator::memory),
+    ("users", generator::users),
     ("pacing", accuracy::pacing),
     ("capacity", accuracy::capacity),
     ("server-1k", server::small),

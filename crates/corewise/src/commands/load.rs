@@ -28,7 +28,7 @@ Examples:
   corewise load localhost:8080/api -c 64 --body @order.json -H 'Content-Type: application/json'
   corewise load --stack nginx -R 20k --slo 'p99<5ms'")]
 pub struct Arguments {
-    /// Requests a second, whatever the server does (an open loop)
+    /// Requests (or visits, in a workload of them) a second, whatever the server does (an open loop)
     #[arg(short = 'R', long)]
     rate: Option<Rate>,
     /// Alone, connections that each ask again at once (a closed loop); with -R, the most to open [default: 10; with -R, no cap]
@@ -37,9 +37,6 @@ pub struct Arguments {
     /// For a workload of visits: users who think between pages (a closed loop)
     #[arg(long, value_name = "N")]
     users: Option<Count>,
-    /// For a workload of visits: visits that begin each second (partly open)
-    #[arg(long, value_name = "RATE")]
-    visits: Option<Rate>,
     /// How long to measure [default: 10s]
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Span>,
@@ -50,10 +47,8 @@ pub struct Arguments {
     shared: Shared,
 }
 
-pub fn run(
-    Arguments { rate, connections, users, visits, duration, mut shared, .. }: Arguments,
-) -> Result<Answer, Problem> {
-    shared.flags = Study { rate, connections, users, visits, duration, ..shared.flags };
+pub fn run(Arguments { rate, connections, users, duration, mut shared, .. }: Arguments) -> Result<Answer, Problem> {
+    shared.flags = Study { rate, connections, users, duration, ..shared.flags };
     let mut study = completed(shared.given()?);
     let checked = study.check("load")?;
     let load = load(&mut study, checked.setup.workload.scale().unit)?;
@@ -75,16 +70,17 @@ pub fn run(
 }
 
 fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
-    match (study.rate, study.users, study.visits, unit) {
-        (Some(rate), None, None, Unit::RequestsPerSecond) => Ok(Load::Rate(rate)),
-        (None, None, None, Unit::RequestsPerSecond) => Ok(Load::Connections(*study.connections.get_or_insert(CLIENTS))),
-        (.., Unit::RequestsPerSecond) => refuse!("--users and --visits need a workload of visits; use -R or -c"),
-        (Some(_), ..) => refuse!("a workload of visits has no rate of requests to set; use --users or --visits"),
-        (None, Some(_), Some(_), _) => refuse!("give --users or --visits, not both"),
-        (None, None, Some(rate), _) => Ok(Load::Visits(rate)),
-        (None, Some(Count(2_000_001..)), None, _) => refuse!("--users may be 2,000,000 at most"),
-        (None, Some(users), None, _) => Ok(Load::Users(users)),
-        (None, None, None, _) => Ok(study.connections.map_or(Load::Users(CLIENTS), Load::Connections)),
+    match (study.rate, study.users, unit) {
+        (_, Some(_), Unit::RequestsPerSecond) => {
+            refuse!("--users needs a workload of visits, such as --workload support")
+        }
+        (Some(_), Some(_), _) => refuse!("give -R or --users, not both"),
+        (Some(rate), None, Unit::RequestsPerSecond) => Ok(Load::Rate(rate)),
+        (Some(rate), None, _) => Ok(Load::Visits(rate)),
+        (None, Some(Count(2_000_001..)), _) => refuse!("--users may be 2,000,000 at most"),
+        (None, Some(users), _) => Ok(Load::Users(users)),
+        (None, None, Unit::Users) if study.connections.is_none() => Ok(Load::Users(*study.users.insert(CLIENTS))),
+        (None, None, _) => Ok(Load::Connections(*study.connections.get_or_insert(CLIENTS))),
     }
 }
 

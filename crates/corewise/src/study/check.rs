@@ -70,7 +70,7 @@ impl Study {
             format_version: FORMAT_VERSION,
             question: question.to_owned(),
             started: jiff::Timestamp::now(),
-            directory: std::env::current_dir().ok(),
+            directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
             target: if name == BUILTIN { "the built-in server".to_owned() } else { masker.mask(name) },
             workload: masker.mask(&format!("{workload}{}", if self.http2 { ", over HTTP/2" } else { "" })),
             settings,

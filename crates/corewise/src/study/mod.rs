@@ -160,8 +160,6 @@ pub struct Study {
     #[arg(skip)]
     pub users: Option<Count>,
     #[arg(skip)]
-    pub visits: Option<Rate>,
-    #[arg(skip)]
     pub duration: Option<Span>,
     #[arg(skip)]
     pub budget: Option<Span>,
