@@ -119,9 +119,16 @@ impl Connection {
         if handler.now.duration_since(self.since) < patience {
             return matches!(self.phase, Phase::Relay(_)) && self.backend().is_none();
         }
-        match (self.is_idle() || !self.output.is_empty(), &mut self.phase) {
-            (false, Phase::Head | Phase::Body(_)) => self.refuse(408, handler),
-            (false, Phase::Relay(exchange)) => exchange.time_out(),
+        match (self.next(), self.is_idle(), &mut self.phase) {
+            // A socket is called writable only when much of its buffer is free, which a slow reader may not reach in time.
+            (Step::Send, ..) => {
+                self.send(handler);
+                if self.since < handler.now {
+                    self.abandon(handler);
+                }
+            }
+            (_, false, Phase::Head | Phase::Body(_)) => self.refuse(408, handler),
+            (_, _, Phase::Relay(exchange)) => exchange.time_out(),
             _ => self.abandon(handler),
         }
         true

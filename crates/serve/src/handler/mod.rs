@@ -90,7 +90,8 @@ impl<'a> Handler<'a> {
         }
     }
 
-    /// Must be called between receiving a request and handling it, unless nothing was handled since the last call.
+    /// Reads the clock, and makes the next request look for changed files. So that none is missed, a request must be
+    /// received before the first one is handled after a call.
     pub fn wake(&mut self) {
         self.now = Instant::now();
         self.router.finder.wake(self.now);

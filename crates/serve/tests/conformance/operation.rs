@@ -1,7 +1,7 @@
 //! Time, counts, the log and the stop.
 
 use std::fs;
-use std::io::{BufRead, Write};
+use std::io::{BufRead, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ const HUGE: u64 = 64 << 20;
 
 /// A client in the middle of a download that it is not reading.
 fn downloading(rig: &Rig) -> Client {
-    fs::File::create(rig.path("huge")).unwrap().set_len(HUGE).unwrap();
+    fs::File::options().create(true).append(true).open(rig.path("huge")).unwrap().set_len(HUGE).unwrap();
     let mut client = rig.connect();
     client.ask("GET", "/huge", "").0.fill_buf().unwrap();
     client
@@ -36,6 +36,20 @@ fn clients_that_stand_still_are_given_up_on() {
         assert_eq!([in_head.answer().status, in_body.answer().status], [408; 2]);
         eventually("only the one that asks is open", || rig.count("/connections/open") == 1);
         assert!(stalled.read(false).is_none());
+    });
+}
+
+#[test]
+fn a_download_that_crawls_is_not_cut_off() {
+    each_model(|model| {
+        let rig = Rig::new(model, |config| config.timeout = Duration::from_secs(2));
+        let (mut client, mut piece) = (downloading(&rig), vec![0; 32 << 10]);
+        for _ in 0..40 {
+            client.0.read_exact(&mut piece).unwrap();
+            std::thread::sleep(Duration::from_millis(80));
+        }
+        let rest = HUGE - 40 * piece.len() as u64;
+        assert_eq!(std::io::copy(&mut client.0.take(rest), &mut std::io::sink()).unwrap(), rest);
     });
 }
 
