@@ -1,11 +1,12 @@
 //! The commands, and the way from arguments to one of them.
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use corewise_model::answer::{Answer, ProblemCode};
 
-use crate::commands::{agent, capacity, init, load, report, serve};
+use crate::commands::{agent, backend, capacity, init, load, report, serve};
 use crate::output;
 
 /// A scalability lab for web stacks: how much load a server carries within a latency objective
@@ -26,6 +27,11 @@ enum Command {
     /// Run trials for another corewise, which speaks to it on standard input and output
     #[command(hide = true)]
     Agent,
+    /// Answer the queries of a generated site's PHP page
+    #[command(hide = true)]
+    Backend {
+        address: SocketAddr,
+    },
 }
 
 pub fn run() -> ExitCode {
@@ -42,6 +48,7 @@ pub fn run() -> ExitCode {
         Ok(Command::Init(arguments)) => init::run(&arguments).map(|()| None),
         Ok(Command::Serve(arguments)) => serve::run(arguments).map(|()| None),
         Ok(Command::Agent) => agent::run().map(|()| None),
+        Ok(Command::Backend { address }) => backend::run(address).map(|()| None),
         Err(error) if json && error.use_stderr() => {
             Err(ProblemCode::BadInput.because(error.to_string().trim_start_matches("error: ").trim_end()))
         }

@@ -65,7 +65,7 @@ impl Topology {
         self.cores.iter().filter(|core| core.holds_any(&self.allowed))
     }
 
-    pub(crate) fn online(&self) -> CpuList {
+    pub fn online(&self) -> CpuList {
         self.cores.iter().flat_map(|core| core.cpus.iter().copied()).collect()
     }
 

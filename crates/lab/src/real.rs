@@ -72,6 +72,7 @@ impl Lab for RealLab {
                 }
                 Err(RecvTimeoutError::Disconnected) => {
                     let lost = Mishap { message: format!("the agent ended ({})", link.close()), output: String::new() };
+                    corewise_stack::remove_data_folders(scratch.path());
                     let took = Span(began.elapsed());
                     return Ok(Trial { spec: spec.clone(), outcome: Outcome::Lost(lost), took, doubts: Vec::new() });
                 }

@@ -48,7 +48,9 @@ impl Invocation {
 impl Launch {
     pub fn new(process: &Process, variables: &Variables, server: &CpuList) -> Result<Self, BadInput> {
         let word = |text: &Text| template::word(&text.0, variables);
-        let words = |texts: &[Text]| texts.iter().map(word).collect::<Result<Vec<_>, _>>();
+        // A text that is all a condition is left out when that does not hold.
+        let is_given = |text: &&Text| !text.0.starts_with("{%") || word(text).as_deref() != Ok("");
+        let words = |texts: &[Text]| texts.iter().filter(is_given).map(word).collect::<Result<Vec<_>, _>>();
         if let Some(name) = process.env.keys().find(|name| name.is_empty() || name.contains('=')) {
             return refuse!("'{name}' cannot be the name of an environment variable");
         }
@@ -75,7 +77,12 @@ impl Launch {
             stop,
             run,
             ready: check(&process.ready, variables)?,
-            children: process.children.as_ref().map(|text| number("children", &text.0, variables)).transpose()?,
+            children: process
+                .children
+                .as_ref()
+                .filter(is_given)
+                .map(|text| number("children", &text.0, variables))
+                .transpose()?,
             backlog: process.backlog.as_ref().map(|text| number("backlog", &text.0, variables)).transpose()?,
         })
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
+use corewise_host::Topology;
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
@@ -44,7 +45,13 @@ impl Ports {
 /// The variables that are known before the settings are, and so may be used in their defaults.
 pub fn facts(cpus: &CpuList) -> Variables {
     let descriptors = corewise_sys::descriptors::hard_limit().min(i32::MAX as u64);
-    named([("cores", cpus.len().into()), ("cpu_list", cpus.to_string().into()), ("descriptors", descriptors.into())])
+    let online = Topology::of_this_host().map_or(cpus.len(), |topology| topology.online().len());
+    named([
+        ("cores", cpus.len().into()),
+        ("cpu_list", cpus.to_string().into()),
+        ("descriptors", descriptors.into()),
+        ("online_cpus", online.into()),
+    ])
 }
 
 fn named<const N: usize>(values: [(&str, Value); N]) -> Variables {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use corewise_model::trial::Mishap;
@@ -17,7 +17,8 @@ const LINKS: &str = ".data-folders";
 pub struct Folders {
     pub scratch: PathBuf,
     pub site: PathBuf,
-    /// A new, empty data folder for each setting of the type `folder`.
+    /// The link to a new, empty data folder for each setting of the type `folder`. Set-up scripts get this, because
+    /// some split a path at a space, and would then act on the user's other files.
     pub fresh: BTreeMap<String, PathBuf>,
     /// Who the workers should run as. Both are empty unless corewise is root.
     pub user: String,
@@ -36,15 +37,17 @@ impl Drop for Cleanup {
 /// Removes the data folders of the stack that ran in `scratch`. Only one that was killed leaves any.
 pub fn remove_data_folders(scratch: &Path) {
     for link in fs::read_dir(scratch.join(LINKS)).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        // The link stays if the folder does, for the next try.
-        let _ = fs::read_link(&link).and_then(fs::remove_dir_all).and_then(|()| fs::remove_file(link));
+        // A server that is still stopping may add a file as the folder is emptied.
+        if (0..3).any(|_| fs::read_link(&link).and_then(fs::remove_dir_all).is_ok()) {
+            let _ = fs::remove_file(link);
+        }
     }
 }
 
 impl Folders {
     /// Stand-ins, for checking templates.
     pub fn imagined<'a>(data: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        let fresh = data.map(|(name, parent)| (name.to_owned(), Path::new(parent).join("data"))).collect();
+        let fresh = data.map(|(name, _)| (name.to_owned(), "/scratch/data".into())).collect();
         Self { scratch: "/scratch".into(), site: "/site".into(), fresh, ..Self::default() }
     }
 
@@ -69,8 +72,9 @@ impl Folders {
     }
 
     fn new(scratch: &Path, site: &Path) -> io::Result<Self> {
-        // Whatever the umask, no other user may plant a link there.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(scratch.join(LINKS))?;
+        fs::create_dir_all(scratch.join(LINKS))?;
+        // Whatever the umask, the workers may follow the links there and no other user may add one.
+        fs::set_permissions(scratch.join(LINKS), Permissions::from_mode(0o711))?;
         let (scratch, site) = (scratch.canonicalize()?, site.canonicalize()?);
         let folders = Self { _cleanup: Some(Cleanup(scratch.clone())), scratch, site, ..Self::default() };
         fs::create_dir_all(folders.writable())?;
@@ -83,8 +87,10 @@ impl Folders {
             .prefix("corewise-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
-        symlink(folder.path(), self.scratch.join(LINKS).join(folder.path().file_name().unwrap_or_default()))?;
-        Ok(folder.keep())
+        let link = self.scratch.join(LINKS).join(folder.path().file_name().unwrap_or_default());
+        symlink(folder.path(), &link)?;
+        let _ = folder.keep();
+        Ok(link)
     }
 
     /// Writes a file into the scratch folder, for the workers to read whatever the umask.
@@ -101,7 +107,8 @@ impl Folders {
     /// The names of the user `nobody` and its group, if it can use the folders.
     fn admit_nobody(&self) -> Option<(String, String)> {
         let open_to_all = |folder: &Path| fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & 0o001 != 0);
-        let above_data = self.fresh.values().flat_map(|folder| folder.ancestors().skip(1));
+        let data: Vec<_> = self.fresh.values().flat_map(fs::read_link).collect();
+        let above_data = data.iter().flat_map(|folder| folder.ancestors().skip(1));
         if !self.scratch.ancestors().chain(self.site.ancestors()).chain(above_data).all(open_to_all) {
             return None;
         }

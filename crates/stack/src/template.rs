@@ -12,7 +12,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 use crate::installed;
 
 /// The variables that corewise fills in, and the functions that it adds.
-const RESERVED: [&str; 18] = [
+const RESERVED: [&str; 19] = [
     "address",
     "certificate",
     "certificate_key",
@@ -24,6 +24,7 @@ const RESERVED: [&str; 18] = [
     "group",
     "index",
     "installed",
+    "online_cpus",
     "port",
     "ports",
     "refuse",

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 pub mod agent;
+pub mod backend;
 pub mod capacity;
 pub mod init;
 pub mod load;

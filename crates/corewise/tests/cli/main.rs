@@ -12,5 +12,6 @@ mod numbers;
 mod protocol;
 mod runs;
 mod serve;
+mod stacks;
 mod support;
 mod tls;

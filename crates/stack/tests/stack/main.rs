@@ -2,8 +2,10 @@
 #![cfg(test)]
 
 mod commands;
+mod layers;
 mod lifetime;
 mod profiles;
+mod protocols;
 mod servers;
 
 use std::fs::{self, Permissions};

@@ -88,7 +88,7 @@ fn files_saved_on_windows_give_the_same_stack() {
 #[test]
 fn the_embedded_stacks_load_and_refuse_what_a_server_would_wrap() {
     let dynamic: Vec<_> = Stack::names().filter(|name| Stack::find(name).unwrap().is_dynamic()).collect();
-    assert_eq!(dynamic, ["builtin"]);
+    assert_eq!(dynamic, ["apache-php", "builtin", "lighttpd-php", "nginx-php"]);
     assert_eq!(describe("builtin", "").unwrap().settings()["workers"], "1");
     assert_holds(&describe("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
 }

@@ -34,9 +34,9 @@ fn each_server_serves_the_site_under_each_preset_and_leaves_nothing() {
 }
 
 #[test]
-#[ignore = "needs nginx and lighttpd"]
+#[ignore = "needs nginx, lighttpd and Apache"]
 fn keep_alive_settings_mean_the_same_on_each_server() {
-    for name in SERVERS {
+    for name in ["nginx", "lighttpd", "apache"] {
         for (given, answers) in [("keep_alive_requests=3", 3), ("keep_alive_requests=1", 1), ("keep_alive=off", 1)] {
             let bench = Bench::new();
             let running = bench.start(&describe(name, given).unwrap()).unwrap();
@@ -109,19 +109,6 @@ fn an_error_status_is_not_ready() {
         ready = { path = "/missing", seconds = 5 }"#;
     let mishap = bench.start(&bench.describe(profile, "").unwrap()).err().unwrap();
     assert_holds(&mishap.message, "GET /missing gets status 404");
-}
-
-#[test]
-#[ignore = "needs nginx and python3"]
-fn the_two_tier_example_in_the_manual_runs() {
-    let manual = include_str!("../../../../docs/stacks.md");
-    let block = |language: &str| manual.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
-    let bench = Bench::new();
-    bench.write("nginx.conf", block("nginx"));
-    let running =
-        bench.start(&describe(bench.write("stack.toml", block("toml")).to_str().unwrap(), "").unwrap()).unwrap();
-    assert!(get(&running, 1).ends_with("hello") && running.caveats.is_empty());
-    assert_eq!(running.pids().into_keys().collect::<Vec<_>>(), ["app", "web"]);
 }
 
 #[test]
