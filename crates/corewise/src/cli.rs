@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use corewise_model::answer::{Answer, ProblemCode};
 
-use crate::commands::{agent, backend, capacity, init, load, report, serve};
+use crate::commands::{agent, backend, capacity, init, load, report, serve, site};
 use crate::output;
 
 /// A scalability lab for web stacks: how much load a server carries within a latency objective
@@ -24,6 +24,7 @@ enum Command {
     Report(report::Arguments),
     Init(init::Arguments),
     Serve(serve::Arguments),
+    Site(site::Arguments),
     /// Run trials for another corewise, which speaks to it on standard input and output
     #[command(hide = true)]
     Agent,
@@ -47,6 +48,7 @@ pub fn run() -> ExitCode {
         },
         Ok(Command::Init(arguments)) => init::run(&arguments).map(|()| None),
         Ok(Command::Serve(arguments)) => serve::run(arguments).map(|()| None),
+        Ok(Command::Site(arguments)) => site::run(&arguments).map(|()| None),
         Ok(Command::Agent) => agent::run().map(|()| None),
         Ok(Command::Backend { address }) => backend::run(address).map(|()| None),
         Err(error) if json && error.use_stderr() => {

@@ -28,11 +28,12 @@ struct Session<'a, Q> {
 /// Goes on from `history`, for about the `expected` time in all.
 pub fn run(
     question: &impl Question,
-    Checked { setup, facts }: Checked,
+    Checked { setup, facts, workload_files }: Checked,
     mut folder: Option<Folder>,
     history: Vec<Trial>,
     expected: Duration,
 ) -> Result<Answer, Problem> {
+    folder.iter().try_for_each(|folder| folder.save_configs(&workload_files))?;
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
     let program = std::env::current_exe().map_err(|error| ProblemCode::Internal.because(error))?;

@@ -17,7 +17,8 @@ use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 use corewise_stack::Running;
-use corewise_workload::{Workload, site};
+use corewise_workload::Workload;
+use corewise_workload::site::Prepared;
 
 use crate::protocol::{Server, Setup, Started};
 
@@ -37,6 +38,7 @@ pub struct Bench<'a> {
     scratch: &'a Path,
     cancelled: &'a AtomicBool,
     stack: Option<Running>,
+    site: Option<Prepared>,
     started: Option<Started>,
     /// Whether the server may still be working on requests of the last trial.
     backlogged: bool,
@@ -51,7 +53,7 @@ struct Counters {
 impl<'a> Bench<'a> {
     pub fn new(setup: Setup, scratch: &'a Path, cancelled: &'a AtomicBool) -> Self {
         let workload = Arc::new(setup.workload.clone());
-        Self { setup, workload, scratch, cancelled, stack: None, started: None, backlogged: false }
+        Self { setup, workload, scratch, cancelled, stack: None, site: None, started: None, backlogged: false }
     }
 
     pub fn take_started(&mut self) -> Option<Started> {
@@ -94,9 +96,8 @@ impl<'a> Bench<'a> {
         let stack = match &mut self.stack {
             Some(stack) => stack,
             vacant => {
-                let site = self.scratch.join("site");
-                site::write(&site)?;
-                let stack = match corewise_stack::start(description, self.scratch, &site, self.cancelled) {
+                let site = &self.site.insert(self.workload.site.prepare(self.scratch, self.cancelled)?).folder;
+                let stack = match corewise_stack::start(description, self.scratch, site, self.cancelled) {
                     Ok(stack) => vacant.insert(stack),
                     Err(mishap) => return Ok(Err(mishap)),
                 };

@@ -25,7 +25,6 @@ use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::units::Count;
 use corewise_sys::{affinity, descriptors};
 use corewise_workload::Workload;
-use corewise_workload::mix::Mix;
 use corewise_workload::schedule::Part;
 
 use crate::event_loop::EventLoop;
@@ -95,6 +94,7 @@ impl Generator {
         let descriptors = most_connections(descriptors::raise_limit(), loops);
 
         // Whatever takes long is done before the clock starts.
+        let sources = job.workload.sources(&job.target.authority, job.spec.load).map_err(io::Error::other)?;
         let prepare = |part: Part| {
             let load = match job.spec.load {
                 // Each loop's share is a whole number of connections.
@@ -103,7 +103,7 @@ impl Generator {
                 }
                 load => load,
             };
-            let source = Mix::new(&job.workload, &job.target.authority, load, part, job.spec.seed);
+            let source = sources.source(load, part, job.spec.seed);
             let tls = job.target.tls.as_ref().map(|tls| tls.for_one_loop(&job.options));
             let dialler =
                 Dialler { addresses: job.target.addresses.clone(), tls, streams, descriptors: part.share(descriptors) };

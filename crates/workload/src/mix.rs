@@ -1,71 +1,45 @@
-//! The source for independent requests, drawn by weight from a fixed set whose bytes are built once.
+//! The source for independent requests. Those that are the same each time are sent from bytes that were built once.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use corewise_model::measurement::Fault;
-use corewise_model::refuse;
-use corewise_model::text::BadInput;
-use corewise_model::trial::Load;
-use rand::RngExt;
-use rand_distr::weighted::WeightedAliasIndex;
 use rand_pcg::Pcg64Mcg;
-use serde::{Deserialize, Serialize};
 
-use crate::Workload;
-use crate::request::{Path, Request};
-use crate::schedule::{Part, Schedule};
+use crate::cookies::Jar;
+use crate::exchange::Exchanges;
+use crate::pick::Picker;
+use crate::request::Request;
+use crate::schedule::Schedule;
 use crate::source::{Aftermath, Ending, Order, Source};
+use crate::values::{Dealer, Hand};
+use crate::wire::Wire;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub class: String,
-    pub path: Path,
-    pub weight: f64,
-}
-
-impl Entry {
-    /// The only request of a workload.
-    pub fn only(path: Path) -> Self {
-        Self { class: "all".to_owned(), path, weight: 1.0 }
-    }
-}
-
+/// A ticket is the number of a plain wire, or else that of an exchange, counted on from the last wire.
 pub struct Mix {
-    requests: Vec<(usize, Request)>,
-    expect_status: Vec<u16>,
-    choice: Choice,
+    wires: Arc<[Wire]>,
+    picker: Picker,
     schedule: Schedule,
     random: Pcg64Mcg,
-}
-
-enum Choice {
-    ByWeight(WeightedAliasIndex<f64>),
-    /// The first request of the next class.
-    ClassByClass(usize),
+    dealer: Dealer,
+    hand: Hand,
+    exchanges: Exchanges,
 }
 
 impl Mix {
-    pub fn new(workload: &Workload, authority: &str, load: Load, part: Part, seed: u64) -> Result<Self, BadInput> {
-        let classes = workload.classes();
-        let request = |entry: &Entry| {
-            let class = classes.iter().position(|class| class.name == entry.class).unwrap_or_default();
-            (class, workload.template.request(authority, &entry.path))
-        };
-        let choice = match (load, WeightedAliasIndex::new(workload.entries.iter().map(|entry| entry.weight).collect()))
-        {
-            (_, Err(cause)) => return refuse!("the workload's weights are unusable: {cause}"),
-            (Load::OneOfEach, _) => Choice::ClassByClass(0),
-            (_, Ok(weights)) => Choice::ByWeight(weights),
-        };
-        let mut random = part.random(seed);
-        let schedule = Schedule::new(load, workload.arrivals, classes.len(), part, &mut random);
-        Ok(Self {
-            requests: workload.entries.iter().map(request).collect(),
-            expect_status: workload.expect_status.clone(),
-            choice,
-            schedule,
-            random,
-        })
+    pub fn new(wires: Arc<[Wire]>, picker: Picker, dealer: Dealer, schedule: Schedule, random: Pcg64Mcg) -> Self {
+        Self { wires, picker, schedule, random, dealer, hand: Hand::default(), exchanges: Exchanges::default() }
+    }
+
+    #[inline]
+    fn exchange(&self, order: &Order) -> Option<usize> {
+        order.ticket.checked_sub(self.wires.len())
+    }
+
+    fn begin_exchange(&mut self, wire: usize) -> usize {
+        self.hand.clear();
+        self.dealer.deal(&mut self.hand, &self.wires[wire].variables, &mut self.random);
+        self.wires.len() + self.exchanges.begin(&self.wires, wire, &self.dealer, &self.hand, &Jar::default())
     }
 }
 
@@ -78,19 +52,23 @@ impl Source for Mix {
     #[inline]
     fn take(&mut self, now: Duration, _: Duration) -> Option<Order> {
         let due = self.schedule.take(now, &mut self.random)?;
-        let ticket = match &mut self.choice {
-            Choice::ByWeight(weights) => self.random.sample(&*weights),
-            Choice::ClassByClass(next) => {
-                *next += 1;
-                self.requests.iter().position(|(class, _)| class + 1 == *next)?
-            }
-        };
-        Some(Order { due, class: self.requests[ticket].0, pace_class: None, client: 0, ticket })
+        let wire = self.picker.next(&mut self.random);
+        let Wire { class, pace_class, is_plain, .. } = self.wires[wire];
+        Some(Order {
+            due,
+            class,
+            pace_class,
+            client: 0,
+            ticket: if is_plain { wire } else { self.begin_exchange(wire) },
+        })
     }
 
     #[inline]
     fn request(&self, order: &Order) -> &Request {
-        &self.requests[order.ticket].1
+        match self.exchange(order) {
+            None => &self.wires[order.ticket].request,
+            Some(ticket) => &self.exchanges.get(ticket).request,
+        }
     }
 
     fn reads_headers(&self) -> bool {
@@ -101,15 +79,25 @@ impl Source for Mix {
     fn header(&mut self, _: &Order, _: &str, _: &[u8]) {}
 
     #[inline]
-    fn content(&mut self, _: &Order, _: &[u8]) {}
-
-    #[inline]
-    fn check(&mut self, _: &Order, status: u16) -> Result<(), Fault> {
-        (matches!(status, 200..300 | 304) || self.expect_status.contains(&status)).then_some(()).ok_or(Fault::Status)
+    fn content(&mut self, order: &Order, bytes: &[u8]) {
+        if let Some(ticket) = self.exchange(order) {
+            self.exchanges.keep(ticket, bytes);
+        }
     }
 
     #[inline]
-    fn ended(&mut self, _: &Order, now: Duration, _: Ending) -> Aftermath {
+    fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault> {
+        match self.exchange(order).map(|ticket| self.exchanges.get(ticket)) {
+            None => self.wires[order.ticket].check_status(status),
+            Some(exchange) => exchange.check(&self.wires[exchange.wire], status),
+        }
+    }
+
+    #[inline]
+    fn ended(&mut self, order: &Order, now: Duration, _: Ending) -> Aftermath {
+        if let Some(ticket) = self.exchange(order) {
+            self.exchanges.end(ticket);
+        }
         self.schedule.request_ended(now);
         Aftermath::default()
     }

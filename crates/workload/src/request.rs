@@ -1,4 +1,4 @@
-//! Turns a method, a path, headers and a body into the bytes of a request, so that no value can break out of its place.
+//! A request's method, path and headers, checked so that none can break out of its place.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -22,40 +22,18 @@ pub struct Request {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Template {
-    pub method: Method,
+    /// They replace a step's own of the same name.
     pub headers: Vec<Header>,
-    pub body: Vec<u8>,
     pub new_connection: bool,
 }
 
-impl Template {
-    /// `authority` is the Host, unless a header says otherwise.
-    pub fn request(&self, authority: &str, path: &Path) -> Request {
-        let Method(method) = &self.method;
-        let given = |name: &str| self.headers.iter().rfind(|header| header.is(name)).map(|header| &*header.value);
-        let closes =
-            self.new_connection || given("connection").is_some_and(|value| value.eq_ignore_ascii_case("close"));
-
-        let mut head = format!("{method} {path} HTTP/1.1\r\nHost: {}\r\n", given("host").unwrap_or(authority));
-        if given("user-agent").is_none() {
-            head += "User-Agent: corewise\r\n";
-        }
-        let replaced = |header: &Header| header.is("host") || (closes && header.is("connection"));
-        head.extend(self.headers.iter().filter(|header| !replaced(header)).map(|header| format!("{header}\r\n")));
-        if closes {
-            head += "Connection: close\r\n";
-        }
-        if !self.body.is_empty() || matches!(method.as_str(), "POST" | "PUT" | "PATCH") {
-            head += &format!("Content-Length: {}\r\n", self.body.len());
-        }
-        Request {
-            bytes: [head.as_bytes(), b"\r\n", &self.body].concat(),
-            is_head: method == "HEAD",
-            is_idempotent: matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE"),
-            closes,
-            reads_content: false,
-        }
-    }
+/// What follows the host of a URL, or else all of it.
+pub(crate) fn without_host(url: &[u8]) -> &[u8] {
+    let after = |scheme: &str| {
+        url.split_at_checked(scheme.len()).filter(|(start, _)| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    };
+    let Some((_, rest)) = after("http://").or(after("https://")) else { return url };
+    &rest[rest.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(rest.len())..]
 }
 
 fn is_token(text: &str) -> bool {
@@ -175,24 +153,9 @@ stored_as_text!(Method, Header, Path);
 mod tests {
     use super::*;
 
-    fn text(template: &Template, path: &str) -> String {
-        String::from_utf8(template.request("example.test:8080", &Path::new(path)).bytes).unwrap()
-    }
-
-    #[test]
-    fn a_request_has_one_host_and_the_length_of_its_body() {
-        let headers = ["host: a", "User-Agent: b", "HOST:c"].map(|header| header.parse().unwrap()).to_vec();
-        let template =
-            Template { method: "post".parse().unwrap(), headers, body: b"hi".to_vec(), new_connection: true };
-        assert_eq!(
-            text(&template, "/"),
-            "POST / HTTP/1.1\r\nHost: c\r\nUser-Agent: b\r\nConnection: close\r\nContent-Length: 2\r\n\r\nhi"
-        );
-    }
-
     #[test]
     fn no_value_breaks_out_of_its_place() {
-        assert!(text(&Template::default(), "a b\r\nX: é#top").starts_with("GET /a%20b%0D%0AX:%20%C3%A9 HTTP/1.1\r\n"));
+        assert_eq!(Path::new("a b\r\nX: é#top").to_string(), "/a%20b%0D%0AX:%20%C3%A9");
         for header in ["A: b\r\nC: d", "A B: c", "A", "Content-Length: 3"] {
             assert!(header.parse::<Header>().is_err(), "{header}");
         }

@@ -40,7 +40,7 @@ impl Rig {
             return Err("the benchmarks need two cores".into());
         }
         let folder = TempDir::new()?;
-        corewise_workload::site::write(&folder.path().join("site"))?;
+        corewise_workload::site::Site::default().write(&folder.path().join("site"), &false.into())?;
         Ok(Self { server_cpu: plan.server[0], generator_cpu: plan.loops[0], folder })
     }
 

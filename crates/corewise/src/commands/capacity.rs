@@ -130,6 +130,9 @@ fn same_facts(then: &Facts, now: &Facts) -> Result<(), BadInput> {
         _ if cpus(then) != cpus(now) => {
             refuse!("the run was made on other CPUs than it would get here; start a new run")
         }
+        _ if then.workload != now.workload => {
+            refuse!("the workload has changed from {} to {}; start a new run", then.workload, now.workload)
+        }
         Some((key, value)) => refuse!("the run had {key}={value}, which it would not get here; start a new run"),
         None => Ok(()),
     }

@@ -7,6 +7,7 @@ pub mod init;
 pub mod load;
 pub mod report;
 pub mod serve;
+pub mod site;
 
 use std::path::PathBuf;
 

@@ -1,5 +1,7 @@
 //! From a study to what the lab needs, in one step that refuses all bad input before anything starts.
 
+use std::collections::BTreeMap;
+
 use corewise_host::{Plan, Topology};
 use corewise_lab::{Server, Setup, Watched};
 use corewise_model::answer::{Problem, ProblemCode};
@@ -15,10 +17,14 @@ use url::{Position, Url};
 use super::Study;
 use super::connections::{is_local, parse_url, tls_name};
 use super::secrets::Masker;
+use super::workload::Chosen;
+use super::workload_keys::is_workload_key;
 
 pub struct Checked {
     pub setup: Setup,
     pub facts: Facts,
+    /// What the run folder keeps of the workload: file names to their text.
+    pub workload_files: BTreeMap<String, String>,
 }
 
 pub(super) enum Target {
@@ -31,7 +37,8 @@ pub(super) enum Target {
 impl Study {
     pub fn check(&self, question: &str) -> Result<Checked, Problem> {
         let target = self.target()?;
-        let workload = self.workload(&target)?;
+        let Chosen { workload, name: workload_name, files: workload_files, .. } = self.workload(&target)?;
+        let named = workload_name.map(|name| name + ": ").unwrap_or_default();
         let classes: Vec<_> = workload.classes().into_iter().map(|class| class.name).collect();
         for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
             if !classes.contains(class) {
@@ -72,16 +79,16 @@ impl Study {
             started: jiff::Timestamp::now(),
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
             target: if name == BUILTIN { "the built-in server".to_owned() } else { masker.mask(name) },
-            workload: masker.mask(&format!("{workload}{}", if self.http2 { ", over HTTP/2" } else { "" })),
+            workload: masker.mask(&format!("{named}{workload}{}", if self.http2 { ", over HTTP/2" } else { "" })),
             settings,
             programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
             hosts: vec![corewise_host::facts(&topology, &plan)],
         };
-        Ok(Checked { setup: Setup { server, watched, workload, plan, options }, facts })
+        Ok(Checked { setup: Setup { server, watched, workload, plan, options }, facts, workload_files })
     }
 
     fn settings(&self) -> Settings {
-        self.set.iter().cloned().collect()
+        self.set.iter().filter(|(key, _)| !is_workload_key(key)).cloned().collect()
     }
 
     fn target(&self) -> Result<Target, BadInput> {
@@ -90,7 +97,7 @@ impl Study {
             ("--ready", self.ready.is_some()),
             ("--stop-command", self.stop_command.is_some()),
         ];
-        let for_started = [("--set", !self.set.is_empty()), ("--cores", self.cores.is_some())];
+        let for_started = [("--set", !self.settings().is_empty()), ("--cores", self.cores.is_some())];
         let for_stack = [("--preset", self.preset.is_some())];
         let forbid = |flags: &[(&str, bool)], reason| match flags.iter().find(|(_, given)| *given) {
             Some((flag, _)) => refuse!("{flag} {reason}"),

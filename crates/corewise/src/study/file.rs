@@ -11,6 +11,7 @@ use serde::de::{self, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::Study;
+use super::workload::NAMES;
 
 /// A flag for one of these replaces them all.
 const TARGET_KEYS: [&str; 3] = ["url", "stack", "command"];
@@ -37,6 +38,7 @@ impl Study {
         let anchor = |path: &str| folder.join(path).display().to_string();
         Self {
             stack: self.stack.map(|stack| if stack.contains('/') { anchor(&stack) } else { stack }),
+            workload: self.workload.map(|name| if NAMES.contains(&&*name) { name } else { anchor(&name) }),
             body: self
                 .body
                 .map(|body| body.strip_prefix('@').map_or(body.clone(), |path| format!("@{}", anchor(path)))),

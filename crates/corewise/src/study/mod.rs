@@ -5,6 +5,7 @@ mod connections;
 pub mod file;
 pub mod secrets;
 pub mod workload;
+pub mod workload_keys;
 
 use std::ops::Not;
 use std::path::PathBuf;
@@ -61,8 +62,8 @@ pub struct Study {
     #[arg(long, value_name = "PATH", help_heading = TARGET)]
     pub cgroup: Option<PathBuf>,
 
-    /// What to send: default, or tcp (one small file, a new connection each time)
-    #[arg(long, value_name = "NAME", help_heading = REQUESTS)]
+    /// What to send: default, tcp, static, support, or a file (TOML, a list of URLs, or httperf's)
+    #[arg(long, value_name = "NAME|FILE", help_heading = REQUESTS)]
     pub workload: Option<String>,
     /// Ask for this path only
     #[arg(long, help_heading = REQUESTS)]
@@ -118,7 +119,7 @@ pub struct Study {
     #[serde(skip_serializing_if = "Not::not")]
     pub no_resumption: bool,
 
-    /// A setting of the stack or command (repeatable); `corewise init STACK` lists them
+    /// A setting of the stack or command, or workload.* (repeatable); `corewise init STACK` lists them
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = DEPLOYMENT)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<(String, String)>,
@@ -167,7 +168,7 @@ pub struct Study {
     pub max_rate: Option<Rate>,
 }
 
-fn pair(text: &str) -> Result<(String, String), BadInput> {
+pub fn pair(text: &str) -> Result<(String, String), BadInput> {
     match text.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.trim().to_owned())),
         _ => refuse!("write it as NAME=VALUE"),

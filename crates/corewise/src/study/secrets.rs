@@ -1,7 +1,7 @@
 //! Keeps credentials out of run folders: `{{env.NAME}}` is filled in only for sending, and literal ones are masked.
 
 use corewise_model::refuse;
-use corewise_model::text::BadInput;
+use corewise_model::text::{BadInput, from_toml};
 use regex::bytes::{Captures, Regex};
 use toml::Value;
 
@@ -70,11 +70,24 @@ impl Masker {
         if self.name.is_match(name.as_bytes()) { MASK.to_owned() } else { self.mask(text) }
     }
 
+    /// The same document with its credentials masked, and without its comments.
+    pub fn mask_toml(&self, text: &str) -> Result<String, BadInput> {
+        let mut document = Value::Table(from_toml(text)?);
+        self.mask_value("", &mut document);
+        toml::to_string(&document).map_err(|error| BadInput(error.to_string()))
+    }
+
     fn mask_value(&self, name: &str, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.mask_named(name, text),
             Value::Array(list) => list.iter_mut().for_each(|value| self.mask_value(name, value)),
-            Value::Table(table) => table.iter_mut().for_each(|(name, value)| self.mask_value(name, value)),
+            Value::Table(table) => {
+                // A workload's list of values goes by the name of its table.
+                for (key, value) in table {
+                    self.mask_value(if key == "one_of" { name } else { key }, value);
+                }
+            }
+            Value::Integer(_) if self.name.is_match(name.as_bytes()) => *value = MASK.into(),
             _ => {}
         }
     }

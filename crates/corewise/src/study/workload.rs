@@ -1,38 +1,39 @@
 //! The part of a study that says what is sent.
 
-use std::fs::File;
-use std::io::Read;
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
-use corewise_workload::mix::Entry;
+use corewise_workload::file::{self, Format, Surroundings};
 use corewise_workload::request::{Header, Path, Template};
-use corewise_workload::{Workload, site};
+use corewise_workload::route::Browsing;
+use corewise_workload::site::{self, Kind};
+use corewise_workload::step::{ALL, Step};
+use corewise_workload::{Requests, Traffic, Visits, Workload};
 use url::{Position, Url};
 
 use super::Study;
 use super::check::Target;
-use super::secrets::expand;
+use super::secrets::{Masker, expand};
+use super::workload_keys::Keys;
 
 pub const TIMEOUT: Span = Span::from_millis(5000);
-const MOST_BODY_BYTES: u64 = 16 << 20;
+pub const NAMES: [&str; 4] = ["default", "tcp", "static", "support"];
+
+pub(super) struct Chosen {
+    pub workload: Workload,
+    /// What the run folder calls it, unless its requests say all.
+    pub name: Option<String>,
+    /// The user's file under its name in the run folder, with credentials masked.
+    pub files: BTreeMap<String, String>,
+    /// Whether it is paths alone, to which flags can add a method and a body.
+    is_paths: bool,
+}
 
 impl Study {
-    pub(super) fn workload(&self, target: &Target) -> Result<Workload, BadInput> {
-        let is_tcp = match self.workload.as_deref() {
-            None | Some("default") => false,
-            Some("tcp") => true,
-            Some(name) => return Err(unknown("workload", name, ["default", "tcp"])),
-        };
-        let entries = match (&self.path, target) {
-            (Some(path), _) => vec![Entry::only(path.clone())],
-            (None, Target::Url(url)) => vec![Entry::only(Path::new(&url[Position::BeforePath..Position::AfterQuery]))],
-            (None, Target::Command(_)) => vec![Entry::only(Path::new("/"))],
-            (None, Target::Stack(stack)) if stack.is_dynamic() && !is_tcp => site::files_and_pages(),
-            (None, Target::Stack(_)) => vec![Entry::only(site::small_file())],
-        };
+    pub(super) fn workload(&self, target: &Target) -> Result<Chosen, BadInput> {
         let timeout = self.timeout.unwrap_or(TIMEOUT);
         if timeout < Span::from_millis(1) {
             return refuse!("--timeout must be at least 1ms");
@@ -40,15 +41,67 @@ impl Study {
         if let Some(status) = self.expect_status.iter().find(|status| !(100..1000).contains(*status)) {
             return refuse!("--expect-status: {status} is not a status, which has three digits");
         }
-        let body = self.body().map_err(|cause| cause.within("--body"))?;
-        let template = Template {
-            method: self.method.clone().map_or(if body.is_some() { "POST" } else { "GET" }.parse(), Ok)?,
-            headers: self.headers(target).map_err(|cause| cause.within("--header"))?,
-            body: body.unwrap_or_default(),
-            new_connection: self.new_connection || is_tcp,
+        let (name, mut keys) = (self.workload.as_deref().unwrap_or("default"), Keys::new(&self.set));
+        let shipped = match target {
+            Target::Stack(stack) if name == "default" && self.path.is_none() => {
+                stack.workload().zip(Some(stack.name()))
+            }
+            _ => None,
         };
-        let (expect_status, arrivals) = (self.expect_status.clone(), self.arrivals.unwrap_or_default());
-        Ok(Workload { entries, template, expect_status, timeout, arrivals })
+        let mut chosen = match (name, shipped) {
+            (_, Some((text, stack))) => from_file(&format!("{stack}/workload.toml"), text.as_bytes(), &mut keys)?,
+            ("default" | "tcp", _) => Chosen::new(Traffic::Requests(self.plain_requests(target, name == "tcp"))),
+            ("static" | "support", _) => generated(name.parse()?, target, &mut keys)?,
+            _ if name.contains(['/', '.']) || std::fs::exists(name).unwrap_or(true) => {
+                from_file(name, &file::read(name.as_ref())?, &mut keys)?
+            }
+            _ => return Err(unknown("workload", name, NAMES)),
+        };
+        self.refuse_other_paths(&chosen, target)?;
+        self.add_method_and_body(&mut chosen)?;
+        let workload = &mut chosen.workload;
+        if let Traffic::Visits(visits) = &mut workload.traffic {
+            keys.apply(visits)?;
+        }
+        keys.refuse_unused()?;
+        let headers = self.headers(target).map_err(|cause| cause.within("--header"))?;
+        workload.template = Template { headers, new_connection: self.new_connection || name == "tcp" };
+        (workload.expect_status, workload.timeout) = (self.expect_status.clone(), timeout);
+        workload.arrivals = self.arrivals.unwrap_or_default();
+        Ok(chosen)
+    }
+
+    fn plain_requests(&self, target: &Target, is_tcp: bool) -> Requests {
+        let only = |path: &Path| Requests::only(Step::get(ALL, path));
+        match (&self.path, target) {
+            (Some(path), _) => only(path),
+            (None, Target::Url(url)) => only(&Path::new(&url[Position::BeforePath..Position::AfterQuery])),
+            (None, Target::Command(_)) => only(&Path::new("/")),
+            (None, Target::Stack(stack)) if stack.is_dynamic() && !is_tcp => site::files_and_pages(),
+            (None, Target::Stack(_)) => site::small_file(),
+        }
+    }
+
+    fn refuse_other_paths(&self, chosen: &Chosen, target: &Target) -> Result<(), BadInput> {
+        match (&chosen.name, target) {
+            (Some(_), _) if self.path.is_some() => refuse!("this workload has its own paths; leave out --path"),
+            (Some(_), Target::Url(url)) if &url[Position::BeforePath..Position::AfterQuery] != "/" => {
+                refuse!("this workload has its own paths; end the URL after its host and port")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add_method_and_body(&self, chosen: &mut Chosen) -> Result<(), BadInput> {
+        let body = self.body().map_err(|cause| cause.within("--body"))?;
+        match &mut chosen.workload.traffic {
+            _ if self.method.is_none() && body.is_none() => Ok(()),
+            Traffic::Requests(requests) if chosen.is_paths => {
+                let method = self.method.clone().map_or("POST".parse(), Ok)?;
+                requests.send(&method, &body.unwrap_or_default())
+            }
+            _ => refuse!("this workload has its own methods and bodies; leave out --method and --body"),
+        }
     }
 
     fn headers(&self, target: &Target) -> Result<Vec<Header>, BadInput> {
@@ -63,12 +116,7 @@ impl Study {
     fn body(&self) -> Result<Option<Vec<u8>>, BadInput> {
         let Some(body) = &self.body else { return Ok(None) };
         let Some(path) = body.strip_prefix('@') else { return expand(body.as_bytes()).map(Some) };
-        let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(MOST_BODY_BYTES + 1).read_to_end(&mut bytes)) {
-            Ok(length) if length as u64 > MOST_BODY_BYTES => refuse!("{path} is over the limit of 16 MiB"),
-            Ok(_) => expand(&bytes).map(Some),
-            Err(error) => refuse!("cannot read {path}: {error}"),
-        }
+        expand(&file::read(path.as_ref())?).map(Some)
     }
 }
 
@@ -77,4 +125,67 @@ fn basic_authorization(url: &Url) -> Option<Result<Header, BadInput>> {
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let bytes: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
     (pair != ":").then(|| format!("Authorization: Basic {}", BASE64_STANDARD.encode(expand(&bytes)?)).parse())
+}
+
+impl Chosen {
+    fn new(traffic: Traffic) -> Self {
+        let is_paths = matches!(traffic, Traffic::Requests(_));
+        Self { workload: Workload::new(traffic, TIMEOUT), name: None, files: BTreeMap::new(), is_paths }
+    }
+}
+
+fn generated(kind: Kind, target: &Target, keys: &mut Keys) -> Result<Chosen, BadInput> {
+    let site = keys.site(kind)?;
+    let visits = match (kind, target) {
+        (Kind::Support, _) => {
+            let replaced = keys.replaced()?;
+            if let Target::Stack(stack) = target
+                && !stack.is_dynamic()
+                && replaced < 1.0
+            {
+                return refuse!(
+                    "support has pages that the server renders, and {} serves only files; use a stack with PHP, or \
+                     replace them all with --set workload.replaced=1",
+                    stack.name()
+                );
+            }
+            Visits::new(Browsing::Support { site, replaced }, true)
+        }
+        _ => Visits::new(Browsing::Static(site), false),
+    };
+    let mut chosen = Chosen { name: Some(kind.to_string()), ..Chosen::new(Traffic::Visits(visits)) };
+    if let Target::Stack(_) = target {
+        site.fits_in_memory()?;
+        chosen.workload.site = site;
+    }
+    Ok(chosen)
+}
+
+fn from_file(path: &str, bytes: &[u8], keys: &mut Keys) -> Result<Chosen, BadInput> {
+    let surroundings = Surroundings {
+        folder: std::path::Path::new(path).parent().unwrap_or(".".as_ref()),
+        environment: &|name| std::env::var_os(name).map(|value| value.into_encoded_bytes()),
+        default_think: keys.default_think()?,
+    };
+    let loaded = file::parse(path, bytes, &surroundings).map_err(|cause| cause.within(path))?;
+    if let Traffic::Requests(_) = loaded.traffic {
+        keys.leave_unused("default_think");
+    }
+    let masker = Masker::new()?;
+    let by_line = || loaded.text.split_terminator(['\n', '\0']).map(|line| masker.mask(line) + "\n").collect();
+    let (kept_as, masked) = match loaded.format {
+        Format::Toml => ("workload.toml", masker.mask_toml(&loaded.text)?),
+        Format::List => ("workload.txt", by_line()),
+        Format::Sessions => ("workload.wsesslog", by_line()),
+    };
+    // Of the masked text, or it would let a reader of the run folder try out passwords.
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(masked.as_bytes());
+    loaded.attachments.iter().for_each(|bytes| checksum.update(bytes));
+    Ok(Chosen {
+        workload: Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, TIMEOUT) },
+        name: Some(format!("{path} (checksum {:08x})", checksum.finalize())),
+        files: [(kept_as.to_owned(), masked)].into(),
+        is_paths: loaded.format == Format::List,
+    })
 }

@@ -11,9 +11,9 @@ use corewise_model::units::{Rate, Span};
 use corewise_question::Lab;
 use corewise_testkit::behaviour::{Act, delay, instant, queue, silent};
 use corewise_testkit::server::{Options, Server};
-use corewise_workload::Workload;
-use corewise_workload::mix::Entry;
 use corewise_workload::request::Path;
+use corewise_workload::step::{ALL, Step};
+use corewise_workload::{Requests, Traffic, Workload};
 
 use crate::support::{COREWISE, Desk, Ran, fragile_server, ms};
 
@@ -118,11 +118,7 @@ fn light_trials_agree_on_either_side_of_an_overload() {
     let setup = Setup {
         server: Target::Url { replicas: vec![vec![server.address]], authority: "test".to_owned(), tls_name: None },
         watched: None,
-        workload: Workload {
-            entries: vec![Entry::only(Path::new("/"))],
-            timeout: Span(ms(500)),
-            ..Workload::default()
-        },
+        workload: Workload::new(Traffic::Requests(Requests::only(Step::get(ALL, &Path::new("/")))), Span(ms(500))),
         plan: Plan::new(&Topology::of_this_host().unwrap(), &Request::default()).unwrap(),
         options: Default::default(),
     };

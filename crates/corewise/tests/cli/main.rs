@@ -15,3 +15,4 @@ mod serve;
 mod stacks;
 mod support;
 mod tls;
+mod workloads;

@@ -53,6 +53,7 @@ impl Desk {
         let mut command = Command::new("sh");
         command.args(["-c", &line.replacen("corewise ", "exec \"$COREWISE\" ", 1)]).current_dir(self.path(""));
         command.env("COREWISE", COREWISE).env("TMPDIR", self.path("tmp")).env("DESK", self.path(""));
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 

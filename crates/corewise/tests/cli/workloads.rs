@@ -1,0 +1,158 @@
+//! Workloads from end to end: generated sites on real servers, and users' files as a server receives them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use corewise_testkit::behaviour::{self, Seen, send_after};
+use corewise_testkit::server::Server;
+
+use crate::support::{Desk, ms};
+
+const SMALL: &str = "--set workload.scale=0.05 --set workload.think=0.02";
+
+const LOGIN: &str = r#"
+values.user = { csv = "users.csv" }
+[[visit]]
+[[visit.page]]
+path = "/login?name={{user.name}}"
+headers.X-Api-Key = "literal-credential"
+capture.token = { json = "token" }
+think = "10ms"
+[[visit.page]]
+class = "inside"
+path = "/inside/{{token}}"
+"#;
+
+fn path(seen: &Seen) -> String {
+    seen.text().split(' ').nth(1).unwrap().to_owned()
+}
+
+#[test]
+fn the_generated_sites_are_served_without_a_fault_and_kept() {
+    let desk = Desk::new();
+    for workload in ["support", "static"] {
+        let ran = desk.json(&format!("load --workload {workload} {SMALL} -c 4 -d 500ms")).exits(0);
+        ran.within("requests.ok", 40.0..).has("requests.failed", 0);
+    }
+    assert_eq!(std::fs::read_dir(desk.path("cache/corewise/sites")).unwrap().count(), 2);
+    desk.assert_nothing_left();
+}
+
+#[test]
+fn an_error_page_with_status_200_is_not_measured() {
+    let (desk, server) = (Desk::new(), Server::start(behaviour::instant()).unwrap());
+    let ran = desk.json(&format!("capacity {} --workload support", server.url())).exits(3);
+    ran.has("error.code", "probe_failed").says("'dynamic', 'static', 'download'");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
+    let desk = Desk::new();
+    desk.run("site support -o www --set workload.scale=0.05").exits(0);
+    desk.run("site static -o www").exits(2).says("not empty");
+    let command = "--command 'python3 -m http.server -b 127.0.0.1 -d www {{port}}'";
+    let ran = desk.json(&format!("capacity {command} --workload support {SMALL}")).exits(3);
+    assert!(!ran.says("request for 'dynamic'").says("unexpected content (1)").out.contains("'static'"));
+}
+
+#[test]
+fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential() {
+    let desk = Desk::new();
+    let mut server = Server::start(|seen: &Seen| {
+        let (number, content) = (seen.connection, format!(r#"{{"token": "t{}"}}"#, seen.connection));
+        let head = format!("HTTP/1.1 200 OK\r\nSet-Cookie: id={number}\r\nContent-Length: {}\r\n\r\n", content.len());
+        send_after(ms(0), (head + &content).as_bytes())
+    })
+    .unwrap();
+    desk.write("login.toml", LOGIN);
+    desk.write("users.csv", "\u{feff}name;city\r\nAnn Lee;Rome\r\n");
+    desk.json(&format!("load {} --workload login.toml -c 3 -d 200ms --out run", server.url())).exits(0);
+    let seen = server.stop().unwrap();
+    assert!(seen.iter().any(|seen| seen.earlier == 1));
+    for seen in seen {
+        let (number, cookie) =
+            (seen.connection, seen.text().lines().find_map(|line| line.strip_prefix("Cookie: id=")?.parse().ok()));
+        let expected = [("/login?name=Ann%20Lee".to_owned(), None), (format!("/inside/t{number}"), Some(number))];
+        assert_eq!((path(&seen), cookie), expected[seen.earlier]);
+    }
+    assert!(desk.read("run/configs/workload.toml").contains("/inside/{{token}}"));
+    for file in ["configs/workload.toml", "facts.json", "report.html"] {
+        assert!(!desk.read(&format!("run/{file}")).contains("literal-credential"), "{file}");
+    }
+}
+
+#[test]
+fn a_run_is_not_resumed_with_another_workload() {
+    let (desk, server) = (Desk::new(), Server::start(behaviour::instant()).unwrap());
+    let requests = "values.user.csv = 'users.csv'\n[[request]]\npath = '/{{user.name}}'\n";
+    let write = |requests: &str, users: &str| {
+        [("a.toml", requests), ("users.csv", users)].map(|(name, text)| desk.write(name, text))
+    };
+    write(requests, "name\nAnn");
+    desk.run(&format!("capacity {} --workload a.toml --budget 1s --max-rate 100 --out run", server.url()));
+    for (requests, users) in [(&*requests.replace('/', "/a/"), "name\nAnn"), (requests, "name\nBo")] {
+        write(requests, users);
+        desk.run("capacity --resume run").exits(2).says("the workload has changed");
+    }
+    write(requests, "name\nAnn");
+    assert_ne!(desk.run("capacity --resume run").code, Some(2));
+}
+
+#[test]
+fn flags_that_do_not_suit_the_workload_are_refused() {
+    let desk = Desk::new();
+    desk.write("bad.toml", "[[request]]\npaht = '/'");
+    for (flags, message) in [
+        ("--workload suport", "did you mean 'support'?"),
+        ("--workload bad.toml", "bad.toml: line 2: unknown key 'paht'"),
+        ("--workload gone.txt", "cannot read gone.txt"),
+        ("--workload support --stack nginx", "--set workload.replaced=1"),
+        ("--workload support --set workload.replaced=20", "not a number from 0 to 1"),
+        ("--workload support --set workload.thnik=1", "did you mean 'think'?"),
+        ("--workload static --set workload.replaced=1", "goes with --workload support"),
+        ("--set workload.think=1", "goes with a workload of visits"),
+        ("--workload static --path /a", "leave out --path"),
+        ("--workload static -X POST", "leave out --method"),
+        ("--workload static http://127.0.0.1:1/app", "end the URL after its host"),
+    ] {
+        desk.run(&format!("load {flags}")).exits(2).says(message);
+    }
+}
+
+#[test]
+#[ignore = "needs COREWISE_CORPUS"]
+fn corpus_files_send_what_httperf_sent() {
+    let corpus = PathBuf::from(std::env::var_os("COREWISE_CORPUS").expect("COREWISE_CORPUS names the corpus"));
+    let table = std::fs::read_to_string(corpus.join("expected.tsv")).unwrap();
+    let mut files = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for row in table.lines().filter(|row| row.starts_with("httperf/")).map(|row| row.split('\t').collect::<Vec<_>>()) {
+        files.entry(row[0]).or_default().insert(row[1], row[2]);
+    }
+    assert!(!files.is_empty());
+    let desk = Desk::new();
+    for (file, expected) in files {
+        let mut server = Server::start(behaviour::instant()).unwrap();
+        desk.run(&format!("load {} --workload '{}' -c 1 -d 1s", server.url(), corpus.join(file).display())).exits(0);
+        let seen = server.stop().unwrap();
+        if let Some(count) = expected.get("uris") {
+            let (paths, count): (Vec<_>, usize) = (seen.iter().map(path).collect(), count.parse().unwrap());
+            let listed = std::fs::read_to_string(corpus.join(file)).unwrap();
+            assert_eq!(paths[..count].join("\0"), listed.trim_end_matches('\0'), "{file}");
+            assert_eq!(paths[..count], paths[count..2 * count], "{file}");
+            assert_eq!(BTreeSet::from_iter(paths).len().to_string(), expected["distinct_uris"], "{file}");
+            continue;
+        }
+        // Each session has connections of its own.
+        assert_eq!(expected["sessions"], "1", "{file}");
+        let (mut requests, mut methods, mut body_bytes) = (0, BTreeMap::<_, usize>::new(), 0);
+        for seen in seen.iter().filter(|seen| seen.connection == 0) {
+            requests += 1;
+            *methods.entry(seen.text().split(' ').next().unwrap().to_owned()).or_default() += 1;
+            body_bytes += seen.text().split_once("\r\n\r\n").unwrap().1.len();
+        }
+        let methods: Vec<_> = methods.iter().map(|(method, count)| format!("{method}={count}")).collect();
+        let found = [requests.to_string(), methods.join(","), body_bytes.to_string()];
+        assert_eq!(found, ["requests", "methods", "body_bytes"].map(|key| expected[key]), "{file}");
+    }
+}

@@ -1,0 +1,101 @@
+//! Resolves each `{{name}}` in a TOML workload, and picks the encoding that suits the place where it stands.
+
+use corewise_model::refuse;
+use corewise_model::text::{BadInput, unknown};
+
+use super::{Surroundings, list};
+use crate::request::Header;
+use crate::text::{Encoding, Text};
+use crate::values::Slot;
+
+/// The names that a request can use.
+#[derive(Clone)]
+pub struct Names<'a> {
+    pub surroundings: &'a Surroundings<'a>,
+    pub known: Vec<(String, Slot)>,
+}
+
+impl Names<'_> {
+    pub fn path(&self, path: &str) -> Result<Text, BadInput> {
+        let path = path.trim();
+        if path.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).is_some_and(|name| !name.contains('}')) {
+            return self.text(path, |_| Ok(Encoding::Target));
+        }
+        // Spaces within braces would be encoded with the rest.
+        let tight: String =
+            parts(path)?.map(|(text, name)| name.map_or(text.into(), |name| format!("{text}{{{{{name}}}}}"))).collect();
+        self.text(&list::path(&tight)?.to_string(), |_| Ok(Encoding::Component))
+    }
+
+    pub fn header(&self, name: &str, value: &str) -> Result<(String, Text), BadInput> {
+        let header: Header = format!("{name}: {value}").parse()?;
+        if header.name() != name {
+            return refuse!("{name:?} is not the name of a header");
+        }
+        let encoding = if header.is("cookie") { Encoding::Cookie } else { Encoding::Header };
+        Ok((name.to_owned(), self.text(header.value(), |_| Ok(encoding))?))
+    }
+
+    pub fn body(&self, body: &str, content_type: &str) -> Result<Text, BadInput> {
+        let kind = content_type.split(';').next().unwrap_or_default().trim().to_lowercase();
+        let (mut is_quoted, mut is_escaped) = (false, false);
+        self.text(body, |before| match kind.as_str() {
+            "application/x-www-form-urlencoded" => Ok(Encoding::Component),
+            "text/plain" => Ok(Encoding::Plain),
+            _ if kind.ends_with("xml") => Ok(Encoding::Xml),
+            _ if kind.ends_with("json") => {
+                for c in before.chars() {
+                    is_quoted ^= c == '"' && !is_escaped;
+                    is_escaped = c == '\\' && !is_escaped;
+                }
+                match (is_escaped, is_quoted) {
+                    (true, _) => refuse!("a value cannot follow a backslash"),
+                    (_, true) => Ok(Encoding::JsonText),
+                    (_, false) => Ok(Encoding::JsonValue),
+                }
+            }
+            _ => refuse!(
+                "a body with values needs a Content-Type that says how to encode them: application/json, \
+                 application/x-www-form-urlencoded, application/xml or text/plain"
+            ),
+        })
+    }
+
+    /// `encoding` is given the text between each value and the one before.
+    fn text(
+        &self,
+        source: &str,
+        mut encoding: impl FnMut(&str) -> Result<Encoding, BadInput>,
+    ) -> Result<Text, BadInput> {
+        let mut text = Text::default();
+        for (before, name) in parts(source)? {
+            text.push(before);
+            let Some(name) = name else { break };
+            if let Some(variable) = name.strip_prefix("env.") {
+                let Some(value) = (self.surroundings.environment)(variable) else {
+                    return refuse!("the environment variable {variable} is not set");
+                };
+                let mut encoded = Vec::new();
+                encoding(before)?.write(&value, &mut encoded);
+                text.push(encoded);
+            } else {
+                let in_any_case = || self.known.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(name));
+                let known = self.known.iter().rfind(|(known, _)| known == name).or_else(in_any_case);
+                let names = self.known.iter().map(|(name, _)| name.as_str());
+                text.push_value(known.ok_or_else(|| unknown("value", name, names))?.1, encoding(before)?);
+            }
+        }
+        Ok(text)
+    }
+}
+
+/// Each stretch of text, with the name that follows it.
+fn parts(mut rest: &str) -> Result<impl Iterator<Item = (&str, Option<&str>)>, BadInput> {
+    let mut parts = Vec::new();
+    while let Some((before, tail)) = rest.split_once("{{") {
+        let Some((name, tail)) = tail.split_once("}}") else { return refuse!("a {{{{ is not closed by }}}}") };
+        parts.push((before, Some(name.trim())));
+        rest = tail;
+    }
+    Ok(parts.into_iter().chain([(rest, None)]))
+}

@@ -1,0 +1,234 @@
+//! A TOML workload, checked and turned into steps. Each refusal has its line.
+
+use corewise_model::text::{BadInput, from_toml};
+use corewise_model::{FORMAT_VERSION, refuse};
+use toml::Spanned;
+
+use super::names::Names;
+use super::spelling::{Document, Embedded, Headers, Order, Per, Request, Unit, Value, Visit};
+use super::{Surroundings, line_at, read, table, within_limit};
+use crate::pick::Pick;
+use crate::route::{Browsing, Page, Script, Think};
+use crate::step::{ALL, Capture, Step};
+use crate::values::{Slot, Stock, Variable};
+use crate::{PAGE, Requests, Traffic, Visits};
+
+struct Builder<'a> {
+    text: &'a str,
+    shared_headers: &'a Headers,
+    names: Names<'a>,
+    steps: Vec<Step>,
+    attachments: &'a mut Vec<Vec<u8>>,
+}
+
+pub fn parse(
+    text: &str,
+    surroundings: &Surroundings,
+    variables: &mut Vec<Variable>,
+    attachments: &mut Vec<Vec<u8>>,
+) -> Result<Traffic, BadInput> {
+    let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("format_version")?.as_integer());
+    if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
+        return refuse!("format version {version} needs a newer corewise");
+    }
+    let document: Document = from_toml(text)?;
+    let names = Names { surroundings, known: Vec::new() };
+    let mut builder = Builder { text, shared_headers: &document.headers, names, steps: Vec::new(), attachments };
+    for (name, value) in &document.values {
+        let variable = builder.variable(name, value.get_ref(), variables.len());
+        variables.push(builder.at(value, variable)?);
+    }
+    match (&document.request[..], &document.visit[..], &document.unit) {
+        ([], [], _) => refuse!("it needs a [[request]] or a [[visit]]"),
+        (_, [], Some(unit)) => builder.at(unit, refuse!("unit goes with [[visit]]; requests count in requests/s")),
+        (requests, [], _) => builder.requests(requests).map(Traffic::Requests),
+        ([], visits, unit) => builder.visits(visits, unit.as_ref().map(|unit| *unit.get_ref())).map(Traffic::Visits),
+        (_, [visit, ..], _) => builder.at(visit, refuse!("use [[request]] or [[visit]], not both")),
+    }
+}
+
+impl Builder<'_> {
+    fn at<T, U>(&self, place: &Spanned<U>, result: Result<T, BadInput>) -> Result<T, BadInput> {
+        result.map_err(|cause| cause.within(format!("line {}", line_at(self.text.as_bytes(), place.span().start))))
+    }
+
+    fn attach(&mut self, name: &str) -> Result<Vec<u8>, BadInput> {
+        let bytes = read(&self.names.surroundings.folder.join(name))?;
+        self.attachments.push(bytes.clone());
+        Ok(bytes)
+    }
+
+    fn variable(&mut self, name: &str, value: &Value, variable: usize) -> Result<Variable, BadInput> {
+        let mut columns = vec![value_name(name)?.to_owned()];
+        let stock = match (value.range, &value.one_of, &value.csv) {
+            (Some([first, last]), None, None) if first <= last => {
+                Stock::Numbers { first, count: (last.abs_diff(first) as usize).saturating_add(1) }
+            }
+            (Some([first, last]), None, None) => return refuse!("write the lower end first: [{last}, {first}]"),
+            (None, Some(list), None) if list.is_empty() => return refuse!("one_of needs a value at least"),
+            (None, Some(list), None) => Stock::Rows(list.iter().map(|value| vec![value.0.clone()]).collect()),
+            (None, None, Some(file)) => {
+                let table = table::parse(&self.attach(file)?).map_err(|cause| cause.within(file))?;
+                columns = table.columns.iter().map(|column| format!("{name}.{column}")).collect();
+                Stock::Rows(table.rows)
+            }
+            _ => return refuse!("give '{name}' one of range, one_of and csv"),
+        };
+        self.names
+            .known
+            .extend(columns.into_iter().zip(0..).map(|(name, column)| (name, Slot::Drawn { variable, column })));
+        Ok(Variable { stock, in_turn: value.order == Order::InTurn, per_request: value.per == Per::Request })
+    }
+
+    fn requests(mut self, requests: &[Spanned<Request>]) -> Result<Requests, BadInput> {
+        for request in requests {
+            self.at(request, only_on_pages(request.get_ref()))?;
+            self.step(request.get_ref(), request)?;
+        }
+        let pick = self.pick(requests.iter().map(|request| &request.get_ref().weight))?;
+        Ok(Requests { steps: self.steps, pick })
+    }
+
+    fn visits(mut self, visits: &[Spanned<Visit>], unit: Option<Unit>) -> Result<Visits, BadInput> {
+        let drawn = self.names.known.len();
+        let mut scripts = Vec::new();
+        for visit in visits {
+            self.names.known.truncate(drawn);
+            match &visit.get_ref().page[..] {
+                [] => return self.at(visit, refuse!("a visit needs a [[visit.page]]")),
+                pages => scripts.push(pages.iter().map(|page| self.page(page)).collect::<Result<Script, _>>()?),
+            }
+        }
+        let pick = self.pick(visits.iter().map(|visit| &visit.get_ref().weight))?;
+        Ok(Visits::new(Browsing::Scripts { steps: self.steps, scripts, pick }, unit != Some(Unit::Visits)))
+    }
+
+    fn pick<'w>(&self, weights: impl Iterator<Item = &'w Option<Spanned<f64>>>) -> Result<Pick, BadInput> {
+        let checked = |weight: &Option<Spanned<f64>>| match weight {
+            None => Ok(1.0),
+            Some(weight) if (1e-9..=1e15).contains(weight.get_ref()) => Ok(*weight.get_ref()),
+            Some(weight) => self.at(weight, refuse!("a weight is a number above 0, and at most 1e15")),
+        };
+        weights.map(checked).collect::<Result<_, _>>().map(Pick::ByWeight)
+    }
+
+    fn page(&mut self, place: &Spanned<Request>) -> Result<Page, BadInput> {
+        let page = place.get_ref();
+        let think = match (page.think, page.mean_think) {
+            (Some(_), Some(_)) => return self.at(place, refuse!("give think or mean_think, not both")),
+            (_, Some(mean)) => Think::Exponential(mean.as_secs_f64()),
+            (time, _) => Think::Fixed(time.unwrap_or(self.names.surroundings.default_think).as_secs_f64()),
+        };
+        if let Some(weight) = &page.weight {
+            return self.at(weight, refuse!("a page has no weight; give it to the [[visit]]"));
+        } else if page.download && !page.embedded.is_empty() {
+            return self.at(place, refuse!("a download has no embedded files"));
+        }
+        let first = self.step(page, place)?;
+        for (name, capture) in &page.capture {
+            let checked = self.capture(name, capture.get_ref());
+            let captured = self.at(capture, checked)?;
+            self.steps[first].captures.push(captured);
+        }
+        for file in &page.embedded {
+            let bare;
+            let request = match file.get_ref() {
+                Embedded::Request(request) => request,
+                Embedded::Path(path) => {
+                    bare = Request { path: Some(Spanned::new(file.span(), path.clone())), ..Request::default() };
+                    &bare
+                }
+            };
+            self.at(file, only_on_pages(request))?;
+            if request.weight.is_some() || request.download {
+                return self.at(file, refuse!("an embedded file has no weight and is no download"));
+            }
+            let step = self.step(request, file)?;
+            if request.class.is_none() {
+                self.steps[step].class = "embedded".to_owned();
+            }
+        }
+        Ok(Page { think, ..Page::of((first..self.steps.len()).collect()) })
+    }
+
+    /// From here on in this visit, `name` is what was captured.
+    fn capture(&mut self, name: &str, capture: &Capture<String>) -> Result<(usize, Capture<String>), BadInput> {
+        let capture = match capture {
+            Capture::Json(field) if !field.starts_with('/') => {
+                let parts = field.split(['.', '[', ']']).filter(|part| !["", "$"].contains(part));
+                Capture::Json(parts.map(|part| format!("/{}", part.replace('~', "~0").replace('/', "~1"))).collect())
+            }
+            other => other.clone(),
+        };
+        capture.compiled()?;
+        let known = &mut self.names.known;
+        let index = known.iter().filter(|(_, slot)| matches!(slot, Slot::Captured(_))).count();
+        known.push((value_name(name)?.to_owned(), Slot::Captured(index)));
+        Ok((index, capture))
+    }
+
+    /// Adds the step and returns its number.
+    fn step<T>(&mut self, request: &Request, place: &Spanned<T>) -> Result<usize, BadInput> {
+        let Some(path) = &request.path else { return self.at(place, refuse!("a request needs a path")) };
+        let is_own = |name: &String| request.headers.keys().any(|own| own.eq_ignore_ascii_case(name));
+        let given: Vec<_> =
+            self.shared_headers.iter().filter(|(name, _)| !is_own(name)).chain(&request.headers).collect();
+        let headers = given.iter().map(|(name, value)| self.at(value, self.names.header(name, &value.get_ref().0)));
+        let headers = headers.collect::<Result<_, _>>()?;
+        let content_type = given.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        let content_type = content_type.map(|(_, value)| value.get_ref().0.clone()).unwrap_or_default();
+        let body = match (&request.body, &request.body_file) {
+            (None, None) => None,
+            (Some(body), None) => Some(self.at(body, self.names.body(body.get_ref(), &content_type))?),
+            (None, Some(file)) => {
+                let bytes = self.attach(file.get_ref());
+                Some(self.at(file, bytes)?.into())
+            }
+            (Some(_), Some(file)) => return self.at(file, refuse!("give body or body_file, not both")),
+        };
+        let usual_class = if request.download { "download" } else { ALL };
+        let class = request.class.as_ref().map(|class| self.at(class, class_name(class.get_ref())));
+        self.steps.push(Step {
+            class: class.unwrap_or(Ok(usual_class))?.to_owned(),
+            method: request.method.clone().map_or(if body.is_some() { "POST" } else { "GET" }.parse(), Ok)?,
+            path: self.at(path, self.names.path(path.get_ref()))?,
+            headers,
+            body: body.unwrap_or_default(),
+            is_download: request.download,
+            statuses: request.status.clone(),
+            contains: request.contains.clone(),
+            ..Step::default()
+        });
+        within_limit(self.steps.len()).map(|()| self.steps.len() - 1)
+    }
+}
+
+fn only_on_pages(request: &Request) -> Result<(), BadInput> {
+    let given = [
+        ("think", request.think.is_some()),
+        ("mean_think", request.mean_think.is_some()),
+        ("embedded", !request.embedded.is_empty()),
+        ("capture", !request.capture.is_empty()),
+    ];
+    given.iter().find(|(_, is_given)| *is_given).map_or(Ok(()), |(key, _)| refuse!("{key} goes with a [[visit.page]]"))
+}
+
+fn is_word(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
+}
+
+fn value_name(name: &str) -> Result<&str, BadInput> {
+    match name {
+        "env" => refuse!("'env' stands for the environment; name the value otherwise"),
+        _ if is_word(name) => Ok(name),
+        _ => refuse!("{name:?} cannot name a value; use letters, digits, _ and -"),
+    }
+}
+
+fn class_name(name: &str) -> Result<&str, BadInput> {
+    match name {
+        PAGE => refuse!("'{PAGE}' is the class of whole pages; name this one otherwise"),
+        _ if is_word(name) && name.starts_with(char::is_alphabetic) => Ok(name),
+        _ => refuse!("{name:?} cannot name a class; start with a letter, and use letters, digits, _ and -"),
+    }
+}

@@ -1,0 +1,66 @@
+//! Which of several requests, visits or rows comes next: at random by weight, or in turn.
+
+use std::sync::Arc;
+
+use corewise_model::text::BadInput;
+use rand::RngExt;
+use rand_distr::weighted::WeightedAliasIndex;
+use rand_pcg::Pcg64Mcg;
+use serde::{Deserialize, Serialize};
+
+use crate::schedule::Part;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Pick {
+    ByWeight(Vec<f64>),
+    InTurn,
+}
+
+impl Pick {
+    /// The share of the picks that each of `count` things gets.
+    pub(crate) fn shares(&self, count: usize) -> Vec<f64> {
+        let Self::ByWeight(weights) = self else { return vec![1.0 / count as f64; count] };
+        let whole: f64 = weights.iter().sum();
+        weights.iter().map(|weight| weight / whole).collect()
+    }
+
+    pub(crate) fn picker(&self, count: usize) -> Result<Picker, BadInput> {
+        Ok(match self {
+            Self::ByWeight(weights) => Picker::ByWeight(by_weight(weights.iter().copied())?.into()),
+            Self::InTurn => Picker::InTurn { next: 0, count },
+        })
+    }
+}
+
+pub(crate) fn by_weight(weights: impl Iterator<Item = f64>) -> Result<WeightedAliasIndex<f64>, BadInput> {
+    WeightedAliasIndex::new(weights.collect()).map_err(|cause| BadInput(format!("the weights are unusable: {cause}")))
+}
+
+#[derive(Clone)]
+pub(crate) enum Picker {
+    ByWeight(Arc<WeightedAliasIndex<f64>>),
+    Evenly { count: usize },
+    InTurn { next: usize, count: usize },
+}
+
+impl Picker {
+    /// Loops that go in turn start evenly apart, so that they take different things for as long as can be.
+    pub fn for_part(&self, part: Part) -> Self {
+        match *self {
+            Self::InTurn { count, .. } => Self::InTurn {
+                next: (0..part.index).map(|index| Part { index, ..part }.share(count)).sum::<usize>() % count,
+                count,
+            },
+            _ => self.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn next(&mut self, random: &mut Pcg64Mcg) -> usize {
+        match self {
+            Self::ByWeight(weights) => random.sample(&**weights),
+            Self::Evenly { count } => random.random_range(0..*count),
+            Self::InTurn { next, count } => std::mem::replace(next, if *next + 1 < *count { *next + 1 } else { 0 }),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Keeps generated sites between runs, in a folder that no other user can change.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
+use std::{env, io};
+
+use rustix::process::geteuid;
+
+use super::{Kind, Site, make_folder};
+
+/// What the sites that no run uses may take together.
+const MOST_IDLE_BYTES: u64 = 1 << 30;
+
+/// A site on disk and in memory. The cache does not remove it while this lives.
+pub struct Prepared {
+    pub folder: PathBuf,
+    _in_use: Option<File>,
+}
+
+impl Site {
+    /// A small site goes under `scratch`, and so does any if there is no safe cache.
+    pub fn prepare(self, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Prepared> {
+        if let Some(cache) = (self.kind != Kind::Small).then(cache).flatten() {
+            return self.prepare_in(&cache, MOST_IDLE_BYTES, cancelled);
+        }
+        let folder = scratch.join("site");
+        self.write(&folder, cancelled).map(|_| Prepared { folder, _in_use: None })
+    }
+
+    fn prepare_in(self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<Prepared> {
+        // One run at a time writes or removes sites.
+        let turn = File::open(cache)?;
+        turn.lock()?;
+        // Two versions may differ in a file, and must not mend it under each other.
+        let folder = cache.join(format!("{}-{}-{}-v{}", self.kind, self.scale, self.seed, env!("CARGO_PKG_VERSION")));
+        make_folder(&folder)?;
+        let in_use = File::open(&folder)?;
+        in_use.lock_shared()?;
+        in_use.set_modified(SystemTime::now())?;
+        trim(cache, most_idle_bytes)?;
+        if self.write(&folder, cancelled)? {
+            // Or the kernel would write it out in the middle of a trial.
+            rustix::fs::syncfs(&in_use)?;
+        }
+        Ok(Prepared { folder, _in_use: Some(in_use) })
+    }
+}
+
+fn cache() -> Option<PathBuf> {
+    // The workers of a server that root starts could not read root's home.
+    let usual = match geteuid().is_root() {
+        true => Some(PathBuf::from("/var/cache")),
+        false => env::home_dir().map(|home| home.join(".cache")),
+    };
+    let bases = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).into_iter().chain(usual);
+    bases.filter(|base| base.is_absolute()).find_map(|base| claim(&base.join("corewise/sites")))
+}
+
+/// Makes the folder, unless another user could put files there, which a server would then run as ours.
+fn claim(folder: &Path) -> Option<PathBuf> {
+    let is_safe = |folder: &Path| {
+        fs::metadata(folder).is_ok_and(|found| {
+            let (is_open, is_sticky) = (found.mode() & 0o022 != 0, found.mode() & 0o1000 != 0);
+            [0, geteuid().as_raw()].contains(&found.uid()) && (!is_open || is_sticky)
+        })
+    };
+    let safe_path = |folder: &Path| folder.canonicalize().ok().filter(|real| real.ancestors().all(is_safe));
+    safe_path(folder.ancestors().find(|folder| folder.exists())?)?;
+    make_folder(folder).ok()?;
+    let is_ours = fs::metadata(folder).is_ok_and(|found| found.mode() & 0o022 == 0)
+        && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+    safe_path(folder).filter(|_| is_ours)
+}
+
+/// Of the sites that no run uses, keeps the most recently used ones that fit.
+fn trim(cache: &Path, mut room: u64) -> io::Result<()> {
+    let mut sites = Vec::new();
+    for entry in fs::read_dir(cache)? {
+        let (path, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+        if found.is_dir() && File::open(&path)?.try_lock().is_ok() {
+            sites.push((found.modified()?, path));
+        }
+    }
+    sites.sort();
+    for (_, site) in sites.iter().rev() {
+        match room.checked_sub(bytes_under(site)?) {
+            Some(left) => room = left,
+            None => fs::remove_dir_all(site)?,
+        }
+    }
+    Ok(())
+}
+
+fn bytes_under(folder: &Path) -> io::Result<u64> {
+    let bytes = |entry: fs::DirEntry| match entry.metadata()? {
+        found if found.is_dir() => bytes_under(&entry.path()),
+        found => Ok(found.len()),
+    };
+    fs::read_dir(folder)?.map(|entry| bytes(entry?)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn prepare(cache: &Path, seed: u64, room_for: u64) -> Prepared {
+        let site = Site { kind: Kind::Support, scale: 0.01, seed };
+        site.prepare_in(cache, room_for * site.bytes(), &AtomicBool::new(false)).unwrap()
+    }
+
+    #[test]
+    fn a_cached_site_is_mended_and_otherwise_left_alone() {
+        let cache = tempfile::tempdir().unwrap();
+        let folder = prepare(cache.path(), 1, 1).folder;
+        let [kept, cut, lost] = [1, 2, 3].map(|id| folder.join(format!("support/images/{id}.png")));
+        let whole = [&cut, &lost].map(|file| fs::read(file).unwrap());
+        File::open(&kept).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        fs::write(&cut, &whole[0][..50]).unwrap();
+        fs::remove_file(&lost).unwrap();
+
+        std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| prepare(cache.path(), 1, 1)))));
+        assert_eq!([&cut, &lost].map(|file| fs::read(file).unwrap()), whole);
+        assert_eq!(fs::metadata(kept).unwrap().modified().unwrap(), SystemTime::UNIX_EPOCH);
+    }
+
+    #[test]
+    fn old_sites_make_room_unless_a_run_uses_them() {
+        let cache = tempfile::tempdir().unwrap();
+        let in_use = prepare(cache.path(), 1, 1);
+        let others = [2, 3, 4].map(|seed| prepare(cache.path(), seed, 1).folder);
+        assert!(in_use.folder.exists());
+        assert_eq!(others.map(|folder| folder.exists()), [false, true, true]);
+    }
+
+    #[test]
+    fn a_folder_that_others_can_write_to_is_no_cache() {
+        let base = tempfile::tempdir().unwrap();
+        let folder = base.path().join("corewise/sites");
+        let set = |folder: &Path, mode| fs::set_permissions(folder, fs::Permissions::from_mode(mode)).unwrap();
+        set(base.path(), 0o777);
+        assert_eq!((claim(&folder), folder.exists()), (None, false));
+        set(base.path(), 0o1777);
+        assert!(claim(&folder).is_some());
+        set(&folder, 0o1777);
+        assert_eq!(claim(&folder), None);
+    }
+}
