@@ -94,12 +94,13 @@ fn each_tier_of_three_is_placed_and_counted_on_its_own() {
     let (desk, cpus) = (Desk::new(), corewise_sys::affinity::allowed().unwrap());
     let (front, back) = (cpus[0], cpus[1]);
     let places = format!("--server-cpus {front},{back} --set web_cpus={front} --set database_cpus={back}");
-    let ran = desk.run(&format!("load --stack three-tier --path /feed?member=1 {places} {LIGHT} --out run"));
+    let ran = desk.run(&format!("load --stack three-tier {places} {LIGHT} --out run"));
     let measurement = served(&desk, ran, &["cache", "database", "php", "web"]);
     let measurement: corewise_model::measurement::Measurement = serde_json::from_value(measurement).unwrap();
     let placed: Vec<_> = measurement.tiers.iter().map(|tier| tier.cpus.to_vec()).collect();
     assert_eq!(placed, [vec![front, back], vec![back], vec![front], vec![front]]);
     let shares: Vec<_> = measurement.tiers.iter().map(|tier| tier.cpu.value().unwrap().0).collect();
+    assert_eq!(measurement.classes.iter().map(|class| &class.name).collect::<Vec<_>>(), ["feed", "profile", "post"]);
     assert!(shares.iter().all(|&share| share > 0.0), "{shares:?}");
     let whole = (2.0 * shares[0] + shares[1] + shares[2] + shares[3]) / 2.0;
     assert!((measurement.server_cpu().unwrap().0 - whole).abs() < 1e-9);
@@ -135,7 +136,7 @@ fn a_post_reaches_its_followers_across_shards_and_no_data_outlives_a_killed_agen
 fn the_example_runs_and_the_manual_shows_it_as_it_is() {
     let desk = Desk::new();
     let ran = desk.run(&format!("load --stack '{EXAMPLE}' --set app_workers=2 {LIGHT} --out run"));
-    served(&desk, ran, &["app", "web"]);
+    assert_eq!(served(&desk, ran, &["app", "web"])["classes"][0]["name"], "dynamic");
     for file in ["stack.toml", "nginx.conf"] {
         let text = fs::read_to_string(format!("{EXAMPLE}/{file}")).unwrap();
         assert!(include_str!("../../../../docs/own-stacks.md").contains(&text), "{file}");
@@ -166,8 +167,32 @@ fn an_ordinary_user_can_run_every_stack() {
 #[test]
 #[ignore = "needs the programs of every stack, and lighttpd-mod-openssl"]
 fn pages_are_served_over_tls_and_http2() {
-    for stack in ["nginx-php", "lighttpd-php", "apache-php", "three-tier --set web_servers=2 --path /feed?member=1"] {
+    for stack in ["nginx-php", "lighttpd-php", "apache-php", "three-tier --set web_servers=2"] {
         let ran = Desk::new().run(&format!("load --stack {stack} --set tls=true --http2 {LIGHT}")).exits(0);
         ran.within("requests.ok", 10.0..).has("requests.failed", 0);
+    }
+}
+
+#[test]
+#[ignore = "needs the programs of every PHP stack"]
+fn the_support_site_has_a_capacity_in_users_with_its_classes_apart() {
+    let desk = Desk::new();
+    let support = "--workload support --set workload.think=0.05 --set workload.scale=0.1";
+    for stack in ["lighttpd-php", "apache-php", "builtin --set model=staged", "builtin --set app=php"] {
+        let ran = desk.json(&format!("load --stack {stack} {support} --users 10 -d 1s --slo support")).exits(0);
+        ran.within("classes.dynamic.requests.ok", 5.0..).within("classes.page.requests.ok", 5.0..);
+    }
+    let ran = desk
+        .json(&format!("capacity --stack nginx-php {support} --slo 'page:p95<300ms' --budget 15s --out run"))
+        .exits(0);
+    ran.has("capacity.unit", "users")
+        .within("capacity.low", 5.0..)
+        .within("objectives.0.at_capacity.megabits_per_second", 1.0..);
+    for class in ["static", "dynamic", "page"] {
+        ran.within(&format!("objectives.0.at_capacity.latency_ms.{class}.p50"), 0.0..);
+    }
+    let report = desk.read("run/report.html");
+    for part in ["Offered load (users)", "CPU per tier", "Latency against response size", "Class dynamic"] {
+        assert!(report.contains(part), "{part}");
     }
 }
