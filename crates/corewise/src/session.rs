@@ -7,7 +7,7 @@ use corewise_lab::RealLab;
 use corewise_lab::folder::{self, Folder};
 use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::run::Facts;
-use corewise_model::trial::{Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_question::{Lab, Question, ask};
 use corewise_report::trial_line;
 
@@ -15,12 +15,14 @@ use crate::commands::report;
 use crate::progress::Progress;
 use crate::signals;
 use crate::study::check::Checked;
+use crate::study::secrets::MASK;
 
 struct Session<'a, Q> {
     question: &'a Q,
     lab: RealLab,
     folder: Option<&'a mut Folder>,
     facts: Facts,
+    credentials: Vec<String>,
     history: Vec<Trial>,
     progress: Progress,
 }
@@ -28,7 +30,7 @@ struct Session<'a, Q> {
 /// Goes on from `history`, for about the `expected` time in all.
 pub fn run(
     question: &impl Question,
-    Checked { setup, facts, workload_files }: Checked,
+    Checked { setup, facts, workload_files, credentials }: Checked,
     mut folder: Option<Folder>,
     history: Vec<Trial>,
     expected: Duration,
@@ -40,7 +42,8 @@ pub fn run(
     let progress = Progress::begin(&facts, history.iter().map(|trial| *trial.took).sum(), expected);
     let resumable = facts.question != "load";
     let (lab, target) = (RealLab::new(program, setup, interrupted), facts.target.clone());
-    let mut session = Session { question, lab, folder: folder.as_mut(), facts, history: history.clone(), progress };
+    let mut session =
+        Session { question, lab, folder: folder.as_mut(), facts, credentials, history: history.clone(), progress };
     let mut answer = ask(question, &mut session, history).unwrap_or_else(|problem| {
         // The finished trials still say something.
         Answer { error: Some(problem), ..question.conclude(&session.history) }
@@ -73,11 +76,17 @@ fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
 impl<Q: Question> Lab for Session<'_, Q> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         self.progress.running(spec);
-        let trial = self.lab.run(spec)?;
+        let mask =
+            |text: &mut String| self.credentials.iter().for_each(|credential| *text = text.replace(credential, MASK));
+        let mut trial = self.lab.run(spec)?;
+        if let Outcome::Crashed(mishap) | Outcome::FailedToStart(mishap) = &mut trial.outcome {
+            [&mut mishap.message, &mut mishap.output].into_iter().for_each(mask);
+        }
         self.history.push(trial.clone());
         if let Some(folder) = &mut self.folder {
             folder.append(&trial)?;
-            if let Some(started) = self.lab.take_started() {
+            if let Some(mut started) = self.lab.take_started() {
+                started.configs.values_mut().for_each(mask);
                 self.facts.programs.extend(started.programs);
                 folder.save_facts(&self.facts)?;
                 folder.save_configs(&started.configs)?;

@@ -1,4 +1,4 @@
-//! The time that a hypervisor took from some CPUs.
+//! The time that a hypervisor took from some CPUs, and the time that programs ran on them.
 
 use std::time::Instant;
 
@@ -6,23 +6,38 @@ use corewise_model::cpus::CpuList;
 use corewise_model::measurement::{HostUse, Reading};
 use corewise_model::units::Share;
 
-/// The steal counters of some CPUs at one moment.
+/// Columns of /proc/stat: steal; and user, nice and system.
+const STEAL: usize = 7;
+const WORK: [usize; 3] = [0, 1, 2];
+
+/// The counters of some CPUs at one moment.
 #[derive(Clone, Debug)]
 pub struct Steal {
     at: Instant,
     /// The mean over the CPUs, in clock ticks.
     ticks: Option<f64>,
+    worked: Option<f64>,
 }
 
 impl Steal {
     pub fn sample(cpus: &CpuList) -> Self {
         let stat = std::fs::read_to_string("/proc/stat").ok();
-        Self { at: Instant::now(), ticks: stat.and_then(|stat| mean_ticks(&stat, cpus)) }
+        let ticks = |column| mean_ticks(stat.as_ref()?, cpus, column);
+        Self { at: Instant::now(), ticks: ticks(STEAL), worked: WORK.into_iter().map(ticks).sum() }
+    }
+
+    /// The share of the time since `start` that programs ran, whosever they are.
+    pub fn worked_since(&self, start: &Self) -> Option<Share> {
+        Some(Share::of(self.worked? - start.worked?, self.ticks_since(start)))
+    }
+
+    fn ticks_since(&self, start: &Self) -> f64 {
+        self.at.duration_since(start.at).as_secs_f64() * procfs::ticks_per_second() as f64
     }
 
     /// What was taken from `start`, a sample of the same CPUs, to this one.
     pub fn since(&self, start: &Self) -> HostUse {
-        let whole = self.at.duration_since(start.at).as_secs_f64() * procfs::ticks_per_second() as f64;
+        let whole = self.ticks_since(start);
         let steal = match (start.ticks, self.ticks) {
             (Some(start), Some(end)) if end >= start => Reading::Value(Share::of((end - start).min(whole), whole)),
             _ => Reading::Unavailable("/proc/stat does not give steal time for these CPUs".to_owned()),
@@ -32,10 +47,10 @@ impl Steal {
 }
 
 /// Lines are found by name, since an offline CPU has none.
-fn mean_ticks(stat: &str, cpus: &CpuList) -> Option<f64> {
+fn mean_ticks(stat: &str, cpus: &CpuList, column: usize) -> Option<f64> {
     let steal = |line: &str| {
         let (cpu, counters) = line.strip_prefix("cpu")?.split_once(' ')?;
-        cpus.contains(&cpu.parse().ok()?).then(|| counters.split(' ').nth(7)?.parse::<f64>().ok())?
+        cpus.contains(&cpu.parse().ok()?).then(|| counters.split(' ').nth(column)?.parse::<f64>().ok())?
     };
     let ticks: Vec<f64> = stat.lines().filter_map(steal).collect();
     (!cpus.is_empty() && ticks.len() == cpus.len()).then(|| ticks.iter().sum::<f64>() / cpus.len() as f64)
@@ -50,7 +65,11 @@ mod tests {
     fn sample(at: Instant, steal: [u32; 3], cpus: &str) -> Steal {
         let line = |(cpu, steal)| format!("cpu{cpu} 1 2 3 4 5 6 7 {steal} 9 10\n");
         let lines: String = [0, 2, 3].into_iter().zip(steal).map(line).collect();
-        Steal { at, ticks: mean_ticks(&format!("cpu  1 2 3 4 5 6 7 999 9 10\n{lines}"), &cpus.parse().unwrap()) }
+        Steal {
+            at,
+            ticks: mean_ticks(&format!("cpu  1 2 3 4 5 6 7 999 9 10\n{lines}"), &cpus.parse().unwrap(), STEAL),
+            worked: None,
+        }
     }
 
     #[test]

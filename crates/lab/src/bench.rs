@@ -15,7 +15,7 @@ use corewise_model::cpus::CpuList;
 use corewise_model::doubt::{Caveat, Doubt};
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
-use corewise_model::units::Span;
+use corewise_model::units::{Share, Span};
 use corewise_stack::Running;
 use corewise_workload::Workload;
 use corewise_workload::site::Prepared;
@@ -30,6 +30,9 @@ const QUICK_GLANCE: Duration = Duration::from_millis(5);
 const DYING: Duration = Duration::from_millis(50);
 /// The longest wait for a server to work off requests that timed out.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
+/// The kernel counts CPU time in ticks of 10 ms, so less than this in a shorter trial can be chance.
+const MOST_FOR_OTHERS: Share = Share(0.15);
+const LONG_ENOUGH: Duration = Duration::from_millis(900);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Bench<'a> {
@@ -42,18 +45,31 @@ pub struct Bench<'a> {
     started: Option<Started>,
     /// Whether the server may still be working on requests of the last trial.
     backlogged: bool,
+    /// What other programs took of the server's CPUs in the last trial.
+    others: Option<Share>,
 }
 
 /// The counters of the server's side at one moment.
 struct Counters {
     tiers: Vec<Sample>,
     steal: Steal,
+    server_cpus: Steal,
 }
 
 impl<'a> Bench<'a> {
     pub fn new(setup: Setup, scratch: &'a Path, cancelled: &'a AtomicBool) -> Self {
         let workload = Arc::new(setup.workload.clone());
-        Self { setup, workload, scratch, cancelled, stack: None, site: None, started: None, backlogged: false }
+        Self {
+            setup,
+            workload,
+            scratch,
+            cancelled,
+            stack: None,
+            site: None,
+            started: None,
+            backlogged: false,
+            others: None,
+        }
     }
 
     pub fn take_started(&mut self) -> Option<Started> {
@@ -125,9 +141,13 @@ impl<'a> Bench<'a> {
     }
 
     fn measure(&mut self, spec: &TrialSpec, target: &Target) -> io::Result<Outcome> {
-        let (watches, plan) = (self.watches(), &self.setup.plan);
+        let (watches, plan) = (self.watches(), self.setup.plan.clone());
         let cpus: CpuList = plan.server.iter().chain(&plan.loops).copied().collect();
-        let count = || Counters { tiers: watches.iter().map(Watch::sample).collect(), steal: Steal::sample(&cpus) };
+        let count = || Counters {
+            tiers: watches.iter().map(Watch::sample).collect(),
+            steal: Steal::sample(&cpus),
+            server_cpus: Steal::sample(&plan.server),
+        };
         let alone = plan.shared.is_empty() && plan.generator_cpus().len() == plan.loops.len();
         let generator = Generator::start(&Job {
             target: target.clone(),
@@ -160,6 +180,8 @@ impl<'a> Bench<'a> {
             return Ok(Outcome::Crashed(crash));
         }
         measurement.tiers = after.tiers.iter().zip(&before.tiers).map(|(after, before)| after.since(before)).collect();
+        let all = after.server_cpus.worked_since(&before.server_cpus).filter(|_| *measurement.duration >= LONG_ENOUGH);
+        self.others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0 - own.0));
         measurement.hosts = vec![after.steal.since(&before.steal)];
         Ok(Outcome::Measured(Box::new(measurement)))
     }
@@ -190,6 +212,8 @@ impl<'a> Bench<'a> {
     fn doubts(&self, measurement: &Measurement) -> Vec<Caveat> {
         let plan = &self.setup.plan;
         let shared = (!plan.shared.is_empty()).then(|| Doubt::SharedCores { cpus: plan.shared.clone() });
+        let others = self.others.filter(|&share| share > MOST_FOR_OTHERS);
+        let shared = shared.or(others.map(|share| Doubt::ServerDisplaced { cpus: plan.server.clone(), share }));
         let unwatched = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
             Reading::Unavailable(reason) => Some(Doubt::ServerCpuUnavailable { reason: reason.clone() }),
             Reading::Value(_) => None,

@@ -45,7 +45,7 @@ pub struct EventLoop<'a, S> {
     next_chores: Duration,
     /// No request times out before this.
     earliest_deadline: Duration,
-    /// The most requests in flight, whether the next waits for that cap, and when one last did.
+    /// The most requests in flight, whether the next waits for a connection, and when one last did.
     cap: usize,
     capped: bool,
     capped_until: Duration,
@@ -159,9 +159,10 @@ impl<'a, S: Source> EventLoop<'a, S> {
         if self.is_held_by_server() {
             self.capped_until = now;
         }
-        self.capped = self.dispatcher.in_flight() >= self.cap;
+        let shares_pool = matches!(self.job.spec.load, Load::Rate(_)) && !self.job.workload.template.new_connection;
+        self.capped = self.dispatcher.in_flight() >= self.cap || (shares_pool && self.pool.is_growing_fast());
         let order = (!self.capped).then(|| self.desk.source.take(now, end))??;
-        if order.due < self.capped_until {
+        if order.due < self.capped_until && self.job.options.connection_cap.is_some() {
             self.recorder.held_back(&order, Shortage::Connections);
         }
         // A closed loop has no schedule to fall behind: it is late by the time that it was away.
@@ -169,7 +170,8 @@ impl<'a, S: Source> EventLoop<'a, S> {
         let lag =
             if self.job.spec.load.is_paced() { now.saturating_sub(order.due.max(self.capped_until)) } else { away };
         self.recorder.lag(&order, now, lag);
-        let deadline = now.min(end) + *self.job.workload.timeout;
+        // What only finishes a page after the end must not prolong the trial by a timeout each.
+        let deadline = if order.due < end { now } else { end } + *self.job.workload.timeout;
         self.earliest_deadline = self.earliest_deadline.min(deadline);
         Some(Flight { order, deadline, address: self.dispatcher.begin(&order), retries: 0 })
     }

@@ -11,6 +11,9 @@ use crate::connection::{Connection, Flight, fault};
 use crate::tls::{self, Tls};
 use crate::transport::Transport;
 
+/// So many TLS handshakes may always be under way.
+const FEW_HANDSHAKES: usize = 4;
+
 pub enum NotOpened {
     /// The generator's own lack.
     Lack(Shortage),
@@ -41,6 +44,7 @@ struct Slot {
     connection: Connection,
     shelf: usize,
     is_shelved: bool,
+    is_handshaking: bool,
 }
 
 pub struct Pool {
@@ -51,12 +55,20 @@ pub struct Pool {
     /// The connections with room, for each client and address. The last in is the first out, so that a pool which grew
     /// in a burst goes back to a few warm connections.
     shelves: Vec<Vec<Token>>,
+    handshaking: usize,
     tls: TlsUse,
 }
 
 impl Pool {
     pub fn new(dialler: Dialler) -> Self {
-        Self { dialler, slots: Vec::new(), vacant: Vec::new(), shelves: Vec::new(), tls: TlsUse::default() }
+        Self {
+            dialler,
+            slots: Vec::new(),
+            vacant: Vec::new(),
+            shelves: Vec::new(),
+            handshaking: 0,
+            tls: TlsUse::default(),
+        }
     }
 
     #[inline]
@@ -80,6 +92,16 @@ impl Pool {
         self.shelves.get(self.shelf(flight))?.last().copied().filter(|_| may_reuse)
     }
 
+    /// Whether a request had better wait for a connection than open one more. A handshake costs the server as much as
+    /// hundreds of requests, so opening one for each request that comes meanwhile is a storm that feeds itself.
+    #[inline]
+    pub fn is_growing_fast(&self) -> bool {
+        let open = self.slots.len() - self.vacant.len();
+        // Where the server keeps no connection alive there is nothing to wait for.
+        let are_kept = self.tls.full_handshakes + self.tls.resumed_handshakes <= open as u64;
+        self.handshaking >= FEW_HANDSHAKES.max(open / 4) && are_kept && self.shelves.iter().all(Vec::is_empty)
+    }
+
     pub fn open(&mut self, flight: &Flight) -> Result<Token, NotOpened> {
         if self.slots.len() - self.vacant.len() >= self.dialler.descriptors {
             return Err(NotOpened::Lack(Shortage::Descriptors));
@@ -91,7 +113,7 @@ impl Pool {
             Token(self.slots.len() - 1)
         });
         let (connection, shelf) = (Connection::new(transport, self.dialler.streams), self.shelf(flight));
-        self.slots[token.0] = Some(Slot { connection, shelf, is_shelved: false });
+        self.slots[token.0] = Some(Slot { connection, shelf, is_shelved: false, is_handshaking: false });
         self.shelves.resize_with(self.shelves.len().max(shelf + 1), Vec::new);
         Ok(token)
     }
@@ -106,6 +128,9 @@ impl Pool {
             (true, false) => _ = shelf.iter().rposition(|&other| other == token).map(|place| shelf.remove(place)),
             _ => {}
         }
+        let is_handshaking = slot.connection.transport.tls.as_ref().is_some_and(|session| session.is_handshaking());
+        self.handshaking += usize::from(is_handshaking);
+        self.handshaking -= usize::from(std::mem::replace(&mut slot.is_handshaking, is_handshaking));
         if slot.connection.is_spent() {
             self.close(token);
         }
@@ -125,6 +150,7 @@ impl Pool {
     fn close(&mut self, token: Token) {
         if let Some(slot) = self.slots[token.0].take() {
             slot.connection.transport.tls.iter().for_each(|session| tls::note(session, &mut self.tls));
+            self.handshaking -= usize::from(slot.is_handshaking);
             self.vacant.push(token);
         }
     }

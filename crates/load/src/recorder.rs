@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corewise_model::measurement::{ClassTally, Fault, GeneratorUse, Measurement, Shortage, Slice};
 use corewise_model::tally::{Fate, Tally};
-use corewise_model::trial::TrialSpec;
+use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
 use corewise_workload::source::{Ending, Order, Page};
@@ -39,6 +39,7 @@ impl From<Ended> for Ending {
 pub struct Recorder {
     /// The measured interval, from the start of the warm-up.
     pub window: Range<Duration>,
+    is_closed: bool,
     timeout: Duration,
     slice_length: Duration,
     /// The current slice, and when it ends.
@@ -58,6 +59,7 @@ impl Recorder {
         let slice_length = *spec.duration / SLICES;
         Self {
             window: *spec.warmup..*spec.warmup + *spec.duration,
+            is_closed: matches!(spec.load, Load::Connections(_) | Load::Users(_)),
             timeout: *workload.timeout,
             slice_length,
             slice: (0, *spec.warmup + slice_length),
@@ -102,7 +104,9 @@ impl Recorder {
             self.measurement.completed += 1;
             self.measurement.bytes += bytes;
         }
-        if !self.counts(order) {
+        // A client of a closed load that has waited since the warm-up sends nothing else that could show it.
+        let starved = self.is_closed && matches!(ended, Ended::TimedOut) && order.due < self.window.start;
+        if !(self.counts(order) || (starved && now >= self.window.start)) {
             return;
         }
         let latency = now.saturating_sub(order.due);

@@ -249,7 +249,10 @@ impl LoadConclusion {
     pub fn new(spec: &TrialSpec, measured: &Measurement, slos: &[Slo]) -> Self {
         let judge = |slo: &Slo| Judgement {
             slo: slo.clone(),
-            verdict: measured.verdict(slo),
+            verdict: match measured.verdict(slo) {
+                Verdict::Pass if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
+                verdict => verdict,
+            },
             broken: measured.broken(slo).iter().map(ToString::to_string).collect(),
         };
         let objectives: Vec<_> = slos.iter().map(judge).collect();

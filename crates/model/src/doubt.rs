@@ -24,6 +24,10 @@ pub enum Doubt {
     SharedCores {
         cpus: CpuList,
     },
+    ServerDisplaced {
+        cpus: CpuList,
+        share: Share,
+    },
     GeneratorDisplaced {
         cpus: CpuList,
         share: Share,
@@ -127,6 +131,12 @@ impl From<Doubt> for Caveat {
                 format!("The generator waited for CPU {cpus} for {share} of the time."),
                 "Another program runs there, perhaps the server.",
                 SEPARATE,
+            ),
+            Doubt::ServerDisplaced { cpus, share } => caveat(
+                "busy_cores",
+                format!("Other programs took {share} of the server's CPU {cpus} in a trial."),
+                "The server had less than its cores, so it can do more than this shows.",
+                "Stop them, or move the server with --server-cpus.",
             ),
             Doubt::HeldBack { shortage, requests } => {
                 let (code, lack, cause, remedy) = held_back(shortage);

@@ -45,6 +45,12 @@ impl Measurement {
         slo.clauses.iter().filter(|clause| !clause.test.holds(&self.observed(clause.class.as_deref()))).collect()
     }
 
+    /// A class that the objective names, and of which nothing fell due.
+    pub fn unsampled_class<'a>(&self, slo: &'a Slo) -> Option<&'a str> {
+        let mut classes = slo.clauses.iter().filter_map(|clause| clause.class.as_deref());
+        classes.find(|class| self.observed(Some(class)).scheduled() == 0)
+    }
+
     /// Whether the server saw less load than was asked for, so that a pass would prove nothing.
     pub fn fell_behind(&self) -> bool {
         let most = self.duration.mul_f64(MOST_MEAN_LAG);

@@ -29,7 +29,7 @@ impl Question for LoadQuestion {
             Outcome::Lost(mishap) => ended(ProblemCode::Internal, "the trial was lost", mishap),
             Outcome::Measured(measured) => {
                 let figures = LoadConclusion::new(&trial.spec, measured, &self.slos);
-                let problem = no_valid_trial(measured, figures.verdict);
+                let problem = no_valid_trial(measured, &self.slos, figures.verdict);
                 Answer::new(Some(Conclusion::Load(Box::new(figures))), doubts_of(trial, &self.slos), problem)
             }
         }
@@ -40,11 +40,17 @@ impl Question for LoadQuestion {
     }
 }
 
-fn no_valid_trial(measured: &Measurement, verdict: Verdict) -> Option<Problem> {
+fn no_valid_trial(measured: &Measurement, slos: &[Slo], verdict: Verdict) -> Option<Problem> {
     if measured.found_nobody() {
         Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", measured.describe_errors())))
     } else if measured.scheduled() == 0 {
         Some(ProblemCode::GeneratorLimit.because("no request fell due in the trial; raise its rate or its duration"))
+    } else if let (Verdict::Invalid, Some(class)) = (verdict, slos.iter().find_map(|slo| measured.unsampled_class(slo)))
+    {
+        Some(
+            ProblemCode::GeneratorLimit
+                .because(format!("nothing of the class '{class}' fell due; give a longer -d or --warmup")),
+        )
     } else {
         let message = "the generator could not keep up, so this trial says nothing against the server";
         (verdict == Verdict::Invalid).then(|| ProblemCode::GeneratorLimit.because(message))

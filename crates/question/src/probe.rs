@@ -57,7 +57,14 @@ fn failure(probe: &Measurement) -> Option<Problem> {
         Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", probe.describe_errors())))
     } else {
         let names: Vec<_> = failed.iter().map(|class| format!("'{}'", class.name)).collect();
-        let (names, cause) = (names.join(", "), probe.describe_errors());
-        Some(ProblemCode::ProbeFailed.because(format!("a single request for {names} got no ok answer: {cause}")))
+        let of = if probe.classes.len() > 1 { format!(" of class {}", names.join(", ")) } else { String::new() };
+        let hint = match probe.faults.contains_key(&Fault::Status) {
+            true => "; check the path, or give --expect-status if that is the answer to measure",
+            false => "",
+        };
+        Some(
+            ProblemCode::ProbeFailed
+                .because(format!("a single request{of} got no ok answer: {}{hint}", probe.describe_errors())),
+        )
     }
 }

@@ -50,7 +50,9 @@ fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary 
         Some(capacity) => {
             let at = objective.at_capacity.as_ref();
             facts.extend(at.map(|at| ("Traffic", traffic(at, capacity.unit))));
-            facts.extend(cpu_use(objective.server_cpu, at.map(|at| &at.tier_cpu), objective.generator_cpu));
+            facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
+            facts
+                .extend(at.and_then(|at| Some(("CPU by tier", format!("{}, at {}", by_tier(&at.tier_cpu)?, at.load)))));
             let (value, interval) = rounding::capacity(capacity);
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
             (tone, format!("The capacity is {value}"), interval, Some(limit(capacity, clause)))
@@ -102,11 +104,19 @@ fn limit(capacity: &Capacity, clause: Option<&str>) -> String {
 
 fn of_load(found: &LoadConclusion) -> Summary {
     let broken = list(found.objectives.iter().flat_map(|objective| &objective.broken));
+    let Requests { scheduled, ok, .. } = found.all.requests;
+    let misses = match Share::of((scheduled - ok.min(scheduled)) as f64, scheduled as f64) {
+        Share(0.0) => String::new(),
+        share => format!(" {share} of the requests got no ok answer, and each of those misses every percentile."),
+    };
     let (headline, explanation) = match found.verdict {
         Verdict::Pass => ("Pass: the SLO was met", None),
-        Verdict::Fail => ("Fail: the SLO was missed", Some(format!("The trial broke {broken}."))),
+        Verdict::Fail => ("Fail: the SLO was missed", Some(format!("The trial broke {broken}.{misses}"))),
         Verdict::Invalid if found.all.requests.scheduled == 0 => {
             ("Invalid: no request fell due", Some("Raise the rate (-R) or run for longer (-d).".to_owned()))
+        }
+        Verdict::Invalid if broken.is_empty() && found.classes.values().any(|class| class.requests.scheduled == 0) => {
+            ("Invalid: the trial did not cover the SLO", None)
         }
         Verdict::Invalid => {
             let cause = if broken.is_empty() { "sent too little load".to_owned() } else { format!("broke {broken}") };
@@ -139,13 +149,26 @@ fn load_facts(found: &LoadConclusion) -> Vec<(&'static str, String)> {
     let figures = [
         ("Rate", format!("{achieved} requests/s achieved{offered}, {megabits} Mb/s")),
         ("Requests", account(found.all.requests)),
+        (
+            "Never due",
+            list(
+                found
+                    .classes
+                    .iter()
+                    .filter(|(_, class)| class.requests.scheduled == 0 && found.all.requests.scheduled > 0)
+                    .map(|(name, _)| name),
+            ),
+        ),
         ("Statuses", list(found.statuses.iter().map(|(status, &times)| format!("{status} ({})", count(times))))),
         ("Faults", list(found.faults.iter().map(|(fault, &times)| format!("{fault} ({})", count(times))))),
         ("Connections", counted([(found.connections_opened, "opened")])),
         ("TLS", found.tls.as_ref().and_then(tls).unwrap_or_default()),
         ("Retries", counted([(found.retries, "after the server closed a connection")])),
     ];
-    let facts = objectives.chain(figures).chain(cpu_use(found.server_cpu, Some(&found.tier_cpu), found.generator_cpu));
+    let facts = objectives
+        .chain(figures)
+        .chain(cpu_use(found.server_cpu, found.generator_cpu))
+        .chain(by_tier(&found.tier_cpu).map(|tiers| ("CPU by tier", tiers)));
     facts.filter(|(_, value)| !value.is_empty()).collect()
 }
 
@@ -181,17 +204,20 @@ fn table<'a>(corner: &str, named: impl Iterator<Item = (&'a str, Latencies)>) ->
     if table.len() > 1 { table } else { Vec::new() }
 }
 
-fn cpu_use(
-    server: Option<Share>,
-    tiers: Option<&BTreeMap<String, Option<Share>>>,
-    generator: Option<Share>,
-) -> [(&'static str, String); 2] {
-    let busy = |share: Option<Share>| share.map_or("unavailable".to_owned(), |share| format!("{share} busy"));
-    let tier = |(name, share): (&String, &Option<Share>)| Some(format!("{name} {}", (*share)?));
-    let parts = tiers
-        .filter(|tiers| tiers.len() > 1 && server.is_some())
-        .map(|tiers| format!(" ({})", list(tiers.iter().filter_map(tier))));
-    [("Server CPU", busy(server) + &parts.unwrap_or_default()), ("Generator CPU", busy(generator))]
+fn cpu_use(server: Option<Share>, generator: Option<Share>) -> [(&'static str, String); 2] {
+    [("Server CPU", busy(server)), ("Generator CPU", busy(generator))]
+}
+
+/// None for a single tier.
+fn by_tier(tiers: &BTreeMap<String, Option<Share>>) -> Option<String> {
+    let tier = |(name, share): (&String, &Option<Share>)| {
+        format!("{name} {}", share.map_or("unavailable".to_owned(), |share| share.to_string()))
+    };
+    (tiers.len() > 1).then(|| list(tiers.iter().map(tier)))
+}
+
+fn busy(share: Option<Share>) -> String {
+    share.map_or("unavailable".to_owned(), |share| format!("{share} busy"))
 }
 
 /// The counts that are not zero, each before its word.

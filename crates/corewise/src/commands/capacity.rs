@@ -62,6 +62,7 @@ pub fn run(Arguments { budget, max_rate, connections, resume, mut shared }: Argu
                 study.slo.push("support".parse()?);
             }
             let checked = study.check(QUESTION)?;
+            study.timeout = Some(checked.setup.workload.timeout);
             study.budget.get_or_insert(CapacityQuestion::usual_budget(checked.setup.workload.scale()));
             let folder = Folder::create(study.out.as_deref(), &study.stored()?.text()?, &checked.facts)?;
             (study, checked, folder, Vec::new())
@@ -73,6 +74,7 @@ pub fn run(Arguments { budget, max_rate, connections, resume, mut shared }: Argu
         budget: study.budget.unwrap_or(CapacityQuestion::usual_budget(scale)),
         scale,
         max_rate: study.max_rate,
+        connection_cap: study.connections,
         warmup: study.warmup,
         seed: study.seed.unwrap_or_default(),
     };
@@ -88,6 +90,7 @@ fn resumed(path: &Path, given: Study) -> Result<(Study, Checked, Folder, Vec<Tri
     }
     let stored = Study::parse(&run.study).map_err(|cause| cause.within(path.join("study.toml").display()))?;
     let study = stored.clone().overridden_by(given)?;
+    let study = Study { budget: study.budget.max(stored.budget), ..study };
     study.refuse_masks()?;
     same_study(&stored, &study.stored()?)?;
     // The study's relative paths count from there, and its command runs there. Should that folder be gone, whatever

@@ -51,6 +51,7 @@ pub fn run(Arguments { rate, connections, users, duration, mut shared, .. }: Arg
     shared.flags = Study { rate, connections, users, duration, ..shared.flags };
     let mut study = completed(shared.given()?);
     let checked = study.check("load")?;
+    study.timeout = Some(checked.setup.workload.timeout);
     let load = load(&mut study, checked.setup.workload.scale().unit)?;
     let spec = TrialSpec {
         purpose: Purpose::Given,

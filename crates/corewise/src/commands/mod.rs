@@ -15,7 +15,6 @@ use clap::Args;
 use corewise_model::FORMAT_VERSION;
 use corewise_model::text::BadInput;
 
-use crate::study::workload::TIMEOUT;
 use crate::study::{RUN, Study};
 
 /// The flags of every command that runs trials.
@@ -43,7 +42,6 @@ fn completed(study: Study) -> Study {
     Study {
         format_version: Some(FORMAT_VERSION),
         seed: study.seed.or_else(|| Some(rand::random::<u32>().into())),
-        timeout: study.timeout.or(Some(TIMEOUT)),
         arrivals: Some(study.arrivals.unwrap_or_default()),
         ..study
     }

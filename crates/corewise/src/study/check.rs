@@ -7,8 +7,9 @@ use corewise_lab::{Server, Setup, Watched};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::run::Facts;
 use corewise_model::settings::Settings;
+use corewise_model::slo::{Clause, Limit, PER_MEGABYTE, Test};
 use corewise_model::text::{BadInput, unknown};
-use corewise_model::units::Count;
+use corewise_model::units::{Count, Span};
 use corewise_model::{FORMAT_VERSION, refuse};
 use corewise_stack::{Command, Stack};
 use corewise_sys::descriptors;
@@ -21,6 +22,8 @@ use super::workload::Chosen;
 use super::workload_keys::is_workload_key;
 
 pub struct Checked {
+    /// To be masked in whatever the server writes.
+    pub credentials: Vec<String>,
     pub setup: Setup,
     pub facts: Facts,
     /// What the run folder keeps of the workload: file names to their text.
@@ -36,8 +39,17 @@ pub(super) enum Target {
 
 impl Study {
     pub fn check(&self, question: &str) -> Result<Checked, Problem> {
+        self.refuse_masks()?;
+        let path = self.path.as_ref().map(ToString::to_string);
+        if self.url.iter().chain(&path).any(|text| text.rsplit('@').next().is_some_and(|rest| rest.contains("{{env.")))
+        {
+            return Err(BadInput(
+                "{{env.NAME}} is not filled in within a URL or path; let the shell do that".to_owned(),
+            )
+            .into());
+        }
         let target = self.target()?;
-        let Chosen { workload, name: workload_name, files: workload_files, .. } = self.workload(&target)?;
+        let Chosen { mut workload, name: workload_name, files: workload_files, .. } = self.workload(&target)?;
         let named = workload_name.map(|name| name + ": ").unwrap_or_default();
         let classes: Vec<_> = workload.classes().into_iter().map(|class| class.name).collect();
         for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
@@ -45,6 +57,7 @@ impl Study {
                 return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo").into());
             }
         }
+        workload.timeout = self.timeout.unwrap_or(workload.timeout.max(self.least_timeout()));
         let watched = self.watched(&target)?;
         let topology = Topology::of_this_host()
             .map_err(|error| ProblemCode::Internal.because(format!("cannot read this host's CPUs: {error}")))?;
@@ -84,7 +97,27 @@ impl Study {
             programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
             hosts: vec![corewise_host::facts(&topology, &plan)],
         };
-        Ok(Checked { setup: Setup { server, watched, workload, plan, options }, facts, workload_files })
+        Ok(Checked {
+            setup: Setup { server, watched, workload, plan, options },
+            facts,
+            workload_files,
+            credentials: self.credentials()?,
+        })
+    }
+
+    /// A shorter timeout would make the objectives stricter than they say.
+    fn least_timeout(&self) -> Span {
+        let needed = |clause: &Clause<Limit>| match clause.test {
+            // At the least speed, this is time for 6 MB: twice the largest generated download.
+            Test::Latency(_, Limit::Absolute(limit))
+                if clause.class.as_ref().is_some_and(|class| class.ends_with(PER_MEGABYTE)) =>
+            {
+                Some(6.0 * limit.as_secs_f64())
+            }
+            Test::Latency(_, Limit::Absolute(limit)) => Some(2.0 * limit.as_secs_f64()),
+            _ => None,
+        };
+        Span::from_secs(self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(needed).fold(0.0, f64::max).ceil())
     }
 
     fn settings(&self) -> Settings {

@@ -49,7 +49,7 @@ pub struct Study {
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair, help_heading = TARGET)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<(String, String)>,
-    /// The command is ready when this path answers [default: when its port accepts]
+    /// The command is ready when this path answers [default: any answer to /]
     #[arg(long, value_name = "PATH", help_heading = TARGET)]
     pub ready: Option<Path>,
     /// What stops the command, if a signal does not
@@ -82,7 +82,7 @@ pub struct Study {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = status, help_heading = REQUESTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub expect_status: Vec<u16>,
-    /// How long to wait for an answer [default: 5s]
+    /// How long to wait for an answer [default: 5s, or more if the SLO allows more]
     #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
     pub timeout: Option<Span>,
     /// The gaps between requests at a rate: poisson or uniform [default: poisson]

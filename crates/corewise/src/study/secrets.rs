@@ -10,7 +10,7 @@ use super::Study;
 pub const MASK: &str = "*****";
 
 /// Words that mark a header, parameter, field or variable as a credential.
-const NAME: &str = r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credential|signature|session|cookie|authorization|apikey|[-_]key\b|\bauth\b|\bpass\b|_pass\b|\bkey\b|\bsig\b|\bjwt\b)[\w.-]*";
+const NAME: &str = r"(?:pass(?:word|wd|phrase)|pwd|secret|token|credential|signature|session|cookie|authorization|authentication|key\b|\bauth\b|\bpass\b|_pass\b|\bsig\b|\bjwt\b)[\w.-]*";
 const VARIABLE: &str = r"\{\{\s*env\.(\w+)\s*\}\}";
 
 fn pattern(text: &str) -> Result<Regex, BadInput> {
@@ -32,9 +32,10 @@ pub fn expand(text: &[u8]) -> Result<Vec<u8>, BadInput> {
 
 pub struct Masker {
     /// In each, the group is the credential.
-    patterns: [Regex; 3],
+    patterns: [Regex; 4],
     header: Regex,
     name: Regex,
+    /// A value with nothing literal in it but a scheme or names: `Bearer {{env.A}}`, `id={{env.A}}; b={{env.B}}`.
     variable: Regex,
 }
 
@@ -44,12 +45,13 @@ impl Masker {
         Ok(Self {
             patterns: [
                 pattern(r"(?:^|//)[^\s/:@]*:([^\s/]+)@")?,
+                pattern(r"//([^\s/:@]+)@")?,
                 pattern(&format!(r#"{NAME}(?:=|["']\s*:\s*){value}"#))?,
                 pattern(&format!(r"\s--[\w-]*{NAME}\s+{value}"))?,
             ],
             header: pattern(&format!(r"^[\w-]*{NAME}: (.+)"))?,
             name: pattern(NAME)?,
-            variable: pattern(VARIABLE)?,
+            variable: pattern(&format!(r#"^["']?(\w+ )?(([\w-]+=)?{VARIABLE};?\s*)+["']?$"#))?,
         })
     }
 
@@ -101,6 +103,20 @@ impl Study {
         Self::from_table(table)
     }
 
+    /// The literal credentials that a started server is given, and so may repeat in its output or find in its configs.
+    pub fn credentials(&self) -> Result<Vec<String>, BadInput> {
+        let masker = Masker::new()?;
+        let pairs = self.env.iter().chain(&self.set);
+        let named =
+            pairs.clone().filter(|(name, _)| masker.name.is_match(name.as_bytes())).map(|(_, value)| value.clone());
+        let texts = pairs.map(|(_, value)| value).chain(&self.command).chain(&self.stop_command);
+        let found =
+            texts.flat_map(|text| masker.patterns.iter().flat_map(|pattern| pattern.captures_iter(text.as_bytes())));
+        let within = found.map(|found| String::from_utf8_lossy(&found[1]).trim_matches(['"', '\'']).to_owned());
+        // Masking a shorter one would garble all that the server says.
+        Ok(named.chain(within).filter(|credential| credential.len() >= 4).collect())
+    }
+
     /// Refuses a stored study whose credentials have not been given again.
     pub fn refuse_masks(&self) -> Result<(), BadInput> {
         let text = self.text()?;
@@ -121,6 +137,9 @@ mod tests {
         let masker = Masker::new().unwrap();
         for (text, masked) in [
             ("Authorization: Bearer abc def", "Authorization: *****"),
+            ("Cookie: a={{env.A}}; sid=abc", "Cookie: *****"),
+            ("X-Authentication: abc", "X-Authentication: *****"),
+            ("http://abc@host/?accessKey=def", "http://*****@host/?accessKey=*****"),
             ("X-Api-Key: abc", "X-Api-Key: *****"),
             ("Cookie: a=b; c=d", "Cookie: *****"),
             (

@@ -19,7 +19,7 @@ use super::check::Target;
 use super::secrets::{Masker, expand};
 use super::workload_keys::Keys;
 
-pub const TIMEOUT: Span = Span::from_millis(5000);
+const TIMEOUT: Span = Span::from_millis(5000);
 pub const NAMES: [&str; 4] = ["default", "tcp", "static", "support"];
 
 pub(super) struct Chosen {
@@ -144,7 +144,7 @@ fn generated(kind: Kind, target: &Target, keys: &mut Keys) -> Result<Chosen, Bad
                 && replaced < 1.0
             {
                 return refuse!(
-                    "support has pages that the server renders, and {} serves only files; use a stack with PHP, or \
+                    "support has pages that the server renders, and {} has no /page.php; use one such as nginx-php, or \
                      replace them all with --set workload.replaced=1",
                     stack.name()
                 );

@@ -121,3 +121,29 @@ fn a_command_is_measured_in_the_current_folder() {
     ran.has("capacity.limited_by", "server").within("capacity.low", 1.0..20_000.0);
     desk.assert_nothing_left();
 }
+
+#[test]
+fn few_requests_still_give_a_lower_bound_above_zero() {
+    let (desk, server) = (Desk::new(), Server::start(instant()).unwrap());
+    let ran = desk.json(&format!("capacity {} --max-rate 20 --budget 5s --slo 'p99<1s'", server.url())).exits(0);
+    ran.within("capacity.low", 3.0..=20.0).doubt("too_few_samples");
+}
+
+#[test]
+fn no_trial_exceeds_the_connection_cap() {
+    let (desk, mut server) = (Desk::new(), Server::start(delay(ms(20))).unwrap());
+    let ran = desk.json(&format!("capacity {} -c 2 --budget 8s --slo 'p90<200ms' --out run", server.url())).exits(0);
+    ran.within("capacity.low", 10.0..100.0);
+    let connections = server.stop().unwrap().iter().filter(|seen| seen.earlier == 0).count();
+    assert!(connections <= 2 * desk.trials("run").len());
+}
+
+#[test]
+#[ignore = "needs taskset and two cores"]
+fn another_program_on_the_servers_core_raises_a_doubt() {
+    let (desk, cpu) = (Desk::new(), corewise_sys::affinity::allowed().unwrap()[0]);
+    let mut other = desk.shell(&format!("exec taskset -c {cpu} sh -c 'while :; do :; done'"));
+    let ran = desk.json(&format!("load -R 100 -d 1s --server-cpus {cpu}"));
+    other.kill().and_then(|()| other.wait()).unwrap();
+    ran.doubt("busy_cores");
+}

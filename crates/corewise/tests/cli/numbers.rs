@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use corewise_testkit::behaviour::{delay, instant, silent, stall};
+use corewise_testkit::behaviour::{OK, Seen, delay, instant, send_after, silent, stall};
 use corewise_testkit::server::Server;
 use rustix::process::Signal;
 
@@ -131,4 +131,44 @@ fn a_listener_that_closes_shows_in_every_format() {
         .has("verdict", "fail")
         .within("faults.refused", 1.0..)
         .within("requests.ok", 50.0..);
+}
+
+#[test]
+fn connections_that_starve_from_the_warm_up_on_are_not_hidden() {
+    let favours_one = |seen: &Seen| if seen.connection == 0 { send_after(ms(1), OK) } else { Vec::new() };
+    let (desk, server) = (Desk::new(), Server::start(favours_one).unwrap());
+    let ran = desk.json(&format!("load {} -c 10 -t 1 --warmup 300ms -d 500ms --timeout 1s", server.url()));
+    ran.exits(1).has("requests.timed_out", 9);
+}
+
+#[test]
+fn a_request_that_leaves_late_still_gets_its_whole_timeout() {
+    let (desk, server) = (Desk::new(), Server::start(delay(ms(100))).unwrap());
+    desk.json(&format!("load {} -R 100 -c 2 -d 500ms --timeout 550ms", server.url()))
+        .exits(1)
+        .has("requests.timed_out", 0);
+}
+
+#[test]
+fn the_default_timeout_leaves_room_for_what_the_objective_allows() {
+    let desk = Desk::new();
+    desk.write("w.toml", "format_version = 1\n[[request]]\npath = '/1m.html'\ndownload = true");
+    for (slo, timeout) in [("p50<1s", "5s"), ("p50<10s", "20s"), ("download:p50>100kB/s", "60s")] {
+        desk.run(&format!("load --workload w.toml -R 9 -d 500ms --arrivals uniform --slo '{slo}' --out {timeout}"))
+            .exits(0);
+        assert!(desk.read(&format!("{timeout}/study.toml")).contains(&format!("timeout = \"{timeout}\"")));
+    }
+}
+
+#[test]
+fn an_objective_for_a_class_that_never_fell_due_is_not_passed() {
+    let desk = Desk::new();
+    desk.write(
+        "w.toml",
+        "format_version = 1\n[[request]]\npath = '/'\n[[request]]\npath = '/'\nclass = 'rare'\nweight = 1e-9",
+    );
+    desk.json("load --workload w.toml -R 100 -d 500ms --slo 'rare:p50<1s'")
+        .exits(3)
+        .has("verdict", "invalid")
+        .says("'rare'");
 }

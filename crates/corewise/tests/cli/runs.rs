@@ -59,12 +59,26 @@ fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
     assert!(!kept.contains("hunter") && !kept.contains("YW5uOmh1bnRlcjE") && kept.contains("{{env.S}}"));
 
     run("--resume run").exits(2).says("X-Api-Key");
+    run("--study run/study.toml").exits(2).says("X-Api-Key");
     run(&format!("--resume run {secrets} --path /other")).exits(2).says("'path' cannot change");
     run(&format!("--resume run {secrets} --budget 4s")).exits(0);
     for request in server.stop().unwrap().iter().map(|seen| seen.text()) {
         let sent = ["Basic YW5uOmh1bnRlcjE=", "token=hunter2", "Key: hunter3", "id=hunter4"];
         assert!(sent.iter().all(|secret| request.contains(secret)), "{request}");
     }
+}
+
+#[test]
+fn credentials_that_a_server_repeats_are_masked() {
+    let desk = Desk::new();
+    let command = r#""sh -c 'echo refused \$DB_PASSWORD \$@; exit 1' {{port}} --password hunter2""#;
+    let ran = desk.run(&format!("capacity --command {command} --env DB_PASSWORD=hunter1 --out run")).exits(3);
+    ran.says("refused ***** --password *****");
+    assert!(
+        ["trials.jsonl", "result.json", "report.html"]
+            .iter()
+            .all(|file| !desk.read(&format!("run/{file}")).contains("hunter"))
+    );
 }
 
 #[test]

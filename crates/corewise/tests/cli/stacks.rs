@@ -179,7 +179,7 @@ fn the_support_site_has_a_capacity_in_users_with_its_classes_apart() {
     let desk = Desk::new();
     let support = "--workload support --set workload.think=0.05 --set workload.scale=0.1";
     for stack in ["lighttpd-php", "apache-php", "builtin --set model=staged", "builtin --set app=php"] {
-        let ran = desk.json(&format!("load --stack {stack} {support} --users 10 -d 1s --slo support")).exits(0);
+        let ran = desk.json(&format!("load --stack {stack} {support} --users 10 -d 1s")).exits(0);
         ran.within("classes.dynamic.requests.ok", 5.0..).within("classes.page.requests.ok", 5.0..);
     }
     let ran = desk

@@ -76,3 +76,12 @@ fn a_server_without_tls_is_named_as_such() {
     let nginx = Nginx::start(&desk, "server { LISTEN; }");
     desk.json(&format!("load https://127.0.0.1:{} -k {TEN}", nginx.port)).exits(3).says("TLS failed");
 }
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn requests_that_come_during_handshakes_do_not_each_open_a_connection() {
+    let desk = Desk::new();
+    let nginx = Nginx::start(&desk, "server { LISTEN ssl; }");
+    let ran = desk.json(&format!("load https://127.0.0.1:{} -k --no-resumption -t 1 -R 5k -d 1s", nginx.port));
+    ran.exits(0).within("connections_opened", ..400.0);
+}

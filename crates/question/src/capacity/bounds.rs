@@ -5,6 +5,7 @@ use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::Crossing;
 
 use super::Level;
+use super::conclusion::PERSISTENT;
 use super::evidence::Evidence;
 
 /// Where every trial below some load passed, the estimate and the low end lie at most these factors under it.
@@ -35,10 +36,14 @@ fn near_failures(crossing: Crossing, passed: Level, evidence: &Evidence) -> Cros
     }
 }
 
-/// No more is proved than has passed, and the capacity is under a load above that which outran the server.
+/// No more is proved than has passed, and the capacity is under a load above that which outran the server, or
+/// else under a run of failures.
 fn under_overload(crossing: Crossing, passed: Level, evidence: &Evidence) -> Crossing {
     let outran = evidence.with(Verdict::Fail).filter(|seen| seen.queue_grew && seen.level > passed);
-    let most = outran.map(|seen| seen.level).fold(f64::INFINITY, f64::min);
+    let mut most = outran.map(|seen| seen.level).fold(f64::INFINITY, f64::min);
+    if crossing.high.min(most).is_infinite() && evidence.above_passes(Verdict::Fail).count() >= PERSISTENT {
+        most = evidence.above_passes(Verdict::Fail).fold(passed, f64::max);
+    }
     let estimate = if crossing.estimate < most { crossing.estimate } else { (passed * most).sqrt() };
     Crossing { estimate, low: crossing.low.min(passed).min(estimate), high: crossing.high.min(most) }
 }

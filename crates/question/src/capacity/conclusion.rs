@@ -2,6 +2,7 @@
 
 use corewise_model::answer::{
     Answer, AtCapacity, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode,
+    Unit,
 };
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Test};
@@ -15,7 +16,7 @@ use super::schedule::Schedule;
 use super::{CapacityQuestion, Level, bounds, caveats, search};
 use crate::{Question, probe};
 
-/// So many invalid trials above every pass are not chance.
+/// So many invalid or failed trials above every pass are not chance.
 pub const PERSISTENT: usize = 3;
 /// Trials within this factor of a capacity show what things are like there.
 const NEAR: f64 = 1.15;
@@ -42,12 +43,17 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
 
 fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
     let capacity = capacity(evidence, schedule);
-    let level = capacity.map(|capacity| level_of(&capacity));
+    let level = capacity.map(|capacity| level_of(&capacity)).filter(|&level| level > 0.0);
     let bounded = capacity.is_none_or(|capacity| capacity.interval.high.is_some());
+    // Errors miss every percentile too, but where they break even the lightest load they are the cause.
+    let lightest =
+        evidence.with(Verdict::Fail).min_by(|a, b| a.level.total_cmp(&b.level)).filter(|_| capacity.is_none());
+    let broken = lightest.and_then(|seen| seen.trial.measurement()).map(|measured| measured.broken(evidence.slo));
+    let erring = broken.into_iter().flatten().find(|clause| matches!(clause.test, Test::Errors(_)));
     Objective {
         slo: evidence.slo.clone(),
         capacity,
-        limiting_clause: evidence.limit.filter(|_| bounded).map(|(clause, _)| clause.to_string()),
+        limiting_clause: erring.or(evidence.limit.map(|(clause, _)| clause)).filter(|_| bounded).map(Clause::to_string),
         server_cpu: level.and_then(|level| share_at(level, evidence, Measurement::server_cpu)),
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
         at_capacity: level.and_then(|level| figures_at(level, evidence)),
@@ -70,7 +76,17 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
     let next_failure = evidence.above_passes(Verdict::Fail).fold(f64::INFINITY, f64::min);
     let invalid = evidence.above_passes(Verdict::Invalid).filter(|&level| level < next_failure).count();
     let out_of_reach = invalid >= PERSISTENT && next_failure > NEAR * NEAR * passed && crossing.high > NEAR * passed;
-    let at_least = |level: Level| Interval { estimate: None, low: crossing.low.min(level), high: None };
+    let proved = |seen: &Observation| {
+        let achieved = seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
+        let served = seen.level.min(achieved / schedule.question.scale.requests_per_level);
+        served / (1.0 + bounds::unnoticed_overload(seen.level, seen.periods))
+    };
+    // A curve through few requests can cross anywhere. The passes below every failure still show what was carried.
+    let first_failure = evidence.with(Verdict::Fail).map(|seen| seen.level).fold(f64::INFINITY, f64::min);
+    let clean = evidence.with(Verdict::Pass).filter(|seen| seen.level < first_failure).map(proved).reduce(f64::max);
+    let carried = clean.or(evidence.with(Verdict::Pass).map(proved).reduce(f64::min)).unwrap_or_default();
+    let low = if crossing.low > 0.0 { crossing.low } else { carried };
+    let at_least = |level: Level| Interval { estimate: None, low: low.min(level), high: None };
     let (interval, limited_by) = if failed && crossing.high.is_finite() && !out_of_reach {
         (
             Interval { estimate: Some(crossing.estimate), low: crossing.low, high: Some(crossing.high) },
@@ -86,13 +102,14 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
         (at_least(held.unwrap_or(passed)), LimitedBy::Generator)
     } else {
         // The budget ran out first.
-        let proved = |seen: &Observation| {
-            let achieved = seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
-            let served = seen.level.min(achieved / schedule.question.scale.requests_per_level);
-            served / (1.0 + bounds::unnoticed_overload(seen.level, seen.periods))
-        };
         (at_least(evidence.with(Verdict::Pass).map(proved).fold(0.0, f64::max)), LimitedBy::Server)
     };
+    let whole = Interval {
+        estimate: interval.estimate.map(f64::round),
+        low: interval.low.floor(),
+        high: interval.high.map(f64::ceil),
+    };
+    let interval = if schedule.question.scale.unit == Unit::Users { whole } else { interval };
     Some(Capacity { interval, unit: schedule.question.scale.unit, limited_by })
 }
 
@@ -133,7 +150,10 @@ fn share_at(level: Level, evidence: &Evidence, share: fn(&Measurement) -> Option
     let scaled = |seen: &&Observation| {
         let measured = seen.trial.measurement()?;
         let (share, seconds) = (share(measured)?.0, measured.duration.as_secs_f64());
-        Some(((share * level / seen.level).min(share.max(1.0)) * seconds, seconds))
+        // More users would wait longer, and get no more.
+        let times =
+            if let Load::Users(_) = seen.trial.spec.load { (level / seen.level).min(1.0) } else { level / seen.level };
+        Some(((share * times).min(share.max(1.0)) * seconds, seconds))
     };
     let parts = near(level, evidence);
     let (sum, seconds) = parts.iter().filter_map(scaled).reduce(|all, part| (all.0 + part.0, all.1 + part.1))?;
@@ -158,8 +178,8 @@ fn unmet(evidence: &Evidence) -> Problem {
 fn observed(clause: &Clause, measured: &Measurement) -> String {
     let tally = measured.observed(clause.class.as_deref());
     let class = clause.class.as_ref().map_or(String::new(), |class| format!("{class}:"));
-    if let Test::Latency(statistic, _) = clause.test
-        && let Some(value) = statistic.of(&tally)
+    if let Test::Latency(statistic, limit) = clause.test
+        && let Some(value) = statistic.of(&tally).filter(|&value| value > limit.0)
     {
         return format!("{class}{statistic} was {}", readable_time(value));
     }

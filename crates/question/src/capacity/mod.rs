@@ -24,6 +24,8 @@ pub struct CapacityQuestion {
     pub budget: Span,
     /// No trial offers more.
     pub max_rate: Option<Rate>,
+    /// No trial has more.
+    pub connection_cap: Option<Count>,
     /// How long the server is under load before anything is measured: at first, and again after a crash.
     pub warmup: Option<Span>,
     pub seed: u64,

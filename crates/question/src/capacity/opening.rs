@@ -23,7 +23,10 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
         let load = match question.max_rate {
             // Nothing bounds the rate of a closed loop.
             Some(_) => question.load_at(first_guess(&schedule)),
-            None => Load::Connections(Count((BACKLOG / latency).clamp(2.0, 64.0) as u32)),
+            None => {
+                let wanted = Count((BACKLOG / latency).clamp(2.0, 64.0) as u32);
+                Load::Connections(wanted.min(question.connection_cap.unwrap_or(wanted)))
+            }
         };
         Some(schedule.spec(Purpose::Saturate, load, schedule.brief().max(schedule.ordinary().min(10.0 * latency))))
     } else if light(history).is_none() {

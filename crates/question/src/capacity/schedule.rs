@@ -67,7 +67,7 @@ impl Schedule<'_> {
     /// The trial, shortened to what is left of the budget; none if that would take more than half of it away.
     pub fn within_budget(&self, spec: TrialSpec) -> Option<TrialSpec> {
         let overhead = |trial: &Trial| trial.took.saturating_sub(trial.spec.warmup.0 + trial.spec.duration.0);
-        let recent = self.history.iter().rev().take(6).filter(|trial| trial.spec.purpose != Purpose::Probe);
+        let recent = self.history.iter().rev().take(6).filter(|trial| trial.spec.load.is_paced());
         let draining =
             recent.map(overhead).max().unwrap_or_default().as_secs_f64() + spec.duration.as_secs_f64() / 10.0;
         let left = self.budget() - self.spent() - spec.warmup.as_secs_f64() - draining;

@@ -19,6 +19,7 @@ fn question(slos: &str, seed: u64) -> CapacityQuestion {
         goals,
         budget: Span::from_millis(45_000),
         max_rate: None,
+        connection_cap: None,
         warmup: None,
         seed,
         scale: Scale::REQUESTS,

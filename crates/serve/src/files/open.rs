@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::{Document, Found};
 
-const SOURCE_EXTENSIONS: [&str; 4] = ["php", "phps", "phtml", "phar"];
+const SOURCE_EXTENSIONS: [&str; 6] = ["php", "phps", "pht", "phtml", "phar", "inc"];
 
 /// `path` is normalised. An error is the status of the refusal.
 pub fn open(root: &Path, path: &[u8]) -> Result<Found, u16> {

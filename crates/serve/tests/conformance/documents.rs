@@ -86,7 +86,7 @@ fn nothing_outside_the_root_no_dot_file_and_no_php_source_is_sent() {
         ),
         (404, &["/.env", "/%2eenv", "/.git/config", "/dotted", "/page.php/", "/page.php/.", "/page.php%20"]),
     ];
-    let sources = ["page.php", "a.PHP", "a.php~", "a.php.bak", "a.php5", "a.phtml"];
+    let sources = ["page.php", "a.PHP", "a.php~", "a.php.bak", "a.php5", "a.phtml", "a.pht", "a.inc"];
     each_model(|model| {
         let rig = Rig::plain(model);
         ["../outside", "../release-2/file", ".env", ".git/config"]
