@@ -14,6 +14,7 @@ use mio::{Events, Token};
 use crate::Job;
 use crate::connection::{Desk, End, Flight};
 use crate::dispatch::Dispatcher;
+use crate::moderation::Moderation;
 use crate::pacer::Pacer;
 use crate::pool::{NotOpened, Pool};
 use crate::recorder::{Ended, Recorder};
@@ -41,6 +42,7 @@ pub struct EventLoop<'a, S> {
     pacer: Pacer,
     dispatcher: Dispatcher,
     recorder: Recorder,
+    moderation: Moderation,
     buffer: Vec<u8>,
     next_chores: Duration,
     /// No request times out before this.
@@ -62,6 +64,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
             pacer,
             dispatcher: Dispatcher::new(job.options.dispatch, job.spec.load, job.target.addresses.len()),
             recorder: Recorder::new(&job.spec, &job.workload),
+            moderation: Moderation::default(),
             buffer: vec![0; BUFFER_BYTES],
             next_chores: Duration::ZERO,
             earliest_deadline: Duration::ZERO,
@@ -78,6 +81,9 @@ impl<'a, S: Source> EventLoop<'a, S> {
         while !self.is_done() && !stop.load(Ordering::Relaxed) {
             self.send_due(SENDS_PER_TURN);
             let (next, expects_answers) = (self.next_departure(), self.dispatcher.in_flight() > 0);
+            if let (None, Some(length)) = (next, self.moderation.nap(events.iter().count())) {
+                self.pacer.nap(length);
+            }
             self.pacer.wait(&mut events, next, self.next_chores, expects_answers)?;
             for event in &events {
                 self.handle(event);
@@ -266,6 +272,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
     #[inline]
     fn settle(&mut self, order: &Order, ended: Ended) {
         let (now, excuse) = (self.pacer.now, self.pacer.lateness.excuse(self.pacer.now));
+        self.moderation.answered(now.saturating_sub(order.due));
         self.recorder.ended(order, now, excuse, ended);
         let aftermath = self.desk.source.ended(order, now, ended.into());
         if let Some(page) = aftermath.page {
@@ -279,6 +286,9 @@ impl<'a, S: Source> EventLoop<'a, S> {
     fn do_chores(&mut self) {
         let now = self.pacer.now;
         self.next_chores = now + LONGEST_SLEEP.min(*self.job.workload.timeout / 20);
+        if !self.job.spec.load.is_paced() {
+            self.moderation.review(now);
+        }
         self.pacer.gauge.tick(now, &self.recorder.window);
         if now >= self.earliest_deadline {
             self.earliest_deadline =

@@ -5,6 +5,7 @@ mod dispatch;
 mod event_loop;
 mod gauge;
 mod lateness;
+mod moderation;
 mod options;
 mod pacer;
 mod pool;

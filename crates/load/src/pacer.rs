@@ -35,6 +35,8 @@ impl Pacer {
     pub fn start(began: Instant, may_spin: bool) -> io::Result<Self> {
         let poll = Poll::new()?;
         let timer = Timer::new(poll.registry(), TIMER)?;
+        // By default the kernel may add 50 µs to any sleep.
+        rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN))?;
         let (gauge, lateness, zero) = (Gauge::new(), Lateness::default(), Duration::ZERO);
         std::thread::sleep(began.saturating_duration_since(Instant::now()));
         Ok(Self { now: zero, gauge, lateness, began, may_spin, poll, timer, timer_set_for: zero, longest_away: zero })
@@ -63,6 +65,12 @@ impl Pacer {
     #[inline]
     pub fn take_longest_away(&mut self) -> Duration {
         std::mem::take(&mut self.longest_away)
+    }
+
+    /// Sleeps without looking at events. The time counts as lateness.
+    pub fn nap(&mut self, length: Duration) {
+        std::thread::sleep(length);
+        self.read_clock(None);
     }
 
     /// Waits for events, until the `next` request can leave or the `latest` moment.
