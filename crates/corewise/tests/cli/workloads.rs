@@ -53,7 +53,7 @@ fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
     desk.run("site static -o www").exits(2).says("not empty");
     let command = "--command 'python3 -m http.server -b 127.0.0.1 -d www {{port}}'";
     let ran = desk.json(&format!("capacity {command} --workload support {SMALL}")).exits(3);
-    assert!(!ran.says("request for 'dynamic'").says("unexpected content (1)").out.contains("'static'"));
+    assert!(!ran.says("request of class 'dynamic' got").says("unexpected content (1)").out.contains("'static'"));
 }
 
 #[test]

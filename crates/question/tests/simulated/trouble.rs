@@ -43,7 +43,7 @@ fn a_probe_that_fails_ends_the_run_with_its_cause() {
     assert_problem(&answer, ProblemCode::Unreachable, "connection refused");
     assert_eq!((history.len(), answer.conclusion), (1, None));
     let (answer, _) = run_with(|_, _| Some(failed_with(Fault::Status)));
-    assert_problem(&answer, ProblemCode::ProbeFailed, "'page' got no ok answer: unexpected status");
+    assert_problem(&answer, ProblemCode::ProbeFailed, "a single request got no ok answer: unexpected status");
     let (answer, _) = run_with(|_, _| Some(Outcome::FailedToStart(mishap("exit 1", "unknown directive"))));
     assert_problem(&answer, ProblemCode::StackFailed, "unknown directive");
 }
