@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::measurement::Measurement;
 use crate::slo::{Clause, Slo};
 use crate::trial::{Outcome, Trial};
+use crate::units::Share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,11 +28,14 @@ impl Display for Verdict {
 /// has to last over a fifth of the trial to do the same.
 const MOST_MEAN_LAG: f64 = 0.025;
 
+/// A generator that is busier than this may set the pace.
+pub const SATURATED: Share = Share(0.9);
+
 impl Measurement {
     pub fn verdict(&self, slo: &Slo) -> Verdict {
         let server_failed = |clause: &Clause| !clause.test.holds(&self.excused(clause.class.as_deref()));
         let broken = self.broken(slo);
-        if broken.iter().any(|clause| server_failed(clause)) {
+        if broken.iter().any(|clause| server_failed(clause)) && !self.was_swamped() {
             Verdict::Fail
         } else if !broken.is_empty() || self.fell_behind() || self.scheduled() == 0 {
             Verdict::Invalid
@@ -51,6 +55,17 @@ impl Measurement {
         classes.find(|class| self.observed(Some(class)).scheduled() == 0)
     }
 
+    /// Whether the generator was at its limit, with its lag a good part of the latency. It then opens connections by the
+    /// thousand, and what they do to the server is beyond what the excused account allows for.
+    fn was_swamped(&self) -> bool {
+        self.generator_busy().is_some_and(|busy| busy > SATURATED)
+            && self
+                .lag()
+                .mean()
+                .zip(self.observed(None).latency().mean())
+                .is_some_and(|(lag, latency)| lag > latency / 4)
+    }
+
     /// Whether the server saw less load than was asked for, so that a pass would prove nothing.
     pub fn fell_behind(&self) -> bool {
         let most = self.duration.mul_f64(MOST_MEAN_LAG);
@@ -65,5 +80,40 @@ impl Trial {
             Outcome::Crashed(_) => Verdict::Fail,
             Outcome::FailedToStart(_) | Outcome::Lost(_) => Verdict::Invalid,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use corewise_stats::Histogram;
+
+    use super::*;
+    use crate::measurement::{ClassTally, GeneratorUse, Reading};
+    use crate::tally::{Fate, Tally};
+    use crate::units::Span;
+
+    /// Of a trial in which one request failed and one took a second.
+    fn verdict(busy: f64, lag_millis: u64) -> Verdict {
+        let (mut observed, mut lag) = (Tally::FINE, Histogram::COARSE);
+        [Fate::Failed, Fate::Ok(Duration::from_secs(1))].into_iter().for_each(|fate| observed.record(fate));
+        lag.record(Duration::from_millis(lag_millis));
+        let (host, cpus, displaced) = (String::new(), Default::default(), Reading::Value(Share(0.0)));
+        let measured = Measurement {
+            duration: Span::from_millis(10_000),
+            classes: vec![ClassTally { name: String::new(), derived: false, excused: observed.clone(), observed }],
+            generators: vec![GeneratorUse { host, cpus, lag, busy: Share(busy), displaced }],
+            ..Measurement::default()
+        };
+        measured.verdict(&Slo::errors_only())
+    }
+
+    #[test]
+    fn errors_under_a_swamped_generator_do_not_count_against_the_server() {
+        assert_eq!(
+            [verdict(0.99, 900), verdict(0.99, 1), verdict(0.5, 900)],
+            [Verdict::Invalid, Verdict::Fail, Verdict::Fail]
+        );
     }
 }

@@ -7,11 +7,10 @@ use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
 use corewise_model::trial::{Load, Outcome, Trial};
 use corewise_model::units::Share;
-use corewise_model::verdict::Verdict;
+use corewise_model::verdict::{SATURATED, Verdict};
 
 use crate::course;
 
-const SATURATED: Share = Share(0.9);
 const MOST_DISPLACED: Share = Share(0.05);
 const MOST_STEAL: Share = Share(0.02);
 /// Lag under these is what any shared machine does to a thread: at p99, and once.
