@@ -6,7 +6,10 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use corewise_model::answer::{Answer, ProblemCode};
 
-use crate::commands::{agent, backend, capacity, init, load, report, serve, site};
+use crate::commands::{
+    adapt, agent, backend, capacity, compare, cost, explain, host, init, load, replay, report, scale, serve, site,
+    trace, tune,
+};
 use crate::output;
 
 /// A scalability lab for web stacks: how much load a server carries within a latency objective
@@ -21,6 +24,15 @@ struct Cli {
 enum Command {
     Capacity(capacity::Arguments),
     Load(load::Arguments),
+    Scale(scale::Arguments),
+    Explain(explain::Arguments),
+    Tune(tune::Arguments),
+    Compare(compare::Arguments),
+    Cost(cost::Arguments),
+    Replay(replay::Arguments),
+    Trace(trace::Arguments),
+    Host(host::Arguments),
+    Adapt(adapt::Arguments),
     Report(report::Arguments),
     Init(init::Arguments),
     Serve(serve::Arguments),
@@ -41,6 +53,15 @@ pub fn run() -> ExitCode {
     let result = match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Capacity(arguments)) => capacity::run(arguments).map(Some),
         Ok(Command::Load(arguments)) => load::run(arguments).map(Some),
+        Ok(Command::Scale(arguments)) => scale::run(arguments).map(Some),
+        Ok(Command::Explain(arguments)) => explain::run(arguments).map(Some),
+        Ok(Command::Tune(arguments)) => tune::run(arguments).map(Some),
+        Ok(Command::Compare(arguments)) => compare::run(arguments).map(Some),
+        Ok(Command::Cost(arguments)) => cost::run(arguments).map(Some),
+        Ok(Command::Replay(arguments)) => replay::run(arguments).map(Some),
+        Ok(Command::Trace(arguments)) => trace::run(arguments).map(Some),
+        Ok(Command::Host(arguments)) => host::run(arguments).map(Some),
+        Ok(Command::Adapt(arguments)) => adapt::run(arguments).map(Some),
         Ok(Command::Report(arguments)) => match report::run(&arguments) {
             // Whatever the run found, reporting it has worked.
             Ok(answer) => return output::show(&answer, json).unwrap_or(ExitCode::SUCCESS),

@@ -2,8 +2,10 @@
 
 mod cli;
 mod commands;
+mod inquiry;
 mod output;
 mod progress;
+mod resume;
 mod session;
 mod signals;
 mod study;

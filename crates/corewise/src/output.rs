@@ -54,10 +54,11 @@ pub fn exit_code(answer: &Answer) -> ExitCode {
 fn code_of(problem: ProblemCode) -> ExitCode {
     use ProblemCode::*;
     ExitCode::from(match problem {
-        NoLoadMeetsSlo | ServerCrashed => 1,
+        NoLoadMeetsSlo | ServerCrashed | Regression => 1,
         BadInput => 2,
         Unreachable | ProbeFailed | StackFailed | GeneratorLimit => 3,
         Internal => 4,
+        Undecided => 5,
         Interrupted => 130,
     })
 }

@@ -3,26 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_lab::RealLab;
 use corewise_lab::folder::{self, Folder};
+use corewise_lab::{RealLab, Setup};
 use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
 use corewise_model::run::Facts;
 use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_question::{Lab, Question, ask};
-use corewise_report::trial_line;
+use corewise_report::{printable, trial_line};
 
 use crate::commands::report;
 use crate::progress::Progress;
 use crate::signals;
+use crate::study::Study;
 use crate::study::check::Checked;
 use crate::study::secrets::MASK;
 
-struct Session<'a, Q> {
+struct Session<'a, Q, F> {
     question: &'a Q,
-    lab: RealLab,
+    lab: RealLab<F>,
     folder: Option<&'a mut Folder>,
     facts: Facts,
-    credentials: Vec<String>,
+    credentials: &'a [String],
     history: Vec<Trial>,
     progress: Progress,
 }
@@ -30,18 +32,21 @@ struct Session<'a, Q> {
 /// Goes on from `history`, for about the `expected` time in all.
 pub fn run(
     question: &impl Question,
-    Checked { setup, facts, workload_files, credentials }: Checked,
+    study: &Study,
+    checked: &Checked,
     mut folder: Option<Folder>,
     history: Vec<Trial>,
     expected: Duration,
 ) -> Result<Answer, Problem> {
-    folder.iter().try_for_each(|folder| folder.save_configs(&workload_files))?;
+    let (facts, credentials) = (checked.facts.clone(), &checked.credentials);
+    folder.iter().try_for_each(|folder| folder.save_configs(&checked.workload_files))?;
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
     let program = std::env::current_exe().map_err(|error| ProblemCode::Internal.because(error))?;
     let progress = Progress::begin(&facts, history.iter().map(|trial| *trial.took).sum(), expected);
-    let resumable = facts.question != "load";
-    let (lab, target) = (RealLab::new(program, setup, interrupted), facts.target.clone());
+    let resumable = !matches!(&*facts.question, "load" | "replay");
+    let set_up = |deployment: &Deployment| study.deploy(checked, deployment);
+    let (lab, target) = (RealLab::new(program, set_up, interrupted), facts.target.clone());
     let mut session =
         Session { question, lab, folder: folder.as_mut(), facts, credentials, history: history.clone(), progress };
     let mut answer = ask(question, &mut session, history).unwrap_or_else(|problem| {
@@ -73,8 +78,12 @@ fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
     report::write(folder.path(), &folder::read(folder.path())?)
 }
 
-impl<Q: Question> Lab for Session<'_, Q> {
+impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<'_, Q, F> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let last = self.history.last().map(|trial| trial.spec.deployment.clone()).unwrap_or_default();
+        if last != spec.deployment {
+            self.progress.line(&printable(&format!("   {}", spec.deployment)));
+        }
         self.progress.running(spec);
         let mask =
             |text: &mut String| self.credentials.iter().for_each(|credential| *text = text.replace(credential, MASK));
@@ -89,7 +98,12 @@ impl<Q: Question> Lab for Session<'_, Q> {
                 started.configs.values_mut().for_each(mask);
                 self.facts.programs.extend(started.programs);
                 folder.save_facts(&self.facts)?;
-                folder.save_configs(&started.configs)?;
+                // Those of further deployments go by the first trial of each.
+                let first = self.history.iter().take_while(|trial| trial.spec.deployment != spec.deployment).count();
+                let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
+                folder.save_configs(
+                    &started.configs.into_iter().map(|(name, text)| (prefix.clone() + &name, text)).collect(),
+                )?;
             }
         }
         let slos = self.question.slos(&self.history).unwrap_or_default();

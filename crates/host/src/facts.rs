@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use corewise_model::placement::Plan;
 use corewise_model::run::HostFacts;
 use procfs::{CpuInfo, Current, Meminfo};
 use rustix::system::uname;
 
-use crate::{Plan, Topology};
+use crate::Topology;
 
 /// This host's name, as records give it.
 pub fn name() -> String {

@@ -8,7 +8,7 @@ mod topology;
 mod watch;
 
 pub use facts::{cpu_quota, facts, name};
-pub use placement::{Plan, Request, Server};
+pub use placement::{Request, Server, plan};
 pub use steal::Steal;
 pub use topology::Topology;
-pub use watch::{Sample, Watch};
+pub use watch::*;

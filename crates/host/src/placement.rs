@@ -1,9 +1,9 @@
 //! Decides which CPUs the server and the generator get. It touches nothing.
 
 use corewise_model::cpus::CpuList;
+use corewise_model::placement::{Plan, Replica};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
-use serde::{Deserialize, Serialize};
 
 use crate::Topology;
 
@@ -33,42 +33,24 @@ pub struct Request {
     pub threads: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    /// Empty unless corewise starts the server.
-    pub server: CpuList,
-    /// The CPU of each of the generator's loops. One that is listed twice has two loops.
-    pub loops: Vec<usize>,
-    /// The generator's CPUs that are on a core of the server's, be it as SMT siblings.
-    pub shared: CpuList,
-}
-
-impl Plan {
-    pub fn new(topology: &Topology, request: &Request) -> Result<Self, BadInput> {
-        check(topology, request)?;
-        let occupied = match (request.server, &request.server_cpus) {
-            (Server::Started, _) => place_server(topology, request)?,
-            (Server::Local, Some(cpus)) => cpus.clone(),
-            (Server::Local, None) if topology.cores.len() == 1 => topology.online(),
-            (Server::Local | Server::Remote, _) => CpuList::default(),
-        };
-        let cpus = match &request.generator_cpus {
-            Some(cpus) => spread(topology, cpus),
-            None => place_generator(topology, request, &occupied),
-        };
-        let mut loops: Vec<_> = cpus.iter().copied().cycle().take(request.threads.unwrap_or(cpus.len())).collect();
-        loops.sort_unstable();
-        let shared = topology.whole_cores(&occupied).common(&loops.iter().copied().collect());
-        Ok(Self {
-            server: if request.server == Server::Started { occupied } else { CpuList::default() },
-            loops,
-            shared,
-        })
-    }
-
-    pub fn generator_cpus(&self) -> CpuList {
-        self.loops.iter().copied().collect()
-    }
+pub fn plan(topology: &Topology, request: &Request) -> Result<Plan, BadInput> {
+    check(topology, request)?;
+    let occupied = match (request.server, &request.server_cpus) {
+        (Server::Started, _) => place_server(topology, request)?,
+        (Server::Local, Some(cpus)) => cpus.clone(),
+        (Server::Local, None) if topology.cores.len() == 1 => topology.online(),
+        (Server::Local | Server::Remote, _) => CpuList::default(),
+    };
+    let cpus = match &request.generator_cpus {
+        Some(cpus) => spread(topology, cpus),
+        None => place_generator(topology, request, &occupied),
+    };
+    let mut loops: Vec<_> = cpus.iter().copied().cycle().take(request.threads.unwrap_or(cpus.len())).collect();
+    loops.sort_unstable();
+    let shared = topology.whole_cores(&occupied).common(&loops.iter().copied().collect());
+    let server = if request.server == Server::Started { occupied } else { CpuList::default() };
+    let replicas = Vec::from_iter((!server.is_empty()).then(|| Replica { cpus: server.clone(), ..Replica::default() }));
+    Ok(Plan { server, loops, shared, replicas, ..Plan::default() })
 }
 
 fn check(topology: &Topology, request: &Request) -> Result<(), BadInput> {

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use corewise_host::{Plan, Request, Server, Topology};
+use corewise_host::{Request, Server, Topology};
 use corewise_model::cpus::CpuList;
 
 /// Numbered as Intel machines often are: packages alternate, and the second threads follow all the first ones.
@@ -39,7 +39,7 @@ fn request(flags: &str) -> Request {
 
 /// `SERVER [LOOPS] SHARED`, or the refusal.
 fn plan(topology: &Topology, flags: &str) -> String {
-    match Plan::new(topology, &request(flags)) {
+    match corewise_host::plan(topology, &request(flags)) {
         Ok(plan) => format!("{} {:?} {}", plan.server, plan.loops, plan.shared).trim().to_owned(),
         Err(refusal) => refusal.0,
     }
@@ -91,7 +91,7 @@ fn what_the_machine_cannot_hold_is_refused_with_what_it_has() {
     );
     assert_eq!(plan(&part, "local server=6"), "[1]");
     for flags in ["cores=0", "t=0", "t=9999999", "server=", "server=8", "local cores=1", "remote server=0"] {
-        assert!(Plan::new(&whole, &request(flags)).is_err(), "{flags}");
+        assert!(corewise_host::plan(&whole, &request(flags)).is_err(), "{flags}");
     }
 }
 
@@ -102,7 +102,8 @@ fn under_any_cpuset_a_plan_keeps_to_it_and_shares_a_core_only_when_the_server_ha
         let allowed: CpuList = (0..8).filter(|cpu| mask >> cpu & 1 == 1).collect();
         let cores_of = |cpus: &CpuList| cpus.iter().map(|cpu| cpu % 4).collect::<CpuList>().len();
         for cores in 1..=cores_of(&allowed) {
-            let plan = Plan::new(&whole.clone().within(&allowed), &request(&format!("cores={cores}"))).unwrap();
+            let plan =
+                corewise_host::plan(&whole.clone().within(&allowed), &request(&format!("cores={cores}"))).unwrap();
             assert_eq!((plan.server.len(), cores_of(&plan.server)), (cores, cores));
             assert!(!plan.loops.is_empty() && plan.server.iter().chain(&plan.loops).all(|cpu| allowed.contains(cpu)));
             assert_eq!(plan.shared.is_empty(), cores < cores_of(&allowed), "{allowed}: {plan:?}");
@@ -113,7 +114,7 @@ fn under_any_cpuset_a_plan_keeps_to_it_and_shares_a_core_only_when_the_server_ha
 #[test]
 fn this_host_has_facts() {
     let topology = Topology::of_this_host().unwrap();
-    let facts = corewise_host::facts(&topology, &Plan::new(&topology, &Request::default()).unwrap());
+    let facts = corewise_host::facts(&topology, &corewise_host::plan(&topology, &Request::default()).unwrap());
     assert_eq!(*facts.cpus, corewise_sys::affinity::allowed().unwrap());
     assert_eq!(facts.kernel, fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim());
     assert_eq!(facts.server_cpus.len(), facts.cores.div_ceil(2));

@@ -1,7 +1,6 @@
 //! One trial on this host: start the stack if need be, apply the load, and watch both sides.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,18 +8,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::{Sample, Steal, Watch};
-use corewise_load::{Generator, Job, Options, Target, Tls, Trust};
+use corewise_load::{Generator, Job, Target};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::cpus::CpuList;
 use corewise_model::doubt::{Caveat, Doubt};
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Share, Span};
-use corewise_stack::Running;
+use corewise_profiler::Attached;
 use corewise_workload::Workload;
-use corewise_workload::site::Prepared;
 
-use crate::protocol::{Server, Setup, Started};
+use crate::deployed::Deployed;
+use crate::protocol::{Setup, Started};
 
 /// How often a trial is looked in on. Each look takes a little from the CPUs that are being measured.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -33,20 +32,17 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
 /// The kernel counts CPU time in ticks of 10 ms, so less than this in a shorter trial can be chance.
 const MOST_FOR_OTHERS: Share = Share(0.15);
 const LONG_ENOUGH: Duration = Duration::from_millis(900);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Bench<'a> {
-    setup: Setup,
+    deployed: Deployed<'a>,
     workload: Arc<Workload>,
-    scratch: &'a Path,
     cancelled: &'a AtomicBool,
-    stack: Option<Running>,
-    site: Option<Prepared>,
-    started: Option<Started>,
     /// Whether the server may still be working on requests of the last trial.
     backlogged: bool,
     /// What other programs took of the server's CPUs in the last trial.
     others: Option<Share>,
+    /// What its instrument had to say.
+    noticed: Vec<Caveat>,
 }
 
 /// The counters of the server's side at one moment.
@@ -60,77 +56,50 @@ impl<'a> Bench<'a> {
     pub fn new(setup: Setup, scratch: &'a Path, cancelled: &'a AtomicBool) -> Self {
         let workload = Arc::new(setup.workload.clone());
         Self {
-            setup,
+            deployed: Deployed::new(setup, scratch, cancelled),
             workload,
-            scratch,
             cancelled,
-            stack: None,
-            site: None,
-            started: None,
+            noticed: Vec::new(),
             backlogged: false,
             others: None,
         }
     }
 
     pub fn take_started(&mut self) -> Option<Started> {
-        self.started.take()
+        self.deployed.started.take()
     }
 
-    pub fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    /// `on_start` hears of the tiers of a stack that was started for this trial, before any load.
+    pub fn run(&mut self, spec: &TrialSpec, on_start: impl FnOnce(&[Watch])) -> Result<Trial, Problem> {
         let began = Instant::now();
-        let outcome = self.outcome(spec).map_err(|error| ProblemCode::Internal.because(error))?;
+        let outcome = self.outcome(spec, on_start).map_err(|error| ProblemCode::Internal.because(error))?;
         let doubts = if let Outcome::Measured(measurement) = &outcome { self.doubts(measurement) } else { Vec::new() };
-        Ok(Trial { spec: spec.clone(), outcome, took: Span(began.elapsed()), doubts })
+        Ok(Trial { doubts, ..Trial::new(spec.clone(), outcome, Span(began.elapsed())) })
     }
 
-    fn outcome(&mut self, spec: &TrialSpec) -> io::Result<Outcome> {
-        let target = match self.target()? {
+    fn outcome(&mut self, spec: &TrialSpec, on_start: impl FnOnce(&[Watch])) -> io::Result<Outcome> {
+        let target = match self.deployed.target()? {
             Ok(target) => target,
             Err(mishap) => return Ok(Outcome::FailedToStart(mishap)),
         };
+        if self.deployed.started.is_some() {
+            on_start(&self.deployed.watches());
+        }
         if std::mem::take(&mut self.backlogged) {
             self.drain(&target)?;
         }
         let outcome = self.measure(spec, &target)?;
         match &outcome {
             Outcome::Measured(measurement) => self.backlogged = measurement.observed(None).timed_out.count() > 0,
-            _ => self.stack = None,
+            _ => self.deployed.stop(),
         }
         Ok(outcome)
-    }
-
-    /// Where the load goes, once there is a server.
-    fn target(&mut self) -> io::Result<Result<Target, Mishap>> {
-        let description = match &mut self.setup.server {
-            Server::Url { replicas, authority, tls_name } => {
-                let addresses = replicas.iter_mut().map(pick).collect::<Result<_, _>>()?;
-                let tls = tls_name.as_ref().map(|name| tls(name, &self.setup.options)).transpose()?;
-                return Ok(Ok(Target { addresses, authority: authority.clone(), tls }));
-            }
-            Server::Stack(description) => description,
-        };
-        let stack = match &mut self.stack {
-            Some(stack) => stack,
-            vacant => {
-                let site = &self.site.insert(self.workload.site.prepare(self.scratch, self.cancelled)?).folder;
-                let stack = match corewise_stack::start(description, self.scratch, site, self.cancelled) {
-                    Ok(stack) => vacant.insert(stack),
-                    Err(mishap) => return Ok(Err(mishap)),
-                };
-                self.started = Some(Started { configs: stack.configs.clone(), programs: stack.programs.clone() });
-                stack
-            }
-        };
-        let trusting = |pem: &String| Options { trust: Trust::Only(pem.clone()), ..self.setup.options.clone() };
-        let tls = stack.certificate.as_ref().map(|pem| tls("localhost", &trusting(pem))).transpose()?;
-        Ok(Ok(Target { addresses: vec![stack.address], authority: stack.address.to_string(), tls }))
     }
 
     /// Waits until a new request gets through, behind those that the last trial gave up on.
     fn drain(&mut self, target: &Target) -> io::Result<()> {
         let duration = Span(DRAIN_PATIENCE);
-        let probe =
-            TrialSpec { purpose: Purpose::Probe, load: Load::OneOfEach, warmup: Span::default(), duration, seed: 0 };
+        let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), duration, 0);
         let began = Instant::now();
         while let Outcome::Measured(probed) = self.measure(&probe, target)? {
             if probed.observed(None).timed_out.count() == 0 || began.elapsed() > DRAIN_PATIENCE {
@@ -141,7 +110,7 @@ impl<'a> Bench<'a> {
     }
 
     fn measure(&mut self, spec: &TrialSpec, target: &Target) -> io::Result<Outcome> {
-        let (watches, plan) = (self.watches(), self.setup.plan.clone());
+        let (watches, plan) = (self.deployed.watches(), self.deployed.setup.plan.clone());
         let cpus: CpuList = plan.server.iter().chain(&plan.loops).copied().collect();
         let count = || Counters {
             tiers: watches.iter().map(Watch::sample).collect(),
@@ -149,11 +118,12 @@ impl<'a> Bench<'a> {
             server_cpus: Steal::sample(&plan.server),
         };
         let alone = plan.shared.is_empty() && plan.generator_cpus().len() == plan.loops.len();
+        let mut attached = spec.instrument.as_ref().map(|instrument| Attached::new(instrument, &watches));
         let generator = Generator::start(&Job {
             target: target.clone(),
             workload: self.workload.clone(),
             spec: spec.clone(),
-            options: self.setup.options.clone(),
+            options: self.deployed.setup.options.clone(),
             cpus: plan.loops.clone(),
             may_spin: alone && corewise_host::cpu_quota().is_none(),
             host: corewise_host::name(),
@@ -162,10 +132,12 @@ impl<'a> Bench<'a> {
         let start = generator.began() + *spec.warmup;
         let mut attend = || {
             self.attend(&generator, Some(start), GLANCE)?;
+            attached.iter_mut().for_each(Attached::start);
             let before = count();
             let glance = if spec.load == Load::OneOfEach { QUICK_GLANCE } else { GLANCE };
             self.attend(&generator, Some(start + *spec.duration), glance)?;
             let after = count();
+            attached.iter_mut().for_each(Attached::stop);
             self.attend(&generator, None, QUICK_GLANCE).map(|()| (before, after))
         };
         let (before, after) = match attend() {
@@ -173,16 +145,17 @@ impl<'a> Bench<'a> {
             Err(outcome) => return Ok(outcome),
         };
         let mut measurement = generator.finish()?;
-        if self.stack.is_some() && measurement.observed(None).failed > 0 {
+        if self.deployed.is_started() && measurement.observed(None).failed > 0 {
             thread::sleep(DYING);
         }
-        if let Some(crash) = self.stack.as_mut().and_then(Running::crashed) {
+        if let Some(crash) = self.deployed.crashed() {
             return Ok(Outcome::Crashed(crash));
         }
         measurement.tiers = after.tiers.iter().zip(&before.tiers).map(|(after, before)| after.since(before)).collect();
         let all = after.server_cpus.worked_since(&before.server_cpus).filter(|_| *measurement.duration >= LONG_ENOUGH);
         self.others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0 - own.0));
         measurement.hosts = vec![after.steal.since(&before.steal)];
+        self.noticed = attached.map(|attached| attached.finish(&mut measurement)).unwrap_or_default();
         Ok(Outcome::Measured(Box::new(measurement)))
     }
 
@@ -193,7 +166,7 @@ impl<'a> Bench<'a> {
             if self.cancelled.load(Ordering::Relaxed) {
                 return Err(Outcome::Lost(Mishap { message: "it was cancelled".to_owned(), output: String::new() }));
             }
-            if let Some(crash) = self.stack.as_mut().and_then(Running::crashed) {
+            if let Some(crash) = self.deployed.crashed() {
                 return Err(Outcome::Crashed(crash));
             }
             thread::sleep(glance.min(left()));
@@ -201,16 +174,8 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    fn watches(&self) -> Vec<Watch> {
-        match (&self.setup.watched, &self.stack) {
-            (Some(watched), _) => vec![watched.watch().unwrap_or_else(|cause| Watch::unavailable("server", &cause.0))],
-            (None, Some(stack)) => stack.watches(),
-            (None, None) => vec![Watch::unavailable("server", "corewise did not start the server")],
-        }
-    }
-
     fn doubts(&self, measurement: &Measurement) -> Vec<Caveat> {
-        let plan = &self.setup.plan;
+        let plan = &self.deployed.setup.plan;
         let shared = (!plan.shared.is_empty()).then(|| Doubt::SharedCores { cpus: plan.shared.clone() });
         let others = self.others.filter(|&share| share > MOST_FOR_OTHERS);
         let shared = shared.or(others.map(|share| Doubt::ServerDisplaced { cpus: plan.server.clone(), share }));
@@ -218,20 +183,7 @@ impl<'a> Bench<'a> {
             Reading::Unavailable(reason) => Some(Doubt::ServerCpuUnavailable { reason: reason.clone() }),
             Reading::Value(_) => None,
         });
-        let unset = self.stack.iter().flat_map(|stack| stack.caveats.clone());
+        let unset = self.deployed.caveats().into_iter().chain(self.noticed.clone());
         shared.into_iter().chain(unwatched).map(Caveat::from).chain(unset).collect()
     }
-}
-
-fn tls(name: &str, options: &Options) -> io::Result<Arc<Tls>> {
-    Tls::new(name, options).map(Arc::new).map_err(io::Error::other)
-}
-
-/// Narrows a name's addresses to the first that accepts: `localhost` has two, and many servers listen on one.
-fn pick(addresses: &mut Vec<SocketAddr>) -> io::Result<SocketAddr> {
-    let accepts = |address: &SocketAddr| TcpStream::connect_timeout(address, CONNECT_PATIENCE).is_ok();
-    if let Some(address) = (addresses.len() > 1).then(|| addresses.iter().copied().find(accepts)).flatten() {
-        *addresses = vec![address];
-    }
-    addresses.first().copied().ok_or_else(|| io::Error::other("the target has no address"))
 }

@@ -3,6 +3,7 @@
 
 pub mod agent;
 mod bench;
+mod deployed;
 pub mod folder;
 mod link;
 mod protocol;

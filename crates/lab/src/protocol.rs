@@ -1,33 +1,41 @@
 //! What the lab and an agent say to each other: one JSON value a line, on the agent's standard input and output.
 //!
-//! The lab sends a [`Greeting`] and then one trial spec at a time. The agent answers each spec with a [`Report`].
+//! The lab sends a [`Greeting`] and then one [`Order`] at a time. The agent answers each with a [`Report`].
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use corewise_host::{Plan, Watch};
+use corewise_host::Watch;
 use corewise_load::Options;
 use corewise_model::answer::Problem;
+use corewise_model::placement::Plan;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Trial;
+use corewise_model::trial::{Trial, TrialSpec};
 use corewise_stack::Description;
+use corewise_tuning::Wanted;
 use corewise_workload::Workload;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
     pub protocol: u32,
-    pub setup: Setup,
     /// A folder for the stack's files. Whichever side ends last has nothing left to remove.
     pub scratch: PathBuf,
 }
 
-/// What all the trials of a run share.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    /// What replaces the deployment of the last order.
+    pub setup: Option<Setup>,
+    pub spec: TrialSpec,
+}
+
+/// What all the trials of a deployment share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub server: Server,
@@ -35,6 +43,8 @@ pub struct Setup {
     pub workload: Workload,
     pub plan: Plan,
     pub options: Options,
+    /// None without `--tune-host`.
+    pub host: Option<Wanted>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

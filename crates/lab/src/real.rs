@@ -9,31 +9,34 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
 use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
 use corewise_model::units::Span;
 use corewise_question::Lab;
 use tempfile::TempDir;
 
 use crate::link::Link;
-use crate::protocol::{Greeting, Setup, Started, VERSION};
+use crate::protocol::{Greeting, Order, Setup, Started, VERSION};
 
 /// How often a wait for the agent looks for an interruption.
 const GLANCE: Duration = Duration::from_millis(100);
 
 /// Dropping it stops the stack.
-pub struct RealLab {
+pub struct RealLab<F> {
     program: PathBuf,
-    setup: Setup,
+    set_up: F,
+    /// What the agent was last told to run.
+    deployment: Option<Deployment>,
     interrupted: Arc<AtomicBool>,
     /// The agent goes before its folder does.
     agent: Option<(Link, TempDir)>,
     started: Option<Started>,
 }
 
-impl RealLab {
+impl<F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<F> {
     /// `program` is the corewise to run as the agent. Nothing starts before the first trial.
-    pub fn new(program: PathBuf, setup: Setup, interrupted: Arc<AtomicBool>) -> Self {
-        Self { program, setup, interrupted, agent: None, started: None }
+    pub fn new(program: PathBuf, set_up: F, interrupted: Arc<AtomicBool>) -> Self {
+        Self { program, set_up, deployment: None, interrupted, agent: None, started: None }
     }
 
     /// What the stack was started with, if the last trial started it.
@@ -46,19 +49,30 @@ impl RealLab {
         let mut command = Command::new(&self.program);
         command.arg("agent");
         let mut link = Link::launch(command)?;
-        link.send(&Greeting { protocol: VERSION, setup: self.setup.clone(), scratch: scratch.path().to_owned() })?;
+        link.send(&Greeting { protocol: VERSION, scratch: scratch.path().to_owned() })?;
         Ok((link, scratch))
     }
 }
 
-impl Lab for RealLab {
+impl<F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for RealLab<F> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         let began = Instant::now();
+        let is_new = self.agent.is_none() || self.deployment.as_ref() != Some(&spec.deployment);
+        let setup = match is_new.then(|| (self.set_up)(&spec.deployment)).transpose() {
+            Ok(setup) => setup,
+            // A question may think of a deployment that cannot be, and goes on without it.
+            Err(Problem { message, .. }) => {
+                let refused = Outcome::FailedToStart(Mishap { message, output: String::new() });
+                return Ok(Trial::new(spec.clone(), refused, Span(began.elapsed())));
+            }
+        };
+        let plan = setup.as_ref().map(|setup| setup.plan.clone());
+        self.deployment = Some(spec.deployment.clone());
         let agent = self.agent.take().map_or_else(|| self.launch(), Ok);
         let (mut link, scratch) =
             agent.map_err(|error| ProblemCode::Internal.because(format!("cannot start the agent: {error}")))?;
         // Should the agent be gone, the wait below finds that out.
-        drop(link.send(spec));
+        drop(link.send(&Order { setup, spec: spec.clone() }));
         loop {
             if self.interrupted.load(Ordering::Relaxed) {
                 drop(link);
@@ -68,13 +82,12 @@ impl Lab for RealLab {
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(report) => {
                     (self.agent, self.started) = (Some((link, scratch)), report.started);
-                    return report.trial;
+                    return report.trial.map(|trial| Trial { plan, took: Span(began.elapsed()), ..trial });
                 }
                 Err(RecvTimeoutError::Disconnected) => {
                     let lost = Mishap { message: format!("the agent ended ({})", link.close()), output: String::new() };
                     corewise_stack::remove_data_folders(scratch.path());
-                    let took = Span(began.elapsed());
-                    return Ok(Trial { spec: spec.clone(), outcome: Outcome::Lost(lost), took, doubts: Vec::new() });
+                    return Ok(Trial::new(spec.clone(), Outcome::Lost(lost), Span(began.elapsed())));
                 }
             }
         }

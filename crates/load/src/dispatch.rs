@@ -48,7 +48,7 @@ impl Dispatcher {
                 let in_turn = (self.turn..self.turn + count).map(|index| index % count);
                 in_turn.min_by_key(|&address| self.pending[address]).unwrap_or_default()
             }
-            (Dispatch::Fixed, Load::Users(_) | Load::Visits(_)) => order.client % count,
+            (Dispatch::Fixed, Load::Users(_) | Load::Visits(_) | Load::Speed(_)) => order.client % count,
             // Each request is a client of its own, and a hash of its moment is as good as one of its address.
             (Dispatch::Fixed, Load::Rate(_)) => {
                 ((order.due.as_nanos() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % count

@@ -89,7 +89,7 @@ impl Generator {
             Load::OneOfEach => (None, Some(1)),
             Load::Connections(count) => (None, Some(number(count))),
             Load::Users(count) => (job.options.connection_cap.map(number), Some(number(count))),
-            Load::Rate(_) | Load::Visits(_) => (job.options.connection_cap.map(number), None),
+            Load::Rate(_) | Load::Visits(_) | Load::Speed(_) => (job.options.connection_cap.map(number), None),
         };
         let loops = [cap, clients].into_iter().flatten().fold(job.cpus.len(), usize::min);
         let descriptors = most_connections(descriptors::raise_limit(), loops);

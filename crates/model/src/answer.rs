@@ -4,11 +4,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::compare::CompareConclusion;
+use crate::cost::CostConclusion;
 use crate::doubt::Caveat;
+use crate::explain::{ExplainConclusion, Finding};
+use crate::host::{Bandwidth, DryRun, HostChecked, HostShown};
 use crate::measurement::{Fault, Measurement, TlsUse};
+use crate::replay::ReplayConclusion;
+use crate::sample::SampleConclusion;
+use crate::scale::ScaleConclusion;
 use crate::slo::Slo;
 use crate::tally::Tally;
+use crate::trace::TraceInfo;
 use crate::trial::{Load, TrialSpec};
+use crate::tune::TuneConclusion;
+use crate::tuning::Restored;
 use crate::units::{Rate, Share, Span};
 use crate::verdict::Verdict;
 
@@ -41,6 +51,19 @@ impl From<Problem> for Answer {
 pub enum Conclusion {
     Load(Box<LoadConclusion>),
     Capacity(CapacityConclusion),
+    Scale(Box<ScaleConclusion>),
+    Explain(Box<ExplainConclusion>),
+    Tune(Box<TuneConclusion>),
+    Compare(Box<CompareConclusion>),
+    Cost(Box<CostConclusion>),
+    Replay(Box<ReplayConclusion>),
+    TraceInfo(Box<TraceInfo>),
+    TraceSample(Box<SampleConclusion>),
+    HostShow(Box<HostShown>),
+    HostCheck(Box<HostChecked>),
+    HostMemory(Box<Bandwidth>),
+    HostRestore(Box<Restored>),
+    DryRun(Box<DryRun>),
 }
 
 /// Why a command has no answer, or not all of one.
@@ -63,6 +86,10 @@ pub enum ProblemCode {
     StackFailed,
     GeneratorLimit,
     Internal,
+    /// The gate of a comparison found one.
+    Regression,
+    /// That gate could not tell within its budget.
+    Undecided,
     Interrupted,
 }
 
@@ -108,6 +135,9 @@ pub struct Objective {
     pub generator_cpu: Option<Share>,
     #[serde(default)]
     pub at_capacity: Option<AtCapacity>,
+    /// The likeliest limit, by the telemetry of the trials near the capacity.
+    #[serde(default)]
+    pub finding: Option<Finding>,
 }
 
 /// The traffic that a capacity comes to, and how the nearest trial that passed fared.
@@ -137,6 +167,9 @@ pub enum Unit {
     Users,
     #[serde(rename = "visits/s")]
     VisitsPerSecond,
+    /// Times the recorded traffic.
+    #[serde(rename = "speed")]
+    Speed,
 }
 
 impl std::fmt::Display for Unit {
@@ -144,6 +177,7 @@ impl std::fmt::Display for Unit {
         out.write_str(match self {
             Self::RequestsPerSecond => "requests/s",
             Self::Users => "users",
+            Self::Speed => "times the recorded traffic",
             Self::VisitsPerSecond => "visits/s",
         })
     }

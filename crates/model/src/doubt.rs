@@ -92,7 +92,7 @@ pub struct Caveat {
     pub output: Option<String>,
 }
 
-fn caveat(code: &str, symptom: String, cause: &str, remedy: &str) -> Caveat {
+pub fn caveat(code: &str, symptom: String, cause: &str, remedy: &str) -> Caveat {
     let message = format!("{symptom} {cause} {remedy}");
     Caveat { code: code.to_owned(), message, symptom, cause: cause.to_owned(), remedy: remedy.to_owned(), output: None }
 }

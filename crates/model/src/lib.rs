@@ -4,15 +4,30 @@
 //! that lack it; none may be renamed or removed.
 
 pub mod answer;
+pub mod compare;
+pub mod cost;
+pub mod counters;
 pub mod cpus;
+pub mod deployment;
 pub mod doubt;
+pub mod explain;
+pub mod host;
 pub mod measurement;
+pub mod placement;
+pub mod profile;
+pub mod replay;
 pub mod run;
+pub mod sample;
+pub mod scale;
 pub mod settings;
 pub mod slo;
 pub mod tally;
+pub mod telemetry;
 pub mod text;
+pub mod trace;
 pub mod trial;
+pub mod tune;
+pub mod tuning;
 pub mod units;
 pub mod verdict;
 

@@ -6,8 +6,12 @@ use std::fmt::{self, Display};
 use corewise_stats::Histogram;
 use serde::{Deserialize, Serialize};
 
+use crate::counters::Counters;
 use crate::cpus::CpuList;
+use crate::profile::Profile;
+use crate::replay::Fidelity;
 use crate::tally::Tally;
+use crate::telemetry::Telemetry;
 use crate::units::{Rate, Share, Span, readable_number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +43,16 @@ pub struct Measurement {
     pub generators: Vec<GeneratorUse>,
     pub tiers: Vec<TierUse>,
     pub hosts: Vec<HostUse>,
+    /// One for each host that was watched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub telemetry: Vec<Telemetry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Reading<Profile>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Reading<Counters>>,
+    /// For recorded traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fidelity: Option<Fidelity>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +91,12 @@ pub enum Fault {
     HeadTooLarge,
     NoConnection,
     GeneratorBehind,
+}
+
+impl Fault {
+    pub fn never_got_through(self) -> bool {
+        matches!(self, Self::Refused | Self::Unreachable | Self::Tls | Self::NoHttp2)
+    }
 }
 
 impl Display for Fault {
@@ -204,15 +224,15 @@ impl Measurement {
             mine.resumed_handshakes += theirs.resumed_handshakes;
             (mine.cipher, mine.error) = (mine.cipher.take().or(theirs.cipher), mine.error.take().or(theirs.error));
         }
+        if let Some(theirs) = other.fidelity {
+            self.fidelity.get_or_insert_default().merge(theirs);
+        }
         self.generators.extend(other.generators);
     }
 
     /// Whether there were requests, and none of them got through to a server.
     pub fn found_nobody(&self) -> bool {
-        let turned_away = [Fault::Refused, Fault::Unreachable, Fault::Tls, Fault::NoHttp2]
-            .iter()
-            .filter_map(|fault| self.faults.get(fault))
-            .sum();
+        let turned_away = self.faults.iter().filter(|(fault, _)| fault.never_got_through()).map(|(_, n)| n).sum();
         self.scheduled() == turned_away && turned_away > 0
     }
 

@@ -5,8 +5,11 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 use crate::answer::Unit;
+use crate::deployment::Deployment;
 use crate::doubt::Caveat;
 use crate::measurement::Measurement;
+use crate::placement::Plan;
+use crate::tuning::Applied;
 use crate::units::{Count, Rate, Span, readable_number};
 
 /// How hard the server is driven.
@@ -24,6 +27,8 @@ pub enum Load {
     Users(Count),
     /// Visits begin at this rate whatever the server does, and each is closed within itself.
     Visits(Rate),
+    /// Recorded requests fall due at their recorded times, so many times faster.
+    Speed(f64),
 }
 
 impl Load {
@@ -33,6 +38,7 @@ impl Load {
             Self::Rate(rate) => Some((rate.0, Unit::RequestsPerSecond)),
             Self::Visits(rate) => Some((rate.0, Unit::VisitsPerSecond)),
             Self::Users(count) => Some((count.0.into(), Unit::Users)),
+            Self::Speed(times) => Some((times, Unit::Speed)),
             Self::OneOfEach | Self::Connections(_) => None,
         }
     }
@@ -65,6 +71,7 @@ impl Display for Load {
             Self::OneOfEach => "one request of each class".to_owned(),
             Self::Rate(rate) => format!("{} requests/s", readable_number(rate.0)),
             Self::Visits(rate) => format!("{} visits/s", readable_number(rate.0)),
+            Self::Speed(times) => format!("{}x speed", readable_number(times)),
             Self::Users(Count(1)) => "1 user".to_owned(),
             Self::Users(count) => format!("{} users", readable_number(count.0.into())),
             Self::Connections(Count(1)) => "1 connection".to_owned(),
@@ -89,6 +96,14 @@ pub enum Purpose {
     Confirm,
     /// The user chose this load.
     Given,
+    /// To see latency at a set share of the server's CPUs.
+    Steady,
+    /// To look inside the server.
+    Inspect,
+    /// To tell which deployments are worth more trials.
+    Screen,
+    /// One of a pair, next to the same on another deployment.
+    Pair,
 }
 
 impl Display for Purpose {
@@ -106,6 +121,26 @@ pub struct TrialSpec {
     pub warmup: Span,
     pub duration: Span,
     pub seed: u64,
+    #[serde(default, skip_serializing_if = "Deployment::is_the_studys")]
+    pub deployment: Deployment,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instrument: Option<Instrument>,
+}
+
+impl TrialSpec {
+    /// On the study's own deployment, with no instrument.
+    pub fn new(purpose: Purpose, load: Load, warmup: Span, duration: Span, seed: u64) -> Self {
+        Self { purpose, load, warmup, duration, seed, deployment: Deployment::default(), instrument: None }
+    }
+}
+
+/// What looks inside the server. It costs the server something, so such a trial sets no capacity.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Instrument {
+    Profiler,
+    /// Exact counts of these events.
+    Counters(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,9 +170,18 @@ pub struct Trial {
     pub took: Span,
     /// What the lab noticed that the measurement cannot show, such as a setting that did not take.
     pub doubts: Vec<Caveat>,
+    /// Where everything ran, in the first trial of a deployment and whenever the lab has come back to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_settings: Vec<Applied>,
 }
 
 impl Trial {
+    pub fn new(spec: TrialSpec, outcome: Outcome, took: Span) -> Self {
+        Self { spec, outcome, took, doubts: Vec::new(), plan: None, host_settings: Vec::new() }
+    }
+
     pub fn measurement(&self) -> Option<&Measurement> {
         match &self.outcome {
             Outcome::Measured(measurement) => Some(measurement),

@@ -1,10 +1,19 @@
 //! Questions: strategies that pick the next trial from the ones so far, then conclude. No socket, process or clock.
 
 mod capacity;
+pub mod compare;
+pub mod cost;
 mod course;
+pub mod diagnosis;
 mod doubts;
+pub mod explain;
+pub mod gain;
 mod load;
 mod probe;
+pub mod replay;
+pub mod scale;
+pub mod signatures;
+pub mod tune;
 
 use corewise_model::answer::{Answer, Problem};
 use corewise_model::slo::Slo;

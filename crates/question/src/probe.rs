@@ -47,10 +47,7 @@ pub fn problem(code: ProblemCode, what: &str, Mishap { message, output }: &Misha
 fn failure(probe: &Measurement) -> Option<Problem> {
     let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
     let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
-        && probe
-            .faults
-            .keys()
-            .all(|fault| matches!(fault, Fault::Refused | Fault::Unreachable | Fault::Tls | Fault::NoHttp2));
+        && probe.faults.keys().all(|fault| fault.never_got_through());
     if failed.is_empty() {
         None
     } else if silent {

@@ -14,6 +14,7 @@ use corewise_model::units::{Share, Span, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
 
+use crate::answers::{Told, told};
 use crate::rounding;
 use crate::trial::short_load;
 
@@ -27,9 +28,18 @@ pub struct Summary {
     pub aside: Option<String>,
     pub explanation: Option<String>,
     /// Labels with their values.
-    pub facts: Vec<(&'static str, String)>,
+    pub facts: Vec<(String, String)>,
     /// A table whose first row and first column are headings, or no rows.
-    pub latencies: Vec<Vec<String>>,
+    pub table: Vec<Vec<String>>,
+    /// Lines that are shown as they are, in a fixed-width font.
+    pub drawing: Vec<String>,
+}
+
+impl Summary {
+    pub fn new(tone: Verdict, headline: impl Into<String>) -> Self {
+        let (facts, table, drawing) = Default::default();
+        Self { tone, headline: headline.into(), aside: None, explanation: None, facts, table, drawing }
+    }
 }
 
 pub fn summaries(answer: &Answer) -> Vec<Summary> {
@@ -37,11 +47,11 @@ pub fn summaries(answer: &Answer) -> Vec<Summary> {
     match &answer.conclusion {
         Some(Conclusion::Capacity(found)) => found.objectives.iter().map(|one| of_objective(one, problem)).collect(),
         Some(Conclusion::Load(found)) => vec![of_load(found)],
-        None => Vec::new(),
+        other => other.as_ref().and_then(told).map(Told::summaries).unwrap_or_default(),
     }
 }
 
-fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary {
+pub fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary {
     let clause = objective.limiting_clause.as_deref();
     // A capacity is also missing where the search was cut short or had no valid trial.
     let unmet = problem.map_or(clause.is_some(), |problem| problem == ProblemCode::NoLoadMeetsSlo);
@@ -68,7 +78,14 @@ fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary 
         let classes = at.latency_ms.iter().map(|(name, latencies)| (name.as_str(), *latencies));
         table(&format!("At {}", short_load(at.load)), classes)
     });
-    Summary { tone, headline, aside, explanation, facts, latencies: by_class.unwrap_or_default() }
+    facts
+        .extend(objective.finding.iter().flat_map(|top| [("Limit", top.message.clone()), ("Try", top.remedy.clone())]));
+    let (facts, table) = (labelled(facts), by_class.unwrap_or_default());
+    Summary { aside, explanation, facts, table, ..Summary::new(tone, headline) }
+}
+
+pub fn labelled<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Vec<(String, String)> {
+    facts.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()
 }
 
 fn traffic(at: &AtCapacity, unit: Unit) -> String {
@@ -102,7 +119,7 @@ fn limit(capacity: &Capacity, clause: Option<&str>) -> String {
     }
 }
 
-fn of_load(found: &LoadConclusion) -> Summary {
+pub fn of_load(found: &LoadConclusion) -> Summary {
     let broken = list(found.objectives.iter().flat_map(|objective| &objective.broken));
     let Requests { scheduled, ok, .. } = found.all.requests;
     let misses = match Share::of((scheduled - ok.min(scheduled)) as f64, scheduled as f64) {
@@ -125,12 +142,11 @@ fn of_load(found: &LoadConclusion) -> Summary {
         }
     };
     Summary {
-        tone: found.verdict,
-        headline: headline.to_owned(),
         aside: Some(format!("{} for {}", found.load, readable_time(*found.duration))),
         explanation,
-        facts: load_facts(found),
-        latencies: latency_table(found),
+        facts: labelled(load_facts(found)),
+        table: latency_table(found),
+        ..Summary::new(found.verdict, headline)
     }
 }
 
@@ -194,7 +210,7 @@ fn latency_table(found: &LoadConclusion) -> Vec<Vec<String>> {
     table("", named)
 }
 
-fn table<'a>(corner: &str, named: impl Iterator<Item = (&'a str, Latencies)>) -> Vec<Vec<String>> {
+pub fn table<'a>(corner: &str, named: impl Iterator<Item = (&'a str, Latencies)>) -> Vec<Vec<String>> {
     let rows = named.filter_map(|(name, Latencies { mean, p50, p90, p99, p999, max })| {
         let times = [mean?, p50?, p90?, p99?, p999?, max?].map(|millis| seconds(millis / 1e3));
         Some([name.to_owned()].into_iter().chain(times).collect())

@@ -50,18 +50,18 @@ impl Style {
             Verdict::Fail => RED,
             Verdict::Invalid => YELLOW,
         };
-        let headline = self.paint(colour, &summary.headline);
-        let mut out = match &summary.aside {
+        let headline = self.paint(colour, &printable(&summary.headline));
+        let mut out = match summary.aside.as_deref().map(printable) {
             Some(aside) if summary.headline.len() + aside.len() + 3 <= self.width => format!("{headline} ({aside})\n"),
             Some(aside) => format!("{headline}\n  ({aside})\n"),
             None => format!("{headline}\n"),
         };
         out.extend(summary.explanation.iter().map(|explanation| self.wrap("  ", 2, explanation)));
-        out.extend(summary.facts.iter().map(|(label, value)| self.labelled(label, 15, value)));
-        if !summary.latencies.is_empty() {
-            out += "\n";
-            out += &self.table(&summary.latencies);
-        }
+        let columns = summary.facts.iter().map(|(label, _)| display_width(label) + 2).fold(15, usize::max);
+        out.extend(summary.facts.iter().map(|(label, value)| self.labelled(&printable(label), columns, value)));
+        let drawing = summary.drawing.iter().map(|line| format!("  {}\n", printable(line))).collect();
+        let blocks = [self.table(&summary.table), drawing];
+        out.extend(blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{block}")));
         out
     }
 
@@ -77,8 +77,14 @@ impl Style {
     fn table(self, rows: &[Vec<String>]) -> String {
         let rows = rows.iter().filter_map(|row| row.split_first()).map(|(name, cells)| (printable(name), cells));
         let widest = rows.clone().map(|(name, _)| display_width(&name)).fold(13, usize::max);
+        let all = rows.clone();
+        let width = |column| {
+            let cells = all.clone().filter_map(|(_, cells)| cells.get(column));
+            cells.map(|cell: &String| display_width(cell) + 2).fold(9, usize::max)
+        };
         let line = |(name, cells): (String, &[String])| {
-            let cells: String = cells.iter().map(|cell| format!("{cell:>9}")).collect();
+            let cell = |(column, cell): (usize, &String)| format!("{:>1$}", printable(cell), width(column));
+            let cells: String = cells.iter().enumerate().map(cell).collect();
             let cells = if name.is_empty() { self.paint(DIM, &cells) } else { cells };
             format!("  {}{}{cells}\n", self.paint(DIM, &name), " ".repeat(widest - display_width(&name)))
         };

@@ -75,6 +75,7 @@ pub fn short_load(load: Load) -> String {
         Load::OneOfEach => "1 of each".to_owned(),
         Load::Rate(rate) => format!("{}/s", readable_number(rate.0)),
         Load::Users(count) => format!("{} users", readable_number(count.0.into())),
+        Load::Speed(times) => format!("{}x", readable_number(times)),
         Load::Visits(rate) => format!("{} visits/s", readable_number(rate.0)),
         Load::Connections(count) => format!("{} conn", readable_number(count.0.into())),
     }

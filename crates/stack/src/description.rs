@@ -1,6 +1,7 @@
 //! A stack with a value for each of its settings, checked as far as it can be before anything starts.
 
 use corewise_model::cpus::CpuList;
+use corewise_model::placement::Plan;
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
@@ -20,6 +21,11 @@ pub struct Description {
 }
 
 impl Stack {
+    /// The stack as `plan` lays it out.
+    pub fn place(&self, given: &Settings, preset: Preset, plan: &Plan) -> Result<Description, BadInput> {
+        self.describe(given, preset, &plan.server)
+    }
+
     /// Gives each setting its value from `given`, the preset or its default. `given` holds this stack's keys only.
     pub fn describe(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Description, BadInput> {
         let declared = &self.profile.settings;

@@ -54,7 +54,7 @@ impl Schedule {
             Load::Connections(Count(connections)) | Load::Users(Count(connections)) => {
                 closed(connections as usize, usize::MAX)
             }
-            Load::Rate(Rate(rate)) | Load::Visits(Rate(rate)) => {
+            Load::Rate(Rate(rate)) | Load::Visits(Rate(rate)) | Load::Speed(rate) => {
                 let mean_gap = part.of as f64 / rate;
                 // Poisson streams add up to a Poisson stream; uniform ones must take turns.
                 let next = match arrivals {

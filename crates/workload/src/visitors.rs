@@ -97,7 +97,7 @@ impl Visitors {
         let (coming, present) = match load {
             Load::OneOfEach => (Coming::Returns(crowd.in_probe.saturating_sub(1)), 1.0),
             Load::Users(Count(count)) | Load::Connections(Count(count)) => (Coming::Returns(usize::MAX), count.into()),
-            Load::Visits(Rate(rate)) => arriving(rate),
+            Load::Visits(Rate(rate)) | Load::Speed(rate) => arriving(rate),
             Load::Rate(Rate(rate)) => arriving(rate / shape.requests),
         };
         if present > MOST_VISITORS {

@@ -2,9 +2,14 @@
 #![allow(clippy::print_stdout, reason = "the figures are this program's output")]
 
 mod accuracy;
+mod diagnosis;
 mod generator;
+mod profiler;
+mod replay;
 mod rig;
+mod scaling;
 mod server;
+mod traces;
 
 use rig::{Outcome, Rig};
 
@@ -28,13 +33,21 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
 
 fn main() -> Outcome<()> {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let names = || BENCHMARKS.iter().map(|(name, _)| *name);
+    let all = [
+        BENCHMARKS,
+        diagnosis::BENCHMARKS,
+        profiler::BENCHMARKS,
+        replay::BENCHMARKS,
+        scaling::BENCHMARKS,
+        traces::BENCHMARKS,
+    ]
+    .concat();
+    let names = || all.iter().map(|(name, _)| *name);
     if let Some(name) = wanted.iter().find(|wanted| !names().any(|name| name == *wanted)) {
         return Err(corewise_model::text::unknown("benchmark", name, names()).into());
     }
     let rig = Rig::new()?;
-    for (name, benchmark) in BENCHMARKS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
-    {
+    for (name, benchmark) in all.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {
         println!("\n## {name}");
         benchmark(&rig)?;
     }

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use corewise_host::{Plan, Request, Topology, process};
+use corewise_host::{Request, Topology, process};
 use corewise_model::cpus::CpuList;
 use corewise_model::settings::Settings;
 use corewise_stack::{Preset, Running, Stack};
@@ -35,7 +35,7 @@ pub struct Metered {
 impl Rig {
     pub fn new() -> Outcome<Self> {
         let request = Request { cores: Some(1), threads: Some(1), ..Request::default() };
-        let plan = Plan::new(&Topology::of_this_host()?, &request)?;
+        let plan = corewise_host::plan(&Topology::of_this_host()?, &request)?;
         if !plan.shared.is_empty() {
             return Err("the benchmarks need two cores".into());
         }

@@ -1,7 +1,6 @@
 //! `corewise load`.
 
 use clap::Args;
-use corewise_lab::folder::Folder;
 use corewise_model::answer::{Answer, Problem, Unit};
 use corewise_model::refuse;
 use corewise_model::slo::{Goal, Slo};
@@ -10,8 +9,8 @@ use corewise_model::trial::{Load, Purpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_question::LoadQuestion;
 
-use super::{Shared, completed};
-use crate::session;
+use super::Shared;
+use crate::inquiry::Inquiry;
 use crate::study::Study;
 
 // As in wrk.
@@ -49,25 +48,17 @@ pub struct Arguments {
 
 pub fn run(Arguments { rate, connections, users, duration, mut shared, .. }: Arguments) -> Result<Answer, Problem> {
     shared.flags = Study { rate, connections, users, duration, ..shared.flags };
-    let mut study = completed(shared.given()?);
-    let checked = study.check("load")?;
-    study.timeout = Some(checked.setup.workload.timeout);
-    let load = load(&mut study, checked.setup.workload.scale().unit)?;
-    let spec = TrialSpec {
-        purpose: Purpose::Given,
-        load,
-        warmup: study.warmup.unwrap_or_default(),
-        duration: *study.duration.get_or_insert(DURATION),
-        seed: study.seed.unwrap_or_default(),
-    };
+    let mut inquiry = Inquiry::single("load", shared.given()?)?;
+    let study = &mut inquiry.study;
+    let load = load(study, inquiry.checked.setup.workload.scale().unit)?;
+    let (warmup, duration) = (study.warmup.unwrap_or_default(), *study.duration.get_or_insert(DURATION));
+    let spec = TrialSpec::new(Purpose::Given, load, warmup, duration, study.seed.unwrap_or_default());
     if spec.duration < Span::from_millis(100) {
         return Err(BadInput("--duration must be at least 100ms".to_owned()).into());
     }
     let expected = *spec.warmup + *spec.duration;
     let question = LoadQuestion { spec, slos: absolute(&study.slo)? };
-    let stored = study.stored()?.text()?;
-    let folder = study.out.as_deref().map(|out| Folder::create(Some(out), &stored, &checked.facts)).transpose()?;
-    session::run(&question, checked, folder, Vec::new(), expected)
+    inquiry.ask(&question, &[Default::default()], expected)
 }
 
 fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
@@ -85,7 +76,7 @@ fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
     }
 }
 
-fn absolute(goals: &[Goal]) -> Result<Vec<Slo>, BadInput> {
+pub fn absolute(goals: &[Goal]) -> Result<Vec<Slo>, BadInput> {
     let slo = |goal: &Goal| match goal.absolute() {
         Some(slo) => Ok(slo),
         None => refuse!("--slo {goal}: load runs no trial at light load to be relative to; give the limit as a time"),

@@ -1,27 +1,40 @@
 //! One file for each command.
 
+pub mod adapt;
 pub mod agent;
 pub mod backend;
 pub mod capacity;
+pub mod compare;
+pub mod cost;
+pub mod dry_run;
+pub mod explain;
+pub mod export;
+pub mod host;
 pub mod init;
 pub mod load;
+pub mod replay;
 pub mod report;
+pub mod restore;
+pub mod sample;
+pub mod scale;
 pub mod serve;
 pub mod site;
+pub mod trace;
+pub mod tune;
 
 use std::path::PathBuf;
 
 use clap::Args;
-use corewise_model::FORMAT_VERSION;
 use corewise_model::text::BadInput;
+use corewise_model::units::{Count, Rate, Span};
 
 use crate::study::{RUN, Study};
 
 /// The flags of every command that runs trials.
 #[derive(Args)]
-struct Shared {
+pub struct Shared {
     #[command(flatten)]
-    flags: Study,
+    pub flags: Study,
     /// A study file, which can say all that flags can; a flag overrides it
     #[arg(long, value_name = "FILE", help_heading = RUN)]
     study: Option<PathBuf>,
@@ -32,17 +45,26 @@ struct Shared {
 
 impl Shared {
     /// The flags over the study file.
-    fn given(self) -> Result<Study, BadInput> {
+    pub fn given(self) -> Result<Study, BadInput> {
         self.study.as_deref().map_or(Ok(Study::default()), Study::read)?.overridden_by(self.flags)
     }
 }
 
-/// Writes out the defaults that a result depends on, so that a stored study keeps its meaning.
-fn completed(study: Study) -> Study {
-    Study {
-        format_version: Some(FORMAT_VERSION),
-        seed: study.seed.or_else(|| Some(rand::random::<u32>().into())),
-        arrivals: Some(study.arrivals.unwrap_or_default()),
-        ..study
-    }
+/// The flags of every command that searches within a budget.
+#[derive(Args)]
+pub struct Searching {
+    /// The time to spend on trials; more gives a narrower interval [default: 60s for each capacity, or more for users who think]
+    #[arg(long, value_name = "TIME")]
+    pub budget: Option<Span>,
+    /// Never offer more requests a second than this
+    #[arg(long, value_name = "RATE")]
+    pub max_rate: Option<Rate>,
+    /// The most connections to open [default: as many as the load needs]
+    #[arg(short, long, value_name = "N")]
+    pub connections: Option<Count>,
+    /// Go on with the run in this folder; a larger --budget adds to a finished one
+    #[arg(long, value_name = "RUN", conflicts_with = "out")]
+    pub resume: Option<PathBuf>,
+    #[command(flatten)]
+    pub shared: Shared,
 }

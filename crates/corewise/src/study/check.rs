@@ -2,35 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use corewise_host::{Plan, Topology};
+use corewise_host::Topology;
 use corewise_lab::{Server, Setup, Watched};
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::answer::Problem;
+use corewise_model::deployment::Deployment;
+use corewise_model::placement::Plan;
 use corewise_model::run::Facts;
 use corewise_model::settings::Settings;
 use corewise_model::slo::{Clause, Limit, PER_MEGABYTE, Test};
 use corewise_model::text::{BadInput, unknown};
-use corewise_model::units::{Count, Span};
+use corewise_model::units::Span;
 use corewise_model::{FORMAT_VERSION, refuse};
 use corewise_stack::{Command, Stack};
-use corewise_sys::descriptors;
+use corewise_tuning::Wanted;
+use corewise_workload::Workload;
 use url::{Position, Url};
 
 use super::Study;
 use super::connections::{is_local, parse_url, tls_name};
+use super::placement::PLACEMENT;
 use super::secrets::Masker;
 use super::workload::Chosen;
 use super::workload_keys::is_workload_key;
+
+const HOST: &str = "host.";
 
 pub struct Checked {
     /// To be masked in whatever the server writes.
     pub credentials: Vec<String>,
     pub setup: Setup,
     pub facts: Facts,
+    pub topology: Topology,
     /// What the run folder keeps of the workload: file names to their text.
     pub workload_files: BTreeMap<String, String>,
 }
 
-pub(super) enum Target {
+pub enum Target {
     Url(Url),
     Command(Stack),
     /// It serves the site that corewise generates.
@@ -38,71 +45,113 @@ pub(super) enum Target {
 }
 
 impl Study {
+    /// Where the study lists several core counts or quotas, this is for the last.
     pub fn check(&self, question: &str) -> Result<Checked, Problem> {
         self.refuse_masks()?;
-        let path = self.path.as_ref().map(ToString::to_string);
-        if self.url.iter().chain(&path).any(|text| text.rsplit('@').next().is_some_and(|rest| rest.contains("{{env.")))
-        {
-            return Err(BadInput(
-                "{{env.NAME}} is not filled in within a URL or path; let the shell do that".to_owned(),
-            )
-            .into());
-        }
-        let target = self.target()?;
-        let Chosen { mut workload, name: workload_name, files: workload_files, .. } = self.workload(&target)?;
+        let (target, topology, masker) = (self.target()?, self.topology()?, Masker::new()?);
+        let Chosen { workload, name: workload_name, files: workload_files, .. } = self.judged_workload(&target)?;
         let named = workload_name.map(|name| name + ": ").unwrap_or_default();
-        let classes: Vec<_> = workload.classes().into_iter().map(|class| class.name).collect();
-        for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
-            if !classes.contains(class) {
-                return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo").into());
-            }
-        }
-        workload.timeout = self.timeout.unwrap_or(workload.timeout.max(self.least_timeout()));
-        let watched = self.watched(&target)?;
-        let topology = Topology::of_this_host()
-            .map_err(|error| ProblemCode::Internal.because(format!("cannot read this host's CPUs: {error}")))?;
-
-        let (options, masker) = (self.options()?, Masker::new()?);
-        let (server, plan, name, settings) = match &target {
-            Target::Url(url) => {
-                let (tls_name, replicas) = (tls_name(url, &options)?, self.replicas(url)?);
-                let is_local = replicas.iter().flatten().any(|address| is_local(address.ip()));
-                let plan = self.plan(
-                    &topology,
-                    if is_local { corewise_host::Server::Local } else { corewise_host::Server::Remote },
-                )?;
-                let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
-                (Server::Url { replicas, authority, tls_name }, plan, url.as_str(), Settings::new())
-            }
-            Target::Command(stack) | Target::Stack(stack) => {
-                let plan = self.plan(&topology, corewise_host::Server::Started)?;
-                let mut given = self.settings();
-                if self.http2 && stack.settings().any(|(name, _)| name == "http2") {
-                    given.entry("http2".to_owned()).or_insert("true".to_owned());
-                }
-                let description = stack.describe(&given, self.preset.unwrap_or_default(), &plan.server)?;
-                let masked = |(key, value): (&String, &String)| (key.clone(), masker.mask_named(key, value));
-                let settings = description.settings().iter().map(masked).collect();
-                (Server::Stack(Box::new(description)), plan, stack.name(), settings)
-            }
-        };
+        let setup = self.setup(&target, workload, &topology)?;
+        let masked = |(key, value): (&String, &String)| (key.clone(), masker.mask_named(key, value));
         let facts = Facts {
             format_version: FORMAT_VERSION,
             question: question.to_owned(),
             started: jiff::Timestamp::now(),
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
-            target: if name == BUILTIN { "the built-in server".to_owned() } else { masker.mask(name) },
-            workload: masker.mask(&format!("{named}{workload}{}", if self.http2 { ", over HTTP/2" } else { "" })),
-            settings,
+            target: match &target {
+                Target::Url(url) => masker.mask(url.as_str()),
+                Target::Stack(stack) if stack.name() == BUILTIN => "the built-in server".to_owned(),
+                Target::Command(stack) | Target::Stack(stack) => masker.mask(stack.name()),
+            },
+            workload: masker.mask(&format!(
+                "{named}{}{}",
+                setup.workload,
+                if self.http2 { ", over HTTP/2" } else { "" }
+            )),
+            settings: match &setup.server {
+                Server::Url { .. } => Settings::new(),
+                Server::Stack(description) => description.settings().iter().map(masked).collect(),
+            },
             programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
-            hosts: vec![corewise_host::facts(&topology, &plan)],
+            hosts: vec![corewise_host::facts(&topology, &setup.plan)],
         };
-        Ok(Checked {
-            setup: Setup { server, watched, workload, plan, options },
-            facts,
-            workload_files,
-            credentials: self.credentials()?,
-        })
+        Ok(Checked { setup, facts, topology, workload_files, credentials: self.credentials()? })
+    }
+
+    /// What the lab needs for a deployment of this study, which was `checked` as it stands.
+    pub fn deploy(&self, checked: &Checked, deployment: &Deployment) -> Result<Setup, Problem> {
+        let study = self.changed_by(deployment)?;
+        let target = study.target()?;
+        // Reading a workload can take long.
+        let changes_it = deployment.candidate.is_some() || deployment.settings.keys().any(|key| is_workload_key(key));
+        let workload =
+            if changes_it { study.judged_workload(&target)?.workload } else { checked.setup.workload.clone() };
+        study.setup(&target, workload, &checked.topology)
+    }
+
+    pub fn changed_by(&self, deployment: &Deployment) -> Result<Self, BadInput> {
+        let mut study = self.clone();
+        if let Some(candidate) = deployment.candidate.and_then(|index| self.candidates.get(index)) {
+            let named = |prefix| candidate.strip_prefix(prefix).map(str::to_owned);
+            (study.stack, study.command) = (named("stack:"), named("command:"));
+            study.url = (study.stack.is_none() && study.command.is_none()).then(|| candidate.clone());
+        }
+        study.preset = deployment.preset.as_deref().map(str::parse).transpose()?.or(study.preset);
+        study.cores = deployment.cores.map_or(study.cores, |cores| vec![cores]);
+        study.cpu_quota = deployment.cpu_quota.map_or(study.cpu_quota, |quota| vec![quota]);
+        study.set.retain(|(key, _)| !deployment.settings.contains_key(key));
+        study.set.extend(deployment.settings.clone());
+        Ok(study)
+    }
+
+    /// The workload, held against the objectives that will judge it.
+    fn judged_workload(&self, target: &Target) -> Result<Chosen, BadInput> {
+        let path = self.path.as_ref().map(ToString::to_string);
+        if self.url.iter().chain(&path).any(|text| text.rsplit('@').next().is_some_and(|rest| rest.contains("{{env.")))
+        {
+            return refuse!("{{{{env.NAME}}}} is not filled in within a URL or path; let the shell do that");
+        }
+        let mut chosen = self.workload(target)?;
+        let classes: Vec<_> = chosen.workload.classes().into_iter().map(|class| class.name).collect();
+        for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
+            if !classes.contains(class) {
+                return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo"));
+            }
+        }
+        chosen.workload.timeout = self.timeout.unwrap_or(chosen.workload.timeout.max(self.least_timeout()));
+        Ok(chosen)
+    }
+
+    fn setup(&self, target: &Target, workload: Workload, topology: &Topology) -> Result<Setup, Problem> {
+        let (watched, options) = (self.watched(target)?, self.options()?);
+        let (server, plan) = match target {
+            Target::Url(url) => {
+                let (tls_name, replicas) = (tls_name(url, &options)?, self.replicas(url)?);
+                let is_local = replicas.iter().flatten().any(|address| is_local(address.ip()));
+                let place = if is_local { corewise_host::Server::Local } else { corewise_host::Server::Remote };
+                let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
+                (Server::Url { replicas, authority, tls_name }, self.plan(topology, place)?)
+            }
+            Target::Command(stack) | Target::Stack(stack) => {
+                let plan = self.plan(topology, corewise_host::Server::Started)?;
+                let mut given = self.settings();
+                if self.http2 && stack.settings().any(|(name, _)| name == "http2") {
+                    given.entry("http2".to_owned()).or_insert("true".to_owned());
+                }
+                (Server::Stack(Box::new(stack.place(&given, self.preset.unwrap_or_default(), &plan)?)), plan)
+            }
+        };
+        let host = self.host_settings(topology, &plan)?;
+        Ok(Setup { server, watched, workload, plan, options, host })
+    }
+
+    fn host_settings(&self, topology: &Topology, plan: &Plan) -> Result<Option<Wanted>, BadInput> {
+        let (given, quota) = (self.settings_under(HOST), self.cpu_quota.last().copied());
+        match given.keys().map(String::as_str).chain(quota.map(|_| "--cpu-quota")).next() {
+            _ if self.tune_host => Wanted::new(&given, quota, topology, plan).map(Some),
+            Some(name) => refuse!("{name} changes this host for the length of the run; allow that with --tune-host"),
+            None => Ok(None),
+        }
     }
 
     /// A shorter timeout would make the objectives stricter than they say.
@@ -120,17 +169,28 @@ impl Study {
         Span::from_secs(self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(needed).fold(0.0, f64::max).ceil())
     }
 
+    /// Those of the stack or command.
     fn settings(&self) -> Settings {
-        self.set.iter().filter(|(key, _)| !is_workload_key(key)).cloned().collect()
+        let is_own = |key: &str| !is_workload_key(key) && !key.starts_with(PLACEMENT) && !key.starts_with(HOST);
+        self.set.iter().filter(|(key, _)| is_own(key)).cloned().collect()
     }
 
-    fn target(&self) -> Result<Target, BadInput> {
+    pub(super) fn settings_under(&self, prefix: &str) -> Settings {
+        self.set.iter().filter(|(key, _)| key.starts_with(prefix)).cloned().collect()
+    }
+
+    pub fn target(&self) -> Result<Target, BadInput> {
         let for_command = [
             ("--env", !self.env.is_empty()),
             ("--ready", self.ready.is_some()),
             ("--stop-command", self.stop_command.is_some()),
         ];
-        let for_started = [("--set", !self.settings().is_empty()), ("--cores", self.cores.is_some())];
+        let for_started = [
+            ("--set", self.set.iter().any(|(key, _)| !is_workload_key(key))),
+            ("--cores", !self.cores.is_empty()),
+            ("--cpu-quota", !self.cpu_quota.is_empty()),
+            ("--tune-host", self.tune_host),
+        ];
         let for_stack = [("--preset", self.preset.is_some())];
         let forbid = |flags: &[(&str, bool)], reason| match flags.iter().find(|(_, given)| *given) {
             Some((flag, _)) => refuse!("{flag} {reason}"),
@@ -172,21 +232,6 @@ impl Study {
             watched.watch()?;
         }
         Ok(Some(watched))
-    }
-
-    fn plan(&self, topology: &Topology, server: corewise_host::Server) -> Result<Plan, BadInput> {
-        let number = |count: Option<Count>| count.map(|Count(count)| count as usize);
-        let (server_cpus, generator_cpus) = (self.server_cpus.clone(), self.generator_cpus.clone());
-        let (cores, threads) = (number(self.cores), number(self.threads));
-        let plan =
-            Plan::new(topology, &corewise_host::Request { server, cores, server_cpus, generator_cpus, threads })?;
-        let limit = descriptors::hard_limit();
-        match number(self.connections) {
-            Some(wanted) if wanted > corewise_load::most_connections(limit, plan.loops.len()) => refuse!(
-                "{wanted} connections need more file descriptors than the hard limit of {limit}; raise it (ulimit -Hn)"
-            ),
-            _ => Ok(plan),
-        }
     }
 }
 

@@ -43,6 +43,8 @@ impl Study {
                 .body
                 .map(|body| body.strip_prefix('@').map_or(body.clone(), |path| format!("@{}", anchor(path)))),
             cacert: self.cacert.map(|path| folder.join(path)),
+            sysroot: self.sysroot.map(|path| folder.join(path)),
+            recordings: self.recordings.iter().map(|path| anchor(path)).collect(),
             ..self
         }
     }
@@ -100,12 +102,27 @@ pub fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> 
             Ok(vec![T::deserialize(number.into_deserializer())?])
         }
 
+        fn visit_f64<E: de::Error>(self, number: f64) -> Result<Vec<T>, E> {
+            Ok(vec![T::deserialize(number.into_deserializer())?])
+        }
+
         fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
             Vec::deserialize(SeqAccessDeserializer::new(list))
         }
     }
 
     input.deserialize_any(OneOrMany(PhantomData))
+}
+
+/// A list that is written as its value where it has just one.
+pub mod bare_if_one {
+    use serde::{Serialize, Serializer};
+
+    pub use super::one_or_many as deserialize;
+
+    pub fn serialize<S: Serializer, T: Serialize>(list: &[T], out: S) -> Result<S::Ok, S::Error> {
+        if let [one] = list { one.serialize(out) } else { list.serialize(out) }
+    }
 }
 
 /// Repeated `NAME=VALUE` flags as a table. The last of a name wins, and `a.b = 1` is the name `a.b`.

@@ -3,6 +3,7 @@
 pub mod check;
 mod connections;
 pub mod file;
+pub mod placement;
 pub mod secrets;
 pub mod workload;
 pub mod workload_keys;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use clap::Args;
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
+use corewise_model::deployment::Quota;
 use corewise_model::refuse;
 use corewise_model::slo::Goal;
 use corewise_model::text::BadInput;
@@ -22,12 +24,12 @@ use corewise_workload::request::{Header, Method, Path};
 use corewise_workload::schedule::Arrivals;
 use serde::{Deserialize, Serialize};
 
-use self::file::{one_or_many, pairs};
+use self::file::{bare_if_one, one_or_many, pairs};
 
 const TARGET: &str = "Target (the built-in server if none is given)";
-const REQUESTS: &str = "Requests";
+pub const REQUESTS: &str = "Requests";
 const CONNECTIONS: &str = "Connections";
-const DEPLOYMENT: &str = "Deployment";
+pub const DEPLOYMENT: &str = "Deployment";
 pub const RUN: &str = "Run";
 
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,9 +64,22 @@ pub struct Study {
     #[arg(long, value_name = "PATH", help_heading = TARGET)]
     pub cgroup: Option<PathBuf>,
 
-    /// What to send: default, tcp, static, support, or a file (TOML, a list of URLs, or httperf's)
+    /// What to send: default, tcp, static, support, a file (TOML, a list of URLs, httperf's) or a recording
     #[arg(long, value_name = "NAME|FILE", help_heading = REQUESTS)]
     pub workload: Option<String>,
+    /// The format of an access log, as nginx's log_format or Apache's LogFormat has it [default: detected]
+    #[arg(long, value_name = "FORMAT", help_heading = REQUESTS)]
+    pub log_format: Option<String>,
+    /// Of a recording, only what came from this time on
+    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
+    pub since: Option<String>,
+    /// Of a recording, only what came before this time
+    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
+    pub until: Option<String>,
+    /// The recorded methods to send, or all [default: GET,HEAD,OPTIONS to a URL, else all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = REQUESTS)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub methods: Vec<String>,
     /// Ask for this path only
     #[arg(long, help_heading = REQUESTS)]
     pub path: Option<Path>,
@@ -119,16 +134,32 @@ pub struct Study {
     #[serde(skip_serializing_if = "Not::not")]
     pub no_resumption: bool,
 
-    /// A setting of the stack or command, or workload.* (repeatable); `corewise init STACK` lists them
+    /// A setting of the stack or command, or workload.*, placement.* or host.* (repeatable); `corewise init STACK` lists them
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = DEPLOYMENT)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<(String, String)>,
     /// The settings to start from: tuned, or stock (the distribution's) [default: tuned]
     #[arg(long, help_heading = DEPLOYMENT)]
     pub preset: Option<Preset>,
-    /// Physical cores for the server [default: half of them]
-    #[arg(long, value_name = "N", help_heading = DEPLOYMENT)]
-    pub cores: Option<Count>,
+    /// Physical cores for the server [default: half of them]; scale and explain take a list
+    #[arg(long, value_name = "N", value_delimiter = ',', help_heading = DEPLOYMENT)]
+    #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
+    pub cores: Vec<Count>,
+    /// The CPU time that the server may take, such as 0.5; scale takes a list; needs --tune-host
+    #[arg(long, value_name = "CPUS", value_delimiter = ',', help_heading = DEPLOYMENT)]
+    #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
+    pub cpu_quota: Vec<Quota>,
+    /// Change this host's settings for the run, and restore them afterwards
+    #[arg(long, help_heading = DEPLOYMENT)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub tune_host: bool,
+    /// Print the plan, and start and change nothing
+    #[arg(long, help_heading = DEPLOYMENT)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub dry_run: bool,
+    /// With --dry-run, plan for the machine whose /sys and /proc are copied under this folder
+    #[arg(long, value_name = "DIR", help_heading = DEPLOYMENT)]
+    pub sysroot: Option<PathBuf>,
     /// The server's CPUs, such as 0-3,8
     #[arg(long, value_name = "LIST", help_heading = DEPLOYMENT)]
     pub server_cpus: Option<CpuList>,
@@ -149,7 +180,7 @@ pub struct Study {
     /// The seed of all that is random [default: a new one, which the run folder keeps]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64), help_heading = RUN)]
     pub seed: Option<u64>,
-    /// The run folder [default for capacity: corewise-runs/TIME-capacity]
+    /// The run folder [default: corewise-runs/TIME-COMMAND; none for load and replay]
     #[arg(long, value_name = "DIR", help_heading = RUN)]
     pub out: Option<PathBuf>,
 
@@ -166,6 +197,27 @@ pub struct Study {
     pub budget: Option<Span>,
     #[arg(skip)]
     pub max_rate: Option<Rate>,
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<String>,
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<String>,
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub recordings: Vec<String>,
+    #[arg(skip)]
+    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
+    pub vary: Vec<(String, String)>,
+    #[arg(skip)]
+    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
+    pub across: Vec<(String, String)>,
+    #[arg(skip)]
+    pub export: Option<PathBuf>,
+    #[arg(skip)]
+    pub max_regression: Option<String>,
+    #[arg(skip)]
+    pub speed: Option<String>,
 }
 
 pub fn pair(text: &str) -> Result<(String, String), BadInput> {

@@ -4,7 +4,7 @@ use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_host::{Plan, Request, Topology};
+use corewise_host::{Request, Topology};
 use corewise_lab::{RealLab, Server as Target, Setup};
 use corewise_model::trial::{Load, Purpose, TrialSpec};
 use corewise_model::units::{Rate, Span};
@@ -106,23 +106,18 @@ fn running_out_of_descriptors_is_the_servers_failure_only_if_its_answers_are_ove
 #[test]
 fn light_trials_agree_on_either_side_of_an_overload() {
     let (_desk, server) = (Desk::new(), Server::start(queue(|| ms(10))).unwrap());
-    let light = TrialSpec {
-        purpose: Purpose::Light,
-        load: Load::Rate(Rate(20.0)),
-        warmup: Span::default(),
-        duration: Span(ms(1000)),
-        seed: 1,
-    };
+    let light = TrialSpec::new(Purpose::Light, Load::Rate(Rate(20.0)), Span::default(), Span(ms(1000)), 1);
     // It leaves the server with two seconds of work that nobody waits for.
     let overload = TrialSpec { load: Load::Rate(Rate(350.0)), ..light.clone() };
     let setup = Setup {
         server: Target::Url { replicas: vec![vec![server.address]], authority: "test".to_owned(), tls_name: None },
         watched: None,
         workload: Workload::new(Traffic::Requests(Requests::only(Step::get(ALL, &Path::new("/")))), Span(ms(500))),
-        plan: Plan::new(&Topology::of_this_host().unwrap(), &Request::default()).unwrap(),
+        plan: corewise_host::plan(&Topology::of_this_host().unwrap(), &Request::default()).unwrap(),
         options: Default::default(),
+        host: None,
     };
-    let mut lab = RealLab::new(COREWISE.into(), setup, Arc::default());
+    let mut lab = RealLab::new(COREWISE.into(), |_: &_| Ok(setup.clone()), Arc::default());
     let mut run = |spec| lab.run(spec).unwrap().measurement().unwrap().observed(None);
     let [before, overloaded, after] = [&light, &overload, &light].map(&mut run);
     assert!(overloaded.timed_out.count() > 100);

@@ -2,20 +2,24 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
 
 /// `cargo test` builds the examples, unless it is narrowed with `--test`.
-pub fn fragile_server() -> String {
-    let path = Path::new(COREWISE).with_file_name("examples/fragile_server");
+pub fn example(name: &str) -> String {
+    let path = Path::new(COREWISE).with_file_name("examples").join(name);
     assert!(path.exists(), "first run: cargo build --examples");
     path.display().to_string()
+}
+
+pub fn fragile_server() -> String {
+    example("fragile_server")
 }
 
 pub const fn ms(millis: u64) -> Duration {
@@ -53,7 +57,7 @@ impl Desk {
         let mut command = Command::new("sh");
         command.args(["-c", &line.replacen("corewise ", "exec \"$COREWISE\" ", 1)]).current_dir(self.path(""));
         command.env("COREWISE", COREWISE).env("TMPDIR", self.path("tmp")).env("DESK", self.path(""));
-        command.env("XDG_CACHE_HOME", self.path("cache"));
+        command.env("XDG_CACHE_HOME", self.path("cache")).env("XDG_STATE_HOME", self.path("state"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
@@ -175,18 +179,19 @@ impl Ran {
 }
 
 fn checked(text: &str) -> Value {
-    static SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
-        let mut schema: Value = serde_json::from_str(include_str!("../../../../docs/output.schema.json")).unwrap();
-        // The published schema allows later keys. Today's output must have none that it does not describe.
-        schema["unevaluatedProperties"] = false.into();
-        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
-        compiler.add_resource("urn:output", schema).unwrap();
-        let index = compiler.compile("urn:output", &mut schemas).unwrap();
-        (schemas, index)
-    });
     let json: Value = serde_json::from_str(text).unwrap();
-    SCHEMA.0.validate(&json, SCHEMA.1).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
-    if let Some(requests) = json.get("requests") {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").canonicalize().unwrap();
+    let file = match json["question"].as_str() {
+        None | Some("load" | "capacity") => "output.schema.json".to_owned(),
+        Some(question) => format!("schemas/{question}.json"),
+    };
+    // The published schemas allow later keys. Today's output must have none that they do not describe.
+    let closed = json!({"$ref": format!("file://{}/{file}", docs.display()), "unevaluatedProperties": false});
+    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    compiler.add_resource("urn:output", closed).unwrap();
+    let index = compiler.compile("urn:output", &mut schemas).unwrap();
+    schemas.validate(&json, index).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
+    if let Some(requests) = json.get("requests").filter(|requests| requests.is_object()) {
         let parts: u64 =
             ["ok", "failed", "timed_out", "unsent"].iter().map(|key| requests[key].as_u64().unwrap()).sum();
         assert_eq!(requests["scheduled"], parts, "{text}");

@@ -23,7 +23,7 @@ pub fn find(path: &Path) -> Result<PathBuf, BadInput> {
 
 pub fn read(folder: &Path) -> Result<Counters, String> {
     let name = folder.display();
-    let cpus = process::cpus_of_threads(threads(folder));
+    let cpus = process::cpus_of_threads(members(folder, "cgroup.threads"));
     let stat = fs::read_to_string(folder.join("cpu.stat")).map_err(|error| format!("{name}/cpu.stat: {error}"))?;
     let usage = stat.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok());
     let total = Duration::from_micros(usage.ok_or_else(|| format!("{name}/cpu.stat has no usage_usec"))?);
@@ -33,10 +33,11 @@ pub fn read(folder: &Path) -> Result<Counters, String> {
     Ok(Counters { cpus, total, processes: Default::default() })
 }
 
-fn threads(folder: &Path) -> Vec<i32> {
-    let mut found = process::ids(&fs::read_to_string(folder.join("cgroup.threads")).unwrap_or_default());
+/// The ids in the `list` of this cgroup and of those below it.
+pub fn members(folder: &Path, list: &str) -> Vec<i32> {
+    let mut found = process::ids(&fs::read_to_string(folder.join(list)).unwrap_or_default());
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    found.extend(below.flat_map(|entry| threads(&entry.path())));
+    found.extend(below.flat_map(|entry| members(&entry.path(), list)));
     found
 }

@@ -68,6 +68,19 @@ impl Watch {
         watch.sample().counters.map(|_| watch).map_err(BadInput)
     }
 
+    pub fn tier(&self) -> &str {
+        &self.tier
+    }
+
+    /// Its processes as they are now, each after its parent; none if it cannot be watched.
+    pub fn pids(&self) -> Vec<i32> {
+        match &self.subject {
+            Subject::Trees(trees) => trees.pids(),
+            Subject::Cgroup(folder) => cgroup::members(folder, "cgroup.procs"),
+            Subject::Unknown(_) => Vec::new(),
+        }
+    }
+
     pub fn sample(&self) -> Sample {
         let counters = match &self.subject {
             Subject::Trees(trees) => trees.read(),

@@ -47,6 +47,11 @@ impl Trees {
         Ok(Self { roots: pids.iter().map(identify).collect::<Result<_, String>>()?, kind })
     }
 
+    pub fn pids(&self) -> Vec<i32> {
+        let roots: Vec<i32> = self.roots.iter().map(|root| root.0).collect();
+        process::tree(&roots).into_iter().filter(|pid| self.kind == Roots::Servers || !roots.contains(pid)).collect()
+    }
+
     pub fn read(&self) -> Result<Counters, String> {
         let roots: Vec<i32> = self.roots.iter().map(|root| root.0).collect();
         let (mut pids, mut processes) = (Vec::new(), Times::new());

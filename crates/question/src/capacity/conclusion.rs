@@ -14,7 +14,7 @@ use super::evidence::{Evidence, Observation, Observations};
 use super::opening::first_guess;
 use super::schedule::Schedule;
 use super::{CapacityQuestion, Level, bounds, caveats, search};
-use crate::{Question, probe};
+use crate::{Question, diagnosis, probe};
 
 /// So many invalid or failed trials above every pass are not chance.
 pub const PERSISTENT: usize = 3;
@@ -57,6 +57,9 @@ fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
         server_cpu: level.and_then(|level| share_at(level, evidence, Measurement::server_cpu)),
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
         at_capacity: level.and_then(|level| figures_at(level, evidence)),
+        finding: level.and_then(|level| {
+            diagnosis::top_finding(&near(level, evidence).iter().map(|seen| seen.trial).collect::<Vec<_>>())
+        }),
     }
 }
 

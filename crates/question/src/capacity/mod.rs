@@ -31,6 +31,8 @@ pub struct CapacityQuestion {
     pub seed: u64,
     /// What the workload counts load in.
     pub scale: Scale,
+    /// Where the capacity is thought to be, in the workload's unit. The search starts there.
+    pub expected: Option<f64>,
 }
 
 impl Question for CapacityQuestion {
@@ -60,22 +62,23 @@ impl CapacityQuestion {
         Span::from_secs((50.0 * scale.cycle.as_secs_f64()).round().max(60.0))
     }
 
-    fn highest_level(&self) -> Level {
+    pub(crate) fn highest_level(&self) -> Level {
         let level = self.max_rate.unwrap_or(Rate::HIGHEST).0 / self.scale.requests_per_level;
         if self.scale.unit == Unit::Users { level.floor().clamp(1.0, MOST_USERS) } else { level }
     }
 
-    fn load_at(&self, level: Level) -> Load {
+    pub(crate) fn load_at(&self, level: Level) -> Load {
         let rate = Rate(level.max(Rate::LOWEST.0));
         match self.scale.unit {
             Unit::RequestsPerSecond => Load::Rate(rate),
             Unit::VisitsPerSecond => Load::Visits(rate),
+            Unit::Speed => Load::Speed(level),
             Unit::Users => Load::Users(Count(level.round().max(1.0) as u32)),
         }
     }
 
     /// The seconds in which each one of the unit comes to the server once.
-    fn period(&self) -> f64 {
+    pub(crate) fn period(&self) -> f64 {
         if self.scale.unit == Unit::Users { self.scale.cycle.as_secs_f64().max(1e-3) } else { 1.0 }
     }
 }

@@ -90,7 +90,9 @@ pub fn lightest(schedule: &Schedule) -> Level {
 }
 
 fn want(evidence: &Evidence, schedule: &Schedule, turn: usize) -> Option<Want> {
-    let (start, lightest) = (0.8 * first_guess(schedule), lightest(schedule));
+    let guess = first_guess(schedule);
+    let start = schedule.question.expected.map_or(0.8 * guess, |expected| expected.clamp(0.2 * guess, guess));
+    let lightest = lightest(schedule);
     if evidence.judged.iter().all(|(seen, _)| seen.trial.spec.purpose == Purpose::Light) {
         return Some(Want::Scout(start));
     }

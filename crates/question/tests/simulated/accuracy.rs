@@ -280,7 +280,7 @@ fn the_truths_hold_in_long_trials() {
     for scenario in [STALLING, WANDERING_5, WANDERING_10, WANDERING_15, COLLAPSING, TINY_BACKLOG] {
         let verdict = |times: f64| {
             let (load, duration) = (Load::Rate(Rate(times * scenario.truth)), Span::from_secs(600.0));
-            let spec = TrialSpec { purpose: Purpose::Given, load, warmup: Span::default(), duration, seed: 1 };
+            let spec = TrialSpec::new(Purpose::Given, load, Span::default(), duration, 1);
             let trial = SimulatedLab::new(scenario.server, Generator::PERFECT, 1).run(&spec).unwrap();
             trial.verdict(&scenario.slo.parse::<Slo>().unwrap())
         };

@@ -13,8 +13,7 @@ const SERVER: Server = Server::exponential(5000.0);
 const LIGHT: Load = Load::Rate(Rate(1000.0));
 
 fn trial(server: Server, generator: Generator, load: Load, seed: u64) -> Trial {
-    let spec =
-        TrialSpec { purpose: Purpose::Given, load, warmup: Span::default(), duration: Span::from_millis(3000), seed };
+    let spec = TrialSpec::new(Purpose::Given, load, Span::default(), Span::from_millis(3000), seed);
     SimulatedLab::new(server, generator, seed).run(&spec).unwrap()
 }
 

@@ -71,6 +71,7 @@ impl SimulatedLab {
             record.add(due, sent, answered, excuse, work)
         };
         match spec.load {
+            Load::Speed(_) => unreachable!("the simulated lab has no recording"),
             Load::OneOfEach => record.end = request(record.start, &mut random, &mut record),
             Load::Rate(rate) | Load::Visits(rate) => {
                 let mut due = self.clock + random.sample::<f64, _>(Exp1) / rate.0;
@@ -99,7 +100,7 @@ impl Lab for SimulatedLab {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         let (measured, took) = self.measure(spec);
         let outcome = (self.mishap)(self.history.len(), spec).unwrap_or(Outcome::Measured(Box::new(measured)));
-        let trial = Trial { spec: spec.clone(), outcome, took: Span::from_secs(took + OVERHEAD), doubts: Vec::new() };
+        let trial = Trial::new(spec.clone(), outcome, Span::from_secs(took + OVERHEAD));
         self.clock += took + OVERHEAD;
         self.history.push(trial.clone());
         Ok(trial)

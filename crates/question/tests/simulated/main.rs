@@ -23,6 +23,7 @@ fn question(slos: &str, seed: u64) -> CapacityQuestion {
         warmup: None,
         seed,
         scale: Scale::REQUESTS,
+        expected: None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! A chart of latencies, with each part placed in per cent of its frame so that the template only draws.
 
 use corewise_model::answer::Capacity;
+use minijinja::value::{Serde, Value};
 use serde::Serialize;
 
 use super::axis::Axis;
@@ -9,10 +10,30 @@ use crate::rounding;
 /// Charts under one heading.
 #[derive(Serialize)]
 pub struct Section {
-    pub title: &'static str,
+    pub title: String,
     /// How to read the charts, or why there are none.
     pub note: String,
     pub charts: Vec<Chart>,
+    /// Below the charts.
+    pub figures: Vec<Figure>,
+}
+
+impl Section {
+    pub fn new(title: impl Into<String>, note: impl Into<String>, charts: Vec<Chart>) -> Self {
+        Self { title: title.into(), note: note.into(), charts, figures: Vec::new() }
+    }
+
+    /// Adds a picture that one of the templates draws from what it knows as `data`.
+    pub fn with_figure(mut self, template: &'static str, data: &impl Serialize) -> Self {
+        self.figures.push(Figure { template, data: Serde(data).into() });
+        self
+    }
+}
+
+#[derive(Serialize)]
+pub struct Figure {
+    template: &'static str,
+    data: Value,
 }
 
 #[derive(Serialize)]
@@ -24,6 +45,8 @@ pub struct Chart {
     /// The height of the SLO's limit, and its clause.
     limit: Option<(f64, String)>,
     band: Option<Band>,
+    /// Each from one point to another.
+    whiskers: Vec<[(f64, f64); 2]>,
 }
 
 #[derive(Clone, Serialize)]
@@ -47,6 +70,15 @@ pub enum Look {
     Solid,
     Dashed,
     Dotted,
+    /// Lines in the nth of a round of colours and dashes.
+    #[serde(untagged)]
+    Nth(u8),
+}
+
+impl Look {
+    pub fn nth(index: usize) -> Self {
+        Self::Nth((index % 8) as u8)
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -82,7 +114,13 @@ impl Chart {
         for point in series.iter_mut().flat_map(|series| &mut series.runs).flatten() {
             (point.x, point.y) = (x.place(point.x), y.place(point.y));
         }
-        Self { title, x, y, series, limit: None, band: None }
+        Self { title, x, y, series, limit: None, band: None, whiskers: Vec::new() }
+    }
+
+    /// Draws intervals, each as a line between two points.
+    pub fn with_whiskers(mut self, ends: impl IntoIterator<Item = [(f64, f64); 2]>) -> Self {
+        self.whiskers = ends.into_iter().map(|ends| ends.map(|(x, y)| (self.x.place(x), self.y.place(y)))).collect();
+        self
     }
 
     pub fn with_capacity(mut self, capacity: Option<Capacity>) -> Self {

@@ -1,10 +1,10 @@
 //! A run as one HTML file that needs no script and no network. All markup is in the templates, which escape each value.
 
-mod axis;
-mod chart;
-mod search;
+pub mod axis;
+pub mod chart;
+pub mod search;
 mod table;
-mod within;
+pub mod within;
 
 use corewise_model::answer::{Conclusion, Objective};
 use corewise_model::run::Run;
@@ -12,13 +12,17 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::{Span, readable_time};
 use corewise_model::verdict::Verdict;
+use include_dir::{Dir, include_dir};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, context};
 
 use self::chart::{Look, Section};
 use self::within::Curve;
+use crate::answers::{Told, told};
 use crate::summary::summaries;
 use crate::trial::short_load;
+
+static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
 
 /// A fault in the templates; no run can cause one.
 pub type RenderError = minijinja::Error;
@@ -26,17 +30,26 @@ pub type RenderError = minijinja::Error;
 pub fn html(run: &Run) -> Result<String, RenderError> {
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
-    templates.add_template("report.html", include_str!("../../templates/report.html"))?;
-    templates.add_template("chart.html", include_str!("../../templates/chart.html"))?;
-    templates.add_template("style.css", include_str!("../../templates/style.css"))?;
+    for (name, text) in TEMPLATES.files().filter_map(|file| file.path().to_str().zip(file.contents_utf8())) {
+        templates.add_template(name, text)?;
+    }
 
     let answer = run.answer.as_ref();
-    let (objectives, slos): (&[Objective], Vec<Slo>) = match answer.and_then(|answer| answer.conclusion.as_ref()) {
+    let conclusion = answer.and_then(|answer| answer.conclusion.as_ref());
+    let told = conclusion.and_then(told);
+    let (objectives, slos): (&[Objective], Vec<Slo>) = match conclusion {
         Some(Conclusion::Capacity(found)) => {
             (&found.objectives, found.objectives.iter().map(|objective| objective.slo.clone()).collect())
         }
         Some(Conclusion::Load(found)) => (&[], found.objectives.iter().map(|judged| judged.slo.clone()).collect()),
-        None => (&[], Vec::new()),
+        _ => (&[], told.map(Told::slos).unwrap_or_default()),
+    };
+    let sections = match told {
+        Some(told) => told.sections(&run.trials),
+        None if run.trials.iter().all(|trial| trial.spec.deployment.is_the_studys()) => {
+            sections(&run.trials, objectives, &slos)
+        }
+        None => Vec::new(),
     };
     let took = Span::from_secs(run.trials.iter().map(|trial| trial.took.as_secs_f64()).sum());
     templates.get_template("report.html")?.render(context! {
@@ -47,14 +60,15 @@ pub fn html(run: &Run) -> Result<String, RenderError> {
         problem => Serde(answer.and_then(|answer| answer.error.as_ref())),
         summaries => Serde(answer.map(summaries).unwrap_or_default()),
         doubts => Serde(answer.map_or(&[][..], |answer| &answer.doubts)),
-        sections => Serde(sections(&run.trials, objectives, &slos)),
+        sections => Serde(sections),
         table => Serde(table::Table::new(&run.trials, &slos)),
         study => run.study.as_str(),
         configs => Serde(&run.configs),
     })
 }
 
-fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec<Section> {
+/// The pictures of one deployment's trials.
+pub fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec<Section> {
     let measured = || trials.iter().zip(1..).filter(|(trial, _)| trial.measurement().is_some());
     let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
     if let Some(given) = last(Purpose::Given) {

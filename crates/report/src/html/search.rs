@@ -69,7 +69,7 @@ pub fn tiers(trials: &[Trial]) -> Option<Section> {
         Chart::on_axes(format!("{} (CPU {})", tier.name, tier.cpus), x.clone(), y, vec![series])
     };
     let note = "Each tier's CPU time, as a share of the CPUs that it may run on.".to_owned();
-    Some(Section { title: "CPU per tier", note, charts: tiers.iter().map(chart).collect() })
+    Some(Section::new("CPU per tier", note, tiers.iter().map(chart).collect()))
 }
 
 pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
@@ -94,7 +94,7 @@ pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
     if subjects.iter().any(|subject| subject.limit.is_some()) {
         note += " Its verdict covers the whole SLO, so a trial under the line can fail on errors or on another clause.";
     }
-    Section { title: "Latency against load", note, charts }
+    Section::new("Latency against load", note, charts)
 }
 
 pub fn against_cpu(trials: &[Trial], subjects: &[Subject]) -> Section {
@@ -107,7 +107,7 @@ pub fn against_cpu(trials: &[Trial], subjects: &[Subject]) -> Section {
             Reading::Value(_) => None,
         });
         let note = format!("Unavailable: {}.", reason.unwrap_or("no process of the server was watched"));
-        return Section { title, note, charts: Vec::new() };
+        return Section::new(title, note, Vec::new());
     }
     // Clock ticks can put a full CPU a little over 100%, which is not worth a further step of the axis.
     let busy = |trial: &Trial| busy(trial).map(|share| if share < 1.02 { share.min(1.0) } else { share });
@@ -118,7 +118,7 @@ pub fn against_cpu(trials: &[Trial], subjects: &[Subject]) -> Section {
     };
     let note = "CPU use is a share of the CPUs that the server may run on. Latency that climbs well short of 100% \
                 points to another limit, such as a lock, a back end or too few workers.";
-    Section { title, note: note.to_owned(), charts: subjects.iter().map(chart).collect() }
+    Section::new(title, note, subjects.iter().map(chart).collect())
 }
 
 impl Subject<'_> {

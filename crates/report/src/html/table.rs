@@ -21,6 +21,8 @@ pub struct Table<'a> {
 
 #[derive(Serialize)]
 struct Row<'a> {
+    /// Where it is not that of the row before.
+    deployment: Option<String>,
     purpose: Purpose,
     load: String,
     verdicts: Vec<Option<Verdict>>,
@@ -33,11 +35,13 @@ struct Row<'a> {
 impl<'a> Table<'a> {
     pub fn new(trials: &'a [Trial], slos: &[Slo]) -> Self {
         let metrics = Metric::named_by(slos);
-        let row = |trial: &'a Trial| {
+        let row = |(index, trial): (usize, &'a Trial)| {
+            let before = index.checked_sub(1).map(|index| trials[index].spec.deployment.clone()).unwrap_or_default();
             let errors = trial.measurement().and_then(|measured| {
                 errors(measured).map(|share| format!("{share} errors: {}", measured.describe_errors()))
             });
             Row {
+                deployment: (before != trial.spec.deployment).then(|| trial.spec.deployment.to_string()),
                 purpose: trial.spec.purpose,
                 load: short_load(trial.spec.load),
                 verdicts: slos.iter().map(|slo| verdict(trial, slo)).collect(),
@@ -48,7 +52,7 @@ impl<'a> Table<'a> {
         };
         let rest = ["Achieved", "Requests", "Length", "Server CPU", "Generator CPU", "Lag p99"].map(str::to_owned);
         let headings = metrics.iter().map(Metric::to_string).chain(rest).collect();
-        Self { slos: slos.iter().map(clauses).collect(), headings, rows: trials.iter().map(row).collect() }
+        Self { slos: slos.iter().map(clauses).collect(), headings, rows: trials.iter().enumerate().map(row).collect() }
     }
 }
 

@@ -39,7 +39,7 @@ pub fn percentiles(curves: &[Curve], slos: &[Slo]) -> Option<Section> {
              beyond it."
         ),
     };
-    Some(Section { title: "Latency percentiles", note, charts })
+    Some(Section::new("Latency percentiles", note, charts))
 }
 
 impl Curve<'_> {
@@ -82,10 +82,12 @@ pub fn against_size(Curve { name, measured, .. }: &Curve) -> Option<Section> {
     let series = [("p99", 0.99, Look::Solid), ("p50", 0.5, Look::Dashed)].map(series);
     let x = Axis::linear("Size of the answer", series[1].points().map(|point| point.x), size);
     let note = format!("Ok answers, in groups from one power of two to the next; {name}.");
-    (series[1].points().count() > 1).then(|| Section {
-        title: "Latency against response size",
-        note,
-        charts: vec![Chart::new("All requests".to_owned(), x, series.into(), None)],
+    (series[1].points().count() > 1).then(|| {
+        Section::new(
+            "Latency against response size",
+            note,
+            vec![Chart::new("All requests".to_owned(), x, series.into(), None)],
+        )
     })
 }
 
@@ -114,7 +116,7 @@ pub fn over_time(measured: &Measurement) -> Option<Section> {
     let chart = Chart::new("All requests".to_owned(), x, series.into(), None);
     let note =
         format!("Requests by when they ended, in slices of {}. A gap is a slice with no answer.", seconds(width));
-    (chart.points() > 0).then(|| Section { title: "Latency over time", note, charts: vec![chart] })
+    (chart.points() > 0).then(|| Section::new("Latency over time", note, vec![chart]))
 }
 
 fn point(x: f64, name: &str, latency: Duration) -> Point {

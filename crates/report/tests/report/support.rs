@@ -64,8 +64,8 @@ pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Tri
     let (busy, displaced) = (Share(rate / 15_000.0), Reading::Value(Share(0.0)));
     measured.generators.push(GeneratorUse { host, cpus: "1".parse().unwrap(), lag, busy, displaced });
     let (duration, load) = (measured.duration, Load::Rate(Rate(rate)));
-    let spec = TrialSpec { purpose, load, warmup: Span::default(), duration, seed };
-    Trial { spec, outcome: Outcome::Measured(Box::new(measured)), took: duration, doubts: Vec::new() }
+    let spec = TrialSpec::new(purpose, load, Span::default(), duration, seed);
+    Trial::new(spec, Outcome::Measured(Box::new(measured)), duration)
 }
 
 pub fn measured(trial: &mut Trial) -> &mut Measurement {
@@ -87,6 +87,7 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
         server_cpu: Some(Share(low / SERVICE_RATE)),
         generator_cpu: Some(Share(0.12)),
         at_capacity: None,
+        finding: None,
     }
 }
 

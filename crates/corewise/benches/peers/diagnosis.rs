@@ -1,0 +1,5 @@
+//! Benchmarks of diagnosis.
+
+use crate::Benchmark;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[];

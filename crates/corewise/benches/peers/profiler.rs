@@ -1,0 +1,5 @@
+//! Benchmarks of profiler.
+
+use crate::Benchmark;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[];

@@ -1,0 +1,5 @@
+//! Benchmarks of replay.
+
+use crate::Benchmark;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[];

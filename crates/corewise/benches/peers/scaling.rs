@@ -1,0 +1,5 @@
+//! Benchmarks of scaling.
+
+use crate::Benchmark;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[];

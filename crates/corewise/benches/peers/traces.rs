@@ -1,0 +1,5 @@
+//! Benchmarks of traces.
+
+use crate::Benchmark;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[];

@@ -1,0 +1,83 @@
+//! How the deployment of one trial differs from what the study says.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Settings;
+use crate::text::BadInput;
+use crate::units::Count;
+use crate::{refuse, stored_as_text};
+
+/// The default is the study as it stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Deployment {
+    /// Which of the study's candidates is the target. They are stored there, where credentials are masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub candidate: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preset: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<Count>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota: Option<Quota>,
+    /// Laid over those of `--set`.
+    #[serde(skip_serializing_if = "Settings::is_empty")]
+    pub settings: Settings,
+}
+
+impl Deployment {
+    pub fn is_the_studys(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Display for Deployment {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let cores = |Count(cores)| format!("{cores} {}", if cores == 1 { "core" } else { "cores" });
+        let named = [
+            self.candidate.map(|index| format!("target {}", index + 1)),
+            self.preset.as_ref().map(|preset| format!("the {preset} preset")),
+            self.cores.map(cores),
+            self.cpu_quota.map(|quota| format!("a quota of {quota} CPU")),
+        ];
+        let settings = self.settings.iter().map(|(key, value)| format!("{key}={value}"));
+        let parts: Vec<_> = named.into_iter().flatten().chain(settings).collect();
+        out.pad(&if parts.is_empty() { "as given".to_owned() } else { parts.join(", ") })
+    }
+}
+
+/// The CPU time that a cgroup may take: `0.5` or, as Kubernetes writes it, `500m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Quota {
+    thousandths: u32,
+}
+
+impl Quota {
+    pub fn cpus(self) -> f64 {
+        f64::from(self.thousandths) / 1e3
+    }
+}
+
+impl FromStr for Quota {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        let (number, scale) = text.trim().strip_suffix('m').map_or((text.trim(), 1e3), |number| (number, 1.0));
+        match number.parse::<f64>().map(|number| (number * scale).round()) {
+            // The kernel's least quota is 1 ms of the usual period of 100 ms.
+            Ok(thousandths @ 10.0..=1e7) => Ok(Self { thousandths: thousandths as u32 }),
+            _ => refuse!("'{text}' is not a number of CPUs from 0.01 to 10000, such as 0.5 or 500m"),
+        }
+    }
+}
+
+impl Display for Quota {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.cpus().fmt(out)
+    }
+}
+
+stored_as_text!(Quota);

@@ -1,0 +1,73 @@
+//! Who runs on which CPU, with which memory and behind which NIC.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::choice;
+use crate::cpus::CpuList;
+use crate::units::Count;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// Empty unless corewise starts the server.
+    pub server: CpuList,
+    /// The CPU of each of the generator's loops. One that is listed twice has two loops.
+    pub loops: Vec<usize>,
+    /// The generator's CPUs that are on a core of the server's, be it as SMT siblings.
+    pub shared: CpuList,
+    /// They divide the server's CPUs among them.
+    pub replicas: Vec<Replica>,
+    /// None leaves the number of workers to the stack.
+    pub workers_per_core: Option<Count>,
+    pub site: SiteLayout,
+    /// The whole machine, package by package.
+    pub cores: Vec<Core>,
+}
+
+impl Plan {
+    pub fn generator_cpus(&self) -> CpuList {
+        self.loops.iter().copied().collect()
+    }
+}
+
+/// One copy of the stack.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub cpus: CpuList,
+    /// Workers are pinned to these in turn. With none, they float over all its CPUs.
+    pub seats: Vec<CpuList>,
+    /// The NUMA nodes that its memory is bound to. With none, that is left to the kernel.
+    pub nodes: Vec<usize>,
+    /// What feeds it. With none, it listens on loopback.
+    pub nics: Vec<Feed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    pub nic: String,
+    pub address: Option<IpAddr>,
+    pub node: Option<usize>,
+    /// The CPU that should take the interrupt of each queue.
+    pub queue_cpus: Vec<usize>,
+}
+
+choice! {
+    /// Where the page cache holds the site's files.
+    pub enum SiteLayout("site layout") {
+        /// Evenly over the nodes in use.
+        Spread = "spread",
+        /// A copy on the nodes of each replica.
+        Copied = "copied",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Core {
+    pub package: i32,
+    pub node: Option<usize>,
+    /// Cores with the same number share their last-level cache.
+    pub cache: Option<usize>,
+    /// Its SMT siblings.
+    pub cpus: CpuList,
+}

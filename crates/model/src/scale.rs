@@ -1,0 +1,6 @@
+//! What more cores buy.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScaleConclusion {}

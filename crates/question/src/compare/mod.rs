@@ -1,0 +1,1 @@
+//! Whether one deployment is better than another.

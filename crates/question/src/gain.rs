@@ -1,0 +1,1 @@
+//! What each function costs on many cores that it did not on few.

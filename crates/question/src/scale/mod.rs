@@ -1,0 +1,1 @@
+//! What more cores buy.

@@ -1,0 +1,1 @@
+//! What hardware counters say of a limit.

@@ -1,0 +1,1 @@
+//! Profiles and hardware counters in words and pictures.

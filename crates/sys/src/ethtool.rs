@@ -1,0 +1,1 @@
+//! A NIC's queue count and RSS table.

@@ -1,0 +1,1 @@
+//! Which NUMA nodes a thread's memory comes from.

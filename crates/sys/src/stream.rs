@@ -1,0 +1,1 @@
+//! Reads memory as fast as one core can.

@@ -1,0 +1,3 @@
+//! Recorded traffic: importers, the trace format, sampling and anonymising.
+
+pub mod sample;

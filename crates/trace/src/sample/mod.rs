@@ -1,0 +1,1 @@
+//! Picks the part of a recording that stands for the whole.
