@@ -30,6 +30,8 @@ pub struct Config {
     pub timeout: Duration,
     /// How long a connection is kept between requests.
     pub idle_timeout: Duration,
+    /// The age from which a connection's next answer is its last, and says so.
+    pub keepalive_time: Duration,
     /// The longest request body, as it is sent.
     pub most_body_bytes: u64,
 }
@@ -103,6 +105,7 @@ impl Config {
             status_path: None,
             timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(75),
+            keepalive_time: Duration::from_secs(3600),
             most_body_bytes: 100_000_000,
         }
     }

@@ -72,7 +72,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(socket: OwnedFd, handler: &Handler) -> Self {
         [Count::Accepted, Count::Open, Count::Pending].into_iter().for_each(|count| handler.row.add(count, 1));
-        let (client, (input, output)) = (Client::new(socket, handler.shared.config), Default::default());
+        let (client, (input, output)) = (Client::new(socket, handler.shared.config, handler.now), Default::default());
         Self { client, phase: Phase::Head, input, unhandled: false, output, since: handler.now, pending: true, lane: 0 }
     }
 

@@ -12,6 +12,8 @@ use crate::{Stack, template};
 
 /// The placeholders that need no `--set`.
 const PLACEHOLDERS: [&str; 4] = ["port", "cores", "cpu_list", "workers"];
+/// A worker that blocks leaves its core to another, so more than one for each core can pay.
+const WORKERS_TO_TRY: &str = "workers={{cores}},{{ cores * 2 }},{{ cores * 4 }}";
 
 /// A server as the user typed it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,6 +58,7 @@ impl Stack {
             format_version: FORMAT_VERSION,
             description: command.line.clone(),
             processes: vec![process],
+            vary: Vec::from_iter(settings.contains_key("workers").then(|| WORKERS_TO_TRY.to_owned())),
             settings,
             ..Profile::default()
         };

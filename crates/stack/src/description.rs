@@ -18,6 +18,9 @@ pub struct Description {
     stack: Stack,
     settings: Settings,
     cpus: CpuList,
+    /// What the settings were made from.
+    pub(crate) given: Settings,
+    pub(crate) preset: Preset,
 }
 
 impl Stack {
@@ -33,9 +36,11 @@ impl Stack {
             return Err(unknown(&format!("{} setting", self.name), key, declared.keys().map(String::as_str)));
         }
         let settings = self.settle(given, preset, cpus)?;
-        let description = Description { stack: self.clone(), settings, cpus: cpus.clone() };
+        let description =
+            Description { stack: self.clone(), settings, cpus: cpus.clone(), given: given.clone(), preset };
         // A rehearsal finds the faults in templates and the missing programs while nothing has started.
         description.render(&Folders::imagined(description.folders()), &mut Ports::Imagined)?;
+        description.suggestions()?;
         Ok(description)
     }
 
@@ -81,6 +86,11 @@ impl Description {
     /// Each of the stack's settings with its value.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// The same stack in the same place, with other settings.
+    pub(crate) fn with(&self, given: &Settings, preset: Preset) -> Result<Self, BadInput> {
+        self.stack.describe(given, preset, &self.cpus)
     }
 
     pub(crate) fn cpus(&self) -> &CpuList {

@@ -1,5 +1,6 @@
 //! Lays a profile over one that it extends.
 
+use crate::choices::parts;
 use crate::profile::{Process, Profile};
 
 impl Profile {
@@ -20,6 +21,14 @@ impl Profile {
         }
         // The presets of a setting that is declared anew may not suit it.
         self.presets.values_mut().for_each(|values| values.retain(|name, _| !later.settings.contains_key(name)));
+        // Nor may its values to try.
+        self.vary.retain(|entry| !later.settings.contains_key(parts(entry).0));
+        for entry in later.vary {
+            match self.vary.iter_mut().find(|earlier| parts(earlier).0 == parts(&entry).0) {
+                Some(earlier) => *earlier = entry,
+                None => self.vary.push(entry),
+            }
+        }
         self.settings.extend(later.settings);
         later.presets.into_iter().for_each(|(preset, values)| self.presets.entry(preset).or_default().extend(values));
     }

@@ -4,6 +4,7 @@
 //! [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack.
 
 mod certificate;
+mod choices;
 mod command;
 mod description;
 mod inherit;
@@ -22,6 +23,7 @@ mod setting;
 mod stack;
 mod template;
 
+pub use choices::Choice;
 pub use command::Command;
 pub use description::Description;
 pub use profile::Preset;

@@ -43,6 +43,9 @@ pub struct Profile {
     pub settings: BTreeMap<String, Setting>,
     #[serde(default)]
     pub presets: BTreeMap<Preset, BTreeMap<String, Text>>,
+    /// What `tune` tries, each as `KEY=A,B,C`, where the values are a template.
+    #[serde(default)]
+    pub vary: Vec<String>,
 }
 
 /// Every text in it but the tier, the package and the config is a template.
@@ -171,6 +174,7 @@ impl Profile {
                 return Err(unknown("config", name, configs.keys().map(String::as_str)));
             }
         }
+        self.check_vary()?;
         match self.presets.values().flat_map(BTreeMap::keys).find(|key| !self.settings.contains_key(*key)) {
             Some(key) => Err(unknown("setting in a preset", key, self.settings.keys().map(String::as_str))),
             None => Ok(()),

@@ -111,7 +111,7 @@ impl Description {
 
     fn variables(&self, folders: &Folders, port: u16) -> Result<Variables, BadInput> {
         let corewise = std::env::current_exe().unwrap_or_else(|_| "corewise".into());
-        let mut variables = facts(self.cpus());
+        let mut variables = self.settled_variables()?;
         variables.extend(named([
             ("address", format!("127.0.0.1:{port}").into()),
             ("port", port.into()),
@@ -128,11 +128,17 @@ impl Description {
                 ("certificate_key", path(&folders.scratch.join(certificate::KEY))),
             ]));
         }
+        variables.extend(folders.fresh.iter().map(|(name, folder)| (name.clone(), path(folder))));
+        Ok(variables)
+    }
+
+    /// The facts and the settings.
+    pub(crate) fn settled_variables(&self) -> Result<Variables, BadInput> {
+        let mut variables = facts(self.cpus());
         for (name, setting) in &self.stack().profile.settings {
             let typed = self.settings().get(name).map_or("", String::as_str);
             variables.insert(name.clone(), setting.read(name, typed, self.cpus())?);
         }
-        variables.extend(folders.fresh.iter().map(|(name, folder)| (name.clone(), path(folder))));
         Ok(variables)
     }
 }

@@ -39,7 +39,7 @@ pub struct Running {
     _folders: Folders,
 }
 
-/// Starts the stack on a free loopback port. `scratch` is made if need be; the caller removes it afterwards.
+/// Starts the stack on a free loopback port. `site` is any document root, and is only read. `scratch` is made if need be; the caller removes it afterwards.
 pub fn start(
     description: &Description,
     scratch: &Path,
@@ -84,6 +84,11 @@ fn version(launch: &Launch, cancelled: &AtomicBool) -> Option<(String, String)> 
 }
 
 impl Running {
+    /// Where each replica listens.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        vec![self.address]
+    }
+
     /// The processes of each tier, as they are now.
     pub fn pids(&self) -> BTreeMap<&str, Vec<i32>> {
         self.by_tier(Program::pids)

@@ -5,7 +5,7 @@ use std::path::Path;
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, Scalar, unknown};
-use corewise_model::units::scaled_number;
+use corewise_model::units::{Span, scaled_number};
 use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,8 @@ pub enum Kind {
     Integer,
     Switch,
     Text,
+    /// A length of time, which templates see as `90s` or `1500ms`.
+    Time,
     /// Some of the server's CPUs.
     Cpus,
     /// Where to make a new folder for the time of a run; in the scratch folder, if empty.
@@ -78,6 +80,11 @@ impl Setting {
                 Ok(typed.into())
             }
             Kind::Text => Err(unknown(name, typed, self.choices.iter().map(String::as_str))),
+            Kind::Time => match typed.parse::<Span>().map_err(|cause| cause.within(name))?.as_millis() {
+                0 => refuse!("{name} must be 1ms or more, not '{typed}'"),
+                time if time % 1000 == 0 => Ok(format!("{}s", time / 1000).into()),
+                time => Ok(format!("{time}ms").into()),
+            },
             Kind::Cpus => Ok(cpus_within(name, typed, server)?.to_string().into()),
             Kind::Folder if typed.is_empty() || Path::new(typed).is_dir() => Ok(typed.into()),
             Kind::Folder => refuse!("{name} must be a folder that exists, not '{typed}'"),

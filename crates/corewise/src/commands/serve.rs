@@ -58,6 +58,9 @@ pub struct Arguments {
     /// How long a connection is kept between requests
     #[arg(long, value_name = "TIME", default_value = "75s", value_parser = time)]
     idle_timeout: Duration,
+    /// The age at which a connection is closed, after an answer that says so
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = time)]
+    keepalive_time: Duration,
     /// The longest request body
     #[arg(long, value_name = "BYTES", default_value = "100M", value_parser = bytes)]
     max_body: u64,
@@ -200,6 +203,7 @@ impl Arguments {
             status_path: self.status.clone(),
             timeout: self.timeout,
             idle_timeout: self.idle_timeout,
+            keepalive_time: self.keepalive_time,
             most_body_bytes: self.max_body,
         })
     }

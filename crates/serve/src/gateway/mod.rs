@@ -98,14 +98,14 @@ impl Exchange {
     pub fn advance(
         &mut self,
         common_headers: &[u8],
-        stopping: bool,
+        is_last: bool,
         buffers: &mut Buffers,
         output: &mut Output,
     ) -> (Flow, bool) {
         let Self { head, link, translation, timed_out } = self;
         let flow = head.with(|request| {
             let mut reply = Reply::new(Some(request), common_headers, output);
-            reply.keep_alive &= !stopping;
+            reply.keep_alive &= !is_last;
             let waited = if *timed_out { Err(504) } else { link.pump(buffers, &mut translation.held) };
             let whole = link.records.has_ended();
             match waited.and_then(|wait| translation.pass_on(whole, &mut reply).map(|()| wait).or(Err(502))) {

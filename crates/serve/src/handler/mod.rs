@@ -24,13 +24,14 @@ pub struct Client {
     pub socket: OwnedFd,
     /// Asked for only if something will use it, and at once, since it is gone when the client is.
     pub peer: Option<SocketAddr>,
+    opened: Instant,
 }
 
 impl Client {
-    pub fn new(socket: OwnedFd, config: &Config) -> Self {
+    pub fn new(socket: OwnedFd, config: &Config, opened: Instant) -> Self {
         let needed = config.access_log.is_some() || matches!(config.app, App::Php(_));
         let peer = needed.then(|| socket2::SockRef::from(&socket).peer_addr().ok()?.as_socket()).flatten();
-        Self { socket, peer }
+        Self { socket, peer, opened }
     }
 }
 
@@ -119,6 +120,11 @@ impl<'a> Handler<'a> {
             && self.now.duration_since(*self.stopping_since.get_or_insert(self.now)) >= self.shared.config.timeout
     }
 
+    /// Whether the client's next answer is its last.
+    fn retires(&self, client: &Client) -> bool {
+        self.shared.stop.is_requested() || self.now.duration_since(client.opened) >= self.shared.config.keepalive_time
+    }
+
     pub fn answer(
         &mut self,
         request: &Request,
@@ -127,7 +133,7 @@ impl<'a> Handler<'a> {
         output: &mut Output,
     ) -> Outcome {
         let mut reply = Reply::new(Some(request), self.common_headers.as_bytes(), output);
-        reply.keep_alive &= !self.shared.stop.is_requested();
+        reply.keep_alive &= !self.retires(client);
         let routed = self.router.answer(request, content, client, &mut reply);
         let Reply { status, body_bytes, keep_alive, .. } = reply;
         match routed {
@@ -139,8 +145,8 @@ impl<'a> Handler<'a> {
     }
 
     pub fn relay(&mut self, exchange: &mut Exchange, client: &Client, output: &mut Output) -> Progress {
-        let stopping = self.shared.stop.is_requested();
-        let (flow, moved) = exchange.advance(self.common_headers.as_bytes(), stopping, &mut self.buffers, output);
+        let is_last = self.retires(client);
+        let (flow, moved) = exchange.advance(self.common_headers.as_bytes(), is_last, &mut self.buffers, output);
         match flow {
             Flow::Going(wait) => Progress { moved, wait, outcome: None },
             Flow::Ended { keep_alive } => {

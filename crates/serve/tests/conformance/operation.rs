@@ -40,6 +40,17 @@ fn clients_that_stand_still_are_given_up_on() {
 }
 
 #[test]
+fn an_old_connection_ends_after_an_answer_that_says_so() {
+    let age = Duration::from_millis(300);
+    each_model(|model| {
+        let rig = Rig::new(model, |config| config.keepalive_time = age);
+        let (start, mut client) = (Instant::now(), rig.connect());
+        eventually("it is told to close", || !client.get("/").keep_alive);
+        assert!(start.elapsed() >= age && client.is_closed());
+    });
+}
+
+#[test]
 fn a_download_that_crawls_is_not_cut_off() {
     each_model(|model| {
         let rig = Rig::new(model, |config| config.timeout = Duration::from_secs(2));

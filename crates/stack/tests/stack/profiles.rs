@@ -92,3 +92,30 @@ fn the_embedded_stacks_load_and_refuse_what_a_server_would_wrap() {
     assert_eq!(describe("builtin", "").unwrap().settings()["workers"], "1");
     assert_holds(&describe("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
 }
+
+#[test]
+fn the_values_to_try_suit_the_cpus_and_the_other_settings() {
+    let bench = bench("{% if threads == 7 %}{{ refuse('not seven') }}{% endif %}");
+    let describe = |vary: &str, given| bench.describe(&format!("vary = {vary}\n{PROFILE}"), given);
+    let tried = |given| {
+        let vary =
+            r#"["threads=1k,{{ cores * 4 }},7,9999", "model={% if cache %}event,thread{% endif %}", "cache=on,off"]"#;
+        let choices = describe(vary, given).unwrap().choices().into_iter();
+        choices.map(|choice| format!("{}={}", choice.key, choice.values.join(","))).collect::<Vec<_>>()
+    };
+    assert_eq!(tried(""), ["threads=2,4,1000", "model=event,thread", "cache=true,false"]);
+    assert_eq!(tried("cache=off threads=4"), ["threads=4,1000", "cache=true,false"]);
+    let stock = describe("[]", "banner=x").unwrap().preset_values(Preset::Stock);
+    assert_eq!(stock, settings("threads=2 cache=false model=event banner=x"));
+    for (vary, refusal) in [
+        ("['thread=1']", "did you mean 'threads'?"),
+        ("['threads']", "needs the values"),
+        ("['threads={{core}}']", "did you mean 'cores'?"),
+        ("['tls=on,off']\nextends = ['parts/web-server']", "changes what is measured"),
+    ] {
+        assert_holds(&describe(vary, "").unwrap_err().0, refusal);
+    }
+    let keys = |given| super::describe("builtin", given).unwrap().choices().into_iter().map(|choice| choice.key);
+    assert!(keys("").eq(["model", "workers", "cache", "sendfile", "access_log", "reuseport"]));
+    assert!(keys("model=thread").any(|key| key == "threads"));
+}

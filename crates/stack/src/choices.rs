@@ -1,0 +1,80 @@
+//! The settings of a stack that are worth varying, and the values to try.
+
+use corewise_model::refuse;
+use corewise_model::settings::Settings;
+use corewise_model::text::{BadInput, unknown};
+
+use crate::profile::Profile;
+use crate::setting::Kind;
+use crate::{Description, Preset, template};
+
+/// They change what is measured, and not how it is deployed.
+const PROTOCOLS: [&str; 2] = ["tls", "http2"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Choice {
+    pub key: String,
+    /// Two or more, written as in [`Description::settings`], with the present one among them. Numbers rise.
+    pub values: Vec<String>,
+}
+
+/// The key of an entry of `vary`, and the template of its values.
+pub fn parts(entry: &str) -> (&str, &str) {
+    entry.split_once('=').map_or((entry.trim(), ""), |(key, values)| (key.trim(), values))
+}
+
+impl Profile {
+    pub(crate) fn check_vary(&self) -> Result<(), BadInput> {
+        for entry in &self.vary {
+            let (key, _) = parts(entry);
+            let Some(setting) = self.settings.get(key) else {
+                return Err(unknown("setting to vary", key, self.settings.keys().map(String::as_str)));
+            };
+            if !entry.contains('=') {
+                return refuse!("vary needs the values of '{key}' too, as in \"{key}=1,2\"");
+            }
+            if PROTOCOLS.contains(&key) || setting.kind == Kind::Folder {
+                return refuse!("vary cannot have '{key}', which changes what is measured; use compare --vary for it");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Description {
+    /// In the profile's order, which is that of their likely effect. Each value suits the other settings as they are.
+    pub fn choices(&self) -> Vec<Choice> {
+        let suggested = self.suggestions().unwrap_or_default();
+        let choice = |(key, typed): (&str, Vec<String>)| {
+            let settled = |value: String| {
+                let mut given = self.given.clone();
+                given.insert(key.to_owned(), value);
+                self.with(&given, self.preset).ok()?.settings().get(key).cloned()
+            };
+            let mut values = Vec::new();
+            for value in typed.into_iter().filter_map(settled).chain(self.settings().get(key).cloned()) {
+                if !values.contains(&value) {
+                    values.push(value);
+                }
+            }
+            values.sort_by_key(|value| value.parse::<i64>().ok());
+            (values.len() > 1).then(|| Choice { key: key.to_owned(), values })
+        };
+        suggested.into_iter().filter_map(choice).collect()
+    }
+
+    /// Each setting with the value that it has under `preset`. Those that the user gave stay as they are.
+    pub fn preset_values(&self, preset: Preset) -> Settings {
+        self.with(&self.given, preset).map_or_else(|_| self.settings().clone(), |other| other.settings().clone())
+    }
+
+    /// What the profile's `vary` comes to for these CPUs and settings.
+    pub(crate) fn suggestions(&self) -> Result<Vec<(&str, Vec<String>)>, BadInput> {
+        let variables = self.settled_variables()?;
+        let fill = |(key, values)| {
+            let values = template::word(values, &variables)?;
+            Ok((key, values.split(',').map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned).collect()))
+        };
+        self.stack().profile.vary.iter().map(|entry| fill(parts(entry))).collect()
+    }
+}
