@@ -286,9 +286,14 @@ impl Measurement {
         self.generators.iter().map(|generator| generator.busy.0).reduce(f64::max).map(Share)
     }
 
+    /// The CPUs that any tier may use.
+    pub fn server_cpus(&self) -> CpuList {
+        self.tiers.iter().flat_map(|tier| tier.cpus.iter().copied()).collect()
+    }
+
     /// The CPU time of all tiers, as a share of all the CPUs that they may use.
     pub fn server_cpu(&self) -> Option<Share> {
-        let cpus: CpuList = self.tiers.iter().flat_map(|tier| tier.cpus.iter().copied()).collect();
+        let cpus = self.server_cpus();
         let used = self.tiers.iter().map(|tier| Some(tier.cpu.value()?.0 * tier.cpus.len() as f64));
         used.sum::<Option<f64>>().filter(|_| !cpus.is_empty()).map(|used| Share::of(used, cpus.len() as f64))
     }

@@ -10,7 +10,7 @@ use crate::doubt::Caveat;
 use crate::measurement::Measurement;
 use crate::placement::Plan;
 use crate::tuning::Applied;
-use crate::units::{Count, Rate, Span, readable_number};
+use crate::units::{Count, Rate, Share, Span, readable_number};
 
 /// How hard the server is driven.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -180,6 +180,14 @@ pub struct Trial {
 impl Trial {
     pub fn new(spec: TrialSpec, outcome: Outcome, took: Span) -> Self {
         Self { spec, outcome, took, doubts: Vec::new(), plan: None, host_settings: Vec::new() }
+    }
+
+    /// The server's CPU time, as a share of its CPUs or of its quota.
+    pub fn utilisation(&self) -> Option<Share> {
+        let measured = self.measurement()?;
+        let cpus = measured.server_cpus().len() as f64;
+        let allowed = self.spec.deployment.cpu_quota.map_or(cpus, |quota| quota.cpus().min(cpus));
+        Some(Share::of(measured.server_cpu()?.0 * cpus, allowed))
     }
 
     pub fn measurement(&self) -> Option<&Measurement> {

@@ -3,6 +3,7 @@
 mod answers;
 mod html;
 mod progress;
+mod ratio;
 mod rounding;
 mod summary;
 mod terminal;

@@ -16,6 +16,7 @@ use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;
 use corewise_model::refuse;
+use corewise_model::scale::Step;
 use corewise_model::slo::Goal;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};
@@ -197,6 +198,8 @@ pub struct Study {
     pub budget: Option<Span>,
     #[arg(skip)]
     pub max_rate: Option<Rate>,
+    #[arg(skip)]
+    pub per: Option<Step>,
     #[arg(skip)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub candidates: Vec<String>,

@@ -107,6 +107,22 @@ impl Goal {
     }
 }
 
+impl From<&Slo> for Goal {
+    fn from(slo: &Slo) -> Self {
+        let test = |clause: &Clause| match clause.test {
+            Test::Latency(statistic, limit) => Test::Latency(statistic, Limit::Absolute(limit)),
+            Test::Errors(share) => Test::Errors(share),
+        };
+        Self {
+            clauses: slo
+                .clauses
+                .iter()
+                .map(|clause| Clause { class: clause.class.clone(), test: test(clause) })
+                .collect(),
+        }
+    }
+}
+
 impl Test {
     /// How much of its allowance the tally uses: the test holds up to 1. It is the mean over its limit, or the share of
     /// misses over the share allowed. Both are averages over requests, so tallies pool without bias.

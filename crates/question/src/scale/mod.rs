@@ -1,1 +1,127 @@
-//! What more cores buy.
+//! What more cores buy. docs/scale.md gives the method.
+
+mod bend;
+pub mod law;
+mod steady;
+pub mod sweep;
+
+use corewise_model::answer::{Answer, Conclusion, Interval};
+use corewise_model::deployment::Deployment;
+use corewise_model::scale::{Curve, Point, ScaleConclusion, Step};
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Trial, TrialSpec};
+use corewise_model::units::{Count, Span};
+
+use self::sweep::{Leg, Sweep};
+use crate::{CapacityQuestion, Question};
+
+/// Of the budget, for the trials at an equal utilisation.
+const STEADY_SHARE: f64 = 0.1;
+
+pub struct ScaleQuestion {
+    /// Its budget is for the whole question.
+    pub search: CapacityQuestion,
+    /// From the smallest to the largest. Each names its cores.
+    pub deployments: Vec<Deployment>,
+    /// The cores of one die, to count in dies.
+    pub die: Option<Count>,
+}
+
+impl Question for ScaleQuestion {
+    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
+        let (sweep, budget) = (self.sweep(), self.search.budget.as_secs_f64());
+        let seconds = STEADY_SHARE * budget / self.deployments.len() as f64;
+        let legs = sweep.legs(history);
+        let wanted = |leg: &Leg| leg.next().or_else(|| steady::next(leg, history, seconds));
+        let spec = legs.iter().take_while(|leg| leg.dead_end().is_none()).find_map(wanted)?;
+        Some(sweep.warmed(spec, history))
+    }
+
+    fn conclude(&self, history: &[Trial]) -> Answer {
+        let mut legs = self.sweep().legs(history);
+        legs.retain(|leg| !leg.trials.is_empty());
+        let slos = self.slos(history).filter(|_| legs.iter().any(|leg| !leg.objectives().is_empty()));
+        let objectives: Vec<_> =
+            slos.iter().flatten().enumerate().map(|(index, slo)| self.curve(slo, index, &legs)).collect();
+        // That a small server meets no objective is part of the answer, so long as a larger one does.
+        let unanswered = objectives.iter().all(|curve| curve.points.iter().all(|point| point.capacity.is_none()));
+        let last_word = || legs.last().filter(|_| unanswered).and_then(|leg| leg.answer.error.clone());
+        let problem = legs.iter().find_map(Leg::dead_end).or_else(last_word);
+        let steady = legs.iter().filter_map(|leg| steady::found(self.name(leg.deployment), leg.deployment, history));
+        let conclusion = objectives.first().map(|first| first.points.clone()).map(|points| {
+            Conclusion::Scale(Box::new(ScaleConclusion {
+                points,
+                objectives,
+                per: if self.die.is_some() { Step::Die } else { Step::Core },
+                steady: steady.collect(),
+                trials: history.len(),
+                took: Span(history.iter().map(|trial| *trial.took).sum()),
+            }))
+        });
+        Answer::new(conclusion, sweep::doubts(&legs, self.search.budget), problem)
+    }
+
+    fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
+        self.sweep().slos(history)
+    }
+}
+
+impl ScaleQuestion {
+    fn sweep(&self) -> Sweep<'_> {
+        let budget = Span::from_secs((1.0 - STEADY_SHARE) * self.search.budget.as_secs_f64());
+        Sweep { search: CapacityQuestion { budget, ..self.search.clone() }, deployments: &self.deployments }
+    }
+
+    fn curve(&self, slo: &Slo, index: usize, legs: &[Leg]) -> Curve {
+        let mut points: Vec<_> = legs.iter().map(|leg| self.point(leg, index)).collect();
+        if let Some((base, base_size)) = points.first().and_then(|first| Some((first.capacity?.interval, first.size))) {
+            for point in &mut points {
+                let ideal = point.size / base_size;
+                let measured = point.capacity.and_then(|capacity| capacity.interval.over(base));
+                point.speedup = if ideal == 1.0 { Some(Interval::exactly(1.0)) } else { measured };
+                point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
+            }
+        }
+        let plans: Vec<_> = legs.iter().map(|leg| leg.trials.iter().find_map(|trial| trial.plan.as_ref())).collect();
+        // A core that the generator shares is less than a core.
+        let whole = points.iter().zip(&plans).filter(|(_, plan)| plan.is_none_or(|plan| plan.shared.is_empty()));
+        let fit = law::of_points(whole.map(|(point, _)| point));
+        let bend = bend::find(&points, &plans);
+        Curve { slo: slo.clone(), points, fit_withheld: fit.clone().err(), fit: fit.ok(), bend }
+    }
+
+    fn point(&self, leg: &Leg, index: usize) -> Point {
+        let objective = leg.objectives().get(index);
+        Point {
+            cores: cores(leg.deployment),
+            cpu_quota: leg.deployment.cpu_quota.map(|quota| quota.cpus()),
+            size: self.size(leg.deployment).0,
+            name: self.name(leg.deployment),
+            deployment: leg.deployment.clone(),
+            capacity: objective.and_then(|objective| objective.capacity),
+            speedup: None,
+            efficiency: None,
+            server_cpu: objective.and_then(|objective| objective.server_cpu),
+            generator_cpu: objective.and_then(|objective| objective.generator_cpu),
+            finding: objective.and_then(|objective| objective.finding.clone()),
+        }
+    }
+
+    fn size(&self, deployment: &Deployment) -> (f64, &'static str) {
+        let cores = f64::from(cores(deployment).0);
+        match (deployment.cpu_quota, self.die) {
+            (Some(quota), _) => (quota.cpus(), "CPU"),
+            (None, Some(Count(die))) => (cores / f64::from(die), "die"),
+            (None, None) => (cores, "core"),
+        }
+    }
+
+    fn name(&self, deployment: &Deployment) -> String {
+        let (size, unit) = self.size(deployment);
+        format!("{size} {unit}{}", if size > 1.0 { "s" } else { "" })
+    }
+}
+
+fn cores(deployment: &Deployment) -> Count {
+    deployment.cores.unwrap_or(Count(1))
+}

@@ -4,6 +4,7 @@
 mod accuracy;
 mod doubts;
 mod lab;
+mod scale;
 mod server;
 mod trouble;
 

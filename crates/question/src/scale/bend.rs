@@ -1,0 +1,37 @@
+//! Where more cores stop paying, and what the server crossed there.
+
+use std::collections::BTreeSet;
+
+use corewise_model::placement::{Core, Plan};
+use corewise_model::scale::{Bend, Boundary, Point};
+
+/// A step is a bend if its cores surely bring less than this share of what those before them brought.
+const WORTHWHILE: f64 = 0.75;
+
+/// `plans` are those of the points.
+pub fn find(points: &[Point], plans: &[Option<&Plan>]) -> Option<Bend> {
+    points.windows(2).zip(plans.windows(2)).find_map(|step| {
+        let ([from, to], [before, after]) = step else { return None };
+        let growth = to.capacity?.interval.over(from.capacity?.interval)?;
+        let marginal = growth.map(|growth| (growth - 1.0) / (to.size / from.size - 1.0));
+        let boundary = before.zip(*after).and_then(|(before, after)| crossed(before, after));
+        (marginal.high? < WORTHWHILE).then(|| Bend { from: from.name.clone(), to: to.name.clone(), marginal, boundary })
+    })
+}
+
+fn crossed(before: &Plan, after: &Plan) -> Option<Boundary> {
+    let spans_more = |domain: fn(&Core) -> Option<i64>| {
+        let spanned = |plan: &Plan| {
+            let used = plan.cores.iter().filter(|core| !core.cpus.common(&plan.server).is_empty());
+            used.map(domain).collect::<BTreeSet<_>>().len()
+        };
+        spanned(after) > spanned(before)
+    };
+    let boundaries = [
+        (Boundary::Generator, before.shared.is_empty() && !after.shared.is_empty()),
+        (Boundary::Socket, spans_more(|core| Some(core.package.into()))),
+        (Boundary::Node, spans_more(|core| core.node?.try_into().ok())),
+        (Boundary::Cache, spans_more(|core| core.cache?.try_into().ok())),
+    ];
+    boundaries.into_iter().find_map(|(boundary, crossed)| crossed.then_some(boundary))
+}

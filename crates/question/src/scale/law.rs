@@ -1,0 +1,88 @@
+//! Fits the Universal Scalability Law by weighted least squares, with intervals from the profile of the misfit.
+
+use corewise_model::answer::Interval;
+use corewise_model::scale::{Law, Point};
+
+/// The law has three parameters, and a curve through three points would fit whatever they are.
+const FEWEST: usize = 4;
+const NORMAL_95: f64 = 1.96;
+/// A coefficient under this bends no curve within a thousand cores.
+const NIL: f64 = 1e-9;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Measured {
+    pub size: f64,
+    pub capacity: f64,
+    /// The standard error of the capacity.
+    pub error: f64,
+}
+
+/// The fit, or why it is withheld.
+pub(super) fn of_points<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> Result<Law, String> {
+    if points.clone().any(|point| point.cpu_quota.is_some()) {
+        return Err("the law describes cores, not quotas".to_owned());
+    }
+    let measured = |point: &Point| {
+        let Interval { estimate, low, high } = point.capacity?.interval;
+        let error = ((high? - low) / 2.0 / NORMAL_95).max(estimate? / 1e3);
+        Some(Measured { size: point.size, capacity: estimate?, error }).filter(|_| error > 0.0)
+    };
+    let measured: Vec<_> = points.filter_map(measured).collect();
+    fit(&measured).ok_or_else(|| {
+        format!(
+            "it needs {FEWEST} capacities with both bounds, on cores apart from the generator's, and has {}",
+            measured.len()
+        )
+    })
+}
+
+pub fn fit(points: &[Measured]) -> Option<Law> {
+    let freedom = points.len().checked_sub(FEWEST)? + 1;
+    let by_contention = |contention| lowest(|coherence| misfit(points, contention, coherence).0);
+    let by_coherence = |coherence| lowest(|contention| misfit(points, contention, coherence).0);
+    let (contention, least) = lowest(|contention| by_contention(contention).1);
+    let coherence = by_contention(contention).0;
+    // Points that stray from the law by more than their own errors widen the intervals by as much.
+    let tolerable = least + NORMAL_95.powi(2) * (least / freedom as f64).max(1.0);
+    let single = misfit(points, contention, coherence).1;
+    let contention = around(contention, |value| by_contention(value).1 <= tolerable);
+    let coherence = around(coherence, |value| by_coherence(value).1 <= tolerable);
+    let peak =
+        |contention: f64, coherence: f64| (coherence > 0.0).then(|| ((1.0 - contention) / coherence).sqrt().max(1.0));
+    let high = peak(contention.low, coherence.low);
+    let estimate = high.and(peak(contention.level(), coherence.level()));
+    let peak = peak(contention.high?, coherence.high?).map(|low| Interval { estimate, low, high });
+    Some(Law { single, contention, coherence, peak })
+}
+
+/// The sum of squared errors, and the capacity at size 1 that makes it least.
+fn misfit(points: &[Measured], contention: f64, coherence: f64) -> (f64, f64) {
+    let scaled =
+        |point: &Measured| (Law::shape(contention, coherence, point.size) / point.error, point.capacity / point.error);
+    let sum = |term: &dyn Fn((f64, f64)) -> f64| points.iter().map(scaled).map(term).sum::<f64>();
+    let single = sum(&|(shape, capacity)| shape * capacity) / sum(&|(shape, _)| shape * shape);
+    (sum(&|(shape, capacity)| (capacity - single * shape).powi(2)), single)
+}
+
+/// Where from 0 to 1 a function with one valley is lowest, and its value there.
+fn lowest(function: impl Fn(f64) -> f64) -> (f64, f64) {
+    let (mut low, mut high) = (0.0, 1.0);
+    while high - low > NIL {
+        let third = (high - low) / 3.0;
+        if function(low + third) <= function(high - third) { high -= third } else { low += third }
+    }
+    (low, function(low))
+}
+
+/// The values from 0 to 1, on both sides of `best`, that are `plausible`.
+fn around(best: f64, plausible: impl Fn(f64) -> bool) -> Interval {
+    let edge = |mut beyond: f64| {
+        let mut within = if plausible(beyond) { beyond } else { best };
+        while (beyond - within).abs() > NIL {
+            let middle = within.midpoint(beyond);
+            if plausible(middle) { within = middle } else { beyond = middle }
+        }
+        within
+    };
+    Interval { estimate: Some(best), low: edge(0.0), high: Some(edge(1.0)) }
+}

@@ -1,0 +1,151 @@
+//! Scaling, where each size's true capacity is known.
+
+use corewise_model::answer::{Answer, Conclusion, Interval, Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::placement::{Core, Plan};
+use corewise_model::scale::{Boundary, Law, ScaleConclusion};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::{Count, Span};
+use corewise_question::scale::ScaleQuestion;
+use corewise_question::scale::law::{Measured, fit};
+use corewise_question::{CapacityQuestion, Lab, Question, ask};
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use rand_pcg::Pcg64Mcg;
+
+use crate::lab::{Generator, SimulatedLab, mishap};
+use crate::server::Server;
+
+/// One queue, whose speed depends on the cores. The machine has two sockets of four.
+struct Machine {
+    lab: SimulatedLab,
+    speed: fn(f64) -> f64,
+}
+
+impl Lab for Machine {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let used = spec.deployment.cores.unwrap().0 as usize;
+        self.lab.server = Server::exponential((self.speed)(used as f64));
+        let core =
+            |cpu: usize| Core { package: cpu as i32 / 4, node: None, cache: None, cpus: [cpu].into_iter().collect() };
+        let plan = Plan { server: (0..used).collect(), cores: (0..8).map(core).collect(), ..Plan::default() };
+        Ok(Trial { plan: Some(plan), ..self.lab.run(spec)? })
+    }
+}
+
+fn machine(speed: fn(f64) -> f64, seed: u64) -> Machine {
+    Machine { lab: SimulatedLab::new(Server::exponential(1.0), Generator::PERFECT, seed), speed }
+}
+
+fn question(slos: &str, cores: &[u32], seed: u64) -> ScaleQuestion {
+    let budget = Span::from_secs(30.0 * cores.len() as f64);
+    let deployments = cores.iter().map(|&cores| Deployment { cores: Some(Count(cores)), ..Deployment::default() });
+    ScaleQuestion {
+        search: CapacityQuestion { budget, ..crate::question(slos, seed) },
+        deployments: deployments.collect(),
+        die: None,
+    }
+}
+
+fn found(answer: &Answer) -> &ScaleConclusion {
+    match &answer.conclusion {
+        Some(Conclusion::Scale(found)) => found,
+        _ => panic!("no conclusion in {answer:?}"),
+    }
+}
+
+fn covers(interval: Interval, truth: f64) -> bool {
+    interval.low <= truth && interval.high.is_none_or(|high| truth <= high)
+}
+
+#[test]
+fn the_fit_reproduces_the_published_ones() {
+    let fitted = |capacities: [f64; 4]| {
+        let point = |(size, capacity)| Measured { size, capacity, error: 50.0 };
+        fit(&Vec::from_iter([1.0, 2.0, 4.0, 8.0].into_iter().zip(capacities).map(point))).unwrap()
+    };
+    let figures = |law: &Law| format!("{:.0} {:.3} {:.4}", law.single, law.contention.level(), law.coherence.level());
+    let (event, thread) = (fitted([2567.0, 4355.0, 5302.0, 6626.0]), fitted([1856.0, 4090.0, 5835.0, 6563.0]));
+    assert_eq!(figures(&event), "2722 0.330 0.0000");
+    assert_eq!(figures(&thread), "2099 0.051 0.0216");
+    assert_eq!(event.peak.unwrap().high, None);
+    assert!(covers(thread.peak.unwrap(), 6.6));
+}
+
+#[test]
+fn the_fits_intervals_cover_the_truth() {
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let covered = (0..100).filter(|_| {
+        let point = |size: f64| {
+            let truth = 1000.0 * Law::shape(0.08, 0.002, size);
+            Measured {
+                size,
+                capacity: truth * (1.0 + 0.03 * random.sample::<f64, _>(StandardNormal)),
+                error: 0.03 * truth,
+            }
+        };
+        let law = fit(&[1.0, 2.0, 4.0, 8.0, 16.0, 32.0].map(point)).unwrap();
+        assert!(law.contention.high.unwrap() - law.contention.low < 0.15);
+        covers(law.contention, 0.08) && covers(law.coherence, 0.002)
+    });
+    assert!(covered.count() >= 90);
+}
+
+#[test]
+fn the_speedups_interval_covers_the_truth() {
+    // Under mean<10ms an M/M/1 queue carries 100 requests a second less than its speed.
+    let speedups = (0..40).map(|seed| {
+        let answer = ask(&question("mean<10ms", &[1, 2], seed), &mut machine(|cores| 600.0 * cores, seed), Vec::new());
+        let answer = answer.unwrap();
+        let curve = &found(&answer).objectives[0];
+        assert!(curve.fit.is_none() && curve.fit_withheld.as_ref().unwrap().contains("has 2") && curve.bend.is_none());
+        curve.points[1].speedup.unwrap()
+    });
+    let speedups: Vec<_> = speedups.collect();
+    assert!(speedups.iter().filter(|&&speedup| covers(speedup, 2.2)).count() >= 36, "{speedups:?}");
+    assert!(speedups.iter().filter(|speedup| speedup.low > 1.85).count() >= 36, "{speedups:?}");
+}
+
+#[test]
+fn the_bend_is_found_at_the_second_socket_and_each_size_gets_a_steady_trial() {
+    let mut lab = machine(|cores| 800.0 * cores.min(4.0 + cores / 10.0), 1);
+    let question = question("mean<5x mean<50ms", &[1, 2, 4, 8], 1);
+    let answer = ask(&question, &mut lab, Vec::new()).unwrap();
+    let (found, history) = (found(&answer), &lab.lab.history);
+    let bend = found.objectives[1].bend.as_ref().unwrap();
+    assert_eq!((&*bend.from, &*bend.to, bend.boundary), ("4 cores", "8 cores", Some(Boundary::Socket)));
+    assert!(found.objectives[1].fit.is_some());
+    assert!(covers(found.objectives[1].points[3].efficiency.unwrap(), 3820.0 / 780.0 / 8.0));
+    // The relative limit is that of one core, where a request takes 1.25 ms and a little.
+    assert!(["mean<6", "mean<7", "mean<8"].iter().any(|limit| found.objectives[0].slo.to_string().starts_with(limit)));
+    let busy: Vec<_> = found.steady.iter().map(|steady| steady.utilisation.unwrap().0).collect();
+    assert!(busy.len() == 4 && busy.iter().all(|busy| (0.74..0.86).contains(busy)), "{busy:?}");
+    assert!(found.took.as_secs_f64() < 122.0);
+    // The search on two cores starts from twice the capacity of one.
+    let second = history
+        .iter()
+        .find(|trial| trial.spec.purpose == Purpose::Search && trial.spec.deployment.cores == Some(Count(2)));
+    assert_eq!(second.unwrap().spec.load.level().unwrap().0, 2.0 * found.points[0].capacity.unwrap().interval.level());
+    // A resumed run goes on as the first did.
+    for cut in [1, 30, history.len() - 1] {
+        assert_eq!(question.next(&history[..cut]).as_ref(), Some(&history[cut].spec));
+    }
+}
+
+#[test]
+fn a_size_that_meets_no_objective_is_part_of_the_answer() {
+    let answer = ask(&question("mean<3ms", &[1, 8], 1), &mut machine(|cores| 200.0 * cores, 1), Vec::new()).unwrap();
+    let points = &found(&answer).points;
+    assert!(answer.error.is_none() && points[0].capacity.is_none() && points[1].speedup.is_none());
+    assert!(covers(points[1].capacity.unwrap().interval, 1600.0 - 333.0));
+}
+
+#[test]
+fn a_size_that_does_not_start_ends_the_run_with_the_points_so_far() {
+    let mut lab = machine(|cores| 500.0 * cores, 1);
+    lab.lab.mishap =
+        |_, spec| (spec.deployment.cores == Some(Count(2))).then(|| Outcome::FailedToStart(mishap("no", "")));
+    let answer = ask(&question("mean<20ms", &[1, 2, 4], 1), &mut lab, Vec::new()).unwrap();
+    assert_eq!(answer.error.as_ref().unwrap().code, ProblemCode::StackFailed);
+    assert_eq!(Vec::from_iter(found(&answer).points.iter().map(|point| point.capacity.is_some())), [true, false]);
+}

@@ -1,0 +1,105 @@
+//! What more cores buy, in pictures.
+
+use corewise_model::scale::{Curve, Point, ScaleConclusion, Steady};
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Purpose, Trial};
+use corewise_model::units::Share;
+
+use crate::html::axis::{Axis, number};
+use crate::html::chart::{self, Chart, Look, Section, Series};
+use crate::html::within;
+use crate::ratio::{bracketed, times};
+use crate::summary::{clauses, list};
+use crate::trial::{Metric, short_load};
+
+pub fn sections(found: &ScaleConclusion, trials: &[Trial]) -> Vec<Section> {
+    let unit = if found.points.iter().any(|point| point.cpu_quota.is_some()) {
+        "CPUs of quota".to_owned()
+    } else {
+        format!("{}s", found.per)
+    };
+    let speedups = found.objectives.iter().filter_map(|curve| speedup(curve, &unit)).collect();
+    let note =
+        "The capacity over that of the smallest size, with its 95% interval. A lower bound is drawn as a square.";
+    let slos: Vec<_> = found.objectives.iter().map(|curve| curve.slo.clone()).collect();
+    let more = [against_utilisation(&found.points, &slos, trials), steady(&found.steady, &slos, trials)];
+    [Section::new("Speedup", note, speedups)].into_iter().chain(more.into_iter().flatten()).collect()
+}
+
+fn speedup(curve: &Curve, unit: &str) -> Option<Chart> {
+    let (first, last) = curve.points.first().zip(curve.points.last())?;
+    let base = first.capacity?.interval.level();
+    let measured = || curve.points.iter().filter_map(|point| Some((point, point.speedup?)));
+    let markers = |name: &str, look, bounded: bool| {
+        let points =
+            measured().filter(|(_, speedup)| speedup.high.is_some() == bounded).map(|(point, speedup)| chart::Point {
+                x: point.size,
+                y: speedup.level(),
+                hover: format!("{}\n{}", point.name, bracketed(speedup, times)),
+            });
+        Series { name: name.to_owned(), look, runs: vec![points.collect()] }
+    };
+    let line = |name: &str, look, steps: u32, at: &dyn Fn(f64) -> f64| {
+        let sizes = (0..=steps).map(|step| first.size + (last.size - first.size) * f64::from(step) / f64::from(steps));
+        let points =
+            sizes.map(|size| chart::Point { x: size, y: at(size), hover: format!("{name} {}", times(at(size))) });
+        Series { name: name.to_owned(), look, runs: vec![points.collect()] }
+    };
+    let mut series = vec![line("ideal", Look::Dashed, 1, &|size| size / first.size)];
+    series.extend(curve.fit.iter().map(|law| line("USL fit", Look::Solid, 32, &|size| law.at(size) / base)));
+    series.extend([markers("measured", Look::Pass, true), markers("at least", Look::Invalid, false)]);
+    series.retain(|series| series.points().next().is_some());
+    let whiskers: Vec<_> =
+        measured().filter_map(|(point, it)| Some([(point.size, it.low), (point.size, it.high?)])).collect();
+    let heights =
+        series.iter().flat_map(Series::points).map(|point| point.y).chain(whiskers.iter().map(|ends| ends[1].1));
+    let y = Axis::linear("Speedup", heights.chain([0.0]), |ratio| number(ratio) + "x");
+    let x = Axis::linear(&format!("Size ({unit})"), [0.0, last.size], number);
+    Some(Chart::on_axes(clauses(&curve.slo), x, y, series).with_whiskers(whiskers))
+}
+
+fn against_utilisation(points: &[Point], slos: &[Slo], trials: &[Trial]) -> Option<Section> {
+    let chart = |metric: Metric| {
+        let series = |(index, point): (usize, &Point)| {
+            let own = trials.iter().filter(|trial| trial.spec.deployment == point.deployment);
+            let settled = own.filter(|trial| trial.spec.load.is_paced() && trial.spec.purpose != Purpose::Saturate);
+            let placed = settled.filter_map(|trial| {
+                let (measured, busy) = trial.measurement().zip(trial.utilisation())?;
+                let hover =
+                    format!("{}, {}\n{busy} busy\n{metric} {}", point.name, trial.spec.load, metric.written(measured));
+                Some(chart::Point { x: busy.0.min(1.0), y: metric.of(measured)?.as_secs_f64(), hover })
+            });
+            let mut run: Vec<_> = placed.collect();
+            run.sort_by(|one, other| one.x.total_cmp(&other.x));
+            Series { name: point.name.clone(), look: Look::nth(index), runs: vec![run] }
+        };
+        let mut limits =
+            slos.iter().flat_map(|slo| &slo.clauses).filter_map(|clause| Some((Metric::limited_by(clause)?, clause)));
+        let limit = limits.find(|((limited, _), _)| limited.to_string() == metric.to_string());
+        let limit = limit.map(|((_, limit), clause)| (limit.as_secs_f64(), clause.to_string()));
+        let x = Axis::linear("Server CPU use", [0.0, 1.0], |share| Share(share).to_string());
+        Chart::new(metric.to_string(), x, points.iter().enumerate().map(series).collect(), limit)
+    };
+    let charts: Vec<_> = Metric::named_by(slos).into_iter().map(chart).filter(|chart| chart.points() > 0).collect();
+    let note =
+        "Each line joins the trials of one size. A server that scales well queues no sooner on many cores than on few.";
+    (!charts.is_empty()).then(|| Section::new("Latency against utilisation", note, charts))
+}
+
+fn steady(steady: &[Steady], slos: &[Slo], trials: &[Trial]) -> Option<Section> {
+    let curve = |(index, one): (usize, &Steady)| {
+        let measured = trials.get(one.trial.checked_sub(1)?)?.measurement()?;
+        Some(within::Curve { name: one.name.clone(), look: Look::nth(index), measured })
+    };
+    let section = within::percentiles(&Vec::from_iter(steady.iter().enumerate().filter_map(curve)), slos)?;
+    let ran = steady.iter().map(|one| {
+        let busy = one.utilisation.map(|share| format!(" and {share} busy")).unwrap_or_default();
+        format!("{} at {}{busy}", one.name, short_load(one.load))
+    });
+    let note = format!(
+        "One trial for each size, aimed at 80% of its CPU time, or of its capacity if it never gets so busy: {}. {}",
+        list(ran),
+        section.note
+    );
+    Some(Section::new("Latency at equal utilisation", note, section.charts))
+}
