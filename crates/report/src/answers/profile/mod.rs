@@ -1,1 +1,7 @@
-//! Profiles and hardware counters in words and pictures.
+//! What the profiler and the counters saw, in pictures and tables.
+
+mod counters;
+mod flame;
+
+pub use counters::counters;
+pub use flame::flame;
