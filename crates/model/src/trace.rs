@@ -1,6 +1,206 @@
-//! What a recording holds.
+//! What a recording holds, and what was left out of it.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::doubt::{Caveat, caveat};
+use crate::units::{Share, readable_number};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TraceInfo {}
+pub struct TraceInfo {
+    pub format: String,
+    /// The trace that was written.
+    pub output: Option<String>,
+    pub requests: u64,
+    /// As recorded, before one-second times are spread.
+    pub first_time: Timestamp,
+    pub last_time: Timestamp,
+    pub span_seconds: f64,
+    pub rate: Traffic,
+    pub methods: BTreeMap<String, u64>,
+    pub statuses: BTreeMap<String, u64>,
+    /// The commonest, largest first.
+    pub hosts: Vec<Group>,
+    pub types: Vec<Group>,
+    /// Of the response bodies; none if the recording has none.
+    pub sizes: Option<Sizes>,
+    /// By the code of each [`Skip`].
+    pub skipped: BTreeMap<String, u64>,
+    pub skipped_examples: BTreeMap<String, String>,
+    /// Of a live capture.
+    pub packets: Option<Packets>,
+}
+
+/// Requests a second, and their course over time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// None if all requests have one time.
+    pub mean: Option<f64>,
+    /// The requests in the busiest second of the clock.
+    pub peak: u64,
+    pub peak_time: Timestamp,
+    pub step_seconds: u64,
+    /// The requests in each step, from the second of the first.
+    pub counts: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub requests: u64,
+    /// Over the responses whose size is known.
+    pub mean_size: Option<f64>,
+}
+
+/// Bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sizes {
+    pub responses: u64,
+    pub total: u64,
+    pub mean: f64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Packets {
+    pub captured: u64,
+    /// Dropped by the kernel or the interface before they could be captured.
+    pub lost: u64,
+}
+
+/// Why part of a recording gave no request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Skip {
+    NotARequest,
+    BadRequest,
+    BadTime,
+    Tunnel,
+    HeadTooLarge,
+    BodyTooLarge,
+    OutOfOrder,
+    Incomplete,
+    CutPackets,
+    Encrypted,
+    Http2,
+    NotHttp,
+}
+
+impl Skip {
+    pub fn code(self) -> &'static str {
+        self.words().0
+    }
+
+    pub fn remedy(self) -> &'static str {
+        self.words().2
+    }
+
+    fn words(self) -> (&'static str, &'static str, &'static str) {
+        const USE_THE_LOG: &str = "Use the server's access log instead.";
+        match self {
+            Self::NotARequest => (
+                "not_a_request",
+                "lines of no known layout",
+                "If these are requests, give the log's nginx or Apache format string with --log-format.",
+            ),
+            Self::BadRequest => {
+                ("bad_request", "malformed requests", "If they look sound, check the layout with --log-format.")
+            }
+            Self::BadTime => (
+                "bad_time",
+                "requests with no readable time",
+                "Log the time in ISO 8601, as the Common layout does, or in seconds since 1970.",
+            ),
+            Self::Tunnel => ("tunnel", "CONNECT requests", "Record at the web server, not at a forward proxy."),
+            Self::HeadTooLarge => {
+                ("head_too_large", "requests with a head over the limit of 64 KiB", "Servers refuse such requests too.")
+            }
+            Self::BodyTooLarge => (
+                "body_too_large",
+                "requests with a body over the limit of 16 MiB",
+                "Send such uploads with `corewise load --body`.",
+            ),
+            Self::OutOfOrder => (
+                "out_of_order",
+                "requests too far out of order to sort",
+                "If the input is several logs joined, name the files one by one instead.",
+            ),
+            Self::Incomplete => (
+                "incomplete",
+                "requests with bytes missing",
+                "Capture again with a larger buffer (tcpdump -B), or use the access log.",
+            ),
+            Self::CutPackets => (
+                "truncated_packets",
+                "requests in packets that the capture truncated",
+                "Capture whole packets (tcpdump -s 0).",
+            ),
+            Self::Encrypted => (
+                "tls",
+                "TLS connections, which are encrypted",
+                "Use the server's access log, or capture behind the proxy that ends TLS.",
+            ),
+            Self::Http2 => ("http2", "HTTP/2 connections", USE_THE_LOG),
+            Self::NotHttp => ("not_http", "traffic that is not HTTP", "Check that the right port was recorded."),
+        }
+    }
+}
+
+/// What was skipped, in the plural.
+impl fmt::Display for Skip {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.words().1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TraceDoubt {
+    Truncated {
+        file: String,
+    },
+    /// For the reasons that leave out real traffic, however little.
+    LeftOut {
+        reason: Skip,
+        count: u64,
+    },
+    MuchSkipped {
+        share: Share,
+        reason: Skip,
+    },
+    PacketsLost(Packets),
+}
+
+impl From<TraceDoubt> for Caveat {
+    fn from(doubt: TraceDoubt) -> Self {
+        const LESS: &str = "The real traffic was more than this.";
+        let number = |count: u64| readable_number(count as f64);
+        match doubt {
+            TraceDoubt::Truncated { file } => caveat(
+                "truncated",
+                format!("{file} is truncated."),
+                "It was read up to the cut, and what came after is missing.",
+                "Copy or record it again to have all of it.",
+            ),
+            TraceDoubt::LeftOut { reason, count } => {
+                caveat(reason.code(), format!("Left out: {reason} ({}).", number(count)), LESS, reason.remedy())
+            }
+            TraceDoubt::MuchSkipped { share, reason } => caveat(
+                "much_skipped",
+                format!("{share} of the recording was skipped, mostly {reason}."),
+                "The real traffic may have been more than this.",
+                reason.remedy(),
+            ),
+            TraceDoubt::PacketsLost(Packets { captured, lost }) => caveat(
+                "packets_lost",
+                format!("{} of {} packets were lost.", number(lost), number(captured + lost)),
+                "They came faster than they could be read, so requests are missing.",
+                "Record on a less busy core or host, or use the access log.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Writes records as a trace.
+
+use std::io::{self, Write};
+
+use zstd::bulk::Compressor;
+
+use super::{BlockHeader, HAS_CONNECTION, HAS_SIZE, HAS_STATUS, MAGIC, SPREAD, VERSION};
+use crate::Record;
+use crate::record::Precision;
+
+/// Blocks grow from the one size to the other, so that a cut costs a short trace little of itself too. The larger
+/// unpacks in about a tenth of a millisecond.
+const FIRST_BLOCK_BYTES: usize = 512;
+const FULL_BLOCK_BYTES: usize = 128 << 10;
+
+pub struct Writer<W: Write> {
+    out: W,
+    compressor: Compressor<'static>,
+    block: Vec<u8>,
+    block_bytes: usize,
+    header: BlockHeader,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W) -> io::Result<Self> {
+        out.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
+        let mut compressor = Compressor::new(1)?;
+        compressor.include_checksum(true)?;
+        Ok(Self { out, compressor, block: Vec::new(), block_bytes: FIRST_BLOCK_BYTES, header: BlockHeader::default() })
+    }
+
+    /// Records must come in time order.
+    pub fn write(&mut self, record: &Record) -> io::Result<()> {
+        let time = record.time.as_microsecond();
+        if time < self.header.last {
+            return Err(io::Error::other(format!("the request at {} is out of order", record.time)));
+        } else if self.block.is_empty() {
+            (self.header.first, self.header.last) = (time, time);
+        }
+        let optional =
+            [(HAS_CONNECTION, record.connection), (HAS_STATUS, record.status.map(u64::from)), (HAS_SIZE, record.size)];
+        let present: u8 = optional.iter().filter(|(_, number)| number.is_some()).map(|(flag, _)| flag).sum();
+        self.block.push(present | if record.precision == Precision::Spread { SPREAD } else { 0 });
+        self.push_number((time - self.header.last) as u64);
+        optional.iter().filter_map(|(_, number)| *number).for_each(|number| self.push_number(number));
+        for piece in record.pieces() {
+            self.push_number(piece.len() as u64);
+            self.block.extend_from_slice(piece);
+        }
+        self.header.last = time;
+        if self.block.len() >= self.block_bytes { self.write_block() } else { Ok(()) }
+    }
+
+    /// Without this the trace reads as truncated.
+    pub fn finish(mut self) -> io::Result<W> {
+        if !self.block.is_empty() {
+            self.write_block()?;
+        }
+        self.out.write_all(&BlockHeader::default().encode())?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+
+    fn push_number(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.block.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.block.push(number as u8);
+    }
+
+    fn write_block(&mut self) -> io::Result<()> {
+        let packed = self.compressor.compress(&self.block)?;
+        (self.header.packed_bytes, self.header.plain_bytes) = (packed.len() as u32, self.block.len() as u32);
+        self.out.write_all(&self.header.encode())?;
+        self.out.write_all(&packed)?;
+        self.block.clear();
+        self.block_bytes = (self.block_bytes * 3 / 2).min(FULL_BLOCK_BYTES);
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! The Common and Combined layouts, with a virtual host before them or more fields after. This is the fast path.
+
+use corewise_http::field::{decimal, members};
+use memchr::{memchr, memchr_iter};
+
+use super::Reading;
+use super::text::{is_escaped, method_and_target, quoted, stated, status, unescape, word};
+use crate::record::is_address;
+use crate::{Parts, Record, time};
+
+pub fn read(line: &[u8]) -> Reading {
+    let (before, (time, precision), rest) = memchr_iter(b'[', line).find_map(|open| {
+        let rest = &line[open + 1..];
+        let close = memchr(b']', &rest[..rest.len().min(40)])?;
+        Some((&line[..open], time::common(&rest[..close])?, rest[close + 1..].strip_prefix(b" \"")?))
+    })?;
+    let (request, mut rest) = request_line(rest)?;
+    let (status, size) = (status(word(&mut rest)), word(&mut rest));
+    // Apache writes `-` for an empty body. A line that ends before its size is cut short.
+    let size = Some(if size == b"-" { 0 } else { decimal(size)? });
+    let (request, (host, client)) = (unescape(request), host_and_client(before));
+    let (method, target) = method_and_target(&request);
+
+    let [referer, agent, extra] = [(); 3].map(|()| quoted(&mut rest));
+    let forwarded = extra.filter(|extra| members(extra).next().is_some_and(is_address));
+    let values = [referer, agent, forwarded].map(|value| value.and_then(stated).map(unescape));
+    let (mut headers, mut count): ([(&[u8], &[u8]); 3], _) = (Default::default(), 0);
+    for (name, value) in ["Referer", "User-Agent", "X-Forwarded-For"].iter().zip(&values) {
+        if let Some(value) = value {
+            headers[count] = (name.as_bytes(), value);
+            count += 1;
+        }
+    }
+    let parts =
+        Parts { time, client, method, host, target, headers: &headers[..count], status, size, ..Parts::default() };
+    let record = Record::new(parts.with_forwarded_client()).map(|record| record.known_to(precision));
+    Some((if agent.is_some() { "combined" } else { "common" }, record))
+}
+
+/// The request ends at the quote that the status follows, for old servers did not escape those within it.
+fn request_line(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let before_status = |&at: &usize| {
+        matches!(text[at + 1..], [b' ', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ', ..] | [b' ', b'-', b' ', ..])
+    };
+    let ends = || memchr_iter(b'"', text).filter(before_status);
+    let end = ends().find(|&at| !is_escaped(text, at)).or_else(|| ends().next())?;
+    Some((&text[..end], &text[end + 1..]))
+}
+
+/// The words before the time are `[prefix or host] client identity user`. The identity is nearly always `-`, and
+/// the user may have spaces.
+fn host_and_client(before: &[u8]) -> (&[u8], &[u8]) {
+    let mut rest = before;
+    let words = [(); 12].map(|()| word(&mut rest));
+    let count = words.iter().take_while(|word| !word.is_empty()).count();
+    let identity = (1..count).find(|&at| words[at] == b"-").unwrap_or(count.saturating_sub(2).max(1));
+    match words[..identity] {
+        [first, _, ..] if first.ends_with(b",") => (b"", &first[..first.len() - 1]),
+        [host, client] => (host, client),
+        _ => (b"", stated(words[identity - 1]).unwrap_or_default()),
+    }
+}

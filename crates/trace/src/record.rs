@@ -1,0 +1,246 @@
+//! One recorded request. It is made in one place, which sees to it that its text can add no header and no request.
+
+use std::fmt;
+
+use corewise_model::trace::Skip;
+use jiff::Timestamp;
+
+pub(crate) const MOST_BODY_BYTES: usize = 16 << 20;
+pub(crate) const MOST_HEAD_BYTES: usize = 64 << 10;
+const MOST_METHOD_BYTES: usize = 32;
+const MOST_NAME_BYTES: usize = 255;
+
+/// Headers about the recorded connection and framing. Whoever sends a record writes its own.
+const FRAMING: [&str; 11] = [
+    "host",
+    "content-length",
+    "transfer-encoding",
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "upgrade",
+    "http2-settings",
+    "expect",
+    "te",
+    "trailer",
+];
+
+/// A request as a recording states it: any bytes, and empty where unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Parts<'a> {
+    pub time: Timestamp,
+    pub client: &'a [u8],
+    pub connection: Option<u64>,
+    pub method: &'a [u8],
+    pub host: &'a [u8],
+    /// A path or a whole URL.
+    pub target: &'a [u8],
+    pub headers: &'a [(&'a [u8], &'a [u8])],
+    pub body: &'a [u8],
+    pub status: Option<u16>,
+    pub size: Option<u64>,
+}
+
+/// How well a record's time is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Precision {
+    Exact,
+    /// To the second, and still at that second's start.
+    Second,
+    /// To the second, and given a place within it.
+    Spread,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Record {
+    /// In whole microseconds.
+    pub time: Timestamp,
+    /// Tells the connections of one client apart.
+    pub connection: Option<u64>,
+    /// The status of the recorded response.
+    pub status: Option<u16>,
+    /// The bytes in its body.
+    pub size: Option<u64>,
+    pub(crate) precision: Precision,
+    /// Client, method, host, target, header lines and body in one allocation, and where the first five end.
+    text: Vec<u8>,
+    ends: [u32; 5],
+}
+
+impl Record {
+    /// Percent-encodes what a target may not hold, blanks control characters in header values, and leaves out
+    /// framing headers and those with no valid name.
+    pub fn new(parts: Parts) -> Result<Self, Skip> {
+        let method = parts.method;
+        let (authority, target) = split_url(parts.target);
+        let header_bytes: usize = parts.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
+        if !is_token(method) || method.len() > MOST_METHOD_BYTES || method == b"PRI" || parts.target.is_empty() {
+            return Err(Skip::BadRequest);
+        } else if method.eq_ignore_ascii_case(b"CONNECT") {
+            return Err(Skip::Tunnel);
+        } else if target.len() + header_bytes > MOST_HEAD_BYTES {
+            return Err(Skip::HeadTooLarge);
+        } else if parts.body.len() > MOST_BODY_BYTES {
+            return Err(Skip::BodyTooLarge);
+        }
+        let client = &parts.client[..parts.client.len().min(MOST_NAME_BYTES)];
+        let host = plain_host(authority.unwrap_or(parts.host));
+        let length = client.len() + method.len() + host.len() + target.len() + header_bytes + parts.body.len();
+        let (mut text, mut ends) = (Vec::with_capacity(length), [0; 5]);
+        for (end, piece) in ends.iter_mut().zip([client, method, host]) {
+            text.extend_from_slice(piece);
+            *end = text.len() as u32;
+        }
+        push_target(&mut text, method, target);
+        ends[3] = text.len() as u32;
+        parts.headers.iter().for_each(|(name, value)| push_header(&mut text, name, value));
+        ends[4] = text.len() as u32;
+        if (ends[4] - ends[2]) as usize > MOST_HEAD_BYTES {
+            return Err(Skip::HeadTooLarge);
+        }
+        text.extend_from_slice(parts.body);
+        let status = parts.status.filter(|status| (100..1000).contains(status));
+        let Parts { time, connection, size, .. } = parts;
+        Ok(Self { time, connection, status, size, precision: Precision::Exact, text, ends })
+    }
+
+    /// The address or name of who sent it; empty if unknown.
+    pub fn client(&self) -> &[u8] {
+        &self.text[..self.ends[0] as usize]
+    }
+
+    pub fn method(&self) -> &str {
+        ascii(self.piece(1))
+    }
+
+    /// With its port, unless that is 80 or 443; empty if unknown.
+    pub fn host(&self) -> &str {
+        ascii(self.piece(2))
+    }
+
+    /// Path and query in visible ASCII. It starts with `/`, unless it is the `*` of OPTIONS.
+    pub fn target(&self) -> &str {
+        ascii(self.piece(3))
+    }
+
+    /// Names and values. Host, Content-Length and the other framing headers are never among them.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let mut rest = self.piece(4);
+        std::iter::from_fn(move || {
+            let (line, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+            let colon = memchr::memchr(b':', line)?;
+            rest = after;
+            Some((ascii(&line[..colon]), &line[colon + 2..line.len() - 2]))
+        })
+    }
+
+    /// The value of the first header with this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.text[self.ends[4] as usize..]
+    }
+
+    /// The time as the recording gave it, before it was spread within its second.
+    pub fn recorded_time(&self) -> Timestamp {
+        match self.precision {
+            Precision::Spread => Timestamp::from_second(self.time.as_second()).unwrap_or(self.time),
+            Precision::Exact | Precision::Second => self.time,
+        }
+    }
+
+    pub(crate) fn known_to(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// The five pieces before the body, and the body.
+    pub(crate) fn pieces(&self) -> [&[u8]; 6] {
+        [self.client(), self.piece(1), self.piece(2), self.piece(3), self.piece(4), self.body()]
+    }
+
+    /// About how much memory it takes, with the allocator's share.
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>() + self.text.capacity() + 16
+    }
+
+    fn piece(&self, index: usize) -> &[u8] {
+        &self.text[self.ends[index - 1] as usize..self.ends[index] as usize]
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} {:?} {:?} {:?}", self.time, self.connection, self.status, self.size)?;
+        self.pieces().iter().try_for_each(|piece| write!(out, " \"{}\"", piece.escape_ascii()))
+    }
+}
+
+fn ascii(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap_or_default()
+}
+
+fn is_token(word: &[u8]) -> bool {
+    !word.is_empty() && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_!#$%&'*+.^`|~".contains(byte))
+}
+
+/// The host of a whole URL, without any user and password, and what follows it.
+pub(crate) fn split_url(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    let scheme = target.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+    let Some(rest) = target[scheme..].strip_prefix(b"://") else { return (None, target) };
+    let (authority, rest) = rest.split_at(memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len()));
+    (authority.rsplit(|&byte| byte == b'@').next(), rest)
+}
+
+fn plain_host(host: &[u8]) -> &[u8] {
+    let valid = host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte));
+    if valid && host.len() <= MOST_NAME_BYTES {
+        host.strip_suffix(b":80").or(host.strip_suffix(b":443")).unwrap_or(host)
+    } else {
+        b""
+    }
+}
+
+fn push_target(text: &mut Vec<u8>, method: &[u8], target: &[u8]) {
+    if !(target.starts_with(b"/") || (target == b"*" && method == b"OPTIONS")) {
+        text.push(b'/');
+    }
+    // A fold, unlike `all`, has no early exit and so is vectorised.
+    if target.iter().fold(true, |plain, byte| plain & byte.is_ascii_graphic()) {
+        return text.extend_from_slice(target);
+    }
+    for &byte in target {
+        if byte.is_ascii_graphic() {
+            text.push(byte);
+        } else {
+            text.extend_from_slice(percent_encoding::percent_encode_byte(byte).as_bytes());
+        }
+    }
+}
+
+fn push_header(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    if !is_token(name) || FRAMING.iter().any(|framing| name.eq_ignore_ascii_case(framing.as_bytes())) {
+        return;
+    }
+    let is_blank = |byte: &u8| *byte <= b' ' || *byte == 0x7f;
+    let start = value.iter().position(|byte| !is_blank(byte)).unwrap_or(0);
+    let end = value.iter().rposition(|byte| !is_blank(byte)).map_or(0, |last| last + 1);
+    text.extend_from_slice(name);
+    text.extend_from_slice(b": ");
+    text.extend(value[start..end].iter().map(|&byte| if is_blank(&byte) && byte != b'\t' { b' ' } else { byte }));
+    text.extend_from_slice(b"\r\n");
+}
+
+impl Parts<'_> {
+    /// Behind a proxy every request has the same peer, so the first X-Forwarded-For address counts as the client.
+    pub(crate) fn with_forwarded_client(self) -> Self {
+        let forwarded = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(b"x-forwarded-for"));
+        let first = forwarded.and_then(|(_, value)| corewise_http::field::members(value).next());
+        Self { client: first.filter(|first| is_address(first)).unwrap_or(self.client), ..self }
+    }
+}
+
+pub(crate) fn is_address(text: &[u8]) -> bool {
+    str::from_utf8(text).is_ok_and(|text| text.parse::<std::net::IpAddr>().is_ok())
+}

@@ -1,0 +1,136 @@
+//! Opens any recording, of one file or several, as one stream of records in time order.
+
+use std::io::Read;
+use std::path::Path;
+
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use corewise_model::trace::Skip;
+use jiff::Timestamp;
+
+use crate::input::Input;
+use crate::order::{Merger, Sorter, Spreader};
+use crate::{LogFormat, Moment, Notes, Record, source};
+
+/// About 200,000 lines of a Combined log.
+const SORTED_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    /// For logs whose layout is not a well-known one.
+    pub log_format: Option<LogFormat>,
+    pub since: Option<Moment>,
+    /// The first time that is left out.
+    pub until: Option<Moment>,
+}
+
+/// The records of a recording. After an error it gives no more.
+pub struct Recording {
+    merger: Merger,
+    sorter: Sorter,
+    spreader: Spreader,
+    notes: Notes,
+    /// The time of the last record to leave the sorter.
+    sorted_to: Timestamp,
+    start: Timestamp,
+    until: Option<Timestamp>,
+    first: Option<Record>,
+    ended: bool,
+}
+
+impl Recording {
+    /// `-` is standard input. A recording with no request at all is refused with the reason; a stretch of one
+    /// (`since`, `until`) may be empty.
+    pub fn open(files: &[impl AsRef<Path>], options: &Options) -> Result<Self, BadInput> {
+        let files: Vec<&Path> = files.iter().map(AsRef::as_ref).collect();
+        let real: Vec<_> = files.iter().map(|file| file.canonicalize().unwrap_or(file.to_path_buf())).collect();
+        if let Some(again) = (1..files.len()).find(|&index| real[..index].contains(&real[index])) {
+            return refuse!("{} is named twice, which would double its requests", files[again].display());
+        }
+        Self::of_inputs(files.into_iter().map(Input::open).collect::<Result<_, _>>()?, options)
+    }
+
+    /// The same for bytes from anywhere, which messages call `name`.
+    pub fn read(name: &str, bytes: impl Read + Send + 'static, options: &Options) -> Result<Self, BadInput> {
+        Self::of_inputs(vec![Input::of_stream(name, Box::new(bytes))?], options)
+    }
+
+    fn of_inputs(inputs: Vec<Input>, options: &Options) -> Result<Self, BadInput> {
+        let name = match &inputs[..] {
+            [only] => only.name.clone(),
+            all => format!("the {} files", all.len()),
+        };
+        let sources = inputs.into_iter().map(|input| source::open(input, options.log_format.as_ref()));
+        let merger = Merger::new(sources.collect::<Result<_, _>>()?);
+        let mut recording = Self {
+            sorter: Sorter::new(if merger.is_ordered() { 0 } else { SORTED_BYTES }),
+            merger,
+            spreader: Spreader::default(),
+            notes: Notes::default(),
+            sorted_to: Timestamp::MIN,
+            start: Timestamp::MIN,
+            until: None,
+            first: None,
+            ended: false,
+        };
+        let first = recording.in_order()?.ok_or_else(|| recording.notes.why_empty(&name))?;
+        recording.start = first.time;
+        recording.first = Some(first);
+        recording.narrow(options)?;
+        Ok(recording)
+    }
+
+    /// The time of the whole recording's first request, from which a [`Moment`] counts.
+    pub fn start(&self) -> Timestamp {
+        self.start
+    }
+
+    /// What was skipped so far, and the doubts. They are whole once the last record has been read.
+    pub fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    fn narrow(&mut self, options: &Options) -> Result<(), BadInput> {
+        self.until = options.until.map(|until| until.resolve(self.start));
+        let Some(since) = options.since.map(|since| since.resolve(self.start)) else { return Ok(()) };
+        if let Some(until) = self.until.filter(|&until| until <= since) {
+            return refuse!("--since ({since}) must come before --until ({until})");
+        }
+        self.merger.seek(since);
+        while self.first.as_ref().is_some_and(|first| first.time < since) {
+            self.first = self.in_order()?;
+        }
+        Ok(())
+    }
+
+    fn in_order(&mut self) -> Result<Option<Record>, BadInput> {
+        let Self { merger, sorter, spreader, notes, sorted_to, .. } = self;
+        let record = spreader.next(|| {
+            while let Some(record) = sorter.next(|| merger.next(notes))? {
+                if record.time >= *sorted_to {
+                    *sorted_to = record.time;
+                    return Ok(Some(record));
+                }
+                let request = format!("{} {}", record.method(), record.target());
+                notes.skip(Skip::OutOfOrder, format_args!("{}, after {sorted_to}", record.time), request.as_bytes());
+            }
+            Ok::<_, BadInput>(None)
+        })?;
+        self.notes.requests += u64::from(record.is_some());
+        Ok(record)
+    }
+}
+
+impl Iterator for Recording {
+    type Item = Result<Record, BadInput>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ended {
+            return None;
+        }
+        let next = self.first.take().map(Ok).or_else(|| self.in_order().transpose());
+        let next = next.filter(|next| !matches!((next, self.until), (Ok(record), Some(until)) if record.time >= until));
+        self.ended = !matches!(next, Some(Ok(_)));
+        next
+    }
+}

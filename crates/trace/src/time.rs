@@ -1,0 +1,87 @@
+//! Reads the ways in which recordings write a time. One with no zone is taken as UTC.
+
+use corewise_http::field::decimal;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+use crate::record::Precision;
+
+const MONTHS: [&[u8; 3]; 12] =
+    [b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec"];
+
+/// `10/Feb/2012:16:42:07 -0500`, ISO 8601, or a count since 1970; each may have a fraction.
+pub(crate) fn parse(text: &[u8]) -> Option<(Timestamp, Precision)> {
+    match text {
+        [_, _, b'/', ..] => common(text),
+        [_, _, _, _, b'-', ..] => iso(text),
+        _ => since_1970(text),
+    }
+}
+
+/// The nearest whole microsecond, if it is not before 1970.
+pub(crate) fn from_nanos(nanos: i128) -> Option<Timestamp> {
+    Timestamp::from_microsecond(i64::try_from((nanos + 500) / 1000).ok().filter(|&micros| micros >= 0)?).ok()
+}
+
+pub(crate) fn common(text: &[u8]) -> Option<(Timestamp, Precision)> {
+    let (fixed, rest) = text.split_first_chunk::<20>()?;
+    if [fixed[2], fixed[6], fixed[11], fixed[14], fixed[17]] != *b"//:::" {
+        return None;
+    }
+    let pair = |at: usize| two_digits(fixed[at], fixed[at + 1]);
+    let month = MONTHS.iter().position(|name| name[..] == fixed[3..6])? as i8 + 1;
+    let year = i16::from(pair(7)?) * 100 + i16::from(pair(9)?);
+    let (nanos, zone) = fraction(rest);
+    let local = DateTime::new(year, month, pair(0)?, pair(12)?, pair(15)?, pair(18)?.min(59), 0).ok()?;
+    let offset = match *zone {
+        [] => 0,
+        [b' ', sign @ (b'+' | b'-'), a, b, c, d] => {
+            let seconds = i32::from(two_digits(a, b)?) * 3600 + i32::from(two_digits(c, d)?) * 60;
+            if sign == b'-' { -seconds } else { seconds }
+        }
+        _ => return None,
+    };
+    let whole = Offset::from_seconds(offset).ok()?.to_timestamp(local).ok().filter(|time| time.as_second() >= 0)?;
+    match nanos {
+        None => Some((whole, Precision::Second)),
+        Some(nanos) => Some((from_nanos(whole.as_nanosecond() + nanos)?, Precision::Exact)),
+    }
+}
+
+fn iso(text: &[u8]) -> Option<(Timestamp, Precision)> {
+    let text = str::from_utf8(text).ok()?;
+    let zoned = text.parse::<Timestamp>().ok();
+    let time = zoned.or_else(|| Offset::UTC.to_timestamp(text.parse().ok()?).ok())?;
+    Some((
+        from_nanos(time.as_nanosecond())?,
+        if text.contains(['.', ',']) { Precision::Exact } else { Precision::Second },
+    ))
+}
+
+/// The number of digits tells seconds from milliseconds, microseconds and nanoseconds.
+fn since_1970(text: &[u8]) -> Option<(Timestamp, Precision)> {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let unit: i128 = match digits {
+        9..=10 => 1_000_000_000,
+        12..=13 => 1_000_000,
+        15..=16 => 1_000,
+        18..=19 => 1,
+        _ => return None,
+    };
+    let (part, []) = fraction(&text[digits..]) else { return None };
+    let nanos = i128::from(decimal(&text[..digits])?) * unit + part.unwrap_or(0) * unit / 1_000_000_000;
+    Some((from_nanos(nanos)?, if digits <= 10 && part.is_none() { Precision::Second } else { Precision::Exact }))
+}
+
+/// A leading `.25` in billionths, and what follows it.
+fn fraction(text: &[u8]) -> (Option<i128>, &[u8]) {
+    let Some(text) = text.strip_prefix(b".") else { return (None, text) };
+    let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let nine = digits.iter().chain([&b'0'; 9]).take(9);
+    (Some(nine.fold(0, |number, digit| number * 10 + i128::from(digit - b'0'))), rest)
+}
+
+fn two_digits(tens: u8, ones: u8) -> Option<i8> {
+    (tens.is_ascii_digit() && ones.is_ascii_digit()).then(|| ((tens - b'0') * 10 + (ones - b'0')) as i8)
+}
