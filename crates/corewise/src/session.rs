@@ -73,7 +73,7 @@ pub fn run(
     Ok(answer)
 }
 
-fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
+pub fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
     folder.save_answer(answer)?;
     report::write(folder.path(), &folder::read(folder.path())?)
 }

@@ -41,6 +41,23 @@ pub struct Facts {
     pub hosts: Vec<HostFacts>,
 }
 
+impl Facts {
+    /// For a command that works on files, which `target` names.
+    pub fn without_trials(question: &str, target: String) -> Self {
+        Self {
+            format_version: crate::FORMAT_VERSION,
+            question: question.to_owned(),
+            started: jiff::Timestamp::now(),
+            directory: None,
+            target,
+            workload: String::new(),
+            settings: Settings::new(),
+            programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
+            hosts: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostFacts {
     pub name: String,

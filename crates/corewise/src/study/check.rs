@@ -7,12 +7,12 @@ use corewise_lab::{Server, Setup, Watched};
 use corewise_model::answer::Problem;
 use corewise_model::deployment::Deployment;
 use corewise_model::placement::Plan;
+use corewise_model::refuse;
 use corewise_model::run::Facts;
 use corewise_model::settings::Settings;
 use corewise_model::slo::{Clause, Limit, PER_MEGABYTE, Test};
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
-use corewise_model::{FORMAT_VERSION, refuse};
 use corewise_stack::{Command, Stack};
 use corewise_tuning::Wanted;
 use corewise_workload::Workload;
@@ -53,16 +53,13 @@ impl Study {
         let named = workload_name.map(|name| name + ": ").unwrap_or_default();
         let setup = self.setup(&target, workload, &topology)?;
         let masked = |(key, value): (&String, &String)| (key.clone(), masker.mask_named(key, value));
+        let name = match &target {
+            Target::Url(url) => masker.mask(url.as_str()),
+            Target::Stack(stack) if stack.name() == BUILTIN => "the built-in server".to_owned(),
+            Target::Command(stack) | Target::Stack(stack) => masker.mask(stack.name()),
+        };
         let facts = Facts {
-            format_version: FORMAT_VERSION,
-            question: question.to_owned(),
-            started: jiff::Timestamp::now(),
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
-            target: match &target {
-                Target::Url(url) => masker.mask(url.as_str()),
-                Target::Stack(stack) if stack.name() == BUILTIN => "the built-in server".to_owned(),
-                Target::Command(stack) | Target::Stack(stack) => masker.mask(stack.name()),
-            },
             workload: masker.mask(&format!(
                 "{named}{}{}",
                 setup.workload,
@@ -72,8 +69,8 @@ impl Study {
                 Server::Url { .. } => Settings::new(),
                 Server::Stack(description) => description.settings().iter().map(masked).collect(),
             },
-            programs: [("corewise".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
             hosts: vec![corewise_host::facts(&topology, &setup.plan)],
+            ..Facts::without_trials(question, name)
         };
         Ok(Checked { setup, facts, topology, workload_files, credentials: self.credentials()? })
     }

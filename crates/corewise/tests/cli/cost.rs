@@ -1,1 +1,104 @@
-//! The `cost` tests.
+//! `corewise cost`, against a published table and sums done by hand.
+
+use corewise_testkit::behaviour::delay;
+use corewise_testkit::server::Server;
+
+use crate::support::{Desk, ms};
+
+const EXAMPLE: &str = include_str!("../../../../examples/cost.toml");
+const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
+
+#[test]
+fn the_example_reproduces_its_published_table_however_it_is_saved() {
+    let desk = Desk::new();
+    desk.write("cost.toml", format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")));
+    let ran = desk.json("cost cost.toml").exits(0);
+    let row = |index| {
+        let number = |key| ran.number(&format!("options.{index}.{key}"));
+        let relative = ["per_price", "per_watt", "per_tco", "per_tco_squared"].map(|key| format!("{:.3}", number(key)));
+        format!("{:.0} {:.0} {}", number("price"), number("tco"), relative.join(" "))
+    };
+    let table = [
+        "18615 25072 1.000 1.000 1.000 1.000",
+        "15105 21380 1.120 0.935 1.066 1.250",
+        "11685 17597 1.005 0.689 0.899 1.281",
+    ];
+    assert_eq!([0, 1, 2].map(row), table);
+    desk.run("cost cost.toml").exits(0).says("'cheap back end' gives the most").says("25,072");
+}
+
+#[test]
+fn capacities_size_a_fleet_and_beaten_options_are_marked() {
+    let desk = Desk::new();
+    let option =
+        |name: &str, capacity, tier| format!("[[option]]\nname = '{name}'\ncapacity = {capacity}\ntiers = [{tier}]\n");
+    let options = [
+        option("small", 3000, "{hourly = 0.1, count = 2}"),
+        option("<b>dear", 3000, "{price = 9000}"),
+        option("large", 9000, "{hourly = 1}"),
+    ];
+    desk.write("cost.toml", format!("years = 1\ntarget_load = '10k'\n{}", options.concat()));
+    let ran = desk.json("cost cost.toml --out priced").exits(0);
+    ran.has("options.0.fleet.copies", 4).has("options.0.fleet.machines", 8).within("options.0.tco", 1751.9..1752.1);
+    // 0.80 an hour, for 36 million requests.
+    ran.within("options.0.fleet.cost_per_million_requests", 0.02222..0.02223).has("options.1.beaten_by", "small");
+    assert!(["options.0.beaten_by", "options.2.beaten_by", "options.0.price"].iter().all(|key| ran.get(key).is_null()));
+    let page = desk.read("priced/report.html");
+    assert!(page.contains("Cost against performance") && page.contains("&lt;b&gt;dear") && !page.contains("<b>dear"));
+    desk.run("report priced").exits(0).says("'small' is the cheapest, with 8 machines");
+}
+
+#[test]
+fn a_fleet_is_sized_on_the_low_end_of_a_runs_capacity_and_its_doubts_are_kept() {
+    let desk = Desk::new();
+    let stored = std::fs::read_to_string(format!("{RUN}/result.json")).unwrap();
+    let mut result: serde_json::Value = serde_json::from_str(&stored).unwrap();
+    let low = result["capacity"]["low"].as_f64().unwrap();
+    assert!(desk.shell(&format!("cp -r '{RUN}' bound")).wait().unwrap().success());
+    result["capacity"]["high"] = ().into();
+    result["objectives"][0]["slo"] = "p99<9s".into();
+    desk.write("bound/result.json", result.to_string());
+    let option = |name, run| format!("[[option]]\nname = '{name}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n");
+    desk.write(
+        "cost.toml",
+        format!("years = 1\ntarget_load = {}\n{}{}", 999.5 * low, option("a", RUN), option("b", "bound")),
+    );
+    let ran = desk.json("cost cost.toml").exits(0);
+    ran.has("options.0.fleet.copies", 1000).has("measure", "capacity").doubt("capacity_is_lower_bound");
+    ran.doubt("different_objectives");
+}
+
+#[test]
+fn load_runs_give_a_relative_latency() {
+    let desk = Desk::new();
+    for (run, millis, rate) in [("quick", 40, 50), ("slow", 80, 50), ("other", 1, 60)] {
+        let server = Server::start(delay(ms(millis))).unwrap();
+        desk.run(&format!("load {} -R {rate} -d 400ms --out {run}", server.url())).exits(0);
+    }
+    let option = |run| format!("[[option]]\nname = '{run}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n");
+    desk.write("cost.toml", format!("years = 1\nlatency = 'p50'\n{}{}", option("quick"), option("slow")));
+    desk.json("cost cost.toml").exits(0).has("options.0.performance", 1.0).within("options.1.performance", 0.42..0.62);
+    desk.write("cost.toml", format!("years = 1\n{}{}", option("quick"), option("other")));
+    desk.run("cost cost.toml").exits(2).says("under 60 requests/s");
+}
+
+#[test]
+fn a_file_that_would_give_a_wrong_figure_is_refused() {
+    let desk = Desk::new();
+    for (old, new, words) in [
+        ("years = 3", "years = 3\ntarget_load = 5", "only a capacity can size a fleet"),
+        ("years = 3", "years = nan", "line 4"),
+        ("electricity = 0.07", "", "price of a kWh"),
+        ("price = 2015", "prize = 2015", "did you mean 'price'"),
+        ("price = 2015", "price = -5", "line 18"),
+        ("price = 2015", "price = 5, hourly = 1", "option 'vendor': tier 'cache': give either"),
+        ("rated_clock = 3.06", "rated_clock = 3060", "in the same unit"),
+        ("performance = 0.909", "capacity = 900", "another kind"),
+        ("performance = 0.909", "performance = 0", "above 0"),
+        ("\"all cheap\"", "'vendor'", "two options are named"),
+    ] {
+        desk.write("cost.toml", EXAMPLE.replace(old, new));
+        desk.json("cost cost.toml").exits(2).says(words);
+    }
+    desk.run("cost /dev/zero").exits(2).says("over 1 MiB");
+}

@@ -1,1 +1,39 @@
-//! The `scale` tests.
+//! `corewise scale` from end to end. How exact it is is for the simulated lab and the benchmark to say.
+
+use crate::support::Desk;
+
+#[test]
+fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
+    let desk = Desk::new();
+    let ran = desk.json("scale --cores 2,1 --generator-cpus 1 --budget 14s --slo 'p90<100ms' --out run").exits(0);
+    ran.has("points.0.cores", 1).has("points.0.speedup.estimate", 1.0).has("points.1.cores", 2);
+    ran.within("points.0.capacity.low", 1.0..).within("points.1.capacity.low", 1.0..).has("steady.1.cores", 2);
+    assert!(ran.get("objectives.0.fit").is_null());
+    let trials = desk.trials("run");
+    let plans: Vec<_> = trials.iter().filter_map(|trial| trial["plan"]["server"].as_str()).collect();
+    assert!(plans.len() == 2 && plans[0] != plans[1], "{plans:?}");
+    let page = desk.read("run/report.html");
+    for title in ["Speedup", "Latency against utilisation", "Latency at equal utilisation"] {
+        assert!(page.contains(&format!("<h2>{title}</h2>")), "{title}");
+    }
+    desk.run("report run").exits(0).says("2 cores").says("withheld");
+    desk.json("scale --resume run").exits(0).has("points", ran.get("points").clone());
+    desk.assert_nothing_left();
+}
+
+#[test]
+fn sizes_that_cannot_be_compared_are_refused() {
+    let desk = Desk::new();
+    for (arguments, words) in [
+        ("scale --cores 1,5000", "this machine has"),
+        ("scale --cores 1", "several sizes"),
+        ("scale http://127.0.0.1:1/", "cannot do to a URL"),
+        ("scale --cpu-quota 0.5,1", "--tune-host"),
+        ("scale --cpu-quota 0.5,1 --cores 1,2", "not both"),
+        ("scale --cpu-quota 0,1", "from 0.01"),
+        ("capacity --cores 1,2", "corewise scale takes a list"),
+    ] {
+        desk.json(arguments).exits(2).says(words);
+    }
+    assert!(!desk.path("corewise-runs").exists());
+}

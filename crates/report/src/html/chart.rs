@@ -47,6 +47,8 @@ pub struct Chart {
     band: Option<Band>,
     /// Each from one point to another.
     whiskers: Vec<[(f64, f64); 2]>,
+    /// Whether each point is labelled with the first line of its hover text.
+    named: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -114,7 +116,11 @@ impl Chart {
         for point in series.iter_mut().flat_map(|series| &mut series.runs).flatten() {
             (point.x, point.y) = (x.place(point.x), y.place(point.y));
         }
-        Self { title, x, y, series, limit: None, band: None, whiskers: Vec::new() }
+        Self { title, x, y, series, limit: None, band: None, whiskers: Vec::new(), named: false }
+    }
+
+    pub fn with_names(self) -> Self {
+        Self { named: true, ..self }
     }
 
     /// Draws intervals, each as a line between two points.

@@ -1,0 +1,139 @@
+//! The cost file: hardware options, and the terms on which they are run.
+
+use std::path::PathBuf;
+
+use corewise_model::text::{BadInput, Scalar, from_toml};
+use corewise_model::units::{Count, scaled_number};
+use corewise_model::{FORMAT_VERSION, refuse};
+use corewise_question::cost::{Machine, Terms};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CostFile {
+    format_version: Option<u32>,
+    years: Amount,
+    electricity: Option<Amount>,
+    cooling: Option<Amount>,
+    target_load: Option<Amount>,
+    /// The statistic that load runs are compared by.
+    pub latency: Option<String>,
+    /// What a bought tier has unless it says otherwise.
+    #[serde(default)]
+    machine: Power,
+    #[serde(default, rename = "option")]
+    pub options: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    pub name: String,
+    pub performance: Option<Amount>,
+    pub capacity: Option<Amount>,
+    pub run: Option<PathBuf>,
+    tiers: Vec<Tier>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tier {
+    name: Option<String>,
+    count: Option<Count>,
+    price: Option<Amount>,
+    hourly: Option<Amount>,
+    watts: Option<Amount>,
+    cpu_watts: Option<Amount>,
+    rated_clock: Option<Amount>,
+    clock: Option<Amount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Power {
+    watts: Option<Amount>,
+    cpu_watts: Option<Amount>,
+    rated_clock: Option<Amount>,
+}
+
+/// A number that is not negative, which may be written `50k`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Amount(pub f64);
+
+impl TryFrom<Scalar> for Amount {
+    type Error = BadInput;
+
+    fn try_from(Scalar(text): Scalar) -> Result<Self, BadInput> {
+        match scaled_number(&text)? {
+            number if number == 0.0 || (1e-9..=1e15).contains(&number) => Ok(Self(number)),
+            _ => refuse!("'{text}' is not an amount: 0, or from 1e-9 to 1e15"),
+        }
+    }
+}
+
+fn number(amount: Option<Amount>) -> Option<f64> {
+    amount.map(|Amount(number)| number)
+}
+
+impl CostFile {
+    pub fn parse(text: &str) -> Result<Self, BadInput> {
+        let file: Self = from_toml(text)?;
+        let repeated =
+            |&(index, one): &(usize, &Choice)| file.options[..index].iter().any(|other| other.name == one.name);
+        match (file.format_version, file.options.iter().enumerate().find(repeated)) {
+            (Some(version), _) if version > FORMAT_VERSION => {
+                refuse!("format version {version} needs a newer corewise")
+            }
+            (_, Some((_, choice))) => refuse!("two options are named '{}'", choice.name),
+            _ if file.options.is_empty() => refuse!("it has no [[option]]"),
+            _ if file.years.0 == 0.0 || number(file.target_load) == Some(0.0) => {
+                refuse!("years and target_load must be above 0")
+            }
+            _ => Ok(file),
+        }
+    }
+
+    pub fn terms(&self) -> Terms {
+        let [electricity, cooling] = [self.electricity, self.cooling].map(|amount| number(amount).unwrap_or_default());
+        Terms { years: self.years.0, electricity, cooling, target_load: number(self.target_load) }
+    }
+
+    pub fn tiers(&self, choice: &Choice) -> Result<Vec<(u32, Machine)>, BadInput> {
+        let tier = |(tier, number): (&Tier, usize)| {
+            let place = tier.name.as_ref().map_or(format!("tier {number}"), |name| format!("tier '{name}'"));
+            Ok((tier.count.map_or(1, |count| count.0), self.machine(tier).map_err(|cause| cause.within(place))?))
+        };
+        choice.tiers.iter().zip(1..).map(tier).collect()
+    }
+
+    fn machine(&self, tier: &Tier) -> Result<Machine, BadInput> {
+        match (number(tier.price), number(tier.hourly)) {
+            (None, Some(hourly)) => Ok(Machine::Rented { hourly }),
+            (Some(price), None) => match (self.watts(tier)?, number(self.electricity)) {
+                (None, Some(kwh)) if kwh > 0.0 => refuse!("give its watts, since electricity has a price"),
+                (Some(_), None) => refuse!("it has watts, so give the price of a kWh at the top: electricity = 0.12"),
+                (watts, _) => Ok(Machine::Bought { price, watts }),
+            },
+            _ => refuse!("give either price or hourly"),
+        }
+    }
+
+    /// A CPU's power is taken to be proportional to its clock.
+    fn watts(&self, tier: &Tier) -> Result<Option<f64>, BadInput> {
+        let cpu = number(tier.cpu_watts.or(self.machine.cpu_watts));
+        let speed = match (number(tier.clock), number(tier.rated_clock.or(self.machine.rated_clock))) {
+            (None, _) => 1.0,
+            (Some(clock), Some(rated)) if rated > 0.0 && cpu.is_some() && (0.05..20.0).contains(&(clock / rated)) => {
+                clock / rated
+            }
+            (Some(_), _) => {
+                return refuse!("clock needs cpu_watts, and the rated_clock (in the same unit) that they hold at");
+            }
+        };
+        Ok(number(tier.watts.or(self.machine.watts))
+            .into_iter()
+            .chain(cpu.map(|cpu| cpu * speed))
+            .reduce(|rest, cpu| rest + cpu))
+    }
+}

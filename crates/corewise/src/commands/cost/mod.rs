@@ -1,0 +1,93 @@
+//! `corewise cost`.
+
+mod file;
+mod performance;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use corewise_lab::folder::Folder;
+use corewise_model::answer::{Answer, Conclusion, Problem};
+use corewise_model::cost::{CostConclusion, Measure};
+use corewise_model::refuse;
+use corewise_model::run::Facts;
+use corewise_model::text::BadInput;
+use corewise_question::cost::{Offer, price};
+
+use self::file::CostFile;
+use self::performance::Performance;
+use crate::session;
+
+const MOST_BYTES: u64 = 1 << 20;
+
+/// Find which hardware is worth its price
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  corewise cost examples/cost.toml
+  corewise cost options.toml --out priced/")]
+pub struct Arguments {
+    /// The hardware options, in TOML
+    file: PathBuf,
+    /// Write a run folder, with a report
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Arguments { file, out, .. }: Arguments) -> Result<Answer, Problem> {
+    let placed = |cause: BadInput| cause.within(file.display());
+    let text = read(&file).map_err(placed)?;
+    let mut answer = conclude(&text, file.parent().unwrap_or(&file)).map_err(placed)?;
+    if let Some(out) = out {
+        let folder = Folder::create(Some(&out), &text, &Facts::without_trials("cost", file.display().to_string()))?;
+        answer.run = Some(out.display().to_string());
+        session::store(&folder, &answer)?;
+    }
+    Ok(answer)
+}
+
+fn read(path: &Path) -> Result<String, BadInput> {
+    match File::open(path).and_then(|file| io::read_to_string(file.take(MOST_BYTES + 1))) {
+        Ok(text) if text.len() as u64 > MOST_BYTES => refuse!("it is over 1 MiB"),
+        read => read.map_err(|error| BadInput(error.to_string())),
+    }
+}
+
+fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
+    let file = CostFile::parse(text)?;
+    let (terms, latency) = (file.terms(), file.latency.as_deref().unwrap_or("mean"));
+    let (mut performances, mut offers, mut doubts) = (Vec::<Performance>::new(), Vec::new(), Vec::new());
+    for choice in &file.options {
+        let mut add = || {
+            let found = Performance::of(choice, origin, latency)?;
+            doubts.extend(found.against(&performances, &choice.name)?);
+            let first = performances.first().unwrap_or(&found);
+            let base = if found.measure == Measure::RelativeLatency { first.value.level() } else { 1.0 };
+            let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
+            let offer =
+                Offer { name: choice.name.clone(), tiers: file.tiers(choice)?, performance, requests_per_level };
+            performances.push(found);
+            if offer.tco(&terms) > 0.0 { Ok(offer) } else { refuse!("it costs nothing; give it tiers with a price") }
+        };
+        offers.push(add().map_err(|cause| cause.within(format!("option '{}'", choice.name)))?);
+    }
+    let (measure, unit) = performances.first().map_or((Measure::Number, None), |first| (first.measure, first.unit));
+    if terms.target_load.is_some() && measure != Measure::Capacity {
+        return refuse!(
+            "only a capacity can size a fleet; give each option a capacity or a capacity run, or leave out target_load"
+        );
+    }
+    let found = CostConclusion {
+        options: price(&offers, &terms),
+        years: terms.years,
+        measure,
+        unit,
+        target_load: terms.target_load,
+    };
+    Ok(Answer::new(Some(Conclusion::Cost(Box::new(found))), doubts, None))
+}

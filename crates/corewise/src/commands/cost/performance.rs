@@ -1,0 +1,116 @@
+//! The performance of each option: a number in the file, or what a run measured.
+
+use std::path::Path;
+
+use corewise_lab::folder;
+use corewise_model::answer::{Conclusion, Interval, Unit};
+use corewise_model::cost::{CostDoubt, Measure};
+use corewise_model::doubt::{Caveat, caveat};
+use corewise_model::refuse;
+use corewise_model::run::Run;
+use corewise_model::slo::{Goal, Slo, Test};
+use corewise_model::text::BadInput;
+use corewise_model::trial::{Load, Purpose};
+
+use super::file::{Amount, Choice};
+
+#[derive(Clone)]
+pub struct Performance {
+    pub measure: Measure,
+    pub unit: Option<Unit>,
+    /// For a latency, one over it in seconds.
+    pub value: Interval,
+    pub requests_per_level: Option<f64>,
+    /// Those of its run.
+    doubts: Vec<Caveat>,
+    workload: Option<String>,
+    load: Option<Load>,
+    slo: Option<Slo>,
+}
+
+impl Performance {
+    /// A run's path counts from `origin`. `latency` names the statistic of a load run.
+    pub fn of(choice: &Choice, origin: &Path, latency: &str) -> Result<Self, BadInput> {
+        let found = match (choice.performance, choice.capacity, &choice.run) {
+            (Some(Amount(number)), None, None) => Self::plain(Measure::Number, Interval::exactly(number)),
+            (None, Some(Amount(rate)), None) => {
+                let plain = Self::plain(Measure::Capacity, Interval::exactly(rate));
+                Self { unit: Some(Unit::RequestsPerSecond), requests_per_level: Some(1.0), ..plain }
+            }
+            (None, None, Some(path)) => {
+                let run = folder::read(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
+                let found = Self::measured(&run, latency).map_err(|cause| cause.within(path.display()))?;
+                let doubts = run.answer.map(|answer| answer.doubts).unwrap_or_default();
+                Self { workload: Some(run.facts.workload), doubts, ..found }
+            }
+            _ => return refuse!("give one of performance, capacity and run"),
+        };
+        if found.value.low > 0.0 { Ok(found) } else { refuse!("its performance must be above 0") }
+    }
+
+    fn plain(measure: Measure, value: Interval) -> Self {
+        let (unit, requests_per_level, doubts, workload, load, slo) = Default::default();
+        Self { measure, unit, value, requests_per_level, doubts, workload, load, slo }
+    }
+
+    fn measured(run: &Run, latency: &str) -> Result<Self, BadInput> {
+        let Some(answer) = &run.answer else { return refuse!("the run is unfinished") };
+        if let Some(problem) = &answer.error {
+            return refuse!("the run has no answer: {problem}");
+        }
+        if let Some(Conclusion::Capacity(found)) = &answer.conclusion
+            && let Some((objective, capacity)) = found.objectives.first().zip(found.capacity)
+        {
+            let requests = objective.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.level());
+            let plain = Self::plain(Measure::Capacity, capacity.interval);
+            let slo = Some(objective.slo.clone());
+            return Ok(Self { unit: Some(capacity.unit), requests_per_level: requests, slo, ..plain });
+        }
+        let given = run.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Given);
+        let Some((load, measured)) = given.and_then(|trial| Some((trial.spec.load, trial.measurement()?))) else {
+            return refuse!("it is a run of {}; give one of capacity, load or replay", run.facts.question);
+        };
+        if !measured.broken(&Slo::errors_only()).is_empty() {
+            return refuse!("too many of its requests failed for its latency to count: {}", measured.describe_errors());
+        }
+        let goal = format!("{latency}<1s").parse::<Goal>().ok();
+        let Some((class, Test::Latency(statistic, _))) =
+            goal.and_then(|goal| goal.clauses.into_iter().next()).map(|it| (it.class, it.test))
+        else {
+            return refuse!("latency = '{latency}' is no statistic; write mean, p99 or dynamic:p95");
+        };
+        match statistic.of(&measured.observed(class.as_deref())).filter(|time| !time.is_zero()) {
+            Some(time) => {
+                let speed = Interval::exactly(time.as_secs_f64().recip());
+                Ok(Self { load: Some(load), ..Self::plain(Measure::RelativeLatency, speed) })
+            }
+            None => refuse!("it has no {latency}"),
+        }
+    }
+
+    /// Refuses what cannot be held against `earlier` options, and gives the doubts about what can.
+    pub fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Caveat>, BadInput> {
+        for other in earlier {
+            if (other.measure, other.unit) != (self.measure, self.unit) {
+                return refuse!("its performance is of another kind or unit than that of the first option");
+            }
+            if let Some((its, theirs)) = self.workload.as_ref().zip(other.workload.as_ref()).filter(|(a, b)| a != b) {
+                return refuse!("its run had the workload {its}, and an earlier option's had {theirs}");
+            }
+            if let Some((its, theirs)) = self.load.zip(other.load).filter(|(a, b)| a != b) {
+                return refuse!("its latency is under {its}, and an earlier option's under {theirs}");
+            }
+        }
+        let slos = self.slo.as_ref().zip(earlier.iter().find_map(|other| other.slo.as_ref())).filter(|(a, b)| a != b);
+        let differing = slos.map(|(its, first)| CostDoubt::DifferentObjectives {
+            option: option.to_owned(),
+            its: its.to_string(),
+            first: first.to_string(),
+        });
+        let bound = self.value.high.is_none().then(|| CostDoubt::LowerBound { option: option.to_owned() });
+        let of_run = self.doubts.iter().map(|doubt| {
+            caveat(&doubt.code, format!("In the run of '{option}': {}", doubt.symptom), &doubt.cause, &doubt.remedy)
+        });
+        Ok(differing.into_iter().chain(bound).map(Caveat::from).chain(of_run).collect())
+    }
+}
