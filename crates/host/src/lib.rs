@@ -1,14 +1,19 @@
 //! The machine under a trial: its topology, who runs on which CPU, and how much CPU time they took.
 
 mod facts;
+mod files;
+pub mod interrupts;
+mod nic;
 mod placement;
 pub mod process;
 mod steal;
 mod topology;
 mod watch;
 
+pub use corewise_model::host::{Direction, Nic, QueueInterrupt};
 pub use facts::{cpu_quota, facts, name};
-pub use placement::{Request, Server, plan};
+pub use nic::{nic, nics};
+pub use placement::{Layout, Request, Server, choices, core_counts, plan};
 pub use steal::Steal;
 pub use topology::Topology;
 pub use watch::*;

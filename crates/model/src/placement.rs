@@ -23,6 +23,9 @@ pub struct Plan {
     pub site: SiteLayout,
     /// The whole machine, package by package.
     pub cores: Vec<Core>,
+    /// Where the plan is not what its settings might suggest, a sentence each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl Plan {
@@ -48,7 +51,7 @@ pub struct Feed {
     pub nic: String,
     pub address: Option<IpAddr>,
     pub node: Option<usize>,
-    /// The CPU that should take the interrupt of each queue.
+    /// The CPU that should take the interrupt of each queue. Replicas that share a NIC have the same list.
     pub queue_cpus: Vec<usize>,
 }
 
@@ -62,7 +65,7 @@ choice! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Core {
     pub package: i32,
     pub node: Option<usize>,
@@ -70,4 +73,13 @@ pub struct Core {
     pub cache: Option<usize>,
     /// Its SMT siblings.
     pub cpus: CpuList,
+    /// 0 for the fastest kind of core, and for all where they are alike.
+    #[serde(default)]
+    pub kind: usize,
+}
+
+impl Core {
+    pub fn holds_any(&self, cpus: &CpuList) -> bool {
+        self.cpus.iter().any(|cpu| cpus.contains(cpu))
+    }
 }

@@ -1,0 +1,55 @@
+//! The small files of /sys and /proc. Which of them exist differs by kernel, so a missing one is no error.
+
+use std::fs;
+use std::path::Path;
+use std::str::FromStr;
+
+use corewise_model::cpus::CpuList;
+
+pub fn text(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim_matches(|c: char| c.is_whitespace() || c == '\0').into())
+}
+
+pub fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
+    text(path)?.parse().ok()
+}
+
+/// What follows `name:` on its line.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let named = |line: &'a str| line.split_once(':').filter(|(key, _)| key.trim_end().ends_with(name));
+    text.lines().find_map(named).map(|(_, value)| value.trim())
+}
+
+/// A field of a `meminfo` file.
+pub fn bytes(meminfo: &str, name: &str) -> Option<u64> {
+    field(meminfo, name)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+/// The names in a folder, sorted.
+pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}
+
+/// The numbers of entries such as `cpu3`, in order.
+pub fn numbered(folder: impl AsRef<Path>, prefix: &str) -> Vec<usize> {
+    let mut numbers: Vec<_> = names(folder).iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// The last part of where a link points.
+pub fn link(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_link(path).ok()?.file_name()?.to_string_lossy().into_owned())
+}
+
+/// CPUs from a file that lists them or, on kernels that lack it, from the one with their mask.
+pub fn cpus(folder: &Path, list: &str, mask: &str) -> Option<CpuList> {
+    value(folder.join(list)).or_else(|| {
+        let digits = text(folder.join(mask))?.replace(',', "");
+        let nibbles = digits.chars().rev().map(|digit| digit.to_digit(16)).collect::<Option<Vec<_>>>()?;
+        Some((0..4 * nibbles.len()).filter(|cpu| nibbles[cpu / 4] >> (cpu % 4) & 1 == 1).collect())
+    })
+}

@@ -1,0 +1,87 @@
+//! Reads /proc/interrupts, and tells from their names which interrupts belong to network queues.
+
+use std::path::Path;
+use std::{fs, io};
+
+use corewise_model::host::Direction;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Interrupts {
+    /// The CPU of each column. Offline CPUs have none.
+    pub cpus: Vec<usize>,
+    /// Those with a number; the CPUs' own, such as LOC, are left out.
+    pub lines: Vec<Interrupt>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Interrupt {
+    pub irq: u32,
+    /// Since boot, on each of [`Interrupts::cpus`].
+    pub counts: Vec<u64>,
+    /// The last word of its line.
+    pub name: String,
+}
+
+/// What the name of an interrupt says of its queue.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Queue<'a> {
+    /// An interface, with or without its driver before it, or else a device.
+    pub owner: &'a str,
+    pub index: usize,
+    pub direction: Direction,
+}
+
+/// What drivers put between the owner and the number. `-tx-rx-` comes before the `-rx-` that it ends in.
+const INFIXES: [(&str, Direction); 8] = [
+    ("-txrx-", Direction::Both),
+    ("-tx-rx-", Direction::Both),
+    ("-rxtx-", Direction::Both),
+    ("-fp-", Direction::Both),
+    ("-rx-", Direction::Receive),
+    ("-tx-", Direction::Transmit),
+    ("-input.", Direction::Receive),
+    ("-output.", Direction::Transmit),
+];
+
+/// What drivers that name the PCI function put before the number.
+const PREFIXES: [&str; 2] = ["mlx5_comp", "mana_q"];
+
+impl Interrupts {
+    /// Of the machine whose `proc` folder is under `root`.
+    pub fn read(root: &Path) -> io::Result<Self> {
+        Ok(Self::parse(&String::from_utf8_lossy(&fs::read(root.join("proc/interrupts"))?)))
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+        let columns = lines.next().unwrap_or_default().split_whitespace();
+        let cpus: Vec<usize> = columns.filter_map(|column| column.split_once("CPU")?.1.parse().ok()).collect();
+        let interrupt = |line: &str| {
+            let (irq, rest) = line.split_once(':')?;
+            let (irq, mut words) = (irq.trim().parse().ok()?, rest.split_ascii_whitespace());
+            let counts = cpus.iter().map(|_| words.next()?.parse().ok()).collect::<Option<_>>()?;
+            Some(Interrupt { irq, counts, name: words.next_back().unwrap_or_default().to_owned() })
+        };
+        Self { lines: lines.filter_map(interrupt).collect(), cpus }
+    }
+}
+
+impl Interrupt {
+    pub fn queue(&self) -> Option<Queue<'_>> {
+        if let Some((name, owner)) = self.name.split_once("@pci:") {
+            let index = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?.parse().ok()?;
+            return Some(Queue { owner, index, direction: Direction::Both });
+        }
+        let stem = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let (index, lower) = (self.name[stem.len()..].parse().ok()?, stem.to_ascii_lowercase());
+        let &(infix, direction) = INFIXES.iter().find(|(infix, _)| lower.ends_with(infix))?;
+        Some(Queue { owner: &stem[..stem.len() - infix.len()], index, direction })
+    }
+}
+
+impl Queue<'_> {
+    /// Intel's flow director has a queue of its own, through which the driver programs filters.
+    pub fn carries_traffic(&self) -> bool {
+        !self.owner.ends_with(":fdir")
+    }
+}

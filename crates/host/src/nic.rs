@@ -1,0 +1,132 @@
+//! Network interfaces with their queues, interrupts and NUMA node.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use corewise_model::host::{Direction, Nic, QueueInterrupt};
+
+use crate::files;
+use crate::interrupts::{Interrupt, Interrupts, Queue};
+
+const FOLDER: &str = "sys/class/net";
+/// IFF_UP and IFF_LOOPBACK.
+const UP: u32 = 0x1;
+const LOOPBACK: u32 = 0x8;
+
+/// Those of the machine whose `sys` and `proc` folders are under `root`, as they are now.
+pub fn nics(root: &Path) -> Vec<Nic> {
+    let listing = Interrupts::read(root).unwrap_or_default();
+    if !root.join(FOLDER).exists() {
+        return from_listing(root, &listing);
+    }
+    let nics = files::names(root.join(FOLDER)).into_iter().filter_map(|name| read(root, name, &listing)).collect();
+    with_addresses(root, nics)
+}
+
+/// One of them. A change of its queue count may have given it other interrupts.
+pub fn nic(root: &Path, name: &str) -> Option<Nic> {
+    let nic = read(root, name.to_owned(), &Interrupts::read(root).unwrap_or_default())?;
+    with_addresses(root, vec![nic]).pop()
+}
+
+fn read(root: &Path, name: String, listing: &Interrupts) -> Option<Nic> {
+    let folder = root.join(FOLDER).join(&name);
+    let flags = files::text(folder.join("flags")).and_then(|text| u32::from_str_radix(text.get(2..)?, 16).ok());
+    if !folder.is_dir() || name == "lo" || flags.is_some_and(|flags| flags & LOOPBACK != 0) {
+        return None;
+    }
+    let device = files::link(folder.join("device"));
+    // A virtio device is a child of its PCI function.
+    let is_virtio = device.as_ref().is_some_and(|device| device.starts_with("virtio"));
+    let function = folder.join(if is_virtio { "device/.." } else { "device" });
+    // Many drivers leave the state unknown.
+    let is_down = files::text(folder.join("operstate")).is_some_and(|state| state.ends_with("down"));
+    let mut nic = Nic {
+        name,
+        device,
+        driver: files::link(folder.join("device/driver")),
+        node: files::value(function.join("numa_node")),
+        up: !is_down && flags.is_none_or(|flags| flags & UP != 0),
+        megabits_per_second: files::value(folder.join("speed")).filter(|speed| (1..u32::MAX).contains(speed)),
+        receive_queues: files::numbered(folder.join("queues"), "rx-").len(),
+        transmit_queues: files::numbered(folder.join("queues"), "tx-").len(),
+        ..Nic::default()
+    };
+    // A container's eth0 is not the one that the host's listing names.
+    if function.exists() {
+        nic.interrupts = queue_interrupts(&nic, &files::numbered(function.join("msi_irqs"), ""), listing);
+    }
+    Some(nic)
+}
+
+/// `vectors` are the interrupts of its PCI function, where those are known.
+fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<QueueInterrupt> {
+    let lines = listing.lines.iter().filter(|line| vectors.is_empty() || vectors.contains(&(line.irq as usize)));
+    let mut queues: Vec<_> = lines.filter_map(|line| Some((line.irq, queue_of(line, &nic.name)?))).collect();
+    let is_named = |(_, queue): &(u32, Queue)| {
+        let driver = queue.owner.strip_suffix(&nic.name);
+        driver.is_some_and(|it| it.is_empty() || it.ends_with('-')) || nic.device.as_deref() == Some(queue.owner)
+    };
+    // An interface that was renamed keeps its old name in the listing.
+    if vectors.is_empty() || queues.iter().any(is_named) {
+        queues.retain(is_named);
+    }
+    // Some drivers hold on to the interrupts of queues that are switched off.
+    let count = |direction| match direction {
+        Direction::Receive => nic.receive_queues,
+        Direction::Transmit => nic.transmit_queues,
+        Direction::Both => nic.receive_queues.max(nic.transmit_queues),
+    };
+    queues.retain(|(_, queue)| count(queue.direction) == 0 || queue.index < count(queue.direction));
+    let mut found: Vec<_> = queues.into_iter().map(|(irq, queue)| interrupt(irq, queue)).collect();
+    found.sort_unstable();
+    found
+}
+
+fn interrupt(irq: u32, queue: Queue) -> QueueInterrupt {
+    QueueInterrupt { queue: queue.index, direction: queue.direction, irq }
+}
+
+/// Given the interface, a plain `eth0-3` is a queue too.
+fn queue_of<'a>(line: &'a Interrupt, owner: &'a str) -> Option<Queue<'a>> {
+    let plain = || {
+        let index = line.name.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()?;
+        Some(Queue { owner, index, direction: Direction::Both })
+    };
+    line.queue().or_else(plain).filter(Queue::carries_traffic)
+}
+
+/// A dump without the interfaces' folders still shows them by their interrupts.
+fn from_listing(root: &Path, listing: &Interrupts) -> Vec<Nic> {
+    let mut nics = BTreeMap::<&str, Nic>::new();
+    for line in &listing.lines {
+        let Some(queue) = line.queue().filter(Queue::carries_traffic) else { continue };
+        let (driver, name) = queue.owner.split_once('-').map_or((None, queue.owner), |(it, name)| (Some(it), name));
+        let nic = nics.entry(name).or_insert_with(|| Nic {
+            name: name.to_owned(),
+            device: Some(name.to_owned()),
+            driver: driver.map(str::to_owned),
+            node: files::value(root.join(format!("proc/irq/{}/node", line.irq))),
+            up: true,
+            ..Nic::default()
+        });
+        nic.receive_queues += usize::from(queue.direction != Direction::Transmit);
+        nic.transmit_queues += usize::from(queue.direction != Direction::Receive);
+        nic.interrupts.push(interrupt(line.irq, queue));
+    }
+    nics.into_values().collect()
+}
+
+fn with_addresses(root: &Path, mut nics: Vec<Nic>) -> Vec<Nic> {
+    if root != Path::new("/") {
+        return nics;
+    }
+    let all = if_addrs::get_if_addrs().unwrap_or_default();
+    for nic in &mut nics {
+        // A further address may carry a label, as in eth0:1.
+        let own = all.iter().filter(|it| it.name.split(':').next() == Some(&nic.name) && !it.is_link_local());
+        nic.addresses = own.map(if_addrs::Interface::ip).collect();
+        nic.addresses.sort_by_key(std::net::IpAddr::is_ipv6);
+    }
+    nics
+}

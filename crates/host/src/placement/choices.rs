@@ -1,0 +1,76 @@
+//! What is worth trying on a machine: core counts, and values of the placement keys.
+
+use std::collections::BTreeSet;
+
+use corewise_model::cpus::CpuList;
+use corewise_model::placement::{Core, Plan, Replica};
+use corewise_model::text::BadInput;
+
+use super::feeds::Network;
+use super::layout::{Domain, MAPPING, ORDER, PIN, REPLICAS, SITE, SMT, WORKERS};
+use super::{Request, check, grouped, plan, server};
+use crate::Topology;
+
+/// Doublings, and each count that fills a cache, a node, a socket or a kind of core. They stop where the generator
+/// would have no core left, unless that leaves fewer than two.
+pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>, BadInput> {
+    check(topology, request)?;
+    let candidates = server::candidates(topology, request, &Network::new(topology, &request.layout)?);
+    let cores: Vec<_> = candidates.iter().map(|it| it.core).collect();
+    let mut counts: BTreeSet<_> = (0..=cores.len().ilog2()).map(|power| 1 << power).collect();
+    counts.extend(boundaries(&cores, |core| core.kind));
+    for domain in [Domain::Cache, Domain::Node, Domain::Socket] {
+        counts.extend(boundaries(&cores, |core| domain.of(core)));
+    }
+    let free = candidates.iter().filter(|it| it.is_free).count();
+    let most = free.min(topology.usable_cores().count() - 1);
+    let apart: Vec<_> = counts.iter().copied().filter(|&count| count <= most).collect();
+    Ok(if apart.len() < 2 { counts.into_iter().take(2).collect() } else { apart })
+}
+
+/// The counts at which no group is partly taken.
+fn boundaries<K: Ord>(cores: &[&Core], group: impl Fn(&Core) -> K) -> Vec<usize> {
+    let groups = |cores: &[&Core]| cores.iter().map(|core| group(core)).collect::<BTreeSet<_>>();
+    // Hypervisors often show each core as a socket of its own.
+    if groups(cores).len() == cores.len() {
+        return Vec::new();
+    }
+    (1..=cores.len()).filter(|&count| groups(&cores[..count]).is_disjoint(&groups(&cores[count..]))).collect()
+}
+
+/// Each key that makes a difference to this request, with the values that do, its default first.
+pub fn choices(topology: &Topology, request: &Request) -> Vec<(String, Vec<String>)> {
+    let with = |key, value| {
+        let layout = request.layout.clone().with(key, value).ok()?;
+        plan(topology, &Request { layout, ..request.clone() }).ok()
+    };
+    let differing = |(key, values): (&'static str, &[&'static str])| {
+        let effects = values.iter().filter_map(|&value| Some((value, effect(with(key, value)?))));
+        let distinct = grouped(effects, |(_, effect)| effect.clone());
+        (distinct.len() > 1).then(|| (key.to_owned(), distinct.iter().map(|same| same[0].0.to_owned()).collect()))
+    };
+    let mut keys: Vec<(_, &[_])> = vec![
+        (ORDER, &["fill", "spread"]),
+        (SMT, &["false", "true"]),
+        (WORKERS, &["1", "2"]),
+        (PIN, &["off", "domain", "core"]),
+        (REPLICAS, &["1", "socket", "node", "cache", "core"]),
+    ];
+    if with(REPLICAS, "node").is_some_and(|plan| plan.replicas.len() > 1) {
+        keys.push((SITE, &["spread", "copied"]));
+    }
+    // A stack leaves loopback only where the study says so.
+    if !request.layout.nics.is_empty() || request.layout.mapping.is_some() {
+        keys.push((MAPPING, &["direct", "indirect"]));
+    }
+    keys.into_iter().filter_map(differing).collect()
+}
+
+/// The plan without what changes nothing: seats as wide as their replica, and binding memory that is local anyway.
+fn effect(plan: Plan) -> Plan {
+    let plain = |replica: Replica| {
+        let seats: BTreeSet<CpuList> = replica.seats.into_iter().filter(|seat| *seat != replica.cpus).collect();
+        Replica { seats: seats.into_iter().collect(), nodes: Vec::new(), ..replica }
+    };
+    Plan { replicas: plan.replicas.into_iter().map(plain).collect(), notes: Vec::new(), ..plan }
+}

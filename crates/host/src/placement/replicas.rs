@@ -1,0 +1,71 @@
+//! Divides the server's CPUs among its replicas, and each replica's among its workers.
+
+use corewise_model::cpus::CpuList;
+use corewise_model::placement::{Core, Plan, Replica, SiteLayout};
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+
+use super::layout::{Domain, Layout, Pin, REPLICAS, SITE};
+use super::{grouped, in_turn, offer};
+use crate::Topology;
+
+pub fn divide(topology: &Topology, layout: &Layout, server: &CpuList) -> Result<Vec<Replica>, BadInput> {
+    let (domain, cores) = (layout.replicas, Vec::from_iter(topology.cores_of(server)));
+    if matches!(domain, Domain::Node | Domain::Cache) && cores.iter().all(|core| domain.of(core).1.is_none()) {
+        return refuse!(
+            "{REPLICAS} is {domain}, but the kernel names no {domain} for CPU {server}: {}",
+            offer(topology)
+        );
+    }
+    let cpus = |cores: &[&Core]| cores.iter().flat_map(|core| core.cpus.common(server).to_vec()).collect::<CpuList>();
+    let replica = |cores: Vec<&Core>| Replica {
+        cpus: cpus(&cores),
+        seats: match layout.pin {
+            Pin::Off => Vec::new(),
+            Pin::Core => cores.iter().map(|core| cpus(&[core])).collect(),
+            // A seat for each core, so that a domain with more cores gets more workers.
+            Pin::Domain => {
+                let domains = grouped(cores.iter().copied(), |core| (core.package, core.node, core.cache));
+                in_turn(domains.iter().map(|cores| vec![cpus(cores); cores.len()]).collect())
+            }
+        },
+        nodes: if domain == Domain::Machine { Vec::new() } else { local_memory(topology, &cores) },
+        nics: Vec::new(),
+    };
+    Ok(grouped(cores, |core| domain.of(core)).into_iter().map(replica).collect())
+}
+
+/// Each core's own node or, where that has no memory to give, the nearest that has.
+fn local_memory(topology: &Topology, cores: &[&Core]) -> Vec<usize> {
+    if topology.nodes.len() < 2 {
+        return Vec::new();
+    }
+    let nearest = |core: &&Core| {
+        let usable = topology.nodes.iter().filter(|node| node.has_usable_memory()).map(|node| node.id);
+        usable.min_by_key(|&id| (core.node != Some(id), topology.distance(core.node, Some(id))))
+    };
+    cores.iter().filter_map(nearest).collect::<CpuList>().to_vec()
+}
+
+pub fn notes(topology: &Topology, layout: &Layout, plan: &Plan) -> Vec<String> {
+    let mut notes = Vec::new();
+    let cores: Vec<_> = topology.cores_of(&plan.server).collect();
+    let fastest = cores.iter().map(|core| core.kind).min();
+    let slower = cores.iter().filter(|core| Some(core.kind) != fastest).flat_map(|core| core.cpus.iter().copied());
+    let slower = plan.server.common(&slower.collect());
+    if !slower.is_empty() {
+        notes.push(format!("The server has cores of more than one kind: CPU {slower} is slower than the rest."));
+    }
+    if !matches!(layout.replicas, Domain::Machine | Domain::Core) && plan.replicas.len() == 1 {
+        notes.push(format!("There is one replica only, as the server's cores lie in one {}.", layout.replicas));
+    }
+    if layout.site == SiteLayout::Copied && grouped(&plan.replicas, |replica| replica.nodes.clone()).len() == 1 {
+        notes.push(format!("{SITE}=copied changes nothing without replicas on several NUMA nodes."));
+    }
+    let is_remote = |core: &&Core| topology.nodes.iter().any(|it| core.node == Some(it.id) && !it.has_usable_memory());
+    let remote = plan.server.common(&cores.into_iter().filter(is_remote).flat_map(|it| it.cpus.to_vec()).collect());
+    if !remote.is_empty() {
+        notes.push(format!("CPU {remote} uses remote memory, as its own node has none that corewise may use."));
+    }
+    notes
+}

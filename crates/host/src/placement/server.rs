@@ -1,0 +1,62 @@
+//! Which CPUs the server gets.
+
+use corewise_model::cpus::CpuList;
+use corewise_model::placement::Core;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+
+use super::feeds::Network;
+use super::layout::{Order, SMT};
+use super::{Request, cores, grouped, in_turn, offer};
+use crate::Topology;
+
+/// A core that the server could have.
+pub struct Candidate<'a> {
+    pub core: &'a Core,
+    /// The threads that it would use.
+    cpus: Vec<usize>,
+    /// The user gave the generator none of its threads.
+    pub is_free: bool,
+}
+
+/// In the order in which the server takes them.
+pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Network) -> Vec<Candidate<'a>> {
+    let pool = request.server_cpus.as_ref().unwrap_or(&topology.allowed);
+    let generator = request.generator_cpus.clone().unwrap_or_default();
+    let candidate = |core: &'a Core| {
+        let offered = core.cpus.common(pool);
+        let threads = [offered.without(&generator), offered].into_iter().find(|cpus| !cpus.is_empty())?;
+        let cpus = threads.iter().copied().take(if request.layout.smt { usize::MAX } else { 1 }).collect();
+        Some(Candidate { core, cpus, is_free: !core.holds_any(&generator) })
+    };
+    let mut all: Vec<_> = topology.cores.iter().filter_map(candidate).collect();
+    all.sort_by_cached_key(|it| network.preference(it.core));
+    if request.layout.order == Order::Spread {
+        all = in_turn(grouped(all, |it| (it.core.kind, it.core.package)));
+    }
+    all.sort_by_key(|it| (!it.is_free, it.core.kind, !it.is_free && it.cpus.iter().any(|cpu| generator.contains(cpu))));
+    all
+}
+
+pub fn place(topology: &Topology, request: &Request, network: &Network) -> Result<CpuList, BadInput> {
+    if request.layout.smt && topology.one_per_core(&topology.allowed).len() == topology.allowed.len() {
+        return refuse!("{SMT} is true, but there are no SMT siblings to use: {}", offer(topology));
+    }
+    if let (Some(cpus), None) = (&request.server_cpus, request.cores) {
+        return Ok(cpus.clone());
+    }
+    let all = candidates(topology, request, network);
+    let alike = all.iter().take_while(|it| it.is_free && it.core.kind == all[0].core.kind).count();
+    let (count, asked) = match (request.cores, request.quota) {
+        (Some(count), _) => (count, format!("--cores is {count}")),
+        (None, Some(quota)) => (quota.cpus().ceil() as usize, format!("--cpu-quota is {quota}")),
+        (None, None) => (all.len().div_ceil(2).min(alike).max(1), "the server needs a core".to_owned()),
+    };
+    if !(1..=all.len()).contains(&count) {
+        return match &request.server_cpus {
+            Some(cpus) => refuse!("{asked}, but --server-cpus {cpus} spans {}", cores(all.len())),
+            None => refuse!("{asked}, but {}", offer(topology)),
+        };
+    }
+    Ok(all.into_iter().take(count).flat_map(|it| it.cpus).collect())
+}

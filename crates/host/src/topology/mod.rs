@@ -1,0 +1,96 @@
+//! How a machine is built, and how much of it corewise may use.
+
+mod cpuset;
+mod read;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use corewise_model::cpus::CpuList;
+use corewise_model::host::{Cache, Nic, Node};
+use corewise_model::placement::Core;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topology {
+    root: PathBuf,
+    /// Every core that is online: by package, then node, then cache.
+    pub(crate) cores: Vec<Core>,
+    /// [`Core::cache`] counts these.
+    pub(crate) caches: Vec<Cache>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) nics: Vec<Nic>,
+    pub(crate) allowed: CpuList,
+    pub(crate) offline: CpuList,
+}
+
+impl Topology {
+    /// This machine, as far as the calling thread may use it. Call it before that thread is pinned.
+    pub fn of_this_host() -> io::Result<Self> {
+        let host = Self::read(Path::new("/"))?;
+        Ok(Self { allowed: host.online().common(&corewise_sys::affinity::allowed()?.into_iter().collect()), ..host })
+    }
+
+    /// The same machine with no CPU allowed outside `cpus`.
+    pub fn within(self, cpus: &CpuList) -> Self {
+        Self { allowed: self.allowed.common(cpus), ..self }
+    }
+
+    /// The folder that holds its `sys` and `proc`.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn is_this_host(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
+    /// The logical CPUs that corewise may use.
+    pub fn allowed(&self) -> &CpuList {
+        &self.allowed
+    }
+
+    pub fn online(&self) -> CpuList {
+        self.cores.iter().flat_map(|core| core.cpus.iter().copied()).collect()
+    }
+
+    pub fn cores(&self) -> &[Core] {
+        &self.cores
+    }
+
+    /// None on a kernel without NUMA.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// As they were when the topology was read; [`crate::nic`] reads one afresh.
+    pub fn nics(&self) -> &[Nic] {
+        &self.nics
+    }
+
+    /// The cores with a CPU that corewise may use.
+    pub(crate) fn usable_cores(&self) -> impl Iterator<Item = &Core> {
+        self.cores_of(&self.allowed)
+    }
+
+    pub(crate) fn cores_of<'a>(&'a self, cpus: &'a CpuList) -> impl Iterator<Item = &'a Core> {
+        self.cores.iter().filter(|core| core.holds_any(cpus))
+    }
+
+    /// `cpus` with their SMT siblings.
+    pub(crate) fn whole_cores(&self, cpus: &CpuList) -> CpuList {
+        self.cores_of(cpus).flat_map(|core| core.cpus.iter().copied()).collect()
+    }
+
+    /// The first of `cpus` on each core, package by package.
+    pub(crate) fn one_per_core(&self, cpus: &CpuList) -> Vec<usize> {
+        self.cores.iter().filter_map(|core| core.cpus.iter().copied().find(|cpu| cpus.contains(cpu))).collect()
+    }
+
+    /// Where the kernel does not tell, this is what it assumes itself: 10 within a node, and 20 between two.
+    pub(crate) fn distance(&self, from: Option<usize>, to: Option<usize>) -> u32 {
+        let place = |id| self.nodes.iter().position(|node| Some(node.id) == id);
+        let told = || self.nodes[place(from)?].distances.get(place(to)?).copied();
+        told().unwrap_or(if from == to { 10 } else { 20 })
+    }
+}
