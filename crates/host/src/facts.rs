@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use corewise_model::placement::Plan;
 use corewise_model::run::HostFacts;
-use procfs::{CpuInfo, Current, Meminfo};
+use procfs::{Current, Meminfo};
 use rustix::system::uname;
 
 use crate::Topology;
@@ -19,7 +19,7 @@ pub fn facts(topology: &Topology, plan: &Plan) -> HostFacts {
     HostFacts {
         name: name(),
         kernel: uname().release().to_string_lossy().into_owned(),
-        cpu_model: CpuInfo::current().ok().and_then(|info| info.model_name(0).map(str::to_owned)),
+        cpu_model: topology.cpu_model(),
         packages: topology.usable_cores().map(|core| core.package).collect::<BTreeSet<_>>().len(),
         cores: topology.usable_cores().count(),
         cpus: topology.allowed().clone(),

@@ -1,8 +1,11 @@
 //! The machine under a trial: its topology, who runs on which CPU, and how much CPU time they took.
 
+mod cgroup_limits;
+mod check;
 mod facts;
 mod files;
 pub mod interrupts;
+pub mod memory;
 mod nic;
 mod placement;
 pub mod process;
@@ -10,6 +13,7 @@ mod steal;
 mod topology;
 mod watch;
 
+pub use check::check;
 pub use corewise_model::host::{Direction, Nic, QueueInterrupt};
 pub use facts::{cpu_quota, facts, name};
 pub use nic::{nic, nics};

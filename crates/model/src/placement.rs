@@ -65,7 +65,7 @@ choice! {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Core {
     pub package: i32,
     pub node: Option<usize>,
@@ -73,13 +73,15 @@ pub struct Core {
     pub cache: Option<usize>,
     /// Its SMT siblings.
     pub cpus: CpuList,
-    /// 0 for the fastest kind of core, and for all where they are alike.
-    #[serde(default)]
-    pub kind: usize,
 }
 
 impl Core {
     pub fn holds_any(&self, cpus: &CpuList) -> bool {
         self.cpus.iter().any(|cpu| cpus.contains(cpu))
+    }
+
+    /// Its place among `kinds`, which are the CPUs of each kind of core, the fastest first.
+    pub fn kind(&self, kinds: &[CpuList]) -> usize {
+        kinds.iter().position(|cpus| self.holds_any(cpus)).unwrap_or(0)
     }
 }

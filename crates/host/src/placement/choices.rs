@@ -18,7 +18,7 @@ pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>,
     let candidates = server::candidates(topology, request, &Network::new(topology, &request.layout)?);
     let cores: Vec<_> = candidates.iter().map(|it| it.core).collect();
     let mut counts: BTreeSet<_> = (0..=cores.len().ilog2()).map(|power| 1 << power).collect();
-    counts.extend(boundaries(&cores, |core| core.kind));
+    counts.extend(boundaries(&cores, |core| topology.kind(core)));
     for domain in [Domain::Cache, Domain::Node, Domain::Socket] {
         counts.extend(boundaries(&cores, |core| domain.of(core)));
     }

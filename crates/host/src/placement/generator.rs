@@ -35,7 +35,7 @@ fn farthest(topology: &Topology, request: &Request, server: &CpuList, interrupts
     // Among equals it starts from the end, and from the slowest kind, which a growing server reaches last.
     let mut ranked: Vec<_> = topology.cores_of(pool).zip(topology.one_per_core(pool)).collect();
     ranked.reverse();
-    ranked.sort_by_cached_key(|(core, _)| Reverse((remoteness(core), core.kind)));
+    ranked.sort_by_cached_key(|(core, _)| Reverse((remoteness(core), topology.kind(core))));
     let cores = topology.usable_cores().count();
     let most = match (request.server, request.threads) {
         (Server::Remote, _) => cores,

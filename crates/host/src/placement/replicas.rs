@@ -50,8 +50,9 @@ fn local_memory(topology: &Topology, cores: &[&Core]) -> Vec<usize> {
 pub fn notes(topology: &Topology, layout: &Layout, plan: &Plan) -> Vec<String> {
     let mut notes = Vec::new();
     let cores: Vec<_> = topology.cores_of(&plan.server).collect();
-    let fastest = cores.iter().map(|core| core.kind).min();
-    let slower = cores.iter().filter(|core| Some(core.kind) != fastest).flat_map(|core| core.cpus.iter().copied());
+    let fastest = cores.iter().map(|core| topology.kind(core)).min();
+    let slower =
+        cores.iter().filter(|core| Some(topology.kind(core)) != fastest).flat_map(|core| core.cpus.iter().copied());
     let slower = plan.server.common(&slower.collect());
     if !slower.is_empty() {
         notes.push(format!("The server has cores of more than one kind: CPU {slower} is slower than the rest."));

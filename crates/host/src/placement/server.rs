@@ -32,9 +32,11 @@ pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Netwo
     let mut all: Vec<_> = topology.cores.iter().filter_map(candidate).collect();
     all.sort_by_cached_key(|it| network.preference(it.core));
     if request.layout.order == Order::Spread {
-        all = in_turn(grouped(all, |it| (it.core.kind, it.core.package)));
+        all = in_turn(grouped(all, |it| (topology.kind(it.core), it.core.package)));
     }
-    all.sort_by_key(|it| (!it.is_free, it.core.kind, !it.is_free && it.cpus.iter().any(|cpu| generator.contains(cpu))));
+    all.sort_by_key(|it| {
+        (!it.is_free, topology.kind(it.core), !it.is_free && it.cpus.iter().any(|cpu| generator.contains(cpu)))
+    });
     all
 }
 
@@ -46,7 +48,7 @@ pub fn place(topology: &Topology, request: &Request, network: &Network) -> Resul
         return Ok(cpus.clone());
     }
     let all = candidates(topology, request, network);
-    let alike = all.iter().take_while(|it| it.is_free && it.core.kind == all[0].core.kind).count();
+    let alike = all.iter().take_while(|it| it.is_free && topology.kind(it.core) == topology.kind(all[0].core)).count();
     let (count, asked) = match (request.cores, request.quota) {
         (Some(count), _) => (count, format!("--cores is {count}")),
         (None, Some(quota)) => (quota.cpus().ceil() as usize, format!("--cpu-quota is {quota}")),

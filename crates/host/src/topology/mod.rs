@@ -2,6 +2,7 @@
 
 mod cpuset;
 mod read;
+mod shown;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,8 @@ pub struct Topology {
     pub(crate) cores: Vec<Core>,
     /// [`Core::cache`] counts these.
     pub(crate) caches: Vec<Cache>,
+    /// The CPUs of each kind of core, the fastest first.
+    pub(crate) kinds: Vec<CpuList>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) nics: Vec<Nic>,
     pub(crate) allowed: CpuList,
@@ -75,6 +78,10 @@ impl Topology {
 
     pub(crate) fn cores_of<'a>(&'a self, cpus: &'a CpuList) -> impl Iterator<Item = &'a Core> {
         self.cores.iter().filter(|core| core.holds_any(cpus))
+    }
+
+    pub(crate) fn kind(&self, core: &Core) -> usize {
+        core.kind(&self.kinds)
     }
 
     /// `cpus` with their SMT siblings.

@@ -28,7 +28,6 @@ impl Topology {
         let (allowed, memories) = cpuset::read(root);
         let nodes = nodes(root, &online, memories.as_ref());
         let caches: BTreeSet<_> = online.iter().filter_map(|&cpu| last_cache(&of(cpu), &online)).collect();
-        let kinds = kinds(root, &online);
         // AMD's compute units are listed as siblings, but their halves have core numbers of their own.
         let mut siblings = BTreeMap::<_, Vec<usize>>::new();
         for &cpu in online.iter() {
@@ -43,7 +42,6 @@ impl Topology {
             package,
             node: nodes.iter().find(|node| node.cpus.contains(&cpus[0])).map(|node| node.id),
             cache: caches.iter().position(|cache| cache.cpus.contains(&cpus[0])),
-            kind: kinds.get(&cpus[0]).copied().unwrap_or(0),
             cpus: cpus.into_iter().collect(),
         };
         let cores: BTreeSet<_> = siblings.into_iter().map(core).collect();
@@ -51,6 +49,7 @@ impl Topology {
             root: root.to_owned(),
             cores: cores.into_iter().collect(),
             caches: caches.into_iter().collect(),
+            kinds: kinds(root, &online),
             nodes,
             nics: crate::nics(root),
             offline: files::value(folder.join("present")).unwrap_or(listed).without(&online),
@@ -88,21 +87,23 @@ fn last_cache(cpu: &Path, online: &CpuList) -> Option<Cache> {
     Some(Cache { cpus, level, bytes: kibibytes.map(|size| u64::from(size) << 10) })
 }
 
-/// Each CPU's kind, counted from the fastest, by the first sign of speed that tells CPUs apart.
-fn kinds(root: &Path, online: &CpuList) -> BTreeMap<usize, usize> {
-    if let Some(small) = files::value::<CpuList>(root.join("sys/devices/cpu_atom/cpus"))
-        && !online.without(&small).is_empty()
-    {
-        return small.iter().map(|&cpu| (cpu, 1)).collect();
-    }
+/// By the first sign of speed that tells CPUs apart.
+fn kinds(root: &Path, online: &CpuList) -> Vec<CpuList> {
+    let by_counters = || {
+        let small = files::value::<CpuList>(root.join("sys/devices/cpu_atom/cpus"))?.common(online);
+        Some(vec![online.without(&small), small]).filter(|kinds| kinds.iter().all(|cpus| !cpus.is_empty()))
+    };
     let by = |file: &str| {
         let speed = |&cpu: &usize| Some((files::value::<u32>(root.join(format!("{CPUS}/cpu{cpu}/{file}")))?, cpu));
         let mut speeds = online.iter().map(speed).collect::<Option<Vec<_>>>()?;
         speeds.sort_unstable_by(|a, b| b.cmp(a));
         // Cores of one kind differ by a few percent where the maker favours the best.
-        let kinds: Vec<_> = speeds.chunk_by(|a, b| f64::from(b.0) >= 0.9 * f64::from(a.0)).collect();
-        let ranked = kinds.iter().enumerate().flat_map(|(kind, cpus)| cpus.iter().map(move |&(_, cpu)| (cpu, kind)));
-        (kinds.len() > 1).then(|| ranked.collect())
+        let kinds = speeds.chunk_by(|a, b| f64::from(b.0) >= 0.9 * f64::from(a.0));
+        let kinds: Vec<CpuList> = kinds.map(|kind| kind.iter().map(|(_, cpu)| *cpu).collect()).collect();
+        (kinds.len() > 1).then_some(kinds)
     };
-    by("cpu_capacity").or_else(|| by("cpufreq/base_frequency")).unwrap_or_default()
+    by_counters()
+        .or_else(|| by("cpu_capacity"))
+        .or_else(|| by("cpufreq/base_frequency"))
+        .unwrap_or(vec![online.clone()])
 }

@@ -1,12 +1,80 @@
 //! `corewise host`.
 
-use clap::Args;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use std::path::PathBuf;
+use std::time::Duration;
 
-/// Look at this host
+use clap::{Args, Subcommand};
+use corewise_host::memory;
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::text::BadInput;
+use corewise_model::units::{Count, Span};
+
+use super::restore;
+use crate::output;
+use crate::study::placement::topology;
+
+/// A hundred of the kernel's ticks, so that a share of a CPU is good to one percent.
+const WATCHING: Duration = Duration::from_secs(1);
+
+/// Look at this host: its topology, what would spoil a measurement, and its memory bandwidth
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
 
-pub fn run(_arguments: Arguments) -> Result<Answer, Problem> {
-    Err(ProblemCode::Internal.because("host is not built yet"))
+#[derive(Subcommand)]
+enum Command {
+    /// Draw the packages, NUMA nodes, caches, cores and NICs
+    Show {
+        /// Read the machine whose /sys and /proc are copied under this folder
+        #[arg(long, value_name = "DIR")]
+        sysroot: Option<PathBuf>,
+        #[command(flatten)]
+        form: Form,
+    },
+    /// List what would spoil a measurement or cap a server, with remedies; it changes nothing
+    Check(Form),
+    /// Measure memory bandwidth by core count and between NUMA nodes
+    Memory {
+        /// The core counts [default: doublings, each cache, node and socket boundary, and all]
+        #[arg(long, value_name = "LIST", value_delimiter = ',')]
+        cores: Vec<Count>,
+        /// The time for each figure
+        #[arg(short, long, value_name = "TIME", default_value = "500ms")]
+        duration: Span,
+        #[command(flatten)]
+        form: Form,
+    },
+    Restore(restore::Arguments),
+}
+
+#[derive(Args)]
+struct Form {
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+    let conclusion = match arguments.command {
+        Command::Show { sysroot, .. } => Conclusion::HostShow(Box::new(topology(sysroot.as_deref())?.shown())),
+        Command::Check(_) => {
+            Conclusion::HostCheck(Box::new(corewise_host::check(&topology(None)?, || std::thread::sleep(WATCHING))))
+        }
+        Command::Memory { cores, duration, .. } => return bandwidth(&cores, duration),
+        Command::Restore(arguments) => return restore::run(arguments),
+    };
+    Ok(Answer::new(Some(conclusion), Vec::new(), None))
+}
+
+fn bandwidth(cores: &[Count], duration: Span) -> Result<Answer, Problem> {
+    if !(Span::from_millis(100)..=Span::from_millis(10_000)).contains(&duration) {
+        return Err(BadInput("--duration must be from 100ms to 10s".to_owned()).into());
+    }
+    let topology = topology(None)?;
+    let steps = memory::steps(&topology, &Vec::from_iter(cores.iter().map(|&Count(count)| count as usize)))?;
+    let (found, doubts) = memory::measure(&topology, &steps, *duration, |step| output::note(&step))
+        .map_err(|error| ProblemCode::Internal.because(format!("cannot measure the memory: {error}")))?;
+    Ok(Answer::new(Some(Conclusion::HostMemory(Box::new(found))), doubts.into_iter().map(Into::into).collect(), None))
 }

@@ -1,0 +1,45 @@
+//! What the cgroups of this process, and those above them, let it use.
+
+use std::path::{Path, PathBuf};
+
+use crate::files;
+
+/// The least quota, in CPUs.
+pub fn cpu(root: &Path) -> Option<f64> {
+    let quota = |folder: PathBuf| {
+        let old = || {
+            Some(files::text(folder.join("cpu.cfs_quota_us"))? + " " + &files::text(folder.join("cpu.cfs_period_us"))?)
+        };
+        let both = files::text(folder.join("cpu.max")).or_else(old)?;
+        let (quota, period) = both.split_once(' ')?;
+        Some(quota.parse::<u64>().ok()? as f64 / period.parse::<u64>().ok()? as f64)
+    };
+    folders(root, "cpu").into_iter().filter_map(quota).min_by(f64::total_cmp)
+}
+
+/// The bytes that it can take without swapping or being killed.
+pub fn available_memory(root: &Path) -> Option<u64> {
+    let room = |folder: PathBuf| {
+        let read = |names: [&str; 2]| names.iter().find_map(|name| files::value::<u64>(folder.join(name)));
+        let stat = files::text(folder.join("memory.stat")).unwrap_or_default();
+        let cached = stat.lines().find_map(|line| line.strip_prefix("inactive_file ")?.parse().ok()).unwrap_or(0);
+        let used = read(["memory.current", "memory.usage_in_bytes"])?.saturating_sub(cached);
+        Some(read(["memory.max", "memory.limit_in_bytes"])?.saturating_sub(used))
+    };
+    let host = files::bytes(&files::text(root.join("proc/meminfo"))?, "MemAvailable")?;
+    Some(folders(root, "memory").into_iter().filter_map(room).fold(host, u64::min))
+}
+
+/// Those that do not exist are harmless: a container sees its own cgroup at the top.
+fn folders(root: &Path, controller: &str) -> Vec<PathBuf> {
+    let groups = files::text(root.join("proc/self/cgroup")).unwrap_or_default();
+    let mut folders = Vec::new();
+    for line in groups.lines() {
+        let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+        if controllers.is_empty() || controllers.split(',').any(|name| name == controller) {
+            let top = root.join("sys/fs/cgroup").join(controllers);
+            folders.extend(Path::new(path.trim_start_matches('/')).ancestors().map(|group| top.join(group)));
+        }
+    }
+    folders
+}

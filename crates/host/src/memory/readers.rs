@@ -1,0 +1,119 @@
+//! Pinned threads that each read a buffer of their own, all in the same windows of time.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use corewise_model::answer::Interval;
+use corewise_model::cpus::CpuList;
+use corewise_model::host::Streamed;
+use corewise_model::units::Share;
+use corewise_sys::affinity;
+use corewise_sys::stream::{Buffer, Loads, STRETCH};
+use rustix::time::{ClockId, clock_gettime};
+
+const REPEATS: usize = 10;
+/// Student's 97.5% point for that many.
+const STUDENT: f64 = 2.262;
+/// For a thread to start and reach its CPU before a window opens.
+const LEAD_PER_THREAD: Duration = Duration::from_micros(500);
+
+pub struct Readers {
+    cpus: CpuList,
+    buffers: Vec<Buffer>,
+}
+
+struct Window {
+    gigabytes_per_second: f64,
+    /// The share of it that the threads ran for.
+    ran: f64,
+}
+
+impl Readers {
+    /// The `bytes` are divided among `cpus`, and placed by first touch from `homes` in turn.
+    pub fn new(cpus: &CpuList, homes: &CpuList, bytes: u64) -> io::Result<Self> {
+        let homes = homes.iter().cycle().take(cpus.len()).map(|&home| (home, ()));
+        Ok(Self { cpus: cpus.clone(), buffers: pinned(homes, |()| Buffer::new(bytes as usize / cpus.len()))? })
+    }
+
+    /// With the share of the time that the threads ran for. The two kinds of load take turns, to see the same host.
+    pub fn measure(&mut self, duration: Duration) -> io::Result<(Streamed, Share)> {
+        let length = duration / REPEATS as u32;
+        // The first window raises the clock, and pushes out what the cache kept from the first touch.
+        self.window(Loads::Ordinary, length)?;
+        let (mut ordinary, mut vector) = (Vec::new(), Vec::new());
+        for _ in 0..REPEATS {
+            ordinary.push(self.window(Loads::Ordinary, length)?);
+            if Loads::Vector.is_available() {
+                vector.push(self.window(Loads::Vector, length)?);
+            }
+        }
+        let streamed = Streamed {
+            cores: self.cpus.len(),
+            cpus: self.cpus.clone(),
+            buffer_bytes: self.buffers.iter().map(|buffer| buffer.bytes() as u64).sum(),
+            ordinary: interval(&ordinary),
+            vector: (!vector.is_empty()).then(|| interval(&vector)),
+        };
+        let ran = ordinary.iter().chain(&vector).map(|window| window.ran).sum();
+        Ok((streamed, Share::of(ran, (ordinary.len() + vector.len()) as f64)))
+    }
+
+    /// Each window has new threads, which end before NUMA balancing would begin to move their pages.
+    fn window(&mut self, loads: Loads, length: Duration) -> io::Result<Window> {
+        let start = Instant::now() + LEAD_PER_THREAD * (self.cpus.len() as u32 + 2);
+        let read = pinned(self.cpus.iter().copied().zip(&mut self.buffers), |buffer| {
+            thread::sleep(start.saturating_duration_since(Instant::now()));
+            let (before, mut bytes) = (thread_seconds(), 0);
+            while bytes == 0 || start.elapsed() < length {
+                buffer.read(loads);
+                bytes += STRETCH;
+            }
+            Ok((bytes, thread_seconds() - before, start.elapsed()))
+        })?;
+        let seconds = read.iter().map(|(.., took)| took.as_secs_f64()).fold(0.0, f64::max);
+        Ok(Window {
+            gigabytes_per_second: read.iter().map(|(bytes, ..)| *bytes as f64).sum::<f64>() / seconds / 1e9,
+            ran: read.iter().map(|(_, ran, _)| ran).sum::<f64>() / seconds / read.len() as f64,
+        })
+    }
+}
+
+/// Does the work for all items at once, each on its CPU.
+fn pinned<T: Send, R: Send>(
+    items: impl Iterator<Item = (usize, T)>,
+    work: impl Fn(T) -> io::Result<R> + Sync,
+) -> io::Result<Vec<R>> {
+    let work = &work;
+    thread::scope(|scope| {
+        let start = |(cpu, item)| {
+            thread::Builder::new().spawn_scoped(scope, move || affinity::pin(&[cpu]).and_then(|_| work(item)))
+        };
+        let threads = items.map(start).collect::<io::Result<Vec<_>>>()?;
+        threads.into_iter().map(|thread| thread.join().map_err(|_| io::Error::other("a reader failed"))?).collect()
+    })
+}
+
+fn thread_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+fn interval(windows: &[Window]) -> Interval {
+    let (rates, count) = (windows.iter().map(|window| window.gigabytes_per_second), REPEATS as f64);
+    let mean = rates.clone().sum::<f64>() / count;
+    let variance = rates.map(|rate| (rate - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let reach = STUDENT * (variance / count).sqrt();
+    Interval { estimate: Some(mean), low: (mean - reach).max(0.0), high: Some(mean + reach) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_of_one_to_ten_is_the_textbook_one() {
+        let windows: Vec<_> = (1..=10).map(|rate| Window { gigabytes_per_second: rate.into(), ran: 1.0 }).collect();
+        let found = interval(&windows).map(|value| (value * 100.0).round());
+        assert_eq!(found, Interval { estimate: Some(550.0), low: 333.0, high: Some(767.0) });
+    }
+}

@@ -1,0 +1,27 @@
+//! The answer of `host check`: each warning with its remedy, then what was fine and what could not be seen.
+
+use corewise_model::host::{Check, HostChecked, Status};
+use corewise_model::verdict::Verdict;
+
+use crate::answers::Told;
+use crate::summary::{Summary, labelled, list};
+
+impl Told for HostChecked {
+    fn summaries(&self) -> Vec<Summary> {
+        let with = |status| self.checks.iter().filter(move |check| check.status == status);
+        let name = |check: &Check| check.code.replace('_', " ");
+        let warning = |check: &Check| Summary {
+            explanation: Some(check.message.clone()),
+            facts: labelled(check.remedy.clone().map(|remedy| ("Remedy", remedy))),
+            ..Summary::new(Verdict::Invalid, format!("Warning: {}", name(check)))
+        };
+        let (tone, headline) = match with(Status::Warning).count() {
+            0 => (Verdict::Pass, "Nothing was found that would spoil a measurement or cap a server".to_owned()),
+            count => (Verdict::Invalid, format!("{count} of {} checks found something", self.checks.len())),
+        };
+        let rest = [("Fine", Status::Ok), ("Not visible", Status::Unavailable)];
+        let rest = rest.map(|(label, status)| (label, list(with(status).map(name))));
+        let facts = labelled(rest.into_iter().filter(|(_, names)| !names.is_empty()));
+        with(Status::Warning).map(warning).chain([Summary { facts, ..Summary::new(tone, headline) }]).collect()
+    }
+}
