@@ -12,7 +12,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::Span;
 use corewise_question::{CapacityQuestion, Question};
 
-use crate::commands::{Searching, dry_run};
+use crate::commands::{Searching, dry_run, restore};
 use crate::study::Study;
 use crate::study::check::Checked;
 use crate::{resume, session};
@@ -38,6 +38,7 @@ enum Keeping {
 impl Inquiry {
     /// For a command that applies a given load.
     pub fn single(question: &str, given: Study) -> Result<Self, Problem> {
+        restore::before(&given)?;
         Self::new(question, given, Keeping::OnlyWithOut)
     }
 
@@ -49,6 +50,7 @@ impl Inquiry {
     ) -> Result<Self, Problem> {
         shared.flags = Study { budget, max_rate, connections, ..shared.flags };
         let mut given = shared.given()?;
+        restore::before(&given)?;
         if given.budget.is_some_and(|budget| budget < Span::from_millis(1000)) {
             return Err(BadInput("--budget must be at least 1s".to_owned()).into());
         }

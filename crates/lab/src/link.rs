@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use corewise_model::answer::Problem;
 use serde::Serialize;
 
 use crate::protocol::{self, Report};
@@ -39,10 +40,18 @@ impl Link {
         self.reports.recv_timeout(patience)
     }
 
-    /// How the agent ended.
-    pub fn close(mut self) -> String {
-        self.agent.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
+    pub fn close(mut self) -> Ending {
+        let status = self.agent.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        let end = |report| if let Report::End(cleaned) = report { Some(cleaned) } else { None };
+        Ending { status, cleaned: self.reports.iter().find_map(end) }
     }
+}
+
+/// How an agent ended.
+pub struct Ending {
+    pub status: String,
+    /// Its last report, if it lived to send that and it was not yet received.
+    pub cleaned: Option<Result<(), Problem>>,
 }
 
 impl Drop for Link {

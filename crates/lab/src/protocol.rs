@@ -1,6 +1,7 @@
 //! What the lab and an agent say to each other: one JSON value a line, on the agent's standard input and output.
 //!
-//! The lab sends a [`Greeting`] and then one [`Order`] at a time. The agent answers each with a [`Report`].
+//! The lab sends a [`Greeting`] and then one [`Order`] at a time. The agent answers each with a [`Report`], and sends a
+//! last one when it ends.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
@@ -26,6 +27,9 @@ pub struct Greeting {
     pub protocol: u32,
     /// A folder for the stack's files. Whichever side ends last has nothing left to remove.
     pub scratch: PathBuf,
+    /// The agent then holds the host's lock all its life, and begins by restoring what a killed one has left.
+    #[serde(default)]
+    pub tunes_host: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,10 +81,11 @@ impl Watched {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub trial: Result<Trial, Problem>,
-    /// If the stack was started for this trial.
-    pub started: Option<Started>,
+pub enum Report {
+    /// With what the stack was started with, if that was for this trial.
+    Trial(Box<Result<Trial, Problem>>, Option<Started>),
+    /// The agent has cleaned up. With a problem, that is what ended it, or what it could not restore.
+    End(Result<(), Problem>),
 }
 
 /// What a stack was started with.

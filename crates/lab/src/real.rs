@@ -15,8 +15,8 @@ use corewise_model::units::Span;
 use corewise_question::Lab;
 use tempfile::TempDir;
 
-use crate::link::Link;
-use crate::protocol::{Greeting, Order, Setup, Started, VERSION};
+use crate::link::{Ending, Link};
+use crate::protocol::{Greeting, Order, Report, Setup, Started, VERSION};
 
 /// How often a wait for the agent looks for an interruption.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -31,12 +31,14 @@ pub struct RealLab<F> {
     /// The agent goes before its folder does.
     agent: Option<(Link, TempDir)>,
     started: Option<Started>,
+    /// Whether an agent was let change the host, and none has yet said what became of that.
+    tunes_host: bool,
 }
 
 impl<F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<F> {
     /// `program` is the corewise to run as the agent. Nothing starts before the first trial.
     pub fn new(program: PathBuf, set_up: F, interrupted: Arc<AtomicBool>) -> Self {
-        Self { program, set_up, deployment: None, interrupted, agent: None, started: None }
+        Self { program, set_up, deployment: None, interrupted, agent: None, started: None, tunes_host: false }
     }
 
     /// What the stack was started with, if the last trial started it.
@@ -44,14 +46,36 @@ impl<F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<F> {
         self.started.take()
     }
 
+    /// Stops the stack and waits until the host is restored. It fails if a setting is left changed.
+    pub fn finish(&mut self) -> Result<(), Problem> {
+        let cleaned = self.agent.take().and_then(|(link, _scratch)| link.close().cleaned);
+        if !self.tunes_host {
+            return Ok(());
+        }
+        // An agent that was killed has left its journal, which a new one plays as it starts.
+        let cleaned = cleaned.unwrap_or_else(|| {
+            let (link, _scratch) = self.launch().map_err(unlaunched)?;
+            let Ending { status, cleaned } = link.close();
+            let message = format!("the agent ended ({status}) before it restored this host; run corewise host restore");
+            cleaned.unwrap_or(Err(ProblemCode::Internal.because(message)))
+        });
+        self.tunes_host = false;
+        // Should another run have taken the lock since, it has restored the host.
+        cleaned.or_else(|problem| if problem.code == ProblemCode::Internal { Err(problem) } else { Ok(()) })
+    }
+
     fn launch(&self) -> io::Result<(Link, TempDir)> {
         let scratch = tempfile::Builder::new().prefix("corewise-").tempdir()?;
         let mut command = Command::new(&self.program);
         command.arg("agent");
         let mut link = Link::launch(command)?;
-        link.send(&Greeting { protocol: VERSION, scratch: scratch.path().to_owned() })?;
+        link.send(&Greeting { protocol: VERSION, scratch: scratch.path().to_owned(), tunes_host: self.tunes_host })?;
         Ok((link, scratch))
     }
+}
+
+fn unlaunched(error: io::Error) -> Problem {
+    ProblemCode::Internal.because(format!("cannot start the agent: {error}"))
 }
 
 impl<F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for RealLab<F> {
@@ -68,24 +92,29 @@ impl<F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for RealLab<F> {
         };
         let plan = setup.as_ref().map(|setup| setup.plan.clone());
         self.deployment = Some(spec.deployment.clone());
-        let agent = self.agent.take().map_or_else(|| self.launch(), Ok);
-        let (mut link, scratch) =
-            agent.map_err(|error| ProblemCode::Internal.because(format!("cannot start the agent: {error}")))?;
+        self.tunes_host |= setup.as_ref().is_some_and(|setup| setup.host.is_some());
+        let (mut link, scratch) = self.agent.take().map_or_else(|| self.launch(), Ok).map_err(unlaunched)?;
         // Should the agent be gone, the wait below finds that out.
         drop(link.send(&Order { setup, spec: spec.clone() }));
         loop {
             if self.interrupted.load(Ordering::Relaxed) {
-                drop(link);
+                self.agent = Some((link, scratch));
                 return Err(ProblemCode::Interrupted.because("interrupted"));
             }
             match link.receive(GLANCE) {
                 Err(RecvTimeoutError::Timeout) => {}
-                Ok(report) => {
-                    (self.agent, self.started) = (Some((link, scratch)), report.started);
-                    return report.trial.map(|trial| Trial { plan, took: Span(began.elapsed()), ..trial });
+                Ok(Report::Trial(trial, started)) => {
+                    (self.agent, self.started) = (Some((link, scratch)), started);
+                    return trial.map(|trial| Trial { plan, took: Span(began.elapsed()), ..trial });
                 }
-                Err(RecvTimeoutError::Disconnected) => {
-                    let lost = Mishap { message: format!("the agent ended ({})", link.close()), output: String::new() };
+                Ok(Report::End(Err(problem))) => {
+                    self.tunes_host = false;
+                    drop(link);
+                    return Err(problem);
+                }
+                Ok(Report::End(Ok(()))) | Err(RecvTimeoutError::Disconnected) => {
+                    let how = link.close().status;
+                    let lost = Mishap { message: format!("the agent ended ({how})"), output: String::new() };
                     corewise_stack::remove_data_folders(scratch.path());
                     return Ok(Trial::new(spec.clone(), Outcome::Lost(lost), Span(began.elapsed())));
                 }

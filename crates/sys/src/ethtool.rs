@@ -1,1 +1,75 @@
-//! A NIC's queue count and RSS table.
+//! A NIC's queue count and RSS table, as `ethtool -l`, `-L`, `-x` and `-X` reach them.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+
+const GET_TABLE: u32 = 0x38;
+const SET_TABLE: u32 = 0x39;
+const GET_CHANNELS: u32 = 0x3c;
+const SET_CHANNELS: u32 = 0x3d;
+
+// The words of `struct ethtool_channels`.
+const MOST_RECEIVING: usize = 1;
+const MOST_COMBINED: usize = 4;
+const RECEIVING: usize = 5;
+const COMBINED: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Queues {
+    pub count: usize,
+    pub most: usize,
+    /// Whether these are pairs that receive and send, as with most drivers, or only receive.
+    pub combined: bool,
+}
+
+pub fn queues(nic: &str) -> io::Result<Queues> {
+    let (words, count, most) = channels(nic)?;
+    Ok(Queues { count: words[count] as usize, most: words[most] as usize, combined: count == COMBINED })
+}
+
+pub fn set_queues(nic: &str, queues: usize) -> io::Result<()> {
+    let (mut words, count, _) = channels(nic)?;
+    (words[0], words[count]) = (SET_CHANNELS, queues.try_into().map_err(io::Error::other)?);
+    call(nic, &mut words)
+}
+
+/// The channels, and where their count and its limit stand.
+fn channels(nic: &str) -> io::Result<([u32; 9], usize, usize)> {
+    let mut words = [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+    call(nic, &mut words)?;
+    Ok(if words[COMBINED] > 0 { (words, COMBINED, MOST_COMBINED) } else { (words, RECEIVING, MOST_RECEIVING) })
+}
+
+/// The queue that each bucket of the flow hash leads to.
+pub fn rss_table(nic: &str) -> io::Result<Vec<u32>> {
+    let mut head = [GET_TABLE, 0];
+    call(nic, &mut head)?;
+    let mut words = [&head[..], &vec![0; head[1] as usize]].concat();
+    call(nic, &mut words)?;
+    Ok(words.split_off(head.len()))
+}
+
+/// An empty table hands the choice back to the driver.
+pub fn set_rss_table(nic: &str, table: &[u32]) -> io::Result<()> {
+    call(nic, &mut [&[SET_TABLE, table.len().try_into().map_err(io::Error::other)?], table].concat())
+}
+
+/// `words` is the whole structure of the command in its first word.
+fn call(nic: &str, words: &mut [u32]) -> io::Result<()> {
+    if nic.len() >= libc::IFNAMSIZ {
+        return Err(io::Error::from_raw_os_error(libc::ENODEV));
+    }
+    let mut name = [0; libc::IFNAMSIZ];
+    name.iter_mut().zip(nic.bytes()).for_each(|(letter, byte)| *letter = byte as libc::c_char);
+    let data = libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() };
+    let mut request = libc::ifreq { ifr_name: name, ifr_ifru: data };
+    let socket = UnixDatagram::unbound()?;
+    // SAFETY: the name ends in a zero. Each caller's `words` are as long as its command, or the size given in them,
+    // lets the kernel read and write, and they outlive the call.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
+        0.. => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,24 +1,19 @@
 //! Host settings that are journalled, read back and restored.
+//!
+//! [`Wanted`] says what a deployment asks for, and touches nothing. A [`Tuner`] turns that into writes to the knobs of
+//! a [`Host`], each after its old value is in the journal.
 
-use corewise_host::Topology;
-use corewise_model::deployment::Quota;
-use corewise_model::placement::Plan;
-use corewise_model::settings::Settings;
-use corewise_model::text::BadInput;
-use serde::{Deserialize, Serialize};
+mod host;
+mod journal;
+mod knob;
+mod quota;
+mod scripts;
+mod steps;
+mod sysctl;
+mod tuner;
+mod wanted;
 
-/// The host settings of one deployment. The default changes nothing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wanted {}
-
-impl Wanted {
-    /// For `--tune-host`. `given` holds the `host.*` keys, with their prefix.
-    pub fn new(_given: &Settings, _quota: Option<Quota>, _topology: &Topology, _plan: &Plan) -> Result<Self, BadInput> {
-        Ok(Self {})
-    }
-
-    /// What would be set, a line each.
-    pub fn describe(&self) -> Vec<String> {
-        Vec::new()
-    }
-}
+pub use host::Host;
+pub use scripts::Scripts;
+pub use tuner::Tuner;
+pub use wanted::{Wanted, choices};

@@ -1,0 +1,71 @@
+//! Frequency caps, which the guest has no hardware for.
+
+use std::process::{Child, Command, Stdio};
+
+use corewise_host::{Watch, process};
+use corewise_model::placement::Plan;
+use corewise_tuning::Tuner;
+
+use crate::fake::Fake;
+
+fn cap(policy: usize) -> String {
+    format!("sys/devices/system/cpu/cpufreq/policy{policy}/scaling_max_freq")
+}
+
+/// With a clock for each of these lists of CPUs.
+fn clocked(clocks: &[&str]) -> Fake {
+    let fake = Fake::new();
+    for (policy, cpus) in clocks.iter().enumerate() {
+        let file = |name| cap(policy).replace("scaling_max_freq", name);
+        fake.write(&cap(policy), "3000000");
+        fake.write(&file("affected_cpus"), cpus);
+        fake.write(&file("cpuinfo_min_freq"), "800000");
+        fake.write(&file("cpuinfo_max_freq"), "3000000");
+    }
+    fake
+}
+
+#[test]
+fn the_servers_clocks_are_capped_and_restored() {
+    let fake = clocked(&["0 1", "2 3", "33"]);
+    let before = fake.snapshot();
+    let tuner = fake.tuned("frequency=1.8GHz").unwrap();
+    assert_eq!([0, 1, 2].map(|policy| fake.read(&cap(policy))), ["1800000", "3000000", "1800000"]);
+    drop(tuner);
+    assert_eq!(fake.snapshot(), before);
+}
+
+#[test]
+fn a_cap_that_cannot_be_had_fails() {
+    let refusal = |fake: Fake, settings| fake.tuned(settings).err().unwrap().message;
+    assert!(refusal(clocked(&["1"]), "frequency=1GHz").contains("no frequency control (cpufreq) for CPU 33"));
+    assert!(refusal(clocked(&["1 33"]), "frequency=4GHz").contains("run at 0.8 GHz to 3 GHz"));
+    let fake = clocked(&["1 33"]);
+    fake.write("run/corewise.lock/folder", "");
+    assert!(refusal(fake, "frequency=1GHz").contains("the figures would be wrong"));
+}
+
+/// It ends when it is dropped, and its input with it.
+fn tier(name: &str) -> (Child, Watch) {
+    let child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let watch = Watch::processes(name, &[child.id().cast_signed()]).unwrap();
+    (child, watch)
+}
+
+#[test]
+fn a_tier_is_capped_on_its_own_cpus_unless_it_shares_them() {
+    let ((_web, web), (_php, php)) = (tier("web"), tier("php"));
+    let cpus: Vec<_> = process::cpus(&web.pids()).iter().map(usize::to_string).collect();
+    let fake = clocked(&[&cpus.join(" "), "8000"]);
+    let admitted = |settings, tiers: &[Watch]| {
+        let mut tuner = Tuner::open(fake.host())?;
+        tuner.apply(&fake.wanted(settings, &Plan::default())?, || true)?;
+        tuner.admit(tiers).map(|()| [0, 1].map(|policy| fake.read(&cap(policy))))
+    };
+    let both = [web, php];
+    assert_eq!(admitted("web_frequency=900MHz", &both[..1]).unwrap(), ["900000", "3000000"]);
+    assert_eq!(admitted("web_frequency=1GHz php_frequency=1GHz", &both).unwrap(), ["1000000", "3000000"]);
+    assert!(admitted("web_frequency=1GHz", &both).unwrap_err().message.contains("would also cap the php tier"));
+    assert!(admitted("wep_frequency=1GHz", &both).unwrap_err().message.contains("did you mean 'web'?"));
+    assert_eq!(fake.read(&cap(0)), "3000000");
+}
