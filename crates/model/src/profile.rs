@@ -57,6 +57,11 @@ impl Frame {
     pub fn name(&self) -> String {
         self.function.clone().unwrap_or_else(|| format!("[{}]", self.module))
     }
+
+    /// Whether it can be named as the caller that is responsible for what runs below it.
+    pub fn is_application_function(&self) -> bool {
+        self.layer == Layer::Application && self.function.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

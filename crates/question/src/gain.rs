@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{Caller, Cost, Costs, Frame, Function, Layer};
+use corewise_model::profile::{Caller, Cost, Costs, Frame, Function};
 use corewise_model::units::Share;
 
 const MOST_FUNCTIONS: usize = 20;
@@ -61,9 +61,8 @@ fn own(costs: Costs<'_>) -> BTreeMap<&Frame, Own<'_>> {
         let Some((&innermost, outer)) = frames.split_last() else { continue };
         let own = functions.entry(innermost).or_default();
         own.samples += samples;
-        let mut application =
-            outer.iter().rev().filter(|frame| frame.layer == Layer::Application && **frame != innermost);
-        if let Some(caller) = application.find_map(|frame| frame.function.as_deref()) {
+        let caller = outer.iter().rfind(|frame| frame.is_application_function() && **frame != innermost);
+        if let Some(caller) = caller.and_then(|frame| frame.function.as_deref()) {
             *own.callers.entry(caller).or_default() += samples;
         }
     }

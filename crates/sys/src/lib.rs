@@ -9,5 +9,6 @@ pub mod handover;
 pub mod keeper;
 pub mod listening;
 pub mod memory_policy;
+pub mod perf_output;
 pub mod stream;
 pub mod timer;

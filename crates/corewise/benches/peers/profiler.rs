@@ -1,5 +1,90 @@
-//! Benchmarks of profiler.
+//! What profiling costs nginx: the profiler is put on and taken off many times under one load.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use corewise_host::Watch;
+use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::trial::Instrument;
+use corewise_profiler::Attached;
+use corewise_sys::affinity;
 
 use crate::Benchmark;
+use crate::rig::{Outcome, Rig, mark};
 
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[];
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[("profiler", cost)];
+
+const PAIRS: usize = 60;
+const LAP: Duration = Duration::from_millis(200);
+/// Student's t for 95%, with one less than that many degrees of freedom.
+const T: f64 = 2.0;
+const CONNECTIONS: usize = 8;
+/// Pipelined, so that one thread saturates nginx and can be asked for its count at any moment.
+const BATCH: usize = 32;
+
+fn cost(rig: &Rig) -> Outcome<()> {
+    let server = rig.start(&format!("{}/benches/peers/stacks/nginx", env!("CARGO_MANIFEST_DIR")), &[])?;
+    let tiers = [Watch::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
+    let (answers, done) = (AtomicU64::new(0), AtomicBool::new(false));
+    let losses = thread::scope(|scope| -> Outcome<Vec<f64>> {
+        let client =
+            scope.spawn(|| affinity::pin(&[rig.generator_cpu]).and_then(|_| ask(server.address, &answers, &done)));
+        let losses = (0..PAIRS).map(|pair| loss(&tiers, &answers, pair % 2 == 0)).collect();
+        done.store(true, Relaxed);
+        client.join().map_err(|_| "the client failed")??;
+        losses
+    })?;
+    let mean = losses.iter().sum::<f64>() / PAIRS as f64;
+    let variance = losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
+    let reach = T * (variance / PAIRS as f64).sqrt();
+    let [low, cost, high] = [mean - reach, mean, mean + reach].map(|loss| (1.0 - (-loss).exp()) * 100.0);
+    println!("profiling costs {cost:.1}% of nginx's throughput (95% interval {low:.1}% to {high:.1}%)");
+    println!("target: under 5%, {}", mark(high < 5.0));
+    Ok(())
+}
+
+/// The logarithm of the throughput without the profiler over that with it.
+fn loss(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> Outcome<f64> {
+    let rate = || {
+        let (before, began) = (answers.load(Relaxed), Instant::now());
+        thread::sleep(LAP);
+        (answers.load(Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
+    };
+    let before = (!profiled_first).then(rate);
+    let mut attached = Attached::new(&Instrument::Profiler, tiers);
+    attached.start();
+    let profiled = rate();
+    attached.stop();
+    let mut measured = Measurement::default();
+    attached.finish(&mut measured);
+    if let Some(Reading::Unavailable(reason)) = measured.profile {
+        return Err(format!("no profile: {reason}").into());
+    }
+    Ok((before.unwrap_or_else(rate) / profiled).ln())
+}
+
+/// Keeps a batch of requests waiting on each connection, and counts the answers.
+fn ask(address: SocketAddr, answers: &AtomicU64, done: &AtomicBool) -> std::io::Result<()> {
+    let request = "GET /index.html HTTP/1.1\r\nHost: bench\r\n\r\n";
+    let mut probe = TcpStream::connect(address)?;
+    probe.write_all(request.as_bytes())?;
+    // Each answer is as long as the first, which has come whole once the line is quiet.
+    probe.set_read_timeout(Some(LAP))?;
+    let mut first = Vec::new();
+    let _ = probe.read_to_end(&mut first);
+    if !first.starts_with(b"HTTP/1.1 200") {
+        return Err(std::io::Error::other("nginx does not answer with the page"));
+    }
+    let (batch, mut buffer) = (request.repeat(BATCH), vec![0; first.len() * BATCH]);
+    let connections = (0..CONNECTIONS).map(|_| TcpStream::connect(address)).collect::<Result<Vec<_>, _>>()?;
+    connections.iter().try_for_each(|mut connection| connection.write_all(batch.as_bytes()))?;
+    for mut connection in connections.iter().cycle().take_while(|_| !done.load(Relaxed)) {
+        connection.read_exact(&mut buffer)?;
+        connection.write_all(batch.as_bytes())?;
+        answers.fetch_add(BATCH as u64, Relaxed);
+    }
+    Ok(())
+}

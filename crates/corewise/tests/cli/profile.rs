@@ -1,1 +1,55 @@
-//! The `profile` tests.
+//! The profiler on the distribution's nginx, which is stripped and has no frame pointers, against perf.
+
+use std::collections::BTreeMap;
+
+use corewise_host::Watch;
+use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::profile::Layer;
+use corewise_model::trial::Instrument;
+use corewise_profiler::Attached;
+
+use crate::nginx::Nginx;
+use crate::support::{Desk, Ran};
+
+#[test]
+#[ignore = "needs nginx, perf and root"]
+fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
+    let desk = Desk::new();
+    let nginx = Nginx::start(&desk, "server { LISTEN; }");
+    let pid = desk.read("pid").trim().parse().unwrap();
+    let mut attached = Attached::new(&Instrument::Profiler, &[Watch::processes("nginx", &[pid]).unwrap()]);
+    attached.start();
+    let load = format!("\"$COREWISE\" load http://127.0.0.1:{}/index.html -c 32 -d 5s -t 1", nginx.port);
+    Ran::from(desk.shell(&format!("perf record -q -N -F 997 -o perf.data -p {pid} -- {load}"))).exits(0);
+    attached.stop();
+    let mut measured = Measurement::default();
+    let doubts = attached.finish(&mut measured);
+    let Some(Reading::Value(profile)) = &measured.profile else { panic!("{doubts:?}") };
+
+    let (mut in_kernel, mut reached, mut ours) = (0, 0, BTreeMap::<String, f64>::new());
+    for (_, frames, samples) in profile.stacks() {
+        let innermost = frames.last().unwrap();
+        *ours.entry(innermost.name()).or_default() += samples as f64;
+        if innermost.layer == Layer::Kernel {
+            let is_nginx =
+                frames.iter().any(|frame| frame.is_application_function() && frame.name().starts_with("ngx_"));
+            (in_kernel, reached) = (in_kernel + samples, reached + samples * u64::from(is_nginx));
+        }
+    }
+    assert!(in_kernel > 20 && reached * 100 >= in_kernel * 95, "{reached} of {in_kernel}:\n{}", profile.folded());
+
+    let report = Ran::from(desk.shell("perf report -q -i perf.data --stdio --fields overhead,sym")).exits(0).out;
+    let named = report.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [share, _, name, ..] if !name.starts_with("0x") => Some((name, share.strip_suffix('%')?.parse::<f64>().ok()?)),
+        _ => None,
+    });
+    let samples = profile.samples() as f64;
+    let pairs: Vec<_> = named
+        .take(20)
+        .map(|(name, percent)| (name, percent / 100.0 * samples, ours.get(name).copied().unwrap_or(0.0)))
+        .collect();
+    println!("{reached} of {in_kernel} of {samples}; function, samples by perf's share, samples: {pairs:.1?}");
+    let close = |expected: f64, seen: f64| (seen - expected).abs() < 5.0 * expected.sqrt() + 3.0;
+    assert!(pairs.len() == 20 && pairs.iter().all(|&(_, expected, seen)| close(expected, seen)));
+    assert!(close(pairs.iter().map(|pair| pair.1).sum(), pairs.iter().map(|pair| pair.2).sum()));
+}

@@ -1,13 +1,13 @@
 //! The figures of the hardware counters as a table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::counters::{Derived, Ratios, Traffic, event};
 use corewise_model::measurement::Reading;
 use corewise_model::units::{Share, readable_number, significant};
 use corewise_model::verdict::Verdict;
 
-use crate::summary::Summary;
+use crate::summary::{Summary, list};
 
 /// The events that are also shown for each kilobyte sent.
 const BY_SIZE: [&str; 3] = [event::CACHE_MISSES, event::TLB_MISSES, event::REMOTE_LOADS];
@@ -38,9 +38,12 @@ pub fn counters(few: Option<&Reading<Derived>>, many: &Reading<Derived>) -> Summ
         let rates = sides.written(|side| Some(significant(flow(&side.traffic)? / 1e9, 3)))?;
         Some(((*label).to_owned(), format!("{rates} GB/s on the whole host")))
     });
-    let missing = many.unavailable.iter().map(|(event, reason)| (event.clone(), format!("unavailable: {reason}")));
+    let mut missing = BTreeMap::<_, Vec<_>>::new();
+    many.unavailable.iter().for_each(|(event, reason)| missing.entry(reason).or_default().push(event));
+    let missing =
+        missing.iter().map(|(reason, events)| ("Unavailable".to_owned(), format!("{}: {reason}", list(events))));
     Summary {
-        aside: few.map(|_| "before → after".to_owned()),
+        aside: few.map(|_| "first deployment → second".to_owned()),
         facts: traffic.chain(missing).collect(),
         table: sides.table(),
         ..Summary::new(Verdict::Pass, "Hardware counters")

@@ -2,6 +2,8 @@
 
 mod counters;
 mod flame;
+#[cfg(test)]
+mod tests;
 
 pub use counters::counters;
 pub use flame::flame;

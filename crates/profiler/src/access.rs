@@ -1,0 +1,92 @@
+//! What can be observed of the server, and what it would take to observe more.
+
+use std::{fs, io};
+
+use corewise_host::Watch;
+use corewise_model::profile::ProfileDoubt;
+use perf_event::Builder;
+use perf_event::events::Software;
+use rustix::io::Errno;
+
+const GRANT: &str = "grant corewise CAP_PERFMON (setcap cap_perfmon,cap_sys_ptrace,cap_syslog+ep)";
+
+/// Whether the kernel lets this process observe it at work.
+pub fn sees_kernel() -> bool {
+    Builder::new(Software::DUMMY).include_kernel().build().is_ok()
+}
+
+pub fn user_only() -> ProfileDoubt {
+    ProfileDoubt::UserOnly { needs: format!("run sysctl kernel.perf_event_paranoid=1, or {GRANT}") }
+}
+
+/// The threads of each tier, or why there is none to observe.
+pub fn threads(tiers: &[Watch]) -> Result<Vec<Vec<i32>>, String> {
+    let of_process = |pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let id = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
+    let of_tier = |tier: &Watch| tier.pids().into_iter().flat_map(of_process).filter_map(id).collect();
+    let threads: Vec<Vec<_>> = tiers.iter().map(of_tier).collect();
+    if threads.iter().all(Vec::is_empty) {
+        return Err(
+            "the server's processes are unknown; if it runs on this host, name it with --pid or --cgroup".into()
+        );
+    }
+    Ok(threads)
+}
+
+/// None for a thread that has ended since it was listed.
+pub fn unless_ended<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
+    match opened {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+/// Why an event could not be opened. Without privilege, it takes a `perf_event_paranoid` of `needed` at most.
+pub fn refusal(error: &io::Error, needed: i32) -> String {
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok();
+    explain(error, needed, paranoia.and_then(|level| level.trim().parse().ok()))
+}
+
+fn explain(error: &io::Error, needed: i32, paranoia: Option<i32>) -> String {
+    match (Errno::from_io_error(error), paranoia) {
+        (Some(Errno::NOSYS), _) | (_, None) => "this kernel or sandbox has no perf_event".to_owned(),
+        // Debian's levels above 2 yield to CAP_SYS_ADMIN alone.
+        (Some(Errno::ACCESS | Errno::PERM), Some(level @ 3..)) => format!(
+            "kernel.perf_event_paranoid is {level}; run sysctl kernel.perf_event_paranoid={}, or run as root \
+             (CAP_SYS_ADMIN)",
+            needed.min(1)
+        ),
+        (Some(Errno::ACCESS | Errno::PERM), Some(level)) if level > needed => {
+            format!("kernel.perf_event_paranoid is {level}; run sysctl kernel.perf_event_paranoid={needed}, or {GRANT}")
+        }
+        (Some(Errno::ACCESS), _) => format!("the server belongs to another user; run as that user, or {GRANT}"),
+        (Some(Errno::PERM), _) => {
+            "perf_event is forbidden here; give a container CAP_PERFMON (docker run --cap-add PERFMON), and allow \
+             locked memory (ulimit -l)"
+                .to_owned()
+        }
+        (Some(Errno::MFILE), _) => "the server has more threads than descriptors allow; raise ulimit -Hn".to_owned(),
+        (Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP | Errno::INVAL), _) => {
+            "this CPU cannot count it".to_owned()
+        }
+        _ => format!("perf_event failed: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_sysctl_or_capability_that_would_lift_it() {
+        for (errno, needed, level, remedy) in [
+            (Errno::ACCESS, 2, 3, "is 3; run sysctl kernel.perf_event_paranoid=1, or run as root (CAP_SYS_ADMIN)"),
+            (Errno::ACCESS, 0, 2, "is 2; run sysctl kernel.perf_event_paranoid=0, or grant corewise CAP_PERFMON"),
+            (Errno::ACCESS, 2, 2, "another user; run as that user, or grant corewise CAP_PERFMON"),
+            (Errno::PERM, 2, 2, "--cap-add PERFMON"),
+        ] {
+            let reason = explain(&errno.into(), needed, Some(level));
+            assert!(reason.contains(remedy), "{reason}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A performance monitoring unit as sysfs describes it, and its events in perf's terms: `event=0xa3,umask=6`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use corewise_model::cpus::CpuList;
+use corewise_model::refuse;
+use corewise_model::text::{BadInput, unknown};
+use perf_event::Builder;
+use perf_event::events::Raw;
+
+const CONFIGS: [&str; 3] = ["config", "config1", "config2"];
+
+/// An event as the kernel knows it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Code {
+    pub kind: u32,
+    pub configs: [u64; 3],
+}
+
+impl Code {
+    pub const fn new(kind: u32, config: u64) -> Self {
+        Self { kind, configs: [config, 0, 0] }
+    }
+
+    pub fn builder(self) -> Builder<'static> {
+        let [config, first, second] = self.configs;
+        let mut builder = Builder::new(Raw::new(config).config1(first).config2(second));
+        builder.attrs_mut().type_ = self.kind;
+        builder
+    }
+}
+
+pub struct Pmu {
+    pub name: String,
+    folder: PathBuf,
+}
+
+impl Pmu {
+    pub fn all(folder: &Path) -> Vec<Self> {
+        names_in(folder).into_iter().map(|name| Self { folder: folder.join(&name), name }).collect()
+    }
+
+    pub fn read(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.folder.join(file)).ok().map(|text| text.trim().to_owned())
+    }
+
+    /// For a unit outside the cores, one CPU of each package to read it from.
+    pub fn readers(&self) -> Option<CpuList> {
+        self.read("cpumask")?.parse().ok()
+    }
+
+    /// `terms` are fields with their values, and names of events that the unit lists.
+    pub fn code(&self, terms: &str) -> Result<Code, BadInput> {
+        let kind = self.read("type").and_then(|kind| kind.parse().ok());
+        let mut code = Code::new(kind.ok_or_else(|| BadInput(format!("sysfs gives {} no type", self.name)))?, 0);
+        let [events, fields] = ["events", "format"].map(|part| names_in(&self.folder.join(part)));
+        let listed = |term: &str| self.read(&format!("events/{}", events.iter().find(|name| *name == term)?));
+        let terms: Vec<_> = terms.split(',').map(|term| listed(term.trim()).unwrap_or(term.to_owned())).collect();
+        for term in terms.iter().flat_map(|terms| terms.split(',')) {
+            let (field, value) = term.split_once('=').map_or((term.trim(), "1"), |(key, to)| (key.trim(), to.trim()));
+            let known = fields.iter().map(String::as_str).chain(CONFIGS);
+            if !known.clone().any(|name| name == field) {
+                let events = events.iter().map(String::as_str).filter(|name| !name.contains('.'));
+                return Err(unknown("term", field, known.chain(events)));
+            }
+            let layout = self.read(&format!("format/{field}")).unwrap_or_else(|| format!("{field}:0-63"));
+            if place(number(value)?, &layout, &mut code).is_none() {
+                return refuse!("{value} does not fit {field}, which is {layout}");
+            }
+        }
+        Ok(code)
+    }
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+fn number(text: &str) -> Result<u64, BadInput> {
+    let parsed = match text.to_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    parsed.map_err(|_| BadInput(format!("'{text}' is not a number such as 6 or 0xa3")))
+}
+
+/// Spreads a value's bits, lowest first, over a layout such as `config:0-7,32-35`. None if some are left over.
+fn place(mut value: u64, layout: &str, code: &mut Code) -> Option<()> {
+    let (config, ranges) = layout.split_once(':')?;
+    let config = &mut code.configs[CONFIGS.iter().position(|name| *name == config)?];
+    for range in ranges.split(',') {
+        let (low, high) = range.split_once('-').unwrap_or((range, range));
+        for bit in low.parse::<u32>().ok()?..=high.parse::<u32>().ok()?.min(63) {
+            *config = *config & !(1 << bit) | (value & 1) << bit;
+            value >>= 1;
+        }
+    }
+    (value == 0).then_some(())
+}

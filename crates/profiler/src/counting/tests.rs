@@ -1,0 +1,101 @@
+//! Events and passes on hosts made up in a folder. Their devices are read through the kernel's software clock.
+
+use std::fs;
+
+use corewise_model::counters::Scope;
+use tempfile::TempDir;
+
+use super::pmu::Code;
+use super::*;
+
+fn host() -> (TempDir, Catalogue) {
+    let folder = TempDir::new().unwrap();
+    let clock = |unit| [("type", "1"), ("cpumask", "0"), ("format/event", "config:0-7")].map(|file| (unit, file));
+    let cpu = [
+        ("type", "4"),
+        ("caps/pmu_name", "skylake"),
+        ("format/event", "config:0-7,32-35"),
+        ("format/umask", "config:8-15"),
+        ("format/edge", "config:18"),
+        ("format/ldlat", "config1:0-15"),
+        ("events/mem-loads", "event=0xcd,umask=0x1,ldlat=3"),
+    ];
+    let reads = ["uncore_imc_0", "uncore_imc_1"].map(|unit| (unit, ("events/cas_count_read", "event=0x00")));
+    let twice = ("uncore_imc_free_running_0", ("events/data_read", "event=0x00"));
+    let devices = ["uncore_imc_0", "uncore_imc_1", "uncore_imc_free_running_0"].into_iter().flat_map(clock);
+    for (unit, (file, text)) in cpu.map(|file| ("cpu", file)).into_iter().chain(devices).chain(reads).chain([twice]) {
+        let path = folder.path().join(unit).join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, format!("{text}\n")).unwrap();
+    }
+    let catalogue = Catalogue::at(folder.path());
+    (folder, catalogue)
+}
+
+#[test]
+fn events_are_encoded_as_the_unit_lays_them_out() {
+    let (_folder, host) = host();
+    for (name, kind, configs) in [
+        ("dTLB-load-misses", 3, [0x1_0003, 0, 0]),
+        ("r06a3", 4, [0x06a3, 0, 0]),
+        ("stalled-cycles-branch", 4, [0x010d, 0, 0]),
+        ("cpu/event=0x1C2, umask=4,edge/", 4, [0x1_0004_04c2, 0, 0]),
+        ("cpu/mem-loads,ldlat=30/", 4, [0x01cd, 30, 0]),
+        ("cpu/config=0x11/", 4, [0x11, 0, 0]),
+    ] {
+        assert_eq!(host.source(name), Ok(Source::Threads(Code { kind, configs })), "{name}");
+    }
+    for name in [REORDER_STALLS, INTERCONNECT, "arm_cmn_0/type=5/"] {
+        assert!(matches!(host.source(name), Ok(Source::Absent(_))), "{name}");
+    }
+}
+
+#[test]
+fn a_bad_event_is_refused_with_its_cause() {
+    let (_folder, host) = host();
+    for (name, cause) in [
+        ("cache-mises", "did you mean 'cache-misses'?"),
+        ("", "unknown event ''"),
+        ("rzz", "a raw event is written"),
+        ("cpu/umsk=1/", "cpu/umsk=1/: unknown term 'umsk'; did you mean 'umask'?"),
+        ("cpu/umask=0x100/", "does not fit umask"),
+        ("cpu/event=a3/", "'a3' is not a number"),
+        ("cpu/../type/", "unknown term"),
+        ("cpus/event=1/", "did you mean 'cpu'?"),
+    ] {
+        let refusal = host.source(name).unwrap_err().0;
+        assert!(refusal.contains(cause), "{name}: {refusal}");
+    }
+    assert!(passes(&vec!["r01".to_owned(); 33]).unwrap_err().0.contains("too many"));
+}
+
+#[test]
+fn a_pass_takes_two_counted_events_and_the_rest_cost_no_trial() {
+    let extra = ["r01", " r02", "r01", CYCLES].map(str::to_owned);
+    let counted = |event: &str| !event.starts_with("node") && (!SINGLES.contains(&event) || event == MEMORY_STALLS);
+    let passes = arrange(&extra, counted);
+    assert_eq!(passes[0][..4], [CYCLES, INSTRUCTIONS, LOCAL_LOADS, REMOTE_LOADS]);
+    assert_eq!(passes[1], [CACHE_REFERENCES, CACHE_MISSES]);
+    assert_eq!(passes[4..], [vec![MEMORY_STALLS, "r01"], vec!["r02"]]);
+    assert_eq!(arrange(&[], |_| false), [[CYCLES]]);
+    assert_eq!(arrange(&extra, |event| event == "r02"), [["r02", CYCLES, "r01"]]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_memory_controller_is_read_once_and_in_bytes() {
+    let (_folder, host) = host();
+    let counting = Counting::reading(Meters::open(&host, &[MEMORY_READ.to_owned()], &[]).unwrap()).unwrap();
+    let began = Instant::now();
+    counting.mark();
+    thread::sleep(Duration::from_millis(1300));
+    counting.mark();
+    let at_most = began.elapsed().as_secs_f64();
+    let (Counters { times, series }, _) = counting.finish().unwrap();
+    let scopes = ["uncore_imc_0 at CPU 0", "uncore_imc_1 at CPU 0"].map(|name| Scope::Device(name.to_owned()));
+    assert_eq!(Vec::from_iter(series.iter().map(|series| series.scope.clone())), scopes);
+    let Reading::Value(counts) = &series[0].counts else { panic!("{series:?}") };
+    assert!(counts.len() == times.len() && times.is_sorted(), "{times:?} {counts:?}");
+    let seconds = (counts[counts.len() - 1] - counts[0]) as f64 / 64e9;
+    assert!((1.29..at_most * 1.01).contains(&seconds), "{seconds}");
+}

@@ -1,0 +1,6 @@
+//! The instruments on real processes, whose work is known in advance.
+#![cfg(test)]
+
+mod counters;
+mod rig;
+mod samples;

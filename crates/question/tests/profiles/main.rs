@@ -1,0 +1,5 @@
+//! What follows from profiles and counter readings, on figures whose answers are known.
+#![cfg(test)]
+
+mod gain;
+mod signatures;
