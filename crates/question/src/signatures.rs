@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use corewise_model::counters::{Derived, Ratios, Scope, Traffic, event};
-use corewise_model::explain::Finding;
+use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::units::{Share, readable_number, significant};
 
@@ -161,7 +161,7 @@ impl<'a> Slowdown<'a> {
         let (earlier, later) = self.grown(event::REMOTE_LOADS).filter(|_| after.0 - before.0 > MORE_REMOTE.0)?;
         let (earlier, later) = (readable_number(earlier), readable_number(later));
         Some(self.finding(
-            "remote_memory",
+            Code::RemoteMemory,
             format!(
                 "Remote memory is the limit: loads from another node rose from {before} to {after} of those from \
                  memory ({earlier} to {later} per request)"
@@ -181,7 +181,7 @@ impl<'a> Slowdown<'a> {
         let traffic = traffic.map(|gigabytes| format!(" at {gigabytes} GB/s")).unwrap_or_default();
         (dearer && stalled > SATURATED_STALLS && after < before * (1.0 - SATURATED_SLOWDOWN)).then(|| {
             self.finding(
-                "memory_saturated",
+                Code::SaturatedMemory,
                 format!("The memory system is the limit: {stalled} of the cycles stall on memory{traffic}"),
                 "Touch less memory per request, or spread the cores over more nodes; `corewise host memory` shows \
                  what this host can carry.",
@@ -193,17 +193,17 @@ impl<'a> Slowdown<'a> {
         let (before, after) = self.grown(event::CACHE_MISSES)?;
         let (before, after) = (readable_number(before), readable_number(after));
         Some(self.finding(
-            "cache_contention",
+            Code::CacheContention,
             format!("The workers compete for the cache: misses rose from {before} to {after} per request"),
             "Run fewer workers or replicas on each last-level cache, or spread the cores over more caches.",
         ))
     }
 
-    fn finding(&self, code: &str, evidence: String, remedy: &str) -> Finding {
+    fn finding(&self, code: Code, evidence: String, remedy: &str) -> Finding {
         let (before, after) = self.instructions_per_cycle;
         let (before, after) = (significant(before, 2), significant(after, 2));
         let message = format!("{evidence}, and instructions per cycle fell from {before} to {after}.");
-        Finding { code: code.to_owned(), message, remedy: remedy.to_owned() }
+        code.finding(message, remedy)
     }
 }
 

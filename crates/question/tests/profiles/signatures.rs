@@ -2,6 +2,7 @@
 
 use corewise_model::counters::event::*;
 use corewise_model::counters::{Counters, Derived, Scope, Series};
+use corewise_model::explain::Code;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::units::{Share, Span};
 use corewise_question::signatures::{derived, findings};
@@ -72,7 +73,7 @@ fn what_was_not_counted_in_full_is_unknown() {
 /// Instructions per request, IPC, cache misses per request, and the shares of remote loads and of stalled cycles.
 type Server = (f64, f64, f64, f64, f64);
 
-fn codes(few: Server, many: Server) -> Vec<String> {
+fn codes(few: Server, many: Server) -> Vec<Code> {
     let [few, many] = [few, many].map(|(instructions, per_cycle, misses, remote, stalled)| {
         let cycles = instructions / per_cycle;
         let events = [
@@ -92,11 +93,11 @@ fn codes(few: Server, many: Server) -> Vec<String> {
 fn the_published_signatures_give_their_findings() {
     // 4 and 14 remote accesses per kB.
     let one_die = (5e4, 0.38, 200.0, 0.21, 0.25);
-    assert_eq!(codes(one_die, (5e4, 0.30, 205.0, 0.67, 0.4)), ["remote_memory"]);
-    assert_eq!(codes(one_die, (5e4, 0.36, 200.0, 0.27, 0.28)), [""; 0]);
-    assert_eq!(codes((5e4, 1.0, 100.0, 0.0, 0.2), (5e4, 0.9, 140.0, 0.0, 0.27)), ["cache_contention"]);
+    assert_eq!(codes(one_die, (5e4, 0.30, 205.0, 0.67, 0.4)), [Code::RemoteMemory]);
+    assert_eq!(codes(one_die, (5e4, 0.36, 200.0, 0.27, 0.28)), []);
+    assert_eq!(codes((5e4, 1.0, 100.0, 0.0, 0.2), (5e4, 0.9, 140.0, 0.0, 0.27)), [Code::CacheContention]);
     let one_core = (5e4, 1.0 / 2.1, 200.0, 0.0, 0.15);
-    assert_eq!(codes(one_core, (5e4, 1.0 / 3.9, 210.0, 0.0, 0.4)), ["memory_saturated"]);
+    assert_eq!(codes(one_core, (5e4, 1.0 / 3.9, 210.0, 0.0, 0.4)), [Code::SaturatedMemory]);
 }
 
 #[test]
@@ -111,6 +112,6 @@ fn spinning_and_good_scaling_give_none() {
         // Too few misses to explain the lost cycles.
         (5e4, 0.5, 120.0, 0.1, 0.1),
     ] {
-        assert_eq!(codes(few, many), [""; 0], "{many:?}");
+        assert_eq!(codes(few, many), [], "{many:?}");
     }
 }
