@@ -47,6 +47,9 @@ pub fn exit_code(answer: &Answer) -> ExitCode {
     match (&answer.error, &answer.conclusion) {
         (Some(problem), _) => code_of(problem.code),
         (None, Some(Conclusion::Load(load))) if load.verdict == Verdict::Fail => code_of(ProblemCode::NoLoadMeetsSlo),
+        (None, Some(Conclusion::Replay(replay))) if replay.figures.verdict == Verdict::Fail => {
+            code_of(ProblemCode::NoLoadMeetsSlo)
+        }
         (None, _) => ExitCode::SUCCESS,
     }
 }

@@ -9,7 +9,7 @@ use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::run::Facts;
 use corewise_model::trial::{Outcome, Trial, TrialSpec};
-use corewise_question::{Lab, Question, ask};
+use corewise_question::{Lab, Question, ask, replay};
 use corewise_report::{printable, trial_line};
 
 use crate::commands::report;
@@ -53,6 +53,9 @@ pub fn run(
         // The finished trials still say something.
         Answer { error: Some(problem), ..question.conclude(&session.history) }
     });
+    if let Some(playlist) = checked.setup.workload.playlist() {
+        replay::describe(&mut answer, &playlist.recorded, &playlist.doubts, &session.history);
+    }
     drop(session);
 
     answer.run = folder.as_ref().map(|folder| folder.path().display().to_string());

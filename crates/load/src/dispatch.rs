@@ -8,6 +8,8 @@ use crate::options::Dispatch;
 pub struct Dispatcher {
     rule: Dispatch,
     load: Load,
+    /// Whether orders tell their clients apart.
+    has_clients: bool,
     /// By address.
     pending: Vec<usize>,
     in_flight: usize,
@@ -15,8 +17,8 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(rule: Dispatch, load: Load, addresses: usize) -> Self {
-        Self { rule, load, pending: vec![0; addresses], in_flight: 0, turn: 0 }
+    pub fn new(rule: Dispatch, load: Load, has_clients: bool, addresses: usize) -> Self {
+        Self { rule, load, has_clients, pending: vec![0; addresses], in_flight: 0, turn: 0 }
     }
 
     #[inline]
@@ -48,9 +50,9 @@ impl Dispatcher {
                 let in_turn = (self.turn..self.turn + count).map(|index| index % count);
                 in_turn.min_by_key(|&address| self.pending[address]).unwrap_or_default()
             }
-            (Dispatch::Fixed, Load::Users(_) | Load::Visits(_) | Load::Speed(_)) => order.client % count,
+            (Dispatch::Fixed, _) if self.has_clients => order.client % count,
             // Each request is a client of its own, and a hash of its moment is as good as one of its address.
-            (Dispatch::Fixed, Load::Rate(_)) => {
+            (Dispatch::Fixed, _) => {
                 ((order.due.as_nanos() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % count
             }
         }

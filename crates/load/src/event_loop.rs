@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use corewise_model::answer::Unit;
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::{Fault, GeneratorUse, Measurement, Shortage, TlsUse};
 use corewise_model::trial::Load;
@@ -53,16 +54,21 @@ pub struct EventLoop<'a, S> {
     capped_until: Duration,
     /// A connection with room for more requests, which leave together with those that it has taken.
     filling: Option<Token>,
+    /// Whether requests fall due by the clock and may take any connection.
+    shares_pool: bool,
+    /// Whether the trial ends with its last answer, as a probe and a block of a warm-up do. Others last their interval.
+    ends_when_sent: bool,
 }
 
 impl<'a, S: Source> EventLoop<'a, S> {
     pub fn new(job: &'a Job, source: S, pool: Pool, cap: usize, pacer: Pacer) -> Self {
+        let (load, has_clients) = (job.spec.load, job.workload.scale().unit != Unit::RequestsPerSecond);
         Self {
             job,
             desk: Desk { source, ends: Default::default(), tls_error: None },
             pool,
             pacer,
-            dispatcher: Dispatcher::new(job.options.dispatch, job.spec.load, job.target.addresses.len()),
+            dispatcher: Dispatcher::new(job.options.dispatch, load, has_clients, job.target.addresses.len()),
             recorder: Recorder::new(&job.spec, &job.workload),
             moderation: Moderation::default(),
             buffer: vec![0; BUFFER_BYTES],
@@ -72,6 +78,8 @@ impl<'a, S: Source> EventLoop<'a, S> {
             capped: false,
             capped_until: Duration::ZERO,
             filling: None,
+            shares_pool: load.is_paced() && !has_clients && !job.workload.template.new_connection,
+            ends_when_sent: load == Load::OneOfEach || (job.spec.stretch.is_some() && !load.is_paced()),
         }
     }
 
@@ -92,17 +100,24 @@ impl<'a, S: Source> EventLoop<'a, S> {
                 self.do_chores();
             }
         }
+        if self.is_block() {
+            self.recorder.window.end = self.pacer.now;
+        }
         let gauge = &mut self.pacer.gauge;
         gauge.sample(self.pacer.now, &self.recorder.window);
         let (host, busy, displaced) = (self.job.host.clone(), gauge.busy(), gauge.displaced());
         let measurement = self.recorder.finish(|lag| GeneratorUse { host, cpus, lag, busy, displaced });
         let tls = self.pool.finish().map(|used| TlsUse { error: self.desk.tls_error, ..used });
-        Ok(Measurement { tls, ..measurement })
+        Ok(Measurement { tls, fidelity: self.desk.source.finish()?, ..measurement })
     }
 
-    /// A probe ends with its last answer; any other trial lasts its whole interval.
+    /// Of a replay's warm-up.
+    fn is_block(&self) -> bool {
+        self.ends_when_sent && self.job.spec.stretch.is_some()
+    }
+
     fn is_done(&self) -> bool {
-        let over = self.pacer.now >= self.recorder.window.end || self.job.spec.load == Load::OneOfEach;
+        let over = self.pacer.now >= self.recorder.window.end || self.ends_when_sent;
         over && self.dispatcher.in_flight() == 0 && self.due().is_none()
     }
 
@@ -165,8 +180,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
         if self.is_held_by_server() {
             self.capped_until = now;
         }
-        let shares_pool = matches!(self.job.spec.load, Load::Rate(_)) && !self.job.workload.template.new_connection;
-        self.capped = self.dispatcher.in_flight() >= self.cap || (shares_pool && self.pool.is_growing_fast());
+        self.capped = self.dispatcher.in_flight() >= self.cap || (self.shares_pool && self.pool.is_growing_fast());
         let order = (!self.capped).then(|| self.desk.source.take(now, end))??;
         if order.due < self.capped_until && self.job.options.connection_cap.is_some() {
             self.recorder.held_back(&order, Shortage::Connections);
@@ -278,8 +292,8 @@ impl<'a, S: Source> EventLoop<'a, S> {
         if let Some(page) = aftermath.page {
             self.recorder.page(page, now, excuse);
         }
-        if aftermath.left {
-            self.pool.dismiss(order.client);
+        if let Some(client) = aftermath.left {
+            self.pool.dismiss(client);
         }
     }
 
@@ -296,7 +310,9 @@ impl<'a, S: Source> EventLoop<'a, S> {
             self.settle_ends();
         }
         let window = &self.recorder.window;
-        if (window.start + PATIENCE..window.end).contains(&now) && self.recorder.found_nobody() {
+        // A block of a warm-up has no end of its own.
+        let is_hopeless = || self.recorder.found_nobody() || (self.is_block() && self.recorder.heard_nothing());
+        if (window.start + PATIENCE..window.end).contains(&now) && is_hopeless() {
             self.recorder.window.end = now;
         }
     }

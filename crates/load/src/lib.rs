@@ -95,7 +95,8 @@ impl Generator {
         let descriptors = most_connections(descriptors::raise_limit(), loops);
 
         // Whatever takes long is done before the clock starts.
-        let sources = job.workload.sources(&job.target.authority, job.spec.load).map_err(io::Error::other)?;
+        let sources = job.workload.sources(&job.target.authority, job.spec.load, job.spec.stretch);
+        let sources = sources.map_err(io::Error::other)?;
         let prepare = |part: Part| {
             let load = match job.spec.load {
                 // Each loop's share is a whole number of connections.

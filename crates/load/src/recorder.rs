@@ -187,6 +187,11 @@ impl Recorder {
         self.measurement.found_nobody()
     }
 
+    /// Whether requests have ended, and none of them with an answer.
+    pub fn heard_nothing(&self) -> bool {
+        self.measurement.scheduled() > 0 && self.statuses.iter().all(|&count| count == 0)
+    }
+
     pub fn finish(mut self, generator: impl FnOnce(Histogram) -> GeneratorUse) -> Measurement {
         let duration = self.window.end - self.window.start;
         self.measurement.slices.truncate(duration.div_duration_f64(self.slice_length).ceil() as usize);

@@ -10,7 +10,7 @@ use crate::doubt::Caveat;
 use crate::explain::{ExplainConclusion, Finding};
 use crate::host::{Bandwidth, DryRun, HostChecked, HostShown};
 use crate::measurement::{Fault, Measurement, TlsUse};
-use crate::replay::ReplayConclusion;
+use crate::replay::{Recorded, ReplayConclusion};
 use crate::sample::SampleConclusion;
 use crate::scale::ScaleConclusion;
 use crate::slo::Slo;
@@ -29,6 +29,9 @@ pub struct Answer {
     pub run: Option<String>,
     #[serde(flatten)]
     pub conclusion: Option<Conclusion>,
+    /// Where the workload is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<Box<Recorded>>,
     pub doubts: Vec<Caveat>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Problem>,
@@ -36,7 +39,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(conclusion: Option<Conclusion>, doubts: Vec<Caveat>, error: Option<Problem>) -> Self {
-        Self { format_version: crate::FORMAT_VERSION, run: None, conclusion, doubts, error }
+        Self { format_version: crate::FORMAT_VERSION, run: None, conclusion, recording: None, doubts, error }
     }
 }
 
@@ -199,7 +202,7 @@ pub enum Unit {
     Users,
     #[serde(rename = "visits/s")]
     VisitsPerSecond,
-    /// Times the recorded traffic.
+    /// Times the recorded traffic, at its busiest minute.
     #[serde(rename = "speed")]
     Speed,
 }
@@ -209,7 +212,7 @@ impl std::fmt::Display for Unit {
         out.write_str(match self {
             Self::RequestsPerSecond => "requests/s",
             Self::Users => "users",
-            Self::Speed => "times the recorded traffic",
+            Self::Speed => "times your traffic",
             Self::VisitsPerSecond => "visits/s",
         })
     }

@@ -27,7 +27,8 @@ pub enum Load {
     Users(Count),
     /// Visits begin at this rate whatever the server does, and each is closed within itself.
     Visits(Rate),
-    /// Recorded requests fall due at their recorded times, so many times faster.
+    /// In a replay, requests fall due at their recorded times, so many times faster. Elsewhere they are drawn from the
+    /// whole recording, at so many times the rate of its busiest minute.
     Speed(f64),
 }
 
@@ -125,12 +126,24 @@ pub struct TrialSpec {
     pub deployment: Deployment,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instrument: Option<Instrument>,
+    /// Which stretch of its recording a replay plays. In a closed loop the trial ends with that stretch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stretch: Option<usize>,
 }
 
 impl TrialSpec {
     /// On the study's own deployment, with no instrument.
     pub fn new(purpose: Purpose, load: Load, warmup: Span, duration: Span, seed: u64) -> Self {
-        Self { purpose, load, warmup, duration, seed, deployment: Deployment::default(), instrument: None }
+        Self {
+            purpose,
+            load,
+            warmup,
+            duration,
+            seed,
+            deployment: Deployment::default(),
+            instrument: None,
+            stretch: None,
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use corewise_model::units::{Share, Span, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
 
-use crate::answers::{Told, told};
+use crate::answers::{Told, replay, told};
 use crate::rounding;
 use crate::trial::short_load;
 
@@ -44,11 +44,14 @@ impl Summary {
 
 pub fn summaries(answer: &Answer) -> Vec<Summary> {
     let problem = answer.error.as_ref().map(|problem| problem.code);
-    match &answer.conclusion {
+    let mut summaries = match &answer.conclusion {
         Some(Conclusion::Capacity(found)) => found.objectives.iter().map(|one| of_objective(one, problem)).collect(),
         Some(Conclusion::Load(found)) => vec![of_load(found)],
         other => other.as_ref().and_then(told).map(Told::summaries).unwrap_or_default(),
-    }
+    };
+    summaries
+        .extend(answer.recording.iter().map(|recorded| replay::of_recording(recorded, answer.conclusion.as_ref())));
+    summaries
 }
 
 pub fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summary {
@@ -65,7 +68,8 @@ pub fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summ
                 .extend(at.and_then(|at| Some(("CPU by tier", format!("{}, at {}", by_tier(&at.tier_cpu)?, at.load)))));
             let (value, interval) = rounding::capacity(capacity);
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
-            (tone, format!("The capacity is {value}"), interval, Some(limit(capacity, clause)))
+            let subject = if capacity.unit == Unit::Speed { "This stack carries" } else { "The capacity is" };
+            (tone, format!("{subject} {value}"), interval, Some(limit(capacity, clause)))
         }
         None if unmet => {
             let explanation =
@@ -158,7 +162,7 @@ fn load_facts(found: &LoadConclusion) -> Vec<(&'static str, String)> {
     });
     // A closed loop offers whatever the server takes.
     let offered = match found.load {
-        Load::Rate(_) => format!(" of {} offered", readable_number(found.rate.offered)),
+        Load::Rate(_) | Load::Speed(_) => format!(" of {} offered", readable_number(found.rate.offered)),
         _ => String::new(),
     };
     let [achieved, megabits] = [found.rate.achieved, found.megabits_per_second].map(readable_number);

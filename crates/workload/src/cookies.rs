@@ -20,6 +20,12 @@ impl Jar {
         self.0.clear();
     }
 
+    /// About how much memory it takes, with what holds it.
+    pub fn bytes(&self) -> usize {
+        let texts = self.0.iter().map(|cookie| cookie.name.len() + cookie.path.len() + cookie.value.len());
+        (self.0.capacity() + 1) * size_of::<Cookie>() + texts.sum::<usize>()
+    }
+
     /// Takes a `Set-Cookie` header from the answer to a request for the path `asked`.
     pub fn set(&mut self, header: &[u8], asked: &[u8]) {
         let mut fields = header.split(|&byte| byte == b';').map(pair);

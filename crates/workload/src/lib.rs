@@ -1,10 +1,11 @@
-//! What is sent and when: independent requests or visits, from a generated site or a user's file.
+//! What is sent and when: independent requests, visits or a recording, from a generated site or a user's file.
 
 mod cookies;
 mod exchange;
 pub mod file;
 mod mix;
 pub mod pick;
+pub mod recording;
 pub mod request;
 pub mod route;
 pub mod schedule;
@@ -29,11 +30,12 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use crate::pick::Pick;
+use crate::recording::Playlist;
 use crate::request::{Method, Template};
 use crate::route::Browsing;
 use crate::schedule::Arrivals;
-use crate::site::{Site, fileset, support};
-use crate::step::Step;
+use crate::site::{Served, fileset, support};
+use crate::step::{ALL, Step};
 use crate::values::Variable;
 
 /// The derived class of whole pages.
@@ -45,7 +47,7 @@ pub struct Workload {
     pub traffic: Traffic,
     pub variables: Vec<Variable>,
     /// What a started stack serves.
-    pub site: Site,
+    pub site: Served,
     /// What all requests share.
     pub template: Template,
     /// Statuses that are ok besides 2xx and 304.
@@ -58,6 +60,7 @@ pub struct Workload {
 pub enum Traffic {
     Requests(Requests),
     Visits(Visits),
+    Recorded(Box<Playlist>),
 }
 
 /// Requests that do not depend on each other.
@@ -115,9 +118,14 @@ impl Workload {
         Self { traffic, variables, site, template, expect_status, timeout, arrivals }
     }
 
+    pub fn playlist(&self) -> Option<&Playlist> {
+        if let Traffic::Recorded(playlist) = &self.traffic { Some(playlist) } else { None }
+    }
+
     fn steps(&self) -> Cow<'_, [Step]> {
         match &self.traffic {
             Traffic::Requests(requests) => Cow::from(&requests.steps),
+            Traffic::Recorded(_) => Cow::default(),
             Traffic::Visits(visits) => match &visits.browsing {
                 Browsing::Scripts { steps, .. } => steps.into(),
                 Browsing::Static(site) => fileset::steps(*site).into(),
@@ -128,6 +136,9 @@ impl Workload {
 
     /// The request classes in order of first use, and then the derived ones.
     pub fn classes(&self) -> Vec<Class> {
+        if self.playlist().is_some() {
+            return vec![Class { name: ALL.to_owned(), derived: false }];
+        }
         let steps = self.steps();
         let own: IndexSet<_> = steps.iter().map(|step| &step.class).collect();
         let page = matches!(self.traffic, Traffic::Visits(_)) && steps.iter().any(|step| !step.is_download);
@@ -138,7 +149,13 @@ impl Workload {
     }
 
     pub fn scale(&self) -> Scale {
-        let Traffic::Visits(visits) = &self.traffic else { return Scale::REQUESTS };
+        let visits = match &self.traffic {
+            Traffic::Requests(_) => return Scale::REQUESTS,
+            Traffic::Recorded(playlist) => {
+                return Scale { unit: Unit::Speed, requests_per_level: playlist.recorded.peak_rate, ..Scale::REQUESTS };
+            }
+            Traffic::Visits(visits) => visits,
+        };
         let shape = visits.browsing.shape();
         let (length, round) = (shape.length * visits.think, (shape.length + shape.rest) * visits.think);
         // Users who never think would each make as many requests as the server can answer, which is no unit.
@@ -157,6 +174,7 @@ impl fmt::Display for Workload {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match &self.traffic {
             Traffic::Requests(requests) => requests.fmt(out)?,
+            Traffic::Recorded(playlist) => playlist.fmt(out)?,
             Traffic::Visits(visits) => {
                 let shape = visits.browsing.shape();
                 let [pages, requests] = [shape.pages, shape.requests].map(readable_number);

@@ -8,7 +8,7 @@ use corewise_model::{refuse, stored_as_text};
 use serde::{Deserialize, Serialize};
 
 /// A request ready for the wire.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub bytes: Vec<u8>,
     pub is_head: bool,
@@ -42,6 +42,12 @@ fn is_token(text: &str) -> bool {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Method(String);
+
+impl Method {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 impl Default for Method {
     fn default() -> Self {

@@ -80,10 +80,16 @@ impl Schedule {
         match self {
             Self::Open { next, mean_gap, arrivals: Arrivals::Uniform } => *next += *mean_gap,
             Self::Open { next, mean_gap, .. } => *next += *mean_gap * random.sample::<f64, _>(Exp1),
-            // A closed loop keeps no appointments: its first requests are due when their turn comes.
-            Self::Closed { due, .. } => return due.pop_front().map(|due| if due.is_zero() { now } else { due }),
+            Self::Closed { .. } => return self.take_closed(now),
         }
         due
+    }
+
+    /// A closed loop keeps no appointments: its first requests are due when their turn comes.
+    #[inline]
+    pub fn take_closed(&mut self, now: Duration) -> Option<Duration> {
+        let Self::Closed { due, .. } = self else { return None };
+        due.pop_front().map(|due| if due.is_zero() { now } else { due })
     }
 
     #[inline]

@@ -1,9 +1,11 @@
 //! The seam between a workload and the generator. A source may be a fixed mix, visitors who think between pages, or a
 //! recording read as it goes: the generator only asks what is due next, and says what became of it.
 
+use std::io;
 use std::time::Duration;
 
 use corewise_model::measurement::Fault;
+use corewise_model::replay::Fidelity;
 
 use crate::request::Request;
 
@@ -35,8 +37,8 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Aftermath {
     pub page: Option<Page>,
-    /// The client has nothing in flight and is gone, so its connections close.
-    pub left: bool,
+    /// A client that has nothing in flight and is gone, so that its connections close.
+    pub left: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ pub trait Source {
     /// a page that has begun is carried through.
     fn due(&self, end: Duration) -> Option<Duration>;
 
-    /// Takes the request that [`Self::due`] announced.
+    /// Takes the request that [`Self::due`] announced. A source that had only to read on may have none yet.
     fn take(&mut self, now: Duration, end: Duration) -> Option<Order>;
 
     /// The request behind an order that has not ended.
@@ -67,8 +69,16 @@ pub trait Source {
     /// The next part of the answer's content. All of it comes only if the request [`Request::reads_content`].
     fn content(&mut self, order: &Order, bytes: &[u8]);
 
+    /// So many more bytes of it came, and were not read.
+    fn discarded(&mut self, _order: &Order, _count: usize) {}
+
     /// Whether the answer, now whole, is ok.
     fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault>;
 
     fn ended(&mut self, order: &Order, now: Duration, ending: Ending) -> Aftermath;
+
+    /// For a recording: how like it all the answers were, or why it could not be read to the end.
+    fn finish(&mut self) -> io::Result<Option<Fidelity>> {
+        Ok(None)
+    }
 }

@@ -1,15 +1,19 @@
 //! Makes a workload ready for one trial once, and gives each event loop its source.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use corewise_model::measurement::Fault;
+use corewise_model::replay::Fidelity;
 use corewise_model::text::BadInput;
 use corewise_model::trial::Load;
 
 use crate::mix::Mix;
 use crate::pick::{Pick, Picker};
+use crate::recording::Playlist;
+use crate::recording::player::{Performance, Player};
 use crate::request::Request;
 use crate::route::Route;
 use crate::schedule::{Part, Schedule};
@@ -32,11 +36,18 @@ pub struct Sources<'a> {
 enum Plan<'a> {
     Requests(Picker),
     Visits { visits: &'a Visits, route: Route, page_class: usize },
+    Recorded { playlist: &'a Playlist, authority: &'a str, stretch: Option<usize> },
 }
 
 impl Workload {
-    /// `authority` is the Host, unless a header says otherwise. Only the kind of `load` matters here.
-    pub fn sources(&self, authority: &str, load: Load) -> Result<Sources<'_>, BadInput> {
+    /// `authority` is the Host, unless a header says otherwise. Only the kind of `load` matters here. `stretch` is the
+    /// trial's, for a recording.
+    pub fn sources<'a>(
+        &'a self,
+        authority: &'a str,
+        load: Load,
+        stretch: Option<usize>,
+    ) -> Result<Sources<'a>, BadInput> {
         let classes: HashMap<_, _> = self.classes().into_iter().map(|class| class.name).zip(0..).collect();
         let is_probe = load == Load::OneOfEach;
         let context = Context { template: &self.template, expect_status: &self.expect_status, authority, is_probe };
@@ -50,6 +61,7 @@ impl Workload {
                 (Plan::Requests(Pick::InTurn.picker(wires.len())?), wires.len())
             }
             Traffic::Requests(requests) => (Plan::Requests(requests.pick.picker(wires.len())?), 0),
+            Traffic::Recorded(playlist) => (Plan::Recorded { playlist, authority, stretch }, 0),
             Traffic::Visits(visits) => {
                 let scripts = if is_probe { visits.browsing.probe() } else { Vec::new() };
                 let route = match is_probe {
@@ -79,16 +91,24 @@ impl Sources<'_> {
                 let crowd = Crowd { visits, load, arrivals, part, in_probe: self.in_probe, page_class: *page_class };
                 Either::Visitors(Visitors::new(&crowd, wires, route.for_part(part), dealer, random)?)
             }
+            &Plan::Recorded { playlist, authority, stretch } => {
+                let player = Player::new(
+                    playlist,
+                    &Performance { workload: self.workload, authority, stretch, load, part, seed },
+                );
+                Either::Player(player.map_err(|error| BadInput(format!("cannot read the recording: {error}")))?.into())
+            }
         }))
     }
 }
 
-/// A choice between two, rather than a trait object, so that the event loop can inline them.
+/// A choice among a few, rather than a trait object, so that the event loop can inline them.
 pub struct AnySource(Either);
 
 enum Either {
     Mix(Mix),
     Visitors(Visitors),
+    Player(Box<Player>),
 }
 
 macro_rules! either {
@@ -96,6 +116,7 @@ macro_rules! either {
         match $any {
             Either::Mix($source) => $call,
             Either::Visitors($source) => $call,
+            Either::Player($source) => $call,
         }
     };
 }
@@ -132,6 +153,11 @@ impl Source for AnySource {
     }
 
     #[inline]
+    fn discarded(&mut self, order: &Order, count: usize) {
+        either!(&mut self.0, source => source.discarded(order, count));
+    }
+
+    #[inline]
     fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault> {
         either!(&mut self.0, source => source.check(order, status))
     }
@@ -139,5 +165,9 @@ impl Source for AnySource {
     #[inline]
     fn ended(&mut self, order: &Order, now: Duration, ending: Ending) -> Aftermath {
         either!(&mut self.0, source => source.ended(order, now, ending))
+    }
+
+    fn finish(&mut self) -> io::Result<Option<Fidelity>> {
+        either!(&mut self.0, source => source.finish())
     }
 }

@@ -171,7 +171,7 @@ impl Visitors {
         } else {
             self.visitors.remove(client);
         }
-        Aftermath { page: page.filter(|_| is_page), left }
+        Aftermath { page: page.filter(|_| is_page), left: left.then_some(client) }
     }
 }
 

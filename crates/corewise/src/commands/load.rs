@@ -63,11 +63,11 @@ pub fn run(Arguments { rate, connections, users, duration, mut shared, .. }: Arg
 
 fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
     match (study.rate, study.users, unit) {
-        (_, Some(_), Unit::RequestsPerSecond) => {
+        (_, Some(_), Unit::RequestsPerSecond | Unit::Speed) => {
             refuse!("--users needs a workload of visits, such as --workload support")
         }
         (Some(_), Some(_), _) => refuse!("give -R or --users, not both"),
-        (Some(rate), None, Unit::RequestsPerSecond) => Ok(Load::Rate(rate)),
+        (Some(rate), None, Unit::RequestsPerSecond | Unit::Speed) => Ok(Load::Rate(rate)),
         (Some(rate), None, _) => Ok(Load::Visits(rate)),
         (None, Some(Count(2_000_001..)), _) => refuse!("--users may be 2,000,000 at most"),
         (None, Some(users), _) => Ok(Load::Users(users)),
@@ -79,7 +79,9 @@ fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
 pub fn absolute(goals: &[Goal]) -> Result<Vec<Slo>, BadInput> {
     let slo = |goal: &Goal| match goal.absolute() {
         Some(slo) => Ok(slo),
-        None => refuse!("--slo {goal}: load runs no trial at light load to be relative to; give the limit as a time"),
+        None => refuse!(
+            "--slo {goal}: no trial at light load is run here for it to be relative to; give the limit as a time"
+        ),
     };
     if goals.is_empty() { Ok(vec![Slo::errors_only()]) } else { goals.iter().map(slo).collect() }
 }

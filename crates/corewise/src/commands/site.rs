@@ -1,20 +1,24 @@
 //! `corewise site`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_model::answer::{Problem, ProblemCode};
-use corewise_workload::site::Kind;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use corewise_workload::recording::{Methods, Selection, Sending};
+use corewise_workload::site::Served;
 
 use crate::output::note;
 use crate::study::pair;
+use crate::study::recording::lay_out;
 use crate::study::workload_keys::{Keys, is_workload_key};
 
 /// Write a workload's site to a folder, for a server that corewise does not start as a stack
 #[derive(Args)]
 pub struct Arguments {
-    /// The workload: default, static or support
-    workload: Kind,
+    /// The workload: default, static, support, or a recording for its stand-in site
+    workload: String,
     /// The folder to write; it must be new or empty
     #[arg(short, long, value_name = "DIR")]
     out: PathBuf,
@@ -24,19 +28,35 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { workload, out, set }: &Arguments) -> Result<(), Problem> {
-    let mut keys = Keys::new(set);
-    let site = keys.site(*workload)?;
-    if keys.refuse_unused().is_err() || set.iter().any(|(key, _)| !is_workload_key(key)) {
-        return Err(ProblemCode::BadInput.because("a site depends only on workload.scale and workload.seed"));
-    }
     let folder = out.display();
     if out.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(ProblemCode::BadInput.because(format!("{folder} is not empty; name a new folder with -o")));
     }
+    let site = site(workload, set)?;
     let written = site.write(out, &false.into());
     written.map_err(|error| ProblemCode::BadInput.because(format!("cannot write {folder}: {error}")))?;
+    let flags = if let Served::StandIn(_) = site { " --set workload.stand_in=true" } else { "" };
     note(&format!(
-        "Wrote {folder}. Serve it as the document root, and use: corewise capacity URL --workload {workload}"
+        "Wrote {folder}. Serve it as the document root, and use: corewise capacity URL --workload {workload}{flags}"
     ));
     Ok(())
+}
+
+fn site(workload: &str, set: &[(String, String)]) -> Result<Served, BadInput> {
+    let kind = match workload.parse() {
+        Ok(kind) => kind,
+        Err(unknown) if !workload.contains(['/', '.']) && !Path::new(workload).exists() => return Err(unknown),
+        Err(_) if !set.is_empty() => return refuse!("a stand-in site depends only on its recording; leave out --set"),
+        Err(_) => {
+            let selection = Selection { files: vec![workload.into()], ..Selection::default() };
+            let sending = Sending { in_order: true, methods: Methods::All, replaced: Vec::new(), to_stand_in: true };
+            return lay_out(selection, sending).map(|(_, site)| site);
+        }
+    };
+    let mut keys = Keys::new(set);
+    let site = keys.site(kind)?;
+    if keys.refuse_unused().is_err() || set.iter().any(|(key, _)| !is_workload_key(key)) {
+        return refuse!("a site depends only on workload.scale and workload.seed");
+    }
+    Ok(Served::Generated(site))
 }

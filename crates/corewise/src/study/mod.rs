@@ -4,6 +4,7 @@ pub mod check;
 mod connections;
 pub mod file;
 pub mod placement;
+pub mod recording;
 pub mod secrets;
 pub mod workload;
 pub mod workload_keys;

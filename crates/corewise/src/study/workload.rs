@@ -9,7 +9,7 @@ use corewise_model::units::Span;
 use corewise_workload::file::{self, Format, Surroundings};
 use corewise_workload::request::{Header, Path, Template};
 use corewise_workload::route::Browsing;
-use corewise_workload::site::{self, Kind};
+use corewise_workload::site::{self, Kind, Served};
 use corewise_workload::step::{ALL, Step};
 use corewise_workload::{Requests, Traffic, Visits, Workload};
 use url::{Position, Url};
@@ -48,7 +48,17 @@ impl Study {
             }
             _ => None,
         };
+        let headers = self.headers(target).map_err(|cause| cause.within("--header"))?;
+        let recordings = self.recording_files()?;
         let mut chosen = match (name, shipped) {
+            _ if !recordings.is_empty() => {
+                let stands_in = keys.stand_in(matches!(target, Target::Stack(_)))?;
+                let (playlist, site) = self.recording(&recordings, target, &headers, stands_in)?;
+                let mut chosen =
+                    Chosen { name: Some(recordings.join(", ")), ..Chosen::new(Traffic::Recorded(playlist.into())) };
+                chosen.workload.site = site;
+                chosen
+            }
             (_, Some((text, stack))) => from_file(&format!("{stack}/workload.toml"), text.as_bytes(), &mut keys)?,
             ("default" | "tcp", _) => Chosen::new(Traffic::Requests(self.plain_requests(target, name == "tcp"))),
             ("static" | "support", _) => generated(name.parse()?, target, &mut keys)?,
@@ -64,7 +74,6 @@ impl Study {
             keys.apply(visits)?;
         }
         keys.refuse_unused()?;
-        let headers = self.headers(target).map_err(|cause| cause.within("--header"))?;
         workload.template = Template { headers, new_connection: self.new_connection || name == "tcp" };
         (workload.expect_status, workload.timeout) = (self.expect_status.clone(), timeout);
         workload.arrivals = self.arrivals.unwrap_or_default();
@@ -156,7 +165,7 @@ fn generated(kind: Kind, target: &Target, keys: &mut Keys) -> Result<Chosen, Bad
     let mut chosen = Chosen { name: Some(kind.to_string()), ..Chosen::new(Traffic::Visits(visits)) };
     if let Target::Stack(_) = target {
         site.fits_in_memory()?;
-        chosen.workload.site = site;
+        chosen.workload.site = Served::Generated(site);
     }
     Ok(chosen)
 }

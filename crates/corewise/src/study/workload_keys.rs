@@ -12,13 +12,14 @@ use corewise_workload::site::{Kind, Site};
 const PREFIX: &str = "workload.";
 
 /// Each with the workloads that take it.
-const KEYS: [(&str, &str); 6] = [
+const KEYS: [(&str, &str); 7] = [
     ("think", "a workload of visits"),
     ("connections", "a workload of visits"),
     ("default_think", "a file of visits"),
     ("replaced", "--workload support"),
     ("scale", "--workload static or support"),
     ("seed", "--workload static or support"),
+    ("stand_in", "a recording"),
 ];
 
 pub fn is_workload_key(key: &str) -> bool {
@@ -71,6 +72,10 @@ impl Keys {
 
     pub fn default_think(&mut self) -> Result<Span, BadInput> {
         self.take("default_think", Span::default(), str::parse)
+    }
+
+    pub fn stand_in(&mut self, usual: bool) -> Result<bool, BadInput> {
+        self.take("stand_in", usual, |text| text.parse().map_err(|_| unknown("value", text, ["true", "false"])))
     }
 
     pub fn leave_unused(&mut self, key: &str) {

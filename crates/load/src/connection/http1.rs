@@ -97,6 +97,7 @@ impl Http1 {
         let (count, used) = match part {
             Part::Discarded(count) => {
                 self.reader.skip(count as u64);
+                desk.source.discarded(&flight.order, count);
                 (count, Ok(count))
             }
             Part::Bytes(bytes) => (bytes.len(), self.reader.feed(bytes, &mut Watcher(&mut desk.source, &flight.order))),

@@ -8,6 +8,7 @@ mod fit;
 mod opening;
 mod schedule;
 mod search;
+mod speed;
 
 use corewise_model::answer::{Answer, Unit};
 use corewise_model::slo::{Goal, Slo};
@@ -37,12 +38,15 @@ pub struct CapacityQuestion {
 
 impl Question for CapacityQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
+        if self.scale.unit == Unit::Speed {
+            return speed::next(self, history);
+        }
         let plan = || opening::next(self, history).or_else(|| search::next(self, history));
         probe::dead_end(history).is_none().then(plan).flatten()
     }
 
     fn conclude(&self, history: &[Trial]) -> Answer {
-        conclusion::answer(self, history)
+        if self.scale.unit == Unit::Speed { speed::answer(self, history) } else { conclusion::answer(self, history) }
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {

@@ -1,1 +1,123 @@
-//! What happens under recorded traffic.
+//! What happens under recorded traffic: one trial for each block of the warm-up, and one for each window.
+
+mod recording;
+mod sample;
+mod warm_up;
+
+use std::collections::BTreeMap;
+
+use corewise_model::answer::{Answer, Conclusion, LoadConclusion, ProblemCode};
+use corewise_model::doubt::Caveat;
+use corewise_model::replay::{FidelityShares, ReplayConclusion, Stretch, TrafficOverTime};
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Load, Purpose, Trial, TrialSpec};
+use corewise_model::units::{Count, Rate, Span};
+use corewise_model::verdict::Verdict;
+
+pub use self::recording::describe;
+use crate::doubts::one_of_each_code;
+use crate::{LoadQuestion, Question, doubts_of};
+
+/// In seconds. In a shorter trial any lag would count as falling behind.
+const SHORTEST: f64 = 0.1;
+/// Keeps the last request inside its trial whatever the rounding.
+const MARGIN: f64 = 1e-5;
+/// A block ends with its last request. A day only bounds it.
+const LONGEST_BLOCK: Span = Span::from_millis(86_400_000);
+/// These take the load for steady, which at the recorded times it is not.
+const OF_STEADY_LOAD: [&str; 2] = ["not_warmed_up", "queue_grew"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReplayQuestion {
+    pub warm_up: Vec<Stretch>,
+    /// Those of a sample, or the whole recording as one.
+    pub windows: Vec<Stretch>,
+    /// None for a sample.
+    pub traffic: Option<TrafficOverTime>,
+    pub skipped: BTreeMap<String, u64>,
+    /// A speed or a rate.
+    pub load: Load,
+    /// The requests that the warm-up has under way.
+    pub warm_up_connections: Count,
+    pub slos: Vec<Slo>,
+    pub seed: u64,
+}
+
+impl ReplayQuestion {
+    /// The seconds that it takes to send a window.
+    pub fn seconds(&self, window: &Stretch) -> f64 {
+        let seconds = match self.load {
+            Load::Speed(times) => window.seconds / times,
+            load => load.level().map_or(0.0, |(rate, _)| window.requests as f64 / rate),
+        };
+        (seconds + MARGIN).max(SHORTEST)
+    }
+
+    /// Whether this asks for more than any generator can send.
+    pub fn is_too_fast(&self) -> bool {
+        matches!(self.load, Load::Speed(times) if self.windows.iter().any(|window| window.rate() * times > Rate::HIGHEST.0))
+    }
+
+    fn plan(&self) -> impl Iterator<Item = TrialSpec> {
+        let spec = |purpose, load, duration| Some(TrialSpec::new(purpose, load, Span::default(), duration, self.seed));
+        let blocks = self
+            .warm_up
+            .iter()
+            .map(move |_| spec(Purpose::Saturate, Load::Connections(self.warm_up_connections), LONGEST_BLOCK));
+        let windows = self.windows.iter().map(move |window| {
+            spec(Purpose::Given, self.load, Span::from_secs(self.seconds(window))).filter(|_| window.requests > 0)
+        });
+        blocks.chain(windows).enumerate().filter_map(|(index, spec)| Some(TrialSpec { stretch: Some(index), ..spec? }))
+    }
+}
+
+fn was_answered(trial: &Trial) -> bool {
+    trial.measurement().is_some_and(|measured| !measured.statuses.is_empty())
+}
+
+impl Question for ReplayQuestion {
+    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
+        self.plan().nth(history.len()).filter(|_| history.last().is_none_or(was_answered))
+    }
+
+    fn conclude(&self, history: &[Trial]) -> Answer {
+        let (blocks, windows) = history.split_at(self.warm_up.len().min(history.len()));
+        // What cut the replay short decides, and otherwise the worst window.
+        let rank = |trial: &&Trial| {
+            let has = |verdict| self.slos.iter().any(|slo| trial.verdict(slo) == verdict);
+            (!was_answered(trial), has(Verdict::Fail), has(Verdict::Invalid))
+        };
+        let Some(worst) = windows.iter().max_by_key(rank).or(blocks.last().filter(|block| !was_answered(block))) else {
+            return ProblemCode::Interrupted.because("nothing was measured").into();
+        };
+        let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone() };
+        let mut answer = question.conclude(std::slice::from_ref(worst));
+        let Some(Conclusion::Load(mut figures)) = answer.conclusion.take() else { return answer };
+
+        let all = sample::joined(windows);
+        if let Some(all) = &all {
+            let LoadConclusion { verdict, objectives, .. } = *figures;
+            *figures = LoadConclusion { verdict, objectives, ..LoadConclusion::new(&worst.spec, all, &self.slos) };
+        }
+        let (warmup, unsettled) =
+            (!blocks.is_empty() && all.is_some()).then(|| warm_up::judge(blocks, &self.warm_up)).unzip();
+        let applies = |doubt: &Caveat| matches!(self.load, Load::Rate(_)) || !OF_STEADY_LOAD.contains(&&*doubt.code);
+        let of_windows =
+            [worst].into_iter().chain(windows).flat_map(|trial| doubts_of(trial, &self.slos)).filter(applies);
+        answer.doubts = one_of_each_code(unsettled.into_iter().flatten().map(Caveat::from).chain(of_windows));
+        let fidelity = all.and_then(|all| all.fidelity).unwrap_or_default();
+        answer.conclusion = Some(Conclusion::Replay(Box::new(ReplayConclusion {
+            figures: *figures,
+            fidelity: FidelityShares { status: fidelity.status.share(), size: fidelity.size.share() },
+            skipped: self.skipped.clone(),
+            traffic: self.traffic.clone(),
+            warmup,
+            sample: self.traffic.is_none().then(|| sample::extrapolate(self, windows)).flatten(),
+        })));
+        answer
+    }
+
+    fn slos(&self, _: &[Trial]) -> Option<Vec<Slo>> {
+        Some(self.slos.clone())
+    }
+}

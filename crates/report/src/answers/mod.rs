@@ -5,7 +5,7 @@ mod cost;
 mod explain;
 pub mod host;
 pub mod profile;
-mod replay;
+pub mod replay;
 mod sample;
 mod scale;
 mod trace;

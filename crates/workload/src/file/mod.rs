@@ -71,7 +71,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>, BadInput> {
 }
 
 /// Without a byte-order mark, and with plain line ends.
-fn text_of(bytes: &[u8]) -> Result<String, BadInput> {
+pub(crate) fn text_of(bytes: &[u8]) -> Result<String, BadInput> {
     match str::from_utf8(bytes) {
         Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")),
         Err(error) => {

@@ -9,7 +9,7 @@ use std::{env, io};
 
 use rustix::process::geteuid;
 
-use super::{Kind, Site, make_folder};
+use super::{Kind, Served, Site, make_folder};
 
 /// What the sites that no run uses may take together.
 const MOST_IDLE_BYTES: u64 = 1 << 30;
@@ -20,22 +20,26 @@ pub struct Prepared {
     _in_use: Option<File>,
 }
 
-impl Site {
+impl Served {
     /// A small site goes under `scratch`, and so does any if there is no safe cache.
-    pub fn prepare(self, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Prepared> {
-        if let Some(cache) = (self.kind != Kind::Small).then(cache).flatten() {
+    pub fn prepare(&self, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Prepared> {
+        if let Some(cache) = (!matches!(self, Self::Generated(Site { kind: Kind::Small, .. }))).then(cache).flatten() {
             return self.prepare_in(&cache, MOST_IDLE_BYTES, cancelled);
         }
         let folder = scratch.join("site");
         self.write(&folder, cancelled).map(|_| Prepared { folder, _in_use: None })
     }
 
-    fn prepare_in(self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<Prepared> {
+    fn prepare_in(&self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<Prepared> {
         // One run at a time writes or removes sites.
         let turn = File::open(cache)?;
         turn.lock()?;
         // Two versions may differ in a file, and must not mend it under each other.
-        let folder = cache.join(format!("{}-{}-{}-v{}", self.kind, self.scale, self.seed, env!("CARGO_PKG_VERSION")));
+        let name = match self {
+            Self::Generated(Site { kind, scale, seed }) => format!("{kind}-{scale}-{seed}"),
+            Self::StandIn(site) => site.name(),
+        };
+        let folder = cache.join(format!("{name}-v{}", env!("CARGO_PKG_VERSION")));
         make_folder(&folder)?;
         let in_use = File::open(&folder)?;
         in_use.lock_shared()?;
@@ -110,7 +114,7 @@ mod tests {
 
     fn prepare(cache: &Path, seed: u64, room_for: u64) -> Prepared {
         let site = Site { kind: Kind::Support, scale: 0.01, seed };
-        site.prepare_in(cache, room_for * site.bytes(), &AtomicBool::new(false)).unwrap()
+        Served::Generated(site).prepare_in(cache, room_for * site.bytes(), &AtomicBool::new(false)).unwrap()
     }
 
     #[test]

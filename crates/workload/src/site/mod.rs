@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod fileset;
+pub mod stand_in;
 pub(crate) mod support;
 
 use std::fs::{self, Permissions};
@@ -16,6 +17,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
 pub use self::cache::Prepared;
+use self::stand_in::StandIn;
 use crate::Requests;
 use crate::pick::Pick;
 use crate::request::Path;
@@ -48,6 +50,19 @@ pub struct Site {
 impl Default for Site {
     fn default() -> Self {
         Self { kind: Kind::Small, scale: 1.0, seed: 1 }
+    }
+}
+
+/// What a started stack serves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Served {
+    Generated(Site),
+    StandIn(StandIn),
+}
+
+impl Default for Served {
+    fn default() -> Self {
+        Self::Generated(Site::default())
     }
 }
 
@@ -155,11 +170,22 @@ impl Site {
         }
     }
 
+    pub fn write(self, folder: &std::path::Path, cancelled: &AtomicBool) -> io::Result<bool> {
+        Served::Generated(self).write(folder, cancelled)
+    }
+}
+
+impl Served {
     /// Reads each file, which brings it into memory, and writes those that are missing or wrong. So a folder that was
     /// left half written is mended. Returns whether it wrote any.
-    pub fn write(self, folder: &std::path::Path, cancelled: &AtomicBool) -> io::Result<bool> {
+    pub fn write(&self, folder: &std::path::Path, cancelled: &AtomicBool) -> io::Result<bool> {
+        let files = match self {
+            Self::Generated(site) => site.files(),
+            Self::StandIn(site) => site.files(),
+        };
+        make_folder(folder)?;
         let mut wrote = false;
-        for File { path, content } in self.files() {
+        for File { path, content } in files {
             if cancelled.load(Ordering::Relaxed) {
                 return Err(io::ErrorKind::Interrupted.into());
             }

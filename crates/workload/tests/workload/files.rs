@@ -116,7 +116,7 @@ d"
             [("GET /a", 0), ("GET /1", 1), ("POST /2", 1), ("HEAD /b", 2002), ("GET /c", 2003), ("GET /a", 3004)];
         assert_eq!(seen[..6], expected);
         assert_eq!((sent[2].body(), sent[4].body()), ("a \"b\"\n c\nd", "x"));
-        assert!(sent[3].aftermath.left && sent[4].aftermath.left);
+        assert!(sent[3].aftermath.left.is_some() && sent[4].aftermath.left.is_some());
     }
 }
 

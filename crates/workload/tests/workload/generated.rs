@@ -84,7 +84,7 @@ fn static_visits_arrive_steadily_and_keep_their_pauses() {
     let mut gaps = std::collections::BTreeSet::new();
     for client in 0..100 {
         let own: Vec<_> = visitor.iter().filter(|sent| sent.order.client == client).collect();
-        let within_visit = own.windows(2).filter(|pair| !pair[0].aftermath.left);
+        let within_visit = own.windows(2).filter(|pair| pair[0].aftermath.left.is_none());
         gaps.extend(within_visit.map(|pair| ((pair[1].at() - pair[0].at()) * 1e3).round() as u32));
     }
     assert_eq!(Vec::from_iter(gaps), [0, 1, 344, 3001]);

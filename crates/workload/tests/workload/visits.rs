@@ -44,7 +44,7 @@ fn embedded_files_share_the_connections_and_a_page_lasts_until_the_last() {
     assert_eq!(milliseconds(&sent), [0, 1, 1, 2, 2003, 3004, 3005, 3005, 3006]);
     let pages: Vec<_> = sent.iter().map(|sent| sent.aftermath.page.map(|page| page.due.as_millis())).collect();
     assert_eq!(pages[..5], [None, None, None, Some(0), Some(2003)]);
-    assert!(sent.iter().all(|sent| sent.aftermath.left == (sent.path() == "/b")));
+    assert!(sent.iter().all(|sent| sent.aftermath.left.is_some() == (sent.path() == "/b")));
 
     let Traffic::Visits(visits) = &mut workload.traffic else { panic!() };
     (visits.connections, visits.think) = (1, 0.5);
@@ -97,7 +97,7 @@ fn cookies_and_captured_values_stay_within_their_visit() {
 fn a_visit_ends_where_a_capture_finds_nothing() {
     let sent = drive(&read(LOGIN), ALONE, 0.003, |_| ok(r#"{"sessions": [{"token": "t"}], "x": "code-1"}"#));
     assert_eq!(paths(&sent), ["/login"; 3]);
-    assert!(sent.iter().all(|sent| sent.fault == Some(Fault::Content) && sent.aftermath.left));
+    assert!(sent.iter().all(|sent| sent.fault == Some(Fault::Content) && sent.aftermath.left.is_some()));
 }
 
 #[test]

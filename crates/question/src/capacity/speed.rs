@@ -1,0 +1,54 @@
+//! The capacity under a recording. The search judges its noise and its trials' lengths by requests, of which one speed
+//! may be any number, so it runs in requests a second and its loads and answers are converted here.
+
+use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Unit};
+use corewise_model::trial::{Load, Scale, Trial, TrialSpec};
+use corewise_model::units::Rate;
+
+use super::CapacityQuestion;
+use crate::Question;
+
+pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
+    let (in_requests, history) = in_requests(question, history);
+    in_requests.next(&history).map(|spec| TrialSpec { load: as_speed(spec.load, question.scale), ..spec })
+}
+
+pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
+    let (in_requests, history) = in_requests(question, history);
+    let mut answer = in_requests.conclude(&history);
+    let speed = |rate: f64| rate / question.scale.requests_per_level;
+    let convert = |capacity: &mut Capacity| {
+        let Interval { estimate, low, high } = capacity.interval;
+        capacity.interval = Interval { estimate: estimate.map(speed), low: speed(low), high: high.map(speed) };
+        capacity.unit = Unit::Speed;
+    };
+    if let Some(Conclusion::Capacity(found)) = &mut answer.conclusion {
+        found.capacity.iter_mut().for_each(convert);
+        for objective in &mut found.objectives {
+            objective.capacity.iter_mut().for_each(convert);
+            objective.at_capacity.iter_mut().for_each(|at| at.load = as_speed(at.load, question.scale));
+        }
+    }
+    answer
+}
+
+fn in_requests(question: &CapacityQuestion, history: &[Trial]) -> (CapacityQuestion, Vec<Trial>) {
+    let rate = |speed: f64| speed * question.scale.requests_per_level;
+    // Rounding on the way there and back must not leave a trial at the highest rate just under it.
+    let highest = question.max_rate.unwrap_or(Rate::HIGHEST).0;
+    let mut history = history.to_vec();
+    for trial in &mut history {
+        if let Load::Speed(speed) = trial.spec.load {
+            trial.spec.load = Load::Rate(Rate(if rate(speed) > highest * (1.0 - 1e-9) {
+                rate(speed).max(highest)
+            } else {
+                rate(speed)
+            }));
+        }
+    }
+    (CapacityQuestion { scale: Scale::REQUESTS, expected: question.expected.map(rate), ..question.clone() }, history)
+}
+
+fn as_speed(load: Load, scale: Scale) -> Load {
+    if let Load::Rate(Rate(rate)) = load { Load::Speed(rate / scale.requests_per_level) } else { load }
+}

@@ -1,0 +1,73 @@
+//! The figures of several windows together: as they were measured, and as they stand for the whole recording.
+
+use std::time::Duration;
+
+use corewise_model::answer::{Latencies, LoadConclusion, Rates};
+use corewise_model::measurement::Measurement;
+use corewise_model::replay::{Extrapolation, WindowFigures};
+use corewise_model::trial::{Load, Trial};
+use corewise_model::units::{Share, Span};
+use corewise_stats::Histogram;
+
+use super::ReplayQuestion;
+
+/// One after the other. The server's CPU use is that of the busiest.
+pub fn joined(windows: &[Trial]) -> Option<Measurement> {
+    windows.iter().filter_map(Trial::measurement).cloned().reduce(|mut all, next| {
+        let duration = Span(*all.duration + *next.duration);
+        if next.server_cpu() > all.server_cpu() {
+            all.tiers.clone_from(&next.tiers);
+        }
+        all.merge(next);
+        Measurement { duration, ..all }
+    })
+}
+
+/// None unless every window was measured.
+pub fn extrapolate(question: &ReplayQuestion, trials: &[Trial]) -> Option<Extrapolation> {
+    let sent = question.windows.iter().filter(|window| window.requests > 0);
+    let (mut windows, mut latencies, mut rate) = (Vec::new(), Vec::new(), Rates { offered: 0.0, achieved: 0.0 });
+    let (mut requests, mut errors) = (0.0, 0.0);
+    for (index, window) in sent.enumerate() {
+        let trial = trials.get(index)?;
+        let measured = trial.measurement()?;
+        let LoadConclusion { verdict, rate: own, all, .. } = LoadConclusion::new(&trial.spec, measured, &question.slos);
+        windows.push(WindowFigures {
+            start: window.start,
+            weight: window.weight,
+            verdict,
+            rate: own,
+            latency_ms: all.latency_ms,
+        });
+        // A weight is a share of time, and a busy window has more requests in its time.
+        let (each, observed) = (window.weight / window.seconds, measured.observed(None));
+        requests += each * observed.scheduled() as f64;
+        errors += each * observed.errors() as f64;
+        latencies.extend((each > 0.0).then(|| (each, observed.latency())));
+        rate.offered += window.weight * own.offered;
+        rate.achieved += window.weight * own.achieved;
+    }
+    if let Load::Rate(_) = question.load {
+        // An empty window takes no time at a fixed rate.
+        let weight: f64 = windows.iter().map(|window| window.weight).sum();
+        rate = Rates { offered: rate.offered / weight, achieved: rate.achieved / weight };
+    }
+    Some(Extrapolation { rate, latency_ms: mixture(&latencies), errors: Share::of(errors, requests), windows })
+}
+
+/// Of histograms whose values each count so many times.
+fn mixture(parts: &[(f64, Histogram)]) -> Latencies {
+    let sum = |of: &dyn Fn(&Histogram) -> f64| parts.iter().map(|(each, part)| each * of(part)).sum::<f64>();
+    let (count, max) = (sum(&|part| part.count() as f64), parts.iter().filter_map(|(_, part)| part.max()).max());
+    let millis = |time: Duration| time.as_secs_f64() * 1e3;
+    let [p50, p90, p99, p999] = [0.5, 0.1, 0.01, 0.001].map(|beyond| {
+        let (mut low, mut high) = (Duration::ZERO, max?);
+        while high - low > (high / 2000).max(Duration::from_nanos(1)) {
+            let middle = (low + high) / 2;
+            *if sum(&|part| part.count_over(middle) as f64) > beyond * count { &mut low } else { &mut high } = middle;
+        }
+        Some(millis(high))
+    });
+    let mean = max.map(|_| sum(&|part| part.mean().map_or(0.0, millis) * part.count() as f64) / count);
+    Latencies { mean, p50, p90, p99, p999, max: max.map(millis) }
+}

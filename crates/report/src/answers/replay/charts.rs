@@ -1,0 +1,84 @@
+//! A replay's pictures: the recorded traffic, the warm-up curve, and fidelity.
+
+use corewise_model::replay::{Block, Fidelity, ReplayConclusion, TrafficOverTime, WarmUp};
+use corewise_model::trial::Trial;
+use corewise_model::units::{readable_number, significant};
+
+use super::{length, moment, unit_for};
+use crate::html::axis::{Axis, number};
+use crate::html::chart::{Chart, Look, Point, Section, Series};
+use crate::summary::{count, seconds};
+
+pub fn traffic(found: &ReplayConclusion) -> Option<Section> {
+    let TrafficOverTime { start, step, rates } = found.traffic.as_ref().filter(|traffic| traffic.rates.len() > 1)?;
+    let step = step.as_secs_f64();
+    let (name, unit) = unit_for(step * rates.len() as f64);
+    let (mut runs, mut sent, warm_up) =
+        ([Vec::new(), Vec::new()], 0.0, found.warmup.as_ref().map_or(0, |found| found.requests));
+    for (&rate, index) in rates.iter().zip(0..) {
+        let middle = (f64::from(index) + 0.5) * step;
+        let hover = format!("After {}: {} requests/s", length(middle), readable_number(rate));
+        runs[usize::from(sent + rate * step / 2.0 >= warm_up as f64)].push(Point { x: middle / unit, y: rate, hover });
+        sent += rate * step;
+    }
+    let series =
+        runs.into_iter().zip([("warm-up", Look::Dashed), ("measured", Look::Solid)]).filter(|(run, _)| !run.is_empty());
+    let series = series.map(|(run, (name, look))| Series { name: name.to_owned(), look, runs: vec![run] }).collect();
+    let x = Axis::linear(&format!("Recorded time ({name})"), [0.0, step * rates.len() as f64 / unit], number);
+    let y = Axis::linear("Requests/s", rates.iter().copied().chain([0.0]), number);
+    let note = format!(
+        "The requests that were sent, at their recorded rate, from {} in steps of {}.",
+        moment(*start),
+        length(step)
+    );
+    Some(Section::new("Traffic over time", note, vec![Chart::on_axes("All requests".to_owned(), x, y, series)]))
+}
+
+pub fn warm_up(found: &WarmUp) -> Section {
+    let series = |name: &str, look, value: &dyn Fn(&Block) -> Option<f64>, written: fn(f64) -> String| {
+        let mut sent = 0;
+        let points = found.blocks.iter().filter_map(|block| {
+            sent += block.requests;
+            let y = value(block)?;
+            Some(Point { x: sent as f64, y, hover: format!("Up to {} requests\n{name} {}", count(sent), written(y)) })
+        });
+        Series { name: name.to_owned(), look, runs: vec![points.collect()] }
+    };
+    let x = Axis::linear("Requests sent", [0.0, found.requests as f64], number);
+    let linear = |title: &str, axis, series: Vec<Series>| {
+        let y = Axis::linear(axis, series.iter().flat_map(Series::points).map(|point| point.y).chain([0.0]), number);
+        Chart::on_axes(title.to_owned(), x.clone(), y, series)
+    };
+    let latency = vec![
+        series("p99", Look::Solid, &|block| Some(block.latency_ms.p99? / 1e3), seconds),
+        series("p50", Look::Dashed, &|block| Some(block.latency_ms.p50? / 1e3), seconds),
+    ];
+    let digits = |value| significant(value, 2);
+    let distance = vec![
+        series("distance", Look::Solid, &|block| Some(block.distance), digits),
+        series("critical value", Look::Dotted, &|block| Some(block.critical_distance), digits),
+    ];
+    let io_wait = vec![series("I/O wait", Look::Solid, &|block| Some(block.io_wait?.0 * 100.0), |value| {
+        significant(value, 2) + "%"
+    })];
+    let charts = [
+        Chart::new("Latency of each block".to_owned(), x.clone(), latency, None),
+        linear("Difference from the end", "Kolmogorov-Smirnov distance", distance),
+        linear("I/O wait of the CPU that waited most", "Per cent", io_wait),
+    ];
+    let note = "The preceding traffic at full speed. A block is warm if its distance from the last fifth is under the critical value.";
+    Section::new("Warm-up", note, charts.into_iter().filter(|chart| chart.points() > 0).collect())
+}
+
+pub fn fidelity(trials: &[&Trial]) -> Option<Section> {
+    let mut all = Fidelity::default();
+    trials.iter().filter_map(|trial| trial.measurement()?.fidelity).for_each(|more| all.merge(more));
+    let bars =
+        [("Recorded status", all.status), ("Within 5% of the recorded size", all.size)].map(|(name, matches)| {
+            let share = matches.share()?;
+            Some((name, share.0, format!("{share}: {} of {}", count(matches.alike), count(matches.compared))))
+        });
+    let bars: Vec<_> = bars.into_iter().flatten().collect();
+    let note = "Of the answers for which the recording has a status or a size, those that were like it.";
+    (!bars.is_empty()).then(|| Section::new("Fidelity", note, Vec::new()).with_figure("fidelity.html", &bars))
+}

@@ -1,0 +1,130 @@
+//! Reads the user's recording once, as standard input can be, into traces that can be read again.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use corewise_model::doubt::Caveat;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use corewise_model::units::Span;
+use corewise_trace::{Moment, Options, Record, Recording, Writer};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{cannot_keep, path_of};
+
+const SAMPLE_FILE: &str = "sample.json";
+
+/// Which recorded traffic is wanted.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub files: Vec<PathBuf>,
+    pub options: Options,
+    /// So much recorded time warms the server: that before `since`, or without one the first.
+    pub warm_up: Option<Span>,
+}
+
+pub struct Import {
+    pub(super) windows: Vec<Window>,
+    /// What comes earlier is the warm-up.
+    pub(super) measured_from: Option<Timestamp>,
+    pub(super) skipped: BTreeMap<String, u64>,
+    pub(super) doubts: Vec<Caveat>,
+    _copy: Option<File>,
+}
+
+/// One window of a sample, or else the whole recording.
+#[derive(Deserialize)]
+pub(super) struct Window {
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub weight: f64,
+    /// None if it holds no request.
+    file: Option<PathBuf>,
+}
+
+/// Whether `trace sample` wrote this folder.
+pub fn is_sample(path: &Path) -> bool {
+    path.join(SAMPLE_FILE).is_file()
+}
+
+impl Import {
+    pub fn new(selection: &Selection) -> Result<Self, BadInput> {
+        match &selection.files[..] {
+            [folder] if is_sample(folder) && selection.options == Options::default() && selection.warm_up.is_none() => {
+                Self::of_sample(folder).map_err(|cause| cause.within(folder.join(SAMPLE_FILE).display()))
+            }
+            files if files.iter().any(|file| is_sample(file)) => {
+                refuse!(
+                    "a sample is sent whole and alone; leave out other files, --since, --until, --warmup and --log-format"
+                )
+            }
+            _ => Self::of_files(selection),
+        }
+    }
+
+    fn of_files(Selection { files, options, warm_up }: &Selection) -> Result<Self, BadInput> {
+        let lead = *warm_up.unwrap_or_default();
+        let earlier = options.since.map(|since| match since {
+            Moment::At(time) => Moment::At(time.checked_sub(lead).unwrap_or(Timestamp::MIN)),
+            Moment::AfterStart(offset) => Moment::AfterStart(Span(offset.saturating_sub(lead))),
+        });
+        let mut recording = Recording::open(files, &Options { since: earlier, ..options.clone() })?;
+        let (copy, mut is_empty) = (tempfile::tempfile().map_err(cannot_keep)?, true);
+        let mut writer = Writer::new(BufWriter::new(&copy)).map_err(cannot_keep)?;
+        for record in &mut recording {
+            writer.write(&record?).map_err(cannot_keep)?;
+            is_empty = false;
+        }
+        writer.finish().and_then(|mut out| out.flush()).map_err(cannot_keep)?;
+        if is_empty {
+            return refuse!(
+                "no request lies within --since and --until; the recording begins at {}",
+                recording.start()
+            );
+        }
+        let since = warm_up.map(|span| options.since.unwrap_or(Moment::AfterStart(span)));
+        Ok(Self {
+            windows: vec![Window { start: None, end: None, weight: 1.0, file: Some(path_of(&copy)) }],
+            measured_from: since.map(|since| since.resolve(recording.start())),
+            skipped: recording.notes().skipped().map(|(why, count, _)| (why.code().to_owned(), count)).collect(),
+            doubts: recording.notes().doubts(),
+            _copy: Some(copy),
+        })
+    }
+
+    fn of_sample(folder: &Path) -> Result<Self, BadInput> {
+        #[derive(Deserialize)]
+        struct Sample {
+            windows: Vec<Window>,
+        }
+        let text = crate::file::text_of(&crate::file::read(&folder.join(SAMPLE_FILE))?)?;
+        let Sample { mut windows } = serde_json::from_str(&text).map_err(|error| BadInput(error.to_string()))?;
+        let whole: f64 = windows.iter().map(|window| window.weight).sum();
+        let is_sound = |window: &Window| window.weight >= 0.0 && window.start.is_some() && window.start < window.end;
+        if !(whole > 0.0 && whole.is_finite() && windows.iter().all(is_sound)) {
+            return refuse!("each window needs a start, a later end and a weight, and some weight must be above 0");
+        } else if windows.iter().all(|window| window.file.is_none()) {
+            return refuse!(
+                "this sample has no requests, as one of a series has none; sample the log or capture itself"
+            );
+        }
+        for window in &mut windows {
+            window.weight /= whole;
+            window.file = window.file.as_ref().and_then(|file| file.file_name()).map(|name| folder.join(name));
+        }
+        Ok(Self { windows, measured_from: None, skipped: BTreeMap::new(), doubts: Vec::new(), _copy: None })
+    }
+}
+
+impl Window {
+    /// Passes each request to `take`, and returns the doubts about the file.
+    pub fn read(&self, mut take: impl FnMut(&Record) -> Result<(), BadInput>) -> Result<Vec<Caveat>, BadInput> {
+        let Some(file) = &self.file else { return Ok(Vec::new()) };
+        let mut recording = Recording::open(&[file], &Options::default())?;
+        recording.try_for_each(|record| take(&record?))?;
+        Ok(recording.notes().doubts())
+    }
+}

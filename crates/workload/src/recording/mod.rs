@@ -1,0 +1,75 @@
+//! A recording as a workload. It is [imported](Import) once, then [laid out](Import::lay_out) for one target in a file
+//! that each event loop reads as it goes. The files have no name, so nothing is left however the command ends.
+
+mod clients;
+mod drawn;
+mod entry;
+mod import;
+mod in_order;
+mod layout;
+mod peak;
+pub(crate) mod player;
+mod rewrite;
+mod tape;
+mod visits;
+
+use std::fmt;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use corewise_model::doubt::Caveat;
+use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
+use corewise_model::text::BadInput;
+use corewise_model::units::readable_number;
+use serde::{Deserialize, Serialize};
+
+pub use self::import::{Import, Selection, is_sample};
+pub use self::layout::LaidOut;
+pub use self::rewrite::{Methods, Sending};
+
+/// In recorded time, after which a client closes its connections. Browsers and servers keep them one to five minutes.
+const IDLE: Duration = Duration::from_secs(60);
+
+/// A recording that is ready to be sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Playlist {
+    pub recorded: Recorded,
+    /// What reading it raised.
+    pub doubts: Vec<Caveat>,
+    /// None for a sample.
+    pub traffic: Option<TrafficOverTime>,
+    /// The blocks of the warm-up, and then what is measured: the whole, or each window of a sample.
+    pub stretches: Vec<Stretch>,
+    pub warm_up_blocks: usize,
+    entries: PathBuf,
+    /// Where each stretch is: its bytes among the entries, or with an index its visits.
+    places: Vec<Range<u64>>,
+    /// The offset of each visit, if the entries are in visits to be drawn rather than in time order.
+    index: Option<PathBuf>,
+    probe: Range<u64>,
+}
+
+impl fmt::Display for Playlist {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Recorded { requests, peak_rate, .. } = self.recorded;
+        let [requests, peak] = [requests as f64, peak_rate].map(readable_number);
+        write!(out, "{requests} recorded requests, {peak} a second in their busiest minute")
+    }
+}
+
+/// How an agent, which is another process, opens a file of this one that has no name.
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
+}
+
+fn cannot_keep(error: io::Error) -> BadInput {
+    let folder = std::env::temp_dir();
+    BadInput(format!(
+        "cannot keep a copy of the recording in {}: {error}; name another folder in TMPDIR",
+        folder.display()
+    ))
+}

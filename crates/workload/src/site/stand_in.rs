@@ -1,0 +1,247 @@
+//! A site of files with a recording's paths and sizes, so that a log alone can load a started stack.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use corewise_model::replay::StandInUse;
+use corewise_trace::Record;
+use indexmap::IndexMap;
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+
+use super::{Content, File};
+
+/// Paths are counted as they first come, and the most wanted of them get the files. Folders count as files.
+const MOST_SURVEYED: usize = 200_000;
+const MOST_SURVEYED_BYTES: usize = 16 << 20;
+const MOST_FILES: usize = 50_000;
+const MOST_BYTES: u64 = 512 << 20;
+const MOST_FILE_BYTES: u64 = 64 << 20;
+const MOST_TARGET_BYTES: usize = 2048;
+const MOST_NAME_BYTES: usize = 255;
+const MOST_DEPTH: usize = 32;
+
+/// For a file whose size the recording never tells.
+const USUAL_BYTES: u64 = 1024;
+/// Spare files are this factor apart, so that one is within 5% of any size.
+const SPARE_STEP: f64 = 1.08;
+const SPARES: &str = "corewise-spare";
+const INDEX: &str = "index.html";
+const TEXT_ENDINGS: [&str; 8] = [".html", ".htm", ".txt", ".css", ".js", ".json", ".xml", ".svg"];
+
+/// Each path from its first slash, with its size.
+#[derive(Clone, Debug, Default, Hash, PartialEq, Serialize, Deserialize)]
+pub struct StandIn(BTreeMap<String, u64>);
+
+impl StandIn {
+    pub(super) fn name(&self) -> String {
+        format!("recorded-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(self))
+    }
+
+    pub(super) fn files(&self) -> Vec<File> {
+        let file = |((path, &bytes), seed): ((&String, &u64), u64)| {
+            // PHP sends plain text as it is, but might find code in noise.
+            let is_text = is_script(path) || TEXT_ENDINGS.iter().any(|ending| path.ends_with(ending));
+            let bytes = bytes as usize;
+            File {
+                path: path.clone(),
+                content: if is_text { Content::Text { bytes } } else { Content::Noise { seed, bytes } },
+            }
+        };
+        self.0.iter().zip(0..).map(file).collect()
+    }
+}
+
+fn is_script(path: &str) -> bool {
+    path.contains(".php")
+}
+
+/// The file that every server takes a target to mean. It is none wherever they differ, and for any name that begins
+/// with a dot, so no recorded path can lead out of the site's folder or configure a server.
+fn file_of(target: &str) -> Option<String> {
+    let is_plain = |text: &str| !text.contains(|c: char| c.is_control() || matches!(c, '%' | '\\' | '#'));
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let query = percent_decode_str(query).decode_utf8().ok()?;
+    if target.len() > MOST_TARGET_BYTES || target.contains('#') || query.contains(char::is_control) {
+        return None;
+    }
+    let mut file = String::with_capacity(path.len() + INDEX.len() + 1);
+    let names = path.strip_prefix('/')?.split('/').filter(|name| !name.is_empty());
+    for (depth, name) in names.chain(path.ends_with('/').then_some(INDEX)).enumerate() {
+        let name = percent_decode_str(name).decode_utf8().ok()?;
+        let is_ours = depth == 0 && name == SPARES;
+        if is_ours
+            || depth >= MOST_DEPTH
+            || name.len() > MOST_NAME_BYTES
+            || name.starts_with('.')
+            || name.contains('/')
+            || !is_plain(&name)
+        {
+            return None;
+        }
+        file.extend(["/", &name]);
+    }
+    Some(file)
+}
+
+fn folders_above(file: &str) -> impl Iterator<Item = &str> {
+    file.match_indices('/').skip(1).map(|(slash, _)| &file[..slash])
+}
+
+/// What the recording tells of one path.
+#[derive(Default)]
+struct Sightings {
+    requests: u64,
+    /// Of the whole answers: how many, and their bytes.
+    whole: (u64, u64),
+    /// The Boyer-Moore vote among their sizes: the candidate, its lead, and how often it has come.
+    vote: (u64, u64, u64),
+    largest_part: u64,
+    /// That of a redirect or an error.
+    other: Option<u64>,
+}
+
+impl Sightings {
+    fn note_whole(&mut self, size: u64) {
+        self.whole = (self.whole.0 + 1, self.whole.1.saturating_add(size));
+        self.vote = match self.vote {
+            (candidate, lead, count) if candidate == size => (size, lead + 1, count + 1),
+            (_, 0, _) => (size, 1, 1),
+            (candidate, lead, count) => (candidate, lead - 1, count),
+        };
+    }
+
+    /// The size that most answers had, or else their mean, which keeps the bytes right.
+    fn size(&self) -> u64 {
+        let size = match (self.whole, self.vote) {
+            ((0, _), _) if self.largest_part > 0 => 0,
+            ((0, _), _) => self.other.unwrap_or(USUAL_BYTES),
+            ((answers, _), (candidate, _, count)) if 2 * count > answers => candidate,
+            ((answers, bytes), _) => bytes / answers,
+        };
+        size.max(self.largest_part).min(MOST_FILE_BYTES)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    paths: IndexMap<String, Sightings>,
+    bytes: usize,
+}
+
+impl Survey {
+    pub fn note(&mut self, record: &Record) {
+        let Some(file) = file_of(record.target()).filter(|_| !matches!(record.status, Some(404 | 410))) else { return };
+        if !self.paths.contains_key(&file) {
+            if self.paths.len() >= MOST_SURVEYED || self.bytes >= MOST_SURVEYED_BYTES {
+                return;
+            }
+            self.bytes += file.len();
+        }
+        let seen = self.paths.entry(file).or_default();
+        seen.requests += 1;
+        match (record.method(), record.status.unwrap_or(200), record.size) {
+            ("HEAD", ..) | (_, 304, _) | (.., None) => {}
+            ("GET", 200, Some(size)) => seen.note_whole(size),
+            ("GET", 206, Some(size)) => seen.largest_part = seen.largest_part.max(size),
+            (.., size) => seen.other = size,
+        }
+    }
+
+    pub fn plan(mut self) -> Plan {
+        self.paths.sort_by(|_, one, _, other| other.requests.cmp(&one.requests));
+        let (mut plan, mut room) = (Plan::default(), MOST_BYTES);
+        for (file, seen) in self.paths {
+            let new = folders_above(&file).filter(|folder| !plan.folders.contains(*folder)).count();
+            if seen.size() <= room && plan.site.0.len() + plan.folders.len() + new < MOST_FILES {
+                room -= seen.size();
+                plan.folders.extend(folders_above(&file).map(str::to_owned));
+                plan.site.0.insert(file, seen.size());
+            }
+        }
+        // A path that is both gives way to the files under it.
+        plan.site.0.retain(|file, _| !plan.folders.contains(file));
+        plan
+    }
+}
+
+/// How one request is sent to a stand-in.
+#[derive(Default)]
+pub(crate) struct Fit {
+    /// In place of its own.
+    pub target: Option<String>,
+    pub takes_any_status: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    site: StandIn,
+    folders: HashSet<String>,
+    moved: u64,
+    not_reproduced: BTreeMap<&'static str, u64>,
+}
+
+impl Plan {
+    pub fn fit(&mut self, record: &Record, is_counted: bool) -> Fit {
+        let (file, status) = (file_of(record.target()), record.status.unwrap_or(200));
+        let has_file = file.as_ref().is_some_and(|file| self.site.0.contains_key(file));
+        let asks_for_index = record.target().split('?').next().is_some_and(|path| path.ends_with('/'));
+        let is_folder = |file: &str| match file.rsplit_once('/') {
+            Some((folder, _)) if asks_for_index => folder.is_empty() || self.folders.contains(folder),
+            _ => self.folders.contains(file),
+        };
+        let is_folder = file.as_deref().is_some_and(is_folder);
+        let (reads, succeeded) = (matches!(record.method(), "GET" | "HEAD"), matches!(status, 200..300 | 304));
+        let runs_script = is_script(file.as_deref().unwrap_or(record.target()));
+        let unlike = match status {
+            _ if !reads => Some("method"),
+            _ if succeeded && runs_script => Some("script"),
+            _ if record.size.is_some_and(|size| size > MOST_FILE_BYTES) => Some("too_large"),
+            200 | 206 | 304 => None,
+            404 if file.is_some() && !has_file && !is_folder => None,
+            301 if is_folder && !asks_for_index => None,
+            300..400 => Some("redirect"),
+            _ => Some("status"),
+        };
+        let target = (reads && succeeded && !has_file).then(|| self.spare(record.size.filter(|&size| size > 0)));
+        if is_counted {
+            self.moved += u64::from(target.is_some());
+            unlike.into_iter().for_each(|why| *self.not_reproduced.entry(why).or_default() += 1);
+        }
+        Fit { target, takes_any_status: !(reads && succeeded) || runs_script }
+    }
+
+    fn spare(&mut self, size: Option<u64>) -> String {
+        let size = size.unwrap_or(USUAL_BYTES).min(MOST_FILE_BYTES) as f64;
+        let size = SPARE_STEP.powf(size.log(SPARE_STEP).round()).round() as u64;
+        let path = format!("/{SPARES}/{size}");
+        self.site.0.insert(path.clone(), size);
+        path
+    }
+
+    pub fn finish(self) -> (StandIn, StandInUse) {
+        let Self { site, moved, not_reproduced, .. } = self;
+        let not_reproduced = not_reproduced.into_iter().map(|(why, count)| (why.to_owned(), count)).collect();
+        let used = StandInUse { files: site.0.len() as u64, bytes: site.0.values().sum(), moved, not_reproduced };
+        (site, used)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_path_that_stays_inside_and_that_servers_agree_on_names_a_file() {
+        for (target, file) in
+            [("/", "/index.html"), ("//a//b/?c=/../%25", "/a/b/index.html"), ("/caf%C3%A9%20a", "/café a")]
+        {
+            assert_eq!(file_of(target).as_deref(), Some(file));
+        }
+        let (long, deep) = (format!("/{}", "a".repeat(256)), "/a".repeat(33));
+        let odd = "/../a /a/.. /%2e%2E/a /a%2f..%2fb /a%5c..%5cb /%252e /a%00 /a%ff /a%zz /.htaccess /a?%0a /a#b * /corewise-spare";
+        for target in odd.split(' ').chain([&*long, &deep]) {
+            assert_eq!(file_of(target), None, "{target}");
+        }
+    }
+}
