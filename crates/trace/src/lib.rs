@@ -13,6 +13,7 @@ mod record;
 mod recording;
 pub mod sample;
 mod source;
+mod survey;
 mod time;
 
 pub use format::Writer;
@@ -23,3 +24,4 @@ pub use notes::Notes;
 pub use record::{Parts, Record};
 pub use recording::{Options, Recording};
 pub use source::is_recording;
+pub use survey::Survey;

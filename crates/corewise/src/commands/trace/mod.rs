@@ -1,12 +1,79 @@
 //! `corewise trace`.
 
-use clap::Args;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+pub mod input;
+mod output;
 
-/// Record, import and sample traffic
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::doubt::Caveat;
+use corewise_model::trace::TraceInfo;
+use corewise_trace::{Record, Recording, Survey};
+
+use self::input::Input;
+use self::output::Output;
+use super::sample;
+
+/// Record, import, anonymise and sample real traffic
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
 
-pub fn run(_arguments: Arguments) -> Result<Answer, Problem> {
-    Err(ProblemCode::Internal.because("trace is not built yet"))
+#[derive(Subcommand)]
+enum Action {
+    /// Show what a recording holds: its span, rate, methods, types and sizes
+    Info(Input),
+    /// Store recordings as one trace, which is smaller, quicker to read, and can be entered at any time
+    Import {
+        #[command(flatten)]
+        input: Input,
+        /// The trace to write
+        #[arg(short, long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    Sample(sample::Arguments),
+}
+
+pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+    let found = match arguments.action {
+        Action::Info(input) => survey(input.open()?, |record| Ok(Some(record))),
+        Action::Import { input, out } => convert(input, out, Some),
+        Action::Sample(arguments) => return sample::run(arguments),
+    };
+    found.map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
+}
+
+type Found = (TraceInfo, Vec<Caveat>);
+
+/// Sums up the records that `pass` lets through.
+fn survey(
+    mut recording: Recording,
+    mut pass: impl FnMut(Record) -> Result<Option<Record>, Problem>,
+) -> Result<Found, Problem> {
+    let mut survey = Survey::default();
+    for record in &mut recording {
+        if let Some(record) = pass(record?)? {
+            survey.add(&record);
+        }
+    }
+    let info = survey.conclude(recording.notes()).ok_or_else(|| {
+        ProblemCode::BadInput.because(format!("no request lies in that time; the first is at {}", recording.start()))
+    })?;
+    Ok((info, recording.notes().doubts()))
+}
+
+fn convert(
+    input: Input,
+    out: PathBuf,
+    change: impl FnMut(Record) -> Option<Record> + Send + 'static,
+) -> Result<Found, Problem> {
+    let output = Output::create(&out, &input.files)?;
+    let found = output.fill(move || Ok(input.open()?), change)?.wait(&output.interrupted)?;
+    output.keep(found)
 }

@@ -1,12 +1,97 @@
 //! The answer of `trace` in words and pictures.
 
-use corewise_model::trace::TraceInfo;
+use std::collections::BTreeMap;
+
+use corewise_model::trace::{Group, TraceInfo};
+use corewise_model::units::{Share, readable_number, significant};
+use corewise_model::verdict::Verdict;
 
 use super::Told;
 use crate::summary::Summary;
 
+const MOST_SHOWN: usize = 8;
+const CHART_ROWS: usize = 4;
+const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const CLOCK: &str = "%Y-%m-%d %H:%M:%S";
+
 impl Told for TraceInfo {
     fn summaries(&self) -> Vec<Summary> {
-        Vec::new()
+        let requests = format!("{} request{}", count(self.requests), if self.requests == 1 { "" } else { "s" });
+        let held =
+            if self.span_seconds > 0.0 { format!("{requests} over {}", span(self.span_seconds)) } else { requests };
+        let summary = match &self.output {
+            Some(output) => Summary::new(Verdict::Pass, format!("Wrote {held} to {output}")),
+            None => Summary { table: types(self), drawing: chart(self), ..Summary::new(Verdict::Pass, held) },
+        };
+        vec![Summary { facts: facts(self), ..summary }]
     }
+}
+
+fn facts(info: &TraceInfo) -> Vec<(String, String)> {
+    let [first, last, peak_time] = [info.first_time, info.last_time, info.rate.peak_time].map(|at| at.strftime(CLOCK));
+    let mut facts = vec![("Format", info.format.clone()), ("Time", format!("{first} to {last} UTC"))];
+    facts.extend(info.rate.mean.filter(|_| info.span_seconds >= 1.0).map(|mean| {
+        ("Rate", format!("{}/s on average, {}/s at {peak_time}", readable_number(mean), count(info.rate.peak)))
+    }));
+    let hosts = info.hosts.iter().map(|host| (host.name.clone(), host.requests)).collect();
+    for (label, counts) in [("Methods", &info.methods), ("Statuses", &info.statuses), ("Hosts", &hosts)] {
+        facts.extend((!counts.is_empty()).then(|| (label, commonest(counts))));
+    }
+    facts.extend(info.sizes.map(|sizes| {
+        let [p50, p99, max, total] = [sizes.p50, sizes.p99, sizes.max, sizes.total].map(|size| bytes(size as f64));
+        ("Sizes", format!("median {p50}, mean {}, p99 {p99}, largest {max}; {total} in all", bytes(sizes.mean)))
+    }));
+    facts.extend(
+        info.packets.map(|seen| ("Packets", format!("{} captured, {} lost", count(seen.captured), count(seen.lost)))),
+    );
+    for (reason, &skipped) in &info.skipped {
+        let example = info.skipped_examples.get(reason).map_or("", String::as_str);
+        facts.push(("Skipped", format!("{} {reason}, such as {example}", count(skipped))));
+    }
+    facts.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()
+}
+
+fn commonest(counts: &BTreeMap<String, u64>) -> String {
+    let mut counts: Vec<_> = counts.iter().collect();
+    counts.sort_by_key(|&(_, &requests)| std::cmp::Reverse(requests));
+    let shown = counts.iter().take(MOST_SHOWN).map(|&(name, &requests)| format!("{name} ({})", count(requests)));
+    shown.chain((counts.len() > MOST_SHOWN).then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
+}
+
+fn types(info: &TraceInfo) -> Vec<Vec<String>> {
+    let row = |group: &Group| {
+        let share = Share::of(group.requests as f64, info.requests as f64);
+        vec![group.name.clone(), count(group.requests), share.to_string(), group.mean_size.map_or("-".into(), bytes)]
+    };
+    let headings = ["", "requests", "share", "mean size"].map(String::from).to_vec();
+    std::iter::once(headings).chain(info.types.iter().take(MOST_SHOWN).map(row)).collect()
+}
+
+/// Bars of the rate over time.
+fn chart(info: &TraceInfo) -> Vec<String> {
+    let (counts, step) = (&info.rate.counts, info.rate.step_seconds as f64);
+    let Some(&highest) = counts.iter().max().filter(|_| counts.len() > 2) else { return Vec::new() };
+    let eighths = |requests: u64| (requests as f64 / highest as f64 * (CHART_ROWS * 8) as f64).ceil() as usize;
+    let row = |row: usize| {
+        let bars: String = counts.iter().map(|&count| EIGHTHS[eighths(count).saturating_sub(row * 8).min(8)]).collect();
+        bars.trim_end().to_owned()
+    };
+    let caption = format!("Each bar is {}; the highest is {}/s.", span(step), readable_number(highest as f64 / step));
+    (0..CHART_ROWS).rev().map(row).chain([caption]).collect()
+}
+
+fn count(number: u64) -> String {
+    readable_number(number as f64)
+}
+
+fn span(seconds: f64) -> String {
+    let units = [(2.0 * 86_400.0, 86_400.0, "days"), (3600.0, 3600.0, "h"), (60.0, 60.0, "min")];
+    let (_, length, unit) = units.into_iter().find(|(from, ..)| seconds >= *from).unwrap_or((0.0, 1.0, "s"));
+    format!("{} {unit}", significant(seconds / length, 3))
+}
+
+fn bytes(size: f64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let (scale, unit) = units.into_iter().find(|(scale, _)| size >= *scale).unwrap_or((1.0, "B"));
+    format!("{} {unit}", significant(size / scale, 3))
 }
