@@ -173,6 +173,10 @@ pub enum TraceDoubt {
         reason: Skip,
     },
     PacketsLost(Packets),
+    /// Before it was told to; `said` is what tcpdump wrote.
+    CaptureEnded {
+        said: String,
+    },
 }
 
 impl From<TraceDoubt> for Caveat {
@@ -195,6 +199,15 @@ impl From<TraceDoubt> for Caveat {
                 "The real traffic may have been more than this.",
                 reason.remedy(),
             ),
+            TraceDoubt::CaptureEnded { said } => Caveat {
+                output: Some(said).filter(|said| !said.is_empty()),
+                ..caveat(
+                    "capture_ended",
+                    "tcpdump ended before its time.".to_owned(),
+                    "The trace holds what came until then, and how many packets were lost is unknown.",
+                    "Check that the interface stays up, and record again.",
+                )
+            },
             TraceDoubt::PacketsLost(Packets { captured, lost }) => caveat(
                 "packets_lost",
                 format!("{} of {} packets were lost.", number(lost), number(captured + lost)),

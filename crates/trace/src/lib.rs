@@ -2,8 +2,13 @@
 //!
 //! [`Recording::open`] reads any recording as [`Record`]s in time order, and a [`Writer`] stores them as a trace.
 
+mod anonymize;
+mod capture;
+mod entry;
 mod format;
+mod har;
 mod input;
+mod json;
 mod kind;
 mod log;
 mod moment;
@@ -14,8 +19,10 @@ mod recording;
 pub mod sample;
 mod source;
 mod survey;
+mod text;
 mod time;
 
+pub use anonymize::Anonymizer;
 pub use format::Writer;
 pub use kind::request_type;
 pub use log::LogFormat;

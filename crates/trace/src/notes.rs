@@ -51,7 +51,7 @@ impl Notes {
 
     /// The refusal of a recording that gave no request.
     pub(crate) fn why_empty(&self, name: &str) -> BadInput {
-        let commonest = self.skipped().max_by_key(|&(_, count, _)| count);
+        let commonest = self.skipped().max_by_key(|&(reason, count, _)| (reason != Skip::NotHttp, count));
         BadInput(match commonest {
             Some((reason, _, example)) => {
                 format!("found no request in {name}, only {reason}. {}\n{example}", reason.remedy())

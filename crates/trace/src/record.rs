@@ -5,7 +5,7 @@ use std::fmt;
 use corewise_model::trace::Skip;
 use jiff::Timestamp;
 
-pub(crate) const MOST_BODY_BYTES: usize = 16 << 20;
+const MOST_BODY_BYTES: usize = 16 << 20;
 pub(crate) const MOST_HEAD_BYTES: usize = 64 << 10;
 const MOST_METHOD_BYTES: usize = 32;
 const MOST_NAME_BYTES: usize = 255;
@@ -155,6 +155,14 @@ impl Record {
         Self { precision, ..self }
     }
 
+    pub(crate) fn push_body(&mut self, bytes: &[u8]) -> Result<(), Skip> {
+        if self.body().len() + bytes.len() > MOST_BODY_BYTES {
+            return Err(Skip::BodyTooLarge);
+        }
+        self.text.extend_from_slice(bytes);
+        Ok(())
+    }
+
     /// The five pieces before the body, and the body.
     pub(crate) fn pieces(&self) -> [&[u8]; 6] {
         [self.client(), self.piece(1), self.piece(2), self.piece(3), self.piece(4), self.body()]
@@ -196,7 +204,7 @@ pub(crate) fn split_url(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
 fn plain_host(host: &[u8]) -> &[u8] {
     let valid = host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte));
     if valid && host.len() <= MOST_NAME_BYTES {
-        host.strip_suffix(b":80").or(host.strip_suffix(b":443")).unwrap_or(host)
+        host.strip_suffix(b":80").or(host.strip_suffix(b":443")).map_or(host, plain_host)
     } else {
         b""
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::input::Input;
 use crate::log::{self, LogFormat};
-use crate::{Notes, Record, format};
+use crate::{Notes, Record, capture, format, har};
 
 /// The requests of one file, in about the order of their times.
 pub(crate) trait Source: Send {
@@ -22,14 +22,21 @@ pub(crate) trait Source: Send {
     fn seek(&mut self, _time: Timestamp) {}
 }
 
+/// So much of a file's start tells its kind.
+const TELLING_BYTES: usize = 256;
+
 enum Kind {
     Trace,
+    Capture,
+    Har,
     Log,
 }
 
 pub(crate) fn open(mut input: Input, log_format: Option<&LogFormat>) -> Result<Box<dyn Source>, BadInput> {
     Ok(match kind(&mut input)? {
         Kind::Trace => Box::new(format::Reader::new(input)?),
+        Kind::Capture => Box::new(capture::Reader::new(input)?),
+        Kind::Har => Box::new(har::Reader::new(input)),
         Kind::Log => Box::new(log::Reader::new(input, log_format.cloned())),
     })
 }
@@ -47,8 +54,10 @@ pub fn is_recording(path: &Path) -> bool {
 }
 
 fn kind(input: &mut Input) -> Result<Kind, BadInput> {
-    let unread = match input.peek(format::MAGIC.len())? {
+    let unread = match input.peek(TELLING_BYTES)? {
         start if start.starts_with(format::MAGIC) => return Ok(Kind::Trace),
+        start if capture::starts_like_one(start) => return Ok(Kind::Capture),
+        start if har::starts_like_one(start) => return Ok(Kind::Har),
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "it is UTF-16 text; convert it with iconv -f utf-16 -t utf-8",
         [b'B', b'Z', b'h', b'1'..=b'9', ..] => "it is packed with bzip2; pipe it in: bzcat FILE | corewise ... -",
         [0xfd, b'7', b'z', b'X', b'Z', ..] => "it is packed with xz; pipe it in: xzcat FILE | corewise ... -",

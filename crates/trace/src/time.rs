@@ -7,11 +7,13 @@ use jiff::tz::Offset;
 
 use crate::record::Precision;
 
+pub(crate) type Stamp = (Timestamp, Precision);
+
 const MONTHS: [&[u8; 3]; 12] =
     [b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec"];
 
 /// `10/Feb/2012:16:42:07 -0500`, ISO 8601, or a count since 1970; each may have a fraction.
-pub(crate) fn parse(text: &[u8]) -> Option<(Timestamp, Precision)> {
+pub(crate) fn parse(text: &[u8]) -> Option<Stamp> {
     match text {
         [_, _, b'/', ..] => common(text),
         [_, _, _, _, b'-', ..] => iso(text),
@@ -19,12 +21,24 @@ pub(crate) fn parse(text: &[u8]) -> Option<(Timestamp, Precision)> {
     }
 }
 
+/// A time written by one of Apache's `%{...}t` patterns.
+pub(crate) fn by_pattern(pattern: &str, text: &[u8]) -> Option<Stamp> {
+    let parsed = jiff::fmt::strtime::parse(pattern, text).ok()?;
+    let time = parsed.to_timestamp().or_else(|_| Offset::UTC.to_timestamp(parsed.to_datetime()?)).ok()?;
+    Some((from_nanos(time.as_nanosecond())?, Precision::Second))
+}
+
+/// Adds the digits after the point, where a log has them in a field of their own.
+pub(crate) fn with_fraction(whole: Timestamp, digits: &[u8]) -> Option<Stamp> {
+    Some((from_nanos(whole.as_nanosecond() + fraction(&[b".", digits].concat()).0?)?, Precision::Exact))
+}
+
 /// The nearest whole microsecond, if it is not before 1970.
 pub(crate) fn from_nanos(nanos: i128) -> Option<Timestamp> {
     Timestamp::from_microsecond(i64::try_from((nanos + 500) / 1000).ok().filter(|&micros| micros >= 0)?).ok()
 }
 
-pub(crate) fn common(text: &[u8]) -> Option<(Timestamp, Precision)> {
+fn common(text: &[u8]) -> Option<Stamp> {
     let (fixed, rest) = text.split_first_chunk::<20>()?;
     if [fixed[2], fixed[6], fixed[11], fixed[14], fixed[17]] != *b"//:::" {
         return None;
@@ -49,7 +63,7 @@ pub(crate) fn common(text: &[u8]) -> Option<(Timestamp, Precision)> {
     }
 }
 
-fn iso(text: &[u8]) -> Option<(Timestamp, Precision)> {
+fn iso(text: &[u8]) -> Option<Stamp> {
     let text = str::from_utf8(text).ok()?;
     let zoned = text.parse::<Timestamp>().ok();
     let time = zoned.or_else(|| Offset::UTC.to_timestamp(text.parse().ok()?).ok())?;
@@ -60,7 +74,7 @@ fn iso(text: &[u8]) -> Option<(Timestamp, Precision)> {
 }
 
 /// The number of digits tells seconds from milliseconds, microseconds and nanoseconds.
-fn since_1970(text: &[u8]) -> Option<(Timestamp, Precision)> {
+fn since_1970(text: &[u8]) -> Option<Stamp> {
     let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let unit: i128 = match digits {
         9..=10 => 1_000_000_000,

@@ -1,20 +1,16 @@
 //! The Common and Combined layouts, with a virtual host before them or more fields after. This is the fast path.
 
 use corewise_http::field::{decimal, members};
-use memchr::{memchr, memchr_iter};
+use memchr::memchr_iter;
 
 use super::Reading;
-use super::text::{is_escaped, method_and_target, quoted, stated, status, unescape, word};
 use crate::record::is_address;
-use crate::{Parts, Record, time};
+use crate::text::{bracketed_time, is_escaped, method_and_target, quoted, stated, status, unescape, word};
+use crate::{Parts, Record};
 
 pub fn read(line: &[u8]) -> Reading {
-    let (before, (time, precision), rest) = memchr_iter(b'[', line).find_map(|open| {
-        let rest = &line[open + 1..];
-        let close = memchr(b']', &rest[..rest.len().min(40)])?;
-        Some((&line[..open], time::common(&rest[..close])?, rest[close + 1..].strip_prefix(b" \"")?))
-    })?;
-    let (request, mut rest) = request_line(rest)?;
+    let (before, (time, precision), rest) = bracketed_time(line)?;
+    let (request, mut rest) = request_line(rest.strip_prefix(b" \"")?)?;
     let (status, size) = (status(word(&mut rest)), word(&mut rest));
     // Apache writes `-` for an empty body. A line that ends before its size is cut short.
     let size = Some(if size == b"-" { 0 } else { decimal(size)? });

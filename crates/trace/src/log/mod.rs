@@ -1,46 +1,32 @@
 //! Reads access logs line by line. Each line is judged by itself, so other text and other layouts may be mixed in.
 
+mod balancers;
 mod combined;
-mod text;
+mod custom;
+mod json;
+mod names;
+mod w3c;
 
 use corewise_model::text::BadInput;
 use corewise_model::trace::Skip;
 
+pub use self::custom::LogFormat;
 use crate::input::Input;
 use crate::source::Source;
+use crate::text::BYTE_ORDER_MARK;
 use crate::{Notes, Record};
 
 const MOST_LINE_BYTES: usize = 1 << 20;
 /// A file with no request in so many lines is no log.
 const MOST_LEADING_LINES: u64 = 10_000;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// What a layout makes of a line: nothing if the line is not of that layout.
 type Reading = Option<(&'static str, Result<Record, Skip>)>;
 
-/// An nginx `log_format` or Apache `LogFormat` string.
-#[derive(Clone, Debug, PartialEq)]
-pub struct LogFormat(String);
-
-impl std::str::FromStr for LogFormat {
-    type Err = BadInput;
-
-    fn from_str(text: &str) -> Result<Self, BadInput> {
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl std::fmt::Display for LogFormat {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-corewise_model::stored_as_text!(LogFormat);
-
 #[derive(Default)]
 struct Layouts {
     given: Option<LogFormat>,
+    w3c: w3c::Layout,
 }
 
 impl Layouts {
@@ -48,10 +34,18 @@ impl Layouts {
     fn read(&mut self, line: &[u8]) -> Option<Reading> {
         // A log that was emptied while its server wrote to it starts with NULs.
         let line = &line[line.iter().take_while(|&&byte| byte == 0).count()..];
-        match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii() {
-            [] | [b'#', ..] => None,
-            _ if self.given.is_some() => Some(None),
-            line => Some(combined::read(line)),
+        match (line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii(), &self.given) {
+            ([], _) => None,
+            ([b'#', directive @ ..], _) => {
+                self.w3c.direct(directive);
+                None
+            }
+            (line, Some(given)) => Some(given.read(line)),
+            (line @ [b'{', ..], None) => Some(json::read(line)),
+            (line, None) => {
+                let layouts = [combined::read, balancers::haproxy, balancers::aws, json::read];
+                Some(self.w3c.read(line).or_else(|| layouts.iter().find_map(|read| read(line))))
+            }
         }
     }
 }
@@ -66,7 +60,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(input: Input, given: Option<LogFormat>) -> Self {
-        Self { input, layouts: Layouts { given }, line_number: 0, strange_lines: Some(0) }
+        Self { input, layouts: Layouts { given, ..Layouts::default() }, line_number: 0, strange_lines: Some(0) }
     }
 
     /// The length of the next line with its end, which the last one may lack.
@@ -124,9 +118,9 @@ impl Source for Reader {
     }
 }
 
-/// Whether the first 64 KiB hold a line of a well-known layout.
+/// Whether the first 64 KiB hold a request in a well-known layout.
 pub(crate) fn starts_like_one(input: &mut Input) -> bool {
     let mut layouts = Layouts::default();
     let start = input.peek(64 << 10).unwrap_or_default();
-    start.split(|&byte| byte == b'\n').any(|line| matches!(layouts.read(line), Some(Some(_))))
+    start.split(|&byte| byte == b'\n').any(|line| matches!(layouts.read(line), Some(Some((_, Ok(_))))))
 }

@@ -1,7 +1,9 @@
 //! `corewise trace`.
 
+mod anonymize;
 pub mod input;
 mod output;
+mod record;
 
 use std::path::PathBuf;
 
@@ -27,6 +29,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
+    Record(record::Arguments),
     /// Show what a recording holds: its span, rate, methods, types and sizes
     Info(Input),
     /// Store recordings as one trace, which is smaller, quicker to read, and can be entered at any time
@@ -37,13 +40,16 @@ enum Action {
         #[arg(short, long, value_name = "FILE")]
         out: PathBuf,
     },
+    Anonymize(anonymize::Arguments),
     Sample(sample::Arguments),
 }
 
 pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     let found = match arguments.action {
         Action::Info(input) => survey(input.open()?, |record| Ok(Some(record))),
-        Action::Import { input, out } => convert(input, out, Some),
+        Action::Import { input, out } => convert(Output::create(&out, &input.files)?, input, Some),
+        Action::Anonymize(arguments) => anonymize::run(arguments),
+        Action::Record(arguments) => record::run(&arguments),
         Action::Sample(arguments) => return sample::run(arguments),
     };
     found.map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
@@ -68,12 +74,12 @@ fn survey(
     Ok((info, recording.notes().doubts()))
 }
 
+/// Writes what `change` makes of each record.
 fn convert(
+    output: Output,
     input: Input,
-    out: PathBuf,
     change: impl FnMut(Record) -> Option<Record> + Send + 'static,
 ) -> Result<Found, Problem> {
-    let output = Output::create(&out, &input.files)?;
     let found = output.fill(move || Ok(input.open()?), change)?.wait(&output.interrupted)?;
     output.keep(found)
 }

@@ -68,7 +68,7 @@ impl Output {
             })?;
             writer.finish().map_err(|error| failure(&name, error)).map(|_| found)
         };
-        std::thread::spawn(move || sender.send(write()));
+        std::thread::spawn(move || drop(sender.send(write())));
         Ok(Filling(receiver))
     }
 

@@ -45,8 +45,8 @@ fn facts(info: &TraceInfo) -> Vec<(String, String)> {
         info.packets.map(|seen| ("Packets", format!("{} captured, {} lost", count(seen.captured), count(seen.lost)))),
     );
     for (reason, &skipped) in &info.skipped {
-        let example = info.skipped_examples.get(reason).map_or("", String::as_str);
-        facts.push(("Skipped", format!("{} {reason}, such as {example}", count(skipped))));
+        let example = info.skipped_examples.get(reason).map(|example| format!(", such as {example}"));
+        facts.push(("Skipped", format!("{} {reason}{}", count(skipped), example.unwrap_or_default())));
     }
     facts.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()
 }

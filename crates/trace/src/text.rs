@@ -4,6 +4,10 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter, memrchr};
 
+use crate::time::{self, Stamp};
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
 /// Takes the next word, and the spaces before it.
 pub fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     let text = rest.trim_ascii_start();
@@ -30,27 +34,41 @@ pub fn stated(value: &[u8]) -> Option<&[u8]> {
     Some(value).filter(|value| !matches!(value, [] | [b'-']))
 }
 
-/// Undoes the backslashes of nginx and Apache.
+/// Undoes the backslashes of nginx, Apache and JSON.
 pub fn unescape(text: &[u8]) -> Cow<'_, [u8]> {
     if memchr(b'\\', text).is_none() {
         return Cow::Borrowed(text);
     }
-    let hex = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits.get(..2)?).ok()?, 16).ok();
     let (mut plain, mut rest) = (Vec::with_capacity(text.len()), text);
     while let Some(&first) = rest.first() {
+        if let Some((character, length)) = unicode_escape(rest) {
+            plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            rest = &rest[length..];
+            continue;
+        }
         let (byte, length) = match rest {
-            [b'\\', b'x', digits @ ..] => hex(digits).map_or((first, 1), |byte| (byte, 4)),
-            [b'\\', b'u', b'0', b'0', digits @ ..] => hex(digits).map_or((first, 1), |byte| (byte, 6)),
-            [b'\\', byte @ (b'"' | b'\\'), ..] => (*byte, 2),
-            [b'\\', b'n', ..] => (b'\n', 2),
-            [b'\\', b'r', ..] => (b'\r', 2),
-            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', b'x', digits @ ..] => hex(digits, 2).map_or((first, 1), |byte| (byte as u8, 4)),
+            [b'\\', byte @ (b'"' | b'\\' | b'/'), ..] => (*byte, 2),
+            [b'\\', letter, ..] => memchr(*letter, b"btnvfr").map_or((first, 1), |at| (8 + at as u8, 2)),
             _ => (first, 1),
         };
         plain.push(byte);
         rest = &rest[length..];
     }
     Cow::Owned(plain)
+}
+
+/// The character that a leading `\u` escape, or a pair of them, stands for, and their length.
+fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| hex(text.get(at..)?.strip_prefix(b"\\u")?, 4);
+    let character = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?;
+    let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
+    Some((character, 6 * character.len_utf16()))
+}
+
+/// The number in the first `count` hexadecimal digits, at most four.
+pub fn hex(digits: &[u8], count: usize) -> Option<u16> {
+    digits.get(..count)?.iter().try_fold(0, |number, &digit| Some(number * 16 + char::from(digit).to_digit(16)? as u16))
 }
 
 /// The method and target of a request line, which may lack its protocol or have spaces in its target.
@@ -65,4 +83,13 @@ pub fn method_and_target(mut line: &[u8]) -> (&[u8], &[u8]) {
 
 pub fn status(text: &[u8]) -> Option<u16> {
     corewise_http::field::decimal(text).and_then(|number| number.try_into().ok())
+}
+
+/// The first time in square brackets, with the text before and after them.
+pub fn bracketed_time(line: &[u8]) -> Option<(&[u8], Stamp, &[u8])> {
+    memchr_iter(b'[', line).find_map(|open| {
+        let rest = &line[open + 1..];
+        let close = memchr(b']', &rest[..rest.len().min(40)])?;
+        Some((&line[..open], time::parse(&rest[..close])?, &rest[close + 1..]))
+    })
 }

@@ -1,0 +1,55 @@
+//! `corewise trace anonymize`.
+
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use corewise_model::answer::Problem;
+use corewise_model::text::BadInput;
+use corewise_trace::Anonymizer;
+
+use super::input::Input;
+use super::output::Output;
+use super::{Found, convert};
+
+const KEY_VARIABLE: &str = "COREWISE_ANONYMIZE_KEY";
+const MOST_KEY_BYTES: u64 = 4096;
+
+/// Write a trace in which addresses, cookies, credentials, query values and body fields are hashed; paths stay
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// The trace to write
+    #[arg(short, long, value_name = "FILE")]
+    out: PathBuf,
+    /// A secret that makes equal values hash alike in other runs too [default: $COREWISE_ANONYMIZE_KEY, or a random one]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+pub fn run(Arguments { input, out, key_file }: Arguments) -> Result<Found, Problem> {
+    let anonymizer = match (&key_file, std::env::var_os(KEY_VARIABLE)) {
+        (Some(file), _) => read(file).and_then(|key| keyed(&key)).map_err(|refusal| refusal.within(file.display())),
+        (None, Some(key)) => keyed(&key.into_vec()).map_err(|refusal| refusal.within(KEY_VARIABLE)),
+        (None, None) => Anonymizer::new(&rand::random::<[u8; 32]>()),
+    }?;
+    let inputs: Vec<_> = input.files.iter().cloned().chain(key_file).collect();
+    let (mut info, doubts) =
+        convert(Output::create(&out, &inputs)?, input, move |record| anonymizer.anonymize(&record))?;
+    // They quote the recording as it was, and this answer may be passed on with the trace.
+    info.skipped_examples.clear();
+    Ok((info, doubts))
+}
+
+fn read(file: &Path) -> Result<Vec<u8>, BadInput> {
+    let mut key = Vec::new();
+    let read = std::fs::File::open(file).and_then(|file| file.take(MOST_KEY_BYTES).read_to_end(&mut key));
+    read.map(|_| key).map_err(|error| BadInput(error.to_string()))
+}
+
+/// What an editor adds to a key is no part of it.
+fn keyed(key: &[u8]) -> Result<Anonymizer, BadInput> {
+    Anonymizer::new(key.strip_prefix("\u{feff}".as_bytes()).unwrap_or(key).trim_ascii())
+}

@@ -1,0 +1,125 @@
+//! `corewise trace record`: runs tcpdump and imports its stream as it comes.
+
+use std::io::{self, BufRead, BufReader, PipeReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::trace::{Packets, TraceDoubt};
+use corewise_model::units::Span;
+use corewise_sys::affinity;
+use corewise_sys::keeper::Kept;
+use corewise_trace::{Options, Recording};
+use jiff::Timestamp;
+
+use super::Found;
+use super::output::Output;
+use crate::output::note;
+
+/// The kernel hands packets over in blocks, a second after the first at the latest.
+const LAST_BLOCK: Duration = Duration::from_millis(1500);
+/// Half a second of a full gigabit link.
+const BUFFER_KIB: &str = "65536";
+
+/// Capture plain HTTP on an interface with tcpdump, until Ctrl-C or for a time
+#[derive(Args)]
+pub struct Arguments {
+    /// The network interface
+    #[arg(short, long, value_name = "NAME", default_value = "any")]
+    interface: String,
+    /// The server's TCP port
+    #[arg(short, long, default_value_t = 80, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// How long to record [default: until Ctrl-C]
+    #[arg(short, long, value_name = "TIME")]
+    duration: Option<Span>,
+    /// The trace to write
+    #[arg(short, long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Found, Problem> {
+    let output = Output::create(&arguments.out, &[])?;
+    let (tcpdump, capture) = Tcpdump::start(arguments)?;
+    let source = format!("port {} on {}", arguments.port, arguments.interface);
+    let until = arguments.duration.map_or("until Ctrl-C".to_owned(), |duration| format!("for {duration}"));
+    note(&format!("Recording {source} {until}"));
+
+    let stopped = Arc::new(OnceLock::new());
+    let stop = Arc::clone(&stopped);
+    let filling = output.fill(
+        move || Ok(Recording::read(&source, capture, &Options::default())?),
+        move |record| stop.get().is_none_or(|&stop| record.time <= stop).then_some(record),
+    )?;
+    let began = Instant::now();
+    let is_time = || arguments.duration.is_some_and(|duration| began.elapsed() >= *duration);
+    let mut early = None;
+    while early.is_none() && !is_time() && !output.interrupted.load(Ordering::Relaxed) {
+        early = filling.glance();
+    }
+    if early.is_none() {
+        stopped.get_or_init(Timestamp::now);
+        std::thread::sleep(LAST_BLOCK);
+    }
+    let said = tcpdump.stop();
+    let packets = packets(&said).filter(|_| !matches!(early, Some(Ok(_))));
+    let (mut info, mut doubts) = early.unwrap_or_else(|| filling.wait(&AtomicBool::new(false)))?;
+    doubts.extend(match packets {
+        Some(packets) => (packets.lost > 0).then(|| TraceDoubt::PacketsLost(packets).into()),
+        None => Some(TraceDoubt::CaptureEnded { said: said.join("\n") }.into()),
+    });
+    info.packets = packets;
+    output.keep((info, doubts))
+}
+
+struct Tcpdump {
+    process: Kept,
+    messages: io::Lines<BufReader<PipeReader>>,
+}
+
+impl Tcpdump {
+    /// Returns once it listens, with the stream of its packets.
+    fn start(Arguments { interface, port, .. }: &Arguments) -> Result<(Self, PipeReader), Problem> {
+        let spawn = || {
+            let ((capture, out), (messages, errors)) = (io::pipe()?, io::pipe()?);
+            let mut command = Command::new("tcpdump");
+            command.args(["-n", "-p", "-s", "0", "-B", BUFFER_KIB, "-w", "-", "-i", interface, "tcp", "port"]);
+            command.arg(port.to_string()).stdin(Stdio::null()).stdout(out).stderr(errors);
+            let process = Kept::spawn(command, &affinity::allowed()?)?;
+            Ok((Self { process, messages: BufReader::new(messages).lines() }, capture))
+        };
+        let (mut tcpdump, capture) = spawn().map_err(|error: io::Error| {
+            ProblemCode::BadInput.because(format!("cannot run tcpdump: {error}; is it installed?"))
+        })?;
+        let mut said = Vec::new();
+        for line in tcpdump.messages.by_ref().map_while(Result::ok) {
+            if line.contains("listening on") {
+                return Ok((tcpdump, capture));
+            }
+            said.push(line);
+        }
+        let said = said.join("\n");
+        let hint = if said.contains("permi") { "\nCapturing needs root, or tcpdump with CAP_NET_RAW." } else { "" };
+        Err(ProblemCode::BadInput.because(format!("cannot record on {interface}:\n{said}{hint}")))
+    }
+
+    /// Ends it, and returns its last words.
+    fn stop(self) -> Vec<String> {
+        drop(self.process);
+        self.messages.map_while(Result::ok).filter(|line| !line.is_empty()).collect()
+    }
+}
+
+/// From lines such as `12 packets dropped by kernel`.
+fn packets(said: &[String]) -> Option<Packets> {
+    let counts = |words: &'static str| {
+        said.iter()
+            .filter(move |line| line.contains(words))
+            .filter_map(|line| line.split(' ').next()?.parse::<u64>().ok())
+    };
+    Some(Packets { captured: counts(" captured").next()?, lost: counts(" dropped by ").sum() })
+}

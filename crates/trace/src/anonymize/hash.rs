@@ -1,0 +1,115 @@
+//! Overwrites a value with a keyed hash of the same length and kind.
+
+use memchr::memchr;
+use percent_encoding::percent_decode;
+use ring::hmac;
+
+use crate::record::is_address;
+use crate::text::hex;
+
+const DIGITS: &[u8] = b"0123456789";
+const HEX_DIGITS: &[u8] = b"0123456789abcdef";
+const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz234567";
+const LEAST_HEX_BYTES: usize = 16;
+const MOST_NAME_BYTES: usize = 96;
+
+pub struct Hasher(hmac::Key);
+
+impl Hasher {
+    pub fn new(key: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, key))
+    }
+
+    /// A value is hashed as a server would decode it, and what was percent-encoded stays so.
+    pub fn value(&self, value: &mut [u8]) {
+        let mut plain: Vec<u8> = percent_decode(value).collect();
+        self.scramble(&mut plain);
+        let mut at = 0;
+        for byte in plain {
+            if value[at] == b'%' && hex(&value[at + 1..], 2).is_some() {
+                value[at..at + 3].copy_from_slice(percent_encoding::percent_encode_byte(byte).as_bytes());
+                at += 3;
+            } else {
+                value[at] = byte;
+                at += 1;
+            }
+        }
+    }
+
+    /// The name of a field stays, unless it looks like data: maps are keyed by addresses and identifiers too.
+    pub fn name(&self, name: &mut [u8]) {
+        let plain: Vec<u8> = percent_decode(name).collect();
+        let digits = plain.iter().filter(|byte| byte.is_ascii_digit()).count();
+        let wordy = plain.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.[]$".contains(byte));
+        if !wordy || digits > 3 || plain.len() > MOST_NAME_BYTES {
+            self.value(name);
+        }
+    }
+
+    /// `name=value` between separators. Anything else there is a value, such as base64 with its padding.
+    pub fn pairs(&self, text: &mut [u8], separators: &[u8]) {
+        for pair in text.split_mut(|byte| separators.contains(byte)) {
+            let spaces = pair.iter().take_while(|&&byte| byte == b' ').count();
+            let pair = &mut pair[spaces..];
+            let is_padding = |at: usize| pair.len() % 4 == 0 && at >= 6 && matches!(pair[at..], [b'='] | [b'=', b'=']);
+            match memchr(b'=', pair).filter(|&at| !is_padding(at) || pair[..at].iter().all(is_of_a_word)) {
+                Some(at) => {
+                    self.name(&mut pair[..at]);
+                    self.value(unquoted(&mut pair[at + 1..]));
+                }
+                None => self.value(pair),
+            }
+        }
+    }
+
+    /// A number, a hexadecimal identifier and an address each stay one. Of anything else only the length is left.
+    fn scramble(&self, plain: &mut [u8]) {
+        if plain.is_empty() {
+            return;
+        }
+        let mut draws = self.draws(plain);
+        let mut draw = |choices: usize| usize::from(draws.next().unwrap_or(0)) % choices;
+        let is_hex =
+            plain.len() >= LEAST_HEX_BYTES && plain.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+        if plain.iter().all(u8::is_ascii_digit) {
+            let first = usize::from(plain.len() > 1);
+            plain.iter_mut().for_each(|byte| *byte = DIGITS[draw(10)]);
+            plain[0] = DIGITS[first + draw(10 - first)];
+        } else if is_address(plain) {
+            plain.split_mut(|&byte| byte == b':').for_each(|group| address_group(group, &mut draw));
+        } else if is_hex {
+            plain.iter_mut().filter(|byte| **byte != b'-').for_each(|byte| *byte = HEX_DIGITS[draw(16)]);
+        } else {
+            plain.iter_mut().for_each(|byte| *byte = ALPHABET[draw(ALPHABET.len())]);
+        }
+    }
+
+    /// Endless bytes that depend on the key and on all of the value.
+    fn draws(&self, value: &[u8]) -> impl Iterator<Item = u8> + use<> {
+        let seed = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&self.0, value).as_ref());
+        (0_u64..).flat_map(move |block| hmac::sign(&seed, &block.to_le_bytes()).as_ref().to_vec())
+    }
+}
+
+fn is_of_a_word(byte: &u8) -> bool {
+    byte.is_ascii_lowercase() || b"_-.".contains(byte)
+}
+
+pub fn unquoted(value: &mut [u8]) -> &mut [u8] {
+    if let [b'"', inner @ .., b'"'] = value { inner } else { value }
+}
+
+/// Up to four hexadecimal digits, or four numbers with dots, each of which keeps its number of digits.
+fn address_group(group: &mut [u8], draw: &mut impl FnMut(usize) -> usize) {
+    if !group.contains(&b'.') {
+        return group.iter_mut().for_each(|byte| *byte = HEX_DIGITS[draw(16)]);
+    }
+    for octet in group.split_mut(|&byte| byte == b'.') {
+        let number = match octet.len() {
+            1 => draw(10),
+            2 => 10 + draw(90),
+            _ => 100 + draw(156),
+        };
+        octet.copy_from_slice(number.to_string().as_bytes());
+    }
+}

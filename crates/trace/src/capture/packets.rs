@@ -1,0 +1,153 @@
+//! Reads the packets of a pcap or pcapng file.
+
+use corewise_model::text::BadInput;
+use jiff::Timestamp;
+use pcap_parser::{Block, Linktype, parse_block_be, parse_block_le, parse_pcap_header};
+
+use crate::input::Input;
+use crate::time::from_nanos;
+
+/// Several times the largest packet that segmentation offload makes.
+const MOST_BLOCK_BYTES: usize = 4 << 20;
+const MOST_INTERFACES: usize = 65_536;
+const FILE_HEADER_BYTES: usize = 24;
+const FRAME_HEADER_BYTES: usize = 16;
+const SECTION: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+
+pub struct Packet<'a> {
+    pub time: Timestamp,
+    pub link: Linktype,
+    pub data: &'a [u8],
+    /// How many more bytes it had than were captured.
+    pub missing: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Interface {
+    link: Linktype,
+    ticks_per_second: u64,
+    offset_seconds: i64,
+}
+
+impl Interface {
+    fn packet(self, ticks: u64, data: &[u8], length: u32) -> Option<Packet<'_>> {
+        let nanos = i128::from(ticks) * 1_000_000_000 / i128::from(self.ticks_per_second);
+        let time = from_nanos(nanos + i128::from(self.offset_seconds) * 1_000_000_000)?;
+        Some(Packet { time, link: self.link, data, missing: length.saturating_sub(data.len() as u32) })
+    }
+}
+
+pub fn starts_like_one(start: &[u8]) -> bool {
+    let is_pcap = |magic| matches!(magic, 0xa1b2_c3d4_u32 | 0xa1b2_3c4d);
+    match start.first_chunk() {
+        // A text file could start with these line ends, but has no mark of its byte order.
+        Some(&SECTION) => matches!(start.get(8..12), Some([0x1a, 0x2b, 0x3c, 0x4d] | [0x4d, 0x3c, 0x2b, 0x1a])),
+        Some(&magic) => is_pcap(u32::from_le_bytes(magic)) || is_pcap(u32::from_be_bytes(magic)),
+        None => false,
+    }
+}
+
+pub struct Packets {
+    pub input: Input,
+    /// Whether the file ended within one.
+    pub cut: bool,
+    count: u64,
+    /// The one interface of a pcap file; none for pcapng.
+    classic: Option<Interface>,
+    interfaces: Vec<Interface>,
+    big_endian: bool,
+}
+
+impl Packets {
+    pub fn new(input: Input) -> Result<Self, BadInput> {
+        let mut packets =
+            Self { input, count: 0, cut: false, classic: None, interfaces: Vec::new(), big_endian: false };
+        let start = packets.input.peek(FILE_HEADER_BYTES)?;
+        if !start.starts_with(&SECTION) {
+            let Ok((_, header)) = parse_pcap_header(start) else { return Err(packets.damaged()) };
+            let ticks_per_second = if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
+            // The upper bits say whether frames end in a checksum.
+            let link = Linktype(header.network.0 & 0xffff);
+            packets.classic = Some(Interface { link, ticks_per_second, offset_seconds: 0 });
+            packets.big_endian = header.is_bigendian();
+            packets.input.consume(FILE_HEADER_BYTES);
+        }
+        Ok(packets)
+    }
+
+    pub fn format(&self) -> &'static str {
+        if self.classic.is_some() { "pcap" } else { "pcapng" }
+    }
+
+    /// Reads one block, and gives its packet, if it has one, to `take` with its number. False at the file's end.
+    pub fn advance(&mut self, take: impl FnOnce(Packet, u64) -> Result<(), BadInput>) -> Result<bool, BadInput> {
+        let Some(length) = self.next_length()? else {
+            self.cut = self.input.cut || !self.input.held().is_empty();
+            return Ok(false);
+        };
+        let block = &self.input.held()[..length];
+        let packet = if let Some(interface) = self.classic {
+            let ticks = u64::from(self.number(0)) * interface.ticks_per_second + u64::from(self.number(4));
+            Some(interface.packet(ticks, &block[FRAME_HEADER_BYTES..], self.number(12)))
+        } else {
+            match if self.big_endian { parse_block_be(block) } else { parse_block_le(block) }.map(|(_, block)| block) {
+                Ok(Block::EnhancedPacket(found)) => {
+                    Some(self.interfaces.get(found.if_id as usize).and_then(|interface| {
+                        let ticks = u64::from(found.ts_high) << 32 | u64::from(found.ts_low);
+                        interface.packet(ticks, found.data.get(..found.caplen as usize)?, found.origlen)
+                    }))
+                }
+                Ok(Block::InterfaceDescription(found)) if self.interfaces.len() < MOST_INTERFACES => {
+                    let ticks_per_second = ticks_per_second(found.if_tsresol).ok_or_else(|| self.damaged())?;
+                    let offset_seconds = found.ts_offset();
+                    self.interfaces.push(Interface { link: found.linktype, ticks_per_second, offset_seconds });
+                    None
+                }
+                Ok(Block::SectionHeader(_)) => {
+                    self.interfaces.clear();
+                    None
+                }
+                Ok(Block::SimplePacket(_)) => return Err(self.input.refusal("its packets were stored without times")),
+                Ok(_) => None,
+                Err(_) => return Err(self.damaged()),
+            }
+        };
+        if let Some(packet) = packet {
+            let packet = packet.ok_or_else(|| self.damaged())?;
+            take(packet, self.count + 1).map_err(|refusal| refusal.within(&self.input.name))?;
+            self.count += 1;
+        }
+        self.input.consume(length);
+        Ok(true)
+    }
+
+    /// The length of the next block, if the input holds all of it.
+    fn next_length(&mut self) -> Result<Option<usize>, BadInput> {
+        let Some(start) = self.input.peek(12)?.get(..12) else { return Ok(None) };
+        if self.classic.is_none() && start.starts_with(&SECTION) {
+            self.big_endian = start[8] == 0x1a;
+        }
+        let length = match self.classic {
+            Some(_) => FRAME_HEADER_BYTES + self.number(8) as usize,
+            None => self.number(4) as usize,
+        };
+        if !(12..=MOST_BLOCK_BYTES).contains(&length) {
+            return Err(self.damaged());
+        }
+        Ok((self.input.peek(length)?.len() >= length).then_some(length))
+    }
+
+    fn number(&self, at: usize) -> u32 {
+        let bytes = self.input.held()[at..].first_chunk().copied().unwrap_or_default();
+        if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+    }
+
+    fn damaged(&self) -> BadInput {
+        self.input.refusal(format!("the capture is damaged after packet {}", self.count))
+    }
+}
+
+/// A power of ten, or of two if the top bit is set.
+fn ticks_per_second(resolution: u8) -> Option<u64> {
+    if resolution < 0x80 { 10_u64 } else { 2 }.checked_pow(u32::from(resolution & 0x7f))
+}

@@ -1,0 +1,97 @@
+//! Reads lines by the format string that their server wrote them with.
+
+mod syntax;
+
+use std::fmt;
+use std::str::FromStr;
+
+use corewise_model::stored_as_text;
+use corewise_model::text::BadInput;
+use memchr::memmem;
+
+use super::Reading;
+use crate::entry::{Entry, Field, Slot};
+use crate::text::{is_escaped, unescape};
+use crate::time::{self, Stamp};
+
+/// No way of writing a time has more spaces or marks within it.
+const MOST_TIME_PARTS: usize = 8;
+
+/// An nginx `log_format` or Apache `LogFormat` string.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogFormat {
+    typed: String,
+    opening: String,
+    variables: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Variable {
+    /// None for a value that is of no use here.
+    field: Option<Field>,
+    /// For a time that is written by strftime.
+    pattern: Option<String>,
+    /// The fixed text after it. It is empty after the last, and between a host and its path.
+    closing: String,
+}
+
+impl LogFormat {
+    pub(super) fn read(&self, line: &[u8]) -> Reading {
+        let (mut entry, mut rest) = (Entry::default(), line.strip_prefix(self.opening.as_bytes())?);
+        for (index, variable) in self.variables.iter().enumerate() {
+            let length = variable.length(rest, index + 1 == self.variables.len())?;
+            let value = &rest[..length];
+            match &variable.field {
+                Some(_) if variable.pattern.is_some() => entry.time = variable.time(value),
+                // Apache writes `-` for an empty body.
+                Some(size @ Field::Ranked(Slot::Size, _)) if value == b"-" => entry.set(size.clone(), &b"0"[..]),
+                Some(field) => entry.set(field.clone(), unescape(value)),
+                None => {}
+            }
+            rest = &rest[length + variable.closing.len()..];
+        }
+        Some(("custom", entry.finish()))
+    }
+}
+
+impl Variable {
+    fn slot(&self) -> Option<Slot> {
+        self.field.as_ref().and_then(Field::slot)
+    }
+
+    /// Up to the first closing text that cannot be part of the value.
+    fn length(&self, text: &[u8], is_last: bool) -> Option<usize> {
+        if self.closing.is_empty() {
+            return if is_last { Some(text.len()) } else { memchr::memchr(b'/', text) };
+        }
+        let mut ends = memmem::find_iter(text, &self.closing);
+        match (self.slot(), self.closing.as_bytes()[0]) {
+            (Some(Slot::Time), _) => ends.take(MOST_TIME_PARTS).filter(|&end| self.time(&text[..end]).is_some()).last(),
+            (_, b'"') => ends.find(|&end| !is_escaped(text, end)),
+            (Some(Slot::RequestLine), b' ') if self.closing == " " => ends.nth(2),
+            // Forwarded addresses and the times of several upstreams are lists.
+            (_, b' ') => ends.find(|&end| !text[..end].ends_with(b",")),
+            _ => ends.next(),
+        }
+    }
+
+    fn time(&self, text: &[u8]) -> Option<Stamp> {
+        self.pattern.as_ref().map_or_else(|| time::parse(text), |pattern| time::by_pattern(pattern, text))
+    }
+}
+
+impl FromStr for LogFormat {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        syntax::parse(text)
+    }
+}
+
+impl fmt::Display for LogFormat {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.typed)
+    }
+}
+
+stored_as_text!(LogFormat);

@@ -1,0 +1,119 @@
+//! Parses a format string of nginx or Apache, bare or pasted with its directive.
+
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+
+use super::{LogFormat, Variable};
+use crate::entry::{Field, Slot};
+use crate::log::names;
+
+pub fn parse(typed: &str) -> Result<LogFormat, BadInput> {
+    let text = unquoted(typed.trim()).replace("\\\"", "\"").replace("\\t", "\t");
+    // These spell a whole target, with nothing between their parts to tell them by.
+    let text = text.replace("$uri$is_args$args", "$request_uri").replace("$uri$is_args$query_string", "$request_uri");
+    let text = text.replace("%U%q", "%U").replace("%t", "[%{}t]");
+    let mut format = LogFormat { typed: typed.to_owned(), opening: String::new(), variables: Vec::new() };
+    let (mut rest, sign) = (text.trim(), if text.contains('$') { '$' } else { '%' });
+    while let Some(character) = rest.chars().next() {
+        rest = &rest[character.len_utf8()..];
+        if character == sign && !rest.starts_with('%') {
+            let variable = if sign == '$' { nginx(&mut rest) } else { apache(&mut rest)? };
+            push(&mut format.variables, variable)?;
+        } else {
+            rest = if character == sign { &rest[1..] } else { rest };
+            format.variables.last_mut().map_or(&mut format.opening, |last| &mut last.closing).push(character);
+        }
+    }
+    let has = |slots: &[Slot]| format.variables.iter().filter_map(Variable::slot).any(|slot| slots.contains(&slot));
+    if format.variables.is_empty() {
+        refuse!("it has no variable; put it in single quotes, or leave it out for a well-known layout")
+    } else if !has(&[Slot::Time]) {
+        refuse!("it has no time, such as $time_local, $time_iso8601, $msec or %t")
+    } else if !has(&[Slot::RequestLine, Slot::Target, Slot::Path]) {
+        refuse!("it has no request, such as $request, $request_uri, %r or %U")
+    } else {
+        Ok(format)
+    }
+}
+
+/// The quoted strings of a whole directive, joined.
+fn unquoted(text: &str) -> String {
+    if !["log_format ", "LogFormat ", "'"].iter().any(|start| text.starts_with(start)) {
+        return text.to_owned();
+    }
+    let (mut joined, mut quote, mut characters) = (String::new(), None, text.chars());
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (None, '\'' | '"') => quote = Some(character),
+            (None, _) => {}
+            (Some(_), '\\') => joined.extend(['\\'].into_iter().chain(characters.next())),
+            (Some(open), _) if character == open => quote = None,
+            (Some(_), _) => joined.push(character),
+        }
+    }
+    joined
+}
+
+fn push(variables: &mut Vec<Variable>, variable: Variable) -> Result<(), BadInput> {
+    match variables.last().filter(|last| last.closing.is_empty()) {
+        Some(last) if last.field.is_none() && variable.field.is_none() => {}
+        Some(_) if !matches!(variable.slot(), Some(Slot::Target | Slot::Path)) => {
+            return refuse!("two variables have nothing between them, so their values cannot be told apart");
+        }
+        _ => variables.push(variable),
+    }
+    Ok(())
+}
+
+/// `$name` or `${name}`. Modules and maps add variables, so an unknown one is no mistake.
+fn nginx(rest: &mut &str) -> Variable {
+    let name = braced(rest).unwrap_or_else(|| {
+        let name;
+        (name, *rest) =
+            rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()));
+        name
+    });
+    Variable { field: names::field(name.as_bytes()), ..Variable::default() }
+}
+
+/// `%h`, `%>s` or `%400,501{User-Agent}i`.
+fn apache(rest: &mut &str) -> Result<Variable, BadInput> {
+    *rest = rest.trim_start_matches(|c: char| c.is_ascii_digit() || "<>!,".contains(c));
+    let argument = braced(rest).unwrap_or_default();
+    let length = if rest.starts_with('^') { 3 } else { 1 };
+    let Some(letter) = rest.get(..length).filter(|letter| letter.ends_with(|c: char| c.is_ascii_alphabetic())) else {
+        return refuse!("a % has no letter after it; write %% for the sign itself");
+    };
+    *rest = &rest[length..];
+    let argument = argument.trim_start_matches("begin:").trim_start_matches("end:");
+    let field = match (letter, argument) {
+        ("t", "msec_frac" | "usec_frac") => Slot::Fraction.into(),
+        ("t", "" | "sec" | "msec" | "usec") => Slot::Time.into(),
+        ("t", pattern) => {
+            return Ok(Variable {
+                field: Some(Slot::Time.into()),
+                pattern: Some(pattern.into()),
+                ..Variable::default()
+            });
+        }
+        ("i", name) => Field::header(name.as_bytes()),
+        ("a" | "h", _) => Slot::Client.into(),
+        ("p", "remote") => Slot::Connection.into(),
+        ("v" | "V", _) => Field::Ranked(Slot::Host, 1),
+        ("r", _) => Slot::RequestLine.into(),
+        ("m", _) => Slot::Method.into(),
+        ("U", _) => Slot::Path.into(),
+        ("q", _) => Slot::Query.into(),
+        ("s", _) => Slot::Status.into(),
+        ("b" | "B", _) => Slot::Size.into(),
+        ("O", _) => Field::Ranked(Slot::Size, 1),
+        _ => return Ok(Variable::default()),
+    };
+    Ok(Variable { field: Some(field), ..Variable::default() })
+}
+
+fn braced<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let inner;
+    (inner, *rest) = rest.strip_prefix('{')?.split_once('}')?;
+    Some(inner)
+}
