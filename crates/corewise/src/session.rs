@@ -56,6 +56,7 @@ pub fn run(
     if let Some(playlist) = checked.setup.workload.playlist() {
         replay::describe(&mut answer, &playlist.recorded, &playlist.doubts, &session.history);
     }
+    answer.error = session.lab.finish().err().or(answer.error);
     drop(session);
 
     answer.run = folder.as_ref().map(|folder| folder.path().display().to_string());
