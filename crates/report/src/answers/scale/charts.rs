@@ -5,6 +5,7 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::Share;
 
+use crate::answers::host::placement;
 use crate::html::axis::{Axis, number};
 use crate::html::chart::{self, Chart, Look, Section, Series};
 use crate::html::within;
@@ -22,7 +23,12 @@ pub fn sections(found: &ScaleConclusion, trials: &[Trial]) -> Vec<Section> {
     let note =
         "The capacity over that of the smallest size, with its 95% interval. A lower bound is drawn as a square.";
     let slos: Vec<_> = found.objectives.iter().map(|curve| curve.slo.clone()).collect();
-    let more = [against_utilisation(&found.points, &slos, trials), steady(&found.steady, &slos, trials)];
+    let plan = |point: &Point| {
+        let mut own = trials.iter().filter(|trial| trial.spec.deployment == point.deployment);
+        Some((point.name.clone(), own.find_map(|trial| trial.plan.as_ref())?))
+    };
+    let placed = placement(&Vec::from_iter(found.points.iter().filter_map(plan)));
+    let more = [against_utilisation(&found.points, &slos, trials), steady(&found.steady, &slos, trials), Some(placed)];
     [Section::new("Speedup", note, speedups)].into_iter().chain(more.into_iter().flatten()).collect()
 }
 
