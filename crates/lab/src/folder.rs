@@ -77,7 +77,7 @@ impl Folder {
     }
 
     pub fn save_facts(&self, facts: &Facts) -> Result<(), Problem> {
-        self.save_json(FACTS, facts)
+        save_json(&self.path.join(FACTS), facts)
     }
 
     pub fn save_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), Problem> {
@@ -87,12 +87,19 @@ impl Folder {
     }
 
     pub fn save_answer(&self, answer: &Answer) -> Result<(), Problem> {
-        self.save_json(RESULT, answer)
+        save_json(&self.path.join(RESULT), answer)
     }
+}
 
-    fn save_json(&self, name: &str, value: &impl serde::Serialize) -> Result<(), Problem> {
-        let path = self.path.join(name);
-        replace(&path, &(serde_json::to_string_pretty(value).map_err(|error| unwritten(&path, error))? + "\n"))
+pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Problem> {
+    replace(path, &(serde_json::to_string_pretty(value).map_err(|error| unwritten(path, error))? + "\n"))
+}
+
+/// Refuses a path that is neither free nor an empty folder.
+pub fn refuse_filled(path: &Path) -> Result<(), Problem> {
+    match fs::read_dir(path).map(|mut entries| entries.next()) {
+        Ok(Some(_)) => Err(bad(path, "the folder is not empty; name a new one")),
+        other => other.map(drop).or_else(absent_is_fine).map_err(|error| bad(path, error)),
     }
 }
 

@@ -1,12 +1,141 @@
 //! `corewise trace sample`.
 
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
 use clap::Args;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_lab::folder;
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::refuse;
+use corewise_model::run::{Facts, Run};
+use corewise_model::sample::Window;
+use corewise_model::text::BadInput;
+use corewise_model::units::{Share, Span, scaled_number};
+use corewise_trace::sample::{Filter, Sliced, Wishes, choose, doubts, read_series};
+use corewise_trace::{Writer, request_type};
+use regex::bytes::{Regex, RegexBuilder};
 
-/// Pick the windows that stand for a whole recording
+use super::report;
+use super::trace::input::Input;
+use crate::study::pair;
+
+/// Pick a few windows that stand for a whole recording, or for a CSV series of requests per minute
 #[derive(Args)]
-pub struct Arguments {}
+#[command(after_help = "\
+Examples:
+  corewise trace sample access.log.gz -o sample/
+  corewise trace sample access.log --host shop.example --clients 10% --window 30m -o sample/
+  corewise trace sample access.log --type 'search=^/find' --type 'basket=^/(cart|pay)'
+  corewise trace sample per-minute.csv --clusters 3")]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// A new folder for the windows, their weights and a report; replay and --workload take it
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Keep only the requests for this host
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// Keep only the paths that start like this
+    #[arg(long, value_name = "PATH")]
+    prefix: Option<String>,
+    /// Keep this share of the clients, each with all its requests
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    clients: Option<Share>,
+    /// How many intensities of traffic to tell apart [default: what fits best, up to 6]
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u8).range(1..=24))]
+    clusters: Option<u8>,
+    /// The length of a window, or all [default: 2h, or a twelfth of a short recording]
+    #[arg(long, value_name = "TIME", value_parser = length)]
+    window: Option<std::time::Duration>,
+    /// Give this type to the requests whose path matches (repeatable) [default: derived from the path]
+    #[arg(long = "type", value_name = "NAME=REGEX", value_parser = rule)]
+    types: Vec<(String, Regex)>,
+}
 
-pub fn run(_arguments: Arguments) -> Result<Answer, Problem> {
-    Err(ProblemCode::Internal.because("trace sample is not built yet"))
+fn share(text: &str) -> Result<Share, BadInput> {
+    match text.strip_suffix('%').map_or(scaled_number(text), |percent| Ok(scaled_number(percent)? / 100.0))? {
+        share if share > 0.0 && share <= 1.0 => Ok(Share(share)),
+        _ => refuse!("write a share as 10% or 0.1"),
+    }
+}
+
+fn length(text: &str) -> Result<std::time::Duration, BadInput> {
+    if text == "all" {
+        Ok(std::time::Duration::from_secs(u32::MAX.into()))
+    } else {
+        text.parse().map(|Span(time)| time)
+    }
+}
+
+fn rule(text: &str) -> Result<(String, Regex), BadInput> {
+    let (name, pattern) = pair(text)?;
+    Ok((name, RegexBuilder::new(&pattern).unicode(false).build().map_err(|error| BadInput(error.to_string()))?))
+}
+
+pub fn run(
+    Arguments { input, out, host, prefix, clients, clusters, window, types }: Arguments,
+) -> Result<Answer, Problem> {
+    out.as_deref().map(folder::refuse_filled).transpose()?;
+    let wishes = Wishes { clusters: clusters.map(usize::from), length: window };
+    let series = if let [file] = &input.files[..] { read_series(file)? } else { None };
+    let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
+    let (mut found, sliced, mut caveats) = match series {
+        Some(_) if narrowed || !types.is_empty() => {
+            return Err(
+                BadInput("a series holds only counts, so it takes only --clusters and --window".to_owned()).into()
+            );
+        }
+        Some(timeline) => (choose(&timeline, None, wishes), None, Vec::new()),
+        None => {
+            let ruled = |target: &str| {
+                types.iter().find(|(_, rule)| rule.is_match(target.as_bytes())).map(|(name, _)| name.clone())
+            };
+            let kind = |target: &str| ruled(target).unwrap_or_else(|| request_type(target));
+            let (mut recording, copy) = (input.open()?, tempfile::tempfile().map_err(unwritten)?);
+            let sliced = Sliced::new(&mut recording, &Filter { host, prefix, clients }, &kind, copy)?;
+            (choose(&sliced.timeline, sliced.slice, wishes), Some(sliced), recording.notes().doubts())
+        }
+    };
+    caveats.extend(doubts(&found));
+    if let Some(out) = &out {
+        fs::create_dir_all(out).map_err(|error| BadInput(format!("{}: {error}", out.display())))?;
+        sliced.map(|sliced| write_windows(&sliced, &mut found.windows, out)).transpose()?;
+    }
+    let mut answer = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), caveats, None);
+    answer.run = out.as_ref().map(|out| out.display().to_string());
+    out.map(|out| write_summary(&answer, &input.files, &out)).transpose()?;
+    Ok(answer)
+}
+
+fn write_windows(sliced: &Sliced, windows: &mut [Window], out: &Path) -> Result<(), Problem> {
+    let mut writers = Vec::new();
+    for (window, number) in windows.iter_mut().zip(1..).filter(|(window, _)| window.requests > 0) {
+        let name =
+            window.file.insert(if window.peak { "peak.trace".to_owned() } else { format!("window-{number}.trace") });
+        // A recording may hold credentials.
+        let file = File::options().write(true).create_new(true).mode(0o600).open(out.join(name));
+        writers.push((window.start..window.end, file.and_then(Writer::new).map_err(unwritten)?));
+    }
+    for record in sliced.records()? {
+        let record = record?;
+        let mut holders = writers.iter_mut().filter(|(times, _)| times.contains(&record.time));
+        holders.try_for_each(|(_, writer)| writer.write(&record)).map_err(unwritten)?;
+    }
+    writers.into_iter().try_for_each(|(_, writer)| writer.finish().map(drop)).map_err(unwritten)
+}
+
+/// It comes last, so a folder that has it is whole.
+fn write_summary(answer: &Answer, files: &[PathBuf], out: &Path) -> Result<(), Problem> {
+    let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    let facts = Facts::without_trials("trace sample", names.join(", "));
+    let (study, configs, trials) = Default::default();
+    report::write(out, &Run { study, facts, configs, trials, answer: Some(answer.clone()) })?;
+    folder::save_json(&out.join("sample.json"), answer)
+}
+
+fn unwritten(error: io::Error) -> Problem {
+    ProblemCode::Internal.because(format!("cannot write the sample: {error}"))
 }

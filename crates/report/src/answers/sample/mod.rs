@@ -1,12 +1,105 @@
-//! The answer of `sample` in words and pictures.
+//! The windows that stand for a recording, in words and pictures.
 
-use corewise_model::sample::SampleConclusion;
+use corewise_model::sample::{SampleConclusion, Stretch, Window};
+use corewise_model::trial::Trial;
+use corewise_model::units::{Share, readable_number};
+use corewise_model::verdict::Verdict;
 
 use super::Told;
-use crate::summary::Summary;
+use crate::html::axis::{Axis, number};
+use crate::html::chart::{Chart, Look, Point, Section, Series};
+use crate::summary::{Summary, count, labelled};
 
 impl Told for SampleConclusion {
     fn summaries(&self) -> Vec<Summary> {
-        Vec::new()
+        let weighted = self.windows.iter().filter(|window| !window.peak).count();
+        let stand = if weighted == 1 { "1 window stands".to_owned() } else { format!("{weighted} windows stand") };
+        let rates = [self.mean_rate, self.sampled_rate, self.peak_rate].map(readable_number);
+        let error = Share::of((self.sampled_rate - self.mean_rate).abs(), self.mean_rate);
+        let slice = self.slice.map(|slice| {
+            format!("{} of the recording, with a mix {} off the whole's", slice.share, slice.mix_difference)
+        });
+        let mix = self.mix_difference.zip(self.type_clusters).map(|(difference, clusters)| {
+            format!(
+                "{difference} off the whole's, over request types in {clusters} cluster{}",
+                if clusters == 1 { "" } else { "s" }
+            )
+        });
+        let facts = [
+            ("Slice", slice),
+            (
+                "Mean rate",
+                Some(format!("{} requests/s, and {} by the weighted windows: {error} off", rates[0], rates[1])),
+            ),
+            ("Peak rate", Some(format!("{} requests/s, over {} s", rates[2], self.step_seconds))),
+            ("Mix", mix),
+            ("Window", self.windows.first().map(|window| format!("{:#}", window.end.duration_since(window.start)))),
+        ];
+        let row = |(index, window): (usize, &Window)| {
+            let start = window.start.strftime("%F %T").to_string();
+            vec![
+                name(index, window),
+                start,
+                Share(window.weight).to_string(),
+                readable_number(window.rate),
+                count(window.requests),
+            ]
+        };
+        let heading = ["", "start (UTC)", "weight", "requests/s", "requests"].map(str::to_owned).to_vec();
+        vec![Summary {
+            facts: labelled(facts.into_iter().filter_map(|(label, value)| Some((label, value?)))),
+            table: [heading].into_iter().chain(self.windows.iter().enumerate().map(row)).collect(),
+            ..Summary::new(Verdict::Pass, format!("{stand} for {} requests", count(self.requests)))
+        }]
     }
+
+    fn sections(&self, _: &[Trial]) -> Vec<Section> {
+        let Some((first, last)) = self.course.first().zip(self.course.last()) else { return Vec::new() };
+        let span = last.start.duration_since(first.start).as_secs_f64();
+        let units = [("Days", 86_400.0), ("Hours", 3600.0), ("Minutes", 60.0)];
+        let (unit, seconds) = units.into_iter().find(|(_, seconds)| span > 4.0 * seconds).unwrap_or(("Seconds", 1.0));
+        let point = |time, rate, what: &str| {
+            let hover = format!("{what}\n{time}\n{} requests/s", readable_number(rate));
+            Point { x: first.start.duration_until(time).as_secs_f64() / seconds, y: rate, hover }
+        };
+        let chart = |title: &str, series: Vec<Series>| {
+            let points = || series.iter().flat_map(Series::points);
+            let x = Axis::linear(&format!("{unit} from {}", first.start), points().map(|point| point.x), number);
+            let y = Axis::linear("Requests a second", points().map(|point| point.y).chain([0.0]), number);
+            Chart::on_axes(title.to_owned(), x, y, series)
+        };
+        let cluster = |(index, window): (usize, &Window)| {
+            // Each stretch is joined to the next, so that the line is unbroken.
+            let own = self.course.windows(2).filter(|pair| pair[0].window == index);
+            let placed = |stretch: &Stretch| point(stretch.start, stretch.rate, "traffic");
+            Series {
+                name: name(index, window),
+                look: Look::nth(index),
+                runs: own.map(|pair| pair.iter().map(placed).collect()).collect(),
+            }
+        };
+        let clusters = self.windows.iter().enumerate().filter(|(_, window)| !window.peak).map(cluster).collect();
+        let course = self.course.iter().map(|stretch| point(stretch.start, stretch.rate, "traffic")).collect();
+        let chosen = |title: &str, look, peak: bool| {
+            let windows = self.windows.iter().enumerate().filter(|(_, window)| window.peak == peak);
+            let middle = |window: &Window| window.start + window.end.duration_since(window.start) / 2;
+            Series {
+                name: title.to_owned(),
+                look,
+                runs: vec![windows.map(|(index, it)| point(middle(it), it.rate, &name(index, it))).collect()],
+            }
+        };
+        let traffic = Series { name: "traffic".to_owned(), look: Look::Dashed, runs: vec![course] };
+        let windows = vec![traffic, chosen("window", Look::Pass, false), chosen("peak window", Look::Unanswered, true)];
+        let note = "The traffic is coloured by the window that stands for it. Each window is marked at its middle and its own rate.";
+        vec![Section::new(
+            "Traffic over time",
+            note,
+            vec![chart("Clusters of intensity", clusters), chart("Chosen windows", windows)],
+        )]
+    }
+}
+
+fn name(index: usize, window: &Window) -> String {
+    if window.peak { "peak".to_owned() } else { format!("window {}", index + 1) }
 }

@@ -1,0 +1,121 @@
+//! Sampling in space: keeps the requests of a host, a path or some of the clients, and counts them over time.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Seek};
+
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::sample::Slice;
+use corewise_model::units::Share;
+use jiff::Timestamp;
+
+use super::mix_difference;
+use super::timeline::Timeline;
+use crate::{Options, Record, Recording, Writer};
+
+/// Steps are minutes, or shorter in a recording that would have fewer than this.
+const FEWEST_STEPS: u64 = 120;
+/// Each step holds a count for each type, so a recording of months has longer ones.
+const MOST_STEPS: u64 = 100_000;
+/// The commonest are told apart, and the rest count as one.
+const TYPES: usize = 30;
+const MOST_TYPES_COUNTED: usize = 50_000;
+
+#[derive(Default)]
+pub struct Filter {
+    pub host: Option<String>,
+    pub prefix: Option<String>,
+    pub clients: Option<Share>,
+}
+
+impl Filter {
+    fn keeps(&self, record: &Record) -> bool {
+        let is_host = |host: &String| {
+            let port = record.host().get(host.len()..).filter(|rest| rest.is_empty() || rest.starts_with(':'));
+            port.is_some() && record.host()[..host.len()].eq_ignore_ascii_case(host)
+        };
+        // A CRC keeps the patterns among neighbouring addresses, which the multiplication breaks up.
+        let draw = || f64::from(crc32fast::hash(record.client()).wrapping_mul(0x9e37_79b1)) / 2f64.powi(32);
+        self.host.as_ref().is_none_or(is_host)
+            && self.prefix.as_ref().is_none_or(|prefix| record.target().starts_with(prefix))
+            && self.clients.is_none_or(|share| draw() < share.0)
+    }
+}
+
+/// The kept requests, in a file of their own so that they can be read again.
+pub struct Sliced {
+    copy: File,
+    pub timeline: Timeline,
+    /// None if every request was kept.
+    pub slice: Option<Slice>,
+}
+
+impl Sliced {
+    /// `copy` is an empty file, and `kind` gives the type of a request's target.
+    pub fn new(
+        recording: &mut Recording,
+        filter: &Filter,
+        kind: &dyn Fn(&str) -> String,
+        copy: File,
+    ) -> Result<Self, Problem> {
+        let mut writer = Writer::new(&copy).map_err(unwritten)?;
+        // By type: all requests, and the kept ones.
+        let (mut types, mut span) = (HashMap::<String, [f64; 2]>::new(), None);
+        for record in recording {
+            let record = record?;
+            let (kept, mut name) = (filter.keeps(&record), kind(record.target()));
+            if types.len() >= MOST_TYPES_COUNTED && !types.contains_key(&name) {
+                name.clear();
+            }
+            let [all, own] = types.entry(name).or_default();
+            (*all, *own) = (*all + 1.0, *own + f64::from(kept));
+            // The slice spans the whole recording: that it is silent for a time is part of it.
+            span = Some((span.map_or(record.time, |(first, _)| first), record.time));
+            if kept {
+                writer.write(&record).map_err(unwritten)?;
+            }
+        }
+        writer.finish().map_err(unwritten)?;
+        let mut types: Vec<_> = types.into_iter().collect();
+        types.sort_by(|(name, [all, _]), (other_name, [other, _])| other.total_cmp(all).then(name.cmp(other_name)));
+        let mix = |side: usize| {
+            let counts = types.iter().map(|(_, counts)| counts[side]);
+            Vec::from_iter(counts.clone().take(TYPES).chain([counts.skip(TYPES).sum()]))
+        };
+        let share = Share::of(mix(1).iter().sum(), mix(0).iter().sum());
+        let slice = (share.0 < 1.0).then(|| Slice { share, mix_difference: mix_difference(&mix(0), &mix(1)) });
+        let Some((first, last)) = span.filter(|_| share.0 > 0.0) else {
+            return Err(ProblemCode::BadInput
+                .because("no request is kept; corewise trace info shows the times, hosts and paths"));
+        };
+        types.sort_by(|(_, [_, own]), (_, [_, other])| other.total_cmp(own));
+        let places: HashMap<_, _> = types.into_iter().take(TYPES).map(|(name, _)| name).zip(0..).collect();
+        let mut sliced = Self { copy, timeline: empty(first, last, places.len() + 1), slice };
+        for record in sliced.records()? {
+            let (record, timeline) = (record?, &mut sliced.timeline);
+            let step = (record.time.as_second().abs_diff(first.as_second()) / timeline.step_seconds) as usize;
+            let step = step.min(timeline.counts.len() - 1);
+            timeline.counts[step] += 1.0;
+            timeline.types[step][places.get(&kind(record.target())).copied().unwrap_or(places.len())] += 1.0;
+        }
+        Ok(sliced)
+    }
+
+    pub fn records(&self) -> Result<Recording, Problem> {
+        let mut copy = self.copy.try_clone().map_err(unwritten)?;
+        copy.rewind().map_err(unwritten)?;
+        Ok(Recording::read("the slice", copy, &Options::default())?)
+    }
+}
+
+fn empty(first: Timestamp, last: Timestamp, types: usize) -> Timeline {
+    let seconds = last.as_second().abs_diff(first.as_second()) + 1;
+    let step_seconds = (seconds / FEWEST_STEPS).clamp(1, 60 * seconds.div_ceil(60 * MOST_STEPS));
+    let steps = seconds.div_ceil(step_seconds) as usize;
+    let start = Timestamp::from_second(first.as_second()).unwrap_or(first);
+    Timeline { start, step_seconds, counts: vec![0.0; steps], types: vec![vec![0.0; types]; steps] }
+}
+
+fn unwritten(error: io::Error) -> Problem {
+    ProblemCode::Internal.because(format!("cannot keep a copy of the recording in the temporary folder: {error}"))
+}
