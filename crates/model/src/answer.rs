@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::adapt::AdaptConclusion;
 use crate::compare::CompareConclusion;
 use crate::cost::CostConclusion;
 use crate::doubt::Caveat;
@@ -59,6 +60,7 @@ pub enum Conclusion {
     Tune(Box<TuneConclusion>),
     Compare(Box<CompareConclusion>),
     Cost(Box<CostConclusion>),
+    Adapt(Box<AdaptConclusion>),
     Replay(Box<ReplayConclusion>),
     TraceInfo(Box<TraceInfo>),
     TraceSample(Box<SampleConclusion>),

@@ -3,6 +3,7 @@
 //! Most of these types are stored in run folders or printed as JSON. A field may be added, with a default for records
 //! that lack it; none may be renamed or removed.
 
+pub mod adapt;
 pub mod answer;
 pub mod compare;
 pub mod cost;

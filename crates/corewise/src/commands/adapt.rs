@@ -1,12 +1,134 @@
 //! `corewise adapt`.
 
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
 use clap::Args;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_adapt::{Options, serve};
+use corewise_lab::{Server, folder};
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::refuse;
+use corewise_model::run::Run;
+use corewise_model::text::BadInput;
+use corewise_model::tune::Policy;
+use corewise_model::units::Span;
+use corewise_report::printable;
 
-/// Keep a stack on its best deployment
+use crate::study::Study;
+use crate::study::check::Target;
+use crate::{output, signals};
+
+/// The settings by which a stack lets its connections be retired and its requests be counted.
+const NEEDED: [&str; 2] = ["keepalive_time", "request_log"];
+const LONGEST_KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// Serve real clients, and keep the stack on the deployment that is best for their traffic
 #[derive(Args)]
-pub struct Arguments {}
+#[command(after_help = "\
+It steers connections with nftables, so it needs the program nft and CAP_NET_ADMIN.
 
-pub fn run(_arguments: Arguments) -> Result<Answer, Problem> {
-    Err(ProblemCode::Internal.because("adapt is not built yet"))
+Examples:
+  corewise tune --stack nginx-php --workload support --across workload.replaced=0,0.3,0.6,1 --out policy
+  corewise adapt --policy policy --listen 0.0.0.0:8080 --root /srv/www")]
+pub struct Arguments {
+    /// The run folder of a tune --across
+    #[arg(long, value_name = "RUN")]
+    policy: PathBuf,
+    /// Where clients connect, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// The document root [default: the site that the policy was measured on]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// The least time between switches, and the time over which the traffic is judged
+    #[arg(long, value_name = "TIME", default_value = "60s")]
+    dwell: Span,
+    /// The longest wait for the connections of an old deployment to close
+    #[arg(long, value_name = "TIME", default_value = "10m")]
+    drain: Span,
+    /// Serve on the first deployment, and only say when another would be better
+    #[arg(long)]
+    dry_run: bool,
+    /// At the end, print the decisions as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+    let Arguments { policy: path, listen, dwell, drain, .. } = &arguments;
+    let root =
+        arguments.root.as_deref().map(|root| root.canonicalize().ok().filter(|it| it.is_dir()).ok_or(root)).transpose();
+    let root = root.map_err(|root| BadInput(format!("--root: {} is not a folder", root.display())))?;
+    if listen.port() == 0 || *dwell < Span::from_millis(200) {
+        return Err(BadInput("--listen needs a port other than 0, and --dwell at least 200ms".to_owned()).into());
+    }
+    let run = folder::read(path)?;
+    // The study's relative paths count from there.
+    drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
+    let (policy, first, study) = stored(&run).map_err(|cause| cause.within(path.display()))?;
+    let study = Study { listen: Some(listen.ip()), ..study };
+    let checked = study.changed_by(first)?.check("adapt")?;
+    let keepalive = Span((dwell.0 / 2).min(LONGEST_KEEPALIVE));
+    let describe = |deployment: &Deployment, log: &Path| {
+        let mut deployment = deployment.clone();
+        deployment
+            .settings
+            .extend(NEEDED.map(str::to_owned).into_iter().zip([keepalive.to_string(), log.display().to_string()]));
+        match study.deploy(&checked, &deployment)?.server {
+            Server::Stack(description) => Ok(*description),
+            Server::Url { .. } => Err(ProblemCode::BadInput.because("a URL has no deployment to change")),
+        }
+    };
+    policy.mixes.iter().try_for_each(|mix| describe(&mix.winner, Path::new("/requests.log")).map(drop))?;
+
+    let asked_to_end = Arc::default();
+    signals::watch(&asked_to_end)?;
+    let failed = |error| ProblemCode::Internal.because(format!("cannot prepare the site: {error}"));
+    let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(failed)?;
+    let generated = root.is_none().then(|| checked.setup.workload.site.prepare(scratch.path(), &asked_to_end));
+    let generated = generated.transpose().map_err(failed)?;
+    serve(Options {
+        policy,
+        first,
+        describe: &describe,
+        root: generated.as_ref().map(|site| &*site.folder).or(root.as_deref()).unwrap_or(scratch.path()),
+        listen: *listen,
+        dwell: dwell.0,
+        drain: drain.0,
+        only_advise: arguments.dry_run,
+        asked_to_end: &asked_to_end,
+        tell: &|decision| output::note(&printable(&decision.to_string())),
+    })
+}
+
+/// The policy, the deployment to start on, and the study without what was only for its load.
+fn stored(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
+    let policy =
+        match run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref().filter(|_| answer.error.is_none())) {
+            Some(Conclusion::Tune(found)) => found.policy.as_ref(),
+            _ => None,
+        };
+    let Some((policy, first)) = policy.and_then(|policy| Some((policy, &policy.mixes.first()?.winner))) else {
+        return refuse!(
+            "it holds no policy; a finished corewise tune --across workload.replaced=0,0.3,0.6,1 stores one"
+        );
+    };
+    let study = Study { header: Vec::new(), body: None, ..Study::parse(&run.study)? };
+    if study.tune_host {
+        return refuse!(
+            "it was measured with --tune-host, and adapt changes no host setting; set them yourself and tune without it"
+        );
+    }
+    match study.changed_by(first)?.target()? {
+        Target::Stack(stack) if NEEDED.iter().all(|needed| stack.settings().any(|(name, _)| name == *needed)) => {
+            Ok((policy, first, study))
+        }
+        _ => refuse!(
+            "adapt needs a stack with the settings {}, such as nginx-php or the built-in server",
+            NEEDED.join(" and ")
+        ),
+    }
 }

@@ -6,7 +6,7 @@ use corewise_host::Topology;
 use corewise_lab::{Server, Setup, Watched};
 use corewise_model::answer::Problem;
 use corewise_model::deployment::Deployment;
-use corewise_model::placement::Plan;
+use corewise_model::placement::{Feed, Plan};
 use corewise_model::refuse;
 use corewise_model::run::Facts;
 use corewise_model::settings::Settings;
@@ -130,7 +130,12 @@ impl Study {
                 (Server::Url { replicas, authority, tls_name }, self.plan(topology, place)?)
             }
             Target::Command(stack) | Target::Stack(stack) => {
-                let plan = self.plan(topology, corewise_host::Server::Started)?;
+                let mut plan = self.plan(topology, corewise_host::Server::Started)?;
+                if let Some(address) = self.listen {
+                    let feed =
+                        Feed { nic: address.to_string(), address: Some(address), node: None, queue_cpus: Vec::new() };
+                    plan.replicas.iter_mut().for_each(|replica| replica.nics = vec![feed.clone()]);
+                }
                 let mut given = self.settings();
                 if self.http2 && stack.settings().any(|(name, _)| name == "http2") {
                     given.entry("http2".to_owned()).or_insert("true".to_owned());

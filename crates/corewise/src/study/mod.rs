@@ -9,6 +9,7 @@ pub mod secrets;
 pub mod workload;
 pub mod workload_keys;
 
+use std::net::IpAddr;
 use std::ops::Not;
 use std::path::PathBuf;
 
@@ -185,6 +186,11 @@ pub struct Study {
     /// The run folder [default: corewise-runs/TIME-COMMAND; none for load and replay]
     #[arg(long, value_name = "DIR", help_heading = RUN)]
     pub out: Option<PathBuf>,
+
+    /// Where a stack listens for real clients, in place of loopback.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub listen: Option<IpAddr>,
 
     // Each command has its own flags for these.
     #[arg(skip)]

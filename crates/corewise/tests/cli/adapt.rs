@@ -1,1 +1,193 @@
-//! The `adapt` tests.
+//! `corewise adapt` under wrk, in a network namespace of its own.
+
+use std::process::Child;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Desk, Ran, signal, wait_until};
+
+/// wrk asks for the path that a file holds, so the mix can shift while it runs.
+const MIX: &str = r#"
+local count, text = 0, nil
+request = function()
+  if count % 20 == 0 then
+    local file = io.open("path")
+    text = wrk.format(nil, file:read("*l"))
+    file:close()
+  end
+  count = count + 1
+  return text
+end
+delay = function() return 2 end
+"#;
+const DYNAMIC: &str = "/page.php";
+const STATIC: &str = "/file.txt";
+
+/// A policy in which each of two deployments clearly wins one mix, in the run folder of a real `load`.
+fn plant_policy(desk: &Desk, target: &str, dynamic: Value, other: Value) {
+    desk.run(&format!("load {target} -R 10 -d 100ms --seed 3 --slo 'errors<1%' --out policy"));
+    let (dynamic, other) = (json!({"settings": dynamic}), json!({"settings": other}));
+    let interval = |low: f64, high: f64| json!({"estimate": low, "low": low, "high": high});
+    let mix = |share: f64, winner: &Value, loser: &Value| {
+        let standings = [(winner, interval(1.0, 1.0)), (loser, interval(0.8, 0.9))];
+        let standings = standings.map(|(deployment, ratio)| json!({"deployment": deployment, "ratio": ratio}));
+        json!({"value": "", "dynamic_share": share, "winner": winner, "standings": standings})
+    };
+    let contender = json!({"settings": {}, "deployment": {}, "ratio": interval(1.0, 1.0)});
+    let result = json!({
+        "format_version": 1, "question": "tune", "doubts": [], "slo": "p99<1s", "trials": 0, "took": "1s",
+        "case": {}, "best": contender, "baseline": contender, "ratio": interval(1.0, 1.0), "others": [], "pairs": 0,
+        "effects": [], "ranking": [], "candidates": 2, "tried": 2, "across": [], "skipped": [],
+        "policy": {"key": "workload.replaced", "mixes": [mix(1.0, &dynamic, &other), mix(0.0, &other, &dynamic)]},
+    });
+    desk.write("policy/result.json", result.to_string());
+    std::fs::create_dir(desk.path("www")).unwrap();
+    desk.write("www/page.php", "<?php echo 'a page';");
+    desk.write("www/file.txt", "a file");
+    desk.write("mix.lua", MIX);
+}
+
+struct Live<'a> {
+    desk: &'a Desk,
+    adapt: Child,
+}
+
+impl<'a> Live<'a> {
+    fn start(desk: &'a Desk, flags: &str) -> Self {
+        let adapt = format!("$COREWISE adapt --policy policy --root www --json {flags} 2>log");
+        let live =
+            Self { desk, adapt: desk.shell(&format!("exec unshare --net sh -c 'ip link set lo up && exec {adapt}'")) };
+        live.ask_for(DYNAMIC);
+        live.await_log("started", 1);
+        live
+    }
+
+    fn ask_for(&self, path: &str) {
+        self.desk.write("path.new", path);
+        std::fs::rename(self.desk.path("path.new"), self.desk.path("path")).unwrap();
+    }
+
+    fn inside(&self, line: &str) -> Child {
+        self.desk.shell(&format!("exec nsenter --net --target {} {line}", self.adapt.id()))
+    }
+
+    fn wrk(&self, flags: &str) -> Child {
+        self.inside(&format!("wrk -t 1 -c 6 -d 120s --timeout 20s -s mix.lua {flags} http://127.0.0.1:8080/"))
+    }
+
+    fn await_log(&self, words: &str, times: usize) {
+        wait_until(words, || {
+            let log = self.desk.read("log");
+            assert!(!log.contains("error:"), "{log}");
+            log.matches(words).count() >= times
+        });
+    }
+
+    fn end(self) -> Ran {
+        signal(self.adapt.id(), Signal::TERM);
+        let ran = Ran::from(self.adapt).exits(0);
+        self.desk.assert_nothing_left();
+        ran
+    }
+}
+
+/// What wrk printed once it was stopped.
+fn stopped(wrk: Child) -> String {
+    signal(wrk.id(), Signal::INT);
+    Ran::from(wrk).exits(0).out
+}
+
+fn no_request_is_lost_in_twenty_switches(desk: &Desk, listen: &str) {
+    let live = Live::start(desk, &format!("--listen {listen} --dwell 200ms"));
+    let clients = [live.wrk(""), live.wrk("-H 'Connection: close'")];
+    for switch in 1..=20 {
+        live.ask_for(if switch % 2 == 1 { STATIC } else { DYNAMIC });
+        live.await_log("switched to", switch);
+    }
+    // The mix is steady while the last deployments drain, which takes several dwell times.
+    live.await_log("its connections have closed", 20);
+    for report in clients.map(stopped) {
+        let answered =
+            report.split(" requests in").next().and_then(|text| text.split_whitespace().last()?.parse::<u64>().ok());
+        assert!(answered > Some(500) && !report.contains("errors") && !report.contains("Non-2xx"), "{report}");
+    }
+    live.end().has("switches", 20).has("decisions.1.action", "switch").within("decisions.1.dynamic_share", 0.0..0.5);
+}
+
+#[test]
+#[ignore = "needs root, nftables, wrk, nginx and PHP-FPM"]
+fn nginx_and_php_lose_no_request() {
+    let desk = Desk::new();
+    plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
+    no_request_is_lost_in_twenty_switches(&desk, "127.0.0.1:8080");
+}
+
+#[test]
+#[ignore = "needs root, nftables and wrk"]
+fn the_built_in_server_loses_no_request() {
+    let desk = Desk::new();
+    plant_policy(
+        &desk,
+        "--cores 2",
+        json!({"model": "thread", "threads": "32"}),
+        json!({"placement.replicas": "core"}),
+    );
+    no_request_is_lost_in_twenty_switches(&desk, "0.0.0.0:8080");
+}
+
+#[test]
+#[ignore = "needs root, nftables and wrk"]
+fn an_unhealthy_deployment_is_given_up() {
+    let desk = Desk::new();
+    plant_policy(&desk, "", json!({"model": "event"}), json!({"model": "staged"}));
+    let live = Live::start(&desk, "--listen 127.0.0.1:8080 --dwell 2s");
+    live.ask_for(STATIC);
+    let wrk = live.wrk("");
+    live.await_log("switched to", 1);
+    signal(desk.process("--model staged"), Signal::KILL);
+    live.await_log("went back to [model=event]", 1);
+    stopped(wrk);
+    Ran::from(live.inside("curl --silent http://127.0.0.1:8080/file.txt")).says("a file");
+    live.end().has("switches", 1).has("decisions.2.action", "abandon");
+}
+
+#[test]
+#[ignore = "needs root, nftables, wrk, nginx and PHP-FPM"]
+fn a_deployment_that_answers_with_errors_is_given_up() {
+    let desk = Desk::new();
+    plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
+    desk.write("www/broken.php", "<?php http_response_code(500);");
+    let live = Live::start(&desk, "--listen 127.0.0.1:8080 --dwell 2s");
+    live.ask_for(STATIC);
+    let wrk = live.wrk("-H 'Connection: close'");
+    live.await_log("switched to", 1);
+    live.ask_for("/broken.php");
+    live.await_log("went back to [workers=1]", 1);
+    stopped(wrk);
+    live.end().says("were 5xx");
+}
+
+#[test]
+#[ignore = "needs root, nftables and wrk"]
+fn a_dry_run_only_advises_and_a_kill_leaves_no_rule() {
+    let desk = Desk::new();
+    plant_policy(&desk, "", json!({"model": "event"}), json!({"model": "staged"}));
+    let mut live = Live::start(&desk, "--listen 127.0.0.1:8080 --dwell 200ms --dry-run");
+    live.ask_for(STATIC);
+    let wrk = live.wrk("");
+    live.await_log("would switch to [model=staged]", 1);
+    assert!(desk.processes().iter().all(|(_, line)| !line.contains("--model staged")));
+    let rules = || Ran::from(desk.shell(&format!("nsenter --net --target {} nft list ruleset", wrk.id()))).exits(0).out;
+    assert!(rules().contains("dnat"));
+    live.adapt.kill().unwrap();
+    wait_until("the rule is gone", || rules().is_empty());
+    stopped(wrk);
+    wait_until("the stack is gone", || desk.processes().is_empty());
+}
+
+#[test]
+fn a_run_without_a_policy_is_refused() {
+    let run = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
+    Desk::new().json(&format!("adapt --policy '{run}' --listen 127.0.0.1:8080")).exits(2).says("tune --across");
+}

@@ -1,5 +1,6 @@
 //! What each kind of conclusion says for itself.
 
+mod adapt;
 pub mod compare;
 mod cost;
 mod explain;
@@ -43,6 +44,7 @@ pub fn told(conclusion: &Conclusion) -> Option<&dyn Told> {
         Conclusion::Tune(found) => &**found,
         Conclusion::Compare(found) => &**found,
         Conclusion::Cost(found) => &**found,
+        Conclusion::Adapt(found) => &**found,
         Conclusion::Replay(found) => &**found,
         Conclusion::TraceInfo(found) => &**found,
         Conclusion::TraceSample(found) => &**found,

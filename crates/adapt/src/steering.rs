@@ -1,0 +1,104 @@
+//! Steers new connections from the public address to a deployment's own ports, with nftables.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const CHAINS: [&str; 2] = ["output", "prerouting"];
+
+/// The kernel removes the rules when the `nft` that owns them ends, and that ends with its input. So they go with this
+/// process, even if it is killed.
+pub struct Steering {
+    nft: Child,
+    public: SocketAddr,
+    /// Its family and name.
+    table: String,
+    changes: u64,
+    /// Bound but not listening: it keeps other programs off the address, whose clients would never reach them.
+    _claim: Socket,
+}
+
+impl Steering {
+    pub fn new(public: SocketAddr) -> io::Result<Self> {
+        let claim = Socket::new(Domain::for_address(public), Type::STREAM, None)?;
+        claim.bind(&public.into())?;
+        let table = format!("{} corewise_{}", family(public), std::process::id());
+        let chains = CHAINS.map(|hook| format!("chain {hook} {{ type nat hook {hook} priority -100; }};")).join(" ");
+        let definition = format!("add table {table} {{ flags owner; {chains} }}");
+        nft(&["--check", &definition])?;
+        // In a group of its own it outlives Ctrl-C, so the last requests can be answered.
+        let mut owner = Command::new("nft");
+        let nft = owner.arg("--interactive").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn()?;
+        let mut steering = Self { nft, public, table, changes: 0, _claim: claim };
+        steering.send(&definition)?;
+        Ok(steering)
+    }
+
+    /// Returns once the kernel has the change. Connections go to the `ports` in turn, or with none are refused.
+    pub fn steer(&mut self, ports: &[u16]) -> io::Result<()> {
+        self.changes += 1;
+        let (table, mark) = (self.table.clone(), format!("comment \"change {}\"", self.changes));
+        let (rule, flush) = (self.rule(ports), |chain| format!("flush chain {table} {chain};"));
+        // One line is one transaction, so no connection meets an empty chain.
+        self.send(&CHAINS.map(|chain| format!("{} add rule {table} {chain} {rule} {mark};", flush(chain))).join(" "))?;
+        let began = Instant::now();
+        while !nft(&[&format!("list table {table}")]).is_ok_and(|rules| rules.contains(&mark)) {
+            if began.elapsed() > PATIENCE {
+                return Err(io::Error::other(format!("nft did not take the rule '{rule}'")));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    fn rule(&self, ports: &[u16]) -> String {
+        let (address, port) = (self.public.ip(), self.public.port());
+        let turns: Vec<_> = ports.iter().enumerate().map(|(turn, port)| format!("{turn} : {port}")).collect();
+        let choice = format!("numgen inc mod {} map {{ {} }}", turns.len(), turns.join(", "));
+        let (family, host) =
+            (family(self.public), if address.is_ipv6() { format!("[{address}]") } else { address.to_string() });
+        match (ports, address.is_unspecified()) {
+            // Without a rule of its kind the kernel would stop translating the connections that are open.
+            ([], _) => format!("tcp dport 0 redirect to :{port}"),
+            (_, true) => format!("fib daddr type local tcp dport {port} redirect to : {choice}"),
+            (_, false) => format!("{family} daddr {address} tcp dport {port} dnat to {host} : {choice}"),
+        }
+    }
+
+    /// Whether the rules are still there.
+    pub fn holds(&mut self) -> bool {
+        matches!(self.nft.try_wait(), Ok(None))
+    }
+
+    fn send(&mut self, line: &str) -> io::Result<()> {
+        self.nft.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(format!("{line}\n").as_bytes())
+    }
+}
+
+impl Drop for Steering {
+    fn drop(&mut self) {
+        // Waiting closes its input first.
+        drop(self.nft.wait());
+    }
+}
+
+fn family(address: SocketAddr) -> &'static str {
+    if address.is_ipv4() { "ip" } else { "ip6" }
+}
+
+fn nft(arguments: &[&str]) -> io::Result<String> {
+    let needs = |cause: &dyn std::fmt::Display| {
+        io::Error::other(format!("steering needs the program nft, Linux 5.12 and CAP_NET_ADMIN (nft: {cause})"))
+    };
+    let output = Command::new("nft").args(arguments).process_group(0).output().map_err(|error| needs(&error))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        false => Err(needs(&String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default())),
+    }
+}
