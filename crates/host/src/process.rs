@@ -38,7 +38,13 @@ pub(crate) fn ids(list: &str) -> Vec<i32> {
     list.split_whitespace().filter_map(|id| id.parse().ok()).filter(|&id| id > 0).collect()
 }
 
-fn threads(pid: i32) -> impl Iterator<Item = i32> {
+/// What a thread calls itself. Unless it has chosen a name, that is the name of the thread that started it.
+pub fn thread_name(pid: i32, thread: i32) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()
+}
+
+/// The ids of a process's threads, oldest first.
+pub fn threads(pid: i32) -> impl Iterator<Item = i32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }

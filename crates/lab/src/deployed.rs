@@ -1,5 +1,6 @@
 //! The server of one deployment: started when a trial needs it, unless it runs already.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
@@ -9,9 +10,10 @@ use std::time::Duration;
 
 use corewise_host::Watch;
 use corewise_load::{Options, Target, Tls, Trust};
-use corewise_model::doubt::Caveat;
+use corewise_model::doubt::{Caveat, caveat};
+use corewise_model::placement::Plan;
 use corewise_model::trial::Mishap;
-use corewise_stack::Running;
+use corewise_stack::{Running, Sites};
 use corewise_workload::site::Prepared;
 
 use crate::protocol::{Server, Setup, Started};
@@ -47,7 +49,11 @@ impl<'a> Deployed<'a> {
             Some(stack) => stack,
             vacant => {
                 let site = &self.site.insert(self.setup.workload.site.prepare(self.scratch, self.cancelled)?).folder;
-                let stack = match corewise_stack::start(description, self.scratch, site, self.cancelled) {
+                let sites = Sites::lay_out(site, &self.setup.plan, self.scratch, self.cancelled).map_err(|error| {
+                    Mishap { message: format!("cannot lay out the site: {error}"), output: String::new() }
+                });
+                let start = |sites| corewise_stack::start_with(description, self.scratch, sites, self.cancelled);
+                let stack = match sites.and_then(start) {
                     Ok(stack) => vacant.insert(stack),
                     Err(mishap) => return Ok(Err(mishap)),
                 };
@@ -57,7 +63,7 @@ impl<'a> Deployed<'a> {
         };
         let trusting = |pem: &String| Options { trust: Trust::Only(pem.clone()), ..self.setup.options.clone() };
         let tls = stack.certificate.as_ref().map(|pem| tls("localhost", &trusting(pem))).transpose()?;
-        Ok(Ok(Target { addresses: vec![stack.address], authority: stack.address.to_string(), tls }))
+        Ok(Ok(Target { addresses: stack.addresses(), authority: stack.address.to_string(), tls }))
     }
 
     pub fn watches(&self) -> Vec<Watch> {
@@ -73,6 +79,7 @@ impl<'a> Deployed<'a> {
         self.stack.is_some()
     }
 
+    /// Also pins the workers that are new.
     pub fn crashed(&mut self) -> Option<Mishap> {
         self.stack.as_mut().and_then(Running::crashed)
     }
@@ -84,8 +91,21 @@ impl<'a> Deployed<'a> {
 
     /// What does not read back as it was set.
     pub fn caveats(&self) -> Vec<Caveat> {
-        self.stack.iter().flat_map(|stack| stack.caveats.clone()).collect()
+        self.stack.iter().flat_map(Running::caveats_so_far).chain(nics_not_crossed(&self.setup.plan)).collect()
     }
+}
+
+/// The generator runs on the server's host.
+fn nics_not_crossed(plan: &Plan) -> Option<Caveat> {
+    let nics: BTreeSet<_> = plan.replicas.iter().flat_map(|replica| &replica.nics).map(|feed| &*feed.nic).collect();
+    (!nics.is_empty()).then(|| {
+        caveat(
+            "nics_not_crossed",
+            format!("The load did not pass through {}.", Vec::from_iter(nics).join(" or ")),
+            "It came from this host, so the kernel delivered it over loopback: no NIC's queues, interrupts or node took part.",
+            "To measure those, export this deployment, run it, and send load to its URL from another host.",
+        )
+    })
 }
 
 fn tls(name: &str, options: &Options) -> io::Result<Arc<Tls>> {

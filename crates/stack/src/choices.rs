@@ -6,7 +6,7 @@ use corewise_model::text::{BadInput, unknown};
 
 use crate::profile::Profile;
 use crate::setting::Kind;
-use crate::{Description, Preset, template};
+use crate::{Description, Preset, template, variables};
 
 /// They change what is measured, and not how it is deployed.
 const PROTOCOLS: [&str; 2] = ["tls", "http2"];
@@ -70,7 +70,8 @@ impl Description {
 
     /// What the profile's `vary` comes to for these CPUs and settings.
     pub(crate) fn suggestions(&self) -> Result<Vec<(&str, Vec<String>)>, BadInput> {
-        let variables = self.settled_variables()?;
+        let first = self.replicas().next().map(|first| self.settled_variables(first, &variables::of_host()));
+        let variables = first.transpose()?.unwrap_or_default();
         let fill = |(key, values)| {
             let values = template::word(values, &variables)?;
             Ok((key, values.split(',').map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned).collect()))

@@ -11,7 +11,7 @@ use crate::setting::{Kind, Setting, Text};
 use crate::{Stack, template};
 
 /// The placeholders that need no `--set`.
-const PLACEHOLDERS: [&str; 4] = ["port", "cores", "cpu_list", "workers"];
+const PLACEHOLDERS: [&str; 7] = ["port", "address", "ip", "replica", "cores", "cpu_list", "workers"];
 /// A worker that blocks leaves its core to another, so more than one for each core can pay.
 const WORKERS_TO_TRY: &str = "workers={{cores}},{{ cores * 2 }},{{ cores * 4 }}";
 
@@ -32,7 +32,7 @@ impl Stack {
         let mut words = used.words("--command", &command.line)?;
         let env = command.env.iter().map(|(name, value)| Ok((name.clone(), used.template(value)?)));
         let env = env.collect::<Result<_, _>>()?;
-        let has_port = used.0.contains("port");
+        let has_port = used.0.contains("port") || used.0.contains("address");
         let process = Process {
             tier: "server".to_owned(),
             program: words.remove(0).0,

@@ -1,5 +1,7 @@
 //! A stack with a value for each of its settings, checked as far as it can be before anything starts.
 
+use std::path::Path;
+
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Plan;
 use corewise_model::refuse;
@@ -7,50 +9,102 @@ use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 use serde::{Deserialize, Serialize};
 
-use crate::render::{self, Ports};
+use crate::part::{LOOPBACK, Part, Role};
+use crate::render::{Pinner, Ports, Rendered};
 use crate::scratch::Folders;
 use crate::setting::Kind;
-use crate::{Preset, Stack, template};
+use crate::template::Variables;
+use crate::{Preset, Stack, template, variables};
+
+const WORKERS: &str = "workers";
 
 /// All that it takes to start a stack.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     stack: Stack,
     settings: Settings,
-    cpus: CpuList,
+    pub(crate) plan: Plan,
+    pub(crate) parts: Vec<Part>,
     /// What the settings were made from.
     pub(crate) given: Settings,
     pub(crate) preset: Preset,
 }
 
 impl Stack {
-    /// The stack as `plan` lays it out.
-    pub fn place(&self, given: &Settings, preset: Preset, plan: &Plan) -> Result<Description, BadInput> {
-        self.describe(given, preset, &plan.server)
+    /// One copy of the stack on loopback, whose workers float over `cpus`.
+    pub fn describe(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Description, BadInput> {
+        self.place(given, preset, &Plan { server: cpus.clone(), ..Plan::default() })
     }
 
-    /// Gives each setting its value from `given`, the preset or its default. `given` holds this stack's keys only.
-    pub fn describe(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Description, BadInput> {
+    /// The stack as `plan` lays it out. Each setting has its value from `given`, the plan, the preset or its default.
+    /// `given` holds this stack's keys only.
+    pub fn place(&self, given: &Settings, preset: Preset, plan: &Plan) -> Result<Description, BadInput> {
         let declared = &self.profile.settings;
         if let Some(key) = given.keys().find(|key| !declared.contains_key(*key)) {
             return Err(unknown(&format!("{} setting", self.name), key, declared.keys().map(String::as_str)));
         }
-        let settings = self.settle(given, preset, cpus)?;
-        let description =
-            Description { stack: self.clone(), settings, cpus: cpus.clone(), given: given.clone(), preset };
+        if plan.workers_per_core.is_some() && !declared.contains_key(WORKERS) {
+            return refuse!("placement.workers_per_core sets {{{{workers}}}}, which '{}' does not use", self.name);
+        }
+        let (stack, plan, given) = (self.clone(), plan.clone(), given.clone());
+        let mut description = Description { stack, settings: Settings::new(), parts: Vec::new(), plan, given, preset };
+        let host = variables::of_host();
+        for part in Part::all_of(&description.plan) {
+            let settings = description.settle(&part, &host)?;
+            description.parts.push(Part { settings, ..part });
+        }
+        description.settings = description.summed_up();
         // A rehearsal finds the faults in templates and the missing programs while nothing has started.
-        description.render(&Folders::imagined(description.folders()), &mut Ports::Imagined)?;
+        description.check_addresses(&description.rehearse()?)?;
         description.suggestions()?;
         Ok(description)
     }
+}
+
+impl Description {
+    pub fn stack(&self) -> &Stack {
+        &self.stack
+    }
+
+    /// Each of the stack's settings with its value, which for several replicas is that in the first.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The same stack in the same place, with other settings.
+    pub(crate) fn with(&self, given: &Settings, preset: Preset) -> Result<Self, BadInput> {
+        self.stack.place(given, preset, &self.plan)
+    }
+
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| part.role != Role::Shared)
+    }
+
+    pub(crate) fn serves_tls(&self) -> bool {
+        self.settings.get("tls").is_some_and(|value| value == "true")
+    }
+
+    /// The settings that name a folder, with their values.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = (&str, &str)> {
+        let settings = self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        settings.filter(|(name, _)| self.kind_of(name) == Some(Kind::Folder))
+    }
+
+    pub(crate) fn kind_of(&self, name: &str) -> Option<Kind> {
+        self.stack.profile.settings.get(name).map(|setting| setting.kind)
+    }
 
     /// A default may use other settings, so one that cannot be filled in waits for the next round.
-    fn settle(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Settings, BadInput> {
-        let (preset, mut known) = (self.profile.presets.get(&preset), render::facts(cpus));
+    fn settle(&self, part: &Part, host: &Variables) -> Result<Settings, BadInput> {
+        let (profile, mut given) = (&self.stack.profile, self.given.clone());
+        if let Some(workers) = part.workers(&self.plan).filter(|_| part.role != Role::Shared) {
+            given.entry(WORKERS.to_owned()).or_insert(workers.to_string());
+        }
+        let (preset, mut known) = (profile.presets.get(&self.preset), self.facts(part, host));
         let mut settings = Settings::new();
         loop {
             let (before, mut waiting) = (settings.len(), None);
-            for (name, setting) in &self.profile.settings {
+            for (name, setting) in &profile.settings {
                 let fallback = preset.and_then(|preset| preset.get(name)).or(setting.default.as_ref());
                 let typed = match (given.get(name), fallback) {
                     _ if settings.contains_key(name) => continue,
@@ -62,7 +116,7 @@ impl Stack {
                 };
                 match typed {
                     Ok(typed) => {
-                        let value = setting.read(name, &typed, cpus)?;
+                        let value = setting.read(name, &typed, &self.plan.server, &part.place.cpus)?;
                         settings.insert(name.clone(), template::plain(&value));
                         known.insert(name.clone(), value);
                     }
@@ -76,34 +130,33 @@ impl Stack {
             }
         }
     }
-}
 
-impl Description {
-    pub fn stack(&self) -> &Stack {
-        &self.stack
+    /// The first replica's settings, but with the CPU lists of the whole server, as the user would give them.
+    fn summed_up(&self) -> Settings {
+        let lists = self.parts.iter().take(1).flat_map(|whole| whole.settings.clone());
+        let first = self.replicas().take(1).flat_map(|first| first.settings.clone());
+        first.chain(lists.filter(|(name, _)| self.kind_of(name) == Some(Kind::Cpus))).collect()
     }
 
-    /// Each of the stack's settings with its value.
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    fn rehearse(&self) -> Result<Rendered, BadInput> {
+        let imagined = |part: &Part| Folders::imagined(part.role.folder(Path::new("/scratch")), self.folders());
+        self.render(&self.parts.iter().map(imagined).collect::<Vec<_>>(), &mut Ports::stable(), Pinner::Corewise)
     }
 
-    /// The same stack in the same place, with other settings.
-    pub(crate) fn with(&self, given: &Settings, preset: Preset) -> Result<Self, BadInput> {
-        self.stack.describe(given, preset, &self.cpus)
-    }
-
-    pub(crate) fn cpus(&self) -> &CpuList {
-        &self.cpus
-    }
-
-    pub(crate) fn serves_tls(&self) -> bool {
-        self.settings.get("tls").is_some_and(|value| value == "true")
-    }
-
-    /// The settings that name a folder, with their values.
-    pub(crate) fn folders(&self) -> impl Iterator<Item = (&str, &str)> {
-        let is_folder = |name| self.stack.profile.settings.get(name).is_some_and(|it| it.kind == Kind::Folder);
-        self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).filter(move |pair| is_folder(pair.0))
+    /// A stack that comes out the same on loopback would not listen where the plan says.
+    fn check_addresses(&self, rehearsed: &Rendered) -> Result<(), BadInput> {
+        let Some(ip) = self.parts.iter().map(Part::ip).find(|&ip| ip != LOOPBACK) else { return Ok(()) };
+        let mut on_loopback = self.clone();
+        on_loopback.parts.iter_mut().for_each(|part| part.place.nics.clear());
+        let other = on_loopback.rehearse()?;
+        let same_commands = other.launches.iter().map(|it| &it.run).eq(rehearsed.launches.iter().map(|it| &it.run));
+        if same_commands && other.configs == rehearsed.configs {
+            return refuse!(
+                "placement.nics needs the server to listen on {ip}, but '{}' cannot be told to; write {{{{address}}}} \
+                 or {{{{ip}}}} where it takes its address",
+                self.stack.name
+            );
+        }
+        Ok(())
     }
 }

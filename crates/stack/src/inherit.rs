@@ -11,6 +11,7 @@ impl Profile {
         self.ports.retain(|name| !later.ports.contains(name));
         self.ports.extend(later.ports);
         self.port_lists.extend(later.port_lists);
+        self.shared.extend(later.shared);
         let inherited = self.processes.len();
         for process in later.processes {
             let is_same = |earlier: &&mut Process| earlier.tier == process.tier && !earlier.once && !process.once;
@@ -42,6 +43,7 @@ impl Process {
         Self {
             tier: self.tier,
             once: self.once,
+            simulated: self.simulated || (earlier.simulated && self.program.is_empty()),
             program: either(self.program, earlier.program),
             package: either(self.package, earlier.package),
             arguments: either(self.arguments, earlier.arguments),

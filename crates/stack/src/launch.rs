@@ -1,6 +1,7 @@
 //! One process of a profile with its templates filled in and its programs found.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,9 +11,10 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use crate::installed;
+use crate::part::{LOOPBACK, Role};
 use crate::profile::{Process, Ready};
 use crate::ready::{Check, Endpoint};
-use crate::setting::{Text, cpus_within};
+use crate::setting::Text;
 use crate::template::{self, Variables};
 
 /// The kernel's limit, past which servers cut the path short in silence.
@@ -22,7 +24,7 @@ const READY_SECONDS: u32 = 60;
 
 pub struct Launch {
     pub tier: String,
-    pub cpus: CpuList,
+    pub place: Place,
     pub once: bool,
     pub run: Invocation,
     pub version: Option<Invocation>,
@@ -32,7 +34,18 @@ pub struct Launch {
     pub backlog: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+/// Where and when a process runs.
+pub struct Place {
+    pub role: Role,
+    /// Which of the profile's processes it is, and which copy. Those with the same turn start together.
+    pub turn: (usize, usize),
+    pub cpus: CpuList,
+    /// Two or more that divide `cpus`, or none.
+    pub seats: Vec<CpuList>,
+    pub nodes: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Invocation {
     pub program: PathBuf,
     pub arguments: Vec<String>,
@@ -46,7 +59,8 @@ impl Invocation {
 }
 
 impl Launch {
-    pub fn new(process: &Process, variables: &Variables, server: &CpuList) -> Result<Self, BadInput> {
+    /// `address` is where the clients of its part connect.
+    pub fn new(process: &Process, variables: &Variables, place: Place, address: SocketAddr) -> Result<Self, BadInput> {
         let word = |text: &Text| template::word(&text.0, variables);
         // A text that is all a condition is left out when that does not hold.
         let is_given = |text: &&Text| !text.0.starts_with("{%") || word(text).as_deref() != Ok("");
@@ -68,15 +82,14 @@ impl Launch {
             }),
             None => None,
         };
-        let cpus = process.cpus.as_ref().map(|text| cpus_within("a process's cpus", &word(text)?, server));
         Ok(Self {
-            cpus: cpus.unwrap_or_else(|| Ok(server.clone()))?,
+            place,
             once: process.once,
             tier: process.tier.clone(),
             version: Some(version).filter(|version| !version.arguments.is_empty()),
             stop,
             run,
-            ready: check(&process.ready, variables)?,
+            ready: check(&process.ready, variables, address)?,
             children: process
                 .children
                 .as_ref()
@@ -86,6 +99,14 @@ impl Launch {
             backlog: process.backlog.as_ref().map(|text| number("backlog", &text.0, variables)).transpose()?,
         })
     }
+
+    /// The start of a sentence on something of its tier's.
+    pub fn subject(&self) -> String {
+        match self.place.role {
+            Role::Replica(index) => format!("In replica {index}, the {} tier's", self.tier),
+            Role::Whole | Role::Shared => format!("The {} tier's", self.tier),
+        }
+    }
 }
 
 fn number<T: FromStr>(key: &str, source: &str, variables: &Variables) -> Result<T, BadInput> {
@@ -93,15 +114,16 @@ fn number<T: FromStr>(key: &str, source: &str, variables: &Variables) -> Result<
     text.parse().map_err(|_| BadInput(format!("'{text}' is not a valid number for a process's {key}")))
 }
 
-fn check(ready: &Ready, variables: &Variables) -> Result<Check, BadInput> {
+fn check(ready: &Ready, variables: &Variables, address: SocketAddr) -> Result<Check, BadInput> {
     let endpoint = match &ready.socket {
         Some(socket) => match template::word(socket, variables)? {
             path if path.len() <= MOST_SOCKET_BYTES => Endpoint::Socket(path.into()),
             path => return refuse!("{path} is too long for a Unix socket; set TMPDIR to a shorter path"),
         },
-        None => {
-            Endpoint::Port(number("ready.port", ready.port.as_ref().map_or("{{port}}", |port| &port.0), variables)?)
-        }
+        None => match ready.port.as_ref().map(|port| number("ready.port", &port.0, variables)).transpose()? {
+            Some(port) if port != address.port() => Endpoint::Address(SocketAddr::new(LOOPBACK, port)),
+            _ => Endpoint::Address(address),
+        },
     };
     let path = ready.path.as_ref().map(|path| template::word(path, variables)).transpose()?;
     if let Some(path) =

@@ -1,7 +1,7 @@
 //! Renders a stack profile, then starts, checks and stops its processes.
 //!
-//! A [`Stack`] is a profile with its templates. [`Stack::describe`] checks it against the user's settings and gives a
-//! [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack.
+//! A [`Stack`] is a profile with its templates. [`Stack::place`] checks it against the user's settings and a plan, and
+//! gives a [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack.
 
 mod certificate;
 mod choices;
@@ -12,6 +12,8 @@ mod installed;
 mod launch;
 mod member;
 mod output;
+mod part;
+mod pinning;
 mod profile;
 mod program;
 mod readback;
@@ -19,14 +21,18 @@ mod ready;
 mod render;
 mod running;
 mod scratch;
+mod seats;
 mod setting;
+mod site;
 mod stack;
 mod template;
+mod variables;
 
 pub use choices::Choice;
 pub use command::Command;
 pub use description::Description;
 pub use profile::Preset;
-pub use running::{Running, start};
+pub use running::{Running, start, start_with};
 pub use scratch::remove_data_folders;
+pub use site::Sites;
 pub use stack::Stack;

@@ -27,22 +27,23 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn start(launch: Launch, cancelled: &AtomicBool) -> Result<Self, Mishap> {
-        let program = Program::start(&launch.run, &launch.cpus)?;
-        let mut member = Self { launch, program, pool: Vec::new() };
-        member.await_ready(cancelled)?;
-        if let Some(wanted) = member.launch.children {
-            let mut forked = Instant::now();
-            while member.pool.len() < wanted && forked.elapsed() < FORK_PATIENCE && !cancelled.load(Ordering::Relaxed) {
-                thread::sleep(GLANCE / 4);
-                let children = member.children();
-                if children.len() > member.pool.len() {
-                    forked = Instant::now();
-                }
-                member.pool = children;
+    pub fn start(launch: Launch) -> Result<Self, Mishap> {
+        Ok(Self { program: Program::start(&launch.run, &launch.place)?, launch, pool: Vec::new() })
+    }
+
+    /// Waits until it is ready and has all its children.
+    pub fn await_start(&mut self, cancelled: &AtomicBool) -> Result<(), Mishap> {
+        self.await_ready(cancelled)?;
+        let (wanted, mut forked) = (self.launch.children.unwrap_or(0), Instant::now());
+        while self.pool.len() < wanted && forked.elapsed() < FORK_PATIENCE && !cancelled.load(Ordering::Relaxed) {
+            thread::sleep(GLANCE / 4);
+            let children = self.children();
+            if children.len() > self.pool.len() {
+                forked = Instant::now();
             }
+            self.pool = children;
         }
-        Ok(member)
+        Ok(())
     }
 
     fn await_ready(&mut self, cancelled: &AtomicBool) -> Result<(), Mishap> {
@@ -80,11 +81,15 @@ impl Member {
     }
 
     pub fn read_back(&self) -> impl Iterator<Item = Caveat> {
-        let (tier, cpus) = (&self.launch.tier, process::cpus(&self.program.pids()));
-        let affinity = readback::compare(&format!("The {tier} tier's CPU list"), &self.launch.cpus, &cpus);
-        let count = |wanted| readback::compare(&format!("The {tier} tier's worker count"), &wanted, &self.pool.len());
+        let (subject, place, pids) = (self.launch.subject(), &self.launch.place, self.program.pids());
+        let cpus = process::cpus(&pids);
+        // Where workers are pinned, the other copies of the tier may have the rest of its CPUs.
+        let is_fine = cpus.is_empty() || (!place.seats.is_empty() && cpus.without(&place.cpus).is_empty());
+        let affinity = readback::compare(&format!("{subject} CPU list"), &place.cpus, &cpus).filter(|_| !is_fine);
+        let memory = readback::memory_policy(&format!("{subject} memory policy"), &place.nodes, &pids);
+        let count = |wanted| readback::compare(&format!("{subject} worker count"), &wanted, &self.pool.len());
         let backlog = self.launch.backlog.and_then(readback::backlog);
-        [affinity.filter(|_| !cpus.is_empty()), self.launch.children.and_then(count), backlog].into_iter().flatten()
+        [affinity, memory, self.launch.children.and_then(count), backlog].into_iter().flatten()
     }
 
     pub fn crashed(&mut self, owns_listener: bool) -> Option<Mishap> {
@@ -92,7 +97,7 @@ impl Member {
             return Some(self.program.mishap(&ending.to_string()));
         }
         // A master replaces a worker that dies, which would otherwise show only as a few broken connections.
-        let children = self.children();
+        let children = (!self.pool.is_empty()).then(|| self.children())?;
         let lost = self.pool.iter().find(|worker| !children.contains(worker))?;
         Some(self.program.mishap(&format!("lost its worker process {lost}")))
     }
@@ -107,7 +112,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         if let Some(stop) = &self.launch.stop {
             // Whatever comes of it, the signals follow.
-            let _ = Program::run(stop, &self.launch.cpus, STOP_PATIENCE, &AtomicBool::new(false));
+            let _ = Program::run(stop, &self.launch.place, STOP_PATIENCE, &AtomicBool::new(false));
         }
     }
 }

@@ -37,6 +37,9 @@ pub struct Profile {
     /// Names for lists of them, each with its length.
     #[serde(default)]
     pub port_lists: BTreeMap<String, Text>,
+    /// The tiers and ports of which there is one for all replicas.
+    #[serde(default)]
+    pub shared: Vec<String>,
     #[serde(default)]
     pub processes: Vec<Process>,
     #[serde(default)]
@@ -81,6 +84,9 @@ pub struct Process {
     /// It sets something up, and must end well before the next process starts.
     #[serde(default)]
     pub once: bool,
+    /// It stands in for something else during measurements, and so is not exported.
+    #[serde(default)]
+    pub simulated: bool,
 }
 
 /// How to tell that a process is ready: by default, when the stack's port takes a connection.
@@ -173,6 +179,11 @@ impl Profile {
             if let Some(name) = process.config.as_ref().filter(|name| !configs.contains_key(*name)) {
                 return Err(unknown("config", name, configs.keys().map(String::as_str)));
             }
+        }
+        let tiers = self.processes.iter().map(|process| &process.tier);
+        let names = || tiers.clone().chain(&self.ports).chain(self.port_lists.keys());
+        if let Some(name) = self.shared.iter().find(|shared| !names().any(|name| name == *shared)) {
+            return Err(unknown("tier or port to share", name, names().map(String::as_str)));
         }
         self.check_vary()?;
         match self.presets.values().flat_map(BTreeMap::keys).find(|key| !self.settings.contains_key(*key)) {

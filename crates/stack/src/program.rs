@@ -7,11 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
-use corewise_model::cpus::CpuList;
 use corewise_model::trial::Mishap;
 use corewise_sys::keeper::Kept;
+use corewise_sys::memory_policy;
 
-use crate::launch::Invocation;
+use crate::launch::{Invocation, Place};
 use crate::output::Output;
 
 /// How often a wait looks again.
@@ -24,12 +24,16 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn start(invocation: &Invocation, cpus: &CpuList) -> Result<Self, Mishap> {
+    pub fn start(invocation: &Invocation, place: &Place) -> Result<Self, Mishap> {
+        let cpus = &place.cpus;
         let spawn = || -> io::Result<Self> {
             let (output, writer) = Output::capture(cpus)?;
             let mut command = Command::new(&invocation.program);
             command.args(&invocation.arguments).envs(&invocation.env);
             command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+            if !place.nodes.is_empty() {
+                memory_policy::bind_at_start(&mut command, &place.nodes);
+            }
             Ok(Self { name: invocation.name(), kept: Kept::spawn(command, cpus)?, output })
         };
         spawn().map_err(|error| {
@@ -43,11 +47,11 @@ impl Program {
     /// Runs a short program, for `limit` at most, and gives its output if it succeeded.
     pub fn run(
         invocation: &Invocation,
-        cpus: &CpuList,
+        place: &Place,
         limit: Duration,
         cancelled: &AtomicBool,
     ) -> Result<String, Mishap> {
-        let (mut program, began) = (Self::start(invocation, cpus)?, Instant::now());
+        let (mut program, began) = (Self::start(invocation, place)?, Instant::now());
         while program.kept.status().is_none() && began.elapsed() < limit && !cancelled.load(Ordering::Relaxed) {
             thread::sleep(GLANCE / 4);
         }

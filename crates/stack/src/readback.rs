@@ -4,12 +4,21 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::PathBuf;
 
+use corewise_model::cpus::CpuList;
 use corewise_model::doubt::{Caveat, Doubt};
+use corewise_sys::memory_policy;
 
 /// A caveat, unless `found` is what was `wanted`.
 pub fn compare<T: PartialEq + ToString>(setting: &str, wanted: &T, found: &T) -> Option<Caveat> {
     let (setting, differs) = (setting.to_owned(), wanted != found);
     differs.then(|| Doubt::SettingDidNotTake { setting, wanted: wanted.to_string(), found: found.to_string() }.into())
+}
+
+/// A caveat, unless the memory of each process that may be looked into is bound to `nodes`.
+pub fn memory_policy(setting: &str, nodes: &[usize], pids: &[i32]) -> Option<Caveat> {
+    // The kernel writes a list of nodes as it does one of CPUs.
+    let wanted = (!nodes.is_empty()).then(|| format!("bind:{}", nodes.iter().copied().collect::<CpuList>()))?;
+    pids.iter().flat_map(|&pid| memory_policy::of_process(pid)).find_map(|found| compare(setting, &wanted, &found))
 }
 
 /// The kernel cuts a backlog to `somaxconn` in silence.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,15 +20,14 @@ pub struct Check {
 }
 
 pub enum Endpoint {
-    /// On loopback.
-    Port(u16),
+    Address(SocketAddr),
     Socket(PathBuf),
 }
 
 impl Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Port(port) => write!(out, "127.0.0.1:{port}"),
+            Self::Address(address) => address.fmt(out),
             Self::Socket(path) => path.display().fmt(out),
         }
     }
@@ -48,7 +47,7 @@ impl Check {
 
     fn connect(&self) -> io::Result<Socket> {
         let (domain, address) = match &self.endpoint {
-            Endpoint::Port(port) => (Domain::IPV4, SocketAddr::from((Ipv4Addr::LOCALHOST, *port)).into()),
+            Endpoint::Address(address) => (Domain::for_address(*address), SockAddr::from(*address)),
             Endpoint::Socket(path) => (Domain::UNIX, SockAddr::unix(path)?),
         };
         let socket = Socket::new(domain, Type::STREAM, None)?;
@@ -65,7 +64,7 @@ impl Check {
 
     fn get(&self, mut socket: Socket, path: &str, mut keep_waiting: impl FnMut() -> bool) -> io::Result<u16> {
         let host =
-            if matches!(self.endpoint, Endpoint::Port(_)) { self.endpoint.to_string() } else { "localhost".into() };
+            if matches!(self.endpoint, Endpoint::Address(_)) { self.endpoint.to_string() } else { "localhost".into() };
         socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes())?;
         let (mut reader, mut buffer) = (ResponseReader::new(false), [0; 16 * 1024]);
         loop {

@@ -1,65 +1,71 @@
-//! Fills in all the templates of a description, for each copy of each process.
+//! Fills in all the templates of a description, for each copy of each process of each part.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::Path;
 
-use corewise_host::Topology;
-use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use minijinja::Value;
 
-use crate::launch::Launch;
+use crate::launch::{Launch, Place};
+use crate::part::{LOOPBACK, Part, Role};
+use crate::profile::Process;
 use crate::scratch::Folders;
-use crate::setting::Text;
+use crate::setting::{Text, cpus_within};
 use crate::template::{self, Variables};
-use crate::{Description, certificate};
+use crate::{Description, seats, variables};
 
 /// Each copy is a process and each port a socket, so more than this is a slip of the finger.
 const MOST_COPIES: usize = 256;
 
+#[derive(Default)]
 pub struct Rendered {
-    pub port: u16,
+    /// Of each replica.
+    pub addresses: Vec<SocketAddr>,
+    /// The configs, and the stack's other files, by their paths from the top folder.
     pub configs: BTreeMap<String, String>,
+    pub files: BTreeMap<String, String>,
+    /// In the order of their starts.
     pub launches: Vec<Launch>,
 }
 
 /// Where ports come from.
 pub enum Ports {
-    /// Stand-ins, for checking templates.
-    Imagined,
-    /// Free ones on loopback. All are held until this is dropped, so that they differ.
+    /// The next for a replica's clients, and the next for a tier's. They are the same each time, free or not.
+    Stable { public: u16, inner: u16 },
+    /// Free ones. All are held until this is dropped, so that they differ.
     Free(Vec<TcpListener>),
 }
 
+/// Who puts the workers on their seats.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pinner {
+    Corewise,
+    /// The server's own directives, where its templates have them.
+    Server,
+}
+
 impl Ports {
-    fn take(&mut self) -> Result<u16, BadInput> {
-        let Self::Free(held) = self else { return Ok(1) };
-        let port =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| held.push_mut(listener).local_addr());
-        Ok(port.map_err(|error| BadInput(format!("no port is free: {error}")))?.port())
+    pub fn stable() -> Self {
+        Self::Stable { public: 8080, inner: 19000 }
     }
-}
 
-/// The variables that are known before the settings are, and so may be used in their defaults.
-pub fn facts(cpus: &CpuList) -> Variables {
-    let descriptors = corewise_sys::descriptors::hard_limit().min(i32::MAX as u64);
-    let online = Topology::of_this_host().map_or(cpus.len(), |topology| topology.online().len());
-    named([
-        ("cores", cpus.len().into()),
-        ("cpu_list", cpus.to_string().into()),
-        ("descriptors", descriptors.into()),
-        ("online_cpus", online.into()),
-    ])
-}
-
-fn named<const N: usize>(values: [(&str, Value); N]) -> Variables {
-    values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
-}
-
-fn path(path: &Path) -> Value {
-    path.to_string_lossy().into()
+    /// A port for clients on `ip`, or with none, one for another tier.
+    fn take(&mut self, ip: Option<IpAddr>) -> Result<u16, BadInput> {
+        match self {
+            Self::Stable { public, inner } => {
+                let next = if ip.is_some() { public } else { inner };
+                let after = next.checked_add(1).ok_or_else(|| BadInput("the stack needs too many ports".to_owned()))?;
+                Ok(std::mem::replace(next, after))
+            }
+            Self::Free(held) => {
+                let ip = ip.unwrap_or(LOOPBACK);
+                let address = TcpListener::bind((ip, 0)).and_then(|listener| held.push_mut(listener).local_addr());
+                Ok(address.map_err(|error| BadInput(format!("cannot listen on {ip}: {error}")))?.port())
+            }
+        }
+    }
 }
 
 fn count(text: &Text, variables: &Variables) -> Result<usize, BadInput> {
@@ -70,75 +76,113 @@ fn count(text: &Text, variables: &Variables) -> Result<usize, BadInput> {
     }
 }
 
+/// A part, with all that its templates need.
+struct Scope<'a> {
+    part: &'a Part,
+    address: SocketAddr,
+    scratch: &'a Path,
+    variables: Variables,
+    pinner: Pinner,
+}
+
 impl Description {
-    pub(crate) fn render(&self, folders: &Folders, ports: &mut Ports) -> Result<Rendered, BadInput> {
-        let (stack, port) = (self.stack(), ports.take()?);
-        let mut variables = self.variables(folders, port)?;
-        variables.insert("ports".to_owned(), self.other_ports(ports, &variables)?);
-        let mut rendered = Rendered { port, configs: BTreeMap::new(), launches: Vec::new() };
-        for (file, name) in &stack.configs {
-            if !stack.profile.processes.iter().any(|process| process.config.as_ref() == Some(file)) {
-                rendered.configs.insert(file.clone(), template::config(name, &stack.templates, &variables)?);
-            }
+    /// `folders` are those of each part.
+    pub(crate) fn render(&self, folders: &[Folders], ports: &mut Ports, pinner: Pinner) -> Result<Rendered, BadInput> {
+        let (host, mut shared_ports, mut rendered) = (variables::of_host(), Variables::new(), Rendered::default());
+        let top = folders.first().map_or(Path::new(""), |folders| &folders.scratch);
+        for (part, folders) in self.parts.iter().zip(folders) {
+            let public = (part.role != Role::Shared).then(|| part.ip());
+            let address = SocketAddr::new(part.ip(), ports.take(public)?);
+            rendered.addresses.extend(public.map(|_| address));
+            let mut variables = self.settled_variables(part, &host)?;
+            variables.extend(self.whereabouts(address, folders, top));
+            variables.insert("ports".to_owned(), self.other_ports(ports, &mut shared_ports, &variables)?);
+            self.render_part(&Scope { part, address, scratch: &folders.scratch, variables, pinner }, &mut rendered)?;
         }
-        for process in &stack.profile.processes {
-            let copies = process.count.as_ref().map_or(Ok(1), |text| count(text, &variables))?;
-            for index in 0..copies {
-                let mut variables = variables.clone();
-                variables.insert("index".to_owned(), index.into());
-                if let Some((file, name)) = process.config.as_ref().and_then(|file| stack.configs.get_key_value(file)) {
-                    let file = if copies > 1 { format!("{index}-{file}") } else { file.clone() };
-                    variables.insert("config".to_owned(), path(&folders.scratch.join(&file)));
-                    rendered.configs.insert(file, template::config(name, &stack.templates, &variables)?);
-                }
-                rendered.launches.push(Launch::new(process, &variables, self.cpus())?);
-            }
-        }
+        rendered.launches.sort_by_key(|launch| launch.place.turn);
         Ok(rendered)
     }
 
-    fn other_ports(&self, ports: &mut Ports, variables: &Variables) -> Result<Value, BadInput> {
-        let (profile, mut named) = (&self.stack().profile, Variables::new());
-        for name in &profile.ports {
-            named.insert(name.clone(), ports.take()?.into());
+    fn render_part(&self, scope: &Scope, rendered: &mut Rendered) -> Result<(), BadInput> {
+        let (stack, role) = (self.stack(), scope.part.role);
+        let processes = stack.profile.processes.iter().enumerate();
+        let processes: Vec<_> = processes.filter(|(_, process)| role.runs(&process.tier, &stack.profile)).collect();
+        if processes.is_empty() {
+            return Ok(());
         }
-        for (name, length) in &profile.port_lists {
-            let list = (0..count(length, variables)?).map(|_| ports.take()).collect::<Result<Vec<_>, _>>()?;
+        rendered.files.extend(stack.files.iter().map(|(name, text)| (role.file(name), text.clone())));
+        for (file, name) in &stack.configs {
+            if !stack.profile.processes.iter().any(|process| process.config.as_ref() == Some(file)) {
+                rendered.configs.insert(role.file(file), template::config(name, &stack.templates, &scope.variables)?);
+            }
+        }
+        processes.into_iter().try_for_each(|(step, process)| self.render_process(step, process, scope, rendered))
+    }
+
+    fn render_process(
+        &self,
+        step: usize,
+        process: &Process,
+        scope: &Scope,
+        rendered: &mut Rendered,
+    ) -> Result<(), BadInput> {
+        let stack = self.stack();
+        let copies = process.count.as_ref().map_or(Ok(1), |text| count(text, &scope.variables))?;
+        for index in 0..copies {
+            let mut variables = scope.variables.clone();
+            variables.insert("index".to_owned(), index.into());
+            let place = self.place_of(process, (step, index), scope.part, &variables)?;
+            if scope.pinner == Pinner::Server {
+                let own = seats::deal(&vec![None; copies], &place.seats).get(index).copied().unwrap_or_default();
+                variables.insert(template::SEATS.to_owned(), own.iter().map(ToString::to_string).collect());
+            }
+            if let Some((file, name)) = process.config.as_ref().and_then(|file| stack.configs.get_key_value(file)) {
+                let file = if copies > 1 { format!("{index}-{file}") } else { file.clone() };
+                variables.insert("config".to_owned(), variables::path(&scope.scratch.join(&file)));
+                let text = template::config(name, &stack.templates, &variables)?;
+                rendered.configs.insert(scope.part.role.file(&file), text);
+            }
+            rendered.launches.push(Launch::new(process, &variables, place, scope.address)?);
+        }
+        Ok(())
+    }
+
+    fn place_of(
+        &self,
+        process: &Process,
+        turn: (usize, usize),
+        part: &Part,
+        variables: &Variables,
+    ) -> Result<Place, BadInput> {
+        let own = &part.place.cpus;
+        let listed =
+            |text: &Text| cpus_within("a process's cpus", &template::word(&text.0, variables)?, &self.plan.server);
+        let wanted = process.cpus.as_ref().map_or_else(|| Ok(own.clone()), listed)?;
+        let cpus = wanted.common(own);
+        if cpus.is_empty() {
+            return refuse!(
+                "the {} tier is to run on CPU {wanted}, but replica {} has CPU {own}; give the tier a CPU of each \
+                 replica, or have fewer replicas",
+                process.tier,
+                part.role.index()
+            );
+        }
+        let floats = process.once || self.stack().profile.shared.contains(&process.tier);
+        let seats = if floats { Vec::new() } else { part.seats_within(&cpus) };
+        Ok(Place { role: part.role, turn, cpus, seats, nodes: part.place.nodes.clone() })
+    }
+
+    /// `shared` keeps those that are the same in each part.
+    fn other_ports(&self, ports: &mut Ports, shared: &mut Variables, variables: &Variables) -> Result<Value, BadInput> {
+        let (profile, mut named) = (&self.stack().profile, shared.clone());
+        for name in profile.ports.iter().filter(|name| !shared.contains_key(*name)) {
+            named.insert(name.clone(), ports.take(None)?.into());
+        }
+        for (name, length) in profile.port_lists.iter().filter(|(name, _)| !shared.contains_key(*name)) {
+            let list = (0..count(length, variables)?).map(|_| ports.take(None)).collect::<Result<Vec<_>, _>>()?;
             named.insert(name.clone(), list.into());
         }
+        shared.extend(named.clone().into_iter().filter(|(name, _)| profile.shared.contains(name)));
         Ok(named.into())
-    }
-
-    fn variables(&self, folders: &Folders, port: u16) -> Result<Variables, BadInput> {
-        let corewise = std::env::current_exe().unwrap_or_else(|_| "corewise".into());
-        let mut variables = self.settled_variables()?;
-        variables.extend(named([
-            ("address", format!("127.0.0.1:{port}").into()),
-            ("port", port.into()),
-            ("corewise", path(&corewise)),
-            ("scratch", path(&folders.scratch)),
-            ("writable", path(&folders.writable())),
-            ("site", path(&folders.site)),
-            ("user", folders.user.as_str().into()),
-            ("group", folders.group.as_str().into()),
-        ]));
-        if self.serves_tls() {
-            variables.extend(named([
-                ("certificate", path(&folders.scratch.join(certificate::CERTIFICATE))),
-                ("certificate_key", path(&folders.scratch.join(certificate::KEY))),
-            ]));
-        }
-        variables.extend(folders.fresh.iter().map(|(name, folder)| (name.clone(), path(folder))));
-        Ok(variables)
-    }
-
-    /// The facts and the settings.
-    pub(crate) fn settled_variables(&self) -> Result<Variables, BadInput> {
-        let mut variables = facts(self.cpus());
-        for (name, setting) in &self.stack().profile.settings {
-            let typed = self.settings().get(name).map_or("", String::as_str);
-            variables.insert(name.clone(), setting.read(name, typed, self.cpus())?);
-        }
-        Ok(variables)
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::trial::Mishap;
 
+use crate::part::REPLICA_FOLDER;
 use crate::program::mishap;
 
 /// Holds a link to each data folder, so that they can be found after whoever made them was killed.
@@ -30,12 +31,18 @@ struct Cleanup(PathBuf);
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        remove_data_folders(&self.0);
+        remove_linked(&self.0);
     }
 }
 
 /// Removes the data folders of the stack that ran in `scratch`. Only one that was killed leaves any.
 pub fn remove_data_folders(scratch: &Path) {
+    let entries = fs::read_dir(scratch).into_iter().flatten().flatten();
+    let replicas = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(REPLICA_FOLDER));
+    replicas.map(|entry| entry.path()).chain([scratch.to_owned()]).for_each(|folder| remove_linked(&folder));
+}
+
+fn remove_linked(scratch: &Path) {
     for link in fs::read_dir(scratch.join(LINKS)).into_iter().flatten().flatten().map(|entry| entry.path()) {
         // A server that is still stopping may add a file as the folder is emptied.
         if (0..3).any(|_| fs::read_link(&link).and_then(fs::remove_dir_all).is_ok()) {
@@ -46,9 +53,9 @@ pub fn remove_data_folders(scratch: &Path) {
 
 impl Folders {
     /// Stand-ins, for checking templates.
-    pub fn imagined<'a>(data: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        let fresh = data.map(|(name, _)| (name.to_owned(), "/scratch/data".into())).collect();
-        Self { scratch: "/scratch".into(), site: "/site".into(), fresh, ..Self::default() }
+    pub fn imagined<'a>(scratch: PathBuf, data: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let fresh = data.map(|(name, _)| (name.to_owned(), scratch.join("data"))).collect();
+        Self { scratch, site: "/site".into(), fresh, ..Self::default() }
     }
 
     /// `data` is the settings of the type `folder`, with their values.
@@ -93,7 +100,7 @@ impl Folders {
         Ok(link)
     }
 
-    /// Writes a file into the scratch folder, for the workers to read whatever the umask.
+    /// Writes a file under the scratch folder, for the workers to read whatever the umask.
     pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
         fs::write(self.scratch.join(name), text)?;
         fs::set_permissions(self.scratch.join(name), Permissions::from_mode(0o644))

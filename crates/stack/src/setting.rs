@@ -60,8 +60,8 @@ impl Setting {
         Ok(())
     }
 
-    /// The value as templates see it.
-    pub fn read(&self, name: &str, typed: &str, server: &CpuList) -> Result<Value, BadInput> {
+    /// The value as templates see it, in a part that has the CPUs `own`.
+    pub fn read(&self, name: &str, typed: &str, server: &CpuList, own: &CpuList) -> Result<Value, BadInput> {
         match self.kind {
             Kind::Integer => {
                 let [least, most] = self.range.unwrap_or([0, i64::MAX]);
@@ -85,7 +85,11 @@ impl Setting {
                 time if time % 1000 == 0 => Ok(format!("{}s", time / 1000).into()),
                 time => Ok(format!("{time}ms").into()),
             },
-            Kind::Cpus => Ok(cpus_within(name, typed, server)?.to_string().into()),
+            Kind::Cpus => {
+                let cpus = cpus_within(name, typed, server)?;
+                // A list with none of the part's CPUs may be for a shared tier.
+                Ok(Some(cpus.common(own)).filter(|common| !common.is_empty()).unwrap_or(cpus).to_string().into())
+            }
             Kind::Folder if typed.is_empty() || Path::new(typed).is_dir() => Ok(typed.into()),
             Kind::Folder => refuse!("{name} must be a folder that exists, not '{typed}'"),
         }

@@ -7,9 +7,9 @@ use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
-use crate::installed;
+use crate::{installed, seats};
 
 /// The variables that corewise fills in, and the functions that it adds.
 const RESERVED: [&str; 19] = [
@@ -33,6 +33,11 @@ const RESERVED: [&str; 19] = [
     "user",
     "writable",
 ];
+
+/// The seats of a process that is to pin its own workers. Only a filter reads them, so no setting can have this name.
+pub const SEATS: &str = "(seats)";
+/// More than any server takes.
+const MOST_WORKERS: usize = 1 << 16;
 
 pub type Variables = BTreeMap<String, Value>;
 
@@ -89,9 +94,9 @@ fn render(
     environment.set_formatter(move |out, _, value| Ok(out.write_str(&write(value)?)?));
     environment.add_filter("quote", quote);
     environment.add_function("refuse", |message: String| Err::<Value, _>(refusal(message)));
-    environment.add_filter("cpu_count", |list: String| {
-        list.parse::<CpuList>().map(|cpus| cpus.len()).map_err(|it| refusal(it.0))
-    });
+    environment.add_filter("cpu_count", |list: String| cpu_list(&list).map(|cpus| cpus.len()));
+    environment.add_filter("cpu_mask", cpu_mask);
+    environment.add_filter("worker_cpus", worker_cpus);
     environment.add_function("installed", |pattern: String, package: String| {
         installed::file(&pattern, &package).map(|path| path.display().to_string()).map_err(|cause| refusal(cause.0))
     });
@@ -108,7 +113,10 @@ fn render(
             let template = environment.get_template(error.name().unwrap_or(name));
             let used = template.into_iter().flat_map(|template| template.undeclared_variables(false));
             match used.filter(|name| !is_known(name)).min().filter(|_| error.kind() == ErrorKind::UndefinedError) {
-                Some(name) => (place(error), unknown("variable", &name, variables.keys().map(String::as_str)).0),
+                Some(name) => (
+                    place(error),
+                    unknown("variable", &name, variables.keys().map(String::as_str).filter(|&it| it != SEATS)).0,
+                ),
                 None => (place(error), message(error)),
             }
         },
@@ -117,6 +125,24 @@ fn render(
 
 fn refusal(message: String) -> Error {
     Error::new(ErrorKind::InvalidOperation, message)
+}
+
+fn cpu_list(text: &str) -> Result<CpuList, Error> {
+    text.parse().map_err(|BadInput(cause)| refusal(cause))
+}
+
+/// In binary, with CPU 0 at the right.
+fn cpu_mask(list: &str) -> Result<String, Error> {
+    let cpus = cpu_list(list)?;
+    Ok((0..=cpus.last().copied().unwrap_or(0)).rev().map(|cpu| if cpus.contains(&cpu) { '1' } else { '0' }).collect())
+}
+
+/// The CPU list of each of so many workers; none unless the server is to pin them itself.
+fn worker_cpus(state: &State, workers: usize) -> Result<Vec<String>, Error> {
+    let Some(lists) = state.lookup(SEATS) else { return Ok(Vec::new()) };
+    let seats = lists.try_iter()?.map(|list| cpu_list(&list.to_string())).collect::<Result<Vec<_>, _>>()?;
+    let shares = seats::deal(&vec![None; workers.min(MOST_WORKERS)], &seats);
+    Ok(shares.into_iter().map(|share| seats::cpus(share).to_string()).collect())
 }
 
 /// Lets through only what is a single word in the syntax of every server.

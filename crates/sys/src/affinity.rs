@@ -23,6 +23,11 @@ pub fn pin(cpus: &[usize]) -> io::Result<Vec<usize>> {
     allowed()
 }
 
+/// Confines the thread with this id, which may be another process's.
+pub fn pin_thread(id: i32, cpus: &[usize]) -> io::Result<()> {
+    Ok(sched_setaffinity(Pid::from_raw(id.max(0)), &cpu_set(cpus)?)?)
+}
+
 pub(crate) fn cpu_set(cpus: &[usize]) -> io::Result<CpuSet> {
     let mut set = CpuSet::new();
     for &cpu in cpus {

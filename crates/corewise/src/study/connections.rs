@@ -31,10 +31,8 @@ impl Study {
         if self.streams.is_some() && !self.http2 {
             return refuse!("--streams goes with --http2");
         }
-        if self.dispatch.is_some() && self.connect_to.len() < 2 {
-            return refuse!(
-                "--dispatch goes with several --connect-to addresses; for a stack's own, use --set dispatch=..."
-            );
+        if self.dispatch.is_some() && self.url.is_some() && self.connect_to.len() < 2 {
+            return refuse!("--dispatch goes with several --connect-to addresses, or with a stack's replicas");
         }
         Ok(Options {
             connection_cap: self.connections,

@@ -4,6 +4,7 @@
 mod commands;
 mod layers;
 mod lifetime;
+mod placement;
 mod profiles;
 mod protocols;
 mod servers;

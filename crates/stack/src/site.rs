@@ -1,0 +1,177 @@
+//! Puts a site's files into the memory of the NUMA nodes that will serve them.
+//!
+//! A page of a file stays on the node where it was first read, whoever reads it later. So the files are read by threads
+//! that run where their pages belong.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{io, thread};
+
+use corewise_model::cpus::CpuList;
+use corewise_model::placement::{Plan, SiteLayout};
+use corewise_sys::{affinity, memory_policy};
+use procfs::{Current, Meminfo};
+use rustix::fs::{Advice, fadvise, syncfs};
+use tempfile::TempDir;
+
+/// In the scratch folder, it says how a site was last spread, so that a restart need not do that again.
+const LAST_SPREAD: &str = ".site-spread";
+
+/// The folder that each replica serves. Dropping it removes the copies.
+pub struct Sites {
+    original: PathBuf,
+    copies: Vec<TempDir>,
+}
+
+/// A file's path within the site, and its length.
+type Listed = (PathBuf, u64);
+
+impl Sites {
+    /// All replicas serve this folder, wherever its pages are.
+    pub(crate) fn as_it_is(site: &Path) -> Self {
+        Self { original: site.to_owned(), copies: Vec::new() }
+    }
+
+    pub fn lay_out(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Self> {
+        let mut sites = Self::as_it_is(site);
+        if plan.site == SiteLayout::Copied && plan.replicas.len() > 1 {
+            sites.copies = copy(site, plan, scratch, cancelled)?;
+        } else if plan.cores.windows(2).any(|pair| pair[0].node != pair[1].node) {
+            let nodes = nodes_of(plan, &plan.server);
+            let (record, wanted) = (scratch.join(LAST_SPREAD), format!("{site:?} {:?}", nodes.keys()));
+            if fs::read_to_string(&record).ok().as_ref() != Some(&wanted) {
+                spread(site, &nodes, cancelled)?;
+                fs::write(record, wanted)?;
+            }
+        }
+        Ok(sites)
+    }
+
+    pub(crate) fn of(&self, replica: usize) -> &Path {
+        self.copies.get(replica).map_or(&self.original, TempDir::path)
+    }
+}
+
+/// The nodes that `cpus` are on, each with its share of them.
+fn nodes_of(plan: &Plan, cpus: &CpuList) -> BTreeMap<usize, Vec<usize>> {
+    let mut nodes = BTreeMap::<_, Vec<_>>::new();
+    for (node, used) in plan.cores.iter().filter_map(|core| Some((core.node?, core.cpus.common(cpus)))) {
+        used.iter().for_each(|&cpu| nodes.entry(node).or_default().push(cpu));
+    }
+    nodes
+}
+
+fn spread(site: &Path, nodes: &BTreeMap<usize, Vec<usize>>, cancelled: &AtomicBool) -> io::Result<()> {
+    // Pages that are yet to be written out would not be evicted.
+    syncfs(File::open(site)?)?;
+    let shares = even_shares(list(site, Path::new(""))?, nodes.len());
+    let jobs = nodes.iter().zip(&shares).map(|((&node, cpus), files)| {
+        let read_anew = move || {
+            each(files, cancelled, |name| {
+                let file = File::open(site.join(name))?;
+                fadvise(&file, 0, None, Advice::DontNeed)?;
+                read(file)
+            })
+        };
+        (&cpus[..], vec![node], read_anew)
+    });
+    run_placed(jobs)
+}
+
+/// Gives each file, from the largest down, to the share with the fewest bytes. Files of a size so take turns.
+fn even_shares(mut files: Vec<Listed>, count: usize) -> Vec<Vec<Listed>> {
+    files.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+    let mut shares = vec![(0, Vec::new()); count];
+    for file in files {
+        if let Some((bytes, share)) = shares.iter_mut().min_by_key(|(bytes, _)| *bytes) {
+            *bytes += file.1;
+            share.push(file);
+        }
+    }
+    shares.into_iter().map(|(_, share)| share).collect()
+}
+
+fn copy(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Vec<TempDir>> {
+    let (files, count) = (&list(site, Path::new(""))?, plan.replicas.len());
+    let needed = files.iter().map(|file| file.1).sum::<u64>() * count as u64;
+    if Meminfo::current().ok().and_then(|memory| memory.mem_available).is_some_and(|free| free < needed) {
+        let gigabytes = needed as f64 / 1e9;
+        return Err(io::Error::other(format!("{count} copies take {gigabytes:.1} GB, which would not fit in memory")));
+    }
+    let new = |_| tempfile::Builder::new().prefix("site-").tempdir_in(scratch);
+    let copies = (0..count).map(new).collect::<io::Result<Vec<_>>>()?;
+    run_placed(plan.replicas.iter().zip(&copies).map(|(replica, copy)| {
+        let fill = move || each(files, cancelled, |name| copy_file(site, copy.path(), name));
+        (&replica.cpus[..], replica.nodes.clone(), fill)
+    }))?;
+    // Or the kernel would write them out in the middle of a trial.
+    syncfs(File::open(scratch)?)?;
+    Ok(copies)
+}
+
+fn copy_file(site: &Path, copy: &Path, name: &Path) -> io::Result<()> {
+    fs::create_dir_all(copy.join(name.parent().unwrap_or(Path::new(""))))?;
+    // Whatever the umask, the workers may be another user.
+    let open_up = |folder| fs::set_permissions(copy.join(folder), Permissions::from_mode(0o755));
+    name.ancestors().skip(1).try_for_each(open_up)?;
+    fs::copy(site.join(name), copy.join(name))?;
+    // A file system may copy a file without bringing it into memory.
+    read(File::open(copy.join(name))?)
+}
+
+/// Runs each job on its CPUs, with its memory from its nodes.
+fn run_placed<'a, Job>(jobs: impl Iterator<Item = (&'a [usize], Vec<usize>, Job)>) -> io::Result<()>
+where
+    Job: FnOnce() -> io::Result<()> + Send,
+{
+    thread::scope(|scope| {
+        let start = |(cpus, nodes, job): (&'a [usize], Vec<usize>, Job)| {
+            thread::Builder::new().spawn_scoped(scope, move || {
+                affinity::pin(cpus)?;
+                // Without a policy, pages come from the CPU's own node while that has room.
+                let _ = memory_policy::bind(&nodes);
+                job()
+            })
+        };
+        let threads = jobs.map(start).collect::<io::Result<Vec<_>>>()?;
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn each(files: &[Listed], cancelled: &AtomicBool, act: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+    let go_on = || if cancelled.load(Ordering::Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) };
+    files.iter().try_for_each(|(name, _)| go_on().and_then(|()| act(name)))
+}
+
+fn read(mut file: File) -> io::Result<()> {
+    io::copy(&mut file, &mut io::sink()).map(drop)
+}
+
+fn list(site: &Path, folder: &Path) -> io::Result<Vec<Listed>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(site.join(folder))? {
+        match entry.and_then(|entry| Ok((folder.join(entry.file_name()), entry.metadata()?)))? {
+            (name, found) if found.is_dir() => files.extend(list(site, &name)?),
+            (name, found) => files.push((name, found.len())),
+        }
+    }
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_node_gets_as_many_bytes_and_as_many_small_files() {
+        let files = [1, 1, 100, 1, 50, 1, 50].iter().enumerate().map(|(name, &bytes)| (name.to_string().into(), bytes));
+        let lengths = |share: Vec<Listed>| share.iter().map(|file| file.1).collect::<Vec<_>>();
+        let shares: Vec<_> = even_shares(files.collect(), 2).into_iter().map(lengths).collect();
+        assert_eq!(shares, [vec![100, 1, 1], vec![50, 50, 1, 1]]);
+    }
+}

@@ -1,0 +1,82 @@
+//! The values that templates may use.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use corewise_host::Topology;
+use corewise_model::text::BadInput;
+use minijinja::Value;
+
+use crate::part::Part;
+use crate::scratch::Folders;
+use crate::template::Variables;
+use crate::{Description, certificate};
+
+/// They are slow to read, so all parts use one reading.
+pub fn of_host() -> Variables {
+    let descriptors = corewise_sys::descriptors::hard_limit().min(i32::MAX as u64);
+    let mut variables = named([("descriptors", descriptors.into())]);
+    variables.extend(Topology::of_this_host().map(|host| ("online_cpus".to_owned(), host.online().len().into())));
+    variables
+}
+
+fn named<const N: usize>(values: [(&str, Value); N]) -> Variables {
+    values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+pub fn path(path: &Path) -> Value {
+    path.to_string_lossy().into()
+}
+
+impl Description {
+    /// The variables that are known before the settings are, and so may be used in their defaults.
+    pub(crate) fn facts(&self, part: &Part, host: &Variables) -> Variables {
+        let cpus = &part.place.cpus;
+        let mut facts = named([
+            ("cores", cpus.len().into()),
+            ("cpu_list", cpus.to_string().into()),
+            ("online_cpus", self.plan.server.len().into()),
+            ("replica", part.role.index().into()),
+            ("replicas", self.plan.replicas.len().max(1).into()),
+            ("ip", part.ip().to_string().into()),
+        ]);
+        facts.extend(host.clone());
+        // Format 1 lets a setting have one of the last three names.
+        facts.retain(|name, _| self.kind_of(name).is_none());
+        facts
+    }
+
+    /// The facts and the settings.
+    pub(crate) fn settled_variables(&self, part: &Part, host: &Variables) -> Result<Variables, BadInput> {
+        let mut variables = self.facts(part, host);
+        for (name, setting) in &self.stack().profile.settings {
+            let typed = part.settings.get(name).map_or("", String::as_str);
+            variables.insert(name.clone(), setting.read(name, typed, &self.plan.server, &part.place.cpus)?);
+        }
+        Ok(variables)
+    }
+
+    /// Where a part listens and keeps its files. All parts use the certificate in the folder `top`.
+    pub(crate) fn whereabouts(&self, address: SocketAddr, folders: &Folders, top: &Path) -> Variables {
+        let corewise = std::env::current_exe().unwrap_or_else(|_| "corewise".into());
+        let mut variables = named([
+            // It is one word to every server, even with the brackets of IPv6.
+            ("address", Value::from_safe_string(address.to_string())),
+            ("port", address.port().into()),
+            ("corewise", path(&corewise)),
+            ("scratch", path(&folders.scratch)),
+            ("writable", path(&folders.writable())),
+            ("site", path(&folders.site)),
+            ("user", folders.user.as_str().into()),
+            ("group", folders.group.as_str().into()),
+        ]);
+        if self.serves_tls() {
+            variables.extend(named([
+                ("certificate", path(&top.join(certificate::CERTIFICATE))),
+                ("certificate_key", path(&top.join(certificate::KEY))),
+            ]));
+        }
+        variables.extend(folders.fresh.iter().map(|(name, folder)| (name.clone(), path(folder))));
+        variables
+    }
+}
