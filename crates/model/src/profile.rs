@@ -222,6 +222,7 @@ impl From<ProfileDoubt> for Caveat {
                 let remedies = modules.iter().map(|module| match module.as_str() {
                     "kernel" => "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1, or grant CAP_SYSLOG.",
                     "jit" => "Have the runtime write a perf map (node --perf-basic-prof, python -X perf).",
+                    "unknown" => "Run as the server's user, or with CAP_SYS_PTRACE, so that its mappings can be read.",
                     _ => "Install the debug symbols (Debian's -dbgsym packages), or build without stripping.",
                 });
                 caveat(

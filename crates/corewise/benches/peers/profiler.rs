@@ -29,14 +29,20 @@ fn cost(rig: &Rig) -> Outcome<()> {
     let server = rig.start(&format!("{}/benches/peers/stacks/nginx", env!("CARGO_MANIFEST_DIR")), &[])?;
     let tiers = [Watch::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
     let (answers, done) = (AtomicU64::new(0), AtomicBool::new(false));
-    let losses = thread::scope(|scope| -> Outcome<Vec<f64>> {
+    let pairs = thread::scope(|scope| -> Outcome<Vec<_>> {
         let client =
             scope.spawn(|| affinity::pin(&[rig.generator_cpu]).and_then(|_| ask(server.address, &answers, &done)));
-        let losses = (0..PAIRS).map(|pair| loss(&tiers, &answers, pair % 2 == 0)).collect();
+        let pairs = (0..PAIRS).map(|pair| laps(&tiers, &answers, pair % 2 == 0)).collect();
         done.store(true, Relaxed);
         client.join().map_err(|_| "the client failed")??;
-        losses
+        Ok(pairs)
     })?;
+    let (losses, samples): (Vec<f64>, Vec<Result<u64, String>>) = pairs.into_iter().unzip();
+    let sampled: u64 = samples.iter().flatten().sum();
+    if let Some(Err(reason)) = samples.first().filter(|_| sampled == 0) {
+        return Err(format!("no profile: {reason}").into());
+    }
+    println!("{:.0} samples a second", sampled as f64 / (LAP * PAIRS as u32).as_secs_f64());
     let mean = losses.iter().sum::<f64>() / PAIRS as f64;
     let variance = losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
     let reach = T * (variance / PAIRS as f64).sqrt();
@@ -46,8 +52,8 @@ fn cost(rig: &Rig) -> Outcome<()> {
     Ok(())
 }
 
-/// The logarithm of the throughput without the profiler over that with it.
-fn loss(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> Outcome<f64> {
+/// The logarithm of the throughput without the profiler over that with it, and the samples taken.
+fn laps(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
     let rate = || {
         let (before, began) = (answers.load(Relaxed), Instant::now());
         thread::sleep(LAP);
@@ -60,10 +66,12 @@ fn loss(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> Outcome<f
     attached.stop();
     let mut measured = Measurement::default();
     attached.finish(&mut measured);
-    if let Some(Reading::Unavailable(reason)) = measured.profile {
-        return Err(format!("no profile: {reason}").into());
-    }
-    Ok((before.unwrap_or_else(rate) / profiled).ln())
+    let samples = match measured.profile {
+        Some(Reading::Value(profile)) => Ok(profile.samples()),
+        Some(Reading::Unavailable(reason)) => Err(reason),
+        None => Ok(0),
+    };
+    ((before.unwrap_or_else(rate) / profiled).ln(), samples)
 }
 
 /// Keeps a batch of requests waiting on each connection, and counts the answers.

@@ -40,7 +40,10 @@ fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
 
     let report = Ran::from(desk.shell("perf report -q -i perf.data --stdio --fields overhead,sym")).exits(0).out;
     let named = report.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [share, _, name, ..] if !name.starts_with("0x") => Some((name, share.strip_suffix('%')?.parse::<f64>().ok()?)),
+        // The C library's functions have several names each, and perf picks another.
+        [share, layer, name, ..] if layer == "[k]" || name.starts_with("ngx_") => {
+            Some((name, share.strip_suffix('%')?.parse::<f64>().ok()?))
+        }
         _ => None,
     });
     let samples = profile.samples() as f64;
@@ -48,8 +51,7 @@ fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
         .take(20)
         .map(|(name, percent)| (name, percent / 100.0 * samples, ours.get(name).copied().unwrap_or(0.0)))
         .collect();
-    println!("{reached} of {in_kernel} of {samples}; function, samples by perf's share, samples: {pairs:.1?}");
     let close = |expected: f64, seen: f64| (seen - expected).abs() < 5.0 * expected.sqrt() + 3.0;
-    assert!(pairs.len() == 20 && pairs.iter().all(|&(_, expected, seen)| close(expected, seen)));
-    assert!(close(pairs.iter().map(|pair| pair.1).sum(), pairs.iter().map(|pair| pair.2).sum()));
+    assert!(pairs.len() == 20 && pairs.iter().all(|&(_, expected, seen)| close(expected, seen)), "{pairs:.1?}");
+    assert!(close(pairs.iter().map(|pair| pair.1).sum(), pairs.iter().map(|pair| pair.2).sum()), "{pairs:.1?}");
 }

@@ -1,6 +1,5 @@
 //! Symbols by the addresses that they cover.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
 /// The kernel's list has no sizes, and what follows the last function of a module may be code that it leaves out.
@@ -20,7 +19,7 @@ impl Table {
         symbols.retain(|symbol| !symbol.addresses.is_empty());
         // Of several names for one function, the one that its users know it by.
         symbols.sort_by_key(|Symbol { addresses, name, is_global }| {
-            (addresses.start, !is_global, name.len() - name.trim_start_matches('_').len(), Reverse(name.len()))
+            (addresses.start, !is_global, name.len() - name.trim_start_matches('_').len(), name.len())
         });
         symbols.dedup_by_key(|symbol| symbol.addresses.start);
         Self(symbols)
