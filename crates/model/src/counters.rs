@@ -59,7 +59,7 @@ pub enum Scope {
 /// What the passes over one deployment come to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Derived {
-    /// The tiers and, if it could be counted, the kernel.
+    /// The tiers and, if it could be counted, the kernel. It alone has the events of devices.
     pub all: Ratios,
     pub kernel: Option<Ratios>,
     pub tiers: BTreeMap<String, Ratios>,

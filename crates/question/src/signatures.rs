@@ -50,7 +50,7 @@ pub fn derived(passes: &[&Measurement]) -> Reading<Derived> {
     let whole: Totals =
         totals.clone().into_iter().filter(|((event, _), _)| !unavailable.contains_key(*event)).collect();
     Reading::Value(Derived {
-        all: ratios(&whole, |scope| !matches!(scope, Scope::Device(_))),
+        all: ratios(&whole, |_| true),
         kernel: Some(kernel).filter(|kernel| *kernel != Ratios::default()),
         tiers: totals.keys().filter_map(tier).collect(),
         traffic: traffic(&whole),

@@ -51,6 +51,7 @@ fn ratios_hold_across_passes_at_different_rates_and_for_each_part() {
     assert_eq!((all.cache_miss_ratio, all.tlb_miss_ratio), (Some(Share(0.05)), Some(Share(0.01))));
     assert_eq!((all.per_request[REMOTE_LOADS], all.per_kilobyte[REMOTE_LOADS]), (40.0, 4.0));
     assert_eq!((found.traffic.interconnect, found.traffic.busiest_link), (Some(4e5), Some(3e5)));
+    assert_eq!((all.per_request[INTERCONNECT], kernel.per_request.get(INTERCONNECT)), (4e3, None));
     assert_eq!((all.branch_miss_ratio, found.traffic.memory_read), (None, None));
 }
 

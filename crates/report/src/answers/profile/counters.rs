@@ -64,7 +64,7 @@ impl Sides<'_> {
     fn table(&self) -> Vec<Vec<String>> {
         let share = |share: Option<Share>| share.map(|share| share.to_string());
         let number = |number: Option<&f64>| number.map(|&number| readable_number(number));
-        let parts = || self.many.kernel.iter().chain(self.many.tiers.values());
+        let parts = || [&self.many.all].into_iter().chain(&self.many.kernel).chain(self.many.tiers.values());
         let causes: BTreeSet<_> = parts().flat_map(|part| part.stalls.keys()).collect();
         let events: BTreeSet<_> = parts().flat_map(|part| part.per_request.keys()).collect();
         let mut rows = vec![
