@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_host::{Sample, Steal, Watch};
+use corewise_host::{Steal, Watch};
 use corewise_load::{Generator, Job, Target};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::cpus::CpuList;
@@ -16,6 +16,7 @@ use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Share, Span};
 use corewise_profiler::Attached;
+use corewise_telemetry::Recorder;
 use corewise_workload::Workload;
 
 use crate::deployed::Deployed;
@@ -45,9 +46,8 @@ pub struct Bench<'a> {
     noticed: Vec<Caveat>,
 }
 
-/// The counters of the server's side at one moment.
+/// The counters of the CPUs in use at one moment.
 struct Counters {
-    tiers: Vec<Sample>,
     steal: Steal,
     server_cpus: Steal,
 }
@@ -112,11 +112,7 @@ impl<'a> Bench<'a> {
     fn measure(&mut self, spec: &TrialSpec, target: &Target) -> io::Result<Outcome> {
         let (watches, plan) = (self.deployed.watches(), self.deployed.setup.plan.clone());
         let cpus: CpuList = plan.server.iter().chain(&plan.loops).copied().collect();
-        let count = || Counters {
-            tiers: watches.iter().map(Watch::sample).collect(),
-            steal: Steal::sample(&cpus),
-            server_cpus: Steal::sample(&plan.server),
-        };
+        let count = || Counters { steal: Steal::sample(&cpus), server_cpus: Steal::sample(&plan.server) };
         let alone = plan.shared.is_empty() && plan.generator_cpus().len() == plan.loops.len();
         let mut attached = spec.instrument.as_ref().map(|instrument| Attached::new(instrument, &watches));
         let generator = Generator::start(&Job {
@@ -131,16 +127,18 @@ impl<'a> Bench<'a> {
 
         let start = generator.began() + *spec.warmup;
         let mut attend = || {
-            self.attend(&generator, Some(start), GLANCE)?;
+            self.attend(&generator, Some(start), GLANCE, || ())?;
             attached.iter_mut().for_each(Attached::start);
+            let mut recorder = Recorder::start(&watches, *spec.duration);
             let before = count();
             let glance = if spec.load == Load::OneOfEach { QUICK_GLANCE } else { GLANCE };
-            self.attend(&generator, Some(start + *spec.duration), glance)?;
+            self.attend(&generator, Some(start + *spec.duration), glance, || recorder.glance())?;
+            recorder.stop();
             let after = count();
             attached.iter_mut().for_each(Attached::stop);
-            self.attend(&generator, None, QUICK_GLANCE).map(|()| (before, after))
+            self.attend(&generator, None, QUICK_GLANCE, || ()).map(|()| (recorder, before, after))
         };
-        let (before, after) = match attend() {
+        let (recorder, before, after) = match attend() {
             Ok(counters) => counters,
             Err(outcome) => return Ok(outcome),
         };
@@ -151,7 +149,12 @@ impl<'a> Bench<'a> {
         if let Some(crash) = self.deployed.crashed() {
             return Ok(Outcome::Crashed(crash));
         }
-        measurement.tiers = after.tiers.iter().zip(&before.tiers).map(|(after, before)| after.since(before)).collect();
+        measurement.tiers = recorder.tier_use();
+        // A probe is over before the kernel's counters have moved.
+        if spec.load != Load::OneOfEach {
+            let replicas = plan.replicas.iter().map(|replica| replica.cpus.clone()).collect();
+            measurement.telemetry = vec![recorder.finish(replicas, spec.purpose == Purpose::Inspect)];
+        }
         let all = after.server_cpus.worked_since(&before.server_cpus).filter(|_| *measurement.duration >= LONG_ENOUGH);
         self.others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0 - own.0));
         measurement.hosts = vec![after.steal.since(&before.steal)];
@@ -160,7 +163,13 @@ impl<'a> Bench<'a> {
     }
 
     /// Waits until a moment or the generator's end, unless the trial is over for another reason.
-    fn attend(&mut self, generator: &Generator, until: Option<Instant>, glance: Duration) -> Result<(), Outcome> {
+    fn attend(
+        &mut self,
+        generator: &Generator,
+        until: Option<Instant>,
+        glance: Duration,
+        mut look: impl FnMut(),
+    ) -> Result<(), Outcome> {
         let left = || until.map_or(glance, |until| until.saturating_duration_since(Instant::now()));
         while !generator.is_finished() && !left().is_zero() {
             if self.cancelled.load(Ordering::Relaxed) {
@@ -169,6 +178,7 @@ impl<'a> Bench<'a> {
             if let Some(crash) = self.deployed.crashed() {
                 return Err(Outcome::Crashed(crash));
             }
+            look();
             thread::sleep(glance.min(left()));
         }
         Ok(())
@@ -176,7 +186,10 @@ impl<'a> Bench<'a> {
 
     fn doubts(&self, measurement: &Measurement) -> Vec<Caveat> {
         let plan = &self.deployed.setup.plan;
-        let shared = (!plan.shared.is_empty()).then(|| Doubt::SharedCores { cpus: plan.shared.clone() });
+        let shared = (!plan.shared.is_empty()).then(|| Doubt::SharedCores {
+            cpus: plan.shared.clone(),
+            generator: Share::of(measurement.generator_cpu_on(&plan.shared), plan.shared.len() as f64),
+        });
         let others = self.others.filter(|&share| share > MOST_FOR_OTHERS);
         let shared = shared.or(others.map(|share| Doubt::ServerDisplaced { cpus: plan.server.clone(), share }));
         let unwatched = measurement.tiers.iter().find_map(|tier| match &tier.cpu {

@@ -21,8 +21,10 @@ pub enum Doubt {
     GeneratorSaturated {
         busy: Share,
     },
+    /// `generator` is its share of those CPUs.
     SharedCores {
         cpus: CpuList,
+        generator: Share,
     },
     ServerDisplaced {
         cpus: CpuList,
@@ -120,10 +122,12 @@ impl From<Doubt> for Caveat {
                 "It may have set the pace, so the server can be faster than this.",
                 MORE_GENERATOR,
             ),
-            Doubt::SharedCores { cpus } => caveat(
+            Doubt::SharedCores { cpus, generator } => caveat(
                 "shared_cores",
-                format!("The server and the generator both run on CPU {cpus}."),
-                "Each takes time from the other.",
+                format!(
+                    "The server and the generator both run on CPU {cpus}, of which the generator took {generator}."
+                ),
+                "The server cannot have that time, and each has to wait for the other.",
                 SEPARATE,
             ),
             Doubt::GeneratorDisplaced { cpus, share } => caveat(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
-use crate::measurement::Reading;
+use crate::measurement::{Measurement, Reading};
 use crate::units::Share;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,8 +23,6 @@ pub struct Telemetry {
     pub tiers: BTreeMap<String, Reading<Tier>>,
     /// The CPUs of each copy of the stack.
     pub replicas: Vec<CpuList>,
-    /// The CPU time of the generator's loops on this host, in CPUs.
-    pub generator_cpu: f64,
     /// What recording all this took of one CPU.
     pub cost: Share,
 }
@@ -60,6 +58,7 @@ impl Cpu {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
     pub nic: String,
+    pub queue: usize,
     pub irq: u32,
     /// The CPU that took most of them.
     pub cpu: usize,
@@ -168,5 +167,18 @@ impl Worker {
     /// The time that it had work to do, whether or not it had a CPU.
     pub fn demand(&self) -> Share {
         Share((self.cpu.0 + self.run_queue.0).min(1.0))
+    }
+}
+
+impl Measurement {
+    /// The server's CPU time for each ok answer, in seconds.
+    pub fn cpu_per_request(&self) -> Option<f64> {
+        Some(self.server_cpu()?.0 * self.server_cpus().len() as f64 / self.achieved().0).filter(|cost| cost.is_normal())
+    }
+
+    /// The CPU time that the generator's loops took of these CPUs, in CPUs.
+    pub fn generator_cpu_on(&self, cpus: &CpuList) -> f64 {
+        let part = |own: &CpuList| Share::of(own.common(cpus).len() as f64, own.len() as f64).0;
+        self.generators.iter().fold(0.0, |sum, generator| sum + generator.busy.0 * part(&generator.cpus))
     }
 }

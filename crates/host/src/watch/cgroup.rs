@@ -7,7 +7,7 @@ use std::time::Duration;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::Counters;
+use super::{Counters, Member, member};
 use crate::process;
 
 /// Where the hierarchy is mounted: alone, or beside those of version 1.
@@ -30,7 +30,8 @@ pub fn read(folder: &Path) -> Result<Counters, String> {
     if cpus.is_empty() {
         return Err(format!("the cgroup {name} holds no process"));
     }
-    Ok(Counters { cpus, total, processes: Default::default() })
+    let members = members(folder, "cgroup.procs").into_iter().filter_map(member::stat).map(Member::from).collect();
+    Ok(Counters { cpus, total, processes: Default::default(), members })
 }
 
 /// The ids in the `list` of this cgroup and of those below it.

@@ -1,6 +1,7 @@
 //! How much CPU time a tier took between two moments.
 
 mod cgroup;
+mod member;
 mod tree;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,8 @@ use corewise_model::cpus::CpuList;
 use corewise_model::measurement::{Reading, TierUse};
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
+
+pub use member::Member;
 
 /// The processes of one tier.
 #[derive(Clone, Debug)]
@@ -39,6 +42,7 @@ struct Counters {
     total: Duration,
     /// The parts of the total, where it is a sum over processes.
     processes: tree::Times,
+    members: Vec<Member>,
 }
 
 impl Watch {
@@ -105,7 +109,13 @@ impl Sample {
         TierUse { name: self.tier.clone(), host: crate::name(), cpus, cpu }
     }
 
-    fn used_since(&self, start: &Self) -> Result<Duration, String> {
+    /// The tier's processes at that moment.
+    pub fn members(&self) -> &[Member] {
+        self.counters.as_ref().map_or(&[], |counters| &counters.members)
+    }
+
+    /// The CPU time from `start` to this sample, or why it is unknown.
+    pub fn used_since(&self, start: &Self) -> Result<Duration, String> {
         let (start, end) = (start.counters.as_ref()?, self.counters.as_ref()?);
         tree::check_nothing_lost(&start.processes, &end.processes)?;
         Ok(end.total.saturating_sub(start.total))

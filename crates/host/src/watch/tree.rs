@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use procfs::FromRead;
 use procfs::process::Stat;
 
-use super::Counters;
+use super::member::stat;
+use super::{Counters, Member};
 use crate::process;
 
 /// A process's id and start time, since ids are used again.
@@ -43,7 +43,7 @@ impl Trees {
         if !Path::new("/proc/thread-self/children").exists() {
             return Err("this kernel does not list a process's children (CONFIG_PROC_CHILDREN)".to_owned());
         }
-        let identify = |&pid: &i32| Ok(time_of(pid).ok_or_else(|| format!("there is no process {pid}"))?.0);
+        let identify = |&pid: &i32| Ok((pid, stat(pid).ok_or_else(|| format!("there is no process {pid}"))?.starttime));
         Ok(Self { roots: pids.iter().map(identify).collect::<Result<_, String>>()?, kind })
     }
 
@@ -54,15 +54,16 @@ impl Trees {
 
     pub fn read(&self) -> Result<Counters, String> {
         let roots: Vec<i32> = self.roots.iter().map(|root| root.0).collect();
-        let (mut pids, mut processes) = (Vec::new(), Times::new());
+        let mut found = Vec::new();
         // A child that is reaped after its parent was read is in neither figure, so such a reading is taken again.
         for _ in 0..3 {
-            pids = process::tree(&roots);
-            processes = pids.iter().filter_map(|&pid| time_of(pid)).collect();
-            if processes.len() == pids.len() {
+            let pids = process::tree(&roots);
+            found = pids.iter().filter_map(|&pid| time_of(pid)).collect();
+            if found.len() == pids.len() {
                 break;
             }
         }
+        let processes: Times = found.iter().map(|(stat, time)| ((stat.pid, stat.starttime), *time)).collect();
         let lives = |root: &Identity| processes.contains_key(root) && stat(root.0).is_some_and(is_alive);
         if let Some((pid, _)) = self.roots.iter().find(|root| !lives(root)) {
             return Err(match self.kind {
@@ -70,17 +71,14 @@ impl Trees {
                 Roots::Keepers => "its processes have ended".to_owned(),
             });
         }
-        pids.retain(|pid| self.kind == Roots::Servers || !roots.contains(pid));
-        let cpus = process::cpus(&pids);
+        found.retain(|(stat, _)| self.kind == Roots::Servers || !roots.contains(&stat.pid));
+        let members: Vec<Member> = found.into_iter().map(|(stat, _)| stat.into()).collect();
+        let cpus = process::cpus_of_threads(members.iter().flat_map(|member| member.threads.iter().copied()));
         if cpus.is_empty() {
             return Err("it has no process".to_owned());
         }
-        Ok(Counters { cpus, total: processes.values().map(|time| time.own + time.reaped).sum(), processes })
+        Ok(Counters { cpus, total: processes.values().map(|time| time.own + time.reaped).sum(), processes, members })
     }
-}
-
-fn stat(pid: i32) -> Option<Stat> {
-    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
 /// A process whose first thread has ended shows as a zombie while the others run.
@@ -88,10 +86,11 @@ fn is_alive(stat: Stat) -> bool {
     stat.state != 'Z' || stat.num_threads > 1
 }
 
-fn time_of(pid: i32) -> Option<(Identity, Time)> {
+fn time_of(pid: i32) -> Option<(Stat, Time)> {
     let stat = stat(pid)?;
     let own = corewise_sys::cpu_clock::of_process(pid).ok()?;
-    Some(((pid, stat.starttime), Time { own, reaped: ticks((stat.cutime + stat.cstime).unsigned_abs()) }))
+    let reaped = ticks((stat.cutime + stat.cstime).unsigned_abs());
+    Some((stat, Time { own, reaped }))
 }
 
 fn ticks(count: u64) -> Duration {

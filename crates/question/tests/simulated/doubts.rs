@@ -71,7 +71,7 @@ fn what_the_lab_read_from_the_host() {
 #[test]
 fn the_labs_own_come_first_and_each_code_once() {
     let mut trial = altered(|measured| measured.generators[0].displaced = Reading::Value(Share(0.2)));
-    trial.doubts.push(Doubt::SharedCores { cpus: [0].into_iter().collect() }.into());
+    trial.doubts.push(Doubt::SharedCores { cpus: [0].into_iter().collect(), generator: Default::default() }.into());
     assert_eq!(doubts_of(&trial, &[]), trial.doubts);
 }
 

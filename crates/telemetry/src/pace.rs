@@ -1,0 +1,49 @@
+//! Spaces readings by what they cost, so that a host with more to read is read less often.
+
+use std::time::{Duration, Instant};
+
+use corewise_model::units::Share;
+use rustix::time::{ClockId, clock_gettime};
+
+pub struct Pace {
+    allowance: Share,
+    shortest: Duration,
+    last: Instant,
+    gap: Duration,
+}
+
+impl Pace {
+    pub fn new(allowance: Share, shortest: Duration) -> Self {
+        Self { allowance, shortest, last: Instant::now(), gap: Duration::ZERO }
+    }
+
+    pub fn spend<T>(&mut self, read: impl FnOnce() -> T) -> T {
+        let (before, found) = (own_cpu_time(), read());
+        self.gap = own_cpu_time().saturating_sub(before).div_f64(self.allowance.0).max(self.shortest);
+        self.last = Instant::now();
+        found
+    }
+
+    /// None is due just before the `end`, which has a reading of its own.
+    pub fn is_due(&self, end: Instant) -> bool {
+        self.last.elapsed() >= self.gap && Instant::now() + self.gap / 2 < end
+    }
+}
+
+pub fn own_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dear_reading_puts_off_the_next() {
+        let (mut pace, far) = (Pace::new(Share(0.0001), Duration::ZERO), Instant::now() + Duration::from_secs(3600));
+        assert!(pace.is_due(far));
+        let until = own_cpu_time() + Duration::from_millis(10);
+        pace.spend(|| while own_cpu_time() < until {});
+        assert!(pace.gap > Duration::from_secs(90) && !pace.is_due(far));
+    }
+}

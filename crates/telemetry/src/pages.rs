@@ -1,0 +1,60 @@
+//! Where a process's memory is. The kernel walks all its pages to tell, so this is never asked under load.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use corewise_model::measurement::Reading;
+
+use crate::{read, reading};
+
+/// The walk covers about this many bytes a second.
+const WALK: f64 = 100e9;
+
+type Pages = BTreeMap<usize, u64>;
+
+pub struct Census {
+    until: Option<Instant>,
+    counted: BTreeMap<i32, Reading<Pages>>,
+}
+
+impl Census {
+    pub fn new(patience: Option<Duration>) -> Self {
+        Self { until: patience.map(|patience| Instant::now() + patience), counted: BTreeMap::new() }
+    }
+
+    pub fn pages(&mut self, process: i32, memory: u64) -> Reading<Pages> {
+        let count = || {
+            let done = Instant::now() + Duration::from_secs_f64(memory as f64 / WALK);
+            if self.until.is_some_and(|until| done > until) {
+                return Reading::Unavailable("only explain takes the time".to_owned());
+            }
+            reading(read(format!("/proc/{process}/numa_maps")).map(|maps| by_node(&maps)))
+        };
+        self.counted.entry(process).or_insert_with(count).clone()
+    }
+}
+
+fn by_node(maps: &str) -> Pages {
+    let mut pages = Pages::new();
+    for line in maps.lines() {
+        let Some((before, kib)) = line.rsplit_once(" kernelpagesize_kB=") else { continue };
+        let count = |word: &str| {
+            let (node, count) = word.strip_prefix('N')?.split_once('=')?;
+            Some((node.parse().ok()?, count.parse::<u64>().ok()? * kib.parse::<u64>().ok()? / 4))
+        };
+        before.rsplit(' ').map_while(count).for_each(|(node, count)| *pages.entry(node).or_default() += count);
+    }
+    pages
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_add_up_by_node_and_a_huge_one_counts_for_its_size() {
+        let maps = "55 default file=/a\\040N9=9 mapped=5 N0=2 N1=3 kernelpagesize_kB=4\n56 default\n\
+                    7f bind:1 huge dirty=1 N1=1 kernelpagesize_kB=2048\n";
+        assert_eq!(by_node(maps), Pages::from([(0, 2), (1, 515)]));
+    }
+}

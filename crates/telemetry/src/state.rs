@@ -1,0 +1,102 @@
+//! What a thread is doing, by the system call that it sleeps in.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use corewise_model::telemetry::State;
+use libc::c_long;
+
+use crate::read;
+
+/// The mutexes of glibc and of Rust sleep while their word is 2: taken, with waiters.
+const CONTENDED: &str = "0x2";
+
+/// None if the thread has ended.
+pub fn of_thread(process: i32, thread: i32) -> Result<Option<State>, String> {
+    let folder = format!("/proc/{process}/task/{thread}");
+    match fs::read_to_string(format!("{folder}/syscall")) {
+        Ok(call) => Ok(Some(classify(&call, || is_uninterruptible(&folder)))),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            Err("reading /proc/PID/syscall needs the right to trace the server (CAP_SYS_PTRACE)".to_owned())
+        }
+        Err(_) if !fs::exists("/proc/self/syscall").unwrap_or(false) => {
+            Err("this kernel has no /proc/PID/syscall".to_owned())
+        }
+        Err(_) => Ok(None),
+    }
+}
+
+/// `call` is `running`, or a number and its arguments.
+fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> State {
+    let words: Vec<_> = call.split_ascii_whitespace().collect();
+    let Some(number) = words.first().and_then(|number| number.parse::<c_long>().ok()) else { return State::Running };
+    // A blocking client polls one socket, perhaps with a pipe to be woken by. An event loop polls many.
+    let polling = if matches!(words.get(2), Some(&("0x1" | "0x2"))) { State::Peer } else { State::Idle };
+    let selecting = if words.get(1) == Some(&"0x0") { State::Sleep } else { State::Idle };
+    match number {
+        libc::SYS_futex if words.get(3) == Some(&CONTENDED) => State::Lock,
+        libc::SYS_futex => State::Thread,
+        libc::SYS_flock | libc::SYS_fcntl | libc::SYS_semop | libc::SYS_semtimedop => State::Lock,
+        libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2 | libc::SYS_io_uring_enter => State::Idle,
+        libc::SYS_accept | libc::SYS_accept4 | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => State::Idle,
+        libc::SYS_nanosleep | libc::SYS_clock_nanosleep => State::Sleep,
+        libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_pread64 | libc::SYS_pwrite64 => State::Disk,
+        libc::SYS_recvfrom | libc::SYS_recvmsg | libc::SYS_sendto | libc::SYS_sendmsg => State::Peer,
+        libc::SYS_connect => State::Peer,
+        libc::SYS_ppoll => polling,
+        libc::SYS_pselect6 => selecting,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_epoll_wait => State::Idle,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_poll => polling,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_select => selecting,
+        // The rest serve files and sockets alike, and only a wait for a file cannot be interrupted.
+        _ if is_uninterruptible() => State::Disk,
+        libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev | libc::SYS_sendfile => State::Peer,
+        _ => State::Other,
+    }
+}
+
+fn is_uninterruptible(folder: &str) -> bool {
+    let stat = read(format!("{folder}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('D'))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+    use std::sync::{Mutex, mpsc};
+    use std::thread;
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    /// The thread is left to the end of the test run.
+    fn comes_to(wanted: State, block: impl FnOnce() + Send + 'static) {
+        let (sender, id) = mpsc::channel();
+        thread::spawn(move || {
+            sender.send(rustix::thread::gettid().as_raw_pid()).unwrap();
+            block();
+        });
+        let (id, began) = (id.recv().unwrap(), Instant::now());
+        while of_thread(std::process::id().cast_signed(), id) != Ok(Some(wanted)) {
+            assert!(began.elapsed() < Duration::from_secs(30), "it never came to {wanted:?}");
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    #[test]
+    fn real_waits_are_told_apart() {
+        static LOCK: Mutex<()> = Mutex::new(());
+        let (_held, (mut pipe, _silent)) = (LOCK.lock().unwrap(), std::io::pipe().unwrap());
+        comes_to(State::Lock, || drop(LOCK.lock()));
+        comes_to(State::Thread, thread::park);
+        comes_to(State::Idle, || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept()));
+        comes_to(State::Peer, move || drop(pipe.read(&mut [0])));
+        comes_to(State::Sleep, || thread::sleep(Duration::from_secs(60)));
+        assert_eq!(classify("running\n", || true), State::Running);
+        assert_eq!(classify("-1 0x7ffd 0x7fc1", || true), State::Disk);
+    }
+}
