@@ -1,12 +1,130 @@
 //! The answer of `explain` in words and pictures.
 
-use corewise_model::explain::ExplainConclusion;
+pub mod telemetry;
 
-use super::Told;
-use crate::summary::Summary;
+use corewise_model::explain::{Code, ExplainConclusion, Finding, Point};
+use corewise_model::measurement::Measurement;
+use corewise_model::profile::{Cost, Function};
+use corewise_model::slo::Slo;
+use corewise_model::trial::Trial;
+use corewise_model::units::readable_number;
+use corewise_model::verdict::Verdict;
+
+use super::{Told, profile};
+use crate::html::chart::Section;
+use crate::ratio;
+use crate::summary::{Summary, clauses, labelled, seconds};
+
+/// The JSON has more.
+const MOST_FUNCTIONS: usize = 6;
+/// Mangled and generic names run to hundreds of characters.
+const LONGEST_NAME: usize = 32;
 
 impl Told for ExplainConclusion {
     fn summaries(&self) -> Vec<Summary> {
-        Vec::new()
+        let findings = self.findings.iter().enumerate().map(|(rank, found)| finding(rank, found));
+        let (few, many) = sides(self);
+        let counters = many.and_then(|many| many.counters.as_ref());
+        let counters = counters.map(|many| profile::counters(few.and_then(|few| few.counters.as_ref()), many));
+        findings.chain([points(self)]).chain(functions(self)).chain(counters).collect()
+    }
+
+    fn sections(&self, trials: &[Trial]) -> Vec<Section> {
+        let (few, many) = sides(self);
+        let [few, many] = [few, many].map(|point| measured(point?, trials));
+        let flame = many.and_then(|many| profile::flame(few, many));
+        let over_time = self.points.iter().rev().filter_map(|point| {
+            telemetry::over_time(measured(point, trials)?, &format!("{} (trial {})", called(point), point.trial))
+        });
+        flame.into_iter().chain(over_time).collect()
+    }
+
+    fn slos(&self) -> Vec<Slo> {
+        Vec::from_iter(self.slo.clone())
+    }
+}
+
+fn sides(found: &ExplainConclusion) -> (Option<&Point>, Option<&Point>) {
+    (found.points.iter().rev().nth(1), found.points.last())
+}
+
+fn measured<'a>(point: &Point, trials: &'a [Trial]) -> Option<&'a Measurement> {
+    trials.get(point.trial.checked_sub(1)?)?.measurement()
+}
+
+fn called(point: &Point) -> String {
+    if point.deployment.is_the_studys() { "the server".to_owned() } else { point.deployment.to_string() }
+}
+
+/// A sentence opens with its claim, and gives the evidence after a colon.
+fn finding(rank: usize, found: &Finding) -> Summary {
+    let tone = match found.code {
+        Code::CpuBound => Verdict::Pass,
+        Code::NoneFits | Code::Generator | Code::OtherPrograms => Verdict::Invalid,
+        _ => Verdict::Fail,
+    };
+    let (claim, evidence) = found.message.split_once(": ").unwrap_or((&found.message, ""));
+    let headline =
+        format!("{}{claim}{}", if rank == 0 { "" } else { "Also: " }, if evidence.is_empty() { "" } else { ":" });
+    let explanation = (!evidence.is_empty()).then(|| evidence.to_owned());
+    Summary { explanation, facts: labelled([("Try", found.remedy.clone())]), ..Summary::new(tone, headline) }
+}
+
+fn points(found: &ExplainConclusion) -> Summary {
+    type Cell = fn(&Point) -> Option<String>;
+    let rows: [(&str, Cell); 5] = [
+        ("Capacity", |point| {
+            point.capacity.map(|capacity| format!("{} {}", ratio::capacity(&capacity), capacity.unit))
+        }),
+        ("Examined under", |point| Some(point.load.to_string())),
+        ("Requests/s", |point| Some(readable_number(point.requests_per_second))),
+        ("Server CPU", |point| point.server_cpu.map(|share| share.to_string())),
+        ("CPU a request", |point| point.cpu_ms_per_request.map(|millis| seconds(millis / 1e3))),
+    ];
+    let row = |label: &str, cell: Cell| {
+        let cells = found.points.iter().map(|point| cell(point).unwrap_or_else(|| "-".to_owned()));
+        [label.to_owned()].into_iter().chain(cells).collect()
+    };
+    let known = rows.into_iter().filter(|(_, cell)| found.points.iter().any(|point| cell(point).is_some()));
+    let table = [row("", |point| Some(called(point)))].into_iter().chain(known.map(|(label, cell)| row(label, cell)));
+    let facts = labelled(found.slo.iter().map(|slo| ("SLO", clauses(slo))));
+    Summary { facts, table: table.collect(), ..Summary::new(Verdict::Pass, "What was measured") }
+}
+
+fn functions(found: &ExplainConclusion) -> Option<Summary> {
+    let compared = found.functions.first()?.few.is_some();
+    let row = |function: &Function| {
+        let cost = |cost: Option<Cost>| Some(function.unit.readable(cost?.per_request?));
+        let cells = [
+            Some(Some(shortened(&function.name))),
+            compared.then(|| function.potential_gain.map(|gain| gain.to_string())),
+            Some(Some(function.many.share.to_string())),
+            compared.then(|| cost(function.few)),
+            Some(cost(Some(function.many))),
+            Some(function.callers.first().map(|caller| shortened(&caller.name))),
+        ];
+        cells.into_iter().flatten().map(|cell| cell.unwrap_or_else(|| "-".to_owned())).collect()
+    };
+    let (headline, explanation, headings): (_, _, Vec<String>) = match sides(found) {
+        (Some(few), Some(many)) if compared => (
+            "Functions by potential gain",
+            "The gain is the CPU time saved if a function cost as little for each request as on fewer cores.",
+            ["", "Gain", "Share", &called(few), &called(many), "Called from"].map(str::to_owned).into(),
+        ),
+        _ => (
+            "The costliest functions",
+            "Their own CPU time, without what they call.",
+            ["", "Share", "A request", "Called from"].map(str::to_owned).into(),
+        ),
+    };
+    let table = [headings].into_iter().chain(found.functions.iter().take(MOST_FUNCTIONS).map(row)).collect();
+    Some(Summary { explanation: Some(explanation.to_owned()), table, ..Summary::new(Verdict::Pass, headline) })
+}
+
+/// The end of a path says most.
+fn shortened(name: &str) -> String {
+    match name.chars().count().saturating_sub(LONGEST_NAME) {
+        0 => name.to_owned(),
+        excess => "…".chars().chain(name.chars().skip(excess + 1)).collect(),
     }
 }

@@ -1,0 +1,133 @@
+//! What a profile and a second core count add: whether more cores do useful work, and if not, where they spend it.
+
+use std::collections::BTreeMap;
+
+use corewise_model::explain::{Code, Finding};
+use corewise_model::profile::{Frame, Function, Layer, Profile};
+use corewise_model::units::{Share, significant};
+
+use super::seen::{Seen, greatest, seconds};
+
+/// The growth of a request's cost at which a quarter of the cores' time is lost.
+const DEARER: f64 = 4.0 / 3.0;
+/// Of all CPU time.
+const MUCH: Share = Share(0.2);
+/// A lock that nobody contends for costs next to nothing. Work that waits longer for memory does not grow so much.
+const SPINNING_GROWTH: f64 = 4.0;
+/// Fewer samples name a function by chance.
+const ENOUGH_SAMPLES: u64 = 3;
+
+const SPIN_REMEDY: &str = "Hold the lock for less time, split it, or run replicas that share nothing (placement.replicas); more cores will not help.";
+
+pub fn spin_lock(few: Option<&Seen>, many: &Seen, functions: &[Function]) -> Option<Finding> {
+    few.and_then(|few| by_behaviour(few, many, functions)).or_else(|| by_name(many, functions))
+}
+
+/// One place takes most of what the added cores give.
+fn by_behaviour(few: &Seen, many: &Seen, functions: &[Function]) -> Option<Finding> {
+    let top = functions.first().filter(|top| top.potential_gain.is_some())?;
+    // A spinning loop may call helpers, or the kernel to yield.
+    let grown = || functions.iter().filter(|function| function.potential_gain.is_some());
+    let place: Vec<_> = grown().filter(|function| owner(function) == owner(top)).collect();
+    let sum = |figure: fn(&Function) -> Option<f64>| place.iter().map(|function| figure(function)).sum::<Option<f64>>();
+    let gain = Share(sum(|function| Some(function.potential_gain?.0))?);
+    let (before, after) = (sum(|function| function.few?.per_request)?, sum(|function| function.many.per_request)?);
+    let lost = 1.0 - few.measured.cpu_per_request()? / many.measured.cpu_per_request()?;
+    let spins = gain >= MUCH && gain.0 > lost / 2.0 && (after > SPINNING_GROWTH * before || is_named_so(top));
+    let [before, after] = [before, after].map(|cost| top.unit.readable(cost));
+    (spins && lost >= MUCH.0).then(|| {
+        let message = format!(
+            "A spin lock is the limit: {}, while the cost of {} rose from {before} to {after} a request and wastes {gain} of the CPU time.",
+            scaling(few, many), with_caller(top)
+        );
+        Code::SpinLock.finding(message, SPIN_REMEDY)
+    })
+}
+
+/// For a single profile, or a server that spins on few cores too.
+fn by_name(seen: &Seen, functions: &[Function]) -> Option<Finding> {
+    let named = functions.iter().filter(|function| is_named_so(function) && function.many.share >= MUCH);
+    let top = greatest(named, |function| function.many.share.0).filter(|_| !seen.has_room())?;
+    let message = format!(
+        "A spin lock is probably the limit: {} takes {} of the CPU time at {}, though only its name says that it spins.",
+        with_caller(top),
+        top.many.share,
+        seen.rate()
+    );
+    Some(Code::SpinLock.finding(message, SPIN_REMEDY))
+}
+
+/// Where the clock cannot interrupt the kernel, its samples land on the unlocking that follows.
+fn is_named_so(function: &Function) -> bool {
+    let name = function.name.to_lowercase();
+    name.contains("spin") && !name.contains("unlock")
+}
+
+/// The function of the application that answers for it.
+fn owner(function: &Function) -> &str {
+    let caller = function.callers.first().filter(|_| function.layer != Layer::Application);
+    caller.map_or(&function.name, |caller| &caller.name)
+}
+
+fn with_caller(function: &Function) -> String {
+    let caller = function.callers.first().map(|caller| format!(" (called from {})", caller.name));
+    format!("{}{}", function.name, caller.unwrap_or_default())
+}
+
+/// `2 cores serve 1.02 times as much as 1 (2,450 requests/s)`.
+fn scaling(few: &Seen, many: &Seen) -> String {
+    let [fewer, more] = [few, many].map(|seen| seen.measured.server_cpus().len());
+    let times = significant(Share::of(many.measured.achieved().0, few.measured.achieved().0).0, 2);
+    format!("{more} CPUs serve {times} times as much as {fewer} ({})", many.rate())
+}
+
+/// What becomes of the `plain` finding that the CPUs are full, now that more is known.
+pub fn judged(plain: Finding, few: Option<&Seen>, many: &Seen, functions: &[Function]) -> Finding {
+    let costliest = greatest(functions, |function| function.many.share.0);
+    let costliest = costliest.map(|top| format!(" The costliest function is {}, at {}.", top.name, top.many.share));
+    let costliest = costliest.unwrap_or_default();
+    let compared = few.filter(|few| !few.has_room() && !few.load.is_paced() && !many.load.is_paced());
+    let Some((few, (before, after))) =
+        compared.and_then(|few| Some((few, few.measured.cpu_per_request().zip(many.measured.cpu_per_request())?)))
+    else {
+        return Finding { remedy: plain.remedy + &costliest, ..plain };
+    };
+    let (scaling, costs) = (scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
+    if after < before * DEARER {
+        let used = many.server().map(|server| server.in_words()).unwrap_or_default();
+        return Code::CpuBound.finding(
+            format!("CPU time is the limit, and more cores give more: {used}, {scaling}, and a request's CPU time went {costs}."),
+            format!("Add cores, or make requests cheaper.{costliest}"),
+        );
+    }
+    let top = functions.first().and_then(|top| Some((top, top.potential_gain?)));
+    let place = top.map(|(top, gain)| format!(", most in {}, which wastes {gain} of it", with_caller(top)));
+    let remedy = match functions.is_empty() {
+        true => "Run corewise explain on it, whose profile tells a spin lock from contention for caches and memory.",
+        false => {
+            "Look there for a lock or for data that cores share, or try replicas that share nothing (placement.replicas)."
+        }
+    };
+    let message = format!(
+        "Contention is the limit: {scaling}, as a request's CPU time rose {costs}{}.",
+        place.unwrap_or_default()
+    );
+    Code::Contention.finding(message, remedy)
+}
+
+/// The function of the application under which threads most often go to sleep on a lock, or wake others from one.
+pub fn locker(profile: &Profile) -> Option<&str> {
+    let is_locking = |frame: &&Frame| {
+        let name = frame.function.as_deref().unwrap_or_default();
+        frame.layer != Layer::Application && ["futex", "flock", "semtimedop"].iter().any(|word| name.contains(word))
+    };
+    let mut samples = BTreeMap::<&str, u64>::new();
+    for (_, frames, count) in profile.stacks().filter(|(_, frames, _)| frames.iter().any(is_locking)) {
+        let mut application = frames.iter().rev().filter(|frame| frame.layer == Layer::Application);
+        if let Some(name) = application.find_map(|frame| frame.function.as_deref()) {
+            *samples.entry(name).or_default() += count;
+        }
+    }
+    let all: u64 = samples.values().sum();
+    samples.into_iter().find(|&(_, count)| count >= ENOUGH_SAMPLES && 2 * count > all).map(|(name, _)| name)
+}

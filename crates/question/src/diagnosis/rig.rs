@@ -1,0 +1,113 @@
+//! Limits that lie around the server: the generator, a quota, the network, the disk and other programs.
+
+use corewise_model::cpus::CpuList;
+use corewise_model::explain::{Code, Finding};
+use corewise_model::measurement::GeneratorUse;
+use corewise_model::telemetry::{Nic, State};
+use corewise_model::units::{Share, readable_number};
+use corewise_model::verdict::SATURATED;
+
+use super::seen::{Seen, greatest, known};
+
+/// Each throttled period stalls every request, so a few are enough to break a percentile.
+const THROTTLED: Share = Share(0.1);
+/// Of a link's speed, about 6% goes on what its counters leave out.
+const FULL_LINK: Share = Share(0.8);
+const LOSSY: Share = Share(0.02);
+/// Of the workers' time: enough alone, and enough beside a disk that is never idle.
+const WAITING_FOR_DISK: [Share; 2] = [Share(0.4), Share(0.1)];
+const DISPLACED: Share = Share(0.2);
+
+pub fn generator(seen: &Seen) -> Option<Finding> {
+    let demand = |one: &&GeneratorUse| one.busy.0 + one.displaced.value().unwrap_or_default().0;
+    let demand = Share(demand(&greatest(&seen.measured.generators, demand)?).min(1.0));
+    let server_is_spent = seen.tiers.iter().any(|tier| seen.usage(tier.cpus).pressure() > SATURATED);
+    let server = seen.server().map(|server| format!(", while {}", server.in_words())).unwrap_or_default();
+    (demand > SATURATED && !server_is_spent).then(|| {
+        Code::Generator.finding(
+            format!(
+                "The load generator is the limit: its busiest loop had work {demand} of the time at {}{server}.",
+                seen.rate()
+            ),
+            "Give the generator more cores (-t, --generator-cpus) or a machine of its own.",
+        )
+    })
+}
+
+pub fn throttling(seen: &Seen) -> Option<Finding> {
+    let quotas = seen.tiers.iter().filter_map(|tier| Some((tier, known(&tier.threads?.throttling)?.as_ref()?)));
+    let (tier, found) = greatest(quotas, |(_, found)| found.throttled.mean)?;
+    let (share, quota) = (Share(found.throttled.mean), readable_number(found.quota));
+    (share >= THROTTLED).then(|| {
+        Code::Throttling.finding(
+            format!(
+                "The CPU quota is the limit: {} used up its {quota} CPU and was stopped in {share} of the quota's periods, at {}.",
+                seen.called(tier), seen.rate()
+            ),
+            "Raise the quota (--cpu-quota, or the container's CPU limit), or run no more workers than it has CPUs.",
+        )
+    })
+}
+
+pub fn network(seen: &Seen) -> Option<Finding> {
+    full_link(seen).or_else(|| lossy_link(seen)).filter(|_| seen.has_room())
+}
+
+fn full_link(seen: &Seen) -> Option<Finding> {
+    let carried = |nic: &Nic| nic.received.mean.max(nic.sent.mean);
+    let rated = known(&seen.telemetry.nics)?.iter().filter_map(|nic| Some((nic, nic.speed?)));
+    let (nic, speed) = greatest(rated, |(nic, speed)| carried(nic) / speed)?;
+    let [megabits, of] = [carried(nic), speed].map(readable_number);
+    (Share::of(carried(nic), speed) >= FULL_LINK).then(|| {
+        Code::Network.finding(
+            format!("The network is the limit: {} carried {megabits} of its {of} Mb/s at {}.", nic.name, seen.rate()),
+            "Use a faster link or more of them (placement.nics), or compress the answers.",
+        )
+    })
+}
+
+fn lossy_link(seen: &Seen) -> Option<Finding> {
+    let tcp = known(&seen.telemetry.tcp)?;
+    let share = Share::of(tcp.retransmits.mean, tcp.segments_sent.mean);
+    // A full backlog makes clients send again too.
+    (share >= LOSSY && tcp.listen_overflows.mean == 0.0).then(|| {
+        Code::Network.finding(
+            format!("The network is the limit: {share} of the TCP segments had to be sent again at {}.", seen.rate()),
+            "Find where packets are dropped: the NIC's rings (ethtool -S), net.core.netdev_max_backlog, or a switch.",
+        )
+    })
+}
+
+pub fn disk(seen: &Seen) -> Option<Finding> {
+    let iowait = |cpus: &CpuList| seen.mean(cpus, |cpu| cpu.iowait.mean);
+    let each = seen.tiers.iter().map(|tier| (tier, tier.found(&[State::Disk]).unwrap_or_else(|| iowait(tier.cpus))));
+    let (tier, waiting) = greatest(each, |(_, waiting)| waiting.0)?;
+    let disk = greatest(known(&seen.telemetry.disks).into_iter().flatten(), |disk| disk.busy.mean);
+    let disk = disk.filter(|disk| Share(disk.busy.mean) >= seen.full());
+    let device = disk.map(|disk| {
+        let (busy, megabytes) = (Share(disk.busy.mean.min(1.0)), readable_number(disk.read.mean + disk.written.mean));
+        format!(", and {} was {busy} busy with {megabytes} MB/s", disk.name)
+    });
+    (waiting >= WAITING_FOR_DISK[usize::from(disk.is_some())] && seen.has_room()).then(|| {
+        Code::Disk.finding(
+            format!(
+                "The disk is the limit: {} waited for it {waiting} of the time at {}{}.",
+                seen.called(tier),
+                seen.rate(),
+                device.unwrap_or_default()
+            ),
+            "Fit the files into memory, write less (--set access_log=false), or use a faster disk.",
+        )
+    })
+}
+
+pub fn other_programs(seen: &Seen) -> Option<Finding> {
+    let server = seen.server().filter(|server| server.displaced >= DISPLACED && !seen.has_room())?;
+    Some(Code::OtherPrograms.finding(
+        format!(
+            "Other work is the limit: programs or the hypervisor took {} of the CPU time that the server waited for, so at {} {}.",
+            server.displaced, seen.rate(), server.in_words()
+        ),
+        "Stop them, or move the server with --server-cpus.",
+    ))
+}

@@ -1,0 +1,171 @@
+//! One trial as the rules see it: how full each set of CPUs was, and with what.
+
+use std::time::Duration;
+
+use corewise_model::cpus::CpuList;
+use corewise_model::measurement::{Measurement, Reading, TierUse};
+use corewise_model::telemetry::{Cpu, State, Telemetry, Tier};
+use corewise_model::trial::{Load, Trial};
+use corewise_model::units::{Share, readable_number, readable_time};
+
+/// Random arrivals queue, and so break an objective, well before the CPUs are full. A closed loop fills them.
+const FULL_WHEN_PACED: Share = Share(0.75);
+const FULL: Share = Share(0.88);
+/// Fewer looks at threads show any pattern by chance.
+const ENOUGH_LOOKS: u32 = 10;
+/// The tiers that a request is meant to spend its time in. Any other stands behind them.
+const FRONT: [&str; 6] = ["server", "web", "php", "app", "balancer", "proxy"];
+
+pub struct Seen<'a> {
+    pub measured: &'a Measurement,
+    pub telemetry: &'a Telemetry,
+    pub load: Load,
+    /// Empty unless all could be watched.
+    pub tiers: Vec<Watched<'a>>,
+}
+
+pub struct Watched<'a> {
+    pub name: &'a str,
+    pub cpus: &'a CpuList,
+    /// In CPUs.
+    pub used: f64,
+    pub threads: Option<&'a Tier>,
+}
+
+/// What a set of CPUs was used for, in shares of it.
+pub struct Usage {
+    cpus: usize,
+    /// With the interrupts that the kernel bills to no process.
+    pub server: Share,
+    /// Those interrupts alone.
+    pub unbilled: Share,
+    pub generator: Share,
+    /// What other programs took while the server waited, and what the hypervisor did.
+    pub displaced: Share,
+}
+
+impl Usage {
+    pub fn pressure(&self) -> Share {
+        Share((self.server.0 + self.generator.0 + self.displaced.0).min(1.0))
+    }
+
+    /// `the server used 52% of its 2 CPUs`.
+    pub fn in_words(&self) -> String {
+        let cpus = if self.cpus == 1 { "its CPU".to_owned() } else { format!("its {} CPUs", self.cpus) };
+        let shared = (self.generator.0 >= 0.005).then(|| format!(" (the generator took {})", self.generator));
+        format!("the server used {} of {cpus}{}", self.server, shared.unwrap_or_default())
+    }
+}
+
+impl<'a> Seen<'a> {
+    /// None without telemetry.
+    pub fn of(trial: &'a Trial) -> Option<Self> {
+        let measured = trial.measurement()?;
+        let of_server = |telemetry: &&Telemetry| !telemetry.tiers.is_empty();
+        let telemetry = measured.telemetry.iter().find(of_server).or(measured.telemetry.first())?;
+        let watched = |tier: &'a TierUse| {
+            let threads = telemetry.tiers.get(&tier.name).and_then(known);
+            Some(Watched {
+                name: &tier.name,
+                cpus: &tier.cpus,
+                used: tier.cpu.value()?.0 * tier.cpus.len() as f64,
+                threads,
+            })
+        };
+        let tiers = measured.tiers.iter().map(watched).collect::<Option<_>>().unwrap_or_default();
+        Some(Self { measured, telemetry, load: trial.spec.load, tiers })
+    }
+
+    /// Of all its CPUs; none if it was not watched.
+    pub fn server(&self) -> Option<Usage> {
+        (!self.tiers.is_empty()).then(|| self.usage(&self.measured.server_cpus()))
+    }
+
+    pub fn usage(&self, cpus: &CpuList) -> Usage {
+        let part = |tier: &Watched| Share::of(tier.cpus.common(cpus).len() as f64, tier.cpus.len() as f64).0;
+        let billed: f64 = self.tiers.iter().map(|tier| tier.used * part(tier)).sum();
+        let waited: f64 = self.tiers.iter().filter_map(|tier| Some(tier.threads?.run_queue.mean * part(tier))).sum();
+        let sum = |figure| self.mean(cpus, figure).0 * cpus.len() as f64;
+        let generator = self.measured.generator_cpu_on(cpus);
+        let rest = (sum(|cpu| cpu.busy().0) - billed - generator).max(0.0);
+        let unbilled = rest.min(sum(|cpu| cpu.softirq.mean));
+        let displaced = (rest - unbilled).min(waited) + sum(|cpu| cpu.steal.mean);
+        let [server, unbilled, generator, displaced] = [billed + unbilled, unbilled, generator, displaced]
+            .map(|used| Share(Share::of(used, cpus.len() as f64).0.min(1.0)));
+        Usage { cpus: cpus.len(), server, unbilled, generator, displaced }
+    }
+
+    pub fn cpus(&self) -> impl Iterator<Item = &'a Cpu> + Clone {
+        known(&self.telemetry.cpus).into_iter().flatten()
+    }
+
+    pub fn mean(&self, cpus: &CpuList, figure: fn(&Cpu) -> f64) -> Share {
+        Share::of(self.cpus().filter(|cpu| cpus.contains(&cpu.id)).map(figure).sum(), cpus.len() as f64)
+    }
+
+    /// From where on a CPU, a worker or a pool counts as full.
+    pub fn full(&self) -> Share {
+        if self.load.is_paced() { FULL_WHEN_PACED } else { FULL }
+    }
+
+    pub fn is_full(&self, cpus: &CpuList) -> bool {
+        self.usage(cpus).pressure() >= self.full()
+    }
+
+    /// Whether no tier is known to be short of CPU time.
+    pub fn has_room(&self) -> bool {
+        self.tiers.iter().all(|tier| !self.is_full(tier.cpus))
+    }
+
+    /// The requests that were usually under way, by Little's law. Medians leave out those that waited for a lost packet.
+    pub fn queued(&self) -> f64 {
+        let classes = self.measured.classes.iter().filter(|class| !class.derived).map(|class| class.observed.latency());
+        let each =
+            classes.filter_map(|all| Some(self.measured.per_second(all.count()).0 * all.quantile(0.5)?.as_secs_f64()));
+        each.sum()
+    }
+
+    pub fn queued_in_words(&self) -> String {
+        format!("{} requests under way", readable_number((self.queued() * 10.0).round() / 10.0))
+    }
+
+    /// Rounded, since another trial would give another.
+    pub fn rate(&self) -> String {
+        let rate = self.measured.achieved().0;
+        format!("{} requests/s", readable_number(format!("{rate:.2e}").parse().unwrap_or(rate)))
+    }
+
+    /// `the server`, or `the php tier` if it is one of several.
+    pub fn called(&self, tier: &Watched) -> String {
+        if self.tiers.len() > 1 { format!("the {} tier", tier.name) } else { "the server".to_owned() }
+    }
+}
+
+impl Watched<'_> {
+    pub fn is_front(&self) -> bool {
+        FRONT.contains(&self.name)
+    }
+
+    /// How often its working threads were found in any of these states.
+    pub fn found(&self, wanted: &[State]) -> Option<Share> {
+        let states = known(&self.threads?.states)?;
+        let (all, those): (u32, u32) =
+            (states.values().sum(), wanted.iter().filter_map(|state| states.get(state)).sum());
+        (all >= ENOUGH_LOOKS).then(|| Share::of(those.into(), all.into()))
+    }
+}
+
+pub fn known<T>(reading: &Reading<T>) -> Option<&T> {
+    match reading {
+        Reading::Value(value) => Some(value),
+        Reading::Unavailable(_) => None,
+    }
+}
+
+pub fn seconds(seconds: f64) -> String {
+    readable_time(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+pub fn greatest<T>(items: impl IntoIterator<Item = T>, figure: impl Fn(&T) -> f64) -> Option<T> {
+    items.into_iter().max_by(|one, other| figure(one).total_cmp(&figure(other)))
+}

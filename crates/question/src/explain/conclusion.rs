@@ -1,0 +1,78 @@
+//! The diagnosis of any trials, whichever question ran them.
+
+use corewise_model::answer::{Answer, Capacity, Conclusion, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::explain::{ExplainConclusion, Point};
+use corewise_model::measurement::Reading;
+use corewise_model::run::Run;
+use corewise_model::slo::Slo;
+use corewise_model::trial::Trial;
+
+use crate::diagnosis::{self, Evidence};
+use crate::signatures;
+
+/// Explains a stored run, finished or not.
+pub fn of_run(run: &Run) -> Answer {
+    let (capacities, slo): (Vec<_>, _) = match run.answer.as_ref().and_then(|answer| answer.conclusion.clone()) {
+        Some(Conclusion::Capacity(found)) => {
+            (vec![(Deployment::default(), found.capacity)], found.objectives.first().map(|first| first.slo.clone()))
+        }
+        Some(Conclusion::Scale(found)) => (
+            found.points.into_iter().map(|point| (point.deployment, point.capacity)).collect(),
+            found.objectives.first().map(|first| first.slo.clone()),
+        ),
+        Some(Conclusion::Explain(found)) => {
+            (found.points.into_iter().map(|point| (point.deployment, point.capacity)).collect(), found.slo)
+        }
+        _ => (Vec::new(), None),
+    };
+    let capacity = |wanted: &Deployment| capacities.iter().find(|(deployment, _)| deployment == wanted)?.1;
+    let conclusion = of_trials(&run.trials, capacity, slo);
+    let unloaded =
+        || ProblemCode::GeneratorLimit.because("the run has no trial under load, so there is nothing to explain");
+    let problem = conclusion.is_none().then(unloaded);
+    Answer::new(conclusion, run.answer.iter().flat_map(|answer| answer.doubts.clone()).collect(), problem)
+}
+
+/// Of the deployment with the most cores, or else the first, against the same on the fewest. None without a trial
+/// under load.
+pub fn of_trials(
+    history: &[Trial],
+    capacity: impl Fn(&Deployment) -> Option<Capacity>,
+    slo: Option<Slo>,
+) -> Option<Conclusion> {
+    let evidence =
+        |deployment: &Deployment| Evidence::of(history.iter().filter(|trial| trial.spec.deployment == *deployment));
+    let mut tried: Vec<_> = history.iter().map(|trial| &trial.spec.deployment).collect();
+    tried.dedup();
+    tried.retain(|deployment| evidence(deployment).chief().is_some());
+    let largest = *tried.iter().rev().max_by_key(|deployment| (deployment.cores, deployment.cpu_quota))?;
+    let is_smaller = |other: &&Deployment| {
+        other.cores < largest.cores && Deployment { cores: largest.cores, ..(*other).clone() } == *largest
+    };
+    let smallest = tried.into_iter().filter(is_smaller).min_by_key(|deployment| deployment.cores);
+    let (few, many) = (smallest.map(evidence), evidence(largest));
+
+    let mut points: Vec<_> = few.iter().chain([&many]).filter_map(|side| point(side, history, &capacity)).collect();
+    // Counting is not tried again once it has been refused.
+    if let [Point { counters: refused @ Some(Reading::Unavailable(_)), .. }, last] = &mut points[..] {
+        last.counters = last.counters.take().or(refused.clone());
+    }
+    let (findings, functions) = (diagnosis::findings(few.as_ref(), &many), diagnosis::functions(few.as_ref(), &many));
+    Some(Conclusion::Explain(Box::new(ExplainConclusion { findings, functions, points, slo })))
+}
+
+fn point(evidence: &Evidence, history: &[Trial], capacity: impl Fn(&Deployment) -> Option<Capacity>) -> Option<Point> {
+    let (chief, passes) = (evidence.chief()?, evidence.passes());
+    let measured = chief.measurement()?;
+    Some(Point {
+        deployment: chief.spec.deployment.clone(),
+        capacity: capacity(&chief.spec.deployment),
+        trial: history.iter().position(|trial| std::ptr::eq(trial, chief))? + 1,
+        load: chief.spec.load,
+        requests_per_second: measured.achieved().0,
+        server_cpu: measured.server_cpu(),
+        cpu_ms_per_request: measured.cpu_per_request().map(|seconds| seconds * 1e3),
+        counters: (!passes.is_empty()).then(|| signatures::derived(&passes)),
+    })
+}

@@ -1,0 +1,125 @@
+//! A second of a closed loop on a machine whose every figure a test can set.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use corewise_model::measurement::{ClassTally, Measurement, Reading, TierUse};
+use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::tally::{Fate, Tally};
+use corewise_model::telemetry::{Cpu, Series, State, Tcp, Telemetry, Tier, Worker};
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::{Count, Share, Span};
+
+const SECOND: Span = Span::from_millis(1000);
+
+pub struct Machine {
+    pub rate: u64,
+    pub latency_ms: u64,
+    /// The requests that took a second.
+    pub slow: u64,
+    pub cpus: Vec<Cpu>,
+    pub tier: Tier,
+    pub tcp: Tcp,
+    pub telemetry: Telemetry,
+    pub profile: Option<Profile>,
+}
+
+pub fn steady(mean: f64) -> Series {
+    Series { mean, points: vec![mean as f32] }
+}
+
+fn unread<T>() -> Reading<T> {
+    Reading::Unavailable("it was not made up".to_owned())
+}
+
+impl Machine {
+    /// With a worker on each CPU that is so busy.
+    pub fn new(busy: &[f64]) -> Self {
+        let worker = |(&busy, thread): (&f64, i32)| Worker {
+            name: "worker".to_owned(),
+            thread,
+            process: 1,
+            cpu: Share(busy),
+            run_queue: Share(0.0),
+            switches: 0.0,
+            memory: 0,
+            node_pages: unread(),
+        };
+        let mut workers: Vec<_> = busy.iter().zip(1..).map(worker).collect();
+        workers.sort_by(|one, other| other.cpu.0.total_cmp(&one.cpu.0));
+        let tier = Tier {
+            times: vec![1.0],
+            cpu: steady(busy.iter().sum()),
+            run_queue: steady(0.0),
+            switches: steady(0.0),
+            memory: steady(0.0),
+            throttling: Reading::Value(None),
+            working: busy.iter().filter(|&&busy| busy > 0.0).count(),
+            states: unread(),
+            workers,
+        };
+        let telemetry = Telemetry {
+            host: String::new(),
+            times: vec![1.0],
+            cpus: unread(),
+            queues: unread(),
+            nics: unread(),
+            disks: unread(),
+            tcp: unread(),
+            tiers: BTreeMap::new(),
+            replicas: Vec::new(),
+            cost: Share(0.0),
+        };
+        let cpus =
+            busy.iter().enumerate().map(|(id, &busy)| Cpu { id, user: steady(busy), ..Cpu::default() }).collect();
+        Self { rate: 1000, latency_ms: 60, slow: 0, cpus, tier, tcp: Tcp::default(), telemetry, profile: None }
+    }
+
+    pub fn found(&mut self, states: &[(State, u32)]) {
+        self.tier.states = Reading::Value(states.iter().copied().collect());
+    }
+
+    /// Folded chains, with a sample for each millisecond.
+    pub fn with_profile(self, chains: &[(&str, u64)]) -> Self {
+        let mut frames = Vec::new();
+        let mut place = |name: &str| {
+            frames.push(Frame { function: Some(name.to_owned()), module: "app".to_owned(), layer: Layer::Application });
+            frames.len() as u32 - 1
+        };
+        let chains = chains.iter().map(|(names, samples)| Chain(*samples, names.split(';').map(&mut place).collect()));
+        let chains = [("server".to_owned(), chains.collect())].into();
+        let profile =
+            Profile { unit: CostUnit::Nanoseconds, period: 1e6, duration: SECOND, with_kernel: true, frames, chains };
+        Self { profile: Some(profile), ..self }
+    }
+
+    pub fn trial(&self) -> Trial {
+        let mut observed = Tally::FINE;
+        let latency = |request| Duration::from_millis(if request < self.slow { 1000 } else { self.latency_ms });
+        (0..self.rate).for_each(|request| observed.record(Fate::Ok(latency(request))));
+        let cpu = Reading::Value(Share(self.tier.cpu.mean / self.cpus.len() as f64));
+        let telemetry = Telemetry {
+            cpus: Reading::Value(self.cpus.clone()),
+            tcp: Reading::Value(self.tcp.clone()),
+            tiers: [("server".to_owned(), Reading::Value(self.tier.clone()))].into(),
+            ..self.telemetry.clone()
+        };
+        let measured = Measurement {
+            duration: SECOND,
+            classes: vec![ClassTally { name: String::new(), derived: false, excused: observed.clone(), observed }],
+            completed: self.rate,
+            connections_opened: self.rate,
+            tiers: vec![TierUse {
+                name: "server".to_owned(),
+                host: String::new(),
+                cpus: (0..self.cpus.len()).collect(),
+                cpu,
+            }],
+            telemetry: vec![telemetry],
+            profile: self.profile.clone().map(Reading::Value),
+            ..Measurement::default()
+        };
+        let spec = TrialSpec::new(Purpose::Given, Load::Connections(Count(64)), Span::default(), SECOND, 0);
+        Trial::new(spec, Outcome::Measured(Box::new(measured)), SECOND)
+    }
+}

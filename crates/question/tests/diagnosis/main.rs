@@ -1,0 +1,164 @@
+//! The findings that a small machine cannot be made to show, on made-up telemetry.
+#![cfg(test)]
+
+mod made_up;
+
+use corewise_model::explain::{Code, Finding};
+use corewise_model::measurement::Reading;
+use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
+use corewise_model::trial::{Load, Purpose, Trial};
+use corewise_model::units::Rate;
+use corewise_question::diagnosis::{Evidence, findings, top_finding};
+use made_up::{Machine, steady};
+
+fn explain(few: Option<&Machine>, many: &Machine) -> Vec<Finding> {
+    let (few, many) = (few.map(Machine::trial), many.trial());
+    findings(few.as_ref().map(|few| Evidence::of([few])).as_ref(), &Evidence::of([&many]))
+}
+
+#[track_caller]
+fn assert_only(found: &[Finding], code: Code, words: &str) {
+    assert!(matches!(found, [only] if only.code == code && only.message.contains(words)), "{found:#?}");
+}
+
+#[test]
+fn a_full_link_and_a_lossy_one_are_the_limit_only_of_a_server_with_room() {
+    let nic = Nic { name: "eth0".to_owned(), speed: Some(1000.0), sent: steady(940.0), ..Nic::default() };
+    for (busy, code, words) in [(0.4, Code::Network, "eth0 carried 940 of its 1,000"), (1.0, Code::CpuBound, "100%")] {
+        let mut machine = Machine::new(&[busy; 4]);
+        machine.telemetry.nics = Reading::Value(vec![nic.clone()]);
+        assert_only(&explain(None, &machine), code, words);
+    }
+    let mut machine = Machine::new(&[0.4; 4]);
+    (machine.tcp.segments_sent, machine.tcp.retransmits) = (steady(1e4), steady(500.0));
+    assert_only(&explain(None, &machine), Code::Network, "5% of the TCP segments");
+}
+
+#[test]
+fn a_busy_disk_is_the_limit_only_if_the_server_waits_for_it() {
+    let mut machine = Machine::new(&[0.2; 4]);
+    let disk = Disk { name: "sda".to_owned(), read: steady(120.0), busy: steady(0.99), ..Disk::default() };
+    machine.telemetry.disks = Reading::Value(vec![disk]);
+    assert_only(&explain(None, &machine), Code::NoneFits, "the server used 20% of its 4 CPUs");
+    machine.found(&[(State::Running, 20), (State::Disk, 30), (State::Idle, 50)]);
+    assert_only(&explain(None, &machine), Code::Disk, "30% of the time at 1,000 requests/s, and sda was 99% busy");
+}
+
+#[test]
+fn one_core_full_of_interrupts_is_found_and_evenly_spread_ones_are_not() {
+    let queue = |cpu| Queue { nic: "eth0".to_owned(), cpu, interrupts: steady(9e4), ..Queue::default() };
+    let mut machine = Machine::new(&[0.1, 0.5, 0.5, 0.5]);
+    (machine.cpus[0].softirq, machine.telemetry.queues) = (steady(0.9), Reading::Value(vec![queue(0)]));
+    assert_only(&explain(None, &machine), Code::Interrupts, "CPU 0 spent 90% of its time on them (90,000 a second");
+
+    // This kernel bills interrupts to no process, and they are the server's work all the same.
+    let mut machine = Machine::new(&[0.45; 4]);
+    machine.cpus.iter_mut().for_each(|cpu| cpu.softirq = steady(0.55));
+    machine.telemetry.queues = Reading::Value((0..4).map(queue).collect());
+    assert_only(&explain(None, &machine), Code::CpuBound, "100% of its 4 CPUs");
+}
+
+#[test]
+fn a_quota_that_runs_out_is_found() {
+    for (throttled, code, words) in
+        [(0.8, Code::Throttling, "1.5 CPU and was stopped in 80%"), (0.01, Code::NoneFits, "")]
+    {
+        let mut machine = Machine::new(&[0.375; 4]);
+        machine.tier.throttling = Reading::Value(Some(Throttling { quota: 1.5, throttled: steady(throttled) }));
+        assert_only(&explain(None, &machine), code, words);
+    }
+}
+
+#[test]
+fn replicas_that_round_robin_leaves_15_percent_idle_are_uneven() {
+    let mut machine = Machine::new(&[1.0, 1.0, 0.85, 0.85]);
+    assert_only(&explain(None, &machine), Code::CpuBound, "");
+    machine.telemetry.replicas = vec!["0-1".parse().unwrap(), "2-3".parse().unwrap()];
+    assert_only(&explain(None, &machine), Code::UnevenReplicas, "the one on CPU 2-3 only 85%");
+}
+
+#[test]
+fn saturated_workers_are_too_few_if_all_are_and_uneven_if_some_are() {
+    assert_only(&explain(None, &Machine::new(&[1.0, 1.0, 0.0, 0.0])), Code::PoolTooSmall, "all 2 of the server");
+    assert_only(&explain(None, &Machine::new(&[1.0, 1.0, 0.3, 0.2])), Code::UnevenWorkers, "the busiest 4 only 20%");
+}
+
+#[test]
+fn other_programs_count_only_while_the_server_waits_for_them() {
+    let mut machine = Machine::new(&[0.5; 2]);
+    machine.cpus.iter_mut().for_each(|cpu| cpu.user = steady(1.0));
+    assert_only(&explain(None, &machine), Code::NoneFits, "");
+    machine.tier.run_queue = steady(1.0);
+    assert_eq!(top_finding(&[&machine.trial()]).unwrap().code, Code::OtherPrograms);
+}
+
+#[test]
+fn threads_that_wait_for_one_another_are_a_lock_unless_they_may_be_idle() {
+    let with = |busy, states: &[_], latency_ms| {
+        let mut machine = Machine { latency_ms, ..Machine::new(&[busy; 4]) };
+        machine.found(states);
+        top_finding(&[&machine.trial()]).map(|top| top.code)
+    };
+    // An interpreter's global lock, and a lock that is held while sleeping.
+    assert_eq!(
+        with(0.26, &[(State::Running, 26), (State::Thread, 64), (State::Idle, 10)], 60),
+        Some(Code::SleepingLock)
+    );
+    assert_eq!(with(0.01, &[(State::Sleep, 25), (State::Thread, 75)], 60), Some(Code::SleepingLock));
+    // A runtime's spare threads while its event loop waits for a back end, and a database that runs SLEEP().
+    assert_eq!(with(0.01, &[(State::Idle, 25), (State::Thread, 75)], 60), None);
+    assert_eq!(with(0.01, &[(State::Running, 1), (State::Thread, 99)], 60), None);
+    // Idle workers in line for the next connection.
+    assert_eq!(with(0.1, &[(State::Running, 10), (State::Lock, 65), (State::Idle, 25)], 1), None);
+}
+
+#[test]
+fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped() {
+    let with = |slow, latency_ms| {
+        let mut machine = Machine { slow, latency_ms, ..Machine::new(&[0.33; 4]) };
+        machine.tcp.listen_overflows = steady(50.0);
+        top_finding(&[&machine.trial()]).map(|top| top.code)
+    };
+    assert_eq!([with(50, 1), with(0, 1), with(50, 2000)], [Some(Code::BacklogTooSmall), None, None]);
+}
+
+#[test]
+fn a_second_core_count_tells_good_scaling_from_contention() {
+    let (few, on_four) = (Machine::new(&[1.0]), |rate| Machine { rate, ..Machine::new(&[1.0; 4]) });
+    assert_only(&explain(Some(&few), &on_four(3800)), Code::CpuBound, "4 CPUs serve 3.8 times as much as 1");
+    assert_only(&explain(Some(&few), &on_four(1000)), Code::Contention, "CPU time rose from 1 ms to 4 ms");
+}
+
+#[test]
+fn spinning_is_known_by_its_behaviour_whatever_its_name() {
+    let profiled = |cpus: &[f64], chains: &[_]| Machine::new(cpus).with_profile(chains);
+    let few = profiled(&[1.0], &[("main;serve;work", 990), ("main;serve;enter", 10)]);
+    let many = profiled(&[1.0; 2], &[("main;serve;work", 990), ("main;serve;enter", 1010)]);
+    let found = explain(Some(&few), &many);
+    assert_only(
+        &found,
+        Code::SpinLock,
+        "enter (called from serve) rose from 10 µs to 1.01 ms a request and wastes 50%",
+    );
+
+    // Work that has become slower may as well be waiting for memory.
+    let many = profiled(&[1.0; 2], &[("main;serve;work", 1990), ("main;serve;enter", 10)]);
+    assert_only(&explain(Some(&few), &many), Code::Contention, "most in work (called from serve)");
+
+    // A name alone is said to be no more than that.
+    let alone = profiled(&[1.0; 2], &[("main;work", 1000), ("main;spin_lock", 1000)]);
+    assert_only(&explain(None, &alone), Code::SpinLock, "only its name says");
+}
+
+#[test]
+fn one_odd_trial_near_the_capacity_does_not_decide() {
+    let paced = |busy: &[f64]| {
+        let trial = Machine::new(busy).trial();
+        let spec =
+            corewise_model::trial::TrialSpec { purpose: Purpose::Search, load: Load::Rate(Rate(1e3)), ..trial.spec };
+        Trial { spec, ..trial }
+    };
+    let (even, odd) = (paced(&[0.8, 0.8]), paced(&[0.95, 0.4]));
+    assert_eq!(top_finding(&[&odd]).unwrap().code, Code::UnevenWorkers);
+    assert_eq!(top_finding(&[&even, &even, &odd, &even, &even]).unwrap().code, Code::CpuBound);
+}
