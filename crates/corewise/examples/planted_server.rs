@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::{env, thread};
 
+use corewise_sys::affinity;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
@@ -67,7 +68,11 @@ impl Worker {
     fn start(number: usize, fault: Fault) -> io::Result<Self> {
         let (poller, (arrivals, arrived)) = (Arc::new(epoll::create(CreateFlags::CLOEXEC)?), mpsc::channel());
         let polled = poller.clone();
-        thread::Builder::new().name(format!("worker-{number}")).spawn(move || event_loop(&polled, &arrived, fault))?;
+        // On a busy machine the kernel would stack the workers on one CPU, where they never meet at a lock.
+        let cpus = affinity::allowed()?;
+        thread::Builder::new()
+            .name(format!("worker-{number}"))
+            .spawn(move || affinity::pin(&[cpus[number % cpus.len()]]).map(|_| event_loop(&polled, &arrived, fault)))?;
         Ok(Self { poller, arrivals })
     }
 

@@ -16,7 +16,7 @@ use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Share, Span};
 use corewise_profiler::Attached;
-use corewise_telemetry::Recorder;
+use corewise_telemetry::{Pace, Recorder};
 use corewise_workload::Workload;
 
 use crate::deployed::Deployed;
@@ -26,6 +26,8 @@ use crate::protocol::{Setup, Started};
 const GLANCE: Duration = Duration::from_millis(100);
 /// Near a trial's end, so that little of the budget goes on noticing it.
 const QUICK_GLANCE: Duration = Duration::from_millis(5);
+/// Of one CPU, for seeing that the server lives. With hundreds of workers to count, that is done less often.
+const FOR_VIGIL: Share = Share(0.001);
 /// A dying server's sockets close a moment before its end can be seen.
 const DYING: Duration = Duration::from_millis(50);
 /// The longest wait for a server to work off requests that timed out.
@@ -171,11 +173,14 @@ impl<'a> Bench<'a> {
         mut look: impl FnMut(),
     ) -> Result<(), Outcome> {
         let left = || until.map_or(glance, |until| until.saturating_duration_since(Instant::now()));
+        let mut vigil = Pace::new(FOR_VIGIL, Duration::ZERO);
         while !generator.is_finished() && !left().is_zero() {
             if self.cancelled.load(Ordering::Relaxed) {
                 return Err(Outcome::Lost(Mishap { message: "it was cancelled".to_owned(), output: String::new() }));
             }
-            if let Some(crash) = self.deployed.crashed() {
+            if vigil.is_due()
+                && let Some(crash) = vigil.spend(|| self.deployed.crashed())
+            {
                 return Err(Outcome::Crashed(crash));
             }
             look();

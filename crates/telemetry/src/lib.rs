@@ -19,7 +19,8 @@ use corewise_model::telemetry::Telemetry;
 use corewise_model::units::Share;
 
 use host::HostLog;
-use pace::{Pace, own_cpu_time};
+pub use pace::Pace;
+use pace::own_cpu_time;
 use tier::TierLog;
 
 /// The most periods of a series, and of all CPUs' together: a trial is stored as one line.
@@ -29,9 +30,9 @@ const MOST_CPU_PERIODS: usize = 1500;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(190);
 
 /// What each kind of reading may take of a CPU. With the waking of the thread they stay under 1%.
-const FOR_HOST: Share = Share(0.002);
-const FOR_TIERS: Share = Share(0.003);
-const FOR_STATES: Share = Share(0.002);
+const FOR_HOST: Share = Share(0.0015);
+const FOR_TIERS: Share = Share(0.002);
+const FOR_STATES: Share = Share(0.0015);
 /// The threads whose state is looked at in one glance, over all tiers.
 const LOOKS: usize = 16;
 /// Counting pages waits until the load has ended, but the trial's time is the user's too.
@@ -66,13 +67,13 @@ impl Recorder {
 
     /// Takes the readings that are due. Call it about ten times a second.
     pub fn glance(&mut self) {
-        if self.host_pace.is_due(self.end) {
+        if self.host_pace.is_due_before(self.end) {
             self.host_pace.spend(|| self.host.read());
         }
-        if self.tier_pace.is_due(self.end) {
+        if self.tier_pace.is_due_before(self.end) {
             self.tier_pace.spend(|| self.tiers.iter_mut().for_each(TierLog::read));
         }
-        if self.state_pace.is_due(self.end) {
+        if self.state_pace.is_due_before(self.end) {
             let looks = LOOKS.div_ceil(self.tiers.len().max(1));
             self.state_pace.spend(|| self.tiers.iter_mut().for_each(|tier| tier.look(looks)));
         }

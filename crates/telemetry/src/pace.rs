@@ -6,6 +6,7 @@ use corewise_model::units::Share;
 use rustix::time::{ClockId, clock_gettime};
 
 pub struct Pace {
+    /// Of one CPU.
     allowance: Share,
     shortest: Duration,
     last: Instant,
@@ -24,9 +25,13 @@ impl Pace {
         found
     }
 
+    pub fn is_due(&self) -> bool {
+        self.last.elapsed() >= self.gap
+    }
+
     /// None is due just before the `end`, which has a reading of its own.
-    pub fn is_due(&self, end: Instant) -> bool {
-        self.last.elapsed() >= self.gap && Instant::now() + self.gap / 2 < end
+    pub(crate) fn is_due_before(&self, end: Instant) -> bool {
+        self.is_due() && Instant::now() + self.gap / 2 < end
     }
 }
 
@@ -40,10 +45,10 @@ mod tests {
 
     #[test]
     fn a_dear_reading_puts_off_the_next() {
-        let (mut pace, far) = (Pace::new(Share(0.0001), Duration::ZERO), Instant::now() + Duration::from_secs(3600));
-        assert!(pace.is_due(far));
+        let mut pace = Pace::new(Share(0.0001), Duration::ZERO);
+        assert!(pace.is_due());
         let until = own_cpu_time() + Duration::from_millis(10);
         pace.spend(|| while own_cpu_time() < until {});
-        assert!(pace.gap > Duration::from_secs(90) && !pace.is_due(far));
+        assert!(pace.gap > Duration::from_secs(90) && !pace.is_due());
     }
 }

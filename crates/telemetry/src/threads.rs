@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use corewise_host::Member;
+use corewise_host::{Member, process};
 use corewise_model::telemetry::{State, Worker};
 use corewise_model::units::Share;
 
@@ -106,8 +106,10 @@ impl Threads {
         let mut threads: Vec<_> = self.seen.iter().collect();
         threads.sort_by(|(_, one), (_, other)| other.done().cpu.total_cmp(&one.done().cpu));
         let worker = |(&id, thread): (&i32, &Thread)| Worker {
-            name: read(format!("/proc/{}/task/{id}/comm", thread.process))
-                .map_or_else(|_| thread.process_name.clone(), |name| name.trim_end().to_owned()),
+            name: process::thread_name(thread.process, id).map_or_else(
+                || thread.process_name.clone(),
+                |name| String::from_utf8_lossy(&name).trim_end().to_owned(),
+            ),
             thread: id,
             process: thread.process,
             cpu: Share(per_second(thread.done().cpu).min(1.0)),

@@ -1,9 +1,9 @@
 //! One process of a tier, with its threads.
 
-use std::fs;
-
 use procfs::FromRead;
 use procfs::process::Stat;
+
+use crate::process;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -16,13 +16,8 @@ pub struct Member {
 
 impl From<Stat> for Member {
     fn from(Stat { pid, comm, rss, num_threads, .. }: Stat) -> Self {
-        // Listing the one thread of each of a pool's hundreds of children would cost as much as all else.
-        let threads = if num_threads == 1 {
-            vec![pid]
-        } else {
-            let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-        };
+        // Listing the one thread of each of a pool's hundreds of children would only cost time.
+        let threads = if num_threads == 1 { vec![pid] } else { process::threads(pid).collect() };
         Self { pid, name: comm, memory: rss * procfs::page_size(), threads }
     }
 }

@@ -137,9 +137,9 @@ fn of_trial(seen: &Seen) -> Vec<Finding> {
         found.extend(symptoms.iter().find_map(|rule| rule(seen)));
     }
     if found.is_empty() {
-        found.extend(rig::other_programs(seen).into_iter().chain(cores::cpu_bound(seen)));
+        found.extend(rig::other_programs(seen).or_else(|| cores::cpu_bound(seen)));
     }
-    found.extend(waiting::backlog(seen));
+    found.extend(waiting::backlog(seen, found.is_empty()));
     found
 }
 

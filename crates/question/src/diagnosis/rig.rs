@@ -21,9 +21,8 @@ const DISPLACED: Share = Share(0.2);
 pub fn generator(seen: &Seen) -> Option<Finding> {
     let demand = |one: &&GeneratorUse| one.busy.0 + one.displaced.value().unwrap_or_default().0;
     let demand = Share(demand(&greatest(&seen.measured.generators, demand)?).min(1.0));
-    let server_is_spent = seen.tiers.iter().any(|tier| seen.usage(tier.cpus).pressure() > SATURATED);
     let server = seen.server().map(|server| format!(", while {}", server.in_words())).unwrap_or_default();
-    (demand > SATURATED && !server_is_spent).then(|| {
+    (demand > SATURATED && !seen.is_spent()).then(|| {
         Code::Generator.finding(
             format!(
                 "The load generator is the limit: its busiest loop had work {demand} of the time at {}{server}.",
@@ -105,7 +104,7 @@ pub fn other_programs(seen: &Seen) -> Option<Finding> {
     let server = seen.server().filter(|server| server.displaced >= DISPLACED && !seen.has_room())?;
     Some(Code::OtherPrograms.finding(
         format!(
-            "Other work is the limit: programs or the hypervisor took {} of the CPU time that the server waited for, so at {} {}.",
+            "Other work is the limit: programs or the hypervisor took {} of the CPUs while the server waited, so at {} {}.",
             server.displaced, seen.rate(), server.in_words()
         ),
         "Stop them, or move the server with --server-cpus.",

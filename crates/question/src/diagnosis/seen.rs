@@ -7,6 +7,7 @@ use corewise_model::measurement::{Measurement, Reading, TierUse};
 use corewise_model::telemetry::{Cpu, State, Telemetry, Tier};
 use corewise_model::trial::{Load, Trial};
 use corewise_model::units::{Share, readable_number, readable_time};
+use corewise_model::verdict::SATURATED;
 
 /// Random arrivals queue, and so break an objective, well before the CPUs are full. A closed loop fills them.
 const FULL_WHEN_PACED: Share = Share(0.75);
@@ -110,6 +111,11 @@ impl<'a> Seen<'a> {
 
     pub fn is_full(&self, cpus: &CpuList) -> bool {
         self.usage(cpus).pressure() >= self.full()
+    }
+
+    /// Whether a tier could do next to no more, however the load came.
+    pub fn is_spent(&self) -> bool {
+        self.tiers.iter().any(|tier| self.usage(tier.cpus).pressure() > SATURATED)
     }
 
     /// Whether no tier is known to be short of CPU time.

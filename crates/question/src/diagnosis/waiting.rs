@@ -6,7 +6,7 @@ use corewise_model::explain::{Code, Finding};
 use corewise_model::telemetry::State;
 use corewise_model::units::{Share, readable_number};
 
-use super::seen::{Seen, Watched, known};
+use super::seen::{Seen, Usage, Watched, known};
 
 /// Of the workers' time. One of two workers behind a lock that is never free waits half the time.
 const ON_A_LOCK: Share = Share(0.2);
@@ -23,7 +23,9 @@ const NOTICEABLE: Share = Share(0.001);
 const USUAL_BACKLOG: f64 = 500.0;
 
 pub fn sleeping_lock(seen: &Seen) -> Option<Finding> {
-    seen.tiers.iter().filter(|tier| !seen.is_full(tier.cpus)).find_map(|tier| {
+    // On a busy machine the waiters also wait for a CPU each time that they are woken, which says nothing of the lock.
+    let leaves_room = |usage: Usage| Share(usage.server.0 + usage.generator.0) < seen.full();
+    seen.tiers.iter().filter(|tier| leaves_room(seen.usage(tier.cpus))).find_map(|tier| {
         let (workers, on_lock) = (tier.threads?.working, tier.found(&[State::Lock])?);
         let (share, what) = match on_lock >= ON_A_LOCK {
             true => (on_lock, "it"),
@@ -73,16 +75,17 @@ pub fn pool(seen: &Seen) -> Option<Finding> {
     ))
 }
 
-pub fn backlog(seen: &Seen) -> Option<Finding> {
+/// `unexplained` is whether no other limit was found.
+pub fn backlog(seen: &Seen, unexplained: bool) -> Option<Finding> {
     let (measured, server) = (seen.measured, seen.server()?);
     let dropped = known(&seen.telemetry.tcp)?.listen_overflows.mean;
     let (requests, opened) = (measured.observed(None), measured.per_second(measured.connections_opened).0);
     // The count is of every listener in the network namespace, so this trial's own requests must have suffered.
     let suffered = Share::of(requests.misses(RETRANSMISSION) as f64, requests.scheduled() as f64);
     let are_ours = opened > 0.0 && Share::of(dropped, opened) >= NOTICEABLE && suffered >= NOTICEABLE;
-    // An overloaded server overflows any backlog in the end.
-    let under_way = measured.offered().0 * requests.latency().mean()?.as_secs_f64();
-    (are_ours && under_way < USUAL_BACKLOG).then(|| {
+    // A server that is overloaded, for whatever reason, overflows any backlog in the end.
+    let is_overloaded = seen.queued() >= USUAL_BACKLOG || (seen.load.is_paced() && seen.is_spent());
+    (are_ours && (unexplained || !is_overloaded)).then(|| {
         Code::BacklogTooSmall.finding(
             format!(
                 "The listen backlog is too small: it dropped {} connections a second, and {suffered} of the requests took over 200 ms or failed, while {}.",

@@ -114,12 +114,13 @@ fn threads_that_wait_for_one_another_are_a_lock_unless_they_may_be_idle() {
 
 #[test]
 fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped() {
-    let with = |slow, latency_ms| {
-        let mut machine = Machine { slow, latency_ms, ..Machine::new(&[0.33; 4]) };
+    let with = |slow, latency_ms, busy| {
+        let mut machine = Machine { slow, latency_ms, ..Machine::new(&[busy; 4]) };
         machine.tcp.listen_overflows = steady(50.0);
         top_finding(&[&machine.trial()]).map(|top| top.code)
     };
-    assert_eq!([with(50, 1), with(0, 1), with(50, 2000)], [Some(Code::BacklogTooSmall), None, None]);
+    assert_eq!([with(50, 1, 0.33), with(50, 2000, 0.33), with(50, 1, 1.0)], [Some(Code::BacklogTooSmall); 3]);
+    assert_eq!([with(0, 1, 0.33), with(50, 2000, 1.0)], [None, Some(Code::CpuBound)]);
 }
 
 #[test]

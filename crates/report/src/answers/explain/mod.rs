@@ -18,7 +18,7 @@ use crate::summary::{Summary, clauses, labelled, seconds};
 /// The JSON has more.
 const MOST_FUNCTIONS: usize = 6;
 /// Mangled and generic names run to hundreds of characters.
-const LONGEST_NAME: usize = 32;
+const LONGEST_NAME: usize = 28;
 
 impl Told for ExplainConclusion {
     fn summaries(&self) -> Vec<Summary> {
@@ -121,10 +121,9 @@ fn functions(found: &ExplainConclusion) -> Option<Summary> {
     Some(Summary { explanation: Some(explanation.to_owned()), table, ..Summary::new(Verdict::Pass, headline) })
 }
 
-/// The end of a path says most.
+/// The end of a path says most, and else the start of a name.
 fn shortened(name: &str) -> String {
-    match name.chars().count().saturating_sub(LONGEST_NAME) {
-        0 => name.to_owned(),
-        excess => "…".chars().chain(name.chars().skip(excess + 1)).collect(),
-    }
+    let fits = |name: &&str| name.chars().count() <= LONGEST_NAME;
+    let mut ends = [name].into_iter().chain(name.match_indices("::").map(|(at, _)| &name[at + 2..]));
+    ends.find(fits).map_or_else(|| name.chars().take(LONGEST_NAME - 1).chain(['…']).collect(), str::to_owned)
 }
