@@ -132,6 +132,11 @@ pub struct TrialSpec {
 }
 
 impl TrialSpec {
+    /// Whether it ends with its last answer, as a probe and a block of a replay's warm-up do.
+    pub fn ends_when_sent(&self) -> bool {
+        self.load == Load::OneOfEach || (self.stretch.is_some() && !self.load.is_paced())
+    }
+
     /// On the study's own deployment, with no instrument.
     pub fn new(purpose: Purpose, load: Load, warmup: Span, duration: Span, seed: u64) -> Self {
         Self {

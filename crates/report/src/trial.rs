@@ -55,9 +55,9 @@ impl Display for Metric<'_> {
 
 const UNKNOWN: &str = "n/a";
 
-/// None for a probe or a warm-up, which is not meant to meet the objective.
+/// None for a trial that is not meant to meet it, such as a probe or a warm-up, which is not meant to meet the objective.
 pub fn verdict(trial: &Trial, slo: &Slo) -> Option<Verdict> {
-    (!matches!(trial.spec.purpose, Purpose::Probe | Purpose::Saturate)).then(|| trial.verdict(slo))
+    (!matches!(trial.spec.purpose, Purpose::Probe | Purpose::Saturate | Purpose::Inspect)).then(|| trial.verdict(slo))
 }
 
 /// What happened instead of a measurement.

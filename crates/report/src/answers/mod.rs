@@ -3,7 +3,7 @@
 mod adapt;
 pub mod compare;
 mod cost;
-mod explain;
+pub mod explain;
 pub mod host;
 pub mod profile;
 pub mod replay;

@@ -18,6 +18,7 @@ use minijinja::{Environment, UndefinedBehavior, context};
 
 use self::chart::{Look, Section};
 use self::within::Curve;
+use crate::answers::explain::telemetry;
 use crate::answers::{Told, told};
 use crate::summary::summaries;
 use crate::trial::short_load;
@@ -77,6 +78,7 @@ pub fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec
             given.0.measurement().and_then(within::over_time),
             within::percentiles(&curves, slos),
             curves.first().and_then(within::against_size),
+            curves.first().and_then(|curve| telemetry::over_time(curve.measured, "the trial")),
         ]
         .into_iter()
         .flatten()
@@ -97,8 +99,12 @@ pub fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec
     let curves: Vec<_> = loaded.into_iter().chain(light).collect();
     let subjects = search::subjects(objectives);
     let search = [search::against_load(trials, &subjects), search::against_cpu(trials, &subjects)];
-    let more =
-        [search::tiers(trials), within::percentiles(&curves, slos), curves.first().and_then(within::against_size)];
+    let more = [
+        search::tiers(trials),
+        within::percentiles(&curves, slos),
+        curves.first().and_then(within::against_size),
+        curves.first().and_then(|curve| telemetry::over_time(curve.measured, &format!("the trial {}", curve.name))),
+    ];
     search.into_iter().chain(more.into_iter().flatten()).collect()
 }
 
