@@ -13,7 +13,7 @@ use super::events::{Catalogue, Device, Source};
 use super::pmu::Code;
 use crate::access;
 
-const NO_COUNTERS: &str = "this host exposes no hardware counters, as most virtual machines do not";
+const NO_COUNTERS: &str = "this host exposes no hardware counters, as is usual in a virtual machine";
 const MULTIPLEXED: &str = "it was not counted all the time, since another program uses the counters or the server \
                            runs on two kinds of core";
 

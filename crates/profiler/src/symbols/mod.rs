@@ -68,7 +68,8 @@ impl Names {
 }
 
 fn is_standard(function: &str) -> bool {
-    STANDARD_LIBRARIES.iter().any(|library| function.trim_start_matches('<').starts_with(library))
+    let owner = function.trim_start_matches(['<', '&']).trim_start_matches("mut ");
+    STANDARD_LIBRARIES.iter().any(|library| owner.starts_with(library))
 }
 
 /// Without a symbol's version, Rust's hash or C++'s parameters, which differ between builds or only add length.
@@ -98,6 +99,6 @@ mod tests {
         ] {
             assert_eq!(demangle(symbol), name);
         }
-        assert!(is_standard("<std::sys::Mutex>::lock") && !is_standard("core_handler"));
+        assert!(is_standard("<&mut std::net::TcpStream>::write") && !is_standard("core_handler"));
     }
 }

@@ -44,6 +44,7 @@ pub fn counters(few: Option<&Reading<Derived>>, many: &Reading<Derived>) -> Summ
         missing.iter().map(|(reason, events)| ("Unavailable".to_owned(), format!("{}: {reason}", list(events))));
     Summary {
         aside: few.map(|_| "first deployment → second".to_owned()),
+        explanation: Some("A tier's column is for its own code, without its time in the kernel.".to_owned()),
         facts: traffic.chain(missing).collect(),
         table: sides.table(),
         ..Summary::new(Verdict::Pass, "Hardware counters")
