@@ -1,1 +1,87 @@
-//! The `host` tests.
+//! `corewise host` and `--dry-run`, on this machine and on a made-up one with two sockets.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::Desk;
+
+/// In the folder `dump`: two sockets of two cores with two threads, numbered where this machine is unlikely to have any.
+fn with_dump() -> Desk {
+    let desk = Desk::new();
+    let write = |path: String, value: String| {
+        let path = desk.path("dump/sys/devices/system").join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, value).unwrap();
+    };
+    for cpu in 2000..2008 {
+        let (socket, core) = ((cpu - 2000) / 4, cpu / 2 * 2);
+        write(format!("cpu/cpu{cpu}/topology/physical_package_id"), socket.to_string());
+        write(format!("cpu/cpu{cpu}/topology/thread_siblings_list"), format!("{core}-{}", core + 1));
+        write(format!("node/node{socket}/cpulist"), format!("{}-{}", 2000 + 4 * socket, 2003 + 4 * socket));
+        write(format!("node/node{socket}/distance"), ["10 21", "21 10"][socket].to_owned());
+    }
+    desk
+}
+
+#[test]
+fn show_counts_this_machine_and_draws_a_dump() {
+    let desk = with_dump();
+    let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    desk.json("host show").exits(0).has("online", online.trim());
+    let dump = desk.json("host show --sysroot dump").exits(0);
+    dump.has("counts.packages", 2).has("counts.numa_nodes", 2).has("counts.cores", 4).has("counts.online_cpus", 8);
+    let drawn = desk.run("host show --sysroot dump").exits(0);
+    drawn.says("1        1     2      2004,2006  2005,2007").says("node 1    21  10");
+    desk.json("host show --sysroot tmp").exits(2).says("lists no CPU");
+}
+
+#[test]
+fn check_reads_this_machines_settings() {
+    let somaxconn = fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
+    let ran = Desk::new().json("host check").exits(0);
+    let backlog = ran.get("checks").as_array().unwrap().iter().find(|check| check["code"] == "backlog").unwrap();
+    assert!(backlog["message"].as_str().unwrap().replace(',', "").contains(somaxconn.trim()), "{backlog}");
+}
+
+#[test]
+fn memory_is_read_at_a_speed_that_memory_can_have() {
+    let desk = Desk::new();
+    let ran = desk.json("host memory --cores 1 -d 100ms").exits(0);
+    // Loads that a compiler had dropped would come out far faster than any core can read.
+    ran.within("points.0.ordinary.estimate", 0.01..200.0).has("points.0.cores", 1);
+    assert!(ran.number("points.0.ordinary.low") < ran.number("points.0.ordinary.high"));
+    desk.json("host memory --cores 9999").exits(2).says("this machine has");
+    desk.json("host memory -d 1ms").exits(2);
+}
+
+#[test]
+fn a_dry_run_plans_for_the_dump_and_touches_nothing() {
+    let desk = with_dump();
+    let flags = "scale --dry-run --sysroot dump --out run --set placement.order=spread --set placement.replicas=socket";
+    let ran = desk.json(flags).exits(0);
+    ran.has("run", json!(null)).has("deployments.1.deployment.cores", 2).has("deployments.1.plan.server", "2000,2004");
+    ran.has("deployments.1.plan.replicas.1.nodes", json!([1])).has("deployments.1.plan.loops", json!([2002, 2006]));
+    desk.run(flags).exits(0).says("2 cores  [0g][1g]").says("1 on CPU 2004; memory on node 1");
+    let mut left: Vec<_> = fs::read_dir(desk.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    left.sort();
+    assert_eq!(left, ["dump", "tmp"]);
+    desk.assert_nothing_left();
+}
+
+#[test]
+fn a_dry_run_starts_no_command_and_shows_no_credential() {
+    let desk = Desk::new();
+    let command = "--command 'touch started {{port}} {{password}}' --set password=hunter2";
+    let ran = desk.json(&format!("capacity --dry-run {command}")).exits(0);
+    assert!(!ran.out.contains("hunter2") && !desk.path("started").exists(), "{}", ran.out);
+    desk.json("load http://127.0.0.1:1/ -R 10 --dry-run").exits(0).has("deployments.0.plan.server", "");
+}
+
+#[test]
+fn what_cannot_be_planned_is_refused() {
+    let desk = with_dump();
+    desk.json("capacity --sysroot dump").exits(2).says("needs --dry-run");
+    desk.json("scale --dry-run --sysroot dump --cores 1,5").exits(2).says("this machine has 4 cores (CPU 2000-2007)");
+    desk.json("capacity --dry-run --set placement.pinn=core").exits(2).says("did you mean 'pin'?");
+}

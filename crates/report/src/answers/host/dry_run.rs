@@ -117,7 +117,7 @@ fn map(plan: &Plan) -> String {
 
 fn legend(run: &DryRun) -> String {
     let entry = |role: Role| match role {
-        Role::Replica(_) => "0-9 replicas".to_owned(),
+        Role::Replica(_) => "0, 1, 2... replicas".to_owned(),
         _ => format!("{} {}", role.mark(), role.name()),
     };
     let packages = nested(&run.host.cores, |_| ());

@@ -118,6 +118,7 @@ fn nics(nics: &[Nic]) -> Vec<Vec<String>> {
             nic.node.map_or(String::new(), |node| node.to_string()),
             match (nic.receive_queues, nic.transmit_queues) {
                 (0, 0) => String::new(),
+                (receive, 0) => format!("{receive} rx"),
                 (receive, transmit) => format!("{receive} rx, {transmit} tx"),
             },
             Some(brief(&irqs)).filter(|irqs| irqs.len() <= 24).unwrap_or(format!("{} in all", irqs.len())),

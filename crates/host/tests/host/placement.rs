@@ -1,40 +1,14 @@
 //! Plans for made-up machines.
-#![cfg(test)]
 
 use std::fs;
 
-use corewise_host::{Request, Server, Topology};
+use corewise_host::{Request, Topology};
 use corewise_model::cpus::CpuList;
 
-/// Numbered as Intel machines often are: packages alternate, and the second threads follow all the first ones.
-fn machine(packages: usize, cores: usize, threads: usize) -> Topology {
-    let root = tempfile::tempdir().unwrap();
-    let folder = root.path().join("sys/devices/system/cpu");
-    for cpu in 0..cores * threads {
-        let topology = folder.join(format!("cpu{cpu}/topology"));
-        let siblings: CpuList = (0..threads).map(|thread| cpu % cores + thread * cores).collect();
-        fs::create_dir_all(&topology).unwrap();
-        fs::write(topology.join("thread_siblings_list"), format!("{siblings}\n")).unwrap();
-        fs::write(topology.join("physical_package_id"), format!("{}\n", cpu % cores % packages)).unwrap();
-    }
-    fs::write(folder.join("online"), format!("0-{}\n", cores * threads - 1)).unwrap();
-    Topology::read(root.path()).unwrap()
-}
+use crate::machine::{Machine, request};
 
-fn request(flags: &str) -> Request {
-    let mut request = Request::default();
-    for flag in flags.split_whitespace() {
-        match flag.split_once('=').unwrap_or((flag, "")) {
-            ("local", _) => request.server = Server::Local,
-            ("remote", _) => request.server = Server::Remote,
-            ("cores", count) => request.cores = count.parse().ok(),
-            ("t", count) => request.threads = count.parse().ok(),
-            ("server", cpus) => request.server_cpus = cpus.parse().ok(),
-            ("generator", cpus) => request.generator_cpus = cpus.parse().ok(),
-            _ => panic!("{flag}"),
-        }
-    }
-    request
+fn machine(packages: usize, cores: usize, threads: usize) -> Topology {
+    Machine::new([packages, 1, 1, cores / packages, threads]).topology()
 }
 
 /// `SERVER [LOOPS] SHARED`, or the refusal.
@@ -118,4 +92,37 @@ fn this_host_has_facts() {
     assert_eq!(*facts.cpus, corewise_sys::affinity::allowed().unwrap());
     assert_eq!(facts.kernel, fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim());
     assert_eq!(facts.server_cpus.len(), facts.cores.div_ceil(2));
+}
+
+#[test]
+fn the_server_spreads_takes_siblings_and_covers_a_quota_when_told() {
+    let machine = machine(2, 8, 2);
+    assert_eq!(plan(&machine, "cores=3 order=spread"), "0-2 [3, 5, 6, 7]");
+    assert_eq!(plan(&machine, "cores=2 smt=true"), "0,2,8,10 [1, 3, 5, 7]");
+    assert_eq!(plan(&machine, "quota=0.5"), "0 [1, 3, 5, 7]");
+    assert_eq!(plan(&machine, "quota=2.1"), "0,2,4 [1, 3, 5, 7]");
+    assert_eq!(plan(&machine, "quota=0.5 cores=2"), "0,2 [1, 3, 5, 7]");
+    assert_eq!(plan(&machine, "quota=9"), "--cpu-quota is 9, but this machine has 8 cores (CPU 0-15)");
+}
+
+#[test]
+fn the_generator_goes_to_the_farthest_node_and_else_to_another_cache() {
+    let machine = Machine::new([1, 3, 1, 2, 1]);
+    machine.write("sys/devices/system/node/node0/distance", "10 30 15");
+    assert_eq!(plan(&machine.topology(), "cores=1 t=2"), "0 [2, 3]");
+    assert_eq!(plan(&Machine::new([1, 1, 2, 2, 1]).topology(), "server=2 t=2"), "2 [0, 1]");
+}
+
+#[test]
+fn a_hybrid_gives_its_fast_cores_first_and_says_where_kinds_mix() {
+    let machine = Machine::new([1, 1, 1, 6, 1]);
+    for (cpu, capacity) in [400, 400, 400, 400, 1024, 990].into_iter().enumerate() {
+        machine.write(&format!("sys/devices/system/cpu/cpu{cpu}/cpu_capacity"), capacity);
+    }
+    let topology = machine.topology();
+    let notes = |flags| corewise_host::plan(&topology, &request(flags)).unwrap().notes;
+    assert_eq!((plan(&topology, ""), notes("")), ("4-5 [1, 2, 3]".to_owned(), Vec::new()));
+    assert_eq!(notes("cores=3"), ["The server has cores of more than one kind: CPU 0 is slower than the rest."]);
+    machine.write("sys/devices/cpu_atom/cpus", "0,2-5");
+    assert_eq!(plan(&machine.topology(), "t=1"), "1 [5]");
 }

@@ -1,0 +1,75 @@
+//! Real reads on one real CPU, within a made-up machine that sets the caches, the nodes and the free memory.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use corewise_host::memory;
+use corewise_model::doubt::Caveat;
+use corewise_model::host::Bandwidth;
+use corewise_sys::affinity;
+
+use crate::machine::Machine;
+
+fn cpu() -> usize {
+    affinity::allowed().unwrap()[0]
+}
+
+/// With a cache of 8 MiB, and this much available.
+fn machine(mebibytes: u64) -> Machine {
+    let machine = Machine::empty();
+    machine.write("sys/devices/system/cpu/online", cpu());
+    for (file, value) in [("level", "3"), ("size", "8192K"), ("shared_cpu_list", &cpu().to_string())] {
+        machine.write(&format!("sys/devices/system/cpu/cpu{}/cache/index3/{file}", cpu()), value);
+    }
+    machine.node(0, cpu(), 1 << 20);
+    machine.write("proc/meminfo", format!("MemAvailable: {} kB", mebibytes << 10));
+    machine
+}
+
+fn measure(machine: &Machine) -> (Bandwidth, Vec<String>) {
+    let topology = machine.topology();
+    let steps = memory::steps(&topology, &[]).unwrap();
+    let (found, doubts) = memory::measure(&topology, &steps, Duration::from_millis(100), drop).unwrap();
+    (found, doubts.into_iter().map(|doubt| Caveat::from(doubt).code).collect())
+}
+
+#[test]
+fn buffers_keep_to_half_of_the_free_memory_and_small_ones_raise_a_doubt() {
+    for (available, is_doubted) in [(32, true), (64, false)] {
+        let (found, doubts) = measure(&machine(available));
+        assert_eq!(found.points[0].buffer_bytes, available << 19);
+        assert_eq!(doubts.iter().any(|code| code == "small_buffers"), is_doubted);
+        assert!(found.pairs.is_empty() && found.pairs_unavailable.is_some());
+    }
+}
+
+#[test]
+fn a_pair_has_a_figure_only_if_its_pages_lay_on_its_node() {
+    let machine = machine(16);
+    machine.node(1, "", 1 << 20);
+    machine.write("proc/self/numa_maps", "7f00 default anon=900 N0=900\n7f11 default file=/lib mapped=900 N1=900");
+    let (found, doubts) = measure(&machine);
+    assert!(found.pairs[0].bandwidth.is_some() && !doubts.contains(&"remote_buffers".to_owned()));
+    assert_eq!(found.pairs[1].unavailable.as_deref(), Some("node 1 has no allowed CPU to place memory from"));
+    machine.write("proc/self/numa_maps", "7f00 default anon=900 N0=450 N1=450");
+    let (found, doubts) = measure(&machine);
+    assert_eq!(found.pairs[0].unavailable.as_deref(), Some("only 50% of the buffers lay on node 0"));
+    assert!(doubts.contains(&"remote_buffers".to_owned()));
+}
+
+#[test]
+fn other_work_on_the_readers_cpu_raises_a_doubt() {
+    let done = AtomicBool::new(false);
+    let (_, doubts) = std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                affinity::pin(&[cpu()]).unwrap();
+                while !done.load(Ordering::Relaxed) {}
+            });
+        }
+        let measured = scope.spawn(|| measure(&machine(16))).join();
+        done.store(true, Ordering::Relaxed);
+        measured.unwrap()
+    });
+    assert!(doubts.contains(&"readers_preempted".to_owned()), "{doubts:?}");
+}
