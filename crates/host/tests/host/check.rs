@@ -91,7 +91,7 @@ fn each_planted_fault_gets_its_warning() {
         ("conntrack", "proc/sys/net/netfilter/nf_conntrack_count", "200000", "200,000 in use"),
         ("irqbalance", "proc/77/comm", "irqbalance", "process 77"),
         ("nic_interrupts", "proc/irq/31/effective_affinity_list", "0", "eth0 interrupt CPU 0,"),
-        ("cores", "proc/self/status", "Cpus_allowed_list:\t3", "1 of 8"),
+        ("cores", "proc/self/status", "Cpus_allowed_list:\t0", "1 of 8"),
     ] {
         let machine = sound();
         machine.write(path, value);

@@ -64,7 +64,9 @@ fn other_work_on_the_readers_cpu_raises_a_doubt() {
         for _ in 0..3 {
             scope.spawn(|| {
                 affinity::pin(&[cpu()]).unwrap();
-                while !done.load(Ordering::Relaxed) {}
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
             });
         }
         let measured = scope.spawn(|| measure(&machine(16))).join();

@@ -112,3 +112,34 @@ pub fn placement(plans: &[(String, &Plan)]) -> Section {
         "Each square is a core. A frame is a package, a shaded patch a NUMA node, and cores that touch share a cache.";
     Section::new("Placement", note, Vec::new()).with_figure("placement.html", &Picture { rows: rows.collect(), legend })
 }
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::placement::Replica;
+    use minijinja::value::Serde;
+
+    use super::*;
+
+    #[test]
+    fn each_core_is_marked_with_its_role_and_names_stay_text() {
+        let cpus = |cpu: usize| [cpu].into_iter().collect();
+        let plan = Plan {
+            replicas: [0, 2].map(|cpu| Replica { cpus: cpus(cpu), ..Replica::default() }).to_vec(),
+            loops: vec![3],
+            cores: (0..4)
+                .map(|cpu| Core { package: cpu as i32 / 2, node: None, cache: None, cpus: cpus(cpu) })
+                .collect(),
+            ..Plan::default()
+        };
+        let mut templates = minijinja::Environment::new();
+        templates.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
+        templates.add_template("placement.html", include_str!("../../../templates/placement.html")).unwrap();
+        let figures = placement(&[("<i>".to_owned(), &plan)]).figures;
+        let page = templates.get_template("placement.html").unwrap().render(Serde(&figures[0])).unwrap();
+        let packages = page.split("<ul").next().unwrap().split("class=\"package\"").skip(1);
+        let marks =
+            |package: &str| package.split("</b>").filter_map(|cell| cell.chars().last()).take(2).collect::<String>();
+        assert_eq!(packages.map(marks).collect::<Vec<_>>(), ["0.", "1g"]);
+        assert!(page.contains("&lt;i&gt;") && page.contains("title=\"CPU 2, package 1: replica 1\""), "{page}");
+    }
+}
