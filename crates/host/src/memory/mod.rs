@@ -76,9 +76,9 @@ impl Meter<'_> {
     }
 
     fn local(&mut self, cpus: &CpuList) -> io::Result<Streamed> {
-        let mut readers = Readers::new(cpus, cpus, self.buffer_bytes(cpus)?)?;
-        let streamed = self.read(&mut readers)?;
         let nodes: Vec<_> = self.topology.cores_of(cpus).filter_map(|core| core.node).collect();
+        let mut readers = Readers::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
+        let streamed = self.read(&mut readers)?;
         if let Some(local) = self.share_on(&nodes).filter(|share| share.0 < NEARLY_ALL) {
             self.doubt(MemoryDoubt::Misplaced { local });
         }
@@ -87,18 +87,21 @@ impl Meter<'_> {
 
     /// The inner error is why this pair cannot be measured.
     fn pair(&mut self, reader: &Node, holder: &Node) -> io::Result<Result<Streamed, String>> {
-        let (cpus, homes) = (self.cpus_of(reader), self.cpus_of(holder));
-        if homes.is_empty() {
-            return Ok(Err(format!("node {} has no allowed CPU to place memory from", holder.id)));
-        }
-        let mut readers = Readers::new(&cpus, &homes, self.buffer_bytes(&cpus)?)?;
+        let (cpus, id) = (self.cpus_of(reader), holder.id);
+        let homes = Some(self.cpus_of(holder)).filter(|homes| !homes.is_empty()).unwrap_or(cpus.clone());
+        let mut readers = Readers::new(&cpus, &homes, Some(id), self.buffer_bytes(&cpus, self.room_on(id))?)?;
         let streamed = self.read(&mut readers)?;
-        Ok(match self.share_on(&[holder.id]) {
-            Some(share) if share.0 < NEARLY_ALL => {
-                Err(format!("only {share} of the buffers lay on node {}", holder.id))
-            }
-            _ => Ok(streamed),
+        Ok(match self.share_on(&[id]) {
+            Some(share) if share.0 >= NEARLY_ALL => Ok(streamed),
+            Some(share) => Err(format!("only {share} of the buffers lay on node {id}")),
+            None => Err("/proc/self/numa_maps does not tell where the buffers lay".to_owned()),
         })
+    }
+
+    /// What is free on a node, or can be had by dropping cached files.
+    fn room_on(&self, node: usize) -> Option<u64> {
+        let info = files::text(self.topology.root().join(format!("sys/devices/system/node/node{node}/meminfo")))?;
+        ["MemFree", "Inactive(file)", "Active(file)"].into_iter().map(|name| files::bytes(&info, name)).sum()
     }
 
     fn read(&mut self, readers: &mut Readers) -> io::Result<Streamed> {
@@ -109,13 +112,13 @@ impl Meter<'_> {
         Ok(streamed)
     }
 
-    /// For all of these CPUs together, within half of the memory that is available.
-    fn buffer_bytes(&mut self, cpus: &CpuList) -> io::Result<u64> {
+    /// For all of these CPUs together, within half of the memory that is available and half of any `room`.
+    fn buffer_bytes(&mut self, cpus: &CpuList, room: Option<u64>) -> io::Result<u64> {
         let caches = self.topology.caches.iter().filter(|cache| !cache.cpus.common(cpus).is_empty());
         let cached: u64 = caches.filter_map(|cache| cache.bytes).sum();
         let available = cgroup_limits::available_memory(self.topology.root());
         let available = available.ok_or_else(|| io::Error::other("/proc/meminfo does not tell what is available"))?;
-        let bytes = (TIMES_THE_CACHE * cached).max(LEAST_BUFFERS).min(available / 2);
+        let bytes = (TIMES_THE_CACHE * cached).max(LEAST_BUFFERS).min(available.min(room.unwrap_or(available)) / 2);
         let times = bytes as f64 / if cached > 0 { cached } else { LEAST_BUFFERS / TIMES_THE_CACHE } as f64;
         if times < ENOUGH_TIMES {
             self.doubt(MemoryDoubt::SmallBuffers { times });
@@ -129,11 +132,11 @@ impl Meter<'_> {
         let anonymous = maps.lines().filter(|line| line.contains(" anon=") && !line.contains(" file="));
         let count = |word: &str| {
             let (node, pages) = word.strip_prefix('N')?.split_once('=')?;
-            Some((node.parse::<usize>().ok()?, pages.parse::<f64>().ok()?))
+            Some((node.parse::<usize>().ok()?, pages.parse::<u64>().ok()?))
         };
         let counts = anonymous.flat_map(str::split_whitespace).filter_map(count);
-        let there = counts.clone().filter(|(node, _)| nodes.contains(node)).map(|(_, pages)| pages).sum();
-        Some(Share::of(there, counts.map(|(_, pages)| pages).sum()))
+        let there: u64 = counts.clone().filter(|(node, _)| nodes.contains(node)).map(|(_, pages)| pages).sum();
+        Some(Share::of(there as f64, counts.map(|(_, pages)| pages).sum::<u64>() as f64))
     }
 
     fn doubt(&mut self, doubt: MemoryDoubt) {

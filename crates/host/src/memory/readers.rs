@@ -7,8 +7,8 @@ use corewise_model::answer::Interval;
 use corewise_model::cpus::CpuList;
 use corewise_model::host::Streamed;
 use corewise_model::units::Share;
-use corewise_sys::affinity;
 use corewise_sys::stream::{Buffer, Loads, STRETCH};
+use corewise_sys::{affinity, memory_policy};
 use rustix::time::{ClockId, clock_gettime};
 
 const REPEATS: usize = 10;
@@ -19,6 +19,7 @@ const LEAD_PER_THREAD: Duration = Duration::from_micros(500);
 
 pub struct Readers {
     cpus: CpuList,
+    node: Option<usize>,
     buffers: Vec<Buffer>,
 }
 
@@ -29,10 +30,11 @@ struct Window {
 }
 
 impl Readers {
-    /// The `bytes` are divided among `cpus`, and placed by first touch from `homes` in turn.
-    pub fn new(cpus: &CpuList, homes: &CpuList, bytes: u64) -> io::Result<Self> {
+    /// The `bytes` are divided among `cpus`, and placed by first touch from `homes` in turn, or on `node`.
+    pub fn new(cpus: &CpuList, homes: &CpuList, node: Option<usize>, bytes: u64) -> io::Result<Self> {
         let homes = homes.iter().cycle().take(cpus.len()).map(|&home| (home, ()));
-        Ok(Self { cpus: cpus.clone(), buffers: pinned(homes, |()| Buffer::new(bytes as usize / cpus.len()))? })
+        let buffers = pinned(homes, node, |()| Buffer::new(bytes as usize / cpus.len()))?;
+        Ok(Self { cpus: cpus.clone(), node, buffers })
     }
 
     /// With the share of the time that the threads ran for. The two kinds of load take turns, to see the same host.
@@ -58,10 +60,9 @@ impl Readers {
         Ok((streamed, Share::of(ran, (ordinary.len() + vector.len()) as f64)))
     }
 
-    /// Each window has new threads, which end before NUMA balancing would begin to move their pages.
     fn window(&mut self, loads: Loads, length: Duration) -> io::Result<Window> {
         let start = Instant::now() + LEAD_PER_THREAD * (self.cpus.len() as u32 + 2);
-        let read = pinned(self.cpus.iter().copied().zip(&mut self.buffers), |buffer| {
+        let read = pinned(self.cpus.iter().copied().zip(&mut self.buffers), self.node, |buffer| {
             thread::sleep(start.saturating_duration_since(Instant::now()));
             let (before, mut bytes) = (thread_seconds(), 0);
             while bytes == 0 || start.elapsed() < length {
@@ -78,15 +79,22 @@ impl Readers {
     }
 }
 
-/// Does the work for all items at once, each on its CPU.
+/// Does the work for all items at once, each on its CPU. Bound to a `node`, a thread takes its pages from there even if
+/// it has no CPU, and NUMA balancing leaves them alone.
 fn pinned<T: Send, R: Send>(
     items: impl Iterator<Item = (usize, T)>,
+    node: Option<usize>,
     work: impl Fn(T) -> io::Result<R> + Sync,
 ) -> io::Result<Vec<R>> {
     let work = &work;
     thread::scope(|scope| {
         let start = |(cpu, item)| {
-            thread::Builder::new().spawn_scoped(scope, move || affinity::pin(&[cpu]).and_then(|_| work(item)))
+            thread::Builder::new().spawn_scoped(scope, move || {
+                affinity::pin(&[cpu])?;
+                // Containers forbid it. First touch then has to do, and where the pages lie is read back anyway.
+                drop(node.map(|node| memory_policy::bind(&[node])));
+                work(item)
+            })
         };
         let threads = items.map(start).collect::<io::Result<Vec<_>>>()?;
         threads.into_iter().map(|thread| thread.join().map_err(|_| io::Error::other("a reader failed"))?).collect()

@@ -47,10 +47,13 @@ fn buffers_keep_to_half_of_the_free_memory_and_small_ones_raise_a_doubt() {
 fn a_pair_has_a_figure_only_if_its_pages_lay_on_its_node() {
     let machine = machine(16);
     machine.node(1, "", 1 << 20);
+    let room = "Node 0 MemFree: 4096 kB\nNode 0 Active(file): 1024 kB\nNode 0 Inactive(file): 3072 kB";
+    machine.write("sys/devices/system/node/node0/meminfo", room);
     machine.write("proc/self/numa_maps", "7f00 default anon=900 N0=900\n7f11 default file=/lib mapped=900 N1=900");
     let (found, doubts) = measure(&machine);
-    assert!(found.pairs[0].bandwidth.is_some() && !doubts.contains(&"remote_buffers".to_owned()));
-    assert_eq!(found.pairs[1].unavailable.as_deref(), Some("node 1 has no allowed CPU to place memory from"));
+    assert!(!doubts.contains(&"remote_buffers".to_owned()));
+    assert_eq!(found.pairs[0].bandwidth.as_ref().unwrap().buffer_bytes, 4 << 20);
+    assert_eq!(found.pairs[1].unavailable.as_deref(), Some("only 0% of the buffers lay on node 1"));
     machine.write("proc/self/numa_maps", "7f00 default anon=900 N0=450 N1=450");
     let (found, doubts) = measure(&machine);
     assert_eq!(found.pairs[0].unavailable.as_deref(), Some("only 50% of the buffers lay on node 0"));
