@@ -139,7 +139,9 @@ impl Description {
     }
 
     fn rehearse(&self) -> Result<Rendered, BadInput> {
-        let imagined = |part: &Part| Folders::imagined(part.role.folder(Path::new("/scratch")), self.folders());
+        let imagined = |part: &Part| {
+            Folders::imagined(part.role.folder(Path::new("/scratch")), Path::new("/site"), self.folders(), None)
+        };
         self.render(&self.parts.iter().map(imagined).collect::<Vec<_>>(), &mut Ports::stable(), Pinner::Corewise)
     }
 
@@ -148,9 +150,7 @@ impl Description {
         let Some(ip) = self.parts.iter().map(Part::ip).find(|&ip| ip != LOOPBACK) else { return Ok(()) };
         let mut on_loopback = self.clone();
         on_loopback.parts.iter_mut().for_each(|part| part.place.nics.clear());
-        let other = on_loopback.rehearse()?;
-        let same_commands = other.launches.iter().map(|it| &it.run).eq(rehearsed.launches.iter().map(|it| &it.run));
-        if same_commands && other.configs == rehearsed.configs {
+        if on_loopback.rehearse()?.reads_as(rehearsed) {
             return refuse!(
                 "placement.nics needs the server to listen on {ip}, but '{}' cannot be told to; write {{{{address}}}} \
                  or {{{{ip}}}} where it takes its address",

@@ -25,6 +25,8 @@ const READY_SECONDS: u32 = 60;
 pub struct Launch {
     pub tier: String,
     pub place: Place,
+    /// Its own config, by its path from the top folder.
+    pub config: Option<String>,
     pub once: bool,
     pub run: Invocation,
     pub version: Option<Invocation>,
@@ -84,6 +86,7 @@ impl Launch {
         };
         Ok(Self {
             place,
+            config: None,
             once: process.once,
             tier: process.tier.clone(),
             version: Some(version).filter(|version| !version.arguments.is_empty()),
@@ -118,7 +121,7 @@ fn check(ready: &Ready, variables: &Variables, address: SocketAddr) -> Result<Ch
     let endpoint = match &ready.socket {
         Some(socket) => match template::word(socket, variables)? {
             path if path.len() <= MOST_SOCKET_BYTES => Endpoint::Socket(path.into()),
-            path => return refuse!("{path} is too long for a Unix socket; set TMPDIR to a shorter path"),
+            path => return refuse!("{path} is too long for a Unix socket; set TMPDIR, or --export, to a shorter path"),
         },
         None => match ready.port.as_ref().map(|port| number("ready.port", &port.0, variables)).transpose()? {
             Some(port) if port != address.port() => Endpoint::Address(SocketAddr::new(LOOPBACK, port)),

@@ -1,12 +1,14 @@
 //! Renders a stack profile, then starts, checks and stops its processes.
 //!
 //! A [`Stack`] is a profile with its templates. [`Stack::place`] checks it against the user's settings and a plan, and
-//! gives a [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack.
+//! gives a [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack, and
+//! [`Description::export`] into files that run on their own.
 
 mod certificate;
 mod choices;
 mod command;
 mod description;
+mod export;
 mod inherit;
 mod installed;
 mod launch;
@@ -31,8 +33,10 @@ mod variables;
 pub use choices::Choice;
 pub use command::Command;
 pub use description::Description;
+pub use export::{Export, Service};
+pub use launch::Invocation;
 pub use profile::Preset;
 pub use running::{Running, start, start_with};
-pub use scratch::remove_data_folders;
+pub use scratch::{Account, remove_data_folders};
 pub use site::Sites;
 pub use stack::Stack;

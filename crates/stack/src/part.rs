@@ -77,7 +77,7 @@ impl Part {
     /// How many workers the plan asks for.
     pub fn workers(&self, plan: &Plan) -> Option<usize> {
         let cpus = &self.place.cpus;
-        let cores = plan.cores.iter().filter(|core| !core.cpus.common(cpus).is_empty()).count();
+        let cores = plan.cores.iter().filter(|core| core.holds_any(cpus)).count();
         plan.workers_per_core.map(|Count(each)| each as usize * if cores == 0 { cpus.len() } else { cores })
     }
 

@@ -30,6 +30,14 @@ pub struct Rendered {
     pub launches: Vec<Launch>,
 }
 
+impl Rendered {
+    /// Whether both give their programs the same configs, arguments and environment.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        self.configs == other.configs
+            && self.launches.iter().map(|it| &it.run).eq(other.launches.iter().map(|it| &it.run))
+    }
+}
+
 /// Where ports come from.
 pub enum Ports {
     /// The next for a replica's clients, and the next for a tier's. They are the same each time, free or not.
@@ -136,13 +144,14 @@ impl Description {
                 let own = seats::deal(&vec![None; copies], &place.seats).get(index).copied().unwrap_or_default();
                 variables.insert(template::SEATS.to_owned(), own.iter().map(ToString::to_string).collect());
             }
+            let mut config = None;
             if let Some((file, name)) = process.config.as_ref().and_then(|file| stack.configs.get_key_value(file)) {
                 let file = if copies > 1 { format!("{index}-{file}") } else { file.clone() };
                 variables.insert("config".to_owned(), variables::path(&scope.scratch.join(&file)));
                 let text = template::config(name, &stack.templates, &variables)?;
-                rendered.configs.insert(scope.part.role.file(&file), text);
+                rendered.configs.insert(config.insert(scope.part.role.file(&file)).clone(), text);
             }
-            rendered.launches.push(Launch::new(process, &variables, place, scope.address)?);
+            rendered.launches.push(Launch { config, ..Launch::new(process, &variables, place, scope.address)? });
         }
         Ok(())
     }

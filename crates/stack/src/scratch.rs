@@ -52,10 +52,16 @@ fn remove_linked(scratch: &Path) {
 }
 
 impl Folders {
-    /// Stand-ins, for checking templates.
-    pub fn imagined<'a>(scratch: PathBuf, data: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        let fresh = data.map(|(name, _)| (name.to_owned(), scratch.join("data"))).collect();
-        Self { scratch, site: "/site".into(), fresh, ..Self::default() }
+    /// Folders that need not exist. Each data folder has the name of its setting.
+    pub fn imagined<'a>(
+        scratch: PathBuf,
+        site: &Path,
+        data: impl Iterator<Item = (&'a str, &'a str)>,
+        account: Option<&Account>,
+    ) -> Self {
+        let fresh = data.map(|(name, _)| (name.to_owned(), scratch.join("data").join(name))).collect();
+        let (user, group) = account.map(|it| (it.user.clone(), it.group.clone())).unwrap_or_default();
+        Self { scratch, site: site.to_owned(), fresh, user, group, _cleanup: None }
     }
 
     /// `data` is the settings of the type `folder`, with their values.
@@ -73,7 +79,8 @@ impl Folders {
         if rustix::process::geteuid().is_root() {
             fs::set_permissions(scratch, Permissions::from_mode(0o711)).map_err(unusable)?;
             // Opening up a folder such as /root is not for corewise to do, so the workers then stay root.
-            (folders.user, folders.group) = folders.admit_nobody().unwrap_or(("root".to_owned(), "root".to_owned()));
+            Account { user: folders.user, group: folders.group, .. } =
+                folders.admit_nobody().unwrap_or_else(Account::root);
         }
         Ok(folders)
     }
@@ -111,20 +118,44 @@ impl Folders {
         self.scratch.join("writable")
     }
 
-    /// The names of the user `nobody` and its group, if it can use the folders.
-    fn admit_nobody(&self) -> Option<(String, String)> {
-        let open_to_all = |folder: &Path| fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & 0o001 != 0);
+    /// The user `nobody`, if it can use the folders.
+    fn admit_nobody(&self) -> Option<Account> {
         let data: Vec<_> = self.fresh.values().flat_map(fs::read_link).collect();
-        let above_data = data.iter().flat_map(|folder| folder.ancestors().skip(1));
-        if !self.scratch.ancestors().chain(self.site.ancestors()).chain(above_data).all(open_to_all) {
-            return None;
-        }
+        let above_data = data.iter().filter_map(|folder| folder.parent());
+        let is_open = [&*self.scratch, &self.site].into_iter().chain(above_data).all(is_open_to_all);
+        let nobody = is_open.then(Account::nobody)??;
+        self.fresh.values().chain([&self.writable()]).try_for_each(|folder| nobody.own(folder)).ok()?;
+        Some(nobody)
+    }
+}
+
+/// Whether any user may enter the folder and those above it, as far as they exist.
+pub fn is_open_to_all(folder: &Path) -> bool {
+    folder.ancestors().flat_map(fs::metadata).all(|metadata| metadata.mode() & 0o001 != 0)
+}
+
+/// Who the workers of a server that root starts run as.
+pub struct Account {
+    pub user: String,
+    pub group: String,
+    ids: (u32, u32),
+}
+
+impl Account {
+    pub(crate) fn root() -> Self {
+        Self { user: "root".to_owned(), group: "root".to_owned(), ids: (0, 0) }
+    }
+
+    pub(crate) fn nobody() -> Option<Self> {
         let user = entry("/etc/passwd", 0, "nobody")?;
         let group = entry("/etc/group", 2, user.get(3)?)?;
-        for folder in self.fresh.values().chain([&self.writable()]) {
-            chown(folder, Some(user.get(2)?.parse().ok()?), Some(user.get(3)?.parse().ok()?)).ok()?;
-        }
-        Some((user.first()?.clone(), group.first()?.clone()))
+        let ids = (user.get(2)?.parse().ok()?, user.get(3)?.parse().ok()?);
+        Some(Self { user: user.first()?.clone(), group: group.first()?.clone(), ids })
+    }
+
+    /// Makes the folder theirs.
+    pub fn own(&self, folder: &Path) -> io::Result<()> {
+        chown(folder, Some(self.ids.0), Some(self.ids.1))
     }
 }
 

@@ -1,0 +1,128 @@
+//! Renders a stack for running on its own: with stable ports, and all its paths in one folder.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use corewise_model::cpus::CpuList;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+
+use crate::launch::{Invocation, Launch};
+use crate::part::{Part, Role};
+use crate::render::{Pinner, Ports, Rendered};
+use crate::scratch::{Account, Folders, is_open_to_all};
+use crate::setting::Kind;
+use crate::{Description, certificate};
+
+/// A stack as text. Nothing of it is on disk yet.
+pub struct Export {
+    /// Of each replica.
+    pub addresses: Vec<SocketAddr>,
+    /// By their paths within the folder.
+    pub files: BTreeMap<String, String>,
+    /// In the order of their starts.
+    pub services: Vec<Service>,
+    /// The document root, if the stack uses one.
+    pub site: Option<PathBuf>,
+    /// The folders that the stack expects, and those of them that its workers write to.
+    pub folders: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    /// Who the workers run as, if the stack is started by root and changes user.
+    pub account: Option<Account>,
+    /// Where it expects a certificate and its key.
+    pub certificate: Option<[PathBuf; 2]>,
+}
+
+/// One process.
+pub struct Service {
+    pub tier: String,
+    /// Which of several replicas it belongs to.
+    pub replica: Option<usize>,
+    /// It sets something up and ends.
+    pub once: bool,
+    pub run: Invocation,
+    pub cpus: CpuList,
+    pub nodes: Vec<usize>,
+    /// What its workers were pinned to, if they were.
+    pub seats: Vec<CpuList>,
+    /// Whether its config or its arguments pin them.
+    pub pins_itself: bool,
+}
+
+impl Description {
+    /// `hide` gets the name and value of each setting that is free text, and gives what is to be written for it.
+    pub fn export(&self, folder: &Path, hide: impl Fn(&str, &str) -> String) -> Result<Export, BadInput> {
+        if self.folders().next().is_some() && folder.to_string_lossy().contains(char::is_whitespace) {
+            return refuse!("its path has a space, at which a database's set-up script may split it");
+        }
+        let (mut hidden, declared) = (self.clone(), &self.stack().profile.settings);
+        let is_free =
+            |name: &String| declared.get(name).is_some_and(|it| it.kind == Kind::Text && it.choices.is_empty());
+        for (name, value) in hidden.parts.iter_mut().flat_map(|part| &mut part.settings) {
+            if is_free(name) {
+                *value = hide(name, value);
+            }
+        }
+        match rustix::process::geteuid().is_root().then(Account::nobody) {
+            None => hidden.export_for(folder, None),
+            Some(nobody @ Some(_)) if is_open_to_all(folder) => hidden.export_for(folder, nobody),
+            // As in a trial, the workers then stay root. Some servers refuse that.
+            Some(nobody) => {
+                hidden.export_for(folder, Some(Account::root())).or_else(|_| hidden.export_for(folder, nobody))
+            }
+        }
+    }
+
+    fn export_for(&self, folder: &Path, account: Option<Account>) -> Result<Export, BadInput> {
+        let site = folder.join("site");
+        let imagined =
+            |part: &Part, account| Folders::imagined(part.role.folder(folder), &site, self.folders(), account);
+        let folders: Vec<_> = self.parts.iter().map(|part| imagined(part, account.as_ref())).collect();
+        let render = |pinner| self.render(&folders, &mut Ports::stable(), pinner);
+        let (pinning, plain) = (render(Pinner::Server)?, render(Pinner::Corewise)?);
+        let is_real = |(launch, _): &(&Launch, _)| !self.stack().profile.processes[launch.place.turn.0].simulated;
+        let service = |(launch, unpinned): (&Launch, &Launch)| {
+            let differs = |config| pinning.configs.get(config) != plain.configs.get(config);
+            Service::of(launch, launch.run != unpinned.run || launch.config.as_ref().is_some_and(differs))
+        };
+        let anonymous: Vec<_> = self.parts.iter().map(|part| imagined(part, None)).collect();
+        let changes_user = !self.render(&anonymous, &mut Ports::stable(), Pinner::Corewise)?.reads_as(&plain);
+        let is_used = |path: &PathBuf| plain.mentions(&path.to_string_lossy());
+        let writable = folders.iter().flat_map(|folders| folders.fresh.values().cloned().chain([folders.writable()]));
+        Ok(Export {
+            services: pinning.launches.iter().zip(&plain.launches).filter(is_real).map(service).collect(),
+            site: Some(site).filter(is_used),
+            folders: folders.iter().map(|folders| folders.scratch.clone()).filter(is_used).collect(),
+            writable: writable.filter(is_used).collect(),
+            account: account.filter(|_| changes_user),
+            certificate: self
+                .serves_tls()
+                .then(|| [certificate::CERTIFICATE, certificate::KEY].map(|it| folder.join(it))),
+            addresses: pinning.addresses,
+            files: pinning.configs.into_iter().chain(pinning.files).collect(),
+        })
+    }
+}
+
+impl Service {
+    fn of(Launch { tier, once, run, place, .. }: &Launch, pins_itself: bool) -> Self {
+        Self {
+            tier: tier.clone(),
+            replica: matches!(place.role, Role::Replica(_)).then(|| place.role.index()),
+            once: *once,
+            run: run.clone(),
+            cpus: place.cpus.clone(),
+            nodes: place.nodes.clone(),
+            seats: place.seats.clone(),
+            pins_itself,
+        }
+    }
+}
+
+impl Rendered {
+    fn mentions(&self, text: &str) -> bool {
+        let words = self.launches.iter().flat_map(|launch| launch.run.arguments.iter().chain(launch.run.env.values()));
+        self.configs.values().chain(words).any(|written| written.contains(text))
+    }
+}
