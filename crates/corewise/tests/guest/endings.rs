@@ -1,0 +1,89 @@
+//! That the host is restored however a run ends. Each check is followed by a comparison with the snapshot.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+
+use corewise_tuning::{Host, Tuner};
+use rustix::process::Signal;
+
+use crate::machine::{self, EVERYTHING, JOURNAL, agent_of, loaded, read, shell};
+use crate::settings::wanted;
+use crate::support::{Desk, Ran, signal, wait_until};
+
+/// Tells this test's program to apply settings, and to kill itself after so many writes.
+pub const LAST_STEP: &str = "COREWISE_LAST_STEP";
+
+pub fn apply_until(mut steps: usize) {
+    let go_on = || {
+        steps = steps.checked_sub(1).unwrap_or_else(|| {
+            signal(std::process::id(), Signal::KILL);
+            0
+        });
+        true
+    };
+    let mut tuner = Tuner::open(Host::this()).unwrap();
+    tuner.apply(&wanted(&["rps", "offline"], "0.5"), go_on).unwrap();
+    std::mem::forget(tuner);
+}
+
+pub fn a_kill_at_any_step_is_restored(desk: &Desk) {
+    let usual = machine::snapshot();
+    for steps in 0.. {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let status = child.args(crate::AGAIN).env(LAST_STEP, steps.to_string()).stdout(Stdio::null()).status().unwrap();
+        assert!(status.success() || status.signal() == Some(9));
+        if status.success() {
+            desk.run("host restore").exits(0).says("Restored");
+            return assert!(steps >= 20, "there were only {steps} writes");
+        }
+        assert_eq!(Host::this().restore().unwrap().settings.is_empty(), steps == 0);
+        machine::assert_is(&usual);
+    }
+}
+
+pub fn whoever_outlives_a_kill_restores(desk: &Desk) {
+    let (usual, long) = (machine::snapshot(), format!("-d 100s {EVERYTHING}"));
+    let run = loaded(desk, &long);
+    signal(run.id(), Signal::KILL);
+    // Its agent has the same standard error, so this waits for that too.
+    drop(Ran::from(run));
+    machine::assert_is(&usual);
+
+    let run = loaded(desk, &long);
+    signal(agent_of(&run), Signal::KILL);
+    Ran::from(run).says("the agent ended");
+    machine::assert_is(&usual);
+
+    let run = loaded(desk, &long);
+    let agent = agent_of(&run);
+    signal(agent, Signal::STOP);
+    signal(run.id(), Signal::STOP);
+    [agent, run.id().cast_signed()].into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    drop(Ran::from(run));
+    wait_until("its stack has ended", || desk.processes().is_empty());
+    shell(&format!("rm -r {}/*", desk.path("tmp").display()));
+    assert_eq!(read("/sys/devices/system/cpu/online"), "0-2,4-6");
+    desk.run("load -R 5 --arrivals uniform -d 500ms --timeout 30s --server-cpus 7")
+        .exits(0)
+        .says("Restored the host settings");
+}
+
+pub fn what_cannot_be_restored_is_exit_code_4(desk: &Desk) {
+    const FILE: &str = "/proc/sys/net/core/somaxconn";
+    let run = loaded(desk, "-d 100s --tune-host");
+    shell(&format!("mount --bind -o ro {FILE} {FILE}"));
+    signal(run.id(), Signal::INT);
+    Ran::from(run).exits(4).says("cannot restore net.core.somaxconn to 4096");
+    assert_eq!(read(JOURNAL).matches("\"old\"").count(), 1);
+    desk.json("host restore").exits(4).has("settings.0.found", "200000");
+    shell(&format!("umount {FILE}"));
+    desk.run("host restore").exits(0).says("Restored 1 setting");
+}
+
+pub fn scale_runs_through(desk: &Desk) {
+    let shorter = "--set workload.think=0.02 --set workload.scale=0.01 --set php_children=2 --budget 20s";
+    let ran =
+        desk.json(&format!("scale --stack nginx-php --workload support --cores 1,2,4 --tune-host {shorter} --out run"));
+    ran.exits(0).has("points.0.cores", 1).has("points.1.cores", 2).has("points.2.cores", 4);
+    assert!(desk.trials("run").iter().all(|trial| trial["host_settings"][0]["found"] == "200000"));
+}
