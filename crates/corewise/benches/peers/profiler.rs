@@ -19,6 +19,8 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[("profiler", cost)];
 
 const PAIRS: usize = 60;
 const LAP: Duration = Duration::from_millis(200);
+/// Before each lap. Setting up and naming addresses lie outside a trial's measured interval, and so must their wake.
+const SETTLE: Duration = Duration::from_millis(100);
 /// Student's t for 95%, with one less than that many degrees of freedom.
 const T: f64 = 2.0;
 const CONNECTIONS: usize = 8;
@@ -42,7 +44,7 @@ fn cost(rig: &Rig) -> Outcome<()> {
     if let Some(Err(reason)) = samples.first().filter(|_| sampled == 0) {
         return Err(format!("no profile: {reason}").into());
     }
-    println!("{:.0} samples a second", sampled as f64 / (LAP * PAIRS as u32).as_secs_f64());
+    println!("{:.0} samples a second", sampled as f64 / ((SETTLE + LAP) * PAIRS as u32).as_secs_f64());
     let mean = losses.iter().sum::<f64>() / PAIRS as f64;
     let variance = losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
     let reach = T * (variance / PAIRS as f64).sqrt();
@@ -55,6 +57,7 @@ fn cost(rig: &Rig) -> Outcome<()> {
 /// The logarithm of the throughput without the profiler over that with it, and the samples taken.
 fn laps(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
     let rate = || {
+        thread::sleep(SETTLE);
         let (before, began) = (answers.load(Relaxed), Instant::now());
         thread::sleep(LAP);
         (answers.load(Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
