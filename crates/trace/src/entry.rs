@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::net::SocketAddr;
 
-use corewise_http::field::decimal;
 use corewise_model::trace::Skip;
 
-use crate::text::{method_and_target, stated, status, word};
+use crate::text::{count, method_and_target, stated, status, word};
 use crate::time::{self, Stamp};
 use crate::{Parts, Record};
 
@@ -108,14 +107,14 @@ impl<'a> Entry<'a> {
         let parts = Parts {
             time,
             client,
-            connection: first_word(Slot::Connection).and_then(decimal).or(port),
+            connection: first_word(Slot::Connection).and_then(count).or(port),
             method,
             host: self.get(Slot::Host).unwrap_or_default(),
             target: &target,
             headers: &headers,
             body: self.get(Slot::Body).unwrap_or_default(),
             status: first_word(Slot::Status).and_then(status),
-            size: first_word(Slot::Size).and_then(decimal),
+            size: first_word(Slot::Size).and_then(count),
         };
         Record::new(parts.with_forwarded_client()).map(|record| record.known_to(precision))
     }
@@ -129,7 +128,7 @@ impl<'a> Entry<'a> {
     }
 
     fn method_and_target(&self) -> (&[u8], Text<'_>) {
-        let method = self.get(Slot::Method).unwrap_or(b"GET");
+        let method = self.get(Slot::Method).unwrap_or(b"GET").trim_ascii();
         let line = self.get(Slot::RequestLine);
         if let Some((method, target)) = line.filter(|line| line.contains(&b' ')).map(method_and_target) {
             return (method, target.into());

@@ -125,22 +125,17 @@ fn read(json: Json) -> Result<Record, Skip> {
     entry.set(Slot::Status, response.get("status").text());
     add_body(request.get("postData"), &mut entry)?;
     let mut record = entry.finish()?;
-    if record.body().is_empty() && bytes(request.get("bodySize")).is_some_and(|size| size > 0) {
+    if record.body().is_empty() && request.get("bodySize").count().is_some_and(|size| size > 0) {
         return Err(Skip::Incomplete);
     }
     // The size as it was sent, if the browser did not take the content from its cache.
-    let (sent, content) = (bytes(response.get("bodySize")), bytes(response.get("content").get("size")));
+    let (sent, content) = (response.get("bodySize").count(), response.get("content").get("size").count());
     record.size = match record.status {
         None => None,
         Some(204 | 304) => Some(0),
         Some(_) => sent.filter(|&size| size > 0).or(content).or(sent),
     };
     Ok(record)
-}
-
-/// None for the -1 that means unknown.
-fn bytes(value: Json) -> Option<u64> {
-    corewise_http::field::decimal(&value.text())
 }
 
 fn add_body<'a>(posted: Json<'a>, entry: &mut Entry<'a>) -> Result<(), Skip> {

@@ -69,6 +69,11 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// A count, even one written as `200.0` or as a string. None for the -1 that means unknown.
+    pub fn count(self) -> Option<u64> {
+        crate::text::count(&self.text())
+    }
+
     fn quoted(self) -> Option<&'a [u8]> {
         self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")
     }

@@ -3,36 +3,46 @@
 /// Files with these endings are programs, and each is a type of its own.
 const SCRIPTS: [&str; 12] = ["php", "cgi", "pl", "py", "asp", "aspx", "ashx", "asmx", "jsp", "do", "action", "cfm"];
 const MOST_SEGMENTS: usize = 2;
-const MOST_SEGMENT_BYTES: usize = 32;
+const MOST_SEGMENT_BYTES: usize = 48;
 
 /// `*.png` for a file, and else the start of the path with `*` for what looks like an identifier: `/users/*`,
 /// `/shop/cart.php`, `/api/v2/orders`. `target` is that of a [`Record`](crate::Record).
 pub fn request_type(target: &str) -> String {
+    let mut name = String::new();
+    write_type(target, &mut name);
+    name
+}
+
+/// The same into a string that is used again.
+pub(crate) fn write_type(target: &str, name: &mut String) {
     let path = &target[..memchr::memchr3(b'?', b';', b'#', target.as_bytes()).unwrap_or(target.len())];
-    if let Some(ending) =
-        ending(path).filter(|ending| !SCRIPTS.iter().any(|script| ending.eq_ignore_ascii_case(script)))
-    {
-        let mut name = ["*.", ending].concat();
-        name.make_ascii_lowercase();
-        return name;
+    name.clear();
+    if let Some(ending) = ending(path).filter(|ending| !is_script(ending)) {
+        name.extend(["*.", ending]);
+        return name.make_ascii_lowercase();
     }
-    let (mut name, mut telling) = (String::with_capacity(path.len()), 0);
+    let mut telling = 0;
     for segment in path.split('/').filter(|segment| !segment.is_empty()).take(2 * MOST_SEGMENTS) {
         let prefix = segment == "api" || segment.strip_prefix('v').is_some_and(|rest| rest.parse::<u8>().is_ok());
-        name.push('/');
-        name.push_str(if !prefix && is_identifier(segment) { "*" } else { segment });
+        name.extend(["/", if is_identifier(segment) { "*" } else { segment }]);
         telling += usize::from(!prefix);
         if telling == MOST_SEGMENTS {
             break;
         }
     }
-    if name.is_empty() { "/".to_owned() } else { name }
+    if name.is_empty() {
+        name.push('/');
+    }
+}
+
+fn is_script(ending: &str) -> bool {
+    SCRIPTS.iter().any(|script| ending.eq_ignore_ascii_case(script))
 }
 
 fn ending(path: &str) -> Option<&str> {
-    let ending = &path[memchr::memrchr(b'.', path.as_bytes())? + 1..];
-    let plain = ending.len() <= 6 && ending.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    (plain && ending.bytes().any(|byte| byte.is_ascii_alphabetic())).then_some(ending)
+    let (stem, ending) = path.split_at(path.len() - path.bytes().rev().take_while(u8::is_ascii_alphanumeric).count());
+    (stem.ends_with('.') && ending.len() <= 6 && ending.bytes().any(|byte| byte.is_ascii_alphabetic()))
+        .then_some(ending)
 }
 
 /// A number, a hash, or the title of an article.

@@ -111,59 +111,72 @@ impl Merger {
 /// arrivals lie, whereas even steps would spare the server every burst. The places depend on the second alone.
 #[derive(Default)]
 pub(crate) struct Spreader {
-    ready: VecDeque<Record>,
-    following: Option<Record>,
+    /// The first `ready` have their places. The others are all of one second.
+    held: VecDeque<Record>,
+    ready: usize,
+    weight: usize,
     /// Where to go on in a second that was too full to hold at once.
     resume: Option<Timestamp>,
     places: Vec<i32>,
+    ended: bool,
 }
 
 impl Spreader {
-    /// `read` gives records in order.
+    /// `read` gives records in order. One is read for each one given, so that its memory is still warm for the next.
     pub fn next<E>(&mut self, mut read: impl FnMut() -> Result<Option<Record>, E>) -> Result<Option<Record>, E> {
-        if let Some(record) = self.ready.pop_front() {
-            return Ok(Some(record));
+        let mut owed = self.weight < MOST_SECOND_BYTES;
+        while !self.ended && (std::mem::take(&mut owed) || self.ready == 0) {
+            match read()? {
+                Some(record) => self.push(record),
+                None => {
+                    self.place(true);
+                    self.ended = true;
+                }
+            }
         }
-        let Some(first) = self.following.take().map_or_else(&mut read, |record| Ok(Some(record)))? else {
-            return Ok(None);
-        };
-        let second = first.time.as_second();
-        let resume = self.resume.filter(|time| time.as_second() == second);
-        if first.precision != Precision::Second && resume.is_none() {
-            return Ok(Some(first));
-        }
-        let mut weight = first.weight();
-        self.ready.push_back(first);
-        while weight < MOST_SECOND_BYTES {
-            self.following = read()?;
-            let Some(record) = self.following.take_if(|record| record.time.as_second() == second) else { break };
-            weight += record.weight();
-            self.ready.push_back(record);
-        }
-        let from = resume.map_or(0, |time| time.subsec_microsecond());
-        let to = if weight < MOST_SECOND_BYTES { 1_000_000 } else { (from + 1_000_000) / 2 };
-        self.place(second, from, to);
-        self.resume = self.ready.back().map(|last| last.time).filter(|_| weight >= MOST_SECOND_BYTES);
-        Ok(self.ready.pop_front())
+        let record = self.held.pop_front();
+        self.ready = self.ready.saturating_sub(1);
+        self.weight -= record.as_ref().map_or(0, Record::weight);
+        Ok(record)
     }
 
-    fn place(&mut self, second: i64, from: i32, to: i32) {
-        let rounded = self.ready.iter().filter(|record| record.precision == Precision::Second).count();
+    fn push(&mut self, record: Record) {
+        let same_second = |time: Timestamp| time.as_second() == record.time.as_second();
+        if self.held.len() > self.ready && !self.held.back().is_some_and(|last| same_second(last.time)) {
+            self.place(true);
+        }
+        let waits = record.precision == Precision::Second || self.resume.is_some_and(same_second);
+        self.ready += usize::from(!waits && self.held.len() == self.ready);
+        self.weight += record.weight();
+        self.held.push_back(record);
+        if self.ready == 0 && self.weight >= MOST_SECOND_BYTES {
+            self.place(false);
+        }
+    }
+
+    /// Unless the second is `whole`, half of what is left of it is kept for the records to come.
+    fn place(&mut self, whole: bool) {
+        let Some(second) = self.held.get(self.ready).map(|first| first.time.as_second()) else { return };
+        let from = self.resume.filter(|time| time.as_second() == second).map_or(0, |time| time.subsec_microsecond());
+        let to = if whole { 1_000_000 } else { (from + 1_000_001) / 2 };
+        let rounded = self.held.range(self.ready..).filter(|record| record.precision == Precision::Second).count();
         let mut random = Pcg32::seed_from_u64(second as u64);
         self.places.clear();
         self.places.push(from);
-        self.places.extend((1..rounded).map(|_| random.random_range(from..to.max(from + 1))));
+        self.places.extend((1..rounded).map(|_| random.random_range(from..to)));
         self.places.sort_unstable();
         let mut places = self.places.iter();
-        for record in &mut self.ready {
+        for record in self.held.range_mut(self.ready..) {
             let mut micros = record.time.subsec_microsecond().max(from);
             if record.precision == Precision::Second {
                 (micros, record.precision) = (*places.next().unwrap_or(&from), Precision::Spread);
             }
             record.time = Timestamp::new(second, micros * 1000).unwrap_or(record.time);
         }
-        if rounded < self.ready.len() {
-            self.ready.make_contiguous().sort_by_key(|record| record.time);
+        if self.ready + rounded < self.held.len() {
+            self.held.make_contiguous()[self.ready..].sort_by_key(|record| record.time);
         }
+        self.ready = self.held.len();
+        self.resume = self.held.back().map(|last| last.time).filter(|_| !whole);
     }
 }

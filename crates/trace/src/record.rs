@@ -164,6 +164,7 @@ impl Record {
     }
 
     /// The five pieces before the body, and the body.
+    #[inline]
     pub(crate) fn pieces(&self) -> [&[u8]; 6] {
         [self.client(), self.piece(1), self.piece(2), self.piece(3), self.piece(4), self.body()]
     }
@@ -173,6 +174,7 @@ impl Record {
         size_of::<Self>() + self.text.capacity() + 16
     }
 
+    #[inline]
     fn piece(&self, index: usize) -> &[u8] {
         &self.text[self.ends[index - 1] as usize..self.ends[index] as usize]
     }
@@ -190,7 +192,21 @@ fn ascii(bytes: &[u8]) -> &str {
 }
 
 fn is_token(word: &[u8]) -> bool {
-    !word.is_empty() && word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_!#$%&'*+.^`|~".contains(byte))
+    const ALLOWED: [bool; 256] = {
+        let (mut allowed, mut byte) = ([false; 256], b'!');
+        while byte <= b'~' {
+            allowed[byte as usize] =
+                !matches!(byte, b'"' | b'(' | b')' | b',' | b'/' | b':'..=b'@' | b'['..=b']' | b'{' | b'}');
+            byte += 1;
+        }
+        allowed
+    };
+    !word.is_empty() && word.iter().all(|&byte| ALLOWED[usize::from(byte)])
+}
+
+/// With no early exit, unlike `all`, so that it is vectorised.
+fn every(bytes: &[u8], holds: impl Fn(u8) -> bool) -> bool {
+    bytes.iter().fold(0, |failed, &byte| failed | u8::from(!holds(byte))) == 0
 }
 
 /// The host of a whole URL, without any user and password, and what follows it.
@@ -214,8 +230,7 @@ fn push_target(text: &mut Vec<u8>, method: &[u8], target: &[u8]) {
     if !(target.starts_with(b"/") || (target == b"*" && method == b"OPTIONS")) {
         text.push(b'/');
     }
-    // A fold, unlike `all`, has no early exit and so is vectorised.
-    if target.iter().fold(true, |plain, byte| plain & byte.is_ascii_graphic()) {
+    if every(target, |byte| byte.is_ascii_graphic()) {
         return text.extend_from_slice(target);
     }
     for &byte in target {
@@ -231,17 +246,20 @@ fn push_header(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     if !is_token(name) || FRAMING.iter().any(|framing| name.eq_ignore_ascii_case(framing.as_bytes())) {
         return;
     }
-    let is_blank = |byte: &u8| *byte <= b' ' || *byte == 0x7f;
-    let start = value.iter().position(|byte| !is_blank(byte)).unwrap_or(0);
-    let end = value.iter().rposition(|byte| !is_blank(byte)).map_or(0, |last| last + 1);
     text.extend_from_slice(name);
     text.extend_from_slice(b": ");
-    text.extend(value[start..end].iter().map(|&byte| if is_blank(&byte) && byte != b'\t' { b' ' } else { byte }));
+    if every(value, |byte| !byte.is_ascii_control()) {
+        text.extend_from_slice(value.trim_ascii());
+    } else {
+        let blanked = value.iter().map(|&byte| if byte.is_ascii_control() && byte != b'\t' { b' ' } else { byte });
+        text.extend_from_slice(blanked.collect::<Vec<_>>().trim_ascii());
+    }
     text.extend_from_slice(b"\r\n");
 }
 
 impl Parts<'_> {
     /// Behind a proxy every request has the same peer, so the first X-Forwarded-For address counts as the client.
+    #[inline]
     pub(crate) fn with_forwarded_client(self) -> Self {
         let forwarded = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(b"x-forwarded-for"));
         let first = forwarded.and_then(|(_, value)| corewise_http::field::members(value).next());

@@ -14,6 +14,8 @@ use crate::{LogFormat, Moment, Notes, Record, source};
 
 /// About 200,000 lines of a Combined log.
 const SORTED_BYTES: usize = 64 << 20;
+/// All are open at once, and a process may usually open 1,024.
+const MOST_FILES: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
@@ -42,6 +44,9 @@ impl Recording {
     /// `-` is standard input. A recording with no request at all is refused with the reason; a stretch of one
     /// (`since`, `until`) may be empty.
     pub fn open(files: &[impl AsRef<Path>], options: &Options) -> Result<Self, BadInput> {
+        if files.len() > MOST_FILES {
+            return refuse!("1,000 files at once is the limit; store them as traces in batches with `trace import`");
+        }
         let files: Vec<&Path> = files.iter().map(AsRef::as_ref).collect();
         let real: Vec<_> = files.iter().map(|file| file.canonicalize().unwrap_or(file.to_path_buf())).collect();
         if let Some(again) = (1..files.len()).find(|&index| real[..index].contains(&real[index])) {

@@ -6,7 +6,8 @@ use corewise_model::trace::{Group, Sizes, TraceInfo, Traffic};
 use hdrhistogram::Histogram;
 use jiff::Timestamp;
 
-use crate::{Notes, Record, request_type};
+use crate::kind::write_type;
+use crate::{Notes, Record};
 
 /// Names past this many are counted together, for a scanner invents them without end.
 const MOST_NAMES: usize = 20_000;
@@ -19,10 +20,13 @@ const STEPS: [u64; 12] = [2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_
 
 pub struct Survey {
     span: Option<(Timestamp, Timestamp)>,
+    /// The last time once spread, which the rate needs: a log of two seconds spans only one as recorded.
+    latest: Timestamp,
     methods: BTreeMap<String, u64>,
     statuses: BTreeMap<u16, u64>,
     hosts: Groups,
     types: Groups,
+    type_name: String,
     all: Sum,
     sizes: Option<Histogram<u64>>,
     largest: u64,
@@ -31,8 +35,20 @@ pub struct Survey {
 
 impl Default for Survey {
     fn default() -> Self {
-        let (span, methods, statuses, hosts, types, all, largest, course) = Default::default();
-        Self { span, methods, statuses, hosts, types, all, sizes: Histogram::new(3).ok(), largest, course }
+        let (span, methods, statuses, hosts, types, type_name, latest, all, largest, course) = Default::default();
+        Self {
+            span,
+            methods,
+            statuses,
+            hosts,
+            types,
+            type_name,
+            latest,
+            all,
+            sizes: Histogram::new(3).ok(),
+            largest,
+            course,
+        }
     }
 }
 
@@ -41,7 +57,7 @@ impl Survey {
     pub fn add(&mut self, record: &Record) {
         let time = record.recorded_time();
         let (first, last) = self.span.get_or_insert((time, time));
-        *last = time.max(*last);
+        (*last, self.latest) = (time.max(*last), record.time);
         self.course.add((time.as_second() - first.as_second()) as u64);
         match self.methods.get_mut(record.method()) {
             Some(count) => *count += 1,
@@ -61,7 +77,8 @@ impl Survey {
         if !record.host().is_empty() {
             self.hosts.add(record.host(), record.size);
         }
-        self.types.add(&request_type(record.target()), record.size);
+        write_type(record.target(), &mut self.type_name);
+        self.types.add(&self.type_name, record.size);
         self.all.add(record.size);
     }
 
@@ -69,6 +86,7 @@ impl Survey {
     pub fn conclude(self, notes: &Notes) -> Option<TraceInfo> {
         let (first_time, last_time) = self.span?;
         let span_seconds = last_time.duration_since(first_time).as_secs_f64();
+        let elapsed = self.latest.duration_since(first_time).as_secs_f64();
         let Course { step, counts, peak: (peak, peak_second), .. } = self.course;
         let sizes = self.sizes.zip(self.all.mean_size()).map(|(sizes, mean)| {
             let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| sizes.value_at_quantile(share).min(self.largest));
@@ -82,7 +100,7 @@ impl Survey {
             last_time,
             span_seconds,
             rate: Traffic {
-                mean: (span_seconds > 0.0).then(|| self.all.requests as f64 / span_seconds),
+                mean: (elapsed > 0.0).then(|| (self.all.requests - 1) as f64 / elapsed).filter(|&mean| mean > 0.0),
                 peak,
                 peak_time: Timestamp::from_second(first_time.as_second() + peak_second as i64).ok()?,
                 step_seconds: step,

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memchr_iter};
 
 use crate::time::{self, Stamp};
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Takes the next word, and the spaces before it.
+#[inline]
 pub fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     let text = rest.trim_ascii_start();
     let (word, after) = text.split_at(text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len()));
@@ -17,6 +18,7 @@ pub fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
 }
 
 /// Takes the next string in double quotes, still escaped. One that the line's end cuts short counts as it stands.
+#[inline]
 pub fn quoted<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let text = rest.trim_ascii_start().strip_prefix(b"\"")?;
     let closes = |&at: &usize| text.get(at + 1).is_none_or(u8::is_ascii_whitespace) && !is_escaped(text, at);
@@ -25,11 +27,13 @@ pub fn quoted<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(&text[..end])
 }
 
+#[inline]
 pub fn is_escaped(text: &[u8], at: usize) -> bool {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
 /// Logs write `-` for a value that is missing.
+#[inline]
 pub fn stated(value: &[u8]) -> Option<&[u8]> {
     Some(value).filter(|value| !matches!(value, [] | [b'-']))
 }
@@ -72,20 +76,27 @@ pub fn hex(digits: &[u8], count: usize) -> Option<u16> {
 }
 
 /// The method and target of a request line, which may lack its protocol or have spaces in its target.
+#[inline]
 pub fn method_and_target(mut line: &[u8]) -> (&[u8], &[u8]) {
     let method = word(&mut line);
     let line = line.trim_ascii_end();
-    let protocol = memrchr(b' ', line).filter(|&at| line[at + 1..].starts_with(b"HTTP/"));
+    let protocol = line.iter().rposition(|&byte| byte == b' ').filter(|&at| line[at + 1..].starts_with(b"HTTP/"));
     let target = line[..protocol.unwrap_or(line.len())].trim_ascii();
     // Without a protocol, only a path tells a request from what a scanner sent.
     (method, if protocol.is_some() || target.starts_with(b"/") { target } else { b"" })
 }
 
+/// Tools that have passed a log on may have given its whole numbers a point.
+pub fn count(text: &[u8]) -> Option<u64> {
+    corewise_http::field::decimal(text.strip_suffix(b".0").unwrap_or(text))
+}
+
 pub fn status(text: &[u8]) -> Option<u16> {
-    corewise_http::field::decimal(text).and_then(|number| number.try_into().ok())
+    count(text).and_then(|number| number.try_into().ok())
 }
 
 /// The first time in square brackets, with the text before and after them.
+#[inline]
 pub fn bracketed_time(line: &[u8]) -> Option<(&[u8], Stamp, &[u8])> {
     memchr_iter(b'[', line).find_map(|open| {
         let rest = &line[open + 1..];

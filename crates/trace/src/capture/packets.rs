@@ -99,7 +99,9 @@ impl Packets {
                 }
                 Ok(Block::InterfaceDescription(found)) if self.interfaces.len() < MOST_INTERFACES => {
                     let ticks_per_second = ticks_per_second(found.if_tsresol).ok_or_else(|| self.damaged())?;
-                    let offset_seconds = found.ts_offset();
+                    // The parser reads this option as little-endian in any file.
+                    let offset_seconds =
+                        if self.big_endian { found.ts_offset().swap_bytes() } else { found.ts_offset() };
                     self.interfaces.push(Interface { link: found.linktype, ticks_per_second, offset_seconds });
                     None
                 }

@@ -127,7 +127,7 @@ fn number(rest: &mut &[u8]) -> Option<u64> {
 fn headers(mut lines: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
     let mut headers = Vec::new();
     while let Some(end) = memchr::memchr(b'\n', lines) {
-        let line = lines.split_off(..end + 1)?;
+        let line = lines.split_off(..end + 1)?.trim_ascii_end();
         let colon = memchr::memchr(b':', line)?;
         headers.push((&line[..colon], &line[colon + 1..]));
     }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter;
 
 use super::{BlockHeader, HAS_CONNECTION, HAS_SIZE, HAS_STATUS, MAGIC, SPREAD, VERSION};
 use crate::Record;
@@ -12,6 +13,8 @@ use crate::record::Precision;
 /// unpacks in about a tenth of a millisecond.
 const FIRST_BLOCK_BYTES: usize = 512;
 const FULL_BLOCK_BYTES: usize = 128 << 10;
+/// Any stronger packing would take longer than parsing the log.
+const LEVEL: i32 = -3;
 
 pub struct Writer<W: Write> {
     out: W,
@@ -24,8 +27,10 @@ pub struct Writer<W: Write> {
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         out.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
-        let mut compressor = Compressor::new(1)?;
+        let mut compressor = Compressor::new(LEVEL)?;
         compressor.include_checksum(true)?;
+        // Short matches cost the most time and save the least.
+        compressor.set_parameter(CParameter::MinMatch(7))?;
         Ok(Self { out, compressor, block: Vec::new(), block_bytes: FIRST_BLOCK_BYTES, header: BlockHeader::default() })
     }
 

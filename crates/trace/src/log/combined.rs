@@ -1,7 +1,9 @@
 //! The Common and Combined layouts, with a virtual host before them or more fields after. This is the fast path.
 
+use std::borrow::Cow;
+
 use corewise_http::field::{decimal, members};
-use memchr::memchr_iter;
+use memchr::{memchr, memchr_iter};
 
 use super::Reading;
 use crate::record::is_address;
@@ -12,14 +14,21 @@ pub fn read(line: &[u8]) -> Reading {
     let (before, (time, precision), rest) = bracketed_time(line)?;
     let (request, mut rest) = request_line(rest.strip_prefix(b" \"")?)?;
     let (status, size) = (status(word(&mut rest)), word(&mut rest));
-    // Apache writes `-` for an empty body. A line that ends before its size is cut short.
-    let size = Some(if size == b"-" { 0 } else { decimal(size)? });
-    let (request, (host, client)) = (unescape(request), host_and_client(before));
+    let size = match size {
+        // The line is cut short.
+        [] => return None,
+        // Apache writes this for an empty body.
+        b"-" => Some(0),
+        digits => decimal(digits),
+    };
+    let escaped = memchr(b'\\', line).is_some();
+    let plain = |text| if escaped { unescape(text) } else { Cow::Borrowed(text) };
+    let (request, (host, client)) = (plain(request), host_and_client(before));
     let (method, target) = method_and_target(&request);
 
-    let [referer, agent, extra] = [(); 3].map(|()| quoted(&mut rest));
-    let forwarded = extra.filter(|extra| members(extra).next().is_some_and(is_address));
-    let values = [referer, agent, forwarded].map(|value| value.and_then(stated).map(unescape));
+    let (referer, agent) = (quoted(&mut rest), quoted(&mut rest));
+    let forwarded = quoted(&mut rest).filter(|extra| members(extra).next().is_some_and(is_address));
+    let values = [referer.and_then(stated).map(plain), agent.and_then(stated).map(plain), forwarded.map(plain)];
     let (mut headers, mut count): ([(&[u8], &[u8]); 3], _) = (Default::default(), 0);
     for (name, value) in ["Referer", "User-Agent", "X-Forwarded-For"].iter().zip(&values) {
         if let Some(value) = value {
@@ -46,6 +55,9 @@ fn request_line(text: &[u8]) -> Option<(&[u8], &[u8])> {
 /// The words before the time are `[prefix or host] client identity user`. The identity is nearly always `-`, and
 /// the user may have spaces.
 fn host_and_client(before: &[u8]) -> (&[u8], &[u8]) {
+    if let Some(client) = before.strip_suffix(b" - - ").filter(|client| !client.contains(&b' ')) {
+        return (b"", stated(client).unwrap_or_default());
+    }
     let mut rest = before;
     let words = [(); 12].map(|()| word(&mut rest));
     let count = words.iter().take_while(|word| !word.is_empty()).count();

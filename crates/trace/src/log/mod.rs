@@ -70,7 +70,11 @@ impl Reader {
         loop {
             let held = self.input.peek(searched + 1)?;
             let end = memchr::memchr(b'\n', &held[searched..]).map(|at| searched + at + 1);
-            if end.unwrap_or(held.len()) > MOST_LINE_BYTES {
+            let unended = end.is_none() && (held.len() == searched || held.len() > MOST_LINE_BYTES);
+            // A carriage return is not taken for a line's end, or one in a logged header could add a request.
+            if unended && self.line_number == 1 && held.trim_ascii().contains(&b'\r') {
+                return Err(self.input.refusal("its lines end in CR alone; convert them with tr '\\r' '\\n'"));
+            } else if end.unwrap_or(held.len()) > MOST_LINE_BYTES {
                 let number = self.line_number;
                 return Err(self.input.refusal(format!("line {number} is longer than 1 MiB, the limit for a log")));
             } else if end.is_some() {

@@ -31,7 +31,14 @@ fn facts(info: &TraceInfo) -> Vec<(String, String)> {
     let [first, last, peak_time] = [info.first_time, info.last_time, info.rate.peak_time].map(|at| at.strftime(CLOCK));
     let mut facts = vec![("Format", info.format.clone()), ("Time", format!("{first} to {last} UTC"))];
     facts.extend(info.rate.mean.filter(|_| info.span_seconds >= 1.0).map(|mean| {
-        ("Rate", format!("{}/s on average, {}/s at {peak_time}", readable_number(mean), count(info.rate.peak)))
+        (
+            "Rate",
+            format!(
+                "{}/s on average; {} in the busiest second, at {peak_time}",
+                readable_number(mean),
+                count(info.rate.peak)
+            ),
+        )
     }));
     let hosts = info.hosts.iter().map(|host| (host.name.clone(), host.requests)).collect();
     for (label, counts) in [("Methods", &info.methods), ("Statuses", &info.statuses), ("Hosts", &hosts)] {
