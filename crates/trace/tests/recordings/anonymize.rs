@@ -1,0 +1,134 @@
+//! No planted secret survives, while lengths, names and equalities do.
+
+use corewise_trace::{Anonymizer, Parts, Record};
+use proptest::prelude::*;
+
+use crate::rig::{seeded, told};
+
+const FORM: &str = "application/x-www-form-urlencoded";
+const MULTIPART: &str = "multipart/form-data; boundary=\"XyZ\"";
+
+fn record(client: &str, target: &str, headers: &[(&str, &str)], body: &[u8]) -> Record {
+    let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
+    let (client, target) = (client.as_bytes(), target.as_bytes());
+    Record::new(Parts { client, method: b"POST", target, headers: &headers, body, ..Parts::default() }).unwrap()
+}
+
+fn anonymous(record: &Record) -> Record {
+    Anonymizer::new(b"a key that is long enough").unwrap().anonymize(record).unwrap()
+}
+
+fn posted(content_type: &str, body: &str) -> Record {
+    record("", "/", &[("Content-Type", content_type)], body.as_bytes())
+}
+
+/// A record for each place where `@@` can stand.
+fn planted(secret: &str) -> Vec<Record> {
+    let targets =
+        ["/?a=@@", "/?@@", "/?a=1&b=x;@@#@@", "/a;session=@@/b;c=@@?d", "/?next=%2Fb%3Ft%3D@@", "http://u:@@@h/"];
+    let headers = [
+        ("Cookie", "a=@@; b=\"@@\";@@"),
+        ("Authorization", "Bearer @@"),
+        ("Authorization", "Digest username=\"@@\""),
+        ("Authorization", "@@ x"),
+        ("Proxy-Authorization", "Basic @@"),
+        ("Referer", "https://@@:@@@h/a;s=@@?q=@@#@@"),
+        ("Referer", "@@"),
+        ("X-Forwarded-For", "@@, @@"),
+        ("Forwarded", "for=@@"),
+        ("X-Never-Heard-Of", "@@"),
+    ];
+    let bodies = [
+        (FORM, "a=@@&b[0]=@@&@@"),
+        (FORM, r#"{"a": "@@"}"#),
+        ("application/json", r#"{"a":["@@",{"b":"x\"@@"}],"@@@mail.test":@@}"#),
+        ("application/json", r#"{"cut": "@@"#),
+        ("application/json", r#"[{"a":"@@]"#),
+        ("text/xml", "<a b=\"@@\">@@</a>"),
+        ("", "\0\u{1}@@"),
+        (
+            MULTIPART,
+            "@@\r\n--XyZ\r\nContent-Disposition: form-data; name=\"a\"; filename=\"a;@@\"\r\nX: @@\r\n\r\n@@\r\n--XyZ--\r\n@@",
+        ),
+        (
+            MULTIPART,
+            "--XyZ\nContent-Disposition: form-data; name=\"a\"\n\n@@\n--XyZ\r\n\r\nContent-Type: @@\r\n\r\n\r\n--XyZ--",
+        ),
+    ];
+    let fill = |text: &str| text.replace("@@", secret);
+    let mut records = vec![record(secret, "/", &[], b"")];
+    records.extend(targets.map(|target| record("", &fill(target), &[], b"")));
+    records.extend(headers.map(|(name, value)| record("", "/", &[(name, &fill(value))], b"")));
+    records.extend(bodies.map(|(content_type, body)| posted(content_type, &fill(body))));
+    records
+}
+
+#[test]
+fn no_planted_secret_survives_and_no_length_changes() {
+    for secret in
+        ["hunterTwo", "4111111111111111", "203.0.113.77", "ann@mail.test", "c2VjcmV0QQ==", "c2VjcmV0QUI=", "!*~!*~"]
+    {
+        for record in planted(secret) {
+            let after = anonymous(&record);
+            assert!(!told(&after).contains(secret.trim_end_matches('=')), "{secret} is in {after:?}");
+            let lengths = |it: &Record| {
+                (
+                    it.client().len(),
+                    it.target().len(),
+                    it.body().len(),
+                    it.headers().map(|(_, value)| value.len()).sum::<usize>(),
+                )
+            };
+            assert_eq!(lengths(&after), lengths(&record));
+        }
+    }
+}
+
+#[test]
+fn equal_values_stay_equal_wherever_they_stand_and_the_key_decides() {
+    let headers = [("Cookie", "user=ann@x"), ("X-User", "ann@x"), ("X-Forwarded-For", "10.0.0.1, 203.0.113.7")];
+    let before = record("203.0.113.7", "/a?user=ann%40x&other=bob%40x", &headers, br#"{"user":"ann@x"}"#);
+    let after = anonymous(&before);
+    let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+    let user = text(after.header("x-user").unwrap());
+    assert_eq!(
+        (text(after.header("cookie").unwrap()), text(after.body())),
+        (format!("user={user}"), format!(r#"{{"user":"{user}"}}"#))
+    );
+    let target = percent_encoding::percent_decode_str(after.target()).decode_utf8().unwrap();
+    assert!(target.starts_with(&format!("/a?user={user}&other=")) && !target.ends_with(&user), "{target}");
+    assert!(text(after.client()).parse::<std::net::Ipv4Addr>().is_ok());
+    assert!(after.header("x-forwarded-for").unwrap().ends_with(after.client()));
+    assert_eq!(anonymous(&before), after);
+    assert_ne!(Anonymizer::new(b"another key, long enough").unwrap().anonymize(&before).unwrap().body(), after.body());
+}
+
+#[test]
+fn what_a_server_needs_to_do_the_same_work_stays() {
+    let json = anonymous(&posted("application/json", r#"{"id": 1207, "ok": true, "at": [-0.5e3, null, "a\n\u00e9"]}"#));
+    let json: serde_json::Value = serde_json::from_slice(json.body()).unwrap();
+    assert!((1000..10_000).contains(&json["id"].as_u64().unwrap()) && json["id"] != 1207 && json["ok"] == true);
+    assert!(json["at"][0].is_f64() && json["at"][2].is_string());
+
+    let head = "--XyZ\r\nContent-Disposition: form-data; name=\"photo\"\r\nContent-Type: image/png\r\n\r\n";
+    let upload = anonymous(&posted(MULTIPART, &format!("{head}pixels\r\n--XyZ--\r\n")));
+    assert!(upload.body().starts_with(head.as_bytes()) && upload.body().ends_with(b"\r\n--XyZ--\r\n"));
+
+    let kept = record("", "/a/b.png?redirect_to=", &[("Accept-Encoding", "gzip"), ("Referer", "https://h/a")], b"");
+    assert_eq!(anonymous(&kept), kept);
+    let bearer = anonymous(&record("2001:db8::7", "/", &[("Authorization", "Bearer abc")], b""));
+    assert!(bearer.header("authorization").unwrap().starts_with(b"Bearer "));
+    assert!(str::from_utf8(bearer.client()).unwrap().parse::<std::net::Ipv6Addr>().is_ok());
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn any_text_in_any_place_keeps_its_length(text in r#"([%"\\:;=&?#@/{}\[\] ,.0aé-]|\r\n|--XyZ|::1){0,12}"#) {
+        for record in planted(&text) {
+            let after = anonymous(&record);
+            prop_assert_eq!((after.target().len(), after.body().len()), (record.target().len(), record.body().len()));
+        }
+    }
+}
