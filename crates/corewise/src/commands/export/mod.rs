@@ -3,6 +3,8 @@
 mod folder;
 mod readme;
 mod service;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

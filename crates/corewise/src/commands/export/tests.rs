@@ -1,0 +1,178 @@
+//! Exports, and the real servers that run from them.
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use corewise_host::process;
+use corewise_model::cpus::CpuList;
+use corewise_sys::affinity;
+use corewise_sys::keeper::Kept;
+use tempfile::TempDir;
+
+use super::*;
+use crate::study::Study;
+
+/// The keys of a study file, with `; ` between its lines.
+fn setup(study: &str) -> Setup {
+    Study::parse(&study.replace("; ", "\n")).unwrap().check("tune").unwrap().setup
+}
+
+fn two_cpus() -> CpuList {
+    affinity::allowed().unwrap()[..2].iter().copied().collect()
+}
+
+/// A folder that all users may enter, and the path of a new one in it.
+fn place(name: &str) -> (TempDir, PathBuf) {
+    let above = tempfile::tempdir().unwrap();
+    fs::set_permissions(above.path(), Permissions::from_mode(0o755)).unwrap();
+    let folder = above.path().join(name);
+    (above, folder)
+}
+
+fn read(folder: &Path, name: &str) -> String {
+    fs::read_to_string(folder.join(name)).unwrap()
+}
+
+/// Puts a free port in place of a stable one, which something else on this host may have.
+fn free_port(config: &Path, stable: &str) -> u16 {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let text = fs::read_to_string(config).unwrap();
+    assert!(text.contains(stable), "{text}");
+    fs::write(config, text.replace(stable, &port.to_string())).unwrap();
+    port
+}
+
+fn start(folder: &Path, name: &str) -> Kept {
+    let mut command = Command::new("sh");
+    command.arg(folder.join(service::script_name(name)));
+    Kept::spawn(command, &affinity::allowed().unwrap()).unwrap()
+}
+
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn await_php_page(port: u16) {
+    let get = || -> io::Result<String> {
+        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+        stream.write_all(b"GET /page.php HTTP/1.0\r\n\r\n")?;
+        stream.read_to_string(&mut answer).map(|_| answer)
+    };
+    eventually("PHP answers", || get().is_ok_and(|answer| answer.contains("<p>PHP 8.")));
+}
+
+#[test]
+#[ignore = "needs nginx, PHP-FPM and two CPUs"]
+fn nginx_and_php_run_on_their_own_and_nginx_pins_its_workers() {
+    let ((_above, folder), cpus) = (place("the best's"), two_cpus());
+    let study = format!("stack = 'nginx-php'; server_cpus = '{cpus}'; set.'placement.pin' = 'core'");
+    let names = write(&setup(&study), &folder).unwrap();
+    assert!(!names.iter().any(|name| name.contains("backend")), "{names:?}");
+    let readme = read(&folder, README);
+    assert!(readme.contains("own configuration in `web`") && readme.contains("not pinned in `php`"), "{readme}");
+
+    let port = free_port(&folder.join("nginx.conf"), "8080");
+    let (_php, web) = (start(&folder, "php"), start(&folder, "web"));
+    await_php_page(port);
+    let workers = || process::tree(&[web.keeper()]).into_iter().skip(2).map(|pid| process::cpus(&[pid]).to_vec());
+    eventually("each worker has its CPU", || workers().eq(cpus.iter().map(|&cpu| vec![cpu])));
+}
+
+#[test]
+#[ignore = "needs nginx, lighttpd, Apache, PHP-FPM and two CPUs"]
+fn each_servers_second_replica_runs_on_its_own() {
+    for server in ["nginx", "lighttpd", "apache"] {
+        let (_above, folder) = place("best");
+        let study =
+            format!("stack = '{server}-php'; server_cpus = '{}'; set.'placement.replicas' = 'core'", two_cpus());
+        write(&setup(&study), &folder).unwrap();
+        let port = free_port(&folder.join(format!("replica-1/{server}.conf")), "8081");
+        let _running = ["php-replica-1", "web-replica-1"].map(|name| start(&folder, name));
+        await_php_page(port);
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-analyze and two CPUs"]
+fn systemd_takes_the_units_and_their_placement() {
+    let ((_above, folder), cpus) = (place("100% it's"), two_cpus());
+    let mut setup = setup(&format!("server_cpus = '{cpus}'; set.'placement.replicas' = 'core'"));
+    setup.plan.replicas[1].nodes = vec![0];
+    let placed = Stack::find("builtin").unwrap().place(&BTreeMap::new(), Default::default(), &setup.plan);
+    setup.server = Server::Stack(Box::new(placed.unwrap()));
+    write(&setup, &folder).unwrap();
+    let verify = |level| {
+        let mut command = Command::new("systemd-analyze");
+        command.arg("verify").arg("./corewise-server-replica-1.service").current_dir(folder.join("systemd"));
+        let output = command.env("SYSTEMD_LOG_LEVEL", level).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(!verify("warning").contains("corewise-"), "{}", verify("warning"));
+    let understood = verify("debug");
+    for line in
+        [&format!("CPUAffinity: {}\n", cpus[1]), "NUMAPolicy: bind\n", "NUMAMask: 0\n", "100% it's/start-server"]
+    {
+        assert!(understood.contains(line), "no {line:?} in {understood}");
+    }
+}
+
+#[test]
+fn a_commands_text_stays_text_and_its_credentials_stay_out() {
+    let (_above, folder) = place("best");
+    let line =
+        r#"sh -c 'printf "<%s>" "$@" "$A" "$DB_TOKEN" "$PWD"' sh {{port}} {{text}} {{secret}} --password hunter2"#;
+    let values = r#"set.text = "a'b $(id);*"; set.secret = 'abc'; env.A = 'sql://ann:pw@db'; env.DB_TOKEN = 'xyz'"#;
+    write(&setup(&format!("command = '''{line} --api-key=k'''; {values}")), &folder).unwrap();
+    let output = Command::new("sh").arg(folder.join("start-server.sh")).current_dir("/").output().unwrap();
+    let words = "<8080><a'b $(id);*><FILL_IN><--password><FILL_IN><--api-key=FILL_IN><sql://ann:FILL_IN@db><FILL_IN>";
+    let directory = std::env::current_dir().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{words}<{}>", directory.display()));
+    assert!(read(&folder, README).contains("replace `FILL_IN` in `start-server.sh`") && !folder.join("site").exists());
+}
+
+#[test]
+fn host_settings_come_with_their_undo_and_only_if_they_were_measured() {
+    let (_above, folder) = place("best");
+    let has_scripts = |study| {
+        let names = write(&setup(study), &folder).unwrap();
+        [APPLY, UNDO].map(|name| names.contains(&name.to_owned()) && read(&folder, README).contains(name))
+    };
+    assert_eq!([has_scripts("tune_host = true"), has_scripts("")], [[true; 2], [false; 2]]);
+    assert!(!folder.join(APPLY).exists());
+}
+
+#[test]
+fn only_an_export_that_is_as_it_was_left_is_replaced() {
+    let ((above, folder), builtin) = (place("new/best"), setup(""));
+    rehearse(&builtin, &folder).unwrap();
+    assert_eq!(fs::read_dir(above.path()).unwrap().count(), 0);
+    for changed in ["site/index.html", "site/mine.html"] {
+        write(&builtin, &folder).and_then(|_| write(&builtin, &folder)).unwrap();
+        fs::write(folder.join(changed), "mine").unwrap();
+        assert!(write(&builtin, &folder).unwrap_err().message.contains(&format!("it holds \"{changed}\"")));
+        assert_eq!(read(&folder, changed), "mine");
+        fs::remove_dir_all(&folder).unwrap();
+    }
+    fs::write(above.path().join("file"), "").unwrap();
+    for (name, cause) in [("", "it holds"), ("file", "cannot write"), ("file/best", "cannot write"), ("$a", "configs")]
+    {
+        assert!(rehearse(&builtin, &above.path().join(name)).unwrap_err().message.contains(cause), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and PHP-FPM"]
+fn a_path_too_long_for_phps_socket_is_refused_beforehand() {
+    let (_above, folder) = place(&"long".repeat(25));
+    assert!(rehearse(&setup("stack = 'nginx-php'"), &folder).unwrap_err().message.contains("too long"));
+    rehearse(&setup("stack = 'nginx'"), &folder).unwrap();
+}
