@@ -59,7 +59,8 @@ impl Style {
         out.extend(summary.explanation.iter().map(|explanation| self.wrap("  ", 2, explanation)));
         let columns = summary.facts.iter().map(|(label, _)| display_width(label) + 2).fold(15, usize::max);
         out.extend(summary.facts.iter().map(|(label, value)| self.labelled(&printable(label), columns, value)));
-        let drawing = summary.drawing.iter().map(|line| format!("  {}\n", printable(line))).collect();
+        let drawing =
+            summary.drawing.iter().map(|line| format!("  {}", printable(line)).trim_end().to_owned() + "\n").collect();
         let blocks = [self.table(&summary.table), drawing];
         out.extend(blocks.iter().filter(|block| !block.is_empty()).map(|block| format!("\n{block}")));
         out
