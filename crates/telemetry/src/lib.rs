@@ -33,6 +33,9 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(190);
 const FOR_HOST: Share = Share(0.0015);
 const FOR_TIERS: Share = Share(0.002);
 const FOR_STATES: Share = Share(0.0015);
+/// A tier's first and last readings cannot be left out. Where they take more than this, the others make room.
+const FOR_BOTH_ENDS: Share = Share(0.003);
+const LONG: Duration = Duration::from_secs(5);
 /// The threads whose state is looked at in one glance, over all tiers.
 const LOOKS: usize = 16;
 /// Counting pages waits until the load has ended, but the trial's time is the user's too.
@@ -58,10 +61,14 @@ impl Recorder {
         let period = |most: usize| (duration / most.clamp(4, MOST_PERIODS) as u32).max(SHORTEST_PERIOD);
         let mut tier_pace = Pace::new(FOR_TIERS, period(MOST_PERIODS));
         let tiers: Vec<_> = tier_pace.spend(|| watches.iter().map(|watch| TierLog::new(watch, began)).collect());
+        let both_ends =
+            Share::of(2.0 * own_cpu_time().saturating_sub(cpu_before).as_secs_f64(), duration.as_secs_f64());
+        // A short trial needs the few readings that it gets.
+        let thrift = if duration < LONG { 1.0 } else { (FOR_BOTH_ENDS.0 / both_ends.0).powi(2).clamp(0.25, 1.0) };
         let host = HostLog::new(began, tiers.iter().find_map(TierLog::pid));
-        let mut host_pace = Pace::new(FOR_HOST, period(MOST_CPU_PERIODS / host.cpus().max(1)));
+        let mut host_pace = Pace::new(Share(thrift * FOR_HOST.0), period(MOST_CPU_PERIODS / host.cpus().max(1)));
         host_pace.spend(|| ());
-        let (state_pace, cost) = (Pace::new(FOR_STATES, Duration::ZERO), Share::default());
+        let (state_pace, cost) = (Pace::new(Share(thrift * FOR_STATES.0), Duration::ZERO), Share::default());
         Self { began, end: began + duration, cpu_before, cost, host, tiers, host_pace, tier_pace, state_pace }
     }
 

@@ -77,7 +77,6 @@ fn a_healthy_server_gets_no_alarm() {
     let desk = Desk::new();
     let ran = desk.json(&format!("explain {} --cores 1,2 --budget 8s", planted("healthy"))).exits(0);
     assert_findings(&ran, &["cpu_bound"]);
-    assert!(ran.doubt("shared_cores")["symptom"].as_str().unwrap().contains("of which the generator took"));
 }
 
 #[test]
@@ -85,6 +84,7 @@ fn telemetry_alone_does_not_claim_to_know_that_a_server_spins_or_scales() {
     let ran = explained(&Desk::new(), &format!("{} --cores 2 -c 16 -d 1s", planted("spin-lock")));
     assert_findings(&ran, &["cpu_bound"]);
     assert!(!ran.out.contains("more cores give more"), "{}", ran.out);
+    assert!(ran.doubt("shared_cores")["symptom"].as_str().unwrap().contains("of which the generator took"));
 }
 
 #[test]
@@ -130,6 +130,7 @@ fn a_saturated_database_is_found() {
 fn a_generator_that_is_too_weak_is_found() {
     let (desk, cpus, done) = (Desk::new(), affinity::allowed().unwrap(), AtomicBool::new(false));
     let (server, generator) = (cpus[0], cpus[cpus.len() - 1]);
+    let apart = format!("--server-cpus {server} --generator-cpus {generator}");
     // With these beside it, it has a sixth of a core.
     let rival = || {
         let (began, _pinned) = (Instant::now(), affinity::pin(&[generator]).unwrap());
@@ -139,7 +140,7 @@ fn a_generator_that_is_too_weak_is_found() {
     };
     let ran = std::thread::scope(|scope| {
         (0..5).for_each(|_| drop(scope.spawn(rival)));
-        let ran = explained(&desk, &format!("--server-cpus {server} --generator-cpus {generator} -c 64 -d 1.5s"));
+        let ran = explained(&desk, &format!("{apart} --path /index.html -c 64 -d 1.5s"));
         done.store(true, Ordering::Relaxed);
         ran
     });

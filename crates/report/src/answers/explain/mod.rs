@@ -123,7 +123,8 @@ fn functions(found: &ExplainConclusion) -> Option<Summary> {
 
 /// The end of a path says most, and else the start of a name.
 fn shortened(name: &str) -> String {
-    let fits = |name: &&str| name.chars().count() <= LONGEST_NAME;
-    let mut ends = [name].into_iter().chain(name.match_indices("::").map(|(at, _)| &name[at + 2..]));
-    ends.find(fits).map_or_else(|| name.chars().take(LONGEST_NAME - 1).chain(['…']).collect(), str::to_owned)
+    let ends = name.match_indices("::").map(|(at, _)| &name[at + 2..]);
+    let whole_ends = ends.filter(|end| end.matches('<').count() >= end.matches('>').count());
+    let fitting = [name].into_iter().chain(whole_ends).find(|name| name.chars().count() <= LONGEST_NAME);
+    fitting.map_or_else(|| name.chars().take(LONGEST_NAME - 1).chain(['…']).collect(), str::to_owned)
 }
