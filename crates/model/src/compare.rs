@@ -145,6 +145,11 @@ pub enum CompareDoubt {
         reach: Share,
         budget_needed: Duration,
     },
+    /// Its trials under the common load break the objective together, although some of them pass.
+    Unsteady {
+        name: String,
+        load: Load,
+    },
     DifferentTimes {
         apart: Duration,
     },
@@ -175,6 +180,12 @@ impl From<CompareDoubt> for Caveat {
                 format!("The ratio's interval reaches {reach} from its estimate, so a real difference can hide in it."),
                 "The pairs were too few for how much they vary.",
                 &format!("Try a new run with --budget {}s, or a quieter machine.", budget_needed.as_secs()),
+            ),
+            CompareDoubt::Unsteady { name, load } => caveat(
+                "unsteady",
+                format!("Taken together, the trials of {name} at {load} miss the objective."),
+                "Short trials pass between its stalls or slow spells, so its capacity in the long run is lower than this.",
+                "A larger --budget makes each trial longer.",
             ),
             CompareDoubt::DifferentTimes { apart } => caveat(
                 "different_times",

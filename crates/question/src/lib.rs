@@ -39,12 +39,17 @@ pub trait Question {
 
     /// What trials are judged by; none while a limit is relative to a light load that has not been measured.
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>>;
+
+    /// What [`ask`] does. A question may have a quicker way to the same trials.
+    fn pursue(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
+        while let Some(spec) = self.next(&history) {
+            history.push(lab.run(&spec)?);
+        }
+        Ok(self.conclude(&history))
+    }
 }
 
 /// Runs the trials that `question` wants after `history`, and concludes.
-pub fn ask(question: &impl Question, lab: &mut impl Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
-    while let Some(spec) = question.next(&history) {
-        history.push(lab.run(&spec)?);
-    }
-    Ok(question.conclude(&history))
+pub fn ask(question: &impl Question, lab: &mut impl Lab, history: Vec<Trial>) -> Result<Answer, Problem> {
+    question.pursue(lab, history)
 }

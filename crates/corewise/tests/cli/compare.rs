@@ -1,1 +1,90 @@
-//! The `compare` tests.
+//! `compare` on servers whose capacities are known. How often it is right is for the simulated lab to say.
+
+use corewise_testkit::behaviour::{delay, exponential};
+use corewise_testkit::server::Server;
+
+use crate::support::{Desk, ms};
+
+#[test]
+fn a_planted_loss_is_measured_and_fails_the_gate() {
+    let desk = Desk::new();
+    let [old, new] = [3000.0, 1000.0].map(|rate| Server::start(exponential(rate, 1)).unwrap());
+    let flags = "--slo 'p50<20ms' --budget 11s --max-regression 5% --markdown pull.md --out run";
+    let ran = desk.json(&format!("compare {} {} {flags}", old.url(), new.url())).exits(1);
+    // (1000 - ln 2/0.02) / (3000 - ln 2/0.02) is 0.33.
+    ran.has("error.code", "regression").has("gate.result", "regression").has("candidates.0.outcome", "worse");
+    ran.within("candidates.0.ratio.estimate", 0.22..0.46).within("candidates.0.latency.ratios.p50.estimate", 1.3..);
+    assert!(desk.read("pull.md").contains(r"- SLO: p50\<20ms") && desk.read("pull.md").contains("### Gate failed"));
+    assert_eq!(desk.read("pull.md"), desk.read("run/summary.md"));
+    assert!(desk.read("run/report.html").contains("Latency under the same load"));
+    desk.run("report run").exits(0).says(&format!("{} is worse than {}", new.url(), old.url()));
+    desk.run("compare run run").exits(2).says("it is a run of compare");
+}
+
+#[test]
+fn run_folders_are_judged_by_the_baselines_thresholds() {
+    let desk = Desk::new();
+    let [quick, slow] = [5, 150].map(|millis| Server::start(delay(ms(millis))).unwrap());
+    for (server, flags) in [(&quick, "--slo 'p50<100ms' --out a"), (&slow, "--slo 'p50<1s' --out b")] {
+        desk.run(&format!("capacity {} --max-rate 300 --budget 2s {flags}", server.url())).exits(0);
+    }
+    let ran = desk.json("compare a b --max-regression 5%").exits(1);
+    ran.has("slo", "p50<100ms,errors<0.1%").has("candidates.0.outcome", "worse").doubt("different_times");
+    assert!(ran.get("candidates.0.capacity").is_null());
+    // By the other's threshold, both reach --max-rate.
+    desk.json("compare b a --max-regression 5%").exits(5).has("candidates.0.outcome", "undecided");
+
+    let edit = |key: &str, value: &str| {
+        let mut facts: serde_json::Value = serde_json::from_str(&desk.read("b/facts.json")).unwrap();
+        *facts.pointer_mut(key).unwrap() = value.into();
+        desk.write("b/facts.json", facts.to_string());
+    };
+    edit("/hosts/0/name", "another");
+    desk.json("compare a b").exits(0).doubt("different_hosts");
+    edit("/workload", "GET /other");
+    desk.run("compare a b").exits(2).says("runs of different workloads do not compare");
+    desk.run("compare a a --budget 5s").exits(2).says("--budget has no use here");
+}
+
+#[test]
+fn runs_at_one_load_go_by_latency() {
+    let desk = Desk::new();
+    for (run, millis) in [("a", 60), ("b", 5)] {
+        let server = Server::start(delay(ms(millis))).unwrap();
+        desk.run(&format!("load {} -R 300 -d 600ms --warmup 100ms --out {run}", server.url())).exits(0);
+    }
+    let ran = desk.json("compare a b --slo 'p50<50ms'").exits(0);
+    ran.has("candidates.0.outcome", "better").has("candidates.0.latency.within.baseline", 0.0);
+    assert!(ran.within("candidates.0.latency.within.candidate", 0.5..).get("candidates.0.ratio").is_null());
+}
+
+#[test]
+fn what_cannot_be_compared_is_refused_before_anything_starts() {
+    let desk = Desk::new();
+    for (arguments, cause) in [
+        ("", "two or more things"),
+        ("--vary model=event", "two or more things"),
+        ("--vary modle=event,thread", "did you mean 'model'?"),
+        ("--vary model=event,thread --vary model=staged", "varied twice"),
+        ("--vary workers=1..9 --vary threads=1..9", "over 64 combinations"),
+        ("--workload static --vary workload.think=1,2", "changes the traffic"),
+        ("before after", "'before' is no run folder"),
+        ("stack:builtin stack:ngnix", "did you mean 'nginx'?"),
+        ("stack:builtin 'command:sleep {{port}}'", "give them one workload"),
+        ("set:model=event set:thread", "write it as NAME=VALUE"),
+        ("http://127.0.0.1:9/ --vary workers=1,2", "cannot do to a URL"),
+        ("--vary model=event,thread --max-regression 5", "as in 5%"),
+        ("--vary model=event,thread --slo 'p99<1s' --slo 'mean<1s'", "one objective"),
+        ("--vary model=event,thread --markdown no/such.md", "cannot write"),
+    ] {
+        desk.run(&format!("compare {arguments}")).exits(2).says(cause);
+    }
+    assert!(!desk.path("corewise-runs").exists());
+}
+
+#[test]
+fn candidates_and_varied_values_multiply() {
+    let ran = Desk::new().json("compare set: 'set:model=thread threads=8' --vary cache=on,off --dry-run").exits(0);
+    ran.has("deployments.1.settings.model", "event").has("deployments.1.settings.cache", "false");
+    ran.has("deployments.2.settings.threads", "8").has("deployments.2.settings.cache", "true");
+}

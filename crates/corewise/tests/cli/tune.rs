@@ -1,1 +1,71 @@
-//! The `tune` tests.
+//! `tune` on a server whose best setting is known, and the studies that come with corewise.
+
+use crate::support::{Desk, Ran, example};
+
+fn planned(ran: &Ran) -> Vec<String> {
+    ran.get("deployments").as_array().unwrap().iter().map(|planned| planned["deployment"].to_string()).collect()
+}
+
+fn study(name: &str) -> String {
+    format!("--study {}/../../studies/{name}.toml --dry-run", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[test]
+fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
+    let desk = Desk::new();
+    let command = format!("--command '{} {{{{port}}}} {{{{rate}}}}'", example("known_server"));
+    let ran = desk.json(&format!("tune {command} --vary rate=1000,0,4000,500 --slo 'p50<20ms' --budget 16s --out run"));
+    let ran = ran.exits(0);
+    ran.has("best.settings.rate", "4000").has("baseline.settings.rate", "1000").has("effects.0.key", "rate");
+    // (4000 - ln 2/0.02) / (1000 - ln 2/0.02) is 4.1.
+    ran.within("ratio.estimate", 2.8..5.8).within("ratio.low", 1.0..).has("skipped.0.deployment.settings.rate", "0");
+    assert!(ran.doubt("candidates_skipped")["output"].as_str().unwrap().contains("Zero"));
+    assert!(desk.read("run/report.html").contains("ranking"));
+    desk.run("report run").exits(0).says("The best deployment has");
+    desk.assert_nothing_left();
+}
+
+#[test]
+fn a_space_that_cannot_be_is_refused_before_anything_starts() {
+    let desk = Desk::new();
+    for (arguments, cause) in [
+        ("http://127.0.0.1:9/", "cannot do to a URL"),
+        ("--vary wrokers=1..8", "did you mean 'workers'?"),
+        ("--vary model=event,thraed", "did you mean 'thread'?"),
+        ("--vary workers=8..1", "from low to high"),
+        ("--vary model=event", "no deployment but the baseline"),
+        ("--vary model=event,thread --across model=staged", "varied twice"),
+        ("--command 'sleep {{port}}' --vary threads=1,2", "threads"),
+        ("--command 'sleep {{port}} {{token}}' --vary token=abcd,efgh", "credential"),
+        ("--workload static --vary workload.think=1,2", "give it with --across"),
+        ("--across workload.replaced=0,1", "goes with --workload support"),
+        ("--across model=event,thread --export best", "--export writes one deployment"),
+        ("--max-rate 100", "no --max-rate"),
+    ] {
+        desk.run(&format!("tune {arguments}")).exits(2).says(cause);
+    }
+    assert!(!desk.path("corewise-runs").exists());
+}
+
+#[test]
+fn the_usual_space_leaves_alone_what_the_user_has_set() {
+    let planned = planned(&Desk::new().json("tune --set sendfile=off --dry-run").exits(0)).concat();
+    assert!(planned.contains(r#""model":"staged""#) && !planned.contains("sendfile"), "{planned}");
+}
+
+#[test]
+fn the_study_of_models_is_planned() {
+    let planned = planned(&Desk::new().json(&format!("tune {}", study("models"))).exits(0));
+    for model in ["event", "thread", "staged"] {
+        assert!(planned.iter().any(|one| one.contains(model) && one.contains(r#""cores":1"#)), "{planned:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and PHP-FPM"]
+fn the_studies_of_levers_and_replicas_are_planned() {
+    let desk = Desk::new();
+    assert_eq!(planned(&desk.json(&format!("compare {}", study("levers"))).exits(0)).len(), 4);
+    let planned = planned(&desk.json(&format!("tune {}", study("replicas"))).exits(0));
+    assert_eq!(planned.iter().filter(|one| one.contains(r#""placement.replicas":"socket""#)).count(), 5);
+}

@@ -28,12 +28,7 @@ const UNDO: &str = "host-undo.sh";
 /// Paths within the folder to their text.
 type Files = BTreeMap<String, String>;
 
-/// Refuses, before anything starts, a folder that could not take them.
-pub fn check(folder: &Path) -> Result<(), Problem> {
-    locate(folder).map(drop).map_err(|cause| refused(folder, cause))
-}
-
-/// Refuses, before anything starts, a folder whose path does not suit this stack.
+/// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
 pub fn rehearse(setup: &Setup, folder: &Path) -> Result<(), Problem> {
     locate(folder).and_then(|path| render(setup, &path)).map(drop).map_err(|cause| refused(folder, cause))
 }

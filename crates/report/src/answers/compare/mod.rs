@@ -1,17 +1,98 @@
 //! The answer of `compare` in words and pictures.
 
-use corewise_model::compare::CompareConclusion;
+mod markdown;
+pub mod ranges;
 
+use corewise_model::compare::{Candidate, CompareConclusion, Gate, GateResult, LatencyComparison, Standing, Within};
+use corewise_model::slo::Slo;
+use corewise_model::trial::Trial;
+use corewise_model::units::{readable_time, significant};
+use corewise_model::verdict::Verdict;
+
+pub use self::markdown::markdown;
 use super::Told;
-use crate::summary::Summary;
+use crate::html::chart::Section;
+use crate::summary::{Summary, clauses, labelled, seconds};
 
 impl Told for CompareConclusion {
     fn summaries(&self) -> Vec<Summary> {
-        Vec::new()
+        let candidates = self.candidates.iter().map(|candidate| summary(self, candidate));
+        candidates.chain(self.gate.map(gate)).collect()
+    }
+
+    fn sections(&self, _: &[Trial]) -> Vec<Section> {
+        let capacities = self.candidates.iter().filter_map(|one| Some((one.side.name.clone(), one.ratio?))).collect();
+        let latencies = self.candidates.iter().flat_map(|one| {
+            let ratios = one.latency.iter().flat_map(|latency| &latency.ratios);
+            ratios.map(|(key, &ratio)| (format!("{}: {}", one.side.name, key.replace("p999", "p99.9")), ratio))
+        });
+        let note = |better| format!("Over that of {}, with 95% intervals. {better} is better.", self.baseline.name);
+        let sections = [
+            ranges::section("Capacity", &note("More"), capacities, true),
+            ranges::section("Latency under the same load", &note("Less"), latencies.collect(), false),
+        ];
+        sections.into_iter().flatten().collect()
+    }
+
+    fn slos(&self) -> Vec<Slo> {
+        vec![self.slo.clone()]
     }
 }
 
-/// The summary for a pull request.
-pub fn markdown(_answer: &corewise_model::answer::Answer) -> String {
-    String::new()
+fn summary(found: &CompareConclusion, candidate: &Candidate) -> Summary {
+    let (name, baseline) = (&candidate.side.name, &found.baseline.name);
+    let (tone, headline) = match candidate.outcome {
+        Standing::Better => (Verdict::Pass, format!("{name} is better than {baseline}")),
+        Standing::Worse => (Verdict::Fail, format!("{name} is worse than {baseline}")),
+        Standing::Undecided => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
+    };
+    let explanation = match candidate.ratio.map(ranges::split) {
+        Some((value, Some(bounds))) => format!("Its capacity is {value} the baseline's (95% interval {bounds})."),
+        Some((value, None)) if value == "unknown" => {
+            "Neither capacity is more than a bound, so they give no ratio.".to_owned()
+        }
+        Some((value, None)) => format!("Its capacity is {value} the baseline's."),
+        None => "Runs at one given load have no capacity, so this goes by the mean latency.".to_owned(),
+    };
+    let method = found.pairs.map(|pairs| ("Measured", format!("in {pairs} pairs, taking turns to go first")));
+    let facts = [("SLO", clauses(&found.slo))].into_iter().chain(method);
+    let load = candidate.latency.iter().map(|latency| ("Latency", format!("at {}", latency.load)));
+    let (facts, table) = (labelled(facts.chain(load)), table(found, candidate));
+    Summary { explanation: Some(explanation), facts, table, ..Summary::new(tone, headline) }
+}
+
+fn table(found: &CompareConclusion, candidate: &Candidate) -> Vec<Vec<String>> {
+    let both = [found.baseline.capacity, candidate.side.capacity];
+    let unit = both.iter().flatten().next().map_or("capacity".to_owned(), |capacity| capacity.unit.to_string());
+    let [before, after] = both.map(ranges::capacity);
+    let capacity = candidate.ratio.map(|ratio| vec![unit, before, after, ranges::written(ratio)]);
+    let heading = ["", "baseline", "candidate", "ratio"].map(str::to_owned).to_vec();
+    [heading].into_iter().chain(capacity).chain(candidate.latency.iter().flat_map(latency_rows)).collect()
+}
+
+fn latency_rows(latency: &LatencyComparison) -> Vec<Vec<String>> {
+    let [before, after] =
+        [latency.baseline_ms, latency.candidate_ms].map(|it| [it.mean, it.p50, it.p90, it.p99, it.p999]);
+    let row = |((name, before), after): ((&str, Option<f64>), Option<f64>)| {
+        let ratio = ranges::written(*latency.ratios.get(&name.replace('.', ""))?);
+        Some(vec![name.to_owned(), seconds(before? / 1e3), seconds(after? / 1e3), ratio])
+    };
+    let within = |Within { class, threshold, baseline, candidate, ratio }: &Within| {
+        let name = format!("{} under {}", class.as_deref().unwrap_or_default(), readable_time(**threshold));
+        let [before, after] = [baseline, candidate].map(|share| significant(100.0 * share.0, 4) + "%");
+        vec![name.trim().to_owned(), before, after, ranges::written(*ratio)]
+    };
+    let times = ["mean", "p50", "p90", "p99", "p99.9"].into_iter().zip(before).zip(after).filter_map(row);
+    times.chain(latency.within.iter().map(within)).collect()
+}
+
+fn gate(Gate { max_regression, result }: Gate) -> Summary {
+    let allowed = max_regression.0;
+    match result {
+        GateResult::Passed => Summary::new(Verdict::Pass, format!("Gate passed: no loss of more than {allowed}")),
+        GateResult::Regression => Summary::new(Verdict::Fail, format!("Gate failed: a loss of more than {allowed}")),
+        GateResult::Undecided => {
+            Summary::new(Verdict::Invalid, format!("Gate undecided: a loss of more than {allowed} is not ruled out"))
+        }
+    }
 }

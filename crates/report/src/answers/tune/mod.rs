@@ -1,12 +1,177 @@
 //! The answer of `tune` in words and pictures.
 
-use corewise_model::tune::TuneConclusion;
+use corewise_model::settings::Settings;
+use corewise_model::slo::Slo;
+use corewise_model::trial::Trial;
+use corewise_model::tune::{Contender, Decision, Effect, TuneConclusion, Yardstick};
+use corewise_model::units::Share;
+use corewise_model::verdict::Verdict;
 
 use super::Told;
-use crate::summary::Summary;
+use super::compare::ranges::{self, written};
+use crate::html::chart::Section;
+use crate::rounding;
+use crate::summary::{Summary, clauses, count, labelled, list};
 
 impl Told for TuneConclusion {
     fn summaries(&self) -> Vec<Summary> {
-        Vec::new()
+        decisions(self).iter().map(|decision| summary(self, decision)).chain(overview(&self.across)).collect()
     }
+
+    fn sections(&self, _: &[Trial]) -> Vec<Section> {
+        let Decision { effects, .. } = &self.decision;
+        let effects = effects.iter().filter_map(|effect| Some((change(effect), effect.ratio?))).collect();
+        let note = format!("The winner's {} over that with the one setting put back.", yardstick(&self.decision));
+        let title = if self.across.is_empty() { "The pairs" } else { "The winner in each case" };
+        let pairs = decisions(self).iter().flat_map(|decision| {
+            let measured = [&decision.best].into_iter().filter(|_| !decision.keeps_baseline()).chain(&decision.others);
+            measured.map(|one| (in_case(decision, name(decision, one)), one.ratio))
+        });
+        let first = [
+            ranges::section(
+                title,
+                "Capacity over the baseline's in fresh pairs, with 95% intervals.",
+                pairs.collect(),
+                true,
+            ),
+            ranges::section("Each setting's effect", &note, effects, true),
+        ];
+        first.into_iter().chain(decisions(self).iter().map(ranking)).flatten().collect()
+    }
+
+    fn slos(&self) -> Vec<Slo> {
+        vec![self.slo.clone()]
+    }
+}
+
+fn decisions(found: &TuneConclusion) -> &[Decision] {
+    if found.across.is_empty() { std::slice::from_ref(&found.decision) } else { &found.across }
+}
+
+fn summary(found: &TuneConclusion, decision: &Decision) -> Summary {
+    let (value, bounds) = ranges::split(decision.ratio);
+    let (tone, headline, explanation) = match decision.others.first() {
+        _ if !decision.keeps_baseline() => {
+            (Verdict::Pass, format!("The best deployment has {value} the baseline's capacity"), None)
+        }
+        Some(rival) => (Verdict::Invalid, "The baseline stays".to_owned(), Some(unconfirmed(rival))),
+        None => (Verdict::Invalid, "The baseline stays".to_owned(), Some("No other deployment ran.".to_owned())),
+    };
+    let measured = |label, one: &Contender| {
+        let Some((value, bounds)) = one.capacity.as_ref().map(rounding::capacity) else {
+            return (label, "no load meets the SLO".to_owned());
+        };
+        (label, bounds.map_or(value.clone(), |bounds| format!("{value} ({bounds})")))
+    };
+    let mut facts = Vec::new();
+    if !decision.keeps_baseline() {
+        facts.extend([("Change", changes(decision, &decision.best)), measured("Best", &decision.best)]);
+    }
+    facts.push(measured("Baseline", &decision.baseline));
+    facts.extend(
+        decision
+            .others
+            .iter()
+            .map(|one| ("Also measured", format!("{}: {}", changes(decision, one), written(one.ratio)))),
+    );
+    facts.extend(dynamic_share(found, decision).map(|share| ("Dynamic", format!("{share} of the requests"))));
+    let (tried, all, pairs) = (decision.tried, count(decision.candidates), decision.pairs);
+    facts.push(("SLO", clauses(&found.slo)));
+    facts.push(("Search", format!("{tried} of {all} deployments tried, then {pairs} fresh pairs")));
+    Summary {
+        aside: bounds.map(|bounds| format!("95% interval {bounds}")),
+        explanation,
+        facts: labelled(facts),
+        table: effects(decision),
+        ..Summary::new(tone, in_case(decision, headline))
+    }
+}
+
+/// None of fewer than two cases.
+fn overview(cases: &[Decision]) -> Option<Summary> {
+    let unit = cases.iter().find_map(|case| case.best.capacity).filter(|_| cases.len() > 1)?.unit;
+    let row = |case: &Decision| {
+        let name = differences(&case.case, &Settings::new()).unwrap_or_default();
+        vec![name, ranges::capacity(case.best.capacity), written(case.ratio)]
+    };
+    let heading = vec![String::new(), unit.to_string(), "over its baseline".to_owned()];
+    let table = [heading].into_iter().chain(cases.iter().map(row)).collect();
+    Some(Summary { table, ..Summary::new(Verdict::Pass, "The best of each case") })
+}
+
+fn unconfirmed(rival: &Contender) -> String {
+    let reason = match rival.ratio {
+        ratio if ratio.high.is_some_and(|high| high < 1.0) => "It is better than the best of the others.",
+        ratio if ratio.estimate.is_none() => "A capacity is only a bound, so no gain could be shown.",
+        _ => "The best of the others differs from it by no more than the noise.",
+    };
+    reason.to_owned()
+}
+
+fn dynamic_share(found: &TuneConclusion, decision: &Decision) -> Option<Share> {
+    let policy = found.policy.as_ref()?;
+    Some(policy.mixes.iter().find(|mix| decision.case.get(&policy.key) == Some(&mix.value))?.dynamic_share)
+}
+
+/// No rows where a single change is the whole gain, or none was measured.
+fn effects(decision: &Decision) -> Vec<Vec<String>> {
+    if decision.effects.len() < 2 || decision.effects.iter().all(|effect| effect.ratio.is_none()) {
+        return Vec::new();
+    }
+    let row = |effect: &Effect| {
+        let from = effect.from.clone().unwrap_or("unset".to_owned());
+        vec![effect.key.clone(), from, effect.to.clone(), effect.ratio.map_or("not measured".to_owned(), written)]
+    };
+    let heading = ["", "from", "to", &format!("effect on {}", yardstick(decision))].map(str::to_owned).to_vec();
+    [heading].into_iter().chain(decision.effects.iter().map(row)).collect()
+}
+
+fn yardstick(decision: &Decision) -> &'static str {
+    match decision.effects.first().map(|effect| effect.of) {
+        Some(Yardstick::Throughput) => "saturated throughput",
+        _ => "capacity",
+    }
+}
+
+fn ranking(decision: &Decision) -> Option<Section> {
+    let first = decision.ranking.first()?;
+    let rows = decision.ranking.iter().enumerate().map(|(index, ranked)| match index {
+        0 => (
+            format!(
+                "1. {}",
+                differences(&ranked.settings, &decision.baseline.settings).unwrap_or("the baseline".to_owned())
+            ),
+            ranked.ratio,
+        ),
+        _ => (
+            format!("{}. with {}", index + 1, differences(&ranked.settings, &first.settings).unwrap_or_default()),
+            ranked.ratio,
+        ),
+    });
+    let note = "Each leader over the first, as the search estimated it. The same trials chose them, so the leaders are \
+                flattered; only the pairs confirm a gain.";
+    ranges::section(&in_case(decision, "The search's ranking".to_owned()), note, rows.collect(), true)
+}
+
+fn name(decision: &Decision, one: &Contender) -> String {
+    let is_winner = one.deployment == decision.best.deployment;
+    format!("{}{}", changes(decision, one), if is_winner { " (winner)" } else { "" })
+}
+
+fn change(effect: &Effect) -> String {
+    format!("{}: {} to {}", effect.key, effect.from.as_deref().unwrap_or("unset"), effect.to)
+}
+
+fn changes(decision: &Decision, one: &Contender) -> String {
+    differences(&one.settings, &decision.baseline.settings).unwrap_or_default()
+}
+
+/// None if there are none.
+fn differences(settings: &Settings, from: &Settings) -> Option<String> {
+    let changed = settings.iter().filter(|(key, value)| from.get(*key) != Some(value));
+    Some(list(changed.map(|(key, value)| format!("{key}={value}")))).filter(|words| !words.is_empty())
+}
+
+fn in_case(decision: &Decision, words: String) -> String {
+    differences(&decision.case, &Settings::new()).map_or(words.clone(), |case| format!("{case}: {words}"))
 }

@@ -1,0 +1,184 @@
+//! `corewise compare`.
+
+mod runs;
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use corewise_lab::{Server, Setup};
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::compare::Tolerance;
+use corewise_model::deployment::Deployment;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use corewise_question::compare::CompareQuestion;
+use corewise_question::tune::with;
+
+use super::Searching;
+use super::tune::vary;
+use crate::inquiry::Inquiry;
+use crate::study::check::Checked;
+use crate::study::secrets::Masker;
+use crate::study::workload_keys::is_workload_key;
+use crate::study::{Study, pair};
+
+const MOST_DEPLOYMENTS: usize = 64;
+/// Begins a candidate that is the study's target with other settings.
+const SET: &str = "set:";
+const SUMMARY: &str = "summary.md";
+
+/// Tell whether a change helped
+#[derive(Args)]
+#[command(
+    mut_arg("url", |url| url.index(1).value_name("BASELINE").help_heading("Arguments").help(
+        "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder"
+    )),
+    after_help = "\
+With --max-regression, the exit code is 0 if no candidate loses that much, 1 if one does, and 5 if that is undecided.
+
+Examples:
+  corewise compare --stack nginx --vary sendfile=on,off
+  corewise compare stack:nginx stack:lighttpd stack:apache
+  corewise compare 'command:./old {{port}}' 'command:./new {{port}}' --max-regression 5% --markdown summary.md
+  corewise compare corewise-runs/before corewise-runs/after"
+)]
+pub struct Arguments {
+    /// Compare these values; the first makes the baseline (repeatable)
+    #[arg(long, value_name = "KEY=A,B", value_parser = pair)]
+    vary: Vec<(String, String)>,
+    /// Fail unless each candidate is shown to lose no more than this of the baseline's capacity, such as 5%
+    #[arg(long, value_name = "PERCENT")]
+    max_regression: Option<String>,
+    /// Write the result to this file as Markdown, for a pull request
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    #[command(flatten)]
+    searching: Searching,
+    /// What to compare with it, in the same forms
+    #[arg(index = 2, value_name = "CANDIDATE", help_heading = "Arguments")]
+    others: Vec<String>,
+}
+
+pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: Arguments) -> Result<Answer, Problem> {
+    vary::once_each(&vary)?;
+    // Opened now, so that a path that will not do costs no run.
+    let markdown = markdown.map(|path| std::path::absolute(&path).unwrap_or(path));
+    markdown.iter().try_for_each(|path| write(path, "", ProblemCode::BadInput))?;
+    let mut flags = Study { vary, max_regression, ..searching.shared.flags };
+    if !others.is_empty() {
+        flags.candidates = flags.url.take().into_iter().chain(others).collect();
+    }
+    let has_folders = flags.candidates.iter().any(|name| Path::new(name).is_dir());
+    searching.shared.flags = flags;
+    let mut answer =
+        if has_folders { runs::compare(searching) } else { measure(searching) }.unwrap_or_else(Answer::from);
+    let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
+    let in_run = answer.run.iter().filter(|_| is_compared).map(|run| Path::new(run).join(SUMMARY));
+    let summary = corewise_report::markdown(&answer);
+    if let Err(problem) = in_run.chain(markdown).try_for_each(|path| write(&path, &summary, ProblemCode::Internal)) {
+        answer.error = Some(problem);
+    }
+    Ok(answer)
+}
+
+fn write(path: &Path, text: &str, code: ProblemCode) -> Result<(), Problem> {
+    std::fs::write(path, text).map_err(|error| code.because(format!("cannot write {}: {error}", path.display())))
+}
+
+fn tolerance(study: &Study) -> Result<Option<Tolerance>, BadInput> {
+    let parsed = study.max_regression.as_deref().map(str::parse).transpose();
+    parsed.map_err(|cause: BadInput| cause.within("--max-regression"))
+}
+
+fn measure(mut searching: Searching) -> Result<Answer, Problem> {
+    // As a flag, the first target also gives a resumed run its credentials again.
+    searching.shared.flags = aimed(searching.shared.flags)?;
+    let mut inquiry = Inquiry::searching("compare", searching, |study| vary::completed("compare", aimed(study)?))?;
+    let (study, checked) = (&inquiry.study, &mut inquiry.checked);
+    vary::one_objective(study)?;
+    let max_regression = tolerance(study)?;
+    let mut all = deployments(study, checked)?;
+    let deployments: Vec<_> = all.iter().map(|(_, deployment)| deployment.clone()).collect();
+    same_workload(study, checked, &all)?;
+    for deployment in &deployments {
+        checked.credentials.extend(study.changed_by(deployment)?.credentials()?);
+    }
+    if deployments.iter().any(|deployment| deployment.candidate.is_some()) {
+        checked.facts.target = format!("{} deployments", deployments.len());
+    }
+    let search = inquiry.capacity_question(all.len());
+    let question = CompareQuestion { search, baseline: all.remove(0), candidates: all, max_regression };
+    inquiry.ask(&question, &deployments, *question.search.budget)
+}
+
+/// The study with the first candidate as its target, since it cannot be checked without one.
+fn aimed(study: Study) -> Result<Study, BadInput> {
+    if let Some(name) = study.candidates.iter().find(|name| !name.contains(':')) {
+        return refuse!("'{name}' is no run folder, nor one of http://..., stack:NAME, command:... and set:KEY=VALUE");
+    }
+    let Some(first) = study.candidates.iter().position(|name| !name.starts_with(SET)) else { return Ok(study) };
+    let aimed = study.changed_by(&Deployment { candidate: Some(first), ..Deployment::default() })?;
+    match (&study.url, &study.stack, &study.command) {
+        (None, None, None) => Ok(aimed),
+        _ if aimed == study => Ok(aimed),
+        _ => refuse!("the candidates name their own targets; leave out --stack and --command, or compare with --vary"),
+    }
+}
+
+/// At least two, each with its name. The baseline is the first.
+fn deployments(study: &Study, checked: &Checked) -> Result<Vec<(String, Deployment)>, Problem> {
+    let listed = study.candidates.iter().enumerate().map(|(index, name)| candidate(index, name));
+    let mut listed = listed.collect::<Result<Vec<_>, _>>()?;
+    if listed.is_empty() {
+        listed.push(Default::default());
+    }
+    let (mut all, most) = (Vec::new(), MOST_DEPLOYMENTS / listed.len());
+    for (name, base) in listed {
+        for (values, deployment) in vary::combinations((study, checked), &base, &study.vary, most)? {
+            let values = values.iter().map(|(key, value)| format!(" {key}={value}"));
+            all.push((values.fold(name.clone(), |name, value| name + &value).trim().to_owned(), deployment));
+        }
+    }
+    let cause = match all.iter().flat_map(|(_, deployment)| deployment.settings.keys()).find(|key| is_workload_key(key))
+    {
+        Some(key) => format!("{key} changes the traffic, and capacities under different workloads do not compare"),
+        None if all.len() < 2 => {
+            "give two or more things to compare: BASELINE CANDIDATE..., or --vary KEY=A,B".to_owned()
+        }
+        None if all.len() > MOST_DEPLOYMENTS => format!("compare takes at most {MOST_DEPLOYMENTS} deployments"),
+        None => return Ok(all),
+    };
+    Err(BadInput(cause).into())
+}
+
+fn candidate(index: usize, name: &str) -> Result<(String, Deployment), BadInput> {
+    let Some(settings) = name.strip_prefix(SET) else {
+        let shown = name.strip_prefix("stack:").or(name.strip_prefix("command:")).unwrap_or(name);
+        return Ok((Masker::new()?.mask(shown), Deployment { candidate: Some(index), ..Deployment::default() }));
+    };
+    let set = |deployment, text| {
+        let (key, value) = pair(text).map_err(|cause| cause.within(format!("{SET}{text}")))?;
+        vary::check(&key, &value).map(|()| with(deployment, &key, &value))
+    };
+    let deployment = settings.split_whitespace().try_fold(Deployment::default(), set)?;
+    Ok((if deployment.is_the_studys() { deployment.to_string() } else { settings.trim().to_owned() }, deployment))
+}
+
+/// Each stack has a default workload of its own. Only between URLs can the path be what is compared.
+fn same_workload(study: &Study, checked: &Checked, all: &[(String, Deployment)]) -> Result<(), Problem> {
+    let set_up = |(name, deployment): &(String, Deployment)| {
+        study.deploy(checked, deployment).map_err(|problem| problem.code.because(format!("{name}: {problem}")))
+    };
+    let (setups, masker) = (all.iter().map(set_up).collect::<Result<Vec<_>, _>>()?, Masker::new()?);
+    if setups.iter().all(|setup| matches!(setup.server, Server::Url { .. })) {
+        return Ok(());
+    }
+    let sent = |setup: &Setup| masker.mask(&setup.workload.to_string());
+    let mut named = all.iter().zip(&setups).map(|((name, _), setup)| (name, sent(setup)));
+    match named.next().and_then(|first| Some((named.find(|other| other.1 != first.1)?, first))) {
+        Some(((other, theirs), (first, ours))) => Err(ProblemCode::BadInput.because(format!(
+            "{first} would get {ours}, and {other} {theirs}; give them one workload with --workload or --path"
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,128 @@
+//! The deployments that `tune` chooses from, checked before anything starts.
+
+use corewise_lab::{Server, Setup};
+use corewise_model::answer::Problem;
+use corewise_model::deployment::Deployment;
+use corewise_model::settings::Settings;
+use corewise_model::text::BadInput;
+use corewise_question::tune::{Case, Knob, with};
+use corewise_stack::Preset;
+
+use super::vary::{self, Choices};
+use crate::study::Study;
+use crate::study::check::Checked;
+use crate::study::workload_keys::is_workload_key;
+
+const MOST_CASES: usize = 256;
+const MOST_KEYS: usize = 24;
+/// It would only repeat a stack's own `workers`.
+const WORKERS_PER_CORE: &str = "placement.workers_per_core";
+
+type On<'a> = (&'a Study, &'a Checked);
+
+pub fn all(on @ (study, _): On) -> Result<Vec<Case>, Problem> {
+    vary::once_each(study.vary.iter().chain(&study.across))?;
+    if let Some((key, _)) = study.vary.iter().find(|(key, _)| is_workload_key(key)) {
+        return Err(BadInput(format!("{key} changes the traffic, not the deployment; give it with --across")).into());
+    } else if study.vary.len() > MOST_KEYS {
+        return Err(BadInput(format!("--vary takes at most {MOST_KEYS} keys")).into());
+    }
+    let combinations = vary::combinations(on, &Deployment::default(), &study.across, MOST_CASES)?;
+    let mut cases: Vec<Case> = Vec::new();
+    for (values, baseline) in combinations {
+        if cases.iter().all(|case| case.values != values) {
+            cases.push(case(on, values, baseline)?);
+        }
+    }
+    if cases.iter().all(|case| case.points().all(|point| case.is_baseline(&point))) {
+        let cause = "there is no deployment but the baseline to try; say what to change, as in --vary workers=1..8";
+        return Err(BadInput(cause.to_owned()).into());
+    }
+    Ok(cases)
+}
+
+fn case(on @ (study, checked): On, values: Settings, baseline: Deployment) -> Result<Case, Problem> {
+    let setup = study.deploy(checked, &baseline)?;
+    let is_named = !study.vary.is_empty();
+    let choices: Choices = match is_named {
+        true => study
+            .vary
+            .iter()
+            .map(|pair| Ok((pair.0.clone(), vary::values_in(on, &baseline, pair)?)))
+            .collect::<Result<_, Problem>>()?,
+        false => usual(on, &baseline, &values)?,
+    };
+    let tuned = match &setup.server {
+        Server::Stack(description) if !is_named => description.preset_values(Preset::Tuned),
+        _ => Settings::new(),
+    };
+    let knob = |(key, listed): &(String, Vec<String>)| {
+        let mut values = Vec::new();
+        for value in listed.iter().chain(tuned.get(key)) {
+            if !values.contains(value) {
+                values.push(value.clone());
+            }
+        }
+        let mut same = None;
+        for value in &values {
+            let changed = with(baseline.clone(), key, value);
+            match study.deploy(checked, &changed) {
+                Ok(other) if same.is_none() && is_same(&other, &setup) => same = Some(value.clone()),
+                Err(problem) if is_named && !runs_with_another(on, &changed, key, &choices) => return Err(problem),
+                _ => {}
+            }
+        }
+        let baseline = same.or_else(|| given(study, &setup, key));
+        let favoured = values.iter().position(|value| Some(value) == tuned.get(key).or(baseline.as_ref()));
+        Ok(Knob { key: key.clone(), values, baseline, favoured, is_named })
+    };
+    let knobs = choices.iter().filter(|(_, values)| !values.is_empty()).map(knob).collect::<Result<_, Problem>>()?;
+    Ok(Case { values, scale: setup.workload.scale(), baseline, knobs })
+}
+
+/// What the user has fixed stays so.
+fn usual((study, checked): On, baseline: &Deployment, fixed: &Settings) -> Result<Choices, Problem> {
+    let mut choices = vary::usual(study, checked, baseline)?;
+    let has_workers = choices.iter().any(|(key, _)| key == "workers");
+    choices.retain(|(key, _)| {
+        let is_fixed = fixed.contains_key(key) || study.set.iter().any(|(set, _)| set == key);
+        !(is_fixed || has_workers && key == WORKERS_PER_CORE)
+    });
+    Ok(choices)
+}
+
+/// A value that does not suit the baseline may suit another key's value, as more replicas do more cores.
+fn runs_with_another((study, checked): On, deployment: &Deployment, key: &str, choices: &Choices) -> bool {
+    let mut others = choices.iter().filter(|(other, _)| other != key);
+    others.any(|(other, values)| {
+        values.iter().any(|value| study.deploy(checked, &with(deployment.clone(), other, value)).is_ok())
+    })
+}
+
+fn is_same(one: &Setup, other: &Setup) -> bool {
+    settings(one) == settings(other) && one.plan == other.plan && one.host == other.host
+}
+
+fn settings(setup: &Setup) -> Option<&Settings> {
+    if let Server::Stack(description) = &setup.server { Some(description.settings()) } else { None }
+}
+
+fn given(study: &Study, setup: &Setup, key: &str) -> Option<String> {
+    let set = study.set.iter().rfind(|(set, _)| set == key).map(|(_, value)| value);
+    settings(setup).and_then(|settings| settings.get(key)).or(set).cloned()
+}
+
+/// For each case its baseline, and the deployments next to it that can be set up: what `--dry-run` shows.
+pub fn sample((study, checked): On, cases: &[Case]) -> Vec<Deployment> {
+    let beside = |case: &Case| {
+        let knobs = case.knobs.iter().filter(|_| cases.len() == 1 || !study.vary.is_empty());
+        let changes = knobs.flat_map(|knob| {
+            let others = knob.values.iter().filter(|value| knob.baseline.as_ref() != Some(value));
+            others.map(|value| with(case.baseline.clone(), &knob.key, value))
+        });
+        Vec::from_iter(
+            [case.baseline.clone()].into_iter().chain(changes.filter(|it| study.deploy(checked, it).is_ok())),
+        )
+    };
+    cases.iter().flat_map(beside).collect()
+}

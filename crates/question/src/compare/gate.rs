@@ -1,0 +1,44 @@
+//! The answer of a comparison, with the gate's verdict as its error.
+
+use corewise_model::answer::{Answer, Conclusion, LimitedBy, Problem, ProblemCode};
+use corewise_model::compare::{Candidate, CompareConclusion, Gate, GateResult, Tolerance};
+use corewise_model::doubt::Caveat;
+
+use crate::doubts::one_of_each_code;
+
+pub fn answer(found: CompareConclusion, doubts: Vec<Caveat>, tolerance: Option<Tolerance>) -> Answer {
+    let worst = tolerance.and_then(|tolerance| {
+        let judged = found.candidates.iter().map(|candidate| (tolerance.judge(candidate.ratio), candidate));
+        judged
+            .max_by_key(|(result, _)| *result)
+            .map(|(result, candidate)| (Gate { max_regression: tolerance, result }, candidate))
+    });
+    let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| objection(gate, candidate)));
+    let found = CompareConclusion { gate: worst.map(|(gate, _)| gate), ..found };
+    Answer::new(Some(Conclusion::Compare(Box::new(found))), one_of_each_code(doubts), error)
+}
+
+fn unmet(found: &CompareConclusion) -> Option<Problem> {
+    let hopeless = |candidate: &Candidate| candidate.ratio.is_some() && candidate.side.capacity.is_none();
+    (found.baseline.capacity.is_none() && found.candidates.iter().all(hopeless))
+        .then(|| ProblemCode::NoLoadMeetsSlo.because(format!("no load meets {} on any of the deployments", found.slo)))
+}
+
+fn objection(gate: Gate, candidate: &Candidate) -> Option<Problem> {
+    let (name, allowed) = (&candidate.side.name, gate.max_regression.0);
+    let is_capped = candidate.side.capacity.is_some_and(|capacity| capacity.limited_by != LimitedBy::Server);
+    let reason = match candidate.ratio {
+        None => "runs at one given load have no capacity",
+        Some(ratio) if is_capped || ratio.low == 0.0 => "a capacity is only a bound",
+        Some(_) => "the interval reaches to both sides of that",
+    };
+    match gate.result {
+        GateResult::Passed => None,
+        GateResult::Regression => Some(
+            ProblemCode::Regression.because(format!("{name} loses more than {allowed} of the baseline's capacity")),
+        ),
+        GateResult::Undecided => Some(ProblemCode::Undecided.because(format!(
+            "cannot tell whether {name} loses more than {allowed} of the baseline's capacity: {reason}"
+        ))),
+    }
+}

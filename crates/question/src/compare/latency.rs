@@ -1,0 +1,83 @@
+//! The latency of two deployments under the same load.
+
+use std::time::Duration;
+
+use corewise_model::answer::{Interval, Latencies};
+use corewise_model::compare::{LatencyComparison, Within};
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::{Slo, Statistic, Test};
+use corewise_model::tally::Tally;
+use corewise_model::trial::Load;
+use corewise_model::units::Share;
+use corewise_stats::paired::Mean;
+
+use super::rounds::exponential;
+
+const STATISTICS: [(&str, Statistic); 5] = [
+    ("mean", Statistic::Mean),
+    ("p50", Statistic::Percentile(Share(0.5))),
+    ("p90", Statistic::Percentile(Share(0.9))),
+    ("p99", Statistic::Percentile(Share(0.99))),
+    ("p999", Statistic::Percentile(Share(0.999))),
+];
+/// The slices of one trial go together in so many blocks, which are long enough to be nearly independent.
+const BLOCKS: usize = 5;
+
+/// The baseline's measurements, and then the candidate's.
+pub enum Samples<'a> {
+    /// In the order of their rounds.
+    Paired(Vec<[&'a Measurement; 2]>),
+    Apart([&'a Measurement; 2]),
+}
+
+impl Samples<'_> {
+    /// None if there are too few for an interval.
+    pub fn compare(&self, load: Load, slo: &Slo) -> Option<LatencyComparison> {
+        let all = self.tallies(None);
+        let ratio = |(name, statistic): (&str, Statistic)| {
+            // A percentile with no request beyond it is only the largest value.
+            let needed = if let Statistic::Percentile(share) = statistic { 1.0 / (1.0 - share.0) } else { 1.0 };
+            let seconds = |tally: &Tally| statistic.of(tally).filter(|_| tally.scheduled() as f64 >= needed.round());
+            Some((name.to_owned(), self.ratio(&all, |tally| seconds(tally).as_ref().map(Duration::as_secs_f64))?))
+        };
+        let [baseline_ms, candidate_ms] = all.each_ref().map(|side| Latencies::from(&Tally::sum(side).latency()));
+        let ratios: std::collections::BTreeMap<_, _> = STATISTICS.into_iter().filter_map(ratio).collect();
+        let within = self.within(slo);
+        (!ratios.is_empty()).then_some(LatencyComparison { load, baseline_ms, candidate_ms, ratios, within })
+    }
+
+    fn within(&self, slo: &Slo) -> Option<Within> {
+        let (class, threshold) = slo.clauses.iter().find_map(|clause| match clause.test {
+            Test::Latency(_, limit) => Some((clause.class.clone(), limit)),
+            Test::Errors(_) => None,
+        })?;
+        let counts = |tally: &Tally| ((tally.scheduled() - tally.misses(threshold.0)) as f64, tally.scheduled() as f64);
+        let tallies = self.tallies(class.as_deref());
+        let [baseline, candidate] = tallies.each_ref().map(|side| counts(&Tally::sum(side)));
+        // Half a request stands in for none, which has no logarithm.
+        let ratio =
+            self.ratio(&tallies, |tally| Some(counts(tally)).map(|(good, all)| Share::of(good.max(0.5), all).0))?;
+        let [baseline, candidate] = [baseline, candidate].map(|(good, all)| Share::of(good, all));
+        Some(Within { class, threshold, baseline, candidate, ratio })
+    }
+
+    fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
+        [0, 1].map(|side| match self {
+            Self::Paired(pairs) => pairs.iter().map(|pair| pair[side].observed(class)).collect(),
+            Self::Apart(both) => {
+                let slices = both[side].sliced(class);
+                slices.chunks(slices.len().div_ceil(BLOCKS).max(1)).map(Tally::sum).collect()
+            }
+        })
+    }
+
+    fn ratio(&self, tallies: &[Vec<Tally>; 2], figure: impl Fn(&Tally) -> Option<f64>) -> Option<Interval> {
+        let log = |tally| figure(tally).filter(|&figure| figure > 0.0).map(f64::ln);
+        let [under, over] = tallies.each_ref().map(|side| side.iter().map(log).collect::<Option<Vec<_>>>());
+        let (under, over) = (under?, over?);
+        Some(exponential(match self {
+            Self::Paired(_) => Mean::of_alternating(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?,
+            Self::Apart(_) => Mean::of(&over)?.less(Mean::of(&under)?),
+        }))
+    }
+}

@@ -1,0 +1,163 @@
+//! What is held the same for all deployments under one workload: the thresholds, and the shape of trials.
+
+use corewise_model::deployment::Deployment;
+use corewise_model::explain::Code;
+use corewise_model::slo::{Goal, Slo};
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::{Count, Span};
+
+use super::script::{Script, Stop};
+use crate::{CapacityQuestion, Question, diagnosis, probe};
+
+/// The opening of a capacity search has trials of the wanted length if it has so many of them as its budget.
+const OPENING_BUDGET: f64 = 30.0;
+const SHORTEST: f64 = 0.2;
+/// A trial of a slow server is lengthened towards so many requests, but no more than threefold.
+const ENOUGH_REQUESTS: f64 = 200.0;
+/// For about so many seconds, a stack that has just started is still forking and filling its caches.
+const COLD: f64 = 0.5;
+/// The usual seconds that it takes to start a stack.
+const RESTART: f64 = 0.3;
+/// The usual number of trials in which a load that passes and one that fails are found.
+const TRIALS_PER_READING: f64 = 2.4;
+
+#[derive(Clone)]
+pub struct Rig {
+    /// The user's limits on load, and the workload's unit.
+    pub search: CapacityQuestion,
+    pub slo: Slo,
+    /// The requests a second that a server is thought to answer, until it has shown its own.
+    pub throughput: f64,
+    /// What limits the baseline.
+    pub limit: Option<Code>,
+    cpus: usize,
+    seconds: f64,
+    latency: f64,
+}
+
+impl Rig {
+    /// Sizes up the baseline, which has just been probed, and resolves relative limits on it. Trials last `seconds`.
+    pub fn open(
+        script: &mut Script,
+        search: &CapacityQuestion,
+        baseline: &Deployment,
+        seconds: f64,
+    ) -> Result<Self, Stop> {
+        let opening = CapacityQuestion { budget: Span::from_secs(OPENING_BUDGET * seconds), ..search.clone() };
+        let mut own: Vec<Trial> = script.trials().last().into_iter().cloned().collect();
+        let slo = loop {
+            let resolved = opening.slos(&own).and_then(|slos| slos.into_iter().next());
+            match (resolved, opening.next(&own)) {
+                (Some(slo), _) if own.iter().any(|trial| trial.spec.purpose == Purpose::Saturate) => break slo,
+                (_, Some(spec)) => {
+                    let index = script.run(TrialSpec { deployment: baseline.clone(), ..spec })?;
+                    own.push(script.trials()[index].clone());
+                }
+                (_, None) => return Err(Stop::DeadEnd(opening.conclude(&own).error.unwrap_or_else(unresolved))),
+            }
+        };
+        let mean = probe::latest(&own).and_then(|probe| probe.observed(None).ok.mean());
+        let latency = mean.map_or(1e-3, |mean| mean.as_secs_f64().max(1e-5));
+        let burst = own.iter().find(|trial| trial.spec.purpose == Purpose::Saturate);
+        Ok(Self {
+            search: CapacityQuestion { goals: vec![Goal::from(&slo)], ..search.clone() },
+            slo,
+            throughput: burst.and_then(throughput).unwrap_or(0.5 / latency),
+            limit: diagnosis::top_finding(burst.as_slice()).map(|finding| finding.code),
+            cpus: burst.and_then(Trial::measurement).map_or(0, |measured| measured.server_cpus().len()),
+            seconds,
+            latency,
+        })
+    }
+
+    /// The same with trials no longer than this.
+    pub fn hurried(&self, seconds: f64) -> Self {
+        Self { seconds: self.seconds.min(seconds), ..self.clone() }
+    }
+
+    /// Saturates a server, which warms one that has just been started. Gives the trial's index.
+    pub fn burst(&self, script: &mut Script, deployment: &Deployment, purpose: Purpose) -> Result<usize, Stop> {
+        let load = match self.search.max_rate {
+            // Nothing bounds the rate of a closed loop.
+            Some(_) => self.search.load_at(self.level_of(self.throughput).min(self.search.highest_level())),
+            None => {
+                // As many as the server clears in half a second.
+                let wanted = Count(((self.throughput / 2.0) as usize).clamp(8, usize::max(64, 16 * self.cpus)) as u32);
+                Load::Connections(wanted.min(self.search.connection_cap.unwrap_or(wanted)))
+            }
+        };
+        self.run(script, deployment, purpose, load, self.burst_lengths())
+    }
+
+    pub fn paced(
+        &self,
+        script: &mut Script,
+        deployment: &Deployment,
+        purpose: Purpose,
+        level: f64,
+    ) -> Result<usize, Stop> {
+        let [settling, seconds] = self.paced_lengths();
+        let is_cold = script.trials().last().is_some_and(|last| matches!(last.outcome, Outcome::Crashed(_)));
+        let warmup = if is_cold { settling.max(self.burst_lengths()[0]) } else { settling };
+        self.run(script, deployment, purpose, self.search.load_at(level), [warmup, seconds])
+    }
+
+    fn run(
+        &self,
+        script: &mut Script,
+        deployment: &Deployment,
+        purpose: Purpose,
+        load: Load,
+        lengths: [f64; 2],
+    ) -> Result<usize, Stop> {
+        let [warmup, duration] = lengths.map(|seconds| Span::from_millis((seconds * 1e3) as u64));
+        let spec = TrialSpec::new(purpose, load, warmup, duration, rand::RngExt::random(&mut script.random));
+        script.run(TrialSpec { deployment: deployment.clone(), ..spec })
+    }
+
+    /// The seconds of warm-up, and those that are measured.
+    fn burst_lengths(&self) -> [f64; 2] {
+        let seconds = (0.7 * self.length()).max(SHORTEST).max(10.0 * self.latency);
+        [self.search.warmup.map_or((seconds / 2.0).max(seconds.min(COLD)), |warmup| warmup.as_secs_f64()), seconds]
+    }
+
+    fn paced_lengths(&self) -> [f64; 2] {
+        // As in a capacity search, a queue among users who think gets two cycles to fill.
+        let cycle = self.search.scale.cycle.as_secs_f64();
+        let seconds = self.length().max(0.6 * cycle).max(10.0 * self.latency);
+        [(seconds / 10.0).max(2.0 * self.latency).max(2.0 * cycle), seconds]
+    }
+
+    fn length(&self) -> f64 {
+        let seconds = self.seconds.max(SHORTEST);
+        (ENOUGH_REQUESTS / self.throughput).clamp(seconds, 3.0 * seconds)
+    }
+
+    /// The seconds that a burst is expected to take, on a deployment that has to be started.
+    pub fn cost_of_burst(&self) -> f64 {
+        RESTART + self.burst_lengths().iter().sum::<f64>()
+    }
+
+    pub fn cost_of_reading(&self) -> f64 {
+        self.cost_of_burst() + TRIALS_PER_READING * self.paced_lengths().iter().sum::<f64>()
+    }
+
+    /// The load that makes so many requests a second.
+    pub fn level_of(&self, throughput: f64) -> f64 {
+        throughput / self.search.scale.requests_per_level
+    }
+
+    /// The lightest load worth a trial, on a server that saturates at `level`.
+    pub fn lightest(&self, level: f64) -> f64 {
+        (20.0 * self.search.period() / self.paced_lengths()[1]).clamp(level / 100.0, level / 10.0)
+    }
+}
+
+fn unresolved() -> corewise_model::answer::Problem {
+    corewise_model::answer::ProblemCode::ProbeFailed.because("the baseline gave no answers to take the limits from")
+}
+
+/// The ok answers a second, if there were any.
+pub fn throughput(burst: &Trial) -> Option<f64> {
+    burst.measurement().map(|measured| measured.achieved().0).filter(|&rate| rate > 0.0)
+}

@@ -1,0 +1,198 @@
+//! Compares finished runs from their trials, all judged by the baseline's thresholds.
+
+use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Problem, ProblemCode, Unit};
+use corewise_model::compare::{
+    Candidate, CompareConclusion, CompareDoubt, LatencyComparison, Side, Standing, Tolerance,
+};
+use corewise_model::doubt::{Caveat, caveat};
+use corewise_model::run::{Facts, Run};
+use corewise_model::slo::{Goal, Slo};
+use corewise_model::trial::{Purpose, Scale, Trial};
+use corewise_model::units::{Rate, Span};
+
+use super::gate;
+use super::latency::Samples;
+use crate::{CapacityQuestion, Question, doubts_of};
+
+/// Two loads count as the same if they differ by less than this share of their distance to the lower capacity.
+const ALIKE: f64 = 0.05;
+
+/// A run of one deployment.
+pub struct Stored {
+    pub name: String,
+    pub run: Run,
+    /// That of its study.
+    pub max_rate: Option<Rate>,
+}
+
+/// A run as an objective finds it.
+struct Judged<'a> {
+    stored: &'a Stored,
+    /// None for a run at one given load.
+    search: Option<Option<Capacity>>,
+    /// Where no load meets the objective, the lightest that was tried.
+    lightest: Option<f64>,
+    doubts: Vec<Caveat>,
+}
+
+/// `goal` replaces the objective that the baseline's run had. All runs are of the same workload.
+pub fn compare_runs(
+    baseline: &Stored,
+    others: &[Stored],
+    goal: Option<&Goal>,
+    max_regression: Option<Tolerance>,
+) -> Result<Answer, Problem> {
+    let slo = baseline.thresholds(goal)?;
+    let base = baseline.judged(&slo)?;
+    let others = others.iter().map(|stored| stored.judged(&slo)).collect::<Result<Vec<_>, _>>()?;
+    let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
+    let apart = others.iter().flat_map(|other| circumstances(&baseline.run.facts, &other.stored.run.facts));
+    let own = std::iter::once(&base).chain(&others).flat_map(|judged| judged.doubts.clone());
+    let doubts = apart.map(Caveat::from).chain(own).collect();
+    let found = CompareConclusion { slo, baseline: base.side(), candidates, pairs: None, gate: None };
+    Ok(gate::answer(found, doubts, max_regression))
+}
+
+fn circumstances(baseline: &Facts, other: &Facts) -> impl Iterator<Item = CompareDoubt> + use<> {
+    let [one, another] = [baseline, other].map(|facts| {
+        let hosts = facts.hosts.iter().map(|host| {
+            let model = host.cpu_model.as_deref().unwrap_or("an unknown processor");
+            format!("{} ({model}, {} cores, Linux {})", host.name, host.cores, host.kernel)
+        });
+        hosts.collect::<Vec<_>>().join(" with ")
+    });
+    let apart = baseline.started.duration_since(other.started).unsigned_abs();
+    let hosts = (one != another).then_some(CompareDoubt::DifferentHosts { baseline: one, other: another });
+    hosts.into_iter().chain((!apart.is_zero()).then_some(CompareDoubt::DifferentTimes { apart }))
+}
+
+impl Stored {
+    fn refusal(&self, cause: impl std::fmt::Display) -> Problem {
+        ProblemCode::BadInput.because(format!("{}: {cause}", self.name))
+    }
+
+    fn thresholds(&self, goal: Option<&Goal>) -> Result<Slo, Problem> {
+        let slo = match (goal, self.run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref())) {
+            (Some(goal), _) => self.question(goal.clone()).slos(&self.run.trials).and_then(|mut slos| slos.pop()),
+            (_, Some(Conclusion::Capacity(found))) => found.objectives.first().map(|first| first.slo.clone()),
+            (_, Some(Conclusion::Load(found))) => found.objectives.first().map(|first| first.slo.clone()),
+            (_, Some(_)) => Some(Slo::errors_only()),
+            (_, None) => None,
+        };
+        slo.ok_or_else(|| self.refusal("it has no thresholds to judge by; give --slo with absolute limits"))
+    }
+
+    /// The search as it was run, but for its goal. The trials tell what a level of load came to.
+    fn question(&self, goal: Goal) -> CapacityQuestion {
+        let scale = |trial: &Trial| {
+            let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == Purpose::Light)?;
+            let requests_per_level = Some(trial.measurement()?.offered().0 / level).filter(|&rate| rate > 0.0)?;
+            let cycle = Span(*trial.spec.warmup / 2);
+            (unit != Unit::RequestsPerSecond).then_some(Scale { unit, requests_per_level, cycle })
+        };
+        CapacityQuestion {
+            goals: vec![goal],
+            budget: Span(self.run.trials.iter().map(|trial| *trial.took).sum()),
+            max_rate: self.max_rate,
+            connection_cap: None,
+            warmup: None,
+            seed: 0,
+            scale: self.run.trials.iter().find_map(scale).unwrap_or(Scale::REQUESTS),
+            expected: None,
+        }
+    }
+
+    fn given(&self) -> Option<&Trial> {
+        self.run.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Given && trial.measurement().is_some())
+    }
+
+    fn judged(&self, slo: &Slo) -> Result<Judged<'_>, Problem> {
+        let named = |doubt: Caveat| {
+            let symptom = format!("{}: {}", self.name, doubt.symptom);
+            Caveat { output: doubt.output, ..caveat(&doubt.code, symptom, &doubt.cause, &doubt.remedy) }
+        };
+        let mut classes = slo.clauses.iter().filter_map(|clause| clause.class.as_ref());
+        let known = || self.run.trials.iter().filter_map(Trial::measurement).flat_map(|measured| &measured.classes);
+        if let Some(class) = classes.find(|class| !known().any(|known| known.name == **class)) {
+            return Err(self.refusal(format!("it has no request class '{class}'")));
+        }
+        if let Some(trial) = self.given() {
+            let doubts = doubts_of(trial, std::slice::from_ref(slo)).into_iter().map(named).collect();
+            return Ok(Judged { stored: self, search: None, lightest: None, doubts });
+        }
+        let Answer { conclusion, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
+        let capacity = match (conclusion, error) {
+            (_, Some(problem)) if problem.code != ProblemCode::NoLoadMeetsSlo => return Err(self.refusal(problem)),
+            (Some(Conclusion::Capacity(found)), _) => found.capacity,
+            _ => None,
+        };
+        let levels = self.run.trials.iter().filter_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
+        let lightest = levels.reduce(f64::min).filter(|_| capacity.is_none());
+        Ok(Judged { stored: self, search: Some(capacity), lightest, doubts: doubts.into_iter().map(named).collect() })
+    }
+}
+
+impl Judged<'_> {
+    fn side(&self) -> Side {
+        Side { name: self.stored.name.clone(), capacity: self.search.flatten() }
+    }
+
+    fn against(&self, base: &Self, slo: &Slo) -> Result<Candidate, Problem> {
+        let latency = self.latency(base, slo);
+        let (ratio, outcome) = match (self.search, base.search, &latency) {
+            (Some(_), Some(_), _) => {
+                let ratio = quotient(self.interval(), base.interval());
+                (Some(ratio), Standing::against(1.0, ratio))
+            }
+            (None, None, Some(latency)) => (None, self.by_latency(base, latency)),
+            (None, None, None) => {
+                return Err(self
+                    .stored
+                    .refusal("its load is not the baseline's, or it has too few answers to compare"));
+            }
+            _ => return Err(self.stored.refusal("a capacity search cannot be compared with a run at one given load")),
+        };
+        Ok(Candidate { side: self.side(), outcome, ratio, latency })
+    }
+
+    fn interval(&self) -> Interval {
+        let unmet = Interval { estimate: None, low: 0.0, high: self.lightest };
+        self.search.flatten().map_or(unmet, |capacity| capacity.interval)
+    }
+
+    /// By the mean. Quick answers say nothing of a server that leaves more requests without one.
+    fn by_latency(&self, base: &Self, latency: &LatencyComparison) -> Standing {
+        let is_sound = |judged: &Self| {
+            let measured = judged.stored.given().and_then(Trial::measurement);
+            measured.is_some_and(|measured| measured.broken(&Slo::errors_only()).is_empty())
+        };
+        match latency.ratios.get("mean").map(|&ratio| Standing::against(1.0, ratio)) {
+            Some(Standing::Worse) if is_sound(self) => Standing::Better,
+            Some(Standing::Better) if is_sound(base) => Standing::Worse,
+            _ => Standing::Undecided,
+        }
+    }
+
+    /// At the highest load that both runs had.
+    fn latency(&self, base: &Self, slo: &Slo) -> Option<LatencyComparison> {
+        let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
+        let lower = self.interval().low.min(base.interval().low);
+        let alike = |(one, other): &(&Trial, &Trial)| match (one.spec.purpose, other.spec.purpose) {
+            (Purpose::Probe | Purpose::Saturate, _) | (_, Purpose::Probe | Purpose::Saturate) => false,
+            _ => one.spec.load == other.spec.load || (level(one) - level(other)).abs() < ALIKE * (lower - level(one)),
+        };
+        let pairs =
+            base.stored.run.trials.iter().flat_map(|one| self.stored.run.trials.iter().map(move |other| (one, other)));
+        let (one, other) = pairs.filter(alike).max_by(|a, b| level(a.0).total_cmp(&level(b.0)))?;
+        Samples::Apart([one.measurement()?, other.measurement()?]).compare(one.spec.load, slo)
+    }
+}
+
+/// As much of the ratio as two intervals give, even where they are only bounds.
+fn quotient(over: Interval, under: Interval) -> Interval {
+    over.over(under).filter(|ratio| ratio.estimate.is_some()).unwrap_or(Interval {
+        estimate: None,
+        low: under.high.map_or(0.0, |most| over.low / most),
+        high: over.high.filter(|_| under.low > 0.0).map(|most| most / under.low),
+    })
+}

@@ -1,0 +1,150 @@
+//! How often `compare` is right, and what it says where it cannot know.
+
+use corewise_model::answer::{Answer, Conclusion, Interval, LimitedBy, ProblemCode};
+use corewise_model::compare::{Candidate, CompareConclusion, Standing};
+use corewise_model::deployment::Deployment;
+use corewise_model::units::{Rate, Span};
+use corewise_question::compare::CompareQuestion;
+use corewise_question::{Question, ask};
+
+use crate::lab::{Formulas, Server};
+use crate::{covers, has_doubt, rate, search, seeds};
+
+fn question(seed: u64) -> CompareQuestion {
+    let named = |index: usize| (format!("server {index}"), Deployment { candidate: Some(index), ..Default::default() });
+    CompareQuestion { search: search(120, seed), baseline: named(0), candidates: vec![named(1)], max_regression: None }
+}
+
+fn lab(servers: [Server; 2], seed: u64) -> Formulas<impl Fn(&Deployment) -> Option<Server>> {
+    Formulas::new(move |deployment: &Deployment| servers.get(deployment.candidate?).copied(), seed)
+}
+
+fn compared(servers: [Server; 2], seed: u64) -> Answer {
+    ask(&question(seed), &mut lab(servers, seed), Vec::new()).unwrap()
+}
+
+fn conclusion(answer: &Answer) -> &CompareConclusion {
+    let Some(Conclusion::Compare(found)) = &answer.conclusion else { panic!("no conclusion in {answer:?}") };
+    found
+}
+
+fn candidate(answer: &Answer) -> &Candidate {
+    &conclusion(answer).candidates[0]
+}
+
+fn ratio(answer: &Answer) -> Interval {
+    candidate(answer).ratio.unwrap()
+}
+
+fn usual() -> Server {
+    Server::of(20_000.0)
+}
+
+#[test]
+fn a_deployment_seldom_differs_from_itself() {
+    let runs: Vec<_> = seeds(1000).map(|seed| compared([usual(); 2], seed)).collect();
+    assert!(rate("itself, a difference", &runs, |run| candidate(run).outcome != Standing::Undecided) <= 0.07);
+    let mean = |run: &Answer| candidate(run).latency.as_ref().unwrap().ratios["mean"];
+    assert!(rate("itself, a difference in mean latency", &runs, |run| !covers(mean(run), 1.0)) <= 0.07);
+}
+
+#[test]
+fn the_interval_covers_the_ratio_of_capacities_whatever_that_of_throughputs() {
+    for (name, other, noise, drift) in [
+        ("10% slower", Server::of(18_100.0), 0.05, 0.15),
+        ("as fast, but queueing more", Server { burstiness: 5.0, ..usual() }, 0.05, 0.05),
+        ("as fast, but failing at a third of that", Server { cliff: 0.3, ..usual() }, 0.05, 0.15),
+        ("twice as fast, on a noisy machine", Server::of(40_000.0), 0.15, 0.3),
+        ("3% faster, on a quiet machine", Server::of(20_570.0), 0.005, 0.0),
+    ] {
+        let run = |seed| {
+            let mut lab = lab([usual(), other], seed);
+            (lab.noise, lab.drift) = (noise, drift);
+            ratio(&ask(&question(seed), &mut lab, Vec::new()).unwrap())
+        };
+        let (runs, truth) = (Vec::from_iter(seeds(200).map(run)), other.capacity() / usual().capacity());
+        assert!(rate(&format!("{name}, covered"), &runs, |&ratio| covers(ratio, truth)) >= 0.9);
+        let right = if truth > 1.0 { Standing::Better } else { Standing::Worse };
+        assert!(rate(&format!("{name}, found"), &runs, |&ratio| Standing::against(1.0, ratio) == right) >= 0.7);
+    }
+}
+
+#[test]
+fn latency_is_compared_under_one_load() {
+    let mut lab = lab([usual(), Server { burstiness: 2.0, ..usual() }], 1);
+    (lab.noise, lab.drift) = (0.01, 0.0);
+    let answer = ask(&question(1), &mut lab, Vec::new()).unwrap();
+    let latency = candidate(&answer).latency.as_ref().unwrap();
+    assert!(["mean", "p50", "p90"].iter().all(|key| (latency.ratios[*key].level() - 2.0).abs() < 0.1), "{latency:?}");
+    // Ten samples have no 99th percentile.
+    assert!(!latency.ratios.contains_key("p99") && latency.within.as_ref().unwrap().threshold == Span::from_millis(1));
+}
+
+#[test]
+fn the_gate_passes_fails_or_asks_for_more() {
+    for (rate, noise, code) in [
+        (20_000.0, 0.01, None),
+        (15_000.0, 0.01, Some(ProblemCode::Regression)),
+        (19_050.0, 0.1, Some(ProblemCode::Undecided)),
+    ] {
+        let question = CompareQuestion { max_regression: "5%".parse().ok(), ..question(1) };
+        let mut lab = lab([usual(), Server::of(rate)], 1);
+        (lab.noise, lab.drift) = (noise, 0.0);
+        let answer = ask(&question, &mut lab, Vec::new()).unwrap();
+        assert_eq!(answer.error.as_ref().map(|problem| problem.code), code, "{answer:?}");
+        assert_eq!(has_doubt(&answer, "wide_ratio"), code == Some(ProblemCode::Undecided));
+    }
+}
+
+#[test]
+fn a_limit_that_is_not_the_servers_is_no_tie() {
+    let limited = |rates: [f64; 2]| {
+        let mut lab = lab(rates.map(Server::of), 1);
+        lab.generator = 30_000.0;
+        ask(&question(1), &mut lab, Vec::new()).unwrap()
+    };
+    let (one, both) = (limited([10_000.0, 90_000.0]), limited([80_000.0, 90_000.0]));
+    assert!(ratio(&one).low > 2.0 && ratio(&one).high.is_none() && candidate(&one).outcome == Standing::Better);
+    assert_eq!(candidate(&one).side.capacity.unwrap().limited_by, LimitedBy::Generator);
+    assert_eq!(ratio(&both), Interval { estimate: None, low: 0.0, high: None });
+    assert!(has_doubt(&one, "capped_by_generator") && has_doubt(&both, "capped_by_generator"));
+
+    let (mut question, mut lab) = (question(1), lab([usual(); 2], 1));
+    (question.search.max_rate, lab.keeps_trials) = (Some(Rate(5000.0)), true);
+    assert!(has_doubt(&ask(&question, &mut lab, Vec::new()).unwrap(), "capped_by_max_rate"));
+    let mut loaded = lab.trials.iter().filter(|trial| trial.spec.purpose != corewise_model::trial::Purpose::Probe);
+    assert!(loaded.all(|trial| trial.spec.load.level().unwrap().0 <= 5000.0));
+}
+
+#[test]
+fn a_candidate_that_meets_no_load_is_worse_and_one_that_stalls_is_doubted() {
+    let hopeless = Server { burstiness: 100.0, ..usual() };
+    let answer = compared([usual(), hopeless], 1);
+    assert!(candidate(&answer).outcome == Standing::Worse && candidate(&answer).side.capacity.is_none());
+    assert_eq!(compared([hopeless; 2], 1).error.unwrap().code, ProblemCode::NoLoadMeetsSlo);
+    let runs: Vec<_> = seeds(20).map(|seed| compared([usual(), Server { stalls: 0.4, ..usual() }], seed)).collect();
+    assert!(rate("stalls, doubted", &runs, |run| has_doubt(run, "unsteady")) > 0.5);
+}
+
+#[test]
+fn a_candidate_that_does_not_start_is_named() {
+    let mut question = question(1);
+    question.candidates[0].1.candidate = Some(2);
+    let problem = ask(&question, &mut lab([usual(); 2], 1), Vec::new()).unwrap().error.unwrap();
+    assert!(problem.code == ProblemCode::StackFailed && problem.message.starts_with("server 1: "), "{problem}");
+}
+
+#[test]
+fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
+    let (mut question, mut lab) = (question(1), lab([usual(); 2], 1));
+    lab.keeps_trials = true;
+    let (answer, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
+    for played in 0..=history.len() {
+        assert_eq!(question.next(&history[..played]).as_ref(), history.get(played).map(|trial| &trial.spec));
+    }
+    assert_eq!(question.conclude(&history), answer);
+    assert!(history.iter().map(|trial| trial.took.as_secs_f64()).sum::<f64>() < 125.0);
+    question.search.budget = Span::from_millis(240_000);
+    let pairs = [&answer, &ask(&question, &mut lab, history).unwrap()].map(|answer| conclusion(answer).pairs.unwrap());
+    assert!(pairs[1] >= 2 * pairs[0] - 2, "{pairs:?}");
+}

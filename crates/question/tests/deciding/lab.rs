@@ -1,0 +1,151 @@
+//! A lab whose trials come from the formulas of a single queue, on a machine whose speed is noisy and drifts.
+
+use std::time::Duration;
+
+use corewise_model::answer::{Problem, Unit};
+use corewise_model::deployment::Deployment;
+use corewise_model::measurement::{ClassTally, GeneratorUse, Measurement, Reading};
+use corewise_model::tally::{Fate, Tally};
+use corewise_model::trial::{Load, Mishap, Outcome, Scale, Trial, TrialSpec};
+use corewise_model::units::{Count, Rate, Share, Span};
+use corewise_question::Lab;
+use corewise_stats::Histogram;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use rand_pcg::Pcg64Mcg;
+
+/// On the mean, in seconds.
+pub const LIMIT: f64 = 0.001;
+/// Users who each make one request every so many seconds.
+const THINK: f64 = 6.5;
+pub const USERS: Scale = Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_millis(6500) };
+/// The seconds in which the machine forgets how fast it was.
+const DRIFT_TIME: f64 = 120.0;
+/// A trial's latencies are so many quantiles of their distribution, however many requests it had.
+const SAMPLES: usize = 10;
+
+/// Under a load L its latency is exponential, with a mean of `burstiness / (rate - L)`.
+#[derive(Clone, Copy)]
+pub struct Server {
+    pub rate: f64,
+    pub burstiness: f64,
+    /// Requests fail above this share of its rate, but never in a closed loop.
+    pub cliff: f64,
+    /// The share of its trials that a stall spoils.
+    pub stalls: f64,
+    /// The share of its requests that are of the class `dynamic`.
+    pub dynamic: f64,
+}
+
+impl Server {
+    pub fn of(rate: f64) -> Self {
+        Self { rate, burstiness: 1.0, cliff: f64::INFINITY, stalls: 0.0, dynamic: 0.0 }
+    }
+
+    /// In requests a second, at the machine's usual speed.
+    pub fn capacity(self) -> f64 {
+        (self.rate - self.burstiness / LIMIT).min(self.cliff * self.rate)
+    }
+}
+
+pub struct Formulas<F> {
+    /// None for a deployment that does not start.
+    servers: F,
+    /// The standard deviations of the log of the speed: from trial to trial, and over minutes.
+    pub noise: f64,
+    pub drift: f64,
+    /// The most requests a second that the generator can send.
+    pub generator: f64,
+    speed: f64,
+    random: Pcg64Mcg,
+    pub trials: Vec<Trial>,
+    pub keeps_trials: bool,
+    running: Deployment,
+}
+
+impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
+    pub fn new(servers: F, seed: u64) -> Self {
+        let (random, running) = (Pcg64Mcg::seed_from_u64(!seed), Deployment::default());
+        let (generator, trials) = (f64::INFINITY, Vec::new());
+        Self { servers, noise: 0.05, drift: 0.15, generator, speed: 0.0, random, trials, keeps_trials: false, running }
+    }
+
+    fn measure(&mut self, server: Server, spec: &TrialSpec) -> Measurement {
+        let noise = self.noise * self.random.sample::<f64, _>(StandardNormal);
+        let (rate, seconds) = (server.rate * (self.drift * self.speed + noise).exp(), spec.duration.as_secs_f64());
+        let (offered, mean) = match spec.load {
+            // Within a trial a queue grows no further than by chance, and by what arrives in excess.
+            Load::Rate(Rate(load)) => {
+                let slack = (rate - load).max((rate / seconds).sqrt());
+                (load, server.burstiness / slack + (load / rate - 1.0).max(0.0) * seconds / 2.0)
+            }
+            Load::Users(Count(users)) => {
+                let half = (rate * THINK - f64::from(users) - server.burstiness) / rate / 2.0;
+                let mean = (half * half + server.burstiness * THINK / rate).sqrt() - half;
+                (f64::from(users) / (THINK + mean), mean)
+            }
+            Load::Connections(Count(connections)) => (rate, f64::from(connections) / rate),
+            _ => (1.0 / seconds, server.burstiness / rate),
+        };
+        let is_paced = spec.load.is_paced();
+        let stall = if is_paced && self.random.random_bool(server.stalls) { 10.0 * LIMIT } else { 0.0 };
+        let mut tallies = [Tally::COARSE; 2];
+        for (place, weight) in quantiles().into_iter().enumerate() {
+            let is_dynamic = (place as f64) < (server.dynamic * SAMPLES as f64).round();
+            tallies[usize::from(is_dynamic)].record(Fate::Ok(Duration::from_secs_f64(weight * mean + stall)));
+        }
+        tallies[0].failed = u64::from(is_paced && offered > server.cliff * rate);
+        let class = |(name, tally): (&str, Tally)| ClassTally {
+            name: name.to_owned(),
+            derived: false,
+            excused: tally.clone(),
+            observed: tally,
+        };
+        Measurement {
+            duration: spec.duration,
+            classes: ["static", "dynamic"].into_iter().zip(tallies).map(class).collect(),
+            completed: (offered.min(rate).min(self.generator) * seconds).ceil() as u64,
+            generators: Vec::from_iter((offered > self.generator).then(|| spent_generator(spec))),
+            ..Measurement::default()
+        }
+    }
+}
+
+/// The means of equal parts of the exponential distribution, the highest first. Theirs is 1.
+fn quantiles() -> [f64; SAMPLES] {
+    let beyond = |part: usize| Some(part as f64 / SAMPLES as f64).filter(|&p| p > 0.0).map_or(0.0, |p| p - p * p.ln());
+    std::array::from_fn(|part| (beyond(part + 1) - beyond(part)) * SAMPLES as f64)
+}
+
+fn spent_generator(spec: &TrialSpec) -> GeneratorUse {
+    let mut lag = Histogram::COARSE;
+    lag.record(*spec.duration / 4);
+    GeneratorUse {
+        host: String::new(),
+        cpus: Default::default(),
+        lag,
+        busy: Share(1.0),
+        displaced: Reading::Value(Share(0.0)),
+    }
+}
+
+impl<F: Fn(&Deployment) -> Option<Server>> Lab for Formulas<F> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let restart =
+            if std::mem::replace(&mut self.running, spec.deployment.clone()) == spec.deployment { 0.0 } else { 0.3 };
+        let (outcome, seconds) = match (self.servers)(&spec.deployment) {
+            Some(server) => {
+                let seconds =
+                    if spec.load == Load::OneOfEach { 0.0 } else { (*spec.warmup + *spec.duration).as_secs_f64() };
+                (Outcome::Measured(Box::new(self.measure(server, spec))), seconds)
+            }
+            None => (Outcome::FailedToStart(Mishap { message: "it ended".into(), output: "no such mode".into() }), 0.0),
+        };
+        let took = restart + seconds + 0.02;
+        let kept = (-took / DRIFT_TIME).exp();
+        self.speed = kept * self.speed + (1.0 - kept * kept).sqrt() * self.random.sample::<f64, _>(StandardNormal);
+        let trial = Trial::new(spec.clone(), outcome, Span::from_secs(took));
+        self.trials.extend(self.keeps_trials.then(|| trial.clone()));
+        Ok(trial)
+    }
+}

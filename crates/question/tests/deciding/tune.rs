@@ -1,0 +1,209 @@
+//! How often `tune` finds the best, and how seldom it claims a gain that is not there.
+
+use corewise_model::answer::{Answer, Conclusion, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::trial::Scale;
+use corewise_model::tune::{TuneConclusion, Yardstick};
+use corewise_model::units::Span;
+use corewise_question::tune::{Case, Knob, TuneQuestion, with};
+use corewise_question::{Question, ask};
+
+use crate::lab::{Formulas, Server, USERS};
+use crate::{covers, has_doubt, rate, search, seeds};
+
+/// The first value of each is the baseline's. They make 540 deployments.
+const LEVERS: &str = "workers=2,1,4 pin=off,domain,core irq=off,on replicas=1,direct,indirect \
+                      children=150,300,500,750,1000 sendfile=on,off";
+const MIX: &str = "workload.replaced";
+
+fn case(knobs: &str) -> Case {
+    let knob = |text: &str| {
+        let (key, values) = text.split_once('=').unwrap();
+        let values: Vec<_> = values.split(',').map(str::to_owned).collect();
+        Knob { key: key.to_owned(), baseline: Some(values[0].clone()), values, favoured: Some(0), is_named: false }
+    };
+    let knobs = knobs.split_whitespace().map(knob).collect();
+    Case { values: Default::default(), baseline: Deployment::default(), scale: Scale::REQUESTS, knobs }
+}
+
+fn question(knobs: &str, seconds: u64, seed: u64) -> TuneQuestion {
+    TuneQuestion { search: search(seconds, seed), cases: vec![case(knobs)], policy_key: None }
+}
+
+fn value<'a>(deployment: &'a Deployment, key: &str) -> &'a str {
+    deployment.settings.get(key).map_or("", String::as_str)
+}
+
+/// The published effects of each lever, from a mix of dynamic pages (0) to one of static files (1). Pinning pays in
+/// full only where the interrupts are pinned too, and many workers queue more.
+fn published(deployment: &Deployment, replaced: f64) -> Server {
+    let effect = |key| match (key, value(deployment, key), value(deployment, "irq") == "on") {
+        ("workers", "1", _) => [1.015, 1.14],
+        ("workers", "4", _) => [0.97, 0.9],
+        ("pin", "core", true) => [1.09, 1.1],
+        ("pin", "core" | "domain", _) => [1.04, 1.04],
+        ("irq", "on", _) => [1.205, 1.45],
+        ("replicas", "direct", _) => [0.901, 1.123],
+        ("replicas", "indirect", _) => [0.901, 1.065],
+        ("children", "300" | "750", _) => [1.035, 1.0],
+        ("children", "500", _) => [1.068, 1.0],
+        ("sendfile", "off", _) => [0.7, 0.97],
+        _ => [1.0; 2],
+    };
+    let effects = ["workers", "pin", "irq", "replicas", "children", "sendfile"].map(effect);
+    let rate =
+        20_000.0 * effects.iter().map(|[dynamic, fixed]| dynamic + (fixed - dynamic) * replaced).product::<f64>();
+    let burstiness = if value(deployment, "workers") == "4" { 2.0 } else { 1.0 };
+    Server { burstiness, dynamic: 0.5 * (1.0 - replaced), ..Server::of(rate) }
+}
+
+fn tuned(question: &TuneQuestion, servers: impl Fn(&Deployment) -> Option<Server>) -> Answer {
+    ask(question, &mut Formulas::new(servers, question.search.seed), Vec::new()).unwrap()
+}
+
+fn conclusion(answer: &Answer) -> &TuneConclusion {
+    let Some(Conclusion::Tune(found)) = &answer.conclusion else { panic!("no conclusion in {answer:?}") };
+    found
+}
+
+fn best(answer: &Answer) -> &Deployment {
+    &conclusion(answer).decision.best.deployment
+}
+
+fn finds_the_best(name: &str, replaced: f64, replicas: &str) {
+    let (space, capacity) = (case(LEVERS), |deployment: &Deployment| published(deployment, replaced).capacity());
+    let highest = space.points().map(|point| capacity(&space.deployment(&point))).fold(0.0, f64::max);
+    // A search of each would take the usual minute.
+    let tenth = space.size() * 60 / 10;
+    let run = |seed| tuned(&question(LEVERS, tenth - 60, seed), |deployment| Some(published(deployment, replaced)));
+    let runs: Vec<_> = seeds(100).map(run).collect();
+    assert!(space.size() >= 500 && runs.iter().all(|run| conclusion(run).took.as_secs() < tenth));
+    assert!(rate(&format!("{name}, within 2%"), &runs, |run| capacity(best(run)) >= 0.98 * highest) >= 0.9);
+    assert!(
+        rate(&format!("{name}, the right replicas"), &runs, |run| value(best(run), "replicas") == replicas) >= 0.95
+    );
+    let gain = |run: &Answer| capacity(best(run)) / capacity(&Deployment::default());
+    assert!(
+        rate(&format!("{name}, gain covered"), &runs, |run| covers(conclusion(run).decision.ratio, gain(run))) >= 0.89
+    );
+    let effects =
+        runs.iter().flat_map(|run| conclusion(run).decision.effects.iter().map(move |effect| (best(run), effect)));
+    let covered = rate(&format!("{name}, effect covered"), &Vec::from_iter(effects), |(best, effect)| {
+        let without = with(Deployment::clone(best), &effect.key, "");
+        effect.of == Yardstick::Capacity && covers(effect.ratio.unwrap(), capacity(best) / capacity(&without))
+    });
+    assert!(covered >= 0.9);
+}
+
+#[test]
+fn static_files_get_replicas() {
+    finds_the_best("static", 1.0, "direct");
+}
+
+#[test]
+fn dynamic_pages_get_one_instance() {
+    finds_the_best("dynamic", 0.0, "");
+}
+
+#[test]
+fn among_equals_a_gain_is_seldom_claimed() {
+    let run = |seed| tuned(&question("a=0,1,2 b=0,1,2 c=0,1", 60, seed), |_| Some(Server::of(20_000.0)));
+    let runs: Vec<_> = seeds(1000).map(run).collect();
+    assert!(rate("equals, a gain", &runs, |run| !conclusion(run).decision.keeps_baseline()) <= 0.07);
+}
+
+#[test]
+fn the_objective_decides_and_not_the_throughput() {
+    let server = |deployment: &Deployment| match value(deployment, "batch") {
+        "large" => Some(Server { burstiness: 9.0, ..Server::of(28_000.0) }),
+        "small" => Some(Server::of(24_000.0)),
+        _ => Some(Server::of(20_000.0)),
+    };
+    let runs: Vec<_> =
+        seeds(30).map(|seed| tuned(&question("batch=none,small,large a=0,1,2 b=0,1,2,3", 600, seed), server)).collect();
+    assert!(rate("queueing, the right one", &runs, |run| value(best(run), "batch") == "small") >= 0.9);
+}
+
+#[test]
+fn values_that_pay_only_together_are_found() {
+    let server = |deployment: &Deployment| match [value(deployment, "model"), value(deployment, "threads")] {
+        ["thread", "256"] => Some(Server::of(26_000.0)),
+        ["thread", _] => Some(Server::of(12_000.0)),
+        _ => Some(Server::of(20_000.0)),
+    };
+    let knobs = "model=event,thread,staged threads=16,64,256,1024 a=0,1,2 b=0,1,2";
+    let runs: Vec<_> = seeds(30).map(|seed| tuned(&question(knobs, 600, seed), server)).collect();
+    assert!(rate("together, found", &runs, |run| value(best(run), "threads") == "256") >= 0.85);
+}
+
+#[test]
+fn ten_minutes_confirm_a_winner_among_users_who_think() {
+    let run = |seed| {
+        let mut question = question(LEVERS, 600, seed);
+        (question.cases[0].scale, question.search.goals) = (USERS, vec!["mean<1s".parse().unwrap()]);
+        tuned(&question, |deployment| Some(published(deployment, 1.0)))
+    };
+    let runs: Vec<_> = seeds(50).map(run).collect();
+    assert!(rate("users, confirmed", &runs, |run| !conclusion(run).decision.keeps_baseline()) >= 0.8);
+    assert!(runs.iter().all(|run| conclusion(run).took.as_secs() < 720));
+}
+
+#[test]
+fn what_does_not_start_is_skipped_unless_it_is_the_baseline() {
+    let question = question(LEVERS, 600, 1);
+    let answer =
+        tuned(&question, |deployment| (value(deployment, "pin") != "core").then(|| published(deployment, 1.0)));
+    assert!(value(best(&answer), "irq") == "on" && answer.error.is_none() && has_doubt(&answer, "candidates_skipped"));
+    let skipped = &conclusion(&answer).skipped;
+    assert!((1..=6).contains(&skipped.len()) && skipped.iter().all(|it| value(&it.deployment, "pin") == "core"));
+    assert_eq!(tuned(&question, |_| None).error.unwrap().code, ProblemCode::StackFailed);
+}
+
+#[test]
+fn a_generator_that_limits_them_all_is_named() {
+    let mut lab = Formulas::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
+    lab.generator = 5000.0;
+    let answer = ask(&question(LEVERS, 300, 1), &mut lab, Vec::new()).unwrap();
+    assert!(conclusion(&answer).decision.keeps_baseline());
+    assert!(has_doubt(&answer, "screened_at_generator_limit") && has_doubt(&answer, "capped_by_generator"));
+}
+
+#[test]
+fn a_policy_rates_every_winner_in_every_mix() {
+    let mix = |replaced: &str| Case {
+        values: [(MIX.to_owned(), replaced.to_owned())].into(),
+        baseline: with(Deployment::default(), MIX, replaced),
+        ..case("irq=off,on replicas=1,direct,indirect")
+    };
+    let question =
+        TuneQuestion { search: search(3000, 1), cases: vec![mix("0"), mix("1")], policy_key: Some(MIX.into()) };
+    let mut lab =
+        Formulas::new(|deployment: &Deployment| Some(published(deployment, value(deployment, MIX).parse().ok()?)), 1);
+    (lab.noise, lab.drift) = (0.02, 0.05);
+    let answer = ask(&question, &mut lab, Vec::new()).unwrap();
+    let mixes = &conclusion(&answer).policy.as_ref().unwrap().mixes;
+    let found = mixes.iter().map(|mix| (mix.dynamic_share.0, mix.winner.to_string()));
+    assert!(found.eq([(0.5, "irq=on".to_owned()), (0.0, "irq=on, replicas=direct".to_owned())]), "{mixes:?}");
+    for (mix, other) in [(&mixes[0], &mixes[1]), (&mixes[1], &mixes[0])] {
+        let ratio =
+            |deployment: &Deployment| mix.standings.iter().find(|it| it.deployment == *deployment).unwrap().ratio;
+        assert!(ratio(&mix.winner).low == 1.0 && ratio(&other.winner).high < Some(1.0), "{mix:?}");
+        assert!((ratio(&other.winner).level() - 0.89).abs() < 0.04 && mix.standings.len() == 3, "{mix:?}");
+    }
+}
+
+#[test]
+fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
+    let mut question = question(LEVERS, 200, 1);
+    let mut lab = Formulas::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
+    lab.keeps_trials = true;
+    let (answer, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
+    for played in (0..history.len()).step_by(7).chain([history.len()]) {
+        assert_eq!(question.next(&history[..played]).as_ref(), history.get(played).map(|trial| &trial.spec));
+    }
+    assert_eq!(question.conclude(&history), answer);
+    assert!(question.conclude(&history[..20]).error.is_some());
+    question.search.budget = Span::from_millis(400_000);
+    let more = ask(&question, &mut lab, history).unwrap();
+    assert!(best(&more) == best(&answer) && conclusion(&more).decision.pairs > 2 * conclusion(&answer).decision.pairs);
+}

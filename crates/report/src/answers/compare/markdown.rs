@@ -1,0 +1,38 @@
+//! An answer as Markdown, for a pull request.
+
+use corewise_model::answer::Answer;
+
+use crate::summary::{Summary, summaries};
+use crate::terminal::printable;
+
+/// It says what the terminal does, the error and the doubts included.
+pub fn markdown(answer: &Answer) -> String {
+    let summaries = summaries(answer);
+    let mut blocks: Vec<_> = summaries.iter().flat_map(blocks).collect();
+    blocks.extend(summaries.is_empty().then(|| "### The comparison has no result".to_owned()));
+    blocks.extend(answer.error.iter().map(|problem| format!("**Error:** {}", escaped(&problem.message))));
+    blocks.extend(answer.doubts.iter().map(|doubt| format!("> **Doubt:** {}", escaped(&doubt.message))));
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n\n") + "\n"
+}
+
+fn blocks(summary: &Summary) -> [String; 4] {
+    let aside = summary.aside.as_ref().map_or(String::new(), |aside| format!(" ({})", escaped(aside)));
+    let facts = summary.facts.iter().map(|(label, value)| format!("- {}: {}", escaped(label), escaped(value)));
+    let row =
+        |cells: &Vec<String>| format!("| {} |", Vec::from_iter(cells.iter().map(|cell| escaped(cell))).join(" | "));
+    let rule = summary.table.first().map(|heading| format!("|---{}|", "|--:".repeat(heading.len() - 1)));
+    let table = summary.table.iter().take(1).map(row).chain(rule).chain(summary.table.iter().skip(1).map(row));
+    [
+        format!("### {}{aside}", escaped(&summary.headline)),
+        summary.explanation.as_deref().map(escaped).unwrap_or_default(),
+        Vec::from_iter(facts).join("\n"),
+        Vec::from_iter(table).join("\n"),
+    ]
+}
+
+/// On one line, and with nothing that Markdown would read as markup.
+fn escaped(text: &str) -> String {
+    let plain = |c: char| if r"\`*_[]<>|&~$#".contains(c) { format!("\\{c}") } else { c.to_string() };
+    printable(&text.replace('\n', " ")).chars().map(plain).collect()
+}

@@ -1,0 +1,69 @@
+//! The mean of a few independent values, with Student's 95% interval.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mean {
+    pub value: f64,
+    /// How far the interval extends to each side.
+    pub reach: f64,
+}
+
+impl Mean {
+    /// None of fewer than two values.
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let reach = spread(values)? / (values.len() as f64).sqrt();
+        Some(Self { value: average(values.iter()), reach })
+    }
+
+    /// Of the differences within pairs whose order alternates. Each order has half the weight, even in an odd number of
+    /// pairs, so whatever favours going first or second cancels.
+    pub fn of_alternating(differences: &[f64]) -> Option<Self> {
+        let orders = [0, 1].map(|first| differences.iter().skip(first).step_by(2));
+        let reach = spread(differences)? * orders.iter().map(|order| 0.25 / order.len() as f64).sum::<f64>().sqrt();
+        Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, reach })
+    }
+
+    /// The difference to a mean of other values. Adding the reaches in squares is a little wider than Welch's interval.
+    pub fn less(self, other: Self) -> Self {
+        Self { value: self.value - other.value, reach: self.reach.hypot(other.reach) }
+    }
+}
+
+fn average<'a>(values: impl ExactSizeIterator<Item = &'a f64>) -> f64 {
+    let count = values.len() as f64;
+    values.sum::<f64>() / count
+}
+
+/// The standard deviation times Student's factor.
+fn spread(values: &[f64]) -> Option<f64> {
+    let freedom = values.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
+    let mean = average(values.iter());
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    Some(student(freedom) * (squares / freedom as f64).sqrt())
+}
+
+/// The 97.5% point: from a table, and then by Fisher's expansion about the normal one.
+fn student(freedom: usize) -> f64 {
+    let inverse = 1.0 / freedom as f64;
+    let expanded = 1.959_96 + inverse * (2.372_27 + inverse * (2.822_5 + inverse * (2.555_8 + inverse * 1.589_5)));
+    [12.706, 4.303, 3.182].get(freedom - 1).copied().unwrap_or(expanded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_factors_are_those_of_the_tables() {
+        for (freedom, factor) in [(1, 12.706), (4, 2.776), (5, 2.571), (10, 2.228), (30, 2.042), (1000, 1.962)] {
+            assert!((student(freedom) - factor).abs() < 1e-3, "{freedom}");
+        }
+        let Mean { value, reach } = Mean::of(&[1.0, 2.0, 3.0]).unwrap();
+        assert!(value == 2.0 && (reach - 4.303 / 3f64.sqrt()).abs() < 1e-9);
+        assert_eq!([Mean::of(&[1.0]), Mean::of_alternating(&[])], [None, None]);
+    }
+
+    #[test]
+    fn an_advantage_in_going_second_cancels() {
+        assert_eq!(Mean::of_alternating(&[3.0, -1.0, 3.0]).unwrap().value, 1.0);
+    }
+}
