@@ -133,7 +133,7 @@ impl<'a> Bench<'a> {
             attached.iter_mut().for_each(Attached::start);
             let mut recorder = Recorder::start(&watches, *spec.duration);
             let before = count();
-            let glance = if spec.load == Load::OneOfEach { QUICK_GLANCE } else { GLANCE };
+            let glance = if spec.ends_when_sent() { QUICK_GLANCE } else { GLANCE };
             self.attend(&generator, Some(start + *spec.duration), glance, || recorder.glance())?;
             recorder.stop();
             let after = count();
