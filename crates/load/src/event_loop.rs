@@ -13,6 +13,7 @@ use mio::event::Event;
 use mio::{Events, Token};
 
 use crate::Job;
+use crate::brake::{self, Brake};
 use crate::connection::{Desk, End, Flight};
 use crate::dispatch::Dispatcher;
 use crate::moderation::Moderation;
@@ -44,6 +45,7 @@ pub struct EventLoop<'a, S> {
     dispatcher: Dispatcher,
     recorder: Recorder,
     moderation: Moderation,
+    brake: Brake,
     buffer: Vec<u8>,
     next_chores: Duration,
     /// No request times out before this.
@@ -71,6 +73,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
             dispatcher: Dispatcher::new(job.options.dispatch, load, has_clients, job.target.addresses.len()),
             recorder: Recorder::new(&job.spec, &job.workload),
             moderation: Moderation::default(),
+            brake: Brake::default(),
             buffer: vec![0; BUFFER_BYTES],
             next_chores: Duration::ZERO,
             earliest_deadline: Duration::ZERO,
@@ -173,14 +176,16 @@ impl<'a, S: Source> EventLoop<'a, S> {
     fn take_due(&mut self) -> Option<Flight> {
         self.drop_overdue();
         let (now, end) = (self.pacer.now, self.recorder.window.end);
-        if self.due().is_none_or(|due| due > now) {
+        let Some(due) = self.due().filter(|&due| due <= now) else {
             self.capped = false;
             return None;
-        }
+        };
         if self.is_held_by_server() {
             self.capped_until = now;
         }
-        self.capped = self.dispatcher.in_flight() >= self.cap || (self.shares_pool && self.pool.is_growing_fast());
+        self.capped = self.dispatcher.in_flight() >= self.cap
+            || (self.shares_pool && self.pool.is_growing_fast())
+            || self.is_braked(due);
         let order = (!self.capped).then(|| self.desk.source.take(now, end))??;
         if order.due < self.capped_until && self.job.options.connection_cap.is_some() {
             self.recorder.held_back(&order, Shortage::Connections);
@@ -194,6 +199,18 @@ impl<'a, S: Source> EventLoop<'a, S> {
         let deadline = if order.due < end { now } else { end } + *self.job.workload.timeout;
         self.earliest_deadline = self.earliest_deadline.min(deadline);
         Some(Flight { order, deadline, address: self.dispatcher.begin(&order), retries: 0 })
+    }
+
+    #[inline]
+    fn is_braked(&mut self, due: Duration) -> bool {
+        let (now, in_flight) = (self.pacer.now, self.dispatcher.in_flight());
+        let may_open = self.shares_pool && in_flight == self.pool.connections();
+        let holds =
+            may_open && self.job.options.connection_cap.is_none() && self.brake.holds(now, now - due, in_flight);
+        if holds {
+            self.next_chores = self.next_chores.min(now + brake::REVIEW);
+        }
+        holds
     }
 
     /// A saturated loop fills the cap by itself, with answers that it has not read yet.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// The excuse shrinks by one part in this many of the time that passes: a server with 5% to spare works a burst off
 /// that fast. Without this, one stall would excuse a server that is never empty for the rest of the trial.
-const RECOVERY: u32 = 20;
+pub const RECOVERY: u32 = 20;
 
 #[derive(Debug, Default)]
 pub struct Lateness {

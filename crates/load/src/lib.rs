@@ -1,5 +1,6 @@
 //! The load generator: one pinned event loop per core, each with its own schedule, connections and account.
 
+mod brake;
 mod connection;
 mod dispatch;
 mod event_loop;

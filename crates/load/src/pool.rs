@@ -92,18 +92,23 @@ impl Pool {
         self.shelves.get(self.shelf(flight))?.last().copied().filter(|_| may_reuse)
     }
 
+    #[inline]
+    pub fn connections(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+
     /// Whether a request had better wait for a connection than open one more. A handshake costs the server as much as
     /// hundreds of requests, so opening one for each request that comes meanwhile is a storm that feeds itself.
     #[inline]
     pub fn is_growing_fast(&self) -> bool {
-        let open = self.slots.len() - self.vacant.len();
+        let open = self.connections();
         // Where the server keeps no connection alive there is nothing to wait for.
         let are_kept = self.tls.full_handshakes + self.tls.resumed_handshakes <= open as u64;
         self.handshaking >= FEW_HANDSHAKES.max(open / 4) && are_kept && self.shelves.iter().all(Vec::is_empty)
     }
 
     pub fn open(&mut self, flight: &Flight) -> Result<Token, NotOpened> {
-        if self.slots.len() - self.vacant.len() >= self.dialler.descriptors {
+        if self.connections() >= self.dialler.descriptors {
             return Err(NotOpened::Lack(Shortage::Descriptors));
         }
         let session = self.dialler.tls.as_ref().map(Tls::session).transpose()?;
