@@ -99,8 +99,9 @@ impl Question for ReplayQuestion {
             let LoadConclusion { verdict, objectives, .. } = *figures;
             *figures = LoadConclusion { verdict, objectives, ..LoadConclusion::new(&worst.spec, all, &self.slos) };
         }
+        let seen: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::Seen::from).collect();
         let (warmup, unsettled) =
-            (!blocks.is_empty() && all.is_some()).then(|| warm_up::judge(blocks, &self.warm_up)).unzip();
+            (!seen.is_empty() && all.is_some()).then(|| warm_up::judge(&seen, &self.warm_up)).unzip();
         let applies = |doubt: &Caveat| matches!(self.load, Load::Rate(_)) || !OF_STEADY_LOAD.contains(&&*doubt.code);
         let of_windows =
             [worst].into_iter().chain(windows).flat_map(|trial| doubts_of(trial, &self.slos)).filter(applies);

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::replay::{Block, ReplayDoubt, Stretch, WarmUp};
-use corewise_model::trial::Trial;
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 
@@ -21,24 +20,40 @@ const RUN: usize = 3;
 /// I/O wait drifts if it moves by more than both: of a CPU's time, and of itself.
 const IO_DRIFT: (f64, f64) = (0.05, 0.25);
 
-pub fn judge(trials: &[Trial], stretches: &[Stretch]) -> (WarmUp, Vec<ReplayDoubt>) {
-    let measured: Vec<_> = trials.iter().filter_map(Trial::measurement).collect();
-    let part = measured.len().div_ceil(PARTS);
-    let (early, last) = measured.split_at(measured.len() - part);
+/// What one block's trial showed.
+pub struct Seen {
+    requests: u64,
+    latency: Histogram,
+    seconds: f64,
+    /// That of the CPU which waited most.
+    io_wait: Option<f64>,
+}
+
+impl From<&Measurement> for Seen {
+    fn from(measured: &Measurement) -> Self {
+        let cpus = measured.telemetry.iter().filter_map(|host| match &host.cpus {
+            Reading::Value(cpus) => Some(cpus),
+            Reading::Unavailable(_) => None,
+        });
+        Self {
+            requests: measured.scheduled(),
+            latency: measured.observed(None).latency(),
+            seconds: measured.duration.as_secs_f64(),
+            io_wait: cpus.flatten().map(|cpu| cpu.iowait.mean).reduce(f64::max),
+        }
+    }
+}
+
+pub fn judge(seen: &[Seen], stretches: &[Stretch]) -> (WarmUp, Vec<ReplayDoubt>) {
+    let part = seen.len().div_ceil(PARTS);
+    let (early, last) = seen.split_at(seen.len() - part);
     let (early, before) = early.split_at(early.len().saturating_sub(part));
     let warm = Reference::new(pooled(last));
-    let block = |measured: &&Measurement| {
-        let latency = measured.observed(None).latency();
-        let (distance, critical_distance) = warm.distance(&latency);
-        Block {
-            requests: measured.scheduled(),
-            latency_ms: (&latency).into(),
-            io_wait: io_wait(&[measured]),
-            distance,
-            critical_distance,
-        }
+    let block = |&Seen { requests, ref latency, io_wait, .. }: &Seen| {
+        let (distance, critical_distance) = warm.distance(latency);
+        Block { requests, latency_ms: latency.into(), io_wait: io_wait.map(Share), distance, critical_distance }
     };
-    let blocks: Vec<_> = measured.iter().map(block).collect();
+    let mut blocks: Vec<_> = seen.iter().map(block).collect();
     let requests = blocks.iter().map(|block| block.requests).sum();
 
     // A slow drift does not show between neighbouring blocks, so the last two parts are compared whole.
@@ -55,6 +70,12 @@ pub fn judge(trials: &[Trial], stretches: &[Stretch]) -> (WarmUp, Vec<ReplayDoub
         of_latency.into_iter().chain(waits.map(|(before, last)| ReplayDoubt::IoWaitDrifts { before, last })).collect()
     };
 
+    // The test takes latencies for independent, which they are not. Blocks that have settled show what chance does.
+    let mut settled: Vec<_> = blocks[early.len()..].iter().map(|block| block.distance).collect();
+    settled.sort_by(|one, other| other.total_cmp(one));
+    if let Some(&chance) = settled.get(1).filter(|_| doubts.is_empty()) {
+        blocks.iter_mut().for_each(|block| block.critical_distance = block.critical_distance.max(chance));
+    }
     let cold = doubts
         .is_empty()
         .then(|| blocks.windows(RUN).position(|run| run.iter().all(Block::is_warm)).unwrap_or(early.len()));
@@ -64,23 +85,15 @@ pub fn judge(trials: &[Trial], stretches: &[Stretch]) -> (WarmUp, Vec<ReplayDoub
     (WarmUp { requests, needed_requests, needed_time, blocks }, doubts)
 }
 
-fn pooled(blocks: &[&Measurement]) -> Histogram {
+fn pooled(blocks: &[Seen]) -> Histogram {
     let mut all = Histogram::FINE;
-    blocks.iter().for_each(|block| all.merge(&block.observed(None).latency()));
+    blocks.iter().for_each(|block| all.merge(&block.latency));
     all
 }
 
-/// That of the CPU which waited most in each block, over their time.
-fn io_wait(blocks: &[&Measurement]) -> Option<Share> {
-    let waited = |block: &&Measurement| {
-        let cpus = block
-            .telemetry
-            .iter()
-            .filter_map(|host| if let Reading::Value(cpus) = &host.cpus { Some(cpus) } else { None });
-        cpus.flatten().map(|cpu| cpu.iowait.mean * block.duration.as_secs_f64()).reduce(f64::max)
-    };
-    let seconds = blocks.iter().map(|block| block.duration.as_secs_f64()).sum();
-    blocks.iter().map(waited).sum::<Option<f64>>().map(|waited| Share::of(waited, seconds))
+fn io_wait(blocks: &[Seen]) -> Option<Share> {
+    let waited: Option<f64> = blocks.iter().map(|block| Some(block.io_wait? * block.seconds)).sum();
+    Some(Share::of(waited?, blocks.iter().map(|block| block.seconds).sum()))
 }
 
 struct Reference {
@@ -108,5 +121,47 @@ impl Reference {
         });
         let spread: f64 = [other, &self.latency].iter().map(|sample| 1.0 / sample.count().max(1) as f64).sum();
         (gaps.fold(0.0, f64::max), ((2.0 / SIGNIFICANCE).ln() / 2.0 * spread).sqrt())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::doubt::Caveat;
+
+    use super::*;
+
+    /// The requests needed and the doubts, for blocks of 2,000 with exponential latencies. `block` gives their mean in
+    /// milliseconds, the share that miss a cache and take 100 ms, and the I/O wait.
+    fn judged(blocks: u32, block: impl Fn(f64) -> (f64, f64, f64)) -> (Option<u64>, Vec<String>) {
+        let seen = |number: u32| {
+            let ((mean, misses, io_wait), mut latency) = (block(number.into()), Histogram::FINE);
+            for request in 0..2000 {
+                let place = (f64::from(2000 * number + request + 1) * 0.618_033_988_75).fract();
+                let millis = if f64::from(request) < 2000.0 * misses { 100.0 } else { -mean * place.ln() };
+                latency.record(Duration::from_secs_f64(millis / 1e3));
+            }
+            Seen { requests: 2000, latency, seconds: 1.0, io_wait: Some(io_wait) }
+        };
+        let (found, doubts) = judge(&(0..blocks).map(seen).collect::<Vec<_>>(), &[]);
+        (found.needed_requests, doubts.into_iter().map(|doubt| Caveat::from(doubt).code).collect())
+    }
+
+    #[test]
+    fn a_stack_is_warm_when_its_misses_have_ended() {
+        assert_eq!(judged(20, |_| (1.0, 0.0, 0.0)), (Some(0), vec![]));
+        assert_eq!(judged(20, |block| (1.0, if block < 6.0 { 0.08 } else { 0.0 }, 0.0)), (Some(12_000), vec![]));
+    }
+
+    #[test]
+    fn blocks_that_scatter_all_along_are_not_cold() {
+        assert_eq!(judged(20, |block| ([0.6, 1.0, 1.8, 1.0][block as usize % 4], 0.0, 0.0)), (Some(0), vec![]));
+    }
+
+    #[test]
+    fn a_drift_or_too_little_traffic_leaves_it_unknown() {
+        let doubted = |code: &str| (None, vec![code.to_owned()]);
+        assert_eq!(judged(20, |block| (10.0 - 0.4 * block, 0.0, 0.0)), doubted("not_warmed_up"));
+        assert_eq!(judged(20, |block| (1.0, 0.0, 0.6 - 0.025 * block)), doubted("io_wait_drifts"));
+        assert_eq!(judged(9, |_| (1.0, 0.0, 0.0)), doubted("warmup_too_short"));
     }
 }

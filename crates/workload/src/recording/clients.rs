@@ -9,15 +9,17 @@ use super::IDLE;
 use crate::cookies::Jar;
 use crate::schedule::Part;
 
-/// Over all loops. Each may have several connections, so they also keep to a quarter of the descriptors.
-const MOST_CONNECTED: u64 = 4096;
-/// Seats looked at for each request that ends. Each request fills one at most.
+/// Over all loops, beyond which idle ones are closed. They also keep to half the descriptors.
+const MOST_CONNECTIONS: u64 = 10_000;
+/// Seats looked at for each request that ends. Each request opens one connection at most.
 const LOOKS: usize = 8;
 const GENERATION_BYTES: usize = 8 << 20;
 
 struct Seat {
     client: u64,
     in_flight: usize,
+    /// The most that it has had in flight.
+    connections: usize,
     /// The recorded time of its last request.
     last: u64,
 }
@@ -26,6 +28,7 @@ struct Seat {
 pub struct Seats {
     seats: Slab<Seat>,
     by_client: HashMap<u64, usize>,
+    connections: usize,
     most: usize,
     /// The recorded time, and the seat that was last looked at.
     now: u64,
@@ -36,11 +39,13 @@ pub struct Seats {
 
 impl Seats {
     pub fn new(part: Part) -> Self {
-        let most = getrlimit(Resource::Nofile).current.map_or(MOST_CONNECTED, |limit| MOST_CONNECTED.min(limit / 4));
+        let most =
+            getrlimit(Resource::Nofile).current.map_or(MOST_CONNECTIONS, |limit| MOST_CONNECTIONS.min(limit / 2));
         let most = part.share(most as usize);
         Self {
             seats: Slab::with_capacity(most),
             by_client: HashMap::with_capacity(most),
+            connections: 0,
             most,
             now: 0,
             hand: 0,
@@ -49,25 +54,32 @@ impl Seats {
     }
 
     pub fn begin(&mut self, client: u64, micros: u64) -> usize {
-        let number =
-            *self.by_client.entry(client).or_insert_with(|| self.seats.insert(Seat { client, in_flight: 0, last: 0 }));
+        let number = *self
+            .by_client
+            .entry(client)
+            .or_insert_with(|| self.seats.insert(Seat { client, in_flight: 0, connections: 0, last: 0 }));
         let seat = &mut self.seats[number];
         (seat.in_flight, seat.last) = (seat.in_flight + 1, micros);
+        if seat.in_flight > seat.connections {
+            (seat.connections, self.connections) = (seat.in_flight, self.connections + 1);
+        }
         (self.now, self.span) = (micros, self.span.max(number + 1));
         number
     }
 
-    /// Returns a seat that is given up: one that has long been idle, or any idle one if there are too many.
+    /// Returns a seat that is given up: one that has long been idle, or any idle one if there are too many connections.
     pub fn end(&mut self, number: usize) -> Option<usize> {
         self.seats[number].in_flight -= 1;
-        let is_full = self.seats.len() > self.most;
+        let is_full = self.connections > self.most;
         let leaves = |seat: &Seat| seat.in_flight == 0 && (is_full || seat.last + (IDLE.as_micros() as u64) < self.now);
         let mut round = (0..LOOKS).map(|_| {
             self.hand = if self.hand + 1 < self.span { self.hand + 1 } else { 0 };
             self.hand
         });
         let number = round.find(|&number| self.seats.get(number).is_some_and(leaves))?;
-        self.by_client.remove(&self.seats.remove(number).client);
+        let seat = self.seats.remove(number);
+        self.by_client.remove(&seat.client);
+        self.connections -= seat.connections;
         Some(number)
     }
 }
@@ -115,7 +127,7 @@ mod tests {
         jars.set(0, b"mine=1", b"/");
         for client in 1..1_000_000 {
             let seat = seats.begin(client, 0);
-            assert!(seat <= MOST_CONNECTED as usize + LOOKS);
+            assert!(seat <= MOST_CONNECTIONS as usize + LOOKS);
             seats.end(seat);
             jars.set(client, b"session=0123456789", b"/");
             assert!(client % 1000 > 0 || jars.get(0).is_some());

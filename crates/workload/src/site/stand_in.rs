@@ -1,6 +1,6 @@
 //! A site of files with a recording's paths and sizes, so that a log alone can load a started stack.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use corewise_model::replay::StandInUse;
@@ -151,16 +151,22 @@ impl Survey {
     pub fn plan(mut self) -> Plan {
         self.paths.sort_by(|_, one, _, other| other.requests.cmp(&one.requests));
         let (mut plan, mut room) = (Plan::default(), MOST_BYTES);
-        for (file, seen) in self.paths {
-            let new = folders_above(&file).filter(|folder| !plan.folders.contains(*folder)).count();
+        // A path that is a folder too stays a file only if it is more wanted than all that is under it.
+        let mut under = HashMap::<&str, u64>::new();
+        for (file, seen) in &self.paths {
+            let also_files = folders_above(file).filter(|folder| self.paths.contains_key(*folder));
+            also_files.for_each(|folder| *under.entry(folder).or_default() += seen.requests);
+        }
+        let is_file =
+            |path: &str| self.paths.get(path).map(|seen| seen.requests) > Some(under.get(path).copied().unwrap_or(0));
+        for (file, seen) in self.paths.iter().filter(|(file, _)| is_file(file) && !folders_above(file).any(is_file)) {
+            let new = folders_above(file).filter(|folder| !plan.folders.contains(*folder)).count();
             if seen.size() <= room && plan.site.0.len() + plan.folders.len() + new < MOST_FILES {
                 room -= seen.size();
-                plan.folders.extend(folders_above(&file).map(str::to_owned));
-                plan.site.0.insert(file, seen.size());
+                plan.folders.extend(folders_above(file).map(str::to_owned));
+                plan.site.0.insert(file.clone(), seen.size());
             }
         }
-        // A path that is both gives way to the files under it.
-        plan.site.0.retain(|file, _| !plan.folders.contains(file));
         plan
     }
 }
@@ -229,7 +235,32 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use corewise_trace::Parts;
+
     use super::*;
+
+    fn site(answers: impl IntoIterator<Item = (String, u64)>) -> StandIn {
+        let mut survey = Survey::default();
+        for (target, size) in answers {
+            let parts = Parts { method: b"GET", target: target.as_bytes(), size: Some(size), ..Parts::default() };
+            survey.note(&Record::new(parts).unwrap());
+        }
+        survey.plan().site
+    }
+
+    #[test]
+    fn the_more_wanted_of_a_file_and_a_folder_stays_with_its_usual_or_mean_size() {
+        let answers = [("/a", 5), ("/a", 9), ("/a", 5), ("/a/b", 1), ("/c", 1), ("/c/d?1", 10), ("/c/d?2", 30)];
+        let files = site(answers.map(|(target, size)| (target.to_owned(), size))).0;
+        assert_eq!(files, [("/a".to_owned(), 5), ("/c/d".to_owned(), 20)].into());
+    }
+
+    #[test]
+    fn a_site_keeps_to_its_limits() {
+        let many = |count, size| site((0..count).map(|number| (format!("/{number}/file"), size))).0;
+        assert_eq!(many(60_000, 1).len(), MOST_FILES / 2);
+        assert_eq!(many(100, u64::MAX).values().sum::<u64>(), MOST_BYTES);
+    }
 
     #[test]
     fn only_a_path_that_stays_inside_and_that_servers_agree_on_names_a_file() {
