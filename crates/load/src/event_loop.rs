@@ -7,7 +7,6 @@ use std::time::Duration;
 use corewise_model::answer::Unit;
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::{Fault, GeneratorUse, Measurement, Shortage, TlsUse};
-use corewise_model::trial::Load;
 use corewise_workload::source::{Order, Source};
 use mio::event::Event;
 use mio::{Events, Token};
@@ -82,7 +81,7 @@ impl<'a, S: Source> EventLoop<'a, S> {
             capped_until: Duration::ZERO,
             filling: None,
             shares_pool: load.is_paced() && !has_clients && !job.workload.template.new_connection,
-            ends_when_sent: load == Load::OneOfEach || (job.spec.stretch.is_some() && !load.is_paced()),
+            ends_when_sent: job.spec.ends_when_sent(),
         }
     }
 
