@@ -1,6 +1,6 @@
 //! Finds a stack by its name or folder, and reads its profile and files with those of the stacks that it extends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -90,6 +90,10 @@ impl Stack {
     /// The text of the workload file that it comes with.
     pub fn workload(&self) -> Option<&str> {
         self.workload.as_deref()
+    }
+
+    pub fn tiers(&self) -> BTreeSet<&str> {
+        self.profile.processes.iter().map(|process| process.tier.as_str()).collect()
     }
 
     /// The names of its settings, each with what it does.

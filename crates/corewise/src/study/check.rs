@@ -130,6 +130,12 @@ impl Study {
                 (Server::Url { replicas, authority, tls_name }, self.plan(topology, place)?)
             }
             Target::Command(stack) | Target::Stack(stack) => {
+                for key in self.settings_under(HOST).keys() {
+                    let tier = key[HOST.len()..].strip_suffix("_frequency");
+                    if let Some(tier) = tier.filter(|tier| !stack.tiers().contains(tier)) {
+                        return Err(unknown("tier", tier, stack.tiers()).within(key).into());
+                    }
+                }
                 let mut plan = self.plan(topology, corewise_host::Server::Started)?;
                 if let Some(address) = self.listen {
                     let feed =

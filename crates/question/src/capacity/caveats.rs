@@ -26,7 +26,9 @@ pub fn all<'a>(
         Outcome::Crashed(_) => doubts_of(trial, &[]),
         _ => trial.doubts.clone(),
     };
-    let mut caveats: Vec<_> = schedule.history.iter().flat_map(from_lab).collect();
+    // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
+    let shared = schedule.history.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == "shared_cores");
+    let mut caveats: Vec<_> = shared.cloned().into_iter().chain(schedule.history.iter().flat_map(from_lab)).collect();
     caveats.extend(observations.set_aside.as_ref().and_then(set_aside).map(Caveat::from));
     for (evidence, capacity) in results {
         caveats.extend(recurring_stall(evidence).map(Caveat::from));
