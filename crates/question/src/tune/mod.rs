@@ -90,7 +90,8 @@ impl TuneQuestion {
     /// About how many readings make a round of pairs in all cases.
     fn readings_per_round(&self) -> f64 {
         let rivals = if self.policy_key.is_some() { self.cases.len().min(2) } else { 1 };
-        (self.cases.len() * (1 + rivals)) as f64
+        let subjects = |case: &Case| if case.size() <= FEW { case.size().max(2) as usize } else { 1 + rivals };
+        self.cases.iter().map(subjects).sum::<usize>() as f64
     }
 
     /// The first case's rig, and the seconds that the run was planned for.
