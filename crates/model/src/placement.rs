@@ -55,6 +55,14 @@ pub struct Feed {
     pub queue_cpus: Vec<usize>,
 }
 
+/// `eth0, eth1`, or `eth0 and 15 more` for as many as a card's virtual functions.
+pub fn nic_names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    match Vec::from_iter(names)[..] {
+        [first, ref rest @ ..] if rest.len() > 3 => format!("{first} and {} more", rest.len()),
+        ref few => few.join(", "),
+    }
+}
+
 choice! {
     /// Where the page cache holds the site's files.
     pub enum SiteLayout("site layout") {

@@ -1,6 +1,6 @@
 //! What more cores buy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,11 @@ pub struct ScaleConclusion {
     pub took: Span,
 }
 
+/// Whether it is the quota that grows from one of these to the next, and not the cores.
+pub fn varies_quota<'a>(deployments: impl IntoIterator<Item = &'a Deployment>) -> bool {
+    BTreeSet::from_iter(deployments.into_iter().map(|deployment| deployment.cpu_quota)).len() > 1
+}
+
 /// How the capacity within one objective grows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
@@ -54,13 +59,17 @@ pub struct Point {
     pub deployment: Deployment,
     /// None if no load meets the objective, or no trial was valid.
     pub capacity: Option<Capacity>,
-    /// The capacity over that of the first point.
+    /// The capacity over that of the first point. None where the trials say nothing of it.
     pub speedup: Option<Interval>,
     /// The speedup over the ideal one.
     pub efficiency: Option<Interval>,
+    /// At the capacity, as a share of the server's CPUs or of its quota.
     pub server_cpu: Option<Share>,
     pub generator_cpu: Option<Share>,
     pub finding: Option<Finding>,
+    /// Those of its plan.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// The Universal Scalability Law: at size n, the capacity is `single` n / (1 + `contention` (n-1) + `coherence` n (n-1)).

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use corewise_host::Topology;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;
-use corewise_model::placement::Plan;
+use corewise_model::placement::{Plan, nic_names};
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
@@ -110,7 +110,15 @@ impl Wanted {
         let mut lines: Vec<_> =
             sysctl::all(self.nics.len()).filter(|_| self.sysctls).map(|one| one.describe()).collect();
         lines.extend((!self.offline.is_empty()).then(|| format!("CPU {} offline", self.offline)));
-        for (nic, Steering { queue_cpus, fed }) in &self.nics {
+        let mut alike = Vec::<(&Steering, Vec<&str>)>::new();
+        for (nic, steering) in &self.nics {
+            match alike.iter_mut().find(|(other, _)| *other == steering) {
+                Some((_, names)) => names.push(nic),
+                None => alike.push((steering, vec![nic])),
+            }
+        }
+        for (Steering { queue_cpus, fed }, names) in alike {
+            let nic = nic_names(names);
             let (count, cpus) = (queue_cpus.len(), CpuList::from_iter(queue_cpus.iter().copied()));
             let queues = if count == 1 { "1 queue".to_owned() } else { format!("up to {count} queues") };
             let parts = [

@@ -1,17 +1,20 @@
 //! `corewise scale`.
 
+use std::collections::BTreeMap;
+
 use clap::Args;
 use corewise_model::answer::{Answer, Problem};
 use corewise_model::deployment::Deployment;
-use corewise_model::placement::Plan;
+use corewise_model::placement::{Core, Plan};
 use corewise_model::refuse;
 use corewise_model::scale::Step;
 use corewise_model::text::BadInput;
-use corewise_model::units::Count;
+use corewise_model::units::{Count, Span};
 use corewise_question::scale::ScaleQuestion;
 
 use super::Searching;
 use crate::inquiry::Inquiry;
+use crate::output::note;
 use crate::study::Study;
 
 const QUESTION: &str = "scale";
@@ -42,39 +45,40 @@ pub fn run(Arguments { per, mut searching }: Arguments) -> Result<Answer, Proble
     let sized =
         |cores: Option<&Count>, quota| Deployment { cores: cores.copied(), cpu_quota: quota, ..Deployment::default() };
     let deployments: Vec<_> = match cpu_quota.len() {
-        0 | 1 => cores.iter().map(|cores| sized(Some(cores), None)).collect(),
+        0 | 1 => cores.iter().map(|cores| sized(Some(cores), cpu_quota.first().copied())).collect(),
         _ => cpu_quota.iter().map(|&quota| sized(cores.first(), Some(quota))).collect(),
     };
     let die = (*per == Some(Step::Die)).then(|| die(&inquiry.checked.setup.plan)).transpose()?;
     let question = ScaleQuestion { search: inquiry.capacity_question(deployments.len()), deployments, die };
-    inquiry.ask(&question, &question.deployments, *question.search.budget)
+    let (sizes, budget, is_dry) = (question.deployments.len(), question.search.budget, inquiry.study.dry_run);
+    let answer = inquiry.ask(&question, &question.deployments, *budget)?;
+    if is_dry {
+        let time =
+            if budget.as_secs() < 120 { budget.to_string() } else { format!("{} minutes", budget.as_secs() / 60) };
+        note(&format!("The {sizes} sizes would take about {time}; --budget changes that."));
+    }
+    Ok(answer)
 }
 
 /// Writes out the core counts, and puts them and the quotas in order.
 fn with_sizes(mut study: Study) -> Result<Study, Problem> {
     study.cpu_quota.sort();
     study.cpu_quota.dedup();
-    let by_quota = study.cpu_quota.last().filter(|_| study.cpu_quota.len() > 1).copied();
-    refuse_mixtures(&study, by_quota.is_some())?;
+    let by_quota = study.cpu_quota.len() > 1;
+    refuse_mixtures(&study, by_quota)?;
     let given = !study.cores.is_empty();
     if !given {
         study.cores = match by_quota {
-            Some(most) => vec![Count(most.cpus().ceil() as u32)],
-            None => study.usual_core_counts()?,
+            true => vec![Count(used(&study.plan_on(&study.topology()?, None)?).count() as u32)],
+            false => study.usual_core_counts()?,
         };
     }
     study.cores.sort();
     study.cores.dedup();
     if study.per == Some(Step::Die) {
-        let Count(die) = die(&study.check(QUESTION)?.setup.plan)?;
-        if let Some(Count(odd)) = study.cores.iter().find(|cores| given && cores.0 % die != 0) {
-            return Err(
-                BadInput(format!("--cores {odd} is no whole number of dies, which have {die} cores here")).into()
-            );
-        }
-        study.cores.retain(|cores| cores.0 % die == 0);
+        study.cores = in_whole_dies(&study, given)?;
     }
-    if by_quota.is_none() && study.cores.len() < 2 {
+    if !by_quota && study.cores.len() < 2 {
         let cause = match study.per {
             _ if given => "scale compares several sizes, as in --cores 1,2,4; corewise capacity measures one",
             Some(Step::Die) => "this machine has too few dies to compare; leave out --per die",
@@ -82,7 +86,30 @@ fn with_sizes(mut study: Study) -> Result<Study, Problem> {
         };
         return Err(BadInput(cause.to_owned()).into());
     }
+    let sizes = study.cores.len().max(study.cpu_quota.len());
+    if study.budget.is_some_and(|budget| budget < Span::from_secs(sizes as f64)) {
+        return Err(BadInput(format!("--budget is for all {sizes} sizes, so it must be at least {sizes}s")).into());
+    }
     Ok(study)
+}
+
+/// The core counts whose plans fill dies of one size and touch no other. Any other that was `given` is refused.
+fn in_whole_dies(study: &Study, given: bool) -> Result<Vec<Count>, Problem> {
+    let (topology, mut whole) = (study.topology()?, Vec::new());
+    let Count(die) = die(&study.plan_on(&topology, Some(Count(1)))?)?;
+    for &cores in &study.cores {
+        let mut taken = BTreeMap::<_, u32>::new();
+        let plan = study.plan_on(&topology, Some(cores))?;
+        used(&plan).for_each(|core| *taken.entry(core.cache).or_default() += 1);
+        if taken.iter().all(|(&cache, &count)| count == die && cores_with(&plan, cache) == die) {
+            whole.push(cores);
+        } else if given {
+            let taken = Vec::from_iter(taken.values().map(u32::to_string)).join("+");
+            let cause = format!("is no whole number of dies, which have {die} cores here: it would take {taken}");
+            return Err(BadInput(format!("--cores {} {cause}", cores.0)).into());
+        }
+    }
+    Ok(whole)
 }
 
 fn refuse_mixtures(study: &Study, by_quota: bool) -> Result<(), BadInput> {
@@ -97,9 +124,17 @@ fn refuse_mixtures(study: &Study, by_quota: bool) -> Result<(), BadInput> {
 
 /// The cores that share a last-level cache with the server's first.
 fn die(plan: &Plan) -> Result<Count, BadInput> {
-    let first = plan.cores.iter().find(|core| !core.cpus.common(&plan.server).is_empty()).and_then(|core| core.cache);
-    match plan.cores.iter().filter(|core| first.is_some() && core.cache == first).count() {
-        0 => refuse!("--per die needs to know which cores share a cache, and this machine does not say"),
-        cores => Ok(Count(cores as u32)),
+    match used(plan).next().and_then(|core| core.cache) {
+        None => refuse!("--per die needs to know which cores share a cache, and this machine does not say"),
+        cache => Ok(Count(cores_with(plan, cache))),
     }
+}
+
+fn cores_with(plan: &Plan, cache: Option<usize>) -> u32 {
+    plan.cores.iter().filter(|core| core.cache == cache).count() as u32
+}
+
+/// The server's cores.
+fn used(plan: &Plan) -> impl Iterator<Item = &Core> {
+    plan.cores.iter().filter(|core| core.holds_any(&plan.server))
 }

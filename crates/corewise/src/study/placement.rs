@@ -39,6 +39,12 @@ impl Study {
         Ok(counts.into_iter().map(|count| Count(count as u32)).collect())
     }
 
+    /// The plan for a stack of this study on so many `cores`, or else on those that its quota or its CPUs come to.
+    pub fn plan_on(&self, topology: &Topology, cores: Option<Count>) -> Result<Plan, BadInput> {
+        let cores = cores.map(|Count(cores)| cores as usize);
+        corewise_host::plan(topology, &Request { cores, ..self.request(Server::Started)? })
+    }
+
     /// The placement keys that make a difference to this study's cores, with the values that do, the default first.
     pub fn placement_choices(&self, topology: &Topology) -> Vec<(String, Vec<String>)> {
         self.request(Server::Started).map_or(Vec::new(), |request| corewise_host::choices(topology, &request))

@@ -19,6 +19,9 @@ fn with_dump() -> Desk {
         write(format!("cpu/cpu{cpu}/topology/physical_package_id"), socket.to_string());
         write(format!("cpu/cpu{cpu}/topology/thread_siblings_list"), format!("{core}-{}", core + 1));
         write(format!("node/node{socket}/cpulist"), format!("{}-{}", 2000 + 4 * socket, 2003 + 4 * socket));
+        write(format!("cpu/cpu{cpu}/cache/index3/level"), "3".to_owned());
+        write(format!("cpu/cpu{cpu}/cache/index3/size"), "8192K".to_owned());
+        write(format!("cpu/cpu{cpu}/cache/index3/shared_cpu_list"), format!("{}-{}", cpu / 4 * 4, cpu / 4 * 4 + 3));
         write(format!("node/node{socket}/distance"), ["10 21", "21 10"][socket].to_owned());
     }
     desk
@@ -32,7 +35,7 @@ fn show_counts_this_machine_and_draws_a_dump() {
     let dump = desk.json("host show --sysroot dump").exits(0);
     dump.has("counts.packages", 2).has("counts.numa_nodes", 2).has("counts.cores", 4).has("counts.online_cpus", 8);
     let drawn = desk.run("host show --sysroot dump").exits(0);
-    drawn.says("1        1     2      2004,2006  2005,2007").says("node 1    21  10");
+    drawn.says("1        1     L3 8 MiB  2      2004,2006  2005,2007").says("node 1    21  10");
     desk.json("host show --sysroot tmp").exits(2).says("lists no CPU");
 }
 
@@ -67,6 +70,31 @@ fn a_dry_run_plans_for_the_dump_and_touches_nothing() {
     left.sort();
     assert_eq!(left, ["dump", "tmp"]);
     desk.assert_nothing_left();
+}
+
+#[test]
+fn a_die_is_a_whole_one() {
+    let (desk, flags) = (with_dump(), "scale --dry-run --sysroot dump --per die --cores 2,4");
+    desk.run(flags).exits(0).says("[SS][gg]").says("2 sizes would take about 2 minutes");
+    desk.json(&format!("{flags} --set placement.order=spread")).exits(2).says("it would take 1+1");
+    desk.json(&format!("{flags},3")).exits(2).says("--cores 3 is no whole number of dies");
+}
+
+#[test]
+fn each_size_carries_the_one_quota_and_quotas_get_the_named_cpus() {
+    let (desk, flags) = (with_dump(), "scale --dry-run --sysroot dump --tune-host --cpu-quota 0.5");
+    desk.json(&format!("{flags} --cores 1,2")).exits(0).has("deployments.1.deployment.cpu_quota", "0.5");
+    desk.json(&format!("{flags},1 --server-cpus 2000,2002")).exits(0).has("deployments.0.plan.server", "2000,2002");
+}
+
+#[test]
+fn nics_that_are_planned_alike_share_their_lines() {
+    let desk = with_dump();
+    fs::create_dir(desk.path("dump/proc")).unwrap();
+    let lines = (0..9).map(|nic| format!(" 3{nic}:  1  PCI-MSI 7-edge  eth{nic}-TxRx-0\n"));
+    desk.write("dump/proc/interrupts", format!("  CPU0\n{}", String::from_iter(lines)));
+    let ran = desk.run("capacity --dry-run --sysroot dump --tune-host --set placement.nic_mapping=direct").exits(0);
+    ran.says("fed by eth0 and 8 more").says("eth0 and 8 more: 2 queues").says("eth0 and 8 more: XPS");
 }
 
 #[test]

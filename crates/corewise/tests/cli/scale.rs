@@ -30,6 +30,8 @@ fn sizes_that_cannot_be_compared_are_refused() {
         ("scale http://127.0.0.1:1/", "cannot do to a URL"),
         ("scale --cpu-quota 0.5,1", "--tune-host"),
         ("scale --cpu-quota 0.5,1 --cores 1,2", "not both"),
+        ("scale --cpu-quota 1,5000 --dry-run", "--cpu-quota is 5000, but this machine has"),
+        ("scale --cores 1,2 --budget 1s", "at least 2s"),
         ("scale --cpu-quota 0,1", "from 0.01"),
         ("capacity --cores 1,2", "corewise scale takes a list"),
     ] {

@@ -2,10 +2,11 @@
 
 use corewise_model::cpus::CpuList;
 use corewise_model::host::Nic;
-use corewise_model::placement::{Core, Feed, Plan};
+use corewise_model::placement::{Core, Feed, Plan, nic_names};
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
+use super::grouped;
 use super::layout::{Layout, MAPPING, Mapping, NICS, REPLICAS};
 use crate::Topology;
 
@@ -59,18 +60,20 @@ impl<'a> Network<'a> {
 
     pub fn feed(&self, plan: &mut Plan, generator: &CpuList) -> Result<(), BadInput> {
         let chosen = plan.replicas.iter().map(|replica| self.choose(&replica.cpus)).collect::<Result<Vec<_>, _>>()?;
+        let mut beyond = Vec::new();
         for &nic in &self.nics {
             let mut fed: Vec<_> = plan.replicas.iter_mut().zip(&chosen).filter(|it| it.1.contains(&nic)).collect();
             let served: CpuList = fed.iter().flat_map(|(replica, _)| replica.cpus.to_vec()).collect();
             let queue_cpus = self.queue_cpus(nic, &plan.server, &served, generator);
             let extra = CpuList::from_iter(queue_cpus.iter().copied()).without(&plan.server);
-            if !extra.is_empty() {
-                let name = &nic.name;
-                plan.notes.push(format!("The interrupts of {name} take CPU {extra}, beyond the server's cores."));
-            }
+            beyond.extend((!extra.is_empty()).then_some((nic.name.as_str(), extra)));
             let feed =
                 Feed { nic: nic.name.clone(), address: nic.addresses.first().copied(), node: nic.node, queue_cpus };
             fed.iter_mut().for_each(|(replica, _)| replica.nics.push(feed.clone()));
+        }
+        for alike in grouped(beyond, |(_, extra)| extra.clone()) {
+            let (names, extra) = (nic_names(alike.iter().map(|(name, _)| *name)), &alike[0].1);
+            plan.notes.push(format!("The interrupts of {names} take CPU {extra}, beyond the server's cores."));
         }
         Ok(())
     }

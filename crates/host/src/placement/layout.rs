@@ -105,8 +105,8 @@ impl Layout {
 
 fn switch(text: &str) -> Result<bool, BadInput> {
     match text.trim().to_lowercase().as_str() {
-        "true" | "on" => Ok(true),
-        "false" | "off" => Ok(false),
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
         _ => refuse!("'{text}' is neither true nor false"),
     }
 }

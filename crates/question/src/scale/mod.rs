@@ -7,10 +7,11 @@ pub mod sweep;
 
 use corewise_model::answer::{Answer, Conclusion, Interval};
 use corewise_model::deployment::Deployment;
-use corewise_model::scale::{Curve, Point, ScaleConclusion, Step};
+use corewise_model::placement::Plan;
+use corewise_model::scale::{Curve, Point, ScaleConclusion, Step, varies_quota};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
-use corewise_model::units::{Count, Span};
+use corewise_model::units::{Count, Share, Span};
 
 use self::sweep::{Leg, Sweep};
 use crate::{CapacityQuestion, Question};
@@ -74,15 +75,17 @@ impl ScaleQuestion {
 
     fn curve(&self, slo: &Slo, index: usize, legs: &[Leg]) -> Curve {
         let mut points: Vec<_> = legs.iter().map(|leg| self.point(leg, index)).collect();
-        if let Some((base, base_size)) = points.first().and_then(|first| Some((first.capacity?.interval, first.size))) {
+        // "At least 0" is what a search knows before it has begun.
+        let known = |point: &Point| point.capacity.map(|capacity| capacity.interval).filter(|it| it.level() > 0.0);
+        if let Some((base, base_size)) = points.first().and_then(|first| Some((known(first)?, first.size))) {
             for point in &mut points {
                 let ideal = point.size / base_size;
-                let measured = point.capacity.and_then(|capacity| capacity.interval.over(base));
+                let measured = known(point).and_then(|capacity| capacity.over(base));
                 point.speedup = if ideal == 1.0 { Some(Interval::exactly(1.0)) } else { measured };
                 point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
             }
         }
-        let plans: Vec<_> = legs.iter().map(|leg| leg.trials.iter().find_map(|trial| trial.plan.as_ref())).collect();
+        let plans: Vec<_> = legs.iter().map(plan).collect();
         // A core that the generator shares is less than a core.
         let whole = points.iter().zip(&plans).filter(|(_, plan)| plan.is_none_or(|plan| plan.shared.is_empty()));
         let fit = law::of_points(whole.map(|(point, _)| point));
@@ -101,15 +104,16 @@ impl ScaleQuestion {
             capacity: objective.and_then(|objective| objective.capacity),
             speedup: None,
             efficiency: None,
-            server_cpu: objective.and_then(|objective| objective.server_cpu),
+            server_cpu: objective.and_then(|objective| of_quota(objective.server_cpu?, leg)),
             generator_cpu: objective.and_then(|objective| objective.generator_cpu),
             finding: objective.and_then(|objective| objective.finding.clone()),
+            notes: plan(leg).map(|plan| plan.notes.clone()).unwrap_or_default(),
         }
     }
 
     fn size(&self, deployment: &Deployment) -> (f64, &'static str) {
         let cores = f64::from(cores(deployment).0);
-        match (deployment.cpu_quota, self.die) {
+        match (deployment.cpu_quota.filter(|_| varies_quota(&self.deployments)), self.die) {
             (Some(quota), _) => (quota.cpus(), "CPU"),
             (None, Some(Count(die))) => (cores / f64::from(die), "die"),
             (None, None) => (cores, "core"),
@@ -120,6 +124,17 @@ impl ScaleQuestion {
         let (size, unit) = self.size(deployment);
         format!("{size} {unit}{}", if size > 1.0 { "s" } else { "" })
     }
+}
+
+fn plan<'a>(leg: &'a Leg) -> Option<&'a Plan> {
+    leg.trials.iter().find_map(|trial| trial.plan.as_ref())
+}
+
+/// A share of the server's CPUs as one of its quota, where it has one.
+fn of_quota(share: Share, leg: &Leg) -> Option<Share> {
+    let Some(quota) = leg.deployment.cpu_quota else { return Some(share) };
+    let cpus = leg.trials.iter().rev().find_map(Trial::measurement)?.server_cpus().len() as f64;
+    Some(Share::of(share.0 * cpus, quota.cpus().min(cpus)))
 }
 
 fn cores(deployment: &Deployment) -> Count {

@@ -15,7 +15,7 @@ pub fn next(leg: &Leg, history: &[Trial], seconds: f64) -> Option<TrialSpec> {
         return None;
     }
     let last = leg.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Search)?.spec.clone();
-    let level = level(leg)?.min(leg.question.highest_level());
+    let level = level(leg).filter(|&level| level > 0.0)?.min(leg.question.highest_level());
     let duration = Span::from_millis((1e3 * (seconds - last.warmup.as_secs_f64()).max(seconds / 2.0).max(0.15)) as u64);
     Some(TrialSpec { purpose: Purpose::Steady, load: leg.question.load_at(level), duration, seed: !last.seed, ..last })
 }

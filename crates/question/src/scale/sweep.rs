@@ -41,7 +41,7 @@ impl<'a> Sweep<'a> {
                 question.goals = slos.iter().map(Goal::from).collect();
                 let capacity = before.objectives().first().and_then(|first| first.capacity);
                 let growth = size(deployment).zip(size(before.deployment)).map_or(1.0, |(now, then)| now / then);
-                question.expected = capacity.map(|capacity| capacity.interval.level() * growth);
+                question.expected = capacity.map(|it| it.interval.level() * growth).filter(|&level| level > 0.0);
             }
             legs.push(Leg { deployment, answer: question.conclude(&trials), question: question.clone(), trials });
         }

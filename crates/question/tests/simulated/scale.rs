@@ -149,3 +149,32 @@ fn a_size_that_does_not_start_ends_the_run_with_the_points_so_far() {
     assert_eq!(answer.error.as_ref().unwrap().code, ProblemCode::StackFailed);
     assert_eq!(Vec::from_iter(found(&answer).points.iter().map(|point| point.capacity.is_some())), [true, false]);
 }
+
+#[test]
+fn one_quota_leaves_the_sizes_in_cores_and_is_what_cpu_use_is_a_share_of() {
+    let cpu_use = |quota: Option<&str>| {
+        let mut question = question("mean<10ms", &[1, 2], 1);
+        question.deployments.iter_mut().for_each(|it| it.cpu_quota = quota.map(|quota| quota.parse().unwrap()));
+        let answer = ask(&question, &mut machine(|cores| 600.0 * cores, 1), Vec::new()).unwrap();
+        let points = &found(&answer).points;
+        assert_eq!([&points[0].name, &points[1].name], ["1 core", "2 cores"]);
+        points[0].server_cpu.unwrap().0
+    };
+    assert!((cpu_use(Some("0.5")) / cpu_use(None) - 2.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_capacity_of_at_least_nothing_has_no_speedup() {
+    let mut empty = 0;
+    for seed in 0..5 {
+        let mut question = question("mean<2s", &[1, 2], seed);
+        question.search.budget = Span::from_secs(2.0);
+        let answer = ask(&question, &mut machine(|cores| 4.0 * cores, seed), Vec::new()).unwrap();
+        let Some(Conclusion::Scale(found)) = &answer.conclusion else { continue };
+        for point in found.points.iter().filter(|point| point.capacity.is_some_and(|it| it.interval.level() == 0.0)) {
+            assert_eq!((point.speedup, point.efficiency), (None, None));
+            empty += 1;
+        }
+    }
+    assert!(empty > 0);
+}

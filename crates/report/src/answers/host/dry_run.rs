@@ -1,8 +1,10 @@
 //! The answer of `--dry-run`: what all deployments share, a map of the cores for each, then what sets each apart.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use corewise_model::cpus::CpuList;
 use corewise_model::host::{DryRun, Planned};
-use corewise_model::placement::{Feed, Plan, Replica, SiteLayout};
+use corewise_model::placement::{Feed, Plan, Replica, SiteLayout, nic_names};
 use corewise_model::units::Count;
 use corewise_model::verdict::Verdict;
 
@@ -135,9 +137,11 @@ fn details(Planned { plan, host_settings, .. }: &Planned) -> Vec<Fact> {
     if plan.replicas.len() > 1 || plan.replicas.iter().any(|it| !it.nodes.is_empty() || !it.nics.is_empty()) {
         facts.extend(replicas(&plan.replicas).map(|line| ("Replicas", line)));
     }
-    let mut feeds: Vec<_> = plan.replicas.iter().flat_map(|replica| &replica.nics).map(feed).collect();
-    feeds.sort();
-    feeds.dedup();
+    let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
+    for one in plan.replicas.iter().flat_map(|replica| &replica.nics) {
+        alike.entry(feed(one)).or_default().insert(one.nic.as_str());
+    }
+    let feeds = BTreeSet::from_iter(alike.into_iter().map(|(words, names)| nic_names(names) + &words));
     facts.extend(feeds.into_iter().map(|line| ("NICs", line)));
     facts.extend(plan.workers_per_core.map(|Count(count)| ("Workers", format!("{count} for each core"))));
     facts.extend(pinning(plan).map(|words| ("Pinning", words.to_owned())));
@@ -157,17 +161,18 @@ fn replicas(all: &[Replica]) -> impl Iterator<Item = String> {
         let parts = [
             Some(format!("{} on CPU {}", alike.len(), brief(&cpus))),
             (!nodes.is_empty()).then(|| format!("memory on node {}", brief(nodes))),
-            (!nics.is_empty()).then(|| format!("fed by {}", list(nics.iter().map(|feed| &feed.nic)))),
+            (!nics.is_empty()).then(|| format!("fed by {}", nic_names(nics.iter().map(|feed| feed.nic.as_str())))),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     })
 }
 
-fn feed(Feed { nic, address, node, queue_cpus }: &Feed) -> String {
+/// What follows its name.
+fn feed(Feed { address, node, queue_cpus, .. }: &Feed) -> String {
     let address = address.map_or(String::new(), |address| format!(" ({address})"));
     let node = node.map_or(String::new(), |node| format!(" on node {node}"));
     let cpus: CpuList = queue_cpus.iter().copied().collect();
-    format!("{nic}{address}{node}: {} for CPU {}", several(queue_cpus.len(), "queue"), brief(&cpus))
+    format!("{address}{node}: {} for CPU {}", several(queue_cpus.len(), "queue"), brief(&cpus))
 }
 
 fn pinning(plan: &Plan) -> Option<&'static str> {

@@ -1,6 +1,6 @@
 //! What more cores buy, in pictures.
 
-use corewise_model::scale::{Curve, Point, ScaleConclusion, Steady};
+use corewise_model::scale::{Curve, Point, ScaleConclusion, Steady, varies_quota};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::Share;
@@ -14,7 +14,7 @@ use crate::summary::{clauses, list};
 use crate::trial::{Metric, short_load};
 
 pub fn sections(found: &ScaleConclusion, trials: &[Trial]) -> Vec<Section> {
-    let unit = if found.points.iter().any(|point| point.cpu_quota.is_some()) {
+    let unit = if varies_quota(found.points.iter().map(|point| &point.deployment)) {
         "CPUs of quota".to_owned()
     } else {
         format!("{}s", found.per)
@@ -34,7 +34,7 @@ pub fn sections(found: &ScaleConclusion, trials: &[Trial]) -> Vec<Section> {
 
 fn speedup(curve: &Curve, unit: &str) -> Option<Chart> {
     let (first, last) = curve.points.first().zip(curve.points.last())?;
-    let base = first.capacity?.interval.level();
+    let base = first.speedup.and(first.capacity)?.interval.level();
     let measured = || curve.points.iter().filter_map(|point| Some((point, point.speedup?)));
     let markers = |name: &str, look, bounded: bool| {
         let points =

@@ -2,7 +2,7 @@
 
 mod charts;
 
-use corewise_model::answer::{Interval, LimitedBy};
+use corewise_model::answer::{Capacity, Interval, LimitedBy};
 use corewise_model::scale::{Bend, Boundary, Curve, Law, Point, ScaleConclusion, Step};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
@@ -12,7 +12,7 @@ use corewise_model::verdict::Verdict;
 use super::Told;
 use crate::html::chart::Section;
 use crate::ratio::{self, times};
-use crate::summary::{Summary, clauses, labelled};
+use crate::summary::{Summary, clauses, labelled, list};
 
 impl Told for ScaleConclusion {
     fn summaries(&self) -> Vec<Summary> {
@@ -44,10 +44,16 @@ fn summary(curve: &Curve, per: Step) -> Summary {
         curve.points.iter().find(|point| point.capacity.is_some_and(|it| it.limited_by == LimitedBy::Generator));
     let capped =
         capped.map(|point| format!("With {} the load generator is the limit, so the server may do more.", point.name));
-    summary.explanation = curve.bend.iter().map(bend).chain(capped).reduce(|both, more| format!("{both} {more}"));
+    let sentences = curve.bend.iter().map(bend).chain(capped).chain(gaps(&curve.points));
+    summary.explanation = sentences.reduce(|both, more| format!("{both} {more}"));
+    let largest = curve.points.last().map_or(0.0, |last| last.size);
     let withheld = || format!("withheld: {}", curve.fit_withheld.as_deref().unwrap_or_default());
-    let mut facts =
-        vec![("SLO", clauses(&curve.slo)), ("USL fit", curve.fit.as_ref().map_or_else(withheld, |fit| law(fit, per)))];
+    let fit = curve.fit.as_ref().map_or_else(withheld, |fit| law(fit, per, largest));
+    let mut facts = vec![("SLO", clauses(&curve.slo)), ("USL fit", fit)];
+    // Larger sizes tend to repeat it.
+    if let Some(point) = curve.points.iter().find(|point| !point.notes.is_empty()) {
+        facts.push(("Note", format!("With {}: {}", point.name, point.notes.join(" "))));
+    }
     if let Some((point, top)) = curve.points.iter().rev().find_map(|point| Some((point, point.finding.as_ref()?))) {
         facts.extend([("Limit", format!("With {}: {}", point.name, top.message)), ("Try", top.remedy.clone())]);
     }
@@ -58,8 +64,21 @@ fn summary(curve: &Curve, per: Step) -> Summary {
     Summary { facts: labelled(facts), ..summary }
 }
 
+fn known(point: &Point) -> Option<&Capacity> {
+    point.capacity.as_ref().filter(|capacity| capacity.interval.level() > 0.0)
+}
+
+/// Why cells of the table are empty.
+fn gaps(points: &[Point]) -> impl Iterator<Item = String> {
+    let unknown = list(points.iter().filter(|point| known(point).is_none()).map(|point| &point.name));
+    let unknown = (!unknown.is_empty()).then(|| format!("With {unknown}, no load was shown to meet the SLO."));
+    let vague = points.first().filter(|first| known(first).is_some_and(|it| it.interval.over(it.interval).is_none()));
+    let vague = vague.map(|first| format!("A speedup needs the capacity of {} bounded on both sides.", first.name));
+    unknown.into_iter().chain(vague)
+}
+
 fn row(point: &Point) -> Vec<String> {
-    let capacity = point.capacity.as_ref().map(ratio::capacity);
+    let capacity = known(point).map(ratio::capacity);
     let share = |share: f64| format!("{:.0}%", share * 100.0);
     let cells = [
         capacity,
@@ -88,15 +107,67 @@ fn bend(Bend { from, to, marginal, boundary }: &Bend) -> String {
     format!("Scaling bends between {from} and {to}{place}: {effect}.")
 }
 
-fn law(law: &Law, per: Step) -> String {
+/// The law cannot foresee a boundary beyond the `largest` size, so no peak is placed there.
+fn law(law: &Law, per: Step, largest: f64) -> String {
     let [contention, coherence] =
         [law.contention, law.coherence].map(|it| ratio::bracketed(it, |value| significant(value, 2)));
-    let peak = match law.peak {
+    let peak = match law.peak.filter(|peak| peak.low < largest) {
         Some(peak) if peak.high.is_some() => {
             format!("peak at {} {per}s", ratio::bracketed(peak, |size| format!("{size:.0}")))
         }
         Some(peak) => format!("no peak before {} {per}s", peak.low.floor()),
-        None => "no peak".to_owned(),
+        None => "no peak within the sizes measured".to_owned(),
     };
     format!("contention {contention}, coherence {coherence}; {peak}")
+}
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::answer::Unit;
+    use corewise_model::units::Count;
+
+    use super::*;
+
+    fn at_least(low: f64) -> Interval {
+        Interval { estimate: None, low, high: None }
+    }
+
+    #[test]
+    fn no_peak_is_placed_beyond_the_sizes_measured() {
+        let told = |peak| {
+            let (contention, coherence) = (Interval::exactly(0.1), Interval::exactly(0.001));
+            law(&Law { single: 1.0, contention, coherence, peak: Some(peak) }, Step::Core, 8.0)
+        };
+        let around = |size: f64| Interval { estimate: Some(size), low: size - 1.0, high: Some(size + 1.0) };
+        assert!(told(around(6.0)).ends_with("peak at 6 (5 to 7) cores"));
+        assert!(told(at_least(5.5)).ends_with("no peak before 5 cores"));
+        for beyond in [around(30.0), at_least(150.0)] {
+            assert!(told(beyond).ends_with("no peak within the sizes measured"));
+        }
+    }
+
+    #[test]
+    fn empty_cells_are_explained_and_a_plans_note_is_told() {
+        let point = |cores: u32, low, note: Option<&str>| Point {
+            cores: Count(cores),
+            cpu_quota: None,
+            size: cores.into(),
+            name: format!("{cores} cores"),
+            deployment: Default::default(),
+            capacity: Some(Capacity { interval: at_least(low), unit: Unit::Users, limited_by: LimitedBy::Server }),
+            speedup: None,
+            efficiency: None,
+            server_cpu: None,
+            generator_cpu: None,
+            finding: None,
+            notes: note.into_iter().map(str::to_owned).collect(),
+        };
+        let points = vec![point(2, 50.0, None), point(4, 0.0, Some("CPU 3 is slower."))];
+        let curve = Curve { slo: "p99<1s".parse().unwrap(), points, fit: None, fit_withheld: None, bend: None };
+        let told = summary(&curve, Step::Core);
+        assert_eq!([&told.table[1][1], &told.table[2][1]], ["at least 50", "-"]);
+        let explanation = told.explanation.unwrap();
+        assert!(explanation.contains("With 4 cores, no load") && explanation.contains("of 2 cores bounded"));
+        assert!(told.facts.contains(&("Note".to_owned(), "With 4 cores: CPU 3 is slower.".to_owned())));
+    }
 }
