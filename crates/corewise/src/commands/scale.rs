@@ -81,7 +81,7 @@ fn with_sizes(mut study: Study) -> Result<Study, Problem> {
     if !by_quota && study.cores.len() < 2 {
         let cause = match study.per {
             _ if given => "scale compares several sizes, as in --cores 1,2,4; corewise capacity measures one",
-            Some(Step::Die) => "this machine has too few dies to compare; leave out --per die",
+            Some(Step::Die) => "this machine has too few whole dies of one size to compare; leave out --per die",
             _ => "this machine has too few cores to compare; try --cpu-quota 0.25,0.5 --tune-host",
         };
         return Err(BadInput(cause.to_owned()).into());

@@ -8,6 +8,8 @@ use corewise_model::units::Span;
 use super::sweep::Leg;
 
 const UTILISATION: f64 = 0.8;
+/// A server that answers less than this share of what it is offered is overloaded.
+const KEPT_UP: f64 = 0.8;
 
 /// It takes about so many `seconds`, its warm-up included.
 pub fn next(leg: &Leg, history: &[Trial], seconds: f64) -> Option<TrialSpec> {
@@ -27,7 +29,14 @@ fn level(leg: &Leg) -> Option<f64> {
         let served = trial.measurement()?.achieved().0 / leg.question.scale.requests_per_level;
         Some((served, trial.utilisation()?.0)).filter(|_| trial.spec.load != Load::OneOfEach)
     };
-    let seen = || leg.trials.iter().filter_map(carried);
+    let gave_out_idle = |trial: &Trial| {
+        let figures = trial.spec.load.level().zip(carried(trial)).filter(|_| trial.spec.purpose == Purpose::Search);
+        figures.is_some_and(|((offered, _), (served, busy))| served < KEPT_UP * offered && busy < UTILISATION)
+    };
+    // If so, how busy the opening burst made it says nothing of a steady load.
+    let gave_out = leg.trials.iter().any(gave_out_idle);
+    let counts = |trial: &&Trial| !gave_out || trial.spec.purpose != Purpose::Saturate;
+    let seen = || leg.trials.iter().filter(counts).filter_map(carried);
     let by_utilisation = |one: &(f64, f64), other: &(f64, f64)| one.1.total_cmp(&other.1);
     let (low, less) = seen().filter(|seen| seen.1 < UTILISATION).max_by(by_utilisation).unwrap_or_default();
     match seen().filter(|seen| seen.1 >= UTILISATION).min_by(by_utilisation) {

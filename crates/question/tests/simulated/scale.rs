@@ -2,10 +2,11 @@
 
 use corewise_model::answer::{Answer, Conclusion, Interval, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
+use corewise_model::measurement::Reading;
 use corewise_model::placement::{Core, Plan};
 use corewise_model::scale::{Boundary, Law, ScaleConclusion};
 use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
-use corewise_model::units::{Count, Span};
+use corewise_model::units::{Count, Share, Span};
 use corewise_question::scale::ScaleQuestion;
 use corewise_question::scale::law::{Measured, fit};
 use corewise_question::{CapacityQuestion, Lab, Question, ask};
@@ -177,4 +178,24 @@ fn a_capacity_of_at_least_nothing_has_no_speedup() {
         }
     }
     assert!(empty > 0);
+}
+
+#[test]
+fn the_steady_trial_keeps_below_a_load_that_overloaded_the_server() {
+    // Its first burst sees a server twice as fast as any later trial, which keep it half busy at most.
+    let (question, mut lab, mut history) = (question("mean<20ms", &[1], 1), machine(|_| 500.0, 1), Vec::new());
+    let steady = loop {
+        let spec = question.next(&history).unwrap();
+        if spec.purpose == Purpose::Steady {
+            break spec.load.level().unwrap().0;
+        }
+        let is_burst = spec.purpose == Purpose::Saturate;
+        lab.speed = if is_burst { |_| 1000.0 } else { |_| 500.0 };
+        let mut trial = lab.run(&spec).unwrap();
+        if let (Outcome::Measured(measured), false) = (&mut trial.outcome, is_burst) {
+            measured.tiers[0].cpu = Reading::Value(Share(measured.server_cpu().unwrap().0 / 2.0));
+        }
+        history.push(trial);
+    };
+    assert!((300.0..400.0).contains(&steady), "{steady}");
 }
