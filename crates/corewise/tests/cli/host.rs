@@ -110,6 +110,7 @@ fn a_dry_run_starts_no_command_and_shows_no_credential() {
 fn what_cannot_be_planned_is_refused() {
     let desk = with_dump();
     desk.json("capacity --sysroot dump").exits(2).says("needs --dry-run");
+    desk.json("capacity --dry-run --tune-host --set host.foo_frequency=1GHz").exits(2).says("unknown tier 'foo'");
     desk.json("scale --dry-run --sysroot dump --cores 1,5").exits(2).says("this machine has 4 cores (CPU 2000-2007)");
     desk.json("capacity --dry-run --set placement.pinn=core").exits(2).says("did you mean 'pin'?");
 }
