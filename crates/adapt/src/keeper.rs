@@ -106,7 +106,10 @@ fn failed(error: io::Error) -> Problem {
 impl Keeper<'_> {
     fn run(&mut self) -> Result<(), Problem> {
         self.steering.steer(&self.current.ports()).map_err(failed)?;
-        let reason = format!("it won the policy's first mix; listening on {}", self.options.listen);
+        let is_sole = self.options.policy.mixes.iter().all(|mix| mix.winner == self.current.deployment);
+        let won =
+            if is_sole { "every mix of the policy, so there will be no switch" } else { "the policy's first mix" };
+        let reason = format!("it won {won}; listening on {}", self.options.listen);
         self.decide(Action::Start, self.current.deployment.clone(), reason, None);
         while !self.options.asked_to_end.load(Ordering::Relaxed) {
             thread::sleep(GLANCE);
@@ -140,7 +143,8 @@ impl Keeper<'_> {
             "runs, unlike the last".to_owned()
         };
         let (share, requests) = (evidence.dynamic_share(), readable_number(evidence.requests as f64));
-        let reason = format!("{share} of the last {requests} requests were dynamic, and there it {gain}");
+        let place = if self.rule.covers(share) { "there" } else { "at the policy's nearest mix" };
+        let reason = format!("{share} of the last {requests} requests were dynamic, and {place} it {gain}");
         if self.options.only_advise {
             self.advised = deployment.clone();
             self.decide(Action::Advise, deployment, reason, Some(share));
@@ -233,7 +237,8 @@ impl Keeper<'_> {
         let began = Instant::now();
         while began.elapsed() < LAST_DRAIN.min(self.options.drain) {
             let open = self.open()?;
-            if self.draining.iter().chain([&self.current]).all(|stack| stack.connections(&open) == 0) {
+            let stacks = self.draining.iter_mut().chain([&mut self.current]);
+            if stacks.map(|stack| stack.is_drained(&open)).filter(|is_drained| !is_drained).count() == 0 {
                 break;
             }
             thread::sleep(GLANCE);

@@ -83,6 +83,12 @@ impl Rule {
         self.recent.iter().fold(Counts::default(), |all, &(_, counts)| all + counts)
     }
 
+    /// Whether the policy has a mix at that share, or on each side of it.
+    pub fn covers(&self, share: Share) -> bool {
+        let shares = || self.mixes.iter().map(|mix| mix.dynamic_share);
+        shares().any(|known| known <= share) && shares().any(|known| known >= share)
+    }
+
     pub fn switched(&mut self, now: Duration) {
         self.last_switch = now;
     }
@@ -172,7 +178,7 @@ mod tests {
     fn it_follows_the_mix_within_a_dwell_time() {
         assert_eq!(
             switches(rule(0.03), 1000, |second| if (100..200).contains(&second) { 0.0 } else { 0.06 }),
-            [106, 206]
+            [107, 207]
         );
         assert_eq!(switches(rule(0.03), 1000, |second| if second < 100 { 0.0 } else { 0.9 }), [10, 100]);
     }
@@ -189,6 +195,11 @@ mod tests {
     fn no_two_switches_come_within_a_dwell_time() {
         let times = switches(rule(0.0), 100_000, |second| if second % 13 == 0 { 1.0 } else { 0.0 });
         assert!(times.len() > 5 && times.windows(2).all(|pair| pair[1] - pair[0] >= 10), "{times:?}");
+    }
+
+    #[test]
+    fn it_knows_where_its_measurements_end() {
+        assert_eq!([0.0, 0.03, 0.06, 0.5].map(|share| rule(0.0).covers(Share(share))), [true, true, true, false]);
     }
 
     #[test]

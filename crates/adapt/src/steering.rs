@@ -1,7 +1,7 @@
 //! Steers new connections from the public address to a deployment's own ports, with nftables.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -26,8 +26,7 @@ pub struct Steering {
 
 impl Steering {
     pub fn new(public: SocketAddr) -> io::Result<Self> {
-        let claim = Socket::new(Domain::for_address(public), Type::STREAM, None)?;
-        claim.bind(&public.into())?;
+        let claim = claim(public)?;
         let table = format!("{} corewise_{}", family(public), std::process::id());
         let chains = CHAINS.map(|hook| format!("chain {hook} {{ type nat hook {hook} priority -100; }};")).join(" ");
         let definition = format!("add table {table} {{ flags owner; {chains} }}");
@@ -88,6 +87,18 @@ impl Drop for Steering {
     }
 }
 
+/// Takes an address as a server would, whatever closed connections the last one left on it, and then refuses clients.
+fn claim(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    // Only listening finds every rival of a socket that allows reuse.
+    socket.listen(0)?;
+    socket.shutdown(Shutdown::Both)?;
+    socket.set_reuse_address(false)?;
+    Ok(socket)
+}
+
 fn family(address: SocketAddr) -> &'static str {
     if address.is_ipv4() { "ip" } else { "ip6" }
 }
@@ -100,5 +111,25 @@ fn nft(arguments: &[&str]) -> io::Result<String> {
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         false => Err(needs(&String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn an_address_is_claimed_as_soon_as_its_last_server_has_stopped_and_by_one_alone() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = server.local_addr().unwrap();
+        // The side that closes first keeps the address for a minute.
+        let client = TcpStream::connect(address).unwrap();
+        drop((server.accept().unwrap(), client));
+        assert!(claim(address).is_err());
+        drop(server);
+        let _held = claim(address).unwrap();
+        assert!(claim(address).is_err() && TcpListener::bind(address).is_err() && TcpStream::connect(address).is_err());
     }
 }

@@ -37,14 +37,22 @@ impl RequestLog {
     }
 }
 
-/// The path is the first word that starts with a slash, and the status the next of three digits.
-fn count(line: &[u8]) -> Counts {
+/// The target and the status. A line that starts with its path, which may hold spaces, ends with its status. In any other
+/// the target is the first word that starts with a slash, and the status the next of three digits.
+fn fields(line: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
+    if line.starts_with(b"/") {
+        let mut from_end = line.trim_ascii_end().rsplitn(2, |&byte| byte == b' ');
+        let status = from_end.next();
+        return Some((from_end.next()?, status));
+    }
     let mut words = line.split(u8::is_ascii_whitespace).skip_while(|word| !word.starts_with(b"/"));
-    let Some(path) = words.next().and_then(|target| target.split(|&byte| byte == b'?').next()) else {
-        return Counts::default();
-    };
+    Some((words.next()?, words.find(|word| word.len() == 3 && word.iter().all(u8::is_ascii_digit))))
+}
+
+fn count(line: &[u8]) -> Counts {
+    let Some((target, status)) = fields(line) else { return Counts::default() };
+    let path = target.split(|&byte| byte == b'?').next().unwrap_or(target);
     let dynamic = path.split(|&byte| byte == b'/').any(|segment| segment.ends_with(b".php"));
-    let status = words.find(|word| word.len() == 3 && word.iter().all(u8::is_ascii_digit));
     Counts {
         requests: 1,
         dynamic: dynamic.into(),
@@ -58,6 +66,12 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
+
+    #[test]
+    fn no_word_of_a_path_passes_for_its_status() {
+        assert_eq!(count(b"/the top 500 list.php 200\n"), Counts { requests: 1, dynamic: 1, failed: 0 });
+        assert_eq!(count(b"/a 200 b 503\n"), Counts { requests: 1, dynamic: 0, failed: 1 });
+    }
 
     #[test]
     fn lines_count_once_they_are_whole_and_take_no_room_afterwards() {

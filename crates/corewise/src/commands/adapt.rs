@@ -23,6 +23,8 @@ use crate::{output, signals};
 
 /// The settings by which a stack lets its connections be retired and its requests be counted.
 const NEEDED: [&str; 2] = ["keepalive_time", "request_log"];
+/// The only key of a workload that changes its dynamic share, which is all that is seen of live traffic.
+const MIX: &str = "workload.replaced";
 const LONGEST_KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Serve real clients, and keep the stack on the deployment that is best for their traffic
@@ -116,6 +118,12 @@ fn stored(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
             "it holds no policy; a finished corewise tune --across workload.replaced=0,0.3,0.6,1 stores one"
         );
     };
+    if policy.key != MIX {
+        return refuse!(
+            "its cases differ in {}, which adapt cannot see in live traffic; tune --across {MIX}=0,0.3,0.6,1",
+            policy.key
+        );
+    }
     let study = Study { header: Vec::new(), body: None, ..Study::parse(&run.study)? };
     if study.tune_host {
         return refuse!(

@@ -191,3 +191,15 @@ fn a_run_without_a_policy_is_refused() {
     let run = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
     Desk::new().json(&format!("adapt --policy '{run}' --listen 127.0.0.1:8080")).exits(2).says("tune --across");
 }
+
+#[test]
+fn a_policy_whose_cases_have_the_same_mix_is_refused() {
+    let desk = Desk::new();
+    plant_policy(&desk, "", json!({"model": "event"}), json!({"model": "staged"}));
+    desk.write("policy/result.json", desk.read("policy/result.json").replace("workload.replaced", "workload.think"));
+    // The port is taken, so nothing could be steered even if the policy were not refused.
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    desk.run(&format!("adapt --policy policy --listen {}", taken.local_addr().unwrap()))
+        .exits(2)
+        .says("differ in workload.think");
+}

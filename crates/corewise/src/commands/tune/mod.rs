@@ -37,7 +37,7 @@ pub struct Arguments {
     /// Try these values, such as workers=1..8 or model=event,thread (repeatable) [default: what suits the stack and machine]
     #[arg(long, value_name = "KEY=A,B,C", value_parser = pair)]
     vary: Vec<(String, String)>,
-    /// Find the best deployment for each of these values (repeatable); one workload.* key gives a policy for adapt
+    /// Find the best deployment for each of these values (repeatable); workload.replaced gives a policy for adapt
     #[arg(long, value_name = "KEY=A,B,C", value_parser = pair)]
     across: Vec<(String, String)>,
     /// Write the best deployment to this folder, as files that run without corewise
