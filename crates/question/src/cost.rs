@@ -2,8 +2,17 @@
 
 use corewise_model::answer::Interval;
 use corewise_model::cost::{Fleet, Priced};
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::Statistic;
+use corewise_model::tally::Tally;
+use corewise_stats::paired::Mean;
+
+use crate::compare::latency::{blocks, seconds};
+use crate::compare::rounds::exponential;
 
 const HOURS_A_YEAR: f64 = 8760.0;
+/// 16.1k is a hair over 16,100 in binary, which must not cost a machine.
+const ROUNDING: f64 = 1e-14;
 
 pub struct Terms {
     pub years: f64,
@@ -28,6 +37,14 @@ pub struct Offer {
 pub enum Machine {
     Bought { price: f64, watts: Option<f64> },
     Rented { hourly: f64 },
+}
+
+/// One over a latency in seconds, with an interval from how it varied within its trial. None of too few answers.
+pub fn speed(measured: &Measurement, class: Option<&str>, statistic: Statistic) -> Option<Interval> {
+    let log = |tally: &Tally| seconds(statistic, tally).filter(|&seconds| seconds > 0.0).map(|seconds| -seconds.ln());
+    let (whole, blocks) = (measured.observed(class), blocks(measured, class));
+    let parts: Vec<_> = blocks.iter().filter_map(log).collect();
+    Some(exponential(Mean { value: log(&whole)?, ..Mean::of(&parts)? }))
 }
 
 pub fn price(offers: &[Offer], terms: &Terms) -> Vec<Priced> {
@@ -88,7 +105,7 @@ impl Offer {
 
     /// It is sized on the low end of the capacity's interval, since too few machines cost more than too many.
     fn fleet(&self, load: f64, terms: &Terms) -> Fleet {
-        let copies = (load / self.performance.low).ceil();
+        let copies = (load / self.performance.low * (1.0 - ROUNDING)).ceil();
         let tco = copies * self.tco(terms);
         let millions = |per_level: f64| load * per_level * terms.years * HOURS_A_YEAR * 3600.0 / 1e6;
         Fleet {

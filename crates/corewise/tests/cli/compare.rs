@@ -56,6 +56,20 @@ fn runs_at_one_load_go_by_latency() {
     let ran = desk.json("compare a b --slo 'p50<50ms'").exits(0);
     ran.has("candidates.0.outcome", "better").has("candidates.0.latency.within.baseline", 0.0);
     assert!(ran.within("candidates.0.latency.within.candidate", 0.5..).get("candidates.0.ratio").is_null());
+
+    // As the replays of a sample, whose last windows are alike.
+    let [slow, quick] = ["a", "b"].map(|run| desk.read(&format!("{run}/trials.jsonl")));
+    for (run, windows) in [("a", [&slow, &slow, &slow, &quick]), ("b", [&quick; 4])] {
+        let window = |(stretch, trials): (usize, &&String)| {
+            let mut trial: serde_json::Value = serde_json::from_str(trials.lines().last().unwrap()).unwrap();
+            trial["spec"]["stretch"] = stretch.into();
+            format!("{trial}\n")
+        };
+        desk.write(&format!("{run}/trials.jsonl"), windows.iter().enumerate().map(window).collect::<String>());
+    }
+    desk.json("compare a b").exits(0).within("candidates.0.latency.ratios.p50.estimate", 0.0..0.6);
+    desk.write("cost.toml", "years = 1\n[[option]]\nname = 'a'\nrun = 'a'\ntiers = [{price = 1}]");
+    desk.run("cost cost.toml").exits(2).says("a sample of windows");
 }
 
 #[test]
@@ -68,6 +82,7 @@ fn what_cannot_be_compared_is_refused_before_anything_starts() {
         ("--vary model=event,thread --vary model=staged", "varied twice"),
         ("--vary workers=1..9 --vary threads=1..9", "over 64 combinations"),
         ("--workload static --vary workload.think=1,2", "changes the traffic"),
+        (". --max-regression 5%", "two or more run folders"),
         ("before after", "'before' is no run folder"),
         ("stack:builtin stack:ngnix", "did you mean 'nginx'?"),
         ("stack:builtin 'command:sleep {{port}}'", "give them one workload"),

@@ -49,6 +49,14 @@ fn capacities_size_a_fleet_and_beaten_options_are_marked() {
 }
 
 #[test]
+fn a_load_that_just_fills_its_machines_needs_no_more() {
+    let desk = Desk::new();
+    let option = "[[option]]\nname = 'a'\ncapacity = 100\ntiers = [{price = 1}]";
+    desk.write("cost.toml", format!("years = 1\ntarget_load = '16.1k'\n{option}"));
+    desk.json("cost cost.toml").exits(0).has("options.0.fleet.copies", 161);
+}
+
+#[test]
 fn a_fleet_is_sized_on_the_low_end_of_a_runs_capacity_and_its_doubts_are_kept() {
     let desk = Desk::new();
     let stored = std::fs::read_to_string(format!("{RUN}/result.json")).unwrap();
@@ -77,9 +85,18 @@ fn load_runs_give_a_relative_latency() {
     }
     let option = |run| format!("[[option]]\nname = '{run}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n");
     desk.write("cost.toml", format!("years = 1\nlatency = 'p50'\n{}{}", option("quick"), option("slow")));
-    desk.json("cost cost.toml").exits(0).has("options.0.performance", 1.0).within("options.1.performance", 0.42..0.62);
+    let ran = desk.json("cost cost.toml").exits(0);
+    ran.has("options.0.performance", 1.0).within("options.1.performance", 0.42..0.62);
+    // A run is not told from itself by the least difference in price, since its latency has an interval.
+    let dearer = "[[option]]\nname = 'dearer'\nrun = 'quick'\ntiers = [{price = 1.000001}]\n";
+    desk.write("cost.toml", format!("years = 1\n{}{dearer}", option("quick")));
+    desk.run("cost cost.toml").exits(0).says("'dearer' may give as much");
+    desk.write("cost.toml", format!("years = 1\nlatency = 'p99'\n{}", option("quick")));
+    desk.run("cost cost.toml").exits(2).says("too few answers for a p99");
     desk.write("cost.toml", format!("years = 1\n{}{}", option("quick"), option("other")));
     desk.run("cost cost.toml").exits(2).says("under 60 requests/s");
+    desk.write("other/study.toml", format!("new_connection = true\n{}", desk.read("other/study.toml")));
+    desk.run("cost cost.toml").exits(2).says("'new_connection' in its study.toml");
 }
 
 #[test]

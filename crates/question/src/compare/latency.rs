@@ -35,10 +35,7 @@ impl Samples<'_> {
     pub fn compare(&self, load: Load, slo: &Slo) -> Option<LatencyComparison> {
         let all = self.tallies(None);
         let ratio = |(name, statistic): (&str, Statistic)| {
-            // A percentile with no request beyond it is only the largest value.
-            let needed = if let Statistic::Percentile(share) = statistic { 1.0 / (1.0 - share.0) } else { 1.0 };
-            let seconds = |tally: &Tally| statistic.of(tally).filter(|_| tally.scheduled() as f64 >= needed.round());
-            Some((name.to_owned(), self.ratio(&all, |tally| seconds(tally).as_ref().map(Duration::as_secs_f64))?))
+            Some((name.to_owned(), self.ratio(&all, |tally| seconds(statistic, tally))?))
         };
         let [baseline_ms, candidate_ms] = all.each_ref().map(|side| Latencies::from(&Tally::sum(side).latency()));
         let ratios: std::collections::BTreeMap<_, _> = STATISTICS.into_iter().filter_map(ratio).collect();
@@ -64,10 +61,7 @@ impl Samples<'_> {
     fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
         [0, 1].map(|side| match self {
             Self::Paired(pairs) => pairs.iter().map(|pair| pair[side].observed(class)).collect(),
-            Self::Apart(both) => {
-                let slices = both[side].sliced(class);
-                slices.chunks(slices.len().div_ceil(BLOCKS).max(1)).map(Tally::sum).collect()
-            }
+            Self::Apart(both) => blocks(both[side], class),
         })
     }
 
@@ -80,4 +74,15 @@ impl Samples<'_> {
             Self::Apart(_) => Mean::of(&over)?.less(Mean::of(&under)?),
         }))
     }
+}
+
+pub fn blocks(measured: &Measurement, class: Option<&str>) -> Vec<Tally> {
+    let slices = measured.sliced(class);
+    slices.chunks(slices.len().div_ceil(BLOCKS).max(1)).map(Tally::sum).collect()
+}
+
+/// None of a percentile with no request beyond it, which is only the largest value.
+pub fn seconds(statistic: Statistic, tally: &Tally) -> Option<f64> {
+    let needed = if let Statistic::Percentile(share) = statistic { 1.0 / (1.0 - share.0) } else { 1.0 };
+    statistic.of(tally).filter(|_| tally.scheduled() as f64 >= needed.round()).as_ref().map(Duration::as_secs_f64)
 }

@@ -1,7 +1,7 @@
 //! Whether deployments differ from a baseline, by measuring them in turns. docs/compare.md gives the method.
 
 mod gate;
-mod latency;
+pub(crate) mod latency;
 pub(crate) mod reading;
 pub(crate) mod rig;
 pub(crate) mod rounds;

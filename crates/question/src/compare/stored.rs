@@ -102,8 +102,9 @@ impl Stored {
         }
     }
 
-    fn given(&self) -> Option<&Trial> {
-        self.run.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Given && trial.measurement().is_some())
+    /// The replay of a sample has one for each window.
+    fn given(&self) -> impl Iterator<Item = &Trial> {
+        self.run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given && trial.measurement().is_some())
     }
 
     fn judged(&self, slo: &Slo) -> Result<Judged<'_>, Problem> {
@@ -116,8 +117,9 @@ impl Stored {
         if let Some(class) = classes.find(|class| !known().any(|known| known.name == **class)) {
             return Err(self.refusal(format!("it has no request class '{class}'")));
         }
-        if let Some(trial) = self.given() {
-            let doubts = doubts_of(trial, std::slice::from_ref(slo)).into_iter().map(named).collect();
+        if self.given().next().is_some() {
+            let doubts =
+                self.given().flat_map(|trial| doubts_of(trial, std::slice::from_ref(slo))).map(named).collect();
             return Ok(Judged { stored: self, search: None, lightest: None, doubts });
         }
         let Answer { conclusion, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
@@ -163,8 +165,8 @@ impl Judged<'_> {
     /// By the mean. Quick answers say nothing of a server that leaves more requests without one.
     fn by_latency(&self, base: &Self, latency: &LatencyComparison) -> Standing {
         let is_sound = |judged: &Self| {
-            let measured = judged.stored.given().and_then(Trial::measurement);
-            measured.is_some_and(|measured| measured.broken(&Slo::errors_only()).is_empty())
+            let mut measured = judged.stored.given().filter_map(Trial::measurement);
+            measured.all(|measured| measured.broken(&Slo::errors_only()).is_empty())
         };
         match latency.ratios.get("mean").map(|&ratio| Standing::against(1.0, ratio)) {
             Some(Standing::Worse) if is_sound(self) => Standing::Better,
@@ -173,8 +175,14 @@ impl Judged<'_> {
         }
     }
 
-    /// At the highest load that both runs had.
+    /// Window by window, or else at the highest load that both runs had.
     fn latency(&self, base: &Self, slo: &Slo) -> Option<LatencyComparison> {
+        if let Some(second) = [self, base].iter().find_map(|judged| judged.stored.given().nth(1)) {
+            let place = |trial: &Trial| (trial.spec.stretch, trial.spec.load);
+            let pair = |one: &Trial| self.stored.given().find(|other| place(other) == place(one))?.measurement();
+            let pairs = base.stored.given().filter_map(|one| Some([one.measurement()?, pair(one)?]));
+            return Samples::Paired(pairs.collect()).compare(second.spec.load, slo);
+        }
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let lower = self.interval().low.min(base.interval().low);
         let alike = |(one, other): &(&Trial, &Trial)| match (one.spec.purpose, other.spec.purpose) {

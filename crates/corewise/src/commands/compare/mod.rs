@@ -1,6 +1,7 @@
 //! `corewise compare`.
 
 mod runs;
+pub mod traffic;
 
 use std::path::{Path, PathBuf};
 
@@ -65,10 +66,11 @@ pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: 
     let markdown = markdown.map(|path| std::path::absolute(&path).unwrap_or(path));
     markdown.iter().try_for_each(|path| write(path, "", ProblemCode::BadInput))?;
     let mut flags = Study { vary, max_regression, ..searching.shared.flags };
-    if !others.is_empty() {
+    let is_folder = |name: &String| Path::new(name).is_dir();
+    if !others.is_empty() || flags.url.iter().any(is_folder) {
         flags.candidates = flags.url.take().into_iter().chain(others).collect();
     }
-    let has_folders = flags.candidates.iter().any(|name| Path::new(name).is_dir());
+    let has_folders = flags.candidates.iter().any(is_folder);
     searching.shared.flags = flags;
     let mut answer =
         if has_folders { runs::compare(searching) } else { measure(searching) }.unwrap_or_else(Answer::from);

@@ -10,10 +10,10 @@ use corewise_model::text::BadInput;
 use corewise_question::compare::{Stored, compare_runs};
 
 use super::tolerance;
+use super::traffic::Traffic;
 use crate::commands::Searching;
 use crate::commands::tune::vary;
 use crate::study::Study;
-use crate::study::workload_keys::is_workload_key;
 
 /// The commands whose runs are of one deployment.
 const COMPARABLE: [&str; 3] = ["capacity", "load", "replay"];
@@ -27,13 +27,16 @@ pub fn compare(Searching { budget, max_rate, connections, resume, shared }: Sear
         return Err(BadInput(format!("run folders are compared as they are, so --{flag} has no use here")).into());
     }
     vary::one_objective(&given)?;
+    if given.candidates.len() < 2 {
+        return Err(BadInput("give two or more run folders to compare".to_owned()).into());
+    }
     let (mut runs, mut first) = (Vec::new(), None);
     for name in &given.candidates {
         let run = folder::read(Path::new(name))?;
         let study =
             Study::parse(&run.study).and_then(|study| comparable(&run, study)).map_err(|cause| cause.within(name))?;
-        let traffic = (run.facts.workload.clone(), traffic(&study));
-        same_traffic(first.get_or_insert_with(|| traffic.clone()), &traffic).map_err(|cause| cause.within(name))?;
+        let traffic = Traffic::of(&run, &study);
+        traffic.same_as(first.get_or_insert_with(|| traffic.clone())).map_err(|cause| cause.within(name))?;
         runs.push(Stored { name: name.trim_end_matches('/').to_owned(), run, max_rate: study.max_rate });
     }
     let others = runs.split_off(1);
@@ -44,34 +47,5 @@ fn comparable(run: &Run, study: Study) -> Result<Study, BadInput> {
     match run.facts.question.as_str() {
         question if COMPARABLE.contains(&question) => Ok(study),
         question => refuse!("it is a run of {question}; compare reads those of {}", COMPARABLE.join(", ")),
-    }
-}
-
-/// The part of a study that shapes the requests, beyond what the workload's description tells.
-fn traffic(study: &Study) -> Study {
-    let Study { body, arrivals, new_connection, streams, no_resumption, since, until, methods, expect_status, .. } =
-        study.clone();
-    let set = study.set.iter().filter(|(key, _)| is_workload_key(key)).cloned().collect();
-    Study {
-        body,
-        arrivals,
-        new_connection,
-        streams,
-        no_resumption,
-        since,
-        until,
-        methods,
-        expect_status,
-        set,
-        ..Study::default()
-    }
-}
-
-fn same_traffic((first, shape): &(String, Study), (other, other_shape): &(String, Study)) -> Result<(), BadInput> {
-    const REFUSED: &str = "runs of different workloads do not compare";
-    match shape.first_difference(other_shape)? {
-        _ if first != other => refuse!("{REFUSED}: it had {other}, and the baseline {first}"),
-        Some(key) => refuse!("{REFUSED}: '{key}' in its study.toml is not as in the baseline's"),
-        None => Ok(()),
     }
 }

@@ -11,8 +11,11 @@ use corewise_model::run::Run;
 use corewise_model::slo::{Goal, Slo, Test};
 use corewise_model::text::BadInput;
 use corewise_model::trial::{Load, Purpose};
+use corewise_question::cost::speed;
 
 use super::file::{Amount, Choice};
+use crate::commands::compare::traffic::Traffic;
+use crate::study::Study;
 
 #[derive(Clone)]
 pub struct Performance {
@@ -23,7 +26,7 @@ pub struct Performance {
     pub requests_per_level: Option<f64>,
     /// Those of its run.
     doubts: Vec<Caveat>,
-    workload: Option<String>,
+    traffic: Option<Traffic>,
     load: Option<Load>,
     slo: Option<Slo>,
 }
@@ -40,8 +43,10 @@ impl Performance {
             (None, None, Some(path)) => {
                 let run = folder::read(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
                 let found = Self::measured(&run, latency).map_err(|cause| cause.within(path.display()))?;
+                let study = Study::parse(&run.study).map_err(|cause| cause.within(path.display()))?;
+                let traffic = Some(Traffic::of(&run, &study));
                 let doubts = run.answer.map(|answer| answer.doubts).unwrap_or_default();
-                Self { workload: Some(run.facts.workload), doubts, ..found }
+                Self { traffic, doubts, ..found }
             }
             _ => return refuse!("give one of performance, capacity and run"),
         };
@@ -49,8 +54,8 @@ impl Performance {
     }
 
     fn plain(measure: Measure, value: Interval) -> Self {
-        let (unit, requests_per_level, doubts, workload, load, slo) = Default::default();
-        Self { measure, unit, value, requests_per_level, doubts, workload, load, slo }
+        let (unit, requests_per_level, doubts, traffic, load, slo) = Default::default();
+        Self { measure, unit, value, requests_per_level, doubts, traffic, load, slo }
     }
 
     fn measured(run: &Run, latency: &str) -> Result<Self, BadInput> {
@@ -66,8 +71,12 @@ impl Performance {
             let slo = Some(objective.slo.clone());
             return Ok(Self { unit: Some(capacity.unit), requests_per_level: requests, slo, ..plain });
         }
-        let given = run.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Given);
-        let Some((load, measured)) = given.and_then(|trial| Some((trial.spec.load, trial.measurement()?))) else {
+        let mut given = run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given);
+        let last = given.next_back();
+        if given.any(|trial| trial.measurement().is_some()) {
+            return refuse!("it replayed a sample of windows; corewise compare gives a ratio to write as performance");
+        }
+        let Some((load, measured)) = last.and_then(|trial| Some((trial.spec.load, trial.measurement()?))) else {
             return refuse!("it is a run of {}; give one of capacity, load or replay", run.facts.question);
         };
         if !measured.broken(&Slo::errors_only()).is_empty() {
@@ -79,12 +88,9 @@ impl Performance {
         else {
             return refuse!("latency = '{latency}' is no statistic; write mean, p99 or dynamic:p95");
         };
-        match statistic.of(&measured.observed(class.as_deref())).filter(|time| !time.is_zero()) {
-            Some(time) => {
-                let speed = Interval::exactly(time.as_secs_f64().recip());
-                Ok(Self { load: Some(load), ..Self::plain(Measure::RelativeLatency, speed) })
-            }
-            None => refuse!("it has no {latency}"),
+        match speed(measured, class.as_deref(), statistic) {
+            Some(speed) => Ok(Self { load: Some(load), ..Self::plain(Measure::RelativeLatency, speed) }),
+            None => refuse!("it has too few answers for a {latency}"),
         }
     }
 
@@ -94,8 +100,8 @@ impl Performance {
             if (other.measure, other.unit) != (self.measure, self.unit) {
                 return refuse!("its performance is of another kind or unit than that of the first option");
             }
-            if let Some((its, theirs)) = self.workload.as_ref().zip(other.workload.as_ref()).filter(|(a, b)| a != b) {
-                return refuse!("its run had the workload {its}, and an earlier option's had {theirs}");
+            if let Some((its, theirs)) = self.traffic.as_ref().zip(other.traffic.as_ref()) {
+                its.same_as(theirs)?;
             }
             if let Some((its, theirs)) = self.load.zip(other.load).filter(|(a, b)| a != b) {
                 return refuse!("its latency is under {its}, and an earlier option's under {theirs}");

@@ -68,7 +68,7 @@ fn value(found: &CostConclusion) -> Option<Summary> {
     let heading = ["", "price", "watts", "TCO", "perf", "/price", "/watt", "/TCO", "/TCO²"].map(str::to_owned).to_vec();
     let facts = [
         ("TCO", format!("the total cost of ownership over {}", years(found))),
-        ("perf", format!("{}; per cost, it is relative to the first option", measure(found))),
+        ("perf", format!("{}; per cost, it is relative to the first option that has the figure", measure(found))),
         ("*", "no other option is both as cheap and as good".to_owned()),
     ];
     Some(Summary {
