@@ -1,1 +1,18 @@
-//! The `export` tests.
+//! `tune --export`, from the search to the script that starts its winner.
+
+use crate::support::{Desk, example};
+
+#[test]
+fn it_is_the_winner_that_is_exported() {
+    let desk = Desk::new();
+    let command = format!("--command '{} {{{{port}}}} {{{{rate}}}}'", example("known_server"));
+    let tune = format!("tune {command} --vary rate=1000,4000 --slo 'p50<20ms' --budget 1s --export best");
+    // So few pairs may not confirm the gain, and then the baseline is the best.
+    let ran = desk.json(&tune).exits(0);
+    let script = desk.read("best/start-server.sh");
+    assert!(script.ends_with(&format!(" 8080 {}\n", ran.get("best.settings.rate").as_str().unwrap())), "{script}");
+    assert!(desk.read("best/README.md").contains("Only this host can reach it"));
+    desk.write("best/start-server.sh", "mine");
+    desk.run(&tune).exits(2).says("not as an export left it");
+    desk.assert_nothing_left();
+}

@@ -2,6 +2,7 @@
 
 use corewise_model::answer::{Answer, Conclusion, ProblemCode};
 use corewise_model::deployment::Deployment;
+use corewise_model::explain::Code;
 use corewise_model::trial::Scale;
 use corewise_model::tune::{TuneConclusion, Yardstick};
 use corewise_model::units::Span;
@@ -206,4 +207,12 @@ fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
     question.search.budget = Span::from_millis(400_000);
     let more = ask(&question, &mut lab, history).unwrap();
     assert!(best(&more) == best(&answer) && conclusion(&more).decision.pairs > 2 * conclusion(&answer).decision.pairs);
+}
+
+#[test]
+fn what_the_diagnosis_suggests_comes_first_and_then_other_placements() {
+    let case = case("placement.pin=off,core gzip=off,on backlog=511,4096");
+    let suggested = |limit| case.suggestions(&[Some(0); 3], limit);
+    assert_eq!(suggested(Some(Code::BacklogTooSmall)), [[0, 0, 0], [0, 0, 1], [1, 0, 0]]);
+    assert_eq!(suggested(None), [[0, 0, 0], [1, 0, 0]]);
 }

@@ -52,7 +52,9 @@ fn preparations(export: &Export, files: &Files) -> Vec<String> {
         let command = commands([format!("{request} -out {} -keyout {}", word(certificate), word(key))]);
         format!("It needs a certificate and its key. Put yours at these paths, or make a pair to try it:\n\n{command}")
     });
-    [site, account, credentials, certificate].into_iter().flatten().collect()
+    let is_local = export.addresses.iter().all(|address| address.ip().is_loopback());
+    let reach = is_local.then(|| "Only this host can reach it, until you change that address in its files.".to_owned());
+    [reach, site, account, credentials, certificate].into_iter().flatten().collect()
 }
 
 fn running(export: &Export, folder: &Path) -> Vec<String> {

@@ -76,6 +76,9 @@ fn summary(found: &TuneConclusion, decision: &Decision) -> Summary {
     );
     facts.extend(dynamic_share(found, decision).map(|share| ("Dynamic", format!("{share} of the requests"))));
     let (tried, all, pairs) = (decision.tried, count(decision.candidates), decision.pairs);
+    if !decision.effects.is_empty() && decision.effects.iter().all(|effect| effect.ratio.is_none()) {
+        facts.push(("Effects", "not measured; what each setting contributes takes a larger --budget".to_owned()));
+    }
     facts.push(("SLO", clauses(&found.slo)));
     facts.push(("Search", format!("{tried} of {all} deployments tried, then {pairs} fresh pairs")));
     Summary {
@@ -149,7 +152,8 @@ fn ranking(decision: &Decision) -> Option<Section> {
         ),
     });
     let note = "Each leader over the first, as the search estimated it. The same trials chose them, so the leaders are \
-                flattered; only the pairs confirm a gain.";
+                flattered; only the pairs confirm a gain. One that leaves the preset's values ranks higher only \
+                if it is clearly better.";
     ranges::section(&in_case(decision, "The search's ranking".to_owned()), note, rows.collect(), true)
 }
 
