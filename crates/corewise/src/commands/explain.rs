@@ -19,7 +19,7 @@ use crate::study::Study;
 /// Name what limits a server, down to the function
 #[derive(Args)]
 #[command(after_help = "\
-It finds the capacity on few and on many cores (by default 1 and the most there are), and profiles the server at
+It finds the capacity on few and on many cores (by default 1 and the most there are), and profiles the server at \
 saturation on each. Given a run folder in place of a URL, it reads that run and sends no load.
 
 Examples:
@@ -56,10 +56,10 @@ pub fn run(Arguments { events, mut searching }: Arguments) -> Result<Answer, Pro
 
 /// A URL may lack its scheme. What begins as a path here does is a run, so that a mistyped one is not taken for a host.
 fn is_path(target: &Path) -> bool {
-    target
-        .components()
-        .next()
-        .is_some_and(|first| !matches!(first, Component::Normal(name) if !Path::new(name).exists()))
+    target.components().next().is_some_and(|first| match first {
+        Component::Normal(name) => name == "corewise-runs" || Path::new(name).exists(),
+        _ => true,
+    })
 }
 
 fn stored(

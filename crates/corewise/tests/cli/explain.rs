@@ -163,6 +163,7 @@ fn a_run_without_telemetry_says_so_and_mistakes_are_refused() {
     assert_findings(ran.says("no trial with telemetry").within("points.0.capacity.low", 1.0..), &["none_fits"]);
     desk.run(&format!("explain '{old}' --cores 2")).exits(2).says("'cores' has no effect");
     desk.run("explain tmp/missing").exits(2).says("tmp/missing");
+    desk.run("explain corewise-runs/missing").exits(2).says("not a run folder");
     desk.run("explain --cores 1,2,3").exits(2).says("--cores 1,3");
     desk.run("explain --event page-fualts").exits(2).says("did you mean 'page-faults'?");
     let server = Server::start(instant()).unwrap();

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use corewise_model::explain::{Code, Finding};
 use corewise_model::profile::{Frame, Function, Layer, Profile};
-use corewise_model::units::{Share, significant};
+use corewise_model::units::Share;
 
 use super::seen::{Seen, greatest, seconds};
 
 /// The growth of a request's cost at which a quarter of the cores' time is lost.
 const DEARER: f64 = 4.0 / 3.0;
+/// Of what the added cores could have given, enough to say that they give more.
+const WORTHWHILE: f64 = 0.5;
 /// Of all CPU time.
 const MUCH: Share = Share(0.2);
 /// A lock that nobody contends for costs next to nothing. Work that waits longer for memory does not grow so much.
@@ -20,7 +22,26 @@ const ENOUGH_SAMPLES: u64 = 3;
 const SPIN_REMEDY: &str = "Hold the lock for less time, split it, or run replicas that share nothing (placement.replicas); more cores will not help.";
 
 pub fn spin_lock(few: Option<&Seen>, many: &Seen, functions: &[Function]) -> Option<Finding> {
+    if !may_be_spinning(many) || few.is_some_and(|few| scales(few, many)) {
+        return None;
+    }
     few.and_then(|few| by_behaviour(few, many, functions)).or_else(|| by_name(many, functions))
+}
+
+/// Threads that spin never rest. Those that sleep on a lock also cost more on many cores, for being woken.
+fn may_be_spinning(seen: &Seen) -> bool {
+    let workers = seen.tiers.iter().filter_map(|tier| tier.threads).flat_map(|threads| &threads.workers);
+    !seen.has_room() || workers.filter(|worker| worker.demand() >= seen.full()).count() > 1
+}
+
+/// Whether the added cores were seen to do useful work. Between close counts, a cost that barely grows can mean none.
+fn scales(few: &Seen, many: &Seen) -> bool {
+    let cpus = |seen: &Seen| seen.measured.server_cpus().len() as f64;
+    let possible = cpus(many) / cpus(few) - 1.0;
+    let costs = few.measured.cpu_per_request().zip(many.measured.cpu_per_request());
+    costs.is_some_and(|(before, after)| after < before * DEARER)
+        && possible > 0.0
+        && speedup(few, many) - 1.0 >= WORTHWHILE * possible
 }
 
 /// One place takes most of what the added cores give.
@@ -36,8 +57,9 @@ fn by_behaviour(few: &Seen, many: &Seen, functions: &[Function]) -> Option<Findi
     let spins = gain >= MUCH && gain.0 > lost / 2.0 && (after > SPINNING_GROWTH * before || is_named_so(top));
     let [before, after] = [before, after].map(|cost| top.unit.readable(cost));
     (spins && lost >= MUCH.0).then(|| {
+        let helpers = if place.len() > 1 { " and its helpers" } else { "" };
         let message = format!(
-            "A spin lock is the limit: {}, while the cost of {} rose from {before} to {after} a request and wastes {gain} of the CPU time.",
+            "A spin lock is the limit: {}, while the cost of {}{helpers} rose from {before} to {after} a request and wastes {gain} of the CPU time.",
             scaling(few, many), with_caller(top)
         );
         Code::SpinLock.finding(message, SPIN_REMEDY)
@@ -47,7 +69,7 @@ fn by_behaviour(few: &Seen, many: &Seen, functions: &[Function]) -> Option<Findi
 /// For a single profile, or a server that spins on few cores too.
 fn by_name(seen: &Seen, functions: &[Function]) -> Option<Finding> {
     let named = functions.iter().filter(|function| is_named_so(function) && function.many.share >= MUCH);
-    let top = greatest(named, |function| function.many.share.0).filter(|_| !seen.has_room())?;
+    let top = greatest(named, |function| function.many.share.0)?;
     let message = format!(
         "A spin lock is probably the limit: {} takes {} of the CPU time at {}, though only its name says that it spins.",
         with_caller(top),
@@ -59,8 +81,14 @@ fn by_name(seen: &Seen, functions: &[Function]) -> Option<Finding> {
 
 /// Where the clock cannot interrupt the kernel, its samples land on the unlocking that follows.
 fn is_named_so(function: &Function) -> bool {
-    let name = function.name.to_lowercase();
-    name.contains("spin") && !name.contains("unlock")
+    let mut name = String::new();
+    for (before, letter) in " ".chars().chain(function.name.chars()).zip(function.name.chars()) {
+        name.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        name.push(letter.to_ascii_lowercase());
+    }
+    // As a word, since the same letters are in `isPinned` and `spinner`.
+    let says_so = |word: &str| matches!(word, "spin" | "spinning") || word.ends_with("spinlock") || word == "spinwait";
+    name.split(|letter: char| !letter.is_alphabetic()).any(says_so) && !name.contains("unlock")
 }
 
 /// The function of the application that answers for it.
@@ -74,11 +102,14 @@ fn with_caller(function: &Function) -> String {
     format!("{}{}", function.name, caller.unwrap_or_default())
 }
 
-/// `2 cores serve 1.02 times as much as 1 (2,450 requests/s)`.
+fn speedup(few: &Seen, many: &Seen) -> f64 {
+    Share::of(many.measured.achieved().0, few.measured.achieved().0).0
+}
+
+/// `2 CPUs serve 1.02 times as much as 1 (2,450 requests/s)`.
 fn scaling(few: &Seen, many: &Seen) -> String {
     let [fewer, more] = [few, many].map(|seen| seen.measured.server_cpus().len());
-    let times = significant(Share::of(many.measured.achieved().0, few.measured.achieved().0).0, 2);
-    format!("{more} CPUs serve {times} times as much as {fewer} ({})", many.rate())
+    format!("{more} CPUs serve {:.2} times as much as {fewer} ({})", speedup(few, many), many.rate())
 }
 
 /// What becomes of the `plain` finding that the CPUs are full, now that more is known.
@@ -93,12 +124,16 @@ pub fn judged(plain: Finding, few: Option<&Seen>, many: &Seen, functions: &[Func
         return Finding { remedy: plain.remedy + &costliest, ..plain };
     };
     let (scaling, costs) = (scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
-    if after < before * DEARER {
+    if scales(few, many) {
         let used = many.server().map(|server| server.in_words()).unwrap_or_default();
         return Code::CpuBound.finding(
             format!("CPU time is the limit, and more cores give more: {used}, {scaling}, and a request's CPU time went {costs}."),
             format!("Add cores, or make requests cheaper.{costliest}"),
         );
+    }
+    if after < before * DEARER {
+        let remedy = format!("Make requests cheaper. More cores were not seen to help: {scaling}.{costliest}");
+        return Finding { remedy, ..plain };
     }
     let top = functions.first().and_then(|top| Some((top, top.potential_gain?)));
     let place = top.map(|(top, gain)| format!(", most in {}, which wastes {gain} of it", with_caller(top)));

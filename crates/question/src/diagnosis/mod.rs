@@ -79,7 +79,7 @@ pub fn functions(few: Option<&Evidence>, many: &Evidence) -> Vec<Function> {
 pub fn findings(few: Option<&Evidence>, many: &Evidence) -> Vec<Finding> {
     let Some(seen) = many.chief().and_then(Seen::of) else {
         let message = "The run has no trial with telemetry, so nothing can be said of its limit.";
-        return vec![Code::NoneFits.finding(message, "Run it again: every trial under load now records telemetry.")];
+        return vec![Code::NoneFits.finding(message, "Run it again: every trial under load records telemetry.")];
     };
     let (mut found, at_capacity) = (agreed(&many.saturated), agreed(&many.near_capacity));
     if at_capacity.first().is_some_and(|top| top.code != Code::Generator) {
@@ -93,7 +93,10 @@ pub fn findings(few: Option<&Evidence>, many: &Evidence) -> Vec<Finding> {
 
     let (before, functions) = (few.and_then(Evidence::chief).and_then(Seen::of), functions(few, many));
     let mut causes = Vec::from_iter(growth::spin_lock(before.as_ref(), &seen, &functions));
-    if let Some(few) = few.filter(|_| causes.is_empty()) {
+    if !causes.is_empty() {
+        // More workers would only spin too.
+        found.retain(|finding| finding.code != Code::PoolTooSmall);
+    } else if let Some(few) = few {
         causes = signatures::findings(&few.passes(), &many.passes());
     }
     if let Some(place) = found.iter().position(|finding| finding.code == Code::CpuBound) {

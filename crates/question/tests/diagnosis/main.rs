@@ -126,7 +126,7 @@ fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped(
 #[test]
 fn a_second_core_count_tells_good_scaling_from_contention() {
     let (few, on_four) = (Machine::new(&[1.0]), |rate| Machine { rate, ..Machine::new(&[1.0; 4]) });
-    assert_only(&explain(Some(&few), &on_four(3800)), Code::CpuBound, "4 CPUs serve 3.8 times as much as 1");
+    assert_only(&explain(Some(&few), &on_four(3800)), Code::CpuBound, "4 CPUs serve 3.80 times as much as 1");
     assert_only(&explain(Some(&few), &on_four(1000)), Code::Contention, "CPU time rose from 1 ms to 4 ms");
 }
 
@@ -149,6 +149,41 @@ fn spinning_is_known_by_its_behaviour_whatever_its_name() {
     // A name alone is said to be no more than that.
     let alone = profiled(&[1.0; 2], &[("main;work", 1000), ("main;spin_lock", 1000)]);
     assert_only(&explain(None, &alone), Code::SpinLock, "only its name says");
+}
+
+#[test]
+fn more_cores_are_said_to_give_more_only_if_they_did() {
+    let on_five = |rate| explain(Some(&Machine::new(&[1.0; 4])), &Machine { rate, ..Machine::new(&[1.0; 5]) });
+    assert_only(&on_five(1240), Code::CpuBound, "more cores give more");
+    let flat = on_five(1000);
+    assert_only(&flat, Code::CpuBound, "CPU time is the limit: ");
+    assert!(flat[0].remedy.contains("not seen to help: 5 CPUs serve 1.00 times as much as 4"), "{flat:?}");
+}
+
+#[test]
+fn a_name_tells_of_spinning_only_as_a_word_and_not_against_good_scaling() {
+    let top = |name| explain(None, &Machine::new(&[1.0; 2]).with_profile(&[(name, 2000)]))[0].code;
+    for name in ["pthread_spin_lock", "SpinLock::Acquire", "ObjectMonitor::TrySpin", "take_rwspinlock"] {
+        assert_eq!(top(name), Code::SpinLock, "{name}");
+    }
+    for name in ["isPinned", "draw_spinner", "DNSPing", "_raw_spin_unlock_irq"] {
+        assert_eq!(top(name), Code::CpuBound, "{name}");
+    }
+    let few = Machine::new(&[1.0]).with_profile(&[("spin_wheel", 1000)]);
+    let many = Machine { rate: 2000, ..Machine::new(&[1.0; 2]) }.with_profile(&[("spin_wheel", 2000)]);
+    assert_only(&explain(Some(&few), &many), Code::CpuBound, "more cores give more");
+}
+
+#[test]
+fn only_workers_that_never_rest_can_be_spinning() {
+    let few = Machine::new(&[1.0]).with_profile(&[("serve;work", 1000)]);
+    let mut asleep = Machine::new(&[0.4; 4]).with_profile(&[("serve;work", 1000), ("serve;wake", 600)]);
+    asleep.found(&[(State::Running, 40), (State::Lock, 60)]);
+    assert_only(&explain(Some(&few), &asleep), Code::SleepingLock, "");
+
+    // Two workers on four CPUs are not too few if one of them spins.
+    let two = Machine::new(&[1.0, 1.0, 0.0, 0.0]).with_profile(&[("serve;work", 1000), ("serve;spin_lock", 1000)]);
+    assert_only(&explain(None, &two), Code::SpinLock, "spin_lock (called from serve)");
 }
 
 #[test]

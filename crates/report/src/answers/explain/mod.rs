@@ -17,6 +17,8 @@ use crate::summary::{Summary, clauses, labelled, seconds};
 
 /// The JSON has more.
 const MOST_FUNCTIONS: usize = 6;
+/// With fewer, a function is among the costliest by chance.
+const ENOUGH_SAMPLES: u64 = 3;
 /// Mangled and generic names run to hundreds of characters.
 const LONGEST_NAME: usize = 28;
 
@@ -92,7 +94,8 @@ fn points(found: &ExplainConclusion) -> Summary {
 }
 
 fn functions(found: &ExplainConclusion) -> Option<Summary> {
-    let compared = found.functions.first()?.few.is_some();
+    let sampled = || found.functions.iter().filter(|function| function.many.samples >= ENOUGH_SAMPLES);
+    let compared = sampled().next()?.few.is_some();
     let row = |function: &Function| {
         let cost = |cost: Option<Cost>| Some(function.unit.readable(cost?.per_request?));
         let cells = [
@@ -117,7 +120,7 @@ fn functions(found: &ExplainConclusion) -> Option<Summary> {
             ["", "Share", "A request", "Called from"].map(str::to_owned).into(),
         ),
     };
-    let table = [headings].into_iter().chain(found.functions.iter().take(MOST_FUNCTIONS).map(row)).collect();
+    let table = [headings].into_iter().chain(sampled().take(MOST_FUNCTIONS).map(row)).collect();
     Some(Summary { explanation: Some(explanation.to_owned()), table, ..Summary::new(Verdict::Pass, headline) })
 }
 
@@ -127,4 +130,30 @@ fn shortened(name: &str) -> String {
     let whole_ends = ends.filter(|end| end.matches('<').count() >= end.matches('>').count());
     let fitting = [name].into_iter().chain(whole_ends).find(|name| name.chars().count() <= LONGEST_NAME);
     fitting.map_or_else(|| name.chars().take(LONGEST_NAME - 1).chain(['…']).collect(), str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::profile::{CostUnit, Layer};
+    use corewise_model::units::Share;
+
+    use super::*;
+
+    #[test]
+    fn a_function_with_a_stray_sample_is_not_among_the_costliest() {
+        let function = |samples: u64| Function {
+            name: format!("seen_{samples}_times"),
+            module: "app".to_owned(),
+            layer: Layer::Application,
+            potential_gain: None,
+            unit: CostUnit::Cycles,
+            few: None,
+            many: Cost { samples, share: Share(0.1), per_request: None },
+            callers: Vec::new(),
+        };
+        let sampled = [90, 3, 1].map(function).into();
+        let found = ExplainConclusion { findings: Vec::new(), functions: sampled, points: Vec::new(), slo: None };
+        let names: Vec<_> = functions(&found).unwrap().table.into_iter().map(|row| row[0].clone()).collect();
+        assert_eq!(names, ["", "seen_90_times", "seen_3_times"]);
+    }
 }
