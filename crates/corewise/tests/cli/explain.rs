@@ -140,7 +140,7 @@ fn a_generator_that_is_too_weak_is_found() {
     };
     let ran = std::thread::scope(|scope| {
         (0..5).for_each(|_| drop(scope.spawn(rival)));
-        let ran = explained(&desk, &format!("{apart} --path /index.html -c 64 -d 1.5s"));
+        let ran = explained(&desk, &format!("{apart} --path /index.html -c 512 -d 1.5s"));
         done.store(true, Ordering::Relaxed);
         ran
     });

@@ -12,8 +12,9 @@ use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::profile::Function;
 use corewise_model::trial::{Instrument, Load, Purpose, Trial};
+use corewise_model::units::Share;
 
-use self::seen::Seen;
+use self::seen::{Seen, greatest};
 use crate::{gain, signatures};
 
 /// A finding that holds for less of the trials' time is chance.
@@ -147,12 +148,14 @@ fn of_trial(seen: &Seen) -> Vec<Finding> {
 }
 
 fn none_fits(seen: &Seen) -> Finding {
-    let (rate, generator) = (seen.rate(), seen.measured.generator_busy().unwrap_or_default());
+    let waits = seen.measured.generators.iter().filter_map(|one| one.displaced.value());
+    let waited = greatest(waits, |wait| wait.0).filter(|&wait| wait >= Share(0.05));
+    let waited = waited.map(|wait| format!(" (and waited for a CPU {wait} of the time)")).unwrap_or_default();
+    let (rate, generator) =
+        (seen.rate(), format!("{} busy{waited}", seen.measured.generator_busy().unwrap_or_default()));
     let Some(cpus) = seen.server() else {
         return Code::NoneFits.finding(
-            format!(
-                "No known limit fits: at {rate} the generator was {generator} busy, and the server was not watched."
-            ),
+            format!("No known limit fits: at {rate} the generator was {generator}, and the server was not watched."),
             "If the server runs on this host, name it with --pid or --cgroup.",
         );
     };
@@ -162,7 +165,7 @@ fn none_fits(seen: &Seen) -> Finding {
     };
     let (queued, busy) = (seen.queued_in_words(), cpus.in_words());
     Code::NoneFits.finding(
-        format!("No known limit fits: at {rate}, with {queued}, {busy} and the generator was {generator} busy."),
+        format!("No known limit fits: at {rate}, with {queued}, {busy} and the generator was {generator}."),
         remedy,
     )
 }

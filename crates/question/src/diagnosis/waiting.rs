@@ -27,7 +27,8 @@ pub fn sleeping_lock(seen: &Seen) -> Option<Finding> {
     let leaves_room = |usage: Usage| Share(usage.server.0 + usage.generator.0) < seen.full();
     seen.tiers.iter().filter(|tier| leaves_room(seen.usage(tier.cpus))).find_map(|tier| {
         let (workers, on_lock) = (tier.threads?.working, tier.found(&[State::Lock])?);
-        let (share, what) = match on_lock >= ON_A_LOCK {
+        let unhindered = (1.0 - Share::of(tier.threads?.run_queue.mean, workers as f64).0).max(0.5);
+        let (share, what) = match on_lock.0 >= ON_A_LOCK.0 * unhindered {
             true => (on_lock, "it"),
             false => (takes_turns(seen, tier)?, "one another"),
         };

@@ -113,6 +113,15 @@ fn threads_that_wait_for_one_another_are_a_lock_unless_they_may_be_idle() {
 }
 
 #[test]
+fn a_lock_is_not_hidden_by_its_waiters_waiting_for_a_cpu_too() {
+    let mut machine = Machine::new(&[0.48; 2]);
+    machine.found(&[(State::Running, 85), (State::Lock, 15)]);
+    assert_only(&explain(None, &machine), Code::NoneFits, "");
+    machine.tier.run_queue = steady(0.7);
+    assert_only(&explain(None, &machine), Code::SleepingLock, "15% of the time");
+}
+
+#[test]
 fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped() {
     let with = |slow, latency_ms, busy| {
         let mut machine = Machine { slow, latency_ms, ..Machine::new(&[busy; 4]) };
