@@ -60,6 +60,8 @@ pub enum SampleDoubt {
     RateDiffers(Share),
     MixDiffers(Share),
     SliceDiffers(Share),
+    /// For whatever is measured under a sample that holds this share of a recording.
+    OnlyASlice(Share),
 }
 
 impl From<SampleDoubt> for Caveat {
@@ -77,6 +79,12 @@ impl From<SampleDoubt> for Caveat {
                 format!("The windows' mix of request types is {share} off that of the whole time."),
                 SKEWED,
                 "Try a longer --window, or more --clusters.",
+            ),
+            SampleDoubt::OnlyASlice(share) => caveat(
+                "sample_is_slice",
+                format!("This sample was taken from {share} of the recorded requests."),
+                "Rates and speeds here are those of that slice, and not of all your traffic.",
+                "Multiply a speed by that share for the whole, or sample without --clients, --host and --prefix.",
             ),
             SampleDoubt::SliceDiffers(share) => caveat(
                 "slice_mix_differs",

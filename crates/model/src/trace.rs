@@ -172,6 +172,12 @@ pub enum TraceDoubt {
         share: Share,
         reason: Skip,
     },
+    /// The times of the requests on either side of it, and its share of the recording's time.
+    LongSilence {
+        from: Timestamp,
+        to: Timestamp,
+        share: Share,
+    },
     PacketsLost(Packets),
     /// Before it was told to; `said` is what tcpdump wrote.
     CaptureEnded {
@@ -198,6 +204,12 @@ impl From<TraceDoubt> for Caveat {
                 format!("{share} of the recording was skipped, mostly {reason}."),
                 "The real traffic may have been more than this.",
                 reason.remedy(),
+            ),
+            TraceDoubt::LongSilence { from, to, share } => caveat(
+                "long_silence",
+                format!("No request comes from {from:.0} to {to:.0}, which is {share} of the recording's time."),
+                "If a file is missing or a clock was wrong, the mean rate is too low.",
+                "Add the file, or leave that time out with --since or --until.",
             ),
             TraceDoubt::CaptureEnded { said } => Caveat {
                 output: Some(said).filter(|said| !said.is_empty()),

@@ -17,6 +17,7 @@ mod order;
 mod record;
 mod recording;
 pub mod sample;
+mod silence;
 mod source;
 mod survey;
 mod text;

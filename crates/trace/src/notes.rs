@@ -8,6 +8,8 @@ use corewise_model::text::BadInput;
 use corewise_model::trace::{Skip, TraceDoubt};
 use corewise_model::units::Share;
 
+use crate::silence::Silence;
+
 const MOST_EXAMPLE_CHARACTERS: usize = 200;
 /// Start-up messages and scanners' rubbish stay below this share of a log.
 const DOUBTFUL_SHARE: f64 = 0.05;
@@ -18,6 +20,7 @@ pub struct Notes {
     skipped: BTreeMap<Skip, (u64, String)>,
     cut_files: Vec<String>,
     pub(crate) requests: u64,
+    pub(crate) silence: Silence,
 }
 
 impl Notes {
@@ -46,7 +49,7 @@ impl Notes {
         }
         let unnamed = commonest.filter(|reason| share.0 > DOUBTFUL_SHARE && !named.contains(reason));
         doubts.extend(unnamed.map(|reason| TraceDoubt::MuchSkipped { share, reason }));
-        doubts.into_iter().map(Caveat::from).collect()
+        doubts.into_iter().chain(self.silence.doubt()).map(Caveat::from).collect()
     }
 
     /// The refusal of a recording that gave no request.

@@ -135,7 +135,10 @@ impl Iterator for Recording {
         }
         let next = self.first.take().map(Ok).or_else(|| self.in_order().transpose());
         let next = next.filter(|next| !matches!((next, self.until), (Ok(record), Some(until)) if record.time >= until));
-        self.ended = !matches!(next, Some(Ok(_)));
+        match &next {
+            Some(Ok(record)) => self.notes.silence.count(record.time),
+            _ => self.ended = true,
+        }
         next
     }
 }

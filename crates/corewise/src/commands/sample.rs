@@ -80,7 +80,7 @@ pub fn run(
 ) -> Result<Answer, Problem> {
     out.as_deref().map(folder::refuse_filled).transpose()?;
     let wishes = Wishes { clusters: clusters.map(usize::from), length: window };
-    let series = if let [file] = &input.files[..] { read_series(file)? } else { None };
+    let series = if let ([file], None) = (&input.files[..], &input.log_format) { read_series(file)? } else { None };
     let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
     let (mut found, sliced, mut caveats) = match series {
         Some(_) if narrowed || !types.is_empty() => {

@@ -188,6 +188,19 @@ fn a_capacity_is_a_multiple_of_the_busiest_minute_and_each_trial_has_the_mix_of_
 }
 
 #[test]
+fn what_is_measured_under_a_slice_says_so_and_keeps_the_sample_s_doubts() {
+    let (desk, server) = (Desk::new(), Server::start(|_: &Seen| send_after(ms(0), behaviour::OK)).unwrap());
+    let log =
+        (0..40).map(|number| line(number, number / 4, if number % 4 == 0 { "GET /a" } else { "GET /b" }, "200 2"));
+    desk.write("access.log", log.collect::<String>());
+    desk.run("trace sample access.log --prefix /a --window all -o sample").exits(0);
+    let ran = desk.json(&format!("replay sample --to {} --speed 100x", server.url()));
+    ran.doubt("slice_mix_differs");
+    ran.doubt("sample_is_slice");
+    assert!(ran.out.contains("taken from 25% of"), "{}", ran.out);
+}
+
+#[test]
 fn a_sample_s_windows_count_by_their_weights() {
     let by_path = |seen: &Seen| send_after(ms(if path(seen) == "/slow" { 100 } else { 0 }), behaviour::OK);
     let (desk, mut server) = (Desk::new(), Server::start(by_path).unwrap());

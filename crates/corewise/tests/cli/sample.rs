@@ -68,6 +68,8 @@ fn a_slice_keeps_a_host_a_path_or_whole_clients() {
     // Were any client cut in parts, a second draw would lose requests.
     assert!(desk.json("trace sample some/window-1.trace --clients 30%").exits(0).get("slice").is_null());
     desk.run("trace sample access.log --host c.example").exits(2).says("no request is kept");
+    desk.write("proxied.log", planted_log().replace("\"-\" \"-\"", "\"-\" \"-\" \"10.1.1.1\""));
+    desk.run("trace sample proxied.log --clients 90%").exits(2).says("the same client");
 }
 
 #[test]
@@ -97,6 +99,7 @@ fn a_series_is_read_however_it_is_saved() {
     ] {
         sample(&format!("{plain}{line}\n")).exits(2).says(words);
     }
+    sample(&rows(|time, count| format!("{time};{count};fine\n"))).exits(2).says("needs two cells");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use corewise_model::text::BadInput;
 use memchr::{memchr, memchr2, memchr3};
 
 use self::hash::Hasher;
+use crate::record::is_address;
 use crate::{Parts, Record};
 
 const LEAST_KEY_BYTES: usize = 16;
@@ -53,19 +54,32 @@ impl Anonymizer {
 
     /// None is not to be expected, since no length changes.
     pub fn anonymize(&self, record: &Record) -> Option<Record> {
-        let [mut client, mut target, mut body] =
-            [record.client(), record.target().as_bytes(), record.body()].map(<[u8]>::to_vec);
+        let [mut client, mut host, mut target, mut body] =
+            [record.client(), record.host().as_bytes(), record.target().as_bytes(), record.body()].map(<[u8]>::to_vec);
         self.0.value(&mut client);
+        self.host(&mut host, !client.is_empty());
         self.target(&mut target);
         body::anonymize(&self.0, record.header("content-type").unwrap_or_default(), &mut body);
         let mut headers: Vec<_> = record.headers().map(|(name, value)| (name, value.to_vec())).collect();
         headers.iter_mut().for_each(|(name, value)| self.header(&name.to_ascii_lowercase(), value));
         let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect();
         let Record { time, connection, status, size, precision, .. } = *record;
-        let (method, host) = (record.method().as_bytes(), record.host().as_bytes());
+        let (method, host) = (record.method().as_bytes(), &host[..]);
         let (client, target, headers, body) = (&client[..], &target[..], &headers[..], &body[..]);
         let parts = Parts { time, client, connection, method, host, target, headers, body, status, size };
         Record::new(parts).ok().map(|record| record.known_to(precision))
+    }
+
+    /// Some logs call the client the host, and others put its address where a virtual host would stand. So only a name
+    /// beside a known client is surely the server's.
+    fn host(&self, host: &mut [u8], has_client: bool) {
+        let mut pieces = host.split_mut(|byte| b"[]".contains(byte)).filter(|piece| !piece.is_empty());
+        let Some(name) = pieces.next() else { return };
+        let port = memchr(b':', name).filter(|_| !is_address(name));
+        let (name, _) = name.split_at_mut(port.unwrap_or(name.len()));
+        if is_address(name) || !has_client {
+            self.0.value(name);
+        }
     }
 
     fn header(&self, name: &str, value: &mut [u8]) {

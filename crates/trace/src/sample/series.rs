@@ -10,6 +10,7 @@ use jiff::tz::Offset;
 
 use super::timeline::{MOST_STEPS, Timeline};
 use crate::input::Input;
+use crate::log;
 
 const MOST_BYTES: usize = 64 << 20;
 const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
@@ -24,14 +25,12 @@ pub fn read_series(path: &Path) -> Result<Option<Timeline>, BadInput> {
     let opening = input.peek(4096)?;
     let is_series = |&delimiter: &u8| rows(opening, delimiter).take(2).any(|(_, row)| row.is_ok());
     let delimiter = DELIMITERS.into_iter().find(is_series);
-    let named_so = path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains(".csv"));
-    let is_two_columns = |&delimiter: &u8| {
-        opening
-            .split(|&byte| byte == b'\n')
-            .next()
-            .is_some_and(|line| line.split(|&byte| byte == delimiter).count() == 2)
-    };
-    let Some(delimiter) = delimiter.or(DELIMITERS.into_iter().find(is_two_columns).filter(|_| named_so)) else {
+    // A table that is no series is better told why than that it is no log.
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let named_so = [".csv", ".csv.gz", ".csv.zst"].iter().any(|ending| name.ends_with(ending));
+    let commonest = DELIMITERS.into_iter().max_by_key(|&delimiter| memchr::memchr_iter(delimiter, opening).count());
+    let Some(delimiter) = delimiter.or_else(|| commonest.filter(|_| named_so && !log::starts_like_one(&mut input)))
+    else {
         return Ok(None);
     };
     let too_large = input.peek(MOST_BYTES + 1)?.len() > MOST_BYTES;

@@ -61,8 +61,10 @@ impl Sliced {
         let mut writer = Writer::new(&copy).map_err(unwritten)?;
         // By type: all requests, and the kept ones.
         let (mut types, mut span) = (HashMap::<String, [f64; 2]>::new(), None);
+        let (mut first_client, mut has_several_clients) = (None, false);
         for record in recording {
             let record = record?;
+            has_several_clients |= first_client.get_or_insert_with(|| record.client().to_vec()) != record.client();
             let (kept, mut name) = (filter.keeps(&record), kind(record.target()));
             if types.len() >= MOST_TYPES_COUNTED && !types.contains_key(&name) {
                 name.clear();
@@ -76,6 +78,11 @@ impl Sliced {
             }
         }
         writer.finish().map_err(unwritten)?;
+        if filter.clients.is_some_and(|share| share.0 < 1.0) && first_client.is_some() && !has_several_clients {
+            return Err(ProblemCode::BadInput.because(
+                "--clients: all requests have the same client, or none; behind a proxy, log X-Forwarded-For",
+            ));
+        }
         let mut types: Vec<_> = types.into_iter().collect();
         types.sort_by(|(name, [all, _]), (other_name, [other, _])| other.total_cmp(all).then(name.cmp(other_name)));
         let mix = |side: usize| {

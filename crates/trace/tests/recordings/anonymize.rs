@@ -3,7 +3,7 @@
 use corewise_trace::{Anonymizer, Parts, Record};
 use proptest::prelude::*;
 
-use crate::rig::{seeded, told};
+use crate::rig::{read, seeded, told};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data; boundary=\"XyZ\"";
@@ -82,6 +82,26 @@ fn no_planted_secret_survives_and_no_length_changes() {
             assert_eq!(lengths(&after), lengths(&record));
         }
     }
+}
+
+#[test]
+fn a_client_that_a_log_has_in_the_place_of_the_host_does_not_survive() {
+    let line = |before: &str| format!("{before} [01/Mar/2026:00:00:01 +0000] \"GET / HTTP/1.1\" 200 5");
+    let json = |host: &str| format!(r#"{{"host":"{host}","time":1772323201,"method":"GET","path":"/"}}"#);
+    for (log, secret) in [
+        (line("203.0.113.77 10.0.0.1 - -"), "203.0.113.77"),
+        (line("203.0.113.77:51234 10.0.0.1 - -"), "203.0.113.77"),
+        (line("2001:db8::77 ident -"), "2001:db8::77"),
+        (line("[2001:db8::77]:51234 10.0.0.1 - -"), "2001:db8::77"),
+        (json("203.0.113.77"), "203.0.113.77"),
+        (json("laptop.home.test"), "laptop"),
+    ] {
+        let before = &read(log).records[0];
+        let after = anonymous(before);
+        assert!(told(before).contains(secret) && !told(&after).contains(secret), "{after:?}");
+        assert_eq!(after.host().len(), before.host().len());
+    }
+    assert_eq!(anonymous(&read(line("shop.test:8080 10.0.0.1 - -")).records[0]).host(), "shop.test:8080");
 }
 
 #[test]

@@ -81,3 +81,16 @@ fn the_mean_rate_allows_for_the_length_of_the_last_second() {
     let mean = survey.conclude(&read.notes).unwrap().rate.mean.unwrap();
     assert!((990.0..1010.0).contains(&mean), "{mean}");
 }
+
+#[test]
+fn a_stray_time_or_a_missing_day_raises_a_doubt_and_a_night_does_not() {
+    let hours =
+        |day: &str| (0..200).map(|minute| line(minute * 60, "/").replace("01/Mar/2026", day)).collect::<String>();
+    let stray = line(0, "/").replace("01/Mar/2026", "01/Jan/1970") + &hours("01/Mar/2026");
+    let doubts = read(&stray).notes.doubts();
+    assert!(doubts[0].symptom.contains("from 1970-01-01T00:00:00Z to 2026-03-01T00:00:00Z"), "{doubts:?}");
+    let options = Options { since: "2026-03-01".parse().ok(), ..Options::default() };
+    assert!(try_read(&stray, &options).unwrap().doubts().is_empty());
+    assert_eq!(read(hours("01/Mar/2026") + &hours("03/Mar/2026")).doubts(), ["long_silence"]);
+    assert!(read(hours("01/Mar/2026") + &hours("02/Mar/2026")).doubts().is_empty());
+}

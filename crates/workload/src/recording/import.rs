@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::doubt::Caveat;
 use corewise_model::refuse;
+use corewise_model::sample::{SampleDoubt, Slice};
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_trace::{Moment, Options, Record, Recording, Writer};
@@ -99,9 +100,13 @@ impl Import {
         #[derive(Deserialize)]
         struct Sample {
             windows: Vec<Window>,
+            slice: Option<Slice>,
+            #[serde(default)]
+            doubts: Vec<Caveat>,
         }
         let text = crate::file::text_of(&crate::file::read(&folder.join(SAMPLE_FILE))?)?;
-        let Sample { mut windows } = serde_json::from_str(&text).map_err(|error| BadInput(error.to_string()))?;
+        let Sample { mut windows, slice, mut doubts } =
+            serde_json::from_str(&text).map_err(|error| BadInput(error.to_string()))?;
         let whole: f64 = windows.iter().map(|window| window.weight).sum();
         let is_sound = |window: &Window| window.weight >= 0.0 && window.start.is_some() && window.start < window.end;
         if !(whole > 0.0 && whole.is_finite() && windows.iter().all(is_sound)) {
@@ -115,7 +120,8 @@ impl Import {
             window.weight /= whole;
             window.file = window.file.as_ref().and_then(|file| file.file_name()).map(|name| folder.join(name));
         }
-        Ok(Self { windows, measured_from: None, skipped: BTreeMap::new(), doubts: Vec::new(), _copy: None })
+        doubts.extend(slice.map(|slice| SampleDoubt::OnlyASlice(slice.share).into()));
+        Ok(Self { windows, measured_from: None, skipped: BTreeMap::new(), doubts, _copy: None })
     }
 }
 

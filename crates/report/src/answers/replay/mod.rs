@@ -13,6 +13,7 @@ use corewise_model::verdict::Verdict;
 use jiff::Timestamp;
 
 use super::Told;
+use super::trace::bytes;
 use crate::html::chart::Section;
 use crate::summary::{Summary, count, labelled, list, of_load, table};
 
@@ -53,7 +54,7 @@ fn warm_up(found: &WarmUp) -> String {
         Some((needed, time)) => {
             format!("the stack was warm after {}, which is {} of traffic", count(needed), length(time.as_secs_f64()))
         }
-        None => "too few to show that the stack is warm".to_owned(),
+        None => "they do not show that the stack is warm".to_owned(),
     };
     format!("{} requests; {needed}", count(found.requests))
 }
@@ -112,14 +113,14 @@ fn multiples(recorded: &Recorded, conclusion: &Conclusion) -> Option<String> {
 }
 
 fn stand_in(site: &StandInUse) -> (String, String) {
-    let (files, megabytes) = (count(site.files), readable_number(site.bytes as f64 / 1e6));
+    let (files, size) = (count(site.files), bytes(site.bytes as f64));
     let moved = match site.moved {
         0 => String::new(),
         moved => format!("; {} requests ask for a file of their size under another path", count(moved)),
     };
     let unlike = Some(reasons(&site.not_reproduced)).filter(|reasons| !reasons.is_empty());
     (
-        format!("{files} files of {megabytes} MB in all, and none of an application's work{moved}"),
+        format!("{files} files of {size} in all, and none of an application's work{moved}"),
         unlike.map(|reasons| format!("{reasons}; these are sent, and another status is no error")).unwrap_or_default(),
     )
 }

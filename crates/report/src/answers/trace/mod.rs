@@ -97,7 +97,7 @@ fn span(seconds: f64) -> String {
     format!("{} {unit}", significant(seconds / length, 3))
 }
 
-fn bytes(size: f64) -> String {
+pub(super) fn bytes(size: f64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     let (scale, unit) = units.into_iter().find(|(scale, _)| size >= *scale).unwrap_or((1.0, "B"));
     format!("{} {unit}", significant(size / scale, 3))
