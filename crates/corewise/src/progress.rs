@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewise_model::run::Facts;
+use corewise_model::run::{Facts, HostFacts};
 use corewise_model::trial::TrialSpec;
 use corewise_report::printable;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
@@ -16,17 +16,18 @@ const BAR: usize = 24;
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    /// `spent` of the `expected` time has passed already.
-    pub fn begin(facts: &Facts, spent: Duration, expected: Duration) -> Self {
+    /// `spent` of the `expected` time has passed already. Only a server that `stays_put` has the CPUs that the facts give.
+    pub fn begin(facts: &Facts, stays_put: bool, spent: Duration, expected: Duration) -> Self {
         note(&printable(&format!("Measuring {} with {}", facts.target, facts.workload)));
-        for host in &facts.hosts {
-            let server = if host.server_cpus.is_empty() {
-                String::new()
-            } else {
-                format!("server on CPU {}, ", host.server_cpus)
-            };
-            let seconds = expected.saturating_sub(spent).as_secs_f64().ceil();
-            note(&format!("({server}generator on CPU {}; about {seconds} s)", host.generator_cpus));
+        let place = |host: &HostFacts| {
+            let server = (!host.server_cpus.is_empty()).then(|| format!("server on CPU {}, ", host.server_cpus));
+            format!("{}generator on CPU {}", server.unwrap_or_default(), host.generator_cpus)
+        };
+        let seconds = expected.saturating_sub(spent).as_secs_f64().ceil();
+        let places = facts.hosts.iter().filter(|_| stays_put).map(place);
+        let remarks: Vec<_> = places.chain((seconds > 0.0).then(|| format!("about {seconds} s"))).collect();
+        if !remarks.is_empty() {
+            note(&format!("({})", remarks.join("; ")));
         }
         let time = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
             let passed = spent + state.elapsed();

@@ -43,7 +43,8 @@ pub fn run(
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
     let program = std::env::current_exe().map_err(|error| ProblemCode::Internal.because(error))?;
-    let progress = Progress::begin(&facts, history.iter().map(|trial| *trial.took).sum(), expected);
+    let progress =
+        Progress::begin(&facts, study.cores.len() < 2, history.iter().map(|trial| *trial.took).sum(), expected);
     let resumable = !matches!(&*facts.question, "load" | "replay");
     let set_up = |deployment: &Deployment| study.deploy(checked, deployment);
     let (lab, target) = (RealLab::new(program, set_up, interrupted), facts.target.clone());
