@@ -145,6 +145,9 @@ impl<'a> Bench<'a> {
             Err(outcome) => return Ok(outcome),
         };
         let mut measurement = generator.finish()?;
+        if spec.ends_when_sent() {
+            measurement.duration = measurement.duration.min(Span(start.elapsed()));
+        }
         if self.deployed.is_started() && measurement.observed(None).failed > 0 {
             thread::sleep(DYING);
         }
@@ -158,7 +161,7 @@ impl<'a> Bench<'a> {
             measurement.telemetry = vec![recorder.finish(replicas, spec.purpose == Purpose::Inspect)];
         }
         let all = after.server_cpus.worked_since(&before.server_cpus).filter(|_| *measurement.duration >= LONG_ENOUGH);
-        self.others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0 - own.0));
+        self.others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0.min(1.0) - own.0));
         measurement.hosts = vec![after.steal.since(&before.steal)];
         self.noticed = attached.map(|attached| attached.finish(&mut measurement)).unwrap_or_default();
         Ok(Outcome::Measured(Box::new(measurement)))

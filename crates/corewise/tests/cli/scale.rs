@@ -1,5 +1,7 @@
 //! `corewise scale` from end to end. How exact it is is for the simulated lab and the benchmark to say.
 
+use corewise_model::trial::Trial;
+
 use crate::support::Desk;
 
 #[test]
@@ -10,6 +12,9 @@ fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     ran.within("points.0.capacity.low", 1.0..).within("points.1.capacity.low", 1.0..).has("steady.1.cores", 2);
     assert!(ran.get("objectives.0.fit").is_null());
     let trials = desk.trials("run");
+    // A probe is as long as it took, and so too short to tell what other programs did.
+    let probe: Trial = serde_json::from_value(trials[0].clone()).unwrap();
+    assert!(probe.measurement().unwrap().duration <= probe.took, "{probe:?}");
     let plans: Vec<_> = trials.iter().filter_map(|trial| trial["plan"]["server"].as_str()).collect();
     assert!(plans.len() == 2 && plans[0] != plans[1], "{plans:?}");
     let page = desk.read("run/report.html");
