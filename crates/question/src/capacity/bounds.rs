@@ -1,12 +1,13 @@
 //! What is known of queues that a fitted curve does not know, as corrections to its crossing.
 
 use corewise_model::slo::{Clause, Test};
+use corewise_model::trial::Load;
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::Crossing;
 
 use super::Level;
 use super::conclusion::PERSISTENT;
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Observation};
 
 /// Where every trial below some load passed, the estimate and the low end lie at most these factors under it.
 const CLEAN_REACH: (f64, f64) = (1.15, 1.6);
@@ -14,7 +15,23 @@ const CLEAN_REACH: (f64, f64) = (1.15, 1.6);
 pub fn corrected(crossing: Crossing, clause: &Clause, evidence: &Evidence) -> Crossing {
     let Some(passed) = evidence.highest_pass() else { return crossing };
     let crossing = under_overload(near_failures(crossing, passed, evidence), passed, evidence);
-    Crossing { low: crossing.low / (1.0 + unfilled_queue(clause, passed, evidence)), ..crossing }
+    let low = crossing.low / (1.0 + unfilled_queue(clause, passed, evidence));
+    Crossing { low: low.min(most_delivered(evidence).unwrap_or(low)), ..crossing }
+}
+
+/// Short trials can pass at a rate that the server never delivered. Once a rate has outrun it, no more is proved than it
+/// delivered then, or in a trial that passed.
+fn most_delivered(evidence: &Evidence) -> Option<Level> {
+    let delivered = |seen: &Observation| {
+        let measured = seen.trial.measurement().filter(|_| matches!(seen.trial.spec.load, Load::Rate(_)))?;
+        Some(measured.achieved().0)
+    };
+    let outran =
+        evidence.with(Verdict::Fail).filter(|seen| delivered(seen).is_some_and(|rate| rate < 0.75 * seen.level));
+    let longest = outran.max_by(|one, other| one.periods.total_cmp(&other.periods))?;
+    // One request more or less at each end is much in a short trial.
+    let surely = |seen: &Observation| Some(delivered(seen)? - 2.0 / seen.periods);
+    Some(evidence.with(Verdict::Pass).chain([longest]).filter_map(surely).fold(0.0, f64::max))
 }
 
 /// The share by which a load can exceed what the server can do without one trial showing a growing queue.
