@@ -5,6 +5,7 @@
 
 mod generation;
 mod keeper;
+mod log_line;
 mod rule;
 mod steering;
 mod traffic;

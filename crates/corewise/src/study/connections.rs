@@ -11,6 +11,7 @@ use corewise_stack::Stack;
 use url::{Host, Url};
 
 use super::Study;
+use super::address::redirected;
 
 const MOST_CERTIFICATE_BYTES: u64 = 4 << 20;
 
@@ -63,24 +64,6 @@ pub(super) fn tls_name(url: &Url, options: &Options) -> Result<Option<String>, B
     Tls::new(&name, options).map(|_| Some(name))
 }
 
-/// The URL at another `HOST`, `HOST:PORT`, or curl's `FROM:PORT:HOST:PORT`.
-fn redirected(url: &Url, text: &str) -> Result<Url, BadInput> {
-    let text = text.trim();
-    let place = match text.splitn(3, ':').collect::<Vec<_>>()[..] {
-        _ if text.parse::<std::net::Ipv6Addr>().is_ok() && text != "::" && !text.contains('.') => &format!("[{text}]"),
-        [_, _, place] if !text.starts_with('[') => place,
-        _ => text,
-    };
-    // A scheme with no port of its own tells a port that was given from one that was not.
-    let parsed =
-        Url::parse(&format!("to://{place}")).ok().filter(|to| to.path().is_empty() && to.username().is_empty());
-    let mut url = url.clone();
-    match parsed {
-        Some(to) if url.set_host(to.host_str()).is_ok() && url.set_port(to.port().or(url.port())).is_ok() => Ok(url),
-        _ => refuse!("'{text}' is not a host and port, such as 10.0.0.5:8443 or [::1]:8443"),
-    }
-}
-
 /// As the first `generator` does, since the name may be one that only its network knows.
 fn resolve(url: &Url, generator: &corewise_lab::Host) -> Result<Vec<SocketAddr>, Problem> {
     let host = url.host_str().unwrap_or_default();
@@ -89,25 +72,4 @@ fn resolve(url: &Url, generator: &corewise_lab::Host) -> Result<Vec<SocketAddr>,
         let hint = nearest(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
         code.because(format!("cannot find the host {host}: {message}{}", hint.unwrap_or_default()))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_replaces_the_host_and_only_a_given_port() {
-        let url = Url::parse("https://shop.test:8443/").unwrap();
-        for (text, to) in [
-            ("a", "https://a:8443/"),
-            ("127.0.0.1:443", "https://127.0.0.1/"),
-            ("::1", "https://[::1]:8443/"),
-            ("[::1]:80", "https://[::1]:80/"),
-            ("shop.test:8443:a:81", "https://a:81/"),
-            ("::127.0.0.1:81", "https://127.0.0.1:81/"),
-        ] {
-            assert_eq!(redirected(&url, text).unwrap().as_str(), to);
-        }
-        assert!(redirected(&url, "a/b").is_err() && redirected(&url, "").is_err());
-    }
 }

@@ -2,44 +2,21 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fmt::{self, Debug, Display};
+use std::fmt::{self, Debug};
 use std::rc::Rc;
-use std::str::FromStr;
 use std::time::Duration;
 
-use corewise_lab::{About, Cluster, Host, Posting};
+use corewise_lab::{About, Cluster, Host};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::host::HostChecked;
 use corewise_model::placement::Plan;
+use corewise_model::refuse;
 use corewise_model::text::BadInput;
-use corewise_model::{refuse, stored_as_text};
 use corewise_stack::{Home, Post, Stack};
 
 use super::Study;
 use super::placement::topology;
 use super::target::Target;
-
-/// `SPEC` or `TIER=SPEC`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct On(Posting);
-
-impl FromStr for On {
-    type Err = BadInput;
-
-    fn from_str(text: &str) -> Result<Self, BadInput> {
-        let (tier, spec) = text.split_once('=').filter(|(tier, _)| !tier.contains(':')).unzip();
-        Ok(Self(Posting { tier: tier.map(|tier| tier.trim().to_owned()), launcher: spec.unwrap_or(text).parse()? }))
-    }
-}
-
-impl Display for On {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.tier.iter().try_for_each(|tier| write!(out, "{tier}="))?;
-        Display::fmt(&self.0.launcher, out)
-    }
-}
-
-stored_as_text!(On);
 
 /// The hosts of a study and of all that is cloned from it, once they are needed. It is no part of what the study says.
 #[derive(Clone, Default)]

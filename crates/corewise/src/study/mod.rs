@@ -1,13 +1,16 @@
 //! A study: all that the user can say, by flags or in a file. A key in the file is its flag's long name with `_`.
 
+mod address;
 pub mod check;
 mod connections;
 pub mod file;
 mod hosts;
+mod on;
 pub mod placement;
 pub mod recording;
 pub mod secrets;
 pub mod target;
+pub mod values;
 pub mod workload;
 pub mod workload_keys;
 
@@ -20,7 +23,6 @@ use corewise_launch::Launcher;
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;
-use corewise_model::refuse;
 use corewise_model::scale::Step;
 use corewise_model::slo::Goal;
 use corewise_model::text::BadInput;
@@ -31,7 +33,9 @@ use corewise_workload::schedule::Arrivals;
 use serde::{Deserialize, Serialize};
 
 use self::file::{bare_if_one, one_or_many, pairs};
-use self::hosts::{Connected, On};
+use self::hosts::Connected;
+use self::on::On;
+pub use self::values::pair;
 
 const TARGET: &str = "Target (the built-in server if none is given)";
 pub const REQUESTS: &str = "Requests";
@@ -249,13 +253,6 @@ pub struct Study {
     pub max_regression: Option<String>,
     #[arg(skip)]
     pub speed: Option<String>,
-}
-
-pub fn pair(text: &str) -> Result<(String, String), BadInput> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.trim().to_owned())),
-        _ => refuse!("write it as NAME=VALUE"),
-    }
 }
 
 fn status(text: &str) -> Result<u16, BadInput> {

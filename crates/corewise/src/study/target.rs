@@ -1,11 +1,12 @@
 //! The part of a study that names the server: a URL, a command or a stack.
 
 use corewise_model::refuse;
-use corewise_model::text::{BadInput, unknown};
+use corewise_model::text::BadInput;
 use corewise_stack::{Command, Stack};
 use url::Url;
 
 use super::Study;
+use super::address::parse_url;
 use super::workload_keys::is_workload_key;
 
 pub const BUILTIN: &str = "builtin";
@@ -58,29 +59,5 @@ impl Study {
             (None, stack, None) => Stack::find(stack.as_deref().unwrap_or(BUILTIN)).map(Target::Stack),
             _ => refuse!("give one target only: a URL, --stack or --command"),
         }
-    }
-}
-
-fn parse_url(text: &str) -> Result<Url, BadInput> {
-    let text = text.trim();
-    let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
-    let whole = match text {
-        _ if has_scheme => text.to_owned(),
-        _ if text.starts_with(':') => format!("http://localhost{text}"),
-        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            return refuse!("'{text}' is not a URL; for a port write localhost:{text}");
-        }
-        _ if text.starts_with(['/', '.']) || text.ends_with(".toml") => {
-            return refuse!("'{text}' is not a URL; for a file or folder use --study, --stack or --resume");
-        }
-        _ if Stack::names().any(|name| name == text) => {
-            return refuse!("for the stack write --stack {text}, and for a host of that name http://{text}");
-        }
-        _ => format!("http://{text}"),
-    };
-    let url = Url::parse(&whole).map_err(|error| BadInput(format!("the URL is not valid: {error}")))?;
-    match url.scheme() {
-        "http" | "https" => Ok(url),
-        scheme => Err(unknown("URL scheme", scheme, ["http", "https"])),
     }
 }

@@ -30,7 +30,7 @@ impl Table {
         Self::from_kallsyms(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
     }
 
-    fn from_kallsyms(text: &str) -> Self {
+    pub fn from_kallsyms(text: &str) -> Self {
         let mut entries: Vec<_> = text.lines().filter_map(entry).collect();
         entries.sort_by_key(|&(start, ..)| start);
         let symbol = |&(start, kind, name, module): &(u64, &str, &str, Option<&str>)| {

@@ -1,6 +1,7 @@
 //! The site that a started stack serves, and the requests that go with it.
 
 mod cache;
+mod file_name;
 pub(crate) mod fileset;
 pub mod stand_in;
 pub(crate) mod support;

@@ -6,9 +6,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use corewise_model::replay::StandInUse;
 use corewise_trace::Record;
 use indexmap::IndexMap;
-use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::file_name::{SPARES, file_of};
 use super::{Content, File};
 use crate::request::is_success;
 
@@ -18,16 +18,11 @@ const MOST_SURVEYED_BYTES: usize = 16 << 20;
 const MOST_FILES: usize = 50_000;
 const MOST_BYTES: u64 = 512 << 20;
 const MOST_FILE_BYTES: u64 = 64 << 20;
-const MOST_TARGET_BYTES: usize = 2048;
-const MOST_NAME_BYTES: usize = 255;
-const MOST_DEPTH: usize = 32;
 
 /// For a file whose size the recording never tells.
 const USUAL_BYTES: u64 = 1024;
 /// Spare files are this factor apart, so that one is within 5% of any size.
 const SPARE_STEP: f64 = 1.08;
-const SPARES: &str = "corewise-spare";
-const INDEX: &str = "index.html";
 const TEXT_ENDINGS: [&str; 8] = [".html", ".htm", ".txt", ".css", ".js", ".json", ".xml", ".svg"];
 
 /// Each path from its first slash, with its size.
@@ -55,34 +50,6 @@ impl StandIn {
 
 fn is_script(path: &str) -> bool {
     path.contains(".php")
-}
-
-/// The file that every server takes a target to mean. It is none wherever they differ, and for any name that begins
-/// with a dot, so no recorded path can lead out of the site's folder or configure a server.
-fn file_of(target: &str) -> Option<String> {
-    let is_plain = |text: &str| !text.contains(|c: char| c.is_control() || matches!(c, '%' | '\\' | '#'));
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let query = percent_decode_str(query).decode_utf8().ok()?;
-    if target.len() > MOST_TARGET_BYTES || target.contains('#') || query.contains(char::is_control) {
-        return None;
-    }
-    let mut file = String::with_capacity(path.len() + INDEX.len() + 1);
-    let names = path.strip_prefix('/')?.split('/').filter(|name| !name.is_empty());
-    for (depth, name) in names.chain(path.ends_with('/').then_some(INDEX)).enumerate() {
-        let name = percent_decode_str(name).decode_utf8().ok()?;
-        let is_ours = depth == 0 && name == SPARES;
-        if is_ours
-            || depth >= MOST_DEPTH
-            || name.len() > MOST_NAME_BYTES
-            || name.starts_with('.')
-            || name.contains('/')
-            || !is_plain(&name)
-        {
-            return None;
-        }
-        file.extend(["/", &name]);
-    }
-    Some(file)
 }
 
 fn folders_above(file: &str) -> impl Iterator<Item = &str> {

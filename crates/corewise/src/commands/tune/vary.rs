@@ -12,10 +12,10 @@ use corewise_question::tune::with;
 use crate::study::Study;
 use crate::study::check::Checked;
 use crate::study::secrets::Masker;
+use crate::study::values::list;
 
 /// Stands for the values that suit this machine and stack.
 pub const USUAL: &str = "*";
-const MOST_VALUES: usize = 256;
 const NIC_MAPPING: &str = "placement.nic_mapping";
 /// Those that have usual values on some machine.
 const PLACEMENT_KEYS: [&str; 6] =
@@ -33,32 +33,11 @@ pub fn once_each<'a>(pairs: impl IntoIterator<Item = &'a (String, String)>) -> R
     }
 }
 
-/// Reads `a,b` and `1..8`.
+/// The values that `text` lists, if a trial may name each.
 pub fn values(key: &str, text: &str) -> Result<Vec<String>, BadInput> {
-    let mut values = Vec::new();
-    for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
-        values.extend(expand(part).map_err(|cause| cause.within(key))?);
-    }
+    let values = list(key, text)?;
     values.iter().try_for_each(|value| check(key, value))?;
-    match values.len() {
-        0 => refuse!("{key} has no values; write them as {key}=A,B or {key}=1..8"),
-        1..=MOST_VALUES => Ok(values),
-        _ => refuse!("{key} has over {MOST_VALUES} values; list some of them, as in {key}=1,2,4,8"),
-    }
-}
-
-fn expand(part: &str) -> Result<Vec<String>, BadInput> {
-    let range = part.split_once("..").filter(|_| part.starts_with(|c: char| c.is_ascii_digit()));
-    match range.map(|(first, last)| (first.trim().parse::<u64>(), last.trim().parse::<u64>())) {
-        Some((Ok(first), Ok(last))) if first <= last => {
-            Ok((first..=last).take(MOST_VALUES + 1).map(|number| number.to_string()).collect())
-        }
-        Some(_) => refuse!("'{part}' is not a range of whole numbers from low to high, such as 1..8"),
-        None if part.len() == 3 && part.starts_with('0') && part.bytes().all(|byte| byte.is_ascii_digit()) => {
-            refuse!("a comma separates values, so write the number that ends in ',{part}' without one")
-        }
-        None => Ok(vec![part.to_owned()]),
-    }
+    Ok(values)
 }
 
 /// What has to hold of any setting that a trial will name.
