@@ -2,9 +2,18 @@
 
 #[path = "../../crates/profiler/src/symbols/perf_map.rs"]
 mod perf_map;
+#[allow(dead_code)]
+#[path = "../../crates/profiler/src/counting/pmu.rs"]
+mod pmu;
+#[allow(dead_code)]
+#[path = "../../crates/profiler/src/symbols/table.rs"]
+mod symbols;
 
 use corewise_host::interrupts::Interrupts;
-use corewise_host::{Request, Topology, core_counts, plan};
+use corewise_host::{Request, Topology, check, core_counts, cpu_quota, plan};
+use corewise_model::settings::Settings;
+use corewise_tuning::Wanted;
+use tempfile::TempDir;
 
 use crate::folder;
 
@@ -34,12 +43,47 @@ const FILES: [&str; 16] = [
     "proc/interrupts",
 ];
 
+fn files<'a>(names: &'a [&'a str], input: &'a [u8]) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    names.iter().copied().zip(input.split(|&byte| byte == 0)).filter(|(_, bytes)| !bytes.is_empty())
+}
+
+/// A sound machine, with these files too.
+fn machine(names: &[&str], input: &[u8]) -> (TempDir, Topology) {
+    let root = folder(files(&FILES, include_bytes!("../seeds/topology/two-nodes")).chain(files(names, input)));
+    let topology = Topology::read(root.path()).unwrap();
+    (root, topology)
+}
+
 pub fn topology(input: &[u8]) -> Option<()> {
-    let root = folder(FILES.into_iter().zip(input.split(|&byte| byte == 0)).filter(|(_, bytes)| !bytes.is_empty()));
+    let root = folder(files(&FILES, input));
     let topology = Topology::read(root.path()).ok()?;
     drop((topology.shown(), core_counts(&topology, &Request::default())));
     let plan = plan(&topology, &Request::default()).ok()?;
     assert!(plan.server.without(topology.allowed()).is_empty());
+    Some(())
+}
+
+pub fn host_check(input: &[u8]) -> Option<()> {
+    const CHECKED: [&str; 6] = [
+        "proc/self/cgroup",
+        "sys/fs/cgroup/a/cpu.max",
+        "proc/stat",
+        "proc/meminfo",
+        "proc/self/limits",
+        "proc/sys/net/ipv4/ip_local_port_range",
+    ];
+    let (_root, topology) = machine(&CHECKED, input);
+    assert!(check(&topology, || ()).checks.iter().all(|check| !check.message.is_empty()));
+    cpu_quota(&topology).map(|quota| assert!(quota.is_finite()))
+}
+
+/// `host.KEY=VALUE`. What is taken can be put into words.
+pub fn host_setting(input: &[u8]) -> Option<()> {
+    let (key, value) = str::from_utf8(input).ok()?.split_once('=')?;
+    let (_root, topology) = machine(&[], b"");
+    let plan = plan(&topology, &Request::default()).unwrap();
+    let wanted = Wanted::new(&Settings::from([(key.to_owned(), value.to_owned())]), None, &topology, &plan).ok()?;
+    assert!(wanted.describe().iter().all(|line| !line.is_empty()));
     Some(())
 }
 
@@ -52,4 +96,21 @@ pub fn perf_map(input: &[u8]) -> Option<()> {
     std::fs::remove_file(path).unwrap();
     assert!(names.keys().all(|address| addresses.contains(address)));
     (!names.is_empty()).then_some(())
+}
+
+pub fn kallsyms(input: &[u8]) -> Option<()> {
+    let text = str::from_utf8(input).ok()?;
+    let table = symbols::Table::from_kallsyms(text);
+    assert_eq!(table.find(u64::MAX), None);
+    table.find(0x1010).map(|name| assert!(text.split_ascii_whitespace().any(|word| word == name)))
+}
+
+/// The terms of `--event`, and after a NUL each the layouts of two fields and the terms of a listed event.
+pub fn event(input: &[u8]) -> Option<()> {
+    const UNIT: [&str; 3] = ["cpu/format/event", "cpu/format/umask", "cpu/events/stalls"];
+    let (terms, unit) = input.split_at(input.iter().position(|&byte| byte == 0)?);
+    let units = folder(files(&UNIT, &unit[1..]).chain([("cpu/type", &b"4"[..])]));
+    let code = pmu::Pmu::all(units.path())[0].code(str::from_utf8(terms).ok()?).ok()?;
+    assert_eq!(code.kind, 4);
+    Some(())
 }

@@ -1,5 +1,10 @@
 //! Recorded traffic. Whatever is read is in time order, can be sent as one request, and survives being stored.
 
+#[path = "../../crates/workload/src/site/file_name.rs"]
+mod file_name;
+#[path = "../../crates/adapt/src/log_line.rs"]
+mod log_line;
+
 use std::io::Cursor;
 
 use corewise_http::request::{BadRequest, Request, header_room};
@@ -97,5 +102,20 @@ pub fn series(input: &[u8]) -> Option<()> {
     let sample = choose(&timeline, None, Wishes { clusters: None, length: None });
     let weight: f64 = sample.windows.iter().map(|window| window.weight).sum();
     assert!((weight - 1.0).abs() < 1e-6, "{sample:?}");
+    Some(())
+}
+
+/// No recorded target leads out of a stand-in site, or names a hidden file in it.
+pub fn file_name(input: &[u8]) -> Option<()> {
+    let file = file_name::file_of(str::from_utf8(input).ok()?)?;
+    let mut names = file.strip_prefix('/').unwrap().split('/');
+    assert!(names.all(|name| !name.is_empty() && !name.starts_with('.') && !name.contains(char::is_control)));
+    Some(())
+}
+
+/// A line of the log that `adapt` counts requests from.
+pub fn request_log(line: &[u8]) -> Option<()> {
+    let (target, status) = log_line::fields(line)?;
+    assert!(target.starts_with(b"/") && !status.is_some_and(|status| status.contains(&b' ')));
     Some(())
 }

@@ -1,8 +1,14 @@
 //! What users type in flags and small files. A value that is stored as text reads back from it.
 
+#[path = "../../crates/corewise/src/study/address.rs"]
+mod address;
 #[allow(dead_code)]
 #[path = "../../crates/corewise/src/commands/cost/file.rs"]
 mod cost_file;
+#[path = "../../crates/corewise/src/study/on.rs"]
+mod on;
+#[path = "../../crates/corewise/src/study/values.rs"]
+mod values;
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
@@ -53,6 +59,36 @@ pub fn header(input: &[u8]) -> Option<()> {
 
 pub fn launcher(input: &[u8]) -> Option<()> {
     reads_back::<Launcher>(input)
+}
+
+pub fn on(input: &[u8]) -> Option<()> {
+    reads_back::<on::On>(input)
+}
+
+pub fn url(input: &[u8]) -> Option<()> {
+    let url = address::parse_url(str::from_utf8(input).ok()?).ok()?;
+    assert!(url.has_host() && url.port_or_known_default().is_some());
+    assert_eq!(address::parse_url(url.as_str()).unwrap().origin(), url.origin());
+    Some(())
+}
+
+/// It changes nothing but the host and the port.
+pub fn connect_to(input: &[u8]) -> Option<()> {
+    let from = address::parse_url("https://shop.test:8443/a?b").unwrap();
+    let to = address::redirected(&from, str::from_utf8(input).ok()?).ok()?;
+    assert_eq!((to.scheme(), to.username(), to.path(), to.query()), ("https", "", "/a", Some("b")));
+    assert!(to.has_host());
+    Some(())
+}
+
+/// `--vary`, and with it the pair of `--set`.
+pub fn vary(input: &[u8]) -> Option<()> {
+    let (key, text) = values::pair(str::from_utf8(input).ok()?).ok()?;
+    assert!(!key.is_empty() && !key.contains('='));
+    let listed = values::list(&key, &text).ok()?;
+    assert!((1..=values::MOST_VALUES).contains(&listed.len()));
+    assert!(listed.iter().all(|value| !value.is_empty() && !value.contains(',') && value.trim() == value.as_str()));
+    Some(())
 }
 
 pub fn command(input: &[u8]) -> Option<()> {
