@@ -10,7 +10,7 @@ use corewise_host::Topology;
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::run::HostFacts;
 use corewise_stack::{Description, Machine};
-use corewise_telemetry::own_cpu_time;
+use corewise_sys::cpu_clock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
@@ -136,9 +136,9 @@ fn speed() -> io::Result<f64> {
     const MESSAGES: u32 = 200;
     let ((mut one, mut other), mut message, mut least) = (UnixStream::pair()?, [0; 1024], Duration::MAX);
     for _ in 0..25 {
-        let before = own_cpu_time();
+        let before = cpu_clock::of_this_thread();
         (0..MESSAGES).try_for_each(|_| one.write_all(&message).and_then(|()| other.read_exact(&mut message)))?;
-        least = least.min(own_cpu_time().saturating_sub(before));
+        least = least.min(cpu_clock::of_this_thread().saturating_sub(before));
     }
     Ok(f64::from(MESSAGES) / least.as_secs_f64().max(1e-6))
 }

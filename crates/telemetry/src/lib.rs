@@ -18,9 +18,10 @@ use corewise_model::cpus::CpuList;
 use corewise_model::measurement::{Reading, TierUse};
 use corewise_model::telemetry::Telemetry;
 use corewise_model::units::Share;
+use corewise_sys::cpu_clock;
 
 use host::HostLog;
-pub use pace::{Pace, own_cpu_time};
+pub use pace::Pace;
 use tier::TierLog;
 
 /// The most periods of a series, and of all CPUs' together: a trial is stored as one line.
@@ -59,12 +60,14 @@ pub struct Recorder {
 impl Recorder {
     /// Takes the first readings of an interval that is to last so long.
     pub fn start(watches: &[Watch], duration: Duration) -> Self {
-        let (began, cpu_before) = (Instant::now(), own_cpu_time());
+        let (began, cpu_before) = (Instant::now(), cpu_clock::of_this_thread());
         let period = |most: usize| (duration / most.clamp(4, MOST_PERIODS) as u32).max(SHORTEST_PERIOD);
         let mut tier_pace = Pace::new(FOR_TIERS, period(MOST_PERIODS));
         let tiers: Vec<_> = tier_pace.spend(|| watches.iter().map(|watch| TierLog::new(watch, began)).collect());
-        let both_ends =
-            Share::of(2.0 * own_cpu_time().saturating_sub(cpu_before).as_secs_f64(), duration.as_secs_f64());
+        let both_ends = Share::of(
+            2.0 * cpu_clock::of_this_thread().saturating_sub(cpu_before).as_secs_f64(),
+            duration.as_secs_f64(),
+        );
         // A short trial needs the few readings that it gets.
         let thrift = if duration < LONG { 1.0 } else { (FOR_BOTH_ENDS.0 / both_ends.0).powi(2).clamp(0.25, 1.0) };
         let host = HostLog::new(began, tiers.iter().find_map(TierLog::pid));
@@ -98,7 +101,7 @@ impl Recorder {
     pub fn stop(&mut self) {
         self.tiers.iter_mut().for_each(TierLog::read);
         self.host.read();
-        let spent = own_cpu_time().saturating_sub(self.cpu_before);
+        let spent = cpu_clock::of_this_thread().saturating_sub(self.cpu_before);
         self.cost = Share::of(spent.as_secs_f64(), self.began.elapsed().as_secs_f64());
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use corewise_model::units::Share;
-use rustix::time::{ClockId, clock_gettime};
+use corewise_sys::cpu_clock;
 
 pub struct Pace {
     /// Of one CPU.
@@ -19,8 +19,8 @@ impl Pace {
     }
 
     pub fn spend<T>(&mut self, read: impl FnOnce() -> T) -> T {
-        let (before, found) = (own_cpu_time(), read());
-        self.gap = own_cpu_time().saturating_sub(before).div_f64(self.allowance.0).max(self.shortest);
+        let (before, found) = (cpu_clock::of_this_thread(), read());
+        self.gap = cpu_clock::of_this_thread().saturating_sub(before).div_f64(self.allowance.0).max(self.shortest);
         self.last = Instant::now();
         found
     }
@@ -35,10 +35,6 @@ impl Pace {
     }
 }
 
-pub fn own_cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -47,8 +43,8 @@ mod tests {
     fn a_dear_reading_puts_off_the_next() {
         let mut pace = Pace::new(Share(0.0001), Duration::ZERO);
         assert!(pace.is_due());
-        let until = own_cpu_time() + Duration::from_millis(10);
-        pace.spend(|| while own_cpu_time() < until {});
+        let until = cpu_clock::of_this_thread() + Duration::from_millis(10);
+        pace.spend(|| while cpu_clock::of_this_thread() < until {});
         assert!(pace.gap > Duration::from_secs(90) && !pace.is_due());
     }
 }
