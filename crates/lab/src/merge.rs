@@ -25,8 +25,7 @@ impl Cluster {
         let Views { servers, mut generators } = views;
         let placed = |host: &Host, caveat: Caveat| if self.is_spread() { caveat.on(&host.name) } else { caveat };
         let (mut doubts, mut host_settings) = (Vec::new(), Vec::new());
-        let further = setup.further.iter().flatten().map(|station| &station.plan);
-        for ((host, sight), plan) in servers.iter().zip([&setup.plan].into_iter().chain(further)) {
+        for ((host, sight), plan) in servers.iter().zip(setup.plans().flatten()) {
             let own = shared_cores(host, plan, &generators).into_iter().chain(sight.doubts.clone());
             let is_looped_back = self.generators.iter().all(|generator| generator.shares_loopback(host));
             doubts.extend(own.chain(nics_not_crossed(plan).filter(|_| is_looped_back)).map(|it| placed(host, it)));
@@ -55,9 +54,7 @@ impl Cluster {
 
     /// Two hosts of the server that are one machine, and too small for both.
     fn overlap(&self, setup: &Setup) -> Option<Caveat> {
-        let plans =
-            [Some(&setup.plan)].into_iter().chain(setup.further.iter().map(|it| it.as_ref().map(|it| &it.plan)));
-        let (one, other, cpus) = self.overlapping(plans)?;
+        let (one, other, cpus) = self.overlapping(setup.plans())?;
         Some(caveat(
             "hosts_share_cores",
             format!("{} and {} are one machine, and both run the server on CPU {cpus}.", one.name, other.name),

@@ -191,11 +191,11 @@ impl Cluster {
     /// Each host that has a part, with its CPUs in `setup`.
     pub fn facts(&self, setup: &Setup) -> Vec<HostFacts> {
         let of = |host: &Host| HostFacts { name: host.name.clone(), ..host.about.facts.clone() };
-        let server = |(host, station): (&Host, Option<crate::Station>)| {
-            let server_cpus = station.map(|station| station.plan.server).unwrap_or_default();
+        let server = |(host, plan): (&Host, Option<&Plan>)| {
+            let server_cpus = plan.map(|plan| plan.server.clone()).unwrap_or_default();
             (host.is_remote() || !server_cpus.is_empty()).then(|| HostFacts { server_cpus, ..of(host) })
         };
-        let mut all: Vec<_> = self.servers.iter().zip(setup.stations()).filter_map(server).collect();
+        let mut all: Vec<_> = self.servers.iter().zip(setup.plans()).filter_map(server).collect();
         for (host, hands) in self.generators.iter().zip(&setup.hands) {
             let generator_cpus = hands.crew.cpus.iter().copied().collect();
             match all.iter_mut().find(|facts| facts.name == host.name) {

@@ -54,6 +54,12 @@ impl Setup {
             .chain(self.further.clone())
             .collect()
     }
+
+    /// The plan of each of the [`stations`](Self::stations).
+    pub fn plans(&self) -> impl Iterator<Item = Option<&Plan>> {
+        let further = self.further.iter().map(|station| station.as_ref().map(|station| &station.plan));
+        [Some(&self.plan)].into_iter().chain(further)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -48,8 +48,8 @@ impl Cluster {
 
     fn conduct(&self, stage: &Stage, spec: &TrialSpec, interrupted: &AtomicBool) -> Result<Views<'_>, Upset> {
         let setup = &stage.setup;
-        let is_used = [true].into_iter().chain(setup.further.iter().map(Option::is_some));
-        let servers: Vec<_> = self.servers.iter().zip(is_used).filter(|it| it.1).map(|it| it.0).collect();
+        let servers: Vec<_> =
+            self.servers.iter().zip(setup.plans()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
         let crews: Vec<_> = setup.hands.iter().map(|hands| hands.crew.clone()).collect();
         let loops = corewise_load::divide(&crews, spec.load, &setup.workload, &setup.options);
         let (generators, loops): (Vec<_>, Vec<_>) =

@@ -126,7 +126,7 @@ fn own_cores(Inquiry { study, checked, .. }: &Inquiry) -> Result<Option<Count>, 
         }
     }
     let used = Count(checked.setup.plan.server_cores().count() as u32);
-    let cpus = |setup: &Setup| Vec::from_iter(setup.stations().into_iter().flatten().map(|it| it.plan.server));
+    let cpus = |setup: &Setup| Vec::from_iter(setup.plans().flatten().map(|plan| plan.server.clone()));
     let is_same = plan_on(used).is_ok_and(|setup| cpus(&setup) == cpus(&checked.setup));
     Ok(study.cores.first().copied().or(is_same.then_some(used)))
 }
