@@ -53,7 +53,7 @@ impl<'a, F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<'a, F> {
         self.cluster.finish(self.has_tuned).err().or(problem.map(blamed))
     }
 
-    fn attempt(&mut self, spec: &TrialSpec) -> Result<Trial, Upset> {
+    fn attempt(&mut self, spec: &TrialSpec) -> Result<Trial, Trouble> {
         let (cluster, interrupted) = (self.cluster, &*self.interrupted);
         let ended = |outcome| Ok(Trial::new(spec.clone(), outcome, Span::default()));
         cluster.reconnect(interrupted)?;
@@ -64,7 +64,7 @@ impl<'a, F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<'a, F> {
                 let setup = match (self.set_up)(&spec.deployment) {
                     Ok(setup) => setup,
                     Err(Problem { code: ProblemCode::HostFailed, message }) => {
-                        return Err(Trouble::Lost { message, is_remote: true }.into());
+                        return Err(Trouble::Lost { message, is_remote: true });
                     }
                     // A question may think of a deployment that cannot be, and goes on without it.
                     Err(problem) => return ended(Outcome::FailedToStart(Mishap::new(problem))),
@@ -81,45 +81,57 @@ impl<'a, F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<'a, F> {
             }
         };
         cluster.aim(stage, interrupted)?;
-        let measure = |stage: &Stage, spec: &TrialSpec| {
-            Ok::<_, Upset>(cluster.merge(&stage.setup, spec, cluster.measure(stage, spec, interrupted)?))
+        let trial = match drain_and_measure(cluster, stage, spec, interrupted) {
+            Ok(trial) => trial,
+            Err(Upset::Crash(crash)) => Trial::new(spec.clone(), Outcome::Crashed(crash), Span::default()),
+            Err(Upset::Trouble(trouble)) => return Err(trouble),
         };
-        let times_out = |trial: &Trial| trial.measurement().is_some_and(|it| it.observed(None).timed_out.count() > 0);
-        // It waits until a new request gets through, behind those that the last trial gave up on.
-        let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_PATIENCE), 0);
-        let began = Instant::now();
-        while stage.is_backlogged && began.elapsed() < DRAIN_PATIENCE {
-            stage.is_backlogged = times_out(&measure(stage, &probe)?);
-        }
-        // A trial that is cut short leaves its requests behind too.
-        stage.is_backlogged = true;
-        let trial = measure(stage, spec).or_else(|upset| match upset {
-            Upset::Crash(crash) => ended(Outcome::Crashed(crash)),
-            trouble => Err(trouble),
-        })?;
         stage.is_backlogged = times_out(&trial);
         let is_unanswered =
             trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.never_got_through()));
         if (stage.is_backlogged || is_unanswered)
             && let Some(message) = cluster.cut_off(stage, interrupted)?
         {
-            return Err(Trouble::Lost { message, is_remote: true }.into());
+            return Err(Trouble::Lost { message, is_remote: true });
         }
         Ok(Trial { plan, ..trial })
     }
 }
 
+fn drain_and_measure(
+    cluster: &Cluster,
+    stage: &mut Stage,
+    spec: &TrialSpec,
+    interrupted: &AtomicBool,
+) -> Result<Trial, Upset> {
+    let measure = |stage: &Stage, spec: &TrialSpec| {
+        Ok::<_, Upset>(cluster.merge(&stage.setup, spec, cluster.measure(stage, spec, interrupted)?))
+    };
+    // It waits until a new request gets through, behind those that the last trial gave up on.
+    let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_PATIENCE), 0);
+    let began = Instant::now();
+    while stage.is_backlogged && began.elapsed() < DRAIN_PATIENCE {
+        stage.is_backlogged = times_out(&measure(stage, &probe)?);
+    }
+    // A trial that is cut short leaves its requests behind too.
+    stage.is_backlogged = true;
+    measure(stage, spec)
+}
+
+fn times_out(trial: &Trial) -> bool {
+    trial.measurement().is_some_and(|it| it.observed(None).timed_out.count() > 0)
+}
+
 impl<F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for RealLab<'_, F> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
-        let (began, ended) = (Instant::now(), |outcome| Trial::new(spec.clone(), outcome, Span::default()));
+        let began = Instant::now();
         self.has_lost_host = false;
         let trial = match self.attempt(spec) {
             Ok(trial) => trial,
-            Err(Upset::Crash(crash)) => ended(Outcome::Crashed(crash)),
-            Err(Upset::Trouble(Trouble::Problem(problem))) => return Err(problem),
-            Err(Upset::Trouble(Trouble::Lost { message, is_remote })) => {
+            Err(Trouble::Problem(problem)) => return Err(problem),
+            Err(Trouble::Lost { message, is_remote }) => {
                 self.has_lost_host = is_remote;
-                ended(Outcome::Lost(Mishap::new(message)))
+                Trial::new(spec.clone(), Outcome::Lost(Mishap::new(message)), Span::default())
             }
         };
         if let Outcome::Crashed(_) = trial.outcome {
