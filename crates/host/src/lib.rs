@@ -13,7 +13,7 @@ mod steal;
 mod topology;
 mod watch;
 
-pub use check::check;
+pub use check::{CHECK_PAUSE, check};
 pub use corewise_model::host::{Direction, Nic, QueueInterrupt};
 pub use facts::{cpu_quota, facts, name};
 pub use nic::{addresses, nic, nics};

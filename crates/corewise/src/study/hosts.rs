@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::rc::Rc;
-use std::time::Duration;
 
 use corewise_lab::{About, Cluster, Host};
 use corewise_model::answer::{Problem, ProblemCode};
@@ -80,9 +79,9 @@ impl Study {
         Ok(&self.cluster()?.servers[0])
     }
 
-    /// What would spoil a measurement there. Its CPUs are watched for a second.
+    /// What would spoil a measurement there.
     pub fn host_check(&self) -> Result<HostChecked, Problem> {
-        self.server_host()?.check(Duration::from_secs(1))
+        self.server_host()?.check(corewise_host::CHECK_PAUSE)
     }
 
     /// The events of each trial that counts there.

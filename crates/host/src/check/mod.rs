@@ -7,6 +7,7 @@ mod processors;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use corewise_model::host::{Check, HostChecked, Status};
 
@@ -55,6 +56,9 @@ struct Host<'a> {
     /// Each CPU's times before and after the pause.
     ticks: [BTreeMap<usize, Vec<u64>>; 2],
 }
+
+/// A hundred of the kernel's ticks, so that a share of a CPU is good to one percent.
+pub const CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 /// CPU use is measured across `pause`.
 pub fn check(topology: &Topology, pause: impl FnOnce()) -> HostChecked {

@@ -1,10 +1,9 @@
 //! `corewise host`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use corewise_host::memory;
+use corewise_host::{CHECK_PAUSE, memory};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
@@ -12,9 +11,6 @@ use corewise_model::units::{Count, Span};
 use super::restore;
 use crate::output;
 use crate::study::placement::topology;
-
-/// A hundred of the kernel's ticks, so that a share of a CPU is good to one percent.
-const WATCHING: Duration = Duration::from_secs(1);
 
 /// Look at this host: its topology, what would spoil a measurement, and its memory bandwidth
 #[derive(Args)]
@@ -75,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     let conclusion = match arguments.command {
         Command::Show { sysroot, .. } => Conclusion::HostShow(Box::new(topology(sysroot.as_deref())?.shown())),
         Command::Check(_) => {
-            Conclusion::HostCheck(Box::new(corewise_host::check(&topology(None)?, || std::thread::sleep(WATCHING))))
+            Conclusion::HostCheck(Box::new(corewise_host::check(&topology(None)?, || std::thread::sleep(CHECK_PAUSE))))
         }
         Command::Memory { cores, duration, .. } => return bandwidth(&cores, duration),
         Command::Restore(arguments) => return restore::run(arguments),
