@@ -51,14 +51,20 @@ impl Host {
         // Among equals the first wins, which is a NIC's primary address.
         let best = own.iter().enumerate().filter_map(rank).rev().max_by_key(|(rank, ..)| *rank);
         best.map(|(_, address, sources)| (address, sources)).ok_or_else(|| {
-            let names = Vec::from_iter(callers.iter().take(3).map(|caller| &*caller.name)).join(", ");
-            ProblemCode::HostFailed.because(format!(
-                "{} has no address that {names}{} a route to; name its NIC with --set placement.nics=NAME",
-                self.name,
-                if callers.len() > 1 { " and any other callers all have" } else { " has" }
-            ))
+            let names = Vec::from_iter(callers.iter().map(|caller| &*caller.name));
+            ProblemCode::HostFailed.because(no_route(&self.name, &names))
         })
     }
+}
+
+fn no_route(host: &str, callers: &[&str]) -> String {
+    let who = match callers {
+        [first, second, _, _, ..] => format!("{first}, {second} and {} other hosts all have", callers.len() - 2),
+        [first, second, third] => format!("{first}, {second} and {third} all have"),
+        [first, second] => format!("both {first} and {second} have"),
+        _ => format!("{} has", callers.concat()),
+    };
+    format!("{host} has no address that {who} a route to; name its NIC with --set placement.nics=NAME")
 }
 
 impl Cluster {
@@ -84,6 +90,22 @@ impl Cluster {
             (Some(name), _) => Err(BadInput(format!("--source: no generator has an address or a NIC '{name}'")).into()),
             (_, Some((host, _))) => Err(BadInput(format!("--source names nothing that {} has", host.name)).into()),
             _ => Ok(all),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_number_of_callers_makes_a_sentence() {
+        let callers = ["a", "b", "c", "d", "e"];
+        for (count, who) in
+            [(1, "a has"), (2, "both a and b have"), (3, "a, b and c all have"), (5, "a, b and 3 other hosts all have")]
+        {
+            let message = no_route("web", &callers[..count]);
+            assert!(message.starts_with(&format!("web has no address that {who} a route to;")), "{message}");
         }
     }
 }
