@@ -99,7 +99,25 @@ fn owner(function: &Function) -> &str {
 
 fn with_caller(function: &Function) -> String {
     let caller = function.callers.first().map(|caller| format!(" (called from {})", caller.name));
-    format!("{}{}", function.name, caller.unwrap_or_default())
+    let name = without_symbols(function).unwrap_or_else(|| function.name.clone());
+    format!("{name}{}", caller.unwrap_or_default())
+}
+
+/// What it is, if it is no function but all the nameless code of a module.
+fn without_symbols(function: &Function) -> Option<String> {
+    let module = function.module.as_str();
+    (function.name == format!("[{module}]")).then(|| match (module, function.layer) {
+        ("kernel" | "jit" | "unknown", _) => format!("{module} code without symbols"),
+        (_, Layer::Application) => format!("the program {module} (without symbols)"),
+        _ => format!("the library {module} (without symbols)"),
+    })
+}
+
+fn as_costliest(top: &Function) -> String {
+    match without_symbols(top) {
+        Some(code) => format!(" The costliest part is {code}, at {}.", top.many.share),
+        None => format!(" The costliest function is {}, at {}.", top.name, top.many.share),
+    }
 }
 
 fn speedup(few: &Seen, many: &Seen) -> f64 {
@@ -115,8 +133,7 @@ pub fn scaling(few: &Seen, many: &Seen) -> String {
 /// What becomes of the `plain` finding that the CPUs are full, now that more is known.
 pub fn judged(plain: Finding, few: Option<&Seen>, many: &Seen, functions: &[Function]) -> Finding {
     let costliest = greatest(functions, |function| function.many.share.0);
-    let costliest = costliest.map(|top| format!(" The costliest function is {}, at {}.", top.name, top.many.share));
-    let costliest = costliest.unwrap_or_default();
+    let costliest = costliest.map(as_costliest).unwrap_or_default();
     // Short of saturation, a request costs more for the wakings that it does not share.
     let is_saturated = |seen: &Seen| !seen.load.is_paced() || seen.is_spent();
     let compared = few.filter(|few| !few.has_room() && is_saturated(few) && is_saturated(many));
@@ -169,4 +186,34 @@ pub fn locker(profile: &Profile) -> Option<&str> {
     }
     let all: u64 = samples.values().sum();
     samples.into_iter().find(|&(_, count)| count >= ENOUGH_SAMPLES && 2 * count > all).map(|(name, _)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::profile::{Cost, CostUnit};
+
+    use super::*;
+
+    #[test]
+    fn code_without_symbols_is_not_called_a_function() {
+        for (name, module, layer, words) in [
+            (Some("serve"), "caddy", Layer::Application, "function is serve,"),
+            (None, "caddy", Layer::Application, "part is the program caddy (without symbols),"),
+            (None, "libc.so.6", Layer::Library, "part is the library libc.so.6 (without symbols),"),
+            (None, "kernel", Layer::Kernel, "part is kernel code without symbols,"),
+        ] {
+            let frame = Frame { function: name.map(str::to_owned), module: module.to_owned(), layer };
+            let said = as_costliest(&Function {
+                name: frame.name(),
+                module: frame.module,
+                layer,
+                potential_gain: None,
+                unit: CostUnit::Cycles,
+                few: None,
+                many: Cost { samples: 6, share: Share(0.6), per_request: None },
+                callers: Vec::new(),
+            });
+            assert!(said.contains(words), "{said}");
+        }
+    }
 }
