@@ -73,6 +73,7 @@ pub fn start_with(
     };
     let mut files = rendered.configs.iter().chain(&rendered.files);
     files.try_for_each(|(name, text)| top.write(name, text)).map_err(unusable)?;
+    let unmoved = Vec::from_iter(sites.caveat.clone());
     let mut running = Running {
         address,
         certificate: description.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?,
@@ -91,7 +92,7 @@ pub fn start_with(
     running.owns_listener = description.post.is_back_end || running.addresses.iter().all(listens);
     running.pinning = Pinning::new(&running.members);
     running.crashed().map_or(Ok(()), Err)?;
-    running.caveats = running.read_back(Vec::new());
+    running.caveats = running.read_back(unmoved);
     Ok(running)
 }
 

@@ -11,19 +11,23 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corewise_model::cpus::CpuList;
+use corewise_model::doubt::{Caveat, caveat};
 use corewise_model::placement::{Plan, SiteLayout};
 use corewise_sys::placed;
 use procfs::{Current, Meminfo};
-use rustix::fs::{Advice, fadvise, syncfs};
+use rustix::fs::{Advice, FsWord, fadvise, statfs, syncfs};
 use tempfile::TempDir;
 
 /// In the scratch folder, it says how a site was last spread, so that a restart need not do that again.
 const LAST_SPREAD: &str = ".site-spread";
+const TMPFS_MAGIC: FsWord = 0x0102_1994;
 
 /// The folder that each replica serves. Dropping it removes the copies.
 pub struct Sites {
     original: PathBuf,
     copies: Vec<TempDir>,
+    /// Why the files are not where the plan wants them.
+    pub(crate) caveat: Option<Caveat>,
 }
 
 /// A file's path within the site, and its length.
@@ -32,7 +36,7 @@ type Listed = (PathBuf, u64);
 impl Sites {
     /// All replicas serve this folder, wherever its pages are.
     pub(crate) fn as_it_is(site: &Path) -> Self {
-        Self { original: site.to_owned(), copies: Vec::new() }
+        Self { original: site.to_owned(), copies: Vec::new(), caveat: None }
     }
 
     pub fn lay_out(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Self> {
@@ -42,7 +46,8 @@ impl Sites {
         } else if plan.cores.windows(2).any(|pair| pair[0].node != pair[1].node) {
             let nodes = nodes_of(plan, &plan.server);
             let (record, wanted) = (scratch.join(LAST_SPREAD), format!("{site:?} {:?}", nodes.keys()));
-            if fs::read_to_string(&record).ok().as_ref() != Some(&wanted) {
+            sites.caveat = immovable(site);
+            if sites.caveat.is_none() && fs::read_to_string(&record).ok().as_ref() != Some(&wanted) {
                 spread(site, &nodes, cancelled)?;
                 fs::write(record, wanted)?;
             }
@@ -62,6 +67,18 @@ fn nodes_of(plan: &Plan, cpus: &CpuList) -> BTreeMap<usize, Vec<usize>> {
         used.iter().for_each(|&cpu| nodes.entry(node).or_default().push(cpu));
     }
     nodes
+}
+
+/// The page cache is the only home of a tmpfs's files, so they cannot be evicted and read again elsewhere.
+fn immovable(site: &Path) -> Option<Caveat> {
+    statfs(site).is_ok_and(|found| found.f_type == TMPFS_MAGIC).then(|| {
+        caveat(
+            "site_not_spread",
+            "The site's files were not moved to the server's NUMA nodes.".to_owned(),
+            &format!("{} is on a tmpfs, where files stay on the node that wrote them.", site.display()),
+            "Point XDG_CACHE_HOME at a disk, or give each of several replicas a copy with placement.site=copied.",
+        )
+    })
 }
 
 fn spread(site: &Path, nodes: &BTreeMap<usize, Vec<usize>>, cancelled: &AtomicBool) -> io::Result<()> {
@@ -145,6 +162,12 @@ fn list(site: &Path, folder: &Path) -> io::Result<Vec<Listed>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_site_on_a_tmpfs_is_doubted() {
+        assert_eq!(immovable(Path::new("/dev/shm")).unwrap().code, "site_not_spread");
+        assert_eq!(immovable(Path::new("/proc")), None);
+    }
 
     #[test]
     fn each_node_gets_as_many_bytes_and_as_many_small_files() {
