@@ -74,7 +74,7 @@ fn runs_at_one_load_go_by_latency() {
 
 #[test]
 fn what_cannot_be_compared_is_refused_before_anything_starts() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     for (arguments, cause) in [
         ("", "two or more things"),
         ("--vary model=event", "two or more things"),
@@ -99,7 +99,7 @@ fn what_cannot_be_compared_is_refused_before_anything_starts() {
 
 #[test]
 fn candidates_and_varied_values_multiply() {
-    let ran = Desk::new().json("compare set: 'set:model=thread threads=8' --vary cache=on,off --dry-run").exits(0);
+    let ran = Desk::shared().json("compare set: 'set:model=thread threads=8' --vary cache=on,off --dry-run").exits(0);
     ran.has("deployments.1.settings.model", "event").has("deployments.1.settings.cache", "false");
     ran.has("deployments.2.settings.threads", "8").has("deployments.2.settings.cache", "true");
 }

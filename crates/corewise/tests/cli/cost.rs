@@ -10,7 +10,7 @@ const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capaci
 
 #[test]
 fn the_example_reproduces_its_published_table_however_it_is_saved() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     desk.write("cost.toml", format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")));
     let ran = desk.json("cost cost.toml").exits(0);
     let row = |index| {
@@ -29,7 +29,7 @@ fn the_example_reproduces_its_published_table_however_it_is_saved() {
 
 #[test]
 fn capacities_size_a_fleet_and_beaten_options_are_marked() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let option =
         |name: &str, capacity, tier| format!("[[option]]\nname = '{name}'\ncapacity = {capacity}\ntiers = [{tier}]\n");
     let options = [
@@ -50,7 +50,7 @@ fn capacities_size_a_fleet_and_beaten_options_are_marked() {
 
 #[test]
 fn a_load_that_just_fills_its_machines_needs_no_more() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let option = "[[option]]\nname = 'a'\ncapacity = 100\ntiers = [{price = 1}]";
     desk.write("cost.toml", format!("years = 1\ntarget_load = '16.1k'\n{option}"));
     desk.json("cost cost.toml").exits(0).has("options.0.fleet.copies", 161);
@@ -58,7 +58,7 @@ fn a_load_that_just_fills_its_machines_needs_no_more() {
 
 #[test]
 fn a_fleet_is_sized_on_the_low_end_of_a_runs_capacity_and_its_doubts_are_kept() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let stored = std::fs::read_to_string(format!("{RUN}/result.json")).unwrap();
     let mut result: serde_json::Value = serde_json::from_str(&stored).unwrap();
     let low = result["capacity"]["low"].as_f64().unwrap();
@@ -101,7 +101,7 @@ fn load_runs_give_a_relative_latency() {
 
 #[test]
 fn a_file_that_would_give_a_wrong_figure_is_refused() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     for (old, new, words) in [
         ("years = 3", "years = 3\ntarget_load = 5", "only a capacity can size a fleet"),
         ("years = 3", "years = nan", "line 4"),

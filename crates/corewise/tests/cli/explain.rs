@@ -169,7 +169,7 @@ fn a_url_is_explained_as_far_as_it_is_watched() {
 
 #[test]
 fn a_run_without_telemetry_says_so_and_mistakes_are_refused() {
-    let (desk, old) = (Desk::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity"));
+    let (desk, old) = (Desk::shared(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity"));
     let ran = desk.json(&format!("explain '{old}'")).exits(0);
     assert_findings(ran.says("no trial with telemetry").within("points.0.capacity.low", 1.0..), &["none_fits"]);
     desk.run(&format!("explain '{old}' --cores 2")).exits(2).says("'cores' has no effect");

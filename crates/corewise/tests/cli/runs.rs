@@ -79,7 +79,7 @@ fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
 
 #[test]
 fn credentials_that_a_server_repeats_are_masked() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let command = r#""sh -c 'echo refused \$DB_PASSWORD \$@; exit 1' {{port}} --password hunter2""#;
     let ran = desk.run(&format!("capacity --command {command} --env DB_PASSWORD=hunter1 --out run")).exits(3);
     ran.says("refused ***** --password *****");

@@ -28,7 +28,7 @@ fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
 
 #[test]
 fn sizes_that_cannot_be_compared_are_refused() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     for (arguments, words) in [
         ("scale --cores 1,5000", "this machine has"),
         ("scale --cores 1", "several sizes"),

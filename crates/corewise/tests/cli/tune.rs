@@ -28,7 +28,7 @@ fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
 
 #[test]
 fn a_space_that_cannot_be_is_refused_before_anything_starts() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     for (arguments, cause) in [
         ("http://127.0.0.1:9/", "cannot do to a URL"),
         ("--vary wrokers=1..8", "did you mean 'workers'?"),
@@ -51,7 +51,7 @@ fn a_space_that_cannot_be_is_refused_before_anything_starts() {
 
 #[test]
 fn the_usual_space_leaves_alone_what_the_user_has_set() {
-    let planned = planned(&Desk::new().json("tune --set sendfile=off --dry-run").exits(0)).concat();
+    let planned = planned(&Desk::shared().json("tune --set sendfile=off --dry-run").exits(0)).concat();
     assert!(planned.contains(r#""model":"staged""#) && !planned.contains("sendfile"), "{planned}");
 }
 
@@ -78,7 +78,7 @@ fn nginx_is_tuned_to_accept_all_waiting_connections() {
 
 #[test]
 fn the_study_of_models_is_planned() {
-    let planned = planned(&Desk::new().json(&format!("tune {}", study("models"))).exits(0));
+    let planned = planned(&Desk::shared().json(&format!("tune {}", study("models"))).exits(0));
     for model in ["event", "thread", "staged"] {
         assert!(planned.iter().any(|one| one.contains(model) && one.contains(r#""cores":1"#)), "{planned:?}");
     }
@@ -87,7 +87,7 @@ fn the_study_of_models_is_planned() {
 #[test]
 #[ignore = "needs nginx and PHP-FPM"]
 fn the_studies_of_levers_and_replicas_are_planned() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     assert_eq!(planned(&desk.json(&format!("compare {}", study("levers"))).exits(0)).len(), 4);
     let planned = planned(&desk.json(&format!("tune {}", study("replicas"))).exits(0));
     assert_eq!(planned.iter().filter(|one| one.contains(r#""placement.replicas":"socket""#)).count(), 5);
