@@ -7,7 +7,9 @@ use rustix::process::Signal;
 
 use crate::support::{Desk, Ran, signal, wait_until};
 
-const RUN: &str = "capacity --budget 8s --slo 'p90<200ms' --out run --json";
+/// A search so light that a busy machine passes it. It ends early, with a trial of five seconds that leaves time to
+/// end it sooner. The survey's test kills a run that saturates the server.
+const RUN: &str = "capacity --max-rate 300 --budget 15s --slo 'p90<1s' --out run --json";
 
 /// Those of a command, the oldest first.
 pub fn agents(desk: &Desk, command: &Child) -> Vec<i32> {
@@ -18,7 +20,7 @@ pub fn agents(desk: &Desk, command: &Child) -> Vec<i32> {
 
 /// Ends a run of this stack with a signal to the command, and then resumes it.
 fn end_and_resume(stack: &str, ending: Signal) -> Ran {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let child = desk.start(&format!("{RUN} --stack {stack}"));
     wait_until("three trials are stored", || desk.trials("run").len() >= 3);
     desk.run("capacity --resume run").exits(2).says("another corewise is running");
@@ -57,7 +59,7 @@ fn a_kill_leaves_no_nginx() {
 
 #[test]
 fn a_killed_agent_costs_one_trial_and_leaves_no_server() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let child = desk.start(RUN);
     wait_until("two trials are stored", || desk.trials("run").len() >= 2);
     signal(agents(&desk, &child)[0], Signal::KILL);
@@ -68,7 +70,7 @@ fn a_killed_agent_costs_one_trial_and_leaves_no_server() {
 
 #[test]
 fn a_folder_that_cannot_be_written_exits_with_4() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     // Ignoring the signal turns the limit on file size into a failing write, as on a full disk.
     let ran = Ran::from(desk.shell(&format!("trap '' XFSZ; ulimit -f 4; corewise {RUN}")));
     ran.exits(4).has("error.code", "internal");
@@ -77,8 +79,9 @@ fn a_folder_that_cannot_be_written_exits_with_4() {
 
 #[test]
 fn a_run_whose_server_did_not_start_resumes_once_that_is_mended() {
-    let desk = Desk::new();
-    desk.run("capacity --slo 'p90<200ms' --out run --budget 4s --command \"$COREWISE serve site --listen 127.0.0.1:{{port}}\"").exits(3);
+    let desk = Desk::shared();
+    let server = "--command \"$COREWISE serve site --listen 127.0.0.1:{{port}}\"";
+    desk.run(&format!("{RUN} {server}")).exits(3);
     std::fs::create_dir(desk.path("site")).unwrap();
     desk.write("site/index.html", "text");
     desk.json("capacity --resume run").exits(0).within("capacity.low", 1.0..);

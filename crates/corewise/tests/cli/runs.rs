@@ -56,11 +56,11 @@ fn a_runs_study_finds_the_files_that_the_run_had() {
 
 #[test]
 fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
-    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), Server::start(instant()).unwrap());
     let secrets = format!("'ann:hunter1@{}/?token=hunter2' -H 'X-Api-Key: hunter3'", server.address);
     let run = |arguments: &str| Ran::from(desk.shell(&format!("export S=hunter4; corewise capacity {arguments}")));
     let ran =
-        run(&format!("{secrets} -H 'Cookie: id={{{{env.S}}}}' --max-rate 50 --budget 2s --slo 'p50<1s' --out run"))
+        run(&format!("{secrets} -H 'Cookie: id={{{{env.S}}}}' --max-rate 50 --budget 8s --slo 'p50<1s' --out run"))
             .exits(0);
     let files =
         std::fs::read_dir(desk.path("run")).unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()));
@@ -70,7 +70,7 @@ fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
     run("--resume run").exits(2).says("X-Api-Key");
     run("--study run/study.toml").exits(2).says("X-Api-Key");
     run(&format!("--resume run {secrets} --path /other")).exits(2).says("'path' cannot change");
-    run(&format!("--resume run {secrets} --budget 4s")).exits(0);
+    run(&format!("--resume run {secrets} --budget 16s")).exits(0);
     for request in server.stop().unwrap().iter().map(|seen| seen.text()) {
         let sent = ["Basic YW5uOmh1bnRlcjE=", "token=hunter2", "Key: hunter3", "id=hunter4"];
         assert!(sent.iter().all(|secret| request.contains(secret)), "{request}");
@@ -92,10 +92,10 @@ fn credentials_that_a_server_repeats_are_masked() {
 
 #[test]
 fn load_writes_a_folder_only_when_asked_and_never_over_another() {
-    let desk = Desk::new();
-    assert!(desk.json("load -R 10 -d 500ms --arrivals uniform").exits(0).get("run").is_null());
+    let desk = Desk::shared();
+    assert!(desk.json("load -c 1 -d 200ms").exits(0).get("run").is_null());
     assert!(!desk.path("corewise-runs").exists());
-    let first = desk.json("load -R 10 -d 500ms --arrivals uniform --out run").exits(0);
+    let first = desk.json("load -c 1 -d 200ms --out run").exits(0);
     desk.run("load --out run").exits(2).says("not empty");
     assert_eq!(desk.json("report run").exits(0).out, first.out);
 }
