@@ -86,7 +86,7 @@ fn sharing_a_core_raises_a_doubt() {
 fn the_stacks_are_measured_and_their_configs_kept() {
     let desk = Desk::new();
     for stack in ["nginx", "lighttpd"] {
-        let ran = desk.json(&format!("capacity --stack {stack} --slo 'p90<200ms' --budget 6s --out {stack}")).exits(0);
+        let ran = desk.json(&format!("capacity --stack {stack} --slo 'p90<200ms' --budget 4s --out {stack}")).exits(0);
         ran.within("capacity.low", 1000.0..).within("objectives.0.server_cpu", 0.01..=1.0);
         assert!(desk.read(&format!("{stack}/configs/{stack}.conf")).contains("127.0.0.1"));
         assert!(desk.read(&format!("{stack}/facts.json")).contains(&format!("{stack}/1.")));

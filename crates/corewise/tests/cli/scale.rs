@@ -7,7 +7,7 @@ use crate::support::Desk;
 #[test]
 fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     let desk = Desk::new();
-    let ran = desk.json("scale --cores 2,1 --generator-cpus 1 --budget 14s --slo 'p90<100ms' --out run").exits(0);
+    let ran = desk.json("scale --cores 2,1 --generator-cpus 1 --budget 8s --slo 'p90<100ms' --out run").exits(0);
     ran.has("points.0.cores", 1).has("points.0.speedup.estimate", 1.0).has("points.1.cores", 2);
     ran.within("points.0.capacity.low", 1.0..).within("points.1.capacity.low", 1.0..).has("steady.1.cores", 2);
     assert!(ran.get("objectives.0.fit").is_null());
