@@ -5,7 +5,7 @@ use std::process::Child;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Ran, signal, wait_until};
+use crate::support::{Desk, Ran, V1_CAPACITY, signal, wait_until};
 
 /// wrk asks for the path that a file holds, so the mix can shift while it runs.
 const MIX: &str = r#"
@@ -189,8 +189,10 @@ fn a_dry_run_only_advises_and_a_kill_leaves_no_rule() {
 
 #[test]
 fn a_run_without_a_policy_is_refused() {
-    let run = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
-    Desk::shared().json(&format!("adapt --policy '{run}' --listen 127.0.0.1:8080")).exits(2).says("tune --across");
+    Desk::shared()
+        .json(&format!("adapt --policy '{V1_CAPACITY}' --listen 127.0.0.1:8080"))
+        .exits(2)
+        .says("tune --across");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use corewise_testkit::behaviour::{delay, exponential, instant};
 use corewise_testkit::server::Server;
 
-use crate::support::{COREWISE, Desk, Ran, fragile_server, ms};
+use crate::support::{COREWISE, Desk, Ran, example_command, ms};
 
 #[test]
 fn each_objective_gets_an_answer_near_what_theory_gives() {
@@ -49,7 +49,7 @@ fn an_objective_that_no_load_meets_exits_with_1() {
 #[test]
 fn a_server_that_crashes_is_named_quoted_and_started_again() {
     let desk = Desk::new();
-    let command = format!("--command '{} {{{{port}}}}'", fragile_server());
+    let command = example_command("fragile_server", "");
     // Its queue overflows before this objective breaks.
     let ran = desk.json(&format!("capacity {command} --slo 'p90<500ms' --budget 15s --out run")).exits(0);
     ran.has("capacity.limited_by", "server").within("capacity.low", 100.0..1050.0);

@@ -3,10 +3,9 @@
 use corewise_testkit::behaviour::delay;
 use corewise_testkit::server::Server;
 
-use crate::support::{Desk, ms};
+use crate::support::{Desk, V1_CAPACITY, ms};
 
 const EXAMPLE: &str = include_str!("../../../../examples/cost.toml");
-const RUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
 
 #[test]
 fn the_example_reproduces_its_published_table_however_it_is_saved() {
@@ -59,17 +58,17 @@ fn a_load_that_just_fills_its_machines_needs_no_more() {
 #[test]
 fn a_fleet_is_sized_on_the_low_end_of_a_runs_capacity_and_its_doubts_are_kept() {
     let desk = Desk::shared();
-    let stored = std::fs::read_to_string(format!("{RUN}/result.json")).unwrap();
+    let stored = std::fs::read_to_string(format!("{V1_CAPACITY}/result.json")).unwrap();
     let mut result: serde_json::Value = serde_json::from_str(&stored).unwrap();
     let low = result["capacity"]["low"].as_f64().unwrap();
-    assert!(desk.shell(&format!("cp -r '{RUN}' bound")).wait().unwrap().success());
+    assert!(desk.shell(&format!("cp -r '{V1_CAPACITY}' bound")).wait().unwrap().success());
     result["capacity"]["high"] = ().into();
     result["objectives"][0]["slo"] = "p99<9s".into();
     desk.write("bound/result.json", result.to_string());
     let option = |name, run| format!("[[option]]\nname = '{name}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n");
     desk.write(
         "cost.toml",
-        format!("years = 1\ntarget_load = {}\n{}{}", 999.5 * low, option("a", RUN), option("b", "bound")),
+        format!("years = 1\ntarget_load = {}\n{}{}", 999.5 * low, option("a", V1_CAPACITY), option("b", "bound")),
     );
     let ran = desk.json("cost cost.toml").exits(0);
     ran.has("options.0.fleet.copies", 1000).has("measure", "capacity").doubt("capacity_is_lower_bound");

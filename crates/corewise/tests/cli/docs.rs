@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::process::Child;
 
 use crate::manual;
-use crate::support::{Desk, Ran, wait_until};
+use crate::support::{Desk, ROOT, Ran, V1_CAPACITY, wait_until};
 
 /// A command with one of these words needs privilege, another host or a particular process, or it never ends.
 const ONLY_PARSED: [&str; 12] = [
@@ -59,8 +59,7 @@ impl World {
         desk.write("app.log", APP_LOG);
         desk.write("world", WORLD);
         write_machine(desk);
-        let here = env!("CARGO_MANIFEST_DIR");
-        let places = format!("ROOT='{here}/../..' RUN='{here}/tests/fixtures/v1-capacity'");
+        let places = format!("ROOT='{ROOT}' RUN='{V1_CAPACITY}'");
         let mut world =
             Self(desk.shell(&format!("{places} exec unshare --net --mount sh world > /dev/null 2> failed")));
         wait_until("the server listens", || {

@@ -4,9 +4,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{COREWISE, Desk, Ran};
+use crate::support::{COREWISE, Desk, ROOT, Ran, is_suggestion};
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const LOAD: &str = "load -c 1 -d 200ms";
 
 #[test]
@@ -25,9 +24,8 @@ fn the_schema_takes_real_studies_and_refuses_mistakes() {
         schemas.validate(&study, index).err().map(|error| format!("{error:#}"))
     };
     desk.run("init nginx-php").exits(0);
-    let is_suggestion = |line: &&str| line.starts_with("# ") && line.split(' ').nth(2) == Some("=");
     let written = desk.read("study.toml");
-    let suggested: Vec<_> = written.lines().map(|line| if is_suggestion(&line) { &line[2..] } else { line }).collect();
+    let suggested: Vec<_> = written.lines().map(|line| if is_suggestion(line) { &line[2..] } else { line }).collect();
     let patterns = ["studies/*.toml", "crates/corewise/tests/fixtures/*/study.toml"];
     let files = patterns.iter().flat_map(|pattern| glob::glob(&format!("{ROOT}/{pattern}")).unwrap().flatten());
     let mut studies: Vec<_> = files.map(|file| std::fs::read_to_string(file).unwrap()).collect();

@@ -1,22 +1,12 @@
 //! However a run ends, nothing is left running and its finished trials are kept.
 
-use std::process::Child;
-
-use procfs::process::Process;
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, signal, wait_until};
+use crate::support::{Desk, Ran, agents, signal, wait_until};
 
 /// A search so light that a busy machine passes it. It ends early, with a trial of five seconds that leaves time to
 /// end it sooner. The survey's test kills a run that saturates the server.
 const RUN: &str = "capacity --max-rate 300 --budget 15s --slo 'p90<1s' --out run --json";
-
-/// Those of a command, the oldest first.
-pub fn agents(desk: &Desk, command: &Child) -> Vec<i32> {
-    let parent = |pid: i32| Some(Process::new(pid).ok()?.stat().ok()?.ppid);
-    let pids = desk.processes().into_iter().map(|(pid, _)| pid);
-    pids.filter(|&pid| parent(pid) == Some(command.id().cast_signed())).collect()
-}
 
 /// Ends a run of this stack with a signal to the command, and then resumes it.
 fn end_and_resume(stack: &str, ending: Signal) -> Ran {
@@ -62,7 +52,7 @@ fn a_killed_agent_costs_one_trial_and_leaves_no_server() {
     let desk = Desk::shared();
     let child = desk.start(RUN);
     wait_until("two trials are stored", || desk.trials("run").len() >= 2);
-    signal(agents(&desk, &child)[0], Signal::KILL);
+    signal(agents(&child)[0], Signal::KILL);
     Ran::from(child).exits(0);
     assert_eq!(desk.trials("run").iter().filter(|trial| trial["outcome"]["lost"].is_object()).count(), 1);
     desk.assert_nothing_left();

@@ -11,12 +11,12 @@ use corewise_testkit::behaviour::{delay, instant};
 use corewise_testkit::server::Server;
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, example, ms, signal, wait_until};
+use crate::support::{Desk, Ran, V1_CAPACITY, example, example_command, free_port, ms, signal, wait_until};
 
 const SATURATING: &str = "-c 16 --warmup 0.3s -d 2s";
 
 fn planted(fault: &str) -> String {
-    format!("--command '{} {{{{port}}}} {{{{workers}}}} {fault}'", example("planted_server"))
+    example_command("planted_server", &format!("{{{{workers}}}} {fault}"))
 }
 
 /// Applies a load, whatever its verdict, and explains the stored run.
@@ -169,10 +169,10 @@ fn a_url_is_explained_as_far_as_it_is_watched() {
 
 #[test]
 fn a_run_without_telemetry_says_so_and_mistakes_are_refused() {
-    let (desk, old) = (Desk::shared(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity"));
-    let ran = desk.json(&format!("explain '{old}'")).exits(0);
+    let desk = Desk::shared();
+    let ran = desk.json(&format!("explain '{V1_CAPACITY}'")).exits(0);
     assert_findings(ran.says("no trial with telemetry").within("points.0.capacity.low", 1.0..), &["none_fits"]);
-    desk.run(&format!("explain '{old}' --cores 2")).exits(2).says("'cores' has no effect");
+    desk.run(&format!("explain '{V1_CAPACITY}' --cores 2")).exits(2).says("'cores' has no effect");
     desk.run("explain tmp/missing").exits(2).says("tmp/missing");
     desk.run("explain corewise-runs/missing").exits(2).says("not a run folder");
     desk.run("explain --cores 1,2,3").exits(2).says("--cores 1,3");
@@ -187,7 +187,7 @@ struct Outside(Child, u16);
 
 impl Outside {
     fn start(program: &str) -> Self {
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let server = Self(Command::new(program).args([&port.to_string(), "2", "healthy"]).spawn().unwrap(), port);
         wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
         server

@@ -1,11 +1,11 @@
 //! `tune --export`, from the search to the script that starts its winner.
 
-use crate::support::{Desk, example};
+use crate::support::{Desk, example_command};
 
 #[test]
 fn it_is_the_winner_that_is_exported() {
     let desk = Desk::new();
-    let command = format!("--command '{} {{{{port}}}} {{{{rate}}}}'", example("known_server"));
+    let command = example_command("known_server", "{{rate}}");
     let tune = format!("tune {command} --vary rate=1000,4000 --slo 'p50<20ms' --budget 1s --export best");
     // So few pairs may not confirm the gain, and then the baseline is the best.
     let ran = desk.json(&tune).exits(0);

@@ -15,7 +15,7 @@ use corewise_workload::request::Path;
 use corewise_workload::step::{ALL, Step};
 use corewise_workload::{Requests, Traffic, Workload};
 
-use crate::support::{COREWISE, Desk, Ran, fragile_server, ms};
+use crate::support::{COREWISE, Desk, Ran, example, ms};
 
 /// The result, and the most that the agent's memory reached in KiB.
 fn with_peak_memory(desk: &Desk, mut child: Child) -> (Ran, u64) {
@@ -74,9 +74,9 @@ fn running_out_of_ports_is_invalid_and_names_them() {
     let inside = "ip link set lo up && echo 40000 40099 > /proc/sys/net/ipv4/ip_local_port_range && \
                   echo 0 > /proc/sys/net/ipv4/tcp_tw_reuse && \
                   corewise load --command \"$1 {{port}}\" --new-connection -R 200 -d 2s --json";
+    let server = example("fragile_server");
     let ran =
-        Ran::from(desk.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {}", fragile_server())))
-            .exits(3);
+        Ran::from(desk.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {server}"))).exits(3);
     ran.has("verdict", "invalid")
         .has("requests.failed", 0)
         .within("requests.ok", 50.0..=100.0)

@@ -1,11 +1,15 @@
 //! A real nginx with a server block of the test's own, and its access log.
 
-use std::net::TcpListener;
 use std::process::Child;
 
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, signal, wait_until};
+use crate::support::{Desk, Ran, free_port, signal, wait_until};
+
+/// Directives that keep nginx out of its compiled-in folders.
+pub fn temporary_paths() -> String {
+    ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat()
+}
 
 pub struct Nginx {
     pub port: u16,
@@ -18,14 +22,12 @@ impl Nginx {
         let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
                        -subj /CN=shop.test -addext subjectAltName=DNS:shop.test";
         Ran::from(desk.shell(certify)).exits(0);
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let temporary =
-            ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+        let port = free_port();
         let config = format!(
             "daemon off; master_process off; pid pid; events {{}} http {{ {} root .; client_max_body_size 0; \
              log_format own '$server_protocol $status $host $ssl_server_name $ssl_session_reused $connection'; \
              access_log log own; ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.2 TLSv1.3; {} }}",
-            temporary.concat(),
+            temporary_paths(),
             servers.replace("LISTEN", &format!("listen 127.0.0.1:{port}"))
         );
         desk.write("nginx.conf", config);

@@ -6,7 +6,8 @@ use corewise_testkit::behaviour::{self, Seen, send_after};
 use corewise_testkit::server::Server;
 use serde_json::json;
 
-use crate::support::{Desk, Ran, ms};
+use crate::nginx::temporary_paths;
+use crate::support::{Desk, Ran, ms, path};
 
 /// A line of a Common log. `rest` is the status and the size.
 fn line(client: impl std::fmt::Display, second: u32, request: &str, rest: &str) -> String {
@@ -17,10 +18,6 @@ fn line(client: impl std::fmt::Display, second: u32, request: &str, rest: &str) 
 /// Ten clients ask for `/0`, `/1`... so many times a second.
 fn steady(requests: u32, each_second: u32) -> String {
     (0..requests).map(|number| line(number % 10, number / each_second, &format!("GET /{number}"), "200 2")).collect()
-}
-
-fn path(seen: &Seen) -> String {
-    seen.text().split(' ').nth(1).unwrap().to_owned()
 }
 
 fn has_doubt(ran: &Ran, code: &str) -> bool {
@@ -277,14 +274,12 @@ until_true 'test $(wc -l < log) -ge $(wc -l < recorded)'
 #[ignore = "needs root, nginx, tcpdump, wrk and curl"]
 fn a_captured_run_of_wrk_and_curl_leaves_the_same_access_log_again() {
     let desk = Desk::new();
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path {kind};"));
     let config = format!(
         "daemon off; master_process off; pid pid; events {{}} http {{ {} \
          log_format own '$request $status $body_bytes_sent $http_user_agent $http_referer $http_cookie $request_body'; \
          server {{ listen 127.0.0.1:8080; access_log log own; location / {{ proxy_pass http://127.0.0.1:8081; }} }} \
          server {{ listen 127.0.0.1:8081; access_log off; return 200 hello; }} }}",
-        temporary.concat()
+        temporary_paths()
     );
     desk.write("nginx.conf", config);
     desk.write("script", RECORD_AND_REPLAY);

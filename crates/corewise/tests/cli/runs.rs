@@ -3,7 +3,7 @@
 use corewise_testkit::behaviour::instant;
 use corewise_testkit::server::Server;
 
-use crate::support::{Desk, Ran};
+use crate::support::{Desk, Ran, is_suggestion};
 
 #[test]
 fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
@@ -13,8 +13,7 @@ fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
     desk.json("load --study study.toml -R 100 -d 500ms --slo 'p50<1s'").exits(0);
 
     let text = desk.read("study.toml");
-    let is_suggestion = |line: &&str| line.starts_with("# ") && line.split(' ').nth(2) == Some("=");
-    let suggestions: Vec<_> = text.lines().filter(is_suggestion).collect();
+    let suggestions: Vec<_> = text.lines().filter(|line| is_suggestion(line)).collect();
     assert!(suggestions.len() > 15 && text.contains("# workers = "));
     let wanted = |line: &&str| {
         !line.contains("url =") && !line.contains("command =") && !line.contains("_cpus =") && !line.contains("body =")

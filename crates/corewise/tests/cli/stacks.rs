@@ -6,7 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{COREWISE, Desk, Ran, signal, wait_until};
+use crate::support::{COREWISE, Desk, Ran, agents, signal, wait_until};
 
 const LIGHT: &str = "-R 60 -d 0.5s --timeout 30s --json";
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/gunicorn");
@@ -75,17 +75,13 @@ fn the_php_page_has_its_size_and_fails_with_its_back_end() {
     }
     assert_eq!(curl(&address, "/page.php?bytes=5", &[]).0, 400);
     // While the agent is stopped, it cannot notice the crash and stop the stack.
-    let agent = agent_of(&child);
+    let agent = agents(&child)[0];
     signal(agent, Signal::STOP);
     signal(desk.process("corewise backend"), Signal::KILL);
     wait_until("the page fails", || curl(&address, "/page.php", &[]).0 == 502);
     signal(agent, Signal::CONT);
     Ran::from(child).exits(1).says("was killed");
     desk.assert_nothing_left();
-}
-
-fn agent_of(command: &std::process::Child) -> i32 {
-    corewise_host::process::children(command.id().cast_signed())[0]
 }
 
 #[test]
@@ -125,7 +121,7 @@ fn a_post_reaches_its_followers_across_shards_and_no_data_outlives_a_killed_agen
     }
     assert_eq!(curl(&address, "/profile?member=5001", &[]).0, 404);
     assert_eq!(fs::read_dir(desk.path("a disk")).unwrap().count(), 2);
-    signal(agent_of(&child), Signal::KILL);
+    signal(agents(&child)[0], Signal::KILL);
     Ran::from(child).says("the agent ended");
     desk.assert_nothing_left();
     assert_eq!((fs::read_dir(desk.path("a disk")).unwrap().count(), desk.read("a disk/ibdata1")), (1, "theirs".into()));

@@ -1,16 +1,22 @@
 //! Runs the binary in a folder of its own, and holds all its JSON to the schema.
 
 use std::fs::File;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
+use corewise_testkit::behaviour::Seen;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
+/// The repository.
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+/// A run folder of `capacity` that a released version wrote.
+pub const V1_CAPACITY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
 
 /// `cargo test` builds the examples, unless it is narrowed with `--test`.
 pub fn example(name: &str) -> String {
@@ -19,8 +25,28 @@ pub fn example(name: &str) -> String {
     path.display().to_string()
 }
 
-pub fn fragile_server() -> String {
-    example("fragile_server")
+/// The flag that has corewise start an example, with a port and then these arguments.
+pub fn example_command(name: &str, arguments: &str) -> String {
+    format!("--command '{} {{{{port}}}} {arguments}'", example(name))
+}
+
+/// Those that a command has started, the server's first.
+pub fn agents(command: &Child) -> Vec<i32> {
+    corewise_host::process::children(command.id().cast_signed())
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// The target of a request.
+pub fn path(seen: &Seen) -> String {
+    seen.text().split(' ').nth(1).unwrap().to_owned()
+}
+
+/// Whether a line of the study that `init` writes is a setting in a comment.
+pub fn is_suggestion(line: &str) -> bool {
+    line.starts_with("# ") && line.split(' ').nth(2) == Some("=")
 }
 
 pub const fn ms(millis: u64) -> Duration {
@@ -217,7 +243,7 @@ impl Ran {
 
 fn checked(text: &str) -> Value {
     let json: Value = serde_json::from_str(text).unwrap();
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").canonicalize().unwrap();
+    let docs = Path::new(ROOT).join("docs").canonicalize().unwrap();
     let file = match json["question"].as_str() {
         None | Some("load" | "capacity") => "output.schema.json".to_owned(),
         Some(question) => format!("schemas/{question}.json"),

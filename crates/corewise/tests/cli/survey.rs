@@ -6,8 +6,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
-use crate::endings::agents;
-use crate::support::{Desk, Ran, ms, signal, wait_until};
+use crate::support::{Desk, Ran, agents, ms, signal, wait_until};
 
 #[test]
 fn a_survey_answers_all_though_it_is_killed_on_the_way() {
@@ -21,7 +20,7 @@ fn a_survey_answers_all_though_it_is_killed_on_the_way() {
         wait_until(stage, || has_begun() || desk.path("run/result.json").exists());
         assert!(has_begun(), "{}", desk.read("run/result.json"));
         std::thread::sleep(ms(random.random_range(0..400)));
-        let agents = agents(&desk, &child).into_iter().filter(|_| with_agents);
+        let agents = agents(&child).into_iter().filter(|_| with_agents);
         let victims: Vec<_> = [child.id().cast_signed()].into_iter().chain(agents).collect();
         // Or one would see the other's end, and clean up.
         [Signal::STOP, Signal::KILL].into_iter().for_each(|it| victims.iter().for_each(|&pid| signal(pid, it)));

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use corewise_testkit::behaviour::{OK, Seen, send_after};
 use corewise_testkit::server::Server;
 
-use crate::support::{Desk, Ran, ms};
+use crate::support::{Desk, Ran, V1_CAPACITY, ms};
 
-const CAPACITY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1-capacity");
 const COLUMNS: &str = "trial,purpose,deployment,load,load_unit,outcome,slo,verdict,scope,class,scheduled,ok,failed,\
     timed_out,unsent,mean_ms,p50_ms,p90_ms,p99_ms,p999_ms,max_ms,duration_s,offered_per_s,achieved_per_s,server_cpu,\
     generator_cpu,lag_p99_ms";
@@ -67,15 +66,15 @@ fn the_rows_hold_the_figures_of_the_answer_and_formulas_stay_text() {
 #[test]
 fn a_search_exports_every_trial_and_leaves_its_folder_alone() {
     let desk = Desk::shared();
-    assert_eq!(desk.run(&format!("report '{CAPACITY}' --csv trials.csv --hdr latency.hlog")).exits(0).out, "");
-    assert!(!std::path::Path::new(CAPACITY).join("report.html").exists());
+    assert_eq!(desk.run(&format!("report '{V1_CAPACITY}' --csv trials.csv --hdr latency.hlog")).exits(0).out, "");
+    assert!(!std::path::Path::new(V1_CAPACITY).join("report.html").exists());
     let (rows, log) = (rows(&desk.read("trials.csv")), desk.read("latency.hlog"));
     let whole: Vec<_> = rows.iter().filter(|row| row["scope"] == "trial").collect();
     assert_eq!(whole.len(), 15);
     assert_eq!([&whole[0]["purpose"], &whole[0]["load"], &whole[0]["verdict"]], ["probe", "", ""]);
     assert!(["pass", "fail"].iter().all(|verdict| whole.iter().any(|row| row["verdict"] == *verdict)));
     assert!(whole.iter().all(|row| log.contains(&format!("\nTag=trial-{}.static,", row["trial"]))), "{log}");
-    desk.json(&format!("report '{CAPACITY}' --csv again.csv")).exits(0).has("question", "capacity");
+    desk.json(&format!("report '{V1_CAPACITY}' --csv again.csv")).exits(0).has("question", "capacity");
 }
 
 #[test]
@@ -87,7 +86,7 @@ fn an_export_that_cannot_be_written_says_why() {
         ("--csv missing/trials.csv", 2, "cannot write missing/trials.csv"),
         ("--hdr /dev/full", 4, "No space left"),
     ] {
-        desk.run(&format!("report '{CAPACITY}' {flags}")).exits(code).says(cause);
+        desk.run(&format!("report '{V1_CAPACITY}' {flags}")).exits(code).says(cause);
     }
 }
 

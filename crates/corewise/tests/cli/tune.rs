@@ -1,19 +1,19 @@
 //! `tune` on a server whose best setting is known, and the studies that come with corewise.
 
-use crate::support::{Desk, Ran, example};
+use crate::support::{Desk, ROOT, Ran, example_command};
 
 fn planned(ran: &Ran) -> Vec<String> {
     ran.get("deployments").as_array().unwrap().iter().map(|planned| planned["deployment"].to_string()).collect()
 }
 
 fn study(name: &str) -> String {
-    format!("--study {}/../../studies/{name}.toml --dry-run", env!("CARGO_MANIFEST_DIR"))
+    format!("--study '{ROOT}/studies/{name}.toml' --dry-run")
 }
 
 #[test]
 fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
     let desk = Desk::new();
-    let command = format!("--command '{} {{{{port}}}} {{{{rate}}}}'", example("known_server"));
+    let command = example_command("known_server", "{{rate}}");
     let ran = desk.json(&format!("tune {command} --vary rate=1000,0,4000,500 --slo 'p50<20ms' --budget 16s --out run"));
     let ran = ran.exits(0);
     ran.has("best.settings.rate", "4000").has("baseline.settings.rate", "1000").has("effects.0.key", "rate");

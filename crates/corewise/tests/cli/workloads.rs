@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use corewise_testkit::behaviour::{self, Seen, send_after};
 use corewise_testkit::server::Server;
 
-use crate::support::{Desk, ms};
+use crate::support::{Desk, ms, path};
 
 const SMALL: &str = "--set workload.scale=0.05 --set workload.think=0.02";
 
@@ -22,10 +22,6 @@ think = "10ms"
 class = "inside"
 path = "/inside/{{token}}"
 "#;
-
-fn path(seen: &Seen) -> String {
-    seen.text().split(' ').nth(1).unwrap().to_owned()
-}
 
 #[test]
 fn the_generated_sites_are_served_without_a_fault_and_kept() {

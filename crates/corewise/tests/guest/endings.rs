@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use corewise_tuning::{Host, Tuner};
 use rustix::process::Signal;
 
-use crate::machine::{self, EVERYTHING, JOURNAL, agent_of, loaded, read, shell};
+use crate::machine::{self, EVERYTHING, JOURNAL, loaded, read, shell};
 use crate::settings::wanted;
-use crate::support::{Desk, Ran, signal, wait_until};
+use crate::support::{Desk, Ran, agents, signal, wait_until};
 
 /// Tells this test's program to apply settings, and to kill itself after so many writes.
 pub const LAST_STEP: &str = "COREWISE_LAST_STEP";
@@ -50,12 +50,12 @@ pub fn whoever_outlives_a_kill_restores(desk: &Desk) {
     machine::assert_is(&usual);
 
     let run = loaded(desk, &long);
-    signal(agent_of(&run), Signal::KILL);
+    signal(agents(&run)[0], Signal::KILL);
     Ran::from(run).says("the agent ended");
     machine::assert_is(&usual);
 
     let run = loaded(desk, &long);
-    let agent = agent_of(&run);
+    let agent = agents(&run)[0];
     signal(agent, Signal::STOP);
     signal(run.id(), Signal::STOP);
     [agent, run.id().cast_signed()].into_iter().for_each(|pid| signal(pid, Signal::KILL));

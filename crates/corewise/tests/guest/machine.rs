@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::{Child, Command};
 
-use corewise_host::process;
 use corewise_sys::ethtool;
 
-use crate::support::{Desk, ms, wait_until};
+use crate::support::{Desk, agents, ms, wait_until};
 
 pub const JOURNAL: &str = "/var/lib/corewise/host-journal.json";
 pub const CGROUP: &str = "/sys/fs/cgroup/corewise";
@@ -103,15 +102,10 @@ pub fn loaded(desk: &Desk, flags: &str) -> Child {
         }
         // Looking more often would slow the emulation down.
         std::thread::sleep(ms(100));
-        let agents = process::children(run.id().cast_signed());
+        let agents = agents(&run);
         let mut threads =
             agents.iter().flat_map(|pid| glob::glob(&format!("/proc/{pid}/task/*/comm"))).flatten().flatten();
         threads.any(|name| read(name.to_str().unwrap()) == "load-0")
     });
     run
-}
-
-/// The one that the command started. Its keepers have the same command line.
-pub fn agent_of(run: &Child) -> i32 {
-    process::children(run.id().cast_signed())[0]
 }

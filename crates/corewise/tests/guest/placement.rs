@@ -13,8 +13,8 @@ use procfs::net::TcpState;
 use procfs::process::{FDTarget, Process};
 use rustix::process::Signal;
 
-use crate::machine::{agent_of, loaded, read, receiving, shell};
-use crate::support::{Desk, Ran, signal};
+use crate::machine::{loaded, read, receiving, shell};
+use crate::support::{Desk, Ran, agents, signal};
 
 /// Two cores of each socket, with a replica on each socket.
 const TWO_REPLICAS: &str =
@@ -27,7 +27,7 @@ const STRAYS: u64 = 4;
 fn listeners(run: &Child) -> Vec<(i32, SocketAddr)> {
     let listening: Vec<_> = procfs::net::tcp().unwrap().into_iter().filter(|it| it.state == TcpState::Listen).collect();
     let mut found = Vec::new();
-    for pid in corewise_host::process::tree(&[agent_of(run)]) {
+    for pid in corewise_host::process::tree(&agents(run)[..1]) {
         for descriptor in Process::new(pid).unwrap().fd().unwrap().flatten() {
             let is_it = |inode| matches!(descriptor.target, FDTarget::Socket(own) if own == inode);
             found.extend(listening.iter().filter(|it| is_it(it.inode)).map(|it| (pid, it.local_address)));
