@@ -34,6 +34,7 @@ mod stacks;
 mod support;
 mod survey;
 mod tables;
+mod telemetry;
 mod tls;
 mod trace;
 mod tune;
