@@ -9,7 +9,7 @@ mod machine;
 mod placement;
 mod settings;
 #[allow(dead_code)]
-#[path = "../cli/support.rs"]
+#[path = "../cli/support/mod.rs"]
 mod support;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

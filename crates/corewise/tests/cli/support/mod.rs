@@ -1,4 +1,6 @@
-//! Runs the binary in a folder of its own, and holds all its JSON to the schema.
+//! Runs the binary in a folder of its own, when its turn on the machine has come.
+
+mod ran;
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -9,8 +11,10 @@ use std::time::{Duration, Instant};
 
 use corewise_testkit::behaviour::Seen;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
+
+pub use self::ran::Ran;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
 /// The repository.
@@ -175,89 +179,4 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
         std::thread::sleep(ms(5));
     }
-}
-
-#[derive(Debug)]
-pub struct Ran {
-    pub code: Option<i32>,
-    pub out: String,
-    pub err: String,
-    json: Value,
-}
-
-impl From<Child> for Ran {
-    fn from(child: Child) -> Self {
-        let output = child.wait_with_output().unwrap();
-        let (out, err) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
-        let json = if out.starts_with('{') { checked(&out) } else { Value::Null };
-        Self { code: output.status.code(), out, err, json }
-    }
-}
-
-impl Ran {
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}{}", self.err, self.out);
-        self
-    }
-
-    /// The value at a path such as `requests.ok`.
-    #[track_caller]
-    pub fn get(&self, path: &str) -> &Value {
-        let value = self.json.pointer(&format!("/{}", path.replace('.', "/")));
-        value.unwrap_or_else(|| panic!("no {path} in {}{}", self.out, self.err))
-    }
-
-    #[track_caller]
-    pub fn number(&self, path: &str) -> f64 {
-        self.get(path).as_f64().unwrap_or_else(|| panic!("{path} is no number in {}{}", self.out, self.err))
-    }
-
-    #[track_caller]
-    pub fn within(&self, path: &str, range: impl std::ops::RangeBounds<f64> + std::fmt::Debug) -> &Self {
-        assert!(range.contains(&self.number(path)), "{path} is not in {range:?}: {}{}", self.err, self.out);
-        self
-    }
-
-    #[track_caller]
-    pub fn has<T: std::fmt::Debug>(&self, path: &str, value: T) -> &Self
-    where
-        Value: PartialEq<T>,
-    {
-        assert!(*self.get(path) == value, "{path} is not {value:?}: {}{}", self.err, self.out);
-        self
-    }
-
-    #[track_caller]
-    pub fn says(&self, words: &str) -> &Self {
-        assert!(self.out.contains(words) || self.err.contains(words), "no {words:?} in {}{}", self.err, self.out);
-        self
-    }
-
-    #[track_caller]
-    pub fn doubt(&self, code: &str) -> &Value {
-        let doubt = self.get("doubts").as_array().unwrap().iter().find(|doubt| doubt["code"] == code);
-        doubt.unwrap_or_else(|| panic!("no doubt {code} in {}{}", self.err, self.out))
-    }
-}
-
-fn checked(text: &str) -> Value {
-    let json: Value = serde_json::from_str(text).unwrap();
-    let docs = Path::new(ROOT).join("docs").canonicalize().unwrap();
-    let file = match json["question"].as_str() {
-        None | Some("load" | "capacity") => "output.schema.json".to_owned(),
-        Some(question) => format!("schemas/{question}.json"),
-    };
-    // The published schemas allow later keys. Today's output must have none that they do not describe.
-    let closed = json!({"$ref": format!("file://{}/{file}", docs.display()), "unevaluatedProperties": false});
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
-    compiler.add_resource("urn:output", closed).unwrap();
-    let index = compiler.compile("urn:output", &mut schemas).unwrap();
-    schemas.validate(&json, index).unwrap_or_else(|error| panic!("{error:#}\n{text}"));
-    if let Some(requests) = json.get("requests").filter(|requests| requests.is_object()) {
-        let parts: u64 =
-            ["ok", "failed", "timed_out", "unsent"].iter().map(|key| requests[key].as_u64().unwrap()).sum();
-        assert_eq!(requests["scheduled"], parts, "{text}");
-    }
-    json
 }
