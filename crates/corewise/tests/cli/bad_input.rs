@@ -18,7 +18,7 @@ fn mistaken_flags_are_refused_with_the_fix() {
         ("capacity nginx", "--stack nginx"),
         ("capacity --set wokers=2", "did you mean 'workers'?"),
         ("capacity --workload tpc", "did you mean 'tcp'?"),
-        ("capacity --cores 4096", "this"),
+        ("capacity --cores 4096", "this machine has"),
         ("capacity --command 'app {{prot}}'", "{{port}}"),
         ("capacity --command 'no-such-program {{port}}'", "no-such-program"),
         ("capacity --env A=b", "goes with --command"),

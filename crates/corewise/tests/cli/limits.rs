@@ -24,6 +24,7 @@ fn with_peak_memory(desk: &Desk, mut child: Child) -> (Ran, u64) {
         peak = peak.max(agent.status().ok().and_then(|status| status.vmhwm).unwrap_or(0));
         std::thread::sleep(ms(2));
     }
+    assert!(peak > 0, "the agent's memory was never read");
     (Ran::from(child), peak)
 }
 

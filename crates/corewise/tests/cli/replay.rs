@@ -180,7 +180,7 @@ fn a_capacity_is_a_multiple_of_the_busiest_minute_and_each_trial_has_the_mix_of_
     let by_day = |stretch: &[Seen]| stretch.iter().filter(|seen| path(seen) == "/day").count();
     let counts: Vec<_> = seen.chunks_exact(400).map(by_day).collect();
     // Two thirds of the requests are the day's, but one third of those that begin a visit.
-    assert!(counts.iter().all(|count| (230..300).contains(count)), "{counts:?} of 400");
+    assert!(!counts.is_empty() && counts.iter().all(|count| (230..300).contains(count)), "{counts:?} of 400");
     desk.run("report run").says("This stack carries").says("times your traffic").says("times its mean rate");
 }
 

@@ -82,11 +82,9 @@ fn credentials_that_a_server_repeats_are_masked() {
     let command = r#""sh -c 'echo refused \$DB_PASSWORD \$@; exit 1' {{port}} --password hunter2""#;
     let ran = desk.run(&format!("capacity --command {command} --env DB_PASSWORD=hunter1 --out run")).exits(3);
     ran.says("refused ***** --password *****");
-    assert!(
-        ["trials.jsonl", "result.json", "report.html"]
-            .iter()
-            .all(|file| !desk.read(&format!("run/{file}")).contains("hunter"))
-    );
+    for file in ["trials.jsonl", "result.json", "report.html"] {
+        desk.assert_lacks(&format!("run/{file}"), "hunter");
+    }
 }
 
 #[test]

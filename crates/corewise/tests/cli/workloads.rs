@@ -74,7 +74,7 @@ fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential()
     }
     assert!(desk.read("run/configs/workload.toml").contains("/inside/{{token}}"));
     for file in ["configs/workload.toml", "facts.json", "report.html"] {
-        assert!(!desk.read(&format!("run/{file}")).contains("literal-credential"), "{file}");
+        desk.assert_lacks(&format!("run/{file}"), "literal-credential");
     }
 }
 
@@ -92,7 +92,9 @@ fn a_run_is_not_resumed_with_another_workload() {
         desk.run("capacity --resume run").exits(2).says("the workload has changed");
     }
     write(requests, "name\nAnn");
-    assert_ne!(desk.run("capacity --resume run").code, Some(2));
+    // It gets as far as an answer, whichever a busy machine gives.
+    let resumed = desk.run("capacity --resume run");
+    assert!(matches!(resumed.code, Some(0 | 1 | 3)), "{resumed:?}");
 }
 
 #[test]

@@ -163,6 +163,13 @@ impl Desk {
         self.read(&format!("{run}/trials.jsonl")).lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    /// A file that is missing would lack anything, so it fails too.
+    #[track_caller]
+    pub fn assert_lacks(&self, name: &str, words: &str) {
+        let text = self.read(name);
+        assert!(!text.is_empty() && !text.contains(words), "{name} is empty or has {words:?}: {text}");
+    }
+
     pub fn assert_nothing_left(&self) {
         wait_until("no process is left", || self.processes().is_empty());
         assert_eq!(std::fs::read_dir(self.path("tmp")).unwrap().count(), 0, "a scratch folder is left");
