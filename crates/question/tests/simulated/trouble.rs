@@ -176,10 +176,10 @@ fn a_larger_budget_narrows_the_interval_of_a_finished_run_in_any_order() {
 #[test]
 fn short_trials_prove_no_rate_that_the_server_never_delivered() {
     for seed in 0..300 {
-        let budget = corewise_model::units::Span::from_millis(8000);
-        let question = corewise_question::CapacityQuestion { budget, ..crate::question("p90<200ms", seed) };
+        let budget = Span::from_millis(8000);
+        let question = CapacityQuestion { budget, ..question("p90<200ms", seed) };
         let mut lab = SimulatedLab::new(Server::steady(100.0), Generator::PERFECT, seed);
-        let found = crate::capacity(&corewise_question::ask(&question, &mut lab, Vec::new()).unwrap());
+        let found = capacity(&ask(&question, &mut lab, Vec::new()).unwrap());
         assert!(found.interval.low < 101.0, "seed {seed}: {found:?}");
     }
 }

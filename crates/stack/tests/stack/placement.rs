@@ -12,7 +12,7 @@ use super::commands::command;
 use super::*;
 
 /// Each has one CPU.
-pub fn seats() -> Vec<CpuList> {
+fn seats() -> Vec<CpuList> {
     affinity::allowed().unwrap()[..2].iter().map(|&cpu| [cpu].into_iter().collect()).collect()
 }
 
@@ -20,7 +20,7 @@ fn both() -> CpuList {
     seats().iter().map(|seat| seat[0]).collect()
 }
 
-pub fn pinned() -> Plan {
+fn pinned() -> Plan {
     Plan {
         server: both(),
         replicas: vec![Replica { cpus: both(), seats: seats(), ..Replica::default() }],
@@ -28,7 +28,7 @@ pub fn pinned() -> Plan {
     }
 }
 
-pub fn replicated() -> Plan {
+fn replicated() -> Plan {
     let replica = |cpus| Replica { cpus, ..Replica::default() };
     Plan { server: both(), replicas: seats().into_iter().map(replica).collect(), ..Plan::default() }
 }
@@ -42,7 +42,7 @@ fn fed(mut plan: Plan) -> Plan {
     plan
 }
 
-pub fn place(stack: &str, given: &str, plan: &Plan) -> Result<Description, BadInput> {
+fn place(stack: &str, given: &str, plan: &Plan) -> Result<Description, BadInput> {
     Stack::find(stack)?.place(&settings(given), Preset::Tuned, plan)
 }
 

@@ -63,7 +63,7 @@ impl Wire {
 
 pub const RAW_IP: u32 = 101;
 /// 1 March 2026.
-pub const START: u32 = 1_772_323_200;
+const START: u32 = 1_772_323_200;
 
 pub fn pcap(packets: &[Packet]) -> Vec<u8> {
     pcap_of(RAW_IP, usize::MAX, packets)
