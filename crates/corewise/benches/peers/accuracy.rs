@@ -36,7 +36,7 @@ pub fn capacity(rig: &Rig) -> Outcome<()> {
     let (mut close, mut covered) = (0, 0);
     for seed in 1..=10 {
         let options = Options { spin_on: Some(rig.server_cpu), remembers: false, ..Options::default() };
-        let server = Server::start_with(options, exponential(2000.0, rand::random()))?;
+        let server = Server::start_with(options, exponential(2000.0, seed))?;
         let (json, _) = rig.corewise(&format!("capacity {} --slo mean<5ms --budget 45s", server.url()))?;
         let [estimate, low, high] =
             ["estimate", "low", "high"].map(|key| json["capacity"][key].as_f64().unwrap_or(f64::NAN));

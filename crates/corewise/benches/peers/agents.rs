@@ -11,10 +11,7 @@ use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::Benchmark;
-use crate::rig::{COREWISE, Outcome, Rig, mark, number};
-
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[("agents", agents)];
+use crate::rig::{COREWISE, Outcome, Rig, mark, number, until};
 
 const AGENTS: usize = 64;
 const URL: &str = "http://10.9.0.1/";
@@ -42,7 +39,7 @@ CONFIG
 nginx -e stderr -c /run/nginx.conf
 echo ready; cat"#;
 
-fn agents(rig: &Rig) -> Outcome<()> {
+pub fn agents(rig: &Rig) -> Outcome<()> {
     let network = Network::new(rig)?;
     start_and_cost(&network)?;
     for rate in [1000, 16_000] {
@@ -78,7 +75,8 @@ fn start_and_cost(network: &Network) -> Outcome<()> {
     let spread = times().fold(f64::MIN, f64::max) - times().fold(f64::MAX, f64::min);
     let met = mark(first.len() == AGENTS && spread < 50.0);
     println!("first requests of {} agents: within {spread:.0} ms, target 50 ms: {met}", first.len());
-    println!("ok: {ok}, logged: {}; the command took {took:.1} s for a trial of 20 s", log.lines().count());
+    let logged = log.lines().count() as f64;
+    println!("ok: {ok}, logged: {logged}, target equal: {}", mark(ok == logged));
     let share = (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64 / took * 100.0;
     println!("controller's CPU: {share:.1}% of a core, target 5%: {}", mark(share < 5.0));
     let mib = peak_kib as f64 / 1024.0;
@@ -98,28 +96,17 @@ fn time_to_clean_up(network: &Network, signal: Signal) -> Outcome<Duration> {
     let stack = "--stack nginx --on 'exec:ip netns exec h0'";
     let controller = network.start(&format!("{stack} -R {} -d 10m {}", AGENTS * 20, all_agents()))?;
     let connections = || network.output("ip netns exec h0 ss -Htn state established");
-    await_that("the load flows", || Ok(connections()?.lines().count() >= AGENTS))?;
+    until("the load flows", GLANCE, || Ok(connections()?.lines().count() >= AGENTS))?;
     let below = corewise_host::process::tree(&[controller.0.id().cast_signed()]);
     let others = below.into_iter().filter(|&pid| pid != controller.0.id().cast_signed());
     let processes: Vec<_> = others.filter_map(|pid| Process::new(pid).ok()).collect();
     kill_process(Pid::from_child(&controller.0), signal)?;
     let is_gone = |process: &Process| process.stat().map_or(true, |stat| stat.state == 'Z');
-    await_that("all is gone", || Ok(processes.iter().all(is_gone)))
+    until("all is gone", GLANCE, || Ok(processes.iter().all(is_gone)))
 }
 
 fn all_agents() -> String {
     (1..=AGENTS).map(|n| format!("--agent 'exec:ip netns exec h{n}' ")).collect::<String>() + "-t 1"
-}
-
-fn await_that(what: &str, holds: impl Fn() -> Outcome<bool>) -> Outcome<Duration> {
-    let began = Instant::now();
-    while !holds()? {
-        if began.elapsed() > Duration::from_secs(60) {
-            return Err(format!("gave up waiting until {what}").into());
-        }
-        sleep(GLANCE);
-    }
-    Ok(began.elapsed())
 }
 
 /// It is killed when dropped.

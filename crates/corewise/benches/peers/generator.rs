@@ -1,6 +1,6 @@
 //! The generator's speed against wrk and h2load, and its memory. The server is one nginx worker.
 
-use crate::rig::{Outcome, Rig, mark, median, number, number_before};
+use crate::rig::{Outcome, Rig, mark, median, number, number_before, rounds, summary, wrk_answers};
 
 const ROUNDS: usize = 7;
 const SECONDS: u32 = 2;
@@ -55,22 +55,16 @@ fn races(rig: &Rig, scheme: &str, settings: &[(&str, &str)], races: &[Race]) -> 
     println!("CPU µs a request at 64 connections, and corewise's requests per CPU-second over the peer's:");
     println!("the median of {ROUNDS} rounds, and their range");
     for Race { name, file, lines, target } in races {
-        let mut costs = vec![Vec::new(); lines.len()];
-        for round in 0..ROUNDS {
-            // Each round begins with another tool, so that drift favours none.
-            for tool in (round..round + lines.len()).map(|turn| turn % lines.len()) {
-                costs[tool].push(cost(rig, lines[tool], &format!("{scheme}://{}/{file}", nginx.address))?);
-            }
-        }
-        println!("{name:<20}corewise {:5.1}", median(costs[0].clone()));
-        for (peer, (line, theirs)) in lines.iter().zip(&costs).skip(1).enumerate() {
-            let ratios = || theirs.iter().zip(&costs[0]).map(|(theirs, ours)| theirs / ours);
-            let (ratio, least, most) =
-                (median(ratios()), ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
+        let url = format!("{scheme}://{}/{file}", nginx.address);
+        let costs = rounds(ROUNDS, lines, |line| cost(rig, line, &url))?;
+        let typical = |tool: usize| median(costs.iter().map(|costs| costs[tool]));
+        println!("{name:<20}corewise {:5.1}", typical(0));
+        for (peer, line) in lines.iter().enumerate().skip(1) {
+            let (ratio, told) = summary(costs.iter().map(|costs| costs[peer] / costs[0]));
             let verdict =
-                if peer == 0 { format!(", target {target}x: {}", mark(ratio >= *target)) } else { String::new() };
+                if peer == 1 { format!(", target {target}x: {}", mark(ratio >= *target)) } else { String::new() };
             let tool = line.split(' ').next().unwrap_or_default();
-            println!("{:20}{tool:<9}{:5.1}  {ratio:.2}x ({least:.2}-{most:.2}){verdict}", "", median(theirs.clone()));
+            println!("{:20}{tool:<9}{:5.1}  {told}{verdict}", "", typical(peer));
         }
     }
     Ok(())
@@ -83,7 +77,8 @@ fn cost(rig: &Rig, line: &str, url: &str) -> Outcome<f64> {
         (number(&json, "/requests/ok")?, metered)
     } else {
         let metered = rig.meter(&format!("{line} {SECONDS} -t 1 -c 64 {url}"))?;
-        (number_before(&metered.output, if line.starts_with("wrk") { "requests in" } else { "2xx" })?, metered)
+        let report = &metered.output;
+        (if line.starts_with("wrk") { wrk_answers(report)? } else { number_before(report, "2xx")? }, metered)
     };
     Ok(metered.cpu.as_secs_f64() * 1e6 / answers)
 }

@@ -3,7 +3,6 @@
 
 mod accuracy;
 mod agents;
-mod diagnosis;
 mod generator;
 mod profiler;
 mod replay;
@@ -11,6 +10,7 @@ mod rig;
 mod scaling;
 mod server;
 mod stress;
+mod telemetry;
 mod traces;
 
 use rig::{Outcome, Rig};
@@ -31,27 +31,27 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("models", server::models),
     ("idle", server::idle),
     ("dispatch", server::dispatch),
+    ("agents", agents::agents),
+    ("telemetry", telemetry::telemetry),
+    ("profiler", profiler::cost),
+    ("replay", replay::replay),
+    ("scaling", scaling::scaling),
+    ("soak", stress::soak),
+    ("kills", stress::kills),
+    ("import-log", traces::import_log),
+    ("import-pcap", traces::import_pcap),
+    ("import-memory", traces::import_memory),
 ];
 
 fn main() -> Outcome<()> {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all = [
-        BENCHMARKS,
-        agents::BENCHMARKS,
-        diagnosis::BENCHMARKS,
-        profiler::BENCHMARKS,
-        replay::BENCHMARKS,
-        scaling::BENCHMARKS,
-        stress::BENCHMARKS,
-        traces::BENCHMARKS,
-    ]
-    .concat();
-    let names = || all.iter().map(|(name, _)| *name);
+    let names = || BENCHMARKS.iter().map(|(name, _)| *name);
     if let Some(name) = wanted.iter().find(|wanted| !names().any(|name| name == *wanted)) {
         return Err(corewise_model::text::unknown("benchmark", name, names()).into());
     }
     let rig = Rig::new()?;
-    for (name, benchmark) in all.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name)) {
+    for (name, benchmark) in BENCHMARKS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
+    {
         println!("\n## {name}");
         benchmark(&rig)?;
     }

@@ -12,12 +12,9 @@ use corewise_model::trial::Instrument;
 use corewise_profiler::Attached;
 use corewise_sys::affinity;
 
-use crate::Benchmark;
 use crate::rig::{Outcome, Rig, mark};
 
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[("profiler", cost)];
-
-const PAIRS: usize = 60;
+const PAIRS: usize = 180;
 const LAP: Duration = Duration::from_millis(200);
 /// Before each lap. Setting up and naming addresses lie outside a trial's measured interval, and so must their wake.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -27,8 +24,8 @@ const CONNECTIONS: usize = 8;
 /// Pipelined, so that one thread saturates nginx and can be asked for its count at any moment.
 const BATCH: usize = 32;
 
-fn cost(rig: &Rig) -> Outcome<()> {
-    let server = rig.start(&format!("{}/benches/peers/stacks/nginx", env!("CARGO_MANIFEST_DIR")), &[])?;
+pub fn cost(rig: &Rig) -> Outcome<()> {
+    let server = rig.start_own("nginx", &[])?;
     let tiers = [Watch::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
     let (answers, done) = (AtomicU64::new(0), AtomicBool::new(false));
     let pairs = thread::scope(|scope| -> Outcome<Vec<_>> {
@@ -40,10 +37,7 @@ fn cost(rig: &Rig) -> Outcome<()> {
         Ok(pairs)
     })?;
     let (losses, samples): (Vec<f64>, Vec<Result<u64, String>>) = pairs.into_iter().unzip();
-    let sampled: u64 = samples.iter().flatten().sum();
-    if let Some(Err(reason)) = samples.first().filter(|_| sampled == 0) {
-        return Err(format!("no profile: {reason}").into());
-    }
+    let sampled = samples.into_iter().sum::<Result<u64, _>>().map_err(|reason| format!("no profile: {reason}"))?;
     println!("{:.0} samples a second", sampled as f64 / ((SETTLE + LAP) * PAIRS as u32).as_secs_f64());
     let mean = losses.iter().sum::<f64>() / PAIRS as f64;
     let variance = losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
@@ -72,7 +66,7 @@ fn laps(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> (f64, Res
     let samples = match measured.profile {
         Some(Reading::Value(profile)) => Ok(profile.samples()),
         Some(Reading::Unavailable(reason)) => Err(reason),
-        None => Ok(0),
+        None => Err("it was not attached".to_owned()),
     };
     ((before.unwrap_or_else(rate) / profiled).ln(), samples)
 }

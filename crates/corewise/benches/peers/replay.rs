@@ -2,10 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::Benchmark;
 use crate::rig::{Outcome, Rig, mark, median, number};
-
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[("replay", replay)];
 
 const RATE: u32 = 40_000;
 const SPEED: u32 = 10;
@@ -30,7 +27,7 @@ fn log(seconds: u32) -> Outcome<String> {
     Ok(log)
 }
 
-fn replay(rig: &Rig) -> Outcome<()> {
+pub fn replay(rig: &Rig) -> Outcome<()> {
     let nginx = rig.start("nginx", &[])?;
     let play = |seconds| -> Outcome<f64> {
         let (json, run) = rig.corewise(&format!("replay {seconds}.log --to {} --speed {SPEED}x", nginx.address))?;

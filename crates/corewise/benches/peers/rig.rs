@@ -54,6 +54,11 @@ impl Rig {
         Ok(started.map_err(|mishap| format!("{}\n{}", mishap.message, mishap.output))?)
     }
 
+    /// One of the profiles in `stacks/` beside this file.
+    pub fn start_own(&self, name: &str, settings: &[(&str, &str)]) -> Outcome<Running> {
+        self.start(&format!("{}/benches/peers/stacks/{name}", env!("CARGO_MANIFEST_DIR")), settings)
+    }
+
     /// Runs a command line on the generator's core.
     pub fn meter(&self, line: &str) -> Outcome<Metered> {
         let children_cpu = || -> Outcome<Duration> {
@@ -103,6 +108,44 @@ pub fn number(json: &Value, path: &str) -> Outcome<f64> {
 pub fn number_before(output: &str, words: &str) -> Outcome<f64> {
     let before = output.split_once(words).ok_or_else(|| format!("no '{words}' in:\n{output}"))?.0;
     Ok(before.split_whitespace().next_back().unwrap_or_default().parse()?)
+}
+
+/// The answers in wrk's report, if all were ok.
+pub fn wrk_answers(report: &str) -> Outcome<f64> {
+    if report.contains("Non-2xx") || report.contains("Socket errors") {
+        return Err(format!("not every answer was ok:\n{report}").into());
+    }
+    number_before(report, "requests in")
+}
+
+/// How long it took until something held.
+pub fn until(what: &str, pause: Duration, mut holds: impl FnMut() -> Outcome<bool>) -> Outcome<Duration> {
+    let began = Instant::now();
+    while !holds()? {
+        if began.elapsed() > LONGEST_RUN {
+            return Err(format!("gave up waiting until {what}").into());
+        }
+        std::thread::sleep(pause);
+    }
+    Ok(began.elapsed())
+}
+
+/// So many rounds of a lap for each rival. Each round begins with another, so that drift favours none.
+pub fn rounds<R, T>(count: usize, rivals: &[R], lap: impl Fn(&R) -> Outcome<T>) -> Outcome<Vec<Vec<T>>> {
+    let round = |round| {
+        let first = round % rivals.len();
+        let mut laps = rivals[first..].iter().chain(&rivals[..first]).map(&lap).collect::<Outcome<Vec<_>>>()?;
+        laps.rotate_right(first);
+        Ok(laps)
+    };
+    (0..count).map(round).collect()
+}
+
+/// The median of the rounds' ratios, and that in words with their range.
+pub fn summary(ratios: impl Iterator<Item = f64> + Clone) -> (f64, String) {
+    let (least, most) = (ratios.clone().fold(f64::MAX, f64::min), ratios.clone().fold(0.0, f64::max));
+    let ratio = median(ratios);
+    (ratio, format!("{ratio:.2}x ({least:.2}-{most:.2})"))
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

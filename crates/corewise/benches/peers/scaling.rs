@@ -5,12 +5,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::Benchmark;
 use crate::rig::{COREWISE, Outcome, Rig, mark, number};
 
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[("scaling", scaling)];
-
-fn scaling(rig: &Rig) -> Outcome<()> {
+pub fn scaling(rig: &Rig) -> Outcome<()> {
     let server = Path::new(COREWISE).with_file_name("examples/planted_server");
     if !server.exists() {
         return Err("first run: cargo build --release --examples".into());

@@ -8,7 +8,7 @@ use corewise_stack::Running;
 use corewise_sys::{cpu_clock, descriptors};
 use procfs::process::Process;
 
-use crate::rig::{COREWISE, Outcome, Rig, mark, median, number_before};
+use crate::rig::{COREWISE, Outcome, Rig, mark, median, number_before, rounds, summary, wrk_answers};
 
 /// A name, and the path and flags that wrk is given.
 type Work = (&'static str, &'static str);
@@ -20,20 +20,14 @@ const PAGE: Work = ("rendered page", "page.php");
 const PEERS: [&str; 3] = ["nginx", "lighttpd", "h2o"];
 const MODELS: [&str; 3] = ["event", "thread", "staged"];
 
-#[derive(Clone, Copy, Default)]
 struct Lap {
     /// Microseconds of the server's CPU for each answer.
     cost: f64,
     rate: f64,
 }
 
-/// One of the profiles in `stacks/` beside this file.
-fn start(rig: &Rig, name: &str, settings: &[(&str, &str)]) -> Outcome<Running> {
-    rig.start(&format!("{}/benches/peers/stacks/{name}", env!("CARGO_MANIFEST_DIR")), settings)
-}
-
 fn builtin(rig: &Rig, model: &str) -> Outcome<Running> {
-    start(rig, "corewise", &[("corewise_program", COREWISE), ("model", model)])
+    rig.start_own("corewise", &[("corewise_program", COREWISE), ("model", model)])
 }
 
 fn pids(server: &Running) -> Vec<i32> {
@@ -42,29 +36,15 @@ fn pids(server: &Running) -> Vec<i32> {
 
 fn wrk(rig: &Rig, arguments: &str) -> Outcome<String> {
     let report = rig.meter(&format!("wrk -t 1 {arguments}"))?.output;
-    if report.contains("Non-2xx") || report.contains("Socket errors") {
-        return Err(format!("not every answer was ok:\n{report}").into());
-    }
-    Ok(report)
+    wrk_answers(&report).map(|_| report)
 }
 
 fn lap(rig: &Rig, server: &Running, (_, request): Work) -> Outcome<Lap> {
     let cpu = || pids(server).into_iter().map(cpu_clock::of_process).sum::<Result<Duration, _>>();
     let before = cpu()?;
     let report = wrk(rig, &format!("-c 64 -d 1 http://{}/{request}", server.address))?;
-    let cost = (cpu()? - before).as_secs_f64() * 1e6 / number_before(&report, "requests in")?;
+    let cost = (cpu()? - before).as_secs_f64() * 1e6 / wrk_answers(&report)?;
     Ok(Lap { cost, rate: number_before(&report, "Transfer/sec")? })
-}
-
-/// A lap for each server in each round. Each round begins with another server, so that drift favours none.
-fn rounds(rig: &Rig, servers: &[Running], work: Work, count: usize) -> Outcome<Vec<Vec<Lap>>> {
-    let mut rounds = vec![vec![Lap::default(); servers.len()]; count];
-    for (round, laps) in rounds.iter_mut().enumerate() {
-        for index in (round..round + servers.len()).map(|turn| turn % servers.len()) {
-            laps[index] = lap(rig, &servers[index], work)?;
-        }
-    }
-    Ok(rounds)
 }
 
 /// Prints each server's medians, and returns its cost.
@@ -79,16 +59,13 @@ fn tabulate(names: &[&str], (work, _): Work, rounds: &[Vec<Lap>]) -> Vec<f64> {
 }
 
 fn race(rig: &Rig, work: Work, target: f64) -> Outcome<()> {
-    let servers = [builtin(rig, "event")].into_iter().chain(PEERS.map(|peer| start(rig, peer, &[])));
-    let rounds = rounds(rig, &servers.collect::<Outcome<Vec<_>>>()?, work, 7)?;
+    let servers = [builtin(rig, "event")].into_iter().chain(PEERS.map(|peer| rig.start_own(peer, &[])));
+    let rounds = rounds(7, &servers.collect::<Outcome<Vec<_>>>()?, |server| lap(rig, server, work))?;
     let costs = tabulate(&[&["corewise"], &PEERS[..]].concat(), work, &rounds);
     let best = (1..costs.len()).min_by(|&a, &b| costs[a].total_cmp(&costs[b])).ok_or("there is no peer")?;
-    let ratios = || rounds.iter().map(|laps| laps[best].cost / laps[0].cost);
-    let (ratio, least, most) = (median(ratios()), ratios().fold(f64::MAX, f64::min), ratios().fold(0.0, f64::max));
+    let (ratio, told) = summary(rounds.iter().map(|laps| laps[best].cost / laps[0].cost));
     let (peer, met) = (PEERS[best - 1], mark(ratio >= target));
-    println!(
-        "{ratio:.2}x ({least:.2}-{most:.2}) the requests per CPU-second of {peer}, the best peer; target {target}x: {met}"
-    );
+    println!("{told} the requests per CPU-second of {peer}, the best peer; target {target}x: {met}");
     Ok(())
 }
 
@@ -107,7 +84,7 @@ pub fn tcp(rig: &Rig) -> Outcome<()> {
 pub fn models(rig: &Rig) -> Outcome<()> {
     let servers = MODELS.into_iter().map(|model| builtin(rig, model)).collect::<Outcome<Vec<_>>>()?;
     for work in [SMALL, LARGE, TCP, PAGE] {
-        tabulate(&MODELS, work, &rounds(rig, &servers, work, 3)?);
+        tabulate(&MODELS, work, &rounds(3, &servers, |server| lap(rig, server, work))?);
     }
     Ok(())
 }
@@ -141,7 +118,7 @@ pub fn dispatch(rig: &Rig) -> Outcome<()> {
     const WAYS: [&str; 2] = ["round-robin", "fewest-pending"];
     let mut rates = [Vec::new(), Vec::new()];
     for way in [0, 1, 1, 0, 0, 1] {
-        let server = start(rig, "uneven", &[("corewise_program", COREWISE), ("dispatch", WAYS[way])])?;
+        let server = rig.start_own("uneven", &[("corewise_program", COREWISE), ("dispatch", WAYS[way])])?;
         let line = format!("-c 16 -d 2 -H 'Connection: close' http://{}/wait.php", server.address);
         rates[way].push(number_before(&wrk(rig, &line)?, "Transfer/sec")?);
     }

@@ -14,20 +14,17 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::Benchmark;
-use crate::rig::{COREWISE, Outcome, Rig, mark, median, number};
-
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[("soak", soak), ("kills", kills)];
+use crate::rig::{COREWISE, Outcome, Rig, mark, median, number, until};
 
 /// How far the last third of a soak may lie over the second. At 5,000 requests a second, that is a byte each.
 const MOST_GROWTH_MIB: f64 = 1.0;
 /// Connections are opened as the schedule needs them, so a stall adds a few.
 const MOST_NEW_DESCRIPTORS: f64 = 16.0;
 const SURVEY: &str = "survey --cores 1,2 --slo p90<100ms --budget 16s --out run";
-const PATIENCE: Duration = Duration::from_secs(60);
+const GLANCE: Duration = Duration::from_millis(2);
 
 /// `SOAK_SECONDS` sets its length.
-fn soak(_: &Rig) -> Outcome<()> {
+pub fn soak(_: &Rig) -> Outcome<()> {
     let (yard, seconds) = (Yard(TempDir::new()?), setting("SOAK_SECONDS", 600)?);
     let most = number(&yard.answer(yard.start("load -c 64 -d 2s")?)?, "/rate/achieved")?;
     let mut child = yard.start(&format!("load -R {:.0} -c 64 -d {seconds}s", most / 2.0))?;
@@ -63,7 +60,7 @@ fn soak(_: &Rig) -> Outcome<()> {
 }
 
 /// `KILLS` sets their number, and `KILL_SEED` their moments and victims.
-fn kills(_: &Rig) -> Outcome<()> {
+pub fn kills(_: &Rig) -> Outcome<()> {
     let (yard, wanted) = (Yard(TempDir::new()?), setting("KILLS", 50)?);
     let mut random = StdRng::seed_from_u64(setting("KILL_SEED", 1)?);
     let (mut tally, mut surveys) = (BTreeMap::<_, u64>::new(), 0);
@@ -88,13 +85,15 @@ fn kills(_: &Rig) -> Outcome<()> {
         if !pids.contains(&command) {
             // It has to go on by itself, and is then asked to end.
             let count = yard.measured_trials().len();
-            until("the survey goes on", || Ok(yard.measured_trials().len() > count || child.try_wait()?.is_some()))?;
+            until("the survey goes on", GLANCE, || {
+                Ok(yard.measured_trials().len() > count || child.try_wait()?.is_some())
+            })?;
             signal(command, Signal::TERM);
         }
         if let Some(code) = child.wait()?.code().filter(|code| ![0, 130].contains(code)) {
             return Err(format!("exit code {code} after a kill of {victim}:\n{}", yard.read("errors")).into());
         }
-        until("no process is left", || Ok(yard.processes().is_empty()))?;
+        until("no process is left", GLANCE, || Ok(yard.processes().is_empty()))?;
         if !yard.measured_trials().starts_with(&stored) {
             return Err(format!("a kill of {victim} lost a stored trial").into());
         }
@@ -142,13 +141,13 @@ impl Yard {
     fn await_moment(&self, child: &mut Child, random: &mut StdRng) -> Outcome<&'static str> {
         let (is_new, is_written) = (!self.path("run").exists(), self.path("run/result.json").exists());
         if is_new {
-            until("there is a folder", || Ok(self.path("run").exists() || child.try_wait()?.is_some()))?;
+            until("there is a folder", GLANCE, || Ok(self.path("run").exists() || child.try_wait()?.is_some()))?;
             return Ok("as the folder was made");
         }
-        until("it measures", || Ok(self.read("errors").contains("Measuring") || child.try_wait()?.is_some()))?;
+        until("it measures", GLANCE, || Ok(self.read("errors").contains("Measuring") || child.try_wait()?.is_some()))?;
         let end = Instant::now() + Duration::from_millis(random.random_range(0..2000));
         let is_writing = || !is_written && self.path("run/result.json").exists();
-        until("its time comes", || Ok(Instant::now() > end || is_writing() || child.try_wait()?.is_some()))?;
+        until("its time comes", GLANCE, || Ok(Instant::now() > end || is_writing() || child.try_wait()?.is_some()))?;
         Ok(if is_writing() { "as the report was written" } else { "at a random moment" })
     }
 
@@ -159,7 +158,7 @@ impl Yard {
     }
 
     fn answer(&self, mut child: Child) -> Outcome<Value> {
-        until("it ends", || Ok(child.try_wait()?.is_some()))?;
+        until("it ends", GLANCE, || Ok(child.try_wait()?.is_some()))?;
         match child.wait()? {
             status if status.success() => Ok(serde_json::from_str(&self.read("answer"))?),
             status => Err(format!("{status}:\n{}", self.read("errors")).into()),
@@ -184,7 +183,7 @@ impl Yard {
     }
 
     fn is_clean(&self) -> Outcome<()> {
-        until("no process is left", || Ok(self.processes().is_empty()))?;
+        until("no process is left", GLANCE, || Ok(self.processes().is_empty()))?;
         let left = ["tmp/*", "run/**/*.part"].map(|pattern| glob::glob(&self.path(pattern).to_string_lossy()));
         left.into_iter()
             .flatten()
@@ -212,17 +211,6 @@ fn role(process: &Process) -> String {
 /// It may have ended already.
 fn signal(pid: i32, signal: Signal) {
     _ = Pid::from_raw(pid).map(|pid| kill_process(pid, signal));
-}
-
-fn until(what: &str, mut holds: impl FnMut() -> Outcome<bool>) -> Outcome<()> {
-    let began = Instant::now();
-    while !holds()? {
-        if began.elapsed() > PATIENCE {
-            return Err(format!("gave up waiting until {what}").into());
-        }
-        sleep(Duration::from_millis(2));
-    }
-    Ok(())
 }
 
 fn setting(name: &str, usual: u64) -> Outcome<u64> {

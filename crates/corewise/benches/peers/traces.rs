@@ -9,11 +9,7 @@ use corewise_model::units::readable_number;
 use procfs::process::Process;
 use serde_json::Value;
 
-use crate::Benchmark;
 use crate::rig::{COREWISE, Outcome, Rig, mark, median, number};
-
-pub const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("import-log", import_log), ("import-pcap", import_pcap), ("import-memory", import_memory)];
 
 const START: i64 = 1_772_323_200;
 const LINES_PER_SECOND: u64 = 2000;
@@ -69,7 +65,7 @@ fn found_all(answer: &Value, requests: u64) -> Outcome<()> {
     if found == requests as f64 { Ok(()) } else { Err(format!("found {found} of {requests} requests").into()) }
 }
 
-fn import_log(rig: &Rig) -> Outcome<()> {
+pub fn import_log(rig: &Rig) -> Outcome<()> {
     let [log, trace] = ["access.log", "log.trace"].map(|name| rig.folder.path().join(name));
     let lines = write_log(File::create(&log)?, 400_000_000)?;
     let imported = rate(rig, "import access.log -o log.trace", lines)?;
@@ -119,7 +115,7 @@ fn write_pcap(out: File, connections: u32) -> Outcome<u64> {
     Ok(u64::from(connections) * 5)
 }
 
-fn import_pcap(rig: &Rig) -> Outcome<()> {
+pub fn import_pcap(rig: &Rig) -> Outcome<()> {
     let path = rig.folder.path().join("web.pcap");
     let requests = write_pcap(File::create(&path)?, 10_000)?;
     let ours = rate(rig, "import web.pcap -o pcap.trace", requests)?;
@@ -148,7 +144,7 @@ fn pipe_through(rig: &Rig, bytes: u64) -> Outcome<(Duration, f64)> {
     Ok((began.elapsed(), kib as f64 / 1024.0))
 }
 
-fn import_memory(rig: &Rig) -> Outcome<()> {
+pub fn import_memory(rig: &Rig) -> Outcome<()> {
     let gigabytes: f64 = std::env::var("COREWISE_BENCH_GB").map_or(Ok(10.0), |text| text.parse())?;
     let mut seconds = Vec::new();
     for size in [gigabytes / 10.0, gigabytes] {

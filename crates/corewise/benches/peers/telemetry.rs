@@ -2,13 +2,10 @@
 
 use serde_json::Value;
 
-use crate::Benchmark;
 use crate::rig::{COREWISE, Outcome, Rig, mark, number};
 
-pub const BENCHMARKS: &[(&str, Benchmark)] = &[("telemetry", telemetry)];
-
 /// Each trial stores its own cost: all the CPU time of the thread that records, over the length of the trial.
-fn telemetry(rig: &Rig) -> Outcome<()> {
+pub fn telemetry(rig: &Rig) -> Outcome<()> {
     let php = |children| format!("--stack nginx-php --set php_children={children} --path /page.php -R 200");
     let servers =
         [("nginx", "--stack nginx -R 5000".to_owned()), ("100 PHP children", php(100)), ("500 PHP children", php(500))];
