@@ -94,7 +94,7 @@ fn a_stopped_generator_is_blamed_and_not_the_server() {
 }
 
 #[test]
-fn a_rate_beyond_the_generator_is_invalid_and_ends_on_time() {
+fn a_rate_beyond_the_generator_does_not_pass_and_is_all_accounted_for() {
     let desk = Desk::new();
     let ran = desk.json("load --workload tcp -R 2M -d 1s --timeout 1s");
     assert_ne!(ran.get("verdict"), "pass");
