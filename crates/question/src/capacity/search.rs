@@ -22,6 +22,8 @@ const HOPELESS: usize = 4;
 pub const AT_THE_TOP: f64 = 0.999;
 /// Where successive trials go: from the low end of the interval (-1) through the estimate to the high end (1).
 const SPREAD: [f64; 5] = [0.0, 0.8, -0.8, 0.4, -0.4];
+/// The step above all loads so far, while the interval has no upper end.
+const BEYOND: f64 = 1.3;
 
 /// What one objective wants next.
 #[derive(Clone, Copy)]
@@ -111,6 +113,11 @@ fn want(evidence: &Evidence, schedule: &Schedule, turn: usize) -> Option<Want> {
     }
     let estimate = crossing.estimate.min(failed.unwrap_or(top)).max(lightest);
     let place = SPREAD[turn % SPREAD.len()];
+    // Failures among passes may be stalls, and set no upper end. Only a load that is plainly too high does.
+    let heaviest = evidence.valid().map(|seen| seen.level).fold(passed, f64::max);
+    if place > 0.0 && crossing.high.is_infinite() && heaviest < top {
+        return Some(Want::Scout(BEYOND * heaviest));
+    }
     let end = if place < 0.0 {
         crossing.low.max(estimate / 1.2)
     } else {

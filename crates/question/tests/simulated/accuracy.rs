@@ -81,13 +81,15 @@ impl Scenario {
         };
         let runs = Runs { answers: crate::seeds(seeds).map(answer).collect(), truth: self.truth };
         println!(
-            "\n{}: {seeds} runs, coverage {:.3}, half-width {:.3}, error {:.3} (median) {:.3} (95%), longest {:.1} s",
+            "\n{}: {seeds} runs, coverage {:.3}, half-width {:.3}, error {:.3} (median) {:.3} (95%), longest {:.1} s, \
+             bounded {:.3}",
             std::thread::current().name().unwrap_or_default(),
             runs.coverage(),
             runs.half_width(),
             runs.error(0.5),
             runs.error(0.95),
             runs.longest(),
+            runs.bounded(),
         );
         runs
     }
@@ -105,6 +107,10 @@ impl Runs {
     fn coverage(&self) -> f64 {
         let covers = |Interval { low, high, .. }| low <= self.truth && high.is_none_or(|high| high >= self.truth);
         self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| covers(capacity.interval)))
+    }
+
+    fn bounded(&self) -> f64 {
+        self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| capacity.interval.high.is_some()))
     }
 
     /// A quantile of a figure over the runs, as a share of the truth. A run that lacks the figure counts as infinite.
@@ -264,7 +270,7 @@ fn slow_answers_with_much_concurrency() {
 #[test]
 fn a_budget_of_two_seconds() {
     let runs = Scenario { budget: 2.0, ..MEAN }.run(60);
-    assert!(runs.coverage() >= 0.9 && runs.longest() < 2.1);
+    assert!(runs.coverage() >= 0.9 && runs.bounded() >= 0.9 && runs.longest() < 2.1);
     assert_eq!(runs.share(|answer| has_doubt(answer, "wide_interval")), 1.0);
 }
 
@@ -297,7 +303,7 @@ fn users_who_think() {
         ask(&question, &mut SimulatedLab::new(Server::exponential(500.0), Generator::PERFECT, seed), Vec::new())
             .unwrap()
     };
-    let runs = Runs { answers: (0..60).map(answer).collect(), truth: 500.0 * (THINK + 2.0) };
+    let runs = Runs { answers: crate::seeds(60).map(answer).collect(), truth: 500.0 * (THINK + 2.0) };
     println!("coverage {:.3}, half-width {:.3}, error {:.3}", runs.coverage(), runs.half_width(), runs.error(0.5));
     assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == Unit::Users));
     assert!(runs.coverage() >= 0.9 && runs.half_width() < 0.1 && runs.error(0.5) < 0.04);
