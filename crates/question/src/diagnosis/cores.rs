@@ -16,13 +16,6 @@ const MOST_OF_IT: Share = Share(0.5);
 /// Between the busiest replica and the idlest. In published runs, 15% of idle time cost a tenth of the capacity.
 const UNEVEN: f64 = 0.12;
 
-const TRY_CORES: &str = "; corewise explain --cores 1,N tells whether more cores would do useful work";
-
-/// For a run that has tried several core counts itself.
-pub fn drop_advice_to_try_cores(finding: &mut Finding) {
-    finding.remedy = finding.remedy.replace(TRY_CORES, "");
-}
-
 /// The busiest of several is above their mean by chance, so it has to be fuller than that to count as the limit.
 fn busy_alone(seen: &Seen) -> Share {
     Share(seen.full().0.max(0.85))
@@ -145,18 +138,6 @@ pub fn cpu_bound(seen: &Seen) -> Option<Finding> {
     let split = seen.has_several_tiers().then(|| format!(", {share} of it in the {name} tier"));
     Some(Code::CpuBound.finding(
         format!("CPU time is the limit: {used} at {}{cost}{}.", seen.rate(), split.unwrap_or_default()),
-        format!("Make requests cheaper or add cores{TRY_CORES}."),
+        "Make requests cheaper, or add cores.",
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_rest_of_a_remedy_outlasts_the_advice_to_try_cores() {
-        let mut finding = Code::CpuBound.finding("", format!("Add cores{TRY_CORES}. It is slow."));
-        drop_advice_to_try_cores(&mut finding);
-        assert_eq!(finding.remedy, "Add cores. It is slow.");
-    }
 }

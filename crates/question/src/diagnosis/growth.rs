@@ -140,7 +140,9 @@ pub fn judged(plain: Finding, few: Option<&Seen>, many: &Seen, functions: &[Func
     let Some((few, (before, after))) =
         compared.and_then(|few| Some((few, few.measured.cpu_per_request().zip(many.measured.cpu_per_request())?)))
     else {
-        return Finding { remedy: plain.remedy + &costliest, ..plain };
+        let next =
+            if few.is_none() { " corewise explain --cores 1,N tells whether they would do useful work." } else { "" };
+        return Finding { remedy: plain.remedy + next + &costliest, ..plain };
     };
     let (scaling, costs) = (scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
     if scales(few, many) {

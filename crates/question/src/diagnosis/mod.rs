@@ -15,7 +15,6 @@ use corewise_model::profile::Function;
 use corewise_model::trial::{Instrument, Load, Purpose, Trial};
 use corewise_model::units::Share;
 
-pub(crate) use self::cores::drop_advice_to_try_cores;
 use self::seen::{Seen, greatest};
 use crate::{gain, signatures};
 

@@ -2,13 +2,11 @@
 
 use corewise_model::answer::{Answer, CapacityConclusion, Conclusion, ProblemCode};
 use corewise_model::doubt::Caveat;
-use corewise_model::explain::Finding;
 use corewise_model::survey::{Account, Stage, Status, SurveyConclusion, as_budget};
 use corewise_model::trial::{Trial, took};
 
 use super::task::Task;
 use super::{SurveyQuestion, broken_lab};
-use crate::diagnosis::drop_advice_to_try_cores;
 use crate::doubts::one_of_each_code;
 
 pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
@@ -23,7 +21,7 @@ pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
     let scale = if let Some(Conclusion::Scale(found)) = scale.conclusion { Some(*found) } else { None };
     let explain = if let Some(Conclusion::Explain(found)) = explain.conclusion { Some(*found) } else { None };
     let tune = if let Some(Conclusion::Tune(found)) = tune.conclusion { Some(*found) } else { None };
-    let mut found = SurveyConclusion {
+    let found = SurveyConclusion {
         deployment: survey.deployment.clone(),
         preset: survey.preset.clone(),
         search: CapacityConclusion { trials: history.len(), took: took(history), ..search },
@@ -39,21 +37,7 @@ pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
         host: survey.host.clone(),
         stages,
     };
-    if found.points.len() > 1 || found.explain.as_ref().is_some_and(|explain| explain.points.len() > 1) {
-        all_findings(&mut found).for_each(drop_advice_to_try_cores);
-    }
     Answer::new(Some(Conclusion::Survey(Box::new(found))), doubts, error)
-}
-
-fn all_findings(found: &mut SurveyConclusion) -> impl Iterator<Item = &mut Finding> {
-    let swept = found
-        .scale
-        .iter_mut()
-        .flat_map(|scale| scale.objectives.iter_mut().flat_map(|curve| &mut curve.points).chain(&mut scale.points));
-    let of_points = swept.chain(&mut found.points).filter_map(|point| point.finding.as_mut());
-    let of_search = found.search.objectives.iter_mut().filter_map(|objective| objective.finding.as_mut());
-    let explained = found.explain.iter_mut().flat_map(|explain| &mut explain.findings);
-    of_points.chain(of_search).chain(explained).chain(&mut found.findings)
 }
 
 fn result(survey: &SurveyQuestion, stage: Stage, task: Result<Task, String>, history: &[Trial]) -> (Account, Answer) {
