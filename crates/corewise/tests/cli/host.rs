@@ -88,6 +88,14 @@ fn each_size_carries_the_one_quota_and_quotas_get_the_named_cpus() {
 }
 
 #[test]
+fn host_settings_that_deployments_share_are_listed_once() {
+    let plan = "tune --dry-run --sysroot dump --tune-host --vary workers=1..4 --vary host.sysctls=false";
+    let ran = with_dump().run(plan).exits(0);
+    ran.says("the same as");
+    assert_eq!(ran.out.matches("net.core.somaxconn").count(), 1, "{}", ran.out);
+}
+
+#[test]
 fn nics_that_are_planned_alike_share_their_lines() {
     let desk = with_dump();
     fs::create_dir(desk.path("dump/proc")).unwrap();

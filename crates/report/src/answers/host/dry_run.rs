@@ -17,6 +17,7 @@ use crate::summary::{Summary, labelled, list, several};
 const WIDEST: usize = 98;
 /// Settings that follow from the deployment stand in its row if they fit in this many columns.
 const WIDEST_SETTINGS: usize = 40;
+const HOST_SETTINGS: &str = "Host settings";
 
 type Fact = (&'static str, String);
 
@@ -37,7 +38,12 @@ impl Told for DryRun {
             ..Summary::new(Verdict::Pass, format!("The plan for {}", self.command))
         };
         let apart = self.deployments.iter().zip(&all).filter_map(|(one, facts)| {
-            let facts = labelled(once_each(facts.iter().filter(|fact| !is_common(fact)).cloned()));
+            let mut own: Vec<_> = facts.iter().filter(|fact| !is_common(fact)).cloned().collect();
+            let first = &self.deployments.iter().find(|other| other.host_settings == one.host_settings)?.deployment;
+            if *first != one.deployment && own.extract_if(.., |fact| fact.0 == HOST_SETTINGS).count() > 0 {
+                own.push((HOST_SETTINGS, format!("the same as '{first}'")));
+            }
+            let facts = labelled(once_each(own.into_iter()));
             (!facts.is_empty()).then(|| Summary { facts, ..Summary::new(Verdict::Pass, one.deployment.to_string()) })
         });
         [top].into_iter().chain(apart).collect()
@@ -146,7 +152,7 @@ fn details(Planned { plan, host_settings, .. }: &Planned) -> Vec<Fact> {
     facts.extend(plan.workers_per_core.map(|Count(count)| ("Workers", format!("{count} for each core"))));
     facts.extend(pinning(plan).map(|words| ("Pinning", words.to_owned())));
     facts.extend((plan.site == SiteLayout::Copied).then(|| ("Site", "a copy on each replica's nodes".to_owned())));
-    facts.extend(host_settings.iter().map(|line| ("Host settings", line.clone())));
+    facts.extend(host_settings.iter().map(|line| (HOST_SETTINGS, line.clone())));
     let shared = format!("The generator shares a core with the server, on CPU {}.", plan.shared);
     let notes = plan.notes.iter().cloned().chain((!plan.shared.is_empty()).then_some(shared));
     facts.extend(notes.map(|note| ("Note", note)));
