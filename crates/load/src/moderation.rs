@@ -11,7 +11,7 @@ use std::time::Duration;
 const PART_OF_LATENCY: u32 = 10;
 const LONGEST_NAP: Duration = Duration::from_micros(100);
 /// A nap that collects fewer answers costs more than it saves.
-const FEWEST_ANSWERS: f64 = 3.0;
+const FEWEST_ANSWERS: f64 = 1.5;
 
 #[derive(Debug, Default)]
 pub struct Moderation {

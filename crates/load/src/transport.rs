@@ -7,7 +7,7 @@ use corewise_sys::source::connect_from;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 use rustls::ClientConnection;
 
 /// The scratch space that a loop's connections share. It bounds one discard, and only its start is ever touched.
@@ -78,7 +78,10 @@ impl Transport {
         loop {
             let step = match &mut self.tls {
                 None if sent == bytes.len() => return Ok(sent),
-                None => self.socket.write(&bytes[sent..]).map(|count| sent += count),
+                // The C library's send is a cancellation point, which costs 1% of a request.
+                None => rustix::net::send(&self.socket, &bytes[sent..], SendFlags::NOSIGNAL)
+                    .map(|count| sent += count)
+                    .map_err(io::Error::from),
                 Some(tls) => {
                     if sent < bytes.len() {
                         sent += tls.writer().write(&bytes[sent..])?;
