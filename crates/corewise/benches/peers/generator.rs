@@ -107,6 +107,7 @@ pub fn memory(rig: &Rig) -> Outcome<()> {
         let (json, run) = rig.corewise(&format!("load {} -c {connections} -d {seconds}", nginx.address))?;
         let (answers, mib) = (number(&json, "/requests/ok")?, run.memory_mib);
         println!("{connections} connections, {answers} answers: {mib:.1} MiB, target {target}: {}", mark(mib < target));
+        println!("  {:.1} MiB with shared pages counted for each process", run.resident_mib);
     }
     Ok(())
 }

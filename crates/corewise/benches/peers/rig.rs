@@ -28,7 +28,9 @@ pub struct Rig {
 pub struct Metered {
     pub output: String,
     pub cpu: Duration,
-    /// The sum of each process's peak.
+    /// The sum of each process's peak, in which a page that they share counts for each.
+    pub resident_mib: f64,
+    /// The same with such a page counted once.
     pub memory_mib: f64,
 }
 
@@ -72,23 +74,23 @@ impl Rig {
             .args(shell_words::split(line)?)
             .current_dir(self.folder.path());
         let mut child = command.stdout(std::fs::File::create(&log)?).stderr(Stdio::null()).spawn()?;
-        let mut memory_mib = 0.0_f64;
+        let (mut resident_mib, mut memory_mib) = (0.0_f64, 0.0_f64);
         let began = Instant::now();
         while child.try_wait()?.is_none() {
             if began.elapsed() > LONGEST_RUN {
                 child.kill()?;
                 return Err(format!("{line} does not end").into());
             }
-            let peak = |pid| Process::new(pid).ok()?.status().ok()?.vmhwm;
-            let kib: u64 = process::tree(&[child.id().cast_signed()]).into_iter().filter_map(peak).sum();
-            memory_mib = memory_mib.max(kib as f64 / 1024.0);
+            let each: Vec<_> = process::tree(&[child.id().cast_signed()]).into_iter().filter_map(memory).collect();
+            resident_mib = resident_mib.max(each.iter().map(|(peak, _)| peak).sum());
+            memory_mib = memory_mib.max(each.iter().map(|(peak, of_others)| peak - of_others).sum());
             std::thread::sleep(Duration::from_millis(200));
         }
         let output = std::fs::read_to_string(log)?;
         if output.is_empty() {
             return Err(format!("no output from {line}; try: scripts/install-packages nginx wrk nghttp2-client").into());
         }
-        Ok(Metered { output, cpu: children_cpu()? - before, memory_mib })
+        Ok(Metered { output, cpu: children_cpu()? - before, resident_mib, memory_mib })
     }
 
     pub fn corewise(&self, arguments: &str) -> Outcome<(Value, Metered)> {
@@ -97,6 +99,14 @@ impl Rig {
         let metered = self.meter(&format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE)))?;
         Ok((serde_json::from_str(&metered.output)?, metered))
     }
+}
+
+/// A process's peak, and how much of what it holds is other processes' share of common pages, in MiB.
+fn memory(pid: i32) -> Option<(f64, f64)> {
+    let process = Process::new(pid).ok()?;
+    let bytes = process.smaps_rollup().ok()?.memory_map_rollup.0.pop()?.extension.map;
+    let of_others = bytes.get("Rss")?.saturating_sub(*bytes.get("Pss")?);
+    Some((process.status().ok()?.vmhwm? as f64 / 1024.0, of_others as f64 / f64::from(1 << 20)))
 }
 
 /// The number at a path such as `/requests/ok`.
