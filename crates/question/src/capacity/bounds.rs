@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use corewise_model::slo::{Clause, Test};
-use corewise_model::trial::Load;
+use corewise_model::slo::{Clause, Statistic, Test};
+use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::Crossing;
 
@@ -13,27 +13,39 @@ use super::evidence::{Evidence, Observation};
 
 /// Where every trial below some load passed, the estimate and the low end lie at most these factors under it.
 const CLEAN_REACH: (f64, f64) = (1.15, 1.6);
+/// A trial has outrun the server if that delivered under this share of its rate.
+const KEPT_UP: f64 = 0.75;
+/// With fewer requests than this, it may do so by chance.
+const COUNTABLE: f64 = 30.0;
 
 pub fn corrected(crossing: Crossing, clause: &Clause, evidence: &Evidence) -> Crossing {
     let Some(passed) = evidence.highest_pass() else { return crossing };
-    let crossing = under_overload(near_failures(crossing, passed, evidence), passed, evidence);
-    let low = crossing.low / (1.0 + usually_unfilled(clause, passed, evidence));
-    Crossing { low: low.min(most_delivered(evidence).unwrap_or(low)), ..crossing }
+    let (most, beyond) = delivered(evidence).unwrap_or((f64::INFINITY, f64::INFINITY));
+    let Crossing { estimate, low, high } = under_overload(near_failures(crossing, passed, evidence), passed, evidence);
+    let low = low.min(most) / (1.0 + usually_unfilled(clause, passed, evidence));
+    Crossing { estimate: estimate.min(most), low, high: high.min(beyond) }
 }
 
-/// Short trials can pass at a rate that the server never delivered. Once a rate has outrun it, no more is proved than it
-/// delivered then, or in a trial that passed.
-fn most_delivered(evidence: &Evidence) -> Option<Level> {
-    let delivered = |seen: &Observation| {
-        let measured = seen.trial.measurement().filter(|_| matches!(seen.trial.spec.load, Load::Rate(_)))?;
-        Some(measured.achieved().0)
+/// Short trials can pass at a rate that the server never delivered. Once a failed trial has outrun it, this gives the most
+/// that it delivered then or in a pass, and the lowest rate that is far beyond that and was not kept up with.
+fn delivered(evidence: &Evidence) -> Option<(Level, Level)> {
+    let latency = Statistic::Mean.of(&evidence.lightest(Verdict::Pass)?.trial.measurement()?.observed(None))?;
+    let rate = |seen: &Observation| {
+        let TrialSpec { load, warmup, duration, .. } = seen.trial.spec;
+        // Before the first answers are due, no server delivers any.
+        let is_telling = matches!(load, Load::Rate(_)) && latency <= *warmup + *duration / 20;
+        Some(seen.trial.measurement().filter(|_| is_telling)?.achieved().0)
     };
-    let outran =
-        evidence.with(Verdict::Fail).filter(|seen| delivered(seen).is_some_and(|rate| rate < 0.75 * seen.level));
+    let is_short = |seen: &Observation| rate(seen).is_some_and(|rate| rate < KEPT_UP * seen.level);
+    let outran = evidence.with(Verdict::Fail).filter(|seen| is_short(seen) || seen.queue_grew && rate(seen).is_some());
     let longest = outran.max_by(|one, other| one.periods.total_cmp(&other.periods))?;
     // One request more or less at each end is much in a short trial.
-    let surely = |seen: &Observation| Some(delivered(seen)? - 2.0 / seen.periods);
-    Some(evidence.with(Verdict::Pass).chain([longest]).filter_map(surely).fold(0.0, f64::max))
+    let surely = |seen: &Observation| rate(seen).map_or(seen.level, |rate| rate - 2.0 / seen.periods);
+    let most = evidence.with(Verdict::Pass).chain([longest]).map(surely).reduce(f64::max).filter(|&most| most > 0.0)?;
+    let beyond = evidence
+        .valid()
+        .filter(|seen| seen.level * seen.periods >= COUNTABLE && is_short(seen) && most < KEPT_UP * seen.level);
+    Some((most, beyond.map(|seen| seen.level).fold(f64::INFINITY, f64::min)))
 }
 
 /// The share by which a load can exceed what the server can do without one trial showing a growing queue.

@@ -36,7 +36,10 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
         let took = Span::from_secs(schedule.spent());
         Conclusion::Capacity(CapacityConclusion { capacity, objectives, trials: history.len(), took })
     });
-    let too_early = || ProblemCode::GeneratorLimit.because("no trial has measured the server under a steady load");
+    let too_early = || {
+        ProblemCode::GeneratorLimit
+            .because("no trial has measured the server under a steady load; give it a larger --budget")
+    };
     let problem = problem.or_else(|| conclusion.is_none().then(too_early));
     Answer::new(conclusion, doubts, problem)
 }

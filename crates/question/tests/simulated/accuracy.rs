@@ -262,6 +262,22 @@ fn a_slow_server_gets_a_wide_interval_and_the_budget_needed() {
 }
 
 #[test]
+fn trials_shorter_than_the_limit_do_not_lift_the_estimate_over_what_the_server_delivers() {
+    // The wait is over t in a share of about exp(-2 (185 - load) t) of the requests.
+    let runs = Scenario { server: Server::steady(185.0), slo: "p99<200ms", truth: 173.0, budget: 10.0, ..MEAN }.run(60);
+    let estimate = |answer: &Answer| conclusion(answer).capacity.and_then(|capacity| capacity.interval.estimate);
+    assert!(runs.coverage() >= 0.9 && runs.bounded() >= 0.8);
+    assert!(runs.share(|answer| estimate(answer) > Some(1.05 * 185.0)) <= 0.05);
+}
+
+#[test]
+fn answers_that_take_longer_than_a_short_trial_are_not_taken_for_overload() {
+    let server = Server { delay: 1.0, ..Server::exponential(3000.0) };
+    let runs = Scenario { server, slo: "mean<1010ms", truth: 2900.0, ..MEAN }.run(20);
+    assert!(runs.coverage() >= 0.9 && runs.error(0.5) < 0.05);
+}
+
+#[test]
 fn slow_answers_with_much_concurrency() {
     let server = Server { delay: 0.1, ..Server::exponential(3000.0) };
     Scenario { server, slo: "mean<105ms", truth: 2800.0, ..MEAN }.run(20).hold(0.9, 0.06);
