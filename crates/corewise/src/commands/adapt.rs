@@ -23,6 +23,8 @@ use crate::{output, signals};
 
 /// The settings by which a stack lets its connections be retired and its requests be counted.
 const NEEDED: [&str; 2] = ["keepalive_time", "request_log"];
+/// A stack that has this setting is told the port of `--listen`, which is not the one that it listens on.
+const PUBLIC_PORT: &str = "public_port";
 /// The only key of a workload that changes its dynamic share, which is all that is seen of live traffic.
 const MIX: &str = "workload.replaced";
 const LONGEST_KEEPALIVE: Duration = Duration::from_secs(30);
@@ -74,8 +76,10 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     let study = Study { listen: Some(listen.ip()), ..study };
     let checked = study.changed_by(first)?.check("adapt")?;
     let keepalive = Span((dwell.0 / 2).min(LONGEST_KEEPALIVE));
+    let wants_port = has_setting(&study.changed_by(first)?.target()?, PUBLIC_PORT);
     let describe = |deployment: &Deployment, log: &Path| {
         let mut deployment = deployment.clone();
+        deployment.settings.extend(wants_port.then(|| (PUBLIC_PORT.to_owned(), listen.port().to_string())));
         deployment
             .settings
             .extend(NEEDED.map(str::to_owned).into_iter().zip([keepalive.to_string(), log.display().to_string()]));
@@ -138,12 +142,14 @@ fn stored(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
         );
     }
     match study.changed_by(first)?.target()? {
-        Target::Stack(stack) if NEEDED.iter().all(|needed| stack.settings().any(|(name, _)| name == *needed)) => {
-            Ok((policy, first, study))
-        }
+        target if NEEDED.iter().all(|needed| has_setting(&target, needed)) => Ok((policy, first, study)),
         _ => refuse!(
             "adapt needs a stack with the settings {}, such as nginx-php or the built-in server",
             NEEDED.join(" and ")
         ),
     }
+}
+
+fn has_setting(target: &Target, wanted: &str) -> bool {
+    matches!(target, Target::Stack(stack) if stack.settings().any(|(name, _)| name == wanted))
 }

@@ -125,6 +125,19 @@ fn nginx_and_php_lose_no_request() {
 }
 
 #[test]
+#[ignore = "needs root, nftables, nginx and PHP-FPM"]
+fn clients_never_learn_a_deployments_own_port() {
+    let desk = Desk::shared();
+    plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
+    std::fs::create_dir(desk.path("www/app")).unwrap();
+    desk.write("www/app/index.php", "<?php echo 'port ', $_SERVER['SERVER_PORT'];");
+    let live = Live::start(&desk, "--listen 127.0.0.1:8080");
+    let curl = live.inside("curl --silent --location --write-out ' at %{url_effective}' http://127.0.0.1:8080/app");
+    Ran::from(curl).says("port 8080 at http://127.0.0.1:8080/app/");
+    live.end();
+}
+
+#[test]
 #[ignore = "needs root, nftables and wrk"]
 fn the_built_in_server_loses_no_request() {
     let desk = Desk::new();
