@@ -21,6 +21,12 @@ const REPORT: &str = "report.html";
 /// The extension of a file that is being written.
 const DRAFT: &str = "part";
 
+/// Whether a file is one of those that make up the run in a folder.
+pub fn owns(folder: &Path, file: &Path) -> bool {
+    let own = [STUDY, FACTS, CONFIGS, TRIALS, RESULT, REPORT].map(|name| folder.join(name).canonicalize());
+    file.canonicalize().is_ok_and(|file| own.iter().flatten().any(|own| file.starts_with(own)))
+}
+
 /// A run folder that this process alone writes to.
 pub struct Folder {
     path: PathBuf,

@@ -184,8 +184,9 @@ impl From<CompareDoubt> for Caveat {
             CompareDoubt::Unsteady { name, load } => caveat(
                 "unsteady",
                 format!("Taken together, the trials of {name} at {load} miss the objective."),
-                "Short trials pass between its stalls or slow spells, so its capacity in the long run is lower than this.",
-                "A larger --budget makes each trial longer.",
+                "That is under its capacity. Short trials pass between stalls, and a server that batches may fail only \
+                 at light loads.",
+                "Do not rely on that capacity; try the load with corewise load, or give a larger --budget.",
             ),
             CompareDoubt::DifferentTimes { apart } => caveat(
                 "different_times",

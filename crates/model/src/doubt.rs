@@ -180,7 +180,7 @@ impl From<Doubt> for Caveat {
                     count(needed)
                 ),
                 "Too few fall beyond it to tell where it lies.",
-                "Run for longer (-d, --budget), or use a lower percentile.",
+                "Run for longer (a search's --budget, or -d), or use a lower percentile.",
             ),
             Doubt::StealTime { share } => caveat(
                 "steal_time",

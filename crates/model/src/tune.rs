@@ -46,6 +46,9 @@ pub struct Decision {
     /// How many deployments there are to choose from, and how many of them had a trial.
     pub candidates: u64,
     pub tried: usize,
+    /// A key of which the winner has the largest of three or more numbers.
+    #[serde(default)]
+    pub at_range_end: Option<String>,
 }
 
 impl Decision {
@@ -147,7 +150,14 @@ pub enum TuneDoubt {
         key: String,
         value: u32,
     },
+    /// Each key with those of its values that had no trial.
+    Untried {
+        values: Vec<(String, Vec<String>)>,
+    },
 }
+
+/// Of one key's values, a doubt names so many.
+const NAMED: usize = 8;
 
 impl From<TuneDoubt> for Caveat {
     fn from(doubt: TuneDoubt) -> Self {
@@ -161,7 +171,7 @@ impl From<TuneDoubt> for Caveat {
                         _ => format!("{count} deployments were skipped, the first being {first}."),
                     },
                     &format!("It did not run: {}.", mishap.message.trim_end_matches('.')),
-                    "The answer is the best of the rest; the report lists every trial.",
+                    "The search went on without it; the report lists every trial.",
                 )
             },
             TuneDoubt::ScreenedAtGeneratorLimit { share } => caveat(
@@ -179,13 +189,25 @@ impl From<TuneDoubt> for Caveat {
                 "What only the real load meets, such as a limit on connections, reads as no effect.",
                 "Before you drop a setting, measure it under the real load with compare --vary.",
             ),
+            TuneDoubt::Untried { values } => {
+                let listed = |(key, values): &(String, Vec<String>)| match values.split_at_checked(NAMED) {
+                    Some((named, rest @ [_, ..])) => format!("{key}={} and {} more", named.join(","), rest.len()),
+                    _ => format!("{key}={}", values.join(",")),
+                };
+                caveat(
+                    "values_untried",
+                    format!("The search had no time for {}.", Vec::from_iter(values.iter().map(listed)).join("; ")),
+                    "The answer is the best of what was tried, and one of these may be far better.",
+                    "Run it anew with a larger --budget, or with fewer values in --vary.",
+                )
+            }
             TuneDoubt::BestAtRangeEnd { key, value } => {
                 let further = [1, 2, 4].map(|times| (times * u64::from(value)).to_string()).join(",");
                 caveat(
                     "best_at_range_end",
                     format!("The best deployment has {key}={value}, the most that was tried."),
                     "More may be better still.",
-                    &format!("Go on with tune --set {key}={value} --vary {key}={further}."),
+                    &format!("Run it again with --set {key}={value} --vary {key}={further}."),
                 )
             }
         }

@@ -23,9 +23,10 @@ pub mod survey;
 pub mod trace;
 pub mod tune;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
+use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};
 
@@ -68,4 +69,8 @@ pub struct Searching {
     pub resume: Option<PathBuf>,
     #[command(flatten)]
     pub shared: Shared,
+}
+
+fn unwritable(path: &Path, code: ProblemCode) -> impl FnOnce(std::io::Error) -> Problem {
+    move |error| code.because(format!("cannot write {}: {error}", path.display()))
 }

@@ -11,6 +11,7 @@ use corewise_model::refuse;
 use corewise_model::run::Run;
 use corewise_model::text::BadInput;
 
+use super::unwritable;
 use crate::output;
 
 const STANDARD_OUTPUT: &str = "-";
@@ -57,8 +58,11 @@ pub fn write(path: &Path, run: &Run) -> Result<(), Problem> {
     folder::save_report(path, &corewise_report::html(run).map_err(|error| ProblemCode::Internal.because(error))?)
 }
 
-fn refuse_clashes(Arguments { csv, hdr, json, .. }: &Arguments) -> Result<(), BadInput> {
+fn refuse_clashes(Arguments { run, csv, hdr, json }: &Arguments) -> Result<(), BadInput> {
     match (csv, hdr) {
+        _ if let Some(file) = csv.iter().chain(hdr).find(|file| folder::owns(run, file)) => {
+            refuse!("'{}' is part of the run; name another file", file.display())
+        }
         (Some(csv), Some(hdr)) if csv == hdr => refuse!("--csv and --hdr cannot both write to '{}'", csv.display()),
         _ if *json && csv.iter().chain(hdr).any(|file| file == STANDARD_OUTPUT) => {
             refuse!("--json takes standard output, so name a file in place of '{STANDARD_OUTPUT}'")
@@ -68,7 +72,7 @@ fn refuse_clashes(Arguments { csv, hdr, json, .. }: &Arguments) -> Result<(), Ba
 }
 
 fn export(file: &Path, fill: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<(), Problem> {
-    let because = |code: ProblemCode| move |error| code.because(format!("cannot write {}: {error}", file.display()));
+    let because = |code| unwritable(file, code);
     let mut bytes = Vec::new();
     fill(&mut bytes).map_err(because(ProblemCode::Internal))?;
     let written = if file == STANDARD_OUTPUT {

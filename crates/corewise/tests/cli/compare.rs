@@ -26,7 +26,8 @@ fn run_folders_are_judged_by_the_baselines_thresholds() {
     let desk = Desk::new();
     let [quick, slow] = [5, 150].map(|millis| Server::start(delay(ms(millis))).unwrap());
     for (server, flags) in [(&quick, "--slo 'p50<100ms' --out a"), (&slow, "--slo 'p50<1s' --out b")] {
-        desk.run(&format!("capacity {} --max-rate 300 --budget 2s {flags}", server.url())).exits(0);
+        // Under some seeds, no request falls due in the slow one's few short trials.
+        desk.run(&format!("capacity {} --max-rate 300 --budget 2s --seed 1 {flags}", server.url())).exits(0);
     }
     let ran = desk.json("compare a b --max-regression 5%").exits(1);
     ran.has("slo", "p50<100ms,errors<0.1%").has("candidates.0.outcome", "worse").doubt("different_times");
@@ -44,6 +45,26 @@ fn run_folders_are_judged_by_the_baselines_thresholds() {
     edit("/workload", "GET /other");
     desk.run("compare a b").exits(2).says("runs of different workloads do not compare");
     desk.run("compare a a --budget 5s").exits(2).says("--budget has no use here");
+}
+
+#[test]
+fn runs_with_other_headers_are_of_another_workload_unless_that_is_the_host() {
+    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    for (run, header) in [("a", "Host: a.test"), ("b", "Host: b.test"), ("c", "Range: bytes=0-0")] {
+        desk.run(&format!("load {} -R 100 -d 300ms --slo 'p50<5s' -H '{header}' --out {run}", server.url())).exits(0);
+    }
+    desk.run("compare a b").exits(0);
+    desk.run("compare a c").exits(2).says("'header' in its study.toml");
+    desk.run("report a --csv ./a/trials.jsonl").exits(2).says("is part of the run");
+}
+
+#[test]
+fn a_dry_run_leaves_the_markdown_file_alone() {
+    let desk = Desk::shared();
+    desk.write("notes.md", "mine");
+    desk.run("compare --vary model=event,thread --markdown notes.md --dry-run").exits(0);
+    assert_eq!(desk.read("notes.md"), "mine");
+    desk.run("compare stack:builtin").exits(2).says("give two or more things");
 }
 
 #[test]

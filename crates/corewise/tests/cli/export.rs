@@ -11,7 +11,7 @@ fn it_is_the_winner_that_is_exported() {
     let ran = desk.json(&tune).exits(0);
     let script = desk.read("best/start-server.sh");
     assert!(script.ends_with(&format!(" 8080 {}\n", ran.get("best.settings.rate").as_str().unwrap())), "{script}");
-    assert!(desk.read("best/README.md").contains("Only this host can reach it"));
+    assert!(desk.read("best/README.md").contains("perhaps on every interface"));
     desk.write("best/start-server.sh", "mine");
     desk.run(&tune).exits(2).says("not as an export left it");
     desk.assert_nothing_left();

@@ -120,7 +120,8 @@ impl CompareQuestion {
         let bounds: Vec<_> = named().map(|(name, subject)| (name.clone(), rounds.bound(subject))).collect();
         let mut doubts = rounds::capped(&bounds);
         doubts.extend(rounds.subjects.iter().flat_map(|subject| rounds.doubts(subject, trials)));
-        doubts.extend(named().filter_map(|(name, subject)| unsteady(name, subject, slo, trials)));
+        let carrying = named().filter(|(_, subject)| rounds.capacity(subject).is_some());
+        doubts.extend(carrying.filter_map(|(name, subject)| unsteady(name, subject, slo, trials)));
         let par = 1.0 - self.max_regression.map_or(0.0, |tolerance| tolerance.0.0);
         doubts.extend(candidates.iter().filter_map(|candidate| rounds::wide(candidate.ratio?, par, script.spent)));
         let baseline = side(&self.baseline.0, base);
@@ -138,6 +139,6 @@ fn unsteady(name: &str, subject: &Subject, slo: &Slo, trials: &[Trial]) -> Optio
         !clause.test.holds(&Tally::sum(&Vec::from_iter(tallies)))
     };
     let load = steady().next()?.spec.load;
-    let is_erratic = (2..subject.steady.len()).contains(&failed) && slo.clauses.iter().any(breaks);
+    let is_erratic = failed >= 2 && slo.clauses.iter().any(breaks);
     is_erratic.then(|| CompareDoubt::Unsteady { name: name.to_owned(), load }.into())
 }

@@ -131,6 +131,6 @@ pub fn other_programs(seen: &Seen) -> Option<Finding> {
             "Other work is the limit: programs or the hypervisor took {} of the CPUs while the server waited, so at {} {}.",
             server.displaced, seen.rate(), server.in_words()
         ),
-        "Stop them, or move the server with --server-cpus.",
+        "Stop the other programs, or move the server with --server-cpus.",
     ))
 }

@@ -63,8 +63,11 @@ impl Usage {
     /// `the server used 52% of its 2 CPUs`.
     pub fn in_words(&self) -> String {
         let cpus = if self.cpus == 1 { "its CPU".to_owned() } else { format!("its {} CPUs", self.cpus) };
-        let shared = (self.generator.0 >= 0.005).then(|| format!(" (the generator took {})", self.generator));
-        format!("the server used {} of {cpus}{}{}", self.server, self.place, shared.unwrap_or_default())
+        let others = [("interrupts", self.unbilled), ("the generator", self.generator)].into_iter();
+        let others = others.filter(|(_, share)| share.0 >= 0.005).map(|(name, share)| format!("{name} took {share}"));
+        let others = others.reduce(|one, other| format!("{one}, and {other}")).map(|both| format!(" ({both})"));
+        let own = Share((self.server.0 - self.unbilled.0).max(0.0));
+        format!("the server used {own} of {cpus}{}{}", self.place, others.unwrap_or_default())
     }
 }
 

@@ -50,8 +50,8 @@ pub fn of_run(run: &Run) -> Answer {
 
 /// They rest neither on how narrow the capacities are, nor on how one deployment was held against others.
 pub fn bears_on_findings(doubt: &Caveat) -> bool {
-    !["wide_interval", "wide_ratio", "judged_by_throughput", "best_at_range_end", "screened_at_generator_limit"]
-        .contains(&&*doubt.code)
+    let of_tuning = ["judged_by_throughput", "best_at_range_end", "values_untried", "screened_at_generator_limit"];
+    !["wide_interval", "wide_ratio"].iter().chain(&of_tuning).any(|code| *code == doubt.code)
 }
 
 /// Of the deployment that was `chosen`, or else that with the most cores, or else the first; against the same on the

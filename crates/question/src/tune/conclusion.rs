@@ -1,5 +1,7 @@
 //! What the pairs have confirmed, as an answer.
 
+use std::collections::BTreeSet;
+
 use corewise_model::answer::{Answer, Conclusion, Interval, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubt::Caveat;
@@ -10,6 +12,7 @@ use corewise_model::tune::{
 };
 use corewise_model::units::{Share, Span};
 
+use super::space::{Case, Knob, Point};
 use super::{FEW, Leg, Progress, TuneQuestion, effects};
 use crate::compare::reading::Bound;
 use crate::compare::rounds;
@@ -76,8 +79,27 @@ fn decision(leg: &Leg) -> Option<Decision> {
         effects: winner.map(|winner| effects::of(case, winner, leg.effects.as_ref(), pairs)).unwrap_or_default(),
         ranking: leg.search.ranking(),
         candidates: case.size(),
-        tried: leg.search.model.tried().len().max(leg.rivals.len()),
+        tried: tried(leg).len(),
+        at_range_end: winner.and_then(|winner| at_range_end(case, winner)),
     })
+}
+
+/// In the search or in the pairs.
+fn tried(leg: &Leg) -> BTreeSet<Point> {
+    let case = leg.search.case;
+    leg.search.attempted().chain(&leg.rivals).cloned().chain(case.locate(&case.baseline_settings())).collect()
+}
+
+fn untried(leg: &Leg) -> Option<Caveat> {
+    let tried = tried(leg);
+    let of_knob = |(index, knob): (usize, &Knob)| {
+        let values =
+            knob.values.iter().enumerate().filter(|(value, _)| tried.iter().all(|point| point[index] != *value));
+        let values: Vec<_> = values.map(|(_, value)| value.clone()).collect();
+        (!values.is_empty()).then(|| (knob.key.clone(), values))
+    };
+    let values: Vec<_> = leg.search.case.knobs.iter().enumerate().filter_map(of_knob).collect();
+    (!values.is_empty()).then(|| TuneDoubt::Untried { values }.into())
 }
 
 /// Each with its name.
@@ -94,17 +116,18 @@ fn doubts(leg: &Leg, found: &Decision, script: &Script) -> Vec<Caveat> {
     let blurred = (share > OFTEN).then(|| TuneDoubt::ScreenedAtGeneratorLimit { share }.into());
     let unconfirmed = found.others.first().filter(|_| found.keeps_baseline());
     let wide = unconfirmed.and_then(|other| rounds::wide(other.ratio, 1.0, script.spent));
-    own.chain(blurred).chain(misjudged(leg, found)).chain(at_range_end(leg, found)).chain(wide).collect()
+    let at_end = found.at_range_end.clone().and_then(|key| {
+        let value = found.best.settings.get(&key)?.parse().ok()?;
+        Some(TuneDoubt::BestAtRangeEnd { key, value }.into())
+    });
+    untried(leg).into_iter().chain(at_end).chain(own).chain(blurred).chain(misjudged(leg, found)).chain(wide).collect()
 }
 
 /// Two numbers are a choice, and more are a range.
-fn at_range_end(leg: &Leg, found: &Decision) -> Option<Caveat> {
-    leg.search.case.knobs.iter().filter(|knob| knob.values.len() > 2).find_map(|knob| {
+fn at_range_end(case: &Case, winner: &Point) -> Option<String> {
+    case.changes(winner).filter(|(knob, _)| knob.values.len() > 2 && knob.key != "cores").find_map(|(knob, value)| {
         let numbers = knob.values.iter().map(|value| value.parse().ok()).collect::<Option<Vec<u32>>>()?;
-        let changed = found.effects.iter().any(|effect| effect.key == knob.key);
-        let value = found.best.settings.get(&knob.key)?.parse().ok().filter(|_| changed && knob.key != "cores");
-        let value = value.filter(|value| numbers.iter().max() == Some(value))?;
-        Some(TuneDoubt::BestAtRangeEnd { key: knob.key.clone(), value }.into())
+        (numbers.into_iter().max() == value.parse().ok()).then(|| knob.key.clone())
     })
 }
 

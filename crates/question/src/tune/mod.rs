@@ -106,7 +106,8 @@ impl TuneQuestion {
         }
         self.match_up(script, progress)?;
         let Progress { legs, skipped } = progress;
-        rounds::repeat(script, (LEAST_ROUNDS, self.search.budget.as_secs_f64()), |script| {
+        let budget = self.search.budget.as_secs_f64() + legs.iter().map(|leg| leg.search.lost).sum::<f64>();
+        rounds::repeat(script, (LEAST_ROUNDS, budget), |script| {
             legs.iter_mut().try_for_each(|leg| play_round(&mut leg.pairs, script, skipped))
         })
     }

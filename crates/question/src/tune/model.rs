@@ -71,12 +71,14 @@ impl Model {
 
     /// `log` is best near zero.
     pub fn observe(&mut self, point: &Point, yardstick: Yardstick, log: f64) {
+        // A block of nothing but new values would take their effects for drift.
+        let stays = self.has_new_value(point);
         if !self.own.contains_key(point) {
             let own = [DEPLOYMENT, DEPLOYMENT_ON_LATENCY].map(|penalty| self.additive.add_effects(1, penalty));
             self.own.insert(point.clone(), own);
         }
         let (block, trials) = match self.block {
-            Some((block, trials)) if trials < BLOCK => (block, trials + 1),
+            Some((block, trials)) if trials < BLOCK || stays => (block, trials + 1),
             _ => (self.additive.add_effects(1, DRIFT), 1),
         };
         (self.block, self.freedom) = (Some((block, trials)), self.freedom + usize::from(trials > 1));
@@ -94,6 +96,10 @@ impl Model {
 
     pub fn tried(&self) -> impl ExactSizeIterator<Item = &Point> {
         self.own.keys()
+    }
+
+    pub fn has_new_value(&self, point: &Point) -> bool {
+        (0..point.len()).any(|knob| self.tried().all(|tried| tried[knob] != point[knob]))
     }
 
     /// The deployments whose own trials went best, whatever those like them did. One whose values pay only together is

@@ -10,7 +10,7 @@ use rand::seq::SliceRandom;
 
 use super::FEW;
 use super::model::Model;
-use super::space::{Case, Point, spread};
+use super::space::{Case, Point, covering, spread};
 use crate::compare::reading::{Bound, Reading, step};
 use crate::compare::rig::Rig;
 use crate::compare::rounds::exponential;
@@ -38,11 +38,21 @@ const RECENT: usize = 9;
 const CLEAR: f64 = 2.5;
 const RANKED: usize = 8;
 
+/// On the search's clock.
+#[derive(Clone, Copy)]
+struct Ends {
+    stage: f64,
+    /// Until then, a value that has had no trial goes before the later stages.
+    half: f64,
+}
+
 pub struct Search<'a> {
     pub case: &'a Case,
     pub favoured: Vec<Option<usize>>,
     pub model: Model,
     unfit: BTreeSet<Point>,
+    /// The seconds spent on those, which the budget does not count: one that hangs would take the whole search's.
+    pub lost: f64,
     readings: Vec<Reading>,
     /// The highest throughput so far.
     fastest: f64,
@@ -53,8 +63,8 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(case: &'a Case, favoured: Vec<Option<usize>>) -> Self {
-        let (unfit, readings, fastest, bursts, capped_bursts) = Default::default();
-        Self { case, favoured, model: Model::new(case), unfit, readings, fastest, bursts, capped_bursts }
+        let (unfit, lost, readings, fastest, bursts, capped_bursts) = Default::default();
+        Self { case, favoured, model: Model::new(case), unfit, lost, readings, fastest, bursts, capped_bursts }
     }
 
     pub fn run(&mut self, script: &mut Script, rig: &Rig, seconds: f64, skipped: &mut Vec<Unfit>) -> Result<(), Stop> {
@@ -69,11 +79,13 @@ impl<'a> Search<'a> {
         };
         let mut until = script.spent;
         for (yardstick, share) in [Yardstick::Throughput, Yardstick::Capacity].into_iter().zip(shares) {
+            let half = until + seconds * share;
             for (part, trials_each) in STAGES.into_iter().filter(|_| share > 0.0) {
                 until += seconds * share * part;
                 rig = rig.timed(script);
                 let cost = if yardstick == Yardstick::Capacity { rig.cost_of_reading() } else { rig.cost_of_burst() };
-                let rivals = (((until - script.spent) / cost / trials_each) as usize).clamp(FEWEST_RIVALS, MOST_RIVALS);
+                let left = until - self.clock(script);
+                let rivals = ((left / cost / trials_each) as usize).clamp(FEWEST_RIVALS, MOST_RIVALS);
                 let pool = match self.model.tried().len() {
                     0 => self.first_pool(script, &rig, rivals),
                     _ if yardstick == Yardstick::Capacity && self.readings.is_empty() => {
@@ -81,7 +93,7 @@ impl<'a> Search<'a> {
                     }
                     _ => self.shuffled_leaders(script, rivals),
                 };
-                self.stage(script, &rig, (pool, yardstick), until, skipped)?;
+                self.stage(script, &rig, (pool, yardstick), Ends { stage: until, half }, skipped)?;
                 // Better deployments may need more connections to be saturated.
                 rig.throughput = rig.throughput.max(self.fastest);
             }
@@ -89,10 +101,15 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// What is suggested, and then all the rest or a sample of it.
+    fn clock(&self, script: &Script) -> f64 {
+        script.spent - self.lost
+    }
+
+    /// What is suggested, then each further value, and then all the rest or a sample of it.
     fn first_pool(&self, script: &mut Script, rig: &Rig, rivals: usize) -> Vec<Point> {
         let mut pool = self.case.suggestions(&self.favoured, rig.limit);
         pool.truncate(rivals.div_ceil(3));
+        pool = covering(pool, &self.case.knobs, &mut script.random);
         if self.case.size() > FEW.max(rivals as u64) {
             let values = self.case.knobs.iter().map(|knob| Vec::from_iter(0..knob.values.len()));
             return spread(pool, rivals, &Vec::from_iter(values), &mut script.random);
@@ -137,16 +154,18 @@ impl<'a> Search<'a> {
         script: &mut Script,
         rig: &Rig,
         (mut pool, yardstick): (Vec<Point>, Yardstick),
-        until: f64,
+        ends: Ends,
         skipped: &mut Vec<Unfit>,
     ) -> Result<(), Stop> {
-        while pool.iter().any(|point| self.is_due(point, script.spent < until)) {
+        while pool.iter().any(|point| self.is_due(point, self.clock(script), ends)) {
             for point in &pool {
-                if !self.is_due(point, script.spent < until) {
+                if !self.is_due(point, self.clock(script), ends) {
                     continue;
                 }
+                let began = script.spent;
                 match self.measure(script, rig, point, yardstick) {
                     Err(Stop::Unfit(unfit)) => {
+                        self.lost += script.spent - began;
                         self.unfit.insert(point.clone());
                         skipped.push(*unfit);
                     }
@@ -189,9 +208,14 @@ impl<'a> Search<'a> {
     }
 
     /// Each of a few gets one trial whatever the time. The pairs will measure them all, and only the choice can win.
-    fn is_due(&self, point: &Point, has_time: bool) -> bool {
+    fn is_due(&self, point: &Point, now: f64, ends: Ends) -> bool {
         let is_owed = || self.case.size() <= FEW && self.model.tried().all(|tried| tried != point);
-        (has_time || is_owed()) && self.may_run(point)
+        (now < ends.stage || now < ends.half && self.model.has_new_value(point) || is_owed()) && self.may_run(point)
+    }
+
+    /// All that have had a trial, whether or not they ran.
+    pub fn attempted(&self) -> impl Iterator<Item = &Point> {
+        self.model.tried().chain(&self.unfit)
     }
 
     fn may_run(&self, point: &Point) -> bool {
@@ -246,9 +270,10 @@ impl<'a> Search<'a> {
         std::iter::once(choice).chain(leaders).collect()
     }
 
-    /// The leaders, each against the first. Empty if there was no search.
+    /// The leaders, each against the first. Empty if there was no search. Of a value without a trial nothing is known.
     pub fn ranking(&self) -> Vec<Ranked> {
-        let leaders = if self.model.tried().len() > 1 { self.leaders(RANKED) } else { Vec::new() };
+        let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKED) } else { Vec::new() };
+        leaders.retain(|point| !self.model.has_new_value(point));
         let yardstick = if self.readings.is_empty() { Yardstick::Throughput } else { Yardstick::Capacity };
         let ranked = |point: &Point| {
             let value = self.model.estimate(point) - self.model.estimate(&leaders[0]);

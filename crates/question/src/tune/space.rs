@@ -4,8 +4,8 @@ use corewise_model::deployment::Deployment;
 use corewise_model::explain::Code;
 use corewise_model::settings::Settings;
 use corewise_model::trial::Scale;
-use rand::Rng;
 use rand::seq::IndexedRandom;
+use rand::{Rng, RngExt};
 
 /// For each knob, the index of a value.
 pub type Point = Vec<usize>;
@@ -131,6 +131,24 @@ impl Case {
         let mut near: Vec<_> = self.neighbours(&start).filter_map(|(knob, point)| Some((rank(knob)?, point))).collect();
         near.sort_by_key(|(rank, _)| *rank);
         std::iter::once(start.clone()).chain(near.into_iter().map(|(_, point)| point)).collect()
+    }
+}
+
+/// Adds points until each value is in one. Each new value is the furthest in its list from those before, so that a
+/// search that is cut short has seen both ends of a range and its middle.
+pub fn covering(mut points: Vec<Point>, knobs: &[Knob], random: &mut impl Rng) -> Vec<Point> {
+    loop {
+        let furthest = |(index, knob): (usize, &Knob)| {
+            let gap = |value: &usize| points.iter().map(|point| point[index].abs_diff(*value)).min();
+            (0..knob.values.len()).max_by_key(gap).filter(|value| gap(value) != Some(0))
+        };
+        let fresh: Vec<_> = knobs.iter().enumerate().map(furthest).collect();
+        if fresh.iter().all(Option::is_none) {
+            return points;
+        }
+        let or_any =
+            |(value, knob): (Option<usize>, &Knob)| value.unwrap_or_else(|| random.random_range(0..knob.values.len()));
+        points.push(fresh.into_iter().zip(knobs).map(or_any).collect());
     }
 }
 

@@ -134,7 +134,14 @@ fn a_candidate_that_meets_no_load_is_worse_and_one_that_stalls_is_doubted() {
     assert!(candidate(&answer).outcome == Standing::Worse && candidate(&answer).side.capacity.is_none());
     assert_eq!(compared([hopeless; 2], 1).error.unwrap().code, ProblemCode::NoLoadMeetsSlo);
     let runs: Vec<_> = seeds(20).map(|seed| compared([usual(), Server { stalls: 0.4, ..usual() }], seed)).collect();
-    assert!(rate("stalls, doubted", &runs, |run| has_doubt(run, "unsteady")) > 0.5);
+    assert!(rate("stalls, doubted", &runs, |run| has_doubt(run, "unsteady")) > 0.5 && !has_doubt(&answer, "unsteady"));
+}
+
+#[test]
+fn a_candidate_that_fails_every_trial_at_the_common_load_is_doubted() {
+    let batching = Server { least: 2.0 * usual().rate, ..Server::of(4.0 * usual().rate) };
+    let answer = compared([usual(), batching], 1);
+    assert!(candidate(&answer).outcome == Standing::Better && has_doubt(&answer, "unsteady"), "{answer:?}");
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub struct Server {
     pub burstiness: f64,
     /// Requests fail above this share of its rate, but never in a closed loop.
     pub cliff: f64,
+    /// Under this rate requests wait for a batch to fill, as long as in a stall.
+    pub least: f64,
     /// The share of its trials that a stall spoils.
     pub stalls: f64,
     /// The share of its requests that are of the class `dynamic`.
@@ -39,7 +41,7 @@ pub struct Server {
 
 impl Server {
     pub fn of(rate: f64) -> Self {
-        Self { rate, burstiness: 1.0, cliff: f64::INFINITY, stalls: 0.0, dynamic: 0.0 }
+        Self { rate, burstiness: 1.0, cliff: f64::INFINITY, least: 0.0, stalls: 0.0, dynamic: 0.0 }
     }
 
     /// In requests a second, at the machine's usual speed.
@@ -61,6 +63,8 @@ pub struct Formulas<F> {
     bursts: usize,
     /// The seconds that a deployment takes to start.
     pub restart: f64,
+    /// Those that pass before one that does not start is given up.
+    pub patience: f64,
     /// Those that all trials have taken.
     pub spent: f64,
     speed: f64,
@@ -81,6 +85,7 @@ impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
             stalled_bursts: None,
             bursts: 0,
             restart: 0.3,
+            patience: 0.0,
             spent: 0.0,
             speed: 0.0,
             random,
@@ -112,7 +117,11 @@ impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
         self.bursts += usize::from(is_burst);
         let is_stalled = is_burst && self.stalled_bursts.is_some_and(|every| self.bursts.is_multiple_of(every));
         let generator = if is_stalled { 4.0 } else { self.generator };
-        let stall = if is_paced && self.random.random_bool(server.stalls) { 10.0 * LIMIT } else { 0.0 };
+        let stall = if is_paced && (self.random.random_bool(server.stalls) || offered < server.least) {
+            10.0 * LIMIT
+        } else {
+            0.0
+        };
         let mut tallies = [Tally::COARSE; 2];
         for (place, weight) in quantiles().into_iter().enumerate() {
             let is_dynamic = (place as f64) < (server.dynamic * SAMPLES as f64).round();
@@ -164,7 +173,10 @@ impl<F: Fn(&Deployment) -> Option<Server>> Lab for Formulas<F> {
                     if spec.load == Load::OneOfEach { 0.0 } else { (*spec.warmup + *spec.duration).as_secs_f64() };
                 (Outcome::Measured(Box::new(self.measure(server, spec))), seconds)
             }
-            None => (Outcome::FailedToStart(Mishap { message: "it ended".into(), output: "no such mode".into() }), 0.0),
+            None => (
+                Outcome::FailedToStart(Mishap { message: "it ended".into(), output: "no such mode".into() }),
+                self.patience,
+            ),
         };
         let took = restart + seconds + 0.02;
         self.spent += took;

@@ -144,6 +144,33 @@ fn the_best_of_a_few_is_chosen_however_short_the_budget() {
     }
 }
 
+/// Each worker adds as much, and none never gets ready.
+fn workers(deployment: &Deployment) -> Option<Server> {
+    let count: f64 = value(deployment, "workers").parse().unwrap_or(1.0);
+    (count > 0.0).then(|| Server::of(5000.0 * count))
+}
+
+#[test]
+fn a_short_search_sees_the_end_of_a_range_and_names_what_it_left_out() {
+    let range = |most: u32| format!("workers={}", Vec::from_iter((1..=most).map(|it| it.to_string())).join(","));
+    for seed in seeds(20) {
+        let [few, many] = [8, 100].map(|most| tuned(&question(&range(most), 20, seed), workers));
+        let count = |answer| value(best(answer), "workers").parse::<u32>().unwrap();
+        assert!(count(&few) >= 7 && !has_doubt(&few, "values_untried"), "seed {seed}: {:?}", best(&few));
+        assert!(count(&many) >= 75 && has_doubt(&many, "values_untried"), "seed {seed}: {:?}", best(&many));
+    }
+}
+
+#[test]
+fn a_deployment_that_hangs_costs_the_search_nothing() {
+    let mut lab = Formulas::new(workers, 1);
+    lab.patience = 60.0;
+    let answer = ask(&question("workers=1,2,3,4,0", 40, 1), &mut lab, Vec::new()).unwrap();
+    let found = &conclusion(&answer).decision;
+    assert!(value(best(&answer), "workers") == "4" && found.tried == 5 && found.pairs > 3, "{found:?}");
+    assert_eq!(found.at_range_end.as_deref(), Some("workers"));
+}
+
 #[test]
 fn values_that_pay_only_together_are_found() {
     let server = |deployment: &Deployment| match [value(deployment, "model"), value(deployment, "threads")] {

@@ -56,7 +56,7 @@ fn one_core_full_of_interrupts_is_found_and_evenly_spread_ones_are_not() {
     let mut machine = Machine::new(&[0.45; 4]);
     machine.cpus.iter_mut().for_each(|cpu| cpu.softirq = steady(0.55));
     machine.telemetry.queues = Reading::Value((0..4).map(queue).collect());
-    assert_only(&explain(None, &machine), Code::CpuBound, "100% of its 4 CPUs");
+    assert_only(&explain(None, &machine), Code::CpuBound, "45% of its 4 CPUs (interrupts took 55%)");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What hardware options cost, in words and pictures.
 
+use corewise_model::answer::Interval;
 use corewise_model::cost::{CostConclusion, Measure, Priced};
 use corewise_model::trial::Trial;
 use corewise_model::units::{readable_number, significant};
@@ -71,10 +72,17 @@ fn value(found: &CostConclusion) -> Option<Summary> {
         ("perf", format!("{}; per cost, it is relative to the first option that has the figure", measure(found))),
         ("*", "no other option is both as cheap and as good".to_owned()),
     ];
+    let interval = |option: &Priced| {
+        let Interval { low, high, .. } = option.performance_interval.filter(|it| it.high != Some(it.low))?;
+        let high = high.map_or("or more".to_owned(), |high| format!("to {}", readable_number(high)));
+        Some(format!("{} {} {high}", quoted(option), readable_number(low)))
+    };
+    let intervals = found.options.iter().filter_map(interval).reduce(|all, one| format!("{all}; {one}"));
+    let intervals = intervals.map(|all| ("95%", format!("perf of {all}. The figures per cost are as uncertain")));
     Some(Summary {
         explanation: (!rivals.is_empty())
             .then(|| format!("Within what is known of the performance, {rivals} may give as much.")),
-        facts: labelled(facts),
+        facts: labelled(facts.into_iter().chain(intervals)),
         table: [heading].into_iter().chain(found.options.iter().map(row)).collect(),
         ..Summary::new(Verdict::Pass, format!("{} gives the most performance for its total cost", quoted(best)))
     })

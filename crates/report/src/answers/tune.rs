@@ -27,7 +27,7 @@ impl Told for TuneConclusion {
         };
         let case = if self.across.len() > 1 { " in this case; the other cases follow" } else { "" };
         let change = match (decision.keeps_baseline(), promising(decision)) {
-            (false, _) => format!("Set {}{case}.", changes(decision, &decision.best)),
+            (false, _) => format!("Set {}{case}.{}", changes(decision, &decision.best), further(decision)),
             (true, Some(other)) => {
                 format!("Try {}, which did better but is unconfirmed{case}.", changes(decision, other))
             }
@@ -87,7 +87,8 @@ fn summary(found: &TuneConclusion, decision: &Decision) -> Summary {
     if !decision.keeps_baseline() {
         facts.extend([("Change", changes(decision, &decision.best)), measured("Best", &decision.best)]);
     }
-    facts.push(measured("Baseline", &decision.baseline));
+    let (label, carried) = measured("Baseline", &decision.baseline);
+    facts.push((label, kept(decision).map(|values| format!("{values}: ")).unwrap_or_default() + &carried));
     facts.extend(
         decision
             .others
@@ -120,6 +121,17 @@ fn overview(cases: &[Decision]) -> Option<Summary> {
     let heading = vec![String::new(), unit.to_string(), "over its baseline".to_owned()];
     let table = [heading].into_iter().chain(cases.iter().map(row)).collect();
     Some(Summary { table, ..Summary::new(Verdict::Pass, "The best of each case") })
+}
+
+/// A sentence to follow the advice, if the winner is at the end of a range.
+pub fn further(decision: &Decision) -> String {
+    let sentence = |key| format!(" That is the most that was tried of {key}, so more may be better still.");
+    decision.at_range_end.as_ref().map(sentence).unwrap_or_default()
+}
+
+/// The baseline's values, if they are few enough to name.
+pub fn kept(decision: &Decision) -> Option<String> {
+    differences(&decision.baseline.settings, &Settings::new()).filter(|_| decision.baseline.settings.len() <= 2)
 }
 
 /// `rival` is the search's choice.
@@ -180,6 +192,7 @@ fn ranking(decision: &Decision) -> Option<Section> {
             ),
             ranked.ratio,
         ),
+        _ if ranked.settings == decision.baseline.settings => (format!("{}. the baseline", index + 1), ranked.ratio),
         _ => (
             format!("{}. with {}", index + 1, differences(&ranked.settings, &first.settings).unwrap_or_default()),
             ranked.ratio,
@@ -241,6 +254,7 @@ mod tests {
                 ranking: Vec::new(),
                 candidates: 3,
                 tried: 2,
+                at_range_end: None,
             };
             unconfirmed(&decision, &decision.others[0])
         };

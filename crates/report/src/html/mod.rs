@@ -100,8 +100,8 @@ pub fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec
     let nearest = objectives.iter().find_map(|objective| {
         let interval = objective.capacity?.interval;
         let distance = |trial| Some((search::rate(trial)? - interval.estimate.unwrap_or(interval.low)).abs());
-        let valid = measured().filter(|(trial, _)| trial.verdict(&objective.slo) != Verdict::Invalid);
-        let distances = valid.filter_map(|numbered| Some((distance(numbered.0)?, numbered)));
+        let passed = measured().filter(|(trial, _)| trial.verdict(&objective.slo) == Verdict::Pass);
+        let distances = passed.filter_map(|numbered| Some((distance(numbered.0)?, numbered)));
         curve("nearest the capacity: ", Look::Solid, distances.min_by(|one, other| one.0.total_cmp(&other.0))?.1)
     });
     let loaded = nearest.or_else(|| curve("last of the search: ", Look::Solid, last(Purpose::Search)?));

@@ -43,7 +43,7 @@ fn a_capacity_page_goes_from_the_answer_through_the_evidence_to_the_configuratio
         "Latency against load",
         "mean near the capacity",
         "Server CPU use",
-        "nearest the capacity: 1,795/s (trial 15)",
+        "nearest the capacity: 1,780/s (trial 13)",
         "light load: 200/s (trial 3)",
         "<h2>Trials",
         "malloc(65536) failed",

@@ -4,6 +4,7 @@ pub mod overrun;
 mod runs;
 pub mod traffic;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -16,8 +17,8 @@ use corewise_model::text::BadInput;
 use corewise_question::compare::CompareQuestion;
 use corewise_question::tune::with;
 
-use super::Searching;
 use super::tune::vary;
+use super::{Searching, unwritable};
 use crate::inquiry::Inquiry;
 use crate::study::check::Checked;
 use crate::study::secrets::Masker;
@@ -27,6 +28,8 @@ use crate::study::{Study, pair};
 const MOST_DEPLOYMENTS: usize = 64;
 /// Begins a candidate that is the study's target with other settings.
 const SET: &str = "set:";
+const STACK: &str = "stack:";
+const COMMAND: &str = "command:";
 const SUMMARY: &str = "summary.md";
 
 /// Tell whether a change helped
@@ -63,12 +66,17 @@ pub struct Arguments {
 
 pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: Arguments) -> Result<Answer, Problem> {
     vary::once_each(&vary)?;
-    // Opened now, so that a path that will not do costs no run.
+    let markdown = markdown.filter(|_| !searching.shared.flags.dry_run);
     let markdown = markdown.map(|path| std::path::absolute(&path).unwrap_or(path));
-    markdown.iter().try_for_each(|path| write(path, "", ProblemCode::BadInput))?;
+    // Opened now, so that a path that will not do costs no run.
+    if let Some(path) = &markdown {
+        File::options().create(true).append(true).open(path).map_err(unwritable(path, ProblemCode::BadInput))?;
+    }
     let mut flags = Study { vary, max_regression, ..searching.shared.flags };
     let is_folder = |name: &String| Path::new(name).is_dir();
-    if !others.is_empty() || flags.url.iter().any(is_folder) {
+    let is_candidate =
+        |name: &String| is_folder(name) || [STACK, COMMAND, SET].iter().any(|form| name.starts_with(form));
+    if !others.is_empty() || flags.url.iter().any(is_candidate) {
         flags.candidates = flags.url.take().into_iter().chain(others).collect();
     }
     let has_folders = flags.candidates.iter().any(is_folder);
@@ -78,14 +86,12 @@ pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: 
     let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
     let in_run = answer.run.iter().filter(|_| is_compared).map(|run| Path::new(run).join(SUMMARY));
     let summary = corewise_report::markdown(&answer);
-    if let Err(problem) = in_run.chain(markdown).try_for_each(|path| write(&path, &summary, ProblemCode::Internal)) {
+    let markdown = markdown.filter(|_| !matches!(answer.conclusion, Some(Conclusion::DryRun(_))));
+    let write = |path: PathBuf| std::fs::write(&path, &summary).map_err(unwritable(&path, ProblemCode::Internal));
+    if let Err(problem) = in_run.chain(markdown).try_for_each(write) {
         answer.error = Some(problem);
     }
     Ok(answer)
-}
-
-fn write(path: &Path, text: &str, code: ProblemCode) -> Result<(), Problem> {
-    std::fs::write(path, text).map_err(|error| code.because(format!("cannot write {}: {error}", path.display())))
 }
 
 fn tolerance(study: &Study) -> Result<Option<Tolerance>, BadInput> {
@@ -156,7 +162,7 @@ fn deployments(study: &Study, checked: &Checked) -> Result<Vec<(String, Deployme
 
 fn candidate(index: usize, name: &str) -> Result<(String, Deployment), BadInput> {
     let Some(settings) = name.strip_prefix(SET) else {
-        let shown = name.strip_prefix("stack:").or(name.strip_prefix("command:")).unwrap_or(name);
+        let shown = name.strip_prefix(STACK).or(name.strip_prefix(COMMAND)).unwrap_or(name);
         return Ok((Masker::new()?.mask(shown), Deployment { candidate: Some(index), ..Deployment::default() }));
     };
     let set = |deployment, text| {

@@ -34,8 +34,7 @@ pub fn compare(Searching { budget, max_rate, connections, resume, shared }: Sear
     let (mut runs, mut first) = (Vec::new(), None);
     for name in &given.candidates {
         let run = survey::as_capacity(folder::read(Path::new(name))?);
-        let study =
-            Study::parse(&run.study).and_then(|study| comparable(&run, study)).map_err(|cause| cause.within(name))?;
+        let study = comparable(&run).map_err(|cause| cause.within(name))?;
         let traffic = Traffic::of(&run, &study);
         traffic.same_as(first.get_or_insert_with(|| traffic.clone())).map_err(|cause| cause.within(name))?;
         runs.push(Stored { name: name.trim_end_matches('/').to_owned(), run, max_rate: study.max_rate });
@@ -44,9 +43,9 @@ pub fn compare(Searching { budget, max_rate, connections, resume, shared }: Sear
     compare_runs(&runs[0], &others, given.slo.first(), tolerance(&given)?)
 }
 
-fn comparable(run: &Run, study: Study) -> Result<Study, BadInput> {
+fn comparable(run: &Run) -> Result<Study, BadInput> {
     match run.facts.question.as_str() {
-        question if COMPARABLE.contains(&question) => Ok(study),
+        question if COMPARABLE.contains(&question) => Study::parse(&run.study),
         question => refuse!("it is a run of {question}; compare reads those of {}", COMPARABLE.join(", ")),
     }
 }

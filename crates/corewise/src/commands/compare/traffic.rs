@@ -20,7 +20,11 @@ impl Traffic {
             body, arrivals, new_connection, streams, no_resumption, since, until, methods, expect_status, ..
         } = study.clone();
         let set = study.set.iter().filter(|(key, _)| is_workload_key(key)).cloned().collect();
+        // Two servers may well have different names.
+        let mut header: Vec<_> = study.header.iter().filter(|header| !header.is("host")).cloned().collect();
+        header.sort_by_key(|header| header.name().to_ascii_lowercase());
         let shape = Study {
+            header,
             body,
             arrivals,
             new_connection,

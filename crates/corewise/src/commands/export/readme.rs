@@ -53,7 +53,11 @@ fn preparations(export: &Export, files: &Files) -> Vec<String> {
         format!("It needs a certificate and its key. Put yours at these paths, or make a pair to try it:\n\n{command}")
     });
     let is_local = export.addresses.iter().all(|address| address.ip().is_loopback());
-    let reach = is_local.then(|| "Only this host can reach it, until you change that address in its files.".to_owned());
+    let reach = is_local.then(|| {
+        "The stacks that come with corewise listen on that address alone, until you change it in their files. A command \
+         or a stack of your own listens where it chooses, perhaps on every interface."
+            .to_owned()
+    });
     [reach, site, account, credentials, certificate].into_iter().flatten().collect()
 }
 

@@ -29,6 +29,7 @@ const USUAL_BUDGET: f64 = 300.0;
 #[command(mut_arg("budget", |budget| budget.help(
     "The time to spend on trials [default: 5m for each case, or more for users who think]"
 )))]
+#[command(mut_arg("url", |url| url.hide(true)), mut_arg("max_rate", |rate| rate.hide(true)))]
 #[command(after_help = "\
 The baseline is the stack's stock preset, unless --preset says otherwise. The budget is 5 minutes by default, or more
 for users who think.

@@ -112,10 +112,10 @@ fn host_charts<'a>(measured: &Measurement, telemetry: &'a Telemetry, missing: &m
     titled([
         ("The busiest CPUs (%)", busy.collect()),
         ("Interrupts a second", queues.collect()),
-        ("Network (Mb/s)", nics.collect()),
-        ("Disks (MB/s)", disks.collect()),
-        ("TCP events a second", trouble.collect()),
-        ("Sockets in TIME_WAIT", tcp.iter().map(|tcp| line("sockets", &tcp.time_wait)).collect()),
+        ("The host's network (Mb/s)", nics.collect()),
+        ("The host's disks (MB/s)", disks.collect()),
+        ("The host's TCP events a second", trouble.collect()),
+        ("The host's sockets in TIME_WAIT", tcp.iter().map(|tcp| line("sockets", &tcp.time_wait)).collect()),
     ])
 }
 

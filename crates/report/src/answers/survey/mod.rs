@@ -102,9 +102,11 @@ fn explanation(found: &SurveyConclusion) -> Vec<Summary> {
 /// The pairs are short, and good for a ratio. Their levels would be a second, rougher figure for the capacity.
 fn tuning(found: &SurveyConclusion) -> Vec<Summary> {
     let mut summaries: Vec<_> = found.tune.iter().flat_map(Told::summaries).collect();
+    let values = found.tune.as_ref().and_then(|tune| super::tune::kept(&tune.decision));
+    let baseline = opening::deployment(found) + &values.map(|values| format!(", with {values}")).unwrap_or_default();
     for summary in &mut summaries {
         summary.facts.retain(|(label, _)| label != "Baseline" && (label != "Best" || found.search.capacity.is_none()));
-        summary.facts.insert(0, ("Baseline".to_owned(), opening::deployment(found)));
+        summary.facts.insert(0, ("Baseline".to_owned(), baseline.clone()));
     }
     summaries
 }

@@ -8,7 +8,7 @@ use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
 use super::on;
-use crate::answers::tune::{changes, promising};
+use crate::answers::tune::{changes, further, promising};
 use crate::ratio::{self, times};
 use crate::summary::{Summary, clauses, labelled};
 use crate::{opening, rounding};
@@ -60,7 +60,8 @@ fn shortfall(account: &Account) -> Option<(&'static str, String)> {
 }
 
 fn finding(found: &SurveyConclusion) -> Option<&Finding> {
-    found.findings.first().or(found.search.objectives.first().and_then(|first| first.finding.as_ref()))
+    let at_capacity = found.search.objectives.first().and_then(|first| first.finding.as_ref());
+    found.findings.first().into_iter().chain(at_capacity).find(|top| opening::fits(top, found.search.capacity.as_ref()))
 }
 
 pub fn limit(found: &SurveyConclusion) -> String {
@@ -74,11 +75,13 @@ pub fn limit(found: &SurveyConclusion) -> String {
             format!("The trials set no upper bound, so it may do more. {} at saturation.", up_to(&top.message, &[": "]))
         }
         (Some(top), Some((clause, busy))) if top.code == Code::CpuBound => {
-            format!("CPU time is the limit in the end, but {clause} breaks when its CPUs are only {busy} busy.")
+            format!(
+                "CPU time is the limit in the end, but {clause} breaks when the server's CPUs are only {busy} busy."
+            )
         }
         // The evidence after the colon is of a saturated server, whose rate is not its capacity.
         (Some(top), Some((_, busy))) => {
-            format!("{}; at the capacity, its CPUs are only {busy} busy.", up_to(&top.message, &[": "]))
+            format!("{}; at the capacity, the server's CPUs are only {busy} busy.", up_to(&top.message, &[": "]))
         }
         (Some(top), None) => format!("{}.", up_to(&top.message, &[": "])),
         (None, _) if capacity.is_none() && !was_searched(found) => "The trials do not show what limits it.".to_owned(),
@@ -93,7 +96,7 @@ pub fn change(found: &SurveyConclusion) -> String {
                 Some(_) => format!("for {}", as_much(decision.ratio)),
                 None => "to meet the SLO".to_owned(),
             };
-            format!("Set {} {gain}.", changes(decision, &decision.best))
+            format!("Set {} {gain}.{}", changes(decision, &decision.best), further(decision))
         }
         Some(decision) if let Some(other) = promising(decision) => {
             format!("Try {}: it had {}, but is unconfirmed.", changes(decision, other), as_much(other.ratio))
