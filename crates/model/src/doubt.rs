@@ -8,7 +8,7 @@ use crate::cpus::CpuList;
 use crate::measurement::Shortage;
 use crate::slo::Statistic;
 use crate::trial::{Load, Mishap};
-use crate::units::{Share, readable_number, readable_time};
+use crate::units::{Share, as_budget, readable_number, readable_time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Doubt {
@@ -43,6 +43,9 @@ pub enum Doubt {
         statistic: Statistic,
         samples: u64,
         needed: u64,
+    },
+    ExaminedWhileFailing {
+        share: Share,
     },
     StealTime {
         share: Share,
@@ -182,6 +185,12 @@ impl From<Doubt> for Caveat {
                 "Too few fall beyond it to tell where it lies.",
                 "Run for longer (a search's --budget, or -d), or use a lower percentile.",
             ),
+            Doubt::ExaminedWhileFailing { share } => caveat(
+                "examined_while_failing",
+                format!("{share} of the requests failed in a trial that was examined."),
+                "Its profile and its cost for each request are of an overloaded server, and not of one at its capacity.",
+                "Examine it under fewer connections (-c).",
+            ),
             Doubt::StealTime { share } => caveat(
                 "steal_time",
                 format!("The hypervisor took {share} of the CPU time."),
@@ -221,7 +230,10 @@ impl From<Doubt> for Caveat {
                     format!("The interval reaches {reach} from the estimate.")
                 }),
                 "The trials were too few or too short for how much this server varies.",
-                &format!("Try --budget {}s; with --resume the trials so far count.", budget_needed.as_secs()),
+                &format!(
+                    "Try --budget {}; with --resume the trials so far count.",
+                    as_budget(budget_needed.as_secs_f64())
+                ),
             ),
             Doubt::RecurringStall { count: stalls, longest } => caveat(
                 "recurring_stall",

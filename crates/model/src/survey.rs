@@ -97,8 +97,3 @@ pub enum Status {
     /// The survey was interrupted first.
     Unfinished,
 }
-
-/// A length of time as `--budget` takes it, rounded up to minutes where it is long.
-pub fn as_budget(seconds: f64) -> String {
-    if seconds < 120.0 { format!("{}s", seconds.ceil()) } else { format!("{}m", (seconds / 60.0).ceil()) }
-}

@@ -82,6 +82,11 @@ impl Display for Span {
     }
 }
 
+/// A length of time as `--budget` takes it, rounded up to minutes where it is long.
+pub fn as_budget(seconds: f64) -> String {
+    if seconds < 120.0 { format!("{}s", seconds.ceil()) } else { format!("{}m", (seconds / 60.0).ceil()) }
+}
+
 /// Events per second.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
 pub struct Rate(pub f64);

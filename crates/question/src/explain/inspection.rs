@@ -1,9 +1,9 @@
 //! The trials that look inside a saturated server: one for the profiler, and one for each pass of the counters.
 
 use corewise_model::doubt::{Caveat, Doubt};
-use corewise_model::measurement::Reading;
+use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Instrument, Load, Outcome, Purpose, Trial, TrialSpec};
-use corewise_model::units::{Count, Span};
+use corewise_model::units::{Count, Share, Span};
 use corewise_model::verdict::Verdict;
 
 use super::{ExplainQuestion, FOR_COUNTERS, FOR_PROFILES};
@@ -15,6 +15,9 @@ const LONGEST_PASS: f64 = 3.0;
 const SHORTEST: f64 = 0.2;
 /// Of a trial's time, for its connections to open and its queues to fill.
 const SETTLING: f64 = 0.15;
+const FULL: Share = Share(0.9);
+/// With more errors than this, the time goes to other work than serving.
+const FAILING: Share = Share(0.05);
 
 pub fn next(question: &ExplainQuestion, leg: &Leg, history: &[Trial]) -> Option<TrialSpec> {
     let each = question.search.budget.as_secs_f64() / question.deployments.len() as f64;
@@ -46,19 +49,50 @@ fn saturating(leg: &Leg) -> Option<Load> {
     let slos = leg.question.slos(&leg.trials).unwrap_or_default();
     let passed =
         |trial: &&Trial| trial.spec.load.is_paced() && slos.iter().all(|slo| trial.verdict(slo) == Verdict::Pass);
-    let under_way = |trial: &Trial| {
-        let measured = trial.measurement()?;
-        Some((measured.achieved().0 * measured.observed(None).ok.mean()?.as_secs_f64()).ceil() as u32)
-    };
-    let at_capacity = leg.trials.iter().filter(passed).filter_map(under_way).max().unwrap_or_default();
+    let filling = leg.trials.iter().filter(passed).filter_map(Trial::measurement).filter_map(filling).max();
     let cores = leg.deployment.cores.map_or(1, |cores| cores.0);
-    let wanted = Count(opening.max(at_capacity.max(cores).saturating_mul(3)));
+    let wanted = Count(opening.max(cores.saturating_mul(3)).max(filling.unwrap_or_default()));
     Some(Load::Connections(leg.question.connection_cap.map_or(wanted, |cap| cap.min(wanted))))
+}
+
+/// Several times the requests that were under way. Where the server was full already they were a queue, and a much
+/// longer one would overflow its backlogs.
+fn filling(measured: &Measurement) -> Option<u32> {
+    let times = if measured.server_cpu().is_some_and(|busy| busy >= FULL) { 1.1 } else { 3.0 };
+    Some((times * measured.achieved().0 * measured.observed(None).ok.mean()?.as_secs_f64()).ceil() as u32)
+}
+
+fn failing(measured: &Measurement) -> Option<Caveat> {
+    let all = measured.observed(None);
+    let share = Share::of(all.errors() as f64, all.scheduled() as f64);
+    (share > FAILING).then(|| Doubt::ExaminedWhileFailing { share }.into())
 }
 
 pub fn doubts(trial: &Trial) -> Vec<Caveat> {
     match &trial.outcome {
         Outcome::Crashed(crash) => vec![Doubt::ServerCrashed { load: trial.spec.load, crash: crash.clone() }.into()],
-        _ => trial.doubts.clone(),
+        _ => trial.measurement().and_then(failing).into_iter().chain(trial.doubts.clone()).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use corewise_model::measurement::ClassTally;
+    use corewise_model::tally::{Fate, Tally};
+
+    use super::*;
+
+    #[test]
+    fn a_trial_that_was_examined_while_requests_failed_is_doubted() {
+        let with_failures = |failed| {
+            let mut observed = Tally { failed, ..Tally::COARSE };
+            (0..100).for_each(|_| observed.record(Fate::Ok(Duration::from_millis(1))));
+            let class = ClassTally { name: "all".into(), derived: false, excused: observed.clone(), observed };
+            failing(&Measurement { classes: vec![class], ..Measurement::default() }).map(|doubt| doubt.symptom)
+        };
+        assert_eq!(with_failures(1), None);
+        assert!(with_failures(100).unwrap().starts_with("50% of the requests failed"));
     }
 }

@@ -2,8 +2,9 @@
 
 use corewise_model::answer::{Answer, CapacityConclusion, Conclusion, ProblemCode};
 use corewise_model::doubt::Caveat;
-use corewise_model::survey::{Account, Stage, Status, SurveyConclusion, as_budget};
+use corewise_model::survey::{Account, Stage, Status, SurveyConclusion};
 use corewise_model::trial::{Trial, took};
+use corewise_model::units::{Span, as_budget};
 
 use super::task::Task;
 use super::{SurveyQuestion, broken_lab};
@@ -89,6 +90,6 @@ fn in_the_survey(mut answer: Answer, task: &Task, survey: &SurveyQuestion) -> An
 /// None if the remedy names no budget.
 fn with_budget_times(remedy: &str, times: f64) -> Option<String> {
     let (before, rest) = remedy.split_once("--budget ")?;
-    let (seconds, after) = rest.split_once('s')?;
-    Some(format!("{before}--budget {}{after}", as_budget((seconds.parse::<f64>().ok()? * times).round())))
+    let (budget, after) = rest.split_at(rest.find([';', ','])?);
+    Some(format!("{before}--budget {}{after}", as_budget((budget.parse::<Span>().ok()?.as_secs_f64() * times).round())))
 }
