@@ -13,7 +13,7 @@ use crate::refuse;
 use crate::slo::Slo;
 use crate::text::BadInput;
 use crate::trial::Load;
-use crate::units::{Share, Span, split_number};
+use crate::units::{Share, Span, as_budget, split_number};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CompareConclusion {
@@ -179,7 +179,10 @@ impl From<CompareDoubt> for Caveat {
                 "wide_ratio",
                 format!("The ratio's interval reaches {reach} from its estimate, so a real difference can hide in it."),
                 "The pairs were too few for how much they vary.",
-                &format!("Try a new run with --budget {}s, or a quieter machine.", budget_needed.as_secs()),
+                &format!(
+                    "Try a new run with --budget {}, or a quieter machine.",
+                    as_budget(budget_needed.as_secs_f64())
+                ),
             ),
             CompareDoubt::Unsteady { name, load } => caveat(
                 "unsteady",

@@ -58,6 +58,15 @@ pub struct Capacity {
     pub limited_by: LimitedBy,
 }
 
+impl Capacity {
+    /// Users come whole, and the interval is rounded outward to them.
+    pub fn new(interval: Interval, unit: Unit, limited_by: LimitedBy) -> Self {
+        let Interval { estimate, low, high } = interval;
+        let whole = Interval { estimate: estimate.map(f64::round), low: low.floor(), high: high.map(f64::ceil) };
+        Self { interval: if unit == Unit::Users { whole } else { interval }, unit, limited_by }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unit {
     #[serde(rename = "requests/s")]

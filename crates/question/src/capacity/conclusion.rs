@@ -2,7 +2,7 @@
 
 use corewise_model::answer::{
     Answer, AtCapacity, Capacity, CapacityConclusion, Conclusion, GeneratorHost, Interval, LimitedBy, Objective,
-    Problem, ProblemCode, Unit,
+    Problem, ProblemCode,
 };
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Test};
@@ -103,13 +103,7 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
         // The budget ran out first, or the run was cut short.
         (at_least(evidence.with(Verdict::Pass).map(proved).fold(0.0, f64::max)), LimitedBy::Server)
     };
-    let whole = Interval {
-        estimate: interval.estimate.map(f64::round),
-        low: interval.low.floor(),
-        high: interval.high.map(f64::ceil),
-    };
-    let interval = if schedule.question.scale.unit == Unit::Users { whole } else { interval };
-    Some(Capacity { interval, unit: schedule.question.scale.unit, limited_by })
+    Some(Capacity::new(interval, schedule.question.scale.unit, limited_by))
 }
 
 /// A run that is cut short may have tried that rate, and still be far from having proved it.

@@ -149,10 +149,10 @@ impl Rounds {
         match self.bound(subject) {
             Bound::Exact => {
                 let low = interval.low / (1.0 + self.rig.unfilled_queue(interval.level()));
-                Some(Capacity { interval: Interval { low, ..interval }, unit, limited_by: LimitedBy::Server })
+                Some(Capacity::new(Interval { low, ..interval }, unit, LimitedBy::Server))
             }
             Bound::AtLeast(limited_by) => {
-                Some(Capacity { interval: Interval { estimate: None, high: None, ..interval }, unit, limited_by })
+                Some(Capacity::new(Interval { estimate: None, high: None, ..interval }, unit, limited_by))
             }
             Bound::AtMost => None,
         }

@@ -63,8 +63,10 @@ impl Usage {
     /// `the server used 52% of its 2 CPUs`.
     pub fn in_words(&self) -> String {
         let cpus = if self.cpus == 1 { "its CPU".to_owned() } else { format!("its {} CPUs", self.cpus) };
-        let others = [("interrupts", self.unbilled), ("the generator", self.generator)].into_iter();
-        let others = others.filter(|(_, share)| share.0 >= 0.005).map(|(name, share)| format!("{name} took {share}"));
+        let others = [("interrupts", self.unbilled, 0.02), ("the generator", self.generator, 0.005)].into_iter();
+        let others = others
+            .filter(|(_, share, notable)| share.0 >= *notable)
+            .map(|(name, share, _)| format!("{name} took {share}"));
         let others = others.reduce(|one, other| format!("{one}, and {other}")).map(|both| format!(" ({both})"));
         let own = Share((self.server.0 - self.unbilled.0).max(0.0));
         format!("the server used {own} of {cpus}{}{}", self.place, others.unwrap_or_default())

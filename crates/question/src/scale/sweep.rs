@@ -7,7 +7,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::doubt::Caveat;
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
-use corewise_model::units::Span;
+use corewise_model::units::{Span, as_budget};
 
 use crate::{CapacityQuestion, Question, probe};
 
@@ -127,7 +127,10 @@ pub fn doubts(legs: &[Leg], budget: Span) -> Vec<Caveat> {
         let remedy = match &*doubt.code {
             // A search knows only its own part of the budget.
             "wide_interval" => {
-                format!("Try --budget {}s; with --resume the trials so far count.", 4 * budget.as_secs())
+                format!(
+                    "Try --budget {}; with --resume the trials so far count.",
+                    as_budget(4.0 * budget.as_secs_f64())
+                )
             }
             _ => doubt.remedy.clone(),
         };
