@@ -15,6 +15,8 @@ pub const ON_A_THREAD: Share = Share(0.35);
 const HOLDERS: f64 = 0.35;
 /// The most CPUs that threads which take turns can fill, with their switching.
 pub const ONE_AT_A_TIME: std::ops::Range<f64> = 0.8..1.25;
+/// Of the workers' time, the least waiting that more of them could make use of.
+const WAITING: Share = Share(0.1);
 /// The least that a dropped packet costs.
 const RETRANSMISSION: Duration = Duration::from_millis(200);
 /// The errors that an objective allows unless told otherwise.
@@ -69,7 +71,13 @@ pub fn pool(seen: &Seen) -> Option<Finding> {
         // A back end's thread that waits for its peer waits for the next query.
         false => tier.found(&[State::Running, State::Sleep, State::Disk]),
     };
-    let pools = seen.tiers.iter().filter_map(|tier| Some((tier, tier.threads?.working, taken(tier)?)));
+    // Workers that only run, or wait for a CPU to run on, gain nothing from being more than the CPUs.
+    let could_grow = |tier: &&Watched| {
+        tier.found(&[State::Peer, State::Sleep, State::Disk]).is_some_and(|waiting| waiting >= WAITING)
+            || tier.threads.is_some_and(|threads| threads.working < tier.cpus.len())
+    };
+    let pools =
+        seen.tiers.iter().filter(could_grow).filter_map(|tier| Some((tier, tier.threads?.working, taken(tier)?)));
     let full =
         pools.filter(|&(tier, _, taken)| taken >= seen.full() && seen.queued() > 1.25 * on_all_hosts(seen, tier));
     let (tier, size, taken) = full.min_by_key(|&(_, size, _)| size).filter(|_| seen.has_room())?;

@@ -85,6 +85,15 @@ fn saturated_workers_are_too_few_if_all_are_and_uneven_if_some_are() {
 }
 
 #[test]
+fn a_worker_that_waits_only_for_its_cpu_is_not_too_small_a_pool() {
+    let mut machine = Machine::new(&[0.7]);
+    machine.found(&[(State::Running, 100)]);
+    assert_only(&explain(None, &machine), Code::NoneFits, "");
+    machine.found(&[(State::Running, 70), (State::Peer, 30)]);
+    assert_only(&explain(None, &machine), Code::PoolTooSmall, "30% waiting on a back end");
+}
+
+#[test]
 fn other_programs_count_only_while_the_server_waits_for_them() {
     let mut machine = Machine::new(&[0.5; 2]);
     machine.cpus.iter_mut().for_each(|cpu| cpu.user = steady(1.0));
