@@ -51,7 +51,7 @@ fn run_folders_are_judged_by_the_baselines_thresholds() {
 fn runs_with_other_headers_are_of_another_workload_unless_that_is_the_host() {
     let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
     for (run, header) in [("a", "Host: a.test"), ("b", "Host: b.test"), ("c", "Range: bytes=0-0")] {
-        desk.run(&format!("load {} -R 100 -d 300ms --slo 'p50<5s' -H '{header}' --out {run}", server.url())).exits(0);
+        desk.run(&format!("load {} -R 600 -d 300ms --slo 'p50<5s' -H '{header}' --out {run}", server.url())).exits(0);
     }
     desk.run("compare a b").exits(0);
     desk.run("compare a c").exits(2).says("'header' in its study.toml");
