@@ -106,8 +106,7 @@ pub fn write_folded(run: &Path) -> Result<(), Problem> {
         };
         let cores = trial.spec.deployment.cores.map(|Count(cores)| format!("-{cores}")).unwrap_or_default();
         let path = run.join(format!("profile{cores}.folded"));
-        std::fs::write(&path, profile.folded())
-            .map_err(|error| ProblemCode::Internal.because(format!("cannot write {}: {error}", path.display())))?;
+        std::fs::write(&path, profile.folded()).map_err(super::unwritable(&path, ProblemCode::Internal))?;
     }
     Ok(())
 }

@@ -44,7 +44,7 @@ pub fn run(Arguments { stack, out }: &Arguments) -> Result<(), Problem> {
     let path = out.display();
     File::create_new(out).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => ProblemCode::BadInput.because(format!("{path} exists; name another file with -o")),
-        _ => ProblemCode::BadInput.because(format!("cannot write {path}: {error}")),
+        _ => super::unwritable(out, ProblemCode::BadInput)(error),
     })?;
     note(&format!("Wrote {path}. Run it with: corewise capacity --study {}", shell_words::quote(&path.to_string())));
     Ok(())

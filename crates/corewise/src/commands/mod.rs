@@ -47,8 +47,8 @@ pub struct Shared {
 
 impl Shared {
     /// The flags over the study file.
-    pub fn given(self) -> Result<Study, BadInput> {
-        self.study.as_deref().map_or(Ok(Study::default()), Study::read)?.overridden_by(self.flags)
+    pub fn given(&self) -> Result<Study, BadInput> {
+        self.study.as_deref().map_or(Ok(Study::default()), Study::read)?.overridden_by(self.flags.clone())
     }
 }
 
@@ -71,6 +71,6 @@ pub struct Searching {
     pub shared: Shared,
 }
 
-fn unwritable(path: &Path, code: ProblemCode) -> impl FnOnce(std::io::Error) -> Problem {
+fn unwritable(path: &Path, code: ProblemCode) -> impl Fn(std::io::Error) -> Problem + Copy {
     move |error| code.because(format!("cannot write {}: {error}", path.display()))
 }

@@ -37,8 +37,7 @@ pub fn run(Arguments { workload, out, set }: &Arguments) -> Result<(), Problem> 
         return Err(ProblemCode::BadInput.because(format!("{folder} is not empty; name a new folder with -o")));
     }
     let site = site(workload, set)?;
-    let written = site.write(out, &false.into());
-    written.map_err(|error| ProblemCode::BadInput.because(format!("cannot write {folder}: {error}")))?;
+    site.write(out, &false.into()).map_err(super::unwritable(out, ProblemCode::BadInput))?;
     let flags = if let Served::StandIn(_) = site { " --set workload.stand_in=true" } else { "" };
     note(&format!(
         "Wrote {folder}. Serve it as the document root, and use: corewise capacity URL --workload {workload}{flags}"

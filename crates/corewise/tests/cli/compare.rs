@@ -64,6 +64,9 @@ fn a_dry_run_leaves_the_markdown_file_alone() {
     desk.write("notes.md", "mine");
     desk.run("compare --vary model=event,thread --markdown notes.md --dry-run").exits(0);
     assert_eq!(desk.read("notes.md"), "mine");
+    desk.write("plan.toml", "dry_run = true");
+    desk.run("compare --vary model=event,thread --markdown new.md --study plan.toml").exits(0);
+    assert!(!desk.path("new.md").exists());
     desk.run("compare stack:builtin").exits(2).says("give two or more things");
 }
 

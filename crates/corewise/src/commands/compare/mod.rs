@@ -66,7 +66,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: Arguments) -> Result<Answer, Problem> {
     vary::once_each(&vary)?;
-    let markdown = markdown.filter(|_| !searching.shared.flags.dry_run);
+    let markdown = markdown.filter(|_| !searching.shared.given().is_ok_and(|study| study.dry_run));
     let markdown = markdown.map(|path| std::path::absolute(&path).unwrap_or(path));
     // Opened now, so that a path that will not do costs no run.
     if let Some(path) = &markdown {
@@ -86,7 +86,6 @@ pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: 
     let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
     let in_run = answer.run.iter().filter(|_| is_compared).map(|run| Path::new(run).join(SUMMARY));
     let summary = corewise_report::markdown(&answer);
-    let markdown = markdown.filter(|_| !matches!(answer.conclusion, Some(Conclusion::DryRun(_))));
     let write = |path: PathBuf| std::fs::write(&path, &summary).map_err(unwritable(&path, ProblemCode::Internal));
     if let Err(problem) = in_run.chain(markdown).try_for_each(write) {
         answer.error = Some(problem);

@@ -61,10 +61,7 @@ pub fn run(arguments: Arguments, root: clap::Command) -> Result<(), Problem> {
     let text = match arguments.what {
         What::Completions { shell } => completions(shell, &root),
         What::Schema => format!("{:#}\n", schema::of_study(&root)),
-        What::Man { out } => {
-            let refusal = |error| ProblemCode::BadInput.because(format!("cannot write {}: {error}", out.display()));
-            return man::write(root, &out).map_err(refusal);
-        }
+        What::Man { out } => return man::write(root, &out).map_err(super::unwritable(&out, ProblemCode::BadInput)),
     };
     output::print(&text).map_err(|error| ProblemCode::Internal.because(format!("cannot write the result: {error}")))
 }

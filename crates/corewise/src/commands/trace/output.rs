@@ -13,6 +13,7 @@ use corewise_trace::{Record, Recording, Writer};
 use tempfile::TempPath;
 
 use super::{Found, survey};
+use crate::commands::unwritable;
 use crate::signals;
 
 const GLANCE: Duration = Duration::from_millis(20);
@@ -37,7 +38,7 @@ impl Output {
         } else if identity(path).is_some() && inputs.iter().any(|input| identity(input) == identity(path)) {
             return Err(ProblemCode::BadInput.because(format!("{name} is also an input; give -o another name")));
         }
-        let refusal = |error| ProblemCode::BadInput.because(format!("cannot write {name}: {error}"));
+        let refusal = unwritable(path, ProblemCode::BadInput);
         let interrupted = Arc::default();
         if path.exists() && !path.is_file() {
             let file = File::create(path).map_err(refusal)?;
@@ -107,5 +108,5 @@ impl Filling {
 }
 
 fn failure(name: &str, error: std::io::Error) -> Problem {
-    ProblemCode::Internal.because(format!("cannot write {name}: {error}"))
+    unwritable(Path::new(name), ProblemCode::Internal)(error)
 }
