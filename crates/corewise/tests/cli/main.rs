@@ -29,7 +29,6 @@ mod runs;
 mod sample;
 mod scale;
 mod serve;
-mod spread;
 mod stacks;
 mod support;
 mod survey;

@@ -4,6 +4,7 @@ mod faults;
 mod kubernetes;
 mod network;
 mod slurm;
+mod spread;
 mod ssh;
 
 use std::collections::BTreeSet;

@@ -7,22 +7,23 @@ use corewise_testkit::server::Server;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use super::network::Network;
 use crate::support::{Desk, Ran, ms, signal, wait_until};
 
-/// Host N has the address 192.0.2.N, and `on N` gives its spec.
-const NETWORK: &str = "mount -t tmpfs tmpfs /run; ip link set lo up; ip link add bridge up type bridge
-for host in 1 2 3 4 5; do
-    ip netns add h$host; ip link add to$host up master bridge type veth peer name eth0 netns h$host
-    ip -n h$host address add 192.0.2.$host/24 dev eth0; ip -n h$host link set eth0 up; ip -n h$host link set lo up
-done
-on() { echo \"exec:ip netns exec h$1\"; }
-";
-const LIGHT: &str = "-R 100 -d 500ms --arrivals uniform --json";
+const LIGHT: &str = "-R 100 -d 500ms --arrivals uniform";
 
-/// Runs a command of corewise among those hosts, after the shell line `first`.
-fn among_hosts(desk: &Desk, first: &str, command: &str) -> Ran {
-    desk.write("network.sh", format!("{NETWORK}{first}\nexec \"$COREWISE\" {command}"));
-    Ran::from(desk.shell("exec unshare --net --mount sh -e network.sh"))
+/// Hosts h2 to h6, of which hN has the address 10.9.0.N, and then the shell lines `more`. The controller has no address
+/// among them.
+fn five_hosts(desk: Desk, more: &str) -> Network {
+    Network::new(desk, &format!("for n in 2 3 4 5 6; do host h$n; done; ip address flush dev bridge\n{more}"))
+}
+
+/// Each `@NAME` in the flags becomes the way to that host.
+fn among(flags: &str) -> String {
+    let word = |word: &str| {
+        word.split_once('@').map_or(word.to_owned(), |(tier, host)| format!("'{tier}exec:ip netns exec {host}'"))
+    };
+    Vec::from_iter(flags.split(' ').map(word)).join(" ")
 }
 
 fn measured(desk: &Desk, run: &str) -> Vec<Value> {
@@ -42,26 +43,29 @@ fn tiers(measured: &Value) -> BTreeMap<&str, usize> {
 #[test]
 #[ignore = "needs root, ip, nginx, PHP-FPM, memcached and MariaDB"]
 fn two_web_hosts_share_a_cache_on_the_first_and_php_and_a_database_on_others() {
-    let desk = Desk::shared();
-    let hosts = r#"--on "$(on 1)" --on "$(on 2)" --on "php=$(on 3)" --on "database=$(on 4)" --agent "$(on 5)""#;
-    let ran = among_hosts(&desk, "", &format!("load --stack three-tier {hosts} {LIGHT} --out run"));
+    let network = five_hosts(Desk::shared(), "");
+    let hosts = "--on @h2 --on @h3 --on php=@h4 --on database=@h5 --agent @h6";
+    let ran = network.json(&among(&format!("load --stack three-tier {hosts} {LIGHT} --out run")));
     ran.exits(0).has("requests.ok", 50);
-    assert_eq!(tiers(&measured(&desk, "run")[0]), [("cache", 1), ("database", 1), ("php", 1), ("web", 2)].into());
-    let configs = std::fs::read_dir(desk.path("run/configs")).unwrap();
+    assert_eq!(
+        tiers(&measured(&network.desk, "run")[0]),
+        [("cache", 1), ("database", 1), ("php", 1), ("web", 2)].into()
+    );
+    let configs = std::fs::read_dir(network.desk.path("run/configs")).unwrap();
     let configs: String = configs.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    for line in ["listen 192.0.2.1:", "listen 192.0.2.2:", "fastcgi_pass 192.0.2.3:", "SHARD_HOST] = \"192.0.2.4"] {
+    for line in ["listen 10.9.0.2:", "listen 10.9.0.3:", "fastcgi_pass 10.9.0.4:", "SHARD_HOST] = \"10.9.0.5"] {
         assert!(configs.contains(line), "no {line} in {configs}");
     }
-    desk.assert_nothing_left();
+    network.assert_nothing_left();
 }
 
 #[test]
 #[ignore = "needs root, ip, lighttpd, Apache and PHP-FPM"]
 fn each_web_server_calls_php_on_another_host() {
-    let desk = Desk::shared();
+    let network = five_hosts(Desk::shared(), "");
     for stack in ["lighttpd-php", "apache-php"] {
-        let hosts = r#"--on "$(on 1)" --on "php=$(on 2)" --agent "$(on 3)""#;
-        let ran = among_hosts(&desk, "", &format!("load --stack {stack} {hosts} {LIGHT}"));
+        let hosts = "--on @h2 --on php=@h3 --agent @h4";
+        let ran = network.json(&among(&format!("load --stack {stack} {hosts} {LIGHT}")));
         ran.exits(0).has("requests.ok", 50).within("classes.dynamic.requests.ok", 1.0..);
     }
 }
@@ -69,63 +73,63 @@ fn each_web_server_calls_php_on_another_host() {
 #[test]
 #[ignore = "needs root, ip and two CPUs"]
 fn the_same_cores_on_one_host_and_on_two_are_compared_in_one_run() {
-    let desk = Desk::shared();
-    let hosts = r#"--on "$(on 1)" --on "$(on 2)" --agent "$(on 3)""#;
+    let network = five_hosts(Desk::shared(), "");
+    let hosts = "--on @h2 --on @h3 --agent @h4";
     let compare = format!("compare {hosts} --cores 2 --vary placement.hosts=1,2 --max-rate 200 --budget 2s --out run");
-    desk.write("network.sh", format!("{NETWORK}exec \"$COREWISE\" {compare}"));
-    let child = desk.shell("exec unshare --net --mount sh -e network.sh");
+    let child = network.start(&among(&compare));
     let layouts = || {
         let cpus = |tiers: &Vec<Value>| {
             tiers.iter().filter(|it| it["name"] == "server").map(|it| it["cpus"].to_string()).collect()
         };
-        measured(&desk, "run").iter().filter_map(|one| one["tiers"].as_array().map(cpus)).collect::<BTreeSet<Vec<_>>>()
+        measured(&network.desk, "run")
+            .iter()
+            .filter_map(|one| one["tiers"].as_array().map(cpus))
+            .collect::<BTreeSet<Vec<_>>>()
     };
     wait_until("both have run", || layouts().len() == 2);
     signal(child.id(), Signal::INT);
     drop(Ran::from(child));
     let counts = layouts().into_iter().map(|cpus| BTreeSet::from_iter(cpus).len());
     assert_eq!(BTreeSet::from_iter(counts), [1, 2].into(), "two hosts of one machine have different cores");
-    desk.assert_nothing_left();
+    network.assert_nothing_left();
 }
 
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn a_generator_that_cannot_reach_the_server_is_named_and_not_held_against_it() {
-    let desk = Desk::shared();
-    let firewall = "ip netns exec h1 nft 'table ip t { chain c { type filter hook input priority 0; \
-                    ip saddr 192.0.2.3 meta l4proto tcp reject with tcp reset; }; }'";
-    let load = format!(r#"load --on "$(on 1)" --agent "$(on 2)" --agent "$(on 3)" {LIGHT}"#);
-    among_hosts(&desk, firewall, &load)
-        .exits(3)
-        .has("error.code", "host_failed")
-        .says("h3 cannot connect to 192.0.2.1:");
-    let alone = format!(r#"load --on "$(on 1)" --agent "$(on 3)" {LIGHT}"#);
-    among_hosts(&desk, firewall, &alone).exits(3).says("h3 cannot connect to 192.0.2.1:");
-    among_hosts(&desk, "", r#"load localhost:1 --on "$(on 1)" --agent "$(on 3)""#).exits(2).says("its own host");
-    desk.assert_nothing_left();
+    let firewall = "ip netns exec h2 nft 'table ip t { chain c { type filter hook input priority 0; \
+                    ip saddr 10.9.0.4 meta l4proto tcp reject with tcp reset; }; }'";
+    let network = five_hosts(Desk::shared(), firewall);
+    let load = format!("load --on @h2 --agent @h3 --agent @h4 {LIGHT}");
+    network.json(&among(&load)).exits(3).has("error.code", "host_failed").says("h4 cannot connect to 10.9.0.2:");
+    let alone = format!("load --on @h2 --agent @h4 {LIGHT}");
+    network.json(&among(&alone)).exits(3).says("h4 cannot connect to 10.9.0.2:");
+    network.json(&among("load localhost:1 --on @h2 --agent @h4")).exits(2).says("its own host");
+    network.assert_nothing_left();
 }
 
 #[test]
 #[ignore = "needs root, ip and tc"]
 fn one_generators_slow_link_makes_a_trial_invalid_and_not_failed() {
-    let desk = Desk::new();
-    let narrow = "tc qdisc add dev to3 root tbf rate 1mbit burst 4k latency 1s";
-    let hosts = r#"--on "$(on 1)" --agent "$(on 2)" --agent "$(on 3)""#;
-    let ran =
-        among_hosts(&desk, narrow, &format!("load {hosts} --path /index.html -R 300 -d 1s --slo 'p90<100ms' --json"));
-    ran.exits(3).has("verdict", "invalid").says("Of the requests from h3, ").doubt("uneven_generators");
+    let narrow = "tc qdisc add dev h4 root tbf rate 1mbit burst 4k latency 1s";
+    let network = five_hosts(Desk::new(), narrow);
+    let hosts = "--on @h2 --agent @h3 --agent @h4";
+    let ran = network.json(&among(&format!("load {hosts} --path /index.html -R 300 -d 1s --slo 'p90<100ms'")));
+    ran.exits(3).has("verdict", "invalid").says("Of the requests from h4, ").doubt("uneven_generators");
 }
 
 #[test]
 #[ignore = "needs root and ip"]
 fn each_source_address_brings_its_own_local_ports() {
-    let desk = Desk::new();
-    let few_ports = "ip -n h2 address add 192.0.2.22/24 dev eth0
-                     ip netns exec h2 sh -c 'echo 40000 40009 > /proc/sys/net/ipv4/ip_local_port_range'";
-    let load = r#"load --on "$(on 1)" --agent "$(on 2)" -c 16 -d 200ms --json"#;
-    among_hosts(&desk, few_ports, load).doubt("ports_exhausted");
-    for source in ["eth0", "192.0.2.2,192.0.2.22"] {
-        let ran = among_hosts(&desk, few_ports, &format!("{load} --source {source}"));
+    let few_ports = "ip -n h3 address add 10.9.0.22/24 dev eth0
+                     ip netns exec h3 sh -c 'echo 40000 40009 > /proc/sys/net/ipv4/ip_local_port_range'";
+    // Each run has new hosts, since the ports of the last would still be in TIME_WAIT.
+    let load = |flags: &str| {
+        five_hosts(Desk::new(), few_ports).json(&among(&format!("load --on @h2 --agent @h3 -c 16 -d 200ms {flags}")))
+    };
+    load("").doubt("ports_exhausted");
+    for source in ["eth0", "10.9.0.3,10.9.0.22"] {
+        let ran = load(&format!("--source {source}"));
         ran.exits(0).has("connections_opened", 16).has("requests.unsent", 0);
     }
 }
