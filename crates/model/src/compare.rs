@@ -8,12 +8,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::answer::{Capacity, Interval, Latencies, LimitedBy};
-use crate::doubt::{Caveat, caveat};
+use crate::doubt::{Caveat, MoreTime, caveat};
 use crate::refuse;
 use crate::slo::Slo;
 use crate::text::BadInput;
 use crate::trial::Load;
-use crate::units::{Share, Span, as_budget, split_number};
+use crate::units::{Share, Span, split_number};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CompareConclusion {
@@ -179,11 +179,9 @@ impl From<CompareDoubt> for Caveat {
                 "wide_ratio",
                 format!("The ratio's interval reaches {reach} from its estimate, so a real difference can hide in it."),
                 "The pairs were too few for how much they vary.",
-                &format!(
-                    "Try a new run with --budget {}, or a quieter machine.",
-                    as_budget(budget_needed.as_secs_f64())
-                ),
-            ),
+                "",
+            )
+            .asking_for(MoreTime { budget: budget_needed, resumes: false }),
             CompareDoubt::Unsteady { name, load } => caveat(
                 "unsteady",
                 format!("Taken together, the trials of {name} at {load} miss the objective."),

@@ -96,11 +96,23 @@ pub struct Caveat {
     /// What the server wrote, where that is the evidence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// What the remedy asks for, where that is more time.
+    #[serde(skip)]
+    pub(crate) more_time: Option<MoreTime>,
+}
+
+/// The budget that would settle a doubt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct MoreTime {
+    pub budget: Duration,
+    /// Whether the trials so far count toward it.
+    pub resumes: bool,
 }
 
 pub fn caveat(code: &str, symptom: String, cause: &str, remedy: &str) -> Caveat {
     let message = format!("{symptom} {cause} {remedy}");
-    Caveat { code: code.to_owned(), message, symptom, cause: cause.to_owned(), remedy: remedy.to_owned(), output: None }
+    let [code, cause, remedy] = [code, cause, remedy].map(str::to_owned);
+    Caveat { code, message, symptom, cause, remedy, output: None, more_time: None }
 }
 
 impl Caveat {
@@ -116,11 +128,28 @@ impl Caveat {
     }
 
     pub fn with_symptom(self, symptom: String) -> Self {
-        Self { output: self.output, ..caveat(&self.code, symptom, &self.cause, &self.remedy) }
+        Self {
+            output: self.output,
+            more_time: self.more_time,
+            ..caveat(&self.code, symptom, &self.cause, &self.remedy)
+        }
     }
 
-    pub fn with_remedy(self, remedy: &str) -> Self {
-        Self { output: self.output, ..caveat(&self.code, self.symptom, &self.cause, remedy) }
+    /// The same, with another budget in its remedy if that names one. A part of a run knows only its own share.
+    pub fn with_budget(self, whole: impl FnOnce(Duration) -> Duration) -> Self {
+        match self.more_time {
+            Some(more) => self.asking_for(MoreTime { budget: whole(more.budget), ..more }),
+            None => self,
+        }
+    }
+
+    pub(crate) fn asking_for(self, more: MoreTime) -> Self {
+        let budget = as_budget(more.budget.as_secs_f64());
+        let remedy = match more.resumes {
+            true => format!("Try --budget {budget}; with --resume the trials so far count."),
+            false => format!("Try a new run with --budget {budget}, or a quieter machine."),
+        };
+        Self { output: self.output, more_time: Some(more), ..caveat(&self.code, self.symptom, &self.cause, &remedy) }
     }
 }
 
@@ -230,11 +259,9 @@ impl From<Doubt> for Caveat {
                     format!("The interval reaches {reach} from the estimate.")
                 }),
                 "The trials were too few or too short for how much this server varies.",
-                &format!(
-                    "Try --budget {}; with --resume the trials so far count.",
-                    as_budget(budget_needed.as_secs_f64())
-                ),
-            ),
+                "",
+            )
+            .asking_for(MoreTime { budget: budget_needed, resumes: true }),
             Doubt::RecurringStall { count: stalls, longest } => caveat(
                 "recurring_stall",
                 format!("The server stalled {} times, for up to {}.", count(stalls), readable_time(longest)),

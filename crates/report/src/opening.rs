@@ -1,7 +1,7 @@
 //! The three sentences that a page opens with: how much, what limits it, and what to change.
 
 use corewise_model::answer::{Answer, Capacity, Conclusion, LimitedBy, LoadConclusion, Objective};
-use corewise_model::explain::{Code, Finding};
+use corewise_model::explain::Finding;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
@@ -105,17 +105,12 @@ fn of_capacity(objective: &Objective, summary: Summary) -> Option<Opening> {
     }
     let clause = objective.limiting_clause.as_deref();
     let (limit, remedy) = limit(objective.capacity.as_ref(), clause);
-    let sentences = match (objective.finding.as_ref().filter(|top| fits(top, objective.capacity.as_ref())), remedy) {
+    let sentences = match (objective.finding.as_ref(), remedy) {
         (Some(finding), _) if outside_limit(objective.capacity.as_ref()).is_none() => of_finding(finding),
         (_, Some(remedy)) => (limit.into(), remedy.into()),
         (_, None) => (limit.into(), to_find_out(EXPLAIN)),
     };
     Some(Opening::under(summary, sentences))
-}
-
-/// A generator that cannot saturate the server is not the limit of a capacity above which the server itself failed.
-pub fn fits(finding: &Finding, capacity: Option<&Capacity>) -> bool {
-    finding.code != Code::Generator || capacity.is_none_or(|capacity| capacity.interval.high.is_none())
 }
 
 /// What ended a search, and what to do about it where that is plain.

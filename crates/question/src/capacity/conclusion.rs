@@ -60,7 +60,7 @@ fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
         at_capacity: level.and_then(|level| figures_at(level, evidence)),
         finding: level.and_then(|level| {
-            diagnosis::top_finding(&near(level, evidence).iter().map(|seen| seen.trial).collect::<Vec<_>>())
+            diagnosis::top_finding(&near(level, evidence).iter().map(|seen| seen.trial).collect::<Vec<_>>(), capacity)
         }),
     }
 }

@@ -85,7 +85,7 @@ impl Rig {
             search: CapacityQuestion { goals: vec![Goal::from(&slo)], ..search.clone() },
             slo,
             throughput: 0.5 / latency,
-            limit: diagnosis::top_finding(burst.as_slice()).map(|finding| finding.code),
+            limit: diagnosis::top_finding(burst.as_slice(), None).map(|finding| finding.code),
             cpus: burst.and_then(Trial::measurement).map_or(0, Measurement::server_cpu_count),
             seconds,
             latency,

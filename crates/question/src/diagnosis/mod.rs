@@ -9,6 +9,7 @@ mod waiting;
 
 use std::collections::BTreeMap;
 
+use corewise_model::answer::Capacity;
 use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::profile::Function;
@@ -24,8 +25,8 @@ const QUORUM: f64 = 0.25;
 const NEAR: f64 = 1.15;
 
 /// The likeliest limit of one deployment, by the telemetry of its trials near the capacity; none if nothing fits.
-pub fn top_finding(trials: &[&Trial]) -> Option<Finding> {
-    agreed(trials).into_iter().next()
+pub fn top_finding(trials: &[&Trial], capacity: Option<Capacity>) -> Option<Finding> {
+    agreed(trials, capacity).into_iter().next()
 }
 
 /// The trials of one deployment that say something of its limit.
@@ -34,10 +35,11 @@ pub struct Evidence<'a> {
     saturated: Vec<&'a Trial>,
     /// Where a search ended. An objective can break for a reason of its own before the server is saturated.
     near_capacity: Vec<&'a Trial>,
+    pub capacity: Option<Capacity>,
 }
 
 impl<'a> Evidence<'a> {
-    pub fn of(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
+    pub fn of(trials: impl IntoIterator<Item = &'a Trial>, capacity: Option<Capacity>) -> Self {
         let tells = |trial: &&Trial| {
             !matches!(trial.spec.purpose, Purpose::Probe | Purpose::Light | Purpose::Steady)
                 && trial.measurement().is_some()
@@ -53,7 +55,7 @@ impl<'a> Evidence<'a> {
         let fell_short =
             |trial: &Trial| rate(trial) * NEAR < most && Seen::of(trial).is_some_and(|seen| !seen.is_spent());
         saturated.retain(|trial| trial.spec.purpose == Purpose::Inspect || !fell_short(trial));
-        Self { saturated, near_capacity: paced }
+        Self { saturated, near_capacity: paced, capacity }
     }
 
     /// The one trial that shows the limit best: the profiled one, or else that with the most answers at the hardest load.
@@ -94,7 +96,7 @@ pub fn findings(few: Option<&Evidence>, many: &Evidence) -> Vec<Finding> {
         let message = "The run has no trial with telemetry, so nothing can be said of its limit.";
         return vec![Code::NoneFits.finding(message, "Run it again: every trial under load records telemetry.")];
     };
-    let (mut found, at_capacity) = (agreed(&many.saturated), agreed(&many.near_capacity));
+    let (mut found, at_capacity) = (agreed(&many.saturated, many.capacity), agreed(&many.near_capacity, many.capacity));
     if at_capacity.first().is_some_and(|top| top.code != Code::Generator) {
         // The generator could reach the capacity, if not much further.
         found.retain(|finding| finding.code != Code::Generator);
@@ -137,12 +139,15 @@ pub fn findings(few: Option<&Evidence>, many: &Evidence) -> Vec<Finding> {
 }
 
 /// The findings that hold for enough of the trials' time, in their rank, each in the figures of its fullest trial.
-fn agreed(trials: &[&Trial]) -> Vec<Finding> {
+fn agreed(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Finding> {
+    let is_bounded = capacity.is_some_and(|capacity| capacity.interval.high.is_some());
     let mut seen: Vec<_> = trials.iter().filter_map(|trial| Seen::of(trial)).collect();
     seen.sort_by_key(|seen| std::cmp::Reverse(seen.measured.completed));
     let mut support = BTreeMap::<Code, (f64, Finding)>::new();
     for seen in &seen {
-        for finding in of_trial(seen) {
+        // A generator that cannot saturate the server is not the limit of a capacity above which the server failed.
+        let is_cleared = is_bounded && rig::rival_generator(seen).is_none();
+        for finding in of_trial(seen).into_iter().filter(|finding| !(is_cleared && finding.code == Code::Generator)) {
             support.entry(finding.code).or_insert((0.0, finding)).0 += seen.measured.duration.as_secs_f64();
         }
     }
@@ -179,6 +184,9 @@ fn none_fits(seen: &Seen) -> Finding {
         );
     };
     let remedy = match seen.load {
+        _ if rig::generator(seen).is_some() => {
+            "To saturate the server, give the generator more cores (-t, --generator-cpus) or a machine of its own."
+        }
         Load::Connections(_) => "Give it more connections (-c), or look for a wait on something outside the server.",
         _ => "Raise the load, or look for a wait on something outside the server.",
     };

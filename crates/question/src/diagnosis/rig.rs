@@ -23,7 +23,7 @@ pub fn generator(seen: &Seen) -> Option<Finding> {
     rival_generator(seen).or_else(|| weak_generator(seen))
 }
 
-fn rival_generator(seen: &Seen) -> Option<Finding> {
+pub fn rival_generator(seen: &Seen) -> Option<Finding> {
     let full = seen.tiers.iter().filter(|tier| seen.is_full(tier)).filter_map(|tier| seen.server_on(tier.host));
     let server = greatest(full, |server| server.generator.0).filter(|it| it.generator.0 > RIVAL * it.server.0)?;
     Some(Code::Generator.finding(

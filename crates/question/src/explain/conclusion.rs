@@ -62,8 +62,9 @@ pub fn of_trials(
     capacity: impl Fn(&Deployment) -> Option<Capacity>,
     slo: Option<Slo>,
 ) -> Option<Conclusion> {
-    let evidence =
-        |deployment: &Deployment| Evidence::of(history.iter().filter(|trial| trial.spec.deployment == *deployment));
+    let evidence = |deployment: &Deployment| {
+        Evidence::of(history.iter().filter(|trial| trial.spec.deployment == *deployment), capacity(deployment))
+    };
     let mut tried: Vec<_> = history.iter().map(|trial| &trial.spec.deployment).collect();
     tried.dedup();
     tried.retain(|deployment| evidence(deployment).chief().is_some());
@@ -74,7 +75,7 @@ pub fn of_trials(
     let smallest = tried.into_iter().filter(is_smaller).min_by_key(|deployment| deployment.cores);
     let (few, many) = (smallest.map(evidence), evidence(largest));
 
-    let mut points: Vec<_> = few.iter().chain([&many]).filter_map(|side| point(side, history, &capacity)).collect();
+    let mut points: Vec<_> = few.iter().chain([&many]).filter_map(|side| point(side, history)).collect();
     // Counting is not tried again once it has been refused.
     if let [Point { counters: refused @ Some(Reading::Unavailable(_)), .. }, last] = &mut points[..] {
         last.counters = last.counters.take().or(refused.clone());
@@ -83,12 +84,12 @@ pub fn of_trials(
     Some(Conclusion::Explain(Box::new(ExplainConclusion { findings, functions, points, slo })))
 }
 
-fn point(evidence: &Evidence, history: &[Trial], capacity: impl Fn(&Deployment) -> Option<Capacity>) -> Option<Point> {
+fn point(evidence: &Evidence, history: &[Trial]) -> Option<Point> {
     let (chief, passes) = (evidence.chief()?, evidence.passes());
     let measured = chief.measurement()?;
     Some(Point {
         deployment: chief.spec.deployment.clone(),
-        capacity: capacity(&chief.spec.deployment),
+        capacity: evidence.capacity,
         trial: history.iter().position(|trial| std::ptr::eq(trial, chief))? + 1,
         load: chief.spec.load,
         requests_per_second: measured.achieved().0,

@@ -7,7 +7,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::doubt::Caveat;
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
-use corewise_model::units::{Span, as_budget};
+use corewise_model::units::Span;
 
 use crate::{CapacityQuestion, Question, probe};
 
@@ -124,17 +124,7 @@ pub fn doubts(legs: &[Leg], budget: Span) -> Vec<Caveat> {
             Some(second) if second.is_uppercase() => format!("With {deployment}, {}{also}", doubt.symptom),
             _ => format!("With {deployment}, {opening}{}{also}", letters.as_str()),
         };
-        let remedy = match &*doubt.code {
-            // A search knows only its own part of the budget.
-            "wide_interval" => {
-                format!(
-                    "Try --budget {}; with --resume the trials so far count.",
-                    as_budget(4.0 * budget.as_secs_f64())
-                )
-            }
-            _ => doubt.remedy.clone(),
-        };
-        doubt.clone().with_symptom(symptom).with_remedy(&remedy)
+        doubt.clone().with_symptom(symptom).with_budget(|_| budget.0.saturating_mul(4))
     };
     crate::doubts::one_of_each_code(all().map(placed))
 }

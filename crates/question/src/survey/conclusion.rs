@@ -4,7 +4,7 @@ use corewise_model::answer::{Answer, CapacityConclusion, Conclusion, ProblemCode
 use corewise_model::doubt::Caveat;
 use corewise_model::survey::{Account, Stage, Status, SurveyConclusion};
 use corewise_model::trial::{Trial, took};
-use corewise_model::units::{Span, as_budget};
+use corewise_model::units::Span;
 
 use super::task::Task;
 use super::{SurveyQuestion, broken_lab};
@@ -79,17 +79,7 @@ fn in_the_survey(mut answer: Answer, task: &Task, survey: &SurveyQuestion) -> An
     let whole = survey.search.budget.as_secs_f64() / task.budget;
     let placed = |doubt: Caveat| {
         let doubt = if task.stage == Stage::Tune { doubt.within(format!("In {}", task.stage)) } else { doubt };
-        match with_budget_times(&doubt.remedy, whole) {
-            Some(remedy) => doubt.with_remedy(&remedy),
-            None => doubt,
-        }
+        doubt.with_budget(|own| Span::from_secs((own.as_secs_f64() * whole).round()).0)
     };
     Answer { doubts: answer.doubts.into_iter().map(placed).collect(), ..answer }
-}
-
-/// None if the remedy names no budget.
-fn with_budget_times(remedy: &str, times: f64) -> Option<String> {
-    let (before, rest) = remedy.split_once("--budget ")?;
-    let (budget, after) = rest.split_at(rest.find([';', ','])?);
-    Some(format!("{before}--budget {}{after}", as_budget((budget.parse::<Span>().ok()?.as_secs_f64() * times).round())))
 }

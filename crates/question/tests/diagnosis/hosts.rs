@@ -1,5 +1,6 @@
 //! Trials on several hosts, whose CPUs all have the same numbers.
 
+use corewise_model::answer::{Capacity, Interval, LimitedBy, Unit};
 use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::{GeneratorUse, Reading};
 use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
@@ -31,7 +32,7 @@ fn together(machines: &[&Machine], loops: &[(&str, f64)]) -> Trial {
 }
 
 fn explain(machines: &[&Machine], loops: &[(&str, f64)]) -> Vec<Finding> {
-    findings(None, &Evidence::of([&together(machines, loops)]))
+    findings(None, &Evidence::of([&together(machines, loops)], None))
 }
 
 fn web(host: &str, busy: f64) -> Machine {
@@ -52,6 +53,20 @@ fn the_use_of_one_hosts_cpus_is_not_added_to_anothers() {
 fn the_weak_generator_is_named_by_its_host() {
     let found = explain(&[&web("a", 0.5)], &[("g1", 0.4), ("g2", 0.97), ("g3", 0.5)]);
     assert_only(&found, Code::Generator, "its busiest loop on g2 had work 97%");
+}
+
+#[test]
+fn a_capacity_with_an_upper_end_clears_a_weak_generator_but_not_one_on_the_servers_cpus() {
+    let found = |server, generator, high| {
+        let interval = Interval { estimate: Some(500.0), low: 450.0, high };
+        let capacity = Capacity { interval, unit: Unit::RequestsPerSecond, limited_by: LimitedBy::Server };
+        findings(None, &Evidence::of([&together(&[&web("a", server)], &[generator])], Some(capacity)))
+    };
+    let cleared = found(0.5, ("g", 0.97), Some(550.0));
+    assert_only(&cleared, Code::NoneFits, "the generator was 97% busy");
+    assert!(cleared[0].remedy.contains("give the generator more cores"));
+    assert_only(&found(0.5, ("g", 0.97), None), Code::Generator, "had work 97%");
+    assert_only(&found(0.43, ("a", 1.0), Some(550.0)), Code::Generator, "it shares the server's cores");
 }
 
 #[test]
@@ -140,6 +155,6 @@ fn more_cores_are_counted_on_every_host() {
         together(&[&one, &other], &[])
     };
     let (few, many) = (on(&[1.0], 1000), on(&[1.0; 2], 1900));
-    let found = findings(Some(&Evidence::of([&few])), &Evidence::of([&many]));
+    let found = findings(Some(&Evidence::of([&few], None)), &Evidence::of([&many], None));
     assert_only(&found, Code::CpuBound, "4 CPUs serve 1.90 times as much as 2");
 }

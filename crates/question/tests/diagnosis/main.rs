@@ -14,7 +14,7 @@ use made_up::{Machine, steady};
 
 fn explain(few: Option<&Machine>, many: &Machine) -> Vec<Finding> {
     let (few, many) = (few.map(Machine::trial), many.trial());
-    findings(few.as_ref().map(|few| Evidence::of([few])).as_ref(), &Evidence::of([&many]))
+    findings(few.as_ref().map(|few| Evidence::of([few], None)).as_ref(), &Evidence::of([&many], None))
 }
 
 #[track_caller]
@@ -99,7 +99,7 @@ fn other_programs_count_only_while_the_server_waits_for_them() {
     machine.cpus.iter_mut().for_each(|cpu| cpu.user = steady(1.0));
     assert_only(&explain(None, &machine), Code::NoneFits, "");
     machine.tier.run_queue = steady(1.0);
-    assert_eq!(top_finding(&[&machine.trial()]).unwrap().code, Code::OtherPrograms);
+    assert_eq!(top_finding(&[&machine.trial()], None).unwrap().code, Code::OtherPrograms);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn threads_that_wait_for_one_another_are_a_lock_unless_they_may_be_idle() {
     let with = |busy, states: &[_], latency_ms| {
         let mut machine = Machine { latency_ms, ..Machine::new(&[busy; 4]) };
         machine.found(states);
-        top_finding(&[&machine.trial()]).map(|top| top.code)
+        top_finding(&[&machine.trial()], None).map(|top| top.code)
     };
     // An interpreter's global lock, and a lock that is held while sleeping.
     assert_eq!(
@@ -168,7 +168,7 @@ fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped(
     let with = |slow, latency_ms, busy| {
         let mut machine = Machine { slow, latency_ms, ..Machine::new(&[busy; 4]) };
         machine.tcp.listen_overflows = steady(50.0);
-        top_finding(&[&machine.trial()]).map(|top| top.code)
+        top_finding(&[&machine.trial()], None).map(|top| top.code)
     };
     assert_eq!([with(50, 1, 0.33), with(50, 2000, 0.33), with(50, 1, 1.0)], [Some(Code::BacklogTooSmall); 3]);
     assert_eq!([with(0, 1, 0.33), with(50, 2000, 1.0)], [None, Some(Code::CpuBound)]);
@@ -246,8 +246,8 @@ fn one_odd_trial_near_the_capacity_does_not_decide() {
         Trial { spec, ..trial }
     };
     let (even, odd) = (paced(&[0.8, 0.8]), paced(&[0.95, 0.4]));
-    assert_eq!(top_finding(&[&odd]).unwrap().code, Code::UnevenWorkers);
-    assert_eq!(top_finding(&[&even, &even, &odd, &even, &even]).unwrap().code, Code::CpuBound);
+    assert_eq!(top_finding(&[&odd], None).unwrap().code, Code::UnevenWorkers);
+    assert_eq!(top_finding(&[&even, &even, &odd, &even, &even], None).unwrap().code, Code::CpuBound);
 }
 
 #[test]
@@ -259,14 +259,14 @@ fn a_burst_that_a_search_outran_is_not_taken_for_saturation() {
     };
     let (few, burst) = (Machine::new(&[1.0]).trial(), Machine { rate: 2000, ..Machine::new(&[0.55; 4]) }.trial());
     let search = searched(Machine { rate: 3800, ..Machine::new(&[0.98; 4]) });
-    let found = findings(Some(&Evidence::of([&few])), &Evidence::of([&burst, &search]));
+    let found = findings(Some(&Evidence::of([&few], None)), &Evidence::of([&burst, &search], None));
     assert_only(&found, Code::CpuBound, "4 CPUs serve 3.80 times as much as 1");
     let search = searched(Machine { rate: 1900, ..Machine::new(&[0.5; 4]) });
-    assert_eq!(Evidence::of([&burst, &search]).chief(), Some(&burst));
+    assert_eq!(Evidence::of([&burst, &search], None).chief(), Some(&burst));
 }
 
 #[test]
 fn a_trial_that_stalled_does_not_stand_for_the_rest() {
     let [sound, stalled] = [1000, 0].map(|rate| Machine { rate, ..Machine::new(&[1.0]) }.trial());
-    assert_eq!(Evidence::of([&stalled, &sound, &stalled]).chief(), Some(&sound));
+    assert_eq!(Evidence::of([&stalled, &sound, &stalled], None).chief(), Some(&sound));
 }

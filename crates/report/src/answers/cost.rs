@@ -1,6 +1,5 @@
 //! What hardware options cost, in words and pictures.
 
-use corewise_model::answer::Interval;
 use corewise_model::cost::{CostConclusion, Measure, Priced};
 use corewise_model::trial::Trial;
 use corewise_model::units::{readable_number, significant};
@@ -9,6 +8,7 @@ use corewise_model::verdict::Verdict;
 use super::Told;
 use crate::html::axis::{Axis, number};
 use crate::html::chart::{Chart, Look, Point, Section, Series};
+use crate::ratio;
 use crate::summary::{Summary, count, labelled, list, several};
 
 impl Told for CostConclusion {
@@ -73,9 +73,8 @@ fn value(found: &CostConclusion) -> Option<Summary> {
         ("*", "no other option is both as cheap and as good".to_owned()),
     ];
     let interval = |option: &Priced| {
-        let Interval { low, high, .. } = option.performance_interval.filter(|it| it.high != Some(it.low))?;
-        let high = high.map_or("or more".to_owned(), |high| format!("to {}", readable_number(high)));
-        Some(format!("{} {} {high}", quoted(option), readable_number(low)))
+        let interval = option.performance_interval.filter(|it| it.high != Some(it.low))?;
+        Some(format!("{} {}", quoted(option), ratio::bracketed(interval, readable_number)))
     };
     let intervals = found.options.iter().filter_map(interval).reduce(|all, one| format!("{all}; {one}"));
     let intervals = intervals.map(|all| ("95%", format!("perf of {all}. The figures per cost are as uncertain")));

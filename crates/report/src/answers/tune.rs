@@ -27,7 +27,7 @@ impl Told for TuneConclusion {
         };
         let case = if self.across.len() > 1 { " in this case; the other cases follow" } else { "" };
         let change = match (decision.keeps_baseline(), promising(decision)) {
-            (false, _) => format!("Set {}{case}.{}", changes(decision, &decision.best), further(decision)),
+            (false, _) => format!("Set {}{case}{}.", changes(decision, &decision.best), further(decision)),
             (true, Some(other)) => {
                 format!("Try {}, which did better but is unconfirmed{case}.", changes(decision, other))
             }
@@ -123,10 +123,10 @@ fn overview(cases: &[Decision]) -> Option<Summary> {
     Some(Summary { table, ..Summary::new(Verdict::Pass, "The best of each case") })
 }
 
-/// A sentence to follow the advice, if the winner is at the end of a range.
+/// A clause to end the advice with, if the winner is at the end of a range.
 pub fn further(decision: &Decision) -> String {
-    let sentence = |key| format!(" That is the most that was tried of {key}, so more may be better still.");
-    decision.at_range_end.as_ref().map(sentence).unwrap_or_default()
+    let clause = |key| format!("; no higher value of {key} was tried, and one may be better still");
+    decision.at_range_end.as_ref().map(clause).unwrap_or_default()
 }
 
 /// The baseline's values, if they are few enough to name.

@@ -61,7 +61,7 @@ fn shortfall(account: &Account) -> Option<(&'static str, String)> {
 
 fn finding(found: &SurveyConclusion) -> Option<&Finding> {
     let at_capacity = found.search.objectives.first().and_then(|first| first.finding.as_ref());
-    found.findings.first().into_iter().chain(at_capacity).find(|top| opening::fits(top, found.search.capacity.as_ref()))
+    found.findings.first().or(at_capacity)
 }
 
 pub fn limit(found: &SurveyConclusion) -> String {
@@ -96,7 +96,7 @@ pub fn change(found: &SurveyConclusion) -> String {
                 Some(_) => format!("for {}", as_much(decision.ratio)),
                 None => "to meet the SLO".to_owned(),
             };
-            format!("Set {} {gain}.{}", changes(decision, &decision.best), further(decision))
+            format!("Set {} {gain}{}.", changes(decision, &decision.best), further(decision))
         }
         Some(decision) if let Some(other) = promising(decision) => {
             format!("Try {}: it had {}, but is unconfirmed.", changes(decision, other), as_much(other.ratio))
