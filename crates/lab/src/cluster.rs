@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_launch::{Door, Launcher};
 use corewise_model::answer::{Problem, ProblemCode};
+use corewise_sys::threads::joined;
 
 use crate::host::Host;
 use crate::line::{Line, Trouble, Way, order_all};
@@ -177,8 +178,7 @@ fn open_all<'a>(launchers: impl Iterator<Item = &'a Launcher>, program: &Path) -
             thread::Builder::new().spawn_scoped(scope, open).map_err(|error| fail(ProblemCode::Internal.because(error)))
         };
         let threads: Vec<_> = launchers.flat_map(start).collect();
-        let join = |thread: ScopedJoinHandle<_>| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        threads.into_iter().filter_map(join).collect()
+        threads.into_iter().filter_map(joined).collect()
     });
     failure.into_inner().map_or(Ok(opened), Err)
 }

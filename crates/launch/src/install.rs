@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use corewise_model::answer::{Problem, ProblemCode};
 
+use crate::replies::Installing;
 use crate::talk::{PATIENCE, Talk};
 use crate::way::Way;
 
@@ -61,31 +62,29 @@ impl Build {
         let (mut patience, mut refusals) = (PATIENCE, Vec::new());
         loop {
             let line = talk.hear(patience, cancelled).map_err(|error| way.explain(error))?;
-            if line.ends_with('\r') {
-                return Err("the connection goes through a terminal, which changes bytes; leave out -t".to_owned());
-            }
-            let answer = line.strip_prefix("corewise-").and_then(|answer| answer.split_once(' '));
-            match answer {
-                Some(("ready", path)) => return Ok(path.to_owned()),
-                Some(("send", _)) => {
+            match Installing::read(&line) {
+                Installing::Mangled => {
+                    return Err("the connection goes through a terminal, which changes bytes; leave out -t".to_owned());
+                }
+                Installing::Ready { path } => return Ok(path.to_owned()),
+                Installing::Send => {
                     talk.say(File::open(&self.path).map_err(|error| format!("cannot read corewise itself: {error}"))?);
                     patience = PATIENCE + Duration::from_secs(self.bytes / SLOWEST_LINK);
                 }
-                Some(("refused", cause)) => refusals.push(cause.to_owned()),
-                Some(("nowhere", _)) => {
+                Installing::Refused { cause } => refusals.push(cause.to_owned()),
+                Installing::Nowhere => {
                     return Err(format!("no folder there can take a copy of corewise: {}", refusals.join("; ")));
                 }
-                Some(("lacks", tool)) => return Err(format!("it has no {tool}; install coreutils there")),
-                Some(("foreign", system)) => {
+                Installing::Lacks { tool } => return Err(format!("it has no {tool}; install coreutils there")),
+                Installing::Foreign { system } => {
                     return Err(format!("it is {system}, and this corewise is built for {}", self.system));
                 }
-                Some(("broken", cause)) => {
+                Installing::Broken { cause } => {
                     return Err(format!(
                         "corewise does not run there ({cause}); build it against that host's C library"
                     ));
                 }
-                _ => {
-                    let noise = line.split("corewise-").next().unwrap_or_default();
+                Installing::Noise(noise) => {
                     return Err(format!(
                         "a login script there prints {noise:?} to standard output, which the agent needs for itself; \
                          let it print only in interactive shells"

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
+use crate::replies::running_pod;
 use crate::talk::{PATIENCE, Talk};
 use crate::way::{Way, is_plain, owned};
 
@@ -45,16 +46,9 @@ impl Pods {
         get.args(["get", "pods", &namespace, &self.selection, COLUMNS]);
         let mut ways = Vec::new();
         for line in Talk::start(get)?.hear_all(PATIENCE, cancelled)? {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [pod, "Running"] => {
-                    let prefix = owned(&["kubectl", "exec", "--stdin", "--quiet", &namespace, pod, "--"]);
-                    ways.push(Way { name: pod.to_owned(), prefix, ..Way::default() });
-                }
-                // It has ended, or is being deleted.
-                [_, "Succeeded" | "Failed"] | [_, _, _] => {}
-                // To go on without it would measure with fewer hosts than were meant.
-                [pod, phase] => return Err(format!("pod {pod} is {phase}; wait until it is Running")),
-                _ => return Err(format!("kubectl listed '{line}' as a pod")),
+            if let Some(pod) = running_pod(&line)? {
+                let prefix = owned(&["kubectl", "exec", "--stdin", "--quiet", &namespace, pod, "--"]);
+                ways.push(Way { name: pod.to_owned(), prefix, ..Way::default() });
             }
         }
         if ways.is_empty() { Err("no such pod is running".to_owned()) } else { Ok(ways) }

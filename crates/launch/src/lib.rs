@@ -4,6 +4,7 @@
 mod exec;
 mod install;
 mod kubernetes;
+pub mod replies;
 mod slurm;
 mod ssh;
 mod talk;
@@ -19,6 +20,7 @@ use std::thread;
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::text::{BadInput, nearest};
 use corewise_model::{refuse, stored_as_text};
+use corewise_sys::threads::joined;
 
 use crate::install::Build;
 use crate::way::Way;
@@ -90,10 +92,11 @@ fn open_all(ways: Vec<Way>, build: &Build, cancelled: &AtomicBool) -> Result<Vec
         Err(cause) => Err(format!("{}: {cause}", way.name)),
     };
     let opened: Vec<_> = thread::scope(|scope| {
-        let threads: Vec<_> = ways.into_iter().map(|way| scope.spawn(move || open(way))).collect();
+        let start = |way| thread::Builder::new().spawn_scoped(scope, move || open(way));
+        let threads: Vec<_> = ways.into_iter().map(start).collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|thread| joined(thread.map_err(|error| format!("cannot start a thread: {error}"))?))
             .collect()
     });
     let failures: Vec<_> = opened.iter().filter_map(|door| door.as_ref().err().map(String::as_str)).collect();

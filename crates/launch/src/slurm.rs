@@ -14,10 +14,10 @@ use std::time::Duration;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
+use crate::replies::{TASK, Task};
 use crate::talk::Talk;
 use crate::way::{Way, owned};
 
-const MARK: &str = "corewise-task";
 const HOLD: &str = r#"echo "$0 $SLURM_JOB_ID $SLURM_NTASKS $SLURM_PROCID $SLURMD_NODENAME $SLURM_LOCALID" \
     $(sed -n 's/^Cpus_allowed_list://p' /proc/self/status); exec cat >/dev/null"#;
 
@@ -46,7 +46,7 @@ impl Job {
     /// Waits in the queue for as long as that takes.
     pub fn allocate(&self, cancelled: &AtomicBool) -> Result<Vec<Way>, String> {
         let mut srun = Command::new("srun");
-        srun.args(["--job-name=corewise", "--mpi=none"]).args(&self.0).args(["sh", "-c", HOLD, MARK]);
+        srun.args(["--job-name=corewise", "--mpi=none"]).args(&self.0).args(["sh", "-c", HOLD, TASK]);
         let mut holder = Talk::start(srun)?;
         holder.passes_on(&["waiting for resources", "temporarily disabled"]);
         let mut tasks = BTreeMap::new();
@@ -64,23 +64,7 @@ impl Job {
     }
 }
 
-struct Task {
-    job: String,
-    count: usize,
-    rank: usize,
-    node: String,
-    /// Its number among the tasks on that node.
-    number: String,
-    cpus: String,
-}
-
 impl Task {
-    fn read(line: &str) -> Option<Self> {
-        let words: Vec<_> = line.split_once(MARK)?.1.split_whitespace().map(str::to_owned).collect();
-        let [job, count, rank, node, number, cpus] = words.try_into().ok()?;
-        Some(Self { job, count: count.parse().ok()?, rank: rank.parse().ok()?, node, number, cpus })
-    }
-
     fn way(&self, holder: Arc<Talk>) -> Way {
         let mut prefix = owned(&["srun", "--jobid", &self.job, "--nodelist", &self.node, "--nodes=1", "--ntasks=1"]);
         prefix.extend(owned(&["--job-name=corewise-agent", "--mpi=none", "--unbuffered", "--quiet"]));

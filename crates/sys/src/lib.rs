@@ -14,4 +14,5 @@ pub mod placed;
 mod socket_option;
 pub mod source;
 pub mod stream;
+pub mod threads;
 pub mod timer;

@@ -1,8 +1,8 @@
 //! Runs jobs side by side, each on its own CPUs and with its memory from its own NUMA nodes.
 
-use std::panic::resume_unwind;
 use std::{io, thread};
 
+use crate::threads::joined;
 use crate::{affinity, memory_policy};
 
 /// Each job comes after its CPUs and its nodes. With no nodes, or in a container that forbids binding, its pages come
@@ -22,6 +22,6 @@ where
             })
         };
         let threads = jobs.map(start).collect::<io::Result<Vec<_>>>()?;
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        threads.into_iter().map(joined).collect()
     })
 }

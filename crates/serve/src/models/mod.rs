@@ -7,10 +7,10 @@ mod staged;
 mod thread;
 
 use std::io;
-use std::panic::resume_unwind;
 use std::thread::{Builder, scope};
 
 use corewise_sys::affinity;
+use corewise_sys::threads::joined;
 
 use crate::Model;
 use crate::listener::Listener;
@@ -54,7 +54,7 @@ impl<'a> Crew<'a> {
                 Builder::new().name(name).spawn_scoped(scope, pinned).inspect_err(|_| stop.request())
             };
             let threads = self.members.into_iter().map(start).collect::<io::Result<Vec<_>>>()?;
-            threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            threads.into_iter().try_for_each(joined)
         })
     }
 }

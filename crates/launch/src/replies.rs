@@ -1,0 +1,78 @@
+//! The lines that `install.sh`, srun's tasks and kubectl answer with.
+
+/// What a task's line begins with.
+pub const TASK: &str = "corewise-task";
+
+/// A line of `install.sh`.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Installing<'a> {
+    Ready {
+        path: &'a str,
+    },
+    Send,
+    /// Of one folder.
+    Refused {
+        cause: &'a str,
+    },
+    Nowhere,
+    Lacks {
+        tool: &'a str,
+    },
+    Foreign {
+        system: &'a str,
+    },
+    Broken {
+        cause: &'a str,
+    },
+    /// A terminal has changed the line's end.
+    Mangled,
+    /// What a login script has printed.
+    Noise(&'a str),
+}
+
+impl<'a> Installing<'a> {
+    pub fn read(line: &'a str) -> Self {
+        const MARK: &str = "corewise-";
+        match line.strip_prefix(MARK).and_then(|answer| answer.split_once(' ')) {
+            _ if line.ends_with('\r') => Self::Mangled,
+            Some(("ready", path)) => Self::Ready { path },
+            Some(("send", _)) => Self::Send,
+            Some(("refused", cause)) => Self::Refused { cause },
+            Some(("nowhere", _)) => Self::Nowhere,
+            Some(("lacks", tool)) => Self::Lacks { tool },
+            Some(("foreign", system)) => Self::Foreign { system },
+            Some(("broken", cause)) => Self::Broken { cause },
+            _ => Self::Noise(line.split(MARK).next().unwrap_or_default()),
+        }
+    }
+}
+
+/// Where one of srun's tasks is.
+pub struct Task {
+    pub job: String,
+    pub count: usize,
+    pub rank: usize,
+    pub node: String,
+    /// Its number among the tasks on that node.
+    pub number: String,
+    pub cpus: String,
+}
+
+impl Task {
+    pub fn read(line: &str) -> Option<Self> {
+        let words: Vec<_> = line.split_once(TASK)?.1.split_whitespace().map(str::to_owned).collect();
+        let [job, count, rank, node, number, cpus] = words.try_into().ok()?;
+        Some(Self { job, count: count.parse().ok()?, rank: rank.parse().ok()?, node, number, cpus })
+    }
+}
+
+/// From a line with a pod's name, phase and time of deletion. None if it has ended, or is being deleted.
+pub fn running_pod(line: &str) -> Result<Option<&str>, String> {
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [pod, "Running"] => Ok(Some(pod)),
+        [_, "Succeeded" | "Failed"] | [_, _, _] => Ok(None),
+        // To go on without it would measure with fewer hosts than were meant.
+        [pod, phase] => Err(format!("pod {pod} is {phase}; wait until it is Running")),
+        _ => Err(format!("kubectl listed '{line}' as a pod")),
+    }
+}
