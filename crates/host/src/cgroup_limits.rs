@@ -1,20 +1,21 @@
 //! What the cgroups of this process, and those above them, let it use.
 
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use crate::files;
 
 /// The least quota, in CPUs.
 pub fn cpu(root: &Path) -> Option<f64> {
-    let quota = |folder: PathBuf| {
-        let old = || {
-            Some(files::text(folder.join("cpu.cfs_quota_us"))? + " " + &files::text(folder.join("cpu.cfs_period_us"))?)
-        };
-        let both = files::text(folder.join("cpu.max")).or_else(old)?;
-        let (quota, period) = both.split_once(' ')?;
-        Some(quota.parse::<u64>().ok()? as f64 / period.parse::<u64>().ok()? as f64)
-    };
-    folders(root, "cpu").into_iter().filter_map(quota).min_by(f64::total_cmp)
+    folders(root, "cpu").iter().filter_map(|folder| cgroup_quota(folder)).min_by(f64::total_cmp)
+}
+
+/// One cgroup's own, in CPUs. No quota is `max` in version 2, and -1 in version 1.
+pub fn cgroup_quota(folder: &Path) -> Option<f64> {
+    let file = |name| files::text(folder.join(name));
+    let both = file("cpu.max").or_else(|| Some(file("cpu.cfs_quota_us")? + " " + &file("cpu.cfs_period_us")?))?;
+    let (quota, period) = both.split_once(' ')?;
+    Some(quota.parse::<u64>().ok()? as f64 / period.parse::<NonZeroU64>().ok()?.get() as f64)
 }
 
 /// The bytes that it can take without swapping or being killed.

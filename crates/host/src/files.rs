@@ -51,11 +51,7 @@ pub fn link(path: impl AsRef<Path>) -> Option<String> {
 
 /// CPUs from a file that lists them or, on kernels that lack it, from the one with their mask.
 pub fn cpus(folder: &Path, list: &str, mask: &str) -> Option<CpuList> {
-    value(folder.join(list)).or_else(|| {
-        let digits = text(folder.join(mask))?.replace(',', "");
-        let nibbles = digits.chars().rev().map(|digit| digit.to_digit(16)).collect::<Option<Vec<_>>>()?;
-        Some((0..4 * nibbles.len()).filter(|cpu| nibbles[cpu / 4] >> (cpu % 4) & 1 == 1).collect())
-    })
+    value(folder.join(list)).or_else(|| CpuList::from_mask(&text(folder.join(mask))?))
 }
 
 /// The columns of each CPU's line in /proc/stat, in clock ticks. An offline CPU has none.

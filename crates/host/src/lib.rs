@@ -13,6 +13,7 @@ mod steal;
 mod topology;
 mod watch;
 
+pub use cgroup_limits::cgroup_quota;
 pub use check::{CHECK_PAUSE, check};
 pub use corewise_model::host::{Direction, Nic, QueueInterrupt};
 pub use facts::{cpu_quota, facts, name};

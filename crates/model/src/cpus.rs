@@ -15,6 +15,13 @@ pub struct CpuList(Vec<usize>);
 const MOST_CPUS: usize = 8192;
 
 impl CpuList {
+    /// From the kernel's other form: hexadecimal, in groups of 32 bits with the highest first.
+    pub fn from_mask(mask: &str) -> Option<Self> {
+        let groups = mask.rsplit(',').map(|group| u32::from_str_radix(group, 16).ok()).collect::<Option<Vec<_>>>()?;
+        let cpus = (0..groups.len() * 32).filter(|cpu| groups[cpu / 32] >> (cpu % 32) & 1 == 1);
+        (groups.len() * 32 <= MOST_CPUS).then(|| cpus.collect())
+    }
+
     pub fn common(&self, other: &Self) -> Self {
         self.iter().copied().filter(|cpu| other.contains(cpu)).collect()
     }

@@ -3,7 +3,7 @@
 use corewise_model::telemetry::Course;
 use corewise_model::units::Share;
 
-use crate::read;
+use crate::{counter, read};
 
 /// A thread's counters at one time.
 #[derive(Clone, Copy, Default)]
@@ -21,8 +21,11 @@ pub struct Moment {
 impl Moment {
     /// None if the thread has ended.
     pub fn read(process: i32, thread: i32, time: f64, memory: u64) -> Option<Self> {
-        let text = read(format!("/proc/{process}/task/{thread}/schedstat")).ok()?;
-        let mut numbers = text.split_ascii_whitespace().map_while(|word| word.parse::<f64>().ok());
+        Self::parse(&read(format!("/proc/{process}/task/{thread}/schedstat")).ok()?, time, memory)
+    }
+
+    pub fn parse(schedstat: &str, time: f64, memory: u64) -> Option<Self> {
+        let mut numbers = schedstat.split_ascii_whitespace().map_while(counter);
         let (cpu, run_queue, switches) = (numbers.next()? / 1e9, numbers.next()? / 1e9, numbers.next()?);
         Some(Self { time, cpu, run_queue, switches, memory })
     }

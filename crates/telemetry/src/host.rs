@@ -1,7 +1,7 @@
 //! The host's counters: CPUs, interrupts, NICs, disks and TCP.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use corewise_host::interrupts::{Interrupt, Interrupts};
@@ -9,7 +9,7 @@ use corewise_model::host::QueueInterrupt;
 use corewise_model::telemetry::{Cpu, Disk, Nic, Queue, Series, Tcp};
 
 use crate::series::{growth, level};
-use crate::{number_after, read};
+use crate::{counter, number_after, read};
 
 /// Rows of counters by name.
 type Table = BTreeMap<String, Vec<f64>>;
@@ -22,11 +22,13 @@ struct History(Vec<Result<Table, String>>);
 struct Row<'a>(Vec<&'a [f64]>);
 
 pub struct HostLog {
+    /// The folder that holds `proc` and `sys`.
+    root: PathBuf,
     began: Instant,
     /// Seconds from then to each reading.
     pub times: Vec<f64>,
     /// The folder that shows the server's network namespace, which in a container is not corewise's.
-    net: String,
+    net: PathBuf,
     cpus: History,
     /// A row for each queue's interrupt, with a column for each of `interrupt_cpus`.
     interrupts: History,
@@ -37,25 +39,28 @@ pub struct HostLog {
 }
 
 impl HostLog {
-    pub fn new(began: Instant, server: Option<i32>) -> Self {
-        let net = server.map_or("/proc/net".to_owned(), |pid| format!("/proc/{pid}/net"));
+    pub fn new(root: &Path, began: Instant, server: Option<i32>) -> Self {
+        let net = root.join(server.map_or("proc/net".to_owned(), |pid| format!("proc/{pid}/net")));
         let (times, cpus, interrupts, interrupt_cpus, nics, disks, tcp) = Default::default();
-        let mut log = Self { began, times, net, cpus, interrupts, interrupt_cpus, nics, disks, tcp };
+        let mut log =
+            Self { root: root.to_owned(), began, times, net, cpus, interrupts, interrupt_cpus, nics, disks, tcp };
         log.read();
         log
     }
 
     pub fn read(&mut self) {
         self.times.push(self.began.elapsed().as_secs_f64());
-        self.cpus.0.push(read("/proc/stat").map(|text| table(text.lines().filter_map(numbered_cpu), 0)));
-        let listing = Interrupts::read(Path::new("/")).map_err(|error| format!("/proc/interrupts: {error}"));
+        self.cpus.0.push(read(self.root.join("proc/stat")).map(|text| table(text.lines().filter_map(numbered_cpu), 0)));
+        let listing = Interrupts::read(&self.root).map_err(|error| format!("/proc/interrupts: {error}"));
         self.interrupts.0.push(listing.map(|Interrupts { cpus, lines }| {
             self.interrupt_cpus = cpus;
             let row = |line: &Interrupt| (line.irq.to_string(), line.counts.iter().map(|&n| n as f64).collect());
             lines.iter().filter(|line| line.queue().is_some()).map(row).collect()
         }));
-        self.nics.0.push(read("/proc/net/dev").map(|text| table(text.replace(':', " ").lines().skip(2), 0)));
-        self.disks.0.push(read("/proc/diskstats").map(|text| table(text.lines(), 2)));
+        self.nics
+            .0
+            .push(read(self.root.join("proc/net/dev")).map(|text| table(text.replace(':', " ").lines().skip(2), 0)));
+        self.disks.0.push(read(self.root.join("proc/diskstats")).map(|text| table(text.lines(), 2)));
         self.tcp.0.push(tcp(&self.net));
     }
 
@@ -113,7 +118,7 @@ impl HostLog {
     pub fn disk_series(&self) -> Result<Vec<Disk>, String> {
         let disk = |(name, row): (&str, Row)| {
             let [read, written] = [2, 6].map(|sectors| self.rate(&row, sectors, 512e-6));
-            let is_partition = || Path::new("/sys/class/block").join(name).join("partition").exists();
+            let is_partition = || self.root.join("sys/class/block").join(name).join("partition").exists();
             let busy = self.rate(&row, 9, 1e-3);
             (read.mean + written.mean + busy.mean > 0.0 && !is_partition()).then(|| Disk {
                 name: name.to_owned(),
@@ -160,13 +165,13 @@ fn numbered_cpu(line: &str) -> Option<&str> {
 fn table<'a>(lines: impl Iterator<Item = &'a str>, before_name: usize) -> Table {
     let row = |line: &str| {
         let mut words = line.split_ascii_whitespace().skip(before_name);
-        Some((words.next()?.to_owned(), words.map_while(|word| word.parse().ok()).collect()))
+        Some((words.next()?.to_owned(), words.map_while(counter).collect()))
     };
     lines.filter_map(row).collect()
 }
 
-fn tcp(net: &str) -> Result<Table, String> {
-    let [netstat, snmp, sockstat] = ["netstat", "snmp", "sockstat"].map(|file| read(format!("{net}/{file}")));
+fn tcp(net: &Path) -> Result<Table, String> {
+    let [netstat, snmp, sockstat] = ["netstat", "snmp", "sockstat"].map(|file| read(net.join(file)));
     let (netstat, snmp) = (netstat?, snmp?);
     let row = [
         headed(&netstat, "TcpExt:", "ListenOverflows"),
@@ -174,14 +179,15 @@ fn tcp(net: &str) -> Result<Table, String> {
         headed(&snmp, "Tcp:", "RetransSegs"),
         number_after(&sockstat?, "tw"),
     ];
-    let row = row.into_iter().collect::<Option<_>>().ok_or_else(|| format!("{net} lacks the counters of TCP"))?;
+    let row =
+        row.into_iter().collect::<Option<_>>().ok_or_else(|| format!("{} lacks the counters of TCP", net.display()))?;
     Ok(Table::from([(String::new(), row)]))
 }
 
 /// From a file in which each section has a line of names and a line of values.
 fn headed(text: &str, section: &str, name: &str) -> Option<f64> {
     let mut lines = text.lines().filter(|line| line.starts_with(section));
-    lines.next()?.split(' ').zip(lines.next()?.split(' ')).find(|(heading, _)| *heading == name)?.1.parse().ok()
+    counter(lines.next()?.split(' ').zip(lines.next()?.split(' ')).find(|(heading, _)| *heading == name)?.1)
 }
 
 #[cfg(test)]
@@ -204,7 +210,7 @@ mod tests {
             nics: history(["x 0 0 0 0 0 0 0 0 0\ny 5", "x 1000000 1 0 0 0 0 0 0 250000000\ny 5"], 0),
             disks: history(["8 0 x 0 0 0 0 0 0 0 0 0 0", "8 0 x 1 0 2000 0 1 0 8000 0 0 1500"], 2),
             tcp: History(vec![Err("gone".to_owned())]),
-            ..HostLog::new(Instant::now(), None)
+            ..HostLog::new(Path::new("/"), Instant::now(), None)
         };
         let [Cpu { id: 10, user, system, softirq, iowait, steal }] = &log.cpu_series().unwrap()[..] else { panic!() };
         assert_eq!([user, system, softirq, iowait, steal].map(|series| series.mean), [0.3, 0.2, 0.2, 0.05, 0.1]);

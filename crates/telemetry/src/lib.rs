@@ -1,13 +1,13 @@
 //! What the host and the server do during a trial, as time series. docs/explain.md lists what is read.
 
-mod course;
-mod host;
+pub mod course;
+pub mod host;
 mod pace;
-mod pages;
+pub mod pages;
 mod series;
-mod state;
+pub mod state;
 mod threads;
-mod throttling;
+pub mod throttling;
 mod tier;
 
 use std::path::Path;
@@ -70,7 +70,7 @@ impl Recorder {
         );
         // A short trial needs the few readings that it gets.
         let thrift = if duration < LONG { 1.0 } else { (FOR_BOTH_ENDS.0 / both_ends.0).powi(2).clamp(0.25, 1.0) };
-        let host = HostLog::new(began, tiers.iter().find_map(TierLog::pid));
+        let host = HostLog::new(Path::new("/"), began, tiers.iter().find_map(TierLog::pid));
         let mut host_pace = Pace::new(Share(thrift * FOR_HOST.0), period(MOST_CPU_PERIODS / host.cpus().max(1)));
         host_pace.spend(|| ());
         let mut busiest_pace = Pace::new(Share(thrift * FOR_BUSIEST.0), period(MOST_PERIODS));
@@ -139,7 +139,12 @@ fn read(path: impl AsRef<Path>) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The kernel counts in whole numbers, so no figure that is made of them is infinite or no number.
+fn counter(word: &str) -> Option<f64> {
+    Some(word.parse::<u64>().ok()? as f64)
+}
+
 /// The number that follows the word `key`.
 fn number_after(text: &str, key: &str) -> Option<f64> {
-    text.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse().ok()
+    counter(text.split_whitespace().skip_while(|word| *word != key).nth(1)?)
 }

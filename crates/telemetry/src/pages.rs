@@ -34,15 +34,18 @@ impl Census {
     }
 }
 
-fn by_node(maps: &str) -> Pages {
+pub fn by_node(maps: &str) -> Pages {
     let mut pages = Pages::new();
     for line in maps.lines() {
         let Some((before, kib)) = line.rsplit_once(" kernelpagesize_kB=") else { continue };
         let count = |word: &str| {
             let (node, count) = word.strip_prefix('N')?.split_once('=')?;
-            Some((node.parse().ok()?, count.parse::<u64>().ok()? * kib.parse::<u64>().ok()? / 4))
+            Some((node.parse().ok()?, count.parse::<u64>().ok()?.checked_mul(kib.parse().ok()?)? / 4))
         };
-        before.rsplit(' ').map_while(count).for_each(|(node, count)| *pages.entry(node).or_default() += count);
+        for (node, count) in before.rsplit(' ').map_while(count) {
+            let sum = pages.entry(node).or_default();
+            *sum = sum.saturating_add(count);
+        }
     }
     pages
 }

@@ -27,7 +27,7 @@ pub fn of_thread(process: i32, thread: i32) -> Result<Option<State>, String> {
 }
 
 /// `call` is `running`, or a number and its arguments.
-fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> State {
+pub fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> State {
     let words: Vec<_> = call.split_ascii_whitespace().collect();
     let Some(number) = words.first().and_then(|number| number.parse::<c_long>().ok()) else { return State::Running };
     // A blocking client polls one socket, perhaps with a pipe to be woken by. An event loop polls many.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use corewise_host::cgroup_quota;
 use corewise_model::telemetry::Throttling;
 
 use crate::series::growth;
@@ -20,7 +21,7 @@ impl Quota {
     }
 
     /// `memberships` has lines of `number:controllers:path`, with no controllers for version 2.
-    fn find(root: &Path, memberships: &str) -> Result<Option<Self>, String> {
+    pub fn find(root: &Path, memberships: &str) -> Result<Option<Self>, String> {
         let path_for = |controller: &str| {
             let mut lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
             let (_, path) = lines.find(|(controllers, _)| controllers.split(',').any(|name| name == controller))?;
@@ -32,7 +33,7 @@ impl Quota {
         if !folders().any(|folder| folder.join("cpu.stat").exists()) {
             return Err(format!("its cgroup is not under {}", root.display()));
         }
-        let limited = folders().filter_map(|folder| Some((folder.to_owned(), quota(folder)?)));
+        let limited = folders().filter_map(|folder| Some((folder.to_owned(), cgroup_quota(folder)?)));
         let tightest = limited.min_by(|one, other| one.1.total_cmp(&other.1));
         Ok(tightest.map(|(folder, cpus)| Self { folder, cpus, readings: Vec::new() }))
     }
@@ -47,14 +48,6 @@ impl Quota {
         let (throttled, periods): (Vec<_>, Vec<_>) = self.readings.iter().cloned().collect::<Result<_, _>>()?;
         Ok(Throttling { quota: self.cpus, throttled: growth(&throttled, &periods) })
     }
-}
-
-/// In CPUs. No quota is `max` in version 2, and -1 in version 1.
-fn quota(folder: &Path) -> Option<f64> {
-    let file = |name| read(folder.join(name)).ok();
-    let text = file("cpu.max").or_else(|| Some(file("cpu.cfs_quota_us")? + " " + &file("cpu.cfs_period_us")?))?;
-    let mut numbers = text.split_whitespace().map_while(|word| word.parse::<u64>().ok());
-    Some(numbers.next()? as f64 / numbers.next()? as f64)
 }
 
 #[cfg(test)]

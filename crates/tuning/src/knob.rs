@@ -101,11 +101,9 @@ impl Display for Knob {
     }
 }
 
-/// The value of a set of CPUs that the kernel shows as a mask: hexadecimal, in groups of 32 bits.
+/// The value of a set of CPUs that the kernel shows as a mask.
 pub fn from_mask(mask: &str) -> io::Result<String> {
-    let groups = mask.rsplit(',').map(|group| u32::from_str_radix(group, 16));
-    let groups = groups.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-    let cpus: CpuList = (0..groups.len() * 32).filter(|cpu| groups[cpu / 32] >> (cpu % 32) & 1 == 1).collect();
+    let cpus = CpuList::from_mask(mask).ok_or_else(|| io::Error::other(format!("'{mask}' is no mask of CPUs")))?;
     Ok(if cpus.is_empty() { NONE.to_owned() } else { cpus.to_string() })
 }
 
@@ -122,7 +120,7 @@ pub fn even(queues: usize) -> String {
 }
 
 pub fn from_table(table: &[u32]) -> String {
-    let queues = table.iter().max().map_or(0, |last| last + 1);
+    let queues = table.iter().max().map_or(0, |last| last.saturating_add(1));
     if table.iter().copied().eq((0..queues).cycle().take(table.len())) {
         return even(queues as usize);
     }

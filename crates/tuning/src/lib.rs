@@ -5,7 +5,7 @@
 
 mod host;
 mod journal;
-mod knob;
+pub mod knob;
 mod quota;
 mod scripts;
 mod steps;
