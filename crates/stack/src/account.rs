@@ -21,8 +21,13 @@ impl Account {
     }
 
     pub(crate) fn nobody() -> Option<Self> {
-        let user = entry("/etc/passwd", 0, "nobody")?;
-        let group = entry("/etc/group", 2, user.get(3)?)?;
+        Self::nobody_among(&fs::read("/etc/passwd").ok()?, &fs::read("/etc/group").ok()?)
+    }
+
+    /// Other users' full names may be in any encoding.
+    pub fn nobody_among(users: &[u8], groups: &[u8]) -> Option<Self> {
+        let user = entry(users, 0, "nobody")?;
+        let group = entry(groups, 2, user.get(3)?)?;
         let ids = (user.get(2)?.parse().ok()?, user.get(3)?.parse().ok()?);
         Some(Self { user: user.first()?.clone(), group: group.first()?.clone(), ids })
     }
@@ -34,8 +39,20 @@ impl Account {
 }
 
 /// The fields of the first line of `file` that has `value` in `column`.
-fn entry(file: &str, column: usize, value: &str) -> Option<Vec<String>> {
-    let text = fs::read_to_string(file).ok()?;
+fn entry(file: &[u8], column: usize, value: &str) -> Option<Vec<String>> {
+    let text = String::from_utf8_lossy(file);
     let line = text.lines().find(|line| line.split(':').nth(column) == Some(value))?;
     Some(line.split(':').map(str::to_owned).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_name_in_latin_1_does_not_hide_nobody() {
+        let users = b"caf:x:1000:1000:Caf\xe9:/home/caf:/bin/sh\nnobody:x:65534:99::/:/bin/false\n";
+        let found = Account::nobody_among(users, b"root:x:0:\nnogroup:x:99:\n").unwrap();
+        assert_eq!((&*found.user, &*found.group, found.ids), ("nobody", "nogroup", (65534, 99)));
+    }
 }

@@ -42,6 +42,7 @@ pub use installed::Found;
 pub use launch::Invocation;
 pub use post::{Berth, Home, Machine, Post, Reserved};
 pub use profile::Preset;
+pub use readback::listeners;
 pub use running::{Running, start, start_with};
 pub use scratch::remove_data_folders;
 pub use site::Sites;

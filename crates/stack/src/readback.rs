@@ -29,7 +29,8 @@ pub fn backlog(wanted: u64) -> Option<Caveat> {
 
 /// Whether one of `pids` holds a socket that listens on `port`.
 pub fn listens(pids: &[i32], port: u16) -> bool {
-    let sockets: Vec<PathBuf> = ["tcp", "tcp6"].into_iter().flat_map(|table| listeners(table, port)).collect();
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open);
+    let sockets: Vec<PathBuf> = tables.flat_map(|table| listeners(BufReader::new(table), port)).collect();
     // In a container, root may not look into a process that has changed user. Servers do that, and launchers do not.
     let is_root = rustix::process::geteuid().is_root();
     let mut descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
@@ -40,10 +41,9 @@ pub fn listens(pids: &[i32], port: u16) -> bool {
 }
 
 /// The sockets that listen on `port`, as the links in /proc/PID/fd name them.
-fn listeners(table: &str, port: u16) -> Vec<PathBuf> {
+pub fn listeners(table: impl BufRead, port: u16) -> Vec<PathBuf> {
     const LISTEN: &str = "0A";
-    let Ok(file) = File::open(format!("/proc/net/{table}")) else { return Vec::new() };
-    let lines = BufReader::new(file).lines().map_while(Result::ok).skip(1);
+    let lines = table.lines().map_while(Result::ok).skip(1);
     // Listeners come first, and after a trial the rest can be tens of thousands of lines.
     let listening = lines.take_while(|line| line.split_whitespace().nth(3) == Some(LISTEN));
     let socket = |line: String| {
