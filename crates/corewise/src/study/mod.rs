@@ -9,6 +9,7 @@ mod on;
 pub mod placement;
 pub mod recording;
 pub mod secrets;
+mod stored;
 pub mod target;
 pub mod values;
 pub mod workload;

@@ -2,10 +2,8 @@
 
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, from_toml};
-use regex::bytes::{Captures, Regex};
+use regex::bytes::{Captures, Match, Regex};
 use toml::Value;
-
-use super::Study;
 
 pub const MASK: &str = "*****";
 
@@ -15,6 +13,15 @@ const VARIABLE: &str = r"\{\{\s*env\.(\w+)\s*\}\}";
 
 fn pattern(text: &str) -> Result<Regex, BadInput> {
     Regex::new(&format!("(?i-u){text}")).map_err(|error| BadInput(error.to_string()))
+}
+
+/// The first group of each match. Matches may overlap: what looks like the value of `--auth` can be the next flag.
+fn groups<'a>(pattern: &Regex, text: &'a str) -> impl Iterator<Item = Match<'a>> {
+    let next = move |last: &Captures| {
+        let from = last.get(1).map_or(last.get_match().end(), |group| group.start() - 1);
+        pattern.captures_at(text.as_bytes(), from.max(last.get_match().start() + 1))
+    };
+    std::iter::successors(pattern.captures(text.as_bytes()), next).filter_map(|found| found.get(1))
 }
 
 /// Fills in each `{{env.NAME}}`.
@@ -57,20 +64,29 @@ impl Masker {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let mut text = text.as_bytes().to_vec();
-        for pattern in std::iter::once(&self.header).chain(&self.patterns) {
-            let found = pattern.captures_iter(&text).filter_map(|found| found.get(1));
-            let literal = found.filter(|secret| !self.variable.is_match(secret.as_bytes()));
-            for range in literal.map(|secret| secret.range()).collect::<Vec<_>>().into_iter().rev() {
-                text.splice(range, MASK.bytes());
-            }
+        let found = std::iter::once(&self.header).chain(&self.patterns).flat_map(|pattern| groups(pattern, text));
+        let mut bytes = Vec::from_iter(text.bytes().map(Some));
+        for secret in found.filter(|secret| !self.variable.is_match(secret.as_bytes())) {
+            bytes[secret.range()].fill(None);
         }
-        String::from_utf8_lossy(&text).into_owned()
+        bytes.dedup_by(|one, other| one.is_none() && other.is_none());
+        let masked = bytes.iter().flat_map(|byte| byte.as_ref().map_or(MASK.as_bytes(), std::slice::from_ref));
+        String::from_utf8_lossy(&Vec::from_iter(masked.copied())).into_owned()
+    }
+
+    pub fn is_credential(&self, name: &str) -> bool {
+        self.name.is_match(name.as_bytes())
+    }
+
+    /// Those in a command line or a setting's value, without their quotes.
+    pub fn credentials_in(&self, text: &str) -> impl Iterator<Item = String> {
+        let found = self.patterns.iter().flat_map(move |pattern| groups(pattern, text));
+        found.map(|found| String::from_utf8_lossy(found.as_bytes()).trim_matches(['"', '\'']).to_owned())
     }
 
     /// Masks the value of a setting or variable.
     pub fn mask_named(&self, name: &str, text: &str) -> String {
-        if self.name.is_match(name.as_bytes()) { MASK.to_owned() } else { self.mask(text) }
+        if self.is_credential(name) { MASK.to_owned() } else { self.mask(text) }
     }
 
     /// The same document with its credentials masked, and without its comments.
@@ -80,7 +96,7 @@ impl Masker {
         toml::to_string(&document).map_err(|error| BadInput(error.to_string()))
     }
 
-    fn mask_value(&self, name: &str, value: &mut Value) {
+    pub fn mask_value(&self, name: &str, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.mask_named(name, text),
             Value::Array(list) => list.iter_mut().for_each(|value| self.mask_value(name, value)),
@@ -90,42 +106,8 @@ impl Masker {
                     self.mask_value(if key == "one_of" { name } else { key }, value);
                 }
             }
-            Value::Integer(_) if self.name.is_match(name.as_bytes()) => *value = MASK.into(),
+            Value::Integer(_) if self.is_credential(name) => *value = MASK.into(),
             _ => {}
-        }
-    }
-}
-
-impl Study {
-    /// The study as its run folder keeps it.
-    pub fn stored(&self) -> Result<Self, BadInput> {
-        let (masker, mut table) = (Masker::new()?, Self { out: None, ..self.clone() }.table()?);
-        table.iter_mut().for_each(|(_, value)| masker.mask_value("", value));
-        Self::from_table(table)
-    }
-
-    /// The literal credentials that a started server is given, and so may repeat in its output or find in its configs.
-    pub fn credentials(&self) -> Result<Vec<String>, BadInput> {
-        let masker = Masker::new()?;
-        let pairs = self.env.iter().chain(&self.set);
-        let named =
-            pairs.clone().filter(|(name, _)| masker.name.is_match(name.as_bytes())).map(|(_, value)| value.clone());
-        let texts = pairs.map(|(_, value)| value).chain(&self.command).chain(&self.stop_command);
-        let found =
-            texts.flat_map(|text| masker.patterns.iter().flat_map(|pattern| pattern.captures_iter(text.as_bytes())));
-        let within = found.filter_map(|found| found.get(1));
-        let within = within.map(|found| String::from_utf8_lossy(found.as_bytes()).trim_matches(['"', '\'']).to_owned());
-        // Masking a shorter one would garble all that the server says.
-        Ok(named.chain(within).filter(|credential| credential.len() >= 4).collect())
-    }
-
-    /// Refuses a stored study whose credentials have not been given again.
-    pub fn refuse_masks(&self) -> Result<(), BadInput> {
-        let text = self.text()?;
-        let lines: Vec<_> = text.lines().filter(|line| line.contains(MASK)).map(str::trim).collect();
-        match lines[..] {
-            [] => Ok(()),
-            _ => refuse!("credentials are not stored; give these again as flags: {}", lines.join("; ")),
         }
     }
 }
@@ -148,6 +130,7 @@ mod tests {
                 "http://ann:p@ss@host:80/?page=2&access_token=abc&author=b",
                 "http://ann:*****@host:80/?page=2&access_token=*****&author=b",
             ),
+            ("app --auth --db-password abc", "app --auth ***** *****"),
             ("ann:pw@host/", "ann:*****@host/"),
             ("ssh://ann@host ssh://ann:pw@host", "ssh://ann@host ssh://ann:*****@host"),
             (r#"{"user": "ann", "password": "a \"b\" c"}"#, r#"{"user": "ann", "password": *****}"#),
