@@ -10,12 +10,13 @@ mod pmu;
 mod symbols;
 
 use corewise_host::interrupts::Interrupts;
-use corewise_host::{Request, Topology, check, core_counts, cpu_quota, plan};
+use corewise_host::{Request, Topology, check, core_counts, cpu_quota, nics, plan};
 use corewise_model::settings::Settings;
-use corewise_tuning::Wanted;
+use corewise_stack::{Account, listeners};
+use corewise_tuning::{Wanted, knob};
 use tempfile::TempDir;
 
-use crate::folder;
+use crate::{files, folder};
 
 pub fn interrupts(input: &[u8]) -> Option<()> {
     let found = Interrupts::parse(&String::from_utf8_lossy(input));
@@ -23,7 +24,6 @@ pub fn interrupts(input: &[u8]) -> Option<()> {
     (found.lines.iter().filter_map(|line| line.queue()).count() > 0).then_some(())
 }
 
-/// These files, with a NUL after each. An empty one is left out.
 const FILES: [&str; 16] = [
     "sys/devices/system/cpu/online",
     "sys/devices/system/cpu/present",
@@ -42,10 +42,6 @@ const FILES: [&str; 16] = [
     "proc/self/status",
     "proc/interrupts",
 ];
-
-fn files<'a>(names: &'a [&'a str], input: &'a [u8]) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-    names.iter().copied().zip(input.split(|&byte| byte == 0)).filter(|(_, bytes)| !bytes.is_empty())
-}
 
 /// A sound machine, with these files too.
 fn machine(names: &[&str], input: &[u8]) -> (TempDir, Topology) {
@@ -112,5 +108,55 @@ pub fn event(input: &[u8]) -> Option<()> {
     let units = folder(files(&UNIT, &unit[1..]).chain([("cpu/type", &b"4"[..])]));
     let code = pmu::Pmu::all(units.path())[0].code(str::from_utf8(terms).ok()?).ok()?;
     assert_eq!(code.kind, 4);
+    Some(())
+}
+
+/// A dump that has no status of its process, but has its cgroup.
+pub fn cpuset(input: &[u8]) -> Option<()> {
+    const CGROUP: [&str; 4] = ["proc/self/cpuset", "proc/mounts", "cg/a/cpuset.cpus.effective", "cg/a/cpuset.mems"];
+    let sound = files(&FILES, include_bytes!("../seeds/topology/two-nodes"));
+    let root = folder(sound.filter(|(name, _)| *name != "proc/self/status").chain(files(&CGROUP, input)));
+    let topology = Topology::read(root.path()).ok()?;
+    assert!(plan(&topology, &Request::default()).ok()?.server.without(topology.allowed()).is_empty());
+    Some(())
+}
+
+pub fn nic(input: &[u8]) -> Option<()> {
+    const NIC: [&str; 5] = [
+        "proc/interrupts",
+        "sys/class/net/eth0/flags",
+        "sys/class/net/eth0/speed",
+        "sys/class/net/eth0/operstate",
+        "sys/class/net/eth0/device/numa_node",
+    ];
+    let nic = nics(folder(files(&NIC, input)).path()).pop()?;
+    assert_ne!(nic.megabits_per_second, Some(0));
+    (!nic.interrupts.is_empty()).then_some(())
+}
+
+/// A mask of CPUs or an RSS table. What the journal would keep of it gives it back.
+pub fn knob(input: &[u8]) -> Option<()> {
+    let text = str::from_utf8(input).ok()?;
+    let mask = knob::from_mask(text).map(|kept| {
+        assert_eq!(knob::from_mask(&knob::to_mask(&kept).unwrap()).unwrap(), kept);
+    });
+    let table = knob::to_table(text, 128).ok().filter(|table| !table.is_empty()).map(|table| {
+        assert_eq!(knob::to_table(&knob::from_table(&table), table.len()).unwrap(), table);
+    });
+    mask.ok().or(table)
+}
+
+/// /proc/net/tcp.
+pub fn sockets(input: &[u8]) -> Option<()> {
+    let found = listeners(input, 8080);
+    assert!(found.len() <= String::from_utf8_lossy(input).matches(":1F90").count());
+    (!found.is_empty()).then_some(())
+}
+
+/// /etc/passwd, and after a NUL /etc/group.
+pub fn account(input: &[u8]) -> Option<()> {
+    let mut lists = input.split(|&byte| byte == 0);
+    let found = Account::nobody_among(lists.next()?, lists.next()?)?;
+    assert!(found.user == "nobody" && !found.group.contains([':', '\n']));
     Some(())
 }

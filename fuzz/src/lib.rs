@@ -5,6 +5,9 @@
 mod host;
 mod http;
 mod recordings;
+mod replies;
+mod server;
+mod telemetry;
 mod typed;
 mod workloads;
 
@@ -25,6 +28,8 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("hpack", http::hpack),
     ("fastcgi", http::fastcgi),
     ("cgi", http::cgi),
+    ("server", server::connection),
+    ("query", server::query),
     // A recording's kind is told by its content, so these differ in their seeds.
     ("log", recordings::any),
     ("har", recordings::any),
@@ -53,6 +58,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("command", typed::command),
     ("stack", typed::stack),
     ("cost", typed::cost),
+    ("secrets", typed::secrets),
     ("interrupts", host::interrupts),
     ("topology", host::topology),
     ("host_check", host::host_check),
@@ -60,12 +66,28 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("perf_map", host::perf_map),
     ("kallsyms", host::kallsyms),
     ("event", host::event),
+    ("cpuset", host::cpuset),
+    ("nic", host::nic),
+    ("knob", host::knob),
+    ("sockets", host::sockets),
+    ("account", host::account),
+    ("counters", telemetry::counters),
+    ("thread", telemetry::thread),
+    ("throttling", telemetry::throttling),
+    ("install", replies::install),
+    ("task", replies::task),
+    ("pod", replies::pod),
 ];
 
 /// The first line of the input, and the rest.
 fn first_line(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let end = input.iter().position(|&byte| byte == b'\n')?;
     Some((&input[..end], &input[end + 1..]))
+}
+
+/// These files, with a NUL after each. An empty one is left out.
+fn files<'a>(names: &'a [&'a str], input: &'a [u8]) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    names.iter().copied().zip(input.split(|&byte| byte == 0)).filter(|(_, bytes)| !bytes.is_empty())
 }
 
 /// A folder that holds these files, for a parser that reads from one.

@@ -7,11 +7,15 @@ mod address;
 mod cost_file;
 #[path = "../../crates/corewise/src/study/on.rs"]
 mod on;
+#[allow(dead_code)]
+#[path = "../../crates/corewise/src/study/secrets.rs"]
+mod secrets;
 #[path = "../../crates/corewise/src/study/values.rs"]
 mod values;
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use corewise_launch::Launcher;
 use corewise_model::compare::Tolerance;
@@ -104,4 +108,15 @@ pub fn stack(input: &[u8]) -> Option<()> {
 
 pub fn cost(input: &[u8]) -> Option<()> {
     cost_file::CostFile::parse(str::from_utf8(input).ok()?).ok().map(|file| _ = file.terms())
+}
+
+/// Nothing before a password keeps it from being masked.
+pub fn secrets(input: &[u8]) -> Option<()> {
+    static MASKER: LazyLock<secrets::Masker> = LazyLock::new(|| secrets::Masker::new().unwrap());
+    let text = str::from_utf8(input).ok().filter(|text| !text.contains("k7q2"))?;
+    for password in ["password=k7q2", "--db-password k7q2", "http://user:k7q2@host/"] {
+        let masked = MASKER.mask(&format!("{text} {password}"));
+        assert!(!masked.contains("k7q2"), "{masked}");
+    }
+    MASKER.mask(text).contains(secrets::MASK).then_some(())
 }

@@ -43,13 +43,13 @@ fn converse(mut stream: &TcpStream, table: &Table) -> io::Result<()> {
 }
 
 /// All rows are made at the start and an answer is a run of them, so that the back end takes little from the server.
-struct Table {
+pub struct Table {
     text: String,
     starts: Vec<usize>,
 }
 
 impl Table {
-    fn generate() -> Self {
+    pub fn generate() -> Self {
         let (mut random, mut text, mut starts) = (Pcg32::seed_from_u64(0), String::new(), Vec::new());
         for _ in 0..2 * MOST_ROWS {
             starts.push(text.len());
@@ -65,7 +65,7 @@ impl Table {
         Self { text, starts }
     }
 
-    fn find(&self, query: &str) -> Option<&str> {
+    pub fn find(&self, query: &str) -> Option<&str> {
         let (id, count) = query.strip_suffix('\n')?.split_once(' ')?;
         let count = count.parse::<usize>().ok().filter(|&count| count <= MOST_ROWS)?;
         let first = Pcg32::seed_from_u64(id.parse().ok()?).random_range(0..MOST_ROWS);

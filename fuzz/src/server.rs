@@ -1,0 +1,43 @@
+//! What clients send to the built-in server, and to the back end of the generated sites.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::thread;
+
+use corewise_backend::Table;
+use corewise_serve::{App, Config, Server, Stop};
+
+/// Its root holds a page and a script, and its parent a file that is not for clients. Only those two hold `SECRET`.
+static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("site/root");
+    let (access_log, status_path) = (Some("/dev/null".into()), Some("/status".to_owned()));
+    let config = Config { app: App::Render, access_log, status_path, ..Config::new(root, ([127, 0, 0, 1], 0).into()) };
+    let server = Server::bind(config).unwrap();
+    let address = server.address();
+    thread::spawn(move || server.run(&Stop::default()).unwrap());
+    address
+});
+
+/// All that a client sends on one connection. The server ends it in turn, and gives away no source and no other file.
+pub fn connection(input: &[u8]) -> Option<()> {
+    let (mut stream, mut answers) = (TcpStream::connect(*SERVER).unwrap(), Vec::new());
+    drop(stream.write_all(input).and_then(|()| stream.shutdown(Shutdown::Write)));
+    // A few requests can ask for many megabytes.
+    if let Err(error) = stream.take(1 << 20).read_to_end(&mut answers) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    }
+    let holds_secret = |bytes: &[u8]| bytes.windows(6).any(|window| window == b"SECRET");
+    assert!(answers.is_empty() || answers.starts_with(b"HTTP/1.1 "));
+    assert!(holds_secret(input) || !holds_secret(&answers));
+    answers.starts_with(b"HTTP/1.1 200").then_some(())
+}
+
+pub fn query(input: &[u8]) -> Option<()> {
+    static TABLE: LazyLock<Table> = LazyLock::new(Table::generate);
+    let query = str::from_utf8(input).ok()?;
+    let rows = TABLE.find(query)?;
+    assert_eq!(query.split_whitespace().nth(1).map(str::parse), Some(Ok(rows.lines().count())));
+    Some(())
+}
