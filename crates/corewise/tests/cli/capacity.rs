@@ -49,9 +49,9 @@ fn an_objective_that_no_load_meets_exits_with_1() {
 #[test]
 fn a_server_that_crashes_is_named_quoted_and_started_again() {
     let desk = Desk::new();
-    let command = example_command("fragile_server", "");
-    // Its queue overflows before this objective breaks.
-    let ran = desk.json(&format!("capacity {command} --slo 'p90<500ms' --budget 15s --out run")).exits(0);
+    // Its queue overflows before this objective breaks, and for certain under the 64 connections that saturate it.
+    let command = example_command("fragile_server", "50");
+    let ran = desk.json(&format!("capacity {command} --slo 'p90<500ms' --budget 8s --out run")).exits(0);
     ran.has("capacity.limited_by", "server").within("capacity.low", 100.0..1050.0);
     assert_eq!(ran.doubt("server_crashed")["output"].as_str().unwrap().trim(), "fatal: the queue is full");
     let trials = desk.trials("run");

@@ -74,7 +74,7 @@ fn running_out_of_ports_is_invalid_and_names_them() {
     // This server leaves the closing to the client, whose ports then lie in TIME_WAIT.
     let inside = "ip link set lo up && echo 40000 40099 > /proc/sys/net/ipv4/ip_local_port_range && \
                   echo 0 > /proc/sys/net/ipv4/tcp_tw_reuse && \
-                  corewise load --command \"$1 {{port}}\" --new-connection -R 200 -d 2s --json";
+                  corewise load --command \"$1 {{port}} 100\" --new-connection -R 200 -d 2s --json";
     let server = example("fragile_server");
     let ran =
         Ran::from(desk.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {server}"))).exits(3);
