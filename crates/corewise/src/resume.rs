@@ -9,6 +9,7 @@ use corewise_model::run::Facts;
 use corewise_model::text::BadInput;
 use corewise_model::trial::{Load, Outcome, Trial};
 
+use crate::output::note;
 use crate::study::Study;
 use crate::study::check::Checked;
 
@@ -21,6 +22,9 @@ pub fn resumed(question: &str, path: &Path, given: Study) -> Result<(Study, Chec
     }
     let stored = Study::parse(&run.study).map_err(|cause| cause.within(path.join("study.toml").display()))?;
     let study = stored.clone().overridden_by(given)?;
+    if let Some(budget) = stored.budget.filter(|_| study.budget < stored.budget) {
+        note(&format!("The run keeps its budget of {budget}: --resume can only raise it."));
+    }
     let study = Study { budget: study.budget.max(stored.budget), ..study };
     study.refuse_masks()?;
     same_study(&stored, &study.stored()?)?;

@@ -42,11 +42,19 @@ pub struct Arguments {
     /// Accepted for scripts written for wrk: percentiles are always shown
     #[arg(short = 'L', long, hide = true)]
     latency: bool,
+    /// Refused, with what takes the place of wrk's scripts
+    #[arg(short, long, hide = true)]
+    script: Option<String>,
     #[command(flatten)]
     shared: Shared,
 }
 
-pub fn run(Arguments { rate, connections, users, duration, mut shared, .. }: Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+    let Arguments { rate, connections, users, duration, script, mut shared, .. } = arguments;
+    if script.is_some() {
+        let instead = "use -X, -H and --body for one request, or --workload FILE for several";
+        return Err(BadInput(format!("corewise runs no Lua scripts: {instead}")).into());
+    }
     shared.flags = Study { rate, connections, users, duration, ..shared.flags };
     let mut inquiry = Inquiry::single("load", shared.given()?)?;
     let study = &mut inquiry.study;

@@ -27,6 +27,7 @@ fn mistaken_flags_are_refused_with_the_fix() {
         ("capacity URL --set workers=2", "cannot do to a URL"),
         ("load URL -R 0", "a rate lies between"),
         ("load URL -R 1,5k", "with a point"),
+        ("load URL -s post.lua", "--workload FILE"),
         ("load URL -d 0s", "at least"),
         ("load URL --arrivals poison", "did you mean 'poisson'?"),
         ("load URL --slo 'mean<5x'", "as a time"),

@@ -70,6 +70,7 @@ fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
     run("--study run/study.toml").exits(2).says("X-Api-Key");
     run(&format!("--resume run {secrets} --path /other")).exits(2).says("'path' cannot change");
     run(&format!("--resume run {secrets} --budget 16s")).exits(0);
+    run(&format!("--resume run {secrets} --budget 5s")).exits(0).says("keeps its budget of 16s");
     for request in server.stop().unwrap().iter().map(|seen| seen.text()) {
         let sent = ["Basic YW5uOmh1bnRlcjE=", "token=hunter2", "Key: hunter3", "id=hunter4"];
         assert!(sent.iter().all(|secret| request.contains(secret)), "{request}");
