@@ -1,15 +1,21 @@
 //! What a thread is doing, by the system call that it sleeps in.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 
 use corewise_model::telemetry::State;
+use corewise_model::units::Share;
 use libc::c_long;
 
 use crate::read;
 
 /// The mutexes of glibc and of Rust sleep while their word is 2: taken, with waiters.
 const CONTENDED: &str = "0x2";
+/// From here on, the rest may be time that interrupts and the hypervisor took from a thread that hardly slept.
+const MOSTLY_AWAKE: Share = Share(0.65);
+/// Fewer looks cannot be shared out in whole numbers.
+const ENOUGH_LOOKS: u32 = 10;
 
 /// None if the thread has ended.
 pub fn of_thread(process: i32, thread: i32) -> Result<Option<State>, String> {
@@ -58,6 +64,19 @@ pub fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> State 
     }
 }
 
+/// The kernel also says `running` of a thread that wakes during the look, as one whose sleeps are short mostly does.
+/// So the time that it was `awake` says how much it slept, and the looks only what for.
+pub fn corrected(looks: &BTreeMap<State, u32>, awake: Share) -> BTreeMap<State, u32> {
+    let sleeps = looks.iter().filter(|(state, _)| **state != State::Running);
+    let (all, asleep): (u32, u32) = (looks.values().sum(), sleeps.clone().map(|(_, count)| count).sum());
+    if awake >= MOSTLY_AWAKE || all < ENOUGH_LOOKS || asleep == 0 {
+        return looks.clone();
+    }
+    let shares = sleeps.map(|(&state, &count)| (state, (1.0 - awake.0) * f64::from(count) / f64::from(asleep)));
+    let of_all = |(state, share): (State, f64)| (state, (share * f64::from(all)).round() as u32);
+    shares.chain([(State::Running, awake.0)]).map(of_all).filter(|&(_, count)| count > 0).collect()
+}
+
 fn is_uninterruptible(folder: &str) -> bool {
     let stat = read(format!("{folder}/stat")).unwrap_or_default();
     stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('D'))
@@ -98,5 +117,17 @@ mod tests {
         comes_to(State::Sleep, || thread::sleep(Duration::from_secs(60)));
         assert_eq!(classify("running\n", || true), State::Running);
         assert_eq!(classify("-1 0x7ffd 0x7fc1", || true), State::Disk);
+    }
+
+    #[test]
+    fn short_sleeps_count_for_as_long_as_the_clock_says() {
+        let looks = |[running, lock, idle]: [u32; 3]| {
+            BTreeMap::from([(State::Running, running), (State::Lock, lock), (State::Idle, idle)])
+        };
+        assert_eq!(corrected(&looks([16, 3, 1]), Share(0.2)), looks([4, 12, 4]));
+        // Right as they are; too few; a busy thread that the hypervisor robs; no sleep to give them to.
+        for (found, awake) in [([4, 15, 1], 0.2), ([1, 1, 0], 0.02), ([99, 1, 0], 0.7), ([20, 0, 0], 0.2)] {
+            assert_eq!(corrected(&looks(found), Share(awake)), looks(found));
+        }
     }
 }

@@ -105,7 +105,7 @@ impl Threads {
         let starved = |thread: &Thread| thread.done().switches > 0.0 && thread.states.contains_key(&State::Lock);
         let works = |thread: &&Thread| thread.done().cpu > WORKING * most || starved(thread);
         let mut states = BTreeMap::new();
-        for (&state, looks) in self.seen.values().filter(works).flat_map(|thread| &thread.states) {
+        for (state, looks) in self.seen.values().filter(works).flat_map(Thread::found) {
             *states.entry(state).or_default() += looks;
         }
         (self.seen.values().filter(works).count(), self.refusal.clone().map_or(Ok(states), Err))
@@ -141,6 +141,11 @@ impl Threads {
 impl Thread {
     fn latest(&self) -> Moment {
         self.moments.last().copied().unwrap_or_default()
+    }
+
+    fn found(&self) -> BTreeMap<State, u32> {
+        let done = self.done();
+        state::corrected(&self.states, Share::of(done.cpu + done.run_queue, done.time))
     }
 
     fn done(&self) -> Moment {
