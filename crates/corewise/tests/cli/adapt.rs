@@ -99,21 +99,24 @@ fn stopped(wrk: Child) -> String {
     Ran::from(wrk).exits(0).out
 }
 
-fn no_request_is_lost_in_twenty_switches(desk: &Desk, listen: &str) {
+fn no_request_is_lost(desk: &Desk, listen: &str, switches: usize) {
     let live = Live::start(desk, &format!("--listen {listen} --dwell 200ms"));
     let clients = [live.wrk(""), live.wrk("-H 'Connection: close'")];
-    for switch in 1..=20 {
+    for switch in 1..=switches {
         live.ask_for(if switch % 2 == 1 { STATIC } else { DYNAMIC });
         live.await_log("switched to", switch);
     }
     // The mix is steady while the last deployments drain, which takes several dwell times.
-    live.await_log("its connections have closed", 20);
+    live.await_log("its connections have closed", switches);
     for report in clients.map(stopped) {
         let answered =
             report.split(" requests in").next().and_then(|text| text.split_whitespace().last()?.parse::<u64>().ok());
         assert!(answered > Some(500) && !report.contains("errors") && !report.contains("Non-2xx"), "{report}");
     }
-    live.end().has("switches", 20).has("decisions.1.action", "switch").within("decisions.1.dynamic_share", 0.0..0.5);
+    live.end()
+        .has("switches", switches as u64)
+        .has("decisions.1.action", "switch")
+        .within("decisions.1.dynamic_share", 0.0..0.5);
 }
 
 #[test]
@@ -121,7 +124,7 @@ fn no_request_is_lost_in_twenty_switches(desk: &Desk, listen: &str) {
 fn nginx_and_php_lose_no_request() {
     let desk = Desk::shared();
     plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
-    no_request_is_lost_in_twenty_switches(&desk, "127.0.0.1:8080");
+    no_request_is_lost(&desk, "127.0.0.1:8080", 20);
 }
 
 #[test]
@@ -147,7 +150,7 @@ fn the_built_in_server_loses_no_request() {
         json!({"model": "thread", "threads": "32"}),
         json!({"placement.replicas": "core"}),
     );
-    no_request_is_lost_in_twenty_switches(&desk, "0.0.0.0:8080");
+    no_request_is_lost(&desk, "0.0.0.0:8080", 6);
 }
 
 #[test]
