@@ -8,7 +8,7 @@ use corewise_model::trial::{Load, Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
-use super::{Level, bounds, fit};
+use super::{Level, bounds, fit, standing};
 use crate::course;
 
 /// A stall is a one-off if it is this many times as long as any other.
@@ -113,8 +113,8 @@ impl<'a> Evidence<'a> {
     pub fn new(slo: &'a Slo, observations: &'a Observations) -> Self {
         let judged = observations.kept.iter().map(|seen| (seen, seen.verdict(slo))).collect();
         let mut evidence = Self { slo, judged, limit: None };
-        evidence.limit =
-            evidence.tightest().map(|(clause, crossing)| (clause, bounds::corrected(crossing, clause, &evidence)));
+        let found = evidence.by_standing_queue().or_else(|| evidence.tightest());
+        evidence.limit = found.map(|(clause, crossing)| (clause, bounds::corrected(crossing, clause, &evidence)));
         evidence
     }
 
@@ -157,6 +157,11 @@ impl<'a> Evidence<'a> {
         };
         let burden = |clause| self.stalls().map(|stall| cost(clause, stall)).sum::<f64>() / seconds;
         self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| burden(clause) > DOMINANT)
+    }
+
+    fn by_standing_queue(&self) -> Option<(&'a Clause, Crossing)> {
+        let found = self.slo.clauses.iter().filter_map(|clause| Some((clause, standing::crossing(clause, self)?)));
+        found.min_by(|a, b| a.1.estimate.total_cmp(&b.1.estimate))
     }
 
     fn tightest(&self) -> Option<(&'a Clause, Crossing)> {

@@ -9,6 +9,7 @@ mod opening;
 mod schedule;
 mod search;
 mod speed;
+mod standing;
 
 use corewise_model::answer::{Answer, Unit};
 use corewise_model::slo::{Goal, Slo};

@@ -4,7 +4,7 @@
 use corewise_model::answer::{Answer, Interval, LimitedBy, Unit};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Load, Purpose, Scale, TrialSpec};
-use corewise_model::units::{Rate, Span};
+use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, ask};
 
@@ -20,6 +20,7 @@ struct Scenario {
     truth: f64,
     budget: f64,
     max_rate: Option<f64>,
+    scale: Scale,
 }
 
 const MEAN: Scenario = Scenario {
@@ -29,9 +30,19 @@ const MEAN: Scenario = Scenario {
     truth: 2000.0 - 1.0 / 0.005,
     budget: 45.0,
     max_rate: None,
+    scale: Scale::REQUESTS,
 };
 /// The truth is 5,000 - ln(100) / 0.01.
 const P99: Scenario = Scenario { server: Server::exponential(5000.0), slo: "p99<10ms", truth: 4539.5, ..MEAN };
+/// A saturated server of 500 requests/s keeps N users waiting for N / 500 less their think time, by Little's law.
+const USERS: Scenario = Scenario {
+    server: Server::exponential(500.0),
+    slo: "mean<2s",
+    truth: 500.0 * (THINK + 2.0),
+    budget: 50.0 * THINK,
+    scale: Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_millis((1e3 * THINK) as u64) },
+    ..MEAN
+};
 
 const EVERY_FIVE_SECONDS: Pauses = Pauses::Every { period: 5.0, length: 0.2 };
 const SHAKY: Generator =
@@ -51,6 +62,15 @@ const COLLAPSING: Scenario = Scenario {
 };
 const TINY_BACKLOG: Scenario =
     Scenario { server: Server { backlog: 6.0, ..MEAN.server }, slo: "p99<50ms", truth: 922.0, ..MEAN };
+const STANDING: Scenario = Scenario { server: Server::steady(500.0), slo: "p95<3s", truth: 4672.0, ..USERS };
+const STANDING_DRIFT: Scenario =
+    Scenario { server: Server { wander: 0.05, memory: 30.0, ..STANDING.server }, truth: 4422.0, ..STANDING };
+const STANDING_PAUSES: Scenario = Scenario {
+    server: Server { pauses: Pauses::Random { per_second: 0.02, shortest: 0.5, longest: 2.5 }, ..STANDING.server },
+    slo: "p99<3s",
+    truth: 3758.0,
+    ..STANDING
+};
 
 const fn wandering(wander: f64, truth: f64) -> Scenario {
     let pauses = Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.04 };
@@ -71,7 +91,7 @@ impl Scenario {
         let answer = |seed| {
             let (budget, max_rate) = (Span::from_secs(self.budget), self.max_rate.map(Rate));
             let mut lab = SimulatedLab::new(server(seed), self.generator, seed);
-            let question = CapacityQuestion { budget, max_rate, ..question(self.slo, seed) };
+            let question = CapacityQuestion { budget, max_rate, scale: self.scale, ..question(self.slo, seed) };
             let answer = ask(&question, &mut lab, Vec::new()).unwrap();
             let allowed = |load| {
                 max_rate.is_none_or(|most| load == Load::OneOfEach || matches!(load, Load::Rate(rate) if rate <= most))
@@ -298,10 +318,14 @@ fn a_budget_of_an_hour() {
 
 #[test]
 fn the_truths_hold_in_long_trials() {
-    for scenario in [STALLING, WANDERING_5, WANDERING_10, WANDERING_15, COLLAPSING, TINY_BACKLOG] {
+    let of_rates = [STALLING, WANDERING_5, WANDERING_10, WANDERING_15, COLLAPSING, TINY_BACKLOG];
+    for scenario in of_rates.into_iter().chain([STANDING, STANDING_DRIFT, STANDING_PAUSES]) {
         let verdict = |times: f64| {
-            let (load, duration) = (Load::Rate(Rate(times * scenario.truth)), Span::from_secs(600.0));
-            let spec = TrialSpec::new(Purpose::Given, load, Span::default(), duration, 1);
+            let (load, seconds) = match scenario.scale.unit {
+                Unit::Users => (Load::Users(Count((times * scenario.truth) as u32)), 6000.0),
+                _ => (Load::Rate(Rate(times * scenario.truth)), 600.0),
+            };
+            let spec = TrialSpec::new(Purpose::Given, load, Span::default(), Span::from_secs(seconds), 1);
             let trial = SimulatedLab::new(scenario.server, Generator::PERFECT, 1).run(&spec).unwrap();
             trial.verdict(&scenario.slo.parse::<Slo>().unwrap())
         };
@@ -309,18 +333,29 @@ fn the_truths_hold_in_long_trials() {
     }
 }
 
-/// A saturated server of 500 requests/s keeps N users waiting for N / 500 less their think time, by Little's law.
 #[test]
 fn users_who_think() {
-    let scale = Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_secs(THINK) };
-    let answer = |seed| {
-        let question =
-            CapacityQuestion { scale, budget: CapacityQuestion::usual_budget(scale), ..question("mean<2s", seed) };
-        ask(&question, &mut SimulatedLab::new(Server::exponential(500.0), Generator::PERFECT, seed), Vec::new())
-            .unwrap()
-    };
-    let runs = Runs { answers: crate::seeds(60).map(answer).collect(), truth: 500.0 * (THINK + 2.0) };
-    println!("coverage {:.3}, half-width {:.3}, error {:.3}", runs.coverage(), runs.half_width(), runs.error(0.5));
+    let runs = USERS.run(60);
+    runs.hold(0.9, 0.1);
+    assert!(runs.error(0.5) < 0.04);
     assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == Unit::Users));
-    assert!(runs.coverage() >= 0.9 && runs.half_width() < 0.1 && runs.error(0.5) < 0.04);
+}
+
+#[test]
+fn a_percentile_that_all_waiting_users_miss_at_once() {
+    let runs = STANDING.run(40);
+    runs.hold(0.95, 0.1);
+    assert!(runs.error(0.95) < 0.04);
+}
+
+#[test]
+fn waiting_users_of_a_server_that_drifts() {
+    let runs = STANDING_DRIFT.run(40);
+    runs.hold(0.9, 0.2);
+    assert!(runs.error(0.5) < 0.04);
+}
+
+#[test]
+fn waiting_users_of_a_server_with_rare_long_pauses() {
+    STANDING_PAUSES.run(40).hold(0.75, 0.3);
 }

@@ -4,9 +4,8 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
-/// The speed changes this often, and forgets its past over `MEMORY`.
+/// The speed changes this often.
 const TICK: f64 = 0.1;
-const MEMORY: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub struct Server {
@@ -18,6 +17,8 @@ pub struct Server {
     pub delay: f64,
     /// The standard deviation of the speed, as a share of it.
     pub wander: f64,
+    /// The speed forgets its past over this time.
+    pub memory: f64,
     pub pauses: Pauses,
     /// Service takes twice as long for a request that has waited this long.
     pub collapse: f64,
@@ -48,7 +49,16 @@ impl Server {
     /// The M/M/1 queue, whose capacities are known exactly.
     pub const fn exponential(rate: f64) -> Self {
         let never = f64::INFINITY;
-        Self { rate, variable: 1.0, delay: 0.0, wander: 0.0, pauses: Pauses::Never, collapse: never, backlog: never }
+        Self {
+            rate,
+            variable: 1.0,
+            delay: 0.0,
+            wander: 0.0,
+            memory: 2.0,
+            pauses: Pauses::Never,
+            collapse: never,
+            backlog: never,
+        }
     }
 
     pub const fn steady(rate: f64) -> Self {
@@ -80,7 +90,7 @@ impl Queue {
 
     /// When a request is answered, and the work that it took. One whose client has given up by its turn takes none.
     pub fn serve(&mut self, arrival: f64, deadline: f64, random: &mut Pcg64Mcg) -> (f64, f64) {
-        let Server { rate, variable, delay, wander, collapse, backlog, .. } = self.server;
+        let Server { rate, variable, delay, wander, memory, collapse, backlog, .. } = self.server;
         let start = arrival.max(self.free);
         if start > deadline {
             return (start, 0.0);
@@ -88,7 +98,7 @@ impl Queue {
             return (arrival + 1.0, 0.0);
         }
         while self.next_tick < start {
-            let kept = (-TICK / MEMORY).exp();
+            let kept = (-TICK / memory).exp();
             let change = (1.0 - kept * kept).sqrt() * self.weather.sample::<f64, _>(StandardNormal);
             (self.slowness, self.next_tick) = (kept * self.slowness + change, self.next_tick + TICK);
         }
