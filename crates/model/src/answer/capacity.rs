@@ -59,10 +59,14 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// Users come whole, and the interval is rounded outward to them.
+    /// Users come whole: the estimate is the most that fit, and the interval is rounded outward.
     pub fn new(interval: Interval, unit: Unit, limited_by: LimitedBy) -> Self {
         let Interval { estimate, low, high } = interval;
-        let whole = Interval { estimate: estimate.map(f64::round), low: low.floor(), high: high.map(f64::ceil) };
+        let whole = Interval {
+            estimate: estimate.map(|users| users.floor().max(1.0)),
+            low: low.floor(),
+            high: high.map(f64::ceil),
+        };
         Self { interval: if unit == Unit::Users { whole } else { interval }, unit, limited_by }
     }
 }

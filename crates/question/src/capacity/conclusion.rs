@@ -24,7 +24,7 @@ const NEAR: f64 = 1.15;
 pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
     let schedule = Schedule { question, history };
     let slos = question.slos(history).unwrap_or_default();
-    let observations = Observations::of(history, &slos, question.period());
+    let observations = Observations::of(history, &slos, question);
     let measured = slos.iter().filter(|_| !observations.kept.is_empty());
     let evidence: Vec<_> = measured.map(|slo| Evidence::new(slo, &observations)).collect();
     let objectives: Vec<_> = evidence.iter().map(|evidence| objective(evidence, &schedule)).collect();
@@ -128,9 +128,7 @@ fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
     let (load, measured) = (nearest.trial.spec.load, nearest.trial.measurement()?);
     let requests_per_second = match load {
         Load::Rate(_) => level,
-        // More users would wait longer, and get no more.
-        Load::Users(_) => measured.achieved().0 * (level / nearest.level).min(1.0),
-        _ => measured.achieved().0 * level / nearest.level,
+        _ => measured.achieved().0 * traffic_ratio(level, nearest, evidence),
     };
     let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
     Some(AtCapacity {
@@ -152,14 +150,30 @@ fn share_at(level: Level, evidence: &Evidence, share: fn(&Measurement) -> Option
     let scaled = |seen: &&Observation| {
         let measured = seen.trial.measurement()?;
         let (share, seconds) = (share(measured)?.0, measured.duration.as_secs_f64());
-        // More users would wait longer, and get no more.
-        let times =
-            if let Load::Users(_) = seen.trial.spec.load { (level / seen.level).min(1.0) } else { level / seen.level };
+        let times = traffic_ratio(level, seen, evidence);
         Some(((share * times).min(share.max(1.0)) * seconds, seconds))
     };
     let parts = near(level, evidence);
     let (sum, seconds) = parts.iter().filter_map(scaled).reduce(|all, part| (all.0 + part.0, all.1 + part.1))?;
     Some(Share::of(sum, seconds))
+}
+
+/// The traffic at `level` over that of a trial near it.
+fn traffic_ratio(level: Level, seen: &Observation, evidence: &Evidence) -> f64 {
+    let proportional = level / seen.level;
+    if !matches!(seen.trial.spec.load, Load::Users(_)) {
+        return proportional;
+    } else if level >= seen.level {
+        // More users would wait longer, and get no more.
+        return 1.0;
+    }
+    // Fewer may still saturate the server, so the traffic lies on the line to the next lighter trial.
+    let traffic = |seen: &Observation| seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
+    let lighter = evidence.valid().filter(|other| other.level <= level).max_by(|a, b| a.level.total_cmp(&b.level));
+    let Some(lighter) = lighter else { return proportional };
+    let lost =
+        (1.0 - Share::of(traffic(lighter), traffic(seen)).0) * (seen.level - level) / (seen.level - lighter.level);
+    (1.0 - lost).max(proportional).min(1.0)
 }
 
 /// Why an objective has no capacity.

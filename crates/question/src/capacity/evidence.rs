@@ -8,7 +8,7 @@ use corewise_model::trial::{Load, Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
-use super::{Level, bounds, fit, standing};
+use super::{CapacityQuestion, Level, bounds, fit, standing};
 use crate::course;
 
 /// A stall is a one-off if it is this many times as long as any other.
@@ -24,6 +24,8 @@ pub struct Observation<'a> {
     pub level: Level,
     /// Its length in the question's periods, so that times the level it counts independent arrivals.
     pub periods: f64,
+    /// See [`corewise_model::trial::Scale`].
+    pub requests_per_level: f64,
     pub queue_grew: bool,
     pub stalls: Vec<Duration>,
 }
@@ -36,8 +38,8 @@ pub struct Observations<'a> {
 }
 
 impl<'a> Observations<'a> {
-    pub fn of(history: &'a [Trial], slos: &[Slo], period: f64) -> Self {
-        let mut kept: Vec<_> = history.iter().filter_map(|trial| Observation::of(trial, period)).collect();
+    pub fn of(history: &'a [Trial], slos: &[Slo], question: &CapacityQuestion) -> Self {
+        let mut kept: Vec<_> = history.iter().filter_map(|trial| Observation::of(trial, question)).collect();
         let mut stalls: Vec<_> = kept
             .iter()
             .enumerate()
@@ -54,7 +56,7 @@ impl<'a> Observations<'a> {
 }
 
 impl<'a> Observation<'a> {
-    fn of(trial: &'a Trial, period: f64) -> Option<Self> {
+    fn of(trial: &'a Trial, question: &CapacityQuestion) -> Option<Self> {
         // The server is still cold in the first burst.
         let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose != Purpose::Saturate)?;
         let (queue_grew, stalls) = match &trial.outcome {
@@ -65,7 +67,8 @@ impl<'a> Observation<'a> {
             Outcome::Crashed(_) => (false, Vec::new()),
             Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
         };
-        Some(Self { trial, level, periods: trial.spec.duration.as_secs_f64() / period, queue_grew, stalls })
+        let periods = trial.spec.duration.as_secs_f64() / question.period();
+        Some(Self { trial, level, periods, requests_per_level: question.scale.requests_per_level, queue_grew, stalls })
     }
 
     pub fn seconds(&self) -> f64 {

@@ -41,7 +41,7 @@ enum Want {
 pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
     let schedule = Schedule { question, history };
     let slos = question.slos(history)?;
-    let observations = Observations::of(history, &slos, question.period());
+    let observations = Observations::of(history, &slos, question);
     let turn = history.len() / slos.len().max(1);
     let evidence: Vec<_> = slos.iter().map(|slo| Evidence::new(slo, &observations)).collect();
     let wants: Vec<_> = evidence.iter().filter_map(|evidence| want(evidence, &schedule, turn)).collect();

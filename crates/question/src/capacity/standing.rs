@@ -17,7 +17,7 @@ use super::Level;
 use super::evidence::{Evidence, Observation};
 
 const FEWEST_TRIALS: usize = 3;
-const FEWEST_REQUESTS: u64 = 100;
+const FEWEST_REQUESTS: u64 = 10;
 /// A limit that leaves less than this share of a round for waiting is broken by queues that come and go.
 const LEAST_ROOM: f64 = 0.05;
 /// A queue stands if the median request waits this share of the room that the limit leaves.
@@ -29,9 +29,11 @@ const ACCOUNTED: f64 = 1.15;
 /// A few trials can agree by chance, so each end lies at least this factor beyond them.
 const LEAST_MARGIN: f64 = 1.03;
 
-/// A trial's latencies, as the users' rounds. Times are seconds.
-struct Rounds<'a> {
-    seen: &'a Observation<'a>,
+/// One class of a trial, as its users' rounds. Times are seconds.
+struct Rounds {
+    users: Level,
+    per_second: f64,
+    /// How long a round would take if the server answered at once.
     think: f64,
     latency: Histogram,
 }
@@ -40,43 +42,44 @@ struct Rounds<'a> {
 pub fn crossing(clause: &Clause, evidence: &Evidence) -> Option<Crossing> {
     let Test::Latency(Statistic::Percentile(share), limit) = clause.test else { return None };
     let (share, limit) = (share.0, limit.as_secs_f64());
-    let light = Rounds::of(evidence.lightest(Verdict::Pass)?, clause)?;
-    let (idle, at_limit) = (light.at(0.5)?, light.think + limit);
-    let standing = idle + STANDING * (at_limit - idle);
+    let idle = Rounds::of(evidence.lightest(Verdict::Pass)?, clause)?.quantile(0.5);
     let tells = |rounds: &Rounds| {
-        rounds.obeys_little() && rounds.at(0.5).is_some_and(|usual| usual >= standing && within(usual, at_limit, REACH))
+        rounds.obeys_little()
+            && limit - idle >= LEAST_ROOM * (rounds.think + limit)
+            && rounds.quantile(0.5) - idle >= STANDING * (limit - idle)
+            && within(rounds.users_at(0.5, limit), rounds.users, REACH)
     };
     let pool: Vec<_> = evidence.valid().filter_map(|seen| Rounds::of(seen, clause)).filter(tells).collect();
-    let is_broken = |rounds: &Rounds| rounds.at(share).is_some_and(|round| round > at_limit);
-    let is_bracketed = pool.iter().any(is_broken) && !pool.iter().all(is_broken);
-    if pool.len() < FEWEST_TRIALS || !is_bracketed || at_limit - idle < LEAST_ROOM * at_limit {
+    let is_broken = |rounds: &Rounds| rounds.quantile(share) > limit;
+    if pool.len() < FEWEST_TRIALS || pool.iter().all(is_broken) || !pool.iter().any(is_broken) {
         return None;
     }
 
-    let each = |rounds: &Rounds| Some(rounds.seen.level * at_limit / rounds.at(share)?);
-    let capacities: Vec<Level> = pool.iter().map(each).collect::<Option<_>>()?;
-    let (least, most) = (capacities.iter().copied().reduce(f64::min)?, capacities.iter().copied().reduce(f64::max)?);
-    let estimate = pooled(&pool, share, at_limit, least, most);
-    let mean = Mean::of(&Vec::from_iter(capacities.iter().map(|capacity| capacity.ln())))?;
+    let capacities = pool.iter().map(|rounds| rounds.users_at(share, limit));
+    let (least, most) = (capacities.clone().reduce(f64::min)?, capacities.clone().reduce(f64::max)?);
     // The slow spells set a percentile, and a run may have met none, so the low end allows for one more trial's scatter.
-    let scatter = mean.reach * (pool.len() as f64).sqrt();
-    let low = least / scatter.exp().max(LEAST_MARGIN);
-    let high = most * LEAST_MARGIN;
+    let scatter = Mean::of(&Vec::from_iter(capacities.map(f64::ln)))?.reach * (pool.len() as f64).sqrt();
+    let (low, high) = (least / scatter.exp().max(LEAST_MARGIN), most * LEAST_MARGIN);
+    let estimate = pooled(&pool, share, limit, least, most);
 
-    let still_stands = |rounds: &Rounds| rounds.at(0.5).is_some_and(|it| it * estimate / rounds.seen.level >= idle);
-    let is_explained =
-        |seen: &Observation| pool.iter().any(|rounds| std::ptr::eq(rounds.seen, seen) && is_broken(rounds));
-    let is_alone = evidence.with(Verdict::Fail).all(|seen| seen.level > high || is_explained(seen));
-    (is_alone && pool.iter().all(still_stands)).then_some(Crossing { estimate, low, high })
+    // Below the load at which the queue forms, latencies fall no further.
+    let still_stands = pool.iter().all(|rounds| rounds.users_at(0.5, idle) <= estimate);
+    let is_explained = |rounds: Rounds| is_broken(&rounds) && rounds.users_at(share, limit) >= low;
+    let mut near_failures = evidence.with(Verdict::Fail).filter(|seen| seen.level <= high);
+    let is_alone = near_failures.all(|seen| Rounds::of(seen, clause).is_some_and(is_explained));
+    (still_stands && is_alone).then_some(Crossing { estimate, low, high })
 }
 
-/// The load between `low` and `high` at which `share` of the rounds of all trials together would end within `limit`.
+/// The load between `low` and `high` at which `share` of the requests of all trials together would meet `limit`.
 fn pooled(pool: &[Rounds], share: f64, limit: f64, mut low: Level, mut high: Level) -> Level {
     let allowed = (1.0 - share) * pool.iter().map(|rounds| rounds.latency.count()).sum::<u64>() as f64;
     for _ in 0..12 {
-        let level = low.midpoint(high);
-        let missed: u64 = pool.iter().map(|rounds| rounds.longer_than(limit * rounds.seen.level / level)).sum();
-        *if missed as f64 > allowed { &mut high } else { &mut low } = level;
+        let users = low.midpoint(high);
+        if pool.iter().map(|rounds| rounds.misses_among(users, limit)).sum::<u64>() as f64 > allowed {
+            high = users;
+        } else {
+            low = users;
+        }
     }
     low
 }
@@ -85,26 +88,37 @@ fn within(one: f64, other: f64, factor: f64) -> bool {
     one < factor * other && other < factor * one
 }
 
-impl<'a> Rounds<'a> {
+impl Rounds {
     /// None of a trial with errors, whose latencies are cut short.
-    fn of(seen: &'a Observation<'a>, clause: &Clause) -> Option<Self> {
-        let tally = seen.trial.measurement()?.observed(clause.class.as_deref());
-        let is_whole = matches!(seen.trial.spec.load, Load::Users(_)) && tally.errors() == 0;
-        is_whole.then(|| Self { seen, think: seen.seconds() / seen.periods, latency: tally.latency() })
+    fn of(seen: &Observation, clause: &Clause) -> Option<Self> {
+        let measured = seen.trial.measurement().filter(|_| matches!(seen.trial.spec.load, Load::Users(_)))?;
+        let tally = measured.observed(clause.class.as_deref());
+        let count = tally.scheduled();
+        (count > 0 && tally.errors() == 0).then(|| Self {
+            users: seen.level,
+            per_second: measured.per_second(count).0,
+            think: measured.scheduled() as f64 / count as f64 / seen.requests_per_level,
+            latency: tally.latency(),
+        })
     }
 
-    /// The round that this share of them is within.
-    fn at(&self, share: f64) -> Option<f64> {
-        Some(self.think + self.latency.quantile(share)?.as_secs_f64())
+    fn quantile(&self, share: f64) -> f64 {
+        self.latency.quantile(share).unwrap_or_default().as_secs_f64()
     }
 
-    fn longer_than(&self, round: f64) -> u64 {
-        self.latency.count_over(Duration::try_from_secs_f64(round - self.think).unwrap_or_default())
+    /// Among how many users that quantile would be `latency`.
+    fn users_at(&self, share: f64, latency: f64) -> Level {
+        self.users * (self.think + latency) / (self.think + self.quantile(share))
+    }
+
+    /// How many of these requests would have missed `limit` among so many users.
+    fn misses_among(&self, users: Level, limit: f64) -> u64 {
+        let here = (self.think + limit) * self.users / users - self.think;
+        self.latency.count_over(Duration::try_from_secs_f64(here).unwrap_or_default())
     }
 
     fn obeys_little(&self) -> bool {
         let round = self.think + self.latency.mean().unwrap_or_default().as_secs_f64();
-        let users = self.latency.count() as f64 / self.seen.seconds() * round;
-        self.latency.count() >= FEWEST_REQUESTS && within(users, self.seen.level, ACCOUNTED)
+        self.latency.count() >= FEWEST_REQUESTS && within(self.per_second * round, self.users, ACCOUNTED)
     }
 }

@@ -63,6 +63,7 @@ const COLLAPSING: Scenario = Scenario {
 const TINY_BACKLOG: Scenario =
     Scenario { server: Server { backlog: 6.0, ..MEAN.server }, slo: "p99<50ms", truth: 922.0, ..MEAN };
 const STANDING: Scenario = Scenario { server: Server::steady(500.0), slo: "p95<3s", truth: 4672.0, ..USERS };
+const STANDING_FEW: Scenario = Scenario { server: Server::steady(10.0), truth: 86.0, ..STANDING };
 const STANDING_DRIFT: Scenario =
     Scenario { server: Server { wander: 0.05, memory: 30.0, ..STANDING.server }, truth: 4422.0, ..STANDING };
 const STANDING_PAUSES: Scenario = Scenario {
@@ -319,7 +320,7 @@ fn a_budget_of_an_hour() {
 #[test]
 fn the_truths_hold_in_long_trials() {
     let of_rates = [STALLING, WANDERING_5, WANDERING_10, WANDERING_15, COLLAPSING, TINY_BACKLOG];
-    for scenario in of_rates.into_iter().chain([STANDING, STANDING_DRIFT, STANDING_PAUSES]) {
+    for scenario in of_rates.into_iter().chain([STANDING, STANDING_FEW, STANDING_DRIFT, STANDING_PAUSES]) {
         let verdict = |times: f64| {
             let (load, seconds) = match scenario.scale.unit {
                 Unit::Users => (Load::Users(Count((times * scenario.truth) as u32)), 6000.0),
@@ -346,6 +347,33 @@ fn a_percentile_that_all_waiting_users_miss_at_once() {
     let runs = STANDING.run(40);
     runs.hold(0.95, 0.1);
     assert!(runs.error(0.95) < 0.04);
+}
+
+/// The cycle of a script is a whole visit, and its users think for only a part of that at each page.
+#[test]
+fn waiting_users_who_follow_a_script_of_three_pages() {
+    let scale = Scale { cycle: Span::from_secs(3.0 * THINK), ..USERS.scale };
+    let runs = Scenario { scale, budget: 150.0 * THINK, ..STANDING }.run(10);
+    runs.hold(0.9, 0.1);
+    assert!(runs.error(0.95) < 0.04);
+}
+
+/// The mean breaks first, though the trials near it pass and fail the percentile too.
+#[test]
+fn waiting_users_are_held_to_their_tightest_clause() {
+    let runs = Scenario { slo: "p95<1900ms,mean<1s", truth: 500.0 * (THINK + 1.0), ..STANDING }.run(20);
+    assert!(runs.coverage() >= 0.95 && runs.error(0.5) < 0.025);
+}
+
+/// Its trials hold few requests. The server is saturated well below the capacity, so the traffic there is its rate.
+#[test]
+fn a_few_waiting_users_of_a_slow_server() {
+    let runs = STANDING_FEW.run(40);
+    runs.hold(0.9, 0.33);
+    assert!(runs.error(0.5) < 0.04);
+    let objective = |answer: &Answer| conclusion(answer).objectives[0].clone();
+    assert!(runs.share(|answer| objective(answer).at_capacity.unwrap().requests_per_second > 9.7) >= 0.9);
+    assert!(runs.share(|answer| objective(answer).server_cpu.unwrap().0 > 0.98) >= 0.9);
 }
 
 #[test]
