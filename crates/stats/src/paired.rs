@@ -33,8 +33,8 @@ fn average<'a>(values: impl ExactSizeIterator<Item = &'a f64>) -> f64 {
     values.sum::<f64>() / count
 }
 
-/// The standard deviation times Student's factor.
-fn spread(values: &[f64]) -> Option<f64> {
+/// The standard deviation times Student's factor. None of fewer than two values.
+pub fn spread(values: &[f64]) -> Option<f64> {
     let freedom = values.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
     let mean = average(values.iter());
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();

@@ -9,8 +9,9 @@ use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::{Share, Span};
 use corewise_model::verdict::Verdict;
 
-use super::conclusion::{PERSISTENT, near};
+use super::conclusion::PERSISTENT;
 use super::evidence::{Evidence, Observation, Observations};
+use super::nearby::near;
 use super::schedule::Schedule;
 use crate::doubts::{doubts_of, one_of_each_code, too_few_samples};
 

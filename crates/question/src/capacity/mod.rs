@@ -5,6 +5,7 @@ mod caveats;
 mod conclusion;
 mod evidence;
 mod fit;
+mod nearby;
 mod opening;
 mod schedule;
 mod search;

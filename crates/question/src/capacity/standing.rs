@@ -11,10 +11,11 @@ use corewise_model::trial::Load;
 use corewise_model::verdict::Verdict;
 use corewise_stats::Histogram;
 use corewise_stats::crossing::Crossing;
-use corewise_stats::paired::Mean;
+use corewise_stats::paired::spread;
 
 use super::Level;
 use super::evidence::{Evidence, Observation};
+use super::nearby::factor_between;
 
 const FEWEST_TRIALS: usize = 3;
 const FEWEST_REQUESTS: u64 = 10;
@@ -47,7 +48,7 @@ pub fn crossing(clause: &Clause, evidence: &Evidence) -> Option<Crossing> {
         rounds.obeys_little()
             && limit - idle >= LEAST_ROOM * (rounds.think + limit)
             && rounds.quantile(0.5) - idle >= STANDING * (limit - idle)
-            && within(rounds.users_at(0.5, limit), rounds.users, REACH)
+            && factor_between(rounds.users_at(0.5, limit), rounds.users) < REACH
     };
     let pool: Vec<_> = evidence.valid().filter_map(|seen| Rounds::of(seen, clause)).filter(tells).collect();
     let is_broken = |rounds: &Rounds| rounds.quantile(share) > limit;
@@ -58,7 +59,7 @@ pub fn crossing(clause: &Clause, evidence: &Evidence) -> Option<Crossing> {
     let capacities = pool.iter().map(|rounds| rounds.users_at(share, limit));
     let (least, most) = (capacities.clone().reduce(f64::min)?, capacities.clone().reduce(f64::max)?);
     // The slow spells set a percentile, and a run may have met none, so the low end allows for one more trial's scatter.
-    let scatter = Mean::of(&Vec::from_iter(capacities.map(f64::ln)))?.reach * (pool.len() as f64).sqrt();
+    let scatter = spread(&Vec::from_iter(capacities.map(f64::ln)))?;
     let (low, high) = (least / scatter.exp().max(LEAST_MARGIN), most * LEAST_MARGIN);
     let estimate = pooled(&pool, share, limit, least, most);
 
@@ -82,10 +83,6 @@ fn pooled(pool: &[Rounds], share: f64, limit: f64, mut low: Level, mut high: Lev
         }
     }
     low
-}
-
-fn within(one: f64, other: f64, factor: f64) -> bool {
-    one < factor * other && other < factor * one
 }
 
 impl Rounds {
@@ -119,6 +116,6 @@ impl Rounds {
 
     fn obeys_little(&self) -> bool {
         let round = self.think + self.latency.mean().unwrap_or_default().as_secs_f64();
-        self.latency.count() >= FEWEST_REQUESTS && within(self.per_second * round, self.users, ACCOUNTED)
+        self.latency.count() >= FEWEST_REQUESTS && factor_between(self.per_second * round, self.users) < ACCOUNTED
     }
 }

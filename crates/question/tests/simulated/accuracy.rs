@@ -336,7 +336,7 @@ fn the_truths_hold_in_long_trials() {
 
 #[test]
 fn users_who_think() {
-    let runs = USERS.run(60);
+    let runs = Scenario { budget: CapacityQuestion::usual_budget(USERS.scale).as_secs_f64(), ..USERS }.run(60);
     runs.hold(0.9, 0.1);
     assert!(runs.error(0.5) < 0.04);
     assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == Unit::Users));

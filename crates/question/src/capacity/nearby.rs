@@ -1,0 +1,80 @@
+//! What things are like at one load, from the trials near it.
+
+use corewise_model::answer::{AtCapacity, GeneratorHost};
+use corewise_model::measurement::Measurement;
+use corewise_model::trial::Load;
+use corewise_model::units::Share;
+use corewise_model::verdict::Verdict;
+
+use super::Level;
+use super::evidence::{Evidence, Observation};
+
+/// Trials within this factor of a capacity show what things are like there.
+pub const NEAR: f64 = 1.15;
+
+/// The heavier load over the lighter.
+pub fn factor_between(one: Level, other: Level) -> f64 {
+    f64::max(one / other, other / one)
+}
+
+/// The valid trials near `level`, or else the nearest.
+pub fn near<'a>(level: Level, evidence: &Evidence<'a>) -> Vec<&'a Observation<'a>> {
+    let distance = |seen: &Observation| factor_between(seen.level, level);
+    let reach = evidence.valid().map(distance).fold(f64::INFINITY, f64::min).max(NEAR);
+    evidence.valid().filter(|seen| distance(seen) <= reach).collect()
+}
+
+/// The traffic at `level`, from the nearest trial that passed.
+pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
+    let distance = |seen: &Observation| (seen.level / level).ln().abs();
+    let nearest = evidence.with(Verdict::Pass).min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
+    let (load, measured) = (nearest.trial.spec.load, nearest.trial.measurement()?);
+    let requests_per_second = match load {
+        Load::Rate(_) => level,
+        _ => measured.achieved().0 * traffic_ratio(level, nearest, evidence),
+    };
+    let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
+    Some(AtCapacity {
+        requests_per_second,
+        megabits_per_second: requests_per_second * bits_each / 1e6,
+        load,
+        latency_ms: measured
+            .classes
+            .iter()
+            .map(|class| (class.name.clone(), (&class.observed.latency()).into()))
+            .collect(),
+        tier_cpu: measured.tier_cpu(),
+        generators: GeneratorHost::each(&measured.generators),
+    })
+}
+
+/// A CPU share at `level`: its mean over the trials near it, each scaled to that level.
+pub fn share_at(level: Level, evidence: &Evidence, share: fn(&Measurement) -> Option<Share>) -> Option<Share> {
+    let scaled = |seen: &&Observation| {
+        let measured = seen.trial.measurement()?;
+        let (share, seconds) = (share(measured)?.0, measured.duration.as_secs_f64());
+        let times = traffic_ratio(level, seen, evidence);
+        Some(((share * times).min(share.max(1.0)) * seconds, seconds))
+    };
+    let parts = near(level, evidence);
+    let (sum, seconds) = parts.iter().filter_map(scaled).reduce(|all, part| (all.0 + part.0, all.1 + part.1))?;
+    Some(Share::of(sum, seconds))
+}
+
+/// The traffic at `level` over that of a trial near it.
+fn traffic_ratio(level: Level, seen: &Observation, evidence: &Evidence) -> f64 {
+    let proportional = level / seen.level;
+    if !matches!(seen.trial.spec.load, Load::Users(_)) {
+        return proportional;
+    } else if level >= seen.level {
+        // More users would wait longer, and get no more.
+        return 1.0;
+    }
+    // Fewer may still saturate the server, so the traffic lies on the line to the next lighter trial.
+    let traffic = |seen: &Observation| seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
+    let lighter = evidence.valid().filter(|other| other.level <= level).max_by(|a, b| a.level.total_cmp(&b.level));
+    let Some(lighter) = lighter else { return proportional };
+    let lost =
+        (1.0 - Share::of(traffic(lighter), traffic(seen)).0) * (seen.level - level) / (seen.level - lighter.level);
+    (1.0 - lost).max(proportional).min(1.0)
+}
