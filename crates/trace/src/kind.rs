@@ -23,9 +23,8 @@ pub(crate) fn write_type(target: &str, name: &mut String) {
     }
     let mut telling = 0;
     for segment in path.split('/').filter(|segment| !segment.is_empty()).take(2 * MOST_SEGMENTS) {
-        let prefix = segment == "api" || segment.strip_prefix('v').is_some_and(|rest| rest.parse::<u8>().is_ok());
         name.extend(["/", if is_identifier(segment) { "*" } else { segment }]);
-        telling += usize::from(!prefix);
+        telling += usize::from(!is_api_prefix(segment));
         if telling == MOST_SEGMENTS {
             break;
         }
@@ -35,18 +34,23 @@ pub(crate) fn write_type(target: &str, name: &mut String) {
     }
 }
 
-fn is_script(ending: &str) -> bool {
+/// `api` or a version such as `v2`, which say nothing about a request's cost.
+pub(crate) fn is_api_prefix(segment: &str) -> bool {
+    segment == "api" || segment.strip_prefix('v').is_some_and(|rest| rest.parse::<u8>().is_ok())
+}
+
+pub(crate) fn is_script(ending: &str) -> bool {
     SCRIPTS.iter().any(|script| ending.eq_ignore_ascii_case(script))
 }
 
-fn ending(path: &str) -> Option<&str> {
+pub(crate) fn ending(path: &str) -> Option<&str> {
     let (stem, ending) = path.split_at(path.len() - path.bytes().rev().take_while(u8::is_ascii_alphanumeric).count());
     (stem.ends_with('.') && ending.len() <= 6 && ending.bytes().any(|byte| byte.is_ascii_alphabetic()))
         .then_some(ending)
 }
 
 /// A number, a hash, or the title of an article.
-fn is_identifier(segment: &str) -> bool {
+pub(crate) fn is_identifier(segment: &str) -> bool {
     let count = |wanted: fn(&u8) -> bool| segment.bytes().filter(wanted).count();
     let digits = count(u8::is_ascii_digit);
     digits == segment.len() || digits >= 3 || segment.len() > MOST_SEGMENT_BYTES || count(|&byte| byte == b'-') >= 3

@@ -11,6 +11,9 @@ const DIGITS: &[u8] = b"0123456789";
 const HEX_DIGITS: &[u8] = b"0123456789abcdef";
 const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz234567";
 const LEAST_HEX_BYTES: usize = 16;
+/// Hashes of up to this length would often collide, so such text is permuted.
+pub const MOST_SHORT_BYTES: usize = 8;
+const ROUNDS: u8 = 8;
 const MOST_NAME_BYTES: usize = 96;
 
 pub struct Hasher(hmac::Key);
@@ -62,19 +65,57 @@ impl Hasher {
         }
     }
 
+    /// Replaces all of `text` by lower-case letters.
+    pub fn letters(&self, text: &mut [u8]) {
+        let draws = self.draws(text);
+        text.iter_mut().zip(draws).for_each(|(byte, draw)| *byte = b'a' + draw % 26);
+    }
+
+    /// Replaces short text so that no two results are equal. Digits stay digits, letters keep their case, all else stays,
+    /// and `is_special` says the same of the result as of the text.
+    pub fn permute(&self, text: &mut [u8], is_special: impl Fn(&[u8]) -> bool) {
+        let range = |byte: u8| match byte {
+            b'0'..=b'9' => (b'0', 10),
+            b'a'..=b'z' => (b'a', 26),
+            b'A'..=b'Z' => (b'A', 26),
+            _ => (byte, 1),
+        };
+        let (was_special, middle) = (is_special(text), text.len() / 2);
+        // A Feistel network: each round shifts one half by a hash of the other. Repeating a permutation leads back to
+        // the start at the latest, so the loop ends.
+        loop {
+            for round in 0..ROUNDS {
+                let half = if round % 2 == 0 { 0..middle } else { middle..text.len() };
+                let mut hash = hmac::Context::with_key(&self.0);
+                hash.update(&[0, round]);
+                for (at, &byte) in text.iter().enumerate() {
+                    hash.update(&[if half.contains(&at) { range(byte).0 } else { byte }]);
+                }
+                for (byte, &shift) in text[half].iter_mut().zip(hash.sign().as_ref().as_chunks().0) {
+                    let (first, count) = range(*byte);
+                    *byte = first + (*byte - first + (u16::from_le_bytes(shift) % u16::from(count)) as u8) % count;
+                }
+            }
+            if is_special(text) == was_special {
+                return;
+            }
+        }
+    }
+
     /// A number, a hexadecimal identifier and an address each stay one. Of anything else only the length is left.
     fn scramble(&self, plain: &mut [u8]) {
         if plain.is_empty() {
             return;
+        } else if plain.len() <= MOST_SHORT_BYTES && plain.iter().all(u8::is_ascii_digit) {
+            return self.permute(plain, |digits| matches!(digits, [b'0', _, ..]));
         }
         let mut draws = self.draws(plain);
         let mut draw = |choices: usize| usize::from(draws.next().unwrap_or(0)) % choices;
         let is_hex =
             plain.len() >= LEAST_HEX_BYTES && plain.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
         if plain.iter().all(u8::is_ascii_digit) {
-            let first = usize::from(plain.len() > 1);
             plain.iter_mut().for_each(|byte| *byte = DIGITS[draw(10)]);
-            plain[0] = DIGITS[first + draw(10 - first)];
+            plain[0] = DIGITS[1 + draw(9)];
         } else if is_address(plain) {
             plain.split_mut(|&byte| byte == b':').for_each(|group| address_group(group, &mut draw));
         } else if is_hex {

@@ -2,10 +2,11 @@
 
 mod body;
 mod hash;
+mod path;
 
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
-use memchr::{memchr, memchr2, memchr3};
+use memchr::{memchr, memchr2};
 
 use self::hash::Hasher;
 use crate::record::is_address;
@@ -42,26 +43,36 @@ const KEPT: [&str; 24] = [
 ];
 const SCHEMES: [&str; 6] = ["basic ", "bearer ", "digest ", "negotiate ", "ntlm ", "token "];
 
-pub struct Anonymizer(Hasher);
+pub struct Anonymizer {
+    hasher: Hasher,
+    keeps_paths: bool,
+}
 
 impl Anonymizer {
     pub fn new(key: &[u8]) -> Result<Self, BadInput> {
         if key.len() < LEAST_KEY_BYTES {
             return refuse!("a key needs at least {LEAST_KEY_BYTES} bytes, or it and all values could be guessed");
         }
-        Ok(Self(Hasher::new(key)))
+        Ok(Self { hasher: Hasher::new(key), keeps_paths: false })
+    }
+
+    /// Leaves paths as they are, and the names of the sites in Referer and Origin, for a replay on the real site.
+    pub fn keeping_paths(self) -> Self {
+        Self { keeps_paths: true, ..self }
     }
 
     /// None is not to be expected, since no length changes.
     pub fn anonymize(&self, record: &Record) -> Option<Record> {
         let [mut client, mut host, mut target, mut body] =
             [record.client(), record.host().as_bytes(), record.target().as_bytes(), record.body()].map(<[u8]>::to_vec);
-        self.0.value(&mut client);
-        self.host(&mut host, !client.is_empty());
+        self.hasher.value(&mut client);
+        // Some logs call the client the host, and others put its address where a virtual host would stand. So only a
+        // name beside a known client is surely the server's.
+        self.host(&mut host, |_| !client.is_empty());
         self.target(&mut target);
-        body::anonymize(&self.0, record.header("content-type").unwrap_or_default(), &mut body);
+        body::anonymize(&self.hasher, record.header("content-type").unwrap_or_default(), &mut body);
         let mut headers: Vec<_> = record.headers().map(|(name, value)| (name, value.to_vec())).collect();
-        headers.iter_mut().for_each(|(name, value)| self.header(&name.to_ascii_lowercase(), value));
+        headers.iter_mut().for_each(|(name, value)| self.header(&name.to_ascii_lowercase(), value, &host));
         let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect();
         let Record { time, connection, status, size, precision, .. } = *record;
         let (method, host) = (record.method().as_bytes(), &host[..]);
@@ -70,60 +81,71 @@ impl Anonymizer {
         Record::new(parts).ok().map(|record| record.known_to(precision))
     }
 
-    /// Some logs call the client the host, and others put its address where a virtual host would stand. So only a name
-    /// beside a known client is surely the server's.
-    fn host(&self, host: &mut [u8], has_client: bool) {
+    /// Hashes a host but for its port, unless it is a name that `is_kept`.
+    fn host(&self, host: &mut [u8], is_kept: impl Fn(&[u8]) -> bool) {
         let mut pieces = host.split_mut(|byte| b"[]".contains(byte)).filter(|piece| !piece.is_empty());
         let Some(name) = pieces.next() else { return };
-        let port = memchr(b':', name).filter(|_| !is_address(name));
-        let (name, _) = name.split_at_mut(port.unwrap_or(name.len()));
-        if is_address(name) || !has_client {
-            self.0.value(name);
+        let is_port = |at: &usize| name[at + 1..].iter().all(u8::is_ascii_digit) && !is_address(name);
+        let (name, _) = name.split_at_mut(memchr(b':', name).filter(is_port).unwrap_or(name.len()));
+        if is_address(name) || !is_kept(name) {
+            self.hasher.value(name);
         }
     }
 
-    fn header(&self, name: &str, value: &mut [u8]) {
+    fn header(&self, name: &str, value: &mut [u8], own_host: &[u8]) {
         match name {
             _ if KEPT.contains(&name) => {}
-            "cookie" => self.0.pairs(value, b";"),
-            "referer" | "origin" => self.url(value),
+            "cookie" => self.hasher.pairs(value, b";"),
+            "referer" | "origin" => self.url(value, own_host),
             "authorization" | "proxy-authorization" => {
                 let known = |scheme: &&&str| {
                     value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()))
                 };
                 let scheme = SCHEMES.iter().find(known).map_or(0, |scheme| scheme.len());
-                self.0.value(&mut value[scheme..]);
+                self.hasher.value(&mut value[scheme..]);
             }
-            "x-forwarded-for" => value.split_mut(|byte| b", ".contains(byte)).for_each(|address| self.0.value(address)),
-            _ => self.0.value(value),
+            "x-forwarded-for" => {
+                value.split_mut(|byte| b", ".contains(byte)).for_each(|address| self.hasher.value(address))
+            }
+            _ => self.hasher.value(value),
         }
     }
 
-    fn url(&self, url: &mut [u8]) {
-        let scheme = url.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
-        let rest = match url[scheme..] {
-            [b':', b'/', b'/', ..] => &mut url[scheme + 3..],
-            _ if url.starts_with(b"/") => url,
-            _ => return self.0.value(url),
+    /// `own_host` is the request's host, as it is kept.
+    fn url(&self, url: &mut [u8], own_host: &[u8]) {
+        let rest = match url {
+            [b'h', b't', b't', b'p', b':', b'/', b'/', rest @ ..]
+            | [b'h', b't', b't', b'p', b's', b':', b'/', b'/', rest @ ..] => rest,
+            [b'/', ..] => return self.target(url),
+            _ => return self.hasher.value(url),
         };
-        // An unescaped password may hold a slash, so all before the last @ that precedes the query is taken for one.
+        // An unescaped password may hold a slash, so all before the last @ that precedes the query is taken for one,
+        // unless the URL starts with a host and perhaps a port.
         let query = memchr2(b'?', b'#', rest).unwrap_or(rest.len());
-        let user = memchr::memrchr(b'@', &rest[..query])
-            .filter(|&at| !rest[..at].contains(&b'/') || rest[..at].contains(&b':'));
+        let first = &rest[..memchr(b'/', &rest[..query]).unwrap_or(query)];
+        let after_colon =
+            first.rsplit(|&byte| byte == b']').next().and_then(|end| end.splitn(2, |&byte| byte == b':').nth(1));
+        let has_password = after_colon.is_some_and(|text| text.len() > 5 || !text.iter().all(u8::is_ascii_digit));
+        let user = memchr::memrchr(b'@', if has_password { &rest[..query] } else { first });
         let (user, rest) = rest.split_at_mut(user.unwrap_or(0));
-        user.split_mut(|&byte| byte == b':').for_each(|part| self.0.value(part));
-        self.target(rest);
+        user.split_mut(|&byte| byte == b':').for_each(|part| self.hasher.value(part));
+        let rest = if let [b'@', rest @ ..] = rest { rest } else { rest };
+        let (host, target) =
+            rest.split_at_mut(rest.iter().position(|byte| b"/;?#".contains(byte)).unwrap_or(rest.len()));
+        let own_name = own_host.split(|&byte| byte == b':').next().unwrap_or_default();
+        self.host(host, |name| self.keeps_paths || name.eq_ignore_ascii_case(own_name));
+        self.target(target);
     }
 
-    /// The path stays, since it decides what a request costs; its `;parameters` and the query do not.
     fn target(&self, target: &mut [u8]) {
-        let Some(start) = memchr3(b';', b'?', b'#', target) else { return };
-        let rest = &mut target[start..];
-        let (parameters, query) = rest.split_at_mut(memchr2(b'?', b'#', rest).unwrap_or(rest.len()));
-        for segment in parameters.split_mut(|&byte| byte == b'/') {
-            let start = memchr(b';', segment).unwrap_or(segment.len());
-            self.0.pairs(&mut segment[start..], b";");
+        let (path, query) = target.split_at_mut(memchr2(b'?', b'#', target).unwrap_or(target.len()));
+        for segment in path.split_mut(|&byte| byte == b'/') {
+            let (name, parameters) = segment.split_at_mut(memchr(b';', segment).unwrap_or(segment.len()));
+            if !self.keeps_paths {
+                path::anonymize_segment(&self.hasher, name);
+            }
+            self.hasher.pairs(parameters, b";");
         }
-        self.0.pairs(query.get_mut(1..).unwrap_or_default(), b"&#");
+        self.hasher.pairs(query.get_mut(1..).unwrap_or_default(), b"&#");
     }
 }

@@ -1,6 +1,8 @@
 //! No planted secret survives, while lengths, names and equalities do.
 
-use corewise_trace::{Anonymizer, Parts, Record};
+use std::collections::BTreeSet;
+
+use corewise_trace::{Anonymizer, Parts, Record, request_type};
 use proptest::prelude::*;
 
 use crate::rig::{read, seeded, told};
@@ -24,8 +26,20 @@ fn posted(content_type: &str, body: &str) -> Record {
 
 /// A record for each place where `@@` can stand.
 fn planted(secret: &str) -> Vec<Record> {
-    let targets =
-        ["/?a=@@", "/?@@", "/?a=1&b=x;@@#@@", "/a;session=@@/b;c=@@?d", "/?next=%2Fb%3Ft%3D@@", "http://u:@@@h/"];
+    let targets = [
+        "/?a=@@",
+        "/?@@",
+        "/?a=1&b=x;@@#@@",
+        "/a;session=@@/b;c=@@?d",
+        "/?next=%2Fb%3Ft%3D@@",
+        "http://u:@@@h/",
+        "/@@",
+        "/a/@@/b",
+        "/a/@@.png",
+        "/a.@@",
+        "/.@@/",
+        "/login%3Fpassword=@@",
+    ];
     let headers = [
         ("Cookie", "a=@@; b=\"@@\";@@"),
         ("Authorization", "Bearer @@"),
@@ -34,6 +48,10 @@ fn planted(secret: &str) -> Vec<Record> {
         ("Proxy-Authorization", "Basic @@"),
         ("Referer", "https://@@:@@@h/a;s=@@?q=@@#@@"),
         ("Referer", "@@"),
+        ("Referer", "https://h:8443/invite/@@"),
+        ("Referer", "https://u:x/@@@h/"),
+        ("Referer", "@@://h/"),
+        ("Origin", "https://@@"),
         ("X-Forwarded-For", "@@, @@"),
         ("Forwarded", "for=@@"),
         ("X-Never-Heard-Of", "@@"),
@@ -116,7 +134,7 @@ fn equal_values_stay_equal_wherever_they_stand_and_the_key_decides() {
         (format!("user={user}"), format!(r#"{{"user":"{user}"}}"#))
     );
     let target = percent_encoding::percent_decode_str(after.target()).decode_utf8().unwrap();
-    assert!(target.starts_with(&format!("/a?user={user}&other=")) && !target.ends_with(&user), "{target}");
+    assert!(target.contains(&format!("?user={user}&other=")) && !target.ends_with(&user), "{target}");
     assert!(text(after.client()).parse::<std::net::Ipv4Addr>().is_ok());
     assert!(after.header("x-forwarded-for").unwrap().ends_with(after.client()));
     assert_eq!(anonymous(&before), after);
@@ -134,11 +152,66 @@ fn what_a_server_needs_to_do_the_same_work_stays() {
     let upload = anonymous(&posted(MULTIPART, &format!("{head}pixels\r\n--XyZ--\r\n")));
     assert!(upload.body().starts_with(head.as_bytes()) && upload.body().ends_with(b"\r\n--XyZ--\r\n"));
 
-    let kept = record("", "/a/b.png?redirect_to=", &[("Accept-Encoding", "gzip"), ("Referer", "https://h/a")], b"");
+    let kept = record("", "/api/v2/index.php?redirect_to=", &[("Accept-Encoding", "gzip")], b"");
     assert_eq!(anonymous(&kept), kept);
     let bearer = anonymous(&record("2001:db8::7", "/", &[("Authorization", "Bearer abc")], b""));
     assert!(bearer.header("authorization").unwrap().starts_with(b"Bearer "));
     assert!(str::from_utf8(bearer.client()).unwrap().parse::<std::net::Ipv6Addr>().is_ok());
+}
+
+fn anonymous_path(path: &str) -> String {
+    anonymous(&record("", path, &[], b"")).target().to_owned()
+}
+
+#[test]
+fn paths_keep_their_types_and_their_known_extensions() {
+    let paths = [
+        "/",
+        "/users/7",
+        "/users/1207/orders",
+        "/users/9f8e7d6c5b4a39281706f5e4d3c2b1a0",
+        "/users/one-two-three-four",
+        "/users/eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.c2lnbmF0dXJl/a",
+        "/users/settings2",
+        "/users/me",
+        "/users/203.0.113.9",
+        "/api/v1/carts/3",
+        "/api/v1/orders",
+        "/shop/cart.php",
+        "/shop/checkout-page.php",
+        "/a/b.PNG",
+        "/logo-1234567890.png",
+        "/a.qqq",
+        "/long-name-of-a-file.QQQ",
+        "/b.rrr",
+        "/caf%C3%A9%20noir/a",
+        "/.well-known/a",
+    ];
+    let (before, after) = (paths.map(request_type), paths.map(|path| request_type(&anonymous_path(path))));
+    for (one, other) in (0..paths.len()).flat_map(|one| (0..one).map(move |other| (one, other))) {
+        assert_eq!(after[one] == after[other], before[one] == before[other], "{} and {}", paths[one], paths[other]);
+    }
+    assert!(anonymous_path("/files/report.pdf").ends_with(".pdf"));
+    assert!(!anonymous_path("/users/ann.smith").contains("smith"));
+}
+
+#[test]
+fn equal_paths_stay_equal_and_others_stay_apart() {
+    let short = (b'a'..=b'z').flat_map(|one| (b'a'..=b'z').map(move |two| format!("/{}{}", one as char, two as char)));
+    let paths: Vec<_> = (0..2000).map(|id| format!("/items/{id}")).chain(short).collect();
+    assert_eq!(paths.iter().map(|path| anonymous_path(path)).collect::<BTreeSet<_>>().len(), paths.len());
+
+    let after = anonymous(&record("", "/items/1207?id=1207", &[("Referer", "https://h:81/items/1207")], b""));
+    let (path, id) = after.target().split_once("?id=").unwrap();
+    assert!(path.ends_with(id) && after.header("referer").unwrap().ends_with(format!(":81{path}").as_bytes()));
+}
+
+#[test]
+fn paths_can_be_kept_but_not_their_parameters() {
+    let before = record("", "/a/b;s=hunterTwo?q=hunterTwo", &[("Referer", "https://shop.test/a/ann@x")], b"");
+    let after = Anonymizer::new(&[7; 16]).unwrap().keeping_paths().anonymize(&before).unwrap();
+    assert!(after.target().starts_with("/a/b;s=") && !after.target().contains("hunterTwo"));
+    assert_eq!(after.header("referer"), before.header("referer"));
 }
 
 proptest! {
