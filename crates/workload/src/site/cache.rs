@@ -1,7 +1,7 @@
 //! Keeps generated sites between runs, in a folder that no other user can change.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
@@ -9,7 +9,7 @@ use std::{env, io};
 
 use rustix::process::geteuid;
 
-use super::{Kind, Served, Site, make_folder};
+use super::{Kind, Served, Site, make_folder, stand_in};
 
 /// What the sites that no run uses may take together.
 const MOST_IDLE_BYTES: u64 = 1 << 30;
@@ -17,7 +17,22 @@ const MOST_IDLE_BYTES: u64 = 1 << 30;
 /// A site on disk and in memory. The cache does not remove it while this lives.
 pub struct Prepared {
     pub folder: PathBuf,
-    _in_use: Option<File>,
+    in_use: Option<File>,
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        if let Some(site) = self.in_use.as_ref().filter(|site| site.try_lock().is_ok()) {
+            close_if_recorded(&self.folder, site);
+        }
+    }
+}
+
+/// Shuts other users out of a site that no run uses, if its names come from a recording. Writing it opens it again.
+fn close_if_recorded(folder: &Path, locked: &File) {
+    if folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(stand_in::NAME_PREFIX.as_bytes())) {
+        drop(locked.set_permissions(Permissions::from_mode(0o700)));
+    }
 }
 
 impl Served {
@@ -30,7 +45,7 @@ impl Served {
             return self.prepare_in(&cache, MOST_IDLE_BYTES, cancelled).map_err(placed);
         }
         let folder = scratch.join("site");
-        self.write(&folder, cancelled).map(|_| Prepared { folder, _in_use: None })
+        self.write(&folder, cancelled).map(|_| Prepared { folder, in_use: None })
     }
 
     fn prepare_in(&self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<Prepared> {
@@ -52,7 +67,7 @@ impl Served {
             // Or the kernel would write it out in the middle of a trial.
             rustix::fs::syncfs(&in_use)?;
         }
-        Ok(Prepared { folder, _in_use: Some(in_use) })
+        Ok(Prepared { folder, in_use: Some(in_use) })
     }
 }
 
@@ -87,7 +102,9 @@ fn trim(cache: &Path, mut room: u64) -> io::Result<()> {
     let mut sites = Vec::new();
     for entry in fs::read_dir(cache)? {
         let (path, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
-        if found.is_dir() && File::open(&path)?.try_lock().is_ok() {
+        if let Some(site) = found.is_dir().then(|| File::open(&path)).transpose()?.filter(|it| it.try_lock().is_ok()) {
+            // A run that was killed has left its site open.
+            close_if_recorded(&path, &site);
             sites.push((found.modified()?, path));
         }
     }
@@ -111,8 +128,6 @@ fn bytes_under(folder: &Path) -> io::Result<u64> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     fn prepare(cache: &Path, seed: u64, room_for: u64) -> Prepared {
@@ -123,7 +138,7 @@ mod tests {
     #[test]
     fn a_cached_site_is_mended_and_otherwise_left_alone() {
         let cache = tempfile::tempdir().unwrap();
-        let folder = prepare(cache.path(), 1, 1).folder;
+        let folder = prepare(cache.path(), 1, 1).folder.clone();
         let [kept, cut, lost] = [1, 2, 3].map(|id| folder.join(format!("support/images/{id}.png")));
         let whole = [&cut, &lost].map(|file| fs::read(file).unwrap());
         File::open(&kept).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
@@ -139,9 +154,26 @@ mod tests {
     fn old_sites_make_room_unless_a_run_uses_them() {
         let cache = tempfile::tempdir().unwrap();
         let in_use = prepare(cache.path(), 1, 1);
-        let others = [2, 3, 4].map(|seed| prepare(cache.path(), seed, 1).folder);
+        let others = [2, 3, 4].map(|seed| prepare(cache.path(), seed, 1).folder.clone());
         assert!(in_use.folder.exists());
         assert_eq!(others.map(|folder| folder.exists()), [false, true, true]);
+    }
+
+    #[test]
+    fn other_users_never_list_a_recorded_site_and_enter_it_only_during_a_run() {
+        let cache = tempfile::tempdir().unwrap();
+        let left_open = cache.path().join("recorded-0-v0.1.0");
+        make_folder(&left_open).unwrap();
+        let site = Served::StandIn(serde_json::from_str(r#"{"/reset/token/a": 1}"#).unwrap());
+        let open = || site.prepare_in(cache.path(), 1 << 20, &AtomicBool::new(false)).unwrap();
+        let for_others = |folder: &Path| fs::metadata(folder).unwrap().mode() & 0o007;
+        let (first, second) = (open(), open());
+        let folder = first.folder.clone();
+        drop(first);
+        assert_eq!(["", "reset", "reset/token"].map(|name| for_others(&folder.join(name))), [1; 3]);
+        drop(second);
+        assert_eq!([for_others(&folder), for_others(&left_open)], [0, 0]);
+        assert_eq!(for_others(&open().folder), 1);
     }
 
     #[test]

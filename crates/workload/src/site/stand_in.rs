@@ -25,13 +25,16 @@ const USUAL_BYTES: u64 = 1024;
 const SPARE_STEP: f64 = 1.08;
 const TEXT_ENDINGS: [&str; 8] = [".html", ".htm", ".txt", ".css", ".js", ".json", ".xml", ".svg"];
 
+/// What the name of its folder in the cache starts with.
+pub(super) const NAME_PREFIX: &str = "recorded-";
+
 /// Each path from its first slash, with its size.
 #[derive(Clone, Debug, Default, Hash, PartialEq, Serialize, Deserialize)]
 pub struct StandIn(BTreeMap<String, u64>);
 
 impl StandIn {
     pub(super) fn name(&self) -> String {
-        format!("recorded-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(self))
+        format!("{NAME_PREFIX}{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(self))
     }
 
     pub(super) fn files(&self) -> Vec<File> {
@@ -52,7 +55,7 @@ fn is_script(path: &str) -> bool {
     path.contains(".php")
 }
 
-fn folders_above(file: &str) -> impl Iterator<Item = &str> {
+pub(super) fn folders_above(file: &str) -> impl Iterator<Item = &str> {
     file.match_indices('/').skip(1).map(|(slash, _)| &file[..slash])
 }
 
