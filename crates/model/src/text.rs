@@ -1,5 +1,6 @@
 //! What all values that users type have in common: the refusal, its hint, and storage as the same text.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 /// Input that is refused, in words for the user. The caller adds where it stood.
@@ -47,12 +48,29 @@ pub fn switch(typed: &str) -> Option<bool> {
     }
 }
 
-/// The text of a small file of a user's, without a byte-order mark or carriage returns. An endless one is refused.
+/// The text of a user's file, with plain line ends. It is UTF-8, or UTF-16 if a byte-order mark says so.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadInput> {
+    let (mut text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").into();
+    }
+    if text.contains('\r') {
+        text = text.replace('\r', "\n").into();
+    }
+    if is_malformed {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
+        return refuse!("line {line}: this is not {}; save the file as UTF-8", encoding.name());
+    }
+    Ok(text)
+}
+
+/// Reads a small file of a user's, and [`decode`]s it. An endless one is refused.
 pub fn from_file(file: impl Read) -> io::Result<String> {
     const MOST_BYTES: u64 = 1 << 20;
-    match io::read_to_string(file.take(MOST_BYTES + 1))? {
-        text if text.len() as u64 > MOST_BYTES => Err(io::Error::other("it is over 1 MiB")),
-        text => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+    let mut bytes = Vec::new();
+    match file.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+        0..=MOST_BYTES => decode(&bytes).map(Cow::into_owned).map_err(io::Error::other),
+        _ => Err(io::Error::other("it is over 1 MiB")),
     }
 }
 
@@ -144,6 +162,17 @@ macro_rules! choice {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_is_read_in_any_marked_encoding_and_a_bad_byte_is_refused_with_its_line() {
+        let saved = "\u{feff}a\r\né\r😀";
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for bytes in [saved.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            assert_eq!(from_file(&bytes[..]).unwrap(), "a\né\n😀");
+        }
+        assert_eq!(decode(b"a\r\ncaf\xe9").unwrap_err().0, "line 2: this is not UTF-8; save the file as UTF-8");
+        assert!(decode(b"\xff\xfea\0b").unwrap_err().0.starts_with("line 1: this is not UTF-16LE"));
+    }
 
     #[test]
     fn a_refusal_offers_the_nearest_spelling_or_else_the_list() {

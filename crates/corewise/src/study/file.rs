@@ -1,11 +1,12 @@
 //! The study file: reading it, laying flags over it, and writing it.
 
 use std::fmt;
+use std::fs::File;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use corewise_lab::folder;
-use corewise_model::text::{BadInput, from_toml};
+use corewise_model::text::{BadInput, from_file, from_toml};
 use corewise_model::{FORMAT_VERSION, refuse};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, IntoDeserializer, Visitor};
@@ -20,7 +21,7 @@ const TARGET_KEYS: [&str; 3] = ["url", "stack", "command"];
 impl Study {
     pub fn read(path: &Path) -> Result<Self, BadInput> {
         let read = || {
-            let text = std::fs::read_to_string(path).map_err(|error| BadInput(error.to_string()))?;
+            let text = File::open(path).and_then(from_file).map_err(|error| BadInput(error.to_string()))?;
             Ok(Self::parse(&text)?.anchored(&base(path)))
         };
         read().map_err(|cause: BadInput| cause.within(path.display()))
