@@ -9,8 +9,10 @@ use corewise_model::trial::Load;
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, Surroundings};
+use corewise_workload::request::Origin;
 use corewise_workload::schedule::Part;
 use corewise_workload::source::{Ending, Source};
+use corewise_workload::turns::Turns;
 
 use crate::folder;
 
@@ -41,7 +43,8 @@ pub fn values(input: &[u8]) -> Option<()> {
 /// An answer, from which a visit takes cookies and values. Each line is a header's value, and the last is the content.
 pub fn cookies(answer: &[u8]) -> Option<()> {
     const FILE: &[u8] = b"[[visit]]\n[[visit.page]]\npath = '/a/b'\ncapture.v.json = 'token'\n\
-        capture.w.header = 'Set-Cookie'\n[[visit.page]]\npath = '/a/{{v}}?{{w}}'\nheaders.A = '{{v}}{{w}}'";
+        capture.w.header = 'Set-Cookie'\n[[visit.page]]\npath = '/a/{{v}}?{{w}}'\nheaders.A = '{{v}}{{w}}'\n\
+        [[visit.page]]\npath = '{{v}}'";
     send(&read("input.toml", FILE, Path::new(NO_FOLDER)).unwrap(), answer)
 }
 
@@ -56,7 +59,8 @@ fn read(name: &str, input: &[u8], folder: &Path) -> Option<Workload> {
 fn send(workload: &Workload, answer: &[u8]) -> Option<()> {
     drop((workload.to_string(), workload.scale()));
     let (load, end) = (Load::Connections(Count(1)), Duration::from_secs(1 << 30));
-    let mut source = workload.sources("host", load, None).ok()?.source(load, Part::WHOLE, 1).ok()?;
+    let origin = Origin { authority: "host", is_tls: false };
+    let mut source = workload.sources(origin, &Turns::default(), load, None).ok()?.source(load, Part::WHOLE, 1).ok()?;
     for _ in 0..REQUESTS {
         let now = source.due(end)?;
         let order = source.take(now, end)?;

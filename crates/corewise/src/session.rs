@@ -40,6 +40,7 @@ pub fn run(
 ) -> Result<Answer, Problem> {
     let (facts, credentials) = (checked.facts.clone(), &checked.credentials);
     folder.iter().try_for_each(|folder| folder.save_configs(&checked.workload_files))?;
+    folder.iter().try_for_each(|folder| study.cluster()?.positions.keep_in(folder.path()))?;
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
     let progress =

@@ -11,6 +11,7 @@ use corewise_launch::{Door, Launcher};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_sys::threads::joined;
 
+use crate::folder::positions::RunPositions;
 use crate::host::Host;
 use crate::line::{Line, Trouble, Way, order_all};
 use crate::protocol::Order;
@@ -38,6 +39,7 @@ pub struct Cluster {
     pub generators: Vec<Host>,
     /// Of each generator's cores, where the fastest have 1.
     pub(crate) speeds: Vec<f64>,
+    pub positions: RunPositions,
 }
 
 impl Cluster {
@@ -68,11 +70,17 @@ impl Cluster {
             }
             for_servers.extend(doors.into_iter().map(|door| (door, tiers.clone())));
         }
-        let mut servers = meet(for_servers, restores)?;
-        let mut generators = meet(doors.flatten().map(|door| (door, BTreeSet::new())).collect(), false)?;
+        let positions = RunPositions::default();
+        let mut servers = meet(for_servers, restores, &positions)?;
+        let mut generators = meet(doors.flatten().map(|door| (door, BTreeSet::new())).collect(), false, &positions)?;
         let local = |title| {
             let (name, way) = (here.facts.name.clone(), Way::Child(program.to_owned(), title));
-            Host { line: Line::new(name.clone(), way), name, about: here.clone(), tiers: BTreeSet::new() }
+            Host {
+                line: Line::new(name.clone(), way, positions.clone()),
+                name,
+                about: here.clone(),
+                tiers: BTreeSet::new(),
+            }
         };
         if servers.first().is_none_or(|first| !first.tiers.is_empty()) {
             servers.insert(0, local("corewise-server"));
@@ -86,7 +94,7 @@ impl Cluster {
                 generator.rename(format!("{} (load)", generator.name));
             }
         }
-        Ok(Self { speeds: speeds(&generators)?, servers, generators })
+        Ok(Self { speeds: speeds(&generators)?, servers, generators, positions })
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> + Clone {
@@ -184,14 +192,14 @@ fn open_all<'a>(launchers: impl Iterator<Item = &'a Launcher>, program: &Path) -
 }
 
 /// Starts an agent behind each door, and asks what its host is like.
-fn meet(doors: Vec<(Door, BTreeSet<String>)>, restores: bool) -> Result<Vec<Host>, Problem> {
+fn meet(doors: Vec<(Door, BTreeSet<String>)>, restores: bool, positions: &RunPositions) -> Result<Vec<Host>, Problem> {
     let (mut seen, never) = (BTreeMap::<String, usize>::new(), &AtomicBool::new(false));
     let name = |(door, tiers): (Door, _)| {
         let name = match *seen.entry(door.name.clone()).and_modify(|count| *count += 1).or_insert(1) {
             1 => door.name.clone(),
             count => format!("{} #{count}", door.name),
         };
-        (name.clone(), tiers, Line::new(name, Way::Through(door)))
+        (name.clone(), tiers, Line::new(name, Way::Through(door), positions.clone()))
     };
     let named: Vec<_> = doors.into_iter().map(name).collect();
     // It comes first, since a killed run may have left CPUs offline. Should it fail, the trials have a doubt.

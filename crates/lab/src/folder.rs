@@ -1,5 +1,7 @@
 //! The run folder. Each trial is on disk before the next starts, so a crash loses one at most.
 
+pub(crate) mod positions;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -12,6 +14,8 @@ use corewise_model::trial::Trial;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use self::positions::POSITIONS;
+
 const STUDY: &str = "study.toml";
 const FACTS: &str = "facts.json";
 const CONFIGS: &str = "configs";
@@ -23,7 +27,7 @@ const DRAFT: &str = "part";
 
 /// Whether a file is one of those that make up the run in a folder.
 pub fn owns(folder: &Path, file: &Path) -> bool {
-    let own = [STUDY, FACTS, CONFIGS, TRIALS, RESULT, REPORT].map(|name| folder.join(name).canonicalize());
+    let own = [STUDY, FACTS, CONFIGS, TRIALS, POSITIONS, RESULT, REPORT].map(|name| folder.join(name).canonicalize());
     file.canonicalize().is_ok_and(|file| own.iter().flatten().any(|own| file.starts_with(own)))
 }
 

@@ -14,6 +14,7 @@ use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use serde::de::DeserializeOwned;
 
+use crate::folder::positions::RunPositions;
 use crate::link::{Break, Ending, Link, Outgoing};
 use crate::protocol::Order;
 use crate::wire::SILENCE;
@@ -36,6 +37,7 @@ pub struct Line {
     /// It goes before its door does.
     link: RefCell<Option<Link>>,
     way: Way,
+    positions: RunPositions,
     pub deployment: RefCell<Option<Deployment>>,
     files: RefCell<BTreeSet<PathBuf>>,
     /// From when another agent may take over from one that did not clean up.
@@ -65,9 +67,9 @@ impl From<Trouble> for Problem {
 }
 
 impl Line {
-    pub fn new(name: String, way: Way) -> Self {
+    pub fn new(name: String, way: Way, positions: RunPositions) -> Self {
         let (link, deployment, files, left_dirty) = Default::default();
-        Self { name, link, way, deployment, files, left_dirty }
+        Self { name, link, way, positions, deployment, files, left_dirty }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -114,7 +116,7 @@ impl Line {
             }
         };
         let failed = |error| self.lost(format!("cannot start the agent: {error}")).into();
-        Link::launch(command, self.is_remote()).map_err(failed)
+        Link::launch(command, self.is_remote(), self.positions.clone()).map_err(failed)
     }
 
     fn lost(&self, how: String) -> Trouble {

@@ -16,6 +16,7 @@ use corewise_model::answer::Problem;
 use serde_json::Value;
 
 use crate::clock::Offset;
+use crate::folder::positions::RunPositions;
 use crate::protocol::{Greeting, Order, Report, VERSION};
 use crate::wire::{self, HEARTBEAT, Heard, SILENCE};
 
@@ -61,7 +62,7 @@ pub struct Ending {
 }
 
 impl Link {
-    pub fn launch(mut command: Command, is_remote: bool) -> io::Result<Self> {
+    pub fn launch(mut command: Command, is_remote: bool, positions: RunPositions) -> io::Result<Self> {
         // In a group of its own it is out of reach of Ctrl-C, and of a kill of the command's whole group.
         let mut agent = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn()?;
         let (input, output) = agent.stdin.take().zip(agent.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
@@ -75,6 +76,8 @@ impl Link {
                     let new = Offset { sent, theirs, received: launched.elapsed() };
                     let mut best = best.lock().unwrap_or_else(PoisonError::into_inner);
                     *best = Some(best.map_or(new, |old| old.or_better(new)));
+                } else if let Report::Reached(reached) = &report {
+                    positions.advance_to(reached);
                 } else {
                     drop(sender.send(report));
                 }

@@ -16,12 +16,13 @@ use corewise_model::tuning::Applied;
 use corewise_stack::Berth;
 use corewise_workload::Workload;
 use corewise_workload::site::Served;
+use corewise_workload::turns::Positions;
 use serde::{Deserialize, Serialize};
 
 use crate::query::Query;
 use crate::setup::Station;
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
@@ -53,7 +54,7 @@ pub enum Order {
     },
     Aim(Box<Aim>),
     /// Makes ready to send load in a trial.
-    Prepare(Box<TrialSpec>, Vec<Loop>),
+    Prepare(Box<TrialSpec>, Vec<Loop>, Positions),
 
     /// The trial begins when the agent's clock says this. A generator replies when it is done, with a [`Measurement`].
     /// A server replies at [`Order::Stop`] or at a crash, with an [`Attempt`] at a [`Sight`].
@@ -70,6 +71,8 @@ pub enum Report {
         sent: Duration,
         theirs: Duration,
     },
+    /// How far a generator has come through the values that are taken in turn. It is no reply, and comes at any time.
+    Reached(Positions),
     Reply(Result<serde_json::Value, Problem>),
     /// The agent has cleaned up. A problem is what it could not restore.
     End(Result<(), Problem>),

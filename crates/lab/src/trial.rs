@@ -57,7 +57,8 @@ impl Cluster {
 
         let all = lines(servers.iter().chain(&generators));
         let orders = servers.iter().map(|_| Order::Watch(spec.clone().into()));
-        let orders = orders.chain(loops.into_iter().map(|loops| Order::Prepare(spec.clone().into(), loops)));
+        let prepare = |loops| Order::Prepare(spec.clone().into(), loops, self.positions.current());
+        let orders = orders.chain(loops.into_iter().map(prepare));
         order_all::<()>(all.iter().copied().zip(orders), interrupted)?;
         let errors = begin(&all)?.split_off(servers.len());
 

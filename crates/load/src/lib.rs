@@ -29,7 +29,9 @@ use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::units::Count;
 use corewise_sys::{affinity, descriptors};
 use corewise_workload::Workload;
+use corewise_workload::request::Origin;
 use corewise_workload::sources::Sources;
+use corewise_workload::turns::Turns;
 
 pub use crate::division::{Crew, Loop, divide};
 use crate::event_loop::EventLoop;
@@ -57,6 +59,7 @@ pub struct Target {
 pub struct Job<'a> {
     pub target: &'a Target,
     pub workload: &'a Workload,
+    pub turns: &'a Turns,
     pub options: &'a Options,
     pub spec: TrialSpec,
     pub loops: Vec<Loop>,
@@ -79,7 +82,8 @@ pub struct Generator<'a> {
 impl Job<'_> {
     /// Does whatever takes long, and then lets `direct` start the load and see it through.
     pub fn run<T>(&self, direct: impl FnOnce(Generator) -> T) -> io::Result<T> {
-        let sources = self.workload.sources(&self.target.authority, self.spec.load, self.spec.stretch);
+        let origin = Origin { authority: &self.target.authority, is_tls: self.target.tls.is_some() };
+        let sources = self.workload.sources(origin, self.turns, self.spec.load, self.spec.stretch);
         let (sources, stop) = (&sources.map_err(io::Error::other)?, &AtomicBool::new(false));
         let limit = descriptors::raise_limit();
         thread::scope(|scope| {

@@ -2,11 +2,10 @@
 
 use corewise_model::measurement::Fault;
 use memchr::memmem;
-use serde_json::Value;
 
 use crate::cookies::Jar;
 use crate::request::Request;
-use crate::step::Capture;
+use crate::text::Text;
 use crate::values::{Dealer, Hand};
 use crate::wire::Wire;
 
@@ -19,6 +18,8 @@ pub struct Exchange {
     pub wire: usize,
     pub request: Request,
     kept: Vec<u8>,
+    /// The text that the response must contain, with its values filled in.
+    expected: Vec<u8>,
 }
 
 /// Those under way, by their tickets. Their buffers are used again.
@@ -32,12 +33,15 @@ pub struct Exchanges {
 impl Exchanges {
     pub fn begin(&mut self, wires: &[Wire], wire: usize, dealer: &Dealer, hand: &Hand, jar: &Jar) -> usize {
         let ticket = self.free.pop().unwrap_or_else(|| {
-            self.all.push(Exchange { wire, request: wires[wire].request.clone(), kept: Vec::new() });
+            self.all.push(Exchange { wire, request: Request::default(), kept: Vec::new(), expected: Vec::new() });
             self.all.len() - 1
         });
         let exchange = &mut self.all[ticket];
         let mut bytes = std::mem::take(&mut exchange.request.bytes);
-        wires[wire].write(&mut bytes, &mut self.scratch, jar, |slot, how, out| dealer.write(hand, slot, how, out));
+        let value = |slot, how, out: &mut Vec<u8>| dealer.write(hand, slot, how, out);
+        wires[wire].write(&mut bytes, &mut self.scratch, jar, value);
+        exchange.expected.clear();
+        wires[wire].contains.iter().for_each(|text| text.write(&mut exchange.expected, &value));
         (exchange.wire, exchange.request) = (wire, Request { bytes, ..wires[wire].request });
         ticket
     }
@@ -63,30 +67,23 @@ impl Exchanges {
 impl Exchange {
     pub fn check(&self, wire: &Wire, status: u16) -> Result<(), Fault> {
         wire.check_status(status)?;
-        let holds = wire.contains.as_ref().is_none_or(|text| memmem::find(&self.kept, text.as_bytes()).is_some())
+        let holds = (self.expected.is_empty() || memmem::find(&self.kept, &self.expected).is_some())
             && wire.content.is_none_or(|content| content.matches(&self.kept));
         holds.then_some(()).ok_or(Fault::Content)
     }
 
-    /// Takes the values that come from the content. Those from headers are in the hand already, if they came.
-    pub fn capture(&self, wire: &Wire, hand: &mut Hand) -> Result<(), Fault> {
-        for (index, capture) in &wire.captures {
-            match capture {
-                Capture::Header(_) => _ = hand.captured(*index).ok_or(Fault::Content)?,
-                Capture::Regex(regex) => {
-                    let groups = regex.captures(&self.kept).ok_or(Fault::Content)?;
-                    let found = groups.get(usize::from(groups.len() > 1)).ok_or(Fault::Content)?;
-                    hand.capture(*index, found.as_bytes());
-                }
-                Capture::Json(pointer) => {
-                    let document: Value = serde_json::from_slice(&self.kept).map_err(|_| Fault::Content)?;
-                    match document.pointer(pointer) {
-                        None | Some(Value::Null) => return Err(Fault::Content),
-                        Some(Value::String(text)) => hand.capture(*index, text.as_bytes()),
-                        Some(other) => hand.capture(*index, other.to_string().as_bytes()),
-                    }
-                }
-            }
+    /// Puts the captured values in the hand. The text of those from headers is there already, if they came.
+    pub fn capture(&self, wire: &Wire, dealer: &Dealer, hand: &mut Hand) -> Result<(), Fault> {
+        for capture in &wire.captures {
+            let page = self.request.bytes.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+            let header = hand.captured_mut(capture.index).take();
+            let fill = |key: &Text| {
+                let mut filled = Vec::new();
+                key.write(&mut filled, &|slot, how, out| dealer.write(hand, slot, how, out));
+                filled
+            };
+            let value = capture.find(page, header, &self.kept, fill).ok_or(Fault::Content)?;
+            *hand.captured_mut(capture.index) = Some(value);
         }
         Ok(())
     }

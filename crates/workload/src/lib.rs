@@ -1,5 +1,6 @@
 //! What is sent and when: independent requests, visits or a recording, from a generated site or a user's file.
 
+mod capture;
 mod cookies;
 mod exchange;
 pub mod file;
@@ -8,12 +9,14 @@ mod pick;
 pub mod recording;
 pub mod request;
 pub mod route;
+mod rows;
 pub mod schedule;
 pub mod site;
 pub mod source;
 pub mod sources;
 pub mod step;
 mod text;
+pub mod turns;
 mod values;
 mod visitors;
 mod wire;

@@ -8,7 +8,10 @@ use rand_distr::weighted::WeightedAliasIndex;
 use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
-use crate::schedule::Part;
+use crate::turns::{Cursor, Turns};
+
+/// The name of the sequence of a list's entries or sessions. No value can have it.
+pub(crate) const ENTRIES: &str = "(entries)";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Pick {
@@ -24,10 +27,11 @@ impl Pick {
         weights.iter().map(|weight| weight / whole).collect()
     }
 
-    pub(crate) fn picker(&self, count: usize) -> Result<Picker, BadInput> {
+    pub(crate) fn picker(&self, count: usize, turns: &Turns) -> Result<Picker, BadInput> {
         Ok(match self {
             Self::ByWeight(weights) => Picker::ByWeight(by_weight(weights.iter().copied())?.into()),
-            Self::InTurn => Picker::InTurn { next: 0, count },
+            Self::InTurn if count == 1 => Picker::from_first(count),
+            Self::InTurn => Picker::InTurn(turns.cursor(ENTRIES, count)),
         })
     }
 }
@@ -36,20 +40,25 @@ pub(crate) fn by_weight(weights: impl Iterator<Item = f64>) -> Result<WeightedAl
     WeightedAliasIndex::new(weights.collect()).map_err(|cause| BadInput(format!("the weights are unusable: {cause}")))
 }
 
+/// Each loop has its own copy.
 #[derive(Clone)]
 pub(crate) enum Picker {
     ByWeight(Arc<WeightedAliasIndex<f64>>),
-    Evenly { count: usize },
-    InTurn { next: usize, count: usize },
+    Evenly {
+        count: usize,
+    },
+    /// In order through the whole run, together with the other loops.
+    InTurn(Cursor),
+    /// In order within one loop and one trial.
+    FromFirst {
+        next: usize,
+        count: usize,
+    },
 }
 
 impl Picker {
-    /// Loops that go in turn start evenly apart, so that they take different things for as long as can be.
-    pub fn for_part(&self, part: Part) -> Self {
-        match *self {
-            Self::InTurn { count, .. } => Self::InTurn { next: part.before(count) % count, count },
-            _ => self.clone(),
-        }
+    pub fn from_first(count: usize) -> Self {
+        Self::FromFirst { next: 0, count }
     }
 
     #[inline]
@@ -57,7 +66,8 @@ impl Picker {
         match self {
             Self::ByWeight(weights) => random.sample(&**weights),
             Self::Evenly { count } => random.random_range(0..*count),
-            Self::InTurn { next, count } => std::mem::replace(next, if *next + 1 < *count { *next + 1 } else { 0 }),
+            Self::InTurn(cursor) => cursor.next(),
+            Self::FromFirst { next, count } => std::mem::replace(next, if *next + 1 < *count { *next + 1 } else { 0 }),
         }
     }
 }

@@ -10,6 +10,14 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const NOT_IN_TARGET: &AsciiSet = &CONTROLS.add(b' ');
 
+/// The server that requests are written for.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin<'a> {
+    /// The Host, unless a header says otherwise.
+    pub authority: &'a str,
+    pub is_tls: bool,
+}
+
 /// A request ready for the wire.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -67,7 +75,7 @@ pub(crate) fn without_host(url: &[u8]) -> &[u8] {
     &rest[rest.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(rest.len())..]
 }
 
-fn is_token(text: &str) -> bool {
+pub(crate) fn is_token(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
 

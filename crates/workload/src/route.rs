@@ -10,9 +10,9 @@ use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
 use crate::pick::{Pick, Picker, by_weight};
-use crate::schedule::Part;
 use crate::site::{Site, fileset, support};
 use crate::step::Step;
+use crate::turns::Turns;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Browsing {
@@ -156,31 +156,33 @@ pub(crate) struct Pauses {
     choice: WeightedAliasIndex<f64>,
 }
 
-impl Route {
-    /// `returning` is whether a visitor thinks after the last page too.
-    pub fn new(browsing: &Browsing, returning: bool) -> Result<Self, BadInput> {
-        match browsing {
-            Browsing::Static(site) => fileset::Pages::new(*site).map(|pages| Self::Static(pages.into())),
-            Browsing::Support { site, replaced } => Ok(Self::Support(support::Pages::new(*site, *replaced).into())),
-            Browsing::Scripts { scripts, pick, .. } => Self::of_scripts(scripts, pick, returning),
-        }
-    }
-
-    pub fn of_scripts(scripts: &[Script], pick: &Pick, returning: bool) -> Result<Self, BadInput> {
+impl Pauses {
+    /// None if no script has a pause.
+    fn of(scripts: &[Script], pick: &Pick, returning: bool) -> Option<Self> {
         let pages =
             |script: usize| (0..scripts[script].len() - usize::from(!returning)).map(move |page| (script, page));
         let (after, shares): (Vec<_>, _) = ((0..scripts.len()).flat_map(pages).collect(), pick.shares(scripts.len()));
         let choice = by_weight(after.iter().map(|&(script, page)| shares[script] * scripts[script][page].think.mean()));
-        let pauses = choice.ok().map(|choice| Arc::new(Pauses { after, choice }));
-        Ok(Self::Scripts { scripts: scripts.into(), picker: pick.picker(scripts.len())?, pauses })
+        choice.ok().map(|choice| Self { after, choice })
+    }
+}
+
+impl Route {
+    /// `returning` is whether a visitor thinks after the last page too.
+    pub fn new(browsing: &Browsing, returning: bool, turns: &Turns) -> Result<Self, BadInput> {
+        match browsing {
+            Browsing::Static(site) => fileset::Pages::new(*site).map(|pages| Self::Static(pages.into())),
+            Browsing::Support { site, replaced } => Ok(Self::Support(support::Pages::new(*site, *replaced).into())),
+            Browsing::Scripts { scripts, pick, .. } => {
+                let pauses = Pauses::of(scripts, pick, returning).map(Arc::new);
+                Ok(Self::Scripts { scripts: scripts[..].into(), picker: pick.picker(scripts.len(), turns)?, pauses })
+            }
+        }
     }
 
-    pub fn for_part(&self, part: Part) -> Self {
-        let mut route = self.clone();
-        if let Self::Scripts { picker, .. } = &mut route {
-            *picker = picker.for_part(part);
-        }
-        route
+    /// Runs each of `scripts` once, in order.
+    pub fn through(scripts: &[Script]) -> Self {
+        Self::Scripts { scripts: scripts.into(), picker: Picker::from_first(scripts.len()), pauses: None }
     }
 
     pub fn begin(&mut self, random: &mut Pcg64Mcg) -> Place {

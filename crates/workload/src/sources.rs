@@ -11,23 +11,24 @@ use corewise_model::text::BadInput;
 use corewise_model::trial::Load;
 
 use crate::mix::Mix;
-use crate::pick::{Pick, Picker};
+use crate::pick::{ENTRIES, Pick, Picker};
 use crate::recording::Playlist;
 use crate::recording::player::{Performance, Player};
-use crate::request::Request;
-use crate::route::Route;
+use crate::request::{Origin, Request};
+use crate::route::{Browsing, Route};
 use crate::schedule::{Part, Schedule};
 use crate::source::{Aftermath, Ending, Order, Source};
 use crate::step::Step;
-use crate::values::{Dealer, Variable};
+use crate::turns::Turns;
+use crate::values::Dealer;
 use crate::visitors::{Crowd, Visitors};
 use crate::wire::{Context, Wire};
-use crate::{PAGE, Traffic, Visits, Workload};
+use crate::{PAGE, Requests, Traffic, Visits, Workload};
 
 pub struct Sources<'a> {
     workload: &'a Workload,
     wires: Arc<[Wire]>,
-    variables: Arc<[Variable]>,
+    dealer: Dealer,
     plan: Plan<'a>,
     /// How many requests or visits a probe makes.
     in_probe: usize,
@@ -36,37 +37,45 @@ pub struct Sources<'a> {
 enum Plan<'a> {
     Requests(Picker),
     Visits { visits: &'a Visits, route: Route, page_class: usize },
-    Recorded { playlist: &'a Playlist, authority: &'a str, stretch: Option<usize> },
+    Recorded { playlist: &'a Playlist, origin: Origin<'a>, stretch: Option<usize> },
 }
 
 impl Workload {
-    /// `authority` is the Host, unless a header says otherwise. Only the kind of `load` matters here. `stretch` is the
-    /// trial's, for a recording.
+    /// Only the kind of `load` matters here. `stretch` is the trial's, for a recording.
     pub fn sources<'a>(
         &'a self,
-        authority: &'a str,
+        origin: Origin<'a>,
+        turns: &Turns,
         load: Load,
         stretch: Option<usize>,
     ) -> Result<Sources<'a>, BadInput> {
         let classes: HashMap<_, _> = self.classes().into_iter().map(|class| class.name).zip(0..).collect();
         let is_probe = load == Load::OneOfEach;
-        let context = Context { template: &self.template, expect_status: &self.expect_status, authority, is_probe };
+        let context = Context { template: &self.template, expect_status: &self.expect_status, origin, is_probe };
         let wire =
             |step: &Step| Wire::new(step, classes[&step.class], step.pace_class().map(|name| classes[&name]), &context);
         let mut wires = self.steps().iter().map(wire).collect::<Result<Vec<_>, _>>()?;
+        // A probe sends the first entry of a list, or its first session.
+        if let Traffic::Requests(Requests { pick: Pick::InTurn, .. })
+        | Traffic::Visits(Visits { browsing: Browsing::Scripts { pick: Pick::InTurn, .. }, .. }) = self.traffic
+            && is_probe
+            && wires.len() > 1
+        {
+            turns.use_first(ENTRIES);
+        }
         let (plan, in_probe) = match &self.traffic {
             Traffic::Requests(_) if is_probe => {
                 wires.sort_by_key(|wire| wire.class);
                 wires.dedup_by_key(|wire| wire.class);
-                (Plan::Requests(Pick::InTurn.picker(wires.len())?), wires.len())
+                (Plan::Requests(Picker::from_first(wires.len())), wires.len())
             }
-            Traffic::Requests(requests) => (Plan::Requests(requests.pick.picker(wires.len())?), 0),
-            Traffic::Recorded(playlist) => (Plan::Recorded { playlist, authority, stretch }, 0),
+            Traffic::Requests(requests) => (Plan::Requests(requests.pick.picker(wires.len(), turns)?), 0),
+            Traffic::Recorded(playlist) => (Plan::Recorded { playlist, origin, stretch }, 0),
             Traffic::Visits(visits) => {
                 let scripts = if is_probe { visits.browsing.probe() } else { Vec::new() };
                 let route = match is_probe {
-                    true => Route::of_scripts(&scripts, &Pick::InTurn, true)?,
-                    false => Route::new(&visits.browsing, matches!(load, Load::Users(_)))?,
+                    true => Route::through(&scripts),
+                    false => Route::new(&visits.browsing, matches!(load, Load::Users(_)), turns)?,
                 };
                 (
                     Plan::Visits { visits, route, page_class: classes.get(PAGE).copied().unwrap_or_default() },
@@ -74,28 +83,26 @@ impl Workload {
                 )
             }
         };
-        Ok(Sources { workload: self, wires: wires.into(), variables: self.variables.clone().into(), plan, in_probe })
+        Ok(Sources { workload: self, wires: wires.into(), dealer: Dealer::new(&self.variables, turns), plan, in_probe })
     }
 }
 
 impl Sources<'_> {
     pub fn source(&self, load: Load, part: Part, seed: u64) -> Result<AnySource, BadInput> {
         let (wires, arrivals) = (self.wires.clone(), self.workload.arrivals);
-        let (dealer, mut random) = (Dealer::new(self.variables.clone(), part), part.random(seed));
+        let (dealer, mut random) = (self.dealer.clone(), part.random(seed));
         Ok(AnySource(match &self.plan {
             Plan::Requests(picker) => {
                 let schedule = Schedule::new(load, arrivals, self.in_probe, part, &mut random);
-                Either::Mix(Mix::new(wires, picker.for_part(part), dealer, schedule, random))
+                Either::Mix(Mix::new(wires, picker.clone(), dealer, schedule, random))
             }
             Plan::Visits { visits, route, page_class } => {
                 let crowd = Crowd { visits, load, arrivals, part, in_probe: self.in_probe, page_class: *page_class };
-                Either::Visitors(Visitors::new(&crowd, wires, route.for_part(part), dealer, random)?)
+                Either::Visitors(Visitors::new(&crowd, wires, route.clone(), dealer, random)?)
             }
-            &Plan::Recorded { playlist, authority, stretch } => {
-                let player = Player::new(
-                    playlist,
-                    &Performance { workload: self.workload, authority, stretch, load, part, seed },
-                );
+            &Plan::Recorded { playlist, origin, stretch } => {
+                let player =
+                    Player::new(playlist, &Performance { workload: self.workload, origin, stretch, load, part, seed });
                 Either::Player(player.map_err(|error| BadInput(format!("cannot read the recording: {error}")))?.into())
             }
         }))

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::capture::{Capture, Finder};
 use crate::request::{Method, Path};
 use crate::site::Content;
 use crate::text::Text;
@@ -20,26 +21,22 @@ pub struct Step {
     pub(crate) is_download: bool,
     /// If there are any, the only ones that are ok.
     pub(crate) statuses: Vec<u16>,
-    pub(crate) contains: Option<String>,
+    pub(crate) contains: Option<Text>,
     /// What a generated site answers.
     pub(crate) content: Option<Content>,
-    /// Each with the number of the value that it sets.
-    pub(crate) captures: Vec<(usize, Capture<String>)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Capture<Pattern> {
-    Header(String),
-    /// Its first group, or without one the whole match.
-    Regex(Pattern),
-    /// A JSON pointer.
-    Json(String),
+    pub(crate) captures: Vec<Capture<String>>,
 }
 
 impl Step {
     pub fn get(class: &str, path: &Path) -> Self {
         Self { class: class.to_owned(), path: path.to_string().into(), ..Self::default() }
+    }
+
+    /// Every text of it that may hold values.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &Text> {
+        let keys = self.captures.iter().flat_map(|it| if let Finder::Json(keys) = &it.from { &keys[..] } else { &[] });
+        let headers = self.headers.iter().map(|(_, value)| value);
+        [&self.path, &self.body].into_iter().chain(headers).chain(&self.contains).chain(keys)
     }
 
     /// The derived class that takes a download's time per megabyte.

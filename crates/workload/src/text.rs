@@ -27,7 +27,7 @@ pub enum Encoding {
     Cookie,
     /// Between the quotes of a JSON string.
     JsonText,
-    /// A whole JSON value: a number stays one, and all else becomes a string.
+    /// A whole JSON value. Text without a type of its own is a number if it looks like one, and else a string.
     JsonValue,
     Xml,
     Plain,
@@ -76,10 +76,11 @@ impl Text {
         }
     }
 
-    pub(crate) fn variables(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().filter_map(|piece| match piece {
-            Piece::Value(Slot::Drawn { variable, .. }, _) => Some(*variable),
-            _ => None,
+    /// The values in it, each with the encoding of its place.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = (Slot, Encoding)> {
+        self.0.iter().filter_map(|piece| match *piece {
+            Piece::Value(slot, encoding) => Some((slot, encoding)),
+            Piece::Bytes(_) => None,
         })
     }
 
@@ -138,7 +139,7 @@ impl Encoding {
     }
 }
 
-fn is_json_number(value: &[u8]) -> bool {
+pub(crate) fn is_json_number(value: &[u8]) -> bool {
     value.first().is_some_and(|&first| first == b'-' || first.is_ascii_digit())
         && serde_json::from_slice::<f64>(value).is_ok()
 }

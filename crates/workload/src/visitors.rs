@@ -10,20 +10,21 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::trial::Load;
 use corewise_model::units::{Count, Rate, Span};
+use jiff::Timestamp;
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 use slab::Slab;
 
 use crate::Visits;
-use crate::cookies::Jar;
+use crate::capture::Finder;
+use crate::cookies::{Jar, RequestUrl};
 use crate::exchange::Exchanges;
 use crate::request::Request;
 use crate::route::{Page, Place, Route};
 use crate::schedule::{Arrivals, Part, Schedule};
 use crate::source::{self, Aftermath, Ending, Order, Source};
-use crate::step::Capture;
-use crate::values::{Dealer, Hand};
-use crate::wire::{Wire, path_of};
+use crate::values::{Dealer, Hand, Value};
+use crate::wire::Wire;
 
 /// More than a host has descriptors for, and few enough to fit in its memory.
 const MOST_VISITORS: f64 = 5e6;
@@ -221,12 +222,13 @@ impl Source for Visitors {
 
     fn header(&mut self, order: &Order, name: &str, value: &[u8]) {
         let (visitor, exchange) = (&mut self.visitors[order.client], self.exchanges.get(order.ticket));
+        let wire = &self.wires[exchange.wire];
         if name.eq_ignore_ascii_case("set-cookie") {
-            visitor.jar.set(value, path_of(&exchange.request.bytes));
+            visitor.jar.set(value, &RequestUrl::of(&exchange.request.bytes, wire.is_tls), Timestamp::now());
         }
-        for (index, capture) in &self.wires[exchange.wire].captures {
-            if matches!(capture, Capture::Header(wanted) if wanted.eq_ignore_ascii_case(name)) {
-                visitor.hand.capture(*index, value);
+        for capture in &wire.captures {
+            if matches!(&capture.from, Finder::Header(wanted) if wanted.eq_ignore_ascii_case(name)) {
+                *visitor.hand.captured_mut(capture.index) = Some(Value::untyped(value));
             }
         }
     }
@@ -238,7 +240,7 @@ impl Source for Visitors {
     fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault> {
         let exchange = self.exchanges.get(order.ticket);
         exchange.check(&self.wires[exchange.wire], status)?;
-        exchange.capture(&self.wires[exchange.wire], &mut self.visitors[order.client].hand)
+        exchange.capture(&self.wires[exchange.wire], &self.dealer, &mut self.visitors[order.client].hand)
     }
 
     fn ended(&mut self, order: &Order, now: Duration, ending: Ending) -> Aftermath {

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use corewise_model::measurement::Fault;
 use corewise_model::text::BadInput;
+use jiff::Timestamp;
 use regex::bytes::Regex;
 
-use crate::cookies::Jar;
-use crate::request::{Request, Template, end_with_body, is_idempotent, is_success, takes_body};
+use crate::capture::{Capture, Finder};
+use crate::cookies::{self, Jar, RequestUrl};
+use crate::request::{Origin, Request, Template, end_with_body, is_idempotent, is_success, takes_body};
 use crate::site::Content;
-use crate::step::{Capture, Step};
+use crate::step::Step;
 use crate::text::{Encoding, Text};
 use crate::values::Slot;
 
@@ -22,9 +24,10 @@ pub struct Wire {
     pub is_plain: bool,
     /// Those that it draws from.
     pub variables: Vec<usize>,
-    pub contains: Option<String>,
+    pub contains: Option<Text>,
     pub content: Option<Content>,
-    pub captures: Vec<(usize, Capture<Regex>)>,
+    pub captures: Vec<Capture<Regex>>,
+    pub is_tls: bool,
     /// Up to the headers that may differ each time.
     head: Text,
     cookie: Text,
@@ -39,8 +42,7 @@ pub struct Wire {
 pub struct Context<'a> {
     pub template: &'a Template,
     pub expect_status: &'a [u16],
-    /// The Host, unless a header says otherwise.
-    pub authority: &'a str,
+    pub origin: Origin<'a>,
     pub is_probe: bool,
 }
 
@@ -58,7 +60,7 @@ impl Wire {
         headers.retain(|header| content.is_none() || !is_named("accept-encoding")(header));
 
         let mut take = |name| headers.extract_if(.., |header| is_named(name)(header)).map(|(_, value)| value).last();
-        let host = take("host").unwrap_or_else(|| context.authority.into());
+        let host = take("host").unwrap_or_else(|| context.origin.authority.into());
         let agent = take("user-agent").unwrap_or_else(|| "corewise".into());
         let connection = take("connection");
         let connection = if context.template.new_connection { Some("close".into()) } else { connection };
@@ -81,13 +83,13 @@ impl Wire {
             head.push("\r\n");
         }
 
-        let captures = step.captures.iter().map(|(index, capture)| Ok((*index, capture.compiled()?)));
-        let captures: Vec<_> = captures.collect::<Result<_, BadInput>>()?;
+        let captures = step.captures.iter().map(Capture::compiled).collect::<Result<Vec<_>, _>>()?;
         let reads_content = content.is_some()
             || step.contains.is_some()
-            || captures.iter().any(|(_, capture)| !matches!(capture, Capture::Header(_)));
+            || captures.iter().any(|capture| !matches!(capture.from, Finder::Header(_)));
         let is_fixed = [&head, &cookie, &step.body].iter().all(|text| text.fixed().is_some());
-        let variables: BTreeSet<_> = [&head, &cookie, &step.body].into_iter().flat_map(Text::variables).collect();
+        let variable = |(slot, _)| if let Slot::Drawn { variable, .. } = slot { Some(variable) } else { None };
+        let variables: BTreeSet<_> = step.texts().flat_map(Text::slots).filter_map(variable).collect();
         let mut wire = Self {
             class,
             pace_class,
@@ -103,6 +105,7 @@ impl Wire {
             contains: step.contains.clone(),
             content,
             captures,
+            is_tls: context.origin.is_tls,
             head,
             cookie,
             body: step.body.clone(),
@@ -137,34 +140,13 @@ impl Wire {
 
         scratch.clear();
         self.cookie.write(scratch, &value);
-        for (name, value) in jar.matching(path_of(out)) {
-            let separator: &[u8] = if scratch.is_empty() { b"" } else { b"; " };
-            [separator, name, b"=", value].iter().for_each(|part| scratch.extend_from_slice(part));
+        if !jar.is_empty() {
+            jar.add_to(scratch, &RequestUrl::of(out, self.is_tls), Timestamp::now());
         }
-        if !scratch.is_empty() {
-            [b"Cookie: ", &scratch[..], b"\r\n"].iter().for_each(|part| out.extend_from_slice(part));
-        }
+        cookies::write_header(out, scratch);
 
         scratch.clear();
         self.body.write(scratch, &value);
         end_with_body(out, scratch, self.states_length);
-    }
-}
-
-/// The path in a request's first line, without its query.
-pub fn path_of(request: &[u8]) -> &[u8] {
-    request.split(|byte| matches!(byte, b' ' | b'?')).nth(1).unwrap_or_default()
-}
-
-impl Capture<String> {
-    pub(crate) fn compiled(&self) -> Result<Capture<Regex>, BadInput> {
-        Ok(match self {
-            Self::Header(name) => Capture::Header(name.clone()),
-            Self::Json(pointer) => Capture::Json(pointer.clone()),
-            Self::Regex(pattern) => {
-                let regex = regex::bytes::RegexBuilder::new(pattern).unicode(false).build();
-                Capture::Regex(regex.map_err(|error| BadInput(error.to_string()))?)
-            }
-        })
     }
 }

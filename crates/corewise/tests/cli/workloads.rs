@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use corewise_testkit::behaviour::{self, Seen, send_after};
 use corewise_testkit::server::Server;
+use rustix::process::Signal;
 
-use crate::support::{Desk, ms, path};
+use crate::support::{Desk, Ran, ms, path, signal, wait_until};
 
 const SMALL: &str = "--set workload.scale=0.05 --set workload.think=0.02";
 
@@ -95,6 +98,36 @@ fn a_run_is_not_resumed_with_another_workload() {
     // It gets as far as an answer, whichever a busy machine gives.
     let resumed = desk.run("capacity --resume run");
     assert!(matches!(resumed.code, Some(0 | 1 | 3)), "{resumed:?}");
+}
+
+#[test]
+fn no_row_is_sent_twice_in_a_run_that_is_interrupted_and_resumed() {
+    let (desk, count) = (Desk::shared(), Arc::new(AtomicUsize::new(0)));
+    let counted = count.clone();
+    let mut server = Server::start(move |_: &Seen| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        send_after(ms(0), behaviour::OK)
+    })
+    .unwrap();
+    desk.write("a.toml", "values.id = { range = [1, 1000000], order = 'in_turn' }\n[[request]]\npath = '/{{id}}'");
+    let flags = "--workload a.toml --budget 3s --max-rate 200 -t 2 --out run";
+    let child = desk.start(&format!("capacity {} {flags}", server.url()));
+    wait_until("a trial is under way", || count.load(Ordering::Relaxed) > 10);
+    signal(child.id(), Signal::INT);
+    Ran::from(child).exits(130);
+    let before = count.load(Ordering::Relaxed);
+    desk.run("capacity --resume run");
+    let ids: Vec<usize> = server.stop().unwrap().iter().map(|seen| path(seen)[1..].parse().unwrap()).collect();
+    assert!(ids.len() > before + 10, "the resumed run sent {}", ids.len() - before);
+    assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len(), "{ids:?}");
+}
+
+#[test]
+fn a_study_may_be_utf_16() {
+    let desk = Desk::shared();
+    let study = "\u{feff}url = 'http://127.0.0.1:1/'\r\n'wörkload' = 'a'\r\n";
+    desk.write("study.toml", study.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    desk.run("load --study study.toml").exits(2).says("line 2: unknown key 'wörkload'");
 }
 
 #[test]

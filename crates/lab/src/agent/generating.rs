@@ -15,6 +15,7 @@ use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Measurement;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
+use corewise_workload::turns::{Positions, Turns};
 
 use super::internal;
 use super::scratch::Scratch;
@@ -32,11 +33,13 @@ pub struct Generating<'a> {
     /// By their paths on the lab's host.
     copies: BTreeMap<PathBuf, Result<(PathBuf, File), Problem>>,
     aim: Option<(Aim, Target)>,
+    /// Where its last trial ended. After one that was cut short, the lab may give the next order before it knows that.
+    reached: Positions,
 }
 
 impl<'a> Generating<'a> {
     pub fn new(scratch: &'a Scratch) -> Self {
-        Self { scratch, copies: BTreeMap::new(), aim: None }
+        Self { scratch, copies: BTreeMap::new(), aim: None, reached: Positions::default() }
     }
 
     /// A failure is told when the file is needed.
@@ -70,9 +73,22 @@ impl<'a> Generating<'a> {
     }
 
     /// None if the trial is called off.
-    pub fn run(&self, spec: TrialSpec, loops: Vec<Loop>, talk: &Talk) -> Result<Option<Measurement>, Problem> {
+    pub fn run(
+        &mut self,
+        spec: TrialSpec,
+        loops: Vec<Loop>,
+        start: Positions,
+        talk: &Talk,
+    ) -> Result<Option<Measurement>, Problem> {
         let (Aim { workload, options, .. }, target) = self.aim.as_ref().ok_or_else(|| internal("it has no target"))?;
-        let job = Job { target, workload, options, spec, loops, host: corewise_host::name() };
+        self.reached.advance_to(&start);
+        let turns = &Turns::new(self.reached.clone(), loops.iter().map(|one| one.part));
+        let mut report_progress = || {
+            if self.reached.advance_to(&turns.reached()) {
+                talk.reached(self.reached.clone());
+            }
+        };
+        let job = Job { target, workload, turns, options, spec, loops, host: corewise_host::name() };
         let cpus: CpuList = job.loops.iter().map(|one| one.cpu).collect();
         let direct = |generator: Generator| {
             let Some(began) = talk.ready() else { return Ok(None) };
@@ -80,6 +96,7 @@ impl<'a> Generating<'a> {
             let (spec, before, start) = (&job.spec, Steal::sample(&cpus), began + *job.spec.warmup);
             let end = if spec.ends_when_sent() { start } else { start + *spec.duration };
             while !generator.is_finished() {
+                report_progress();
                 if talk.pause(end.saturating_duration_since(Instant::now()).clamp(QUICK_GLANCE, GLANCE)).is_err() {
                     // Nobody reads it.
                     return Ok(Some(Measurement::default()));
@@ -91,7 +108,9 @@ impl<'a> Generating<'a> {
             }
             Ok(Some(Measurement { hosts: vec![Steal::sample(&cpus).since(&before)], ..measurement }))
         };
-        job.run(direct).flatten().map_err(internal)
+        let measured = job.run(direct);
+        report_progress();
+        measured.flatten().map_err(internal)
     }
 }
 

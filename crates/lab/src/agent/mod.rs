@@ -32,7 +32,7 @@ pub fn serve(cancelled: &Arc<AtomicBool>) -> io::Result<()> {
             Order::Watch(spec) => talk.conclude(serving.watch(&spec, &talk)),
             Order::File { path, bytes } => generating.receive(path, &bytes),
             Order::Aim(aim) => talk.reply(generating.aim(*aim)),
-            Order::Prepare(spec, loops) => talk.conclude(generating.run(*spec, loops, &talk)),
+            Order::Prepare(spec, loops, start) => talk.conclude(generating.run(*spec, loops, start, &talk)),
             Order::Go(_) => talk.reply::<()>(Err(internal("an agent was told to begin before it was ready"))),
             Order::Ping(_) | Order::Stop { .. } => {}
         }

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_model::answer::Problem;
+use corewise_workload::turns::Positions;
 use serde::Serialize;
 
 use crate::protocol::{Greeting, Order, Report, VERSION};
@@ -98,6 +99,11 @@ impl Talk {
         if !self.is_cancelled() {
             drop(self.outbox.send(Report::Reply(result.and_then(reply))));
         }
+    }
+
+    /// Tells how far the load has come through the values that are taken in turn, even in a trial that is cut short.
+    pub fn reached(&self, positions: Positions) {
+        drop(self.outbox.send(Report::Reached(positions)));
     }
 
     /// Says that it is ready for a trial, and gives the moment of its beginning unless it is called off.

@@ -71,7 +71,7 @@ impl Reader<'_> {
     /// This line's request and think time, unless the line is blank.
     fn request(&mut self) -> Result<Option<(Step, Option<Think>)>, BadInput> {
         let Some(url) = self.word(' ') else { return Ok(None) };
-        let (mut step, mut think) = (Step::get(ALL, &list::path(&url)?), None);
+        let (mut step, mut think) = (Step::get(ALL, &list::literal_path(&url)?), None);
         while let Some(option) = self.word('=') {
             match (option.as_str(), self.rest.next_if_eq(&'=')) {
                 ("contents", Some(_)) => step.body = self.contents()?.into(),

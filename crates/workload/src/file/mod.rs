@@ -1,5 +1,6 @@
 //! A user's workload file, in any of its forms.
 
+mod cells;
 mod httperf;
 mod list;
 mod names;
@@ -12,7 +13,7 @@ use std::io::Read;
 use std::path::Path;
 
 use corewise_model::refuse;
-use corewise_model::text::BadInput;
+use corewise_model::text::{BadInput, decode};
 use corewise_model::units::Span;
 
 use crate::Traffic;
@@ -51,11 +52,11 @@ pub struct Surroundings<'a> {
 
 /// `name` is the file's, for its extension.
 pub fn parse(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Loaded, BadInput> {
-    let text = text_of(bytes)?;
+    let text = decode(bytes)?.into_owned();
     let (format, mut variables, mut attachments) = (format_of(name, &text)?, Vec::new(), Vec::new());
     let traffic = match format {
         Format::Toml => script::parse(&text, surroundings, &mut variables, &mut attachments)?,
-        Format::List => Traffic::Requests(list::parse(&text)?),
+        Format::List => Traffic::Requests(list::parse(name, &text)?),
         Format::Sessions => Traffic::Visits(httperf::parse(&text, surroundings.default_think)?),
     };
     Ok(Loaded { format, traffic, variables, text, attachments })
@@ -70,22 +71,13 @@ pub fn read(path: &Path) -> Result<Vec<u8>, BadInput> {
     }
 }
 
-/// Without a byte-order mark, and with plain line ends.
-pub(crate) fn text_of(bytes: &[u8]) -> Result<String, BadInput> {
-    match str::from_utf8(bytes) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")),
-        Err(error) => {
-            refuse!("line {}: this is not UTF-8; save the file as UTF-8", line_at(bytes, error.valid_up_to()))
-        }
-    }
-}
-
 fn line_at(text: &[u8], offset: usize) -> usize {
     text.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
 }
 
 fn format_of(name: &str, text: &str) -> Result<Format, BadInput> {
-    let lines = || text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty() && !line.trim().starts_with('#'));
+    let is_remark = |line: &str| line.is_empty() || line.starts_with('#') || cells::named_separator(line).is_some();
+    let lines = || text.lines().zip(1..).filter(|(line, _)| !is_remark(line.trim()));
     let is_toml = |line: &str| {
         let key = line.split_once('=').map(|(key, _)| key.trim());
         line.trim().starts_with('[')

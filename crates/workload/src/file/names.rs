@@ -3,8 +3,10 @@
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
+use super::spelling::Capture;
 use super::{Surroundings, list};
-use crate::request::Header;
+use crate::capture::Finder;
+use crate::request::{Header, is_token};
 use crate::text::{Encoding, Text};
 use crate::values::Slot;
 
@@ -61,6 +63,36 @@ impl Names<'_> {
         })
     }
 
+    /// Text whose values are filled in as they are.
+    pub fn plain(&self, source: &str) -> Result<Text, BadInput> {
+        self.text(source, |_| Ok(Encoding::Plain))
+    }
+
+    /// An entry of `one_of`, with its environment variables filled in. `values` are the names in `[values]`.
+    pub fn entry(&self, entry: &str, values: &[&str]) -> Result<Vec<u8>, BadInput> {
+        let Ok(parts) = parts(entry) else { return Ok(entry.into()) };
+        let heads: Vec<_> = parts.filter_map(|(_, name)| name?.split('.').next()).collect();
+        match heads.iter().find(|head| values.contains(head)) {
+            Some(name) => refuse!("an entry of one_of cannot hold the value '{name}'"),
+            None if heads.contains(&"env") => Ok(self.plain(entry)?.fixed().unwrap_or_default().to_vec()),
+            None => Ok(entry.into()),
+        }
+    }
+
+    pub fn finder(&self, capture: &Capture) -> Result<Finder<String>, BadInput> {
+        match capture {
+            Capture::Header(name) if is_token(name) => Ok(Finder::Header(name.clone())),
+            Capture::Header(name) => refuse!("{name:?} is not the name of a header"),
+            Capture::Regex(pattern) if pattern.contains("{{") && self.plain(pattern).is_ok() => {
+                refuse!("a regex cannot hold values; match their place with a pattern such as \\w+")
+            }
+            Capture::Regex(pattern) => Ok(Finder::Regex(pattern.clone())),
+            Capture::Json(path) => {
+                json_keys(path).iter().map(|key| self.plain(key)).collect::<Result<_, _>>().map(Finder::Json)
+            }
+        }
+    }
+
     /// `encoding` is given the text between each value and the one before.
     fn text(
         &self,
@@ -87,6 +119,19 @@ impl Names<'_> {
         }
         Ok(text)
     }
+}
+
+/// The keys of a JSON pointer, or of a path such as `$.items[0].id`. A dot in the name of a value separates nothing.
+fn json_keys(path: &str) -> Vec<String> {
+    if let Some(pointer) = path.strip_prefix('/') {
+        return pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
+    }
+    let mut is_in_name = false;
+    let separates = |c: char| {
+        is_in_name = c == '{' || (is_in_name && c != '}');
+        !is_in_name && matches!(c, '.' | '[' | ']')
+    };
+    path.split(separates).filter(|key| !["", "$"].contains(key)).map(str::to_owned).collect()
 }
 
 /// Each stretch of text, with the name that follows it.

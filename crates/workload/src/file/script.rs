@@ -1,5 +1,7 @@
 //! A TOML workload, checked and turned into steps. Each refusal has its line.
 
+use std::collections::BTreeMap;
+
 use corewise_model::text::{BadInput, from_toml};
 use corewise_model::{FORMAT_VERSION, refuse};
 use toml::Spanned;
@@ -7,10 +9,12 @@ use toml::Spanned;
 use super::names::Names;
 use super::spelling::{Document, Embedded, Headers, Order, Per, Request, Unit, Value, Visit};
 use super::{Surroundings, line_at, read, table, within_limit};
+use crate::capture::{Capture, Finder};
 use crate::pick::Pick;
 use crate::route::{Browsing, Page, Script, Think};
-use crate::step::{ALL, Capture, Step};
-use crate::values::{Slot, Stock, Variable};
+use crate::step::{ALL, Step};
+use crate::text::{Encoding, Text, is_json_number};
+use crate::values::{self, Slot, Stock, Variable};
 use crate::{PAGE, Requests, Traffic, Visits};
 
 struct Builder<'a> {
@@ -34,8 +38,9 @@ pub fn parse(
     let document: Document = from_toml(text)?;
     let names = Names { surroundings, known: Vec::new() };
     let mut builder = Builder { text, shared_headers: &document.headers, names, steps: Vec::new(), attachments };
+    let declared: Vec<_> = document.values.keys().map(String::as_str).collect();
     for (name, value) in &document.values {
-        let variable = builder.variable(name, value.get_ref(), variables.len());
+        let variable = builder.variable(name, value.get_ref(), variables.len(), &declared);
         variables.push(builder.at(value, variable)?);
     }
     match (&document.request[..], &document.visit[..], &document.unit) {
@@ -52,13 +57,39 @@ impl Builder<'_> {
         result.map_err(|cause| cause.within(format!("line {}", line_at(self.text.as_bytes(), place.span().start))))
     }
 
-    fn attach(&mut self, name: &str) -> Result<Vec<u8>, BadInput> {
+    /// Reads a file that the workload names, and gives its content to `parse`.
+    fn attach<T>(&mut self, name: &str, parse: impl FnOnce(&[u8]) -> Result<T, BadInput>) -> Result<T, BadInput> {
         let bytes = read(&self.names.surroundings.folder.join(name))?;
-        self.attachments.push(bytes.clone());
-        Ok(bytes)
+        let parsed = parse(&bytes).map_err(|cause| cause.within(name));
+        self.attachments.push(bytes);
+        parsed
     }
 
-    fn variable(&mut self, name: &str, value: &Value, variable: usize) -> Result<Variable, BadInput> {
+    /// An entry of `one_of`, which keeps its type and its digits.
+    fn entry(&self, entry: &Spanned<toml::Value>, declared: &[&str]) -> Result<values::Value, BadInput> {
+        let spelling = self.text.get(entry.span()).unwrap_or_default();
+        let json = match entry.get_ref() {
+            toml::Value::String(text) => {
+                let text = self.names.entry(text, declared)?;
+                let json = serde_json::Value::from(String::from_utf8_lossy(&text)).to_string();
+                return Ok(values::Value { text, json: Some(json), target: None });
+            }
+            _ if is_json_number(spelling.as_bytes()) => spelling.to_owned(),
+            toml::Value::Integer(number) => number.to_string(),
+            toml::Value::Float(number) if number.is_finite() => number.to_string(),
+            toml::Value::Boolean(on) => on.to_string(),
+            _ => return refuse!("one_of takes text, numbers, true and false; put {spelling} in quotes"),
+        };
+        Ok(values::Value { text: json.clone().into_bytes(), json: Some(json), target: None })
+    }
+
+    fn variable(
+        &mut self,
+        name: &str,
+        value: &Value,
+        variable: usize,
+        declared: &[&str],
+    ) -> Result<Variable, BadInput> {
         let mut columns = vec![value_name(name)?.to_owned()];
         let stock = match (value.range, &value.one_of, &value.csv) {
             (Some([first, last]), None, None) if first <= last => {
@@ -66,9 +97,11 @@ impl Builder<'_> {
             }
             (Some([first, last]), None, None) => return refuse!("write the lower end first: [{last}, {first}]"),
             (None, Some(list), None) if list.is_empty() => return refuse!("one_of needs a value at least"),
-            (None, Some(list), None) => Stock::Rows(list.iter().map(|value| vec![value.0.clone()]).collect()),
+            (None, Some(list), None) => {
+                Stock::List(list.iter().map(|entry| self.entry(entry, declared)).collect::<Result<_, _>>()?)
+            }
             (None, None, Some(file)) => {
-                let table = table::parse(&self.attach(file)?).map_err(|cause| cause.within(file))?;
+                let table = self.attach(file, table::parse)?;
                 columns = table.columns.iter().map(|column| format!("{name}.{column}")).collect();
                 Stock::Rows(table.rows)
             }
@@ -77,7 +110,8 @@ impl Builder<'_> {
         self.names
             .known
             .extend(columns.into_iter().zip(0..).map(|(name, column)| (name, Slot::Drawn { variable, column })));
-        Ok(Variable { stock, in_turn: value.order == Order::InTurn, per_request: value.per == Per::Request })
+        let (in_turn, per_request) = (value.order == Order::InTurn, value.per == Per::Request);
+        Ok(Variable { name: name.to_owned(), stock, in_turn, per_request })
     }
 
     fn requests(mut self, requests: &[Spanned<Request>]) -> Result<Requests, BadInput> {
@@ -94,10 +128,12 @@ impl Builder<'_> {
         let mut scripts = Vec::new();
         for visit in visits {
             self.names.known.truncate(drawn);
+            let first = self.steps.len();
             match &visit.get_ref().page[..] {
                 [] => return self.at(visit, refuse!("a visit needs a [[visit.page]]")),
                 pages => scripts.push(pages.iter().map(|page| self.page(page)).collect::<Result<Script, _>>()?),
             }
+            note_uses(&mut self.steps[first..]);
         }
         let pick = self.pick(visits.iter().map(|visit| &visit.get_ref().weight))?;
         Ok(Visits::new(Browsing::Scripts { steps: self.steps, scripts, pick }, unit != Some(Unit::Visits)))
@@ -125,10 +161,12 @@ impl Builder<'_> {
             return self.at(place, refuse!("a download has no embedded files"));
         }
         let first = self.step(page, place)?;
-        for (name, capture) in &page.capture {
-            let checked = self.capture(name, capture.get_ref());
-            let captured = self.at(capture, checked)?;
-            self.steps[first].captures.push(captured);
+        // They are all read before any is named, so none can depend on another from the same response.
+        let finders = page.capture.values().map(|capture| self.at(capture, self.names.finder(capture.get_ref())));
+        for ((name, place), finder) in page.capture.iter().zip(finders.collect::<Result<Vec<_>, _>>()?) {
+            let capture = self.capture(name, finder);
+            let capture = self.at(place, capture)?;
+            self.steps[first].captures.push(capture);
         }
         for file in &page.embedded {
             let bare;
@@ -152,19 +190,12 @@ impl Builder<'_> {
     }
 
     /// From here on in this visit, `name` is what was captured.
-    fn capture(&mut self, name: &str, capture: &Capture<String>) -> Result<(usize, Capture<String>), BadInput> {
-        let capture = match capture {
-            Capture::Json(field) if !field.starts_with('/') => {
-                let parts = field.split(['.', '[', ']']).filter(|part| !["", "$"].contains(part));
-                Capture::Json(parts.map(|part| format!("/{}", part.replace('~', "~0").replace('/', "~1"))).collect())
-            }
-            other => other.clone(),
-        };
-        capture.compiled()?;
+    fn capture(&mut self, name: &str, from: Finder<String>) -> Result<Capture<String>, BadInput> {
         let known = &mut self.names.known;
         let index = known.iter().filter(|(_, slot)| matches!(slot, Slot::Captured(_))).count();
         known.push((value_name(name)?.to_owned(), Slot::Captured(index)));
-        Ok((index, capture))
+        let capture = Capture { index, from, is_link: false, may_be_null: false };
+        capture.compiled().map(|_| capture)
     }
 
     /// Adds the step and returns its number.
@@ -181,13 +212,14 @@ impl Builder<'_> {
             (None, None) => None,
             (Some(body), None) => Some(self.at(body, self.names.body(body.get_ref(), &content_type))?),
             (None, Some(file)) => {
-                let bytes = self.attach(file.get_ref());
-                Some(self.at(file, bytes)?.into())
+                let body = self.attach(file.get_ref(), |bytes| Ok(Text::from(bytes)));
+                Some(self.at(file, body)?)
             }
             (Some(_), Some(file)) => return self.at(file, refuse!("give body or body_file, not both")),
         };
         let usual_class = if request.download { "download" } else { ALL };
         let class = request.class.as_ref().map(|class| self.at(class, class_name(class.get_ref())));
+        let contains = request.contains.as_ref().map(|text| self.at(text, self.names.plain(text.get_ref())));
         self.steps.push(Step {
             class: class.unwrap_or(Ok(usual_class))?.to_owned(),
             method: request.method.clone().map_or(if body.is_some() { "POST" } else { "GET" }.parse(), Ok)?,
@@ -196,10 +228,25 @@ impl Builder<'_> {
             body: body.unwrap_or_default(),
             is_download: request.download,
             statuses: request.status.clone(),
-            contains: request.contains.clone(),
+            contains: contains.transpose()?,
             ..Step::default()
         });
         within_limit(self.steps.len()).map(|()| self.steps.len() - 1)
+    }
+}
+
+/// Tells each capture among the steps of one visit how the later ones use its value.
+fn note_uses(steps: &mut [Step]) {
+    let mut uses = BTreeMap::<_, Vec<_>>::new();
+    for (slot, encoding) in steps.iter().flat_map(Step::texts).flat_map(Text::slots) {
+        if let Slot::Captured(index) = slot {
+            uses.entry(index).or_default().push(encoding);
+        }
+    }
+    for capture in steps.iter_mut().flat_map(|step| &mut step.captures) {
+        let Some(uses) = uses.get(&capture.index) else { continue };
+        capture.is_link = uses.contains(&Encoding::Target);
+        capture.may_be_null = uses.iter().all(|&encoding| encoding == Encoding::JsonValue);
     }
 }
 

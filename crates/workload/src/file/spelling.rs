@@ -12,7 +12,6 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use crate::request::Method;
-use crate::step::Capture;
 
 choice! {
     pub enum Unit("unit") {
@@ -52,7 +51,7 @@ pub struct Document {
 #[serde(default, deny_unknown_fields)]
 pub struct Value {
     pub range: Option<[i64; 2]>,
-    pub one_of: Option<Vec<Scalar>>,
+    pub one_of: Option<Vec<Spanned<toml::Value>>>,
     pub csv: Option<String>,
     pub order: Order,
     pub per: Per,
@@ -77,13 +76,21 @@ pub struct Request {
     pub body_file: Option<Spanned<String>>,
     #[serde(deserialize_with = "statuses")]
     pub status: Vec<u16>,
-    pub contains: Option<String>,
+    pub contains: Option<Spanned<String>>,
     pub download: bool,
     pub weight: Option<Spanned<f64>>,
     pub think: Option<Span>,
     pub mean_think: Option<Span>,
     pub embedded: Vec<Spanned<Embedded>>,
-    pub capture: BTreeMap<String, Spanned<Capture<String>>>,
+    pub capture: BTreeMap<String, Spanned<Capture>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capture {
+    Header(String),
+    Regex(String),
+    Json(String),
 }
 
 pub enum Embedded {

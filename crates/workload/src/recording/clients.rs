@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 
 use super::IDLE;
-use crate::cookies::Jar;
+use crate::cookies::{Jar, RequestUrl};
 use crate::schedule::Part;
 
 /// Over all loops, beyond which idle ones are closed. They also keep to half the descriptors.
@@ -90,10 +91,26 @@ pub struct Jars {
     young: HashMap<u64, Jar>,
     old: HashMap<u64, Jar>,
     bytes: usize,
+    /// The last value that [`Self::cookie_header`] gave.
+    header: Vec<u8>,
 }
 
 impl Jars {
-    pub fn get(&mut self, client: u64) -> Option<&Jar> {
+    /// The value of the Cookie header of `head`. What the target has set replaces the `recorded` cookie of that name,
+    /// which another server gave.
+    #[inline]
+    pub fn cookie_header<'a>(&'a mut self, client: u64, recorded: &'a [u8], head: &[u8], is_tls: bool) -> &'a [u8] {
+        if self.get(client).is_none() {
+            return recorded;
+        }
+        let (jar, url) = (&self.young[&client], RequestUrl::of(head, is_tls));
+        self.header.clear();
+        jar.add_recorded(&mut self.header, recorded, &url);
+        jar.add_to(&mut self.header, &url, Timestamp::now());
+        &self.header
+    }
+
+    fn get(&mut self, client: u64) -> Option<&Jar> {
         if self.bytes > GENERATION_BYTES {
             (self.old, self.bytes) = (std::mem::take(&mut self.young), 0);
         }
@@ -104,10 +121,10 @@ impl Jars {
         self.young.get(&client)
     }
 
-    pub fn set(&mut self, client: u64, header: &[u8], asked: &[u8]) {
+    pub fn set(&mut self, client: u64, header: &[u8], url: &RequestUrl) {
         let before = self.get(client).map_or(0, Jar::bytes);
         let jar = self.young.entry(client).or_default();
-        jar.set(header, asked);
+        jar.set(header, url, Timestamp::now());
         self.bytes = (self.bytes + jar.bytes()).saturating_sub(before);
     }
 
@@ -124,12 +141,13 @@ mod tests {
     #[test]
     fn a_million_clients_take_bounded_seats_and_memory_and_an_active_one_keeps_its_cookie() {
         let (mut seats, mut jars) = (Seats::new(Part::WHOLE), Jars::default());
-        jars.set(0, b"mine=1", b"/");
+        let url = &RequestUrl::of(b"GET / HTTP/1.1\r\nHost: host\r\n", false);
+        jars.set(0, b"mine=1", url);
         for client in 1..1_000_000 {
             let seat = seats.begin(client, 0);
             assert!(seat <= MOST_CONNECTIONS as usize + LOOKS);
             seats.end(seat);
-            jars.set(client, b"session=0123456789", b"/");
+            jars.set(client, b"session=0123456789", url);
             assert!(client % 1000 > 0 || jars.get(0).is_some());
         }
         assert!(jars.young.values().chain(jars.old.values()).map(Jar::bytes).sum::<usize>() < 3 * GENERATION_BYTES);

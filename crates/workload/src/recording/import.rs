@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use corewise_model::doubt::Caveat;
 use corewise_model::refuse;
 use corewise_model::sample::{SampleDoubt, Slice};
-use corewise_model::text::BadInput;
+use corewise_model::text::{BadInput, decode};
 use corewise_model::units::Span;
 use corewise_trace::{Moment, Options, Record, Recording, Writer};
 use jiff::Timestamp;
@@ -104,9 +104,9 @@ impl Import {
             #[serde(default)]
             doubts: Vec<Caveat>,
         }
-        let text = crate::file::text_of(&crate::file::read(&folder.join(SAMPLE_FILE))?)?;
+        let bytes = crate::file::read(&folder.join(SAMPLE_FILE))?;
         let Sample { mut windows, slice, mut doubts } =
-            serde_json::from_str(&text).map_err(|error| BadInput(error.to_string()))?;
+            serde_json::from_str(&decode(&bytes)?).map_err(|error| BadInput(error.to_string()))?;
         let whole: f64 = windows.iter().map(|window| window.weight).sum();
         let is_sound = |window: &Window| window.weight >= 0.0 && window.start.is_some() && window.start < window.end;
         if !(whole > 0.0 && whole.is_finite() && windows.iter().all(is_sound)) {

@@ -15,10 +15,10 @@ use super::drawn::Drawn;
 use super::entry::{Entry, Expected};
 use super::in_order::{Cue, InOrder};
 use crate::Workload;
-use crate::request::{Request, end_with_body, is_idempotent, is_success, takes_body};
+use crate::cookies::{self, RequestUrl};
+use crate::request::{Origin, Request, end_with_body, is_idempotent, is_success, takes_body};
 use crate::schedule::{Part, Schedule};
 use crate::source::{Aftermath, Ending, Order, Source};
-use crate::wire::path_of;
 
 /// A size is like the recorded one within one part in this many.
 const LIKE_SIZE: u64 = 20;
@@ -59,6 +59,7 @@ struct Common {
     headers: Vec<u8>,
     cookie: Vec<u8>,
     closes: bool,
+    is_tls: bool,
 }
 
 pub struct Player {
@@ -79,7 +80,7 @@ pub struct Player {
 /// One loop's part in one trial.
 pub struct Performance<'a> {
     pub workload: &'a Workload,
-    pub authority: &'a str,
+    pub origin: Origin<'a>,
     pub stretch: Option<usize>,
     pub load: Load,
     pub part: Part,
@@ -88,7 +89,7 @@ pub struct Performance<'a> {
 
 impl Player {
     pub fn new(playlist: &Playlist, performance: &Performance) -> io::Result<Self> {
-        let &Performance { workload, authority, stretch, load, part, seed } = performance;
+        let &Performance { workload, origin, stretch, load, part, seed } = performance;
         let (entries, arrivals) = (File::open(&playlist.entries)?, workload.arrivals);
         let cue = |place, requests| Cue { place, requests, load, arrivals, part, seed };
         let feed = match (&playlist.index, load) {
@@ -110,14 +111,14 @@ impl Player {
                 Feed::Drawn(Drawn::new(entries, File::open(index)?, playlist, schedule, random)?)
             }
         };
-        let (common, expect_status) = (Common::new(workload, authority), workload.expect_status.clone());
+        let (common, expect_status) = (Common::new(workload, origin), workload.expect_status.clone());
         let (exchanges, free, jars, has_answered, has_set_cookie, fidelity, error) = Default::default();
         Ok(Self { feed, common, expect_status, exchanges, free, jars, has_answered, has_set_cookie, fidelity, error })
     }
 }
 
 impl Common {
-    fn new(Workload { template, .. }: &Workload, authority: &str) -> Self {
+    fn new(Workload { template, .. }: &Workload, Origin { authority, is_tls }: Origin) -> Self {
         let given = |name| template.headers.iter().filter(move |header| header.is(name)).map(|header| header.value());
         let mut headers = format!("Host: {}\r\n", given("host").next_back().unwrap_or(authority));
         let others = template
@@ -128,7 +129,7 @@ impl Common {
         let connection = if template.new_connection { Some("close") } else { given("connection").next_back() };
         headers.extend(connection.map(|how| format!("Connection: {how}\r\n")));
         let closes = connection.is_some_and(|how| how.eq_ignore_ascii_case("close"));
-        Self { headers: headers.into(), cookie: given("cookie").collect::<Vec<_>>().join("; ").into(), closes }
+        Self { headers: headers.into(), cookie: given("cookie").collect::<Vec<_>>().join("; ").into(), closes, is_tls }
     }
 
     #[inline]
@@ -137,30 +138,9 @@ impl Common {
         out.clear();
         [entry.line, &self.headers, entry.headers].iter().for_each(|part| out.extend_from_slice(part));
 
-        // What the target has set replaces the recorded cookie of that name, which another server gave.
-        let (recorded, bare) = (if self.cookie.is_empty() { entry.cookie } else { &self.cookie }, out.len());
-        let mut add = |parts: &[&[u8]]| {
-            out.extend_from_slice(if out.len() == bare { b"Cookie: " } else { b"; " });
-            parts.iter().for_each(|part| out.extend_from_slice(part));
-        };
-        match jars.get(*jar) {
-            None if recorded.is_empty() => {}
-            None => add(&[recorded]),
-            Some(jar) => {
-                let path = path_of(entry.line);
-                let is_kept = |pair: &&[u8]| {
-                    let name = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
-                    !pair.is_empty() && jar.matching(path).all(|(set, _)| set != name)
-                };
-                recorded
-                    .split(|&byte| byte == b';')
-                    .map(<[u8]>::trim_ascii)
-                    .filter(is_kept)
-                    .for_each(|pair| add(&[pair]));
-                jar.matching(path).for_each(|(name, value)| add(&[name, b"=", value]));
-            }
-        }
-        out.extend_from_slice(if out.len() == bare { b"" } else { b"\r\n" });
+        let recorded = if self.cookie.is_empty() { entry.cookie } else { &self.cookie };
+        let cookies = jars.cookie_header(*jar, recorded, out, self.is_tls);
+        cookies::write_header(out, cookies);
 
         let method = entry.line.split(|&byte| byte == b' ').next().unwrap_or_default();
         end_with_body(out, entry.body, !entry.body.is_empty() || takes_body(method));
@@ -207,7 +187,7 @@ impl Source for Player {
     fn header(&mut self, order: &Order, name: &str, value: &[u8]) {
         if name.eq_ignore_ascii_case("set-cookie") {
             let exchange = &self.exchanges[order.ticket];
-            self.jars.set(exchange.jar, value, path_of(&exchange.request.bytes));
+            self.jars.set(exchange.jar, value, &RequestUrl::of(&exchange.request.bytes, self.common.is_tls));
             self.has_set_cookie = true;
         }
     }

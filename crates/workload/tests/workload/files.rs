@@ -14,7 +14,7 @@ fn the_examples_in_the_manual_are_read() {
     let examples: Vec<_> = include_str!("../../../../docs/workloads.md").split("```toml").skip(1).collect();
     assert_eq!(examples.len(), 2);
     for example in examples {
-        try_read("a.toml", &example.split("```").next().unwrap().replace("TOKEN", "SECRET"), "name,password\na,b")
+        try_read("a.toml", example.split("```").next().unwrap().replace("TOKEN", "SECRET"), "name,password\na,b")
             .unwrap();
     }
 }
@@ -49,7 +49,7 @@ fn a_request_has_one_host_and_the_length_of_its_body() {
 #[test]
 fn no_value_breaks_out_of_its_place() {
     let csv = "v,n\n\"a/?&=#;\"\"<\\\nX: é\",12";
-    let send = |keys: &str| first(&try_read("a.toml", &format!("{FROM_CSV}{keys}"), csv).unwrap(), 1).remove(0);
+    let send = |keys: &str| first(&try_read("a.toml", format!("{FROM_CSV}{keys}"), csv).unwrap(), 1).remove(0);
     let component = "a%2F%3F%26%3D%23%3B%22%3C%5C%0AX%3A%20%C3%A9";
 
     let sent = send("path = '/{{user.v}}?{{env.SECRET}}'\nheaders = { A = '{{env.SECRET}}', Cookie = 'c={{user.v}}' }");
@@ -75,10 +75,56 @@ fn a_csv_file_is_read_as_people_save_it() {
         "sep=;\nNAME;City\nAnn;Rome, IT\nBo;Oslo",
         "\n;;\nname;city;\nAnn;Rome, IT;\n;;\nBo;Oslo;\n\n",
         "\"name\"\t\"city\"\rAnn\tRome, IT\rBo\tOslo\r",
+        "name , \"city\"\nAnn,  \"Rome, IT\" \n=\"Bo\",\t\"Oslo\"",
+        "name|city\nAnn|Rome, IT\n\u{feff}name|city\nBo|Oslo",
     ] {
         let workload =
-            try_read("a.toml", &format!("{FROM_CSV}path = '/{{{{user.name}}}}/{{{{user.city}}}}'"), csv).unwrap();
+            try_read("a.toml", format!("{FROM_CSV}path = '/{{{{user.name}}}}/{{{{user.city}}}}'"), csv).unwrap();
         assert_eq!(paths(&first(&workload, 3)), ["/Ann/Rome%2C%20IT", "/Bo/Oslo", "/Ann/Rome%2C%20IT"], "{csv:?}");
+    }
+}
+
+#[test]
+fn a_quote_in_a_csv_file_is_read_rightly_or_refused_with_its_line() {
+    let read = |rows: &str| try_read("a.toml", format!("{FROM_CSV}path = '/{{{{user.b}}}}'"), format!("a,b\n{rows}"));
+    assert_eq!(paths(&first(&read("1,5\" disk\n2,\" \"\"x\"\"\n\"").unwrap(), 2)), ["/5%22%20disk", "/%20%22x%22%0A"]);
+    for (rows, message) in [
+        ("1,\"a\nb\"\n2,\"bob\n3,cy\n", "line 4: a quote is not closed"),
+        ("1,\"bob\n2,\"cy\"\n", "line 2: a quote is not closed"),
+        ("1,\"say \\\"hi\\\"\"", "line 2: text follows a closing quote"),
+        ("1,\"Ann\" Lee", "line 2: text follows a closing quote"),
+        ("1\0,\0a\0", "line 2: it holds a NUL byte"),
+    ] {
+        let refusal = read(rows).unwrap_err().0;
+        assert!(refusal.contains(message), "{rows}: {refusal}");
+    }
+}
+
+#[test]
+fn every_kind_of_file_may_be_utf_16() {
+    let utf16 =
+        |text: &str| -> Vec<u8> { format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect() };
+    for text in [&format!("{FROM_CSV}path = '/{{{{user.name}}}}'"), "/é\r\n", "/é think=1\r\n"] {
+        let workload = try_read("workload", utf16(text), utf16("id\tname\r\n1\té\r\n")).unwrap();
+        assert_eq!(paths(&first(&workload, 1)), ["/%C3%A9"], "{text}");
+    }
+}
+
+#[test]
+fn a_list_with_a_second_column_is_refused_and_a_comma_in_a_url_is_not() {
+    for (name, list) in [
+        ("list", "/a,120\n/b,7"),
+        ("list", "/a?x=1;Home\n/b;Shop\n/c"),
+        ("list", "http://h/a|GET"),
+        ("list", "/a,text/html,200"),
+        ("list", "\"/a\",\"/b\""),
+        ("list", "\"/a\",120"),
+        ("list.csv", "/a?x=1,120\n/a?x=2,7"),
+    ] {
+        assert!(try_read(name, list, "").unwrap_err().0.contains("column"), "{list}");
+    }
+    for list in ["/a?ids=1,2", "/img/w_1,h_2/a.jpg", "/a;jsessionid=1", "/a,b\n/c\n/d", "\"/route/1.5,2.5\""] {
+        assert_eq!(first(&read(list), 1)[0].path(), list.lines().next().unwrap().trim_matches('"'));
     }
 }
 
@@ -88,6 +134,7 @@ fn a_list_is_read_as_people_save_it_and_loses_its_hosts() {
         "/a;v=1?b=c,d\n/\n",
         "\u{feff}# Pages\r\n\r\nHTTPS://ann:pw@example.test:8443/a;v=1?b=c,d#top \r\n \r\nhttp://example.test",
         "\"/a;v=1?b=c,d\";;\n;;\n/;;\n",
+        "sep=;\nURL;\n/a;v=1?b=c,d\n\u{feff}/",
         "/a;v=1?b=c,d\0\0/",
     ] {
         let sent = first(&read(list), 3);
@@ -146,6 +193,15 @@ fn a_bad_file_is_refused_with_its_line_and_cause() {
         ("[[visit]]\n[[visit.page]]\npath = '/{{t}}'\ncapture.t = { header = 'T' }", "line 3: unknown value 't'"),
         ("[[visit]]\n[[visit.page]]\npath = '/'\ncapture.t = { regex = '(' }", "line 4: regex parse error"),
         ("[[visit]]\n[[visit.page]]\npath = '/'\nembedded = [\n{ paht = '/' }]", "line 5: unknown key 'paht'"),
+        ("[[request]]\npath = '/'\ncontains = '{{id}}'", "line 3: unknown value 'id'"),
+        (
+            "values.a.range = [1, 2]\nvalues.b.one_of = ['/{{a}}']",
+            "line 2: an entry of one_of cannot hold the value 'a'",
+        ),
+        ("[[visit]]\n[[visit.page]]\npath = '/'\ncapture.t.header = '{{a}}'", "line 4: \"{{a}}\" is not the name"),
+        ("[[visit]]\n[[visit.page]]\npath = '/'\ncapture.t.regex = '{{env.SECRET}}'", "line 4: a regex cannot hold"),
+        ("/a?key={{env.SECRET}}", "line 1: {{env.NAME}} is filled in only in a TOML workload"),
+        ("/a\n\"/b\n/c", "line 2: a quote is not closed"),
         ("/a\nexample.test/b", "line 2: this is neither a path"),
         ("/a\n/b;/c", "line 2: write one URL or path a line"),
         ("/a\n/b POST c", "line 2: write one URL or path and nothing else"),

@@ -5,4 +5,5 @@ mod files;
 mod generated;
 mod recorded;
 mod rig;
+mod values;
 mod visits;

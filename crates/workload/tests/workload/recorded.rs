@@ -10,6 +10,8 @@ use corewise_workload::schedule::Part;
 use corewise_workload::source::{Ending, Source};
 use corewise_workload::{Traffic, Workload};
 
+use crate::rig::ORIGIN;
+
 const REQUESTS: usize = 10_000;
 
 /// Visits ask for `/0` to `/9`, and one request is answered for every two. Gives those that were sent, and how many
@@ -23,7 +25,8 @@ fn overload(sets_cookie: bool) -> (Vec<String>, usize) {
     let laid_out = import.lay_out(&sending).unwrap();
     let workload = Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default());
     let load = Load::Rate(Rate(1000.0));
-    let mut source = workload.sources("host", load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
+    let mut source =
+        workload.sources(ORIGIN, &Default::default(), load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
 
     let (mut sent, mut closed, mut queue, mut busy) = (Vec::new(), 0, VecDeque::new(), BTreeSet::new());
     while sent.len() < REQUESTS {

@@ -9,9 +9,12 @@ use corewise_model::trial::Load;
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, Surroundings};
+use corewise_workload::request::Origin;
 use corewise_workload::schedule::Part;
 use corewise_workload::source::{Aftermath, Ending, Order, Source};
+use corewise_workload::turns::Turns;
 
+pub const ORIGIN: Origin = Origin { authority: "host", is_tls: false };
 pub const LATENCY: Duration = Duration::from_millis(1);
 pub const ALONE: Load = Load::Connections(Count(1));
 
@@ -52,9 +55,20 @@ pub fn ok(content: impl Into<Vec<u8>>) -> Answer {
 }
 
 /// `server` is given each request's path.
-pub fn drive(workload: &Workload, load: Load, seconds: f64, mut server: impl FnMut(&str) -> Answer) -> Vec<Sent> {
+pub fn drive(workload: &Workload, load: Load, seconds: f64, server: impl FnMut(&str) -> Answer) -> Vec<Sent> {
+    drive_with(&Turns::default(), workload, load, seconds, server)
+}
+
+/// The same, for a trial that takes these turns.
+pub fn drive_with(
+    turns: &Turns,
+    workload: &Workload,
+    load: Load,
+    seconds: f64,
+    mut server: impl FnMut(&str) -> Answer,
+) -> Vec<Sent> {
     let (end, classes) = (Duration::from_secs_f64(seconds), workload.classes());
-    let mut source = workload.sources("host", load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
+    let mut source = workload.sources(ORIGIN, turns, load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
     let (mut sent, mut flying) = (Vec::<Sent>::new(), VecDeque::<(Duration, usize)>::new());
     loop {
         let landing = flying.front().map_or(Duration::MAX, |(at, _)| *at);
@@ -89,13 +103,13 @@ pub fn paths(sent: &[Sent]) -> Vec<&str> {
 }
 
 /// Reads a workload that has `users.csv` beside it, and `SECRET` in its environment.
-pub fn try_read(name: &str, text: &str, csv: &str) -> Result<Workload, BadInput> {
+pub fn try_read(name: &str, text: impl AsRef<[u8]>, csv: impl AsRef<[u8]>) -> Result<Workload, BadInput> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("users.csv"), csv).unwrap();
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
     let surroundings =
         Surroundings { folder: folder.path(), environment: &environment, default_think: Span::default() };
-    let loaded = file::parse(name, text.as_bytes(), &surroundings)?;
+    let loaded = file::parse(name, text.as_ref(), &surroundings)?;
     Ok(Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, Span::default()) })
 }
 

@@ -1,0 +1,67 @@
+//! How far a run has come through the values that are taken in turn. The generators report it as they go, so it also
+//! covers a trial that crashed or was interrupted, of which there is no measurement.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_workload::turns::Positions;
+
+/// The name of the file in a run folder.
+pub const POSITIONS: &str = "positions.json";
+
+/// Its copies are one record, which the links to all generators update.
+#[derive(Clone, Default)]
+pub struct RunPositions(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    positions: Positions,
+    file: Option<PathBuf>,
+}
+
+impl RunPositions {
+    /// Goes on from the positions in a run folder, if it has any, and keeps them there from now on.
+    pub fn keep_in(&self, folder: &Path) -> Result<(), Problem> {
+        let file = folder.join(POSITIONS);
+        let stored = match fs::read(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Positions::default()),
+            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        let unreadable = |error: io::Error| {
+            let remedy = "remove it to take values from their first rows again";
+            ProblemCode::BadInput.because(format!("{}: {error}; {remedy}", file.display()))
+        };
+        *self.state() = State { positions: stored.map_err(unreadable)?, file: Some(file.clone()) };
+        Ok(())
+    }
+
+    pub(crate) fn current(&self) -> Positions {
+        self.state().positions.clone()
+    }
+
+    pub(crate) fn advance_to(&self, reached: &Positions) {
+        let state = &mut *self.state();
+        if let (true, Some(file)) = (state.positions.advance_to(reached), &state.file) {
+            // A folder that cannot be written ends the run when the trial is stored.
+            drop(overwrite(file, &state.positions));
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Writes in place, since a rename would make the disk work during a trial. The text never gets shorter.
+fn overwrite(file: &Path, positions: &Positions) -> io::Result<()> {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(file)?
+        .write_all_at(&serde_json::to_vec(positions)?, 0)
+}

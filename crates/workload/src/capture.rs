@@ -1,0 +1,102 @@
+//! Takes a value out of a response, for the later requests of a visit.
+
+use std::collections::BTreeMap;
+
+use corewise_model::text::BadInput;
+use percent_encoding::percent_encode;
+use regex::bytes::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use url::{Position, Url};
+
+use crate::request::NOT_IN_TARGET;
+use crate::text::Text;
+use crate::values::Value;
+
+/// `Pattern` is a regular expression, as text or compiled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Capture<Pattern> {
+    /// The number of the value that it sets.
+    pub index: usize,
+    pub from: Finder<Pattern>,
+    /// Whether a later request has it as its whole path.
+    pub is_link: bool,
+    /// Whether later requests have it as a whole JSON value and nowhere else, so that `null` will do.
+    pub may_be_null: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Finder<Pattern> {
+    Header(String),
+    /// Its first group, or without one the whole match.
+    Regex(Pattern),
+    /// The keys and indexes that lead to it.
+    Json(Vec<Text>),
+}
+
+impl Capture<String> {
+    pub fn compiled(&self) -> Result<Capture<Regex>, BadInput> {
+        let from = match &self.from {
+            Finder::Header(name) => Finder::Header(name.clone()),
+            Finder::Json(keys) => Finder::Json(keys.clone()),
+            Finder::Regex(pattern) => {
+                let regex = RegexBuilder::new(pattern).unicode(false).build();
+                Finder::Regex(regex.map_err(|error| BadInput(error.to_string()))?)
+            }
+        };
+        Ok(Capture { index: self.index, from, is_link: self.is_link, may_be_null: self.may_be_null })
+    }
+}
+
+impl Capture<Regex> {
+    /// Its value in the response to a request for the target `page`. `header` is its header's value, if that came, and
+    /// `fill` fills in the values of a key.
+    pub fn find(
+        &self,
+        page: &[u8],
+        header: Option<Value>,
+        content: &[u8],
+        fill: impl Fn(&Text) -> Vec<u8>,
+    ) -> Option<Value> {
+        let mut value = match &self.from {
+            Finder::Header(_) => header?,
+            Finder::Regex(regex) => {
+                let groups = regex.captures(content)?;
+                Value::untyped(groups.get(usize::from(groups.len() > 1))?.as_bytes())
+            }
+            Finder::Json(keys) => {
+                let json =
+                    json_at(content, keys.iter().map(fill)).filter(|&json| json != "null" || self.may_be_null)?;
+                let text = if json.starts_with('"') { serde_json::from_str(json).ok()? } else { json.to_owned() };
+                Value { text: text.into_bytes(), json: Some(json.to_owned()), target: None }
+            }
+        };
+        if self.is_link {
+            value.target = Some(resolve(&value.text, page)?);
+        }
+        Some(value)
+    }
+}
+
+/// The value that `keys` lead to, as the document spells it.
+fn json_at(document: &[u8], mut keys: impl Iterator<Item = Vec<u8>>) -> Option<&str> {
+    let document = str::from_utf8(document).ok()?.trim_start_matches('\u{feff}').trim();
+    let found = keys.try_fold(document, |json, key| {
+        let key = str::from_utf8(&key).ok()?;
+        let item = match json.starts_with('[') {
+            true => *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(key.parse::<usize>().ok()?)?,
+            false => *serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.get(key)?,
+        };
+        Some(item.get())
+    })?;
+    // With no keys, nothing has checked yet that it is JSON.
+    serde_json::from_str::<&RawValue>(found).ok().map(RawValue::get)
+}
+
+/// The path and query that `link` leads to from `page`. None if it is no link to a web page.
+fn resolve(link: &[u8], page: &[u8]) -> Option<String> {
+    // Load goes only to the target, so the host does not matter.
+    let base = Url::parse(&format!("http://host{}", str::from_utf8(page).ok()?)).ok()?;
+    let url = base.join(&percent_encode(link.trim_ascii(), NOT_IN_TARGET).to_string()).ok()?;
+    matches!(url.scheme(), "http" | "https").then(|| url[Position::BeforePath..Position::AfterQuery].to_owned())
+}
