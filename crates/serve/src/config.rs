@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use socket2::SockAddr;
 
+use crate::Reopen;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub root: PathBuf,
@@ -24,6 +26,7 @@ pub struct Config {
     pub cache: bool,
     pub sendfile: bool,
     pub access_log: Option<PathBuf>,
+    pub reopen_log: Reopen,
     /// The path at which the server reports its counts.
     pub status_path: Option<String>,
     /// How long a request's head or a stop may take, and how long anything else may stand still.
@@ -102,6 +105,7 @@ impl Config {
             cache: true,
             sendfile: true,
             access_log: None,
+            reopen_log: Reopen::default(),
             status_path: None,
             timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(75),

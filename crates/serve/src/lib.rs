@@ -23,6 +23,7 @@ mod stop;
 mod upload;
 
 pub use config::{App, Backend, Config, Model, Stages};
+pub use log::Reopen;
 pub use replicas::{Dispatch, Replicas};
 pub use server::{Error, Server};
 pub use stop::Stop;

@@ -1,22 +1,100 @@
 //! The access log, in Combined format.
 
 use std::fmt::{self, Display};
-use std::fs::File;
-use std::io::Write;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::SystemTime;
 
 use corewise_http::request::Request;
 
+/// The request to open the access log again by its name, after it was rotated.
+#[derive(Clone, Debug, Default)]
+pub struct Reopen(Arc<AtomicBool>);
+
+impl Reopen {
+    /// The flag for a signal handler to set.
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.0)
+    }
+
+    /// Whether it was requested since the last call.
+    pub(crate) fn take(&self) -> bool {
+        self.0.load(Relaxed) && self.0.swap(false, Relaxed)
+    }
+}
+
+/// The file that all threads of a server append to.
+pub struct LogFile {
+    path: PathBuf,
+    /// `path` with its links resolved.
+    real_path: PathBuf,
+    file: RwLock<File>,
+    reopen: Reopen,
+}
+
+impl LogFile {
+    pub fn open(path: &Path, reopen: Reopen) -> io::Result<Self> {
+        let file = append_to(path)?.into();
+        // A pipe behind /dev/stdout has no real path.
+        let real_path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        Ok(Self { path: path.to_owned(), real_path, file, reopen })
+    }
+
+    /// If that fails, the lines go on to the old file.
+    pub fn reopen_if_requested(&self) {
+        if self.reopen.take() {
+            let mut file = self.file.write().unwrap_or_else(PoisonError::into_inner);
+            drop(append_to(&self.path).map(|new| *file = new));
+        }
+    }
+
+    fn current(&self) -> RwLockReadGuard<'_, File> {
+        self.file.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the file at `path` is this log under any name, or a rotated copy beside it.
+    pub fn is_or_was(&self, path: &Path, metadata: &Metadata) -> bool {
+        let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
+        let folder = |path: &Path| Some(identity(&fs::metadata(path.parent()?).ok()?));
+        let names = path.file_name().zip(self.real_path.file_name());
+        self.current().metadata().is_ok_and(|own| identity(&own) == identity(metadata))
+            || (names.is_some_and(|(name, log)| is_rotation(name.as_bytes(), log.as_bytes()))
+                && folder(path) == folder(&self.real_path))
+    }
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+/// For the log `access.log`: itself, `access.log.1`, `access.log-20260301.gz`, `access.log.old` or `access.1.log`.
+fn is_rotation(name: &[u8], log: &[u8]) -> bool {
+    let is_numbered = |rest: &[u8]| matches!(rest, [b'.' | b'-' | b'_', b'0'..=b'9', ..]);
+    let (stem, extension) = log.split_at(log.iter().rposition(|&byte| byte == b'.').unwrap_or(log.len()));
+    // A log named `log` must not hide `log.html`.
+    let has_suffix = |rest: &[u8]| match rest.first() {
+        Some(next) => is_numbered(rest) || (!extension.is_empty() && !next.is_ascii_alphabetic()),
+        None => true,
+    };
+    let has_infix = |rest: &[u8]| is_numbered(rest) && (0..rest.len()).any(|at| rest[at..].starts_with(extension));
+    name.strip_prefix(log).is_some_and(has_suffix) || name.strip_prefix(stem).is_some_and(has_infix)
+}
+
 /// One thread's lines. Each flush appends whole lines in one write, so threads and replicas can share the file.
 pub struct Log<'a> {
-    file: &'a File,
+    file: &'a LogFile,
     lines: Vec<u8>,
     time: String,
 }
 
 impl<'a> Log<'a> {
-    pub fn new(file: &'a File) -> Self {
+    pub fn new(file: &'a LogFile) -> Self {
         Self { file, lines: Vec::new(), time: String::new() }
     }
 
@@ -41,9 +119,12 @@ impl<'a> Log<'a> {
     }
 
     pub fn flush(&mut self) {
-        // A full disk costs the lines, not the service.
-        let _ = self.file.write_all(&self.lines);
-        self.lines.clear();
+        self.file.reopen_if_requested();
+        if !self.lines.is_empty() {
+            // A full disk costs the lines, not the service.
+            let _ = (&*self.file.current()).write_all(&self.lines);
+            self.lines.clear();
+        }
     }
 }
 

@@ -1,15 +1,15 @@
 //! Checks a configuration, takes its address, and runs its model.
 
-use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{self, PathBuf};
-use std::{io, process, thread};
+use std::{fs, io, process, thread};
 
 use corewise_http::target;
 use corewise_sys::{affinity, descriptors};
 
 use crate::board::{Board, Count};
 use crate::listener::{self, Listener};
+use crate::log::LogFile;
 use crate::shared::{Crowding, Shared};
 use crate::{Config, Stop, models};
 
@@ -39,7 +39,7 @@ pub struct Server {
 /// A configuration that this host can run.
 pub(crate) struct Checked {
     pub config: Config,
-    access_log: Option<File>,
+    access_log: Option<LogFile>,
 }
 
 impl Checked {
@@ -58,7 +58,7 @@ impl Checked {
             pinned.is_ok_and(|pinned| pinned).then_some(()).ok_or(Error::Cpu(cpu))?;
         }
         let open = |path: &PathBuf| {
-            File::options().create(true).append(true).open(path).map_err(|error| Error::Log(path.clone(), error))
+            LogFile::open(path, config.reopen_log.clone()).map_err(|error| Error::Log(path.clone(), error))
         };
         Ok(Self { access_log: config.access_log.as_ref().map(open).transpose()?, config })
     }

@@ -1,10 +1,10 @@
 //! What all the threads of one server have in common.
 
-use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::board::{Board, Rows};
+use crate::log::LogFile;
 use crate::{Config, Stop};
 
 /// How long the server counts as crowded after it last lacked room for a client.
@@ -16,7 +16,7 @@ pub struct Shared<'a> {
     pub board: &'a Board,
     /// This process's part of the board.
     pub rows: Rows<'a>,
-    pub access_log: Option<&'a File>,
+    pub access_log: Option<&'a LogFile>,
     pub most_descriptors: u64,
     pub crowding: Crowding,
 }

@@ -1,6 +1,7 @@
 //! `corewise serve`: its flags, and how they become one configuration for each replica.
 
 use std::fmt::Display;
+use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -14,7 +15,8 @@ use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Span, scaled_number};
-use corewise_serve::{App, Backend, Config, Dispatch, Error, Model, Replicas, Server, Stages, Stop};
+use corewise_serve::{App, Backend, Config, Dispatch, Error, Model, Reopen, Replicas, Server, Stages, Stop};
+use signal_hook::consts::{SIGHUP, SIGUSR1};
 
 use crate::output::note;
 use crate::signals;
@@ -51,7 +53,7 @@ pub struct Arguments {
     /// Send files over 16 KiB without copying them
     #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     sendfile: bool,
-    /// Append a line in Combined format for each request
+    /// Append a line in Combined format for each request; SIGHUP or SIGUSR1 reopens the file
     #[arg(long, value_name = "FILE", default_value = "off")]
     access_log: PathBuf,
     /// Report the server's counts as JSON at this path
@@ -128,6 +130,7 @@ pub fn run(arguments: Arguments) -> Result<(), Problem> {
     let (mut configs, stop) =
         (arguments.configs().map_err(|error| ProblemCode::BadInput.because(error))?, Stop::default());
     signals::watch(&stop.flag())?;
+    reopen_on_signals(&mut configs).map_err(|error| failed(error.into()))?;
     match (arguments.as_replica, arguments.replicas) {
         (Some(index), _) => Replicas::join(configs, arguments.dispatch(), index, &stop).map_err(failed),
         (None, Some(_)) => {
@@ -148,6 +151,16 @@ pub fn run(arguments: Arguments) -> Result<(), Problem> {
             server.run(&stop).map_err(failed)
         }
     }
+}
+
+/// These are the signals that logrotate sends. A server on a terminal that has no log still ends with that terminal.
+fn reopen_on_signals(configs: &mut [Config]) -> std::io::Result<()> {
+    let reopen = Reopen::default();
+    configs.iter_mut().for_each(|config| config.reopen_log = reopen.clone());
+    if configs.iter().any(|config| config.access_log.is_some()) || !std::io::stderr().is_terminal() {
+        signal_hook::flag::register(SIGHUP, reopen.flag())?;
+    }
+    signal_hook::flag::register(SIGUSR1, reopen.flag()).map(drop)
 }
 
 fn announce(address: &SocketAddr) {
@@ -205,6 +218,7 @@ impl Arguments {
             cache: self.cache,
             sendfile: self.sendfile,
             access_log: Some(self.access_log.clone()).filter(|file| file.as_os_str() != "off"),
+            reopen_log: Reopen::default(),
             status_path: self.status.clone(),
             timeout: self.timeout,
             idle_timeout: self.idle_timeout,

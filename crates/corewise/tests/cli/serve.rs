@@ -254,3 +254,30 @@ fn the_stack_starts_and_stops_php() {
     ran.within("requests.ok", 10.0..).has("requests.failed", 0);
     desk.assert_nothing_left();
 }
+
+#[test]
+fn the_access_log_is_never_served_and_is_reopened_on_a_signal() {
+    let ways = MODELS.map(|model| format!("--model {model}")).into_iter().chain(["--replicas 2".to_owned()]);
+    for flags in ways {
+        let desk = Desk::shared();
+        let server = Serving::new(&desk, &format!("--access-log access.log {flags}"));
+        server.pids();
+        for (rotated, sent) in [("access.log.1", Signal::HUP), ("access-2026.log", Signal::USR1)] {
+            std::fs::rename(desk.path("access.log"), desk.path(rotated)).unwrap();
+            signal(server.child.id(), sent);
+            wait_until("there is a new log", || desk.path("access.log").exists());
+            wait_until("it is written to", || {
+                server.get("/?new").ends_with("home") && desk.read("access.log").contains("?new")
+            });
+        }
+        std::os::unix::fs::symlink("access.log.1", desk.path("link.txt")).unwrap();
+        desk.write("access.log.2.gz", "old");
+        for name in ["access.log", "access.log.1", "access-2026.log", "access.log.2.gz", "link.txt"] {
+            assert!(server.get(&format!("/{name}")).starts_with("HTTP/1.1 404"), "{name} with {flags}");
+        }
+        for name in ["access.html", "samples/access.log"] {
+            desk.write(name, "public");
+            assert!(server.get(&format!("/{name}")).ends_with("public"), "{name} with {flags}");
+        }
+    }
+}

@@ -4,7 +4,6 @@
 //! be served uncached: watching a path costs several times more than opening it, so turning entries over would lose.
 //! Popular paths are the likeliest to ask first when a place comes free.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::document::{Document, Source};
 use super::watches::{Changes, Dependency, Watches};
-use super::{Found, open};
+use super::{Found, Site, open};
 use crate::shared::Shared;
 
 /// Bounds what inotify cannot see: writes through mmap, mounts, and other machines on a network file system.
@@ -108,7 +107,7 @@ impl Cache {
 
     /// Keeps `path` if there is room for the likes of `sample`. That was opened before the path was watched and may be
     /// stale already, so the path is opened again.
-    pub fn admit(&mut self, root: &Path, path: &[u8], sample: &Found, now: Instant) -> Option<Arc<Found>> {
+    pub fn admit(&mut self, site: Site, path: &[u8], sample: &Found, now: Instant) -> Option<Arc<Found>> {
         if matches!(sample, Found::Folder)
             || self.resting_until.is_some_and(|end| now < end)
             || self.entries.contains_key(path)
@@ -116,11 +115,11 @@ impl Cache {
             return None;
         }
         self.make_room(Room::taken_by(sample), now)?;
-        let Ok(dependencies) = self.watches.watch(&root.join(open::relative(path))) else {
+        let Ok(dependencies) = self.watches.watch(&site.root.join(open::relative(path))) else {
             self.resting_until = Some(now + REST);
             return None;
         };
-        let fitting = open::open(root, path)
+        let fitting = open::open(site, path)
             .ok()
             .and_then(|found| Some((self.free.without(Room::taken_by(&found))?, Arc::new(found))));
         let Some((free, found)) = fitting else {
@@ -155,6 +154,10 @@ mod tests {
 
     use super::*;
 
+    fn site(root: &tempfile::TempDir) -> Site<'_> {
+        Site { root: root.path(), log: None }
+    }
+
     #[test]
     fn a_full_cache_admits_only_in_place_of_what_has_expired() {
         let (root, start) = (tempfile::tempdir().unwrap(), Instant::now());
@@ -162,7 +165,7 @@ mod tests {
         let mut admits = |name: &str, bytes: usize, now| {
             fs::write(root.path().join(name), vec![0; bytes]).unwrap();
             let path = format!("/{name}").into_bytes();
-            cache.admit(root.path(), &path, &open::open(root.path(), &path).unwrap(), now);
+            cache.admit(site(&root), &path, &open::open(site(&root), &path).unwrap(), now);
             cache.get(&path, now).is_some()
         };
         assert!(admits("small", 600, start) && !admits("past-the-bytes", 600, start));
@@ -177,7 +180,7 @@ mod tests {
         let (root, now) = (tempfile::tempdir().unwrap(), Instant::now());
         let [page, others @ ..] = ["page", "a", "b"].map(|name| File::create(root.path().join(name)).unwrap());
         let mut cache = Cache::with_room(Room { entries: 3, bytes: 1000, descriptors: 1 }).unwrap();
-        cache.admit(root.path(), b"/page", &open::open(root.path(), b"/page").unwrap(), now).unwrap();
+        cache.admit(site(&root), b"/page", &open::open(site(&root), b"/page").unwrap(), now).unwrap();
         // Two files take turns, since the kernel merges an event with an equal one before it.
         let flood = |events| {
             others

@@ -3,6 +3,7 @@
 mod cache;
 mod document;
 mod open;
+mod php_source;
 mod watches;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,14 @@ pub use cache::Cache;
 use document::Document;
 
 use crate::board::{Count, Rows};
+use crate::log::LogFile;
+
+/// The folder that is served, and the access log, which is not even if it lies there.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub root: &'a Path,
+    pub log: Option<&'a LogFile>,
+}
 
 pub enum Found {
     Document(Document),
@@ -39,7 +48,7 @@ impl Files<'_> {
 }
 
 pub struct Finder<'a> {
-    root: &'a Path,
+    site: Site<'a>,
     files: Files<'a>,
     row: Rows<'a>,
     now: Instant,
@@ -48,8 +57,8 @@ pub struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(root: &'a Path, files: Files<'a>, row: Rows<'a>) -> Self {
-        Self { root, files, row, now: Instant::now(), caught_up: false }
+    pub fn new(site: Site<'a>, files: Files<'a>, row: Rows<'a>) -> Self {
+        Self { site, files, row, now: Instant::now(), caught_up: false }
     }
 
     pub fn wake(&mut self, now: Instant) {
@@ -62,7 +71,7 @@ impl<'a> Finder<'a> {
 
     /// `path` is normalised and does not end in a slash. An error is the status of the refusal.
     pub fn find(&mut self, path: &[u8]) -> Result<Arc<Found>, u16> {
-        let (root, now, caught_up) = (self.root, self.now, std::mem::replace(&mut self.caught_up, true));
+        let (site, now, caught_up) = (self.site, self.now, std::mem::replace(&mut self.caught_up, true));
         let cached = self.files.with(|cache| {
             if !caught_up {
                 cache.catch_up();
@@ -74,7 +83,7 @@ impl<'a> Finder<'a> {
             return Ok(found);
         }
         self.row.add(Count::CacheMisses, 1);
-        let found = open::open(root, path)?;
-        Ok(self.files.with(|cache| cache.admit(root, path, &found, now)).flatten().unwrap_or_else(|| Arc::new(found)))
+        let found = open::open(site, path)?;
+        Ok(self.files.with(|cache| cache.admit(site, path, &found, now)).flatten().unwrap_or_else(|| Arc::new(found)))
     }
 }

@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use super::{Document, Found};
+use super::php_source::is_source;
+use super::{Document, Found, Site};
 
-const SOURCE_EXTENSIONS: [&str; 6] = ["php", "phps", "pht", "phtml", "phar", "inc"];
+/// The one dot folder that is public (RFC 8615), at the top of a site.
+const WELL_KNOWN: &str = ".well-known";
 
 /// `path` is normalised. An error is the status of the refusal.
-pub fn open(root: &Path, path: &[u8]) -> Result<Found, u16> {
-    examine(root, relative(path)).map_err(|error| match Errno::from_io_error(&error) {
+pub fn open(site: Site, path: &[u8]) -> Result<Found, u16> {
+    examine(site, relative(path)).map_err(|error| match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG | Errno::NXIO) => 404,
         Some(Errno::ACCESS | Errno::PERM) => 403,
         Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => 503,
@@ -27,17 +29,17 @@ pub fn relative(path: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(path.strip_prefix(b"/").unwrap_or(path)))
 }
 
-fn examine(root: &Path, asked: &Path) -> io::Result<Found> {
-    let (file, real) = open_public(root, asked)?;
+fn examine(site: Site, asked: &Path) -> io::Result<Found> {
+    let (file, real) = open_public(site.root, asked)?;
     let metadata = file.metadata()?;
     let is_script = |path: &Path| path.extension().is_some_and(|extension| extension == "php");
     if metadata.is_dir() {
         Ok(Found::Folder)
-    } else if !metadata.is_file() {
+    } else if !metadata.is_file() || site.log.is_some_and(|log| log.is_or_was(&real, &metadata)) {
         Err(Errno::NOENT.into())
     } else if is_script(asked) && is_script(&real) {
         Ok(Found::Script(real))
-    } else if is_source(asked) || is_source(&real) {
+    } else if is_source(asked, &file)? || is_source(&real, &file)? {
         Err(Errno::ACCESS.into())
     } else {
         Document::new(file, &metadata, asked).map(Found::Document)
@@ -66,14 +68,5 @@ fn open_public(root: &Path, asked: &Path) -> io::Result<(File, PathBuf)> {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    path.iter().any(|name| name.as_bytes().starts_with(b"."))
-}
-
-/// Takes in the copies that editors and people leave behind: `a.php~`, `a.php.bak`, `a.PHP5`.
-fn is_source(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    name.split(|&byte| byte == b'.').skip(1).any(|extension| {
-        let letters = extension.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
-        SOURCE_EXTENSIONS.iter().any(|source| letters.eq_ignore_ascii_case(source.as_bytes()))
-    })
+    path.strip_prefix(WELL_KNOWN).unwrap_or(path).iter().any(|name| name.as_bytes().starts_with(b"."))
 }

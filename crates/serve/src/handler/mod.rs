@@ -11,7 +11,7 @@ use corewise_http::request::Request;
 use crate::board::{Count, Rows};
 use crate::buffers::Buffers;
 use crate::connection::Wait;
-use crate::files::{Files, Finder};
+use crate::files::{Files, Finder, Site};
 use crate::gateway::{Exchange, Flow};
 use crate::log::Log;
 use crate::output::Output;
@@ -87,7 +87,10 @@ impl<'a> Handler<'a> {
             common_headers: String::new(),
             next_second: now,
             stopping_since: None,
-            router: Router::new(shared, Finder::new(&shared.config.root, files, row)),
+            router: Router::new(
+                shared,
+                Finder::new(Site { root: &shared.config.root, log: shared.access_log }, files, row),
+            ),
             log: shared.access_log.map(Log::new),
         }
     }
@@ -106,9 +109,10 @@ impl<'a> Handler<'a> {
         }
     }
 
-    /// Lets go of files that were deleted while no request came.
+    /// Lets go of files that were deleted or rotated while no request came.
     pub fn tidy(&mut self) {
         self.router.finder.tidy();
+        self.shared.access_log.inspect(|log| log.reopen_if_requested());
     }
 
     pub fn flush_log(&mut self) {

@@ -17,6 +17,7 @@ use corewise_sys::{affinity, descriptors, handover};
 pub use dispatch::Dispatch;
 use dispatch::Front;
 use rustix::net::SocketFlags;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::board::Board;
 use crate::listener::Listener;
@@ -51,7 +52,7 @@ impl Replicas {
     }
 
     /// Serves until `stop` is requested. `command` gives the program that calls [`Self::join`] with the same arguments
-    /// and the given index, and `ended` hears of each replica that ends before its time.
+    /// and the given index, and reopens its log on SIGUSR1. `ended` hears of each replica that ends before its time.
     pub fn run(
         mut self,
         stop: &Stop,
@@ -75,6 +76,9 @@ impl Replicas {
                     // What keeps it from starting now, such as a lack of memory, may be over by the next tick.
                     *process = self.start(index, command(index)).ok();
                 }
+            }
+            if self.configs.iter().any(|config| config.reopen_log.take()) {
+                processes.iter().flatten().for_each(Process::reopen_log);
             }
             self.front.dispatch_until(Instant::now() + TICK, &self.board);
         }
@@ -121,6 +125,11 @@ impl Replicas {
 }
 
 impl Process {
+    fn reopen_log(&self) {
+        // One that has ended is replaced, and its replacement opens the new file.
+        let _ = kill_process(Pid::from_child(&self.child), Signal::USR1);
+    }
+
     fn dismiss(self) -> Child {
         drop(self.lifeline);
         self.child

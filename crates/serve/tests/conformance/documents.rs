@@ -1,6 +1,6 @@
 //! Files and rendered pages: what is sent, and what never is.
 
-use corewise_serve::App;
+use corewise_serve::{App, Model};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::rig::{Rig, each_model, pattern};
@@ -109,6 +109,35 @@ fn nothing_outside_the_root_no_dot_file_and_no_php_source_is_sent() {
             assert_eq!(client.get(&format!("/{name}")).seen(), (403, "Forbidden"), "{name}");
         }
     });
+}
+
+#[test]
+fn a_name_that_only_resembles_source_is_sent_and_so_is_the_well_known_folder() {
+    let rig = Rig::plain(Model::Event { shared_listener: false });
+    for (name, content, status) in [
+        ("Acme.Inc.pdf", "%PDF-1.7", 200),
+        ("Acme.Inc.zip", "PK", 200),
+        ("Acme.Inc-2026.txt", "Annual report", 200),
+        ("jquery.inc.js", "let a;", 200),
+        ("intro.php.html", "&lt;?php", 200),
+        ("logo.php.svg", "<?xml version='1.0'?>", 200),
+        ("page.php.html", "<p><?PHP echo $password;", 403),
+        ("Settings.Inc.bak", "<?\n$password = 1;", 403),
+        ("config.php.gz", "compressed", 403),
+        ("config.inc.20260301", "", 403),
+        ("config.php.save", "", 403),
+        (".well-known/security.txt", "Contact:", 200),
+        (".well-known/acme-challenge/token", "token", 200),
+        (".well-known/.env", "secret", 404),
+        (".well-known/a.inc", "secret", 403),
+        (".well-known.bak/file", "secret", 404),
+        ("folder/.well-known/file", "secret", 404),
+    ] {
+        rig.write(name, content);
+        let answer = rig.get(&format!("/{name}"));
+        assert_eq!(answer.status, status, "{name}");
+        assert!(status != 200 || answer.seen().1 == content, "{name}");
+    }
 }
 
 #[test]
