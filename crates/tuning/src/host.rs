@@ -16,8 +16,8 @@ pub const OWN_CGROUP: &str = "sys/fs/cgroup/corewise";
 pub const POLICIES: &str = "sys/devices/system/cpu/cpufreq";
 const INTERRUPTS: &str = "sys/kernel/irq";
 
-/// The kernel takes a frequency cap up in the background.
-const SETTLING: Duration = Duration::from_secs(1);
+/// The kernel's request for a policy that nobody has capped: `FREQ_QOS_MAX_DEFAULT_VALUE`.
+const UNCAPPED: &str = "2147483647";
 /// The processes of a killed run take a moment to leave their cgroup, and a reset NIC to find its link.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -57,11 +57,35 @@ impl Host {
     /// Writes it and reads it back.
     pub(crate) fn set(&self, knob: &Knob, value: &str) -> io::Result<()> {
         self.write(knob, value)?;
-        let patience = if matches!(knob, Knob::Frequency { .. }) { SETTLING } else { Duration::ZERO };
-        if wait(patience, || self.holds(knob, value)) {
+        if self.holds(knob, value) {
             return Ok(());
         }
         Err(io::Error::other(format!("{knob} reads back as {}", self.read(knob)?)))
+    }
+
+    /// Writes an old value back.
+    pub(crate) fn put_back(&self, knob: &Knob, old: &str) -> io::Result<()> {
+        match knob {
+            // What reads back may be a lower limit that is not corewise's, such as a thermal one.
+            Knob::Frequency { .. } => self.write(knob, old),
+            _ => self.set(knob, old),
+        }
+    }
+
+    /// Lifts a frequency cap, and says whether that raised the limit. A policy's file takes one request and shows the
+    /// least of all limits, among them the firmware's, a thermal one and turbo being off. So only lifting the request
+    /// tells whether the limit that is shown was requested.
+    pub(crate) fn lift_cap(&self, knob: &Knob) -> io::Result<bool> {
+        let limit = self.read(knob)?;
+        self.write(knob, NONE)?;
+        Ok(self.read(knob)? != limit)
+    }
+
+    fn request_frequency(&self, policy: usize, kilohertz: &str) -> io::Result<()> {
+        self.put(&self.file(&Knob::Frequency { policy })?, kilohertz)?;
+        // The kernel applies a request in the background, but at once when the governor is written, even unchanged.
+        let governor = format!("{POLICIES}/policy{policy}/scaling_governor");
+        self.text(&governor).map_or(Ok(()), |name| self.put(&governor, &name))
     }
 
     fn write(&self, knob: &Knob, value: &str) -> io::Result<()> {
@@ -75,6 +99,7 @@ impl Host {
             Knob::Quota => fs::create_dir_all(&cgroup).and_then(|()| put(value)),
             Knob::CpuController => put(if value == ON { "+cpu" } else { "-cpu" }),
             Knob::Online { .. } => put(if value == ON { "1" } else { "0" }),
+            Knob::Frequency { policy } => self.request_frequency(*policy, if value == NONE { UNCAPPED } else { value }),
             Knob::Queues { nic } => self.set_queues(self.driver_of(nic)?, value.parse().map_err(io::Error::other)?),
             Knob::Rss { nic } => {
                 // The driver's own table is best where it will do, since it follows later changes of the queues.

@@ -108,6 +108,12 @@ impl Journal {
         Ok(())
     }
 
+    /// Replaces the old value of a knob.
+    pub fn correct(&mut self, knob: &Knob, old: &str) -> io::Result<()> {
+        self.old.insert(knob.clone(), old.to_owned());
+        self.save(&self.old)
+    }
+
     pub fn old(&self, knob: &Knob) -> Option<&String> {
         let renumbered = |kept: &Knob| match (kept, knob) {
             (Knob::Interrupt { name, .. }, Knob::Interrupt { name: its, .. }) if name == its => {
@@ -129,7 +135,10 @@ impl Journal {
         for (knob, old) in &self.old {
             let before = self.host.read(knob);
             let is_done = before.as_ref().map_or_else(is_gone, |found| found == old);
-            let error = (!is_done).then(|| self.host.set(knob, old).err()).flatten().map(|error| error.to_string());
+            let error = match (!is_done).then(|| self.host.put_back(knob, old).err()).flatten() {
+                Some(error) if knob.is_the_kernels(&error) => continue,
+                error => error.map(|error| error.to_string()),
+            };
             // A later try at an upsetting one will overwrite these again.
             if error.is_some() || left.keys().any(Knob::upsets_steering) {
                 left.insert(knob.clone(), old.clone());

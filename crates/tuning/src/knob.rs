@@ -4,9 +4,10 @@ use std::fmt::{self, Display};
 use std::io;
 
 use corewise_model::cpus::CpuList;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-/// The value of an empty set of CPUs, and of a quota that is not there.
+/// The value of an empty set of CPUs, and of a quota or a frequency cap that is not there.
 pub const NONE: &str = "none";
 pub const ON: &str = "on";
 pub const OFF: &str = "off";
@@ -60,6 +61,12 @@ impl Knob {
     /// Whether it is what the deployment is about, so that a figure without it would be wrong.
     pub fn is_essential(&self) -> bool {
         matches!(self, Self::Quota | Self::CpuController | Self::Frequency { .. })
+    }
+
+    /// Whether this error says that only the kernel may set it. On Arm servers the drivers of the counter units move
+    /// their interrupts off a CPU that goes offline, and nobody can move them back.
+    pub fn is_the_kernels(&self, error: &io::Error) -> bool {
+        matches!(self, Self::Interrupt { .. }) && matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::PERM))
     }
 
     /// Whether each network namespace has its own.

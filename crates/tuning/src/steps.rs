@@ -124,13 +124,24 @@ impl Wanted {
 }
 
 fn frequency_step(host: &Host, policy: usize, cap: Frequency) -> Result<Step, BadInput> {
-    let limit = |end| host.text(&format!("{POLICIES}/policy{policy}/cpuinfo_{end}_freq")).ok()?.parse::<u64>().ok();
-    match (limit("min"), limit("max")) {
-        (Some(least), Some(most)) if !(least..=most).contains(&cap.kilohertz) => {
-            let [least, most] = [least, most].map(|kilohertz| Frequency { kilohertz });
-            refuse!("a frequency cap of {cap} is out of reach: these CPUs run at {least} to {most}")
+    let numbers = |file: &str| {
+        let text = host.text(&format!("{POLICIES}/policy{policy}/{file}")).unwrap_or_default();
+        Vec::from_iter(text.split(' ').filter_map(|word| word.parse::<u64>().ok()))
+    };
+    let (knob, wanted) = (Knob::Frequency { policy }, cap.kilohertz.to_string());
+    let out_of_reach = |offer| refuse!("a frequency cap of {cap} is out of reach: these CPUs run at {offer}");
+    // A driver with a table, such as acpi-cpufreq, rounds a cap down to its next entry.
+    let mut table = numbers("scaling_available_frequencies");
+    table.sort_unstable();
+    if let Some(nearest) = table.iter().min_by_key(|entry| entry.abs_diff(cap.kilohertz)).map(u64::to_string) {
+        let offer = Vec::from_iter(table.iter().map(|&kilohertz| Frequency { kilohertz }.to_string())).join(", ");
+        return if knob.agrees(&wanted, &nearest) { Ok((knob, nearest)) } else { out_of_reach(offer) };
+    }
+    match (&numbers("cpuinfo_min_freq")[..], &numbers("cpuinfo_max_freq")[..]) {
+        (&[least], &[most]) if !(least..=most).contains(&cap.kilohertz) => {
+            out_of_reach(format!("{} to {}", Frequency { kilohertz: least }, Frequency { kilohertz: most }))
         }
-        _ => Ok((Knob::Frequency { policy }, cap.kilohertz.to_string())),
+        _ => Ok((knob, wanted)),
     }
 }
 

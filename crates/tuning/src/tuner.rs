@@ -10,7 +10,7 @@ use corewise_model::tuning::{Applied, HostDoubt};
 
 use crate::host::{CGROUPS, Host};
 use crate::journal::Journal;
-use crate::knob::Knob;
+use crate::knob::{Knob, NONE};
 use crate::steps::{Step, bystanders};
 use crate::{Wanted, quota};
 
@@ -130,8 +130,15 @@ impl Tuner {
         let own = (knob.clone(), self.host.read(knob)?);
         let others = if knob.upsets_steering() && !journal.is_upset() { bystanders(&self.host) } else { Vec::new() };
         let others = others.into_iter().filter_map(|knob| self.host.read(&knob).ok().map(|old| (knob, old)));
+        let is_first_cap = matches!(knob, Knob::Frequency { .. }) && journal.old(knob).is_none();
         journal.keep(others.chain([own]))?;
-        if go_on() { self.host.set(knob, value) } else { Err(io::ErrorKind::Interrupted.into()) }
+        if !go_on() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        if is_first_cap && !self.host.lift_cap(knob)? {
+            journal.correct(knob, NONE)?;
+        }
+        self.host.set(knob, value)
     }
 }
 

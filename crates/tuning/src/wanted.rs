@@ -104,6 +104,11 @@ impl Wanted {
         topology.allowed().without(&plan.server.iter().chain(&plan.loops).chain(queues).chain(&[0]).copied().collect())
     }
 
+    /// Whether the server is moved to a cgroup with a quota of its own.
+    pub fn has_quota(&self) -> bool {
+        self.quota.is_some()
+    }
+
     /// What would be set, a line each.
     pub fn describe(&self) -> Vec<String> {
         let mut lines: Vec<_> =

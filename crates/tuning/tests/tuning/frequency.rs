@@ -1,10 +1,14 @@
 //! Frequency caps, which the guest has no hardware for.
 
+use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
 
 use corewise_host::{Watch, process};
 use corewise_model::placement::Plan;
 use corewise_tuning::Tuner;
+use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::fake::Fake;
 
@@ -33,6 +37,57 @@ fn the_servers_clocks_are_capped_and_restored() {
     assert_eq!([0, 1, 2].map(|policy| fake.read(&cap(policy))), ["1800000", "3000000", "1800000"]);
     drop(tuner);
     assert_eq!(fake.snapshot(), before);
+}
+
+/// What the kernel requests for a policy that nobody has capped.
+const UNCAPPED: u64 = i32::MAX as u64;
+
+/// Plays the kernel for policy 0: each request is reported, and the file then shows the lesser of it and `other_limit`.
+/// The governor's file is a pipe, so that reading it waits for that.
+fn apply_requests(fake: &Fake, other_limit: Arc<Mutex<u64>>) -> Receiver<u64> {
+    let (file, governor) = (fake.path(&cap(0)), fake.path(&cap(0)).with_file_name("scaling_governor"));
+    mknodat(CWD, &governor, FileType::Fifo, Mode::RWXU, 0).unwrap();
+    let (report, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        while let Ok(pipe) = fs::File::options().write(true).open(&governor) {
+            let request: u64 = fs::read_to_string(&file).unwrap().trim().parse().unwrap();
+            fs::write(&file, request.min(*other_limit.lock().unwrap()).to_string()).unwrap();
+            report.send(request).unwrap();
+            drop(pipe);
+            drop(fs::read(&governor));
+        }
+    });
+    requests
+}
+
+#[test]
+fn the_request_is_restored_and_not_the_limit_that_was_shown() {
+    // Turbo is off at first and then on; the CPU is hot afterwards; an administrator has a cap, hot or not.
+    for (request, other_limits) in [
+        (UNCAPPED, [2_400_000, 3_000_000]),
+        (UNCAPPED, [3_000_000, 2_000_000]),
+        (2_600_000, [3_000_000, 3_000_000]),
+        (2_600_000, [3_000_000, 2_000_000]),
+    ] {
+        let (fake, other_limit) = (clocked(&["1 33"]), Arc::new(Mutex::new(other_limits[0])));
+        fake.write(&cap(0), &request.min(other_limits[0]).to_string());
+        let requests = apply_requests(&fake, other_limit.clone());
+        let mut tuner = fake.tuned("frequency=1GHz").unwrap();
+        assert_eq!(fake.read(&cap(0)), "1000000");
+        *other_limit.lock().unwrap() = other_limits[1];
+        tuner.restore().unwrap();
+        assert_eq!(requests.try_iter().last(), Some(request), "{other_limits:?}");
+    }
+}
+
+#[test]
+fn a_driver_with_a_table_gets_one_of_its_entries() {
+    let fake = clocked(&["1 33"]);
+    fake.write(&cap(0).replace("max_freq", "available_frequencies"), "3000000 2201000 1500000 ");
+    let refusal = fake.tuned("frequency=1.8GHz").err().unwrap().message;
+    assert!(refusal.ends_with("run at 1.5 GHz, 2.201 GHz, 3 GHz"), "{refusal}");
+    let _tuner = fake.tuned("frequency=2.2GHz").unwrap();
+    assert_eq!(fake.read(&cap(0)), "2201000");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Applying, reading back and restoring.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 
 use corewise_model::answer::ProblemCode;
 use corewise_tuning::Tuner;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::fake::{Fake, JOURNAL, SOMAXCONN, plan};
 
@@ -124,4 +126,20 @@ fn what_cannot_be_restored_stays_in_the_journal_with_all_that_it_will_upset() {
     fake.write("proc/irq/40/smp_affinity_list", "1");
     assert_eq!(fake.host().restore().unwrap().settings.len(), 2);
     assert_eq!(fake.snapshot(), before);
+}
+
+#[test]
+fn an_interrupt_that_only_the_kernel_may_move_does_not_fail_the_restoring() {
+    let (fake, file) = (Fake::new(), "proc/irq/40/smp_affinity_list");
+    let mut tuner = fake.tuned("offline=true").unwrap();
+    // A sealed file refuses even root, with EPERM.
+    let moved = memfd_create("affinity", MemfdFlags::ALLOW_SEALING).unwrap();
+    rustix::io::write(&moved, b"0\n").unwrap();
+    fcntl_add_seals(&moved, SealFlags::SHRINK | SealFlags::WRITE).unwrap();
+    fs::remove_file(fake.path(file)).unwrap();
+    std::os::unix::fs::symlink(format!("/proc/self/fd/{}", moved.as_raw_fd()), fake.path(file)).unwrap();
+    fake.write("proc/irq/41/smp_affinity_list", "0");
+    tuner.restore().unwrap();
+    assert_eq!([fake.read(file), fake.read("proc/irq/41/smp_affinity_list")], ["0", "0-3"]);
+    assert!(!fake.path(JOURNAL).exists());
 }
