@@ -8,7 +8,8 @@ use perf_event::Builder;
 use perf_event::events::Software;
 use rustix::io::Errno;
 
-const GRANT: &str = "grant corewise CAP_PERFMON (setcap cap_perfmon,cap_sys_ptrace,cap_syslog+ep)";
+const GRANT: &str = "grant corewise CAP_PERFMON (setcap cap_perfmon,cap_sys_ptrace,cap_syslog+ep; the C library then drops \
+                     TMPDIR and LD_LIBRARY_PATH, so give those to a --command with --env)";
 
 /// Whether the kernel lets this process observe it at work.
 pub fn sees_kernel() -> bool {

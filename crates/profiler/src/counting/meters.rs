@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use corewise_host::Watch;
+use corewise_host::{Watch, process};
 use corewise_model::counters::{Scope, Series};
+use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Reading;
 use perf_event::{Counter, ReadFormat};
 
@@ -14,8 +15,7 @@ use super::pmu::Code;
 use crate::access;
 
 const NO_COUNTERS: &str = "this host exposes no hardware counters, as is usual in a virtual machine";
-const MULTIPLEXED: &str = "it was not counted all the time, since another program uses the counters or the server \
-                           runs on two kinds of core";
+const MULTIPLEXED: &str = "it was not counted all the time, since another program uses the counters";
 
 const FORMAT: ReadFormat =
     ReadFormat::GROUP.union(ReadFormat::TOTAL_TIME_ENABLED).union(ReadFormat::TOTAL_TIME_RUNNING);
@@ -44,8 +44,9 @@ impl Meters {
     pub fn open(catalogue: &Catalogue, events: &[String], tiers: &[Watch]) -> Result<Self, String> {
         let mut meters = Self { with_kernel: access::sees_kernel(), groups: Vec::new(), series: BTreeMap::new() };
         let mut of_threads = Vec::new();
+        let cpus = process::cpus(&Vec::from_iter(tiers.iter().flat_map(Watch::pids)));
         for event in events {
-            match countable(catalogue, event) {
+            match countable(catalogue, event, &cpus) {
                 Ok(Source::Threads(code)) => of_threads.push((event, code)),
                 Ok(Source::Devices(devices)) => devices.iter().for_each(|device| meters.add_device(event, device)),
                 Ok(Source::Absent(reason)) | Err(reason) => meters.fail((event.clone(), Scope::Kernel), &reason),
@@ -151,9 +152,9 @@ fn open_device(device: &Device) -> io::Result<Counter> {
 }
 
 /// An event's source, tried out on this thread where it is one for threads.
-pub fn countable(catalogue: &Catalogue, event: &str) -> Result<Source, String> {
+pub fn countable(catalogue: &Catalogue, event: &str, cpus: &CpuList) -> Result<Source, String> {
     let try_out = |code: Code| code.builder().build().map(drop);
-    match catalogue.source(event).map_err(|bad| bad.0)? {
+    match catalogue.source(event, cpus).map_err(|bad| bad.0)? {
         Source::Threads(code) => try_out(code).map(|()| Source::Threads(code)).map_err(|error| {
             let has_none = try_out(Code::new(0, 0)).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
             if has_none { NO_COUNTERS.to_owned() } else { access::refusal(&error, 2) }

@@ -13,13 +13,14 @@ use std::time::{Duration, Instant};
 use corewise_host::Watch;
 use corewise_model::counters::Counters;
 use corewise_model::counters::event::*;
+use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Reading;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 
-pub use self::events::cpu_fact;
 use self::events::*;
+pub use self::events::{Catalogue, Source, cpu_fact, cpuinfo};
 use self::meters::{Meters, countable};
 use crate::{Seen, access};
 
@@ -57,8 +58,8 @@ pub fn passes(extra: &[String]) -> Result<Vec<Vec<String>>, BadInput> {
     if extra.len() > MOST_EXTRA {
         return refuse!("{} events are too many; each two take a trial, and {MOST_EXTRA} is the most", extra.len());
     }
-    extra.iter().try_for_each(|event| catalogue.source(event.trim()).map(drop))?;
-    Ok(arrange(extra, |event| matches!(countable(&catalogue, event), Ok(Source::Threads(_)))))
+    extra.iter().try_for_each(|event| catalogue.source(event.trim(), &CpuList::default()).map(drop))?;
+    Ok(arrange(extra, |event| matches!(countable(&catalogue, event, &CpuList::default()), Ok(Source::Threads(_)))))
 }
 
 fn arrange(extra: &[String], takes_counter: impl Fn(&str) -> bool) -> Vec<Vec<String>> {

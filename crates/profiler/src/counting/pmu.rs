@@ -50,10 +50,19 @@ impl Pmu {
         self.read("cpumask")?.parse().ok()
     }
 
+    /// For the unit of a kind of core on Arm or a hybrid CPU, the CPUs of that kind.
+    pub fn cores(&self) -> Option<CpuList> {
+        self.read("cpus")?.parse().ok()
+    }
+
+    /// The type of its events.
+    pub fn kind(&self) -> Option<u32> {
+        self.read("type")?.parse().ok()
+    }
+
     /// `terms` are fields with their values, and names of events that the unit lists.
     pub fn code(&self, terms: &str) -> Result<Code, BadInput> {
-        let kind = self.read("type").and_then(|kind| kind.parse().ok());
-        let mut code = Code::new(kind.ok_or_else(|| BadInput(format!("sysfs gives {} no type", self.name)))?, 0);
+        let mut code = Code::new(self.kind().ok_or_else(|| BadInput(format!("sysfs gives {} no type", self.name)))?, 0);
         let [events, fields] = ["events", "format"].map(|part| names_in(&self.folder.join(part)));
         let listed = |term: &str| self.read(&format!("events/{}", events.iter().find(|name| *name == term)?));
         let terms: Vec<_> = terms.split(',').map(|term| listed(term.trim()).unwrap_or(term.to_owned())).collect();

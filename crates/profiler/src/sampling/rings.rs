@@ -3,14 +3,17 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
+use corewise_model::counters::event::CYCLES;
 use corewise_model::cpus::CpuList;
 use corewise_model::profile::CostUnit;
+use corewise_sys::affinity;
 use perf_event::data::{Record, SampleRegsAbi};
 use perf_event::events::{Hardware, Software};
 use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
 
 use super::unwind::{REGISTERS, Sample};
 use crate::access;
+use crate::counting::{Catalogue, Source, cpu_fact, cpuinfo};
 use crate::symbols::Region;
 
 /// Not a round number, so that it keeps step with no timer of the server's.
@@ -72,15 +75,26 @@ impl Rings {
         let (mut builder, period) = sampled(unit);
         builder.exclude_kernel(!with_kernel).exclude_callchain_kernel(!with_kernel);
         let (mut rings, mut followers) = (Vec::new(), Vec::new());
+        let catalogue = Catalogue::of_this_host();
+        let threads = if let Reach::Threads(threads) = reach { threads } else { &[] };
+        // Each event takes a descriptor, so a thread gets one only for the CPUs that it may run on.
+        let own = |&thread: &i32| Some((thread, affinity::of_thread(thread).ok()?));
+        let threads: Vec<_> = threads.iter().filter_map(own).collect();
         for &cpu in cpus.iter() {
             builder.one_cpu(cpu);
-            let Reach::Threads(threads) = reach else {
+            // Each kind of core has its own code for cycles.
+            if let (CostUnit::Cycles, Ok(Source::Threads(code))) =
+                (unit, catalogue.source(CYCLES, &CpuList::from_iter([cpu])))
+            {
+                builder.attrs_mut().config = code.configs[0];
+            }
+            if let Reach::Everyone = reach {
                 rings.push(builder.any_pid().enabled(true).build()?.sampled(bytes)?);
                 continue;
-            };
+            }
             // An event that is never enabled owns the buffer.
             let ring = builder.clone().observe_self().build()?.sampled(bytes)?;
-            for &thread in threads {
+            for &(thread, _) in threads.iter().filter(|(_, own)| own.contains(&cpu)) {
                 let follower = builder.clone().observe_pid(thread).inherit(true).enabled(true).build();
                 if let Some(follower) = access::unless_ended(follower)? {
                     corewise_sys::perf_output::redirect(&follower, &ring)?;
@@ -123,9 +137,7 @@ fn sampled(unit: CostUnit) -> (Builder<'static>, u64) {
 fn cycles_per_second() -> Option<f64> {
     let kilohertz = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").ok();
     let highest = kilohertz.and_then(|kilohertz| Some(kilohertz.trim().parse::<f64>().ok()? * 1e3));
-    highest
-        .or_else(|| Some(crate::counting::cpu_fact("cpu MHz")?.parse::<f64>().ok()? * 1e6))
-        .filter(|&rate| rate > 1e8)
+    highest.or_else(|| Some(cpu_fact(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6)).filter(|&rate| rate > 1e8)
 }
 
 fn event(record: &perf_event::Record) -> Option<(u64, Event)> {
@@ -155,4 +167,22 @@ fn event(record: &perf_event::Record) -> Option<(u64, Event)> {
     };
     // Every record but a sample ends in its time.
     Some((u64::from_ne_bytes(*record.to_contiguous().last_chunk()?), event))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and two cores"]
+    fn a_thread_is_followed_only_on_its_own_cpus() {
+        let cpus = affinity::allowed().unwrap();
+        let followers = |own: &[usize]| {
+            affinity::pin(own).unwrap();
+            let thread = [rustix::thread::gettid().as_raw_pid()];
+            let all = cpus.iter().copied().collect();
+            Rings::open_as(Reach::Threads(&thread), CostUnit::Nanoseconds, RING_BYTES[1], &all).unwrap()._threads.len()
+        };
+        assert_eq!([followers(&cpus[..1]), followers(&cpus)], [1, cpus.len()]);
+    }
 }
