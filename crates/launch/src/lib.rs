@@ -114,6 +114,10 @@ pub struct Door {
 }
 
 impl Door {
+    pub fn is_slurm_task(&self) -> bool {
+        self.way.holder.is_some()
+    }
+
     /// Runs `corewise agent` there. It can be run again once the last has ended.
     pub fn agent(&self) -> Command {
         self.way.command(&[&self.program, "agent"])

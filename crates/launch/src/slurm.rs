@@ -24,6 +24,8 @@ const HOLD: &str = r#"echo "$0 $SLURM_JOB_ID $SLURM_NTASKS $SLURM_PROCID $SLURMD
 /// These take the tasks' input or output, or run something else.
 const RESERVED: &[&str] = &["-i", "--input", "-o", "--output", "--pty", "--multi-prog", "--test-only", ":"];
 
+const EXCLUSIVE: &str = "--exclusive";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job(Vec<String>);
 
@@ -43,10 +45,27 @@ impl FromStr for Job {
 }
 
 impl Job {
+    /// Whether it has one of these options, with its value in the same word or the next.
+    fn has(&self, names: &[&str]) -> bool {
+        self.0.iter().any(|word| names.iter().any(|name| word.starts_with(name)))
+    }
+
+    /// Whether `--exclusive` asks for whole nodes. srun also takes it for `--exact`, which leaves each task one CPU
+    /// within an allocation, or when the tasks are counted.
+    fn wants_whole_nodes(&self, is_step: bool) -> bool {
+        self.0.iter().any(|word| word == EXCLUSIVE)
+            && !self.has(&["-c", "--cpus-per-task", "--cpu-bind", "--exact", "--hint"])
+            && (!is_step || self.has(&["-N", "--nodes", "-w", "--nodelist"]))
+    }
+
     /// Waits in the queue for as long as that takes.
     pub fn allocate(&self, cancelled: &AtomicBool) -> Result<Vec<Way>, String> {
+        let is_step = std::env::var_os("SLURM_JOB_ID").is_some() || self.has(&["--jobid"]);
+        let whole_nodes = self.wants_whole_nodes(is_step);
+        // Without it, a step has its nodes' CPUs to itself.
+        let options = self.0.iter().filter(|word| !(is_step && whole_nodes && *word == EXCLUSIVE));
         let mut srun = Command::new("srun");
-        srun.args(["--job-name=corewise", "--mpi=none"]).args(&self.0).args(["sh", "-c", HOLD, TASK]);
+        srun.args(["--job-name=corewise", "--mpi=none"]).args(options).args(["sh", "-c", HOLD, TASK]);
         let mut holder = Talk::start(srun)?;
         holder.passes_on(&["waiting for resources", "temporarily disabled"]);
         let mut tasks = BTreeMap::new();
@@ -60,21 +79,24 @@ impl Job {
             }
         }
         let holder = Arc::new(holder);
-        Ok(tasks.values().map(|task| task.way(holder.clone())).collect())
+        Ok(tasks.values().map(|task| task.way(whole_nodes, holder.clone())).collect())
     }
 }
 
 impl Task {
-    fn way(&self, holder: Arc<Talk>) -> Way {
+    fn way(&self, whole_node: bool, holder: Arc<Talk>) -> Way {
         let mut prefix = owned(&["srun", "--jobid", &self.job, "--nodelist", &self.node, "--nodes=1", "--ntasks=1"]);
         prefix.extend(owned(&["--job-name=corewise-agent", "--mpi=none", "--unbuffered", "--quiet"]));
         // Slurm would give steps that overlap the same CPUs. Each gets all, and keeps to those of its task.
-        prefix.extend(owned(&["--overlap", "--whole", "--cpu-bind=none", "taskset", "--cpu-list", &self.cpus]));
+        prefix.extend(owned(&["--overlap", "--whole", "--cpu-bind=none"]));
+        if !whole_node {
+            prefix.extend(owned(&["taskset", "--cpu-list", &self.cpus]));
+        }
         Way {
             name: format!("{}/{}", self.node, self.number),
             prefix,
             hidden: inherited_options(),
-            _holder: Some(holder),
+            holder: Some(holder),
             ..Way::default()
         }
     }

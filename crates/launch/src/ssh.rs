@@ -29,6 +29,9 @@ const OPTIONS: &[&str] = &[
     "LogLevel=ERROR",
 ];
 
+/// The ssh that `ProxyJump` starts gets none of the options. From OpenSSH 8.4 these send its prompts to a program that fails.
+const NO_PROMPTS: &[(&str, &str)] = &[("SSH_ASKPASS_REQUIRE", "force"), ("SSH_ASKPASS", "false")];
+
 const REMEDIES: &[(&str, &str)] = &[
     ("Host key verification failed", "connect once with ssh, and check the key that it shows"),
     ("Permission denied (", "corewise cannot ask for a password or passphrase: add a key with ssh-add"),
@@ -75,6 +78,13 @@ impl Destination {
         prefix.extend(self.user.iter().map(|user| format!("-l{user}")));
         prefix.extend(self.port.map(|port| format!("-p{port}")));
         prefix.extend(owned(&["--", &self.host]));
-        Way { name: self.host.clone(), prefix, through_shell: true, remedies: REMEDIES, ..Way::default() }
+        Way {
+            name: self.host.clone(),
+            prefix,
+            through_shell: true,
+            env: NO_PROMPTS,
+            remedies: REMEDIES,
+            ..Way::default()
+        }
     }
 }

@@ -15,10 +15,12 @@ pub struct Way {
     pub through_shell: bool,
     /// Variables that the prefix must not see.
     pub hidden: Vec<OsString>,
+    /// Variables that the prefix gets.
+    pub env: &'static [(&'static str, &'static str)],
     /// Words of the prefix's errors, each with what to do about that error.
     pub remedies: &'static [(&'static str, &'static str)],
-    /// What holds the place for as long as it runs.
-    pub _holder: Option<Arc<Talk>>,
+    /// The srun that holds the place for as long as it runs.
+    pub holder: Option<Arc<Talk>>,
 }
 
 impl Way {
@@ -27,7 +29,7 @@ impl Way {
         let words = if self.through_shell { &[line.as_str()] } else { words };
         let mut all = self.prefix.iter().map(String::as_str).chain(words.iter().copied());
         let mut command = Command::new(all.next().unwrap_or_default());
-        command.args(all);
+        command.args(all).envs(self.env.iter().copied());
         for variable in &self.hidden {
             command.env_remove(variable);
         }

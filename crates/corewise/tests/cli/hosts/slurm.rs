@@ -1,5 +1,6 @@
 //! Runs through a real Slurm.
 
+use corewise_model::run::Facts;
 use corewise_testkit::behaviour::instant;
 use procfs::process::Process;
 use rustix::process::Signal;
@@ -29,6 +30,26 @@ fn each_task_is_an_agent_on_its_node_with_or_without_an_allocation() {
 
     network.json(&format!("{load} --agent 'slurm:-p none'")).exits(3).says("invalid partition");
     network.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs root, ip, munge, slurmctld, slurmd and two cores"]
+fn an_exclusive_task_has_its_whole_node_and_one_with_a_single_cpu_is_doubted() {
+    let network = Network::new(Desk::shared(), "slurm_nodes node1");
+    let server = network.serve(instant());
+    let all = corewise_sys::affinity::allowed().unwrap().len();
+    for (prefix, options, cpus) in [
+        ("salloc --quiet --nodes=1 --exclusive", "--nodes=1 --exclusive", all),
+        ("", "--ntasks=1 --exclusive", all),
+        ("", "--nodes=1", 1),
+    ] {
+        let load = format!("load {} -R 100 -d 200ms --agent 'slurm:{options}' --out run --json", server.url());
+        let ran = Ran::from(network.shell(&format!("{prefix} \"$COREWISE\" {load}"))).exits(0);
+        let facts: Facts = serde_json::from_str(&network.desk.read("run/facts.json")).unwrap();
+        assert_eq!(facts.hosts.last().unwrap().cpus.len(), cpus, "{options}");
+        assert_eq!(ran.out.contains("few_cpus_allocated"), cpus == 1, "{options}");
+        std::fs::remove_dir_all(network.desk.path("run")).unwrap();
+    }
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use corewise_testkit::behaviour::exponential;
+use corewise_testkit::behaviour::{exponential, instant};
 
 use super::network::Network;
 use super::{THREE_AGENTS, generators};
-use crate::support::{Desk, wait_until};
+use crate::support::{Desk, Ran, wait_until};
 
 #[test]
 #[ignore = "needs root, sshd, ip, nginx and two cores"]
@@ -73,4 +73,22 @@ fn a_host_that_cannot_be_used_is_named_with_the_cause() {
     fails("load1", "load1: Host key verification failed");
     assert_eq!(desk.read(known_hosts), "");
     network.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs root, sshd and ip"]
+fn a_jump_host_asks_no_question() {
+    let network = Network::new(Desk::shared(), "ssh_hosts jump load1");
+    let (desk, server) = (&network.desk, network.serve(instant()));
+    desk.write("home/.ssh/config", desk.read("home/.ssh/config") + "Host load1\nProxyJump jump\n");
+    let load = format!("load {} -R 10 -d 200ms --agent ssh://load1", server.url());
+    network.json(&load).exits(0);
+
+    // It stands in for a user at a terminal, who would accept the jump host's key.
+    desk.write("accept", "#!/bin/sh\necho yes\n");
+    network.output("chmod +x accept");
+    desk.write("home/.ssh/known_hosts", "");
+    let asking = format!("SSH_ASKPASS_REQUIRE=force SSH_ASKPASS=./accept \"$COREWISE\" {load} --json");
+    Ran::from(network.shell(&asking)).exits(3).says("Host key verification failed");
+    assert_eq!(desk.read("home/.ssh/known_hosts"), "");
 }
