@@ -41,8 +41,8 @@ pub fn spread(values: &[f64]) -> Option<f64> {
     Some(student(freedom) * (squares / freedom as f64).sqrt())
 }
 
-/// The 97.5% point: from a table, and then by Fisher's expansion about the normal one.
-fn student(freedom: usize) -> f64 {
+/// Student's 97.5% point for one or more degrees of freedom: from a table, and then by Fisher's expansion about the normal one.
+pub fn student(freedom: usize) -> f64 {
     let inverse = 1.0 / freedom as f64;
     let expanded = 1.959_96 + inverse * (2.372_27 + inverse * (2.822_5 + inverse * (2.555_8 + inverse * 1.589_5)));
     [12.706, 4.303, 3.182].get(freedom - 1).copied().unwrap_or(expanded)

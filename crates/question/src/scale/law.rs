@@ -2,6 +2,7 @@
 
 use corewise_model::answer::Interval;
 use corewise_model::scale::{Law, Point};
+use corewise_stats::paired::student;
 
 /// The law has three parameters, and a curve through three points would fit whatever they are.
 const FEWEST: usize = 4;
@@ -42,8 +43,9 @@ pub fn fit(points: &[Measured]) -> Option<Law> {
     let by_coherence = |coherence| lowest(|contention| misfit(points, contention, coherence).0);
     let (contention, least) = lowest(|contention| by_contention(contention).1);
     let coherence = by_contention(contention).0;
-    // Points that stray from the law by more than their own errors widen the intervals by as much.
-    let tolerable = least + NORMAL_95.powi(2) * (least / freedom as f64).max(1.0);
+    // The points' own errors are the least that they have. Their scatter about the law may show more, but it is an
+    // estimate from few degrees of freedom.
+    let tolerable = least + NORMAL_95.powi(2).max(student(freedom).powi(2) * least / freedom as f64);
     let single = misfit(points, contention, coherence).1;
     let contention = around(contention, |value| by_contention(value).1 <= tolerable);
     let coherence = around(coherence, |value| by_coherence(value).1 <= tolerable);

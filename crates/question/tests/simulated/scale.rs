@@ -97,6 +97,21 @@ fn the_fits_intervals_cover_the_truth() {
 }
 
 #[test]
+fn four_points_that_scatter_beyond_their_errors_still_give_intervals_that_cover_the_truth() {
+    let mut random = Pcg64Mcg::seed_from_u64(2);
+    let covered = (0..100).filter(|_| {
+        let point = |size: f64| {
+            let truth = 1000.0 * Law::shape(0.08, 0.01, size);
+            let capacity = truth * (1.0 + 0.01 * random.sample::<f64, _>(StandardNormal));
+            Measured { size, capacity, error: 0.001 * truth }
+        };
+        covers(fit(&[1.0, 2.0, 4.0, 8.0].map(point)).unwrap().contention, 0.08)
+    });
+    // The normal factor would cover it about 70 times.
+    assert!(covered.count() >= 90);
+}
+
+#[test]
 fn the_speedups_interval_covers_the_truth() {
     // Under mean<10ms an M/M/1 queue carries 100 requests a second less than its speed.
     let speedups = (0..40).map(|seed| {
