@@ -1,5 +1,7 @@
 //! What hardware options cost, and what they give for it. It needs no trial of its own.
 
+use std::collections::BTreeMap;
+
 use corewise_model::answer::Interval;
 use corewise_model::cost::{Fleet, Priced};
 use corewise_model::measurement::Measurement;
@@ -48,11 +50,15 @@ pub fn speed(measured: &Measurement, class: Option<&str>, statistic: Statistic) 
 }
 
 pub fn price(offers: &[Offer], terms: &Terms) -> Vec<Priced> {
-    let relative = |offer: &Offer, cost: &dyn Fn(&Offer) -> Option<f64>| {
+    let relative = |cost: &dyn Fn(&Offer) -> Option<f64>| {
         let value = |offer: &Offer| Some(offer.performance.level() / cost(offer).filter(|&cost| cost > 0.0)?);
-        Some(value(offer)? / offers.iter().find_map(value)?)
+        let first = offers.iter().find_map(value);
+        Vec::from_iter(offers.iter().map(|offer| Some(value(offer)? / first?)))
     };
-    let priced = |offer: &Offer| Priced {
+    let (per_price, per_watt) = (relative(&Offer::price), relative(&Offer::watts));
+    let [per_tco, per_tco_squared] = [1, 2].map(|power| relative(&|offer| Some(offer.tco(terms).powi(power))));
+    let beaten_by = beaten_by(offers, terms);
+    let priced = |(index, offer): (usize, &Offer)| Priced {
         name: offer.name.clone(),
         machines: offer.machines(),
         price: offer.price(),
@@ -60,14 +66,51 @@ pub fn price(offers: &[Offer], terms: &Terms) -> Vec<Priced> {
         tco: offer.tco(terms),
         performance: offer.performance.level(),
         performance_interval: Some(offer.performance).filter(|interval| interval.high != Some(interval.low)),
-        per_price: relative(offer, &Offer::price),
-        per_watt: relative(offer, &Offer::watts),
-        per_tco: relative(offer, &|offer| Some(offer.tco(terms))).unwrap_or_default(),
-        per_tco_squared: relative(offer, &|offer| Some(offer.tco(terms).powi(2))).unwrap_or_default(),
-        beaten_by: offers.iter().find(|other| other.beats(offer, terms)).map(|other| other.name.clone()),
+        per_price: per_price[index],
+        per_watt: per_watt[index],
+        per_tco: per_tco[index].unwrap_or_default(),
+        per_tco_squared: per_tco_squared[index].unwrap_or_default(),
+        beaten_by: beaten_by[index].map(|other| offers[other].name.clone()),
         fleet: terms.target_load.map(|load| offer.fleet(load, terms)),
     };
-    offers.iter().map(priced).collect()
+    offers.iter().enumerate().map(priced).collect()
+}
+
+/// For each offer, the first that costs no more and surely performs no worse, and is better in one of the two.
+fn beaten_by(offers: &[Offer], terms: &Terms) -> Vec<Option<usize>> {
+    let mut by_cost = Vec::from_iter(offers.iter().map(|offer| offer.tco(terms)).zip(0..));
+    by_cost.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let (mut passed, mut beaten_by) = (FirstToReach::default(), vec![None; offers.len()]);
+    let most = |index: usize| offers[index].performance.high.unwrap_or(f64::INFINITY);
+    for equals in by_cost.chunk_by(|one, other| one.0 == other.0) {
+        equals.iter().for_each(|&(_, index)| beaten_by[index] = passed.first(most(index)));
+        equals.iter().for_each(|&(_, index)| passed.add(offers[index].performance.low, index));
+        for &(_, index) in equals {
+            beaten_by[index] = beaten_by[index].into_iter().chain(passed.first(most(index).next_up())).min();
+        }
+    }
+    beaten_by
+}
+
+/// Finds the first offer that reaches a performance. The keys are the bits of positive numbers, which sort as those do.
+/// An offer is dropped once an earlier one performs as well, so the indexes rise with the keys.
+#[derive(Default)]
+struct FirstToReach(BTreeMap<u64, usize>);
+
+impl FirstToReach {
+    fn first(&self, performance: f64) -> Option<usize> {
+        self.0.range(performance.to_bits()..).next().map(|(_, &index)| index)
+    }
+
+    fn add(&mut self, performance: f64, index: usize) {
+        if self.first(performance).is_none_or(|first| first > index) {
+            let later = self.0.range(..performance.to_bits()).rev().take_while(|(_, other)| **other > index);
+            for key in Vec::from_iter(later.map(|(&key, _)| key)) {
+                self.0.remove(&key);
+            }
+            self.0.insert(performance.to_bits(), index);
+        }
+    }
 }
 
 impl Offer {
@@ -97,12 +140,6 @@ impl Offer {
         self.total(each).unwrap_or_default()
     }
 
-    fn beats(&self, other: &Self, terms: &Terms) -> bool {
-        let (mine, theirs) = (self.tco(terms), other.tco(terms));
-        let (least, their_most) = (self.performance.low, other.performance.high.unwrap_or(f64::INFINITY));
-        mine <= theirs && least >= their_most && (mine < theirs || least > their_most)
-    }
-
     /// It is sized on the low end of the capacity's interval, since too few machines cost more than too many.
     fn fleet(&self, load: f64, terms: &Terms) -> Fleet {
         let copies = (load / self.performance.low * (1.0 - ROUNDING)).ceil();
@@ -113,6 +150,37 @@ impl Offer {
             machines: (copies as u64).saturating_mul(self.machines()),
             tco,
             cost_per_million_requests: self.requests_per_level.map(|per_level| tco / millions(per_level)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_pcg::Pcg64Mcg;
+
+    use super::*;
+
+    #[test]
+    fn an_offer_is_beaten_by_the_first_that_a_comparison_of_all_pairs_finds() {
+        let terms = Terms { years: 1.0, electricity: 0.0, cooling: 0.0, target_load: None };
+        let mut random = Pcg64Mcg::seed_from_u64(1);
+        for _ in 0..200 {
+            let offer = |_| {
+                let [price, low, width] =
+                    [1..6, 1..6, 0..3].map(|range| f64::from(random.random_range::<u8, _>(range)));
+                let performance = Interval { estimate: Some(low), low, high: (width < 2.0).then_some(low + width) };
+                let tiers = vec![(1, Machine::Bought { price, watts: None })];
+                Offer { name: String::new(), tiers, performance, requests_per_level: None }
+            };
+            let offers: Vec<_> = (0..20).map(offer).collect();
+            let beats = |one: &Offer, other: &Offer| {
+                let saving = other.tco(&terms) - one.tco(&terms);
+                let lead = one.performance.low - other.performance.high.unwrap_or(f64::INFINITY);
+                saving >= 0.0 && lead >= 0.0 && saving + lead > 0.0
+            };
+            let expected = offers.iter().map(|offer| offers.iter().position(|other| beats(other, offer)));
+            assert_eq!(beaten_by(&offers, &terms), Vec::from_iter(expected));
         }
     }
 }

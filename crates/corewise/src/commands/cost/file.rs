@@ -1,5 +1,6 @@
 //! The cost file: hardware options, and the terms on which they are run.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use corewise_model::text::{BadInput, Scalar, from_toml};
@@ -79,13 +80,13 @@ fn number(amount: Option<Amount>) -> Option<f64> {
 impl CostFile {
     pub fn parse(text: &str) -> Result<Self, BadInput> {
         let file: Self = from_toml(text)?;
-        let repeated =
-            |&(index, one): &(usize, &Choice)| file.options[..index].iter().any(|other| other.name == one.name);
-        match (file.format_version, file.options.iter().enumerate().find(repeated)) {
+        let mut names = BTreeSet::new();
+        let repeated = file.options.iter().find(|choice| !names.insert(choice.name.clone()));
+        match (file.format_version, repeated) {
             (Some(version), _) if version > FORMAT_VERSION => {
                 refuse!("format version {version} needs a newer corewise")
             }
-            (_, Some((_, choice))) => refuse!("two options are named '{}'", choice.name),
+            (_, Some(choice)) => refuse!("two options are named '{}'", choice.name),
             _ if file.options.is_empty() => refuse!("it has no [[option]]"),
             _ if file.years.0 == 0.0 || number(file.target_load) == Some(0.0) => {
                 refuse!("years and target_load must be above 0")

@@ -16,7 +16,7 @@ use corewise_model::text::{BadInput, from_file};
 use corewise_question::cost::{Offer, price};
 
 use self::file::CostFile;
-use self::performance::Performance;
+use self::performance::Performances;
 use crate::session;
 
 /// Find which hardware is worth its price
@@ -51,17 +51,16 @@ pub fn run(Arguments { file, out, .. }: Arguments) -> Result<Answer, Problem> {
 fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
     let file = CostFile::parse(text)?;
     let (terms, latency) = (file.terms(), file.latency.as_deref().unwrap_or("mean"));
-    let (mut performances, mut offers, mut doubts) = (Vec::<Performance>::new(), Vec::new(), Vec::new());
+    let (mut performances, mut offers, mut doubts) = (Performances::new(origin, latency), Vec::new(), Vec::new());
     for choice in &file.options {
         let mut add = || {
-            let found = Performance::of(choice, origin, latency)?;
-            doubts.extend(found.against(&performances, &choice.name)?);
+            let (found, its_doubts) = performances.of(choice)?;
+            doubts.extend(its_doubts);
             let first = performances.first().unwrap_or(&found);
             let base = if found.measure == Measure::RelativeLatency { first.value.level() } else { 1.0 };
             let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
             let offer =
                 Offer { name: choice.name.clone(), tiers: file.tiers(choice)?, performance, requests_per_level };
-            performances.push(found);
             if offer.tco(&terms) > 0.0 { Ok(offer) } else { refuse!("it costs nothing; give it tiers with a price") }
         };
         offers.push(add().map_err(|cause| cause.within(format!("option '{}'", choice.name)))?);

@@ -1,6 +1,7 @@
 //! The performance of each option: a number in the file, or what a run measured.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use corewise_lab::folder;
 use corewise_model::answer::{Conclusion, Interval, Unit};
@@ -32,9 +33,44 @@ pub struct Performance {
     slo: Option<Slo>,
 }
 
-impl Performance {
+/// Reads the performance of one option after another.
+pub struct Performances<'a> {
+    origin: &'a Path,
+    latency: &'a str,
+    /// Many options may price the same run.
+    of_runs: BTreeMap<PathBuf, Performance>,
+    /// Those of the first option and of the first with a run. All others have been found to be like them.
+    references: Vec<Performance>,
+}
+
+impl<'a> Performances<'a> {
     /// A run's path counts from `origin`. `latency` names the statistic of a load run.
-    pub fn of(choice: &Choice, origin: &Path, latency: &str) -> Result<Self, BadInput> {
+    pub fn new(origin: &'a Path, latency: &'a str) -> Self {
+        Self { origin, latency, of_runs: BTreeMap::new(), references: Vec::new() }
+    }
+
+    /// With the doubts about it. One that cannot be held against the earlier ones is refused.
+    pub fn of(&mut self, choice: &Choice) -> Result<(Performance, Vec<Caveat>), BadInput> {
+        let has_only_run = choice.performance.is_none() && choice.capacity.is_none();
+        let found = match choice.run.as_ref().filter(|_| has_only_run).and_then(|path| self.of_runs.get(path)) {
+            Some(known) => known.clone(),
+            None => Performance::of(choice, self.origin, self.latency)?,
+        };
+        let doubts = found.against(&self.references, &choice.name)?;
+        if self.references.is_empty() || (choice.run.is_some() && self.of_runs.is_empty()) {
+            self.references.push(found.clone());
+        }
+        self.of_runs.extend(choice.run.clone().map(|path| (path, found.clone())));
+        Ok((found, doubts))
+    }
+
+    pub fn first(&self) -> Option<&Performance> {
+        self.references.first()
+    }
+}
+
+impl Performance {
+    fn of(choice: &Choice, origin: &Path, latency: &str) -> Result<Self, BadInput> {
         let found = match (choice.performance, choice.capacity, &choice.run) {
             (Some(Amount(number)), None, None) => Self::plain(Measure::Number, Interval::exactly(number)),
             (None, Some(Amount(rate)), None) => {
@@ -97,7 +133,7 @@ impl Performance {
     }
 
     /// Refuses what cannot be held against `earlier` options, and gives the doubts about what can.
-    pub fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Caveat>, BadInput> {
+    fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Caveat>, BadInput> {
         for other in earlier {
             if (other.measure, other.unit) != (self.measure, self.unit) {
                 return refuse!("its performance is of another kind or unit than that of the first option");
