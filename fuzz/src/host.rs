@@ -10,7 +10,7 @@ mod pmu;
 mod symbols;
 
 use corewise_host::interrupts::Interrupts;
-use corewise_host::{Request, Topology, check, core_counts, cpu_quota, nics, plan};
+use corewise_host::{Request, Topology, check, core_counts, nics, plan};
 use corewise_model::settings::Settings;
 use corewise_stack::{Account, listeners};
 use corewise_tuning::{Wanted, knob};
@@ -70,7 +70,7 @@ pub fn host_check(input: &[u8]) -> Option<()> {
     ];
     let (_root, topology) = machine(&CHECKED, input);
     assert!(check(&topology, || ()).checks.iter().all(|check| !check.message.is_empty()));
-    cpu_quota(&topology).map(|quota| assert!(quota.is_finite()))
+    topology.cpu_quota().map(|quota| assert!(quota.is_finite()))
 }
 
 /// `host.KEY=VALUE`. What is taken can be put into words.

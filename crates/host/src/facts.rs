@@ -28,8 +28,3 @@ pub fn facts(topology: &Topology) -> HostFacts {
         generator_cpus: CpuList::default(),
     }
 }
-
-/// The cgroup's quota in CPUs, where that is less than those that corewise may use.
-pub fn cpu_quota(topology: &Topology) -> Option<f64> {
-    crate::cgroup_limits::cpu(topology.root()).filter(|&quota| quota < topology.allowed().len() as f64)
-}

@@ -67,6 +67,13 @@ impl Interrupts {
 }
 
 impl Interrupt {
+    /// The owner and the number in `gve-ntfy-blk3@pci:OWNER` or, from older drivers, `OWNER-ntfy-block.3`.
+    fn gve_block(&self) -> Option<(&str, usize)> {
+        let newer = self.name.strip_prefix("gve-ntfy-blk").and_then(|rest| rest.split_once("@pci:"));
+        let (owner, number) = newer.map(|(number, owner)| (owner, number)).or(self.name.split_once("-ntfy-block."))?;
+        Some((owner, number.parse().ok()?))
+    }
+
     pub fn queue(&self) -> Option<Queue<'_>> {
         if let Some((name, owner)) = self.name.split_once("@pci:") {
             let index = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?.parse().ok()?;
@@ -77,6 +84,20 @@ impl Interrupt {
         let &(infix, direction) = INFIXES.iter().find(|(infix, _)| lower.ends_with(infix))?;
         Some(Queue { owner: &stem[..stem.len() - infix.len()], index, direction })
     }
+}
+
+/// The queues of these interrupts, each with its interrupt's number. gVNIC only numbers its interrupts, and the first
+/// half of a device's are for sending and the second for receiving.
+pub(crate) fn queues<'a>(lines: &[&'a Interrupt]) -> Vec<(u32, Queue<'a>)> {
+    let blocks: Vec<_> = lines.iter().filter_map(|line| Some((line.irq, line.gve_block()?))).collect();
+    let of_block = |&(irq, (owner, block)): &(u32, (&'a str, usize))| {
+        let half = blocks.iter().filter(|(_, (other, _))| *other == owner).count() / 2;
+        let (index, direction) =
+            block.checked_sub(half).map_or((block, Direction::Transmit), |it| (it, Direction::Receive));
+        (irq, Queue { owner, index, direction })
+    };
+    let named = lines.iter().filter_map(|line| Some((line.irq, line.queue().filter(Queue::carries_traffic)?)));
+    named.chain(blocks.iter().map(of_block)).collect()
 }
 
 impl Queue<'_> {

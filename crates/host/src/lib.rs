@@ -16,7 +16,7 @@ mod watch;
 pub use cgroup_limits::cgroup_quota;
 pub use check::{CHECK_PAUSE, check};
 pub use corewise_model::host::{Direction, Nic, QueueInterrupt};
-pub use facts::{cpu_quota, facts, name};
+pub use facts::{facts, name};
 pub use nic::{addresses, nic, nics};
 pub use placement::{Layout, Request, Server, choices, core_counts, loops_beside, plan};
 pub use steal::Steal;

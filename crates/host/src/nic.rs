@@ -1,18 +1,20 @@
 //! Network interfaces with their queues, interrupts and NUMA node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 
 use corewise_model::host::{Direction, Nic, QueueInterrupt};
 
 use crate::files;
-use crate::interrupts::{Interrupt, Interrupts, Queue};
+use crate::interrupts::{self, Interrupt, Interrupts, Queue};
 
 const FOLDER: &str = "sys/class/net";
 /// IFF_UP and IFF_LOOPBACK.
 const UP: u32 = 0x1;
 const LOOPBACK: u32 = 0x8;
+/// How deep the kernel lets interfaces be stacked.
+const MOST_NESTING: usize = 8;
 
 /// Those of the machine whose `sys` and `proc` folders are under `root`, as they are now.
 pub fn nics(root: &Path) -> Vec<Nic> {
@@ -43,6 +45,7 @@ fn read(root: &Path, name: String, listing: &Interrupts) -> Option<Nic> {
     // Many drivers leave the state unknown.
     let is_down = files::text(folder.join("operstate")).is_some_and(|state| state.ends_with("down"));
     let mut nic = Nic {
+        ports: ports(root, &name, MOST_NESTING).into_iter().collect(),
         name,
         device,
         driver: files::link(folder.join("device/driver")),
@@ -60,10 +63,24 @@ fn read(root: &Path, name: String, listing: &Interrupts) -> Option<Nic> {
     Some(nic)
 }
 
+/// The lowest interfaces below this one that have a device.
+fn ports(root: &Path, name: &str, depth: usize) -> BTreeSet<String> {
+    let names = if depth == 0 { Vec::new() } else { files::names(root.join(FOLDER).join(name)) };
+    let lowest = |lower: &str| match ports(root, lower, depth - 1) {
+        none if none.is_empty() && root.join(FOLDER).join(lower).join("device").is_symlink() => {
+            [lower.to_owned()].into()
+        }
+        below => below,
+    };
+    names.iter().filter_map(|name| name.strip_prefix("lower_")).flat_map(lowest).collect()
+}
+
 /// `vectors` are the interrupts of its PCI function, where those are known.
 fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<QueueInterrupt> {
     let lines = listing.lines.iter().filter(|line| vectors.is_empty() || vectors.contains(&(line.irq as usize)));
-    let mut queues: Vec<_> = lines.filter_map(|line| Some((line.irq, queue_of(line, &nic.name)?))).collect();
+    let lines: Vec<_> = lines.collect();
+    let mut queues = interrupts::queues(&lines);
+    queues.extend(lines.iter().filter_map(|line| Some((line.irq, plain_queue(line, &nic.name)?))));
     let is_named = |(_, queue): &(u32, Queue)| {
         let driver = queue.owner.strip_suffix(&nic.name);
         driver.is_some_and(|it| it.is_empty() || it.ends_with('-')) || nic.device.as_deref() == Some(queue.owner)
@@ -89,31 +106,27 @@ fn interrupt(irq: u32, queue: Queue) -> QueueInterrupt {
 }
 
 /// Given the interface, a plain `eth0-3` is a queue too.
-fn queue_of<'a>(line: &'a Interrupt, owner: &'a str) -> Option<Queue<'a>> {
-    let plain = || {
-        let index = line.name.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()?;
-        Some(Queue { owner, index, direction: Direction::Both })
-    };
-    line.queue().or_else(plain).filter(Queue::carries_traffic)
+fn plain_queue<'a>(line: &'a Interrupt, owner: &'a str) -> Option<Queue<'a>> {
+    let index = line.name.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()?;
+    Some(Queue { owner, index, direction: Direction::Both })
 }
 
 /// A dump without the interfaces' folders still shows them by their interrupts.
 fn from_listing(root: &Path, listing: &Interrupts) -> Vec<Nic> {
     let mut nics = BTreeMap::<&str, Nic>::new();
-    for line in &listing.lines {
-        let Some(queue) = line.queue().filter(Queue::carries_traffic) else { continue };
+    for (irq, queue) in interrupts::queues(&Vec::from_iter(&listing.lines)) {
         let (driver, name) = queue.owner.split_once('-').map_or((None, queue.owner), |(it, name)| (Some(it), name));
         let nic = nics.entry(name).or_insert_with(|| Nic {
             name: name.to_owned(),
             device: Some(name.to_owned()),
             driver: driver.map(str::to_owned),
-            node: files::value(root.join(format!("proc/irq/{}/node", line.irq))),
+            node: files::value(root.join(format!("proc/irq/{irq}/node"))),
             up: true,
             ..Nic::default()
         });
         nic.receive_queues += usize::from(queue.direction != Direction::Transmit);
         nic.transmit_queues += usize::from(queue.direction != Direction::Receive);
-        nic.interrupts.push(interrupt(line.irq, queue));
+        nic.interrupts.push(interrupt(irq, queue));
     }
     nics.into_values().collect()
 }

@@ -37,6 +37,11 @@ impl Host {
         self.is_beside(other) && self.about.network == other.about.network
     }
 
+    /// Whether the two are in one container, and so under one CPU quota if there is any.
+    pub(crate) fn shares_quota(&self, other: &Self) -> bool {
+        self.shares_loopback(other) && self.about.topology.cpu_quota() == other.about.topology.cpu_quota()
+    }
+
     pub(crate) fn rename(&mut self, name: String) {
         (self.name, self.line.name) = (name.clone(), name);
     }

@@ -47,7 +47,13 @@ impl Cluster {
 
     fn request_of(&self, host: &Host, request: &Request, fronts: usize) -> Request {
         let is_dedicated = !self.generators.iter().any(|generator| generator.is_beside(host));
-        let mut own = Request { is_dedicated, cores: request.cores.map(|cores| cores / fronts), ..request.clone() };
+        let has_own_quota = !self.generators.iter().any(|generator| generator.shares_quota(host));
+        let mut own = Request {
+            is_dedicated,
+            has_own_quota,
+            cores: request.cores.map(|cores| cores / fronts),
+            ..request.clone()
+        };
         if is_dedicated {
             own.generator_cpus = None;
         }
@@ -69,7 +75,9 @@ impl Cluster {
             plans.push(plan.map_err(|BadInput(cause)| BadInput(host.named(cause)))?);
         }
         let loops = self.deal(request, |host, request| {
-            corewise_host::loops_beside(&host.about.topology, request, &self.plans_beside(host, &plans))
+            let has_own_quota = !self.servers.iter().any(|server| server.shares_quota(host));
+            let request = Request { has_own_quota, ..request.clone() };
+            corewise_host::loops_beside(&host.about.topology, &request, &self.plans_beside(host, &plans))
         })?;
         for (host, plan) in self.servers.iter().zip(&mut plans).filter_map(|(host, plan)| Some((host, plan.as_mut()?)))
         {
@@ -125,7 +133,12 @@ impl Cluster {
             let all =
                 plan(host, &Request { threads, ..request.clone() }).map_err(|cause| BadInput(host.named(cause)))?;
             // More loops than its quota has CPUs would only be throttled in turn.
-            let most = host.about.quota.filter(|_| threads.is_none()).map_or(usize::MAX, |quota| quota.ceil() as usize);
+            let most = host
+                .about
+                .topology
+                .cpu_quota()
+                .filter(|_| threads.is_none())
+                .map_or(usize::MAX, |quota| quota.ceil() as usize);
             Ok(all.iter().copied().skip(rank % all.len().max(1)).step_by(peers).take(most.max(1)).collect())
         };
         self.generators.iter().enumerate().map(deal).collect()
@@ -135,10 +148,15 @@ impl Cluster {
         let crew = |((host, cpus), speed): ((&Host, &Vec<usize>), &f64)| {
             let all = self.loops_beside(host, &loops);
             let sharers = cpus.iter().map(|cpu| all.iter().filter(|other| *other == cpu).count()).max().unwrap_or(1);
-            let time = host.about.quota.map_or(1.0, |quota| quota / cpus.len() as f64).min(1.0 / sharers as f64);
+            let time = host
+                .about
+                .topology
+                .cpu_quota()
+                .map_or(1.0, |quota| quota / cpus.len() as f64)
+                .min(1.0 / sharers as f64);
             let is_apart = self.plans_beside(host, &plans).iter().all(|plan| plan.shared.is_empty());
             let (descriptors, is_alone) =
-                (host.about.machine.descriptors, is_apart && sharers == 1 && host.about.quota.is_none());
+                (host.about.machine.descriptors, is_apart && sharers == 1 && host.about.topology.cpu_quota().is_none());
             Crew { cpus: cpus.clone(), strength: speed * time, descriptors, is_alone }
         };
         let crews: Vec<_> = self.generators.iter().zip(&loops).zip(&self.speeds).map(crew).collect();

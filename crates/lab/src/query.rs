@@ -52,8 +52,6 @@ pub struct About {
     pub network: String,
     /// Each with the name of its interface.
     pub addresses: Vec<(String, IpAddr)>,
-    /// In CPUs, where its cgroup has one that matters.
-    pub quota: Option<f64>,
 }
 
 /// How a host stands to an address. Nothing is sent to find that out.
@@ -73,7 +71,6 @@ impl About {
             kernel: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| corewise_host::name()),
             network: fs::read_link("/proc/self/ns/net").unwrap_or_default().display().to_string(),
             addresses: corewise_host::addresses(),
-            quota: corewise_host::cpu_quota(&topology),
             topology,
         }
     }

@@ -55,6 +55,9 @@ pub struct Nic {
     pub transmit_queues: usize,
     /// Of the queues in use, by queue.
     pub interrupts: Vec<QueueInterrupt>,
+    /// For a bond, a VLAN, a bridge and their like: the physical NICs below it, which have the queues.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use super::{Request, check, grouped, plan, server};
 use crate::Topology;
 
 /// Doublings, and each count that fills a cache, a node, a socket or a kind of core. They stop where the generator
-/// would have no core left, unless that leaves fewer than two.
+/// would have no core or no part of a CPU quota left, unless that leaves fewer than two.
 pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>, BadInput> {
     check(topology, request)?;
     let candidates = server::candidates(topology, request, &Network::new(topology, &request.layout)?);
@@ -24,7 +24,9 @@ pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>,
     }
     let free = candidates.iter().filter(|it| it.is_free).count();
     let most = free.min(topology.usable_cores().count() - usize::from(!request.is_dedicated));
-    counts.extend(request.is_dedicated.then_some(most));
+    let quota = request.inherited_quota(topology).map(|quota| quota.saturating_sub(request.shares_quota().into()));
+    let most = most.min(server::within(&candidates, quota));
+    counts.extend((request.is_dedicated && most > 0).then_some(most));
     let apart: Vec<_> = counts.iter().copied().filter(|&count| count <= most).collect();
     Ok(if apart.len() < 2 { counts.into_iter().take(2).collect() } else { apart })
 }

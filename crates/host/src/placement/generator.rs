@@ -44,6 +44,12 @@ fn farthest(topology: &Topology, request: &Request, server: &CpuList, interrupts
         (_, Some(_)) if server.is_empty() => cores.saturating_sub(1),
         (_, Some(_)) => cores,
     };
+    // More loops than the quota has CPUs left would only be throttled, and the server with them.
+    let is_shared = request.server == Server::Started && request.shares_quota();
+    let most = match request.inherited_quota(topology).filter(|_| is_shared && request.threads.is_none()) {
+        Some(quota) => most.min(quota.saturating_sub(server.len())),
+        None => most,
+    };
     ranked.into_iter().take(most.max(1)).map(|(_, cpu)| cpu).collect()
 }
 

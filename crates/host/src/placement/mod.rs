@@ -12,6 +12,7 @@ use corewise_model::deployment::Quota;
 use corewise_model::placement::Plan;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
+use corewise_model::units::readable_number;
 
 pub use self::choices::{choices, core_counts};
 use self::feeds::Network;
@@ -47,6 +48,19 @@ pub struct Request {
     pub layout: Layout,
     /// The generator runs on other machines, so the server can have all of this one.
     pub is_dedicated: bool,
+    /// The generator is on this machine but in another container, so it takes nothing of the server's CPU quota.
+    pub has_own_quota: bool,
+}
+
+impl Request {
+    /// The whole CPUs of the quota that the server inherits. `--cpu-quota` moves it out from under that.
+    fn inherited_quota(&self, topology: &Topology) -> Option<usize> {
+        topology.cpu_quota().filter(|_| self.quota.is_none()).map(|quota| quota as usize)
+    }
+
+    fn shares_quota(&self) -> bool {
+        !self.is_dedicated && !self.has_own_quota
+    }
 }
 
 pub fn plan(topology: &Topology, request: &Request) -> Result<Plan, BadInput> {
@@ -59,6 +73,11 @@ pub fn plan(topology: &Topology, request: &Request) -> Result<Plan, BadInput> {
             plan.server = server::place(topology, request, &network)?;
             plan.replicas = replicas::divide(topology, &request.layout, &plan.server)?;
             plan.notes = replicas::notes(topology, &request.layout, &plan);
+            if let Some(quota) = topology.cpu_quota().filter(|_| request.quota.is_none()) {
+                let holders =
+                    if request.shares_quota() { "The server and the generator share" } else { "The server has" };
+                plan.notes.push(format!("{holders} a cgroup's CPU quota of {}.", readable_number(quota)));
+            }
             network.feed(&mut plan, &request.generator_cpus.clone().unwrap_or_default())?;
             plan.server.clone()
         }

@@ -40,6 +40,15 @@ pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Netwo
     all
 }
 
+/// How many of the `candidates` have no more than so many `cpus` together. None is no limit.
+pub fn within(candidates: &[Candidate], cpus: Option<usize>) -> usize {
+    let totals = candidates.iter().scan(0, |total, it| {
+        *total += it.cpus.len();
+        Some(*total)
+    });
+    totals.take_while(|&total| cpus.is_none_or(|cpus| total <= cpus)).count()
+}
+
 pub fn place(topology: &Topology, request: &Request, network: &Network) -> Result<CpuList, BadInput> {
     if request.layout.smt && topology.one_per_core(&topology.allowed).len() == topology.allowed.len() {
         return refuse!("{SMT} is true, but there are no SMT siblings to use: {}", offer(topology));
@@ -54,7 +63,9 @@ pub fn place(topology: &Topology, request: &Request, network: &Network) -> Resul
         (None, Some(quota)) => (quota.cpus().ceil() as usize, format!("--cpu-quota is {quota}")),
         (None, None) => {
             let fair = if request.is_dedicated { all.len() } else { all.len().div_ceil(2) };
-            (fair.min(alike).max(1), "the server needs a core".to_owned())
+            let quota = request.inherited_quota(topology);
+            let cpus = quota.map(|quota| if request.shares_quota() { quota.div_ceil(2) } else { quota });
+            (fair.min(alike).min(within(&all, cpus)).max(1), "the server needs a core".to_owned())
         }
     };
     if !(1..=all.len()).contains(&count) {

@@ -25,6 +25,8 @@ pub struct Topology {
     pub(crate) nics: Vec<Nic>,
     pub(crate) allowed: CpuList,
     pub(crate) offline: CpuList,
+    /// The least CPU quota of corewise's cgroups, in CPUs.
+    pub(crate) quota: Option<f64>,
 }
 
 impl Topology {
@@ -51,6 +53,11 @@ impl Topology {
     /// The logical CPUs that corewise may use.
     pub fn allowed(&self) -> &CpuList {
         &self.allowed
+    }
+
+    /// The cgroup's quota in CPUs, where that is less than those that corewise may use.
+    pub fn cpu_quota(&self) -> Option<f64> {
+        self.quota.filter(|&quota| quota < self.allowed.len() as f64)
     }
 
     pub fn online(&self) -> CpuList {

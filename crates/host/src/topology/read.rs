@@ -51,6 +51,7 @@ impl Topology {
             caches: caches.into_iter().collect(),
             kinds: kinds(root, &online),
             nodes,
+            quota: crate::cgroup_limits::cpu(root),
             nics: crate::nics(root),
             offline: files::value(folder.join("present")).unwrap_or(listed).without(&online),
             allowed: allowed.map_or(online.clone(), |allowed| allowed.common(&online)),

@@ -82,6 +82,38 @@ fn packets_arrive_on_the_nics_node_and_are_served_there_or_across() {
 }
 
 #[test]
+fn a_bond_or_a_vlan_is_fed_through_the_queues_of_its_ports() {
+    let machine = with_nics();
+    machine.nic("eth2", "0000:82:00.0", 1, 4);
+    for (upper, lower) in
+        [("bond0", "eth1"), ("bond0", "eth2"), ("bond0.7", "bond0"), ("br0", "eth0"), ("br0", "veth1")]
+    {
+        machine.write(&format!("sys/class/net/{upper}/lower_{lower}/uevent"), "");
+    }
+    let topology = machine.topology();
+    let bonded = "1,3 [] eth1[1, 3] eth2[1, 3]";
+    for (flags, expected) in [
+        ("cores=2 nics=bond0", bonded),
+        ("cores=2 nics=bond0.7", bonded),
+        ("cores=2 nics=eth1,eth2", bonded),
+        ("cores=2 nics=br0", "0,2 [] eth0[0, 2]"),
+        ("cores=2 order=spread replicas=socket nic_mapping=direct", "0 [0] eth0[0]; 1 [1] eth1[1] eth2[1]"),
+    ] {
+        assert_eq!(replicas(&topology, flags), expected, "{flags}");
+    }
+
+    // A dump has no addresses, but the topology that an agent sends has.
+    let mut sent = serde_json::to_value(&topology).unwrap();
+    let vlan = sent["nics"].as_array_mut().unwrap().iter_mut().find(|nic| nic["name"] == "bond0.7").unwrap();
+    vlan["addresses"] = ["10.0.7.2"].into();
+    let topology: Topology = serde_json::from_value(sent).unwrap();
+    for name in ["bond0.7", "bond0", "eth2"] {
+        let feeds = plan(&topology, &format!("cores=2 nics={name}")).replicas.remove(0).nics;
+        assert_eq!(Vec::from_iter(feeds.iter().map(|feed| feed.address.unwrap().to_string())), ["10.0.7.2"; 2]);
+    }
+}
+
+#[test]
 fn a_layout_that_the_machine_cannot_hold_is_refused_with_what_it_has() {
     let (machine, bare) = (with_nics(), Machine::empty());
     machine.nic("eth2", "0000:02:00.0", 0, 1);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use corewise_host::Topology;
+use corewise_host::{Request, Topology};
 use corewise_model::cpus::CpuList;
 
 use crate::machine::{Machine, request};
@@ -124,4 +124,30 @@ fn a_hybrid_gives_its_fast_cores_first_and_says_where_kinds_mix() {
     assert_eq!(notes("cores=3"), ["The server has cores of more than one kind: CPU 0 is slower than the rest."]);
     machine.write("sys/devices/cpu_atom/cpus", "0,2-5");
     assert_eq!(plan(&machine.topology(), "t=1"), "1 [5]");
+}
+
+#[test]
+fn under_a_cpu_quota_the_server_and_the_generator_stay_within_it() {
+    let under = |file, quota| {
+        let machine = Machine::new([1, 1, 1, 64, 2]);
+        machine.write("proc/self/cgroup", "0::/pod/container");
+        machine.write(&format!("sys/fs/cgroup/{file}"), quota);
+        machine.topology()
+    };
+    let sizes = |topology: &Topology, request: &Request| {
+        let plan = corewise_host::plan(topology, request).unwrap();
+        (plan.server.len(), plan.loops.len())
+    };
+    let four = under("pod/cpu.max", "400000 100000");
+    for (flags, expected) in [("", (2, 2)), ("smt=true", (2, 2)), ("cores=3", (3, 1)), ("cores=8 t=4", (8, 4))] {
+        assert_eq!(sizes(&four, &request(flags)), expected, "{flags}");
+    }
+    let alone = Request { is_dedicated: true, ..request("") };
+    assert_eq!(sizes(&four, &alone), (4, 0));
+    assert_eq!(sizes(&four, &Request { has_own_quota: true, ..request("") }).0, 4);
+    assert_eq!(corewise_host::core_counts(&four, &request("")).unwrap(), [1, 2]);
+    assert_eq!(corewise_host::core_counts(&four, &alone).unwrap(), [1, 2, 4]);
+    assert_eq!(sizes(&under("cpu.max", "50000 100000"), &request("")), (1, 1));
+    assert_eq!(sizes(&under("cpu.max", "650000 100000"), &alone), (6, 0));
+    assert_eq!(sizes(&under("cpu.max", "max 100000"), &request("")), (32, 32));
 }

@@ -83,6 +83,27 @@ fn each_drivers_names_lead_to_the_queues_of_the_right_nic() {
 }
 
 #[test]
+fn gvnic_sends_on_the_first_half_of_its_interrupts_and_receives_on_the_second() {
+    for pattern in ["gve-ntfy-blkN@pci:0000:00:04.0", "eth%d-ntfy-block.N"] {
+        let machine = Machine::empty();
+        machine.nic("ens4", "0000:00:04.0", 0, 2);
+        let blocks: String = (0..8).map(|block| pattern.replace('N', &block.to_string()) + " ").collect();
+        machine.interrupts(&format!(
+            "{blocks}gve-mgmnt@pci:0000:00:04.0 {}",
+            pattern.replace("04.0", "05.0").replace('N', "0")
+        ));
+        (30..39).for_each(|irq| machine.write(&format!("sys/devices/0000:00:04.0/msi_irqs/{irq}"), "msix"));
+        let found = nic(machine.0.path(), "ens4").unwrap().interrupts;
+        let (receive, transmit) = (Direction::Receive, Direction::Transmit);
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|it| (it.queue, it.direction, it.irq))),
+            [(0, receive, 34), (0, transmit, 30), (1, receive, 35), (1, transmit, 31)],
+            "{pattern}"
+        );
+    }
+}
+
+#[test]
 fn a_renamed_nic_is_known_by_its_vectors_and_a_containers_has_no_interrupts() {
     let machine = Machine::empty();
     machine.nic("ens5", "0000:01:00.0", 0, 1);
