@@ -8,7 +8,8 @@ use corewise_model::measurement::{HostUse, Measurement, Reading};
 use corewise_model::placement::Plan;
 use corewise_model::profile::{Chain, Profile};
 use corewise_model::trial::{Outcome, Trial, TrialSpec};
-use corewise_model::units::{Share, Span, readable_time};
+use corewise_model::units::{Share, Span, readable_number, readable_time};
+use corewise_tuning::Wanted;
 
 use crate::cluster::Cluster;
 use crate::host::Host;
@@ -30,7 +31,9 @@ impl Cluster {
             let is_looped_back = self.generators.iter().all(|generator| generator.shares_loopback(host));
             doubts.extend(own.chain(nics_not_crossed(plan).filter(|_| is_looped_back)).map(|it| placed(host, it)));
         }
-        doubts.extend(excuse_outliers(&mut generators).into_iter().chain(self.overlap(setup)));
+        doubts.extend(
+            excuse_outliers(&mut generators).into_iter().chain(self.overlap(setup)).chain(self.over_quota(setup)),
+        );
         doubts.extend(
             generators
                 .iter()
@@ -49,7 +52,37 @@ impl Cluster {
             add(&mut whole, host, own);
         }
         generators.into_iter().for_each(|(host, own)| add(&mut whole, host, own));
-        Trial { doubts, host_settings, ..Trial::new(spec.clone(), Outcome::Measured(whole.into()), Span::default()) }
+        let controls = match &setup.server {
+            Server::Stack(description) => Some(description.controls()),
+            Server::Url { .. } => None,
+        };
+        Trial {
+            doubts,
+            host_settings,
+            controls,
+            ..Trial::new(spec.clone(), Outcome::Measured(whole.into()), Span::default())
+        }
+    }
+
+    /// A host of a started server whose plan takes more CPUs than its cgroup's quota has.
+    fn over_quota(&self, setup: &Setup) -> Option<Caveat> {
+        let is_moved_out = setup.host.as_ref().is_some_and(Wanted::has_quota);
+        self.servers.iter().zip(setup.plans()).find_map(|(host, plan)| {
+            let quota = host.about.topology.cpu_quota().filter(|_| !is_moved_out)?;
+            let server = plan.map(|plan| plan.server.len()).filter(|&cpus| cpus > 0)?;
+            let sharing = self.generators.iter().zip(&setup.hands).filter(|(it, _)| it.shares_quota(host));
+            let loops: usize = sharing.map(|(_, own)| own.crew.cpus.len()).sum();
+            let who = if loops == 0 { "The server runs" } else { "The server and the generator run" };
+            let (cpus, allowed) = (server + loops, readable_number(quota));
+            (cpus as f64 > quota).then(|| {
+                caveat(
+                    "over_cpu_quota",
+                    host.named(format!("{who} on {cpus} of the CPUs, under a CPU quota of {allowed}.")),
+                    "Whenever the quota runs out, every request waits, so the figures are not those of so many cores.",
+                    "Raise the container's CPU limit, or use fewer --cores.",
+                )
+            })
+        })
     }
 
     /// Two hosts of the server that are one machine, and too small for both.

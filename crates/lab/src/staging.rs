@@ -114,7 +114,12 @@ impl Cluster {
         order_all::<()>(orders, interrupted)?;
         // A probe shows only that one of them gets through.
         if let Some(fault) = if told.is_empty() { None } else { self.cut_off(stage, interrupted)? } {
-            let hint = "check the network between them, or name the server's NIC with --set placement.nics=NAME";
+            let hint = match stage.setup.server {
+                Server::Stack(_) => {
+                    "check the network between them, or name the server's NIC with --set placement.nics=NAME"
+                }
+                Server::Url { .. } => "check the network between them",
+            };
             return Err(ProblemCode::HostFailed.because(format!("{fault}; {hint}")).into());
         }
         told.iter().for_each(|host| drop(host.line.deployment.replace(Some(stage.deployment.clone()))));

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::answer::Unit;
 use crate::deployment::Deployment;
 use crate::doubt::Caveat;
+use crate::explain::Controls;
 use crate::measurement::Measurement;
 use crate::placement::Plan;
 use crate::survey::Stage;
@@ -205,6 +206,9 @@ pub struct Trial {
     pub plan: Option<Plan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_settings: Vec<Applied>,
+    /// None for a server that corewise did not start, and in runs that did not record them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controls: Option<Controls>,
 }
 
 /// All the time that these cost.
@@ -214,7 +218,7 @@ pub fn took<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Span {
 
 impl Trial {
     pub fn new(spec: TrialSpec, outcome: Outcome, took: Span) -> Self {
-        Self { spec, outcome, took, doubts: Vec::new(), plan: None, host_settings: Vec::new() }
+        Self { spec, outcome, took, doubts: Vec::new(), plan: None, host_settings: Vec::new(), controls: None }
     }
 
     /// What it took beyond its warm-up and its interval. All of a probe is that, whatever length it was allowed.

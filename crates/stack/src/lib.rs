@@ -8,6 +8,7 @@ mod account;
 mod certificate;
 mod choices;
 mod command;
+mod controls;
 mod description;
 mod export;
 mod inherit;

@@ -7,6 +7,7 @@ use corewise_model::explain::{Code, Finding};
 use corewise_model::telemetry::Worker;
 use corewise_model::units::{Share, readable_number};
 
+use super::advice::with;
 use super::seen::{Host, Seen, Watched, greatest, seconds};
 
 /// Of one CPU. The others must spend under half as much on them.
@@ -41,7 +42,10 @@ fn interrupts_on(seen: &Seen, host: Host) -> Option<Finding> {
                 "Interrupts on one core are the limit: CPU {}{} spent {share} of its time on them ({rate} a second from {nic}), while the server's other CPUs were {others} busy.",
                 hot.id, seen.on(host)
             ),
-            "Give each core a queue and its interrupt (--set host.queues=true --set host.irq=true --tune-host), or spread one queue's packets with host.rps.",
+            format!(
+                "Give each core a queue of {nic} and its interrupt{}, or spread one queue's packets with RPS.",
+                seen.if_taken(|it| it.takes_address, &format!("--tune-host --set placement.nics={nic}"))
+            ),
         )
     })
 }
@@ -72,9 +76,16 @@ pub fn uneven_replicas(seen: &Seen) -> Option<Finding> {
         Code::UnevenReplicas.finding(
             format!(
                 "Uneven replicas are the limit: the one on {} was {} busy at {}, and the one on {} only {}.",
-                busiest.place, busiest.busy, seen.rate(), idlest.place, idlest.busy
+                busiest.place,
+                busiest.busy,
+                seen.rate(),
+                idlest.place,
+                idlest.busy
             ),
-            "Send each connection to the replica with the fewest pending requests, or run one replica (placement.replicas).",
+            format!(
+                "Send each connection to the replica with the fewest pending requests, or run one replica{}.",
+                seen.if_started("--set placement.replicas=1")
+            ),
         )
     })
 }
@@ -108,9 +119,10 @@ pub fn busy_workers(seen: &Seen) -> Option<Finding> {
         // More busy workers than that have been crowded onto too few of the CPUs.
         let first = busy.first().filter(|_| busy.len() < tier.cpus.len())?;
         let (of, rate, used) = (seen.called(tier), seen.rate(), seen.server_on(tier.host)?.in_words());
+        let more = with(seen.worker_for_each_cpu(tier, threads.working));
         if busy.len() > 1 && busy.len() >= threads.working {
             let message = format!("Too few workers are the limit: all {} of {of} were saturated at {rate}, while {used}.", busy.len());
-            return Some(Code::PoolTooSmall.finding(message, format!("Run a worker for each core (--set workers={}).", tier.cpus.len())));
+            return Some(Code::PoolTooSmall.finding(message, format!("Run a worker for each of its {} CPUs{more}.", tier.cpus.len())));
         }
         let idlest = rest.get(tier.cpus.len() - busy.len() - 1).map_or(Share(0.0), |worker| demand(worker));
         let (name, thread, most) = (&first.name, first.thread, demand(first));
@@ -120,7 +132,10 @@ pub fn busy_workers(seen: &Seen) -> Option<Finding> {
         };
         Some(Code::UnevenWorkers.finding(
             format!("Uneven workers are the limit: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
-            "Run a worker for each core (--set workers), and spread the connections over them (--set reuseport=true).",
+            format!(
+                "Run a worker for each core{more}, and spread the connections over them with SO_REUSEPORT{}.",
+                seen.if_taken(|it| it.can_add_reuseport, "--set reuseport=true")
+            ),
         ))
     })
 }

@@ -19,7 +19,9 @@ const SPINNING_GROWTH: f64 = 4.0;
 /// Fewer samples name a function by chance.
 const ENOUGH_SAMPLES: u64 = 3;
 
-const SPIN_REMEDY: &str = "Hold the lock for less time, split it, or run replicas that share nothing (placement.replicas); more cores will not help.";
+fn spin_remedy(seen: &Seen) -> String {
+    seen.lock_remedy() + "; more cores will not help."
+}
 
 pub fn spin_lock(few: Option<&Seen>, many: &Seen, functions: &[Function]) -> Option<Finding> {
     if !may_be_spinning(many) || few.is_some_and(|few| scales(few, many)) {
@@ -62,7 +64,7 @@ fn by_behaviour(few: &Seen, many: &Seen, functions: &[Function]) -> Option<Findi
             "A spin lock is the limit: {}, while the cost of {}{helpers} rose from {before} to {after} a request and wastes {gain} of the CPU time.",
             scaling(few, many), with_caller(top)
         );
-        Code::SpinLock.finding(message, SPIN_REMEDY)
+        Code::SpinLock.finding(message, spin_remedy(many))
     })
 }
 
@@ -76,7 +78,7 @@ fn by_name(seen: &Seen, functions: &[Function]) -> Option<Finding> {
         top.many.share,
         seen.rate()
     );
-    Some(Code::SpinLock.finding(message, SPIN_REMEDY))
+    Some(Code::SpinLock.finding(message, spin_remedy(seen)))
 }
 
 /// Where the clock cannot interrupt the kernel, its samples land on the unlocking that follows.
@@ -140,8 +142,11 @@ pub fn judged(plain: Finding, few: Option<&Seen>, many: &Seen, functions: &[Func
     let Some((few, (before, after))) =
         compared.and_then(|few| Some((few, few.measured.cpu_per_request().zip(many.measured.cpu_per_request())?)))
     else {
-        let next =
-            if few.is_none() { " corewise explain --cores 1,N tells whether they would do useful work." } else { "" };
+        let next = if few.is_none() && many.controls.is_some() {
+            " corewise explain, without --cores, tells whether they would do useful work."
+        } else {
+            ""
+        };
         return Finding { remedy: plain.remedy + next + &costliest, ..plain };
     };
     let (scaling, costs) = (scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
@@ -160,10 +165,10 @@ pub fn judged(plain: Finding, few: Option<&Seen>, many: &Seen, functions: &[Func
     let place = top.map(|(top, gain)| format!(", most in {}, which wastes {gain} of it", with_caller(top)));
     let remedy = match functions.is_empty() {
         true => {
-            "Run corewise explain on the server itself: its profile tells a spin lock from contention for caches and memory."
+            "Run corewise explain on the server itself: its profile tells a spin lock from contention for caches and memory.".to_owned()
         }
         false => {
-            "Look there for a lock or for data that cores share, or try replicas that share nothing (placement.replicas)."
+            format!("Look there for a lock or for data that cores share, or try {}.", many.separate_replicas())
         }
     };
     let message = format!(

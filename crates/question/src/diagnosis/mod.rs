@@ -1,5 +1,6 @@
 //! Names what limits a server. docs/explain.md gives each rule.
 
+mod advice;
 mod cores;
 mod growth;
 mod rig;

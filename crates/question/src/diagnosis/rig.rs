@@ -32,7 +32,10 @@ pub fn rival_generator(seen: &Seen) -> Option<Finding> {
             seen.rate(),
             server.in_words()
         ),
-        "Give the generator cores of its own (fewer --cores), or a machine (--agent).",
+        format!(
+            "Give the generator cores of its own ({}), or a machine (--agent).",
+            if seen.controls.is_some() { "fewer --cores" } else { "--generator-cpus" }
+        ),
     ))
 }
 
@@ -62,7 +65,10 @@ pub fn throttling(seen: &Seen) -> Option<Finding> {
                 "The CPU quota is the limit: {} used up its {quota} CPU and was stopped in {share} of the quota's periods, at {}.",
                 seen.called(tier), seen.rate()
             ),
-            "Raise the quota (--cpu-quota, or the container's CPU limit), or run no more workers than it has CPUs.",
+            format!(
+                "Raise the quota ({}), or run no more workers than it has CPUs.",
+                if seen.controls.is_some() { "the container's CPU limit, or --cpu-quota with --tune-host" } else { "the container's CPU limit" }
+            ),
         )
     })
 }
@@ -81,7 +87,7 @@ fn full_link(seen: &Seen) -> Option<Finding> {
     (Share::of(carried(nic), speed) >= FULL_LINK).then(|| {
         Code::Network.finding(
             format!("The network is the limit: {name} carried {megabits} of its {of} Mb/s at {}.", seen.rate()),
-            "Use a faster link or more of them (placement.nics), or compress the answers.",
+            "Use a faster link or more of them, or compress the answers.",
         )
     })
 }
@@ -118,7 +124,10 @@ pub fn disk(seen: &Seen) -> Option<Finding> {
                 seen.rate(),
                 device.unwrap_or_default()
             ),
-            "Fit the files into memory, write less (--set access_log=false), or use a faster disk.",
+            format!(
+                "Fit the files into memory, write less{}, or use a faster disk.",
+                seen.if_taken(|it| it.can_drop_access_log, "--set access_log=false")
+            ),
         )
     })
 }
@@ -131,6 +140,6 @@ pub fn other_programs(seen: &Seen) -> Option<Finding> {
             "Other work is the limit: programs or the hypervisor took {} of the CPUs while the server waited, so at {} {}.",
             server.displaced, seen.rate(), server.in_words()
         ),
-        "Stop the other programs, or move the server with --server-cpus.",
+        format!("Stop the other programs, or move the server to other CPUs{}.", seen.if_started("--server-cpus")),
     ))
 }

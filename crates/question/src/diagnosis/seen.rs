@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use corewise_model::cpus::CpuList;
+use corewise_model::explain::Controls;
 use corewise_model::measurement::{Measurement, Reading, TierUse};
 use corewise_model::telemetry::{Cpu, State, Telemetry, Tier};
 use corewise_model::trial::{Load, Trial};
@@ -21,6 +22,8 @@ const FRONT: [&str; 6] = ["server", "web", "php", "app", "balancer", "proxy"];
 pub struct Seen<'a> {
     pub measured: &'a Measurement,
     pub load: Load,
+    /// None unless corewise started the server.
+    pub controls: Option<&'a Controls>,
     /// Empty unless all could be watched. A tier on two hosts is there twice.
     pub tiers: Vec<Watched<'a>>,
 }
@@ -89,7 +92,7 @@ impl<'a> Seen<'a> {
             })
         };
         let tiers = measured.tiers.iter().map(watched).collect::<Option<_>>().unwrap_or_default();
-        Some(Self { measured, load: trial.spec.load, tiers })
+        Some(Self { measured, load: trial.spec.load, controls: trial.controls.as_ref(), tiers })
     }
 
     /// Those with telemetry.

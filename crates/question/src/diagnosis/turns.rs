@@ -7,9 +7,10 @@ use corewise_model::profile::Profile;
 use corewise_model::telemetry::State;
 use corewise_model::units::significant;
 
+use super::advice::with;
 use super::growth::scaling;
 use super::seen::{Seen, Watched, known};
-use super::waiting::{LOCK_REMEDY, ON_A_THREAD, ONE_AT_A_TIME};
+use super::waiting::{ON_A_THREAD, ONE_AT_A_TIME};
 
 /// Of its CPUs. Threads that other programs hold up still ask for all of them.
 const MOST_DEMAND: f64 = 0.75;
@@ -29,7 +30,11 @@ pub fn global_lock(seen: &Seen) -> Option<Finding> {
                 "Python's global lock is the limit: the {} threads of {of} waited for one another {asleep} of the time, so at {rate} {used}.",
                 threads.working
             ),
-            format!("Run a process for each core (gunicorn -w {}); the threads of one cannot use a second.", tier.cpus.len()),
+            format!(
+                "Run a process for each of its {} CPUs{}; the threads of one cannot use a second.",
+                tier.cpus.len(),
+                with(seen.worker_for_each_cpu(tier, processes).or(Some(format!("as with gunicorn -w {}", tier.cpus.len()))))
+            ),
         ))
     })
 }
@@ -63,7 +68,7 @@ pub fn one_cpu_of_many(few: &Seen, many: &Seen) -> Option<Finding> {
                 threads.working,
                 significant(tier.used, 2)
             ),
-            LOCK_REMEDY,
+            many.lock_remedy() + ".",
         )
     })
 }

@@ -6,6 +6,7 @@ use corewise_model::explain::{Code, Finding};
 use corewise_model::telemetry::State;
 use corewise_model::units::{Share, readable_number};
 
+use super::advice::with;
 use super::seen::{Seen, Usage, Watched, greatest};
 
 /// Of the workers' time. One of two workers behind a lock that is never free waits half the time.
@@ -24,9 +25,6 @@ const NOTICEABLE: Share = Share(0.001);
 /// No usual backlog overflows with fewer requests under way.
 const USUAL_BACKLOG: f64 = 500.0;
 
-pub const LOCK_REMEDY: &str =
-    "Hold the lock for less time, split it, or run replicas that share nothing (placement.replicas).";
-
 pub fn sleeping_lock(seen: &Seen) -> Option<Finding> {
     // On a busy machine the waiters also wait for a CPU each time that they are woken, which says nothing of the lock.
     let leaves_room = |usage: Usage| Share(usage.server.0 + usage.generator.0) < seen.full();
@@ -43,7 +41,7 @@ pub fn sleeping_lock(seen: &Seen) -> Option<Finding> {
         (holds_requests_up && workers > 1).then(|| {
             Code::SleepingLock.finding(
                 format!("A sleeping lock is the limit: the {workers} workers of {of} waited for {what} {share} of the time, so at {rate} {used}."),
-                LOCK_REMEDY,
+                seen.lock_remedy() + ".",
             )
         })
     })
@@ -82,14 +80,13 @@ pub fn pool(seen: &Seen) -> Option<Finding> {
         pools.filter(|&(tier, _, taken)| taken >= seen.full() && seen.queued() > 1.25 * on_all_hosts(seen, tier));
     let (tier, size, taken) = full.min_by_key(|&(_, size, _)| size).filter(|_| seen.has_room())?;
     let waiting = tier.found(&[State::Peer, State::Sleep])?;
-    let setting = if tier.name == "php" { "php_children" } else { "workers" };
     let workers = if size == 1 { "the one worker of".to_owned() } else { format!("the {size} workers of") };
     Some(Code::PoolTooSmall.finding(
         format!(
             "The pool of workers is too small: {workers} {} had a request {taken} of the time ({waiting} waiting on a back end or asleep), with {}, while {}.",
             seen.called(tier), seen.queued_in_words(), seen.server_on(tier.host)?.in_words()
         ),
-        format!("Enlarge the pool (--set {setting}={}), or make what it waits for faster.", 4 * size),
+        format!("Enlarge the pool{}, or make what it waits for faster.", with(seen.larger_pool(tier, size))),
     ))
 }
 
@@ -111,7 +108,7 @@ pub fn backlog(seen: &Seen, unexplained: bool) -> Option<Finding> {
                 "The listen backlog is too small: it dropped {} connections a second{}, and {suffered} of the requests took over 200 ms or failed, while {}.",
                 readable_number(dropped), seen.on(host), server.in_words()
             ),
-            "Raise the server's backlog (--set backlog=4096), and net.core.somaxconn, which caps it.",
+            format!("Raise the server's backlog{}, and net.core.somaxconn, which caps it.", with(seen.larger_backlog())),
         )
     })
 }

@@ -1,6 +1,7 @@
 //! The findings that a small machine cannot be made to show, on made-up telemetry.
 #![cfg(test)]
 
+mod advice;
 mod hosts;
 mod made_up;
 

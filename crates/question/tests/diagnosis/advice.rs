@@ -1,0 +1,65 @@
+//! Remedies name only what the target takes.
+
+use corewise_model::explain::{Adjustable, Controls};
+use corewise_model::measurement::Reading;
+use corewise_model::telemetry::{Queue, State};
+use corewise_model::trial::Trial;
+use corewise_question::diagnosis::top_finding;
+
+use crate::made_up::{Machine, steady};
+
+fn remedy(machine: &Machine, controls: Option<&Controls>) -> String {
+    top_finding(&[&Trial { controls: controls.cloned(), ..machine.trial() }], None).unwrap().remedy
+}
+
+fn with_pool(settings: &[(&str, u64, u64)]) -> Controls {
+    let settings = settings.iter().map(|&(key, value, most)| Adjustable { key: key.to_owned(), value, most });
+    Controls { pools: [("server".to_owned(), settings.collect())].into(), ..Controls::default() }
+}
+
+fn waiting_pool() -> Machine {
+    let mut machine = Machine::new(&[0.1; 4]);
+    machine.found(&[(State::Running, 10), (State::Peer, 90)]);
+    machine
+}
+
+#[test]
+fn a_setting_is_named_only_to_a_target_that_has_it() {
+    let (mut disk, mut lock) = (Machine::new(&[0.2; 4]), Machine::new(&[0.25; 4]));
+    disk.found(&[(State::Running, 20), (State::Disk, 80)]);
+    lock.found(&[(State::Running, 25), (State::Lock, 75)]);
+    let mut backlog = Machine::new(&[0.2; 4]);
+    (backlog.slow, backlog.tcp.listen_overflows) = (50, steady(50.0));
+    let mut interrupts = Machine::new(&[0.1, 0.5, 0.5, 0.5]);
+    let queue = Queue { nic: "eth0".to_owned(), interrupts: steady(9e4), ..Queue::default() };
+    (interrupts.cpus[0].softirq, interrupts.telemetry.queues) = (steady(0.9), Reading::Value(vec![queue]));
+    let all = Controls {
+        backlog: Some(Adjustable { key: "backlog".to_owned(), value: 511, most: 65_535 }),
+        can_add_reuseport: true,
+        can_drop_access_log: true,
+        takes_address: true,
+        ..with_pool(&[("app_workers", 2, 1024)])
+    };
+    for (machine, flags) in [
+        (Machine::new(&[1.0, 1.0, 0.0, 0.0]), "(--set app_workers=4)"),
+        (Machine::new(&[1.0, 0.1, 0.1, 0.1]), "(--set reuseport=true)"),
+        (waiting_pool(), "(--set app_workers=8)"),
+        (disk, "(--set access_log=false)"),
+        (backlog, "(--set backlog=4096)"),
+        (interrupts, "(--tune-host --set placement.nics=eth0)"),
+    ] {
+        let [stack, command, url] = [Some(&all), Some(&Controls::default()), None].map(|it| remedy(&machine, it));
+        assert!(stack.contains(flags), "{stack}");
+        assert!(!command.contains("--") && !url.contains("--"), "{command} {url}");
+    }
+    assert!(remedy(&lock, Some(&Controls::default())).contains("(--set placement.replicas=core)"));
+    assert!(!remedy(&lock, None).contains("placement"));
+}
+
+#[test]
+fn a_pool_is_enlarged_by_the_setting_that_sizes_it_and_within_its_range() {
+    let advised = |settings| remedy(&waiting_pool(), Some(&with_pool(settings)));
+    assert!(advised(&[("workers", 1, 1024), ("threads", 4, 1024)]).contains("(--set threads=16)"));
+    assert!(advised(&[("workers", 4, 10)]).contains("(--set workers=10)"));
+    assert!(!advised(&[("workers", 4, 4)]).contains("--set"));
+}
