@@ -76,6 +76,10 @@ impl Line {
         matches!(self.way, Way::Through(_))
     }
 
+    pub fn is_slurm_task(&self) -> bool {
+        matches!(&self.way, Way::Through(door) if door.is_slurm_task())
+    }
+
     pub fn named(&self, message: impl std::fmt::Display) -> String {
         if self.is_remote() { format!("{}: {message}", self.name) } else { message.to_string() }
     }

@@ -20,6 +20,8 @@ use crate::trial::Views;
 
 /// Generators that begin further apart than this blur the time slices.
 const IN_STEP: Duration = Duration::from_millis(50);
+/// Unless asked for more, Slurm gives a task one core, which may have two threads.
+const DEFAULT_TASK_CPUS: usize = 2;
 
 impl Cluster {
     pub(crate) fn merge(&self, setup: &Setup, spec: &TrialSpec, views: Views) -> Trial {
@@ -34,6 +36,7 @@ impl Cluster {
         doubts.extend(
             excuse_outliers(&mut generators).into_iter().chain(self.overlap(setup)).chain(self.over_quota(setup)),
         );
+        doubts.extend(self.few_cpus_allocated());
         doubts.extend(
             generators
                 .iter()
@@ -80,6 +83,24 @@ impl Cluster {
                     host.named(format!("{who} on {cpus} of the CPUs, under a CPU quota of {allowed}.")),
                     "Whenever the quota runs out, every request waits, so the figures are not those of so many cores.",
                     "Raise the container's CPU limit, or use fewer --cores.",
+                )
+            })
+        })
+    }
+
+    /// A Slurm task with no more than the default allocation, on a node of which the run has at most half.
+    fn few_cpus_allocated(&self) -> Option<Caveat> {
+        let tasks = || self.hosts().filter(|host| host.line.is_slurm_task());
+        tasks().find_map(|task| {
+            let (own, node) = (task.about.facts.cpus.len(), task.about.topology.online().len());
+            let beside = tasks().filter(|other| other.is_beside(task));
+            let allocated: BTreeSet<_> = beside.flat_map(|other| other.about.facts.cpus.iter()).collect();
+            (own <= DEFAULT_TASK_CPUS && 2 * allocated.len() <= node).then(|| {
+                caveat(
+                    "few_cpus_allocated",
+                    format!("Slurm gave {} only {own} of its node's {node} CPUs.", task.name),
+                    "The figures are for those CPUs, and other jobs may be using the rest of the node.",
+                    "Add --cpus-per-task, or --nodes and --exclusive, to the slurm: options.",
                 )
             })
         })
