@@ -110,7 +110,7 @@ pub struct ReplayConclusion {
 pub struct FidelityShares {
     /// Of the answers, those with the recorded status.
     pub status: Option<Share>,
-    /// Those within 5% of the recorded size.
+    /// Those within 5% of the recorded size, with or without their headers.
     pub size: Option<Share>,
 }
 
@@ -167,7 +167,7 @@ pub struct WindowFigures {
     pub latency_ms: Latencies,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ReplayDoubt {
     LatencyDrifts { before: Duration, last: Duration },
     IoWaitDrifts { before: Share, last: Share },
@@ -175,6 +175,8 @@ pub enum ReplayDoubt {
     AnswersDiffer { what: &'static str, share: Share },
     StandInDiffers { share: Share },
     MethodsSkipped { share: Share },
+    OtherSites { count: u64, site: String, others: String },
+    NoBodies { count: u64 },
 }
 
 const LONGER_WARMUP: &str = "Give a longer --warmup, and a later --since if there is no more traffic before it.";
@@ -221,6 +223,21 @@ impl From<ReplayDoubt> for Caveat {
                 format!("{share} of the recorded requests were not sent, for their method."),
                 "The server had less to do than the recorded one.",
                 "If they may change this server's data, name their methods with --methods, or give --methods all.",
+            ),
+            ReplayDoubt::OtherSites { count, site, others } => caveat(
+                "other_sites",
+                format!("Left out: requests to other sites than {site} ({}): {others}.", readable_number(count as f64)),
+                "Their paths and credentials are not meant for this target.",
+                "If the target stands for one of those, name it with -H 'Host: NAME'.",
+            ),
+            ReplayDoubt::NoBodies { count } => caveat(
+                "bodies_missing",
+                format!(
+                    "The recording has no bodies, so its writes are sent empty ({}).",
+                    readable_number(count as f64)
+                ),
+                "The server may reject them, or do less work than the recorded one did.",
+                "Record with `corewise trace record`, or leave them out with --methods GET,HEAD.",
             ),
         }
     }

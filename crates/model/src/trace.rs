@@ -80,6 +80,7 @@ pub enum Skip {
     NotARequest,
     BadRequest,
     BadTime,
+    AmbiguousDate,
     Tunnel,
     HeadTooLarge,
     BodyTooLarge,
@@ -89,6 +90,23 @@ pub enum Skip {
     Encrypted,
     Http2,
     NotHttp,
+    /// Packets in which no TCP was found, by what they carry.
+    Packets(Carried),
+}
+
+/// What a packet carries, where that is neither TCP nor a tunnel that can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Carried {
+    Quic,
+    Ipsec,
+    WireGuard,
+    /// A known tunnel with a content, version or depth that cannot be read, or one such as GTP or L2TP.
+    Tunnel,
+    /// A part of an IP packet whose other parts are missing.
+    Fragment,
+    Udp,
+    /// ARP, ICMP and the like.
+    Other,
 }
 
 impl Skip {
@@ -100,8 +118,24 @@ impl Skip {
         self.words().2
     }
 
+    /// Whether it leaves out real traffic, so that any case of it raises a doubt.
+    pub fn is_always_doubted(self) -> bool {
+        match self {
+            Self::OutOfOrder | Self::AmbiguousDate | Self::CutPackets | Self::Encrypted | Self::BodyTooLarge => true,
+            Self::Packets(_) => !self.is_background(),
+            _ => false,
+        }
+    }
+
+    /// Whether it is what any network carries beside its web traffic.
+    pub fn is_background(self) -> bool {
+        matches!(self, Self::Packets(Carried::Udp | Carried::Other))
+    }
+
     fn words(self) -> (&'static str, &'static str, &'static str) {
         const USE_THE_LOG: &str = "Use the server's access log instead.";
+        const CAPTURE_INSIDE: &str = "Capture on the tunnel's own interface, or on the server.";
+        const CHECK_THE_PORT: &str = "Check that the right port was recorded.";
         match self {
             Self::NotARequest => (
                 "not_a_request",
@@ -115,6 +149,11 @@ impl Skip {
                 "bad_time",
                 "requests with no readable time",
                 "Log the time in ISO 8601, as the Common layout does, or in seconds since 1970.",
+            ),
+            Self::AmbiguousDate => (
+                "ambiguous_date",
+                "requests with an ambiguous date, in which the day or the month may come first",
+                "Give the order with --log-format, as in %{%d/%m/%Y %T}t, or log the time in ISO 8601.",
             ),
             Self::Tunnel => ("tunnel", "CONNECT requests", "Record at the web server, not at a forward proxy."),
             Self::HeadTooLarge => {
@@ -133,7 +172,8 @@ impl Skip {
             Self::Incomplete => (
                 "incomplete",
                 "requests with bytes missing",
-                "Capture again with a larger buffer (tcpdump -B), or use the access log.",
+                "Browsers and loggers leave out files and long bodies: record with a proxy. For a capture, give \
+                 tcpdump a larger buffer (-B).",
             ),
             Self::CutPackets => (
                 "truncated_packets",
@@ -146,7 +186,20 @@ impl Skip {
                 "Use the server's access log, or capture behind the proxy that ends TLS.",
             ),
             Self::Http2 => ("http2", "HTTP/2 connections", USE_THE_LOG),
-            Self::NotHttp => ("not_http", "traffic that is not HTTP", "Check that the right port was recorded."),
+            Self::NotHttp => ("not_http", "traffic that is not HTTP", CHECK_THE_PORT),
+            Self::Packets(Carried::Quic) => ("quic", "QUIC packets, which are encrypted", USE_THE_LOG),
+            Self::Packets(Carried::Ipsec) => ("ipsec", "IPsec packets", CAPTURE_INSIDE),
+            Self::Packets(Carried::WireGuard) => ("wireguard", "WireGuard packets", CAPTURE_INSIDE),
+            Self::Packets(Carried::Tunnel) => {
+                ("encapsulated", "packets in a tunnel that cannot be read", CAPTURE_INSIDE)
+            }
+            Self::Packets(Carried::Fragment) => (
+                "fragments",
+                "IP packets of which fragments are missing",
+                "Capture without a filter on ports, which only the first fragment has.",
+            ),
+            Self::Packets(Carried::Udp) => ("udp", "UDP packets", CHECK_THE_PORT),
+            Self::Packets(Carried::Other) => ("other_packets", "packets that are neither TCP nor UDP", CHECK_THE_PORT),
         }
     }
 }
@@ -158,8 +211,24 @@ impl fmt::Display for Skip {
     }
 }
 
+/// What a recording does not tell of a request that was read from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gap {
+    /// Its line has a time, a request and a status, but the other fields are in no known layout.
+    Fields,
+    Method,
+    /// A header, cookie or query parameter had a placeholder for its value.
+    Placeholder,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum TraceDoubt {
+    /// `place` is that of the first case.
+    Gap {
+        gap: Gap,
+        count: u64,
+        place: String,
+    },
     Truncated {
         file: String,
     },
@@ -190,6 +259,29 @@ impl From<TraceDoubt> for Caveat {
         const LESS: &str = "The real traffic was more than this.";
         let number = |count: u64| readable_number(count as f64);
         match doubt {
+            TraceDoubt::Gap { gap, count, place } => {
+                let (code, what, cause, remedy) = match gap {
+                    Gap::Fields => (
+                        "unknown_fields",
+                        "Lines in no known layout",
+                        "Only the fields that are certain were read, so sizes or clients are missing.",
+                        Skip::NotARequest.remedy(),
+                    ),
+                    Gap::Method => (
+                        "method_unknown",
+                        "Requests with no method",
+                        "They count as GET, which some may not have been.",
+                        "Log the method, or say which field has it with --log-format.",
+                    ),
+                    Gap::Placeholder => (
+                        "redacted",
+                        "Requests with a placeholder such as REDACTED for a header, cookie or parameter",
+                        "Those were dropped, so a server may take the requests for anonymous ones.",
+                        "Give valid ones with -H when you send the recording.",
+                    ),
+                };
+                caveat(code, format!("{what}: {}, the first at {place}.", number(count)), cause, remedy)
+            }
             TraceDoubt::Truncated { file } => caveat(
                 "truncated",
                 format!("{file} is truncated."),

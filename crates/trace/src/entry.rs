@@ -1,13 +1,16 @@
 //! A request that is gathered field by field, for the layouts that name their fields.
 
 use std::borrow::Cow;
-use std::net::SocketAddr;
 
-use corewise_model::trace::Skip;
+use corewise_model::trace::{Gap, Skip};
 
-use crate::text::{count, method_and_target, stated, status, word};
+use crate::client::Address;
+use crate::record::split_url;
+use crate::text::{count, method_and_target, standard_method, stated, status, word};
 use crate::time::{self, Stamp};
-use crate::{Parts, Record};
+use crate::{Parts, Record, placeholder};
+
+const MOST_HEADERS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Slot {
@@ -22,6 +25,8 @@ pub(crate) enum Slot {
     Host,
     RequestLine,
     Target,
+    /// It stands for the target unless there is a path that it does not have, as some logs call the page so.
+    Url,
     /// It stands for the target, with the query, where there is no other.
     Path,
     Query,
@@ -30,16 +35,41 @@ pub(crate) enum Slot {
     Body,
 }
 
+impl Slot {
+    /// Whether a value is of the kind that the slot holds. Names such as `status` and `time` have other uses too.
+    fn fits(self, value: &[u8]) -> bool {
+        match self {
+            Self::Time => time::parse(value).is_some(),
+            Self::Client => Address::first(value).is_some(),
+            Self::Method => standard_method(value).is_some(),
+            Self::Target | Self::Url | Self::Path => is_target(value),
+            Self::Status => status(value).is_some_and(|status| (100..600).contains(&status)),
+            Self::Connection | Self::Size => count(value).is_some(),
+            Self::Date | Self::Fraction | Self::Host | Self::RequestLine | Self::Query | Self::Body => true,
+        }
+    }
+}
+
+fn is_target(text: &[u8]) -> bool {
+    text.starts_with(b"/") || split_url(text).0.is_some()
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Field {
-    /// Of two values for one slot, that of the lower rank counts.
+    /// Of two values for one slot, one that fits it counts, and then that of the lower rank.
     Ranked(Slot, usize),
     Header(Cow<'static, [u8]>),
 }
 
 impl Field {
     pub fn header(name: &[u8]) -> Self {
-        if name.eq_ignore_ascii_case(b"host") { Slot::Host.into() } else { Self::Header(name.to_vec().into()) }
+        let is_host = name.eq_ignore_ascii_case(b"host") || name == b":authority";
+        if is_host { Slot::Host.into() } else { Self::Header(name.to_vec().into()) }
+    }
+
+    /// For a value that counts only if the slot gets no other.
+    pub fn fallback(slot: Slot) -> Self {
+        Self::Ranked(slot, usize::MAX)
     }
 
     pub fn slot(&self) -> Option<Slot> {
@@ -55,12 +85,20 @@ impl From<Slot> for Field {
 
 type Text<'a> = Cow<'a, [u8]>;
 
+/// A request, and what its recording does not tell of it.
+pub(crate) type Gathered = (Record, Vec<Gap>);
+
 #[derive(Default)]
 pub(crate) struct Entry<'a> {
     /// For a reader that has parsed the time itself.
     pub time: Option<Stamp>,
+    /// For a reader that has made sure itself that this is the request's own body.
+    pub checked_body: Option<Text<'a>>,
+    /// For a reader that knows the client, whatever the headers say.
+    pub known_client: Option<&'a [u8]>,
     slots: [Option<(usize, Text<'a>)>; Slot::Body as usize + 1],
     headers: Vec<(Text<'a>, Text<'a>)>,
+    had_placeholder: bool,
 }
 
 impl<'a> Entry<'a> {
@@ -71,20 +109,30 @@ impl<'a> Entry<'a> {
             _ if stated(&value).is_none() => {}
             Field::Ranked(slot, rank) => {
                 let held = &mut self.slots[slot as usize];
-                if held.as_ref().is_none_or(|(best, _)| rank < *best) {
+                if held.as_ref().is_none_or(|(best, old)| (!slot.fits(&value), rank) < (!slot.fits(old), *best)) {
                     *held = Some((rank, value));
                 }
             }
-            Field::Header(name) => self.add_header(name, value),
+            Field::Header(name) => {
+                let real = placeholder::out_of_header(&name, &value);
+                self.had_placeholder |= real.is_some();
+                self.add_header(name, real.map_or(value, Cow::Owned));
+            }
         }
     }
 
-    /// HTTP/2 sends each cookie by itself, and HTTP/1.1 wants them in one header.
+    /// HTTP/2 sends each cookie by itself, and HTTP/1.1 wants them in one header. A log may have a header twice, under
+    /// two keys.
     fn add_header(&mut self, name: Text<'a>, value: Text<'a>) {
-        let is_cookie = |name: &[u8]| name.eq_ignore_ascii_case(b"cookie");
-        match is_cookie(&name).then(|| self.headers.iter_mut().find(|(name, _)| is_cookie(name))).flatten() {
-            Some((_, cookies)) => cookies.to_mut().extend(b"; ".iter().chain(&*value)),
-            None => self.headers.push((name, value)),
+        if value.is_empty() || self.headers.len() > MOST_HEADERS {
+            return;
+        }
+        match self.headers.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
+            Some((_, known)) if *known == value => {}
+            Some((_, cookies)) if name.eq_ignore_ascii_case(b"cookie") => {
+                cookies.to_mut().extend(b"; ".iter().chain(value.trim_ascii()));
+            }
+            _ => self.headers.push((name, value)),
         }
     }
 
@@ -92,50 +140,73 @@ impl<'a> Entry<'a> {
         self.slots[slot as usize].as_ref().map(|(_, value)| &**value)
     }
 
-    pub fn has_header(&self, name: &str) -> bool {
-        self.headers.iter().any(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()))
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| &**value)
     }
 
     /// A request with no stated method is a GET.
-    pub fn finish(&self) -> Result<Record, Skip> {
-        let (time, precision) = self.stamp().ok_or(Skip::BadTime)?;
+    pub fn finish(&self) -> Result<Gathered, Skip> {
+        let (time, precision) = self.stamp()?;
+        if self.headers.len() > MOST_HEADERS {
+            return Err(Skip::HeadTooLarge);
+        }
         let (method, target) = self.method_and_target();
-        let (client, port) = without_port(self.get(Slot::Client).unwrap_or_default());
+        let real_target = placeholder::out_of_target(&target);
+        let has_placeholder = self.had_placeholder || real_target.is_some();
+        let gaps = [method.is_none().then_some(Gap::Method), has_placeholder.then_some(Gap::Placeholder)];
         // The last field of a format string takes in whatever else the line has.
         let first_word = |slot| self.get(slot).map(|mut value| word(&mut value));
         let headers: Vec<_> = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
         let parts = Parts {
             time,
-            client,
-            connection: first_word(Slot::Connection).and_then(count).or(port),
-            method,
+            client: self.get(Slot::Client).unwrap_or_default(),
+            connection: first_word(Slot::Connection).and_then(count),
+            method: method.unwrap_or(b"GET"),
             host: self.get(Slot::Host).unwrap_or_default(),
-            target: &target,
+            target: real_target.as_deref().unwrap_or(&target),
             headers: &headers,
-            body: self.get(Slot::Body).unwrap_or_default(),
+            body: self.body(method)?,
             status: first_word(Slot::Status).and_then(status),
             size: first_word(Slot::Size).and_then(count),
         };
-        Record::new(parts.with_forwarded_client()).map(|record| record.known_to(precision))
+        let parts = self.known_client.map_or_else(|| parts.with_real_client(), |client| Parts { client, ..parts });
+        Ok((Record::new(parts)?.known_to(precision), gaps.into_iter().flatten().collect()))
     }
 
-    fn stamp(&self) -> Option<Stamp> {
+    /// Loggers cut a long body short, mask parts of it, and write `{}` for that of a GET.
+    fn body(&self, method: Option<&[u8]>) -> Result<&[u8], Skip> {
+        let Some(body) = self.get(Slot::Body) else { return Ok(self.checked_body.as_deref().unwrap_or_default()) };
+        let is_whole = match self.header("content-length").and_then(count) {
+            Some(length) => length == body.len() as u64,
+            None if matches!(method, Some(b"GET" | b"HEAD")) => return Ok(b""),
+            None => !placeholder::is_in_body(body),
+        };
+        is_whole.then_some(body).ok_or(Skip::Incomplete)
+    }
+
+    pub fn stamp(&self) -> Result<Stamp, Skip> {
         let (clock, date) = (self.get(Slot::Time), self.get(Slot::Date));
-        let dated =
-            || time::parse(&clock.map_or(date?.to_vec(), |clock| [date.unwrap_or_default(), clock].join(&b'T')));
-        let stamp = self.time.or_else(|| clock.and_then(time::parse)).or_else(dated)?;
-        self.get(Slot::Fraction).map_or(Some(stamp), |digits| time::with_fraction(stamp.0, digits))
+        let stamp = match (self.time.map_or_else(|| time::read(clock.unwrap_or_default()), Ok), date) {
+            (Err(Skip::BadTime), Some(date)) => {
+                time::read(&clock.map_or(date.to_vec(), |clock| [date, clock].join(&b' ')))?
+            }
+            (stamp, _) => stamp?,
+        };
+        self.get(Slot::Fraction).map_or(Some(stamp), |digits| time::with_fraction(stamp.0, digits)).ok_or(Skip::BadTime)
     }
 
-    fn method_and_target(&self) -> (&[u8], Text<'_>) {
-        let method = self.get(Slot::Method).unwrap_or(b"GET").trim_ascii();
+    fn method_and_target(&self) -> (Option<&[u8]>, Text<'_>) {
         let line = self.get(Slot::RequestLine);
-        if let Some((method, target)) = line.filter(|line| line.contains(&b' ')).map(method_and_target) {
-            return (method, target.into());
+        let split = line.filter(|line| line.contains(&b' ') && !is_target(line)).map(method_and_target);
+        if let Some((method, target)) = split.filter(|(_, target)| !target.is_empty()) {
+            return (Some(method), target.into());
         }
+        let method = self.get(Slot::Method).map(|method| standard_method(method).unwrap_or(method.trim_ascii()));
+        let path = self.get(Slot::Path);
+        let url = self.get(Slot::Url).filter(|url| path.is_none_or(|path| split_url(url).1.starts_with(path)));
         // Some logs call the target the request.
-        let target = self.get(Slot::Target).or(line.filter(|line| line.starts_with(b"/")));
-        let target = match (target, self.get(Slot::Path).unwrap_or_default(), self.get(Slot::Query)) {
+        let target = self.get(Slot::Target).or(line.filter(|line| is_target(line)));
+        let target = match (target, url.or(path).unwrap_or_default(), self.get(Slot::Query)) {
             (Some(target), ..) => target.into(),
             (None, path, Some(query)) if !path.is_empty() && !path.contains(&b'?') => {
                 [path, query.strip_prefix(b"?").unwrap_or(query)].join(&b'?').into()
@@ -143,16 +214,5 @@ impl<'a> Entry<'a> {
             (None, path, _) => path.into(),
         };
         (method, target)
-    }
-}
-
-fn without_port(client: &[u8]) -> (&[u8], Option<u64>) {
-    let socket = str::from_utf8(client).ok().and_then(|text| text.parse::<SocketAddr>().ok());
-    match (socket, memchr::memrchr(b':', client)) {
-        (Some(socket), Some(colon)) => {
-            let brackets = usize::from(socket.is_ipv6());
-            (&client[brackets..colon - brackets], Some(socket.port().into()))
-        }
-        _ => (client, None),
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use corewise_model::text::BadInput;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const READ_BYTES: usize = 64 << 10;
 /// Logs pack about twentyfold, and one line repeated for ever about three hundredfold.
@@ -24,6 +25,15 @@ enum Origin {
         taken: Arc<AtomicU64>,
         given: u64,
     },
+}
+
+impl Origin {
+    fn into_stream(self) -> Stream {
+        match self {
+            Self::File(file) => Box::new(file),
+            Self::Pipe(stream) | Self::Packed { decoder: stream, .. } => stream,
+        }
+    }
 }
 
 pub(crate) struct Input {
@@ -63,10 +73,7 @@ impl Input {
             _ => return Ok(self),
         };
         let read = Cursor::new(self.held().to_vec());
-        let rest: Stream = match self.origin {
-            Origin::File(file) => Box::new(file),
-            Origin::Pipe(stream) | Origin::Packed { decoder: stream, .. } => stream,
-        };
+        let rest = self.origin.into_stream();
         let taken = Arc::new(AtomicU64::new(0));
         let packed = Counted { stream: Box::new(read.chain(rest)), bytes: Arc::clone(&taken) };
         let decoder: Stream = if gzip {
@@ -75,6 +82,20 @@ impl Input {
             Box::new(zstd::Decoder::new(packed).map_err(|error| BadInput(error.to_string()))?)
         };
         Ok(Self::new(self.name, Origin::Packed { decoder, taken, given: 0 }))
+    }
+
+    /// The rest as text: without its byte-order mark, and in UTF-8 if that mark is UTF-16's. Other bytes pass unchanged.
+    pub fn into_text(self) -> Self {
+        let (held, ended) = (Cursor::new(self.held().to_vec()), self.ended);
+        let decode = |rest: Stream| -> Stream {
+            let bytes = held.chain(if ended { Box::new(io::empty()) } else { rest });
+            Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+        };
+        let origin = match self.origin {
+            Origin::Packed { decoder, taken, .. } => Origin::Packed { decoder: decode(decoder), taken, given: 0 },
+            plain => Origin::Pipe(decode(plain.into_stream())),
+        };
+        Self { cut: self.cut, ..Self::new(self.name, origin) }
     }
 
     pub fn is_packed(&self) -> bool {

@@ -5,7 +5,13 @@
 
 use std::borrow::Cow;
 
+use corewise_model::text::BadInput;
+
+use crate::input::Input;
 use crate::text::unescape;
+
+/// An entry of a HAR file holds its response's whole content.
+const MOST_VALUE_BYTES: usize = 64 << 20;
 
 /// The text of one value. What is missing or of another type reads as empty.
 #[derive(Clone, Copy, Default)]
@@ -76,6 +82,28 @@ impl<'a> Json<'a> {
 
     fn quoted(self) -> Option<&'a [u8]> {
         self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")
+    }
+}
+
+pub(crate) fn pass_separators(input: &mut Input) -> Result<(), BadInput> {
+    while input.peek(1)?.first().is_some_and(is_separator) {
+        input.consume(1);
+    }
+    Ok(())
+}
+
+/// The length of the next key, value or closing bracket, all of which the input then holds. None if it ends first.
+pub(crate) fn next_value(input: &mut Input) -> Result<Option<usize>, BadInput> {
+    pass_separators(input)?;
+    let mut wanted = 1;
+    loop {
+        let held = input.peek(wanted)?;
+        match Json::first(held) {
+            Some(value) => return Ok(Some(value.raw().len())),
+            None if held.len() < wanted => return Ok(None),
+            None if held.len() < MOST_VALUE_BYTES => wanted = (held.len() * 2).min(MOST_VALUE_BYTES),
+            None => return Err(input.refusal("an entry is over the limit of 64 MiB; export it without content")),
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 //! [`Recording::open`] reads any recording as [`Record`]s in time order, and a [`Writer`] stores them as a trace.
 
 mod anonymize;
+mod calendar;
 mod capture;
+mod client;
 mod entry;
 mod format;
 mod har;
@@ -14,6 +16,7 @@ mod log;
 mod moment;
 mod notes;
 mod order;
+mod placeholder;
 mod record;
 mod recording;
 pub mod sample;

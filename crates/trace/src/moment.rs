@@ -9,6 +9,8 @@ use corewise_model::units::Span;
 use corewise_model::{refuse, stored_as_text};
 use jiff::Timestamp;
 
+use crate::calendar::{self, DateOrder};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
     At(Timestamp),
@@ -30,9 +32,12 @@ impl FromStr for Moment {
     /// A time with no zone is UTC, as `trace info` prints them.
     fn from_str(text: &str) -> Result<Self, BadInput> {
         let text = text.trim();
-        let dated = text.contains(['-', '/']).then(|| crate::time::parse(text.as_bytes())).flatten();
-        match (dated, offset(text.trim_start_matches('+'))) {
-            (Some((time, _)), _) => Ok(Self::At(time)),
+        let dated = text.contains(['-', '/']).then(|| {
+            let [one, other] = [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| calendar::parse(text, order));
+            one.filter(|_| one == other)?.timestamp().filter(|&time| time >= Timestamp::UNIX_EPOCH)
+        });
+        match (dated.flatten(), offset(text.trim_start_matches('+'))) {
+            (Some(time), _) => Ok(Self::At(time)),
             (None, Some(offset)) => Ok(Self::AfterStart(Span(offset))),
             (None, None) => refuse!(
                 "'{text}' is neither a time such as 2026-03-01T14:00:00Z nor an offset from the first request such as \

@@ -5,9 +5,11 @@ use std::fmt::Display;
 
 use corewise_model::doubt::Caveat;
 use corewise_model::text::BadInput;
-use corewise_model::trace::{Skip, TraceDoubt};
+use corewise_model::trace::{Gap, Skip, TraceDoubt};
 use corewise_model::units::Share;
 
+use crate::Record;
+use crate::entry::Gathered;
 use crate::silence::Silence;
 
 const MOST_EXAMPLE_CHARACTERS: usize = 200;
@@ -18,6 +20,8 @@ const DOUBTFUL_SHARE: f64 = 0.05;
 pub struct Notes {
     formats: Vec<&'static str>,
     skipped: BTreeMap<Skip, (u64, String)>,
+    /// Each with its count and the place of its first case.
+    gaps: BTreeMap<Gap, (u64, String)>,
     cut_files: Vec<String>,
     pub(crate) requests: u64,
     pub(crate) silence: Silence,
@@ -35,26 +39,28 @@ impl Notes {
     }
 
     pub fn doubts(&self) -> Vec<Caveat> {
-        let count = |reason| self.skipped.get(&reason).map_or(0, |&(count, _)| count);
-        let all: u64 = self.skipped().map(|(_, count, _)| count).sum();
+        let traffic = || self.skipped().filter(|(reason, ..)| !reason.is_background());
+        let all: u64 = traffic().map(|(_, count, _)| count).sum();
         let share = Share::of(all as f64, (all + self.requests) as f64);
-        let commonest = self.skipped().max_by_key(|&(_, count, _)| count).map(|(reason, ..)| reason);
+        let commonest = traffic().max_by_key(|&(_, count, _)| count).map(|(reason, ..)| reason);
         let mut doubts: Vec<_> = self.cut_files.iter().cloned().map(|file| TraceDoubt::Truncated { file }).collect();
-        let mut named = Vec::new();
-        for reason in [Skip::OutOfOrder, Skip::CutPackets, Skip::Encrypted, Skip::BodyTooLarge] {
-            if count(reason) > 0 {
-                doubts.push(TraceDoubt::LeftOut { reason, count: count(reason) });
-                named.push(reason);
+        let lost = traffic().filter(|(reason, ..)| reason.is_always_doubted());
+        doubts.extend(lost.map(|(reason, count, _)| TraceDoubt::LeftOut { reason, count }));
+        let unnamed = commonest.filter(|reason| share.0 > DOUBTFUL_SHARE && !reason.is_always_doubted());
+        doubts.extend(unnamed.map(|reason| TraceDoubt::MuchSkipped { share, reason }));
+        for (&gap, (count, place)) in &self.gaps {
+            // A few damaged lines in a log of a known layout are no cause for doubt.
+            if gap != Gap::Fields || *count as f64 > DOUBTFUL_SHARE * self.requests as f64 {
+                doubts.push(TraceDoubt::Gap { gap, count: *count, place: place.clone() });
             }
         }
-        let unnamed = commonest.filter(|reason| share.0 > DOUBTFUL_SHARE && !named.contains(reason));
-        doubts.extend(unnamed.map(|reason| TraceDoubt::MuchSkipped { share, reason }));
         doubts.into_iter().chain(self.silence.doubt()).map(Caveat::from).collect()
     }
 
     /// The refusal of a recording that gave no request.
     pub(crate) fn why_empty(&self, name: &str) -> BadInput {
-        let commonest = self.skipped().max_by_key(|&(reason, count, _)| (reason != Skip::NotHttp, count));
+        let commonest =
+            self.skipped().max_by_key(|&(reason, count, _)| (!reason.is_background(), reason != Skip::NotHttp, count));
         BadInput(match commonest {
             Some((reason, _, example)) => {
                 format!("found no request in {name}, only {reason}. {}\n{example}", reason.remedy())
@@ -74,6 +80,16 @@ impl Notes {
         if !self.cut_files.iter().any(|known| known == file) {
             self.cut_files.push(file.to_owned());
         }
+    }
+
+    /// The request of a line or an entry, if it gave one. `text` is the example if it did not.
+    #[inline]
+    pub(crate) fn take(&mut self, outcome: Result<Gathered, Skip>, place: impl Display, text: &[u8]) -> Option<Record> {
+        let (record, gaps) = outcome.inspect_err(|&reason| self.skip(reason, &place, text.trim_ascii())).ok()?;
+        for gap in gaps {
+            self.gaps.entry(gap).or_insert_with(|| (0, place.to_string())).0 += 1;
+        }
+        Some(record)
     }
 
     pub(crate) fn skip(&mut self, reason: Skip, place: impl Display, text: &[u8]) {

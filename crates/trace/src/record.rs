@@ -9,6 +9,8 @@ const MOST_BODY_BYTES: usize = 16 << 20;
 pub(crate) const MOST_HEAD_BYTES: usize = 64 << 10;
 const MOST_METHOD_BYTES: usize = 32;
 const MOST_NAME_BYTES: usize = 255;
+/// The client of every request in a HAR file.
+pub(crate) const BROWSER: &[u8] = b"browser";
 
 /// Headers about the recorded connection and framing. Whoever sends a record writes its own.
 const FRAMING: [&str; 11] = [
@@ -107,6 +109,11 @@ impl Record {
     /// The address or name of who sent it; empty if unknown.
     pub fn client(&self) -> &[u8] {
         &self.text[..self.ends[0] as usize]
+    }
+
+    /// Whether it is from a HAR file, which holds a browser's requests to every site.
+    pub fn is_from_browser(&self) -> bool {
+        self.client() == BROWSER
     }
 
     pub fn method(&self) -> &str {
@@ -255,16 +262,6 @@ fn push_header(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
         text.extend_from_slice(blanked.collect::<Vec<_>>().trim_ascii());
     }
     text.extend_from_slice(b"\r\n");
-}
-
-impl Parts<'_> {
-    /// Behind a proxy every request has the same peer, so the first X-Forwarded-For address counts as the client.
-    #[inline]
-    pub(crate) fn with_forwarded_client(self) -> Self {
-        let forwarded = self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(b"x-forwarded-for"));
-        let first = forwarded.and_then(|(_, value)| corewise_http::field::members(value).next());
-        Self { client: first.filter(|first| is_address(first)).unwrap_or(self.client), ..self }
-    }
 }
 
 pub(crate) fn is_address(text: &[u8]) -> bool {

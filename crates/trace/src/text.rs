@@ -6,7 +6,8 @@ use memchr::{memchr, memchr_iter};
 
 use crate::time::{self, Stamp};
 
-pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// TRACE and CONNECT are left out, as logs have those words for other things.
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 /// Takes the next word, and the spaces before it.
 #[inline]
@@ -25,6 +26,11 @@ pub fn quoted<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let end = memchr_iter(b'"', text).find(closes).unwrap_or(text.len());
     *rest = text.get(end + 1..).unwrap_or_default();
     Some(&text[..end])
+}
+
+/// Takes the next string in double quotes, or else the next word.
+pub fn field<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
+    quoted(rest).unwrap_or_else(|| word(rest))
 }
 
 #[inline]
@@ -84,6 +90,15 @@ pub fn method_and_target(mut line: &[u8]) -> (&[u8], &[u8]) {
     let target = line[..protocol.unwrap_or(line.len())].trim_ascii();
     // Without a protocol, only a path tells a request from what a scanner sent.
     (method, if protocol.is_some() || target.starts_with(b"/") { target } else { b"" })
+}
+
+/// The method that a word names in any case, in capitals.
+pub fn standard_method(word: &[u8]) -> Option<&'static [u8]> {
+    METHODS.iter().map(|method| method.as_bytes()).find(|method| method.eq_ignore_ascii_case(word))
+}
+
+pub fn is_count_or_dash(word: &[u8]) -> bool {
+    word == b"-" || count(word).is_some()
 }
 
 /// Tools that have passed a log on may have given its whole numbers a point.

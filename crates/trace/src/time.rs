@@ -1,24 +1,46 @@
 //! Reads the ways in which recordings write a time. One with no zone is taken as UTC.
 
 use corewise_http::field::decimal;
+use corewise_model::trace::Skip;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+use crate::calendar::{self, DateOrder};
 use crate::record::Precision;
 
 pub(crate) type Stamp = (Timestamp, Precision);
 
+/// That of `1/3/26 9:58`.
+const LEAST_BYTES: usize = 11;
 const MONTHS: [&[u8; 3]; 12] =
     [b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec"];
 
-/// `10/Feb/2012:16:42:07 -0500`, ISO 8601, or a count since 1970; each may have a fraction.
+/// `10/Feb/2012:16:42:07 -0500`, a count since 1970, or a date and time as [`calendar`] reads them.
+#[inline]
+pub(crate) fn read(text: &[u8]) -> Result<Stamp, Skip> {
+    common(text).or_else(|| since_1970(text)).map_or_else(|| written(text), Ok)
+}
+
+#[inline]
 pub(crate) fn parse(text: &[u8]) -> Option<Stamp> {
-    match text {
-        [_, _, b'/', ..] => common(text),
-        [_, _, _, _, b'-', ..] => iso(text),
-        _ => since_1970(text),
+    read(text).ok()
+}
+
+fn written(text: &[u8]) -> Result<Stamp, Skip> {
+    let text = str::from_utf8(text).ok().filter(|text| text.len() >= LEAST_BYTES).ok_or(Skip::BadTime)?;
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return stamp(time, text.contains(['.', ','])).ok_or(Skip::BadTime);
     }
+    let written = match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| calendar::parse(text, order)) {
+        [Some(one), Some(other)] if one != other && one.has_minutes => return Err(Skip::AmbiguousDate),
+        [one, other] => one.or(other).filter(|written| written.has_minutes),
+    };
+    written.and_then(|written| stamp(written.timestamp()?, written.has_fraction)).ok_or(Skip::BadTime)
+}
+
+fn stamp(time: Timestamp, has_fraction: bool) -> Option<Stamp> {
+    Some((from_nanos(time.as_nanosecond())?, if has_fraction { Precision::Exact } else { Precision::Second }))
 }
 
 /// A time written by one of Apache's `%{...}t` patterns.
@@ -63,19 +85,13 @@ fn common(text: &[u8]) -> Option<Stamp> {
     }
 }
 
-fn iso(text: &[u8]) -> Option<Stamp> {
-    let text = str::from_utf8(text).ok()?;
-    let zoned = text.parse::<Timestamp>().ok();
-    let time = zoned.or_else(|| Offset::UTC.to_timestamp(text.parse().ok()?).ok())?;
-    Some((
-        from_nanos(time.as_nanosecond())?,
-        if text.contains(['.', ',']) { Precision::Exact } else { Precision::Second },
-    ))
-}
-
 /// The number of digits tells seconds from milliseconds, microseconds and nanoseconds.
-fn since_1970(text: &[u8]) -> Option<Stamp> {
+pub(crate) fn since_1970(text: &[u8]) -> Option<Stamp> {
     let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    if digits == 1 && text.iter().any(|byte| matches!(byte, b'e' | b'E')) {
+        let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+        return since_1970(format!("{number:.6}").as_bytes());
+    }
     let unit: i128 = match digits {
         9..=10 => 1_000_000_000,
         12..=13 => 1_000_000,
@@ -85,7 +101,13 @@ fn since_1970(text: &[u8]) -> Option<Stamp> {
     };
     let (part, []) = fraction(&text[digits..]) else { return None };
     let nanos = i128::from(decimal(&text[..digits])?) * unit + part.unwrap_or(0) * unit / 1_000_000_000;
-    Some((from_nanos(nanos)?, if digits <= 10 && part.is_none() { Precision::Second } else { Precision::Exact }))
+    let time = from_nanos(nanos)?;
+    // As counts, `2026030110` lies in the future and `202603011000` in 1976.
+    let is_date = || str::from_utf8(text).ok().and_then(calendar::compact).is_some();
+    if matches!(text, [b'1', b'9', b'9', ..] | [b'2', ..]) && is_date() && (digits == 12 || time > Timestamp::now()) {
+        return None;
+    }
+    Some((time, if digits <= 10 && part.is_none() { Precision::Second } else { Precision::Exact }))
 }
 
 /// A leading `.25` in billionths, and what follows it.

@@ -5,10 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
+use corewise_stack::Stack;
 use corewise_trace::{Options, is_recording};
 use corewise_workload::recording::{Import, LaidOut, Methods, Playlist, Selection, Sending, is_sample};
 use corewise_workload::request::Header;
 use corewise_workload::site::Served;
+use url::Position;
 
 use super::Study;
 use super::target::Target;
@@ -71,20 +73,37 @@ impl Study {
                 until: moment("--until", &self.until)?,
             },
             warm_up: self.warmup.filter(|span| in_order && !span.is_zero()),
+            host: self.requested_host(target, headers),
         };
         let replaced = headers.iter().map(|header| header.name().to_owned()).collect();
-        let methods = self.sent_methods(target).map_err(|cause| cause.within("--methods"))?;
+        let methods = self.sent_methods(target, to_stand_in).map_err(|cause| cause.within("--methods"))?;
         lay_out(selection, Sending { in_order, methods, replaced, to_stand_in })
     }
 
-    fn sent_methods(&self, target: &Target) -> Result<Methods, BadInput> {
-        // The candidates of a comparison must all get the same requests.
-        let is_url = |candidate: &String| !candidate.starts_with("stack:") && !candidate.starts_with("command:");
-        match &self.methods[..] {
-            [] if matches!(target, Target::Url(_)) || self.candidates.iter().any(is_url) => Ok(Methods::Safe),
-            names if names.is_empty() || names.iter().any(|name| name.trim().eq_ignore_ascii_case("all")) => {
-                Ok(Methods::All)
+    /// The host that requests name: the one given with `-H`, or else that of the URL.
+    fn requested_host(&self, target: &Target, headers: &[Header]) -> Option<String> {
+        match (headers.iter().rfind(|header| header.is("host")), target) {
+            (Some(header), _) => Some(header.value().to_owned()),
+            // The candidates of a comparison must all get the same requests.
+            (None, Target::Url(url)) if self.candidates.is_empty() => {
+                Some(url[Position::BeforeHost..Position::AfterPort].to_owned())
             }
+            (None, _) => None,
+        }
+    }
+
+    /// Writes go unasked only to a stand-in site on a stack that comes with corewise. Any other may hold real data.
+    fn sent_methods(&self, target: &Target, to_stand_in: bool) -> Result<Methods, BadInput> {
+        let is_shipped = |name: &str| Stack::names().any(|shipped| shipped == name);
+        let is_harmless = to_stand_in
+            && matches!(target, Target::Stack(stack) if is_shipped(stack.name()))
+            && self
+                .candidates
+                .iter()
+                .all(|it| it.starts_with("set:") || it.strip_prefix("stack:").is_some_and(is_shipped));
+        match &self.methods[..] {
+            [] => Ok(if is_harmless { Methods::All } else { Methods::Safe }),
+            names if names.iter().any(|name| name.trim().eq_ignore_ascii_case("all")) => Ok(Methods::All),
             names => names.iter().map(|name| name.parse()).collect::<Result<_, _>>().map(Methods::Only),
         }
     }

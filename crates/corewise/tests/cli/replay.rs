@@ -7,7 +7,7 @@ use corewise_testkit::server::Server;
 use serde_json::json;
 
 use crate::nginx::temporary_paths;
-use crate::support::{Desk, Ran, ms, path};
+use crate::support::{COREWISE, Desk, Ran, ms, path};
 
 /// A line of a Common log. `rest` is the status and the size.
 fn line(client: impl std::fmt::Display, second: u32, request: &str, rest: &str) -> String {
@@ -86,6 +86,33 @@ fn a_browser_s_requests_go_to_the_target_alone_with_its_cookies_and_no_added_lin
     assert_eq!(server.stop().unwrap().iter().map(Seen::text).collect::<Vec<_>>(), expected);
     assert!(recorded.stop().unwrap().is_empty());
     Ran::from(desk.shell("grep -r -e sid= -e theme run")).exits(1);
+}
+
+#[test]
+fn writes_go_unasked_only_to_a_stand_in_on_a_stack_that_comes_with_corewise() {
+    let desk = Desk::shared();
+    desk.write("log", line(1, 0, "GET /a", "200 2") + &line(1, 1, "DELETE /a", "200 0"));
+    std::fs::create_dir(desk.path("own")).unwrap();
+    desk.write("own/stack.toml", "format_version = 1\ndescription = \"own\"\nextends = [\"builtin\"]\n");
+    std::fs::create_dir(desk.path("files")).unwrap();
+    desk.write("files/a", "ok");
+    let command = format!("--command '{COREWISE} serve files --listen 127.0.0.1:{{{{port}}}}'");
+    for target in ["--stack ./own", "--stack builtin --set workload.stand_in=false", &command] {
+        let ran = desk.json(&format!("replay log {target} --speed 100x"));
+        ran.has("requests.scheduled", 1).has("skipped", json!({"method": 1})).doubt("methods_skipped");
+    }
+    let load = format!("load --workload log {command} -R 20 -d 200ms");
+    desk.run(&load).says("method (1); writes are sent only if --methods names them");
+    desk.json("replay log --stack builtin --speed 100x").has("requests.scheduled", 2).has("skipped", json!({}));
+}
+
+#[test]
+fn a_recorded_size_may_include_the_headers() {
+    let (desk, server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
+    let sizes = [2, behaviour::OK.len(), 20, 200];
+    desk.write("log", sizes.map(|size| line(1, 0, "POST /", &format!("200 {size}"))).concat());
+    let ran = desk.json(&format!("replay log --to {} --speed 100x --methods post", server.url()));
+    ran.has("fidelity.size", 0.5).doubt("bodies_missing");
 }
 
 #[test]

@@ -93,13 +93,13 @@ fn a_series_is_read_however_it_is_saved() {
     for (line, words) in [
         ("2026-03-01 00:07,5", "line 241: its time stands twice"),
         ("2026-03-01 04:00,1.234", "line 241: '1.234' is not a count"),
-        ("03/01/2026 04:00,5", "is not a time"),
+        ("03/2026 04:00,5", "is not a time"),
         ("2026-03-01 04:00:07,5", "equal steps"),
         ("2096-03-01 04:00,5", "the limit"),
     ] {
         sample(&format!("{plain}{line}\n")).exits(2).says(words);
     }
-    sample(&rows(|time, count| format!("{time};{count};fine\n"))).exits(2).says("needs two cells");
+    assert_eq!(sample(&rows(|time, count| format!("{time};{count};fine\n"))).exits(0).out, ran.out);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Reads the HTTP/1 requests in a packet capture: packets, then segments, then streams, then messages.
 
 mod connection;
+mod layers;
 mod packets;
 mod queue;
 mod requests;
@@ -16,7 +17,7 @@ use jiff::Timestamp;
 use self::packets::Packets;
 pub(crate) use self::packets::starts_like_one;
 use self::queue::Queue;
-use self::segment::{Content, Decoder};
+use self::segment::Decoder;
 use self::table::Table;
 use crate::input::Input;
 use crate::source::Source;
@@ -66,14 +67,10 @@ impl Source for Reader {
             let mut sink = Sink { queue, notes, file: name, packet: last.0 };
             *ended = !packets.advance(|packet, number| {
                 (*last, sink.packet) = ((number, packet.time), number);
-                match decoder.decode(&packet)? {
-                    Content::Segment(segment) => table.take(&segment, &mut sink)?,
-                    Content::Cut => sink.skip(Skip::CutPackets, b"(cut within its TCP header)"),
-                    Content::Other => {}
-                }
-                Ok(())
+                decoder.decode(&packet, table, &mut sink)
             })?;
             if *ended {
+                decoder.drop_fragments(&mut sink);
                 table.close_where(|_| true, &mut sink);
                 if packets.cut {
                     notes.cut(name);

@@ -12,6 +12,7 @@ const MOST_BLOCK_BYTES: usize = 4 << 20;
 const MOST_INTERFACES: usize = 65_536;
 const FILE_HEADER_BYTES: usize = 24;
 const FRAME_HEADER_BYTES: usize = 16;
+const OBSOLETE_PACKET: u32 = 2;
 const SECTION: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 
 pub struct Packet<'a> {
@@ -110,6 +111,9 @@ impl Packets {
                     None
                 }
                 Ok(Block::SimplePacket(_)) => return Err(self.input.refusal("its packets were stored without times")),
+                Ok(Block::Unknown(found)) if found.block_type == OBSOLETE_PACKET => {
+                    return Err(self.input.refusal("its packets are in an obsolete form; convert it with editcap"));
+                }
                 Ok(_) => None,
                 Err(_) => return Err(self.damaged()),
             }

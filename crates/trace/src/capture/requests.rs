@@ -150,8 +150,12 @@ impl Requests {
                 .filter(move |(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))
                 .map(|(_, value)| *value)
         };
-        let body = match values("transfer-encoding").flat_map(field::members).next_back() {
-            Some(coding) => coding.eq_ignore_ascii_case(b"chunked").then_some(Body::CHUNKED),
+        let mut codings = values("transfer-encoding").flat_map(field::members);
+        let body = match codings.next() {
+            // A body under a further coding could not be sent as it was, since the header is not kept.
+            Some(coding) => {
+                (coding.eq_ignore_ascii_case(b"chunked") && codings.next().is_none()).then_some(Body::CHUNKED)
+            }
             None => values("content-length")
                 .try_fold(None, |earlier, value| field::content_length(value, earlier).map(Some))
                 .map(|length| Body::Length(length.unwrap_or(0))),
@@ -166,7 +170,7 @@ impl Requests {
             headers: &headers,
             ..Parts::default()
         };
-        Ok(Some((length, Record::new(parts.with_forwarded_client()), body.ok_or(Skip::BadRequest)?)))
+        Ok(Some((length, Record::new(parts.with_real_client()), body.ok_or(Skip::BadRequest)?)))
     }
 
     fn finish_if_whole(&mut self, responses: &mut Responses, sink: &mut Sink) {

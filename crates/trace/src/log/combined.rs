@@ -1,33 +1,58 @@
-//! The Common and Combined layouts, with a virtual host before them or more fields after. This is the fast path.
+//! The Common and Combined layouts, with a virtual host before them or more fields after, and the like ones of
+//! Python's servers. This is the fast path. Of a line that only resembles them, just the certain fields are taken.
 
 use std::borrow::Cow;
 
-use corewise_http::field::{decimal, members};
-use memchr::{memchr, memchr_iter};
+use corewise_http::field::decimal;
+use corewise_model::trace::Gap;
 
-use super::Reading;
-use crate::record::is_address;
-use crate::text::{bracketed_time, is_escaped, method_and_target, quoted, stated, status, unescape, word};
+use super::opening::Opening;
+use super::{Reading, names};
+use crate::client::Address;
+use crate::entry::Field;
+use crate::text::{method_and_target, quoted, stated, unescape, word};
 use crate::{Parts, Record};
 
-pub fn read(line: &[u8]) -> Reading {
-    let (before, (time, precision), rest) = bracketed_time(line)?;
-    let (request, mut rest) = request_line(rest.strip_prefix(b" \"")?)?;
-    let (status, size) = (status(word(&mut rest)), word(&mut rest));
-    let size = match size {
-        // The line is cut short.
-        [] => return None,
-        // Apache writes this for an empty body.
-        b"-" => Some(0),
-        digits => decimal(digits),
-    };
-    let escaped = memchr(b'\\', line).is_some();
-    let plain = |text| if escaped { unescape(text) } else { Cow::Borrowed(text) };
-    let (request, (host, client)) = (plain(request), host_and_client(before));
-    let (method, target) = method_and_target(&request);
+/// Who writes a time as the line has it.
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    /// `01/Mar/2026:10:00:00 +0100`
+    Common,
+    /// `01/Mar/2026 10:00:00`: Django, Flask and `http.server`.
+    Python,
+    Other,
+}
 
-    let (referer, agent) = (quoted(&mut rest), quoted(&mut rest));
-    let forwarded = quoted(&mut rest).filter(|extra| members(extra).next().is_some_and(is_address));
+/// Unless the line `has_escapes`, its values are not searched for any.
+pub fn read(opening: &Opening, has_escapes: bool) -> Option<Reading> {
+    let &Opening { before, time: (time, precision), time_text, request, status, mut rest } = opening;
+    let writer = match (time_text.get(2), time_text.get(11)) {
+        (Some(b'/'), Some(b':')) => Writer::Common,
+        (Some(b'/'), Some(b' ')) => Writer::Python,
+        _ => Writer::Other,
+    };
+    let origin = host_and_client(before);
+    // Django logs no client.
+    let has_known_start = origin.is_some() || writer == Writer::Python;
+    let size_word = Some(word(&mut rest)).filter(|word| !word.is_empty())?;
+    let stated_size = decimal(size_word);
+    let further_counts = pass_numbers(&mut rest);
+    let (referer, agent, forwarded) = further_headers(rest);
+    let is_size_certain = match (size_word, further_counts) {
+        (b"-", _) if writer == Writer::Other => false,
+        (b"-", 2..) if status == Some(200) => false,
+        (word, _) if stated_size.is_none() && word != b"-" => false,
+        (_, 0) => true,
+        // A duration may follow the size in a Common line. Anywhere else, either number could be the size.
+        _ => writer == Writer::Common && has_known_start && !rest.starts_with(b"\""),
+    };
+    // For an empty body Apache writes `-`, which Python's servers write for any.
+    let size = if size_word == b"-" && writer == Writer::Common { Some(0) } else { stated_size };
+    let size = size.filter(|_| is_size_certain);
+
+    let plain = |text| if has_escapes { unescape(text) } else { Cow::Borrowed(text) };
+    let (request, (host, client)) = (plain(request), origin.unwrap_or_else(|| (b"", any_address(before))));
+    let (method, target) = method_and_target(&request);
     let values = [referer.and_then(stated).map(plain), agent.and_then(stated).map(plain), forwarded.map(plain)];
     let (mut headers, mut count): ([(&[u8], &[u8]); 3], _) = (Default::default(), 0);
     for (name, value) in ["Referer", "User-Agent", "X-Forwarded-For"].iter().zip(&values) {
@@ -38,33 +63,120 @@ pub fn read(line: &[u8]) -> Reading {
     }
     let parts =
         Parts { time, client, method, host, target, headers: &headers[..count], status, size, ..Parts::default() };
-    let record = Record::new(parts.with_forwarded_client()).map(|record| record.known_to(precision));
-    Some((if agent.is_some() { "combined" } else { "common" }, record))
-}
-
-/// The request ends at the quote that the status follows, for old servers did not escape those within it.
-fn request_line(text: &[u8]) -> Option<(&[u8], &[u8])> {
-    let before_status = |&at: &usize| {
-        matches!(text[at + 1..], [b' ', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ', ..] | [b' ', b'-', b' ', ..])
+    let (layout, gaps) = match (has_known_start && is_size_certain, writer, agent) {
+        (false, ..) => ("other", vec![Gap::Fields]),
+        (true, Writer::Python, None) => ("python", Vec::new()),
+        (true, _, None) => ("common", Vec::new()),
+        (true, _, Some(_)) => ("combined", Vec::new()),
     };
-    let ends = || memchr_iter(b'"', text).filter(before_status);
-    let end = ends().find(|&at| !is_escaped(text, at)).or_else(|| ends().next())?;
-    Some((&text[..end], &text[end + 1..]))
+    Some(Reading::new(layout, Record::new(parts.with_real_client()).map(|record| (record.known_to(precision), gaps))))
 }
 
-/// The words before the time are `[prefix or host] client identity user`. The identity is nearly always `-`, and
-/// the user may have spaces.
-fn host_and_client(before: &[u8]) -> (&[u8], &[u8]) {
+/// Passes over numbers and dashes, and counts the whole numbers.
+#[inline]
+fn pass_numbers(rest: &mut &[u8]) -> usize {
+    let mut whole = 0;
+    loop {
+        *rest = rest.trim_ascii_start();
+        if !matches!(rest, [b'0'..=b'9' | b'-', ..]) {
+            return whole;
+        }
+        let mut after = *rest;
+        match word(&mut after) {
+            number if decimal(number).is_some() => whole += 1,
+            number if number.iter().filter(|byte| !byte.is_ascii_digit()).eq(b".") || number == b"-" => {}
+            _ => return whole,
+        }
+        *rest = after;
+    }
+}
+
+type Value<'a> = Option<&'a [u8]>;
+
+/// Referer, User-Agent and X-Forwarded-For. They usually come in that order, but what a value looks like counts more.
+#[inline]
+fn further_headers(mut rest: &[u8]) -> (Value<'_>, Value<'_>, Value<'_>) {
+    let (first, second) = (quoted(&mut rest), quoted(&mut rest));
+    let is_client = |value: &&[u8]| {
+        matches!(value, [b'0'..=b'9' | b'a'..=b'f' | b'[' | b':' | b'u', ..])
+            && Address::first(value).is_some_and(Address::may_be_client)
+    };
+    let (referer, agent) = match (first, second) {
+        (Some(first), _) if is_agent(first) && !second.is_some_and(is_agent) => {
+            (second.filter(|second| second.starts_with(b"http")), Some(first))
+        }
+        _ => (first, second.filter(|second| !is_client(second))),
+    };
+    if rest.is_empty() && agent.is_some() && referer.is_some() {
+        return (referer, agent, None);
+    }
+    let next = if agent == second { quoted(&mut rest).or_else(|| stated(rest.trim_ascii())) } else { second };
+    (referer, agent, next.filter(is_client).filter(|list| !list.contains(&b'"')).or_else(|| labelled_forwarding(rest)))
+}
+
+/// Whether it starts as `Mozilla/5.0` and `curl/8` do.
+#[inline]
+fn is_agent(value: &[u8]) -> bool {
+    let name = value.iter().take_while(|byte| byte.is_ascii_alphabetic() || **byte == b'-').count();
+    name > 0 && matches!(value[name..], [b'/', b'0'..=b'9', ..])
+}
+
+/// The value of a further field such as `xff="192.0.2.1"`.
+#[inline]
+fn labelled_forwarding(fields: &[u8]) -> Value<'_> {
+    memchr::memchr_iter(b'=', fields).take(32).find_map(|at| {
+        let Field::Header(name) = names::field(fields[..at].rsplit(|&byte| byte == b' ').next()?)? else { return None };
+        let mut after = &fields[at + 1..];
+        let value = quoted(&mut after).unwrap_or_else(|| word(&mut after));
+        Some(value)
+            .filter(|value| (name.ends_with(b"-For") || name.ends_with(b"-IP")) && Address::first(value).is_some())
+    })
+}
+
+/// The words before the time are `[prefix or host] client identity user`; none if they are not. The identity is nearly
+/// always `-`, and the user may have spaces.
+#[inline]
+fn host_and_client(before: &[u8]) -> Option<(&[u8], &[u8])> {
     if let Some(client) = before.strip_suffix(b" - - ").filter(|client| !client.contains(&b' ')) {
-        return (b"", stated(client).unwrap_or_default());
+        return Some((b"", stated(client).unwrap_or_default()));
     }
     let mut rest = before;
-    let words = [(); 12].map(|()| word(&mut rest));
-    let count = words.iter().take_while(|word| !word.is_empty()).count();
-    let identity = (1..count).find(|&at| words[at] == b"-").unwrap_or(count.saturating_sub(2).max(1));
-    match words[..identity] {
-        [first, _, ..] if first.ends_with(b",") => (b"", &first[..first.len() - 1]),
-        [host, client] => (host, client),
-        _ => (b"", stated(words[identity - 1]).unwrap_or_default()),
-    }
+    let words = [(); 24].map(|()| word(&mut rest));
+    let words = &words[..words.iter().take_while(|word| !word.is_empty()).count()];
+    let is_address = |word: &[u8]| Address::parse(word).is_some();
+    let dashes = || (1..words.len()).filter(|&at| words[at] == b"-");
+    // Syslog's prefix may have dashes of its own.
+    let after_address = dashes().find(|&at| is_address(words[at - 1]));
+    let second_last = words.len().saturating_sub(2).max(1);
+    let identity = after_address
+        .or_else(|| words.get(second_last - 1).filter(|word| is_address(word)).map(|_| second_last))
+        .or_else(|| dashes().next())
+        .or_else(|| (words.len() == 3 && is_host(words[0])).then_some(1))?;
+    // X-Forwarded-For may stand beside the peer: as a list, in brackets, or as a public address before a private one.
+    let listed = words[..identity].iter().find(|word| word.ends_with(b",") && is_address(word));
+    let is_public = |word| Address::parse(word).map(|address| address.is_public() && address.port.is_none());
+    let (host, client): (&[u8], _) = match (listed, &words[..identity]) {
+        (Some(first), _) => (b"", *first),
+        (_, &[.., peer, b"(-)"]) => (b"", peer),
+        (_, &[.., forwarded @ [b'(' | b'"', ..]]) => (b"", forwarded),
+        (_, &[.., forwarded, peer]) if (is_public(forwarded), is_public(peer)) == (Some(true), Some(false)) => {
+            (b"", forwarded)
+        }
+        (_, &[host, client]) if is_host(host) => (host, client),
+        _ => (b"", words[identity - 1]),
+    };
+    let is_wrapped = matches!(client, [b'(' | b'"', ..] | [.., b',']);
+    let address = is_wrapped.then(|| Address::parse(client)).flatten();
+    Some((host, address.map_or(stated(client).unwrap_or_default(), |address| address.text)))
+}
+
+/// A name or address, perhaps with a port, rather than a prefix such as `nginx:` or a time.
+fn is_host(word: &[u8]) -> bool {
+    let name =
+        memchr::memrchr(b':', word).filter(|&at| decimal(&word[at + 1..]).is_some()).map_or(word, |at| &word[..at]);
+    name != b"-" && (name.starts_with(b"[") || !name.contains(&b':'))
+}
+
+fn any_address(before: &[u8]) -> &[u8] {
+    before.split(u8::is_ascii_whitespace).find_map(Address::parse).map_or(b"", |address| address.text)
 }

@@ -1,100 +1,124 @@
 //! What the names of fields mean: nginx's variables, the keys of JSON logs, and W3C's identifiers.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use crate::entry::{Field, Slot};
 
-/// The better source of each comes first. Case, `_` and `-` do not count.
-const SLOTS: [(Slot, &[&str]); 13] = [
+/// The names for each slot, the better source first. Only their letters and digits count, in any case.
+const SLOTS: [(Slot, &str); 14] = [
     (
         Slot::Time,
-        &[
-            "msec",
-            "startutc",
-            "startlocal",
-            "starttime",
-            "timeiso8601",
-            "timelocal",
-            "ts",
-            "@timestamp",
-            "timestamp",
-            "time",
-            "datetime",
-        ],
+        "msec startutc startlocal starttime starttimestamp edgestarttimestamp requesttimeepoch timeiso8601 timelocal \
+         timestampms ts timestamp time datetime localtime gmttime timeutc xtimestampunix eventtime timegenerated \
+         edgeendtimestamp asctime realtimetimestamp",
     ),
-    (Slot::Date, &["date"]),
+    (Slot::Date, "date datelocal dateutc"),
     (
         Slot::Client,
-        &[
-            "clientip",
-            "clienthost",
-            "remoteaddr",
-            "remoteip",
-            "cip",
-            "clientaddr",
-            "remoteaddress",
-            "client",
-            "ip",
-            "remotehost",
-        ],
+        "clientip clienthost proxyprotocoladdr originalip remoteaddr remoteip cip csip clientaddr clientaddress \
+         clientipaddress remoteaddress downstreamremoteaddress downstreamremoteaddresswithoutport \
+         downstreamdirectremoteaddress networkclientip sourceip sourceaddress srcip networkpeeraddress netpeerip \
+         netsockpeeraddr peeraddress idorigh client ip ipaddress remote remotehost cdns",
     ),
-    (Slot::Connection, &["connection", "remoteport", "clientport", "cport"]),
-    (Slot::Method, &["requestmethod", "method", "csmethod", "httpmethod", "verb"]),
-    (Slot::Host, &["httphost", "xhostheader", "requesthost", "cshost", "host", "vhost", "authority", "servername"]),
-    (Slot::RequestLine, &["request", "requestline"]),
-    (Slot::Target, &["requesturi", "requesturl", "csuri"]),
-    (Slot::Path, &["requestpath", "csuristem", "uri", "path", "url", "documenturi"]),
-    (Slot::Query, &["args", "querystring", "query", "csuriquery", "requestquery"]),
+    (Slot::Connection, "connection remoteport clientport clientsrcport cport sourceport idorigp"),
+    (Slot::Method, "requestmethod clientrequestmethod method csmethod httpmethod reqmethod verb"),
+    (
+        Slot::Host,
+        "httphost xhostheader requesthost clientrequesthost cshost csurihost xhost host vhost authority urldomain \
+         reqhost servername",
+    ),
+    (Slot::RequestLine, "request requestline csrequestline httprequest"),
+    (Slot::Target, "originalrequesturiwithargs requesturi clientrequesturi requesturl csuri curi xenvoyoriginpath"),
+    (Slot::Url, "originalurl urloriginal urlfull csurl fullpath httptarget url"),
+    (
+        Slot::Path,
+        "requestpath clientrequestpath csuristem csuripath curistem uristem uripath uri path urlpath reqpath \
+         urldetailspath documenturi",
+    ),
+    (Slot::Query, "args querystring query csuriquery curiquery uriquery urlquery requestquery querystr"),
     (
         Slot::Status,
-        &["status", "downstreamstatus", "scstatus", "statuscode", "responsestatus", "responsecode", "httpstatus"],
+        "status downstreamstatus edgeresponsestatus scstatus statuscode responsestatus responsestatuscode \
+         responsecode httpstatus code response",
     ),
     (
         Slot::Size,
-        &[
-            "bodybytessent",
-            "downstreamcontentsize",
-            "bodybytes",
-            "size",
-            "responsesize",
-            "bytessent",
-            "scbytes",
-            "bytes",
-            "length",
-        ],
+        "bodybytessent downstreamcontentsize edgeresponsebodybytes responsebodybytes responsebodysize \
+         responsebodylen responsecontentlength bodybytes size responsesize responsebytes responselength bytessent \
+         sentbytes bytesout byteswritten networkbyteswritten edgeresponsebytes scbytes totalbytes bytes length",
     ),
-    (Slot::Body, &["requestbody"]),
+    (Slot::Body, "requestbody requestbodycontent"),
 ];
 
-const HEADERS: [(&str, &[&str]); 4] = [
-    ("User-Agent", &["useragent", "ua", "agent"]),
-    ("Referer", &["referer", "referrer", "httpreferrer"]),
-    ("X-Forwarded-For", &["xforwardedfor", "forwardedfor", "xff"]),
-    ("Content-Type", &["contenttype"]),
+const HEADERS: [(&str, &str); 9] = [
+    ("User-Agent", "useragent ua agent useragentoriginal clientrequestuseragent csuseragent cagent"),
+    ("Referer", "referer referrer httpreferrer clientrequestreferer csreferer csreferrer"),
+    ("Cookie", "cscookie"),
+    ("X-Forwarded-For", "xforwardedfor forwardedfor xff proxyaddxforwardedfor"),
+    ("X-Real-IP", "xrealip realip"),
+    ("CF-Connecting-IP", "cfconnectingip"),
+    ("True-Client-IP", "trueclientip"),
+    ("Content-Type", "contenttype"),
+    ("Content-Length", "requestcontentlength"),
 ];
 
 /// Keys that begin as nginx's variables for headers do, and are none.
-const NO_HEADERS: [&str; 3] = ["httpversion", "httpprotocol", "httpscheme"];
-const MOST_NAME_BYTES: usize = 64;
+const NO_HEADERS: [&str; 5] = ["version", "protocol", "scheme", "route", "flavor"];
+
+static FIELDS: LazyLock<HashMap<&[u8], Field>> = LazyLock::new(|| {
+    let each = |names: &'static str| names.split(' ').map(str::as_bytes);
+    let mut fields = HashMap::new();
+    for (slot, names) in SLOTS {
+        fields.extend(each(names).zip(0..).map(|(name, rank)| (name, Field::Ranked(slot, rank))));
+    }
+    for (header, names) in HEADERS {
+        fields.extend(each(names).map(|name| (name, Field::Header(header.as_bytes().into()))));
+    }
+    fields
+});
+
+/// A name's letters and digits, in lower case.
+pub fn plain(name: &[u8]) -> impl Iterator<Item = u8> {
+    name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase)
+}
+
+/// The meaning of a name that is already [`plain`].
+pub fn known(plain: &[u8]) -> Option<Field> {
+    FIELDS.get(plain).cloned()
+}
 
 pub fn field(name: &[u8]) -> Option<Field> {
-    let (mut room, mut length) = ([0; MOST_NAME_BYTES], 0);
-    for byte in name.iter().filter(|byte| !matches!(byte, b'_' | b'-')) {
-        *room.get_mut(length)? = byte.to_ascii_lowercase();
-        length += 1;
-    }
-    let rank = |names: &[&str]| names.iter().position(|known| known.as_bytes() == &room[..length]);
-    if let Some((slot, rank)) = SLOTS.iter().find_map(|(slot, names)| Some((*slot, rank(names)?))) {
-        return Some(Field::Ranked(slot, rank));
-    } else if let Some((header, _)) = HEADERS.iter().find(|(_, names)| rank(names).is_some()) {
-        return Some(Field::Header(header.as_bytes().into()));
-    } else if let Some(variable) = name.strip_prefix(b"http_").filter(|_| rank(&NO_HEADERS).is_none()) {
-        return Some(Field::Header(header_of_variable(variable).into()));
-    }
-    let traefik = name.strip_prefix(b"request_").filter(|rest| rest.first().is_some_and(u8::is_ascii_uppercase));
-    match traefik.or_else(|| name.strip_prefix(b"cs(")?.strip_suffix(b")"))? {
+    let lookup = |name| known(&plain(name).collect::<Vec<_>>());
+    if let Some(name) = w3c_header(name) {
         // CloudFront has its own name here, and the site's in x-host-header.
-        b"Host" => Some(Field::Ranked(Slot::Host, usize::MAX)),
-        header => Some(Field::header(header)),
+        return Some(if name.eq_ignore_ascii_case(b"host") { Field::fallback(Slot::Host) } else { header(name) });
     }
+    lookup(name).or_else(|| match name.strip_prefix(b"http_") {
+        Some(rest) if NO_HEADERS.iter().any(|known| known.as_bytes() == rest) => None,
+        // `http_status_code` is no header, but `http_date` and `http_connection` are.
+        Some(rest) => lookup(rest)
+            .filter(|field| !matches!(field.slot(), None | Some(Slot::Date | Slot::Time | Slot::Connection)))
+            .or_else(|| Some(Field::Header(header_of_variable(rest).into()))),
+        // Traefik's way.
+        None => name
+            .strip_prefix(b"request_")
+            .filter(|rest| rest.first().is_some_and(u8::is_ascii_uppercase))
+            .map(Field::header),
+    })
+}
+
+/// A header by its name, or by another spelling of it such as `user_agent` or `Referrer`.
+pub fn header(name: &[u8]) -> Field {
+    let is_respelled = name.contains(&b'_') || name.eq_ignore_ascii_case(b"referrer");
+    let usual = is_respelled.then(|| known(&plain(name).collect::<Vec<_>>())).flatten();
+    usual.filter(|field| field.slot().is_none()).unwrap_or_else(|| Field::header(name))
+}
+
+/// `cs(Cookie)` gives `Cookie`.
+fn w3c_header(name: &[u8]) -> Option<&[u8]> {
+    let (start, rest) = name.split_at_checked(3)?;
+    rest.strip_suffix(b")").filter(|_| start.eq_ignore_ascii_case(b"cs("))
 }
 
 /// `user_agent` gives `User-Agent`.

@@ -1,4 +1,4 @@
-//! The W3C extended layout of IIS and CloudFront, in which a `#Fields:` line names the columns.
+//! The W3C extended layout of IIS, CloudFront, Akamai and others, in which a `#Fields:` line names the columns.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use percent_encoding::percent_decode;
 
 use super::{Reading, names};
 use crate::entry::{Entry, Field, Slot};
-use crate::text::{quoted, word};
+use crate::text::{count, field, standard_method, word};
 
 #[derive(Default)]
 pub struct Layout {
@@ -18,34 +18,47 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn direct(&mut self, mut directive: &[u8]) {
-        match word(&mut directive) {
-            b"Date:" => self.date = word(&mut directive).to_vec(),
-            b"Fields:" => {
-                let names = directive.split(u8::is_ascii_whitespace).filter(|name| !name.is_empty());
-                self.cloudfront = names.clone().any(|name| name == b"x-edge-location");
-                self.columns = names.map(names::field).collect();
-            }
+    pub fn direct(&mut self, directive: &[u8]) {
+        let directive = directive.trim_ascii_start();
+        let (name, mut value) =
+            directive.split_at(directive.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
+        match (&name.to_ascii_lowercase()[..], value.split_off_first()) {
+            (b"date", Some(b':')) => self.date = word(&mut value).to_vec(),
+            (b"fields", Some(b':' | b'\t')) => self.name_columns(value),
+            // Azure App Service leaves the directive's name out.
+            (b"date", Some(b' ')) if value.starts_with(b"time ") => self.name_columns(directive),
             _ => {}
         }
     }
 
-    pub fn read(&self, line: &[u8]) -> Reading {
+    fn name_columns(&mut self, names: &[u8]) {
+        let names = names.split(u8::is_ascii_whitespace).filter(|name| !name.is_empty());
+        self.cloudfront = names.clone().any(|name| name == b"x-edge-location");
+        self.columns = names.map(names::field).collect();
+    }
+
+    pub fn read(&self, line: &[u8]) -> Option<Reading> {
         self.columns.first()?;
         let (mut entry, mut rest, tabs) = (Entry::default(), line, line.contains(&b'\t'));
         let mut cells = line.split(|&byte| byte == b'\t');
         for column in &self.columns {
             let value = match (tabs, rest.is_empty()) {
-                (true, _) => cells.next()?,
-                (false, false) => quoted(&mut rest).unwrap_or_else(|| word(&mut rest)),
+                (true, _) => cells.next().map(|cell| if let [b'"', inner @ .., b'"'] = cell { inner } else { cell })?,
+                (false, false) => field(&mut rest),
                 (false, true) => return None,
             };
-            if let Some(field) = column {
-                entry.set(field.clone(), self.decoded(field, value));
+            match column {
+                Some(field) => entry.set(field.clone(), self.decoded(field, value)),
+                None if standard_method(value) == Some(value) => entry.set(Field::fallback(Slot::Method), value),
+                None => {}
             }
         }
-        entry.set(Field::Ranked(Slot::Date, usize::MAX), &self.date);
-        Some(("w3c", entry.finish())).filter(|(_, outcome)| !matches!(outcome, Err(Skip::BadTime)))
+        // A space within a value moves the later ones into the wrong columns.
+        if !(tabs || rest.is_empty()) || entry.get(Slot::Status).is_some_and(|status| count(status).is_none()) {
+            return None;
+        }
+        entry.set(Field::fallback(Slot::Date), &self.date);
+        Some(Reading::new("w3c", entry.finish())).filter(|reading| !matches!(reading.outcome, Err(Skip::BadTime)))
     }
 
     /// CloudFront percent-encodes every value over again, and IIS writes `+` for a space in a header.

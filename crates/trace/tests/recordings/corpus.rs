@@ -45,7 +45,9 @@ fn check(folder: &str, count: &str) {
         assert_eq!(methods.join(","), expected["methods"].replace("unstated", "GET"), "{name}");
         for (key, time) in [("first_time", info.first_time), ("last_time", info.last_time)] {
             let stated = expected.get(key).map(|text| format!("{}Z", text.trim_end_matches('Z')));
-            assert!(stated.is_none_or(|text| text.parse::<Timestamp>().unwrap() == time), "{name}: {key} is {time}");
+            let earlier = stated.map_or(0, |text| text.parse::<Timestamp>().unwrap().duration_since(time).as_micros());
+            // Other tools take a load balancer's first time, which is that of the response, 0.105 s after the request.
+            assert_eq!(earlier, if info.format == "aws" { 104_531 } else { 0 }, "{name}: {key} is {time}");
         }
         if let Some(stated) = expected.get("connections_with_requests") {
             let connections: BTreeSet<_> = records.iter().map(|record| record.connection).collect();

@@ -4,82 +4,8 @@ use corewise_http::request::{Request, header_room};
 use corewise_trace::{LogFormat, Options, Parts, Record, is_recording, request_type};
 use proptest::prelude::*;
 
-use crate::rig::{assert_refused, gzip, line, read, seeded, told, try_read};
-
-/// A format's name, a log in it, and what that holds.
-const LAYOUTS: &[(&str, &str, &str)] = &[
-    (
-        "common",
-        r#"10.0.0.1 - Ann Lee [01/Mar/2026:13:00:05 +0100] "GET /a b"c HTTP/1.0" 304 -"#,
-        r#"2026-03-01T12:00:05Z 10.0.0.1#- GET /a%20b"c 304 0"#,
-    ),
-    (
-        "combined",
-        r#"shop.test:443 ::1 - - [01/Mar/2026:07:00:05 -0500] "POST /caf\xC3\xA9?q=1 HTTP/2.0" 201 17 "http://r/" "A \"B\" C" 0.1"#,
-        r#"2026-03-01T12:00:05Z ::1#- POST shop.test/caf%C3%A9?q=1 201 17 [Referer: http://r/] [User-Agent: A \"B\" C]"#,
-    ),
-    (
-        "combined",
-        r#"Mar  1 12:00:05 web nginx[7]: 10.0.0.1 - - [01/Mar/2026:12:00:05 +0000] "GET / HTTP/1.1" 200 1 "-" "-" "10.9.9.9, 10.0.0.2""#,
-        "2026-03-01T12:00:05Z 10.9.9.9#- GET / 200 1 [X-Forwarded-For: 10.9.9.9, 10.0.0.2]",
-    ),
-    (
-        "json",
-        r#"{"time_local":"01/Mar/2026:12:00:05 +0000","msec":"1772366405.250","remote_addr":"10.0.0.1","uri":"/a","request_uri":"\/a?b=1","request_method":"PUT","status":"200","bytes_sent":"300","body_bytes_sent":"9","http_accept_language":"d\u00e9","http_referer":"","request_body":"{\x22n\x22:1}"}"#,
-        r#"2026-03-01T12:00:05.25Z 10.0.0.1#- PUT /a?b=1 200 9 [Accept-Language: d\xc3\xa9] {\"n\":1}"#,
-    ),
-    (
-        "json",
-        r#"{"ts":1772366405.5000006,"logger":"http.log.access","request":{"remote_ip":"10.0.0.2","remote_port":"7","client_ip":"10.0.0.1","method":"GET","host":"h:8","uri":"/a","headers":{"Cookie":["a=1","b=2"]}},"size":3,"status":200,"resp_headers":{"Server":["x"]}}"#,
-        "2026-03-01T12:00:05.500001Z 10.0.0.1#7 GET h:8/a 200 3 [Cookie: a=1; b=2]",
-    ),
-    (
-        "json",
-        r#"{"ClientAddr":"10.0.0.1:7","ClientHost":"10.0.0.1","ClientPort":"7","DownstreamContentSize":3,"DownstreamStatus":404.0,"RequestHost":"h","RequestMethod":"GET","RequestPath":"/a?b","StartUTC":"2026-03-01T12:00:05.123456789Z","request_User-Agent":"u","time":"2026-03-01T12:00:09Z"}"#,
-        "2026-03-01T12:00:05.123457Z 10.0.0.1#7 GET h/a?b 404 3 [User-Agent: u]",
-    ),
-    (
-        "common",
-        r#"{"log":"10.0.0.1 - - [01/Mar/2026:12:00:05 +0000] \"GET /docker HTTP/1.1\" 200 1\n","stream":"stdout"}"#,
-        "2026-03-01T12:00:05Z 10.0.0.1#- GET /docker 200 1",
-    ),
-    (
-        "w3c",
-        "#Fields: date time cs-method cs-uri-stem cs-uri-query c-ip cs(User-Agent) cs(Cookie) sc-status\n\
-         2026-03-01 12:00:05 GET /a b=1+2 10.0.0.1 A+B a=x+y;+b=2 200",
-        "2026-03-01T12:00:05Z 10.0.0.1#- GET /a?b=1+2 200 - [User-Agent: A B] [Cookie: a=x+y; b=2]",
-    ),
-    (
-        "w3c",
-        "#Fields: date time x-edge-location sc-bytes cs-method cs(Host) cs-uri-stem cs(User-Agent) x-host-header\n\
-         2026-03-01\t12:00:05\tFRA\t7\tGET\tcdn.test\t/a%2520b\tA%20B\tshop.test",
-        "2026-03-01T12:00:05Z #- GET shop.test/a%20b - 7 [User-Agent: A B]",
-    ),
-    (
-        "aws",
-        r#"h2 2026-03-01T12:00:05.000001Z app/x/1 2001:db8::1:7 - -1 -1 -1 503 - 34 366 "GET https://h:443/a HTTP/2.0" "u" - -"#,
-        "2026-03-01T12:00:05.000001Z 2001:db8::1#7 GET h/a 503 366 [User-Agent: u]",
-    ),
-    (
-        "aws",
-        r#"2026-03-01T12:00:05.5Z classic 10.0.0.1:7 10.0.0.9:80 0.1 0.1 0.1 200 200 0 29 "GET http://h:80/ HTTP/1.1""#,
-        "2026-03-01T12:00:05.5Z 10.0.0.1#7 GET h/ 200 29",
-    ),
-    (
-        "haproxy",
-        r#"Mar  1 12:00:06 lb haproxy[3]: 10.0.0.1:7 [01/Mar/2026:12:00:05.250] in~ out/one 0/0/1/2/3 200 40 - - ---- 1/1/0/0/0 0/0 {a b} "GET /a#22b HTTP/1.1""#,
-        r#"2026-03-01T12:00:05.25Z 10.0.0.1#7 GET /a"b 200 40"#,
-    ),
-];
-
-#[test]
-fn each_layout_gives_its_fields() {
-    for (format, log, expected) in LAYOUTS {
-        let read = read(log);
-        assert_eq!(read.records.iter().map(told).collect::<Vec<_>>(), [*expected]);
-        assert_eq!((read.notes.format().as_str(), read.skipped()), (*format, vec![]));
-    }
-}
+use crate::layouts::LAYOUTS;
+use crate::rig::{assert_refused, gzip, line, read, seeded, told, try_read, utf16};
 
 #[test]
 fn each_layout_gives_the_same_as_people_really_have_it() {
@@ -87,6 +13,7 @@ fn each_layout_gives_the_same_as_people_really_have_it() {
         let noise =
             b"2026/03/01 12:00:00 [notice] 1#1: start \xff\xfe worker\r\n{\"ts\":1772366400,\"path\":\"/data\"}\r\n";
         let lines = log.replace('\n', "\r\n\r\n");
+        assert_eq!(read(gzip(utf16(&lines))).records, read(log).records, "{log}");
         let messy = [b"\xef\xbb\xbf\r\n", &noise[..], b"\0\0\0", lines.as_bytes(), b" \r\n\r\n", noise].concat();
         for packed in [gzip(&messy), zstd::encode_all(&messy[..], 1).unwrap(), messy] {
             let found = read(packed);
@@ -189,7 +116,6 @@ fn what_is_no_log_or_past_a_limit_is_refused_with_the_cause() {
     assert_refused("hello\n", "--log-format");
     assert_refused("hello\n".repeat(10_000) + &line(0, "/"), "the first 10,000 lines");
     assert_refused(line(0, "/") + &"x".repeat(2 << 20), "line 2 is longer than 1 MiB");
-    assert_refused(b"\xff\xfe1\x000\x00", "UTF-16");
     assert_refused(line(0, "/").replace('\n', "\r").repeat(2), "end in CR alone");
     assert_refused(b"BZh91AY&SY", "bzcat");
     let blank = zstd::encode_all(format!("{:1023}\n", "").repeat(1024).as_bytes(), 1).unwrap();

@@ -14,6 +14,7 @@ use corewise_trace::{Moment, Options, Record, Recording, Writer};
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::own_site::{Hosts, OwnSite};
 use super::{cannot_keep, path_of};
 
 const SAMPLE_FILE: &str = "sample.json";
@@ -25,6 +26,8 @@ pub struct Selection {
     pub options: Options,
     /// So much recorded time warms the server: that before `since`, or without one the first.
     pub warm_up: Option<Span>,
+    /// The target's. Of the sites in a HAR file, that of this host is wanted, if it is there.
+    pub host: Option<String>,
 }
 
 pub struct Import {
@@ -33,6 +36,7 @@ pub struct Import {
     pub(super) measured_from: Option<Timestamp>,
     pub(super) skipped: BTreeMap<String, u64>,
     pub(super) doubts: Vec<Caveat>,
+    pub(super) site: OwnSite,
     _copy: Option<File>,
 }
 
@@ -55,7 +59,8 @@ impl Import {
     pub fn new(selection: &Selection) -> Result<Self, BadInput> {
         match &selection.files[..] {
             [folder] if is_sample(folder) && selection.options == Options::default() && selection.warm_up.is_none() => {
-                Self::of_sample(folder).map_err(|cause| cause.within(folder.join(SAMPLE_FILE).display()))
+                Self::of_sample(folder, selection.host.as_deref())
+                    .map_err(|cause| cause.within(folder.join(SAMPLE_FILE).display()))
             }
             files if files.iter().any(|file| is_sample(file)) => {
                 refuse!(
@@ -66,7 +71,7 @@ impl Import {
         }
     }
 
-    fn of_files(Selection { files, options, warm_up }: &Selection) -> Result<Self, BadInput> {
+    fn of_files(Selection { files, options, warm_up, host }: &Selection) -> Result<Self, BadInput> {
         let lead = *warm_up.unwrap_or_default();
         let earlier = options.since.map(|since| match since {
             Moment::At(time) => Moment::At(time.checked_sub(lead).unwrap_or(Timestamp::MIN)),
@@ -75,8 +80,11 @@ impl Import {
         let mut recording = Recording::open(files, &Options { since: earlier, ..options.clone() })?;
         let (copy, mut is_empty) = (tempfile::tempfile().map_err(cannot_keep)?, true);
         let mut writer = Writer::new(BufWriter::new(&copy)).map_err(cannot_keep)?;
+        let mut hosts = Hosts::default();
         for record in &mut recording {
-            writer.write(&record?).map_err(cannot_keep)?;
+            let record = record?;
+            hosts.note(&record);
+            writer.write(&record).map_err(cannot_keep)?;
             is_empty = false;
         }
         writer.finish().and_then(|mut out| out.flush()).map_err(cannot_keep)?;
@@ -92,11 +100,12 @@ impl Import {
             measured_from: since.map(|since| since.resolve(recording.start())),
             skipped: recording.notes().skipped().map(|(why, count, _)| (why.code().to_owned(), count)).collect(),
             doubts: recording.notes().doubts(),
+            site: hosts.choose(host.as_deref()),
             _copy: Some(copy),
         })
     }
 
-    fn of_sample(folder: &Path) -> Result<Self, BadInput> {
+    fn of_sample(folder: &Path, host: Option<&str>) -> Result<Self, BadInput> {
         #[derive(Deserialize)]
         struct Sample {
             windows: Vec<Window>,
@@ -116,12 +125,24 @@ impl Import {
                 "this sample has no requests, as one of a series has none; sample the log or capture itself"
             );
         }
+        let mut hosts = Hosts::default();
         for window in &mut windows {
             window.weight /= whole;
             window.file = window.file.as_ref().and_then(|file| file.file_name()).map(|name| folder.join(name));
+            window.read(|record| {
+                hosts.note(record);
+                Ok(())
+            })?;
         }
         doubts.extend(slice.map(|slice| SampleDoubt::OnlyASlice(slice.share).into()));
-        Ok(Self { windows, measured_from: None, skipped: BTreeMap::new(), doubts, _copy: None })
+        Ok(Self {
+            windows,
+            measured_from: None,
+            skipped: BTreeMap::new(),
+            doubts,
+            site: hosts.choose(host),
+            _copy: None,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 
 use corewise_model::refuse;
-use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
+use corewise_model::replay::{Recorded, ReplayDoubt, Stretch, TrafficOverTime};
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_trace::Record;
@@ -17,6 +17,7 @@ use super::peak::Peak;
 use super::rewrite::{Rewriter, Sending};
 use super::visits::Visits;
 use super::{Playlist, cannot_keep, path_of};
+use crate::request::takes_body;
 use crate::site::stand_in::{Plan, StandIn, Survey};
 
 /// A warm-up is judged in blocks of this size, as far as that makes a useful number of them.
@@ -24,6 +25,7 @@ const USUAL_BLOCK: u64 = 5000;
 const LEAST_BLOCK: u64 = 50;
 const BLOCKS: (u64, u64) = (20, 40);
 const MOST_STEPS: u64 = 120;
+const OTHER_SITE: &str = "other_site";
 
 /// The playlist can be sent as long as this lives.
 pub struct LaidOut {
@@ -91,19 +93,26 @@ struct Census {
     peak: (f64, Timestamp),
     skipped: BTreeMap<&'static str, u64>,
     survey: Survey,
+    /// The requests that are sent with a method that takes a body, and those that have one.
+    writes: u64,
+    bodies: u64,
 }
 
 impl Import {
     pub fn lay_out(&self, sending: &Sending) -> Result<LaidOut, BadInput> {
-        let Census { warm_up, windows, peak, skipped, survey } = self.census(sending)?;
+        let Census { warm_up, windows, peak, skipped, survey, writes, bodies } = self.census(sending)?;
         let stretches: Vec<_> = windows.iter().zip(&self.windows).map(|(run, window)| run.stretch(window)).collect();
         let mut writing = Writing::new(sending, sending.to_stand_in.then(|| survey.plan())).map_err(cannot_keep)?;
         writing.blocks = blocks(warm_up.requests);
         let warm_up_blocks = writing.blocks.len();
         writing.traffic = self.windows[0].start.is_none().then(|| steps(warm_up, windows[0]));
         let mut doubts = self.doubts.clone();
+        doubts.extend(skipped.get(OTHER_SITE).map(|&count| self.site.doubt(count)));
+        if writes > 0 && bodies == 0 && !sending.to_stand_in {
+            doubts.push(ReplayDoubt::NoBodies { count: writes }.into());
+        }
         for (window, stretch) in self.windows.iter().zip(&stretches) {
-            let write = |record: &Record| match sending.skips(record) {
+            let write = |record: &Record| match self.skips(record, sending) {
                 Some(_) => Ok(()),
                 None => writing.add(record, self.is_warm_up(record), stretch).map_err(cannot_keep),
             };
@@ -147,6 +156,11 @@ impl Import {
         Ok(LaidOut { playlist, stand_in, _files: (entries, index) })
     }
 
+    /// Why a request is not sent, if it is not.
+    fn skips(&self, record: &Record, sending: &Sending) -> Option<&'static str> {
+        if self.site.has(record) { sending.skips(record) } else { Some(OTHER_SITE) }
+    }
+
     fn is_warm_up(&self, record: &Record) -> bool {
         self.measured_from.is_some_and(|from| record.time < from)
     }
@@ -156,7 +170,7 @@ impl Import {
         for window in &self.windows {
             let (mut run, mut peak) = (Run::default(), Peak::default());
             window.read(|record| {
-                let skip = sending.skips(record);
+                let skip = self.skips(record, sending);
                 match (skip, self.is_warm_up(record)) {
                     (Some(_), true) => {}
                     (Some(why), false) => *census.skipped.entry(why).or_default() += 1,
@@ -164,6 +178,8 @@ impl Import {
                     (None, false) => {
                         run.count(record.time);
                         peak.count(record.time);
+                        census.writes += u64::from(takes_body(record.method().as_bytes()));
+                        census.bodies += u64::from(!record.body().is_empty());
                     }
                 }
                 if skip.is_none() && sending.to_stand_in {

@@ -7,6 +7,7 @@ mod entry;
 mod import;
 mod in_order;
 mod layout;
+mod own_site;
 mod peak;
 pub(crate) mod player;
 mod rewrite;

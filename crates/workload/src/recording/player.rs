@@ -22,6 +22,8 @@ use crate::source::{Aftermath, Ending, Order, Source};
 
 /// A size is like the recorded one within one part in this many.
 const LIKE_SIZE: u64 = 20;
+/// The bytes of a response's status line and its empty line, with the shortest reason and with the longest.
+const STATUS_LINE_BYTES: [u64; 2] = [17, 48];
 /// A larger buffer is given back, or a few uploads would in time swell them all.
 const MOST_IDLE_BYTES: usize = 16 << 10;
 
@@ -51,6 +53,8 @@ struct Exchange {
     jar: u64,
     /// Of the answer's content so far.
     size: u64,
+    /// Of its header lines, as HTTP/1.1 writes them.
+    header_bytes: u64,
 }
 
 /// What the user adds to every request.
@@ -167,6 +171,7 @@ impl Source for Player {
             let exchange = &mut self.exchanges[ticket];
             self.common.write(&taken, &mut self.jars, &mut exchange.request);
             (exchange.expected, exchange.jar, exchange.size) = (taken.entry.expected, taken.jar, 0);
+            exchange.header_bytes = 0;
             Order { due: taken.due, class: 0, pace_class: None, client: taken.seat, ticket }
         };
         let taken = match &mut self.feed {
@@ -185,6 +190,7 @@ impl Source for Player {
     }
 
     fn header(&mut self, order: &Order, name: &str, value: &[u8]) {
+        self.exchanges[order.ticket].header_bytes += (name.len() + value.len() + 4) as u64;
         if name.eq_ignore_ascii_case("set-cookie") {
             let exchange = &self.exchanges[order.ticket];
             self.jars.set(exchange.jar, value, &RequestUrl::of(&exchange.request.bytes, self.common.is_tls));
@@ -201,13 +207,16 @@ impl Source for Player {
     }
 
     fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault> {
-        let Exchange { expected, size, .. } = self.exchanges[order.ticket];
+        let Exchange { expected, size, header_bytes, .. } = self.exchanges[order.ticket];
         self.has_answered = true;
         if let Some(recorded) = expected.status {
             self.fidelity.status.count(status == recorded);
         }
         if let Some(recorded) = expected.size {
-            self.fidelity.size.count(size.abs_diff(recorded) <= recorded / LIKE_SIZE);
+            // Many logs count the response's head in its size, and nothing in a line says so.
+            let [least, most] = STATUS_LINE_BYTES.map(|line| line + header_bytes + size);
+            let is_alike = |size: u64| size.abs_diff(recorded) <= recorded / LIKE_SIZE;
+            self.fidelity.size.count(is_alike(size) || is_alike(recorded.clamp(least, most)));
         }
         let is_ok = is_success(status)
             || expected.status == Some(status)

@@ -12,6 +12,9 @@ use crate::site::stand_in::Fit;
 const ABOUT_THE_FILE: [&str; 7] =
     ["if-none-match", "if-modified-since", "if-match", "if-unmodified-since", "if-range", "range", "accept-encoding"];
 
+/// Many frameworks take the method from these headers.
+const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
 /// How a recording is sent.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sending {
@@ -44,8 +47,11 @@ impl Methods {
 impl Sending {
     /// Why a request is not sent, if it is not.
     pub(super) fn skips(&self, record: &Record) -> Option<&'static str> {
+        let overrides = record.headers().filter(|(name, _)| OVERRIDES.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        let is_allowed = |method: &[u8]| self.methods.allow(&String::from_utf8_lossy(method).to_ascii_uppercase());
         match record.status {
             _ if !self.methods.allow(record.method()) => Some("method"),
+            _ if !overrides.map(|(_, method)| method).all(is_allowed) => Some("method"),
             Some(101) => Some("upgrade"),
             _ => None,
         }

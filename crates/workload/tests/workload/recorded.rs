@@ -9,6 +9,7 @@ use corewise_workload::recording::{Import, Methods, Selection, Sending};
 use corewise_workload::schedule::Part;
 use corewise_workload::source::{Ending, Source};
 use corewise_workload::{Traffic, Workload};
+use serde_json::json;
 
 use crate::rig::ORIGIN;
 
@@ -62,4 +63,61 @@ fn a_visit_waits_for_the_cookies_that_the_target_sets() {
     for request in overload(true).0 {
         assert_eq!(request.contains("Cookie: session=1"), !request.starts_with("GET /0 "), "{request}");
     }
+}
+
+/// A URL, the status of its response, and the request's headers.
+type Fetch<'a> = (&'a str, u16, &'a [(&'a str, &'a str)]);
+
+/// The paths that are sent of a HAR file with these requests, and what its doubts say.
+fn sent_of_har(requests: &[Fetch], host: Option<&str>) -> (Vec<String>, String) {
+    let entry = |(&(url, status, headers), number): (&Fetch, u32)| {
+        let headers: Vec<_> = headers.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+        json!({
+            "startedDateTime": format!("2026-03-01T00:00:00.{number}Z"),
+            "request": {"method": "GET", "url": url, "headers": headers},
+            "response": {"status": status},
+        })
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let entries: Vec<_> = requests.iter().zip(0..).map(entry).collect();
+    std::fs::write(&file, json!({"log": {"entries": entries}}).to_string()).unwrap();
+    let selection = Selection { files: vec![file.path().into()], host: host.map(Into::into), ..Selection::default() };
+    let sending = Sending { in_order: true, methods: Methods::Safe, replaced: Vec::new(), to_stand_in: false };
+    let laid_out = Import::new(&selection).unwrap().lay_out(&sending).unwrap();
+    let (workload, load) =
+        (Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default()), Load::Speed(1.0));
+    let mut source =
+        workload.sources(ORIGIN, &Default::default(), load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
+    let mut paths = Vec::new();
+    while source.due(Duration::MAX).is_some() {
+        let Some(order) = source.take(Duration::ZERO, Duration::MAX) else { continue };
+        paths.extend(String::from_utf8_lossy(&source.request(&order).bytes).split(' ').nth(1).map(str::to_owned));
+    }
+    assert_eq!(laid_out.playlist.recorded.skipped.values().sum::<u64>() as usize, requests.len() - paths.len());
+    (paths, laid_out.playlist.doubts.iter().map(|doubt| doubt.message.clone()).collect())
+}
+
+#[test]
+fn of_a_har_file_only_the_site_s_own_reads_are_sent() {
+    let from_page = ("Referer", "https://app.shop.test/page");
+    let requests: [Fetch; 7] = [
+        ("https://login.test/form", 200, &[("Sec-Fetch-Dest", "document")]),
+        ("https://app.shop.test/page", 200, &[("Sec-Fetch-Dest", "document"), ("Referer", "https://login.test/")]),
+        ("https://api.shop.test/api", 200, &[from_page, ("Sec-Fetch-Site", "same-site")]),
+        ("https://img.app.shop.test/a.png", 200, &[from_page]),
+        ("https://pay.test/me", 200, &[from_page, ("Authorization", "Bearer t"), ("X-Forwarded-For", "192.0.2.1")]),
+        ("https://notapp.shop.test/alike", 200, &[]),
+        ("https://app.shop.test/delete", 200, &[("X-HTTP-Method-Override", "delete")]),
+    ];
+    let (paths, doubts) = sent_of_har(&requests, Some("127.0.0.1:8080"));
+    assert_eq!(paths, ["/page", "/api", "/a.png"]);
+    assert!(doubts.contains("than app.shop.test (3): login.test, pay.test, notapp.shop.test."), "{doubts}");
+    assert_eq!(sent_of_har(&requests, Some("PAY.test:8080")).0, ["/me"]);
+    let bare: [Fetch; 4] = [
+        ("http://short.test/r", 302, &[]),
+        ("http://www.shop.test/", 200, &[]),
+        ("http://other.test/1", 200, &[]),
+        ("http://other.test/2", 200, &[]),
+    ];
+    assert_eq!(sent_of_har(&bare, None).0, ["/"]);
 }

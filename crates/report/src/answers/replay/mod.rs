@@ -87,9 +87,11 @@ pub fn of_recording(recorded: &Recorded, conclusion: Option<&Conclusion>) -> Sum
     let rate =
         format!("{mean} requests/s on average, and {peak} in the busiest minute ({})", moment(recorded.peak_time));
     let (site, unlike) = recorded.stand_in.as_ref().map(stand_in).unzip();
+    let writes =
+        if recorded.skipped.contains_key("method") { "; writes are sent only if --methods names them" } else { "" };
     let facts = [
         ("Rate", rate),
-        ("Skipped", reasons(&recorded.skipped)),
+        ("Skipped", reasons(&recorded.skipped) + writes),
         ("Stand-in site", site.unwrap_or_default()),
         ("Not reproduced", unlike.unwrap_or_default()),
     ];

@@ -38,7 +38,7 @@ struct Variable {
 }
 
 impl LogFormat {
-    pub(super) fn read(&self, line: &[u8]) -> Reading {
+    pub(super) fn read(&self, line: &[u8]) -> Option<Reading> {
         let (mut entry, mut rest) = (Entry::default(), line.strip_prefix(self.opening.as_bytes())?);
         // A time may be written in several parts, as Apache's manual has it with the zone after the fraction.
         let (mut patterns, mut parts) = (String::new(), Vec::new());
@@ -60,7 +60,7 @@ impl LogFormat {
         if !patterns.is_empty() {
             entry.time = time::by_pattern(&patterns, &parts);
         }
-        Some(("custom", entry.finish()))
+        Some(Reading::new("custom", entry.finish()))
     }
 }
 

@@ -29,7 +29,7 @@ pub fn parse(typed: &str) -> Result<LogFormat, BadInput> {
         refuse!("it has no variable; put it in single quotes, or leave it out for a well-known layout")
     } else if !has(&[Slot::Time]) {
         refuse!("it has no time, such as $time_local, $time_iso8601, $msec or %t")
-    } else if !has(&[Slot::RequestLine, Slot::Target, Slot::Path]) {
+    } else if !has(&[Slot::RequestLine, Slot::Target, Slot::Url, Slot::Path]) {
         refuse!("it has no request, such as $request, $request_uri, %r or %U")
     } else {
         Ok(format)
@@ -57,7 +57,7 @@ fn unquoted(text: &str) -> String {
 fn push(variables: &mut Vec<Variable>, variable: Variable) -> Result<(), BadInput> {
     match variables.last().filter(|last| last.closing.is_empty()) {
         Some(last) if last.field.is_none() && variable.field.is_none() => {}
-        Some(_) if !matches!(variable.slot(), Some(Slot::Target | Slot::Path)) => {
+        Some(_) if !matches!(variable.slot(), Some(Slot::Target | Slot::Url | Slot::Path)) => {
             return refuse!("two variables have nothing between them, so their values cannot be told apart");
         }
         _ => variables.push(variable),
@@ -73,6 +73,8 @@ fn nginx(rest: &mut &str) -> Variable {
             rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()));
         name
     });
+    // To nginx this is the request's length, though other logs call the response's so.
+    let name = if name == "content_length" { "http_content_length" } else { name };
     Variable { field: names::field(name.as_bytes()), ..Variable::default() }
 }
 

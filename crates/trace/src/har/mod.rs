@@ -1,21 +1,18 @@
 //! Reads the HTTP Archives that browsers and proxies export, one entry at a time.
 
+mod body;
+
 use corewise_model::text::BadInput;
 use corewise_model::trace::Skip;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{Entry, Field, Gathered, Slot};
 use crate::input::Input;
-use crate::json::{Json, is_separator};
+use crate::json::{Json, next_value};
+use crate::record::BROWSER;
 use crate::source::Source;
-use crate::text::BYTE_ORDER_MARK;
 use crate::{Notes, Record};
 
-/// An entry holds its response's whole content.
-const MOST_ENTRY_BYTES: usize = 64 << 20;
-
 pub(crate) fn starts_like_one(start: &[u8]) -> bool {
-    let start = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start);
     let start: Vec<u8> = start.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(32).collect();
     let keys = ["version", "creator", "browser", "pages", "entries", "comment", "_"];
     start.strip_prefix(br#"{"log":{""#).is_some_and(|rest| keys.iter().any(|key| rest.starts_with(key.as_bytes())))
@@ -43,29 +40,10 @@ impl Reader {
         Ok(())
     }
 
-    /// The length of the next key, value or closing bracket, all of which the input then holds.
-    fn next_value(&mut self) -> Result<Option<usize>, BadInput> {
-        while self.input.peek(1)?.first().is_some_and(is_separator) {
-            self.input.consume(1);
-        }
-        let mut wanted = 1;
-        loop {
-            let held = self.input.peek(wanted)?;
-            match Json::first(held) {
-                Some(value) => return Ok(Some(value.raw().len())),
-                None if held.len() < wanted => return Ok(None),
-                None if held.len() < MOST_ENTRY_BYTES => wanted = (held.len() * 2).min(MOST_ENTRY_BYTES),
-                None => {
-                    return Err(self.input.refusal("an entry is over the limit of 64 MiB; export it without content"));
-                }
-            }
-        }
-    }
-
     fn find_entries(&mut self) -> Result<(), BadInput> {
         self.pass(b'{')?;
         self.pass(b'{')?;
-        while let Some(length) = self.next_value()? {
+        while let Some(length) = next_value(&mut self.input)? {
             let key = self.input.held()[..length].to_vec();
             self.input.consume(length);
             match &key[..] {
@@ -85,19 +63,17 @@ impl Source for Reader {
             self.find_entries()?;
         }
         let mut number = self.entries.unwrap_or(0);
-        while let Some(length) = self.next_value()? {
+        while let Some(length) = next_value(&mut self.input)? {
             let Some(entry) = Json::first(self.input.held()).filter(|entry| entry.raw() != b"]") else {
                 return Ok(None);
             };
             number += 1;
-            let record = read(entry).inspect_err(|&reason| {
-                let place = format_args!("{}, entry {number}", self.input.name);
-                notes.skip(reason, place, &entry.get("request").get("url").text());
-            });
+            let place = format_args!("{}, entry {number}", self.input.name);
+            let record = notes.take(read(entry), place, &entry.get("request").get("url").text());
             self.input.consume(length);
             self.entries = Some(number);
-            if let Ok(record) = record {
-                return Ok(Some(record));
+            if record.is_some() {
+                return Ok(record);
             }
         }
         notes.cut(&self.input.name);
@@ -105,7 +81,7 @@ impl Source for Reader {
     }
 }
 
-fn read(json: Json) -> Result<Record, Skip> {
+fn read(json: Json) -> Result<Gathered, Skip> {
     let (request, response) = (json.get("request"), json.get("response"));
     let url = request.get("url").text();
     let url = url.split(|&byte| byte == b'#').next().unwrap_or_default();
@@ -115,7 +91,7 @@ fn read(json: Json) -> Result<Record, Skip> {
     }
     let mut entry = Entry::default();
     entry.set(Slot::Time, json.get("startedDateTime").text());
-    entry.set(Slot::Client, &b"browser"[..]);
+    entry.known_client = Some(BROWSER);
     entry.set(Slot::Connection, json.get("connection").text());
     entry.set(Slot::Method, request.get("method").text());
     entry.set(Slot::Target, url);
@@ -123,11 +99,12 @@ fn read(json: Json) -> Result<Record, Skip> {
         entry.set(Field::header(&header.get("name").text()), header.get("value").text());
     }
     entry.set(Slot::Status, response.get("status").text());
-    add_body(request.get("postData"), &mut entry)?;
-    let mut record = entry.finish()?;
-    if record.body().is_empty() && request.get("bodySize").count().is_some_and(|size| size > 0) {
-        return Err(Skip::Incomplete);
+    let body = body::of(request, &entry)?;
+    if !body.is_empty() && entry.header("content-type").is_none() {
+        entry.set(Field::header(b"Content-Type"), request.get("postData").get("mimeType").text());
     }
+    entry.checked_body = Some(body.into());
+    let (mut record, gaps) = entry.finish()?;
     // The size as it was sent, if the browser did not take the content from its cache.
     let (sent, content) = (response.get("bodySize").count(), response.get("content").get("size").count());
     record.size = match record.status {
@@ -135,23 +112,5 @@ fn read(json: Json) -> Result<Record, Skip> {
         Some(204 | 304) => Some(0),
         Some(_) => sent.filter(|&size| size > 0).or(content).or(sent),
     };
-    Ok(record)
-}
-
-fn add_body<'a>(posted: Json<'a>, entry: &mut Entry<'a>) -> Result<(), Skip> {
-    const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
-    let (mut body, media_type) = (posted.get("text").text(), posted.get("mimeType").text());
-    if body.is_empty() {
-        let encoded = |param: Json, key| percent_encode(&param.get(key).text(), ENCODED).to_string();
-        let pair = |param| format!("{}={}", encoded(param, "name"), encoded(param, "value"));
-        body = posted.get("params").items().map(pair).collect::<Vec<_>>().join("&").into_bytes().into();
-        if !body.is_empty() && media_type.starts_with(b"multipart/") {
-            return Err(Skip::Incomplete);
-        }
-    }
-    if !body.is_empty() && !entry.has_header("content-type") {
-        entry.set(Field::header(b"Content-Type"), media_type);
-    }
-    entry.set(Slot::Body, body);
-    Ok(())
+    Ok((record, gaps))
 }

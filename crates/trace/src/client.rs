@@ -1,0 +1,93 @@
+//! Finds who sent a request, in the ways that servers and proxies write an address.
+
+use std::net::IpAddr;
+
+use corewise_http::field::{decimal, members};
+
+use crate::Parts;
+
+/// The headers in which a proxy passes on its client's address. The first of them that holds one counts.
+const FORWARDING: [&str; 10] = [
+    "x-forwarded-for",
+    "forwarded",
+    "cf-connecting-ip",
+    "true-client-ip",
+    "fastly-client-ip",
+    "x-real-ip",
+    "x-client-ip",
+    "x-azure-clientip",
+    "x-envoy-external-address",
+    "cloudfront-viewer-address",
+];
+/// Linux gives the connections that a program opens ports from here up.
+const FIRST_EPHEMERAL_PORT: u64 = 32_768;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Address<'a> {
+    pub text: &'a [u8],
+    pub port: Option<u64>,
+    ip: IpAddr,
+}
+
+impl<'a> Address<'a> {
+    /// `192.0.2.1` or `2001:db8::1`, perhaps with a port, in brackets or quotes, or mapped into IPv6.
+    pub fn parse(mut text: &'a [u8]) -> Option<Self> {
+        while let [b'"' | b'(' | b'/' | b' ', rest @ ..] | [rest @ .., b'"' | b')' | b',' | b' '] = text {
+            text = rest;
+        }
+        let bare = |text: &'a [u8], port| {
+            let text = text.strip_prefix(b"[").and_then(|text| text.strip_suffix(b"]")).unwrap_or(text);
+            let text = text.strip_prefix(b"::ffff:").filter(|rest| rest.contains(&b'.')).unwrap_or(text);
+            Some(Self { text, port, ip: str::from_utf8(text).ok()?.parse().ok()? })
+        };
+        bare(text, None).or_else(|| {
+            let colon = memchr::memrchr(b':', text)?;
+            bare(&text[..colon], Some(decimal(&text[colon + 1..])?))
+        })
+    }
+
+    /// The first in a list such as `unknown, 192.0.2.1` or `for="[2001:db8::1]:7";proto=https`.
+    pub fn first(list: &'a [u8]) -> Option<Self> {
+        members(list).flat_map(|member| member.split(|&byte| byte == b';')).find_map(|item| {
+            let item = item.trim_ascii();
+            let is_labelled = item.get(..4).is_some_and(|label| label.eq_ignore_ascii_case(b"for="));
+            Self::parse(if is_labelled { &item[4..] } else { item })
+        })
+    }
+
+    pub fn is_public(self) -> bool {
+        match self.ip {
+            IpAddr::V4(ip) => !(ip.is_private() || ip.is_loopback() || ip.is_link_local()),
+            IpAddr::V6(ip) => !(ip.is_unique_local() || ip.is_loopback() || ip.is_unicast_link_local()),
+        }
+    }
+
+    /// A private address with a server's port is that of an upstream, which logs have in the same places.
+    pub fn may_be_client(self) -> bool {
+        self.is_public() || self.port.is_none_or(|port| port >= FIRST_EPHEMERAL_PORT)
+    }
+}
+
+fn forwarded<'a>(headers: &[(&[u8], &'a [u8])]) -> Option<Address<'a>> {
+    FORWARDING.iter().find_map(|wanted| {
+        let mut named = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()));
+        named.find_map(|(_, value)| Address::first(value))
+    })
+}
+
+impl Parts<'_> {
+    /// The client without its port. Behind a proxy every request has the same peer, so a forwarded address counts.
+    #[inline]
+    pub(crate) fn with_real_client(self) -> Self {
+        let peer = memchr::memchr3(b':', b',', b'/', self.client).and_then(|_| Address::first(self.client));
+        // Most headers are ruled out by their first letter.
+        let may_forward =
+            |(name, _): &(&[u8], &[u8])| matches!(name.first().map(|it| it | 0x20), Some(b'x' | b'f' | b'c' | b't'));
+        let forwarded = if self.headers.iter().any(may_forward) { forwarded(self.headers) } else { None };
+        Self {
+            client: forwarded.or(peer).map_or(self.client, |address| address.text),
+            connection: self.connection.or(peer.and_then(|peer| peer.port)),
+            ..self
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds the body that was sent, in what a HAR entry keeps of it.
+//!
+//! HAR holds a body as text or as a list of parameters. Browsers leave out files, cut long bodies and decode others, so
+//! a body counts only if it has the length that was sent.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use corewise_model::trace::Skip;
+use memchr::memmem;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use crate::entry::{Entry, Slot};
+use crate::json::Json;
+use crate::placeholder;
+use crate::text::count;
+
+const FORM_ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
+
+/// `entry` has the request's method and headers.
+pub fn of(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
+    let (posted, stated_size) = (request.get("postData"), request.get("bodySize"));
+    let media_type =
+        entry.header("content-type").map_or(posted.get("mimeType").text(), Into::into).to_ascii_lowercase();
+    let is_multipart = media_type.starts_with(b"multipart/");
+    let readings = readings(posted, &media_type);
+    let of_length = |length: u64| readings.iter().find(|body| body.len() as u64 == length).cloned();
+    let (length, size) = (entry.header("content-length").and_then(count), stated_size.count().filter(|&size| size > 0));
+    if let Some(body) = length.and_then(of_length) {
+        return Ok(body);
+    } else if length == Some(0) || matches!(entry.get(Slot::Method), Some(b"GET" | b"HEAD")) {
+        // The GET that follows a redirect may be listed with the body and the headers of the POST before it.
+        return Ok(Vec::new());
+    }
+    let Some(text) = readings.first() else {
+        let had_body = length.or(size).is_some() || is_multipart || entry.header("transfer-encoding").is_some();
+        return if had_body { Err(Skip::Incomplete) } else { Ok(Vec::new()) };
+    };
+    // Every exporter writes bodySize. An entry without one was written by hand, and its Content-Length may be stale.
+    let contradicted = length.is_some() && (is_multipart || !stated_size.raw().is_empty());
+    let was_changed = entry.header("content-encoding").is_some() || placeholder::is_in_body(text) || lacks_bytes(text);
+    let characters = String::from_utf8_lossy(text).encode_utf16().count() as u64;
+    let body = match size {
+        _ if contradicted || was_changed => None,
+        // Some browsers count the characters of a text.
+        Some(size) if size == characters && !is_binary(&media_type) => Some(text.clone()),
+        Some(size) => of_length(size),
+        None => Some(text.clone()),
+    };
+    body.ok_or(Skip::Incomplete)
+}
+
+/// The bodies that the entry could stand for, the likeliest first.
+fn readings(posted: Json, media_type: &[u8]) -> Vec<Vec<u8>> {
+    let text = posted.get("text").text().into_owned();
+    if text.is_empty() {
+        let is_form = media_type.is_empty() || media_type.starts_with(b"application/x-www-form-urlencoded");
+        return forms(posted.get("params")).into_iter().filter(|form| is_form && !form.is_empty()).collect();
+    } else if ["encoding", "_encoding"].iter().any(|key| *posted.get(key).text() == *b"base64") {
+        return BASE64_STANDARD.decode(&text).into_iter().collect();
+    }
+    // Firefox writes each byte as the character of that number, and may put two header lines before a form.
+    let latin1 = str::from_utf8(&text).ok().and_then(|text| text.chars().map(|it| u8::try_from(it).ok()).collect());
+    let mut readings: Vec<Vec<u8>> = [Some(text), latin1].into_iter().flatten().collect();
+    let after_headers = |body: &Vec<u8>| {
+        let end = memmem::find(body, b"\r\n\r\n").filter(|_| body.starts_with(b"Content-Type: "))?;
+        Some(body[end + 4..].to_vec())
+    };
+    readings.extend(readings.iter().filter_map(after_headers).collect::<Vec<_>>());
+    readings
+}
+
+/// The parameters as a form: with `%20` for a space, with `+`, and as they stand, since some exporters keep them encoded.
+fn forms(params: Json) -> [Vec<u8>; 3] {
+    let joined = |encode: fn(&[u8]) -> Vec<u8>| {
+        let pair = |param: Json| ["name", "value"].map(|key| encode(&param.get(key).text())).join(&b'=');
+        params.items().map(pair).collect::<Vec<_>>().join(&b'&')
+    };
+    [
+        joined(|text| percent_encode(text, FORM_ENCODED).to_string().into()),
+        joined(|text| percent_encode(text, FORM_ENCODED).to_string().replace("%20", "+").into()),
+        joined(<[u8]>::to_vec),
+    ]
+}
+
+fn is_binary(media_type: &[u8]) -> bool {
+    let kinds = ["multipart/", "image/", "audio/", "video/", "octet-stream", "protobuf", "pdf", "zip"];
+    kinds.iter().any(|kind| memmem::find(media_type, kind.as_bytes()).is_some())
+}
+
+/// Whether bytes that are no UTF-8 were replaced in it, or it has a file's name with no content after it.
+fn lacks_bytes(text: &[u8]) -> bool {
+    let is_left_out = |at: usize| {
+        let part = &text[at..text.len().min(at + 1024)];
+        let content = memmem::find(part, b"\r\n\r\n").map(|end| &part[end + 4..]);
+        !part.starts_with(b"filename=\"\"") && content.is_some_and(|content| content.starts_with(b"\r\n--"))
+    };
+    memmem::find(text, "\u{fffd}".as_bytes()).is_some() || memmem::find_iter(text, b"filename=\"").any(is_left_out)
+}

@@ -1,0 +1,183 @@
+//! Finds a series' delimiter, its heading, and the columns that hold its times and counts.
+
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+
+use super::numbers::is_number;
+use super::table::{Row, SPACES, Table};
+use super::{When, when};
+use crate::calendar::{self, DateOrder};
+use crate::text::standard_method;
+
+/// Of those that fit equally well the last counts, as a comma can also be part of a number or a date.
+const DELIMITERS: [char; 5] = [SPACES, ',', '|', ';', '\t'];
+const TELLING_ROWS: usize = 200;
+
+/// Words of a heading that say that its column counts requests, the clearer ones first.
+const COUNTS: [&[&str]; 2] = [
+    &["requests", "request", "requestcount", "reqs", "req", "hits", "rps", "qps", "rpm"],
+    &["count", "total", "sum", "n", "value", "views", "pageviews", "calls"],
+];
+/// Words of a heading that say that its column is about something else, as their beginnings.
+const OTHER_FIGURES: [&str; 15] = [
+    "err", "fail", "byte", "size", "latenc", "duration", "time", "status", "cpu", "mem", "4xx", "5xx", "p50", "p9",
+    "percent",
+];
+
+fn is_time(text: &str) -> bool {
+    when(text, DateOrder::DayFirst).or_else(|| when(text, DateOrder::MonthFirst)).is_some()
+}
+
+/// The delimiter under which most rows have a time and a number, and whether they are those of a series.
+pub fn delimiter(start: &str) -> (char, bool) {
+    let stated = start.trim_start_matches('"').strip_prefix("sep=").and_then(|rest| rest.chars().next());
+    let fitting_rows = |&delimiter: &char| {
+        let fits = |row: &Row| {
+            let mut cells = row.cells.iter();
+            let time = cells.clone().position(|cell| is_time(cell));
+            let has_number = cells.clone().enumerate().any(|(index, cell)| Some(index) != time && is_number(cell));
+            // A log of single requests has times and numbers too.
+            let is_request = cells.any(|cell| standard_method(cell.as_bytes()).is_some());
+            time.is_some() && has_number && !is_request && (delimiter != SPACES || row.cells.len() <= 3)
+        };
+        Table { text: start, delimiter }.rows().take(TELLING_ROWS).filter(fits).count()
+    };
+    let best = DELIMITERS.into_iter().max_by_key(|&it| (fitting_rows(&it), it != SPACES && start.contains(it)));
+    let delimiter = stated.or(best).unwrap_or(',');
+    (
+        delimiter,
+        2 * fitting_rows(&delimiter) >= Table { text: start, delimiter }.rows().take(TELLING_ROWS).count().max(1),
+    )
+}
+
+pub struct Columns {
+    /// The last line before the figures; 0 if there is none.
+    pub heading_line: usize,
+    pub heading: Vec<String>,
+    /// For a column of rates, the seconds that they are per.
+    pub rate_seconds: Option<f64>,
+    time: usize,
+    /// The time of day, where that has a column of its own.
+    clock: Option<usize>,
+    count: usize,
+    /// How many cells a row has.
+    width: usize,
+}
+
+impl Columns {
+    pub fn of(table: Table) -> Result<Self, BadInput> {
+        let rows: Vec<_> = table.rows().take(TELLING_ROWS).collect();
+        let all = 0..rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        let rows_with = |rows: &[Row], index: usize, test: fn(&str) -> bool| {
+            rows.iter().filter(|row| test(row.cell(index))).count()
+        };
+        let is_clock: fn(&str) -> bool = |cell| matches!(when(cell, DateOrder::DayFirst), Some(When::OfDay(_)));
+        // A large count looks like seconds since 1970, so a written date is preferred, and then the first column.
+        let rank = |&index: &usize| {
+            let is_written: fn(&str) -> bool = |cell| is_time(cell) && !is_number(cell);
+            let (times, clocks) = (rows_with(&rows, index, is_time), rows_with(&rows, index, is_clock));
+            (
+                2 * times >= rows.len(),
+                rows_with(&rows, index, is_written).saturating_sub(clocks) * 2 >= rows.len(),
+                times,
+            )
+        };
+        let time = all.clone().rev().max_by_key(rank).unwrap_or(0);
+        // A row of figures whose time cannot be read is an error, not a heading.
+        let has_figures = |row: &Row| {
+            let has_number = row.cells.iter().enumerate().any(|(index, cell)| index != time && is_number(cell));
+            let cell = row.cell(time);
+            (is_time(cell) && (time == 0 || has_number))
+                || (has_number && cell.starts_with(|it: char| it.is_ascii_digit()))
+        };
+        let is_titled = |pair: &[Row]| pair[0].cells.len() == 1 && !has_figures(&pair[1]);
+        let titles = rows.windows(2).take_while(|pair| is_titled(pair)).count();
+        let Some(first) = rows.iter().skip(titles).position(has_figures).map(|first| first + titles) else {
+            return refuse!("a series needs at least two lines with a time, such as 2026-03-01 14:00, and a count");
+        };
+        let (above, rows) = rows.split_at(first);
+        let heading = above.last().map(|row| row.cells.clone()).filter(|cells| cells.len() > 1).unwrap_or_default();
+        let mostly = |index, test| index != time && 2 * rows_with(rows, index, test) >= rows.len();
+        let is_date: fn(&str) -> bool = |cell| {
+            let orders = [DateOrder::DayFirst, DateOrder::MonthFirst];
+            orders.iter().any(|&order| calendar::parse(cell, order).is_some_and(|written| !written.has_minutes))
+        };
+        let mut clock = all.clone().find(|&index| mostly(index, is_clock));
+        let name = |index: usize| heading.get(index).map_or("", String::as_str);
+        clock = clock.or_else(|| all.clone().find(|&index| index != time && name(index).eq_ignore_ascii_case("hour")));
+        let clock = clock.filter(|_| is_date(rows[0].cell(time)));
+        let numeric: Vec<_> = all.filter(|&index| Some(index) != clock && mostly(index, is_number)).collect();
+        let count = count_column(&numeric, &heading, rows)?;
+        Ok(Self {
+            heading_line: above.last().map_or(0, |row| row.line),
+            rate_seconds: rate_seconds(name(count)),
+            width: if heading.is_empty() {
+                rows.iter().map(|row| row.cells.len()).min().unwrap_or(0)
+            } else {
+                heading.len()
+            }
+            .max(count + 1),
+            heading,
+            time,
+            clock,
+            count,
+        })
+    }
+
+    /// The text of a row's time and of its count.
+    pub fn cells(&self, row: &Row) -> Result<(String, String), BadInput> {
+        let [time, count, next] = [self.time, self.count, self.count + 1].map(|index| row.cell(index));
+        if row.has_open_quote {
+            refuse!("a quote is not closed")
+        } else if row.cells.len() > self.width && is_number(next) {
+            refuse!("it has more cells than the others; if {count},{next} is one number, put it in quotes")
+        } else {
+            Ok((self.clock.map_or(time.to_owned(), |clock| format!("{time} {}", row.cell(clock))), count.to_owned()))
+        }
+    }
+}
+
+fn words(heading: &str) -> Vec<String> {
+    let spaced = heading.to_lowercase().replace('/', " per ");
+    spaced.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+/// The only column of numbers that can be the count, or the one whose heading says so.
+fn count_column(numeric: &[usize], heading: &[String], rows: &[Row]) -> Result<usize, BadInput> {
+    let words_of = |index: usize| words(heading.get(index).map_or("", String::as_str));
+    let is_other = |index| words_of(index).iter().any(|word| OTHER_FIGURES.iter().any(|it| word.starts_with(it)));
+    let numbers_the_rows = |index: usize| {
+        let first = usize::from(rows[0].cell(index) == "1");
+        index == 0 && rows.iter().zip(first..).all(|(row, number)| row.cell(index) == number.to_string())
+    };
+    let is_count = |&index: &usize| !is_other(index) && (numeric.len() == 1 || !numbers_the_rows(index));
+    let possible: Vec<_> = numeric.iter().copied().filter(is_count).collect();
+    let named = |names: &[&str]| {
+        let is_named = |&index: &usize| words_of(index).iter().any(|word| names.contains(&word.as_str()));
+        Some(possible.iter().copied().filter(is_named).collect::<Vec<_>>()).filter(|named| !named.is_empty())
+    };
+    match COUNTS.into_iter().find_map(named).as_deref().unwrap_or(&possible) {
+        &[only] => Ok(only),
+        [] => refuse!("no column holds counts of requests; it needs one of whole numbers, with the heading requests"),
+        several => {
+            let name =
+                |&index: &usize| heading.get(index).map_or(format!("column {}", index + 1), |it| format!("'{it}'"));
+            let names = several.iter().map(name).collect::<Vec<_>>().join(" or ");
+            refuse!("the count is ambiguous, as {names} could be it; give only that column the heading requests")
+        }
+    }
+}
+
+/// `requests/s`, `rps` and `hits per minute` head rates.
+fn rate_seconds(heading: &str) -> Option<f64> {
+    let words = words(heading);
+    let unit = words.iter().skip_while(|word| *word != "per").nth(1);
+    unit.into_iter().chain(words.iter().filter(|word| word.len() == 3 && word.as_bytes()[1] == b'p')).find_map(|word| {
+        match word.as_str() {
+            "s" | "sec" | "second" | "rps" | "qps" | "tps" => Some(1.0),
+            "min" | "minute" | "rpm" => Some(60.0),
+            "h" | "hr" | "hour" => Some(3600.0),
+            _ => None,
+        }
+    })
+}
