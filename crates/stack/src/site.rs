@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -131,8 +131,13 @@ fn copy(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io:
 
 fn copy_file(site: &Path, copy: &Path, name: &Path) -> io::Result<()> {
     fs::create_dir_all(copy.join(name.parent().unwrap_or(Path::new(""))))?;
-    // Whatever the umask, the workers may be another user.
-    let open_up = |folder| fs::set_permissions(copy.join(folder), Permissions::from_mode(0o755));
+    // Whatever the umask, the workers may be another user. Only those who can list the original can list the copy.
+    let open_up = |folder| {
+        let original = fs::metadata(site.join(folder))?;
+        // Only root can give a folder to any group, and only its workers need that.
+        drop(chown(copy.join(folder), None, Some(original.gid())));
+        fs::set_permissions(copy.join(folder), Permissions::from_mode(0o711 | original.mode() & 0o044))
+    };
     name.ancestors().skip(1).try_for_each(open_up)?;
     fs::copy(site.join(name), copy.join(name))?;
     // A file system may copy a file without bringing it into memory.

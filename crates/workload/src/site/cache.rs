@@ -1,7 +1,7 @@
 //! Keeps generated sites between runs, in a folder that no other user can change.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
@@ -13,6 +13,8 @@ use super::{Kind, Served, Site, make_folder, stand_in};
 
 /// What the sites that no run uses may take together.
 const MOST_IDLE_BYTES: u64 = 1 << 30;
+/// The group of `nobody`, which the workers of a server that root starts run as.
+const WORKERS_GROUP: u32 = 65534;
 
 /// A site on disk and in memory. The cache does not remove it while this lives.
 pub struct Prepared {
@@ -28,7 +30,7 @@ impl Drop for Prepared {
     }
 }
 
-/// Shuts other users out of a site that no run uses, if its names come from a recording. Writing it opens it again.
+/// Shuts other users out of a site that no run uses, if its names come from a recording. The next run opens it again.
 fn close_if_recorded(folder: &Path, locked: &File) {
     if folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(stand_in::NAME_PREFIX.as_bytes())) {
         drop(locked.set_permissions(Permissions::from_mode(0o700)));
@@ -45,6 +47,7 @@ impl Served {
             return self.prepare_in(&cache, MOST_IDLE_BYTES, cancelled).map_err(placed);
         }
         let folder = scratch.join("site");
+        self.hide_recorded_names(&folder)?;
         self.write(&folder, cancelled).map(|_| Prepared { folder, in_use: None })
     }
 
@@ -63,11 +66,25 @@ impl Served {
         in_use.lock_shared()?;
         in_use.set_modified(SystemTime::now())?;
         trim(cache, most_idle_bytes)?;
+        self.hide_recorded_names(&folder)?;
         if self.write(&folder, cancelled)? {
             // Or the kernel would write it out in the middle of a trial.
             rustix::fs::syncfs(&in_use)?;
         }
         Ok(Prepared { folder, in_use: Some(in_use) })
+    }
+
+    /// Makes the folders of a recording's site so that other users cannot list them. The workers can, since nginx reads
+    /// a folder before it redirects to it.
+    fn hide_recorded_names(&self, site: &Path) -> io::Result<()> {
+        let Self::StandIn(stand_in) = self else { return Ok(()) };
+        for name in stand_in.folders() {
+            let folder = site.join(name.trim_start_matches('/'));
+            fs::create_dir_all(&folder)?;
+            let is_for_workers = geteuid().is_root() && chown(&folder, None, Some(WORKERS_GROUP)).is_ok();
+            fs::set_permissions(&folder, Permissions::from_mode(if is_for_workers { 0o751 } else { 0o711 }))?;
+        }
+        Ok(())
     }
 }
 

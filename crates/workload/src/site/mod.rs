@@ -6,10 +6,9 @@ pub(crate) mod fileset;
 pub mod stand_in;
 pub(crate) mod support;
 
-use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corewise_model::text::BadInput;
@@ -19,7 +18,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
 pub use self::cache::Prepared;
-use self::stand_in::{StandIn, folders_above};
+use self::stand_in::StandIn;
 use crate::Requests;
 use crate::pick::Pick;
 use crate::request::Path;
@@ -186,9 +185,6 @@ impl Served {
             Self::StandIn(site) => site.files(),
         };
         make_folder(folder)?;
-        if let Self::StandIn(_) = self {
-            make_unlisted_folders(folder, &files)?;
-        }
         let mut wrote = false;
         for File { path, content } in files {
             if cancelled.load(Ordering::Relaxed) {
@@ -212,21 +208,6 @@ fn make_folder(folder: &std::path::Path) -> io::Result<()> {
     for folder in missing.collect::<Vec<_>>().into_iter().rev() {
         fs::create_dir_all(folder)?;
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-    }
-    Ok(())
-}
-
-/// Makes the folders of `files`, whose names come from a recording, so that other users cannot list them.
-fn make_unlisted_folders(site: &std::path::Path, files: &[File]) -> io::Result<()> {
-    /// The group of `nobody`, which the workers of a server that root starts run as. nginx reads a folder to redirect.
-    const WORKERS_GROUP: u32 = 65534;
-    let mut made = HashSet::new();
-    let above = files.iter().flat_map(|file| folders_above(&file.path));
-    for name in std::iter::once("").chain(above).filter(|&name| made.insert(name)) {
-        let folder = site.join(name.trim_start_matches('/'));
-        fs::create_dir_all(&folder)?;
-        let is_for_workers = rustix::process::geteuid().is_root() && chown(&folder, None, Some(WORKERS_GROUP)).is_ok();
-        fs::set_permissions(&folder, Permissions::from_mode(if is_for_workers { 0o751 } else { 0o711 }))?;
     }
     Ok(())
 }

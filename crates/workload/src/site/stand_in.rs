@@ -1,6 +1,6 @@
 //! A site of files with a recording's paths and sizes, so that a log alone can load a started stack.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use corewise_model::replay::StandInUse;
@@ -37,6 +37,11 @@ impl StandIn {
         format!("{NAME_PREFIX}{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(self))
     }
 
+    /// Its folders, each after those above it. The site's own is the empty path.
+    pub(super) fn folders(&self) -> BTreeSet<&str> {
+        self.0.keys().flat_map(|file| folders_above(file)).chain([""]).collect()
+    }
+
     pub(super) fn files(&self) -> Vec<File> {
         let file = |((path, &bytes), seed): ((&String, &u64), u64)| {
             // PHP sends plain text as it is, but might find code in noise.
@@ -55,7 +60,7 @@ fn is_script(path: &str) -> bool {
     path.contains(".php")
 }
 
-pub(super) fn folders_above(file: &str) -> impl Iterator<Item = &str> {
+fn folders_above(file: &str) -> impl Iterator<Item = &str> {
     file.match_indices('/').skip(1).map(|(slash, _)| &file[..slash])
 }
 
