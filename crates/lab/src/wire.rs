@@ -1,6 +1,6 @@
 //! Messages as lines of JSON, and how long the other side has been silent.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,14 @@ use serde::de::DeserializeOwned;
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After so long, each side takes the other for gone. It leaves an agent 4 s of 10 to clean up.
 pub const SILENCE: Duration = Duration::from_secs(6);
+/// What a pipe holds.
+const PIPE_BYTES: usize = 64 << 10;
 
 pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
-    output.write_all(&[serde_json::to_vec(message)?, vec![b'\n']].concat())?;
+    // A workload with its tables can be large, so it is not gathered first.
+    let mut output = BufWriter::with_capacity(PIPE_BYTES, output);
+    serde_json::to_writer(&mut output, message)?;
+    output.write_all(b"\n")?;
     output.flush()
 }
 
