@@ -68,6 +68,7 @@ impl Study {
             _ => return Err(unknown("workload", name, NAMES)),
         };
         self.refuse_other_paths(&chosen, target)?;
+        self.refuse_values_in_headers(&chosen)?;
         self.add_method_and_body(&mut chosen)?;
         let workload = &mut chosen.workload;
         if let Traffic::Visits(visits) = &mut workload.traffic {
@@ -98,6 +99,20 @@ impl Study {
                 refuse!("this workload has its own paths; end the URL after its host and port")
             }
             _ => Ok(()),
+        }
+    }
+
+    /// They would be sent as they are typed.
+    fn refuse_values_in_headers(&self, chosen: &Chosen) -> Result<(), BadInput> {
+        let has_value = |header: &&Header| {
+            let mut names = header.value().split("{{").skip(1).filter_map(|rest| rest.split_once("}}"));
+            names.any(|(name, _)| !name.trim_start().starts_with("env."))
+        };
+        match self.header.iter().find(has_value).filter(|_| chosen.files.contains_key("workload.toml")) {
+            Some(header) => {
+                refuse!("--header: {} has a workload's value; move it to that file's headers", header.name())
+            }
+            None => Ok(()),
         }
     }
 

@@ -134,7 +134,9 @@ fn a_study_may_be_utf_16() {
 fn flags_that_do_not_suit_the_workload_are_refused() {
     let desk = Desk::shared();
     desk.write("bad.toml", "[[request]]\npaht = '/'");
+    desk.write("id.toml", "values.id.range = [1, 9]\n[[request]]\npath = '/'");
     for (flags, message) in [
+        ("--workload id.toml -H 'X-Id: {{id}}'", "X-Id has a workload's value"),
         ("--workload suport", "did you mean 'support'?"),
         ("--workload bad.toml", "bad.toml: line 2: unknown key 'paht'"),
         ("--workload gone.txt", "cannot read gone.txt"),

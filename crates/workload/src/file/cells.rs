@@ -17,8 +17,8 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(text: &'a str, separator: char) -> Self {
-        Self { rest: text, separator, line: 1 }
+    pub fn new(text: &'a str, separator: char, line: usize) -> Self {
+        Self { rest: text, separator, line }
     }
 
     /// Replaces `row` with the cells of the next row. Returns false at the end of the text.

@@ -1,5 +1,7 @@
 //! Resolves each `{{name}}` in a TOML workload, and picks the encoding that suits the place where it stands.
 
+use std::collections::BTreeSet;
+
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
@@ -119,6 +121,13 @@ impl Names<'_> {
         }
         Ok(text)
     }
+}
+
+/// Each COLUMN for which a workload's `text` has `{{table.COLUMN}}`.
+pub fn columns_used<'a>(text: &'a str, table: &str) -> Vec<&'a str> {
+    let names = text.split("{{").skip(1).filter_map(|rest| rest.split_once("}}")?.0.trim().split_once('.'));
+    let columns = names.filter(|(head, _)| head.eq_ignore_ascii_case(table)).map(|(_, column)| column);
+    BTreeSet::from_iter(columns).into_iter().collect()
 }
 
 /// The keys of a JSON pointer, or of a path such as `$.items[0].id`. A dot in the name of a value separates nothing.

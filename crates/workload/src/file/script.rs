@@ -6,7 +6,7 @@ use corewise_model::text::{BadInput, from_toml};
 use corewise_model::{FORMAT_VERSION, refuse};
 use toml::Spanned;
 
-use super::names::Names;
+use super::names::{Names, columns_used};
 use super::spelling::{Document, Embedded, Headers, Order, Per, Request, Unit, Value, Visit};
 use super::{Surroundings, line_at, read, table, within_limit};
 use crate::capture::{Capture, Finder};
@@ -101,7 +101,8 @@ impl Builder<'_> {
                 Stock::List(list.iter().map(|entry| self.entry(entry, declared)).collect::<Result<_, _>>()?)
             }
             (None, None, Some(file)) => {
-                let table = self.attach(file, table::parse)?;
+                let used = columns_used(self.text, name);
+                let table = self.attach(file, |bytes| table::parse(bytes, &used))?;
                 columns = table.columns.iter().map(|column| format!("{name}.{column}")).collect();
                 Stock::Rows(table.rows)
             }

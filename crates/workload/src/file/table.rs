@@ -1,33 +1,34 @@
-//! A CSV file of values, whose first row names the columns.
+//! A CSV file of values, with a row that names the columns.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, decode};
 
-use super::cells::{Cells, SEPARATORS, named_separator};
+use super::cells::{Cells, SEPARATORS, is_padding, named_separator};
 use super::line_at;
 use crate::rows::Rows;
+
+const MOST_LINES_ABOVE: usize = 30;
 
 pub struct Table {
     pub columns: Vec<String>,
     pub rows: Rows,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Table, BadInput> {
+/// `used` are the names of the columns that the workload uses.
+pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
     let whole = decode(bytes)?;
     if let Some(at) = whole.find('\0') {
         return refuse!("line {}: it holds a NUL byte; save the file as CSV in UTF-8", line_at(whole.as_bytes(), at));
     }
-    let first = whole.lines().next().unwrap_or_default();
-    // The end of the hint's line stays, so that the other lines keep their numbers.
-    let (text, separator) = match named_separator(first) {
-        Some(separator) => (&whole[first.len()..], separator),
-        None => (&*whole, separator_of(&whole)),
-    };
+    let lines_above = lines_above_names(&whole, used);
+    let text = &whole[whole.split_inclusive('\n').take(lines_above).map(str::len).sum()..];
+    let separator = whole.lines().next().and_then(named_separator).unwrap_or_else(|| separator_of(text));
 
-    let (mut cells, mut row) = (Cells::new(text, separator), Vec::new());
+    let (mut cells, mut row) = (Cells::new(text, separator, lines_above + 1), Vec::new());
     let (mut columns, mut rows) = (Vec::<String>::new(), Rows::default());
     while let (line, true) = (cells.line, cells.read_row(&mut row)?) {
         let filled = row.len() - row.iter().rev().take_while(|cell| cell.is_empty()).count();
@@ -51,6 +52,19 @@ pub fn parse(bytes: &[u8]) -> Result<Table, BadInput> {
         Some(name) => refuse!("two columns are named '{name}'"),
         None => Ok(Table { columns, rows }),
     }
+}
+
+/// How many lines come before the row of names: a title, comments or Excel's `sep=;`. The row is the first that has
+/// the most of the `used` names.
+fn lines_above_names(text: &str, used: &[&str]) -> usize {
+    let names_in = |line: &str| {
+        let cells = line.split(SEPARATORS).map(|cell| cell.trim_matches(|c| is_padding(c) || c == '"'));
+        cells.filter(|cell| used.iter().any(|name| name.eq_ignore_ascii_case(cell))).count()
+    };
+    // The closing fence of a Markdown block would be taken for a value.
+    let lines = text.lines().take(MOST_LINES_ABOVE).take_while(|line| !line.starts_with("```")).enumerate();
+    let candidates = lines.filter(|(_, line)| named_separator(line).is_none());
+    candidates.min_by_key(|(_, line)| Reverse(names_in(line))).map_or(0, |(above, _)| above)
 }
 
 /// The separator that the row of names has most often outside quotes.

@@ -76,6 +76,7 @@ fn a_csv_file_is_read_as_people_save_it() {
         "\n;;\nname;city;\nAnn;Rome, IT;\n;;\nBo;Oslo;\n\n",
         "\"name\"\t\"city\"\rAnn\tRome, IT\rBo\tOslo\r",
         "name , \"city\"\nAnn,  \"Rome, IT\" \n=\"Bo\",\t\"Oslo\"",
+        "Users, by name\n# Exported: \"today\n\nPerson;Place\nname;city\nAnn;Rome, IT\nBo;Oslo",
         "name|city\nAnn|Rome, IT\n\u{feff}name|city\nBo|Oslo",
     ] {
         let workload =
