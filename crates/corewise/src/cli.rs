@@ -1,10 +1,11 @@
 //! The commands, and the way from arguments to one of them.
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use corewise_model::answer::{Answer, ProblemCode};
+use corewise_model::answer::{Answer, Problem, ProblemCode};
 
 use crate::commands::{
     adapt, agent, backend, capacity, compare, cost, explain, generate, host, init, load, replay, report, scale, serve,
@@ -64,39 +65,57 @@ pub fn command() -> clap::Command {
 pub fn run() -> ExitCode {
     // Looked for here, so that a mistake among the other flags is answered in JSON too.
     let json = std::env::args_os().any(|argument| argument == "--json");
-    let parsed = command().try_get_matches().and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches));
-    let result = match parsed.map(|cli| cli.command) {
-        Ok(Command::Capacity(arguments)) => capacity::run(arguments).map(Some),
-        Ok(Command::Load(arguments)) => load::run(arguments).map(Some),
-        Ok(Command::Scale(arguments)) => scale::run(arguments).map(Some),
-        Ok(Command::Explain(arguments)) => explain::run(arguments).map(Some),
-        Ok(Command::Tune(arguments)) => tune::run(arguments).map(Some),
-        Ok(Command::Compare(arguments)) => compare::run(arguments).map(Some),
-        Ok(Command::Survey(arguments)) => survey::run(arguments).map(Some),
-        Ok(Command::Cost(arguments)) => cost::run(arguments).map(Some),
-        Ok(Command::Replay(arguments)) => replay::run(arguments).map(Some),
-        Ok(Command::Trace(arguments)) => trace::run(arguments).map(Some),
-        Ok(Command::Host(arguments)) => host::run(arguments).map(Some),
-        Ok(Command::Adapt(arguments)) => adapt::run(arguments).map(Some),
-        Ok(Command::Report(arguments)) => match report::run(&arguments) {
+    let result = match parse(std::env::args_os()) {
+        Ok(command @ Command::Report(_)) => match execute(command) {
             // Whatever the run found, reporting it has worked.
-            Ok(answer) => return output::show(&answer, json).unwrap_or(ExitCode::SUCCESS),
-            Err(problem) => Err(problem),
+            Ok(Some(answer)) => return output::show(&answer, json).unwrap_or(ExitCode::SUCCESS),
+            other => other,
         },
-        Ok(Command::Init(arguments)) => init::run(&arguments).map(|()| None),
-        Ok(Command::Serve(arguments)) => serve::run(arguments).map(|()| None),
-        Ok(Command::Site(arguments)) => site::run(&arguments).map(|()| None),
-        Ok(Command::Generate(arguments)) => generate::run(arguments, command()).map(|()| None),
-        Ok(Command::Agent) => agent::run().map(|()| None),
-        Ok(Command::Backend { address }) => backend::run(address).map(|()| None),
-        Err(error) if json && error.use_stderr() => {
-            Err(ProblemCode::BadInput.because(error.to_string().trim_start_matches("error: ").trim_end()))
-        }
+        Ok(command) => execute(command),
+        Err(error) if json && error.use_stderr() => Err(refusal(&error)),
         Err(error) => error.exit(),
     };
     match result.unwrap_or_else(|problem| Some(Answer::from(problem))) {
         Some(answer) => output::show(&answer, json).unwrap_or_else(|| output::exit_code(&answer)),
         None => ExitCode::SUCCESS,
+    }
+}
+
+fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {
+    Cli::from_arg_matches_mut(&mut command().try_get_matches_from(words)?).map(|cli| cli.command)
+}
+
+fn refusal(error: &clap::Error) -> Problem {
+    ProblemCode::BadInput.because(error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+/// The answer of the command with these arguments.
+fn answer_of(arguments: Vec<OsString>) -> Result<Answer, Problem> {
+    let command = parse(["corewise".into()].into_iter().chain(arguments)).map_err(|error| refusal(&error))?;
+    execute(command)?.ok_or_else(|| ProblemCode::Internal.because("the command has no result"))
+}
+
+fn execute(chosen: Command) -> Result<Option<Answer>, Problem> {
+    match chosen {
+        Command::Capacity(arguments) => capacity::run(arguments).map(Some),
+        Command::Load(arguments) => load::run(arguments).map(Some),
+        Command::Scale(arguments) => scale::run(arguments).map(Some),
+        Command::Explain(arguments) => explain::run(arguments).map(Some),
+        Command::Tune(arguments) => tune::run(arguments).map(Some),
+        Command::Compare(arguments) => compare::run(arguments).map(Some),
+        Command::Survey(arguments) => survey::run(arguments).map(Some),
+        Command::Cost(arguments) => cost::run(arguments).map(Some),
+        Command::Replay(arguments) => replay::run(arguments).map(Some),
+        Command::Trace(arguments) => trace::run(arguments).map(Some),
+        Command::Host(arguments) => host::run(arguments).map(Some),
+        Command::Adapt(arguments) => adapt::run(arguments).map(Some),
+        Command::Report(arguments) => report::run(&arguments, &answer_of).map(Some),
+        Command::Init(arguments) => init::run(&arguments).map(|()| None),
+        Command::Serve(arguments) => serve::run(arguments).map(|()| None),
+        Command::Site(arguments) => site::run(&arguments).map(|()| None),
+        Command::Generate(arguments) => generate::run(arguments, command()).map(|()| None),
+        Command::Agent => agent::run().map(|()| None),
+        Command::Backend { address } => backend::run(address).map(|()| None),
     }
 }
 

@@ -1,8 +1,9 @@
 //! A checked study on its way to a question: new or resumed, and then run or only planned.
 
+use std::path::Path;
 use std::time::Duration;
 
-use corewise_lab::folder::Folder;
+use corewise_lab::folder::{self, Folder};
 use corewise_model::FORMAT_VERSION;
 use corewise_model::answer::{Answer, Problem};
 use corewise_model::deployment::Deployment;
@@ -12,7 +13,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::Span;
 use corewise_question::{CapacityQuestion, Question};
 
-use crate::commands::{Searching, dry_run, restore};
+use crate::commands::{Searching, dry_run, report, restore};
 use crate::study::Study;
 use crate::study::check::Checked;
 use crate::{resume, session};
@@ -33,13 +34,30 @@ enum Keeping {
     OnlyWithOut,
     Always,
     Resumed(Folder),
+    /// Nothing is run: the answer is concluded from the stored trials.
+    Concluded,
 }
 
 impl Inquiry {
     /// For a command that applies a given load.
     pub fn single(question: &str, given: Study) -> Result<Self, Problem> {
+        if let Some(path) = &given.conclude {
+            return Self::concluded(question, path, given.clone());
+        }
         restore::before(&given)?;
         Self::new(question, given, Keeping::OnlyWithOut)
+    }
+
+    fn concluded(question: &str, path: &Path, stored: Study) -> Result<Self, Problem> {
+        if !(stored.on.is_empty() && stored.agent.is_empty()) {
+            return Err(BadInput("that would call the run's other hosts".to_owned()).into());
+        }
+        let run = folder::read(path)?;
+        // No conclusion depends on these, and they may need variables or a process that are gone.
+        let (header, body, env, pid, cgroup, export) = Default::default();
+        let study = Study { header, body, env, pid, cgroup, export, ..stored };
+        let checked = study.check(question)?;
+        Ok(Self { study, checked, history: run.trials, folder: Keeping::Concluded })
     }
 
     /// For a command that searches within a budget. `complete` adds its defaults to the study of a new run.
@@ -50,6 +68,9 @@ impl Inquiry {
     ) -> Result<Self, Problem> {
         shared.flags = Study { budget, max_rate, connections, ..shared.flags };
         let mut given = shared.given()?;
+        if let Some(path) = &given.conclude {
+            return Self::concluded(question, path, given.clone());
+        }
         restore::before(&given)?;
         if given.budget.is_some_and(|budget| budget < Span::from_millis(1000)) {
             return Err(BadInput("--budget must be at least 1s".to_owned()).into());
@@ -106,6 +127,12 @@ impl Inquiry {
         expected: Duration,
     ) -> Result<Answer, Problem> {
         let Self { study, checked, history, folder } = self;
+        if let Keeping::Concluded = folder {
+            let mut answer = question.conclude(&history);
+            session::describe_recording(&mut answer, &checked, &history);
+            let unfinished = question.next(&history).map(|_| report::unfinished(history.len()));
+            return Ok(Answer { error: unfinished.or(answer.error), ..answer });
+        }
         let set_up = |deployment: &Deployment| Ok((deployment.clone(), study.deploy(&checked, deployment)?));
         let setups = deployments.iter().map(set_up).collect::<Result<Vec<_>, Problem>>()?;
         if study.dry_run {
@@ -114,7 +141,7 @@ impl Inquiry {
         let folder = match (folder, study.out.as_deref()) {
             (Keeping::Resumed(folder), _) => Some(folder),
             (Keeping::OnlyWithOut, None) => None,
-            (_, out) => Some(Folder::create(out, &study.stored()?.text()?, &checked.facts)?),
+            (_, out) => Some(Folder::create(out, study.force, &study.stored()?.text()?, &checked.facts)?),
         };
         session::run(question, &study, &checked, folder, history, expected)
     }

@@ -54,9 +54,7 @@ pub fn run(
         // The finished trials still say something.
         Answer { error: Some(problem), ..question.conclude(&session.history) }
     });
-    if let Some(playlist) = checked.setup.workload.playlist() {
-        replay::describe(&mut answer, &playlist.recorded, &playlist.doubts, &session.history);
-    }
+    describe_recording(&mut answer, checked, &session.history);
     answer.error = session.lab.finish(answer.error);
     drop(session);
 
@@ -74,6 +72,13 @@ pub fn run(
         answer.error = Some(helpful(problem));
     }
     Ok(answer)
+}
+
+/// Adds what the workload's recording held, if it is one.
+pub fn describe_recording(answer: &mut Answer, checked: &Checked, history: &[Trial]) {
+    if let Some(playlist) = checked.setup.workload.playlist() {
+        replay::describe(answer, &playlist.recorded, &playlist.doubts, history);
+    }
 }
 
 pub fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {

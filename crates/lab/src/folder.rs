@@ -4,7 +4,7 @@ pub(crate) mod positions;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use corewise_model::FORMAT_VERSION;
@@ -12,23 +12,27 @@ use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::run::{Facts, Run};
 use corewise_model::trial::Trial;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use self::positions::POSITIONS;
+use crate::writing::{self, DRAFT_EXTENSION, Readers, unusable, unwritten};
 
-const STUDY: &str = "study.toml";
+pub const STUDY: &str = "study.toml";
 const FACTS: &str = "facts.json";
 const CONFIGS: &str = "configs";
 const TRIALS: &str = "trials.jsonl";
 const RESULT: &str = "result.json";
 const REPORT: &str = "report.html";
-/// The extension of a file that is being written.
-const DRAFT: &str = "part";
+const SUMMARY: &str = "summary.md";
+/// The extension of a profile's folded stacks.
+const FOLDED: &str = "folded";
+const OWN_FILES: [&str; 7] = [FACTS, STUDY, CONFIGS, TRIALS, RESULT, REPORT, SUMMARY];
 
-/// Whether a file is one of those that make up the run in a folder.
+/// Whether a file is, or would be, one of those that make up the run in a folder.
 pub fn owns(folder: &Path, file: &Path) -> bool {
-    let own = [STUDY, FACTS, CONFIGS, TRIALS, POSITIONS, RESULT, REPORT].map(|name| folder.join(name).canonicalize());
-    file.canonicalize().is_ok_and(|file| own.iter().flatten().any(|own| file.starts_with(own)))
+    let planned = || Some(std::path::absolute(file).ok()?.parent()?.canonicalize().ok()?.join(file.file_name()?));
+    let places = folder.canonicalize().ok().zip(file.canonicalize().ok().or_else(planned));
+    places.is_some_and(|(folder, file)| OWN_FILES.iter().any(|name| file.starts_with(folder.join(name))))
 }
 
 /// A run folder that this process alone writes to.
@@ -39,9 +43,10 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Makes the folder `out`, or else a new one under `corewise-runs`.
-    pub fn create(out: Option<&Path>, study: &str, facts: &Facts) -> Result<Self, Problem> {
+    /// Makes the folder `out`, or else a new one under `corewise-runs`. With `force`, an earlier run in `out` is replaced.
+    pub fn create(out: Option<&Path>, force: bool, study: &str, facts: &Facts) -> Result<Self, Problem> {
         let path = match out {
+            Some(path) if force && read_facts(path).is_ok() => Self::lock(path)?.clear().map(|()| path.to_owned())?,
             Some(path) => claim(path).map(|()| path.to_owned())?,
             None => claim_new(facts).map_err(|error| unusable(Path::new("corewise-runs"), error))?,
         };
@@ -56,18 +61,28 @@ impl Folder {
     pub fn resume(path: &Path) -> Result<(Self, Run), Problem> {
         read_facts(path)?;
         let folder = Self::lock(path)?;
-        folder.keep_first(usize::MAX)?;
         let files = [path.to_owned(), path.join(CONFIGS)].into_iter().flat_map(fs::read_dir).flatten().flatten();
         files.map(|file| file.path()).filter(|file| is_draft(file)).for_each(|draft| drop(fs::remove_file(draft)));
         Ok((folder, read(path)?))
     }
 
+    /// Removes the run's own files, and leaves any others.
+    fn clear(self) -> Result<(), Problem> {
+        let is_own = |file: &PathBuf| {
+            OWN_FILES.iter().any(|name| file.ends_with(name)) || file.extension().is_some_and(|it| it == FOLDED)
+        };
+        for file in fs::read_dir(&self.path).into_iter().flatten().flatten().map(|it| it.path()).filter(is_own) {
+            let removed = if file.is_dir() { fs::remove_dir_all(&file) } else { fs::remove_file(&file) };
+            removed.map_err(|error| unusable(&file, error))?;
+        }
+        Ok(())
+    }
+
     /// Cuts off the trials after so many, and a last line that is not whole.
     pub fn keep_first(&self, trials: usize) -> Result<(), Problem> {
         let path = self.path.join(TRIALS);
-        let bytes = fs::read(&path).map_err(|error| bad(&path, error))?;
-        let kept = whole_lines(&bytes).split_inclusive(|&byte| byte == b'\n').take(trials);
-        self.trials.set_len(kept.map(|line| line.len() as u64).sum()).map_err(|error| unwritten(&path, error))
+        let lengths = whole_lines(&path)?.take(trials).map(|line| line.map(|line| line.len() as u64));
+        self.trials.set_len(lengths.sum::<Result<_, _>>()?).map_err(|error| unwritten(&path, error))
     }
 
     fn lock(path: &Path) -> Result<Self, Problem> {
@@ -109,7 +124,7 @@ impl Folder {
     }
 
     pub fn save_answer(&self, answer: &Answer) -> Result<(), Problem> {
-        save_json(&self.path.join(RESULT), answer)
+        save_answer(&self.path, answer)
     }
 }
 
@@ -118,14 +133,27 @@ pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Probl
 }
 
 /// Refuses a path that is neither free nor an empty folder.
-pub fn refuse_filled(path: &Path) -> Result<(), Problem> {
+fn refuse_filled(path: &Path) -> Result<(), Problem> {
     match fs::read_dir(path).map(|mut entries| entries.next()) {
-        Ok(Some(_)) if path.join(FACTS).exists() => {
-            Err(bad(path, "the folder is not empty; name a new one, or go on with its run with --resume"))
-        }
+        Ok(Some(_)) if path.join(FACTS).exists() => Err(bad(
+            path,
+            "the folder is not empty; name a new one, go on with its run with --resume, or replace that with --force",
+        )),
         Ok(Some(_)) => Err(bad(path, "the folder is not empty; name a new one")),
         other => other.map(drop).or_else(absent_is_fine).map_err(|error| bad(path, error)),
     }
+}
+
+pub fn save_answer(folder: &Path, answer: &Answer) -> Result<(), Problem> {
+    save_json(&folder.join(RESULT), answer)
+}
+
+pub fn save_summary(folder: &Path, markdown: &str) -> Result<(), Problem> {
+    replace(&folder.join(SUMMARY), markdown)
+}
+
+pub fn save_folded(folder: &Path, name: &str, stacks: &str) -> Result<(), Problem> {
+    replace(&folder.join(name).with_added_extension(FOLDED), stacks)
 }
 
 pub fn save_report(folder: &Path, html: &str) -> Result<(), Problem> {
@@ -140,15 +168,25 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
     for entry in fs::read_dir(path.join(CONFIGS)).into_iter().flatten().flatten().filter(|it| !is_draft(&it.path())) {
         configs.insert(entry.file_name().to_string_lossy().into_owned(), text(entry.path())?);
     }
-    let lines = fs::read(path.join(TRIALS)).map_err(|error| bad(&path.join(TRIALS), error))?;
-    let trials = serde_json::Deserializer::from_slice(whole_lines(&lines)).into_iter().collect::<Result<_, _>>();
+    let lines = path.join(TRIALS);
+    let trial = |(line, number): (Result<Vec<u8>, Problem>, usize)| match line? {
+        line if line.trim_ascii().is_empty() => Ok(None),
+        line => serde_json::from_slice(&line).map_err(|error| bad(&lines, format!("trial {number}: {error}"))),
+    };
     Ok(Run {
         study: text(path.join(STUDY))?,
         facts,
         configs,
-        trials: trials.map_err(|error| bad(&path.join(TRIALS), error))?,
-        answer: path.join(RESULT).exists().then(|| read_json(&path.join(RESULT))).transpose()?,
+        trials: whole_lines(&lines)?.zip(1..).map(trial).filter_map(Result::transpose).collect::<Result<_, _>>()?,
+        answer: (path.join(RESULT).exists() && !has_damaged_result(path))
+            .then(|| read_json(&path.join(RESULT)))
+            .transpose()?,
     })
+}
+
+/// Whether the result is there but is not whole JSON, as after a power cut. The trials can give it again.
+pub fn has_damaged_result(folder: &Path) -> bool {
+    fs::read(folder.join(RESULT)).is_ok_and(|bytes| serde_json::from_slice::<IgnoredAny>(&bytes).is_err())
 }
 
 /// Where the run was made, if this file is a run's study and that folder is still there.
@@ -178,9 +216,16 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Problem> {
     serde_json::from_slice(&fs::read(path).map_err(|error| bad(path, error))?).map_err(|error| bad(path, error))
 }
 
-/// A last line without its end was cut by a crash.
-fn whole_lines(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)]
+/// Each line with its end. A last line without one was cut by a crash, and is left out.
+fn whole_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, Problem>>, Problem> {
+    let mut reader = BufReader::new(File::open(path).map_err(|error| bad(path, error))?);
+    Ok(std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        match reader.read_until(b'\n', &mut line) {
+            Ok(_) => line.ends_with(b"\n").then_some(Ok(line)),
+            Err(error) => Some(Err(bad(path, error))),
+        }
+    }))
 }
 
 fn claim(path: &Path) -> Result<(), Problem> {
@@ -199,7 +244,7 @@ fn is_stillborn(folder: &Path) -> bool {
 }
 
 fn is_draft(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == DRAFT)
+    file.extension().is_some_and(|extension| extension == DRAFT_EXTENSION)
 }
 
 fn claim_new(facts: &Facts) -> io::Result<PathBuf> {
@@ -217,13 +262,8 @@ fn claim_new(facts: &Facts) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// A reader sees the old file or the new, never part of one.
 fn replace(path: &Path, text: &str) -> Result<(), Problem> {
-    let draft = path.with_added_extension(DRAFT);
-    fs::write(&draft, text).and_then(|()| fs::rename(&draft, path)).map_err(|error| {
-        drop(fs::remove_file(&draft));
-        unwritten(path, error)
-    })
+    writing::replace(path, text.as_bytes(), Readers::Anyone).map_err(|error| unwritten(path, error))
 }
 
 fn absent_is_fine(error: io::Error) -> io::Result<()> {
@@ -232,18 +272,4 @@ fn absent_is_fine(error: io::Error) -> io::Result<()> {
 
 fn bad(path: &Path, cause: impl std::fmt::Display) -> Problem {
     ProblemCode::BadInput.because(format!("{}: {cause}", path.display()))
-}
-
-/// The user has named a place that will not do, unless it is only out of room.
-fn unusable(path: &Path, error: io::Error) -> Problem {
-    if is_full(&error) { unwritten(path, error) } else { bad(path, error) }
-}
-
-fn unwritten(path: &Path, error: io::Error) -> Problem {
-    let cause = if is_full(&error) { "the disk is full".to_owned() } else { error.to_string() };
-    ProblemCode::Internal.because(format!("cannot write {}: {cause}", path.display()))
-}
-
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }

@@ -19,6 +19,7 @@ mod setup;
 mod staging;
 mod trial;
 mod wire;
+pub mod writing;
 
 pub use cluster::{Cluster, Posting};
 pub use host::Host;

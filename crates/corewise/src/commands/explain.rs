@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use clap::Args;
 use corewise_lab::folder;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::answer::{Answer, Problem};
 use corewise_model::deployment::Deployment;
 use corewise_model::measurement::Reading;
 use corewise_model::refuse;
@@ -105,8 +105,7 @@ pub fn write_folded(run: &Path) -> Result<(), Problem> {
             continue;
         };
         let cores = trial.spec.deployment.cores.map(|Count(cores)| format!("-{cores}")).unwrap_or_default();
-        let path = run.join(format!("profile{cores}.folded"));
-        std::fs::write(&path, profile.folded()).map_err(super::unwritable(&path, ProblemCode::Internal))?;
+        folder::save_folded(run, &format!("profile{cores}"), &profile.folded())?;
     }
     Ok(())
 }

@@ -1,11 +1,10 @@
 //! `corewise init`.
 
-use std::fs::File;
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_lab::writing::{OutputFile, Overwrite, Readers};
+use corewise_model::answer::Problem;
 use corewise_stack::Stack;
 
 use crate::output::note;
@@ -21,12 +20,17 @@ pub struct Arguments {
     /// The stack to study, whose settings the file lists: a name or a folder
     #[arg(default_value = "builtin")]
     stack: String,
-    /// The file to write; it must not exist
+    /// The file to write
     #[arg(short, long, value_name = "FILE", default_value = "study.toml")]
     out: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
 }
 
-pub fn run(Arguments { stack, out }: &Arguments) -> Result<(), Problem> {
+pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), Problem> {
+    let inputs = [stack.into(), Path::new(stack).join("stack.toml")];
+    let file = OutputFile::claim(out, Overwrite { force: *force, inputs: &inputs }, Readers::Anyone)?;
     let found = Stack::find(stack)?;
     // A folder is named in full, since paths in a study file count from that file.
     let is_folder = !Stack::names().any(|name| name == stack);
@@ -42,10 +46,7 @@ pub fn run(Arguments { stack, out }: &Arguments) -> Result<(), Problem> {
         text += &format!("\n# {}\n# {name} = {value}\n", description.replace('\n', " "));
     }
     let path = out.display();
-    File::create_new(out).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => ProblemCode::BadInput.because(format!("{path} exists; name another file with -o")),
-        _ => super::unwritable(out, ProblemCode::BadInput)(error),
-    })?;
+    file.write(text.as_bytes())?;
     note(&format!("Wrote {path}. Run it with: corewise capacity --study {}", shell_words::quote(&path.to_string())));
     Ok(())
 }

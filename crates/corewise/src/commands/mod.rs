@@ -23,10 +23,9 @@ pub mod survey;
 pub mod trace;
 pub mod tune;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};
 
@@ -50,6 +49,11 @@ impl Shared {
     pub fn given(&self) -> Result<Study, BadInput> {
         self.study.as_deref().map_or(Ok(Study::default()), Study::read)?.overridden_by(self.flags.clone())
     }
+
+    /// The files that the command will read.
+    pub fn input_files(&self) -> Vec<PathBuf> {
+        self.study.iter().cloned().chain(self.given().iter().flat_map(Study::input_files)).collect()
+    }
 }
 
 /// The flags of every command that searches within a budget.
@@ -69,8 +73,4 @@ pub struct Searching {
     pub resume: Option<PathBuf>,
     #[command(flatten)]
     pub shared: Shared,
-}
-
-fn unwritable(path: &Path, code: ProblemCode) -> impl Fn(std::io::Error) -> Problem + Copy {
-    move |error| code.because(format!("cannot write {}: {error}", path.display()))
 }

@@ -1,8 +1,11 @@
 //! `corewise site`.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::Args;
+use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
@@ -10,6 +13,7 @@ use corewise_workload::recording::{Methods, Selection, Sending};
 use corewise_workload::site::Served;
 
 use crate::output::note;
+use crate::signals;
 use crate::study::pair;
 use crate::study::recording::lay_out;
 use crate::study::workload_keys::{Keys, is_workload_key};
@@ -26,18 +30,26 @@ pub struct Arguments {
     /// The folder to write; it must be new or empty
     #[arg(short, long, value_name = "DIR")]
     out: PathBuf,
+    /// Write to a folder that is not empty, and replace its files of the same names
+    #[arg(long)]
+    force: bool,
     /// workload.scale or workload.seed; give the run the same (repeatable)
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     set: Vec<(String, String)>,
 }
 
-pub fn run(Arguments { workload, out, set }: &Arguments) -> Result<(), Problem> {
+pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Problem> {
     let folder = out.display();
-    if out.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-        return Err(ProblemCode::BadInput.because(format!("{folder} is not empty; name a new folder with -o")));
-    }
-    let site = site(workload, set)?;
-    site.write(out, &false.into()).map_err(super::unwritable(out, ProblemCode::BadInput))?;
+    let overwrite = Overwrite { force: *force, inputs: &[workload.into()] };
+    overwrite.check_folder(out)?;
+    let (site, interrupted) = (site(workload, set)?, Arc::default());
+    signals::watch(&interrupted)?;
+    let output = OutputFolder::begin(out)?;
+    site.write(output.draft(), &interrupted).map_err(|error| match error.kind() {
+        ErrorKind::Interrupted => ProblemCode::Interrupted.because("interrupted; nothing was written"),
+        _ => unwritten(out, error),
+    })?;
+    output.keep(overwrite)?;
     let flags = if let Served::StandIn(_) = site { " --set workload.stand_in=true" } else { "" };
     note(&format!(
         "Wrote {folder}. Serve it as the document root, and use: corewise capacity URL --workload {workload}{flags}"

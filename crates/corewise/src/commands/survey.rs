@@ -61,7 +61,7 @@ pub fn run(Arguments { vary, export, mut searching }: Arguments) -> Result<Answe
     {
         return Err(BadInput(format!("{flag} is for the tuning, which cannot run: {reason}")).into());
     }
-    study.export.as_deref().map(|folder| export::rehearse(&inquiry.checked.setup, folder)).transpose()?;
+    study.export.as_deref().map(|folder| export::rehearse(&study, &inquiry.checked.setup, folder)).transpose()?;
     let mut deployments = plan.sizes().to_vec();
     if !deployments.contains(&question.deployment) {
         deployments.push(question.deployment.clone());

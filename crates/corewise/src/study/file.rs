@@ -58,12 +58,20 @@ impl Study {
         flags.header.sort_by_key(|header| header.name().to_lowercase());
         flags.set.splice(..0, self.set.drain(..));
         flags.env.splice(..0, self.env.drain(..));
+        let (force, conclude) = (flags.force, flags.conclude.take());
         let (mut keys, flags) = (self.table()?, flags.table()?);
         if TARGET_KEYS.iter().any(|key| flags.contains_key(*key)) {
             keys.retain(|key, _| !TARGET_KEYS.contains(&key));
         }
         keys.extend(flags);
-        Self::from_table(keys)
+        Ok(Self { force, conclude, ..Self::from_table(keys)? })
+    }
+
+    /// The files that its keys name for reading.
+    pub fn input_files(&self) -> Vec<PathBuf> {
+        let body = self.body.as_ref().and_then(|body| body.strip_prefix('@'));
+        let named = self.workload.iter().chain(&self.recordings).map(String::as_str).chain(body);
+        named.map(PathBuf::from).chain(self.cacert.clone()).collect()
     }
 
     /// A key whose value is not the same in both.

@@ -209,6 +209,14 @@ pub struct Study {
     /// The run folder [default: corewise-runs/TIME-COMMAND; none for load and replay]
     #[arg(long, value_name = "DIR", help_heading = RUN)]
     pub out: Option<PathBuf>,
+    /// Replace an earlier run in the --out folder, and files in the --export folder
+    #[arg(long, help_heading = RUN)]
+    #[serde(skip)]
+    pub force: bool,
+    /// Run nothing, and conclude from the trials in this run folder
+    #[arg(long, value_name = "RUN", hide = true)]
+    #[serde(skip)]
+    pub conclude: Option<PathBuf>,
 
     /// Where a stack listens for real clients, in place of loopback.
     #[arg(skip)]

@@ -68,7 +68,7 @@ fn an_output_never_replaces_an_input_and_a_failure_leaves_no_file() {
     }
     desk.write("bad.log", [LOG, &"x".repeat(2 << 20)].concat());
     desk.write("old.trace", "as it was");
-    desk.run("trace import bad.log -o old.trace").exits(2).says("bad.log: line 5 is longer than 1 MiB");
+    desk.run("trace import bad.log -o old.trace --force").exits(2).says("bad.log: line 5 is longer than 1 MiB");
     desk.run("trace import access.log -o nowhere/a.trace").exits(2).says("cannot write nowhere/a.trace");
     desk.run("trace import access.log -o /dev/full").exits(4).says("No space left");
     assert_eq!(

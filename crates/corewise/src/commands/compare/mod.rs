@@ -4,11 +4,11 @@ pub mod overrun;
 mod runs;
 pub mod traffic;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_lab::{Server, Setup};
+use corewise_lab::writing::AppendedFile;
+use corewise_lab::{Server, Setup, folder};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::compare::Tolerance;
 use corewise_model::deployment::Deployment;
@@ -18,7 +18,7 @@ use corewise_question::compare::CompareQuestion;
 use corewise_question::tune::with;
 
 use super::tune::vary;
-use super::{Searching, unwritable};
+use super::Searching;
 use crate::inquiry::Inquiry;
 use crate::study::check::Checked;
 use crate::study::secrets::Masker;
@@ -30,7 +30,6 @@ const MOST_DEPLOYMENTS: usize = 64;
 const SET: &str = "set:";
 const STACK: &str = "stack:";
 const COMMAND: &str = "command:";
-const SUMMARY: &str = "summary.md";
 
 /// Tell whether a change helped
 #[derive(Args)]
@@ -54,7 +53,7 @@ pub struct Arguments {
     /// Fail unless each candidate is shown to lose no more than this of the baseline's capacity, such as 5%
     #[arg(long, value_name = "PERCENT")]
     max_regression: Option<String>,
-    /// Write the result to this file as Markdown, for a pull request
+    /// Add the result to the end of this file as Markdown, for a pull request
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
     #[command(flatten)]
@@ -67,11 +66,8 @@ pub struct Arguments {
 pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: Arguments) -> Result<Answer, Problem> {
     vary::once_each(&vary)?;
     let markdown = markdown.filter(|_| !searching.shared.given().is_ok_and(|study| study.dry_run));
-    let markdown = markdown.map(|path| std::path::absolute(&path).unwrap_or(path));
     // Opened now, so that a path that will not do costs no run.
-    if let Some(path) = &markdown {
-        File::options().create(true).append(true).open(path).map_err(unwritable(path, ProblemCode::BadInput))?;
-    }
+    let markdown = markdown.map(|path| open_markdown(&path, &searching, &others)).transpose()?;
     let mut flags = Study { vary, max_regression, ..searching.shared.flags };
     let is_folder = |name: &String| Path::new(name).is_dir();
     let is_candidate =
@@ -84,13 +80,21 @@ pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: 
     let mut answer =
         if has_folders { runs::compare(searching) } else { measure(searching) }.unwrap_or_else(Answer::from);
     let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
-    let in_run = answer.run.iter().filter(|_| is_compared).map(|run| Path::new(run).join(SUMMARY));
     let summary = corewise_report::markdown(&answer);
-    let write = |path: PathBuf| std::fs::write(&path, &summary).map_err(unwritable(&path, ProblemCode::Internal));
-    if let Err(problem) = in_run.chain(markdown).try_for_each(write) {
+    let in_run = answer.run.iter().filter(|_| is_compared).try_for_each(|run| folder::save_summary(run.as_ref(), &summary));
+    if let Err(problem) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {
         answer.error = Some(problem);
     }
     Ok(answer)
+}
+
+fn open_markdown(path: &Path, searching: &Searching, others: &[String]) -> Result<AppendedFile, Problem> {
+    let given = searching.shared.given()?;
+    let named = given.url.iter().chain(&given.candidates).chain(others).map(Path::new);
+    if named.chain(searching.resume.as_deref()).chain(given.out.as_deref()).any(|run| folder::owns(run, path)) {
+        return Err(BadInput(format!("'{}' is part of a run; name another file", path.display())).into());
+    }
+    AppendedFile::open(path, &searching.shared.input_files())
 }
 
 fn tolerance(study: &Study) -> Result<Option<Tolerance>, BadInput> {

@@ -31,24 +31,28 @@ pub struct Arguments {
     /// Write a run folder, with a report
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Replace an earlier run in that folder
+    #[arg(long)]
+    force: bool,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(Arguments { file, out, .. }: Arguments) -> Result<Answer, Problem> {
+pub fn run(Arguments { file, out, force, .. }: Arguments) -> Result<Answer, Problem> {
     let placed = |cause: BadInput| cause.within(file.display());
     let text = File::open(&file).and_then(from_file).map_err(|error| placed(BadInput(error.to_string())))?;
     let mut answer = conclude(&text, file.parent().unwrap_or(&file)).map_err(placed)?;
     if let Some(out) = out {
-        let folder = Folder::create(Some(&out), &text, &Facts::without_trials("cost", file.display().to_string()))?;
+        let folder = Folder::create(Some(&out), force, &text, &Facts::without_trials("cost", file.display().to_string()))?;
         answer.run = Some(out.display().to_string());
         session::store(&folder, &answer)?;
     }
     Ok(answer)
 }
 
-fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
+/// The paths of runs in `text` count from `origin`.
+pub fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
     let file = CostFile::parse(text)?;
     let (terms, latency) = (file.terms(), file.latency.as_deref().unwrap_or("mean"));
     let (mut performances, mut offers, mut doubts) = (Performances::new(origin, latency), Vec::new(), Vec::new());

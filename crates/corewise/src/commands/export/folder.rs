@@ -1,4 +1,4 @@
-//! The folder of an export, which may replace an earlier export but nothing that the user has added or changed.
+//! The folder of an export, which may replace an earlier export, but without `--force` nothing that the user has added or changed.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use corewise_lab::writing::{OutputFolder, Overwrite, make_open_folders, unwritten};
+use corewise_model::answer::Problem;
 use corewise_stack::Export;
 use serde::{Deserialize, Serialize};
 
@@ -21,25 +23,30 @@ struct Manifest {
     entries: BTreeMap<PathBuf, Option<u32>>,
 }
 
-/// The full path of a folder that is new, empty or as an export left it, and can be written to.
-pub fn claim(folder: &Path) -> io::Result<PathBuf> {
+/// The full path of a folder that is new or empty, is as an export left it, or is given with `force`.
+pub fn claim(folder: &Path, force: bool) -> io::Result<PathBuf> {
     let folder = std::path::absolute(folder)?;
     let existing = folder.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(&folder);
-    // What is never given a name leaves nothing behind.
-    tempfile::tempfile_in(existing)
-        .map_err(|error| io::Error::other(format!("cannot write there: {}", error.kind())))?;
-    if existing == folder {
-        earlier_export(&folder)?;
+    if existing == folder && !force && let Some(name) = contents(&folder)?.foreign.first() {
+        let cause = format!("it holds {name:?}, which is not as an export left it; name a new folder, or give --force");
+        return Err(io::Error::other(cause));
     }
     let rest = folder.strip_prefix(existing).map_err(io::Error::other)?;
     Ok(existing.canonicalize()?.components().chain(rest.components()).collect())
 }
 
-/// All that is in the folder, each thing before the folder that holds it.
-fn earlier_export(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// What a folder holds, by the paths within it.
+#[derive(Default)]
+struct Contents {
+    /// What is as an export left it, each folder before what it holds.
+    exported: Vec<PathBuf>,
+    foreign: Vec<PathBuf>,
+}
+
+fn contents(folder: &Path) -> io::Result<Contents> {
     let stored = fs::read(folder.join(MANIFEST)).ok().and_then(|bytes| serde_json::from_slice::<Manifest>(&bytes).ok());
     let manifest = stored.filter(|manifest| manifest.format_version == FORMAT_VERSION);
-    let (mut found, mut unread) = (Vec::new(), vec![PathBuf::new()]);
+    let (mut found, mut unread) = (Contents::default(), vec![PathBuf::new()]);
     while let Some(inner) = unread.pop() {
         for entry in fs::read_dir(folder.join(&inner))? {
             let (entry, kind) = entry.and_then(|entry| entry.file_type().map(|kind| (entry, kind)))?;
@@ -50,48 +57,43 @@ fn earlier_export(folder: &Path) -> io::Result<Vec<PathBuf>> {
                 Some(None) => name == Path::new(MANIFEST),
                 None => false,
             };
-            if !is_ours {
-                let cause = format!("it holds {name:?}, which is not as an export left it; name a new or empty folder");
-                return Err(io::Error::other(cause));
-            }
-            unread.extend(kind.is_dir().then_some(name));
-            found.push(entry.path());
+            unread.extend((is_ours && kind.is_dir()).then(|| name.clone()));
+            if is_ours { &mut found.exported } else { &mut found.foreign }.push(name);
         }
     }
-    found.reverse();
     Ok(found)
 }
 
-pub fn fill(folder: &Path, files: &Files, export: &Export) -> io::Result<()> {
-    make(folder)?;
-    for path in earlier_export(folder)? {
-        if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }?;
+/// An earlier export stays whole until the new one is written.
+pub fn fill(folder: &Path, files: &Files, export: &Export) -> Result<(), Problem> {
+    let failed = |error| unwritten(folder, error);
+    let output = OutputFolder::begin(folder)?;
+    let earlier = contents(folder).map_err(failed)?.exported;
+    write(output.draft(), folder, files, export).map_err(failed)?;
+    let stale: Vec<_> = earlier.into_iter().rev().filter(|name| !output.draft().join(name).exists()).collect();
+    output.keep(Overwrite { force: true, inputs: &[] })?;
+    for path in stale.iter().map(|name| folder.join(name)) {
+        // A folder to which the user has added something stays.
+        drop(fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)));
     }
+    let owned = export.account.iter().flat_map(|account| export.writable.iter().map(|inner| account.own(inner)));
+    owned.collect::<io::Result<()>>().map_err(failed)
+}
+
+/// Writes to `draft` what is meant for `folder`.
+fn write(draft: &Path, folder: &Path, files: &Files, export: &Export) -> io::Result<()> {
     let mut entries = BTreeMap::new();
     let parents = files.keys().filter_map(|name| folder.join(name).parent().map(Path::to_owned));
     for inner in parents.chain(export.folders.iter().chain(&export.writable).cloned()) {
-        make(&inner)?;
-        let names = inner.ancestors().flat_map(|above| above.strip_prefix(folder));
-        entries.extend(names.filter(|name| name.file_name().is_some()).map(|name| (name.to_owned(), None)));
-    }
-    if let Some(account) = &export.account {
-        export.writable.iter().try_for_each(|inner| account.own(inner))?;
+        let inner = inner.strip_prefix(folder).map_err(io::Error::other)?;
+        make_open_folders(&draft.join(inner))?;
+        entries.extend(inner.ancestors().filter(|name| name.file_name().is_some()).map(|name| (name.to_owned(), None)));
     }
     for (name, text) in files {
-        fs::write(folder.join(name), text)?;
+        fs::write(draft.join(name), text)?;
         let mode = if name.ends_with(".sh") { 0o755 } else { 0o644 };
-        fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
+        fs::set_permissions(draft.join(name), Permissions::from_mode(mode))?;
         entries.insert(name.into(), Some(crc32fast::hash(text.as_bytes())));
     }
-    fs::write(folder.join(MANIFEST), serde_json::to_vec(&Manifest { format_version: FORMAT_VERSION, entries })?)
-}
-
-/// Makes the folders that are missing, open whatever the umask, since the workers may be another user.
-fn make(folder: &Path) -> io::Result<()> {
-    if !folder.exists() {
-        folder.parent().map_or(Ok(()), make)?;
-        fs::create_dir_all(folder)?;
-        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-    }
-    Ok(())
+    fs::write(draft.join(MANIFEST), serde_json::to_vec(&Manifest { format_version: FORMAT_VERSION, entries })?)
 }

@@ -11,12 +11,13 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use corewise_lab::{Server, Setup};
+use corewise_lab::{Server, Setup, writing};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_stack::{Export, Stack};
 
+use crate::study::Study;
 use crate::study::secrets::{MASK, Masker};
 
 /// Stands for a credential. Unlike the usual mask, it is a plain word in every config.
@@ -29,20 +30,21 @@ const UNDO: &str = "host-undo.sh";
 type Files = BTreeMap<String, String>;
 
 /// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
-pub fn rehearse(setup: &Setup, folder: &Path) -> Result<(), Problem> {
-    locate(folder).and_then(|path| render(setup, &path)).map(drop).map_err(|cause| refused(folder, cause))
+pub fn rehearse(study: &Study, setup: &Setup, folder: &Path) -> Result<(), Problem> {
+    writing::check_room_for_folder(folder)?;
+    locate(folder, study.force).and_then(|path| render(setup, &path)).map(drop).map_err(|cause| refused(folder, cause))
 }
 
 /// Gives the names of the files.
-pub fn write(setup: &Setup, folder: &Path) -> Result<Vec<String>, Problem> {
+pub fn write(study: &Study, setup: &Setup, folder: &Path) -> Result<Vec<String>, Problem> {
     let failed = |error: io::Error| ProblemCode::Internal.because(format!("--export {}: {error}", folder.display()));
-    let path = locate(folder).map_err(|cause| refused(folder, cause))?;
+    let path = locate(folder, study.force).map_err(|cause| refused(folder, cause))?;
     let (export, mut files) = render(setup, &path).map_err(|cause| refused(folder, cause))?;
     if let Some(scripts) = setup.host.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
         files.extend([(APPLY.to_owned(), scripts.apply), (UNDO.to_owned(), scripts.undo)]);
     }
     files.insert(README.to_owned(), readme::text(&export, &files, &path));
-    folder::fill(&path, &files, &export).map_err(failed)?;
+    folder::fill(&path, &files, &export)?;
     Ok(files.into_keys().collect())
 }
 
@@ -51,8 +53,8 @@ fn refused(folder: &Path, cause: impl Display) -> Problem {
 }
 
 /// The full path of a folder that may be filled.
-fn locate(folder: &Path) -> Result<PathBuf, BadInput> {
-    let path = folder::claim(folder).map_err(|error| BadInput(error.to_string()))?;
+fn locate(folder: &Path, force: bool) -> Result<PathBuf, BadInput> {
+    let path = folder::claim(folder, force).map_err(|error| BadInput(error.to_string()))?;
     match path.to_str() {
         Some(text) if !text.contains(|c: char| c.is_control() || "\"\\$`".contains(c)) => Ok(path),
         _ => refuse!("configs cannot hold this path; name one without double quotes, backquotes, backslashes or $"),

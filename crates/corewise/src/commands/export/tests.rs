@@ -14,11 +14,20 @@ use corewise_sys::keeper::Kept;
 use tempfile::TempDir;
 
 use super::*;
-use crate::study::Study;
 
 /// The keys of a study file, with `; ` between its lines.
-fn setup(study: &str) -> Setup {
-    Study::parse(&study.replace("; ", "\n")).unwrap().check("tune").unwrap().setup
+fn setup(study: &str) -> (Study, Setup) {
+    let study = Study::parse(&study.replace("; ", "\n")).unwrap();
+    let setup = study.check("tune").unwrap().setup;
+    (study, setup)
+}
+
+fn write((study, setup): &(Study, Setup), folder: &Path) -> Result<Vec<String>, Problem> {
+    super::write(study, setup, folder)
+}
+
+fn rehearse((study, setup): &(Study, Setup), folder: &Path) -> Result<(), Problem> {
+    super::rehearse(study, setup, folder)
 }
 
 fn two_cpus() -> CpuList {
@@ -104,11 +113,11 @@ fn each_servers_second_replica_runs_on_its_own() {
 #[ignore = "needs systemd-analyze and two CPUs"]
 fn systemd_takes_the_units_and_their_placement() {
     let ((_above, folder), cpus) = (place("100% it's"), two_cpus());
-    let mut setup = setup(&format!("server_cpus = '{cpus}'; set.'placement.replicas' = 'core'"));
+    let (study, mut setup) = setup(&format!("server_cpus = '{cpus}'; set.'placement.replicas' = 'core'"));
     setup.plan.replicas[1].nodes = vec![0];
     let placed = Stack::find("builtin").unwrap().place(&BTreeMap::new(), Default::default(), &setup.plan);
     setup.server = Server::Stack(Box::new(placed.unwrap()));
-    write(&setup, &folder).unwrap();
+    write(&(study, setup), &folder).unwrap();
     let verify = |level| {
         let mut command = Command::new("systemd-analyze");
         command.arg("verify").arg("./corewise-server-replica-1.service").current_dir(folder.join("systemd"));
@@ -160,6 +169,8 @@ fn only_an_export_that_is_as_it_was_left_is_replaced() {
         fs::write(folder.join(changed), "mine").unwrap();
         assert!(write(&builtin, &folder).unwrap_err().message.contains(&format!("it holds \"{changed}\"")));
         assert_eq!(read(&folder, changed), "mine");
+        write(&(Study { force: true, ..builtin.0.clone() }, builtin.1.clone()), &folder).unwrap();
+        assert_eq!(read(&folder, changed) == "mine", changed == "site/mine.html");
         fs::remove_dir_all(&folder).unwrap();
     }
     fs::write(above.path().join("file"), "").unwrap();

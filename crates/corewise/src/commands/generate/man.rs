@@ -6,12 +6,15 @@ use std::path::Path;
 use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
+use corewise_model::answer::Problem;
 
-pub fn write(root: Command, folder: &Path) -> io::Result<()> {
+pub fn write(root: Command, folder: &Path, force: bool) -> Result<(), Problem> {
     let mut root = root.disable_help_subcommand(true);
     root.build();
-    std::fs::create_dir_all(folder)?;
-    write_tree(&root, folder)
+    let output = OutputFolder::begin(folder)?;
+    write_tree(&root, output.draft()).map_err(|error| unwritten(folder, error))?;
+    output.keep(Overwrite { force, inputs: &[] })
 }
 
 fn write_tree(command: &Command, folder: &Path) -> io::Result<()> {

@@ -50,6 +50,9 @@ Examples:
         /// The folder to write them to
         #[arg(short, long, value_name = "DIR")]
         out: PathBuf,
+        /// Replace pages that are there, such as those of an earlier version
+        #[arg(long)]
+        force: bool,
     },
     /// Print the JSON Schema of a study file, for an editor
     #[command(after_help = "Examples:\n  corewise generate schema > study.schema.json")]
@@ -61,7 +64,7 @@ pub fn run(arguments: Arguments, root: clap::Command) -> Result<(), Problem> {
     let text = match arguments.what {
         What::Completions { shell } => completions(shell, &root),
         What::Schema => format!("{:#}\n", schema::of_study(&root)),
-        What::Man { out } => return man::write(root, &out).map_err(super::unwritable(&out, ProblemCode::BadInput)),
+        What::Man { out, force } => return man::write(root, &out, force),
     };
     output::print(&text).map_err(|error| ProblemCode::Internal.because(format!("cannot write the result: {error}")))
 }

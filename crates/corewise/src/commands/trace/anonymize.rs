@@ -28,12 +28,15 @@ pub struct Arguments {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
+/// Replace the file if it exists
+#[arg(long)]
+force: bool,
     /// A secret that makes equal values hash alike in other runs too [default: $COREWISE_ANONYMIZE_KEY, or a random one]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
 }
 
-pub fn run(Arguments { input, out, key_file }: Arguments) -> Result<Found, Problem> {
+pub fn run(Arguments { input, out, force, key_file }: Arguments) -> Result<Found, Problem> {
     let anonymizer = match (&key_file, std::env::var_os(KEY_VARIABLE)) {
         (Some(file), _) => read(file).and_then(|key| keyed(&key)).map_err(|refusal| refusal.within(file.display())),
         (None, Some(key)) => keyed(&key.into_vec()).map_err(|refusal| refusal.within(KEY_VARIABLE)),
@@ -41,7 +44,7 @@ pub fn run(Arguments { input, out, key_file }: Arguments) -> Result<Found, Probl
     }?;
     let inputs: Vec<_> = input.files.iter().cloned().chain(key_file).collect();
     let (mut info, doubts) =
-        convert(Output::create(&out, &inputs)?, input, move |record| anonymizer.anonymize(&record))?;
+        convert(Output::create(&out, force, &inputs)?, input, move |record| anonymizer.anonymize(&record))?;
     // They quote the recording as it was, and this answer may be passed on with the trace.
     info.skipped_examples.clear();
     Ok((info, doubts))

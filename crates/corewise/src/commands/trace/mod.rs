@@ -49,6 +49,9 @@ Examples:
         /// The trace to write
         #[arg(short, long, value_name = "FILE")]
         out: PathBuf,
+/// Replace the file if it exists
+#[arg(long)]
+force: bool,
     },
     Anonymize(anonymize::Arguments),
     Sample(sample::Arguments),
@@ -57,7 +60,7 @@ Examples:
 pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     let found = match arguments.action {
         Action::Info(input) => survey(input.open()?, |record| Ok(Some(record))),
-        Action::Import { input, out } => convert(Output::create(&out, &input.files)?, input, Some),
+        Action::Import { input, out, force } => convert(Output::create(&out, force, &input.files)?, input, Some),
         Action::Anonymize(arguments) => anonymize::run(arguments),
         Action::Record(arguments) => record::run(&arguments),
         Action::Sample(arguments) => return sample::run(arguments),
@@ -86,7 +89,7 @@ fn survey(
 
 /// Writes what `change` makes of each record.
 fn convert(
-    output: Output,
+    mut output: Output,
     input: Input,
     change: impl FnMut(Record) -> Option<Record> + Send + 'static,
 ) -> Result<Found, Problem> {

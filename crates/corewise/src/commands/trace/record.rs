@@ -41,10 +41,13 @@ pub struct Arguments {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
+/// Replace the file if it exists
+#[arg(long)]
+force: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Found, Problem> {
-    let output = Output::create(&arguments.out, &[])?;
+    let mut output = Output::create(&arguments.out, arguments.force, &[])?;
     let (tcpdump, capture) = Tcpdump::start(arguments)?;
     let source = format!("port {} on {}", arguments.port, arguments.interface);
     let until = arguments.duration.map_or("until Ctrl-C".to_owned(), |duration| format!("for {duration}"));

@@ -1,13 +1,14 @@
 //! `corewise trace sample`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::folder;
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_lab::writing::{self, OutputFolder, Overwrite};
+use corewise_model::answer::{Answer, Conclusion, Problem};
 use corewise_model::refuse;
 use corewise_model::run::{Facts, Run};
 use corewise_model::sample::Window;
@@ -36,6 +37,9 @@ pub struct Arguments {
     /// A new folder for the windows, their weights and a report; replay and --workload take it
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Write to a folder that is not empty, and replace its files of the same names
+    #[arg(long)]
+    force: bool,
     /// Keep only the requests for this host
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
@@ -77,9 +81,10 @@ fn rule(text: &str) -> Result<(String, Regex), BadInput> {
 }
 
 pub fn run(
-    Arguments { input, out, host, prefix, clients, clusters, window, types }: Arguments,
+    Arguments { input, out, force, host, prefix, clients, clusters, window, types }: Arguments,
 ) -> Result<Answer, Problem> {
-    out.as_deref().map(folder::refuse_filled).transpose()?;
+    let overwrite = Overwrite { force, inputs: &input.files };
+    out.iter().try_for_each(|out| overwrite.check_folder(out))?;
     let wishes = Wishes { clusters: clusters.map(usize::from), length: window };
     let series = if let ([file], None) = (&input.files[..], &input.log_format) { read_series(file)? } else { None };
     let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
@@ -101,13 +106,16 @@ pub fn run(
         }
     };
     caveats.extend(doubts(&found));
-    if let Some(out) = &out {
-        fs::create_dir_all(out).map_err(|error| BadInput(format!("{}: {error}", out.display())))?;
-        sliced.map(|sliced| write_windows(&sliced, &mut found.windows, out)).transpose()?;
+    let output = out.as_deref().map(OutputFolder::begin).transpose()?;
+    if let Some((output, sliced)) = output.as_ref().zip(sliced) {
+        write_windows(&sliced, &mut found.windows, output.draft())?;
     }
     let mut answer = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), caveats, None);
     answer.run = out.as_ref().map(|out| out.display().to_string());
-    out.map(|out| write_summary(&answer, &input.files, &out)).transpose()?;
+    if let Some(output) = output {
+        write_summary(&answer, &input.files, output.draft())?;
+        output.keep(overwrite)?;
+    }
     Ok(answer)
 }
 
@@ -128,7 +136,6 @@ fn write_windows(sliced: &Sliced, windows: &mut [Window], out: &Path) -> Result<
     writers.into_iter().try_for_each(|(_, writer)| writer.finish().map(drop)).map_err(unwritten)
 }
 
-/// It comes last, so a folder that has it is whole.
 fn write_summary(answer: &Answer, files: &[PathBuf], out: &Path) -> Result<(), Problem> {
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
     let facts = Facts::without_trials("trace sample", names.join(", "));
@@ -138,5 +145,5 @@ fn write_summary(answer: &Answer, files: &[PathBuf], out: &Path) -> Result<(), P
 }
 
 fn unwritten(error: io::Error) -> Problem {
-    ProblemCode::Internal.because(format!("cannot write the sample: {error}"))
+    writing::unwritten(Path::new("the sample"), error)
 }

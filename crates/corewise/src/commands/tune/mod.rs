@@ -60,7 +60,7 @@ pub fn run(Arguments { vary, across, export, mut searching }: Arguments) -> Resu
     let mut inquiry = Inquiry::searching("tune", searching, complete)?;
     let study = inquiry.study.clone();
     suitable(&study)?;
-    study.export.as_deref().map(|folder| export::rehearse(&inquiry.checked.setup, folder)).transpose()?;
+    study.export.as_deref().map(|folder| export::rehearse(&study, &inquiry.checked.setup, folder)).transpose()?;
     let cases = cases::all((&study, &inquiry.checked))?;
     let deployments = cases::sample((&study, &inquiry.checked), &cases);
     let policy_key = match &study.across[..] {
@@ -101,7 +101,7 @@ fn searches(case: &Case) -> usize {
 
 pub fn export_best(study: &Study, answer: &Answer) -> Result<(), Problem> {
     let (Some(folder), Some(Conclusion::Tune(found))) = (&study.export, &answer.conclusion) else { return Ok(()) };
-    let files = export::write(&study.deploy(&study.check("tune")?, &found.decision.best.deployment)?, folder)?;
+    let files = export::write(study, &study.deploy(&study.check("tune")?, &found.decision.best.deployment)?, folder)?;
     note(&printable(&format!("Exported to {}: {}", folder.display(), files.join(", "))));
     note("");
     Ok(())

@@ -1,0 +1,283 @@
+//! How corewise writes files. Each is written under another name and renamed once it is whole, so a failed write loses
+//! nothing. A user's file is replaced only with `--force`, and an input never is.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use corewise_model::answer::{Problem, ProblemCode};
+use tempfile::{NamedTempFile, TempDir};
+
+/// Begins the name of a file or folder that is being written.
+const DRAFT_PREFIX: &str = ".corewise-";
+/// The extension of a file that is being written.
+pub(crate) const DRAFT_EXTENSION: &str = "part";
+
+/// Who may read a new file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readers {
+    /// Whoever the umask allows.
+    Anyone,
+    Owner,
+}
+
+/// Which existing files a command may replace.
+#[derive(Clone, Copy, Default)]
+pub struct Overwrite<'a> {
+    pub force: bool,
+    /// The files that the command reads, with `-` for standard input.
+    pub inputs: &'a [PathBuf],
+}
+
+impl Overwrite<'_> {
+    fn refuse_input(&self, path: &Path) -> Result<(), Problem> {
+        let identity = |path: &Path| {
+            let about = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
+            about.is_file().then(|| (about.dev(), about.ino()))
+        };
+        match identity(path).is_some() && self.inputs.iter().any(|input| identity(input) == identity(path)) {
+            true => Err(refused(path, "is also an input; name another file")),
+            false => Ok(()),
+        }
+    }
+
+    fn check(&self, path: &Path) -> Result<(), Problem> {
+        self.refuse_input(path)?;
+        match path.symlink_metadata() {
+            Ok(_) if path.is_dir() => Err(refused(path, "is a folder; name a file")),
+            Ok(_) if !self.force => Err(exists(path)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a folder that holds an input, or without `--force` anything at all.
+    pub fn check_folder(&self, path: &Path) -> Result<(), Problem> {
+        let is_inside = |input: &&PathBuf| {
+            input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|folder| input.starts_with(folder)))
+        };
+        match fs::read_dir(path).map(|mut entries| entries.next()) {
+            Ok(Some(_)) if !self.force => Err(refused(path, "is not empty; name a new folder, or give --force")),
+            Ok(Some(_)) if let Some(input) = self.inputs.iter().find(is_inside) => {
+                Err(refused(path, &format!("holds the input {}; name another folder", input.display())))
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(unusable(path, error)),
+            _ => check_room_for_folder(path),
+        }
+    }
+}
+
+/// Refuses a folder that can be neither written to nor made.
+pub fn check_room_for_folder(path: &Path) -> Result<(), Problem> {
+    let check = || {
+        let folder = std::path::absolute(path)?;
+        // A file without a name leaves nothing behind.
+        tempfile::tempfile_in(folder.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(&folder))
+    };
+    check().map(drop).map_err(|error| unusable(path, error))
+}
+
+/// A file that the user has named, and that may be written.
+pub struct OutputFile {
+    path: PathBuf,
+    force: bool,
+    sink: Sink,
+}
+
+enum Sink {
+    /// A pipe, a terminal or an inherited descriptor, which is written directly.
+    Stream(File),
+    /// `place` is the path with its links resolved.
+    Renamed { place: PathBuf, readers: Readers, draft: Option<NamedTempFile> },
+}
+
+impl OutputFile {
+    /// Refuses a path that will not do. Nothing is written yet.
+    pub fn claim(path: &Path, overwrite: Overwrite, readers: Readers) -> Result<Self, Problem> {
+        let refusal = |error| unusable(path, error);
+        let is_stream = |about: Metadata| about.file_type().is_fifo() || about.file_type().is_char_device();
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it));
+        let sink = if is_descriptor || path.metadata().is_ok_and(is_stream) {
+            overwrite.refuse_input(path)?;
+            Sink::Stream(File::options().append(true).open(path).map_err(refusal)?)
+        } else {
+            overwrite.check(path)?;
+            let place = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(refusal)?;
+            let folder = place.parent().unwrap_or(&place).canonicalize().map_err(refusal)?;
+            tempfile::tempfile_in(&folder).map_err(refusal)?;
+            Sink::Renamed { place: folder.join(place.file_name().unwrap_or_default()), readers, draft: None }
+        };
+        Ok(Self { path: path.to_owned(), force: overwrite.force, sink })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether both would write to one file.
+    pub fn is_also(&self, other: &Self) -> bool {
+        match (&self.sink, &other.sink) {
+            (Sink::Renamed { place, .. }, Sink::Renamed { place: other, .. }) => place == other,
+            _ => self.path == other.path,
+        }
+    }
+
+    /// Where to write what [`Self::keep`] will keep.
+    pub fn file(&mut self) -> Result<File, Problem> {
+        let file = match &mut self.sink {
+            Sink::Stream(file) => file.try_clone(),
+            Sink::Renamed { draft: Some(draft), .. } => draft.as_file().try_clone(),
+            Sink::Renamed { place, readers, draft } => {
+                draft_of(place, *readers).and_then(|new| draft.insert(new).as_file().try_clone())
+            }
+        };
+        file.map_err(|error| unwritten(&self.path, error))
+    }
+
+    pub fn keep(self) -> Result<(), Problem> {
+        let Sink::Renamed { place, draft: Some(draft), .. } = self.sink else { return Ok(()) };
+        draft.as_file().sync_all().map_err(|error| unwritten(&self.path, error))?;
+        // The file may have appeared since it was claimed.
+        match if self.force { draft.persist(place) } else { draft.persist_noclobber(place) } {
+            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Err(exists(&self.path)),
+            kept => kept.map(drop).map_err(|failed| unwritten(&self.path, failed.error)),
+        }
+    }
+
+    pub fn write(mut self, bytes: &[u8]) -> Result<(), Problem> {
+        self.file()?.write_all(bytes).map_err(|error| unwritten(&self.path, error))?;
+        self.keep()
+    }
+}
+
+/// A new file beside `place`, which no more users may read than may read the file that is there.
+fn draft_of(place: &Path, readers: Readers) -> io::Result<NamedTempFile> {
+    let wanted = if readers == Readers::Owner { 0o600 } else { 0o666 };
+    let mode = wanted & place.metadata().map_or(wanted, |old| old.mode() | 0o600);
+    let suffix = format!(".{DRAFT_EXTENSION}");
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(DRAFT_PREFIX).suffix(&suffix).permissions(Permissions::from_mode(mode));
+    // The draft's own name would only confuse a message.
+    builder.tempfile_in(place.parent().unwrap_or(place)).map_err(|error| error.kind().into())
+}
+
+/// Writes one of corewise's own files, such as those of a run folder. A reader sees the old file or the new one.
+pub fn replace(path: &Path, bytes: &[u8], readers: Readers) -> io::Result<()> {
+    let draft = draft_of(&std::path::absolute(path)?, readers)?;
+    draft.as_file().write_all(bytes)?;
+    // Otherwise a power cut could leave the new name with only part of the content.
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
+/// A user's file that text is added to.
+pub struct AppendedFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl AppendedFile {
+    pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self, Problem> {
+        Overwrite { force: false, inputs }.refuse_input(path)?;
+        let file = File::options().create(true).append(true).open(path).map_err(|error| unusable(path, error))?;
+        Ok(Self { path: path.to_owned(), file })
+    }
+
+    /// A blank line sets it off from earlier text. If the write fails, the file stays as it was.
+    pub fn add_paragraphs(mut self, text: &str) -> Result<(), Problem> {
+        let before = self.file.metadata().map_or(0, |about| about.len());
+        let gap = if before > 0 { "\n\n" } else { "" };
+        self.file.write_all([gap, text].concat().as_bytes()).map_err(|error| {
+            drop(self.file.set_len(before));
+            unwritten(&self.path, error)
+        })
+    }
+}
+
+/// Files for a folder that the user has named. They are written to a draft folder within it, and moved once all are whole.
+pub struct OutputFolder {
+    path: PathBuf,
+    draft: TempDir,
+    _made: MadeFolders,
+}
+
+/// Removes these folders again if they have stayed empty. The innermost is the first.
+struct MadeFolders(Vec<PathBuf>);
+
+impl Drop for MadeFolders {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+    }
+}
+
+impl OutputFolder {
+    pub fn begin(path: &Path) -> Result<Self, Problem> {
+        let begin = || {
+            let made = MadeFolders(make_open_folders(path)?);
+            let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(path).map_err(|error| error.kind())?;
+            Ok(Self { path: path.to_owned(), draft, _made: made })
+        };
+        begin().map_err(|error| unusable(path, error))
+    }
+
+    pub fn draft(&self) -> &Path {
+        self.draft.path()
+    }
+
+    /// Moves the files into place, or none if one of them may not be replaced. A file that would not change is no obstacle.
+    pub fn keep(self, overwrite: Overwrite) -> Result<(), Problem> {
+        let failed = |error| unwritten(&self.path, error);
+        let (mut moves, mut unread) = (Vec::new(), vec![PathBuf::new()]);
+        while let Some(inner) = unread.pop() {
+            for entry in fs::read_dir(self.draft().join(&inner)).map_err(failed)? {
+                let name = inner.join(entry.map_err(failed)?.file_name());
+                let (from, to) = (self.draft().join(&name), self.path.join(&name));
+                if from.is_dir() && to.is_dir() {
+                    unread.push(name);
+                } else if from.is_dir() && to.symlink_metadata().is_ok() {
+                    return Err(refused(&to, "is in the way of a folder; move it, or name another place"));
+                } else if !(to.is_file() && fs::read(&to).ok() == Some(fs::read(&from).map_err(failed)?)) {
+                    overwrite.check(&to)?;
+                    moves.push((from, to));
+                }
+            }
+        }
+        moves.into_iter().try_for_each(|(from, to)| fs::rename(from, &to).map_err(|error| unwritten(&to, error)))
+    }
+}
+
+/// Makes the folders that are missing, open whatever the umask, since a server's workers may be another user. Gives
+/// them, the innermost first.
+pub fn make_open_folders(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let missing = folder.ancestors().take_while(|folder| !folder.exists() && !folder.as_os_str().is_empty());
+    let missing: Vec<_> = missing.map(Path::to_owned).collect();
+    for folder in missing.iter().rev() {
+        fs::create_dir_all(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    Ok(missing)
+}
+
+fn refused(path: &Path, cause: &str) -> Problem {
+    ProblemCode::BadInput.because(format!("{} {cause}", path.display()))
+}
+
+fn exists(path: &Path) -> Problem {
+    refused(path, "exists; name another file, or replace it with --force")
+}
+
+/// The user has named a place that will not do, unless it is only out of room.
+pub fn unusable(path: &Path, error: io::Error) -> Problem {
+    let code = if is_full(&error) { ProblemCode::Internal } else { ProblemCode::BadInput };
+    Problem { code, ..unwritten(path, error) }
+}
+
+/// A write has failed in a place that had been accepted.
+pub fn unwritten(path: &Path, error: io::Error) -> Problem {
+    let cause = if is_full(&error) { format!("the disk is full ({error})") } else { error.to_string() };
+    ProblemCode::Internal.because(format!("cannot write {}: {cause}", path.display()))
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
