@@ -8,14 +8,13 @@ mod cost_file;
 #[path = "../../crates/corewise/src/study/on.rs"]
 mod on;
 #[allow(dead_code)]
-#[path = "../../crates/corewise/src/study/secrets.rs"]
-mod secrets;
+#[path = "../../crates/corewise/src/secrets/redact.rs"]
+mod redact;
 #[path = "../../crates/corewise/src/study/values.rs"]
 mod values;
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
-use std::sync::LazyLock;
 
 use corewise_launch::Launcher;
 use corewise_model::compare::Tolerance;
@@ -112,11 +111,22 @@ pub fn cost(input: &[u8]) -> Option<()> {
 
 /// Nothing before a password keeps it from being masked.
 pub fn secrets(input: &[u8]) -> Option<()> {
-    static MASKER: LazyLock<secrets::Masker> = LazyLock::new(|| secrets::Masker::new().unwrap());
     let text = str::from_utf8(input).ok().filter(|text| !text.contains("k7q2"))?;
-    for password in ["password=k7q2", "--db-password k7q2", "http://user:k7q2@host/"] {
-        let masked = MASKER.mask(&format!("{text} {password}"));
-        assert!(!masked.contains("k7q2"), "{masked}");
-    }
-    MASKER.mask(text).contains(secrets::MASK).then_some(())
+    let mut redactor = redact::Redactor::default();
+    // A shell would take the rest of the line for a comment, and never pass it on.
+    let command = format!("app {} --password k7q2k7q2", text.replace('#', ""));
+    let shown = [
+        redactor.command(&command),
+        redactor.url(&format!("/{text}?a&password=k7q2k7q2")),
+        redactor.data(&format!("{text} k7q2k7q2")),
+    ];
+    assert!(shown.iter().all(|shown| !shown.contains("k7q2")), "{shown:?}");
+    drop([
+        redactor.header(text),
+        redactor.variable(text),
+        redactor.workload(text),
+        redactor.request_lines(text),
+        redact::recording_refusal(text),
+    ]);
+    (!redact::is_label(text)).then_some(())
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use corewise_model::answer::{Answer, Problem, ProblemCode};
 
@@ -11,6 +12,7 @@ use crate::commands::{
     adapt, agent, backend, capacity, compare, cost, explain, generate, host, init, load, replay, report, scale, serve,
     site, survey, trace, tune,
 };
+use crate::secrets::redact::Redactor;
 use crate::{help, output};
 
 /// A scalability lab for web stacks: how much load a server carries within a latency objective
@@ -82,7 +84,28 @@ pub fn run() -> ExitCode {
 }
 
 fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {
-    Cli::from_arg_matches_mut(&mut command().try_get_matches_from(words)?).map(|cli| cli.command)
+    Cli::from_arg_matches_mut(&mut command().try_get_matches_from(words).map_err(without_secrets)?)
+        .map(|cli| cli.command)
+}
+
+/// clap quotes the word that it refuses, which may be a header's value or the like.
+fn without_secrets(error: clap::Error) -> clap::Error {
+    let text = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let (argument, value, mut redactor) =
+        (text(ContextKind::InvalidArg), text(ContextKind::InvalidValue), Redactor::default());
+    let (typed, shown) = match (error.kind(), argument.split(' ').next().unwrap_or_default()) {
+        (ErrorKind::UnknownArgument, _) => (&argument, redactor.arguments(std::slice::from_ref(&argument)).concat()),
+        (ErrorKind::ValueValidation, "--header") => (&value, redactor.header(&value)),
+        (ErrorKind::ValueValidation, "--env" | "--set") => (&value, redactor.data(&value)),
+        (ErrorKind::ValueValidation, "--path" | "--ready") => (&value, redactor.url(&value)),
+        _ => return error,
+    };
+    if *typed == shown {
+        return error;
+    }
+    // Its tip has the word after a space, as in '-- -word'.
+    let hidden = |message: String, start| message.replace(&format!("{start}{typed}'"), &format!("{start}{shown}'"));
+    clap::Error::raw(error.kind(), ["'", " "].into_iter().fold(refusal(&error).message, hidden) + "\n")
 }
 
 fn refusal(error: &clap::Error) -> Problem {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use corewise_lab::folder::{self, Folder};
+use corewise_lab::folder::Folder;
 use corewise_model::FORMAT_VERSION;
 use corewise_model::answer::{Answer, Problem};
 use corewise_model::deployment::Deployment;
@@ -14,6 +14,8 @@ use corewise_model::units::Span;
 use corewise_question::{CapacityQuestion, Question};
 
 use crate::commands::{Searching, dry_run, report, restore};
+use crate::secrets::private::Private;
+use crate::secrets::shareable;
 use crate::study::Study;
 use crate::study::check::Checked;
 use crate::{resume, session};
@@ -52,7 +54,7 @@ impl Inquiry {
         if !(stored.on.is_empty() && stored.agent.is_empty()) {
             return Err(BadInput("that would call the run's other hosts".to_owned()).into());
         }
-        let run = folder::read(path)?;
+        let run = shareable::read(path)?;
         // No conclusion depends on these, and they may need variables or a process that are gone.
         let (header, body, env, pid, cgroup, export) = Default::default();
         let study = Study { header, body, env, pid, cgroup, export, ..stored };
@@ -136,12 +138,16 @@ impl Inquiry {
         let set_up = |deployment: &Deployment| Ok((deployment.clone(), study.deploy(&checked, deployment)?));
         let setups = deployments.iter().map(set_up).collect::<Result<Vec<_>, Problem>>()?;
         if study.dry_run {
-            return Ok(dry_run::answer(&checked, &setups));
+            return Ok(dry_run::answer(&study, &checked, &setups));
         }
         let folder = match (folder, study.out.as_deref()) {
             (Keeping::Resumed(folder), _) => Some(folder),
             (Keeping::OnlyWithOut, None) => None,
-            (_, out) => Some(Folder::create(out, study.force, &study.stored()?.text()?, &checked.facts)?),
+            (_, out) => {
+                let (stored, digests) = (study.stored(&Private::of_user())?, study.digests(&checked)?);
+                let folder = Folder::create(out, study.force, &stored, &checked.facts)?;
+                folder.save_digests(&digests).map(|()| Some(folder))?
+            }
         };
         session::run(question, &study, &checked, folder, history, expected)
     }

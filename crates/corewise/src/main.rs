@@ -7,6 +7,7 @@ mod inquiry;
 mod output;
 mod progress;
 mod resume;
+mod secrets;
 mod session;
 mod signals;
 mod study;

@@ -4,27 +4,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corewise_lab::folder::{self, Folder};
-use corewise_lab::{RealLab, Setup};
+use corewise_lab::{RealLab, Setup, Started};
 use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::run::Facts;
-use corewise_model::trial::{Outcome, Trial, TrialSpec};
+use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
 use corewise_question::{Lab, Question, ask, replay};
 use corewise_report::{printable, trial_line};
 
 use crate::commands::report;
 use crate::progress::Progress;
+use crate::secrets::private::Private;
+use crate::secrets::shareable;
 use crate::signals;
 use crate::study::Study;
 use crate::study::check::Checked;
-use crate::study::secrets::MASK;
+
+/// In the private folder.
+const LAST_OUTPUT: &str = "last-server-output.txt";
 
 struct Session<'a, Q, F> {
     question: &'a Q,
     lab: RealLab<'a, F>,
     folder: Option<&'a mut Folder>,
     facts: Facts,
-    credentials: &'a [String],
+    checked: &'a Checked,
+    /// Whether the run had trials before this session.
+    is_resumed: bool,
     history: Vec<Trial>,
     progress: Progress,
 }
@@ -38,8 +44,8 @@ pub fn run(
     history: Vec<Trial>,
     expected: Duration,
 ) -> Result<Answer, Problem> {
-    let (facts, credentials) = (checked.facts.clone(), &checked.credentials);
-    folder.iter().try_for_each(|folder| folder.save_configs(&checked.workload_files))?;
+    let (facts, is_resumed) = (checked.facts.clone(), !history.is_empty());
+    folder.iter().try_for_each(|folder| folder.add_configs(&checked.workload_files))?;
     folder.iter().try_for_each(|folder| study.cluster()?.positions.keep_in(folder.path()))?;
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
@@ -48,14 +54,24 @@ pub fn run(
     let resumable = !matches!(&*facts.question, "load" | "replay");
     let set_up = |deployment: &Deployment| study.deploy(checked, deployment);
     let (lab, target) = (RealLab::new(study.cluster()?, set_up, interrupted), facts.target.clone());
-    let mut session =
-        Session { question, lab, folder: folder.as_mut(), facts, credentials, history: history.clone(), progress };
+    let mut session = Session {
+        question,
+        lab,
+        folder: folder.as_mut(),
+        facts,
+        checked,
+        is_resumed,
+        history: history.clone(),
+        progress,
+    };
     let mut answer = ask(question, &mut session, history).unwrap_or_else(|problem| {
         // The finished trials still say something.
         Answer { error: Some(problem), ..question.conclude(&session.history) }
     });
     describe_recording(&mut answer, checked, &session.history);
-    answer.error = session.lab.finish(answer.error);
+    answer.error = session.lab.finish(answer.error).map(|problem| checked.secrets.in_problem(problem));
+    // A server may write its files as it stops.
+    answer.error = answer.error.or(session.forget_written_files().err());
     drop(session);
 
     answer.run = folder.as_ref().map(|folder| folder.path().display().to_string());
@@ -83,7 +99,59 @@ pub fn describe_recording(answer: &mut Answer, checked: &Checked, history: &[Tri
 
 pub fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
     folder.save_answer(answer)?;
-    report::write(folder.path(), &folder::read(folder.path())?)
+    report::write(folder.path(), &shareable::read(folder.path())?)
+}
+
+impl<Q, F> Session<'_, Q, F> {
+    /// Where anything is masked or left out, the user finds the output whole in the private folder.
+    fn scrub(&self, mishap: &mut Mishap, may_quote_unlisted: bool) {
+        mishap.message = self.checked.secrets.in_message(&mishap.message);
+        let shown = if may_quote_unlisted { String::new() } else { self.checked.secrets.in_output(&mishap.output) };
+        if shown != mishap.output {
+            let place = match Private::of_user().save(LAST_OUTPUT, &format!("{}\n", mishap.output)) {
+                Ok(path) => format!("The latest is whole in {}", path.display()),
+                Err(error) => format!("It cannot be kept whole: {error}"),
+            };
+            mishap.output =
+                format!("{shown}\n(The server's output may quote secrets. {place})").trim_start().to_owned();
+        }
+    }
+
+    /// Stores the versions and configs of a stack that has just been started.
+    fn keep_started(&mut self, Started { configs, programs }: Started, deployment: &Deployment) -> Result<(), Problem> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        // Other targets and settings may well have other versions of a program.
+        let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
+        let is_checked = self.is_resumed
+            && is_one_stack(deployment)
+            && self.history.iter().all(|it| is_one_stack(&it.spec.deployment));
+        for (name, now) in programs {
+            match self.facts.programs.insert(name.clone(), now.clone()) {
+                Some(then) if is_checked && then != now && name != "corewise" => {
+                    return Err(ProblemCode::BadInput
+                        .because(format!("{name} has changed from {then} to {now}; start a new run")));
+                }
+                _ => {}
+            }
+        }
+        folder.save_facts(&self.facts)?;
+        // Those of further deployments go by the first trial of each.
+        let first = self.history.iter().take_while(|trial| trial.spec.deployment != *deployment).count();
+        let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
+        let shown = |(name, text): (String, String)| (prefix.clone() + &name, self.checked.secrets.in_config(&text));
+        folder.add_configs(&configs.into_iter().map(shown).collect())
+    }
+
+    /// A file that changes while the server runs is its log or its data, and no reason to refuse `--resume`.
+    fn forget_written_files(&self) -> Result<(), Problem> {
+        let written: Vec<_> = self.checked.server_files.iter().filter(|file| file.has_changed()).collect();
+        let Some(folder) = self.folder.as_ref().filter(|_| !written.is_empty()) else { return Ok(()) };
+        let Some(mut digests) = folder::read_digests(folder.path()) else { return Ok(()) };
+        match written.iter().filter_map(|file| digests.deployment.remove(&file.name())).count() {
+            0 => Ok(()),
+            _ => folder.save_digests(&digests),
+        }
+    }
 }
 
 impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<'_, Q, F> {
@@ -96,27 +164,19 @@ impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<
             self.progress.line(&printable(&format!("   {}", spec.deployment)));
         }
         self.progress.running(spec);
-        let mask =
-            |text: &mut String| self.credentials.iter().for_each(|credential| *text = text.replace(credential, MASK));
         let mut trial = self.lab.run(spec)?;
-        if let Outcome::Crashed(mishap) | Outcome::FailedToStart(mishap) = &mut trial.outcome {
-            [&mut mishap.message, &mut mishap.output].into_iter().for_each(mask);
+        match &mut trial.outcome {
+            Outcome::Crashed(mishap) => self.scrub(mishap, self.checked.secrets.has_unlisted),
+            // No request has reached it.
+            Outcome::FailedToStart(mishap) | Outcome::Lost(mishap) => self.scrub(mishap, false),
+            Outcome::Measured(_) => {}
+        }
+        if let Some(started) = self.lab.take_started() {
+            self.keep_started(started, &spec.deployment)?;
         }
         self.history.push(trial.clone());
-        if let Some(folder) = &mut self.folder {
-            folder.append(&trial)?;
-            if let Some(mut started) = self.lab.take_started() {
-                started.configs.values_mut().for_each(mask);
-                self.facts.programs.extend(started.programs);
-                folder.save_facts(&self.facts)?;
-                // Those of further deployments go by the first trial of each.
-                let first = self.history.iter().take_while(|trial| trial.spec.deployment != spec.deployment).count();
-                let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
-                folder.save_configs(
-                    &started.configs.into_iter().map(|(name, text)| (prefix.clone() + &name, text)).collect(),
-                )?;
-            }
-        }
+        self.forget_written_files()?;
+        self.folder.iter_mut().try_for_each(|folder| folder.append(&trial))?;
         let slos = self.question.slos(&self.history).unwrap_or_default();
         self.progress.line(&trial_line(self.history.len(), &trial, &slos));
         Ok(trial)

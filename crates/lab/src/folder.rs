@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::FORMAT_VERSION;
 use corewise_model::answer::{Answer, Problem, ProblemCode};
-use corewise_model::run::{Facts, Run};
+use corewise_model::run::{Digests, Facts, Run};
 use corewise_model::trial::Trial;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -23,10 +23,11 @@ const CONFIGS: &str = "configs";
 const TRIALS: &str = "trials.jsonl";
 const RESULT: &str = "result.json";
 const REPORT: &str = "report.html";
+const DIGESTS: &str = "digests.json";
 const SUMMARY: &str = "summary.md";
 /// The extension of a profile's folded stacks.
 const FOLDED: &str = "folded";
-const OWN_FILES: [&str; 7] = [FACTS, STUDY, CONFIGS, TRIALS, RESULT, REPORT, SUMMARY];
+const OWN_FILES: [&str; 9] = [FACTS, STUDY, DIGESTS, POSITIONS, CONFIGS, TRIALS, RESULT, REPORT, SUMMARY];
 
 /// Whether a file is, or would be, one of those that make up the run in a folder.
 pub fn owns(folder: &Path, file: &Path) -> bool {
@@ -117,10 +118,27 @@ impl Folder {
         save_json(&self.path.join(FACTS), facts)
     }
 
-    pub fn save_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), Problem> {
+    /// Only the owner may read them, since they would let others test guesses at a password.
+    pub fn save_digests(&self, digests: &Digests) -> Result<(), Problem> {
+        let path = self.path.join(DIGESTS);
+        let json = serde_json::to_vec_pretty(digests).map_err(io::Error::from);
+        json.and_then(|json| writing::replace(&path, &json, Readers::Owner)).map_err(|error| unwritten(&path, error))
+    }
+
+    /// One that is stored already stays as it is. Only the owner may read them, since the user's own may hold secrets.
+    pub fn add_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), Problem> {
         let folder = self.path.join(CONFIGS);
         fs::create_dir_all(&folder).map_err(|error| unwritten(&folder, error))?;
-        configs.iter().try_for_each(|(name, text)| replace(&folder.join(name.replace('/', "_")), text))
+        let files = configs.iter().map(|(name, text)| (folder.join(name.replace('/', "_")), text));
+        files.filter(|(path, _)| !path.exists()).try_for_each(|(path, text)| {
+            writing::replace(&path, text.as_bytes(), Readers::Owner).map_err(|error| unwritten(&path, error))
+        })
+    }
+
+    /// For a run that has no trial left, and so begins anew.
+    pub fn remove_configs(&self) -> Result<(), Problem> {
+        let folder = self.path.join(CONFIGS);
+        fs::remove_dir_all(&folder).or_else(absent_is_fine).map_err(|error| unwritten(&folder, error))
     }
 
     pub fn save_answer(&self, answer: &Answer) -> Result<(), Problem> {
@@ -166,7 +184,12 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
     let text = |path: PathBuf| fs::read_to_string(&path).map_err(|error| bad(&path, error));
     let mut configs = BTreeMap::new();
     for entry in fs::read_dir(path.join(CONFIGS)).into_iter().flatten().flatten().filter(|it| !is_draft(&it.path())) {
-        configs.insert(entry.file_name().to_string_lossy().into_owned(), text(entry.path())?);
+        match fs::read_to_string(entry.path()) {
+            Ok(text) => drop(configs.insert(entry.file_name().to_string_lossy().into_owned(), text)),
+            // The run is another user's.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+            Err(error) => return Err(bad(&entry.path(), error)),
+        }
     }
     let lines = path.join(TRIALS);
     let trial = |(line, number): (Result<Vec<u8>, Problem>, usize)| match line? {
@@ -182,6 +205,16 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
             .then(|| read_json(&path.join(RESULT)))
             .transpose()?,
     })
+}
+
+/// The runs of the first release have none.
+pub fn has_digests(folder: &Path) -> bool {
+    folder.join(DIGESTS).exists()
+}
+
+/// None if the run has none, or is another user's.
+pub fn read_digests(folder: &Path) -> Option<Digests> {
+    read_json(&folder.join(DIGESTS)).ok()
 }
 
 /// Whether the result is there but is not whole JSON, as after a power cut. The trials can give it again.

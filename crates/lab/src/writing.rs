@@ -96,7 +96,8 @@ impl OutputFile {
     pub fn claim(path: &Path, overwrite: Overwrite, readers: Readers) -> Result<Self, Problem> {
         let refusal = |error| unusable(path, error);
         let is_stream = |about: Metadata| about.file_type().is_fifo() || about.file_type().is_char_device();
-        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it));
+        let is_descriptor =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it));
         let sink = if is_descriptor || path.metadata().is_ok_and(is_stream) {
             overwrite.refuse_input(path)?;
             Sink::Stream(File::options().append(true).open(path).map_err(refusal)?)

@@ -157,6 +157,8 @@ pub enum CompareDoubt {
         baseline: String,
         other: String,
     },
+    /// A run has no digests that this user can read.
+    RequestsUnchecked,
 }
 
 const INTERLEAVE: &str = "Give compare the deployments themselves, so that it measures them in turns.";
@@ -188,6 +190,13 @@ impl From<CompareDoubt> for Caveat {
                 "That is under its capacity. Short trials pass between stalls, and a server that batches may fail only \
                  at light loads.",
                 "Do not rely on that capacity; try the load with corewise load, or give a larger --budget.",
+            )
+            .about(name),
+            CompareDoubt::RequestsUnchecked => caveat(
+                "requests_unchecked",
+                "The runs' masked values and the files that they sent could not all be compared.".to_owned(),
+                "A run is from the first release, or only its owner may read its digests.",
+                "Make sure that they sent the same requests.",
             ),
             CompareDoubt::DifferentTimes { apart } => caveat(
                 "different_times",

@@ -88,6 +88,9 @@ pub enum Doubt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Caveat {
     pub code: String,
+    /// The candidate, host, setting or the like that it is about, where there can be several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
     /// The three below as one text.
     pub message: String,
     pub symptom: String,
@@ -112,7 +115,7 @@ pub(crate) struct MoreTime {
 pub fn caveat(code: &str, symptom: String, cause: &str, remedy: &str) -> Caveat {
     let message = format!("{symptom} {cause} {remedy}");
     let [code, cause, remedy] = [code, cause, remedy].map(str::to_owned);
-    Caveat { code, message, symptom, cause, remedy, output: None, more_time: None }
+    Caveat { code, subject: None, message, symptom, cause, remedy, output: None, more_time: None }
 }
 
 impl Caveat {
@@ -124,11 +127,18 @@ impl Caveat {
     /// The same, after the place that it concerns.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         let symptom = format!("{place}: {}", self.symptom);
-        self.with_symptom(symptom)
+        self.with_symptom(symptom).about(place)
+    }
+
+    /// The same, told apart from doubts of its code about other subjects. Its words stay.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        let narrower = self.subject.as_ref().map(|narrower| format!(": {narrower}")).unwrap_or_default();
+        Self { subject: Some(format!("{subject}{narrower}")), ..self }
     }
 
     pub fn with_symptom(self, symptom: String) -> Self {
         Self {
+            subject: self.subject,
             output: self.output,
             more_time: self.more_time,
             ..caveat(&self.code, symptom, &self.cause, &self.remedy)
@@ -149,7 +159,12 @@ impl Caveat {
             true => format!("Try --budget {budget}; with --resume the trials so far count."),
             false => format!("Try a new run with --budget {budget}, or a quieter machine."),
         };
-        Self { output: self.output, more_time: Some(more), ..caveat(&self.code, self.symptom, &self.cause, &remedy) }
+        Self {
+            subject: self.subject,
+            output: self.output,
+            more_time: Some(more),
+            ..caveat(&self.code, self.symptom, &self.cause, &remedy)
+        }
     }
 }
 
@@ -237,7 +252,8 @@ impl From<Doubt> for Caveat {
                 format!("{setting} was set to {wanted} but reads back as {found}."),
                 "The server or the system overrode it, so the figures are for what was read back.",
                 "Check the server's own configuration and this host's limits.",
-            ),
+            )
+            .about(setting),
             Doubt::ServerCpuUnavailable { reason } => caveat(
                 "server_cpu_unavailable",
                 "The server's CPU use is unknown.".to_owned(),

@@ -11,7 +11,7 @@ use crate::trial::Trial;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
-    /// The study file as stored, with credentials masked.
+    /// The study file as stored, with masks in place of the values that may be secret.
     pub study: String,
     pub facts: Facts,
     /// The stack's rendered configuration: file names to their text.
@@ -19,6 +19,30 @@ pub struct Run {
     pub trials: Vec<Trial>,
     /// None while the run is unfinished.
     pub answer: Option<Answer>,
+}
+
+/// Digests of a run's masked values and of the files that it read, each under the name that a message gives it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Digests {
+    /// Of what is sent.
+    pub requests: BTreeMap<String, String>,
+    /// Of all else.
+    pub deployment: BTreeMap<String, String>,
+}
+
+impl Digests {
+    /// The names that both have, with different digests.
+    pub fn changed_requests(&self, other: &Self) -> Vec<&str> {
+        let differs = |(name, digest): &(&String, &String)| other.requests.get(*name).is_some_and(|it| it != *digest);
+        self.requests.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// The names whose digests are not the same `now`, or are gone.
+    pub fn changed_deployment(&self, now: &Self) -> Vec<&str> {
+        let differs = |(name, digest): &(&String, &String)| now.deployment.get(*name) != Some(digest);
+        self.deployment.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
+    }
 }
 
 /// What was measured, where, and with what.

@@ -81,6 +81,12 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInp
         let mut quoted = error.message().split('`').skip(1).step_by(2);
         let cause = match (error.message().starts_with("unknown field"), quoted.next()) {
             (true, Some(typed)) => unknown("key", typed, quoted),
+            // The text may be a secret in the wrong place.
+            _ if let Some(rest) = error.message().strip_prefix("invalid type: string \"")
+                && let Some((_, expected)) = rest.rsplit_once("\", expected") =>
+            {
+                BadInput(format!("invalid type: string, expected{}", expected.trim_end()))
+            }
             _ => BadInput(error.message().trim_end().to_owned()),
         };
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));

@@ -287,7 +287,8 @@ impl From<TraceDoubt> for Caveat {
                 format!("{file} is truncated."),
                 "It was read up to the cut, and what came after is missing.",
                 "Copy or record it again to have all of it.",
-            ),
+            )
+            .about(file),
             TraceDoubt::LeftOut { reason, count } => {
                 caveat(reason.code(), format!("Left out: {reason} ({}).", number(count)), LESS, reason.remedy())
             }

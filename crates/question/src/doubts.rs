@@ -48,10 +48,10 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
     one_of_each_code(trial.doubts.iter().cloned().chain(raised))
 }
 
-/// The first caveat of each code.
+/// The first caveat of each code about each subject.
 pub fn one_of_each_code(caveats: impl IntoIterator<Item = Caveat>) -> Vec<Caveat> {
     let mut seen = std::collections::BTreeSet::new();
-    caveats.into_iter().filter(|caveat| seen.insert(caveat.code.clone())).collect()
+    caveats.into_iter().filter(|caveat| seen.insert((caveat.code.clone(), caveat.subject.clone()))).collect()
 }
 
 pub fn too_few_samples(clause: &Clause, samples: u64) -> Option<Doubt> {

@@ -1,6 +1,6 @@
 //! Who the workers of a server that root starts run as, and which folders they can reach.
 
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::{fs, io};
 
@@ -30,6 +30,18 @@ impl Account {
         let group = entry(groups, 2, user.get(3)?)?;
         let ids = (user.get(2)?.parse().ok()?, user.get(3)?.parse().ok()?);
         Some(Self { user: user.first()?.clone(), group: group.first()?.clone(), ids })
+    }
+
+    /// Whether they may enter the folder and those above it.
+    pub(crate) fn can_enter(&self, folder: &Path) -> bool {
+        let search_bit = |about: &fs::Metadata| if about.gid() == self.ids.1 { 0o010 } else { 0o001 };
+        folder.ancestors().flat_map(fs::metadata).all(|about| about.mode() & search_bit(&about) != 0)
+    }
+
+    /// Lets their group into the folder, and no other user but its owner.
+    pub(crate) fn admit_alone(&self, folder: &Path) -> io::Result<()> {
+        chown(folder, None, Some(self.ids.1))?;
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o710))
     }
 
     /// Makes the folder theirs.

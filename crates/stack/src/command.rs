@@ -8,10 +8,13 @@ use corewise_model::text::{BadInput, nearest};
 
 use crate::profile::{FORMAT_VERSION, Process, Profile, Ready};
 use crate::setting::{Kind, Setting, Text};
+use crate::stack::{Own, OwnProcess};
 use crate::{Stack, template};
 
 /// The placeholders that need no `--set`.
 const PLACEHOLDERS: [&str; 7] = ["port", "address", "ip", "replica", "cores", "cpu_list", "workers"];
+/// Begins a placeholder that names a variable of corewise's own environment.
+const VARIABLE_PREFIX: &str = "env.";
 /// A worker that blocks leaves its core to another, so more than one for each core can pay.
 const WORKERS_TO_TRY: &str = "workers={{cores}},{{ cores * 2 }},{{ cores * 4 }}";
 
@@ -19,16 +22,20 @@ const WORKERS_TO_TRY: &str = "workers={{cores}},{{ cores * 2 }},{{ cores * 4 }}"
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Command {
     pub line: String,
+    /// What messages and reports call it.
+    pub name: String,
     pub env: BTreeMap<String, String>,
     /// A path that answers with a status under 400 once the server is ready. Without one, any answer to `/` will do.
     pub ready: Option<String>,
     pub stop: Option<String>,
+    /// The value of each `{{env.NAME}}`, by its name.
+    pub filled_in: BTreeMap<String, String>,
 }
 
 impl Stack {
     /// A stack of one process. Each placeholder becomes a setting, so it must be among the keys of `settings`.
     pub fn of_command(command: &Command, settings: &Settings) -> Result<Self, BadInput> {
-        let mut used = Placeholders::default();
+        let mut used = Placeholders(BTreeSet::new(), &command.filled_in);
         let mut words = used.words("--command", &command.line)?;
         let env = command.env.iter().map(|(name, value)| Ok((name.clone(), used.template(value)?)));
         let env = env.collect::<Result<_, _>>()?;
@@ -54,31 +61,33 @@ impl Stack {
                  its URL"
             );
         }
+        let own = Own { processes: vec![OwnProcess::of(&process)], ..Own::default() };
         let profile = Profile {
             format_version: FORMAT_VERSION,
-            description: command.line.clone(),
+            description: command.name.clone(),
             processes: vec![process],
             vary: Vec::from_iter(settings.contains_key("workers").then(|| WORKERS_TO_TRY.to_owned())),
             settings,
             ..Profile::default()
         };
-        Ok(Self { name: command.line.clone(), profile, ..Self::default() })
+        Ok(Self { name: command.name.clone(), profile, own, ..Self::default() })
     }
 }
 
-/// The names that a command has used so far.
-#[derive(Default)]
-struct Placeholders(BTreeSet<String>);
+/// The names that a command has used so far, and the values of the environment variables that it may name.
+struct Placeholders<'a>(BTreeSet<String>, &'a BTreeMap<String, String>);
 
-impl Placeholders {
+impl Placeholders<'_> {
     /// At least one word, each a template.
     fn words(&mut self, flag: &str, line: &str) -> Result<Vec<Text>, BadInput> {
         // Without this, `{{ port }}` would be three words.
-        let line = rewrite(line, str::to_owned, |name| format!("{{{{{name}}}}}"))?;
+        let line = rewrite(line, str::to_owned, |name| Ok(format!("{{{{{name}}}}}")))?;
         let words = shell_words::split(&line).map_err(|error| BadInput(format!("{flag}: {error}")))?;
         let Some(program) = words.first() else { return refuse!("{flag} is empty") };
-        if program.split_once('=').is_some_and(|(name, _)| template::is_name(name)) {
-            return refuse!("{flag} runs without a shell, so '{program}' sets nothing; use --env {program}");
+        if let Some((name, value)) = program.split_once('=').filter(|(name, _)| template::is_name(name)) {
+            // Any other value may be a secret.
+            let value = if value.strip_prefix("{{").is_some_and(|rest| rest.ends_with("}}")) { value } else { "VALUE" };
+            return refuse!("{flag} runs without a shell, so '{name}={value}' sets nothing; use --env {name}={value}");
         }
         if let Some(sign) = shell_sign(&line) {
             return refuse!(
@@ -91,11 +100,18 @@ impl Placeholders {
 
     /// A template in which nothing but the placeholders has a meaning.
     fn template(&mut self, text: &str) -> Result<Text, BadInput> {
-        let placeholder = |name: &str| {
-            self.0.insert(name.to_owned());
-            format!("{{{{{name}}}}}")
+        let literal = |text: &str| text.replace('{', "{{'{'}}");
+        let placeholder = |name: &str| match name.strip_prefix(VARIABLE_PREFIX) {
+            Some(variable) => match self.1.get(variable) {
+                Some(value) => Ok(literal(value)),
+                None => refuse!("the environment variable {variable} is not set"),
+            },
+            None => {
+                self.0.insert(name.to_owned());
+                Ok(format!("{{{{{name}}}}}"))
+            }
         };
-        rewrite(text, |literal| literal.replace('{', "{{'{'}}"), placeholder).map(Text)
+        rewrite(text, literal, placeholder).map(Text)
     }
 
     fn settings(&self, given: &Settings) -> Result<BTreeMap<String, Setting>, BadInput> {
@@ -133,15 +149,18 @@ fn setting(name: &str) -> Setting {
 fn rewrite(
     mut text: &str,
     literal: impl Fn(&str) -> String,
-    mut placeholder: impl FnMut(&str) -> String,
+    mut placeholder: impl FnMut(&str) -> Result<String, BadInput>,
 ) -> Result<String, BadInput> {
     let mut rewritten = String::new();
     while let Some((before, rest)) = text.split_once("{{") {
-        let Some((name, after)) = rest.split_once("}}") else { return refuse!("'{{{{{rest}' lacks its '}}}}'") };
-        if !template::is_name(name.trim()) {
+        let Some((name, after)) = rest.split_once("}}") else {
+            let name = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+            return refuse!("'{{{{{name}' lacks its '}}}}'");
+        };
+        if !template::is_name(name.trim().strip_prefix(VARIABLE_PREFIX).unwrap_or(name.trim())) {
             return refuse!("{{{{{name}}}}} is not a placeholder, whose name has only letters, digits and underscores");
         }
-        rewritten += &(literal(before) + &placeholder(name.trim()));
+        rewritten += &(literal(before) + &placeholder(name.trim())?);
         text = after;
     }
     Ok(rewritten + &literal(text))

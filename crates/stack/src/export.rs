@@ -14,7 +14,6 @@ use crate::part::{Part, Role};
 use crate::ports::Ports;
 use crate::render::Pinner;
 use crate::scratch::Folders;
-use crate::setting::Kind;
 use crate::{Description, certificate};
 
 /// A stack as text. Nothing of it is on disk yet.
@@ -53,26 +52,26 @@ pub struct Service {
 }
 
 impl Description {
-    /// `hide` gets the name and value of each setting that is free text, and gives what is to be written for it.
+    /// `hide` gets the name and value of each setting, and gives what configs are to have for it.
     pub fn export(&self, folder: &Path, hide: impl Fn(&str, &str) -> String) -> Result<Export, BadInput> {
         if self.folders().next().is_some() && folder.to_string_lossy().contains(char::is_whitespace) {
             return refuse!("its path has a space, at which a database's set-up script may split it");
         }
-        let (mut hidden, declared) = (self.clone(), &self.stack().profile.settings);
-        let is_free =
-            |name: &String| declared.get(name).is_some_and(|it| it.kind == Kind::Text && it.choices.is_empty());
-        for (name, value) in hidden.parts.iter_mut().flat_map(|part| &mut part.settings) {
-            if is_free(name) {
-                *value = hide(name, value);
-            }
-        }
+        let mut hidden = self.clone();
+        hidden
+            .parts
+            .iter_mut()
+            .flat_map(|part| &mut part.settings)
+            .for_each(|(name, value)| *value = hide(name, value));
+        Ok(Export { files: hidden.export_as_allowed(folder)?.files, ..self.export_as_allowed(folder)? })
+    }
+
+    fn export_as_allowed(&self, folder: &Path) -> Result<Export, BadInput> {
         match rustix::process::geteuid().is_root().then(Account::nobody) {
-            None => hidden.export_for(folder, None),
-            Some(nobody @ Some(_)) if is_open_to_all(folder) => hidden.export_for(folder, nobody),
+            None => self.export_for(folder, None),
+            Some(nobody @ Some(_)) if is_open_to_all(folder) => self.export_for(folder, nobody),
             // As in a trial, the workers then stay root. Some servers refuse that.
-            Some(nobody) => {
-                hidden.export_for(folder, Some(Account::root())).or_else(|_| hidden.export_for(folder, nobody))
-            }
+            Some(nobody) => self.export_for(folder, Some(Account::root())).or_else(|_| self.export_for(folder, nobody)),
         }
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::trial::Mishap;
 
-use crate::account::{Account, is_open_to_all};
+use crate::account::Account;
 use crate::part::REPLICA_FOLDER;
 
 /// Holds a link to each data folder, so that they can be found after whoever made them was killed.
@@ -76,8 +76,9 @@ impl Folders {
             let refused = |error| Mishap::new(format!("{name}: cannot make a folder in '{parent}': {error}"));
             folders.fresh.insert(name.to_owned(), folders.make_fresh(parent).map_err(refused)?);
         }
+        // Rendered configs may hold secrets.
+        fs::set_permissions(scratch, Permissions::from_mode(0o700)).map_err(unusable)?;
         if rustix::process::geteuid().is_root() {
-            fs::set_permissions(scratch, Permissions::from_mode(0o711)).map_err(unusable)?;
             // Opening up a folder such as /root is not for corewise to do, so the workers then stay root.
             Account { user: folders.user, group: folders.group, .. } =
                 folders.admit_nobody().unwrap_or_else(Account::root);
@@ -122,8 +123,9 @@ impl Folders {
     fn admit_nobody(&self) -> Option<Account> {
         let data: Vec<_> = self.fresh.values().flat_map(fs::read_link).collect();
         let above_data = data.iter().filter_map(|folder| folder.parent());
-        let is_open = [&*self.scratch, &self.site].into_iter().chain(above_data).all(is_open_to_all);
-        let nobody = is_open.then(Account::nobody)??;
+        let nobody = Account::nobody()?;
+        nobody.admit_alone(&self.scratch).ok()?;
+        [&*self.scratch, &self.site].into_iter().chain(above_data).all(|it| nobody.can_enter(it)).then_some(())?;
         self.fresh.values().chain([&self.writable()]).try_for_each(|folder| nobody.own(folder)).ok()?;
         Some(nobody)
     }

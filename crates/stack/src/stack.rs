@@ -10,7 +10,8 @@ use corewise_model::text::{BadInput, from_file, unknown};
 use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
-use crate::profile::Profile;
+use crate::profile::{Process, Profile};
+use crate::setting::Kind;
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../stacks");
 
@@ -29,12 +30,43 @@ pub struct Stack {
     pub(crate) configs: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, String>,
     pub(crate) workload: Option<String>,
+    /// Agents have no use for it.
+    #[serde(skip)]
+    pub(crate) own: Own,
+}
+
+/// The part of a stack that the user wrote, as against what comes with corewise.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Own {
+    /// Each file that was read, with its text.
+    pub files: BTreeMap<PathBuf, String>,
+    pub processes: Vec<OwnProcess>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnProcess {
+    /// Its program and its arguments, as templates.
+    pub words: Vec<String>,
+    /// The values of its environment variables, likewise.
+    pub variables: Vec<String>,
+}
+
+impl OwnProcess {
+    pub(crate) fn of(process: &Process) -> Self {
+        let arguments = process.arguments.iter().chain(&process.stop_command).map(|text| text.0.clone());
+        let words = std::iter::once(process.program.clone()).chain(arguments).collect();
+        Self { words, variables: process.env.values().map(|text| text.0.clone()).collect() }
+    }
 }
 
 impl Stack {
     /// The stacks that come with corewise.
     pub fn names() -> impl Iterator<Item = &'static str> {
         EMBEDDED.dirs().filter_map(|folder| folder.path().to_str()).filter(|name| Source::embedded(name).is_some())
+    }
+
+    pub fn is_shipped(name: &str) -> bool {
+        Self::names().any(|shipped| shipped == name)
     }
 
     /// One of [`Self::names`], or else a folder. `./nginx` is the folder.
@@ -52,26 +84,44 @@ impl Stack {
         if *layers > MOST_LAYERS {
             return refuse!("'{}' extends itself, or over {MOST_LAYERS} stacks", self.name);
         }
-        let profile: Profile = source.read(PROFILE)?.parse().map_err(|error| source.placed(error))?;
+        let profile: Profile = self.read(source, PROFILE)?.parse().map_err(|error| source.placed(error))?;
         for base in &profile.extends {
             let found = Source::find(base, &source.folder).map_err(|error| source.placed(error))?;
             self.add(&found, &format!("{}/", base.trim_end_matches('/')), layers)?;
         }
         for file in &profile.configs {
-            self.templates.insert(format!("{prefix}{file}"), source.read(file)?);
+            let text = self.read(source, file)?;
+            self.templates.insert(format!("{prefix}{file}"), text);
             self.configs.insert(file.clone(), format!("{prefix}{file}"));
         }
         for file in &profile.files {
-            self.files.insert(file.clone(), source.read(file)?);
+            let text = self.read(source, file)?;
+            self.files.insert(file.clone(), text);
         }
         if let Some(file) = &profile.workload {
-            self.workload = Some(source.read(file)?);
+            self.workload = Some(self.read(source, file)?);
         }
+        self.own.processes.extend(profile.processes.iter().filter(|_| !source.is_embedded).map(OwnProcess::of));
         self.profile.overlay(profile);
         Ok(())
     }
 
-    /// Its name, folder or command, as the user gave it.
+    fn read(&mut self, source: &Source, file: &str) -> Result<String, BadInput> {
+        let text = source.read(file)?;
+        self.own.files.extend((!source.is_embedded).then(|| (source.folder.join(file), text.clone())));
+        Ok(text)
+    }
+
+    pub fn own(&self) -> &Own {
+        &self.own
+    }
+
+    /// Whether it has this setting, and takes only certain values for it rather than any text.
+    pub fn restricts(&self, setting: &str) -> bool {
+        self.profile.settings.get(setting).is_some_and(|it| it.kind != Kind::Text || !it.choices.is_empty())
+    }
+
+    /// Its name or folder as the user gave it, or the name of its command.
     pub fn name(&self) -> &str {
         &self.name
     }

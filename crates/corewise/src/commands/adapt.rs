@@ -17,6 +17,7 @@ use corewise_model::tune::Policy;
 use corewise_model::units::Span;
 use corewise_report::printable;
 
+use crate::secrets::private::Private;
 use crate::study::Study;
 use crate::study::target::Target;
 use crate::{output, signals};
@@ -134,7 +135,7 @@ fn stored(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
         on: Vec::new(),
         agent: Vec::new(),
         source: Vec::new(),
-        ..Study::parse(&run.study)?
+        ..Study::restored(&run.study, &Private::of_user())?
     };
     if study.tune_host {
         return refuse!(

@@ -1,28 +1,22 @@
 //! `--dry-run`: what would run where, and what would be set.
 
 use corewise_lab::{Server, Setup};
-use corewise_model::answer::{Answer, Conclusion, Problem};
+use corewise_model::answer::{Answer, Conclusion};
 use corewise_model::deployment::Deployment;
 use corewise_model::host::{DryRun, Planned};
 use corewise_model::run::Facts;
 use corewise_model::settings::Settings;
 
+use crate::secrets::redact::Redactor;
+use crate::study::Study;
 use crate::study::check::Checked;
-use crate::study::secrets::Masker;
 
-pub fn answer(checked: &Checked, setups: &[(Deployment, Setup)]) -> Answer {
-    let masker = match Masker::new() {
-        Ok(masker) => masker,
-        Err(cause) => return Problem::from(cause).into(),
-    };
-    let masked = |settings: &Settings| -> Settings {
-        settings.iter().map(|(key, value)| (key.clone(), masker.mask_named(key, value))).collect()
-    };
+pub fn answer(study: &Study, checked: &Checked, setups: &[(Deployment, Setup)]) -> Answer {
     let planned = |deployment: &Deployment, setup: &Setup| Planned {
-        deployment: Deployment { settings: masked(&deployment.settings), ..deployment.clone() },
+        deployment: deployment.clone(),
         plan: setup.plan.clone(),
         settings: match &setup.server {
-            Server::Stack(description) => masked(description.settings()),
+            Server::Stack(it) => study.shown_settings(Some(it.stack()), it.settings(), &mut Redactor::default()),
             Server::Url { .. } => Settings::new(),
         },
         host_settings: setup.host.iter().flat_map(|wanted| wanted.describe()).collect(),

@@ -15,6 +15,7 @@ use corewise_question::survey;
 
 use super::Searching;
 use crate::inquiry::Inquiry;
+use crate::secrets::shareable;
 use crate::study::Study;
 
 /// Name what limits a server, down to the function
@@ -73,7 +74,7 @@ fn stored(
             BadInput(format!("explain only reads the run {path}, so '{key}' has no effect; leave it out")).into()
         );
     }
-    let answer = survey::explained(folder::read(Path::new(&path))?);
+    let answer = survey::explained(shareable::read(Path::new(&path))?);
     Ok(Answer { run: Some(path), ..answer })
 }
 

@@ -33,7 +33,7 @@ pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), Problem> {
     let file = OutputFile::claim(out, Overwrite { force: *force, inputs: &inputs }, Readers::Anyone)?;
     let found = Stack::find(stack)?;
     // A folder is named in full, since paths in a study file count from that file.
-    let is_folder = !Stack::names().any(|name| name == stack);
+    let is_folder = !Stack::is_shipped(stack);
     let name =
         std::path::absolute(stack).ok().filter(|_| is_folder).map_or(stack.clone(), |path| path.display().to_string());
     let mut text = include_str!("study.toml").replace("\"builtin\"", &toml::Value::from(name).to_string());

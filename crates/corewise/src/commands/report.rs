@@ -13,6 +13,7 @@ use corewise_model::text::BadInput;
 
 use super::cost;
 use crate::output::{self, note};
+use crate::secrets::shareable;
 
 const STANDARD_OUTPUT: &str = "-";
 
@@ -55,12 +56,14 @@ pub fn run(arguments: &Arguments, run_command: RunCommand) -> Result<Answer, Pro
     if let Some((file, _)) = csv_file.as_ref().zip(hdr_file.as_ref()).filter(|(one, other)| one.is_also(other)) {
         return Err(BadInput(format!("--csv and --hdr cannot both write to '{}'", file.path().display())).into());
     }
-    let (mut run, name) = (folder::read(path)?, Some(path.display().to_string()));
+    let (mut run, name) = (shareable::read(path)?, Some(path.display().to_string()));
     let is_damaged = folder::has_damaged_result(path);
     if is_damaged {
         match conclude_again(path, &run, run_command) {
             Ok(answer) => run.answer = Some(Answer { run: name.clone(), ..answer }),
-            Err(problem) => note(&format!("The run's result.json is damaged, and cannot be made again here: {problem}")),
+            Err(problem) => {
+                note(&format!("The run's result.json is damaged, and cannot be made again here: {problem}"))
+            }
         }
     }
     csv.as_ref().map(|_| export(csv_file, |out| corewise_report::csv(&run, out))).transpose()?;
@@ -71,7 +74,8 @@ pub fn run(arguments: &Arguments, run_command: RunCommand) -> Result<Answer, Pro
         return Ok(Answer::new(None, Vec::new(), None));
     }
     // A report from before the damage says more than one without the result would.
-    let failure = if is_export || (is_damaged && run.answer.is_none()) { None } else { rewrite(path, &run, is_damaged).err() };
+    let failure =
+        if is_export || (is_damaged && run.answer.is_none()) { None } else { rewrite(path, &run, is_damaged).err() };
     let answer = run.answer.unwrap_or_else(|| unfinished(run.trials.len()).into());
     let answer = Answer { run: name, ..answer };
     match failure {
@@ -95,7 +99,9 @@ fn conclude_again(path: &Path, run: &Run, run_command: RunCommand) -> Result<Ans
     // The study's relative paths count from there.
     drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
     let answer = match run.facts.question.as_str() {
-        "cost" => cost::conclude(&run.study, Path::new(&run.facts.target).parent().unwrap_or(&path)).map_err(Into::into),
+        "cost" => {
+            cost::conclude(&run.study, Path::new(&run.facts.target).parent().unwrap_or(&path)).map_err(Into::into)
+        }
         question @ ("capacity" | "load" | "replay" | "scale" | "explain" | "tune" | "compare" | "survey") => {
             let study = path.join(folder::STUDY);
             run_command(vec![question.into(), "--study".into(), study.into(), "--conclude".into(), path.into()])

@@ -1,6 +1,7 @@
 //! From a study to what the lab needs, in one step that refuses all bad input before anything starts.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use corewise_host::Topology;
 use corewise_lab::{Hands, Host, Placement, Server, Setup, Station, Watched};
@@ -21,57 +22,90 @@ use url::Position;
 use super::Study;
 use super::connections::tls_name;
 use super::hosts::posts;
+use super::inputs::{Content, ServerFile, server_files};
 use super::placement::PLACEMENT;
-use super::secrets::Masker;
-use super::target::{BUILTIN, Target};
-use super::workload::Chosen;
+use super::target::{BUILTIN, COMMAND, STACK, Target};
+use super::workload::{Chosen, described};
 use super::workload_keys::is_workload_key;
+use crate::secrets::redact::Redactor;
+use crate::secrets::scrub::Secrets;
 
 const HOST: &str = "host.";
 
 pub struct Checked {
-    /// To be masked in whatever the server writes.
-    pub credentials: Vec<String>,
+    pub secrets: Secrets,
     pub setup: Setup,
     pub facts: Facts,
     pub topology: Topology,
     /// What the run folder keeps of the workload: file names to their text.
     pub workload_files: BTreeMap<String, String>,
+    /// The files that say what is sent, by their names.
+    pub sent_files: BTreeMap<String, Content>,
+    /// Those of the target and of the candidates.
+    pub stacks: Vec<Stack>,
+    pub server_files: Vec<ServerFile>,
 }
 
 impl Study {
     /// Where the study lists several core counts or quotas, this is for the last.
     pub fn check(&self, question: &str) -> Result<Checked, Problem> {
-        self.refuse_masks()?;
-        let (target, masker) = (self.target()?, Masker::new()?);
-        let Chosen { workload, name: workload_name, files: workload_files, .. } = self.judged_workload(&target)?;
-        let named = workload_name.map(|name| name + ": ").unwrap_or_default();
+        if self.conclude.is_none() {
+            self.refuse_masks()?;
+        }
+        let secrets = self.redacted(Path::new(""))?.secrets;
+        self.check_with(question, secrets.clone()).map_err(|problem| secrets.in_problem(problem))
+    }
+
+    fn check_with(&self, question: &str, mut secrets: Secrets) -> Result<Checked, Problem> {
+        let (target, mut redactor) = (self.target()?, Redactor::default());
+        let Chosen { workload, name, files: workload_files, sent, .. } = self.judged_workload(&target)?;
+        let named = name.map(|name| name + ": ").unwrap_or_default();
         let setup = self.setup(&target, workload)?;
-        let masked = |(key, value): (&String, &String)| (key.clone(), masker.mask_named(key, value));
         let name = match &target {
-            Target::Url(url) => masker.mask(url.as_str()),
+            Target::Url(url) => redactor.url(url.as_str()),
             Target::Stack(stack) if stack.name() == BUILTIN => "the built-in server".to_owned(),
-            Target::Command(stack) | Target::Stack(stack) => masker.mask(stack.name()),
+            Target::Command(stack) | Target::Stack(stack) => stack.name().to_owned(),
         };
+        let protocol = if self.http2 { ", over HTTP/2" } else { "" };
         let facts = Facts {
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
-            workload: masker.mask(&format!(
-                "{named}{}{}",
-                setup.workload,
-                if self.http2 { ", over HTTP/2" } else { "" }
-            )),
+            workload: described(&format!("{named}{}{protocol}", setup.workload), &workload_files),
             settings: match &setup.server {
                 Server::Url { .. } => Settings::new(),
-                Server::Stack(description) => description.settings().iter().map(masked).collect(),
+                Server::Stack(it) => self.shown_settings(Some(it.stack()), it.settings(), &mut redactor),
             },
             hosts: self.cluster()?.facts(&setup),
             ..Facts::without_trials(question, name)
         };
-        Ok(Checked { setup, facts, topology: self.topology()?, workload_files, credentials: self.credentials()? })
+        secrets.settings.extend(redactor.masked.clone());
+        let stacks = self.stacks();
+        for process in stacks.iter().flat_map(|stack| &stack.own().processes) {
+            redactor.arguments(process.words.get(1..).unwrap_or_default());
+            process.variables.iter().for_each(|value| drop(redactor.variable(value)));
+        }
+        secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes).chain(sent.values));
+        secrets.has_unlisted = sent.has_unlisted;
+        let (topology, server_files) = (self.topology()?, server_files(&stacks));
+        Ok(Checked { secrets, setup, facts, topology, workload_files, sent_files: sent.files, stacks, server_files })
+    }
+
+    /// Of its target and its candidates. One that is faulty is refused where it is deployed.
+    fn stacks(&self) -> Vec<Stack> {
+        let candidates =
+            (0..self.candidates.len()).map(|index| Deployment { candidate: Some(index), ..Deployment::default() });
+        let targets = candidates.chain([Deployment::default()]).flat_map(|it| self.changed_by(&it)?.target());
+        targets
+            .filter_map(|target| if let Target::Command(it) | Target::Stack(it) = target { Some(it) } else { None })
+            .collect()
     }
 
     /// What the lab needs for a deployment of this study, which was `checked` as it stands.
     pub fn deploy(&self, checked: &Checked, deployment: &Deployment) -> Result<Setup, Problem> {
+        self.deploy_quoting(checked, deployment).map_err(|problem| checked.secrets.in_problem(problem))
+    }
+
+    /// Its refusals may quote secrets.
+    fn deploy_quoting(&self, checked: &Checked, deployment: &Deployment) -> Result<Setup, Problem> {
         let study = self.changed_by(deployment)?;
         let target = study.target()?;
         // Reading a workload can take long.
@@ -85,7 +119,7 @@ impl Study {
         let mut study = self.clone();
         if let Some(candidate) = deployment.candidate.and_then(|index| self.candidates.get(index)) {
             let named = |prefix| candidate.strip_prefix(prefix).map(str::to_owned);
-            (study.stack, study.command) = (named("stack:"), named("command:"));
+            (study.stack, study.command) = (named(STACK), named(COMMAND));
             study.url = (study.stack.is_none() && study.command.is_none()).then(|| candidate.clone());
         }
         study.preset = deployment.preset.as_deref().map(str::parse).transpose()?.or(study.preset);
@@ -93,7 +127,7 @@ impl Study {
         study.cpu_quota = deployment.cpu_quota.map_or(study.cpu_quota, |quota| vec![quota]);
         study.server_cpus = deployment.server_cpus.clone().or(study.server_cpus);
         study.set.retain(|(key, _)| !deployment.settings.contains_key(key));
-        study.set.extend(deployment.settings.clone());
+        study.set.extend(deployment.settings.iter().map(|(key, label)| (key.clone(), self.labelled(key, label))));
         Ok(study)
     }
 

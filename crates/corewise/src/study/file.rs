@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::Study;
 use super::workload::NAMES;
+use crate::secrets::private::Private;
 
 /// A flag for one of these replaces them all.
 const TARGET_KEYS: [&str; 3] = ["url", "stack", "command"];
@@ -22,7 +23,7 @@ impl Study {
     pub fn read(path: &Path) -> Result<Self, BadInput> {
         let read = || {
             let text = File::open(path).and_then(from_file).map_err(|error| BadInput(error.to_string()))?;
-            Ok(Self::parse(&text)?.anchored(&base(path)))
+            Ok(Self::restored(&text, &Private::of_user())?.anchored(&base(path)))
         };
         read().map_err(|cause: BadInput| cause.within(path.display()))
     }
@@ -70,7 +71,9 @@ impl Study {
     /// The files that its keys name for reading.
     pub fn input_files(&self) -> Vec<PathBuf> {
         let body = self.body.as_ref().and_then(|body| body.strip_prefix('@'));
-        let named = self.workload.iter().chain(&self.recordings).map(String::as_str).chain(body);
+        let named =
+            self.workload.iter().chain(&self.recordings).map(String::as_str).filter(|name| !NAMES.contains(name));
+        let named = named.chain(body);
         named.map(PathBuf::from).chain(self.cacert.clone()).collect()
     }
 
@@ -80,7 +83,7 @@ impl Study {
         Ok(mine.keys().chain(theirs.keys()).find(|key| mine.get(*key) != theirs.get(*key)).cloned())
     }
 
-    pub(super) fn table(&self) -> Result<toml::Table, BadInput> {
+    pub fn table(&self) -> Result<toml::Table, BadInput> {
         toml::Table::try_from(self).map_err(|error| BadInput(error.to_string()))
     }
 

@@ -1,37 +1,98 @@
-//! A study without its credentials.
+//! A study as its run folder keeps it: with masks, and with the masked values encrypted in a comment at its end. Only
+//! the user who made the run has the key, so the file can be passed on and still repeats the run for that user.
 
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use super::Study;
-use super::secrets::{MASK, Masker};
+use super::shown::{Masked, each_text};
+use crate::output::note;
+use crate::secrets::private::Private;
+use crate::secrets::redact::MASK;
+
+const EXPLANATION: &str = "# The masked values, encrypted with the key of the user who made this run.";
+const ENCRYPTED: &str = "# encrypted: ";
+/// The values are padded to a multiple of this, so that their length does not show.
+const BLOCK_BYTES: usize = 192;
 
 impl Study {
-    /// The study as its run folder keeps it.
-    pub fn stored(&self) -> Result<Self, BadInput> {
-        let (masker, mut table) = (Masker::new()?, Self { out: None, ..self.clone() }.table()?);
-        table.iter_mut().for_each(|(_, value)| masker.mask_value("", value));
+    pub fn stored(&self, private: &Private) -> Result<String, BadInput> {
+        let redacted = Self { out: None, ..self.clone() }.redacted(Path::new(""))?;
+        let text = redacted.study.text()?;
+        if redacted.masked.is_empty() {
+            return Ok(text);
+        }
+        let mut values = serde_json::to_vec(&redacted.masked).map_err(|error| BadInput(error.to_string()))?;
+        values.resize(values.len().next_multiple_of(BLOCK_BYTES), b' ');
+        Ok(match private.encrypt(values) {
+            Ok(encrypted) => format!("{text}\n{EXPLANATION}\n{ENCRYPTED}{}\n", BASE64_STANDARD.encode(encrypted)),
+            Err(error) => {
+                note(&format!("Cannot keep a key ({error}), so --resume will ask for the masked values again."));
+                text
+            }
+        })
+    }
+
+    /// Reads a study, and puts back the masked values that this user can decrypt. A line that was edited stays as it is.
+    pub fn restored(text: &str, private: &Private) -> Result<Self, BadInput> {
+        let decrypted = || {
+            let encrypted = text.lines().find_map(|line| line.strip_prefix(ENCRYPTED))?;
+            serde_json::from_slice::<Vec<Masked>>(&private.decrypt(BASE64_STANDARD.decode(encrypted.trim()).ok()?)?)
+                .ok()
+        };
+        let study = Self::parse(text)?;
+        let Some(mut masked) = decrypted() else { return Ok(study) };
+        let mut table = study.table()?;
+        each_text(&mut table, |key, name, text| {
+            if let Some(at) = masked.iter().position(|it| (&*it.key, &*it.name, &it.shown) == (key, name, &*text)) {
+                *text = masked.remove(at).typed;
+            }
+        });
         Self::from_table(table)
     }
 
-    /// The literal credentials that a started server is given, and so may repeat in its output or find in its configs.
-    pub fn credentials(&self) -> Result<Vec<String>, BadInput> {
-        let masker = Masker::new()?;
-        let pairs = self.env.iter().chain(&self.set);
-        let named = pairs.clone().filter(|(name, _)| masker.is_credential(name)).map(|(_, value)| value.clone());
-        let texts = pairs.map(|(_, value)| value).chain(&self.command).chain(&self.stop_command);
-        let within = texts.flat_map(|text| masker.credentials_in(text));
-        // Masking a shorter one would garble all that the server says.
-        Ok(named.chain(within).filter(|credential| credential.len() >= 4).collect())
-    }
-
-    /// Refuses a stored study whose credentials have not been given again.
+    /// Refuses a stored study whose masked values have been neither decrypted nor given again.
     pub fn refuse_masks(&self) -> Result<(), BadInput> {
-        let text = self.text()?;
-        let lines: Vec<_> = text.lines().filter(|line| line.contains(MASK)).map(str::trim).collect();
-        match lines[..] {
+        let (mut table, mut lacking) = (self.table()?, Vec::new());
+        each_text(&mut table, |key, name, text| {
+            let header = text.split(':').next().filter(|_| key == "header");
+            lacking.extend(text.contains(MASK).then(|| format!("{key} {}", header.unwrap_or(name)).trim().to_owned()));
+        });
+        match lacking[..] {
             [] => Ok(()),
-            _ => refuse!("credentials are not stored; give these again as flags: {}", lines.join("; ")),
+            _ => refuse!(
+                "values that may be secret are stored only for the user who made the run, on that host; give these again \
+                 as flags, or in place of each {MASK}: {}",
+                lacking.join(", ")
+            ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STUDY: &str =
+        "command = 'app {{port}} hush1'\nheader = ['A: hush2', 'A: hush3', 'Accept: */*']\nenv.B = 'hush4'";
+
+    #[test]
+    fn only_the_user_who_stored_a_study_gets_its_values_back() {
+        let homes = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [own, other] = homes.each_ref().map(|home| Private(Some(home.path().join("private"))));
+        let study = Study::parse(STUDY).unwrap();
+        let text = study.stored(&own).unwrap();
+        assert!(!text.contains("hush") && text.contains("Accept: */*"), "{text}");
+        assert_eq!(Study::restored(&text, &own).unwrap(), study);
+
+        let edited = Study::restored(&text.replace("B = \"*****\"", "B = 'new'"), &own).unwrap();
+        assert_eq!(edited, Study::parse(&STUDY.replace("hush4", "new")).unwrap());
+
+        study.stored(&other).unwrap();
+        let refusal = Study::restored(&text, &other).unwrap().refuse_masks().unwrap_err().0;
+        assert!(refusal.ends_with("command, env B, header A, header A"), "{refusal}");
     }
 }

@@ -1,5 +1,7 @@
 //! The part of a study that names the server: a URL, a command or a stack.
 
+use std::collections::BTreeMap;
+
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_stack::{Command, Stack};
@@ -8,8 +10,14 @@ use url::Url;
 use super::Study;
 use super::address::parse_url;
 use super::workload_keys::is_workload_key;
+use crate::secrets::redact::Redactor;
+use crate::secrets::variables;
 
 pub const BUILTIN: &str = "builtin";
+/// Begins a candidate that is the study's target with other settings.
+pub const SET: &str = "set:";
+pub const STACK: &str = "stack:";
+pub const COMMAND: &str = "command:";
 
 pub enum Target {
     Url(Url),
@@ -53,11 +61,18 @@ impl Study {
             (None, None, Some(line)) => {
                 forbid(&for_stack, "goes with --stack")?;
                 let (env, ready) = (self.env.iter().cloned().collect(), self.ready.as_ref().map(ToString::to_string));
-                let command = Command { line: line.clone(), env, ready, stop: self.stop_command.clone() };
+                let (name, stop) = (Redactor::default().command(line), self.stop_command.clone());
+                let command = Command { line: line.clone(), name, env, ready, stop, filled_in: self.filled_in()? };
                 Stack::of_command(&command, &self.settings()).map(Target::Command)
             }
             (None, stack, None) => Stack::find(stack.as_deref().unwrap_or(BUILTIN)).map(Target::Stack),
             _ => refuse!("give one target only: a URL, --stack or --command"),
         }
+    }
+
+    /// The values of the environment variables that it names as `{{env.NAME}}`.
+    pub fn filled_in(&self) -> Result<BTreeMap<String, String>, BadInput> {
+        let values = variables::named_in(self.text()?.as_bytes())?.into_iter();
+        Ok(values.map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned())).collect())
     }
 }

@@ -1,11 +1,13 @@
 //! The part of a study that says what is sent.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
+use corewise_stack::Stack;
 use corewise_workload::file::{self, Format, Surroundings};
 use corewise_workload::request::{Header, Path, Template};
 use corewise_workload::route::Browsing;
@@ -15,19 +17,37 @@ use corewise_workload::{Requests, Traffic, Visits, Workload};
 use url::{Position, Url};
 
 use super::Study;
-use super::secrets::{Masker, expand};
+use super::inputs::Content;
 use super::target::Target;
 use super::workload_keys::Keys;
+use crate::secrets::redact::{MASK, Redactor, recording_refusal};
+use crate::secrets::variables::{self, expand};
 
 const TIMEOUT: Span = Span::from_millis(5000);
 pub const NAMES: [&str; 4] = ["default", "tcp", "static", "support"];
+/// What a run folder calls the workload's file in each of its formats.
+const KEPT_TOML: &str = "workload.toml";
+const KEPT_LIST: &str = "workload.txt";
+const KEPT_SESSIONS: &str = "workload.wsesslog";
+
+/// What a workload sends besides the study's own values.
+#[derive(Default)]
+pub(super) struct Sent {
+    /// The files that it was read from, by their names.
+    pub files: BTreeMap<String, Content>,
+    /// Its values that may be secret.
+    pub values: Vec<Vec<u8>>,
+    /// Whether there are more: those of a recording or a table, captures and cookies.
+    pub has_unlisted: bool,
+}
 
 pub(super) struct Chosen {
     pub workload: Workload,
     /// What the run folder calls it, unless its requests say all.
     pub name: Option<String>,
-    /// The user's file under its name in the run folder, with credentials masked.
+    /// The user's file under its name in the run folder, in its shown form.
     pub files: BTreeMap<String, String>,
+    pub sent: Sent,
     /// Whether it is paths alone, to which flags can add a method and a body.
     is_paths: bool,
 }
@@ -53,7 +73,9 @@ impl Study {
         let mut chosen = match (name, shipped) {
             _ if !recordings.is_empty() => {
                 let stands_in = keys.stand_in(matches!(target, Target::Stack(_)))?;
-                let (playlist, site) = self.recording(&recordings, target, &headers, stands_in)?;
+                let (playlist, site) = self
+                    .recording(&recordings, target, &headers, stands_in)
+                    .map_err(|it| BadInput(recording_refusal(&it.0)))?;
                 let mut chosen =
                     Chosen { name: Some(recordings.join(", ")), ..Chosen::new(Traffic::Recorded(playlist.into())) };
                 chosen.workload.site = site;
@@ -70,6 +92,11 @@ impl Study {
         self.refuse_other_paths(&chosen, target)?;
         self.refuse_values_in_headers(&chosen)?;
         self.add_method_and_body(&mut chosen)?;
+        let is_all_shipped = matches!(target, Target::Stack(stack) if Stack::is_shipped(stack.name()))
+            && NAMES.contains(&name)
+            && self.candidates.is_empty();
+        let has_cookies = matches!(chosen.workload.traffic, Traffic::Visits(_)) && !is_all_shipped;
+        chosen.sent.has_unlisted |= has_cookies || !recordings.is_empty();
         let workload = &mut chosen.workload;
         if let Traffic::Visits(visits) = &mut workload.traffic {
             keys.apply(visits)?;
@@ -117,7 +144,7 @@ impl Study {
     }
 
     fn add_method_and_body(&self, chosen: &mut Chosen) -> Result<(), BadInput> {
-        let body = self.body().map_err(|cause| cause.within("--body"))?;
+        let body = self.body(&mut chosen.sent).map_err(|cause| cause.within("--body"))?;
         match &mut chosen.workload.traffic {
             _ if self.method.is_none() && body.is_none() => Ok(()),
             Traffic::Requests(requests) if chosen.is_paths => {
@@ -137,10 +164,13 @@ impl Study {
         Ok(headers)
     }
 
-    fn body(&self) -> Result<Option<Vec<u8>>, BadInput> {
+    fn body(&self, sent: &mut Sent) -> Result<Option<Vec<u8>>, BadInput> {
         let Some(body) = &self.body else { return Ok(None) };
         let Some(path) = body.strip_prefix('@') else { return expand(body.as_bytes()).map(Some) };
-        expand(&file::read(path.as_ref())?).map(Some)
+        let bytes = file::read(path.as_ref())?;
+        sent.files.insert(path.to_owned(), Content::of(&bytes));
+        sent.values.extend(variables::named_in(&bytes)?.into_values().chain([bytes.clone()]));
+        expand(&bytes).map(Some)
     }
 }
 
@@ -154,7 +184,13 @@ fn basic_authorization(url: &Url) -> Option<Result<Header, BadInput>> {
 impl Chosen {
     fn new(traffic: Traffic) -> Self {
         let is_paths = matches!(traffic, Traffic::Requests(_));
-        Self { workload: Workload::new(traffic, TIMEOUT), name: None, files: BTreeMap::new(), is_paths }
+        Self {
+            workload: Workload::new(traffic, TIMEOUT),
+            name: None,
+            files: BTreeMap::new(),
+            sent: Sent::default(),
+            is_paths,
+        }
     }
 }
 
@@ -186,30 +222,105 @@ fn generated(kind: Kind, target: &Target, keys: &mut Keys) -> Result<Chosen, Bad
 }
 
 fn from_file(path: &str, bytes: &[u8], keys: &mut Keys) -> Result<Chosen, BadInput> {
+    let filled_in = RefCell::new(Vec::new());
+    let environment = |name: &str| {
+        std::env::var_os(name)
+            .map(|value| value.into_encoded_bytes())
+            .inspect(|it| filled_in.borrow_mut().push(it.clone()))
+    };
     let surroundings = Surroundings {
         folder: std::path::Path::new(path).parent().unwrap_or(".".as_ref()),
-        environment: &|name| std::env::var_os(name).map(|value| value.into_encoded_bytes()),
+        environment: &environment,
         default_think: keys.default_think()?,
     };
     let loaded = file::parse(path, bytes, &surroundings).map_err(|cause| cause.within(path))?;
     if let Traffic::Requests(_) = loaded.traffic {
         keys.leave_unused("default_think");
     }
-    let masker = Masker::new()?;
-    let by_line = || loaded.text.split_terminator(['\n', '\0']).map(|line| masker.mask(line) + "\n").collect();
-    let (kept_as, masked) = match loaded.format {
-        Format::Toml => ("workload.toml", masker.mask_toml(&loaded.text)?),
-        Format::List => ("workload.txt", by_line()),
-        Format::Sessions => ("workload.wsesslog", by_line()),
+    let mut redactor = Redactor::default();
+    let (kept_as, shown) = match loaded.format {
+        Format::Toml => (KEPT_TOML, redactor.workload(&loaded.text)),
+        Format::List => (KEPT_LIST, redactor.request_lines(&loaded.text)),
+        Format::Sessions => (KEPT_SESSIONS, redactor.request_lines(&loaded.text)),
     };
-    // Of the masked text, or it would let a reader of the run folder try out passwords.
-    let mut checksum = crc32fast::Hasher::new();
-    checksum.update(masked.as_bytes());
-    loaded.attachments.iter().for_each(|bytes| checksum.update(bytes));
+    // A comment or the layout of a TOML file changes nothing that is sent.
+    let document = loaded.text.parse().map(toml::Value::Table).ok().filter(|_| loaded.format == Format::Toml);
+    let meaning = document.as_ref().map_or_else(|| loaded.text.clone(), ToString::to_string);
+    let attached: Vec<_> = document.iter().flat_map(named_files).collect();
+    let content = |name: &&str| Some(((*name).to_owned(), Content::of_file(&surroundings.folder.join(name))?));
+    let sent = Sent {
+        files: attached
+            .iter()
+            .filter_map(content)
+            .chain([(path.to_owned(), Content::of(meaning.as_bytes()))])
+            .collect(),
+        values: redactor.masked.into_iter().map(String::into_bytes).chain(filled_in.take()).collect(),
+        has_unlisted: !attached.is_empty(),
+    };
     Ok(Chosen {
         workload: Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, TIMEOUT) },
-        name: Some(format!("{path} (checksum {:08x})", checksum.finalize())),
-        files: [(kept_as.to_owned(), masked)].into(),
+        name: Some(path.to_owned()),
+        files: [(kept_as.to_owned(), shown)].into(),
+        sent,
         is_paths: loaded.format == Format::List,
     })
+}
+
+/// The tables and bodies that a part of a TOML workload names.
+fn named_files(part: &toml::Value) -> BTreeSet<&str> {
+    let own = ["csv", "body_file"].into_iter().filter_map(|key| part.get(key)?.as_str());
+    let inner =
+        part.as_table().into_iter().flat_map(|table| table.values()).chain(part.as_array().into_iter().flatten());
+    own.chain(inner.flat_map(named_files)).collect()
+}
+
+/// The shown form of a run folder's config, if that is the workload's file.
+pub fn kept_again(name: &str, text: &str) -> Option<String> {
+    match name {
+        KEPT_TOML => Some(Redactor::default().workload(text)),
+        KEPT_LIST | KEPT_SESSIONS => Some(Redactor::default().request_lines(text)),
+        _ => None,
+    }
+}
+
+/// The text of the workload's file among a run's configs; empty if there is none.
+pub fn kept_file(configs: &BTreeMap<String, String>) -> &str {
+    [KEPT_TOML, KEPT_LIST, KEPT_SESSIONS].iter().find_map(|name| configs.get(*name)).map_or("", String::as_str)
+}
+
+/// The shown form of a workload's description, which names the path where there is only one.
+pub fn described(description: &str, configs: &BTreeMap<String, String>) -> String {
+    let has_variable = kept_file(configs).lines().any(|line| line.starts_with("path") && line.contains("env."));
+    let words: Vec<_> = description.split(' ').collect();
+    let shown = |(index, word): (usize, &&str)| {
+        let is_method = |word: &str| !word.contains(char::is_lowercase);
+        let (path, comma) = word.split_at(word.trim_end_matches(',').len());
+        match path.starts_with('/') && index > 0 && is_method(words[index - 1]) {
+            true if has_variable => format!("{MASK}{comma}"),
+            true => Redactor::default().url(path) + comma,
+            false => (*word).to_owned(),
+        }
+    };
+    Vec::from_iter(words.iter().enumerate().map(shown)).join(" ")
+}
+
+/// Whether two descriptions, or two workload files in their shown forms, may be of one workload. The first release
+/// masked other values than are masked now, and put a checksum in the description.
+pub fn could_be_same(one: &str, other: &str) -> bool {
+    let has_one_checksum = one.contains(" (checksum ") != other.contains(" (checksum ");
+    let plain = |line: &str| match line.split_once(" (checksum ").filter(|_| has_one_checksum) {
+        Some((name, rest)) => name.to_owned() + rest.split_once(')').unwrap_or_default().1,
+        None => line.to_owned(),
+    };
+    let is_alike = |(one, other): (&str, &str)| {
+        let (one, other) = (plain(one), plain(other));
+        let is_masked = |masked: &str, line: &str| {
+            masked.strip_suffix(&format!("{MASK}\"")).is_some_and(|start| line.starts_with(start))
+        };
+        one == other || is_masked(&one, &other) || is_masked(&other, &one)
+    };
+    // The file of another user's run cannot be read.
+    one.is_empty()
+        || other.is_empty()
+        || one.lines().count() == other.lines().count() && one.lines().zip(other.lines()).all(is_alike)
 }

@@ -3,7 +3,7 @@
 use corewise_testkit::behaviour::{delay, exponential};
 use corewise_testkit::server::Server;
 
-use crate::support::{Desk, ms};
+use crate::support::{Desk, Ran, V1_CAPACITY, ms};
 
 #[test]
 fn a_planted_loss_is_measured_and_fails_the_gate() {
@@ -56,6 +56,48 @@ fn runs_with_other_headers_are_of_another_workload_unless_that_is_the_host() {
     desk.run("compare a b").exits(0);
     desk.run("compare a c").exits(2).says("'header' in its study.toml");
     desk.run("report a --csv ./a/trials.jsonl").exits(2).says("is part of the run");
+}
+
+#[test]
+fn runs_whose_requests_differ_in_any_part_are_refused() {
+    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    let load = |run: &str, flags: &str| {
+        desk.run(&format!("load {} -c 2 -d 100ms --workload urls.txt {flags} --out {run} --force", server.url()))
+            .exits(0);
+    };
+    desk.write("urls.txt", "/a?id=first\n/b\n");
+    desk.write("body.txt", "first");
+    let usual = "-H 'X-Who: ann' --body @body.txt";
+    load("a", usual);
+    load("b", "-H 'x-who: ann' --body @body.txt -X post");
+    desk.run("compare a b").exits(0);
+    desk.write(
+        "cost.toml",
+        "years = 1\n".to_owned()
+            + &["a", "b"]
+                .map(|run| format!("[[option]]\nname = '{run}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n"))
+                .concat(),
+    );
+    for (flags, edit, cause) in [
+        (&*format!("{usual} -X PUT"), None, "'method'"),
+        (&usual.replace("ann", "bob"), None, "the header x-who"),
+        (usual, Some(("body.txt", "second")), "body.txt"),
+        (usual, Some(("urls.txt", "/a?id=second\n/b\n")), "urls.txt"),
+    ] {
+        edit.inspect(|(name, text)| desk.write(name, text));
+        load("b", flags);
+        desk.run("compare a b").exits(2).says("different workloads").says(cause);
+        desk.run("cost cost.toml").exits(2).says(cause);
+    }
+}
+
+#[test]
+fn each_run_keeps_its_own_doubts() {
+    let desk = Desk::shared();
+    Ran::from(desk.shell(&format!("for run in a b c; do cp -r '{V1_CAPACITY}' $run; done"))).exits(0);
+    let ran = desk.json("compare a b c").exits(0);
+    let wide = ran.get("doubts").as_array().unwrap().iter().filter(|doubt| doubt["code"] == "wide_interval");
+    assert_eq!(Vec::from_iter(wide.map(|doubt| &doubt["subject"])), ["a", "b", "c"]);
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! Study files and run folders.
 
+mod resume;
+mod secrets;
+mod writing;
+
 use corewise_testkit::behaviour::instant;
 use corewise_testkit::server::Server;
 
@@ -49,43 +53,8 @@ fn a_runs_study_finds_the_files_that_the_run_had() {
     let desk = Desk::shared();
     desk.write("urls.txt", "/index.html\n");
     desk.run("load --workload urls.txt -R 10 -d 200ms --arrivals uniform --out run").exits(0);
-    desk.run("load --study run/study.toml --dry-run").exits(0).says(" urls.txt (checksum");
+    desk.run("load --study run/study.toml --dry-run").exits(0).says(" urls.txt: GET");
     Ran::from(desk.shell("cd run && corewise load --study study.toml --dry-run")).exits(0).says("/urls.txt");
-}
-
-#[test]
-fn credentials_are_sent_but_never_stored_and_resume_asks_for_them() {
-    let (desk, mut server) = (Desk::shared(), Server::start(instant()).unwrap());
-    let secrets = format!("'ann:hunter1@{}/?token=hunter2' -H 'X-Api-Key: hunter3'", server.address);
-    let run = |arguments: &str| Ran::from(desk.shell(&format!("export S=hunter4; corewise capacity {arguments}")));
-    let ran =
-        run(&format!("{secrets} -H 'Cookie: id={{{{env.S}}}}' --max-rate 50 --budget 8s --slo 'p50<1s' --out run"))
-            .exits(0);
-    let files =
-        std::fs::read_dir(desk.path("run")).unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()));
-    let kept: String = files.flatten().chain([ran.out, ran.err]).collect();
-    assert!(!kept.contains("hunter") && !kept.contains("YW5uOmh1bnRlcjE") && kept.contains("{{env.S}}"));
-
-    run("--resume run").exits(2).says("X-Api-Key");
-    run("--study run/study.toml").exits(2).says("X-Api-Key");
-    run(&format!("--resume run {secrets} --path /other")).exits(2).says("'path' cannot change");
-    run(&format!("--resume run {secrets} --budget 16s")).exits(0);
-    run(&format!("--resume run {secrets} --budget 5s")).exits(0).says("keeps its budget of 16s");
-    for request in server.stop().unwrap().iter().map(|seen| seen.text()) {
-        let sent = ["Basic YW5uOmh1bnRlcjE=", "token=hunter2", "Key: hunter3", "id=hunter4"];
-        assert!(sent.iter().all(|secret| request.contains(secret)), "{request}");
-    }
-}
-
-#[test]
-fn credentials_that_a_server_repeats_are_masked() {
-    let desk = Desk::shared();
-    let command = r#""sh -c 'echo refused \$DB_PASSWORD \$@; exit 1' {{port}} --password hunter2""#;
-    let ran = desk.run(&format!("capacity --command {command} --env DB_PASSWORD=hunter1 --out run")).exits(3);
-    ran.says("refused ***** --password *****");
-    for file in ["trials.jsonl", "result.json", "report.html"] {
-        desk.assert_lacks(&format!("run/{file}"), "hunter");
-    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! An agent's folder for the time of its life. Whatever a killed one has left, the next on that host removes.
 
 use std::cell::OnceCell;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use corewise_model::answer::Problem;
@@ -51,7 +51,8 @@ impl Drop for Scratch {
 
 fn make() -> io::Result<(PathBuf, File)> {
     loop {
-        let path = tempfile::Builder::new().prefix(PREFIX).tempdir()?.keep();
+        // It will hold rendered configs and copies of recordings.
+        let path = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?.keep();
         // Until it is locked, another agent may take it for one that was left. Where there are no locks, none does.
         match File::open(&path).inspect(|folder| drop(folder.lock())) {
             Ok(folder) if path.exists() => return Ok((path, folder)),

@@ -119,11 +119,15 @@ impl CompareQuestion {
         let candidates: Vec<_> = named().skip(1).map(candidate).collect::<Option<_>>()?;
         let bounds: Vec<_> = named().map(|(name, subject)| (name.clone(), rounds.bound(subject))).collect();
         let mut doubts = rounds::capped(&bounds);
-        doubts.extend(rounds.subjects.iter().flat_map(|subject| rounds.doubts(subject, trials)));
+        doubts.extend(rounds.doubts(&Vec::from_iter(self.all().map(|(name, _)| name.clone())), trials));
         let carrying = named().filter(|(_, subject)| rounds.capacity(subject).is_some());
         doubts.extend(carrying.filter_map(|(name, subject)| unsteady(name, subject, slo, trials)));
         let par = 1.0 - self.max_regression.map_or(0.0, |tolerance| tolerance.0.0);
-        doubts.extend(candidates.iter().filter_map(|candidate| rounds::wide(candidate.ratio?, par, script.spent)));
+        let wide = |candidate: &Candidate| {
+            let doubt = rounds::wide(candidate.ratio?, par, script.spent)?;
+            Some(if candidates.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
+        };
+        doubts.extend(candidates.iter().filter_map(wide));
         let baseline = side(&self.baseline.0, base);
         let found = CompareConclusion { slo: slo.clone(), baseline, candidates, pairs: Some(rounds.count), gate: None };
         Some(gate::answer(found, doubts, self.max_regression))

@@ -183,8 +183,21 @@ impl Rounds {
         Mean::of_alternating(&logs).map(|mean| mean.value.exp())
     }
 
+    /// The doubts of the first subjects, each after the name of its own. One that they all have is given once, unless
+    /// it is a crash.
+    pub fn doubts(&self, names: &[String], trials: &[Trial]) -> Vec<Caveat> {
+        let each = names.iter().zip(&self.subjects).map(|(name, subject)| (name, self.doubts_of(subject, trials)));
+        let each: Vec<_> = each.collect();
+        let is_common = |doubt: &Caveat| {
+            let is_same = |other: &Caveat| (&other.code, &other.subject) == (&doubt.code, &doubt.subject);
+            doubt.code != "server_crashed" && each.iter().all(|(_, others)| others.iter().any(is_same))
+        };
+        let named = |name, doubt: &Caveat| if is_common(doubt) { doubt.clone() } else { doubt.clone().within(name) };
+        each.iter().flat_map(|(name, doubts)| doubts.iter().map(move |doubt| named(name, doubt))).collect()
+    }
+
     /// Those about one subject's readings: crashes, and what half of their trials have in common.
-    pub fn doubts(&self, subject: &Subject, trials: &[Trial]) -> Vec<Caveat> {
+    fn doubts_of(&self, subject: &Subject, trials: &[Trial]) -> Vec<Caveat> {
         let own = self.readings(subject).iter().flat_map(|reading| &trials[reading.trials.clone()]);
         let slos = std::slice::from_ref(&self.rig.slo);
         let raised: Vec<_> = own.map(|trial| (trial, doubts_of(trial, slos))).collect();

@@ -46,9 +46,12 @@ pub fn compare_runs(
     let base = baseline.judged(&slo)?;
     let others = others.iter().map(|stored| stored.judged(&slo)).collect::<Result<Vec<_>, _>>()?;
     let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
-    let apart = others.iter().flat_map(|other| circumstances(&baseline.run.facts, &other.stored.run.facts));
+    let apart = others.iter().flat_map(|other| {
+        let doubts = circumstances(&baseline.run.facts, &other.stored.run.facts).map(Caveat::from);
+        doubts.map(|doubt| if others.len() > 1 { doubt.within(&other.stored.name) } else { doubt })
+    });
     let own = std::iter::once(&base).chain(&others).flat_map(|judged| judged.doubts.clone());
-    let doubts = apart.map(Caveat::from).chain(own).collect();
+    let doubts = apart.chain(own).collect();
     let found = CompareConclusion { slo, baseline: base.side(), candidates, pairs: None, gate: None };
     Ok(gate::answer(found, doubts, max_regression))
 }

@@ -78,7 +78,8 @@ fn in_the_survey(mut answer: Answer, task: &Task, survey: &SurveyQuestion) -> An
     numbers.into_iter().for_each(|number| *number = task.numbers[*number - 1]);
     let whole = survey.search.budget.as_secs_f64() / task.budget;
     let placed = |doubt: Caveat| {
-        let doubt = if task.stage == Stage::Tune { doubt.within(format!("In {}", task.stage)) } else { doubt };
+        let placed = format!("In {}: {}", task.stage, doubt.symptom);
+        let doubt = if task.stage == Stage::Tune { doubt.with_symptom(placed) } else { doubt };
         doubt.with_budget(|own| Span::from_secs((own.as_secs_f64() * whole).round()).0)
     };
     Answer { doubts: answer.doubts.into_iter().map(placed).collect(), ..answer }

@@ -110,15 +110,14 @@ fn bounds(leg: &Leg) -> Vec<(String, Bound)> {
 }
 
 fn doubts(leg: &Leg, found: &Decision, script: &Script) -> Vec<Caveat> {
-    let own =
-        leg.pairs.subjects.iter().take(ROLES.len()).flat_map(|subject| leg.pairs.doubts(subject, script.trials()));
+    let own = leg.pairs.doubts(&Vec::from_iter(bounds(leg).into_iter().map(|(name, _)| name)), script.trials());
     let share = Share::of(leg.search.capped_bursts as f64, leg.search.bursts as f64);
     let blurred = (share > OFTEN).then(|| TuneDoubt::ScreenedAtGeneratorLimit { share }.into());
     let unconfirmed = found.others.first().filter(|_| found.keeps_baseline());
     let wide = unconfirmed.and_then(|other| rounds::wide(other.ratio, 1.0, script.spent));
     let at_end = found.at_range_end.clone().and_then(|key| {
         let value = found.best.settings.get(&key)?.parse().ok()?;
-        Some(TuneDoubt::BestAtRangeEnd { key, value }.into())
+        Some(Caveat::from(TuneDoubt::BestAtRangeEnd { key: key.clone(), value }).about(key))
     });
     untried(leg).into_iter().chain(at_end).chain(own).chain(blurred).chain(misjudged(leg, found)).chain(wide).collect()
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::writing::AppendedFile;
-use corewise_lab::{Server, Setup, folder};
+use corewise_lab::{Server, folder};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::compare::Tolerance;
 use corewise_model::deployment::Deployment;
@@ -16,20 +16,19 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_question::compare::CompareQuestion;
 use corewise_question::tune::with;
+use corewise_workload::Workload;
 
-use super::tune::vary;
 use super::Searching;
+use super::tune::vary;
 use crate::inquiry::Inquiry;
+use crate::secrets::redact::Redactor;
 use crate::study::check::Checked;
-use crate::study::secrets::Masker;
+use crate::study::target::{COMMAND, SET, STACK};
+use crate::study::workload::described;
 use crate::study::workload_keys::is_workload_key;
 use crate::study::{Study, pair};
 
 const MOST_DEPLOYMENTS: usize = 64;
-/// Begins a candidate that is the study's target with other settings.
-const SET: &str = "set:";
-const STACK: &str = "stack:";
-const COMMAND: &str = "command:";
 
 /// Tell whether a change helped
 #[derive(Args)]
@@ -81,7 +80,8 @@ pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: 
         if has_folders { runs::compare(searching) } else { measure(searching) }.unwrap_or_else(Answer::from);
     let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
     let summary = corewise_report::markdown(&answer);
-    let in_run = answer.run.iter().filter(|_| is_compared).try_for_each(|run| folder::save_summary(run.as_ref(), &summary));
+    let in_run =
+        answer.run.iter().filter(|_| is_compared).try_for_each(|run| folder::save_summary(run.as_ref(), &summary));
     if let Err(problem) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {
         answer.error = Some(problem);
     }
@@ -103,7 +103,7 @@ fn tolerance(study: &Study) -> Result<Option<Tolerance>, BadInput> {
 }
 
 fn measure(mut searching: Searching) -> Result<Answer, Problem> {
-    // As a flag, the first target also gives a resumed run its credentials again.
+    // As a flag, the first target also gives a resumed run its masked values again.
     searching.shared.flags = aimed(searching.shared.flags)?;
     let mut inquiry = Inquiry::searching("compare", searching, |study| vary::completed("compare", aimed(study)?))?;
     let (study, checked) = (&inquiry.study, &mut inquiry.checked);
@@ -112,9 +112,6 @@ fn measure(mut searching: Searching) -> Result<Answer, Problem> {
     let mut all = deployments(study, checked)?;
     let deployments: Vec<_> = all.iter().map(|(_, deployment)| deployment.clone()).collect();
     same_workload(study, checked, &all)?;
-    for deployment in &deployments {
-        checked.credentials.extend(study.changed_by(deployment)?.credentials()?);
-    }
     if deployments.iter().any(|deployment| deployment.candidate.is_some()) {
         checked.facts.target = format!("{} deployments", deployments.len());
     }
@@ -126,6 +123,7 @@ fn measure(mut searching: Searching) -> Result<Answer, Problem> {
 /// The study with the first candidate as its target, since it cannot be checked without one.
 fn aimed(study: Study) -> Result<Study, BadInput> {
     if let Some(name) = study.candidates.iter().find(|name| !name.contains(':')) {
+        let name = Redactor::default().url(name.split(' ').next().unwrap_or_default());
         return refuse!("'{name}' is no run folder, nor one of http://..., stack:NAME, command:... and set:KEY=VALUE");
     }
     let Some(first) = study.candidates.iter().position(|name| !name.starts_with(SET)) else { return Ok(study) };
@@ -139,7 +137,8 @@ fn aimed(study: Study) -> Result<Study, BadInput> {
 
 /// At least two, each with its name. The baseline is the first.
 fn deployments(study: &Study, checked: &Checked) -> Result<Vec<(String, Deployment)>, Problem> {
-    let listed = study.candidates.iter().enumerate().map(|(index, name)| candidate(index, name));
+    let listed =
+        study.candidate_names(Path::new("")).into_iter().enumerate().map(|(index, name)| candidate(study, index, name));
     let mut listed = listed.collect::<Result<Vec<_>, _>>()?;
     if listed.is_empty() {
         listed.push(Default::default());
@@ -163,17 +162,16 @@ fn deployments(study: &Study, checked: &Checked) -> Result<Vec<(String, Deployme
     Err(BadInput(cause).into())
 }
 
-fn candidate(index: usize, name: &str) -> Result<(String, Deployment), BadInput> {
-    let Some(settings) = name.strip_prefix(SET) else {
-        let shown = name.strip_prefix(STACK).or(name.strip_prefix(COMMAND)).unwrap_or(name);
-        return Ok((Masker::new()?.mask(shown), Deployment { candidate: Some(index), ..Deployment::default() }));
+fn candidate(study: &Study, index: usize, name: String) -> Result<(String, Deployment), BadInput> {
+    let Some(settings) = study.candidates[index].strip_prefix(SET) else {
+        return Ok((name, Deployment { candidate: Some(index), ..Deployment::default() }));
     };
     let set = |deployment, text| {
         let (key, value) = pair(text).map_err(|cause| cause.within(format!("{SET}{text}")))?;
-        vary::check(&key, &value).map(|()| with(deployment, &key, &value))
+        vary::check(&key, &value).map(|()| with(deployment, &key, &study.label(&key, &value)))
     };
     let deployment = settings.split_whitespace().try_fold(Deployment::default(), set)?;
-    Ok((if deployment.is_the_studys() { deployment.to_string() } else { settings.trim().to_owned() }, deployment))
+    Ok((if deployment.is_the_studys() { deployment.to_string() } else { name.trim().to_owned() }, deployment))
 }
 
 /// Each stack has a default workload of its own. Only between URLs can the path be what is compared.
@@ -181,16 +179,24 @@ fn same_workload(study: &Study, checked: &Checked, all: &[(String, Deployment)])
     let set_up = |(name, deployment): &(String, Deployment)| {
         study.deploy(checked, deployment).map_err(|problem| problem.code.because(format!("{name}: {problem}")))
     };
-    let (setups, masker) = (all.iter().map(set_up).collect::<Result<Vec<_>, _>>()?, Masker::new()?);
+    let setups = all.iter().map(set_up).collect::<Result<Vec<_>, _>>()?;
     if setups.iter().all(|setup| matches!(setup.server, Server::Url { .. })) {
         return Ok(());
     }
-    let sent = |setup: &Setup| masker.mask(&setup.workload.to_string());
-    let mut named = all.iter().zip(&setups).map(|((name, _), setup)| (name, sent(setup)));
-    match named.next().and_then(|first| Some((named.find(|other| other.1 != first.1)?, first))) {
-        Some(((other, theirs), (first, ours))) => Err(ProblemCode::BadInput.because(format!(
-            "{first} would get {ours}, and {other} {theirs}; give them one workload with --workload or --path"
-        ))),
-        None => Ok(()),
-    }
+    let mut named = all.iter().map(|(name, _)| name).zip(setups.iter().map(|setup| &setup.workload));
+    // One recording is laid out anew for a stand-in site.
+    let differ = |one: &Workload, other: &Workload| match one.playlist() {
+        Some(_) => one.to_string() != other.to_string(),
+        None => (&one.traffic, &one.variables) != (&other.traffic, &other.variables),
+    };
+    let Some(((other, theirs), (first, ours))) =
+        named.next().and_then(|first| Some((named.find(|other| differ(other.1, first.1))?, first)))
+    else {
+        return Ok(());
+    };
+    let [ours, theirs] = [ours, theirs].map(|workload| described(&workload.to_string(), &checked.workload_files));
+    let theirs = if theirs == ours { "other requests".to_owned() } else { theirs };
+    Err(ProblemCode::BadInput.because(format!(
+        "{first} would get {ours}, and {other} {theirs}; give them one workload with --workload or --path"
+    )))
 }

@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
-use corewise_lab::folder;
 use corewise_model::answer::{Answer, Problem};
 use corewise_model::refuse;
 use corewise_model::run::Run;
 use corewise_model::text::BadInput;
 use corewise_question::compare::{Stored, compare_runs};
-use corewise_question::survey;
 
 use super::tolerance;
 use super::traffic::Traffic;
@@ -31,16 +29,19 @@ pub fn compare(Searching { budget, max_rate, connections, resume, shared }: Sear
     if given.candidates.len() < 2 {
         return Err(BadInput("give two or more run folders to compare".to_owned()).into());
     }
-    let (mut runs, mut first) = (Vec::new(), None);
+    let (mut runs, mut first, mut unchecked) = (Vec::new(), None, None);
     for name in &given.candidates {
-        let run = survey::as_capacity(folder::read(Path::new(name))?);
+        let (traffic, run) = Traffic::with_run(Path::new(name))?;
         let study = comparable(&run).map_err(|cause| cause.within(name))?;
-        let traffic = Traffic::of(&run, &study);
-        traffic.same_as(first.get_or_insert_with(|| traffic.clone())).map_err(|cause| cause.within(name))?;
+        let doubt =
+            traffic.same_as(first.get_or_insert_with(|| traffic.clone())).map_err(|cause| cause.within(name))?;
+        unchecked = unchecked.or(doubt);
         runs.push(Stored { name: name.trim_end_matches('/').to_owned(), run, max_rate: study.max_rate });
     }
     let others = runs.split_off(1);
-    compare_runs(&runs[0], &others, given.slo.first(), tolerance(&given)?)
+    let mut answer = compare_runs(&runs[0], &others, given.slo.first(), tolerance(&given)?)?;
+    answer.doubts.extend(unchecked);
+    Ok(answer)
 }
 
 fn comparable(run: &Run) -> Result<Study, BadInput> {

@@ -44,7 +44,8 @@ pub fn run(Arguments { file, out, force, .. }: Arguments) -> Result<Answer, Prob
     let text = File::open(&file).and_then(from_file).map_err(|error| placed(BadInput(error.to_string())))?;
     let mut answer = conclude(&text, file.parent().unwrap_or(&file)).map_err(placed)?;
     if let Some(out) = out {
-        let folder = Folder::create(Some(&out), force, &text, &Facts::without_trials("cost", file.display().to_string()))?;
+        let folder =
+            Folder::create(Some(&out), force, &text, &Facts::without_trials("cost", file.display().to_string()))?;
         answer.run = Some(out.display().to_string());
         session::store(&folder, &answer)?;
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corewise_lab::folder;
 use corewise_model::answer::{Conclusion, Interval, Unit};
 use corewise_model::cost::{CostDoubt, Measure};
 use corewise_model::doubt::Caveat;
@@ -13,11 +12,9 @@ use corewise_model::slo::{Goal, Slo, Test};
 use corewise_model::text::BadInput;
 use corewise_model::trial::{Load, Purpose};
 use corewise_question::cost::speed;
-use corewise_question::survey;
 
 use super::file::{Amount, Choice};
 use crate::commands::compare::traffic::Traffic;
-use crate::study::Study;
 
 #[derive(Clone)]
 pub struct Performance {
@@ -78,13 +75,11 @@ impl Performance {
                 Self { unit: Some(Unit::RequestsPerSecond), requests_per_level: Some(1.0), ..plain }
             }
             (None, None, Some(path)) => {
-                let run = folder::read(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
-                let run = survey::as_capacity(run);
+                let (traffic, run) =
+                    Traffic::with_run(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
                 let found = Self::measured(&run, latency).map_err(|cause| cause.within(path.display()))?;
-                let study = Study::parse(&run.study).map_err(|cause| cause.within(path.display()))?;
-                let traffic = Some(Traffic::of(&run, &study));
                 let doubts = run.answer.map(|answer| answer.doubts).unwrap_or_default();
-                Self { traffic, doubts, ..found }
+                Self { traffic: Some(traffic), doubts, ..found }
             }
             _ => return refuse!("give one of performance, capacity and run"),
         };
@@ -134,12 +129,13 @@ impl Performance {
 
     /// Refuses what cannot be held against `earlier` options, and gives the doubts about what can.
     fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Caveat>, BadInput> {
+        let mut unchecked = None;
         for other in earlier {
             if (other.measure, other.unit) != (self.measure, self.unit) {
                 return refuse!("its performance is of another kind or unit than that of the first option");
             }
             if let Some((its, theirs)) = self.traffic.as_ref().zip(other.traffic.as_ref()) {
-                its.same_as(theirs)?;
+                unchecked = its.same_as(theirs)?.or(unchecked);
             }
             if let Some((its, theirs)) = self.load.zip(other.load).filter(|(a, b)| a != b) {
                 return refuse!("its latency is under {its}, and an earlier option's under {theirs}");
@@ -153,6 +149,12 @@ impl Performance {
         });
         let bound = self.value.high.is_none().then(|| CostDoubt::LowerBound { option: option.to_owned() });
         let of_run = self.doubts.iter().map(|doubt| doubt.clone().within(format!("In the run of '{option}'")));
-        Ok(differing.into_iter().chain(bound).map(Caveat::from).chain(of_run).collect())
+        Ok(differing
+            .into_iter()
+            .chain(bound)
+            .map(Caveat::from)
+            .chain(unchecked.map(|doubt| doubt.within(option)))
+            .chain(of_run)
+            .collect())
     }
 }

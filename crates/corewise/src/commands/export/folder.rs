@@ -27,7 +27,10 @@ struct Manifest {
 pub fn claim(folder: &Path, force: bool) -> io::Result<PathBuf> {
     let folder = std::path::absolute(folder)?;
     let existing = folder.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(&folder);
-    if existing == folder && !force && let Some(name) = contents(&folder)?.foreign.first() {
+    if existing == folder
+        && !force
+        && let Some(name) = contents(&folder)?.foreign.first()
+    {
         let cause = format!("it holds {name:?}, which is not as an export left it; name a new folder, or give --force");
         return Err(io::Error::other(cause));
     }

@@ -5,6 +5,7 @@ mod readme;
 mod service;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -17,10 +18,12 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_stack::{Export, Stack};
 
+use self::values::Values;
+use crate::secrets::private::Private;
+use crate::secrets::redact::{MASK, Redactor};
 use crate::study::Study;
-use crate::study::secrets::{MASK, Masker};
 
-/// Stands for a credential. Unlike the usual mask, it is a plain word in every config.
+/// Stands for a value that may be secret. Unlike the usual mask, it is a plain word in every config.
 const FILL_IN: &str = "FILL_IN";
 const README: &str = "README.md";
 const APPLY: &str = "host-apply.sh";
@@ -32,18 +35,22 @@ type Files = BTreeMap<String, String>;
 /// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
 pub fn rehearse(study: &Study, setup: &Setup, folder: &Path) -> Result<(), Problem> {
     writing::check_room_for_folder(folder)?;
-    locate(folder, study.force).and_then(|path| render(setup, &path)).map(drop).map_err(|cause| refused(folder, cause))
+    locate(folder, study.force)
+        .and_then(|path| render(study, setup, &path))
+        .map(drop)
+        .map_err(|cause| refused(folder, cause))
 }
 
 /// Gives the names of the files.
-pub fn write(study: &Study, setup: &Setup, folder: &Path) -> Result<Vec<String>, Problem> {
+pub fn write(study: &Study, setup: &Setup, folder: &Path, private: &Private) -> Result<Vec<String>, Problem> {
     let failed = |error: io::Error| ProblemCode::Internal.because(format!("--export {}: {error}", folder.display()));
     let path = locate(folder, study.force).map_err(|cause| refused(folder, cause))?;
-    let (export, mut files) = render(setup, &path).map_err(|cause| refused(folder, cause))?;
+    let (export, mut files, values) = render(study, setup, &path).map_err(|cause| refused(folder, cause))?;
+    let kept = values.keep(&mut files, &path, private);
     if let Some(scripts) = setup.host.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
         files.extend([(APPLY.to_owned(), scripts.apply), (UNDO.to_owned(), scripts.undo)]);
     }
-    files.insert(README.to_owned(), readme::text(&export, &files, &path));
+    files.insert(README.to_owned(), readme::text(&export, &files, &path, kept.as_deref()));
     folder::fill(&path, &files, &export)?;
     Ok(files.into_keys().collect())
 }
@@ -61,16 +68,27 @@ fn locate(folder: &Path, force: bool) -> Result<PathBuf, BadInput> {
     }
 }
 
-fn render(setup: &Setup, folder: &Path) -> Result<(Export, Files), BadInput> {
+fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files, Values), BadInput> {
     let Server::Stack(description) = &setup.server else {
         return refuse!("a URL has no deployment to export; use --stack or --command");
     };
-    let (masker, stack) = (Masker::new()?, description.stack());
-    let export = description.export(folder, |name, value| hide(&masker, name, value))?;
+    let stack = description.stack();
+    let shown = |name: &str, value: &str| study.shown_setting(Some(stack), name, value, &mut Redactor::default());
+    let export = description.export(folder, |name, value| match shown(name, value) {
+        masked if masked.contains(MASK) => FILL_IN.to_owned(),
+        _ => value.to_owned(),
+    })?;
     // The user's own stacks and commands may have paths that count from here.
-    let is_shipped = Stack::names().any(|name| name == stack.name());
+    let is_shipped = Stack::is_shipped(stack.name());
     let directory = std::env::current_dir().ok().filter(|_| !is_shipped);
-    let mut own = service::files(&export, folder, directory.as_deref(), &masker);
+    let is_known = |word: &str| {
+        Path::new(word).starts_with(folder)
+            || export.addresses.iter().any(|address| word == address.to_string() || word == address.ip().to_string())
+            || description.settings().iter().any(|(name, value)| value == word && shown(name, value) == *value)
+    };
+    let mut values = Values::new(study.filled_in()?);
+    let mut own =
+        service::files(&export, folder, directory.as_deref(), |run| values.command(run, is_shipped, &is_known));
     if export.site.is_some() {
         own.insert("site/index.html".to_owned(), "<!doctype html>\n<p>The server runs.\n".to_owned());
         if stack.is_dynamic() {
@@ -83,13 +101,5 @@ fn render(setup: &Setup, folder: &Path) -> Result<(Export, Files), BadInput> {
         return refuse!("the stack has a file '{name}', and so has an export; rename the stack's");
     }
     own.extend(export.files.clone());
-    Ok((export, own))
-}
-
-/// A value without its credentials.
-fn hide(masker: &Masker, name: &str, value: &str) -> String {
-    match masker.mask_named(name, value) {
-        masked if masked == value || value.is_empty() => value.to_owned(),
-        masked => masked.replace(MASK, FILL_IN),
-    }
+    Ok((export, own, values))
 }

@@ -8,7 +8,8 @@ use shell_words::quote;
 use super::service::{named, nodes, script_name, unit_name};
 use super::{APPLY, FILL_IN, Files, UNDO};
 
-pub fn text(export: &Export, files: &Files, folder: &Path) -> String {
+/// `values` is the private file that the scripts read.
+pub fn text(export: &Export, files: &Files, folder: &Path, values: Option<&Path>) -> String {
     let scheme = if export.certificate.is_some() { "https" } else { "http" };
     let urls: Vec<_> = export.addresses.iter().map(|address| format!("{scheme}://{address}/")).collect();
     let balancer = if urls.len() > 1 { ", one for each replica; spread your clients over them" } else { "" };
@@ -17,7 +18,8 @@ pub fn text(export: &Export, files: &Files, folder: &Path) -> String {
         urls.join(" and "),
         folder.display()
     );
-    let parts = [vec![opening], preparations(export, files), running(export, folder), pinning(export), host(files)];
+    let parts =
+        [vec![opening], preparations(export, files, values), running(export, folder), pinning(export), host(files)];
     parts.concat().join("\n\n") + "\n"
 }
 
@@ -33,7 +35,7 @@ fn listed(names: impl Iterator<Item = impl AsRef<str>>) -> Option<String> {
     Some(names.map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
 }
 
-fn preparations(export: &Export, files: &Files) -> Vec<String> {
+fn preparations(export: &Export, files: &Files, values: Option<&Path>) -> Vec<String> {
     let site = export.site.as_ref().map(|site| {
         format!("The document root is `{}`. Put your site there, or replace it with a link.", site.display())
     });
@@ -46,7 +48,10 @@ fn preparations(export: &Export, files: &Files) -> Vec<String> {
         user => format!("Start it as root. The workers run as `{user}`, who must be able to reach this folder."),
     });
     let unfinished = listed(files.iter().filter(|(_, text)| text.contains(FILL_IN)).map(|(name, _)| name));
-    let credentials = unfinished.map(|names| format!("Credentials are left out: replace `{FILL_IN}` in {names}."));
+    let kept = values.map(|path| format!(" The scripts need no change where they can read `{}`.", path.display()));
+    let credentials = unfinished.map(|names| {
+        format!("Values that may be secret are left out: replace `{FILL_IN}` in {names}.{}", kept.unwrap_or_default())
+    });
     let certificate = export.certificate.as_ref().map(|[certificate, key]| {
         let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost";
         let command = commands([format!("{request} -out {} -keyout {}", word(certificate), word(key))]);

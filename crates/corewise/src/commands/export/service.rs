@@ -6,8 +6,7 @@ use std::path::Path;
 use corewise_model::cpus::CpuList;
 use corewise_stack::{Export, Invocation, Service};
 
-use super::{FILL_IN, Files, hide};
-use crate::study::secrets::Masker;
+use super::Files;
 
 /// Each service with a name that suits a file and a unit, and that no other has.
 pub fn named(export: &Export) -> impl Iterator<Item = (String, &Service)> {
@@ -31,11 +30,16 @@ pub fn unit_name(name: &str) -> String {
     format!("corewise-{name}.service")
 }
 
-/// The programs start in `directory`, if that matters to them.
-pub fn files(export: &Export, folder: &Path, directory: Option<&Path>, masker: &Masker) -> Files {
+/// The programs start in `directory`, if that matters to them. `command` gives the shell line of each.
+pub fn files(
+    export: &Export,
+    folder: &Path,
+    directory: Option<&Path>,
+    mut command: impl FnMut(&Invocation) -> String,
+) -> Files {
     let (mut files, mut before) = (Files::new(), None);
     for (name, service) in named(export) {
-        files.insert(script_name(&name), script(&service.run, directory, masker));
+        files.insert(script_name(&name), script(&command(&service.run), directory));
         if !service.once {
             let path = format!("systemd/{}", unit_name(&name));
             files.insert(format!("{path}.d/placement.conf"), drop_in(service));
@@ -45,18 +49,9 @@ pub fn files(export: &Export, folder: &Path, directory: Option<&Path>, masker: &
     files
 }
 
-fn script(run: &Invocation, directory: Option<&Path>, masker: &Masker) -> String {
+fn script(command: &str, directory: Option<&Path>) -> String {
     let enter = directory.map(|path| format!("cd {} || exit\n", shell_words::quote(&path.to_string_lossy())));
-    let variables = run.env.iter().map(|(name, value)| format!("{name}={}", hide(masker, name, value)));
-    // A shell cannot set a variable of any name, as env can.
-    let env = (!run.env.is_empty()).then(|| ["env".to_owned(), "--".to_owned()].into_iter().chain(variables));
-    let flags = std::iter::once("").chain(run.arguments.iter().map(String::as_str));
-    let arguments = flags.zip(&run.arguments).map(|(flag, argument)| {
-        let takes_credential = flag.starts_with("--") && masker.mask(&format!(" {flag} x")).ends_with('*');
-        if takes_credential && !argument.starts_with("--") { FILL_IN.to_owned() } else { hide(masker, "", argument) }
-    });
-    let words = env.into_iter().flatten().chain([run.program.display().to_string()]).chain(arguments);
-    format!("#!/bin/sh\nulimit -n \"$(ulimit -Hn)\"\n{}exec {}\n", enter.unwrap_or_default(), shell_words::join(words))
+    format!("#!/bin/sh\nulimit -n \"$(ulimit -Hn)\"\n{}exec {command}\n", enter.unwrap_or_default())
 }
 
 /// Its output goes to a file, since some servers open /dev/stderr, which fails on the journal's socket.

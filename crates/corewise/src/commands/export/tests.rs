@@ -23,7 +23,7 @@ fn setup(study: &str) -> (Study, Setup) {
 }
 
 fn write((study, setup): &(Study, Setup), folder: &Path) -> Result<Vec<String>, Problem> {
-    super::write(study, setup, folder)
+    super::write(study, setup, folder, &Private(folder.parent().map(|above| above.join("private"))))
 }
 
 fn rehearse((study, setup): &(Study, Setup), folder: &Path) -> Result<(), Problem> {
@@ -135,16 +135,21 @@ fn systemd_takes_the_units_and_their_placement() {
 }
 
 #[test]
-fn a_commands_text_stays_text_and_its_credentials_stay_out() {
-    let (_above, folder) = place("best");
-    let line =
-        r#"sh -c 'printf "<%s>" "$@" "$A" "$DB_TOKEN" "$PWD"' sh {{port}} {{text}} {{secret}} --password hunter2"#;
-    let values = r#"set.text = "a'b $(id);*"; set.secret = 'abc'; env.A = 'sql://ann:pw@db'; env.DB_TOKEN = 'xyz'"#;
-    write(&setup(&format!("command = '''{line} --api-key=k'''; {values}")), &folder).unwrap();
-    let output = Command::new("sh").arg(folder.join("start-server.sh")).current_dir("/").output().unwrap();
-    let words = "<8080><a'b $(id);*><FILL_IN><--password><FILL_IN><--api-key=FILL_IN><sql://ann:FILL_IN@db><FILL_IN>";
-    let directory = std::env::current_dir().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{words}<{}>", directory.display()));
+fn a_commands_text_stays_text_and_what_may_be_secret_stays_out() {
+    let (above, folder) = place("best");
+    let line = r#"sh -c 'printf "<%s>" "$@" "$A" "$B" "$PWD"' sh {{port}} {{text}} --pw hush2 --key=hush3"#;
+    let values = r#"set.text = "a'b $(id);*"; env.A = 'sql://ann:hush1@db'; env.B = 'is {{env.HOME}}'"#;
+    let names = write(&setup(&format!("command = '''{line}'''; {values}")), &folder).unwrap();
+    assert!(names.iter().all(|name| !read(&folder, name).contains("hush")));
+    let printed = || {
+        let mut script = Command::new("sh");
+        script.arg(folder.join("start-server.sh")).current_dir("/").env("HOME", "later");
+        String::from_utf8(script.output().unwrap().stdout).unwrap()
+    };
+    let words = "<8080><a'b $(id);*><--pw><hush2><--key=hush3><sql://ann:hush1@db><is later>";
+    assert_eq!(printed(), format!("{words}<{}>", std::env::current_dir().unwrap().display()));
+    let private = fs::read_dir(above.path().join("private")).unwrap().next().unwrap().unwrap();
+    assert_eq!(private.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(read(&folder, README).contains("replace `FILL_IN` in `start-server.sh`") && !folder.join("site").exists());
 }
 

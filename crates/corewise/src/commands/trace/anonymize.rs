@@ -28,9 +28,9 @@ pub struct Arguments {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
-/// Replace the file if it exists
-#[arg(long)]
-force: bool,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
     /// A secret that makes equal values hash alike in other runs too [default: $COREWISE_ANONYMIZE_KEY, or a random one]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,

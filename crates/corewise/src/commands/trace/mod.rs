@@ -16,6 +16,7 @@ use corewise_trace::{Record, Recording, Survey};
 
 use self::input::Input;
 use self::output::Output;
+use crate::secrets::redact::{recording_refusal, unread_line};
 
 /// Record, import, anonymise and sample real traffic
 #[derive(Args)]
@@ -49,9 +50,9 @@ Examples:
         /// The trace to write
         #[arg(short, long, value_name = "FILE")]
         out: PathBuf,
-/// Replace the file if it exists
-#[arg(long)]
-force: bool,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
     },
     Anonymize(anonymize::Arguments),
     Sample(sample::Arguments),
@@ -63,9 +64,15 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         Action::Import { input, out, force } => convert(Output::create(&out, force, &input.files)?, input, Some),
         Action::Anonymize(arguments) => anonymize::run(arguments),
         Action::Record(arguments) => record::run(&arguments),
-        Action::Sample(arguments) => return sample::run(arguments),
+        Action::Sample(arguments) => return sample::run(arguments).map_err(without_values),
     };
-    found.map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
+    found
+        .map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
+        .map_err(without_values)
+}
+
+fn without_values(problem: Problem) -> Problem {
+    problem.code.because(recording_refusal(&problem.message))
 }
 
 type Found = (TraceInfo, Vec<Caveat>);
@@ -81,9 +88,10 @@ fn survey(
             survey.add(&record);
         }
     }
-    let info = survey.conclude(recording.notes()).ok_or_else(|| {
+    let mut info = survey.conclude(recording.notes()).ok_or_else(|| {
         ProblemCode::BadInput.because(format!("no request lies in that time; the first is at {}", recording.start()))
     })?;
+    info.skipped_examples.values_mut().for_each(|example| *example = unread_line(example));
     Ok((info, recording.notes().doubts()))
 }
 

@@ -26,7 +26,8 @@ impl Output {
             return Err(ProblemCode::BadInput.because("standard output carries the summary; give -o a file or a pipe"));
         }
         // A recording may hold credentials.
-        let (file, interrupted) = (OutputFile::claim(path, Overwrite { force, inputs }, Readers::Owner)?, Arc::default());
+        let (file, interrupted) =
+            (OutputFile::claim(path, Overwrite { force, inputs }, Readers::Owner)?, Arc::default());
         signals::watch(&interrupted)?;
         Ok(Self { interrupted, file })
     }

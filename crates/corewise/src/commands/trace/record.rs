@@ -41,9 +41,9 @@ pub struct Arguments {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
-/// Replace the file if it exists
-#[arg(long)]
-force: bool,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Found, Problem> {

@@ -9,6 +9,7 @@ use corewise_question::tune::{Case, Knob, with};
 use corewise_stack::Preset;
 
 use super::vary::{self, Choices};
+use crate::secrets::redact::Redactor;
 use crate::study::Study;
 use crate::study::check::Checked;
 use crate::study::workload_keys::is_workload_key;
@@ -115,7 +116,9 @@ fn settings(setup: &Setup) -> Option<&Settings> {
 
 fn given(study: &Study, setup: &Setup, key: &str) -> Option<String> {
     let set = study.set.iter().rfind(|(set, _)| set == key).map(|(_, value)| value);
-    settings(setup).and_then(|settings| settings.get(key)).or(set).cloned()
+    let value = settings(setup).and_then(|settings| settings.get(key)).or(set)?;
+    let stack = if let Server::Stack(description) = &setup.server { Some(description.stack()) } else { None };
+    Some(study.shown_setting(stack, key, value, &mut Redactor::default()))
 }
 
 /// For each case its baseline, and the deployments next to it that can be set up: what `--dry-run` shows.

@@ -18,6 +18,7 @@ use super::compare::overrun;
 use super::{Searching, export};
 use crate::inquiry::Inquiry;
 use crate::output::note;
+use crate::secrets::private::Private;
 use crate::study::workload_keys::is_workload_key;
 use crate::study::{Study, pair};
 
@@ -101,7 +102,12 @@ fn searches(case: &Case) -> usize {
 
 pub fn export_best(study: &Study, answer: &Answer) -> Result<(), Problem> {
     let (Some(folder), Some(Conclusion::Tune(found))) = (&study.export, &answer.conclusion) else { return Ok(()) };
-    let files = export::write(study, &study.deploy(&study.check("tune")?, &found.decision.best.deployment)?, folder)?;
+    let files = export::write(
+        study,
+        &study.deploy(&study.check("tune")?, &found.decision.best.deployment)?,
+        folder,
+        &Private::of_user(),
+    )?;
     note(&printable(&format!("Exported to {}: {}", folder.display(), files.join(", "))));
     note("");
     Ok(())

@@ -11,7 +11,6 @@ use corewise_question::tune::with;
 
 use crate::study::Study;
 use crate::study::check::Checked;
-use crate::study::secrets::Masker;
 use crate::study::values::list;
 
 /// Stands for the values that suit this machine and stack.
@@ -33,7 +32,12 @@ pub fn once_each<'a>(pairs: impl IntoIterator<Item = &'a (String, String)>) -> R
     }
 }
 
-/// The values that `text` lists, if a trial may name each.
+/// The values that `text` lists, as trials name them.
+fn labels(study: &Study, key: &str, text: &str) -> Result<Vec<String>, BadInput> {
+    Ok(values(key, text)?.iter().map(|value| study.label(key, value)).collect())
+}
+
+/// The values that `text` lists, if a trial may have each.
 pub fn values(key: &str, text: &str) -> Result<Vec<String>, BadInput> {
     let values = list(key, text)?;
     values.iter().try_for_each(|value| check(key, value))?;
@@ -42,11 +46,6 @@ pub fn values(key: &str, text: &str) -> Result<Vec<String>, BadInput> {
 
 /// What has to hold of any setting that a trial will name.
 pub fn check(key: &str, value: &str) -> Result<(), BadInput> {
-    if Masker::new()?.mask_named(key, value) != value {
-        return refuse!(
-            "{key} looks like a credential, and each trial is stored with its settings; give it with --set"
-        );
-    }
     match key {
         "cores" if value != USUAL => value.parse::<Count>().map(drop).map_err(|cause| cause.within(key)),
         _ => Ok(()),
@@ -55,7 +54,8 @@ pub fn check(key: &str, value: &str) -> Result<(), BadInput> {
 
 /// The study as it is or, if it cannot stand without them, with the first value of each key that it does not set.
 pub fn completed(question: &str, mut study: Study) -> Result<Study, Problem> {
-    let varied = study.vary.iter().chain(&study.across).map(|(key, text)| Ok((key.clone(), values(key, text)?)));
+    let varied =
+        study.vary.iter().chain(&study.across).map(|(key, text)| Ok((key.clone(), labels(&study, key, text)?)));
     let varied = varied.collect::<Result<Choices, BadInput>>()?;
     if study.check(question).is_err() {
         let unset = varied.iter().filter(|(key, _)| !study.set.iter().any(|(set, _)| set == key));
@@ -84,7 +84,7 @@ pub fn values_in(
     (key, text): &(String, String),
 ) -> Result<Vec<String>, Problem> {
     if text != USUAL {
-        return Ok(values(key, text)?);
+        return Ok(labels(study, key, text)?);
     } else if key == "cores" {
         return Ok(study.usual_core_counts()?.iter().map(|Count(cores)| cores.to_string()).collect());
     }
@@ -152,8 +152,6 @@ mod tests {
             ("x", "1,000", "without one"),
             ("x", ",", "no values"),
             ("cores", "1,two", "cores: 'two'"),
-            ("api_token", "a,b", "credential"),
-            ("database", "mysql://ann:pw@db/a", "credential"),
         ] {
             assert!(values(key, text).unwrap_err().0.contains(cause), "{text}");
         }

@@ -1,0 +1,10 @@
+//! Keeps secrets out of what is made for sharing. No list of names can tell which values are secret, so a value is
+//! shown only if it is known to be harmless.
+
+pub mod private;
+pub mod redact;
+#[cfg(test)]
+mod redact_tests;
+pub mod scrub;
+pub mod shareable;
+pub mod variables;

@@ -1,0 +1,285 @@
+//! The forms in which commands, requests and settings are shown: with each value masked unless it is known to be harmless.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use toml::Value;
+
+pub const MASK: &str = "*****";
+
+/// Words that say how a server runs, and nothing about who runs it.
+const COMMON_WORDS: &str = "true false on off yes no none auto all default production prod development dev staging \
+    debug info warn warning error bearer basic token http https tcp unix json text html asc desc static dynamic \
+    ondemand run serve server start exec env runserver http.server file-server sync gthread gevent eventlet uvloop \
+    node python python3 java php nginx gunicorn uvicorn hypercorn daphne flask puma rails next sh bash";
+/// Headers whose values describe the message, and never its sender.
+const PLAIN_HEADERS: &str = "accept accept-charset accept-encoding accept-language cache-control connection \
+    content-encoding content-language content-type host if-modified-since pragma range te upgrade";
+/// A longer number in a request or a variable could be a PIN or an account.
+const MOST_DIGITS_IN_DATA: usize = 3;
+/// Enough for a port or a pool's size.
+const MOST_DIGITS_IN_SETTING: usize = 5;
+/// Enough for `tcp://:{{port}}/`.
+const MOST_PUNCTUATION: usize = 6;
+/// So many letters and digits in a row are no word, but a key or a token.
+const TOKEN_LENGTH: usize = 20;
+
+/// An ASCII pattern, which is compiled once.
+macro_rules! pattern {
+    ($pattern:expr) => {{
+        static COMPILED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(concat!("(?-u)", $pattern)).ok());
+        Pattern(COMPILED.as_ref())
+    }};
+}
+
+/// One that does not compile matches nothing, so that more is masked rather than less.
+struct Pattern(Option<&'static Regex>);
+
+impl Pattern {
+    fn matches(&self, text: &str) -> bool {
+        self.0.is_some_and(|regex| regex.is_match(text.as_bytes()))
+    }
+
+    fn replaced(&self, text: &str, with: &str) -> String {
+        let replaced = self.0.map(|regex| regex.replace_all(text.as_bytes(), with.as_bytes()));
+        replaced.map_or(text.to_owned(), |bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// Whether it holds nothing but placeholders, loopback addresses, common words and one small number.
+fn is_harmless(value: &str, most_digits: usize) -> bool {
+    let rest = pattern!(r"([A-Za-z_][\w.\[\]-]{0,30}=)?\{\{\s*[\w.-]+\s*\}\}[;&]?|\*{5}").replaced(value, " ");
+    let rest = pattern!(r"\b(127\.0\.0\.1|0\.0\.0\.0|localhost)\b|\[::1?\]").replaced(&rest, " ");
+    let is_in_word = |c: char| c.is_alphanumeric() || c == '.';
+    let is_common = |word: &str| COMMON_WORDS.split(' ').any(|common| common.eq_ignore_ascii_case(word));
+    let is_small_number = |word: &str| {
+        pattern!(r"(?i)^\d+(\.\d+)?([kmgt]i?b?|[mu]?s|min|h|d|[mg]hz)?$").matches(word)
+            && word.bytes().filter(u8::is_ascii_digit).count() <= most_digits
+    };
+    let others = rest.split(|c| !is_in_word(c)).filter(|word| !word.is_empty() && !is_common(word));
+    is_common(rest.trim())
+        || rest.chars().filter(|&c| !is_in_word(c) && c != ' ').count() <= MOST_PUNCTUATION
+            && others.enumerate().all(|(index, word)| index == 0 && is_small_number(word))
+}
+
+/// Whether a value that the user compares with others can name its deployment: it is made of words and numbers, as
+/// `gthread`, `v2`, `512m` and `-XX:+UseG1GC` are.
+pub fn is_label(value: &str) -> bool {
+    let is_part = |part: &str| part.len() <= 4 || pattern!(r"^([A-Za-z]{1,19}|\d{1,12}[A-Za-z]{0,3})$").matches(part);
+    is_option(value) || pattern!(r"^[\w.+*/%-]*$").matches(value) && value.split(['.', '-', '_', '/']).all(is_part)
+}
+
+/// Whether it is an option's name, with at most a small number attached.
+fn is_option(word: &str) -> bool {
+    pattern!(r"^(--[A-Za-z._-]*\d{0,2}[a-z._-]*|-[A-Za-z]{0,4}|-[A-Za-z]{1,3}\d{1,3}[kmgKMG]?|-Xm[sx]\d+[kmgKMG]|-XX:[+-]\w+)$")
+        .matches(word)
+}
+
+/// A line of a recording that could not be read, so that its layout shows. The values of its parameters, its JSON fields
+/// and its headers are masked.
+pub fn unread_line(line: &str) -> String {
+    let line =
+        pattern!(r#"([\w\]]=|"\s*:\s*"|(?i:bearer|basic) )[^&\s"]((\\.|[^&\s"\\])*)"#).replaced(line, "${1}*****");
+    let line = pattern!(r#"(\*{5})[^"&]*("\s*[,}])"#).replaced(&line, "$1$2");
+    pattern!(r"//[^/\s]+@").replaced(&line, "//*****@")
+}
+
+/// A refusal of a recording quotes such a line after its own first.
+pub fn recording_refusal(message: &str) -> String {
+    message.split_once('\n').map_or(message.to_owned(), |(own, quoted)| format!("{own}\n{}", unread_line(quoted)))
+}
+
+/// Makes the shown forms of values, and keeps what it has masked.
+#[derive(Default)]
+pub struct Redactor<'a> {
+    /// What relative paths count from. The name of a file that exists is harmless.
+    pub directory: PathBuf,
+    /// Further values that are known to be harmless in a command or a setting.
+    pub is_known: Option<&'a dyn Fn(&str) -> bool>,
+    pub masked: Vec<String>,
+}
+
+impl Redactor<'_> {
+    fn masked_unless(&mut self, is_harmless: bool, value: &str) -> String {
+        if is_harmless {
+            return value.to_owned();
+        }
+        self.masked.push(value.to_owned());
+        MASK.to_owned()
+    }
+
+    /// A body, or the value of a header or a query's parameter.
+    pub fn data(&mut self, value: &str) -> String {
+        self.masked_unless(is_harmless(value, MOST_DIGITS_IN_DATA), value)
+    }
+
+    pub fn variable(&mut self, value: &str) -> String {
+        if self.is_file_or_known(value) { value.to_owned() } else { self.data(value) }
+    }
+
+    /// A setting that takes any text, or an argument that is no option.
+    pub fn setting(&mut self, value: &str) -> String {
+        let is_python_application =
+            pattern!(r"^([a-z_.]+:(app|application|api|main|create_app\(\))|[a-z_.]+\.[aw]sgi)$");
+        let is_harmless = is_harmless(value, MOST_DIGITS_IN_SETTING) || is_python_application.matches(value);
+        self.masked_unless(is_harmless || self.is_file_or_known(value), value)
+    }
+
+    fn is_file_or_known(&self, value: &str) -> bool {
+        let is_source = pattern!(
+            r"^(\{\{\s*\w+\s*\}\})?[\w./-]+\.([mc]?js|ts|py|rb|ru|php|[jw]ar|dll|sh|conf|cfg|ini|toml|ya?ml|json|xml)$"
+        );
+        is_source.matches(value) || self.directory.join(value).exists() || self.is_known.is_some_and(|is| is(value))
+    }
+
+    fn header_value(&mut self, name: &str, value: &str) -> String {
+        let is_plain = PLAIN_HEADERS.split(' ').any(|plain| plain.eq_ignore_ascii_case(name));
+        if is_plain { value.to_owned() } else { self.data(value) }
+    }
+
+    /// `Name: value`.
+    pub fn header(&mut self, line: &str) -> String {
+        match line.split_once(": ") {
+            Some((name, value)) => format!("{name}: {}", self.header_value(name, value)),
+            None => self.data(line),
+        }
+    }
+
+    /// A URL with or without its scheme, or a path. Its host, its path and the names of its parameters stay.
+    pub fn url(&mut self, url: &str) -> String {
+        let scheme = url.split_once("://").filter(|(scheme, _)| scheme.trim().chars().all(char::is_alphanumeric));
+        let (scheme, rest) = url.split_at(scheme.map_or(0, |(scheme, _)| scheme.len() + 3));
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+        // A password that was typed with a slash or the like in it makes for a port that is no number.
+        let is_cut = !authority.contains('@') && pattern!(r"^[^\[:]*:\d*[^\d{]").matches(authority);
+        let (user, rest) = match if is_cut { rest } else { authority }.rfind('@') {
+            Some(at) => (self.masked_unless(is_harmless(&rest[..at], 0), &rest[..at]) + "@", &rest[at + 1..]),
+            None => (String::new(), rest),
+        };
+        let (place, parameters) = rest.split_at(rest.find(['?', ';', '#']).unwrap_or(rest.len()));
+        let (host, path) = place.split_at(place.find('/').unwrap_or(place.len()));
+        let path = Vec::from_iter(path.split('/').map(|segment| self.segment(segment))).join("/");
+        format!("{scheme}{user}{host}{path}{}", self.parameters(parameters))
+    }
+
+    fn segment(&mut self, segment: &str) -> String {
+        let is_token = |part: &str| part.len() >= TOKEN_LENGTH && part.bytes().any(|byte| byte.is_ascii_digit());
+        self.masked_unless(!segment.split(|c: char| !c.is_ascii_alphanumeric()).any(is_token), segment)
+    }
+
+    /// From the `?`, `;` or `#` on.
+    fn parameters(&mut self, text: &str) -> String {
+        let Some((sign, rest)) = text.split_at_checked(1) else { return String::new() };
+        let parameter = |pair: &str| match pair.split_once('=') {
+            Some((name, value)) if pattern!(r"^[\w.\[\]%$-]{1,40}=[^=]").matches(pair) => {
+                format!("{name}={}", self.data(value))
+            }
+            _ => self.data(pair),
+        };
+        sign.to_owned() + &Vec::from_iter(rest.split('&').map(parameter)).join("&")
+    }
+
+    /// A command line. Its program, its options' names and its files stay.
+    pub fn command(&mut self, line: &str) -> String {
+        let tight = pattern!(r"\{\{\s*([\w.]+)\s*\}\}").replaced(line, "{{$1}}");
+        let Ok(words) = shell_words::split(&tight) else { return self.masked_unless(false, line) };
+        let Some((program, arguments)) = words.split_first() else { return line.to_owned() };
+        let program = if program.contains(['=', '@']) { self.argument(program, None) } else { program.clone() };
+        let shown = [vec![program], self.arguments(arguments)].concat();
+        let quoted = |word: &String| match word.is_empty() || word.contains([' ', '\t', '\n', '\'', '"']) {
+            true => shell_words::quote(word).into_owned(),
+            false => word.clone(),
+        };
+        if shown == words { line.to_owned() } else { Vec::from_iter(shown.iter().map(quoted)).join(" ") }
+    }
+
+    pub fn arguments(&mut self, words: &[String]) -> Vec<String> {
+        let shown = |(index, word): (usize, &String)| match index.checked_sub(1).map(|before| &*words[before]) {
+            Some("-c" | "-ec" | "-lc") if word.contains(' ') => self.script(word),
+            _ => self.argument(word, words.get(index + 1).map(String::as_str)),
+        };
+        words.iter().enumerate().map(shown).collect()
+    }
+
+    fn argument(&mut self, word: &str, next: Option<&str>) -> String {
+        // Go's options are long but have one dash, as an option with its value attached has.
+        let takes_placeholder = pattern!(r"^-[a-z-]+$").matches(word) && next.is_some_and(|next| next.contains("{{"));
+        let has_name = pattern!(r"^(--[A-Za-z][\w.-]*|-(D|XX:)[A-Za-z._-]+|-?[a-z_.-]+|[A-Z_]+)=[^=]").matches(word);
+        match word.split_once('=') {
+            _ if is_option(word) || takes_placeholder => word.to_owned(),
+            Some((name, value)) if has_name => format!("{name}={}", self.setting(value)),
+            _ => self.setting(word),
+        }
+    }
+
+    /// The argument of `sh -c`, word by word.
+    fn script(&mut self, script: &str) -> String {
+        let words: Vec<_> = script.split_whitespace().collect();
+        let (mut shown, mut is_message) = (Vec::new(), false);
+        for (index, &word) in words.iter().enumerate() {
+            let is_program = index == 0 && pattern!(r"^[\w./-]+$").matches(word);
+            let bare = word.trim_end_matches(';');
+            shown.push(match bare {
+                _ if is_program || pattern!(r#"^("?\$\{?[A-Z_@*\d]+\}?"?|echo|exit|sleep)$"#).matches(bare) => {
+                    word.to_owned()
+                }
+                // The script means to print it, so it is not looked for in the output.
+                _ if is_message && !bare.contains(|c: char| c.is_ascii_digit()) => MASK.to_owned(),
+                _ => self.argument(bare, words.get(index + 1).copied()) + &word[bare.len()..],
+            });
+            is_message = (is_message || word == "echo") && !word.contains([';', '|', '&']);
+        }
+        if shown == words {
+            return script.to_owned();
+        }
+        shown.dedup_by(|one, other| one == MASK && other == MASK);
+        shown.join(" ")
+    }
+
+    /// A TOML workload, without its comments.
+    pub fn workload(&mut self, text: &str) -> String {
+        let Ok(mut document) = text.parse().map(Value::Table) else { return self.masked_unless(false, text) };
+        self.workload_value("", &mut document);
+        toml::to_string(&document).unwrap_or_default()
+    }
+
+    fn workload_value(&mut self, key: &str, value: &mut Value) {
+        match (key, value) {
+            ("headers", Value::Table(headers)) => {
+                for (name, value) in headers {
+                    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                    *value = self.header_value(name, &text).into();
+                }
+            }
+            (_, Value::Table(table)) => table.iter_mut().for_each(|(key, value)| self.workload_value(key, value)),
+            (_, Value::Array(list)) => list.iter_mut().for_each(|value| self.workload_value(key, value)),
+            ("path" | "embedded", Value::String(path)) => *path = self.url(path),
+            ("class" | "method" | "think" | "mean_think" | "unit" | "order" | "per", _) => {}
+            ("csv" | "body_file" | "json" | "header" | "regex", _) => {}
+            (_, Value::String(text)) => *text = self.data(text),
+            ("one_of", value) => *value = self.data(&value.to_string()).into(),
+            _ => {}
+        }
+    }
+
+    /// A list of URLs or httperf's sessions, without its comments.
+    pub fn request_lines(&mut self, text: &str) -> String {
+        let (mut shown, mut is_continued) = (String::new(), false);
+        for line in text.split_terminator(['\n', '\0']) {
+            // httperf's contents may go on after a backslash.
+            if std::mem::replace(&mut is_continued, line.ends_with('\\')) {
+                self.masked.push(line.to_owned());
+            } else if !line.trim_start().starts_with('#') {
+                let (indent, request) = line.split_at(line.len() - line.trim_start().len());
+                let (url, options) = request.split_at(request.find([' ', '\t']).unwrap_or(request.len()));
+                let options = match options.split_once("contents=") {
+                    Some((before, contents)) => format!("{before}contents={}", self.masked_unless(false, contents)),
+                    None => options.to_owned(),
+                };
+                shown += &format!("{indent}{}{options}\n", self.url(url.trim_start_matches('"')));
+            }
+        }
+        shown
+    }
+}

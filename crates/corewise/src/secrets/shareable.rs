@@ -1,0 +1,109 @@
+//! A stored run as reports show it. The first release stored more than is now shown, and a user may have edited the study.
+
+use std::path::Path;
+
+use corewise_lab::folder;
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::run::Run;
+use corewise_model::trial::Outcome;
+use serde_json::Value;
+
+use super::redact::{MASK, Redactor};
+use super::scrub::Secrets;
+use crate::study::Study;
+use crate::study::workload::{described, kept_again};
+
+const OWN_CONFIG: &str = "A config of your own may hold secrets, so it is only in the run folder, under configs/.";
+const OLD_OUTPUT: &str = "(The server's output may quote secrets, so it is only in the run's trials.jsonl.)";
+
+pub fn read(path: &Path) -> Result<Run, Problem> {
+    of(path, folder::read(path)?)
+}
+
+/// `run` is the one in the folder `path`.
+pub fn of(path: &Path, mut run: Run) -> Result<Run, Problem> {
+    if run.facts.question == "cost" {
+        return Ok(run);
+    }
+    let study = Study::parse(&run.study).map_err(|cause| cause.within(path.join(folder::STUDY).display()))?;
+    let directory = run.facts.directory.clone().unwrap_or_default();
+    let redacted = study.redacted(&directory)?;
+    let has_own_stack = study.has_own_stack();
+    for (name, text) in &mut run.configs {
+        *text = match kept_again(name, text) {
+            Some(workload) => workload,
+            None if has_own_stack => OWN_CONFIG.to_owned(),
+            None => redacted.secrets.in_config(text),
+        };
+    }
+    if !folder::has_digests(path) {
+        redact_first_release(&mut run, &study, redacted.secrets, &directory)?;
+    }
+    Ok(Run { study: redacted.study.text()?, ..run })
+}
+
+/// It masked only the values that had a suspicious name.
+fn redact_first_release(run: &mut Run, study: &Study, mut secrets: Secrets, directory: &Path) -> Result<(), Problem> {
+    let (facts, mut redactor) = (&mut run.facts, Redactor { directory: directory.to_owned(), ..Redactor::default() });
+    if study.url.is_some() && facts.target.contains("://") {
+        let shown = redactor.url(&facts.target);
+        secrets.shown_as.push((std::mem::replace(&mut facts.target, shown.clone()), shown));
+    }
+    facts.target = secrets.in_message(&facts.target);
+    facts.workload = described(&facts.workload, &run.configs);
+    facts.settings = study.shown_settings(study.stack_in(directory).as_ref(), &facts.settings, &mut redactor);
+    secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes));
+
+    let is_listed =
+        study.input_files().is_empty() && !run.study.contains(MASK) && !run.study.replace(' ', "").contains("{{env.");
+    let mut outputs = Vec::new();
+    for trial in &mut run.trials {
+        for (key, value) in &mut trial.spec.deployment.settings {
+            *value = study.label(key, value);
+        }
+        if let Outcome::Crashed(mishap) | Outcome::FailedToStart(mishap) = &mut trial.outcome {
+            mishap.message = secrets.in_message(&mishap.message);
+            if !mishap.output.is_empty() {
+                let shown = if is_listed { secrets.in_output(&mishap.output) } else { OLD_OUTPUT.to_owned() };
+                outputs.push((std::mem::replace(&mut mishap.output, shown.clone()), shown));
+            }
+        }
+    }
+    let shown = |text: &str| match secrets.shown_as.iter().find(|(typed, _)| typed == text) {
+        Some((_, shown)) => shown.clone(),
+        None => secrets
+            .in_message(&outputs.iter().fold(text.to_owned(), |text, (output, shown)| text.replace(output, shown))),
+    };
+    if let Some(answer) = &mut run.answer
+        && let Ok(mut json) = serde_json::to_value(&answer)
+    {
+        change_texts(&mut json, &shown);
+        *answer = serde_json::from_value(json).map_err(|error| ProblemCode::Internal.because(error))?;
+    }
+    Ok(())
+}
+
+/// Changes the texts that can quote the user or the server. The others name kinds, units and the like.
+fn change_texts(json: &mut Value, change: &impl Fn(&str) -> String) {
+    const QUOTING: [&str; 9] = ["message", "symptom", "output", "reason", "name", "value", "from", "to", "remedy"];
+    let change_text = |value: &mut Value| {
+        if let Value::String(text) = value {
+            *text = change(text);
+        }
+    };
+    match json {
+        Value::Array(list) => list.iter_mut().for_each(|value| change_texts(value, change)),
+        Value::Object(keys) => {
+            for (key, value) in keys {
+                match value {
+                    Value::Object(settings) if key == "settings" || key == "case" => {
+                        settings.values_mut().for_each(change_text)
+                    }
+                    _ if QUOTING.contains(&key.as_str()) && value.is_string() => change_text(value),
+                    _ => change_texts(value, change),
+                }
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,31 @@
+//! `--resume` pools trials only if all that the run read is as it was.
+
+use crate::support::{COREWISE, Desk};
+
+const PROFILE: &str = "format_version = 1\ndescription = 'x'\nconfigs = ['serve.sh']\n[[processes]]\ntier = 'web'\n\
+                       program = 'sh'\narguments = ['{{scratch}}/serve.sh', '{{port}}', 'app.code', 'app.log']";
+
+#[test]
+fn an_edited_file_is_refused_by_its_name_and_nothing_stored_is_replaced() {
+    let desk = Desk::shared();
+    std::fs::create_dir(desk.path("own")).unwrap();
+    let script = format!("echo started >>$3; exec '{COREWISE}' serve own --listen 127.0.0.1:$1 # hush\n");
+    let files = [("own/stack.toml", PROFILE), ("own/serve.sh", &script), ("body.txt", "one"), ("app.code", "one")];
+    files.iter().chain(&[("own/index.html", "text"), ("app.log", "")]).for_each(|(name, text)| desk.write(name, text));
+    desk.run(
+        "capacity --stack own --path / -X GET --body @body.txt --max-rate 50 --budget 1s --slo 'p50<5s' --out run",
+    );
+    let stored =
+        || ["configs/serve.sh", "trials.jsonl", "study.toml", "result.json"].map(|it| desk.read(&format!("run/{it}")));
+    let before = stored();
+    assert!(before[0] == script && desk.trials("run").len() > 1);
+    desk.assert_lacks("run/report.html", "hush");
+    for (name, text) in files {
+        desk.write(name, format!("{text}\n# edited"));
+        desk.run("capacity --resume run --budget 2s").exits(2).says(&format!("has changed ({name})"));
+        desk.write(name, text);
+    }
+    assert_eq!(stored(), before);
+    // The server has written to its log, which is no edit.
+    desk.run("capacity --resume run").says("Measuring");
+}

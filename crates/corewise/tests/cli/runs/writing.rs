@@ -1,0 +1,107 @@
+//! What commands write: no file of the user's is lost, and a run folder is usable after a mishap.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Desk, Ran, V1_CAPACITY};
+
+const LOG: &str = "192.0.2.1 - - [01/Mar/2026:10:00:00 +0000] \"GET /a HTTP/1.1\" 200 2\n\
+                   192.0.2.1 - - [01/Mar/2026:10:05:00 +0000] \"GET /b HTTP/1.1\" 200 2\n";
+
+/// With `access.log` and a finished `run`.
+fn desk() -> Desk {
+    let desk = Desk::shared();
+    desk.write("access.log", LOG);
+    Ran::from(desk.shell(&format!("cp -r '{V1_CAPACITY}' run && chmod -R u+w run"))).exits(0);
+    desk
+}
+
+#[test]
+fn a_file_is_replaced_only_with_force() {
+    let desk = desk();
+    for (command, file) in [
+        ("trace import access.log -o a", "a"),
+        ("trace anonymize access.log -o b", "b"),
+        ("report run --csv c", "c"),
+        ("report run --hdr d", "d"),
+        ("init -o e", "e"),
+        ("site access.log -o f", "f/a"),
+        ("trace sample access.log -o g", "g/sample.json"),
+        ("generate man -o h", "h/corewise.1"),
+    ] {
+        std::fs::create_dir_all(desk.path(file).parent().unwrap()).unwrap();
+        desk.write(file, "mine");
+        desk.run(command).exits(2).says("--force");
+        assert_eq!(desk.read(file), "mine", "{command}");
+        desk.run(&format!("{command} --force")).exits(0);
+        assert_ne!(std::fs::read(desk.path(file)).unwrap(), b"mine", "{command}");
+    }
+    assert_eq!(desk.path("a").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    desk.run("generate man -o h").exits(0);
+    desk.run("trace record -o access.log").exits(2).says("--force");
+    desk.run("report run --csv new.csv --hdr d").exits(2);
+    assert!(!desk.path("new.csv").exists());
+}
+
+#[test]
+fn not_even_force_replaces_an_input() {
+    let desk = desk();
+    desk.write("plan.toml", "budget = 1");
+    for (command, cause) in [
+        ("trace import access.log -o access.log --force", "is also an input"),
+        ("trace sample access.log -o . --force", "holds the input"),
+        ("site access.log -o . --force", "holds the input"),
+        ("report run --csv run/trials.jsonl --force", "is part of the run"),
+        ("report run --csv same --hdr ./same --force", "cannot both write"),
+        ("compare run run --markdown run/trials.jsonl", "is part of a run"),
+        ("compare --vary model=event,thread --study plan.toml --markdown plan.toml", "is also an input"),
+        ("load --out . --force", "not empty"),
+    ] {
+        desk.run(command).exits(2).says(cause);
+    }
+    assert_eq!(desk.read("access.log"), LOG);
+}
+
+#[test]
+fn markdown_is_added_to_a_file_and_force_replaces_only_the_run_in_a_folder() {
+    let desk = desk();
+    desk.write("run/notes.md", "mine");
+    desk.run("compare run run --markdown run/notes.md").exits(0);
+    let notes = desk.read("run/notes.md");
+    assert!(notes.starts_with("mine\n\n### "), "{notes}");
+    desk.run("load -c 1 -d 100ms --out run --force").exits(0);
+    assert_eq!((desk.trials("run").len(), desk.read("run/notes.md")), (1, notes));
+}
+
+#[test]
+fn a_result_that_was_cut_off_is_made_again() {
+    let desk = Desk::shared();
+    desk.run("capacity --max-rate 100 --budget 1s --slo 'p50<5s' --out run");
+    let whole = desk.read("run/result.json");
+    for damaged in [&whole[..whole.len() / 2], ""] {
+        desk.write("run/result.json", damaged);
+        assert_eq!(desk.json("report run").exits(0).out, whole);
+        assert_eq!(desk.read("run/result.json"), whole);
+    }
+    desk.write("run/result.json", "{");
+    desk.json("capacity --resume run").has("question", "capacity");
+}
+
+#[test]
+#[ignore = "needs root and unshare"]
+fn a_read_only_run_is_shown_and_a_full_disk_is_no_bad_input() {
+    let desk = desk();
+    let script = r#"
+        mkdir disk; mount -t tmpfs -o size=1m none disk; cp -r run disk; echo mine >disk/old
+        mount --bind run run; mount -o remount,bind,ro run
+        "$COREWISE" report run | grep -c 'The capacity'
+        cat /dev/zero >disk/filler 2>/dev/null
+        for command in 'init -o disk/a' 'site default -o disk/b' 'generate man -o disk/c' 'trace sample access.log -o disk/d' \
+            'trace import access.log -o disk/old --force' 'report run --csv disk/old --force' 'report disk/run' \
+            'compare run run --markdown disk/e'; do
+            "$COREWISE" $command >/dev/null; echo $?
+        done
+        cat disk/old; ls -A disk"#;
+    desk.write("script", script);
+    let ran = Ran::from(desk.shell("exec unshare --mount sh script")).exits(0);
+    assert_eq!(ran.out, format!("1\n{}mine\ne\nfiller\nold\nrun\n", "4\n".repeat(8)), "{}", ran.err);
+}
