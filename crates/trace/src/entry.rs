@@ -86,7 +86,7 @@ impl From<Slot> for Field {
 type Text<'a> = Cow<'a, [u8]>;
 
 /// A request, and what its recording does not tell of it.
-pub(crate) type Gathered = (Record, Vec<Gap>);
+pub(crate) type Gathered = (Record, [Option<Gap>; 2]);
 
 #[derive(Default)]
 pub(crate) struct Entry<'a> {
@@ -170,7 +170,7 @@ impl<'a> Entry<'a> {
             size: first_word(Slot::Size).and_then(count),
         };
         let parts = self.known_client.map_or_else(|| parts.with_real_client(), |client| Parts { client, ..parts });
-        Ok((Record::new(parts)?.known_to(precision), gaps.into_iter().flatten().collect()))
+        Ok((Record::new(parts)?.known_to(precision), gaps))
     }
 
     /// Loggers cut a long body short, mask parts of it, and write `{}` for that of a GET.

@@ -86,7 +86,7 @@ impl Notes {
     #[inline]
     pub(crate) fn take(&mut self, outcome: Result<Gathered, Skip>, place: impl Display, text: &[u8]) -> Option<Record> {
         let (record, gaps) = outcome.inspect_err(|&reason| self.skip(reason, &place, text.trim_ascii())).ok()?;
-        for gap in gaps {
+        for gap in gaps.into_iter().flatten() {
             self.gaps.entry(gap).or_insert_with(|| (0, place.to_string())).0 += 1;
         }
         Some(record)

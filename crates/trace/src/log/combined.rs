@@ -63,13 +63,16 @@ pub fn read(opening: &Opening, has_escapes: bool) -> Option<Reading> {
     }
     let parts =
         Parts { time, client, method, host, target, headers: &headers[..count], status, size, ..Parts::default() };
-    let (layout, gaps) = match (has_known_start && is_size_certain, writer, agent) {
-        (false, ..) => ("other", vec![Gap::Fields]),
-        (true, Writer::Python, None) => ("python", Vec::new()),
-        (true, _, None) => ("common", Vec::new()),
-        (true, _, Some(_)) => ("combined", Vec::new()),
+    let (layout, gap) = match (has_known_start && is_size_certain, writer, agent) {
+        (false, ..) => ("other", Some(Gap::Fields)),
+        (true, Writer::Python, None) => ("python", None),
+        (true, _, None) => ("common", None),
+        (true, _, Some(_)) => ("combined", None),
     };
-    Some(Reading::new(layout, Record::new(parts.with_real_client()).map(|record| (record.known_to(precision), gaps))))
+    Some(Reading::new(
+        layout,
+        Record::new(parts.with_real_client()).map(|record| (record.known_to(precision), [gap, None])),
+    ))
 }
 
 /// Passes over numbers and dashes, and counts the whole numbers.

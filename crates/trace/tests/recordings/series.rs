@@ -1,8 +1,9 @@
 //! Series of counts, as people and their tools save them.
 
 use corewise_trace::sample::{Wishes, choose, read_series};
+use proptest::prelude::*;
 
-use crate::rig::utf16;
+use crate::rig::{seeded, utf16};
 
 /// The start, the requests and the highest rate of a series, or why it is refused.
 fn summary(bytes: impl AsRef<[u8]>) -> String {
@@ -57,5 +58,20 @@ fn what_could_be_read_in_two_ways_or_in_none_is_refused_with_its_line() {
         ("time,status\n2026-03-01 10:00,200\n2026-03-01 10:01,404", "no column holds counts"),
     ] {
         assert!(summary(text).contains(cause), "{text}: {}", summary(text));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn a_mangled_series_is_read_or_refused_with_its_name(
+        at: prop::sample::Index, cut in 0..12_usize, junk in r#"[",;#:./+ é\t\n=0-3TZMpe-]{0,5}"#,
+    ) {
+        let mut text = b"date;time;n\nMar 13, 2026;9:58:00.5 AM +01:00;\"1.600,0\"\n13/03/26;8:59;7\n20260313;09:00;1e3".to_vec();
+        let at = at.index(text.len());
+        text.splice(at..text.len().min(at + cut), junk.bytes());
+        let found = summary(text);
+        prop_assert!(found.contains(".csv: ") || found.contains("Z "), "{}", found);
     }
 }
