@@ -90,7 +90,7 @@ pub struct Study {
     /// Of a recording, only what came before this time
     #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
     pub until: Option<String>,
-    /// The recorded methods to send, or all [default: GET,HEAD,OPTIONS to a URL, else all]
+    /// The recorded methods to send, or all [default: GET,HEAD,OPTIONS; all to a stand-in site]
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = REQUESTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<String>,
