@@ -94,3 +94,11 @@ fn apache_gets_the_pool_that_was_asked_for_or_refuses() {
         assert_holds(&describe("apache", given).unwrap_err().0, refusal);
     }
 }
+
+#[test]
+#[ignore = "needs nginx"]
+fn nginx_leaves_out_sendfile_only_where_it_would_delay_each_response() {
+    for (given, sendfile) in [("", "true"), ("http2=on tls=on", "true"), ("http2=on", "false")] {
+        assert_eq!(describe("nginx", given).unwrap().settings()["sendfile"], sendfile, "{given}");
+    }
+}
