@@ -5,6 +5,7 @@ use corewise_model::text::switch;
 
 use crate::Description;
 use crate::profile::Process;
+use crate::setting::Kind;
 
 /// How the names of settings end that count workers.
 const COUNTING: [&str; 4] = ["workers", "threads", "children", "processes"];
@@ -29,7 +30,7 @@ impl Description {
     fn pool_settings(&self, tier: &str) -> Vec<Adjustable> {
         let processes = || self.stack().profile.processes.iter().filter(|process| process.tier == tier);
         let counts_children = |key: &str| processes().flat_map(|it| &it.children).any(|text| uses(&text.0, key));
-        let is_passed = |key: &str| processes().flat_map(texts).any(|text| uses(text, key));
+        let is_passed = |key: &str| processes().flat_map(texts).flat_map(expressions).any(|it| it.trim() == key);
         let counts =
             |key: &&String| counts_children(key) || (COUNTING.iter().any(|end| key.ends_with(end)) && is_passed(key));
         let mut found: Vec<_> = self.settings().keys().filter(counts).filter_map(|key| self.adjustable(key)).collect();
@@ -38,7 +39,9 @@ impl Description {
     }
 
     fn adjustable(&self, key: &str) -> Option<Adjustable> {
-        let setting = self.stack().profile.settings.get(key).filter(|setting| setting.choices.is_empty())?;
+        let setting = self.stack().profile.settings.get(key)?;
+        // The placeholders of a command are text.
+        (matches!(setting.kind, Kind::Integer | Kind::Text) && setting.choices.is_empty()).then_some(())?;
         let most = setting.range.map_or(u32::MAX.into(), |[_, most]| most.max(0).cast_unsigned());
         Some(Adjustable { key: key.to_owned(), value: self.settings().get(key)?.parse().ok()?, most })
     }
@@ -48,32 +51,12 @@ fn texts(process: &Process) -> impl Iterator<Item = &str> {
     process.arguments.iter().chain(process.env.values()).map(|text| text.0.as_str())
 }
 
-/// Whether a template has this variable within `{{ }}`.
-fn uses(template: &str, name: &str) -> bool {
-    let expressions = template.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0));
-    expressions
-        .flat_map(|it| it.split(|letter: char| !letter.is_alphanumeric() && letter != '_'))
-        .any(|word| word == name)
+/// What a template has within each `{{ }}`.
+fn expressions(template: &str) -> impl Iterator<Item = &str> {
+    template.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0))
 }
 
-#[cfg(test)]
-mod tests {
-    use corewise_model::settings::Settings;
-
-    use crate::{Command, Preset, Stack};
-
-    #[test]
-    fn a_commands_controls_are_the_placeholders_that_it_has() {
-        let controls = |line: &str, given: &[(&str, &str)]| {
-            let given: Settings = given.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-            let stack = Stack::of_command(&Command { line: line.to_owned(), ..Command::default() }, &given).unwrap();
-            stack.describe(&given, Preset::Tuned, &"0-2".parse().unwrap()).unwrap().controls()
-        };
-        assert_eq!(controls("sh --workers=2 --address {{port}}", &[]), Default::default());
-        let given = [("threads", "8"), ("timeout", "8"), ("backlog", "64")];
-        let found = controls("sh {{address}} {{threads}} {{workers}} {{timeout}} {{backlog}}", &given);
-        let pool = Vec::from_iter(found.pools["server"].iter().map(|setting| (&*setting.key, setting.value)));
-        assert_eq!(pool, [("workers", 3), ("threads", 8)]);
-        assert!(found.takes_address && found.backlog.is_some_and(|backlog| backlog.value == 64));
-    }
+fn uses(template: &str, variable: &str) -> bool {
+    let is_break = |letter: char| !letter.is_alphanumeric() && letter != '_';
+    expressions(template).flat_map(|it| it.split(is_break)).any(|word| word == variable)
 }

@@ -145,3 +145,16 @@ fn load_from_this_host_to_a_nic_raises_a_doubt() {
     assert_eq!(ran.doubt("nics_not_crossed")["symptom"], "The load did not pass through near.");
     all_took(ran);
 }
+
+#[test]
+#[ignore = "needs root and two cores"]
+fn a_plan_that_needs_more_than_the_containers_cpu_quota_is_doubted() {
+    let desk = Desk::shared();
+    for (quota, is_doubted) in [("100000", true), ("max", false)] {
+        // The quota is only a file, in a mount namespace of the test's own.
+        let setup = format!("mount -t tmpfs none /sys/fs/cgroup; echo {quota} 100000 >/sys/fs/cgroup/cpu.max");
+        let load = "exec \"$COREWISE\" load --stack builtin -R 100 -d 200ms --json";
+        let ran = Ran::from(desk.shell(&format!("exec unshare --mount sh -ec '{setup}; {load}'"))).exits(0);
+        assert_eq!(ran.out.contains("over_cpu_quota"), is_doubted, "{}", ran.out);
+    }
+}

@@ -275,6 +275,7 @@ fn the_access_log_is_never_served_and_is_reopened_on_a_signal() {
         for name in ["access.log", "access.log.1", "access-2026.log", "access.log.2.gz", "link.txt"] {
             assert!(server.get(&format!("/{name}")).starts_with("HTTP/1.1 404"), "{name} with {flags}");
         }
+        std::fs::create_dir(desk.path("samples")).unwrap();
         for name in ["access.html", "samples/access.log"] {
             desk.write(name, "public");
             assert!(server.get(&format!("/{name}")).ends_with("public"), "{name} with {flags}");

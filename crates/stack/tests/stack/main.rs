@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod commands;
+mod controls;
 mod layers;
 mod lifetime;
 mod placement;

@@ -1,0 +1,40 @@
+//! The settings that a finding's remedy may name.
+
+use corewise_model::explain::Controls;
+use corewise_stack::{Command, Preset, Stack};
+
+use crate::{describe, one_cpu, settings};
+
+/// `TIER:KEY=VALUE` for each setting of each pool.
+fn pools(controls: &Controls) -> String {
+    let all = controls.pools.iter().flat_map(|(tier, pool)| pool.iter().map(move |it| (tier, it)));
+    Vec::from_iter(all.map(|(tier, it)| format!("{tier}:{}={}", it.key, it.value))).join(" ")
+}
+
+#[test]
+fn a_commands_controls_are_the_placeholders_that_it_has() {
+    let controls = |line: &str, given: &str| {
+        let stack = Stack::of_command(&Command { line: line.to_owned(), ..Command::default() }, &settings(given));
+        stack.unwrap().describe(&settings(given), Preset::Tuned, &one_cpu()).unwrap().controls()
+    };
+    assert_eq!(controls("sh --workers=2 --address {{port}}", ""), Controls::default());
+    let found =
+        controls("sh {{address}} {{threads}} {{workers}} {{timeout}} {{backlog}}", "threads=8 timeout=8 backlog=64");
+    assert_eq!(pools(&found), "server:workers=1 server:threads=8");
+    assert!(found.takes_address && found.backlog.is_some_and(|backlog| backlog.value == 64));
+}
+
+#[test]
+#[ignore = "needs the programs of the shipped stacks"]
+fn each_shipped_stack_takes_the_settings_that_a_remedy_would_name() {
+    for name in Stack::names() {
+        let controls = describe(name, "").unwrap().controls();
+        assert!(!controls.pools.is_empty(), "{name}");
+        for setting in controls.pools.values().flatten().chain(&controls.backlog) {
+            let flag = setting.raised_to(4 * setting.value).unwrap();
+            describe(name, flag.strip_prefix("--set ").unwrap()).unwrap();
+        }
+    }
+    let tiers = describe("three-tier", "web_servers=2").unwrap().controls();
+    assert_eq!(pools(&tiers), "php:php_children=8 web:workers=1");
+}
