@@ -75,3 +75,15 @@ proptest! {
         prop_assert!(found.contains(".csv: ") || found.contains("Z "), "{}", found);
     }
 }
+
+#[test]
+fn a_series_is_told_from_a_log_by_its_content() {
+    let is_series = |text: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        read_series(file.path()).unwrap().is_some()
+    };
+    assert!(is_series("sep=;\nRequests\ntime;n\n9:59;5\n10:00;7\nTotal;12\n"));
+    assert!(!is_series("2026-03-01T10:00:00Z,GET,/a,200\n2026-03-01T10:00:01Z,GET,/b,200\n"));
+    assert!(!is_series("#Fields: time cs-uri sc-status\n1772366400 /a 200\n1772366401 /b 200\n"));
+}

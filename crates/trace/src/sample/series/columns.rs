@@ -44,10 +44,9 @@ pub fn delimiter(start: &str) -> (char, bool) {
     };
     let best = DELIMITERS.into_iter().max_by_key(|&it| (fitting_rows(&it), it != SPACES && start.contains(it)));
     let delimiter = stated.or(best).unwrap_or(',');
-    (
-        delimiter,
-        2 * fitting_rows(&delimiter) >= Table { text: start, delimiter }.rows().take(TELLING_ROWS).count().max(1),
-    )
+    let has_digit = |row: &Row| row.cells.iter().any(|cell| cell.contains(|it: char| it.is_ascii_digit()));
+    let rows_of_figures = Table { text: start, delimiter }.rows().take(TELLING_ROWS).filter(has_digit).count();
+    (delimiter, 2 * fitting_rows(&delimiter) >= rows_of_figures.max(1))
 }
 
 pub struct Columns {
