@@ -90,7 +90,20 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInp
             _ => BadInput(error.message().trim_end().to_owned()),
         };
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        cause.within(format!("line {}", before.filter(|&byte| byte == b'\n').count() + 1))
+        let above = before.filter(|&byte| byte == b'\n').count();
+        let pasted = text.lines().nth(above).and_then(pasting_fault).filter(|_| text.parse::<toml::Table>().is_err());
+        pasted.map_or(cause, |fault| BadInput(fault.to_owned())).within(format!("line {}", above + 1))
+    })
+}
+
+/// What a web page or a word processor has left in a line of TOML, which the parser's message would not name.
+fn pasting_fault(line: &str) -> Option<&'static str> {
+    let before_text = line.split(['"', '\'', '#']).next().unwrap_or_default();
+    before_text.chars().find_map(|c| match c {
+        '`' => Some("it has Markdown's backquotes; remove them"),
+        '\u{a0}' => Some("it has a no-break space; type a plain one"),
+        '“' | '”' | '‘' | '’' => Some("it has curly quotes; type straight ones"),
+        _ => None,
     })
 }
 

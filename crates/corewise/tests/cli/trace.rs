@@ -109,6 +109,17 @@ fn anonymize_hides_secrets_under_a_key_from_a_file_the_environment_or_chance() {
     desk.run("trace anonymize access.log -o 5 --key-file key").exits(2).says("key: a key needs at least 16 bytes");
 }
 
+#[test]
+fn anonymize_hashes_paths_unless_they_are_to_be_kept() {
+    let desk = Desk::shared();
+    desk.write("a.log", "203.0.113.9 - - [01/Mar/2026:10:00:00 +0000] \"GET /reset/hunterTwo HTTP/1.1\" 200 5\n");
+    for (name, flags, is_kept) in [("hashed", "", false), ("kept", "--keep-paths", true)] {
+        let ran = desk.json(&format!("trace anonymize a.log -o {name} {flags}")).exits(0);
+        let found = [format!("{:?}", records(&desk, name)), ran.out].map(|text| text.contains("hunterTwo"));
+        assert_eq!(found, [is_kept; 2], "{name}");
+    }
+}
+
 /// Runs a script in a network of its own, after a recording of the built-in server has begun as `$recorder`.
 fn recording(desk: &Desk, flags: &str, script: &str) -> Ran {
     let script = format!(

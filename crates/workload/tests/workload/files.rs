@@ -203,6 +203,8 @@ fn a_bad_file_is_refused_with_its_line_and_cause() {
         ("[[visit]]\n[[visit.page]]\npath = '/'\ncapture.t.regex = '{{env.SECRET}}'", "line 4: a regex cannot hold"),
         ("/a?key={{env.SECRET}}", "line 1: {{env.NAME}} is filled in only in a TOML workload"),
         ("/a\n\"/b\n/c", "line 2: a quote is not closed"),
+        ("[[request]]\npath =\u{a0}'/'", "line 2: it has a no-break space"),
+        ("[[request]]\npath = “/”", "line 2: it has curly quotes"),
         ("/a\nexample.test/b", "line 2: this is neither a path"),
         ("/a\n/b;/c", "line 2: write one URL or path a line"),
         ("/a\n/b POST c", "line 2: write one URL or path and nothing else"),

@@ -16,7 +16,7 @@ use super::{Found, convert};
 const KEY_VARIABLE: &str = "COREWISE_ANONYMIZE_KEY";
 const MOST_KEY_BYTES: u64 = 4096;
 
-/// Write a trace in which addresses, cookies, credentials, query values and body fields are hashed; paths stay
+/// Write a trace in which addresses, paths, cookies, credentials, query values and body fields are hashed
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -34,14 +34,18 @@ pub struct Arguments {
     /// A secret that makes equal values hash alike in other runs too [default: $COREWISE_ANONYMIZE_KEY, or a random one]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Keep paths, with any names and tokens in them, for a replay on the real site
+    #[arg(long)]
+    keep_paths: bool,
 }
 
-pub fn run(Arguments { input, out, force, key_file }: Arguments) -> Result<Found, Problem> {
+pub fn run(Arguments { input, out, force, key_file, keep_paths }: Arguments) -> Result<Found, Problem> {
     let anonymizer = match (&key_file, std::env::var_os(KEY_VARIABLE)) {
         (Some(file), _) => read(file).and_then(|key| keyed(&key)).map_err(|refusal| refusal.within(file.display())),
         (None, Some(key)) => keyed(&key.into_vec()).map_err(|refusal| refusal.within(KEY_VARIABLE)),
         (None, None) => Anonymizer::new(&rand::random::<[u8; 32]>()),
     }?;
+    let anonymizer = if keep_paths { anonymizer.keeping_paths() } else { anonymizer };
     let inputs: Vec<_> = input.files.iter().cloned().chain(key_file).collect();
     let (mut info, doubts) =
         convert(Output::create(&out, force, &inputs)?, input, move |record| anonymizer.anonymize(&record))?;
