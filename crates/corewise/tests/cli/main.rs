@@ -30,6 +30,7 @@ mod sample;
 mod scale;
 mod serve;
 mod stacks;
+mod stored;
 mod support;
 mod survey;
 mod tables;

@@ -66,31 +66,3 @@ fn load_writes_a_folder_only_when_asked_and_never_over_another() {
     desk.run("load --out run").exits(2).says("not empty");
     assert_eq!(desk.json("report run").exits(0).out, first.out);
 }
-
-/// The fixtures are folders that a released version wrote. They are never edited.
-#[test]
-fn run_folders_of_every_format_version_open_whole() {
-    let desk = Desk::new();
-    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
-    Ran::from(desk.shell(&format!("cp -r '{fixtures}'/* . && chmod -R u+w ."))).exits(0);
-    for run in ["v1-capacity", "v1-load"] {
-        let stored: serde_json::Value = serde_json::from_str(&desk.read(&format!("{run}/result.json"))).unwrap();
-        let ran = desk.json(&format!("report {run}")).exits(0);
-        for (key, value) in stored.as_object().unwrap().iter().filter(|(key, _)| *key != "run") {
-            assert!(holds(ran.get(key), value), "{run}: {key} is {}, and was {value}", ran.get(key));
-        }
-        let opened = corewise_lab::folder::read(&desk.path(run)).unwrap();
-        assert!(holds(&serde_json::to_value(&opened.trials).unwrap(), &desk.trials(run).into()), "{run}");
-        assert!(desk.read(&format!("{run}/report.html")).contains("<svg"));
-    }
-    desk.json("load --study v1-load/study.toml -d 500ms --slo 'p50<1s'").exits(0);
-}
-
-/// Whether `now` has all that `then` had. It may have more keys.
-fn holds(now: &serde_json::Value, then: &serde_json::Value) -> bool {
-    match then {
-        serde_json::Value::Object(keys) => keys.iter().all(|(key, value)| holds(&now[key], value)),
-        serde_json::Value::Array(list) => list.iter().enumerate().all(|(index, value)| holds(&now[index], value)),
-        _ => now == then,
-    }
-}

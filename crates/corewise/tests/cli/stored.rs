@@ -1,0 +1,94 @@
+//! What a released version stored still opens, whole. The fixtures were written by that version, and are never edited.
+//!
+//! `v1.tar.xz` is a user's folder under commit 2434751: a run of every command, finished and interrupted, with the
+//! stack, workload, trace, sample and cost file that they read. It leaves out the reports, which are made again.
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::support::{Desk, Ran, signal, wait_until};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const SEARCHES: [&str; 6] = ["capacity", "scale", "explain", "compare", "tune", "survey"];
+
+/// Each run then counts as made in the desk's folder, on this machine's kind of CPU.
+fn unpack() -> (Desk, Vec<String>) {
+    let desk = Desk::shared();
+    Ran::from(desk.shell(&format!("cp -r '{FIXTURES}'/v1-* . && tar -xf '{FIXTURES}/v1.tar.xz' && chmod -R u+w .")))
+        .exits(0);
+    let names =
+        std::fs::read_dir(desk.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let runs: Vec<_> = names.filter(|name| desk.path(name).join("facts.json").exists()).collect();
+    desk.run("load -c 1 -d 100ms --out here");
+    let model = &json(&desk, "here/facts.json")["hosts"][0]["cpu_model"];
+    for run in &runs {
+        let mut facts = json(&desk, &format!("{run}/facts.json"));
+        facts["directory"] = desk.path("").to_str().into();
+        facts["hosts"].as_array_mut().unwrap().iter_mut().for_each(|host| host["cpu_model"] = model.clone());
+        desk.write(&format!("{run}/facts.json"), facts.to_string());
+    }
+    (desk, runs)
+}
+
+fn json(desk: &Desk, file: &str) -> Value {
+    serde_json::from_str(&desk.read(file)).unwrap_or_default()
+}
+
+/// Whether `now` has all that `then` had. It may have more keys.
+fn holds(now: &Value, then: &Value) -> bool {
+    match then {
+        Value::Object(keys) => keys.iter().all(|(key, value)| holds(&now[key], value)),
+        Value::Array(list) => list.iter().enumerate().all(|(index, value)| holds(&now[index], value)),
+        _ => now == then,
+    }
+}
+
+#[test]
+#[ignore = "needs xz"]
+fn every_kind_of_run_keeps_its_result_and_its_trials() {
+    let (desk, runs) = unpack();
+    assert_eq!(runs.len(), 24);
+    for run in runs {
+        let stored = json(&desk, &format!("{run}/result.json"));
+        let ran = desk.json(&format!("report {run}")).exits(0);
+        for (key, value) in stored.as_object().into_iter().flatten().filter(|(key, _)| *key != "run") {
+            assert!(holds(ran.get(key), value), "{run}: {key} is {}, and was {value}", ran.get(key));
+        }
+        let (opened, lines) = (corewise_lab::folder::read(&desk.path(&run)).unwrap(), desk.trials(&run));
+        assert!(holds(&serde_json::to_value(&opened.trials).unwrap(), &lines.clone().into()), "{run}");
+        assert!(lines.is_empty() || desk.read(&format!("{run}/report.html")).contains("<svg"), "{run}");
+    }
+}
+
+#[test]
+#[ignore = "needs xz, taskset and nginx"]
+fn every_interrupted_search_goes_on_after_its_last_trial() {
+    let (desk, _) = unpack();
+    let runs = SEARCHES.map(|command| (command, format!("{command}-interrupted")));
+    for (command, run) in runs.into_iter().chain([("capacity", "capacity-killed".to_owned())]) {
+        let before = desk.read(&format!("{run}/trials.jsonl"));
+        let mut resumed = desk.shell(&format!("exec taskset -c 0,1 $COREWISE {command} --resume {run}"));
+        let has_grown = || desk.read(&format!("{run}/trials.jsonl")).len() > before.len();
+        wait_until("it has run a trial", || has_grown() || resumed.try_wait().unwrap().is_some());
+        assert!(has_grown(), "{run}: {:?}", Ran::from(resumed));
+        signal(resumed.id(), Signal::INT);
+        Ran::from(resumed);
+        assert!(desk.read(&format!("{run}/trials.jsonl")).starts_with(&before), "{run}");
+    }
+}
+
+#[test]
+#[ignore = "needs xz and nginx"]
+fn stored_studies_recordings_and_prices_give_what_they_gave() {
+    let (desk, runs) = unpack();
+    for run in runs.iter().filter(|run| *run != "cost") {
+        let command = json(&desk, &format!("{run}/facts.json"))["question"].take();
+        desk.run(&format!("{} --study {run}/study.toml --dry-run", command.as_str().unwrap())).exits(0);
+    }
+    desk.json("trace info day.trace").exits(0).has("requests", 900);
+    let sent = json(&desk, "replay-sample/result.json")["requests"]["scheduled"].take();
+    desk.json("replay sample --speed 2000x").has("requests.scheduled", sent);
+    assert!(holds(desk.json("cost cost.toml").exits(0).get("options"), &json(&desk, "cost/result.json")["options"]));
+    desk.json("explain survey").exits(0).has("question", "explain");
+    desk.json("compare capacity capacity").exits(0).has("question", "compare");
+}
