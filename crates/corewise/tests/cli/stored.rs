@@ -3,6 +3,8 @@
 //! `v1.tar.xz` is a user's folder under commit 2434751: a run of every command, finished and interrupted, with the
 //! stack, workload, trace, sample and cost file that they read. It leaves out the reports, which are made again.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hdrhistogram::serialization::Deserializer;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -39,8 +41,15 @@ fn holds(now: &Value, then: &Value) -> bool {
     match then {
         Value::Object(keys) => keys.iter().all(|(key, value)| holds(&now[key], value)),
         Value::Array(list) => list.iter().enumerate().all(|(index, value)| holds(&now[index], value)),
-        _ => now == then,
+        _ => now == then || buckets(then).is_some_and(|then| buckets(now) == Some(then)),
     }
+}
+
+/// The counts of a histogram, as HdrHistogram's own reader finds them. Equal ones may be encoded with different ranges.
+fn buckets(text: &Value) -> Option<Vec<(u64, u64)>> {
+    let bytes = BASE64_STANDARD.decode(text.as_str()?).ok()?;
+    let histogram = Deserializer::new().deserialize::<u64, _>(&mut &bytes[..]).ok()?;
+    Some(histogram.iter_recorded().map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect())
 }
 
 #[test]
@@ -56,7 +65,7 @@ fn every_kind_of_run_keeps_its_result_and_its_trials() {
         }
         let (opened, lines) = (corewise_lab::folder::read(&desk.path(&run)).unwrap(), desk.trials(&run));
         assert!(holds(&serde_json::to_value(&opened.trials).unwrap(), &lines.clone().into()), "{run}");
-        assert!(lines.is_empty() || desk.read(&format!("{run}/report.html")).contains("<svg"), "{run}");
+        assert!(lines.is_empty() || desk.read(&format!("{run}/report.html")).contains("<table"), "{run}");
     }
 }
 
@@ -72,7 +81,7 @@ fn every_interrupted_search_goes_on_after_its_last_trial() {
         wait_until("it has run a trial", || has_grown() || resumed.try_wait().unwrap().is_some());
         assert!(has_grown(), "{run}: {:?}", Ran::from(resumed));
         signal(resumed.id(), Signal::INT);
-        Ran::from(resumed);
+        resumed.wait_with_output().unwrap();
         assert!(desk.read(&format!("{run}/trials.jsonl")).starts_with(&before), "{run}");
     }
 }
