@@ -110,7 +110,7 @@ pub fn http2(input: &[u8]) -> Option<()> {
         let (mut client, mut heard) = (Client::new(false, REQUESTS.len()), Heard::default());
         REQUESTS.iter().enumerate().for_each(|(tag, request)| client.request(tag, request, false));
         let is_sound = pieces.all(|piece| client.feed(piece, &mut heard).is_ok());
-        client.frame_bodies();
+        client.frame_bodies(&mut heard);
         heard.ends.extend(client.abandon());
         heard.ends.sort_by_key(|(tag, _)| *tag);
         assert!(heard.ends.iter().map(|(tag, _)| *tag).eq(0..REQUESTS.len()));

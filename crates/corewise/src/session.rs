@@ -7,6 +7,7 @@ use corewise_lab::folder::{self, Folder};
 use corewise_lab::{RealLab, Setup, Started};
 use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
+use corewise_model::failure::Failure;
 use corewise_model::run::Facts;
 use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
 use corewise_question::{Lab, Question, ask, replay};
@@ -15,6 +16,7 @@ use corewise_report::{printable, trial_line};
 use crate::commands::report;
 use crate::progress::Progress;
 use crate::secrets::private::Private;
+use crate::secrets::redact::Redactor;
 use crate::secrets::shareable;
 use crate::signals;
 use crate::study::Study;
@@ -169,7 +171,11 @@ impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<
             Outcome::Crashed(mishap) => self.scrub(mishap, self.checked.secrets.has_unlisted),
             // No request has reached it.
             Outcome::FailedToStart(mishap) | Outcome::Lost(mishap) => self.scrub(mishap, false),
-            Outcome::Measured(_) => {}
+            Outcome::Measured(measured) => {
+                for Failure { example, .. } in &mut measured.failures {
+                    *example = self.checked.secrets.in_message(&Redactor::default().url(example));
+                }
+            }
         }
         if let Some(started) = self.lab.take_started() {
             self.keep_started(started, &spec.deployment)?;

@@ -23,6 +23,8 @@ pub struct Head {
     pub status: u16,
     /// Whether the connection can carry another request.
     pub keep_alive: bool,
+    /// gRPC-Web reports a call that fails before its first message in the head.
+    pub grpc_status: Option<u16>,
 }
 
 /// Sees the parts of the final response. `()` sees nothing and costs nothing.
@@ -135,6 +137,7 @@ fn frame(
         return Ok(None);
     }
     let (mut length, mut coded, mut close, mut kept) = (None, None, status == 101, response.version == Some(1));
+    let mut grpc_status = None;
     for &httparse::Header { name, value } in response.headers.iter() {
         observer.header(name, value);
         if name.eq_ignore_ascii_case("content-length") {
@@ -145,6 +148,8 @@ fn frame(
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
             let chunked = field::members(value).next_back().is_some_and(|last| last.eq_ignore_ascii_case(b"chunked"));
             coded = Some(if chunked { Body::CHUNKED } else { Body::UntilClose });
+        } else if name.eq_ignore_ascii_case("grpc-status") {
+            grpc_status = Some(field::grpc_status(value));
         }
     }
     let body = if answers_head_request || matches!(status, 101 | 204 | 304) {
@@ -152,5 +157,5 @@ fn frame(
     } else {
         coded.or(length.map(Body::Length)).unwrap_or(Body::UntilClose)
     };
-    Ok(Some((Head { status, keep_alive: kept && !close && body != Body::UntilClose }, body)))
+    Ok(Some((Head { status, keep_alive: kept && !close && body != Body::UntilClose, grpc_status }, body)))
 }

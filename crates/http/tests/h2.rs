@@ -52,10 +52,34 @@ fn conversation() -> Vec<u8> {
         (3, 0, 5, b"\0\0\0\x02"),
         (7, 0, 0, b"\0\0\0\x05\0\0\0\0"),
     ];
-    let frame = |(kind, flags, stream, payload): (u8, u8, u8, &[u8])| {
-        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
-    };
     frames.map(frame).concat()
+}
+
+fn frame((kind, flags, stream, payload): (u8, u8, u8, &[u8])) -> Vec<u8> {
+    [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+}
+
+#[test]
+fn a_goaway_with_an_error_fails_every_stream_at_once() {
+    let heard = hear([&frame((4, 0, 0, b"")), &frame((7, 0, 0, b"\0\0\0\x03\0\0\0\x09"))]);
+    assert_eq!(heard.ends, ['a', 'b', 'c', 'd'].map(|tag| (tag, StreamEnd::ConnectionError)));
+}
+
+#[test]
+fn an_early_success_counts_as_uploaded_only_if_the_server_takes_the_rest() {
+    let window = b"\0\x10\0\0";
+    let takes_it = [frame((8, 0, 0, window)), frame((8, 0, 1, window))].concat();
+    for (then, is_uploaded) in [(takes_it, true), (frame((3, 0, 1, b"\0\0\0\0")), false)] {
+        let (mut client, mut heard) = (Client::new(false, 9), Heard::default());
+        client.request('a', &[&b"PUT / HTTP/1.1\r\nHost: h\r\n\r\n"[..], &[0; 100_000]].concat(), false);
+        client.frame_bodies(&mut heard);
+        client.feed(&[frame((4, 0, 0, b"")), frame((1, 0x5, 1, b"\x88"))].concat(), &mut heard).unwrap();
+        assert_eq!(heard.ends, []);
+        client.feed(&then, &mut heard).unwrap();
+        client.output.clear();
+        client.frame_bodies(&mut heard);
+        assert_eq!(heard.ends, [('a', StreamEnd::Answered { status: 200, bytes: 1, grpc_status: None, is_uploaded })]);
+    }
 }
 
 #[test]
@@ -66,7 +90,7 @@ fn padding_continuations_trailers_resets_and_goaway_are_read_at_every_split() {
         content: b"hi!".to_vec(),
         ends: vec![
             ('b', StreamEnd::Truncated),
-            ('a', StreamEnd::Answered { status: 200, bytes: 16 }),
+            ('a', StreamEnd::Answered { status: 200, bytes: 16, grpc_status: None, is_uploaded: true }),
             ('c', StreamEnd::Unanswered),
             ('d', StreamEnd::Unprocessed),
         ],

@@ -44,7 +44,7 @@ proptest! {
 
     #[test]
     fn every_split_gives_the_whole_response_and_no_prefix_does((wire, content) in response()) {
-        let expected = Ok((Some(Head { status: 200, keep_alive: true }), content, wire.len()));
+        let expected = Ok((Some(Head { status: 200, keep_alive: true, grpc_status: None }), content, wire.len()));
         let followed = [&wire[..], b"HTTP/1.1 500"].concat();
         for at in 0..wire.len() {
             prop_assert_eq!(&read([&followed[..at], &followed[at..]]), &expected);

@@ -88,7 +88,7 @@ impl Link {
 
     /// Should the agent be gone, the wait for its reply finds that out.
     pub fn send(&mut self, outgoing: Outgoing) {
-        self.unanswered += usize::from(!matches!(outgoing, Outgoing::File(..) | Outgoing::Order(Order::Stop { .. })));
+        self.unanswered += usize::from(matches!(&outgoing, Outgoing::Order(order) if order.has_reply()));
         self.outbox.iter().zip([outgoing]).for_each(|(outbox, outgoing)| drop(outbox.send(outgoing)));
     }
 

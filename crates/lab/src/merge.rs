@@ -55,6 +55,7 @@ impl Cluster {
             add(&mut whole, host, own);
         }
         generators.into_iter().for_each(|(host, own)| add(&mut whole, host, own));
+        whole.pack();
         let controls = match &setup.server {
             Server::Stack(description) => Some(description.controls()),
             Server::Url { .. } => None,

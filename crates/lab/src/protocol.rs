@@ -63,6 +63,14 @@ pub enum Order {
     Stop {
         had_failures: bool,
     },
+    /// Has a generator end its load now, and reply with what it has measured. It has no reply of its own.
+    EndEarly,
+}
+
+impl Order {
+    pub fn has_reply(&self) -> bool {
+        !matches!(self, Self::Ping(_) | Self::File { .. } | Self::Stop { .. } | Self::EndEarly)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -103,7 +111,7 @@ pub struct Started {
 /// What a generator sends, and where.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Aim {
-    /// The addresses of each replica's name, of which the first that accepts is used.
+    /// The addresses of each replica's name, of which all that accept are used.
     pub replicas: Vec<Vec<SocketAddr>>,
     pub sources: Vec<IpAddr>,
     pub authority: String,

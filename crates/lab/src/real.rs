@@ -1,7 +1,7 @@
 //! The lab that runs real trials, through the agents of a cluster.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use corewise_model::answer::{Problem, ProblemCode};
@@ -90,6 +90,7 @@ impl<'a, F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<'a, F> {
         let is_unanswered =
             trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.never_got_through()));
         if (stage.is_backlogged || is_unanswered)
+            && !interrupted.load(Ordering::Relaxed)
             && let Some(message) = cluster.cut_off(stage, interrupted)?
         {
             return Err(Trouble::Lost { message, is_remote: true });

@@ -1,10 +1,11 @@
 //! One trial on a stage: every agent makes ready, all begin at one moment, and the servers stop when the load has.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use corewise_model::answer::ProblemCode;
 use corewise_model::measurement::Measurement;
-use corewise_model::trial::{Mishap, TrialSpec};
+use corewise_model::trial::{Mishap, Purpose, TrialSpec};
 use corewise_model::units::Span;
 
 use crate::cluster::Cluster;
@@ -62,14 +63,23 @@ impl Cluster {
         order_all::<()>(all.iter().copied().zip(orders), interrupted)?;
         let errors = begin(&all)?.split_off(servers.len());
 
-        // Until it is told to stop, a server has only a crash to tell.
+        // A load that the user gave has only this trial, so an interruption ends it early and keeps it.
+        let (keeps_part, mut is_ending) = (spec.purpose == Purpose::Given, false);
+        let (signal, interrupted) = (interrupted, if keeps_part { &AtomicBool::new(false) } else { interrupted });
         let vigil = || {
+            if keeps_part && signal.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) {
+                generators.iter().try_for_each(|host| host.line.order(Order::EndEarly))?;
+            }
+            // Until it is told to stop, a server has only a crash to tell.
             servers.iter().try_for_each(|host| match host.line.poll::<Attempt<Sight>>(Duration::ZERO)? {
                 Some(Err(crash)) => Err(Upset::Crash(on(host, crash))),
                 _ => Ok(()),
             })
         };
         let mut sent: Vec<Measurement> = gather(&lines(&generators), interrupted, vigil)?;
+        if sent.iter().all(|measured| measured.interrupted && measured.scheduled() == 0) {
+            return Err(ProblemCode::Interrupted.because("interrupted before anything was measured").into());
+        }
         for (measured, error) in sent.iter_mut().zip(errors) {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
         }

@@ -1,5 +1,7 @@
 //! Chooses one of the target's addresses for each request, and counts those in flight.
 
+use std::time::Duration;
+
 use corewise_model::trial::Load;
 use corewise_workload::source::Order;
 
@@ -28,7 +30,8 @@ impl Dispatcher {
 
     #[inline]
     pub fn begin(&mut self, order: &Order) -> usize {
-        let address = if self.pending.len() == 1 { 0 } else { self.choose(order) };
+        let address = self.choose(order.due, order.client);
+        self.turn = self.next_turn();
         self.pending[address] += 1;
         self.in_flight += 1;
         address
@@ -40,20 +43,27 @@ impl Dispatcher {
         self.in_flight -= 1;
     }
 
-    fn choose(&mut self, order: &Order) -> usize {
-        let count = self.pending.len();
-        self.turn = (self.turn + 1) % count;
+    #[inline]
+    fn next_turn(&self) -> usize {
+        if self.turn + 1 < self.pending.len() { self.turn + 1 } else { 0 }
+    }
+
+    /// The address that the next request will get.
+    #[inline]
+    pub fn choose(&self, due: Duration, client: usize) -> usize {
+        let (count, turn) = (self.pending.len(), self.next_turn());
         match (self.rule, self.load) {
-            (Dispatch::RoundRobin, _) => self.turn,
+            _ if count == 1 => 0,
+            (Dispatch::RoundRobin, _) => turn,
             // In a closed loop the address that has just answered has the fewest, so each connection stays put.
             (Dispatch::FewestPending, _) | (Dispatch::Fixed, Load::Connections(_) | Load::OneOfEach) => {
-                let in_turn = (self.turn..self.turn + count).map(|index| index % count);
+                let in_turn = (turn..turn + count).map(|index| index % count);
                 in_turn.min_by_key(|&address| self.pending[address]).unwrap_or_default()
             }
-            (Dispatch::Fixed, _) if self.has_clients => order.client % count,
+            (Dispatch::Fixed, _) if self.has_clients => client % count,
             // Each request is a client of its own, and a hash of its moment is as good as one of its address.
             (Dispatch::Fixed, _) => {
-                ((order.due.as_nanos() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % count
+                ((due.as_nanos() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % count
             }
         }
     }

@@ -1,14 +1,17 @@
 //! How the generator connects, as the user has chosen.
 
 use corewise_model::choice;
-use corewise_model::units::Count;
+use corewise_model::units::{Count, Rate};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     /// The most connections with a request on them that an open loop may have.
     pub connection_cap: Option<Count>,
-    pub dispatch: Dispatch,
+    /// What a closed loop is held to. The other loads are chosen, or refused, by it.
+    pub max_rate: Option<Rate>,
+    /// None unless the user chose one.
+    pub dispatch: Option<Dispatch>,
     pub http2: bool,
     /// The most requests at once on an HTTP/2 connection.
     pub streams: Option<Count>,

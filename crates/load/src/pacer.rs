@@ -32,8 +32,7 @@ pub struct Pacer {
 
 impl Pacer {
     /// Returns when the trial begins.
-    pub fn start(began: Instant, may_spin: bool) -> io::Result<Self> {
-        let poll = Poll::new()?;
+    pub fn start(poll: Poll, began: Instant, may_spin: bool) -> io::Result<Self> {
         let timer = Timer::new(poll.registry(), TIMER)?;
         // By default the kernel may add 50 µs to any sleep.
         rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN))?;

@@ -11,9 +11,6 @@ use crate::connection::{Connection, Flight, fault};
 use crate::tls::{self, Tls};
 use crate::transport::Transport;
 
-/// So many TLS handshakes may always be under way.
-const FEW_HANDSHAKES: usize = 4;
-
 pub enum NotOpened {
     /// The generator's own lack.
     Lack(Shortage),
@@ -45,7 +42,6 @@ struct Slot {
     connection: Connection,
     shelf: usize,
     is_shelved: bool,
-    is_handshaking: bool,
 }
 
 pub struct Pool {
@@ -56,7 +52,7 @@ pub struct Pool {
     /// The connections with room, for each client and address. The last in is the first out, so that a pool which grew
     /// in a burst goes back to a few warm connections.
     shelves: Vec<Vec<Token>>,
-    handshaking: usize,
+    stream_limit: Option<usize>,
     tls: TlsUse,
 }
 
@@ -67,14 +63,14 @@ impl Pool {
             slots: Vec::new(),
             vacant: Vec::new(),
             shelves: Vec::new(),
-            handshaking: 0,
+            stream_limit: None,
             tls: TlsUse::default(),
         }
     }
 
     #[inline]
-    fn shelf(&self, flight: &Flight) -> usize {
-        flight.order.client * self.dialler.routes.len() + flight.address
+    fn shelf(&self, client: usize, address: usize) -> usize {
+        client * self.addresses() + address
     }
 
     #[inline]
@@ -90,7 +86,7 @@ impl Pool {
     #[inline]
     pub fn with_room(&self, flight: &Flight) -> Option<Token> {
         let may_reuse = flight.retries == 0 || self.dialler.streams.is_some();
-        self.shelves.get(self.shelf(flight))?.last().copied().filter(|_| may_reuse)
+        self.shelves.get(self.shelf(flight.order.client, flight.address))?.last().copied().filter(|_| may_reuse)
     }
 
     #[inline]
@@ -98,31 +94,54 @@ impl Pool {
         self.slots.len() - self.vacant.len()
     }
 
-    /// Whether a request had better wait for a connection than open one more. A handshake costs the server as much as
-    /// hundreds of requests, so opening one for each request that comes meanwhile is a storm that feeds itself.
-    #[inline]
-    pub fn is_growing_fast(&self) -> bool {
-        let open = self.connections();
-        // Where the server keeps no connection alive there is nothing to wait for.
-        let are_kept = self.tls.full_handshakes + self.tls.resumed_handshakes <= open as u64;
-        self.handshaking >= FEW_HANDSHAKES.max(open / 4) && are_kept && self.shelves.iter().all(Vec::is_empty)
+    pub fn addresses(&self) -> usize {
+        self.dialler.routes.len()
     }
 
-    pub fn open(&mut self, flight: &Flight) -> Result<Token, NotOpened> {
+    /// Whether a new connection has handshakes to make beyond TCP's.
+    pub fn has_handshakes(&self) -> bool {
+        self.dialler.tls.is_some() || self.dialler.streams.is_some()
+    }
+
+    /// The most requests at once on one connection, as far as the server's limit is known.
+    pub fn streams(&self) -> usize {
+        self.dialler.streams.unwrap_or(1)
+    }
+
+    /// The server's limit on streams, if that is under what was asked for.
+    pub fn stream_limit(&self) -> Option<usize> {
+        self.stream_limit
+    }
+
+    /// Keeps later connections within the limit on streams that the server has given this one.
+    pub fn learn_from(&mut self, token: Token) {
+        let allowed = self.get(token).and_then(|connection| connection.allowed_streams());
+        if allowed.is_some_and(|allowed| (1..self.streams()).contains(&allowed)) {
+            (self.dialler.streams, self.stream_limit) = (allowed, allowed);
+        }
+    }
+
+    /// Whether a connection to this address has room for a request that may take any.
+    #[inline]
+    pub fn has_room_at(&self, address: usize) -> bool {
+        self.shelves.get(address).is_some_and(|shelf| !shelf.is_empty())
+    }
+
+    pub fn open(&mut self, client: usize, address: usize) -> Result<Token, NotOpened> {
         if self.connections() >= self.dialler.descriptors {
             return Err(NotOpened::Lack(Shortage::Descriptors));
         }
         let session = self.dialler.tls.as_ref().map(Tls::session).transpose()?;
-        let (address, sources) = &mut self.dialler.routes[flight.address];
-        let transport = Transport::connect(sources.first().copied(), *address, session)?;
+        let (target, sources) = &mut self.dialler.routes[address];
+        let transport = Transport::connect(sources.first().copied(), *target, session)?;
         let turn = sources.len().min(1);
         sources.rotate_left(turn);
         let token = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
             Token(self.slots.len() - 1)
         });
-        let (connection, shelf) = (Connection::new(transport, self.dialler.streams), self.shelf(flight));
-        self.slots[token.0] = Some(Slot { connection, shelf, is_shelved: false, is_handshaking: false });
+        let (connection, shelf) = (Connection::new(transport, self.dialler.streams), self.shelf(client, address));
+        self.slots[token.0] = Some(Slot { connection, shelf, is_shelved: false });
         self.shelves.resize_with(self.shelves.len().max(shelf + 1), Vec::new);
         Ok(token)
     }
@@ -137,9 +156,6 @@ impl Pool {
             (true, false) => _ = shelf.iter().rposition(|&other| other == token).map(|place| shelf.remove(place)),
             _ => {}
         }
-        let is_handshaking = slot.connection.transport.tls.as_ref().is_some_and(|session| session.is_handshaking());
-        self.handshaking += usize::from(is_handshaking);
-        self.handshaking -= usize::from(std::mem::replace(&mut slot.is_handshaking, is_handshaking));
         if slot.connection.is_spent() {
             self.close(token);
         }
@@ -148,7 +164,7 @@ impl Pool {
 
     /// Closes the connections of a client that has nothing in flight.
     pub fn dismiss(&mut self, client: usize) {
-        let addresses = self.dialler.routes.len();
+        let addresses = self.addresses();
         for shelf in client * addresses..(client + 1) * addresses {
             while let Some(token) = self.shelves.get_mut(shelf).and_then(Vec::pop) {
                 self.close(token);
@@ -156,17 +172,18 @@ impl Pool {
         }
     }
 
-    fn close(&mut self, token: Token) {
+    /// It must be off its shelf.
+    pub fn close(&mut self, token: Token) {
+        self.learn_from(token);
         if let Some(slot) = self.slots[token.0].take() {
             slot.connection.transport.tls.iter().for_each(|session| tls::note(session, &mut self.tls));
-            self.handshaking -= usize::from(slot.is_handshaking);
             self.vacant.push(token);
         }
     }
 
     /// Closes everything, and says what TLS came to.
-    pub fn finish(mut self) -> Option<TlsUse> {
+    pub fn finish(&mut self) -> Option<TlsUse> {
         self.tokens().for_each(|token| self.close(token));
-        self.dialler.tls.map(|_| self.tls)
+        self.dialler.tls.as_ref().map(|_| self.tls.clone())
     }
 }

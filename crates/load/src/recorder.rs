@@ -1,9 +1,12 @@
 //! The account of one loop: every request that falls due in the measured interval is entered once, when it ends.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::measurement::{ClassTally, Fault, GeneratorUse, Measurement, Shortage, Slice};
+use corewise_model::failure::Failure;
+use corewise_model::measurement::{ClassTally, Drain, Fault, GeneratorUse, Measurement, Shortage, Slice};
 use corewise_model::tally::{Fate, Tally};
 use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::units::Span;
@@ -20,7 +23,8 @@ pub enum Ended {
     Ok {
         bytes: u64,
     },
-    Failed(Fault),
+    /// With the HTTP or gRPC status, where that is the cause.
+    Failed(Fault, Option<u16>),
     TimedOut,
     /// For lack of something, or else because the generator was too far behind.
     Unsent(Option<Shortage>),
@@ -30,7 +34,7 @@ impl From<Ended> for Ending {
     fn from(ended: Ended) -> Self {
         match ended {
             Ended::Ok { .. } => Self::Ok,
-            Ended::Failed(_) | Ended::TimedOut => Self::Failed,
+            Ended::Failed(..) | Ended::TimedOut => Self::Failed,
             Ended::Unsent(_) => Self::Unsent,
         }
     }
@@ -48,11 +52,15 @@ pub struct Recorder {
     /// Latency by the power of two at or below the size of the answer.
     sizes: Vec<Histogram>,
     statuses: Box<[u64; 1000]>,
+    /// By class, cause and status.
+    failures: BTreeMap<(usize, Fault, Option<u16>), Failure>,
+    /// Requests sent, by address.
+    sent: Vec<(SocketAddr, u64)>,
     measurement: Measurement,
 }
 
 impl Recorder {
-    pub fn new(spec: &TrialSpec, workload: &Workload) -> Self {
+    pub fn new(spec: &TrialSpec, workload: &Workload, addresses: &[SocketAddr]) -> Self {
         let classes = workload.classes();
         let slice = Slice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
         let class = |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, excused: Tally::FINE };
@@ -66,9 +74,13 @@ impl Recorder {
             lag: Histogram::COARSE,
             sizes: vec![Histogram::COARSE; u64::BITS as usize],
             statuses: Box::new([0; _]),
+            failures: BTreeMap::new(),
+            sent: addresses.iter().map(|&address| (address, 0)).collect(),
             measurement: Measurement {
                 classes: classes.into_iter().map(class).collect(),
-                slices: vec![slice; SLICES as usize],
+                slices: vec![slice.clone(); SLICES as usize],
+                slice_length: Some(Span(slice_length)),
+                drain: Some(Drain { length: Span::default(), slice }),
                 ..Measurement::default()
             },
         }
@@ -84,7 +96,24 @@ impl Recorder {
         while now >= self.slice.1 && self.slice.0 + 1 < SLICES as usize {
             self.slice = (self.slice.0 + 1, self.slice.1 + self.slice_length);
         }
-        &mut self.measurement.slices[self.slice.0]
+        match &mut self.measurement.drain {
+            Some(drain) if now > self.window.end => {
+                drain.length = Span(now - self.window.end);
+                &mut drain.slice
+            }
+            _ => &mut self.measurement.slices[self.slice.0],
+        }
+    }
+
+    /// Ends the interval now, unless it is over.
+    pub fn interrupt(&mut self, now: Duration) {
+        self.measurement.interrupted = true;
+        self.window = self.window.start.min(now)..self.window.end.min(now);
+    }
+
+    #[inline]
+    pub fn sent(&mut self, order: &Order, address: usize) {
+        self.sent[address].1 += u64::from(self.counts(order));
     }
 
     #[inline]
@@ -96,9 +125,16 @@ impl Recorder {
         }
     }
 
-    /// `excuse` is the most that the generator's lateness can have added.
+    /// `excuse` is the most that the generator's lateness can have added. `describe` gives the request as an example.
     #[inline]
-    pub fn ended(&mut self, order: &Order, now: Duration, excuse: Duration, ended: Ended) {
+    pub fn ended(
+        &mut self,
+        order: &Order,
+        now: Duration,
+        excuse: Duration,
+        ended: Ended,
+        describe: impl Fn() -> String,
+    ) {
         if let (Ended::Ok { bytes }, true) = (ended, self.window.contains(&now)) {
             // It is throughput whenever it was due.
             self.measurement.completed += 1;
@@ -113,18 +149,28 @@ impl Recorder {
         let less = latency.saturating_sub(excuse);
         let (fate, excused, fault) = match ended {
             Ended::Ok { .. } => (Fate::Ok(latency), Some(Fate::Ok(less)), None),
-            Ended::Failed(fault) => (Fate::Failed, Some(Fate::Failed), Some(fault)),
+            Ended::Failed(fault, _) => (Fate::Failed, Some(Fate::Failed), Some(fault)),
             // A generator that was away for most of the wait cannot know that no answer came.
-            Ended::TimedOut => {
-                (Fate::TimedOut(latency), (excuse < self.timeout / 2).then_some(Fate::TimedOut(less)), None)
-            }
+            Ended::TimedOut => (
+                Fate::TimedOut(latency),
+                (excuse < self.timeout / 2).then_some(Fate::TimedOut(less)),
+                Some(Fault::TimedOut),
+            ),
             Ended::Unsent(None) => (Fate::Unsent, None, Some(Fault::GeneratorBehind)),
             Ended::Unsent(Some(shortage)) => {
                 self.held_back(order, shortage);
                 (Fate::Unsent, (shortage == Shortage::Connections).then_some(Fate::Unsent), Some(Fault::NoConnection))
             }
         };
-        fault.into_iter().for_each(|fault| *self.measurement.faults.entry(fault).or_default() += 1);
+        if let Some(cause) = fault {
+            let status = if let Ended::Failed(_, status) = ended { status } else { None };
+            let class = &self.measurement.classes[order.class].name;
+            let first = || Failure { class: class.clone(), cause, status, count: 0, example: describe() };
+            self.failures.entry((order.class, cause, status)).or_insert_with(first).count += 1;
+            if cause != Fault::TimedOut {
+                *self.measurement.faults.entry(cause).or_default() += 1;
+            }
+        }
         self.enter(order.class, now, fate, excused);
 
         let bytes = if let Ended::Ok { bytes } = ended { bytes.max(1) } else { 1 };
@@ -182,6 +228,11 @@ impl Recorder {
         self.measurement.connections_opened += u64::from(self.counts(order));
     }
 
+    /// Without a warm-up, the connections that were opened ahead belong to the measured load.
+    pub fn opened_ahead(&mut self, connections: usize) {
+        self.measurement.connections_opened += if self.window.start.is_zero() { connections as u64 } else { 0 };
+    }
+
     /// Whether requests have ended, and none of them reached a server.
     pub fn found_nobody(&self) -> bool {
         self.measurement.found_nobody()
@@ -197,6 +248,9 @@ impl Recorder {
         self.measurement.slices.truncate(duration.div_duration_f64(self.slice_length).ceil() as usize);
         Measurement {
             duration: Span(duration),
+            drain: self.measurement.drain.filter(|drain| !drain.length.is_zero()),
+            failures: Failure::pooled(self.failures.into_values()),
+            addresses: self.sent.into_iter().map(|(address, count)| (address.to_string(), count)).collect(),
             statuses: (0..).zip(*self.statuses).filter(|&(_, count)| count > 0).collect(),
             sizes: (0..u64::BITS)
                 .map(|power| 1 << power)

@@ -16,7 +16,7 @@ pub const BUFFER_BYTES: usize = 4 << 20;
 /// The first read of an answer. A small one takes one call; of a large one little more than the head is copied.
 const FIRST_BYTES: usize = 4096;
 /// A read that has to copy everything. It stays within the core's own cache.
-const BULK_BYTES: usize = 128 * 1024;
+pub const BULK_BYTES: usize = 128 * 1024;
 
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
@@ -56,6 +56,10 @@ impl Transport {
     #[inline]
     pub fn is_secure(&self) -> bool {
         self.tls.is_some()
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|session| session.is_handshaking())
     }
 
     /// Events are edge-triggered and stay as set here, so a request costs no call to the poller.

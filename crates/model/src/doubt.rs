@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
+use crate::failure::Failure;
 use crate::measurement::Shortage;
 use crate::slo::Statistic;
 use crate::trial::{Load, Mishap};
@@ -81,6 +82,14 @@ pub enum Doubt {
     },
     QueueGrew {
         load: Load,
+    },
+    StreamLimit {
+        streams: u32,
+    },
+    /// In the trials up to the capacity. `first` is the commonest kind.
+    RequestsFailed {
+        share: Share,
+        first: Failure,
     },
 }
 
@@ -296,6 +305,18 @@ impl From<Doubt> for Caveat {
                 "The server was falling behind, so it cannot hold that load for long.",
                 "Run that load for longer (corewise load -d) to see where it ends.",
             ),
+            Doubt::StreamLimit { streams } => caveat(
+                "stream_limit",
+                format!("The server limits each HTTP/2 connection to {streams} streams at once."),
+                "That is fewer than --streams asks for, so each connection carried fewer requests.",
+                "Raise the server's limit, or give more connections (-c).",
+            ),
+            Doubt::RequestsFailed { share, first } => caveat(
+                "requests_failed",
+                format!("{share} of the requests failed at loads up to the capacity: {first}."),
+                "Failed requests count against the SLO, so they may set the capacity where latency would not.",
+                "Find their cause first, or give --expect-status if that response is right.",
+            ),
         }
     }
 }
@@ -319,6 +340,18 @@ fn held_back(shortage: Shortage) -> (&'static str, &'static str, &'static str, &
             "the generator ran out of file descriptors",
             "Each unanswered request holds one.",
             "Raise the hard limit (ulimit -Hn).",
+        ),
+        Shortage::Handshakes => (
+            "connections_growing",
+            "connections were still being opened",
+            "Handshakes are made a few at a time, so that they do not swamp the server. The wait is the generator's.",
+            "Give a --warmup in which to open them.",
+        ),
+        Shortage::MaxRate => (
+            "max_rate",
+            "the closed loop reached --max-rate",
+            "That limit set the throughput, so the server can be faster than this.",
+            "Raise it, or leave it out.",
         ),
     }
 }

@@ -1,13 +1,16 @@
 //! What was observed in one trial.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Display};
+use std::ops::Range;
+use std::time::Duration;
 
 use corewise_stats::Histogram;
 use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
 use crate::cpus::CpuList;
+use crate::failure::Failure;
+pub use crate::failure::Fault;
 use crate::profile::Profile;
 use crate::replay::Fidelity;
 use crate::tally::Tally;
@@ -20,8 +23,17 @@ pub struct Measurement {
     pub duration: Span,
     /// The requests that fell due in the interval, by class.
     pub classes: Vec<ClassTally>,
-    /// The same requests by when they ended, in equal parts of the interval. The last takes those that ended after it.
+    /// The same requests by when they ended, in equal parts of the interval.
     pub slices: Vec<Slice>,
+    /// The last slice is shorter where the trial ended early.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice_length: Option<Span>,
+    /// Those that ended after the interval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
+    /// Whether a signal ended the interval early.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
     /// The ok answers whose last byte came within the interval, whenever they were due.
     pub completed: u64,
     /// The bytes of those answers, heads included.
@@ -33,10 +45,19 @@ pub struct Measurement {
     pub statuses: BTreeMap<u16, u64>,
     /// Why requests failed or were not sent.
     pub faults: BTreeMap<Fault, u64>,
+    /// The commonest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// The requests that were sent to each address, where a name has several.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, u64>,
+    /// The server's limit on the HTTP/2 streams of a connection, where more were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream_limit: Option<u32>,
     /// Requests sent again because the server closed a kept-alive connection as they left.
     pub retries: u64,
     pub connections_opened: u64,
-    /// Requests that were due while none more could be opened, by what prevented it.
+    /// Requests that could not leave when they were due, by what prevented it.
     pub held_back: BTreeMap<Shortage, u64>,
     #[serde(default)]
     pub tls: Option<TlsUse>,
@@ -75,50 +96,28 @@ pub struct Slice {
     pub lag: Span,
 }
 
-/// Why a request failed or was not sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Fault {
-    Status,
-    Content,
-    Tls,
-    NoHttp2,
-    Refused,
-    Unreachable,
-    Reset,
-    Truncated,
-    Malformed,
-    HeadTooLarge,
-    NoConnection,
-    GeneratorBehind,
+/// The time after the interval, in which its last responses were awaited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub length: Span,
+    #[serde(flatten)]
+    pub slice: Slice,
 }
 
-impl Fault {
-    pub fn never_got_through(self) -> bool {
-        matches!(self, Self::Refused | Self::Unreachable | Self::Tls | Self::NoHttp2)
+impl Slice {
+    fn merge(&mut self, other: Self) {
+        self.lag = self.lag.max(other.lag);
+        merge_pairs(&mut self.classes, other.classes, |mine, theirs| mine.merge(&theirs));
     }
 }
 
-impl Display for Fault {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Status => "unexpected status",
-            Self::Content => "unexpected content",
-            Self::Tls => "TLS failed",
-            Self::NoHttp2 => "the server does not speak HTTP/2",
-            Self::Refused => "connection refused",
-            Self::Unreachable => "address unreachable",
-            Self::Reset => "connection closed without an answer",
-            Self::Truncated => "answer cut short",
-            Self::Malformed => "answer is not valid HTTP",
-            Self::HeadTooLarge => "response headers too large",
-            Self::NoConnection => "no connection free to send it on",
-            Self::GeneratorBehind => "generator too far behind to send it",
-        })
-    }
+fn merge_pairs<T>(mine: &mut Vec<T>, theirs: Vec<T>, merge: impl Fn(&mut T, T)) {
+    let mut theirs = theirs.into_iter();
+    mine.iter_mut().zip(&mut theirs).for_each(|(mine, theirs)| merge(mine, theirs));
+    mine.extend(theirs);
 }
 
-/// What kept the generator from opening another connection.
+/// What kept the generator from sending a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shortage {
@@ -126,6 +125,10 @@ pub enum Shortage {
     Connections,
     Ports,
     Descriptors,
+    /// More connections were needed than the handshakes so far had opened.
+    Handshakes,
+    /// A closed loop would have gone over the user's highest rate.
+    MaxRate,
 }
 
 /// A figure, or why it cannot be had. It is never zero for unknown.
@@ -214,20 +217,24 @@ impl Measurement {
         fn add<K: Ord>(counts: &mut BTreeMap<K, u64>, more: BTreeMap<K, u64>) {
             more.into_iter().for_each(|(key, count)| *counts.entry(key).or_default() += count);
         }
-        fn pair<T>(mine: &mut Vec<T>, theirs: Vec<T>, merge: impl Fn(&mut T, T)) {
-            let mut theirs = theirs.into_iter();
-            mine.iter_mut().zip(&mut theirs).for_each(|(mine, theirs)| merge(mine, theirs));
-            mine.extend(theirs);
-        }
         self.duration = self.duration.max(other.duration);
-        pair(&mut self.classes, other.classes, |mine, theirs| {
+        merge_pairs(&mut self.classes, other.classes, |mine, theirs| {
             mine.observed.merge(&theirs.observed);
             mine.excused.merge(&theirs.excused);
         });
-        pair(&mut self.slices, other.slices, |mine, theirs| {
-            mine.lag = mine.lag.max(theirs.lag);
-            pair(&mut mine.classes, theirs.classes, |mine, theirs| mine.merge(&theirs));
-        });
+        merge_pairs(&mut self.slices, other.slices, Slice::merge);
+        self.slice_length = self.slice_length.max(other.slice_length);
+        match (&mut self.drain, other.drain) {
+            (Some(mine), Some(theirs)) => {
+                mine.length = mine.length.max(theirs.length);
+                mine.slice.merge(theirs.slice);
+            }
+            (mine, theirs) => *mine = mine.take().or(theirs),
+        }
+        self.interrupted |= other.interrupted;
+        self.stream_limit = self.stream_limit.into_iter().chain(other.stream_limit).min();
+        self.failures = Failure::pooled(self.failures.drain(..).chain(other.failures));
+        add(&mut self.addresses, other.addresses);
         self.completed += other.completed;
         self.bytes += other.bytes;
         self.retries += other.retries;
@@ -266,10 +273,49 @@ impl Measurement {
         Tally::sum(self.named(class).map(|(_, class)| &class.excused))
     }
 
-    /// The observed requests of one class, or of all, in each slice.
+    pub fn slices_and_drain(&self) -> impl Iterator<Item = &Slice> {
+        self.slices.iter().chain(self.drain.iter().map(|drain| &drain.slice))
+    }
+
+    fn in_slice(&self, slice: &Slice, class: Option<&str>) -> Tally {
+        Tally::sum(self.named(class).filter_map(|(index, _)| slice.classes.get(index)))
+    }
+
+    /// The observed requests of one class, or of all, as batches for statistics: one for each slice, with the drain's
+    /// in the last.
     pub fn sliced(&self, class: Option<&str>) -> Vec<Tally> {
-        let of_slice = |slice: &Slice| Tally::sum(self.named(class).filter_map(|(index, _)| slice.classes.get(index)));
-        self.slices.iter().map(of_slice).collect()
+        let mut batches: Vec<_> = self.slices.iter().map(|slice| self.in_slice(slice, class)).collect();
+        if let (Some(last), Some(drain)) = (batches.last_mut(), &self.drain) {
+            last.merge(&self.in_slice(&drain.slice, class));
+        }
+        batches
+    }
+
+    /// All requests by when they ended, each part with the time that it covers from the start of the interval.
+    pub fn timeline(&self) -> Vec<(Range<Duration>, Tally)> {
+        let end = *self.duration;
+        let length = self.slice_length.map_or(end / self.slices.len().max(1) as u32, |length| *length);
+        let part = |(slice, index): (&Slice, u32)| {
+            let (start, next) = (length.saturating_mul(index), length.saturating_mul(index + 1));
+            (start..next.min(end), self.in_slice(slice, None))
+        };
+        let mut parts: Vec<_> = self.slices.iter().zip(0..).map(part).filter(|(time, _)| !time.is_empty()).collect();
+        match (&self.drain, self.slice_length, parts.last_mut()) {
+            (Some(drain), ..) => parts.push((end..end + *drain.length, self.in_slice(&drain.slice, None))),
+            // The last slice of a trial that was stored without a drain holds that too, for up to its longest latency.
+            (None, None, Some((time, tally))) => time.end += tally.latency().max().unwrap_or_default(),
+            _ => {}
+        }
+        parts
+    }
+
+    /// Makes its histograms small, for keeping.
+    pub fn pack(&mut self) {
+        let slices = self.slices.iter_mut().chain(self.drain.iter_mut().map(|drain| &mut drain.slice));
+        let whole = self.classes.iter_mut().flat_map(|class| [&mut class.observed, &mut class.excused]);
+        let tallies = whole.chain(slices.flat_map(|slice| &mut slice.classes));
+        let latencies = tallies.flat_map(|tally| [&mut tally.ok, &mut tally.timed_out]);
+        latencies.chain(self.sizes.values_mut()).for_each(Histogram::pack);
     }
 
     fn named(&self, name: Option<&str>) -> impl Iterator<Item = (usize, &ClassTally)> {
@@ -339,7 +385,7 @@ impl Measurement {
             _ => fault.to_string(),
         };
         let mut causes: Vec<_> = self.faults.iter().map(|(fault, &count)| (count, describe(fault))).collect();
-        causes.push((self.observed(None).timed_out.count(), "timed out".to_owned()));
+        causes.push((self.observed(None).timed_out.count(), Fault::TimedOut.to_string()));
         causes.retain(|&(count, _)| count > 0);
         causes.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
         let words = causes.iter().map(|(count, cause)| format!("{cause} ({})", readable_number(*count as f64)));

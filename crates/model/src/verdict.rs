@@ -4,9 +4,10 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use crate::course;
 use crate::measurement::Measurement;
 use crate::slo::{Clause, Slo};
-use crate::trial::{Outcome, Trial};
+use crate::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
 use crate::units::Share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ const MOST_MEAN_LAG: f64 = 0.025;
 pub const SATURATED: Share = Share(0.9);
 
 impl Measurement {
+    /// By the figures of the whole interval alone. [`Trial::verdict`] has the last word.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
         let server_failed = |clause: &Clause| !clause.test.holds(&self.excused(clause.class.as_deref()));
         let broken = self.broken(slo);
@@ -69,10 +71,29 @@ impl Measurement {
     }
 }
 
+impl TrialSpec {
+    /// A load that the user gave is judged for its own length, and has to cover the whole objective. Any other stands
+    /// for that load in the long run, which a growing queue rules out.
+    pub fn verdict(&self, measured: &Measurement, slo: &Slo) -> Verdict {
+        match (measured.verdict(slo), self.purpose) {
+            (Verdict::Pass, Purpose::Given) if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
+            (verdict, Purpose::Given) => verdict,
+            (Verdict::Pass, _) if self.queue_grew(measured) => Verdict::Fail,
+            (verdict, _) => verdict,
+        }
+    }
+
+    /// Clients of a closed load send nothing while they wait, so their queue has an end.
+    pub fn queue_grew(&self, measured: &Measurement) -> bool {
+        matches!(self.load, Load::Rate(_) | Load::Visits(_) | Load::Speed(_)) && course::queue_grew(measured)
+    }
+}
+
 impl Trial {
+    /// The one verdict that searches go by, and that progress lines, reports and exports show.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
         match &self.outcome {
-            Outcome::Measured(measurement) => measurement.verdict(slo),
+            Outcome::Measured(measurement) => self.spec.verdict(measurement, slo),
             Outcome::Crashed(_) => Verdict::Fail,
             Outcome::FailedToStart(_) | Outcome::Lost(_) => Verdict::Invalid,
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use corewise_model::course;
 use corewise_model::doubt::{Caveat, Doubt};
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
@@ -9,8 +10,6 @@ use corewise_model::trial::{Load, Outcome, Trial};
 use corewise_model::units::Share;
 use corewise_model::verdict::{SATURATED, Verdict};
 use corewise_stats::Histogram;
-
-use crate::course;
 
 const MOST_DISPLACED: Share = Share(0.05);
 const MOST_STEAL: Share = Share(0.02);
@@ -35,10 +34,11 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
             let too_few =
                 |clause: &Clause| too_few_samples(clause, measured.observed(clause.class.as_deref()).scheduled());
             let passed = slos.iter().any(|slo| measured.verdict(slo) == Verdict::Pass);
-            let grew = passed && !matches!(load, Load::Users(_)) && course::queue_grew(measured);
+            let grew = passed && trial.spec.queue_grew(measured);
             let of_figures = [
                 slos.iter().flat_map(|slo| &slo.clauses).find_map(too_few),
                 course::warming_up(measured).map(|(early, late)| Doubt::NotWarmedUp { early, late }),
+                measured.stream_limit.map(|streams| Doubt::StreamLimit { streams }),
                 grew.then_some(Doubt::QueueGrew { load }),
             ];
             of_hosts.chain(of_figures.into_iter().flatten().map(Caveat::from)).collect()

@@ -3,7 +3,6 @@
 mod capacity;
 pub mod compare;
 pub mod cost;
-mod course;
 pub mod diagnosis;
 mod doubts;
 pub mod explain;

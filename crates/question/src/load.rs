@@ -41,7 +41,9 @@ impl Question for LoadQuestion {
 }
 
 fn no_valid_trial(measured: &Measurement, slos: &[Slo], verdict: Verdict) -> Option<Problem> {
-    if measured.found_nobody() {
+    if measured.interrupted {
+        Some(ProblemCode::Interrupted.because("interrupted"))
+    } else if measured.found_nobody() {
         Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", measured.describe_errors())))
     } else if measured.scheduled() == 0 {
         Some(ProblemCode::GeneratorLimit.because("no request fell due in the trial; raise its rate or its duration"))

@@ -41,7 +41,13 @@ fn ending(trial: &Trial, measured: &Measurement, slos: &[Slo]) -> String {
         verdicts.truncate(1);
     }
     let errors = errors(measured).map(|share| format!("{share} errors"));
-    format!("  cpu {:>5}  {:<4}  {}", server_cpu(measured), verdicts.join("/"), errors.unwrap_or_default())
+    let grew = || (!verdicts.is_empty() && trial.spec.queue_grew(measured)).then(|| "queue grew".to_owned());
+    format!(
+        "  cpu {:>5}  {:<4}  {}",
+        server_cpu(measured),
+        verdicts.join("/"),
+        errors.or_else(grew).unwrap_or_default()
+    )
 }
 
 fn cut(text: String, columns: usize) -> String {

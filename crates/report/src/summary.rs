@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use corewise_model::answer::Latencies;
+use corewise_model::answer::{Latencies, Requests};
+use corewise_model::failure::Failure;
 use corewise_model::slo::Slo;
 use corewise_model::units::{Share, Span, readable_number, readable_time, significant};
 use corewise_model::verdict::Verdict;
@@ -38,13 +39,42 @@ pub fn labelled<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Vec<(
 }
 
 pub fn table<'a>(corner: &str, named: impl Iterator<Item = (&'a str, Latencies)>) -> Vec<Vec<String>> {
-    let rows = named.filter_map(|(name, Latencies { mean, p50, p90, p99, p999, max })| {
-        let times = [mean?, p50?, p90?, p99?, p999?, max?].map(milliseconds);
-        Some([name.to_owned()].into_iter().chain(times).collect())
+    counted_table(corner, named.map(|(name, latencies)| (name, latencies, None)))
+}
+
+/// With the counts of the rows that have any. A class whose requests all failed has a row, without latencies.
+pub fn counted_table<'a>(
+    corner: &str,
+    named: impl Iterator<Item = (&'a str, Latencies, Option<Requests>)>,
+) -> Vec<Vec<String>> {
+    let has_figures = |(_, latencies, requests): &(_, Latencies, Option<Requests>)| {
+        latencies.max.is_some() || requests.is_some_and(|requests| requests.scheduled > 0)
+    };
+    let named: Vec<_> = named.filter(has_figures).collect();
+    let columns = if named.iter().any(|(.., requests)| requests.is_some()) { 9 } else { 7 };
+    let rows = named.into_iter().map(|(name, Latencies { mean, p50, p90, p99, p999, max }, requests)| {
+        let times = [mean, p50, p90, p99, p999, max].map(|time| time.map_or("n/a".to_owned(), milliseconds));
+        let counts = requests.map(|Requests { scheduled, ok, .. }| [ok, scheduled.saturating_sub(ok)].map(count));
+        [name.to_owned()].into_iter().chain(times).chain(counts.unwrap_or_default()).take(columns).collect()
     });
-    let heading = [corner, "mean", "p50", "p90", "p99", "p99.9", "max"].map(str::to_owned).to_vec();
-    let table: Vec<_> = [heading].into_iter().chain(rows).collect();
+    let heading = [corner, "mean", "p50", "p90", "p99", "p99.9", "max", "ok", "not ok"].map(str::to_owned);
+    let table: Vec<_> = [heading[..columns].to_vec()].into_iter().chain(rows).collect();
     if table.len() > 1 { table } else { Vec::new() }
+}
+
+/// A line for each of the commonest kinds.
+pub fn failures(failures: &[Failure]) -> Vec<(&'static str, String)> {
+    const MOST_LINES: usize = 5;
+    let (first, rest) = failures.split_at(failures.len().min(MOST_LINES));
+    let more = rest.iter().map(|failure| failure.count).sum();
+    let more =
+        (more > 0).then(|| format!("{} more, of {}; --json has them all", count(more), several(rest.len(), "kind")));
+    ["Errors"].into_iter().chain(std::iter::repeat("")).zip(first.iter().map(Failure::to_string).chain(more)).collect()
+}
+
+/// The requests that went to each address. Empty unless a name has several.
+pub fn addresses(requests: &BTreeMap<String, u64>) -> (&'static str, String) {
+    ("Addresses", list(requests.iter().map(|(address, &sent)| format!("{address} ({})", several(sent, "request")))))
 }
 
 pub fn cpu_use(server: Option<Share>, generator: Option<Share>) -> [(&'static str, String); 2] {

@@ -91,7 +91,7 @@ impl Style {
             let cell = |(column, cell): (usize, &String)| format!("{:>1$}", printable(cell), width(column));
             let cells: String = cells.iter().enumerate().map(cell).collect();
             let cells = if name.is_empty() { self.paint(DIM, &cells) } else { cells };
-            format!("  {}{}{cells}\n", self.paint(DIM, &name), " ".repeat(widest - display_width(&name)))
+            format!("  {}{}{}\n", self.paint(DIM, &name), " ".repeat(widest - display_width(&name)), cells.trim_end())
         };
         rows.map(line).collect()
     }

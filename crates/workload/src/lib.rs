@@ -158,6 +158,11 @@ impl Workload {
         own.chain(derived.into_iter().map(|name| Class { name, derived: true })).collect()
     }
 
+    /// On average. An independent request is a visit of its own.
+    pub fn requests_per_visit(&self) -> f64 {
+        if let Traffic::Visits(visits) = &self.traffic { visits.browsing.shape().requests } else { 1.0 }
+    }
+
     pub fn scale(&self) -> Scale {
         let visits = match &self.traffic {
             Traffic::Requests(_) => return Scale::REQUESTS,

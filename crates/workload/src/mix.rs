@@ -71,6 +71,10 @@ impl Source for Mix {
         }
     }
 
+    fn describe(&self, order: &Order) -> String {
+        self.wires[self.exchange(order).map_or(order.ticket, |ticket| self.exchanges.get(ticket).wire)].describe()
+    }
+
     fn reads_headers(&self) -> bool {
         false
     }

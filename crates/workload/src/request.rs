@@ -156,6 +156,15 @@ impl Display for Header {
     }
 }
 
+/// Stands for a part of a path that a report does not show.
+pub(crate) const FILLED_IN: &str = "{value}";
+
+/// The start of a request's first line, up to its query or its path parameters.
+pub(crate) fn method_and_path(request: &[u8]) -> String {
+    let words: Vec<_> = request.split(|byte| b" ?;".contains(byte)).take(2).map(String::from_utf8_lossy).collect();
+    words.join(" ")
+}
+
 /// A path with its query, in printable ASCII.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Path(String);

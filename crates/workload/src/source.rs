@@ -61,6 +61,9 @@ pub trait Source {
     /// The request behind an order that has not ended.
     fn request(&self, order: &Order) -> &Request;
 
+    /// Its method and path, for a report that is shared: without the query, or any value that was filled in.
+    fn describe(&self, order: &Order) -> String;
+
     /// Whether [`Self::header`] does anything. If not, HTTP/2 need not decompress them.
     fn reads_headers(&self) -> bool;
 

@@ -144,6 +144,10 @@ impl Source for AnySource {
         either!(&self.0, source => source.request(order))
     }
 
+    fn describe(&self, order: &Order) -> String {
+        either!(&self.0, source => source.describe(order))
+    }
+
     #[inline]
     fn reads_headers(&self) -> bool {
         either!(&self.0, source => source.reads_headers())

@@ -216,6 +216,10 @@ impl Source for Visitors {
         &self.exchanges.get(order.ticket).request
     }
 
+    fn describe(&self, order: &Order) -> String {
+        self.wires[self.exchanges.get(order.ticket).wire].describe()
+    }
+
     fn reads_headers(&self) -> bool {
         true
     }

@@ -9,7 +9,9 @@ use regex::bytes::Regex;
 
 use crate::capture::{Capture, Finder};
 use crate::cookies::{self, Jar, RequestUrl};
-use crate::request::{Origin, Request, Template, end_with_body, is_idempotent, is_success, takes_body};
+use crate::request::{
+    FILLED_IN, Origin, Request, Template, end_with_body, is_idempotent, is_success, method_and_path, takes_body,
+};
 use crate::site::Content;
 use crate::step::Step;
 use crate::text::{Encoding, Text};
@@ -119,6 +121,13 @@ impl Wire {
             wire.request.bytes = bytes;
         }
         Ok(wire)
+    }
+
+    /// See [`crate::source::Source::describe`].
+    pub fn describe(&self) -> String {
+        let mut head = Vec::new();
+        self.head.write(&mut head, &|_, _, out| out.extend(FILLED_IN.bytes()));
+        method_and_path(&head)
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod replay;
 mod rig;
 mod scaling;
 mod server;
+mod sizes;
 mod stress;
 mod telemetry;
 mod traces;
@@ -23,6 +24,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("schedule", generator::schedule),
     ("memory", generator::memory),
     ("users", generator::users),
+    ("sizes", sizes::sizes),
     ("pacing", accuracy::pacing),
     ("capacity", accuracy::capacity),
     ("server-1k", server::small),

@@ -6,7 +6,7 @@ use corewise_model::refuse;
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::text::BadInput;
 use corewise_model::trial::{Load, Purpose, TrialSpec};
-use corewise_model::units::{Count, Rate, Span};
+use corewise_model::units::{Count, Rate, Span, readable_number};
 use corewise_question::LoadQuestion;
 
 use super::Shared;
@@ -39,6 +39,9 @@ pub struct Arguments {
     /// How long to measure [default: 10s]
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Span>,
+    /// Never offer more requests a second than this: a closed loop is held to it, and a higher load is refused
+    #[arg(long, value_name = "RATE")]
+    max_rate: Option<Rate>,
     /// Accepted for scripts written for wrk: percentiles are always shown
     #[arg(short = 'L', long, hide = true)]
     latency: bool,
@@ -50,15 +53,23 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
-    let Arguments { rate, connections, users, duration, script, mut shared, .. } = arguments;
+    let Arguments { rate, connections, users, duration, max_rate, script, mut shared, .. } = arguments;
     if script.is_some() {
         let instead = "use -X, -H and --body for one request, or --workload FILE for several";
         return Err(BadInput(format!("corewise runs no Lua scripts: {instead}")).into());
     }
-    shared.flags = Study { rate, connections, users, duration, ..shared.flags };
+    shared.flags = Study { rate, connections, users, duration, max_rate, ..shared.flags };
     let mut inquiry = Inquiry::single("load", shared.given()?)?;
     let study = &mut inquiry.study;
-    let load = load(study, inquiry.checked.setup.workload.scale().unit)?;
+    let scale = inquiry.checked.setup.workload.scale();
+    let load = load(study, scale.unit)?;
+    let requests = match load.level() {
+        Some((rate, Unit::RequestsPerSecond)) => rate,
+        Some((visits, Unit::VisitsPerSecond)) => visits * inquiry.checked.setup.workload.requests_per_visit(),
+        Some((users, unit)) if unit == scale.unit => users * scale.requests_per_level,
+        _ => 0.0,
+    };
+    within_max_rate(study, load, requests)?;
     let (warmup, duration) = (study.warmup.unwrap_or_default(), *study.duration.get_or_insert(DURATION));
     let spec = TrialSpec::new(Purpose::Given, load, warmup, duration, study.seed.unwrap_or_default());
     if spec.duration < Span::from_millis(100) {
@@ -81,6 +92,19 @@ fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
         (None, Some(users), _) => Ok(Load::Users(users)),
         (None, None, Unit::Users) if study.connections.is_none() => Ok(Load::Users(*study.users.insert(CLIENTS))),
         (None, None, _) => Ok(Load::Connections(*study.connections.get_or_insert(CLIENTS))),
+    }
+}
+
+/// Refuses a load that comes to more `requests` a second than the study allows.
+pub fn within_max_rate(study: &Study, load: Load, requests: f64) -> Result<(), BadInput> {
+    match study.max_rate.filter(|most| requests > most.0) {
+        Some(Rate(most)) => {
+            let [requests, most] = [requests, most].map(readable_number);
+            refuse!(
+                "{load} would offer {requests} requests a second, and max_rate is {most}; lower the load, or raise --max-rate"
+            )
+        }
+        None => Ok(()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! `corewise replay`.
 
 use clap::Args;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::answer::{Answer, Problem, ProblemCode, Unit};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::trial::Load;
@@ -9,7 +9,7 @@ use corewise_model::units::{Count, Rate, Span, scaled_number};
 use corewise_question::replay::ReplayQuestion;
 
 use super::Shared;
-use super::load::absolute;
+use super::load::{absolute, within_max_rate};
 use crate::inquiry::Inquiry;
 use crate::output::note;
 use crate::study::Study;
@@ -48,18 +48,24 @@ pub struct Arguments {
     /// The most requests under way at once [default: no cap, and 8 in the warm-up]
     #[arg(short, long, value_name = "N")]
     connections: Option<Count>,
+    /// Never offer more requests a second than this: the warm-up is held to it, and a faster replay is refused
+    #[arg(long, value_name = "RATE")]
+    max_rate: Option<Rate>,
     #[command(flatten)]
     shared: Shared,
 }
 
-pub fn run(Arguments { files, speed, rate, connections, mut shared }: Arguments) -> Result<Answer, Problem> {
-    shared.flags = Study { recordings: files, speed, rate, connections, ..shared.flags };
+pub fn run(Arguments { files, speed, rate, connections, max_rate, mut shared }: Arguments) -> Result<Answer, Problem> {
+    shared.flags = Study { recordings: files, speed, rate, connections, max_rate, ..shared.flags };
     let given = shared.given()?;
     let (load, slos) = (load(&given)?, absolute(&given.slo)?);
     let inquiry = Inquiry::single("replay", given)?;
     let playlist = inquiry.checked.setup.workload.playlist();
     let playlist = playlist.ok_or_else(|| ProblemCode::Internal.because("the workload is no recording"))?;
     let (warm_up, windows) = playlist.stretches.split_at(playlist.warm_up_blocks);
+    let busiest = playlist.recorded.peak_rate;
+    let requests = load.level().map_or(0.0, |(level, unit)| if unit == Unit::Speed { level * busiest } else { level });
+    within_max_rate(&inquiry.study, load, requests)?;
     let question = ReplayQuestion {
         warm_up: warm_up.to_vec(),
         windows: windows.to_vec(),

@@ -32,12 +32,10 @@ impl Study {
         if self.streams.is_some() && !self.http2 {
             return refuse!("--streams goes with --http2");
         }
-        if self.dispatch.is_some() && self.url.is_some() && self.connect_to.len() < 2 {
-            return refuse!("--dispatch goes with several --connect-to addresses, or with a stack's replicas");
-        }
         Ok(Options {
             connection_cap: self.connections,
-            dispatch: self.dispatch.unwrap_or_default(),
+            dispatch: self.dispatch,
+            max_rate: self.max_rate,
             http2: self.http2,
             streams: self.streams,
             trust,
@@ -50,7 +48,15 @@ impl Study {
         let generator = &self.cluster()?.generators[0];
         let resolve = |url: &Url| resolve(url, generator);
         let replica = |text: &String| resolve(&redirected(url, text).map_err(|cause| cause.within("--connect-to"))?);
-        if self.connect_to.is_empty() { Ok(vec![resolve(url)?]) } else { self.connect_to.iter().map(replica).collect() }
+        let replicas = match self.connect_to.is_empty() {
+            true => vec![resolve(url)?],
+            false => self.connect_to.iter().map(replica).collect::<Result<_, _>>()?,
+        };
+        if self.dispatch.is_some() && replicas.concat().len() < 2 {
+            let several = "a name that has several, several --connect-to, or a stack's replicas";
+            return Err(BadInput(format!("--dispatch goes with several addresses: {several}")).into());
+        }
+        Ok(replicas)
     }
 }
 

@@ -137,7 +137,7 @@ pub struct Study {
     #[arg(long, value_name = "ADDRESS|NIC,...", value_delimiter = ',', help_heading = CONNECTIONS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub source: Vec<String>,
-    /// How requests are spread over several addresses: round-robin, fixed or fewest-pending [default: round-robin]
+    /// How requests are spread over several addresses: round-robin, fixed or fewest-pending [default: round-robin, or fixed for one name]
     #[arg(long, value_name = "RULE", help_heading = CONNECTIONS)]
     pub dispatch: Option<Dispatch>,
     /// Trust the certificates in this PEM file, and not the system's

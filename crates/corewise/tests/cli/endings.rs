@@ -1,8 +1,10 @@
 //! However a run ends, nothing is left running and its finished trials are kept.
 
+use corewise_testkit::behaviour::delay;
+use corewise_testkit::server::Server;
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, agents, signal, wait_until};
+use crate::support::{Desk, Ran, agents, ms, signal, wait_until};
 
 /// A search so light that a busy machine passes it. It ends early, with a trial of five seconds that leaves time to
 /// end it sooner. The survey's test kills a run that saturates the server.
@@ -34,6 +36,27 @@ fn end_and_resume(stack: &str, ending: Signal) -> Ran {
 #[test]
 fn ctrl_c_stops_the_stack_and_keeps_the_trials() {
     end_and_resume("builtin", Signal::INT).exits(130).has("error.code", "interrupted").says("--resume run");
+}
+
+#[test]
+fn a_signal_ends_a_load_or_a_replay_with_the_figures_so_far() {
+    let desk = Desk::shared();
+    let line =
+        |at: u32| format!("a - - [01/Mar/2026:10:{:02}:{:02} +0000] \"GET / HTTP/1.1\" 200 2\n", at / 60, at % 60);
+    desk.write("access.log", String::from_iter((0..3600).map(line)));
+    for (run, command, ending) in
+        [("load", "-R 30 -d 1h", Signal::INT), ("replay", "access.log -R 30 --to", Signal::TERM)]
+    {
+        let server = Server::start(delay(ms(100))).unwrap();
+        let child = desk.start(&format!("{run} {command} {} --out {run} --json", server.url()));
+        wait_until("ten requests have come", || server.requests() >= 10);
+        // `timeout` and `sudo` deliver one signal twice.
+        [ending; 2].into_iter().for_each(|ending| signal(child.id(), ending));
+        let ran = Ran::from(child).exits(130);
+        ran.has("partial", true).has("requests.ok", server.requests() as u64).within("rate.offered", 10.0..70.0);
+        assert_eq!(desk.trials(run).len(), 1);
+        desk.run(&format!("report {run}")).says("partial figures");
+    }
 }
 
 #[test]

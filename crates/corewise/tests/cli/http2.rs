@@ -28,16 +28,17 @@ fn after_a_goaway_the_unprocessed_streams_are_sent_again_and_counted_once() {
 
 #[test]
 #[ignore = "needs nginx and openssl"]
-fn streams_share_connections_up_to_the_servers_limit() {
+fn the_connections_stay_as_many_as_given_whatever_the_servers_limit_on_streams() {
     let desk = Desk::shared();
-    for (most, connections) in [(128, 3..=3), (4, 6..=24)] {
+    for most in [128, 4] {
         let block =
             format!("server {{ LISTEN ssl http2; keepalive_requests 9999999; http2_max_concurrent_streams {most}; }}");
         let nginx = Nginx::start(&desk, &block);
         let ran =
             desk.json(&format!("load https://127.0.0.1:{} -k --http2 -c 3 --streams 8 -d 300ms", nginx.port)).exits(0);
         let log = nginx.log(&desk, ran.has("requests.failed", 0).number("requests.ok") as usize);
-        assert!(connections.contains(&log.iter().map(|line| &line[5]).collect::<BTreeSet<_>>().len()));
+        assert_eq!(log.iter().map(|line| &line[5]).collect::<BTreeSet<_>>().len(), 3);
+        assert_eq!(ran.has("retries", 0).out.contains("limits each HTTP/2 connection to 4 streams"), most == 4);
     }
 }
 

@@ -172,3 +172,15 @@ fn an_objective_for_a_class_that_never_fell_due_is_not_passed() {
         .has("verdict", "invalid")
         .says("'rare'");
 }
+
+#[test]
+fn no_time_slice_shows_more_responses_than_came_in_it() {
+    let (desk, server) = (Desk::new(), Server::start(corewise_testkit::behaviour::queue(|| ms(10))).unwrap());
+    desk.run(&format!("load {} -R 300 -d 500ms --arrivals uniform --out run", server.url())).exits(0);
+    let run = corewise_lab::folder::read(&desk.path("run")).unwrap();
+    let timeline = run.trials[0].measurement().unwrap().timeline();
+    assert_eq!(timeline.iter().map(|(_, tally)| tally.ok.count()).sum::<u64>(), 150);
+    for (time, tally) in timeline {
+        assert!(tally.ok.count() as f64 <= (time.end - time.start).as_secs_f64() * 100.0 + 5.0, "{time:?}");
+    }
+}

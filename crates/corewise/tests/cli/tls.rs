@@ -1,7 +1,10 @@
 //! HTTPS against real nginx.
 
+use corewise_testkit::behaviour::delay;
+use corewise_testkit::server::Server;
+
 use crate::nginx::Nginx;
-use crate::support::Desk;
+use crate::support::{Desk, ms};
 
 const TEN: &str = "-R 20 -d 500ms --arrivals uniform";
 
@@ -81,7 +84,20 @@ fn a_server_without_tls_is_named_as_such() {
 #[ignore = "needs nginx and openssl"]
 fn requests_that_come_during_handshakes_do_not_each_open_a_connection() {
     let desk = Desk::new();
-    let nginx = Nginx::start(&desk, "server { LISTEN ssl; }");
-    let ran = desk.json(&format!("load https://127.0.0.1:{} -k --no-resumption -t 1 -R 5k -d 1s", nginx.port));
-    ran.exits(0).within("connections_opened", ..400.0);
+    for (listen, flags) in [("ssl", ""), ("ssl http2", "--http2")] {
+        let nginx = Nginx::start(&desk, &format!("server {{ LISTEN {listen}; access_log off; }}"));
+        let ran =
+            desk.json(&format!("load https://127.0.0.1:{} -k --no-resumption {flags} -t 1 -R 5k -d 1s", nginx.port));
+        ran.exits(0).within("connections_opened", ..100.0).within("latency_ms.p50", ..5.0);
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn a_slow_server_behind_tls_gets_the_connections_that_its_latency_takes() {
+    let (desk, back_end) = (Desk::new(), Server::start(delay(ms(200))).unwrap());
+    let nginx =
+        Nginx::start(&desk, &format!("server {{ LISTEN ssl; location / {{ proxy_pass {}; }} }}", back_end.url()));
+    let ran = desk.json(&format!("load https://127.0.0.1:{} -k -t 1 -R 300 -d 1s", nginx.port)).exits(0);
+    ran.within("connections_opened", 55.0..120.0).within("latency_ms.p90", 200.0..240.0);
 }

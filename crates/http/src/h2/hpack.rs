@@ -20,6 +20,14 @@ const SCHEME_HTTP: u8 = 6;
 const STATUS: std::ops::RangeInclusive<usize> = 8..=14;
 const STATUSES: [u64; 7] = [200, 204, 206, 304, 400, 404, 500];
 const CONTENT_LENGTH: usize = 28;
+/// Sets the size of the dynamic table to zero. It may only open a block.
+pub const EMPTY_TABLE: u8 = 0x20;
+
+/// A field's name, plain and in Huffman's code, so that it is recognised without decompressing every name.
+type Name = [&'static [u8]; 2];
+const STATUS_NAME: Name = [b":status", b"\xb8\x84\x8d\x36\xa3"];
+const LENGTH_NAME: Name = [b"content-length", b"\x21\xea\x49\x6a\x4a\xd4\x16\xa9\x93\x3f"];
+const GRPC_STATUS_NAME: Name = [b"grpc-status", b"\x9a\xca\xc8\xb2\x12\x34\xda\x8f"];
 
 /// Fields that belong to an HTTP/1.1 connection, and make an HTTP/2 request malformed.
 const HOP_BY_HOP: [&str; 5] = ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"];
@@ -75,11 +83,12 @@ fn put_integer(number: usize, bits: u32, out: &mut Vec<u8>) {
     }
 }
 
-/// What frames a response.
+/// What frames a response, or decides whether it is a success.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Framing {
     pub status: Option<u64>,
     pub length: Option<u64>,
+    pub grpc_status: Option<u16>,
 }
 
 /// Reads a header block. Without `each`, the values that do not frame the response are not even decompressed.
@@ -103,11 +112,14 @@ pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Re
         let index = index.filter(|&index| index <= STATIC_ENTRIES).ok_or(Broken)?;
         let name = if index == 0 { Some(Text::take(&mut block)?) } else { None };
         let value = Text::take(&mut block)?;
-        if STATUS.contains(&index) || name.is_some_and(|name| name.bytes == b":status") {
+        let is = |known: Name| name.is_some_and(|name| name.bytes == known[usize::from(name.is_compressed)]);
+        if STATUS.contains(&index) || is(STATUS_NAME) {
             framing.status = crate::field::decimal(value.plain(&mut value_space)?);
             continue;
-        } else if index == CONTENT_LENGTH {
+        } else if index == CONTENT_LENGTH || is(LENGTH_NAME) {
             framing.length = crate::field::decimal(value.plain(&mut value_space)?);
+        } else if is(GRPC_STATUS_NAME) {
+            framing.grpc_status = Some(crate::field::grpc_status(value.plain(&mut value_space)?));
         }
         if let Some(each) = &mut each {
             let name = match name {
@@ -178,6 +190,15 @@ mod tests {
         let (framing, fields) = fields(b"\x48\x82\x64\x02\x58\x85\xae\xc3\x77\x1a\x4b");
         assert_eq!((framing.status, fields), (Some(302), vec!["cache-control: private".to_owned()]));
         assert_eq!(NAMES.split(' ').count(), STATIC_ENTRIES);
+    }
+
+    #[test]
+    fn the_compressed_names_are_those_of_the_plain_ones() {
+        for [plain, compressed] in [STATUS_NAME, LENGTH_NAME, GRPC_STATUS_NAME] {
+            let mut expected = Vec::new();
+            httlib_huffman::encode(plain, &mut expected).unwrap();
+            assert_eq!(compressed, expected);
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::response::MOST_HEAD_BYTES;
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// No header table, no pushes, and a window of 1 GiB for each stream.
 const OUR_SETTINGS: &[u8] = &[0, 1, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 4, 0x40, 0, 0, 0];
+const SETTING_TABLE_SIZE: u16 = 1;
 const SETTING_MAX_STREAMS: u16 = 3;
 const SETTING_WINDOW: u16 = 4;
 const FIRST_WINDOW: i64 = 65_535;
@@ -33,12 +34,17 @@ pub enum StreamEnd {
     Answered {
         status: u16,
         bytes: u64,
+        grpc_status: Option<u16>,
+        /// Whether the server took all of the request's body.
+        is_uploaded: bool,
     },
     /// The server promises that it has not acted on the request.
     Unprocessed,
     /// The stream or the connection ended before any of the answer came.
     Unanswered,
     Truncated,
+    /// The server ended the connection, and named an error.
+    ConnectionError,
 }
 
 pub trait Listener<T> {
@@ -46,6 +52,16 @@ pub trait Listener<T> {
     fn header(&mut self, tag: &T, name: &str, value: &[u8]);
     fn content(&mut self, tag: &T, bytes: &[u8]);
     fn ended(&mut self, tag: T, end: StreamEnd);
+}
+
+/// For a connection that has no stream yet.
+impl<T> Listener<T> for () {
+    fn reads_headers(&self) -> bool {
+        false
+    }
+    fn header(&mut self, _: &T, _: &str, _: &[u8]) {}
+    fn content(&mut self, _: &T, _: &[u8]) {}
+    fn ended(&mut self, _: T, _: StreamEnd) {}
 }
 
 struct Stream<T> {
@@ -56,6 +72,9 @@ struct Stream<T> {
     body: VecDeque<u8>,
     window: i64,
     status: Option<u16>,
+    grpc_status: Option<u16>,
+    /// Whether the response has ended.
+    is_answered: bool,
     length: Option<u64>,
     content: u64,
     bytes: u64,
@@ -72,6 +91,8 @@ pub struct Client<T> {
     /// The server's limit, once its settings have come.
     allowed_streams: Option<usize>,
     is_going_away: bool,
+    /// Whether the server has set the size of the header table since the last request (RFC 7541, section 4.2).
+    owes_table_size: bool,
     window: i64,
     stream_window: i64,
     received: u64,
@@ -94,6 +115,7 @@ impl<T> Client<T> {
             most_streams,
             allowed_streams: None,
             is_going_away: false,
+            owes_table_size: false,
             window: FIRST_WINDOW,
             stream_window: FIRST_WINDOW,
             received: 0,
@@ -117,6 +139,11 @@ impl<T> Client<T> {
         self.allowed_streams.is_some()
     }
 
+    /// The server's limit on streams at once, when its settings have come.
+    pub fn allowed_streams(&self) -> Option<usize> {
+        self.allowed_streams
+    }
+
     pub fn tags(&self) -> impl Iterator<Item = &T> {
         self.streams.iter().map(|stream| &stream.tag)
     }
@@ -124,6 +151,7 @@ impl<T> Client<T> {
     /// Opens a stream for a request in HTTP/1.1 form. After a `last` one the connection takes no other.
     pub fn request(&mut self, tag: T, request: &[u8], last: bool) {
         self.encoded.clear();
+        self.encoded.extend(std::mem::take(&mut self.owes_table_size).then_some(hpack::EMPTY_TABLE));
         let (id, body) = (self.next_id, hpack::encode(request, self.secure, &mut self.encoded));
         let pieces = self.encoded.len().div_ceil(MOST_PAYLOAD);
         for (index, payload) in self.encoded.chunks(MOST_PAYLOAD).enumerate() {
@@ -141,14 +169,16 @@ impl<T> Client<T> {
             body,
             window,
             status: None,
+            grpc_status: None,
+            is_answered: false,
             length: None,
             content: 0,
             bytes: 0,
         });
     }
 
-    /// Adds to the output what the server's windows allow of the bodies.
-    pub fn frame_bodies(&mut self) {
+    /// Adds to the output what the server's windows allow of the bodies, and ends the streams that waited only for that.
+    pub fn frame_bodies(&mut self, listener: &mut impl Listener<T>) {
         for stream in self.streams.iter_mut().filter(|stream| !stream.body.is_empty()) {
             while let count @ 1.. =
                 stream.body.len().min(MOST_PAYLOAD).min(stream.window.min(self.window).max(0) as usize)
@@ -160,6 +190,9 @@ impl<T> Client<T> {
                 stream.body.drain(..count);
                 (stream.window, self.window) = (stream.window - count as i64, self.window - count as i64);
             }
+        }
+        while let Some(index) = self.streams.iter().position(|stream| stream.is_answered && stream.body.is_empty()) {
+            self.end(index, self.streams[index].outcome(), listener);
         }
     }
 
@@ -173,7 +206,7 @@ impl<T> Client<T> {
     /// Ends every stream, because the connection has gone.
     pub fn abandon(&mut self) -> impl Iterator<Item = (T, StreamEnd)> {
         self.is_going_away = true;
-        self.streams.drain(..).map(|stream| (stream.cut_off(), stream.tag)).map(|(end, tag)| (tag, end))
+        self.streams.drain(..).map(|stream| (stream.outcome(), stream.tag)).map(|(end, tag)| (tag, end))
     }
 
     pub fn feed(&mut self, input: &[u8], listener: &mut impl Listener<T>) -> Result<(), Broken> {
@@ -195,11 +228,14 @@ impl<T> Client<T> {
                 let end = if frame.number()? == REFUSED_STREAM {
                     StreamEnd::Unprocessed
                 } else {
-                    self.streams[index].cut_off()
+                    self.streams[index].outcome()
                 };
                 self.end(index, end, listener);
             }
             (PING, _) if frame.flags & ACK == 0 => Frame { flags: ACK, ..*frame }.write(&mut self.output),
+            (GOAWAY, _) if frame.payload.get(4..8).ok_or(Broken)? != [0; 4] => {
+                self.abandon().for_each(|(tag, _)| listener.ended(tag, StreamEnd::ConnectionError));
+            }
             (GOAWAY, _) => {
                 let last = frame.number()?;
                 self.is_going_away = true;
@@ -220,6 +256,7 @@ impl<T> Client<T> {
         self.allowed_streams.get_or_insert(usize::MAX);
         for &[high, low, a, b, c, d] in payload.as_chunks().0 {
             match (u16::from_be_bytes([high, low]), u32::from_be_bytes([a, b, c, d])) {
+                (SETTING_TABLE_SIZE, _) => self.owes_table_size = true,
                 (SETTING_MAX_STREAMS, count) => self.allowed_streams = Some(count as usize),
                 (SETTING_WINDOW, size) => {
                     let change = i64::from(size) - std::mem::replace(&mut self.stream_window, size.into());
@@ -262,6 +299,7 @@ impl<T> Client<T> {
             listener.reads_headers().then_some(|name: &str, value: &[u8]| listener.header(&stream.tag, name, value));
         let framing = hpack::decode(&self.block.0, each)?;
         stream.bytes += self.block.0.len() as u64;
+        stream.grpc_status = framing.grpc_status.or(stream.grpc_status);
         // Anything else is an interim response, or trailers.
         if let (None, Some(status @ 200..1000)) = (stream.status, framing.status) {
             stream.status = Some(status as u16);
@@ -271,15 +309,18 @@ impl<T> Client<T> {
     }
 
     fn end_if_flagged(&mut self, index: usize, flags: u8, listener: &mut impl Listener<T>) -> Result<(), Broken> {
-        if flags & END_STREAM != 0 {
-            let stream = &self.streams[index];
-            if !stream.body.is_empty() {
-                control(RST_STREAM, stream.id, CANCEL, &mut self.output);
-            }
-            let answered = StreamEnd::Answered { status: stream.status.ok_or(Broken)?, bytes: stream.bytes };
-            let is_whole = stream.length.is_none_or(|length| length == stream.content);
-            self.end(index, if is_whole { answered } else { StreamEnd::Truncated }, listener);
+        if flags & END_STREAM == 0 {
+            return Ok(());
         }
+        let stream = &mut self.streams[index];
+        stream.is_answered = true;
+        match (stream.status.ok_or(Broken)?, stream.body.is_empty()) {
+            (_, true) => {}
+            // A success holds only if the server goes on to take the rest of the body.
+            (200..300, false) if stream.grpc_status.unwrap_or(0) == 0 => return Ok(()),
+            (_, false) => control(RST_STREAM, stream.id, CANCEL, &mut self.output),
+        }
+        self.end(index, self.streams[index].outcome(), listener);
         Ok(())
     }
 
@@ -291,8 +332,15 @@ impl<T> Client<T> {
 }
 
 impl<T> Stream<T> {
-    fn cut_off(&self) -> StreamEnd {
-        if self.bytes == 0 { StreamEnd::Unanswered } else { StreamEnd::Truncated }
+    /// How it ends if nothing more is sent or received.
+    fn outcome(&self) -> StreamEnd {
+        let is_whole = self.is_answered && self.length.is_none_or(|length| length == self.content);
+        let Self { bytes, grpc_status, .. } = *self;
+        match self.status.filter(|_| is_whole) {
+            Some(status) => StreamEnd::Answered { status, bytes, grpc_status, is_uploaded: self.body.is_empty() },
+            None if bytes == 0 => StreamEnd::Unanswered,
+            None => StreamEnd::Truncated,
+        }
     }
 }
 

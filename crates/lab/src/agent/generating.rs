@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_host::Steal;
-use corewise_load::{Generator, Job, Loop, Target, Tls};
+use corewise_load::{Dispatch, Generator, Job, Loop, Target, Tls};
 use corewise_model::answer::Problem;
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Measurement;
@@ -19,7 +19,7 @@ use corewise_workload::turns::{Positions, Turns};
 
 use super::internal;
 use super::scratch::Scratch;
-use super::talk::Talk;
+use super::talk::{Stopped, Talk};
 use crate::protocol::Aim;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
@@ -64,10 +64,22 @@ impl<'a> Generating<'a> {
                 path.clone_from(&copy.as_ref().map_err(Clone::clone)?.0);
             }
         }
-        let addresses = aim.replicas.iter().map(|addresses| pick(addresses)).collect::<Option<Vec<_>>>();
-        let addresses = addresses.ok_or_else(|| internal("the target has no address"))?;
+        let addresses: Vec<_> = aim.replicas.iter().flat_map(|addresses| reachable(addresses)).collect();
+        if addresses.is_empty() {
+            return Err(internal("the target has no address"));
+        }
+        // A client of a name with several addresses stays with the one that it has connected to.
+        let usual = if aim.replicas.len() == 1 { Dispatch::Fixed } else { Dispatch::default() };
+        let dispatch = aim.options.dispatch.unwrap_or(usual);
         let tls = aim.tls_name.as_ref().map(|name| Tls::new(name, &aim.options)).transpose()?;
-        let target = Target { addresses, sources: aim.sources.clone(), authority: aim.authority.clone(), tls };
+        let target = Target {
+            addresses,
+            sources: aim.sources.clone(),
+            authority: aim.authority.clone(),
+            tls,
+            dispatch,
+            least_latency: None,
+        };
         self.aim = Some((aim, target));
         Ok(())
     }
@@ -80,7 +92,8 @@ impl<'a> Generating<'a> {
         start: Positions,
         talk: &Talk,
     ) -> Result<Option<Measurement>, Problem> {
-        let (Aim { workload, options, .. }, target) = self.aim.as_ref().ok_or_else(|| internal("it has no target"))?;
+        let (Aim { workload, options, replicas, .. }, target) =
+            self.aim.as_ref().ok_or_else(|| internal("it has no target"))?;
         self.reached.advance_to(&start);
         let turns = &Turns::new(self.reached.clone(), loops.iter().map(|one| one.part));
         let mut report_progress = || {
@@ -97,26 +110,41 @@ impl<'a> Generating<'a> {
             let end = if spec.ends_when_sent() { start } else { start + *spec.duration };
             while !generator.is_finished() {
                 report_progress();
-                if talk.pause(end.saturating_duration_since(Instant::now()).clamp(QUICK_GLANCE, GLANCE)).is_err() {
+                match talk.pause(end.saturating_duration_since(Instant::now()).clamp(QUICK_GLANCE, GLANCE)) {
+                    Ok(()) => {}
+                    Err(Stopped { wants_result: true, .. }) => generator.end_early(),
                     // Nobody reads it.
-                    return Ok(Some(Measurement::default()));
+                    Err(_) => return Ok(Some(Measurement::default())),
                 }
             }
             let mut measurement = generator.finish()?;
             if spec.ends_when_sent() {
                 measurement.duration = measurement.duration.min(Span(start.elapsed()));
             }
+            measurement.addresses = by_address(measurement.addresses, replicas);
             Ok(Some(Measurement { hosts: vec![Steal::sample(&cpus).since(&before)], ..measurement }))
         };
         let measured = job.run(direct);
         report_progress();
-        measured.flatten().map_err(internal)
+        let measured = measured.flatten().map_err(internal)?;
+        if let (Some((_, target)), Some(measured)) = (&mut self.aim, &measured) {
+            target.least_latency = target.least_latency.into_iter().chain(measured.observed(None).ok.mean()).min();
+        }
+        Ok(measured)
     }
 }
 
-/// The first of a name's addresses that accepts: `localhost` has two, and many servers listen on one.
-fn pick(addresses: &[SocketAddr]) -> Option<SocketAddr> {
+/// Those of a name's addresses that accept: `localhost` has two, and many servers listen on one. If none does, the
+/// requests will say why of the first.
+fn reachable(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let accepts =
         |address: &&SocketAddr| addresses.len() > 1 && TcpStream::connect_timeout(address, CONNECT_PATIENCE).is_ok();
-    addresses.iter().find(accepts).or(addresses.first()).copied()
+    let accepting: Vec<_> = addresses.iter().filter(accepts).copied().collect();
+    if accepting.is_empty() { addresses.iter().take(1).copied().collect() } else { accepting }
+}
+
+/// The requests to every address, those that took no connection too. None where the user has named each address.
+fn by_address(sent: BTreeMap<String, u64>, replicas: &[Vec<SocketAddr>]) -> BTreeMap<String, u64> {
+    let all = replicas.iter().flatten().map(|address| (address.to_string(), 0)).chain(sent);
+    if replicas.iter().any(|addresses| addresses.len() > 1) { all.collect() } else { BTreeMap::new() }
 }

@@ -34,7 +34,7 @@ pub fn serve(cancelled: &Arc<AtomicBool>) -> io::Result<()> {
             Order::Aim(aim) => talk.reply(generating.aim(*aim)),
             Order::Prepare(spec, loops, start) => talk.conclude(generating.run(*spec, loops, start, &talk)),
             Order::Go(_) => talk.reply::<()>(Err(internal("an agent was told to begin before it was ready"))),
-            Order::Ping(_) | Order::Stop { .. } => {}
+            Order::Ping(_) | Order::Stop { .. } | Order::EndEarly => {}
         }
     }
     let restored = serving.end();

@@ -34,6 +34,8 @@ pub struct Talk {
 /// The trial is over: the lab has said so, or has gone.
 pub struct Stopped {
     pub had_failures: bool,
+    /// Whether the lab waits for what has been measured so far.
+    pub wants_result: bool,
 }
 
 impl Talk {
@@ -116,7 +118,10 @@ impl Talk {
     pub fn pause(&self, length: Duration) -> Result<(), Stopped> {
         match self.within(length) {
             Err(RecvTimeoutError::Timeout) => Ok(()),
-            order => Err(Stopped { had_failures: matches!(order, Ok(Order::Stop { had_failures: true })) }),
+            order => Err(Stopped {
+                had_failures: matches!(order, Ok(Order::Stop { had_failures: true })),
+                wants_result: matches!(order, Ok(Order::EndEarly)),
+            }),
         }
     }
 

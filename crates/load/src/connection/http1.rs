@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use corewise_http::response::{BadResponse, Observer, ResponseReader};
+use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
 use corewise_model::measurement::Fault;
 use corewise_workload::request::Request;
 use corewise_workload::source::{Order, Source};
 
-use super::{Desk, End, Flight, fault};
+use super::{Desk, End, Flight, Response, fault};
 use crate::transport::{Fill, Part, Transport};
 
 #[derive(Default)]
@@ -50,6 +50,14 @@ impl Http1 {
         self.flight.is_none() && self.is_last
     }
 
+    pub fn prepare(&mut self, transport: &mut Transport, buffer: &mut [u8]) -> io::Result<()> {
+        // From here on it is idle, and the server may close it just as a request leaves.
+        self.was_used = true;
+        while transport.receive_all(buffer, |bytes| self.is_last |= !bytes.is_empty())? == Fill::Full && !self.is_last {
+        }
+        transport.send(&[]).map(drop)
+    }
+
     #[inline]
     pub fn begin(&mut self, flight: Flight, request: &Request) {
         *self = Self {
@@ -64,10 +72,13 @@ impl Http1 {
     }
 
     #[inline]
-    pub fn send(&mut self, transport: &mut Transport, source: &impl Source) -> io::Result<bool> {
+    pub fn send(&mut self, transport: &mut Transport, desk: &mut Desk<impl Source>) -> io::Result<bool> {
         if let Some(flight) = &self.flight {
-            let bytes = &source.request(&flight.order).bytes;
+            let bytes = &desk.source.request(&flight.order).bytes;
             self.unsent -= transport.send(&bytes[bytes.len() - self.unsent..])?;
+            if let (0, Some(head)) = (self.unsent, self.reader.whole()) {
+                self.end(self.answered(head), head.keep_alive, &mut desk.ends);
+            }
         }
         Ok(self.unsent > 0 || !self.is_last)
     }
@@ -107,18 +118,26 @@ impl Http1 {
             (Err(BadResponse::Malformed), _) => self.end(End::Broken(Fault::Malformed), false, &mut desk.ends),
             (Err(BadResponse::HeadTooLarge), _) => self.end(End::Broken(Fault::HeadTooLarge), false, &mut desk.ends),
             (Ok(used), Some(head)) => {
-                let reusable = head.keep_alive && used == count && self.unsent == 0;
-                self.end(End::Answered { status: head.status, bytes: self.received }, reusable, &mut desk.ends);
+                self.is_last |= used < count;
+                // An early success holds only if the server goes on to take the rest of the body.
+                if self.unsent == 0 || !(200..300).contains(&head.status) {
+                    self.end(self.answered(head), head.keep_alive && self.unsent == 0, &mut desk.ends);
+                }
             }
             (Ok(_), None) => {}
         }
     }
 
+    #[inline]
+    fn answered(&self, Head { status, grpc_status, .. }: Head) -> End {
+        End::Answered(Response { status, bytes: self.received, grpc_status, is_uploaded: self.unsent == 0 })
+    }
+
     pub fn lose(&mut self, error: &io::Error, ends: &mut VecDeque<(Flight, End)>) {
+        // A server that closes with a body unread resets the connection, which then ends its response.
+        let has_closed = error.kind() == ErrorKind::UnexpectedEof || self.unsent > 0;
         let end = match (self.reader.whole_at_close(), self.received) {
-            (Some(head), bytes) if error.kind() == ErrorKind::UnexpectedEof => {
-                End::Answered { status: head.status, bytes }
-            }
+            (Some(head), _) if has_closed => self.answered(head),
             (_, 0) if self.was_used => End::Stale,
             (_, 0) => End::Broken(fault(error)),
             _ => End::Broken(Fault::Truncated),

@@ -9,13 +9,14 @@ use corewise_model::measurement::Fault;
 use corewise_workload::request::Request;
 use corewise_workload::source::Source;
 
-use super::{Desk, End, Flight, fault};
+use super::{Desk, End, Flight, Response, fault};
 use crate::transport::{Fill, Transport};
 
 pub struct Http2 {
     client: Client<Flight>,
     /// Requests that it has taken.
     taken: usize,
+    was_prepared: bool,
 }
 
 impl<S: Source> Listener<Flight> for Desk<S> {
@@ -38,7 +39,10 @@ impl<S: Source> Listener<Flight> for Desk<S> {
 
 fn translate(end: StreamEnd, unanswered: End) -> End {
     match end {
-        StreamEnd::Answered { status, bytes } => End::Answered { status, bytes },
+        StreamEnd::Answered { status, bytes, grpc_status, is_uploaded } => {
+            End::Answered(Response { status, bytes, grpc_status, is_uploaded })
+        }
+        StreamEnd::ConnectionError => End::Broken(Fault::Http2Error),
         StreamEnd::Unprocessed => End::Unprocessed,
         StreamEnd::Unanswered => unanswered,
         StreamEnd::Truncated => End::Broken(Fault::Truncated),
@@ -47,7 +51,7 @@ fn translate(end: StreamEnd, unanswered: End) -> End {
 
 impl Http2 {
     pub fn new(secure: bool, streams: usize) -> Self {
-        Self { client: Client::new(secure, streams), taken: 0 }
+        Self { client: Client::new(secure, streams), taken: 0, was_prepared: false }
     }
 
     pub fn has_room(&self) -> bool {
@@ -58,14 +62,29 @@ impl Http2 {
         self.client.is_spent()
     }
 
+    pub fn allowed_streams(&self) -> Option<usize> {
+        self.client.allowed_streams()
+    }
+
+    pub fn prepare(&mut self, transport: &mut Transport, buffer: &mut [u8]) -> io::Result<()> {
+        self.was_prepared = true;
+        let mut is_sound = true;
+        while transport.receive_all(buffer, |bytes| is_sound &= self.client.feed(bytes, &mut ()).is_ok())? == Fill::Full
+            && is_sound
+        {}
+        let sent = transport.send(&self.client.output)?;
+        self.client.output.drain(..sent);
+        if is_sound { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+
     pub fn begin(&mut self, flight: Flight, request: &Request) {
         self.taken += 1;
         self.client.request(flight, &request.bytes, request.closes);
     }
 
-    pub fn send(&mut self, transport: &mut Transport, _: &impl Source) -> io::Result<bool> {
+    pub fn send(&mut self, transport: &mut Transport, desk: &mut Desk<impl Source>) -> io::Result<bool> {
         loop {
-            self.client.frame_bodies();
+            self.client.frame_bodies(desk);
             let sent = transport.send(&self.client.output)?;
             self.client.output.drain(..sent);
             if sent == 0 || !self.client.output.is_empty() {
@@ -90,7 +109,7 @@ impl Http2 {
     }
 
     pub fn lose(&mut self, error: &io::Error, ends: &mut VecDeque<(Flight, End)>) {
-        let was_used = self.client.is_greeted() && self.taken > self.client.tags().count();
+        let was_used = self.client.is_greeted() && (self.was_prepared || self.taken > self.client.tags().count());
         let unanswered = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
                 End::Broken(Fault::NoHttp2)

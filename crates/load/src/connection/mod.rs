@@ -13,7 +13,7 @@ use corewise_workload::source::{Order, Source};
 
 use self::http1::Http1;
 use self::http2::Http2;
-use crate::transport::{Fill, Transport};
+use crate::transport::{BULK_BYTES, Fill, Transport};
 
 /// Reads before the other connections get their turn, so that an endless body cannot hold up the loop.
 const READS_PER_TURN: usize = 16;
@@ -32,16 +32,23 @@ pub struct Flight {
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
-    Answered {
-        status: u16,
-        bytes: u64,
-    },
+    Answered(Response),
     /// The server closed a kept-alive connection as the request left, which is its right.
     Stale,
     /// The server says that it has not acted on the request.
     Unprocessed,
     Broken(Fault),
     TimedOut,
+}
+
+/// A whole response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Response {
+    pub status: u16,
+    pub bytes: u64,
+    pub grpc_status: Option<u16>,
+    /// Whether the server took all of the request's body.
+    pub is_uploaded: bool,
 }
 
 /// Where connections report: the parts of an answer to the source, and its end to the loop.
@@ -90,6 +97,22 @@ impl Connection {
         either!(&self.version, http => http.is_spent())
     }
 
+    /// Whether the TLS handshake is over, and with HTTP/2 the server's settings have come.
+    pub fn is_ready(&self) -> bool {
+        let is_http2 = matches!(self.version, Version::Two(_));
+        !self.transport.is_handshaking() && (!is_http2 || self.allowed_streams().is_some())
+    }
+
+    /// The server's limit on HTTP/2 streams, once it is known.
+    pub fn allowed_streams(&self) -> Option<usize> {
+        if let Version::Two(http) = &self.version { http.allowed_streams() } else { None }
+    }
+
+    /// Goes on with the handshakes of a connection that is opened ahead of its first request.
+    pub fn prepare(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        either!(&mut self.version, http => http.prepare(&mut self.transport, buffer))
+    }
+
     /// Takes a request, which leaves with the next [`Self::send`].
     #[inline]
     pub fn begin(&mut self, flight: Flight, request: &Request) {
@@ -99,8 +122,22 @@ impl Connection {
     /// Sends what the socket takes. Returns whether it may ever have more to send.
     #[inline]
     pub fn send(&mut self, desk: &mut Desk<impl Source>) -> bool {
-        let sent = either!(&mut self.version, http => http.send(&mut self.transport, &desk.source));
-        sent.inspect_err(|error| self.lose(error, desk)).is_ok_and(|more| more || self.transport.is_secure())
+        let sent = either!(&mut self.version, http => http.send(&mut self.transport, desk));
+        sent.inspect_err(|error| self.fail_to_send(error, desk)).is_ok_and(|more| more || self.transport.is_secure())
+    }
+
+    /// A server that refuses an upload answers and closes, and its response can still be read after a send has failed.
+    #[cold]
+    fn fail_to_send(&mut self, error: &io::Error, desk: &mut Desk<impl Source>) {
+        if fault(error) == Fault::Reset {
+            let buffer = &mut vec![0; BULK_BYTES];
+            let mut receive =
+                || either!(&mut self.version, http => http.receive(&mut self.transport, true, buffer, desk));
+            if let Some(end) = (0..READS_PER_TURN).find_map(|_| receive().err()) {
+                return self.lose(&end, desk);
+            }
+        }
+        self.lose(error, desk);
     }
 
     /// Goes on after an event. `closing` is whether the event says that the peer has closed or failed. Returns whether

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GeneratorHost, Interval, Latencies};
+use super::{GeneratorHost, Interval, Latencies, Requests};
 use crate::explain::Finding;
+use crate::failure::Failure;
 use crate::slo::Slo;
 use crate::trial::Load;
 use crate::units::{Share, Span};
@@ -35,6 +36,9 @@ pub struct Objective {
     /// The likeliest limit, by the telemetry of the trials near the capacity.
     #[serde(default)]
     pub finding: Option<Finding>,
+    /// In the trials up to the capacity and just beyond it, or in all of them if there is none.
+    #[serde(default)]
+    pub failures: Vec<Failure>,
 }
 
 /// The traffic that a capacity comes to, and how the nearest trial that passed fared.
@@ -42,9 +46,14 @@ pub struct Objective {
 pub struct AtCapacity {
     pub requests_per_second: f64,
     pub megabits_per_second: f64,
-    /// That trial's load, its latency by class, and each tier's use of its CPUs.
+    /// That trial's load, its requests and their latency by class, and each tier's use of its CPUs.
     pub load: Load,
+    #[serde(default)]
+    pub requests: BTreeMap<String, Requests>,
     pub latency_ms: BTreeMap<String, Latencies>,
+    /// See [`crate::measurement::Measurement::addresses`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, u64>,
     pub tier_cpu: BTreeMap<String, Option<Share>>,
     #[serde(default)]
     pub generators: Vec<GeneratorHost>,

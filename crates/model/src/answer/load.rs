@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::failure::Failure;
 use crate::measurement::{Fault, GeneratorUse, Measurement, TlsUse};
 use crate::slo::Slo;
 use crate::tally::Tally;
@@ -18,11 +19,19 @@ pub struct LoadConclusion {
     pub objectives: Vec<Judgement>,
     pub load: Load,
     pub duration: Span,
+    /// Whether a signal ended the load early, so that the figures cover only `duration`.
+    #[serde(default)]
+    pub partial: bool,
     #[serde(flatten)]
     pub all: Figures,
     pub classes: BTreeMap<String, Figures>,
     pub statuses: BTreeMap<String, u64>,
     pub faults: BTreeMap<Fault, u64>,
+    #[serde(default)]
+    pub failures: Vec<Failure>,
+    /// See [`Measurement::addresses`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, u64>,
     pub retries: u64,
     pub connections_opened: u64,
     #[serde(default)]
@@ -89,14 +98,19 @@ impl From<&corewise_stats::Histogram> for Latencies {
 
 impl From<&Tally> for Figures {
     fn from(tally: &Tally) -> Self {
-        let requests = Requests {
+        Self { requests: tally.into(), latency_ms: (&tally.latency()).into() }
+    }
+}
+
+impl From<&Tally> for Requests {
+    fn from(tally: &Tally) -> Self {
+        Self {
             scheduled: tally.scheduled(),
             ok: tally.ok.count(),
             failed: tally.failed,
             timed_out: tally.timed_out.count(),
             unsent: tally.unsent,
-        };
-        Self { requests, latency_ms: (&tally.latency()).into() }
+        }
     }
 }
 
@@ -104,10 +118,7 @@ impl LoadConclusion {
     pub fn new(spec: &TrialSpec, measured: &Measurement, slos: &[Slo]) -> Self {
         let judge = |slo: &Slo| Judgement {
             slo: slo.clone(),
-            verdict: match measured.verdict(slo) {
-                Verdict::Pass if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
-                verdict => verdict,
-            },
+            verdict: spec.verdict(measured, slo),
             broken: measured.broken(slo).iter().map(ToString::to_string).collect(),
         };
         let objectives: Vec<_> = slos.iter().map(judge).collect();
@@ -118,10 +129,13 @@ impl LoadConclusion {
             objectives,
             load: spec.load,
             duration: measured.duration,
+            partial: measured.interrupted,
             all: (&measured.observed(None)).into(),
             classes: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
             statuses: measured.statuses.iter().map(|(status, &count)| (status.to_string(), count)).collect(),
             faults: measured.faults.clone(),
+            failures: measured.failures.clone(),
+            addresses: measured.addresses.clone(),
             retries: measured.retries,
             connections_opened: measured.connections_opened,
             tls: measured.tls.clone(),

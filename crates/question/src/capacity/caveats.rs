@@ -10,6 +10,7 @@ use corewise_model::units::{Share, Span};
 use corewise_model::verdict::Verdict;
 
 use super::conclusion::PERSISTENT;
+use super::errors;
 use super::evidence::{Evidence, Observation, Observations};
 use super::nearby::near;
 use super::schedule::Schedule;
@@ -62,7 +63,9 @@ fn about(capacity: &Capacity, evidence: &Evidence, schedule: &Schedule) -> Vec<C
         let measured = near.iter().filter_map(|seen| seen.trial.measurement());
         too_few_samples(clause, measured.map(|measured| measured.observed(clause.class.as_deref()).scheduled()).sum())
     };
-    let doubts = [evidence.slo.clauses.iter().find_map(pooled), wide(capacity, schedule)];
+    let errors::Pooled { share, failures } = errors::pooled(capacity.interval.level(), evidence);
+    let failed = failures.into_iter().next().map(|first| Doubt::RequestsFailed { share, first });
+    let doubts = [failed, evidence.slo.clauses.iter().find_map(pooled), wide(capacity, schedule)];
     caveats.extend(doubts.into_iter().flatten().map(Caveat::from));
     caveats
 }

@@ -1,19 +1,20 @@
 //! The answer that a history supports: each capacity and what limited it, or why there is none.
 
 use corewise_model::answer::{
-    Answer, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode,
+    Answer, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode, Unit,
 };
+use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Test};
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::{Share, Span, readable_time};
-use corewise_model::verdict::Verdict;
+use corewise_model::verdict::{SATURATED, Verdict};
 
 use super::evidence::{Evidence, Observation, Observations};
 use super::nearby::{NEAR, figures_at, near, share_at};
 use super::opening::first_guess;
 use super::schedule::Schedule;
-use super::{CapacityQuestion, Level, bounds, caveats, search};
+use super::{CapacityQuestion, Level, bounds, caveats, errors, search};
 use crate::{Question, diagnosis, probe};
 
 /// So many invalid or failed trials above every pass are not chance.
@@ -44,12 +45,16 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
 
 fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
     let capacity = capacity(evidence, schedule);
-    let level = capacity.map(|capacity| capacity.interval.level()).filter(|&level| level > 0.0);
+    let level = capacity.map(|capacity| capacity.interval.level());
     let bounded = capacity.is_none_or(|capacity| capacity.interval.high.is_some());
     // Errors miss every percentile too, but where they break even the lightest load they are the cause.
     let lightest = evidence.lightest(Verdict::Fail).filter(|_| capacity.is_none());
     let broken = lightest.and_then(|seen| seen.trial.measurement()).map(|measured| measured.broken(evidence.slo));
     let erring = broken.into_iter().flatten().find(|clause| matches!(clause.test, Test::Errors(_)));
+    let erring = errors::at_any_load(evidence).map(|(clause, _)| clause).or(erring);
+    let beyond = capacity.map_or(f64::INFINITY, |capacity| NEAR * capacity.interval.level());
+    // The lightest failed trial is the one that ended the search, however far above the capacity it is.
+    let beyond = evidence.above_passes(Verdict::Fail).reduce(f64::min).map_or(beyond, |failed| failed.max(beyond));
     Objective {
         slo: evidence.slo.clone(),
         capacity,
@@ -57,14 +62,37 @@ fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
         server_cpu: level.and_then(|level| share_at(level, evidence, Measurement::server_cpu)),
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
         at_capacity: level.and_then(|level| figures_at(level, evidence)),
-        finding: level.and_then(|level| {
-            diagnosis::top_finding(&near(level, evidence).iter().map(|seen| seen.trial).collect::<Vec<_>>(), capacity)
+        // A result names one limit.
+        finding: level.and_then(|level| finding_at(level, evidence, capacity)).filter(|finding| {
+            match capacity.map(|capacity| capacity.limited_by) {
+                Some(LimitedBy::Server) => true,
+                Some(LimitedBy::Generator) => finding.code == Code::Generator,
+                Some(LimitedBy::MaxRate) | None => false,
+            }
         }),
+        failures: errors::pooled(beyond, evidence).failures,
     }
+}
+
+fn finding_at(level: Level, evidence: &Evidence, capacity: Option<Capacity>) -> Option<Finding> {
+    diagnosis::top_finding(&near(level, evidence).iter().map(|seen| seen.trial).collect::<Vec<_>>(), capacity)
+}
+
+/// Whether the server has nothing left at a load that passed: its CPUs were full there, and a closed loop, which no lag
+/// of the generator spoils, filled them too and got little more. An open loop alone fills them early, with wake-ups.
+fn is_exhausted(passed: Level, evidence: &Evidence, schedule: &Schedule) -> bool {
+    let is_full = |trial: &Trial| trial.utilisation().is_some_and(|share| share > SATURATED);
+    let is_closed = |trial: &&Trial| trial.spec.purpose == Purpose::Saturate && !trial.spec.load.is_paced();
+    schedule.history.iter().find(is_closed).is_some_and(is_full)
+        && first_guess(schedule) < NEAR * NEAR * passed
+        && finding_at(passed, evidence, None).is_some_and(|finding| finding.code != Code::Generator)
 }
 
 fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
     let (passed, (_, crossing)) = (evidence.highest_pass()?, evidence.limit?);
+    if errors::at_any_load(evidence).is_some() {
+        return None;
+    }
     let failed = evidence.with(Verdict::Fail).next().is_some();
     // Short trials pass between stalls even where no load can pass for long.
     let negligible = if evidence.stalls_dominate() { first_guess(schedule) / 4.0 } else { search::lightest(schedule) };
@@ -96,12 +124,18 @@ fn capacity(evidence: &Evidence, schedule: &Schedule) -> Option<Capacity> {
     } else if out_of_reach {
         let confirmed = evidence.with(Verdict::Pass).filter(|seen| seen.trial.spec.purpose == Purpose::Confirm);
         let held = confirmed.map(|seen| seen.level).filter(|&level| level * NEAR > passed).reduce(f64::max);
-        (at_least(held.unwrap_or(passed)), LimitedBy::Generator)
+        let limit = if is_exhausted(passed, evidence, schedule) { LimitedBy::Server } else { LimitedBy::Generator };
+        (at_least(held.unwrap_or(passed)), limit)
     } else {
         // The budget ran out first, or the run was cut short.
         (at_least(evidence.with(Verdict::Pass).map(proved).fold(0.0, f64::max)), LimitedBy::Server)
     };
-    Some(Capacity::new(interval, schedule.question.scale.unit, limited_by))
+    let unit = schedule.question.scale.unit;
+    // One user forms no queue that a short trial could miss.
+    let is_one_proved = unit == Unit::Users && clean.is_some() && interval.estimate.is_none();
+    let interval = Interval { low: interval.low.max(f64::from(is_one_proved)), ..interval };
+    // A lower bound of nothing says nothing.
+    Some(Capacity::new(interval, unit, limited_by)).filter(|capacity| capacity.interval.level() > 0.0)
 }
 
 /// A run that is cut short may have tried that rate, and still be far from having proved it.
@@ -115,9 +149,18 @@ fn stopped_at_max_rate(proved: Level, evidence: &Evidence, &Schedule { question,
 /// Why an objective has no capacity.
 fn unmet(evidence: &Evidence) -> Problem {
     let slo = evidence.slo;
+    if let Some((clause, share)) = errors::at_any_load(evidence) {
+        let class = clause.class.as_ref().map_or(String::new(), |class| format!(" of class {class}"));
+        let cause = format!("{share} of the requests{class} failed, under light loads as under heavy ones");
+        return ProblemCode::NoLoadMeetsSlo.because(format!("no load meets {slo}: {cause}"));
+    }
     let Some(lightest) = evidence.lightest(Verdict::Fail) else {
-        return ProblemCode::GeneratorLimit
-            .because(format!("the generator's own lag or limits decided every trial of {slo}"));
+        return ProblemCode::GeneratorLimit.because(match evidence.highest_pass() {
+            Some(_) => {
+                "the trials were too short for this server to answer in them; give it a larger --budget".to_owned()
+            }
+            None => format!("the generator's own lag or limits decided every trial of {slo}"),
+        });
     };
     let observed = lightest.trial.measurement().map_or("the server crashed".to_owned(), |measured| {
         let broken: Vec<_> = measured.broken(slo).into_iter().map(|clause| observed(clause, measured)).collect();

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use corewise_model::answer::Unit;
+use corewise_model::course;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
 use corewise_model::trial::{Load, Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
 use super::{CapacityQuestion, Level, bounds, fit, standing};
-use crate::course;
 
 /// A stall is a one-off if it is this many times as long as any other.
 const ONE_OFF: u32 = 3;
@@ -49,7 +48,7 @@ impl<'a> Observations<'a> {
         let one_off = stalls
             .pop()
             .filter(|&(longest, _)| longest > ONE_OFF * stalls.last().map_or(UNNOTICED, |next| next.0.max(UNNOTICED)));
-        let failed = |index: usize| slos.iter().any(|slo| kept[index].verdict(slo) == Verdict::Fail);
+        let failed = |index: usize| slos.iter().any(|slo| kept[index].trial.verdict(slo) == Verdict::Fail);
         let set_aside = one_off.filter(|&(_, index)| failed(index)).map(|(_, index)| kept.remove(index));
         Self { kept, set_aside }
     }
@@ -58,11 +57,10 @@ impl<'a> Observations<'a> {
 impl<'a> Observation<'a> {
     fn of(trial: &'a Trial, question: &CapacityQuestion) -> Option<Self> {
         // The server is still cold in the first burst.
-        let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose != Purpose::Saturate)?;
+        let (level, _) = trial.spec.load.level().filter(|_| trial.spec.purpose != Purpose::Saturate)?;
         let (queue_grew, stalls) = match &trial.outcome {
             Outcome::Measured(measured) if measured.scheduled() == 0 => return None,
-            // Users who wait send nothing, so their queue has an end.
-            Outcome::Measured(measured) if unit != Unit::Users && course::queue_grew(measured) => (true, Vec::new()),
+            Outcome::Measured(measured) if trial.spec.queue_grew(measured) => (true, Vec::new()),
             Outcome::Measured(measured) => (false, course::stalls(measured)),
             Outcome::Crashed(_) => (false, Vec::new()),
             Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
@@ -73,13 +71,6 @@ impl<'a> Observation<'a> {
 
     pub fn seconds(&self) -> f64 {
         self.trial.spec.duration.as_secs_f64()
-    }
-
-    fn verdict(&self, slo: &Slo) -> Verdict {
-        match self.trial.verdict(slo) {
-            Verdict::Pass if self.queue_grew => Verdict::Fail,
-            verdict => verdict,
-        }
     }
 
     /// The clause's burden, between the excused and the observed one, at the load that really arrived. An invalid trial
@@ -114,7 +105,7 @@ pub struct Evidence<'a> {
 
 impl<'a> Evidence<'a> {
     pub fn new(slo: &'a Slo, observations: &'a Observations) -> Self {
-        let judged = observations.kept.iter().map(|seen| (seen, seen.verdict(slo))).collect();
+        let judged = observations.kept.iter().map(|seen| (seen, seen.trial.verdict(slo))).collect();
         let mut evidence = Self { slo, judged, limit: None };
         let found = evidence.by_standing_queue().or_else(|| evidence.tightest());
         evidence.limit = found.map(|(clause, crossing)| (clause, bounds::corrected(crossing, clause, &evidence)));

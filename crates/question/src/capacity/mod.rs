@@ -3,6 +3,7 @@
 mod bounds;
 mod caveats;
 mod conclusion;
+mod errors;
 mod evidence;
 mod fit;
 mod nearby;

@@ -38,6 +38,8 @@ pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
         requests_per_second,
         megabits_per_second: requests_per_second * bits_each / 1e6,
         load,
+        requests: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
+        addresses: measured.addresses.clone(),
         latency_ms: measured
             .classes
             .iter()

@@ -1,5 +1,8 @@
 //! The trials before the search: a probe, a burst that warms the server and sizes it up, and a light load.
 
+use std::time::Duration;
+
+use corewise_model::course;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Goal, Slo, Statistic};
 use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
@@ -7,13 +10,19 @@ use corewise_model::units::Count;
 
 use super::schedule::Schedule;
 use super::{CapacityQuestion, Level};
-use crate::{course, probe};
+use crate::probe;
 
 /// The closed loop has as many connections as a server that takes one request at a time clears in this many seconds.
 const BACKLOG: f64 = 0.5;
 /// Seconds. A probe ends with its last answer, and a slow class must not leave those after it untried.
 const PROBE_WINDOW: f64 = 30.0;
 const LIGHT_ATTEMPTS: usize = 3;
+/// A load that was not light is divided by this for the next attempt.
+const LIGHTER: f64 = 3.0;
+/// A load is not light if its median is over so many times the probe's latency or the saturating burst's median, plus
+/// the time that an idle machine may take to wake.
+const QUEUEING: u32 = 2;
+const WAKING: Duration = Duration::from_millis(2);
 
 /// These run whatever the budget, since without them there is no answer at all.
 pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
@@ -31,8 +40,9 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
             }
         };
         Some(schedule.spec(Purpose::Saturate, load, schedule.brief().max(schedule.ordinary().min(10.0 * latency))))
-    } else if light(history).is_none() {
-        let guess = first_guess(&schedule);
+    } else if !is_light_done(history) {
+        let too_heavy = trials_for(Purpose::Light, history).filter(|trial| !is_light(trial, history)).count();
+        let guess = first_guess(&schedule) / LIGHTER.powi(too_heavy as i32);
         // A slow server needs longer, and a little more load, to yield a few dozen answers.
         let seconds = (300.0 * question.period() / guess).min(2.0 * schedule.ordinary()).max(schedule.ordinary() / 2.0);
         let level = (30.0 * question.period() / seconds).min(0.3 * guess).max(0.1 * guess);
@@ -50,21 +60,36 @@ pub fn first_guess(schedule: &Schedule) -> Level {
     (requests / schedule.question.scale.requests_per_level).min(schedule.question.highest_level())
 }
 
-/// Makes relative limits absolute. A class that the light load happened not to draw goes by the probe.
+/// Makes relative limits absolute. The probe stands in where no trial was light, and for a class that it did not draw.
 pub fn resolve(goal: &Goal, history: &[Trial]) -> Option<Slo> {
     goal.resolve(|class, statistic: Statistic| {
-        let sources = [light(history)?.measurement(), history.iter().find_map(Trial::measurement)];
-        sources.into_iter().flatten().find_map(|measured| statistic.of(&measured.excused(class)))
+        let light = is_light_done(history).then(|| light_attempts(history).last())?;
+        let mut sources = light.into_iter().chain(history.iter().find_map(Trial::measurement));
+        sources.find_map(|measured| statistic.of(&measured.excused(class)))
     })
 }
 
-/// The light trial that counts. One with a stall would loosen every relative limit, so it is tried again.
-fn light(history: &[Trial]) -> Option<&Trial> {
-    let calm = |measured: &Measurement| course::stalls(measured).is_empty();
-    let mut attempts = trials_for(Purpose::Light, history).zip(1..);
-    attempts
-        .find(|&(trial, attempt)| attempt == LIGHT_ATTEMPTS || trial.measurement().is_some_and(calm))
-        .map(|found| found.0)
+/// A trial with a stall would loosen every relative limit, so it is tried again too.
+fn is_light_done(history: &[Trial]) -> bool {
+    trials_for(Purpose::Light, history).count() >= LIGHT_ATTEMPTS
+        || light_attempts(history).any(|measured| course::stalls(measured).is_empty())
+}
+
+/// The attempts at a light load that really were light.
+fn light_attempts(history: &[Trial]) -> impl Iterator<Item = &Measurement> {
+    trials_for(Purpose::Light, history).filter(|trial| is_light(trial, history)).filter_map(Trial::measurement)
+}
+
+/// Whether the generator delivered the load, and the server answered about as fast as it has been seen to.
+fn is_light(trial: &Trial, history: &[Trial]) -> bool {
+    let Some(measured) = trial.measurement() else { return false };
+    let first = |purpose, share| trials_for(purpose, history).next()?.measurement()?.observed(None).ok.quantile(share);
+    let usual = first(Purpose::Probe, 1.0).max(first(Purpose::Saturate, 0.5)).unwrap_or_default();
+    let all = measured.observed(None);
+    !measured.fell_behind()
+        && !trial.spec.queue_grew(measured)
+        && all.timed_out.count() + all.unsent == 0
+        && all.ok.quantile(0.5).is_none_or(|median| median <= QUEUEING * usual + WAKING)
 }
 
 fn trials_for(purpose: Purpose, history: &[Trial]) -> impl Iterator<Item = &Trial> {

@@ -15,7 +15,6 @@ use rand::RngExt;
 
 use super::rig::{Rig, throughput};
 use super::script::{Script, Stop};
-use crate::course;
 
 /// A strain counts as no further from 1 than this factor, so a cliff is put in the middle of its step.
 const MOST_STRAIN: f64 = 30.0;
@@ -164,7 +163,7 @@ impl Rung {
         (place, level): (i32, f64),
     ) -> Result<Self, Stop> {
         let index = rig.paced(script, deployment, purpose, level)?;
-        let verdict = judge(&script.trials()[index], &rig.slo);
+        let verdict = script.trials()[index].verdict(&rig.slo);
         let level = script.trials()[index].spec.load.level().map_or(level, |(level, _)| level);
         Ok(Self { place, level, index, verdict })
     }
@@ -177,15 +176,6 @@ impl Rung {
 
 fn is_spent(measured: &Measurement) -> bool {
     measured.generator_busy().is_some_and(|busy| busy > SATURATED)
-}
-
-/// A queue that grows breaks every objective in the end, but that of users who wait has an end.
-fn judge(trial: &Trial, slo: &Slo) -> Verdict {
-    let is_open = !matches!(trial.spec.load, Load::Users(_));
-    match trial.verdict(slo) {
-        Verdict::Pass if is_open && trial.measurement().is_some_and(course::queue_grew) => Verdict::Fail,
-        verdict => verdict,
-    }
 }
 
 /// Where the objective breaks between a pass and a failure.

@@ -99,6 +99,10 @@ impl Question for ReplayQuestion {
             let LoadConclusion { verdict, objectives, .. } = *figures;
             *figures = LoadConclusion { verdict, objectives, ..LoadConclusion::new(&worst.spec, all, &self.slos) };
         }
+        figures.partial |= self.next(history).is_some();
+        if figures.partial {
+            answer.error = Some(ProblemCode::Interrupted.because("interrupted"));
+        }
         let seen: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::Seen::from).collect();
         let (warmup, unsettled) =
             (!seen.is_empty() && all.is_some()).then(|| warm_up::judge(&seen, &self.warm_up)).unzip();

@@ -23,14 +23,14 @@ pub fn joined(windows: &[Trial]) -> Option<Measurement> {
     })
 }
 
-/// None unless every window was measured.
+/// None unless every window was measured to its end.
 pub fn extrapolate(question: &ReplayQuestion, trials: &[Trial]) -> Option<Extrapolation> {
     let sent = question.windows.iter().filter(|window| window.requests > 0);
     let (mut windows, mut latencies, mut rate) = (Vec::new(), Vec::new(), Rates { offered: 0.0, achieved: 0.0 });
     let (mut requests, mut errors) = (0.0, 0.0);
     for (index, window) in sent.enumerate() {
         let trial = trials.get(index)?;
-        let measured = trial.measurement()?;
+        let measured = trial.measurement().filter(|measured| !measured.interrupted)?;
         let LoadConclusion { verdict, rate: own, all, .. } = LoadConclusion::new(&trial.spec, measured, &question.slos);
         windows.push(WindowFigures {
             start: window.start,

@@ -77,7 +77,7 @@ impl ScaleQuestion {
         let sizes = || legs.chunk_by(|_, next| is_further_die(next.deployment)).filter_map(<[_]>::split_first);
         let mut points: Vec<_> = sizes().map(|(first, further)| self.point(first, further, index)).collect();
         // "At least 0" is what a search knows before it has begun.
-        let known = |point: &Point| point.capacity.map(|capacity| capacity.interval).filter(|it| it.level() > 0.0);
+        let known = |point: &Point| point.capacity.map(|capacity| capacity.interval);
         if let Some((base, base_size)) = points.first().and_then(|first| Some((known(first)?, first.size))) {
             for point in &mut points {
                 let ideal = point.size / base_size;

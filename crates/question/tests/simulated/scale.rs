@@ -202,15 +202,15 @@ fn one_quota_leaves_the_sizes_in_cores_and_is_what_cpu_use_is_a_share_of() {
 }
 
 #[test]
-fn a_capacity_of_at_least_nothing_has_no_speedup() {
+fn a_point_that_proves_no_load_has_no_capacity_and_no_speedup() {
     let mut empty = 0;
     for seed in 0..5 {
         let mut question = question("mean<2s", &[1, 2], seed);
         question.search.budget = Span::from_secs(2.0);
         let answer = ask(&question, &mut machine(|cores| 4.0 * cores, seed), Vec::new()).unwrap();
         let Some(Conclusion::Scale(found)) = &answer.conclusion else { continue };
-        for point in found.points.iter().filter(|point| point.capacity.is_some_and(|it| it.interval.level() == 0.0)) {
-            assert_eq!((point.speedup, point.efficiency), (None, None));
+        for point in found.points.iter().filter(|point| point.capacity.is_none_or(|it| it.interval.level() == 0.0)) {
+            assert_eq!((point.capacity, point.speedup, point.efficiency), (None, None, None));
             empty += 1;
         }
     }

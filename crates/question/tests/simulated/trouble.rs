@@ -1,12 +1,17 @@
 //! The capacity question when things go wrong, and with histories that it did not choose.
 
-use corewise_model::answer::{Answer, LimitedBy, ProblemCode};
+use corewise_model::answer::{Answer, LimitedBy, Problem, ProblemCode, Unit};
+use corewise_model::failure::Failure;
 use corewise_model::measurement::Fault;
-use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::slo::Test;
+use corewise_model::trial::{Load, Outcome, Purpose, Scale, Trial, TrialSpec};
 use corewise_model::units::{Rate, Span};
-use corewise_question::{CapacityQuestion, Question, ask};
+use corewise_model::verdict::Verdict;
+use corewise_question::{CapacityQuestion, Lab, Question, ask};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
 
-use crate::lab::{Generator, SimulatedLab, failed_with, mishap};
+use crate::lab::{Generator, SimulatedLab, THINK, failed_with, mishap};
 use crate::server::{Pauses, Server};
 use crate::{capacity, conclusion, has_doubt, question};
 
@@ -181,5 +186,65 @@ fn short_trials_prove_no_rate_that_the_server_never_delivered() {
         let mut lab = SimulatedLab::new(Server::steady(100.0), Generator::PERFECT, seed);
         let found = capacity(&ask(&question, &mut lab, Vec::new()).unwrap());
         assert!(found.interval.low < 101.0, "seed {seed}: {found:?}");
+    }
+}
+
+/// A server that answers at once, and fails this share of its requests at random, whatever the load.
+struct Flaky(SimulatedLab, f64);
+
+impl Lab for Flaky {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let (mut trial, mut random) = (self.0.run(spec)?, Pcg64Mcg::seed_from_u64(spec.seed));
+        if let (Outcome::Measured(measured), true) = (&mut trial.outcome, spec.purpose != Purpose::Probe) {
+            let failed = (0..measured.scheduled()).filter(|_| random.random_bool(self.1)).count() as u64;
+            let class = &mut measured.classes[0];
+            (class.observed.failed, class.excused.failed) = (failed, failed);
+            let (class, example) = (class.name.clone(), "GET /".to_owned());
+            let failure = Failure { class, cause: Fault::Status, status: Some(500), count: failed, example };
+            measured.failures.extend((failed > 0).then_some(failure));
+        }
+        Ok(trial)
+    }
+}
+
+#[test]
+fn errors_at_any_load_lead_the_result_and_no_capacity_is_at_least_zero() {
+    let users = Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_secs(THINK) };
+    for (seed, scale) in (0..40).zip([users, Scale::REQUESTS].into_iter().cycle()) {
+        let question = CapacityQuestion { scale, budget: Span::from_secs(200.0), ..question("p95<3s", seed) };
+        let mut lab = Flaky(SimulatedLab::new(Server::steady(8.0), Generator::PERFECT, seed), 0.08);
+        let answer = ask(&question, &mut lab, Vec::new()).unwrap();
+        let objective = &conclusion(&answer).objectives[0];
+        assert_eq!(objective.failures[0].status, Some(500), "{seed}");
+        assert!(objective.capacity.is_none_or(|capacity| capacity.interval.level() > 0.0), "{seed}");
+        assert_eq!(objective.capacity.is_none(), answer.error.is_some(), "{seed}");
+    }
+}
+
+#[test]
+fn a_trial_whose_queue_grew_has_failed_wherever_it_is_shown() {
+    let spec = |purpose| TrialSpec::new(purpose, Load::Rate(Rate(2400.0)), Span::default(), Span::from_secs(3.0), 1);
+    let verdict = |purpose| lab().run(&spec(purpose)).unwrap().verdict(&"mean<4s".parse().unwrap());
+    assert_eq!([Purpose::Search, Purpose::Given].map(verdict), [Verdict::Fail, Verdict::Pass]);
+}
+
+/// The first so many light trials meet a server that is ten times too slow for them.
+struct Swamped(SimulatedLab, usize);
+
+impl Lab for Swamped {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let is_swamped = spec.purpose == Purpose::Light && self.1 > 0;
+        self.1 -= usize::from(is_swamped);
+        self.0.server.rate = if is_swamped { spec.load.level().unwrap().0 / 10.0 } else { 2000.0 };
+        self.0.run(spec)
+    }
+}
+
+#[test]
+fn a_relative_limit_never_comes_from_a_trial_that_was_not_light() {
+    for swamped in [1, 3] {
+        let answer = ask(&question("mean<5x", 1), &mut Swamped(lab(), swamped), Vec::new()).unwrap();
+        let Test::Latency(_, limit) = conclusion(&answer).objectives[0].slo.clauses[0].test else { panic!() };
+        assert!(limit < Span::from_millis(15), "{limit}");
     }
 }

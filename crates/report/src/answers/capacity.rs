@@ -1,10 +1,10 @@
 //! The answer of `capacity` in words.
 
-use corewise_model::answer::{AtCapacity, Capacity, Objective, ProblemCode, Unit};
+use corewise_model::answer::{AtCapacity, Capacity, LimitedBy, Objective, ProblemCode, Unit};
 use corewise_model::units::{readable_number, rounded};
 use corewise_model::verdict::Verdict;
 
-use crate::summary::{Summary, by_tier, clauses, cpu_use, labelled, table};
+use crate::summary::{Summary, addresses, by_tier, clauses, counted_table, cpu_use, failures, labelled};
 use crate::trial::short_load;
 use crate::{opening, rounding};
 
@@ -12,21 +12,25 @@ pub fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summ
     let clause = objective.limiting_clause.as_deref();
     // A capacity is also missing where the search was cut short or had no valid trial.
     let unmet = problem.map_or(clause.is_some(), |problem| problem == ProblemCode::NoLoadMeetsSlo);
-    let mut facts = vec![("SLO", clauses(&objective.slo))];
+    let mut facts = failures(&objective.failures);
+    facts.push(("SLO", clauses(&objective.slo)));
     let (tone, headline, aside, explanation) = match &objective.capacity {
         Some(capacity) => {
             let at = objective.at_capacity.as_ref();
             facts.extend(at.map(|at| ("Traffic", traffic(at, capacity.unit))));
+            facts.extend(at.filter(|at| !at.addresses.is_empty()).map(|at| addresses(&at.addresses)));
             facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
             facts
                 .extend(at.and_then(|at| Some(("CPU by tier", format!("{}, at {}", by_tier(&at.tier_cpu)?, at.load)))));
             let (value, interval) = rounding::capacity(capacity);
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
             let subject = if capacity.unit == Unit::Speed { "This stack carries" } else { "The capacity is" };
-            let explanation = match clause.filter(|_| tone == Verdict::Pass && objective.finding.is_some()) {
-                // The finding names the limit, which may be other work and not the server.
-                Some(clause) => format!("As the load rises, {clause} breaks first."),
-                None => limit(Some(capacity), clause),
+            // A finding names the limit, which may be other work and not the server.
+            let is_named = objective.finding.is_some() && capacity.limited_by == LimitedBy::Server;
+            let explanation = match (is_named, clause.filter(|_| tone == Verdict::Pass)) {
+                (true, Some(clause)) => format!("As the load rises, {clause} breaks first."),
+                (true, None) => "The trials set no upper bound.".to_owned(),
+                (false, _) => limit(Some(capacity), clause),
             };
             (tone, format!("{subject} {value}"), interval, Some(explanation))
         }
@@ -36,8 +40,9 @@ pub fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summ
         None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, None),
     };
     let by_class = objective.at_capacity.iter().find(|at| at.latency_ms.len() > 1).map(|at| {
-        let classes = at.latency_ms.iter().map(|(name, latencies)| (name.as_str(), *latencies));
-        table(&format!("At {}", short_load(at.load)), classes)
+        let classes =
+            at.latency_ms.iter().map(|(name, latencies)| (name.as_str(), *latencies, at.requests.get(name).copied()));
+        counted_table(&format!("At {}", short_load(at.load)), classes)
     });
     facts
         .extend(objective.finding.iter().flat_map(|top| [("Limit", top.message.clone()), ("Try", top.remedy.clone())]));

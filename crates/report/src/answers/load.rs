@@ -6,7 +6,7 @@ use corewise_model::trial::Load;
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 
-use crate::summary::{Summary, by_tier, clauses, count, cpu_use, labelled, list, table};
+use crate::summary::{Summary, addresses, by_tier, clauses, count, counted_table, cpu_use, failures, labelled, list};
 
 pub fn of_load(found: &LoadConclusion) -> Summary {
     let broken = list(found.objectives.iter().flat_map(|objective| &objective.broken));
@@ -30,12 +30,16 @@ pub fn of_load(found: &LoadConclusion) -> Summary {
             ("Invalid: the load generator did not keep up", Some(explanation))
         }
     };
+    let (tone, headline) = match found.partial {
+        true => (Verdict::Invalid, format!("Interrupted, with partial figures. {headline} so far")),
+        false => (found.verdict, headline.to_owned()),
+    };
     Summary {
         aside: Some(format!("{} for {}", found.load, readable_time(*found.duration))),
         explanation,
         facts: labelled(load_facts(found)),
         table: latency_table(found),
-        ..Summary::new(found.verdict, headline)
+        ..Summary::new(tone, headline)
     }
 }
 
@@ -51,6 +55,8 @@ fn load_facts(found: &LoadConclusion) -> Vec<(&'static str, String)> {
         _ => String::new(),
     };
     let [achieved, megabits] = [found.rate.achieved, found.megabits_per_second].map(readable_number);
+    // A stored result may have the causes without the classes.
+    let faults = found.faults.iter().filter(|_| found.failures.is_empty());
     let figures = [
         ("Rate", format!("{achieved} requests/s achieved{offered}, {megabits} Mb/s")),
         ("Requests", account(found.all.requests)),
@@ -65,12 +71,15 @@ fn load_facts(found: &LoadConclusion) -> Vec<(&'static str, String)> {
             ),
         ),
         ("Statuses", list(found.statuses.iter().map(|(status, &times)| format!("{status} ({})", count(times))))),
-        ("Faults", list(found.faults.iter().map(|(fault, &times)| format!("{fault} ({})", count(times))))),
+        ("Faults", list(faults.map(|(fault, &times)| format!("{fault} ({})", count(times))))),
+        addresses(&found.addresses),
         ("Connections", counted([(found.connections_opened, "opened")])),
         ("TLS", found.tls.as_ref().and_then(tls).unwrap_or_default()),
         ("Retries", counted([(found.retries, "after the server closed a connection")])),
     ];
-    let facts = objectives
+    let facts = failures(&found.failures)
+        .into_iter()
+        .chain(objectives)
         .chain(figures)
         .chain(cpu_use(found.server_cpu, found.generator_cpu))
         .chain(by_tier(&found.tier_cpu).map(|tiers| ("CPU by tier", tiers)));
@@ -94,9 +103,9 @@ fn account(Requests { scheduled, ok, failed, timed_out, unsent }: Requests) -> S
 
 fn latency_table(found: &LoadConclusion) -> Vec<Vec<String>> {
     let classes = found.classes.iter().filter(|_| found.classes.len() > 1);
-    let classes = classes.map(|(name, figures)| (name.as_str(), figures.latency_ms));
-    let named = [("Latency", found.all.latency_ms)].into_iter().chain(classes).chain([("Generator lag", found.lag_ms)]);
-    table("", named)
+    let classes = classes.map(|(name, figures)| (name.as_str(), figures.latency_ms, Some(figures.requests)));
+    let all = ("Latency", found.all.latency_ms, Some(found.all.requests).filter(|_| found.classes.len() > 1));
+    counted_table("", [all].into_iter().chain(classes).chain([("Generator lag", found.lag_ms, None)]))
 }
 
 /// The counts that are not zero, each before its word.

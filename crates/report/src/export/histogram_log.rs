@@ -39,15 +39,16 @@ fn write_trial(out: &mut impl Write, number: usize, trial: &Trial, ended: f64) -
     let (ok, timed_out, failed, unsent) = (all.ok.count(), all.timed_out.count(), all.failed, all.unsent);
     writeln!(out, "#Trial {number} ({about}): {ok} ok, {timed_out} timed out, {failed} failed, {unsent} unsent.")?;
 
-    let start = ended - length.min(trial.took.as_secs_f64());
+    let drain = measured.drain.as_ref().map_or(0.0, |drain| drain.length.as_secs_f64());
+    let start = ended - (length + drain).min(trial.took.as_secs_f64());
     write_interval(out, &format!("Tag=trial-{number},"), start, length, &all)?;
     for class in &measured.classes {
         let tag = format!("Tag=trial-{number}.{},", utf8_percent_encode(&class.name, NOT_IN_TAGS));
         write_interval(out, &tag, start, length, &class.observed)?;
     }
-    let width = length / measured.slices.len() as f64;
-    let mut slices = measured.sliced(None).into_iter().zip(0..);
-    slices.try_for_each(|(slice, index)| write_interval(out, "", start + f64::from(index) * width, width, &slice))
+    measured.timeline().iter().try_for_each(|(time, slice)| {
+        write_interval(out, "", start + time.start.as_secs_f64(), (time.end - time.start).as_secs_f64(), slice)
+    })
 }
 
 /// Nothing for a tally with no latency in it.

@@ -121,7 +121,7 @@ pub fn against_load(trials: &[Trial], subjects: &[Subject]) -> Section {
     }
     let mut note = "Each point is one trial at a fixed load.".to_owned();
     if subjects.iter().any(|subject| subject.limit.is_some()) {
-        note += " Its verdict covers the whole SLO, so a trial under the line can fail on errors or on another clause.";
+        note += " Its verdict covers the whole SLO, so a trial under the line can fail on errors, on another clause or on a growing queue.";
     }
     Section::new("Latency against load", note, charts)
 }

@@ -98,14 +98,14 @@ fn size(power: f64) -> String {
 
 /// With the first limit that the objectives set on all requests.
 pub fn over_time(measured: &Measurement, slos: &[Slo]) -> Option<Section> {
-    let (slices, length) = (measured.sliced(None), measured.duration.as_secs_f64());
-    let width = length / slices.len() as f64;
+    let slices = measured.timeline();
+    let (width, length) = (slices.first()?.0.end.as_secs_f64(), slices.last()?.0.end.as_secs_f64());
     let series = |(name, statistic, look): (String, Statistic, Look)| {
-        let points = slices.iter().zip(0..).map(|(slice, index)| {
-            let middle = (f64::from(index) + 0.5) * width;
+        let points = slices.iter().map(|(time, slice)| {
+            let [start, end] = [time.start, time.end].map(|moment| moment.as_secs_f64());
             let [all, errors] = [slice.scheduled(), slice.errors()].map(count);
-            let about = format!("At {}: {all} requests, {errors} not ok\n{name}", seconds(middle));
-            Some(point(middle, &about, statistic.of(slice)?))
+            let about = format!("{} to {}: {all} requests, {errors} not ok\n{name}", seconds(start), seconds(end));
+            Some(point(start.midpoint(end), &about, statistic.of(slice)?))
         });
         let points: Vec<_> = points.collect();
         let runs = points.split(Option::is_none).map(|run| run.iter().flatten().cloned().collect());
@@ -119,8 +119,11 @@ pub fn over_time(measured: &Measurement, slos: &[Slo]) -> Option<Section> {
     let limit = limit.map(|(_, limit, clause)| (limit.as_secs_f64(), clause.to_string()));
     let x = Axis::linear("Time into the trial (s)", [0.0, length], number);
     let chart = Chart::new("All requests".to_owned(), x, lines.into_iter().map(series).collect(), limit);
-    let note =
-        format!("Requests by when they ended, in slices of {}. A gap is a slice with no answer.", seconds(width));
+    let note = format!(
+        "Requests by when they ended, in slices of {}, and then those awaited after the trial. A gap is a slice with \
+         no answer.",
+        seconds(width)
+    );
     (chart.points() > 0).then(|| Section::new("Latency over time", note, vec![chart]))
 }
 

@@ -95,6 +95,7 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
         generator_cpu: Some(Share(0.12)),
         at_capacity: None,
         finding: None,
+        failures: Vec::new(),
     }
 }
 

@@ -16,7 +16,9 @@ use super::entry::{Entry, Expected};
 use super::in_order::{Cue, InOrder};
 use crate::Workload;
 use crate::cookies::{self, RequestUrl};
-use crate::request::{Origin, Request, end_with_body, is_idempotent, is_success, takes_body};
+use crate::request::{
+    FILLED_IN, Origin, Request, end_with_body, is_idempotent, is_success, method_and_path, takes_body,
+};
 use crate::schedule::{Part, Schedule};
 use crate::source::{Aftermath, Ending, Order, Source};
 
@@ -183,6 +185,17 @@ impl Source for Player {
 
     fn request(&self, order: &Order) -> &Request {
         &self.exchanges[order.ticket].request
+    }
+
+    fn describe(&self, order: &Order) -> String {
+        // Any part of a recorded path may be a token or a name, so only short words and file names are shown.
+        let is_word = |part: &str| {
+            part.len() <= 20 && part.bytes().all(|byte| byte.is_ascii_lowercase() || b"._-".contains(&byte))
+        };
+        let line = method_and_path(&self.request(order).bytes);
+        let (method, path) = line.split_once(' ').unwrap_or_default();
+        let parts: Vec<_> = path.split('/').map(|part| if is_word(part) { part } else { FILLED_IN }).collect();
+        format!("{method} {}", parts.join("/"))
     }
 
     fn reads_headers(&self) -> bool {

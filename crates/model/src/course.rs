@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use corewise_model::measurement::{Measurement, Slice};
 use corewise_stats::Histogram;
+
+use crate::measurement::{Measurement, Slice};
 
 /// Fewer requests show any trend by chance.
 const ENOUGH: u64 = 100;
@@ -12,7 +13,7 @@ const ENOUGH: u64 = 100;
 /// breaks every objective in the end, however generous.
 pub fn queue_grew(measured: &Measurement) -> bool {
     let Some([early, middle, late]) = typical_latencies(measured) else { return false };
-    let lag = measured.slices.iter().map(|slice| slice.lag.as_secs_f64()).fold(0.0, f64::max);
+    let lag = measured.slices_and_drain().map(|slice| slice.lag.as_secs_f64()).fold(0.0, f64::max);
     let chance = drift_by_chance(measured);
     measured.scheduled() >= ENOUGH
         && f64::min(middle - early, late - middle) > chance / 2.0
@@ -40,7 +41,7 @@ fn typical_latencies(measured: &Measurement) -> Option<[f64; 3]> {
         means.sort_by(f64::total_cmp);
         means.get(means.len() / 2).copied()
     };
-    let mut means: Vec<f64> = measured.slices.iter().filter_map(|slice| mean(measured, slice)).collect();
+    let mut means: Vec<f64> = measured.slices_and_drain().filter_map(|slice| mean(measured, slice)).collect();
     let third = means.len() / 3;
     let (early, rest) = means.split_at_mut(third);
     let (middle, late) = rest.split_at_mut(rest.len() - third);
@@ -54,7 +55,8 @@ pub fn stalls(measured: &Measurement) -> Vec<Duration> {
     let slice_length = measured.duration.as_secs_f64() / measured.slices.len() as f64;
     // The most that a queue grows within a slice: by chance, or under a quarter more load than the server can take.
     let queueing = f64::max(5.0 * (slice_length * rate).max(16.0).sqrt() / rate, slice_length / 4.0);
-    let ended: Vec<_> = measured.slices.iter().filter_map(|slice| Some((slice, longest(measured, slice)?))).collect();
+    let ended: Vec<_> =
+        measured.slices_and_drain().filter_map(|slice| Some((slice, longest(measured, slice)?))).collect();
     let calmest = ended.iter().map(|&(_, longest)| longest).min().unwrap_or_default();
     let stall = |(index, &(slice, longest)): (usize, &(&Slice, Duration))| {
         let (before, lag) = match index.checked_sub(1).map(|index| ended[index]) {

@@ -1,0 +1,35 @@
+//! A study's `max_rate` holds in the commands that apply a given load, too.
+
+use corewise_testkit::behaviour::instant;
+use corewise_testkit::server::Server;
+
+use crate::support::Desk;
+
+#[test]
+fn a_closed_loop_is_held_to_it_and_its_pauses_are_no_latency() {
+    let (desk, server) = (Desk::new(), Server::start(instant()).unwrap());
+    desk.write("study.toml", "format_version = 1\nmax_rate = 100");
+    let ran = desk.json(&format!("load {} --study study.toml -c 20 -d 500ms", server.url())).exits(0);
+    ran.within("latency_ms.p50", ..20.0).doubt("max_rate");
+    assert!((40..=51).contains(&server.requests()), "{}", server.requests());
+}
+
+#[test]
+fn a_load_above_it_is_refused_before_anything_is_sent() {
+    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    desk.write("study.toml", format!("format_version = 1\nurl = '{}'\nmax_rate = 100", server.url()));
+    let line = |second| format!("a - - [01/Mar/2026:10:00:{second:02} +0000] \"GET / HTTP/1.1\" 200 2\n");
+    desk.write("access.log", String::from_iter((0..60).map(line)));
+    let page = "[[visit.page]]\npath = '/'\nembedded = ['/a', '/b', '/c']\nthink = '1s'";
+    desk.write("visits.toml", format!("format_version = 1\n[[visit]]\n{page}"));
+    for command in [
+        "load -R 101",
+        "load --workload visits.toml -R 26",
+        "load --workload visits.toml --users 26",
+        "replay access.log -R 101",
+        "replay access.log --speed 200x",
+    ] {
+        desk.run(&format!("{command} --study study.toml")).exits(2).says("max_rate");
+    }
+    assert_eq!(server.requests(), 0);
+}

@@ -1,0 +1,98 @@
+//! The requests that were not ok, grouped by class and cause.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::readable_number;
+
+/// Why a request failed or was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Status,
+    Content,
+    Tls,
+    NoHttp2,
+    Refused,
+    Unreachable,
+    Reset,
+    Truncated,
+    Malformed,
+    HeadTooLarge,
+    NoConnection,
+    GeneratorBehind,
+    /// The response has a `grpc-status` other than 0.
+    GrpcStatus,
+    /// The server reported success, but did not take the whole request body.
+    UploadCutOff,
+    /// The server ended the connection with a GOAWAY that names an error.
+    Http2Error,
+    /// Only in a [`Failure`]: a measurement's `faults` leave timeouts to its tallies.
+    TimedOut,
+}
+
+impl Fault {
+    pub fn never_got_through(self) -> bool {
+        matches!(self, Self::Refused | Self::Unreachable | Self::Tls | Self::NoHttp2)
+    }
+}
+
+impl Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Status => "unexpected status",
+            Self::Content => "unexpected content",
+            Self::Tls => "TLS failed",
+            Self::NoHttp2 => "the server does not speak HTTP/2",
+            Self::Refused => "connection refused",
+            Self::Unreachable => "address unreachable",
+            Self::Reset => "connection closed without an answer",
+            Self::Truncated => "answer cut short",
+            Self::Malformed => "answer is not valid HTTP",
+            Self::HeadTooLarge => "response headers too large",
+            Self::NoConnection => "no connection free to send it on",
+            Self::GeneratorBehind => "generator too far behind to send it",
+            Self::GrpcStatus => "gRPC status",
+            Self::UploadCutOff => "upload cut off by the server",
+            Self::Http2Error => "HTTP/2 connection ended with an error",
+            Self::TimedOut => "timed out",
+        })
+    }
+}
+
+/// The requests of one class that went wrong in one way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub class: String,
+    pub cause: Fault,
+    /// The HTTP or gRPC status, where that is the cause.
+    pub status: Option<u16>,
+    pub count: u64,
+    /// The method and path of one of them, without its query or the values that were filled in.
+    pub example: String,
+}
+
+impl Failure {
+    /// One for each class and cause, the commonest first.
+    pub fn pooled(failures: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut all = Vec::from_iter(failures);
+        all.sort_by(|one, other| one.key().cmp(&other.key()));
+        all.dedup_by(|next, kept| (next.key() == kept.key()).then(|| kept.count += next.count).is_some());
+        all.sort_by_key(|failure| std::cmp::Reverse(failure.count));
+        all
+    }
+
+    fn key(&self) -> (&str, Fault, Option<u16>) {
+        (&self.class, self.cause, self.status)
+    }
+}
+
+impl Display for Failure {
+    /// `checkout: unexpected status 500 (12), such as POST /orders`.
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: {}", self.class, self.cause)?;
+        self.status.iter().try_for_each(|status| write!(out, " {status}"))?;
+        write!(out, " ({}), such as {}", readable_number(self.count as f64), self.example)
+    }
+}
