@@ -82,13 +82,13 @@ impl Style {
     fn table(self, rows: &[Vec<String>]) -> String {
         let rows = rows.iter().filter_map(|row| row.split_first()).map(|(name, cells)| (printable(name), cells));
         let widest = rows.clone().map(|(name, _)| display_width(&name)).fold(13, usize::max);
-        let all = rows.clone();
-        let width = |column| {
-            let cells = all.clone().filter_map(|(_, cells)| cells.get(column));
-            cells.map(|cell: &String| display_width(cell) + 2).fold(9, usize::max)
-        };
+        let mut widths = Vec::new();
+        for (_, cells) in rows.clone() {
+            widths.resize(widths.len().max(cells.len()), 9);
+            widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = (display_width(cell) + 2).max(*width));
+        }
         let line = |(name, cells): (String, &[String])| {
-            let cell = |(column, cell): (usize, &String)| format!("{:>1$}", printable(cell), width(column));
+            let cell = |(column, cell): (usize, &String)| format!("{:>1$}", printable(cell), widths[column]);
             let cells: String = cells.iter().enumerate().map(cell).collect();
             let cells = if name.is_empty() { self.paint(DIM, &cells) } else { cells };
             format!("  {}{}{}\n", self.paint(DIM, &name), " ".repeat(widest - display_width(&name)), cells.trim_end())
