@@ -18,8 +18,12 @@ use crate::pool::Pool;
 /// be under way for each such part of the quickest one.
 const HANDSHAKE_WORK: Duration = Duration::from_millis(2);
 /// Responses that take this many times as long as handshakes show that the server has room for more of them.
-const MUCH_LONGER: u32 = 2;
-/// On a server without that room, a handshake is followed by a pause of so many times its length, up to a limit.
+const MUCH_LONGER: f64 = 2.0;
+/// One more handshake may overlap for each so many that fit into a response's time, up to a limit. Overlapping ones that
+/// slow each other thus lower their own number.
+const OVERLAP_FROM: f64 = 4.0;
+const MOST_OVERLAP: f64 = 8.0;
+/// On a server without room, a handshake is followed by a pause of so many times its length, up to a limit.
 const PAUSE_FACTOR: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// The typical response time is an average over about so many responses.
@@ -53,13 +57,20 @@ impl Growth {
         let (length, ended) = self.latest;
         let has_paused =
             self.would_help(now) || ended.is_zero() || now >= ended + LONGEST_PAUSE.min(PAUSE_FACTOR * length);
-        pool.connections() < self.most_open || (self.under_way.len() < Self::at_once(self.quickest) && has_paused)
+        let overlap = (self.slowness(now) / OVERLAP_FROM).clamp(1.0, MOST_OVERLAP) as usize;
+        let at_once = overlap * Self::at_once(self.quickest);
+        pool.connections() < self.most_open || (self.under_way.len() < at_once && has_paused)
     }
 
     /// Whether more connections would shorten the wait for a response.
     pub fn would_help(&self, now: Duration) -> bool {
+        self.slowness(now) > MUCH_LONGER
+    }
+
+    /// How many times as long as a handshake a response takes.
+    fn slowness(&self, now: Duration) -> f64 {
         let oldest = self.under_way.first().map_or(Duration::ZERO, |&(_, began)| now - began);
-        self.response_time.max(now - self.last_response) > MUCH_LONGER * self.latest.0.max(oldest)
+        self.response_time.max(now - self.last_response).div_duration_f64(self.latest.0.max(oldest))
     }
 
     pub fn opened(&mut self, token: Token, now: Duration, pool: &Pool) {

@@ -57,9 +57,9 @@ fn make_reports(desk: &Desk, server: &Server) -> Vec<String> {
     let line =
         |at: u32| format!("a - - [01/Mar/2026:{:02}:{:02}:00 +0000] \"GET / HTTP/1.1\" 200 1\n", at / 60, at % 60);
     desk.write("access.log", String::from_iter((0..600).map(|at| line(at).repeat(1 + at as usize / 200 * 4))));
-    let (url, header) = (format!("{}?{}", server.url(), hostile("url")), hostile("header"));
+    let (url, header) = (format!("{}{}", server.url(), hostile("url")), hostile("header"));
     for (run, command) in [
-        ("url", format!("load '{url}' -H 'X-Note: {header}' -R 500 -d 300ms --slo 'p50<9s' --out")),
+        ("url", format!("load '{url}' -H 'Accept: {header}' -R 500 -d 300ms --slo 'p50<9s' --out")),
         ("survey", format!("survey {} --max-rate 200 --slo 'p50<9s' --budget 2s --out", server.url())),
         ("cost", format!("cost '{root}/../../examples/cost.toml' --out")),
         ("sample", "trace sample access.log -o".to_owned()),

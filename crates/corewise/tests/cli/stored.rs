@@ -36,12 +36,17 @@ fn json(desk: &Desk, file: &str) -> Value {
     serde_json::from_str(&desk.read(file)).unwrap_or_default()
 }
 
-/// Whether `now` has all that `then` had. It may have more keys.
-fn holds(now: &Value, then: &Value) -> bool {
+/// Asserts that `now` has all that `then` had. It may have more keys.
+fn assert_holds(now: &Value, then: &Value, place: &str) {
     match then {
-        Value::Object(keys) => keys.iter().all(|(key, value)| holds(&now[key], value)),
-        Value::Array(list) => list.iter().enumerate().all(|(index, value)| holds(&now[index], value)),
-        _ => now == then || buckets(then).is_some_and(|then| buckets(now) == Some(then)),
+        Value::Object(keys) => {
+            keys.iter().for_each(|(key, then)| assert_holds(&now[key], then, &format!("{place}.{key}")))
+        }
+        Value::Array(list) => {
+            list.iter().enumerate().for_each(|(at, then)| assert_holds(&now[at], then, &format!("{place}.{at}")))
+        }
+        _ if now == then || buckets(then).is_some_and(|then| buckets(now) == Some(then)) => {}
+        _ => panic!("{place} is {now}, and was {then}"),
     }
 }
 
@@ -61,10 +66,11 @@ fn every_kind_of_run_keeps_its_result_and_its_trials() {
         let stored = json(&desk, &format!("{run}/result.json"));
         let ran = desk.json(&format!("report {run}")).exits(0);
         for (key, value) in stored.as_object().into_iter().flatten().filter(|(key, _)| *key != "run") {
-            assert!(holds(ran.get(key), value), "{run}: {key} is {}, and was {value}", ran.get(key));
+            assert_holds(ran.get(key), value, &format!("{run}: {key}"));
         }
         let (opened, lines) = (corewise_lab::folder::read(&desk.path(&run)).unwrap(), desk.trials(&run));
-        assert!(holds(&serde_json::to_value(&opened.trials).unwrap(), &lines.clone().into()), "{run}");
+        let stored_again = serde_json::from_str(&serde_json::to_string(&opened.trials).unwrap()).unwrap();
+        assert_holds(&stored_again, &lines.clone().into(), &run);
         assert!(lines.is_empty() || desk.read(&format!("{run}/report.html")).contains("<table"), "{run}");
     }
 }
@@ -97,7 +103,11 @@ fn stored_studies_recordings_and_prices_give_what_they_gave() {
     desk.json("trace info day.trace").exits(0).has("requests", 900);
     let sent = json(&desk, "replay-sample/result.json")["requests"]["scheduled"].take();
     desk.json("replay sample --speed 2000x").has("requests.scheduled", sent);
-    assert!(holds(desk.json("cost cost.toml").exits(0).get("options"), &json(&desk, "cost/result.json")["options"]));
+    assert_holds(
+        desk.json("cost cost.toml").exits(0).get("options"),
+        &json(&desk, "cost/result.json")["options"],
+        "cost",
+    );
     desk.json("explain survey").exits(0).has("question", "explain");
     desk.json("compare capacity capacity").exits(0).has("question", "compare");
 }

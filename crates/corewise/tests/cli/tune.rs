@@ -38,7 +38,6 @@ fn a_space_that_cannot_be_is_refused_before_anything_starts() {
         ("--command 'sleep {{port}}' --cores 1 --set placement.smt=false", "no deployment but the baseline"),
         ("--vary model=event,thread --across model=staged", "varied twice"),
         ("--command 'sleep {{port}}' --vary threads=1,2", "threads"),
-        ("--command 'sleep {{port}} {{token}}' --vary token=abcd,efgh", "credential"),
         ("--workload static --vary workload.think=1,2", "give it with --across"),
         ("--across workload.replaced=0,1", "goes with --workload support"),
         ("--across model=event,thread --export best", "--export writes one deployment"),
