@@ -97,7 +97,9 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(failed)?;
     let generated = root.is_none().then(|| checked.setup.workload.site.prepare(scratch.path(), &asked_to_end));
     let generated = generated.transpose().map_err(failed)?;
-    serve(Options {
+    // It may quote the output of a server that did not start.
+    let scrubbed = |problem: Problem| problem.code.because(checked.secrets.in_config(&problem.message));
+    let answer = serve(Options {
         policy,
         first,
         describe: &describe,
@@ -108,7 +110,8 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         only_advise: arguments.dry_run,
         asked_to_end: &asked_to_end,
         tell: &|decision| output::note(&printable(&decision.to_string())),
-    })
+    });
+    answer.map(|answer| Answer { error: answer.error.map(scrubbed), ..answer }).map_err(scrubbed)
 }
 
 /// The policy, the deployment to start on, and the study without what was only for its load.

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use clap::Args;
 use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
 use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::refuse;
-use corewise_model::text::BadInput;
 use corewise_workload::recording::{Methods, Selection, Sending};
 use corewise_workload::site::Served;
 
@@ -57,11 +55,15 @@ pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Pr
     Ok(())
 }
 
-fn site(workload: &str, set: &[(String, String)]) -> Result<Served, BadInput> {
+fn site(workload: &str, set: &[(String, String)]) -> Result<Served, Problem> {
     let kind = match workload.parse() {
         Ok(kind) => kind,
-        Err(unknown) if !workload.contains(['/', '.']) && !Path::new(workload).exists() => return Err(unknown),
-        Err(_) if !set.is_empty() => return refuse!("a stand-in site depends only on its recording; leave out --set"),
+        Err(unknown) if !workload.contains(['/', '.']) && !Path::new(workload).exists() => {
+            return Err(Problem::from(unknown));
+        }
+        Err(_) if !set.is_empty() => {
+            return Err(ProblemCode::BadInput.because("a stand-in site depends only on its recording; leave out --set"));
+        }
         Err(_) => {
             let selection = Selection { files: vec![workload.into()], ..Selection::default() };
             let sending = Sending { in_order: true, methods: Methods::All, replaced: Vec::new(), to_stand_in: true };
@@ -71,7 +73,7 @@ fn site(workload: &str, set: &[(String, String)]) -> Result<Served, BadInput> {
     let mut keys = Keys::new(set);
     let site = keys.site(kind)?;
     if keys.refuse_unused().is_err() || set.iter().any(|(key, _)| !is_workload_key(key)) {
-        return refuse!("a site depends only on workload.scale and workload.seed");
+        return Err(ProblemCode::BadInput.because("a site depends only on workload.scale and workload.seed"));
     }
     Ok(Served::Generated(site))
 }

@@ -107,7 +107,13 @@ impl Study {
     /// Its refusals may quote secrets.
     fn deploy_quoting(&self, checked: &Checked, deployment: &Deployment) -> Result<Setup, Problem> {
         let study = self.changed_by(deployment)?;
-        let target = study.target()?;
+        let mut target = study.target()?;
+        // A stack folder that is edited during the run must not change what is measured.
+        if let Target::Stack(stack) = &mut target
+            && let Some(as_checked) = checked.stacks.iter().find(|checked| checked.name() == stack.name())
+        {
+            stack.clone_from(as_checked);
+        }
         // Reading a workload can take long.
         let changes_it = deployment.candidate.is_some() || deployment.settings.keys().any(|key| is_workload_key(key));
         let workload =
@@ -132,17 +138,18 @@ impl Study {
     }
 
     /// The workload, held against the objectives that will judge it.
-    fn judged_workload(&self, target: &Target) -> Result<Chosen, BadInput> {
+    fn judged_workload(&self, target: &Target) -> Result<Chosen, Problem> {
         let path = self.path.as_ref().map(ToString::to_string);
         if self.url.iter().chain(&path).any(|text| text.rsplit('@').next().is_some_and(|rest| rest.contains("{{env.")))
         {
-            return refuse!("{{{{env.NAME}}}} is not filled in within a URL or path; let the shell do that");
+            let cause = "{{env.NAME}} is not filled in within a URL or path; let the shell do that";
+            return Err(BadInput(cause.to_owned()).into());
         }
         let mut chosen = self.workload(target)?;
         let classes: Vec<_> = chosen.workload.classes().into_iter().map(|class| class.name).collect();
         for class in self.slo.iter().flat_map(|goal| &goal.clauses).filter_map(|clause| clause.class.as_ref()) {
             if !classes.contains(class) {
-                return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo"));
+                return Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo").into());
             }
         }
         chosen.workload.timeout = self.timeout.unwrap_or(chosen.workload.timeout.max(self.least_timeout()));

@@ -124,13 +124,8 @@ impl Study {
     pub fn digests(&self, checked: &Checked) -> Result<Digests, BadInput> {
         let (mut digests, digest) =
             (self.value_digests()?, |(name, content): (String, Content)| (name, content.digest()));
-        let files_of = |path: PathBuf| match path.read_dir() {
-            // A sample's report can be made anew, and is not sent.
-            Ok(sample) => sample.flatten().map(|it| it.path()).filter(|it| !it.ends_with("report.html")).collect(),
-            Err(_) => vec![path],
-        };
-        let recordings = self.recording_files()?.into_iter().map(PathBuf::from).flat_map(files_of);
-        let recorded = recordings.filter_map(|path| Some((path.display().to_string(), Content::of_file(&path)?)));
+        let recorded = checked.setup.workload.playlist().map(|playlist| Content::of(&playlist.checksum.to_le_bytes()));
+        let recorded = recorded.map(|content| ("the recorded requests".to_owned(), content));
         digests.requests.extend(checked.sent_files.clone().into_iter().chain(recorded).map(digest));
         let of_stacks = checked.stacks.iter().flat_map(|stack| &stack.own().files);
         let of_stacks = of_stacks.map(|(path, text)| (path.display().to_string(), Content::of(text.as_bytes())));

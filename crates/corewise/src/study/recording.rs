@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use corewise_model::answer::Problem;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_stack::Stack;
@@ -15,6 +16,7 @@ use url::Position;
 use super::Study;
 use super::target::Target;
 use super::workload::NAMES;
+use crate::secrets::redact::recording_refusal;
 
 struct Kept {
     selection: Selection,
@@ -54,7 +56,7 @@ impl Study {
         target: &Target,
         headers: &[Header],
         to_stand_in: bool,
-    ) -> Result<(Playlist, Served), BadInput> {
+    ) -> Result<(Playlist, Served), Problem> {
         let in_order = !self.recordings.is_empty();
         let moment = |flag, text: &Option<String>| {
             text.as_deref().map(str::parse).transpose().map_err(|cause: BadInput| cause.within(flag))
@@ -94,13 +96,12 @@ impl Study {
 
     /// Writes go unasked only to a stand-in site on a stack that comes with corewise. Any other may hold real data.
     fn sent_methods(&self, target: &Target, to_stand_in: bool) -> Result<Methods, BadInput> {
-        let is_shipped = |name: &str| Stack::names().any(|shipped| shipped == name);
         let is_harmless = to_stand_in
-            && matches!(target, Target::Stack(stack) if is_shipped(stack.name()))
+            && matches!(target, Target::Stack(stack) if Stack::is_shipped(stack.name()))
             && self
                 .candidates
                 .iter()
-                .all(|it| it.starts_with("set:") || it.strip_prefix("stack:").is_some_and(is_shipped));
+                .all(|it| it.starts_with("set:") || it.strip_prefix("stack:").is_some_and(Stack::is_shipped));
         match &self.methods[..] {
             [] => Ok(if is_harmless { Methods::All } else { Methods::Safe }),
             names if names.iter().any(|name| name.trim().eq_ignore_ascii_case("all")) => Ok(Methods::All),
@@ -109,11 +110,20 @@ impl Study {
     }
 }
 
-pub fn lay_out(selection: Selection, sending: Sending) -> Result<(Playlist, Served), BadInput> {
+/// A refusal of a recording may quote one of its lines.
+pub fn without_values(problem: Problem) -> Problem {
+    problem.code.because(recording_refusal(&problem.message))
+}
+
+pub fn lay_out(selection: Selection, sending: Sending) -> Result<(Playlist, Served), Problem> {
     let mut all = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
     let kept = match all.iter().position(|kept| kept.selection == selection) {
         Some(known) => &mut all[known],
-        None => all.push_mut(Kept { import: Import::new(&selection)?, selection, layouts: Vec::new() }),
+        None => all.push_mut(Kept {
+            import: Import::new(&selection).map_err(without_values)?,
+            selection,
+            layouts: Vec::new(),
+        }),
     };
     let (_, laid_out) = match kept.layouts.iter().position(|(known, _)| *known == sending) {
         Some(known) => &mut kept.layouts[known],

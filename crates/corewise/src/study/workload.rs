@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use corewise_model::answer::Problem;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
@@ -20,7 +21,7 @@ use super::Study;
 use super::inputs::Content;
 use super::target::Target;
 use super::workload_keys::Keys;
-use crate::secrets::redact::{MASK, Redactor, recording_refusal};
+use crate::secrets::redact::{MASK, Redactor};
 use crate::secrets::variables::{self, expand};
 
 const TIMEOUT: Span = Span::from_millis(5000);
@@ -53,13 +54,13 @@ pub(super) struct Chosen {
 }
 
 impl Study {
-    pub(super) fn workload(&self, target: &Target) -> Result<Chosen, BadInput> {
+    pub(super) fn workload(&self, target: &Target) -> Result<Chosen, Problem> {
         let timeout = self.timeout.unwrap_or(TIMEOUT);
         if timeout < Span::from_millis(1) {
-            return refuse!("--timeout must be at least 1ms");
+            return Err(BadInput("--timeout must be at least 1ms".to_owned()).into());
         }
         if let Some(status) = self.expect_status.iter().find(|status| !(100..1000).contains(*status)) {
-            return refuse!("--expect-status: {status} is not a status, which has three digits");
+            return Err(BadInput(format!("--expect-status: {status} is not a status, which has three digits")).into());
         }
         let (name, mut keys) = (self.workload.as_deref().unwrap_or("default"), Keys::new(&self.set));
         let shipped = match target {
@@ -73,9 +74,7 @@ impl Study {
         let mut chosen = match (name, shipped) {
             _ if !recordings.is_empty() => {
                 let stands_in = keys.stand_in(matches!(target, Target::Stack(_)))?;
-                let (playlist, site) = self
-                    .recording(&recordings, target, &headers, stands_in)
-                    .map_err(|it| BadInput(recording_refusal(&it.0)))?;
+                let (playlist, site) = self.recording(&recordings, target, &headers, stands_in)?;
                 let mut chosen =
                     Chosen { name: Some(recordings.join(", ")), ..Chosen::new(Traffic::Recorded(playlist.into())) };
                 chosen.workload.site = site;
@@ -87,7 +86,7 @@ impl Study {
             _ if name.contains(['/', '.']) || std::fs::exists(name).unwrap_or(true) => {
                 from_file(name, &file::read(name.as_ref())?, &mut keys)?
             }
-            _ => return Err(unknown("workload", name, NAMES)),
+            _ => return Err(unknown("workload", name, NAMES).into()),
         };
         self.refuse_other_paths(&chosen, target)?;
         self.refuse_values_in_headers(&chosen)?;

@@ -92,6 +92,18 @@ fn runs_whose_requests_differ_in_any_part_are_refused() {
 }
 
 #[test]
+fn replays_compare_if_they_sent_the_same_requests_whatever_else_the_log_holds() {
+    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    for (run, path, lines) in [("a", "/a", 160), ("b", "/a", 170), ("c", "/c", 160)] {
+        let line = |n| format!("192.0.2.1 - - [01/Mar/2026:10:00:0{} +0000] \"GET {path} HTTP/1.1\" 200 2\n", n / 50);
+        desk.write("access.log", (0..lines).map(line).collect::<String>());
+        desk.run(&format!("replay access.log --to {} --until 2s --speed 10x --out {run}", server.url()));
+    }
+    desk.run("compare a b").exits(0);
+    desk.run("compare a c").exits(2).says("in the recorded requests");
+}
+
+#[test]
 fn each_run_keeps_its_own_doubts() {
     let desk = Desk::shared();
     Ran::from(desk.shell(&format!("for run in a b c; do cp -r '{V1_CAPACITY}' $run; done"))).exits(0);

@@ -42,3 +42,23 @@ fn objection(gate: Gate, candidate: &Candidate) -> Option<Problem> {
         ))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::compare::{CompareDoubt, Side};
+    use corewise_model::slo::Slo;
+    use corewise_model::trial::Load;
+
+    use super::*;
+
+    #[test]
+    fn each_unsteady_candidate_keeps_its_doubt() {
+        let baseline = Side { name: "old".to_owned(), capacity: None };
+        let found =
+            CompareConclusion { slo: Slo::errors_only(), baseline, candidates: Vec::new(), pairs: None, gate: None };
+        let doubts =
+            ["a", "b", "a"].map(|name| CompareDoubt::Unsteady { name: name.to_owned(), load: Load::OneOfEach }.into());
+        let kept = answer(found, doubts.to_vec(), None).doubts;
+        assert_eq!(Vec::from_iter(kept.iter().map(|doubt| doubt.subject.as_deref())), [Some("a"), Some("b")]);
+    }
+}

@@ -5,7 +5,7 @@ use corewise_stack::Command;
 use super::*;
 
 pub fn command(line: &str) -> Command {
-    Command { line: line.to_owned(), ..Command::default() }
+    Command { line: line.to_owned(), name: line.to_owned(), ..Command::default() }
 }
 
 pub fn describe_command(command: &Command, given: &Settings) -> Result<Description, BadInput> {

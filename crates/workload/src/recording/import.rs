@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use corewise_model::answer::Problem;
 use corewise_model::doubt::Caveat;
 use corewise_model::refuse;
 use corewise_model::sample::{SampleDoubt, Slice};
@@ -56,22 +57,21 @@ pub fn is_sample(path: &Path) -> bool {
 }
 
 impl Import {
-    pub fn new(selection: &Selection) -> Result<Self, BadInput> {
+    pub fn new(selection: &Selection) -> Result<Self, Problem> {
         match &selection.files[..] {
             [folder] if is_sample(folder) && selection.options == Options::default() && selection.warm_up.is_none() => {
                 Self::of_sample(folder, selection.host.as_deref())
-                    .map_err(|cause| cause.within(folder.join(SAMPLE_FILE).display()))
+                    .map_err(|cause| cause.within(folder.join(SAMPLE_FILE).display()).into())
             }
             files if files.iter().any(|file| is_sample(file)) => {
-                refuse!(
-                    "a sample is sent whole and alone; leave out other files, --since, --until, --warmup and --log-format"
-                )
+                let remedy = "leave out other files, --since, --until, --warmup and --log-format";
+                Err(BadInput(format!("a sample is sent whole and alone; {remedy}")).into())
             }
             _ => Self::of_files(selection),
         }
     }
 
-    fn of_files(Selection { files, options, warm_up, host }: &Selection) -> Result<Self, BadInput> {
+    fn of_files(Selection { files, options, warm_up, host }: &Selection) -> Result<Self, Problem> {
         let lead = *warm_up.unwrap_or_default();
         let earlier = options.since.map(|since| match since {
             Moment::At(time) => Moment::At(time.checked_sub(lead).unwrap_or(Timestamp::MIN)),
@@ -89,10 +89,11 @@ impl Import {
         }
         writer.finish().and_then(|mut out| out.flush()).map_err(cannot_keep)?;
         if is_empty {
-            return refuse!(
-                "no request lies within --since and --until; the recording begins at {}",
-                recording.start()
-            );
+            let start = recording.start();
+            return Err(BadInput(format!(
+                "no request lies within --since and --until; the recording begins at {start}"
+            ))
+            .into());
         }
         let since = warm_up.map(|span| options.since.unwrap_or(Moment::AfterStart(span)));
         Ok(Self {
@@ -131,7 +132,7 @@ impl Import {
             window.file = window.file.as_ref().and_then(|file| file.file_name()).map(|name| folder.join(name));
             window.read(|record| {
                 hosts.note(record);
-                Ok(())
+                Ok::<_, BadInput>(())
             })?;
         }
         doubts.extend(slice.map(|slice| SampleDoubt::OnlyASlice(slice.share).into()));
@@ -148,7 +149,7 @@ impl Import {
 
 impl Window {
     /// Passes each request to `take`, and returns the doubts about the file.
-    pub fn read(&self, mut take: impl FnMut(&Record) -> Result<(), BadInput>) -> Result<Vec<Caveat>, BadInput> {
+    pub fn read<E: From<BadInput>>(&self, mut take: impl FnMut(&Record) -> Result<(), E>) -> Result<Vec<Caveat>, E> {
         let Some(file) = &self.file else { return Ok(Vec::new()) };
         let mut recording = Recording::open(&[file], &Options::default())?;
         recording.try_for_each(|record| take(&record?))?;

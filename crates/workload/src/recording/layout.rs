@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 
+use corewise_model::answer::Problem;
 use corewise_model::refuse;
 use corewise_model::replay::{Recorded, ReplayDoubt, Stretch, TrafficOverTime};
 use corewise_model::text::BadInput;
@@ -96,11 +97,12 @@ struct Census {
     /// The requests that are sent with a method that takes a body, and those that have one.
     writes: u64,
     bodies: u64,
+    checksum: crc32fast::Hasher,
 }
 
 impl Import {
-    pub fn lay_out(&self, sending: &Sending) -> Result<LaidOut, BadInput> {
-        let Census { warm_up, windows, peak, skipped, survey, writes, bodies } = self.census(sending)?;
+    pub fn lay_out(&self, sending: &Sending) -> Result<LaidOut, Problem> {
+        let Census { warm_up, windows, peak, skipped, survey, writes, bodies, checksum } = self.census(sending)?;
         let stretches: Vec<_> = windows.iter().zip(&self.windows).map(|(run, window)| run.stretch(window)).collect();
         let mut writing = Writing::new(sending, sending.to_stand_in.then(|| survey.plan())).map_err(cannot_keep)?;
         writing.blocks = blocks(warm_up.requests);
@@ -148,6 +150,7 @@ impl Import {
             traffic,
             stretches: all,
             warm_up_blocks,
+            checksum: checksum.finalize(),
             entries: path_of(&entries),
             places,
             index: index.as_ref().map(path_of),
@@ -180,12 +183,16 @@ impl Import {
                         peak.count(record.time);
                         census.writes += u64::from(takes_body(record.method().as_bytes()));
                         census.bodies += u64::from(!record.body().is_empty());
+                        let time = record.recorded_time().as_microsecond().to_le_bytes();
+                        let line = [&time[..], record.method().as_bytes(), record.target().as_bytes(), record.body()];
+                        let headers = record.headers().flat_map(|(name, value)| [name.as_bytes(), value]);
+                        line.into_iter().chain(headers).for_each(|part| census.checksum.update(part));
                     }
                 }
                 if skip.is_none() && sending.to_stand_in {
                     census.survey.note(record);
                 }
-                Ok(())
+                Ok::<_, BadInput>(())
             })?;
             // The mean is the higher one where the recording is shorter than a minute.
             let stretch = run.stretch(window);

@@ -22,9 +22,9 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubt::Caveat;
 use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
-use corewise_model::text::BadInput;
 use corewise_model::units::readable_number;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,8 @@ pub struct Playlist {
     /// The blocks of the warm-up, and then what is measured: the whole, or each window of a sample.
     pub stretches: Vec<Stretch>,
     pub warm_up_blocks: usize,
+    /// Of the measured requests as they were recorded, whatever the target.
+    pub checksum: u32,
     entries: PathBuf,
     /// Where each stretch is: its bytes among the entries, or with an index its visits.
     places: Vec<Range<u64>>,
@@ -73,9 +75,9 @@ fn path_of(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-fn cannot_keep(error: io::Error) -> BadInput {
+fn cannot_keep(error: io::Error) -> Problem {
     let folder = std::env::temp_dir();
-    BadInput(format!(
+    ProblemCode::Internal.because(format!(
         "cannot keep a copy of the recording in {}: {error}; name another folder in TMPDIR",
         folder.display()
     ))

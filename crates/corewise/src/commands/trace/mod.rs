@@ -16,7 +16,8 @@ use corewise_trace::{Record, Recording, Survey};
 
 use self::input::Input;
 use self::output::Output;
-use crate::secrets::redact::{recording_refusal, unread_line};
+use crate::secrets::redact::unread_line;
+use crate::study::recording::without_values;
 
 /// Record, import, anonymise and sample real traffic
 #[derive(Args)]
@@ -69,10 +70,6 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     found
         .map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
         .map_err(without_values)
-}
-
-fn without_values(problem: Problem) -> Problem {
-    problem.code.because(recording_refusal(&problem.message))
 }
 
 type Found = (TraceInfo, Vec<Caveat>);

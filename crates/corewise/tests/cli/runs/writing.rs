@@ -100,8 +100,9 @@ fn a_read_only_run_is_shown_and_a_full_disk_is_no_bad_input() {
             'compare run run --markdown disk/e'; do
             "$COREWISE" $command >/dev/null; echo $?
         done
+        TMPDIR=disk "$COREWISE" site access.log -o f; echo $?
         cat disk/old; ls -A disk"#;
     desk.write("script", script);
     let ran = Ran::from(desk.shell("exec unshare --mount sh script")).exits(0);
-    assert_eq!(ran.out, format!("1\n{}mine\ne\nfiller\nold\nrun\n", "4\n".repeat(8)), "{}", ran.err);
+    assert_eq!(ran.out, format!("1\n{}mine\ne\nfiller\nold\nrun\n", "4\n".repeat(9)), "{}", ran.err);
 }
