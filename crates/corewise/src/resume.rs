@@ -106,8 +106,14 @@ fn same_copies(run: &Run, configs: &BTreeMap<String, String>, now: &Checked) -> 
             copy != *text && !copy.contains(MASK) && !["{{", "{%", "{#"].iter().any(|it| text.contains(it))
         })
     };
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(kept_file(configs).as_bytes());
+    checksum.combine(&now.attachments);
+    let stored = run.facts.workload.split_once(" (checksum ").filter(|_| !kept_file(configs).is_empty());
     if !could_be_same(kept_file(&run.configs), kept_file(&now.workload_files)) {
         return refuse!("since the run began, the workload has changed (its file). {NEW_RUN}");
+    } else if stored.is_some_and(|(_, rest)| !rest.starts_with(&format!("{:08x}", checksum.finalize()))) {
+        return refuse!("since the run began, the workload has changed (a file that it names). {NEW_RUN}");
     } else if let Some((path, _)) = own.find(is_edited) {
         return refuse!("since the run began, the deployment has changed ({}). {NEW_RUN}", path.display());
     } else if !(now.sent_files.is_empty()

@@ -16,7 +16,6 @@ use corewise_report::{printable, trial_line};
 use crate::commands::report;
 use crate::progress::Progress;
 use crate::secrets::private::Private;
-use crate::secrets::redact::Redactor;
 use crate::secrets::shareable;
 use crate::signals;
 use crate::study::Study;
@@ -173,7 +172,7 @@ impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<
             Outcome::FailedToStart(mishap) | Outcome::Lost(mishap) => self.scrub(mishap, false),
             Outcome::Measured(measured) => {
                 for Failure { example, .. } in &mut measured.failures {
-                    *example = self.checked.secrets.in_message(&Redactor::default().url(example));
+                    *example = self.checked.secrets.in_request(example);
                 }
             }
         }

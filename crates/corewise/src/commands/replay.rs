@@ -12,6 +12,7 @@ use super::Shared;
 use super::load::{absolute, within_max_rate};
 use crate::inquiry::Inquiry;
 use crate::output::note;
+use crate::secrets::redact::Redactor;
 use crate::study::Study;
 
 /// Enough to keep a small stack busy, and few enough that its latencies are still mostly its own work.
@@ -83,7 +84,7 @@ pub fn run(Arguments { files, speed, rate, connections, max_rate, mut shared }: 
 fn load(study: &Study) -> Result<Load, BadInput> {
     if let Some(url) = study.recordings.iter().find(|file| file.starts_with("http://") || file.starts_with("https://"))
     {
-        return refuse!("name the server with --to {url}");
+        return refuse!("name the server with --to {}", Redactor::default().url(url));
     }
     match (&study.speed, study.rate) {
         _ if study.recordings.is_empty() => refuse!("name the recording: corewise replay FILE --to URL"),

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use corewise_model::answer::Problem;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
-use super::redact::MASK;
+use super::redact::{MASK, Redactor};
 
 /// So many bytes in a row that output shares with a value are masked. A server may print any part of a value.
 const SHARED_BYTES: usize = 6;
@@ -24,6 +24,8 @@ pub struct Secrets {
     pub values: Vec<Vec<u8>>,
     /// Those of them that are settings, and so may stand in configs.
     pub settings: Vec<String>,
+    /// Those of them that may have been filled in within a path.
+    pub in_paths: Vec<Vec<u8>>,
     /// What the user has typed, with the form in which it is shown.
     pub shown_as: Vec<(String, String)>,
     /// Whether requests hold further values, which are too many to list or are not known beforehand.
@@ -54,6 +56,12 @@ impl Secrets {
 
     pub fn in_problem(&self, Problem { code, message }: Problem) -> Problem {
         code.because(self.in_message(&message))
+    }
+
+    /// For the method and path of a request that was sent.
+    pub fn in_request(&self, request: &str) -> String {
+        let filled_in = Self { values: self.in_paths.clone(), ..Self::default() };
+        self.in_message(&filled_in.in_output(&Redactor::default().url(request)))
     }
 
     pub fn in_config(&self, config: &str) -> String {

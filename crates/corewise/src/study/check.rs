@@ -41,6 +41,8 @@ pub struct Checked {
     pub workload_files: BTreeMap<String, String>,
     /// The files that say what is sent, by their names.
     pub sent_files: BTreeMap<String, Content>,
+    /// A checksum of the files that the workload's file names.
+    pub attachments: crc32fast::Hasher,
     /// Those of the target and of the candidates.
     pub stacks: Vec<Stack>,
     pub server_files: Vec<ServerFile>,
@@ -83,10 +85,23 @@ impl Study {
             redactor.arguments(process.words.get(1..).unwrap_or_default());
             process.variables.iter().for_each(|value| drop(redactor.variable(value)));
         }
-        secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes).chain(sent.values));
+        secrets.values.extend(
+            redactor.masked.into_iter().map(String::into_bytes).chain(sent.values).chain(sent.filled_in.clone()),
+        );
+        secrets.in_paths = sent.filled_in;
         secrets.has_unlisted = sent.has_unlisted;
         let (topology, server_files) = (self.topology()?, server_files(&stacks));
-        Ok(Checked { secrets, setup, facts, topology, workload_files, sent_files: sent.files, stacks, server_files })
+        Ok(Checked {
+            secrets,
+            setup,
+            facts,
+            topology,
+            workload_files,
+            sent_files: sent.files,
+            attachments: sent.attachments,
+            stacks,
+            server_files,
+        })
     }
 
     /// Of its target and its candidates. One that is faulty is refused where it is deployed.

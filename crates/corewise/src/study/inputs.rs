@@ -37,11 +37,6 @@ impl Content {
         Self(ring::digest::digest(&SHA256, bytes).as_ref().to_vec())
     }
 
-    /// None for a pipe or the like, which cannot be read again.
-    pub fn of_file(path: &Path) -> Option<Self> {
-        path.is_file().then(|| File::open(path).and_then(Self::read))?.ok()
-    }
-
     fn read(mut reader: impl Read) -> io::Result<Self> {
         let (mut context, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 16]);
         while let count @ 1.. = reader.read(&mut buffer)? {

@@ -61,7 +61,7 @@ pub struct Study {
     /// A server to start, without a shell; it may use {{port}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
     #[arg(long, help_heading = TARGET)]
     pub command: Option<String>,
-    /// An environment variable for the command (repeatable)
+    /// An environment variable for the command (repeatable); {{env.NAME}} is filled in but never stored
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair, help_heading = TARGET)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<(String, String)>,

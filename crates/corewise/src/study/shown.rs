@@ -87,7 +87,7 @@ impl Study {
         values.extend(variables::named_in(self.text()?.as_bytes())?.into_values());
         let filled_in = self.filled_in()?.into_values().map(|value| (value, MASK.to_owned()));
         let shown_as = shown_as.chain(filled_in).filter(|(typed, shown)| typed != shown).collect();
-        let secrets = Secrets { values, settings, shown_as, has_unlisted: false };
+        let secrets = Secrets { values, settings, shown_as, ..Secrets::default() };
         Ok(Redacted { study: Self::from_table(table)?, masked, secrets })
     }
 

@@ -1,7 +1,7 @@
 //! The part of a study that says what is sent.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::answer::Problem;
@@ -38,6 +38,10 @@ pub(super) struct Sent {
     pub files: BTreeMap<String, Content>,
     /// Its values that may be secret.
     pub values: Vec<Vec<u8>>,
+    /// The values of the environment variables that its file names.
+    pub filled_in: Vec<Vec<u8>>,
+    /// Of the files that its file names. The first release's checksum of a workload ends with these.
+    pub attachments: crc32fast::Hasher,
     /// Whether there are more: those of a recording or a table, captures and cookies.
     pub has_unlisted: bool,
 }
@@ -245,17 +249,15 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut Keys) -> Result<Chosen, BadInp
     // A comment or the layout of a TOML file changes nothing that is sent.
     let document = loaded.text.parse().map(toml::Value::Table).ok().filter(|_| loaded.format == Format::Toml);
     let meaning = document.as_ref().map_or_else(|| loaded.text.clone(), ToString::to_string);
-    let attached: Vec<_> = document.iter().flat_map(named_files).collect();
-    let content = |name: &&str| Some(((*name).to_owned(), Content::of_file(&surroundings.folder.join(name))?));
-    let sent = Sent {
-        files: attached
-            .iter()
-            .filter_map(content)
-            .chain([(path.to_owned(), Content::of(meaning.as_bytes()))])
-            .collect(),
-        values: redactor.masked.into_iter().map(String::into_bytes).chain(filled_in.take()).collect(),
-        has_unlisted: !attached.is_empty(),
+    let attached = loaded.attachments.iter().map(|(name, bytes)| (name.clone(), Content::of(bytes)));
+    let mut sent = Sent {
+        files: attached.chain([(path.to_owned(), Content::of(meaning.as_bytes()))]).collect(),
+        values: redactor.masked.into_iter().map(String::into_bytes).collect(),
+        filled_in: filled_in.take(),
+        has_unlisted: !loaded.attachments.is_empty(),
+        ..Sent::default()
     };
+    loaded.attachments.iter().for_each(|(_, bytes)| sent.attachments.update(bytes));
     Ok(Chosen {
         workload: Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, TIMEOUT) },
         name: Some(path.to_owned()),
@@ -263,14 +265,6 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut Keys) -> Result<Chosen, BadInp
         sent,
         is_paths: loaded.format == Format::List,
     })
-}
-
-/// The tables and bodies that a part of a TOML workload names.
-fn named_files(part: &toml::Value) -> BTreeSet<&str> {
-    let own = ["csv", "body_file"].into_iter().filter_map(|key| part.get(key)?.as_str());
-    let inner =
-        part.as_table().into_iter().flat_map(|table| table.values()).chain(part.as_array().into_iter().flatten());
-    own.chain(inner.flat_map(named_files)).collect()
 }
 
 /// The shown form of a run folder's config, if that is the workload's file.

@@ -37,8 +37,8 @@ pub struct Loaded {
     pub traffic: Traffic,
     pub variables: Vec<Variable>,
     pub text: String,
-    /// The content of the files that it names.
-    pub attachments: Vec<Vec<u8>>,
+    /// The files that it names, each with its content.
+    pub attachments: Vec<(String, Vec<u8>)>,
 }
 
 /// What a file's meaning depends on beside its text.

@@ -22,14 +22,14 @@ struct Builder<'a> {
     shared_headers: &'a Headers,
     names: Names<'a>,
     steps: Vec<Step>,
-    attachments: &'a mut Vec<Vec<u8>>,
+    attachments: &'a mut Vec<(String, Vec<u8>)>,
 }
 
 pub fn parse(
     text: &str,
     surroundings: &Surroundings,
     variables: &mut Vec<Variable>,
-    attachments: &mut Vec<Vec<u8>>,
+    attachments: &mut Vec<(String, Vec<u8>)>,
 ) -> Result<Traffic, BadInput> {
     let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("format_version")?.as_integer());
     if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
@@ -61,7 +61,7 @@ impl Builder<'_> {
     fn attach<T>(&mut self, name: &str, parse: impl FnOnce(&[u8]) -> Result<T, BadInput>) -> Result<T, BadInput> {
         let bytes = read(&self.names.surroundings.folder.join(name))?;
         let parsed = parse(&bytes).map_err(|cause| cause.within(name));
-        self.attachments.push(bytes);
+        self.attachments.push((name.to_owned(), bytes));
         parsed
     }
 

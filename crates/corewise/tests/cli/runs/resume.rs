@@ -1,6 +1,6 @@
 //! `--resume` pools trials only if all that the run read is as it was.
 
-use crate::support::{COREWISE, Desk};
+use crate::support::{COREWISE, Desk, ROOT, Ran};
 
 const PROFILE: &str = "format_version = 1\ndescription = 'x'\nconfigs = ['serve.sh']\n[[processes]]\ntier = 'web'\n\
                        program = 'sh'\narguments = ['{{scratch}}/serve.sh', '{{port}}', 'app.code', 'app.log']";
@@ -28,4 +28,19 @@ fn an_edited_file_is_refused_by_its_name_and_nothing_stored_is_replaced() {
     assert_eq!(stored(), before);
     // The server has written to its log, which is no edit.
     desk.run("capacity --resume run").says("Measuring");
+}
+
+#[test]
+#[ignore = "needs xz"]
+fn a_run_of_the_first_release_is_refused_after_an_edit_of_its_table() {
+    let desk = Desk::shared();
+    Ran::from(desk.shell(&format!("tar -xf '{ROOT}/crates/corewise/tests/fixtures/v1.tar.xz'"))).exits(0);
+    let mut facts: serde_json::Value = serde_json::from_str(&desk.read("capacity-users/facts.json")).unwrap();
+    // The next check is that of the CPUs.
+    (facts["directory"], facts["hosts"][0]["cpu_model"]) = (desk.path("").to_str().into(), "another".into());
+    desk.write("capacity-users/facts.json", facts.to_string());
+    desk.run("capacity --resume capacity-users").exits(2).says("other CPUs");
+    let table = desk.read("items.csv");
+    desk.write("items.csv", format!("{table}{}\n", table.lines().last().unwrap()));
+    desk.run("capacity --resume capacity-users").exits(2).says("(a file that it names)");
 }

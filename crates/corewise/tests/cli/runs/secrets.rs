@@ -87,6 +87,15 @@ fn what_a_crashing_server_repeats_is_masked_or_left_out() {
 }
 
 #[test]
+fn the_example_of_a_failed_request_has_no_value_that_was_filled_in() {
+    let desk = Desk::shared();
+    desk.write("own.toml", "[[request]]\npath = '/absent/{{env.S}}/a?b=hush'");
+    let ran = Ran::from(desk.shell("export S='hush hush'; corewise load --workload own.toml -c 1 -d 100ms --out run"));
+    assert_nothing_leaks(&desk, &ran, "run");
+    assert!(desk.read("run/result.json").contains("GET /absent/*****/a"));
+}
+
+#[test]
 fn a_refusal_quotes_no_value() {
     let desk = Desk::shared();
     desk.write("wrong.toml", "env = 'A=hush1'");
@@ -102,6 +111,7 @@ fn a_refusal_quotes_no_value() {
         "load --stack builtin --set 'request_log=hush1$' --set wokers=1",
         "compare 'command:absent {{port}} hush1' 'command:sh {{port}}'",
         "compare 'sh {{port}} hush1' stack:builtin",
+        "replay 'http://localhost/?a=hush1'",
     ] {
         let ran = desk.run(arguments).exits(2);
         assert!(!(ran.out + &ran.err).contains("hush"), "{arguments}: {}", ran.err);
