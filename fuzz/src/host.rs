@@ -1,19 +1,19 @@
 //! What is read from a host, or from a copy of its files.
 
-#[path = "../../crates/profiler/src/symbols/perf_map.rs"]
+#[path = "../../crates/telemetry/src/profiler/symbols/perf_map.rs"]
 mod perf_map;
 #[allow(dead_code)]
-#[path = "../../crates/profiler/src/counting/pmu.rs"]
+#[path = "../../crates/telemetry/src/profiler/counting/pmu.rs"]
 mod pmu;
 #[allow(dead_code)]
-#[path = "../../crates/profiler/src/symbols/table.rs"]
+#[path = "../../crates/telemetry/src/profiler/symbols/table.rs"]
 mod symbols;
 
 use corewise_host::interrupts::Interrupts;
+use corewise_host::settings::{Wanted, knob};
 use corewise_host::{Request, Topology, check, core_counts, nics, plan};
 use corewise_model::settings::Settings;
 use corewise_stack::{Account, listeners};
-use corewise_tuning::{Wanted, knob};
 use tempfile::TempDir;
 
 use crate::{files, folder};

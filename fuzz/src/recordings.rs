@@ -2,7 +2,7 @@
 
 #[path = "../../crates/workload/src/site/file_name.rs"]
 mod file_name;
-#[path = "../../crates/adapt/src/log_line.rs"]
+#[path = "../../crates/stack/src/adapt/log_line.rs"]
 mod log_line;
 
 use std::io::Cursor;

@@ -1,6 +1,6 @@
 //! What other hosts and their schedulers answer. What is taken from it becomes a word of a command.
 
-use corewise_launch::replies::{Installing, Task, running_pod};
+use corewise_lab::launch::replies::{Installing, Task, running_pod};
 
 fn is_a_word(text: &str) {
     assert!(!text.is_empty() && !text.contains(char::is_whitespace), "{text:?}");

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::thread;
 
-use corewise_backend::Table;
+use corewise_serve::backend::Table;
 use corewise_serve::{App, Config, Server, Stop};
 
 /// Its root holds a page and a script, and its parent a file that is not for clients. Only those two hold `SECRET`.

@@ -16,7 +16,7 @@ mod values;
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use corewise_launch::Launcher;
+use corewise_lab::launch::Launcher;
 use corewise_model::compare::Tolerance;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;

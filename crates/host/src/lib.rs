@@ -9,6 +9,7 @@ pub mod memory;
 mod nic;
 mod placement;
 pub mod process;
+pub mod settings;
 mod steal;
 mod topology;
 mod watch;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_launch::{Door, Launcher};
+use crate::launch::{Door, Launcher};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_sys::threads::joined;
 

@@ -6,6 +6,7 @@ mod clock;
 mod cluster;
 pub mod folder;
 mod host;
+pub mod launch;
 mod line;
 mod link;
 mod merge;

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use corewise_launch::Door;
+use crate::launch::Door;
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use serde::de::DeserializeOwned;

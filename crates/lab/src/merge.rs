@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use corewise_host::settings::Wanted;
 use corewise_model::doubt::{Caveat, Doubt, caveat};
 use corewise_model::measurement::{HostUse, Measurement, Reading};
 use corewise_model::placement::Plan;
 use corewise_model::profile::{Chain, Profile};
 use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_model::units::{Share, Span, readable_number, readable_time};
-use corewise_tuning::Wanted;
 
 use crate::cluster::Cluster;
 use crate::host::Host;

@@ -94,7 +94,7 @@ impl Query {
             }
             Self::Rehearse(description) => reply(description.arrive()?),
             Self::Find(watched) => reply(watched.watch().map(drop)?),
-            Self::Passes(events) => reply(corewise_profiler::passes(&events)?),
+            Self::Passes(events) => reply(corewise_telemetry::profiler::passes(&events)?),
             Self::Check(pause) => reply(corewise_host::check(&topology()?, || thread::sleep(pause))),
         }
     }

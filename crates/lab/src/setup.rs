@@ -4,11 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use corewise_host::Watch;
+use corewise_host::settings::Wanted;
 use corewise_load::{Crew, Options};
 use corewise_model::placement::Plan;
 use corewise_model::text::BadInput;
 use corewise_stack::Description;
-use corewise_tuning::Wanted;
 use corewise_workload::Workload;
 use serde::{Deserialize, Serialize};
 

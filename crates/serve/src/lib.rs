@@ -3,6 +3,7 @@
 //! A `Connection` is a state machine that names its next step and takes it with the help of a `Handler`. The files in
 //! `models` differ only in which thread takes which step, and in how it waits.
 
+pub mod backend;
 mod board;
 mod buffers;
 mod config;

@@ -5,6 +5,7 @@
 //! [`Description::export`] into files that run on their own.
 
 mod account;
+pub mod adapt;
 mod certificate;
 mod choices;
 mod command;

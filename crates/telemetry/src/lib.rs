@@ -4,6 +4,7 @@ pub mod course;
 pub mod host;
 mod pace;
 pub mod pages;
+pub mod profiler;
 mod series;
 pub mod state;
 mod threads;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use corewise_host::Watch;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::Instrument;
-use corewise_profiler::Attached;
 use corewise_sys::affinity;
+use corewise_telemetry::profiler::Attached;
 
 use crate::rig::{Outcome, Rig, mark};
 

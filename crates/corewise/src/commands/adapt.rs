@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use corewise_adapt::{Options, serve};
 use corewise_lab::{Server, folder};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
@@ -16,6 +15,7 @@ use corewise_model::text::BadInput;
 use corewise_model::tune::Policy;
 use corewise_model::units::Span;
 use corewise_report::printable;
+use corewise_stack::adapt::{Options, serve};
 
 use crate::secrets::private::Private;
 use crate::study::Study;

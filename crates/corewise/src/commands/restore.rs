@@ -1,8 +1,8 @@
 //! `corewise host restore`, and the same before any run.
 
 use clap::Args;
+use corewise_host::settings::Host;
 use corewise_model::answer::{Answer, Conclusion, Problem};
-use corewise_tuning::Host;
 
 use crate::output;
 use crate::study::Study;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use corewise_host::Topology;
+use corewise_host::settings::Wanted;
 use corewise_lab::{Hands, Host, Placement, Server, Setup, Station, Watched};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
@@ -15,7 +16,6 @@ use corewise_model::slo::{Clause, Limit, PER_MEGABYTE, Test};
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
 use corewise_stack::Stack;
-use corewise_tuning::Wanted;
 use corewise_workload::Workload;
 use url::Position;
 

@@ -21,7 +21,7 @@ use std::ops::Not;
 use std::path::PathBuf;
 
 use clap::Args;
-use corewise_launch::Launcher;
+use corewise_lab::launch::Launcher;
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;

@@ -6,7 +6,7 @@ use corewise_host::Watch;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::profile::Layer;
 use corewise_model::trial::Instrument;
-use corewise_profiler::Attached;
+use corewise_telemetry::profiler::Attached;
 
 use crate::nginx::Nginx;
 use crate::support::{Desk, Ran};

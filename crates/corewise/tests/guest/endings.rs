@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
-use corewise_tuning::{Host, Tuner};
+use corewise_host::settings::{Host, Tuner};
 use rustix::process::Signal;
 
 use crate::machine::{self, EVERYTHING, JOURNAL, loaded, read, shell};

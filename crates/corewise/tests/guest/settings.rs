@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use corewise_host::Topology;
+use corewise_host::settings::{Host, Tuner, Wanted};
 use corewise_model::placement::{Feed, Plan, Replica};
-use corewise_tuning::{Host, Tuner, Wanted};
 
 use crate::machine::{self, CGROUP, EVERYTHING, JOURNAL, loaded, read, receiving, shell};
 use crate::placement::{pins, stop};

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corewise_host::Watch;
+use corewise_host::settings::{Host, Tuner};
 use corewise_model::answer::Problem;
 use corewise_model::trial::{Mishap, TrialSpec};
 use corewise_stack::{Reserved, Running, Sites};
-use corewise_tuning::{Host, Tuner};
 use corewise_workload::site::{Prepared, Served};
 
 use super::internal;

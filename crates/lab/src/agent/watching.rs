@@ -9,8 +9,8 @@ use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::placement::Plan;
 use corewise_model::trial::{Load, Mishap, Purpose, TrialSpec};
 use corewise_model::units::Share;
-use corewise_profiler::Attached;
 use corewise_stack::Running;
+use corewise_telemetry::profiler::Attached;
 use corewise_telemetry::{Pace, Recorder};
 
 use super::talk::{Stopped, Talk};

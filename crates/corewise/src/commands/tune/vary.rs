@@ -72,7 +72,7 @@ pub fn usual(study: &Study, checked: &Checked, deployment: &Deployment) -> Resul
     let mut choices: Choices = description.choices().into_iter().map(|choice| (choice.key, choice.values)).collect();
     choices.extend(study.changed_by(deployment)?.placement_choices(&checked.topology));
     if study.tune_host {
-        choices.extend(corewise_tuning::choices(&checked.topology, &setup.plan));
+        choices.extend(corewise_host::settings::choices(&checked.topology, &setup.plan));
     }
     Ok(choices)
 }

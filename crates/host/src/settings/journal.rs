@@ -1,0 +1,222 @@
+//! The old values on disk, the lock that guards them, and the way back to them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::doubt::Caveat;
+use corewise_model::tuning::{Applied, HostDoubt, Restored, listed};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::host::{Host, wait};
+use crate::settings::knob::Knob;
+
+const VERSION: u32 = 1;
+/// The same for every user, as the settings are.
+const FOLDER: &str = "var/lib/corewise";
+const JOURNAL: &str = "var/lib/corewise/host-journal.json";
+const DRAFT: &str = "var/lib/corewise/host-journal.new";
+const LOCK: &str = "run/corewise.lock";
+/// The agent of a command that was just killed is still restoring.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+struct Stored<E> {
+    format_version: u32,
+    boot: String,
+    network_namespace: String,
+    entries: Vec<E>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    knob: Knob,
+    old: String,
+}
+
+/// Whoever has one holds the lock.
+pub struct Journal {
+    host: Host,
+    old: BTreeMap<Knob, String>,
+    _lock: File,
+}
+
+impl Journal {
+    /// The inner error is that this user cannot have a journal, and so may change nothing.
+    pub fn lock(host: &Host) -> Result<Result<Self, String>, Problem> {
+        let path = host.root.join(LOCK);
+        // Whoever could open it could also hold it.
+        let lock = match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
+            Ok(lock) => lock,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(Err("that needs root".to_owned())),
+            Err(error) => return Ok(Err(format!("{}: {error}", path.display()))),
+        };
+        wait(LOCK_PATIENCE, || lock.try_lock().is_ok());
+        match lock.try_lock() {
+            Ok(()) => Ok(Ok(Self { host: host.clone(), old: BTreeMap::new(), _lock: lock })),
+            Err(TryLockError::Error(error)) => Ok(Err(format!("{}: {error}", path.display()))),
+            Err(TryLockError::WouldBlock) => Err(ProblemCode::BadInput
+                .because("another run of corewise is changing this host's settings; wait until it has ended")),
+        }
+    }
+
+    /// Restores what an earlier run has left.
+    pub fn recover(&mut self) -> Result<Restored, Problem> {
+        let left = self.load().map_err(|error| {
+            let path = self.host.root.join(JOURNAL);
+            ProblemCode::Internal.because(format!("cannot restore this host from {}: {error}", path.display()))
+        })?;
+        let rebooted = left.is_none();
+        self.old = left.unwrap_or_default();
+        Ok(Restored { rebooted, ..self.restore()? })
+    }
+
+    /// None if it is from before a reboot, when numbers and names stood for other things.
+    fn load(&self) -> io::Result<Option<BTreeMap<Knob, String>>> {
+        let bytes = match fs::read(self.host.root.join(JOURNAL)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some(BTreeMap::new())),
+            bytes => bytes?,
+        };
+        let stored: Stored<serde_json::Value> = serde_json::from_slice(&bytes)?;
+        if stored.boot != self.boot()? {
+            return Ok(None);
+        }
+        if stored.format_version > VERSION {
+            return Err(io::Error::other("a later version of corewise wrote it; run host restore with that"));
+        }
+        let entries: Vec<Entry> = serde_json::from_value(stored.entries.into())?;
+        let namespace = stored.network_namespace;
+        if namespace != self.network_namespace() && entries.iter().any(|entry| entry.knob.is_of_the_network()) {
+            let remedy = "run host restore there, or remove the file if that is gone";
+            return Err(io::Error::other(format!("it is for the network namespace {namespace}; {remedy}")));
+        }
+        Ok(Some(entries.into_iter().map(|entry| (entry.knob, entry.old)).collect()))
+    }
+
+    /// Puts these values on disk, except for knobs whose old value is there already.
+    pub fn keep(&mut self, values: impl IntoIterator<Item = (Knob, String)>) -> io::Result<()> {
+        let mut all: BTreeMap<_, _> = values.into_iter().filter(|(knob, _)| self.old(knob).is_none()).collect();
+        all.extend(self.old.clone());
+        if all.len() > self.old.len() {
+            self.save(&all)?;
+            self.old = all;
+        }
+        Ok(())
+    }
+
+    /// Replaces the old value of a knob.
+    pub fn correct(&mut self, knob: &Knob, old: &str) -> io::Result<()> {
+        self.old.insert(knob.clone(), old.to_owned());
+        self.save(&self.old)
+    }
+
+    pub fn old(&self, knob: &Knob) -> Option<&String> {
+        let renumbered = |kept: &Knob| match (kept, knob) {
+            (Knob::Interrupt { name, .. }, Knob::Interrupt { name: its, .. }) if name == its => {
+                self.host.file(kept).ok() == self.host.file(knob).ok()
+            }
+            _ => false,
+        };
+        self.old.get(knob).or_else(|| self.old.iter().find_map(|(kept, old)| renumbered(kept).then_some(old)))
+    }
+
+    /// Whether steering may have been upset already.
+    pub fn is_upset(&self) -> bool {
+        self.old.keys().any(Knob::upsets_steering)
+    }
+
+    /// Puts back all that differs from its old value, and goes on past what cannot be.
+    pub fn restore(&mut self) -> Result<Restored, Problem> {
+        let (mut settings, mut left) = (Vec::new(), BTreeMap::<Knob, String>::new());
+        for (knob, old) in &self.old {
+            let before = self.host.read(knob);
+            let is_done = before.as_ref().map_or_else(is_gone, |found| found == old);
+            let error = match (!is_done).then(|| self.host.put_back(knob, old).err()).flatten() {
+                Some(error) if knob.is_the_kernels(&error) => continue,
+                error => error.map(|error| error.to_string()),
+            };
+            // A later try at an upsetting one will overwrite these again.
+            if error.is_some() || left.keys().any(Knob::upsets_steering) {
+                left.insert(knob.clone(), old.clone());
+            }
+            if !is_done {
+                let (setting, found) = (knob.to_string(), self.host.read(knob).ok());
+                settings.push(Applied { setting, before: before.ok(), wanted: old.clone(), found, error });
+            }
+        }
+        self.save(&left).map_err(|error| ProblemCode::Internal.because(error))?;
+        self.old = left;
+        Ok(Restored { settings, rebooted: false })
+    }
+
+    /// A kill at any moment leaves the old file or the new one.
+    fn save(&self, old: &BTreeMap<Knob, String>) -> io::Result<()> {
+        let [folder, draft, journal] = [FOLDER, DRAFT, JOURNAL].map(|path| self.host.root.join(path));
+        let save = || {
+            if old.is_empty() {
+                [&draft, &journal].into_iter().filter(|path| path.is_file()).try_for_each(fs::remove_file)?;
+                // It may be a mount, or hold other files.
+                drop(fs::remove_dir(&folder));
+                return Ok(());
+            }
+            let entries = old.iter().map(|(knob, old)| Entry { knob: knob.clone(), old: old.clone() }).collect();
+            let (boot, network_namespace) = (self.boot()?, self.network_namespace());
+            fs::create_dir_all(&folder)?;
+            let mut file = File::create(&draft)?;
+            let stored = Stored { format_version: VERSION, boot, network_namespace, entries };
+            file.write_all((serde_json::to_string_pretty(&stored)? + "\n").as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&draft, &journal)?;
+            File::open(&folder)?.sync_all()
+        };
+        save().map_err(|error: io::Error| io::Error::other(format!("cannot write {}: {error}", journal.display())))
+    }
+
+    fn boot(&self) -> io::Result<String> {
+        self.host.text("proc/sys/kernel/random/boot_id")
+    }
+
+    fn network_namespace(&self) -> String {
+        fs::read_link(self.host.root.join("proc/self/ns/net")).unwrap_or_default().display().to_string()
+    }
+}
+
+/// A device that has gone took its settings with it.
+fn is_gone(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(rustix::io::Errno::NODEV.raw_os_error())
+}
+
+impl Host {
+    /// Restores what a killed run has left. Without a journal it touches nothing, and needs no privilege.
+    pub fn restore(&self) -> Result<Restored, Problem> {
+        if self.doubt().is_none() {
+            return Ok(Restored::default());
+        }
+        let refused = |why| ProblemCode::Internal.because(format!("cannot restore what another run has set: {why}"));
+        Journal::lock(self)?.map_err(refused)?.recover()
+    }
+
+    /// For a run that does not tune this host, if another has.
+    pub fn doubt(&self) -> Option<Caveat> {
+        self.root.join(JOURNAL).exists().then(|| HostDoubt::TunedByAnother.into())
+    }
+
+    /// Fails if anything is left in the journal.
+    pub fn confirm(&self, restored: &Restored) -> Result<(), Problem> {
+        let left: Vec<_> = restored.settings.iter().filter(|one| one.error.is_some()).cloned().collect();
+        if left.is_empty() {
+            return Ok(());
+        }
+        let words =
+            |one: &Applied| format!("{} to {}: {}", one.setting, one.wanted, one.error.as_deref().unwrap_or(""));
+        Err(ProblemCode::Internal.because(format!(
+            "cannot restore {}\nThat stays in {} for corewise host restore to try again; remove the file to give up.",
+            listed(&left, words),
+            self.root.join(JOURNAL).display()
+        )))
+    }
+}

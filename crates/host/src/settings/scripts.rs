@@ -1,0 +1,97 @@
+//! The sysctl and NIC settings as shell scripts, for use without corewise.
+
+use std::io;
+
+use shell_words::quote;
+
+use crate::settings::Wanted;
+use crate::settings::host::Host;
+use crate::settings::knob::{self, Knob};
+use crate::settings::steps::{Step, bystanders, interrupts};
+
+/// POSIX shell, to be run as root.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scripts {
+    pub apply: String,
+    pub undo: String,
+}
+
+/// An interrupt's number may differ after a reboot or a change of queues.
+const INTERRUPT: &str = r#"
+# interrupt NUMBER NAME CPUS. Stop irqbalance, or it will move them again.
+interrupt() {
+    for folder in "/sys/kernel/irq/$1" /sys/kernel/irq/*; do
+        if grep -qsxF -e "$2" "$folder/actions"; then
+            echo "$3" >"/proc/irq/${folder##*/}/smp_affinity_list"
+            return
+        fi
+    done
+    echo "there is no interrupt named $2" >&2
+    return 1
+}
+"#;
+
+impl Wanted {
+    /// What this changes on this host, and the way back to the values that the host has now. Offline CPUs, frequency
+    /// caps and quotas are for measuring, and are left out.
+    pub fn scripts(&self) -> io::Result<Scripts> {
+        let host = &Host::this();
+        let changes = |steps: Vec<Step>| steps.into_iter().filter(|(knob, value)| !host.holds(knob, value));
+        let sysctls: Vec<_> = changes(self.sysctl_steps(host)).filter(|(knob, _)| host.read(knob).is_ok()).collect();
+        let queues: Vec<_> = changes(self.queue_steps(host)).collect();
+        let steering = self.steering_steps(host, |nic| self.queue_count(host, nic));
+        let apply = [sysctls, queues, steering].concat();
+
+        let mut touched: Vec<_> = apply.iter().map(|(knob, _)| knob.clone()).collect();
+        let mut notes = String::new();
+        for nic in self.nics.keys().filter(|&nic| apply.iter().any(|step| step.0 == Knob::Queues { nic: nic.clone() }))
+        {
+            touched.extend(bystanders(host).into_iter().filter(|knob| knob.nic() == Some(nic)));
+            touched.extend(interrupts(host, nic).into_keys().map(|number| host.interrupt(number)));
+            if self.irq && self.queue_count(host, nic) > Some(host.queues_in_use(nic, "rx-")) {
+                notes += &format!("# The driver places the interrupts of the queues that {} gains.\n", quote(nic));
+            }
+        }
+        touched.sort();
+        touched.dedup();
+        let undo: Vec<_> =
+            touched.into_iter().filter_map(|knob| host.read(&knob).ok().map(|old| (knob, old))).collect();
+        Ok(Scripts {
+            apply: script(
+                host,
+                &format!("# Makes the host settings that corewise measured with.\n{notes}set -eu\n"),
+                &apply,
+            )?,
+            undo: script(host, "# Puts back the values that this host had when corewise wrote this.\nset -u\n", &undo)?,
+        })
+    }
+}
+
+fn script(host: &Host, head: &str, steps: &[Step]) -> io::Result<String> {
+    let has_interrupts = steps.iter().any(|(knob, _)| matches!(knob, Knob::Interrupt { .. }));
+    let lines: String = steps.iter().map(|step| Ok(line(host, step)? + "\n")).collect::<io::Result<_>>()?;
+    Ok(format!("#!/bin/sh\n{head}{}\n{lines}", if has_interrupts { INTERRUPT } else { "" }))
+}
+
+fn line(host: &Host, (knob, value): &Step) -> io::Result<String> {
+    let echo = |text: &str| Ok(format!("echo {} >{}", quote(text), quote(&format!("/{}", host.file(knob)?))));
+    match knob {
+        Knob::Queues { nic } => {
+            let kind = if host.queues(nic)?.combined { "combined" } else { "rx" };
+            let (has_table, nic) = (host.read(&Knob::Rss { nic: nic.clone() }).is_ok(), quote(nic));
+            let reset = if has_table { format!("ethtool -X {nic} default\n") } else { String::new() };
+            Ok(format!("{reset}ethtool -L {nic} {kind} {value}"))
+        }
+        Knob::Rss { nic } if value.starts_with("equal") => Ok(format!("ethtool -X {} {value}", quote(nic))),
+        // ethtool takes no table, only the share of each queue.
+        Knob::Rss { nic } => {
+            let table = knob::to_table(value, 0)?;
+            let weight = |queue| format!(" {}", table.iter().filter(|&&entry| entry == queue).count());
+            let weights: String = (0..=table.iter().copied().max().unwrap_or(0)).map(weight).collect();
+            Ok(format!("ethtool -X {} weight{weights}", quote(nic)))
+        }
+        Knob::Interrupt { number, name } => Ok(format!("interrupt {number} {} {value}", quote(name))),
+        Knob::Rps { .. } | Knob::Xps { .. } => echo(&knob::to_mask(value)?),
+        _ => echo(value),
+    }
+}

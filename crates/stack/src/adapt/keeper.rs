@@ -1,0 +1,260 @@
+//! The loop that serves: count the requests, watch the health, switch when the rule says so, and retire the old.
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem::replace;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use corewise_model::adapt::{Action, AdaptConclusion, Decision};
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::trial::Mishap;
+use corewise_model::tune::Policy;
+use corewise_model::units::{Share, Span, readable_number, readable_time};
+
+use crate::adapt::generation::{Describe, Generation, open_connections};
+use crate::adapt::rule::{Advice, Counts, Rule};
+use crate::adapt::steering::Steering;
+
+const GLANCE: Duration = Duration::from_millis(100);
+/// A deployment that has served for this long, or for a dwell time, has proved itself.
+const LONGEST_PROBATION: Duration = Duration::from_secs(30);
+/// Connections that are open at the end get this long.
+const LAST_DRAIN: Duration = Duration::from_secs(10);
+const DECISIONS_KEPT: usize = 1000;
+
+pub struct Options<'a> {
+    pub policy: &'a Policy,
+    pub first: &'a Deployment,
+    pub describe: Describe<'a>,
+    /// The document root.
+    pub root: &'a Path,
+    pub listen: SocketAddr,
+    pub dwell: Duration,
+    /// The longest wait for an old deployment's connections to close.
+    pub drain: Duration,
+    pub only_advise: bool,
+    pub asked_to_end: &'a AtomicBool,
+    /// Hears of each decision as it is made.
+    pub tell: &'a dyn Fn(&Decision),
+}
+
+struct Keeper<'a> {
+    options: Options<'a>,
+    began: Instant,
+    rule: Rule,
+    /// It goes first, so that no connection is steered to a stack that is stopping.
+    steering: Steering,
+    current: Generation,
+    draining: Vec<Generation>,
+    probation: Option<Probation>,
+    /// What `--dry-run` last advised.
+    advised: Deployment,
+    requests: u64,
+    switches: u64,
+    decisions: VecDeque<Decision>,
+}
+
+/// How things were before the current deployment.
+struct Probation {
+    deployment: Deployment,
+    counts: Counts,
+}
+
+/// Serves until it is asked to end, or no deployment will run.
+pub fn serve(options: Options) -> Result<Answer, Problem> {
+    let refused = |error| ProblemCode::BadInput.because(format!("cannot serve on {}: {error}", options.listen));
+    let steering = Steering::new(options.listen).map_err(refused)?;
+    let current = start(&options, options.first).map_err(did_not_start)?;
+    let (rule, advised) = (Rule::new(options.policy, options.dwell), options.first.clone());
+    let (draining, probation, requests, switches, decisions) = Default::default();
+    let mut keeper = Keeper {
+        options,
+        began: Instant::now(),
+        rule,
+        steering,
+        current,
+        draining,
+        probation,
+        advised,
+        requests,
+        switches,
+        decisions,
+    };
+    let problem = keeper.run().err();
+    let Keeper { requests, switches, decisions, began, .. } = keeper;
+    let found = AdaptConclusion { served_for: Span(began.elapsed()), requests, switches, decisions: decisions.into() };
+    Ok(Answer::new(Some(Conclusion::Adapt(Box::new(found))), Vec::new(), problem))
+}
+
+fn start(options: &Options, deployment: &Deployment) -> Result<Generation, Mishap> {
+    Generation::start(deployment, options.describe, options.root, options.asked_to_end)
+}
+
+fn did_not_start(Mishap { message, output }: Mishap) -> Problem {
+    ProblemCode::StackFailed.because(format!("the server did not start: {message}\n{output}").trim_end())
+}
+
+fn failed(error: io::Error) -> Problem {
+    ProblemCode::Internal.because(error)
+}
+
+impl Keeper<'_> {
+    fn run(&mut self) -> Result<(), Problem> {
+        self.steering.steer(&self.current.ports()).map_err(failed)?;
+        let is_sole = self.options.policy.mixes.iter().all(|mix| mix.winner == self.current.deployment);
+        let won =
+            if is_sole { "every mix of the policy, so there will be no switch" } else { "the policy's first mix" };
+        let reason = format!("it won {won}; listening on {}", self.options.listen);
+        self.decide(Action::Start, self.current.deployment.clone(), reason, None);
+        while !self.options.asked_to_end.load(Ordering::Relaxed) {
+            thread::sleep(GLANCE);
+            if !self.steering.holds() {
+                return Err(ProblemCode::Internal.because("nft has ended, and with it the steering of connections"));
+            }
+            self.count().map_err(failed)?;
+            self.mend()?;
+            let now = self.began.elapsed();
+            let running = if self.options.only_advise { &self.advised } else { &self.current.deployment };
+            if let Some(advice) = self.rule.advice(now, running).filter(|_| self.probation.is_none()) {
+                self.follow(advice).map_err(failed)?;
+            }
+            self.retire().map_err(failed)?;
+        }
+        self.end().map_err(failed)
+    }
+
+    fn count(&mut self) -> io::Result<()> {
+        let counts =
+            self.draining.iter_mut().try_fold(self.current.count()?, |all, old| old.count().map(|more| all + more))?;
+        self.requests += counts.requests;
+        self.rule.count(self.began.elapsed(), counts);
+        Ok(())
+    }
+
+    fn follow(&mut self, Advice { deployment, least_ratio, evidence }: Advice) -> io::Result<()> {
+        let gain = if least_ratio < 100.0 {
+            format!("carries at least {} more", Share(least_ratio - 1.0))
+        } else {
+            "runs, unlike the last".to_owned()
+        };
+        let (share, requests) = (evidence.dynamic_share(), readable_number(evidence.requests as f64));
+        let place = if self.rule.covers(share) { "there" } else { "at the policy's nearest mix" };
+        let reason = format!("{share} of the last {requests} requests were dynamic, and {place} it {gain}");
+        if self.options.only_advise {
+            self.advised = deployment.clone();
+            self.decide(Action::Advise, deployment, reason, Some(share));
+        } else {
+            match start(&self.options, &deployment) {
+                Ok(new) => {
+                    self.probation = Some(Probation { deployment: self.current.deployment.clone(), counts: evidence });
+                    self.hand_over(new)?;
+                    self.switches += 1;
+                    self.decide(Action::Switch, deployment, reason, Some(share));
+                }
+                Err(_) if self.options.asked_to_end.load(Ordering::Relaxed) => {}
+                Err(mishap) => self.abandon(deployment, format!("it did not start: {}", mishap.message)),
+            }
+        }
+        self.rule.switched(self.began.elapsed());
+        Ok(())
+    }
+
+    fn hand_over(&mut self, new: Generation) -> io::Result<()> {
+        self.steering.steer(&new.ports())?;
+        let mut old = replace(&mut self.current, new);
+        (old.since, self.current.since) = (Instant::now(), Instant::now());
+        self.draining.push(old);
+        Ok(())
+    }
+
+    /// Goes back from a new deployment that is unhealthy, and starts a proven one again if it has crashed.
+    fn mend(&mut self) -> Result<(), Problem> {
+        let (deployment, crash) = (self.current.deployment.clone(), self.current.crashed());
+        let Some(before) = self.probation.take() else {
+            return crash.map_or(Ok(()), |crash| self.go_back(deployment, format!("started anew, since {crash}")));
+        };
+        let is_over = self.current.since.elapsed() >= self.options.dwell.min(LONGEST_PROBATION);
+        let is_mute =
+            is_over && self.current.counts.requests == 0 && self.current.connections(&self.open().map_err(failed)?) > 0;
+        let mute = is_mute.then(|| "it took connections and answered none".to_owned());
+        match crash.or(self.current.fails_more(before.counts.failed_share())).or(mute) {
+            Some(fault) => {
+                self.abandon(deployment, fault);
+                self.go_back(before.deployment, "it was healthy".to_owned())
+            }
+            None => {
+                self.probation = Some(before).filter(|_| !is_over);
+                Ok(())
+            }
+        }
+    }
+
+    fn go_back(&mut self, deployment: Deployment, reason: String) -> Result<(), Problem> {
+        let standing_by =
+            self.draining.iter_mut().rposition(|old| old.deployment == deployment && old.crashed().is_none());
+        let old = match standing_by {
+            Some(index) => self.draining.remove(index),
+            None => start(&self.options, &deployment).map_err(did_not_start)?,
+        };
+        self.hand_over(old).map_err(failed)?;
+        self.rule.switched(self.began.elapsed());
+        self.decide(Action::GoBack, deployment, reason, None);
+        Ok(())
+    }
+
+    fn abandon(&mut self, deployment: Deployment, reason: String) {
+        self.rule.abandon(deployment.clone());
+        self.decide(Action::Abandon, deployment, reason, None);
+    }
+
+    /// Stops the old deployments that have no connection left. The last stands by until the current one is proven.
+    fn retire(&mut self) -> io::Result<()> {
+        let free = self.draining.len().saturating_sub(self.probation.is_some().into());
+        let open = if free > 0 { self.open()? } else { Vec::new() };
+        let drain = self.options.drain;
+        let is_done =
+            |old: &mut Generation| old.is_drained(&open) || old.since.elapsed() > drain || old.crashed().is_some();
+        for old in self.draining.extract_if(..free, is_done).collect::<Vec<_>>() {
+            let reason = match old.connections(&open) {
+                0 => "its connections have closed".to_owned(),
+                left => {
+                    format!("{left} of its connections were still open after {}", readable_time(old.since.elapsed()))
+                }
+            };
+            self.decide(Action::Stop, old.deployment.clone(), reason, None);
+        }
+        Ok(())
+    }
+
+    /// Refuses new connections, and lets the open ones finish.
+    fn end(&mut self) -> io::Result<()> {
+        self.steering.steer(&[])?;
+        let began = Instant::now();
+        while began.elapsed() < LAST_DRAIN.min(self.options.drain) {
+            let open = self.open()?;
+            let stacks = self.draining.iter_mut().chain([&mut self.current]);
+            if stacks.map(|stack| stack.is_drained(&open)).filter(|is_drained| !is_drained).count() == 0 {
+                break;
+            }
+            thread::sleep(GLANCE);
+        }
+        self.decide(Action::Stop, self.current.deployment.clone(), "corewise was asked to end".to_owned(), None);
+        self.count()
+    }
+
+    fn open(&self) -> io::Result<Vec<u16>> {
+        open_connections(self.options.listen.is_ipv6())
+    }
+
+    fn decide(&mut self, action: Action, deployment: Deployment, reason: String, dynamic_share: Option<Share>) {
+        let decision = Decision { time: jiff::Timestamp::now(), action, deployment, reason, dynamic_share };
+        (self.options.tell)(&decision);
+        self.decisions.drain(..self.decisions.len().saturating_sub(DECISIONS_KEPT - 1));
+        self.decisions.push_back(decision);
+    }
+}

@@ -1,0 +1,114 @@
+//! The server's processes and the code that each has mapped, kept up to date from the kernel's records.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use corewise_host::Watch;
+
+use crate::profiler::symbols::{Module, Modules, Place, Region};
+
+/// Records do not tell of a process that joins a cgroup, and they can be lost. So the tiers are listed again, though no
+/// oftener than this.
+const LIST_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Processes {
+    tiers: Vec<Watch>,
+    members: HashMap<i32, Process>,
+    modules: Modules,
+    listed: Instant,
+    /// Whether anything since then suggests that the list has changed.
+    stale: bool,
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub tier: usize,
+    /// Later ones lie over earlier ones. A child shares its parent's until one of them maps more.
+    code: Arc<Vec<Code>>,
+    /// It began since the last listing, so there may be samples of it to come even if it has ended.
+    young: bool,
+}
+
+#[derive(Clone)]
+struct Code {
+    addresses: Range<u64>,
+    offset: u64,
+    /// None for code that was made at run time.
+    module: Option<Arc<Module>>,
+}
+
+impl Process {
+    /// Where an address lies, with the module that can unwind it. None if it is not in code.
+    pub fn locate(&self, pid: i32, address: u64) -> Option<(Place, Option<&Module>)> {
+        let code = self.code.iter().rfind(|code| code.addresses.contains(&address))?;
+        Some(match &code.module {
+            Some(module) => (module.place(code.offset.wrapping_add(address - code.addresses.start)), Some(module)),
+            None => (Place::Jit { pid, address }, None),
+        })
+    }
+}
+
+impl Processes {
+    pub fn new(tiers: &[Watch]) -> Self {
+        let (members, modules) = Default::default();
+        let mut processes = Self { tiers: tiers.to_vec(), members, modules, listed: Instant::now(), stale: false };
+        processes.list();
+        processes
+    }
+
+    pub fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    /// None for a process that is not the server's.
+    pub fn find(&mut self, pid: i32) -> Option<&Process> {
+        let found = self.members.get(&pid);
+        self.stale |= found.is_none() && pid > 0;
+        found
+    }
+
+    pub fn forked(&mut self, parent: i32, child: i32) {
+        self.stale = true;
+        match self.members.get(&parent) {
+            Some(parent) => self.members.insert(child, Process { young: true, ..parent.clone() }),
+            // Its id may have been a member's.
+            None => self.members.remove(&child),
+        };
+    }
+
+    pub fn executed(&mut self, pid: i32) {
+        self.members.entry(pid).and_modify(|process| process.code = Arc::default());
+    }
+
+    pub fn mapped(&mut self, pid: i32, region: Region) {
+        let Some(process) = self.members.get_mut(&pid) else { return };
+        // The first file that a process maps is its program.
+        let module = self.modules.of(pid, &region, process.code.iter().all(|code| code.module.is_none()));
+        let (Region { addresses, offset, .. }, code) = (region, Arc::make_mut(&mut process.code));
+        code.retain(|old| old.addresses.start < addresses.start || old.addresses.end > addresses.end);
+        code.push(Code { addresses, offset, module });
+    }
+
+    pub fn catch_up(&mut self) {
+        if self.stale && self.listed.elapsed() > LIST_EVERY {
+            self.list();
+        }
+    }
+
+    fn list(&mut self) {
+        let mut living = HashSet::new();
+        for (tier, pids) in self.tiers.iter().map(Watch::pids).enumerate().collect::<Vec<_>>() {
+            for pid in pids.into_iter().filter(|&pid| living.insert(pid)) {
+                if let Entry::Vacant(stranger) = self.members.entry(pid) {
+                    stranger.insert(Process { tier, code: Arc::default(), young: false });
+                    Region::all_of(pid).into_iter().for_each(|region| self.mapped(pid, region));
+                }
+            }
+        }
+        self.members.retain(|pid, process| std::mem::take(&mut process.young) || living.contains(pid));
+        (self.listed, self.stale) = (Instant::now(), false);
+    }
+}

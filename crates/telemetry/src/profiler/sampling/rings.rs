@@ -1,0 +1,188 @@
+//! The kernel's side of sampling: the events, and a buffer for each CPU that their records are read from.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use corewise_model::counters::event::CYCLES;
+use corewise_model::cpus::CpuList;
+use corewise_model::profile::CostUnit;
+use corewise_sys::affinity;
+use perf_event::data::{Record, SampleRegsAbi};
+use perf_event::events::{Hardware, Software};
+use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
+
+use super::unwind::{REGISTERS, Sample};
+use crate::profiler::access;
+use crate::profiler::counting::{Catalogue, Source, cpu_fact, cpuinfo};
+use crate::profiler::symbols::Region;
+
+/// Not a round number, so that it keeps step with no timer of the server's.
+const HERTZ: u64 = 99;
+/// How much of the stack each sample copies. Frames beyond it are missing from the outer end of the chain.
+const STACK_BYTES: u32 = 16 << 10;
+/// The second is what a user without privilege may always lock for each CPU.
+const RING_BYTES: [usize; 2] = [1 << 20, 512 << 10];
+/// `PERF_RECORD_MISC_COMM_EXEC`.
+const NAMED_BY_EXEC: u16 = 1 << 13;
+/// From `PERF_CONTEXT_MAX` on, a call chain's entries are markers.
+const MARKERS: u64 = -4095_i64 as u64;
+
+pub enum Event {
+    Sample(Sample),
+    Lost(u64),
+    Forked { parent: i32, child: i32 },
+    Executed { pid: i32 },
+    Mapped { pid: i32, region: Region },
+}
+
+pub struct Rings {
+    pub unit: CostUnit,
+    pub period: u64,
+    pub with_kernel: bool,
+    rings: Vec<Sampler>,
+    /// The events of single threads, which write to those rings.
+    _threads: Vec<Counter>,
+    /// Read, but later than what was asked for.
+    early: Vec<(u64, Event)>,
+}
+
+/// Whom the events follow.
+#[derive(Clone, Copy)]
+enum Reach<'a> {
+    /// Whatever runs on the CPUs. It costs nothing at a context switch and favours no long-lived thread, but it takes
+    /// privilege.
+    Everyone,
+    /// These threads, and all that they start.
+    Threads(&'a [i32]),
+}
+
+impl Rings {
+    /// Starts sampling in the best way that the CPU and this user's privilege allow.
+    pub fn open(threads: &[i32], cpus: &CpuList) -> io::Result<Self> {
+        let mut opened = Err(io::ErrorKind::Unsupported.into());
+        for reach in [Reach::Everyone, Reach::Threads(threads)] {
+            for unit in [CostUnit::Cycles, CostUnit::Nanoseconds] {
+                for bytes in RING_BYTES {
+                    opened = opened.or_else(|_: io::Error| Self::open_as(reach, unit, bytes, cpus));
+                }
+            }
+        }
+        opened
+    }
+
+    fn open_as(reach: Reach, unit: CostUnit, bytes: usize, cpus: &CpuList) -> io::Result<Self> {
+        let with_kernel = access::sees_kernel();
+        let (mut builder, period) = sampled(unit);
+        builder.exclude_kernel(!with_kernel).exclude_callchain_kernel(!with_kernel);
+        let (mut rings, mut followers) = (Vec::new(), Vec::new());
+        let catalogue = Catalogue::of_this_host();
+        let threads = if let Reach::Threads(threads) = reach { threads } else { &[] };
+        // Each event takes a descriptor, so a thread gets one only for the CPUs that it may run on.
+        let own = |&thread: &i32| Some((thread, affinity::of_thread(thread).ok()?));
+        let threads: Vec<_> = threads.iter().filter_map(own).collect();
+        for &cpu in cpus.iter() {
+            builder.one_cpu(cpu);
+            // Each kind of core has its own code for cycles.
+            if let (CostUnit::Cycles, Ok(Source::Threads(code))) =
+                (unit, catalogue.source(CYCLES, &CpuList::from_iter([cpu])))
+            {
+                builder.attrs_mut().config = code.configs[0];
+            }
+            if let Reach::Everyone = reach {
+                rings.push(builder.any_pid().enabled(true).build()?.sampled(bytes)?);
+                continue;
+            }
+            // An event that is never enabled owns the buffer.
+            let ring = builder.clone().observe_self().build()?.sampled(bytes)?;
+            for &(thread, _) in threads.iter().filter(|(_, own)| own.contains(&cpu)) {
+                let follower = builder.clone().observe_pid(thread).inherit(true).enabled(true).build();
+                if let Some(follower) = access::unless_ended(follower)? {
+                    corewise_sys::perf_output::redirect(&follower, &ring)?;
+                    followers.push(follower);
+                }
+            }
+            rings.push(ring);
+        }
+        Ok(Self { unit, period, with_kernel, rings, _threads: followers, early: Vec::new() })
+    }
+
+    /// The events up to a moment that has passed, with their times and in their order over all CPUs.
+    pub fn until(&mut self, moment: u64) -> Vec<(u64, Event)> {
+        let mut events = std::mem::take(&mut self.early);
+        for ring in &mut self.rings {
+            while let Some(record) = ring.next_record() {
+                events.extend(event(&record));
+            }
+        }
+        events.sort_by_key(|&(time, _)| time);
+        self.early = events.split_off(events.partition_point(|&(time, _)| time <= moment));
+        events
+    }
+}
+
+/// A fixed period gives all samples the same weight, which the test for sampling noise rests on.
+fn sampled(unit: CostUnit) -> (Builder<'static>, u64) {
+    let (mut builder, per_second) = match unit {
+        CostUnit::Cycles => (Builder::new(Hardware::CPU_CYCLES), cycles_per_second().unwrap_or(3e9) as u64),
+        CostUnit::Nanoseconds => (Builder::new(Software::CPU_CLOCK), 1_000_000_000),
+    };
+    let parts = SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER;
+    builder.sample(SampleFlag::TID | SampleFlag::TIME | parts).sample_period(per_second / HERTZ);
+    builder.sample_regs_user(REGISTERS).sample_stack_user(STACK_BYTES).exclude_callchain_user(true);
+    builder.exclude_idle(unit == CostUnit::Nanoseconds).clockid(Clock::MONOTONIC).sample_id_all(true);
+    builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
+    (builder, per_second / HERTZ)
+}
+
+fn cycles_per_second() -> Option<f64> {
+    let kilohertz = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").ok();
+    let highest = kilohertz.and_then(|kilohertz| Some(kilohertz.trim().parse::<f64>().ok()? * 1e3));
+    highest.or_else(|| Some(cpu_fact(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6)).filter(|&rate| rate > 1e8)
+}
+
+fn event(record: &perf_event::Record) -> Option<(u64, Event)> {
+    let event = match record.parse_record().ok()? {
+        Record::Sample(sample) => {
+            let registers = sample.regs_user().filter(|registers| registers.abi == SampleRegsAbi::ABI_64);
+            let taken = Sample {
+                pid: sample.pid()?.cast_signed(),
+                kernel: sample.callchain()?.iter().copied().filter(|&address| address < MARKERS).collect(),
+                registers: registers.map(|registers| registers.regs.to_vec()).unwrap_or_default(),
+                stack: sample.stack_user().unwrap_or_default().to_vec(),
+            };
+            return Some((sample.time()?, Event::Sample(taken)));
+        }
+        Record::Lost(lost) => Event::Lost(lost.lost),
+        Record::Fork(fork) if fork.pid != fork.ppid => {
+            Event::Forked { parent: fork.ppid.cast_signed(), child: fork.pid.cast_signed() }
+        }
+        Record::Comm(comm) if record.misc() & NAMED_BY_EXEC != 0 => Event::Executed { pid: comm.pid.cast_signed() },
+        Record::Mmap2(map) => {
+            let (path, inode) = (PathBuf::from(map.filename_os()), map.ino()?);
+            let (addresses, device) = (map.addr..map.addr.checked_add(map.len)?, (map.maj()?, map.min()?));
+            let region = Region { addresses, offset: map.pgoff, device, inode, path };
+            Event::Mapped { pid: map.pid.cast_signed(), region }
+        }
+        _ => return None,
+    };
+    // Every record but a sample ends in its time.
+    Some((u64::from_ne_bytes(*record.to_contiguous().last_chunk()?), event))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and two cores"]
+    fn a_thread_is_followed_only_on_its_own_cpus() {
+        let cpus = affinity::allowed().unwrap();
+        let followers = |own: &[usize]| {
+            affinity::pin(own).unwrap();
+            let thread = [rustix::thread::gettid().as_raw_pid()];
+            let all = cpus.iter().copied().collect();
+            Rings::open_as(Reach::Threads(&thread), CostUnit::Nanoseconds, RING_BYTES[1], &all).unwrap()._threads.len()
+        };
+        assert_eq!([followers(&cpus[..1]), followers(&cpus)], [1, cpus.len()]);
+    }
+}

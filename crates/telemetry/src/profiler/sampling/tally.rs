@@ -1,0 +1,137 @@
+//! Counts call chains, first by address and then by name, in bounded memory.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use corewise_host::Watch;
+use corewise_model::profile::{Chain, Frame, Layer, Profile, ProfileDoubt};
+use corewise_model::units::Share;
+
+use crate::profiler::symbols::{Modules, Names, Place};
+
+/// So many chains of addresses take some 15 MB. They are then named, which makes most of them equal.
+const MOST_UNNAMED: usize = 20_000;
+/// So many whole chains take about half a megabyte in a run folder.
+const MOST_WHOLE: usize = 4000;
+/// Code without symbols is worth a doubt once it could hide a function that matters.
+const MOST_WITHOUT_SYMBOLS: Share = Share(0.05);
+
+/// The samples of each tier and chain.
+type Counts<T> = HashMap<(usize, Vec<T>), u64>;
+
+pub struct Tally {
+    tiers: Vec<String>,
+    /// Innermost first.
+    unnamed: Counts<Place>,
+    names: Names,
+    named: Named,
+}
+
+#[derive(Default)]
+struct Named {
+    frames: Vec<Frame>,
+    numbers: HashMap<Frame, u32>,
+    /// Outermost first.
+    chains: Counts<u32>,
+}
+
+impl Tally {
+    pub fn new(tiers: &[Watch]) -> Self {
+        let (unnamed, names, named) = Default::default();
+        Self { tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(), unnamed, names, named }
+    }
+
+    pub fn add(&mut self, tier: usize, places: Vec<Place>, modules: &Modules) {
+        *self.unnamed.entry((tier, places)).or_default() += 1;
+        if self.unnamed.len() >= MOST_UNNAMED {
+            self.name(modules);
+            self.named.shorten_beyond(10 * MOST_WHOLE);
+        }
+    }
+
+    fn name(&mut self, modules: &Modules) {
+        let frames = self.names.of(self.unnamed.keys().flat_map(|(_, places)| places).copied().collect(), modules);
+        let numbers: HashMap<_, _> =
+            frames.into_iter().map(|(place, frame)| (place, self.named.number(frame))).collect();
+        for ((tier, places), samples) in self.unnamed.drain() {
+            let mut chain: Vec<_> = places.iter().rev().map(|place| numbers[place]).collect();
+            chain.dedup_by(|one, other| one == other && self.named.frames[*one as usize].function.is_none());
+            *self.named.chains.entry((tier, chain)).or_default() += samples;
+        }
+    }
+
+    pub fn finish(mut self, modules: &Modules) -> (Vec<Frame>, BTreeMap<String, Vec<Chain>>) {
+        self.name(modules);
+        self.named.shorten_beyond(MOST_WHOLE);
+        // Numbered afresh, which drops the frames that are no longer used and gives the commonest the shortest numbers.
+        let (mut kept, mut tiers) = (Named::default(), BTreeMap::<_, Vec<_>>::new());
+        for ((tier, chain), samples) in self.named.commonest_first() {
+            let chain = chain.iter().map(|&number| kept.number(self.named.frames[number as usize].clone())).collect();
+            tiers.entry(self.tiers[tier].clone()).or_default().push(Chain(samples, chain));
+        }
+        (kept.frames, tiers)
+    }
+}
+
+impl Named {
+    fn number(&mut self, frame: Frame) -> u32 {
+        *self.numbers.entry(frame).or_insert_with_key(|frame| {
+            self.frames.push(frame.clone());
+            self.frames.len() as u32 - 1
+        })
+    }
+
+    fn commonest_first(&mut self) -> Vec<((usize, Vec<u32>), u64)> {
+        let mut chains: Vec<_> = self.chains.drain().collect();
+        chains.sort_by(|one, other| other.1.cmp(&one.1).then_with(|| one.0.cmp(&other.0)));
+        chains
+    }
+
+    /// Keeps the commonest chains whole. The rest keep their function and its caller in the application, so that no
+    /// figure of a function changes.
+    fn shorten_beyond(&mut self, most: usize) {
+        let rare = self.number(Frame { function: None, module: "rare paths".to_owned(), layer: Layer::Library });
+        for (rank, ((tier, mut chain), samples)) in self.commonest_first().into_iter().enumerate() {
+            if let Some((&innermost, outer)) = chain.split_last().filter(|_| rank >= most) {
+                let calls =
+                    |number: &&u32| **number != innermost && self.frames[**number as usize].is_application_function();
+                chain = [rare].into_iter().chain(outer.iter().rfind(calls).copied()).chain([innermost]).collect();
+            }
+            *self.chains.entry((tier, chain)).or_default() += samples;
+        }
+    }
+}
+
+pub fn missing_symbols(profile: &Profile) -> Option<ProfileDoubt> {
+    let mut modules = BTreeMap::<&str, u64>::new();
+    for (_, frames, samples) in profile.stacks() {
+        if let Some(Frame { function: None, module, .. }) = frames.last() {
+            *modules.entry(module).or_default() += samples;
+        }
+    }
+    let share = Share::of(modules.values().sum::<u64>() as f64, profile.samples() as f64);
+    let mut modules = Vec::from_iter(modules);
+    modules.sort_by_key(|&(_, samples)| Reverse(samples));
+    let modules = modules.iter().take(3).map(|(module, _)| (*module).to_owned()).collect();
+    (share > MOST_WITHOUT_SYMBOLS).then_some(ProfileDoubt::MissingSymbols { share, modules })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rare_chains_keep_their_samples_their_function_and_its_caller() {
+        let mut named = Named::default();
+        let mut frame = |name: String, layer| named.number(Frame { function: Some(name), module: "app".into(), layer });
+        let (caller, write) = (frame("send".into(), Layer::Application), frame("write".into(), Layer::Library));
+        let copy = frame("copy".into(), Layer::Kernel);
+        let roots: Vec<_> = (0..100).map(|root| frame(format!("root{root}"), Layer::Application)).collect();
+        named.chains =
+            roots.iter().zip(1..).map(|(&root, samples)| ((0, vec![root, caller, write, copy]), samples)).collect();
+        named.shorten_beyond(10);
+        let chains = named.commonest_first();
+        assert_eq!((chains.len(), chains[0].1, &chains[0].0.1[1..]), (11, (1..=90).sum(), &[caller, copy][..]));
+        assert_eq!(chains[1], ((0, vec![roots[99], caller, write, copy]), 100));
+    }
+}
