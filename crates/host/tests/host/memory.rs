@@ -30,7 +30,7 @@ fn measure(machine: &Machine) -> (Bandwidth, Vec<String>) {
     let topology = machine.topology();
     let steps = memory::steps(&topology, &[]).unwrap();
     let (found, doubts) = memory::measure(&topology, &steps, Duration::from_millis(100), drop).unwrap();
-    (found, doubts.into_iter().map(|doubt| Caveat::from(doubt).code).collect())
+    (found, doubts.into_iter().map(|doubt| Caveat::from(doubt).code.to_string()).collect())
 }
 
 #[test]

@@ -143,7 +143,7 @@ mod tests {
             Seen { requests: 2000, latency, seconds: 1.0, io_wait: Some(io_wait) }
         };
         let (found, doubts) = judge(&(0..blocks).map(seen).collect::<Vec<_>>(), &[]);
-        (found.needed_requests, doubts.into_iter().map(|doubt| Caveat::from(doubt).code).collect())
+        (found.needed_requests, doubts.into_iter().map(|doubt| Caveat::from(doubt).code.to_string()).collect())
     }
 
     #[test]

@@ -26,7 +26,7 @@ fn altered(alter: impl FnOnce(&mut Measurement)) -> Trial {
 }
 
 fn codes(trial: &Trial, slo: &str) -> Vec<String> {
-    doubts_of(trial, &[slo.parse().unwrap()]).into_iter().map(|doubt| doubt.code).collect()
+    doubts_of(trial, &[slo.parse().unwrap()]).into_iter().map(|doubt| doubt.code.to_string()).collect()
 }
 
 fn pausing(pauses: Pauses) -> Generator {

@@ -24,7 +24,7 @@ impl Read {
     }
 
     pub fn doubts(&self) -> Vec<String> {
-        self.notes.doubts().into_iter().map(|doubt| doubt.code).collect()
+        self.notes.doubts().into_iter().map(|doubt| doubt.code.to_string()).collect()
     }
 }
 
