@@ -2,7 +2,7 @@
 
 pub(crate) mod positions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use corewise_model::FORMAT_VERSION;
 use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::run::{Digests, Facts, Run};
 use corewise_model::trial::Trial;
+use corewise_stack::Role;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -194,7 +195,9 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
     let lines = path.join(TRIALS);
     let trial = |(line, number): (Result<Vec<u8>, Problem>, usize)| match line? {
         line if line.trim_ascii().is_empty() => Ok(None),
-        line => serde_json::from_slice(&line).map_err(|error| bad(&lines, format!("trial {number}: {error}"))),
+        line => serde_json::from_slice(&line)
+            .map(|trial: Option<Trial>| trial.map(with_tier_roles))
+            .map_err(|error| bad(&lines, format!("trial {number}: {error}"))),
     };
     Ok(Run {
         study: text(path.join(STUDY))?,
@@ -205,6 +208,13 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
             .then(|| read_json(&path.join(RESULT)))
             .transpose()?,
     })
+}
+
+/// Older runs did not record the roles of their tiers, which then followed from the tiers' names.
+fn with_tier_roles(trial: Trial) -> Trial {
+    let names = trial.measurement().into_iter().flat_map(|measured| &measured.tiers).map(|tier| &tier.name);
+    let by_name: BTreeSet<_> = names.filter(|name| Role::by_tier_name(name) == Role::Backend).cloned().collect();
+    Trial { backend_tiers: trial.backend_tiers.or((!by_name.is_empty()).then_some(by_name)), ..trial }
 }
 
 /// The runs of the first release have none.

@@ -56,14 +56,15 @@ impl Cluster {
         }
         generators.into_iter().for_each(|(host, own)| add(&mut whole, host, own));
         whole.pack();
-        let controls = match &setup.server {
-            Server::Stack(description) => Some(description.controls()),
-            Server::Url { .. } => None,
+        let (controls, backend_tiers) = match &setup.server {
+            Server::Stack(description) => (Some(description.controls()), Some(description.backend_tiers())),
+            Server::Url { .. } => (None, None),
         };
         Trial {
             doubts,
             host_settings,
             controls,
+            backend_tiers,
             ..Trial::new(spec.clone(), Outcome::Measured(whole.into()), Span::default())
         }
     }

@@ -1,5 +1,6 @@
 //! A trial: one deployment under one workload at one load for one interval.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
@@ -134,6 +135,13 @@ pub struct TrialSpec {
     /// Which stage of a survey wanted it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
+    /// The time budget that the run started with. The first probe of `compare` and `tune` records it, since a resumed
+    /// run may be given more time but must keep its trial lengths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initial_budget: Option<Span>,
+    /// The workload's [`Scale::cycle`], in a capacity search whose load is users or visits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub think_cycle: Option<Span>,
 }
 
 impl TrialSpec {
@@ -154,6 +162,8 @@ impl TrialSpec {
             instrument: None,
             stretch: None,
             stage: None,
+            initial_budget: None,
+            think_cycle: None,
         }
     }
 }
@@ -209,6 +219,9 @@ pub struct Trial {
     /// None for a server that corewise did not start, and in runs that did not record them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controls: Option<Controls>,
+    /// The tiers that the application calls, such as a database or a cache, as the stack's profile declares them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend_tiers: Option<BTreeSet<String>>,
 }
 
 /// All the time that these cost.
@@ -218,7 +231,16 @@ pub fn took<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Span {
 
 impl Trial {
     pub fn new(spec: TrialSpec, outcome: Outcome, took: Span) -> Self {
-        Self { spec, outcome, took, doubts: Vec::new(), plan: None, host_settings: Vec::new(), controls: None }
+        Self {
+            spec,
+            outcome,
+            took,
+            doubts: Vec::new(),
+            plan: None,
+            host_settings: Vec::new(),
+            controls: None,
+            backend_tiers: None,
+        }
     }
 
     /// What it took beyond its warm-up and its interval. All of a probe is that, whatever length it was allowed.

@@ -3,7 +3,11 @@
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::measurement::{Fault, Measurement};
 use corewise_model::trial::{Load, Mishap, Outcome, Trial};
+use corewise_model::units::Span;
 
+/// The time limit of a run's first probe. It ends with its last response, so this only has to be long enough that a slow
+/// request class does not leave the classes after it untried.
+pub const WINDOW: Span = Span::from_millis(30_000);
 /// One lost trial is bad luck. This many in a row mean that the lab is broken.
 const MOST_LOST: usize = 3;
 

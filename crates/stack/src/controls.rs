@@ -1,14 +1,16 @@
-//! The settings of a deployment that a finding's remedy may name.
+//! What the diagnosis is told about a deployment: the role of each tier, and the settings that a remedy may name.
+
+use std::collections::BTreeSet;
 
 use corewise_model::explain::{Adjustable, Controls};
 use corewise_model::text::switch;
 
 use crate::Description;
-use crate::profile::Process;
+use crate::profile::{Process, Role};
 use crate::setting::Kind;
 
-/// How the names of settings end that count workers.
-const COUNTING: [&str; 4] = ["workers", "threads", "children", "processes"];
+/// A setting whose name ends in one of these is taken to count workers.
+const WORKER_COUNT_SUFFIXES: [&str; 4] = ["workers", "threads", "children", "processes"];
 
 impl Description {
     pub fn controls(&self) -> Controls {
@@ -26,13 +28,27 @@ impl Description {
         }
     }
 
-    /// First those that the profile counts the tier's children by, then `workers`, then others with such a name.
+    /// The tiers whose role is [`Role::Backend`].
+    pub fn backend_tiers(&self) -> BTreeSet<String> {
+        let role = |tier| self.processes_of(tier).find_map(|process| process.role).unwrap_or(Role::by_tier_name(tier));
+        self.stack().tiers().into_iter().filter(|tier| role(tier) == Role::Backend).map(str::to_owned).collect()
+    }
+
+    fn processes_of(&self, tier: &str) -> impl Iterator<Item = &Process> {
+        self.stack().profile.processes.iter().filter(move |process| process.tier == tier)
+    }
+
+    /// The tier's `sized_by`. Without that: the settings in its `children`, then `workers`, then others named like it.
     fn pool_settings(&self, tier: &str) -> Vec<Adjustable> {
-        let processes = || self.stack().profile.processes.iter().filter(|process| process.tier == tier);
+        let processes = || self.processes_of(tier);
+        if let Some(process) = processes().find(|process| !process.sized_by.is_empty()) {
+            return process.sized_by.iter().filter_map(|key| self.adjustable(key)).collect();
+        }
         let counts_children = |key: &str| processes().flat_map(|it| &it.children).any(|text| uses(&text.0, key));
         let is_passed = |key: &str| processes().flat_map(texts).flat_map(expressions).any(|it| it.trim() == key);
-        let counts =
-            |key: &&String| counts_children(key) || (COUNTING.iter().any(|end| key.ends_with(end)) && is_passed(key));
+        let counts = |key: &&String| {
+            counts_children(key) || (WORKER_COUNT_SUFFIXES.iter().any(|end| key.ends_with(end)) && is_passed(key))
+        };
         let mut found: Vec<_> = self.settings().keys().filter(counts).filter_map(|key| self.adjustable(key)).collect();
         found.sort_by_key(|it| (!counts_children(&it.key), it.key != "workers"));
         found

@@ -44,6 +44,8 @@ impl Process {
         }
         Self {
             tier: self.tier,
+            role: self.role.or(earlier.role),
+            sized_by: either(self.sized_by, earlier.sized_by),
             once: self.once,
             simulated: self.simulated || (earlier.simulated && self.program.is_empty()),
             program: either(self.program, earlier.program),

@@ -43,7 +43,7 @@ pub use export::{Export, Service};
 pub use installed::Found;
 pub use launch::Invocation;
 pub use post::{Berth, Home, Machine, Post, Reserved};
-pub use profile::Preset;
+pub use profile::{Preset, Role};
 pub use readback::listeners;
 pub use running::{Running, start, start_with};
 pub use scratch::remove_data_folders;

@@ -54,11 +54,17 @@ pub struct Profile {
     pub vary: Vec<String>,
 }
 
-/// Every text in it but the tier, the package and the config is a template.
+/// Every text in it is a template, except `tier`, `role`, `sized_by`, `package` and `config`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Process {
     pub tier: String,
+    /// What the tier does. Defaults to [`Role::by_tier_name`].
+    pub role: Option<Role>,
+    /// The settings that size the tier's worker pool, the process count first. By default they are inferred from
+    /// `children`, `arguments` and `env`.
+    #[serde(default)]
+    pub sized_by: Vec<String>,
     #[serde(default)]
     pub program: String,
     /// The Debian package that has the program.
@@ -96,6 +102,26 @@ impl Process {
     /// Whether its arguments or its environment use this variable.
     pub fn mentions(&self, name: &str) -> bool {
         self.arguments.iter().chain(self.env.values()).any(|text| text.0.contains(name))
+    }
+}
+
+/// What a tier does for a request. A saturated front end is reported as `cpu_bound`, a back end as `saturated_tier`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// A load balancer, a web server or the application itself.
+    Frontend,
+    /// A service that the application calls, such as a database or a cache.
+    Backend,
+}
+
+impl Role {
+    /// The role of a tier whose profile, or stored run, does not give one.
+    pub fn by_tier_name(tier: &str) -> Self {
+        match tier {
+            "server" | "web" | "php" | "app" | "balancer" | "proxy" => Self::Frontend,
+            _ => Self::Backend,
+        }
     }
 }
 
@@ -186,6 +212,9 @@ impl Profile {
         for process in &self.processes {
             if process.program.is_empty() {
                 return refuse!("the tier '{}' has no program, and none to inherit", process.tier);
+            }
+            if let Some(key) = process.sized_by.iter().find(|key| !self.settings.contains_key(*key)) {
+                return Err(unknown("setting in sized_by", key, self.settings.keys().map(String::as_str)));
             }
             if let Some(name) = process.config.as_ref().filter(|name| !configs.contains_key(*name)) {
                 return Err(unknown("config", name, configs.keys().map(String::as_str)));

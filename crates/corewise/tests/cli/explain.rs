@@ -87,7 +87,9 @@ fn pythons_global_lock_is_named() {
     desk.write("app.py", format!("def app(environ, start):\n    {page}"));
     let command = "--command 'gunicorn -w 1 --threads 8 -b 127.0.0.1:{{port}} app:app'";
     let ran = desk.json(&format!("explain {command} --cores 2 --budget 5s")).exits(0);
-    ran.has("findings.0.code", "sleeping_lock").says("Python's global lock is the limit").says("gunicorn -w 2");
+    ran.has("findings.0.code", "sleeping_lock")
+        .says("Python's global lock is the limit")
+        .says("Run 2 worker processes");
 }
 
 #[test]

@@ -14,8 +14,6 @@ use crate::probe;
 
 /// The closed loop has as many connections as a server that takes one request at a time clears in this many seconds.
 const BACKLOG: f64 = 0.5;
-/// Seconds. A probe ends with its last answer, and a slow class must not leave those after it untried.
-const PROBE_WINDOW: f64 = 30.0;
 const LIGHT_ATTEMPTS: usize = 3;
 /// A load that was not light is divided by this for the next attempt.
 const LIGHTER: f64 = 3.0;
@@ -28,7 +26,7 @@ const WAKING: Duration = Duration::from_millis(2);
 pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
     let schedule = Schedule { question, history };
     if probe::is_due(history) {
-        Some(schedule.spec(Purpose::Probe, Load::OneOfEach, PROBE_WINDOW))
+        Some(schedule.spec(Purpose::Probe, Load::OneOfEach, probe::WINDOW.as_secs_f64()))
     } else if trials_for(Purpose::Saturate, history).next().is_none() {
         let latency = schedule.probed_latency();
         let load = match question.max_rate {

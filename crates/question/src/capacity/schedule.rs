@@ -59,7 +59,8 @@ impl Schedule<'_> {
         };
         // Odd multiples of the golden ratio keep the trials of neighbouring seeds apart.
         let seed = self.question.seed ^ (self.history.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        TrialSpec::new(purpose, load, warmup, whole_millis(seconds), seed)
+        let think_cycle = matches!(load, Load::Users(_) | Load::Visits(_)).then_some(self.question.scale.cycle);
+        TrialSpec { think_cycle, ..TrialSpec::new(purpose, load, warmup, whole_millis(seconds), seed) }
     }
 
     /// The trial, shortened to what is left of the budget; none if that would take more than half of it away.

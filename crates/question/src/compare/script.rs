@@ -62,11 +62,13 @@ impl<'a> Script<'a> {
         (!overheads.is_empty()).then(|| overheads.iter().sum::<f64>() / overheads.len() as f64)
     }
 
-    /// The seconds that the run was planned for. A resumed run may have more, but has to play as it began; so the first
-    /// probe, which ends with its last answer whatever its length, has the first budget as its length.
+    /// Probes the baseline, and returns the budget in seconds that the run started with. A resumed run may have a
+    /// larger one, but has to replay the same trials.
     pub fn begin(&mut self, baseline: &Deployment, budget: Span) -> Result<f64, Stop> {
-        let first = self.run(probe_of(baseline, budget))?;
-        Ok(self.trials[first].spec.duration.as_secs_f64())
+        let first = self.run(TrialSpec { initial_budget: Some(budget), ..probe_of(baseline, probe::WINDOW) })?;
+        let spec = &self.trials[first].spec;
+        // Older runs recorded the budget only as this probe's time limit.
+        Ok(spec.initial_budget.unwrap_or(spec.duration).as_secs_f64())
     }
 
     pub fn probe(&mut self, deployment: &Deployment) -> Result<usize, Stop> {

@@ -90,7 +90,8 @@ impl Stored {
         let scale = |trial: &Trial| {
             let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == Purpose::Light)?;
             let requests_per_level = Some(trial.measurement()?.offered().0 / level).filter(|&rate| rate > 0.0)?;
-            let cycle = Span(*trial.spec.warmup / 2);
+            // Older runs did not record the cycle, but warmed up for two of them.
+            let cycle = trial.spec.think_cycle.unwrap_or(Span(*trial.spec.warmup / 2));
             (unit != Unit::RequestsPerSecond).then_some(Scale { unit, requests_per_level, cycle })
         };
         CapacityQuestion {

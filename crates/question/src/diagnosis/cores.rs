@@ -53,7 +53,7 @@ fn interrupts_on(seen: &Seen, host: Host) -> Option<Finding> {
 pub fn saturated_tier(seen: &Seen) -> Option<Finding> {
     let fills = |tier: &&Watched| {
         let all = seen.usage_of(tier).server.0 * tier.cpus.len() as f64;
-        seen.has_several_tiers() && !tier.is_front() && seen.is_full(tier) && Share::of(tier.used, all) >= MOST_OF_IT
+        seen.has_several_tiers() && tier.is_backend && seen.is_full(tier) && Share::of(tier.used, all) >= MOST_OF_IT
     };
     let tier = greatest(seen.tiers.iter().filter(fills), |tier| tier.used)?;
     let (name, cpus, share) = (tier.name, tier.cpus, Share::of(tier.used, tier.cpus.len() as f64));

@@ -16,8 +16,6 @@ const FULL_WHEN_PACED: Share = Share(0.75);
 const FULL: Share = Share(0.88);
 /// Fewer looks at threads show any pattern by chance.
 const ENOUGH_LOOKS: u32 = 10;
-/// The tiers that a request is meant to spend its time in. Any other stands behind them.
-const FRONT: [&str; 6] = ["server", "web", "php", "app", "balancer", "proxy"];
 
 pub struct Seen<'a> {
     pub measured: &'a Measurement,
@@ -30,6 +28,8 @@ pub struct Seen<'a> {
 
 pub struct Watched<'a> {
     pub name: &'a str,
+    /// Whether the application calls it, as it does a database or a cache.
+    pub is_backend: bool,
     pub host: Host<'a>,
     pub cpus: &'a CpuList,
     /// In CPUs.
@@ -85,6 +85,7 @@ impl<'a> Seen<'a> {
                 measured.telemetry.iter().find(|it| it.host == tier.host && it.tiers.contains_key(&tier.name));
             Some(Watched {
                 name: &tier.name,
+                is_backend: trial.backend_tiers.as_ref().is_some_and(|tiers| tiers.contains(&tier.name)),
                 host: Host { name: &tier.host, telemetry },
                 cpus: &tier.cpus,
                 used: tier.used()?,
@@ -196,7 +197,7 @@ impl<'a> Seen<'a> {
         self.tiers.windows(2).any(|pair| pair[0].name != pair[1].name)
     }
 
-    /// `the server`, or `the php tier` if it is one of several; with its host if that is.
+    /// `the server`, or `the NAME tier` if it is one of several; with its host if that is.
     pub fn called(&self, tier: &Watched) -> String {
         let name = if self.has_several_tiers() { format!("the {} tier", tier.name) } else { "the server".to_owned() };
         name + &self.on(tier.host)
@@ -222,10 +223,6 @@ impl<'a> Host<'a> {
 }
 
 impl Watched<'_> {
-    pub fn is_front(&self) -> bool {
-        FRONT.contains(&self.name)
-    }
-
     /// How often its working threads were found in any of these states.
     pub fn found(&self, wanted: &[State]) -> Option<Share> {
         let states = known(&self.threads?.states)?;

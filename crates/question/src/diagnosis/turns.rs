@@ -31,9 +31,9 @@ pub fn global_lock(seen: &Seen) -> Option<Finding> {
                 threads.working
             ),
             format!(
-                "Run a process for each of its {} CPUs{}; the threads of one cannot use a second.",
+                "Run {} worker processes, one for each CPU{}; the threads of one process cannot use a second CPU.",
                 tier.cpus.len(),
-                with(seen.worker_for_each_cpu(tier, processes).or(Some(format!("as with gunicorn -w {}", tier.cpus.len()))))
+                with(seen.worker_for_each_cpu(tier, processes))
             ),
         ))
     })

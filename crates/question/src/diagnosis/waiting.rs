@@ -64,10 +64,10 @@ fn takes_turns(seen: &Seen, tier: &Watched) -> Option<Share> {
 }
 
 pub fn pool(seen: &Seen) -> Option<Finding> {
-    let taken = |tier: &Watched| match tier.is_front() {
-        true => tier.found(&[State::Running, State::Peer, State::Sleep, State::Disk]),
+    let taken = |tier: &Watched| match tier.is_backend {
         // A back end's thread that waits for its peer waits for the next query.
-        false => tier.found(&[State::Running, State::Sleep, State::Disk]),
+        true => tier.found(&[State::Running, State::Sleep, State::Disk]),
+        false => tier.found(&[State::Running, State::Peer, State::Sleep, State::Disk]),
     };
     // Workers that only run, or wait for a CPU to run on, gain nothing from being more than the CPUs.
     let could_grow = |tier: &&Watched| {

@@ -28,7 +28,7 @@ fn together(machines: &[&Machine], loops: &[(&str, f64)]) -> Trial {
         started_late: Default::default(),
         displaced: Reading::Value(Share(0.0)),
     }));
-    trial
+    Trial { backend_tiers: Some(["database".to_owned()].into()), ..trial }
 }
 
 fn explain(machines: &[&Machine], loops: &[(&str, f64)]) -> Vec<Finding> {

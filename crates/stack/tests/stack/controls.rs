@@ -3,7 +3,7 @@
 use corewise_model::explain::Controls;
 use corewise_stack::{Command, Preset, Stack};
 
-use crate::{describe, one_cpu, settings};
+use crate::{Bench, describe, one_cpu, settings};
 
 /// `TIER:KEY=VALUE` for each setting of each pool.
 fn pools(controls: &Controls) -> String {
@@ -22,6 +22,25 @@ fn a_commands_controls_are_the_placeholders_that_it_has() {
         controls("sh {{address}} {{threads}} {{workers}} {{timeout}} {{backlog}}", "threads=8 timeout=8 backlog=64");
     assert_eq!(pools(&found), "server:workers=1 server:threads=8");
     assert!(found.takes_address && found.backlog.is_some_and(|backlog| backlog.value == 64));
+}
+
+#[test]
+fn a_profile_declares_roles_and_pool_settings_or_else_they_are_inferred() {
+    let profile = r#"
+        processes = [
+            { tier = "api", program = "sh", role = "frontend", sized_by = ["slots"] },
+            { tier = "proxy", program = "sh", role = "backend" },
+            { tier = "web", program = "sh", arguments = ["{{workers}}"] },
+            { tier = "store", program = "sh" },
+        ]
+        settings.slots = { description = "", type = "integer", default = 5 }
+        settings.workers = { description = "", type = "integer", default = 2 }
+    "#;
+    let description = Bench::new().describe(profile, "").unwrap();
+    assert_eq!(Vec::from_iter(description.backend_tiers()), ["proxy", "store"]);
+    assert_eq!(pools(&description.controls()), "api:slots=5 web:workers=2");
+    let misspelt = Bench::new().describe(&profile.replace(r#"["slots"]"#, r#"["slot"]"#), "");
+    assert!(misspelt.err().unwrap().0.contains("did you mean 'slots'?"));
 }
 
 #[test]
