@@ -1,15 +1,16 @@
 //! A question put to the real lab: each trial is shown and stored as it ends, and the answer is stored with a report.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corewise_lab::folder::{self, Folder};
-use corewise_lab::{RealLab, Setup, Started};
+use corewise_lab::{RealLab, Started};
 use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::failure::Failure;
 use corewise_model::run::Facts;
 use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::units::Span;
 use corewise_question::{Lab, Question, ask, replay};
 use corewise_report::{printable, trial_line};
 
@@ -24,9 +25,10 @@ use crate::study::check::Checked;
 /// In the private folder.
 const LAST_OUTPUT: &str = "last-server-output.txt";
 
-struct Session<'a, Q, F> {
+struct Session<'a, Q> {
     question: &'a Q,
-    lab: RealLab<'a, F>,
+    study: &'a Study,
+    lab: RealLab<'a>,
     folder: Option<&'a mut Folder>,
     facts: Facts,
     checked: &'a Checked,
@@ -53,10 +55,10 @@ pub fn run(
     let progress =
         Progress::begin(&facts, study.cores.len() < 2, history.iter().map(|trial| *trial.took).sum(), expected);
     let resumable = !matches!(&*facts.question, "load" | "replay");
-    let set_up = |deployment: &Deployment| study.deploy(checked, deployment);
-    let (lab, target) = (RealLab::new(study.cluster()?, set_up, interrupted), facts.target.clone());
+    let (lab, target) = (RealLab::new(study.cluster()?, interrupted), facts.target.clone());
     let mut session = Session {
         question,
+        study,
         lab,
         folder: folder.as_mut(),
         facts,
@@ -103,7 +105,7 @@ pub fn store(folder: &Folder, answer: &Answer) -> Result<(), Problem> {
     report::write(folder.path(), &shareable::read(folder.path())?)
 }
 
-impl<Q, F> Session<'_, Q, F> {
+impl<Q> Session<'_, Q> {
     /// Where anything is masked or left out, the user finds the output whole in the private folder.
     fn scrub(&self, mishap: &mut Mishap, may_quote_unlisted: bool) {
         mishap.message = self.checked.secrets.in_message(&mishap.message);
@@ -155,7 +157,7 @@ impl<Q, F> Session<'_, Q, F> {
     }
 }
 
-impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<'_, Q, F> {
+impl<Q: Question> Lab for Session<'_, Q> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         let last = self.history.last().map(|trial| &trial.spec);
         if let Some(stage) = spec.stage.filter(|&stage| last.and_then(|last| last.stage) != Some(stage)) {
@@ -165,7 +167,10 @@ impl<Q: Question, F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for Session<
             self.progress.line(&printable(&format!("   {}", spec.deployment)));
         }
         self.progress.running(spec);
-        let mut trial = self.lab.run(spec)?;
+        let began = Instant::now();
+        let setup = self.lab.needs_setup(&spec.deployment)?.then(|| self.study.deploy(self.checked, &spec.deployment));
+        let mut trial = self.lab.run(spec, setup)?;
+        trial.took = Span(began.elapsed());
         match &mut trial.outcome {
             Outcome::Crashed(mishap) => self.scrub(mishap, self.checked.secrets.has_unlisted),
             // No request has reached it.

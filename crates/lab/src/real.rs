@@ -8,7 +8,6 @@ use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
-use corewise_question::Lab;
 
 use crate::cluster::Cluster;
 use crate::line::Trouble;
@@ -20,9 +19,8 @@ use crate::trial::Upset;
 /// The longest wait for a server to work off requests that timed out.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct RealLab<'a, F> {
+pub struct RealLab<'a> {
     cluster: &'a Cluster,
-    set_up: F,
     interrupted: Arc<AtomicBool>,
     stage: Option<Stage>,
     started: Option<Started>,
@@ -32,9 +30,9 @@ pub struct RealLab<'a, F> {
     has_lost_host: bool,
 }
 
-impl<'a, F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<'a, F> {
-    pub fn new(cluster: &'a Cluster, set_up: F, interrupted: Arc<AtomicBool>) -> Self {
-        Self { cluster, set_up, interrupted, stage: None, started: None, has_tuned: false, has_lost_host: false }
+impl<'a> RealLab<'a> {
+    pub fn new(cluster: &'a Cluster, interrupted: Arc<AtomicBool>) -> Self {
+        Self { cluster, interrupted, stage: None, started: None, has_tuned: false, has_lost_host: false }
     }
 
     /// What the stack was started with, if the last trial started it.
@@ -53,15 +51,40 @@ impl<'a, F: Fn(&Deployment) -> Result<Setup, Problem>> RealLab<'a, F> {
         self.cluster.finish(self.has_tuned).err().or(problem.map(blamed))
     }
 
-    fn attempt(&mut self, spec: &TrialSpec) -> Result<Trial, Trouble> {
+    /// Reconnects to lost hosts, and tells whether `deployment` has to be started before its next trial.
+    pub fn needs_setup(&mut self, deployment: &Deployment) -> Result<bool, Problem> {
+        self.has_lost_host = false;
+        self.cluster.reconnect(&self.interrupted)?;
+        let is_up = self.cluster.servers.iter().all(|host| host.line.deployment.borrow().as_ref() == Some(deployment));
+        Ok(self.stage.is_none() || !is_up)
+    }
+
+    /// Runs one trial. If [`needs_setup`](Self::needs_setup), `setup` is the deployment to start first, or the reason
+    /// why there can be none.
+    pub fn run(&mut self, spec: &TrialSpec, setup: Option<Result<Setup, Problem>>) -> Result<Trial, Problem> {
+        let began = Instant::now();
+        let trial = match self.attempt(spec, setup) {
+            Ok(trial) => trial,
+            Err(Trouble::Problem(problem)) => return Err(problem),
+            Err(Trouble::Lost { message, is_remote }) => {
+                self.has_lost_host = is_remote;
+                Trial::new(spec.clone(), Outcome::Lost(Mishap::new(message)), Span::default())
+            }
+        };
+        if let Outcome::Crashed(_) = trial.outcome {
+            self.stage = None;
+        }
+        Ok(Trial { took: Span(began.elapsed()), ..trial })
+    }
+
+    fn attempt(&mut self, spec: &TrialSpec, setup: Option<Result<Setup, Problem>>) -> Result<Trial, Trouble> {
         let (cluster, interrupted) = (self.cluster, &*self.interrupted);
         let ended = |outcome| Ok(Trial::new(spec.clone(), outcome, Span::default()));
-        cluster.reconnect(interrupted)?;
-        let is_up = cluster.servers.iter().all(|host| host.line.deployment.borrow().as_ref() == Some(&spec.deployment));
-        let (stage, plan) = match &mut self.stage {
-            Some(stage) if is_up => (stage, None),
-            old => {
-                let setup = match (self.set_up)(&spec.deployment) {
+        let (stage, plan) = match (&mut self.stage, setup) {
+            (Some(stage), None) => (stage, None),
+            (None, None) => return Err(ProblemCode::Internal.because("no deployment has been started").into()),
+            (old, Some(setup)) => {
+                let setup = match setup {
                     Ok(setup) => setup,
                     Err(Problem { code: ProblemCode::HostFailed, message }) => {
                         return Err(Trouble::Lost { message, is_remote: true });
@@ -121,23 +144,4 @@ fn drain_and_measure(
 
 fn times_out(trial: &Trial) -> bool {
     trial.measurement().is_some_and(|it| it.observed(None).timed_out.count() > 0)
-}
-
-impl<F: Fn(&Deployment) -> Result<Setup, Problem>> Lab for RealLab<'_, F> {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
-        let began = Instant::now();
-        self.has_lost_host = false;
-        let trial = match self.attempt(spec) {
-            Ok(trial) => trial,
-            Err(Trouble::Problem(problem)) => return Err(problem),
-            Err(Trouble::Lost { message, is_remote }) => {
-                self.has_lost_host = is_remote;
-                Trial::new(spec.clone(), Outcome::Lost(Mishap::new(message)), Span::default())
-            }
-        };
-        if let Outcome::Crashed(_) = trial.outcome {
-            self.stage = None;
-        }
-        Ok(Trial { took: Span(began.elapsed()), ..trial })
-    }
 }

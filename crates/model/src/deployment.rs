@@ -1,5 +1,6 @@
 //! How the deployment of one trial differs from what the study says.
 
+use std::cmp::Ordering;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -18,6 +19,8 @@ pub struct Deployment {
     /// Which of the study's candidates is the target. They are stored there, where credentials are masked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub candidate: Option<usize>,
+    #[serde(skip_serializing_if = "CandidateName::is_none")]
+    pub name: CandidateName,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,7 +45,7 @@ impl Display for Deployment {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let cores = |Count(cores)| format!("{cores} {}", if cores == 1 { "core" } else { "cores" });
         let named = [
-            self.candidate.map(|index| format!("target {}", index + 1)),
+            self.name.0.clone().or(self.candidate.map(|index| format!("candidate {}", index + 1))),
             self.preset.as_ref().map(|preset| format!("the {preset} preset")),
             self.cores.map(cores),
             self.server_cpus.as_ref().map(|cpus| format!("CPU {cpus}")),
@@ -51,6 +54,35 @@ impl Display for Deployment {
         let settings = self.settings.iter().map(|(key, value)| format!("{key}={value}"));
         let parts: Vec<_> = named.into_iter().flatten().chain(settings).collect();
         out.pad(&if parts.is_empty() { "as given".to_owned() } else { parts.join(", ") })
+    }
+}
+
+/// What reports call a candidate of `compare`. All names are equal, so that a name never tells two deployments apart:
+/// the trials of an older run have none, and must still match when it is resumed.
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+pub struct CandidateName(pub Option<String>);
+
+impl CandidateName {
+    fn is_none(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl PartialEq for CandidateName {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Ord for CandidateName {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl PartialOrd for CandidateName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -51,6 +51,9 @@ pub struct Facts {
     pub format_version: u32,
     /// The command that made the run, such as `capacity`.
     pub question: String,
+    /// The heading of the reports, from `--title`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     pub started: jiff::Timestamp,
     /// Where the command ran, which the study's relative paths count from.
     pub directory: Option<std::path::PathBuf>,
@@ -71,6 +74,7 @@ impl Facts {
         Self {
             format_version: crate::FORMAT_VERSION,
             question: question.to_owned(),
+            title: None,
             started: jiff::Timestamp::now(),
             directory: None,
             target,

@@ -8,7 +8,6 @@ use corewise_host::{Request, Topology};
 use corewise_lab::{About, Cluster, Hands, Placement, RealLab, Server as Target, Setup};
 use corewise_model::trial::{Load, Purpose, TrialSpec};
 use corewise_model::units::{Rate, Span};
-use corewise_question::Lab;
 use corewise_testkit::behaviour::{Act, delay, instant, queue, silent};
 use corewise_testkit::server::{Options, Server};
 use corewise_workload::request::Path;
@@ -123,8 +122,11 @@ fn light_trials_agree_on_either_side_of_an_overload() {
         options: Default::default(),
         host: None,
     };
-    let mut lab = RealLab::new(&cluster, |_: &_| Ok(setup.clone()), Arc::default());
-    let mut run = |spec| lab.run(spec).unwrap().measurement().unwrap().observed(None);
+    let mut lab = RealLab::new(&cluster, Arc::default());
+    let mut run = |spec: &TrialSpec| {
+        let setup = lab.needs_setup(&spec.deployment).unwrap().then(|| Ok(setup.clone()));
+        lab.run(spec, setup).unwrap().measurement().unwrap().observed(None)
+    };
     let [before, overloaded, after] = [&light, &overload, &light].map(&mut run);
     assert!(overloaded.timed_out.count() > 100);
     assert_eq!((after.ok.count(), after.errors()), (before.ok.count(), 0));

@@ -149,6 +149,7 @@ fn run(question: &str, trials: Vec<Trial>, answer: Answer) -> Run {
         generator_cpus: "1".parse().unwrap(),
     };
     let facts = Facts {
+        title: None,
         directory: None,
         format_version: 1,
         question: question.into(),

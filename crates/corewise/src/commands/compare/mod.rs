@@ -79,7 +79,7 @@ pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: 
     let mut answer =
         if has_folders { runs::compare(searching) } else { measure(searching) }.unwrap_or_else(Answer::from);
     let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
-    let summary = corewise_report::markdown(&answer);
+    let summary = corewise_report::markdown(&answer, None);
     let in_run =
         answer.run.iter().filter(|_| is_compared).try_for_each(|run| folder::save_summary(run.as_ref(), &summary));
     if let Err(problem) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {

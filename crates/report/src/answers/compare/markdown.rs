@@ -7,9 +7,10 @@ use crate::summary::Summary;
 use crate::terminal::printable;
 
 /// It says what the terminal does, the error and the doubts included.
-pub fn markdown(answer: &Answer) -> String {
+pub fn markdown(answer: &Answer, title: Option<&str>) -> String {
     let summaries = summaries(answer);
-    let mut blocks: Vec<_> = summaries.iter().flat_map(blocks).collect();
+    let heading = title.map(|title| format!("## {}", escaped(title)));
+    let mut blocks: Vec<_> = heading.into_iter().chain(summaries.iter().flat_map(blocks)).collect();
     blocks.extend(summaries.is_empty().then(|| "### The comparison has no result".to_owned()));
     blocks.extend(answer.error.iter().map(|problem| format!("**Error:** {}", escaped(&problem.message))));
     blocks.extend(answer.doubts.iter().map(|doubt| format!("> **Doubt:** {}", escaped(&doubt.message))));
