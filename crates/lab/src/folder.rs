@@ -199,7 +199,7 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
             .map(|trial: Option<Trial>| trial.map(with_tier_roles))
             .map_err(|error| bad(&lines, format!("trial {number}: {error}"))),
     };
-    Ok(Run {
+    let mut run = Run {
         study: text(path.join(STUDY))?,
         facts,
         configs,
@@ -207,7 +207,9 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
         answer: (path.join(RESULT).exists() && !has_damaged_result(path))
             .then(|| read_json(&path.join(RESULT)))
             .transpose()?,
-    })
+    };
+    run.backfill();
+    Ok(run)
 }
 
 /// Older runs did not record the roles of their tiers, which then followed from the tiers' names.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Interval, Unit};
+use crate::answer::{Interval, Unit, UserTraffic};
 use crate::doubt::{Caveat, caveat};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub struct Priced {
     pub performance: f64,
     /// For a capacity from a run.
     pub performance_interval: Option<Interval>,
+    /// For a capacity in users, the request rate and think time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<UserTraffic>,
     pub per_price: Option<f64>,
     pub per_watt: Option<f64>,
     pub per_tco: f64,

@@ -5,6 +5,7 @@
 
 pub mod adapt;
 pub mod answer;
+mod backfill;
 pub mod compare;
 pub mod cost;
 pub mod counters;

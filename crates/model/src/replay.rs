@@ -132,7 +132,7 @@ pub struct WarmUp {
     pub blocks: Vec<Block>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Block {
     pub requests: u64,
     pub latency_ms: Latencies,

@@ -62,11 +62,13 @@ pub struct Scale {
     pub requests_per_level: f64,
     /// The mean time between a user's pages, or the mean length of a visit: how long a load takes to settle.
     pub cycle: Span,
+    /// If the unit is users, the mean time that a user pauses for each page.
+    pub think_time: Option<Span>,
 }
 
 impl Scale {
     pub const REQUESTS: Self =
-        Self { unit: Unit::RequestsPerSecond, requests_per_level: 1.0, cycle: Span::from_millis(0) };
+        Self { unit: Unit::RequestsPerSecond, requests_per_level: 1.0, cycle: Span::from_millis(0), think_time: None };
 }
 
 impl Display for Load {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::answer::Interval;
+use corewise_model::answer::{Interval, UserTraffic};
 use corewise_model::cost::{Fleet, Priced};
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Statistic;
@@ -33,6 +33,8 @@ pub struct Offer {
     pub performance: Interval,
     /// The requests a second that one unit of its capacity comes to.
     pub requests_per_level: Option<f64>,
+    /// For a capacity in users, the request rate and think time.
+    pub traffic: Option<UserTraffic>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +68,7 @@ pub fn price(offers: &[Offer], terms: &Terms) -> Vec<Priced> {
         tco: offer.tco(terms),
         performance: offer.performance.level(),
         performance_interval: Some(offer.performance).filter(|interval| interval.high != Some(interval.low)),
+        traffic: offer.traffic,
         per_price: per_price[index],
         per_watt: per_watt[index],
         per_tco: per_tco[index].unwrap_or_default(),
@@ -171,7 +174,7 @@ mod tests {
                     [1..6, 1..6, 0..3].map(|range| f64::from(random.random_range::<u8, _>(range)));
                 let performance = Interval { estimate: Some(low), low, high: (width < 2.0).then_some(low + width) };
                 let tiers = vec![(1, Machine::Bought { price, watts: None })];
-                Offer { name: String::new(), tiers, performance, requests_per_level: None }
+                Offer { name: String::new(), tiers, performance, requests_per_level: None, traffic: None }
             };
             let offers: Vec<_> = (0..20).map(offer).collect();
             let beats = |one: &Offer, other: &Offer| {

@@ -43,8 +43,7 @@ mod tests {
 
     fn written(estimate: Option<f64>, low: f64, high: Option<f64>) -> String {
         let interval = Interval { estimate, low, high };
-        let (value, bounds) =
-            capacity(&Capacity { interval, unit: Unit::RequestsPerSecond, limited_by: LimitedBy::Server });
+        let (value, bounds) = capacity(&Capacity::new(interval, Unit::RequestsPerSecond, LimitedBy::Server));
         format!("{value} {}", bounds.unwrap_or_default()).replace(" requests/s", "").replace(" 95% interval", ",")
     }
 

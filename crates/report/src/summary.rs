@@ -52,7 +52,7 @@ pub fn counted_table<'a>(
     };
     let named: Vec<_> = named.filter(has_figures).collect();
     let columns = if named.iter().any(|(.., requests)| requests.is_some()) { 9 } else { 7 };
-    let rows = named.into_iter().map(|(name, Latencies { mean, p50, p90, p99, p999, max }, requests)| {
+    let rows = named.into_iter().map(|(name, Latencies { mean, p50, p90, p99, p999, max, .. }, requests)| {
         let times = [mean, p50, p90, p99, p999, max].map(|time| time.map_or("n/a".to_owned(), milliseconds));
         let counts = requests.map(|Requests { scheduled, ok, .. }| [ok, scheduled.saturating_sub(ok)].map(count));
         [name.to_owned()].into_iter().chain(times).chain(counts.unwrap_or_default()).take(columns).collect()

@@ -176,11 +176,12 @@ impl Workload {
         // Users who never think would each make as many requests as the server can answer, which is no unit.
         if !visits.counts_users || round == 0.0 {
             let cycle = Span::from_secs(length);
-            return Scale { unit: Unit::VisitsPerSecond, requests_per_level: shape.requests, cycle };
+            return Scale { unit: Unit::VisitsPerSecond, requests_per_level: shape.requests, cycle, think_time: None };
         }
         // All users begin at the first page of a script, so its mix is right only after a whole visit.
         let pages = if let Browsing::Scripts { .. } = visits.browsing { 1.0 } else { shape.pages };
-        Scale { unit: Unit::Users, requests_per_level: shape.requests / round, cycle: Span::from_secs(round / pages) }
+        let [cycle, think_time] = [pages, shape.pages].map(|pages| Span::from_secs(round / pages));
+        Scale { unit: Unit::Users, requests_per_level: shape.requests / round, cycle, think_time: Some(think_time) }
     }
 }
 

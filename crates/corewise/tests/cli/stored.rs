@@ -76,6 +76,25 @@ fn every_kind_of_run_keeps_its_result_and_its_trials() {
 }
 
 #[test]
+#[ignore = "needs xz"]
+fn old_results_get_p95_and_the_request_rate_of_their_users_from_the_trials() {
+    let (desk, _) = unpack();
+    for (run, place) in [
+        ("v1-load", "latency_ms"),
+        ("v1-load", "lag_ms"),
+        ("replay-sample", "latency_ms"),
+        ("replay-sample", "sample.windows.0.latency_ms"),
+        ("compare", "candidates.0.latency.baseline_ms"),
+        ("capacity-users", "objectives.0.at_capacity.latency_ms.home"),
+    ] {
+        let ran = desk.json(&format!("report {run}")).exits(0);
+        let [p90, p95, p99] = ["p90", "p95", "p99"].map(|key| ran.number(&format!("{place}.{key}")));
+        assert!(p90 <= p95 && p95 <= p99 && p90 < p99, "{run} {place}: {p90} {p95} {p99}");
+    }
+    desk.json("report capacity-users").within("capacity.traffic.requests_per_second", 498.0..499.0);
+}
+
+#[test]
 #[ignore = "needs xz, taskset and nginx"]
 fn every_interrupted_search_goes_on_after_its_last_trial() {
     let (desk, _) = unpack();

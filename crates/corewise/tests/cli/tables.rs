@@ -9,7 +9,7 @@ use crate::support::{Desk, Ran, V1_CAPACITY, ms};
 
 const COLUMNS: &str = "trial,purpose,deployment,load,load_unit,outcome,slo,verdict,scope,class,scheduled,ok,failed,\
     timed_out,unsent,mean_ms,p50_ms,p90_ms,p99_ms,p999_ms,max_ms,duration_s,offered_per_s,achieved_per_s,server_cpu,\
-    generator_cpu,lag_p99_ms";
+    generator_cpu,lag_p99_ms,p95_ms";
 
 fn rows(text: &str) -> Vec<BTreeMap<String, String>> {
     assert!(text.starts_with(COLUMNS), "{text}");
@@ -54,7 +54,8 @@ fn the_rows_hold_the_figures_of_the_answer_and_formulas_stay_text() {
     assert_eq!(named, expected.map(|[scope, class]| [scope, class, "fail", "400"]));
     for (row, path) in rows.iter().zip(["", "classes.one.", "classes.two."]) {
         let counts = ["scheduled", "ok", "failed", "timed_out", "unsent"].map(|it| (it.to_owned(), "requests", it));
-        let times = ["mean", "p50", "p90", "p99", "p999", "max"].map(|it| (format!("{it}_ms"), "latency_ms", it));
+        let times =
+            ["mean", "p50", "p90", "p95", "p99", "p999", "max"].map(|it| (format!("{it}_ms"), "latency_ms", it));
         for (column, group, key) in counts.into_iter().chain(times) {
             assert_eq!(row[&column].parse(), Ok(ran.number(&format!("{path}{group}.{key}"))), "{path}{column}");
         }

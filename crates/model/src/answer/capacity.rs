@@ -65,6 +65,18 @@ pub struct Capacity {
     pub interval: Interval,
     pub unit: Unit,
     pub limited_by: LimitedBy,
+    /// Only a capacity in users has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<UserTraffic>,
+}
+
+/// What a number of virtual users amounts to. Without it, the number cannot be compared with any other.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserTraffic {
+    /// The measured rate at the capacity's estimate, or at its lower bound if it has no estimate.
+    pub requests_per_second: f64,
+    /// The mean time that a user pauses for each page. None if the run did not store it.
+    pub think_time: Option<Span>,
 }
 
 impl Capacity {
@@ -76,7 +88,13 @@ impl Capacity {
             low: low.floor(),
             high: high.map(f64::ceil),
         };
-        Self { interval: if unit == Unit::Users { whole } else { interval }, unit, limited_by }
+        Self { interval: if unit == Unit::Users { whole } else { interval }, unit, limited_by, traffic: None }
+    }
+
+    /// Adds the request rate and the think time, if the capacity is in users.
+    pub fn with_traffic(self, requests_per_second: Option<f64>, think_time: Option<Span>) -> Self {
+        let rate = requests_per_second.filter(|_| self.unit == Unit::Users);
+        Self { traffic: rate.map(|requests_per_second| UserTraffic { requests_per_second, think_time }), ..self }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::latencies::Latencies;
 use crate::failure::Failure;
 use crate::measurement::{Fault, GeneratorUse, Measurement, TlsUse};
 use crate::slo::Slo;
@@ -55,7 +56,7 @@ pub struct Judgement {
     pub broken: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
     pub requests: Requests,
     pub latency_ms: Latencies,
@@ -77,28 +78,9 @@ pub struct Rates {
     pub achieved: f64,
 }
 
-/// Milliseconds; none where there was no sample.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Latencies {
-    pub mean: Option<f64>,
-    pub p50: Option<f64>,
-    pub p90: Option<f64>,
-    pub p99: Option<f64>,
-    pub p999: Option<f64>,
-    pub max: Option<f64>,
-}
-
-impl From<&corewise_stats::Histogram> for Latencies {
-    fn from(histogram: &corewise_stats::Histogram) -> Self {
-        let millis = |time: Option<std::time::Duration>| time.map(|time| time.as_nanos() as f64 / 1e6);
-        let [p50, p90, p99, p999] = [0.5, 0.9, 0.99, 0.999].map(|share| millis(histogram.quantile(share)));
-        Self { mean: millis(histogram.mean()), p50, p90, p99, p999, max: millis(histogram.max()) }
-    }
-}
-
-impl From<&Tally> for Figures {
-    fn from(tally: &Tally) -> Self {
-        Self { requests: tally.into(), latency_ms: (&tally.latency()).into() }
+impl Figures {
+    pub fn new(tally: &Tally, slos: &[Slo]) -> Self {
+        Self { requests: tally.into(), latency_ms: Latencies::new(&tally.latency(), slos) }
     }
 }
 
@@ -130,8 +112,12 @@ impl LoadConclusion {
             load: spec.load,
             duration: measured.duration,
             partial: measured.interrupted,
-            all: (&measured.observed(None)).into(),
-            classes: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
+            all: Figures::new(&measured.observed(None), slos),
+            classes: measured
+                .classes
+                .iter()
+                .map(|class| (class.name.clone(), Figures::new(&class.observed, slos)))
+                .collect(),
             statuses: measured.statuses.iter().map(|(status, &count)| (status.to_string(), count)).collect(),
             faults: measured.faults.clone(),
             failures: measured.failures.clone(),
@@ -141,7 +127,7 @@ impl LoadConclusion {
             tls: measured.tls.clone(),
             rate: Rates { offered: measured.offered().0, achieved: measured.achieved().0 },
             megabits_per_second: bytes_per_second * 8.0 / 1e6,
-            lag_ms: (&measured.lag()).into(),
+            lag_ms: Latencies::new(&measured.lag(), slos),
             tier_cpu: measured.tier_cpu(),
             server_cpu: measured.server_cpu(),
             generator_cpu: measured.generator_busy(),

@@ -2,13 +2,15 @@
 
 mod capacity;
 mod interval;
+mod latencies;
 mod load;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::capacity::{AtCapacity, Capacity, CapacityConclusion, LimitedBy, Objective, Unit};
+pub use self::capacity::{AtCapacity, Capacity, CapacityConclusion, LimitedBy, Objective, Unit, UserTraffic};
 pub use self::interval::Interval;
-pub use self::load::{Figures, GeneratorHost, Judgement, Latencies, LoadConclusion, Rates, Requests};
+pub use self::latencies::Latencies;
+pub use self::load::{Figures, GeneratorHost, Judgement, LoadConclusion, Rates, Requests};
 use crate::adapt::AdaptConclusion;
 use crate::compare::CompareConclusion;
 use crate::cost::CostConclusion;
@@ -18,6 +20,7 @@ use crate::host::{Bandwidth, DryRun, HostChecked, HostShown};
 use crate::replay::{Recorded, ReplayConclusion};
 use crate::sample::SampleConclusion;
 use crate::scale::ScaleConclusion;
+use crate::slo::Slo;
 use crate::survey::SurveyConclusion;
 use crate::trace::TraceInfo;
 use crate::tune::TuneConclusion;
@@ -70,6 +73,25 @@ pub enum Conclusion {
     HostMemory(Box<Bandwidth>),
     HostRestore(Box<Restored>),
     DryRun(Box<DryRun>),
+}
+
+impl Conclusion {
+    /// The SLOs that the run's trials are judged by.
+    pub fn slos(&self) -> Vec<Slo> {
+        let of_load = |load: &LoadConclusion| load.objectives.iter().map(|it| it.slo.clone()).collect();
+        let of_search = |search: &CapacityConclusion| search.objectives.iter().map(|it| it.slo.clone()).collect();
+        match self {
+            Self::Load(load) => of_load(load),
+            Self::Replay(replay) => of_load(&replay.figures),
+            Self::Capacity(search) => of_search(search),
+            Self::Survey(survey) => of_search(&survey.search),
+            Self::Scale(scale) => scale.objectives.iter().map(|curve| curve.slo.clone()).collect(),
+            Self::Explain(explain) => Vec::from_iter(explain.slo.clone()),
+            Self::Tune(tune) => vec![tune.slo.clone()],
+            Self::Compare(compare) => vec![compare.slo.clone()],
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// Why a command has no answer, or not all of one.

@@ -46,6 +46,9 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
 fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
     let capacity = capacity(evidence, schedule);
     let level = capacity.map(|capacity| capacity.interval.level());
+    let at_capacity = level.and_then(|level| figures_at(level, evidence));
+    let rate = at_capacity.as_ref().map(|at| at.requests_per_second);
+    let capacity = capacity.map(|capacity| capacity.with_traffic(rate, schedule.question.scale.think_time));
     let bounded = capacity.is_none_or(|capacity| capacity.interval.high.is_some());
     // Errors miss every percentile too, but where they break even the lightest load they are the cause.
     let lightest = evidence.lightest(Verdict::Fail).filter(|_| capacity.is_none());
@@ -61,7 +64,7 @@ fn objective(evidence: &Evidence, schedule: &Schedule) -> Objective {
         limiting_clause: erring.or(evidence.limit.map(|(clause, _)| clause)).filter(|_| bounded).map(Clause::to_string),
         server_cpu: level.and_then(|level| share_at(level, evidence, Measurement::server_cpu)),
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
-        at_capacity: level.and_then(|level| figures_at(level, evidence)),
+        at_capacity,
         // A result names one limit.
         finding: level.and_then(|level| finding_at(level, evidence, capacity)).filter(|finding| {
             match capacity.map(|capacity| capacity.limited_by) {

@@ -1,6 +1,6 @@
 //! What things are like at one load, from the trials near it.
 
-use corewise_model::answer::{AtCapacity, GeneratorHost};
+use corewise_model::answer::{AtCapacity, GeneratorHost, Latencies};
 use corewise_model::measurement::Measurement;
 use corewise_model::trial::Load;
 use corewise_model::units::Share;
@@ -43,7 +43,9 @@ pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
         latency_ms: measured
             .classes
             .iter()
-            .map(|class| (class.name.clone(), (&class.observed.latency()).into()))
+            .map(|class| {
+                (class.name.clone(), Latencies::new(&class.observed.latency(), std::slice::from_ref(evidence.slo)))
+            })
             .collect(),
         tier_cpu: measured.tier_cpu(),
         generators: GeneratorHost::each(&measured.generators),

@@ -1,5 +1,6 @@
 //! The latency of two deployments under the same load.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corewise_model::answer::{Interval, Latencies};
@@ -13,13 +14,6 @@ use corewise_stats::paired::Mean;
 
 use super::rounds::exponential;
 
-const STATISTICS: [(&str, Statistic); 5] = [
-    ("mean", Statistic::Mean),
-    ("p50", Statistic::Percentile(Share(0.5))),
-    ("p90", Statistic::Percentile(Share(0.9))),
-    ("p99", Statistic::Percentile(Share(0.99))),
-    ("p999", Statistic::Percentile(Share(0.999))),
-];
 /// The slices of one trial go together in so many blocks, which are long enough to be nearly independent.
 const BLOCKS: usize = 5;
 
@@ -34,11 +28,10 @@ impl Samples<'_> {
     /// None if there are too few for an interval.
     pub fn compare(&self, load: Load, slo: &Slo) -> Option<LatencyComparison> {
         let all = self.tallies(None);
-        let ratio = |(name, statistic): (&str, Statistic)| {
-            Some((name.to_owned(), self.ratio(&all, |tally| seconds(statistic, tally))?))
-        };
-        let [baseline_ms, candidate_ms] = all.each_ref().map(|side| Latencies::from(&Tally::sum(side).latency()));
-        let ratios: std::collections::BTreeMap<_, _> = STATISTICS.into_iter().filter_map(ratio).collect();
+        let slos = std::slice::from_ref(slo);
+        let ratio = |statistic| Some((Latencies::key(statistic), self.ratio(&all, |tally| seconds(statistic, tally))?));
+        let [baseline_ms, candidate_ms] = all.each_ref().map(|side| Latencies::new(&Tally::sum(side).latency(), slos));
+        let ratios = BTreeMap::from_iter(Latencies::stored_statistics(slos).into_iter().filter_map(ratio));
         let within = self.within(slo);
         (!ratios.is_empty()).then_some(LatencyComparison { load, baseline_ms, candidate_ms, ratios, within })
     }

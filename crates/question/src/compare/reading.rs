@@ -31,6 +31,8 @@ pub struct Reading {
     pub bound: Bound,
     /// That of its burst, in requests a second.
     pub throughput: f64,
+    /// The requests a second that the server completed at `level`.
+    pub rate: f64,
     /// The log of the level over what was expected; none for a first reading.
     pub surprise: Option<f64>,
     pub trials: Range<usize>,
@@ -69,7 +71,14 @@ impl Reading {
             (Some(rate), _) => (rate, Bound::Exact),
             (None, _) => (rig.throughput / 10.0, Bound::AtMost),
         };
-        Ok(Self { level: rig.level_of(throughput), bound, throughput, surprise: None, trials: index..index + 1 })
+        Ok(Self {
+            level: rig.level_of(throughput),
+            bound,
+            throughput,
+            rate: throughput,
+            surprise: None,
+            trials: index..index + 1,
+        })
     }
 
     /// `alike` are earlier readings that tell where to begin.
@@ -123,7 +132,11 @@ impl Reading {
             }
         };
         let surprise = (!alike.is_empty()).then(|| (level / expected).ln());
-        Ok(Self { level, bound, throughput, surprise, trials: burst + 1..script.trials().len() })
+        let achieved = |rung: Rung| script.trials()[rung.index].measurement().map_or(0.0, |it| it.achieved().0);
+        // The rate grows with the level until the server is saturated.
+        let saturated = below.into_iter().chain(above).map(achieved).fold(0.0, f64::max);
+        let rate = below.map_or(saturated, |below| (achieved(below) * level / below.level).min(saturated));
+        Ok(Self { level, bound, throughput, rate, surprise, trials: burst + 1..script.trials().len() })
     }
 }
 

@@ -146,16 +146,19 @@ impl Rounds {
     pub fn capacity(&self, subject: &Subject) -> Option<Capacity> {
         let logs: Vec<_> = self.readings(subject).iter().map(|reading| reading.level.ln()).collect();
         let (interval, unit) = (self.interval(Mean::of(&logs)?), self.rig.search.scale.unit);
-        match self.bound(subject) {
+        let capacity = match self.bound(subject) {
             Bound::Exact => {
                 let low = interval.low / (1.0 + self.rig.unfilled_queue(interval.level()));
-                Some(Capacity::new(Interval { low, ..interval }, unit, LimitedBy::Server))
+                Capacity::new(Interval { low, ..interval }, unit, LimitedBy::Server)
             }
             Bound::AtLeast(limited_by) => {
-                Some(Capacity::new(Interval { estimate: None, high: None, ..interval }, unit, limited_by))
+                Capacity::new(Interval { estimate: None, high: None, ..interval }, unit, limited_by)
             }
-            Bound::AtMost => None,
-        }
+            Bound::AtMost => return None,
+        };
+        let sum = |term: fn(&Reading) -> f64| self.readings(subject).iter().map(term).sum::<f64>();
+        let rate = capacity.interval.level() * sum(|reading| reading.rate) / sum(|reading| reading.level);
+        Some(capacity.with_traffic(Some(rate), self.rig.search.scale.think_time))
     }
 
     /// None before the second round. An end that a mere bound leaves open is zero or none.

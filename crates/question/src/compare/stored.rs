@@ -87,12 +87,16 @@ impl Stored {
 
     /// The search as it was run, but for its goal. The trials tell what a level of load came to.
     fn question(&self, goal: Goal) -> CapacityQuestion {
+        let think_time = match self.run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref()) {
+            Some(Conclusion::Capacity(search)) => search.capacity.and_then(|capacity| capacity.traffic?.think_time),
+            _ => None,
+        };
         let scale = |trial: &Trial| {
             let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == Purpose::Light)?;
             let requests_per_level = Some(trial.measurement()?.offered().0 / level).filter(|&rate| rate > 0.0)?;
             // Older runs did not record the cycle, but warmed up for two of them.
             let cycle = trial.spec.think_cycle.unwrap_or(Span(*trial.spec.warmup / 2));
-            (unit != Unit::RequestsPerSecond).then_some(Scale { unit, requests_per_level, cycle })
+            (unit != Unit::RequestsPerSecond).then_some(Scale { unit, requests_per_level, cycle, think_time })
         };
         CapacityQuestion {
             goals: vec![goal],

@@ -5,6 +5,7 @@ use std::time::Duration;
 use corewise_model::answer::{Latencies, LoadConclusion, Rates};
 use corewise_model::measurement::Measurement;
 use corewise_model::replay::{Extrapolation, WindowFigures};
+use corewise_model::slo::Slo;
 use corewise_model::trial::{Load, Trial};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
@@ -52,22 +53,29 @@ pub fn extrapolate(question: &ReplayQuestion, trials: &[Trial]) -> Option<Extrap
         let weight: f64 = windows.iter().map(|window| window.weight).sum();
         rate = Rates { offered: rate.offered / weight, achieved: rate.achieved / weight };
     }
-    Some(Extrapolation { rate, latency_ms: mixture(&latencies), errors: Share::of(errors, requests), windows })
+    Some(Extrapolation {
+        rate,
+        latency_ms: mixture(&latencies, &question.slos),
+        errors: Share::of(errors, requests),
+        windows,
+    })
 }
 
 /// Of histograms whose values each count so many times.
-fn mixture(parts: &[(f64, Histogram)]) -> Latencies {
+fn mixture(parts: &[(f64, Histogram)], slos: &[Slo]) -> Latencies {
     let sum = |of: &dyn Fn(&Histogram) -> f64| parts.iter().map(|(each, part)| each * of(part)).sum::<f64>();
     let (count, max) = (sum(&|part| part.count() as f64), parts.iter().filter_map(|(_, part)| part.max()).max());
     let millis = |time: Duration| time.as_secs_f64() * 1e3;
-    let [p50, p90, p99, p999] = [0.5, 0.1, 0.01, 0.001].map(|beyond| {
+    let quantile = |share: f64| {
+        // The slack absorbs the rounding of 1 - 0.9.
+        let beyond = (1.0 - share) * (1.0 + 1e-9);
         let (mut low, mut high) = (Duration::ZERO, max?);
         while high - low > (high / 2000).max(Duration::from_nanos(1)) {
             let middle = (low + high) / 2;
             *if sum(&|part| part.count_over(middle) as f64) > beyond * count { &mut low } else { &mut high } = middle;
         }
         Some(millis(high))
-    });
+    };
     let mean = max.map(|_| sum(&|part| part.mean().map_or(0.0, millis) * part.count() as f64) / count);
-    Latencies { mean, p50, p90, p99, p999, max: max.map(millis) }
+    Latencies::from_quantiles(mean, max.map(millis), quantile, slos)
 }

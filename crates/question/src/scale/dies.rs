@@ -17,5 +17,7 @@ pub fn mean(dies: &[Die]) -> Option<Capacity> {
     };
     let total = bounded().unwrap_or(Interval { estimate: None, low: sum(|it| Some(it.low))?, high: None });
     let limiting = all.iter().find(|it| it.limited_by != LimitedBy::Server).or(all.first())?;
-    Some(Capacity { interval: total.map(|total| total / count), ..*limiting })
+    let rate = all.iter().map(|it| Some(it.traffic?.requests_per_second / count)).sum();
+    let mean = Capacity { interval: total.map(|total| total / count), ..*limiting };
+    Some(mean.with_traffic(rate, limiting.traffic.and_then(|traffic| traffic.think_time)))
 }

@@ -18,7 +18,12 @@ use rand_pcg::Pcg64Mcg;
 pub const LIMIT: f64 = 0.001;
 /// Users who each make one request every so many seconds.
 const THINK: f64 = 6.5;
-pub const USERS: Scale = Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_millis(6500) };
+pub const USERS: Scale = Scale {
+    unit: Unit::Users,
+    requests_per_level: 1.0 / THINK,
+    cycle: Span::from_millis(6500),
+    think_time: Some(Span::from_millis(6500)),
+};
 /// The seconds in which the machine forgets how fast it was.
 const DRIFT_TIME: f64 = 120.0;
 /// A trial's latencies are so many quantiles of their distribution, however many requests it had.

@@ -59,7 +59,7 @@ fn the_weak_generator_is_named_by_its_host() {
 fn a_capacity_with_an_upper_end_clears_a_weak_generator_but_not_one_on_the_servers_cpus() {
     let found = |server, generator, high| {
         let interval = Interval { estimate: Some(500.0), low: 450.0, high };
-        let capacity = Capacity { interval, unit: Unit::RequestsPerSecond, limited_by: LimitedBy::Server };
+        let capacity = Capacity::new(interval, Unit::RequestsPerSecond, LimitedBy::Server);
         findings(None, &Evidence::of([&together(&[&web("a", server)], &[generator])], Some(capacity)))
     };
     let cleared = found(0.5, ("g", 0.97), Some(550.0));

@@ -40,7 +40,12 @@ const USERS: Scenario = Scenario {
     slo: "mean<2s",
     truth: 500.0 * (THINK + 2.0),
     budget: 50.0 * THINK,
-    scale: Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_millis((1e3 * THINK) as u64) },
+    scale: Scale {
+        unit: Unit::Users,
+        requests_per_level: 1.0 / THINK,
+        cycle: Span::from_millis((1e3 * THINK) as u64),
+        think_time: None,
+    },
     ..MEAN
 };
 

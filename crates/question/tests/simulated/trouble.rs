@@ -209,7 +209,8 @@ impl Lab for Flaky {
 
 #[test]
 fn errors_at_any_load_lead_the_result_and_no_capacity_is_at_least_zero() {
-    let users = Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_secs(THINK) };
+    let users =
+        Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_secs(THINK), think_time: None };
     for (seed, scale) in (0..40).zip([users, Scale::REQUESTS].into_iter().cycle()) {
         let question = CapacityQuestion { scale, budget: Span::from_secs(200.0), ..question("p95<3s", seed) };
         let mut lab = Flaky(SimulatedLab::new(Server::steady(8.0), Generator::PERFECT, seed), 0.08);

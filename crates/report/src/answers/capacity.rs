@@ -40,8 +40,10 @@ pub fn of_objective(objective: &Objective, problem: Option<ProblemCode>) -> Summ
         None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, None),
     };
     let by_class = objective.at_capacity.iter().find(|at| at.latency_ms.len() > 1).map(|at| {
-        let classes =
-            at.latency_ms.iter().map(|(name, latencies)| (name.as_str(), *latencies, at.requests.get(name).copied()));
+        let classes = at
+            .latency_ms
+            .iter()
+            .map(|(name, latencies)| (name.as_str(), latencies.clone(), at.requests.get(name).copied()));
         counted_table(&format!("At {}", short_load(at.load)), classes)
     });
     facts

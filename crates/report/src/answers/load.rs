@@ -103,9 +103,9 @@ fn account(Requests { scheduled, ok, failed, timed_out, unsent }: Requests) -> S
 
 fn latency_table(found: &LoadConclusion) -> Vec<Vec<String>> {
     let classes = found.classes.iter().filter(|_| found.classes.len() > 1);
-    let classes = classes.map(|(name, figures)| (name.as_str(), figures.latency_ms, Some(figures.requests)));
-    let all = ("Latency", found.all.latency_ms, Some(found.all.requests).filter(|_| found.classes.len() > 1));
-    counted_table("", [all].into_iter().chain(classes).chain([("Generator lag", found.lag_ms, None)]))
+    let classes = classes.map(|(name, figures)| (name.as_str(), figures.latency_ms.clone(), Some(figures.requests)));
+    let all = ("Latency", found.all.latency_ms.clone(), Some(found.all.requests).filter(|_| found.classes.len() > 1));
+    counted_table("", [all].into_iter().chain(classes).chain([("Generator lag", found.lag_ms.clone(), None)]))
 }
 
 /// The counts that are not zero, each before its word.

@@ -35,17 +35,18 @@ const OF_MEASUREMENT: [&str; 6] =
 pub fn csv(run: &Run, out: impl Write) -> io::Result<()> {
     let slos = slos(run.answer.as_ref());
     let mut out = ::csv::Writer::from_writer(out);
-    out.write_record(OF_TRIAL.iter().chain(&OF_CLASS).chain(&OF_MEASUREMENT))?;
+    out.write_record(OF_TRIAL.iter().chain(&OF_CLASS).chain(&OF_MEASUREMENT).chain(&["p95_ms"]))?;
     for (trial, number) in run.trials.iter().zip(1..) {
         let (first, measured) = (of_trial(number, trial, slos.first()), trial.measurement());
         let last = measured.map(of_measurement).unwrap_or_default();
-        let all = of_class("trial", "", measured.map(|measured| measured.observed(None)).as_ref());
-        let classes = measured
-            .iter()
-            .flat_map(|measured| &measured.classes)
-            .map(|class| of_class(if class.derived { "derived" } else { "class" }, &class.name, Some(&class.observed)));
-        for class in [all].into_iter().chain(classes) {
-            out.write_record(first.iter().chain(&class).chain(&last).map(|cell| inert(cell)))?;
+        let mut write_row = |scope, name, tally: Option<&Tally>| {
+            let p95 = cell(tally.and_then(|tally| Latencies::from(&tally.latency()).p95));
+            let class = of_class(scope, name, tally);
+            out.write_record(first.iter().chain(&class).chain(&last).chain([&p95]).map(|cell| inert(cell)))
+        };
+        write_row("trial", "", measured.map(|measured| measured.observed(None)).as_ref())?;
+        for class in measured.iter().flat_map(|measured| &measured.classes) {
+            write_row(if class.derived { "derived" } else { "class" }, &class.name, Some(&class.observed))?;
         }
     }
     out.flush()
@@ -80,9 +81,9 @@ fn of_trial(number: usize, trial: &Trial, slo: Option<&Slo>) -> [String; OF_TRIA
 
 fn of_class(scope: &str, name: &str, tally: Option<&Tally>) -> Vec<String> {
     let mut cells = vec![scope.to_owned(), name.to_owned()];
-    if let Some(Figures { requests, latency_ms }) = tally.map(Figures::from) {
+    if let Some(Figures { requests, latency_ms }) = tally.map(|tally| Figures::new(tally, &[])) {
         let Requests { scheduled, ok, failed, timed_out, unsent } = requests;
-        let Latencies { mean, p50, p90, p99, p999, max } = latency_ms;
+        let Latencies { mean, p50, p90, p99, p999, max, .. } = latency_ms;
         cells.extend([scheduled, ok, failed, timed_out, unsent].map(|count| count.to_string()));
         cells.extend([mean, p50, p90, p99, p999, max].map(cell));
     }

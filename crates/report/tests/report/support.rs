@@ -89,7 +89,7 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
     let interval = Interval { estimate, low, high };
     Objective {
         slo: slo(text),
-        capacity: Some(Capacity { interval, unit: Unit::RequestsPerSecond, limited_by }),
+        capacity: Some(Capacity::new(interval, Unit::RequestsPerSecond, limited_by)),
         limiting_clause: Some(slo(text).clauses[0].to_string()),
         server_cpu: Some(Share(low / SERVICE_RATE)),
         generator_cpu: Some(Share(0.12)),

@@ -64,8 +64,13 @@ pub fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
             let first = performances.first().unwrap_or(&found);
             let base = if found.measure == Measure::RelativeLatency { first.value.level() } else { 1.0 };
             let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
-            let offer =
-                Offer { name: choice.name.clone(), tiers: file.tiers(choice)?, performance, requests_per_level };
+            let offer = Offer {
+                name: choice.name.clone(),
+                tiers: file.tiers(choice)?,
+                performance,
+                requests_per_level,
+                traffic: found.user_traffic,
+            };
             if offer.tco(&terms) > 0.0 { Ok(offer) } else { refuse!("it costs nothing; give it tiers with a price") }
         };
         offers.push(add().map_err(|cause| cause.within(format!("option '{}'", choice.name)))?);

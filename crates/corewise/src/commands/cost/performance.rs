@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corewise_model::answer::{Conclusion, Interval, Unit};
+use corewise_model::answer::{Conclusion, Interval, Unit, UserTraffic};
 use corewise_model::cost::{CostDoubt, Measure};
 use corewise_model::doubt::Caveat;
 use corewise_model::refuse;
@@ -23,6 +23,7 @@ pub struct Performance {
     /// For a latency, one over it in seconds.
     pub value: Interval,
     pub requests_per_level: Option<f64>,
+    pub user_traffic: Option<UserTraffic>,
     /// Those of its run.
     doubts: Vec<Caveat>,
     traffic: Option<Traffic>,
@@ -87,8 +88,8 @@ impl Performance {
     }
 
     fn plain(measure: Measure, value: Interval) -> Self {
-        let (unit, requests_per_level, doubts, traffic, load, slo) = Default::default();
-        Self { measure, unit, value, requests_per_level, doubts, traffic, load, slo }
+        let (unit, requests_per_level, user_traffic, doubts, traffic, load, slo) = Default::default();
+        Self { measure, unit, value, requests_per_level, user_traffic, doubts, traffic, load, slo }
     }
 
     fn measured(run: &Run, latency: &str) -> Result<Self, BadInput> {
@@ -102,7 +103,13 @@ impl Performance {
             let requests = objective.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.level());
             let plain = Self::plain(Measure::Capacity, capacity.interval);
             let slo = Some(objective.slo.clone());
-            return Ok(Self { unit: Some(capacity.unit), requests_per_level: requests, slo, ..plain });
+            return Ok(Self {
+                unit: Some(capacity.unit),
+                requests_per_level: requests,
+                user_traffic: capacity.traffic,
+                slo,
+                ..plain
+            });
         }
         let mut given = run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given);
         let last = given.next_back();

@@ -101,7 +101,7 @@ fn table(found: &CompareConclusion, candidate: &Candidate) -> Vec<Vec<String>> {
 
 fn latency_rows(latency: &LatencyComparison) -> Vec<Vec<String>> {
     let [before, after] =
-        [latency.baseline_ms, latency.candidate_ms].map(|it| [it.mean, it.p50, it.p90, it.p99, it.p999]);
+        [&latency.baseline_ms, &latency.candidate_ms].map(|it| [it.mean, it.p50, it.p90, it.p99, it.p999]);
     let row = |((name, before), after): ((&str, Option<f64>), Option<f64>)| {
         let ratio = ranges::written(*latency.ratios.get(&name.replace('.', ""))?);
         Some(vec![name.to_owned(), milliseconds(before?), milliseconds(after?), ratio])

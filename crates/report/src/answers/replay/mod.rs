@@ -70,14 +70,14 @@ fn of_sample(sample: &Extrapolation) -> Summary {
     let [achieved, offered] = [sample.rate.achieved, sample.rate.offered].map(readable_number);
     let name = |window: &corewise_model::replay::WindowFigures| {
         let weight = if window.weight > 0.0 { Share(window.weight).to_string() } else { "peak".to_owned() };
-        (format!("{}, {weight}: {}", window.start.strftime("%m-%d %H:%M"), window.verdict), window.latency_ms)
+        (format!("{}, {weight}: {}", window.start.strftime("%m-%d %H:%M"), window.verdict), window.latency_ms.clone())
     };
     let rows: Vec<_> =
-        [("Whole".to_owned(), sample.latency_ms)].into_iter().chain(sample.windows.iter().map(name)).collect();
+        [("Whole".to_owned(), sample.latency_ms.clone())].into_iter().chain(sample.windows.iter().map(name)).collect();
     let rate = format!("{achieved} requests/s achieved of {offered} offered");
     Summary {
         facts: labelled([("Rate", rate), ("Errors", sample.errors.to_string())]),
-        table: table("", rows.iter().map(|(name, latencies)| (name.as_str(), *latencies))),
+        table: table("", rows.iter().map(|(name, latencies)| (name.as_str(), latencies.clone()))),
         ..Summary::new(Verdict::Pass, "The whole recording, from the windows by their weights")
     }
 }

@@ -184,7 +184,7 @@ mod tests {
             size: cores.into(),
             name: format!("{cores} cores"),
             deployment: Default::default(),
-            capacity: Some(Capacity { interval: at_least(low), unit: Unit::Users, limited_by: LimitedBy::Server }),
+            capacity: Some(Capacity::new(at_least(low), Unit::Users, LimitedBy::Server)),
             speedup: None,
             efficiency: None,
             server_cpu: None,
