@@ -10,7 +10,7 @@ mod pmu;
 mod symbols;
 
 use corewise_host::interrupts::Interrupts;
-use corewise_host::settings::{Wanted, knob};
+use corewise_host::settings::{Wanted, tunable};
 use corewise_host::{Request, Topology, check, core_counts, nics, plan};
 use corewise_model::settings::Settings;
 use corewise_stack::{Account, listeners};
@@ -137,11 +137,11 @@ pub fn nic(input: &[u8]) -> Option<()> {
 /// A mask of CPUs or an RSS table. What the journal would keep of it gives it back.
 pub fn knob(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok()?;
-    let mask = knob::from_mask(text).map(|kept| {
-        assert_eq!(knob::from_mask(&knob::to_mask(&kept).unwrap()).unwrap(), kept);
+    let mask = tunable::from_mask(text).map(|kept| {
+        assert_eq!(tunable::from_mask(&tunable::to_mask(&kept).unwrap()).unwrap(), kept);
     });
-    let table = knob::to_table(text, 128).ok().filter(|table| !table.is_empty()).map(|table| {
-        assert_eq!(knob::to_table(&knob::from_table(&table), table.len()).unwrap(), table);
+    let table = tunable::to_table(text, 128).ok().filter(|table| !table.is_empty()).map(|table| {
+        assert_eq!(tunable::to_table(&tunable::from_table(&table), table.len()).unwrap(), table);
     });
     mask.ok().or(table)
 }

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use corewise_host::nics;
-use corewise_telemetry::course::{Moment, course};
 use corewise_telemetry::host::HostLog;
-use corewise_telemetry::throttling::Quota;
+use corewise_telemetry::thread_series::{ThreadSample, thread_series};
+use corewise_telemetry::throttling::ThrottlingLog;
 use corewise_telemetry::{pages, state};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -55,8 +55,8 @@ pub fn thread(input: &[u8]) -> Option<()> {
     let mut files = text.split('\0');
     is_storable(state::classify(files.next()?, || false));
     is_storable(pages::by_node(files.next()?));
-    let moments = files.zip(0..).filter_map(|(schedstat, second)| Moment::parse(schedstat, second.into(), 4096));
-    course(&moments.collect::<Vec<_>>(), 4).map(is_storable)
+    let samples = files.zip(0..).filter_map(|(schedstat, second)| ThreadSample::parse(schedstat, second.into(), 4096));
+    thread_series(&samples.collect::<Vec<_>>(), 4).map(is_storable)
 }
 
 /// The cgroups of a process and their files, and after the byte 1 a later `cpu.stat`.
@@ -65,7 +65,8 @@ pub fn throttling(input: &[u8]) -> Option<()> {
         ["cgroup", "a/cpu.max", "a/cpu.stat", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us", "cpu/cpu.stat"];
     let (before, after) = two_readings(input)?;
     let root = folder(files(&FILES, before));
-    let mut quota = Quota::find(root.path(), &std::fs::read_to_string(root.path().join("cgroup")).ok()?).ok()??;
+    let mut quota =
+        ThrottlingLog::find(root.path(), &std::fs::read_to_string(root.path().join("cgroup")).ok()?).ok()??;
     quota.read();
     for stat in ["a/cpu.stat", "cpu/cpu.stat"] {
         drop(std::fs::write(root.path().join(stat), after));

@@ -1,16 +1,16 @@
-//! What the cgroups of this process, and those above them, let it use.
+//! The CPU and memory limits that this process's cgroups and their ancestors impose.
 
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use crate::files;
 
-/// The least quota, in CPUs.
+/// The tightest CPU quota, in CPUs.
 pub fn cpu(root: &Path) -> Option<f64> {
     folders(root, "cpu").iter().filter_map(|folder| cgroup_quota(folder)).min_by(f64::total_cmp)
 }
 
-/// One cgroup's own, in CPUs. No quota is `max` in version 2, and -1 in version 1.
+/// The quota set on this cgroup itself, in CPUs. An unlimited cgroup has `max` in cgroup v2, and -1 in v1.
 pub fn cgroup_quota(folder: &Path) -> Option<f64> {
     let file = |name| files::text(folder.join(name));
     let both = file("cpu.max").or_else(|| Some(file("cpu.cfs_quota_us")? + " " + &file("cpu.cfs_period_us")?))?;
@@ -18,7 +18,7 @@ pub fn cgroup_quota(folder: &Path) -> Option<f64> {
     Some(quota.parse::<u64>().ok()? as f64 / period.parse::<NonZeroU64>().ok()?.get() as f64)
 }
 
-/// The bytes that it can take without swapping or being killed.
+/// The bytes that this process can allocate without swapping or being OOM-killed.
 pub fn available_memory(root: &Path) -> Option<u64> {
     let room = |folder: PathBuf| {
         let read = |names: [&str; 2]| names.iter().find_map(|name| files::value::<u64>(folder.join(name)));
@@ -31,7 +31,8 @@ pub fn available_memory(root: &Path) -> Option<u64> {
     Some(folders(root, "memory").into_iter().filter_map(room).fold(host, u64::min))
 }
 
-/// Those that do not exist are harmless: a container sees its own cgroup at the top.
+/// The folders of this process's cgroups and their ancestors. Some may not exist, since a container sees its own cgroup
+/// as the root.
 fn folders(root: &Path, controller: &str) -> Vec<PathBuf> {
     let groups = files::text(root.join("proc/self/cgroup")).unwrap_or_default();
     let mut folders = Vec::new();

@@ -9,12 +9,12 @@ use rustix::system::uname;
 
 use crate::Topology;
 
-/// This host's name, as records give it.
+/// This host's name, as stored in a run.
 pub fn name() -> String {
     uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Packages and cores are counted where corewise may use them. Nobody has a CPU yet.
+/// Packages and cores count only those that corewise may use. The server's and generator's CPUs are left empty.
 pub fn facts(topology: &Topology) -> HostFacts {
     HostFacts {
         name: name(),

@@ -1,4 +1,5 @@
-//! The small files of /sys and /proc. Which of them exist differs by kernel, so a missing one is no error.
+//! Reads the small files of /sys and /proc. Which of them exist depends on the kernel, so a missing one is not an
+//! error.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +8,7 @@ use std::str::FromStr;
 
 use corewise_model::cpus::CpuList;
 
-/// Its column among [`cpu_ticks`]. Those after it are counted in user time too.
+/// The steal column of [`cpu_ticks`]. The guest columns after it are already included in user time.
 pub const STEAL: usize = 7;
 
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
@@ -24,7 +25,7 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(named).map(|(_, value)| value.trim())
 }
 
-/// A field of a `meminfo` file.
+/// A field of a `meminfo` file, in bytes.
 pub fn bytes(meminfo: &str, name: &str) -> Option<u64> {
     field(meminfo, name)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }
@@ -44,7 +45,7 @@ pub fn numbered(folder: impl AsRef<Path>, prefix: &str) -> Vec<usize> {
     numbers
 }
 
-/// The last part of where a link points.
+/// The file name of a symbolic link's target.
 pub fn link(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_link(path).ok()?.file_name()?.to_string_lossy().into_owned())
 }

@@ -1,4 +1,4 @@
-//! Reads /proc/interrupts, and tells from their names which interrupts belong to network queues.
+//! Parses /proc/interrupts, and recognises the interrupts of NIC queues by their names.
 
 use std::path::Path;
 use std::{fs, io};
@@ -9,29 +9,29 @@ use corewise_model::host::Direction;
 pub struct Interrupts {
     /// The CPU of each column. Offline CPUs have none.
     pub cpus: Vec<usize>,
-    /// Those with a number; the CPUs' own, such as LOC, are left out.
+    /// The numbered interrupts. Per-CPU ones, such as LOC, are left out.
     pub lines: Vec<Interrupt>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interrupt {
     pub irq: u32,
-    /// Since boot, on each of [`Interrupts::cpus`].
+    /// The count since boot on each of [`Interrupts::cpus`].
     pub counts: Vec<u64>,
-    /// The last word of its line.
+    /// The last word of the interrupt's line.
     pub name: String,
 }
 
-/// What the name of an interrupt says of its queue.
+/// The NIC queue that an interrupt's name refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Queue<'a> {
-    /// An interface, with or without its driver before it, or else a device.
+    /// An interface name, possibly prefixed by its driver, or a device name.
     pub owner: &'a str,
     pub index: usize,
     pub direction: Direction,
 }
 
-/// What drivers put between the owner and the number. `-tx-rx-` comes before the `-rx-` that it ends in.
+/// What drivers put between the owner and the queue number. `-tx-rx-` must be tried before its suffix `-rx-`.
 const INFIXES: [(&str, Direction); 8] = [
     ("-txrx-", Direction::Both),
     ("-tx-rx-", Direction::Both),
@@ -43,11 +43,11 @@ const INFIXES: [(&str, Direction); 8] = [
     ("-output.", Direction::Transmit),
 ];
 
-/// What drivers that name the PCI function put before the number.
+/// What precedes the queue number in names that end in `@pci:FUNCTION`.
 const PREFIXES: [&str; 2] = ["mlx5_comp", "mana_q"];
 
 impl Interrupts {
-    /// Of the machine whose `proc` folder is under `root`.
+    /// Reads `root/proc/interrupts`.
     pub fn read(root: &Path) -> io::Result<Self> {
         Ok(Self::parse(&String::from_utf8_lossy(&fs::read(root.join("proc/interrupts"))?)))
     }
@@ -86,8 +86,8 @@ impl Interrupt {
     }
 }
 
-/// The queues of these interrupts, each with its interrupt's number. gVNIC only numbers its interrupts, and the first
-/// half of a device's are for sending and the second for receiving.
+/// The queues of these interrupts, each with its IRQ number. gVNIC only numbers its interrupts: the first half of a
+/// device's transmit, and the second half receive.
 pub(crate) fn queues<'a>(lines: &[&'a Interrupt]) -> Vec<(u32, Queue<'a>)> {
     let blocks: Vec<_> = lines.iter().filter_map(|line| Some((line.irq, line.gve_block()?))).collect();
     let of_block = |&(irq, (owner, block)): &(u32, (&'a str, usize))| {

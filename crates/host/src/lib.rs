@@ -1,13 +1,16 @@
-//! The machine under a trial: its topology, who runs on which CPU, and how much CPU time they took.
+//! The local machine: its topology, the placement of server and generator on its CPUs, checks of its configuration, CPU
+//! accounting for server processes, and kernel [`settings`] that are journalled and restored.
 
 mod cgroup_limits;
 mod check;
 mod facts;
-mod files;
+pub mod files;
+mod grouping;
 pub mod interrupts;
 pub mod memory;
 mod nic;
 mod placement;
+mod plural;
 pub mod process;
 pub mod settings;
 mod steal;
@@ -16,7 +19,6 @@ mod watch;
 
 pub use cgroup_limits::cgroup_quota;
 pub use check::{CHECK_PAUSE, check};
-pub use corewise_model::host::{Direction, Nic, QueueInterrupt};
 pub use facts::{facts, name};
 pub use nic::{addresses, nic, nics};
 pub use placement::{Layout, Request, Server, choices, core_counts, loops_beside, plan};

@@ -9,33 +9,33 @@ use corewise_model::host::{Direction, Nic, QueueInterrupt};
 use crate::files;
 use crate::interrupts::{self, Interrupt, Interrupts, Queue};
 
-const FOLDER: &str = "sys/class/net";
-/// IFF_UP and IFF_LOOPBACK.
-const UP: u32 = 0x1;
-const LOOPBACK: u32 = 0x8;
-/// How deep the kernel lets interfaces be stacked.
-const MOST_NESTING: usize = 8;
+const NET_FOLDER: &str = "sys/class/net";
+/// Bits of an interface's `flags` file.
+const IFF_UP: u32 = 0x1;
+const IFF_LOOPBACK: u32 = 0x8;
+/// The kernel's limit on stacked interfaces.
+const MAX_NESTING: usize = 8;
 
-/// Those of the machine whose `sys` and `proc` folders are under `root`, as they are now.
+/// The interfaces of the machine whose `sys` and `proc` folders are under `root`.
 pub fn nics(root: &Path) -> Vec<Nic> {
     let listing = Interrupts::read(root).unwrap_or_default();
-    if !root.join(FOLDER).exists() {
+    if !root.join(NET_FOLDER).exists() {
         return from_listing(root, &listing);
     }
-    let nics = files::names(root.join(FOLDER)).into_iter().filter_map(|name| read(root, name, &listing)).collect();
+    let nics = files::names(root.join(NET_FOLDER)).into_iter().filter_map(|name| read(root, name, &listing)).collect();
     with_addresses(root, nics)
 }
 
-/// One of them. A change of its queue count may have given it other interrupts.
+/// Reads one interface afresh, since changing its queue count may renumber its interrupts.
 pub fn nic(root: &Path, name: &str) -> Option<Nic> {
     let nic = read(root, name.to_owned(), &Interrupts::read(root).unwrap_or_default())?;
     with_addresses(root, vec![nic]).pop()
 }
 
 fn read(root: &Path, name: String, listing: &Interrupts) -> Option<Nic> {
-    let folder = root.join(FOLDER).join(&name);
+    let folder = root.join(NET_FOLDER).join(&name);
     let flags = files::text(folder.join("flags")).and_then(|text| u32::from_str_radix(text.get(2..)?, 16).ok());
-    if !folder.is_dir() || name == "lo" || flags.is_some_and(|flags| flags & LOOPBACK != 0) {
+    if !folder.is_dir() || name == "lo" || flags.is_some_and(|flags| flags & IFF_LOOPBACK != 0) {
         return None;
     }
     let device = files::link(folder.join("device"));
@@ -45,29 +45,29 @@ fn read(root: &Path, name: String, listing: &Interrupts) -> Option<Nic> {
     // Many drivers leave the state unknown.
     let is_down = files::text(folder.join("operstate")).is_some_and(|state| state.ends_with("down"));
     let mut nic = Nic {
-        ports: ports(root, &name, MOST_NESTING).into_iter().collect(),
+        ports: ports(root, &name, MAX_NESTING).into_iter().collect(),
         name,
         device,
         driver: files::link(folder.join("device/driver")),
         node: files::value(function.join("numa_node")),
-        up: !is_down && flags.is_none_or(|flags| flags & UP != 0),
+        up: !is_down && flags.is_none_or(|flags| flags & IFF_UP != 0),
         megabits_per_second: files::value(folder.join("speed")).filter(|speed| (1..u32::MAX).contains(speed)),
         receive_queues: files::numbered(folder.join("queues"), "rx-").len(),
         transmit_queues: files::numbered(folder.join("queues"), "tx-").len(),
         ..Nic::default()
     };
-    // A container's eth0 is not the one that the host's listing names.
+    // A container's eth0 is not the eth0 in the host's /proc/interrupts.
     if function.exists() {
         nic.interrupts = queue_interrupts(&nic, &files::numbered(function.join("msi_irqs"), ""), listing);
     }
     Some(nic)
 }
 
-/// The lowest interfaces below this one that have a device.
+/// The physical interfaces at the bottom of this bond, bridge or VLAN.
 fn ports(root: &Path, name: &str, depth: usize) -> BTreeSet<String> {
-    let names = if depth == 0 { Vec::new() } else { files::names(root.join(FOLDER).join(name)) };
+    let names = if depth == 0 { Vec::new() } else { files::names(root.join(NET_FOLDER).join(name)) };
     let lowest = |lower: &str| match ports(root, lower, depth - 1) {
-        none if none.is_empty() && root.join(FOLDER).join(lower).join("device").is_symlink() => {
+        none if none.is_empty() && root.join(NET_FOLDER).join(lower).join("device").is_symlink() => {
             [lower.to_owned()].into()
         }
         below => below,
@@ -75,7 +75,7 @@ fn ports(root: &Path, name: &str, depth: usize) -> BTreeSet<String> {
     names.iter().filter_map(|name| name.strip_prefix("lower_")).flat_map(lowest).collect()
 }
 
-/// `vectors` are the interrupts of its PCI function, where those are known.
+/// `vectors` are the MSI vectors of the NIC's PCI function, or empty if they are unknown.
 fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<QueueInterrupt> {
     let lines = listing.lines.iter().filter(|line| vectors.is_empty() || vectors.contains(&(line.irq as usize)));
     let lines: Vec<_> = lines.collect();
@@ -85,7 +85,7 @@ fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<Q
         let driver = queue.owner.strip_suffix(&nic.name);
         driver.is_some_and(|it| it.is_empty() || it.ends_with('-')) || nic.device.as_deref() == Some(queue.owner)
     };
-    // An interface that was renamed keeps its old name in the listing.
+    // A renamed interface keeps its old name in /proc/interrupts.
     if vectors.is_empty() || queues.iter().any(is_named) {
         queues.retain(is_named);
     }
@@ -105,13 +105,13 @@ fn interrupt(irq: u32, queue: Queue) -> QueueInterrupt {
     QueueInterrupt { queue: queue.index, direction: queue.direction, irq }
 }
 
-/// Given the interface, a plain `eth0-3` is a queue too.
+/// Recognises a name of the form `eth0-3`, which needs the interface's name to be known.
 fn plain_queue<'a>(line: &'a Interrupt, owner: &'a str) -> Option<Queue<'a>> {
     let index = line.name.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()?;
     Some(Queue { owner, index, direction: Direction::Both })
 }
 
-/// A dump without the interfaces' folders still shows them by their interrupts.
+/// Derives the NICs from /proc/interrupts, for a dump that lacks /sys/class/net.
 fn from_listing(root: &Path, listing: &Interrupts) -> Vec<Nic> {
     let mut nics = BTreeMap::<&str, Nic>::new();
     for (irq, queue) in interrupts::queues(&Vec::from_iter(&listing.lines)) {
@@ -142,10 +142,10 @@ fn with_addresses(root: &Path, mut nics: Vec<Nic>) -> Vec<Nic> {
     nics
 }
 
-/// This host's addresses with the names of their interfaces: IPv4 first, and none that is link-local.
+/// This host's addresses with their interface names: IPv4 first, and without link-local ones.
 pub fn addresses() -> Vec<(String, IpAddr)> {
     let all = if_addrs::get_if_addrs().unwrap_or_default();
-    // A further address may carry a label, as in eth0:1.
+    // A secondary address may carry a label, as in eth0:1.
     let named = |it: &if_addrs::Interface| Some((it.name.split(':').next()?.to_owned(), it.ip()));
     let mut addresses: Vec<_> = all.iter().filter(|it| !it.is_link_local()).filter_map(named).collect();
     addresses.sort_by_key(|(_, address)| address.is_ipv6());

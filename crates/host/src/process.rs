@@ -1,4 +1,4 @@
-//! The processes below a process, and where their threads may run.
+//! Process trees, their threads and their CPU affinity.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,8 +11,8 @@ pub fn children(pid: i32) -> Vec<i32> {
     threads(pid).filter_map(list).flat_map(|list| ids(&list)).collect()
 }
 
-/// `roots` and all below them, each once and after its parent. The calling process is no part of a server, so it is
-/// left out with all below it.
+/// `roots` and their descendants, each once and after its parent. The calling process and its descendants are left out,
+/// since they are not part of a server.
 pub fn tree(roots: &[i32]) -> Vec<i32> {
     let mut seen = BTreeSet::from([std::process::id().cast_signed()]);
     let mut found: Vec<i32> = roots.iter().copied().filter(|&pid| seen.insert(pid)).collect();
@@ -33,12 +33,12 @@ pub(crate) fn cpus_of_threads(threads: impl IntoIterator<Item = i32>) -> CpuList
     threads.into_iter().filter_map(|thread| corewise_sys::affinity::of_thread(thread).ok()).flatten().collect()
 }
 
-/// The ids in a list from the kernel, which shows those of another namespace as 0.
+/// Parses a list of ids, dropping the zeros that stand for processes in another PID namespace.
 pub(crate) fn ids(list: &str) -> Vec<i32> {
     list.split_whitespace().filter_map(|id| id.parse().ok()).filter(|&id| id > 0).collect()
 }
 
-/// What a thread calls itself. Unless it has chosen a name, that is the name of the thread that started it.
+/// A thread's `comm`, which it inherits from the thread that started it unless it sets its own.
 pub fn thread_name(pid: i32, thread: i32) -> Option<Vec<u8>> {
     fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()
 }

@@ -1,4 +1,4 @@
-//! The time that a hypervisor took from some CPUs, and the time that programs ran on them.
+//! Steal time and busy time of a set of CPUs, from /proc/stat.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -10,34 +10,37 @@ use corewise_model::units::Share;
 use crate::files::{self, STEAL};
 
 /// Columns of /proc/stat: user, nice and system.
-const WORK: [usize; 3] = [0, 1, 2];
+const BUSY_COLUMNS: [usize; 3] = [0, 1, 2];
 
 /// The counters of some CPUs at one moment.
 #[derive(Clone, Debug)]
+// RENAME: CpuTimes
 pub struct Steal {
     at: Instant,
-    /// The mean over the CPUs, in clock ticks.
+    /// Steal time as a mean over the CPUs, in clock ticks.
     ticks: Option<f64>,
-    worked: Option<f64>,
+    /// User and system time, in the same unit.
+    busy: Option<f64>,
 }
 
 impl Steal {
     pub fn sample(cpus: &CpuList) -> Self {
         let stat = files::cpu_ticks(&files::text("/proc/stat").unwrap_or_default());
         let ticks = |column| mean_ticks(&stat, cpus, column);
-        Self { at: Instant::now(), ticks: ticks(STEAL), worked: WORK.into_iter().map(ticks).sum() }
+        Self { at: Instant::now(), ticks: ticks(STEAL), busy: BUSY_COLUMNS.into_iter().map(ticks).sum() }
     }
 
-    /// The share of the time since `start` that programs ran, whosever they are.
+    /// The share of the time since `start` during which any program ran.
+    // RENAME: busy_since
     pub fn worked_since(&self, start: &Self) -> Option<Share> {
-        Some(Share::of(self.worked? - start.worked?, self.ticks_since(start)))
+        Some(Share::of(self.busy? - start.busy?, self.ticks_since(start)))
     }
 
     fn ticks_since(&self, start: &Self) -> f64 {
         self.at.duration_since(start.at).as_secs_f64() * procfs::ticks_per_second() as f64
     }
 
-    /// What was taken from `start`, a sample of the same CPUs, to this one.
+    /// The steal time since `start`, which is a sample of the same CPUs.
     pub fn since(&self, start: &Self) -> HostUse {
         let whole = self.ticks_since(start);
         let steal = match (start.ticks, self.ticks) {
@@ -69,7 +72,7 @@ mod tests {
                 &cpus.parse().unwrap(),
                 STEAL,
             ),
-            worked: None,
+            busy: None,
         }
     }
 

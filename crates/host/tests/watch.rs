@@ -10,7 +10,7 @@ use corewise_model::measurement::Reading;
 use corewise_sys::affinity;
 use corewise_sys::keeper::Kept;
 
-/// Spins until the kernel kills it for having had one second, however busy the machine is.
+/// Spins until the kernel kills it after one second of CPU time, however busy the machine is.
 const ONE_SECOND: &str = "sh -c 'ulimit -t 1; while :; do :; done'";
 
 /// A shell on one CPU that runs the lines that it is given.
@@ -54,7 +54,7 @@ fn a_child_that_comes_and_goes_between_samples_is_counted() {
 }
 
 #[test]
-fn an_orphan_that_still_lives_is_counted_below_its_keeper() {
+fn a_live_orphan_is_counted_under_its_supervisor() {
     let mut shell = Shell::new();
     let watch = Watch::below("server", &[shell.kept.keeper()]);
     let spin = r#"trap "echo; exec sleep 600" XCPU; ulimit -St 1; while :; do :; done"#;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use corewise_host::interrupts::{Interrupt, Interrupts};
-use corewise_model::host::QueueInterrupt;
+use corewise_model::host::{self, QueueInterrupt};
 use corewise_model::telemetry::{Cpu, Disk, Nic, Queue, Series, Tcp};
 
-use crate::series::{growth, level};
-use crate::{counter, number_after, read};
+use crate::kernel_file::{counter, number_after, read};
+use crate::series::{gauge, rate_of};
 
 /// Rows of counters by name.
 type Table = BTreeMap<String, Vec<f64>>;
@@ -21,13 +21,14 @@ struct History(Vec<Result<Table, String>>);
 /// One row at each reading.
 struct Row<'a>(Vec<&'a [f64]>);
 
+/// Successive readings of the host's counters.
 pub struct HostLog {
     /// The folder that holds `proc` and `sys`.
     root: PathBuf,
     began: Instant,
-    /// Seconds from then to each reading.
+    /// The time of each reading, in seconds since `began`.
     pub times: Vec<f64>,
-    /// The folder that shows the server's network namespace, which in a container is not corewise's.
+    /// /proc/PID/net of the server, whose network namespace differs from corewise's if it is in a container.
     net: PathBuf,
     cpus: History,
     /// A row for each queue's interrupt, with a column for each of `interrupt_cpus`.
@@ -73,7 +74,7 @@ impl HostLog {
             // The columns are user, nice, system, idle, iowait, irq, softirq and steal.
             let all = row.sum(&[0, 1, 2, 3, 4, 5, 6, 7], 1.0);
             let [user, system, softirq, iowait, steal] =
-                [&[0, 1][..], &[2], &[5, 6], &[4], &[7]].map(|columns| growth(&row.sum(columns, 1.0), &all));
+                [&[0, 1][..], &[2], &[5, 6], &[4], &[7]].map(|columns| rate_of(&row.sum(columns, 1.0), &all));
             (all.last() > all.first()).then_some(Cpu { id: id.parse().ok()?, user, system, softirq, iowait, steal })
         };
         let mut cpus: Vec<_> = self.cpus.rows()?.into_iter().filter_map(cpu).collect();
@@ -81,14 +82,14 @@ impl HostLog {
         if cpus.is_empty() { Err("the counters of /proc/stat did not move".to_owned()) } else { Ok(cpus) }
     }
 
-    pub fn queue_series(&self, nics: &[corewise_host::Nic]) -> Result<Vec<Queue>, String> {
+    pub fn queue_series(&self, nics: &[host::Nic]) -> Result<Vec<Queue>, String> {
         let rows: BTreeMap<_, _> = self.interrupts.rows()?.into_iter().collect();
         let columns = Vec::from_iter(0..self.interrupt_cpus.len());
         let queue = |(nic, found): (&String, &QueueInterrupt)| {
             let row = rows.get(found.irq.to_string().as_str())?;
             let taken = |column: &&usize| row.sum(&[**column], 1.0).windows(2).map(|n| n[1] - n[0]).sum::<f64>() as u64;
             let cpu = self.interrupt_cpus[*columns.iter().max_by_key(taken)?];
-            let interrupts = growth(&row.sum(&columns, 1.0), &self.times);
+            let interrupts = rate_of(&row.sum(&columns, 1.0), &self.times);
             (interrupts.mean > 0.0).then(|| Queue {
                 nic: nic.clone(),
                 queue: found.queue,
@@ -104,10 +105,10 @@ impl HostLog {
         Ok(all.into_iter().filter_map(queue).collect())
     }
 
-    pub fn nic_series(&self, nics: &[corewise_host::Nic]) -> Result<Vec<Nic>, String> {
+    pub fn nic_series(&self, nics: &[host::Nic]) -> Result<Vec<Nic>, String> {
         let nic = |(name, row): (&str, Row)| {
             let [received, sent] = [0, 8].map(|bytes| self.rate(&row, bytes, 8e-6));
-            // A veth or a bridge claims a speed that nothing holds it to.
+            // A veth or a bridge reports a speed that does not limit it.
             let physical = nics.iter().find(|nic| nic.name == name && nic.device.is_some());
             let speed = physical.and_then(|nic| nic.megabits_per_second).map(f64::from);
             (received.mean + sent.mean > 0.0).then(|| Nic { name: name.to_owned(), speed, received, sent })
@@ -133,16 +134,16 @@ impl HostLog {
     pub fn tcp_series(&self) -> Result<Tcp, String> {
         let (_, row) = self.tcp.rows()?.pop().ok_or("TCP was not read")?;
         let [listen_overflows, segments_sent, retransmits] = [0, 1, 2].map(|column| self.rate(&row, column, 1.0));
-        Ok(Tcp { listen_overflows, segments_sent, retransmits, time_wait: level(&row.sum(&[3], 1.0)) })
+        Ok(Tcp { listen_overflows, segments_sent, retransmits, time_wait: gauge(&row.sum(&[3], 1.0)) })
     }
 
     fn rate(&self, row: &Row, column: usize, unit: f64) -> Series {
-        growth(&row.sum(&[column], unit), &self.times)
+        rate_of(&row.sum(&[column], unit), &self.times)
     }
 }
 
 impl History {
-    /// Those that every reading has: a CPU or a NIC can come and go.
+    /// The rows that are present in every reading, since CPUs and NICs can come and go.
     fn rows(&self) -> Result<Vec<(&str, Row<'_>)>, String> {
         let tables = self.0.iter().map(Result::as_ref).collect::<Result<Vec<_>, _>>()?;
         let row = |name: &String| tables.iter().map(|table| table.get(name).map(Vec::as_slice)).collect::<Option<_>>();
@@ -161,7 +162,7 @@ fn numbered_cpu(line: &str) -> Option<&str> {
     line.strip_prefix("cpu").filter(|rest| !rest.starts_with(' '))
 }
 
-/// Each line has a name after so many words, and then its counters.
+/// Parses lines that have a name after `before_name` words, followed by counters.
 fn table<'a>(lines: impl Iterator<Item = &'a str>, before_name: usize) -> Table {
     let row = |line: &str| {
         let mut words = line.split_ascii_whitespace().skip(before_name);
@@ -174,9 +175,9 @@ fn tcp(net: &Path) -> Result<Table, String> {
     let [netstat, snmp, sockstat] = ["netstat", "snmp", "sockstat"].map(|file| read(net.join(file)));
     let (netstat, snmp) = (netstat?, snmp?);
     let row = [
-        headed(&netstat, "TcpExt:", "ListenOverflows"),
-        headed(&snmp, "Tcp:", "OutSegs"),
-        headed(&snmp, "Tcp:", "RetransSegs"),
+        section_counter(&netstat, "TcpExt:", "ListenOverflows"),
+        section_counter(&snmp, "Tcp:", "OutSegs"),
+        section_counter(&snmp, "Tcp:", "RetransSegs"),
         number_after(&sockstat?, "tw"),
     ];
     let row =
@@ -184,8 +185,8 @@ fn tcp(net: &Path) -> Result<Table, String> {
     Ok(Table::from([(String::new(), row)]))
 }
 
-/// From a file in which each section has a line of names and a line of values.
-fn headed(text: &str, section: &str, name: &str) -> Option<f64> {
+/// Reads a counter from a file in which each section has a line of names and a line of values.
+fn section_counter(text: &str, section: &str, name: &str) -> Option<f64> {
     let mut lines = text.lines().filter(|line| line.starts_with(section));
     counter(lines.next()?.split(' ').zip(lines.next()?.split(' ')).find(|(heading, _)| *heading == name)?.1)
 }
@@ -217,8 +218,7 @@ mod tests {
         let interrupts =
             [(0, 41), (1, 40)].map(|(queue, irq)| QueueInterrupt { queue, irq, direction: Direction::Both });
         let (name, device, interrupts) = ("x".to_owned(), Some("0000:3b:00.0".to_owned()), interrupts.into());
-        let nics =
-            [corewise_host::Nic { name, device, interrupts, megabits_per_second: Some(1000), ..Default::default() }];
+        let nics = [host::Nic { name, device, interrupts, megabits_per_second: Some(1000), ..Default::default() }];
         let [queue] = &log.queue_series(&nics).unwrap()[..] else { panic!() };
         assert_eq!((queue.queue, queue.cpu, queue.interrupts.mean), (1, 3, 20.0));
         assert!(log.queue_series(&[]).is_err());

@@ -6,21 +6,22 @@ use corewise_model::units::Share;
 use corewise_sys::cpu_clock;
 
 pub struct Pace {
-    /// Of one CPU.
-    allowance: Share,
-    shortest: Duration,
+    /// The share of one CPU that the readings may use.
+    budget: Share,
+    min_gap: Duration,
     last: Instant,
     gap: Duration,
 }
 
 impl Pace {
-    pub fn new(allowance: Share, shortest: Duration) -> Self {
-        Self { allowance, shortest, last: Instant::now(), gap: Duration::ZERO }
+    pub fn new(budget: Share, min_gap: Duration) -> Self {
+        Self { budget, min_gap, last: Instant::now(), gap: Duration::ZERO }
     }
 
+    /// Takes a reading, and schedules the next one according to the CPU time that it cost.
     pub fn spend<T>(&mut self, read: impl FnOnce() -> T) -> T {
         let (before, found) = (cpu_clock::of_this_thread(), read());
-        self.gap = cpu_clock::of_this_thread().saturating_sub(before).div_f64(self.allowance.0).max(self.shortest);
+        self.gap = cpu_clock::of_this_thread().saturating_sub(before).div_f64(self.budget.0).max(self.min_gap);
         self.last = Instant::now();
         found
     }
@@ -29,7 +30,7 @@ impl Pace {
         self.last.elapsed() >= self.gap
     }
 
-    /// None is due just before the `end`, which has a reading of its own.
+    /// Like `is_due`, but false just before `end`, when a final reading is taken anyway.
     pub(crate) fn is_due_before(&self, end: Instant) -> bool {
         self.is_due() && Instant::now() + self.gap / 2 < end
     }
@@ -40,7 +41,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_dear_reading_puts_off_the_next() {
+    fn an_expensive_reading_delays_the_next() {
         let mut pace = Pace::new(Share(0.0001), Duration::ZERO);
         assert!(pace.is_due());
         let until = cpu_clock::of_this_thread() + Duration::from_millis(10);

@@ -1,32 +1,34 @@
-//! Where a process's memory is. The kernel walks all its pages to tell, so this is never asked under load.
+//! A process's pages by NUMA node. The kernel walks the page tables to count them, so this is never read under load.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use corewise_model::measurement::Reading;
 
-use crate::{read, reading};
+use crate::kernel_file::read;
+use crate::series::reading;
 
-/// The walk covers about this many bytes a second.
-const WALK: f64 = 100e9;
+/// The approximate speed of the kernel's page walk.
+const WALK_BYTES_PER_SECOND: f64 = 100e9;
 
 type Pages = BTreeMap<usize, u64>;
 
-pub struct Census {
+/// Counts each process's pages once, within an optional time limit.
+pub struct PageCounter {
     until: Option<Instant>,
     counted: BTreeMap<i32, Reading<Pages>>,
 }
 
-impl Census {
-    pub fn new(patience: Option<Duration>) -> Self {
-        Self { until: patience.map(|patience| Instant::now() + patience), counted: BTreeMap::new() }
+impl PageCounter {
+    pub fn new(time_limit: Option<Duration>) -> Self {
+        Self { until: time_limit.map(|time_limit| Instant::now() + time_limit), counted: BTreeMap::new() }
     }
 
     pub fn pages(&mut self, process: i32, memory: u64) -> Reading<Pages> {
         let count = || {
-            let done = Instant::now() + Duration::from_secs_f64(memory as f64 / WALK);
+            let done = Instant::now() + Duration::from_secs_f64(memory as f64 / WALK_BYTES_PER_SECOND);
             if self.until.is_some_and(|until| done > until) {
-                return Reading::Unavailable("only explain takes the time".to_owned());
+                return Reading::Unavailable("only explain spends the time to count pages".to_owned());
             }
             reading(read(format!("/proc/{process}/numa_maps")).map(|maps| by_node(&maps)))
         };
@@ -34,6 +36,7 @@ impl Census {
     }
 }
 
+/// Parses numa_maps into the number of 4 KiB pages on each node.
 pub fn by_node(maps: &str) -> Pages {
     let mut pages = Pages::new();
     for line in maps.lines() {

@@ -1,4 +1,4 @@
-//! What a thread is doing, by the system call that it sleeps in.
+//! Classifies a thread's state by the system call that it is blocked in.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,14 +8,14 @@ use corewise_model::telemetry::State;
 use corewise_model::units::Share;
 use libc::c_long;
 
-use crate::read;
+use crate::kernel_file::read;
 
-/// The mutexes of glibc and of Rust sleep while their word is 2: taken, with waiters.
+/// The futex value with which the mutexes of glibc and Rust sleep: locked, with waiters.
 const CONTENDED: &str = "0x2";
-/// From here on, the rest may be time that interrupts and the hypervisor took from a thread that hardly slept.
+/// Above this share of running time, the remainder may be interrupts and steal time, not sleep.
 const MOSTLY_AWAKE: Share = Share(0.65);
-/// Fewer looks cannot be shared out in whole numbers.
-const ENOUGH_LOOKS: u32 = 10;
+/// Fewer state samples cannot be redistributed in whole numbers.
+const MIN_STATE_SAMPLES: u32 = 10;
 
 /// None if the thread has ended.
 pub fn of_thread(process: i32, thread: i32) -> Result<Option<State>, String> {
@@ -64,13 +64,13 @@ pub fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> State 
     }
 }
 
-/// The kernel also says `running` of a thread that wakes during the look, as one whose sleeps are short mostly does.
-/// So the time that it was `awake` says how much it slept, and the looks only what for.
-pub fn corrected(looks: &BTreeMap<State, u32>, awake: Share) -> BTreeMap<State, u32> {
-    let sleeps = looks.iter().filter(|(state, _)| **state != State::Running);
-    let (all, asleep): (u32, u32) = (looks.values().sum(), sleeps.clone().map(|(_, count)| count).sum());
-    if awake >= MOSTLY_AWAKE || all < ENOUGH_LOOKS || asleep == 0 {
-        return looks.clone();
+/// Corrects sampled states for short sleeps. The kernel reports `running` for a thread that wakes while it is being
+/// read, so the share of time `awake` decides how much it slept, and the samples only what it waited for.
+pub fn corrected(state_samples: &BTreeMap<State, u32>, awake: Share) -> BTreeMap<State, u32> {
+    let sleeps = state_samples.iter().filter(|(state, _)| **state != State::Running);
+    let (all, asleep): (u32, u32) = (state_samples.values().sum(), sleeps.clone().map(|(_, count)| count).sum());
+    if awake >= MOSTLY_AWAKE || all < MIN_STATE_SAMPLES || asleep == 0 {
+        return state_samples.clone();
     }
     let shares = sleeps.map(|(&state, &count)| (state, (1.0 - awake.0) * f64::from(count) / f64::from(asleep)));
     let of_all = |(state, share): (State, f64)| (state, (share * f64::from(all)).round() as u32);
@@ -92,8 +92,8 @@ mod tests {
 
     use super::*;
 
-    /// The thread is left to the end of the test run.
-    fn comes_to(wanted: State, block: impl FnOnce() + Send + 'static) {
+    /// Waits until a new thread that runs `block` is in this state. The thread is never joined.
+    fn wait_for_state(wanted: State, block: impl FnOnce() + Send + 'static) {
         let (sender, id) = mpsc::channel();
         thread::spawn(move || {
             sender.send(rustix::thread::gettid().as_raw_pid()).unwrap();
@@ -110,24 +110,24 @@ mod tests {
     fn real_waits_are_told_apart() {
         static LOCK: Mutex<()> = Mutex::new(());
         let (_held, (mut pipe, _silent)) = (LOCK.lock().unwrap(), std::io::pipe().unwrap());
-        comes_to(State::Lock, || drop(LOCK.lock()));
-        comes_to(State::Thread, thread::park);
-        comes_to(State::Idle, || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept()));
-        comes_to(State::Peer, move || drop(pipe.read(&mut [0])));
-        comes_to(State::Sleep, || thread::sleep(Duration::from_secs(60)));
+        wait_for_state(State::Lock, || drop(LOCK.lock()));
+        wait_for_state(State::Thread, thread::park);
+        wait_for_state(State::Idle, || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept()));
+        wait_for_state(State::Peer, move || drop(pipe.read(&mut [0])));
+        wait_for_state(State::Sleep, || thread::sleep(Duration::from_secs(60)));
         assert_eq!(classify("running\n", || true), State::Running);
         assert_eq!(classify("-1 0x7ffd 0x7fc1", || true), State::Disk);
     }
 
     #[test]
-    fn short_sleeps_count_for_as_long_as_the_clock_says() {
-        let looks = |[running, lock, idle]: [u32; 3]| {
+    fn short_sleeps_are_weighted_by_scheduler_time() {
+        let state_samples = |[running, lock, idle]: [u32; 3]| {
             BTreeMap::from([(State::Running, running), (State::Lock, lock), (State::Idle, idle)])
         };
-        assert_eq!(corrected(&looks([16, 3, 1]), Share(0.2)), looks([4, 12, 4]));
-        // Right as they are; too few; a busy thread that the hypervisor robs; no sleep to give them to.
+        assert_eq!(corrected(&state_samples([16, 3, 1]), Share(0.2)), state_samples([4, 12, 4]));
+        // Unchanged: already right; too few samples; a busy thread with steal time; no sleep was sampled.
         for (found, awake) in [([4, 15, 1], 0.2), ([1, 1, 0], 0.02), ([99, 1, 0], 0.7), ([20, 0, 0], 0.2)] {
-            assert_eq!(corrected(&looks(found), Share(awake)), looks(found));
+            assert_eq!(corrected(&state_samples(found), Share(awake)), state_samples(found));
         }
     }
 }

@@ -1,21 +1,21 @@
-//! The tightest CPU quota above a process, in cgroups of either version, and how often it ran out.
+//! The tightest cgroup CPU quota that applies to a process, and how often it was throttled.
 
 use std::path::{Path, PathBuf};
 
 use corewise_host::cgroup_quota;
 use corewise_model::telemetry::Throttling;
 
-use crate::series::growth;
-use crate::{number_after, read};
+use crate::kernel_file::{number_after, read};
+use crate::series::rate_of;
 
-pub struct Quota {
+pub struct ThrottlingLog {
     folder: PathBuf,
     cpus: f64,
-    /// The periods in which it ran out, and all in which it was drawn on.
+    /// `nr_throttled` and `nr_periods` at each reading.
     readings: Vec<Result<(f64, f64), String>>,
 }
 
-impl Quota {
+impl ThrottlingLog {
     pub fn of_process(pid: i32) -> Result<Option<Self>, String> {
         Self::find(Path::new("/sys/fs/cgroup"), &read(format!("/proc/{pid}/cgroup"))?)
     }
@@ -46,7 +46,7 @@ impl Quota {
 
     pub fn throttling(&self) -> Result<Throttling, String> {
         let (throttled, periods): (Vec<_>, Vec<_>) = self.readings.iter().cloned().collect::<Result<_, _>>()?;
-        Ok(Throttling { quota: self.cpus, throttled: growth(&throttled, &periods) })
+        Ok(Throttling { quota: self.cpus, throttled: rate_of(&throttled, &periods) })
     }
 }
 
@@ -63,7 +63,7 @@ mod tests {
             fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
             fs::write(root.path().join(file), text).unwrap();
         };
-        let find = |memberships| Quota::find(root.path(), memberships);
+        let find = |memberships| ThrottlingLog::find(root.path(), memberships);
         assert!(find("0::/pod/app\n").is_err());
         write("pod/cpu.stat", "nr_periods 10\nnr_throttled 1\n");
         write("pod/app/cpu.max", "max 100000\n");

@@ -1,31 +1,22 @@
-//! Looks for what on a host would spoil a measurement or cap a server. It only reads.
+//! `corewise host check`: finds conditions that would distort a measurement or limit a server. It changes nothing.
 
+mod context;
 mod limits;
 mod network;
 mod processors;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use corewise_model::host::{Check, HostChecked, Status};
 
+use self::context::{CheckContext, Outcome};
 use crate::{Topology, files};
 
-enum Found {
-    Fine(String),
-    /// With its remedy.
-    Fault(String, &'static str),
-}
+/// Returns None if the host does not expose what the check needs.
+type CheckFn = fn(&CheckContext) -> Option<Outcome>;
 
-use Found::{Fault, Fine};
-
-/// None if the host does not show what the check needs.
-type Look = fn(&Host) -> Option<Found>;
-
-/// Each with its code, and what it needs.
-const CHECKS: [(&str, Look, &str); 23] = [
+/// Each check's code, its function, and a description of the data that it needs.
+const CHECKS: [(&str, CheckFn, &str); 23] = [
     ("cores", processors::cores, "its cores"),
     ("busy_cpus", processors::busy, "CPU times"),
     ("steal", processors::steal, "steal time"),
@@ -51,47 +42,23 @@ const CHECKS: [(&str, Look, &str); 23] = [
     ("nic_interrupts", network::interrupts, "where a NIC's queues interrupt"),
 ];
 
-struct Host<'a> {
-    topology: &'a Topology,
-    /// Each CPU's times before and after the pause.
-    ticks: [BTreeMap<usize, Vec<u64>>; 2],
-}
-
-/// A hundred of the kernel's ticks, so that a share of a CPU is good to one percent.
+/// How long to sample CPU use: 100 kernel ticks, which gives a resolution of 1%.
+// RENAME: CHECK_INTERVAL
 pub const CHECK_PAUSE: Duration = Duration::from_secs(1);
 
-/// CPU use is measured across `pause`.
+/// Runs every check. CPU use is measured across the call to `pause`.
 pub fn check(topology: &Topology, pause: impl FnOnce()) -> HostChecked {
     let ticks = || files::cpu_ticks(&files::text(topology.root().join("proc/stat")).unwrap_or_default());
     let before = ticks();
     pause();
-    let host = Host { topology, ticks: [before, ticks()] };
-    let check = |(code, look, needs): (&str, Look, &str)| {
-        let (status, message, remedy) = match look(&host) {
-            Some(Fine(message)) => (Status::Ok, message, None),
-            Some(Fault(message, remedy)) => (Status::Warning, message, Some(remedy.to_owned())),
+    let host = CheckContext { topology, ticks: [before, ticks()] };
+    let check = |(code, run, needs): (&str, CheckFn, &str)| {
+        let (status, message, remedy) = match run(&host) {
+            Some(Outcome::Pass(message)) => (Status::Ok, message, None),
+            Some(Outcome::Warning(message, remedy)) => (Status::Warning, message, Some(remedy.to_owned())),
             None => (Status::Unavailable, format!("This host does not show {needs}."), None),
         };
         Check { code: code.to_owned(), status, message, remedy }
     };
     HostChecked { checks: CHECKS.map(check).to_vec() }
-}
-
-impl Host<'_> {
-    fn path(&self, path: &str) -> PathBuf {
-        self.topology.root().join(path)
-    }
-
-    fn value<T: FromStr>(&self, path: &str) -> Option<T> {
-        files::value(self.path(path))
-    }
-
-    fn sysctl<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.value(&format!("proc/sys/{}", name.replace('.', "/")))
-    }
-}
-
-/// `fact` is a sentence without its full stop; at a fault, `harm` completes it.
-fn judged(is_fault: bool, fact: String, harm: &str, remedy: &'static str) -> Option<Found> {
-    Some(if is_fault { Fault(format!("{fact}, {harm}."), remedy) } else { Fine(format!("{fact}.")) })
 }

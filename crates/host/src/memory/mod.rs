@@ -1,4 +1,4 @@
-//! Measures memory bandwidth: by the number of cores, and between NUMA nodes.
+//! Measures memory bandwidth, by core count and between NUMA nodes.
 
 mod readers;
 
@@ -14,16 +14,16 @@ use corewise_model::units::Share;
 use self::readers::Readers;
 use crate::{Request, Topology, cgroup_limits, files};
 
-/// The buffers are this many times the caches of the cores that read them, and at least `LEAST_BUFFERS` in all.
-const TIMES_THE_CACHE: u64 = 8;
-const LEAST_BUFFERS: u64 = 512 << 20;
-/// With less, a cache that keeps part of a stream answers a quarter of the reads.
-const ENOUGH_TIMES: f64 = 4.0;
-/// Of the time that readers should run, and of the pages that should be on their node.
-const NEARLY_ALL: f64 = 0.9;
+/// The buffers total this multiple of the reading cores' caches, and at least `MIN_BUFFER_BYTES`.
+const CACHE_MULTIPLE: u64 = 8;
+const MIN_BUFFER_BYTES: u64 = 512 << 20;
+/// Below this multiple, a cache that retains part of a stream serves a quarter of the reads.
+const MIN_CACHE_MULTIPLE: f64 = 4.0;
+/// The least share of the time that readers must run, and of the pages that must be on the intended node.
+const MIN_SHARE: f64 = 0.9;
 
-/// The CPUs for each of these core counts, in the order in which a server would get them. With no counts, they are
-/// the usual ones and all cores.
+/// The CPUs that a server would get at each of these core counts. With no counts, it uses the default ones and all
+/// cores.
 pub fn steps(topology: &Topology, counts: &[usize]) -> Result<Vec<CpuList>, BadInput> {
     let mut counts = BTreeSet::from_iter(counts.iter().copied());
     if counts.is_empty() {
@@ -34,43 +34,44 @@ pub fn steps(topology: &Topology, counts: &[usize]) -> Result<Vec<CpuList>, BadI
     counts.into_iter().map(cpus).collect()
 }
 
-/// Each figure takes `duration`. `progress` hears what is about to be measured.
+/// Each measurement takes `duration`. `progress` is called with a description before each.
 pub fn measure(
     topology: &Topology,
     steps: &[CpuList],
     duration: Duration,
     mut progress: impl FnMut(String),
 ) -> io::Result<(Bandwidth, Vec<MemoryDoubt>)> {
-    let mut meter = Meter { topology, duration, doubts: Vec::new() };
+    let mut meter = BandwidthMeter { topology, duration, doubts: Vec::new() };
     let mut found = Bandwidth { points: Vec::new(), pairs: Vec::new(), pairs_unavailable: None };
     for cpus in steps {
         progress(format!("Reading on CPU {cpus}"));
         found.points.push(meter.local(cpus)?);
     }
     let readers = topology.nodes.iter().filter(|node| !meter.cpus_of(node).is_empty());
-    let holders = topology.nodes.iter().filter(|node| node.has_usable_memory());
-    let pairs: Vec<_> = readers.flat_map(|reader| holders.clone().map(move |holder| (reader, holder))).collect();
-    if pairs.iter().all(|(reader, holder)| reader.id == holder.id) {
+    let memory_nodes = topology.nodes.iter().filter(|node| node.has_usable_memory());
+    let pairs: Vec<_> =
+        readers.flat_map(|reader| memory_nodes.clone().map(move |memory_node| (reader, memory_node))).collect();
+    if pairs.iter().all(|(reader, memory_node)| reader.id == memory_node.id) {
         found.pairs_unavailable = Some("corewise may use one NUMA node only".to_owned());
         return Ok((found, meter.doubts));
     }
-    for (reader, holder) in pairs {
-        progress(format!("Reading the memory of node {} on node {}", holder.id, reader.id));
-        let read = meter.pair(reader, holder)?;
+    for (reader, memory_node) in pairs {
+        progress(format!("Reading the memory of node {} on node {}", memory_node.id, reader.id));
+        let read = meter.pair(reader, memory_node)?;
         let (bandwidth, unavailable) = (read.clone().ok(), read.err());
-        found.pairs.push(Pair { cpu_node: reader.id, memory_node: holder.id, bandwidth, unavailable });
+        found.pairs.push(Pair { cpu_node: reader.id, memory_node: memory_node.id, bandwidth, unavailable });
     }
     Ok((found, meter.doubts))
 }
 
-struct Meter<'a> {
+struct BandwidthMeter<'a> {
     topology: &'a Topology,
     duration: Duration,
-    /// The worst of each kind.
+    /// The worst doubt of each kind.
     doubts: Vec<MemoryDoubt>,
 }
 
-impl Meter<'_> {
+impl BandwidthMeter<'_> {
     fn cpus_of(&self, node: &Node) -> CpuList {
         self.topology.one_per_core(&node.cpus.common(&self.topology.allowed)).into_iter().collect()
     }
@@ -79,54 +80,56 @@ impl Meter<'_> {
         let nodes: Vec<_> = self.topology.cores_of(cpus).filter_map(|core| core.node).collect();
         let mut readers = Readers::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
         let streamed = self.read(&mut readers)?;
-        if let Some(local) = self.share_on(&nodes).filter(|share| share.0 < NEARLY_ALL) {
+        if let Some(local) = self.share_on(&nodes).filter(|share| share.0 < MIN_SHARE) {
             self.doubt(MemoryDoubt::Misplaced { local });
         }
         Ok(streamed)
     }
 
     /// The inner error is why this pair cannot be measured.
-    fn pair(&mut self, reader: &Node, holder: &Node) -> io::Result<Result<Streamed, String>> {
-        let (cpus, id) = (self.cpus_of(reader), holder.id);
-        let homes = Some(self.cpus_of(holder)).filter(|homes| !homes.is_empty()).unwrap_or(cpus.clone());
-        let mut readers = Readers::new(&cpus, &homes, Some(id), self.buffer_bytes(&cpus, self.room_on(id))?)?;
+    fn pair(&mut self, reader: &Node, memory_node: &Node) -> io::Result<Result<Streamed, String>> {
+        let (cpus, id) = (self.cpus_of(reader), memory_node.id);
+        let touch_cpus =
+            Some(self.cpus_of(memory_node)).filter(|touch_cpus| !touch_cpus.is_empty()).unwrap_or(cpus.clone());
+        let mut readers =
+            Readers::new(&cpus, &touch_cpus, Some(id), self.buffer_bytes(&cpus, self.free_bytes_on(id))?)?;
         let streamed = self.read(&mut readers)?;
         Ok(match self.share_on(&[id]) {
-            Some(share) if share.0 >= NEARLY_ALL => Ok(streamed),
-            Some(share) => Err(format!("only {share} of the buffers lay on node {id}")),
-            None => Err("/proc/self/numa_maps does not tell where the buffers lay".to_owned()),
+            Some(share) if share.0 >= MIN_SHARE => Ok(streamed),
+            Some(share) => Err(format!("only {share} of the buffers were on node {id}")),
+            None => Err("/proc/self/numa_maps does not say which node held the buffers".to_owned()),
         })
     }
 
-    /// What is free on a node, or can be had by dropping cached files.
-    fn room_on(&self, node: usize) -> Option<u64> {
+    /// The bytes that are free on a node or reclaimable from its page cache.
+    fn free_bytes_on(&self, node: usize) -> Option<u64> {
         let info = files::text(self.topology.root().join(format!("sys/devices/system/node/node{node}/meminfo")))?;
         ["MemFree", "Inactive(file)", "Active(file)"].into_iter().map(|name| files::bytes(&info, name)).sum()
     }
 
     fn read(&mut self, readers: &mut Readers) -> io::Result<Streamed> {
         let (streamed, ran) = readers.measure(self.duration)?;
-        if ran.0 < NEARLY_ALL {
+        if ran.0 < MIN_SHARE {
             self.doubt(MemoryDoubt::Preempted { ran });
         }
         Ok(streamed)
     }
 
-    /// For all of these CPUs together, within half of the memory that is available and half of any `room`.
+    /// The total buffer size for these CPUs: at most half of the available memory, and half of `room`.
     fn buffer_bytes(&mut self, cpus: &CpuList, room: Option<u64>) -> io::Result<u64> {
         let caches = self.topology.caches.iter().filter(|cache| !cache.cpus.common(cpus).is_empty());
         let cached: u64 = caches.filter_map(|cache| cache.bytes).sum();
         let available = cgroup_limits::available_memory(self.topology.root());
-        let available = available.ok_or_else(|| io::Error::other("/proc/meminfo does not tell what is available"))?;
-        let bytes = (TIMES_THE_CACHE * cached).max(LEAST_BUFFERS).min(available.min(room.unwrap_or(available)) / 2);
-        let times = bytes as f64 / if cached > 0 { cached } else { LEAST_BUFFERS / TIMES_THE_CACHE } as f64;
-        if times < ENOUGH_TIMES {
+        let available = available.ok_or_else(|| io::Error::other("/proc/meminfo has no MemAvailable"))?;
+        let bytes = (CACHE_MULTIPLE * cached).max(MIN_BUFFER_BYTES).min(available.min(room.unwrap_or(available)) / 2);
+        let times = bytes as f64 / if cached > 0 { cached } else { MIN_BUFFER_BYTES / CACHE_MULTIPLE } as f64;
+        if times < MIN_CACHE_MULTIPLE {
             self.doubt(MemoryDoubt::SmallBuffers { times });
         }
         Ok(bytes)
     }
 
-    /// The share of this process's anonymous pages on these nodes. Beside the buffers it has next to none.
+    /// The share of this process's anonymous pages on these nodes. Nearly all of those pages are the buffers.
     fn share_on(&self, nodes: &[usize]) -> Option<Share> {
         let maps = files::text(self.topology.root().join("proc/self/numa_maps")).filter(|_| !nodes.is_empty())?;
         let anonymous = maps.lines().filter(|line| line.contains(" anon=") && !line.contains(" file="));

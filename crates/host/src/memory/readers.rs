@@ -1,4 +1,4 @@
-//! Pinned threads that each read a buffer of their own, all in the same windows of time.
+//! Pinned threads that each read their own buffer during the same time windows.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -11,10 +11,10 @@ use corewise_sys::stream::{Buffer, Loads, STRETCH};
 use corewise_sys::{cpu_clock, placed};
 
 const REPEATS: usize = 10;
-/// Student's 97.5% point for that many.
-const STUDENT: f64 = 2.262;
-/// For a thread to start and reach its CPU before a window opens.
-const LEAD_PER_THREAD: Duration = Duration::from_micros(500);
+/// The 97.5% quantile of Student's t for `REPEATS` samples.
+const T_QUANTILE: f64 = 2.262;
+/// The time allowed for each thread to start and migrate to its CPU before a window opens.
+const STARTUP_PER_THREAD: Duration = Duration::from_micros(500);
 
 pub struct Readers {
     cpus: CpuList,
@@ -24,22 +24,24 @@ pub struct Readers {
 
 struct Window {
     gigabytes_per_second: f64,
-    /// The share of it that the threads ran for.
+    /// The share of the window during which the threads were on a CPU.
     ran: f64,
 }
 
 impl Readers {
-    /// The `bytes` are divided among `cpus`, and placed by first touch from `homes` in turn, or on `node`.
-    pub fn new(cpus: &CpuList, homes: &CpuList, node: Option<usize>, bytes: u64) -> io::Result<Self> {
-        let homes = homes.iter().cycle().take(cpus.len()).map(|&home| (home, ()));
-        let buffers = pinned(homes, node, |()| Buffer::new(bytes as usize / cpus.len()))?;
+    /// Divides `bytes` among `cpus`. The pages are bound to `node`, or else placed by first touch from `touch_cpus` in
+    /// turn.
+    pub fn new(cpus: &CpuList, touch_cpus: &CpuList, node: Option<usize>, bytes: u64) -> io::Result<Self> {
+        let touch_cpus = touch_cpus.iter().cycle().take(cpus.len()).map(|&cpu| (cpu, ()));
+        let buffers = pinned(touch_cpus, node, |()| Buffer::new(bytes as usize / cpus.len()))?;
         Ok(Self { cpus: cpus.clone(), node, buffers })
     }
 
-    /// With the share of the time that the threads ran for. The two kinds of load take turns, to see the same host.
+    /// The bandwidth, and the share of the time that the threads ran. Ordinary and vector loads alternate, so that both
+    /// see the same conditions.
     pub fn measure(&mut self, duration: Duration) -> io::Result<(Streamed, Share)> {
         let length = duration / REPEATS as u32;
-        // The first window raises the clock, and pushes out what the cache kept from the first touch.
+        // A warm-up window raises the CPU frequency, and evicts what the first touch left in the cache.
         self.window(Loads::Ordinary, length)?;
         let (mut ordinary, mut vector) = (Vec::new(), Vec::new());
         for _ in 0..REPEATS {
@@ -60,7 +62,7 @@ impl Readers {
     }
 
     fn window(&mut self, loads: Loads, length: Duration) -> io::Result<Window> {
-        let start = Instant::now() + LEAD_PER_THREAD * (self.cpus.len() as u32 + 2);
+        let start = Instant::now() + STARTUP_PER_THREAD * (self.cpus.len() as u32 + 2);
         let read = pinned(self.cpus.iter().copied().zip(&mut self.buffers), self.node, |buffer| {
             thread::sleep(start.saturating_duration_since(Instant::now()));
             let (before, mut bytes) = (cpu_clock::of_this_thread(), 0);
@@ -78,8 +80,8 @@ impl Readers {
     }
 }
 
-/// Does the work for all items at once, each on its CPU. Bound to a `node`, a thread takes its pages from there even if
-/// it has no CPU, and NUMA balancing leaves them alone.
+/// Runs `work` on all items in parallel, each pinned to its CPU. With a `node`, the threads allocate there even if it
+/// has no CPU, and NUMA balancing leaves their pages alone.
 fn pinned<T: Send, R: Send>(
     items: impl Iterator<Item = (usize, T)>,
     node: Option<usize>,
@@ -93,8 +95,8 @@ fn interval(windows: &[Window]) -> Interval {
     let (rates, count) = (windows.iter().map(|window| window.gigabytes_per_second), REPEATS as f64);
     let mean = rates.clone().sum::<f64>() / count;
     let variance = rates.map(|rate| (rate - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    let reach = STUDENT * (variance / count).sqrt();
-    Interval { estimate: Some(mean), low: (mean - reach).max(0.0), high: Some(mean + reach) }
+    let margin = T_QUANTILE * (variance / count).sqrt();
+    Interval { estimate: Some(mean), low: (mean - margin).max(0.0), high: Some(mean + margin) }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What is worth trying on a machine: core counts, and values of the placement keys.
+//! The core counts and `placement.*` values that are worth trying on a machine.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,17 @@ use corewise_model::cpus::CpuList;
 use corewise_model::placement::{Core, Plan, Replica};
 use corewise_model::text::BadInput;
 
-use super::feeds::Network;
 use super::layout::{Domain, MAPPING, ORDER, PIN, REPLICAS, SITE, SMT, WORKERS};
-use super::{Request, check, grouped, plan, server};
+use super::network::Network;
+use super::request::{Request, validate};
+use super::{plan, server};
 use crate::Topology;
+use crate::grouping::grouped;
 
-/// Doublings, and each count that fills a cache, a node, a socket or a kind of core. They stop where the generator
-/// would have no core or no part of a CPU quota left, unless that leaves fewer than two.
+/// The default core counts: powers of two, and each count that fills a cache, node, socket or kind of core. Counts that
+/// leave the generator no core or no CPU quota are dropped, unless fewer than two would remain.
 pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>, BadInput> {
-    check(topology, request)?;
+    validate(topology, request)?;
     let candidates = server::candidates(topology, request, &Network::new(topology, &request.layout)?);
     let cores: Vec<_> = candidates.iter().map(|it| it.core).collect();
     let mut counts: BTreeSet<_> = (0..=cores.len().ilog2()).map(|power| 1 << power).collect();
@@ -31,7 +33,7 @@ pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>,
     Ok(if apart.len() < 2 { counts.into_iter().take(2).collect() } else { apart })
 }
 
-/// The counts at which no group is partly taken.
+/// The core counts at which every group is either wholly used or unused.
 fn boundaries<K: Ord>(cores: &[&Core], group: impl Fn(&Core) -> K) -> Vec<usize> {
     let groups = |cores: &[&Core]| cores.iter().map(|core| group(core)).collect::<BTreeSet<_>>();
     // Hypervisors often show each core as a socket of its own.
@@ -41,15 +43,15 @@ fn boundaries<K: Ord>(cores: &[&Core], group: impl Fn(&Core) -> K) -> Vec<usize>
     (1..=cores.len()).filter(|&count| groups(&cores[..count]).is_disjoint(&groups(&cores[count..]))).collect()
 }
 
-/// Each key that makes a difference to this request, with the values that do, its default first.
+/// Each key that affects this request's plan, with the values that give distinct plans, the default first.
 pub fn choices(topology: &Topology, request: &Request) -> Vec<(String, Vec<String>)> {
     let with = |key, value| {
         let layout = request.layout.clone().with(key, value).ok()?;
         plan(topology, &Request { layout, ..request.clone() }).ok()
     };
     let differing = |(key, values): (&'static str, &[&'static str])| {
-        let effects = values.iter().filter_map(|&value| Some((value, effect(with(key, value)?))));
-        let distinct = grouped(effects, |(_, effect)| effect.clone());
+        let effects = values.iter().filter_map(|&value| Some((value, normalized(with(key, value)?))));
+        let distinct = grouped(effects, |(_, normalized)| normalized.clone());
         (distinct.len() > 1).then(|| (key.to_owned(), distinct.iter().map(|same| same[0].0.to_owned()).collect()))
     };
     let mut keys: Vec<(_, &[_])> = vec![
@@ -62,15 +64,15 @@ pub fn choices(topology: &Topology, request: &Request) -> Vec<(String, Vec<Strin
     if with(REPLICAS, "node").is_some_and(|plan| plan.replicas.len() > 1) {
         keys.push((SITE, &["spread", "copied"]));
     }
-    // A stack leaves loopback only where the study says so.
+    // A stack listens beyond loopback only if the study asks for it.
     if !request.layout.nics.is_empty() || request.layout.mapping.is_some() {
         keys.push((MAPPING, &["direct", "indirect"]));
     }
     keys.into_iter().filter_map(differing).collect()
 }
 
-/// The plan without what changes nothing: seats as wide as their replica, and binding memory that is local anyway.
-fn effect(plan: Plan) -> Plan {
+/// The plan without details that have no effect: worker CPU sets equal to their replica's, and NUMA bindings.
+fn normalized(plan: Plan) -> Plan {
     let plain = |replica: Replica| {
         let seats: BTreeSet<CpuList> = replica.seats.into_iter().filter(|seat| *seat != replica.cpus).collect();
         Replica { seats: seats.into_iter().collect(), nodes: Vec::new(), ..replica }

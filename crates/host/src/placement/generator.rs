@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
 
-use super::{Request, Server};
+use super::request::{Request, Server};
 use crate::Topology;
 
-/// The CPU of each loop. `interrupts` are the CPUs that take the server's packets.
+/// The CPU of each event loop. `interrupts` are the CPUs that handle the server's packets.
 pub fn place(topology: &Topology, request: &Request, server: &CpuList, interrupts: &CpuList) -> Vec<usize> {
     let cpus = match &request.generator_cpus {
         Some(cpus) => cores_before_siblings(topology, cpus),
@@ -26,13 +26,13 @@ fn farthest(topology: &Topology, request: &Request, server: &CpuList, interrupts
     let choices =
         [apart.without(&topology.whole_cores(interrupts)), apart.without(interrupts), apart, allowed.without(server)];
     let pool = choices.iter().find(|cpus| !cpus.is_empty()).unwrap_or(allowed);
-    let theirs: Vec<_> = topology.cores_of(server).collect();
+    let server_cores: Vec<_> = topology.cores_of(server).collect();
     let remoteness = |core: &Core| {
-        let distance = theirs.iter().map(|their| topology.distance(their.node, core.node)).min();
-        let other_package = theirs.iter().all(|their| their.package != core.package);
-        (distance, other_package, theirs.iter().all(|their| their.cache != core.cache))
+        let distance = server_cores.iter().map(|server| topology.distance(server.node, core.node)).min();
+        let other_package = server_cores.iter().all(|server| server.package != core.package);
+        (distance, other_package, server_cores.iter().all(|server| server.cache != core.cache))
     };
-    // Among equals it starts from the end, and from the slowest kind, which a growing server reaches last.
+    // Ties go to the slowest kind and the highest number, which a growing server reaches last.
     let mut ranked: Vec<_> = topology.cores_of(pool).zip(topology.one_per_core(pool)).collect();
     ranked.reverse();
     ranked.sort_by_cached_key(|(core, _)| Reverse((remoteness(core), topology.kind(core))));
@@ -40,11 +40,11 @@ fn farthest(topology: &Topology, request: &Request, server: &CpuList, interrupts
     let most = match (request.server, request.threads) {
         (Server::Remote, _) => cores,
         (_, None) => cores / 2,
-        // Wherever the server is, it needs a core.
+        // A server whose CPUs are unknown still needs a core.
         (_, Some(_)) if server.is_empty() => cores.saturating_sub(1),
         (_, Some(_)) => cores,
     };
-    // More loops than the quota has CPUs left would only be throttled, and the server with them.
+    // More event loops than the remaining quota would be throttled, and the server with them.
     let is_shared = request.server == Server::Started && request.shares_quota();
     let most = match request.inherited_quota(topology).filter(|_| is_shared && request.threads.is_none()) {
         Some(quota) => most.min(quota.saturating_sub(server.len())),

@@ -16,32 +16,33 @@ pub(super) const SITE: &str = "placement.site";
 pub(super) const NICS: &str = "placement.nics";
 pub(super) const MAPPING: &str = "placement.nic_mapping";
 
-/// Each worker is a process or a thread, so more than this is a slip of the finger.
-const MOST_WORKERS_PER_CORE: u32 = 1024;
+/// Each worker is a process or a thread, so a larger number is surely a typo.
+const MAX_WORKERS_PER_CORE: u32 = 1024;
 
+/// The parsed `placement.*` settings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
-    /// How many of the hosts that the study names carry the stack. None is all of them.
+    /// How many of the study's hosts run the stack. None means all.
     pub hosts: Option<Count>,
-    pub(super) order: Order,
+    pub(super) order: CoreOrder,
     pub(super) smt: bool,
     pub(super) workers_per_core: Option<Count>,
-    pub(super) pin: Pin,
+    pub(super) pin: Pinning,
     pub(super) replicas: Domain,
     pub(super) site: SiteLayout,
     pub(super) nics: Vec<String>,
-    pub(super) mapping: Option<Mapping>,
+    pub(super) mapping: Option<NicMapping>,
 }
 
 choice! {
-    pub enum Order("order") {
+    pub enum CoreOrder("order") {
         Fill = "fill",
         Spread = "spread",
     }
 }
 
 choice! {
-    pub enum Pin("pinning") {
+    pub enum Pinning("pinning") {
         Off = "off",
         Domain = "domain",
         Core = "core",
@@ -60,14 +61,14 @@ choice! {
 }
 
 choice! {
-    pub enum Mapping("mapping") {
+    pub enum NicMapping("mapping") {
         Direct = "direct",
         Indirect = "indirect",
     }
 }
 
 impl Domain {
-    /// The same for all cores of one domain.
+    /// A key that is equal for all cores of one domain.
     pub(super) fn of(self, core: &Core) -> (i32, Option<usize>) {
         match self {
             Self::Machine => (0, None),
@@ -98,7 +99,7 @@ impl Layout {
             MAPPING => value.parse().map(|mapping| self.mapping = Some(mapping)),
             _ => {
                 let keys = [ORDER, SMT, WORKERS, PIN, REPLICAS, SITE, NICS, MAPPING, HOSTS];
-                // With the prefix that they share, any key would seem near to all of them.
+                // The shared prefix is dropped, or any key would look like a near miss of all of them.
                 let short = |key| str::trim_start_matches(key, "placement.");
                 return Err(unknown("placement key", short(key), keys.map(short)).within(key));
             }
@@ -113,8 +114,8 @@ fn switch(text: &str) -> Result<bool, BadInput> {
 
 fn workers(text: &str) -> Result<Count, BadInput> {
     match text.parse() {
-        Ok(Count(count)) if count <= MOST_WORKERS_PER_CORE => Ok(Count(count)),
-        _ => refuse!("'{text}' is not a whole number from 1 to {MOST_WORKERS_PER_CORE}"),
+        Ok(Count(count)) if count <= MAX_WORKERS_PER_CORE => Ok(Count(count)),
+        _ => refuse!("'{text}' is not a whole number from 1 to {MAX_WORKERS_PER_CORE}"),
     }
 }
 

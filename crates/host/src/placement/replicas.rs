@@ -5,16 +5,17 @@ use corewise_model::placement::{Core, Plan, Replica, SiteLayout};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::layout::{Domain, Layout, Pin, REPLICAS, SITE};
-use super::{grouped, in_turn, offer};
+use super::layout::{Domain, Layout, Pinning, REPLICAS, SITE};
+use super::request::describe_machine;
 use crate::Topology;
+use crate::grouping::{grouped, interleave};
 
 pub fn divide(topology: &Topology, layout: &Layout, server: &CpuList) -> Result<Vec<Replica>, BadInput> {
     let (domain, cores) = (layout.replicas, Vec::from_iter(topology.cores_of(server)));
     if matches!(domain, Domain::Node | Domain::Cache) && cores.iter().all(|core| domain.of(core).1.is_none()) {
         return refuse!(
             "{REPLICAS} is {domain}, but the kernel names no {domain} for CPU {server}: {}",
-            offer(topology)
+            describe_machine(topology)
         );
     }
     let cpus = |cores: &[&Core]| cores.iter().flat_map(|core| core.cpus.common(server).to_vec()).collect::<CpuList>();
@@ -22,12 +23,12 @@ pub fn divide(topology: &Topology, layout: &Layout, server: &CpuList) -> Result<
         cpus: cpus(&cores),
         address: None,
         seats: match layout.pin {
-            Pin::Off => Vec::new(),
-            Pin::Core => cores.iter().map(|core| cpus(&[core])).collect(),
-            // A seat for each core, so that a domain with more cores gets more workers.
-            Pin::Domain => {
+            Pinning::Off => Vec::new(),
+            Pinning::Core => cores.iter().map(|core| cpus(&[core])).collect(),
+            // One CPU set for each core, so that a domain with more cores gets more workers.
+            Pinning::Domain => {
                 let domains = grouped(cores.iter().copied(), |core| (core.package, core.node, core.cache));
-                in_turn(domains.iter().map(|cores| vec![cpus(cores); cores.len()]).collect())
+                interleave(domains.iter().map(|cores| vec![cpus(cores); cores.len()]).collect())
             }
         },
         nodes: if domain == Domain::Machine { Vec::new() } else { local_memory(topology, &cores) },
@@ -36,7 +37,7 @@ pub fn divide(topology: &Topology, layout: &Layout, server: &CpuList) -> Result<
     Ok(grouped(cores, |core| domain.of(core)).into_iter().map(replica).collect())
 }
 
-/// Each core's own node or, where that has no memory to give, the nearest that has.
+/// Each core's own NUMA node or, if that has no usable memory, the nearest node that has.
 fn local_memory(topology: &Topology, cores: &[&Core]) -> Vec<usize> {
     if topology.nodes.len() < 2 {
         return Vec::new();

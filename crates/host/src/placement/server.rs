@@ -5,21 +5,23 @@ use corewise_model::placement::Core;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::feeds::Network;
-use super::layout::{Order, SMT};
-use super::{Request, cores, grouped, in_turn, offer};
+use super::layout::{CoreOrder, SMT};
+use super::network::Network;
+use super::request::{Request, describe_machine};
 use crate::Topology;
+use crate::grouping::{grouped, interleave};
+use crate::plural::counted;
 
 /// A core that the server could have.
 pub struct Candidate<'a> {
     pub core: &'a Core,
-    /// The threads that it would use.
+    /// The hardware threads that the server would use.
     cpus: Vec<usize>,
-    /// The user gave the generator none of its threads.
+    /// None of the core's hardware threads is in `--generator-cpus`.
     pub is_free: bool,
 }
 
-/// In the order in which the server takes them.
+/// The available cores, in the order in which the server takes them.
 pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Network) -> Vec<Candidate<'a>> {
     let pool = request.server_cpus.as_ref().unwrap_or(&topology.allowed);
     let generator = request.generator_cpus.clone().unwrap_or_default();
@@ -31,8 +33,8 @@ pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Netwo
     };
     let mut all: Vec<_> = topology.cores.iter().filter_map(candidate).collect();
     all.sort_by_cached_key(|it| network.preference(it.core));
-    if request.layout.order == Order::Spread {
-        all = in_turn(grouped(all, |it| (topology.kind(it.core), it.core.package)));
+    if request.layout.order == CoreOrder::Spread {
+        all = interleave(grouped(all, |it| (topology.kind(it.core), it.core.package)));
     }
     all.sort_by_key(|it| {
         (!it.is_free, topology.kind(it.core), !it.is_free && it.cpus.iter().any(|cpu| generator.contains(cpu)))
@@ -40,7 +42,7 @@ pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Netwo
     all
 }
 
-/// How many of the `candidates` have no more than so many `cpus` together. None is no limit.
+/// How many of the first `candidates` fit in `cpus` logical CPUs. None means no limit.
 pub fn within(candidates: &[Candidate], cpus: Option<usize>) -> usize {
     let totals = candidates.iter().scan(0, |total, it| {
         *total += it.cpus.len();
@@ -51,7 +53,7 @@ pub fn within(candidates: &[Candidate], cpus: Option<usize>) -> usize {
 
 pub fn place(topology: &Topology, request: &Request, network: &Network) -> Result<CpuList, BadInput> {
     if request.layout.smt && topology.one_per_core(&topology.allowed).len() == topology.allowed.len() {
-        return refuse!("{SMT} is true, but there are no SMT siblings to use: {}", offer(topology));
+        return refuse!("{SMT} is true, but there are no SMT siblings to use: {}", describe_machine(topology));
     }
     if let (Some(cpus), None) = (&request.server_cpus, request.cores) {
         return Ok(cpus.clone());
@@ -70,8 +72,8 @@ pub fn place(topology: &Topology, request: &Request, network: &Network) -> Resul
     };
     if !(1..=all.len()).contains(&count) {
         return match &request.server_cpus {
-            Some(cpus) => refuse!("{asked}, but --server-cpus {cpus} spans {}", cores(all.len())),
-            None => refuse!("{asked}, but {}", offer(topology)),
+            Some(cpus) => refuse!("{asked}, but --server-cpus {cpus} spans {}", counted(all.len(), "core")),
+            None => refuse!("{asked}, but {}", describe_machine(topology)),
         };
     }
     Ok(all.into_iter().take(count).flat_map(|it| it.cpus).collect())

@@ -1,4 +1,4 @@
-//! Reads and writes the knobs of a host.
+//! Reads and writes a host's tunables.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -9,19 +9,22 @@ use std::time::{Duration, Instant};
 use corewise_model::cpus::CpuList;
 use corewise_sys::ethtool;
 
-use crate::settings::knob::{self, Knob, NONE, OFF, ON};
+use crate::files;
+use crate::settings::tunable::{self, NONE, OFF, ON, Tunable};
 
 pub const CGROUPS: &str = "sys/fs/cgroup";
-pub const OWN_CGROUP: &str = "sys/fs/cgroup/corewise";
+pub const COREWISE_CGROUP: &str = "sys/fs/cgroup/corewise";
 pub const POLICIES: &str = "sys/devices/system/cpu/cpufreq";
 const INTERRUPTS: &str = "sys/kernel/irq";
 
 /// The kernel's request for a policy that nobody has capped: `FREQ_QOS_MAX_DEFAULT_VALUE`.
 const UNCAPPED: &str = "2147483647";
-/// The processes of a killed run take a moment to leave their cgroup, and a reset NIC to find its link.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// The processes of a killed run take a moment to leave their cgroup, and a reset NIC to regain its link.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The kernel settings of this machine, or of a copy of its files in a folder.
 #[derive(Clone, Debug)]
+// RENAME: HostTunables
 pub struct Host {
     pub(crate) root: PathBuf,
 }
@@ -36,92 +39,96 @@ impl Host {
         Self { root: root.to_owned() }
     }
 
-    pub(crate) fn read(&self, knob: &Knob) -> io::Result<String> {
-        let text = || self.text(&self.file(knob)?);
+    pub(crate) fn read(&self, tunable: &Tunable) -> io::Result<String> {
+        let text = || self.text(&self.file(tunable)?);
         let switch = |on| if on { ON } else { OFF }.to_owned();
-        match knob {
-            Knob::Quota if !self.root.join(OWN_CGROUP).exists() => Ok(NONE.to_owned()),
-            Knob::CpuController => Ok(switch(text()?.split(' ').any(|name| name == "cpu"))),
-            Knob::Online { .. } => Ok(switch(text()? == "1")),
-            Knob::Queues { nic } => Ok(self.queues(nic)?.count.to_string()),
-            Knob::Rss { nic } => Ok(knob::from_table(&ethtool::rss_table(self.driver_of(nic)?)?)),
-            Knob::Rps { .. } | Knob::Xps { .. } => knob::from_mask(&text()?),
+        match tunable {
+            Tunable::Quota if !self.root.join(COREWISE_CGROUP).exists() => Ok(NONE.to_owned()),
+            Tunable::CpuController => Ok(switch(text()?.split(' ').any(|name| name == "cpu"))),
+            Tunable::Online { .. } => Ok(switch(text()? == "1")),
+            Tunable::Queues { nic } => Ok(self.queues(nic)?.count.to_string()),
+            Tunable::Rss { nic } => Ok(tunable::from_table(&ethtool::rss_table(self.driver_of(nic)?)?)),
+            Tunable::Rps { .. } | Tunable::Xps { .. } => tunable::from_mask(&text()?),
             _ => text(),
         }
     }
 
-    pub(crate) fn holds(&self, knob: &Knob, value: &str) -> bool {
-        self.read(knob).is_ok_and(|found| knob.agrees(value, &found))
+    pub(crate) fn has_value(&self, tunable: &Tunable, value: &str) -> bool {
+        self.read(tunable).is_ok_and(|found| tunable.matches_value(value, &found))
     }
 
-    /// Writes it and reads it back.
-    pub(crate) fn set(&self, knob: &Knob, value: &str) -> io::Result<()> {
-        self.write(knob, value)?;
-        if self.holds(knob, value) {
+    /// Writes a value, and checks that it reads back.
+    pub(crate) fn set(&self, tunable: &Tunable, value: &str) -> io::Result<()> {
+        self.write(tunable, value)?;
+        if self.has_value(tunable, value) {
             return Ok(());
         }
-        Err(io::Error::other(format!("{knob} reads back as {}", self.read(knob)?)))
+        Err(io::Error::other(format!("{tunable} reads back as {}", self.read(tunable)?)))
     }
 
-    /// Writes an old value back.
-    pub(crate) fn put_back(&self, knob: &Knob, old: &str) -> io::Result<()> {
-        match knob {
+    /// Restores an old value.
+    pub(crate) fn restore_value(&self, tunable: &Tunable, old: &str) -> io::Result<()> {
+        match tunable {
             // What reads back may be a lower limit that is not corewise's, such as a thermal one.
-            Knob::Frequency { .. } => self.write(knob, old),
-            _ => self.set(knob, old),
+            Tunable::Frequency { .. } => self.write(tunable, old),
+            _ => self.set(tunable, old),
         }
     }
 
-    /// Lifts a frequency cap, and says whether that raised the limit. A policy's file takes one request and shows the
-    /// least of all limits, among them the firmware's, a thermal one and turbo being off. So only lifting the request
-    /// tells whether the limit that is shown was requested.
-    pub(crate) fn lift_cap(&self, knob: &Knob) -> io::Result<bool> {
-        let limit = self.read(knob)?;
-        self.write(knob, NONE)?;
-        Ok(self.read(knob)? != limit)
+    /// Removes a frequency cap, and returns whether that raised the limit. `scaling_max_freq` accepts one request but
+    /// shows the lowest of all limits, including the firmware's, a thermal one and turbo being off. So only removing
+    /// the request reveals whether the limit shown had been requested.
+    pub(crate) fn remove_cap(&self, tunable: &Tunable) -> io::Result<bool> {
+        let limit = self.read(tunable)?;
+        self.write(tunable, NONE)?;
+        Ok(self.read(tunable)? != limit)
     }
 
     fn request_frequency(&self, policy: usize, kilohertz: &str) -> io::Result<()> {
-        self.put(&self.file(&Knob::Frequency { policy })?, kilohertz)?;
+        self.write_file(&self.file(&Tunable::Frequency { policy })?, kilohertz)?;
         // The kernel applies a request in the background, but at once when the governor is written, even unchanged.
         let governor = format!("{POLICIES}/policy{policy}/scaling_governor");
-        self.text(&governor).map_or(Ok(()), |name| self.put(&governor, &name))
+        self.text(&governor).map_or(Ok(()), |name| self.write_file(&governor, &name))
     }
 
-    fn write(&self, knob: &Knob, value: &str) -> io::Result<()> {
-        let put = |text: &str| self.put(&self.file(knob)?, text);
-        let cgroup = self.root.join(OWN_CGROUP);
-        match knob {
-            Knob::Quota if value == NONE => {
-                wait(PATIENCE, || !fs::remove_dir(&cgroup).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy));
+    fn write(&self, tunable: &Tunable, value: &str) -> io::Result<()> {
+        let write_file = |text: &str| self.write_file(&self.file(tunable)?, text);
+        let cgroup = self.root.join(COREWISE_CGROUP);
+        match tunable {
+            Tunable::Quota if value == NONE => {
+                wait_until(SETTLE_TIMEOUT, || {
+                    !fs::remove_dir(&cgroup).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+                });
                 if cgroup.exists() { fs::remove_dir(&cgroup) } else { Ok(()) }
             }
-            Knob::Quota => fs::create_dir_all(&cgroup).and_then(|()| put(value)),
-            Knob::CpuController => put(if value == ON { "+cpu" } else { "-cpu" }),
-            Knob::Online { .. } => put(if value == ON { "1" } else { "0" }),
-            Knob::Frequency { policy } => self.request_frequency(*policy, if value == NONE { UNCAPPED } else { value }),
-            Knob::Queues { nic } => self.set_queues(self.driver_of(nic)?, value.parse().map_err(io::Error::other)?),
-            Knob::Rss { nic } => {
-                // The driver's own table is best where it will do, since it follows later changes of the queues.
+            Tunable::Quota => fs::create_dir_all(&cgroup).and_then(|()| write_file(value)),
+            Tunable::CpuController => write_file(if value == ON { "+cpu" } else { "-cpu" }),
+            Tunable::Online { .. } => write_file(if value == ON { "1" } else { "0" }),
+            Tunable::Frequency { policy } => {
+                self.request_frequency(*policy, if value == NONE { UNCAPPED } else { value })
+            }
+            Tunable::Queues { nic } => self.set_queues(self.driver_of(nic)?, value.parse().map_err(io::Error::other)?),
+            Tunable::Rss { nic } => {
+                // Prefer the driver's default table, since it follows later changes of the queue count.
                 ethtool::set_rss_table(self.driver_of(nic)?, &[])?;
                 let own = ethtool::rss_table(nic)?;
-                let table = knob::to_table(value, own.len())?;
+                let table = tunable::to_table(value, own.len())?;
                 if table == own { Ok(()) } else { ethtool::set_rss_table(nic, &table) }
             }
-            Knob::Rps { .. } | Knob::Xps { .. } => put(&knob::to_mask(value)?),
-            _ => put(value),
+            Tunable::Rps { .. } | Tunable::Xps { .. } => write_file(&tunable::to_mask(value)?),
+            _ => write_file(value),
         }
     }
 
     fn set_queues(&self, nic: &str, count: usize) -> io::Result<()> {
         let has_link = || self.text(&format!("sys/class/net/{nic}/operstate")).is_ok_and(|state| state == "up");
         let had_link = has_link();
-        // A table that someone has set keeps the queues that it names.
+        // A custom RSS table prevents the removal of the queues that it names.
         if ethtool::rss_table(nic).is_ok_and(|table| table.iter().any(|&queue| queue as usize >= count)) {
             ethtool::set_rss_table(nic, &[])?;
         }
         ethtool::set_queues(nic, count)?;
-        wait(PATIENCE, || !had_link || has_link());
+        wait_until(SETTLE_TIMEOUT, || !had_link || has_link());
         Ok(())
     }
 
@@ -129,39 +136,39 @@ impl Host {
         ethtool::queues(self.driver_of(nic)?)
     }
 
-    /// A driver is reached by the NIC's name and not by a path, so a copy of a host must not lead to one.
+    /// ethtool addresses a NIC by name and not by path, so a host in a folder must be kept from reaching real NICs.
     fn driver_of<'a>(&self, nic: &'a str) -> io::Result<&'a str> {
         if self.root == Path::new("/") { Ok(nic) } else { Err(ErrorKind::Unsupported.into()) }
     }
 
-    /// Where it is, below the root.
-    pub(crate) fn file(&self, knob: &Knob) -> io::Result<String> {
-        Ok(match knob {
-            Knob::Quota => format!("{OWN_CGROUP}/cpu.max"),
-            Knob::CpuController => format!("{CGROUPS}/cgroup.subtree_control"),
-            Knob::Online { cpu } => format!("sys/devices/system/cpu/cpu{cpu}/online"),
-            Knob::Frequency { policy } => format!("{POLICIES}/policy{policy}/scaling_max_freq"),
-            Knob::Queues { .. } | Knob::Rss { .. } => return Err(ErrorKind::Unsupported.into()),
-            Knob::Interrupt { number, name } => {
-                let is_it = |number: &u32| self.interrupt_name(*number) == *name;
-                let namesakes = || self.interrupts().into_iter().filter(is_it).collect();
-                match if is_it(number) || name.is_empty() { vec![*number] } else { namesakes() }[..] {
+    /// The tunable's file, relative to the root.
+    pub(crate) fn file(&self, tunable: &Tunable) -> io::Result<String> {
+        Ok(match tunable {
+            Tunable::Quota => format!("{COREWISE_CGROUP}/cpu.max"),
+            Tunable::CpuController => format!("{CGROUPS}/cgroup.subtree_control"),
+            Tunable::Online { cpu } => format!("sys/devices/system/cpu/cpu{cpu}/online"),
+            Tunable::Frequency { policy } => format!("{POLICIES}/policy{policy}/scaling_max_freq"),
+            Tunable::Queues { .. } | Tunable::Rss { .. } => return Err(ErrorKind::Unsupported.into()),
+            Tunable::Interrupt { number, name } => {
+                let is_match = |number: &u32| self.interrupt_name(*number) == *name;
+                let namesakes = || self.interrupts().into_iter().filter(is_match).collect();
+                match if is_match(number) || name.is_empty() { vec![*number] } else { namesakes() }[..] {
                     [number] => format!("proc/irq/{number}/smp_affinity_list"),
                     _ => return Err(ErrorKind::NotFound.into()),
                 }
             }
-            Knob::Rps { nic, queue } => format!("sys/class/net/{nic}/queues/rx-{queue}/rps_cpus"),
-            Knob::Xps { nic, queue } => format!("sys/class/net/{nic}/queues/tx-{queue}/xps_cpus"),
-            Knob::Sysctl { name } => format!("proc/sys/{}", name.replace('.', "/")),
+            Tunable::Rps { nic, queue } => format!("sys/class/net/{nic}/queues/rx-{queue}/rps_cpus"),
+            Tunable::Xps { nic, queue } => format!("sys/class/net/{nic}/queues/tx-{queue}/xps_cpus"),
+            Tunable::Sysctl { name } => format!("proc/sys/{}", name.replace('.', "/")),
         })
     }
 
     pub(crate) fn interrupts(&self) -> Vec<u32> {
-        self.numbered("proc/irq", "")
+        self.numbered("proc/irq", "").into_iter().filter_map(|number| number.try_into().ok()).collect()
     }
 
-    pub(crate) fn interrupt(&self, number: u32) -> Knob {
-        Knob::Interrupt { number, name: self.interrupt_name(number) }
+    pub(crate) fn interrupt(&self, number: u32) -> Tunable {
+        Tunable::Interrupt { number, name: self.interrupt_name(number) }
     }
 
     fn interrupt_name(&self, number: u32) -> String {
@@ -170,50 +177,41 @@ impl Host {
 
     /// How many queues of a NIC are in use in a `direction`, which is `rx-` or `tx-`.
     pub(crate) fn queues_in_use(&self, nic: &str, direction: &str) -> usize {
-        self.numbered::<usize>(&format!("sys/class/net/{nic}/queues"), direction).len()
+        self.numbered(&format!("sys/class/net/{nic}/queues"), direction).len()
     }
 
-    /// The CPUs that share each clock. cpufreq calls such a group a policy.
-    pub(crate) fn clocks(&self) -> Vec<(usize, CpuList)> {
+    /// Each cpufreq policy, with the CPUs that share its clock.
+    pub(crate) fn cpufreq_policies(&self) -> Vec<(usize, CpuList)> {
         let cpus = |policy| self.text(&format!("{POLICIES}/policy{policy}/affected_cpus")).ok();
-        let clock = |policy| Some((policy, cpus(policy)?.replace(' ', ",").parse().ok()?));
-        self.numbered(POLICIES, "policy").into_iter().filter_map(clock).collect()
+        let with_cpus = |policy| Some((policy, cpus(policy)?.replace(' ', ",").parse().ok()?));
+        self.numbered(POLICIES, "policy").into_iter().filter_map(with_cpus).collect()
     }
 
-    pub(crate) fn runs(&self, program: &str) -> bool {
-        let is_it = |pid: &u32| self.text(&format!("proc/{pid}/comm")).is_ok_and(|name| name == program);
-        self.numbered("proc", "").iter().any(is_it)
+    pub(crate) fn is_running(&self, program: &str) -> bool {
+        let is_match = |pid: &usize| self.text(&format!("proc/{pid}/comm")).is_ok_and(|name| name == program);
+        self.numbered("proc", "").iter().any(is_match)
     }
 
-    pub(crate) fn names(&self, folder: &str) -> impl Iterator<Item = String> {
-        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten();
-        entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+    pub(crate) fn numbered(&self, folder: &str, prefix: &str) -> Vec<usize> {
+        files::numbered(self.root.join(folder), prefix)
     }
 
-    /// The numbers of the entries that are named by a `prefix` and a number, in order.
-    pub(crate) fn numbered<N: std::str::FromStr + Ord>(&self, folder: &str, prefix: &str) -> Vec<N> {
-        let mut numbers: Vec<N> =
-            self.names(folder).filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
-        numbers.sort();
-        numbers
-    }
-
-    /// Its words, with one space between them.
+    /// The file's text, with whitespace reduced to single spaces.
     pub(crate) fn text(&self, file: &str) -> io::Result<String> {
         Ok(fs::read_to_string(self.root.join(file))?.split_whitespace().collect::<Vec<_>>().join(" "))
     }
 
-    pub(crate) fn put(&self, file: &str, text: &str) -> io::Result<()> {
+    pub(crate) fn write_file(&self, file: &str, text: &str) -> io::Result<()> {
         let mut file = OpenOptions::new().write(true).truncate(true).open(self.root.join(file))?;
         file.write_all(format!("{text}\n").as_bytes())
     }
 }
 
-/// Whether it came to hold in that time.
-pub fn wait(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
+/// Polls `condition`, and returns whether it became true within `timeout`.
+pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
-    while !holds() {
-        if began.elapsed() >= patience {
+    while !condition() {
+        if began.elapsed() >= timeout {
             return false;
         }
         thread::sleep(Duration::from_millis(10));

@@ -1,4 +1,4 @@
-//! The old values on disk, the lock that guards them, and the way back to them.
+//! The on-disk journal of original values, its lock, and restoring from it.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -11,20 +11,20 @@ use corewise_model::doubt::Caveat;
 use corewise_model::tuning::{Applied, HostDoubt, Restored, listed};
 use serde::{Deserialize, Serialize};
 
-use crate::settings::host::{Host, wait};
-use crate::settings::knob::Knob;
+use crate::settings::host::{Host, wait_until};
+use crate::settings::tunable::Tunable;
 
 const VERSION: u32 = 1;
-/// The same for every user, as the settings are.
+/// The journal is shared by all users, because the settings are.
 const FOLDER: &str = "var/lib/corewise";
 const JOURNAL: &str = "var/lib/corewise/host-journal.json";
-const DRAFT: &str = "var/lib/corewise/host-journal.new";
+const TEMPORARY: &str = "var/lib/corewise/host-journal.new";
 const LOCK: &str = "run/corewise.lock";
-/// The agent of a command that was just killed is still restoring.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// The agent of a command that was just killed may still be restoring.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
-struct Stored<E> {
+struct JournalFile<E> {
     format_version: u32,
     boot: String,
     network_namespace: String,
@@ -34,28 +34,28 @@ struct Stored<E> {
 #[derive(Serialize, Deserialize)]
 struct Entry {
     #[serde(flatten)]
-    knob: Knob,
+    tunable: Tunable,
     old: String,
 }
 
-/// Whoever has one holds the lock.
+/// The open journal. It holds the host's lock for as long as it lives.
 pub struct Journal {
     host: Host,
-    old: BTreeMap<Knob, String>,
+    old: BTreeMap<Tunable, String>,
     _lock: File,
 }
 
 impl Journal {
-    /// The inner error is that this user cannot have a journal, and so may change nothing.
+    /// The inner error says why this user cannot keep a journal, and so may change nothing.
     pub fn lock(host: &Host) -> Result<Result<Self, String>, Problem> {
         let path = host.root.join(LOCK);
-        // Whoever could open it could also hold it.
+        // Only the owner may open it, since anyone who can open it can also lock it.
         let lock = match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
             Ok(lock) => lock,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(Err("that needs root".to_owned())),
             Err(error) => return Ok(Err(format!("{}: {error}", path.display()))),
         };
-        wait(LOCK_PATIENCE, || lock.try_lock().is_ok());
+        wait_until(LOCK_TIMEOUT, || lock.try_lock().is_ok());
         match lock.try_lock() {
             Ok(()) => Ok(Ok(Self { host: host.clone(), old: BTreeMap::new(), _lock: lock })),
             Err(TryLockError::Error(error)) => Ok(Err(format!("{}: {error}", path.display()))),
@@ -64,7 +64,7 @@ impl Journal {
         }
     }
 
-    /// Restores what an earlier run has left.
+    /// Restores the values that an earlier run left in the journal.
     pub fn recover(&mut self) -> Result<Restored, Problem> {
         let left = self.load().map_err(|error| {
             let path = self.host.root.join(JOURNAL);
@@ -75,13 +75,13 @@ impl Journal {
         Ok(Restored { rebooted, ..self.restore()? })
     }
 
-    /// None if it is from before a reboot, when numbers and names stood for other things.
-    fn load(&self) -> io::Result<Option<BTreeMap<Knob, String>>> {
+    /// None if the journal predates a reboot, after which IRQ numbers and device names may differ.
+    fn load(&self) -> io::Result<Option<BTreeMap<Tunable, String>>> {
         let bytes = match fs::read(self.host.root.join(JOURNAL)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some(BTreeMap::new())),
             bytes => bytes?,
         };
-        let stored: Stored<serde_json::Value> = serde_json::from_slice(&bytes)?;
+        let stored: JournalFile<serde_json::Value> = serde_json::from_slice(&bytes)?;
         if stored.boot != self.boot()? {
             return Ok(None);
         }
@@ -90,16 +90,17 @@ impl Journal {
         }
         let entries: Vec<Entry> = serde_json::from_value(stored.entries.into())?;
         let namespace = stored.network_namespace;
-        if namespace != self.network_namespace() && entries.iter().any(|entry| entry.knob.is_of_the_network()) {
+        if namespace != self.network_namespace() && entries.iter().any(|entry| entry.tunable.is_per_network_namespace())
+        {
             let remedy = "run host restore there, or remove the file if that is gone";
             return Err(io::Error::other(format!("it is for the network namespace {namespace}; {remedy}")));
         }
-        Ok(Some(entries.into_iter().map(|entry| (entry.knob, entry.old)).collect()))
+        Ok(Some(entries.into_iter().map(|entry| (entry.tunable, entry.old)).collect()))
     }
 
-    /// Puts these values on disk, except for knobs whose old value is there already.
-    pub fn keep(&mut self, values: impl IntoIterator<Item = (Knob, String)>) -> io::Result<()> {
-        let mut all: BTreeMap<_, _> = values.into_iter().filter(|(knob, _)| self.old(knob).is_none()).collect();
+    /// Saves these original values, except for tunables that are already in the journal.
+    pub fn record(&mut self, values: impl IntoIterator<Item = (Tunable, String)>) -> io::Result<()> {
+        let mut all: BTreeMap<_, _> = values.into_iter().filter(|(tunable, _)| self.old(tunable).is_none()).collect();
         all.extend(self.old.clone());
         if all.len() > self.old.len() {
             self.save(&all)?;
@@ -108,43 +109,43 @@ impl Journal {
         Ok(())
     }
 
-    /// Replaces the old value of a knob.
-    pub fn correct(&mut self, knob: &Knob, old: &str) -> io::Result<()> {
-        self.old.insert(knob.clone(), old.to_owned());
+    /// Replaces the saved original value of a tunable.
+    pub fn correct(&mut self, tunable: &Tunable, old: &str) -> io::Result<()> {
+        self.old.insert(tunable.clone(), old.to_owned());
         self.save(&self.old)
     }
 
-    pub fn old(&self, knob: &Knob) -> Option<&String> {
-        let renumbered = |kept: &Knob| match (kept, knob) {
-            (Knob::Interrupt { name, .. }, Knob::Interrupt { name: its, .. }) if name == its => {
-                self.host.file(kept).ok() == self.host.file(knob).ok()
+    pub fn old(&self, tunable: &Tunable) -> Option<&String> {
+        let renumbered = |kept: &Tunable| match (kept, tunable) {
+            (Tunable::Interrupt { name, .. }, Tunable::Interrupt { name: its, .. }) if name == its => {
+                self.host.file(kept).ok() == self.host.file(tunable).ok()
             }
             _ => false,
         };
-        self.old.get(knob).or_else(|| self.old.iter().find_map(|(kept, old)| renumbered(kept).then_some(old)))
+        self.old.get(tunable).or_else(|| self.old.iter().find_map(|(kept, old)| renumbered(kept).then_some(old)))
     }
 
-    /// Whether steering may have been upset already.
-    pub fn is_upset(&self) -> bool {
-        self.old.keys().any(Knob::upsets_steering)
+    /// Whether the journal has a tunable whose change may already have reset packet steering.
+    pub fn may_have_reset_steering(&self) -> bool {
+        self.old.keys().any(Tunable::resets_steering)
     }
 
-    /// Puts back all that differs from its old value, and goes on past what cannot be.
+    /// Restores every tunable that differs from its original value, and continues past failures.
     pub fn restore(&mut self) -> Result<Restored, Problem> {
-        let (mut settings, mut left) = (Vec::new(), BTreeMap::<Knob, String>::new());
-        for (knob, old) in &self.old {
-            let before = self.host.read(knob);
+        let (mut settings, mut left) = (Vec::new(), BTreeMap::<Tunable, String>::new());
+        for (tunable, old) in &self.old {
+            let before = self.host.read(tunable);
             let is_done = before.as_ref().map_or_else(is_gone, |found| found == old);
-            let error = match (!is_done).then(|| self.host.put_back(knob, old).err()).flatten() {
-                Some(error) if knob.is_the_kernels(&error) => continue,
+            let error = match (!is_done).then(|| self.host.restore_value(tunable, old).err()).flatten() {
+                Some(error) if tunable.is_kernel_managed(&error) => continue,
                 error => error.map(|error| error.to_string()),
             };
-            // A later try at an upsetting one will overwrite these again.
-            if error.is_some() || left.keys().any(Knob::upsets_steering) {
-                left.insert(knob.clone(), old.clone());
+            // Retrying a tunable that resets steering will overwrite the later ones again, so they stay too.
+            if error.is_some() || left.keys().any(Tunable::resets_steering) {
+                left.insert(tunable.clone(), old.clone());
             }
             if !is_done {
-                let (setting, found) = (knob.to_string(), self.host.read(knob).ok());
+                let (setting, found) = (tunable.to_string(), self.host.read(tunable).ok());
                 settings.push(Applied { setting, before: before.ok(), wanted: old.clone(), found, error });
             }
         }
@@ -153,21 +154,22 @@ impl Journal {
         Ok(Restored { settings, rebooted: false })
     }
 
-    /// A kill at any moment leaves the old file or the new one.
-    fn save(&self, old: &BTreeMap<Knob, String>) -> io::Result<()> {
-        let [folder, draft, journal] = [FOLDER, DRAFT, JOURNAL].map(|path| self.host.root.join(path));
+    /// Replaces the file atomically, so that a kill leaves either the old or the new one.
+    fn save(&self, old: &BTreeMap<Tunable, String>) -> io::Result<()> {
+        let [folder, draft, journal] = [FOLDER, TEMPORARY, JOURNAL].map(|path| self.host.root.join(path));
         let save = || {
             if old.is_empty() {
                 [&draft, &journal].into_iter().filter(|path| path.is_file()).try_for_each(fs::remove_file)?;
-                // It may be a mount, or hold other files.
+                // This may fail: the folder can be a mount point, or hold other files.
                 drop(fs::remove_dir(&folder));
                 return Ok(());
             }
-            let entries = old.iter().map(|(knob, old)| Entry { knob: knob.clone(), old: old.clone() }).collect();
+            let entries =
+                old.iter().map(|(tunable, old)| Entry { tunable: tunable.clone(), old: old.clone() }).collect();
             let (boot, network_namespace) = (self.boot()?, self.network_namespace());
             fs::create_dir_all(&folder)?;
             let mut file = File::create(&draft)?;
-            let stored = Stored { format_version: VERSION, boot, network_namespace, entries };
+            let stored = JournalFile { format_version: VERSION, boot, network_namespace, entries };
             file.write_all((serde_json::to_string_pretty(&stored)? + "\n").as_bytes())?;
             file.sync_all()?;
             fs::rename(&draft, &journal)?;
@@ -185,7 +187,7 @@ impl Journal {
     }
 }
 
-/// A device that has gone took its settings with it.
+/// Whether the error means that the device was removed, and its settings with it.
 fn is_gone(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(rustix::io::Errno::NODEV.raw_os_error())
 }
@@ -200,12 +202,12 @@ impl Host {
         Journal::lock(self)?.map_err(refused)?.recover()
     }
 
-    /// For a run that does not tune this host, if another has.
+    /// A doubt for a run that does not tune this host, if another run has.
     pub fn doubt(&self) -> Option<Caveat> {
         self.root.join(JOURNAL).exists().then(|| HostDoubt::TunedByAnother.into())
     }
 
-    /// Fails if anything is left in the journal.
+    /// Fails if any setting could not be restored.
     pub fn confirm(&self, restored: &Restored) -> Result<(), Problem> {
         let left: Vec<_> = restored.settings.iter().filter(|one| one.error.is_some()).cloned().collect();
         if left.is_empty() {

@@ -1,19 +1,19 @@
 //! Host settings that are journalled, read back and restored.
 //!
-//! [`Wanted`] says what a deployment asks for, and touches nothing. A [`Tuner`] turns that into writes to the knobs of
-//! a [`Host`], each after its old value is in the journal.
+//! [`HostSettings`] is what a deployment asks for, as plain data. A [`HostTuner`] writes it to [`HostTunables`], and
+//! saves each original value in the journal first.
 
 mod host;
 mod journal;
-pub mod knob;
+mod keys;
 mod quota;
 mod scripts;
 mod steps;
 mod sysctl;
+pub mod tunable;
 mod tuner;
-mod wanted;
 
 pub use host::Host;
+pub use keys::{Wanted, choices};
 pub use scripts::Scripts;
 pub use tuner::Tuner;
-pub use wanted::{Wanted, choices};

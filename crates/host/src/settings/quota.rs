@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
-use crate::settings::host::{Host, OWN_CGROUP};
+use crate::settings::host::{COREWISE_CGROUP, Host};
 
 pub fn join(host: &Host, tiers: &[Watch]) -> io::Result<()> {
     let started = || process::tree(&process::children(std::process::id().cast_signed()));
@@ -17,13 +17,13 @@ pub fn join(host: &Host, tiers: &[Watch]) -> io::Result<()> {
         let remedy = "give a container its quota through its own runtime";
         return Err(io::Error::other(format!("corewise did not start the {} tier itself; {remedy}", tier.tier())));
     }
-    // A process may fork just before it is moved. Those that it forks afterwards are born inside.
+    // Repeat, since a process may fork just before it is moved. Later children start inside the cgroup.
     loop {
-        let members = host.text(&format!("{OWN_CGROUP}/cgroup.procs"))?;
+        let members = host.text(&format!("{COREWISE_CGROUP}/cgroup.procs"))?;
         let inside: BTreeSet<i32> = members.split(' ').filter_map(|pid| pid.parse().ok()).collect();
         let mut moved = false;
         for pid in tiers.iter().flat_map(Watch::pids).filter(|pid| !inside.contains(pid)) {
-            moved |= admit(host, pid)?;
+            moved |= move_process(host, pid)?;
         }
         if !moved {
             return Ok(());
@@ -31,17 +31,17 @@ pub fn join(host: &Host, tiers: &[Watch]) -> io::Result<()> {
     }
 }
 
-/// Whether it came from outside. One that has ended, or is ending, stays where it is.
-fn admit(host: &Host, pid: i32) -> io::Result<bool> {
+/// Moves a process into the cgroup, and returns whether it moved. An exiting process stays where it is.
+fn move_process(host: &Host, pid: i32) -> io::Result<bool> {
     let cgroup = || host.text(&format!("proc/{pid}/cgroup")).ok();
-    let threads = host.numbered(&format!("proc/{pid}/task"), "").into_iter().map(Pid::from_raw);
+    let threads = process::threads(pid).map(Pid::from_raw);
     let pins: Vec<_> = threads.filter_map(|thread| Some((thread, sched_getaffinity(thread).ok()?))).collect();
     let before = cgroup();
-    match host.put(&format!("{OWN_CGROUP}/cgroup.procs"), &pid.to_string()) {
+    match host.write_file(&format!("{COREWISE_CGROUP}/cgroup.procs"), &pid.to_string()) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => return Ok(false),
         moved => moved?,
     }
-    // Before Linux 6.2, a thread that enters another cpuset forgets where it was pinned.
+    // Before Linux 6.2, a thread that enters another cpuset loses its affinity.
     for (thread, cpus) in pins {
         sched_setaffinity(thread, &cpus).or_else(|error| if error == Errno::SRCH { Ok(()) } else { Err(error) })?;
     }

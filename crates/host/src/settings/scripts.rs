@@ -6,8 +6,8 @@ use shell_words::quote;
 
 use crate::settings::Wanted;
 use crate::settings::host::Host;
-use crate::settings::knob::{self, Knob};
-use crate::settings::steps::{Step, bystanders, interrupts};
+use crate::settings::steps::{TunableWrite, interrupts, steering_tunables};
+use crate::settings::tunable::{self, Tunable};
 
 /// POSIX shell, to be run as root.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Scripts {
     pub undo: String,
 }
 
-/// An interrupt's number may differ after a reboot or a change of queues.
+/// A shell function that finds an interrupt by name, since a reboot or a change of queues may renumber it.
 const INTERRUPT: &str = r#"
 # interrupt NUMBER NAME CPUS. Stop irqbalance, or it will move them again.
 interrupt() {
@@ -32,21 +32,24 @@ interrupt() {
 "#;
 
 impl Wanted {
-    /// What this changes on this host, and the way back to the values that the host has now. Offline CPUs, frequency
-    /// caps and quotas are for measuring, and are left out.
+    /// Scripts that apply these settings to this host, and that restore its current values. Offline CPUs, frequency
+    /// caps and quotas only serve measurement, and are left out.
     pub fn scripts(&self) -> io::Result<Scripts> {
         let host = &Host::this();
-        let changes = |steps: Vec<Step>| steps.into_iter().filter(|(knob, value)| !host.holds(knob, value));
-        let sysctls: Vec<_> = changes(self.sysctl_steps(host)).filter(|(knob, _)| host.read(knob).is_ok()).collect();
+        let changes =
+            |steps: Vec<TunableWrite>| steps.into_iter().filter(|(tunable, value)| !host.has_value(tunable, value));
+        let sysctls: Vec<_> =
+            changes(self.sysctl_steps(host)).filter(|(tunable, _)| host.read(tunable).is_ok()).collect();
         let queues: Vec<_> = changes(self.queue_steps(host)).collect();
         let steering = self.steering_steps(host, |nic| self.queue_count(host, nic));
         let apply = [sysctls, queues, steering].concat();
 
-        let mut touched: Vec<_> = apply.iter().map(|(knob, _)| knob.clone()).collect();
+        let mut touched: Vec<_> = apply.iter().map(|(tunable, _)| tunable.clone()).collect();
         let mut notes = String::new();
-        for nic in self.nics.keys().filter(|&nic| apply.iter().any(|step| step.0 == Knob::Queues { nic: nic.clone() }))
+        for nic in
+            self.nics.keys().filter(|&nic| apply.iter().any(|step| step.0 == Tunable::Queues { nic: nic.clone() }))
         {
-            touched.extend(bystanders(host).into_iter().filter(|knob| knob.nic() == Some(nic)));
+            touched.extend(steering_tunables(host).into_iter().filter(|tunable| tunable.nic() == Some(nic)));
             touched.extend(interrupts(host, nic).into_keys().map(|number| host.interrupt(number)));
             if self.irq && self.queue_count(host, nic) > Some(host.queues_in_use(nic, "rx-")) {
                 notes += &format!("# The driver places the interrupts of the queues that {} gains.\n", quote(nic));
@@ -55,7 +58,7 @@ impl Wanted {
         touched.sort();
         touched.dedup();
         let undo: Vec<_> =
-            touched.into_iter().filter_map(|knob| host.read(&knob).ok().map(|old| (knob, old))).collect();
+            touched.into_iter().filter_map(|tunable| host.read(&tunable).ok().map(|old| (tunable, old))).collect();
         Ok(Scripts {
             apply: script(
                 host,
@@ -67,31 +70,31 @@ impl Wanted {
     }
 }
 
-fn script(host: &Host, head: &str, steps: &[Step]) -> io::Result<String> {
-    let has_interrupts = steps.iter().any(|(knob, _)| matches!(knob, Knob::Interrupt { .. }));
+fn script(host: &Host, head: &str, steps: &[TunableWrite]) -> io::Result<String> {
+    let has_interrupts = steps.iter().any(|(tunable, _)| matches!(tunable, Tunable::Interrupt { .. }));
     let lines: String = steps.iter().map(|step| Ok(line(host, step)? + "\n")).collect::<io::Result<_>>()?;
     Ok(format!("#!/bin/sh\n{head}{}\n{lines}", if has_interrupts { INTERRUPT } else { "" }))
 }
 
-fn line(host: &Host, (knob, value): &Step) -> io::Result<String> {
-    let echo = |text: &str| Ok(format!("echo {} >{}", quote(text), quote(&format!("/{}", host.file(knob)?))));
-    match knob {
-        Knob::Queues { nic } => {
+fn line(host: &Host, (tunable, value): &TunableWrite) -> io::Result<String> {
+    let echo = |text: &str| Ok(format!("echo {} >{}", quote(text), quote(&format!("/{}", host.file(tunable)?))));
+    match tunable {
+        Tunable::Queues { nic } => {
             let kind = if host.queues(nic)?.combined { "combined" } else { "rx" };
-            let (has_table, nic) = (host.read(&Knob::Rss { nic: nic.clone() }).is_ok(), quote(nic));
+            let (has_table, nic) = (host.read(&Tunable::Rss { nic: nic.clone() }).is_ok(), quote(nic));
             let reset = if has_table { format!("ethtool -X {nic} default\n") } else { String::new() };
             Ok(format!("{reset}ethtool -L {nic} {kind} {value}"))
         }
-        Knob::Rss { nic } if value.starts_with("equal") => Ok(format!("ethtool -X {} {value}", quote(nic))),
+        Tunable::Rss { nic } if value.starts_with("equal") => Ok(format!("ethtool -X {} {value}", quote(nic))),
         // ethtool takes no table, only the share of each queue.
-        Knob::Rss { nic } => {
-            let table = knob::to_table(value, 0)?;
+        Tunable::Rss { nic } => {
+            let table = tunable::to_table(value, 0)?;
             let weight = |queue| format!(" {}", table.iter().filter(|&&entry| entry == queue).count());
             let weights: String = (0..=table.iter().copied().max().unwrap_or(0)).map(weight).collect();
             Ok(format!("ethtool -X {} weight{weights}", quote(nic)))
         }
-        Knob::Interrupt { number, name } => Ok(format!("interrupt {number} {} {value}", quote(name))),
-        Knob::Rps { .. } | Knob::Xps { .. } => echo(&knob::to_mask(value)?),
+        Tunable::Interrupt { number, name } => Ok(format!("interrupt {number} {} {value}", quote(name))),
+        Tunable::Rps { .. } | Tunable::Xps { .. } => echo(&tunable::to_mask(value)?),
         _ => echo(value),
     }
 }

@@ -1,4 +1,4 @@
-//! From what is wanted to the knobs of a host as it is now. Nothing here writes.
+//! Turns host settings into writes to tunables, given the host's current state. Nothing here writes.
 
 use std::collections::BTreeMap;
 
@@ -7,34 +7,36 @@ use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::tuning::Applied;
 
+use crate::files;
 use crate::settings::host::{CGROUPS, Host, POLICIES};
-use crate::settings::knob::{self, Knob, OFF, ON};
+use crate::settings::keys::{Frequency, Steering, Wanted};
 use crate::settings::sysctl;
-use crate::settings::wanted::{Frequency, Steering, Wanted};
+use crate::settings::tunable::{self, OFF, ON, Tunable};
 
 /// The period that container runtimes give a quota, in microseconds.
-const PERIOD: f64 = 100_000.0;
+const QUOTA_PERIOD_MICROS: f64 = 100_000.0;
 
-/// A knob and the value that it should have.
-pub type Step = (Knob, String);
+/// A tunable and the value to write to it.
+pub type TunableWrite = (Tunable, String);
 
 impl Wanted {
-    pub(crate) fn sysctl_steps(&self, host: &Host) -> Vec<Step> {
+    pub(crate) fn sysctl_steps(&self, host: &Host) -> Vec<TunableWrite> {
         let step = |sysctl: sysctl::Sysctl| {
-            let knob = Knob::Sysctl { name: sysctl.name.to_owned() };
-            let value = sysctl.value(&host.read(&knob).unwrap_or_default());
-            (knob, value)
+            let tunable = Tunable::Sysctl { name: sysctl.name.to_owned() };
+            let value = sysctl.value(&host.read(&tunable).unwrap_or_default());
+            (tunable, value)
         };
         sysctl::all(self.nics.len()).filter(|_| self.sysctls).map(step).collect()
     }
 
-    pub(crate) fn offline_steps(&self) -> Vec<Step> {
-        self.offline.iter().map(|&cpu| (Knob::Online { cpu }, OFF.to_owned())).collect()
+    pub(crate) fn offline_steps(&self) -> Vec<TunableWrite> {
+        self.offline.iter().map(|&cpu| (Tunable::Online { cpu }, OFF.to_owned())).collect()
     }
 
     /// A NIC whose queues are fixed has no such step: its RSS table leaves the spare ones idle.
-    pub(crate) fn queue_steps(&self, host: &Host) -> Vec<Step> {
-        let step = |nic: &String| Some((Knob::Queues { nic: nic.clone() }, self.queue_count(host, nic)?.to_string()));
+    pub(crate) fn queue_steps(&self, host: &Host) -> Vec<TunableWrite> {
+        let step =
+            |nic: &String| Some((Tunable::Queues { nic: nic.clone() }, self.queue_count(host, nic)?.to_string()));
         self.nics.keys().filter_map(step).collect()
     }
 
@@ -43,45 +45,51 @@ impl Wanted {
         Some(self.nics.get(nic)?.queue_cpus.len().min(most))
     }
 
-    /// For NICs that have as many queues as `count` says, or else as many as now.
-    pub(crate) fn steering_steps(&self, host: &Host, count: impl Fn(&str) -> Option<usize>) -> Vec<Step> {
+    /// `count` gives a NIC's number of queues, or None for the number that it has now.
+    pub(crate) fn steering_steps(&self, host: &Host, count: impl Fn(&str) -> Option<usize>) -> Vec<TunableWrite> {
         let mut steps = Vec::new();
-        for (nic, Steering { queue_cpus, fed }) in &self.nics {
+        for (nic, Steering { queue_cpus, replica_cpus }) in &self.nics {
             let queues = |direction| count(nic).unwrap_or_else(|| host.queues_in_use(nic, direction));
             let (receiving, sending) = (queues("rx-"), queues("tx-"));
             let cpu_of = |queue: usize| queue_cpus[queue % queue_cpus.len()].to_string();
-            let table = Knob::Rss { nic: nic.clone() };
+            let table = Tunable::Rss { nic: nic.clone() };
             if self.queues && host.read(&table).is_ok() {
-                steps.push((table, knob::even(receiving.min(queue_cpus.len()))));
+                steps.push((table, tunable::even(receiving.min(queue_cpus.len()))));
             }
             if self.irq {
                 let used = interrupts(host, nic).into_iter().filter(|(_, queue)| *queue < receiving.max(sending));
                 steps.extend(used.map(|(number, queue)| (host.interrupt(number), cpu_of(queue))));
             }
             if self.rps {
-                steps.extend((0..receiving).map(|queue| (Knob::Rps { nic: nic.clone(), queue }, fed.to_string())));
+                steps.extend(
+                    (0..receiving).map(|queue| (Tunable::Rps { nic: nic.clone(), queue }, replica_cpus.to_string())),
+                );
             }
-            // With one queue there is nothing to choose, and no knob.
+            // A NIC with one transmit queue has no XPS file.
             if self.xps && sending > 1 {
-                steps.extend((0..sending).map(|queue| (Knob::Xps { nic: nic.clone(), queue }, cpu_of(queue))));
+                steps.extend((0..sending).map(|queue| (Tunable::Xps { nic: nic.clone(), queue }, cpu_of(queue))));
             }
         }
         steps
     }
 
-    /// For each NIC whose interrupts should be placed and are not to be found.
-    pub(crate) fn unplaced(&self, host: &Host) -> Vec<Applied> {
-        let unplaced = |(nic, steering): (&String, &Steering)| Applied {
+    /// A failed setting for each NIC whose interrupts should be pinned but cannot be found.
+    pub(crate) fn missing_interrupts(&self, host: &Host) -> Vec<Applied> {
+        let missing_interrupts = |(nic, steering): (&String, &Steering)| Applied {
             setting: format!("the interrupts of {nic}"),
             before: None,
             wanted: CpuList::from_iter(steering.queue_cpus.iter().copied()).to_string(),
             found: None,
             error: Some(format!("/proc/interrupts shows no queue of {nic}")),
         };
-        self.nics.iter().filter(|(nic, _)| self.irq && interrupts(host, nic).is_empty()).map(unplaced).collect()
+        self.nics
+            .iter()
+            .filter(|(nic, _)| self.irq && interrupts(host, nic).is_empty())
+            .map(missing_interrupts)
+            .collect()
     }
 
-    pub(crate) fn quota_steps(&self, host: &Host) -> Result<Vec<Step>, BadInput> {
+    pub(crate) fn quota_steps(&self, host: &Host) -> Result<Vec<TunableWrite>, BadInput> {
         let Some(quota) = self.quota else { return Ok(Vec::new()) };
         let controllers = host.text(&format!("{CGROUPS}/cgroup.controllers")).unwrap_or_default();
         if !controllers.split(' ').any(|name| name == "cpu") {
@@ -89,19 +97,27 @@ impl Wanted {
                 "--cpu-quota needs root, and the cpu controller of cgroup version 2, which this host lacks"
             );
         }
-        let limit = format!("{:.0} {PERIOD}", quota.cpus() * PERIOD);
-        Ok(vec![(Knob::CpuController, ON.to_owned()), (Knob::Quota, limit)])
+        let limit = format!("{:.0} {QUOTA_PERIOD_MICROS}", quota.cpus() * QUOTA_PERIOD_MICROS);
+        Ok(vec![(Tunable::CpuController, ON.to_owned()), (Tunable::Quota, limit)])
     }
 
-    /// For `tiers` that run on those CPUs.
-    pub(crate) fn frequency_steps(&self, host: &Host, tiers: &BTreeMap<&str, CpuList>) -> Result<Vec<Step>, BadInput> {
-        let clocks = host.clocks();
-        let policies = |cpus: &CpuList| match cpus.without(&clocks.iter().flat_map(|clock| clock.1.to_vec()).collect())
+    /// `tiers` gives the CPUs of each running tier. It is empty before the stack starts.
+    pub(crate) fn frequency_steps(
+        &self,
+        host: &Host,
+        tiers: &BTreeMap<&str, CpuList>,
+    ) -> Result<Vec<TunableWrite>, BadInput> {
+        let cpufreq_policies = host.cpufreq_policies();
+        let policies = |cpus: &CpuList| match cpus
+            .without(&cpufreq_policies.iter().flat_map(|policy_cpus| policy_cpus.1.to_vec()).collect())
         {
             fixed if !fixed.is_empty() => refuse!("this host has no frequency control (cpufreq) for CPU {fixed}"),
-            _ => {
-                Ok(Vec::from_iter(clocks.iter().filter(|clock| !clock.1.common(cpus).is_empty()).map(|clock| clock.0)))
-            }
+            _ => Ok(Vec::from_iter(
+                cpufreq_policies
+                    .iter()
+                    .filter(|policy_cpus| !policy_cpus.1.common(cpus).is_empty())
+                    .map(|policy_cpus| policy_cpus.0),
+            )),
         };
         let mut caps = BTreeMap::new();
         if let Some(cap) = self.frequency {
@@ -123,43 +139,43 @@ impl Wanted {
     }
 }
 
-fn frequency_step(host: &Host, policy: usize, cap: Frequency) -> Result<Step, BadInput> {
+fn frequency_step(host: &Host, policy: usize, cap: Frequency) -> Result<TunableWrite, BadInput> {
     let numbers = |file: &str| {
         let text = host.text(&format!("{POLICIES}/policy{policy}/{file}")).unwrap_or_default();
         Vec::from_iter(text.split(' ').filter_map(|word| word.parse::<u64>().ok()))
     };
-    let (knob, wanted) = (Knob::Frequency { policy }, cap.kilohertz.to_string());
-    let out_of_reach = |offer| refuse!("a frequency cap of {cap} is out of reach: these CPUs run at {offer}");
+    let (tunable, wanted) = (Tunable::Frequency { policy }, cap.kilohertz.to_string());
+    let out_of_range = |supported| refuse!("a frequency cap of {cap} is out of range: these CPUs run at {supported}");
     // A driver with a table, such as acpi-cpufreq, rounds a cap down to its next entry.
     let mut table = numbers("scaling_available_frequencies");
     table.sort_unstable();
     if let Some(nearest) = table.iter().min_by_key(|entry| entry.abs_diff(cap.kilohertz)).map(u64::to_string) {
-        let offer = Vec::from_iter(table.iter().map(|&kilohertz| Frequency { kilohertz }.to_string())).join(", ");
-        return if knob.agrees(&wanted, &nearest) { Ok((knob, nearest)) } else { out_of_reach(offer) };
+        let supported = Vec::from_iter(table.iter().map(|&kilohertz| Frequency { kilohertz }.to_string())).join(", ");
+        return if tunable.matches_value(&wanted, &nearest) { Ok((tunable, nearest)) } else { out_of_range(supported) };
     }
     match (&numbers("cpuinfo_min_freq")[..], &numbers("cpuinfo_max_freq")[..]) {
         (&[least], &[most]) if !(least..=most).contains(&cap.kilohertz) => {
-            out_of_reach(format!("{} to {}", Frequency { kilohertz: least }, Frequency { kilohertz: most }))
+            out_of_range(format!("{} to {}", Frequency { kilohertz: least }, Frequency { kilohertz: most }))
         }
-        _ => Ok((knob, wanted)),
+        _ => Ok((tunable, wanted)),
     }
 }
 
-/// The numbers of a NIC's interrupts, each with its queue. They are read anew, since a change of queues renumbers them.
+/// Maps a NIC's IRQ numbers to its queues. They are read afresh, since a change of queues renumbers them.
 pub fn interrupts(host: &Host, nic: &str) -> BTreeMap<u32, usize> {
     let found = crate::nic(&host.root, nic).into_iter().flat_map(|nic| nic.interrupts);
     found.map(|interrupt| (interrupt.irq, interrupt.queue)).collect()
 }
 
-/// All that CPU hotplug or a change of queues may overwrite or drop, also on devices that no study has named.
-pub fn bystanders(host: &Host) -> Vec<Knob> {
-    let mut knobs: Vec<_> = host.interrupts().into_iter().map(|number| host.interrupt(number)).collect();
+/// Every tunable that CPU hotplug or a change of queues may reset, even on devices that the study does not name.
+pub fn steering_tunables(host: &Host) -> Vec<Tunable> {
+    let mut tunables: Vec<_> = host.interrupts().into_iter().map(|number| host.interrupt(number)).collect();
     // Virtual links have no driver that steers, and come and go with containers.
     let has_device = |nic: &String| host.root.join(format!("sys/class/net/{nic}/device")).exists();
-    for nic in host.names("sys/class/net").filter(has_device) {
-        knobs.extend((0..host.queues_in_use(&nic, "rx-")).map(|queue| Knob::Rps { nic: nic.clone(), queue }));
-        knobs.extend((0..host.queues_in_use(&nic, "tx-")).map(|queue| Knob::Xps { nic: nic.clone(), queue }));
-        knobs.push(Knob::Rss { nic });
+    for nic in files::names(host.root.join("sys/class/net")).into_iter().filter(has_device) {
+        tunables.extend((0..host.queues_in_use(&nic, "rx-")).map(|queue| Tunable::Rps { nic: nic.clone(), queue }));
+        tunables.extend((0..host.queues_in_use(&nic, "tx-")).map(|queue| Tunable::Xps { nic: nic.clone(), queue }));
+        tunables.push(Tunable::Rss { nic });
     }
-    knobs
+    tunables
 }

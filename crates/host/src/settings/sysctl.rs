@@ -1,8 +1,8 @@
-//! The kernel's limits that cap a busy server. Nothing that guards the host, such as SYN cookies, is among them.
+//! The sysctls that limit a busy server. Security settings, such as SYN cookies, are never changed.
 
 use Bound::{AtLeast, AtMost};
 
-/// A host that is past a bound keeps its own value.
+/// A host whose value already satisfies the bound keeps it.
 #[derive(Clone, Copy)]
 enum Bound {
     AtLeast(u64),
@@ -12,7 +12,7 @@ enum Bound {
 #[derive(Clone, Copy)]
 pub struct Sysctl {
     pub name: &'static str,
-    /// One for each of its numbers.
+    /// One bound for each number in the value.
     bounds: &'static [Bound],
 }
 
@@ -29,16 +29,16 @@ const LIMITS: [Sysctl; 10] = [
     Sysctl { name: "vm.max_map_count", bounds: &[AtLeast(786_762)] },
 ];
 
-/// Without it one NIC may answer for another's address, and take its traffic.
+/// Without it, one NIC may reply to ARP requests for another's address, and take its traffic.
 const ARP_FILTER: Sysctl = Sysctl { name: "net.ipv4.conf.all.arp_filter", bounds: &[AtLeast(1)] };
 
-/// Those for a deployment with so many NICs.
+/// The sysctls for a deployment with this many NICs.
 pub fn all(nics: usize) -> impl Iterator<Item = Sysctl> {
     LIMITS.into_iter().chain((nics > 1).then_some(ARP_FILTER))
 }
 
 impl Sysctl {
-    /// What it should be on a host where it is `own`, which is empty if that is unknown.
+    /// The value to set on a host whose current value is `own`, which is empty if unknown.
     pub fn value(&self, own: &str) -> String {
         let mut own = own.split(' ').map(str::parse::<u64>);
         let numbers = self.bounds.iter().map(|bound| match (*bound, own.next()) {

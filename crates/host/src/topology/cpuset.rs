@@ -6,7 +6,7 @@ use corewise_model::cpus::CpuList;
 
 use crate::files;
 
-/// Those of the process that `root/proc/self` shows: the CPUs, then the nodes.
+/// The allowed CPUs and NUMA nodes of the process at `root/proc/self`.
 pub fn read(root: &Path) -> (Option<CpuList>, Option<CpuList>) {
     let status = files::text(root.join("proc/self/status")).unwrap_or_default();
     let limit =
@@ -14,7 +14,7 @@ pub fn read(root: &Path) -> (Option<CpuList>, Option<CpuList>) {
     (limit("Cpus_allowed_list", "cpus"), limit("Mems_allowed_list", "mems"))
 }
 
-/// Dumps leave out the status, but keep the files of the cgroup. `kind` is `cpus` or `mems`.
+/// Reads the cpuset from the cgroup, for dumps that lack /proc/self/status. `kind` is `cpus` or `mems`.
 fn cgroup(root: &Path, kind: &str) -> Option<CpuList> {
     let group = files::text(root.join("proc/self/cpuset"))?;
     files::text(root.join("proc/mounts"))?.lines().find_map(|line| {

@@ -1,8 +1,8 @@
-//! How a machine is built, and how much of it corewise may use.
+//! A machine's cores, caches, NUMA nodes and NICs, and which of its CPUs corewise may use.
 
 mod cpuset;
 mod read;
-mod shown;
+mod report;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Topology {
     root: PathBuf,
-    /// Every core that is online: by package, then node, then cache.
+    /// Every online core, sorted by package, node and cache.
     pub(crate) cores: Vec<Core>,
-    /// [`Core::cache`] counts these.
+    /// The last-level caches, indexed by [`Core::cache`].
     pub(crate) caches: Vec<Cache>,
     /// The CPUs of each kind of core, the fastest first.
     pub(crate) kinds: Vec<CpuList>,
@@ -25,12 +25,12 @@ pub struct Topology {
     pub(crate) nics: Vec<Nic>,
     pub(crate) allowed: CpuList,
     pub(crate) offline: CpuList,
-    /// The least CPU quota of corewise's cgroups, in CPUs.
+    /// The tightest CPU quota of corewise's cgroups, in CPUs.
     pub(crate) quota: Option<f64>,
 }
 
 impl Topology {
-    /// This machine, as far as the calling thread may use it. Call it before that thread is pinned.
+    /// This machine, restricted to the calling thread's affinity. Call it before that thread is pinned.
     pub fn of_this_host() -> io::Result<Self> {
         let host = Self::read(Path::new("/"))?;
         Ok(Self { allowed: host.online().common(&corewise_sys::affinity::allowed()?.into_iter().collect()), ..host })
@@ -55,7 +55,7 @@ impl Topology {
         &self.allowed
     }
 
-    /// The cgroup's quota in CPUs, where that is less than those that corewise may use.
+    /// The cgroup quota in CPUs, if it is below the number of allowed CPUs.
     pub fn cpu_quota(&self) -> Option<f64> {
         self.quota.filter(|&quota| quota < self.allowed.len() as f64)
     }
@@ -68,12 +68,12 @@ impl Topology {
         &self.cores
     }
 
-    /// None on a kernel without NUMA.
+    /// The NUMA nodes. Empty on a kernel without NUMA.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
 
-    /// As they were when the topology was read; [`crate::nic`] reads one afresh.
+    /// The NICs as they were when the topology was read; [`crate::nic`] reads one afresh.
     pub fn nics(&self) -> &[Nic] {
         &self.nics
     }
@@ -101,10 +101,10 @@ impl Topology {
         self.cores.iter().filter_map(|core| core.cpus.iter().copied().find(|cpu| cpus.contains(cpu))).collect()
     }
 
-    /// Where the kernel does not tell, this is what it assumes itself: 10 within a node, and 20 between two.
+    /// The NUMA distance, or the kernel's own default where it gives none: 10 within a node, and 20 between two.
     pub(crate) fn distance(&self, from: Option<usize>, to: Option<usize>) -> u32 {
         let place = |id| self.nodes.iter().position(|node| Some(node.id) == id);
-        let told = || self.nodes[place(from)?].distances.get(place(to)?).copied();
-        told().unwrap_or(if from == to { 10 } else { 20 })
+        let from_sysfs = || self.nodes[place(from)?].distances.get(place(to)?).copied();
+        from_sysfs().unwrap_or(if from == to { 10 } else { 20 })
     }
 }

@@ -31,12 +31,12 @@ impl Topology {
         // AMD's compute units are listed as siblings, but their halves have core numbers of their own.
         let mut siblings = BTreeMap::<_, Vec<usize>>::new();
         for &cpu in online.iter() {
-            let told = of(cpu).join("topology");
+            let from_sysfs = of(cpu).join("topology");
             // Some sandboxes list their CPUs and nothing more; each then counts as a core.
-            let threads =
-                files::cpus(&told, "thread_siblings_list", "thread_siblings").unwrap_or([cpu].into_iter().collect());
-            let package = files::value(told.join("physical_package_id")).unwrap_or(0);
-            siblings.entry((package, threads, files::text(told.join("core_id")))).or_default().push(cpu);
+            let threads = files::cpus(&from_sysfs, "thread_siblings_list", "thread_siblings")
+                .unwrap_or([cpu].into_iter().collect());
+            let package = files::value(from_sysfs.join("physical_package_id")).unwrap_or(0);
+            siblings.entry((package, threads, files::text(from_sysfs.join("core_id")))).or_default().push(cpu);
         }
         let core = |((package, ..), cpus): ((i32, _, _), Vec<usize>)| Core {
             package,
@@ -81,14 +81,14 @@ fn last_cache(cpu: &Path, online: &CpuList) -> Option<Cache> {
     let folders =
         files::numbered(cpu.join("cache"), "index").into_iter().map(|it| cpu.join(format!("cache/index{it}")));
     let levels = folders.filter_map(|folder| Some((files::value::<u8>(folder.join("level"))?, folder)));
-    // A fourth level is a buffer before the memory, which tells nothing of which cores are near each other.
+    // An L4 cache is a memory-side buffer, and says nothing about which cores are close.
     let (level, folder) = levels.filter(|(level, _)| (2..=3).contains(level)).max()?;
     let kibibytes = files::text(folder.join("size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
     let cpus = files::cpus(&folder, "shared_cpu_list", "shared_cpu_map")?.common(online);
     Some(Cache { cpus, level, bytes: kibibytes.map(|size| u64::from(size) << 10) })
 }
 
-/// By the first sign of speed that tells CPUs apart.
+/// Groups the CPUs by kind of core, fastest first, using the first speed indicator that distinguishes them.
 fn kinds(root: &Path, online: &CpuList) -> Vec<CpuList> {
     let by_counters = || {
         let small = files::value::<CpuList>(root.join("sys/devices/cpu_atom/cpus"))?.common(online);
@@ -98,7 +98,7 @@ fn kinds(root: &Path, online: &CpuList) -> Vec<CpuList> {
         let speed = |&cpu: &usize| Some((files::value::<u32>(root.join(format!("{CPUS}/cpu{cpu}/{file}")))?, cpu));
         let mut speeds = online.iter().map(speed).collect::<Option<Vec<_>>>()?;
         speeds.sort_unstable_by(|a, b| b.cmp(a));
-        // Cores of one kind differ by a few percent where the maker favours the best.
+        // Cores of one kind can differ by a few percent, as with Intel's favoured cores.
         let kinds = speeds.chunk_by(|a, b| f64::from(b.0) >= 0.9 * f64::from(a.0));
         let kinds: Vec<CpuList> = kinds.map(|kind| kind.iter().map(|(_, cpu)| *cpu).collect()).collect();
         (kinds.len() > 1).then_some(kinds)

@@ -7,10 +7,11 @@ use std::time::Duration;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::{Counters, Member, member};
+use super::counters::CpuReading;
+use super::member::{self, ProcessInfo};
 use crate::process;
 
-/// Where the hierarchy is mounted: alone, or beside those of version 1.
+/// Where cgroup v2 is mounted in the unified and the hybrid layout.
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 pub fn find(path: &Path) -> Result<PathBuf, BadInput> {
@@ -21,7 +22,7 @@ pub fn find(path: &Path) -> Result<PathBuf, BadInput> {
     }
 }
 
-pub fn read(folder: &Path) -> Result<Counters, String> {
+pub fn read(folder: &Path) -> Result<CpuReading, String> {
     let name = folder.display();
     let cpus = process::cpus_of_threads(members(folder, "cgroup.threads"));
     let stat = fs::read_to_string(folder.join("cpu.stat")).map_err(|error| format!("{name}/cpu.stat: {error}"))?;
@@ -30,11 +31,11 @@ pub fn read(folder: &Path) -> Result<Counters, String> {
     if cpus.is_empty() {
         return Err(format!("the cgroup {name} holds no process"));
     }
-    let members = members(folder, "cgroup.procs").into_iter().filter_map(member::stat).map(Member::from).collect();
-    Ok(Counters { cpus, total, processes: Default::default(), members })
+    let members = members(folder, "cgroup.procs").into_iter().filter_map(member::stat).map(ProcessInfo::from).collect();
+    Ok(CpuReading { cpus, total, processes: Default::default(), members })
 }
 
-/// The ids in the `list` of this cgroup and of those below it.
+/// The ids in the file `list` of this cgroup and of its descendants.
 pub fn members(folder: &Path, list: &str) -> Vec<i32> {
     let mut found = process::ids(&fs::read_to_string(folder.join(list)).unwrap_or_default());
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

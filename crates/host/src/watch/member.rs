@@ -6,24 +6,24 @@ use procfs::process::{Stat, StatM};
 use crate::process;
 
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct ProcessInfo {
     pub pid: i32,
     pub name: String,
-    /// Resident, in bytes.
+    /// The resident set size, in bytes.
     pub memory: u64,
     pub threads: Vec<i32>,
 }
 
-impl Member {
-    /// The memory of a process as it is now, for less than all its facts cost. None if it has ended.
+impl ProcessInfo {
+    /// Reads only a process's resident set size, which is cheap. None if it has exited.
     pub fn memory_of(pid: i32) -> Option<u64> {
         Some(StatM::from_file(format!("/proc/{pid}/statm")).ok()?.resident * procfs::page_size())
     }
 }
 
-impl From<Stat> for Member {
+impl From<Stat> for ProcessInfo {
     fn from(Stat { pid, comm, rss, num_threads, .. }: Stat) -> Self {
-        // Listing the one thread of each of a pool's hundreds of children would only cost time.
+        // Skip the listing for single-threaded processes, since a pool can have hundreds.
         let threads = if num_threads == 1 { vec![pid] } else { process::threads(pid).collect() };
         Self { pid, name: comm, memory: rss * procfs::page_size(), threads }
     }

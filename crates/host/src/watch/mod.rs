@@ -1,6 +1,7 @@
-//! How much CPU time a tier took between two moments.
+//! Measures a tier's CPU time between two samples.
 
 mod cgroup;
+mod counters;
 mod member;
 mod tree;
 
@@ -12,17 +13,19 @@ use corewise_model::measurement::{Reading, TierUse};
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
-pub use member::Member;
+use counters::CpuReading;
+pub use member::ProcessInfo;
 
 /// The processes of one tier.
 #[derive(Clone, Debug)]
+// RENAME: TierProcesses
 pub struct Watch {
     tier: String,
-    subject: Subject,
+    membership: Membership,
 }
 
 #[derive(Clone, Debug)]
-enum Subject {
+enum Membership {
     Trees(tree::Trees),
     Cgroup(PathBuf),
     Unknown(String),
@@ -30,45 +33,39 @@ enum Subject {
 
 /// A tier's counters at one moment.
 #[derive(Clone, Debug)]
+// RENAME: TierSample
 pub struct Sample {
     tier: String,
     at: Instant,
-    counters: Result<Counters, String>,
-}
-
-#[derive(Clone, Debug)]
-struct Counters {
-    cpus: CpuList,
-    total: Duration,
-    /// The parts of the total, where it is a sum over processes.
-    processes: tree::Times,
-    members: Vec<Member>,
+    counters: Result<CpuReading, String>,
 }
 
 impl Watch {
-    /// These processes and all below them, now and later.
+    /// These processes and all their descendants, including future ones.
     pub fn processes(tier: &str, pids: &[i32]) -> Result<Self, BadInput> {
-        Self::checked(tier, Subject::Trees(tree::Trees::new(pids, tree::Roots::Servers).map_err(BadInput)?))
+        Self::checked(tier, Membership::Trees(tree::Trees::new(pids, tree::Roots::Servers).map_err(BadInput)?))
     }
 
-    /// All processes below these, which only collect the CPU time of those that end.
-    pub fn below(tier: &str, keepers: &[i32]) -> Self {
-        let subject = tree::Trees::new(keepers, tree::Roots::Keepers).map_or_else(Subject::Unknown, Subject::Trees);
-        Self { tier: tier.to_owned(), subject }
+    /// The descendants of these supervisors, which themselves only collect the CPU time of exited processes.
+    // RENAME: supervised_by
+    pub fn below(tier: &str, supervisors: &[i32]) -> Self {
+        let membership =
+            tree::Trees::new(supervisors, tree::Roots::Supervisors).map_or_else(Membership::Unknown, Membership::Trees);
+        Self { tier: tier.to_owned(), membership }
     }
 
-    /// A version 2 cgroup and those below it, by its folder or as /proc/PID/cgroup names it.
+    /// A cgroup v2 and its descendants, given as a folder or as /proc/PID/cgroup names it.
     pub fn cgroup(tier: &str, path: &Path) -> Result<Self, BadInput> {
-        Self::checked(tier, Subject::Cgroup(cgroup::find(path)?))
+        Self::checked(tier, Membership::Cgroup(cgroup::find(path)?))
     }
 
-    /// A tier that cannot be watched. `reason` completes "It cannot be read: ".
+    /// A tier whose processes are unknown. `reason` completes "It cannot be read: ".
     pub fn unavailable(tier: &str, reason: &str) -> Self {
-        Self { tier: tier.to_owned(), subject: Subject::Unknown(reason.to_owned()) }
+        Self { tier: tier.to_owned(), membership: Membership::Unknown(reason.to_owned()) }
     }
 
-    fn checked(tier: &str, subject: Subject) -> Result<Self, BadInput> {
-        let watch = Self { tier: tier.to_owned(), subject };
+    fn checked(tier: &str, membership: Membership) -> Result<Self, BadInput> {
+        let watch = Self { tier: tier.to_owned(), membership };
         watch.sample().counters.map(|_| watch).map_err(BadInput)
     }
 
@@ -76,27 +73,27 @@ impl Watch {
         &self.tier
     }
 
-    /// Its processes as they are now, each after its parent; none if it cannot be watched.
+    /// The current processes, each after its parent. Empty if they are unknown.
     pub fn pids(&self) -> Vec<i32> {
-        match &self.subject {
-            Subject::Trees(trees) => trees.pids(),
-            Subject::Cgroup(folder) => cgroup::members(folder, "cgroup.procs"),
-            Subject::Unknown(_) => Vec::new(),
+        match &self.membership {
+            Membership::Trees(trees) => trees.pids(),
+            Membership::Cgroup(folder) => cgroup::members(folder, "cgroup.procs"),
+            Membership::Unknown(_) => Vec::new(),
         }
     }
 
     pub fn sample(&self) -> Sample {
-        let counters = match &self.subject {
-            Subject::Trees(trees) => trees.read(),
-            Subject::Cgroup(folder) => cgroup::read(folder),
-            Subject::Unknown(reason) => Err(reason.clone()),
+        let counters = match &self.membership {
+            Membership::Trees(trees) => trees.read(),
+            Membership::Cgroup(folder) => cgroup::read(folder),
+            Membership::Unknown(reason) => Err(reason.clone()),
         };
         Sample { tier: self.tier.clone(), at: Instant::now(), counters }
     }
 }
 
 impl Sample {
-    /// What the tier used from `start`, a sample of the same watch, to this one.
+    /// What the tier used since `start`, which is an earlier sample of the same tier.
     pub fn since(&self, start: &Self) -> TierUse {
         let counters = [start, self].into_iter().flat_map(|sample| &sample.counters);
         let cpus: CpuList = counters.flat_map(|counters| counters.cpus.iter().copied()).collect();
@@ -109,15 +106,15 @@ impl Sample {
         TierUse { name: self.tier.clone(), host: crate::name(), cpus, cpu }
     }
 
-    /// The tier's processes at that moment.
-    pub fn members(&self) -> &[Member] {
+    /// The tier's processes when the sample was taken.
+    pub fn members(&self) -> &[ProcessInfo] {
         self.counters.as_ref().map_or(&[], |counters| &counters.members)
     }
 
     /// The CPU time from `start` to this sample, or why it is unknown.
     pub fn used_since(&self, start: &Self) -> Result<Duration, String> {
         let (start, end) = (start.counters.as_ref()?, self.counters.as_ref()?);
-        tree::check_nothing_lost(&start.processes, &end.processes)?;
+        counters::check_nothing_lost(&start.processes, &end.processes)?;
         Ok(end.total.saturating_sub(start.total))
     }
 }

@@ -1,4 +1,4 @@
-//! Each check is fine on a sound machine, and fires alone when its fault is planted.
+//! Each check passes on a healthy machine, and is the only one to warn when its fault is injected.
 
 use corewise_model::host::{Check, Status};
 
@@ -9,7 +9,7 @@ const CLOCK: &str = "sys/devices/system/clocksource/clocksource0/current_clockso
 const MEMORY: &str = "MemAvailable: 8000000 kB\nSwapTotal: 900000 kB\nSwapFree: 900000 kB";
 const IDLE: &str = "0 0 0 100 0 0 0 0";
 
-fn sound() -> Machine {
+fn healthy() -> Machine {
     let machine = Machine::new([2, 1, 1, 4, 1]);
     machine.nic("eth0", "0000:01:00.0", 0, 4);
     machine.interrupts("eth0-TxRx-0 eth0-TxRx-1");
@@ -60,15 +60,15 @@ fn warns_only(machine: &Machine, ticks: &str, code: &str, words: &str) {
 }
 
 #[test]
-fn a_sound_machine_gets_no_warning_and_a_bare_one_no_false_comfort() {
-    assert_eq!(checks(&sound(), IDLE).into_iter().find(|check| check.status != Status::Ok), None);
+fn a_healthy_machine_passes_and_missing_data_is_unavailable() {
+    assert_eq!(checks(&healthy(), IDLE).into_iter().find(|check| check.status != Status::Ok), None);
     let bare = corewise_host::check(&Machine::new([2, 1, 1, 1, 1]).topology(), || ()).checks;
     let seen: Vec<_> = bare.iter().filter(|check| check.status != Status::Unavailable).map(|it| &it.code).collect();
     assert_eq!(seen, ["cores"]);
 }
 
 #[test]
-fn each_planted_fault_gets_its_warning() {
+fn each_injected_fault_gets_its_warning() {
     for (code, path, value, words) in [
         ("governor", &*format!("{CPU}/cpu5/cpufreq/scaling_governor"), "powersave", "CPU 5 has the powersave"),
         ("turbo", &format!("{CPU}/cpufreq/boost"), "1", "Turbo is on"),
@@ -76,7 +76,7 @@ fn each_planted_fault_gets_its_warning() {
         ("idle_states", &format!("{CPU}/cpu0/cpuidle/state2/disable"), "0", "400 us"),
         ("isolated_cpus", &format!("{CPU}/isolated"), "6-9", "CPU 6-7 is"),
         ("clock_source", CLOCK, "hpet", "hpet"),
-        ("cpu_quota", "sys/fs/cgroup/pod/cpu.max", "150000 100000", "1.5 CPUs on 8"),
+        ("cpu_quota", "sys/fs/cgroup/pod/cpu.max", "150000 100000", "1.5 of the 8 CPUs"),
         ("memory", "sys/fs/cgroup/pod/memory.max", "269435456", "256 MiB"),
         ("swap", "proc/meminfo", &MEMORY.replace("Free: 900000", "Free: 797600"), "100 MiB"),
         ("numa_balancing", "proc/sys/kernel/numa_balancing", "1", "is on"),
@@ -93,17 +93,17 @@ fn each_planted_fault_gets_its_warning() {
         ("nic_interrupts", "proc/irq/31/effective_affinity_list", "0", "eth0 interrupt CPU 0,"),
         ("cores", "proc/self/status", "Cpus_allowed_list:\t0", "1 of 8"),
     ] {
-        let machine = sound();
+        let machine = healthy();
         machine.write(path, value);
         warns_only(&machine, IDLE, code, words);
     }
-    warns_only(&sound(), "30 0 10 60 0 0 0 0", "busy_cpus", "CPU 3 up to 40%");
-    warns_only(&sound(), "0 0 0 60 0 0 0 40", "steal", "5%");
+    warns_only(&healthy(), "30 0 10 60 0 0 0 0", "busy_cpus", "CPU 3 up to 40%");
+    warns_only(&healthy(), "0 0 0 60 0 0 0 40", "steal", "5%");
 }
 
 #[test]
-fn an_old_cgroups_quota_counts_and_rps_or_a_capability_lifts_a_warning() {
-    let machine = sound();
+fn a_cgroup_v1_quota_counts_and_rps_or_a_capability_clears_a_warning() {
+    let machine = healthy();
     machine.nic("eth1", "0000:02:00.0", 0, 1);
     warns_only(&machine, IDLE, "nic_queues", "eth1 has 1 receive queue for 8 cores");
     machine.write("sys/class/net/eth1/queues/rx-0/rps_cpus", "00000000,000000ff");
@@ -111,5 +111,5 @@ fn an_old_cgroups_quota_counts_and_rps_or_a_capability_lifts_a_warning() {
     machine.write("proc/self/status", "CapEff:\t0000004000000000");
     machine.write("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_quota_us", 50_000);
     machine.write("sys/fs/cgroup/cpu,cpuacct/old/cpu.cfs_period_us", 100_000);
-    warns_only(&machine, IDLE, "cpu_quota", "0.5 CPUs");
+    warns_only(&machine, IDLE, "cpu_quota", "0.5 of the 8 CPUs");
 }

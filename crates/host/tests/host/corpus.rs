@@ -1,4 +1,4 @@
-//! Dumps and interrupt listings of real machines, against what lstopo and lscpu make of them.
+//! Dumps and interrupt listings of real machines, compared with the output of lstopo and lscpu.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -36,7 +36,7 @@ fn unpacked(archive: &Path) -> Topology {
 
 #[test]
 #[ignore = "needs COREWISE_CORPUS, tar and bzip2"]
-fn corpus_dumps_have_their_counts_and_get_sound_plans() {
+fn corpus_dumps_have_the_expected_counts_and_get_valid_plans() {
     for (archive, facts) in expected(".tar.") {
         let topology = unpacked(&archive);
         let counts = topology.shown().counts;
@@ -60,7 +60,7 @@ fn corpus_dumps_have_their_counts_and_get_sound_plans() {
         let lists = |key: &str| facts.iter().any(|fact| fact[0] == key);
         assert_eq!(counts.allowed_cpus < counts.online_cpus, lists("allowed_cpus"), "{}", archive.display());
         assert_eq!(counts.cpu_kinds > 1, lists("cpu_kinds"), "{}", archive.display());
-        properties::hold_on(&topology, 200);
+        properties::check_random_plans(&topology, 200);
     }
 }
 

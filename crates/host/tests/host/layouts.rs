@@ -9,12 +9,12 @@ fn plan(topology: &Topology, flags: &str) -> Plan {
     corewise_host::plan(topology, &request(flags)).unwrap()
 }
 
-/// `CPUS [NODES] NIC[QUEUE CPUS]` for each replica, or the refusal.
+/// `CPUS [NODES] NIC[QUEUE CPUS]` for each replica, or the error.
 fn replicas(topology: &Topology, flags: &str) -> String {
     let feed = |feed: &Feed| format!(" {}{:?}", feed.nic, feed.queue_cpus);
     let replica = |it: &Replica| format!("{} {:?}{}", it.cpus, it.nodes, String::from_iter(it.nics.iter().map(feed)));
     let plan = corewise_host::plan(topology, &request(flags));
-    plan.map_or_else(|refusal| refusal.0, |plan| Vec::from_iter(plan.replicas.iter().map(replica)).join("; "))
+    plan.map_or_else(|error| error.0, |plan| Vec::from_iter(plan.replicas.iter().map(replica)).join("; "))
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn there_is_a_replica_for_each_domain_in_use_with_its_own_memory() {
 }
 
 #[test]
-fn a_node_without_memory_to_give_borrows_the_nearest() {
+fn a_node_without_usable_memory_uses_the_nearest() {
     let machine = Machine::new([2, 2, 1, 1, 1]);
     machine.node(3, 3, 0);
     machine.write("proc/self/status", "Cpus_allowed_list:\t0-3\nMems_allowed_list:\t1-3");
@@ -45,7 +45,7 @@ fn a_node_without_memory_to_give_borrows_the_nearest() {
 }
 
 #[test]
-fn seats_give_each_core_its_share_of_the_workers() {
+fn pinning_gives_each_core_its_share_of_the_workers() {
     let topology = Machine::new([1, 1, 2, 2, 2]).topology();
     let seats = |flags| Vec::from_iter(plan(&topology, flags).replicas[0].seats.iter().map(ToString::to_string));
     assert!(seats("cores=3").is_empty());
@@ -82,7 +82,7 @@ fn packets_arrive_on_the_nics_node_and_are_served_there_or_across() {
 }
 
 #[test]
-fn a_bond_or_a_vlan_is_fed_through_the_queues_of_its_ports() {
+fn a_bond_or_a_vlan_uses_the_queues_of_its_ports() {
     let machine = with_nics();
     machine.nic("eth2", "0000:82:00.0", 1, 4);
     for (upper, lower) in
@@ -114,7 +114,7 @@ fn a_bond_or_a_vlan_is_fed_through_the_queues_of_its_ports() {
 }
 
 #[test]
-fn a_layout_that_the_machine_cannot_hold_is_refused_with_what_it_has() {
+fn an_impossible_layout_is_rejected_with_a_description_of_the_machine() {
     let (machine, bare) = (with_nics(), Machine::empty());
     machine.nic("eth2", "0000:02:00.0", 0, 1);
     machine.write("sys/class/net/eth2/operstate", "down");
@@ -129,13 +129,13 @@ fn a_layout_that_the_machine_cannot_hold_is_refused_with_what_it_has() {
         (&bare, "replicas=node", "the kernel names no node"),
         (&bare, "replicas=cache", "the kernel names no cache"),
     ] {
-        let refusal = replicas(&machine.topology(), flags);
-        assert!(refusal.contains(expected), "{flags}: {refusal}");
+        let error = replicas(&machine.topology(), flags);
+        assert!(error.contains(expected), "{flags}: {error}");
     }
 }
 
 #[test]
-fn a_bad_key_or_value_is_refused_with_the_nearest_good_one() {
+fn a_bad_key_or_value_is_rejected_with_a_suggestion() {
     for (key, value, expected) in [
         ("replica", "node", "did you mean 'replicas'?"),
         ("colour", "red", "use one of: order, smt, workers_per_core, pin"),
@@ -146,13 +146,13 @@ fn a_bad_key_or_value_is_refused_with_the_nearest_good_one() {
         ("workers_per_core", "5000", "from 1 to 1024"),
         ("nics", " ,", "eth0,eth1"),
     ] {
-        let refusal = Layout::new(&[(format!("placement.{key}"), value.to_owned())].into()).unwrap_err().0;
-        assert!(refusal.contains(expected), "{refusal}");
+        let error = Layout::new(&[(format!("placement.{key}"), value.to_owned())].into()).unwrap_err().0;
+        assert!(error.contains(expected), "{error}");
     }
 }
 
 #[test]
-fn the_usual_counts_double_meet_each_boundary_and_leave_the_generator_a_core() {
+fn default_core_counts_double_hit_each_boundary_and_leave_the_generator_a_core() {
     for (shape, flags, expected) in [
         ([1, 1, 1, 1, 1], "", &[1][..]),
         ([1, 1, 1, 2, 2], "", &[1, 2]),

@@ -1,4 +1,4 @@
-//! Writes the /sys and /proc of a made-up machine, and requests in few words.
+//! Builds the /sys and /proc of a fake machine, and placement requests from short strings.
 
 use std::fmt::Display;
 use std::fs;
@@ -16,8 +16,8 @@ impl Machine {
         Self(TempDir::new().unwrap())
     }
 
-    /// So many of each in the one before. It is numbered as Intel machines often are: packages alternate, and the
-    /// second threads follow all the first ones.
+    /// Each count is per unit of the one before. CPUs are numbered as on many Intel machines: packages alternate, and
+    /// the second threads follow all the first ones.
     pub fn new([packages, nodes, caches, cores, threads]: [usize; 5]) -> Self {
         let (machine, all_cores) = (Self::empty(), packages * nodes * caches * cores);
         let all = 0..all_cores * threads;
@@ -77,7 +77,7 @@ impl Machine {
         }
     }
 
-    /// They are numbered from 30.
+    /// Writes /proc/interrupts with these names, numbered from 30.
     pub fn interrupts(&self, names: &str) {
         let lines = names.split(' ').zip(30..).map(|(name, irq)| format!(" {irq}:  1  2  PCI-MSI 7-edge  {name}\n"));
         self.write("proc/interrupts", format!("   CPU0  CPU1\n{}", String::from_iter(lines)));
@@ -88,7 +88,7 @@ impl Machine {
     }
 }
 
-/// Words such as `cores=2 pin=core`.
+/// Parses words such as `cores=2 pin=core`.
 pub fn request(flags: &str) -> Request {
     let (mut request, mut keys) = (Request::default(), Settings::new());
     for flag in flags.split_whitespace() {

@@ -1,4 +1,4 @@
-//! Topologies, plans and checks, on made-up machines and on dumps of real ones.
+//! Topologies, plans and checks, on fake machines and on dumps of real ones.
 #![cfg(test)]
 
 mod check;

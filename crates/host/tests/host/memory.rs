@@ -1,4 +1,4 @@
-//! Real reads on one real CPU, within a made-up machine that sets the caches, the nodes and the free memory.
+//! Real reads on one real CPU, with a fake machine's caches, nodes and free memory.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,7 +14,7 @@ fn cpu() -> usize {
     affinity::allowed().unwrap()[0]
 }
 
-/// With a cache of 8 MiB, and this much available.
+/// A machine with an 8 MiB cache and this much available memory.
 fn machine(mebibytes: u64) -> Machine {
     let machine = Machine::empty();
     machine.write("sys/devices/system/cpu/online", cpu());
@@ -44,7 +44,7 @@ fn buffers_keep_to_half_of_the_free_memory_and_small_ones_raise_a_doubt() {
 }
 
 #[test]
-fn a_pair_has_a_figure_only_if_its_pages_lay_on_its_node() {
+fn a_node_pair_is_measured_only_if_its_pages_were_on_the_node() {
     let machine = machine(16);
     machine.node(1, "", 1 << 20);
     let room = "Node 0 MemFree: 4096 kB\nNode 0 Active(file): 1024 kB\nNode 0 Inactive(file): 3072 kB";
@@ -53,10 +53,10 @@ fn a_pair_has_a_figure_only_if_its_pages_lay_on_its_node() {
     let (found, doubts) = measure(&machine);
     assert!(!doubts.contains(&"remote_buffers".to_owned()));
     assert_eq!(found.pairs[0].bandwidth.as_ref().unwrap().buffer_bytes, 4 << 20);
-    assert_eq!(found.pairs[1].unavailable.as_deref(), Some("only 0% of the buffers lay on node 1"));
+    assert_eq!(found.pairs[1].unavailable.as_deref(), Some("only 0% of the buffers were on node 1"));
     machine.write("proc/self/numa_maps", "7f00 default anon=900 N0=450 N1=450");
     let (found, doubts) = measure(&machine);
-    assert_eq!(found.pairs[0].unavailable.as_deref(), Some("only 50% of the buffers lay on node 0"));
+    assert_eq!(found.pairs[0].unavailable.as_deref(), Some("only 50% of the buffers were on node 0"));
     assert!(doubts.contains(&"remote_buffers".to_owned()));
 }
 

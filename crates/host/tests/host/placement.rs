@@ -1,4 +1,4 @@
-//! Plans for made-up machines.
+//! Plans for fake machines.
 
 use std::fs;
 
@@ -11,11 +11,11 @@ fn machine(packages: usize, cores: usize, threads: usize) -> Topology {
     Machine::new([packages, 1, 1, cores / packages, threads]).topology()
 }
 
-/// `SERVER [LOOPS] SHARED`, or the refusal.
+/// `SERVER [LOOPS] SHARED`, or the error.
 fn plan(topology: &Topology, flags: &str) -> String {
     match corewise_host::plan(topology, &request(flags)) {
         Ok(plan) => format!("{} {:?} {}", plan.server, plan.loops, plan.shared).trim().to_owned(),
-        Err(refusal) => refusal.0,
+        Err(error) => error.0,
     }
 }
 
@@ -54,7 +54,7 @@ fn the_plan_says_where_sharing_cannot_be_avoided() {
 }
 
 #[test]
-fn what_the_machine_cannot_hold_is_refused_with_what_it_has() {
+fn an_impossible_request_is_rejected_with_a_description_of_the_machine() {
     let whole = machine(1, 4, 2);
     let part = whole.clone().within(&"1-2".parse().unwrap());
     assert_eq!(plan(&whole, "cores=5"), "--cores is 5, but this machine has 4 cores (CPU 0-7)");

@@ -1,4 +1,4 @@
-//! What must hold of every plan, whatever the machine, its cpuset and the keys.
+//! Invariants of every plan, for any machine, cpuset and keys.
 
 use std::collections::BTreeSet;
 
@@ -19,8 +19,8 @@ const KEYS: [&[&str]; 5] = [
     &["", "", "nic_mapping=direct", "nic_mapping=indirect"],
 ];
 
-/// Tries random keys, core counts and cpusets. Only siblings and NICs may be missing for a plan.
-pub fn hold_on(whole: &Topology, tries: u64) {
+/// Tries random keys, core counts and cpusets. Planning may fail only for lack of SMT siblings, NICs or nodes.
+pub fn check_random_plans(whole: &Topology, tries: u64) {
     let mut planned = 0;
     for seed in 0..tries {
         let mut random = Pcg64::seed_from_u64(seed);
@@ -40,8 +40,8 @@ pub fn hold_on(whole: &Topology, tries: u64) {
                 keeps_to_its_domains(&topology, &plan, &flags, &context);
                 planned += 1;
             }
-            Err(refusal) => {
-                assert!(["SMT", "NIC", "names no node"].iter().any(|it| refusal.0.contains(it)), "{refusal}")
+            Err(error) => {
+                assert!(["SMT", "NIC", "names no node"].iter().any(|it| error.0.contains(it)), "{error}")
             }
         }
     }
@@ -102,6 +102,6 @@ fn plans_for_made_up_machines_keep_to_the_cpuset_and_to_their_domains() {
         let machine = Machine::new(shape);
         machine.nic("eth0", "0000:01:00.0", 0, 2);
         machine.nic("eth1", "0000:81:00.0", (shape[0] * shape[1] - 1) as i32, 2);
-        hold_on(&machine.topology(), 400);
+        check_random_plans(&machine.topology(), 400);
     }
 }

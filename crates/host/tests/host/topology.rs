@@ -1,9 +1,10 @@
-//! Reading made-up machines: their cores, cpusets, NICs and interrupts.
+//! Reads the cores, cpusets, NICs and interrupts of fake machines.
 
 use std::fs;
 
 use corewise_host::interrupts::Interrupts;
-use corewise_host::{Direction, Topology, nic};
+use corewise_host::{Topology, nic};
+use corewise_model::host::Direction;
 
 use crate::machine::Machine;
 

@@ -32,9 +32,9 @@ const FILES: [(&str, &str); 14] = [
     ("run/.keep", ""),
 ];
 
-pub struct Fake(TempDir);
+pub struct FakeHost(TempDir);
 
-impl Fake {
+impl FakeHost {
     pub fn new() -> Self {
         let fake = Self(TempDir::new().unwrap());
         FILES.iter().for_each(|(file, text)| fake.write(file, text));
@@ -72,7 +72,7 @@ impl Fake {
         Topology::read(self.0.path()).unwrap()
     }
 
-    /// With `host.` left off the keys.
+    /// Parses `settings`, whose keys lack the `host.` prefix.
     pub fn wanted(&self, settings: &str, plan: &Plan) -> Result<Wanted, BadInput> {
         let pairs = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
         let given = pairs.map(|(key, value)| (format!("host.{key}"), value.to_owned())).collect();

@@ -1,4 +1,4 @@
-//! Frequency caps, which the guest has no hardware for.
+//! Frequency caps, which the emulated guest machine cannot test.
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
@@ -10,15 +10,15 @@ use corewise_host::{Watch, process};
 use corewise_model::placement::Plan;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
-use crate::fake::Fake;
+use crate::fake::FakeHost;
 
 fn cap(policy: usize) -> String {
     format!("sys/devices/system/cpu/cpufreq/policy{policy}/scaling_max_freq")
 }
 
-/// With a clock for each of these lists of CPUs.
-fn clocked(clocks: &[&str]) -> Fake {
-    let fake = Fake::new();
+/// A host with a cpufreq policy for each of these CPU lists.
+fn with_policies(clocks: &[&str]) -> FakeHost {
+    let fake = FakeHost::new();
     for (policy, cpus) in clocks.iter().enumerate() {
         let file = |name| cap(policy).replace("scaling_max_freq", name);
         fake.write(&cap(policy), "3000000");
@@ -31,7 +31,7 @@ fn clocked(clocks: &[&str]) -> Fake {
 
 #[test]
 fn the_servers_clocks_are_capped_and_restored() {
-    let fake = clocked(&["0 1", "2 3", "33"]);
+    let fake = with_policies(&["0 1", "2 3", "33"]);
     let before = fake.snapshot();
     let tuner = fake.tuned("frequency=1.8GHz").unwrap();
     assert_eq!([0, 1, 2].map(|policy| fake.read(&cap(policy))), ["1800000", "3000000", "1800000"]);
@@ -42,9 +42,9 @@ fn the_servers_clocks_are_capped_and_restored() {
 /// What the kernel requests for a policy that nobody has capped.
 const UNCAPPED: u64 = i32::MAX as u64;
 
-/// Plays the kernel for policy 0: each request is reported, and the file then shows the lesser of it and `other_limit`.
-/// The governor's file is a pipe, so that reading it waits for that.
-fn apply_requests(fake: &Fake, other_limit: Arc<Mutex<u64>>) -> Receiver<u64> {
+/// Mocks the kernel for policy 0: each request is reported, and the file then shows the lesser of it and `other_limit`.
+/// The governor's file is a pipe, so that reading it waits for the update.
+fn apply_requests(fake: &FakeHost, other_limit: Arc<Mutex<u64>>) -> Receiver<u64> {
     let (file, governor) = (fake.path(&cap(0)), fake.path(&cap(0)).with_file_name("scaling_governor"));
     mknodat(CWD, &governor, FileType::Fifo, Mode::RWXU, 0).unwrap();
     let (report, requests) = mpsc::channel();
@@ -69,7 +69,7 @@ fn the_request_is_restored_and_not_the_limit_that_was_shown() {
         (2_600_000, [3_000_000, 3_000_000]),
         (2_600_000, [3_000_000, 2_000_000]),
     ] {
-        let (fake, other_limit) = (clocked(&["1 33"]), Arc::new(Mutex::new(other_limits[0])));
+        let (fake, other_limit) = (with_policies(&["1 33"]), Arc::new(Mutex::new(other_limits[0])));
         fake.write(&cap(0), &request.min(other_limits[0]).to_string());
         let requests = apply_requests(&fake, other_limit.clone());
         let mut tuner = fake.tuned("frequency=1GHz").unwrap();
@@ -82,25 +82,25 @@ fn the_request_is_restored_and_not_the_limit_that_was_shown() {
 
 #[test]
 fn a_driver_with_a_table_gets_one_of_its_entries() {
-    let fake = clocked(&["1 33"]);
+    let fake = with_policies(&["1 33"]);
     fake.write(&cap(0).replace("max_freq", "available_frequencies"), "3000000 2201000 1500000 ");
-    let refusal = fake.tuned("frequency=1.8GHz").err().unwrap().message;
-    assert!(refusal.ends_with("run at 1.5 GHz, 2.201 GHz, 3 GHz"), "{refusal}");
+    let error = fake.tuned("frequency=1.8GHz").err().unwrap().message;
+    assert!(error.ends_with("run at 1.5 GHz, 2.201 GHz, 3 GHz"), "{error}");
     let _tuner = fake.tuned("frequency=2.2GHz").unwrap();
     assert_eq!(fake.read(&cap(0)), "2201000");
 }
 
 #[test]
-fn a_cap_that_cannot_be_had_fails() {
-    let refusal = |fake: Fake, settings| fake.tuned(settings).err().unwrap().message;
-    assert!(refusal(clocked(&["1"]), "frequency=1GHz").contains("no frequency control (cpufreq) for CPU 33"));
-    assert!(refusal(clocked(&["1 33"]), "frequency=4GHz").contains("run at 0.8 GHz to 3 GHz"));
-    let fake = clocked(&["1 33"]);
+fn an_unattainable_cap_fails() {
+    let error = |fake: FakeHost, settings| fake.tuned(settings).err().unwrap().message;
+    assert!(error(with_policies(&["1"]), "frequency=1GHz").contains("no frequency control (cpufreq) for CPU 33"));
+    assert!(error(with_policies(&["1 33"]), "frequency=4GHz").contains("run at 0.8 GHz to 3 GHz"));
+    let fake = with_policies(&["1 33"]);
     fake.write("run/corewise.lock/folder", "");
-    assert!(refusal(fake, "frequency=1GHz").contains("the figures would be wrong"));
+    assert!(error(fake, "frequency=1GHz").contains("the figures would be wrong"));
 }
 
-/// It ends when it is dropped, and its input with it.
+/// A process that exits when it is dropped, because its input closes.
 fn tier(name: &str) -> (Child, Watch) {
     let child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
     let watch = Watch::processes(name, &[child.id().cast_signed()]).unwrap();
@@ -111,7 +111,7 @@ fn tier(name: &str) -> (Child, Watch) {
 fn a_tier_is_capped_on_its_own_cpus_unless_it_shares_them() {
     let ((_web, web), (_php, php)) = (tier("web"), tier("php"));
     let cpus: Vec<_> = process::cpus(&web.pids()).iter().map(usize::to_string).collect();
-    let fake = clocked(&[&cpus.join(" "), "8000"]);
+    let fake = with_policies(&[&cpus.join(" "), "8000"]);
     let admitted = |settings, tiers: &[Watch]| {
         let mut tuner = Tuner::open(fake.host())?;
         tuner.apply(&fake.wanted(settings, &Plan::default())?, || true)?;

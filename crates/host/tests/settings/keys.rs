@@ -3,7 +3,7 @@
 use corewise_host::settings::{Wanted, choices};
 use corewise_model::placement::Plan;
 
-use crate::fake::{Fake, plan};
+use crate::fake::{FakeHost, plan};
 
 fn on_loopback() -> Plan {
     let mut plan = plan();
@@ -13,7 +13,7 @@ fn on_loopback() -> Plan {
 
 #[test]
 fn what_would_be_set_is_described() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     let described = |settings, plan| fake.wanted(settings, &plan).unwrap().describe();
     let bare = described("", on_loopback());
     assert_eq!((bare.len(), &*bare[0]), (10, "net.core.somaxconn 200000 or more"));
@@ -31,7 +31,7 @@ fn what_would_be_set_is_described() {
 
 #[test]
 fn bad_keys_and_values_are_refused() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     for (settings, words) in [
         ("sysctl=true", "did you mean 'sysctls'?"),
         ("aslr=false", "use one of: sysctls, queues"),
@@ -40,16 +40,16 @@ fn bad_keys_and_values_are_refused() {
         ("web_frequency=nanGHz", "host.web_frequency: 'nanGHz' is not"),
         ("irq=true", "name them with placement.nics"),
     ] {
-        let refusal = fake.wanted(settings, &on_loopback()).unwrap_err().0;
-        assert!(refusal.contains(words), "{refusal}");
+        let error = fake.wanted(settings, &on_loopback()).unwrap_err().0;
+        assert!(error.contains(words), "{error}");
     }
-    let refusal = Wanted::new(&Default::default(), "2.5".parse().ok(), &fake.topology(), &plan()).unwrap_err();
-    assert!(refusal.0.contains("raise --cores"));
+    let error = Wanted::new(&Default::default(), "2.5".parse().ok(), &fake.topology(), &plan()).unwrap_err();
+    assert!(error.0.contains("raise --cores"));
 }
 
 #[test]
 fn the_first_of_each_choice_leaves_the_host_alone() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     let offered = |plan| choices(&fake.topology(), &plan);
     let keys = |plan| offered(plan).into_iter().map(|(key, _)| key).collect::<Vec<_>>();
     assert_eq!(keys(on_loopback()), ["host.sysctls"]);

@@ -1,4 +1,4 @@
-//! Host settings on a made-up host in a folder. What only a kernel can show is in corewise's guest test.
+//! Host settings on a fake host in a folder. Tests that need a real kernel are in corewise's guest test.
 #![cfg(test)]
 
 mod fake;

@@ -7,11 +7,11 @@ use corewise_host::settings::Tuner;
 use corewise_model::answer::ProblemCode;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-use crate::fake::{Fake, JOURNAL, SOMAXCONN, plan};
+use crate::fake::{FakeHost, JOURNAL, SOMAXCONN, plan};
 
 #[test]
 fn it_sets_what_is_wanted_and_nothing_else_and_dropping_it_restores() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     let before = fake.snapshot();
     let mut tuner = fake.tuned("rps=true offline=true").unwrap();
     let mut expected = before.clone();
@@ -50,7 +50,7 @@ fn it_sets_what_is_wanted_and_nothing_else_and_dropping_it_restores() {
 
 #[test]
 fn the_next_deployment_has_none_of_the_last_ones_settings() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     let mut tuner = fake.tuned("").unwrap();
     tuner.apply(&fake.wanted("sysctls=false", &plan()).unwrap(), || true).unwrap();
     assert_eq!([fake.read(SOMAXCONN), fake.read("proc/irq/30/smp_affinity_list")], ["4096", "1"]);
@@ -58,7 +58,7 @@ fn the_next_deployment_has_none_of_the_last_ones_settings() {
 
 #[test]
 fn what_is_overwritten_in_a_trial_is_a_doubt_and_is_set_again() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     let mut tuner = fake.tuned("").unwrap();
     for (program, blamed) in [("sshd", false), ("irqbalance", true)] {
         fake.write("proc/77/comm", program);
@@ -74,7 +74,7 @@ fn what_is_overwritten_in_a_trial_is_a_doubt_and_is_set_again() {
 
 #[test]
 fn what_the_host_lacks_is_a_doubt_and_the_rest_is_set() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     fs::remove_file(fake.path("proc/sys/net/core/rmem_max")).unwrap();
     fake.write("proc/interrupts", "CPU0");
     fake.write("sys/fs/cgroup/cpuset/docker/tasks", "");
@@ -89,7 +89,7 @@ fn what_the_host_lacks_is_a_doubt_and_the_rest_is_set() {
 #[test]
 fn without_a_journal_nothing_is_written() {
     for blocked in ["run/corewise.lock/folder", "var/lib/corewise/host-journal.new/folder"] {
-        let fake = Fake::new();
+        let fake = FakeHost::new();
         fake.write(blocked, "");
         let before = fake.snapshot();
         let mut tuner = fake.tuned("offline=true").unwrap();
@@ -100,7 +100,7 @@ fn without_a_journal_nothing_is_written() {
 
 #[test]
 fn a_second_run_is_refused_until_the_first_has_ended() {
-    let fake = Fake::new();
+    let fake = FakeHost::new();
     let first = fake.tuned("").unwrap();
     assert_eq!(fake.host().doubt().unwrap().code, "host_tuned_by_another_run");
     assert_eq!(fake.host().restore().unwrap_err().code, ProblemCode::BadInput);
@@ -110,8 +110,8 @@ fn a_second_run_is_refused_until_the_first_has_ended() {
 }
 
 #[test]
-fn what_cannot_be_restored_stays_in_the_journal_with_all_that_it_will_upset() {
-    let (fake, online) = (Fake::new(), "sys/devices/system/cpu/cpu2/online");
+fn a_failed_restore_stays_in_the_journal_with_all_that_a_retry_would_reset() {
+    let (fake, online) = (FakeHost::new(), "sys/devices/system/cpu/cpu2/online");
     let before = fake.snapshot();
     let mut tuner = fake.tuned("offline=true").unwrap();
     fs::remove_file(fake.path(online)).and_then(|()| fs::create_dir(fake.path(online))).unwrap();
@@ -130,7 +130,7 @@ fn what_cannot_be_restored_stays_in_the_journal_with_all_that_it_will_upset() {
 
 #[test]
 fn an_interrupt_that_only_the_kernel_may_move_does_not_fail_the_restoring() {
-    let (fake, file) = (Fake::new(), "proc/irq/40/smp_affinity_list");
+    let (fake, file) = (FakeHost::new(), "proc/irq/40/smp_affinity_list");
     let mut tuner = fake.tuned("offline=true").unwrap();
     // A sealed file refuses even root, with EPERM.
     let moved = memfd_create("affinity", MemfdFlags::ALLOW_SEALING).unwrap();

@@ -1,30 +1,31 @@
-//! What can be observed of the server, and what it would take to observe more.
+//! The permissions that perf_event needs, and how a user can grant them.
 
 use std::{fs, io};
 
-use corewise_host::Watch;
+use corewise_host::{Watch, process};
 use corewise_model::profile::ProfileDoubt;
 use perf_event::Builder;
 use perf_event::events::Software;
 use rustix::io::Errno;
 
-const GRANT: &str = "grant corewise CAP_PERFMON (setcap cap_perfmon,cap_sys_ptrace,cap_syslog+ep; the C library then drops \
+/// An instrument's result and its doubts, or why it has no result.
+pub type InstrumentResult<T> = Result<(T, Vec<ProfileDoubt>), String>;
+
+const GRANT_PERFMON: &str = "grant corewise CAP_PERFMON (setcap cap_perfmon,cap_sys_ptrace,cap_syslog+ep; the C library then drops \
                      TMPDIR and LD_LIBRARY_PATH, so give those to a --command with --env)";
 
-/// Whether the kernel lets this process observe it at work.
-pub fn sees_kernel() -> bool {
+/// Whether this process may observe kernel mode.
+pub fn can_observe_kernel() -> bool {
     Builder::new(Software::DUMMY).include_kernel().build().is_ok()
 }
 
 pub fn user_only() -> ProfileDoubt {
-    ProfileDoubt::UserOnly { needs: format!("run sysctl kernel.perf_event_paranoid=1, or {GRANT}") }
+    ProfileDoubt::UserOnly { needs: format!("run sysctl kernel.perf_event_paranoid=1, or {GRANT_PERFMON}") }
 }
 
 /// The threads of each tier, or why there is none to observe.
 pub fn threads(tiers: &[Watch]) -> Result<Vec<Vec<i32>>, String> {
-    let of_process = |pid| fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let id = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
-    let of_tier = |tier: &Watch| tier.pids().into_iter().flat_map(of_process).filter_map(id).collect();
+    let of_tier = |tier: &Watch| tier.pids().into_iter().flat_map(process::threads).collect();
     let threads: Vec<Vec<_>> = tiers.iter().map(of_tier).collect();
     if threads.iter().all(Vec::is_empty) {
         return Err(
@@ -34,7 +35,7 @@ pub fn threads(tiers: &[Watch]) -> Result<Vec<Vec<i32>>, String> {
     Ok(threads)
 }
 
-/// None for a thread that has ended since it was listed.
+/// Turns the error for a thread that has exited since it was listed into None.
 pub fn unless_ended<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
     match opened {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => Ok(None),
@@ -42,14 +43,14 @@ pub fn unless_ended<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Why an event could not be opened. Without privilege, it takes a `perf_event_paranoid` of `needed` at most.
-pub fn refusal(error: &io::Error, needed: i32) -> String {
-    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok();
-    explain(error, needed, paranoia.and_then(|level| level.trim().parse().ok()))
+/// Explains why an event could not be opened. Without privilege it needs `perf_event_paranoid` <= `needed`.
+pub fn describe_error(error: &io::Error, needed: i32) -> String {
+    let paranoid_level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok();
+    explain(error, needed, paranoid_level.and_then(|level| level.trim().parse().ok()))
 }
 
-fn explain(error: &io::Error, needed: i32, paranoia: Option<i32>) -> String {
-    match (Errno::from_io_error(error), paranoia) {
+fn explain(error: &io::Error, needed: i32, paranoid_level: Option<i32>) -> String {
+    match (Errno::from_io_error(error), paranoid_level) {
         (Some(Errno::NOSYS), _) | (_, None) => "this kernel or sandbox has no perf_event".to_owned(),
         // Debian's levels above 2 yield to CAP_SYS_ADMIN alone.
         (Some(Errno::ACCESS | Errno::PERM), Some(level @ 3..)) => format!(
@@ -58,9 +59,11 @@ fn explain(error: &io::Error, needed: i32, paranoia: Option<i32>) -> String {
             needed.min(1)
         ),
         (Some(Errno::ACCESS | Errno::PERM), Some(level)) if level > needed => {
-            format!("kernel.perf_event_paranoid is {level}; run sysctl kernel.perf_event_paranoid={needed}, or {GRANT}")
+            format!(
+                "kernel.perf_event_paranoid is {level}; run sysctl kernel.perf_event_paranoid={needed}, or {GRANT_PERFMON}"
+            )
         }
-        (Some(Errno::ACCESS), _) => format!("the server belongs to another user; run as that user, or {GRANT}"),
+        (Some(Errno::ACCESS), _) => format!("the server belongs to another user; run as that user, or {GRANT_PERFMON}"),
         (Some(Errno::PERM), _) => {
             "perf_event is forbidden here; give a container CAP_PERFMON (docker run --cap-add PERFMON), and allow \
              locked memory (ulimit -l)"
@@ -79,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refusal_names_the_sysctl_or_capability_that_would_lift_it() {
+    fn an_error_names_the_sysctl_or_capability_that_would_fix_it() {
         for (errno, needed, level, remedy) in [
             (Errno::ACCESS, 2, 3, "is 3; run sysctl kernel.perf_event_paranoid=1, or run as root (CAP_SYS_ADMIN)"),
             (Errno::ACCESS, 0, 2, "is 2; run sysctl kernel.perf_event_paranoid=0, or grant corewise CAP_PERFMON"),

@@ -1,4 +1,4 @@
-//! Looks inside the server through perf_event: sampled call chains, or exact counts of events.
+//! Observes the server through perf_event: sampled call stacks, or exact event counts.
 
 mod access;
 mod counting;
@@ -11,65 +11,64 @@ use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::profile::ProfileDoubt;
 use corewise_model::trial::Instrument;
 
-use counting::Counting;
+use access::InstrumentResult;
+use counting::EventCounter;
 pub use counting::passes;
-use sampling::Sampling;
+use sampling::StackSampler;
 
-/// An instrument at work on the server's tiers. Dropping it takes it off.
+/// An instrument that is attached to the server's tiers. Dropping it detaches it.
+// RENAME: AttachedInstrument
 pub struct Attached(Kind);
 
-/// Each is at work, or has the reason why not.
+/// The running instrument, or why it could not start.
 enum Kind {
-    Profiler(Result<Sampling, String>),
-    Counters(Result<Counting, String>),
+    Profiler(Result<StackSampler, String>),
+    Counters(Result<EventCounter, String>),
 }
 
 impl Attached {
-    /// Sets it up, which may take a while, before the load begins.
+    /// Attaches the instrument. This may be slow, so call it before the load begins.
     pub fn new(instrument: &Instrument, tiers: &[Watch]) -> Self {
         // Each thread of the server may need descriptors of its own.
         corewise_sys::descriptors::raise_limit();
         Self(match instrument {
-            Instrument::Profiler => Kind::Profiler(Sampling::new(tiers)),
-            Instrument::Counters(events) => Kind::Counters(Counting::new(events, tiers)),
+            Instrument::Profiler => Kind::Profiler(StackSampler::new(tiers)),
+            Instrument::Counters(events) => Kind::Counters(EventCounter::new(events, tiers)),
         })
     }
 
-    /// At the start of the measured interval.
+    /// Marks the start of the measured interval.
     pub fn start(&mut self) {
         match &mut self.0 {
-            Kind::Profiler(sampling) => sampling.iter().for_each(Sampling::start),
-            Kind::Counters(counting) => counting.iter().for_each(Counting::mark),
+            Kind::Profiler(sampling) => sampling.iter().for_each(StackSampler::start),
+            Kind::Counters(counting) => counting.iter().for_each(EventCounter::mark),
         }
     }
 
-    /// At its end.
+    /// Marks the end of the measured interval.
     pub fn stop(&mut self) {
         match &mut self.0 {
-            Kind::Profiler(sampling) => sampling.iter().for_each(Sampling::stop),
-            Kind::Counters(counting) => counting.iter().for_each(Counting::mark),
+            Kind::Profiler(sampling) => sampling.iter().for_each(StackSampler::stop),
+            Kind::Counters(counting) => counting.iter().for_each(EventCounter::mark),
         }
     }
 
-    /// Adds what it saw, or why it saw nothing, while the server still runs.
+    /// Stores the result, or why there is none, in `measurement`. The server must still be running.
     pub fn finish(self, measurement: &mut Measurement) -> Vec<Caveat> {
         let doubts = match self.0 {
             Kind::Profiler(sampling) => {
-                let seen = sampling.and_then(Sampling::finish);
-                let failure = seen.as_ref().err().map(|reason| ProfileDoubt::Unavailable { reason: reason.clone() });
-                record(seen, &mut measurement.profile).into_iter().chain(failure).collect()
+                let result = sampling.and_then(StackSampler::finish);
+                let failure = result.as_ref().err().map(|reason| ProfileDoubt::Unavailable { reason: reason.clone() });
+                record(result, &mut measurement.profile).into_iter().chain(failure).collect()
             }
-            Kind::Counters(counting) => record(counting.and_then(Counting::finish), &mut measurement.counters),
+            Kind::Counters(counting) => record(counting.and_then(EventCounter::finish), &mut measurement.counters),
         };
         doubts.into_iter().map(Caveat::from).collect()
     }
 }
 
-/// What an instrument saw and its doubts, or why it saw nothing.
-type Seen<T> = Result<(T, Vec<ProfileDoubt>), String>;
-
-fn record<T>(seen: Seen<T>, place: &mut Option<Reading<T>>) -> Vec<ProfileDoubt> {
-    let (reading, doubts) = match seen {
+fn record<T>(result: InstrumentResult<T>, place: &mut Option<Reading<T>>) -> Vec<ProfileDoubt> {
+    let (reading, doubts) = match result {
         Ok((value, doubts)) => (Reading::Value(value), doubts),
         Err(reason) => (Reading::Unavailable(reason), Vec::new()),
     };

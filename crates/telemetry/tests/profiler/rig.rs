@@ -1,4 +1,4 @@
-//! Builds and runs the subject, and observes it.
+//! Builds and runs subject.c, and attaches instruments to it.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -38,7 +38,7 @@ impl Subject {
         let output = BufReader::new(process.stdout.take().unwrap());
         let watch = Watch::processes(tier, &[process.id().cast_signed()]).unwrap();
         let mut subject = Self { folder, watch, process, output };
-        subject.hear();
+        subject.read_line();
         subject
     }
 
@@ -46,16 +46,16 @@ impl Subject {
         Self::start("app", &format!("{BUILD}; exec ./subject {work}"))
     }
 
-    fn hear(&mut self) {
+    fn read_line(&mut self) {
         assert!(self.output.read_line(&mut String::new()).unwrap() > 0, "the subject has ended");
     }
 
     pub fn ask(&mut self) {
         self.process.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
-        self.hear();
+        self.read_line();
     }
 
-    /// Waits until it has used so many seconds of CPU time after `begin`, and returns how many it did.
+    /// Waits until it has used `seconds` of CPU time after `begin`, and returns the time that it actually used.
     pub fn work_for(&mut self, seconds: f64, begin: impl FnOnce(&mut Self)) -> f64 {
         let (first, began) = (self.watch.sample(), Instant::now());
         begin(self);
@@ -70,15 +70,15 @@ impl Subject {
         }
     }
 
-    pub fn profile(&mut self, seconds: f64) -> Seen {
+    pub fn profile(&mut self, seconds: f64) -> Profiled {
         self.profile_after(seconds, |_| {})
     }
 
-    pub fn profile_after(&mut self, seconds: f64, begin: impl FnOnce(&mut Self)) -> Seen {
+    pub fn profile_after(&mut self, seconds: f64, begin: impl FnOnce(&mut Self)) -> Profiled {
         let (tiers, mut cpu_seconds) = ([self.watch.clone()], 0.0);
         let (measured, doubts) = observe(&Instrument::Profiler, &tiers, || cpu_seconds = self.work_for(seconds, begin));
         let Some(Reading::Value(profile)) = measured.profile else { panic!("{doubts:?}") };
-        Seen { profile, doubts, cpu_seconds }
+        Profiled { profile, doubts, cpu_seconds }
     }
 }
 
@@ -98,7 +98,7 @@ pub fn observe(instrument: &Instrument, tiers: &[Watch], interval: impl FnOnce()
     (measured, doubts)
 }
 
-/// Runs a test on a thread that has given up root, as has all that it starts.
+/// Runs a test as nobody, on a thread whose children inherit that user.
 pub fn as_nobody<T: Send>(test: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         let thread = scope.spawn(|| {
@@ -110,13 +110,13 @@ pub fn as_nobody<T: Send>(test: impl FnOnce() -> T + Send) -> T {
 }
 
 #[derive(Debug)]
-pub struct Seen {
+pub struct Profiled {
     pub profile: Profile,
     pub doubts: Vec<Caveat>,
     pub cpu_seconds: f64,
 }
 
-impl Seen {
+impl Profiled {
     /// The share of the samples whose folded line has these words.
     pub fn share(&self, words: &str) -> f64 {
         let folded = self.profile.folded();

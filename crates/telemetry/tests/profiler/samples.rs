@@ -11,21 +11,21 @@ use crate::rig::{BUILD, Subject, as_nobody, observe};
 #[ignore = "needs root"]
 fn shares_callers_and_total_time_are_those_of_the_work_done() {
     let _stranger = Subject::doing("time");
-    let seen = Subject::doing("serve").profile(2.0);
-    seen.has(";main;serve;heavy", 0.62..=0.88).has(";main;serve;light", 0.12..=0.38).has("app;_start;", 0.98..=1.0);
-    seen.has("ask_the_time", 0.0..=0.0);
-    let samples = seen.profile.samples() as f64;
-    assert!((0.7..1.4).contains(&(samples / 99.0 / seen.cpu_seconds)), "{samples} in {} s", seen.cpu_seconds);
-    assert!(seen.profile.unit == CostUnit::Cycles || (seen.profile.period * 99.0 - 1e9).abs() < 100.0);
-    assert!(seen.doubts.iter().all(|doubt| doubt.code == "lost_samples"), "{:?}", seen.doubts);
+    let profiled = Subject::doing("serve").profile(2.0);
+    profiled.has(";main;serve;heavy", 0.62..=0.88).has(";main;serve;light", 0.12..=0.38).has("app;_start;", 0.98..=1.0);
+    profiled.has("ask_the_time", 0.0..=0.0);
+    let samples = profiled.profile.samples() as f64;
+    assert!((0.7..1.4).contains(&(samples / 99.0 / profiled.cpu_seconds)), "{samples} in {} s", profiled.cpu_seconds);
+    assert!(profiled.profile.unit == CostUnit::Cycles || (profiled.profile.period * 99.0 - 1e9).abs() < 100.0);
+    assert!(profiled.doubts.iter().all(|doubt| doubt.code == "lost_samples"), "{:?}", profiled.doubts);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_stripped_function_is_credited_to_its_file_and_not_to_its_neighbour() {
-    let seen = Subject::start("app", &format!("{BUILD} -s; exec ./subject serve")).profile(1.0);
-    seen.has(";serve;[subject]", 0.55..=0.95).has(";serve;light", 0.05..=0.45);
-    assert!(seen.doubt("missing_symbols").contains("without symbols: subject"));
+    let profiled = Subject::start("app", &format!("{BUILD} -s; exec ./subject serve")).profile(1.0);
+    profiled.has(";serve;[subject]", 0.55..=0.95).has(";serve;light", 0.05..=0.45);
+    assert!(profiled.doubt("missing_symbols").contains("without symbols: subject"));
 }
 
 #[test]
@@ -57,9 +57,9 @@ fn a_program_that_was_replaced_on_disk_keeps_its_names() {
 #[test]
 #[ignore = "needs root"]
 fn processes_that_live_for_milliseconds_are_followed() {
-    let seen = Subject::doing("spawn").profile(1.0);
-    seen.has(";main;serve;", 0.4..=1.0).has("[unknown]", 0.0..=0.05);
-    assert!(seen.profile.samples() as f64 > 60.0 * seen.cpu_seconds, "{seen:?}");
+    let profiled = Subject::doing("spawn").profile(1.0);
+    profiled.has(";main;serve;", 0.4..=1.0).has("[unknown]", 0.0..=0.05);
+    assert!(profiled.profile.samples() as f64 > 60.0 * profiled.cpu_seconds, "{profiled:?}");
 }
 
 #[test]
@@ -76,11 +76,11 @@ fn compiled_javascript_is_named_by_its_perf_map_or_else_doubted() {
                    if (round == 50) require('fs').writeSync(1, 'ready\\\\n') }";
     let mut mapped =
         Subject::start("node", &format!("exec node --no-turbo-inlining --perf-basic-prof -e \"{program}\""));
-    let seen = mapped.profile(0.4);
+    let profiled = mapped.profile(0.4);
     std::fs::remove_file(format!("/tmp/perf-{}.map", mapped.process.id())).unwrap();
-    seen.has(";price [eval]:1", 0.7..=1.0).has("node::Start", 0.7..=1.0);
-    let seen = mapped.profile(0.4);
-    assert!(seen.has("[jit]", 0.7..=1.0).doubt("missing_symbols").contains("--perf-basic-prof"));
+    profiled.has(";price [eval]:1", 0.7..=1.0).has("node::Start", 0.7..=1.0);
+    let profiled = mapped.profile(0.4);
+    assert!(profiled.has("[jit]", 0.7..=1.0).doubt("missing_symbols").contains("--perf-basic-prof"));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn records_that_overflow_the_buffer_are_a_doubt() {
     assert!(Subject::start("app", &script).profile(0.4).doubt("lost_samples").contains("% of its samples"));
 }
 
-fn paranoia() -> i32 {
+fn paranoid_level() -> i32 {
     std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap()
 }
 
@@ -100,15 +100,18 @@ fn paranoia() -> i32 {
 fn without_privilege_a_large_pool_is_sampled_as_far_as_allowed() {
     as_nobody(|| {
         let mut pool = Subject::doing("pool");
-        if paranoia() > 2 {
+        if paranoid_level() > 2 {
             let (_, doubts) = observe(&Instrument::Profiler, &[pool.watch.clone()], || {});
             return assert!(doubts[0].message.contains("sysctl kernel.perf_event_paranoid=1"), "{doubts:?}");
         }
         // Only the workers that start after the profiler do any work.
-        let seen = pool.profile_after(1.0, Subject::ask);
-        seen.has(";main;serve;heavy", 0.35..=1.0);
-        assert_eq!(seen.profile.with_kernel, paranoia() < 2);
-        assert!(seen.profile.with_kernel || seen.doubt("kernel_not_observed").contains("kernel.perf_event_paranoid=1"));
+        let profiled = pool.profile_after(1.0, Subject::ask);
+        profiled.has(";main;serve;heavy", 0.35..=1.0);
+        assert_eq!(profiled.profile.with_kernel, paranoid_level() < 2);
+        assert!(
+            profiled.profile.with_kernel
+                || profiled.doubt("kernel_not_observed").contains("kernel.perf_event_paranoid=1")
+        );
     });
 }
 
@@ -120,7 +123,7 @@ fn another_user_s_server_is_refused_with_the_capability_needed() {
     let (measured, doubts) = as_nobody(|| observe(&Instrument::Profiler, &tiers, || {}));
     assert!(matches!(measured.profile, Some(Reading::Unavailable(_))));
     assert!(
-        doubts[0].code == "profile_unavailable" && (paranoia() < 1 || doubts[0].message.contains("CAP_")),
+        doubts[0].code == "profile_unavailable" && (paranoid_level() < 1 || doubts[0].message.contains("CAP_")),
         "{doubts:?}"
     );
 }

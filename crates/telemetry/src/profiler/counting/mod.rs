@@ -1,7 +1,7 @@
 //! Exact counts of a few events at a time, for the kernel, each tier, and the memory system.
 
 mod events;
-mod meters;
+mod groups;
 mod pmu;
 #[cfg(test)]
 mod tests;
@@ -20,14 +20,14 @@ use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 
 use self::events::*;
-pub use self::events::{Catalogue, Source, cpu_fact, cpuinfo};
-use self::meters::{Meters, countable};
-use crate::profiler::{Seen, access};
+pub use self::events::{Catalogue, EventSource, cpuinfo, cpuinfo_field};
+use self::groups::{CounterGroups, countable};
+use crate::profiler::access::{self, InstrumentResult};
 
-const READ_EVERY: Duration = Duration::from_secs(1);
-/// Each takes a counter for the kernel and one for the tier, and a core may have no more than four.
+const READ_INTERVAL: Duration = Duration::from_secs(1);
+/// Each event takes one counter for kernel mode and one for user mode, and a core may have only four.
 const EVENTS_PER_PASS: usize = 2;
-const MOST_EXTRA: usize = 32;
+const MAX_EXTRA_EVENTS: usize = 32;
 
 /// The two sides of a ratio are counted in the same pass.
 const PAIRS: [[&str; EVENTS_PER_PASS]; 5] = [
@@ -51,15 +51,18 @@ const SINGLES: [&str; 11] = [
     INTERCONNECT,
 ];
 
-/// The events of each trial that counts, with a user's `extra` ones, which it checks. Events that this host cannot count
-/// cost no trial: they go with the first, which records why.
+/// Divides the standard events and the user's validated `extra` ones into passes of one trial each. Events that this
+/// host cannot count cost no trial: they join the first pass, which records why.
 pub fn passes(extra: &[String]) -> Result<Vec<Vec<String>>, BadInput> {
     let catalogue = Catalogue::of_this_host();
-    if extra.len() > MOST_EXTRA {
-        return refuse!("{} events are too many; each two take a trial, and {MOST_EXTRA} is the most", extra.len());
+    if extra.len() > MAX_EXTRA_EVENTS {
+        return refuse!(
+            "{} events are too many; each pair takes a trial, and the limit is {MAX_EXTRA_EVENTS}",
+            extra.len()
+        );
     }
     extra.iter().try_for_each(|event| catalogue.source(event.trim(), &CpuList::default()).map(drop))?;
-    Ok(arrange(extra, |event| matches!(countable(&catalogue, event, &CpuList::default()), Ok(Source::Threads(_)))))
+    Ok(arrange(extra, |event| matches!(countable(&catalogue, event, &CpuList::default()), Ok(EventSource::Threads(_)))))
 }
 
 fn arrange(extra: &[String], takes_counter: impl Fn(&str) -> bool) -> Vec<Vec<String>> {
@@ -82,49 +85,49 @@ fn arrange(extra: &[String], takes_counter: impl Fn(&str) -> bool) -> Vec<Vec<St
     passes
 }
 
-pub struct Counting {
-    /// Each message marks an end of the interval, and is answered once the counters have been read.
+pub struct EventCounter {
+    /// Each message marks the start or the end of the interval, and is acknowledged once the counters have been read.
     ends: mpsc::Sender<()>,
-    answers: mpsc::Receiver<()>,
-    reader: JoinHandle<(Vec<Span>, Meters)>,
+    acks: mpsc::Receiver<()>,
+    reader: JoinHandle<(Vec<Span>, CounterGroups)>,
 }
 
-impl Counting {
+impl EventCounter {
     pub fn new(events: &[String], tiers: &[Watch]) -> Result<Self, String> {
-        Self::reading(Meters::open(&Catalogue::of_this_host(), events, tiers)?)
+        Self::reading(CounterGroups::open(&Catalogue::of_this_host(), events, tiers)?)
     }
 
-    fn reading(mut meters: Meters) -> Result<Self, String> {
-        let ((ends, heard), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+    fn reading(mut groups: CounterGroups) -> Result<Self, String> {
+        let ((ends, received), (ack, acks)) = (mpsc::channel(), mpsc::channel());
         let read = move || {
-            let (mut times, mut end, mut ends) = (Vec::new(), heard.recv().map_err(RecvTimeoutError::from), 0);
+            let (mut times, mut end, mut ends) = (Vec::new(), received.recv().map_err(RecvTimeoutError::from), 0);
             let began = Instant::now();
             while end != Err(RecvTimeoutError::Disconnected) {
                 times.push(Span(began.elapsed()));
-                meters.read();
-                ends += usize::from(end.is_ok() && answer.send(()).is_ok());
+                groups.read();
+                ends += usize::from(end.is_ok() && ack.send(()).is_ok());
                 if ends == 2 {
                     break;
                 }
-                end = heard.recv_timeout(READ_EVERY);
+                end = received.recv_timeout(READ_INTERVAL);
             }
-            (times, meters)
+            (times, groups)
         };
         let reader = thread::Builder::new().name("counters".into()).spawn(read).map_err(|error| error.to_string())?;
-        Ok(Self { ends, answers, reader })
+        Ok(Self { ends, acks, reader })
     }
 
-    /// At the start of the measured interval, and again at its end.
+    /// Call it at the start of the measured interval, and again at its end.
     pub fn mark(&self) {
         // A reader that has failed is noticed at the finish.
-        let _ = self.ends.send(()).map(|()| self.answers.recv());
+        let _ = self.ends.send(()).map(|()| self.acks.recv());
     }
 
-    pub fn finish(self) -> Seen<Counters> {
+    pub fn finish(self) -> InstrumentResult<Counters> {
         drop(self.ends);
-        let (times, meters) = self.reader.join().map_err(|_| "their reader failed")?;
-        let doubts = Vec::from_iter((!meters.with_kernel).then(access::user_only));
-        let series = meters.into_series();
+        let (times, groups) = self.reader.join().map_err(|_| "their reader failed")?;
+        let doubts = Vec::from_iter((!groups.with_kernel).then(access::user_only));
+        let series = groups.into_series();
         let reasons = series.iter().map(|series| match &series.counts {
             Reading::Unavailable(reason) => Some(reason.clone()),
             Reading::Value(_) => None,

@@ -1,8 +1,8 @@
-//! A performance monitoring unit as sysfs describes it, and its events in perf's terms: `event=0xa3,umask=6`.
+//! A performance monitoring unit (PMU) as sysfs describes it, and its events in perf's syntax: `event=0xa3,umask=6`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use corewise_host::files;
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
@@ -11,14 +11,14 @@ use perf_event::events::Raw;
 
 const CONFIGS: [&str; 3] = ["config", "config1", "config2"];
 
-/// An event as the kernel knows it.
+/// The `type` and `config` fields of a `perf_event_attr`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Code {
+pub struct EventCode {
     pub kind: u32,
     pub configs: [u64; 3],
 }
 
-impl Code {
+impl EventCode {
     pub const fn new(kind: u32, config: u64) -> Self {
         Self { kind, configs: [config, 0, 0] }
     }
@@ -38,32 +38,33 @@ pub struct Pmu {
 
 impl Pmu {
     pub fn all(folder: &Path) -> Vec<Self> {
-        names_in(folder).into_iter().map(|name| Self { folder: folder.join(&name), name }).collect()
+        files::names(folder).into_iter().map(|name| Self { folder: folder.join(&name), name }).collect()
     }
 
     pub fn read(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.folder.join(file)).ok().map(|text| text.trim().to_owned())
+        files::text(self.folder.join(file))
     }
 
-    /// For a unit outside the cores, one CPU of each package to read it from.
-    pub fn readers(&self) -> Option<CpuList> {
+    /// For an uncore PMU, one CPU of each package to read it from.
+    pub fn uncore_cpus(&self) -> Option<CpuList> {
         self.read("cpumask")?.parse().ok()
     }
 
-    /// For the unit of a kind of core on Arm or a hybrid CPU, the CPUs of that kind.
+    /// For a core PMU on Arm or a hybrid CPU, the CPUs that it covers.
     pub fn cores(&self) -> Option<CpuList> {
         self.read("cpus")?.parse().ok()
     }
 
-    /// The type of its events.
+    /// The `perf_event_attr.type` of this PMU's events.
     pub fn kind(&self) -> Option<u32> {
         self.read("type")?.parse().ok()
     }
 
-    /// `terms` are fields with their values, and names of events that the unit lists.
-    pub fn code(&self, terms: &str) -> Result<Code, BadInput> {
-        let mut code = Code::new(self.kind().ok_or_else(|| BadInput(format!("sysfs gives {} no type", self.name)))?, 0);
-        let [events, fields] = ["events", "format"].map(|part| names_in(&self.folder.join(part)));
+    /// Encodes `terms`: `field=value` pairs, and names of events that the PMU lists.
+    pub fn code(&self, terms: &str) -> Result<EventCode, BadInput> {
+        let mut code =
+            EventCode::new(self.kind().ok_or_else(|| BadInput(format!("sysfs gives {} no type", self.name)))?, 0);
+        let [events, fields] = ["events", "format"].map(|part| files::names(self.folder.join(part)));
         let listed = |term: &str| self.read(&format!("events/{}", events.iter().find(|name| *name == term)?));
         let terms: Vec<_> = terms.split(',').map(|term| listed(term.trim()).unwrap_or(term.to_owned())).collect();
         for term in terms.iter().flat_map(|terms| terms.split(',')) {
@@ -82,13 +83,6 @@ impl Pmu {
     }
 }
 
-fn names_in(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
-    names
-}
-
 fn number(text: &str) -> Result<u64, BadInput> {
     let parsed = match text.to_lowercase().strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16),
@@ -98,7 +92,7 @@ fn number(text: &str) -> Result<u64, BadInput> {
 }
 
 /// Spreads a value's bits, lowest first, over a layout such as `config:0-7,32-35`. None if some are left over.
-fn place(mut value: u64, layout: &str, code: &mut Code) -> Option<()> {
+fn place(mut value: u64, layout: &str, code: &mut EventCode) -> Option<()> {
     let (config, ranges) = layout.split_once(':')?;
     let config = &mut code.configs[CONFIGS.iter().position(|name| *name == config)?];
     for range in ranges.split(',') {

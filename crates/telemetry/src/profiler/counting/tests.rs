@@ -1,11 +1,11 @@
-//! Events and passes on hosts made up in a folder. Their devices are read through the kernel's software clock.
+//! Events and passes on fake hosts in a folder. The kernel's software clock stands in for their uncore counters.
 
 use std::fs;
 
 use corewise_model::counters::Scope;
 use tempfile::TempDir;
 
-use super::pmu::Code;
+use super::pmu::EventCode;
 use super::*;
 
 fn host() -> (TempDir, Catalogue) {
@@ -40,8 +40,8 @@ fn host_of<'a>(cpuinfo: &str, files: impl IntoIterator<Item = (&'a str, (&'a str
 /// The type and config of an event on these CPUs, or why it has none.
 fn code(host: &Catalogue, name: &str, cpus: &str) -> Result<(u32, u64), String> {
     match host.source(name, &cpus.parse().unwrap()).unwrap() {
-        Source::Threads(code) => Ok((code.kind, code.configs[0])),
-        Source::Absent(reason) => Err(reason),
+        EventSource::Threads(code) => Ok((code.kind, code.configs[0])),
+        EventSource::Absent(reason) => Err(reason),
         devices => panic!("{devices:?}"),
     }
 }
@@ -70,8 +70,11 @@ fn granite_rapids_counts_memory_stalls_and_both_halves_of_each_channel() {
     let cpu = [("cpu", ("type", "4")), ("cpu", ("caps/pmu_name", "granite_rapids"))];
     let (_folder, host) = host_of("", controller.map(|file| ("uncore_imc_0", file)).into_iter().chain(cpu));
     assert_eq!(code(&host, MEMORY_STALLS, "0"), Ok((4, 0x0600_06a3)));
-    let Ok(Source::Devices(devices)) = host.source(MEMORY_READ, &CpuList::default()) else { panic!() };
-    assert_eq!(Vec::from_iter(devices.iter().map(|device| device.code)), [Code::new(20, 5), Code::new(20, 6)]);
+    let Ok(EventSource::Devices(devices)) = host.source(MEMORY_READ, &CpuList::default()) else { panic!() };
+    assert_eq!(
+        Vec::from_iter(devices.iter().map(|device| device.code)),
+        [EventCode::new(20, 5), EventCode::new(20, 6)]
+    );
 }
 
 #[test]
@@ -106,10 +109,14 @@ fn events_are_encoded_as_the_unit_lays_them_out() {
         ("cpu/mem-loads,ldlat=30/", 4, [0x01cd, 30, 0]),
         ("cpu/config=0x11/", 4, [0x11, 0, 0]),
     ] {
-        assert_eq!(host.source(name, &CpuList::default()), Ok(Source::Threads(Code { kind, configs })), "{name}");
+        assert_eq!(
+            host.source(name, &CpuList::default()),
+            Ok(EventSource::Threads(EventCode { kind, configs })),
+            "{name}"
+        );
     }
     for name in [REORDER_STALLS, INTERCONNECT, "arm_cmn_0/type=5/"] {
-        assert!(matches!(host.source(name, &CpuList::default()), Ok(Source::Absent(_))), "{name}");
+        assert!(matches!(host.source(name, &CpuList::default()), Ok(EventSource::Absent(_))), "{name}");
     }
 }
 
@@ -126,8 +133,8 @@ fn a_bad_event_is_refused_with_its_cause() {
         ("cpu/../type/", "unknown term"),
         ("cpus/event=1/", "did you mean 'cpu'?"),
     ] {
-        let refusal = host.source(name, &CpuList::default()).unwrap_err().0;
-        assert!(refusal.contains(cause), "{name}: {refusal}");
+        let error = host.source(name, &CpuList::default()).unwrap_err().0;
+        assert!(error.contains(cause), "{name}: {error}");
     }
     assert!(passes(&vec!["r01".to_owned(); 33]).unwrap_err().0.contains("too many"));
 }
@@ -148,7 +155,7 @@ fn a_pass_takes_two_counted_events_and_the_rest_cost_no_trial() {
 #[ignore = "needs root"]
 fn each_memory_controller_is_read_once_and_in_bytes() {
     let (_folder, host) = host();
-    let counting = Counting::reading(Meters::open(&host, &[MEMORY_READ.to_owned()], &[]).unwrap()).unwrap();
+    let counting = EventCounter::reading(CounterGroups::open(&host, &[MEMORY_READ.to_owned()], &[]).unwrap()).unwrap();
     let began = Instant::now();
     counting.mark();
     thread::sleep(Duration::from_millis(1300));

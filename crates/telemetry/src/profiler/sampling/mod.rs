@@ -1,11 +1,11 @@
 //! The sampling profiler. It runs from before the load, and keeps the samples of the measured interval.
 //!
-//! A thread reads the kernel's buffers and unwinds each sample at once, so no stack is kept. Addresses get their names
-//! afterwards.
+//! A thread reads the kernel's ring buffers and unwinds each sample at once, so no stack copy is kept. Addresses are
+//! symbolised afterwards.
 
+mod chain_counts;
 mod processes;
 mod rings;
-mod tally;
 pub mod unwind;
 
 use std::sync::Arc;
@@ -21,58 +21,58 @@ use corewise_model::units::{Share, Span};
 use corewise_sys::affinity;
 use rustix::time::{ClockId, clock_gettime};
 
+use self::chain_counts::ChainCounts;
 use self::processes::Processes;
-use self::rings::{Event, Rings};
-use self::tally::Tally;
-use self::unwind::Walker;
-use crate::profiler::{Seen, access};
+use self::rings::{PerfRecord, Rings};
+use self::unwind::StackWalker;
+use crate::profiler::access::{self, InstrumentResult};
 
 /// The smallest buffer holds 300 ms of samples.
-const READ_EVERY: Duration = Duration::from_millis(50);
+const READ_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Sampling {
-    interval: Arc<Interval>,
+pub struct StackSampler {
+    interval: Arc<TimeBounds>,
     /// A message asks the reader for its profile. Without one, it ends when this is dropped.
-    conclude: mpsc::Sender<()>,
-    reader: JoinHandle<Option<Seen<Profile>>>,
+    finish: mpsc::Sender<()>,
+    reader: JoinHandle<Option<InstrumentResult<Profile>>>,
 }
 
-/// In nanoseconds on the clock of the records. An end that has not come yet is the greatest number.
-struct Interval {
+/// The measured interval in nanoseconds of CLOCK_MONOTONIC. A bound that is still in the future is `u64::MAX`.
+struct TimeBounds {
     from: AtomicU64,
     until: AtomicU64,
 }
 
-impl Sampling {
+impl StackSampler {
     pub fn new(tiers: &[Watch]) -> Result<Self, String> {
         if !unwind::SUPPORTED {
             return Err("stacks can be unwound on x86-64 and aarch64 only".to_owned());
         }
         let threads = access::threads(tiers)?.concat();
         let cpus = process::cpus(&tiers.iter().flat_map(Watch::pids).collect::<Vec<_>>());
-        let rings = Rings::open(&threads, &cpus).map_err(|error| access::refusal(&error, 2))?;
-        let interval = Arc::new(Interval { from: u64::MAX.into(), until: u64::MAX.into() });
+        let rings = Rings::open(&threads, &cpus).map_err(|error| access::describe_error(&error, 2))?;
+        let interval = Arc::new(TimeBounds { from: u64::MAX.into(), until: u64::MAX.into() });
         let mut reader = Reader {
             rings,
             processes: Processes::new(tiers),
-            walker: Walker::default(),
-            tally: Tally::new(tiers),
+            walker: StackWalker::default(),
+            chain_counts: ChainCounts::new(tiers),
             interval: interval.clone(),
             taken: 0,
             lost: 0,
         };
-        let (conclude, asked) = mpsc::channel();
+        let (finish, asked) = mpsc::channel();
         let read = move || {
-            keep_off(&cpus);
+            avoid_cpus(&cpus);
             loop {
-                match asked.recv_timeout(READ_EVERY) {
+                match asked.recv_timeout(READ_INTERVAL) {
                     Err(RecvTimeoutError::Timeout) => reader.read(),
-                    asked => return asked.ok().map(|()| reader.conclude()),
+                    asked => return asked.ok().map(|()| reader.finish()),
                 }
             }
         };
         let reader = thread::Builder::new().name("profiler".into()).spawn(read).map_err(|error| error.to_string())?;
-        Ok(Self { interval, conclude, reader })
+        Ok(Self { interval, finish, reader })
     }
 
     pub fn start(&self) {
@@ -83,9 +83,9 @@ impl Sampling {
         self.interval.until.store(now(), Ordering::Relaxed);
     }
 
-    pub fn finish(self) -> Seen<Profile> {
-        let seen = self.conclude.send(()).ok().and_then(|()| self.reader.join().ok().flatten());
-        seen.unwrap_or_else(|| Err("the profiler itself failed".to_owned()))
+    pub fn finish(self) -> InstrumentResult<Profile> {
+        let result = self.finish.send(()).ok().and_then(|()| self.reader.join().ok().flatten());
+        result.unwrap_or_else(|| Err("the profiler itself failed".to_owned()))
     }
 }
 
@@ -93,8 +93,8 @@ fn now() -> u64 {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_nanos() as u64
 }
 
-/// Moves this thread off the server's CPUs. Where it has no other, the kernel refuses and it stays.
-fn keep_off(server: &CpuList) {
+/// Moves this thread off the server's CPUs. If it has no others, the call fails and it stays.
+fn avoid_cpus(server: &CpuList) {
     let others: Vec<_> = affinity::of_thread(0).into_iter().flatten().filter(|cpu| !server.contains(cpu)).collect();
     let _ = affinity::pin(&others);
 }
@@ -102,9 +102,9 @@ fn keep_off(server: &CpuList) {
 struct Reader {
     rings: Rings,
     processes: Processes,
-    walker: Walker,
-    tally: Tally,
-    interval: Arc<Interval>,
+    walker: StackWalker,
+    chain_counts: ChainCounts,
+    interval: Arc<TimeBounds>,
     /// Records of any kind since the interval began, as the kernel does not say which kind it lost.
     taken: u64,
     lost: u64,
@@ -121,28 +121,28 @@ impl Reader {
         for (time, event) in events {
             self.taken += u64::from(time >= from);
             match event {
-                Event::Sample(sample) if (from..until).contains(&time) => {
+                PerfRecord::Sample(sample) if (from..until).contains(&time) => {
                     if let Some(process) = self.processes.find(sample.pid) {
-                        let (tier, places) = (process.tier, self.walker.walk(&sample, process));
-                        self.tally.add(tier, places, self.processes.modules());
+                        let (tier, locations) = (process.tier, self.walker.walk(&sample, process));
+                        self.chain_counts.add(tier, locations, self.processes.modules());
                     }
                 }
-                Event::Lost(records) if time >= from => self.lost += records,
-                Event::Sample(_) | Event::Lost(_) => {}
-                Event::Forked { parent, child } => self.processes.forked(parent, child),
-                Event::Executed { pid } => self.processes.executed(pid),
-                Event::Mapped { pid, region } => self.processes.mapped(pid, region),
+                PerfRecord::Lost(records) if time >= from => self.lost += records,
+                PerfRecord::Sample(_) | PerfRecord::Lost(_) => {}
+                PerfRecord::Forked { parent, child } => self.processes.forked(parent, child),
+                PerfRecord::Executed { pid } => self.processes.executed(pid),
+                PerfRecord::Mapped { pid, region } => self.processes.mapped(pid, region),
             }
         }
-        self.processes.catch_up();
+        self.processes.refresh_if_stale();
     }
 
-    fn conclude(mut self) -> Seen<Profile> {
+    fn finish(mut self) -> InstrumentResult<Profile> {
         self.read();
         let [from, until] = self.bounds();
         let (unit, period, with_kernel) = (self.rings.unit, self.rings.period as f64, self.rings.with_kernel);
         drop(self.rings);
-        let (frames, chains) = self.tally.finish(self.processes.modules());
+        let (frames, chains) = self.chain_counts.finish(self.processes.modules());
         let duration = Span(Duration::from_nanos(until.min(now()).saturating_sub(from)));
         let profile = Profile { unit, period, duration, with_kernel, frames, chains };
         // Where all were lost, the doubt below says so.
@@ -151,7 +151,7 @@ impl Reader {
         }
         let share = Share::of(self.lost as f64, (self.lost + self.taken) as f64);
         let lost = (self.lost > 0).then_some(ProfileDoubt::LostSamples { share });
-        let doubts = [(!with_kernel).then(access::user_only), tally::missing_symbols(&profile), lost];
+        let doubts = [(!with_kernel).then(access::user_only), chain_counts::missing_symbols(&profile), lost];
         Ok((profile, doubts.into_iter().flatten().collect()))
     }
 }

@@ -8,45 +8,45 @@ use std::time::{Duration, Instant};
 
 use corewise_host::Watch;
 
-use crate::profiler::symbols::{Module, Modules, Place, Region};
+use crate::profiler::symbols::{CodeAddress, Module, Modules, Region};
 
-/// Records do not tell of a process that joins a cgroup, and they can be lost. So the tiers are listed again, though no
-/// oftener than this.
-const LIST_EVERY: Duration = Duration::from_secs(1);
+/// The least time between listings of the tiers' processes. Listing is needed because records can be lost, and none
+/// reports a process that joins a cgroup.
+const LIST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Processes {
     tiers: Vec<Watch>,
     members: HashMap<i32, Process>,
     modules: Modules,
     listed: Instant,
-    /// Whether anything since then suggests that the list has changed.
+    /// Whether the process list may have changed since `listed`.
     stale: bool,
 }
 
 #[derive(Clone)]
 pub struct Process {
     pub tier: usize,
-    /// Later ones lie over earlier ones. A child shares its parent's until one of them maps more.
-    code: Arc<Vec<Code>>,
-    /// It began since the last listing, so there may be samples of it to come even if it has ended.
-    young: bool,
+    /// Later mappings override earlier ones. A child shares its parent's list until either maps more.
+    code: Arc<Vec<CodeMapping>>,
+    /// It started since the last listing, so samples of it may still arrive even if it has exited.
+    is_new: bool,
 }
 
 #[derive(Clone)]
-struct Code {
+struct CodeMapping {
     addresses: Range<u64>,
     offset: u64,
-    /// None for code that was made at run time.
+    /// None for JIT-compiled code.
     module: Option<Arc<Module>>,
 }
 
 impl Process {
     /// Where an address lies, with the module that can unwind it. None if it is not in code.
-    pub fn locate(&self, pid: i32, address: u64) -> Option<(Place, Option<&Module>)> {
+    pub fn locate(&self, pid: i32, address: u64) -> Option<(CodeAddress, Option<&Module>)> {
         let code = self.code.iter().rfind(|code| code.addresses.contains(&address))?;
         Some(match &code.module {
             Some(module) => (module.place(code.offset.wrapping_add(address - code.addresses.start)), Some(module)),
-            None => (Place::Jit { pid, address }, None),
+            None => (CodeAddress::Jit { pid, address }, None),
         })
     }
 }
@@ -73,8 +73,8 @@ impl Processes {
     pub fn forked(&mut self, parent: i32, child: i32) {
         self.stale = true;
         match self.members.get(&parent) {
-            Some(parent) => self.members.insert(child, Process { young: true, ..parent.clone() }),
-            // Its id may have been a member's.
+            Some(parent) => self.members.insert(child, Process { is_new: true, ..parent.clone() }),
+            // The child may have reused the id of a server process.
             None => self.members.remove(&child),
         };
     }
@@ -89,11 +89,11 @@ impl Processes {
         let module = self.modules.of(pid, &region, process.code.iter().all(|code| code.module.is_none()));
         let (Region { addresses, offset, .. }, code) = (region, Arc::make_mut(&mut process.code));
         code.retain(|old| old.addresses.start < addresses.start || old.addresses.end > addresses.end);
-        code.push(Code { addresses, offset, module });
+        code.push(CodeMapping { addresses, offset, module });
     }
 
-    pub fn catch_up(&mut self) {
-        if self.stale && self.listed.elapsed() > LIST_EVERY {
+    pub fn refresh_if_stale(&mut self) {
+        if self.stale && self.listed.elapsed() > LIST_INTERVAL {
             self.list();
         }
     }
@@ -102,13 +102,13 @@ impl Processes {
         let mut living = HashSet::new();
         for (tier, pids) in self.tiers.iter().map(Watch::pids).enumerate().collect::<Vec<_>>() {
             for pid in pids.into_iter().filter(|&pid| living.insert(pid)) {
-                if let Entry::Vacant(stranger) = self.members.entry(pid) {
-                    stranger.insert(Process { tier, code: Arc::default(), young: false });
+                if let Entry::Vacant(entry) = self.members.entry(pid) {
+                    entry.insert(Process { tier, code: Arc::default(), is_new: false });
                     Region::all_of(pid).into_iter().for_each(|region| self.mapped(pid, region));
                 }
             }
         }
-        self.members.retain(|pid, process| std::mem::take(&mut process.young) || living.contains(pid));
+        self.members.retain(|pid, process| std::mem::take(&mut process.is_new) || living.contains(pid));
         (self.listed, self.stale) = (Instant::now(), false);
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's side of sampling: the events, and a buffer for each CPU that their records are read from.
+//! Opens the sampling events, and reads their records from one ring buffer for each CPU.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -11,24 +11,24 @@ use perf_event::data::{Record, SampleRegsAbi};
 use perf_event::events::{Hardware, Software};
 use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
 
-use super::unwind::{REGISTERS, Sample};
+use super::unwind::{REGISTERS, StackSample};
 use crate::profiler::access;
-use crate::profiler::counting::{Catalogue, Source, cpu_fact, cpuinfo};
+use crate::profiler::counting::{Catalogue, EventSource, cpuinfo, cpuinfo_field};
 use crate::profiler::symbols::Region;
 
-/// Not a round number, so that it keeps step with no timer of the server's.
-const HERTZ: u64 = 99;
+/// The sampling rate. It is not round, to avoid lockstep with the server's timers.
+const SAMPLE_HZ: u64 = 99;
 /// How much of the stack each sample copies. Frames beyond it are missing from the outer end of the chain.
 const STACK_BYTES: u32 = 16 << 10;
-/// The second is what a user without privilege may always lock for each CPU.
+/// The buffer sizes to try. An unprivileged user may always lock the second for each CPU.
 const RING_BYTES: [usize; 2] = [1 << 20, 512 << 10];
 /// `PERF_RECORD_MISC_COMM_EXEC`.
-const NAMED_BY_EXEC: u16 = 1 << 13;
+const MISC_COMM_EXEC: u16 = 1 << 13;
 /// From `PERF_CONTEXT_MAX` on, a call chain's entries are markers.
-const MARKERS: u64 = -4095_i64 as u64;
+const CONTEXT_MARKERS: u64 = -4095_i64 as u64;
 
-pub enum Event {
-    Sample(Sample),
+pub enum PerfRecord {
+    Sample(StackSample),
     Lost(u64),
     Forked { parent: i32, child: i32 },
     Executed { pid: i32 },
@@ -42,16 +42,16 @@ pub struct Rings {
     rings: Vec<Sampler>,
     /// The events of single threads, which write to those rings.
     _threads: Vec<Counter>,
-    /// Read, but later than what was asked for.
-    early: Vec<(u64, Event)>,
+    /// Records that were read but are later than the time asked for.
+    pending: Vec<(u64, PerfRecord)>,
 }
 
-/// Whom the events follow.
+/// Which threads are sampled.
 #[derive(Clone, Copy)]
-enum Reach<'a> {
-    /// Whatever runs on the CPUs. It costs nothing at a context switch and favours no long-lived thread, but it takes
-    /// privilege.
-    Everyone,
+enum Coverage<'a> {
+    /// Everything on the CPUs. This costs nothing at a context switch and is not biased to long-lived threads, but
+    /// needs privilege.
+    AllThreads,
     /// These threads, and all that they start.
     Threads(&'a [i32]),
 }
@@ -60,35 +60,35 @@ impl Rings {
     /// Starts sampling in the best way that the CPU and this user's privilege allow.
     pub fn open(threads: &[i32], cpus: &CpuList) -> io::Result<Self> {
         let mut opened = Err(io::ErrorKind::Unsupported.into());
-        for reach in [Reach::Everyone, Reach::Threads(threads)] {
+        for coverage in [Coverage::AllThreads, Coverage::Threads(threads)] {
             for unit in [CostUnit::Cycles, CostUnit::Nanoseconds] {
                 for bytes in RING_BYTES {
-                    opened = opened.or_else(|_: io::Error| Self::open_as(reach, unit, bytes, cpus));
+                    opened = opened.or_else(|_: io::Error| Self::open_as(coverage, unit, bytes, cpus));
                 }
             }
         }
         opened
     }
 
-    fn open_as(reach: Reach, unit: CostUnit, bytes: usize, cpus: &CpuList) -> io::Result<Self> {
-        let with_kernel = access::sees_kernel();
+    fn open_as(coverage: Coverage, unit: CostUnit, bytes: usize, cpus: &CpuList) -> io::Result<Self> {
+        let with_kernel = access::can_observe_kernel();
         let (mut builder, period) = sampled(unit);
         builder.exclude_kernel(!with_kernel).exclude_callchain_kernel(!with_kernel);
         let (mut rings, mut followers) = (Vec::new(), Vec::new());
         let catalogue = Catalogue::of_this_host();
-        let threads = if let Reach::Threads(threads) = reach { threads } else { &[] };
+        let threads = if let Coverage::Threads(threads) = coverage { threads } else { &[] };
         // Each event takes a descriptor, so a thread gets one only for the CPUs that it may run on.
         let own = |&thread: &i32| Some((thread, affinity::of_thread(thread).ok()?));
         let threads: Vec<_> = threads.iter().filter_map(own).collect();
         for &cpu in cpus.iter() {
             builder.one_cpu(cpu);
             // Each kind of core has its own code for cycles.
-            if let (CostUnit::Cycles, Ok(Source::Threads(code))) =
+            if let (CostUnit::Cycles, Ok(EventSource::Threads(code))) =
                 (unit, catalogue.source(CYCLES, &CpuList::from_iter([cpu])))
             {
                 builder.attrs_mut().config = code.configs[0];
             }
-            if let Reach::Everyone = reach {
+            if let Coverage::AllThreads = coverage {
                 rings.push(builder.any_pid().enabled(true).build()?.sampled(bytes)?);
                 continue;
             }
@@ -103,65 +103,69 @@ impl Rings {
             }
             rings.push(ring);
         }
-        Ok(Self { unit, period, with_kernel, rings, _threads: followers, early: Vec::new() })
+        Ok(Self { unit, period, with_kernel, rings, _threads: followers, pending: Vec::new() })
     }
 
-    /// The events up to a moment that has passed, with their times and in their order over all CPUs.
-    pub fn until(&mut self, moment: u64) -> Vec<(u64, Event)> {
-        let mut events = std::mem::take(&mut self.early);
+    /// The records up to a past `moment`, with their times, sorted across all CPUs.
+    pub fn until(&mut self, moment: u64) -> Vec<(u64, PerfRecord)> {
+        let mut events = std::mem::take(&mut self.pending);
         for ring in &mut self.rings {
             while let Some(record) = ring.next_record() {
                 events.extend(event(&record));
             }
         }
         events.sort_by_key(|&(time, _)| time);
-        self.early = events.split_off(events.partition_point(|&(time, _)| time <= moment));
+        self.pending = events.split_off(events.partition_point(|&(time, _)| time <= moment));
         events
     }
 }
 
-/// A fixed period gives all samples the same weight, which the test for sampling noise rests on.
+/// The sampling event and its period. A fixed period weights all samples equally, which the noise test assumes.
 fn sampled(unit: CostUnit) -> (Builder<'static>, u64) {
     let (mut builder, per_second) = match unit {
         CostUnit::Cycles => (Builder::new(Hardware::CPU_CYCLES), cycles_per_second().unwrap_or(3e9) as u64),
         CostUnit::Nanoseconds => (Builder::new(Software::CPU_CLOCK), 1_000_000_000),
     };
     let parts = SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER;
-    builder.sample(SampleFlag::TID | SampleFlag::TIME | parts).sample_period(per_second / HERTZ);
+    builder.sample(SampleFlag::TID | SampleFlag::TIME | parts).sample_period(per_second / SAMPLE_HZ);
     builder.sample_regs_user(REGISTERS).sample_stack_user(STACK_BYTES).exclude_callchain_user(true);
     builder.exclude_idle(unit == CostUnit::Nanoseconds).clockid(Clock::MONOTONIC).sample_id_all(true);
     builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
-    (builder, per_second / HERTZ)
+    (builder, per_second / SAMPLE_HZ)
 }
 
 fn cycles_per_second() -> Option<f64> {
     let kilohertz = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").ok();
     let highest = kilohertz.and_then(|kilohertz| Some(kilohertz.trim().parse::<f64>().ok()? * 1e3));
-    highest.or_else(|| Some(cpu_fact(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6)).filter(|&rate| rate > 1e8)
+    highest
+        .or_else(|| Some(cpuinfo_field(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6))
+        .filter(|&rate| rate > 1e8)
 }
 
-fn event(record: &perf_event::Record) -> Option<(u64, Event)> {
+fn event(record: &perf_event::Record) -> Option<(u64, PerfRecord)> {
     let event = match record.parse_record().ok()? {
         Record::Sample(sample) => {
             let registers = sample.regs_user().filter(|registers| registers.abi == SampleRegsAbi::ABI_64);
-            let taken = Sample {
+            let taken = StackSample {
                 pid: sample.pid()?.cast_signed(),
-                kernel: sample.callchain()?.iter().copied().filter(|&address| address < MARKERS).collect(),
+                kernel: sample.callchain()?.iter().copied().filter(|&address| address < CONTEXT_MARKERS).collect(),
                 registers: registers.map(|registers| registers.regs.to_vec()).unwrap_or_default(),
                 stack: sample.stack_user().unwrap_or_default().to_vec(),
             };
-            return Some((sample.time()?, Event::Sample(taken)));
+            return Some((sample.time()?, PerfRecord::Sample(taken)));
         }
-        Record::Lost(lost) => Event::Lost(lost.lost),
+        Record::Lost(lost) => PerfRecord::Lost(lost.lost),
         Record::Fork(fork) if fork.pid != fork.ppid => {
-            Event::Forked { parent: fork.ppid.cast_signed(), child: fork.pid.cast_signed() }
+            PerfRecord::Forked { parent: fork.ppid.cast_signed(), child: fork.pid.cast_signed() }
         }
-        Record::Comm(comm) if record.misc() & NAMED_BY_EXEC != 0 => Event::Executed { pid: comm.pid.cast_signed() },
+        Record::Comm(comm) if record.misc() & MISC_COMM_EXEC != 0 => {
+            PerfRecord::Executed { pid: comm.pid.cast_signed() }
+        }
         Record::Mmap2(map) => {
             let (path, inode) = (PathBuf::from(map.filename_os()), map.ino()?);
             let (addresses, device) = (map.addr..map.addr.checked_add(map.len)?, (map.maj()?, map.min()?));
             let region = Region { addresses, offset: map.pgoff, device, inode, path };
-            Event::Mapped { pid: map.pid.cast_signed(), region }
+            PerfRecord::Mapped { pid: map.pid.cast_signed(), region }
         }
         _ => return None,
     };
@@ -181,7 +185,10 @@ mod tests {
             affinity::pin(own).unwrap();
             let thread = [rustix::thread::gettid().as_raw_pid()];
             let all = cpus.iter().copied().collect();
-            Rings::open_as(Reach::Threads(&thread), CostUnit::Nanoseconds, RING_BYTES[1], &all).unwrap()._threads.len()
+            Rings::open_as(Coverage::Threads(&thread), CostUnit::Nanoseconds, RING_BYTES[1], &all)
+                .unwrap()
+                ._threads
+                .len()
         };
         assert_eq!([followers(&cpus[..1]), followers(&cpus)], [1, cpus.len()]);
     }

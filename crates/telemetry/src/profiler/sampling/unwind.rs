@@ -4,10 +4,10 @@ use framehop::{FrameAddress, Unwinder as _};
 
 pub use self::machine::REGISTERS;
 use super::processes::Process;
-use crate::profiler::symbols::Place;
+use crate::profiler::symbols::CodeAddress;
 
 pub const SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
-const MOST_FRAMES: usize = 128;
+const MAX_FRAMES: usize = 128;
 
 #[cfg(not(target_arch = "aarch64"))]
 pub mod machine {
@@ -40,7 +40,7 @@ pub mod machine {
     }
 }
 
-pub struct Sample {
+pub struct StackSample {
     pub pid: i32,
     /// The kernel's own call chain, innermost first.
     pub kernel: Vec<u64>,
@@ -51,38 +51,39 @@ pub struct Sample {
 }
 
 #[derive(Default)]
-pub struct Walker {
+pub struct StackWalker {
     cache: machine::Cache,
-    /// It knows no module, so it follows frame pointers, as JIT compilers keep them.
-    tableless: machine::Unwinder<Vec<u8>>,
+    /// An unwinder without modules. It follows frame pointers, which JIT compilers preserve.
+    frame_pointers: machine::Unwinder<Vec<u8>>,
 }
 
-impl Walker {
+impl StackWalker {
     /// The sample's call chain, innermost first.
-    pub fn walk(&mut self, sample: &Sample, process: &Process) -> Vec<Place> {
+    pub fn walk(&mut self, sample: &StackSample, process: &Process) -> Vec<CodeAddress> {
         // A return address may lie just past the end of the calling function.
-        let within = |(depth, &address): (usize, &u64)| Place::Kernel(address.saturating_sub(u64::from(depth > 0)));
-        let mut places: Vec<_> = sample.kernel.iter().enumerate().map(within).collect();
-        self.walk_user(sample, process, &mut places);
-        if places.is_empty() {
-            places.push(Place::Unknown);
+        let within =
+            |(depth, &address): (usize, &u64)| CodeAddress::Kernel(address.saturating_sub(u64::from(depth > 0)));
+        let mut locations: Vec<_> = sample.kernel.iter().enumerate().map(within).collect();
+        self.walk_user(sample, process, &mut locations);
+        if locations.is_empty() {
+            locations.push(CodeAddress::Unknown);
         }
-        places
+        locations
     }
 
-    /// It ends where the tables, the copy or the code does.
-    fn walk_user(&mut self, sample: &Sample, process: &Process, places: &mut Vec<Place>) -> Option<()> {
+    /// Unwinds the user stack, until the unwind tables, the copied stack or the mapped code run out.
+    fn walk_user(&mut self, sample: &StackSample, process: &Process, locations: &mut Vec<CodeAddress>) -> Option<()> {
         let (mut address, mut registers) = machine::registers(&sample.registers)?;
         let top = registers.sp();
         let word = |at: u64| sample.stack.get(usize::try_from(at.checked_sub(top)?).ok()?..)?.first_chunk().copied();
         let mut read = |at| word(at).map(u64::from_ne_bytes).ok_or(());
-        for depth in 0..MOST_FRAMES {
+        for depth in 0..MAX_FRAMES {
             let (place, module) = process.locate(sample.pid, address.checked_sub(u64::from(depth > 0))?)?;
-            places.push(place);
+            locations.push(place);
             // Each module has one unwinder, at the addresses of its file, whichever processes map it and wherever.
             let (unwinder, own) = match (module, place) {
-                (Some(module), Place::File { address, .. }) => (&module.unwinder, address),
-                _ => (&self.tableless, address),
+                (Some(module), CodeAddress::File { address, .. }) => (&module.unwinder, address),
+                _ => (&self.frame_pointers, address),
             };
             let frame = match depth {
                 0 => FrameAddress::from_instruction_pointer(own),

@@ -1,4 +1,4 @@
-//! Gives addresses their names: from the kernel's list, a file's symbols, or a JIT runtime's perf map.
+//! Symbolises addresses from kallsyms, ELF symbol tables or a JIT runtime's perf map.
 
 mod module;
 mod perf_map;
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use corewise_model::profile::{Frame, Layer};
 
-pub use self::module::{Module, Modules, Region};
+pub use self::module::{CodeAddress, Module, Modules, Region};
 use self::table::Table;
 
 /// Rust's, Go's and C++'s standard libraries are linked into the program, yet are no part of the application.
@@ -17,34 +17,18 @@ const STANDARD_LIBRARIES: &str = "std:: core:: alloc:: __rust __gnu_cxx:: runtim
     net. net/ os. io. bufio. bytes. strings. strconv. fmt. reflect. context. crypto/ compress/ encoding/ database/sql \
     html/template text/template vendor/golang.org/";
 
-/// An address in code, told so that it is the same in every process that shares the code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Place {
-    Kernel(u64),
-    /// The address is as the file's symbols have it.
-    File {
-        module: u32,
-        address: u64,
-    },
-    Jit {
-        pid: i32,
-        address: u64,
-    },
-    Unknown,
-}
-
 /// Symbol tables, each read when it is first needed.
 #[derive(Default)]
-pub struct Names {
+pub struct Symbolizer {
     kernel: Option<Table>,
     files: HashMap<u32, Table>,
 }
 
-impl Names {
-    pub fn of(&mut self, places: BTreeSet<Place>, modules: &Modules) -> Vec<(Place, Frame)> {
+impl Symbolizer {
+    pub fn of(&mut self, locations: BTreeSet<CodeAddress>, modules: &Modules) -> Vec<(CodeAddress, Frame)> {
         let mut compiled = BTreeMap::<i32, BTreeSet<u64>>::new();
-        for place in &places {
-            if let Place::Jit { pid, address } = *place {
+        for place in &locations {
+            if let CodeAddress::Jit { pid, address } = *place {
                 compiled.entry(pid).or_default().insert(address);
             }
         }
@@ -52,20 +36,22 @@ impl Names {
             compiled.iter().map(|(&pid, wanted)| (pid, perf_map::names(pid, wanted))).collect();
         let frame = |function, module: &str, layer| Frame { function, module: module.to_owned(), layer };
         let mut name = |place| match place {
-            Place::Kernel(address) => {
+            CodeAddress::Kernel(address) => {
                 let table = self.kernel.get_or_insert_with(Table::of_kernel);
                 frame(table.find(address).map(str::to_owned), "kernel", Layer::Kernel)
             }
-            Place::File { module: number, address } => {
+            CodeAddress::File { module: number, address } => {
                 let module = modules.get(number);
                 let function = self.files.entry(number).or_insert_with(|| module.symbols()).find(address).map(demangle);
                 let own = module.is_program && !function.as_deref().is_some_and(is_standard);
                 frame(function, &module.name, if own { Layer::Application } else { Layer::Library })
             }
-            Place::Jit { pid, address } => frame(compiled[&pid].get(&address).cloned(), "jit", Layer::Application),
-            Place::Unknown => frame(None, "unknown", Layer::Library),
+            CodeAddress::Jit { pid, address } => {
+                frame(compiled[&pid].get(&address).cloned(), "jit", Layer::Application)
+            }
+            CodeAddress::Unknown => frame(None, "unknown", Layer::Library),
         };
-        places.into_iter().map(|place| (place, name(place))).collect()
+        locations.into_iter().map(|place| (place, name(place))).collect()
     }
 }
 
@@ -74,7 +60,7 @@ fn is_standard(function: &str) -> bool {
     STANDARD_LIBRARIES.split(' ').any(|library| owner.starts_with(library))
 }
 
-/// Without a symbol's version, Rust's hash or C++'s parameters, which differ between builds or only add length.
+/// Demangles a symbol, and drops its version, Rust's hash and C++'s parameters, which vary or only add length.
 fn demangle(symbol: &str) -> String {
     let symbol = symbol.split('@').next().unwrap_or(symbol);
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();

@@ -17,13 +17,28 @@ use object::{
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::Place;
 use super::table::{Symbol, Table};
 use crate::profiler::sampling::unwind::machine::Unwinder;
 
 const VDSO: &str = "[vdso]";
 
 type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+
+/// A code address in a form that is the same in every process that shares the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CodeAddress {
+    Kernel(u64),
+    /// A virtual address of the ELF file.
+    File {
+        module: u32,
+        address: u64,
+    },
+    Jit {
+        pid: i32,
+        address: u64,
+    },
+    Unknown,
+}
 
 /// Executable memory of a process.
 pub struct Region {
@@ -35,7 +50,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// The program's come first.
+    /// A process's executable mappings, those of its main program first.
     pub fn all_of(pid: i32) -> Vec<Self> {
         let maps = Process::new(pid).and_then(|process| process.maps()).into_iter().flatten();
         let mut regions: Vec<_> =
@@ -45,14 +60,14 @@ impl Region {
         regions
     }
 
-    /// Runtimes also keep the code that they make in shared memory, which has an inode.
-    fn is_made_at_run_time(&self) -> bool {
+    /// JIT runtimes also keep their code in shared memory, which has an inode.
+    fn is_jit_code(&self) -> bool {
         let path = self.path.to_string_lossy();
         let shared = ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"].iter().any(|name| path.starts_with(name));
         shared || (self.inode == 0 && path != VDSO)
     }
 
-    /// The very file that is mapped, though its path may be another mount namespace's or lead to a newer file.
+    /// Opens the mapped file itself, even if its path belongs to another mount namespace or now leads to a newer file.
     fn open(&self, pid: i32) -> Option<File> {
         if self.path == Path::new(VDSO) {
             return own_vdso();
@@ -78,7 +93,7 @@ impl From<MemoryMap> for Region {
     }
 }
 
-/// The kernel maps the same one into every process.
+/// A copy of this process's vDSO, which is the same in every process.
 fn own_vdso() -> Option<File> {
     let regions = Region::all_of(std::process::id().cast_signed());
     let Range { start, end } = regions.into_iter().find(|region| region.path == Path::new(VDSO))?.addresses;
@@ -91,14 +106,14 @@ fn own_vdso() -> Option<File> {
 #[derive(Default)]
 pub struct Modules {
     all: Vec<Arc<Module>>,
-    /// By device and inode.
+    /// The index into `all`, by device and inode.
     numbers: HashMap<((u32, u32), u64), usize>,
 }
 
 impl Modules {
     /// None for code that comes from no file.
     pub fn of(&mut self, pid: i32, region: &Region, is_program: bool) -> Option<Arc<Module>> {
-        if region.is_made_at_run_time() {
+        if region.is_jit_code() {
             return None;
         }
         let number = *self.numbers.entry((region.device, region.inode)).or_insert_with(|| {
@@ -136,14 +151,14 @@ impl Module {
         Self { name, is_program, unwinder, number, file, pid, segments }
     }
 
-    pub fn place(&self, offset: u64) -> Place {
+    pub fn place(&self, offset: u64) -> CodeAddress {
         let segment = self.segments.iter().find(|(offsets, _)| offsets.contains(&offset));
         // No symbol or unwind table covers the greatest address.
         let address = segment.map_or(u64::MAX - 1, |(offsets, address)| address.wrapping_add(offset - offsets.start));
-        Place::File { module: self.number, address }
+        CodeAddress::File { module: self.number, address }
     }
 
-    /// Its own, and those of a separate debug file with its build id.
+    /// The file's own symbols, and those of a separate debug file with its build id.
     pub fn symbols(&self) -> Table {
         let own = self.file.as_ref().and_then(|file| parsed(file, |elf| (functions(elf), debug_path(elf))));
         let (mut symbols, debug_path) = own.unwrap_or_default();
@@ -184,7 +199,7 @@ fn unwinder(elf: &Elf) -> Unwinder<Vec<u8>> {
     unwinder
 }
 
-/// Go has only this table. Its frame pointers would skip the caller of a function that calls nothing.
+/// The `.debug_frame` table, which is the only one that Go has. Frame pointers would skip a leaf function's caller.
 fn debug_frame(elf: &Elf) -> Option<Vec<u8>> {
     let (stored, mut table) = (elf.section_by_name(".debug_frame")?.compressed_data().ok()?, Vec::new());
     match stored.format {

@@ -1,4 +1,4 @@
-//! The file in which a JIT runtime names the code that it makes: lines of a start, a size and a name.
+//! Reads /tmp/perf-PID.map, in which a JIT runtime lists the start, size and name of each compiled function.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 
 use procfs::process::Process;
 
-const MOST_BYTES: u64 = 512 << 20;
+const MAX_MAP_BYTES: u64 = 512 << 20;
 
-/// The names of those of the addresses that the process's map covers.
+/// The function name at each of the `addresses` that the process's map covers.
 pub fn names(pid: i32, addresses: &BTreeSet<u64>) -> HashMap<u64, String> {
     open(pid).map(|file| read(file, addresses)).unwrap_or_default()
 }
@@ -27,10 +27,10 @@ fn open(pid: i32) -> Option<File> {
 
 fn read(map: impl Read, addresses: &BTreeSet<u64>) -> HashMap<u64, String> {
     let mut names = HashMap::new();
-    for line in BufReader::new(map.take(MOST_BYTES)).split(b'\n').map_while(Result::ok) {
+    for line in BufReader::new(map.take(MAX_MAP_BYTES)).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
         let Some((start, end, name)) = entry(line.trim_end()) else { continue };
-        // A later line tells of code that took the place of earlier code.
+        // A later line describes code that replaced earlier code.
         names.extend(addresses.range(start..end).map(|&address| (address, name.to_owned())));
     }
     names
@@ -40,7 +40,7 @@ fn entry(line: &str) -> Option<(u64, u64, &str)> {
     let mut fields = line.splitn(3, ' ');
     let mut number = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
     let (start, size, name) = (number()?, number()?, fields.next()?);
-    // V8 marks how far it has optimised a function, which is the same function all along.
+    // Drop V8's optimisation markers, so that a function has one name in all tiers of compilation.
     let marked = ["JS:", "LazyCompile:", "Function:"].iter().find_map(|kind| name.strip_prefix(kind));
     Some((
         start,

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-/// The kernel's list has no sizes, and what follows the last function of a module may be code that it leaves out.
-const LONGEST_KERNEL_FUNCTION: u64 = 64 << 10;
+/// kallsyms has no sizes, and a module's last function may be followed by unlisted code.
+const MAX_KERNEL_FUNCTION_BYTES: u64 = 64 << 10;
 
 pub struct Symbol {
     pub addresses: Range<u64>,
@@ -11,13 +11,13 @@ pub struct Symbol {
     pub is_global: bool,
 }
 
-/// In the order of their starts, one for each start.
+/// Symbols sorted by start address, one for each address.
 pub struct Table(Vec<Symbol>);
 
 impl Table {
     pub fn new(mut symbols: Vec<Symbol>) -> Self {
         symbols.retain(|symbol| !symbol.addresses.is_empty());
-        // Of several names for one function, the one that its users know it by.
+        // Among aliases, prefer a global name, then the fewest leading underscores, then the shortest.
         symbols.sort_by_key(|Symbol { addresses, name, is_global }| {
             (addresses.start, !is_global, name.len() - name.trim_start_matches('_').len(), name.len())
         });
@@ -25,7 +25,7 @@ impl Table {
         Self(symbols)
     }
 
-    /// It is empty where the kernel hides its addresses.
+    /// The kernel's symbols. Empty if the kernel hides its addresses.
     pub fn of_kernel() -> Self {
         Self::from_kallsyms(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
     }
@@ -36,7 +36,7 @@ impl Table {
         let symbol = |&(start, kind, name, module): &(u64, &str, &str, Option<&str>)| {
             let next = entries.get(entries.partition_point(|&(other, ..)| other <= start))?;
             let is_function = matches!(kind, "t" | "T" | "w" | "W") && !matches!(name, "_etext" | "_einittext");
-            let addresses = start..next.0.min(start.saturating_add(LONGEST_KERNEL_FUNCTION));
+            let addresses = start..next.0.min(start.saturating_add(MAX_KERNEL_FUNCTION_BYTES));
             (is_function && next.3 == module).then(|| Symbol { addresses, name: name.into(), is_global: kind == "T" })
         };
         Self::new(entries.iter().filter_map(symbol).collect())

@@ -7,54 +7,55 @@ use corewise_host::Watch;
 use corewise_model::profile::{Chain, Frame, Layer, Profile, ProfileDoubt};
 use corewise_model::units::Share;
 
-use crate::profiler::symbols::{Modules, Names, Place};
+use crate::profiler::symbols::{CodeAddress, Modules, Symbolizer};
 
-/// So many chains of addresses take some 15 MB. They are then named, which makes most of them equal.
-const MOST_UNNAMED: usize = 20_000;
-/// So many whole chains take about half a megabyte in a run folder.
-const MOST_WHOLE: usize = 4000;
-/// Code without symbols is worth a doubt once it could hide a function that matters.
-const MOST_WITHOUT_SYMBOLS: Share = Share(0.05);
+/// This many chains of addresses take about 15 MB. They are then symbolised, which merges most of them.
+const MAX_RAW_CHAINS: usize = 20_000;
+/// This many complete chains take about half a megabyte in a run folder.
+const MAX_COMPLETE_CHAINS: usize = 4000;
+/// A larger share of samples without symbols could hide a function that matters, and raises a doubt.
+const MAX_UNSYMBOLISED: Share = Share(0.05);
 
 /// The samples of each tier and chain.
 type Counts<T> = HashMap<(usize, Vec<T>), u64>;
 
-pub struct Tally {
+pub struct ChainCounts {
     tiers: Vec<String>,
     /// Innermost first.
-    unnamed: Counts<Place>,
-    names: Names,
-    named: Named,
+    unnamed: Counts<CodeAddress>,
+    names: Symbolizer,
+    named: NamedChains,
 }
 
 #[derive(Default)]
-struct Named {
+struct NamedChains {
     frames: Vec<Frame>,
     numbers: HashMap<Frame, u32>,
     /// Outermost first.
     chains: Counts<u32>,
 }
 
-impl Tally {
+impl ChainCounts {
     pub fn new(tiers: &[Watch]) -> Self {
         let (unnamed, names, named) = Default::default();
         Self { tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(), unnamed, names, named }
     }
 
-    pub fn add(&mut self, tier: usize, places: Vec<Place>, modules: &Modules) {
-        *self.unnamed.entry((tier, places)).or_default() += 1;
-        if self.unnamed.len() >= MOST_UNNAMED {
+    pub fn add(&mut self, tier: usize, locations: Vec<CodeAddress>, modules: &Modules) {
+        *self.unnamed.entry((tier, locations)).or_default() += 1;
+        if self.unnamed.len() >= MAX_RAW_CHAINS {
             self.name(modules);
-            self.named.shorten_beyond(10 * MOST_WHOLE);
+            self.named.shorten_beyond(10 * MAX_COMPLETE_CHAINS);
         }
     }
 
     fn name(&mut self, modules: &Modules) {
-        let frames = self.names.of(self.unnamed.keys().flat_map(|(_, places)| places).copied().collect(), modules);
+        let frames =
+            self.names.of(self.unnamed.keys().flat_map(|(_, locations)| locations).copied().collect(), modules);
         let numbers: HashMap<_, _> =
             frames.into_iter().map(|(place, frame)| (place, self.named.number(frame))).collect();
-        for ((tier, places), samples) in self.unnamed.drain() {
-            let mut chain: Vec<_> = places.iter().rev().map(|place| numbers[place]).collect();
+        for ((tier, locations), samples) in self.unnamed.drain() {
+            let mut chain: Vec<_> = locations.iter().rev().map(|place| numbers[place]).collect();
             chain.dedup_by(|one, other| one == other && self.named.frames[*one as usize].function.is_none());
             *self.named.chains.entry((tier, chain)).or_default() += samples;
         }
@@ -62,9 +63,9 @@ impl Tally {
 
     pub fn finish(mut self, modules: &Modules) -> (Vec<Frame>, BTreeMap<String, Vec<Chain>>) {
         self.name(modules);
-        self.named.shorten_beyond(MOST_WHOLE);
-        // Numbered afresh, which drops the frames that are no longer used and gives the commonest the shortest numbers.
-        let (mut kept, mut tiers) = (Named::default(), BTreeMap::<_, Vec<_>>::new());
+        self.named.shorten_beyond(MAX_COMPLETE_CHAINS);
+        // Renumbering drops unused frames, and gives the commonest the shortest numbers.
+        let (mut kept, mut tiers) = (NamedChains::default(), BTreeMap::<_, Vec<_>>::new());
         for ((tier, chain), samples) in self.named.commonest_first() {
             let chain = chain.iter().map(|&number| kept.number(self.named.frames[number as usize].clone())).collect();
             tiers.entry(self.tiers[tier].clone()).or_default().push(Chain(samples, chain));
@@ -73,7 +74,7 @@ impl Tally {
     }
 }
 
-impl Named {
+impl NamedChains {
     fn number(&mut self, frame: Frame) -> u32 {
         *self.numbers.entry(frame).or_insert_with_key(|frame| {
             self.frames.push(frame.clone());
@@ -87,12 +88,12 @@ impl Named {
         chains
     }
 
-    /// Keeps the commonest chains whole. The rest keep their function and its caller in the application, so that no
-    /// figure of a function changes.
-    fn shorten_beyond(&mut self, most: usize) {
+    /// Keeps the `max` commonest chains complete. The rest keep only their innermost function and its caller in the
+    /// application, so that no function's own share changes.
+    fn shorten_beyond(&mut self, max: usize) {
         let rare = self.number(Frame { function: None, module: "rare paths".to_owned(), layer: Layer::Library });
         for (rank, ((tier, mut chain), samples)) in self.commonest_first().into_iter().enumerate() {
-            if let Some((&innermost, outer)) = chain.split_last().filter(|_| rank >= most) {
+            if let Some((&innermost, outer)) = chain.split_last().filter(|_| rank >= max) {
                 let calls =
                     |number: &&u32| **number != innermost && self.frames[**number as usize].is_application_function();
                 chain = [rare].into_iter().chain(outer.iter().rfind(calls).copied()).chain([innermost]).collect();
@@ -113,7 +114,7 @@ pub fn missing_symbols(profile: &Profile) -> Option<ProfileDoubt> {
     let mut modules = Vec::from_iter(modules);
     modules.sort_by_key(|&(_, samples)| Reverse(samples));
     let modules = modules.iter().take(3).map(|(module, _)| (*module).to_owned()).collect();
-    (share > MOST_WITHOUT_SYMBOLS).then_some(ProfileDoubt::MissingSymbols { share, modules })
+    (share > MAX_UNSYMBOLISED).then_some(ProfileDoubt::MissingSymbols { share, modules })
 }
 
 #[cfg(test)]
@@ -122,7 +123,7 @@ mod tests {
 
     #[test]
     fn rare_chains_keep_their_samples_their_function_and_its_caller() {
-        let mut named = Named::default();
+        let mut named = NamedChains::default();
         let mut frame = |name: String, layer| named.number(Frame { function: Some(name), module: "app".into(), layer });
         let (caller, write) = (frame("send".into(), Layer::Application), frame("write".into(), Layer::Library));
         let copy = frame("copy".into(), Layer::Kernel);

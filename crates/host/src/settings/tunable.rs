@@ -1,4 +1,4 @@
-//! The things on a host that corewise may set, and the one spelling of each value.
+//! The kernel settings that corewise may change, and the canonical spelling of their values.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -7,24 +7,24 @@ use corewise_model::cpus::CpuList;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-/// The value of an empty set of CPUs, and of a quota or a frequency cap that is not there.
+/// The value of an empty CPU set, and of an absent quota or frequency cap.
 pub const NONE: &str = "none";
 pub const ON: &str = "on";
 pub const OFF: &str = "off";
 
-/// In the order in which they are restored, since each may overwrite or block those below it. Journals store them, so
-/// their names and the spelling of their values stay as they are.
+/// A kernel setting. Variants are restored in this order, since each may overwrite or block the later ones. Journals
+/// store them, so their names and the spelling of their values must not change.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Knob {
+pub enum Tunable {
     /// The `cpu.max` of corewise's own cgroup.
     Quota,
-    /// Whether the top cgroups may have a `cpu.max`.
+    /// Whether the cpu controller is enabled for the root cgroup's children.
     CpuController,
     Online {
         cpu: usize,
     },
-    /// In kHz.
+    /// The frequency cap, in kHz.
     Frequency {
         policy: usize,
     },
@@ -34,7 +34,7 @@ pub enum Knob {
     Rss {
         nic: String,
     },
-    /// A change of queues can give it another number.
+    /// An interrupt's CPU affinity. The name finds it again if a change of queues renumbers it.
     Interrupt {
         number: u32,
         name: String,
@@ -52,25 +52,25 @@ pub enum Knob {
     },
 }
 
-impl Knob {
-    /// Whether a change makes the kernel or a driver steer interrupts and packets anew, for any device.
-    pub fn upsets_steering(&self) -> bool {
+impl Tunable {
+    /// Whether changing it can make the kernel or a driver reset interrupt and packet steering, on any device.
+    pub fn resets_steering(&self) -> bool {
         matches!(self, Self::Online { .. } | Self::Queues { .. })
     }
 
-    /// Whether it is what the deployment is about, so that a figure without it would be wrong.
+    /// Whether it defines the deployment, so that a result measured without it would be wrong.
     pub fn is_essential(&self) -> bool {
         matches!(self, Self::Quota | Self::CpuController | Self::Frequency { .. })
     }
 
     /// Whether this error says that only the kernel may set it. On Arm servers the drivers of the counter units move
     /// their interrupts off a CPU that goes offline, and nobody can move them back.
-    pub fn is_the_kernels(&self, error: &io::Error) -> bool {
+    pub fn is_kernel_managed(&self, error: &io::Error) -> bool {
         matches!(self, Self::Interrupt { .. }) && matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::PERM))
     }
 
     /// Whether each network namespace has its own.
-    pub fn is_of_the_network(&self) -> bool {
+    pub fn is_per_network_namespace(&self) -> bool {
         self.nic().is_some() || matches!(self, Self::Sysctl { name } if name.starts_with("net."))
     }
 
@@ -81,8 +81,8 @@ impl Knob {
         }
     }
 
-    /// Whether what was `found` is what was `wanted`.
-    pub fn agrees(&self, wanted: &str, found: &str) -> bool {
+    /// Whether the value read back matches the value written.
+    pub fn matches_value(&self, wanted: &str, found: &str) -> bool {
         match (self, wanted.parse::<u64>(), found.parse::<u64>()) {
             // Drivers round to a step that the hardware has: 1.8 GHz may be 1796 MHz.
             (Self::Frequency { .. }, Ok(wanted), Ok(found)) => wanted.abs_diff(found) <= wanted / 200,
@@ -91,7 +91,7 @@ impl Knob {
     }
 }
 
-impl Display for Knob {
+impl Display for Tunable {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Quota => write!(out, "the cgroup's cpu.max"),
@@ -108,9 +108,9 @@ impl Display for Knob {
     }
 }
 
-/// The value of a set of CPUs that the kernel shows as a mask.
+/// Converts a kernel CPU mask to the canonical value.
 pub fn from_mask(mask: &str) -> io::Result<String> {
-    let cpus = CpuList::from_mask(mask).ok_or_else(|| io::Error::other(format!("'{mask}' is no mask of CPUs")))?;
+    let cpus = CpuList::from_mask(mask).ok_or_else(|| io::Error::other(format!("'{mask}' is not a CPU mask")))?;
     Ok(if cpus.is_empty() { NONE.to_owned() } else { cpus.to_string() })
 }
 
@@ -121,7 +121,7 @@ pub fn to_mask(value: &str) -> io::Result<String> {
     Ok(groups.map(|index| format!("{:x}", group(index))).collect::<Vec<_>>().join(","))
 }
 
-/// The value of an RSS table that deals flows to so many queues in turn.
+/// The value of an RSS table that spreads flows round-robin over this many queues.
 pub fn even(queues: usize) -> String {
     format!("equal {queues}")
 }

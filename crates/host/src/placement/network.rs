@@ -1,4 +1,4 @@
-//! Which NICs feed each replica, and which CPUs take their interrupts.
+//! Chooses the NICs that serve each replica, and the CPUs that handle their interrupts.
 
 use std::net::IpAddr;
 
@@ -8,38 +8,38 @@ use corewise_model::placement::{Core, Feed, Plan, nic_names};
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
-use super::grouped;
-use super::layout::{Layout, MAPPING, Mapping, NICS, REPLICAS};
+use super::layout::{Layout, MAPPING, NICS, NicMapping, REPLICAS};
 use crate::Topology;
+use crate::grouping::grouped;
 
-/// The NICs that a study uses. With none, it keeps to loopback.
+/// The NICs that a study uses. If there are none, it uses loopback.
 pub struct Network<'a> {
     topology: &'a Topology,
     nics: Vec<Interface<'a>>,
-    mapping: Option<Mapping>,
+    mapping: Option<NicMapping>,
 }
 
 /// How far a NIC is from a core.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
-    /// Or the kernel does not tell the NIC's node.
+enum Distance {
+    /// Also used when the NIC's node is unknown.
     SameNode,
     SameSocket,
     OtherSocket,
 }
 
-/// An interface with an address, and the NICs whose queues take its packets: itself, or the ports of a bond or a VLAN.
+/// An interface with an address, and the NICs whose queues receive its packets: itself, or the ports of a bond or VLAN.
 #[derive(PartialEq)]
 struct Interface<'a> {
     name: &'a str,
     address: Option<IpAddr>,
-    /// None if the kernel does not tell, or if its ports are on several.
+    /// None if unknown, or if the ports are on several nodes.
     node: Option<usize>,
     ports: Vec<&'a Nic>,
 }
 
 impl<'a> Interface<'a> {
-    /// The one that `nic` is or, if `nic` has no address, is a part of. The error says why there is none.
+    /// `nic` itself or, if it has no address, the bond or VLAN above it. The error says why there is none.
     fn of(topology: &'a Topology, nic: &'a Nic) -> Result<Self, &'static str> {
         let is_above =
             |other: &&Nic| other.ports.contains(&nic.name) || (!nic.ports.is_empty() && other.ports == nic.ports);
@@ -80,27 +80,34 @@ impl<'a> Network<'a> {
         Ok(Self { topology, nics, mapping: layout.mapping })
     }
 
-    /// The lower, the sooner the server takes this core: sockets that a NIC can feed come first, and in them its node.
+    /// A sort key for the order in which the server takes cores: first sockets that a NIC can serve, and within them
+    /// the NIC's node.
     pub fn preference(&self, core: &Core) -> impl Ord + use<> {
-        let reaches: Vec<_> = self.nics.iter().map(|nic| self.reach(nic.node, core)).collect();
-        let is_fed = match self.mapping {
-            Some(Mapping::Indirect) => reaches.contains(&Reach::OtherSocket),
-            _ => reaches.iter().any(|reach| *reach != Reach::OtherSocket),
+        let distances: Vec<_> = self.nics.iter().map(|nic| self.distance(nic.node, core)).collect();
+        let is_served = match self.mapping {
+            Some(NicMapping::Indirect) => distances.contains(&Distance::OtherSocket),
+            _ => distances.iter().any(|distance| *distance != Distance::OtherSocket),
         };
-        (!is_fed, core.package, reaches.contains(&Reach::SameNode) == (self.mapping == Some(Mapping::Indirect)))
+        (
+            !is_served,
+            core.package,
+            distances.contains(&Distance::SameNode) == (self.mapping == Some(NicMapping::Indirect)),
+        )
     }
 
-    pub fn feed(&self, plan: &mut Plan, generator: &CpuList) -> Result<(), BadInput> {
+    /// Assigns NICs and interrupt CPUs to each replica of the plan.
+    pub fn assign_nics(&self, plan: &mut Plan, generator: &CpuList) -> Result<(), BadInput> {
         let chosen = plan.replicas.iter().map(|replica| self.choose(&replica.cpus)).collect::<Result<Vec<_>, _>>()?;
         let mut beyond = Vec::new();
         for (nic, port) in self.nics.iter().flat_map(|nic| nic.ports.iter().map(move |&port| (nic, port))) {
-            let mut fed: Vec<_> = plan.replicas.iter_mut().zip(&chosen).filter(|it| it.1.contains(&nic)).collect();
-            let served: CpuList = fed.iter().flat_map(|(replica, _)| replica.cpus.to_vec()).collect();
+            let mut served_replicas: Vec<_> =
+                plan.replicas.iter_mut().zip(&chosen).filter(|it| it.1.contains(&nic)).collect();
+            let served: CpuList = served_replicas.iter().flat_map(|(replica, _)| replica.cpus.to_vec()).collect();
             let queue_cpus = self.queue_cpus(port, &plan.server, &served, generator);
             let extra = CpuList::from_iter(queue_cpus.iter().copied()).without(&plan.server);
             beyond.extend((!extra.is_empty()).then_some((port.name.as_str(), extra)));
             let feed = Feed { nic: port.name.clone(), address: nic.address, node: port.node, queue_cpus };
-            fed.iter_mut().for_each(|(replica, _)| replica.nics.push(feed.clone()));
+            served_replicas.iter_mut().for_each(|(replica, _)| replica.nics.push(feed.clone()));
         }
         for alike in grouped(beyond, |(_, extra)| extra.clone()) {
             let (names, extra) = (nic_names(alike.iter().map(|(name, _)| *name)), &alike[0].1);
@@ -111,47 +118,51 @@ impl<'a> Network<'a> {
 
     /// The NICs for a replica on these CPUs.
     fn choose(&self, cpus: &CpuList) -> Result<Vec<&Interface<'a>>, BadInput> {
-        let reach = |nic: &Interface| self.topology.cores_of(cpus).map(|core| self.reach(nic.node, core)).min();
-        let reaches = self.nics.iter().filter_map(reach);
-        let wanted = match (self.mapping, reaches.clone().min(), reaches.max()) {
-            (Some(Mapping::Direct), Some(Reach::OtherSocket), _) => {
-                return refuse!("{MAPPING} is direct, but no NIC is on the socket of CPU {cpus}: {}", self.offer());
+        let distance = |nic: &Interface| self.topology.cores_of(cpus).map(|core| self.distance(nic.node, core)).min();
+        let distances = self.nics.iter().filter_map(distance);
+        let wanted = match (self.mapping, distances.clone().min(), distances.max()) {
+            (Some(NicMapping::Direct), Some(Distance::OtherSocket), _) => {
+                return refuse!(
+                    "{MAPPING} is direct, but no NIC is on the socket of CPU {cpus}: {}",
+                    self.describe_nics()
+                );
             }
-            (Some(Mapping::Indirect), _, Some(Reach::SameNode)) => {
+            (Some(NicMapping::Indirect), _, Some(Distance::SameNode)) => {
                 return refuse!(
                     "{MAPPING} is indirect, but no NIC is on another node than CPU {cpus}: {}; \
                      it takes two nodes, and {REPLICAS} to keep each replica on one",
-                    self.offer()
+                    self.describe_nics()
                 );
             }
-            (Some(Mapping::Indirect), _, farthest) => farthest,
+            (Some(NicMapping::Indirect), _, farthest) => farthest,
             (_, nearest, _) => nearest,
         };
-        Ok(self.nics.iter().filter(|nic| reach(nic) == wanted).collect())
+        Ok(self.nics.iter().filter(|nic| distance(nic) == wanted).collect())
     }
 
-    /// The server's CPUs on the NIC's node. If it has none there, others of that node, as many as the NIC serves.
+    /// The CPUs for a NIC's interrupts: the server's CPUs on the NIC's node or, if there are none, as many other CPUs
+    /// of that node as the NIC serves.
     fn queue_cpus(&self, nic: &Nic, server: &CpuList, served: &CpuList, generator: &CpuList) -> Vec<usize> {
         let topology = self.topology;
-        let local = topology.usable_cores().filter(|core| self.reach(nic.node, core) == Reach::SameNode);
+        let local = topology.usable_cores().filter(|core| self.distance(nic.node, core) == Distance::SameNode);
         let local = topology.allowed.common(&local.flat_map(|core| core.cpus.to_vec()).collect());
         let spare = topology.one_per_core(&local.without(generator)).into_iter().take(served.len()).collect();
         let choices = [local.common(server), spare, served.clone()];
         choices.iter().find(|cpus| !cpus.is_empty() && !served.is_empty()).map_or(Vec::new(), |cpus| cpus.to_vec())
     }
 
-    fn reach(&self, node: Option<usize>, core: &Core) -> Reach {
+    fn distance(&self, node: Option<usize>, core: &Core) -> Distance {
         let on_node = |core: &Core| core.node == node;
         if node.is_none() || on_node(core) {
-            Reach::SameNode
+            Distance::SameNode
         } else if self.topology.cores.iter().any(|other| on_node(other) && other.package == core.package) {
-            Reach::SameSocket
+            Distance::SameSocket
         } else {
-            Reach::OtherSocket
+            Distance::OtherSocket
         }
     }
 
-    fn offer(&self) -> String {
+    fn describe_nics(&self) -> String {
         let place = |nic: &Interface| match nic.node {
             Some(node) => format!("{} is on node {node}", nic.name),
             None => format!("{} is on no particular node", nic.name),

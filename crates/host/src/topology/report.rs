@@ -1,4 +1,4 @@
-//! A topology as `host show` gives it.
+//! The result of `corewise host show`.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +8,7 @@ use super::Topology;
 use crate::files;
 
 impl Topology {
+    // RENAME: report
     pub fn shown(&self) -> HostShown {
         let online = self.online();
         let counts = Counts {
@@ -23,7 +24,7 @@ impl Topology {
         HostShown { cpu_model: self.cpu_model(), counts, online, offline, allowed, cores, caches, kinds, nodes, nics }
     }
 
-    /// Arm's kernels give none.
+    /// None on Arm, whose kernels give no model name.
     pub(crate) fn cpu_model(&self) -> Option<String> {
         let info = files::text(self.root.join("proc/cpuinfo"))?;
         let model = files::field(&info, "model name").or_else(|| files::field(&info, "cpu"))?;

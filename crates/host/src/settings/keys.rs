@@ -1,4 +1,4 @@
-//! The `host.*` keys, and what they ask of a host under a plan. Nothing here touches the host.
+//! Parses the `host.*` keys into the settings that a placement plan needs. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -13,6 +13,7 @@ use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, switch, unknown};
 use serde::{Deserialize, Serialize};
 
+use crate::grouping::grouped;
 use crate::settings::sysctl;
 
 const SYSCTLS: &str = "host.sysctls";
@@ -26,17 +27,18 @@ const STEERING: [&str; 4] = [QUEUES, IRQ, RPS, XPS];
 
 /// The host settings of one deployment. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: HostSettings
 pub struct Wanted {
     pub(crate) sysctls: bool,
     pub(crate) queues: bool,
     pub(crate) irq: bool,
     pub(crate) rps: bool,
     pub(crate) xps: bool,
-    /// By their names.
+    /// The steering of each NIC, by name.
     pub(crate) nics: BTreeMap<String, Steering>,
     pub(crate) offline: CpuList,
     pub(crate) server: CpuList,
-    /// For the server's CPUs, except those of tiers that have their own.
+    /// The cap for the server's CPUs, except those of tiers that have their own.
     pub(crate) frequency: Option<Frequency>,
     pub(crate) tier_frequencies: BTreeMap<String, Frequency>,
     pub(crate) quota: Option<Quota>,
@@ -45,10 +47,10 @@ pub struct Wanted {
 /// Where one NIC's packets go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Steering {
-    /// Each once. They take the queues in turn.
+    /// Distinct CPUs, which are assigned to the queues round-robin.
     pub queue_cpus: Vec<usize>,
-    /// Those of the replicas that it feeds.
-    pub fed: CpuList,
+    /// The CPUs of the replicas that the NIC serves.
+    pub replica_cpus: CpuList,
 }
 
 impl Wanted {
@@ -58,7 +60,7 @@ impl Wanted {
         let mut wanted =
             Self { sysctls: true, queues: true, irq: true, xps: true, nics, server, quota, ..Self::default() };
         for (key, value) in given {
-            wanted.take(key, value, topology, plan)?;
+            wanted.parse_key(key, value, topology, plan)?;
         }
         match quota {
             Some(quota) if quota.cpus() > plan.server.len() as f64 => {
@@ -68,10 +70,10 @@ impl Wanted {
         }
     }
 
-    fn take(&mut self, key: &str, value: &str, topology: &Topology, plan: &Plan) -> Result<(), BadInput> {
+    fn parse_key(&mut self, key: &str, value: &str, topology: &Topology, plan: &Plan) -> Result<(), BadInput> {
         let on = || match switch(value) {
             Some(true) if STEERING.contains(&key) && self.nics.is_empty() => {
-                refuse!("{key} is for the NICs that feed the server, and there are none; name them with placement.nics")
+                refuse!("{key} is for the NICs that serve the stack, and there are none; name them with placement.nics")
             }
             Some(is_on) => Ok(is_on),
             None => refuse!("{key} must be true or false (or on or off), not '{value}'"),
@@ -89,16 +91,16 @@ impl Wanted {
             (FREQUENCY, _) => self.frequency = cap()?,
             (_, Some(tier)) => self.tier_frequencies.extend(cap()?.map(|cap| (tier.to_owned(), cap))),
             _ => {
-                let names = [SYSCTLS, QUEUES, IRQ, RPS, XPS, OFFLINE, FREQUENCY].map(bare);
-                // With their common prefix, all keys would look alike.
-                let refusal = unknown("host setting", bare(key), names.into_iter().chain(["TIER_frequency"]));
-                return Err(refusal.within(key));
+                let names = [SYSCTLS, QUEUES, IRQ, RPS, XPS, OFFLINE, FREQUENCY].map(without_prefix);
+                // The shared prefix is dropped, or all keys would look alike.
+                let message = unknown("host setting", without_prefix(key), names.into_iter().chain(["TIER_frequency"]));
+                return Err(message.within(key));
             }
         }
         Ok(())
     }
 
-    /// CPUs that corewise may not use are another's, and most machines cannot do without CPU 0.
+    /// The CPUs to take offline. Those outside corewise's cpuset belong to others, and most machines need CPU 0.
     fn unused(&self, topology: &Topology, plan: &Plan) -> CpuList {
         let queues = self.nics.values().flat_map(|nic| &nic.queue_cpus);
         topology.allowed().without(&plan.server.iter().chain(&plan.loops).chain(queues).chain(&[0]).copied().collect())
@@ -109,26 +111,20 @@ impl Wanted {
         self.quota.is_some()
     }
 
-    /// What would be set, a line each.
+    /// Describes each setting in one line.
     pub fn describe(&self) -> Vec<String> {
         let mut lines: Vec<_> =
             sysctl::all(self.nics.len()).filter(|_| self.sysctls).map(|one| one.describe()).collect();
         lines.extend((!self.offline.is_empty()).then(|| format!("CPU {} offline", self.offline)));
-        let mut alike = Vec::<(&Steering, Vec<&str>)>::new();
-        for (nic, steering) in &self.nics {
-            match alike.iter_mut().find(|(other, _)| *other == steering) {
-                Some((_, names)) => names.push(nic),
-                None => alike.push((steering, vec![nic])),
-            }
-        }
-        for (Steering { queue_cpus, fed }, names) in alike {
-            let nic = nic_names(names);
+        for alike in grouped(&self.nics, |&(_, steering)| steering) {
+            let Steering { queue_cpus, replica_cpus } = alike[0].1;
+            let nic = nic_names(alike.iter().map(|(name, _)| name.as_str()));
             let (count, cpus) = (queue_cpus.len(), CpuList::from_iter(queue_cpus.iter().copied()));
             let queues = if count == 1 { "1 queue".to_owned() } else { format!("up to {count} queues") };
             let parts = [
                 (self.queues, format!("{nic}: {queues}, and an even RSS table")),
                 (self.irq, format!("{nic}: each queue's interrupt on one of CPU {cpus}")),
-                (self.rps, format!("{nic}: RPS from each queue to CPU {fed}")),
+                (self.rps, format!("{nic}: RPS from each queue to CPU {replica_cpus}")),
                 (self.xps, format!("{nic}: XPS to each queue from its CPU")),
             ];
             lines.extend(parts.into_iter().filter_map(|(is_set, line)| is_set.then_some(line)));
@@ -141,7 +137,7 @@ impl Wanted {
     }
 }
 
-fn bare(key: &str) -> &str {
+fn without_prefix(key: &str) -> &str {
     key.trim_start_matches("host.")
 }
 
@@ -149,15 +145,15 @@ fn steering(plan: &Plan) -> BTreeMap<String, Steering> {
     let mut nics = BTreeMap::<_, Steering>::new();
     for replica in &plan.replicas {
         for (feed, cpu) in replica.nics.iter().flat_map(|feed| feed.queue_cpus.iter().map(move |cpu| (feed, cpu))) {
-            let Steering { queue_cpus, fed } = nics.entry(feed.nic.clone()).or_default();
+            let Steering { queue_cpus, replica_cpus } = nics.entry(feed.nic.clone()).or_default();
             queue_cpus.extend((!queue_cpus.contains(cpu)).then_some(cpu));
-            *fed = fed.iter().chain(replica.cpus.iter()).copied().collect();
+            *replica_cpus = replica_cpus.iter().chain(replica.cpus.iter()).copied().collect();
         }
     }
     nics
 }
 
-/// The `host.*` keys that are worth varying under this plan, each with the value that leaves the host alone first.
+/// The `host.*` keys that are worth varying under this plan. Each one's first value leaves the host unchanged.
 pub fn choices(topology: &Topology, plan: &Plan) -> Vec<(String, Vec<String>)> {
     let steering = steering(plan);
     let nics = || topology.nics().iter().filter_map(|nic| Some((nic, steering.get(&nic.name)?)));
@@ -165,7 +161,12 @@ pub fn choices(topology: &Topology, plan: &Plan) -> Vec<(String, Vec<String>)> {
         (SYSCTLS, true),
         (QUEUES, nics().any(|(nic, steering)| nic.receive_queues != steering.queue_cpus.len())),
         (IRQ, nics().any(|(nic, _)| !nic.interrupts.is_empty())),
-        (RPS, nics().any(|(_, steering)| steering.fed.len() > 1 || steering.fed[..] != steering.queue_cpus)),
+        (
+            RPS,
+            nics().any(|(_, steering)| {
+                steering.replica_cpus.len() > 1 || steering.replica_cpus[..] != steering.queue_cpus
+            }),
+        ),
         (XPS, nics().any(|(nic, _)| nic.transmit_queues > 1)),
     ];
     let keys = worth.into_iter().filter_map(|(key, is_worth)| is_worth.then_some(key));
@@ -185,7 +186,7 @@ impl FromStr for Frequency {
         let in_unit = |(unit, scale): (&str, f64)| Some(typed.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale);
         match [("ghz", 1e6), ("mhz", 1e3), ("khz", 1.0)].into_iter().find_map(in_unit) {
             Some(kilohertz @ 1e4..=1e8) => Ok(Self { kilohertz: kilohertz.round() as u64 }),
-            _ => refuse!("'{text}' is not a CPU's frequency, such as 1.8GHz or 800MHz"),
+            _ => refuse!("'{text}' is not a CPU frequency, such as 1.8GHz or 800MHz"),
         }
     }
 }

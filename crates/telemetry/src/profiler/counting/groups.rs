@@ -10,8 +10,8 @@ use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Reading;
 use perf_event::{Counter, ReadFormat};
 
-use super::events::{Catalogue, Device, Source};
-use super::pmu::Code;
+use super::events::{Catalogue, Device, EventSource};
+use super::pmu::EventCode;
 use crate::profiler::access;
 
 const NO_COUNTERS: &str = "this host exposes no hardware counters, as is usual in a virtual machine";
@@ -20,7 +20,7 @@ const MULTIPLEXED: &str = "it was not counted all the time, since another progra
 const FORMAT: ReadFormat =
     ReadFormat::GROUP.union(ReadFormat::TOTAL_TIME_ENABLED).union(ReadFormat::TOTAL_TIME_RUNNING);
 
-pub struct Meters {
+pub struct CounterGroups {
     pub with_kernel: bool,
     groups: Vec<Group>,
     series: BTreeMap<Key, Reading<Vec<u64>>>,
@@ -30,47 +30,48 @@ type Key = (String, Scope);
 
 /// Counters that the kernel runs together or not at all.
 struct Group {
-    /// The first leads.
+    /// The first counter is the group leader.
     counters: Vec<Counter>,
-    /// The series that each adds to.
+    /// The series that each counter adds to.
     keys: Vec<Key>,
     scale: f64,
-    /// How long it had been kept off the hardware at the first reading.
+    /// How long the group had been multiplexed out at the first reading.
     idle_at_first: Option<Duration>,
 }
 
-impl Meters {
+impl CounterGroups {
     /// An event that cannot be counted gets a series that says why.
     pub fn open(catalogue: &Catalogue, events: &[String], tiers: &[Watch]) -> Result<Self, String> {
-        let mut meters = Self { with_kernel: access::sees_kernel(), groups: Vec::new(), series: BTreeMap::new() };
+        let mut groups =
+            Self { with_kernel: access::can_observe_kernel(), groups: Vec::new(), series: BTreeMap::new() };
         let mut of_threads = Vec::new();
         let cpus = process::cpus(&Vec::from_iter(tiers.iter().flat_map(Watch::pids)));
         for event in events {
             match countable(catalogue, event, &cpus) {
-                Ok(Source::Threads(code)) => of_threads.push((event, code)),
-                Ok(Source::Devices(devices)) => devices.iter().for_each(|device| meters.add_device(event, device)),
-                Ok(Source::Absent(reason)) | Err(reason) => meters.fail((event.clone(), Scope::Kernel), &reason),
+                Ok(EventSource::Threads(code)) => of_threads.push((event, code)),
+                Ok(EventSource::Devices(devices)) => devices.iter().for_each(|device| groups.add_device(event, device)),
+                Ok(EventSource::Absent(reason)) | Err(reason) => groups.fail((event.clone(), Scope::Kernel), &reason),
             }
         }
         if !of_threads.is_empty() {
             for (tier, threads) in tiers.iter().zip(access::threads(tiers)?) {
-                threads.into_iter().for_each(|thread| meters.add_thread(&of_threads, tier.tier(), thread));
+                threads.into_iter().for_each(|thread| groups.add_thread(&of_threads, tier.tier(), thread));
             }
         }
-        Ok(meters)
+        Ok(groups)
     }
 
     fn add_device(&mut self, event: &str, device: &Device) {
         let keys = vec![(event.to_owned(), Scope::Device(device.name.clone()))];
-        let opened = open_device(device).map_err(|error| access::refusal(&error, 0));
+        let opened = open_device(device).map_err(|error| access::describe_error(&error, 0));
         self.add(opened.map(|counter| vec![counter]), keys, device.scale);
     }
 
-    /// The group follows the threads and processes that this one starts.
-    fn add_thread(&mut self, events: &[(&String, Code)], tier: &str, thread: i32) {
+    /// Opens a group for one thread. Threads and processes that it starts inherit the group.
+    fn add_thread(&mut self, events: &[(&String, EventCode)], tier: &str, thread: i32) {
         let scopes = || [Scope::Tier(tier.to_owned())].into_iter().chain(self.with_kernel.then_some(Scope::Kernel));
         let wanted = events.iter().flat_map(|&(event, code)| scopes().map(move |scope| ((event.clone(), scope), code)));
-        let (keys, codes): (Vec<Key>, Vec<Code>) = wanted.unzip();
+        let (keys, codes): (Vec<Key>, Vec<EventCode>) = wanted.unzip();
         let open = || {
             let mut counters: Vec<Counter> = Vec::new();
             for ((_, scope), code) in keys.iter().zip(&codes) {
@@ -85,7 +86,7 @@ impl Meters {
             counters.first_mut().map_or(Ok(()), Counter::enable).map(|()| counters)
         };
         if let Some(opened) = access::unless_ended(open()).transpose() {
-            self.add(opened.map_err(|error| access::refusal(&error, 2)), keys, 1.0);
+            self.add(opened.map_err(|error| access::describe_error(&error, 2)), keys, 1.0);
         }
     }
 
@@ -139,9 +140,9 @@ impl Group {
     }
 }
 
-/// A count that is scaled up from part of the time is an estimate, and is refused.
+/// Rejects a multiplexed count, since scaling it up would only give an estimate.
 fn check_always_counted(idle_at_first: &mut Option<Duration>, idle: Duration) -> Result<(), String> {
-    // The kernel gives groups that share the hardware turns of a millisecond or more.
+    // The kernel rotates multiplexed groups in slices of a millisecond or more.
     let waited = idle.saturating_sub(*idle_at_first.get_or_insert(idle)) > Duration::from_micros(500);
     if waited { Err(MULTIPLEXED.to_owned()) } else { Ok(()) }
 }
@@ -151,15 +152,15 @@ fn open_device(device: &Device) -> io::Result<Counter> {
     builder.any_pid().one_cpu(device.cpu).include_kernel().include_hv().read_format(FORMAT).enabled(true).build()
 }
 
-/// An event's source, tried out on this thread where it is one for threads.
-pub fn countable(catalogue: &Catalogue, event: &str, cpus: &CpuList) -> Result<Source, String> {
-    let try_out = |code: Code| code.builder().build().map(drop);
+/// Resolves an event and, if it is counted per thread, checks that it opens on this thread.
+pub fn countable(catalogue: &Catalogue, event: &str, cpus: &CpuList) -> Result<EventSource, String> {
+    let try_open = |code: EventCode| code.builder().build().map(drop);
     match catalogue.source(event, cpus).map_err(|bad| bad.0)? {
-        Source::Threads(code) => try_out(code).map(|()| Source::Threads(code)).map_err(|error| {
-            let has_none = try_out(Code::new(0, 0)).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-            if has_none { NO_COUNTERS.to_owned() } else { access::refusal(&error, 2) }
+        EventSource::Threads(code) => try_open(code).map(|()| EventSource::Threads(code)).map_err(|error| {
+            let has_none = try_open(EventCode::new(0, 0)).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+            if has_none { NO_COUNTERS.to_owned() } else { access::describe_error(&error, 2) }
         }),
-        Source::Absent(reason) => Err(reason),
+        EventSource::Absent(reason) => Err(reason),
         devices => Ok(devices),
     }
 }
@@ -169,7 +170,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_group_that_loses_its_turn_in_the_interval_is_refused() {
+    fn a_group_that_is_multiplexed_in_the_interval_is_rejected() {
         let mut first = None;
         let verdicts = [7, 7, 11].map(|idle| check_always_counted(&mut first, Duration::from_millis(idle)).is_ok());
         assert_eq!(verdicts, [true, true, false]);

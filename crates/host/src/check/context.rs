@@ -1,0 +1,42 @@
+//! The input and the outcome of a check.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Topology, files};
+
+pub enum Outcome {
+    Pass(String),
+    /// A message and its remedy.
+    Warning(String, &'static str),
+}
+
+pub struct CheckContext<'a> {
+    pub topology: &'a Topology,
+    /// Each CPU's times before and after the pause.
+    pub ticks: [BTreeMap<usize, Vec<u64>>; 2],
+}
+
+impl CheckContext<'_> {
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.topology.root().join(path)
+    }
+
+    pub fn value<T: FromStr>(&self, path: &str) -> Option<T> {
+        files::value(self.path(path))
+    }
+
+    pub fn sysctl<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.value(&format!("proc/sys/{}", name.replace('.', "/")))
+    }
+}
+
+/// `fact` is a sentence without its full stop; for a warning, `harm` completes it.
+pub fn warn_if(is_problem: bool, fact: String, consequence: &str, remedy: &'static str) -> Option<Outcome> {
+    Some(if is_problem {
+        Outcome::Warning(format!("{fact}, {consequence}."), remedy)
+    } else {
+        Outcome::Pass(format!("{fact}."))
+    })
+}

@@ -1,0 +1,45 @@
+//! One reading of a tier's CPU time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use corewise_model::cpus::CpuList;
+
+use super::member::ProcessInfo;
+
+#[derive(Clone, Debug)]
+pub struct CpuReading {
+    pub cpus: CpuList,
+    pub total: Duration,
+    /// Each process's part of the total. Empty for a cgroup.
+    pub processes: ProcessTimes,
+    pub members: Vec<ProcessInfo>,
+}
+
+/// A process's id and start time, since ids are reused.
+pub type ProcessKey = (i32, u64);
+
+pub type ProcessTimes = BTreeMap<ProcessKey, ProcessTime>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProcessTime {
+    pub own: Duration,
+    /// The time of the children that it has reaped. User and system time are each rounded down to clock ticks.
+    pub reaped: Duration,
+}
+
+pub fn ticks(count: u64) -> Duration {
+    Duration::from_secs_f64(count as f64 / procfs::ticks_per_second() as f64)
+}
+
+/// Fails if a process's CPU time was lost, because it left the tree or exited without being reaped inside it.
+pub fn check_nothing_lost(start: &ProcessTimes, end: &ProcessTimes) -> Result<(), String> {
+    let gone = start.iter().filter(|(identity, _)| !end.contains_key(identity));
+    let owed: Duration = gone.map(|(_, time)| (time.own + time.reaped).saturating_sub(ticks(2))).sum();
+    let before = |identity| start.get(identity).map_or(Duration::ZERO, |time| time.reaped);
+    let collected: Duration = end.iter().map(|(identity, time)| time.reaped.saturating_sub(before(identity))).sum();
+    if collected < owed {
+        return Err("one of its processes ended or left without its parent collecting its CPU time".to_owned());
+    }
+    Ok(())
+}
