@@ -1,9 +1,9 @@
 //! Completes a result that was stored without p95, the SLO's percentiles or the request rate of its users.
 
-use crate::answer::{CapacityConclusion, Conclusion, GeneratorHost, Latencies, LoadConclusion};
 use crate::measurement::Measurement;
+use crate::results::scale::ScaleConclusion;
+use crate::results::{CapacityConclusion, Conclusion, GeneratorHost, Latencies, LoadConclusion};
 use crate::run::Run;
-use crate::scale::ScaleConclusion;
 use crate::slo::Slo;
 use crate::trial::Trial;
 

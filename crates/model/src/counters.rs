@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::measurement::Reading;
+use crate::reading::Reading;
 use crate::units::{Share, Span};
 
 /// The events that figures are derived from. Where perf has a name for one, it is that.

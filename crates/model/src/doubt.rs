@@ -1,357 +1,299 @@
-//! Reasons to trust a figure less, each with its symptom, cause and remedy.
+// TEMPORARY
+//! The former ways to raise a doubt, for the callers that do not use [`crate::doubts`] yet.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use jiff::Timestamp;
 
 use crate::cpus::CpuList;
-use crate::failure::Failure;
+use crate::deployment::Deployment;
+pub use crate::doubts::Doubt as Caveat;
+use crate::doubts::{DoubtCode, Severity};
+use crate::failure::{Failure, Mishap};
+use crate::host_settings::Applied;
+use crate::load::Load;
 use crate::measurement::Shortage;
+use crate::results::LimitedBy;
+use crate::results::trace::Packets;
+use crate::skip::{Gap, Skip};
 use crate::slo::Statistic;
-use crate::trial::{Load, Mishap};
-use crate::units::{Share, as_budget, readable_number, readable_time};
+use crate::units::Share;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Doubt {
-    GeneratorLag {
-        p99: Duration,
-        max: Duration,
-        busy: Share,
-    },
-    /// In a closed loop, where the generator has no schedule to lag behind.
-    GeneratorSaturated {
-        busy: Share,
-    },
-    /// `generator` is its share of those CPUs.
-    SharedCores {
-        cpus: CpuList,
-        generator: Share,
-    },
-    ServerDisplaced {
-        cpus: CpuList,
-        share: Share,
-    },
-    GeneratorDisplaced {
-        cpus: CpuList,
-        share: Share,
-    },
-    HeldBack {
-        shortage: Shortage,
-        requests: u64,
-    },
-    TooFewSamples {
-        class: Option<String>,
-        statistic: Statistic,
-        samples: u64,
-        needed: u64,
-    },
-    ExaminedWhileFailing {
-        share: Share,
-    },
-    StealTime {
-        share: Share,
-    },
-    NotWarmedUp {
-        early: Duration,
-        late: Duration,
-    },
-    SettingDidNotTake {
-        setting: String,
-        wanted: String,
-        found: String,
-    },
-    ServerCpuUnavailable {
-        reason: String,
-    },
-    ServerCrashed {
-        load: Load,
-        crash: Mishap,
-    },
-    /// `reach` is how far the interval extends from its estimate; none if it has no upper end.
-    WideInterval {
-        reach: Option<Share>,
-        budget_needed: Duration,
-    },
-    RecurringStall {
-        count: u64,
-        longest: Duration,
-    },
-    TrialSetAside {
-        load: Load,
-        stall: Duration,
-    },
-    QueueGrew {
-        load: Load,
-    },
-    StreamLimit {
-        streams: u32,
-    },
-    /// In the trials up to the capacity. `first` is the commonest kind.
-    RequestsFailed {
-        share: Share,
-        first: Failure,
-    },
-}
-
-/// A doubt in words, as it is printed and stored. Stored ones outlive changes to [`Doubt`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Caveat {
-    pub code: String,
-    /// The candidate, host, setting or the like that it is about, where there can be several.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub subject: Option<String>,
-    /// The three below as one text.
-    pub message: String,
-    pub symptom: String,
-    pub cause: String,
-    pub remedy: String,
-    /// What the server wrote, where that is the evidence.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub output: Option<String>,
-    /// What the remedy asks for, where that is more time.
-    #[serde(skip)]
-    pub(crate) more_time: Option<MoreTime>,
-}
-
-/// The budget that would settle a doubt.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct MoreTime {
-    pub budget: Duration,
-    /// Whether the trials so far count toward it.
-    pub resumes: bool,
-}
-
-pub fn caveat(code: &str, symptom: String, cause: &str, remedy: &str) -> Caveat {
-    let message = format!("{symptom} {cause} {remedy}");
-    let [code, cause, remedy] = [code, cause, remedy].map(str::to_owned);
-    Caveat { code, subject: None, message, symptom, cause, remedy, output: None, more_time: None }
+pub fn caveat(code: &'static str, symptom: String, cause: &str, remedy: &str) -> Caveat {
+    Caveat::new(DoubtCode::new(code), Some(Severity::Warning), symptom, cause, remedy)
 }
 
 impl Caveat {
-    /// The same, said of one of several hosts.
-    pub fn on(self, host: &str) -> Self {
-        self.within(format!("On {host}"))
-    }
-
-    /// The same, after the place that it concerns.
-    pub fn within(self, place: impl std::fmt::Display) -> Self {
-        let symptom = format!("{place}: {}", self.symptom);
-        self.with_symptom(symptom).about(place)
-    }
-
-    /// The same, told apart from doubts of its code about other subjects. Its words stay.
-    pub fn about(self, subject: impl std::fmt::Display) -> Self {
-        let narrower = self.subject.as_ref().map(|narrower| format!(": {narrower}")).unwrap_or_default();
-        Self { subject: Some(format!("{subject}{narrower}")), ..self }
-    }
-
     pub fn with_symptom(self, symptom: String) -> Self {
-        Self {
-            subject: self.subject,
-            output: self.output,
-            more_time: self.more_time,
-            ..caveat(&self.code, symptom, &self.cause, &self.remedy)
-        }
-    }
-
-    /// The same, with another budget in its remedy if that names one. A part of a run knows only its own share.
-    pub fn with_budget(self, whole: impl FnOnce(Duration) -> Duration) -> Self {
-        match self.more_time {
-            Some(more) => self.asking_for(MoreTime { budget: whole(more.budget), ..more }),
-            None => self,
-        }
-    }
-
-    pub(crate) fn asking_for(self, more: MoreTime) -> Self {
-        let budget = as_budget(more.budget.as_secs_f64());
-        let remedy = match more.resumes {
-            true => format!("Try --budget {budget}; with --resume the trials so far count."),
-            false => format!("Try a new run with --budget {budget}, or a quieter machine."),
-        };
-        Self {
-            subject: self.subject,
-            output: self.output,
-            more_time: Some(more),
-            ..caveat(&self.code, self.symptom, &self.cause, &remedy)
-        }
+        Self { message: format!("{symptom} {} {}", self.cause, self.remedy), symptom, ..self }
     }
 }
 
-const MORE_GENERATOR: &str =
-    "Give the generator more cores (-t, --generator-cpus), more hosts (--agent) or a quieter machine.";
-const SEPARATE: &str = "Keep them apart with --server-cpus and --generator-cpus, or pin the server with taskset.";
+impl Skip {
+    pub fn is_always_doubted(self) -> bool {
+        Caveat::left_out(self, 1).is_some()
+    }
+}
+
+impl std::ops::Deref for DoubtCode {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl PartialEq<&str> for DoubtCode {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl PartialEq<str> for DoubtCode {
+    fn eq(&self, other: &str) -> bool {
+        self.as_str() == other
+    }
+}
+
+impl PartialEq<DoubtCode> for &str {
+    fn eq(&self, other: &DoubtCode) -> bool {
+        other == self
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    GeneratorLag { p99: Duration, max: Duration, busy: Share },
+    GeneratorSaturated { busy: Share },
+    SharedCores { cpus: CpuList, generator: Share },
+    ServerDisplaced { cpus: CpuList, share: Share },
+    GeneratorDisplaced { cpus: CpuList, share: Share },
+    HeldBack { shortage: Shortage, requests: u64 },
+    TooFewSamples { class: Option<String>, statistic: Statistic, samples: u64, needed: u64 },
+    ExaminedWhileFailing { share: Share },
+    StealTime { share: Share },
+    NotWarmedUp { early: Duration, late: Duration },
+    SettingDidNotTake { setting: String, wanted: String, found: String },
+    ServerCpuUnavailable { reason: String },
+    ServerCrashed { load: Load, crash: Mishap },
+    WideInterval { reach: Option<Share>, budget_needed: Duration },
+    RecurringStall { count: u64, longest: Duration },
+    TrialSetAside { load: Load, stall: Duration },
+    QueueGrew { load: Load },
+    StreamLimit { streams: u32 },
+    RequestsFailed { share: Share, first: Failure },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CompareDoubt {
+    Capped { name: String, by: LimitedBy },
+    WideRatio { reach: Share, budget_needed: Duration },
+    Unsteady { name: String, load: Load },
+    DifferentTimes { apart: Duration },
+    DifferentHosts { baseline: String, other: String },
+    RequestsUnchecked,
+}
+
+pub enum CostDoubt {
+    LowerBound { option: String },
+    DifferentObjectives { option: String, its: String, first: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MemoryDoubt {
+    SmallBuffers { times: f64 },
+    Preempted { ran: Share },
+    Misplaced { local: Share },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ProfileDoubt {
+    Unavailable { reason: String },
+    UserOnly { needs: String },
+    MissingSymbols { share: Share, modules: Vec<String> },
+    LostSamples { share: Share },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReplayDoubt {
+    LatencyDrifts { before: Duration, last: Duration },
+    IoWaitDrifts { before: Share, last: Share },
+    WarmUpTooShort { requests: u64 },
+    AnswersDiffer { what: &'static str, share: Share },
+    StandInDiffers { share: Share },
+    MethodsSkipped { share: Share },
+    OtherSites { count: u64, site: String, others: String },
+    NoBodies { count: u64 },
+}
+
+pub enum SampleDoubt {
+    RateDiffers(Share),
+    MixDiffers(Share),
+    SliceDiffers(Share),
+    OnlyASlice(Share),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TraceDoubt {
+    Gap { gap: Gap, count: u64, place: String },
+    Truncated { file: String },
+    LeftOut { reason: Skip, count: u64 },
+    MuchSkipped { share: Share, reason: Skip },
+    LongSilence { from: Timestamp, to: Timestamp, share: Share },
+    PacketsLost(Packets),
+    CaptureEnded { said: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TuneDoubt {
+    Skipped { count: usize, first: Deployment, mishap: Mishap },
+    ScreenedAtGeneratorLimit { share: Share },
+    JudgedByThroughput { throughput: f64, capacity: f64 },
+    BestAtRangeEnd { key: String, value: u32 },
+    Untried { values: Vec<(String, Vec<String>)> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostDoubt {
+    NotTuned(Vec<Applied>),
+    Overwritten { settings: Vec<Applied>, irqbalance: bool },
+    TunedByAnother,
+}
 
 impl From<Doubt> for Caveat {
     fn from(doubt: Doubt) -> Self {
-        let count = |number: u64| readable_number(number as f64);
         match doubt {
-            Doubt::GeneratorLag { p99, max, busy } => caveat(
-                "generator_lag",
-                format!(
-                    "Requests left late: by {} at p99 and {} at most, with the generator {busy} busy.",
-                    readable_time(p99),
-                    readable_time(max)
-                ),
-                "That lag is in the latencies, and it is the generator's, not the server's.",
-                MORE_GENERATOR,
-            ),
-            Doubt::GeneratorSaturated { busy } => caveat(
-                "generator_saturated",
-                format!("The generator was {busy} busy."),
-                "It may have set the pace, so the server can be faster than this.",
-                MORE_GENERATOR,
-            ),
-            Doubt::SharedCores { cpus, generator } => caveat(
-                "shared_cores",
-                format!(
-                    "The server and the generator both run on CPU {cpus}, of which the generator took {generator}."
-                ),
-                "The server cannot have that time, and each has to wait for the other.",
-                SEPARATE,
-            ),
-            Doubt::GeneratorDisplaced { cpus, share } => caveat(
-                "shared_cores",
-                format!("The generator waited for CPU {cpus} for {share} of the time."),
-                "Another program runs there, perhaps the server.",
-                SEPARATE,
-            ),
-            Doubt::ServerDisplaced { cpus, share } => caveat(
-                "busy_cores",
-                format!("Other programs took {share} of the server's CPU {cpus} in a trial."),
-                "The server had less than its cores, so it can do more than this shows.",
-                "Stop them, or move the server with --server-cpus.",
-            ),
-            Doubt::HeldBack { shortage, requests } => {
-                let (code, lack, cause, remedy) = held_back(shortage);
-                caveat(code, format!("{} requests had to wait because {lack}.", count(requests)), cause, remedy)
+            Doubt::GeneratorLag { p99, max, busy } => Self::generator_lag(p99, max, busy),
+            Doubt::GeneratorSaturated { busy } => Self::generator_saturated(busy),
+            Doubt::SharedCores { cpus, generator } => Self::shared_cores(&cpus, generator),
+            Doubt::GeneratorDisplaced { cpus, share } => Self::generator_waited_for_cpu(&cpus, share),
+            Doubt::ServerDisplaced { cpus, share } => Self::busy_cores(&cpus, share),
+            Doubt::HeldBack { shortage, requests } => Self::held_back(shortage, requests),
+            Doubt::TooFewSamples { class, statistic, samples, needed } => {
+                Self::too_few_samples(class.as_deref(), statistic, samples, needed)
             }
-            Doubt::TooFewSamples { class, statistic, samples, needed } => caveat(
-                "too_few_samples",
-                format!(
-                    "{statistic} {} and needs about {}.",
-                    match class {
-                        Some(class) => format!("of the class {class} rests on {} samples", count(samples)),
-                        None => format!("rests on {} requests", count(samples)),
-                    },
-                    count(needed)
-                ),
-                "Too few fall beyond it to tell where it lies.",
-                "Run for longer (a search's --budget, or -d), or use a lower percentile.",
-            ),
-            Doubt::ExaminedWhileFailing { share } => caveat(
-                "examined_while_failing",
-                format!("{share} of the requests failed in a trial that was examined."),
-                "Its profile and its cost for each request are of an overloaded server, and not of one at its capacity.",
-                "Examine it under fewer connections (-c).",
-            ),
-            Doubt::StealTime { share } => caveat(
-                "steal_time",
-                format!("The hypervisor took {share} of the CPU time."),
-                "Other virtual machines compete for these cores.",
-                "Measure on dedicated cores, or repeat the run when the host is quieter.",
-            ),
-            Doubt::NotWarmedUp { early, late } => caveat(
-                "not_warmed_up",
-                format!("Latency fell from {} to {} under a steady load.", readable_time(early), readable_time(late)),
-                "The server was still warming up.",
-                "Give it a longer --warmup.",
-            ),
-            Doubt::SettingDidNotTake { setting, wanted, found } => caveat(
-                "setting_did_not_take",
-                format!("{setting} was set to {wanted} but reads back as {found}."),
-                "The server or the system overrode it, so the figures are for what was read back.",
-                "Check the server's own configuration and this host's limits.",
-            )
-            .about(setting),
-            Doubt::ServerCpuUnavailable { reason } => caveat(
-                "server_cpu_unavailable",
-                "The server's CPU use is unknown.".to_owned(),
-                &format!("It cannot be read: {reason}."),
-                "If the server runs on this host, name it with --pid or --cgroup.",
-            ),
-            Doubt::ServerCrashed { load, crash } => Caveat {
-                output: Some(crash.output).filter(|output| !output.is_empty()),
-                ..caveat(
-                    "server_crashed",
-                    format!("The server crashed under {load}: {}.", crash.message),
-                    "That trial counts as failed, and the server was started again for the next.",
-                    "Find the cause, or keep production load well below this.",
-                )
-            },
-            Doubt::WideInterval { reach, budget_needed } => caveat(
-                "wide_interval",
-                reach.map_or("The capacity has no upper end yet.".to_owned(), |reach| {
-                    format!("The interval reaches {reach} from the estimate.")
-                }),
-                "The trials were too few or too short for how much this server varies.",
-                "",
-            )
-            .asking_for(MoreTime { budget: budget_needed, resumes: true }),
-            Doubt::RecurringStall { count: stalls, longest } => caveat(
-                "recurring_stall",
-                format!("The server stalled {} times, for up to {}.", count(stalls), readable_time(longest)),
-                "Every request waits through a stall, and the answer includes that.",
-                "Look for garbage collection, log flushes, CPU throttling or other work on its cores.",
-            ),
-            Doubt::TrialSetAside { load, stall } => caveat(
-                "trial_set_aside",
-                format!("A stall of {} spoiled a trial at {load}.", readable_time(stall)),
-                "No other stall came near its length, so the answer leaves that trial out.",
-                "A larger --budget shows whether it recurs.",
-            ),
-            Doubt::QueueGrew { load } => caveat(
-                "queue_grew",
-                format!("Latency rose steadily under {load}, though it stayed within the objective."),
-                "The server was falling behind, so it cannot hold that load for long.",
-                "Run that load for longer (corewise load -d) to see where it ends.",
-            ),
-            Doubt::StreamLimit { streams } => caveat(
-                "stream_limit",
-                format!("The server limits each HTTP/2 connection to {streams} streams at once."),
-                "That is fewer than --streams asks for, so each connection carried fewer requests.",
-                "Raise the server's limit, or give more connections (-c).",
-            ),
-            Doubt::RequestsFailed { share, first } => caveat(
-                "requests_failed",
-                format!("{share} of the requests failed at loads up to the capacity: {first}."),
-                "Failed requests count against the SLO, so they may set the capacity where latency would not.",
-                "Find their cause first, or give --expect-status if that response is right.",
-            ),
+            Doubt::ExaminedWhileFailing { share } => Self::examined_while_failing(share),
+            Doubt::StealTime { share } => Self::steal_time(share),
+            Doubt::NotWarmedUp { early, late } => Self::not_warmed_up(early, late),
+            Doubt::SettingDidNotTake { setting, wanted, found } => {
+                Self::setting_did_not_take(&setting, &wanted, &found)
+            }
+            Doubt::ServerCpuUnavailable { reason } => Self::server_cpu_unavailable(&reason),
+            Doubt::ServerCrashed { load, crash } => Self::server_crashed(load, &crash),
+            Doubt::WideInterval { reach, budget_needed } => Self::wide_interval(reach, budget_needed),
+            Doubt::RecurringStall { count, longest } => Self::recurring_stall(count, longest),
+            Doubt::TrialSetAside { load, stall } => Self::trial_set_aside(load, stall),
+            Doubt::QueueGrew { load } => Self::queue_grew(load),
+            Doubt::StreamLimit { streams } => Self::stream_limit(streams),
+            Doubt::RequestsFailed { share, first } => Self::requests_failed(share, &first),
         }
     }
 }
 
-fn held_back(shortage: Shortage) -> (&'static str, &'static str, &'static str, &'static str) {
-    match shortage {
-        Shortage::Connections => (
-            "connection_cap",
-            "the connection cap (-c) was reached",
-            "Their wait is in the latencies, and the server saw less load than was offered.",
-            "Raise -c, or leave it out.",
-        ),
-        Shortage::Ports => (
-            "ports_exhausted",
-            "the generator ran out of local ports",
-            "Each open or lately closed connection holds one.",
-            "Widen net.ipv4.ip_local_port_range, set net.ipv4.tcp_tw_reuse=1, or keep connections alive.",
-        ),
-        Shortage::Descriptors => (
-            "descriptors_exhausted",
-            "the generator ran out of file descriptors",
-            "Each unanswered request holds one.",
-            "Raise the hard limit (ulimit -Hn).",
-        ),
-        Shortage::Handshakes => (
-            "connections_growing",
-            "connections were still being opened",
-            "Handshakes are made a few at a time, so that they do not swamp the server. The wait is the generator's.",
-            "Give a --warmup in which to open them.",
-        ),
-        Shortage::MaxRate => (
-            "max_rate",
-            "the closed loop reached --max-rate",
-            "That limit set the throughput, so the server can be faster than this.",
-            "Raise it, or leave it out.",
-        ),
+impl From<CompareDoubt> for Caveat {
+    fn from(doubt: CompareDoubt) -> Self {
+        match doubt {
+            CompareDoubt::Capped { name, by: LimitedBy::MaxRate } => Self::capped_by_max_rate(&name),
+            CompareDoubt::Capped { name, .. } => Self::capped_by_generator(&name),
+            CompareDoubt::WideRatio { reach, budget_needed } => Self::wide_ratio(reach, budget_needed),
+            CompareDoubt::Unsteady { name, load } => Self::unsteady(&name, load),
+            CompareDoubt::DifferentTimes { apart } => Self::different_times(apart),
+            CompareDoubt::DifferentHosts { baseline, other } => Self::different_hosts(&baseline, &other),
+            CompareDoubt::RequestsUnchecked => Self::requests_unchecked(),
+        }
+    }
+}
+
+impl From<CostDoubt> for Caveat {
+    fn from(doubt: CostDoubt) -> Self {
+        match doubt {
+            CostDoubt::LowerBound { option } => Self::capacity_is_lower_bound(&option),
+            CostDoubt::DifferentObjectives { option, its, first } => Self::different_objectives(&option, &its, &first),
+        }
+    }
+}
+
+impl From<MemoryDoubt> for Caveat {
+    fn from(doubt: MemoryDoubt) -> Self {
+        match doubt {
+            MemoryDoubt::SmallBuffers { times } => Self::small_buffers(times),
+            MemoryDoubt::Preempted { ran } => Self::readers_preempted(ran),
+            MemoryDoubt::Misplaced { local } => Self::remote_buffers(local),
+        }
+    }
+}
+
+impl From<ProfileDoubt> for Caveat {
+    fn from(doubt: ProfileDoubt) -> Self {
+        match doubt {
+            ProfileDoubt::Unavailable { reason } => Self::profile_unavailable(&reason),
+            ProfileDoubt::UserOnly { needs } => Self::kernel_not_observed(&needs),
+            ProfileDoubt::MissingSymbols { share, modules } => Self::missing_symbols(share, &modules),
+            ProfileDoubt::LostSamples { share } => Self::lost_samples(share),
+        }
+    }
+}
+
+impl From<ReplayDoubt> for Caveat {
+    fn from(doubt: ReplayDoubt) -> Self {
+        match doubt {
+            ReplayDoubt::LatencyDrifts { before, last } => Self::latency_drifts(before, last),
+            ReplayDoubt::IoWaitDrifts { before, last } => Self::io_wait_drifts(before, last),
+            ReplayDoubt::WarmUpTooShort { requests } => Self::warmup_too_short(requests),
+            ReplayDoubt::AnswersDiffer { what, share } => Self::low_fidelity(what, share),
+            ReplayDoubt::StandInDiffers { share } => Self::stand_in_differs(share),
+            ReplayDoubt::MethodsSkipped { share } => Self::methods_skipped(share),
+            ReplayDoubt::OtherSites { count, site, others } => Self::other_sites(count, &site, &others),
+            ReplayDoubt::NoBodies { count } => Self::bodies_missing(count),
+        }
+    }
+}
+
+impl From<SampleDoubt> for Caveat {
+    fn from(doubt: SampleDoubt) -> Self {
+        match doubt {
+            SampleDoubt::RateDiffers(share) => Self::sample_rate_differs(share),
+            SampleDoubt::MixDiffers(share) => Self::sample_mix_differs(share),
+            SampleDoubt::SliceDiffers(share) => Self::slice_mix_differs(share),
+            SampleDoubt::OnlyASlice(share) => Self::sample_is_slice(share),
+        }
+    }
+}
+
+impl From<TraceDoubt> for Caveat {
+    fn from(doubt: TraceDoubt) -> Self {
+        match doubt {
+            TraceDoubt::Gap { gap, count, place } => Self::missing_data(gap, count, &place),
+            TraceDoubt::Truncated { file } => Self::truncated(&file),
+            TraceDoubt::LeftOut { reason, count } => {
+                Self::left_out(reason, count).unwrap_or_else(Self::requests_unchecked)
+            }
+            TraceDoubt::MuchSkipped { share, reason } => Self::much_skipped(share, reason),
+            TraceDoubt::LongSilence { from, to, share } => Self::long_silence(from, to, share),
+            TraceDoubt::PacketsLost(packets) => Self::packets_lost(packets.lost, packets.captured),
+            TraceDoubt::CaptureEnded { said } => Self::capture_ended(&said),
+        }
+    }
+}
+
+impl From<TuneDoubt> for Caveat {
+    fn from(doubt: TuneDoubt) -> Self {
+        match doubt {
+            TuneDoubt::Skipped { count, first, mishap } => Self::candidates_skipped(count, &first, &mishap),
+            TuneDoubt::ScreenedAtGeneratorLimit { share } => Self::screened_at_generator_limit(share),
+            TuneDoubt::JudgedByThroughput { throughput, capacity } => Self::judged_by_throughput(throughput, capacity),
+            TuneDoubt::BestAtRangeEnd { key, value } => Self::best_at_range_end(&key, value),
+            TuneDoubt::Untried { values } => Self::values_untried(&values),
+        }
+    }
+}
+
+impl From<HostDoubt> for Caveat {
+    fn from(doubt: HostDoubt) -> Self {
+        match doubt {
+            HostDoubt::NotTuned(settings) => Self::host_not_tuned(&settings),
+            HostDoubt::Overwritten { settings, irqbalance } => Self::host_setting_overwritten(&settings, irqbalance),
+            HostDoubt::TunedByAnother => Self::host_tuned_by_another_run(),
+        }
     }
 }

@@ -96,3 +96,17 @@ impl Display for Failure {
         write!(out, " ({}), such as {}", readable_number(self.count as f64), self.example)
     }
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mishap {
+    pub message: String,
+    /// The last lines that the program wrote.
+    pub output: String,
+}
+
+impl Mishap {
+    /// One with no program's output to show.
+    pub fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string(), output: String::new() }
+    }
+}

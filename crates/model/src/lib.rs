@@ -1,40 +1,53 @@
-//! The vocabulary of corewise as data: what is asked, what a trial yields, and what is concluded. No I/O.
+//! The vocabulary of corewise as plain data: what is asked, what a trial measures, and what a command reports. No I/O.
+//!
+//! Modules depend on each other in one direction only:
+//!
+//! 1. values that users type: [`text`], [`units`], [`cpus`], [`load`], [`slo`];
+//! 2. what runs where: [`settings`], [`deployment`], [`topology`], [`placement`], [`host_settings`];
+//! 3. what is observed: [`tally`], [`failure`], [`telemetry`], [`profile`] and [`counters`], in a [`measurement`];
+//! 4. [`doubts`], which a [`trial`] stores beside its measurement;
+//! 5. the [`verdict`] on a trial;
+//! 6. the [`results`] of commands, and the whole [`run`].
 //!
 //! Most of these types are stored in run folders or printed as JSON. A field may be added, with a default for records
-//! that lack it; none may be renamed or removed.
+//! that lack it; no key may be renamed or removed.
 
-pub mod adapt;
-pub mod answer;
 mod backfill;
-pub mod compare;
-pub mod cost;
+pub mod controls;
 pub mod counters;
-pub mod course;
 pub mod cpus;
 pub mod deployment;
-pub mod doubt;
-pub mod explain;
+pub mod doubts;
 pub mod failure;
-pub mod host;
+pub mod finding;
+pub mod host_settings;
+pub mod load;
 pub mod measurement;
 pub mod placement;
 pub mod profile;
-pub mod replay;
+pub mod profile_costs;
+pub mod reading;
+pub mod recording;
+pub mod results;
 pub mod run;
-pub mod sample;
-pub mod scale;
 pub mod settings;
+pub mod skip;
 pub mod slo;
-pub mod survey;
 pub mod tally;
 pub mod telemetry;
 pub mod text;
-pub mod trace;
+pub mod topology;
+pub mod trend;
 pub mod trial;
-pub mod tune;
-pub mod tuning;
 pub mod units;
 pub mod verdict;
+
+// TEMPORARY
+pub mod doubt;
+// TEMPORARY
+pub use self::results::{adapt, compare, cost, explain, host, replay, sample, scale, survey, trace, tune};
+// TEMPORARY
+pub use self::{host_settings as tuning, results as answer, trend as course};
 
 /// The version of the JSON output, the study file and the run folder.
 pub const FORMAT_VERSION: u32 = 1;

@@ -10,9 +10,12 @@ use serde::{Deserialize, Serialize};
 use crate::counters::Counters;
 use crate::cpus::CpuList;
 use crate::failure::Failure;
+// TEMPORARY
 pub use crate::failure::Fault;
 use crate::profile::Profile;
-use crate::replay::Fidelity;
+// TEMPORARY
+pub use crate::reading::Reading;
+use crate::recording::Fidelity;
 use crate::tally::Tally;
 use crate::telemetry::Telemetry;
 use crate::units::{Rate, Share, Span, readable_number};
@@ -129,23 +132,6 @@ pub enum Shortage {
     Handshakes,
     /// A closed loop would have gone over the user's highest rate.
     MaxRate,
-}
-
-/// A figure, or why it cannot be had. It is never zero for unknown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reading<T> {
-    Value(T),
-    Unavailable(String),
-}
-
-impl<T: Copy> Reading<T> {
-    pub fn value(&self) -> Option<T> {
-        match self {
-            Self::Value(value) => Some(*value),
-            Self::Unavailable(_) => None,
-        }
-    }
 }
 
 /// What TLS came to, over all of a trial's connections, those of its warm-up too.
@@ -390,5 +376,23 @@ impl Measurement {
         causes.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
         let words = causes.iter().map(|(count, cause)| format!("{cause} ({})", readable_number(*count as f64)));
         words.collect::<Vec<_>>().join(", ")
+    }
+
+    /// The CPUs of one host that any tier may use.
+    pub fn server_cpus_on(&self, host: &str) -> CpuList {
+        self.tiers.iter().filter(|tier| tier.host == host).flat_map(|tier| tier.cpus.iter().copied()).collect()
+    }
+
+    /// What follows a part's name to say where it is: ` on web-1`, or nothing if the trial had one host.
+    pub fn on_host(&self, host: &str) -> String {
+        let (tiers, loops) = (self.tiers.iter().map(|it| &it.host), self.generators.iter().map(|it| &it.host));
+        let mut all = tiers.chain(loops).chain(self.telemetry.iter().map(|it| &it.host));
+        if all.any(|other| other != host) { format!(" on {host}") } else { String::new() }
+    }
+
+    /// The server's CPU time for each ok answer, in seconds.
+    pub fn cpu_per_request(&self) -> Option<f64> {
+        let used = self.tiers.iter().map(TierUse::used);
+        Some(used.sum::<Option<f64>>()? / self.achieved().0).filter(|cost| cost.is_normal())
     }
 }

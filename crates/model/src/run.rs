@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::Answer;
 use crate::cpus::CpuList;
+use crate::results::Answer;
 use crate::settings::Settings;
 use crate::trial::Trial;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
-use crate::measurement::{Measurement, Reading, TierUse};
+use crate::reading::Reading;
 use crate::units::Share;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,25 +184,5 @@ impl Worker {
     /// The time that it had work to do, whether or not it had a CPU.
     pub fn demand(&self) -> Share {
         Share((self.cpu.0 + self.run_queue.0).min(1.0))
-    }
-}
-
-impl Measurement {
-    /// The CPUs of one host that any tier may use.
-    pub fn server_cpus_on(&self, host: &str) -> CpuList {
-        self.tiers.iter().filter(|tier| tier.host == host).flat_map(|tier| tier.cpus.iter().copied()).collect()
-    }
-
-    /// What follows a part's name to say where it is: ` on web-1`, or nothing if the trial had one host.
-    pub fn on_host(&self, host: &str) -> String {
-        let (tiers, loops) = (self.tiers.iter().map(|it| &it.host), self.generators.iter().map(|it| &it.host));
-        let mut all = tiers.chain(loops).chain(self.telemetry.iter().map(|it| &it.host));
-        if all.any(|other| other != host) { format!(" on {host}") } else { String::new() }
-    }
-
-    /// The server's CPU time for each ok answer, in seconds.
-    pub fn cpu_per_request(&self) -> Option<f64> {
-        let used = self.tiers.iter().map(TierUse::used);
-        Some(used.sum::<Option<f64>>()? / self.achieved().0).filter(|cost| cost.is_normal())
     }
 }

@@ -215,6 +215,17 @@ pub fn readable_number(number: f64) -> String {
     groups.join(",")
 }
 
+/// A count with its noun, which takes an `s` in the plural: `1 user`, `12,000 users`, `0.5 CPUs`.
+pub fn counted(count: f64, noun: &str) -> String {
+    let number = readable_number(count);
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// A ratio with two decimals, or with two significant digits if it is under 0.1: `1.05x`, `0.0031x`.
+pub fn readable_ratio(ratio: f64) -> String {
+    if ratio < 0.1 { format!("{}x", significant(ratio, 2)) } else { format!("{ratio:.2}x") }
+}
+
 /// `28.4 µs`, `1.25 ms` or `3 s`.
 pub fn readable_time(time: Duration) -> String {
     match time.as_secs_f64() {
@@ -284,5 +295,19 @@ mod tests {
         assert_eq!(readable_number(12.345), "12.3");
         assert_eq!(readable_time(Duration::from_nanos(999_900)), "1 ms");
         assert_eq!(Share(0.00123).to_string(), "0.12%");
+    }
+
+    #[test]
+    fn a_noun_agrees_with_the_number_as_it_is_printed() {
+        let counts = [0.0, 0.5, 1.0, 1.0004, 12_000.0].map(|count| counted(count, "user"));
+        assert_eq!(counts, ["0 users", "0.5 users", "1 user", "1 user", "12,000 users"]);
+    }
+
+    #[test]
+    fn a_small_ratio_is_not_rounded_to_zero() {
+        assert_eq!(
+            [0.0, 0.003_14, 0.1, 1.0, 12.345].map(readable_ratio),
+            ["0x", "0.0031x", "0.10x", "1.00x", "12.35x"]
+        );
     }
 }

@@ -4,10 +4,11 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::course;
+use crate::load::Load;
 use crate::measurement::Measurement;
 use crate::slo::{Clause, Slo};
-use crate::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use crate::trend;
+use crate::trial::{Outcome, Purpose, Trial, TrialSpec};
 use crate::units::Share;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,7 +86,7 @@ impl TrialSpec {
 
     /// Clients of a closed load send nothing while they wait, so their queue has an end.
     pub fn queue_grew(&self, measured: &Measurement) -> bool {
-        matches!(self.load, Load::Rate(_) | Load::Visits(_) | Load::Speed(_)) && course::queue_grew(measured)
+        matches!(self.load, Load::Rate(_) | Load::Visits(_) | Load::Speed(_)) && trend::queue_grew(measured)
     }
 }
 
@@ -107,7 +108,8 @@ mod tests {
     use corewise_stats::Histogram;
 
     use super::*;
-    use crate::measurement::{ClassTally, GeneratorUse, Reading};
+    use crate::measurement::{ClassTally, GeneratorUse};
+    use crate::reading::Reading;
     use crate::tally::{Fate, Tally};
     use crate::units::Span;
 

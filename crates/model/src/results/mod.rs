@@ -1,30 +1,44 @@
 //! What a command concludes: the object that `--json` prints and `result.json` holds.
 
+pub mod adapt;
 mod capacity;
+pub mod compare;
+pub mod cost;
+pub mod explain;
+pub mod host;
 mod interval;
 mod latencies;
 mod load;
+pub mod replay;
+pub mod sample;
+pub mod scale;
+pub mod survey;
+pub mod trace;
+pub mod tune;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::capacity::{AtCapacity, Capacity, CapacityConclusion, LimitedBy, Objective, Unit, UserTraffic};
+use self::adapt::AdaptConclusion;
+pub use self::capacity::{AtCapacity, Capacity, CapacityConclusion, LimitedBy, Objective, UserTraffic};
+use self::compare::CompareConclusion;
+use self::cost::CostConclusion;
+use self::explain::ExplainConclusion;
+use self::host::{Bandwidth, DryRun, HostChecked, HostShown};
 pub use self::interval::Interval;
 pub use self::latencies::Latencies;
 pub use self::load::{Figures, GeneratorHost, Judgement, LoadConclusion, Rates, Requests};
-use crate::adapt::AdaptConclusion;
-use crate::compare::CompareConclusion;
-use crate::cost::CostConclusion;
-use crate::doubt::Caveat;
-use crate::explain::ExplainConclusion;
-use crate::host::{Bandwidth, DryRun, HostChecked, HostShown};
-use crate::replay::{Recorded, ReplayConclusion};
-use crate::sample::SampleConclusion;
-use crate::scale::ScaleConclusion;
+use self::replay::ReplayConclusion;
+use self::sample::SampleConclusion;
+use self::scale::ScaleConclusion;
+use self::survey::SurveyConclusion;
+use self::trace::TraceInfo;
+use self::tune::TuneConclusion;
+use crate::doubts::Doubt;
+use crate::host_settings::Restored;
+// TEMPORARY
+pub use crate::load::Unit;
+use crate::recording::Recorded;
 use crate::slo::Slo;
-use crate::survey::SurveyConclusion;
-use crate::trace::TraceInfo;
-use crate::tune::TuneConclusion;
-use crate::tuning::Restored;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
@@ -36,13 +50,13 @@ pub struct Answer {
     /// Where the workload is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording: Option<Box<Recorded>>,
-    pub doubts: Vec<Caveat>,
+    pub doubts: Vec<Doubt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Problem>,
 }
 
 impl Answer {
-    pub fn new(conclusion: Option<Conclusion>, doubts: Vec<Caveat>, error: Option<Problem>) -> Self {
+    pub fn new(conclusion: Option<Conclusion>, doubts: Vec<Doubt>, error: Option<Problem>) -> Self {
         Self { format_version: crate::FORMAT_VERSION, run: None, conclusion, recording: None, doubts, error }
     }
 }

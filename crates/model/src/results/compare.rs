@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Capacity, Interval, Latencies, LimitedBy};
-use crate::doubt::{Caveat, MoreTime, caveat};
+// TEMPORARY
+pub use crate::doubt::CompareDoubt;
+use crate::load::Load;
 use crate::refuse;
+use crate::results::{Capacity, Interval, Latencies};
 use crate::slo::Slo;
 use crate::text::BadInput;
-use crate::trial::Load;
 use crate::units::{Share, Span, split_number};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,91 +129,6 @@ impl FromStr for Tolerance {
             (percent @ 0.0..100.0, "%") | (percent @ 0.0, "") => Ok(Self(Share(percent / 100.0))),
             (_, "") => refuse!("'{text}' could be a fraction or a percentage; write it with its sign, as in 5%"),
             _ => refuse!("'{text}' is not a percentage under 100%, such as 5%"),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CompareDoubt {
-    /// Something other than the server kept a deployment from more load.
-    Capped {
-        name: String,
-        by: LimitedBy,
-    },
-    /// `reach` is how far the interval extends from its estimate.
-    WideRatio {
-        reach: Share,
-        budget_needed: Duration,
-    },
-    /// Its trials under the common load break the objective together, although some of them pass.
-    Unsteady {
-        name: String,
-        load: Load,
-    },
-    DifferentTimes {
-        apart: Duration,
-    },
-    DifferentHosts {
-        baseline: String,
-        other: String,
-    },
-    /// A run has no digests that this user can read.
-    RequestsUnchecked,
-}
-
-const INTERLEAVE: &str = "Give compare the deployments themselves, so that it measures them in turns.";
-
-impl From<CompareDoubt> for Caveat {
-    fn from(doubt: CompareDoubt) -> Self {
-        const UNKNOWN: &str =
-            "Its capacity is only a lower bound, so a ratio has one end at most, and a tie means nothing.";
-        match doubt {
-            CompareDoubt::Capped { name, by: LimitedBy::MaxRate } => {
-                caveat("capped_by_max_rate", format!("--max-rate set the limit for {name}."), UNKNOWN, "Raise it.")
-            }
-            CompareDoubt::Capped { name, .. } => caveat(
-                "capped_by_generator",
-                format!("The generator, not the server, set the limit for {name}."),
-                UNKNOWN,
-                "Give the generator more cores (-t, --generator-cpus) or a quieter machine.",
-            ),
-            CompareDoubt::WideRatio { reach, budget_needed } => caveat(
-                "wide_ratio",
-                format!("The ratio's interval reaches {reach} from its estimate, so a real difference can hide in it."),
-                "The pairs were too few for how much they vary.",
-                "",
-            )
-            .asking_for(MoreTime { budget: budget_needed, resumes: false }),
-            CompareDoubt::Unsteady { name, load } => caveat(
-                "unsteady",
-                format!("Taken together, the trials of {name} at {load} miss the objective."),
-                "That is under its capacity. Short trials pass between stalls, and a server that batches may fail only \
-                 at light loads.",
-                "Do not rely on that capacity; try the load with corewise load, or give a larger --budget.",
-            )
-            .about(name),
-            CompareDoubt::RequestsUnchecked => caveat(
-                "requests_unchecked",
-                "The runs' masked values and the files that they sent could not all be compared.".to_owned(),
-                "A run is from the first release, or only its owner may read its digests.",
-                "Make sure that they sent the same requests.",
-            ),
-            CompareDoubt::DifferentTimes { apart } => caveat(
-                "different_times",
-                match apart.as_secs() {
-                    seconds @ ..120 => format!("The runs began {seconds} s apart."),
-                    seconds @ ..7200 => format!("The runs began {} minutes apart.", seconds / 60),
-                    seconds => format!("The runs began {} hours apart.", seconds / 3600),
-                },
-                "A machine's speed drifts between runs, and that is in none of these intervals.",
-                INTERLEAVE,
-            ),
-            CompareDoubt::DifferentHosts { baseline, other } => caveat(
-                "different_hosts",
-                format!("One run was made on {baseline}, and another on {other}."),
-                "The ratio holds the difference between the hosts as well as that between the deployments.",
-                INTERLEAVE,
-            ),
         }
     }
 }

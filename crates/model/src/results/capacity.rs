@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GeneratorHost, Interval, Latencies, Requests};
-use crate::explain::Finding;
 use crate::failure::Failure;
+use crate::finding::Finding;
+use crate::load::{Load, Unit};
+use crate::results::{GeneratorHost, Interval, Latencies, Requests};
 use crate::slo::Slo;
-use crate::trial::Load;
 use crate::units::{Share, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,30 +95,6 @@ impl Capacity {
     pub fn with_traffic(self, requests_per_second: Option<f64>, think_time: Option<Span>) -> Self {
         let rate = requests_per_second.filter(|_| self.unit == Unit::Users);
         Self { traffic: rate.map(|requests_per_second| UserTraffic { requests_per_second, think_time }), ..self }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Unit {
-    #[serde(rename = "requests/s")]
-    RequestsPerSecond,
-    #[serde(rename = "users")]
-    Users,
-    #[serde(rename = "visits/s")]
-    VisitsPerSecond,
-    /// Times the recorded traffic, at its busiest minute.
-    #[serde(rename = "speed")]
-    Speed,
-}
-
-impl std::fmt::Display for Unit {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(match self {
-            Self::RequestsPerSecond => "requests/s",
-            Self::Users => "users",
-            Self::Speed => "times your traffic",
-            Self::VisitsPerSecond => "visits/s",
-        })
     }
 }
 

@@ -1,52 +1,19 @@
 //! What a survey concludes: the answers of its stages, and what became of each.
 
-use std::fmt::{self, Display};
-
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{CapacityConclusion, Interval};
 use crate::deployment::Deployment;
-use crate::explain::{ExplainConclusion, Finding};
-use crate::host::HostChecked;
-use crate::profile::Function;
-use crate::scale::{Point, ScaleConclusion};
-use crate::tune::{Contender, TuneConclusion};
+use crate::doubts::DoubtCode;
+use crate::finding::Finding;
+use crate::profile_costs::Function;
+use crate::results::explain::ExplainConclusion;
+use crate::results::host::HostChecked;
+use crate::results::scale::{Point, ScaleConclusion};
+use crate::results::tune::{Contender, TuneConclusion};
+use crate::results::{CapacityConclusion, Interval};
+// TEMPORARY
+pub use crate::trial::Stage;
 use crate::units::Span;
-
-/// Each is named after the command that does the same alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    Capacity,
-    Scale,
-    Explain,
-    Tune,
-}
-
-impl Stage {
-    /// In the order that they run.
-    pub const ALL: [Self; 4] = [Self::Capacity, Self::Scale, Self::Explain, Self::Tune];
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Capacity => "Find the capacity",
-            Self::Scale => "Sweep the cores",
-            Self::Explain => "Explain the limit",
-            Self::Tune => "Tune",
-        }
-    }
-}
-
-impl Display for Stage {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(match self {
-            Self::Capacity => "the search",
-            Self::Scale => "the sweep",
-            Self::Explain => "the profile",
-            Self::Tune => "the tuning",
-        })
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SurveyConclusion {
@@ -85,7 +52,7 @@ pub struct Account {
     pub trials: usize,
     pub took: Span,
     /// The codes of the doubts that it raised.
-    pub doubts: Vec<String>,
+    pub doubts: Vec<DoubtCode>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Capacity, Interval};
 use crate::deployment::Deployment;
-use crate::doubt::{Caveat, caveat};
+// TEMPORARY
+pub use crate::doubt::TuneDoubt;
+use crate::results::{Capacity, Interval};
 use crate::settings::Settings;
 use crate::slo::Slo;
-use crate::trial::Mishap;
 use crate::units::{Share, Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,87 +129,4 @@ pub struct Standing {
     pub deployment: Deployment,
     /// Its capacity over the winner's, from fresh pairs. It is worse by more than the noise if `high` is under 1.
     pub ratio: Interval,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum TuneDoubt {
-    Skipped {
-        count: usize,
-        first: Deployment,
-        mishap: Mishap,
-    },
-    ScreenedAtGeneratorLimit {
-        share: Share,
-    },
-    /// Both are those of the search's choice over the baseline's.
-    JudgedByThroughput {
-        throughput: f64,
-        capacity: f64,
-    },
-    BestAtRangeEnd {
-        key: String,
-        value: u32,
-    },
-    /// Each key with those of its values that had no trial.
-    Untried {
-        values: Vec<(String, Vec<String>)>,
-    },
-}
-
-/// Of one key's values, a doubt names so many.
-const NAMED: usize = 8;
-
-impl From<TuneDoubt> for Caveat {
-    fn from(doubt: TuneDoubt) -> Self {
-        match doubt {
-            TuneDoubt::Skipped { count, first, mishap } => Caveat {
-                output: Some(mishap.output).filter(|output| !output.is_empty()),
-                ..caveat(
-                    "candidates_skipped",
-                    match count {
-                        1 => format!("One deployment was skipped: {first}."),
-                        _ => format!("{count} deployments were skipped, the first being {first}."),
-                    },
-                    &format!("It did not run: {}.", mishap.message.trim_end_matches('.')),
-                    "The search went on without it; the report lists every trial.",
-                )
-            },
-            TuneDoubt::ScreenedAtGeneratorLimit { share } => caveat(
-                "screened_at_generator_limit",
-                format!("The generator was at its limit in {share} of the screening trials."),
-                "Deployments that outrun it look alike, so a better one may have been passed over.",
-                "Give the generator more cores (-t, --generator-cpus), or the server fewer (--cores).",
-            ),
-            TuneDoubt::JudgedByThroughput { throughput, capacity } => caveat(
-                "judged_by_throughput",
-                format!(
-                    "Single settings were judged by saturated throughput, which changed by {throughput:.2}x where \
-                     capacity changed by {capacity:.2}x."
-                ),
-                "What only the real load meets, such as a limit on connections, reads as no effect.",
-                "Before you drop a setting, measure it under the real load with compare --vary.",
-            ),
-            TuneDoubt::Untried { values } => {
-                let listed = |(key, values): &(String, Vec<String>)| match values.split_at_checked(NAMED) {
-                    Some((named, rest @ [_, ..])) => format!("{key}={} and {} more", named.join(","), rest.len()),
-                    _ => format!("{key}={}", values.join(",")),
-                };
-                caveat(
-                    "values_untried",
-                    format!("The search had no time for {}.", Vec::from_iter(values.iter().map(listed)).join("; ")),
-                    "The answer is the best of what was tried, and one of these may be far better.",
-                    "Run it anew with a larger --budget, or with fewer values in --vary.",
-                )
-            }
-            TuneDoubt::BestAtRangeEnd { key, value } => {
-                let further = [1, 2, 4].map(|times| (times * u64::from(value)).to_string()).join(",");
-                caveat(
-                    "best_at_range_end",
-                    format!("The best deployment has {key}={value}, the most that was tried."),
-                    "More may be better still.",
-                    &format!("Run it again with --set {key}={value} --vary {key}={further}."),
-                )
-            }
-        }
-    }
 }

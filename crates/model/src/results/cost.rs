@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Interval, Unit, UserTraffic};
-use crate::doubt::{Caveat, caveat};
+// TEMPORARY
+pub use crate::doubt::CostDoubt;
+use crate::load::Unit;
+use crate::results::{Interval, UserTraffic};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CostConclusion {
@@ -59,28 +61,4 @@ pub struct Fleet {
     pub machines: u64,
     pub tco: f64,
     pub cost_per_million_requests: Option<f64>,
-}
-
-pub enum CostDoubt {
-    LowerBound { option: String },
-    DifferentObjectives { option: String, its: String, first: String },
-}
-
-impl From<CostDoubt> for Caveat {
-    fn from(doubt: CostDoubt) -> Self {
-        match doubt {
-            CostDoubt::LowerBound { option } => caveat(
-                "capacity_is_lower_bound",
-                format!("The run of '{option}' gave only a lower bound."),
-                "Its figures rest on that bound, so it may be better than it looks.",
-                "Measure it again with a stronger generator or a larger --budget.",
-            ),
-            CostDoubt::DifferentObjectives { option, its, first } => caveat(
-                "different_objectives",
-                format!("The capacity of '{option}' is within {its}, and that of the first run within {first}."),
-                "A looser objective gives a higher capacity on the same hardware.",
-                "Measure every option with the same absolute --slo.",
-            ),
-        }
-    }
 }

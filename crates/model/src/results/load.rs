@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::latencies::Latencies;
-use crate::failure::Failure;
-use crate::measurement::{Fault, GeneratorUse, Measurement, TlsUse};
+use crate::failure::{Failure, Fault};
+use crate::load::Load;
+use crate::measurement::{GeneratorUse, Measurement, TlsUse};
+use crate::results::Latencies;
 use crate::slo::Slo;
 use crate::tally::Tally;
-use crate::trial::{Load, TrialSpec};
+use crate::trial::TrialSpec;
 use crate::units::{Rate, Share, Span};
 use crate::verdict::Verdict;
 

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::doubt::{Caveat, caveat};
+// TEMPORARY
+pub use crate::doubt::SampleDoubt;
 use crate::units::Share;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,44 +55,4 @@ pub struct Stretch {
     pub rate: f64,
     /// The window that stands for its median step.
     pub window: usize,
-}
-
-pub enum SampleDoubt {
-    RateDiffers(Share),
-    MixDiffers(Share),
-    SliceDiffers(Share),
-    /// For whatever is measured under a sample that holds this share of a recording.
-    OnlyASlice(Share),
-}
-
-impl From<SampleDoubt> for Caveat {
-    fn from(doubt: SampleDoubt) -> Self {
-        const SKEWED: &str = "Results over them will be off in the same way.";
-        match doubt {
-            SampleDoubt::RateDiffers(share) => caveat(
-                "sample_rate_differs",
-                format!("The weighted windows miss the mean rate by {share}."),
-                SKEWED,
-                "Try a shorter --window, or fewer --clusters.",
-            ),
-            SampleDoubt::MixDiffers(share) => caveat(
-                "sample_mix_differs",
-                format!("The windows' mix of request types is {share} off that of the whole time."),
-                SKEWED,
-                "Try a longer --window, or more --clusters.",
-            ),
-            SampleDoubt::OnlyASlice(share) => caveat(
-                "sample_is_slice",
-                format!("This sample was taken from {share} of the recorded requests."),
-                "Rates and speeds here are those of that slice, and not of all your traffic.",
-                "Multiply a speed by that share for the whole, or sample without --clients, --host and --prefix.",
-            ),
-            SampleDoubt::SliceDiffers(share) => caveat(
-                "slice_mix_differs",
-                format!("The slice's mix of request types is {share} off that of the whole recording."),
-                "It stands for itself, and not for all the traffic.",
-                "To stand for all, keep a larger share of --clients, and no --host or --prefix.",
-            ),
-        }
-    }
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::answer::{Capacity, Interval, Latencies};
 use crate::choice;
 use crate::cpus::CpuList;
 use crate::deployment::Deployment;
-use crate::explain::Finding;
+use crate::finding::Finding;
+use crate::load::Load;
+use crate::results::{Capacity, Interval, Latencies};
 use crate::slo::Slo;
-use crate::trial::Load;
 use crate::units::{Count, Share, Span};
 
 choice! {

@@ -1,0 +1,88 @@
+//! What each function costs per request, from a CPU profile and the throughput during it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::measurement::Measurement;
+use crate::profile::{CostUnit, Layer, Profile};
+use crate::reading::Reading;
+use crate::units::Share;
+
+/// A profile with the work that the server did meanwhile, which turns samples into costs.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs<'a> {
+    pub profile: &'a Profile,
+    /// What one sample adds to the cost of each request; none if no request was answered.
+    per_sample: Option<f64>,
+}
+
+impl<'a> Costs<'a> {
+    /// The chance that noise alone is taken for a change, anywhere in a comparison.
+    const RISK: f64 = 0.05;
+
+    /// None without a profile that has samples.
+    pub fn of(measured: &'a Measurement) -> Option<Self> {
+        let Some(Reading::Value(profile)) = &measured.profile else { return None };
+        let per_sample = profile.period / (measured.achieved().0 * profile.duration.as_secs_f64());
+        (profile.samples() > 0).then(|| Self { profile, per_sample: Some(per_sample).filter(|cost| cost.is_normal()) })
+    }
+
+    pub fn share(&self, samples: u64) -> Share {
+        Share::of(samples as f64, self.profile.samples() as f64)
+    }
+
+    pub fn per_request(&self, samples: u64) -> Option<f64> {
+        Some(self.per_sample? * samples as f64)
+    }
+
+    pub fn is_comparable_to(&self, other: &Self) -> bool {
+        let kind = |costs: &Self| costs.per_sample.map(|_| (costs.profile.unit, costs.profile.with_kernel));
+        kind(self).is_some() && kind(self) == kind(other)
+    }
+
+    /// How much more `samples` here cost per request than `earlier` samples in `baseline`. None if sampling noise can
+    /// explain the difference, given that so many `comparisons` are made.
+    pub fn change(&self, samples: u64, baseline: &Self, earlier: u64, comparisons: usize) -> Option<f64> {
+        let (here, there) = (self.per_sample?, baseline.per_sample?);
+        // At an equal cost each of the samples falls on this side with a known chance. By Chernoff's bound, a split as
+        // uneven as this one then has a probability under e^-surprise, however few the samples are.
+        let (chance, both) = (there / (here + there), samples as f64 + earlier as f64);
+        let term = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
+        let surprise = term(samples as f64, both * chance) + term(earlier as f64, both * (1.0 - chance));
+        (surprise > (comparisons.max(1) as f64 / Self::RISK).ln())
+            .then_some(here * samples as f64 - there * earlier as f64)
+    }
+}
+
+/// A function's own cost, without what it calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    /// See [`Frame::name`].
+    pub name: String,
+    pub module: String,
+    pub layer: Layer,
+    /// The share of all CPU time on many cores that would be saved if it cost per request what it does on few.
+    /// None if there is one profile only, or if its cost did not rise by more than sampling noise.
+    pub potential_gain: Option<Share>,
+    /// Of the costs per request.
+    pub unit: CostUnit,
+    pub few: Option<Cost>,
+    pub many: Cost,
+    /// The nearest named functions of the application that it ran under, on many cores, commonest first.
+    pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub samples: u64,
+    /// Of all the server's samples.
+    pub share: Share,
+    /// None if no request was answered.
+    pub per_request: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    pub name: String,
+    /// Of the called function's samples.
+    pub share: Share,
+}

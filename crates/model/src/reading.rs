@@ -1,0 +1,20 @@
+//! A figure that may be unavailable.
+
+use serde::{Deserialize, Serialize};
+
+/// A figure, or why it cannot be had. It is never zero for unknown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reading<T> {
+    Value(T),
+    Unavailable(String),
+}
+
+impl<T: Copy> Reading<T> {
+    pub fn value(&self) -> Option<T> {
+        match self {
+            Self::Value(value) => Some(*value),
+            Self::Unavailable(_) => None,
+        }
+    }
+}
