@@ -26,7 +26,7 @@ final class Store
 
     public function __construct()
     {
-        // With a name, its connections outlast the request.
+        // A persistent id keeps the connections open across requests.
         $this->cache = new Memcached('social');
         if ($this->cache->getServerList() === []) {
             $this->cache->setOption(Memcached::OPT_TCP_NODELAY, true);
@@ -61,7 +61,7 @@ final class Store
     }
 
     /**
-     * Asks the database, and puts the answer into the cache.
+     * Queries the database, and caches the result.
      *
      * @param key-of<self::QUERIES> $kind
      * @return Rows
@@ -71,7 +71,7 @@ final class Store
         $result = $this->shard($member)->query(sprintf(self::QUERIES[$kind], $member));
         /** @var Rows $rows */
         $rows = $result instanceof mysqli_result ? $result->fetch_all(MYSQLI_ASSOC) : [];
-        // To go on without a cache would be to measure another deployment.
+        // Continuing without a cache would measure a different deployment.
         if (!$this->cache->set("$kind:$member", $rows)) {
             throw new RuntimeException('memcached: ' . $this->cache->getResultMessage());
         }

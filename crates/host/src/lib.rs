@@ -10,7 +10,6 @@ pub mod interrupts;
 pub mod memory;
 mod nic;
 mod placement;
-mod plural;
 pub mod process;
 pub mod settings;
 mod steal;

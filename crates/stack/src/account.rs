@@ -1,10 +1,10 @@
-//! Who the workers of a server that root starts run as, and which folders they can reach.
+//! The user that a server's workers run as when root starts it, and the folders that this user can reach.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::{fs, io};
 
-/// Whether any user may enter the folder and those above it, as far as they exist.
+/// Whether every user may enter the folder and its existing ancestors.
 pub fn is_open_to_all(folder: &Path) -> bool {
     folder.ancestors().flat_map(fs::metadata).all(|metadata| metadata.mode() & 0o001 != 0)
 }
@@ -24,7 +24,7 @@ impl Account {
         Self::nobody_among(&fs::read("/etc/passwd").ok()?, &fs::read("/etc/group").ok()?)
     }
 
-    /// Other users' full names may be in any encoding.
+    /// Finds `nobody` in the contents of /etc/passwd and /etc/group, which need not be UTF-8.
     pub fn nobody_among(users: &[u8], groups: &[u8]) -> Option<Self> {
         let user = entry(users, 0, "nobody")?;
         let group = entry(groups, 2, user.get(3)?)?;
@@ -32,19 +32,19 @@ impl Account {
         Some(Self { user: user.first()?.clone(), group: group.first()?.clone(), ids })
     }
 
-    /// Whether they may enter the folder and those above it.
+    /// Whether this user may enter the folder and its ancestors.
     pub(crate) fn can_enter(&self, folder: &Path) -> bool {
         let search_bit = |about: &fs::Metadata| if about.gid() == self.ids.1 { 0o010 } else { 0o001 };
         folder.ancestors().flat_map(fs::metadata).all(|about| about.mode() & search_bit(&about) != 0)
     }
 
-    /// Lets their group into the folder, and no other user but its owner.
-    pub(crate) fn admit_alone(&self, folder: &Path) -> io::Result<()> {
+    /// Lets this user's group enter the folder, and nobody else but its owner.
+    pub(crate) fn restrict_to_group(&self, folder: &Path) -> io::Result<()> {
         chown(folder, None, Some(self.ids.1))?;
         fs::set_permissions(folder, fs::Permissions::from_mode(0o710))
     }
 
-    /// Makes the folder theirs.
+    /// Makes this user the folder's owner.
     pub fn own(&self, folder: &Path) -> io::Result<()> {
         chown(folder, Some(self.ids.0), Some(self.ids.1))
     }

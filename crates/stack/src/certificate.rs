@@ -8,7 +8,7 @@ use std::path::Path;
 pub const CERTIFICATE: &str = "certificate.pem";
 pub const KEY: &str = "certificate-key.pem";
 
-/// Writes a new self-signed ECDSA P-256 certificate and its key into `scratch`, and gives the certificate as PEM.
+/// Writes a new self-signed ECDSA P-256 certificate and its key into `scratch`, and returns the certificate as PEM.
 pub fn generate(scratch: &Path) -> io::Result<String> {
     let names = ["localhost", "127.0.0.1"].map(str::to_owned);
     let made = rcgen::generate_simple_self_signed(names).map_err(io::Error::other)?;

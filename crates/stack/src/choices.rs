@@ -4,26 +4,26 @@ use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 
-use crate::profile::Profile;
-use crate::setting::Kind;
+use crate::profile::StackProfile;
+use crate::setting::SettingType;
 use crate::{Description, Preset, template};
 
-/// They change what is measured, and not how it is deployed.
+/// These settings change what is measured and not how it is deployed, so `tune` must not vary them.
 const PROTOCOLS: [&str; 2] = ["tls", "http2"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {
     pub key: String,
-    /// Two or more, written as in [`Description::settings`], with the present one among them. Numbers rise.
+    /// Two or more values as in [`Description::settings`], including the current one. Numbers are in ascending order.
     pub values: Vec<String>,
 }
 
-/// The key of an entry of `vary`, and the template of its values.
+/// Splits an entry of `vary` into its key and the template of its values.
 pub fn parts(entry: &str) -> (&str, &str) {
     entry.split_once('=').map_or((entry.trim(), ""), |(key, values)| (key.trim(), values))
 }
 
-impl Profile {
+impl StackProfile {
     pub(crate) fn check_vary(&self) -> Result<(), BadInput> {
         for entry in &self.vary {
             let (key, _) = parts(entry);
@@ -33,7 +33,7 @@ impl Profile {
             if !entry.contains('=') {
                 return refuse!("vary needs the values of '{key}' too, as in \"{key}=1,2\"");
             }
-            if PROTOCOLS.contains(&key) || setting.kind == Kind::Folder {
+            if PROTOCOLS.contains(&key) || setting.kind == SettingType::Folder {
                 return refuse!("vary cannot have '{key}', which changes what is measured; use compare --vary for it");
             }
         }
@@ -42,7 +42,8 @@ impl Profile {
 }
 
 impl Description {
-    /// In the profile's order, which is that of their likely effect. Each value suits the other settings as they are.
+    /// The settings to vary, in the profile's order, which is by likely effect. Each value is valid with the other
+    /// settings unchanged.
     pub fn choices(&self) -> Vec<Choice> {
         let suggested = self.suggestions().unwrap_or_default();
         let choice = |(key, typed): (&str, Vec<String>)| {
@@ -68,9 +69,9 @@ impl Description {
         self.with(&self.given, preset).map_or_else(|_| self.settings().clone(), |other| other.settings().clone())
     }
 
-    /// What the profile's `vary` comes to for these CPUs and settings.
+    /// The profile's `vary` entries, rendered for these CPUs and settings.
     pub(crate) fn suggestions(&self) -> Result<Vec<(&str, Vec<String>)>, BadInput> {
-        let first = self.replicas().next().map(|first| self.settled_variables(first, &self.host_variables()));
+        let first = self.replicas().next().map(|first| self.resolved_variables(first, &self.host_variables()));
         let variables = first.transpose()?.unwrap_or_default();
         let fill = |(key, values)| {
             let values = template::word(values, &variables)?;

@@ -6,26 +6,27 @@ use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, nearest};
 
-use crate::profile::{FORMAT_VERSION, Process, Profile, Ready};
-use crate::setting::{Kind, Setting, Text};
+use crate::profile::{FORMAT_VERSION, Process, Ready, StackProfile};
+use crate::setting::{SettingType, StackSetting, Text};
 use crate::stack::{Own, OwnProcess};
 use crate::{Stack, template};
 
 /// The placeholders that need no `--set`.
 const PLACEHOLDERS: [&str; 7] = ["port", "address", "ip", "replica", "cores", "cpu_list", "workers"];
-/// Begins a placeholder that names a variable of corewise's own environment.
+/// The prefix of a placeholder that names one of corewise's own environment variables.
 const VARIABLE_PREFIX: &str = "env.";
-/// A worker that blocks leaves its core to another, so more than one for each core can pay.
+/// A worker that blocks leaves its core idle, so more than one for each core can help.
 const WORKERS_TO_TRY: &str = "workers={{cores}},{{ cores * 2 }},{{ cores * 4 }}";
 
-/// A server as the user typed it.
+/// A server given by `--command` and its related flags.
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: ServerCommand
 pub struct Command {
     pub line: String,
-    /// What messages and reports call it.
+    /// Its name in messages and reports.
     pub name: String,
     pub env: BTreeMap<String, String>,
-    /// A path that answers with a status under 400 once the server is ready. Without one, any answer to `/` will do.
+    /// A path that returns a status under 400 once the server is ready. Without one, any response to `/` will do.
     pub ready: Option<String>,
     pub stop: Option<String>,
     /// The value of each `{{env.NAME}}`, by its name.
@@ -62,23 +63,23 @@ impl Stack {
             );
         }
         let own = Own { processes: vec![OwnProcess::of(&process)], ..Own::default() };
-        let profile = Profile {
+        let profile = StackProfile {
             format_version: FORMAT_VERSION,
             description: command.name.clone(),
             processes: vec![process],
             vary: Vec::from_iter(settings.contains_key("workers").then(|| WORKERS_TO_TRY.to_owned())),
             settings,
-            ..Profile::default()
+            ..StackProfile::default()
         };
         Ok(Self { name: command.name.clone(), profile, own, ..Self::default() })
     }
 }
 
-/// The names that a command has used so far, and the values of the environment variables that it may name.
+/// The placeholder names used so far, and the values of the environment variables that may be named.
 struct Placeholders<'a>(BTreeSet<String>, &'a BTreeMap<String, String>);
 
 impl Placeholders<'_> {
-    /// At least one word, each a template.
+    /// Splits a command line into one or more words, each a template.
     fn words(&mut self, flag: &str, line: &str) -> Result<Vec<Text>, BadInput> {
         // Without this, `{{ port }}` would be three words.
         let line = rewrite(line, str::to_owned, |name| Ok(format!("{{{{{name}}}}}")))?;
@@ -89,7 +90,7 @@ impl Placeholders<'_> {
             let value = if value.strip_prefix("{{").is_some_and(|rest| rest.ends_with("}}")) { value } else { "VALUE" };
             return refuse!("{flag} runs without a shell, so '{name}={value}' sets nothing; use --env {name}={value}");
         }
-        if let Some(sign) = shell_sign(&line) {
+        if let Some(sign) = shell_metacharacter(&line) {
             return refuse!(
                 "{flag} runs without a shell, so '{sign}' would be passed on as it is; put it in single quotes if you \
                  mean that, or else use a script or sh -c '...'"
@@ -98,7 +99,7 @@ impl Placeholders<'_> {
         words.iter().map(|word| self.template(word)).collect()
     }
 
-    /// A template in which nothing but the placeholders has a meaning.
+    /// Escapes `text` into a template in which only the placeholders are special.
     fn template(&mut self, text: &str) -> Result<Text, BadInput> {
         let literal = |text: &str| text.replace('{', "{{'{'}}");
         let placeholder = |name: &str| match name.strip_prefix(VARIABLE_PREFIX) {
@@ -114,7 +115,7 @@ impl Placeholders<'_> {
         rewrite(text, literal, placeholder).map(Text)
     }
 
-    fn settings(&self, given: &Settings) -> Result<BTreeMap<String, Setting>, BadInput> {
+    fn settings(&self, given: &Settings) -> Result<BTreeMap<String, StackSetting>, BadInput> {
         given.keys().try_for_each(|key| template::check_name(key))?;
         let valid = || PLACEHOLDERS.into_iter().chain(given.keys().map(String::as_str));
         if let Some(name) = self.0.iter().find(|name| !valid().any(|valid| valid == *name)) {
@@ -136,16 +137,16 @@ impl Placeholders<'_> {
     }
 }
 
-fn setting(name: &str) -> Setting {
+fn setting(name: &str) -> StackSetting {
     let description = format!("Fills in {{{{{name}}}}}");
-    let text = Setting { description, kind: Kind::Text, default: None, range: None, choices: Vec::new() };
+    let text = StackSetting { description, kind: SettingType::Text, default: None, range: None, choices: Vec::new() };
     match name {
-        "workers" => Setting { kind: Kind::Integer, default: Some(Text("{{cores}}".to_owned())), ..text },
+        "workers" => StackSetting { kind: SettingType::Integer, default: Some(Text("{{cores}}".to_owned())), ..text },
         _ => text,
     }
 }
 
-/// Replaces each `{{name}}` in `text`, and each stretch between them.
+/// Rewrites each `{{name}}` in `text` with `placeholder`, and the text between them with `literal`.
 fn rewrite(
     mut text: &str,
     literal: impl Fn(&str) -> String,
@@ -167,7 +168,7 @@ fn rewrite(
 }
 
 /// The first character that a shell would act on.
-fn shell_sign(line: &str) -> Option<char> {
+fn shell_metacharacter(line: &str) -> Option<char> {
     let (mut quote, mut previous) = (None, ' ');
     let mut characters = line.chars();
     while let Some(character) = characters.next() {

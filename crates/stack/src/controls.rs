@@ -7,7 +7,7 @@ use corewise_model::text::switch;
 
 use crate::Description;
 use crate::profile::{Process, Role};
-use crate::setting::Kind;
+use crate::setting::SettingType;
 
 /// A setting whose name ends in one of these is taken to count workers.
 const WORKER_COUNT_SUFFIXES: [&str; 4] = ["workers", "threads", "children", "processes"];
@@ -57,9 +57,10 @@ impl Description {
     fn adjustable(&self, key: &str) -> Option<Adjustable> {
         let setting = self.stack().profile.settings.get(key)?;
         // The placeholders of a command are text.
-        (matches!(setting.kind, Kind::Integer | Kind::Text) && setting.choices.is_empty()).then_some(())?;
-        let most = setting.range.map_or(u32::MAX.into(), |[_, most]| most.max(0).cast_unsigned());
-        Some(Adjustable { key: key.to_owned(), value: self.settings().get(key)?.parse().ok()?, most })
+        (matches!(setting.kind, SettingType::Integer | SettingType::Text) && setting.choices.is_empty())
+            .then_some(())?;
+        let max = setting.range.map_or(u32::MAX.into(), |[_, max]| max.max(0).cast_unsigned());
+        Some(Adjustable { key: key.to_owned(), value: self.settings().get(key)?.parse().ok()?, most: max })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Renders a stack for running on its own: with stable ports, and all its paths in one folder.
+//! Renders a stack to run without corewise, with fixed ports and all its paths in one folder.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,49 +10,52 @@ use corewise_model::text::BadInput;
 
 use crate::account::{Account, is_open_to_all};
 use crate::launch::{Invocation, Launch};
-use crate::part::{Part, Role};
+use crate::part::{Part, PartRole};
 use crate::ports::Ports;
 use crate::render::Pinner;
 use crate::scratch::Folders;
 use crate::{Description, certificate};
 
-/// A stack as text. Nothing of it is on disk yet.
+/// An exported stack, in memory. Nothing has been written to disk yet.
+// RENAME: ExportedStack
 pub struct Export {
-    /// Of each replica.
+    /// The address of each replica.
     pub addresses: Vec<SocketAddr>,
-    /// By their paths within the folder.
+    /// The text of each file, by its path within the folder.
     pub files: BTreeMap<String, String>,
-    /// In the order of their starts.
+    /// The processes, in start order.
     pub services: Vec<Service>,
     /// The document root, if the stack uses one.
     pub site: Option<PathBuf>,
     /// The folders that the stack expects, and those of them that its workers write to.
     pub folders: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
-    /// Who the workers run as, if the stack is started by root and changes user.
+    /// The workers' user, if the stack is started by root and changes user.
     pub account: Option<Account>,
-    /// Where it expects a certificate and its key.
+    /// The paths at which the stack expects a certificate and its key.
     pub certificate: Option<[PathBuf; 2]>,
 }
 
-/// One process.
+/// One process of an exported stack.
 pub struct Service {
     pub tier: String,
     /// Which of several replicas it belongs to.
     pub replica: Option<usize>,
-    /// It sets something up and ends.
+    /// Whether it is a setup step that runs to completion.
     pub once: bool,
     pub run: Invocation,
     pub cpus: CpuList,
     pub nodes: Vec<usize>,
-    /// What its workers were pinned to, if they were.
+    /// The CPU sets that its workers are pinned to. Empty if they are not pinned.
+    // RENAME: worker_cpus
     pub seats: Vec<CpuList>,
-    /// Whether its config or its arguments pin them.
+    /// Whether its own config or arguments pin the workers.
     pub pins_itself: bool,
 }
 
 impl Description {
-    /// `hide` gets the name and value of each setting, and gives what configs are to have for it.
+    /// `hide` maps the name and value of each setting to the value to write into configs, so that secrets can be
+    /// masked.
     pub fn export(&self, folder: &Path, hide: impl Fn(&str, &str) -> String) -> Result<Export, BadInput> {
         if self.folders().next().is_some() && folder.to_string_lossy().contains(char::is_whitespace) {
             return refuse!("its path has a space, at which a database's set-up script may split it");
@@ -77,20 +80,22 @@ impl Description {
 
     fn export_for(&self, folder: &Path, account: Option<Account>) -> Result<Export, BadInput> {
         let site = folder.join("site");
-        let imagined =
-            |part: &Part, account| Folders::imagined(part.role.folder(folder), &site, self.folders(), account);
-        let folders: Vec<_> = self.parts.iter().map(|part| imagined(part, account.as_ref())).collect();
+        let unprepared =
+            |part: &Part, account| Folders::unprepared(part.role.folder(folder), &site, self.folders(), account);
+        let folders: Vec<_> = self.parts.iter().map(|part| unprepared(part, account.as_ref())).collect();
         let render = |pinner| self.render(&folders, &mut Ports::stable(), pinner);
         let (pinning, plain) = (render(Pinner::Server)?, render(Pinner::Corewise)?);
-        let is_real = |(launch, _): &(&Launch, _)| !self.stack().profile.processes[launch.place.turn.0].simulated;
+        let is_real =
+            |(launch, _): &(&Launch, _)| !self.stack().profile.processes[launch.place.start_order.0].simulated;
         let service = |(launch, unpinned): (&Launch, &Launch)| {
             let differs = |config| pinning.configs.get(config) != plain.configs.get(config);
             Service::of(launch, launch.run != unpinned.run || launch.config.as_ref().is_some_and(differs))
         };
-        let anonymous: Vec<_> = self.parts.iter().map(|part| imagined(part, None)).collect();
-        let changes_user = !self.render(&anonymous, &mut Ports::stable(), Pinner::Corewise)?.reads_as(&plain);
+        let anonymous: Vec<_> = self.parts.iter().map(|part| unprepared(part, None)).collect();
+        let changes_user = !self.render(&anonymous, &mut Ports::stable(), Pinner::Corewise)?.is_equivalent_to(&plain);
         let is_used = |path: &PathBuf| plain.mentions(&path.to_string_lossy());
-        let writable = folders.iter().flat_map(|folders| folders.fresh.values().cloned().chain([folders.writable()]));
+        let writable =
+            folders.iter().flat_map(|folders| folders.data_folders.values().cloned().chain([folders.writable()]));
         Ok(Export {
             services: pinning.launches.iter().zip(&plain.launches).filter(is_real).map(service).collect(),
             site: Some(site).filter(is_used),
@@ -110,12 +115,12 @@ impl Service {
     fn of(Launch { tier, once, run, place, .. }: &Launch, pins_itself: bool) -> Self {
         Self {
             tier: tier.clone(),
-            replica: matches!(place.role, Role::Replica(_)).then(|| place.role.index()),
+            replica: matches!(place.role, PartRole::Replica(_)).then(|| place.role.index()),
             once: *once,
             run: run.clone(),
             cpus: place.cpus.clone(),
             nodes: place.nodes.clone(),
-            seats: place.seats.clone(),
+            seats: place.slots.clone(),
             pins_itself,
         }
     }

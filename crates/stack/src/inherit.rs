@@ -1,10 +1,10 @@
-//! Lays a profile over one that it extends.
+//! Merges a profile into the one that it extends.
 
 use crate::choices::parts;
-use crate::profile::{Process, Profile};
+use crate::profile::{Process, StackProfile};
 
-impl Profile {
-    /// Adds what `later` adds, and takes its word where both have one.
+impl StackProfile {
+    /// Merges `later` into this profile. Where both set something, `later` wins.
     pub fn overlay(&mut self, later: Self) {
         (self.format_version, self.description) = (later.format_version, later.description);
         self.dynamic = later.dynamic.or(self.dynamic);
@@ -22,9 +22,9 @@ impl Profile {
                 None => self.processes.push(process),
             }
         }
-        // The presets of a setting that is declared anew may not suit it.
+        // The inherited presets of a redeclared setting may not be valid for it.
         self.presets.values_mut().for_each(|values| values.retain(|name, _| !later.settings.contains_key(name)));
-        // Nor may its values to try.
+        // Nor may its inherited `vary` values.
         self.vary.retain(|entry| !later.settings.contains_key(parts(entry).0));
         for entry in later.vary {
             match self.vary.iter_mut().find(|earlier| parts(earlier).0 == parts(&entry).0) {

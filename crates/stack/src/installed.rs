@@ -4,42 +4,29 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
-use minijinja::Value;
-use minijinja::value::Object;
-
-use crate::template::Variables;
 
 /// Servers live here, and Debian leaves these folders out of an ordinary user's PATH.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
 
-/// Only code reads this variable, so no setting can have its name.
-const FINDER: &str = "(finder)";
-
-/// The names and patterns that were looked for, with what they came to.
+/// The path found for each program name and file pattern.
+// RENAME: ProgramPaths
 pub type Found = BTreeMap<String, PathBuf>;
 
-/// Looks on this host, or recalls what another has found.
+/// Finds programs on this host, or looks them up in another host's results.
 #[derive(Debug, Default)]
 pub struct Finder {
     is_elsewhere: bool,
     found: Mutex<Found>,
 }
 
-impl Object for Finder {}
-
 impl Finder {
-    /// For the host that has found this, or else for this one.
-    pub fn variable(elsewhere: Option<Found>) -> (String, Value) {
-        let finder = Self { is_elsewhere: elsewhere.is_some(), found: elsewhere.unwrap_or_default().into() };
-        (FINDER.to_owned(), Value::from_object(finder))
-    }
-
-    pub fn among(variables: &Variables) -> Arc<Self> {
-        variables.get(FINDER).and_then(Value::downcast_object).unwrap_or_default()
+    /// A finder for the host that reported `elsewhere`, or for this host if that is None.
+    pub fn new(elsewhere: Option<Found>) -> Self {
+        Self { is_elsewhere: elsewhere.is_some(), found: elsewhere.unwrap_or_default().into() }
     }
 
     pub fn program(
@@ -63,7 +50,7 @@ impl Finder {
     fn find(&self, name: &str, look: impl FnOnce() -> Result<PathBuf, BadInput>) -> Result<PathBuf, BadInput> {
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
         if self.is_elsewhere {
-            // That host will say so itself, if it lacks this.
+            // The other host reports a missing program itself.
             return Ok(found.get(name).cloned().unwrap_or_else(|| name.into()));
         }
         look().inspect(|path| drop(found.insert(name.to_owned(), path.clone())))

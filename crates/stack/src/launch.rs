@@ -10,40 +10,39 @@ use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use crate::installed::Finder;
-use crate::part::Role;
+use crate::part::PartRole;
 use crate::profile::{Process, Ready};
-use crate::ready::{Check, Endpoint};
+use crate::ready::{Endpoint, ReadinessCheck};
 use crate::setting::Text;
 use crate::template::{self, Variables};
 
-/// The kernel's limit, past which servers cut the path short in silence.
-const MOST_SOCKET_BYTES: usize = 107;
-/// Long enough for a JVM, or for a container whose image is at hand.
-const READY_SECONDS: u32 = 60;
+/// The kernel's limit on a Unix socket's path. Servers silently truncate longer ones.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+/// Long enough for a JVM, or for a container whose image is already pulled.
+const DEFAULT_READY_SECONDS: u32 = 60;
 
 pub struct Launch {
     pub tier: String,
-    pub place: Place,
-    /// Its own config, by its path from the top folder.
+    pub place: ProcessPlacement,
+    /// Its config file, relative to the stack's scratch folder.
     pub config: Option<String>,
     pub once: bool,
     pub run: Invocation,
     pub version: Option<Invocation>,
     pub stop: Option<Invocation>,
-    pub ready: Check,
+    pub ready: ReadinessCheck,
     pub children: Option<usize>,
     pub backlog: Option<u64>,
 }
 
 /// Where and when a process runs.
-pub struct Place {
-    pub role: Role,
-    /// Which of the profile's processes it is, and which copy. Those with the same turn start together.
-    pub turn: (usize, usize),
+pub struct ProcessPlacement {
+    pub role: PartRole,
+    /// The process's index in the profile, and its copy number. Processes with equal values start together.
+    pub start_order: (usize, usize),
     pub cpus: CpuList,
-    /// Two or more that divide `cpus`, or none.
-    pub seats: Vec<CpuList>,
+    /// Two or more CPU sets that divide `cpus` among its workers. Empty if they are not pinned.
+    pub slots: Vec<CpuList>,
     pub nodes: Vec<usize>,
 }
 
@@ -61,17 +60,17 @@ impl Invocation {
 }
 
 impl Launch {
-    /// `address` is where the clients of its part connect, and `ip` where its tier's own ports are.
+    /// `address` is where clients connect to its part of the stack, and `ip` is the address of its tier's own ports.
     pub fn new(
         process: &Process,
         variables: &Variables,
-        place: Place,
+        place: ProcessPlacement,
         address: SocketAddr,
         ip: IpAddr,
     ) -> Result<Self, BadInput> {
-        let finder = Finder::among(variables);
+        let finder = template::finder(variables);
         let word = |text: &Text| template::word(&text.0, variables);
-        // A text that is all a condition is left out when that does not hold.
+        // A word that is entirely a conditional is dropped when it renders empty.
         let is_given = |text: &&Text| !text.0.starts_with("{%") || word(text).as_deref() != Ok("");
         let words = |texts: &[Text]| texts.iter().filter(is_given).map(word).collect::<Result<Vec<_>, _>>();
         if let Some(name) = process.env.keys().find(|name| name.is_empty() || name.contains('=')) {
@@ -110,11 +109,11 @@ impl Launch {
         })
     }
 
-    /// The start of a sentence on something of its tier's.
+    /// The start of a sentence about this process's tier, such as "The web tier's".
     pub fn subject(&self) -> String {
         match self.place.role {
-            Role::Replica(index) => format!("In replica {index}, the {} tier's", self.tier),
-            Role::Whole | Role::Shared => format!("The {} tier's", self.tier),
+            PartRole::Replica(index) => format!("In replica {index}, the {} tier's", self.tier),
+            PartRole::Whole | PartRole::Shared => format!("The {} tier's", self.tier),
         }
     }
 }
@@ -124,10 +123,10 @@ fn number<T: FromStr>(key: &str, source: &str, variables: &Variables) -> Result<
     text.parse().map_err(|_| BadInput(format!("'{text}' is not a valid number for a process's {key}")))
 }
 
-fn check(ready: &Ready, variables: &Variables, address: SocketAddr, ip: IpAddr) -> Result<Check, BadInput> {
+fn check(ready: &Ready, variables: &Variables, address: SocketAddr, ip: IpAddr) -> Result<ReadinessCheck, BadInput> {
     let socket = ready.socket.as_ref().map(|socket| template::word(socket, variables)).transpose()?;
     let endpoint = match socket.filter(|path| !path.is_empty()) {
-        Some(path) if path.len() <= MOST_SOCKET_BYTES => Endpoint::Socket(path.into()),
+        Some(path) if path.len() <= MAX_SOCKET_PATH_BYTES => Endpoint::Socket(path.into()),
         Some(path) => {
             return refuse!("{path} is too long for a Unix socket; set TMPDIR, or --export, to a shorter path");
         }
@@ -142,6 +141,6 @@ fn check(ready: &Ready, variables: &Variables, address: SocketAddr, ip: IpAddr) 
     {
         return refuse!("the readiness path {path:?} must start with / and hold no spaces, as in /health");
     }
-    let patience = Duration::from_secs(ready.seconds.unwrap_or(READY_SECONDS).into());
-    Ok(Check { endpoint, path, any_status: ready.any_status, patience })
+    let timeout = Duration::from_secs(ready.seconds.unwrap_or(DEFAULT_READY_SECONDS).into());
+    Ok(ReadinessCheck { endpoint, path, any_status: ready.any_status, timeout })
 }

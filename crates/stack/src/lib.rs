@@ -1,11 +1,12 @@
-//! Renders a stack profile, then starts, checks and stops its processes.
+//! Runs server stacks: renders a profile from `stacks/`, then starts, pins, checks and stops its processes.
 //!
-//! A [`Stack`] is a profile with its templates. [`Stack::place`] checks it against the user's settings and a plan, and
-//! gives a [`Description`], which can be sent to another process. [`start`] turns that into a [`Running`] stack, and
-//! [`Description::export`] into files that run on their own.
+//! A [`Stack`] is a profile with its templates. [`Stack::resolve`] combines it with the user's settings and a placement
+//! plan into a [`ResolvedStack`], which can be sent to an agent. [`start`] turns that into a [`RunningStack`], and
+//! [`ResolvedStack::export`] into files that run without corewise. [`adapt`] switches deployments under live traffic.
 
 mod account;
 pub mod adapt;
+mod assignment;
 mod certificate;
 mod choices;
 mod command;
@@ -15,34 +16,35 @@ mod export;
 mod inherit;
 mod installed;
 mod launch;
-mod member;
+mod multi_host;
 mod output;
 mod part;
 mod pinning;
 mod ports;
-mod post;
 mod profile;
 mod program;
 mod readback;
 mod ready;
 mod render;
+mod resolve;
 mod running;
 mod scratch;
-mod seats;
+mod server_process;
 mod setting;
 mod site;
+mod slots;
 mod stack;
 mod template;
 mod variables;
 
 pub use account::Account;
+pub use assignment::{Berth, Home, Machine, Post, Reserved};
 pub use choices::Choice;
 pub use command::Command;
 pub use description::Description;
 pub use export::{Export, Service};
 pub use installed::Found;
 pub use launch::Invocation;
-pub use post::{Berth, Home, Machine, Post, Reserved};
 pub use profile::{Preset, Role};
 pub use readback::listeners;
 pub use running::{Running, start, start_with};

@@ -10,20 +10,20 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 const TAIL_BYTES: usize = 8 * 1024;
 const TAIL_LINES: usize = 30;
-/// The most that an ordinary user may ask for by default.
+/// The default of /proc/sys/fs/pipe-max-size.
 const PIPE_BYTES: usize = 1 << 20;
-/// A server that logs each request would otherwise wake the reader, on its own CPUs, for each line.
-const BATCH: Duration = Duration::from_millis(20);
+/// The pause between reads. Without it, a server that logs each request would wake the reader for each line.
+const READ_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Output(Arc<Tail>);
+pub struct OutputTail(Arc<Tail>);
 
 struct Tail {
     pipe: PipeReader,
     bytes: Mutex<Vec<u8>>,
 }
 
-impl Output {
-    /// Gives the end to write to. A thread on `cpus` reads until every copy of that is closed.
+impl OutputTail {
+    /// Returns the pipe's write end. A thread on `cpus` reads until every copy of it is closed.
     pub fn capture(cpus: &CpuList) -> io::Result<(Self, PipeWriter)> {
         let (pipe, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;
@@ -37,7 +37,7 @@ impl Output {
             let _ = corewise_sys::affinity::pin(&cpus);
             while let Some(count) = shared.drain() {
                 if count < capacity / 4 {
-                    thread::sleep(BATCH);
+                    thread::sleep(READ_INTERVAL);
                 }
                 let _ = poll(&mut [PollFd::new(&shared.pipe, PollFlags::IN)], None);
             }
@@ -56,7 +56,7 @@ impl Output {
 }
 
 impl Tail {
-    /// Takes what is in the pipe, and says how much that was. None at its end.
+    /// Drains the pipe, and returns the number of bytes read. None at end of file.
     fn drain(&self) -> Option<usize> {
         let mut bytes = self.bytes.lock().unwrap_or_else(PoisonError::into_inner);
         let before = bytes.len();

@@ -9,62 +9,62 @@ use corewise_model::settings::Settings;
 use corewise_model::units::Count;
 use serde::{Deserialize, Serialize};
 
-use crate::profile::Profile;
+use crate::profile::StackProfile;
 
 pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-/// What the name of a replica's folder starts with.
+/// The prefix of a replica's folder name.
 pub const REPLICA_FOLDER: &str = "replica-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Role {
+pub enum PartRole {
     /// The only replica, with all the tiers.
     Whole,
     /// The tiers that several replicas share, if any.
     Shared,
-    /// The other tiers, for one of several replicas.
+    /// The unshared tiers of one of several replicas.
     Replica(usize),
 }
 
-/// Processes that have their settings, ports and folders in common.
+/// Processes that share their settings, ports and folders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    pub role: Role,
+    pub role: PartRole,
     pub place: Replica,
     pub settings: Settings,
 }
 
-impl Role {
-    /// Its place among the replicas, from 0.
+impl PartRole {
+    /// The replica's index, from 0.
     pub fn index(self) -> usize {
         if let Self::Replica(index) = self { index } else { 0 }
     }
 
-    /// Its folder, which is `top` or one in it.
+    /// The part's folder: `top`, or a subfolder for a replica.
     pub fn folder(self, top: &Path) -> PathBuf {
         if let Self::Replica(index) = self { top.join(format!("{REPLICA_FOLDER}{index}")) } else { top.to_owned() }
     }
 
-    /// The name of one of its files, counted from the top folder.
+    /// The path of one of the part's files, relative to the top folder.
     pub fn file(self, name: &str) -> String {
         self.folder(Path::new("")).join(name).display().to_string()
     }
 
-    pub fn runs(self, tier: &String, profile: &Profile) -> bool {
+    pub fn runs(self, tier: &String, profile: &StackProfile) -> bool {
         self == Self::Whole || (self == Self::Shared) == profile.shared.contains(tier)
     }
 }
 
 impl Part {
-    /// Each part with no settings yet. The first one has all the server's CPUs.
+    /// The plan's parts, without settings yet. The first has all the server's CPUs.
     pub fn all_of(plan: &Plan) -> Vec<Self> {
         let part = |role, place| Self { role, place, settings: Settings::new() };
         let everywhere = Replica { cpus: plan.server.clone(), ..Replica::default() };
         match &plan.replicas[..] {
-            [] => vec![part(Role::Whole, everywhere)],
-            [only] => vec![part(Role::Whole, only.clone())],
+            [] => vec![part(PartRole::Whole, everywhere)],
+            [only] => vec![part(PartRole::Whole, only.clone())],
             several => {
-                let replicas = several.iter().enumerate().map(|(index, it)| part(Role::Replica(index), it.clone()));
-                std::iter::once(part(Role::Shared, everywhere)).chain(replicas).collect()
+                let replicas = several.iter().enumerate().map(|(index, it)| part(PartRole::Replica(index), it.clone()));
+                std::iter::once(part(PartRole::Shared, everywhere)).chain(replicas).collect()
             }
         }
     }
@@ -81,8 +81,8 @@ impl Part {
         plan.workers_per_core.map(|Count(each)| each as usize * if cores == 0 { cpus.len() } else { cores })
     }
 
-    /// Its seats, as far as they lie within `cpus`; none where that leaves no choice.
-    pub fn seats_within(&self, cpus: &CpuList) -> Vec<CpuList> {
+    /// Its worker CPU sets, restricted to `cpus`. Empty if fewer than two remain, since pinning would change nothing.
+    pub fn slots_within(&self, cpus: &CpuList) -> Vec<CpuList> {
         let seats = self.place.seats.iter().map(|seat| seat.common(cpus)).filter(|seat| !seat.is_empty());
         Some(seats.collect::<Vec<_>>()).filter(|seats| seats.len() > 1).unwrap_or_default()
     }

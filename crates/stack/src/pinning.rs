@@ -1,7 +1,7 @@
-//! Finds the workers of a running stack, keeps them on their seats, and reads that back.
+//! Finds the workers of a running stack, pins each to a slot (a set of CPUs), and reads the affinity back.
 //!
-//! It works from outside and knows no server. The widest generation of a program's processes is its workers, and those
-//! above are its masters. Within a process, threads that have chosen the same name, but for a number, are a pool.
+//! It works from outside and knows no particular server. The widest level of a program's process tree is its workers,
+//! and those above are its masters. Within a process, threads whose names differ only by a number are a pool.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,88 +12,95 @@ use corewise_model::doubt::{Caveat, caveat};
 use corewise_sys::{affinity, cpu_clock};
 use procfs::{Current, LoadAverage};
 
-use crate::member::Member;
-use crate::{readback, seats};
+use crate::server_process::ServerProcess;
+use crate::{readback, slots};
 
-/// A look is followed by a rest of this many times its CPU time, since it runs beside a measurement.
-const REST: u32 = 200;
-/// How long it takes to notice what starts no new thread, such as a pool that has shrunk.
-const QUIET_REST: Duration = Duration::from_secs(1);
+/// A scan is followed by a pause of this many times its CPU time, since it runs during a measurement.
+const PAUSE_FACTOR: u32 = 200;
+/// The time between scans while no thread is created, which is how long a shrunken pool can go unnoticed.
+const IDLE_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The ids of threads to their CPUs.
-type Seating = BTreeMap<i32, CpuList>;
+/// The CPUs assigned to each thread id.
+type Affinities = BTreeMap<i32, CpuList>;
 
 #[derive(Default)]
-pub struct Pinning {
-    tiers: Vec<Tier>,
-    last: Option<Look>,
+pub struct WorkerPinning {
+    tiers: Vec<PinnedTier>,
+    last: Option<Scan>,
 }
 
-struct Look {
+struct Scan {
     at: Instant,
     cost: Duration,
-    /// The id that the kernel had last given to any thread.
+    /// The last id that the kernel had assigned to any thread.
     newest: Option<u32>,
 }
 
 /// The copies of one tier in one replica.
-struct Tier {
+struct PinnedTier {
     subject: String,
-    keepers: Vec<i32>,
-    seats: Vec<CpuList>,
-    seating: Seating,
+    supervisors: Vec<i32>,
+    slots: Vec<CpuList>,
+    affinities: Affinities,
 }
 
-impl Pinning {
-    pub fn new(members: &[Member]) -> Self {
-        let mut tiers = Vec::<Tier>::new();
-        for member in members.iter().filter(|member| !member.launch.place.seats.is_empty()) {
-            let (subject, seats, keeper) =
-                (member.launch.subject(), &member.launch.place.seats, member.program.keeper());
-            match tiers.iter_mut().find(|tier| tier.subject == subject && tier.seats == *seats) {
-                Some(tier) => tier.keepers.push(keeper),
-                None => {
-                    tiers.push(Tier { subject, keepers: vec![keeper], seats: seats.clone(), seating: Seating::new() })
-                }
+impl WorkerPinning {
+    pub fn new(processes: &[ServerProcess]) -> Self {
+        let mut tiers = Vec::<PinnedTier>::new();
+        for server_process in processes.iter().filter(|server_process| !server_process.launch.place.slots.is_empty()) {
+            let (subject, slots, supervisor) = (
+                server_process.launch.subject(),
+                &server_process.launch.place.slots,
+                server_process.program.supervisor(),
+            );
+            match tiers.iter_mut().find(|tier| tier.subject == subject && tier.slots == *slots) {
+                Some(tier) => tier.supervisors.push(supervisor),
+                None => tiers.push(PinnedTier {
+                    subject,
+                    supervisors: vec![supervisor],
+                    slots: slots.clone(),
+                    affinities: Affinities::new(),
+                }),
             }
         }
         Self { tiers, last: None }
     }
 
-    /// Seats whoever is new. While nothing on the host starts a thread, most calls only read one short file.
-    pub fn tend(&mut self) {
-        if self.tiers.is_empty() || self.last.as_ref().is_some_and(|last| last.at.elapsed() < last.cost * REST) {
+    /// Pins new workers. While nothing on the host starts a thread, most calls only read /proc/loadavg.
+    pub fn pin_new_workers(&mut self) {
+        if self.tiers.is_empty() || self.last.as_ref().is_some_and(|last| last.at.elapsed() < last.cost * PAUSE_FACTOR)
+        {
             return;
         }
         let newest = LoadAverage::current().ok().map(|load| load.latest_pid);
-        if self.last.as_ref().is_some_and(|last| last.newest == newest && last.at.elapsed() < QUIET_REST) {
+        if self.last.as_ref().is_some_and(|last| last.newest == newest && last.at.elapsed() < IDLE_SCAN_INTERVAL) {
             return;
         }
         let began = cpu_clock::of_this_thread();
-        self.tiers.iter_mut().for_each(Tier::seat);
-        // The first look moves every thread, and a server may still be starting more.
+        self.tiers.iter_mut().for_each(PinnedTier::pin);
+        // The first scan's cost is ignored: it moves every thread, and the server may still be starting more.
         let cost = if self.last.is_some() { cpu_clock::of_this_thread().saturating_sub(began) } else { Duration::ZERO };
-        self.last = Some(Look { at: Instant::now(), cost, newest });
+        self.last = Some(Scan { at: Instant::now(), cost, newest });
     }
 
-    /// For each tier, the first thread that is not where it was put.
+    /// For each tier, a doubt about the first thread whose affinity differs from what was set.
     pub fn read_back(&self) -> impl Iterator<Item = Caveat> {
         self.tiers.iter().filter_map(|tier| {
             let setting = format!("{} pinning of a thread", tier.subject);
             let compare = |(&thread, wanted): (&i32, &CpuList)| {
                 readback::compare(&setting, wanted, &affinity::of_thread(thread).ok()?.into_iter().collect())
             };
-            tier.seating.iter().find_map(compare)
+            tier.affinities.iter().find_map(compare)
         })
     }
 
-    /// A caveat if pinning was asked for and has changed nothing.
-    pub fn in_vain(&self) -> Option<Caveat> {
-        let floats = |tier: &Tier| {
-            let all = seats::cpus(&tier.seats);
-            tier.seating.values().all(|cpus| *cpus == all)
+    /// A doubt if pinning was requested but changed nothing.
+    pub fn no_effect_doubt(&self) -> Option<Caveat> {
+        let is_unpinned = |tier: &PinnedTier| {
+            let all = slots::cpus(&tier.slots);
+            tier.affinities.values().all(|cpus| *cpus == all)
         };
-        (!self.tiers.is_empty() && self.tiers.iter().all(floats)).then(|| {
+        (!self.tiers.is_empty() && self.tiers.iter().all(is_unpinned)).then(|| {
             caveat(
                 "nothing_to_pin",
                 "placement.pin changed nothing.".to_owned(),
@@ -104,43 +111,44 @@ impl Pinning {
     }
 }
 
-impl Tier {
-    fn seat(&mut self) {
-        let mut seating = Seating::new();
-        for (pid, seats) in self.seats_of_processes() {
-            self.seat_threads(pid, seats, &mut seating);
+impl PinnedTier {
+    fn pin(&mut self) {
+        let mut affinities = Affinities::new();
+        for (pid, slots) in self.slots_of_processes() {
+            self.assign_threads(pid, slots, &mut affinities);
         }
-        // One that has moved itself since is left there, for the read-back to show. So is one that may not be moved.
-        for (&thread, cpus) in seating.iter().filter(|(thread, cpus)| self.seating.get(thread) != Some(cpus)) {
+        // A thread that has changed its own affinity, or that cannot be moved, is left for the read-back to report.
+        for (&thread, cpus) in affinities.iter().filter(|(thread, cpus)| self.affinities.get(thread) != Some(cpus)) {
             let _ = affinity::pin_thread(thread, cpus);
         }
-        self.seating = seating;
+        self.affinities = affinities;
     }
 
-    fn seats_of_processes(&self) -> Vec<(i32, &[CpuList])> {
+    fn slots_of_processes(&self) -> Vec<(i32, &[CpuList])> {
         let (mut masters, mut workers, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for &keeper in &self.keepers {
+        for &supervisor in &self.supervisors {
             let next = |parents: &Vec<i32>| Some(parents.iter().copied().flat_map(process::children).collect());
-            let generations = std::iter::successors(Some(process::children(keeper)), next);
+            let generations = std::iter::successors(Some(process::children(supervisor)), next);
             let generations: Vec<Vec<i32>> = generations.take_while(|pids| !pids.is_empty()).collect();
             let Some(widest) = (0..generations.len()).max_by_key(|&depth| generations[depth].len()) else { continue };
             masters.extend(generations[..widest].concat());
             workers.extend(&generations[widest]);
             others.extend(generations[widest + 1..].concat());
         }
-        // A child starts on its master's CPUs. So a master that keeps forking, or has threads that may work, floats.
-        let is_steady = self.seating.is_empty() || workers.iter().all(|pid| self.seating.contains_key(pid));
-        let sits = |pid: &i32| is_steady && workers.len() >= self.seats.len() && process::threads(*pid).count() == 1;
-        let (sitting, floating): (Vec<i32>, Vec<i32>) = masters.into_iter().partition(sits);
-        let sitting = sitting.into_iter().zip(self.seats.chunks(1).cycle());
-        let floating = floating.into_iter().chain(others).map(|pid| (pid, &self.seats[..]));
-        self.deal(workers, &self.seats).chain(sitting).chain(floating).collect()
+        // A child inherits its master's affinity. So a master that keeps forking, or has threads, is left unpinned.
+        let is_steady = self.affinities.is_empty() || workers.iter().all(|pid| self.affinities.contains_key(pid));
+        let is_pinned =
+            |pid: &i32| is_steady && workers.len() >= self.slots.len() && process::threads(*pid).count() == 1;
+        let (pinned, unpinned): (Vec<i32>, Vec<i32>) = masters.into_iter().partition(is_pinned);
+        let pinned = pinned.into_iter().zip(self.slots.chunks(1).cycle());
+        let unpinned = unpinned.into_iter().chain(others).map(|pid| (pid, &self.slots[..]));
+        self.assign(workers, &self.slots).chain(pinned).chain(unpinned).collect()
     }
 
-    /// Threads with no name of their own get all of `seats`: in a runtime such as Go's, any of them may be the busy ones.
-    fn seat_threads(&self, pid: i32, seats: &[CpuList], seating: &mut Seating) {
-        let (all, mut pools) = (seats::cpus(seats), BTreeMap::<_, Vec<i32>>::new());
-        let name = |thread| (seats.len() > 1).then(|| process::thread_name(pid, thread)).flatten();
+    /// Threads without a name of their own get all the slots: in a runtime such as Go's, any of them may be busy.
+    fn assign_threads(&self, pid: i32, slots: &[CpuList], affinities: &mut Affinities) {
+        let (all, mut pools) = (slots::cpus(slots), BTreeMap::<_, Vec<i32>>::new());
+        let name = |thread| (slots.len() > 1).then(|| process::thread_name(pid, thread)).flatten();
         let inherited = name(pid);
         for thread in process::threads(pid) {
             match name(thread).filter(|name| Some(name) != inherited.as_ref()) {
@@ -148,15 +156,15 @@ impl Tier {
                     name.retain(|byte| !byte.is_ascii_digit());
                     pools.entry(name).or_default().push(thread);
                 }
-                None => drop(seating.insert(thread, all.clone())),
+                None => drop(affinities.insert(thread, all.clone())),
             }
         }
-        let dealt = pools.into_values().flat_map(|pool| self.deal(pool, seats));
-        seating.extend(dealt.map(|(thread, seats)| (thread, seats::cpus(seats))));
+        let assigned = pools.into_values().flat_map(|pool| self.assign(pool, slots));
+        affinities.extend(assigned.map(|(thread, slots)| (thread, slots::cpus(slots))));
     }
 
-    fn deal<'a>(&self, ids: Vec<i32>, seats: &'a [CpuList]) -> impl Iterator<Item = (i32, &'a [CpuList])> + use<'a> {
-        let dealt = seats::deal(&ids.iter().map(|id| self.seating.get(id)).collect::<Vec<_>>(), seats);
-        ids.into_iter().zip(dealt)
+    fn assign<'a>(&self, ids: Vec<i32>, slots: &'a [CpuList]) -> impl Iterator<Item = (i32, &'a [CpuList])> + use<'a> {
+        let assigned = slots::assign(&ids.iter().map(|id| self.affinities.get(id)).collect::<Vec<_>>(), slots);
+        ids.into_iter().zip(assigned)
     }
 }

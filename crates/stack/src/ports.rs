@@ -1,4 +1,4 @@
-//! Where a stack's ports come from.
+//! Allocates a stack's ports.
 
 use std::net::{IpAddr, TcpListener};
 
@@ -7,9 +7,9 @@ use corewise_model::text::BadInput;
 use crate::part::LOOPBACK;
 
 pub enum Ports {
-    /// The next for a replica's clients, and the next for a tier's. They are the same each time, free or not.
+    /// The next client-facing port and the next internal one. They are the same each time, whether free or not.
     Stable { public: u16, inner: u16 },
-    /// Free ones. All are held until this is dropped, so that they differ.
+    /// Free ports. Each is held until this is dropped, so that they are distinct.
     Free(Vec<TcpListener>),
 }
 
@@ -18,7 +18,7 @@ impl Ports {
         Self::Stable { public: 8080, inner: 19000 }
     }
 
-    /// A port for clients on `ip`, or with none, one for another tier.
+    /// A client-facing port on `ip` or, with None, a port between tiers.
     pub fn take(&mut self, ip: Option<IpAddr>) -> Result<u16, BadInput> {
         match self {
             Self::Stable { public, inner } => {

@@ -1,4 +1,4 @@
-//! The form of `stack.toml`. Users write against it, so a key may be added but never renamed or removed.
+//! The format of `stack.toml`. Users write these files, so a key may be added but never renamed or removed.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -8,20 +8,20 @@ use corewise_model::text::{BadInput, from_toml, unknown};
 use corewise_model::{refuse, stored_as_text};
 use serde::{Deserialize, Serialize};
 
-use crate::setting::{Setting, Text};
+use crate::setting::{StackSetting, Text};
 use crate::template;
 
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Profile {
+pub struct StackProfile {
     pub format_version: u32,
     pub description: String,
-    /// The stacks that it builds on, each over the one before.
+    /// The stacks that it builds on. Each overrides the ones before.
     #[serde(default)]
     pub extends: Vec<String>,
-    /// Whether it answers `/page.php`.
+    /// Whether it serves `/page.php`.
     pub dynamic: Option<bool>,
     /// A workload file beside the profile, used unless the user names another.
     pub workload: Option<String>,
@@ -31,22 +31,22 @@ pub struct Profile {
     /// Files beside the profile that are copied into the scratch folder as they are.
     #[serde(default)]
     pub files: Vec<String>,
-    /// Names for more free ports, by which the tiers reach each other.
+    /// The names of further free ports, on which the tiers call each other.
     #[serde(default)]
     pub ports: Vec<String>,
-    /// Names for lists of them, each with its length.
+    /// The names of lists of such ports, each with its length.
     #[serde(default)]
     pub port_lists: BTreeMap<String, Text>,
     /// The tiers and ports of which there is one for all replicas.
     #[serde(default)]
     pub shared: Vec<String>,
-    /// The tiers that can have a host of their own. Each has a port, or a list of them, of its name.
+    /// The tiers that can run on their own host. Each has a port, or a port list, with its name.
     #[serde(default)]
     pub movable: Vec<String>,
     #[serde(default)]
     pub processes: Vec<Process>,
     #[serde(default)]
-    pub settings: BTreeMap<String, Setting>,
+    pub settings: BTreeMap<String, StackSetting>,
     #[serde(default)]
     pub presets: BTreeMap<Preset, BTreeMap<String, Text>>,
     /// What `tune` tries, each as `KEY=A,B,C`, where the values are a template.
@@ -54,7 +54,7 @@ pub struct Profile {
     pub vary: Vec<String>,
 }
 
-/// Every text in it is a template, except `tier`, `role`, `sized_by`, `package` and `config`.
+/// One `[[processes]]` entry. Every text is a template, except `tier`, `role`, `sized_by`, `package` and `config`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Process {
@@ -84,16 +84,16 @@ pub struct Process {
     pub children: Option<Text>,
     /// The backlog that it asks for.
     pub backlog: Option<Text>,
-    /// How many copies run; one, unless this says otherwise.
+    /// How many copies run. The default is one.
     pub count: Option<Text>,
     /// One of the configs, to be rendered for each copy.
     pub config: Option<String>,
-    /// Those of the server's CPUs that it runs on; all, unless this says otherwise.
+    /// Which of the server's CPUs it runs on. The default is all.
     pub cpus: Option<Text>,
-    /// It sets something up, and must end well before the next process starts.
+    /// Whether it is a setup step, which must succeed before the next process starts.
     #[serde(default)]
     pub once: bool,
-    /// It stands in for something else during measurements, and so is not exported.
+    /// Whether it simulates a dependency during measurements, and so is not exported.
     #[serde(default)]
     pub simulated: bool,
 }
@@ -108,6 +108,7 @@ impl Process {
 /// What a tier does for a request. A saturated front end is reported as `cpu_bound`, a back end as `saturated_tier`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME: TierRole
 pub enum Role {
     /// A load balancer, a web server or the application itself.
     Frontend,
@@ -125,21 +126,21 @@ impl Role {
     }
 }
 
-/// How to tell that a process is ready: by default, when the stack's port takes a connection.
+/// The readiness check. By default a process is ready when the stack's port accepts a connection.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ready {
     pub port: Option<Text>,
-    /// A Unix socket, in place of a port unless it comes out empty.
+    /// A Unix socket to use instead of a port, unless it renders empty.
     pub socket: Option<String>,
-    /// A path that must answer a GET with a status under 400.
+    /// A path for which a GET must return a status under 400.
     pub path: Option<String>,
-    /// Takes any answer to that GET.
+    /// Accept any status for that GET.
     pub any_status: bool,
     pub seconds: Option<u32>,
 }
 
-/// A set of values for a stack's settings, under those that the user gives.
+/// A set of values for a stack's settings, which the user's own override.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Preset {
     /// The distribution's defaults.
@@ -168,7 +169,7 @@ impl Display for Preset {
 
 stored_as_text!(Preset);
 
-impl FromStr for Profile {
+impl FromStr for StackProfile {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
@@ -176,7 +177,7 @@ impl FromStr for Profile {
         struct Versioned {
             format_version: u32,
         }
-        // The version comes first, since a later one may have keys that would be refused as mistakes.
+        // Check the version first, since a later one may have keys that would be rejected as typos.
         let Versioned { format_version } = from_toml(text)?;
         if format_version != FORMAT_VERSION {
             return refuse!("format_version is {format_version}, but this corewise reads only {FORMAT_VERSION}");
@@ -187,7 +188,7 @@ impl FromStr for Profile {
     }
 }
 
-impl Profile {
+impl StackProfile {
     fn check(&self) -> Result<(), BadInput> {
         let mut files = self.configs.iter().chain(&self.files).chain(&self.workload);
         if let Some(name) = files.find(|name| name.contains('/') || name.starts_with('.')) {
@@ -204,7 +205,7 @@ impl Profile {
         Ok(())
     }
 
-    /// Checks what holds only once it is joined with those that it extends. The keys of `configs` are file names.
+    /// Validates the profile after it has been merged with those that it extends. The keys of `configs` are file names.
     pub fn check_whole(&self, configs: &BTreeMap<String, String>) -> Result<(), BadInput> {
         if self.processes.iter().all(|process| process.once) {
             return refuse!("it has no [[processes]] that keep running");

@@ -11,23 +11,22 @@ use corewise_model::trial::Mishap;
 use corewise_sys::keeper::Kept;
 use corewise_sys::memory_policy;
 
-use crate::launch::{Invocation, Place};
-use crate::output::Output;
+use crate::launch::{Invocation, ProcessPlacement};
+use crate::output::OutputTail;
 
-/// How often a wait looks again.
-pub const GLANCE: Duration = Duration::from_millis(10);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Program {
     name: String,
     kept: Kept,
-    output: Output,
+    output: OutputTail,
 }
 
 impl Program {
-    pub fn start(invocation: &Invocation, place: &Place) -> Result<Self, Mishap> {
+    pub fn start(invocation: &Invocation, place: &ProcessPlacement) -> Result<Self, Mishap> {
         let cpus = &place.cpus;
         let spawn = || -> io::Result<Self> {
-            let (output, writer) = Output::capture(cpus)?;
+            let (output, writer) = OutputTail::capture(cpus)?;
             let mut command = Command::new(&invocation.program);
             command.args(&invocation.arguments).envs(&invocation.env);
             command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
@@ -44,62 +43,62 @@ impl Program {
         })
     }
 
-    /// Runs a short program, for `limit` at most, and gives its output if it succeeded.
+    /// Runs a short program for at most `limit`, and returns its output if it succeeded.
     pub fn run(
         invocation: &Invocation,
-        place: &Place,
+        place: &ProcessPlacement,
         limit: Duration,
         cancelled: &AtomicBool,
     ) -> Result<String, Mishap> {
         let (mut program, began) = (Self::start(invocation, place)?, Instant::now());
         while program.kept.status().is_none() && began.elapsed() < limit && !cancelled.load(Ordering::Relaxed) {
-            thread::sleep(GLANCE / 4);
+            thread::sleep(POLL_INTERVAL / 4);
         }
         match program.kept.status() {
             Some(status) if status.success() => Ok(program.output.text()),
-            Some(status) => Err(program.mishap(&Ending::Failed(status).to_string())),
-            None => Err(program.mishap(&format!("had not ended after {} s", began.elapsed().as_secs()))),
+            Some(status) => Err(program.failure(&ProgramExit::Failed(status).to_string())),
+            None => Err(program.failure(&format!("had not ended after {} s", began.elapsed().as_secs()))),
         }
     }
 
-    pub fn keeper(&self) -> i32 {
+    pub fn supervisor(&self) -> i32 {
         self.kept.keeper()
     }
 
     /// All its processes, each after its parent.
     pub fn pids(&self) -> Vec<i32> {
-        process::tree(&process::children(self.keeper()))
+        process::tree(&process::children(self.supervisor()))
     }
 
-    /// How it ended, if it has. One that succeeds and leaves processes behind has only gone into the background.
-    pub fn ending(&mut self) -> Option<Ending> {
+    /// How it ended, if it has. A program that succeeds and leaves processes behind has only daemonised.
+    pub fn exit(&mut self) -> Option<ProgramExit> {
         match (self.kept.is_gone(), self.kept.status()) {
-            (_, Some(status)) if !status.success() => Some(Ending::Failed(status)),
-            (true, _) => Some(Ending::Left),
+            (_, Some(status)) if !status.success() => Some(ProgramExit::Failed(status)),
+            (true, _) => Some(ProgramExit::Clean),
             (false, _) => None,
         }
     }
 
-    /// `what` happened to it, and this is what it wrote last.
-    pub fn mishap(&self, what: &str) -> Mishap {
+    /// A failure that says `what` happened to the program, with its last output.
+    pub fn failure(&self, what: &str) -> Mishap {
         Mishap { message: format!("{} {what}", self.name), output: self.output.text() }
     }
 }
 
-pub enum Ending {
+pub enum ProgramExit {
     Failed(ExitStatus),
-    /// No process is left, though the first one did not fail.
-    Left,
+    /// No process is left, although the first one did not fail.
+    Clean,
 }
 
-impl std::fmt::Display for Ending {
+impl std::fmt::Display for ProgramExit {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Failed(status) => match status.code() {
                 Some(code) => write!(out, "exited with status {code}"),
                 None => write!(out, "was killed by {}", status.to_string().replace(':', "")),
             },
-            Self::Left => out.write_str("exited"),
+            Self::Clean => out.write_str("exited"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads back from the kernel what a started stack really got.
+//! Reads back from the kernel the settings that a started stack really has.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind};
@@ -8,20 +8,20 @@ use corewise_model::cpus::CpuList;
 use corewise_model::doubt::{Caveat, Doubt};
 use corewise_sys::memory_policy;
 
-/// A caveat, unless `found` is what was `wanted`.
+/// A doubt, unless `found` equals `wanted`.
 pub fn compare<T: PartialEq + ToString>(setting: &str, wanted: &T, found: &T) -> Option<Caveat> {
     let (setting, differs) = (setting.to_owned(), wanted != found);
     differs.then(|| Doubt::SettingDidNotTake { setting, wanted: wanted.to_string(), found: found.to_string() }.into())
 }
 
-/// A caveat, unless the memory of each process that may be looked into is bound to `nodes`.
+/// A doubt, unless every process that can be inspected has its memory bound to `nodes`.
 pub fn memory_policy(setting: &str, nodes: &[usize], pids: &[i32]) -> Option<Caveat> {
     // The kernel writes a list of nodes as it does one of CPUs.
     let wanted = (!nodes.is_empty()).then(|| format!("bind:{}", nodes.iter().copied().collect::<CpuList>()))?;
     pids.iter().flat_map(|&pid| memory_policy::of_process(pid)).find_map(|found| compare(setting, &wanted, &found))
 }
 
-/// The kernel cuts a backlog to `somaxconn` in silence.
+/// A doubt if the kernel silently caps the backlog at `somaxconn`.
 pub fn backlog(wanted: u64) -> Option<Caveat> {
     let cap: u64 = fs::read_to_string("/proc/sys/net/core/somaxconn").ok()?.trim().parse().ok()?;
     compare("backlog (which net.core.somaxconn caps)", &wanted, &wanted.min(cap))
@@ -31,7 +31,7 @@ pub fn backlog(wanted: u64) -> Option<Caveat> {
 pub fn listens(pids: &[i32], port: u16) -> bool {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open);
     let sockets: Vec<PathBuf> = tables.flat_map(|table| listeners(BufReader::new(table), port)).collect();
-    // In a container, root may not look into a process that has changed user. Servers do that, and launchers do not.
+    // In a container, root cannot inspect a process that has changed user. Servers do that, and launchers do not.
     let is_root = rustix::process::geteuid().is_root();
     let mut descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
     descriptors.any(|descriptor| match fs::read_link(descriptor.path()) {

@@ -1,4 +1,4 @@
-//! Asks a process whether it is ready.
+//! Readiness checks of a started process.
 
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, Read, Write};
@@ -10,13 +10,13 @@ use corewise_http::response::ResponseReader;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 /// The longest that one system call may block, so that the caller can give up in time.
-const STEP: Duration = Duration::from_millis(50);
+const SYSCALL_TIMEOUT: Duration = Duration::from_millis(50);
 
-pub struct Check {
+pub struct ReadinessCheck {
     pub endpoint: Endpoint,
     pub path: Option<String>,
     pub any_status: bool,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 pub enum Endpoint {
@@ -33,15 +33,15 @@ impl Display for Endpoint {
     }
 }
 
-impl Check {
-    /// Tries once, and says what is amiss. It awaits an answer for as long as `keep_waiting` says.
+impl ReadinessCheck {
+    /// Tries once, and returns what is wrong. It waits for a response as long as `keep_waiting` returns true.
     pub fn attempt(&self, keep_waiting: impl FnMut() -> bool) -> Result<(), String> {
         let socket = self.connect().map_err(|error| format!("cannot connect to {}: {error}", self.endpoint))?;
         let Some(path) = &self.path else { return Ok(()) };
         match self.get(socket, path, keep_waiting) {
             Ok(status) if status < 400 || self.any_status => Ok(()),
             Ok(status) => Err(format!("GET {path} gets status {status}")),
-            Err(error) => Err(format!("GET {path} gets no HTTP answer: {error}")),
+            Err(error) => Err(format!("GET {path} gets no HTTP response: {error}")),
         }
     }
 
@@ -51,11 +51,11 @@ impl Check {
             Endpoint::Socket(path) => (Domain::UNIX, SockAddr::unix(path)?),
         };
         let socket = Socket::new(domain, Type::STREAM, None)?;
-        socket.set_read_timeout(Some(STEP))?;
+        socket.set_read_timeout(Some(SYSCALL_TIMEOUT))?;
         // This bounds the connect too.
-        socket.set_write_timeout(Some(STEP))?;
+        socket.set_write_timeout(Some(SYSCALL_TIMEOUT))?;
         socket.connect(&address)?;
-        // On loopback, a socket that happens to get the port that it calls connects to itself.
+        // On loopback, a socket whose ephemeral port equals the target port connects to itself.
         if socket.local_addr()? == address {
             return Err(ErrorKind::ConnectionRefused.into());
         }

@@ -1,4 +1,4 @@
-//! Fills in all the templates of a description, for each copy of each process of each part.
+//! Renders all of a stack's templates, for each copy of each process of each part.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,27 +8,27 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use minijinja::Value;
 
-use crate::installed::{Finder, Found};
-use crate::launch::{Launch, Place};
-use crate::part::{Part, Role};
+use crate::installed::Found;
+use crate::launch::{Launch, ProcessPlacement};
+use crate::part::{Part, PartRole};
 use crate::ports::Ports;
 use crate::profile::Process;
 use crate::scratch::Folders;
 use crate::setting::{Text, cpus_within};
 use crate::template::{self, Variables};
-use crate::{Description, seats, variables};
+use crate::{Description, slots, variables};
 
-/// Each copy is a process and each port a socket, so more than this is a slip of the finger.
-const MOST_COPIES: usize = 256;
+/// Each copy is a process and each port a socket, so a larger number is surely a typo.
+const MAX_COPIES: usize = 256;
 
 #[derive(Default)]
 pub struct Rendered {
-    /// Of each replica.
+    /// The address of each replica.
     pub addresses: Vec<SocketAddr>,
-    /// The configs, and the stack's other files, by their paths from the top folder.
+    /// The configs, by path relative to the top folder. `files` holds the stack's other files likewise.
     pub configs: BTreeMap<String, String>,
     pub files: BTreeMap<String, String>,
-    /// In the order of their starts.
+    /// The processes, in start order.
     pub launches: Vec<Launch>,
     pub found: Found,
 }
@@ -41,13 +41,13 @@ impl Rendered {
     }
 
     /// Whether both give their programs the same configs, arguments and environment.
-    pub fn reads_as(&self, other: &Self) -> bool {
+    pub fn is_equivalent_to(&self, other: &Self) -> bool {
         self.configs == other.configs
             && self.launches.iter().map(|it| &it.run).eq(other.launches.iter().map(|it| &it.run))
     }
 }
 
-/// Who puts the workers on their seats.
+/// What pins the workers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pinner {
     Corewise,
@@ -58,13 +58,13 @@ pub enum Pinner {
 pub fn count(text: &Text, variables: &Variables) -> Result<usize, BadInput> {
     let filled = template::word(&text.0, variables)?;
     match filled.parse() {
-        Ok(count) if count <= MOST_COPIES => Ok(count),
-        _ => refuse!("a count must be from 0 to {MOST_COPIES}, not '{filled}' (in '{}')", text.0),
+        Ok(count) if count <= MAX_COPIES => Ok(count),
+        _ => refuse!("a count must be from 0 to {MAX_COPIES}, not '{filled}' (in '{}')", text.0),
     }
 }
 
 /// A part, with all that its templates need.
-struct Scope<'a> {
+struct RenderScope<'a> {
     part: &'a Part,
     address: SocketAddr,
     scratch: &'a Path,
@@ -73,25 +73,28 @@ struct Scope<'a> {
 }
 
 impl Description {
-    /// `folders` are those of each part.
+    /// `folders` has an entry for each part.
     pub(crate) fn render(&self, folders: &[Folders], ports: &mut Ports, pinner: Pinner) -> Result<Rendered, BadInput> {
         let (host, mut shared_ports, mut rendered) = (self.host_variables(), Variables::new(), Rendered::default());
         let top = folders.first().map_or(Path::new(""), |folders| &folders.scratch);
         for (part, folders) in self.parts.iter().zip(folders) {
-            let public = (part.role != Role::Shared).then(|| part.ip());
+            let public = (part.role != PartRole::Shared).then(|| part.ip());
             let address = SocketAddr::new(part.ip(), ports.take(public)?);
             rendered.addresses.extend(public.map(|_| address));
-            let mut variables = self.settled_variables(part, &host)?;
-            variables.extend(self.whereabouts(part, address, folders, top));
+            let mut variables = self.resolved_variables(part, &host)?;
+            variables.extend(self.location_variables(part, address, folders, top));
             variables.insert("ports".to_owned(), self.other_ports(ports, &mut shared_ports, &variables)?);
-            self.render_part(&Scope { part, address, scratch: &folders.scratch, variables, pinner }, &mut rendered)?;
+            self.render_part(
+                &RenderScope { part, address, scratch: &folders.scratch, variables, pinner },
+                &mut rendered,
+            )?;
         }
-        rendered.found = Finder::among(&host).found();
-        rendered.launches.sort_by_key(|launch| launch.place.turn);
+        rendered.found = template::finder(&host).found();
+        rendered.launches.sort_by_key(|launch| launch.place.start_order);
         Ok(rendered)
     }
 
-    fn render_part(&self, scope: &Scope, rendered: &mut Rendered) -> Result<(), BadInput> {
+    fn render_part(&self, scope: &RenderScope, rendered: &mut Rendered) -> Result<(), BadInput> {
         let (stack, role) = (self.stack(), scope.part.role);
         let processes = stack.profile.processes.iter().enumerate();
         let processes: Vec<_> = processes
@@ -113,7 +116,7 @@ impl Description {
         &self,
         step: usize,
         process: &Process,
-        scope: &Scope,
+        scope: &RenderScope,
         rendered: &mut Rendered,
     ) -> Result<(), BadInput> {
         let stack = self.stack();
@@ -123,8 +126,8 @@ impl Description {
             variables.insert("index".to_owned(), index.into());
             let place = self.place_of(process, (step, index), scope.part, &variables)?;
             if scope.pinner == Pinner::Server {
-                let own = seats::deal(&vec![None; copies], &place.seats).get(index).copied().unwrap_or_default();
-                variables.insert(template::SEATS.to_owned(), own.iter().map(ToString::to_string).collect());
+                let own = slots::assign(&vec![None; copies], &place.slots).get(index).copied().unwrap_or_default();
+                variables.insert(template::SLOTS.to_owned(), own.iter().map(ToString::to_string).collect());
             }
             let mut config = None;
             if let Some((file, name)) = process.config.as_ref().and_then(|file| stack.configs.get_key_value(file)) {
@@ -142,10 +145,10 @@ impl Description {
     fn place_of(
         &self,
         process: &Process,
-        turn: (usize, usize),
+        start_order: (usize, usize),
         part: &Part,
         variables: &Variables,
-    ) -> Result<Place, BadInput> {
+    ) -> Result<ProcessPlacement, BadInput> {
         let own = &part.place.cpus;
         let listed =
             |text: &Text| cpus_within("a process's cpus", &template::word(&text.0, variables)?, &self.plan.server);
@@ -159,17 +162,17 @@ impl Description {
                 part.role.index()
             );
         }
-        let floats = process.once || self.stack().profile.shared.contains(&process.tier);
-        let seats = if floats { Vec::new() } else { part.seats_within(&cpus) };
-        Ok(Place { role: part.role, turn, cpus, seats, nodes: part.place.nodes.clone() })
+        let is_unpinned = process.once || self.stack().profile.shared.contains(&process.tier);
+        let slots = if is_unpinned { Vec::new() } else { part.slots_within(&cpus) };
+        Ok(ProcessPlacement { role: part.role, start_order, cpus, slots, nodes: part.place.nodes.clone() })
     }
 
-    /// `shared` keeps those that are the same in each part.
+    /// The template variable `ports`. `shared` accumulates the ports that are the same in every part.
     fn other_ports(&self, ports: &mut Ports, shared: &mut Variables, variables: &Variables) -> Result<Value, BadInput> {
         let profile = &self.stack().profile;
-        for (tier, berth) in self.post.homes.iter().filter_map(|(tier, home)| Some((tier, home.berth.as_ref()?))) {
-            let one = berth.ports.first().filter(|_| !profile.port_lists.contains_key(tier));
-            shared.insert(tier.clone(), one.map_or_else(|| berth.ports.clone().into(), |&port| port.into()));
+        for (tier, reserved) in self.post.homes.iter().filter_map(|(tier, home)| Some((tier, home.berth.as_ref()?))) {
+            let one = reserved.ports.first().filter(|_| !profile.port_lists.contains_key(tier));
+            shared.insert(tier.clone(), one.map_or_else(|| reserved.ports.clone().into(), |&port| port.into()));
         }
         let mut named = shared.clone();
         for name in profile.ports.iter().filter(|name| !shared.contains_key(*name)) {

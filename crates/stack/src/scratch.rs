@@ -11,17 +11,17 @@ use corewise_model::trial::Mishap;
 use crate::account::Account;
 use crate::part::REPLICA_FOLDER;
 
-/// Holds a link to each data folder, so that they can be found after whoever made them was killed.
+/// A folder with a link to each data folder, so that they can be found after their creator was killed.
 const LINKS: &str = ".data-folders";
 
 #[derive(Default)]
 pub struct Folders {
     pub scratch: PathBuf,
     pub site: PathBuf,
-    /// The link to a new, empty data folder for each setting of the type `folder`. Set-up scripts get this, because
-    /// some split a path at a space, and would then act on the user's other files.
-    pub fresh: BTreeMap<String, PathBuf>,
-    /// Who the workers should run as. Both are empty unless corewise is root.
+    /// A link to a new, empty data folder for each setting of type `folder`. Setup scripts get the link, because some
+    /// split a path at a space, and would then act on the user's other files.
+    pub data_folders: BTreeMap<String, PathBuf>,
+    /// The workers' user and group. Both are empty unless corewise is root.
     pub user: String,
     pub group: String,
     _cleanup: Option<Cleanup>,
@@ -52,16 +52,16 @@ fn remove_linked(scratch: &Path) {
 }
 
 impl Folders {
-    /// Folders that need not exist. Each data folder has the name of its setting.
-    pub fn imagined<'a>(
+    /// Folder paths for a dry run or an export, which need not exist. Each data folder is named after its setting.
+    pub fn unprepared<'a>(
         scratch: PathBuf,
         site: &Path,
         data: impl Iterator<Item = (&'a str, &'a str)>,
         account: Option<&Account>,
     ) -> Self {
-        let fresh = data.map(|(name, _)| (name.to_owned(), scratch.join("data").join(name))).collect();
+        let data_folders = data.map(|(name, _)| (name.to_owned(), scratch.join("data").join(name))).collect();
         let (user, group) = account.map(|it| (it.user.clone(), it.group.clone())).unwrap_or_default();
-        Self { scratch, site: site.to_owned(), fresh, user, group, _cleanup: None }
+        Self { scratch, site: site.to_owned(), data_folders, user, group, _cleanup: None }
     }
 
     /// `data` is the settings of the type `folder`, with their values.
@@ -74,14 +74,14 @@ impl Folders {
         let mut folders = Self::new(scratch, site).map_err(unusable)?;
         for (name, parent) in data {
             let refused = |error| Mishap::new(format!("{name}: cannot make a folder in '{parent}': {error}"));
-            folders.fresh.insert(name.to_owned(), folders.make_fresh(parent).map_err(refused)?);
+            folders.data_folders.insert(name.to_owned(), folders.make_data_folder(parent).map_err(refused)?);
         }
         // Rendered configs may hold secrets.
         fs::set_permissions(scratch, Permissions::from_mode(0o700)).map_err(unusable)?;
         if rustix::process::geteuid().is_root() {
-            // Opening up a folder such as /root is not for corewise to do, so the workers then stay root.
+            // corewise must not open up a folder such as /root, so in that case the workers stay root.
             Account { user: folders.user, group: folders.group, .. } =
-                folders.admit_nobody().unwrap_or_else(Account::root);
+                folders.grant_to_nobody().unwrap_or_else(Account::root);
         }
         Ok(folders)
     }
@@ -96,7 +96,7 @@ impl Folders {
         Ok(folders)
     }
 
-    fn make_fresh(&self, parent: &str) -> io::Result<PathBuf> {
+    fn make_data_folder(&self, parent: &str) -> io::Result<PathBuf> {
         let parent = if parent.is_empty() { self.scratch.clone() } else { fs::canonicalize(parent)? };
         let folder = tempfile::Builder::new()
             .prefix("corewise-")
@@ -119,14 +119,14 @@ impl Folders {
         self.scratch.join("writable")
     }
 
-    /// The user `nobody`, if it can use the folders.
-    fn admit_nobody(&self) -> Option<Account> {
-        let data: Vec<_> = self.fresh.values().flat_map(fs::read_link).collect();
+    /// Gives the user `nobody` access to the folders, and returns it. None if it cannot reach them.
+    fn grant_to_nobody(&self) -> Option<Account> {
+        let data: Vec<_> = self.data_folders.values().flat_map(fs::read_link).collect();
         let above_data = data.iter().filter_map(|folder| folder.parent());
         let nobody = Account::nobody()?;
-        nobody.admit_alone(&self.scratch).ok()?;
+        nobody.restrict_to_group(&self.scratch).ok()?;
         [&*self.scratch, &self.site].into_iter().chain(above_data).all(|it| nobody.can_enter(it)).then_some(())?;
-        self.fresh.values().chain([&self.writable()]).try_for_each(|folder| nobody.own(folder)).ok()?;
+        self.data_folders.values().chain([&self.writable()]).try_for_each(|folder| nobody.own(folder)).ok()?;
         Some(nobody)
     }
 }

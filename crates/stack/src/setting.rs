@@ -1,4 +1,4 @@
-//! A stack's settings: which values each may have, and how they are read from what the user typed.
+//! A stack's settings: their types and ranges, and how the user's values are parsed.
 
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
@@ -20,11 +20,11 @@ impl From<Scalar> for Text {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Setting {
+pub struct StackSetting {
     pub description: String,
     #[serde(rename = "type")]
-    pub kind: Kind,
-    /// A template over the facts of the placement and the other settings. Without one, the user must give a value.
+    pub kind: SettingType,
+    /// A template over the placement's variables and the other settings. Without one, the user must give a value.
     pub default: Option<Text>,
     /// The least and the greatest value of an integer.
     pub range: Option<[i64; 2]>,
@@ -35,7 +35,7 @@ pub struct Setting {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum SettingType {
     Integer,
     Switch,
     Text,
@@ -47,47 +47,47 @@ pub enum Kind {
     Folder,
 }
 
-impl Setting {
+impl StackSetting {
     pub fn check(&self, name: &str) -> Result<(), BadInput> {
-        if self.range.is_some() && self.kind != Kind::Integer {
+        if self.range.is_some() && self.kind != SettingType::Integer {
             return refuse!("the setting '{name}' has a range, so its type must be \"integer\"");
         }
-        if !self.choices.is_empty() && self.kind != Kind::Text {
+        if !self.choices.is_empty() && self.kind != SettingType::Text {
             return refuse!("the setting '{name}' has choices, so its type must be \"text\"");
         }
         Ok(())
     }
 
-    /// The value as templates see it, in a part that has the CPUs `own`.
+    /// Parses a value as templates see it, for a part that has the CPUs `own`.
     pub fn read(&self, name: &str, typed: &str, server: &CpuList, own: &CpuList) -> Result<Value, BadInput> {
         match self.kind {
-            Kind::Integer => {
-                let [least, most] = self.range.unwrap_or([0, i64::MAX]);
+            SettingType::Integer => {
+                let [min, max] = self.range.unwrap_or([0, i64::MAX]);
                 let scaled = || scaled_number(typed).ok().filter(|number| number.fract() == 0.0).map(|n| n as i128);
                 match typed.trim().parse().ok().or_else(scaled).and_then(|number| i64::try_from(number).ok()) {
-                    Some(number) if (least..=most).contains(&number) => Ok(number.into()),
-                    _ => refuse!("{name} must be a whole number from {least} to {most}, not '{typed}'"),
+                    Some(number) if (min..=max).contains(&number) => Ok(number.into()),
+                    _ => refuse!("{name} must be a whole number from {min} to {max}, not '{typed}'"),
                 }
             }
-            Kind::Switch => match switch(typed) {
+            SettingType::Switch => match switch(typed) {
                 Some(is_on) => Ok(is_on.into()),
                 None => refuse!("{name} must be true or false (or on or off), not '{typed}'"),
             },
-            Kind::Text if self.choices.is_empty() || self.choices.iter().any(|choice| choice == typed) => {
+            SettingType::Text if self.choices.is_empty() || self.choices.iter().any(|choice| choice == typed) => {
                 Ok(typed.into())
             }
-            Kind::Text => Err(unknown(name, typed, self.choices.iter().map(String::as_str))),
-            Kind::Time => match typed.parse::<Span>().map_err(|cause| cause.within(name))?.as_millis() {
+            SettingType::Text => Err(unknown(name, typed, self.choices.iter().map(String::as_str))),
+            SettingType::Time => match typed.parse::<Span>().map_err(|cause| cause.within(name))?.as_millis() {
                 0 => refuse!("{name} must be 1ms or more, not '{typed}'"),
                 time if time % 1000 == 0 => Ok(format!("{}s", time / 1000).into()),
                 time => Ok(format!("{time}ms").into()),
             },
-            Kind::Cpus => {
+            SettingType::Cpus => {
                 let cpus = cpus_within(name, typed, server)?;
                 // A list with none of the part's CPUs may be for a shared tier.
                 Ok(Some(cpus.common(own)).filter(|common| !common.is_empty()).unwrap_or(cpus).to_string().into())
             }
-            Kind::Folder => Ok(typed.into()),
+            SettingType::Folder => Ok(typed.into()),
         }
     }
 }

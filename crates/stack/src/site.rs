@@ -18,36 +18,38 @@ use procfs::{Current, Meminfo};
 use rustix::fs::{Advice, FsWord, fadvise, statfs, syncfs};
 use tempfile::TempDir;
 
-/// In the scratch folder, it says how a site was last spread, so that a restart need not do that again.
+/// A file in the scratch folder that records how the site was last spread, so that a restart can skip that.
 const LAST_SPREAD: &str = ".site-spread";
 const TMPFS_MAGIC: FsWord = 0x0102_1994;
 
-/// The folder that each replica serves. Dropping it removes the copies.
+/// The document root of each replica. Dropping it removes the copies.
+// RENAME: DocumentRoots
 pub struct Sites {
     original: PathBuf,
     copies: Vec<TempDir>,
-    /// Why the files are not where the plan wants them.
-    pub(crate) caveat: Option<Caveat>,
+    /// Why the files are not on the planned nodes.
+    pub(crate) doubt: Option<Caveat>,
 }
 
 /// A file's path within the site, and its length.
-type Listed = (PathBuf, u64);
+type SiteFile = (PathBuf, u64);
 
 impl Sites {
     /// All replicas serve this folder, wherever its pages are.
-    pub(crate) fn as_it_is(site: &Path) -> Self {
-        Self { original: site.to_owned(), copies: Vec::new(), caveat: None }
+    pub(crate) fn shared(site: &Path) -> Self {
+        Self { original: site.to_owned(), copies: Vec::new(), doubt: None }
     }
 
+    /// Copies the site for each replica, or spreads its pages over the server's NUMA nodes, as the plan says.
     pub fn lay_out(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Self> {
-        let mut sites = Self::as_it_is(site);
+        let mut sites = Self::shared(site);
         if plan.site == SiteLayout::Copied && plan.replicas.len() > 1 {
             sites.copies = copy(site, plan, scratch, cancelled)?;
         } else if plan.cores.windows(2).any(|pair| pair[0].node != pair[1].node) {
             let nodes = nodes_of(plan, &plan.server);
             let (record, wanted) = (scratch.join(LAST_SPREAD), format!("{site:?} {:?}", nodes.keys()));
-            sites.caveat = immovable(site);
-            if sites.caveat.is_none() && fs::read_to_string(&record).ok().as_ref() != Some(&wanted) {
+            sites.doubt = tmpfs_doubt(site);
+            if sites.doubt.is_none() && fs::read_to_string(&record).ok().as_ref() != Some(&wanted) {
                 spread(site, &nodes, cancelled)?;
                 fs::write(record, wanted)?;
             }
@@ -69,8 +71,8 @@ fn nodes_of(plan: &Plan, cpus: &CpuList) -> BTreeMap<usize, Vec<usize>> {
     nodes
 }
 
-/// The page cache is the only home of a tmpfs's files, so they cannot be evicted and read again elsewhere.
-fn immovable(site: &Path) -> Option<Caveat> {
+/// A doubt if the site is on a tmpfs, whose pages cannot be evicted and read again on another node.
+fn tmpfs_doubt(site: &Path) -> Option<Caveat> {
     statfs(site).is_ok_and(|found| found.f_type == TMPFS_MAGIC).then(|| {
         caveat(
             "site_not_spread",
@@ -82,7 +84,7 @@ fn immovable(site: &Path) -> Option<Caveat> {
 }
 
 fn spread(site: &Path, nodes: &BTreeMap<usize, Vec<usize>>, cancelled: &AtomicBool) -> io::Result<()> {
-    // Pages that are yet to be written out would not be evicted.
+    // Dirty pages would not be evicted.
     syncfs(File::open(site)?)?;
     let shares = even_shares(list(site, Path::new(""))?, nodes.len());
     let jobs = nodes.iter().zip(&shares).map(|((&node, cpus), files)| {
@@ -98,8 +100,8 @@ fn spread(site: &Path, nodes: &BTreeMap<usize, Vec<usize>>, cancelled: &AtomicBo
     placed::run(jobs).map(drop)
 }
 
-/// Gives each file, from the largest down, to the share with the fewest bytes. Files of a size so take turns.
-fn even_shares(mut files: Vec<Listed>, count: usize) -> Vec<Vec<Listed>> {
+/// Gives each file, largest first, to the share with the fewest bytes. Files of equal size therefore alternate.
+fn even_shares(mut files: Vec<SiteFile>, count: usize) -> Vec<Vec<SiteFile>> {
     files.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     let mut shares = vec![(0, Vec::new()); count];
     for file in files {
@@ -124,7 +126,7 @@ fn copy(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io:
         let fill = move || each(files, cancelled, |name| copy_file(site, copy.path(), name));
         (replica.cpus.to_vec(), replica.nodes.clone(), fill)
     }))?;
-    // Or the kernel would write them out in the middle of a trial.
+    // Flush now, or the kernel would write the copies back during a trial.
     syncfs(File::open(scratch)?)?;
     Ok(copies)
 }
@@ -144,16 +146,17 @@ fn copy_file(site: &Path, copy: &Path, name: &Path) -> io::Result<()> {
     read(File::open(copy.join(name))?)
 }
 
-fn each(files: &[Listed], cancelled: &AtomicBool, act: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
-    let go_on = || if cancelled.load(Ordering::Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) };
-    files.iter().try_for_each(|(name, _)| go_on().and_then(|()| act(name)))
+fn each(files: &[SiteFile], cancelled: &AtomicBool, act: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+    let check_cancelled =
+        || if cancelled.load(Ordering::Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) };
+    files.iter().try_for_each(|(name, _)| check_cancelled().and_then(|()| act(name)))
 }
 
 fn read(mut file: File) -> io::Result<()> {
     io::copy(&mut file, &mut io::sink()).map(drop)
 }
 
-fn list(site: &Path, folder: &Path) -> io::Result<Vec<Listed>> {
+fn list(site: &Path, folder: &Path) -> io::Result<Vec<SiteFile>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(site.join(folder))? {
         match entry.and_then(|entry| Ok((folder.join(entry.file_name()), entry.metadata()?)))? {
@@ -170,14 +173,14 @@ mod tests {
 
     #[test]
     fn only_a_site_on_a_tmpfs_is_doubted() {
-        assert_eq!(immovable(Path::new("/dev/shm")).unwrap().code, "site_not_spread");
-        assert_eq!(immovable(Path::new("/proc")), None);
+        assert_eq!(tmpfs_doubt(Path::new("/dev/shm")).unwrap().code, "site_not_spread");
+        assert_eq!(tmpfs_doubt(Path::new("/proc")), None);
     }
 
     #[test]
     fn each_node_gets_as_many_bytes_and_as_many_small_files() {
         let files = [1, 1, 100, 1, 50, 1, 50].iter().enumerate().map(|(name, &bytes)| (name.to_string().into(), bytes));
-        let lengths = |share: Vec<Listed>| share.iter().map(|file| file.1).collect::<Vec<_>>();
+        let lengths = |share: Vec<SiteFile>| share.iter().map(|file| file.1).collect::<Vec<_>>();
         let shares: Vec<_> = even_shares(files.collect(), 2).into_iter().map(lengths).collect();
         assert_eq!(shares, [vec![100, 1, 1], vec![50, 50, 1, 1]]);
     }

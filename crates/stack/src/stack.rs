@@ -10,33 +10,34 @@ use corewise_model::text::{BadInput, from_file, unknown};
 use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Process, Profile};
-use crate::setting::Kind;
+use crate::profile::{Process, StackProfile};
+use crate::setting::SettingType;
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../stacks");
 
 const PROFILE: &str = "stack.toml";
-/// Far more than any stack needs, so this many means a circle.
-const MOST_LAYERS: usize = 32;
+/// Far more layers than any stack needs, so reaching it means a cycle.
+const MAX_LAYERS: usize = 32;
 
 /// A profile with its templates and files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stack {
     pub(crate) name: String,
-    pub(crate) profile: Profile,
-    /// Its own by their file names, and those of a stack that it extends as `STACK/FILE`.
+    pub(crate) profile: StackProfile,
+    /// The templates: its own by file name, and those of a stack that it extends as `STACK/FILE`.
     pub(crate) templates: BTreeMap<String, String>,
-    /// The name of each config to that of its template.
+    /// The name of each config's template, by the config's file name.
     pub(crate) configs: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, String>,
     pub(crate) workload: Option<String>,
-    /// Agents have no use for it.
+    /// Not sent to agents, which do not need it.
     #[serde(skip)]
     pub(crate) own: Own,
 }
 
-/// The part of a stack that the user wrote, as against what comes with corewise.
+/// The part of a stack that the user wrote, as opposed to what ships with corewise.
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: UserDefined
 pub struct Own {
     /// Each file that was read, with its text.
     pub files: BTreeMap<PathBuf, String>,
@@ -44,6 +45,7 @@ pub struct Own {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: UserProcess
 pub struct OwnProcess {
     /// Its program and its arguments, as templates.
     pub words: Vec<String>,
@@ -62,7 +64,7 @@ impl OwnProcess {
 impl Stack {
     /// The stacks that come with corewise.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        EMBEDDED.dirs().filter_map(|folder| folder.path().to_str()).filter(|name| Source::embedded(name).is_some())
+        EMBEDDED.dirs().filter_map(|folder| folder.path().to_str()).filter(|name| StackSource::embedded(name).is_some())
     }
 
     pub fn is_shipped(name: &str) -> bool {
@@ -71,22 +73,22 @@ impl Stack {
 
     /// One of [`Self::names`], or else a folder. `./nginx` is the folder.
     pub fn find(name: &str) -> Result<Self, BadInput> {
-        let source = Source::find(name, Path::new(""))?;
+        let source = StackSource::find(name, Path::new(""))?;
         let mut stack = Self { name: name.to_owned(), ..Self::default() };
         stack.add(&source, "", &mut 0)?;
-        stack.profile.check_whole(&stack.configs).map_err(|error| source.placed(error))?;
+        stack.profile.check_whole(&stack.configs).map_err(|error| source.locate(error))?;
         Ok(stack)
     }
 
     /// Adds a profile over those that it extends. Its templates' names start with `prefix`.
-    fn add(&mut self, source: &Source, prefix: &str, layers: &mut usize) -> Result<(), BadInput> {
+    fn add(&mut self, source: &StackSource, prefix: &str, layers: &mut usize) -> Result<(), BadInput> {
         *layers += 1;
-        if *layers > MOST_LAYERS {
-            return refuse!("'{}' extends itself, or over {MOST_LAYERS} stacks", self.name);
+        if *layers > MAX_LAYERS {
+            return refuse!("'{}' extends itself, or over {MAX_LAYERS} stacks", self.name);
         }
-        let profile: Profile = self.read(source, PROFILE)?.parse().map_err(|error| source.placed(error))?;
+        let profile: StackProfile = self.read(source, PROFILE)?.parse().map_err(|error| source.locate(error))?;
         for base in &profile.extends {
-            let found = Source::find(base, &source.folder).map_err(|error| source.placed(error))?;
+            let found = StackSource::find(base, &source.folder).map_err(|error| source.locate(error))?;
             self.add(&found, &format!("{}/", base.trim_end_matches('/')), layers)?;
         }
         for file in &profile.configs {
@@ -106,19 +108,20 @@ impl Stack {
         Ok(())
     }
 
-    fn read(&mut self, source: &Source, file: &str) -> Result<String, BadInput> {
+    fn read(&mut self, source: &StackSource, file: &str) -> Result<String, BadInput> {
         let text = source.read(file)?;
         self.own.files.extend((!source.is_embedded).then(|| (source.folder.join(file), text.clone())));
         Ok(text)
     }
 
+    // RENAME: user_defined
     pub fn own(&self) -> &Own {
         &self.own
     }
 
-    /// Whether it has this setting, and takes only certain values for it rather than any text.
+    /// Whether the stack has this setting, and accepts only certain values for it.
     pub fn restricts(&self, setting: &str) -> bool {
-        self.profile.settings.get(setting).is_some_and(|it| it.kind != Kind::Text || !it.choices.is_empty())
+        self.profile.settings.get(setting).is_some_and(|it| it.kind != SettingType::Text || !it.choices.is_empty())
     }
 
     /// Its name or folder as the user gave it, or the name of its command.
@@ -126,7 +129,7 @@ impl Stack {
         &self.name
     }
 
-    /// Whether it answers `/page.php`.
+    /// Whether it serves `/page.php`.
     pub fn is_dynamic(&self) -> bool {
         self.profile.dynamic == Some(true)
     }
@@ -147,17 +150,17 @@ impl Stack {
 }
 
 /// Where a profile and its files are.
-struct Source {
+struct StackSource {
     folder: PathBuf,
     is_embedded: bool,
 }
 
-impl Source {
+impl StackSource {
     fn embedded(name: &str) -> Option<Self> {
         EMBEDDED.contains(Path::new(name).join(PROFILE)).then(|| Self { folder: name.into(), is_embedded: true })
     }
 
-    /// A folder's name is taken from `origin`.
+    /// Finds an embedded stack, or a folder relative to `origin`.
     fn find(name: &str, origin: &Path) -> Result<Self, BadInput> {
         // A shell completes a folder's name with a slash.
         if let Some(source) = Self::embedded(name).filter(|_| !name.ends_with('/')) {
@@ -184,7 +187,7 @@ impl Source {
         text.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))
     }
 
-    fn placed(&self, error: BadInput) -> BadInput {
+    fn locate(&self, error: BadInput) -> BadInput {
         BadInput(format!("{}: {error}", self.folder.join(PROFILE).display()))
     }
 }

@@ -1,16 +1,17 @@
-//! Fills in templates, so that no value can break out of the place where it is put.
+//! Renders templates, and ensures that no value can inject syntax into a config file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::ValueKind;
+use minijinja::value::{Object, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
 use crate::installed::Finder;
-use crate::seats;
+use crate::slots;
 
 /// The variables that corewise fills in, and the functions that it adds.
 const RESERVED: [&str; 19] = [
@@ -35,19 +36,29 @@ const RESERVED: [&str; 19] = [
     "writable",
 ];
 
-/// The seats of a process that is to pin its own workers. Only a filter reads them, so no setting can have this name.
-pub const SEATS: &str = "(seats)";
-/// More than any server takes.
-const MOST_WORKERS: usize = 1 << 16;
+/// The variable with the slots of a process that pins its own workers. The parentheses keep it from clashing with a
+/// setting.
+pub const SLOTS: &str = "(seats)";
+/// The variable that carries the [`Finder`].
+pub const FINDER: &str = "(finder)";
+/// More workers than any server accepts.
+const MAX_WORKERS: usize = 1 << 16;
 
 pub type Variables = BTreeMap<String, Value>;
+
+impl Object for Finder {}
+
+/// The finder among these variables, or else one for this host.
+pub fn finder(variables: &Variables) -> Arc<Finder> {
+    variables.get(FINDER).and_then(Value::downcast_object).unwrap_or_default()
+}
 
 pub fn is_name(text: &str) -> bool {
     text.starts_with(|first: char| !first.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Refuses a setting's name that a template could not use.
+/// Rejects a setting name that a template could not use.
 pub fn check_name(name: &str) -> Result<(), BadInput> {
     if RESERVED.contains(&name) {
         return refuse!("'{name}' cannot be a setting, since corewise fills it in");
@@ -63,21 +74,21 @@ pub fn plain(value: &Value) -> String {
     if value.kind() == ValueKind::Bool { value.is_true().to_string() } else { value.to_string() }
 }
 
-/// Fills in one word of a command line or the like, where a value may hold any character.
+/// Renders a command-line word or the like, in which a value may contain any character.
 pub fn word(source: &str, variables: &Variables) -> Result<String, BadInput> {
     let templates = [(String::new(), source.to_owned())].into();
     render("", &templates, variables, |value| Ok(plain(value)))
         .map_err(|(_, message)| BadInput(format!("{message} (in '{source}')")))
 }
 
-/// Fills in one of `templates`, which may extend or include the others, as a config file.
+/// Renders one of `templates`, which may extend or include the others, as a config file.
 pub fn config(name: &str, templates: &BTreeMap<String, String>, variables: &Variables) -> Result<String, BadInput> {
-    render(name, templates, variables, bare).map_err(|(place, message)| {
+    render(name, templates, variables, plain_word).map_err(|(place, message)| {
         BadInput(place.map_or_else(|| message.clone(), |place| format!("{message} ({place})")))
     })
 }
 
-/// A failure is its place and its message.
+/// The error is a location and a message.
 fn render(
     name: &str,
     templates: &BTreeMap<String, String>,
@@ -94,18 +105,18 @@ fn render(
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_formatter(move |out, _, value| Ok(out.write_str(&write(value)?)?));
     environment.add_filter("quote", quote);
-    environment.add_function("refuse", |message: String| Err::<Value, _>(refusal(message)));
+    environment.add_function("refuse", |message: String| Err::<Value, _>(template_error(message)));
     environment.add_filter("cpu_count", |list: String| cpu_list(&list).map(|cpus| cpus.len()));
     environment.add_filter("cpu_mask", cpu_mask);
     environment.add_filter("worker_cpus", worker_cpus);
-    let finder = Finder::among(variables);
+    let finder = finder(variables);
     environment.add_function("installed", move |pattern: String, package: String| {
-        finder.file(&pattern, &package).map(|path| path.display().to_string()).map_err(|cause| refusal(cause.0))
+        finder.file(&pattern, &package).map(|path| path.display().to_string()).map_err(|cause| template_error(cause.0))
     });
     templates.iter().try_for_each(|(name, source)| environment.add_template(name, source)).map_err(failure)?;
     environment.get_template(name).and_then(|template| template.render(Value::from(variables.clone()))).map_err(
         |error| {
-            // A fault in an included template or an inherited block comes wrapped.
+            // An error in an included template or an inherited block is wrapped.
             let mut error = &error;
             while let Some(inner) = std::error::Error::source(error).and_then(|inner| inner.downcast_ref()) {
                 error = inner;
@@ -125,12 +136,12 @@ fn render(
     )
 }
 
-fn refusal(message: String) -> Error {
+fn template_error(message: String) -> Error {
     Error::new(ErrorKind::InvalidOperation, message)
 }
 
 fn cpu_list(text: &str) -> Result<CpuList, Error> {
-    text.parse().map_err(|BadInput(cause)| refusal(cause))
+    text.parse().map_err(|BadInput(cause)| template_error(cause))
 }
 
 /// In binary, with CPU 0 at the right.
@@ -139,31 +150,32 @@ fn cpu_mask(list: &str) -> Result<String, Error> {
     Ok((0..=cpus.last().copied().unwrap_or(0)).rev().map(|cpu| if cpus.contains(&cpu) { '1' } else { '0' }).collect())
 }
 
-/// The CPU list of each of so many workers; none unless the server is to pin them itself.
+/// The CPU list of each of this many workers. Empty unless the server pins them itself.
 fn worker_cpus(state: &State, workers: usize) -> Result<Vec<String>, Error> {
-    let Some(lists) = state.lookup(SEATS) else { return Ok(Vec::new()) };
-    let seats = lists.try_iter()?.map(|list| cpu_list(&list.to_string())).collect::<Result<Vec<_>, _>>()?;
-    let shares = seats::deal(&vec![None; workers.min(MOST_WORKERS)], &seats);
-    Ok(shares.into_iter().map(|share| seats::cpus(share).to_string()).collect())
+    let Some(lists) = state.lookup(SLOTS) else { return Ok(Vec::new()) };
+    let slots = lists.try_iter()?.map(|list| cpu_list(&list.to_string())).collect::<Result<Vec<_>, _>>()?;
+    let shares = slots::assign(&vec![None; workers.min(MAX_WORKERS)], &slots);
+    Ok(shares.into_iter().map(|share| slots::cpus(share).to_string()).collect())
 }
 
-/// Lets through only what is a single word in the syntax of every server.
-fn bare(value: &Value) -> Result<String, Error> {
+/// Accepts only a value that is a single word in every server's syntax.
+fn plain_word(value: &Value) -> Result<String, Error> {
     let text = plain(value);
     if value.is_safe() || text.chars().all(|c| c.is_alphanumeric() || "_-./:,@+".contains(c)) {
         return Ok(text);
     }
-    Err(refusal(format!("{text:?} is not a plain word, so the template must write it with '| quote'")))
+    Err(template_error(format!("{text:?} is not a plain word, so the template must write it with '| quote'")))
 }
 
-/// Servers agree on double quotes but not on escapes, and nginx has none for `$`. So what would need one is refused.
+/// Servers agree on double quotes but not on escapes, and nginx has none for `$`. So a value that needs one is
+/// rejected.
 fn quote(value: &Value) -> Result<Value, Error> {
     if value.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
     }
     let text = plain(value);
     match text.chars().find(|&c| c.is_control() || "\"\\$`".contains(c)) {
-        Some(c) => Err(refusal(format!("{text:?} cannot go into a config file, since it holds {c:?}"))),
+        Some(c) => Err(template_error(format!("{text:?} cannot go into a config file, since it holds {c:?}"))),
         None => Ok(Value::from_safe_string(format!("\"{text}\""))),
     }
 }

@@ -3,27 +3,15 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use corewise_host::Topology;
 use corewise_model::text::BadInput;
 use minijinja::Value;
 
+use crate::assignment::Machine;
 use crate::installed::Finder;
 use crate::part::Part;
-use crate::post::Machine;
 use crate::scratch::Folders;
-use crate::template::Variables;
+use crate::template::{FINDER, Variables};
 use crate::{Description, certificate};
-
-impl Machine {
-    pub fn this() -> Self {
-        Self {
-            descriptors: corewise_sys::descriptors::hard_limit(),
-            online_cpus: Topology::of_this_host().ok().map(|host| host.online().len()),
-            corewise: std::env::current_exe().unwrap_or_else(|_| "corewise".into()),
-            found: Default::default(),
-        }
-    }
-}
 
 fn named<const N: usize>(values: [(&str, Value); N]) -> Variables {
     values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
@@ -34,10 +22,11 @@ pub fn path(path: &Path) -> Value {
 }
 
 impl Description {
-    /// They are slow to read, so all parts use one reading.
+    /// The variables that describe the host. They are slow to read, so all parts share one reading.
     pub(crate) fn host_variables(&self) -> Variables {
         let elsewhere = self.post.machine.clone();
-        let finder = Finder::variable(elsewhere.as_ref().map(|machine| machine.found.clone()));
+        let finder = Finder::new(elsewhere.as_ref().map(|machine| machine.found.clone()));
+        let finder = (FINDER.to_owned(), Value::from_object(finder));
         let Machine { descriptors, online_cpus, corewise, .. } = elsewhere.unwrap_or_else(Machine::this);
         let descriptors = descriptors.min(i32::MAX as u64);
         let mut variables = named([("descriptors", descriptors.into()), ("corewise", path(&corewise))]);
@@ -46,9 +35,9 @@ impl Description {
     }
 
     /// The variables that are known before the settings are, and so may be used in their defaults.
-    pub(crate) fn facts(&self, part: &Part, host: &Variables) -> Variables {
+    pub(crate) fn placement_variables(&self, part: &Part, host: &Variables) -> Variables {
         let cpus = &part.place.cpus;
-        let mut facts = named([
+        let mut placement_variables = named([
             ("cores", cpus.len().into()),
             ("cpu_list", cpus.to_string().into()),
             ("online_cpus", self.plan.server.len().into()),
@@ -56,15 +45,15 @@ impl Description {
             ("replicas", self.plan.replicas.len().max(1).into()),
             ("ip", part.ip().to_string().into()),
         ]);
-        facts.extend(host.clone());
+        placement_variables.extend(host.clone());
         // Format 1 lets a setting have one of the last three names.
-        facts.retain(|name, _| self.kind_of(name).is_none());
-        facts
+        placement_variables.retain(|name, _| self.kind_of(name).is_none());
+        placement_variables
     }
 
-    /// The facts and the settings.
-    pub(crate) fn settled_variables(&self, part: &Part, host: &Variables) -> Result<Variables, BadInput> {
-        let mut variables = self.facts(part, host);
+    /// The placement's variables and the resolved settings.
+    pub(crate) fn resolved_variables(&self, part: &Part, host: &Variables) -> Result<Variables, BadInput> {
+        let mut variables = self.placement_variables(part, host);
         for (name, setting) in &self.stack().profile.settings {
             let typed = part.settings.get(name).map_or("", String::as_str);
             variables.insert(name.clone(), setting.read(name, typed, &self.plan.server, &part.place.cpus)?);
@@ -73,7 +62,13 @@ impl Description {
     }
 
     /// Where a part listens and keeps its files. All parts use the certificate in the folder `top`.
-    pub(crate) fn whereabouts(&self, part: &Part, address: SocketAddr, folders: &Folders, top: &Path) -> Variables {
+    pub(crate) fn location_variables(
+        &self,
+        part: &Part,
+        address: SocketAddr,
+        folders: &Folders,
+        top: &Path,
+    ) -> Variables {
         let mut variables = named([
             // It is one word to every server, even with the brackets of IPv6.
             ("address", Value::from_safe_string(address.to_string())),
@@ -92,7 +87,7 @@ impl Description {
                 ("certificate_key", path(&top.join(certificate::KEY))),
             ]));
         }
-        variables.extend(folders.fresh.iter().map(|(name, folder)| (name.clone(), path(folder))));
+        variables.extend(folders.data_folders.iter().map(|(name, folder)| (name.clone(), path(folder))));
         variables
     }
 }

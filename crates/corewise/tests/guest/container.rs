@@ -12,7 +12,7 @@ use crate::support::{Desk, ms, wait_until};
 
 const ROOT: &str = "/sys/fs/cgroup";
 
-pub fn a_url_is_watched_by_its_cgroup(desk: &Desk) {
+pub fn a_url_target_is_measured_through_its_cgroup(desk: &Desk) {
     let write = |file: &str, text: &str| fs::write(format!("{ROOT}/{file}"), text).unwrap();
     write("cgroup.subtree_control", "+cpu");
     // As under Kubernetes, the quota is above the cgroup that holds the processes.

@@ -1,4 +1,4 @@
-//! That the host is restored however a run ends. Each check is followed by a comparison with the snapshot.
+//! The host is restored however a run ends. After each check the host is compared with the snapshot.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
@@ -6,15 +6,15 @@ use std::process::{Command, Stdio};
 use corewise_host::settings::{Host, Tuner};
 use rustix::process::Signal;
 
-use crate::machine::{self, EVERYTHING, JOURNAL, loaded, read, shell};
+use crate::machine::{self, EVERYTHING, JOURNAL, read, shell, start_load};
 use crate::settings::wanted;
 use crate::support::{Desk, Ran, agents, signal, wait_until};
 
-/// Tells this test's program to apply settings, and to kill itself after so many writes.
+/// An environment variable that makes this test binary apply settings, and kill itself after that many writes.
 pub const LAST_STEP: &str = "COREWISE_LAST_STEP";
 
 pub fn apply_until(mut steps: usize) {
-    let go_on = || {
+    let should_continue = || {
         steps = steps.checked_sub(1).unwrap_or_else(|| {
             signal(std::process::id(), Signal::KILL);
             0
@@ -22,39 +22,44 @@ pub fn apply_until(mut steps: usize) {
         true
     };
     let mut tuner = Tuner::open(Host::this()).unwrap();
-    tuner.apply(&wanted(&["rps", "offline"], "0.5"), go_on).unwrap();
+    tuner.apply(&wanted(&["rps", "offline"], "0.5"), should_continue).unwrap();
     std::mem::forget(tuner);
 }
 
 pub fn a_kill_at_any_step_is_restored(desk: &Desk) {
-    let usual = machine::snapshot();
+    let original = machine::snapshot();
     for steps in 0.. {
         let mut child = Command::new(std::env::current_exe().unwrap());
-        let status = child.args(crate::AGAIN).env(LAST_STEP, steps.to_string()).stdout(Stdio::null()).status().unwrap();
+        let status = child
+            .args(crate::RERUN_ARGUMENTS)
+            .env(LAST_STEP, steps.to_string())
+            .stdout(Stdio::null())
+            .status()
+            .unwrap();
         assert!(status.success() || status.signal() == Some(9));
         if status.success() {
             desk.run("host restore").exits(0).says("Restored");
             return assert!(steps >= 20, "there were only {steps} writes");
         }
         assert_eq!(Host::this().restore().unwrap().settings.is_empty(), steps == 0);
-        machine::assert_is(&usual);
+        machine::assert_matches(&original);
     }
 }
 
-pub fn whoever_outlives_a_kill_restores(desk: &Desk) {
-    let (usual, long) = (machine::snapshot(), format!("-d 100s {EVERYTHING}"));
-    let run = loaded(desk, &long);
+pub fn the_surviving_process_restores_the_host(desk: &Desk) {
+    let (original, long) = (machine::snapshot(), format!("-d 100s {EVERYTHING}"));
+    let run = start_load(desk, &long);
     signal(run.id(), Signal::KILL);
     // Its agent has the same standard error, so this waits for that too.
     drop(Ran::from(run));
-    machine::assert_is(&usual);
+    machine::assert_matches(&original);
 
-    let run = loaded(desk, &long);
+    let run = start_load(desk, &long);
     signal(agents(&run)[0], Signal::KILL);
     Ran::from(run).says("the agent ended");
-    machine::assert_is(&usual);
+    machine::assert_matches(&original);
 
-    let run = loaded(desk, &long);
+    let run = start_load(desk, &long);
     let agent = agents(&run)[0];
     signal(agent, Signal::STOP);
     signal(run.id(), Signal::STOP);
@@ -69,7 +74,7 @@ pub fn whoever_outlives_a_kill_restores(desk: &Desk) {
 
 pub fn what_cannot_be_restored_is_exit_code_4(desk: &Desk) {
     const FILE: &str = "/proc/sys/net/core/somaxconn";
-    let run = loaded(desk, "-d 100s --tune-host");
+    let run = start_load(desk, "-d 100s --tune-host");
     shell(&format!("mount --bind -o ro {FILE} {FILE}"));
     signal(run.id(), Signal::INT);
     Ran::from(run).exits(4).says("cannot restore net.core.somaxconn to 4096");

@@ -13,7 +13,7 @@ use crate::support::{Desk, agents, ms, wait_until};
 pub const JOURNAL: &str = "/var/lib/corewise/host-journal.json";
 pub const CGROUP: &str = "/sys/fs/cgroup/corewise";
 
-/// It sets something of every kind, behind eth0 alone.
+/// Flags that change one setting of every kind, with eth0 as the only NIC.
 pub const EVERYTHING: &str = "--stack nginx --tune-host --server-cpus 1,2 --generator-cpus 4-6 --cpu-quota 1.5 \
     --set placement.nics=eth0 --set placement.pin=core --set host.offline=true --set host.rps=true";
 
@@ -38,7 +38,7 @@ const WATCHED: [&str; 16] = [
 
 pub type Snapshot = BTreeMap<String, String>;
 
-/// Empty if it is not there.
+/// A file's trimmed text, or nothing if it does not exist.
 pub fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }
@@ -49,8 +49,8 @@ pub fn shell(script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Gives it values that no driver would come back to by itself.
-pub fn make_it_peculiar() {
+/// Sets unusual values, which no driver would return to by itself.
+pub fn set_unusual_values() {
     shell(&format!(
         "ethtool -X eth0 weight 1 2 0 1
         echo 30 >/sys/class/net/eth0/queues/rx-3/rps_cpus
@@ -61,12 +61,12 @@ pub fn make_it_peculiar() {
         echo 3 >/proc/irq/1/smp_affinity_list
         echo 999999 >/proc/sys/net/core/netdev_max_backlog
         echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control",
-        receiving("eth0")[3].0,
-        receiving("eth1")[0].0,
+        receive_interrupts("eth0")[3].0,
+        receive_interrupts("eth1")[0].0,
     ));
 }
 
-/// It starts no program, since each takes a tenth of a second here.
+/// Reads every watched setting. It starts no program, since each takes 0.1 s under emulation.
 pub fn snapshot() -> Snapshot {
     let files = WATCHED.iter().flat_map(|pattern| glob::glob(pattern).unwrap()).flatten();
     let files = files.map(|file| file.display().to_string()).map(|file| (file.clone(), read(&file)));
@@ -75,7 +75,7 @@ pub fn snapshot() -> Snapshot {
 }
 
 #[track_caller]
-pub fn assert_is(expected: &Snapshot) {
+pub fn assert_matches(expected: &Snapshot) {
     let now = snapshot();
     let all = expected.keys().chain(now.keys()).map(|name| (name, (expected.get(name), now.get(name))));
     let changed: BTreeMap<_, _> = all.filter(|(_, (was, is))| was != is).collect();
@@ -83,7 +83,7 @@ pub fn assert_is(expected: &Snapshot) {
 }
 
 /// For each receive queue of a NIC, its interrupt and how often each CPU has taken it. All CPUs must be online.
-pub fn receiving(nic: &str) -> Vec<(u32, Vec<u64>)> {
+pub fn receive_interrupts(nic: &str) -> Vec<(u32, Vec<u64>)> {
     let device = fs::read_link(format!("/sys/class/net/{nic}/device")).unwrap();
     let name = format!(" {}-input.", device.file_name().unwrap().display());
     let parse = |line: &str| {
@@ -93,14 +93,14 @@ pub fn receiving(nic: &str) -> Vec<(u32, Vec<u64>)> {
     read("/proc/interrupts").lines().filter(|line| line.contains(&name)).map(parse).collect()
 }
 
-/// Starts a light load, and returns once its generator runs, when all else has been set up.
-pub fn loaded(desk: &Desk, flags: &str) -> Child {
+/// Starts a light load, and returns once the generator is running, by which time the setup is complete.
+pub fn start_load(desk: &Desk, flags: &str) -> Child {
     let mut run = desk.start(&format!("load -R 5 --arrivals uniform {flags}"));
     wait_until("the load has begun", || {
         if run.try_wait().unwrap().is_some() {
             panic!("it ended: {}", std::io::read_to_string(run.stderr.take().unwrap()).unwrap());
         }
-        // Looking more often would slow the emulation down.
+        // Polling more often would slow the emulation.
         std::thread::sleep(ms(100));
         let agents = agents(&run);
         let mut threads =

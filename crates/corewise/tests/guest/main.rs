@@ -18,23 +18,23 @@ use std::time::Instant;
 
 use support::Desk;
 
-/// What runs this test and no other.
-const AGAIN: [&str; 4] = ["--exact", "in_the_guest", "--include-ignored", "--nocapture"];
-/// Narrows the checks to those with this in their names.
-const ONLY: &str = "COREWISE_CHECK";
+/// The arguments that run only this test.
+const RERUN_ARGUMENTS: [&str; 4] = ["--exact", "in_the_guest", "--include-ignored", "--nocapture"];
+/// An environment variable that selects checks by parts of their names.
+const CHECK_FILTER: &str = "COREWISE_CHECK";
 
 type Check = fn(&Desk);
 
 const CHECKS: [(&str, Check); 12] = [
-    ("workers and memory", placement::workers_sit_on_their_cores_with_local_memory),
-    ("site", placement::the_sites_pages_lie_on_the_planned_nodes),
+    ("workers and memory", placement::workers_run_on_their_cores_with_local_memory),
+    ("site", placement::site_pages_are_on_the_planned_nodes),
     ("interrupts", placement::interrupts_arrive_on_the_planned_cpus),
     ("everything set", settings::all_is_set_under_a_lock_and_ctrl_c_restores_it),
-    ("quota", settings::the_quota_holds_the_server_back),
-    ("container", container::a_url_is_watched_by_its_cgroup),
+    ("quota", settings::the_quota_throttles_the_server),
+    ("container", container::a_url_target_is_measured_through_its_cgroup),
     ("overwritten", settings::a_moved_interrupt_is_a_doubt),
     ("scripts", settings::exported_scripts_set_the_same_and_undo_it),
-    ("killed run", endings::whoever_outlives_a_kill_restores),
+    ("killed run", endings::the_surviving_process_restores_the_host),
     ("killed at each step", endings::a_kill_at_any_step_is_restored),
     ("not restored", endings::what_cannot_be_restored_is_exit_code_4),
     ("scale", endings::scale_runs_through),
@@ -43,25 +43,25 @@ const CHECKS: [(&str, Check); 12] = [
 #[test]
 #[ignore = "needs root, QEMU and the other programs that scripts/guest and the stacks use"]
 fn in_the_guest() {
-    // The kernel's own word, since what follows must never run on a real host.
+    // Only the kernel command line is trusted, since what follows must never run on a real host.
     if !machine::read("/proc/cmdline").split(' ').any(|word| word == "corewise.guest") {
         return boot();
     }
     if let Ok(step) = std::env::var(endings::LAST_STEP) {
         return endings::apply_until(step.parse().unwrap());
     }
-    machine::make_it_peculiar();
-    let (desk, usual, only) = (Desk::new(), machine::snapshot(), std::env::var(ONLY).unwrap());
+    machine::set_unusual_values();
+    let (desk, original, only) = (Desk::new(), machine::snapshot(), std::env::var(CHECK_FILTER).unwrap());
     let fails = |(name, check): &(&str, Check)| {
         let began = Instant::now();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             check(&desk);
             desk.assert_nothing_left();
-            machine::assert_is(&usual);
+            machine::assert_matches(&original);
         }));
         println!("{name}: {} in {:.1?}", if outcome.is_ok() { "ok" } else { "FAILED" }, began.elapsed());
         if outcome.is_err() {
-            // So that the other checks still say something.
+            // Clean up, so that the remaining checks are still meaningful.
             desk.processes().iter().for_each(|(pid, _)| drop(machine::shell(&format!("kill {pid} || true"))));
             desk.run("host restore");
         }
@@ -74,6 +74,6 @@ fn in_the_guest() {
 
 fn boot() {
     let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/guest"));
-    guest.args(["env", &format!("{ONLY}={}", std::env::var(ONLY).unwrap_or_default())]);
-    assert!(guest.arg(std::env::current_exe().unwrap()).args(AGAIN).status().unwrap().success());
+    guest.args(["env", &format!("{CHECK_FILTER}={}", std::env::var(CHECK_FILTER).unwrap_or_default())]);
+    assert!(guest.arg(std::env::current_exe().unwrap()).args(RERUN_ARGUMENTS).status().unwrap().success());
 }

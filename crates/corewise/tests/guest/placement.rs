@@ -13,15 +13,15 @@ use procfs::net::TcpState;
 use procfs::process::{FDTarget, Process};
 use rustix::process::Signal;
 
-use crate::machine::{loaded, read, receiving, shell};
+use crate::machine::{read, receive_interrupts, shell, start_load};
 use crate::support::{Desk, Ran, agents, signal};
 
 /// Two cores of each socket, with a replica on each socket.
 const TWO_REPLICAS: &str =
     "-d 100s --server-cpus 0,2,4,6 --generator-cpus 7 --set placement.replicas=socket --set placement.pin=core";
 
-/// The kernel moves an interrupt only as it comes again, so the first few still go to the old CPU.
-const STRAYS: u64 = 4;
+/// The kernel moves an interrupt only when it next fires, so the first few still go to the old CPU.
+const MAX_STRAY_INTERRUPTS: u64 = 4;
 
 /// The processes of the run that hold a listening socket, with its address.
 fn listeners(run: &Child) -> Vec<(i32, SocketAddr)> {
@@ -37,7 +37,7 @@ fn listeners(run: &Child) -> Vec<(i32, SocketAddr)> {
 }
 
 /// The lists of CPUs that the threads of a process are allowed.
-pub fn pins(pid: i32) -> BTreeSet<String> {
+pub fn affinities(pid: i32) -> BTreeSet<String> {
     let allowed = |thread: i32| {
         let status = read(&format!("/proc/{pid}/task/{thread}/status"));
         status.lines().find_map(|line| Some(line.strip_prefix("Cpus_allowed_list:")?.trim().to_owned()))
@@ -50,9 +50,9 @@ pub fn stop(run: Child) -> Ran {
     Ran::from(run).exits(130)
 }
 
-pub fn workers_sit_on_their_cores_with_local_memory(desk: &Desk) {
+pub fn workers_run_on_their_cores_with_local_memory(desk: &Desk) {
     for stack in ["nginx", "lighttpd", "builtin"] {
-        let run = loaded(desk, &format!("--stack {stack} {TWO_REPLICAS}"));
+        let run = start_load(desk, &format!("--stack {stack} {TWO_REPLICAS}"));
         let mut seats = BTreeSet::new();
         for (pid, _) in listeners(&run) {
             let maps = read(&format!("/proc/{pid}/numa_maps"));
@@ -64,8 +64,12 @@ pub fn workers_sit_on_their_cores_with_local_memory(desk: &Desk) {
             };
             let mut private = maps.lines().filter(|line| line.contains(" anon=") && !line.contains(" file="));
             assert!(private.clone().count() > 0 && !private.any(|line| line.contains(other_node)), "{stack}: {maps}");
-            assert!(pins(pid).iter().all(|pin| own.contains(&&**pin)), "{stack}: {:?} for {own:?}", pins(pid));
-            seats.extend(pins(pid).into_iter().filter(|pin| !pin.contains(',')));
+            assert!(
+                affinities(pid).iter().all(|pin| own.contains(&&**pin)),
+                "{stack}: {:?} for {own:?}",
+                affinities(pid)
+            );
+            seats.extend(affinities(pid).into_iter().filter(|pin| !pin.contains(',')));
         }
         assert_eq!(Vec::from_iter(seats), ["0", "2", "4", "6"], "{stack}");
         stop(run);
@@ -82,10 +86,10 @@ for folder in sys.argv[1:]:
     print(*(sum(int(word[3:]) for word in words if word.startswith(node)) for node in ("N0=", "N1=")))
 "#;
 
-pub fn the_sites_pages_lie_on_the_planned_nodes(desk: &Desk) {
+pub fn site_pages_are_on_the_planned_nodes(desk: &Desk) {
     // What the guest writes is held in its memory, and cannot be evicted as the host's files can.
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let (whole, spread) = (crates.join("telemetry/src"), crates.join("tuning/src"));
+    let (whole, spread) = (crates.join("telemetry/src"), crates.join("host/src/settings"));
     let lay_out = |site: &Path, cpus: &str, settings: &[(&str, &str)]| {
         let settings = settings.iter().map(|(key, value)| (format!("placement.{key}"), (*value).to_owned())).collect();
         let request =
@@ -112,24 +116,26 @@ pub fn the_sites_pages_lie_on_the_planned_nodes(desk: &Desk) {
 pub fn interrupts_arrive_on_the_planned_cpus(desk: &Desk) {
     let (first, second) = (["0", "2"], ["4", "6"]);
     for (mapping, served_on) in [("direct", [first, second]), ("indirect", [second, first])] {
-        let run =
-            loaded(desk, &format!("--stack nginx {TWO_REPLICAS} --tune-host --set placement.nic_mapping={mapping}"));
+        let run = start_load(
+            desk,
+            &format!("--stack nginx {TWO_REPLICAS} --tune-host --set placement.nic_mapping={mapping}"),
+        );
         assert_eq!(read("/proc/sys/net/ipv4/conf/all/arp_filter"), "1");
         for (link, planned) in [[0, 2], [4, 6]].into_iter().enumerate() {
             let mut behind = listeners(&run);
             behind.retain(|(_, address)| address.ip().to_string() == format!("10.77.{link}.2"));
-            let workers: BTreeSet<_> = behind.iter().flat_map(|(pid, _)| pins(*pid)).collect();
+            let workers: BTreeSet<_> = behind.iter().flat_map(|(pid, _)| affinities(*pid)).collect();
             assert_eq!(Vec::from_iter(workers), served_on[link], "{mapping}, eth{link}");
 
-            let before = receiving(&format!("eth{link}"));
+            let before = receive_interrupts(&format!("eth{link}"));
             let mut far_end = TcpStream::connect(format!("10.77.{link}.1:7000")).unwrap();
             writeln!(far_end, "http://{}/", behind[0].1).unwrap();
             let said = std::io::read_to_string(far_end).unwrap();
-            for (queue, (before, after)) in before.iter().zip(receiving(&format!("eth{link}"))).enumerate() {
+            for (queue, (before, after)) in before.iter().zip(receive_interrupts(&format!("eth{link}"))).enumerate() {
                 let taken: Vec<u64> = after.1.iter().zip(&before.1).map(|(after, before)| after - before).collect();
                 let there = planned.get(queue).map_or(0, |&cpu| taken[cpu]);
-                let is_right =
-                    taken.iter().sum::<u64>() - there <= STRAYS && (there > STRAYS) == (queue < planned.len());
+                let is_right = taken.iter().sum::<u64>() - there <= MAX_STRAY_INTERRUPTS
+                    && (there > MAX_STRAY_INTERRUPTS) == (queue < planned.len());
                 assert!(is_right, "{mapping}, queue {queue} of eth{link}: {taken:?}\n{said}");
             }
         }

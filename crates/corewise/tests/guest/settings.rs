@@ -7,8 +7,8 @@ use corewise_host::Topology;
 use corewise_host::settings::{Host, Tuner, Wanted};
 use corewise_model::placement::{Feed, Plan, Replica};
 
-use crate::machine::{self, CGROUP, EVERYTHING, JOURNAL, loaded, read, receiving, shell};
-use crate::placement::{pins, stop};
+use crate::machine::{self, CGROUP, EVERYTHING, JOURNAL, read, receive_interrupts, shell, start_load};
+use crate::placement::{affinities, stop};
 use crate::support::{Desk, Ran};
 
 /// For a server on CPUs 1 and 2 behind eth0, with only CPU 7 unused. Each of `switches` is turned on.
@@ -22,8 +22,8 @@ pub fn wanted(switches: &[&str], quota: &str) -> Wanted {
 }
 
 pub fn all_is_set_under_a_lock_and_ctrl_c_restores_it(desk: &Desk) {
-    let interrupts = receiving("eth0");
-    let run = loaded(desk, &format!("-d 100s {EVERYTHING}"));
+    let interrupts = receive_interrupts("eth0");
+    let run = start_load(desk, &format!("-d 100s {EVERYTHING}"));
     for (file, value) in [
         ("/sys/devices/system/cpu/online", "0-2,4-6"),
         ("/proc/sys/net/core/somaxconn", "200000"),
@@ -40,7 +40,7 @@ pub fn all_is_set_under_a_lock_and_ctrl_c_restores_it(desk: &Desk) {
     }
     assert!(shell("ethtool -x eth0").split_whitespace().collect::<String>().contains("0:01010101"));
     let members = read(&format!("{CGROUP}/cgroup.procs"));
-    let seats: BTreeSet<_> = members.lines().flat_map(|pid| pins(pid.parse().unwrap())).collect();
+    let seats: BTreeSet<_> = members.lines().flat_map(|pid| affinities(pid.parse().unwrap())).collect();
     assert_eq!((members.lines().count(), Vec::from_iter(seats).join(" ")), (3, "1 2".to_owned()), "the pins are kept");
 
     let tuned = machine::snapshot();
@@ -50,11 +50,11 @@ pub fn all_is_set_under_a_lock_and_ctrl_c_restores_it(desk: &Desk) {
         Ran::from(other).exits(2).says("another run of corewise");
     }
     Ran::from(bystander).doubt("host_tuned_by_another_run");
-    machine::assert_is(&tuned);
+    machine::assert_matches(&tuned);
     stop(run);
 }
 
-pub fn the_quota_holds_the_server_back(desk: &Desk) {
+pub fn the_quota_throttles_the_server(desk: &Desk) {
     desk.write("index.html", "");
     // Its child spins, and would fill the core.
     desk.write("spin", "sh -c 'while :; do :; done' & exec \"$COREWISE\" serve --workers 1 --listen \"$1\"");
@@ -63,8 +63,8 @@ pub fn the_quota_holds_the_server_back(desk: &Desk) {
 }
 
 pub fn a_moved_interrupt_is_a_doubt(desk: &Desk) {
-    let run = loaded(desk, "--json -d 2s --timeout 30s --tune-host --server-cpus 2 --set placement.nics=eth0");
-    fs::write(format!("/proc/irq/{}/smp_affinity_list", receiving("eth0")[0].0), "3").unwrap();
+    let run = start_load(desk, "--json -d 2s --timeout 30s --tune-host --server-cpus 2 --set placement.nics=eth0");
+    fs::write(format!("/proc/irq/{}/smp_affinity_list", receive_interrupts("eth0")[0].0), "3").unwrap();
     let ran = Ran::from(run).exits(0);
     assert!(ran.doubt("host_setting_overwritten")["symptom"].as_str().unwrap().contains("input.0) from 2 to 3"));
     assert!(!ran.out.contains("host_not_tuned"), "{}", ran.out);
@@ -80,6 +80,6 @@ pub fn exported_scripts_set_the_same_and_undo_it(_: &Desk) {
 
     let scripts = wanted.scripts().unwrap();
     shell(&scripts.apply);
-    machine::assert_is(&tuned);
+    machine::assert_matches(&tuned);
     shell(&scripts.undo);
 }

@@ -2,12 +2,11 @@
 
 use corewise_model::cpus::CpuList;
 use corewise_model::host::{Direction, Nic};
-use corewise_model::units::readable_number;
+use corewise_model::units::{counted, readable_number};
 
 use super::context::Outcome::{self, Pass, Warning};
 use super::context::{CheckContext, warn_if};
 use crate::files;
-use crate::plural::counted;
 
 /// The kernel's defaults on a machine with 16 GiB.
 const MIN_BACKLOG: u32 = 4096;
@@ -105,7 +104,12 @@ pub(super) fn queues(host: &CheckContext) -> Option<Outcome> {
     let (queues, rps) = (nic.receive_queues, if has_rps(nic) { ", and RPS" } else { "" });
     warn_if(
         queues * CORES_PER_QUEUE <= cores && !has_rps(nic),
-        format!("{} has {} for {}{rps}", nic.name, counted(queues, "receive queue"), counted(cores, "core")),
+        format!(
+            "{} has {} for {}{rps}",
+            nic.name,
+            counted(queues as f64, "receive queue"),
+            counted(cores as f64, "core")
+        ),
         "so a few CPUs handle all its packets and can cap the server",
         "Use --tune-host with placement.nics, or add queues with ethtool -L.",
     )

@@ -1,12 +1,11 @@
 //! Checks that the CPUs are idle and run at a steady speed.
 
 use corewise_model::cpus::CpuList;
-use corewise_model::units::Share;
+use corewise_model::units::{Share, counted};
 
 use super::context::Outcome::{self, Pass, Warning};
 use super::context::{CheckContext, warn_if};
 use crate::files::{self, STEAL};
-use crate::plural::counted;
 
 const CPU_FOLDER: &str = "sys/devices/system/cpu";
 
@@ -24,7 +23,7 @@ pub(super) fn cores(host: &CheckContext) -> Option<Outcome> {
     let count = host.topology.usable_cores().count();
     warn_if(
         count < 2,
-        format!("corewise may use {count} of {}", counted(host.topology.cores.len(), "core")),
+        format!("corewise may use {count} of {}", counted(host.topology.cores.len() as f64, "core")),
         "so a server here has to share its core with the generator",
         "Allow more cores, or send the load from another machine.",
     )

@@ -4,10 +4,10 @@ use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
+use corewise_model::units::counted;
 
 use super::layout::Layout;
 use crate::Topology;
-use crate::plural::counted;
 
 /// Each event loop costs a thread and its buffers, so a larger number is surely a typo.
 const MAX_EVENT_LOOPS: usize = 1024;
@@ -88,7 +88,7 @@ pub fn validate(topology: &Topology, request: &Request) -> Result<(), BadInput> 
 
 /// Describes the machine's cores for an error message.
 pub fn describe_machine(topology: &Topology) -> String {
-    let has = format!("this machine has {} (CPU {})", counted(topology.cores.len(), "core"), topology.online());
+    let has = format!("this machine has {} (CPU {})", counted(topology.cores.len() as f64, "core"), topology.online());
     if topology.allowed == topology.online() {
         return has;
     }

@@ -4,13 +4,13 @@ use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
+use corewise_model::units::counted;
 
 use super::layout::{CoreOrder, SMT};
 use super::network::Network;
 use super::request::{Request, describe_machine};
 use crate::Topology;
 use crate::grouping::{grouped, interleave};
-use crate::plural::counted;
 
 /// A core that the server could have.
 pub struct Candidate<'a> {
@@ -72,7 +72,7 @@ pub fn place(topology: &Topology, request: &Request, network: &Network) -> Resul
     };
     if !(1..=all.len()).contains(&count) {
         return match &request.server_cpus {
-            Some(cpus) => refuse!("{asked}, but --server-cpus {cpus} spans {}", counted(all.len(), "core")),
+            Some(cpus) => refuse!("{asked}, but --server-cpus {cpus} spans {}", counted(all.len() as f64, "core")),
             None => refuse!("{asked}, but {}", describe_machine(topology)),
         };
     }

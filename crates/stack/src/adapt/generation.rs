@@ -1,4 +1,4 @@
-//! One deployment from its start to its end, with the requests that it has answered and the connections that it holds.
+//! One running deployment, with its request counts and open connections.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,28 +14,28 @@ use corewise_model::units::Share;
 use procfs::net::TcpState;
 use tempfile::TempDir;
 
-use crate::adapt::rule::Counts;
+use crate::adapt::rule::RequestTotals;
 use crate::adapt::traffic::RequestLog;
 
-/// Gives the stack of a deployment, set to log its requests to the path.
+/// Resolves a deployment's stack, configured to log its requests to the given path.
 pub type Describe<'a> = &'a dyn Fn(&Deployment, &Path) -> Result<Description, Problem>;
 
-/// A SYN that was steered here and dropped comes again after a second.
-const LAST_SYN: Duration = Duration::from_millis(1200);
-/// A new deployment is unhealthy when this many of its answers are 5xx, and their share is over twice what it was.
-const MOST_FAILURES: u64 = 10;
-const FAILURES_OF_NO_NOTE: f64 = 0.001;
+/// A SYN that was steered here and dropped is retransmitted after a second.
+const SYN_RETRY_WAIT: Duration = Duration::from_millis(1200);
+/// A new deployment is unhealthy once this many responses are 5xx, and their share is over twice the previous one.
+const MIN_FAILURES_TO_ABANDON: u64 = 10;
+const NEGLIGIBLE_FAILURE_SHARE: f64 = 0.001;
 
 pub struct Generation {
     pub deployment: Deployment,
-    pub counts: Counts,
-    /// When new connections last began to come to it, or ceased to.
+    pub counts: RequestTotals,
+    /// When it last started or stopped receiving new connections.
     pub since: Instant,
-    /// For how many looks in a row it has had no connection.
-    empty_looks: u32,
+    /// How many consecutive polls found no connection.
+    empty_polls: u32,
     log: RequestLog,
     running: Running,
-    /// It goes after the stack does.
+    /// Declared last, so that it is removed after the stack has stopped.
     _scratch: TempDir,
 }
 
@@ -51,8 +51,8 @@ impl Generation {
         let log = RequestLog::create(&path).map_err(Mishap::new)?;
         let description = describe(deployment, &path).map_err(Mishap::new)?;
         let running = crate::start(&description, scratch.path(), root, cancelled)?;
-        let (deployment, counts) = (deployment.clone(), Counts::default());
-        Ok(Self { deployment, counts, since: Instant::now(), empty_looks: 0, log, running, _scratch: scratch })
+        let (deployment, counts) = (deployment.clone(), RequestTotals::default());
+        Ok(Self { deployment, counts, since: Instant::now(), empty_polls: 0, log, running, _scratch: scratch })
     }
 
     pub fn ports(&self) -> Vec<u16> {
@@ -60,21 +60,21 @@ impl Generation {
     }
 
     /// The requests since the last call.
-    pub fn count(&mut self) -> io::Result<Counts> {
+    pub fn count(&mut self) -> io::Result<RequestTotals> {
         let counts = self.log.count()?;
         self.counts = self.counts + counts;
         Ok(counts)
     }
 
     pub fn crashed(&mut self) -> Option<String> {
-        self.running.crashed().map(|mishap| mishap.message)
+        self.running.crashed().map(|failure| failure.message)
     }
 
-    /// `usual` is the share of 5xx among the answers before it.
-    pub fn fails_more(&self, usual: Share) -> Option<String> {
+    /// Why it is unhealthy, if it returns far more 5xx responses than the `usual` share.
+    pub fn excess_failures(&self, usual: Share) -> Option<String> {
         let share = self.counts.failed_share();
-        let worse = self.counts.failed >= MOST_FAILURES && share.0 > 2.0 * usual.0 + FAILURES_OF_NO_NOTE;
-        worse.then(|| format!("{share} of its answers were 5xx, against {usual} before"))
+        let worse = self.counts.failed >= MIN_FAILURES_TO_ABANDON && share.0 > 2.0 * usual.0 + NEGLIGIBLE_FAILURE_SHARE;
+        worse.then(|| format!("{share} of its responses were 5xx, against {usual} before"))
     }
 
     /// `open` holds the local port of each connection on this host.
@@ -83,14 +83,15 @@ impl Generation {
         open.iter().filter(|port| ports.contains(port)).count()
     }
 
-    /// The kernel's list can miss a socket while others come and go, so one look is not enough.
+    /// Whether it has no connection left. The kernel's list can miss a socket while others change, so one poll is not
+    /// enough.
     pub fn is_drained(&mut self, open: &[u16]) -> bool {
-        self.empty_looks = if self.connections(open) == 0 { self.empty_looks + 1 } else { 0 };
-        self.empty_looks >= 3 && self.since.elapsed() > LAST_SYN
+        self.empty_polls = if self.connections(open) == 0 { self.empty_polls + 1 } else { 0 };
+        self.empty_polls >= 3 && self.since.elapsed() > SYN_RETRY_WAIT
     }
 }
 
-/// The local port of each connection that a server here may yet read from or answer on.
+/// The local port of each connection that a server on this host may still read from or respond on.
 pub fn open_connections(is_ipv6: bool) -> io::Result<Vec<u16>> {
     let sockets = if is_ipv6 { procfs::net::tcp6() } else { procfs::net::tcp() }.map_err(io::Error::other)?;
     let open = sockets.iter().filter(|socket| {

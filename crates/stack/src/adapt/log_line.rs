@@ -1,7 +1,8 @@
 //! One line of a server's request log.
 
-/// The target and the status. A line that starts with its path, which may hold spaces, ends with its status. In any other
-/// the target is the first word that starts with a slash, and the status the next of three digits.
+/// The request target and the status. A line that starts with its path, which may contain spaces, ends with its status.
+/// In any other line the target is the first word that starts with a slash, and the status is the next three-digit
+/// word.
 pub fn fields(line: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
     if line.starts_with(b"/") {
         let mut from_end = line.trim_ascii_end().rsplitn(2, |&byte| byte == b' ');

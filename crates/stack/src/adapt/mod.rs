@@ -1,14 +1,15 @@
-//! Keeps a live stack on the deployment that suits its traffic, and loses no request in changing it.
+//! `corewise adapt`: keeps a live stack on the deployment that suits its traffic, and switches without losing a
+//! request.
 //!
-//! Each deployment listens on ports of its own, and the kernel steers new connections from the public address to those
-//! of the current one. The connections that an earlier one has stay with it until it closes them.
+//! Each deployment listens on its own ports, and nftables steers new connections from the public address to the current
+//! one's. Existing connections stay with their deployment until they close.
 
+mod controller;
 mod generation;
-mod keeper;
 mod log_line;
 mod rule;
 mod steering;
 mod traffic;
 
+pub use controller::{Options, serve};
 pub use generation::Describe;
-pub use keeper::{Options, serve};

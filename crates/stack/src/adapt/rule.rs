@@ -1,4 +1,4 @@
-//! When another deployment is worth a switch. It touches nothing.
+//! Decides when another deployment is worth a switch. It does no I/O.
 
 use std::collections::VecDeque;
 use std::ops::Add;
@@ -8,18 +8,19 @@ use corewise_model::deployment::Deployment;
 use corewise_model::tune::{Mix, Policy};
 use corewise_model::units::Share;
 
-/// The rule is asked many times a minute, and a page's requests come together, so chance is given a wide berth.
-const DEVIATIONS: f64 = 4.0;
+/// The interval's half-width in standard deviations. It is wide because the rule is evaluated many times a minute, and
+/// a page's requests are correlated.
+const Z_SCORE: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
+pub struct RequestTotals {
     pub requests: u64,
     pub dynamic: u64,
-    /// Those answered with 5xx.
+    /// Requests with a 5xx response.
     pub failed: u64,
 }
 
-impl Add for Counts {
+impl Add for RequestTotals {
     type Output = Self;
 
     fn add(self, more: Self) -> Self {
@@ -31,7 +32,7 @@ impl Add for Counts {
     }
 }
 
-impl Counts {
+impl RequestTotals {
     pub fn dynamic_share(self) -> Share {
         Share::of(self.dynamic as f64, self.requests as f64)
     }
@@ -40,47 +41,47 @@ impl Counts {
         Share::of(self.failed as f64, self.requests as f64)
     }
 
-    /// Wilson's interval.
-    fn plausible_shares(self) -> Option<[f64; 2]> {
-        let (count, share, square) = (self.requests as f64, self.dynamic_share().0, DEVIATIONS * DEVIATIONS);
+    /// The Wilson score interval of the dynamic share.
+    fn dynamic_share_interval(self) -> Option<[f64; 2]> {
+        let (count, share, square) = (self.requests as f64, self.dynamic_share().0, Z_SCORE * Z_SCORE);
         let middle = (share * count + square / 2.0) / (count + square);
-        let reach = DEVIATIONS * (share * (1.0 - share) * count + square / 4.0).sqrt() / (count + square);
-        (self.requests > 0).then_some([middle - reach, middle + reach])
+        let half_width = Z_SCORE * (share * (1.0 - share) * count + square / 4.0).sqrt() / (count + square);
+        (self.requests > 0).then_some([middle - half_width, middle + half_width])
     }
 }
 
-pub struct Rule {
-    /// By their dynamic share.
+pub struct SwitchRule {
+    /// Sorted by dynamic share.
     mixes: Vec<Mix>,
     dwell: Duration,
     /// The requests of the last dwell time, by when they were counted.
-    recent: VecDeque<(Duration, Counts)>,
+    recent: VecDeque<(Duration, RequestTotals)>,
     last_switch: Duration,
     abandoned: Vec<Deployment>,
 }
 
 pub struct Advice {
     pub deployment: Deployment,
-    /// Its capacity over the current deployment's is at least this.
-    pub least_ratio: f64,
-    pub evidence: Counts,
+    /// A lower bound on its capacity relative to the current deployment's.
+    pub min_ratio: f64,
+    pub evidence: RequestTotals,
 }
 
-impl Rule {
-    /// Times count from now.
+impl SwitchRule {
+    /// Times passed to the other methods are relative to this call.
     pub fn new(policy: &Policy, dwell: Duration) -> Self {
         let mut mixes = policy.mixes.clone();
         mixes.sort_by(|one, other| one.dynamic_share.0.total_cmp(&other.dynamic_share.0));
         Self { mixes, dwell, recent: VecDeque::new(), last_switch: Duration::ZERO, abandoned: Vec::new() }
     }
 
-    pub fn count(&mut self, now: Duration, counts: Counts) {
+    pub fn count(&mut self, now: Duration, counts: RequestTotals) {
         self.recent.push_back((now, counts));
         while self.recent.pop_front_if(|(then, _)| *then + self.dwell <= now).is_some() {}
     }
 
-    fn recent(&self) -> Counts {
-        self.recent.iter().fold(Counts::default(), |all, &(_, counts)| all + counts)
+    fn recent(&self) -> RequestTotals {
+        self.recent.iter().fold(RequestTotals::default(), |all, &(_, counts)| all + counts)
     }
 
     /// Whether the policy has a mix at that share, or on each side of it.
@@ -97,29 +98,29 @@ impl Rule {
         self.abandoned.push(deployment);
     }
 
-    /// The deployment that beats `current` by the most, if any does beyond doubt at every share that is plausible.
+    /// The best deployment that significantly beats `current` at every plausible dynamic share, if there is one.
     pub fn advice(&self, now: Duration, current: &Deployment) -> Option<Advice> {
         let evidence = self.recent();
-        let [low, high] = evidence.plausible_shares().filter(|_| now >= self.last_switch + self.dwell)?;
+        let [low, high] = evidence.dynamic_share_interval().filter(|_| now >= self.last_switch + self.dwell)?;
         let between = self.mixes.iter().map(|mix| mix.dynamic_share.0).filter(|share| (low..high).contains(share));
         let shares: Vec<_> = [low, high].into_iter().chain(between).collect();
         let advice = |deployment: &Deployment| {
             let ratio = |&share: &f64| self.standing(deployment, share)[0] / self.standing(current, share)[1];
             Advice {
                 deployment: deployment.clone(),
-                least_ratio: shares.iter().map(ratio).fold(f64::INFINITY, f64::min),
+                min_ratio: shares.iter().map(ratio).fold(f64::INFINITY, f64::min),
                 evidence,
             }
         };
-        let rivals =
+        let candidates =
             self.mixes.iter().map(|mix| &mix.winner).filter(|&it| it != current && !self.abandoned.contains(it));
-        rivals
+        candidates
             .map(advice)
-            .filter(|advice| advice.least_ratio > 1.0)
-            .max_by(|a, b| a.least_ratio.total_cmp(&b.least_ratio))
+            .filter(|advice| advice.min_ratio > 1.0)
+            .max_by(|a, b| a.min_ratio.total_cmp(&b.min_ratio))
     }
 
-    /// The bounds of a deployment's capacity over the winner's, on a line between the two nearest mixes.
+    /// The bounds of a deployment's capacity relative to the winner's, interpolated between the two nearest mixes.
     fn standing(&self, deployment: &Deployment, share: f64) -> [f64; 2] {
         let bounds = |mix: &Mix| match mix.standings.iter().find(|standing| standing.deployment == *deployment) {
             Some(standing) => [standing.ratio.low, standing.ratio.high.unwrap_or(f64::MAX)],
@@ -148,7 +149,7 @@ mod tests {
     }
 
     /// Replicas win among static requests and one instance at 6% dynamic, each by a tenth, give or take `noise`.
-    fn rule(noise: f64) -> Rule {
+    fn rule(noise: f64) -> SwitchRule {
         let mix = |share, winner: &str, loser: &str| {
             let ratio = Interval { estimate: Some(0.9), low: 0.9 - noise, high: Some(0.9 + noise) };
             let standings = vec![
@@ -159,17 +160,17 @@ mod tests {
         };
         let policy =
             Policy { key: String::new(), mixes: vec![mix(0.06, "one", "replicas"), mix(0.0, "replicas", "one")] };
-        Rule::new(&policy, Duration::from_secs(10))
+        SwitchRule::new(&policy, Duration::from_secs(10))
     }
 
     /// The seconds at which it switches within five minutes, starting on one instance.
-    fn switches(mut rule: Rule, per_second: u64, share: impl Fn(u64) -> f64) -> Vec<u64> {
+    fn switches(mut rule: SwitchRule, per_second: u64, share: impl Fn(u64) -> f64) -> Vec<u64> {
         let mut current = named("one");
         let switches = |&second: &u64| {
             let now = Duration::from_secs(second);
             rule.count(
                 now,
-                Counts { requests: per_second, dynamic: (per_second as f64 * share(second)) as u64, failed: 0 },
+                RequestTotals { requests: per_second, dynamic: (per_second as f64 * share(second)) as u64, failed: 0 },
             );
             rule.advice(now, &current).map(|advice| (current = advice.deployment, rule.switched(now))).is_some()
         };
@@ -200,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn it_knows_where_its_measurements_end() {
+    fn only_shares_within_the_measured_mixes_are_covered() {
         assert_eq!([0.0, 0.03, 0.06, 0.5].map(|share| rule(0.0).covers(Share(share))), [true, true, true, false]);
     }
 

@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const CHAINS: [&str; 2] = ["output", "prerouting"];
 
-/// The kernel removes the rules when the `nft` that owns them ends, and that ends with its input. So they go with this
-/// process, even if it is killed.
+/// The nftables rules. The kernel removes them when their owning `nft` exits, which it does when its input closes. So
+/// they disappear even if this process is killed.
 pub struct Steering {
     nft: Child,
     public: SocketAddr,
-    /// Its family and name.
+    /// The table's family and name.
     table: String,
     changes: u64,
-    /// Bound but not listening: it keeps other programs off the address, whose clients would never reach them.
+    /// Bound but not listening. It keeps other programs off the address, since no client would reach them there.
     _claim: Socket,
 }
 
@@ -31,7 +31,7 @@ impl Steering {
         let chains = CHAINS.map(|hook| format!("chain {hook} {{ type nat hook {hook} priority -100; }};")).join(" ");
         let definition = format!("add table {table} {{ flags owner; {chains} }}");
         nft(&["--check", &definition])?;
-        // In a group of its own it outlives Ctrl-C, so the last requests can be answered.
+        // Its own process group lets it survive Ctrl-C, so that the last requests can finish.
         let mut owner = Command::new("nft");
         let nft = owner.arg("--interactive").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn()?;
         let mut steering = Self { nft, public, table, changes: 0, _claim: claim };
@@ -39,7 +39,7 @@ impl Steering {
         Ok(steering)
     }
 
-    /// Returns once the kernel has the change. Connections go to the `ports` in turn, or with none are refused.
+    /// Sends new connections to `ports` round-robin, or refuses them if there is none. Returns once the change is live.
     pub fn steer(&mut self, ports: &[u16]) -> io::Result<()> {
         self.changes += 1;
         let (table, mark) = (self.table.clone(), format!("comment \"change {}\"", self.changes));
@@ -48,8 +48,8 @@ impl Steering {
         self.send(&CHAINS.map(|chain| format!("{} add rule {table} {chain} {rule} {mark};", flush(chain))).join(" "))?;
         let began = Instant::now();
         while !nft(&[&format!("list table {table}")]).is_ok_and(|rules| rules.contains(&mark)) {
-            if began.elapsed() > PATIENCE {
-                return Err(io::Error::other(format!("nft did not take the rule '{rule}'")));
+            if began.elapsed() > TIMEOUT {
+                return Err(io::Error::other(format!("nft did not apply the rule '{rule}'")));
             }
             thread::sleep(Duration::from_millis(5));
         }
@@ -58,20 +58,20 @@ impl Steering {
 
     fn rule(&self, ports: &[u16]) -> String {
         let (address, port) = (self.public.ip(), self.public.port());
-        let turns: Vec<_> = ports.iter().enumerate().map(|(turn, port)| format!("{turn} : {port}")).collect();
+        let turns: Vec<_> = ports.iter().enumerate().map(|(index, port)| format!("{index} : {port}")).collect();
         let choice = format!("numgen inc mod {} map {{ {} }}", turns.len(), turns.join(", "));
         let (family, host) =
             (family(self.public), if address.is_ipv6() { format!("[{address}]") } else { address.to_string() });
         match (ports, address.is_unspecified()) {
-            // Without a rule of its kind the kernel would stop translating the connections that are open.
+            // Without any NAT rule the kernel would stop translating the open connections.
             ([], _) => format!("tcp dport 0 redirect to :{port}"),
             (_, true) => format!("fib daddr type local tcp dport {port} redirect to : {choice}"),
             (_, false) => format!("{family} daddr {address} tcp dport {port} dnat to {host} : {choice}"),
         }
     }
 
-    /// Whether the rules are still there.
-    pub fn holds(&mut self) -> bool {
+    /// Whether the rules are still installed.
+    pub fn is_active(&mut self) -> bool {
         matches!(self.nft.try_wait(), Ok(None))
     }
 
@@ -87,12 +87,12 @@ impl Drop for Steering {
     }
 }
 
-/// Takes an address as a server would, whatever closed connections the last one left on it, and then refuses clients.
+/// Binds an address as a server would, despite TIME_WAIT connections on it, and then refuses clients.
 fn claim(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;
-    // Only listening finds every rival of a socket that allows reuse.
+    // With SO_REUSEADDR, only `listen` detects every conflicting socket.
     socket.listen(0)?;
     socket.shutdown(Shutdown::Both)?;
     socket.set_reuse_address(false)?;
@@ -121,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_address_is_claimed_as_soon_as_its_last_server_has_stopped_and_by_one_alone() {
+    fn an_address_can_be_claimed_once_as_soon_as_its_server_has_stopped() {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = server.local_addr().unwrap();
         // The side that closes first keeps the address for a minute.

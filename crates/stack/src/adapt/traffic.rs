@@ -1,4 +1,4 @@
-//! Counts a server's requests from the log that it appends to, and frees what has been counted.
+//! Counts a server's requests from its log, and frees the disk space of the lines that were counted.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::adapt::log_line::fields;
-use crate::adapt::rule::Counts;
+use crate::adapt::rule::RequestTotals;
 
 pub struct RequestLog {
     reader: BufReader<File>,
@@ -23,8 +23,8 @@ impl RequestLog {
     }
 
     /// The requests since the last call.
-    pub fn count(&mut self) -> io::Result<Counts> {
-        let (mut counts, before) = (Counts::default(), self.read);
+    pub fn count(&mut self) -> io::Result<RequestTotals> {
+        let (mut counts, before) = (RequestTotals::default(), self.read);
         while self.reader.read_until(b'\n', &mut self.line)? > 0 && self.line.ends_with(b"\n") {
             counts = counts + count(&self.line);
             self.read += self.line.len() as u64;
@@ -38,11 +38,11 @@ impl RequestLog {
     }
 }
 
-fn count(line: &[u8]) -> Counts {
-    let Some((target, status)) = fields(line) else { return Counts::default() };
+fn count(line: &[u8]) -> RequestTotals {
+    let Some((target, status)) = fields(line) else { return RequestTotals::default() };
     let path = target.split(|&byte| byte == b'?').next().unwrap_or(target);
     let dynamic = path.split(|&byte| byte == b'/').any(|segment| segment.ends_with(b".php"));
-    Counts {
+    RequestTotals {
         requests: 1,
         dynamic: dynamic.into(),
         failed: status.is_some_and(|status| status.starts_with(b"5")).into(),
@@ -57,22 +57,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_word_of_a_path_passes_for_its_status() {
-        assert_eq!(count(b"/the top 500 list.php 200\n"), Counts { requests: 1, dynamic: 1, failed: 0 });
-        assert_eq!(count(b"/a 200 b 503\n"), Counts { requests: 1, dynamic: 0, failed: 1 });
+    fn a_number_in_a_path_is_not_taken_for_the_status() {
+        assert_eq!(count(b"/the top 500 list.php 200\n"), RequestTotals { requests: 1, dynamic: 1, failed: 0 });
+        assert_eq!(count(b"/a 200 b 503\n"), RequestTotals { requests: 1, dynamic: 0, failed: 1 });
     }
 
     #[test]
-    fn lines_count_once_they_are_whole_and_take_no_room_afterwards() {
+    fn only_complete_lines_count_and_their_space_is_freed() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
         let mut log = RequestLog::create(&path).unwrap();
         let mut server = File::options().append(true).open(&path).unwrap();
         let combined = r#"::1 - - [01/Jan/2026:00:00:00 +0000] "GET /a.png?b.php HTTP/1.1" 200 503 "/c.php" "-""#;
         write!(server, "{combined}\n/index.php/x 502\n- 400\n/page.p").unwrap();
-        assert_eq!(log.count().unwrap(), Counts { requests: 2, dynamic: 1, failed: 1 });
+        assert_eq!(log.count().unwrap(), RequestTotals { requests: 2, dynamic: 1, failed: 1 });
         write!(server, "hp 200\n{}", "/a 200\n".repeat(100_000)).unwrap();
-        assert_eq!(log.count().unwrap(), Counts { requests: 100_001, dynamic: 1, failed: 0 });
+        assert_eq!(log.count().unwrap(), RequestTotals { requests: 100_001, dynamic: 1, failed: 0 });
         assert!(server.metadata().unwrap().blocks() * 512 < 100_000);
     }
 }

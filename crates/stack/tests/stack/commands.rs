@@ -1,4 +1,4 @@
-//! What `--command` takes and refuses.
+//! What `--command` accepts and rejects.
 
 use corewise_stack::Command;
 
@@ -19,14 +19,14 @@ fn words_are_split_first_and_filled_in_second() {
     let given = [("text".to_owned(), "a b; '{{port}}' $(id)".to_owned())].into();
     let description = describe_command(&Command { env, ..command(line) }, &given).unwrap();
     assert_eq!(description.settings().keys().collect::<Vec<_>>(), ["text", "workers"]);
-    let mishap = Bench::new().start(&description).err().unwrap();
-    assert_eq!(mishap.message, "sh exited with status 3 before it was ready");
+    let failure = Fixture::new().start(&description).err().unwrap();
+    assert_eq!(failure.message, "sh exited with status 3 before it was ready");
     let (cpus, folder) = (one_cpu(), std::env::current_dir().unwrap());
-    assert_eq!(mishap.output, format!("<{}><1x1><{{#a}} {{%b%}} |><{cpus}><{}>", given["text"], folder.display()));
+    assert_eq!(failure.output, format!("<{}><1x1><{{#a}} {{%b%}} |><{cpus}><{}>", given["text"], folder.display()));
 }
 
 #[test]
-fn mistakes_are_refused_with_advice() {
+fn mistakes_are_rejected_with_advice() {
     for (line, given, advice) in [
         ("", "", "--command is empty"),
         ("sh 8080", "", "has no {{port}}"),
@@ -48,8 +48,8 @@ fn mistakes_are_refused_with_advice() {
         ("no-such-server {{port}}", "", "no program 'no-such-server'"),
         ("./Cargo.toml {{port}}", "", "not executable"),
     ] {
-        assert_holds(&describe_command(&command(line), &settings(given)).unwrap_err().0, advice);
+        assert_contains(&describe_command(&command(line), &settings(given)).unwrap_err().0, advice);
     }
     let unready = Command { ready: Some("/a\r\nX: y".to_owned()), ..command("sh {{port}}") };
-    assert_holds(&describe_command(&unready, &settings("")).unwrap_err().0, "readiness path");
+    assert_contains(&describe_command(&unready, &settings("")).unwrap_err().0, "readiness path");
 }

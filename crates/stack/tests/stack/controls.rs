@@ -3,7 +3,7 @@
 use corewise_model::explain::Controls;
 use corewise_stack::{Command, Preset, Stack};
 
-use crate::{Bench, describe, one_cpu, settings};
+use crate::{Fixture, describe, one_cpu, settings};
 
 /// `TIER:KEY=VALUE` for each setting of each pool.
 fn pools(controls: &Controls) -> String {
@@ -36,10 +36,10 @@ fn a_profile_declares_roles_and_pool_settings_or_else_they_are_inferred() {
         settings.slots = { description = "", type = "integer", default = 5 }
         settings.workers = { description = "", type = "integer", default = 2 }
     "#;
-    let description = Bench::new().describe(profile, "").unwrap();
+    let description = Fixture::new().describe(profile, "").unwrap();
     assert_eq!(Vec::from_iter(description.backend_tiers()), ["proxy", "store"]);
     assert_eq!(pools(&description.controls()), "api:slots=5 web:workers=2");
-    let misspelt = Bench::new().describe(&profile.replace(r#"["slots"]"#, r#"["slot"]"#), "");
+    let misspelt = Fixture::new().describe(&profile.replace(r#"["slots"]"#, r#"["slot"]"#), "");
     assert!(misspelt.err().unwrap().0.contains("did you mean 'slots'?"));
 }
 

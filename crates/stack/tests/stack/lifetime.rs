@@ -7,35 +7,35 @@ use std::sync::atomic::Ordering;
 use super::*;
 
 /// Leaves a child, a daemon in a session of its own, and one that ignores SIGTERM; then lists them all.
-const UNRULY: &str = r#"sleep 600 & echo $$ $! > pids
+const STUBBORN_PROCESSES: &str = r#"sleep 600 & echo $$ $! > pids
 (setsid sleep 600 & echo $! >> pids)
 (trap '' TERM; setsid sleep 600 & echo $! >> pids)
 touch started; wait"#;
 
-/// A script in the bench's folder. A shell cannot listen, so it is ready when this listener says.
-fn script(bench: &Bench, body: &str, more: &str) -> (Description, TcpListener) {
+/// A stack that runs a script. A shell cannot listen, so the returned listener stands in for its readiness check.
+fn script(fixture: &Fixture, body: &str, more: &str) -> (Description, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (folder, port) = (bench.0.path().display(), listener.local_addr().unwrap().port());
-    bench.write("script", &format!("cd {folder}\n{body}"));
+    let (folder, port) = (fixture.0.path().display(), listener.local_addr().unwrap().port());
+    fixture.write("script", &format!("cd {folder}\n{body}"));
     let process = format!("[[processes]]\ntier = 'web'\nprogram = 'sh'\narguments = ['{folder}/script']");
-    (bench.describe(&format!("{process}\nready.port = {port}\n{more}"), "").unwrap(), listener)
+    (fixture.describe(&format!("{process}\nready.port = {port}\n{more}"), "").unwrap(), listener)
 }
 
-fn listed_pids(bench: &Bench) -> Vec<i32> {
-    eventually(|| bench.path("started").exists().then_some(()));
-    fs::read_to_string(bench.path("pids")).unwrap().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+fn listed_pids(fixture: &Fixture) -> Vec<i32> {
+    eventually(|| fixture.path("started").exists().then_some(()));
+    fs::read_to_string(fixture.path("pids")).unwrap().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
 #[test]
 fn dropping_a_stack_runs_its_stop_command_and_then_ends_even_daemons() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     let stop = r#"stop_command = ["sh", "-c", "cd $0/..; kill -0 $(cat pids) && touch stopped", "{{scratch}}"]"#;
-    let (description, _listener) = script(&bench, UNRULY, stop);
-    let running = bench.start(&description).unwrap();
-    let pids = listed_pids(&bench);
+    let (description, _listener) = script(&fixture, STUBBORN_PROCESSES, stop);
+    let running = fixture.start(&description).unwrap();
+    let pids = listed_pids(&fixture);
     assert!(pids.len() == 4 && pids.iter().all(|pid| running.pids()["web"].contains(pid)));
     drop(running);
-    assert!(bench.path("stopped").exists() && !pids.iter().any(exists));
+    assert!(fixture.path("stopped").exists() && !pids.iter().any(exists));
 }
 
 #[test]
@@ -47,12 +47,12 @@ fn nothing_outlives_an_owner_that_is_killed() {
         let _running = corewise_stack::start(&description, &folder.join("scratch"), folder, &never).unwrap();
         eventually(|| None::<()>);
     }
-    let bench = Bench::new();
-    let _listener = script(&bench, UNRULY, "");
+    let fixture = Fixture::new();
+    let _listener = script(&fixture, STUBBORN_PROCESSES, "");
     let mut owner = Command::new(std::env::current_exe().unwrap());
     let mut owner =
-        owner.args(["--exact", NAME]).env("STACK_TO_OWN", bench.0.path()).stdout(Stdio::null()).spawn().unwrap();
-    let pids = listed_pids(&bench);
+        owner.args(["--exact", NAME]).env("STACK_TO_OWN", fixture.0.path()).stdout(Stdio::null()).spawn().unwrap();
+    let pids = listed_pids(&fixture);
     assert!(pids.iter().all(exists));
     owner.kill().unwrap();
     owner.wait().unwrap();
@@ -61,23 +61,23 @@ fn nothing_outlives_an_owner_that_is_killed() {
 
 #[test]
 fn a_process_is_alone_in_its_group_pinned_and_free_to_open_files() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     let body = r#"grep -E 'Cpus_allowed_list|SigBlk' /proc/self/status; ulimit -n; cat; kill -KILL -$$"#;
-    let mishap = bench.start(&script(&bench, body, "ready.path = '/'").0).err().unwrap();
-    assert_eq!(mishap.message, "sh was killed by signal 9 (SIGKILL) before it was ready");
+    let failure = fixture.start(&script(&fixture, body, "ready.path = '/'").0).err().unwrap();
+    assert_eq!(failure.message, "sh was killed by signal 9 (SIGKILL) before it was ready");
     let limit = corewise_sys::descriptors::hard_limit();
-    assert_eq!(mishap.output, format!("SigBlk:\t{:016}\nCpus_allowed_list:\t{}\n{limit}", 0, one_cpu()));
+    assert_eq!(failure.output, format!("SigBlk:\t{:016}\nCpus_allowed_list:\t{}\n{limit}", 0, one_cpu()));
 }
 
 #[test]
 fn a_crash_comes_with_the_tail_of_a_flood_of_output() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     let body =
         r"until [ -e go ]; do sleep 0.01; done; yes a line | head -n 5000000; printf 'last\033 words' >&2; exit 7";
-    let (description, _listener) = script(&bench, body, "");
-    let mut running = bench.start(&description).unwrap();
+    let (description, _listener) = script(&fixture, body, "");
+    let mut running = fixture.start(&description).unwrap();
     assert_eq!(running.crashed(), None);
-    bench.write("go", "");
+    fixture.write("go", "");
     let crash = eventually(|| running.crashed());
     assert_eq!(crash.message, "sh exited with status 7");
     assert_eq!(crash.output, "a line\n".repeat(29) + "last words");
@@ -85,10 +85,10 @@ fn a_crash_comes_with_the_tail_of_a_flood_of_output() {
 
 #[test]
 fn a_daemon_has_crashed_only_when_its_last_process_is_gone() {
-    let bench = Bench::new();
-    let (description, _listener) = script(&bench, "setsid sleep 600 & echo $$ $! > pids; touch started", "");
-    let mut running = bench.start(&description).unwrap();
-    let pids = listed_pids(&bench);
+    let fixture = Fixture::new();
+    let (description, _listener) = script(&fixture, "setsid sleep 600 & echo $$ $! > pids; touch started", "");
+    let mut running = fixture.start(&description).unwrap();
+    let pids = listed_pids(&fixture);
     eventually(|| (!exists(&pids[0])).then_some(()));
     assert_eq!(running.crashed(), None);
     kill(pids[1]);
@@ -97,39 +97,42 @@ fn a_daemon_has_crashed_only_when_its_last_process_is_gone() {
 
 #[test]
 fn a_launcher_may_exit_if_it_has_a_stop_command() {
-    let bench = Bench::new();
-    let (description, _listener) = script(&bench, "", "stop_command = ['true']");
-    let mut running = bench.start(&description).unwrap();
+    let fixture = Fixture::new();
+    let (description, _listener) = script(&fixture, "", "stop_command = ['true']");
+    let mut running = fixture.start(&description).unwrap();
     eventually(|| running.pids()["web"].is_empty().then_some(()));
     assert_eq!(running.crashed(), None);
-    let mishap = bench.start(&script(&bench, "", "ready.path = '/'").0).err().unwrap();
-    assert_holds(&mishap.message, "give a --stop-command");
+    let failure = fixture.start(&script(&fixture, "", "ready.path = '/'").0).err().unwrap();
+    assert_contains(&failure.message, "give a --stop-command");
 }
 
 #[test]
-fn one_that_never_answers_is_ended_at_its_deadline_or_when_cancelled() {
-    let bench = Bench::new();
+fn an_unresponsive_server_is_stopped_at_its_deadline_or_when_cancelled() {
+    let fixture = Fixture::new();
     let body = "echo warming up; echo $$ > pids; touch started; exec sleep 600";
-    let (description, _listener) = script(&bench, body, "ready.path = '/'\nready.seconds = 600");
+    let (description, _listener) = script(&fixture, body, "ready.path = '/'\nready.seconds = 600");
     let cancelled = AtomicBool::new(false);
-    let mishap = std::thread::scope(|scope| {
-        scope.spawn(|| cancelled.store(!listed_pids(&bench).is_empty(), Ordering::Relaxed));
-        bench.start_unless(&description, &cancelled).err().unwrap()
+    let failure = std::thread::scope(|scope| {
+        scope.spawn(|| cancelled.store(!listed_pids(&fixture).is_empty(), Ordering::Relaxed));
+        fixture.start_unless(&description, &cancelled).err().unwrap()
     });
-    assert_eq!((&*mishap.message, &*mishap.output), ("sh was stopped before it was ready", "warming up"));
-    assert!(!listed_pids(&bench).iter().any(exists));
-    let (description, _listener) = script(&bench, body, "ready.path = '/'\nready.seconds = 1");
-    assert_holds(&bench.start(&description).err().unwrap().message, "not ready after 1 s: GET / gets no HTTP answer");
+    assert_eq!((&*failure.message, &*failure.output), ("sh was stopped before it was ready", "warming up"));
+    assert!(!listed_pids(&fixture).iter().any(exists));
+    let (description, _listener) = script(&fixture, body, "ready.path = '/'\nready.seconds = 1");
+    assert_contains(
+        &fixture.start(&description).err().unwrap().message,
+        "not ready after 1 s: GET / gets no HTTP response",
+    );
 }
 
 #[test]
-fn what_did_not_take_is_a_caveat_and_a_strangers_listener_is_not_watched() {
-    let bench = Bench::new();
-    let (description, _listener) = script(&bench, "exec sleep 600", "children = 2\nbacklog = 4294967296");
-    let running = bench.start(&description).unwrap();
-    let [workers, backlog] = &running.caveats[..] else { panic!("{:?}", running.caveats) };
+fn unapplied_settings_are_doubts_and_a_foreign_listener_is_not_measured() {
+    let fixture = Fixture::new();
+    let (description, _listener) = script(&fixture, "exec sleep 600", "children = 2\nbacklog = 4294967296");
+    let running = fixture.start(&description).unwrap();
+    let [workers, backlog] = &running.doubts[..] else { panic!("{:?}", running.doubts) };
     assert_eq!(workers.symptom, "The web tier's worker count was set to 2 but reads back as 0.");
-    assert_holds(&backlog.symptom, "somaxconn");
+    assert_contains(&backlog.symptom, "somaxconn");
     let sample = running.watches()[0].sample();
     assert!(!running.owns_listener && sample.since(&sample).cpu.value().is_none());
 }

@@ -1,4 +1,4 @@
-//! Tests of profiles, commands and the processes that they start, with what they share.
+//! Tests of profiles, commands and the processes that they start, and their shared helpers.
 #![cfg(test)]
 
 mod commands;
@@ -38,17 +38,17 @@ fn describe(stack: &str, given: &str) -> Result<Description, BadInput> {
 }
 
 /// A folder for one test, with a site in it.
-struct Bench(tempfile::TempDir);
+struct Fixture(tempfile::TempDir);
 
-impl Bench {
+impl Fixture {
     const SITE: &str = "a site; {é} #1";
 
     fn new() -> Self {
-        let bench = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(bench.path(Self::SITE)).unwrap();
-        let index = bench.write(&format!("{}/index.html", Self::SITE), "hello");
+        let fixture = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(fixture.path(Self::SITE)).unwrap();
+        let index = fixture.write(&format!("{}/index.html", Self::SITE), "hello");
         index.ancestors().take(3).for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap());
-        bench
+        fixture
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -66,7 +66,7 @@ impl Bench {
         describe(self.0.path().to_str().unwrap(), given)
     }
 
-    /// Starts what an agent would receive.
+    /// Starts the stack after a round trip through JSON, as an agent would.
     fn start(&self, description: &Description) -> Result<Running, Mishap> {
         self.start_unless(description, &AtomicBool::new(false))
     }
@@ -77,19 +77,19 @@ impl Bench {
     }
 }
 
-/// Sends `count` requests on one connection, and gives all that comes back.
+/// Sends `count` requests on one connection, and returns all the responses.
 fn get(running: &Running, count: usize) -> String {
-    let (mut stream, mut answers) = (TcpStream::connect(running.address).unwrap(), String::new());
+    let (mut stream, mut responses) = (TcpStream::connect(running.address).unwrap(), String::new());
     let requests = "GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(count - 1);
     stream.write_all((requests + "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").as_bytes()).unwrap();
-    stream.read_to_string(&mut answers).unwrap();
-    answers
+    stream.read_to_string(&mut responses).unwrap();
+    responses
 }
 
-fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+fn eventually<T>(mut poll: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
-        if let Some(found) = look() {
+        if let Some(found) = poll() {
             return found;
         }
         assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
@@ -106,6 +106,6 @@ fn kill(pid: i32) {
 }
 
 #[track_caller]
-fn assert_holds(text: &str, part: &str) {
+fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
 }

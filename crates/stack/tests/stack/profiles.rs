@@ -16,26 +16,26 @@ banner = { description = "", type = "text", default = "a b" }
 cache = true
 "#;
 
-fn bench(template: &str) -> Bench {
-    let bench = Bench::new();
-    bench.write("a.conf", template);
-    bench
+fn fixture(template: &str) -> Fixture {
+    let fixture = Fixture::new();
+    fixture.write("a.conf", template);
+    fixture
 }
 
 #[test]
 fn a_value_comes_from_the_user_or_the_preset_or_the_default() {
-    let bench = bench("{{threads + 1}} {{cache}} {{model}} {{banner | quote}}");
-    let config = |description: Result<_, _>| bench.start(&description.unwrap()).err().unwrap().output;
-    assert_eq!(config(bench.describe(PROFILE, "")), r#"3 true event "a b""#);
-    assert_eq!(config(bench.describe(PROFILE, "threads=1k cache=Off banner=a;b")), r#"1001 false event "a;b""#);
-    let stack = Stack::find(bench.path("stack.toml").to_str().unwrap()).unwrap();
+    let fixture = fixture("{{threads + 1}} {{cache}} {{model}} {{banner | quote}}");
+    let config = |description: Result<_, _>| fixture.start(&description.unwrap()).err().unwrap().output;
+    assert_eq!(config(fixture.describe(PROFILE, "")), r#"3 true event "a b""#);
+    assert_eq!(config(fixture.describe(PROFILE, "threads=1k cache=Off banner=a;b")), r#"1001 false event "a;b""#);
+    let stack = Stack::find(fixture.path("stack.toml").to_str().unwrap()).unwrap();
     assert_eq!(config(stack.describe(&settings(""), Preset::Stock, &one_cpu())), r#"3 false event "a b""#);
 }
 
 #[test]
 fn a_bad_value_is_refused_and_none_can_break_out_of_a_config() {
-    let quoted = bench("{{banner | quote}}");
-    for (given, refusal) in [
+    let quoted = fixture("{{banner | quote}}");
+    for (given, error) in [
         ("thraeds=1", "did you mean 'threads'?"),
         ("threads=2001", "from 1 to 2000"),
         ("threads=1.5", "whole number"),
@@ -46,14 +46,17 @@ fn a_bad_value_is_refused_and_none_can_break_out_of_a_config() {
         ("banner=$uri", "cannot go into a config file"),
         ("banner=a\0", "cannot go into a config file"),
     ] {
-        assert_holds(&quoted.describe(PROFILE, given).unwrap_err().0, refusal);
+        assert_contains(&quoted.describe(PROFILE, given).unwrap_err().0, error);
     }
-    assert_holds(&bench("\n{{banner}}").describe(PROFILE, "banner=a;b").unwrap_err().0, "'| quote' (a.conf, line 2)");
+    assert_contains(
+        &fixture("\n{{banner}}").describe(PROFILE, "banner=a;b").unwrap_err().0,
+        "'| quote' (a.conf, line 2)",
+    );
 }
 
 #[test]
-fn a_mistake_in_the_folder_is_refused_with_its_place() {
-    for (right, wrong, refusal) in [
+fn a_mistake_in_the_folder_is_rejected_with_its_location() {
+    for (right, wrong, error) in [
         ("arguments", "argumnets", "stack.toml: line 7: unknown key 'argumnets'; did you mean 'arguments'?"),
         ("cache = true", "cahce = true", "did you mean 'cache'?"),
         ("presets.tuned", "presets.tunde", "did you mean 'tuned'?"),
@@ -64,39 +67,43 @@ fn a_mistake_in_the_folder_is_refused_with_its_place() {
         (", default = \"a b\"", "", "--set banner=VALUE"),
         ("\"sh\"", "'no-such-server'\npackage = 'some-server'", "sudo apt install some-server"),
     ] {
-        assert_holds(&bench("").describe(&PROFILE.replace(right, wrong), "").unwrap_err().0, refusal);
+        assert_contains(&fixture("").describe(&PROFILE.replace(right, wrong), "").unwrap_err().0, error);
     }
     for template in ["\n{{ thread }}", "\n{{ thread | quote }}", "\n{% if thread %}{% endif %}"] {
-        assert_holds(&bench(template).describe(PROFILE, "").unwrap_err().0, "did you mean 'threads'? (a.conf, line 2)");
+        assert_contains(
+            &fixture(template).describe(PROFILE, "").unwrap_err().0,
+            "did you mean 'threads'? (a.conf, line 2)",
+        );
     }
-    let bench = bench("");
-    let later = bench.write("stack.toml", "format_version = 2\nnew_key = 1");
-    assert_holds(&Stack::find(later.to_str().unwrap()).unwrap_err().0, "reads only 1");
-    assert_holds(&Stack::find("ngnix").unwrap_err().0, "did you mean 'nginx'?");
+    let fixture = fixture("");
+    let later = fixture.write("stack.toml", "format_version = 2\nnew_key = 1");
+    assert_contains(&Stack::find(later.to_str().unwrap()).unwrap_err().0, "reads only 1");
+    assert_contains(&Stack::find("ngnix").unwrap_err().0, "did you mean 'nginx'?");
 }
 
 #[test]
 fn files_saved_on_windows_give_the_same_stack() {
-    let bench = bench("a\nb\n");
-    let clean = bench.describe(PROFILE, "").unwrap();
+    let fixture = fixture("a\nb\n");
+    let clean = fixture.describe(PROFILE, "").unwrap();
     for name in ["stack.toml", "a.conf"] {
-        bench.write(name, &format!("\u{feff}{}", fs::read_to_string(bench.path(name)).unwrap().replace('\n', "\r\n")));
+        fixture
+            .write(name, &format!("\u{feff}{}", fs::read_to_string(fixture.path(name)).unwrap().replace('\n', "\r\n")));
     }
     assert_eq!(describe(clean.stack().name(), "").unwrap(), clean);
 }
 
 #[test]
-fn the_embedded_stacks_load_and_refuse_what_a_server_would_wrap() {
+fn the_embedded_stacks_load_and_reject_values_that_would_overflow() {
     let dynamic: Vec<_> = Stack::names().filter(|name| Stack::find(name).unwrap().is_dynamic()).collect();
     assert_eq!(dynamic, ["apache-php", "builtin", "lighttpd-php", "nginx-php"]);
     assert_eq!(describe("builtin", "").unwrap().settings()["workers"], "1");
-    assert_holds(&describe("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
+    assert_contains(&describe("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
 }
 
 #[test]
 fn the_values_to_try_suit_the_cpus_and_the_other_settings() {
-    let bench = bench("{% if threads == 7 %}{{ refuse('not seven') }}{% endif %}");
-    let describe = |vary: &str, given| bench.describe(&format!("vary = {vary}\n{PROFILE}"), given);
+    let fixture = fixture("{% if threads == 7 %}{{ refuse('not seven') }}{% endif %}");
+    let describe = |vary: &str, given| fixture.describe(&format!("vary = {vary}\n{PROFILE}"), given);
     let tried = |given| {
         let vary =
             r#"["threads=1k,{{ cores * 4 }},7,9999", "model={% if cache %}event,thread{% endif %}", "cache=on,off"]"#;
@@ -107,13 +114,13 @@ fn the_values_to_try_suit_the_cpus_and_the_other_settings() {
     assert_eq!(tried("cache=off threads=4"), ["threads=4,1000", "cache=true,false"]);
     let stock = describe("[]", "banner=x").unwrap().preset_values(Preset::Stock);
     assert_eq!(stock, settings("threads=2 cache=false model=event banner=x"));
-    for (vary, refusal) in [
+    for (vary, error) in [
         ("['thread=1']", "did you mean 'threads'?"),
         ("['threads']", "needs the values"),
         ("['threads={{core}}']", "did you mean 'cores'?"),
         ("['tls=on,off']\nextends = ['parts/web-server']", "changes what is measured"),
     ] {
-        assert_holds(&describe(vary, "").unwrap_err().0, refusal);
+        assert_contains(&describe(vary, "").unwrap_err().0, error);
     }
     let keys = |given| super::describe("builtin", given).unwrap().choices().into_iter().map(|choice| choice.key);
     assert!(keys("").eq(["model", "workers", "cache", "sendfile", "access_log", "reuseport"]));

@@ -6,8 +6,8 @@ use super::*;
 
 const SERVERS: [&str; 3] = ["nginx", "lighttpd", "apache"];
 
-fn run(bench: &Bench, line: &str) -> String {
-    let output = Command::new("sh").args(["-c", line]).current_dir(bench.0.path()).output().unwrap();
+fn run(fixture: &Fixture, line: &str) -> String {
+    let output = Command::new("sh").args(["-c", line]).current_dir(fixture.0.path()).output().unwrap();
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
 }
 
@@ -20,20 +20,20 @@ fn each_server_speaks_the_protocols_that_are_set_and_resumes_sessions() {
             ("tls=on http2=on", "--http2", "2"),
             ("http2=on", "--http2-prior-knowledge", "2"),
         ] {
-            let bench = Bench::new();
-            let running = bench.start(&describe(name, given).unwrap()).unwrap();
+            let fixture = Fixture::new();
+            let running = fixture.start(&describe(name, given).unwrap()).unwrap();
             let (port, scheme) = (running.address.port(), if given.contains("tls") { "https" } else { "http" });
-            bench.write("trusted.pem", running.certificate.as_deref().unwrap_or_default());
+            fixture.write("trusted.pem", running.certificate.as_deref().unwrap_or_default());
             for host in ["localhost", "127.0.0.1"] {
                 let curl = "curl -4sS --noproxy '*' --cacert trusted.pem -w ' %{http_version}'";
-                let answer = run(&bench, &format!("{curl} {flag} {scheme}://{host}:{port}/"));
-                assert_eq!(answer, format!("hello {version}"), "{name} {given}");
+                let response = run(&fixture, &format!("{curl} {flag} {scheme}://{host}:{port}/"));
+                assert_eq!(response, format!("hello {version}"), "{name} {given}");
             }
             if given == "tls=on" {
                 let request = r"printf 'GET / HTTP/1.0\r\n\r\n'";
                 let client = format!("{request} | openssl s_client -ign_eof -connect 127.0.0.1:{port}");
-                assert_holds(&run(&bench, &format!("{client} -sess_out session")), "New, TLSv1.3");
-                assert_holds(&run(&bench, &format!("{client} -sess_in session")), "Reused, TLSv1.3");
+                assert_contains(&run(&fixture, &format!("{client} -sess_out session")), "New, TLSv1.3");
+                assert_contains(&run(&fixture, &format!("{client} -sess_in session")), "Reused, TLSv1.3");
             }
         }
     }
@@ -44,19 +44,19 @@ fn each_server_speaks_the_protocols_that_are_set_and_resumes_sessions() {
 fn the_tuned_servers_keep_ten_thousand_idle_connections() {
     fn ask(mut stream: &TcpStream) -> std::io::Result<()> {
         stream.write_all(b"GET /index.html HTTP/1.1\r\nHost: a\r\n\r\n")?;
-        let (mut answer, mut buffer) = (Vec::new(), [0; 1024]);
-        while !answer.ends_with(b"hello") {
+        let (mut response, mut buffer) = (Vec::new(), [0; 1024]);
+        while !response.ends_with(b"hello") {
             match stream.read(&mut buffer)? {
                 0 => return Err(std::io::ErrorKind::UnexpectedEof.into()),
-                count => answer.extend(&buffer[..count]),
+                count => response.extend(&buffer[..count]),
             }
         }
         Ok(())
     }
     corewise_sys::descriptors::raise_limit();
     for (name, given) in SERVERS.map(|name| (name, "")).into_iter().chain([("apache", "mpm=worker")]) {
-        let bench = Bench::new();
-        let running = bench.start(&describe(name, given).unwrap()).unwrap();
+        let fixture = Fixture::new();
+        let running = fixture.start(&describe(name, given).unwrap()).unwrap();
         let open = |number| {
             let stream = TcpStream::connect(running.address).unwrap();
             // A reset leaves no port in TIME_WAIT for the tests that follow.
@@ -76,22 +76,22 @@ fn apache_gets_the_pool_that_was_asked_for_or_refuses() {
     for (given, workers, threads) in
         [("workers=20 threads=70", 20, 70), ("mpm=worker workers=3 threads=5", 3, 5), ("mpm=prefork workers=30", 30, 1)]
     {
-        let bench = Bench::new();
-        let mut running = bench.start(&describe("apache", given).unwrap()).unwrap();
+        let fixture = Fixture::new();
+        let mut running = fixture.start(&describe("apache", given).unwrap()).unwrap();
         let pids = running.pids()["web"].clone();
         assert_eq!(pids.len(), workers + 1, "{given}");
         // A threaded worker also has its first thread and one that listens.
         let wanted = if threads > 1 { threads + 2 } else { 1 };
         eventually(|| (fs::read_dir(format!("/proc/{}/task", pids[1])).unwrap().count() == wanted).then_some(()));
-        assert!(get(&running, 1).ends_with("hello") && running.caveats.is_empty() && running.crashed().is_none());
+        assert!(get(&running, 1).ends_with("hello") && running.doubts.is_empty() && running.crashed().is_none());
     }
-    for (given, refusal) in [
+    for (given, error) in [
         ("mpm=prefork http2=on", "cannot serve HTTP/2"),
         ("mpm=prefork threads=2", "each worker has one"),
         ("mpm=worker connections=1000", "one for each of its 256 threads"),
         ("connections=1000", "two or more times threads"),
     ] {
-        assert_holds(&describe("apache", given).unwrap_err().0, refusal);
+        assert_contains(&describe("apache", given).unwrap_err().0, error);
     }
 }
 

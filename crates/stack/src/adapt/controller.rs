@@ -1,4 +1,4 @@
-//! The loop that serves: count the requests, watch the health, switch when the rule says so, and retire the old.
+//! The control loop: counts requests, checks health, switches when the rule advises it, and stops drained deployments.
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,16 +17,17 @@ use corewise_model::tune::Policy;
 use corewise_model::units::{Share, Span, readable_number, readable_time};
 
 use crate::adapt::generation::{Describe, Generation, open_connections};
-use crate::adapt::rule::{Advice, Counts, Rule};
+use crate::adapt::rule::{Advice, RequestTotals, SwitchRule};
 use crate::adapt::steering::Steering;
 
-const GLANCE: Duration = Duration::from_millis(100);
-/// A deployment that has served for this long, or for a dwell time, has proved itself.
-const LONGEST_PROBATION: Duration = Duration::from_secs(30);
-/// Connections that are open at the end get this long.
-const LAST_DRAIN: Duration = Duration::from_secs(10);
-const DECISIONS_KEPT: usize = 1000;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A new deployment is trusted after serving for this long, or for the dwell time if that is shorter.
+const MAX_PROBATION: Duration = Duration::from_secs(30);
+/// How long open connections get to finish at shutdown.
+const SHUTDOWN_DRAIN: Duration = Duration::from_secs(10);
+const MAX_DECISIONS: usize = 1000;
 
+// RENAME: AdaptOptions
 pub struct Options<'a> {
     pub policy: &'a Policy,
     pub first: &'a Deployment,
@@ -39,15 +40,15 @@ pub struct Options<'a> {
     pub drain: Duration,
     pub only_advise: bool,
     pub asked_to_end: &'a AtomicBool,
-    /// Hears of each decision as it is made.
+    /// Called with each decision as it is made.
     pub tell: &'a dyn Fn(&Decision),
 }
 
-struct Keeper<'a> {
+struct Controller<'a> {
     options: Options<'a>,
     began: Instant,
-    rule: Rule,
-    /// It goes first, so that no connection is steered to a stack that is stopping.
+    rule: SwitchRule,
+    /// Declared first, so that it is dropped before the stacks and no connection is steered to one that is stopping.
     steering: Steering,
     current: Generation,
     draining: Vec<Generation>,
@@ -59,20 +60,20 @@ struct Keeper<'a> {
     decisions: VecDeque<Decision>,
 }
 
-/// How things were before the current deployment.
+/// The previous deployment and its traffic, kept while the current one is on probation.
 struct Probation {
     deployment: Deployment,
-    counts: Counts,
+    counts: RequestTotals,
 }
 
-/// Serves until it is asked to end, or no deployment will run.
+/// Serves until it is asked to stop, or no deployment will run.
 pub fn serve(options: Options) -> Result<Answer, Problem> {
     let refused = |error| ProblemCode::BadInput.because(format!("cannot serve on {}: {error}", options.listen));
     let steering = Steering::new(options.listen).map_err(refused)?;
     let current = start(&options, options.first).map_err(did_not_start)?;
-    let (rule, advised) = (Rule::new(options.policy, options.dwell), options.first.clone());
+    let (rule, advised) = (SwitchRule::new(options.policy, options.dwell), options.first.clone());
     let (draining, probation, requests, switches, decisions) = Default::default();
-    let mut keeper = Keeper {
+    let mut controller = Controller {
         options,
         began: Instant::now(),
         rule,
@@ -85,8 +86,8 @@ pub fn serve(options: Options) -> Result<Answer, Problem> {
         switches,
         decisions,
     };
-    let problem = keeper.run().err();
-    let Keeper { requests, switches, decisions, began, .. } = keeper;
+    let problem = controller.run().err();
+    let Controller { requests, switches, decisions, began, .. } = controller;
     let found = AdaptConclusion { served_for: Span(began.elapsed()), requests, switches, decisions: decisions.into() };
     Ok(Answer::new(Some(Conclusion::Adapt(Box::new(found))), Vec::new(), problem))
 }
@@ -103,7 +104,7 @@ fn failed(error: io::Error) -> Problem {
     ProblemCode::Internal.because(error)
 }
 
-impl Keeper<'_> {
+impl Controller<'_> {
     fn run(&mut self) -> Result<(), Problem> {
         self.steering.steer(&self.current.ports()).map_err(failed)?;
         let is_sole = self.options.policy.mixes.iter().all(|mix| mix.winner == self.current.deployment);
@@ -112,18 +113,18 @@ impl Keeper<'_> {
         let reason = format!("it won {won}; listening on {}", self.options.listen);
         self.decide(Action::Start, self.current.deployment.clone(), reason, None);
         while !self.options.asked_to_end.load(Ordering::Relaxed) {
-            thread::sleep(GLANCE);
-            if !self.steering.holds() {
-                return Err(ProblemCode::Internal.because("nft has ended, and with it the steering of connections"));
+            thread::sleep(POLL_INTERVAL);
+            if !self.steering.is_active() {
+                return Err(ProblemCode::Internal.because("nft has exited, so connections are no longer steered"));
             }
             self.count().map_err(failed)?;
-            self.mend()?;
+            self.check_health()?;
             let now = self.began.elapsed();
             let running = if self.options.only_advise { &self.advised } else { &self.current.deployment };
             if let Some(advice) = self.rule.advice(now, running).filter(|_| self.probation.is_none()) {
                 self.follow(advice).map_err(failed)?;
             }
-            self.retire().map_err(failed)?;
+            self.stop_drained().map_err(failed)?;
         }
         self.end().map_err(failed)
     }
@@ -136,9 +137,9 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn follow(&mut self, Advice { deployment, least_ratio, evidence }: Advice) -> io::Result<()> {
-        let gain = if least_ratio < 100.0 {
-            format!("carries at least {} more", Share(least_ratio - 1.0))
+    fn follow(&mut self, Advice { deployment, min_ratio, evidence }: Advice) -> io::Result<()> {
+        let gain = if min_ratio < 100.0 {
+            format!("carries at least {} more", Share(min_ratio - 1.0))
         } else {
             "runs, unlike the last".to_owned()
         };
@@ -152,19 +153,19 @@ impl Keeper<'_> {
             match start(&self.options, &deployment) {
                 Ok(new) => {
                     self.probation = Some(Probation { deployment: self.current.deployment.clone(), counts: evidence });
-                    self.hand_over(new)?;
+                    self.switch_to(new)?;
                     self.switches += 1;
                     self.decide(Action::Switch, deployment, reason, Some(share));
                 }
                 Err(_) if self.options.asked_to_end.load(Ordering::Relaxed) => {}
-                Err(mishap) => self.abandon(deployment, format!("it did not start: {}", mishap.message)),
+                Err(failure) => self.abandon(deployment, format!("it did not start: {}", failure.message)),
             }
         }
         self.rule.switched(self.began.elapsed());
         Ok(())
     }
 
-    fn hand_over(&mut self, new: Generation) -> io::Result<()> {
+    fn switch_to(&mut self, new: Generation) -> io::Result<()> {
         self.steering.steer(&new.ports())?;
         let mut old = replace(&mut self.current, new);
         (old.since, self.current.since) = (Instant::now(), Instant::now());
@@ -172,20 +173,20 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    /// Goes back from a new deployment that is unhealthy, and starts a proven one again if it has crashed.
-    fn mend(&mut self) -> Result<(), Problem> {
+    /// Rolls back an unhealthy new deployment, and restarts a trusted one that has crashed.
+    fn check_health(&mut self) -> Result<(), Problem> {
         let (deployment, crash) = (self.current.deployment.clone(), self.current.crashed());
         let Some(before) = self.probation.take() else {
-            return crash.map_or(Ok(()), |crash| self.go_back(deployment, format!("started anew, since {crash}")));
+            return crash.map_or(Ok(()), |crash| self.roll_back(deployment, format!("restarted because {crash}")));
         };
-        let is_over = self.current.since.elapsed() >= self.options.dwell.min(LONGEST_PROBATION);
-        let is_mute =
+        let is_over = self.current.since.elapsed() >= self.options.dwell.min(MAX_PROBATION);
+        let is_unresponsive =
             is_over && self.current.counts.requests == 0 && self.current.connections(&self.open().map_err(failed)?) > 0;
-        let mute = is_mute.then(|| "it took connections and answered none".to_owned());
-        match crash.or(self.current.fails_more(before.counts.failed_share())).or(mute) {
+        let unresponsive = is_unresponsive.then(|| "it accepted connections but sent no response".to_owned());
+        match crash.or(self.current.excess_failures(before.counts.failed_share())).or(unresponsive) {
             Some(fault) => {
                 self.abandon(deployment, fault);
-                self.go_back(before.deployment, "it was healthy".to_owned())
+                self.roll_back(before.deployment, "it was healthy".to_owned())
             }
             None => {
                 self.probation = Some(before).filter(|_| !is_over);
@@ -194,14 +195,14 @@ impl Keeper<'_> {
         }
     }
 
-    fn go_back(&mut self, deployment: Deployment, reason: String) -> Result<(), Problem> {
+    fn roll_back(&mut self, deployment: Deployment, reason: String) -> Result<(), Problem> {
         let standing_by =
             self.draining.iter_mut().rposition(|old| old.deployment == deployment && old.crashed().is_none());
         let old = match standing_by {
             Some(index) => self.draining.remove(index),
             None => start(&self.options, &deployment).map_err(did_not_start)?,
         };
-        self.hand_over(old).map_err(failed)?;
+        self.switch_to(old).map_err(failed)?;
         self.rule.switched(self.began.elapsed());
         self.decide(Action::GoBack, deployment, reason, None);
         Ok(())
@@ -212,8 +213,8 @@ impl Keeper<'_> {
         self.decide(Action::Abandon, deployment, reason, None);
     }
 
-    /// Stops the old deployments that have no connection left. The last stands by until the current one is proven.
-    fn retire(&mut self) -> io::Result<()> {
+    /// Stops old deployments that have drained. The latest is kept on standby until the current one is trusted.
+    fn stop_drained(&mut self) -> io::Result<()> {
         let free = self.draining.len().saturating_sub(self.probation.is_some().into());
         let open = if free > 0 { self.open()? } else { Vec::new() };
         let drain = self.options.drain;
@@ -235,13 +236,13 @@ impl Keeper<'_> {
     fn end(&mut self) -> io::Result<()> {
         self.steering.steer(&[])?;
         let began = Instant::now();
-        while began.elapsed() < LAST_DRAIN.min(self.options.drain) {
+        while began.elapsed() < SHUTDOWN_DRAIN.min(self.options.drain) {
             let open = self.open()?;
             let stacks = self.draining.iter_mut().chain([&mut self.current]);
             if stacks.map(|stack| stack.is_drained(&open)).filter(|is_drained| !is_drained).count() == 0 {
                 break;
             }
-            thread::sleep(GLANCE);
+            thread::sleep(POLL_INTERVAL);
         }
         self.decide(Action::Stop, self.current.deployment.clone(), "corewise was asked to end".to_owned(), None);
         self.count()
@@ -254,7 +255,7 @@ impl Keeper<'_> {
     fn decide(&mut self, action: Action, deployment: Deployment, reason: String, dynamic_share: Option<Share>) {
         let decision = Decision { time: jiff::Timestamp::now(), action, deployment, reason, dynamic_share };
         (self.options.tell)(&decision);
-        self.decisions.drain(..self.decisions.len().saturating_sub(DECISIONS_KEPT - 1));
+        self.decisions.drain(..self.decisions.len().saturating_sub(MAX_DECISIONS - 1));
         self.decisions.push_back(decision);
     }
 }

@@ -1,0 +1,91 @@
+//! The steps by which a stack that spans several hosts is checked and given its ports.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+
+use corewise_model::refuse;
+use corewise_model::text::{BadInput, unknown};
+use minijinja::{Value, context};
+
+use crate::assignment::{Berth, Reserved};
+use crate::installed::Found;
+use crate::part::{LOOPBACK, Part};
+use crate::ports::Ports;
+use crate::profile::Process;
+use crate::render::count;
+use crate::scratch::Folders;
+use crate::{Description, Stack, variables};
+
+impl Stack {
+    /// Rejects a tier that cannot run on a different host from its callers.
+    pub fn check_movable(&self, tier: &str) -> Result<(), BadInput> {
+        let movable = &self.profile.movable;
+        match &movable[..] {
+            _ if movable.iter().any(|name| name == tier) => Ok(()),
+            _ if !self.tiers().contains(tier) => Err(unknown("tier", tier, self.tiers())),
+            [] => refuse!("'{}' has no tier that can have a host of its own", self.name),
+            _ => refuse!("the {tier} tier cannot have a host of its own; these can: {}", movable.join(", ")),
+        }
+    }
+
+    /// The tiers of which there is one for all replicas.
+    pub fn shared_tiers(&self) -> impl Iterator<Item = &str> {
+        self.tiers().into_iter().filter(|tier| self.profile.shared.iter().any(|shared| shared == tier))
+    }
+}
+
+impl Description {
+    /// Runs on the target host: checks its programs and folders, and returns the paths found.
+    // RENAME: check_on_host
+    pub fn arrive(self) -> Result<Found, BadInput> {
+        Ok(self.here(&BTreeMap::new()).dry_run()?.found)
+    }
+
+    /// Records the paths that [`Self::check_on_host`] found.
+    // RENAME: set_program_paths
+    pub fn recall(&mut self, found: Found) {
+        self.post.machine.iter_mut().for_each(|machine| machine.found = found.clone());
+    }
+
+    /// Reserves ports for the tiers that this host owns.
+    pub fn reserve(&self, scratch: &Path, site: &Path) -> Result<(BTreeMap<String, Berth>, Reserved), BadInput> {
+        let (mut ports, mut reservations) = (Ports::Free(Vec::new()), BTreeMap::new());
+        for (tier, part) in self.post.own.iter().zip(self.parts.iter().take(1).cycle()) {
+            let variables = self.resolved_variables(part, &self.host_variables())?;
+            let copies = self.stack().profile.port_lists.get(tier).map_or(Ok(1), |length| count(length, &variables))?;
+            let ports = (0..copies).map(|_| ports.take(Some(self.post.ip_of(tier)))).collect::<Result<_, _>>()?;
+            reservations.insert(tier.clone(), Berth { ports, site: site.to_owned(), scratch: scratch.to_owned() });
+        }
+        Ok((reservations, Reserved(if let Ports::Free(held) = ports { held } else { Vec::new() })))
+    }
+
+    /// Prepares it to be started on its own host, given the reserved ports of all hosts.
+    // RENAME: for_this_host
+    pub fn here(mut self, reservations: &BTreeMap<String, Berth>) -> Self {
+        self.post.machine = None;
+        self.post.homes.iter_mut().for_each(|(tier, home)| home.berth = reservations.get(tier).cloned());
+        self
+    }
+
+    /// The template variable `homes` for a part with these folders.
+    pub(crate) fn homes(&self, part: &Part, folders: &Folders) -> Value {
+        let profile = &self.stack().profile;
+        let describe = |process: &Process| {
+            let (tier, home) = (&process.tier, self.post.homes.get(&process.tier));
+            let (ip, reserved) = (self.post.ip_of(tier), home.and_then(|home| home.berth.as_ref()));
+            let callers = home.map_or([LOOPBACK].into(), |home| home.callers.clone());
+            let described = context! {
+                apart => home.is_some(),
+                here => self.post.runs(process) && part.role.runs(tier, profile),
+                ip => ip.to_string(),
+                host => Value::from_safe_string(if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }),
+                callers => Value::from_iter(callers.iter().map(IpAddr::to_string)),
+                site => variables::path(reserved.map_or(&folders.site, |reserved| &reserved.site)),
+                scratch => variables::path(reserved.map_or(&folders.scratch, |reserved| &reserved.scratch)),
+            };
+            (tier.clone(), described)
+        };
+        profile.processes.iter().map(describe).collect::<BTreeMap<_, _>>().into()
+    }
+}
