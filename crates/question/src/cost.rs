@@ -1,4 +1,4 @@
-//! What hardware options cost, and what they give for it. It needs no trial of its own.
+//! The cost of hardware options, and their performance per unit of cost. No trials are run.
 
 use std::collections::BTreeMap;
 
@@ -12,38 +12,42 @@ use corewise_stats::paired::Mean;
 use crate::compare::latency::{blocks, seconds};
 use crate::compare::rounds::exponential;
 
-const HOURS_A_YEAR: f64 = 8760.0;
-/// 16.1k is a hair over 16,100 in binary, which must not cost a machine.
-const ROUNDING: f64 = 1e-14;
+const HOURS_PER_YEAR: f64 = 8760.0;
+/// Tolerance for floating-point error: 16.1k is slightly over 16,100 in binary, which must not add a machine.
+const ROUNDING_TOLERANCE: f64 = 1e-14;
 
+// RENAME: CostTerms
 pub struct Terms {
     pub years: f64,
     /// The price of a kWh.
     pub electricity: f64,
     /// Watts of cooling for each watt.
     pub cooling: f64,
-    /// In the unit of the capacities.
+    /// The load to size a fleet for, in the unit of the capacities.
     pub target_load: Option<f64>,
 }
 
 pub struct Offer {
     pub name: String,
-    /// So many machines of each kind.
+    /// The number of machines of each kind.
     pub tiers: Vec<(u32, Machine)>,
     pub performance: Interval,
-    /// The requests a second that one unit of its capacity comes to.
+    /// The requests per second in one unit of its capacity.
     pub requests_per_level: Option<f64>,
     /// For a capacity in users, the request rate and think time.
     pub traffic: Option<UserTraffic>,
 }
 
 #[derive(Clone, Copy)]
+// RENAME: MachineCost
 pub enum Machine {
     Bought { price: f64, watts: Option<f64> },
     Rented { hourly: f64 },
 }
 
-/// One over a latency in seconds, with an interval from how it varied within its trial. None of too few answers.
+/// The inverse of a latency in seconds, with a confidence interval from its variation within the trial. None if there
+/// are too few responses.
+// RENAME: inverse_latency
 pub fn speed(measured: &Measurement, class: Option<&str>, statistic: Statistic) -> Option<Interval> {
     let log = |tally: &Tally| seconds(statistic, tally).filter(|&seconds| seconds > 0.0).map(|seconds| -seconds.ln());
     let (whole, blocks) = (measured.observed(class), blocks(measured, class));
@@ -134,7 +138,7 @@ impl Offer {
     }
 
     pub fn tco(&self, terms: &Terms) -> f64 {
-        let hours = terms.years * HOURS_A_YEAR;
+        let hours = terms.years * HOURS_PER_YEAR;
         let per_watt = (1.0 + terms.cooling) * hours / 1e3 * terms.electricity;
         let each = |machine| match machine {
             Machine::Bought { price, watts } => Some(price + watts.unwrap_or_default() * per_watt),
@@ -143,11 +147,12 @@ impl Offer {
         self.total(each).unwrap_or_default()
     }
 
-    /// It is sized on the low end of the capacity's interval, since too few machines cost more than too many.
+    /// The fleet that carries `load`. It is sized on the capacity's lower bound, since too few machines cost more than
+    /// too many.
     fn fleet(&self, load: f64, terms: &Terms) -> Fleet {
-        let copies = (load / self.performance.low * (1.0 - ROUNDING)).ceil();
+        let copies = (load / self.performance.low * (1.0 - ROUNDING_TOLERANCE)).ceil();
         let tco = copies * self.tco(terms);
-        let millions = |per_level: f64| load * per_level * terms.years * HOURS_A_YEAR * 3600.0 / 1e6;
+        let millions = |per_level: f64| load * per_level * terms.years * HOURS_PER_YEAR * 3600.0 / 1e6;
         Fleet {
             copies: copies as u64,
             machines: (copies as u64).saturating_mul(self.machines()),

@@ -1,4 +1,4 @@
-//! The reasons to trust a single trial less.
+//! The doubts about a single trial.
 
 use std::time::Duration;
 
@@ -11,15 +11,15 @@ use corewise_model::units::Share;
 use corewise_model::verdict::{SATURATED, Verdict};
 use corewise_stats::Histogram;
 
-const MOST_DISPLACED: Share = Share(0.05);
-const MOST_STEAL: Share = Share(0.02);
-/// Lag under these is what any shared machine does to a thread: at p99, and once.
-const ORDINARY_LAG: Duration = Duration::from_millis(5);
-const ORDINARY_STOP: Duration = Duration::from_millis(50);
+const MAX_CPU_WAIT: Share = Share(0.05);
+const MAX_STEAL: Share = Share(0.02);
+/// Generator lag under these values, at p99 and at the maximum, is normal on any shared machine.
+const NORMAL_P99_LAG: Duration = Duration::from_millis(5);
+const NORMAL_MAX_LAG: Duration = Duration::from_millis(50);
 /// A percentile has a bound with 99.9% confidence once this many requests are expected beyond it.
-const SAMPLES_BEYOND: f64 = 7.0;
+const MIN_TAIL_SAMPLES: f64 = 7.0;
 
-/// The lab's own doubts about `trial`, and those that its figures raise when they are held against `slos`.
+/// The lab's own doubts about `trial`, and those that its figures raise under `slos`.
 pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
     let load = trial.spec.load;
     let raised = match &trial.outcome {
@@ -48,25 +48,26 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
     one_of_each_code(trial.doubts.iter().cloned().chain(raised))
 }
 
-/// The first caveat of each code about each subject.
-pub fn one_of_each_code(caveats: impl IntoIterator<Item = Caveat>) -> Vec<Caveat> {
+/// Keeps the first doubt of each code about each subject.
+pub fn one_of_each_code(doubts: impl IntoIterator<Item = Caveat>) -> Vec<Caveat> {
     let mut seen = std::collections::BTreeSet::new();
-    caveats.into_iter().filter(|caveat| seen.insert((caveat.code.clone(), caveat.subject.clone()))).collect()
+    doubts.into_iter().filter(|doubt| seen.insert((doubt.code.clone(), doubt.subject.clone()))).collect()
 }
 
 pub fn too_few_samples(clause: &Clause, samples: u64) -> Option<Doubt> {
     let Test::Latency(statistic @ Statistic::Percentile(share), _) = clause.test else { return None };
-    let needed = (SAMPLES_BEYOND / (1.0 - share.0)).round() as u64;
+    let needed = (MIN_TAIL_SAMPLES / (1.0 - share.0)).round() as u64;
     (samples < needed).then(|| Doubt::TooFewSamples { class: clause.class.clone(), statistic, samples, needed })
 }
 
-/// Where there are several hosts, it names the one that it is about.
-fn placed(host: &str, measured: &Measurement, doubt: Doubt) -> Caveat {
+/// The doubt, naming its host if the trial has several.
+fn with_host(host: &str, measured: &Measurement, doubt: Doubt) -> Caveat {
     let names = measured.generators.iter().map(|it| &it.host).chain(measured.hosts.iter().map(|it| &it.name));
     if names.into_iter().all(|name| name == host) { doubt.into() } else { Caveat::from(doubt).on(host) }
 }
 
-/// Of the host that lags most: lag that decides a verdict, or that is out of the ordinary and a good part of the latency.
+/// Reports the generator host that lags most, if its lag decides a verdict, or is abnormal and a large part of the
+/// latency.
 fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Caveat> {
     let host = &measured.generators.iter().max_by_key(|generator| generator.lag.mean())?.host;
     let (mut lag, mut busy, latency) = (Histogram::COARSE, Share(0.0), measured.observed(None).latency());
@@ -79,14 +80,14 @@ fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Caveat> {
     let exceeds = |share, ordinary: Duration| {
         lag.quantile(share) > Some(ordinary.max(latency.quantile(share).unwrap_or_default() / 4))
     };
-    let material = decides || measured.fell_behind() || exceeds(0.99, ORDINARY_LAG) || exceeds(1.0, ORDINARY_STOP);
-    material.then(|| placed(host, measured, Doubt::GeneratorLag { p99, max, busy }))
+    let material = decides || measured.fell_behind() || exceeds(0.99, NORMAL_P99_LAG) || exceeds(1.0, NORMAL_MAX_LAG);
+    material.then(|| with_host(host, measured, Doubt::GeneratorLag { p99, max, busy }))
 }
 
 fn saturated(measured: &Measurement) -> Option<Caveat> {
     let each = measured.generators.iter().map(|generator| (&generator.host, measured.busy_around(generator)));
     let (host, busy) = each.max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
-    (busy > SATURATED).then(|| placed(host, measured, Doubt::GeneratorSaturated { busy }))
+    (busy > SATURATED).then(|| with_host(host, measured, Doubt::GeneratorSaturated { busy }))
 }
 
 fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
@@ -97,14 +98,14 @@ fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
 fn displaced(measured: &Measurement) -> Option<Caveat> {
     measured.generators.iter().find_map(|generator| {
         let for_own_loops = measured.busy_around(generator).0 - generator.busy.0;
-        let share = generator.displaced.value().filter(|share| share.0 - for_own_loops > MOST_DISPLACED.0)?;
-        Some(placed(&generator.host, measured, Doubt::GeneratorDisplaced { cpus: generator.cpus.clone(), share }))
+        let share = generator.displaced.value().filter(|share| share.0 - for_own_loops > MAX_CPU_WAIT.0)?;
+        Some(with_host(&generator.host, measured, Doubt::GeneratorDisplaced { cpus: generator.cpus.clone(), share }))
     })
 }
 
 fn steal(measured: &Measurement) -> Option<Caveat> {
     measured.hosts.iter().find_map(|host| {
-        let share = host.steal.value().filter(|&share| share > MOST_STEAL)?;
-        Some(placed(&host.name, measured, Doubt::StealTime { share }))
+        let share = host.steal.value().filter(|&share| share > MAX_STEAL)?;
+        Some(with_host(&host.name, measured, Doubt::StealTime { share }))
     })
 }

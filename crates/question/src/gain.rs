@@ -7,40 +7,40 @@ use corewise_model::measurement::Measurement;
 use corewise_model::profile::{Caller, Cost, Costs, Frame, Function};
 use corewise_model::units::Share;
 
-const MOST_FUNCTIONS: usize = 20;
-const MOST_CALLERS: usize = 3;
+const MAX_FUNCTIONS: usize = 20;
+const MAX_CALLERS: usize = 3;
 
-/// The functions with a potential gain, largest first, and after them the costliest of the rest. Two deployments
-/// compare as few and many cores do. It is empty if `many` has no profile.
+/// The functions with a potential gain, largest first, then the costliest of the rest. Any two deployments can stand
+/// for `few` and `many`. Empty if `many` has no profile.
 pub fn functions(few: &Measurement, many: &Measurement) -> Vec<Function> {
     Costs::of(many)
         .map(|many| ranked(Costs::of(few).filter(|few| few.is_comparable_to(&many)), many))
         .unwrap_or_default()
 }
 
-/// The costliest functions of a single profile, which cannot tell a gain.
+/// The costliest functions of a single profile, without potential gains.
 pub fn top_functions(measured: &Measurement) -> Vec<Function> {
     Costs::of(measured).map(|costs| ranked(None, costs)).unwrap_or_default()
 }
 
-/// The samples that ended in one function.
+/// The samples in which a function was the innermost frame.
 #[derive(Default)]
-struct Own<'a> {
+struct SelfSamples<'a> {
     samples: u64,
     callers: BTreeMap<&'a str, u64>,
 }
 
 fn ranked(few: Option<Costs>, many: Costs) -> Vec<Function> {
-    let (before, after) = (few.map(own).unwrap_or_default(), own(many));
+    let (before, after) = (few.map(self_samples).unwrap_or_default(), self_samples(many));
     let whole = many.per_request(many.profile.samples());
-    let function = |(frame, own): (&&Frame, &Own)| {
+    let function = |(frame, own): (&&Frame, &SelfSamples)| {
         let earlier = before.get(frame).map_or(0, |own| own.samples);
         let rise = few.and_then(|few| many.change(own.samples, &few, earlier, after.len())).filter(|&rise| rise > 0.0);
         Function {
             name: frame.name(),
             module: frame.module.clone(),
             layer: frame.layer,
-            // (cn - c1) / cn x p, since the share p is cn over the whole cost of a request.
+            // The function's rise in cost, as a share of the whole cost of a request.
             potential_gain: rise.zip(whole).map(|(rise, whole)| Share::of(rise, whole)),
             unit: many.profile.unit,
             few: few.map(|few| cost(few, earlier)),
@@ -51,12 +51,12 @@ fn ranked(few: Option<Costs>, many: Costs) -> Vec<Function> {
     let mut functions: Vec<_> = after.iter().map(function).collect();
     let gain = |function: &Function| function.potential_gain.unwrap_or_default().0;
     functions.sort_by(|one, other| gain(other).total_cmp(&gain(one)).then(other.many.samples.cmp(&one.many.samples)));
-    functions.truncate(MOST_FUNCTIONS);
+    functions.truncate(MAX_FUNCTIONS);
     functions
 }
 
-fn own(costs: Costs<'_>) -> BTreeMap<&Frame, Own<'_>> {
-    let mut functions = BTreeMap::<_, Own>::new();
+fn self_samples(costs: Costs<'_>) -> BTreeMap<&Frame, SelfSamples<'_>> {
+    let mut functions = BTreeMap::<_, SelfSamples>::new();
     for (_, frames, samples) in costs.profile.stacks() {
         let Some((&innermost, outer)) = frames.split_last() else { continue };
         let own = functions.entry(innermost).or_default();
@@ -73,12 +73,12 @@ fn cost(costs: Costs, samples: u64) -> Cost {
     Cost { samples, share: costs.share(samples), per_request: costs.per_request(samples) }
 }
 
-fn callers(own: &Own) -> Vec<Caller> {
+fn callers(own: &SelfSamples) -> Vec<Caller> {
     let mut callers = Vec::from_iter(&own.callers);
     callers.sort_by_key(|&(_, &samples)| Reverse(samples));
     let caller = |(name, &samples): (&&str, &u64)| Caller {
         name: (*name).to_owned(),
         share: Share::of(samples as f64, own.samples as f64),
     };
-    callers.into_iter().take(MOST_CALLERS).map(caller).collect()
+    callers.into_iter().take(MAX_CALLERS).map(caller).collect()
 }

@@ -1,4 +1,5 @@
-//! Questions: strategies that pick the next trial from the ones so far, then conclude. No socket, process or clock.
+//! The questions that corewise answers. Each picks the next trial from the ones so far, then computes a result. Nothing
+//! here touches a socket, a process or a clock.
 
 mod capacity;
 pub mod compare;
@@ -23,25 +24,26 @@ pub use capacity::CapacityQuestion;
 pub use doubts::doubts_of;
 pub use load::LoadQuestion;
 
-/// Where trials are run.
+/// Runs trials: on real hosts, or in a simulation.
 pub trait Lab {
-    /// What befalls the server is the trial's outcome. An error means that corewise was interrupted or itself failed.
+    /// A failure of the server is reported in the trial's outcome. An error means that corewise was interrupted or
+    /// itself failed.
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem>;
 }
 
-/// A pure function of any history of trials, whether or not it chose them. That is what lets a run be resumed.
+/// A pure function of the trials so far, whether or not it chose them. This is what lets a run be resumed.
 pub trait Question {
-    /// The trial that it wants next, or none when it is ready to conclude.
+    /// The next trial to run, or none when the question is finished.
     fn next(&self, history: &[Trial]) -> Option<TrialSpec>;
 
-    /// The answer that `history` supports, however short it is.
+    /// The result that `history` supports, however short it is.
     fn conclude(&self, history: &[Trial]) -> Answer;
 
-    /// What trials are judged by; none while a limit is relative to a light load that has not been measured.
+    /// The SLOs that trials are judged by. None while a relative limit still waits for its light-load trial.
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>>;
 
-    /// What [`ask`] does. A question may have a quicker way to the same trials.
-    fn pursue(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
+    /// Implements [`ask`]. A question may override this with a faster way to run the same trials.
+    fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
         while let Some(spec) = self.next(&history) {
             history.push(lab.run(&spec)?);
         }
@@ -49,7 +51,7 @@ pub trait Question {
     }
 }
 
-/// Runs the trials that `question` wants after `history`, and concludes.
+/// Runs the trials that `question` still needs after `history`, and returns its result.
 pub fn ask(question: &impl Question, lab: &mut impl Lab, history: Vec<Trial>) -> Result<Answer, Problem> {
-    question.pursue(lab, history)
+    question.run_to_end(lab, history)
 }

@@ -1,4 +1,4 @@
-//! What happens at one given load: a single trial, and its figures.
+//! A load test at one given load: a single trial and its figures.
 
 use corewise_model::answer::{Answer, Conclusion, LoadConclusion, Problem, ProblemCode};
 use corewise_model::measurement::Measurement;
@@ -22,11 +22,11 @@ impl Question for LoadQuestion {
 
     fn conclude(&self, history: &[Trial]) -> Answer {
         let Some(trial) = history.last() else { return ProblemCode::Interrupted.because("no trial was run").into() };
-        let ended = |code, what, mishap| Answer::from(problem(code, what, mishap));
+        let ended = |code, what, failure| Answer::from(problem(code, what, failure));
         match &trial.outcome {
-            Outcome::FailedToStart(mishap) => ended(ProblemCode::StackFailed, "the server did not start", mishap),
-            Outcome::Crashed(mishap) => ended(ProblemCode::ServerCrashed, "the server crashed", mishap),
-            Outcome::Lost(mishap) => ended(ProblemCode::Internal, "the trial was lost", mishap),
+            Outcome::FailedToStart(failure) => ended(ProblemCode::StackFailed, "the server did not start", failure),
+            Outcome::Crashed(failure) => ended(ProblemCode::ServerCrashed, "the server crashed", failure),
+            Outcome::Lost(failure) => ended(ProblemCode::Internal, "the trial was lost", failure),
             Outcome::Measured(measured) => {
                 let figures = LoadConclusion::new(&trial.spec, measured, &self.slos);
                 let problem = no_valid_trial(measured, &self.slos, figures.verdict);
@@ -44,14 +44,17 @@ fn no_valid_trial(measured: &Measurement, slos: &[Slo], verdict: Verdict) -> Opt
     if measured.interrupted {
         Some(ProblemCode::Interrupted.because("interrupted"))
     } else if measured.found_nobody() {
-        Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", measured.describe_errors())))
+        Some(ProblemCode::Unreachable.because(format!("the server does not respond: {}", measured.describe_errors())))
     } else if measured.scheduled() == 0 {
-        Some(ProblemCode::GeneratorLimit.because("no request fell due in the trial; raise its rate or its duration"))
+        Some(
+            ProblemCode::GeneratorLimit
+                .because("no request was scheduled in the trial; raise its rate or its duration"),
+        )
     } else if let (Verdict::Invalid, Some(class)) = (verdict, slos.iter().find_map(|slo| measured.unsampled_class(slo)))
     {
         Some(
             ProblemCode::GeneratorLimit
-                .because(format!("nothing of the class '{class}' fell due; give a longer -d or --warmup")),
+                .because(format!("no request of the class '{class}' was scheduled; give a longer -d or --warmup")),
         )
     } else {
         let message = "the generator could not keep up, so this trial says nothing against the server";

@@ -1,4 +1,4 @@
-//! Whether there is a server to measure: the probe, and the ends of a history that no further trial can mend.
+//! Checks that there is a server to measure: the probe trial, and the failures that end a run.
 
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::measurement::{Fault, Measurement};
@@ -9,10 +9,10 @@ use corewise_model::units::Span;
 /// request class does not leave the classes after it untried.
 pub const WINDOW: Span = Span::from_millis(30_000);
 /// One lost trial is bad luck. This many in a row mean that the lab is broken.
-const MOST_LOST: usize = 3;
+const MAX_LOST_TRIALS: usize = 3;
 
-/// A probe is due at the start, and again after a trial with no ok answer: a server that has gone away must not be
-/// mistaken for one with a low capacity.
+/// A probe is due at the start, and again after a trial in which every request failed. A server that has gone away must
+/// not be mistaken for one with a low capacity.
 pub fn is_due(history: &[Trial]) -> bool {
     let all_failed = |measured: &Measurement| {
         measured.scheduled() > 0 && measured.classes.iter().all(|class| class.observed.ok.count() == 0)
@@ -26,52 +26,56 @@ pub fn latency(history: &[Trial]) -> f64 {
     mean.map_or(1e-3, |mean| mean.as_secs_f64().max(1e-5))
 }
 
-/// The last probe that had an ok answer for each class.
+/// The last probe in which every class succeeded.
 fn latest(history: &[Trial]) -> Option<&Measurement> {
     let probes = history.iter().filter(|trial| trial.spec.load == Load::OneOfEach);
-    probes.filter_map(Trial::measurement).rfind(|measured| failure(measured).is_none())
+    probes.filter_map(Trial::measurement).rfind(|measured| probe_error(measured).is_none())
 }
 
-/// Why no trial can follow the last one.
-pub fn dead_end(history: &[Trial]) -> Option<Problem> {
+/// The error that ends the run, if no trial can follow the last one.
+pub fn fatal_error(history: &[Trial]) -> Option<Problem> {
     let last = history.last()?;
     let probing = last.spec.load == Load::OneOfEach;
     let lost = history.iter().rev().take_while(|trial| matches!(trial.outcome, Outcome::Lost(_))).count();
     match &last.outcome {
-        Outcome::Measured(measured) if probing => failure(measured),
-        Outcome::FailedToStart(mishap) => Some(problem(ProblemCode::StackFailed, "the server did not start", mishap)),
-        Outcome::Crashed(mishap) if probing => {
-            Some(problem(ProblemCode::StackFailed, "the server crashed on a single request", mishap))
+        Outcome::Measured(measured) if probing => probe_error(measured),
+        Outcome::FailedToStart(failure) => Some(problem(ProblemCode::StackFailed, "the server did not start", failure)),
+        Outcome::Crashed(failure) if probing => {
+            Some(problem(ProblemCode::StackFailed, "the server crashed on a single request", failure))
         }
-        Outcome::Lost(mishap) if lost >= MOST_LOST => {
-            Some(problem(ProblemCode::Internal, &format!("{lost} trials in a row were lost"), mishap))
+        Outcome::Lost(failure) if lost >= MAX_LOST_TRIALS => {
+            Some(problem(ProblemCode::Internal, &format!("{lost} trials in a row were lost"), failure))
         }
         _ => None,
     }
+}
+
+/// The error that ends the run, if it is the lab that failed and not the server.
+pub fn lab_error(history: &[Trial]) -> Option<Problem> {
+    fatal_error(history).filter(|problem| matches!(problem.code, ProblemCode::Internal | ProblemCode::HostFailed))
 }
 
 pub fn problem(code: ProblemCode, what: &str, Mishap { message, output }: &Mishap) -> Problem {
     code.because(format!("{what}: {message}\n{output}").trim_end())
 }
 
-fn failure(probe: &Measurement) -> Option<Problem> {
+fn probe_error(probe: &Measurement) -> Option<Problem> {
     let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
     let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
         && probe.faults.keys().all(|fault| fault.never_got_through());
     if failed.is_empty() {
         None
     } else if silent {
-        Some(ProblemCode::Unreachable.because(format!("the server does not answer: {}", probe.describe_errors())))
+        Some(ProblemCode::Unreachable.because(format!("the server does not respond: {}", probe.describe_errors())))
     } else {
         let names: Vec<_> = failed.iter().map(|class| format!("'{}'", class.name)).collect();
         let of = if probe.classes.len() > 1 { format!(" of class {}", names.join(", ")) } else { String::new() };
         let hint = match probe.faults.contains_key(&Fault::Status) {
-            true => "; check the path, or give --expect-status if that is the answer to measure",
+            true => "; check the path, or give --expect-status if that is the response to measure",
             false => "",
         };
         Some(
-            ProblemCode::ProbeFailed
-                .because(format!("a single request{of} got no ok answer: {}{hint}", probe.describe_errors())),
+            ProblemCode::ProbeFailed.because(format!("a single request{of} failed: {}{hint}", probe.describe_errors())),
         )
     }
 }

@@ -1,4 +1,4 @@
-//! The arithmetic on counter readings, and the patterns in it that name a limit of the memory system.
+//! Metrics derived from hardware counters, and the patterns in them that show a bottleneck in the memory system.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::units::{Share, readable_number, significant};
 
-/// Published cases of remote memory lost 21% of their IPC and those of cache contention 10%; a cured one lost 5%.
-const LEAST_SLOWDOWN: f64 = 0.07;
-/// A saturated memory system lost 46%, with 40% of the cycles stalled on memory.
+/// The smallest drop in instructions per cycle (IPC) that counts. Published cases lost 21% to remote memory and 10% to
+/// cache contention, and 5% once fixed.
+const MIN_SLOWDOWN: f64 = 0.07;
+/// In a published case, a saturated memory system lost 46% of its IPC, with 40% of the cycles stalled on memory.
 const SATURATED_SLOWDOWN: f64 = 0.2;
 const SATURATED_STALLS: Share = Share(0.3);
-/// Remote accesses rose from 21% to 67%, and to 27% once cured.
-const MORE_REMOTE: Share = Share(0.15);
-/// What a count per request must grow by, to be more than the difference between two trials.
-const GROWTH: f64 = 1.15;
+/// The rise in the share of remote loads that counts. In a published case it went from 21% to 67%, and to 27% once
+/// fixed.
+const MIN_REMOTE_RISE: Share = Share(0.15);
+/// A count per request must grow by this factor to exceed the noise between two trials.
+const MIN_GROWTH: f64 = 1.15;
 /// No access to memory stalls a core for longer, so fewer accesses than this allows cannot explain lost cycles.
-const MOST_CYCLES_PER_ACCESS: f64 = 1000.0;
+const MAX_CYCLES_PER_ACCESS: f64 = 1000.0;
 
 /// One event in one scope, summed over the passes that counted it.
 #[derive(Clone, Copy, Default)]
@@ -30,7 +32,7 @@ struct Total {
 
 type Totals<'a> = BTreeMap<(&'a str, &'a Scope), Total>;
 
-/// The figures of one deployment from its passes. Events of different passes are compared per request.
+/// The metrics of one deployment from its counter passes. Events of different passes are compared per request.
 pub fn derived(passes: &[&Measurement]) -> Reading<Derived> {
     let (totals, mut unavailable) = totals(passes);
     if totals.is_empty() {
@@ -46,7 +48,7 @@ pub fn derived(passes: &[&Measurement]) -> Reading<Derived> {
         _ => None,
     };
     let kernel = ratios(&totals, |scope| *scope == Scope::Kernel);
-    // A sum that lacks one of its parts would pass for the whole.
+    // An event that is missing in one scope is left out of the totals, which would otherwise be too low.
     let whole: Totals =
         totals.clone().into_iter().filter(|((event, _), _)| !unavailable.contains_key(*event)).collect();
     Reading::Value(Derived {
@@ -58,7 +60,7 @@ pub fn derived(passes: &[&Measurement]) -> Reading<Derived> {
     })
 }
 
-/// With the events that could not be counted in some scope, and why.
+/// The totals, and the events that could not be counted in some scope, each with its reason.
 fn totals<'a>(passes: &[&'a Measurement]) -> (Totals<'a>, BTreeMap<String, String>) {
     let (mut totals, mut unavailable) = (Totals::new(), BTreeMap::new());
     for pass in passes {
@@ -121,7 +123,7 @@ fn traffic(totals: &Totals) -> Traffic {
     }
 }
 
-/// What the counters say of why the same work takes more cycles in `many` than in `few`, likeliest first.
+/// Why the same work takes more cycles in `many` than in `few`, likeliest cause first.
 pub fn findings(few: &[&Measurement], many: &[&Measurement]) -> Vec<Finding> {
     let (Reading::Value(few), Reading::Value(many)) = (derived(few), derived(many)) else { return Vec::new() };
     let Some(slowdown) = Slowdown::between(&few, &many) else { return Vec::new() };
@@ -130,40 +132,40 @@ pub fn findings(few: &[&Measurement], many: &[&Measurement]) -> Vec<Finding> {
     slower_memory.into_iter().chain(slowdown.cache_contention()).collect()
 }
 
-/// The same instructions, in more cycles.
+/// Two deployments that run the same instructions per request, the second in more cycles.
 struct Slowdown<'a> {
     few: &'a Derived,
     many: &'a Derived,
     instructions_per_cycle: (f64, f64),
-    /// Per request.
+    /// The extra cycles per request.
     lost_cycles: f64,
 }
 
 impl<'a> Slowdown<'a> {
     fn between(few: &'a Derived, many: &'a Derived) -> Option<Self> {
         let (before, after) = few.all.instructions_per_cycle.zip(many.all.instructions_per_cycle)?;
-        let (earlier, later) = both(few, many, event::INSTRUCTIONS)?;
+        let (earlier, later) = counts_per_request(few, many, event::INSTRUCTIONS)?;
         // A spinning lock adds instructions. With a pause in its loop it also lowers the IPC, through no fault of memory.
-        let holds = after < before * (1.0 - LEAST_SLOWDOWN) && later < earlier * GROWTH;
+        let holds = after < before * (1.0 - MIN_SLOWDOWN) && later < earlier * MIN_GROWTH;
         let lost_cycles = later / after - later / before;
         holds.then_some(Self { few, many, instructions_per_cycle: (before, after), lost_cycles })
     }
 
     /// An event's counts per request, if they grew by enough to matter.
     fn grown(&self, event: &str) -> Option<(f64, f64)> {
-        both(self.few, self.many, event).filter(|(before, after)| {
-            *after > before * GROWTH && (after - before) * MOST_CYCLES_PER_ACCESS > self.lost_cycles
+        counts_per_request(self.few, self.many, event).filter(|(before, after)| {
+            *after > before * MIN_GROWTH && (after - before) * MAX_CYCLES_PER_ACCESS > self.lost_cycles
         })
     }
 
     fn remote_memory(&self) -> Option<Finding> {
         let (before, after) = self.few.all.remote_share.zip(self.many.all.remote_share)?;
-        let (earlier, later) = self.grown(event::REMOTE_LOADS).filter(|_| after.0 - before.0 > MORE_REMOTE.0)?;
+        let (earlier, later) = self.grown(event::REMOTE_LOADS).filter(|_| after.0 - before.0 > MIN_REMOTE_RISE.0)?;
         let (earlier, later) = (readable_number(earlier), readable_number(later));
         Some(self.finding(
             Code::RemoteMemory,
             format!(
-                "Remote memory is the limit: loads from another node rose from {before} to {after} of those from \
+                "Remote memory is the bottleneck: loads from another node rose from {before} to {after} of those from \
                  memory ({earlier} to {later} per request)"
             ),
             "Run one replica on each NUMA node, with its memory and its NIC on that node.",
@@ -173,18 +175,22 @@ impl<'a> Slowdown<'a> {
     fn memory_saturated(&self) -> Option<Finding> {
         let (before, after) = self.instructions_per_cycle;
         let stalled = *self.many.all.stalls.get(event::MEMORY_STALLS.strip_prefix(event::STALLS)?)?;
-        // Each miss must have come to wait longer. More misses at the same price are contention for the cache.
-        let growth = |event| both(self.few, self.many, event).map(|(earlier, later)| later / earlier);
-        let dearer = growth(event::MEMORY_STALLS)? > growth(event::CACHE_MISSES).unwrap_or(1.0).max(1.0) * GROWTH;
+        // Each miss must stall for longer. More misses at the same cost each mean cache contention.
+        let growth = |event| counts_per_request(self.few, self.many, event).map(|(earlier, later)| later / earlier);
+        let misses_cost_more =
+            growth(event::MEMORY_STALLS)? > growth(event::CACHE_MISSES).unwrap_or(1.0).max(1.0) * MIN_GROWTH;
         let Traffic { memory_read, memory_written, .. } = self.many.traffic;
         let traffic = memory_read.zip(memory_written).map(|(read, written)| significant((read + written) / 1e9, 3));
         let traffic = traffic.map(|gigabytes| format!(" at {gigabytes} GB/s")).unwrap_or_default();
-        (dearer && stalled > SATURATED_STALLS && after < before * (1.0 - SATURATED_SLOWDOWN)).then(|| {
+        (misses_cost_more && stalled > SATURATED_STALLS && after < before * (1.0 - SATURATED_SLOWDOWN)).then(|| {
             self.finding(
                 Code::SaturatedMemory,
-                format!("The memory system is the limit: {stalled} of the cycles stall on memory{traffic}"),
+                format!(
+                    "The memory system is the bottleneck: {} of the cycles stall on memory{traffic}",
+                    Share(stalled.0.min(1.0))
+                ),
                 "Touch less memory per request, or spread the cores over more nodes; `corewise host memory` shows \
-                 what this host can carry.",
+                 this host's memory bandwidth.",
             )
         })
     }
@@ -194,7 +200,7 @@ impl<'a> Slowdown<'a> {
         let (before, after) = (readable_number(before), readable_number(after));
         Some(self.finding(
             Code::CacheContention,
-            format!("The workers compete for the cache: misses rose from {before} to {after} per request"),
+            format!("Cache contention is the bottleneck: cache misses rose from {before} to {after} per request"),
             "Run fewer workers or replicas on each last-level cache, or spread the cores over more caches.",
         ))
     }
@@ -207,6 +213,6 @@ impl<'a> Slowdown<'a> {
     }
 }
 
-fn both(few: &Derived, many: &Derived, event: &str) -> Option<(f64, f64)> {
+fn counts_per_request(few: &Derived, many: &Derived, event: &str) -> Option<(f64, f64)> {
     Some((*few.all.per_request.get(event)?, *many.all.per_request.get(event)?))
 }

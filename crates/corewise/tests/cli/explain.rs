@@ -47,7 +47,7 @@ fn a_spin_lock_is_named_with_its_function_and_its_caller() {
     let ran = desk.json(&format!("explain {} --cores 2,1 --budget 14s --out run", planted("spin-lock"))).exits(0);
     ran.has("findings.0.code", "spin_lock").has("functions.0.name", "planted_server::acquire_spin_lock");
     ran.within("functions.0.potential_gain", 0.2..0.8).has("points.1.deployment.cores", 2);
-    ran.says("A spin lock is the limit: 2 CPUs serve").says("(called from planted_server::update_shared_ledger)");
+    ran.says("A spin lock is the bottleneck: 2 CPUs serve").says("(called from planted_server::update_shared_ledger)");
     assert!(desk.read("run/profile-2.folded").contains("update_shared_ledger;planted_server::acquire_spin_lock"));
     let page = desk.read("run/report.html");
     assert!(page.contains("Telemetry of 2 cores") && page.contains("worker-1") && page.contains("acquire_spin_lock"));
@@ -69,7 +69,7 @@ fn a_healthy_server_gets_no_alarm() {
 fn telemetry_alone_does_not_claim_to_know_that_a_server_spins_or_scales() {
     let ran = explained(&Desk::new(), &format!("{} --cores 2 -c 16 -d 1s", planted("spin-lock")));
     assert_findings(&ran, &["cpu_bound"]);
-    assert!(!ran.out.contains("more cores give more"), "{}", ran.out);
+    assert!(!ran.out.contains("more cores help"), "{}", ran.out);
     assert!(ran.doubt("shared_cores")["symptom"].as_str().unwrap().contains("of which the generator took"));
 }
 
@@ -88,7 +88,7 @@ fn pythons_global_lock_is_named() {
     let command = "--command 'gunicorn -w 1 --threads 8 -b 127.0.0.1:{{port}} app:app'";
     let ran = desk.json(&format!("explain {command} --cores 2 --budget 5s")).exits(0);
     ran.has("findings.0.code", "sleeping_lock")
-        .says("Python's global lock is the limit")
+        .says("Python's global interpreter lock is the bottleneck")
         .says("Run 2 worker processes");
 }
 
@@ -122,7 +122,7 @@ fn a_saturated_database_is_found() {
     let connect = "new mysqli('p:127.0.0.1', 'social', 'social', 'social', (int) getenv('SHARD_PORTS'))";
     php_stack(&desk, "three-tier", &format!("({connect})->query('DO BENCHMARK(5000, MD5(RAND()))');"));
     let ran = explained(&desk, &format!("--stack ./stack --path / --cores 1 {SATURATING}"));
-    assert_findings(ran.says("The database tier is the limit"), &["saturated_tier"]);
+    assert_findings(ran.says("The database tier is the bottleneck"), &["saturated_tier"]);
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn a_generator_that_is_too_weak_is_found() {
 fn a_url_is_explained_as_far_as_it_is_watched() {
     let (desk, server) = (Desk::new(), Server::start(delay(ms(20))).unwrap());
     let ran = desk.json(&format!("explain {} --budget 2s", server.url())).exits(0);
-    assert_findings(ran.says("the server was not watched"), &["none_fits"]);
+    assert_findings(ran.says("the server was not monitored"), &["none_fits"]);
     ran.doubt("server_cpu_unavailable");
     assert_eq!(ran.get("points").as_array().unwrap().len(), 1);
 }

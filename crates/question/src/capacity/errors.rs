@@ -1,4 +1,4 @@
-//! What failed requests say of a capacity: which kinds there were, and whether they come at any load.
+//! The failed requests of a capacity search: their causes, and whether they occur at any load.
 
 use corewise_model::failure::Failure;
 use corewise_model::measurement::Measurement;
@@ -10,17 +10,17 @@ use corewise_model::verdict::Verdict;
 use super::Level;
 use super::evidence::Evidence;
 
-/// Where so many errors are expected, a trial with none is 5% likely.
-const TELLING: f64 = 3.0;
+/// When this many errors are expected, the chance of seeing none is 5%.
+const SIGNIFICANT_COUNT: f64 = 3.0;
 
-/// The valid trials up to some load, together.
+/// The failures of all valid trials up to some load.
 pub struct Pooled {
     pub share: Share,
     pub failures: Vec<Failure>,
 }
 
 fn up_to<'a>(level: Level, evidence: &Evidence<'a>) -> impl Iterator<Item = &'a Measurement> {
-    evidence.valid().filter(move |seen| seen.level <= level).filter_map(|seen| seen.trial.measurement())
+    evidence.valid().filter(move |obs| obs.level <= level).filter_map(|obs| obs.trial.measurement())
 }
 
 fn tally(level: Level, class: Option<&str>, evidence: &Evidence) -> Tally {
@@ -35,22 +35,23 @@ pub fn pooled(level: Level, evidence: &Evidence) -> Pooled {
     }
 }
 
-/// The clause on errors that is broken whatever the load, and the share of errors. Trials with few requests pass it by
-/// luck, so passes and failures lie side by side, and a curve through them would cross anywhere.
+/// The error clause that is broken whatever the load, with the error rate. Trials with few requests pass it by luck, so
+/// passes and failures are mixed and a curve through them could cross anywhere.
 pub fn at_any_load<'a>(evidence: &Evidence<'a>) -> Option<(&'a Clause, Share)> {
     let passed = evidence.highest_pass()?;
     evidence.slo.clauses.iter().find_map(|clause| {
         let (Test::Errors(allowed), class) = (clause.test, clause.class.as_deref()) else { return None };
         let breaks = |measured: &Measurement| !clause.test.holds(&measured.observed(class));
-        let broken = evidence.with(Verdict::Fail).filter(|seen| seen.trial.measurement().is_some_and(breaks));
-        let lightest = broken.map(|seen| seen.level).reduce(f64::min).filter(|&level| level <= passed)?;
+        let broken = evidence.with(Verdict::Fail).filter(|obs| obs.trial.measurement().is_some_and(breaks));
+        let lightest = broken.map(|obs| obs.level).reduce(f64::min).filter(|&level| level <= passed)?;
 
         let (all, below) = (tally(passed, class, evidence), tally(lightest.next_down(), class, evidence));
         let (errors, expected) = (all.errors() as f64, allowed.0 * all.scheduled() as f64);
-        // Overload makes timeouts too, so only requests that failed count, by three standard deviations.
-        let is_sure = all.failed as f64 > expected + TELLING * (1.0 + expected.sqrt());
+        // Overload causes timeouts too, so only failed requests count. They must exceed the budget by three standard
+        // deviations.
+        let is_sure = all.failed as f64 > expected + SIGNIFICANT_COUNT * (1.0 + expected.sqrt());
         let share = Share::of(errors, all.scheduled() as f64);
-        let lighter_loads_are_clean = share.0 * below.scheduled() as f64 >= TELLING;
+        let lighter_loads_are_clean = share.0 * below.scheduled() as f64 >= SIGNIFICANT_COUNT;
         (is_sure && !lighter_loads_are_clean).then_some((clause, share))
     })
 }

@@ -1,4 +1,4 @@
-//! What a history says about one objective: each trial's verdict, and the capacity that they point to.
+//! The trials of a capacity search, and their verdicts under one SLO.
 
 use std::time::Duration;
 
@@ -8,20 +8,23 @@ use corewise_model::trial::{Load, Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
-use super::{CapacityQuestion, Level, bounds, fit, standing};
+use super::{CapacityQuestion, Level};
 
+/// This many invalid or failed trials above every pass are not chance.
+pub const PERSISTENT_TRIALS: usize = 3;
 /// A stall is a one-off if it is this many times as long as any other.
-const ONE_OFF: u32 = 3;
+const ONE_OFF_FACTOR: u32 = 3;
 /// Shorter stalls can go unnoticed, so one of this length is taken to have happened.
-const UNNOTICED: Duration = Duration::from_millis(25);
-/// The burden from stalls alone above which the load may hardly matter.
-const DOMINANT: f64 = 0.2;
+const MIN_DETECTED_STALL: Duration = Duration::from_millis(25);
+/// Stalls dominate if they alone use this share of an SLO's budget. The load then hardly matters.
+const DOMINANT_STALL_SHARE: f64 = 0.2;
 
 /// A trial at a load level.
 pub struct Observation<'a> {
     pub trial: &'a Trial,
     pub level: Level,
-    /// Its length in the question's periods, so that times the level it counts independent arrivals.
+    /// The trial's length in [`CapacityQuestion::period`]s. Multiplied by the level, it is the number of independent
+    /// arrivals.
     pub periods: f64,
     /// See [`corewise_model::trial::Scale`].
     pub requests_per_level: f64,
@@ -29,7 +32,7 @@ pub struct Observation<'a> {
     pub stalls: Vec<Duration>,
 }
 
-/// The trials that bear on a capacity.
+/// The trials that a capacity is estimated from.
 pub struct Observations<'a> {
     pub kept: Vec<Observation<'a>>,
     /// The trial that a one-off stall spoiled.
@@ -42,12 +45,12 @@ impl<'a> Observations<'a> {
         let mut stalls: Vec<_> = kept
             .iter()
             .enumerate()
-            .flat_map(|(index, seen)| seen.stalls.iter().map(move |&stall| (stall, index)))
+            .flat_map(|(index, obs)| obs.stalls.iter().map(move |&stall| (stall, index)))
             .collect();
         stalls.sort();
-        let one_off = stalls
-            .pop()
-            .filter(|&(longest, _)| longest > ONE_OFF * stalls.last().map_or(UNNOTICED, |next| next.0.max(UNNOTICED)));
+        let one_off = stalls.pop().filter(|&(longest, _)| {
+            longest > ONE_OFF_FACTOR * stalls.last().map_or(MIN_DETECTED_STALL, |next| next.0.max(MIN_DETECTED_STALL))
+        });
         let failed = |index: usize| slos.iter().any(|slo| kept[index].trial.verdict(slo) == Verdict::Fail);
         let set_aside = one_off.filter(|&(_, index)| failed(index)).map(|(_, index)| kept.remove(index));
         Self { kept, set_aside }
@@ -73,9 +76,9 @@ impl<'a> Observation<'a> {
         self.trial.spec.duration.as_secs_f64()
     }
 
-    /// The clause's burden, between the excused and the observed one, at the load that really arrived. An invalid trial
-    /// says only how good the server was at least.
-    fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<Sample> {
+    /// The SLO budget that the clause used, from the lag-corrected to the observed value, at the load that really
+    /// arrived. An invalid trial gives only an upper bound.
+    pub fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<Sample> {
         let weight = self.periods;
         let broken = Sample { level: self.level, least: f64::INFINITY, most: f64::INFINITY, weight };
         let Some(measured) = self.trial.measurement() else {
@@ -96,24 +99,17 @@ impl<'a> Observation<'a> {
     }
 }
 
+/// The observations with their verdicts under one SLO.
 pub struct Evidence<'a> {
     pub slo: &'a Slo,
-    pub judged: Vec<(&'a Observation<'a>, Verdict)>,
-    /// The tightest clause and where it breaks; none if no trial was valid.
+    pub verdicts: Vec<(&'a Observation<'a>, Verdict)>,
+    /// The tightest clause and the load at which it breaks. None if no trial was valid.
     pub limit: Option<(&'a Clause, Crossing)>,
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(slo: &'a Slo, observations: &'a Observations) -> Self {
-        let judged = observations.kept.iter().map(|seen| (seen, seen.trial.verdict(slo))).collect();
-        let mut evidence = Self { slo, judged, limit: None };
-        let found = evidence.by_standing_queue().or_else(|| evidence.tightest());
-        evidence.limit = found.map(|(clause, crossing)| (clause, bounds::corrected(crossing, clause, &evidence)));
-        evidence
-    }
-
     pub fn with(&self, wanted: Verdict) -> impl Iterator<Item = &'a Observation<'a>> {
-        self.judged.iter().filter(move |&&(_, verdict)| verdict == wanted).map(|&(seen, _)| seen)
+        self.verdicts.iter().filter(move |&&(_, verdict)| verdict == wanted).map(|&(obs, _)| obs)
     }
 
     pub fn valid(&self) -> impl Iterator<Item = &'a Observation<'a>> {
@@ -125,21 +121,21 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn highest_pass(&self) -> Option<Level> {
-        self.with(Verdict::Pass).map(|seen| seen.level).reduce(f64::max)
+        self.with(Verdict::Pass).map(|obs| obs.level).reduce(f64::max)
     }
 
     /// The levels above every pass that had this verdict.
     pub fn above_passes(&self, verdict: Verdict) -> impl Iterator<Item = Level> {
         let highest = self.highest_pass().unwrap_or(0.0);
-        self.with(verdict).map(|seen| seen.level).filter(move |&level| level > highest)
+        self.with(verdict).map(|obs| obs.level).filter(move |&level| level > highest)
     }
 
     /// The stalls in failed trials.
     pub fn stalls(&self) -> impl Iterator<Item = Duration> {
-        self.with(Verdict::Fail).flat_map(|seen| seen.stalls.iter().copied())
+        self.with(Verdict::Fail).flat_map(|obs| obs.stalls.iter().copied())
     }
 
-    /// Whether stalls recur and would take a good part of some clause's allowance even on an idle server.
+    /// Whether stalls recur and would use a large part of some clause's budget even on an idle server.
     pub fn stalls_dominate(&self) -> bool {
         let seconds: f64 = self.valid().map(Observation::seconds).sum();
         let cost = |clause: &Clause, stall: Duration| match clause.test {
@@ -150,36 +146,6 @@ impl<'a> Evidence<'a> {
             Test::Errors(_) => 0.0,
         };
         let burden = |clause| self.stalls().map(|stall| cost(clause, stall)).sum::<f64>() / seconds;
-        self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| burden(clause) > DOMINANT)
-    }
-
-    fn by_standing_queue(&self) -> Option<(&'a Clause, Crossing)> {
-        let found = self.slo.clauses.iter().filter_map(|clause| Some((clause, standing::crossing(clause, self)?)));
-        found.min_by(|a, b| a.1.estimate.total_cmp(&b.1.estimate))
-    }
-
-    fn tightest(&self) -> Option<(&'a Clause, Crossing)> {
-        let samples = |clause| {
-            (clause, self.judged.iter().filter_map(|&(seen, verdict)| seen.sample(verdict, clause, self.slo)).collect())
-        };
-        let mut clauses: Vec<(_, Vec<Sample>)> = self.slo.clauses.iter().map(samples).collect();
-        let erratic = self.stalls_dominate();
-        let ever_broken = |samples: &[Sample]| samples.iter().any(|sample| sample.least > 1.0);
-        if clauses.iter().any(|(_, samples)| ever_broken(samples)) {
-            clauses.retain(|(_, samples)| ever_broken(samples));
-        }
-        let fitted =
-            |(clause, samples): &(&'a Clause, Vec<Sample>)| Some((*clause, fit::crossing(clause, samples, erratic)?));
-        let fits: Vec<_> = clauses.iter().filter_map(fitted).collect();
-        let &(clause, tightest) = fits.iter().min_by(|a, b| a.1.estimate.total_cmp(&b.1.estimate))?;
-        let rivals = fits.iter().map(|&(_, crossing)| crossing).filter(|rival| rival.estimate <= tightest.high);
-        Some((
-            clause,
-            rivals.fold(tightest, |all, rival| Crossing {
-                low: all.low.min(rival.low),
-                high: all.high.min(rival.high),
-                ..all
-            }),
-        ))
+        self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| burden(clause) > DOMINANT_STALL_SHARE)
     }
 }

@@ -1,11 +1,13 @@
-//! Where one clause breaks: the curve through its burdens, with the noise that queueing theory predicts.
+//! Finds the load at which one clause breaks, by fitting a curve to the SLO budget that each trial used. Queueing
+//! theory predicts the noise.
 
 use corewise_model::slo::{Clause, Statistic, Test};
 use corewise_stats::crossing::{Crossing, Noise, Sample};
 
 /// How much the speed of even a quiet server varies from one second to the next.
-const DRIFT: f64 = 0.025;
-/// Burdens count as this at most: how far an overloaded queue grows says more about a trial's length than its load.
+const SPEED_NOISE: f64 = 0.025;
+/// Caps on the budget used, for a mean and for a share of misses. How far an overloaded queue grows depends more on a
+/// trial's length than on its load.
 const MEAN_CEILING: f64 = 10.0;
 const MISS_CEILING: f64 = 30.0;
 
@@ -15,7 +17,7 @@ pub fn crossing(clause: &Clause, samples: &[Sample], erratic: bool) -> Option<Cr
     // A share of misses also varies at least as a count does.
     let noise = |queueing: f64, allowed: f64| {
         move |rate: f64| Noise {
-            of_level: queueing * queueing / rate + DRIFT * DRIFT,
+            of_level: queueing * queueing / rate + SPEED_NOISE * SPEED_NOISE,
             of_value: 1.0 / (rate * allowed),
             erratic,
         }
@@ -29,11 +31,11 @@ pub fn crossing(clause: &Clause, samples: &[Sample], erratic: bool) -> Option<Cr
     }
 }
 
-/// Takes out nearly all of the mean that is there at any load, and keeps 1 at 1. With 100 ms answers and a limit of
-/// 105 ms, the curve would otherwise be lost in its floor.
+/// Subtracts nearly all of the latency that is present at any load, and rescales so that the limit stays at 1. With 100
+/// ms responses and a limit of 105 ms, the curve would otherwise be almost flat.
 fn added_by_load(samples: &[Sample]) -> Vec<Sample> {
     let lowest = samples.iter().map(|sample| sample.most).filter(|&most| most < 1.0).reduce(f64::min);
     let fixed = lowest.map_or(0.0, |lowest| (1.1 * lowest - 0.1).max(0.0));
-    let added = |burden: f64| (burden - fixed).max(0.0) / (1.0 - fixed);
+    let added = |used: f64| (used - fixed).max(0.0) / (1.0 - fixed);
     samples.iter().map(|sample| Sample { least: added(sample.least), most: added(sample.most), ..*sample }).collect()
 }

@@ -1,4 +1,4 @@
-//! What things are like at one load, from the trials near it.
+//! Estimates throughput and CPU use at one load from the trials near it.
 
 use corewise_model::answer::{AtCapacity, GeneratorHost, Latencies};
 use corewise_model::measurement::Measurement;
@@ -9,24 +9,24 @@ use corewise_model::verdict::Verdict;
 use super::Level;
 use super::evidence::{Evidence, Observation};
 
-/// Trials within this factor of a capacity show what things are like there.
-pub const NEAR: f64 = 1.15;
+/// Trials within this factor of a load count as near it.
+pub const NEAR_FACTOR: f64 = 1.15;
 
-/// The heavier load over the lighter.
+/// The larger level divided by the smaller.
 pub fn factor_between(one: Level, other: Level) -> f64 {
     f64::max(one / other, other / one)
 }
 
 /// The valid trials near `level`, or else the nearest.
 pub fn near<'a>(level: Level, evidence: &Evidence<'a>) -> Vec<&'a Observation<'a>> {
-    let distance = |seen: &Observation| factor_between(seen.level, level);
-    let reach = evidence.valid().map(distance).fold(f64::INFINITY, f64::min).max(NEAR);
-    evidence.valid().filter(|seen| distance(seen) <= reach).collect()
+    let distance = |obs: &Observation| factor_between(obs.level, level);
+    let radius = evidence.valid().map(distance).fold(f64::INFINITY, f64::min).max(NEAR_FACTOR);
+    evidence.valid().filter(|obs| distance(obs) <= radius).collect()
 }
 
 /// The traffic at `level`, from the nearest trial that passed.
 pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
-    let distance = |seen: &Observation| (seen.level / level).ln().abs();
+    let distance = |obs: &Observation| (obs.level / level).ln().abs();
     let nearest = evidence.with(Verdict::Pass).min_by(|one, other| distance(one).total_cmp(&distance(other)))?;
     let (load, measured) = (nearest.trial.spec.load, nearest.trial.measurement()?);
     let requests_per_second = match load {
@@ -54,10 +54,10 @@ pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
 
 /// A CPU share at `level`: its mean over the trials near it, each scaled to that level.
 pub fn share_at(level: Level, evidence: &Evidence, share: fn(&Measurement) -> Option<Share>) -> Option<Share> {
-    let scaled = |seen: &&Observation| {
-        let measured = seen.trial.measurement()?;
+    let scaled = |obs: &&Observation| {
+        let measured = obs.trial.measurement()?;
         let (share, seconds) = (share(measured)?.0, measured.duration.as_secs_f64());
-        let times = traffic_ratio(level, seen, evidence);
+        let times = traffic_ratio(level, obs, evidence);
         Some(((share * times).min(share.max(1.0)) * seconds, seconds))
     };
     let parts = near(level, evidence);
@@ -65,20 +65,19 @@ pub fn share_at(level: Level, evidence: &Evidence, share: fn(&Measurement) -> Op
     Some(Share::of(sum, seconds))
 }
 
-/// The traffic at `level` over that of a trial near it.
-fn traffic_ratio(level: Level, seen: &Observation, evidence: &Evidence) -> f64 {
-    let proportional = level / seen.level;
-    if !matches!(seen.trial.spec.load, Load::Users(_)) {
+/// The throughput at `level` divided by that of a trial near it.
+fn traffic_ratio(level: Level, obs: &Observation, evidence: &Evidence) -> f64 {
+    let proportional = level / obs.level;
+    if !matches!(obs.trial.spec.load, Load::Users(_)) {
         return proportional;
-    } else if level >= seen.level {
-        // More users would wait longer, and get no more.
+    } else if level >= obs.level {
+        // More users would only wait longer, without raising the throughput.
         return 1.0;
     }
     // Fewer may still saturate the server, so the traffic lies on the line to the next lighter trial.
-    let traffic = |seen: &Observation| seen.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
+    let traffic = |obs: &Observation| obs.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
     let lighter = evidence.valid().filter(|other| other.level <= level).max_by(|a, b| a.level.total_cmp(&b.level));
     let Some(lighter) = lighter else { return proportional };
-    let lost =
-        (1.0 - Share::of(traffic(lighter), traffic(seen)).0) * (seen.level - level) / (seen.level - lighter.level);
+    let lost = (1.0 - Share::of(traffic(lighter), traffic(obs)).0) * (obs.level - level) / (obs.level - lighter.level);
     (1.0 - lost).max(proportional).min(1.0)
 }

@@ -1,21 +1,14 @@
-//! The capacity under a recording. The search judges its noise and its trials' lengths by requests, of which one speed
-//! may be any number, so it runs in requests a second and its loads and answers are converted here.
+//! Capacity under recorded traffic. The search models noise and trial lengths in requests, so it runs in requests per
+//! second, and its loads and results are converted to and from replay speeds here.
 
 use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Unit};
-use corewise_model::trial::{Load, Scale, Trial, TrialSpec};
+use corewise_model::trial::{Load, Scale, Trial};
 use corewise_model::units::Rate;
 
 use super::CapacityQuestion;
-use crate::Question;
 
-pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
-    let (in_requests, history) = in_requests(question, history);
-    in_requests.next(&history).map(|spec| TrialSpec { load: as_speed(spec.load, question.scale), ..spec })
-}
-
-pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
-    let (in_requests, history) = in_requests(question, history);
-    let mut answer = in_requests.conclude(&history);
+/// Converts a result in requests per second to speeds.
+pub fn result_in_speeds(question: &CapacityQuestion, mut answer: Answer) -> Answer {
     let speed = |rate: f64| rate / question.scale.requests_per_level;
     let convert = |capacity: &mut Capacity| {
         let Interval { estimate, low, high } = capacity.interval;
@@ -32,7 +25,8 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
     answer
 }
 
-fn in_requests(question: &CapacityQuestion, history: &[Trial]) -> (CapacityQuestion, Vec<Trial>) {
+/// The same question and trials, with loads in requests per second.
+pub fn in_requests(question: &CapacityQuestion, history: &[Trial]) -> (CapacityQuestion, Vec<Trial>) {
     let rate = |speed: f64| speed * question.scale.requests_per_level;
     // Rounding on the way there and back must not leave a trial at the highest rate just under it.
     let highest = question.max_rate.unwrap_or(Rate::HIGHEST).0;
@@ -49,6 +43,6 @@ fn in_requests(question: &CapacityQuestion, history: &[Trial]) -> (CapacityQuest
     (CapacityQuestion { scale: Scale::REQUESTS, expected: question.expected.map(rate), ..question.clone() }, history)
 }
 
-fn as_speed(load: Load, scale: Scale) -> Load {
+pub fn as_speed(load: Load, scale: Scale) -> Load {
     if let Load::Rate(Rate(rate)) = load { Load::Speed(rate / scale.requests_per_level) } else { load }
 }

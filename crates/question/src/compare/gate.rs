@@ -1,4 +1,4 @@
-//! The answer of a comparison, with the gate's verdict as its error.
+//! Builds the result of a comparison. A failed or undecided regression gate becomes its error.
 
 use corewise_model::answer::{Answer, Conclusion, LimitedBy, Problem, ProblemCode};
 use corewise_model::compare::{Candidate, CompareConclusion, Gate, GateResult, Tolerance};
@@ -13,24 +13,24 @@ pub fn answer(found: CompareConclusion, doubts: Vec<Caveat>, tolerance: Option<T
             .max_by_key(|(result, _)| *result)
             .map(|(result, candidate)| (Gate { max_regression: tolerance, result }, candidate))
     });
-    let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| objection(gate, candidate)));
+    let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| gate_error(gate, candidate)));
     let found = CompareConclusion { gate: worst.map(|(gate, _)| gate), ..found };
     Answer::new(Some(Conclusion::Compare(Box::new(found))), one_of_each_code(doubts), error)
 }
 
 fn unmet(found: &CompareConclusion) -> Option<Problem> {
-    let hopeless = |candidate: &Candidate| candidate.ratio.is_some() && candidate.side.capacity.is_none();
-    (found.baseline.capacity.is_none() && found.candidates.iter().all(hopeless))
+    let meets_no_load = |candidate: &Candidate| candidate.ratio.is_some() && candidate.side.capacity.is_none();
+    (found.baseline.capacity.is_none() && found.candidates.iter().all(meets_no_load))
         .then(|| ProblemCode::NoLoadMeetsSlo.because(format!("no load meets {} on any of the deployments", found.slo)))
 }
 
-fn objection(gate: Gate, candidate: &Candidate) -> Option<Problem> {
+fn gate_error(gate: Gate, candidate: &Candidate) -> Option<Problem> {
     let (name, allowed) = (&candidate.side.name, gate.max_regression.0);
     let is_capped = candidate.side.capacity.is_some_and(|capacity| capacity.limited_by != LimitedBy::Server);
     let reason = match candidate.ratio {
         None => "runs at one given load have no capacity",
-        Some(ratio) if is_capped || ratio.low == 0.0 => "a capacity is only a bound",
-        Some(_) => "the interval reaches to both sides of that",
+        Some(ratio) if is_capped || ratio.low == 0.0 => "one of the capacities is known only as a bound",
+        Some(_) => "the confidence interval includes that limit",
     };
     match gate.result {
         GateResult::Passed => None,

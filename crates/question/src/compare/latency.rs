@@ -1,4 +1,4 @@
-//! The latency of two deployments under the same load.
+//! Compares the latency of two deployments under the same load.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,18 +14,19 @@ use corewise_stats::paired::Mean;
 
 use super::rounds::exponential;
 
-/// The slices of one trial go together in so many blocks, which are long enough to be nearly independent.
+/// A trial's time slices are merged into this many blocks, which are long enough to be nearly independent.
 const BLOCKS: usize = 5;
 
 /// The baseline's measurements, and then the candidate's.
-pub enum Samples<'a> {
-    /// In the order of their rounds.
+pub enum LatencySamples<'a> {
+    /// One pair for each round, in order.
     Paired(Vec<[&'a Measurement; 2]>),
-    Apart([&'a Measurement; 2]),
+    /// One trial of each, not run in alternation.
+    Unpaired([&'a Measurement; 2]),
 }
 
-impl Samples<'_> {
-    /// None if there are too few for an interval.
+impl LatencySamples<'_> {
+    /// None if there are too few samples for a confidence interval.
     pub fn compare(&self, load: Load, slo: &Slo) -> Option<LatencyComparison> {
         let all = self.tallies(None);
         let slos = std::slice::from_ref(slo);
@@ -54,7 +55,7 @@ impl Samples<'_> {
     fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
         [0, 1].map(|side| match self {
             Self::Paired(pairs) => pairs.iter().map(|pair| pair[side].observed(class)).collect(),
-            Self::Apart(both) => blocks(both[side], class),
+            Self::Unpaired(both) => blocks(both[side], class),
         })
     }
 
@@ -64,7 +65,7 @@ impl Samples<'_> {
         let (under, over) = (under?, over?);
         Some(exponential(match self {
             Self::Paired(_) => Mean::of_alternating(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?,
-            Self::Apart(_) => Mean::of(&over)?.less(Mean::of(&under)?),
+            Self::Unpaired(_) => Mean::of(&over)?.less(Mean::of(&under)?),
         }))
     }
 }
@@ -74,7 +75,7 @@ pub fn blocks(measured: &Measurement, class: Option<&str>) -> Vec<Tally> {
     slices.chunks(slices.len().div_ceil(BLOCKS).max(1)).map(Tally::sum).collect()
 }
 
-/// None of a percentile with no request beyond it, which is only the largest value.
+/// A latency statistic in seconds. None for a percentile with no request beyond it, which would only be the maximum.
 pub fn seconds(statistic: Statistic, tally: &Tally) -> Option<f64> {
     let needed = if let Statistic::Percentile(share) = statistic { 1.0 / (1.0 - share.0) } else { 1.0 };
     statistic.of(tally).filter(|_| tally.scheduled() as f64 >= needed.round()).as_ref().map(Duration::as_secs_f64)

@@ -1,4 +1,4 @@
-//! Compares finished runs from their trials, all judged by the baseline's thresholds.
+//! Compares stored runs from their trials, all judged by the baseline's SLO limits.
 
 use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Problem, ProblemCode, Unit};
 use corewise_model::compare::{
@@ -11,31 +11,32 @@ use corewise_model::trial::{Purpose, Scale, Trial, took};
 use corewise_model::units::{Rate, Span};
 
 use super::gate;
-use super::latency::Samples;
+use super::latency::LatencySamples;
 use crate::{CapacityQuestion, Question, doubts_of};
 
 /// Two loads count as the same if they differ by less than this share of their distance to the lower capacity.
-const ALIKE: f64 = 0.05;
+const SAME_LOAD_TOLERANCE: f64 = 0.05;
 
-/// A run of one deployment.
+/// A stored run of one deployment.
+// RENAME: NamedRun
 pub struct Stored {
     pub name: String,
     pub run: Run,
-    /// That of its study.
+    /// The `--max-rate` of its study.
     pub max_rate: Option<Rate>,
 }
 
-/// A run as an objective finds it.
-struct Judged<'a> {
+/// A run evaluated under one SLO.
+struct EvaluatedRun<'a> {
     stored: &'a Stored,
-    /// None for a run at one given load.
+    /// The capacity that its search found, if any. The outer none is for a run at one given load.
     search: Option<Option<Capacity>>,
-    /// Where no load meets the objective, the lightest that was tried.
+    /// The lightest load that was tried, if no load meets the SLO.
     lightest: Option<f64>,
     doubts: Vec<Caveat>,
 }
 
-/// `goal` replaces the objective that the baseline's run had. All runs are of the same workload.
+/// `goal` replaces the SLO that the baseline's run had. All runs must be of the same workload.
 pub fn compare_runs(
     baseline: &Stored,
     others: &[Stored],
@@ -43,20 +44,20 @@ pub fn compare_runs(
     max_regression: Option<Tolerance>,
 ) -> Result<Answer, Problem> {
     let slo = baseline.thresholds(goal)?;
-    let base = baseline.judged(&slo)?;
-    let others = others.iter().map(|stored| stored.judged(&slo)).collect::<Result<Vec<_>, _>>()?;
+    let base = baseline.evaluate(&slo)?;
+    let others = others.iter().map(|stored| stored.evaluate(&slo)).collect::<Result<Vec<_>, _>>()?;
     let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
     let apart = others.iter().flat_map(|other| {
-        let doubts = circumstances(&baseline.run.facts, &other.stored.run.facts).map(Caveat::from);
+        let doubts = differences(&baseline.run.facts, &other.stored.run.facts).map(Caveat::from);
         doubts.map(|doubt| if others.len() > 1 { doubt.within(&other.stored.name) } else { doubt })
     });
-    let own = std::iter::once(&base).chain(&others).flat_map(|judged| judged.doubts.clone());
+    let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
     let found = CompareConclusion { slo, baseline: base.side(), candidates, pairs: None, gate: None };
     Ok(gate::answer(found, doubts, max_regression))
 }
 
-fn circumstances(baseline: &Facts, other: &Facts) -> impl Iterator<Item = CompareDoubt> + use<> {
+fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = CompareDoubt> + use<> {
     let [one, another] = [baseline, other].map(|facts| {
         let hosts = facts.hosts.iter().map(|host| {
             let model = host.cpu_model.as_deref().unwrap_or("an unknown processor");
@@ -70,7 +71,7 @@ fn circumstances(baseline: &Facts, other: &Facts) -> impl Iterator<Item = Compar
 }
 
 impl Stored {
-    fn refusal(&self, cause: impl std::fmt::Display) -> Problem {
+    fn input_error(&self, cause: impl std::fmt::Display) -> Problem {
         ProblemCode::BadInput.because(format!("{}: {cause}", self.name))
     }
 
@@ -82,10 +83,10 @@ impl Stored {
             (_, Some(_)) => Some(Slo::errors_only()),
             (_, None) => None,
         };
-        slo.ok_or_else(|| self.refusal("it has no thresholds to judge by; give --slo with absolute limits"))
+        slo.ok_or_else(|| self.input_error("it has no SLO to judge by; give --slo with absolute limits"))
     }
 
-    /// The search as it was run, but for its goal. The trials tell what a level of load came to.
+    /// Reconstructs the run's search, with another SLO. The trials tell how many requests a level of load produced.
     fn question(&self, goal: Goal) -> CapacityQuestion {
         let think_time = match self.run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref()) {
             Some(Conclusion::Capacity(search)) => search.capacity.and_then(|capacity| capacity.traffic?.think_time),
@@ -110,36 +111,41 @@ impl Stored {
         }
     }
 
-    /// The replay of a sample has one for each window.
+    /// The trials at a load that the user gave. The replay of a sample has one for each window.
     fn given(&self) -> impl Iterator<Item = &Trial> {
         self.run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given && trial.measurement().is_some())
     }
 
-    fn judged(&self, slo: &Slo) -> Result<Judged<'_>, Problem> {
+    fn evaluate(&self, slo: &Slo) -> Result<EvaluatedRun<'_>, Problem> {
         let named = |doubt: Caveat| doubt.within(&self.name);
         let mut classes = slo.clauses.iter().filter_map(|clause| clause.class.as_ref());
         let known = || self.run.trials.iter().filter_map(Trial::measurement).flat_map(|measured| &measured.classes);
         if let Some(class) = classes.find(|class| !known().any(|known| known.name == **class)) {
-            return Err(self.refusal(format!("it has no request class '{class}'")));
+            return Err(self.input_error(format!("it has no request class '{class}'")));
         }
         if self.given().next().is_some() {
             let doubts =
                 self.given().flat_map(|trial| doubts_of(trial, std::slice::from_ref(slo))).map(named).collect();
-            return Ok(Judged { stored: self, search: None, lightest: None, doubts });
+            return Ok(EvaluatedRun { stored: self, search: None, lightest: None, doubts });
         }
         let Answer { conclusion, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
         let capacity = match (conclusion, error) {
-            (_, Some(problem)) if problem.code != ProblemCode::NoLoadMeetsSlo => return Err(self.refusal(problem)),
+            (_, Some(problem)) if problem.code != ProblemCode::NoLoadMeetsSlo => return Err(self.input_error(problem)),
             (Some(Conclusion::Capacity(found)), _) => found.capacity,
             _ => None,
         };
         let levels = self.run.trials.iter().filter_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
         let lightest = levels.reduce(f64::min).filter(|_| capacity.is_none());
-        Ok(Judged { stored: self, search: Some(capacity), lightest, doubts: doubts.into_iter().map(named).collect() })
+        Ok(EvaluatedRun {
+            stored: self,
+            search: Some(capacity),
+            lightest,
+            doubts: doubts.into_iter().map(named).collect(),
+        })
     }
 }
 
-impl Judged<'_> {
+impl EvaluatedRun<'_> {
     fn side(&self) -> Side {
         Side { name: self.stored.name.clone(), capacity: self.search.flatten() }
     }
@@ -155,9 +161,13 @@ impl Judged<'_> {
             (None, None, None) => {
                 return Err(self
                     .stored
-                    .refusal("its load is not the baseline's, or it has too few answers to compare"));
+                    .input_error("its load is not the baseline's, or it has too few responses to compare"));
             }
-            _ => return Err(self.stored.refusal("a capacity search cannot be compared with a run at one given load")),
+            _ => {
+                return Err(self
+                    .stored
+                    .input_error("a capacity search cannot be compared with a run at one given load"));
+            }
         };
         Ok(Candidate { side: self.side(), outcome, ratio, latency })
     }
@@ -167,10 +177,10 @@ impl Judged<'_> {
         self.search.flatten().map_or(unmet, |capacity| capacity.interval)
     }
 
-    /// By the mean. Quick answers say nothing of a server that leaves more requests without one.
+    /// Ranks by mean latency. Fast responses do not count for a server that also fails requests.
     fn by_latency(&self, base: &Self, latency: &LatencyComparison) -> Standing {
-        let is_sound = |judged: &Self| {
-            let mut measured = judged.stored.given().filter_map(Trial::measurement);
+        let is_sound = |evaluated: &Self| {
+            let mut measured = evaluated.stored.given().filter_map(Trial::measurement);
             measured.all(|measured| measured.broken(&Slo::errors_only()).is_empty())
         };
         match latency.ratios.get("mean").map(|&ratio| Standing::against(1.0, ratio)) {
@@ -180,28 +190,31 @@ impl Judged<'_> {
         }
     }
 
-    /// Window by window, or else at the highest load that both runs had.
+    /// Compares latency window by window, or else at the highest load that both runs had.
     fn latency(&self, base: &Self, slo: &Slo) -> Option<LatencyComparison> {
-        if let Some(second) = [self, base].iter().find_map(|judged| judged.stored.given().nth(1)) {
+        if let Some(second) = [self, base].iter().find_map(|evaluated| evaluated.stored.given().nth(1)) {
             let place = |trial: &Trial| (trial.spec.stretch, trial.spec.load);
             let pair = |one: &Trial| self.stored.given().find(|other| place(other) == place(one))?.measurement();
             let pairs = base.stored.given().filter_map(|one| Some([one.measurement()?, pair(one)?]));
-            return Samples::Paired(pairs.collect()).compare(second.spec.load, slo);
+            return LatencySamples::Paired(pairs.collect()).compare(second.spec.load, slo);
         }
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let lower = self.interval().low.min(base.interval().low);
         let alike = |(one, other): &(&Trial, &Trial)| match (one.spec.purpose, other.spec.purpose) {
             (Purpose::Probe | Purpose::Saturate, _) | (_, Purpose::Probe | Purpose::Saturate) => false,
-            _ => one.spec.load == other.spec.load || (level(one) - level(other)).abs() < ALIKE * (lower - level(one)),
+            _ => {
+                one.spec.load == other.spec.load
+                    || (level(one) - level(other)).abs() < SAME_LOAD_TOLERANCE * (lower - level(one))
+            }
         };
         let pairs =
             base.stored.run.trials.iter().flat_map(|one| self.stored.run.trials.iter().map(move |other| (one, other)));
         let (one, other) = pairs.filter(alike).max_by(|a, b| level(a.0).total_cmp(&level(b.0)))?;
-        Samples::Apart([one.measurement()?, other.measurement()?]).compare(one.spec.load, slo)
+        LatencySamples::Unpaired([one.measurement()?, other.measurement()?]).compare(one.spec.load, slo)
     }
 }
 
-/// As much of the ratio as two intervals give, even where they are only bounds.
+/// The ratio of two intervals, with an open end where one of them is only a bound.
 fn quotient(over: Interval, under: Interval) -> Interval {
     over.over(under).filter(|ratio| ratio.estimate.is_some()).unwrap_or(Interval {
         estimate: None,

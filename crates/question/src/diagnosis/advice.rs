@@ -1,30 +1,30 @@
-//! The parts of remedies that depend on the target: each names only the flags that this target takes.
+//! The parts of a remedy that depend on the target. A remedy names only flags that the target accepts.
 
 use corewise_model::explain::{Adjustable, Controls};
 
-use super::seen::{Seen, Watched};
+use super::view::{TierView, TrialView};
 
-/// What a backlog is raised to at least.
-const AMPLE_BACKLOG: u64 = 4096;
+/// The smallest listen backlog that a remedy suggests.
+const MIN_SUGGESTED_BACKLOG: u64 = 4096;
 
-/// ` (FLAGS)`, to follow the words of a remedy, or nothing.
-pub fn with(flags: Option<impl std::fmt::Display>) -> String {
+/// ` (FLAGS)` to append to a remedy, or an empty string.
+pub fn flag_hint(flags: Option<impl std::fmt::Display>) -> String {
     flags.map(|flags| format!(" ({flags})")).unwrap_or_default()
 }
 
-impl Seen<'_> {
-    /// `flags`, as [`with`] gives them, for a server that corewise started and that `takes` them.
-    pub fn if_taken(&self, takes: fn(&Controls) -> bool, flags: &str) -> String {
-        with(self.controls.is_some_and(takes).then_some(flags))
+impl TrialView<'_> {
+    /// ` (flags)` if corewise started the server and it `accepts` them, or an empty string.
+    pub fn hint_if_accepted(&self, accepts: fn(&Controls) -> bool, flags: &str) -> String {
+        flag_hint(self.controls.is_some_and(accepts).then_some(flags))
     }
 
-    /// `flags`, as [`with`] gives them, for a server that corewise started.
-    pub fn if_started(&self, flags: &str) -> String {
-        self.if_taken(|_| true, flags)
+    /// ` (flags)` if corewise started the server, or an empty string.
+    pub fn hint_if_started(&self, flags: &str) -> String {
+        self.hint_if_accepted(|_| true, flags)
     }
 
     pub fn separate_replicas(&self) -> String {
-        format!("replicas that share nothing{}", self.if_started("--set placement.replicas=core"))
+        format!("replicas that share nothing{}", self.hint_if_started("--set placement.replicas=core"))
     }
 
     pub fn lock_remedy(&self) -> String {
@@ -33,25 +33,25 @@ impl Seen<'_> {
 
     pub fn larger_backlog(&self) -> Option<String> {
         let backlog = self.controls?.backlog.as_ref()?;
-        backlog.raised_to(backlog.value.saturating_mul(4).max(AMPLE_BACKLOG))
+        backlog.raised_to(backlog.value.saturating_mul(4).max(MIN_SUGGESTED_BACKLOG))
     }
 
-    /// The flag that gives a tier four times its `size` of workers.
-    pub fn larger_pool(&self, tier: &Watched, size: usize) -> Option<String> {
+    /// The flag that quadruples a tier's pool, which now has `size` workers.
+    pub fn larger_pool(&self, tier: &TierView, size: usize) -> Option<String> {
         let settings = self.pool_settings(tier);
         let setting = settings.iter().find(|setting| setting.value == size as u64).or(settings.first())?;
         setting.raised_to(setting.value.saturating_mul(4))
     }
 
-    /// The flag that gives a tier with so many `processes` or loops one for each of its CPUs. A setting counts those of
-    /// one replica, so it grows in proportion.
-    pub fn worker_for_each_cpu(&self, tier: &Watched, processes: usize) -> Option<String> {
+    /// The flag that gives a tier one worker per CPU, where it now has `processes`. A setting counts the workers of one
+    /// replica, so it is scaled in proportion.
+    pub fn worker_for_each_cpu(&self, tier: &TierView, processes: usize) -> Option<String> {
         let setting = self.pool_settings(tier).first()?;
         let wanted = setting.value.saturating_mul(tier.cpus.len() as u64);
         setting.raised_to(wanted.div_ceil(setting.value.max(processes as u64).max(1)))
     }
 
-    fn pool_settings(&self, tier: &Watched) -> &[Adjustable] {
+    fn pool_settings(&self, tier: &TierView) -> &[Adjustable] {
         self.controls.and_then(|controls| controls.pools.get(tier.name)).map_or(&[], Vec::as_slice)
     }
 }

@@ -1,11 +1,11 @@
-//! Names what limits a server. docs/explain.md gives each rule.
+//! Finds a server's bottleneck from the telemetry of its trials. docs/explain.md gives each rule.
 
 mod advice;
 mod cores;
-mod growth;
-mod rig;
-mod seen;
-mod turns;
+mod environment;
+mod runtime_locks;
+mod scaling;
+mod view;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -17,183 +17,201 @@ use corewise_model::profile::Function;
 use corewise_model::trial::{Instrument, Load, Purpose, Trial};
 use corewise_model::units::Share;
 
-use self::seen::{Seen, greatest};
+use self::view::{TrialView, max_by_value};
 use crate::{gain, signatures};
 
-/// A finding that holds for less of the trials' time is chance.
-const QUORUM: f64 = 0.25;
-/// Trials within this factor of a search's last load show what things are like at the capacity.
-const NEAR: f64 = 1.15;
+/// A finding must hold for this share of the trials' time, or it is put down to chance.
+const MIN_TIME_SHARE: f64 = 0.25;
+/// Trials within this factor of a search's last load count as being at the capacity.
+const NEAR_FACTOR: f64 = 1.15;
 
-/// The likeliest limit of one deployment, by the telemetry of its trials near the capacity; none if nothing fits.
+/// The likeliest bottleneck of one deployment, from its trials near the capacity. None if no rule matches.
 pub fn top_finding(trials: &[&Trial], capacity: Option<Capacity>) -> Option<Finding> {
-    agreed(trials, capacity).into_iter().next()
+    persistent_findings(trials, capacity).into_iter().next()
 }
 
-/// The trials of one deployment that say something of its limit.
-pub struct Evidence<'a> {
-    /// In a closed loop, or for an instrument.
+/// The trials of one deployment that can show its bottleneck.
+pub struct DeploymentTrials<'a> {
+    /// The closed-loop trials, and those run for the profiler or the counters.
     saturated: Vec<&'a Trial>,
-    /// Where a search ended. An objective can break for a reason of its own before the server is saturated.
+    /// The trials where a search ended. An SLO can break before the server is saturated, for a different reason.
     near_capacity: Vec<&'a Trial>,
     pub capacity: Option<Capacity>,
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> DeploymentTrials<'a> {
     pub fn of(trials: impl IntoIterator<Item = &'a Trial>, capacity: Option<Capacity>) -> Self {
-        let tells = |trial: &&Trial| {
+        let is_loaded = |trial: &&Trial| {
             !matches!(trial.spec.purpose, Purpose::Probe | Purpose::Light | Purpose::Steady)
                 && trial.measurement().is_some()
         };
         let saturates = |trial: &&Trial| !trial.spec.load.is_paced() || trial.spec.purpose == Purpose::Inspect;
-        let (mut saturated, mut paced): (Vec<_>, Vec<_>) = trials.into_iter().filter(tells).partition(saturates);
+        let (mut saturated, mut paced): (Vec<_>, Vec<_>) = trials.into_iter().filter(is_loaded).partition(saturates);
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let last = paced.last().map_or(0.0, |last| level(last));
-        paced.retain(|trial| (last / NEAR..=last * NEAR).contains(&level(trial)));
+        paced.retain(|trial| (last / NEAR_FACTOR..=last * NEAR_FACTOR).contains(&level(trial)));
         // A search opens with a few connections, which may have left a large server with time to spare.
         let rate = |trial: &Trial| trial.measurement().map_or(0.0, |measured| measured.achieved().0);
         let most = paced.iter().map(|trial| rate(trial)).fold(0.0, f64::max);
-        let fell_short =
-            |trial: &Trial| rate(trial) * NEAR < most && Seen::of(trial).is_some_and(|seen| !seen.is_spent());
+        let fell_short = |trial: &Trial| {
+            rate(trial) * NEAR_FACTOR < most && TrialView::of(trial).is_some_and(|view| !view.is_exhausted())
+        };
         saturated.retain(|trial| trial.spec.purpose == Purpose::Inspect || !fell_short(trial));
         Self { saturated, near_capacity: paced, capacity }
     }
 
-    /// The one trial that shows the limit best: the profiled one, or else that with the most answers at the hardest load.
-    pub fn chief(&self) -> Option<&'a Trial> {
-        let hardest = if self.saturated.is_empty() { &self.near_capacity } else { &self.saturated };
-        let merit = |trial: &&Trial| {
+    /// The trial that shows the bottleneck best: the profiled one, or else the one with the most responses, saturated
+    /// if possible.
+    pub fn representative(&self) -> Option<&'a Trial> {
+        let candidates = if self.saturated.is_empty() { &self.near_capacity } else { &self.saturated };
+        let rank = |trial: &&Trial| {
             (
                 trial.spec.instrument == Some(Instrument::Profiler),
                 trial.measurement().map(|measured| measured.completed),
             )
         };
-        hardest.iter().copied().max_by_key(merit)
+        candidates.iter().copied().max_by_key(rank)
     }
 
-    /// Those with readings of counters, or with the reason for having none.
-    pub fn passes(&self) -> Vec<&'a Measurement> {
+    /// The measurements that hold counter readings, or the reason why they have none.
+    pub fn counter_passes(&self) -> Vec<&'a Measurement> {
         let measured = self.saturated.iter().filter_map(|trial| trial.measurement());
         measured.filter(|measured| measured.counters.is_some()).collect()
     }
 
     fn measured(&self) -> Option<&'a Measurement> {
-        self.chief()?.measurement()
+        self.representative()?.measurement()
     }
 }
 
-/// The functions of `many`, with their gains if it can be held against `few`.
-pub fn functions(few: Option<&Evidence>, many: &Evidence) -> Vec<Function> {
-    match (few.and_then(Evidence::measured), many.measured()) {
+/// The costliest functions of `many`, with their potential gains if `few` has a comparable profile.
+pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<Function> {
+    match (few.and_then(DeploymentTrials::measured), many.measured()) {
         (Some(few), Some(many)) => gain::functions(few, many),
         (None, Some(many)) => gain::top_functions(many),
         (_, None) => Vec::new(),
     }
 }
 
-/// All that limits `many`, likeliest first, and never nothing. `few` is the same deployment on fewer cores.
-pub fn findings(few: Option<&Evidence>, many: &Evidence) -> Vec<Finding> {
-    let Some(seen) = many.chief().and_then(Seen::of) else {
-        let message = "The run has no trial with telemetry, so nothing can be said of its limit.";
+/// All bottlenecks of `many`, likeliest first. Never empty. `few` is the same deployment on fewer cores.
+pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<Finding> {
+    let Some(view) = many.representative().and_then(TrialView::of) else {
+        let message = "The run has no trial with telemetry, so its bottleneck is unknown.";
         return vec![Code::NoneFits.finding(message, "Run it again: every trial under load records telemetry.")];
     };
-    let (mut found, at_capacity) = (agreed(&many.saturated, many.capacity), agreed(&many.near_capacity, many.capacity));
+    let (mut found, at_capacity) =
+        (persistent_findings(&many.saturated, many.capacity), persistent_findings(&many.near_capacity, many.capacity));
     if at_capacity.first().is_some_and(|top| top.code != Code::Generator) {
         // The generator could reach the capacity, if not much further.
         found.retain(|finding| finding.code != Code::Generator);
     }
-    // What holds a server back short of saturation is a queue that overflows, or a quota that stalls it.
-    let telling = |finding: &Finding| matches!(finding.code, Code::BacklogTooSmall | Code::Throttling);
-    let is_open = found.is_empty();
-    found.extend(at_capacity.into_iter().filter(|finding| is_open || telling(finding)));
+    // Below saturation, only an overflowing backlog or a CPU quota holds a server back.
+    let holds_below_saturation = |finding: &Finding| matches!(finding.code, Code::BacklogTooSmall | Code::Throttling);
+    let is_unexplained = found.is_empty();
+    found.extend(at_capacity.into_iter().filter(|finding| is_unexplained || holds_below_saturation(finding)));
 
-    let (before, functions) = (few.and_then(Evidence::chief).and_then(Seen::of), functions(few, many));
-    let mut causes = Vec::from_iter(growth::spin_lock(before.as_ref(), &seen, &functions));
+    let (before, functions) =
+        (few.and_then(DeploymentTrials::representative).and_then(TrialView::of), functions(few, many));
+    let mut causes = Vec::from_iter(scaling::spin_lock(before.as_ref(), &view, &functions));
     if !causes.is_empty() {
         // More workers would only spin too.
         found.retain(|finding| finding.code != Code::PoolTooSmall);
     } else if let Some(few) = few {
-        causes = signatures::findings(&few.passes(), &many.passes());
+        causes = signatures::findings(&few.counter_passes(), &many.counter_passes());
     }
     if let Some(place) = found.iter().position(|finding| finding.code == Code::CpuBound) {
         let plain = found.remove(place);
         if causes.is_empty() {
-            causes.push(growth::judged(plain, before.as_ref(), &seen, &functions));
+            causes.push(scaling::refine_cpu_bound(plain, before.as_ref(), &view, &functions));
         }
     }
     found.extend(causes);
     if let Some(lock) = found.iter_mut().find(|finding| finding.code == Code::SleepingLock)
-        && let Some(Reading::Value(profile)) = &seen.measured.profile
+        && let Some(Reading::Value(profile)) = &view.measured.profile
     {
-        lock.remedy.extend(growth::locker(profile).map(|name| format!(" Most calls to sleep or wake are in {name}.")));
+        lock.remedy.extend(
+            scaling::locking_function(profile).map(|name| format!(" Most calls to sleep or wake are in {name}.")),
+        );
     }
-    if let Some(lock) = turns::global_lock(&seen) {
-        // It says more than any other lock's finding, and more threads would only wait too.
+    if let Some(lock) = runtime_locks::global_lock(&view) {
+        // This is more specific than any other lock finding, and more threads would only wait too.
         found.retain(|finding| !matches!(finding.code, Code::SleepingLock | Code::PoolTooSmall));
         found.push(lock);
     } else if found.iter().all(|finding| finding.code == Code::OtherPrograms) {
-        found.extend(before.and_then(|few| turns::one_cpu_of_many(&few, &seen)));
+        found.extend(before.and_then(|few| runtime_locks::one_cpu_of_many(&few, &view)));
     }
     found.sort_by_key(|finding| finding.code);
     found.dedup_by_key(|finding| finding.code);
-    if found.is_empty() { vec![none_fits(&seen)] } else { found }
+    if found.is_empty() { vec![none_fits(&view)] } else { found }
 }
 
-/// The findings that hold for enough of the trials' time, in their rank, each in the figures of its fullest trial.
-fn agreed(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Finding> {
+/// The findings that hold for enough of the trials' time, by rank. Each has the figures of its trial with the most
+/// responses.
+fn persistent_findings(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Finding> {
     let is_bounded = capacity.is_some_and(|capacity| capacity.interval.high.is_some());
-    let mut seen: Vec<_> = trials.iter().filter_map(|trial| Seen::of(trial)).collect();
-    seen.sort_by_key(|seen| std::cmp::Reverse(seen.measured.completed));
+    let mut view: Vec<_> = trials.iter().filter_map(|trial| TrialView::of(trial)).collect();
+    view.sort_by_key(|view| std::cmp::Reverse(view.measured.completed));
     let mut support = BTreeMap::<Code, (f64, Finding)>::new();
-    for seen in &seen {
-        // A generator that cannot saturate the server is not the limit of a capacity above which the server failed.
-        let is_cleared = is_bounded && rig::rival_generator(seen).is_none();
-        for finding in of_trial(seen).into_iter().filter(|finding| !(is_cleared && finding.code == Code::Generator)) {
-            support.entry(finding.code).or_insert((0.0, finding)).0 += seen.measured.duration.as_secs_f64();
+    for view in &view {
+        // If the server failed above its capacity, a generator too weak to saturate it is not the bottleneck.
+        let is_cleared = is_bounded && environment::competing_generator(view).is_none();
+        for finding in of_trial(view).into_iter().filter(|finding| !(is_cleared && finding.code == Code::Generator)) {
+            support.entry(finding.code).or_insert((0.0, finding)).0 += view.measured.duration.as_secs_f64();
         }
     }
-    let whole: f64 = seen.iter().map(|seen| seen.measured.duration.as_secs_f64()).sum();
-    support.into_values().filter(|(seconds, _)| *seconds >= QUORUM * whole).map(|(_, finding)| finding).collect()
+    let whole: f64 = view.iter().map(|view| view.measured.duration.as_secs_f64()).sum();
+    support
+        .into_values()
+        .filter(|(seconds, _)| *seconds >= MIN_TIME_SHARE * whole)
+        .map(|(_, finding)| finding)
+        .collect()
 }
 
-/// No two have the same code.
-fn of_trial(seen: &Seen) -> Vec<Finding> {
-    let causes = [rig::generator, rig::throttling, rig::network, rig::disk, cores::interrupts, cores::saturated_tier];
-    let mut found: Vec<_> = causes.iter().filter_map(|rule| rule(seen)).collect();
-    // Each of these is also how a server looks that waits for one of those, or for one before it here.
+/// The findings of one trial. No two have the same code.
+fn of_trial(view: &TrialView) -> Vec<Finding> {
+    let causes = [
+        environment::generator,
+        environment::throttling,
+        environment::network,
+        environment::disk,
+        cores::interrupts,
+        cores::saturated_tier,
+    ];
+    let mut found: Vec<_> = causes.iter().filter_map(|rule| rule(view)).collect();
+    // Each of these can also be a symptom of a cause above, or of an earlier entry in this list.
     let symptoms = [waiting::sleeping_lock, cores::uneven_replicas, cores::busy_workers, waiting::pool];
     if found.is_empty() {
-        found.extend(symptoms.iter().find_map(|rule| rule(seen)));
+        found.extend(symptoms.iter().find_map(|rule| rule(view)));
     }
     if found.is_empty() {
-        found.extend(rig::other_programs(seen).or_else(|| cores::cpu_bound(seen)));
+        found.extend(environment::other_programs(view).or_else(|| cores::cpu_bound(view)));
     }
-    found.extend(waiting::backlog(seen, found.is_empty()));
+    found.extend(waiting::backlog(view, found.is_empty()));
     found
 }
 
-fn none_fits(seen: &Seen) -> Finding {
-    let waits = seen.measured.generators.iter().filter_map(|one| one.displaced.value());
-    let waited = greatest(waits, |wait| wait.0).filter(|&wait| wait >= Share(0.05));
+fn none_fits(view: &TrialView) -> Finding {
+    let waits = view.measured.generators.iter().filter_map(|one| one.displaced.value());
+    let waited = max_by_value(waits, |wait| wait.0).filter(|&wait| wait >= Share(0.05));
     let waited = waited.map(|wait| format!(" (and waited for a CPU {wait} of the time)")).unwrap_or_default();
     let (rate, generator) =
-        (seen.rate(), format!("{} busy{waited}", seen.measured.generator_busy().unwrap_or_default()));
-    let Some(cpus) = seen.server() else {
+        (view.describe_rate(), format!("{} busy{waited}", view.measured.generator_busy().unwrap_or_default()));
+    let Some(cpus) = view.server() else {
         return Code::NoneFits.finding(
-            format!("No known limit fits: at {rate} the generator was {generator}, and the server was not watched."),
+            format!("No bottleneck was found: at {rate} the load generator was {generator}, and the server was not monitored."),
             "If the server runs on this host, name it with --pid or --cgroup.",
         );
     };
-    let remedy = match seen.load {
-        _ if rig::generator(seen).is_some() => {
+    let remedy = match view.load {
+        _ if environment::generator(view).is_some() => {
             "To saturate the server, give the generator more cores (-t, --generator-cpus) or a machine of its own."
         }
-        Load::Connections(_) => "Give it more connections (-c), or look for a wait on something outside the server.",
+        Load::Connections(_) => "Use more connections (-c), or look for a wait on something outside the server.",
         _ => "Raise the load, or look for a wait on something outside the server.",
     };
-    let (queued, busy) = (seen.queued_in_words(), cpus.in_words());
+    let (in_flight, busy) = (view.describe_in_flight(), cpus.describe());
     Code::NoneFits.finding(
-        format!("No known limit fits: at {rate}, with {queued}, {busy} and the generator was {generator}."),
+        format!("No bottleneck was found: at {rate}, with {in_flight}, {busy} and the load generator was {generator}."),
         remedy,
     )
 }

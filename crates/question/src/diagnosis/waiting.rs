@@ -1,114 +1,118 @@
-//! Limits that keep requests waiting while CPUs idle: a lock, a pool or a backlog.
+//! Bottlenecks that keep requests waiting while CPUs are idle: a lock, a worker pool or a listen backlog.
 
 use std::time::Duration;
 
 use corewise_model::explain::{Code, Finding};
 use corewise_model::telemetry::State;
-use corewise_model::units::{Share, readable_number};
+use corewise_model::units::Share;
 
-use super::advice::with;
-use super::seen::{Seen, Usage, Watched, greatest};
+use super::advice::flag_hint;
+use super::view::{CpuUsage, TierView, TrialView, counted, max_by_value};
 
-/// Of the workers' time. One of two workers behind a lock that is never free waits half the time.
-const ON_A_LOCK: Share = Share(0.2);
-pub const ON_A_THREAD: Share = Share(0.35);
-/// Of the one thread that holds a busy lock, what few looks are sure to show.
-const HOLDERS: f64 = 0.35;
-/// The most CPUs that threads which take turns can fill, with their switching.
-pub const ONE_AT_A_TIME: std::ops::Range<f64> = 0.8..1.25;
-/// Of the workers' time, the least waiting that more of them could make use of.
-const WAITING: Share = Share(0.1);
-/// The least that a dropped packet costs.
-const RETRANSMISSION: Duration = Duration::from_millis(200);
-/// The errors that an objective allows unless told otherwise.
-const NOTICEABLE: Share = Share(0.001);
-/// No usual backlog overflows with fewer requests under way.
-const USUAL_BACKLOG: f64 = 500.0;
+/// The share of their time that workers must sleep on a lock. With two workers and a lock that is never free, it is a
+/// half.
+const MIN_LOCK_WAIT: Share = Share(0.2);
+/// The share of their time that workers must wait on a lock or on another thread, where the two cannot be told apart.
+pub const MIN_THREAD_WAIT: Share = Share(0.35);
+/// A busy lock always has one holder that is awake. Few samples are only sure to show this much of it.
+const MIN_AWAKE_THREADS: f64 = 0.35;
+/// The CPUs that serialised threads use together, context switches included.
+pub const SERIALISED_CPU_USE: std::ops::Range<f64> = 0.8..1.25;
+/// The share of their time that workers must be blocked for a larger pool to help.
+const MIN_BLOCKED_SHARE: Share = Share(0.1);
+/// The shortest delay that a dropped packet causes.
+const MIN_RETRANSMIT_DELAY: Duration = Duration::from_millis(200);
+/// The share of requests that must suffer: an SLO's default error budget.
+const MIN_AFFECTED_SHARE: Share = Share(0.001);
+/// No common listen backlog overflows with fewer requests in flight.
+const TYPICAL_BACKLOG: f64 = 500.0;
 
-pub fn sleeping_lock(seen: &Seen) -> Option<Finding> {
+pub fn sleeping_lock(view: &TrialView) -> Option<Finding> {
     // On a busy machine the waiters also wait for a CPU each time that they are woken, which says nothing of the lock.
-    let leaves_room = |usage: Usage| Share(usage.server.0 + usage.generator.0) < seen.full();
-    seen.tiers.iter().filter(|tier| leaves_room(seen.usage_of(tier))).find_map(|tier| {
-        let (workers, on_lock) = (tier.threads?.working, tier.found(&[State::Lock])?);
+    let leaves_room = |usage: CpuUsage| Share(usage.server.0 + usage.generator.0) < view.full_threshold();
+    view.tiers.iter().filter(|tier| leaves_room(view.usage_of(tier))).find_map(|tier| {
+        let (workers, on_lock) = (tier.threads?.working, tier.state_share(&[State::Lock])?);
         let unhindered = (1.0 - Share::of(tier.threads?.run_queue.mean, workers as f64).0).max(0.5);
-        let (share, what) = match on_lock.0 >= ON_A_LOCK.0 * unhindered {
+        let (share, what) = match on_lock.0 >= MIN_LOCK_WAIT.0 * unhindered {
             true => (on_lock, "it"),
-            false => (takes_turns(seen, tier)?, "one another"),
+            false => (serialised_share(view, tier)?, "one another"),
         };
         // Idle workers may queue on a lock for the next connection. Those have no request to hold up.
-        let holds_requests_up = seen.queued() >= 1.0 + share.0 * on_all_hosts(seen, tier) / 2.0;
-        let (of, rate, used) = (seen.called(tier), seen.rate(), seen.server_on(tier.host)?.in_words());
+        let holds_requests_up = view.in_flight() >= 1.0 + share.0 * total_workers(view, tier) / 2.0;
+        let (of, rate, used) = (view.tier_label(tier), view.describe_rate(), view.server_on(tier.host)?.describe());
         (holds_requests_up && workers > 1).then(|| {
             Code::SleepingLock.finding(
-                format!("A sleeping lock is the limit: the {workers} workers of {of} waited for {what} {share} of the time, so at {rate} {used}."),
-                seen.lock_remedy() + ".",
+                format!("A sleeping lock is the bottleneck: the {workers} workers of {of} waited for {what} {share} of the time, so at {rate} {used}."),
+                view.lock_remedy() + ".",
             )
         })
     })
 }
 
-/// The workers that the requests under way are shared among.
-fn on_all_hosts(seen: &Seen, tier: &Watched) -> f64 {
-    seen.copies(tier).filter_map(|copy| copy.threads).map(|threads| threads.working as f64).sum()
+/// The number of a tier's working threads on all hosts.
+fn total_workers(view: &TrialView, tier: &TierView) -> f64 {
+    view.instances(tier).filter_map(|copy| copy.threads).map(|threads| threads.working as f64).sum()
 }
 
-/// Many runtimes sleep in the same call for a lock as for work. How long they did so, if that can only be a lock.
-fn takes_turns(seen: &Seen, tier: &Watched) -> Option<Share> {
-    let share = tier.found(&[State::Lock, State::Thread]).filter(|&share| share >= ON_A_THREAD)?;
-    let one_does_all = tier.threads?.workers.first()?.demand() >= seen.full();
-    // Somebody has to hold it. Threads that all sleep like this wait for a time, as a database's do.
-    let is_held = (1.0 - share.0) * tier.threads?.working as f64 >= HOLDERS;
+/// The share of time that workers waited for one another, if only a lock can explain it. Many runtimes use the same
+/// system call to wait for a lock and for work.
+fn serialised_share(view: &TrialView, tier: &TierView) -> Option<Share> {
+    let share = tier.state_share(&[State::Lock, State::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
+    let one_does_all = tier.threads?.workers.first()?.demand() >= view.full_threshold();
+    // A lock needs a holder. If all threads sleep like this, they are waiting on timers, as a database's do.
+    let is_held = (1.0 - share.0) * tier.threads?.working as f64 >= MIN_AWAKE_THREADS;
     // With an event loop at work, the requests may as well be waiting for a back end.
-    let only_a_lock = ONE_AT_A_TIME.contains(&tier.used) || tier.found(&[State::Idle])? == Share(0.0);
-    (is_held && only_a_lock && !one_does_all && seen.has_room()).then_some(share)
+    let only_a_lock = SERIALISED_CPU_USE.contains(&tier.used) || tier.state_share(&[State::Idle])? == Share(0.0);
+    (is_held && only_a_lock && !one_does_all && view.has_spare_cpu()).then_some(share)
 }
 
-pub fn pool(seen: &Seen) -> Option<Finding> {
-    let taken = |tier: &Watched| match tier.is_backend {
+pub fn pool(view: &TrialView) -> Option<Finding> {
+    let occupied = |tier: &TierView| match tier.is_backend {
         // A back end's thread that waits for its peer waits for the next query.
-        true => tier.found(&[State::Running, State::Sleep, State::Disk]),
-        false => tier.found(&[State::Running, State::Peer, State::Sleep, State::Disk]),
+        true => tier.state_share(&[State::Running, State::Sleep, State::Disk]),
+        false => tier.state_share(&[State::Running, State::Peer, State::Sleep, State::Disk]),
     };
-    // Workers that only run, or wait for a CPU to run on, gain nothing from being more than the CPUs.
-    let could_grow = |tier: &&Watched| {
-        tier.found(&[State::Peer, State::Sleep, State::Disk]).is_some_and(|waiting| waiting >= WAITING)
+    // Workers that never block gain nothing from outnumbering the CPUs.
+    let could_grow = |tier: &&TierView| {
+        tier.state_share(&[State::Peer, State::Sleep, State::Disk]).is_some_and(|waiting| waiting >= MIN_BLOCKED_SHARE)
             || tier.threads.is_some_and(|threads| threads.working < tier.cpus.len())
     };
     let pools =
-        seen.tiers.iter().filter(could_grow).filter_map(|tier| Some((tier, tier.threads?.working, taken(tier)?)));
-    let full =
-        pools.filter(|&(tier, _, taken)| taken >= seen.full() && seen.queued() > 1.25 * on_all_hosts(seen, tier));
-    let (tier, size, taken) = full.min_by_key(|&(_, size, _)| size).filter(|_| seen.has_room())?;
-    let waiting = tier.found(&[State::Peer, State::Sleep])?;
-    let workers = if size == 1 { "the one worker of".to_owned() } else { format!("the {size} workers of") };
+        view.tiers.iter().filter(could_grow).filter_map(|tier| Some((tier, tier.threads?.working, occupied(tier)?)));
+    let full = pools.filter(|&(tier, _, occupied)| {
+        occupied >= view.full_threshold() && view.in_flight() > 1.25 * total_workers(view, tier)
+    });
+    let (tier, size, occupied) = full.min_by_key(|&(_, size, _)| size).filter(|_| view.has_spare_cpu())?;
+    let waiting = tier.state_share(&[State::Peer, State::Sleep])?;
+    let workers = if size == 1 { "the only worker of".to_owned() } else { format!("the {size} workers of") };
     Some(Code::PoolTooSmall.finding(
         format!(
-            "The pool of workers is too small: {workers} {} had a request {taken} of the time ({waiting} waiting on a back end or asleep), with {}, while {}.",
-            seen.called(tier), seen.queued_in_words(), seen.server_on(tier.host)?.in_words()
+            "The worker pool is too small: {workers} {} had a request {occupied} of the time ({waiting} waiting on a back end or asleep), with {}, while {}.",
+            view.tier_label(tier), view.describe_in_flight(), view.server_on(tier.host)?.describe()
         ),
-        format!("Enlarge the pool{}, or make what it waits for faster.", with(seen.larger_pool(tier, size))),
+        format!("Enlarge the pool{}, or speed up what its workers wait for.", flag_hint(view.larger_pool(tier, size))),
     ))
 }
 
-/// `unexplained` is whether no other limit was found.
-pub fn backlog(seen: &Seen, unexplained: bool) -> Option<Finding> {
+/// `unexplained` says that no other bottleneck was found.
+pub fn backlog(view: &TrialView, unexplained: bool) -> Option<Finding> {
     let each =
-        seen.tiers.iter().filter_map(|tier| Some((tier.host, tier.host.read(|it| &it.tcp)?.listen_overflows.mean)));
-    let (host, dropped) = greatest(each, |&(_, dropped)| dropped)?;
-    let (measured, server) = (seen.measured, seen.server_on(host)?);
+        view.tiers.iter().filter_map(|tier| Some((tier.host, tier.host.read(|it| &it.tcp)?.listen_overflows.mean)));
+    let (host, dropped) = max_by_value(each, |&(_, dropped)| dropped)?;
+    let (measured, server) = (view.measured, view.server_on(host)?);
     let (requests, opened) = (measured.observed(None), measured.per_second(measured.connections_opened).0);
     // The count is of every listener in the network namespace, so this trial's own requests must have suffered.
-    let suffered = Share::of(requests.misses(RETRANSMISSION) as f64, requests.scheduled() as f64);
-    let are_ours = opened > 0.0 && Share::of(dropped, opened) >= NOTICEABLE && suffered >= NOTICEABLE;
+    let suffered = Share::of(requests.misses(MIN_RETRANSMIT_DELAY) as f64, requests.scheduled() as f64);
+    let are_ours = opened > 0.0 && Share::of(dropped, opened) >= MIN_AFFECTED_SHARE && suffered >= MIN_AFFECTED_SHARE;
     // A server that is overloaded, for whatever reason, overflows any backlog in the end.
-    let is_overloaded = seen.queued() >= USUAL_BACKLOG || (seen.load.is_paced() && seen.is_spent());
+    let is_overloaded = view.in_flight() >= TYPICAL_BACKLOG || (view.load.is_paced() && view.is_exhausted());
     (are_ours && (unexplained || !is_overloaded)).then(|| {
         Code::BacklogTooSmall.finding(
             format!(
-                "The listen backlog is too small: it dropped {} connections a second{}, and {suffered} of the requests took over 200 ms or failed, while {}.",
-                readable_number(dropped), seen.on(host), server.in_words()
+                "The listen backlog is too small: it dropped {} per second{}, and {suffered} of the requests took over 200 ms or failed, while {}.",
+                counted(dropped, "connection"), view.on_host(host), server.describe()
             ),
-            format!("Raise the server's backlog{}, and net.core.somaxconn, which caps it.", with(seen.larger_backlog())),
+            format!("Raise the server's backlog{}, and net.core.somaxconn, which caps it.", flag_hint(view.larger_backlog())),
         )
     })
 }

@@ -1,4 +1,4 @@
-//! What limits a server: its capacity on few and on many cores, and a look inside it at saturation on each.
+//! Finds a server's bottleneck: its capacity on few and on many cores, and a profile at saturation on each.
 
 mod conclusion;
 mod inspection;
@@ -11,43 +11,42 @@ use corewise_model::units::Span;
 
 pub use self::conclusion::of_run;
 use crate::doubts::one_of_each_code;
-use crate::scale::sweep::{self, Leg, Sweep};
+use crate::scale::sweep::{self, DeploymentSearch, Sweep};
 use crate::{CapacityQuestion, Question};
 
-/// The parts of the budget.
-const FOR_SEARCHES: f64 = 0.6;
-const FOR_PROFILES: f64 = 0.28;
-const FOR_COUNTERS: f64 = 0.12;
+/// The share of the time budget for the capacity searches.
+const SEARCH_SHARE: f64 = 0.6;
 
 pub struct ExplainQuestion {
-    /// Its budget is for the whole question.
+    /// The capacity search to run on each deployment. Its budget covers the whole question.
     pub search: CapacityQuestion,
-    /// On few cores and on many, or just one.
+    /// The deployment on few cores and on many, or only one of them.
     pub deployments: Vec<Deployment>,
-    /// The events of each trial that counts.
+    /// The hardware events to count, one list for each trial.
     pub passes: Vec<Vec<String>>,
 }
 
 impl Question for ExplainQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.sweep().next(history, |leg| inspection::next(self, leg, history))
+        let budget = self.search.budget.as_secs_f64() / self.deployments.len() as f64;
+        self.sweep().next(history, |search| inspection::next(search, &self.passes, budget, history))
     }
 
     fn conclude(&self, history: &[Trial]) -> Answer {
-        let mut legs = self.sweep().legs(history);
-        legs.retain(|leg| !leg.trials.is_empty());
+        let mut searches = self.sweep().searches(history);
+        searches.retain(|search| !search.trials.is_empty());
         let capacity = |deployment: &Deployment| {
-            legs.iter().find(|leg| leg.deployment == deployment)?.objectives().first()?.capacity
+            searches.iter().find(|search| search.deployment == deployment)?.objectives().first()?.capacity
         };
         let slo = self.slos(history).and_then(|slos| slos.into_iter().next());
         let conclusion = conclusion::of_trials(history, None, capacity, slo);
-        // That no load meets the objective is one more thing to explain, and no error.
-        let unexplained = || legs.last().filter(|_| conclusion.is_none())?.answer.error.clone();
-        let problem = legs.iter().find_map(Leg::dead_end).or_else(unexplained);
+        // If no load meets the SLO, that is something to explain and not an error.
+        let unexplained = || searches.last().filter(|_| conclusion.is_none())?.answer.error.clone();
+        let problem = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(unexplained);
         let inspections = history.iter().rev().filter(|trial| trial.spec.purpose == Purpose::Inspect);
         let doubts =
-            sweep::doubts(&legs, self.search.budget).into_iter().chain(inspections.flat_map(inspection::doubts));
-        Answer::new(conclusion, one_of_each_code(doubts.filter(conclusion::bears_on_findings)), problem)
+            sweep::doubts(&searches, self.search.budget).into_iter().chain(inspections.flat_map(inspection::doubts));
+        Answer::new(conclusion, one_of_each_code(doubts.filter(conclusion::affects_findings)), problem)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
@@ -57,7 +56,7 @@ impl Question for ExplainQuestion {
 
 impl ExplainQuestion {
     fn sweep(&self) -> Sweep<'_> {
-        let budget = Span::from_secs(FOR_SEARCHES * self.search.budget.as_secs_f64());
+        let budget = Span::from_secs(SEARCH_SHARE * self.search.budget.as_secs_f64());
         Sweep { search: CapacityQuestion { budget, ..self.search.clone() }, deployments: &self.deployments }
     }
 }

@@ -1,4 +1,4 @@
-//! What happens under recorded traffic: one trial for each block of the warm-up, and one for each window.
+//! Replays recorded traffic: one trial for each block of the warm-up, and one for each window.
 
 mod recording;
 mod sample;
@@ -18,26 +18,26 @@ pub use self::recording::describe;
 use crate::doubts::one_of_each_code;
 use crate::{LoadQuestion, Question, doubts_of};
 
-/// In seconds. In a shorter trial any lag would count as falling behind.
-const SHORTEST: f64 = 0.1;
+/// In a shorter trial, any lag would count as falling behind.
+const MIN_TRIAL_SECONDS: f64 = 0.1;
 /// Keeps the last request inside its trial whatever the rounding.
-const MARGIN: f64 = 1e-5;
-/// A block ends with its last request. A day only bounds it.
-const LONGEST_BLOCK: Span = Span::from_millis(86_400_000);
-/// These take the load for steady, which at the recorded times it is not.
-const OF_STEADY_LOAD: [&str; 2] = ["not_warmed_up", "queue_grew"];
+const MARGIN_SECONDS: f64 = 1e-5;
+/// The time limit of a warm-up block, which really ends with its last request.
+const MAX_BLOCK_TIME: Span = Span::from_millis(86_400_000);
+/// The doubts that assume a steady load, which a replay at the recorded times is not.
+const STEADY_LOAD_DOUBTS: [&str; 2] = ["not_warmed_up", "queue_grew"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplayQuestion {
     pub warm_up: Vec<Stretch>,
-    /// Those of a sample, or the whole recording as one.
+    /// The windows of a sample, or the whole recording as one window.
     pub windows: Vec<Stretch>,
-    /// None for a sample.
+    /// The recording's request rate over time. None for a sample.
     pub traffic: Option<TrafficOverTime>,
     pub skipped: BTreeMap<String, u64>,
     /// A speed or a rate.
     pub load: Load,
-    /// The requests that the warm-up has under way.
+    /// The number of requests in flight during the warm-up.
     pub warm_up_connections: Count,
     pub slos: Vec<Slo>,
     pub seed: u64,
@@ -50,7 +50,7 @@ impl ReplayQuestion {
             Load::Speed(times) => window.seconds / times,
             load => load.level().map_or(0.0, |(rate, _)| window.requests as f64 / rate),
         };
-        (seconds + MARGIN).max(SHORTEST)
+        (seconds + MARGIN_SECONDS).max(MIN_TRIAL_SECONDS)
     }
 
     /// Whether this asks for more than any generator can send.
@@ -63,7 +63,7 @@ impl ReplayQuestion {
         let blocks = self
             .warm_up
             .iter()
-            .map(move |_| spec(Purpose::Saturate, Load::Connections(self.warm_up_connections), LONGEST_BLOCK));
+            .map(move |_| spec(Purpose::Saturate, Load::Connections(self.warm_up_connections), MAX_BLOCK_TIME));
         let windows = self.windows.iter().map(move |window| {
             spec(Purpose::Given, self.load, Span::from_secs(self.seconds(window))).filter(|_| window.requests > 0)
         });
@@ -71,23 +71,24 @@ impl ReplayQuestion {
     }
 }
 
-fn was_answered(trial: &Trial) -> bool {
+fn got_responses(trial: &Trial) -> bool {
     trial.measurement().is_some_and(|measured| !measured.statuses.is_empty())
 }
 
 impl Question for ReplayQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.plan().nth(history.len()).filter(|_| history.last().is_none_or(was_answered))
+        self.plan().nth(history.len()).filter(|_| history.last().is_none_or(got_responses))
     }
 
     fn conclude(&self, history: &[Trial]) -> Answer {
         let (blocks, windows) = history.split_at(self.warm_up.len().min(history.len()));
-        // What cut the replay short decides, and otherwise the worst window.
+        // The verdict comes from the trial that ended the replay early, or else from the worst window.
         let rank = |trial: &&Trial| {
             let has = |verdict| self.slos.iter().any(|slo| trial.verdict(slo) == verdict);
-            (!was_answered(trial), has(Verdict::Fail), has(Verdict::Invalid))
+            (!got_responses(trial), has(Verdict::Fail), has(Verdict::Invalid))
         };
-        let Some(worst) = windows.iter().max_by_key(rank).or(blocks.last().filter(|block| !was_answered(block))) else {
+        let Some(worst) = windows.iter().max_by_key(rank).or(blocks.last().filter(|block| !got_responses(block)))
+        else {
             return ProblemCode::Interrupted.because("nothing was measured").into();
         };
         let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone() };
@@ -103,10 +104,11 @@ impl Question for ReplayQuestion {
         if figures.partial {
             answer.error = Some(ProblemCode::Interrupted.because("interrupted"));
         }
-        let seen: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::Seen::from).collect();
+        let stats: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::BlockStats::from).collect();
         let (warmup, unsettled) =
-            (!seen.is_empty() && all.is_some()).then(|| warm_up::judge(&seen, &self.warm_up)).unzip();
-        let applies = |doubt: &Caveat| matches!(self.load, Load::Rate(_)) || !OF_STEADY_LOAD.contains(&&*doubt.code);
+            (!stats.is_empty() && all.is_some()).then(|| warm_up::judge(&stats, &self.warm_up)).unzip();
+        let applies =
+            |doubt: &Caveat| matches!(self.load, Load::Rate(_)) || !STEADY_LOAD_DOUBTS.contains(&&*doubt.code);
         let of_windows =
             [worst].into_iter().chain(windows).flat_map(|trial| doubts_of(trial, &self.slos)).filter(applies);
         answer.doubts = one_of_each_code(unsettled.into_iter().flatten().map(Caveat::from).chain(of_windows));
@@ -117,7 +119,11 @@ impl Question for ReplayQuestion {
             skipped: self.skipped.clone(),
             traffic: self.traffic.clone(),
             warmup,
-            sample: self.traffic.is_none().then(|| sample::extrapolate(self, windows)).flatten(),
+            sample: self
+                .traffic
+                .is_none()
+                .then(|| sample::extrapolate(&self.windows, self.load, &self.slos, windows))
+                .flatten(),
         })));
         answer
     }

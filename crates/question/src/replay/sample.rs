@@ -1,18 +1,16 @@
-//! The figures of several windows together: as they were measured, and as they stand for the whole recording.
+//! Combines the figures of several windows: as measured, and weighted to represent the whole recording.
 
 use std::time::Duration;
 
 use corewise_model::answer::{Latencies, LoadConclusion, Rates};
 use corewise_model::measurement::Measurement;
-use corewise_model::replay::{Extrapolation, WindowFigures};
+use corewise_model::replay::{Extrapolation, Stretch, WindowFigures};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Load, Trial};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 
-use super::ReplayQuestion;
-
-/// One after the other. The server's CPU use is that of the busiest.
+/// The windows' measurements end to end. The server's CPU use is that of the busiest window.
 pub fn joined(windows: &[Trial]) -> Option<Measurement> {
     windows.iter().filter_map(Trial::measurement).cloned().reduce(|mut all, next| {
         let duration = Span(*all.duration + *next.duration);
@@ -24,15 +22,15 @@ pub fn joined(windows: &[Trial]) -> Option<Measurement> {
     })
 }
 
-/// None unless every window was measured to its end.
-pub fn extrapolate(question: &ReplayQuestion, trials: &[Trial]) -> Option<Extrapolation> {
-    let sent = question.windows.iter().filter(|window| window.requests > 0);
+/// Weights the `trials` of the `sampled` windows. None unless every window was measured to its end.
+pub fn extrapolate(sampled: &[Stretch], load: Load, slos: &[Slo], trials: &[Trial]) -> Option<Extrapolation> {
+    let sent = sampled.iter().filter(|window| window.requests > 0);
     let (mut windows, mut latencies, mut rate) = (Vec::new(), Vec::new(), Rates { offered: 0.0, achieved: 0.0 });
     let (mut requests, mut errors) = (0.0, 0.0);
     for (index, window) in sent.enumerate() {
         let trial = trials.get(index)?;
         let measured = trial.measurement().filter(|measured| !measured.interrupted)?;
-        let LoadConclusion { verdict, rate: own, all, .. } = LoadConclusion::new(&trial.spec, measured, &question.slos);
+        let LoadConclusion { verdict, rate: own, all, .. } = LoadConclusion::new(&trial.spec, measured, slos);
         windows.push(WindowFigures {
             start: window.start,
             weight: window.weight,
@@ -48,20 +46,15 @@ pub fn extrapolate(question: &ReplayQuestion, trials: &[Trial]) -> Option<Extrap
         rate.offered += window.weight * own.offered;
         rate.achieved += window.weight * own.achieved;
     }
-    if let Load::Rate(_) = question.load {
+    if let Load::Rate(_) = load {
         // An empty window takes no time at a fixed rate.
         let weight: f64 = windows.iter().map(|window| window.weight).sum();
         rate = Rates { offered: rate.offered / weight, achieved: rate.achieved / weight };
     }
-    Some(Extrapolation {
-        rate,
-        latency_ms: mixture(&latencies, &question.slos),
-        errors: Share::of(errors, requests),
-        windows,
-    })
+    Some(Extrapolation { rate, latency_ms: mixture(&latencies, slos), errors: Share::of(errors, requests), windows })
 }
 
-/// Of histograms whose values each count so many times.
+/// The latencies of a weighted mixture of histograms.
 fn mixture(parts: &[(f64, Histogram)], slos: &[Slo]) -> Latencies {
     let sum = |of: &dyn Fn(&Histogram) -> f64| parts.iter().map(|(each, part)| each * of(part)).sum::<f64>();
     let (count, max) = (sum(&|part| part.count() as f64), parts.iter().filter_map(|(_, part)| part.max()).max());

@@ -1,4 +1,5 @@
-//! How much traffic warms a stack: each block's latencies against those at the end, by the Kolmogorov-Smirnov test.
+//! Finds how much traffic warms a stack, by a Kolmogorov-Smirnov test of each block's latencies against those at the
+//! end.
 
 use std::time::Duration;
 
@@ -7,29 +8,30 @@ use corewise_model::replay::{Block, ReplayDoubt, Stretch, WarmUp};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 
-/// The last of so many parts counts as fully warm.
+/// The warm-up is divided into this many parts, and the last counts as fully warm.
 const PARTS: usize = 5;
-const FEWEST_BLOCKS: usize = 10;
-/// With thousands of requests the test would find any machine's own drift, so a shift by this factor is no difference.
-const SHIFT: f64 = 1.1;
+const MIN_BLOCKS: usize = 10;
+/// A latency shift by this factor counts as no difference. With thousands of requests, the test would detect any
+/// machine's own drift.
+const TOLERATED_SHIFT: f64 = 1.1;
 const SIGNIFICANCE: f64 = 0.01;
-/// The places at which two distributions are compared.
-const PLACES: u32 = 200;
-/// So many warm blocks in a row are not chance.
-const RUN: usize = 3;
-/// I/O wait drifts if it moves by more than both: of a CPU's time, and of itself.
-const IO_DRIFT: (f64, f64) = (0.05, 0.25);
+/// The number of quantiles at which two distributions are compared.
+const QUANTILES: u32 = 200;
+/// This many warm blocks in a row are not chance.
+const MIN_WARM_RUN: usize = 3;
+/// I/O wait drifts if it changes by more than both of these: as a share of a CPU's time, and relative to itself.
+const MAX_IO_DRIFT: (f64, f64) = (0.05, 0.25);
 
 /// What one block's trial showed.
-pub struct Seen {
+pub struct BlockStats {
     requests: u64,
     latency: Histogram,
     seconds: f64,
-    /// That of the CPU which waited most.
+    /// The I/O wait of the CPU that waited most.
     io_wait: Option<f64>,
 }
 
-impl From<&Measurement> for Seen {
+impl From<&Measurement> for BlockStats {
     fn from(measured: &Measurement) -> Self {
         let cpus = measured.telemetry.iter().filter_map(|host| match &host.cpus {
             Reading::Value(cpus) => Some(cpus),
@@ -44,33 +46,34 @@ impl From<&Measurement> for Seen {
     }
 }
 
-pub fn judge(seen: &[Seen], stretches: &[Stretch]) -> (WarmUp, Vec<ReplayDoubt>) {
-    let part = seen.len().div_ceil(PARTS);
-    let (early, last) = seen.split_at(seen.len() - part);
+pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<ReplayDoubt>) {
+    let part = stats.len().div_ceil(PARTS);
+    let (early, last) = stats.split_at(stats.len() - part);
     let (early, before) = early.split_at(early.len().saturating_sub(part));
     let warm = Reference::new(pooled(last));
-    let block = |&Seen { requests, ref latency, io_wait, .. }: &Seen| {
+    let block = |&BlockStats { requests, ref latency, io_wait, .. }: &BlockStats| {
         let (distance, critical_distance) = warm.distance(latency);
         Block { requests, latency_ms: latency.into(), io_wait: io_wait.map(Share), distance, critical_distance }
     };
-    let mut blocks: Vec<_> = seen.iter().map(block).collect();
+    let mut blocks: Vec<_> = stats.iter().map(block).collect();
     let requests = blocks.iter().map(|block| block.requests).sum();
 
     // A slow drift does not show between neighbouring blocks, so the last two parts are compared whole.
     let earlier = pooled(before);
     let (distance, critical) = warm.distance(&earlier);
     let means = earlier.mean().zip(warm.latency.mean()).filter(|_| distance > critical);
-    let waits = io_wait(before)
-        .zip(io_wait(last))
-        .filter(|(Share(before), Share(last))| (before - last).abs() > IO_DRIFT.0.max(IO_DRIFT.1 * before.max(*last)));
-    let doubts: Vec<_> = if blocks.len() < FEWEST_BLOCKS {
+    let waits = io_wait(before).zip(io_wait(last)).filter(|(Share(before), Share(last))| {
+        (before - last).abs() > MAX_IO_DRIFT.0.max(MAX_IO_DRIFT.1 * before.max(*last))
+    });
+    let doubts: Vec<_> = if blocks.len() < MIN_BLOCKS {
         vec![ReplayDoubt::WarmUpTooShort { requests }]
     } else {
         let of_latency = means.map(|(before, last)| ReplayDoubt::LatencyDrifts { before, last });
         of_latency.into_iter().chain(waits.map(|(before, last)| ReplayDoubt::IoWaitDrifts { before, last })).collect()
     };
 
-    // The test takes latencies for independent, which they are not. Blocks that have settled show what chance does.
+    // The test assumes independent latencies, which they are not. The settled blocks show how large a distance chance
+    // gives.
     let mut settled: Vec<_> = blocks[early.len()..].iter().map(|block| block.distance).collect();
     settled.sort_by(|one, other| other.total_cmp(one));
     if let Some(&chance) = settled.get(1).filter(|_| doubts.is_empty()) {
@@ -78,20 +81,20 @@ pub fn judge(seen: &[Seen], stretches: &[Stretch]) -> (WarmUp, Vec<ReplayDoubt>)
     }
     let cold = doubts
         .is_empty()
-        .then(|| blocks.windows(RUN).position(|run| run.iter().all(Block::is_warm)).unwrap_or(early.len()));
+        .then(|| blocks.windows(MIN_WARM_RUN).position(|run| run.iter().all(Block::is_warm)).unwrap_or(early.len()));
     let needed_requests = cold.map(|cold| blocks[..cold].iter().map(|block| block.requests).sum());
-    let starts = cold.and_then(|cold| stretches.first().zip(stretches.get(cold)));
+    let starts = cold.and_then(|cold| segments.first().zip(segments.get(cold)));
     let needed_time = starts.map(|(first, warm)| Span::from_secs(warm.start.duration_since(first.start).as_secs_f64()));
     (WarmUp { requests, needed_requests, needed_time, blocks }, doubts)
 }
 
-fn pooled(blocks: &[Seen]) -> Histogram {
+fn pooled(blocks: &[BlockStats]) -> Histogram {
     let mut all = Histogram::FINE;
     blocks.iter().for_each(|block| all.merge(&block.latency));
     all
 }
 
-fn io_wait(blocks: &[Seen]) -> Option<Share> {
+fn io_wait(blocks: &[BlockStats]) -> Option<Share> {
     let waited: Option<f64> = blocks.iter().map(|block| Some(block.io_wait? * block.seconds)).sum();
     Some(Share::of(waited?, blocks.iter().map(|block| block.seconds).sum()))
 }
@@ -99,7 +102,7 @@ fn io_wait(blocks: &[Seen]) -> Option<Share> {
 struct Reference {
     latency: Histogram,
     /// Latencies, each with the share that lies beyond it.
-    places: Vec<(Duration, f64)>,
+    quantiles: Vec<(Duration, f64)>,
 }
 
 fn beyond(latency: &Histogram, limit: Duration) -> f64 {
@@ -108,16 +111,19 @@ fn beyond(latency: &Histogram, limit: Duration) -> f64 {
 
 impl Reference {
     fn new(latency: Histogram) -> Self {
-        let times = (0..=PLACES).filter_map(|place| latency.quantile(f64::from(place) / f64::from(PLACES)));
-        Self { places: times.map(|time| (time, beyond(&latency, time))).collect(), latency }
+        let times = (0..=QUANTILES).filter_map(|place| latency.quantile(f64::from(place) / f64::from(QUANTILES)));
+        Self { quantiles: times.map(|time| (time, beyond(&latency, time))).collect(), latency }
     }
 
     /// The two-sample statistic in either direction, beyond the allowed shift, and its critical value.
     fn distance(&self, other: &Histogram) -> (f64, f64) {
-        // Just below a place, the reference has as much beyond it as at the place before.
-        let below = [1.0].into_iter().chain(self.places.iter().map(|&(_, share)| share));
-        let gaps = self.places.iter().zip(below).map(|(&(time, share), below)| {
-            f64::max(beyond(other, time.mul_f64(SHIFT)) - share, below - beyond(other, time.div_f64(SHIFT)))
+        // Just below a quantile, the reference has the same share beyond it as at the previous quantile.
+        let below = [1.0].into_iter().chain(self.quantiles.iter().map(|&(_, share)| share));
+        let gaps = self.quantiles.iter().zip(below).map(|(&(time, share), below)| {
+            f64::max(
+                beyond(other, time.mul_f64(TOLERATED_SHIFT)) - share,
+                below - beyond(other, time.div_f64(TOLERATED_SHIFT)),
+            )
         });
         let spread: f64 = [other, &self.latency].iter().map(|sample| 1.0 / sample.count().max(1) as f64).sum();
         (gaps.fold(0.0, f64::max), ((2.0 / SIGNIFICANCE).ln() / 2.0 * spread).sqrt())
@@ -133,16 +139,16 @@ mod tests {
     /// The requests needed and the doubts, for blocks of 2,000 with exponential latencies. `block` gives their mean in
     /// milliseconds, the share that miss a cache and take 100 ms, and the I/O wait.
     fn judged(blocks: u32, block: impl Fn(f64) -> (f64, f64, f64)) -> (Option<u64>, Vec<String>) {
-        let seen = |number: u32| {
+        let stats = |number: u32| {
             let ((mean, misses, io_wait), mut latency) = (block(number.into()), Histogram::FINE);
             for request in 0..2000 {
                 let place = (f64::from(2000 * number + request + 1) * 0.618_033_988_75).fract();
                 let millis = if f64::from(request) < 2000.0 * misses { 100.0 } else { -mean * place.ln() };
                 latency.record(Duration::from_secs_f64(millis / 1e3));
             }
-            Seen { requests: 2000, latency, seconds: 1.0, io_wait: Some(io_wait) }
+            BlockStats { requests: 2000, latency, seconds: 1.0, io_wait: Some(io_wait) }
         };
-        let (found, doubts) = judge(&(0..blocks).map(seen).collect::<Vec<_>>(), &[]);
+        let (found, doubts) = judge(&(0..blocks).map(stats).collect::<Vec<_>>(), &[]);
         (found.needed_requests, doubts.into_iter().map(|doubt| Caveat::from(doubt).code.to_string()).collect())
     }
 

@@ -1,9 +1,9 @@
-//! One capacity for dies that were each measured alone.
+//! Averages the capacities of CPU dies that were each measured alone.
 
 use corewise_model::answer::{Capacity, Interval, LimitedBy};
 use corewise_model::scale::Die;
 
-/// None if any of them has none, and a lower bound if any has only that.
+/// None if any die has no capacity, and only a lower bound if any die has only that.
 pub fn mean(dies: &[Die]) -> Option<Capacity> {
     let all: Vec<Capacity> = dies.iter().map(|die| die.capacity).collect::<Option<_>>()?;
     let count = all.len() as f64;

@@ -5,52 +5,66 @@ use corewise_model::scale::Steady;
 use corewise_model::trial::{Load, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 
-use super::sweep::Leg;
+use super::sweep::{DeploymentSearch, cores};
 
-const UTILISATION: f64 = 0.8;
-/// A server that answers less than this share of what it is offered is overloaded.
-const KEPT_UP: f64 = 0.8;
+const TARGET_UTILISATION: f64 = 0.8;
+/// A server whose throughput is under this share of the offered load is overloaded.
+const MIN_THROUGHPUT_SHARE: f64 = 0.8;
 
-/// It takes about so many `seconds`, its warm-up included.
-pub fn next(leg: &Leg, history: &[Trial], seconds: f64) -> Option<TrialSpec> {
-    if history.iter().any(|trial| is_steady(trial, leg.deployment)) {
+/// The equal-utilisation trial of a deployment, unless it has run. It takes about `seconds`, warm-up included.
+pub fn next(search: &DeploymentSearch, history: &[Trial], seconds: f64) -> Option<TrialSpec> {
+    if history.iter().any(|trial| is_steady(trial, search.deployment)) {
         return None;
     }
-    let last = leg.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Search)?.spec.clone();
-    let level = level(leg).filter(|&level| level > 0.0)?.min(leg.question.highest_level());
+    let last = search.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Search)?.spec.clone();
+    let level = level(search).filter(|&level| level > 0.0)?.min(search.question.highest_level());
     let duration = Span::from_millis((1e3 * (seconds - last.warmup.as_secs_f64()).max(seconds / 2.0).max(0.15)) as u64);
-    Some(TrialSpec { purpose: Purpose::Steady, load: leg.question.load_at(level), duration, seed: !last.seed, ..last })
+    Some(TrialSpec {
+        purpose: Purpose::Steady,
+        load: search.question.load_at(level),
+        duration,
+        seed: !last.seed,
+        ..last
+    })
 }
 
-/// CPU time is not proportional to load, since a busy server does more for each waking. So this goes between the
-/// trials on either side. A server that never gets so busy is run at that share of its capacity.
-fn level(leg: &Leg) -> Option<f64> {
-    let carried = |trial: &Trial| {
-        let served = trial.measurement()?.achieved().0 / leg.question.scale.requests_per_level;
+/// The load that gives the target utilisation. CPU time is not proportional to load, since a busy server does more per
+/// wake-up, so this interpolates between the trials on either side. A server that never gets so busy runs at that share
+/// of its capacity.
+fn level(search: &DeploymentSearch) -> Option<f64> {
+    let level_and_utilisation = |trial: &Trial| {
+        let served = trial.measurement()?.achieved().0 / search.question.scale.requests_per_level;
         Some((served, trial.utilisation()?.0)).filter(|_| trial.spec.load != Load::OneOfEach)
     };
-    let gave_out_idle = |trial: &Trial| {
-        let figures = trial.spec.load.level().zip(carried(trial)).filter(|_| trial.spec.purpose == Purpose::Search);
-        figures.is_some_and(|((offered, _), (served, busy))| served < KEPT_UP * offered && busy < UTILISATION)
+    let is_overloaded_but_idle = |trial: &Trial| {
+        let figures =
+            trial.spec.load.level().zip(level_and_utilisation(trial)).filter(|_| trial.spec.purpose == Purpose::Search);
+        figures.is_some_and(|((offered, _), (served, busy))| {
+            served < MIN_THROUGHPUT_SHARE * offered && busy < TARGET_UTILISATION
+        })
     };
-    // If so, how busy the opening burst made it says nothing of a steady load.
-    let gave_out = leg.trials.iter().any(gave_out_idle);
-    let counts = |trial: &&Trial| !gave_out || trial.spec.purpose != Purpose::Saturate;
-    let seen = || leg.trials.iter().filter(counts).filter_map(carried);
+    // If the server was overloaded with CPU time to spare, the opening burst does not predict its utilisation under a
+    // steady load.
+    let overloaded_while_idle = search.trials.iter().any(is_overloaded_but_idle);
+    let counts = |trial: &&Trial| !overloaded_while_idle || trial.spec.purpose != Purpose::Saturate;
+    let points = || search.trials.iter().filter(counts).filter_map(level_and_utilisation);
     let by_utilisation = |one: &(f64, f64), other: &(f64, f64)| one.1.total_cmp(&other.1);
-    let (low, less) = seen().filter(|seen| seen.1 < UTILISATION).max_by(by_utilisation).unwrap_or_default();
-    match seen().filter(|seen| seen.1 >= UTILISATION).min_by(by_utilisation) {
-        Some((high, more)) => Some(low + (high - low) * (UTILISATION - less) / (more - less)),
-        None => leg.objectives().iter().find_map(|objective| Some(UTILISATION * objective.capacity?.interval.level())),
+    let (low, less) = points().filter(|point| point.1 < TARGET_UTILISATION).max_by(by_utilisation).unwrap_or_default();
+    match points().filter(|point| point.1 >= TARGET_UTILISATION).min_by(by_utilisation) {
+        Some((high, more)) => Some(low + (high - low) * (TARGET_UTILISATION - less) / (more - less)),
+        None => search
+            .objectives()
+            .iter()
+            .find_map(|objective| Some(TARGET_UTILISATION * objective.capacity?.interval.level())),
     }
 }
 
-pub fn found(name: String, deployment: &Deployment, history: &[Trial]) -> Option<Steady> {
+pub fn summary(name: String, deployment: &Deployment, history: &[Trial]) -> Option<Steady> {
     let (trial, number) = history.iter().zip(1..).find(|(trial, _)| is_steady(trial, deployment))?;
     let classes = trial.measurement()?.classes.iter();
     Some(Steady {
         name,
-        cores: super::cores(deployment),
+        cores: cores(deployment),
         trial: number,
         load: trial.spec.load,
         utilisation: trial.utilisation(),

@@ -1,4 +1,4 @@
-//! Capacity searches on one deployment after another, all within the limits that the first has resolved.
+//! Capacity searches on one deployment after another, all with the SLO limits that the first one resolved.
 
 use std::borrow::Cow;
 
@@ -7,37 +7,37 @@ use corewise_model::deployment::Deployment;
 use corewise_model::doubt::Caveat;
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
-use corewise_model::units::Span;
+use corewise_model::units::{Count, Span};
 
 use crate::{CapacityQuestion, Question, probe};
 
 pub struct Sweep<'a> {
-    /// Its budget is for all the searches together, in equal parts.
+    /// The search to run on each deployment. Its budget is divided equally among them.
     pub search: CapacityQuestion,
     pub deployments: &'a [Deployment],
 }
 
 /// The search on one deployment, as far as it has come.
-pub struct Leg<'a> {
+pub struct DeploymentSearch<'a> {
     pub deployment: &'a Deployment,
     pub question: CapacityQuestion,
-    /// Its own trials. Those that another question has put between them are left out.
+    /// The trials of this search, without those that another question ran in between.
     pub trials: Cow<'a, [Trial]>,
     pub answer: Answer,
 }
 
 impl<'a> Sweep<'a> {
-    /// The searches that have begun or are due, in order. Only the last can be unfinished, unless a resumed run has
-    /// been given more budget. None follows a dead end.
-    pub fn legs(&self, history: &'a [Trial]) -> Vec<Leg<'a>> {
+    /// The searches that have begun or are due, in order. Only the last can be unfinished, unless a resumed run was
+    /// given more budget. None follows a fatal error.
+    pub fn searches(&self, history: &'a [Trial]) -> Vec<DeploymentSearch<'a>> {
         let budget = Span::from_secs(self.search.budget.as_secs_f64() / self.deployments.len() as f64);
         let mut question = CapacityQuestion { budget, ..self.search.clone() };
-        let mut legs: Vec<Leg> = Vec::new();
+        let mut searches: Vec<DeploymentSearch> = Vec::new();
         for deployment in self.deployments {
             let trials = search_on(deployment, history);
-            if let Some(before) = legs.last() {
+            if let Some(before) = searches.last() {
                 let Some(slos) = before.question.slos(&before.trials) else { break };
-                if trials.is_empty() && (before.next().is_some() || before.dead_end().is_some()) {
+                if trials.is_empty() && (before.next().is_some() || before.fatal_error().is_some()) {
                     break;
                 }
                 question.goals = slos.iter().map(Goal::from).collect();
@@ -45,20 +45,30 @@ impl<'a> Sweep<'a> {
                 let growth = size(deployment).zip(size(before.deployment)).map_or(1.0, |(now, then)| now / then);
                 question.expected = capacity.map(|it| it.interval.level() * growth).filter(|&level| level > 0.0);
             }
-            legs.push(Leg { deployment, answer: question.conclude(&trials), question: question.clone(), trials });
+            searches.push(DeploymentSearch {
+                deployment,
+                answer: question.conclude(&trials),
+                question: question.clone(),
+                trials,
+            });
         }
-        legs
+        searches
     }
 
-    /// The next trial of a search, or one that is wanted `after` it. None when all have ended, or at a dead end.
-    pub fn next(&self, history: &'a [Trial], after: impl Fn(&Leg) -> Option<TrialSpec>) -> Option<TrialSpec> {
-        let legs = self.legs(history);
-        let open = |leg: &&Leg| leg.dead_end().is_none();
-        let spec = legs.iter().take_while(open).find_map(|leg| leg.next().or_else(|| after(leg)))?;
+    /// The next trial of a search, or one that `after` asks for once that search has ended. None when all have ended,
+    /// or after a fatal error.
+    pub fn next(
+        &self,
+        history: &'a [Trial],
+        after: impl Fn(&DeploymentSearch) -> Option<TrialSpec>,
+    ) -> Option<TrialSpec> {
+        let searches = self.searches(history);
+        let open = |search: &&DeploymentSearch| search.fatal_error().is_none();
+        let spec = searches.iter().take_while(open).find_map(|search| search.next().or_else(|| after(search)))?;
         Some(self.warmed(spec, history))
     }
 
-    /// A deployment that the lab has to start again is cold.
+    /// Lengthens the warm-up of a trial whose deployment has to be started again.
     pub fn warmed(&self, spec: TrialSpec, history: &[Trial]) -> TrialSpec {
         let running = history.last().is_some_and(|last| last.spec.deployment == spec.deployment);
         match spec.purpose {
@@ -73,7 +83,7 @@ impl<'a> Sweep<'a> {
     }
 }
 
-/// Its trials lie together, and so need no copy, unless a resumed run has come back to it.
+/// The search trials of one deployment. They are contiguous, and so are borrowed, unless a resumed run came back to it.
 fn search_on<'a>(deployment: &Deployment, history: &'a [Trial]) -> Cow<'a, [Trial]> {
     use Purpose::*;
     let is_own = |trial: &Trial| {
@@ -86,21 +96,25 @@ fn search_on<'a>(deployment: &Deployment, history: &'a [Trial]) -> Cow<'a, [Tria
     }
 }
 
+pub fn cores(deployment: &Deployment) -> Count {
+    deployment.cores.unwrap_or(Count(1))
+}
+
 fn size(deployment: &Deployment) -> Option<f64> {
     deployment.cpu_quota.map(|quota| quota.cpus()).or(deployment.cores.map(|cores| cores.0.into()))
 }
 
-impl Leg<'_> {
+impl DeploymentSearch<'_> {
     pub fn next(&self) -> Option<TrialSpec> {
         self.question.next(&self.trials).map(|spec| TrialSpec { deployment: self.deployment.clone(), ..spec })
     }
 
     /// Why the server cannot be measured on this deployment.
-    pub fn dead_end(&self) -> Option<Problem> {
-        probe::dead_end(&self.trials)
+    pub fn fatal_error(&self) -> Option<Problem> {
+        probe::fatal_error(&self.trials)
     }
 
-    /// One for each SLO, or none before any trial under a steady load.
+    /// The capacity under each SLO. Empty before any trial under a steady load.
     pub fn objectives(&self) -> &[Objective] {
         match &self.answer.conclusion {
             Some(Conclusion::Capacity(found)) => &found.objectives,
@@ -110,19 +124,16 @@ impl Leg<'_> {
 }
 
 /// The searches' doubts, one of each code, each saying where it holds. `budget` is that of the whole run.
-pub fn doubts(legs: &[Leg], budget: Span) -> Vec<Caveat> {
-    let all = || legs.iter().flat_map(|leg| leg.answer.doubts.iter().map(move |doubt| (leg.deployment, doubt)));
+pub fn doubts(searches: &[DeploymentSearch], budget: Span) -> Vec<Caveat> {
+    let all =
+        || searches.iter().flat_map(|search| search.answer.doubts.iter().map(move |doubt| (search.deployment, doubt)));
     let placed = |(deployment, doubt): (&Deployment, &Caveat)| {
         let also = all().filter(|(other, same)| *other != deployment && same.code == doubt.code);
         let also: Vec<_> = also.map(|(other, _)| other.to_string()).collect();
         let also = if also.is_empty() { String::new() } else { format!(" Likewise with {}.", also.join("; ")) };
-        let mut letters = doubt.symptom.chars();
-        let opening: String = letters.next().iter().flat_map(|first| first.to_lowercase()).collect();
-        // An acronym keeps its capital.
-        let symptom = match letters.clone().next() {
-            _ if deployment.is_the_studys() => doubt.symptom.clone(),
-            Some(second) if second.is_uppercase() => format!("With {deployment}, {}{also}", doubt.symptom),
-            _ => format!("With {deployment}, {opening}{}{also}", letters.as_str()),
+        let symptom = match deployment.is_the_studys() {
+            true => doubt.symptom.clone(),
+            false => format!("With {deployment}: {}{also}", doubt.symptom),
         };
         doubt.clone().with_symptom(symptom).with_budget(|_| budget.0.saturating_mul(4))
     };

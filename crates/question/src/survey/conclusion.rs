@@ -1,4 +1,4 @@
-//! The answers of a survey's stages as one.
+//! Combines the results of a survey's stages.
 
 use corewise_model::answer::{Answer, CapacityConclusion, Conclusion, ProblemCode};
 use corewise_model::doubt::Caveat;
@@ -6,18 +6,19 @@ use corewise_model::survey::{Account, Stage, Status, SurveyConclusion};
 use corewise_model::trial::{Trial, took};
 use corewise_model::units::Span;
 
-use super::task::Task;
-use super::{SurveyQuestion, broken_lab};
+use super::SurveyQuestion;
+use super::task::StageTask;
 use crate::doubts::one_of_each_code;
+use crate::probe;
 
 pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
     let plan = survey.plan(history);
-    let results = Stage::ALL.map(|stage| result(survey, stage, Task::new(survey, &plan, stage, history), history));
-    let stages = results.iter().map(|(account, _)| account.clone()).collect();
+    let results = Stage::ALL.map(|stage| result(survey, stage, StageTask::new(survey, &plan, stage, history), history));
+    let stages = results.iter().map(|(summary, _)| summary.clone()).collect();
     let doubts = one_of_each_code(results.iter().flat_map(|(_, answer)| answer.doubts.clone()));
     let [capacity, scale, explain, tune] = results.map(|(_, answer)| answer);
-    // A later stage that fails is part of the answer.
-    let error = broken_lab(history).or(capacity.error);
+    // The failure of a later stage is reported in its summary, and is not the survey's error.
+    let error = probe::lab_error(history).or(capacity.error);
     let Some(Conclusion::Capacity(search)) = capacity.conclusion else { return Answer::new(None, doubts, error) };
     let scale = if let Some(Conclusion::Scale(found)) = scale.conclusion { Some(*found) } else { None };
     let explain = if let Some(Conclusion::Explain(found)) = explain.conclusion { Some(*found) } else { None };
@@ -41,14 +42,19 @@ pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
     Answer::new(Some(Conclusion::Survey(Box::new(found))), doubts, error)
 }
 
-fn result(survey: &SurveyQuestion, stage: Stage, task: Result<Task, String>, history: &[Trial]) -> (Account, Answer) {
+fn result(
+    survey: &SurveyQuestion,
+    stage: Stage,
+    task: Result<StageTask, String>,
+    history: &[Trial],
+) -> (Account, Answer) {
     let own = || history.iter().filter(|trial| trial.spec.stage == Some(stage));
     let mut answer = Answer::new(None, Vec::new(), None);
     let (status, reason) = match task {
         Err(reason) => (Status::Skipped, Some(reason)),
         Ok(task) => {
             if stage == Stage::Capacity || own().next().is_some() {
-                answer = in_the_survey(task.question.conclude(&task.trials), &task, survey);
+                answer = in_survey_terms(task.question.conclude(&task.trials), &task, survey);
             }
             match answer.error.as_ref().filter(|problem| problem.code != ProblemCode::NoLoadMeetsSlo) {
                 _ if task.question.next(&task.trials).is_some() => (Status::Unfinished, None),
@@ -68,8 +74,8 @@ fn failure(message: &str, last: Option<&Trial>) -> String {
     }
 }
 
-/// A stage knows only its own trials and its own part of the budget.
-fn in_the_survey(mut answer: Answer, task: &Task, survey: &SurveyQuestion) -> Answer {
+/// Converts a stage's trial numbers and suggested budgets, which count only its own part, to those of the whole survey.
+fn in_survey_terms(mut answer: Answer, task: &StageTask, survey: &SurveyQuestion) -> Answer {
     let numbers: Vec<_> = match &mut answer.conclusion {
         Some(Conclusion::Scale(found)) => found.steady.iter_mut().map(|steady| &mut steady.trial).collect(),
         Some(Conclusion::Explain(found)) => found.points.iter_mut().map(|point| &mut point.trial).collect(),

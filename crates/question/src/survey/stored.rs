@@ -1,4 +1,4 @@
-//! A stored survey as the commands that read runs want it. Any other run passes through as it is.
+//! Presents a stored survey to the commands that read runs. Any other run passes through unchanged.
 
 use corewise_model::answer::{Answer, CapacityConclusion, Conclusion};
 use corewise_model::deployment::Deployment;
@@ -7,7 +7,7 @@ use corewise_model::survey::{Account, Stage, Status};
 
 use crate::explain;
 
-/// The run that `corewise capacity` would have left of the survey's own deployment.
+/// The run that `corewise capacity` would have stored for the survey's own deployment.
 pub fn as_capacity(mut run: Run) -> Run {
     if run.facts.question != "survey" {
         return run;
@@ -20,14 +20,14 @@ pub fn as_capacity(mut run: Run) -> Run {
         && let Some(Account { status, trials, took, doubts, .. }) = found.stages.into_iter().next()
     {
         answer.doubts.retain(|doubt| doubts.contains(&doubt.code));
-        // What ended a later stage takes nothing from this one.
+        // An error in a later stage does not affect this one.
         answer.error.take_if(|_| status == Status::Done && found.search.capacity.is_some());
         answer.conclusion = Some(Conclusion::Capacity(CapacityConclusion { trials, took, ..found.search }));
     }
     run
 }
 
-/// What limits the server of a run. A survey may have found that out already.
+/// The bottleneck of a stored run. A survey may have found it already.
 pub fn explained(run: Run) -> Answer {
     if let Some(Answer { conclusion: Some(Conclusion::Survey(found)), doubts, .. }) = &run.answer
         && let Some(explanation) = &found.explain

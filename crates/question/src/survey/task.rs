@@ -1,4 +1,5 @@
-//! A stage as the question that its own command asks, with those of the survey's trials that bear on it.
+//! One stage of a survey: the question that its own command would ask, with the survey's trials that are relevant to
+//! it.
 
 use corewise_model::deployment::Deployment;
 use corewise_model::slo::Goal;
@@ -13,19 +14,19 @@ use crate::tune::TuneQuestion;
 use crate::{CapacityQuestion, Question, probe};
 
 /// A stage begins only if this much of the time that it needs is left.
-const ENOUGH_LEFT: f64 = 0.5;
+const MIN_TIME_LEFT: f64 = 0.5;
 
-pub struct Task {
+pub struct StageTask {
     pub stage: Stage,
     pub question: Box<dyn Question>,
-    /// That question's, in seconds.
+    /// The question's budget, in seconds.
     pub budget: f64,
     pub trials: Vec<Trial>,
-    /// The number that each of them has in the survey.
+    /// The number that each of those trials has in the whole survey.
     pub numbers: Vec<usize>,
 }
 
-impl Task {
+impl StageTask {
     /// The error says why the stage is skipped.
     pub fn new(survey: &SurveyQuestion, plan: &Plan, stage: Stage, history: &[Trial]) -> Result<Self, String> {
         let time = plan.time(stage)?;
@@ -33,14 +34,14 @@ impl Task {
         let left = plan.usable() - spent.sum::<f64>();
         let mut goals = survey.search.goals.clone();
         if stage != Stage::Capacity {
-            goals = settled_goals(survey, history).ok_or("the server could not be measured")?;
+            goals = resolved_goals(survey, history).ok_or("the server could not be measured")?;
             let needed = match stage {
-                Stage::Tune => plan.least_tuning(),
-                // It is brief, and half the answer.
+                Stage::Tune => plan.min_tuning_time(),
+                // Explain is brief and central to the result, so it always runs.
                 Stage::Explain => 0.0,
                 _ => time,
             };
-            if left < ENOUGH_LEFT * needed && history.iter().all(|trial| trial.spec.stage != Some(stage)) {
+            if left < MIN_TIME_LEFT * needed && history.iter().all(|trial| trial.spec.stage != Some(stage)) {
                 return Err("the stages before it used up the budget".to_owned());
             }
         }
@@ -52,15 +53,15 @@ impl Task {
             }
             Stage::Capacity | Stage::Tune => vec![survey.deployment.clone()],
         };
-        // The sweep and the explanation allow a search less than it has had already, and so want no more of it.
+        // Scale and explain give a search less time than it has already had, so they add no trials to it.
         let budget = match stage {
             Stage::Capacity => time,
             Stage::Scale => plan.part() * deployments.len() as f64,
-            Stage::Explain => plan.explaining() * deployments.len() as f64,
+            Stage::Explain => plan.explain_time() * deployments.len() as f64,
             Stage::Tune => left,
         };
-        let seen = history.iter().zip(1..).filter(|(trial, _)| sees(stage, &deployments, trial));
-        let (trials, numbers) = seen.map(|(trial, number)| (trial.clone(), number)).unzip();
+        let relevant = history.iter().zip(1..).filter(|(trial, _)| is_relevant(stage, &deployments, trial));
+        let (trials, numbers) = relevant.map(|(trial, number)| (trial.clone(), number)).unzip();
         let search =
             CapacityQuestion { goals, budget: Span::from_millis((1e3 * budget) as u64), ..survey.search.clone() };
         let question: Box<dyn Question> = match stage {
@@ -73,10 +74,10 @@ impl Task {
     }
 }
 
-/// The tuning's trials stay apart, since only fresh ones can confirm a gain.
-fn sees(stage: Stage, deployments: &[Deployment], trial: &Trial) -> bool {
+/// Whether a stage uses a trial. Tuning trials are kept apart, since only fresh ones can confirm a gain.
+fn is_relevant(stage: Stage, deployments: &[Deployment], trial: &Trial) -> bool {
     let is_tuning = trial.spec.stage == Some(Stage::Tune);
-    // These are tried once, so one that the lab lost must not count.
+    // Steady and inspection trials run only once, so one that the lab lost must not count.
     let is_lost = matches!(trial.outcome, Outcome::Lost(_));
     match trial.spec.purpose {
         _ if stage == Stage::Tune || is_tuning => stage == Stage::Tune && is_tuning,
@@ -87,14 +88,14 @@ fn sees(stage: Stage, deployments: &[Deployment], trial: &Trial) -> bool {
     }
 }
 
-/// The objectives as the first stage resolved them, unless it found no server to measure.
-fn settled_goals(survey: &SurveyQuestion, history: &[Trial]) -> Option<Vec<Goal>> {
-    let slos = survey.slos(history).filter(|_| was_measured(&survey.deployment, history))?;
+/// The SLOs as the first stage resolved them. None if it found no server to measure.
+fn resolved_goals(survey: &SurveyQuestion, history: &[Trial]) -> Option<Vec<Goal>> {
+    let slos = survey.resolved_slos(history).filter(|_| was_measured(&survey.deployment, history))?;
     Some(slos.iter().map(Goal::from).collect())
 }
 
-/// Whether a deployment's search has begun, and has not come to a dead end.
+/// Whether a deployment's search has begun, and has not ended in a fatal error.
 fn was_measured(deployment: &Deployment, history: &[Trial]) -> bool {
-    let last = history.iter().rfind(|trial| sees(Stage::Capacity, std::slice::from_ref(deployment), trial));
-    last.is_some_and(|last| probe::dead_end(std::slice::from_ref(last)).is_none())
+    let last = history.iter().rfind(|trial| is_relevant(Stage::Capacity, std::slice::from_ref(deployment), trial));
+    last.is_some_and(|last| probe::fatal_error(std::slice::from_ref(last)).is_none())
 }

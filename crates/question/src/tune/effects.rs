@@ -1,51 +1,52 @@
-//! What each changed setting contributes: the winner in turns with itself, one setting put back at a time.
+//! Measures what each changed setting contributes, by alternating the winner with copies that have one setting
+//! reverted.
 
 use corewise_model::tune::{Effect, Yardstick};
 
-use super::space::{Case, Point};
-use super::{play_round, probed};
-use crate::compare::rig::Rig;
+use super::space::{Case, Combination, Knob};
+use crate::compare::driver::{Driver, Stop};
 use crate::compare::rounds::{self, Rounds};
-use crate::compare::script::{Script, Stop};
+use crate::compare::runner::TrialRunner;
 
-/// Trials are shortened until about so many rounds fit. If half as many of capacity do not, throughput stands in.
-const WANTED_ROUNDS: f64 = 10.0;
+/// Trials are shortened until about this many rounds fit. If half as many rounds of capacity readings do not fit,
+/// throughput is measured instead.
+const TARGET_ROUNDS: f64 = 10.0;
 
-/// None where one change makes the whole difference, or there is no time for two rounds.
+/// None if only one setting changed, or if there is no time for two rounds.
 pub fn measure(
-    script: &mut Script,
-    rig: &Rig,
+    driver: &mut Driver,
+    runner: &TrialRunner,
     case: &Case,
-    winner: &Point,
+    winner: &Combination,
     seconds: f64,
 ) -> Result<Option<Rounds>, Stop> {
     let others: Vec<_> = case.changes(winner).map(|(knob, _)| case.deployment_without(winner, &knob.key)).collect();
     let each = seconds / (others.len() + 1) as f64;
-    let rig = rig.hurried(each / WANTED_ROUNDS / 2.0).timed(script);
-    if others.len() < 2 || each < rig.cost_of_probe() + 2.0 * rig.cost_of_burst() {
+    let runner = runner.shortened(each / TARGET_ROUNDS / 2.0).with_restart_time(driver);
+    if others.len() < 2 || each < runner.cost_of_probe() + 2.0 * runner.cost_of_burst() {
         return Ok(None);
     }
-    let is_affordable = each >= WANTED_ROUNDS / 2.0 * rig.cost_of_reading();
+    let is_affordable = each >= TARGET_ROUNDS / 2.0 * runner.cost_of_reading();
     let yardstick = if is_affordable { Yardstick::Capacity } else { Yardstick::Throughput };
-    let until = script.spent + seconds;
-    // One that does not run has no effect to show, which the answer says.
-    let mut unfit = Vec::new();
+    let until = driver.spent + seconds;
+    // A deployment that does not run has no effect to show, and the result says so.
+    let mut unusable = Vec::new();
     let mut deployments = vec![case.deployment(winner)];
     for other in others {
-        deployments.extend(probed(script, other, &mut unfit)?);
+        deployments.extend(driver.probe_or_skip(other, &mut unusable)?);
     }
-    let mut rounds = Rounds::new(rig, yardstick, deployments);
-    match rounds::repeat(script, (2, until), |script| play_round(&mut rounds, script, &mut unfit)) {
-        Err(Stop::Unfit(_)) => Ok(None),
+    let mut rounds = Rounds::new(runner, yardstick, deployments);
+    match rounds::repeat(driver, (2, until), |driver| rounds.run_round_skipping(driver, &mut unusable)) {
+        Err(Stop::Unusable(_)) => Ok(None),
         other => other.map(|()| Some(rounds)),
     }
 }
 
-/// `pairs` are the winner's with the baseline.
-pub fn of(case: &Case, winner: &Point, measured: Option<&Rounds>, pairs: &Rounds) -> Vec<Effect> {
+/// The effect of each changed setting. `pairs` are the rounds of the winner against the baseline.
+pub fn of(case: &Case, winner: &Combination, measured: Option<&Rounds>, pairs: &Rounds) -> Vec<Effect> {
     let is_alone = case.changes(winner).count() == 1;
     let rounds = if is_alone { Some(pairs) } else { measured };
-    let effect = |(knob, value): (&super::Knob, &String)| {
+    let effect = |(knob, value): (&Knob, &String)| {
         let without = if is_alone { case.baseline.clone() } else { case.deployment_without(winner, &knob.key) };
         let ratio = |rounds: &Rounds| rounds.ratio(rounds.find(&case.deployment(winner))?, rounds.find(&without)?);
         Effect {

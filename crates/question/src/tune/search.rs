@@ -8,188 +8,207 @@ use corewise_model::tune::{Ranked, Yardstick};
 use corewise_stats::paired::Mean;
 use rand::seq::SliceRandom;
 
-use super::FEW;
-use super::model::Model;
-use super::space::{Case, Point, covering, spread};
-use crate::compare::reading::{Bound, Reading, step};
-use crate::compare::rig::Rig;
+use super::model::EffectModel;
+use super::space::{Case, Combination, Knob, SMALL_CASE, covering, spread};
+use crate::compare::driver::{Driver, Stop, Unusable};
+use crate::compare::reading::{Bound, CapacityReading, step};
 use crate::compare::rounds::exponential;
-use crate::compare::script::{Script, Stop, Unfit};
+use crate::compare::runner::TrialRunner;
 
-/// Each stage's share of the time, and the trials that it means to give each deployment in it.
+/// Each stage's share of the time, and the number of trials that it aims to give each deployment.
 const STAGES: [(f64, f64); 4] = [(0.4, 1.0), (0.2, 2.0), (0.2, 5.0), (0.2, 10.0)];
 /// A value that costs up to this much throughput, on a log scale, may still make up for it in latency.
-const MAY_MAKE_UP: f64 = 0.25;
-/// No pool is larger, however much time there is.
-const MOST_RIVALS: usize = 200;
-const FEWEST_RIVALS: usize = 3;
-/// Many short trials tell more than a few long ones, since noise comes in spells.
-const LONGEST_TRIAL: f64 = 1.2;
-/// With time for fewer readings than this, or than a few for each deployment, bursts alone decide.
-const FEWEST_READINGS: f64 = 30.0;
-const READINGS_EACH: f64 = 3.0;
-/// How far a log counts below the best so far. A wreck would bend the estimates of all that it shares a value with.
-const WRECK: f64 = 1.5;
-/// A value is given up when so many deployments with it did not run, and none did.
-const HOPELESS: usize = 4;
-/// The readings that tell where the next one should begin.
-const RECENT: usize = 9;
-/// In standard errors.
-const CLEAR: f64 = 2.5;
-const RANKED: usize = 8;
+const MAX_THROUGHPUT_LOSS: f64 = 0.25;
+/// The most deployments in one stage, however much time there is.
+const MAX_POOL: usize = 200;
+const MIN_POOL: usize = 3;
+/// Many short trials tell more than a few long ones, since noise is correlated over time.
+const MAX_TRIAL_SECONDS: f64 = 1.2;
+/// With time for fewer readings than this, and fewer than [`READINGS_PER_DEPLOYMENT`] each, bursts alone decide.
+const MIN_READINGS: f64 = 30.0;
+const READINGS_PER_DEPLOYMENT: f64 = 3.0;
+/// A result counts as at most this far below the best so far, on a log scale. A very bad one would distort the
+/// estimates of all that share a value with it.
+const MAX_LOG_LOSS: f64 = 1.5;
+/// A value is given up when this many deployments with it failed to run, and none ran.
+const MAX_FAILURES_PER_VALUE: usize = 4;
+/// The number of recent readings that tell where the next one should start.
+const RECENT_READINGS: usize = 9;
+/// A gain of this many standard errors is clear.
+const CLEAR_GAIN: f64 = 2.5;
+/// The number of leaders in the result's ranking.
+const RANKING_LENGTH: usize = 8;
 
-/// On the search's clock.
+/// The deadlines of a stage, in seconds on [`Search::clock`].
 #[derive(Clone, Copy)]
-struct Ends {
+struct Deadlines {
     stage: f64,
-    /// Until then, a value that has had no trial goes before the later stages.
-    half: f64,
+    /// The end of the throughput or capacity phase. Until then, untried values are measured even if the stage is over.
+    phase: f64,
 }
 
 pub struct Search<'a> {
     pub case: &'a Case,
     pub favoured: Vec<Option<usize>>,
-    pub model: Model,
-    unfit: BTreeSet<Point>,
-    /// The seconds spent on those, which the budget does not count: one that hangs would take the whole search's.
+    pub model: EffectModel,
+    unusable: BTreeSet<Combination>,
+    /// The seconds spent on unusable deployments. The budget does not count them, since one that hangs would use it
+    /// all.
     pub lost: f64,
-    readings: Vec<Reading>,
+    readings: Vec<CapacityReading>,
     /// The highest throughput so far.
     fastest: f64,
     pub bursts: usize,
-    /// Those of them in which the generator was at its limit.
+    /// The number of bursts in which the generator was at its limit.
     pub capped_bursts: usize,
 }
 
 impl<'a> Search<'a> {
     pub fn new(case: &'a Case, favoured: Vec<Option<usize>>) -> Self {
-        let (unfit, lost, readings, fastest, bursts, capped_bursts) = Default::default();
-        Self { case, favoured, model: Model::new(case), unfit, lost, readings, fastest, bursts, capped_bursts }
+        let (unusable, lost, readings, fastest, bursts, capped_bursts) = Default::default();
+        Self { case, favoured, model: EffectModel::new(case), unusable, lost, readings, fastest, bursts, capped_bursts }
     }
 
-    pub fn run(&mut self, script: &mut Script, rig: &Rig, seconds: f64, skipped: &mut Vec<Unfit>) -> Result<(), Stop> {
-        let mut rig = rig.hurried(LONGEST_TRIAL.min(seconds / 100.0));
-        let (size, affordable) = (self.case.size() as f64, seconds / rig.cost_of_reading());
-        let shares = if affordable >= READINGS_EACH * size {
+    pub fn run(
+        &mut self,
+        driver: &mut Driver,
+        runner: &TrialRunner,
+        seconds: f64,
+        skipped: &mut Vec<Unusable>,
+    ) -> Result<(), Stop> {
+        let mut runner = runner.shortened(MAX_TRIAL_SECONDS.min(seconds / 100.0));
+        let (size, affordable) = (self.case.size() as f64, seconds / runner.cost_of_reading());
+        let shares = if affordable >= READINGS_PER_DEPLOYMENT * size {
             [0.0, 1.0]
-        } else if affordable >= FEWEST_READINGS {
+        } else if affordable >= MIN_READINGS {
             [0.5, 0.5]
         } else {
             [1.0, 0.0]
         };
-        let mut until = script.spent;
+        let mut until = driver.spent;
         for (yardstick, share) in [Yardstick::Throughput, Yardstick::Capacity].into_iter().zip(shares) {
-            let half = until + seconds * share;
+            let phase = until + seconds * share;
             for (part, trials_each) in STAGES.into_iter().filter(|_| share > 0.0) {
                 until += seconds * share * part;
-                rig = rig.timed(script);
-                let cost = if yardstick == Yardstick::Capacity { rig.cost_of_reading() } else { rig.cost_of_burst() };
-                let left = until - self.clock(script);
-                let rivals = ((left / cost / trials_each) as usize).clamp(FEWEST_RIVALS, MOST_RIVALS);
+                runner = runner.with_restart_time(driver);
+                let cost =
+                    if yardstick == Yardstick::Capacity { runner.cost_of_reading() } else { runner.cost_of_burst() };
+                let left = until - self.clock(driver);
+                let pool_size = ((left / cost / trials_each) as usize).clamp(MIN_POOL, MAX_POOL);
                 let pool = match self.model.tried().len() {
-                    0 => self.first_pool(script, &rig, rivals),
+                    0 => self.first_pool(driver, &runner, pool_size),
                     _ if yardstick == Yardstick::Capacity && self.readings.is_empty() => {
-                        self.second_pool(script, rivals)
+                        self.second_pool(driver, pool_size)
                     }
-                    _ => self.shuffled_leaders(script, rivals),
+                    _ => self.shuffled_leaders(driver, pool_size),
                 };
-                self.stage(script, &rig, (pool, yardstick), Ends { stage: until, half }, skipped)?;
+                self.stage(driver, &runner, (pool, yardstick), Deadlines { stage: until, phase }, skipped)?;
                 // Better deployments may need more connections to be saturated.
-                rig.throughput = rig.throughput.max(self.fastest);
+                runner.throughput = runner.throughput.max(self.fastest);
             }
         }
         Ok(())
     }
 
-    fn clock(&self, script: &Script) -> f64 {
-        script.spent - self.lost
+    fn clock(&self, driver: &Driver) -> f64 {
+        driver.spent - self.lost
     }
 
-    /// What is suggested, then each further value, and then all the rest or a sample of it.
-    fn first_pool(&self, script: &mut Script, rig: &Rig, rivals: usize) -> Vec<Point> {
-        let mut pool = self.case.suggestions(&self.favoured, rig.limit);
-        pool.truncate(rivals.div_ceil(3));
-        pool = covering(pool, &self.case.knobs, &mut script.random);
-        if self.case.size() > FEW.max(rivals as u64) {
+    /// The first stage's deployments: the suggestions, then one with each remaining value, then the rest or a sample of
+    /// it.
+    fn first_pool(&self, driver: &mut Driver, runner: &TrialRunner, pool_size: usize) -> Vec<Combination> {
+        let mut pool = self.case.suggestions(&self.favoured, runner.bottleneck);
+        pool.truncate(pool_size.div_ceil(3));
+        pool = covering(pool, &self.case.knobs, &mut driver.random);
+        if self.case.size() > SMALL_CASE.max(pool_size as u64) {
             let values = self.case.knobs.iter().map(|knob| Vec::from_iter(0..knob.values.len()));
-            return spread(pool, rivals, &Vec::from_iter(values), &mut script.random);
+            return spread(pool, pool_size, &Vec::from_iter(values), &mut driver.random);
         }
-        let mut rest: Vec<_> = self.case.points().filter(|point| !pool.contains(point)).collect();
-        rest.shuffle(&mut script.random);
+        let mut rest: Vec<_> = self.case.points().filter(|combination| !pool.contains(combination)).collect();
+        rest.shuffle(&mut driver.random);
         [pool, rest].concat()
     }
 
-    /// For the first readings: the leaders in throughput may all share a value that harms latency.
-    fn second_pool(&self, script: &mut Script, rivals: usize) -> Vec<Point> {
+    /// The deployments for the first capacity readings. They are spread out, since the leaders in throughput may all
+    /// share a value that harms latency.
+    fn second_pool(&self, driver: &mut Driver, pool_size: usize) -> Vec<Combination> {
         let mut pool = self.leaders(1);
         let Some(leader) = pool.first().cloned() else { return pool };
-        let plausible = |(index, knob): (usize, &super::Knob)| {
+        let plausible = |(index, knob): (usize, &Knob)| {
             let is_near = |value: &usize| {
                 let mut other = leader.clone();
                 other[index] = *value;
-                self.may_run(&other) && self.model.estimate(&other) > self.model.estimate(&leader) - MAY_MAKE_UP
+                self.may_run(&other) && self.model.estimate(&other) > self.model.estimate(&leader) - MAX_THROUGHPUT_LOSS
             };
             Vec::from_iter((0..knob.values.len()).filter(is_near))
         };
         let values: Vec<_> = self.case.knobs.iter().enumerate().map(plausible).collect();
-        pool = spread(pool, rivals, &values, &mut script.random);
-        pool.shuffle(&mut script.random);
+        pool = spread(pool, pool_size, &values, &mut driver.random);
+        pool.shuffle(&mut driver.random);
         pool
     }
 
-    fn shuffled_leaders(&self, script: &mut Script, rivals: usize) -> Vec<Point> {
+    fn shuffled_leaders(&self, driver: &mut Driver, pool_size: usize) -> Vec<Combination> {
         // Even where there is time for all, the worse half is not worth it.
-        let rivals = rivals.min((self.case.size().div_ceil(2) as usize).max(FEWEST_RIVALS));
-        let mut pool: Vec<_> = self.model.proven().into_iter().take(rivals.div_ceil(6)).collect();
-        let leaders: Vec<_> = self.leaders(rivals).into_iter().filter(|point| !pool.contains(point)).collect();
+        let pool_size = pool_size.min((self.case.size().div_ceil(2) as usize).max(MIN_POOL));
+        let mut pool: Vec<_> = self.model.best_measured().into_iter().take(pool_size.div_ceil(6)).collect();
+        let leaders: Vec<_> =
+            self.leaders(pool_size).into_iter().filter(|combination| !pool.contains(combination)).collect();
         pool.extend(leaders);
-        pool.truncate(rivals);
-        pool.shuffle(&mut script.random);
+        pool.truncate(pool_size);
+        pool.shuffle(&mut driver.random);
         pool
     }
 
-    /// Goes through the pool again and again, in a new order each time.
+    /// Measures the pool repeatedly until the deadline, in a new order each time.
     fn stage(
         &mut self,
-        script: &mut Script,
-        rig: &Rig,
-        (mut pool, yardstick): (Vec<Point>, Yardstick),
-        ends: Ends,
-        skipped: &mut Vec<Unfit>,
+        driver: &mut Driver,
+        runner: &TrialRunner,
+        (mut pool, yardstick): (Vec<Combination>, Yardstick),
+        deadlines: Deadlines,
+        skipped: &mut Vec<Unusable>,
     ) -> Result<(), Stop> {
-        while pool.iter().any(|point| self.is_due(point, self.clock(script), ends)) {
-            for point in &pool {
-                if !self.is_due(point, self.clock(script), ends) {
+        while pool.iter().any(|combination| self.is_due(combination, self.clock(driver), deadlines)) {
+            for combination in &pool {
+                if !self.is_due(combination, self.clock(driver), deadlines) {
                     continue;
                 }
-                let began = script.spent;
-                match self.measure(script, rig, point, yardstick) {
-                    Err(Stop::Unfit(unfit)) => {
-                        self.lost += script.spent - began;
-                        self.unfit.insert(point.clone());
-                        skipped.push(*unfit);
+                let began = driver.spent;
+                match self.measure(driver, runner, combination, yardstick) {
+                    Err(Stop::Unusable(unusable)) => {
+                        self.lost += driver.spent - began;
+                        self.unusable.insert(combination.clone());
+                        skipped.push(*unusable);
                     }
                     other => other?,
                 }
             }
-            pool.shuffle(&mut script.random);
+            pool.shuffle(&mut driver.random);
         }
         self.model.refit();
         Ok(())
     }
 
-    fn measure(&mut self, script: &mut Script, rig: &Rig, point: &Point, yardstick: Yardstick) -> Result<(), Stop> {
-        let deployment = self.case.deployment(point);
+    fn measure(
+        &mut self,
+        driver: &mut Driver,
+        runner: &TrialRunner,
+        combination: &Combination,
+        yardstick: Yardstick,
+    ) -> Result<(), Stop> {
+        let deployment = self.case.deployment(combination);
         let level = match yardstick {
             Yardstick::Capacity => {
-                let recent = &self.readings[self.readings.len().saturating_sub(RECENT)..];
-                let reading = Reading::take(script, rig, &deployment, Purpose::Screen, (recent, step(recent.iter())))?;
+                let recent = &self.readings[self.readings.len().saturating_sub(RECENT_READINGS)..];
+                let reading =
+                    CapacityReading::take(driver, runner, &deployment, Purpose::Screen, (recent, step(recent.iter())))?;
                 self.fastest = self.fastest.max(reading.throughput);
                 self.readings.push(reading.clone());
                 reading.level
             }
             Yardstick::Throughput => {
-                let reading = Reading::of_burst(script, rig, &deployment, Purpose::Screen)?;
+                let reading = CapacityReading::of_burst(driver, runner, &deployment, Purpose::Screen)?;
                 self.fastest = self.fastest.max(reading.throughput);
                 self.bursts += 1;
                 self.capped_bursts += usize::from(reading.bound == Bound::AtLeast(LimitedBy::Generator));
@@ -197,88 +216,103 @@ impl<'a> Search<'a> {
             }
         };
         let best =
-            self.readings.iter().map(|reading| reading.level).reduce(f64::max).unwrap_or(rig.level_of(self.fastest));
-        let log = (level / rig.level_of(rig.throughput)).ln().max((best / rig.level_of(rig.throughput)).ln() - WRECK);
-        self.model.observe(point, yardstick, log);
+            self.readings.iter().map(|reading| reading.level).reduce(f64::max).unwrap_or(runner.level_of(self.fastest));
+        let log = (level / runner.level_of(runner.throughput))
+            .ln()
+            .max((best / runner.level_of(runner.throughput)).ln() - MAX_LOG_LOSS);
+        self.model.observe(combination, yardstick, log);
         Ok(())
     }
 
-    pub fn went_by_bursts_alone(&self) -> bool {
+    pub fn used_only_bursts(&self) -> bool {
         self.readings.is_empty() && self.bursts > 0
     }
 
-    /// Each of a few gets one trial whatever the time. The pairs will measure them all, and only the choice can win.
-    fn is_due(&self, point: &Point, now: f64, ends: Ends) -> bool {
-        let is_owed = || self.case.size() <= FEW && self.model.tried().all(|tried| tried != point);
-        (now < ends.stage || now < ends.half && self.model.has_new_value(point) || is_owed()) && self.may_run(point)
+    /// Whether a combination still gets a trial. In a small case each gets one whatever the time, since only the
+    /// search's choice can win the pairs.
+    fn is_due(&self, combination: &Combination, now: f64, deadlines: Deadlines) -> bool {
+        let is_owed = || self.case.size() <= SMALL_CASE && self.model.tried().all(|tried| tried != combination);
+        (now < deadlines.stage || now < deadlines.phase && self.model.has_new_value(combination) || is_owed())
+            && self.may_run(combination)
     }
 
-    /// All that have had a trial, whether or not they ran.
-    pub fn attempted(&self) -> impl Iterator<Item = &Point> {
-        self.model.tried().chain(&self.unfit)
+    /// The combinations that have had a trial, whether or not they ran.
+    pub fn attempted(&self) -> impl Iterator<Item = &Combination> {
+        self.model.tried().chain(&self.unusable)
     }
 
-    fn may_run(&self, point: &Point) -> bool {
-        let hopeless = |knob: usize| {
-            let shares_it = |other: &&Point| other[knob] == point[knob];
-            self.unfit.iter().filter(shares_it).count() >= HOPELESS
+    fn may_run(&self, combination: &Combination) -> bool {
+        let is_given_up = |knob: usize| {
+            let shares_it = |other: &&Combination| other[knob] == combination[knob];
+            self.unusable.iter().filter(shares_it).count() >= MAX_FAILURES_PER_VALUE
                 && !self.model.tried().any(|other| shares_it(&other))
         };
-        self.unfit.is_empty() || !(self.unfit.contains(point) || (0..point.len()).any(hopeless))
+        self.unusable.is_empty() || !(self.unusable.contains(combination) || (0..combination.len()).any(is_given_up))
     }
 
-    /// The best by the model, tried or not: it looks beside the leaders until it finds no new ones.
-    pub fn leaders(&self, count: usize) -> Vec<Point> {
-        let merit = |point: &Point| self.model.merit(point, &self.favoured);
+    /// The best combinations by the model, tried or not. It explores the leaders' neighbours until it finds no new
+    /// leader.
+    pub fn leaders(&self, count: usize) -> Vec<Combination> {
+        let score = |combination: &Combination| self.model.score(combination, &self.favoured);
         let start = self.case.suggestions(&self.favoured, None).into_iter().take(1);
-        let mut known: BTreeMap<_, _> =
-            self.model.tried().cloned().chain(start).map(|point| (point.clone(), (merit(&point), false))).collect();
+        let mut known: BTreeMap<_, _> = self
+            .model
+            .tried()
+            .cloned()
+            .chain(start)
+            .map(|combination| (combination.clone(), (score(&combination), false)))
+            .collect();
         loop {
             let mut ranked: Vec<_> = known.iter().collect();
             ranked.sort_by(|one, other| other.1.0.total_cmp(&one.1.0));
-            let runs = ranked.iter().filter(|(point, _)| self.may_run(point)).take(count);
-            let leaders: Vec<_> = runs.map(|(point, _)| Point::clone(point)).collect();
-            let ends = leaders.iter().chain(ranked.first().map(|(point, _)| *point));
-            let fresh: Vec<_> = ends.filter(|point| !known[*point].1).cloned().collect();
+            let runs = ranked.iter().filter(|(combination, _)| self.may_run(combination)).take(count);
+            let leaders: Vec<_> = runs.map(|(combination, _)| Combination::clone(combination)).collect();
+            let frontier = leaders.iter().chain(ranked.first().map(|(combination, _)| *combination));
+            let fresh: Vec<_> = frontier.filter(|combination| !known[*combination].1).cloned().collect();
             if fresh.is_empty() {
                 return leaders;
             }
-            for point in fresh {
-                for (_, neighbour) in self.case.neighbours(&point) {
-                    known.entry(neighbour).or_insert_with_key(|neighbour| (merit(neighbour), false));
+            for combination in fresh {
+                for (_, neighbour) in self.case.neighbours(&combination) {
+                    known.entry(neighbour).or_insert_with_key(|neighbour| (score(neighbour), false));
                 }
-                known.entry(point).and_modify(|(_, was_looked_beside)| *was_looked_beside = true);
+                known.entry(combination).and_modify(|(_, is_explored)| *is_explored = true);
             }
         }
     }
 
-    /// The leaders, after the first of them with its doubtful changes undone, if bursts alone have chosen it. They do
-    /// not show what a setting does under the real load, so only a clear gain is worth leaving a favoured value for.
-    pub fn choices(&self, count: usize) -> Vec<Point> {
+    /// The leaders. If bursts alone chose them, they follow a copy of the first with its unclear changes reverted:
+    /// bursts do not show what a setting does under the real load, so only a clear gain justifies leaving a preferred
+    /// value.
+    pub fn choices(&self, count: usize) -> Vec<Combination> {
         let leaders = self.leaders(count);
-        let Some(mut choice) = leaders.first().filter(|_| self.went_by_bursts_alone()).cloned() else {
+        let Some(mut choice) = leaders.first().filter(|_| self.used_only_bursts()).cloned() else {
             return leaders;
         };
         for (knob, value) in self.favoured.iter().enumerate().filter_map(|(knob, value)| Some((knob, (*value)?))) {
             let mut undone = choice.clone();
             undone[knob] = value;
             let gain = self.model.estimate(&choice) - self.model.estimate(&undone);
-            if self.may_run(&undone) && gain < CLEAR * self.model.error(&choice, &undone, Yardstick::Throughput) {
+            if self.may_run(&undone) && gain < CLEAR_GAIN * self.model.error(&choice, &undone, Yardstick::Throughput) {
                 choice = undone;
             }
         }
         std::iter::once(choice).chain(leaders).collect()
     }
 
-    /// The leaders, each against the first. Empty if there was no search. Of a value without a trial nothing is known.
+    /// The leaders, each relative to the first, without those that have an untried value. Empty if there was no search.
     pub fn ranking(&self) -> Vec<Ranked> {
-        let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKED) } else { Vec::new() };
-        leaders.retain(|point| !self.model.has_new_value(point));
+        let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKING_LENGTH) } else { Vec::new() };
+        leaders.retain(|combination| !self.model.has_new_value(combination));
         let yardstick = if self.readings.is_empty() { Yardstick::Throughput } else { Yardstick::Capacity };
-        let ranked = |point: &Point| {
-            let value = self.model.estimate(point) - self.model.estimate(&leaders[0]);
-            let reach = if *point == leaders[0] { 0.0 } else { 2.0 * self.model.error(point, &leaders[0], yardstick) };
-            Ranked { settings: self.case.settings(point), ratio: exponential(Mean { value, reach }) }
+        let ranked = |combination: &Combination| {
+            let value = self.model.estimate(combination) - self.model.estimate(&leaders[0]);
+            let reach = if *combination == leaders[0] {
+                0.0
+            } else {
+                2.0 * self.model.error(combination, &leaders[0], yardstick)
+            };
+            Ranked { settings: self.case.settings(combination), ratio: exponential(Mean { value, reach }) }
         };
         leaders.iter().map(ranked).collect()
     }

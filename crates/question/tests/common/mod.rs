@@ -1,4 +1,4 @@
-//! What the tests of both simulated labs set up and look for.
+//! Helpers shared by the tests that use a simulated lab.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ pub fn capacity_question(slos: &str, seconds: u64, seed: u64) -> CapacityQuestio
     }
 }
 
-/// They begin at `FIRST_SEED`, so that figures can be taken on others than the constants were chosen on.
+/// The seeds start at `$FIRST_SEED`, so that accuracy can be checked on other seeds than the constants were tuned on.
 pub fn seeds(count: u64) -> Range<u64> {
     let first = std::env::var("FIRST_SEED").map_or(0, |first| first.parse().unwrap());
     first..first + count

@@ -7,7 +7,7 @@ use corewise_model::units::{Rate, Span};
 use corewise_question::compare::CompareQuestion;
 use corewise_question::{Question, ask};
 
-use crate::lab::{Formulas, Server, USERS};
+use crate::lab::{AnalyticLab, Server, USERS};
 use crate::{covers, has_doubt, rate, search, seeds};
 
 fn question(seed: u64) -> CompareQuestion {
@@ -15,8 +15,8 @@ fn question(seed: u64) -> CompareQuestion {
     CompareQuestion { search: search(120, seed), baseline: named(0), candidates: vec![named(1)], max_regression: None }
 }
 
-fn lab(servers: [Server; 2], seed: u64) -> Formulas<impl Fn(&Deployment) -> Option<Server>> {
-    Formulas::new(move |deployment: &Deployment| servers.get(deployment.candidate?).copied(), seed)
+fn lab(servers: [Server; 2], seed: u64) -> AnalyticLab<impl Fn(&Deployment) -> Option<Server>> {
+    AnalyticLab::new(move |deployment: &Deployment| servers.get(deployment.candidate?).copied(), seed)
 }
 
 fn compared(servers: [Server; 2], seed: u64) -> Answer {
@@ -97,7 +97,7 @@ fn the_gate_passes_fails_or_asks_for_more() {
 }
 
 #[test]
-fn a_limit_that_is_not_the_servers_is_no_tie() {
+fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
     let limited = |rates: [f64; 2]| {
         let mut lab = lab(rates.map(Server::of), 1);
         lab.generator = 30_000.0;
@@ -139,7 +139,7 @@ fn a_candidate_that_meets_no_load_is_worse_and_one_that_stalls_is_doubted() {
 
 #[test]
 fn a_candidate_that_fails_every_trial_at_the_common_load_is_doubted() {
-    let batching = Server { least: 2.0 * usual().rate, ..Server::of(4.0 * usual().rate) };
+    let batching = Server { min_rate: 2.0 * usual().rate, ..Server::of(4.0 * usual().rate) };
     let answer = compared([usual(), batching], 1);
     assert!(candidate(&answer).outcome == Standing::Better && has_doubt(&answer, "unsteady"), "{answer:?}");
 }
@@ -153,7 +153,7 @@ fn a_candidate_that_does_not_start_is_named() {
 }
 
 #[test]
-fn a_run_keeps_to_its_budget_or_to_the_time_that_it_foretold() {
+fn a_run_keeps_to_its_budget_or_to_its_expected_duration() {
     for (seconds, thinks, fits) in [(2, false, false), (20, false, true), (60, true, false), (650, true, true)] {
         let mut question = CompareQuestion { search: search(seconds, 0), ..question(0) };
         if thinks {

@@ -1,4 +1,4 @@
-//! A lab whose trials come from the formulas of a single queue, on a machine whose speed is noisy and drifts.
+//! A lab that computes trials from the formulas of a single queue, on a machine whose speed is noisy and drifts.
 
 use std::time::Duration;
 
@@ -14,19 +14,19 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
-/// On the mean, in seconds.
-pub const LIMIT: f64 = 0.001;
-/// Users who each make one request every so many seconds.
-const THINK: f64 = 6.5;
+/// The SLO's limit on the mean latency, in seconds.
+pub const MEAN_LIMIT: f64 = 0.001;
+/// A user's think time, in seconds.
+const THINK_SECONDS: f64 = 6.5;
 pub const USERS: Scale = Scale {
     unit: Unit::Users,
-    requests_per_level: 1.0 / THINK,
+    requests_per_level: 1.0 / THINK_SECONDS,
     cycle: Span::from_millis(6500),
     think_time: Some(Span::from_millis(6500)),
 };
-/// The seconds in which the machine forgets how fast it was.
+/// The correlation time of the machine's drift, in seconds.
 const DRIFT_TIME: f64 = 120.0;
-/// A trial's latencies are so many quantiles of their distribution, however many requests it had.
+/// A trial records this many quantiles of its latency distribution, however many requests it had.
 const SAMPLES: usize = 10;
 
 /// Under a load L its latency is exponential, with a mean of `burstiness / (rate - L)`.
@@ -37,7 +37,7 @@ pub struct Server {
     /// Requests fail above this share of its rate, but never in a closed loop.
     pub cliff: f64,
     /// Under this rate requests wait for a batch to fill, as long as in a stall.
-    pub least: f64,
+    pub min_rate: f64,
     /// The share of its trials that a stall spoils.
     pub stalls: f64,
     /// The share of its requests that are of the class `dynamic`.
@@ -46,16 +46,16 @@ pub struct Server {
 
 impl Server {
     pub fn of(rate: f64) -> Self {
-        Self { rate, burstiness: 1.0, cliff: f64::INFINITY, least: 0.0, stalls: 0.0, dynamic: 0.0 }
+        Self { rate, burstiness: 1.0, cliff: f64::INFINITY, min_rate: 0.0, stalls: 0.0, dynamic: 0.0 }
     }
 
     /// In requests a second, at the machine's usual speed.
     pub fn capacity(self) -> f64 {
-        (self.rate - self.burstiness / LIMIT).min(self.cliff * self.rate)
+        (self.rate - self.burstiness / MEAN_LIMIT).min(self.cliff * self.rate)
     }
 }
 
-pub struct Formulas<F> {
+pub struct AnalyticLab<F> {
     /// None for a deployment that does not start.
     servers: F,
     /// The standard deviations of the log of the speed: from trial to trial, and over minutes.
@@ -63,14 +63,14 @@ pub struct Formulas<F> {
     pub drift: f64,
     /// The most requests a second that the generator can send.
     pub generator: f64,
-    /// The generator all but stands still in every burst whose number is a multiple of this.
+    /// The generator stalls in every burst whose number is a multiple of this.
     pub stalled_bursts: Option<usize>,
     bursts: usize,
     /// The seconds that a deployment takes to start.
     pub restart: f64,
-    /// Those that pass before one that does not start is given up.
-    pub patience: f64,
-    /// Those that all trials have taken.
+    /// The seconds after which a deployment that does not start is given up.
+    pub start_timeout: f64,
+    /// The seconds that all trials have taken.
     pub spent: f64,
     speed: f64,
     random: Pcg64Mcg,
@@ -79,7 +79,7 @@ pub struct Formulas<F> {
     running: Deployment,
 }
 
-impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
+impl<F: Fn(&Deployment) -> Option<Server>> AnalyticLab<F> {
     pub fn new(servers: F, seed: u64) -> Self {
         let (random, running) = (Pcg64Mcg::seed_from_u64(!seed), Deployment::default());
         Self {
@@ -90,7 +90,7 @@ impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
             stalled_bursts: None,
             bursts: 0,
             restart: 0.3,
-            patience: 0.0,
+            start_timeout: 0.0,
             spent: 0.0,
             speed: 0.0,
             random,
@@ -110,9 +110,9 @@ impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
                 (load, server.burstiness / slack + (load / rate - 1.0).max(0.0) * seconds / 2.0)
             }
             Load::Users(Count(users)) => {
-                let half = (rate * THINK - f64::from(users) - server.burstiness) / rate / 2.0;
-                let mean = (half * half + server.burstiness * THINK / rate).sqrt() - half;
-                (f64::from(users) / (THINK + mean), mean)
+                let half = (rate * THINK_SECONDS - f64::from(users) - server.burstiness) / rate / 2.0;
+                let mean = (half * half + server.burstiness * THINK_SECONDS / rate).sqrt() - half;
+                (f64::from(users) / (THINK_SECONDS + mean), mean)
             }
             Load::Connections(Count(connections)) => (rate, f64::from(connections) / rate),
             _ => (1.0 / seconds, server.burstiness / rate),
@@ -122,8 +122,8 @@ impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
         self.bursts += usize::from(is_burst);
         let is_stalled = is_burst && self.stalled_bursts.is_some_and(|every| self.bursts.is_multiple_of(every));
         let generator = if is_stalled { 4.0 } else { self.generator };
-        let stall = if is_paced && (self.random.random_bool(server.stalls) || offered < server.least) {
-            10.0 * LIMIT
+        let stall = if is_paced && (self.random.random_bool(server.stalls) || offered < server.min_rate) {
+            10.0 * MEAN_LIMIT
         } else {
             0.0
         };
@@ -143,19 +143,19 @@ impl<F: Fn(&Deployment) -> Option<Server>> Formulas<F> {
             duration: spec.duration,
             classes: ["static", "dynamic"].into_iter().zip(tallies).map(class).collect(),
             completed: (offered.min(rate).min(generator) * seconds).ceil() as u64,
-            generators: Vec::from_iter((offered > generator).then(|| spent_generator(spec))),
+            generators: Vec::from_iter((offered > generator).then(|| saturated_generator(spec))),
             ..Measurement::default()
         }
     }
 }
 
-/// The means of equal parts of the exponential distribution, the highest first. Theirs is 1.
+/// The means of equally likely parts of the exponential distribution, the highest first. Their own mean is 1.
 fn quantiles() -> [f64; SAMPLES] {
     let beyond = |part: usize| Some(part as f64 / SAMPLES as f64).filter(|&p| p > 0.0).map_or(0.0, |p| p - p * p.ln());
     std::array::from_fn(|part| (beyond(part + 1) - beyond(part)) * SAMPLES as f64)
 }
 
-fn spent_generator(spec: &TrialSpec) -> GeneratorUse {
+fn saturated_generator(spec: &TrialSpec) -> GeneratorUse {
     let mut lag = Histogram::COARSE;
     lag.record(*spec.duration / 4);
     GeneratorUse {
@@ -168,7 +168,7 @@ fn spent_generator(spec: &TrialSpec) -> GeneratorUse {
     }
 }
 
-impl<F: Fn(&Deployment) -> Option<Server>> Lab for Formulas<F> {
+impl<F: Fn(&Deployment) -> Option<Server>> Lab for AnalyticLab<F> {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         let is_running = std::mem::replace(&mut self.running, spec.deployment.clone()) == spec.deployment;
         let restart = if is_running { 0.0 } else { self.restart };
@@ -180,7 +180,7 @@ impl<F: Fn(&Deployment) -> Option<Server>> Lab for Formulas<F> {
             }
             None => (
                 Outcome::FailedToStart(Mishap { message: "it ended".into(), output: "no such mode".into() }),
-                self.patience,
+                self.start_timeout,
             ),
         };
         let took = restart + seconds + 0.02;

@@ -1,4 +1,4 @@
-//! `compare` and `tune` in a lab of formulas, where the truth is known and a run takes milliseconds.
+//! Tests `compare` and `tune` in an analytic lab, where the truth is known and a run takes milliseconds.
 #![cfg(test)]
 
 #[path = "../common/mod.rs"]
@@ -13,10 +13,10 @@ use corewise_question::CapacityQuestion;
 use self::common::{capacity_question, has_doubt, seeds};
 
 fn search(seconds: u64, seed: u64) -> CapacityQuestion {
-    capacity_question(&format!("mean<{}s", lab::LIMIT), seconds, seed)
+    capacity_question(&format!("mean<{}s", lab::MEAN_LIMIT), seconds, seed)
 }
 
-/// The share of the runs of which something holds, which is also printed.
+/// Prints and returns the share of the runs for which `holds` is true.
 fn rate<T>(what: &str, runs: &[T], holds: impl Fn(&T) -> bool) -> f64 {
     let rate = runs.iter().filter(|run| holds(run)).count() as f64 / runs.len() as f64;
     println!("{what}: {:.1}% of {}", 100.0 * rate, runs.len());

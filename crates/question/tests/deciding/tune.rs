@@ -10,11 +10,11 @@ use corewise_model::units::Span;
 use corewise_question::tune::{Case, Knob, TuneQuestion, with};
 use corewise_question::{Question, ask, explain};
 
-use crate::lab::{Formulas, Server, USERS};
+use crate::lab::{AnalyticLab, Server, USERS};
 use crate::{covers, has_doubt, rate, search, seeds};
 
 /// The first value of each is the baseline's. They make 540 deployments.
-const LEVERS: &str = "workers=2,1,4 pin=off,domain,core irq=off,on replicas=1,direct,indirect \
+const KNOBS: &str = "workers=2,1,4 pin=off,domain,core irq=off,on replicas=1,direct,indirect \
                       children=150,300,500,750,1000 sendfile=on,off";
 const MIX: &str = "workload.replaced";
 
@@ -32,7 +32,7 @@ fn question(knobs: &str, seconds: u64, seed: u64) -> TuneQuestion {
     TuneQuestion { search: search(seconds, seed), cases: vec![case(knobs)], policy_key: None }
 }
 
-fn among_users(mut question: TuneQuestion) -> TuneQuestion {
+fn with_think_time(mut question: TuneQuestion) -> TuneQuestion {
     question.cases.iter_mut().for_each(|case| case.scale = USERS);
     question.search.goals = vec!["mean<1s".parse().unwrap()];
     question
@@ -42,8 +42,8 @@ fn value<'a>(deployment: &'a Deployment, key: &str) -> &'a str {
     deployment.settings.get(key).map_or("", String::as_str)
 }
 
-/// The published effects of each lever, from a mix of dynamic pages (0) to one of static files (1). Pinning pays in
-/// full only where the interrupts are pinned too, and many workers queue more.
+/// The published effect of each knob, from a mix of dynamic pages (0) to one of static files (1). Pinning pays in full
+/// only if the interrupts are pinned too, and many workers queue more.
 fn published(deployment: &Deployment, replaced: f64) -> Server {
     let effect = |key| match (key, value(deployment, key), value(deployment, "irq") == "on") {
         ("workers", "1", _) => [1.015, 1.14],
@@ -66,7 +66,7 @@ fn published(deployment: &Deployment, replaced: f64) -> Server {
 }
 
 fn tuned(question: &TuneQuestion, servers: impl Fn(&Deployment) -> Option<Server>) -> Answer {
-    ask(question, &mut Formulas::new(servers, question.search.seed), Vec::new()).unwrap()
+    ask(question, &mut AnalyticLab::new(servers, question.search.seed), Vec::new()).unwrap()
 }
 
 fn conclusion(answer: &Answer) -> &TuneConclusion {
@@ -79,11 +79,11 @@ fn best(answer: &Answer) -> &Deployment {
 }
 
 fn finds_the_best(name: &str, replaced: f64, replicas: &str) {
-    let (space, capacity) = (case(LEVERS), |deployment: &Deployment| published(deployment, replaced).capacity());
+    let (space, capacity) = (case(KNOBS), |deployment: &Deployment| published(deployment, replaced).capacity());
     let highest = space.points().map(|point| capacity(&space.deployment(&point))).fold(0.0, f64::max);
-    // A search of each would take the usual minute.
+    // A full capacity search of each deployment would take the default minute.
     let tenth = space.size() * 60 / 10;
-    let run = |seed| tuned(&question(LEVERS, tenth - 60, seed), |deployment| Some(published(deployment, replaced)));
+    let run = |seed| tuned(&question(KNOBS, tenth - 60, seed), |deployment| Some(published(deployment, replaced)));
     let runs: Vec<_> = seeds(100).map(run).collect();
     assert!(space.size() >= 500 && runs.iter().all(|run| conclusion(run).took.as_secs() < tenth));
     assert!(rate(&format!("{name}, within 2%"), &runs, |run| capacity(best(run)) >= 0.98 * highest) >= 0.9);
@@ -114,14 +114,14 @@ fn dynamic_pages_get_one_instance() {
 }
 
 #[test]
-fn among_equals_a_gain_is_seldom_claimed() {
+fn a_gain_is_seldom_claimed_among_equal_deployments() {
     let run = |seed| tuned(&question("a=0,1,2 b=0,1,2 c=0,1", 60, seed), |_| Some(Server::of(20_000.0)));
     let runs: Vec<_> = seeds(1000).map(run).collect();
     assert!(rate("equals, a gain", &runs, |run| !conclusion(run).decision.keeps_baseline()) <= 0.07);
 }
 
 #[test]
-fn the_objective_decides_and_not_the_throughput() {
+fn the_slo_decides_and_not_the_throughput() {
     let server = |deployment: &Deployment| match value(deployment, "batch") {
         "large" => Some(Server { burstiness: 9.0, ..Server::of(28_000.0) }),
         "small" => Some(Server::of(24_000.0)),
@@ -144,7 +144,7 @@ fn the_best_of_a_few_is_chosen_however_short_the_budget() {
     }
 }
 
-/// Each worker adds as much, and none never gets ready.
+/// Throughput is proportional to the workers. With no workers, the server never gets ready.
 fn workers(deployment: &Deployment) -> Option<Server> {
     let count: f64 = value(deployment, "workers").parse().unwrap_or(1.0);
     (count > 0.0).then(|| Server::of(5000.0 * count))
@@ -163,8 +163,8 @@ fn a_short_search_sees_the_end_of_a_range_and_names_what_it_left_out() {
 
 #[test]
 fn a_deployment_that_hangs_costs_the_search_nothing() {
-    let mut lab = Formulas::new(workers, 1);
-    lab.patience = 60.0;
+    let mut lab = AnalyticLab::new(workers, 1);
+    lab.start_timeout = 60.0;
     let answer = ask(&question("workers=1,2,3,4,0", 40, 1), &mut lab, Vec::new()).unwrap();
     let found = &conclusion(&answer).decision;
     assert!(value(best(&answer), "workers") == "4" && found.tried == 5 && found.pairs > 3, "{found:?}");
@@ -185,23 +185,23 @@ fn values_that_pay_only_together_are_found() {
 
 #[test]
 fn ten_minutes_confirm_a_winner_among_users_who_think() {
-    let run = |seed| tuned(&among_users(question(LEVERS, 600, seed)), |deployment| Some(published(deployment, 1.0)));
+    let run = |seed| tuned(&with_think_time(question(KNOBS, 600, seed)), |deployment| Some(published(deployment, 1.0)));
     let runs: Vec<_> = seeds(50).map(run).collect();
     assert!(rate("users, confirmed", &runs, |run| !conclusion(run).decision.keeps_baseline()) >= 0.8);
     assert!(runs.iter().all(|run| conclusion(run).took.as_secs() < 720));
 }
 
 #[test]
-fn a_gain_that_bursts_cannot_see_is_said_to_be_missing_from_the_effects() {
+fn effects_measured_by_throughput_are_doubted_if_capacity_differs() {
     let doubted = |cliff: f64, seed| {
         let server = |deployment: &Deployment| {
             let rate = if value(deployment, "log") == "off" { 22_000.0 } else { 20_000.0 };
             let cliff = if value(deployment, "connections") == "many" { f64::INFINITY } else { cliff };
             Some(Server { cliff, ..Server::of(rate) })
         };
-        let mut question = among_users(question("log=on,off connections=few,many a=0,1,2 b=0,1,2", 600, seed));
+        let mut question = with_think_time(question("log=on,off connections=few,many a=0,1,2 b=0,1,2", 600, seed));
         question.cases[0].knobs[1].favoured = Some(1);
-        let mut lab = Formulas::new(server, seed);
+        let mut lab = AnalyticLab::new(server, seed);
         (lab.noise, lab.drift) = (0.02, 0.05);
         has_doubt(&ask(&question, &mut lab, Vec::new()).unwrap(), "judged_by_throughput")
     };
@@ -211,16 +211,16 @@ fn a_gain_that_bursts_cannot_see_is_said_to_be_missing_from_the_effects() {
 }
 
 #[test]
-fn a_run_keeps_to_its_budget_or_to_the_time_that_it_foretold() {
+fn a_run_keeps_to_its_budget_or_to_its_expected_duration() {
     let across = |question: TuneQuestion| TuneQuestion { cases: vec![question.cases[0].clone(); 5], ..question };
     type Seeded<'a> = &'a dyn Fn(u64) -> TuneQuestion;
     let questions: [(&str, bool, Seeded); 6] = [
-        ("20 s", true, &|seed| question(LEVERS, 20, seed)),
+        ("20 s", true, &|seed| question(KNOBS, 20, seed)),
         ("5 cases in 10 s", false, &|seed| across(question("a=0,1,2", 10, seed))),
-        ("users, 4 min", true, &|seed| among_users(question(LEVERS, 240, seed))),
-        ("users, 10 min", true, &|seed| among_users(question(LEVERS, 600, seed))),
-        ("users, 1 min", false, &|seed| among_users(question(LEVERS, 60, seed))),
-        ("users, 5 cases in 5 min", false, &|seed| across(among_users(question("a=0,1", 300, seed)))),
+        ("users, 4 min", true, &|seed| with_think_time(question(KNOBS, 240, seed))),
+        ("users, 10 min", true, &|seed| with_think_time(question(KNOBS, 600, seed))),
+        ("users, 1 min", false, &|seed| with_think_time(question(KNOBS, 60, seed))),
+        ("users, 5 cases in 5 min", false, &|seed| across(with_think_time(question("a=0,1", 300, seed)))),
     ];
     for (name, fits, question) in questions {
         let expected = question(0).expected();
@@ -233,9 +233,9 @@ fn a_run_keeps_to_its_budget_or_to_the_time_that_it_foretold() {
 
 #[test]
 fn a_server_that_is_slow_to_start_does_not_break_the_budget() {
-    let mut lab = Formulas::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
+    let mut lab = AnalyticLab::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
     lab.restart = 15.0;
-    let mut question = question(LEVERS, 300, 1);
+    let mut question = question(KNOBS, 300, 1);
     question.cases[0].knobs.iter_mut().for_each(|knob| knob.favoured = Some(1));
     let answer = ask(&question, &mut lab, Vec::new()).unwrap();
     assert!(lab.spent < 330.0 && conclusion(&answer).decision.pairs > 2, "{}", lab.spent);
@@ -243,7 +243,7 @@ fn a_server_that_is_slow_to_start_does_not_break_the_budget() {
 
 #[test]
 fn what_does_not_start_is_skipped_unless_it_is_the_baseline() {
-    let question = question(LEVERS, 600, 1);
+    let question = question(KNOBS, 600, 1);
     let answer =
         tuned(&question, |deployment| (value(deployment, "pin") != "core").then(|| published(deployment, 1.0)));
     assert!(value(best(&answer), "irq") == "on" && answer.error.is_none() && has_doubt(&answer, "candidates_skipped"));
@@ -254,16 +254,16 @@ fn what_does_not_start_is_skipped_unless_it_is_the_baseline() {
 
 #[test]
 fn a_generator_that_limits_them_all_is_named() {
-    let mut lab = Formulas::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
+    let mut lab = AnalyticLab::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
     lab.generator = 5000.0;
-    let answer = ask(&question(LEVERS, 300, 1), &mut lab, Vec::new()).unwrap();
+    let answer = ask(&question(KNOBS, 300, 1), &mut lab, Vec::new()).unwrap();
     assert!(conclusion(&answer).decision.keeps_baseline());
     assert!(has_doubt(&answer, "screened_at_generator_limit") && has_doubt(&answer, "capped_by_generator"));
 }
 
 #[test]
 fn the_explanation_of_a_run_has_no_doubt_about_a_ratio_that_it_does_not_show() {
-    let mut lab = Formulas::new(|_: &Deployment| Some(Server::of(20_000.0)), 1);
+    let mut lab = AnalyticLab::new(|_: &Deployment| Some(Server::of(20_000.0)), 1);
     (lab.noise, lab.keeps_trials) = (0.2, true);
     let answer = ask(&question("a=0,1", 20, 1), &mut lab, Vec::new()).unwrap();
     assert!(has_doubt(&answer, "wide_ratio"));
@@ -283,8 +283,10 @@ fn a_policy_rates_every_winner_in_every_mix() {
     };
     let question =
         TuneQuestion { search: search(3000, 1), cases: vec![mix("0"), mix("1")], policy_key: Some(MIX.into()) };
-    let mut lab =
-        Formulas::new(|deployment: &Deployment| Some(published(deployment, value(deployment, MIX).parse().ok()?)), 1);
+    let mut lab = AnalyticLab::new(
+        |deployment: &Deployment| Some(published(deployment, value(deployment, MIX).parse().ok()?)),
+        1,
+    );
     (lab.noise, lab.drift) = (0.02, 0.05);
     let answer = ask(&question, &mut lab, Vec::new()).unwrap();
     let mixes = &conclusion(&answer).policy.as_ref().unwrap().mixes;
@@ -300,8 +302,8 @@ fn a_policy_rates_every_winner_in_every_mix() {
 
 #[test]
 fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
-    let mut question = question(LEVERS, 200, 1);
-    let mut lab = Formulas::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
+    let mut question = question(KNOBS, 200, 1);
+    let mut lab = AnalyticLab::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
     lab.keeps_trials = true;
     let (answer, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
     for played in (0..history.len()).step_by(7).chain([history.len()]) {

@@ -1,4 +1,4 @@
-//! Remedies name only what the target takes.
+//! Remedies name only the flags that the target accepts.
 
 use corewise_model::explain::{Adjustable, Controls};
 use corewise_model::measurement::Reading;
@@ -6,7 +6,7 @@ use corewise_model::telemetry::{Queue, State};
 use corewise_model::trial::Trial;
 use corewise_question::diagnosis::top_finding;
 
-use crate::made_up::{Machine, steady};
+use crate::synthetic::{Machine, constant};
 
 fn remedy(machine: &Machine, controls: Option<&Controls>) -> String {
     top_finding(&[&Trial { controls: controls.cloned(), ..machine.trial() }], None).unwrap().remedy
@@ -19,20 +19,20 @@ fn with_pool(settings: &[(&str, u64, u64)]) -> Controls {
 
 fn waiting_pool() -> Machine {
     let mut machine = Machine::new(&[0.1; 4]);
-    machine.found(&[(State::Running, 10), (State::Peer, 90)]);
+    machine.set_states(&[(State::Running, 10), (State::Peer, 90)]);
     machine
 }
 
 #[test]
 fn a_setting_is_named_only_to_a_target_that_has_it() {
     let (mut disk, mut lock) = (Machine::new(&[0.2; 4]), Machine::new(&[0.25; 4]));
-    disk.found(&[(State::Running, 20), (State::Disk, 80)]);
-    lock.found(&[(State::Running, 25), (State::Lock, 75)]);
+    disk.set_states(&[(State::Running, 20), (State::Disk, 80)]);
+    lock.set_states(&[(State::Running, 25), (State::Lock, 75)]);
     let mut backlog = Machine::new(&[0.2; 4]);
-    (backlog.slow, backlog.tcp.listen_overflows) = (50, steady(50.0));
+    (backlog.slow, backlog.tcp.listen_overflows) = (50, constant(50.0));
     let mut interrupts = Machine::new(&[0.1, 0.5, 0.5, 0.5]);
-    let queue = Queue { nic: "eth0".to_owned(), interrupts: steady(9e4), ..Queue::default() };
-    (interrupts.cpus[0].softirq, interrupts.telemetry.queues) = (steady(0.9), Reading::Value(vec![queue]));
+    let queue = Queue { nic: "eth0".to_owned(), interrupts: constant(9e4), ..Queue::default() };
+    (interrupts.cpus[0].softirq, interrupts.telemetry.queues) = (constant(0.9), Reading::Value(vec![queue]));
     let all = Controls {
         backlog: Some(Adjustable { key: "backlog".to_owned(), value: 511, most: 65_535 }),
         can_add_reuseport: true,

@@ -6,13 +6,14 @@ use corewise_model::measurement::{GeneratorUse, Reading};
 use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
 use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::Share;
-use corewise_question::diagnosis::{Evidence, findings};
+use corewise_question::diagnosis::{DeploymentTrials, findings};
 use corewise_stats::Histogram;
 
 use crate::assert_only;
-use crate::made_up::{Machine, steady};
+use crate::synthetic::{Machine, constant};
 
-/// With the requests of the first, and a generator's loop on CPU 0 of each host that is named, which is so busy.
+/// One trial on all `machines`, with the requests of the first. Each of `loops` is a generator's event loop on CPU 0 of
+/// that host, with its utilisation.
 fn together(machines: &[&Machine], loops: &[(&str, f64)]) -> Trial {
     let mut trial = machines[0].trial();
     let Outcome::Measured(all) = &mut trial.outcome else { panic!() };
@@ -32,7 +33,7 @@ fn together(machines: &[&Machine], loops: &[(&str, f64)]) -> Trial {
 }
 
 fn explain(machines: &[&Machine], loops: &[(&str, f64)]) -> Vec<Finding> {
-    findings(None, &Evidence::of([&together(machines, loops)], None))
+    findings(None, &DeploymentTrials::of([&together(machines, loops)], None))
 }
 
 fn web(host: &str, busy: f64) -> Machine {
@@ -44,23 +45,23 @@ fn the_use_of_one_hosts_cpus_is_not_added_to_anothers() {
     let found = explain(&[&web("a", 0.5), &web("b", 0.5)], &[("g", 0.85)]);
     assert_only(&found, Code::NoneFits, "the server used 50% of its 4 CPUs on 2 hosts and");
     let found = explain(&[&web("a", 1.0), &web("b", 1.0)], &[]);
-    assert_only(&found, Code::CpuBound, "100% of its 4 CPUs on 2 hosts at 1,000 requests/s, 4 ms for each.");
+    assert_only(&found, Code::CpuBound, "100% of its 4 CPUs on 2 hosts at 1,000 requests/s, 4 ms per request.");
     assert_only(&explain(&[&web("a", 0.6)], &[("a", 0.7)]), Code::CpuBound, "CPUs (the generator took 35%)");
     assert_only(&explain(&[&web("a", 0.6)], &[("g", 0.7)]), Code::NoneFits, "60% of its 2 CPUs on a and");
 }
 
 #[test]
-fn the_weak_generator_is_named_by_its_host() {
+fn a_saturated_generator_is_named_by_its_host() {
     let found = explain(&[&web("a", 0.5)], &[("g1", 0.4), ("g2", 0.97), ("g3", 0.5)]);
-    assert_only(&found, Code::Generator, "its busiest loop on g2 had work 97%");
+    assert_only(&found, Code::Generator, "its busiest event loop on g2 had work 97%");
 }
 
 #[test]
-fn a_capacity_with_an_upper_end_clears_a_weak_generator_but_not_one_on_the_servers_cpus() {
+fn a_bounded_capacity_clears_a_saturated_generator_but_not_one_on_the_servers_cpus() {
     let found = |server, generator, high| {
         let interval = Interval { estimate: Some(500.0), low: 450.0, high };
         let capacity = Capacity::new(interval, Unit::RequestsPerSecond, LimitedBy::Server);
-        findings(None, &Evidence::of([&together(&[&web("a", server)], &[generator])], Some(capacity)))
+        findings(None, &DeploymentTrials::of([&together(&[&web("a", server)], &[generator])], Some(capacity)))
     };
     let cleared = found(0.5, ("g", 0.97), Some(550.0));
     assert_only(&cleared, Code::NoneFits, "the generator was 97% busy");
@@ -70,13 +71,13 @@ fn a_capacity_with_an_upper_end_clears_a_weak_generator_but_not_one_on_the_serve
 }
 
 #[test]
-fn a_generator_that_takes_half_of_the_servers_cpus_is_the_limit() {
+fn a_generator_that_takes_half_of_the_servers_cpus_is_the_bottleneck() {
     let found = explain(&[&web("a", 0.43)], &[("a", 1.0)]);
     assert_only(&found, Code::Generator, "the server used 43% of its 2 CPUs (the generator took 50%)");
 }
 
 #[test]
-fn a_full_host_is_uneven_beside_its_like_and_the_limit_beside_other_tiers() {
+fn a_saturated_host_is_uneven_only_against_hosts_with_the_same_tiers() {
     let found = explain(&[&web("a", 0.5), &web("b", 1.0)], &[]);
     assert_only(
         &found,
@@ -85,65 +86,75 @@ fn a_full_host_is_uneven_beside_its_like_and_the_limit_beside_other_tiers() {
     );
     let database = |busy| Machine::named("d", "database", &[busy; 2]);
     let found = explain(&[&web("a", 0.6), &web("b", 0.6), &database(1.0)], &[]);
-    assert_only(&found, Code::SaturatedTier, "The database tier is the limit: it used 100% of CPU 0-1 on d");
+    assert_only(&found, Code::SaturatedTier, "The database tier is the bottleneck: it used 100% of CPU 0-1 on d");
     let found = explain(&[&database(0.5), &web("a", 1.0), &web("b", 1.0)], &[]);
     assert_only(
         &found,
         Code::CpuBound,
-        "CPU 0-1 on b was 100% busy at 1,000 requests/s, 5 ms for each, 80% of it in the web",
+        "CPU 0-1 on b was 100% busy at 1,000 requests/s, 5 ms per request, 80% of it in the web",
     );
 }
 
 #[test]
+fn a_tiers_role_comes_from_the_trial_and_not_from_its_name() {
+    let trial = together(&[&web("a", 0.5), &Machine::named("b", "api", &[1.0; 2])], &[]);
+    let top_with_backend = |tier: &str| {
+        let trial = Trial { backend_tiers: Some([tier.to_owned()].into()), ..trial.clone() };
+        findings(None, &DeploymentTrials::of([&trial], None))[0].code
+    };
+    assert_eq!(["api", "web"].map(top_with_backend), [Code::SaturatedTier, Code::CpuBound]);
+}
+
+#[test]
 fn a_fault_is_found_on_whichever_host_it_is() {
-    type Plant = fn(&mut Machine);
-    let faults: [(Code, &str, Plant); 9] = [
+    type Inject = fn(&mut Machine);
+    let faults: [(Code, &str, Inject); 9] = [
         (Code::Network, "eth0 on b carried", |host| {
-            let nic = Nic { name: "eth0".to_owned(), speed: Some(100.0), sent: steady(94.0), ..Nic::default() };
+            let nic = Nic { name: "eth0".to_owned(), speed: Some(100.0), sent: constant(94.0), ..Nic::default() };
             host.telemetry.nics = Reading::Value(vec![nic]);
         }),
         (Code::Network, "segments on b", |host| {
-            (host.tcp.segments_sent, host.tcp.retransmits) = (steady(1e4), steady(500.0));
+            (host.tcp.segments_sent, host.tcp.retransmits) = (constant(1e4), constant(500.0));
         }),
         (Code::Disk, "the server on b waited for it 15% of the time at 1,000 requests/s, and sdb was", |host| {
             host.telemetry.disks =
-                Reading::Value(vec![Disk { name: "sdb".into(), busy: steady(1.0), ..Disk::default() }]);
-            host.cpus.iter_mut().for_each(|cpu| cpu.iowait = steady(0.15));
+                Reading::Value(vec![Disk { name: "sdb".into(), busy: constant(1.0), ..Disk::default() }]);
+            host.cpus.iter_mut().for_each(|cpu| cpu.iowait = constant(0.15));
         }),
         (Code::Interrupts, "CPU 1 on b spent 60%", |host| {
-            host.cpus[1].softirq = steady(0.6);
+            host.cpus[1].softirq = constant(0.6);
             host.telemetry.queues = Reading::Value(vec![Queue { cpu: 1, ..Queue::default() }]);
         }),
         (Code::Throttling, "the server on b used up", |host| {
-            host.tier.throttling = Reading::Value(Some(Throttling { quota: 0.8, throttled: steady(0.9) }));
+            host.tier.throttling = Reading::Value(Some(Throttling { quota: 0.8, throttled: constant(0.9) }));
         }),
         (Code::SleepingLock, "the 2 workers of the server on b", |host| {
-            host.found(&[(State::Running, 5), (State::Lock, 5)])
+            host.set_states(&[(State::Running, 5), (State::Lock, 5)])
         }),
-        (Code::PoolTooSmall, "the 2 workers of the server on b", |host| host.found(&[(State::Peer, 10)])),
-        (Code::BacklogTooSmall, "50 connections a second on b", |host| host.tcp.listen_overflows = steady(50.0)),
+        (Code::PoolTooSmall, "the 2 workers of the server on b", |host| host.set_states(&[(State::Peer, 10)])),
+        (Code::BacklogTooSmall, "50 connections per second on b", |host| host.tcp.listen_overflows = constant(50.0)),
         (
             Code::OtherPrograms,
             "took 60% of the CPUs while the server waited, so at 1,000 requests/s the server used 40% of its 2 CPUs on b",
             |host| {
-                host.cpus.iter_mut().for_each(|cpu| cpu.steal = steady(0.6));
+                host.cpus.iter_mut().for_each(|cpu| cpu.steal = constant(0.6));
             },
         ),
     ];
-    for (code, words, plant) in faults {
-        let [sound, mut faulty] = ["a", "b"].map(|host| Machine { slow: 50, ..web(host, 0.4) });
-        plant(&mut faulty);
-        assert_only(&explain(&[&sound, &faulty], &[]), code, words);
-        assert_only(&explain(&[&faulty, &sound], &[]), code, words);
+    for (code, words, inject) in faults {
+        let [healthy, mut faulty] = ["a", "b"].map(|host| Machine { slow: 50, ..web(host, 0.4) });
+        inject(&mut faulty);
+        assert_only(&explain(&[&healthy, &faulty], &[]), code, words);
+        assert_only(&explain(&[&faulty, &healthy], &[]), code, words);
     }
 }
 
 #[test]
 fn a_pool_is_as_large_as_its_parts_on_all_hosts() {
-    // Four requests are under way.
+    // Four requests are in flight.
     let [mut one, mut other] = ["a", "b"].map(|host| Machine { latency_ms: 4, ..web(host, 0.2) });
-    one.found(&[(State::Peer, 10)]);
-    other.found(&[(State::Peer, 10)]);
+    one.set_states(&[(State::Peer, 10)]);
+    other.set_states(&[(State::Peer, 10)]);
     assert_only(&explain(&[&one], &[]), Code::PoolTooSmall, "the 2 workers of the server had");
     assert_only(&explain(&[&one, &other], &[]), Code::NoneFits, "");
 }
@@ -155,6 +166,6 @@ fn more_cores_are_counted_on_every_host() {
         together(&[&one, &other], &[])
     };
     let (few, many) = (on(&[1.0], 1000), on(&[1.0; 2], 1900));
-    let found = findings(Some(&Evidence::of([&few], None)), &Evidence::of([&many], None));
-    assert_only(&found, Code::CpuBound, "4 CPUs serve 1.90 times as much as 2");
+    let found = findings(Some(&DeploymentTrials::of([&few], None)), &DeploymentTrials::of([&many], None));
+    assert_only(&found, Code::CpuBound, "4 CPUs served 1.90 times the throughput of 2");
 }

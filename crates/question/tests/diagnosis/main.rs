@@ -1,21 +1,21 @@
-//! The findings that a small machine cannot be made to show, on made-up telemetry.
+//! Tests of the diagnosis rules on synthetic telemetry, for bottlenecks that a small machine cannot reproduce.
 #![cfg(test)]
 
 mod advice;
 mod hosts;
-mod made_up;
+mod synthetic;
 
 use corewise_model::explain::{Code, Finding};
 use corewise_model::measurement::Reading;
 use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
 use corewise_model::trial::{Load, Purpose, Trial};
 use corewise_model::units::{Count, Rate};
-use corewise_question::diagnosis::{Evidence, findings, top_finding};
-use made_up::{Machine, steady};
+use corewise_question::diagnosis::{DeploymentTrials, findings, top_finding};
+use synthetic::{Machine, constant};
 
 fn explain(few: Option<&Machine>, many: &Machine) -> Vec<Finding> {
     let (few, many) = (few.map(Machine::trial), many.trial());
-    findings(few.as_ref().map(|few| Evidence::of([few], None)).as_ref(), &Evidence::of([&many], None))
+    findings(few.as_ref().map(|few| DeploymentTrials::of([few], None)).as_ref(), &DeploymentTrials::of([&many], None))
 }
 
 #[track_caller]
@@ -24,49 +24,61 @@ fn assert_only(found: &[Finding], code: Code, words: &str) {
 }
 
 #[test]
-fn a_full_link_and_a_lossy_one_are_the_limit_only_of_a_server_with_room() {
-    let nic = Nic { name: "eth0".to_owned(), speed: Some(1000.0), sent: steady(940.0), ..Nic::default() };
+fn a_saturated_or_lossy_link_is_the_bottleneck_only_if_the_server_has_spare_cpu() {
+    let nic = Nic { name: "eth0".to_owned(), speed: Some(1000.0), sent: constant(940.0), ..Nic::default() };
     for (busy, code, words) in [(0.4, Code::Network, "eth0 carried 940 of its 1,000"), (1.0, Code::CpuBound, "100%")] {
         let mut machine = Machine::new(&[busy; 4]);
         machine.telemetry.nics = Reading::Value(vec![nic.clone()]);
         assert_only(&explain(None, &machine), code, words);
     }
     let mut machine = Machine::new(&[0.4; 4]);
-    (machine.tcp.segments_sent, machine.tcp.retransmits) = (steady(1e4), steady(500.0));
+    (machine.tcp.segments_sent, machine.tcp.retransmits) = (constant(1e4), constant(500.0));
     assert_only(&explain(None, &machine), Code::Network, "5% of the TCP segments");
 }
 
 #[test]
-fn a_busy_disk_is_the_limit_only_if_the_server_waits_for_it() {
+fn a_busy_disk_is_the_bottleneck_only_if_the_server_waits_for_it() {
     let mut machine = Machine::new(&[0.2; 4]);
-    let disk = Disk { name: "sda".to_owned(), read: steady(120.0), busy: steady(0.99), ..Disk::default() };
+    let disk = Disk { name: "sda".to_owned(), read: constant(120.0), busy: constant(0.99), ..Disk::default() };
     machine.telemetry.disks = Reading::Value(vec![disk]);
     assert_only(&explain(None, &machine), Code::NoneFits, "the server used 20% of its 4 CPUs");
-    machine.found(&[(State::Running, 20), (State::Disk, 30), (State::Idle, 50)]);
+    machine.set_states(&[(State::Running, 20), (State::Disk, 30), (State::Idle, 50)]);
     assert_only(&explain(None, &machine), Code::Disk, "30% of the time at 1,000 requests/s, and sda was 99% busy");
 }
 
 #[test]
 fn one_core_full_of_interrupts_is_found_and_evenly_spread_ones_are_not() {
-    let queue = |cpu| Queue { nic: "eth0".to_owned(), cpu, interrupts: steady(9e4), ..Queue::default() };
+    let queue = |cpu| Queue { nic: "eth0".to_owned(), cpu, interrupts: constant(9e4), ..Queue::default() };
     let mut machine = Machine::new(&[0.1, 0.5, 0.5, 0.5]);
-    (machine.cpus[0].softirq, machine.telemetry.queues) = (steady(0.9), Reading::Value(vec![queue(0)]));
-    assert_only(&explain(None, &machine), Code::Interrupts, "CPU 0 spent 90% of its time on them (90,000 a second");
+    (machine.cpus[0].softirq, machine.telemetry.queues) = (constant(0.9), Reading::Value(vec![queue(0)]));
+    assert_only(&explain(None, &machine), Code::Interrupts, "CPU 0 spent 90% of its time on them (90,000 per second");
 
-    // This kernel bills interrupts to no process, and they are the server's work all the same.
+    // This kernel charges interrupts to no process, but they are still the server's work.
     let mut machine = Machine::new(&[0.45; 4]);
-    machine.cpus.iter_mut().for_each(|cpu| cpu.softirq = steady(0.55));
+    machine.cpus.iter_mut().for_each(|cpu| cpu.softirq = constant(0.55));
     machine.telemetry.queues = Reading::Value((0..4).map(queue).collect());
     assert_only(&explain(None, &machine), Code::CpuBound, "45% of its 4 CPUs (interrupts took 55%)");
 }
 
 #[test]
+fn a_finding_has_no_share_over_100_percent_no_plural_of_one_and_no_ratio_of_zero() {
+    let mut machine = Machine::new(&[0.4; 4]);
+    (machine.tcp.segments_sent, machine.tcp.retransmits) = (constant(100.0), constant(130.0));
+    assert_only(&explain(None, &machine), Code::Network, ": 100% of the TCP segments");
+    let idle = Machine { latency_ms: 1, ..Machine::new(&[0.1; 4]) };
+    assert_only(&explain(None, &idle), Code::NoneFits, "with 1 request in flight");
+    let collapsed = Machine { rate: 2, ..Machine::new(&[1.0; 4]) };
+    let found = explain(Some(&Machine::new(&[1.0])), &collapsed);
+    assert_only(&found, Code::Contention, "4 CPUs served 2 requests/s, against 1,000 requests/s on 1");
+}
+
+#[test]
 fn a_quota_that_runs_out_is_found() {
     for (throttled, code, words) in
-        [(0.8, Code::Throttling, "1.5 CPU and was stopped in 80%"), (0.01, Code::NoneFits, "")]
+        [(0.8, Code::Throttling, "quota of 1.5 CPU and was throttled in 80%"), (0.01, Code::NoneFits, "")]
     {
         let mut machine = Machine::new(&[0.375; 4]);
-        machine.tier.throttling = Reading::Value(Some(Throttling { quota: 1.5, throttled: steady(throttled) }));
+        machine.tier.throttling = Reading::Value(Some(Throttling { quota: 1.5, throttled: constant(throttled) }));
         assert_only(&explain(None, &machine), code, words);
     }
 }
@@ -81,25 +93,29 @@ fn replicas_that_round_robin_leaves_15_percent_idle_are_uneven() {
 
 #[test]
 fn saturated_workers_are_too_few_if_all_are_and_uneven_if_some_are() {
-    assert_only(&explain(None, &Machine::new(&[1.0, 1.0, 0.0, 0.0])), Code::PoolTooSmall, "all 2 of the server");
-    assert_only(&explain(None, &Machine::new(&[1.0, 1.0, 0.3, 0.2])), Code::UnevenWorkers, "the busiest 4 only 20%");
+    assert_only(
+        &explain(None, &Machine::new(&[1.0, 1.0, 0.0, 0.0])),
+        Code::PoolTooSmall,
+        "all 2 workers of the server",
+    );
+    assert_only(&explain(None, &Machine::new(&[1.0, 1.0, 0.3, 0.2])), Code::UnevenWorkers, "the top 4 only 20%");
 }
 
 #[test]
 fn a_worker_that_waits_only_for_its_cpu_is_not_too_small_a_pool() {
     let mut machine = Machine::new(&[0.7]);
-    machine.found(&[(State::Running, 100)]);
+    machine.set_states(&[(State::Running, 100)]);
     assert_only(&explain(None, &machine), Code::NoneFits, "");
-    machine.found(&[(State::Running, 70), (State::Peer, 30)]);
+    machine.set_states(&[(State::Running, 70), (State::Peer, 30)]);
     assert_only(&explain(None, &machine), Code::PoolTooSmall, "30% waiting on a back end");
 }
 
 #[test]
 fn other_programs_count_only_while_the_server_waits_for_them() {
     let mut machine = Machine::new(&[0.5; 2]);
-    machine.cpus.iter_mut().for_each(|cpu| cpu.user = steady(1.0));
+    machine.cpus.iter_mut().for_each(|cpu| cpu.user = constant(1.0));
     assert_only(&explain(None, &machine), Code::NoneFits, "");
-    machine.tier.run_queue = steady(1.0);
+    machine.tier.run_queue = constant(1.0);
     assert_eq!(top_finding(&[&machine.trial()], None).unwrap().code, Code::OtherPrograms);
 }
 
@@ -107,7 +123,7 @@ fn other_programs_count_only_while_the_server_waits_for_them() {
 fn threads_that_wait_for_one_another_are_a_lock_unless_they_may_be_idle() {
     let with = |busy, states: &[_], latency_ms| {
         let mut machine = Machine { latency_ms, ..Machine::new(&[busy; 4]) };
-        machine.found(states);
+        machine.set_states(states);
         top_finding(&[&machine.trial()], None).map(|top| top.code)
     };
     // An interpreter's global lock, and a lock that is held while sleeping.
@@ -126,24 +142,26 @@ fn threads_that_wait_for_one_another_are_a_lock_unless_they_may_be_idle() {
 #[test]
 fn a_lock_is_not_hidden_by_its_waiters_waiting_for_a_cpu_too() {
     let mut machine = Machine::new(&[0.48; 2]);
-    machine.found(&[(State::Running, 85), (State::Lock, 15)]);
+    machine.set_states(&[(State::Running, 85), (State::Lock, 15)]);
     assert_only(&explain(None, &machine), Code::NoneFits, "");
-    machine.tier.run_queue = steady(0.7);
+    machine.tier.run_queue = constant(0.7);
     assert_only(&explain(None, &machine), Code::SleepingLock, "15% of the time");
 }
 
 #[test]
 fn pythons_lock_is_known_by_the_profile_even_on_a_busy_machine() {
-    let with = |module: &str, plant: fn(&mut Machine)| {
+    let with = |module: &str, inject: fn(&mut Machine)| {
         let mut machine = Machine::new(&[0.44; 2]).with_profile(&[("send", 280), ("evaluate", 600)]);
         machine.profile.iter_mut().for_each(|profile| profile.frames[1].module = module.to_owned());
-        machine.cpus.iter_mut().for_each(|cpu| cpu.user = steady(1.0));
-        machine.tier.run_queue = steady(2.6);
-        machine.found(&[(State::Running, 34), (State::Thread, 66)]);
-        plant(&mut machine);
+        machine.cpus.iter_mut().for_each(|cpu| cpu.user = constant(1.0));
+        machine.tier.run_queue = constant(2.6);
+        machine.set_states(&[(State::Running, 34), (State::Thread, 66)]);
+        inject(&mut machine);
         explain(None, &machine).remove(0)
     };
-    assert!(with("libpython3.12.so.1.0", |_| ()).message.starts_with("Python's global lock is the limit"));
+    assert!(
+        with("libpython3.12.so.1.0", |_| ()).message.starts_with("Python's global interpreter lock is the bottleneck")
+    );
     for module in ["_queue.cpython-311.so", "python3.13t"] {
         assert_eq!(with(module, |_| ()).code, Code::OtherPrograms);
     }
@@ -151,11 +169,11 @@ fn pythons_lock_is_known_by_the_profile_even_on_a_busy_machine() {
 }
 
 #[test]
-fn a_server_that_stays_at_one_cpu_of_two_takes_turns_unless_it_is_kept_from_the_other() {
+fn a_server_that_uses_one_cpu_of_two_has_a_lock_unless_it_is_kept_from_the_other() {
     let top = |on_one: f64, on_two: f64, run_queue| {
         let mut many = Machine::new(&[on_two / 2.0; 2]);
-        many.tier.run_queue = steady(run_queue);
-        many.found(&[(State::Running, 45), (State::Thread, 27), (State::Idle, 28)]);
+        many.tier.run_queue = constant(run_queue);
+        many.set_states(&[(State::Running, 45), (State::Thread, 27), (State::Idle, 28)]);
         explain(Some(&Machine::new(&[on_one])), &many).remove(0)
     };
     assert!(top(1.0, 0.96, 0.37).message.ends_with("its 2 threads together used only 0.96 CPU."));
@@ -165,10 +183,10 @@ fn a_server_that_stays_at_one_cpu_of_two_takes_turns_unless_it_is_kept_from_the_
 }
 
 #[test]
-fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped() {
+fn backlog_overflows_count_only_if_requests_suffer_and_the_server_is_not_overloaded() {
     let with = |slow, latency_ms, busy| {
         let mut machine = Machine { slow, latency_ms, ..Machine::new(&[busy; 4]) };
-        machine.tcp.listen_overflows = steady(50.0);
+        machine.tcp.listen_overflows = constant(50.0);
         top_finding(&[&machine.trial()], None).map(|top| top.code)
     };
     assert_eq!([with(50, 1, 0.33), with(50, 2000, 0.33), with(50, 1, 1.0)], [Some(Code::BacklogTooSmall); 3]);
@@ -178,8 +196,8 @@ fn overflows_are_ours_only_if_our_requests_suffer_and_the_server_is_not_swamped(
 #[test]
 fn a_second_core_count_tells_good_scaling_from_contention() {
     let (few, on_four) = (Machine::new(&[1.0]), |rate| Machine { rate, ..Machine::new(&[1.0; 4]) });
-    assert_only(&explain(Some(&few), &on_four(3800)), Code::CpuBound, "4 CPUs serve 3.80 times as much as 1");
-    assert_only(&explain(Some(&few), &on_four(1000)), Code::Contention, "CPU time rose from 1 ms to 4 ms");
+    assert_only(&explain(Some(&few), &on_four(3800)), Code::CpuBound, "4 CPUs served 3.80 times the throughput of 1");
+    assert_only(&explain(Some(&few), &on_four(1000)), Code::Contention, "CPU time per request rose from 1 ms to 4 ms");
 }
 
 #[test]
@@ -191,29 +209,29 @@ fn spinning_is_known_by_its_behaviour_whatever_its_name() {
     assert_only(
         &found,
         Code::SpinLock,
-        "enter (called from serve) rose from 10 µs to 1.01 ms a request and wastes 50%",
+        "enter (called from serve) rose from 10 µs to 1.01 ms per request, which wastes 50%",
     );
 
     // Work that has become slower may as well be waiting for memory.
     let many = profiled(&[1.0; 2], &[("main;serve;work", 1990), ("main;serve;enter", 10)]);
-    assert_only(&explain(Some(&few), &many), Code::Contention, "most in work (called from serve)");
+    assert_only(&explain(Some(&few), &many), Code::Contention, "mostly in work (called from serve)");
 
-    // A name alone is said to be no more than that.
+    // A finding that rests only on a name says so.
     let alone = profiled(&[1.0; 2], &[("main;work", 1000), ("main;spin_lock", 1000)]);
-    assert_only(&explain(None, &alone), Code::SpinLock, "only its name says");
+    assert_only(&explain(None, &alone), Code::SpinLock, "only its name suggests");
 }
 
 #[test]
-fn more_cores_are_said_to_give_more_only_if_they_did() {
+fn more_cores_are_said_to_help_only_if_throughput_rose() {
     let on_five = |rate| explain(Some(&Machine::new(&[1.0; 4])), &Machine { rate, ..Machine::new(&[1.0; 5]) });
-    assert_only(&on_five(1240), Code::CpuBound, "more cores give more");
+    assert_only(&on_five(1240), Code::CpuBound, "more cores help");
     let flat = on_five(1000);
-    assert_only(&flat, Code::CpuBound, "CPU time is the limit: ");
-    assert!(flat[0].remedy.contains("not seen to help: 5 CPUs serve 1.00 times as much as 4"), "{flat:?}");
+    assert_only(&flat, Code::CpuBound, "CPU time is the bottleneck: ");
+    assert!(flat[0].remedy.contains("did not clearly help: 5 CPUs served 1.00 times the throughput of 4"), "{flat:?}");
 }
 
 #[test]
-fn a_name_tells_of_spinning_only_as_a_word_and_not_against_good_scaling() {
+fn a_function_name_suggests_spinning_only_as_a_whole_word_and_not_if_the_server_scales() {
     let top = |name| explain(None, &Machine::new(&[1.0; 2]).with_profile(&[(name, 2000)]))[0].code;
     for name in ["pthread_spin_lock", "SpinLock::Acquire", "ObjectMonitor::TrySpin", "take_rwspinlock"] {
         assert_eq!(top(name), Code::SpinLock, "{name}");
@@ -223,14 +241,14 @@ fn a_name_tells_of_spinning_only_as_a_word_and_not_against_good_scaling() {
     }
     let few = Machine::new(&[1.0]).with_profile(&[("spin_wheel", 1000)]);
     let many = Machine { rate: 2000, ..Machine::new(&[1.0; 2]) }.with_profile(&[("spin_wheel", 2000)]);
-    assert_only(&explain(Some(&few), &many), Code::CpuBound, "more cores give more");
+    assert_only(&explain(Some(&few), &many), Code::CpuBound, "more cores help");
 }
 
 #[test]
-fn only_workers_that_never_rest_can_be_spinning() {
+fn workers_that_sleep_are_not_spinning() {
     let few = Machine::new(&[1.0]).with_profile(&[("serve;work", 1000)]);
     let mut asleep = Machine::new(&[0.4; 4]).with_profile(&[("serve;work", 1000), ("serve;wake", 600)]);
-    asleep.found(&[(State::Running, 40), (State::Lock, 60)]);
+    asleep.set_states(&[(State::Running, 40), (State::Lock, 60)]);
     assert_only(&explain(Some(&few), &asleep), Code::SleepingLock, "");
 
     // Two workers on four CPUs are not too few if one of them spins.
@@ -252,7 +270,7 @@ fn one_odd_trial_near_the_capacity_does_not_decide() {
 }
 
 #[test]
-fn a_burst_that_a_search_outran_is_not_taken_for_saturation() {
+fn a_burst_with_less_throughput_than_the_search_does_not_count_as_saturation() {
     let searched = |machine: Machine| {
         let mut trial = machine.trial();
         (trial.spec.purpose, trial.spec.load) = (Purpose::Search, Load::Users(Count(100)));
@@ -260,14 +278,14 @@ fn a_burst_that_a_search_outran_is_not_taken_for_saturation() {
     };
     let (few, burst) = (Machine::new(&[1.0]).trial(), Machine { rate: 2000, ..Machine::new(&[0.55; 4]) }.trial());
     let search = searched(Machine { rate: 3800, ..Machine::new(&[0.98; 4]) });
-    let found = findings(Some(&Evidence::of([&few], None)), &Evidence::of([&burst, &search], None));
-    assert_only(&found, Code::CpuBound, "4 CPUs serve 3.80 times as much as 1");
+    let found = findings(Some(&DeploymentTrials::of([&few], None)), &DeploymentTrials::of([&burst, &search], None));
+    assert_only(&found, Code::CpuBound, "4 CPUs served 3.80 times the throughput of 1");
     let search = searched(Machine { rate: 1900, ..Machine::new(&[0.5; 4]) });
-    assert_eq!(Evidence::of([&burst, &search], None).chief(), Some(&burst));
+    assert_eq!(DeploymentTrials::of([&burst, &search], None).representative(), Some(&burst));
 }
 
 #[test]
-fn a_trial_that_stalled_does_not_stand_for_the_rest() {
-    let [sound, stalled] = [1000, 0].map(|rate| Machine { rate, ..Machine::new(&[1.0]) }.trial());
-    assert_eq!(Evidence::of([&stalled, &sound, &stalled], None).chief(), Some(&sound));
+fn a_stalled_trial_is_not_the_representative_one() {
+    let [healthy, stalled] = [1000, 0].map(|rate| Machine { rate, ..Machine::new(&[1.0]) }.trial());
+    assert_eq!(DeploymentTrials::of([&stalled, &healthy, &stalled], None).representative(), Some(&healthy));
 }

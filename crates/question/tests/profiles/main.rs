@@ -1,4 +1,4 @@
-//! What follows from profiles and counter readings, on figures whose answers are known.
+//! Tests of the arithmetic on profiles and counter readings, on inputs with known results.
 #![cfg(test)]
 
 mod gain;

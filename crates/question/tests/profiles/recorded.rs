@@ -11,7 +11,7 @@ use corewise_question::signatures::derived;
 /// Events that are counted together, each with its count.
 type Pass<'a> = &'a [(&'a str, u64)];
 
-/// Each pass becomes a trial of a second with so many requests.
+/// Each pass becomes a one-second trial with this many requests.
 fn ratios(requests: u64, passes: &[Pass]) -> Ratios {
     let series = |&(event, count): &(&str, u64)| Series {
         event: event.to_owned(),
@@ -29,7 +29,7 @@ fn ratios(requests: u64, passes: &[Pass]) -> Ratios {
     found.all
 }
 
-/// To as many places as were `printed`.
+/// Compares to as many decimal places as were `printed`.
 #[track_caller]
 fn assert_prints(ours: Option<f64>, printed: &str) {
     let places = printed.split_once('.').map_or(0, |(_, fraction)| fraction.len());
@@ -42,7 +42,7 @@ fn percent(share: Option<Share>) -> Option<f64> {
 
 /// `make`, from the examples of the manual page perf-stat(1). Nothing was multiplexed.
 #[test]
-fn a_build() {
+fn ipc_and_branch_misses_of_a_build() {
     let found = ratios(
         1000,
         &[

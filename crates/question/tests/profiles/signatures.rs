@@ -7,7 +7,8 @@ use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::units::{Share, Span};
 use corewise_question::signatures::{derived, findings};
 
-/// Four seconds of answers of 10 kB, in which the counters were read for two. Their totals do not start at zero.
+/// A trial of four seconds with 10 kB responses, whose counters were read for two seconds. The counts do not start at
+/// zero.
 fn pass(rate: u64, per_request: &[(&str, Scope, f64)]) -> Measurement {
     let series = per_request.iter().map(|(event, scope, each)| Series {
         event: (*event).to_owned(),

@@ -1,5 +1,5 @@
-//! How often the interval holds the true capacity, and how wide it is. `--nocapture` prints the figures, and
-//! `FIRST_SEED=1000` moves to other seeds.
+//! How often the confidence interval covers the true capacity, and how wide it is. `--nocapture` prints the figures,
+//! and `FIRST_SEED=1000` selects other seeds.
 
 use corewise_model::answer::{Answer, Interval, LimitedBy, Unit};
 use corewise_model::slo::Slo;
@@ -8,7 +8,7 @@ use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, ask};
 
-use crate::lab::{Generator, SimulatedLab, THINK};
+use crate::lab::{Generator, SimulatedLab, THINK_SECONDS};
 use crate::server::{Pauses, Server};
 use crate::{conclusion, has_doubt, question};
 
@@ -38,27 +38,27 @@ const P99: Scenario = Scenario { server: Server::exponential(5000.0), slo: "p99<
 const USERS: Scenario = Scenario {
     server: Server::exponential(500.0),
     slo: "mean<2s",
-    truth: 500.0 * (THINK + 2.0),
-    budget: 50.0 * THINK,
+    truth: 500.0 * (THINK_SECONDS + 2.0),
+    budget: 50.0 * THINK_SECONDS,
     scale: Scale {
         unit: Unit::Users,
-        requests_per_level: 1.0 / THINK,
-        cycle: Span::from_millis((1e3 * THINK) as u64),
+        requests_per_level: 1.0 / THINK_SECONDS,
+        cycle: Span::from_millis((1e3 * THINK_SECONDS) as u64),
         think_time: None,
     },
     ..MEAN
 };
 
 const EVERY_FIVE_SECONDS: Pauses = Pauses::Every { period: 5.0, length: 0.2 };
-const SHAKY: Generator =
+const STALLING_GENERATOR: Generator =
     Generator { limit: 11_000.0, pauses: Pauses::Random { per_second: 1.0, shortest: 0.001, longest: 0.03 } };
 
 // These have no formula. `the_truths_hold_in_long_trials` checks them.
 const STALLING: Scenario =
     Scenario { server: Server { pauses: EVERY_FIVE_SECONDS, ..MEAN.server }, slo: "mean<10ms", truth: 1086.0, ..MEAN };
-const WANDERING_5: Scenario = wandering(0.05, 8867.0);
-const WANDERING_10: Scenario = Scenario { generator: SHAKY, ..wandering(0.1, 8086.0) };
-const WANDERING_15: Scenario = wandering(0.15, 7412.0);
+const DRIFTING_5: Scenario = drifting(0.05, 8867.0);
+const DRIFTING_10: Scenario = Scenario { generator: STALLING_GENERATOR, ..drifting(0.1, 8086.0) };
+const DRIFTING_15: Scenario = drifting(0.15, 7412.0);
 const COLLAPSING: Scenario = Scenario {
     server: Server { collapse: 0.1, ..Server::exponential(3000.0) },
     slo: "p99<50ms",
@@ -70,7 +70,7 @@ const TINY_BACKLOG: Scenario =
 const STANDING: Scenario = Scenario { server: Server::steady(500.0), slo: "p95<3s", truth: 4672.0, ..USERS };
 const STANDING_FEW: Scenario = Scenario { server: Server::steady(10.0), truth: 86.0, ..STANDING };
 const STANDING_DRIFT: Scenario =
-    Scenario { server: Server { wander: 0.05, memory: 30.0, ..STANDING.server }, truth: 4422.0, ..STANDING };
+    Scenario { server: Server { drift: 0.05, correlation_time: 30.0, ..STANDING.server }, truth: 4422.0, ..STANDING };
 const STANDING_PAUSES: Scenario = Scenario {
     server: Server { pauses: Pauses::Random { per_second: 0.02, shortest: 0.5, longest: 2.5 }, ..STANDING.server },
     slo: "p99<3s",
@@ -78,9 +78,9 @@ const STANDING_PAUSES: Scenario = Scenario {
     ..STANDING
 };
 
-const fn wandering(wander: f64, truth: f64) -> Scenario {
+const fn drifting(drift: f64, truth: f64) -> Scenario {
     let pauses = Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.04 };
-    Scenario { server: Server { wander, pauses, ..Server::steady(10_000.0) }, slo: "p99<20ms", truth, ..MEAN }
+    Scenario { server: Server { drift, pauses, ..Server::steady(10_000.0) }, slo: "p99<20ms", truth, ..MEAN }
 }
 
 struct Runs {
@@ -160,7 +160,7 @@ impl Runs {
     }
 
     #[track_caller]
-    fn hold(&self, coverage: f64, half_width: f64) {
+    fn assert_accuracy(&self, coverage: f64, half_width: f64) {
         assert!(self.coverage() >= coverage && self.half_width() < half_width);
     }
 }
@@ -168,7 +168,7 @@ impl Runs {
 #[test]
 fn the_mean_of_an_exponential_queue() {
     let runs = MEAN.run(200);
-    runs.hold(0.9, 0.03);
+    runs.assert_accuracy(0.9, 0.03);
     assert!(runs.error(0.95) < 0.03 && runs.longest() <= 45.0);
     assert!(runs.share(|answer| answer.doubts.is_empty()) > 0.95);
     let cpu = |answer: &Answer| conclusion(answer).objectives[0].server_cpu.unwrap().0;
@@ -178,7 +178,7 @@ fn the_mean_of_an_exponential_queue() {
 #[test]
 fn the_p99_of_an_exponential_queue() {
     let runs = P99.run(200);
-    runs.hold(0.9, 0.05);
+    runs.assert_accuracy(0.9, 0.05);
     assert!(runs.longest() <= 45.0);
 }
 
@@ -186,13 +186,13 @@ fn the_p99_of_an_exponential_queue() {
 fn one_pause_hardly_moves_the_estimate() {
     let pause = |seed| Pauses::Once { at: 1.0 + (seed % 200) as f64 * 0.215, length: 0.2 };
     let runs = MEAN.run_with(200, |seed| Server { pauses: pause(seed), ..MEAN.server });
-    runs.hold(0.9, 0.03);
+    runs.assert_accuracy(0.9, 0.03);
     assert!(runs.error(0.95) < 0.03);
     assert!(runs.share(|answer| has_doubt(answer, "trial_set_aside")) > 0.85);
 }
 
 #[test]
-fn a_recurring_pause_is_found_and_lowers_the_answer() {
+fn a_recurring_pause_is_found_and_lowers_the_capacity() {
     let runs = STALLING.run(200);
     assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && !has_doubt(answer, "trial_set_aside")) > 0.98);
     // Without the pauses the capacity is 1,900.
@@ -201,7 +201,7 @@ fn a_recurring_pause_is_found_and_lowers_the_answer() {
 }
 
 #[test]
-fn a_recurring_pause_that_breaks_the_objective_at_any_load() {
+fn a_recurring_pause_that_breaks_the_slo_at_any_load() {
     let runs = Scenario { server: Server { pauses: EVERY_FIVE_SECONDS, ..P99.server }, ..P99 }.run(20);
     let refused = |answer: &Answer| conclusion(answer).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
     assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && refused(answer)) >= 0.9);
@@ -211,57 +211,66 @@ fn a_recurring_pause_that_breaks_the_objective_at_any_load() {
 /// The truth is that of a queue in heavy traffic: ln(100) / (2 x limit) under the service rate.
 #[test]
 fn a_cliff_at_saturation() {
-    Scenario { server: Server::steady(6000.0), slo: "p99<200ms", truth: 5988.0, ..MEAN }.run(30).hold(0.9, 0.1);
+    Scenario { server: Server::steady(6000.0), slo: "p99<200ms", truth: 5988.0, ..MEAN }
+        .run(30)
+        .assert_accuracy(0.9, 0.1);
 }
 
 #[test]
 fn a_very_fast_server() {
     let fast = Scenario { server: Server::steady(200_000.0), slo: "p99<20ms", truth: 199_885.0, budget: 20.0, ..MEAN };
-    fast.run(3).hold(1.0, 0.1);
+    fast.run(3).assert_accuracy(1.0, 0.1);
 }
 
 #[test]
 fn a_limit_so_generous_that_overloaded_trials_pass() {
-    Scenario { server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, ..MEAN }.run(40).hold(0.9, 0.2);
+    Scenario { server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, ..MEAN }
+        .run(40)
+        .assert_accuracy(0.9, 0.2);
 }
 
 #[test]
-fn a_speed_that_wanders() {
-    let runs = WANDERING_5.run(40);
-    runs.hold(0.85, 0.25);
+fn a_speed_that_drifts() {
+    let runs = DRIFTING_5.run(40);
+    runs.assert_accuracy(0.85, 0.25);
     // Its short stalls recur, but are no reason to doubt that light loads pass.
     assert!(runs.quantile(0.05, |interval| Some(interval.low)) > 0.4);
-    WANDERING_15.run(40).hold(0.85, 0.4);
+    DRIFTING_15.run(40).assert_accuracy(0.85, 0.4);
 }
 
 #[test]
-fn a_wandering_server_under_a_busy_generator_that_stalls() {
-    let runs = WANDERING_10.run(40);
-    runs.hold(0.85, 0.35);
+fn a_drifting_server_under_a_busy_generator_that_stalls() {
+    let runs = DRIFTING_10.run(40);
+    runs.assert_accuracy(0.85, 0.35);
     assert!(runs.limited_by(LimitedBy::Server) >= 0.95);
 }
 
 #[test]
 fn stray_invalid_trials_do_not_count_against_the_server() {
-    let runs = Scenario { generator: SHAKY, ..MEAN }.run(40);
-    runs.hold(0.9, 0.06);
+    let runs = Scenario { generator: STALLING_GENERATOR, ..MEAN }.run(40);
+    runs.assert_accuracy(0.9, 0.06);
     assert_eq!(runs.limited_by(LimitedBy::Server), 1.0);
 }
 
 #[test]
 fn throughput_that_collapses_under_overload() {
-    COLLAPSING.run(40).hold(0.9, 0.35);
+    COLLAPSING.run(40).assert_accuracy(0.9, 0.35);
 }
 
 #[test]
 fn a_tiny_accept_backlog() {
-    TINY_BACKLOG.run(40).hold(0.9, 0.15);
+    TINY_BACKLOG.run(40).assert_accuracy(0.9, 0.15);
 }
 
 #[test]
 fn a_generator_that_is_slower_than_the_server() {
-    let runs =
-        Scenario { generator: Generator { limit: 2000.0, ..SHAKY }, slo: "p99<20ms", truth: 4770.0, ..P99 }.run(20);
+    let runs = Scenario {
+        generator: Generator { limit: 2000.0, ..STALLING_GENERATOR },
+        slo: "p99<20ms",
+        truth: 4770.0,
+        ..P99
+    }
+    .run(20);
     assert_eq!((runs.limited_by(LimitedBy::Generator), runs.coverage()), (1.0, 1.0));
     assert!(runs.quantile(0.1, |interval| Some(interval.low)) * runs.truth > 1500.0);
     assert_eq!(runs.share(|answer| has_doubt(answer, "generator_lag")), 1.0);
@@ -297,16 +306,16 @@ fn trials_shorter_than_the_limit_do_not_lift_the_estimate_over_what_the_server_d
 }
 
 #[test]
-fn answers_that_take_longer_than_a_short_trial_are_not_taken_for_overload() {
+fn responses_that_take_longer_than_a_short_trial_are_not_taken_for_overload() {
     let server = Server { delay: 1.0, ..Server::exponential(3000.0) };
     let runs = Scenario { server, slo: "mean<1010ms", truth: 2900.0, ..MEAN }.run(20);
     assert!(runs.coverage() >= 0.9 && runs.error(0.5) < 0.05);
 }
 
 #[test]
-fn slow_answers_with_much_concurrency() {
+fn slow_responses_with_high_concurrency() {
     let server = Server { delay: 0.1, ..Server::exponential(3000.0) };
-    Scenario { server, slo: "mean<105ms", truth: 2800.0, ..MEAN }.run(20).hold(0.9, 0.06);
+    Scenario { server, slo: "mean<105ms", truth: 2800.0, ..MEAN }.run(20).assert_accuracy(0.9, 0.06);
 }
 
 #[test]
@@ -319,12 +328,12 @@ fn a_budget_of_two_seconds() {
 #[test]
 fn a_budget_of_an_hour() {
     let runs = Scenario { server: Server::exponential(50.0), slo: "mean<200ms", truth: 45.0, budget: 3600.0, ..MEAN };
-    runs.run(20).hold(0.9, 0.02);
+    runs.run(20).assert_accuracy(0.9, 0.02);
 }
 
 #[test]
 fn the_truths_hold_in_long_trials() {
-    let of_rates = [STALLING, WANDERING_5, WANDERING_10, WANDERING_15, COLLAPSING, TINY_BACKLOG];
+    let of_rates = [STALLING, DRIFTING_5, DRIFTING_10, DRIFTING_15, COLLAPSING, TINY_BACKLOG];
     for scenario in of_rates.into_iter().chain([STANDING, STANDING_FEW, STANDING_DRIFT, STANDING_PAUSES]) {
         let verdict = |times: f64| {
             let (load, seconds) = match scenario.scale.unit {
@@ -340,9 +349,9 @@ fn the_truths_hold_in_long_trials() {
 }
 
 #[test]
-fn users_who_think() {
+fn users_with_think_time() {
     let runs = Scenario { budget: CapacityQuestion::usual_budget(USERS.scale).as_secs_f64(), ..USERS }.run(60);
-    runs.hold(0.9, 0.1);
+    runs.assert_accuracy(0.9, 0.1);
     assert!(runs.error(0.5) < 0.04);
     assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == Unit::Users));
 }
@@ -350,23 +359,23 @@ fn users_who_think() {
 #[test]
 fn a_percentile_that_all_waiting_users_miss_at_once() {
     let runs = STANDING.run(40);
-    runs.hold(0.95, 0.1);
+    runs.assert_accuracy(0.95, 0.1);
     assert!(runs.error(0.95) < 0.04);
 }
 
 /// The cycle of a script is a whole visit, and its users think for only a part of that at each page.
 #[test]
 fn waiting_users_who_follow_a_script_of_three_pages() {
-    let scale = Scale { cycle: Span::from_secs(3.0 * THINK), ..USERS.scale };
-    let runs = Scenario { scale, budget: 150.0 * THINK, ..STANDING }.run(10);
-    runs.hold(0.9, 0.1);
+    let scale = Scale { cycle: Span::from_secs(3.0 * THINK_SECONDS), ..USERS.scale };
+    let runs = Scenario { scale, budget: 150.0 * THINK_SECONDS, ..STANDING }.run(10);
+    runs.assert_accuracy(0.9, 0.1);
     assert!(runs.error(0.95) < 0.04);
 }
 
 /// The mean breaks first, though the trials near it pass and fail the percentile too.
 #[test]
 fn waiting_users_are_held_to_their_tightest_clause() {
-    let runs = Scenario { slo: "p95<1900ms,mean<1s", truth: 500.0 * (THINK + 1.0), ..STANDING }.run(20);
+    let runs = Scenario { slo: "p95<1900ms,mean<1s", truth: 500.0 * (THINK_SECONDS + 1.0), ..STANDING }.run(20);
     assert!(runs.coverage() >= 0.95 && runs.error(0.5) < 0.025);
 }
 
@@ -374,7 +383,7 @@ fn waiting_users_are_held_to_their_tightest_clause() {
 #[test]
 fn a_few_waiting_users_of_a_slow_server() {
     let runs = STANDING_FEW.run(40);
-    runs.hold(0.9, 0.33);
+    runs.assert_accuracy(0.9, 0.33);
     assert!(runs.error(0.5) < 0.04);
     let objective = |answer: &Answer| conclusion(answer).objectives[0].clone();
     assert!(runs.share(|answer| objective(answer).at_capacity.unwrap().requests_per_second > 9.7) >= 0.9);
@@ -384,11 +393,11 @@ fn a_few_waiting_users_of_a_slow_server() {
 #[test]
 fn waiting_users_of_a_server_that_drifts() {
     let runs = STANDING_DRIFT.run(40);
-    runs.hold(0.9, 0.2);
+    runs.assert_accuracy(0.9, 0.2);
     assert!(runs.error(0.5) < 0.04);
 }
 
 #[test]
 fn waiting_users_of_a_server_with_rare_long_pauses() {
-    STANDING_PAUSES.run(40).hold(0.75, 0.3);
+    STANDING_PAUSES.run(40).assert_accuracy(0.75, 0.3);
 }

@@ -1,4 +1,4 @@
-//! `compare` on a queue that takes time to fill, which the lab of formulas lacks.
+//! Tests `compare` on a queue that takes time to fill, which the analytic lab cannot model.
 
 use corewise_model::answer::Conclusion;
 use corewise_model::deployment::Deployment;

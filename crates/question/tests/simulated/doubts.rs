@@ -34,10 +34,10 @@ fn pausing(pauses: Pauses) -> Generator {
 }
 
 #[test]
-fn a_healthy_trial_has_none_even_with_blips_or_near_saturation() {
-    let blips = pausing(Pauses::Random { per_second: 5.0, shortest: 0.001, longest: 0.003 });
+fn a_healthy_trial_has_no_doubts_even_with_short_pauses_or_near_saturation() {
+    let short_pauses = pausing(Pauses::Random { per_second: 5.0, shortest: 0.001, longest: 0.003 });
     for (seed, rate) in (0..60).zip([300.0, 2500.0, 4600.0].into_iter().cycle()) {
-        assert_eq!(codes(&trial(SERVER, blips, Load::Rate(Rate(rate)), seed), "p99<100ms"), [""; 0], "{seed}");
+        assert_eq!(codes(&trial(SERVER, short_pauses, Load::Rate(Rate(rate)), seed), "p99<100ms"), [""; 0], "{seed}");
     }
 }
 
@@ -45,9 +45,9 @@ fn a_healthy_trial_has_none_even_with_blips_or_near_saturation() {
 fn lag_that_is_large_or_decides_the_verdict() {
     let stopped = trial(SERVER, pausing(Pauses::Once { at: 1.0, length: 0.2 }), LIGHT, 1);
     assert_eq!(codes(&stopped, "errors<1%"), ["generator_lag"]);
-    let blips = trial(SERVER, pausing(Pauses::Every { period: 0.05, length: 0.004 }), LIGHT, 1);
-    assert_eq!(codes(&blips, "p99<2ms"), ["generator_lag"]);
-    assert_eq!(codes(&blips, "p99<20ms"), [""; 0]);
+    let short_pauses = trial(SERVER, pausing(Pauses::Every { period: 0.05, length: 0.004 }), LIGHT, 1);
+    assert_eq!(codes(&short_pauses, "p99<2ms"), ["generator_lag"]);
+    assert_eq!(codes(&short_pauses, "p99<20ms"), [""; 0]);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_saturated_generator_in_a_closed_loop() {
 }
 
 #[test]
-fn what_the_lab_read_from_the_host() {
+fn cpu_wait_steal_time_and_the_connection_cap() {
     let share = || Reading::Value(Share(0.2));
     let displaced = altered(|measured| measured.generators[0].displaced = share());
     assert_eq!(codes(&displaced, "errors<1%"), ["shared_cores"]);
@@ -69,7 +69,7 @@ fn what_the_lab_read_from_the_host() {
 }
 
 #[test]
-fn the_labs_own_come_first_and_each_code_once() {
+fn the_labs_own_doubts_come_first_and_each_code_appears_once() {
     let mut trial = altered(|measured| measured.generators[0].displaced = Reading::Value(Share(0.2)));
     trial.doubts.push(Doubt::SharedCores { cpus: [0].into_iter().collect(), generator: Default::default() }.into());
     assert_eq!(doubts_of(&trial, &[]), trial.doubts);

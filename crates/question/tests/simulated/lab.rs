@@ -15,11 +15,11 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::Exp1;
 use rand_pcg::Pcg64Mcg;
 
-use crate::server::{Pauses, Server, Stops};
+use crate::server::{PauseSchedule, Pauses, Server};
 
 const SLICES: usize = 20;
-/// The mean pause of a user, whose every page is one request.
-pub const THINK: f64 = 6.5;
+/// The mean think time of a user, whose every page is one request.
+pub const THINK_SECONDS: f64 = 6.5;
 const TIMEOUT: f64 = 5.0;
 /// What the lab itself spends on each trial.
 const OVERHEAD: f64 = 0.02;
@@ -39,55 +39,58 @@ pub struct SimulatedLab {
     pub server: Server,
     pub generator: Generator,
     /// May replace a trial's outcome, given its place in the history.
-    pub mishap: fn(usize, &TrialSpec) -> Option<Outcome>,
+    pub inject: fn(usize, &TrialSpec) -> Option<Outcome>,
     pub history: Vec<Trial>,
-    /// It runs on from one trial to the next, as do the server's pauses and changes of speed.
+    /// Virtual time. It continues from one trial to the next, as do the server's pauses and changes of speed.
     clock: f64,
     seed: u64,
 }
 
-pub fn mishap(message: &str, output: &str) -> Mishap {
+pub fn server_failure(message: &str, output: &str) -> Mishap {
     Mishap { message: message.to_owned(), output: output.to_owned() }
 }
 
 impl SimulatedLab {
     pub fn new(server: Server, generator: Generator, seed: u64) -> Self {
-        Self { server, generator, mishap: |_, _| None, history: Vec::new(), clock: 0.0, seed }
+        Self { server, generator, inject: |_, _| None, history: Vec::new(), clock: 0.0, seed }
     }
 
     fn measure(&self, spec: &TrialSpec) -> (Measurement, f64) {
         let mut random = Pcg64Mcg::seed_from_u64(spec.seed);
         let mut queue = self.server.start(self.seed, self.clock);
-        let mut stops = Stops::new(self.generator.pauses, !self.seed);
-        let mut record = Record::new(self.clock + spec.warmup.as_secs_f64(), spec.duration.as_secs_f64());
-        let (mut sent, mut excuse) = (self.clock, 0.0);
-        let mut request = |due: f64, random: &mut Pcg64Mcg, record: &mut Record| {
+        let mut stops = PauseSchedule::new(self.generator.pauses, !self.seed);
+        let mut record = Recorder::new(self.clock + spec.warmup.as_secs_f64(), spec.duration.as_secs_f64());
+        let (mut sent, mut correction) = (self.clock, 0.0);
+        let mut request = |scheduled: f64, random: &mut Pcg64Mcg, record: &mut Recorder| {
             let previous = sent;
-            sent = stops.finish(due.max(sent + 1.0 / self.generator.limit), 0.0);
-            // As in the real generator, lag excuses those queued behind it, for a while.
-            let faded = if queue.is_idle(sent) { 0.0 } else { excuse - (sent - previous) / 20.0 };
-            excuse = f64::max(sent - due, faded);
-            let (answered, work) = queue.serve(sent, due + TIMEOUT, random);
-            record.add(due, sent, answered, excuse, work)
+            sent = stops.finish(scheduled.max(sent + 1.0 / self.generator.limit), 0.0);
+            // As in the real generator, the lag correction also applies to requests queued behind a late one, for a
+            // while.
+            let faded = if queue.is_idle(sent) { 0.0 } else { correction - (sent - previous) / 20.0 };
+            correction = f64::max(sent - scheduled, faded);
+            let (responded, work) = queue.serve(sent, scheduled + TIMEOUT, random);
+            record.add(scheduled, sent, responded, correction, work)
         };
         match spec.load {
             Load::Speed(_) => unreachable!("the simulated lab has no recording"),
             Load::OneOfEach => record.end = request(record.start, &mut random, &mut record),
             Load::Rate(rate) | Load::Visits(rate) => {
-                let mut due = self.clock + random.sample::<f64, _>(Exp1) / rate.0;
-                while due < record.end {
-                    request(due, &mut random, &mut record);
-                    due += random.sample::<f64, _>(Exp1) / rate.0;
+                let mut scheduled = self.clock + random.sample::<f64, _>(Exp1) / rate.0;
+                while scheduled < record.end {
+                    request(scheduled, &mut random, &mut record);
+                    scheduled += random.sample::<f64, _>(Exp1) / rate.0;
                 }
             }
             Load::Connections(count) | Load::Users(count) => {
-                let mean = if spec.load.is_paced() { THINK } else { 0.0 };
+                let mean = if spec.load.is_paced() { THINK_SECONDS } else { 0.0 };
                 let think = |random: &mut Pcg64Mcg| if mean > 0.0 { mean * random.sample::<f64, _>(Exp1) } else { 0.0 };
                 // The bits of positive floats sort as the floats do.
                 let first = (0..count.0).map(|_| Reverse((self.clock + think(&mut random)).to_bits()));
                 let mut free = BinaryHeap::from_iter(first);
-                while let Some(due) = free.pop().map(|bits| f64::from_bits(bits.0)).filter(|&due| due < record.end) {
-                    free.push(Reverse((request(due, &mut random, &mut record) + think(&mut random)).to_bits()));
+                while let Some(scheduled) =
+                    free.pop().map(|bits| f64::from_bits(bits.0)).filter(|&scheduled| scheduled < record.end)
+                {
+                    free.push(Reverse((request(scheduled, &mut random, &mut record) + think(&mut random)).to_bits()));
                 }
             }
         }
@@ -99,7 +102,7 @@ impl SimulatedLab {
 impl Lab for SimulatedLab {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
         let (measured, took) = self.measure(spec);
-        let outcome = (self.mishap)(self.history.len(), spec).unwrap_or(Outcome::Measured(Box::new(measured)));
+        let outcome = (self.inject)(self.history.len(), spec).unwrap_or(Outcome::Measured(Box::new(measured)));
         let trial = Trial::new(spec.clone(), outcome, Span::from_secs(took + OVERHEAD));
         self.clock += took + OVERHEAD;
         self.history.push(trial.clone());
@@ -107,8 +110,8 @@ impl Lab for SimulatedLab {
     }
 }
 
-/// The measurement of a trial in the making.
-struct Record {
+/// Accumulates the measurement of one trial.
+struct Recorder {
     start: f64,
     end: f64,
     drained: f64,
@@ -123,7 +126,7 @@ fn time(seconds: f64) -> Duration {
     Duration::from_nanos((seconds * 1e9) as u64)
 }
 
-impl Record {
+impl Recorder {
     fn new(start: f64, length: f64) -> Self {
         let slices = vec![Slice { classes: vec![Tally::COARSE], lag: Span::default() }; SLICES];
         let (excused, lag) = (Tally::COARSE, Histogram::COARSE);
@@ -131,22 +134,22 @@ impl Record {
     }
 
     /// Returns when the request ended.
-    fn add(&mut self, due: f64, sent: f64, answered: f64, excuse: f64, work: f64) -> f64 {
-        let ended = answered.min(due + TIMEOUT);
+    fn add(&mut self, scheduled: f64, sent: f64, responded: f64, correction: f64, work: f64) -> f64 {
+        let ended = responded.min(scheduled + TIMEOUT);
         self.drained = self.drained.max(ended);
-        if (self.start..self.end).contains(&answered) {
-            self.completed += u64::from(answered == ended);
+        if (self.start..self.end).contains(&responded) {
+            self.completed += u64::from(responded == ended);
             self.work += work;
         }
-        if due >= self.start {
+        if scheduled >= self.start {
             let fate =
                 |latency| if latency < TIMEOUT { Fate::Ok(time(latency)) } else { Fate::TimedOut(time(TIMEOUT)) };
             let slice =
                 |at: f64| (((at - self.start) / (self.end - self.start) * SLICES as f64) as usize).min(SLICES - 1);
-            let (sent_in, ended_in, lag) = (slice(sent), slice(ended), time(sent - due));
-            self.slices[ended_in].classes[0].record(fate(answered - due));
+            let (sent_in, ended_in, lag) = (slice(sent), slice(ended), time(sent - scheduled));
+            self.slices[ended_in].classes[0].record(fate(responded - scheduled));
             self.slices[sent_in].lag = self.slices[sent_in].lag.max(Span(lag));
-            self.excused.record(fate(answered - due - excuse));
+            self.excused.record(fate(responded - scheduled - correction));
             self.lag.record(lag);
         }
         ended

@@ -6,11 +6,11 @@ mod accuracy;
 mod common;
 mod compare;
 mod doubts;
+mod failures;
 mod lab;
 mod scale;
 mod server;
 mod survey;
-mod trouble;
 
 use corewise_model::answer::{Answer, Capacity, CapacityConclusion, Conclusion};
 use corewise_question::CapacityQuestion;

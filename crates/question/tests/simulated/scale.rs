@@ -9,13 +9,13 @@ use corewise_model::scale::{Boundary, Law, ScaleConclusion};
 use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 use corewise_question::scale::ScaleQuestion;
-use corewise_question::scale::law::{Measured, fit};
+use corewise_question::scale::usl::{CapacityPoint, fit};
 use corewise_question::{CapacityQuestion, Lab, Question, ask};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
-use crate::lab::{Generator, SimulatedLab, mishap};
+use crate::lab::{Generator, SimulatedLab, server_failure};
 use crate::server::Server;
 
 /// One queue, whose speed depends on the cores. The machine has two sockets of four.
@@ -66,7 +66,7 @@ fn covers(interval: Interval, truth: f64) -> bool {
 #[test]
 fn the_fit_reproduces_the_published_ones() {
     let fitted = |capacities: [f64; 4]| {
-        let point = |(size, capacity)| Measured { size, capacity, error: 50.0 };
+        let point = |(size, capacity)| CapacityPoint { size, capacity, error: 50.0 };
         fit(&Vec::from_iter([1.0, 2.0, 4.0, 8.0].into_iter().zip(capacities).map(point))).unwrap()
     };
     let figures = |law: &Law| format!("{:.0} {:.3} {:.4}", law.single, law.contention.level(), law.coherence.level());
@@ -83,7 +83,7 @@ fn the_fits_intervals_cover_the_truth() {
     let covered = (0..100).filter(|_| {
         let point = |size: f64| {
             let truth = 1000.0 * Law::shape(0.08, 0.002, size);
-            Measured {
+            CapacityPoint {
                 size,
                 capacity: truth * (1.0 + 0.03 * random.sample::<f64, _>(StandardNormal)),
                 error: 0.03 * truth,
@@ -103,7 +103,7 @@ fn four_points_that_scatter_beyond_their_errors_still_give_intervals_that_cover_
         let point = |size: f64| {
             let truth = 1000.0 * Law::shape(0.08, 0.01, size);
             let capacity = truth * (1.0 + 0.01 * random.sample::<f64, _>(StandardNormal));
-            Measured { size, capacity, error: 0.001 * truth }
+            CapacityPoint { size, capacity, error: 0.001 * truth }
         };
         covers(fit(&[1.0, 2.0, 4.0, 8.0].map(point)).unwrap().contention, 0.08)
     });
@@ -127,7 +127,7 @@ fn the_speedups_interval_covers_the_truth() {
 }
 
 #[test]
-fn the_bend_is_found_at_the_second_socket_and_each_size_gets_a_steady_trial() {
+fn the_knee_is_found_at_the_second_socket_and_each_size_gets_a_steady_trial() {
     let mut lab = machine(|cores| 800.0 * cores.min(4.0 + cores / 10.0), 1);
     let question = question("mean<5x mean<50ms", &[1, 2, 4, 8], 1);
     let answer = ask(&question, &mut lab, Vec::new()).unwrap();
@@ -171,7 +171,7 @@ fn the_base_is_the_mean_of_dies_that_differ() {
 }
 
 #[test]
-fn a_size_that_meets_no_objective_is_part_of_the_answer() {
+fn a_size_that_meets_no_slo_is_part_of_the_result() {
     let answer = ask(&question("mean<3ms", &[1, 8], 1), &mut machine(|cores| 200.0 * cores, 1), Vec::new()).unwrap();
     let points = &found(&answer).points;
     assert!(answer.error.is_none() && points[0].capacity.is_none() && points[1].speedup.is_none());
@@ -181,8 +181,8 @@ fn a_size_that_meets_no_objective_is_part_of_the_answer() {
 #[test]
 fn a_size_that_does_not_start_ends_the_run_with_the_points_so_far() {
     let mut lab = machine(|cores| 500.0 * cores, 1);
-    lab.lab.mishap =
-        |_, spec| (spec.deployment.cores == Some(Count(2))).then(|| Outcome::FailedToStart(mishap("no", "")));
+    lab.lab.inject =
+        |_, spec| (spec.deployment.cores == Some(Count(2))).then(|| Outcome::FailedToStart(server_failure("no", "")));
     let answer = ask(&question("mean<20ms", &[1, 2, 4], 1), &mut lab, Vec::new()).unwrap();
     assert_eq!(answer.error.as_ref().unwrap().code, ProblemCode::StackFailed);
     assert_eq!(Vec::from_iter(found(&answer).points.iter().map(|point| point.capacity.is_some())), [true, false]);

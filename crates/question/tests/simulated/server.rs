@@ -1,4 +1,5 @@
-//! The simulated server: one queue, with the habits of real ones. Times are seconds.
+//! The simulated server: one queue, with the pauses, drift and overload behaviour of real servers. Times are in
+//! seconds.
 
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
@@ -13,12 +14,12 @@ pub struct Server {
     pub rate: f64,
     /// The share of a service time that is exponential. The rest is constant.
     pub variable: f64,
-    /// Added to each answer without holding up the others.
+    /// Added to each response's latency without holding up the others.
     pub delay: f64,
     /// The standard deviation of the speed, as a share of it.
-    pub wander: f64,
-    /// The speed forgets its past over this time.
-    pub memory: f64,
+    pub drift: f64,
+    /// The correlation time of the speed.
+    pub correlation_time: f64,
     pub pauses: Pauses,
     /// Service takes twice as long for a request that has waited this long.
     pub collapse: f64,
@@ -53,8 +54,8 @@ impl Server {
             rate,
             variable: 1.0,
             delay: 0.0,
-            wander: 0.0,
-            memory: 2.0,
+            drift: 0.0,
+            correlation_time: 2.0,
             pauses: Pauses::Never,
             collapse: never,
             backlog: never,
@@ -65,19 +66,26 @@ impl Server {
         Self { variable: 0.1, ..Self::exponential(rate) }
     }
 
-    /// An empty queue at time `now` of the world that `seed` stands for.
+    /// An empty queue at time `now`. The same `seed` gives the same pauses and drift in every trial.
     pub fn start(self, seed: u64, now: f64) -> Queue {
-        let mut weather = Pcg64Mcg::seed_from_u64(seed);
-        let stops = Stops::new(self.pauses, weather.random());
-        Queue { server: self, free: now, stops, slowness: weather.sample(StandardNormal), weather, next_tick: 0.0 }
+        let mut drift_random = Pcg64Mcg::seed_from_u64(seed);
+        let stops = PauseSchedule::new(self.pauses, drift_random.random());
+        Queue {
+            server: self,
+            free: now,
+            stops,
+            slowness: drift_random.sample(StandardNormal),
+            drift_random,
+            next_tick: 0.0,
+        }
     }
 }
 
 pub struct Queue {
     server: Server,
     free: f64,
-    stops: Stops,
-    weather: Pcg64Mcg,
+    stops: PauseSchedule,
+    drift_random: Pcg64Mcg,
     /// In standard deviations.
     slowness: f64,
     next_tick: f64,
@@ -88,9 +96,9 @@ impl Queue {
         self.free <= now
     }
 
-    /// When a request is answered, and the work that it took. One whose client has given up by its turn takes none.
+    /// When a request completes, and the work that it took. It takes none if its client has given up before its turn.
     pub fn serve(&mut self, arrival: f64, deadline: f64, random: &mut Pcg64Mcg) -> (f64, f64) {
-        let Server { rate, variable, delay, wander, memory, collapse, backlog, .. } = self.server;
+        let Server { rate, variable, delay, drift, correlation_time, collapse, backlog, .. } = self.server;
         let start = arrival.max(self.free);
         if start > deadline {
             return (start, 0.0);
@@ -98,25 +106,25 @@ impl Queue {
             return (arrival + 1.0, 0.0);
         }
         while self.next_tick < start {
-            let kept = (-TICK / memory).exp();
-            let change = (1.0 - kept * kept).sqrt() * self.weather.sample::<f64, _>(StandardNormal);
+            let kept = (-TICK / correlation_time).exp();
+            let change = (1.0 - kept * kept).sqrt() * self.drift_random.sample::<f64, _>(StandardNormal);
             (self.slowness, self.next_tick) = (kept * self.slowness + change, self.next_tick + TICK);
         }
         let size = 1.0 - variable + variable * random.sample::<f64, _>(Exp1);
-        let work = size / rate * (1.0 + wander * self.slowness) * (1.0 + ((start - arrival) / collapse).min(3.0));
+        let work = size / rate * (1.0 + drift * self.slowness) * (1.0 + ((start - arrival) / collapse).min(3.0));
         self.free = self.stops.finish(start, work);
         (self.free + delay, work)
     }
 }
 
 /// The pauses of one process, in order of time.
-pub struct Stops {
+pub struct PauseSchedule {
     pauses: Pauses,
     random: Pcg64Mcg,
     next: std::ops::Range<f64>,
 }
 
-impl Stops {
+impl PauseSchedule {
     pub fn new(pauses: Pauses, seed: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let before = -100.0 * random.random::<f64>();

@@ -11,7 +11,7 @@ use corewise_question::survey::{SurveyQuestion, as_capacity, explained};
 use corewise_question::tune::{Case, Knob};
 use corewise_question::{CapacityQuestion, Lab, Question, ask};
 
-use crate::lab::{Generator, SimulatedLab, mishap};
+use crate::lab::{Generator, SimulatedLab, server_failure};
 use crate::server::Server;
 
 use Status::{Done, Failed, Skipped, Unfinished};
@@ -52,9 +52,9 @@ fn survey(slo: &str, seconds: f64, seed: u64) -> SurveyQuestion {
     }
 }
 
-fn run(question: &SurveyQuestion, mishap: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
+fn run(question: &SurveyQuestion, inject: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
     let mut lab = machine(question.search.seed);
-    lab.0.mishap = mishap;
+    lab.0.inject = inject;
     (ask(question, &mut lab, Vec::new()).unwrap(), lab.0.history)
 }
 
@@ -70,7 +70,7 @@ fn statuses(answer: &Answer) -> Vec<Status> {
 }
 
 #[test]
-fn all_is_answered_within_the_budget_from_one_search_of_each_size() {
+fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
     for seed in 0..2 {
         let question = survey("mean<20ms", 240.0, seed);
         let (answer, history) = run(&question, |_, _| None);
@@ -107,7 +107,7 @@ fn all_is_answered_within_the_budget_from_one_search_of_each_size() {
 }
 
 #[test]
-fn it_goes_on_from_any_trial_as_it_would_have() {
+fn a_survey_resumes_at_any_trial() {
     let question = survey("mean<5x", 40.0, 7);
     let (answer, history) = run(&question, |_, _| None);
     for (count, trial) in history.iter().enumerate() {
@@ -140,7 +140,7 @@ fn a_small_budget_skips_stages_and_names_one_that_adds_them() {
 }
 
 #[test]
-fn what_cannot_be_done_leaves_its_time_to_the_capacity() {
+fn impossible_stages_leave_their_time_to_the_capacity_search() {
     let fixed =
         SurveyQuestion { sizes: Err("a".to_owned()), case: Err("b".to_owned()), ..survey("mean<20ms", 30.0, 2) };
     let (answer, _) = run(&fixed, |_, _| None);
@@ -153,7 +153,7 @@ fn what_cannot_be_done_leaves_its_time_to_the_capacity() {
 #[test]
 fn a_stage_that_fails_does_not_lose_the_others() {
     let (answer, _) = run(&survey("mean<20ms", 40.0, 3), |_, spec| {
-        (spec.deployment == on(1)).then(|| Outcome::FailedToStart(mishap("it needs two", "")))
+        (spec.deployment == on(1)).then(|| Outcome::FailedToStart(server_failure("it needs two", "")))
     });
     assert_eq!((statuses(&answer), &answer.error), (vec![Done, Failed, Done, Done], &None));
     let found = found(&answer);
@@ -164,18 +164,19 @@ fn a_stage_that_fails_does_not_lose_the_others() {
 #[test]
 fn no_server_or_a_broken_lab_ends_the_survey_there() {
     let question = survey("mean<20ms", 40.0, 4);
-    let (answer, history) = run(&question, |_, _| Some(Outcome::FailedToStart(mishap("no", ""))));
+    let (answer, history) = run(&question, |_, _| Some(Outcome::FailedToStart(server_failure("no", ""))));
     assert_eq!((answer.error.unwrap().code, history.len()), (ProblemCode::StackFailed, 1));
 
-    let (answer, history) =
-        run(&question, |_, spec| (spec.purpose == Purpose::Inspect).then(|| Outcome::Lost(mishap("killed", ""))));
+    let (answer, history) = run(&question, |_, spec| {
+        (spec.purpose == Purpose::Inspect).then(|| Outcome::Lost(server_failure("killed", "")))
+    });
     assert_eq!(statuses(&answer), [Done, Done, Unfinished, Unfinished]);
     assert_eq!(answer.error.unwrap().code, ProblemCode::Internal);
     assert_eq!(history.iter().filter(|trial| trial.spec.purpose == Purpose::Inspect).count(), 3);
 }
 
 #[test]
-fn an_objective_that_only_another_deployment_meets_is_tuned_for() {
+fn an_slo_that_only_another_deployment_meets_is_tuned_for() {
     // A request takes 1 ms, and 0.67 ms with the better setting.
     let (answer, _) = run(&survey("mean<0.85ms", 120.0, 5), |_, _| None);
     assert_eq!(answer.error.as_ref().unwrap().code, ProblemCode::NoLoadMeetsSlo);

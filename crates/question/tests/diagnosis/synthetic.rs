@@ -1,4 +1,4 @@
-//! A second of a closed loop on a machine whose every figure a test can set.
+//! A synthetic one-second closed-loop trial, on a machine whose telemetry a test can set freely.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,27 +15,27 @@ const SECOND: Span = Span::from_millis(1000);
 pub struct Machine {
     pub rate: u64,
     pub latency_ms: u64,
-    /// The requests that took a second.
+    /// The number of requests that took a second.
     pub slow: u64,
     pub cpus: Vec<Cpu>,
     pub tier: Tier,
     pub tcp: Tcp,
     pub telemetry: Telemetry,
     pub profile: Option<Profile>,
-    /// Of its one tier.
+    /// The name of its only tier.
     pub name: &'static str,
 }
 
-pub fn steady(mean: f64) -> Series {
+pub fn constant(mean: f64) -> Series {
     Series { mean, points: vec![mean as f32] }
 }
 
-fn unread<T>() -> Reading<T> {
-    Reading::Unavailable("it was not made up".to_owned())
+fn unavailable<T>() -> Reading<T> {
+    Reading::Unavailable("the test did not set it".to_owned())
 }
 
 impl Machine {
-    /// With a worker on each CPU that is so busy.
+    /// A machine with one worker on each CPU, at these utilisations.
     pub fn new(busy: &[f64]) -> Self {
         let worker = |(&busy, thread): (&f64, i32)| Worker {
             name: "worker".to_owned(),
@@ -45,36 +45,36 @@ impl Machine {
             run_queue: Share(0.0),
             switches: 0.0,
             memory: 0,
-            node_pages: unread(),
+            node_pages: unavailable(),
             course: None,
         };
         let mut workers: Vec<_> = busy.iter().zip(1..).map(worker).collect();
         workers.sort_by(|one, other| other.cpu.0.total_cmp(&one.cpu.0));
         let tier = Tier {
             times: vec![1.0],
-            cpu: steady(busy.iter().sum()),
-            run_queue: steady(0.0),
-            switches: steady(0.0),
-            memory: steady(0.0),
+            cpu: constant(busy.iter().sum()),
+            run_queue: constant(0.0),
+            switches: constant(0.0),
+            memory: constant(0.0),
             throttling: Reading::Value(None),
             working: busy.iter().filter(|&&busy| busy > 0.0).count(),
-            states: unread(),
+            states: unavailable(),
             workers,
         };
         let telemetry = Telemetry {
             host: String::new(),
             times: vec![1.0],
-            cpus: unread(),
-            queues: unread(),
-            nics: unread(),
-            disks: unread(),
-            tcp: unread(),
+            cpus: unavailable(),
+            queues: unavailable(),
+            nics: unavailable(),
+            disks: unavailable(),
+            tcp: unavailable(),
             tiers: BTreeMap::new(),
             replicas: Vec::new(),
             cost: Share(0.0),
         };
         let cpus =
-            busy.iter().enumerate().map(|(id, &busy)| Cpu { id, user: steady(busy), ..Cpu::default() }).collect();
+            busy.iter().enumerate().map(|(id, &busy)| Cpu { id, user: constant(busy), ..Cpu::default() }).collect();
         Self {
             rate: 1000,
             latency_ms: 60,
@@ -88,18 +88,18 @@ impl Machine {
         }
     }
 
-    /// As one of several hosts, with the tier that it runs.
+    /// One of several hosts, running the tier `name`.
     pub fn named(host: &str, name: &'static str, busy: &[f64]) -> Self {
         let mut machine = Self { name, ..Self::new(busy) };
         machine.telemetry.host = host.to_owned();
         machine
     }
 
-    pub fn found(&mut self, states: &[(State, u32)]) {
+    pub fn set_states(&mut self, states: &[(State, u32)]) {
         self.tier.states = Reading::Value(states.iter().copied().collect());
     }
 
-    /// Folded chains, with a sample for each millisecond.
+    /// Adds a profile from folded stacks, with one sample per millisecond.
     pub fn with_profile(self, chains: &[(&str, u64)]) -> Self {
         let mut frames = Vec::new();
         let mut place = |name: &str| {

@@ -1,21 +1,26 @@
-//! Where more cores stop paying, and what the server crossed there.
+//! Finds the knee of the scaling curve, where more cores stop paying off, and the hardware boundary crossed there.
 
 use std::collections::BTreeSet;
 
 use corewise_model::placement::{Core, Plan};
 use corewise_model::scale::{Bend, Boundary, Point};
 
-/// A step is a bend if its cores surely bring less than this share of what those before them brought.
-const WORTHWHILE: f64 = 0.75;
+/// A step is the knee if its cores certainly bring less than this share of what the earlier cores brought.
+const MIN_MARGINAL_EFFICIENCY: f64 = 0.75;
 
-/// `plans` are those of the points.
+/// `plans` holds the placement of each point.
 pub fn find(points: &[Point], plans: &[Option<&Plan>]) -> Option<Bend> {
     points.windows(2).zip(plans.windows(2)).find_map(|step| {
         let ([from, to], [before, after]) = step else { return None };
         let growth = to.capacity?.interval.over(from.capacity?.interval)?;
         let marginal = growth.map(|growth| (growth - 1.0) / (to.size / from.size - 1.0));
         let boundary = before.zip(*after).and_then(|(before, after)| crossed(before, after));
-        (marginal.high? < WORTHWHILE).then(|| Bend { from: from.name.clone(), to: to.name.clone(), marginal, boundary })
+        (marginal.high? < MIN_MARGINAL_EFFICIENCY).then(|| Bend {
+            from: from.name.clone(),
+            to: to.name.clone(),
+            marginal,
+            boundary,
+        })
     })
 }
 

@@ -6,19 +6,20 @@ use corewise_model::units::Span;
 use super::CapacityQuestion;
 use crate::probe;
 
-/// An ordinary trial takes this part of the budget, so a larger budget buys longer trials rather than more.
+/// The budget is divided by this for the length of an ordinary trial, so a larger budget buys longer trials rather than
+/// more.
 const TRIALS_PER_BUDGET: f64 = 22.0;
-const SHORTEST: f64 = 0.15;
-/// Long enough to meet twice a stall that comes every five seconds.
-const CONFIRMATION: f64 = 10.0;
+const MIN_TRIAL_SECONDS: f64 = 0.15;
+/// The length of the confirmation trial: long enough to catch a stall twice if it comes every five seconds.
+const CONFIRMATION_SECONDS: f64 = 10.0;
 
 /// The lengths of trials, in seconds, for one question after one history.
-pub struct Schedule<'a> {
+pub struct TrialLengths<'a> {
     pub question: &'a CapacityQuestion,
     pub history: &'a [Trial],
 }
 
-impl Schedule<'_> {
+impl TrialLengths<'_> {
     pub fn budget(&self) -> f64 {
         self.question.budget.as_secs_f64()
     }
@@ -28,16 +29,16 @@ impl Schedule<'_> {
     }
 
     pub fn ordinary(&self) -> f64 {
-        (self.budget() / TRIALS_PER_BUDGET).max(SHORTEST)
+        (self.budget() / TRIALS_PER_BUDGET).max(MIN_TRIAL_SECONDS)
     }
 
-    /// For a trial that has only to show on which side of the capacity it is.
+    /// The length of a trial that only has to show on which side of the capacity it is.
     pub fn brief(&self) -> f64 {
-        (self.ordinary() / 4.0).max(SHORTEST)
+        (self.ordinary() / 4.0).max(MIN_TRIAL_SECONDS)
     }
 
     pub fn confirmation(&self) -> f64 {
-        CONFIRMATION.min(self.budget() / 3.0).max(2.0 * self.ordinary())
+        CONFIRMATION_SECONDS.min(self.budget() / 3.0).max(2.0 * self.ordinary())
     }
 
     pub fn probed_latency(&self) -> f64 {
@@ -47,7 +48,7 @@ impl Schedule<'_> {
     pub fn spec(&self, purpose: Purpose, load: Load, seconds: f64) -> TrialSpec {
         // The queue starts empty and the connections closed, which is not how a server under steady load is.
         let settling = (seconds / 10.0).max(2.0 * self.probed_latency()).min(seconds / 2.0);
-        // A queue among users who think fills to within 1/e of its length in each cycle.
+        // With think times, a queue fills to within 1/e of its final length in each cycle.
         let settling = settling.max(2.0 * self.question.scale.cycle.as_secs_f64());
         let crashed = self.history.last().is_some_and(|trial| matches!(trial.outcome, Outcome::Crashed(_)));
         let warmup = match self.question.warmup {

@@ -1,17 +1,17 @@
-//! Fits the Universal Scalability Law by weighted least squares, with intervals from the profile of the misfit.
+//! Fits the Universal Scalability Law (USL) by weighted least squares, with profile-likelihood confidence intervals.
 
 use corewise_model::answer::Interval;
 use corewise_model::scale::{Law, Point};
 use corewise_stats::paired::student;
 
 /// The law has three parameters, and a curve through three points would fit whatever they are.
-const FEWEST: usize = 4;
+const MIN_POINTS: usize = 4;
 const NORMAL_95: f64 = 1.96;
 /// A coefficient under this bends no curve within a thousand cores.
-const NIL: f64 = 1e-9;
+const TOLERANCE: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Measured {
+pub struct CapacityPoint {
     pub size: f64,
     pub capacity: f64,
     /// The standard error of the capacity.
@@ -26,27 +26,28 @@ pub(super) fn of_points<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> 
     let measured = |point: &Point| {
         let Interval { estimate, low, high } = point.capacity?.interval;
         let error = ((high? - low) / 2.0 / NORMAL_95).max(estimate? / 1e3);
-        Some(Measured { size: point.size, capacity: estimate?, error }).filter(|_| error > 0.0)
+        Some(CapacityPoint { size: point.size, capacity: estimate?, error }).filter(|_| error > 0.0)
     };
     let measured: Vec<_> = points.filter_map(measured).collect();
     fit(&measured).ok_or_else(|| {
         format!(
-            "it needs {FEWEST} capacities with both bounds, on cores apart from the generator's, and has {}",
+            "it needs {MIN_POINTS} capacities with both bounds, on cores that the load generator does not share, and has {}",
             measured.len()
         )
     })
 }
 
-pub fn fit(points: &[Measured]) -> Option<Law> {
-    let freedom = points.len().checked_sub(FEWEST)? + 1;
-    let by_contention = |contention| lowest(|coherence| misfit(points, contention, coherence).0);
-    let by_coherence = |coherence| lowest(|contention| misfit(points, contention, coherence).0);
-    let (contention, least) = lowest(|contention| by_contention(contention).1);
+pub fn fit(points: &[CapacityPoint]) -> Option<Law> {
+    let degrees_of_freedom = points.len().checked_sub(MIN_POINTS)? + 1;
+    let by_contention = |contention| minimise(|coherence| squared_error(points, contention, coherence).0);
+    let by_coherence = |coherence| minimise(|contention| squared_error(points, contention, coherence).0);
+    let (contention, least) = minimise(|contention| by_contention(contention).1);
     let coherence = by_contention(contention).0;
-    // The points' own errors are the least that they have. Their scatter about the law may show more, but it is an
-    // estimate from few degrees of freedom.
-    let tolerable = least + NORMAL_95.powi(2).max(student(freedom).powi(2) * least / freedom as f64);
-    let single = misfit(points, contention, coherence).1;
+    // The points' standard errors are a minimum. Their scatter about the curve may show more, but is estimated from few
+    // degrees of freedom.
+    let tolerable =
+        least + NORMAL_95.powi(2).max(student(degrees_of_freedom).powi(2) * least / degrees_of_freedom as f64);
+    let single = squared_error(points, contention, coherence).1;
     let contention = around(contention, |value| by_contention(value).1 <= tolerable);
     let coherence = around(coherence, |value| by_coherence(value).1 <= tolerable);
     let peak =
@@ -57,30 +58,31 @@ pub fn fit(points: &[Measured]) -> Option<Law> {
     Some(Law { single, contention, coherence, peak })
 }
 
-/// The sum of squared errors, and the capacity at size 1 that makes it least.
-fn misfit(points: &[Measured], contention: f64, coherence: f64) -> (f64, f64) {
-    let scaled =
-        |point: &Measured| (Law::shape(contention, coherence, point.size) / point.error, point.capacity / point.error);
+/// The sum of squared errors, and the capacity at size 1 that minimises it.
+fn squared_error(points: &[CapacityPoint], contention: f64, coherence: f64) -> (f64, f64) {
+    let scaled = |point: &CapacityPoint| {
+        (Law::shape(contention, coherence, point.size) / point.error, point.capacity / point.error)
+    };
     let sum = |term: &dyn Fn((f64, f64)) -> f64| points.iter().map(scaled).map(term).sum::<f64>();
     let single = sum(&|(shape, capacity)| shape * capacity) / sum(&|(shape, _)| shape * shape);
     (sum(&|(shape, capacity)| (capacity - single * shape).powi(2)), single)
 }
 
-/// Where from 0 to 1 a function with one valley is lowest, and its value there.
-fn lowest(function: impl Fn(f64) -> f64) -> (f64, f64) {
+/// The position in 0..1 and the value of the minimum of a unimodal function.
+fn minimise(function: impl Fn(f64) -> f64) -> (f64, f64) {
     let (mut low, mut high) = (0.0, 1.0);
-    while high - low > NIL {
+    while high - low > TOLERANCE {
         let third = (high - low) / 3.0;
         if function(low + third) <= function(high - third) { high -= third } else { low += third }
     }
     (low, function(low))
 }
 
-/// The values from 0 to 1, on both sides of `best`, that are `plausible`.
+/// The interval within 0..1 around `best` whose values are `plausible`.
 fn around(best: f64, plausible: impl Fn(f64) -> bool) -> Interval {
     let edge = |mut beyond: f64| {
         let mut within = if plausible(beyond) { beyond } else { best };
-        while (beyond - within).abs() > NIL {
+        while (beyond - within).abs() > TOLERANCE {
             let middle = within.midpoint(beyond);
             if plausible(middle) { within = middle } else { beyond = middle }
         }

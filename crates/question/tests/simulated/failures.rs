@@ -11,7 +11,7 @@ use corewise_question::{CapacityQuestion, Lab, Question, ask};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use crate::lab::{Generator, SimulatedLab, THINK, failed_with, mishap};
+use crate::lab::{Generator, SimulatedLab, THINK_SECONDS, failed_with, server_failure};
 use crate::server::{Pauses, Server};
 use crate::{capacity, conclusion, has_doubt, question};
 
@@ -23,9 +23,9 @@ fn run(question: &CapacityQuestion, mut lab: SimulatedLab) -> (Answer, Vec<Trial
     (ask(question, &mut lab, Vec::new()).unwrap(), lab.history)
 }
 
-fn run_with(mishap: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
+fn run_with(inject: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
     let mut lab = lab();
-    lab.mishap = mishap;
+    lab.inject = inject;
     run(&question("mean<5ms", 1), lab)
 }
 
@@ -48,8 +48,8 @@ fn a_probe_that_fails_ends_the_run_with_its_cause() {
     assert_problem(&answer, ProblemCode::Unreachable, "connection refused");
     assert_eq!((history.len(), answer.conclusion), (1, None));
     let (answer, _) = run_with(|_, _| Some(failed_with(Fault::Status)));
-    assert_problem(&answer, ProblemCode::ProbeFailed, "a single request got no ok answer: unexpected status");
-    let (answer, _) = run_with(|_, _| Some(Outcome::FailedToStart(mishap("exit 1", "unknown directive"))));
+    assert_problem(&answer, ProblemCode::ProbeFailed, "a single request failed: unexpected status");
+    let (answer, _) = run_with(|_, _| Some(Outcome::FailedToStart(server_failure("exit 1", "unknown directive"))));
     assert_problem(&answer, ProblemCode::StackFailed, "unknown directive");
 }
 
@@ -65,7 +65,7 @@ fn a_crash_fails_its_load_and_shows_the_output() {
     let (answer, _) = run_with(|_, spec| {
         let overloaded =
             matches!(spec.load, Load::Connections(_)) || matches!(spec.load, Load::Rate(rate) if rate.0 > 1200.0);
-        overloaded.then(|| Outcome::Crashed(mishap("signal 11", "out of buffers")))
+        overloaded.then(|| Outcome::Crashed(server_failure("signal 11", "out of buffers")))
     });
     let interval = capacity(&answer).interval;
     assert!(interval.low < 1200.0 && interval.high.is_some_and(|high| high < 1400.0), "{interval:?}");
@@ -81,8 +81,8 @@ fn a_crash_fails_its_load_and_shows_the_output() {
 fn a_restart_that_fails_keeps_what_was_found() {
     let (answer, _) = run_with(|index, _| match index {
         ..12 => None,
-        12 => Some(Outcome::Crashed(mishap("signal 9", ""))),
-        _ => Some(Outcome::FailedToStart(mishap("exit 1", "address in use"))),
+        12 => Some(Outcome::Crashed(server_failure("signal 9", ""))),
+        _ => Some(Outcome::FailedToStart(server_failure("exit 1", "address in use"))),
     });
     assert_problem(&answer, ProblemCode::StackFailed, "address in use");
     assert!(capacity(&answer).interval.low < 1800.0);
@@ -90,15 +90,15 @@ fn a_restart_that_fails_keeps_what_was_found() {
 
 #[test]
 fn lost_trials_are_run_again_unless_all_are_lost() {
-    let (answer, _) = run_with(|index, _| (index % 4 == 0).then(|| Outcome::Lost(mishap("agent ended", ""))));
+    let (answer, _) = run_with(|index, _| (index % 4 == 0).then(|| Outcome::Lost(server_failure("agent ended", ""))));
     assert_near(capacity(&answer).interval.estimate, 1800.0);
-    let (answer, history) = run_with(|_, _| Some(Outcome::Lost(mishap("agent ended", ""))));
+    let (answer, history) = run_with(|_, _| Some(Outcome::Lost(server_failure("agent ended", ""))));
     assert_problem(&answer, ProblemCode::Internal, "agent ended");
     assert_eq!(history.len(), 3);
 }
 
 #[test]
-fn an_objective_that_nothing_meets_ends_early_and_spoils_no_other() {
+fn an_slo_that_no_load_meets_ends_early_and_spoils_no_other() {
     let (answer, _) = run(&question("p99<100us", 1), lab());
     assert_problem(&answer, ProblemCode::NoLoadMeetsSlo, "requests/s, p99 was ");
     assert!(conclusion(&answer).capacity.is_none() && conclusion(&answer).took < Span::from_millis(10_000));
@@ -115,7 +115,7 @@ fn a_generator_that_spoils_every_trial_gives_no_capacity() {
 }
 
 #[test]
-fn each_goal_gets_its_own_answer_from_its_tightest_clause() {
+fn each_slo_gets_its_own_capacity_from_its_tightest_clause() {
     let (answer, _) = run(&question("mean<1ms,p99<50ms p99<10ms,mean<20ms", 1), lab());
     for (objective, (truth, clause)) in
         conclusion(&answer).objectives.iter().zip([(1000.0, "mean<1ms"), (1539.5, "p99<10ms")])
@@ -189,7 +189,7 @@ fn short_trials_prove_no_rate_that_the_server_never_delivered() {
     }
 }
 
-/// A server that answers at once, and fails this share of its requests at random, whatever the load.
+/// A server that fails this share of its requests at random, whatever the load.
 struct Flaky(SimulatedLab, f64);
 
 impl Lab for Flaky {
@@ -208,9 +208,13 @@ impl Lab for Flaky {
 }
 
 #[test]
-fn errors_at_any_load_lead_the_result_and_no_capacity_is_at_least_zero() {
-    let users =
-        Scale { unit: Unit::Users, requests_per_level: 1.0 / THINK, cycle: Span::from_secs(THINK), think_time: None };
+fn errors_at_any_load_are_reported_and_a_capacity_is_never_zero() {
+    let users = Scale {
+        unit: Unit::Users,
+        requests_per_level: 1.0 / THINK_SECONDS,
+        cycle: Span::from_secs(THINK_SECONDS),
+        think_time: None,
+    };
     for (seed, scale) in (0..40).zip([users, Scale::REQUESTS].into_iter().cycle()) {
         let question = CapacityQuestion { scale, budget: Span::from_secs(200.0), ..question("p95<3s", seed) };
         let mut lab = Flaky(SimulatedLab::new(Server::steady(8.0), Generator::PERFECT, seed), 0.08);
@@ -229,22 +233,22 @@ fn a_trial_whose_queue_grew_has_failed_wherever_it_is_shown() {
     assert_eq!([Purpose::Search, Purpose::Given].map(verdict), [Verdict::Fail, Verdict::Pass]);
 }
 
-/// The first so many light trials meet a server that is ten times too slow for them.
-struct Swamped(SimulatedLab, usize);
+/// The first N light trials meet a server that is ten times too slow for them.
+struct Overloaded(SimulatedLab, usize);
 
-impl Lab for Swamped {
+impl Lab for Overloaded {
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
-        let is_swamped = spec.purpose == Purpose::Light && self.1 > 0;
-        self.1 -= usize::from(is_swamped);
-        self.0.server.rate = if is_swamped { spec.load.level().unwrap().0 / 10.0 } else { 2000.0 };
+        let is_overloaded = spec.purpose == Purpose::Light && self.1 > 0;
+        self.1 -= usize::from(is_overloaded);
+        self.0.server.rate = if is_overloaded { spec.load.level().unwrap().0 / 10.0 } else { 2000.0 };
         self.0.run(spec)
     }
 }
 
 #[test]
 fn a_relative_limit_never_comes_from_a_trial_that_was_not_light() {
-    for swamped in [1, 3] {
-        let answer = ask(&question("mean<5x", 1), &mut Swamped(lab(), swamped), Vec::new()).unwrap();
+    for overloaded in [1, 3] {
+        let answer = ask(&question("mean<5x", 1), &mut Overloaded(lab(), overloaded), Vec::new()).unwrap();
         let Test::Latency(_, limit) = conclusion(&answer).objectives[0].slo.clauses[0].test else { panic!() };
         assert!(limit < Span::from_millis(15), "{limit}");
     }

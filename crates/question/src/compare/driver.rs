@@ -1,7 +1,7 @@
-//! Lets a question be written as straight code that runs trials, and still be a pure function of a history.
+//! Lets a question be written as sequential code that runs trials, and still be a pure function of a history.
 //!
-//! The code is played from its start. Each trial that it asks for is taken from the history while that lasts, and after
-//! that it is run by a lab, or else ends the play as the trial that the question wants next.
+//! The code always runs from its start. Each trial that it asks for comes from the history while that lasts. After that
+//! a lab runs it or, without a lab, the code stops and that trial is the question's next one.
 
 use std::borrow::Cow;
 
@@ -14,37 +14,39 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::{Lab, probe};
 
-/// The longest that a probe waits for its answers is the workload's timeout, whatever this says.
-const PROBE: Span = Span::from_millis(1000);
+/// The time limit of later probes. A request that has been sent is still awaited for the workload's timeout.
+const PROBE_WINDOW: Span = Span::from_millis(1000);
 
-pub struct Script<'a> {
+/// Supplies the trials that a question's code asks for.
+pub struct Driver<'a> {
     trials: Cow<'a, [Trial]>,
-    played: usize,
+    position: usize,
     lab: Option<&'a mut dyn Lab>,
-    /// The seconds that the trials played so far took.
+    /// The seconds that the trials so far took.
     pub spent: f64,
     pub random: Pcg64Mcg,
 }
 
-/// Why a play ends early.
+/// Why a question's code stops early.
 pub enum Stop {
-    Wants(Box<TrialSpec>),
-    /// A question may go on without that deployment.
-    Unfit(Box<Unfit>),
-    DeadEnd(Problem),
+    /// The history has ended, and there is no lab to run this trial.
+    NeedsTrial(Box<TrialSpec>),
+    /// A deployment cannot be measured. The question may go on without it.
+    Unusable(Box<Unusable>),
+    Fatal(Problem),
     LabFailed(Problem),
 }
 
 /// A deployment that cannot be measured.
-pub struct Unfit {
+pub struct Unusable {
     pub deployment: Deployment,
     pub problem: Problem,
     pub mishap: Mishap,
 }
 
-impl<'a> Script<'a> {
+impl<'a> Driver<'a> {
     pub fn replay(history: &'a [Trial], seed: u64) -> Self {
-        Self { trials: history.into(), played: 0, lab: None, spent: 0.0, random: Pcg64Mcg::seed_from_u64(seed) }
+        Self { trials: history.into(), position: 0, lab: None, spent: 0.0, random: Pcg64Mcg::seed_from_u64(seed) }
     }
 
     pub fn live(history: Vec<Trial>, seed: u64, lab: &'a mut dyn Lab) -> Self {
@@ -52,7 +54,7 @@ impl<'a> Script<'a> {
     }
 
     pub fn trials(&self) -> &[Trial] {
-        &self.trials[..self.played]
+        &self.trials[..self.position]
     }
 
     /// The mean seconds that a change of deployment has taken, if there was one.
@@ -72,25 +74,40 @@ impl<'a> Script<'a> {
     }
 
     pub fn probe(&mut self, deployment: &Deployment) -> Result<usize, Stop> {
-        self.run(probe_of(deployment, PROBE))
+        self.run(probe_of(deployment, PROBE_WINDOW))
     }
 
-    /// Gives the index of a trial that was measured, or in which the server crashed.
+    /// Returns the deployment if it starts and responds. Otherwise adds it to `skipped`.
+    pub fn probe_or_skip(
+        &mut self,
+        deployment: Deployment,
+        skipped: &mut Vec<Unusable>,
+    ) -> Result<Option<Deployment>, Stop> {
+        match self.probe(&deployment) {
+            Err(Stop::Unusable(unusable)) => {
+                skipped.push(*unusable);
+                Ok(None)
+            }
+            other => other.map(|_| Some(deployment)),
+        }
+    }
+
+    /// Returns the index of a trial that was measured, or in which the server crashed.
     pub fn run(&mut self, spec: TrialSpec) -> Result<usize, Stop> {
         let index = loop {
             let index = self.take(&spec)?;
-            match (&self.trials[index].outcome, probe::dead_end(self.trials())) {
-                (Outcome::Lost(_), Some(problem)) => return Err(Stop::DeadEnd(problem)),
+            match (&self.trials[index].outcome, probe::fatal_error(self.trials())) {
+                (Outcome::Lost(_), Some(problem)) => return Err(Stop::Fatal(problem)),
                 (Outcome::Lost(_), None) => {}
                 (Outcome::FailedToStart(mishap) | Outcome::Crashed(mishap), Some(problem)) => {
-                    let unfit = Unfit { deployment: spec.deployment, problem, mishap: mishap.clone() };
-                    return Err(Stop::Unfit(Box::new(unfit)));
+                    let unusable = Unusable { deployment: spec.deployment, problem, mishap: mishap.clone() };
+                    return Err(Stop::Unusable(Box::new(unusable)));
                 }
-                (_, Some(problem)) => return Err(Stop::unfit(&spec.deployment, problem)),
+                (_, Some(problem)) => return Err(Stop::unusable(&spec.deployment, problem)),
                 (_, None) => break index,
             }
         };
-        // A server that has gone away must not pass for a slow one.
+        // A server that has gone away must not be mistaken for a slow one.
         let silent = self.trials[index].measurement().is_some_and(|measured| measured.completed == 0);
         if silent && spec.load != Load::OneOfEach {
             self.probe(&spec.deployment)?;
@@ -98,17 +115,18 @@ impl<'a> Script<'a> {
         Ok(index)
     }
 
-    /// Trials of the history that the play does not ask for cost their time, and are passed over.
+    /// The index of the next trial that matches `wanted`. Other trials of the history are skipped, but their time
+    /// counts.
     fn take(&mut self, wanted: &TrialSpec) -> Result<usize, Stop> {
         loop {
-            if self.played == self.trials.len() {
-                let lab = self.lab.as_mut().ok_or_else(|| Stop::Wants(Box::new(wanted.clone())))?;
+            if self.position == self.trials.len() {
+                let lab = self.lab.as_mut().ok_or_else(|| Stop::NeedsTrial(Box::new(wanted.clone())))?;
                 self.trials.to_mut().push(lab.run(wanted).map_err(Stop::LabFailed)?);
             }
-            let Trial { spec, took, .. } = &self.trials[self.played];
-            (self.played, self.spent) = (self.played + 1, self.spent + took.as_secs_f64());
+            let Trial { spec, took, .. } = &self.trials[self.position];
+            (self.position, self.spent) = (self.position + 1, self.spent + took.as_secs_f64());
             if (spec.purpose, spec.load, &spec.deployment) == (wanted.purpose, wanted.load, &wanted.deployment) {
-                return Ok(self.played - 1);
+                return Ok(self.position - 1);
             }
         }
     }
@@ -120,22 +138,22 @@ fn probe_of(deployment: &Deployment, length: Span) -> TrialSpec {
 }
 
 impl Stop {
-    pub fn unfit(deployment: &Deployment, problem: Problem) -> Self {
+    pub fn unusable(deployment: &Deployment, problem: Problem) -> Self {
         let mishap = Mishap::new(&problem);
-        Self::Unfit(Box::new(Unfit { deployment: deployment.clone(), problem, mishap }))
+        Self::Unusable(Box::new(Unusable { deployment: deployment.clone(), problem, mishap }))
     }
 
     pub fn wanted(self) -> Option<TrialSpec> {
-        if let Self::Wants(spec) = self { Some(*spec) } else { None }
+        if let Self::NeedsTrial(spec) = self { Some(*spec) } else { None }
     }
 }
 
-/// Adds to what a play has found the reason that it stopped. An error is the lab's.
-pub fn ended(found: Answer, end: Result<(), Stop>) -> Result<Answer, Problem> {
+/// Adds the reason why a question stopped to its result so far. Only a failure of the lab is returned as an error.
+pub fn finish(found: Answer, end: Result<(), Stop>) -> Result<Answer, Problem> {
     let error = match end {
         Err(Stop::LabFailed(problem)) => return Err(problem),
-        Err(Stop::DeadEnd(problem)) => Some(problem),
-        Err(Stop::Unfit(unfit)) => Some(unfit.problem),
+        Err(Stop::Fatal(problem)) => Some(problem),
+        Err(Stop::Unusable(unusable)) => Some(unusable.problem),
         _ if found.conclusion.is_none() => Some(ProblemCode::Interrupted.because("too few pairs have been measured")),
         _ => found.error,
     };

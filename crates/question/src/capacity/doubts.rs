@@ -1,0 +1,95 @@
+//! The doubts about a capacity: those of the trials that it rests on, and those of the search as a whole.
+
+use std::time::Duration;
+
+use corewise_model::answer::{Capacity, Interval, LimitedBy};
+use corewise_model::doubt::{Caveat, Doubt};
+use corewise_model::slo::Clause;
+use corewise_model::trial::{Outcome, Trial};
+use corewise_model::units::{Share, Span};
+use corewise_model::verdict::Verdict;
+
+use super::errors;
+use super::evidence::{Evidence, Observation, Observations, PERSISTENT_TRIALS};
+use super::lengths::TrialLengths;
+use super::nearby::near;
+use crate::doubts::{doubts_of, one_of_each_code, too_few_samples};
+
+/// A confidence interval with a larger relative half-width gets a doubt, which names the budget for half of this.
+const MAX_HALF_WIDTH: f64 = 0.1;
+
+pub fn all<'a>(
+    lengths: &TrialLengths,
+    observations: &Observations,
+    results: impl Iterator<Item = (&'a Evidence<'a>, Option<Capacity>)>,
+) -> Vec<Caveat> {
+    let from_lab = |trial: &Trial| match trial.outcome {
+        Outcome::Crashed(_) => doubts_of(trial, &[]),
+        _ => trial.doubts.clone(),
+    };
+    // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
+    let shared = lengths.history.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == "shared_cores");
+    let mut doubts: Vec<_> = shared.cloned().into_iter().chain(lengths.history.iter().flat_map(from_lab)).collect();
+    doubts.extend(observations.set_aside.as_ref().and_then(set_aside).map(Caveat::from));
+    for (evidence, capacity) in results {
+        doubts.extend(recurring_stall(evidence).map(Caveat::from));
+        doubts.extend(match capacity {
+            Some(capacity) => about_capacity(&capacity, evidence, lengths),
+            None => prevailing(&Vec::from_iter(evidence.verdicts.iter().map(|&(obs, _)| obs)), evidence),
+        });
+    }
+    one_of_each_code(doubts)
+}
+
+fn set_aside(obs: &Observation) -> Option<Doubt> {
+    Some(Doubt::TrialSetAside { load: obs.trial.spec.load, stall: *obs.stalls.iter().max()? })
+}
+
+fn recurring_stall(evidence: &Evidence) -> Option<Doubt> {
+    let (count, longest) = (evidence.stalls().count() as u64, evidence.stalls().max()?);
+    (count > 1).then_some(Doubt::RecurringStall { count, longest })
+}
+
+fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengths) -> Vec<Caveat> {
+    let near = near(capacity.interval.level(), evidence);
+    let mut doubts = prevailing(&near, evidence);
+    // The cause of the invalid trials above the capacity is what stopped the search or widened its interval.
+    let invalid: Vec<_> = evidence.with(Verdict::Invalid).filter(|obs| obs.level >= capacity.interval.low).collect();
+    if capacity.limited_by == LimitedBy::Generator || invalid.len() >= near.len().max(PERSISTENT_TRIALS) {
+        doubts.extend(prevailing(&invalid, evidence));
+    }
+    let pooled = |clause: &Clause| {
+        let measured = near.iter().filter_map(|obs| obs.trial.measurement());
+        too_few_samples(clause, measured.map(|measured| measured.observed(clause.class.as_deref()).scheduled()).sum())
+    };
+    let errors::Pooled { share, failures } = errors::pooled(capacity.interval.level(), evidence);
+    let failed = failures.into_iter().next().map(|first| Doubt::RequestsFailed { share, first });
+    let of_search = [failed, evidence.slo.clauses.iter().find_map(pooled), wide(capacity, lengths)];
+    doubts.extend(of_search.into_iter().flatten().map(Caveat::from));
+    doubts
+}
+
+/// The doubts that apply to at least half the time of `trials`. A stray trial's effect is already in the interval.
+/// Samples are counted over all trials, and a growing queue is a failure here, so those two doubts are dropped.
+fn prevailing(trials: &[&Observation], evidence: &Evidence) -> Vec<Caveat> {
+    let slos = std::slice::from_ref(evidence.slo);
+    let raised: Vec<_> = trials.iter().map(|obs| (obs.trial.spec.duration.0, doubts_of(obs.trial, slos))).collect();
+    let total: Duration = raised.iter().map(|(length, _)| length).sum();
+    let prevails = |doubt: &&Caveat| {
+        let sharing = raised.iter().filter(|(_, doubts)| doubts.iter().any(|other| other.code == doubt.code));
+        !matches!(doubt.code.as_str(), "too_few_samples" | "queue_grew")
+            && sharing.map(|(length, _)| length).sum::<Duration>() >= total / 2
+    };
+    raised.iter().flat_map(|(_, doubts)| doubts).filter(prevails).cloned().collect()
+}
+
+fn wide(capacity: &Capacity, lengths: &TrialLengths) -> Option<Doubt> {
+    let Interval { estimate, low, high } = capacity.interval;
+    let reach = estimate.zip(high).map(|(estimate, high)| f64::max(estimate - low, high - estimate) / estimate);
+    // An interval narrows with the square root of the time spent. The factor is capped, since a very wide interval
+    // extrapolates badly.
+    let times = reach.map_or(4.0, |reach| (2.0 * reach / MAX_HALF_WIDTH).powi(2).min(30.0));
+    let half_minutes = (lengths.spent().max(lengths.budget()) * times / 30.0).ceil();
+    let doubt = Doubt::WideInterval { reach: reach.map(Share), budget_needed: Span::from_secs(30.0 * half_minutes).0 };
+    (capacity.limited_by == LimitedBy::Server && reach.is_none_or(|reach| reach > MAX_HALF_WIDTH)).then_some(doubt)
+}

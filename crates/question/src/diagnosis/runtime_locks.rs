@@ -1,0 +1,83 @@
+//! Locks that thread states do not show because a runtime manages the waiters, such as Python's GIL and Go's mutexes.
+
+use std::collections::BTreeSet;
+
+use corewise_model::explain::{Code, Finding};
+use corewise_model::profile::Profile;
+use corewise_model::telemetry::State;
+use corewise_model::units::significant;
+
+use super::advice::flag_hint;
+use super::scaling::describe_scaling;
+use super::view::{TierView, TrialView, counted, known};
+use super::waiting::{MIN_THREAD_WAIT, SERIALISED_CPU_USE};
+
+/// A serialised tier asks for less than this share of its CPUs. Threads that other programs hold up still ask for all
+/// of them.
+const MAX_CPU_DEMAND: f64 = 0.75;
+
+/// Finds Python's GIL: each process always has code to run, but uses one CPU at most while its other threads sleep.
+pub fn global_lock(view: &TrialView) -> Option<Finding> {
+    let profile = known(view.measured.profile.as_ref()?)?;
+    view.tiers.iter().filter(|tier| mostly_interprets(profile, tier.name)).find_map(|tier| {
+        let threads = tier.threads?;
+        let workers = threads.workers.iter().take(threads.working);
+        let processes = BTreeSet::from_iter(workers.map(|worker| worker.process)).len();
+        let asleep = tier.state_share(&[State::Lock, State::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
+        (processes < tier.cpus.len() && fills_only(tier, processes)).then_some(())?;
+        let (of, rate, used) = (view.tier_label(tier), view.describe_rate(), view.server_on(tier.host)?.describe());
+        Some(Code::SleepingLock.finding(
+            format!(
+                "Python's global interpreter lock is the bottleneck: the {} of {of} waited for one another {asleep} of the time, so at {rate} {used}.",
+                counted(threads.working as f64, "thread")
+            ),
+            format!(
+                "Run {} worker processes, one for each CPU{}; the threads of one process cannot use a second CPU.",
+                tier.cpus.len(),
+                flag_hint(view.worker_for_each_cpu(tier, processes))
+            ),
+        ))
+    })
+}
+
+/// Whether a tier spends most of its time in the interpreter, which runs under the GIL. Waiting for the lock takes too
+/// little CPU time to show in a profile.
+fn mostly_interprets(profile: &Profile, tier: &str) -> bool {
+    // A build without the lock is named python3.13t.
+    let has_lock = |version: &str| !version.contains('t');
+    let is_python = |module: &str| module.trim_start_matches("lib").strip_prefix("python").is_some_and(has_lock);
+    let (mut inside, mut all) = (0, 0);
+    for (_, frames, samples) in profile.stacks().filter(|(name, ..)| *name == tier) {
+        inside += samples * u64::from(frames.last().is_some_and(|frame| is_python(&frame.module)));
+        all += samples;
+    }
+    2 * inside > all
+}
+
+/// Finds a server that saturated one CPU and uses no more when given several, though its threads share the work and
+/// requests queue.
+pub fn one_cpu_of_many(few: &TrialView, many: &TrialView) -> Option<Finding> {
+    let ([_], [tier]) = (&few.tiers[..], &many.tiers[..]) else { return None };
+    let (threads, cpus) = (tier.threads?, tier.cpus.len() as f64);
+    let was_full = few.measured.server_cpu_count() == 1 && !few.has_spare_cpu();
+    let is_shared = threads.working > 1 && threads.workers.first()?.demand() < many.full_threshold();
+    let leaves_room = tier.used + threads.run_queue.mean < MAX_CPU_DEMAND * cpus;
+    (was_full && is_shared && leaves_room && fills_only(tier, 1) && many.in_flight() > 2.0 * cpus).then(|| {
+        Code::SleepingLock.finding(
+            format!(
+                "A sleeping lock is probably the bottleneck: {}, and with {}, its {} threads together used only {} CPU.",
+                describe_scaling(few, many),
+                many.describe_in_flight(),
+                threads.working,
+                significant(tier.used, 2)
+            ),
+            many.lock_remedy() + ".",
+        )
+    })
+}
+
+/// Whether a tier always had work for `cpus` CPUs, and used no more than those.
+fn fills_only(tier: &TierView, cpus: usize) -> bool {
+    let wanted = tier.used + tier.threads.map_or(0.0, |threads| threads.run_queue.mean);
+    wanted >= SERIALISED_CPU_USE.start * cpus as f64 && tier.used < SERIALISED_CPU_USE.end * cpus as f64
+}
