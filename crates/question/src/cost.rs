@@ -45,8 +45,7 @@ pub enum Machine {
     Rented { hourly: f64 },
 }
 
-/// The inverse of a latency in seconds, with a confidence interval from its variation within the trial. None if there
-/// are too few responses.
+/// The inverse of a latency in seconds, with an interval from its variation in the trial. None if samples are few.
 // RENAME: inverse_latency
 pub fn speed(measured: &Measurement, class: Option<&str>, statistic: Statistic) -> Option<Interval> {
     let log = |tally: &Tally| seconds(statistic, tally).filter(|&seconds| seconds > 0.0).map(|seconds| -seconds.ln());
@@ -147,8 +146,7 @@ impl Offer {
         self.total(each).unwrap_or_default()
     }
 
-    /// The fleet that carries `load`. It is sized on the capacity's lower bound, since too few machines cost more than
-    /// too many.
+    /// The fleet for `load`, sized on the capacity's lower bound, since too few machines cost more than too many.
     fn fleet(&self, load: f64, terms: &Terms) -> Fleet {
         let copies = (load / self.performance.low * (1.0 - ROUNDING_TOLERANCE)).ceil();
         let tco = copies * self.tco(terms);

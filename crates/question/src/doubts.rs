@@ -66,8 +66,7 @@ fn with_host(host: &str, measured: &Measurement, doubt: Doubt) -> Caveat {
     if names.into_iter().all(|name| name == host) { doubt.into() } else { Caveat::from(doubt).on(host) }
 }
 
-/// Reports the generator host that lags most, if its lag decides a verdict, or is abnormal and a large part of the
-/// latency.
+/// Reports the host that lags most, if its lag decides a verdict, or is abnormal and a large part of the latency.
 fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Caveat> {
     let host = &measured.generators.iter().max_by_key(|generator| generator.lag.mean())?.host;
     let (mut lag, mut busy, latency) = (Histogram::COARSE, Share(0.0), measured.observed(None).latency());

@@ -26,8 +26,7 @@ pub use load::LoadQuestion;
 
 /// Runs trials: on real hosts, or in a simulation.
 pub trait Lab {
-    /// A failure of the server is reported in the trial's outcome. An error means that corewise was interrupted or
-    /// itself failed.
+    /// A server failure is the trial's outcome. An error means that corewise was interrupted or itself failed.
     fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem>;
 }
 

@@ -13,8 +13,7 @@ const MIN_SLOWDOWN: f64 = 0.07;
 /// In a published case, a saturated memory system lost 46% of its IPC, with 40% of the cycles stalled on memory.
 const SATURATED_SLOWDOWN: f64 = 0.2;
 const SATURATED_STALLS: Share = Share(0.3);
-/// The rise in the share of remote loads that counts. In a published case it went from 21% to 67%, and to 27% once
-/// fixed.
+/// The rise in the share of remote loads that counts. A published case went from 21% to 67%, and to 27% once fixed.
 const MIN_REMOTE_RISE: Share = Share(0.15);
 /// A count per request must grow by this factor to exceed the noise between two trials.
 const MIN_GROWTH: f64 = 1.15;

@@ -86,8 +86,7 @@ pub fn unfilled_queue(limit: Duration, level: Level, periods: f64) -> f64 {
     (2.0 * limit.as_secs_f64() / periods).min(unnoticed_overload(level, periods))
 }
 
-/// [`unfilled_queue`] for a trial of typical length. It matters if the latency limit is long for the trials and some
-/// load has failed.
+/// [`unfilled_queue`] for a trial of typical length. It applies to a latency limit, once some load has failed.
 fn typical_unfilled_queue(clause: &Clause, level: Level, evidence: &Evidence) -> f64 {
     let (Test::Latency(_, limit), Some(_)) = (clause.test, evidence.with(Verdict::Fail).next()) else { return 0.0 };
     let total: f64 = evidence.valid().map(|obs| obs.periods).sum();

@@ -86,8 +86,7 @@ fn prevailing(trials: &[&Observation], evidence: &Evidence) -> Vec<Caveat> {
 fn wide(capacity: &Capacity, lengths: &TrialLengths) -> Option<Doubt> {
     let Interval { estimate, low, high } = capacity.interval;
     let reach = estimate.zip(high).map(|(estimate, high)| f64::max(estimate - low, high - estimate) / estimate);
-    // An interval narrows with the square root of the time spent. The factor is capped, since a very wide interval
-    // extrapolates badly.
+    // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
     let times = reach.map_or(4.0, |reach| (2.0 * reach / MAX_HALF_WIDTH).powi(2).min(30.0));
     let half_minutes = (lengths.spent().max(lengths.budget()) * times / 30.0).ceil();
     let doubt = Doubt::WideInterval { reach: reach.map(Share), budget_needed: Span::from_secs(30.0 * half_minutes).0 };

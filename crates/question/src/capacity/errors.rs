@@ -47,8 +47,7 @@ pub fn at_any_load<'a>(evidence: &Evidence<'a>) -> Option<(&'a Clause, Share)> {
 
         let (all, below) = (tally(passed, class, evidence), tally(lightest.next_down(), class, evidence));
         let (errors, expected) = (all.errors() as f64, allowed.0 * all.scheduled() as f64);
-        // Overload causes timeouts too, so only failed requests count. They must exceed the budget by three standard
-        // deviations.
+        // Overload causes timeouts too, so only failures count. They must exceed the budget by 3 standard deviations.
         let is_sure = all.failed as f64 > expected + SIGNIFICANT_COUNT * (1.0 + expected.sqrt());
         let share = Share::of(errors, all.scheduled() as f64);
         let lighter_loads_are_clean = share.0 * below.scheduled() as f64 >= SIGNIFICANT_COUNT;

@@ -23,8 +23,7 @@ const DOMINANT_STALL_SHARE: f64 = 0.2;
 pub struct Observation<'a> {
     pub trial: &'a Trial,
     pub level: Level,
-    /// The trial's length in [`CapacityQuestion::period`]s. Multiplied by the level, it is the number of independent
-    /// arrivals.
+    /// The trial's length in [`CapacityQuestion::period`]s. Times the level, it counts the independent arrivals.
     pub periods: f64,
     /// See [`corewise_model::trial::Scale`].
     pub requests_per_level: f64,

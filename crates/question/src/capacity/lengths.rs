@@ -6,8 +6,7 @@ use corewise_model::units::Span;
 use super::CapacityQuestion;
 use crate::probe;
 
-/// The budget is divided by this for the length of an ordinary trial, so a larger budget buys longer trials rather than
-/// more.
+/// An ordinary trial takes the budget divided by this, so a larger budget buys longer trials rather than more.
 const TRIALS_PER_BUDGET: f64 = 22.0;
 const MIN_TRIAL_SECONDS: f64 = 0.15;
 /// The length of the confirmation trial: long enough to catch a stall twice if it comes every five seconds.

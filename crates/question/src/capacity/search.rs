@@ -67,8 +67,7 @@ fn confirmed(observations: &Observations, lengths: &TrialLengths) -> bool {
 }
 
 impl NextTrial {
-    /// The level and length in seconds of the search trial. A slow server gets longer trials, or they would hold too
-    /// few requests.
+    /// The level and seconds of the search trial. A slow server gets longer trials, so that they hold enough requests.
     fn search(&self, lengths: &TrialLengths) -> Option<(Level, f64)> {
         match *self {
             Self::Bracket(level) => Some((level, (50.0 / level).min(lengths.ordinary()).max(lengths.brief()))),

@@ -19,8 +19,7 @@ use super::nearby::factor_between;
 
 const MIN_TRIALS: usize = 3;
 const MIN_REQUESTS: u64 = 10;
-/// If the limit leaves less than this share of a cycle for waiting, transient queues break it and this model does not
-/// apply.
+/// If the limit leaves less than this share of a cycle for waiting, transient queues are what breaks it.
 const MIN_WAIT_SHARE: f64 = 0.05;
 /// A queue is standing if the median request waits for this share of the time that the limit allows for waiting.
 const MIN_MEDIAN_WAIT: f64 = 0.25;
@@ -60,8 +59,7 @@ pub fn crossing(clause: &Clause, evidence: &Evidence) -> Option<Crossing> {
 
     let capacities = pool.iter().map(|cycles| cycles.users_at(share, limit));
     let (least, most) = (capacities.clone().reduce(f64::min)?, capacities.clone().reduce(f64::max)?);
-    // Slow periods set a percentile, and a run may have met none, so the lower bound allows for one more trial's
-    // scatter.
+    // A run may have missed the slow periods that set a percentile, so the lower bound allows for more scatter.
     let scatter = spread(&Vec::from_iter(capacities.map(f64::ln)))?;
     let (low, high) = (least / scatter.exp().max(MIN_MARGIN), most * MIN_MARGIN);
     let estimate = pooled(&pool, share, limit, least, most);

@@ -37,7 +37,6 @@ pub enum Stop {
     LabFailed(Problem),
 }
 
-/// A deployment that cannot be measured.
 pub struct Unusable {
     pub deployment: Deployment,
     pub problem: Problem,
@@ -115,8 +114,7 @@ impl<'a> Driver<'a> {
         Ok(index)
     }
 
-    /// The index of the next trial that matches `wanted`. Other trials of the history are skipped, but their time
-    /// counts.
+    /// The index of the next trial that matches `wanted`. Other recorded trials are skipped, but their time counts.
     fn take(&mut self, wanted: &TrialSpec) -> Result<usize, Stop> {
         loop {
             if self.position == self.trials.len() {

@@ -170,8 +170,7 @@ fn expected(runner: &TrialRunner, throughput: f64, earlier: &[CapacityReading]) 
 fn most_delivered(runner: &TrialRunner, trials: &[Trial]) -> f64 {
     let proven_rate = |trial: &Trial| {
         let measured = trial.measurement()?;
-        // With random arrivals, a count of responses varies by its square root, and the best of several trials is a
-        // lucky one.
+        // A count of random arrivals varies by its square root, and the best of several trials is a lucky one.
         let luck =
             if let Load::Connections(_) = trial.spec.load { 0.0 } else { (measured.completed as f64).powf(-0.5) };
         Some(measured.achieved().0 / (1.0 + luck))
@@ -219,8 +218,7 @@ fn interpolate(below: GridTrial, above: GridTrial, trials: &[Trial], slo: &Slo) 
         slo.clauses.iter().map(|clause| (budget_used(clause, passed), budget_used(clause, failed))).collect();
     let served = failed.achieved().0;
     if matches!(trials[above.index].spec.load, Load::Rate(_)) && (below.level..0.98 * above.level).contains(&served) {
-        // The failed trial showed the maximum throughput, and latency is inversely proportional to the headroom below
-        // it.
+        // The failed trial showed the maximum throughput, and latency is inversely proportional to the headroom.
         return served - (served - below.level) * used.iter().map(|used| used.0).fold(0.0, f64::max);
     }
     let broken = used.iter().filter(|(_, over)| *over > 1.0);

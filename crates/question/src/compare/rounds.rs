@@ -151,8 +151,7 @@ impl Rounds {
         &variant.readings[..self.count]
     }
 
-    /// Whether a variant's capacity is only a bound: it is if a third of its readings are. Stray bounds are taken at
-    /// their value.
+    /// A variant's capacity is only a bound if a third of its readings are. Stray bounds are taken at their value.
     pub fn bound(&self, variant: &Variant) -> Bound {
         let usual = |bound: &Bound| {
             3 * self.readings(variant).iter().filter(|reading| reading.bound == *bound).count() >= self.count.max(1)
@@ -259,8 +258,7 @@ pub fn wide(ratio: Interval, threshold: f64, seconds: f64) -> Option<Caveat> {
     let (estimate, high) =
         ratio.estimate.zip(ratio.high).filter(|&(_, high)| (ratio.low..=high).contains(&threshold))?;
     let reach = high / estimate - 1.0;
-    // An interval narrows with the square root of the time spent. The factor is capped, since a very wide interval
-    // extrapolates badly.
+    // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
     let half_minutes = (seconds * (reach / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
     let doubt = CompareDoubt::WideRatio { reach: Share(reach), budget_needed: *Span::from_secs(30.0 * half_minutes) };
     (reach > MAX_HALF_WIDTH).then(|| doubt.into())

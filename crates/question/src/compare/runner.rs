@@ -53,15 +53,13 @@ pub struct TrialRunner {
 }
 
 impl TrialRunner {
-    /// For estimating durations before any trial has run. It assumes that the server starts quickly and responds at
-    /// once.
+    /// For estimating durations before any trial has run. It assumes a server that starts and responds quickly.
     pub fn for_estimates(search: &CapacityQuestion, seconds: f64) -> Self {
         let (search, slo, throughput) = (search.clone(), Slo::errors_only(), f64::INFINITY);
         Self { search, slo, throughput, bottleneck: None, cpus: 0, seconds, latency: 0.0, restart: RESTART_SECONDS }
     }
 
-    /// Measures the throughput of the baseline, which has just been probed, and resolves relative limits on it. Trials
-    /// last `seconds`.
+    /// Measures the just-probed baseline's throughput, and resolves relative limits on it. Trials last `seconds`.
     pub fn open(
         driver: &mut Driver,
         search: &CapacityQuestion,

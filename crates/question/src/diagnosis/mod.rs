@@ -145,8 +145,7 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
     if found.is_empty() { vec![none_fits(&view)] } else { found }
 }
 
-/// The findings that hold for enough of the trials' time, by rank. Each has the figures of its trial with the most
-/// responses.
+/// The findings that hold for enough of the trials' time, by rank, each with the figures of its busiest trial.
 fn persistent_findings(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Finding> {
     let is_bounded = capacity.is_some_and(|capacity| capacity.interval.high.is_some());
     let mut view: Vec<_> = trials.iter().filter_map(|trial| TrialView::of(trial)).collect();

@@ -5,15 +5,14 @@ use std::collections::BTreeSet;
 use corewise_model::explain::{Code, Finding};
 use corewise_model::profile::Profile;
 use corewise_model::telemetry::State;
-use corewise_model::units::significant;
+use corewise_model::units::{counted, significant};
 
 use super::advice::flag_hint;
 use super::scaling::describe_scaling;
-use super::view::{TierView, TrialView, counted, known};
+use super::view::{TierView, TrialView, known};
 use super::waiting::{MIN_THREAD_WAIT, SERIALISED_CPU_USE};
 
-/// A serialised tier asks for less than this share of its CPUs. Threads that other programs hold up still ask for all
-/// of them.
+/// A serialised tier asks for less than this share of its CPUs. One that other programs hold up asks for all.
 const MAX_CPU_DEMAND: f64 = 0.75;
 
 /// Finds Python's GIL: each process always has code to run, but uses one CPU at most while its other threads sleep.

@@ -8,11 +8,10 @@ use corewise_model::explain::Controls;
 use corewise_model::measurement::{Measurement, Reading, TierUse};
 use corewise_model::telemetry::{Cpu, State, Telemetry, Tier};
 use corewise_model::trial::{Load, Trial};
-use corewise_model::units::{Share, readable_number, readable_time, rounded};
+use corewise_model::units::{Share, counted, readable_number, readable_time, rounded};
 use corewise_model::verdict::SATURATED;
 
-/// The utilisation that counts as saturated in an open loop. Random arrivals queue, and so break an SLO, well before
-/// the CPUs are full.
+/// The utilisation that counts as saturated in an open loop, where queues break an SLO before the CPUs are full.
 const FULL_IN_OPEN_LOOP: Share = Share(0.75);
 /// The utilisation that counts as saturated in a closed loop.
 const FULL_IN_CLOSED_LOOP: Share = Share(0.88);
@@ -179,8 +178,7 @@ impl<'a> TrialView<'a> {
         self.tiers.iter().all(|tier| !self.is_full(tier))
     }
 
-    /// The typical number of requests in flight, by Little's law. Using medians leaves out requests that waited for a
-    /// lost packet.
+    /// The typical number of requests in flight, by Little's law. Medians leave out waits for lost packets.
     pub fn in_flight(&self) -> f64 {
         let classes = self.measured.classes.iter().filter(|class| !class.derived).map(|class| class.observed.latency());
         let each =
@@ -256,11 +254,6 @@ pub fn seconds(seconds: f64) -> String {
 /// A share limited to 100%. Counters that are read at slightly different times can add up to more.
 pub fn clamped(share: f64) -> Share {
     Share(share.min(1.0))
-}
-
-/// `1 worker` or `4 workers`.
-pub fn counted(count: f64, noun: &str) -> String {
-    format!("{} {noun}{}", readable_number(count), if count == 1.0 { "" } else { "s" })
 }
 
 pub fn max_by_value<T>(items: impl IntoIterator<Item = T>, figure: impl Fn(&T) -> f64) -> Option<T> {

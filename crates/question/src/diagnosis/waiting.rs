@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use corewise_model::explain::{Code, Finding};
 use corewise_model::telemetry::State;
-use corewise_model::units::Share;
+use corewise_model::units::{Share, counted};
 
 use super::advice::flag_hint;
-use super::view::{CpuUsage, TierView, TrialView, counted, max_by_value};
+use super::view::{CpuUsage, TierView, TrialView, max_by_value};
 
-/// The share of their time that workers must sleep on a lock. With two workers and a lock that is never free, it is a
-/// half.
+/// The share of their time that workers must sleep on a lock. Two workers behind a busy lock each wait half the time.
 const MIN_LOCK_WAIT: Share = Share(0.2);
 /// The share of their time that workers must wait on a lock or on another thread, where the two cannot be told apart.
 pub const MIN_THREAD_WAIT: Share = Share(0.35);

@@ -40,8 +40,7 @@ pub fn next(search: &DeploymentSearch, passes: &[Vec<String>], budget: f64, hist
     Some(TrialSpec { deployment: search.deployment.clone(), instrument: Some(instrument), ..spec })
 }
 
-/// The load that saturates the server. A closed loop does so without an ever-growing queue, but is not allowed under
-/// `--max-rate`.
+/// The load that saturates the server. A closed loop does so with a bounded queue, but `--max-rate` rules it out.
 fn saturating_load(search: &DeploymentSearch) -> Option<Load> {
     let opening = search.trials.iter().find(|trial| trial.spec.purpose == Purpose::Saturate)?.spec.load;
     let Load::Connections(Count(opening)) = opening else {
@@ -88,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_trial_that_was_examined_while_requests_failed_is_doubted() {
+    fn a_trial_that_was_profiled_while_requests_failed_is_doubted() {
         let with_failures = |failed| {
             let mut observed = Tally { failed, ..Tally::COARSE };
             (0..100).for_each(|_| observed.record(Fate::Ok(Duration::from_millis(1))));

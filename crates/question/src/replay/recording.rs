@@ -13,8 +13,7 @@ const MAX_DIFFERING: Share = Share(0.05);
 /// The same threshold for response sizes. It is looser, since logs hold aborted downloads and pages change.
 const MAX_DIFFERING_SIZES: Share = Share(0.2);
 
-/// Adds the recording's summary, the doubts from `reading` it, and doubts about how faithfully the trials reproduced
-/// it.
+/// Adds the recording's summary, the doubts from `reading` it, and doubts about how faithfully it was replayed.
 pub fn describe(answer: &mut Answer, recorded: &Recorded, reading: &[Caveat], history: &[Trial]) {
     let mut fidelity = Fidelity::default();
     let loaded = history.iter().filter(|trial| trial.spec.load != Load::OneOfEach);

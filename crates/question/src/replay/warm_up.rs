@@ -1,5 +1,4 @@
-//! Finds how much traffic warms a stack, by a Kolmogorov-Smirnov test of each block's latencies against those at the
-//! end.
+//! Finds how much traffic warms a stack, by a Kolmogorov-Smirnov test of each block's latencies against the last.
 
 use std::time::Duration;
 
@@ -72,8 +71,7 @@ pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<ReplayD
         of_latency.into_iter().chain(waits.map(|(before, last)| ReplayDoubt::IoWaitDrifts { before, last })).collect()
     };
 
-    // The test assumes independent latencies, which they are not. The settled blocks show how large a distance chance
-    // gives.
+    // The test wrongly assumes independent latencies. The settled blocks show how large a distance chance gives.
     let mut settled: Vec<_> = blocks[early.len()..].iter().map(|block| block.distance).collect();
     settled.sort_by(|one, other| other.total_cmp(one));
     if let Some(&chance) = settled.get(1).filter(|_| doubts.is_empty()) {

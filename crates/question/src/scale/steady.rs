@@ -43,8 +43,7 @@ fn level(search: &DeploymentSearch) -> Option<f64> {
             served < MIN_THROUGHPUT_SHARE * offered && busy < TARGET_UTILISATION
         })
     };
-    // If the server was overloaded with CPU time to spare, the opening burst does not predict its utilisation under a
-    // steady load.
+    // If it was overloaded with CPU time to spare, the opening burst does not predict its steady utilisation.
     let overloaded_while_idle = search.trials.iter().any(is_overloaded_but_idle);
     let counts = |trial: &&Trial| !overloaded_while_idle || trial.spec.purpose != Purpose::Saturate;
     let points = || search.trials.iter().filter(counts).filter_map(level_and_utilisation);

@@ -55,8 +55,7 @@ impl<'a> Sweep<'a> {
         searches
     }
 
-    /// The next trial of a search, or one that `after` asks for once that search has ended. None when all have ended,
-    /// or after a fatal error.
+    /// The next trial of a search, or one that `after` wants once it has ended. None at the end or on a fatal error.
     pub fn next(
         &self,
         history: &'a [Trial],

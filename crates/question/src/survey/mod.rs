@@ -33,8 +33,7 @@ impl Question for SurveyQuestion {
 
     fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
         while let Some((task, spec)) = self.next_task(&history) {
-            // Tuning is the last stage. It runs to its end here, since asking it for each next trial would replay all
-            // its trials every time.
+            // Tuning, the last stage, runs to its end here. Asking it for each trial would replay all earlier ones.
             if task.stage == Stage::Tune {
                 task.question.run_to_end(&mut TuningLab { lab, history: &mut history }, task.trials)?;
                 break;

@@ -13,8 +13,7 @@ const TRIAL_SHARE: f64 = 0.98;
 const CAPACITY_PARTS: f64 = 2.0;
 /// The fewest parts for the tuning stage. It gets as many as the sweep has sizes, if that is more.
 const MIN_TUNE_PARTS: f64 = 4.0;
-/// The shares of their own budgets that scale and explain spend on capacity searches. In a survey they reuse earlier
-/// searches instead.
+/// The shares of their budgets that scale and explain spend on searches. In a survey they reuse earlier ones.
 const SCALE_SEARCH_SHARE: f64 = 0.9;
 const EXPLAIN_SEARCH_SHARE: f64 = 0.6;
 /// The most time that explain gets for each deployment. A longer profile adds little.
@@ -97,8 +96,7 @@ impl<'a> Plan<'a> {
         self.part().min(MAX_EXPLAIN_SECONDS)
     }
 
-    /// The shortest time for tuning. It runs two rounds whatever its budget, after an opening that costs about one
-    /// reading.
+    /// The shortest time for tuning: two rounds, after an opening that costs about one reading.
     pub(super) fn min_tuning_time(&self) -> f64 {
         let variants = match self.survey.case.as_ref().map(|case| case.size()) {
             Ok(few @ 2..=4) => few as f64,

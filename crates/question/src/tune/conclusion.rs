@@ -64,15 +64,11 @@ fn decision(state: &CaseProgress) -> Option<Decision> {
         Some(Contender { settings, deployment, capacity: pairs.capacity(variant), ratio })
     };
     let baseline = contender(case.baseline.clone(), case.baseline_settings())?;
-    let mut others: Vec<_> = state
-        .rivals
-        .iter()
-        .filter_map(|combination| contender(case.deployment(combination), case.settings(combination)))
-        .collect();
-    let is_confirmed = |combination| {
-        others.first().is_some_and(|it| it.deployment == case.deployment(combination) && it.ratio.low > 1.0)
-    };
-    let winner = state.challenger.as_ref().filter(|combination| is_confirmed(combination));
+    let mut others: Vec<_> =
+        state.rivals.iter().filter_map(|combo| contender(case.deployment(combo), case.settings(combo))).collect();
+    let is_confirmed =
+        |combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo) && it.ratio.low > 1.0);
+    let winner = state.challenger.as_ref().filter(|combo| is_confirmed(combo));
     let best = if winner.is_some() { others.remove(0) } else { baseline.clone() };
     Some(Decision {
         case: case.values.clone(),
@@ -98,11 +94,8 @@ fn tried(state: &CaseProgress) -> BTreeSet<Combination> {
 fn untried(state: &CaseProgress) -> Option<Caveat> {
     let tried = tried(state);
     let of_knob = |(index, knob): (usize, &Knob)| {
-        let values = knob
-            .values
-            .iter()
-            .enumerate()
-            .filter(|(value, _)| tried.iter().all(|combination| combination[index] != *value));
+        let values =
+            knob.values.iter().enumerate().filter(|(value, _)| tried.iter().all(|combo| combo[index] != *value));
         let values: Vec<_> = values.map(|(_, value)| value.clone()).collect();
         (!values.is_empty()).then(|| (knob.key.clone(), values))
     };

@@ -104,23 +104,19 @@ impl TuneQuestion {
         let last = cases.last().filter(|_| self.policy_key.is_some());
         let carried = last.and_then(|last| case.locate(&last.search.case.settings(last.challenger.as_ref()?)));
         let favoured = case.knobs.iter().map(|knob| knob.favoured).collect();
-        let mut search =
-            Search::new(case, carried.map_or(favoured, |combination| combination.into_iter().map(Some).collect()));
+        let mut search = Search::new(case, carried.map_or(favoured, |combo| combo.into_iter().map(Some).collect()));
         let for_effects = self.seconds_for_effects(case, seconds);
         if case.has_a_choice() {
             search.run(driver, &runner, seconds - for_effects, skipped)?;
         }
         let mut challenger = None;
-        for combination in
-            search.choices(MAX_CHALLENGER_ATTEMPTS).into_iter().filter(|combination| !case.is_baseline(combination))
-        {
-            if driver.probe_or_skip(case.deployment(&combination), skipped)?.is_some() {
-                challenger = Some(combination);
+        for combo in search.choices(MAX_CHALLENGER_ATTEMPTS).into_iter().filter(|combo| !case.is_baseline(combo)) {
+            if driver.probe_or_skip(case.deployment(&combo), skipped)?.is_some() {
+                challenger = Some(combo);
                 break;
             }
         }
-        let effects =
-            challenger.as_ref().map(|combination| effects::measure(driver, &runner, case, combination, for_effects));
+        let effects = challenger.as_ref().map(|combo| effects::measure(driver, &runner, case, combo, for_effects));
         let (effects, rivals) = (effects.transpose()?.flatten(), Vec::from_iter(challenger.clone()));
         cases.push(CaseProgress {
             search,
@@ -140,16 +136,16 @@ impl TuneQuestion {
         for state in cases {
             let case = state.search.case;
             let all = case.points().take(if case.size() <= SMALL_CASE { SMALL_CASE as usize } else { 0 });
-            for combination in challengers.iter().filter_map(|settings| case.locate(settings)).chain(all) {
-                let deployment = case.deployment(&combination);
-                let is_settled = case.is_baseline(&combination)
-                    || state.rivals.contains(&combination)
+            for combo in challengers.iter().filter_map(|settings| case.locate(settings)).chain(all) {
+                let deployment = case.deployment(&combo);
+                let is_settled = case.is_baseline(&combo)
+                    || state.rivals.contains(&combo)
                     || skipped.iter().any(|unusable| unusable.deployment == deployment);
                 if !is_settled && driver.probe_or_skip(deployment, skipped)?.is_some() {
-                    state.rivals.push(combination);
+                    state.rivals.push(combo);
                 }
             }
-            let rivals = state.rivals.iter().map(|combination| case.deployment(combination));
+            let rivals = state.rivals.iter().map(|combo| case.deployment(combo));
             let deployments = std::iter::once(case.baseline.clone()).chain(rivals);
             state.pairs = Rounds::new(state.pairs.runner.clone(), Yardstick::Capacity, deployments);
         }

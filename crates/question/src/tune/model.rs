@@ -72,13 +72,13 @@ impl EffectModel {
     }
 
     /// Adds a trial. `log` is the log of its result, and should be near zero.
-    pub fn observe(&mut self, combination: &Combination, yardstick: Yardstick, log: f64) {
+    pub fn observe(&mut self, combo: &Combination, yardstick: Yardstick, log: f64) {
         // A block of only new values would mistake their effects for drift.
-        let stays = self.has_new_value(combination);
-        if !self.own.contains_key(combination) {
+        let stays = self.has_new_value(combo);
+        if !self.own.contains_key(combo) {
             let own =
                 [DEPLOYMENT_PENALTY, DEPLOYMENT_LATENCY_PENALTY].map(|penalty| self.additive.add_effects(1, penalty));
-            self.own.insert(combination.clone(), own);
+            self.own.insert(combo.clone(), own);
         }
         let (block, trials) = match self.block {
             Some((block, trials)) if trials < BLOCK_TRIALS || stays => (block, trials + 1),
@@ -86,8 +86,8 @@ impl EffectModel {
         };
         (self.block, self.degrees_of_freedom) =
             (Some((block, trials)), self.degrees_of_freedom + usize::from(trials > 1));
-        self.observations.push((combination.clone(), block, log));
-        self.additive.observe(self.effects(combination, yardstick).chain([block]).collect(), log);
+        self.observations.push((combo.clone(), block, log));
+        self.additive.observe(self.effects(combo, yardstick).chain([block]).collect(), log);
     }
 
     /// Fits the model to the trials so far. Later trials may be of another kind, so they start a new block.
@@ -102,57 +102,50 @@ impl EffectModel {
         self.own.keys()
     }
 
-    pub fn has_new_value(&self, combination: &Combination) -> bool {
-        (0..combination.len()).any(|knob| self.tried().all(|tried| tried[knob] != combination[knob]))
+    pub fn has_new_value(&self, combo: &Combination) -> bool {
+        (0..combo.len()).any(|knob| self.tried().all(|tried| tried[knob] != combo[knob]))
     }
 
     /// The tried deployments, best first by their own trials alone. One whose values only pay off together leads here
     /// long before the effects show it.
     pub fn best_measured(&self) -> Vec<Combination> {
         let mut sums: BTreeMap<&Combination, (f64, f64)> = BTreeMap::new();
-        for (combination, block, log) in &self.observations {
-            let (sum, count) = sums.entry(combination).or_default();
+        for (combo, block, log) in &self.observations {
+            let (sum, count) = sums.entry(combo).or_default();
             (*sum, *count) = (*sum + log - self.fit.effects.get(*block).unwrap_or(&0.0), *count + 1.0);
         }
-        let mut means: Vec<_> =
-            sums.into_iter().map(|(combination, (sum, count))| (sum / count, combination)).collect();
+        let mut means: Vec<_> = sums.into_iter().map(|(combo, (sum, count))| (sum / count, combo)).collect();
         means.sort_by(|one, other| other.0.total_cmp(&one.0));
-        means.into_iter().map(|(_, combination)| combination.clone()).collect()
+        means.into_iter().map(|(_, combo)| combo.clone()).collect()
     }
 
-    fn effects(&self, combination: &Combination, yardstick: Yardstick) -> impl Iterator<Item = usize> {
+    fn effects(&self, combo: &Combination, yardstick: Yardstick) -> impl Iterator<Item = usize> {
         let kinds = if yardstick == Yardstick::Capacity { 2 } else { 1 };
-        let values = self.values.iter().zip(combination);
+        let values = self.values.iter().zip(combo);
         let values = values.flat_map(move |(starts, value)| starts[..kinds].iter().map(move |start| start + value));
-        let interactions = self
-            .interactions
-            .iter()
-            .map(|&(one, other, start)| start + combination[one] * self.sizes[other] + combination[other]);
-        values.chain(interactions).chain(self.own.get(combination).map_or(&[][..], |own| &own[..kinds]).iter().copied())
+        let interactions =
+            self.interactions.iter().map(|&(one, other, start)| start + combo[one] * self.sizes[other] + combo[other]);
+        values.chain(interactions).chain(self.own.get(combo).map_or(&[][..], |own| &own[..kinds]).iter().copied())
     }
 
     /// The predicted log of a combination's capacity, up to a constant.
-    pub fn estimate(&self, combination: &Combination) -> f64 {
-        self.effects(combination, Yardstick::Capacity).filter_map(|effect| self.fit.effects.get(effect)).sum()
+    pub fn estimate(&self, combo: &Combination) -> f64 {
+        self.effects(combo, Yardstick::Capacity).filter_map(|effect| self.fit.effects.get(effect)).sum()
     }
 
     /// The estimate, plus a bonus for each preferred value. Noise would otherwise change settings that do nothing here,
     /// and some of those do harm under a load that the search has not tried.
-    pub fn score(&self, combination: &Combination, favoured: &[Option<usize>]) -> f64 {
-        let kept = self
-            .sizes
-            .iter()
-            .zip(combination)
-            .zip(favoured)
-            .filter(|((_, value), favoured)| **favoured == Some(**value));
+    pub fn score(&self, combo: &Combination, favoured: &[Option<usize>]) -> f64 {
+        let kept =
+            self.sizes.iter().zip(combo).zip(favoured).filter(|((_, value), favoured)| **favoured == Some(**value));
         let error = |size: usize| (self.noise() * 2.0 * size as f64 / self.degrees_of_freedom.max(1) as f64).sqrt();
-        self.estimate(combination) + kept.map(|((&size, _), _)| PREFERENCE_BONUS * error(size)).sum::<f64>()
+        self.estimate(combo) + kept.map(|((&size, _), _)| PREFERENCE_BONUS * error(size)).sum::<f64>()
     }
 
     /// The standard error of the difference between two estimates.
     pub fn error(&self, one: &Combination, other: &Combination, yardstick: Yardstick) -> f64 {
-        let untried = [one, other].iter().filter(|combination| !self.own.contains_key(**combination)).count();
-        let [added, subtracted] = [one, other].map(|combination| Vec::from_iter(self.effects(combination, yardstick)));
+        let untried = [one, other].iter().filter(|combo| !self.own.contains_key(**combo)).count();
+        let [added, subtracted] = [one, other].map(|combo| Vec::from_iter(self.effects(combo, yardstick)));
         (self.noise() * (self.additive.variance(&added, &subtracted) + untried as f64 / DEPLOYMENT_PENALTY)).sqrt()
     }
 

@@ -70,8 +70,7 @@ impl TuneQuestion {
         self.cases.iter().map(|case| cost(&runner.with_scale(case.scale), self.variants(case))).sum()
     }
 
-    /// The number of deployments in a case's pairs. For a policy this is a guess, since it depends on how many
-    /// challengers the mixes turn out to have.
+    /// The number of deployments in a case's pairs. For a policy it is a guess, as the challengers are not yet known.
     fn variants(&self, case: &Case) -> f64 {
         let rivals = if self.policy_key.is_some() { self.cases.len().min(2) } else { 1 };
         if case.size() <= SMALL_CASE { case.size().max(2) as f64 } else { 1.0 + rivals as f64 }

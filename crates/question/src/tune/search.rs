@@ -52,8 +52,7 @@ pub struct Search<'a> {
     pub favoured: Vec<Option<usize>>,
     pub model: EffectModel,
     unusable: BTreeSet<Combination>,
-    /// The seconds spent on unusable deployments. The budget does not count them, since one that hangs would use it
-    /// all.
+    /// The seconds lost on unusable deployments. The budget excludes them, since one that hangs would use it all.
     pub lost: f64,
     readings: Vec<CapacityReading>,
     /// The highest throughput so far.
@@ -114,8 +113,7 @@ impl<'a> Search<'a> {
         driver.spent - self.lost
     }
 
-    /// The first stage's deployments: the suggestions, then one with each remaining value, then the rest or a sample of
-    /// it.
+    /// The first stage's deployments: the suggestions, then each remaining value, then the rest or a sample of it.
     fn first_pool(&self, driver: &mut Driver, runner: &TrialRunner, pool_size: usize) -> Vec<Combination> {
         let mut pool = self.case.suggestions(&self.favoured, runner.bottleneck);
         pool.truncate(pool_size.div_ceil(3));
@@ -124,7 +122,7 @@ impl<'a> Search<'a> {
             let values = self.case.knobs.iter().map(|knob| Vec::from_iter(0..knob.values.len()));
             return spread(pool, pool_size, &Vec::from_iter(values), &mut driver.random);
         }
-        let mut rest: Vec<_> = self.case.points().filter(|combination| !pool.contains(combination)).collect();
+        let mut rest: Vec<_> = self.case.points().filter(|combo| !pool.contains(combo)).collect();
         rest.shuffle(&mut driver.random);
         [pool, rest].concat()
     }
@@ -152,8 +150,7 @@ impl<'a> Search<'a> {
         // Even where there is time for all, the worse half is not worth it.
         let pool_size = pool_size.min((self.case.size().div_ceil(2) as usize).max(MIN_POOL));
         let mut pool: Vec<_> = self.model.best_measured().into_iter().take(pool_size.div_ceil(6)).collect();
-        let leaders: Vec<_> =
-            self.leaders(pool_size).into_iter().filter(|combination| !pool.contains(combination)).collect();
+        let leaders: Vec<_> = self.leaders(pool_size).into_iter().filter(|combo| !pool.contains(combo)).collect();
         pool.extend(leaders);
         pool.truncate(pool_size);
         pool.shuffle(&mut driver.random);
@@ -169,16 +166,16 @@ impl<'a> Search<'a> {
         deadlines: Deadlines,
         skipped: &mut Vec<Unusable>,
     ) -> Result<(), Stop> {
-        while pool.iter().any(|combination| self.is_due(combination, self.clock(driver), deadlines)) {
-            for combination in &pool {
-                if !self.is_due(combination, self.clock(driver), deadlines) {
+        while pool.iter().any(|combo| self.is_due(combo, self.clock(driver), deadlines)) {
+            for combo in &pool {
+                if !self.is_due(combo, self.clock(driver), deadlines) {
                     continue;
                 }
                 let began = driver.spent;
-                match self.measure(driver, runner, combination, yardstick) {
+                match self.measure(driver, runner, combo, yardstick) {
                     Err(Stop::Unusable(unusable)) => {
                         self.lost += driver.spent - began;
-                        self.unusable.insert(combination.clone());
+                        self.unusable.insert(combo.clone());
                         skipped.push(*unusable);
                     }
                     other => other?,
@@ -194,10 +191,10 @@ impl<'a> Search<'a> {
         &mut self,
         driver: &mut Driver,
         runner: &TrialRunner,
-        combination: &Combination,
+        combo: &Combination,
         yardstick: Yardstick,
     ) -> Result<(), Stop> {
-        let deployment = self.case.deployment(combination);
+        let deployment = self.case.deployment(combo);
         let level = match yardstick {
             Yardstick::Capacity => {
                 let recent = &self.readings[self.readings.len().saturating_sub(RECENT_READINGS)..];
@@ -220,7 +217,7 @@ impl<'a> Search<'a> {
         let log = (level / runner.level_of(runner.throughput))
             .ln()
             .max((best / runner.level_of(runner.throughput)).ln() - MAX_LOG_LOSS);
-        self.model.observe(combination, yardstick, log);
+        self.model.observe(combo, yardstick, log);
         Ok(())
     }
 
@@ -230,10 +227,10 @@ impl<'a> Search<'a> {
 
     /// Whether a combination still gets a trial. In a small case each gets one whatever the time, since only the
     /// search's choice can win the pairs.
-    fn is_due(&self, combination: &Combination, now: f64, deadlines: Deadlines) -> bool {
-        let is_owed = || self.case.size() <= SMALL_CASE && self.model.tried().all(|tried| tried != combination);
-        (now < deadlines.stage || now < deadlines.phase && self.model.has_new_value(combination) || is_owed())
-            && self.may_run(combination)
+    fn is_due(&self, combo: &Combination, now: f64, deadlines: Deadlines) -> bool {
+        let is_owed = || self.case.size() <= SMALL_CASE && self.model.tried().all(|tried| tried != combo);
+        (now < deadlines.stage || now < deadlines.phase && self.model.has_new_value(combo) || is_owed())
+            && self.may_run(combo)
     }
 
     /// The combinations that have had a trial, whether or not they ran.
@@ -241,49 +238,42 @@ impl<'a> Search<'a> {
         self.model.tried().chain(&self.unusable)
     }
 
-    fn may_run(&self, combination: &Combination) -> bool {
+    fn may_run(&self, combo: &Combination) -> bool {
         let is_given_up = |knob: usize| {
-            let shares_it = |other: &&Combination| other[knob] == combination[knob];
+            let shares_it = |other: &&Combination| other[knob] == combo[knob];
             self.unusable.iter().filter(shares_it).count() >= MAX_FAILURES_PER_VALUE
                 && !self.model.tried().any(|other| shares_it(&other))
         };
-        self.unusable.is_empty() || !(self.unusable.contains(combination) || (0..combination.len()).any(is_given_up))
+        self.unusable.is_empty() || !(self.unusable.contains(combo) || (0..combo.len()).any(is_given_up))
     }
 
-    /// The best combinations by the model, tried or not. It explores the leaders' neighbours until it finds no new
-    /// leader.
+    /// The best combinations by the model, tried or not. It explores their neighbours until no new leader appears.
     pub fn leaders(&self, count: usize) -> Vec<Combination> {
-        let score = |combination: &Combination| self.model.score(combination, &self.favoured);
+        let score = |combo: &Combination| self.model.score(combo, &self.favoured);
         let start = self.case.suggestions(&self.favoured, None).into_iter().take(1);
-        let mut known: BTreeMap<_, _> = self
-            .model
-            .tried()
-            .cloned()
-            .chain(start)
-            .map(|combination| (combination.clone(), (score(&combination), false)))
-            .collect();
+        let mut known: BTreeMap<_, _> =
+            self.model.tried().cloned().chain(start).map(|combo| (combo.clone(), (score(&combo), false))).collect();
         loop {
             let mut ranked: Vec<_> = known.iter().collect();
             ranked.sort_by(|one, other| other.1.0.total_cmp(&one.1.0));
-            let runs = ranked.iter().filter(|(combination, _)| self.may_run(combination)).take(count);
-            let leaders: Vec<_> = runs.map(|(combination, _)| Combination::clone(combination)).collect();
-            let frontier = leaders.iter().chain(ranked.first().map(|(combination, _)| *combination));
-            let fresh: Vec<_> = frontier.filter(|combination| !known[*combination].1).cloned().collect();
+            let runs = ranked.iter().filter(|(combo, _)| self.may_run(combo)).take(count);
+            let leaders: Vec<_> = runs.map(|(combo, _)| Combination::clone(combo)).collect();
+            let frontier = leaders.iter().chain(ranked.first().map(|(combo, _)| *combo));
+            let fresh: Vec<_> = frontier.filter(|combo| !known[*combo].1).cloned().collect();
             if fresh.is_empty() {
                 return leaders;
             }
-            for combination in fresh {
-                for (_, neighbour) in self.case.neighbours(&combination) {
+            for combo in fresh {
+                for (_, neighbour) in self.case.neighbours(&combo) {
                     known.entry(neighbour).or_insert_with_key(|neighbour| (score(neighbour), false));
                 }
-                known.entry(combination).and_modify(|(_, is_explored)| *is_explored = true);
+                known.entry(combo).and_modify(|(_, is_explored)| *is_explored = true);
             }
         }
     }
 
-    /// The leaders. If bursts alone chose them, they follow a copy of the first with its unclear changes reverted:
-    /// bursts do not show what a setting does under the real load, so only a clear gain justifies leaving a preferred
-    /// value.
+    /// The leaders. If bursts alone chose them, the first also appears with its unclear changes reverted, since bursts
+    /// do not show what a setting does under the real load.
     pub fn choices(&self, count: usize) -> Vec<Combination> {
         let leaders = self.leaders(count);
         let Some(mut choice) = leaders.first().filter(|_| self.used_only_bursts()).cloned() else {
@@ -303,16 +293,12 @@ impl<'a> Search<'a> {
     /// The leaders, each relative to the first, without those that have an untried value. Empty if there was no search.
     pub fn ranking(&self) -> Vec<Ranked> {
         let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKING_LENGTH) } else { Vec::new() };
-        leaders.retain(|combination| !self.model.has_new_value(combination));
+        leaders.retain(|combo| !self.model.has_new_value(combo));
         let yardstick = if self.readings.is_empty() { Yardstick::Throughput } else { Yardstick::Capacity };
-        let ranked = |combination: &Combination| {
-            let value = self.model.estimate(combination) - self.model.estimate(&leaders[0]);
-            let reach = if *combination == leaders[0] {
-                0.0
-            } else {
-                2.0 * self.model.error(combination, &leaders[0], yardstick)
-            };
-            Ranked { settings: self.case.settings(combination), ratio: exponential(Mean { value, reach }) }
+        let ranked = |combo: &Combination| {
+            let value = self.model.estimate(combo) - self.model.estimate(&leaders[0]);
+            let reach = if *combo == leaders[0] { 0.0 } else { 2.0 * self.model.error(combo, &leaders[0], yardstick) };
+            Ranked { settings: self.case.settings(combo), ratio: exponential(Mean { value, reach }) }
         };
         leaders.iter().map(ranked).collect()
     }

@@ -73,48 +73,44 @@ impl Case {
                 number /= base;
                 (whole % base) as usize
             };
-            let mut combination: Combination = self.knobs.iter().rev().map(&mut digit).collect();
-            combination.reverse();
-            combination
+            let mut combo: Combination = self.knobs.iter().rev().map(&mut digit).collect();
+            combo.reverse();
+            combo
         })
     }
 
-    pub fn is_baseline(&self, combination: &Combination) -> bool {
-        self.changes(combination).next().is_none()
+    pub fn is_baseline(&self, combo: &Combination) -> bool {
+        self.changes(combo).next().is_none()
     }
 
     /// Whether more than one deployment could challenge the baseline.
     pub(super) fn has_a_choice(&self) -> bool {
-        self.points().filter(|combination| !self.is_baseline(combination)).nth(1).is_some()
+        self.points().filter(|combo| !self.is_baseline(combo)).nth(1).is_some()
     }
 
     /// The knobs in which a combination differs from the baseline, each with its value.
-    pub fn changes<'a>(&'a self, combination: &'a Combination) -> impl Iterator<Item = (&'a Knob, &'a String)> {
-        let changed = self.knobs.iter().zip(combination).filter(|&(knob, &value)| !knob.is_baseline(value));
+    pub fn changes<'a>(&'a self, combo: &'a Combination) -> impl Iterator<Item = (&'a Knob, &'a String)> {
+        let changed = self.knobs.iter().zip(combo).filter(|&(knob, &value)| !knob.is_baseline(value));
         changed.map(|(knob, &value)| (knob, &knob.values[value]))
     }
 
-    pub fn settings(&self, combination: &Combination) -> Settings {
-        self.knobs
-            .iter()
-            .zip(combination)
-            .map(|(knob, &value)| (knob.key.clone(), knob.values[value].clone()))
-            .collect()
+    pub fn settings(&self, combo: &Combination) -> Settings {
+        self.knobs.iter().zip(combo).map(|(knob, &value)| (knob.key.clone(), knob.values[value].clone())).collect()
     }
 
     pub fn baseline_settings(&self) -> Settings {
         self.knobs.iter().filter_map(|knob| Some((knob.key.clone(), knob.baseline.clone()?))).collect()
     }
 
-    pub fn deployment(&self, combination: &Combination) -> Deployment {
-        self.deployment_without(combination, "")
+    pub fn deployment(&self, combo: &Combination) -> Deployment {
+        self.deployment_without(combo, "")
     }
 
     /// A combination's deployment, with `key` left as the baseline has it.
-    pub fn deployment_without(&self, combination: &Combination, key: &str) -> Deployment {
+    pub fn deployment_without(&self, combo: &Combination, key: &str) -> Deployment {
         let named = |(knob, value): &(&Knob, &usize)| knob.key != key && (knob.is_named || !knob.is_baseline(**value));
         let set = |deployment, (knob, &value): (&Knob, &usize)| with(deployment, &knob.key, &knob.values[value]);
-        self.knobs.iter().zip(combination).filter(named).fold(self.baseline.clone(), set)
+        self.knobs.iter().zip(combo).filter(named).fold(self.baseline.clone(), set)
     }
 
     /// The combination with these settings, if this case has it.
@@ -124,26 +120,24 @@ impl Case {
     }
 
     /// Each combination that differs from this one in one knob, with that knob.
-    pub fn neighbours<'a>(&'a self, combination: &'a Combination) -> impl Iterator<Item = (&'a Knob, Combination)> {
+    pub fn neighbours<'a>(&'a self, combo: &'a Combination) -> impl Iterator<Item = (&'a Knob, Combination)> {
         self.knobs.iter().enumerate().flat_map(move |(index, knob)| {
-            (0..knob.values.len()).filter(move |&value| value != combination[index]).map(move |value| {
-                let mut neighbour = combination.clone();
+            (0..knob.values.len()).filter(move |&value| value != combo[index]).map(move |value| {
+                let mut neighbour = combo.clone();
                 neighbour[index] = value;
                 (knob, neighbour)
             })
         })
     }
 
-    /// What to try first: the preferred values, then changes to them that the bottleneck suggests, then other
-    /// placements.
+    /// What to try first: the preferred values, then changes that the bottleneck suggests, then other placements.
     pub fn suggestions(&self, favoured: &[Option<usize>], bottleneck: Option<Code>) -> Vec<Combination> {
         let start: Combination = favoured.iter().map(|value| value.unwrap_or(0)).collect();
         let rank =
             |knob: &Knob| [knob.may_ease(bottleneck), knob.key.starts_with("placement.")].iter().position(|&is| is);
-        let mut near: Vec<_> =
-            self.neighbours(&start).filter_map(|(knob, combination)| Some((rank(knob)?, combination))).collect();
+        let mut near: Vec<_> = self.neighbours(&start).filter_map(|(knob, combo)| Some((rank(knob)?, combo))).collect();
         near.sort_by_key(|(rank, _)| *rank);
-        std::iter::once(start.clone()).chain(near.into_iter().map(|(_, combination)| combination)).collect()
+        std::iter::once(start.clone()).chain(near.into_iter().map(|(_, combo)| combo)).collect()
     }
 }
 
@@ -152,7 +146,7 @@ impl Case {
 pub fn covering(mut points: Vec<Combination>, knobs: &[Knob], random: &mut impl Rng) -> Vec<Combination> {
     loop {
         let furthest = |(index, knob): (usize, &Knob)| {
-            let gap = |value: &usize| points.iter().map(|combination| combination[index].abs_diff(*value)).min();
+            let gap = |value: &usize| points.iter().map(|combo| combo[index].abs_diff(*value)).min();
             (0..knob.values.len()).max_by_key(gap).filter(|value| gap(value) != Some(0))
         };
         let fresh: Vec<_> = knobs.iter().enumerate().map(furthest).collect();
@@ -175,11 +169,8 @@ pub fn spread(
     const DRAWS: usize = 8;
     while points.len() < count {
         // Two combinations that agree in k knobs repeat k values and k (k - 1) / 2 pairs of them.
-        let repeats = |combination: &Combination| -> usize {
-            points
-                .iter()
-                .map(|other| other.iter().zip(combination).filter(|(one, other)| one == other).count().pow(2))
-                .sum()
+        let repeats = |combo: &Combination| -> usize {
+            points.iter().map(|other| other.iter().zip(combo).filter(|(one, other)| one == other).count().pow(2)).sum()
         };
         let draw = |_| Combination::from_iter(values.iter().filter_map(|values| values.choose(random)).copied());
         let newest = (0..DRAWS).map(draw).min_by_key(repeats);
