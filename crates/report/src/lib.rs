@@ -1,19 +1,22 @@
-//! A run in words and pictures: text for a terminal, one HTML file, CSV or an HdrHistogram log. It opens no file.
+//! Renders a run as terminal text, an HTML report, Markdown, CSV or an HdrHistogram log. It opens no file.
 
-mod answers;
+mod charts;
 mod export;
-mod generators;
+mod format;
 mod html;
-mod opening;
+mod interval;
+mod latency_table;
+mod markdown;
+mod overview;
 mod progress;
-mod ratio;
-mod rounding;
+mod results;
 mod summary;
 mod terminal;
 mod trial;
+mod view;
 
-pub use answers::compare::markdown;
 pub use export::{csv, histogram_log};
 pub use html::{RenderError, html};
+pub use markdown::markdown;
 pub use progress::trial_line;
 pub use terminal::{Style, printable, text};

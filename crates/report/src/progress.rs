@@ -1,4 +1,4 @@
-//! The line that tells of a finished trial while the run goes on.
+//! The progress line that is printed after each trial.
 
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
@@ -6,33 +6,33 @@ use corewise_model::trial::Trial;
 use textwrap::core::display_width;
 
 use crate::terminal::printable;
-use crate::trial::{Metric, achieved, errors, mishap, server_cpu, short_load, verdict};
+use crate::trial::{Metric, achieved, errors, server_cpu, server_failure, short_load, verdict};
 
-const MOST_COLUMNS: usize = 99;
-const METRIC_NAME_COLUMNS: usize = 20;
+const MAX_WIDTH: usize = 99;
+const MAX_METRIC_NAME_WIDTH: usize = 20;
 
-/// One line, with no newline or colour. Its columns align with those of other trials under the same objectives; where
-/// verdicts differ, they stand in the objectives' order.
+/// One line, with no newline or colour. Its columns align with those of other trials under the same SLOs. If the SLOs
+/// give different verdicts, it lists them in order.
 pub fn trial_line(number: usize, trial: &Trial, slos: &[Slo]) -> String {
     let mut line = format!("{number:>2} {:<8} {:>9}  ", trial.spec.purpose, short_load(trial.spec.load));
-    if let Some((what, mishap)) = mishap(trial) {
-        line += &format!("{what}: {}", printable(&mishap.message));
+    if let Some((what, failure)) = server_failure(trial) {
+        line += &format!("{what}: {}", printable(&failure.message));
     } else if let Some(measured) = trial.measurement() {
         let rate = achieved(trial.spec.load, measured).map(|rate| format!("got {rate:>9}"));
         line += &format!("{:13}", rate.unwrap_or_default());
         let ending = ending(trial, measured, slos);
         for metric in Metric::named_by(slos) {
-            let name = cut(printable(&metric.to_string()), METRIC_NAME_COLUMNS);
-            let cell = format!("  {name} {:>7}", metric.written(measured));
+            let name = truncated(printable(&metric.to_string()), MAX_METRIC_NAME_WIDTH);
+            let cell = format!("  {name} {:>7}", metric.format(measured));
             // The verdict matters more than one more statistic.
-            if display_width(&line) + display_width(&cell) + display_width(&ending) > MOST_COLUMNS {
+            if display_width(&line) + display_width(&cell) + display_width(&ending) > MAX_WIDTH {
                 break;
             }
             line += &cell;
         }
         line += &ending;
     }
-    cut(line.trim_end().to_owned(), MOST_COLUMNS)
+    truncated(line.trim_end().to_owned(), MAX_WIDTH)
 }
 
 fn ending(trial: &Trial, measured: &Measurement, slos: &[Slo]) -> String {
@@ -50,7 +50,7 @@ fn ending(trial: &Trial, measured: &Measurement, slos: &[Slo]) -> String {
     )
 }
 
-fn cut(text: String, columns: usize) -> String {
+fn truncated(text: String, columns: usize) -> String {
     if display_width(&text) <= columns {
         return text;
     }

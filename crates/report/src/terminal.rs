@@ -1,4 +1,6 @@
-//! Lays an answer out for a terminal.
+//! Renders a result for a terminal.
+
+use std::ops::Range;
 
 use corewise_model::answer::Answer;
 use corewise_model::doubt::Caveat;
@@ -6,16 +8,20 @@ use corewise_model::verdict::Verdict;
 use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};
 
-use crate::answers::{summaries, told};
-use crate::generators;
+use crate::results::{generators, recap, summaries};
 use crate::summary::Summary;
 
 #[derive(Clone, Copy, Debug)]
+// RENAME: TerminalStyle
 pub struct Style {
     pub colour: bool,
-    /// Sentences wrap at this many columns. Tables, paths and a server's output are never broken.
+    /// Sentences wrap and tables are split to fit this many columns. Paths and a server's output are never broken.
     pub width: usize,
 }
+
+/// The narrowest that labels and table columns are, with their two spaces of margin, while the table fits.
+const MIN_LABEL_WIDTH: usize = 15;
+const MIN_COLUMN_WIDTH: usize = 9;
 
 // Parameters of the escape sequence that selects a colour.
 const GREEN: &str = "1;32";
@@ -23,14 +29,14 @@ const RED: &str = "1;31";
 const YELLOW: &str = "1;33";
 const DIM: &str = "2";
 
-/// The answer, its doubts and where its report is, ending in a newline. It leaves out the answer's error, and is empty
-/// if there is nothing else.
-pub fn text(answer: &Answer, style: Style) -> String {
-    let generators = answer.conclusion.as_ref().and_then(generators::summary);
-    let summaries = summaries(answer).into_iter().chain(generators).map(|summary| style.summary(&summary));
-    let doubts = answer.doubts.iter().map(|doubt| style.doubt(doubt));
-    let recap = answer.conclusion.as_ref().and_then(|found| told(found)?.recap()).map(|recap| style.summary(&recap));
-    let report = answer.run.iter().map(|folder| {
+/// The result, its doubts and the path of its report, ending in a newline. It leaves out the error, and is empty if
+/// there is nothing else.
+pub fn text(result: &Answer, style: Style) -> String {
+    let generators = result.conclusion.as_ref().and_then(generators::summary);
+    let summaries = summaries(result).into_iter().chain(generators).map(|summary| style.summary(&summary));
+    let doubts = result.doubts.iter().map(|doubt| style.doubt(doubt));
+    let recap = recap(result).map(|recap| style.summary(&recap));
+    let report = result.run.iter().map(|folder| {
         format!("{} {}/report.html\n", style.paint(DIM, "Report:"), printable(folder.trim_end_matches('/')))
     });
     summaries.chain(doubts).chain(recap).chain(report).collect::<Vec<_>>().join("\n")
@@ -61,7 +67,7 @@ impl Style {
             None => format!("{headline}\n"),
         };
         out.extend(summary.explanation.iter().map(|explanation| self.wrap("  ", 2, explanation)));
-        let columns = summary.facts.iter().map(|(label, _)| display_width(label) + 2).fold(15, usize::max);
+        let columns = summary.facts.iter().map(|(label, _)| display_width(label) + 2).fold(MIN_LABEL_WIDTH, usize::max);
         out.extend(summary.facts.iter().map(|(label, value)| self.labelled(&printable(label), columns, value)));
         let drawing =
             summary.drawing.iter().map(|line| format!("  {}", printable(line)).trim_end().to_owned() + "\n").collect();
@@ -79,37 +85,58 @@ impl Style {
         out
     }
 
+    /// A table that is too wide loses its padding first, and is then split into blocks of columns.
     fn table(self, rows: &[Vec<String>]) -> String {
-        let rows = rows.iter().filter_map(|row| row.split_first()).map(|(name, cells)| (printable(name), cells));
-        let widest = rows.clone().map(|(name, _)| display_width(&name)).fold(13, usize::max);
-        let mut widths = Vec::new();
-        for (_, cells) in rows.clone() {
-            widths.resize(widths.len().max(cells.len()), 9);
-            widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = (display_width(cell) + 2).max(*width));
-        }
-        let line = |(name, cells): (String, &[String])| {
-            let cell = |(column, cell): (usize, &String)| format!("{:>1$}", printable(cell), widths[column]);
-            let cells: String = cells.iter().enumerate().map(cell).collect();
-            let cells = if name.is_empty() { self.paint(DIM, &cells) } else { cells };
-            format!("  {}{}{}\n", self.paint(DIM, &name), " ".repeat(widest - display_width(&name)), cells.trim_end())
+        let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+        let width =
+            |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| 2 + display_width(cell)).max();
+        let tight: Vec<_> = (0..).map_while(width).collect();
+        let minimum = [MIN_LABEL_WIDTH].into_iter().chain(std::iter::repeat(MIN_COLUMN_WIDTH));
+        let padded: Vec<_> = tight.iter().zip(minimum).map(|(&width, minimum)| width.max(minimum)).collect();
+        let widths = if padded.iter().sum::<usize>() <= self.width { padded } else { tight };
+        let block = |columns: Range<usize>| {
+            let line = |row: &Vec<String>| {
+                let name = row.first().map_or("", String::as_str);
+                let cell = |column: usize| Some(format!("{:>1$}", row.get(column)?, widths[column]));
+                let cells: String = columns.clone().filter_map(cell).collect();
+                let cells = if name.is_empty() { self.paint(DIM, &cells) } else { cells };
+                let padding = " ".repeat(widths[0] - 2 - display_width(name));
+                format!("  {}{padding}{}\n", self.paint(DIM, name), cells.trim_end())
+            };
+            rows.iter().map(line).collect::<String>()
         };
-        rows.map(line).collect()
+        Vec::from_iter(column_blocks(&widths, self.width).into_iter().map(block)).join("\n")
     }
 
     fn labelled(self, label: &str, columns: usize, value: &str) -> String {
         self.wrap(&format!("  {}", self.paint(DIM, &format!("{label:columns$}"))), 2 + columns, value)
     }
 
-    /// `start`, then `words`, with further lines indented. Flags and numbers stay whole.
-    fn wrap(self, start: &str, indent: usize, words: &str) -> String {
+    /// `start`, then `text`, with further lines indented. Flags and numbers stay whole.
+    fn wrap(self, start: &str, indent: usize, text: &str) -> String {
         let indent = " ".repeat(indent);
         let options = Options::new(self.width).word_splitter(WordSplitter::NoHyphenation).break_words(false);
-        let words = printable(words);
-        let lines = textwrap::wrap(&words, options.initial_indent(start).subsequent_indent(&indent));
+        let text = printable(text);
+        let lines = textwrap::wrap(&text, options.initial_indent(start).subsequent_indent(&indent));
         lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
     }
 
     fn paint(self, colour: &str, text: &str) -> String {
         if self.colour { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.to_owned() }
     }
+}
+
+/// Divides the columns after the first into blocks that each fit beside it. If one column alone does not fit, dividing
+/// would not help, and there is one block.
+fn column_blocks(widths: &[usize], line_width: usize) -> Vec<Range<usize>> {
+    let fits = |columns: Range<usize>| widths[0] + widths[columns].iter().sum::<usize>() <= line_width;
+    let can_fit = (1..widths.len()).all(|column| fits(column..column + 1));
+    let mut blocks: Vec<Range<usize>> = Vec::new();
+    for column in 1..widths.len() {
+        match blocks.last_mut() {
+            Some(block) if !can_fit || fits(block.start..column + 1) => block.end += 1,
+            _ => blocks.push(column..column + 1),
+        }
+    }
+    blocks
 }

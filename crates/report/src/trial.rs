@@ -1,4 +1,4 @@
-//! What a progress line, a table row and a point on a chart all say about a trial.
+//! The figures of a trial that progress lines, the table of trials and the charts share.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -9,6 +9,8 @@ use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial};
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 
+use crate::format::{cpu_share, plural};
+
 /// A statistic of the latency of one class, or of all requests.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Metric<'a> {
@@ -17,22 +19,22 @@ pub struct Metric<'a> {
 }
 
 impl<'a> Metric<'a> {
-    /// What is shown where no SLO names a latency.
-    pub const USUAL: Self = Self { class: None, statistic: Statistic::Percentile(Share(0.99)) };
+    /// The metric that is shown if no SLO limits a latency.
+    pub const DEFAULT: Self = Self { class: None, statistic: Statistic::Percentile(Share(0.99)) };
 
-    /// What a clause limits, with the limit, unless it is about errors.
+    /// The metric that a clause limits, and the limit. None for a clause on errors.
     pub fn limited_by(clause: &'a Clause) -> Option<(Self, Duration)> {
         let Test::Latency(statistic, limit) = clause.test else { return None };
         Some((Self { class: clause.class.as_deref(), statistic }, *limit))
     }
 
-    /// Each limit on a latency in these objectives, with its clause.
+    /// Each latency limit in these SLOs, with its metric and its clause.
     pub fn limits(slos: &'a [Slo]) -> impl Iterator<Item = (Self, Duration, &'a Clause)> {
         let clauses = slos.iter().flat_map(|slo| &slo.clauses);
         clauses.filter_map(|clause| Self::limited_by(clause).map(|(metric, limit)| (metric, limit, clause)))
     }
 
-    /// Each that the objectives name, once; at least one.
+    /// Each metric that the SLOs limit, once, or else the default one.
     pub fn named_by(slos: &'a [Slo]) -> Vec<Self> {
         let mut metrics = Vec::new();
         for (metric, ..) in Self::limits(slos) {
@@ -40,14 +42,19 @@ impl<'a> Metric<'a> {
                 metrics.push(metric);
             }
         }
-        if metrics.is_empty() { vec![Self::USUAL] } else { metrics }
+        if metrics.is_empty() { vec![Self::DEFAULT] } else { metrics }
+    }
+
+    /// The first metric of all requests that the SLOs limit, or else p99.
+    pub fn overall(slos: &'a [Slo]) -> Self {
+        Self::limits(slos).map(|(metric, ..)| metric).find(|metric| metric.class.is_none()).unwrap_or(Self::DEFAULT)
     }
 
     pub fn of(self, measured: &Measurement) -> Option<Duration> {
         self.statistic.of(&measured.observed(self.class))
     }
 
-    pub fn written(self, measured: &Measurement) -> String {
+    pub fn format(self, measured: &Measurement) -> String {
         self.of(measured).map_or(UNKNOWN.to_owned(), readable_time)
     }
 }
@@ -61,7 +68,7 @@ impl Display for Metric<'_> {
 
 const UNKNOWN: &str = "n/a";
 
-/// None for a trial that is not meant to meet the objective, such as a probe or a burst that saturates the server.
+/// The trial's verdict. None if it is not meant to meet the SLO, such as a probe or a burst that saturates the server.
 pub fn verdict(trial: &Trial, slo: &Slo) -> Option<Verdict> {
     match (trial.spec.purpose, trial.spec.load) {
         (Purpose::Probe | Purpose::Saturate | Purpose::Inspect, _) | (Purpose::Screen, Load::Connections(_)) => None,
@@ -69,13 +76,13 @@ pub fn verdict(trial: &Trial, slo: &Slo) -> Option<Verdict> {
     }
 }
 
-/// What happened instead of a measurement.
-pub fn mishap(trial: &Trial) -> Option<(&'static str, &Mishap)> {
+/// Why a trial has no measurement: a short label, and the failure.
+pub fn server_failure(trial: &Trial) -> Option<(&'static str, &Mishap)> {
     match &trial.outcome {
         Outcome::Measured(_) => None,
-        Outcome::Crashed(mishap) => Some(("server crashed", mishap)),
-        Outcome::FailedToStart(mishap) => Some(("server failed to start", mishap)),
-        Outcome::Lost(mishap) => Some(("trial lost", mishap)),
+        Outcome::Crashed(failure) => Some(("server crashed", failure)),
+        Outcome::FailedToStart(failure) => Some(("server failed to start", failure)),
+        Outcome::Lost(failure) => Some(("trial lost", failure)),
     }
 }
 
@@ -83,23 +90,23 @@ pub fn short_load(load: Load) -> String {
     match load {
         Load::OneOfEach => "1 of each".to_owned(),
         Load::Rate(rate) => format!("{}/s", readable_number(rate.0)),
-        Load::Users(count) => format!("{} users", readable_number(count.0.into())),
+        Load::Users(count) => plural(count.0, "user"),
         Load::Speed(times) => format!("{}x", readable_number(times)),
         Load::Visits(rate) => format!("{} visits/s", readable_number(rate.0)),
         Load::Connections(count) => format!("{} conn", readable_number(count.0.into())),
     }
 }
 
-/// None for a probe, whose few requests make no rate.
+/// The achieved request rate. None for a probe, which has too few requests for one.
 pub fn achieved(load: Load, measured: &Measurement) -> Option<String> {
     (load != Load::OneOfEach).then(|| format!("{}/s", readable_number(measured.achieved().0)))
 }
 
 pub fn server_cpu(measured: &Measurement) -> String {
-    measured.server_cpu().map_or(UNKNOWN.to_owned(), |share| share.to_string())
+    measured.server_cpu().map_or(UNKNOWN.to_owned(), cpu_share)
 }
 
-/// The share of requests that were not ok, if there were any.
+/// The share of requests that failed, timed out or were not sent. None if there were none.
 pub fn errors(measured: &Measurement) -> Option<Share> {
     let errors = measured.observed(None).errors();
     (errors > 0).then(|| Share::of(errors as f64, measured.scheduled() as f64))

@@ -9,10 +9,10 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::terminal::printable;
 
-const PREFACE: &str = "\
+const HEADER: &str = "\
 #[Histogram log format version 1.3]
 #Written by corewise. Values are latencies in nanoseconds; the column of maxima is in milliseconds.
-#Ok answers are in, and each timeout at its length. Failed and unsent requests have no latency, and are left out.
+#Successful responses are included, and each timeout at its length. Failed and unsent requests have no latency, and are left out.
 #The tag trial-N is all requests of a trial, and trial-N.CLASS one class. Untagged lines are the same requests in time slices.
 #Times count the trials as if each followed the last without a pause.";
 
@@ -21,7 +21,7 @@ const NOT_IN_TAGS: &AsciiSet = &CONTROLS.add(b',').add(b' ').add(b'%');
 
 pub fn histogram_log(run: &Run, mut out: impl Write) -> io::Result<()> {
     let started = run.facts.started.as_millisecond() as f64 / 1e3;
-    writeln!(out, "{PREFACE}\n#[StartTime: {started:.3} (seconds since epoch)]")?;
+    writeln!(out, "{HEADER}\n#[StartTime: {started:.3} (seconds since epoch)]")?;
     writeln!(out, "#[BaseTime: {started:.3} (seconds since epoch)]")?;
     writeln!(out, r#""StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram""#)?;
     let mut ended = 0.0;
@@ -51,7 +51,7 @@ fn write_trial(out: &mut impl Write, number: usize, trial: &Trial, ended: f64) -
     })
 }
 
-/// Nothing for a tally with no latency in it.
+/// Writes nothing if the tally has no latencies.
 fn write_interval(out: &mut impl Write, tag: &str, start: f64, length: f64, tally: &Tally) -> io::Result<()> {
     let latency = tally.latency();
     let Some(max) = latency.max() else { return Ok(()) };

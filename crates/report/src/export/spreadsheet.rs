@@ -9,11 +9,11 @@ use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Load, Outcome, Trial};
 
-use crate::answers::slos;
+use crate::results::slos;
 use crate::trial::verdict;
 
-const OF_TRIAL: [&str; 8] = ["trial", "purpose", "deployment", "load", "load_unit", "outcome", "slo", "verdict"];
-const OF_CLASS: [&str; 13] = [
+const TRIAL_COLUMNS: [&str; 8] = ["trial", "purpose", "deployment", "load", "load_unit", "outcome", "slo", "verdict"];
+const CLASS_COLUMNS: [&str; 13] = [
     "scope",
     "class",
     "scheduled",
@@ -28,21 +28,21 @@ const OF_CLASS: [&str; 13] = [
     "p999_ms",
     "max_ms",
 ];
-const OF_MEASUREMENT: [&str; 6] =
+const MEASUREMENT_COLUMNS: [&str; 6] =
     ["duration_s", "offered_per_s", "achieved_per_s", "server_cpu", "generator_cpu", "lag_p99_ms"];
 
 /// For each trial, a row for all its requests and then one for each class.
 pub fn csv(run: &Run, out: impl Write) -> io::Result<()> {
-    let slos = slos(run.answer.as_ref());
+    let slos = slos(run);
     let mut out = ::csv::Writer::from_writer(out);
-    out.write_record(OF_TRIAL.iter().chain(&OF_CLASS).chain(&OF_MEASUREMENT).chain(&["p95_ms"]))?;
+    out.write_record(TRIAL_COLUMNS.iter().chain(&CLASS_COLUMNS).chain(&MEASUREMENT_COLUMNS).chain(&["p95_ms"]))?;
     for (trial, number) in run.trials.iter().zip(1..) {
-        let (first, measured) = (of_trial(number, trial, slos.first()), trial.measurement());
-        let last = measured.map(of_measurement).unwrap_or_default();
+        let (first, measured) = (trial_cells(number, trial, slos.first()), trial.measurement());
+        let last = measured.map(measurement_cells).unwrap_or_default();
         let mut write_row = |scope, name, tally: Option<&Tally>| {
             let p95 = cell(tally.and_then(|tally| Latencies::from(&tally.latency()).p95));
-            let class = of_class(scope, name, tally);
-            out.write_record(first.iter().chain(&class).chain(&last).chain([&p95]).map(|cell| inert(cell)))
+            let class = class_cells(scope, name, tally);
+            out.write_record(first.iter().chain(&class).chain(&last).chain([&p95]).map(|cell| escape_formula(cell)))
         };
         write_row("trial", "", measured.map(|measured| measured.observed(None)).as_ref())?;
         for class in measured.iter().flat_map(|measured| &measured.classes) {
@@ -52,7 +52,7 @@ pub fn csv(run: &Run, out: impl Write) -> io::Result<()> {
     out.flush()
 }
 
-fn of_trial(number: usize, trial: &Trial, slo: Option<&Slo>) -> [String; OF_TRIAL.len()] {
+fn trial_cells(number: usize, trial: &Trial, slo: Option<&Slo>) -> [String; TRIAL_COLUMNS.len()] {
     let (load, unit) = match trial.spec.load {
         Load::OneOfEach => (None, ""),
         Load::Rate(rate) => (Some(rate.0), "requests/s"),
@@ -79,7 +79,7 @@ fn of_trial(number: usize, trial: &Trial, slo: Option<&Slo>) -> [String; OF_TRIA
     ]
 }
 
-fn of_class(scope: &str, name: &str, tally: Option<&Tally>) -> Vec<String> {
+fn class_cells(scope: &str, name: &str, tally: Option<&Tally>) -> Vec<String> {
     let mut cells = vec![scope.to_owned(), name.to_owned()];
     if let Some(Figures { requests, latency_ms }) = tally.map(|tally| Figures::new(tally, &[])) {
         let Requests { scheduled, ok, failed, timed_out, unsent } = requests;
@@ -87,11 +87,11 @@ fn of_class(scope: &str, name: &str, tally: Option<&Tally>) -> Vec<String> {
         cells.extend([scheduled, ok, failed, timed_out, unsent].map(|count| count.to_string()));
         cells.extend([mean, p50, p90, p99, p999, max].map(cell));
     }
-    cells.resize(OF_CLASS.len(), String::new());
+    cells.resize(CLASS_COLUMNS.len(), String::new());
     cells
 }
 
-fn of_measurement(measured: &Measurement) -> [String; OF_MEASUREMENT.len()] {
+fn measurement_cells(measured: &Measurement) -> [String; MEASUREMENT_COLUMNS.len()] {
     let figures = [
         Some(measured.duration.as_secs_f64()),
         Some(measured.offered().0),
@@ -103,13 +103,13 @@ fn of_measurement(measured: &Measurement) -> [String; OF_MEASUREMENT.len()] {
     figures.map(|figure| cell(figure.map(|figure| (figure * 1e6).round() / 1e6)))
 }
 
-/// Empty for what is unknown.
+/// An unknown value is an empty cell.
 fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// With an apostrophe before what a spreadsheet would run as a formula.
-fn inert(cell: &str) -> String {
+/// Puts an apostrophe before text that a spreadsheet would run as a formula.
+fn escape_formula(cell: &str) -> String {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
     if is_formula && !is_number { format!("'{cell}") } else { cell.to_owned() }
@@ -117,15 +117,15 @@ fn inert(cell: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::inert;
+    use super::escape_formula;
 
     #[test]
     fn formulas_become_text_and_numbers_stay_numbers() {
         for formula in ["=1+1", "+A1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " -A1", "-inf", "-", "＝1"] {
-            assert_eq!(inert(formula), format!("'{formula}"));
+            assert_eq!(escape_formula(formula), format!("'{formula}"));
         }
         for plain in ["-5", "-0.25", "-1e-3", "+2", "workers=2", "a-b", ""] {
-            assert_eq!(inert(plain), plain);
+            assert_eq!(escape_formula(plain), plain);
         }
     }
 }

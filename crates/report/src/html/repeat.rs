@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use corewise_model::run::{HostFacts, Run};
 use serde::Serialize;
 
-use crate::summary::{labelled, list};
+use crate::format::list;
+use crate::summary::labelled;
 
 #[derive(Serialize)]
 pub struct Repeat<'a> {
-    /// None without a study.
+    /// The command that repeats the run. None if the run has no study.
     command: Option<String>,
-    /// A heading and facts for each set of hosts that are alike.
+    /// A heading and facts for each group of identical hosts.
     hosts: Vec<(String, Vec<(String, String)>)>,
-    /// Each file as it first was.
+    /// The name and text of the first version of each configuration file.
     files: Vec<(&'a str, &'a str)>,
-    /// How those of further deployments differ from these, under a heading each.
+    /// The lines that differ in later versions of those files, each under a heading.
     changes: Vec<(String, String)>,
 }
 
@@ -43,13 +44,13 @@ impl<'a> Repeat<'a> {
     }
 }
 
-/// `trial-007.nginx.conf` is the `nginx.conf` of the deployment that trial 7 was the first of.
+/// Splits `trial-007.nginx.conf` into 7 and `nginx.conf`. The number is that of the deployment's first trial.
 fn split(name: &str) -> (Option<usize>, &str) {
     let numbered = name.strip_prefix("trial-").and_then(|rest| rest.split_once('.'));
     numbered.and_then(|(number, file)| Some((Some(number.parse().ok()?), file))).unwrap_or((None, name))
 }
 
-/// The lines that only one of them has. Whole files of a long search would fill the page many times over.
+/// The lines that only one of two files has, since the whole files of a long search would be too large.
 fn changes(first: &str, later: &str) -> Option<String> {
     let only_in = |text: &str, other: &str, sign: char| {
         let shared = BTreeSet::from_iter(other.lines());
@@ -60,19 +61,19 @@ fn changes(first: &str, later: &str) -> Option<String> {
 }
 
 fn hosts(all: &[HostFacts]) -> Vec<(String, Vec<(String, String)>)> {
-    let mut sets: Vec<(Vec<&str>, _)> = Vec::new();
+    let mut groups: Vec<(Vec<&str>, _)> = Vec::new();
     for host in all {
         let facts = facts(host);
-        match sets.iter_mut().find(|(_, theirs)| *theirs == facts) {
+        match groups.iter_mut().find(|(_, group_facts)| *group_facts == facts) {
             Some((names, _)) => names.push(&host.name),
-            None => sets.push((vec![&host.name], facts)),
+            None => groups.push((vec![&host.name], facts)),
         }
     }
-    let told = |(names, facts): (Vec<&str>, Vec<_>)| match names[..] {
+    let section = |(names, facts): (Vec<&str>, Vec<_>)| match names[..] {
         [name] => (format!("Host {name}"), facts),
-        _ => (format!("{} hosts alike", names.len()), [labelled([("Names", list(names))]), facts].concat()),
+        _ => (format!("{} identical hosts", names.len()), [labelled([("Names", list(names))]), facts].concat()),
     };
-    sets.into_iter().map(told).collect()
+    groups.into_iter().map(section).collect()
 }
 
 fn facts(host: &HostFacts) -> Vec<(String, String)> {

@@ -11,7 +11,7 @@ use corewise_report::{Style, html, text};
 use crate::support::*;
 
 /// The tier is on `servers` hosts. Of the generators, with two loops each, load2 is the busiest and lags most.
-fn spread(mut run: Run, servers: usize, generators: usize) -> Run {
+fn on_several_hosts(mut run: Run, servers: usize, generators: usize) -> Run {
     let host = run.facts.hosts.remove(0);
     let web = |number| HostFacts { name: format!("web{number}"), generator_cpus: Default::default(), ..host.clone() };
     let load = |number| HostFacts { name: format!("load{number}"), server_cpus: Default::default(), ..host.clone() };
@@ -35,7 +35,7 @@ fn spread(mut run: Run, servers: usize, generators: usize) -> Run {
 }
 
 fn terminal(run: &Run) -> String {
-    text(&load_answer(&run.trials[0], "p99<1s"), Style { colour: false, width: 100 })
+    text(&load_result(&run.trials[0], "p99<1s"), Style { colour: false, width: 100 })
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn one_host_is_not_listed_as_a_generator() {
 
 #[test]
 fn each_generator_host_has_its_lag_and_cpu_and_the_weak_one_comes_first() {
-    let run = spread(load_run(500.0, "p99<1s", &["page"]), 1, 3);
+    let run = on_several_hosts(load_run(500.0, "p99<1s", &["page"]), 1, 3);
     let text = terminal(&run);
     let rows = text.split_once("The load came from 3 hosts").expect(&text).1.lines().skip(3);
     let rows: Vec<Vec<_>> =
@@ -61,7 +61,7 @@ fn each_generator_host_has_its_lag_and_cpu_and_the_weak_one_comes_first() {
 
 #[test]
 fn sixty_four_generators_take_few_lines_in_a_terminal_and_a_row_each_on_the_page() {
-    let run = spread(load_run(100.0, "p99<1s", &["page"]), 1, 64);
+    let run = on_several_hosts(load_run(100.0, "p99<1s", &["page"]), 1, 64);
     let (text, page) = (terminal(&run), html(&run).unwrap());
     assert!(text.lines().count() < 30 && text.contains("The busiest of all was load2, at 85%."), "{text}");
     assert!((1..=64).all(|number| page.contains(&format!(">load{number}</th>"))));
@@ -70,6 +70,6 @@ fn sixty_four_generators_take_few_lines_in_a_terminal_and_a_row_each_on_the_page
 
 #[test]
 fn a_tier_on_two_hosts_has_a_line_for_each() {
-    let page = html(&spread(capacity_run(&["page"]), 2, 2)).unwrap();
+    let page = html(&on_several_hosts(capacity_run(&["page"]), 2, 2)).unwrap();
     assert_contains(&page, &["<b>nginx (on 2 hosts)</b>", "nginx on web1: 30%", "nginx on web2: 60%"]);
 }

@@ -4,5 +4,6 @@
 mod colours;
 mod hosts;
 mod page;
+mod results;
 mod support;
 mod terminal;

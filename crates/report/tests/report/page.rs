@@ -30,12 +30,12 @@ fn place(figure: &str, anchor: &str, name: &str) -> f64 {
 }
 
 #[test]
-fn a_capacity_page_goes_from_the_answer_through_the_evidence_to_the_configuration() {
+fn a_capacity_page_has_the_result_then_the_charts_then_the_configuration() {
     let page = page(&capacity_run(&["page"]));
     let mut rest = page.as_str();
     for part in [
         "The capacity is 1,800 requests/s",
-        "95% interval 1,770 to 1,840",
+        "95% confidence interval 1,770 to 1,840",
         "mean&lt;5ms breaks first",
         "corewise explain --study study.toml",
         "Doubts",
@@ -60,24 +60,27 @@ fn a_capacity_page_goes_from_the_answer_through_the_evidence_to_the_configuratio
 }
 
 #[test]
-fn the_opening_gives_the_limit_and_the_remedy_once() {
+fn the_overview_gives_the_bottleneck_and_the_remedy_once() {
     let finding = Some(Code::SpinLock.finding("A spin lock is the limit.", "Split it."));
     for (limited_by, sentences) in [
         (LimitedBy::Server, ["A spin lock is the limit.", "Split it."]),
-        (LimitedBy::MaxRate, ["The search stopped at --max-rate, so the server may do more.", "Raise it to find out."]),
+        (
+            LimitedBy::MaxRate,
+            ["The search stopped at --max-rate, so the server may do more.", "Raise --max-rate to find out."],
+        ),
     ] {
         let mut found = objective("mean<5ms", None, 1700.0, None, limited_by);
         found.finding = finding.clone();
-        let page = page(&Run { answer: Some(capacity_answer(vec![found])), ..capacity_run(&["page"]) });
-        let opening = page.split_once("</section>").unwrap().0;
+        let page = page(&Run { answer: Some(capacity_result(vec![found])), ..capacity_run(&["page"]) });
+        let overview = page.split_once("</section>").unwrap().0;
         for said in sentences.into_iter().chain(["The capacity is at least 1,700 requests/s"]) {
-            assert!(opening.contains(said) && page.matches(said).count() == 1, "{said}: {page}");
+            assert!(overview.contains(said) && page.matches(said).count() == 1, "{said}: {page}");
         }
     }
 }
 
 #[test]
-fn a_load_opens_with_its_rate_and_names_the_command_that_tells_more() {
+fn a_load_opens_with_its_rate_and_names_the_next_command() {
     for (slo, parts) in [
         ("p95<1s", ["and met the SLO", "corewise capacity --study", "SLO p95&lt;1s</text>"]),
         ("mean<1us", ["and missed the SLO", "corewise explain --study", "SLO mean&lt;1us</text>"]),
@@ -134,7 +137,7 @@ fn trials_lie_on_their_side_of_the_slo_and_of_the_capacity() {
 fn each_latency_clause_and_each_class_has_its_chart() {
     let mut run = capacity_run(&["static", "dynamic"]);
     let bound = |slo| objective(slo, None, 1700.0, None, LimitedBy::MaxRate);
-    run.answer = Some(capacity_answer(vec![bound("mean<9ms,dynamic:p90<1s"), bound("errors<1%")]));
+    run.answer = Some(capacity_result(vec![bound("mean<9ms,dynamic:p90<1s"), bound("errors<1%")]));
     let page = page(&run);
     for title in ["mean at every load", "dynamic:p90 at every load", "p99 at every load"] {
         assert_contains(figure(&page, title), &["at least 1,700 requests/s"]);
@@ -172,7 +175,7 @@ fn unavailable_cpu_is_explained_and_not_drawn() {
 }
 
 #[test]
-fn runs_without_an_answer_or_without_samples_have_a_page() {
+fn runs_without_a_result_or_without_samples_have_a_page() {
     let mut run = Run { answer: None, ..capacity_run(&["page"]) };
     assert_contains(&page(&run), &["unfinished", "p99 at every load"]);
     while run.trials.pop().is_some() {
@@ -182,7 +185,7 @@ fn runs_without_an_answer_or_without_samples_have_a_page() {
     for purpose in [Purpose::Given, Purpose::Search] {
         run.trials = vec![trial(purpose, 100.0, 1.0, &["page"])];
         *measured(&mut run.trials[0]) = Measurement::default();
-        assert_contains(&page(&run), &["without an answer", "nginx did not start"]);
+        assert_contains(&page(&run), &["without a result", "nginx did not start"]);
     }
 }
 
@@ -193,7 +196,7 @@ fn hostile_text_stays_text() {
     let mut run = capacity_run(&[hostile, &class]);
     let mishap = Mishap { message: hostile.into(), output: hostile.into() };
     let mut answer =
-        capacity_answer(vec![objective(&format!("{class}:p99<1s"), Some(2.0), 1.0, Some(3.0), LimitedBy::Server)]);
+        capacity_result(vec![objective(&format!("{class}:p99<1s"), Some(2.0), 1.0, Some(3.0), LimitedBy::Server)]);
     answer.doubts.push(Doubt::ServerCrashed { load: run.trials[3].spec.load, crash: mishap.clone() }.into());
     answer.error = Some(ProblemCode::Internal.because(hostile));
     run.trials[3].outcome = Outcome::Crashed(mishap);

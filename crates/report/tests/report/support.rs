@@ -13,7 +13,7 @@ use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_stats::Histogram;
 use rand::{RngExt, SeedableRng};
 
-/// Requests a second. `mean<5ms` then holds up to 1,800.
+/// The simulated server's rate in requests/s. `mean<5ms` then holds up to 1,800.
 const SERVICE_RATE: f64 = 2000.0;
 const SLICES: usize = 40;
 
@@ -39,15 +39,15 @@ pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Tri
         connections_opened: 24,
         ..Measurement::default()
     };
-    let (mut due, mut free, mut lag) = (draw(rate), 0.0, Histogram::COARSE);
-    while due < seconds {
-        let (fate, status, ended) = if free - due > 0.5 {
+    let (mut scheduled, mut free, mut lag) = (draw(rate), 0.0, Histogram::COARSE);
+    while scheduled < seconds {
+        let (fate, status, ended) = if free - scheduled > 0.5 {
             *measured.faults.entry(Fault::Status).or_default() += 1;
-            (Fate::Failed, 503, due)
+            (Fate::Failed, 503, scheduled)
         } else {
-            free = due.max(free) + draw(SERVICE_RATE);
+            free = scheduled.max(free) + draw(SERVICE_RATE);
             measured.completed += u64::from(free < seconds);
-            (Fate::Ok(Duration::from_secs_f64(free - due)), 200, free)
+            (Fate::Ok(Duration::from_secs_f64(free - scheduled)), 200, free)
         };
         let class = lag.count() as usize % classes.len();
         *measured.statuses.entry(status).or_default() += 1;
@@ -55,7 +55,7 @@ pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Tri
         measured.classes[class].excused.record(fate);
         measured.slices[((ended / seconds * SLICES as f64) as usize).min(SLICES - 1)].classes[class].record(fate);
         lag.record(Duration::from_secs_f64(draw(3e5)));
-        due += draw(rate);
+        scheduled += draw(rate);
     }
     measured.bytes = measured.completed * 1250;
     let (host, cpu) =
@@ -99,7 +99,7 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
     }
 }
 
-pub fn capacity_answer(objectives: Vec<Objective>) -> Answer {
+pub fn capacity_result(objectives: Vec<Objective>) -> Answer {
     let (capacity, took) = (objectives[0].capacity, Span::from_secs(45.0));
     let conclusion = CapacityConclusion { capacity, objectives, trials: 15, took };
     Answer::new(Some(Conclusion::Capacity(conclusion)), Vec::new(), None)
@@ -119,7 +119,7 @@ pub fn capacity_run(classes: &[&str]) -> Run {
     trials[3].outcome = Outcome::Crashed(crash());
     measured(&mut trials[7]).classes.iter_mut().for_each(|class| class.excused = Tally::FINE);
     let mut answer =
-        capacity_answer(vec![objective("mean<5ms", Some(1803.4), 1778.9, Some(1831.2), LimitedBy::Server)]);
+        capacity_result(vec![objective("mean<5ms", Some(1803.4), 1778.9, Some(1831.2), LimitedBy::Server)]);
     answer.doubts.push(Doubt::ServerCrashed { load: trials[3].spec.load, crash: crash() }.into());
     answer.run = Some("corewise-runs/first".into());
     run("capacity", trials, answer)
@@ -127,11 +127,11 @@ pub fn capacity_run(classes: &[&str]) -> Run {
 
 pub fn load_run(rate: f64, objective: &str, classes: &[&str]) -> Run {
     let trial = trial(Purpose::Given, rate, 10.0, classes);
-    let answer = load_answer(&trial, objective);
+    let answer = load_result(&trial, objective);
     run("load", vec![trial], answer)
 }
 
-pub fn load_answer(trial: &Trial, objective: &str) -> Answer {
+pub fn load_result(trial: &Trial, objective: &str) -> Answer {
     let conclusion = LoadConclusion::new(&trial.spec, trial.measurement().unwrap(), &[slo(objective)]);
     Answer::new(Some(Conclusion::Load(Box::new(conclusion))), Vec::new(), None)
 }

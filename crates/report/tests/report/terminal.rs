@@ -1,4 +1,4 @@
-//! The short answer and the progress lines.
+//! The terminal output and the progress lines.
 
 use corewise_model::answer::{Answer, LimitedBy, Objective, ProblemCode};
 use corewise_model::doubt::Doubt;
@@ -17,8 +17,8 @@ fn plain(answer: &Answer) -> String {
 #[test]
 fn a_capacity_comes_with_its_interval_its_limit_and_its_doubts() {
     let expected = "\
-The capacity is 1,800 requests/s (95% interval 1,770 to 1,840)
-  The server is the limit: as the load rises, mean<5ms breaks first.
+The capacity is 1,800 requests/s (95% confidence interval 1,770 to 1,840)
+  The server is the bottleneck: as the load rises, mean<5ms breaks first.
   SLO            mean<5ms, errors<0.1%
   Server CPU     89% busy
   Generator CPU  12% busy
@@ -50,7 +50,7 @@ fn a_lower_bound_says_what_to_do_and_unknown_cpu_is_not_zero() {
         (LimitedBy::Server, "--budget"),
     ] {
         let bound = Objective { server_cpu: None, ..objective("p99<20ms", None, 45_678.0, None, limited_by) };
-        let text = plain(&capacity_answer(vec![bound]));
+        let text = plain(&capacity_result(vec![bound]));
         assert_contains(&text, &["The capacity is at least 45,600 requests/s\n", remedy, "Server CPU     unavailable"]);
     }
 }
@@ -59,31 +59,42 @@ fn a_lower_bound_says_what_to_do_and_unknown_cpu_is_not_zero() {
 fn a_finding_is_not_contradicted() {
     let finding = Some(Code::OtherPrograms.finding("Other work is the limit.", "Stop it."));
     let found = Objective { finding, ..objective("p99<20ms", Some(2.0), 1.0, Some(3.0), LimitedBy::Server) };
-    let text = plain(&capacity_answer(vec![found]));
+    let text = plain(&capacity_result(vec![found]));
     assert_contains(&text, &["p99<20ms breaks first", "Other work is the limit."]);
-    assert!(!text.contains("The server is the limit"), "{text}");
+    assert!(!text.contains("The server is the bottleneck"), "{text}");
+}
+
+#[test]
+fn a_generator_bottleneck_is_named_once() {
+    let finding = Some(Code::Generator.finding("The load generator is the bottleneck.", "Give it more cores."));
+    let capped = Objective { finding, ..objective("p99<20ms", None, 1.0, None, LimitedBy::Generator) };
+    let text = plain(&capacity_result(vec![capped]));
+    assert_eq!(["is the bottleneck", "more cores"].map(|part| text.matches(part).count()), [1, 1], "{text}");
 }
 
 #[test]
 fn only_a_finished_search_says_that_no_load_meets_the_slo() {
     let none = Objective { capacity: None, ..objective("p99<1us", None, 0.0, None, LimitedBy::Server) };
     let with =
-        |code: ProblemCode| Answer { error: Some(code.because("secret")), ..capacity_answer(vec![none.clone()]) };
+        |code: ProblemCode| Answer { error: Some(code.because("secret")), ..capacity_result(vec![none.clone()]) };
     assert_contains(&plain(&with(ProblemCode::NoLoadMeetsSlo)), &["No load meets the SLO", "breaks p99<1us even"]);
     assert_eq!(
         plain(&with(ProblemCode::Interrupted)),
         "The capacity is unknown\n  SLO            p99<1us, errors<0.1%\n"
     );
-    let no_valid_trial = capacity_answer(vec![Objective { limiting_clause: None, ..none.clone() }]);
+    let no_valid_trial = capacity_result(vec![Objective { limiting_clause: None, ..none.clone() }]);
     assert_contains(&plain(&no_valid_trial), &["The capacity is unknown"]);
     assert_eq!(plain(&ProblemCode::BadInput.because("secret").into()), "");
 }
 
 #[test]
 fn a_load_accounts_for_its_requests_and_omits_what_did_not_happen() {
-    let calm = plain(&load_run(500.0, "p99<20ms", &["page"]).answer.unwrap());
-    assert_contains(&calm, &["Pass: the SLO was met (500 requests/s for 10 s)", "scheduled: all ok", "Generator lag"]);
-    assert!(["Faults", "Retries", "page", "Report"].iter().all(|absent| !calm.contains(absent)), "{calm}");
+    let passing = plain(&load_run(500.0, "p99<20ms", &["page"]).answer.unwrap());
+    assert_contains(
+        &passing,
+        &["Pass: the SLO was met (500 requests/s for 10 s)", "scheduled: all ok", "Generator lag"],
+    );
+    assert!(["Failures", "Retries", "page", "Report"].iter().all(|absent| !passing.contains(absent)), "{passing}");
 
     let run = load_run(2500.0, "p99<20ms", &["static", "dynamic"]);
     let failed = run.trials[0].measurement().unwrap().observed(None).failed;
@@ -98,9 +109,9 @@ fn a_load_accounts_for_its_requests_and_omits_what_did_not_happen() {
 fn an_invalid_load_blames_the_generator_and_a_closed_loop_offers_no_rate() {
     let mut trial = trial(Purpose::Given, 1900.0, 2.0, &["page"]);
     measured(&mut trial).classes[0].excused = Tally::FINE;
-    assert_contains(&plain(&load_answer(&trial, "p99<1ms")), &["Invalid", "nothing about the server", "offered"]);
+    assert_contains(&plain(&load_result(&trial, "p99<1ms")), &["Invalid", "nothing about the server", "offered"]);
     trial.spec.load = Load::Connections(Count(8));
-    assert!(!plain(&load_answer(&trial, "p99<1ms")).contains("offered"));
+    assert!(!plain(&load_result(&trial, "p99<1ms")).contains("offered"));
 }
 
 #[test]
@@ -109,7 +120,7 @@ fn control_characters_never_reach_the_terminal() {
     let mut trial = trial(Purpose::Given, 1900.0, 1.0, &[hostile, "other"]);
     let objective = format!("{hostile}:p99<1us");
     let (mishap, mut answer) =
-        (Mishap { message: hostile.into(), output: hostile.into() }, load_answer(&trial, &objective));
+        (Mishap { message: hostile.into(), output: hostile.into() }, load_result(&trial, &objective));
     answer.doubts.push(Doubt::ServerCrashed { load: trial.spec.load, crash: mishap.clone() }.into());
     answer.run = Some(hostile.into());
     let measured = trial_line(1, &trial, &[slo(&objective)]);

@@ -1,0 +1,19 @@
+//! The result of `adapt`.
+
+use corewise_model::adapt::AdaptConclusion;
+use corewise_model::units::readable_time;
+use corewise_model::verdict::Verdict;
+
+use crate::format::count;
+use crate::summary::{Summary, labelled};
+use crate::view::ResultView;
+
+impl ResultView for AdaptConclusion {
+    fn summaries(&self) -> Vec<Summary> {
+        let facts = labelled([("Requests", count(self.requests)), ("Switches", count(self.switches))]);
+        vec![Summary {
+            facts,
+            ..Summary::new(Verdict::Pass, format!("Served for {}", readable_time(*self.served_for)))
+        }]
+    }
+}

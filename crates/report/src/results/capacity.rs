@@ -1,0 +1,88 @@
+//! The result of `capacity`.
+
+use corewise_model::answer::{AtCapacity, Capacity, LimitedBy, Objective, ProblemCode, Unit};
+use corewise_model::verdict::Verdict;
+
+use crate::format::{approximate, clauses};
+use crate::interval::capacity_parts;
+use crate::latency_table::latency_table;
+use crate::overview::{EXPLAIN, Overview, diagnosis_advice, search_limit};
+use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
+use crate::trial::short_load;
+
+/// The capacity within one SLO. `error` is the error that the command ended with.
+pub fn summary(objective: &Objective, error: Option<ProblemCode>) -> Summary {
+    let (clause, at) = (objective.limiting_clause.as_deref(), objective.at_capacity.as_ref());
+    // A capacity is also missing if the search was interrupted or had no valid trial.
+    let no_load_passes = error.map_or(clause.is_some(), |error| error == ProblemCode::NoLoadMeetsSlo);
+    let mut facts = failures(&objective.failures);
+    facts.push(("SLO", clauses(&objective.slo)));
+    let (tone, headline, aside, explanation) = match &objective.capacity {
+        Some(capacity) => {
+            facts.extend(at.map(|at| ("Traffic", traffic(at, capacity))));
+            facts.extend(at.filter(|at| !at.addresses.is_empty()).map(|at| addresses(&at.addresses)));
+            facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
+            facts
+                .extend(at.and_then(|at| Some(("CPU by tier", format!("{}, at {}", by_tier(&at.tier_cpu)?, at.load)))));
+            let (value, aside) = capacity_parts(capacity);
+            let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
+            let subject = if capacity.unit == Unit::Speed { "This stack carries" } else { "The capacity is" };
+            let explanation = match (names_bottleneck(objective), clause.filter(|_| tone == Verdict::Pass)) {
+                (true, Some(clause)) => format!("As the load rises, {clause} breaks first."),
+                (true, None) => "The trials set no upper bound, so the server may do more.".to_owned(),
+                (false, _) => limit_and_remedy(Some(capacity), clause),
+            };
+            (tone, format!("{subject} {value}"), aside, Some(explanation))
+        }
+        None if no_load_passes => {
+            let explanation = clause.map(|clause| limit_and_remedy(None, Some(clause)));
+            (Verdict::Fail, "No load meets the SLO".to_owned(), None, explanation)
+        }
+        None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, None),
+    };
+    let table = at.map(|at| {
+        let classes =
+            at.latency_ms.iter().map(|(name, latencies)| (&**name, latencies, at.requests.get(name).copied()));
+        latency_table(&format!("At {}", short_load(at.load)), classes, std::slice::from_ref(&objective.slo))
+    });
+    facts.extend(
+        objective.finding.iter().flat_map(|top| [("Bottleneck", top.message.clone()), ("Try", top.remedy.clone())]),
+    );
+    Summary {
+        aside,
+        explanation,
+        facts: labelled(facts),
+        table: table.unwrap_or_default(),
+        ..Summary::new(tone, headline)
+    }
+}
+
+/// None if the capacity is unknown.
+pub fn overview(objective: &Objective, error: Option<ProblemCode>) -> Option<Overview> {
+    let summary = summary(objective, error);
+    let (limit, remedy) = search_limit(objective.capacity.as_ref(), objective.limiting_clause.as_deref());
+    let sentences = match objective.finding.as_ref().filter(|_| names_bottleneck(objective)) {
+        Some(finding) => (finding.message.as_str().into(), finding.remedy.as_str().into()),
+        None => (limit.into(), remedy.map_or_else(|| diagnosis_advice(EXPLAIN), Into::into)),
+    };
+    (objective.capacity.is_some() || summary.tone == Verdict::Fail).then(|| Overview::new(summary, sentences))
+}
+
+/// Whether a finding says what ended the search. No other sentence then repeats or contradicts it.
+fn names_bottleneck(objective: &Objective) -> bool {
+    objective.finding.is_some() && objective.capacity.is_none_or(|capacity| capacity.limited_by != LimitedBy::MaxRate)
+}
+
+/// The bandwidth, after the request rate unless the headline has that.
+fn traffic(at: &AtCapacity, capacity: &Capacity) -> String {
+    let bandwidth = format!("{} Mb/s", approximate(at.megabits_per_second));
+    match capacity.unit == Unit::RequestsPerSecond || capacity.traffic.is_some() {
+        true => bandwidth,
+        false => format!("{} requests/s, {bandwidth}", approximate(at.requests_per_second)),
+    }
+}
+
+fn limit_and_remedy(capacity: Option<&Capacity>, clause: Option<&str>) -> String {
+    let (limit, remedy) = search_limit(capacity, clause);
+    remedy.map_or(limit.clone(), |remedy| format!("{limit} {remedy}"))
+}

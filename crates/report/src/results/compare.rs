@@ -1,0 +1,133 @@
+//! The result of `compare`.
+
+use corewise_model::answer::Latencies;
+use corewise_model::compare::{
+    Candidate, CompareConclusion, Gate, GateResult, LatencyComparison, Side, Standing, Within,
+};
+use corewise_model::slo::Slo;
+use corewise_model::trial::Trial;
+use corewise_model::units::{readable_time, significant};
+use corewise_model::verdict::Verdict;
+
+use crate::charts::chart::Section;
+use crate::charts::ratios;
+use crate::format::{clauses, list, milliseconds, or_dash, plural};
+use crate::interval::{self, TRAFFIC_HEADINGS, capacity_cell, confidence, join, ratio_parts, traffic_cells, unit_name};
+use crate::latency_table::shown_statistics;
+use crate::overview::{Overview, Sentence, external_limit};
+use crate::summary::{Summary, labelled};
+use crate::trial::Metric;
+use crate::view::ResultView;
+
+impl ResultView for CompareConclusion {
+    fn summaries(&self) -> Vec<Summary> {
+        let candidates = self.candidates.iter().map(|candidate| summary(self, candidate));
+        candidates.chain(self.gate.map(gate_summary)).collect()
+    }
+
+    fn overview(&self) -> Option<Overview> {
+        let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome);
+        let level = |one: &&Candidate| one.ratio.map_or(0.0, |ratio| ratio.level());
+        let best = with(Standing::Better).max_by(|one, other| level(one).total_cmp(&level(other)));
+        let subject = best.or(with(Standing::Undecided).next()).or(self.candidates.first())?;
+        let (name, baseline) = (&subject.side.name, &self.baseline.name);
+        let change = match subject.outcome {
+            Standing::Better => format!("Use {name}."),
+            Standing::Worse => format!("Keep {baseline}."),
+            Standing::Undecided => "Nothing yet: these trials do not show which is better.".to_owned(),
+        };
+        let capped = |side: &Side| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
+        let unknown = "A comparison does not look for bottlenecks. To find one, run";
+        let limit = capped(&subject.side).or_else(|| capped(&self.baseline));
+        let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);
+        let mut top = summary(self, subject);
+        top.aside = subject
+            .ratio
+            .and_then(ratio_parts)
+            .map(|(value, bounds)| list([format!("{value} the capacity")].into_iter().chain(bounds.map(confidence))));
+        Some(Overview::new(top, (limit, change.into())))
+    }
+
+    fn sections(&self, _: &[Trial], slos: &[Slo]) -> Vec<Section> {
+        let capacities = self.candidates.iter().filter_map(|one| Some((one.side.name.clone(), one.ratio?))).collect();
+        let latencies = self.candidates.iter().flat_map(|one| {
+            let whose = if self.candidates.len() > 1 { format!("{}: ", one.side.name) } else { String::new() };
+            shown_statistics(slos).into_iter().filter_map(move |statistic| {
+                Some((format!("{whose}{statistic}"), *one.latency.as_ref()?.ratios.get(&Latencies::key(statistic))?))
+            })
+        });
+        let note =
+            |better| format!("Relative to {}, with 95% confidence intervals. {better} is better.", self.baseline.name);
+        let sections = [
+            ratios::section("Capacity", &note("Higher"), capacities, true),
+            ratios::section("Latency under the same load", &note("Lower"), latencies.collect(), false),
+        ];
+        sections.into_iter().flatten().collect()
+    }
+}
+
+fn summary(result: &CompareConclusion, candidate: &Candidate) -> Summary {
+    let (name, baseline) = (&candidate.side.name, &result.baseline.name);
+    let (tone, headline) = match candidate.outcome {
+        Standing::Better => (Verdict::Pass, format!("{name} is better than {baseline}")),
+        Standing::Worse => (Verdict::Fail, format!("{name} is worse than {baseline}")),
+        Standing::Undecided => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
+    };
+    let explanation = match candidate.ratio.map(ratio_parts) {
+        Some(Some((value, bounds))) => {
+            join((format!("Its capacity is {value} the baseline's"), bounds.map(confidence))) + "."
+        }
+        Some(None) => "Both capacities are only bounds, so they give no ratio.".to_owned(),
+        None => "Runs at a fixed load have no capacity, so they are compared by mean latency.".to_owned(),
+    };
+    let method = result.pairs.map(|pairs| ("Measured", format!("in {}, in alternating order", plural(pairs, "pair"))));
+    let facts = [("SLO", clauses(&result.slo))].into_iter().chain(method);
+    let load = candidate.latency.iter().map(|latency| ("Latency", format!("compared at {}", latency.load)));
+    let (facts, table) = (labelled(facts.chain(load)), table(result, candidate));
+    Summary { explanation: Some(explanation), facts, table, ..Summary::new(tone, headline) }
+}
+
+fn table(result: &CompareConclusion, candidate: &Candidate) -> Vec<Vec<String>> {
+    let both = [result.baseline.capacity, candidate.side.capacity];
+    let unit = both.iter().flatten().next().map_or("capacity".to_owned(), |capacity| unit_name(capacity.unit));
+    let [before, after] = both.map(capacity_cell);
+    let mut rows = vec![["", "baseline", "candidate", "ratio"].map(str::to_owned).to_vec()];
+    rows.extend(candidate.ratio.map(|ratio| vec![unit, before, after, interval::ratio(ratio)]));
+    let [before, after] = both.map(traffic_cells);
+    for ((name, before), after) in TRAFFIC_HEADINGS.into_iter().zip(before).zip(after) {
+        if before.is_some() || after.is_some() {
+            rows.push(vec![name.to_owned(), or_dash(before), or_dash(after), String::new()]);
+        }
+    }
+    rows.extend(candidate.latency.iter().flat_map(|latency| latency_rows(latency, &result.slo)));
+    rows
+}
+
+/// A percentile with too few samples for a ratio has a row only if the SLO names it.
+fn latency_rows(latency: &LatencyComparison, slo: &Slo) -> Vec<Vec<String>> {
+    let slos = std::slice::from_ref(slo);
+    let row = |statistic| {
+        let ratio = latency.ratios.get(&Latencies::key(statistic)).copied().map(interval::ratio);
+        let is_shown = ratio.is_some() || Metric::limits(slos).any(|(metric, ..)| metric.statistic == statistic);
+        let [before, after] =
+            [&latency.baseline_ms, &latency.candidate_ms].map(|side| side.get(statistic).map(milliseconds));
+        Some(vec![statistic.to_string(), before?, after?, or_dash(ratio)]).filter(|_| is_shown)
+    };
+    let within = |Within { class, threshold, baseline, candidate, ratio }: &Within| {
+        let name = format!("{} under {}", class.as_deref().unwrap_or_default(), readable_time(**threshold));
+        let [before, after] = [baseline, candidate].map(|share| significant(100.0 * share.0, 4) + "%");
+        vec![name.trim().to_owned(), before, after, interval::ratio(*ratio)]
+    };
+    shown_statistics(slos).into_iter().filter_map(row).chain(latency.within.iter().map(within)).collect()
+}
+
+fn gate_summary(Gate { max_regression, result }: Gate) -> Summary {
+    let allowed = max_regression.0;
+    match result {
+        GateResult::Passed => Summary::new(Verdict::Pass, format!("Gate passed: no loss of more than {allowed}")),
+        GateResult::Regression => Summary::new(Verdict::Fail, format!("Gate failed: a loss of more than {allowed}")),
+        GateResult::Undecided => {
+            Summary::new(Verdict::Invalid, format!("Gate undecided: a loss of more than {allowed} is not ruled out"))
+        }
+    }
+}

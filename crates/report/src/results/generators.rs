@@ -1,0 +1,54 @@
+//! The lag and CPU use of each load generator host, if there are several.
+
+use corewise_model::answer::{Conclusion, GeneratorHost};
+use corewise_model::trial::{Purpose, Trial};
+use corewise_model::verdict::Verdict;
+
+use crate::charts::chart::Section;
+use crate::format::milliseconds;
+use crate::summary::Summary;
+
+/// The hosts that a terminal lists. The HTML report lists them all.
+const MAX_HOSTS: usize = 8;
+
+/// The terminal's table, for the trial that the result's other figures come from.
+pub fn summary(conclusion: &Conclusion) -> Option<Summary> {
+    let (hosts, load) = match conclusion {
+        Conclusion::Load(result) => (&result.generators, result.load),
+        Conclusion::Replay(result) => (&result.figures.generators, result.figures.load),
+        Conclusion::Capacity(result) => {
+            result.objectives.first()?.at_capacity.as_ref().map(|at| (&at.generators, at.load))?
+        }
+        _ => return None,
+    };
+    let mut table = table(hosts.clone())?;
+    table.truncate(1 + MAX_HOSTS);
+    let explanation = (hosts.len() > MAX_HOSTS).then(|| {
+        let busiest = hosts.iter().max_by(|one, other| one.cpu.0.total_cmp(&other.cpu.0));
+        let busiest = busiest.map(|it| format!(" The busiest of all was {}, at {}.", it.host, it.cpu));
+        format!("These {MAX_HOSTS} lagged most; the report lists them all.{}", busiest.unwrap_or_default())
+    });
+    let headline = format!("The load came from {} hosts", hosts.len());
+    Some(Summary { aside: Some(format!("at {load}")), explanation, table, ..Summary::new(Verdict::Pass, headline) })
+}
+
+/// The HTML report's table, over all trials.
+pub fn section(trials: &[Trial]) -> Option<Section> {
+    let loaded = trials.iter().filter(|trial| trial.spec.purpose != Purpose::Probe).filter_map(Trial::measurement);
+    let table = table(GeneratorHost::each(loaded.flat_map(|measured| &measured.generators)))?;
+    let note = "Lag is how late a host sent its requests, over all trials. CPU is the highest utilisation of one of its \
+                event loops in any trial. Those that lagged most come first.";
+    Some(Section::new(format!("The {} generator hosts", table.len() - 1), note, Vec::new()).with_table(&table))
+}
+
+/// A row for each host, by falling lag. None for a single host.
+fn table(mut hosts: Vec<GeneratorHost>) -> Option<Vec<Vec<String>>> {
+    let lag = |host: &GeneratorHost| host.lag_ms.p99.unwrap_or_default();
+    hosts.sort_by(|one, other| lag(other).total_cmp(&lag(one)));
+    let row = |GeneratorHost { host, cpu, lag_ms: lag, .. }: &GeneratorHost| {
+        let lags = [lag.p50, lag.p99, lag.max].map(|millis| millis.map_or("-".to_owned(), milliseconds));
+        [host.clone(), cpu.to_string()].into_iter().chain(lags).collect()
+    };
+    let heading = ["", "CPU", "lag p50", "lag p99", "lag max"].map(str::to_owned).to_vec();
+    (hosts.len() > 1).then(|| [heading].into_iter().chain(hosts.iter().map(row)).collect())
+}

@@ -1,0 +1,83 @@
+//! The flame graph as its template draws it, and the table of counters.
+
+use corewise_model::counters::{Derived, Ratios};
+use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::units::Span;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior, context};
+
+use super::{counters, flame};
+
+fn trial(completed: u64, paths: &[(&str, u64)]) -> Measurement {
+    let mut frames = Vec::new();
+    let mut place = |name: &str| {
+        frames.push(Frame { function: Some(name.to_owned()), module: "app".to_owned(), layer: Layer::Application });
+        frames.len() as u32 - 1
+    };
+    let chains = paths.iter().map(|(path, samples)| Chain(*samples, path.split(';').map(&mut place).collect()));
+    let (duration, chains) = (Span::from_secs(10.0), [("web".to_owned(), chains.collect())].into());
+    let profile = Profile { unit: CostUnit::Nanoseconds, period: 1e7, duration, with_kernel: true, frames, chains };
+    Measurement { duration, completed, profile: Some(Reading::Value(profile)), ..Measurement::default() }
+}
+
+fn rendered(few: Option<&Measurement>, many: &Measurement) -> String {
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.add_template("flame.html", include_str!("../../../templates/flame.html")).unwrap();
+    let page = "{% with data = section.figures[0].data %}{% include 'flame.html' %}{% endwith %}";
+    templates.render_str(page, context! { section => Serde(flame(few, many).unwrap()) }).unwrap()
+}
+
+#[test]
+fn a_box_is_as_wide_as_its_share_and_coloured_by_its_cost_per_request() {
+    let few = trial(1000, &[("main;lock", 10), ("main;parse", 400), ("main;send", 290), ("main;gone", 300)]);
+    let many = trial(2000, &[("main;lock", 1200), ("main;parse", 200), ("main;send", 600)]);
+    let page = rendered(Some(&few), &many);
+    for part in [
+        r#"class="unchanged" x="0.0%" y="17" width="100.0%" height="17"><title>main"#,
+        r#"class="doubled" x="0.0%" y="34" width="60.0%" height="17"><title>lock"#,
+        "60% of the samples, 100 µs → 6 ms per request",
+        r#"class="cheaper" x="60.0%" y="34" width="10.0%" height="17"><title>parse"#,
+        "2.9 ms → 3 ms per request (within sampling noise)",
+    ] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
+    assert!(rendered(None, &many).contains(r#"class="application" x="70.0%""#));
+    assert!(flame(Some(&few), &Measurement::default()).is_none());
+}
+
+#[test]
+fn names_are_escaped_and_the_graph_stays_small() {
+    let deep = |path| (0..150).map(|depth| format!("{path}-{depth}{};", "x".repeat(300))).collect::<String>();
+    let paths: Vec<_> = (0..100).map(|path| deep(path) + "leaf").collect();
+    let hostile = ("</title><script>alert(1)</script>", 50);
+    let page = rendered(
+        None,
+        &trial(1, &Vec::from_iter(paths.iter().map(|path| (&**path, 1)).chain([hostile, (&paths[0], 9)]))),
+    );
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
+    assert!(page.len() < 500_000 && page.contains(">leaf\n"), "{}", page.len());
+}
+
+#[test]
+fn counters_are_shown_side_by_side_and_never_as_zero_when_unknown() {
+    let side = |per_cycle| {
+        let all = Ratios { instructions_per_cycle: Some(per_cycle), ..Ratios::default() };
+        let unavailable = ["node-loads", "r01"].map(|event| (event.to_owned(), "no such event".to_owned())).into();
+        Reading::Value(Derived {
+            tiers: [("php".to_owned(), all.clone())].into(),
+            all,
+            unavailable,
+            ..Derived::default()
+        })
+    };
+    let summary = counters(Some(&side(0.38)), &side(0.3));
+    assert_eq!(
+        summary.table,
+        [["", "all", "kernel", "php"], ["Instructions per cycle", "0.38 → 0.3", "unknown", "0.38 → 0.3"]]
+    );
+    assert_eq!(summary.facts, [("Unavailable".to_owned(), "node-loads, r01: no such event".to_owned())]);
+    let none = counters(None, &Reading::Unavailable("this host has none".to_owned()));
+    assert!(none.table.is_empty() && none.explanation.unwrap().contains("this host has none"));
+}

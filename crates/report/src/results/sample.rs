@@ -1,0 +1,111 @@
+//! The result of `trace sample`.
+
+use corewise_model::sample::{SampleConclusion, Stretch, Window};
+use corewise_model::slo::Slo;
+use corewise_model::trial::Trial;
+use corewise_model::units::{Share, readable_number};
+use corewise_model::verdict::Verdict;
+
+use crate::charts::axis::{Axis, number};
+use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
+use crate::format::{count, plural};
+use crate::summary::{Summary, labelled};
+use crate::view::ResultView;
+
+impl ResultView for SampleConclusion {
+    fn summaries(&self) -> Vec<Summary> {
+        let weighted = self.windows.iter().filter(|window| !window.peak).count();
+        let stand = if weighted == 1 { "1 window stands".to_owned() } else { format!("{weighted} windows stand") };
+        let rates = [self.mean_rate, self.sampled_rate, self.peak_rate].map(readable_number);
+        let error = Share::of((self.sampled_rate - self.mean_rate).abs(), self.mean_rate);
+        let slice = self.slice.map(|slice| {
+            format!("{} of the recording, with a request mix that differs by {}", slice.share, slice.mix_difference)
+        });
+        let mix = self.mix_difference.zip(self.type_clusters).map(|(difference, clusters)| {
+            format!(
+                "differs from the recording's by {difference}, over request types in {}",
+                plural(clusters, "cluster")
+            )
+        });
+        let facts = [
+            ("Slice", slice),
+            (
+                "Mean rate",
+                Some(format!("{} requests/s, and {} by the weighted windows: {error} off", rates[0], rates[1])),
+            ),
+            ("Peak rate", Some(format!("{} requests/s, over {} s", rates[2], self.step_seconds))),
+            ("Mix", mix),
+            ("Window", self.windows.first().map(|window| format!("{:#}", window.end.duration_since(window.start)))),
+        ];
+        let row = |(index, window): (usize, &Window)| {
+            let start = window.start.strftime("%F %T").to_string();
+            vec![
+                name(index, window),
+                start,
+                Share(window.weight).to_string(),
+                readable_number(window.rate),
+                count(window.requests),
+            ]
+        };
+        let heading = ["", "start (UTC)", "weight", "requests/s", "requests"].map(str::to_owned).to_vec();
+        vec![Summary {
+            facts: labelled(facts.into_iter().filter_map(|(label, value)| Some((label, value?)))),
+            table: [heading].into_iter().chain(self.windows.iter().enumerate().map(row)).collect(),
+            ..Summary::new(Verdict::Pass, format!("{stand} for {}", plural(self.requests, "request")))
+        }]
+    }
+
+    fn sections(&self, _: &[Trial], _: &[Slo]) -> Vec<Section> {
+        let Some((first, last)) = self.course.first().zip(self.course.last()) else { return Vec::new() };
+        let span = last.start.duration_since(first.start).as_secs_f64();
+        let units = [("Days", 86_400.0), ("Hours", 3600.0), ("Minutes", 60.0)];
+        let (unit, seconds) = units.into_iter().find(|(_, seconds)| span > 4.0 * seconds).unwrap_or(("Seconds", 1.0));
+        let point = |time, rate, what: &str| {
+            let hover = format!("{what}\n{time}\n{} requests/s", readable_number(rate));
+            ChartPoint { x: first.start.duration_until(time).as_secs_f64() / seconds, y: rate, hover }
+        };
+        let chart = |title: &str, series: Vec<ChartSeries>| {
+            let points = || series.iter().flat_map(ChartSeries::points);
+            let x = Axis::linear(&format!("{unit} from {}", first.start), points().map(|point| point.x), number);
+            let y = Axis::linear("Requests/s", points().map(|point| point.y).chain([0.0]), number);
+            Chart::on_axes(title.to_owned(), x, y, series)
+        };
+        let cluster = |(index, window): (usize, &Window)| {
+            // Each point is joined to the next, so that the line is unbroken.
+            let own = self.course.windows(2).filter(|pair| pair[0].window == index);
+            let placed = |rate_point: &Stretch| point(rate_point.start, rate_point.rate, "traffic");
+            ChartSeries {
+                name: name(index, window),
+                style: SeriesStyle::nth(index),
+                segments: own.map(|pair| pair.iter().map(placed).collect()).collect(),
+            }
+        };
+        let clusters = self.windows.iter().enumerate().filter(|(_, window)| !window.peak).map(cluster).collect();
+        let rates = self.course.iter().map(|rate_point| point(rate_point.start, rate_point.rate, "traffic")).collect();
+        let chosen = |title: &str, style, peak: bool| {
+            let windows = self.windows.iter().enumerate().filter(|(_, window)| window.peak == peak);
+            let middle = |window: &Window| window.start + window.end.duration_since(window.start) / 2;
+            ChartSeries {
+                name: title.to_owned(),
+                style,
+                segments: vec![windows.map(|(index, it)| point(middle(it), it.rate, &name(index, it))).collect()],
+            }
+        };
+        let traffic = ChartSeries { name: "traffic".to_owned(), style: SeriesStyle::Dashed, segments: vec![rates] };
+        let windows = vec![
+            traffic,
+            chosen("window", SeriesStyle::Pass, false),
+            chosen("peak window", SeriesStyle::NoResponse, true),
+        ];
+        let note = "The traffic is coloured by the window that stands for it. Each window is marked at its middle and its own rate.";
+        vec![Section::new(
+            "Traffic over time",
+            note,
+            vec![chart("Clusters by request rate", clusters), chart("Chosen windows", windows).with_names()],
+        )]
+    }
+}
+
+fn name(index: usize, window: &Window) -> String {
+    if window.peak { "peak".to_owned() } else { format!("window {}", index + 1) }
+}
