@@ -15,6 +15,10 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(str::to_owned).to_vec()
+}
+
 /// A table cell, or a dash if it has no value.
 pub fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| "-".to_owned())
@@ -38,6 +42,14 @@ pub fn plural(number: impl TryInto<u64>, thing: &str) -> String {
     format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
+/// `32 KiB`, `1.5 GiB`.
+pub fn binary_size(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let (shift, unit) = units.into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((0, "B"));
+    format!("{} {unit}", readable_number(bytes as f64 / (1u64 << shift) as f64))
+}
+
+/// `1.5 MB`.
 pub fn bytes(size: f64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     let (scale, unit) = units.into_iter().find(|(scale, _)| size >= *scale).unwrap_or((1.0, "B"));

@@ -3,7 +3,7 @@
 use corewise_model::answer::{Capacity, Interval, Unit, UserTraffic};
 use corewise_model::units::{readable_number, readable_time};
 
-use crate::format::{approximate, times};
+use crate::format::{approximate, or_dash, times};
 
 /// A value, and what follows it in brackets.
 pub type Parts = (String, Option<String>);
@@ -61,21 +61,29 @@ pub fn capacity_parts(capacity: &Capacity) -> Parts {
     (with_unit(&value, capacity.unit), details.reduce(|bounds, traffic| format!("{bounds}; {traffic}")))
 }
 
-/// `1,800 (1,770 to 1,840)`, for a table that gives the unit and the traffic of virtual users in other cells.
-pub fn capacity_cell(capacity: Option<Capacity>) -> String {
-    capacity.map_or("none".to_owned(), |capacity| join(rounded_parts(capacity.interval)))
+/// Capacities for a table, as series that each have a heading and then a cell for each capacity. The first is headed by
+/// the unit. Virtual users have two more: their request rate and their think time.
+pub fn capacity_series(capacities: &[Option<Capacity>]) -> Vec<Vec<String>> {
+    let unit = capacities.iter().flatten().next().map_or("capacity".to_owned(), |first| unit_name(first.unit));
+    let series = |heading: &str, cell: fn(&Capacity) -> Option<String>| {
+        let cells = capacities.iter().map(|capacity| capacity.as_ref().and_then(cell));
+        let has_values = heading == unit || cells.clone().any(|cell| cell.is_some());
+        has_values.then(|| [heading.to_owned()].into_iter().chain(cells.map(or_dash)).collect())
+    };
+    let mut all = Vec::from_iter(series(&unit, |it| Some(join(rounded_parts(it.interval)))));
+    if capacities.iter().flatten().any(|capacity| capacity.traffic.is_some()) {
+        all.extend(series("requests/s", |it| Some(approximate(it.traffic?.requests_per_second))));
+        all.extend(series("think time", |it| Some(readable_time(*it.traffic?.think_time?))));
+    }
+    all
 }
 
-/// The request rate and the think time of a capacity in virtual users, as cells under [`TRAFFIC_HEADINGS`].
-pub fn traffic_cells(capacity: Option<Capacity>) -> [Option<String>; 2] {
-    let traffic = capacity.and_then(|capacity| capacity.traffic);
-    [
-        traffic.map(|it| approximate(it.requests_per_second)),
-        traffic.and_then(|it| it.think_time).map(|time| readable_time(*time)),
-    ]
+/// Inserts the [`capacity_series`] as columns after the first, in a table that has a row for each capacity.
+pub fn insert_capacity_columns(table: &mut [Vec<String>], capacities: &[Option<Capacity>]) {
+    for column in capacity_series(capacities).into_iter().rev() {
+        table.iter_mut().zip(column).for_each(|(row, cell)| row.insert(1, cell));
+    }
 }
-
-pub const TRAFFIC_HEADINGS: [&str; 2] = ["requests/s", "think time"];
 
 /// `1,200 requests/s with 5 s think time`.
 pub fn user_traffic(UserTraffic { requests_per_second, think_time }: UserTraffic) -> String {

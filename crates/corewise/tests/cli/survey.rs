@@ -56,7 +56,7 @@ fn a_url_gets_what_can_be_done_and_the_reasons_for_the_rest() {
     let ran = desk.run(&format!("survey {} --max-rate 200 --slo 'p50<1s' --budget 2s", server.url())).exits(0);
     assert!(ran.out.starts_with("The server carries at least "), "{}", ran.out);
     assert!(ran.out.rsplit("\n\n").nth(1).unwrap().starts_with("The server carries"), "{}", ran.out);
-    ran.says("The search stopped at --max-rate").says("Raise it to find out");
+    ran.says("The search stopped at --max-rate").says("Raise --max-rate to find out");
     ran.says("the sweep: corewise cannot change the cores of a URL").says("the profile: it needs a --budget of 4s");
 }
 

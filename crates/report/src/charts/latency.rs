@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Slo, Statistic};
-use corewise_model::units::{Share, readable_number, readable_time};
+use corewise_model::units::{Share, readable_time};
 
 use super::axis::{Axis, number};
 use super::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
-use crate::format::{plural, seconds};
+use crate::format::{binary_size, plural, seconds};
 use crate::trial::Metric;
 
 /// A percentile is drawn only if this many requests lie beyond it.
@@ -101,8 +101,7 @@ pub fn against_size(PercentileCurve { name, measured, .. }: &PercentileCurve, sl
 
 /// Formats a size of 2^`power` bytes.
 fn size(power: f64) -> String {
-    let (unit, taken) = [("B", 0.0), ("KiB", 10.0), ("MiB", 20.0), ("GiB", 30.0)][((power / 10.0) as usize).min(3)];
-    format!("{} {unit}", readable_number((power - taken).exp2()))
+    binary_size(power.exp2() as u64)
 }
 
 /// Latency over the time of a trial, with the first limit that the SLOs set on all requests.

@@ -11,8 +11,8 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
 use crate::charts::ratios;
-use crate::format::{clauses, list, milliseconds, or_dash, plural};
-use crate::interval::{self, TRAFFIC_HEADINGS, capacity_cell, confidence, join, ratio_parts, traffic_cells, unit_name};
+use crate::format::{clauses, list, milliseconds, or_dash, plural, row};
+use crate::interval::{self, capacity_series, confidence, join, ratio_parts};
 use crate::latency_table::shown_statistics;
 use crate::overview::{Overview, Sentence, external_limit};
 use crate::summary::{Summary, labelled};
@@ -88,16 +88,11 @@ fn summary(result: &CompareConclusion, candidate: &Candidate) -> Summary {
 }
 
 fn table(result: &CompareConclusion, candidate: &Candidate) -> Vec<Vec<String>> {
-    let both = [result.baseline.capacity, candidate.side.capacity];
-    let unit = both.iter().flatten().next().map_or("capacity".to_owned(), |capacity| unit_name(capacity.unit));
-    let [before, after] = both.map(capacity_cell);
-    let mut rows = vec![["", "baseline", "candidate", "ratio"].map(str::to_owned).to_vec()];
-    rows.extend(candidate.ratio.map(|ratio| vec![unit, before, after, interval::ratio(ratio)]));
-    let [before, after] = both.map(traffic_cells);
-    for ((name, before), after) in TRAFFIC_HEADINGS.into_iter().zip(before).zip(after) {
-        if before.is_some() || after.is_some() {
-            rows.push(vec![name.to_owned(), or_dash(before), or_dash(after), String::new()]);
-        }
+    let mut rows = vec![row(["", "baseline", "candidate", "ratio"])];
+    if let Some(ratio) = candidate.ratio {
+        let series = capacity_series(&[result.baseline.capacity, candidate.side.capacity]);
+        let ratios = [interval::ratio(ratio), String::new(), String::new()];
+        rows.extend(series.into_iter().zip(ratios).map(|(cells, ratio)| [cells, vec![ratio]].concat()));
     }
     rows.extend(candidate.latency.iter().flat_map(|latency| latency_rows(latency, &result.slo)));
     rows

@@ -12,7 +12,7 @@ use super::profile;
 use crate::charts::chart::Section;
 use crate::charts::telemetry;
 use crate::format::{clauses, cpu_share, milliseconds, or_dash};
-use crate::interval::{capacity_cell, capacity_parts, traffic_cells, with_unit};
+use crate::interval::{capacity_parts, capacity_series};
 use crate::overview::Overview;
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
@@ -94,10 +94,7 @@ fn finding_summary(rank: usize, finding: &Finding) -> Summary {
 
 fn points_summary(result: &ExplainConclusion) -> Summary {
     type Cell = fn(&Point) -> Option<String>;
-    let rows: [(&str, Cell); 7] = [
-        ("Capacity", |point| point.capacity.map(|capacity| with_unit(&capacity_cell(Some(capacity)), capacity.unit))),
-        ("  in requests/s", |point| traffic_cells(point.capacity)[0].clone()),
-        ("  think time", |point| traffic_cells(point.capacity)[1].clone()),
+    let rows: [(&str, Cell); 4] = [
         ("Measured at", |point| Some(point.load.to_string())),
         ("Requests/s", |point| Some(readable_number(point.requests_per_second))),
         ("Server CPU", |point| point.server_cpu.map(cpu_share)),
@@ -107,11 +104,15 @@ fn points_summary(result: &ExplainConclusion) -> Summary {
         let cells = result.points.iter().map(|point| or_dash(cell(point)));
         [label.to_owned()].into_iter().chain(cells).collect()
     };
+    let mut table = vec![row("", |point| Some(point_name(point)))];
+    if result.points.iter().any(|point| point.capacity.is_some()) {
+        table.extend(capacity_series(&Vec::from_iter(result.points.iter().map(|point| point.capacity))));
+        table[1..].iter_mut().for_each(|row| row[0].insert_str(0, "Capacity: "));
+    }
     let known = rows.into_iter().filter(|(_, cell)| result.points.iter().any(|point| cell(point).is_some()));
-    let table =
-        [row("", |point| Some(point_name(point)))].into_iter().chain(known.map(|(label, cell)| row(label, cell)));
+    table.extend(known.map(|(label, cell)| row(label, cell)));
     let facts = labelled(result.slo.iter().map(|slo| ("SLO", clauses(slo))));
-    Summary { facts, table: table.collect(), ..Summary::new(Verdict::Pass, "What was measured") }
+    Summary { facts, table, ..Summary::new(Verdict::Pass, "What was measured") }
 }
 
 fn functions_summary(result: &ExplainConclusion) -> Option<Summary> {

@@ -8,7 +8,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::axis::{Axis, number};
 use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
-use crate::format::{count, plural};
+use crate::format::{count, plural, time_unit, timestamp};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
@@ -16,7 +16,6 @@ impl ResultView for SampleConclusion {
     fn summaries(&self) -> Vec<Summary> {
         let weighted = self.windows.iter().filter(|window| !window.peak).count();
         let stand = if weighted == 1 { "1 window stands".to_owned() } else { format!("{weighted} windows stand") };
-        let rates = [self.mean_rate, self.sampled_rate, self.peak_rate].map(readable_number);
         let error = Share::of((self.sampled_rate - self.mean_rate).abs(), self.mean_rate);
         let slice = self.slice.map(|slice| {
             format!("{} of the recording, with a request mix that differs by {}", slice.share, slice.mix_difference)
@@ -27,13 +26,11 @@ impl ResultView for SampleConclusion {
                 plural(clusters, "cluster")
             )
         });
+        let [mean, sampled, peak] = [self.mean_rate, self.sampled_rate, self.peak_rate].map(readable_number);
         let facts = [
             ("Slice", slice),
-            (
-                "Mean rate",
-                Some(format!("{} requests/s, and {} by the weighted windows: {error} off", rates[0], rates[1])),
-            ),
-            ("Peak rate", Some(format!("{} requests/s, over {} s", rates[2], self.step_seconds))),
+            ("Mean rate", Some(format!("{mean} requests/s, and {sampled} by the weighted windows: {error} off"))),
+            ("Peak rate", Some(format!("{peak} requests/s, over {} s", self.step_seconds))),
             ("Mix", mix),
             ("Window", self.windows.first().map(|window| format!("{:#}", window.end.duration_since(window.start)))),
         ];
@@ -58,15 +55,18 @@ impl ResultView for SampleConclusion {
     fn sections(&self, _: &[Trial], _: &[Slo]) -> Vec<Section> {
         let Some((first, last)) = self.course.first().zip(self.course.last()) else { return Vec::new() };
         let span = last.start.duration_since(first.start).as_secs_f64();
-        let units = [("Days", 86_400.0), ("Hours", 3600.0), ("Minutes", 60.0)];
-        let (unit, seconds) = units.into_iter().find(|(_, seconds)| span > 4.0 * seconds).unwrap_or(("Seconds", 1.0));
+        let (unit, seconds) = time_unit(span);
         let point = |time, rate, what: &str| {
             let hover = format!("{what}\n{time}\n{} requests/s", readable_number(rate));
             ChartPoint { x: first.start.duration_until(time).as_secs_f64() / seconds, y: rate, hover }
         };
         let chart = |title: &str, series: Vec<ChartSeries>| {
             let points = || series.iter().flat_map(ChartSeries::points);
-            let x = Axis::linear(&format!("{unit} from {}", first.start), points().map(|point| point.x), number);
+            let x = Axis::linear(
+                &format!("Time from {} ({unit})", timestamp(first.start)),
+                points().map(|point| point.x),
+                number,
+            );
             let y = Axis::linear("Requests/s", points().map(|point| point.y).chain([0.0]), number);
             Chart::on_axes(title.to_owned(), x, y, series)
         };

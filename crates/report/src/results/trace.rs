@@ -33,14 +33,8 @@ fn facts(info: &TraceInfo) -> Vec<(String, String)> {
         [info.first_time, info.last_time, info.rate.peak_time].map(|at| at.strftime(TIME_FORMAT));
     let mut facts = vec![("Format", info.format.clone()), ("Time", format!("{first} to {last} UTC"))];
     facts.extend(info.rate.mean.filter(|_| info.span_seconds >= 1.0).map(|mean| {
-        (
-            "Rate",
-            format!(
-                "{}/s on average; {} in the busiest second, at {peak_time}",
-                readable_number(mean),
-                count(info.rate.peak)
-            ),
-        )
+        let (mean, peak) = (readable_number(mean), count(info.rate.peak));
+        ("Rate", format!("{mean}/s on average; {peak} in the busiest second, at {peak_time}"))
     }));
     let hosts = info.hosts.iter().map(|host| (host.name.clone(), host.requests)).collect();
     for (label, counts) in [("Methods", &info.methods), ("Statuses", &info.statuses), ("Hosts", &hosts)] {

@@ -9,10 +9,8 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
 use crate::charts::ratios;
-use crate::format::{clauses, list, or_dash, plural};
-use crate::interval::{
-    self, TRAFFIC_HEADINGS, capacity_cell, capacity_parts, confidence, join, ratio_parts, traffic_cells, unit_name,
-};
+use crate::format::{clauses, list, plural, row};
+use crate::interval::{self, capacity_parts, confidence, insert_capacity_columns, join, ratio_parts};
 use crate::overview::{EXPLAIN, Overview, Sentence, external_limit};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
@@ -121,25 +119,14 @@ fn summary(result: &TuneConclusion, decision: &Decision) -> Summary {
 
 /// A table of the winner in each case of `--across`. None if there are fewer than two cases.
 fn best_per_case(cases: &[Decision]) -> Option<Summary> {
-    let unit = cases.iter().find_map(|case| case.best.capacity).filter(|_| cases.len() > 1)?.unit;
-    let traffic_columns =
-        if cases.iter().any(|case| case.best.capacity.is_some_and(|it| it.traffic.is_some())) { 2 } else { 0 };
-    let row = |case: &Decision| {
-        let name = differences(&case.case, &Settings::new()).unwrap_or_default();
-        let traffic = traffic_cells(case.best.capacity).into_iter().take(traffic_columns).map(or_dash);
-        [name, capacity_cell(case.best.capacity)]
-            .into_iter()
-            .chain(traffic)
-            .chain([interval::ratio(case.ratio)])
-            .collect()
+    let line = |case: &Decision| {
+        vec![differences(&case.case, &Settings::new()).unwrap_or_default(), interval::ratio(case.ratio)]
     };
-    let heading = [&["", &unit_name(unit)], &TRAFFIC_HEADINGS[..traffic_columns], &["vs. its baseline"]]
-        .concat()
-        .into_iter()
-        .map(str::to_owned)
-        .collect();
-    let table = [heading].into_iter().chain(cases.iter().map(row)).collect();
-    Some(Summary { table, ..Summary::new(Verdict::Pass, "The best of each case") })
+    let mut table: Vec<_> = [row(["", "vs. its baseline"])].into_iter().chain(cases.iter().map(line)).collect();
+    let capacities = Vec::from_iter(cases.iter().map(|case| case.best.capacity));
+    insert_capacity_columns(&mut table, &capacities);
+    let is_useful = cases.len() > 1 && capacities.iter().any(Option::is_some);
+    is_useful.then(|| Summary { table, ..Summary::new(Verdict::Pass, "The best of each case") })
 }
 
 /// A clause to add to the advice if the winner has the highest value that was tried for a setting.

@@ -8,7 +8,7 @@
     const inside = box.left > frame.left - 12 && box.right < frame.right + 12 && box.top > frame.top - 12 && box.bottom < frame.bottom + 12;
     return inside && box.width + box.height > 0 && (style.stroke !== "none" || style.fill !== "none");
   };
-  const pictures = { ".plot": ":scope > g :is(circle, path, polyline)", ".flame > svg": "rect", ".ranges": ".par", ".placement": ".core" };
+  const pictures = { ".plot": ":scope > g :is(circle, path, polyline)", ".flame > svg": "rect", ".ratios": ".parity", ".placement": ".core" };
   const faults = Object.entries(pictures).flatMap(([picture, mark]) =>
     all(picture).flatMap((one, index) => {
       const [frame, marks] = [one.getBoundingClientRect(), all(mark, one)];

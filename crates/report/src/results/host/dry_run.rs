@@ -8,9 +8,9 @@ use corewise_model::placement::{Feed, Plan, Replica, SiteLayout, nic_names};
 use corewise_model::units::Count;
 use corewise_model::verdict::Verdict;
 
-use super::{aligned, row, short_cpu_list, show};
+use super::{aligned, short_cpu_list, show};
 use crate::charts::placement::{CoreRole, nested};
-use crate::format::{list, plural};
+use crate::format::{list, plural, row};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
@@ -64,15 +64,9 @@ fn common_facts(run: &DryRun) -> Vec<Fact> {
         (host.allowed != host.online).then(|| format!("; corewise may use CPU {}", short_cpu_list(&host.allowed)));
     let settings = run.deployments.iter().take(1).flat_map(|first| &first.settings);
     let common = settings.filter(|(key, value)| is_common(run, key, value) && !value.is_empty());
+    let has_several_targets = run.deployments.iter().any(|one| one.deployment.candidate.is_some());
     let facts = [
-        (
-            "Target",
-            if run.deployments.iter().any(|one| one.deployment.candidate.is_some()) {
-                String::new()
-            } else {
-                run.target.clone()
-            },
-        ),
+        ("Target", if has_several_targets { String::new() } else { run.target.clone() }),
         ("Workload", run.workload.clone()),
         ("Machine", show::counts(host) + &allowed.unwrap_or_default()),
         ("Settings", list(common.map(|(key, value)| format!("{key}={value}")))),
@@ -169,8 +163,7 @@ fn replicas(all: &[Replica]) -> impl Iterator<Item = String> {
         let parts = [
             Some(format!("{} on CPU {}", alike.len(), short_cpu_list(&cpus))),
             (!nodes.is_empty()).then(|| format!("memory on node {}", short_cpu_list(nodes))),
-            (!nics.is_empty())
-                .then(|| format!("traffic from {}", nic_names(nics.iter().map(|feed| feed.nic.as_str())))),
+            (!nics.is_empty()).then(|| format!("fed by {}", nic_names(nics.iter().map(|feed| feed.nic.as_str())))),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     })

@@ -7,8 +7,7 @@ use corewise_model::host::{Bandwidth, Pair, Streamed};
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use super::{binary_size, row};
-use crate::format::{plural, times};
+use crate::format::{binary_size, plural, row, times};
 use crate::interval;
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;

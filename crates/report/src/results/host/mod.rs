@@ -23,10 +23,6 @@ fn aligned(rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
-    cells.map(str::to_owned).to_vec()
-}
-
 /// Sorted numbers as the kernel lists them, but with `0,2,..,50` for a long run in even steps.
 fn short_cpu_list(numbers: &[usize]) -> String {
     let (mut parts, mut rest) = (Vec::new(), numbers);
@@ -42,12 +38,6 @@ fn short_cpu_list(numbers: &[usize]) -> String {
         rest = &rest[used..];
     }
     parts.join(",")
-}
-
-fn binary_size(bytes: u64) -> String {
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB")];
-    let (shift, unit) = units.into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((10, "KiB"));
-    format!("{} {unit}", corewise_model::units::readable_number(bytes as f64 / (1u64 << shift) as f64))
 }
 
 #[cfg(test)]

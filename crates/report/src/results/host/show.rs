@@ -6,8 +6,8 @@ use corewise_model::placement::Core;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use super::{aligned, binary_size, row, short_cpu_list};
-use crate::format::{list, plural};
+use super::{aligned, short_cpu_list};
+use crate::format::{binary_size, list, plural, row};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 

@@ -10,10 +10,8 @@ use corewise_model::units::{Share, significant};
 use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
-use crate::format::{clauses, cpu_share, list, or_dash, plural};
-use crate::interval::{
-    self, TRAFFIC_HEADINGS, capacity_cell, capacity_parts, confidence, join, ratio_parts, traffic_cells, unit_name,
-};
+use crate::format::{clauses, cpu_share, list, or_dash, plural, row};
+use crate::interval::{self, capacity_parts, confidence, insert_capacity_columns, join, ratio_parts};
 use crate::overview::{EXPLAIN, Overview, Sentence, diagnosis_advice, external_limit};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
@@ -133,24 +131,16 @@ fn missing_cell_notes(points: &[Point]) -> impl Iterator<Item = String> {
 }
 
 fn table(points: &[Point]) -> Vec<Vec<String>> {
-    let unit = points.iter().find_map(|point| point.capacity).map_or("capacity".to_owned(), |it| unit_name(it.unit));
-    let traffic_columns =
-        if points.iter().any(|point| point.capacity.is_some_and(|it| it.traffic.is_some())) { 2 } else { 0 };
-    let row = |point: &Point| {
-        let capacity = known_capacity(point).copied();
-        let first = [Some(point.name.clone()), capacity.map(|capacity| capacity_cell(Some(capacity)))];
+    let mut table = vec![row(["", "speedup", "efficiency", "CPU"])];
+    for point in points {
         // Efficiency is written as a ratio and not as a share, since it can exceed 1.
         let efficiency = point.efficiency.map(|ratio| interval::ratio(ratio).replace('x', ""));
-        let last = [point.speedup.map(interval::ratio), efficiency, point.server_cpu.map(cpu_share)];
-        first
-            .into_iter()
-            .chain(traffic_cells(capacity).into_iter().take(traffic_columns))
-            .chain(last)
-            .map(or_dash)
-            .collect()
-    };
-    let heading = [&["", &unit], &TRAFFIC_HEADINGS[..traffic_columns], &["speedup", "efficiency", "CPU"]].concat();
-    [heading.into_iter().map(str::to_owned).collect()].into_iter().chain(points.iter().map(row)).collect()
+        let speedup = point.speedup.map(interval::ratio);
+        table
+            .push([Some(point.name.clone()), speedup, efficiency, point.server_cpu.map(cpu_share)].map(or_dash).into());
+    }
+    insert_capacity_columns(&mut table, &Vec::from_iter(points.iter().map(|point| known_capacity(point).copied())));
+    table
 }
 
 fn knee_text(Bend { from, to, marginal, boundary }: &Bend) -> String {
