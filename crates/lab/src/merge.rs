@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use corewise_host::settings::Wanted;
-use corewise_model::doubt::{Caveat, Doubt, caveat};
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{HostUse, Measurement, Reading};
 use corewise_model::placement::Plan;
 use corewise_model::profile::{Chain, Profile};
 use corewise_model::trial::{Outcome, Trial, TrialSpec};
-use corewise_model::units::{Share, Span, readable_number, readable_time};
+use corewise_model::units::{Share, Span};
 
 use crate::cluster::Cluster;
 use crate::host::Host;
@@ -26,7 +26,7 @@ const DEFAULT_TASK_CPUS: usize = 2;
 impl Cluster {
     pub(crate) fn merge(&self, setup: &Setup, spec: &TrialSpec, views: Views) -> Trial {
         let Views { servers, mut generators } = views;
-        let placed = |host: &Host, caveat: Caveat| if self.is_spread() { caveat.on(&host.name) } else { caveat };
+        let placed = |host: &Host, doubt: Doubt| if self.is_spread() { doubt.on(&host.name) } else { doubt };
         let (mut doubts, mut host_settings) = (Vec::new(), Vec::new());
         for ((host, sight), plan) in servers.iter().zip(setup.plans().flatten()) {
             let own = shared_cores(host, plan, &generators).into_iter().chain(sight.doubts.clone());
@@ -70,53 +70,35 @@ impl Cluster {
     }
 
     /// A host of a started server whose plan takes more CPUs than its cgroup's quota has.
-    fn over_quota(&self, setup: &Setup) -> Option<Caveat> {
+    fn over_quota(&self, setup: &Setup) -> Option<Doubt> {
         let is_moved_out = setup.host.as_ref().is_some_and(Wanted::has_quota);
         self.servers.iter().zip(setup.plans()).find_map(|(host, plan)| {
             let quota = host.about.topology.cpu_quota().filter(|_| !is_moved_out)?;
             let server = plan.map(|plan| plan.server.len()).filter(|&cpus| cpus > 0)?;
             let sharing = self.generators.iter().zip(&setup.hands).filter(|(it, _)| it.shares_quota(host));
             let loops: usize = sharing.map(|(_, own)| own.crew.cpus.len()).sum();
-            let who = if loops == 0 { "The server runs" } else { "The server and the generator run" };
-            let (cpus, allowed) = (server + loops, readable_number(quota));
-            (cpus as f64 > quota).then(|| {
-                caveat(
-                    "over_cpu_quota",
-                    host.named(format!("{who} on {cpus} of the CPUs, under a CPU quota of {allowed}.")),
-                    "Whenever the quota runs out, every request waits, so the figures are not those of so many cores.",
-                    "Raise the container's CPU limit, or use fewer --cores.",
-                )
-            })
+            let cpus = server + loops;
+            let doubt = (cpus as f64 > quota).then(|| Doubt::over_cpu_quota(cpus, loops > 0, quota))?;
+            Some(if host.is_remote() { doubt.prefixed(&host.name) } else { doubt })
         })
     }
 
     /// A Slurm task with no more than the default allocation, on a node of which the run has at most half.
-    fn few_cpus_allocated(&self) -> Option<Caveat> {
+    fn few_cpus_allocated(&self) -> Option<Doubt> {
         let tasks = || self.hosts().filter(|host| host.line.is_slurm_task());
         tasks().find_map(|task| {
             let (own, node) = (task.about.facts.cpus.len(), task.about.topology.online().len());
             let beside = tasks().filter(|other| other.is_beside(task));
             let allocated: BTreeSet<_> = beside.flat_map(|other| other.about.facts.cpus.iter()).collect();
-            (own <= DEFAULT_TASK_CPUS && 2 * allocated.len() <= node).then(|| {
-                caveat(
-                    "few_cpus_allocated",
-                    format!("Slurm gave {} only {own} of its node's {node} CPUs.", task.name),
-                    "The figures are for those CPUs, and other jobs may be using the rest of the node.",
-                    "Add --cpus-per-task, or --nodes and --exclusive, to the slurm: options.",
-                )
-            })
+            (own <= DEFAULT_TASK_CPUS && 2 * allocated.len() <= node)
+                .then(|| Doubt::few_cpus_allocated(&task.name, own, node))
         })
     }
 
     /// Two hosts of the server that are one machine, and too small for both.
-    fn overlap(&self, setup: &Setup) -> Option<Caveat> {
+    fn overlap(&self, setup: &Setup) -> Option<Doubt> {
         let (one, other, cpus) = self.overlapping(setup.plans())?;
-        Some(caveat(
-            "hosts_share_cores",
-            format!("{} and {} are one machine, and both run the server on CPU {cpus}.", one.name, other.name),
-            "The server has fewer cores than the figures count.",
-            "Give fewer --cores, or hosts on different machines.",
-        ))
+        Some(Doubt::hosts_share_cores(&one.name, &other.name, &cpus))
     }
 }
 
@@ -181,34 +163,20 @@ fn add_profile(all: &mut Profile, own: Profile) -> Result<(), String> {
     Ok(())
 }
 
-fn shared_cores(host: &Host, plan: &Plan, generators: &[(&Host, Measurement)]) -> Option<Caveat> {
+fn shared_cores(host: &Host, plan: &Plan, generators: &[(&Host, Measurement)]) -> Option<Doubt> {
     let beside =
         generators.iter().filter(|(generator, _)| generator.is_beside(host)).flat_map(|(_, own)| &own.generators);
     let taken = beside.filter(|one| !one.cpus.common(&plan.shared).is_empty()).fold(0.0, |sum, one| sum + one.busy.0);
     let generator = Share::of(taken, plan.shared.len() as f64);
-    (!plan.shared.is_empty()).then(|| Doubt::SharedCores { cpus: plan.shared.clone(), generator }.into())
+    (!plan.shared.is_empty()).then(|| Doubt::shared_cores(&plan.shared, generator))
 }
 
-fn nics_not_crossed(plan: &Plan) -> Option<Caveat> {
+fn nics_not_crossed(plan: &Plan) -> Option<Doubt> {
     let nics: BTreeSet<_> = plan.replicas.iter().flat_map(|replica| &replica.nics).map(|feed| &*feed.nic).collect();
-    (!nics.is_empty()).then(|| {
-        caveat(
-            "nics_not_crossed",
-            format!("The load did not pass through {}.", Vec::from_iter(nics).join(" or ")),
-            "It came from this host, so the kernel delivered it over loopback: no NIC's queues, interrupts or node took part.",
-            "To measure those, send the load from other hosts with --agent.",
-        )
-    })
+    (!nics.is_empty()).then(|| Doubt::nics_not_crossed(&Vec::from_iter(nics)))
 }
 
-fn out_of_step(own: &Measurement) -> Option<Caveat> {
+fn out_of_step(own: &Measurement) -> Option<Doubt> {
     let late = *own.generators.iter().map(|one| one.started_late).max()?;
-    (late > IN_STEP).then(|| {
-        caveat(
-            "agents_out_of_step",
-            format!("The load may have begun {} before or after the others'.", readable_time(late)),
-            "The host was slow to answer, so its clock is known only so well, and its time slices are shifted as much.",
-            "Run corewise itself nearer to its agents, or on quieter hosts.",
-        )
-    })
+    (late > IN_STEP).then(|| Doubt::agents_out_of_step(late))
 }

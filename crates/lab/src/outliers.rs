@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use corewise_model::doubt::{Caveat, caveat};
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
 use corewise_model::tally::Tally;
-use corewise_model::units::{Share, readable_time};
+use corewise_model::units::Share;
 
 use crate::host::Host;
 
@@ -21,24 +21,28 @@ const SLOW_BEYOND: Duration = Duration::from_millis(2);
 
 /// Takes the requests of each such generator out of the excused account, so that the trial is invalid where they alone
 /// break an objective. The doubt names the first.
-pub fn excuse_outliers(generators: &mut [(&Host, Measurement)]) -> Option<Caveat> {
+pub fn excuse_outliers(generators: &mut [(&Host, Measurement)]) -> Option<Doubt> {
     let tallies: Vec<_> = generators.iter().map(|(_, own)| own.excused(None)).collect();
     let mut doubt = None;
     for ((host, own), symptom) in generators.iter_mut().zip(symptoms(&tallies)) {
         let Some(symptom) = symptom else { continue };
         own.classes.iter_mut().for_each(|class| class.excused = Tally::FINE);
-        doubt.get_or_insert(caveat(
-            "uneven_generators",
-            format!("Of the requests from {}, {symptom}.", host.name),
-            "The fault is likely on its way to the server, so these requests cannot make a trial fail, only invalid.",
-            "Check that host's network, or run without it.",
-        ));
+        doubt.get_or_insert(Doubt::uneven_generators(&host.name, symptom.slower_than, symptom.own, symptom.typical));
     }
     doubt
 }
 
+/// How one generator's requests fared worse than a typical generator's.
+struct Symptom {
+    /// The latency that they exceeded. None if they failed.
+    slower_than: Option<Duration>,
+    /// The share of its requests that did so, and that of the typical generator's.
+    own: Share,
+    typical: Share,
+}
+
 /// For each generator that is out of line, how.
-fn symptoms(tallies: &[Tally]) -> Vec<Option<String>> {
+fn symptoms(tallies: &[Tally]) -> Vec<Option<Symptom>> {
     let share = |count: u64, tally: &Tally| Share::of(count as f64, tally.scheduled() as f64);
     let mut ranked: Vec<_> = tallies.iter().filter(|tally| tally.scheduled() > 0).collect();
     ranked
@@ -51,11 +55,10 @@ fn symptoms(tallies: &[Tally]) -> Vec<Option<String>> {
             let is_many = count(own) >= MANY || (count(own) == own.scheduled() && usual.0 == 0.0);
             (is_many && mine.0 > few.max(OUT_OF_LINE * usual.0)).then_some((mine, usual))
         };
-        let errors = out_of_line(&Tally::errors, FEW_ERRORS).map(|shares| ("went wrong".to_owned(), shares));
+        let errors = out_of_line(&Tally::errors, FEW_ERRORS).map(|shares| (None, shares));
         let slow = || out_of_line(&|tally| tally.ok.count_over(limit), FEW_SLOW).filter(|_| typical.ok.count() >= MANY);
-        let (what, (mine, usual)) =
-            errors.or_else(|| slow().map(|shares| (format!("took over {}", readable_time(limit)), shares)))?;
-        Some(format!("{mine} {what}, against {usual} from a typical generator"))
+        let (slower_than, (own, typical)) = errors.or_else(|| slow().map(|shares| (Some(limit), shares)))?;
+        Some(Symptom { slower_than, own, typical })
     };
     tallies.iter().map(symptom).collect()
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use corewise_load::{Loop, Options};
 use corewise_model::answer::Problem;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
 use corewise_model::trial::{Mishap, TrialSpec};
 use corewise_model::tuning::Applied;
@@ -126,6 +126,6 @@ pub struct Aim {
 pub struct Sight {
     /// It has no requests.
     pub measurement: Measurement,
-    pub doubts: Vec<Caveat>,
+    pub doubts: Vec<Doubt>,
     pub host_settings: Vec<Applied>,
 }

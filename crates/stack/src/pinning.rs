@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use corewise_host::process;
 use corewise_model::cpus::CpuList;
-use corewise_model::doubt::{Caveat, caveat};
+use corewise_model::doubts::Doubt;
 use corewise_sys::{affinity, cpu_clock};
 use procfs::{Current, LoadAverage};
 
@@ -84,7 +84,7 @@ impl WorkerPinning {
     }
 
     /// For each tier, a doubt about the first thread whose affinity differs from what was set.
-    pub fn read_back(&self) -> impl Iterator<Item = Caveat> {
+    pub fn read_back(&self) -> impl Iterator<Item = Doubt> {
         self.tiers.iter().filter_map(|tier| {
             let setting = format!("{} pinning of a thread", tier.subject);
             let compare = |(&thread, wanted): (&i32, &CpuList)| {
@@ -95,19 +95,12 @@ impl WorkerPinning {
     }
 
     /// A doubt if pinning was requested but changed nothing.
-    pub fn no_effect_doubt(&self) -> Option<Caveat> {
+    pub fn no_effect_doubt(&self) -> Option<Doubt> {
         let is_unpinned = |tier: &PinnedTier| {
             let all = slots::cpus(&tier.slots);
             tier.affinities.values().all(|cpus| *cpus == all)
         };
-        (!self.tiers.is_empty() && self.tiers.iter().all(is_unpinned)).then(|| {
-            caveat(
-                "nothing_to_pin",
-                "placement.pin changed nothing.".to_owned(),
-                "The server has no second worker process and no pool of named threads, so it keeps all its CPUs.",
-                "Give it more workers, or run a copy on each core with placement.replicas=core.",
-            )
-        })
+        (!self.tiers.is_empty() && self.tiers.iter().all(is_unpinned)).then(Doubt::nothing_to_pin)
     }
 }
 

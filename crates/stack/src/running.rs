@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use corewise_host::Watch;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::trial::Mishap;
 
 use crate::launch::Launch;
@@ -36,7 +36,7 @@ pub struct Running {
     /// Whether one of the started processes listens on each address. It is not so for `docker run`.
     pub owns_listener: bool,
     /// The settings that did not read back correctly at the start.
-    pub doubts: Vec<Caveat>,
+    pub doubts: Vec<Doubt>,
     addresses: Vec<SocketAddr>,
     processes: Vec<ServerProcess>,
     pinning: WorkerPinning,
@@ -133,12 +133,12 @@ impl Running {
 
     /// The settings that did not read back correctly, at the start or now.
     // RENAME: doubts_so_far
-    pub fn caveats_so_far(&self) -> Vec<Caveat> {
+    pub fn caveats_so_far(&self) -> Vec<Doubt> {
         self.read_back(self.doubts.iter().cloned().chain(self.pinning.no_effect_doubt()).collect())
     }
 
     /// Adds the doubts that are not yet in the list.
-    fn read_back(&self, mut doubts: Vec<Caveat>) -> Vec<Caveat> {
+    fn read_back(&self, mut doubts: Vec<Doubt>) -> Vec<Doubt> {
         for doubt in self.processes.iter().flat_map(ServerProcess::read_back).chain(self.pinning.read_back()) {
             if !doubts.contains(&doubt) {
                 doubts.push(doubt);

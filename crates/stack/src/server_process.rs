@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::trial::Mishap;
 
 use crate::launch::Launch;
@@ -86,7 +86,7 @@ impl ServerProcess {
     }
 
     /// A doubt for each setting that does not read back as it was set.
-    pub fn read_back(&self) -> impl Iterator<Item = Caveat> {
+    pub fn read_back(&self) -> impl Iterator<Item = Doubt> {
         let (subject, place, pids) = (self.launch.subject(), &self.launch.place, self.program.pids());
         let cpus = process::cpus(&pids);
         // If workers are pinned, other copies of the tier may hold the rest of its CPUs.

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::doubt::{Caveat, caveat};
+use corewise_model::doubts::Doubt;
 use corewise_model::placement::{Plan, SiteLayout};
 use corewise_sys::placed;
 use procfs::{Current, Meminfo};
@@ -28,7 +28,7 @@ pub struct Sites {
     original: PathBuf,
     copies: Vec<TempDir>,
     /// Why the files are not on the planned nodes.
-    pub(crate) doubt: Option<Caveat>,
+    pub(crate) doubt: Option<Doubt>,
 }
 
 /// A file's path within the site, and its length.
@@ -72,15 +72,8 @@ fn nodes_of(plan: &Plan, cpus: &CpuList) -> BTreeMap<usize, Vec<usize>> {
 }
 
 /// A doubt if the site is on a tmpfs, whose pages cannot be evicted and read again on another node.
-fn tmpfs_doubt(site: &Path) -> Option<Caveat> {
-    statfs(site).is_ok_and(|found| found.f_type == TMPFS_MAGIC).then(|| {
-        caveat(
-            "site_not_spread",
-            "The site's files were not moved to the server's NUMA nodes.".to_owned(),
-            &format!("{} is on a tmpfs, where files stay on the node that wrote them.", site.display()),
-            "Point XDG_CACHE_HOME at a disk, or give each of several replicas a copy with placement.site=copied.",
-        )
-    })
+fn tmpfs_doubt(site: &Path) -> Option<Doubt> {
+    statfs(site).is_ok_and(|found| found.f_type == TMPFS_MAGIC).then(|| Doubt::site_not_spread(site))
 }
 
 fn spread(site: &Path, nodes: &BTreeMap<usize, Vec<usize>>, cancelled: &AtomicBool) -> io::Result<()> {
@@ -173,7 +166,7 @@ mod tests {
 
     #[test]
     fn only_a_site_on_a_tmpfs_is_doubted() {
-        assert_eq!(tmpfs_doubt(Path::new("/dev/shm")).unwrap().code, "site_not_spread");
+        assert_eq!(tmpfs_doubt(Path::new("/dev/shm")).unwrap().code.as_str(), "site_not_spread");
         assert_eq!(tmpfs_doubt(Path::new("/proc")), None);
     }
 

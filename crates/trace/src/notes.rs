@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::text::BadInput;
-use corewise_model::trace::{Gap, Skip, TraceDoubt};
+use corewise_model::trace::{Gap, Skip};
 use corewise_model::units::Share;
 
 use crate::Record;
@@ -38,23 +38,22 @@ impl Notes {
         self.skipped.iter().map(|(&reason, (count, example))| (reason, *count, example.as_str()))
     }
 
-    pub fn doubts(&self) -> Vec<Caveat> {
+    pub fn doubts(&self) -> Vec<Doubt> {
         let traffic = || self.skipped().filter(|(reason, ..)| !reason.is_background());
         let all: u64 = traffic().map(|(_, count, _)| count).sum();
         let share = Share::of(all as f64, (all + self.requests) as f64);
         let commonest = traffic().max_by_key(|&(_, count, _)| count).map(|(reason, ..)| reason);
-        let mut doubts: Vec<_> = self.cut_files.iter().cloned().map(|file| TraceDoubt::Truncated { file }).collect();
-        let lost = traffic().filter(|(reason, ..)| reason.is_always_doubted());
-        doubts.extend(lost.map(|(reason, count, _)| TraceDoubt::LeftOut { reason, count }));
-        let unnamed = commonest.filter(|reason| share.0 > DOUBTFUL_SHARE && !reason.is_always_doubted());
-        doubts.extend(unnamed.map(|reason| TraceDoubt::MuchSkipped { share, reason }));
+        let mut doubts: Vec<_> = self.cut_files.iter().map(|file| Doubt::truncated(file)).collect();
+        doubts.extend(traffic().filter_map(|(reason, count, _)| Doubt::left_out(reason, count)));
+        let unnamed = commonest.filter(|&reason| share.0 > DOUBTFUL_SHARE && Doubt::left_out(reason, all).is_none());
+        doubts.extend(unnamed.map(|reason| Doubt::much_skipped(share, reason)));
         for (&gap, (count, place)) in &self.gaps {
             // A few damaged lines in a log of a known layout are no cause for doubt.
             if gap != Gap::Fields || *count as f64 > DOUBTFUL_SHARE * self.requests as f64 {
-                doubts.push(TraceDoubt::Gap { gap, count: *count, place: place.clone() });
+                doubts.push(Doubt::missing_data(gap, *count, place));
             }
         }
-        doubts.into_iter().chain(self.silence.doubt()).map(Caveat::from).collect()
+        doubts.into_iter().chain(self.silence.doubt()).collect()
     }
 
     /// The refusal of a recording that gave no request.

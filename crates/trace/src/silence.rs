@@ -1,6 +1,6 @@
 //! Finds a gap in a recording that is more likely a missing file or a wrong clock than a lull.
 
-use corewise_model::trace::TraceDoubt;
+use corewise_model::doubts::Doubt;
 use corewise_model::units::Share;
 use jiff::Timestamp;
 
@@ -29,15 +29,11 @@ impl Silence {
         (self.requests, self.last) = (self.requests + 1, time);
     }
 
-    pub fn doubt(&self) -> Option<TraceDoubt> {
+    pub fn doubt(&self) -> Option<Doubt> {
         let (gap, span) = (seconds(self.longest), seconds((self.first, self.last)));
         let ((from, to), share) = (self.longest, Share::of(gap as f64, span as f64));
         let is_unusual = self.requests >= MANY && gap > MANY * (span - gap) / self.requests;
-        (is_unusual && gap >= LEAST_SECONDS && share > LEAST_SHARE).then_some(TraceDoubt::LongSilence {
-            from,
-            to,
-            share,
-        })
+        (is_unusual && gap >= LEAST_SECONDS && share > LEAST_SHARE).then_some(Doubt::long_silence(from, to, share))
     }
 }
 

@@ -2,12 +2,13 @@
 
 mod readers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::time::Duration;
-use std::{io, mem};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::{Bandwidth, MemoryDoubt, Node, Pair, Streamed};
+use corewise_model::doubts::{Doubt, DoubtCode};
+use corewise_model::host::{Bandwidth, Node, Pair, Streamed};
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
@@ -40,8 +41,8 @@ pub fn measure(
     steps: &[CpuList],
     duration: Duration,
     mut progress: impl FnMut(String),
-) -> io::Result<(Bandwidth, Vec<MemoryDoubt>)> {
-    let mut meter = BandwidthMeter { topology, duration, doubts: Vec::new() };
+) -> io::Result<(Bandwidth, Vec<Doubt>)> {
+    let mut meter = BandwidthMeter { topology, duration, worst: BTreeMap::new() };
     let mut found = Bandwidth { points: Vec::new(), pairs: Vec::new(), pairs_unavailable: None };
     for cpus in steps {
         progress(format!("Reading on CPU {cpus}"));
@@ -53,7 +54,7 @@ pub fn measure(
         readers.flat_map(|reader| memory_nodes.clone().map(move |memory_node| (reader, memory_node))).collect();
     if pairs.iter().all(|(reader, memory_node)| reader.id == memory_node.id) {
         found.pairs_unavailable = Some("corewise may use one NUMA node only".to_owned());
-        return Ok((found, meter.doubts));
+        return Ok((found, meter.doubts()));
     }
     for (reader, memory_node) in pairs {
         progress(format!("Reading the memory of node {} on node {}", memory_node.id, reader.id));
@@ -61,14 +62,14 @@ pub fn measure(
         let (bandwidth, unavailable) = (read.clone().ok(), read.err());
         found.pairs.push(Pair { cpu_node: reader.id, memory_node: memory_node.id, bandwidth, unavailable });
     }
-    Ok((found, meter.doubts))
+    Ok((found, meter.doubts()))
 }
 
 struct BandwidthMeter<'a> {
     topology: &'a Topology,
     duration: Duration,
-    /// The worst doubt of each kind.
-    doubts: Vec<MemoryDoubt>,
+    /// For each kind of doubt, the lowest figure that raised it.
+    worst: BTreeMap<DoubtCode, (f64, Doubt)>,
 }
 
 impl BandwidthMeter<'_> {
@@ -81,7 +82,7 @@ impl BandwidthMeter<'_> {
         let mut readers = Readers::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
         let streamed = self.read(&mut readers)?;
         if let Some(local) = self.share_on(&nodes).filter(|share| share.0 < MIN_SHARE) {
-            self.doubt(MemoryDoubt::Misplaced { local });
+            self.raise(local.0, Doubt::remote_buffers(local));
         }
         Ok(streamed)
     }
@@ -110,7 +111,7 @@ impl BandwidthMeter<'_> {
     fn read(&mut self, readers: &mut Readers) -> io::Result<Streamed> {
         let (streamed, ran) = readers.measure(self.duration)?;
         if ran.0 < MIN_SHARE {
-            self.doubt(MemoryDoubt::Preempted { ran });
+            self.raise(ran.0, Doubt::readers_preempted(ran));
         }
         Ok(streamed)
     }
@@ -124,7 +125,7 @@ impl BandwidthMeter<'_> {
         let bytes = (CACHE_MULTIPLE * cached).max(MIN_BUFFER_BYTES).min(available.min(room.unwrap_or(available)) / 2);
         let times = bytes as f64 / if cached > 0 { cached } else { MIN_BUFFER_BYTES / CACHE_MULTIPLE } as f64;
         if times < MIN_CACHE_MULTIPLE {
-            self.doubt(MemoryDoubt::SmallBuffers { times });
+            self.raise(times, Doubt::small_buffers(times));
         }
         Ok(bytes)
     }
@@ -142,15 +143,13 @@ impl BandwidthMeter<'_> {
         Some(Share::of(there as f64, counts.map(|(_, pages)| pages).sum::<u64>() as f64))
     }
 
-    fn doubt(&mut self, doubt: MemoryDoubt) {
-        use MemoryDoubt::{Misplaced, Preempted, SmallBuffers};
-        let level = |(SmallBuffers { times: level }
-                     | Preempted { ran: Share(level) }
-                     | Misplaced { local: Share(level) })| level;
-        match self.doubts.iter_mut().find(|known| mem::discriminant(*known) == mem::discriminant(&doubt)) {
-            Some(known) if level(doubt) < level(*known) => *known = doubt,
-            Some(_) => {}
-            None => self.doubts.push(doubt),
+    fn raise(&mut self, figure: f64, doubt: Doubt) {
+        if self.worst.get(&doubt.code).is_none_or(|(lowest, _)| figure < *lowest) {
+            self.worst.insert(doubt.code.clone(), (figure, doubt));
         }
+    }
+
+    fn doubts(self) -> Vec<Doubt> {
+        self.worst.into_values().map(|(_, doubt)| doubt).collect()
     }
 }

@@ -7,8 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::doubt::Caveat;
-use corewise_model::tuning::{Applied, HostDoubt, Restored, listed};
+use corewise_model::doubts::Doubt;
+use corewise_model::tuning::{Applied, Restored, listed};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::host::{Host, wait_until};
@@ -203,8 +203,8 @@ impl Host {
     }
 
     /// A doubt for a run that does not tune this host, if another run has.
-    pub fn doubt(&self) -> Option<Caveat> {
-        self.root.join(JOURNAL).exists().then(|| HostDoubt::TunedByAnother.into())
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.root.join(JOURNAL).exists().then(Doubt::host_tuned_by_another_run)
     }
 
     /// Fails if any setting could not be restored.

@@ -5,8 +5,8 @@ use std::io;
 
 use crate::{Watch, files, process};
 use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::doubt::Caveat;
-use corewise_model::tuning::{Applied, HostDoubt};
+use corewise_model::doubts::Doubt;
+use corewise_model::tuning::Applied;
 
 use crate::settings::host::{CGROUPS, Host};
 use crate::settings::journal::Journal;
@@ -66,7 +66,7 @@ impl Tuner {
     }
 
     /// Reads every setting back after a trial, and reapplies those that were overwritten.
-    pub fn audit(&mut self) -> (Vec<Applied>, Vec<Caveat>) {
+    pub fn audit(&mut self) -> (Vec<Applied>, Vec<Doubt>) {
         let (mut refused, mut overwritten, mut moved) = (self.missing_interrupts.clone(), Vec::new(), false);
         for (tunable, applied) in &mut self.applied {
             applied.found = self.host.read(tunable).ok();
@@ -79,10 +79,10 @@ impl Tuner {
         }
         let settings =
             self.applied.iter().map(|(_, applied)| applied).chain(&self.missing_interrupts).cloned().collect();
-        let mut doubts = Vec::from_iter((!refused.is_empty()).then(|| HostDoubt::NotTuned(refused).into()));
+        let mut doubts = Vec::from_iter((!refused.is_empty()).then(|| Doubt::host_not_tuned(&refused)));
         if !overwritten.is_empty() {
             let irqbalance = moved && self.host.is_running("irqbalance");
-            doubts.push(HostDoubt::Overwritten { settings: overwritten, irqbalance }.into());
+            doubts.push(Doubt::host_setting_overwritten(&overwritten, irqbalance));
             let meant = self.applied.iter().filter(|(_, applied)| applied.error.is_none());
             for (tunable, value) in
                 meant.map(|(tunable, applied)| (tunable.clone(), applied.wanted.clone())).collect::<Vec<_>>()

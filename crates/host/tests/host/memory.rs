@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use corewise_host::memory;
-use corewise_model::doubt::Caveat;
 use corewise_model::host::Bandwidth;
 use corewise_sys::affinity;
 
@@ -30,7 +29,7 @@ fn measure(machine: &Machine) -> (Bandwidth, Vec<String>) {
     let topology = machine.topology();
     let steps = memory::steps(&topology, &[]).unwrap();
     let (found, doubts) = memory::measure(&topology, &steps, Duration::from_millis(100), drop).unwrap();
-    (found, doubts.into_iter().map(|doubt| Caveat::from(doubt).code.to_string()).collect())
+    (found, doubts.into_iter().map(|doubt| doubt.code.to_string()).collect())
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn what_is_overwritten_in_a_trial_is_a_doubt_and_is_set_again() {
         fake.write("proc/77/comm", program);
         fake.write("proc/irq/31/smp_affinity_list", "2");
         let (settings, doubts) = tuner.audit();
-        assert_eq!((doubts.len(), &*doubts[0].code), (1, "host_setting_overwritten"));
+        assert_eq!((doubts.len(), doubts[0].code.as_str()), (1, "host_setting_overwritten"));
         assert!(doubts[0].symptom.contains("interrupt 31 (eth0-TxRx-1) from 33 to 2"), "{doubts:?}");
         assert_eq!(doubts[0].cause.contains("irqbalance"), blamed);
         assert_eq!(settings.iter().filter(|one| one.found.as_ref() != Some(&one.wanted)).count(), 1);
@@ -80,7 +80,7 @@ fn what_the_host_lacks_is_a_doubt_and_the_rest_is_set() {
     fake.write("sys/fs/cgroup/cpuset/docker/tasks", "");
     let (_, doubts) =
         fake.tuned("offline=true").inspect(|_| assert_eq!(fake.read(SOMAXCONN), "200000")).unwrap().audit();
-    assert_eq!(doubts[0].code, "host_not_tuned");
+    assert_eq!(doubts[0].code.as_str(), "host_not_tuned");
     let unset = "the interrupts of eth0 to 1,33; net.core.rmem_max to 4194304; CPU 2 to off";
     assert_eq!(doubts[0].symptom, format!("corewise would have set {unset}."));
     assert!(doubts[0].cause.contains("version 1 cpusets"));
@@ -102,7 +102,7 @@ fn without_a_journal_nothing_is_written() {
 fn a_second_run_is_refused_until_the_first_has_ended() {
     let fake = FakeHost::new();
     let first = fake.tuned("").unwrap();
-    assert_eq!(fake.host().doubt().unwrap().code, "host_tuned_by_another_run");
+    assert_eq!(fake.host().doubt().unwrap().code.as_str(), "host_tuned_by_another_run");
     assert_eq!(fake.host().restore().unwrap_err().code, ProblemCode::BadInput);
     assert_eq!(fake.read(SOMAXCONN), "200000");
     drop(first);

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::{Steal, Watch};
-use corewise_model::doubt::{Caveat, Doubt};
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::placement::Plan;
 use corewise_model::trial::{Load, Mishap, Purpose, TrialSpec};
@@ -67,13 +67,13 @@ impl Watching<'_> {
         // What a generator on its cores takes has a doubt of its own.
         let all = after.worked_since(&before).filter(|_| is_long && self.plan.shared.is_empty());
         let others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0.min(1.0) - own.0));
-        let displaced = |share| Doubt::ServerDisplaced { cpus: self.plan.server.clone(), share };
+        let displaced = |share| Doubt::busy_cores(&self.plan.server, share);
         let unwatched = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
-            Reading::Unavailable(reason) => Some(Doubt::ServerCpuUnavailable { reason: reason.clone() }),
+            Reading::Unavailable(reason) => Some(Doubt::server_cpu_unavailable(reason)),
             Reading::Value(_) => None,
         });
         let doubts = others.filter(|&share| share > MOST_FOR_OTHERS).map(displaced).into_iter().chain(unwatched);
-        let mut doubts: Vec<_> = doubts.map(Caveat::from).collect();
+        let mut doubts: Vec<_> = doubts.collect();
         doubts.extend(attached.into_iter().flat_map(|attached| attached.finish(&mut measurement)));
         Ok(Sight { measurement, doubts, host_settings: Vec::new() })
     }

@@ -2,11 +2,11 @@
 
 use corewise_model::answer::{Answer, Conclusion, LimitedBy, Problem, ProblemCode};
 use corewise_model::compare::{Candidate, CompareConclusion, Gate, GateResult, Tolerance};
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 
 use crate::doubts::one_of_each_code;
 
-pub fn answer(found: CompareConclusion, doubts: Vec<Caveat>, tolerance: Option<Tolerance>) -> Answer {
+pub fn answer(found: CompareConclusion, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> Answer {
     let worst = tolerance.and_then(|tolerance| {
         let judged = found.candidates.iter().map(|candidate| (tolerance.judge(candidate.ratio), candidate));
         judged
@@ -45,7 +45,7 @@ fn gate_error(gate: Gate, candidate: &Candidate) -> Option<Problem> {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::compare::{CompareDoubt, Side};
+    use corewise_model::compare::Side;
     use corewise_model::slo::Slo;
     use corewise_model::trial::Load;
 
@@ -56,8 +56,7 @@ mod tests {
         let baseline = Side { name: "old".to_owned(), capacity: None };
         let found =
             CompareConclusion { slo: Slo::errors_only(), baseline, candidates: Vec::new(), pairs: None, gate: None };
-        let doubts =
-            ["a", "b", "a"].map(|name| CompareDoubt::Unsteady { name: name.to_owned(), load: Load::OneOfEach }.into());
+        let doubts = ["a", "b", "a"].map(|name| Doubt::unsteady(name, Load::OneOfEach));
         let kept = answer(found, doubts.to_vec(), None).doubts;
         assert_eq!(Vec::from_iter(kept.iter().map(|doubt| doubt.subject.as_deref())), [Some("a"), Some("b")]);
     }

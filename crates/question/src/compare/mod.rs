@@ -9,9 +9,9 @@ pub(crate) mod runner;
 mod stored;
 
 use corewise_model::answer::{Answer, Problem};
-use corewise_model::compare::{Candidate, CompareConclusion, CompareDoubt, Side, Standing, Tolerance};
+use corewise_model::compare::{Candidate, CompareConclusion, Side, Standing, Tolerance};
 use corewise_model::deployment::Deployment;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::slo::{Clause, Slo};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialSpec};
@@ -137,7 +137,7 @@ impl CompareQuestion {
 
 /// Doubts a deployment that breaks the SLO under the common load. Most short trials miss a rare stall, but all of them
 /// together do not.
-fn unsteady(name: &str, variant: &Variant, slo: &Slo, trials: &[Trial]) -> Option<Caveat> {
+fn unsteady(name: &str, variant: &Variant, slo: &Slo, trials: &[Trial]) -> Option<Doubt> {
     let steady = || variant.steady.iter().map(|&index| &trials[index]);
     let failed = steady().filter(|trial| trial.verdict(slo) == Verdict::Fail).count();
     let breaks = |clause: &Clause| {
@@ -146,5 +146,5 @@ fn unsteady(name: &str, variant: &Variant, slo: &Slo, trials: &[Trial]) -> Optio
     };
     let load = steady().next()?.spec.load;
     let is_erratic = failed >= 2 && slo.clauses.iter().any(breaks);
-    is_erratic.then(|| CompareDoubt::Unsteady { name: name.to_owned(), load }.into())
+    is_erratic.then(|| Doubt::unsteady(name, load))
 }

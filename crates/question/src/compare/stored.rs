@@ -1,10 +1,8 @@
 //! Compares stored runs from their trials, all judged by the baseline's SLO limits.
 
 use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Problem, ProblemCode, Unit};
-use corewise_model::compare::{
-    Candidate, CompareConclusion, CompareDoubt, LatencyComparison, Side, Standing, Tolerance,
-};
-use corewise_model::doubt::Caveat;
+use corewise_model::compare::{Candidate, CompareConclusion, LatencyComparison, Side, Standing, Tolerance};
+use corewise_model::doubts::Doubt;
 use corewise_model::run::{Facts, Run};
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Scale, Trial, took};
@@ -33,7 +31,7 @@ struct EvaluatedRun<'a> {
     search: Option<Option<Capacity>>,
     /// The lightest load that was tried, if no load meets the SLO.
     lightest: Option<f64>,
-    doubts: Vec<Caveat>,
+    doubts: Vec<Doubt>,
 }
 
 /// `goal` replaces the SLO that the baseline's run had. All runs must be of the same workload.
@@ -48,7 +46,7 @@ pub fn compare_runs(
     let others = others.iter().map(|stored| stored.evaluate(&slo)).collect::<Result<Vec<_>, _>>()?;
     let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
     let apart = others.iter().flat_map(|other| {
-        let doubts = differences(&baseline.run.facts, &other.stored.run.facts).map(Caveat::from);
+        let doubts = differences(&baseline.run.facts, &other.stored.run.facts);
         doubts.map(|doubt| if others.len() > 1 { doubt.within(&other.stored.name) } else { doubt })
     });
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
@@ -57,7 +55,7 @@ pub fn compare_runs(
     Ok(gate::answer(found, doubts, max_regression))
 }
 
-fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = CompareDoubt> + use<> {
+fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = Doubt> + use<> {
     let [one, another] = [baseline, other].map(|facts| {
         let hosts = facts.hosts.iter().map(|host| {
             let model = host.cpu_model.as_deref().unwrap_or("an unknown processor");
@@ -66,8 +64,8 @@ fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = CompareD
         hosts.collect::<Vec<_>>().join(" with ")
     });
     let apart = baseline.started.duration_since(other.started).unsigned_abs();
-    let hosts = (one != another).then_some(CompareDoubt::DifferentHosts { baseline: one, other: another });
-    hosts.into_iter().chain((!apart.is_zero()).then_some(CompareDoubt::DifferentTimes { apart }))
+    let hosts = (one != another).then_some(Doubt::different_hosts(&one, &another));
+    hosts.into_iter().chain((!apart.is_zero()).then_some(Doubt::different_times(apart)))
 }
 
 impl Stored {
@@ -117,7 +115,7 @@ impl Stored {
     }
 
     fn evaluate(&self, slo: &Slo) -> Result<EvaluatedRun<'_>, Problem> {
-        let named = |doubt: Caveat| doubt.within(&self.name);
+        let named = |doubt: Doubt| doubt.within(&self.name);
         let mut classes = slo.clauses.iter().filter_map(|clause| clause.class.as_ref());
         let known = || self.run.trials.iter().filter_map(Trial::measurement).flat_map(|measured| &measured.classes);
         if let Some(class) = classes.find(|class| !known().any(|known| known.name == **class)) {

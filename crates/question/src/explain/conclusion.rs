@@ -2,7 +2,7 @@
 
 use corewise_model::answer::{Answer, Capacity, Conclusion, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::explain::{ExplainConclusion, Point};
 use corewise_model::measurement::Reading;
 use corewise_model::run::Run;
@@ -50,9 +50,16 @@ pub fn of_run(run: &Run) -> Answer {
 
 /// Whether a doubt matters to the findings. They depend neither on the precision of the capacities nor on comparisons
 /// between deployments.
-pub fn affects_findings(doubt: &Caveat) -> bool {
-    let of_tuning = ["judged_by_throughput", "best_at_range_end", "values_untried", "screened_at_generator_limit"];
-    !["wide_interval", "wide_ratio"].iter().chain(&of_tuning).any(|code| *code == doubt.code)
+pub fn affects_findings(doubt: &Doubt) -> bool {
+    let unrelated = [
+        DoubtCode::WIDE_INTERVAL,
+        DoubtCode::WIDE_RATIO,
+        DoubtCode::JUDGED_BY_THROUGHPUT,
+        DoubtCode::BEST_AT_RANGE_END,
+        DoubtCode::VALUES_UNTRIED,
+        DoubtCode::SCREENED_AT_GENERATOR_LIMIT,
+    ];
+    !unrelated.contains(&doubt.code)
 }
 
 /// Diagnoses the `chosen` deployment, or else the first with the most cores, and compares it with itself on the fewest

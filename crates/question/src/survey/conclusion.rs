@@ -1,7 +1,7 @@
 //! Combines the results of a survey's stages.
 
 use corewise_model::answer::{Answer, CapacityConclusion, Conclusion, ProblemCode};
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::survey::{Account, Stage, Status, SurveyConclusion};
 use corewise_model::trial::{Trial, took};
 use corewise_model::units::Span;
@@ -83,9 +83,8 @@ fn in_survey_terms(mut answer: Answer, task: &StageTask, survey: &SurveyQuestion
     };
     numbers.into_iter().for_each(|number| *number = task.numbers[*number - 1]);
     let whole = survey.search.budget.as_secs_f64() / task.budget;
-    let placed = |doubt: Caveat| {
-        let placed = format!("In {}: {}", task.stage, doubt.symptom);
-        let doubt = if task.stage == Stage::Tune { doubt.with_symptom(placed) } else { doubt };
+    let placed = |doubt: Doubt| {
+        let doubt = if task.stage == Stage::Tune { doubt.prefixed(format!("In {}", task.stage)) } else { doubt };
         doubt.with_budget(|own| Span::from_secs((own.as_secs_f64() * whole).round()).0)
     };
     Answer { doubts: answer.doubts.into_iter().map(placed).collect(), ..answer }

@@ -28,5 +28,5 @@ pub fn seeds(count: u64) -> Range<u64> {
 }
 
 pub fn has_doubt(answer: &Answer, code: &str) -> bool {
-    answer.doubts.iter().any(|doubt| doubt.code == code)
+    answer.doubts.iter().any(|doubt| doubt.code.as_str() == code)
 }

@@ -108,7 +108,9 @@ fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
     assert_eq!(candidate(&one).side.capacity.unwrap().limited_by, LimitedBy::Generator);
     assert_eq!(ratio(&both), Interval { estimate: None, low: 0.0, high: None });
     for (answer, named) in [(&one, "for server 1."), (&both, "for every deployment.")] {
-        assert!(answer.doubts.iter().any(|it| it.code == "capped_by_generator" && it.symptom.ends_with(named)));
+        assert!(
+            answer.doubts.iter().any(|it| it.code.as_str() == "capped_by_generator" && it.symptom.ends_with(named))
+        );
     }
 
     let (mut question, mut lab) = (question(1), lab([usual(); 2], 1));

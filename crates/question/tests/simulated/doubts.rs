@@ -1,6 +1,6 @@
 //! Each doubt about a single trial fires when it should, and only then.
 
-use corewise_model::doubt::Doubt;
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{HostUse, Measurement, Reading, Shortage};
 use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
@@ -71,7 +71,7 @@ fn cpu_wait_steal_time_and_the_connection_cap() {
 #[test]
 fn the_labs_own_doubts_come_first_and_each_code_appears_once() {
     let mut trial = altered(|measured| measured.generators[0].displaced = Reading::Value(Share(0.2)));
-    trial.doubts.push(Doubt::SharedCores { cpus: [0].into_iter().collect(), generator: Default::default() }.into());
+    trial.doubts.push(Doubt::shared_cores(&[0].into_iter().collect(), Default::default()));
     assert_eq!(doubts_of(&trial, &[]), trial.doubts);
 }
 

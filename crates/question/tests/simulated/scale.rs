@@ -2,7 +2,7 @@
 
 use corewise_model::answer::{Answer, Conclusion, Interval, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::doubt::Doubt;
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Reading;
 use corewise_model::placement::{Core, Plan};
 use corewise_model::scale::{Boundary, Law, ScaleConclusion};
@@ -242,7 +242,7 @@ fn the_generators_share_of_a_core_is_not_that_of_the_probe() {
     let (question, mut lab, mut history) = (question("mean<20ms", &[1], 1), machine(|_| 500.0, 1), Vec::new());
     while let Some(spec) = question.next(&history) {
         let generator = Share(if spec.purpose == Purpose::Probe { 1.0 } else { 0.25 });
-        let doubts = vec![Doubt::SharedCores { cpus: [0].into_iter().collect(), generator }.into()];
+        let doubts = vec![Doubt::shared_cores(&[0].into_iter().collect(), generator)];
         history.push(Trial { doubts, ..lab.run(&spec).unwrap() });
     }
     let doubts = question.conclude(&history).doubts;

@@ -186,7 +186,7 @@ fn an_slo_that_only_another_deployment_meets_is_tuned_for() {
 #[test]
 fn a_remedy_names_a_budget_for_the_whole_survey() {
     let (answer, _) = run(&survey("mean<20ms", 20.0, 6), |_, _| None);
-    let doubt = answer.doubts.iter().find(|doubt| doubt.code == "wide_interval").unwrap();
+    let doubt = answer.doubts.iter().find(|doubt| doubt.code.as_str() == "wide_interval").unwrap();
     let named: Span = doubt.remedy.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
     // The search asks for 30 s at least, and has under a third of the budget.
     assert!(named.as_secs() > 90 && doubt.message.ends_with(&doubt.remedy), "{doubt:?}");

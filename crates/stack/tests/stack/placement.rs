@@ -126,7 +126,7 @@ fn a_server_with_too_few_workers_keeps_all_its_cpus_and_says_so() {
         let running = fixture.start(&description.unwrap()).unwrap();
         let mut threads = running.pids().into_values().flatten().flat_map(process::threads);
         assert!(threads.all(|thread| affinity::of_thread(thread).unwrap() == *both()));
-        assert_eq!(running.caveats_so_far().iter().map(|it| &*it.code).collect::<Vec<_>>(), ["nothing_to_pin"]);
+        assert_eq!(running.caveats_so_far().iter().map(|it| it.code.as_str()).collect::<Vec<_>>(), ["nothing_to_pin"]);
     }
 }
 

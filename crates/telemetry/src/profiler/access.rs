@@ -3,13 +3,13 @@
 use std::{fs, io};
 
 use corewise_host::{Watch, process};
-use corewise_model::profile::ProfileDoubt;
+use corewise_model::doubts::Doubt;
 use perf_event::Builder;
 use perf_event::events::Software;
 use rustix::io::Errno;
 
 /// An instrument's result and its doubts, or why it has no result.
-pub type InstrumentResult<T> = Result<(T, Vec<ProfileDoubt>), String>;
+pub type InstrumentResult<T> = Result<(T, Vec<Doubt>), String>;
 
 const GRANT_PERFMON: &str = "grant corewise CAP_PERFMON (setcap cap_perfmon,cap_sys_ptrace,cap_syslog+ep; the C library then drops \
                      TMPDIR and LD_LIBRARY_PATH, so give those to a --command with --env)";
@@ -19,8 +19,8 @@ pub fn can_observe_kernel() -> bool {
     Builder::new(Software::DUMMY).include_kernel().build().is_ok()
 }
 
-pub fn user_only() -> ProfileDoubt {
-    ProfileDoubt::UserOnly { needs: format!("run sysctl kernel.perf_event_paranoid=1, or {GRANT_PERFMON}") }
+pub fn user_only() -> Doubt {
+    Doubt::kernel_not_observed(&format!("run sysctl kernel.perf_event_paranoid=1, or {GRANT_PERFMON}"))
 }
 
 /// The threads of each tier, or why there is none to observe.

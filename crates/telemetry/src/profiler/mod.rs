@@ -6,9 +6,8 @@ mod sampling;
 mod symbols;
 
 use corewise_host::Watch;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{Measurement, Reading};
-use corewise_model::profile::ProfileDoubt;
 use corewise_model::trial::Instrument;
 
 use access::InstrumentResult;
@@ -54,20 +53,19 @@ impl Attached {
     }
 
     /// Stores the result, or why there is none, in `measurement`. The server must still be running.
-    pub fn finish(self, measurement: &mut Measurement) -> Vec<Caveat> {
-        let doubts = match self.0 {
+    pub fn finish(self, measurement: &mut Measurement) -> Vec<Doubt> {
+        match self.0 {
             Kind::Profiler(sampling) => {
                 let result = sampling.and_then(StackSampler::finish);
-                let failure = result.as_ref().err().map(|reason| ProfileDoubt::Unavailable { reason: reason.clone() });
+                let failure = result.as_ref().err().map(|reason| Doubt::profile_unavailable(reason));
                 record(result, &mut measurement.profile).into_iter().chain(failure).collect()
             }
             Kind::Counters(counting) => record(counting.and_then(EventCounter::finish), &mut measurement.counters),
-        };
-        doubts.into_iter().map(Caveat::from).collect()
+        }
     }
 }
 
-fn record<T>(result: InstrumentResult<T>, place: &mut Option<Reading<T>>) -> Vec<ProfileDoubt> {
+fn record<T>(result: InstrumentResult<T>, place: &mut Option<Reading<T>>) -> Vec<Doubt> {
     let (reading, doubts) = match result {
         Ok((value, doubts)) => (Reading::Value(value), doubts),
         Err(reason) => (Reading::Unavailable(reason), Vec::new()),

@@ -54,7 +54,7 @@ fn without_privilege_the_kernel_is_left_out_with_a_doubt() {
             Reading::Value(counters) => {
                 assert!((2000..2150).contains(&count(&counters, "page-faults", Scope::Tier("app".into()))));
                 let has_kernel = counters.series.iter().any(|series| series.scope == Scope::Kernel);
-                assert_eq!(doubts.iter().any(|doubt| doubt.code == "kernel_not_observed"), !has_kernel);
+                assert_eq!(doubts.iter().any(|doubt| doubt.code.as_str() == "kernel_not_observed"), !has_kernel);
             }
         }
     });

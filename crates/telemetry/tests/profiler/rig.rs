@@ -8,7 +8,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use corewise_host::Watch;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::profile::Profile;
 use corewise_model::trial::Instrument;
@@ -89,7 +89,7 @@ impl Drop for Subject {
     }
 }
 
-pub fn observe(instrument: &Instrument, tiers: &[Watch], interval: impl FnOnce()) -> (Measurement, Vec<Caveat>) {
+pub fn observe(instrument: &Instrument, tiers: &[Watch], interval: impl FnOnce()) -> (Measurement, Vec<Doubt>) {
     let (mut attached, mut measured) = (Attached::new(instrument, tiers), Measurement::default());
     attached.start();
     interval();
@@ -112,7 +112,7 @@ pub fn as_nobody<T: Send>(test: impl FnOnce() -> T + Send) -> T {
 #[derive(Debug)]
 pub struct Profiled {
     pub profile: Profile,
-    pub doubts: Vec<Caveat>,
+    pub doubts: Vec<Doubt>,
     pub cpu_seconds: f64,
 }
 
@@ -133,6 +133,11 @@ impl Profiled {
 
     #[track_caller]
     pub fn doubt(&self, code: &str) -> &str {
-        &self.doubts.iter().find(|doubt| doubt.code == code).unwrap_or_else(|| panic!("{:?}", self.doubts)).message
+        &self
+            .doubts
+            .iter()
+            .find(|doubt| doubt.code.as_str() == code)
+            .unwrap_or_else(|| panic!("{:?}", self.doubts))
+            .message
     }
 }

@@ -17,7 +17,7 @@ fn shares_callers_and_total_time_are_those_of_the_work_done() {
     let samples = profiled.profile.samples() as f64;
     assert!((0.7..1.4).contains(&(samples / 99.0 / profiled.cpu_seconds)), "{samples} in {} s", profiled.cpu_seconds);
     assert!(profiled.profile.unit == CostUnit::Cycles || (profiled.profile.period * 99.0 - 1e9).abs() < 100.0);
-    assert!(profiled.doubts.iter().all(|doubt| doubt.code == "lost_samples"), "{:?}", profiled.doubts);
+    assert!(profiled.doubts.iter().all(|doubt| doubt.code.as_str() == "lost_samples"), "{:?}", profiled.doubts);
 }
 
 #[test]
@@ -123,7 +123,8 @@ fn another_user_s_server_is_refused_with_the_capability_needed() {
     let (measured, doubts) = as_nobody(|| observe(&Instrument::Profiler, &tiers, || {}));
     assert!(matches!(measured.profile, Some(Reading::Unavailable(_))));
     assert!(
-        doubts[0].code == "profile_unavailable" && (paranoid_level() < 1 || doubts[0].message.contains("CAP_")),
+        doubts[0].code.as_str() == "profile_unavailable"
+            && (paranoid_level() < 1 || doubts[0].message.contains("CAP_")),
         "{doubts:?}"
     );
 }
@@ -132,5 +133,8 @@ fn another_user_s_server_is_refused_with_the_capability_needed() {
 fn a_server_that_is_not_watched_has_no_profile() {
     let (measured, doubts) = observe(&Instrument::Profiler, &[Watch::unavailable("server", "it is elsewhere")], || {});
     assert!(matches!(measured.profile, Some(Reading::Unavailable(_))));
-    assert!(doubts[0].code == "profile_unavailable" && doubts[0].message.contains("--pid or --cgroup"), "{doubts:?}");
+    assert!(
+        doubts[0].code.as_str() == "profile_unavailable" && doubts[0].message.contains("--pid or --cgroup"),
+        "{doubts:?}"
+    );
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::doubt::Caveat;
-use corewise_model::sample::{SampleConclusion, SampleDoubt, Slice, Stretch, Window};
+use corewise_model::doubts::Doubt;
+use corewise_model::sample::{SampleConclusion, Slice, Stretch, Window};
 use corewise_model::units::Share;
 
 use super::cluster::clusters;
@@ -85,15 +85,15 @@ pub fn choose(timeline: &Timeline, slice: Option<Slice>, wishes: Wishes) -> Samp
     }
 }
 
-pub fn doubts(found: &SampleConclusion) -> Vec<Caveat> {
+pub fn doubts(found: &SampleConclusion) -> Vec<Doubt> {
     let error = Share::of((found.sampled_rate - found.mean_rate).abs(), found.mean_rate);
     let too_far = |difference: Option<Share>| difference.filter(|&share| share > MOST_MIX_DIFFERENCE);
     let doubts = [
-        too_far(found.slice.map(|slice| slice.mix_difference)).map(SampleDoubt::SliceDiffers),
-        (error > MOST_RATE_ERROR).then_some(SampleDoubt::RateDiffers(error)),
-        too_far(found.mix_difference).map(SampleDoubt::MixDiffers),
+        too_far(found.slice.map(|slice| slice.mix_difference)).map(Doubt::slice_mix_differs),
+        (error > MOST_RATE_ERROR).then_some(Doubt::sample_rate_differs(error)),
+        too_far(found.mix_difference).map(Doubt::sample_mix_differs),
     ];
-    doubts.into_iter().flatten().map(Caveat::from).collect()
+    doubts.into_iter().flatten().collect()
 }
 
 impl Intensity {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use corewise_model::answer::{Conclusion, Interval, Unit, UserTraffic};
-use corewise_model::cost::{CostDoubt, Measure};
-use corewise_model::doubt::Caveat;
+use corewise_model::cost::Measure;
+use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
 use corewise_model::run::Run;
 use corewise_model::slo::{Goal, Slo, Test};
@@ -25,7 +25,7 @@ pub struct Performance {
     pub requests_per_level: Option<f64>,
     pub user_traffic: Option<UserTraffic>,
     /// Those of its run.
-    doubts: Vec<Caveat>,
+    doubts: Vec<Doubt>,
     traffic: Option<Traffic>,
     load: Option<Load>,
     slo: Option<Slo>,
@@ -48,7 +48,7 @@ impl<'a> Performances<'a> {
     }
 
     /// With the doubts about it. One that cannot be held against the earlier ones is refused.
-    pub fn of(&mut self, choice: &Choice) -> Result<(Performance, Vec<Caveat>), BadInput> {
+    pub fn of(&mut self, choice: &Choice) -> Result<(Performance, Vec<Doubt>), BadInput> {
         let has_only_run = choice.performance.is_none() && choice.capacity.is_none();
         let found = match choice.run.as_ref().filter(|_| has_only_run).and_then(|path| self.of_runs.get(path)) {
             Some(known) => known.clone(),
@@ -135,7 +135,7 @@ impl Performance {
     }
 
     /// Refuses what cannot be held against `earlier` options, and gives the doubts about what can.
-    fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Caveat>, BadInput> {
+    fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Doubt>, BadInput> {
         let mut unchecked = None;
         for other in earlier {
             if (other.measure, other.unit) != (self.measure, self.unit) {
@@ -149,17 +149,13 @@ impl Performance {
             }
         }
         let slos = self.slo.as_ref().zip(earlier.iter().find_map(|other| other.slo.as_ref())).filter(|(a, b)| a != b);
-        let differing = slos.map(|(its, first)| CostDoubt::DifferentObjectives {
-            option: option.to_owned(),
-            its: its.to_string(),
-            first: first.to_string(),
-        });
-        let bound = self.value.high.is_none().then(|| CostDoubt::LowerBound { option: option.to_owned() });
+        let differing =
+            slos.map(|(its, first)| Doubt::different_objectives(option, &its.to_string(), &first.to_string()));
+        let bound = self.value.high.is_none().then(|| Doubt::capacity_is_lower_bound(option));
         let of_run = self.doubts.iter().map(|doubt| doubt.clone().within(format!("In the run of '{option}'")));
         Ok(differing
             .into_iter()
             .chain(bound)
-            .map(Caveat::from)
             .chain(unchecked.map(|doubt| doubt.within(option)))
             .chain(of_run)
             .collect())

@@ -87,5 +87,5 @@ fn bandwidth(cores: &[Count], duration: Span) -> Result<Answer, Problem> {
     let steps = memory::steps(&topology, &Vec::from_iter(cores.iter().map(|&Count(count)| count as usize)))?;
     let (found, doubts) = memory::measure(&topology, &steps, *duration, |step| output::note(&step))
         .map_err(|error| ProblemCode::Internal.because(format!("cannot measure the memory: {error}")))?;
-    Ok(Answer::new(Some(Conclusion::HostMemory(Box::new(found))), doubts.into_iter().map(Into::into).collect(), None))
+    Ok(Answer::new(Some(Conclusion::HostMemory(Box::new(found))), doubts, None))
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::trace::TraceInfo;
 use corewise_trace::{Record, Recording, Survey};
 
@@ -72,7 +72,7 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         .map_err(without_values)
 }
 
-type Found = (TraceInfo, Vec<Caveat>);
+type Found = (TraceInfo, Vec<Doubt>);
 
 /// Sums up the records that `pass` lets through.
 fn survey(

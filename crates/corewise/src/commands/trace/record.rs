@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::trace::{Packets, TraceDoubt};
+use corewise_model::doubts::Doubt;
+use corewise_model::trace::Packets;
 use corewise_model::units::Span;
 use corewise_sys::affinity;
 use corewise_sys::keeper::Kept;
@@ -73,8 +74,8 @@ pub fn run(arguments: &Arguments) -> Result<Found, Problem> {
     let packets = packets(&said).filter(|_| !matches!(early, Some(Ok(_))));
     let (mut info, mut doubts) = early.unwrap_or_else(|| filling.wait(&AtomicBool::new(false)))?;
     doubts.extend(match packets {
-        Some(packets) => (packets.lost > 0).then(|| TraceDoubt::PacketsLost(packets).into()),
-        None => Some(TraceDoubt::CaptureEnded { said: said.join("\n") }.into()),
+        Some(packets) => (packets.lost > 0).then(|| Doubt::packets_lost(packets.lost, packets.captured)),
+        None => Some(Doubt::capture_ended(&said.join("\n"))),
     });
     info.packets = packets;
     output.keep((info, doubts))

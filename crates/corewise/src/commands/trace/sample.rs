@@ -88,7 +88,7 @@ pub fn run(
     let wishes = Wishes { clusters: clusters.map(usize::from), length: window };
     let series = if let ([file], None) = (&input.files[..], &input.log_format) { read_series(file)? } else { None };
     let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
-    let (mut found, sliced, mut caveats) = match series {
+    let (mut found, sliced, mut raised) = match series {
         Some(_) if narrowed || !types.is_empty() => {
             return Err(
                 BadInput("a series holds only counts, so it takes only --clusters and --window".to_owned()).into()
@@ -105,12 +105,12 @@ pub fn run(
             (choose(&sliced.timeline, sliced.slice, wishes), Some(sliced), recording.notes().doubts())
         }
     };
-    caveats.extend(doubts(&found));
+    raised.extend(doubts(&found));
     let output = out.as_deref().map(OutputFolder::begin).transpose()?;
     if let Some((output, sliced)) = output.as_ref().zip(sliced) {
         write_windows(&sliced, &mut found.windows, output.draft())?;
     }
-    let mut answer = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), caveats, None);
+    let mut answer = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), raised, None);
     answer.run = out.as_ref().map(|out| out.display().to_string());
     if let Some(output) = output {
         write_summary(&answer, &input.files, output.draft())?;

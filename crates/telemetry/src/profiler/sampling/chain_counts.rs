@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use corewise_host::Watch;
-use corewise_model::profile::{Chain, Frame, Layer, Profile, ProfileDoubt};
+use corewise_model::doubts::Doubt;
+use corewise_model::profile::{Chain, Frame, Layer, Profile};
 use corewise_model::units::Share;
 
 use crate::profiler::symbols::{CodeAddress, Modules, Symbolizer};
@@ -103,7 +104,7 @@ impl NamedChains {
     }
 }
 
-pub fn missing_symbols(profile: &Profile) -> Option<ProfileDoubt> {
+pub fn missing_symbols(profile: &Profile) -> Option<Doubt> {
     let mut modules = BTreeMap::<&str, u64>::new();
     for (_, frames, samples) in profile.stacks() {
         if let Some(Frame { function: None, module, .. }) = frames.last() {
@@ -113,8 +114,8 @@ pub fn missing_symbols(profile: &Profile) -> Option<ProfileDoubt> {
     let share = Share::of(modules.values().sum::<u64>() as f64, profile.samples() as f64);
     let mut modules = Vec::from_iter(modules);
     modules.sort_by_key(|&(_, samples)| Reverse(samples));
-    let modules = modules.iter().take(3).map(|(module, _)| (*module).to_owned()).collect();
-    (share > MAX_UNSYMBOLISED).then_some(ProfileDoubt::MissingSymbols { share, modules })
+    let modules: Vec<_> = modules.iter().take(3).map(|(module, _)| (*module).to_owned()).collect();
+    (share > MAX_UNSYMBOLISED).then_some(Doubt::missing_symbols(share, &modules))
 }
 
 #[cfg(test)]

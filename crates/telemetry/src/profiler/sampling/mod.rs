@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use corewise_host::{Watch, process};
 use corewise_model::cpus::CpuList;
-use corewise_model::profile::{Profile, ProfileDoubt};
+use corewise_model::doubts::Doubt;
+use corewise_model::profile::Profile;
 use corewise_model::units::{Share, Span};
 use corewise_sys::affinity;
 use rustix::time::{ClockId, clock_gettime};
@@ -150,7 +151,7 @@ impl Reader {
             return Err("it used too little CPU time for a single sample".to_owned());
         }
         let share = Share::of(self.lost as f64, (self.lost + self.taken) as f64);
-        let lost = (self.lost > 0).then_some(ProfileDoubt::LostSamples { share });
+        let lost = (self.lost > 0).then_some(Doubt::lost_samples(share));
         let doubts = [(!with_kernel).then(access::user_only), chain_counts::missing_symbols(&profile), lost];
         Ok((profile, doubts.into_iter().flatten().collect()))
     }
