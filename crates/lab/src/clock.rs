@@ -1,24 +1,24 @@
-//! How an agent's clock stands to the lab's. Both count from a moment of their own, and neither is the time of day.
+//! The offset between an agent's clock and the controller's. Both are monotonic, with arbitrary zeros.
 
 use std::time::Duration;
 
-/// What two quartz clocks may drift apart.
+/// The most that two quartz clocks drift apart, as a ratio.
 const DRIFT: f64 = 100e-6;
 
-/// The agent read its clock as `theirs`, at some time between the lab's `sent` and `received`.
+/// One ping: the agent's clock read `theirs` at some time between the controller's `sent` and `received`.
 #[derive(Clone, Copy, Debug)]
-pub struct Offset {
+pub struct ClockOffset {
     pub sent: Duration,
     pub theirs: Duration,
     pub received: Duration,
 }
 
-impl Offset {
+impl ClockOffset {
     pub fn round_trip(self) -> Duration {
         self.received.saturating_sub(self.sent)
     }
 
-    /// The most by which [`Self::their_time`] can be wrong for that moment.
+    /// The error bound of [`Self::their_time`] at that time.
     pub fn error(self, ours: Duration) -> Duration {
         self.round_trip() / 2 + ours.abs_diff(self.sent).mul_f64(DRIFT)
     }
@@ -27,7 +27,7 @@ impl Offset {
         self.theirs.saturating_add(ours).saturating_sub(self.sent + self.round_trip() / 2)
     }
 
-    /// The one that says more about the time of the `newer`.
+    /// Whichever offset has the smaller error at the time of the `newer` one.
     pub fn or_better(self, newer: Self) -> Self {
         if self.error(newer.received) < newer.error(newer.received) { self } else { newer }
     }
@@ -40,13 +40,13 @@ mod tests {
     const AHEAD: u64 = 777_000;
 
     /// In milliseconds, with an agent whose clock is [`AHEAD`].
-    fn exchange(sent: u64, there: u64, back: u64) -> Offset {
+    fn exchange(sent: u64, there: u64, back: u64) -> ClockOffset {
         let [sent, theirs, received] = [sent, sent + there + AHEAD, sent + there + back].map(Duration::from_millis);
-        Offset { sent, theirs, received }
+        ClockOffset { sent, theirs, received }
     }
 
     #[test]
-    fn the_true_time_is_within_the_error_however_lopsided_the_way() {
+    fn the_true_time_is_within_the_error_however_asymmetric_the_path() {
         let (ours, truth) = (Duration::from_millis(2000), Duration::from_millis(2000 + AHEAD));
         assert_eq!(exchange(1000, 20, 20).their_time(ours), truth);
         for offset in [exchange(1000, 0, 40), exchange(1000, 40, 0)] {

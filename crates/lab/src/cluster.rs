@@ -1,4 +1,4 @@
-//! The hosts of a run: found, connected and known before anything starts, and left as they were at its end.
+//! The hosts of a run. They are connected and inspected before anything starts, and restored at the end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -7,44 +7,45 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::launch::{Door, Launcher};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_sys::threads::joined;
 
+use crate::client::{AgentClient, AgentError, AgentLaunch, call_all};
 use crate::folder::positions::RunPositions;
 use crate::host::Host;
-use crate::line::{Line, Trouble, Way, order_all};
-use crate::protocol::Order;
+use crate::launch::{AgentEndpoint, Launcher};
+use crate::protocol::AgentCommand;
 use crate::query::{About, Query};
 
-/// Speeds that differ by less are the noise of so short a test.
-const ALIKE: f64 = 0.7;
-/// For how long a lost host is called again.
-const RECONNECTING: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(100);
+/// A relative speed above this counts as 1, since the difference is within the noise of so short a benchmark.
+const SAME_SPEED_RATIO: f64 = 0.7;
+/// How long reconnecting to a lost host is retried.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What one `--on` says.
+/// One `--on` option.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: ServerLauncher
 pub struct Posting {
-    /// None for all the tiers that no other names.
+    /// None for all the tiers that no other option names.
     pub tier: Option<String>,
     pub launcher: Launcher,
 }
 
-/// Dropping it ends its agents.
+/// The server and generator hosts of a run. Dropping it ends their agents.
 pub struct Cluster {
-    /// One at least. Those that clients call come first.
+    /// At least one. Those that clients call come first.
     pub servers: Vec<Host>,
-    /// One at least.
+    /// At least one.
     pub generators: Vec<Host>,
-    /// Of each generator's cores, where the fastest have 1.
+    /// The speed of each generator's cores, relative to the fastest.
     pub(crate) speeds: Vec<f64>,
     pub positions: RunPositions,
 }
 
 impl Cluster {
-    /// `program` is corewise. It runs on this host, which is `here`, for any part that is given no other; there nothing
-    /// starts before the first trial. Other hosts get back what a killed run has left changed, if it `restores`.
+    /// Connects to the hosts. `program` is the corewise binary. A role without a launcher runs on this host, `here`,
+    /// whose agents start only at the first trial. If `restores`, remote servers first undo what a killed run changed.
     pub fn open(
         program: &Path,
         here: &About,
@@ -52,31 +53,32 @@ impl Cluster {
         agents: &[Launcher],
         restores: bool,
     ) -> Result<Self, Problem> {
-        // Tiers that name the same place share its agent.
-        let mut posts: Vec<(&Launcher, BTreeSet<String>)> = Vec::new();
+        // Tiers that name the same launcher share its agent.
+        let mut launchers: Vec<(&Launcher, BTreeSet<String>)> = Vec::new();
         for Posting { tier, launcher } in on {
-            match posts.iter_mut().find(|(same, tiers)| *same == launcher && tier.is_some() && !tiers.is_empty()) {
+            match launchers.iter_mut().find(|(same, tiers)| *same == launcher && tier.is_some() && !tiers.is_empty()) {
                 Some((_, tiers)) => tiers.extend(tier.clone()),
-                None => posts.push((launcher, tier.iter().cloned().collect())),
+                None => launchers.push((launcher, tier.iter().cloned().collect())),
             }
         }
-        posts.sort_by_key(|(_, tiers)| !tiers.is_empty());
-        let mut doors = open_all(posts.iter().map(|post| post.0).chain(agents), program)?.into_iter();
+        launchers.sort_by_key(|(_, tiers)| !tiers.is_empty());
+        let mut endpoints = open_all(launchers.iter().map(|entry| entry.0).chain(agents), program)?.into_iter();
         let mut for_servers = Vec::new();
-        for ((launcher, tiers), doors) in posts.into_iter().zip(&mut doors) {
-            if let (Some(tier), 2..) = (tiers.first(), doors.len()) {
-                let cause = format!("the {tier} tier takes one host, and {launcher} names {}", doors.len());
+        for ((launcher, tiers), endpoints) in launchers.into_iter().zip(&mut endpoints) {
+            if let (Some(tier), 2..) = (tiers.first(), endpoints.len()) {
+                let cause = format!("the {tier} tier takes one host, and {launcher} names {}", endpoints.len());
                 return Err(ProblemCode::BadInput.because(cause));
             }
-            for_servers.extend(doors.into_iter().map(|door| (door, tiers.clone())));
+            for_servers.extend(endpoints.into_iter().map(|endpoint| (endpoint, tiers.clone())));
         }
         let positions = RunPositions::default();
-        let mut servers = meet(for_servers, restores, &positions)?;
-        let mut generators = meet(doors.flatten().map(|door| (door, BTreeSet::new())).collect(), false, &positions)?;
+        let mut servers = connect_all(for_servers, restores, &positions)?;
+        let mut generators =
+            connect_all(endpoints.flatten().map(|endpoint| (endpoint, BTreeSet::new())).collect(), false, &positions)?;
         let local = |title| {
-            let (name, way) = (here.facts.name.clone(), Way::Child(program.to_owned(), title));
+            let (name, launch) = (here.facts.name.clone(), AgentLaunch::Child(program.to_owned(), title));
             Host {
-                line: Line::new(name.clone(), way, positions.clone()),
+                client: AgentClient::new(name.clone(), launch, positions.clone()),
                 name,
                 about: here.clone(),
                 tiers: BTreeSet::new(),
@@ -88,7 +90,7 @@ impl Cluster {
         if generators.is_empty() {
             generators.push(local("corewise-load"));
         }
-        // Records take two parts with one name for one host.
+        // Stored runs treat equal names as one host.
         for generator in &mut generators {
             if servers.iter().any(|server| server.name == generator.name && !server.shares_loopback(generator)) {
                 generator.rename(format!("{} (load)", generator.name));
@@ -101,48 +103,49 @@ impl Cluster {
         self.servers.iter().chain(&self.generators)
     }
 
-    /// Whether anything runs elsewhere, so that whatever is said of a host needs its name.
+    /// Whether any agent is remote, in which case messages about a host need its name.
+    // RENAME: has_remote_hosts
     pub fn is_spread(&self) -> bool {
         self.hosts().any(Host::is_remote)
     }
 
     /// Starts another agent wherever one was lost.
     pub(crate) fn reconnect(&self, interrupted: &AtomicBool) -> Result<(), Problem> {
-        for line in self.hosts().map(|host| &host.line).filter(|line| line.is_remote()) {
-            let Some(mut next) = line.left_dirty.get() else { continue };
-            let last = next.max(Instant::now()) + RECONNECTING;
-            while line.left_dirty.get().is_some() {
+        for client in self.hosts().map(|host| &host.client).filter(|client| client.is_remote()) {
+            let Some(mut next) = client.needs_cleanup.get() else { continue };
+            let last = next.max(Instant::now()) + RECONNECT_TIMEOUT;
+            while client.needs_cleanup.get().is_some() {
                 while Instant::now() < next && !interrupted.load(Ordering::Relaxed) {
-                    thread::sleep(PAUSE);
+                    thread::sleep(POLL_INTERVAL);
                 }
-                match order_all::<About>([(line, Order::Ask(Query::About.into()))], interrupted) {
-                    Ok(_) => line.left_dirty.set(None),
-                    Err(Trouble::Lost { .. }) if Instant::now() < last => next = Instant::now() + 20 * PAUSE,
-                    Err(trouble) => return Err(cannot_reconnect(trouble)),
+                match call_all::<About>([(client, AgentCommand::Query(Query::About.into()))], interrupted) {
+                    Ok(_) => client.needs_cleanup.set(None),
+                    Err(AgentError::Lost { .. }) if Instant::now() < last => next = Instant::now() + 20 * POLL_INTERVAL,
+                    Err(error) => return Err(cannot_reconnect(error)),
                 }
             }
         }
         Ok(())
     }
 
-    /// Ends all agents. It fails if a host is left changed, which only the servers' can be, and only if `were_tuned`.
+    /// Ends all agents. It fails if a server host is left changed, which is only possible if `were_tuned`.
     pub(crate) fn finish(&self, were_tuned: bool) -> Result<(), Problem> {
-        self.hosts().for_each(|host| host.line.hang_up());
-        self.generators.iter().for_each(|host| drop(tidy(host, false)));
-        let endings: Vec<_> = self.servers.iter().map(|host| tidy(host, were_tuned)).collect();
+        self.hosts().for_each(|host| host.client.close_input());
+        self.generators.iter().for_each(|host| drop(clean_up(host, false)));
+        let endings: Vec<_> = self.servers.iter().map(|host| clean_up(host, were_tuned)).collect();
         endings.into_iter().collect()
     }
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        // So that they clean up side by side.
-        self.hosts().for_each(|host| host.line.hang_up());
+        // Close all first, so that the agents clean up in parallel.
+        self.hosts().for_each(|host| host.client.close_input());
     }
 }
 
-fn cannot_reconnect(trouble: Trouble) -> Problem {
-    match Problem::from(trouble) {
+fn cannot_reconnect(error: AgentError) -> Problem {
+    match Problem::from(error) {
         Problem { code: code @ ProblemCode::HostFailed, message } => {
             code.because(format!("cannot reconnect to {message}"))
         }
@@ -150,39 +153,42 @@ fn cannot_reconnect(trouble: Trouble) -> Problem {
     }
 }
 
-/// An agent that was killed has left its folder and its journal, which a new one clears.
-fn tidy(host: &Host, was_tuned: bool) -> Result<(), Problem> {
-    let line = &host.line;
-    let mut cleaned = line.close().and_then(|ending| ending.cleaned);
-    // One that was cut off cleans up by itself.
-    if line.left_dirty.get().is_some() && (was_tuned || !line.is_remote()) {
-        let restored = order_all::<()>([(line, Order::Restore)], &AtomicBool::new(false));
-        line.close();
-        cleaned = Some(restored.map(drop).map_err(|trouble| {
-            match trouble {
-                Trouble::Lost { message, .. } => ProblemCode::Internal
+/// Closes a host's agent. If it was killed, a new one is started to remove its folder and restore its journal.
+fn clean_up(host: &Host, was_tuned: bool) -> Result<(), Problem> {
+    let client = &host.client;
+    let mut cleaned = client.close().and_then(|exit| exit.cleaned);
+    // A remote agent that was disconnected cleans up by itself.
+    if client.needs_cleanup.get().is_some() && (was_tuned || !client.is_remote()) {
+        let restored = call_all::<()>([(client, AgentCommand::Restore)], &AtomicBool::new(false));
+        client.close();
+        cleaned = Some(restored.map(drop).map_err(|error| {
+            match error {
+                AgentError::Lost { message, .. } => ProblemCode::Internal
                     .because(format!("{message} before it restored its host; run corewise host restore there")),
-                Trouble::Problem(problem) => problem,
+                AgentError::Problem(problem) => problem,
             }
         }));
     }
     match cleaned {
-        // Should another run have taken the lock since, it has restored the host.
+        // If another run has taken the lock since, that run has restored the host.
         Some(Err(problem)) if was_tuned && problem.code == ProblemCode::Internal => Err(problem),
         _ => Ok(()),
     }
 }
 
-/// Side by side. The first that fails calls off the others, which may be waiting in a queue.
-fn open_all<'a>(launchers: impl Iterator<Item = &'a Launcher>, program: &Path) -> Result<Vec<Vec<Door>>, Problem> {
-    let (called_off, failure) = (AtomicBool::new(false), OnceLock::new());
+/// Opens the launchers in parallel. The first failure cancels the others, which may be waiting in a queue.
+fn open_all<'a>(
+    launchers: impl Iterator<Item = &'a Launcher>,
+    program: &Path,
+) -> Result<Vec<Vec<AgentEndpoint>>, Problem> {
+    let (cancelled, failure) = (AtomicBool::new(false), OnceLock::new());
     let fail = |problem| {
         drop(failure.set(problem));
-        called_off.store(true, Ordering::Relaxed);
+        cancelled.store(true, Ordering::Relaxed);
     };
     let opened = thread::scope(|scope| {
         let start = |launcher: &'a Launcher| {
-            let open = || launcher.open(program, &called_off).map_err(fail).ok();
+            let open = || launcher.open(program, &cancelled).map_err(fail).ok();
             thread::Builder::new().spawn_scoped(scope, open).map_err(|error| fail(ProblemCode::Internal.because(error)))
         };
         let threads: Vec<_> = launchers.flat_map(start).collect();
@@ -191,36 +197,41 @@ fn open_all<'a>(launchers: impl Iterator<Item = &'a Launcher>, program: &Path) -
     failure.into_inner().map_or(Ok(opened), Err)
 }
 
-/// Starts an agent behind each door, and asks what its host is like.
-fn meet(doors: Vec<(Door, BTreeSet<String>)>, restores: bool, positions: &RunPositions) -> Result<Vec<Host>, Problem> {
+/// Starts an agent at each endpoint, and asks it to describe its host.
+fn connect_all(
+    endpoints: Vec<(AgentEndpoint, BTreeSet<String>)>,
+    restores: bool,
+    positions: &RunPositions,
+) -> Result<Vec<Host>, Problem> {
     let (mut seen, never) = (BTreeMap::<String, usize>::new(), &AtomicBool::new(false));
-    let name = |(door, tiers): (Door, _)| {
-        let name = match *seen.entry(door.name.clone()).and_modify(|count| *count += 1).or_insert(1) {
-            1 => door.name.clone(),
-            count => format!("{} #{count}", door.name),
+    let name = |(endpoint, tiers): (AgentEndpoint, _)| {
+        let name = match *seen.entry(endpoint.name.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => endpoint.name.clone(),
+            count => format!("{} #{count}", endpoint.name),
         };
-        (name.clone(), tiers, Line::new(name, Way::Through(door), positions.clone()))
+        (name.clone(), tiers, AgentClient::new(name, AgentLaunch::Remote(endpoint), positions.clone()))
     };
-    let named: Vec<_> = doors.into_iter().map(name).collect();
-    // It comes first, since a killed run may have left CPUs offline. Should it fail, the trials have a doubt.
-    for (_, _, line) in named.iter().filter(|_| restores) {
-        if let Err(lost @ Trouble::Lost { .. }) = order_all::<()>([(line, Order::Restore)], never) {
+    let named: Vec<_> = endpoints.into_iter().map(name).collect();
+    // Restore first, since a killed run may have left CPUs offline. If that fails, the trials get a doubt.
+    for (_, _, client) in named.iter().filter(|_| restores) {
+        if let Err(lost @ AgentError::Lost { .. }) = call_all::<()>([(client, AgentCommand::Restore)], never) {
             return Err(lost.into());
         }
     }
-    let abouts = order_all(named.iter().map(|(_, _, line)| (line, Order::Ask(Query::About.into()))), never)?;
-    Ok(named.into_iter().zip(abouts).map(|((name, tiers, line), about)| Host { name, about, tiers, line }).collect())
+    let infos = call_all(named.iter().map(|(_, _, client)| (client, AgentCommand::Query(Query::About.into()))), never)?;
+    Ok(named.into_iter().zip(infos).map(|((name, tiers, client), about)| Host { name, about, tiers, client }).collect())
 }
 
-/// Hosts with one kernel have one speed, and are not tested side by side.
+/// Benchmarks the generators. Hosts that share a kernel have one speed, so only one of them is tested.
 fn speeds(generators: &[Host]) -> Result<Vec<f64>, Problem> {
-    let machines: BTreeMap<_, _> = generators.iter().map(|host| (&host.about.kernel, &host.line)).collect();
+    let machines: BTreeMap<_, _> = generators.iter().map(|host| (&host.about.kernel, &host.client)).collect();
     if machines.len() < 2 {
         return Ok(vec![1.0; generators.len()]);
     }
-    let orders = machines.values().map(|&line| (line, Order::Ask(Query::Speed.into())));
-    let speeds: BTreeMap<_, f64> = machines.keys().zip(order_all(orders, &AtomicBool::new(false))?).collect();
+    let commands = machines.values().map(|&client| (client, AgentCommand::Query(Query::Speed.into())));
+    let speeds: BTreeMap<_, f64> = machines.keys().zip(call_all(commands, &AtomicBool::new(false))?).collect();
     let fastest = speeds.values().copied().fold(0.0, f64::max);
-    let relative = |host: &Host| speeds.get(&&host.about.kernel).map(|speed| speed / fastest).filter(|&it| it < ALIKE);
+    let relative =
+        |host: &Host| speeds.get(&&host.about.kernel).map(|speed| speed / fastest).filter(|&it| it < SAME_SPEED_RATIO);
     Ok(generators.iter().map(|host| relative(host).unwrap_or(1.0)).collect())
 }

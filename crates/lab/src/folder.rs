@@ -37,7 +37,8 @@ pub fn owns(folder: &Path, file: &Path) -> bool {
     places.is_some_and(|(folder, file)| OWN_FILES.iter().any(|name| file.starts_with(folder.join(name))))
 }
 
-/// A run folder that this process alone writes to.
+/// A run folder that this process has locked for writing.
+// RENAME: RunFolder
 pub struct Folder {
     path: PathBuf,
     /// Open for appending, and locked.
@@ -52,14 +53,14 @@ impl Folder {
             Some(path) => claim(path).map(|()| path.to_owned())?,
             None => claim_new(facts).map_err(|error| unusable(Path::new("corewise-runs"), error))?,
         };
-        // The facts come last, since they are what makes it a run folder.
+        // The facts are written last, since their presence is what marks a run folder.
         let folder = Self::lock(&path)?;
         folder.save_study(study)?;
         folder.save_facts(facts)?;
         Ok(folder)
     }
 
-    /// Opens a folder to go on with it.
+    /// Opens a folder to resume its run.
     pub fn resume(path: &Path) -> Result<(Self, Run), Problem> {
         read_facts(path)?;
         let folder = Self::lock(path)?;
@@ -80,10 +81,10 @@ impl Folder {
         Ok(())
     }
 
-    /// Cuts off the trials after so many, and a last line that is not whole.
+    /// Keeps only the first `trials` trials, and drops an incomplete last line.
     pub fn keep_first(&self, trials: usize) -> Result<(), Problem> {
         let path = self.path.join(TRIALS);
-        let lengths = whole_lines(&path)?.take(trials).map(|line| line.map(|line| line.len() as u64));
+        let lengths = complete_lines(&path)?.take(trials).map(|line| line.map(|line| line.len() as u64));
         self.trials.set_len(lengths.sum::<Result<_, _>>()?).map_err(|error| unwritten(&path, error))
     }
 
@@ -92,7 +93,7 @@ impl Folder {
             File::options().append(true).create(true).open(path.join(TRIALS)).map_err(|error| unusable(path, error))?;
         match trials.try_lock() {
             Err(fs::TryLockError::WouldBlock) => Err(bad(path, "another corewise is running there")),
-            // Some network file systems have no locks, and a run is worth more than this check.
+            // Some network file systems have no locks, which must not prevent a run.
             _ => Ok(Self { path: path.to_owned(), trials }),
         }
     }
@@ -103,8 +104,8 @@ impl Folder {
 
     pub fn append(&mut self, trial: &Trial) -> Result<(), Problem> {
         let mut append = || {
-            // A result from before this trial no longer speaks for the folder.
-            fs::remove_file(self.path.join(RESULT)).or_else(absent_is_fine)?;
+            // An earlier result does not include this trial.
+            fs::remove_file(self.path.join(RESULT)).or_else(ignore_not_found)?;
             self.trials.write_all(&[serde_json::to_vec(trial)?, vec![b'\n']].concat())?;
             self.trials.sync_data()
         };
@@ -126,7 +127,7 @@ impl Folder {
         json.and_then(|json| writing::replace(&path, &json, Readers::Owner)).map_err(|error| unwritten(&path, error))
     }
 
-    /// One that is stored already stays as it is. Only the owner may read them, since the user's own may hold secrets.
+    /// Stores the configs that are not stored yet. Only the owner may read them, since a user's may hold secrets.
     pub fn add_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), Problem> {
         let folder = self.path.join(CONFIGS);
         fs::create_dir_all(&folder).map_err(|error| unwritten(&folder, error))?;
@@ -136,12 +137,13 @@ impl Folder {
         })
     }
 
-    /// For a run that has no trial left, and so begins anew.
+    /// Removes the configs of a run that has no trial left, and so starts again.
     pub fn remove_configs(&self) -> Result<(), Problem> {
         let folder = self.path.join(CONFIGS);
-        fs::remove_dir_all(&folder).or_else(absent_is_fine).map_err(|error| unwritten(&folder, error))
+        fs::remove_dir_all(&folder).or_else(ignore_not_found).map_err(|error| unwritten(&folder, error))
     }
 
+    // RENAME: save_result
     pub fn save_answer(&self, answer: &Answer) -> Result<(), Problem> {
         save_answer(&self.path, answer)
     }
@@ -151,18 +153,19 @@ pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Probl
     replace(path, &(serde_json::to_string_pretty(value).map_err(|error| unwritten(path, error.into()))? + "\n"))
 }
 
-/// Refuses a path that is neither free nor an empty folder.
-fn refuse_filled(path: &Path) -> Result<(), Problem> {
+/// Rejects a path that exists and is not an empty folder.
+fn check_empty(path: &Path) -> Result<(), Problem> {
     match fs::read_dir(path).map(|mut entries| entries.next()) {
         Ok(Some(_)) if path.join(FACTS).exists() => Err(bad(
             path,
             "the folder is not empty; name a new one, go on with its run with --resume, or replace that with --force",
         )),
         Ok(Some(_)) => Err(bad(path, "the folder is not empty; name a new one")),
-        other => other.map(drop).or_else(absent_is_fine).map_err(|error| bad(path, error)),
+        other => other.map(drop).or_else(ignore_not_found).map_err(|error| bad(path, error)),
     }
 }
 
+// RENAME: save_result
 pub fn save_answer(folder: &Path, answer: &Answer) -> Result<(), Problem> {
     save_json(&folder.join(RESULT), answer)
 }
@@ -187,7 +190,7 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
     for entry in fs::read_dir(path.join(CONFIGS)).into_iter().flatten().flatten().filter(|it| !is_draft(&it.path())) {
         match fs::read_to_string(entry.path()) {
             Ok(text) => drop(configs.insert(entry.file_name().to_string_lossy().into_owned(), text)),
-            // The run is another user's.
+            // The run belongs to another user.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
             Err(error) => return Err(bad(&entry.path(), error)),
         }
@@ -203,7 +206,7 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
         study: text(path.join(STUDY))?,
         facts,
         configs,
-        trials: whole_lines(&lines)?.zip(1..).map(trial).filter_map(Result::transpose).collect::<Result<_, _>>()?,
+        trials: complete_lines(&lines)?.zip(1..).map(trial).filter_map(Result::transpose).collect::<Result<_, _>>()?,
         answer: (path.join(RESULT).exists() && !has_damaged_result(path))
             .then(|| read_json(&path.join(RESULT)))
             .transpose()?,
@@ -219,22 +222,22 @@ fn with_tier_roles(trial: Trial) -> Trial {
     Trial { backend_tiers: trial.backend_tiers.or((!by_name.is_empty()).then_some(by_name)), ..trial }
 }
 
-/// The runs of the first release have none.
+/// Whether the run has digests. Those of the first release do not.
 pub fn has_digests(folder: &Path) -> bool {
     folder.join(DIGESTS).exists()
 }
 
-/// None if the run has none, or is another user's.
+/// None if the run has no digests, or belongs to another user.
 pub fn read_digests(folder: &Path) -> Option<Digests> {
     read_json(&folder.join(DIGESTS)).ok()
 }
 
-/// Whether the result is there but is not whole JSON, as after a power cut. The trials can give it again.
+/// Whether the result exists but is not valid JSON, as after a power cut. It can be recomputed from the trials.
 pub fn has_damaged_result(folder: &Path) -> bool {
     fs::read(folder.join(RESULT)).is_ok_and(|bytes| serde_json::from_slice::<IgnoredAny>(&bytes).is_err())
 }
 
-/// Where the run was made, if this file is a run's study and that folder is still there.
+/// The directory in which the run was started, if this file is a run's study and that directory still exists.
 pub fn origin(study: &Path) -> Option<PathBuf> {
     let folder = study.parent().filter(|_| study.ends_with(STUDY))?;
     read_facts(folder).ok()?.directory.filter(|origin| origin.is_dir())
@@ -246,7 +249,7 @@ fn read_facts(folder: &Path) -> Result<Facts, Problem> {
         format_version: u32,
     }
     let path = folder.join(FACTS);
-    if is_stillborn(folder) {
+    if is_half_created(folder) {
         return Err(bad(folder, "the run ended before it had begun; give its command again, without --resume"));
     } else if !path.exists() {
         return Err(bad(folder, format!("this is not a run folder: it has no {FACTS}")));
@@ -261,8 +264,8 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Problem> {
     serde_json::from_slice(&fs::read(path).map_err(|error| bad(path, error))?).map_err(|error| bad(path, error))
 }
 
-/// Each line with its end. A last line without one was cut by a crash, and is left out.
-fn whole_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, Problem>>, Problem> {
+/// The lines with their newlines. A last line without one was truncated by a crash, and is left out.
+fn complete_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, Problem>>, Problem> {
     let mut reader = BufReader::new(File::open(path).map_err(|error| bad(path, error))?);
     Ok(std::iter::from_fn(move || {
         let mut line = Vec::new();
@@ -274,14 +277,14 @@ fn whole_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, Probl
 }
 
 fn claim(path: &Path) -> Result<(), Problem> {
-    if !is_stillborn(path) {
-        refuse_filled(path)?;
+    if !is_half_created(path) {
+        check_empty(path)?;
     }
     fs::create_dir_all(path).map_err(|error| unusable(path, error))
 }
 
-/// Whether a kill or a full disk stopped the making of this folder, so that it holds nothing worth keeping.
-fn is_stillborn(folder: &Path) -> bool {
+/// Whether a kill or a full disk interrupted this folder's creation, so that it holds nothing worth keeping.
+fn is_half_created(folder: &Path) -> bool {
     let is_early =
         |file: fs::DirEntry| file.file_name() == TRIALS || file.file_name() == STUDY || is_draft(&file.path());
     fs::metadata(folder.join(TRIALS)).is_ok_and(|trials| trials.len() == 0)
@@ -311,7 +314,7 @@ fn replace(path: &Path, text: &str) -> Result<(), Problem> {
     writing::replace(path, text.as_bytes(), Readers::Anyone).map_err(|error| unwritten(path, error))
 }
 
-fn absent_is_fine(error: io::Error) -> io::Result<()> {
+fn ignore_not_found(error: io::Error) -> io::Result<()> {
     if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 

@@ -1,4 +1,4 @@
-//! One place where an agent runs, and what can be asked of it.
+//! One host of a run, and the queries that it supports.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
@@ -9,26 +9,29 @@ use corewise_model::host::HostChecked;
 use corewise_stack::Description;
 use serde::de::DeserializeOwned;
 
-use crate::line::{Line, typed};
-use crate::protocol::Order;
+use crate::client::{AgentClient, parse_reply};
+use crate::protocol::AgentCommand;
 use crate::query::{About, Query};
 use crate::setup::Watched;
 
+// RENAME: ClusterHost
 pub struct Host {
-    /// What the user knows it by.
+    /// Its name in messages and reports.
     pub name: String,
+    // RENAME: info
     pub about: About,
-    /// The tiers that it is for. With none it is a generator, or has the rest of the stack.
+    /// The tiers that `--on` gave it. Empty for a generator, and for a host of the rest of the stack.
     pub tiers: BTreeSet<String>,
-    pub(crate) line: Line,
+    pub(crate) client: AgentClient,
 }
 
 impl Host {
     pub fn is_remote(&self) -> bool {
-        self.line.is_remote()
+        self.client.is_remote()
     }
 
     /// Whether the two share a kernel, and so its CPUs.
+    // RENAME: shares_kernel
     pub fn is_beside(&self, other: &Self) -> bool {
         self.about.kernel == other.about.kernel
     }
@@ -43,46 +46,48 @@ impl Host {
     }
 
     pub(crate) fn rename(&mut self, name: String) {
-        (self.name, self.line.name) = (name.clone(), name);
+        (self.name, self.client.name) = (name.clone(), name);
     }
 
-    /// Checks there what only it can check of its part of a stack.
+    /// Checks a remote host's programs and folders, and records the paths that it found.
+    // RENAME: check_stack
     pub fn rehearse(&self, description: &mut Description) -> Result<(), Problem> {
         if self.is_remote() {
-            description.recall(self.ask(Query::Rehearse(description.clone().into()))?);
+            description.recall(self.ask(Query::CheckStack(description.clone().into()))?);
         }
         Ok(())
     }
 
-    /// Refuses processes that are not there.
+    /// Fails if these processes do not exist on the host.
+    // RENAME: check_processes
     pub fn find(&self, watched: &Watched) -> Result<(), Problem> {
-        self.ask(Query::Find(watched.clone()))
+        self.ask(Query::CheckProcesses(watched.clone()))
     }
 
     pub fn resolve(&self, name: &str, port: u16) -> Result<Vec<std::net::SocketAddr>, Problem> {
         self.ask(Query::Resolve(name.to_owned(), port))
     }
 
-    /// The events of each trial that counts, with the user's `extra` ones.
+    /// The hardware events of each counting trial, including the user's `extra` ones.
     pub fn counter_passes(&self, extra: &[String]) -> Result<Vec<Vec<String>>, Problem> {
-        self.ask(Query::Passes(extra.to_vec()))
+        self.ask(Query::CounterPasses(extra.to_vec()))
     }
 
-    /// Its CPUs are watched for so long.
+    /// Runs `host check` there, sampling CPU use for `pause`.
     pub fn check(&self, pause: Duration) -> Result<HostChecked, Problem> {
         self.ask(Query::Check(pause))
     }
 
     pub(crate) fn ask<T: DeserializeOwned>(&self, query: Query) -> Result<T, Problem> {
         if !self.is_remote() {
-            return typed(query.answer()?);
+            return parse_reply(query.run()?);
         }
-        self.line.order(Order::Ask(query.into()))?;
-        Ok(self.line.wait(&AtomicBool::new(false))?)
+        self.client.send_command(AgentCommand::Query(query.into()))?;
+        Ok(self.client.wait(&AtomicBool::new(false))?)
     }
 
-    /// A message of its own, with its name where that tells the user something.
+    /// Prefixes a message with the host's name if it is remote.
     pub fn named(&self, message: impl std::fmt::Display) -> String {
-        self.line.named(message)
+        self.client.named(message)
     }
 }

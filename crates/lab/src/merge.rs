@@ -1,4 +1,4 @@
-//! Makes one trial of what each host saw, and doubts what the hosts do not agree on.
+//! Merges the hosts' measurements into one trial, and raises the doubts that concern several hosts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,28 +13,28 @@ use corewise_model::units::{Share, Span};
 
 use crate::cluster::Cluster;
 use crate::host::Host;
-use crate::outliers::excuse_outliers;
-use crate::protocol::Sight;
+use crate::outliers::discount_outliers;
+use crate::protocol::ServerMetrics;
 use crate::setup::{Server, Setup};
-use crate::trial::Views;
+use crate::trial::HostResults;
 
-/// Generators that begin further apart than this blur the time slices.
-const IN_STEP: Duration = Duration::from_millis(50);
+/// Generators that start further apart than this blur the time slices.
+const MAX_START_SKEW: Duration = Duration::from_millis(50);
 /// Unless asked for more, Slurm gives a task one core, which may have two threads.
 const DEFAULT_TASK_CPUS: usize = 2;
 
 impl Cluster {
-    pub(crate) fn merge(&self, setup: &Setup, spec: &TrialSpec, views: Views) -> Trial {
-        let Views { servers, mut generators } = views;
+    pub(crate) fn merge(&self, setup: &Setup, spec: &TrialSpec, results: HostResults) -> Trial {
+        let HostResults { servers, mut generators } = results;
         let placed = |host: &Host, doubt: Doubt| if self.is_spread() { doubt.on(&host.name) } else { doubt };
         let (mut doubts, mut host_settings) = (Vec::new(), Vec::new());
-        for ((host, sight), plan) in servers.iter().zip(setup.plans().flatten()) {
-            let own = shared_cores(host, plan, &generators).into_iter().chain(sight.doubts.clone());
+        for ((host, metrics), plan) in servers.iter().zip(setup.plans().flatten()) {
+            let own = shared_cores(host, plan, &generators).into_iter().chain(metrics.doubts.clone());
             let is_looped_back = self.generators.iter().all(|generator| generator.shares_loopback(host));
             doubts.extend(own.chain(nics_not_crossed(plan).filter(|_| is_looped_back)).map(|it| placed(host, it)));
         }
         doubts.extend(
-            excuse_outliers(&mut generators).into_iter().chain(self.overlap(setup)).chain(self.over_quota(setup)),
+            discount_outliers(&mut generators).into_iter().chain(self.overlap(setup)).chain(self.over_quota(setup)),
         );
         doubts.extend(self.few_cpus_allocated());
         doubts.extend(
@@ -45,8 +45,8 @@ impl Cluster {
         );
 
         let mut whole = Measurement::default();
-        for (host, Sight { measurement: mut own, host_settings: applied, .. }) in servers {
-            // The lab's own host has no part in a trial of a URL from elsewhere.
+        for (host, ServerMetrics { measurement: mut own, host_settings: applied, .. }) in servers {
+            // When remote generators load a URL, the controller's host takes no part.
             let has_part = host.is_remote() || self.generators.iter().any(|generator| generator.is_beside(host));
             if matches!(setup.server, Server::Url { .. }) && setup.watched.is_none() && !has_part {
                 own.telemetry.clear();
@@ -69,7 +69,7 @@ impl Cluster {
         }
     }
 
-    /// A host of a started server whose plan takes more CPUs than its cgroup's quota has.
+    /// A doubt if a started server's plan uses more CPUs than its host's cgroup quota allows.
     fn over_quota(&self, setup: &Setup) -> Option<Doubt> {
         let is_moved_out = setup.host.as_ref().is_some_and(Wanted::has_quota);
         self.servers.iter().zip(setup.plans()).find_map(|(host, plan)| {
@@ -83,9 +83,9 @@ impl Cluster {
         })
     }
 
-    /// A Slurm task with no more than the default allocation, on a node of which the run has at most half.
+    /// A doubt if a Slurm task has only the default allocation, on a node of which the run has at most half.
     fn few_cpus_allocated(&self) -> Option<Doubt> {
-        let tasks = || self.hosts().filter(|host| host.line.is_slurm_task());
+        let tasks = || self.hosts().filter(|host| host.client.is_slurm_task());
         tasks().find_map(|task| {
             let (own, node) = (task.about.facts.cpus.len(), task.about.topology.online().len());
             let beside = tasks().filter(|other| other.is_beside(task));
@@ -95,14 +95,14 @@ impl Cluster {
         })
     }
 
-    /// Two hosts of the server that are one machine, and too small for both.
+    /// A doubt if two server hosts are one machine that is too small for both.
     fn overlap(&self, setup: &Setup) -> Option<Doubt> {
         let (one, other, cpus) = self.overlapping(setup.plans())?;
         Some(Doubt::hosts_share_cores(&one.name, &other.name, &cpus))
     }
 }
 
-/// Under the name that the user knows the host by.
+/// Adds one host's measurement, under the name that the user knows the host by.
 fn add(whole: &mut Measurement, host: &Host, mut own: Measurement) {
     let names = own.generators.iter_mut().map(|it| &mut it.host).chain(own.tiers.iter_mut().map(|it| &mut it.host));
     names.chain(own.telemetry.iter_mut().map(|it| &mut it.host)).for_each(|name| name.clone_from(&host.name));
@@ -123,7 +123,7 @@ fn add(whole: &mut Measurement, host: &Host, mut own: Measurement) {
     whole.merge(own);
 }
 
-/// What one host could not read is unavailable for all, since a part would pass for the whole.
+/// Merges a reading. If one host lacks it, it is unavailable for all, since a part would be mistaken for the whole.
 fn join<T>(all: &mut Option<Reading<T>>, own: Option<Reading<T>>, add: impl FnOnce(&mut T, T) -> Result<(), String>) {
     match (&mut *all, own) {
         (Some(Reading::Value(sum)), Some(Reading::Value(own))) => {
@@ -140,7 +140,7 @@ fn add_profile(all: &mut Profile, own: Profile) -> Result<(), String> {
     if all.unit != own.unit {
         return Err("some of the server's hosts sample cycles and others only time, which cannot be added".to_owned());
     }
-    // A sample then stands for the mean over the hosts, which keeps the cost of all samples together.
+    // The sample-weighted mean period preserves the total cost of all samples.
     let (before, added) = (all.samples() as f64, own.samples() as f64);
     if added > 0.0 {
         all.period = (all.period * before + own.period * added) / (before + added);
@@ -178,5 +178,5 @@ fn nics_not_crossed(plan: &Plan) -> Option<Doubt> {
 
 fn out_of_step(own: &Measurement) -> Option<Doubt> {
     let late = *own.generators.iter().map(|one| one.started_late).max()?;
-    (late > IN_STEP).then(|| Doubt::agents_out_of_step(late))
+    (late > MAX_START_SKEW).then(|| Doubt::agents_out_of_step(late))
 }

@@ -1,4 +1,5 @@
-//! What befalls one generator alone is the doing of its way to the server, and must not count against the server.
+//! Finds generators with far more errors or slow responses than the rest. The cause is then their network path, which
+//! must not count against the server.
 
 use std::time::Duration;
 
@@ -9,19 +10,19 @@ use corewise_model::units::Share;
 
 use crate::host::Host;
 
-/// So many requests of one generator, at so many times the share of a typical one, are no chance.
-const MANY: u64 = 20;
-const OUT_OF_LINE: f64 = 10.0;
-/// Below these shares, no usual objective is at stake.
-const FEW_ERRORS: f64 = 0.001;
-const FEW_SLOW: f64 = 0.01;
-/// An answer is slow if it takes so many times the typical generator's p99, and this much more.
-const SLOW_TIMES: u32 = 3;
-const SLOW_BEYOND: Duration = Duration::from_millis(2);
+/// An outlier needs this many bad requests, at `OUTLIER_RATIO` times a typical generator's share.
+const MIN_REQUESTS: u64 = 20;
+const OUTLIER_RATIO: f64 = 10.0;
+/// Below these shares, no usual SLO is affected.
+const MIN_ERROR_SHARE: f64 = 0.001;
+const MIN_SLOW_SHARE: f64 = 0.01;
+/// A response is slow if it takes this many times the typical generator's p99, plus `SLOW_MARGIN`.
+const SLOW_FACTOR: u32 = 3;
+const SLOW_MARGIN: Duration = Duration::from_millis(2);
 
-/// Takes the requests of each such generator out of the excused account, so that the trial is invalid where they alone
-/// break an objective. The doubt names the first.
-pub fn excuse_outliers(generators: &mut [(&Host, Measurement)]) -> Option<Doubt> {
+/// Removes each outlier's requests from the lag-corrected account, so that the trial is invalid if they alone break the
+/// SLO. The doubt names the first outlier.
+pub fn discount_outliers(generators: &mut [(&Host, Measurement)]) -> Option<Doubt> {
     let tallies: Vec<_> = generators.iter().map(|(_, own)| own.excused(None)).collect();
     let mut doubt = None;
     for ((host, own), symptom) in generators.iter_mut().zip(symptoms(&tallies)) {
@@ -41,22 +42,25 @@ struct Symptom {
     typical: Share,
 }
 
-/// For each generator that is out of line, how.
+/// For each generator, how it is an outlier, or None.
 fn symptoms(tallies: &[Tally]) -> Vec<Option<Symptom>> {
     let share = |count: u64, tally: &Tally| Share::of(count as f64, tally.scheduled() as f64);
     let mut ranked: Vec<_> = tallies.iter().filter(|tally| tally.scheduled() > 0).collect();
     ranked
         .sort_by(|a, b| share(a.errors(), a).0.total_cmp(&share(b.errors(), b).0).then(a.ok.mean().cmp(&b.ok.mean())));
     let Some(&typical) = ranked.get(ranked.len().saturating_sub(1) / 2) else { return Vec::new() };
-    let limit = typical.ok.quantile(0.99).map_or(Duration::MAX, |p99| p99 * SLOW_TIMES + SLOW_BEYOND);
+    let limit = typical.ok.quantile(0.99).map_or(Duration::MAX, |p99| p99 * SLOW_FACTOR + SLOW_MARGIN);
     let symptom = |own: &Tally| {
-        let out_of_line = |count: &dyn Fn(&Tally) -> u64, few: f64| {
+        let outlier_shares = |count: &dyn Fn(&Tally) -> u64, min_share: f64| {
             let (mine, usual) = (share(count(own), own), share(count(typical), typical));
-            let is_many = count(own) >= MANY || (count(own) == own.scheduled() && usual.0 == 0.0);
-            (is_many && mine.0 > few.max(OUT_OF_LINE * usual.0)).then_some((mine, usual))
+            let is_many = count(own) >= MIN_REQUESTS || (count(own) == own.scheduled() && usual.0 == 0.0);
+            (is_many && mine.0 > min_share.max(OUTLIER_RATIO * usual.0)).then_some((mine, usual))
         };
-        let errors = out_of_line(&Tally::errors, FEW_ERRORS).map(|shares| (None, shares));
-        let slow = || out_of_line(&|tally| tally.ok.count_over(limit), FEW_SLOW).filter(|_| typical.ok.count() >= MANY);
+        let errors = outlier_shares(&Tally::errors, MIN_ERROR_SHARE).map(|shares| (None, shares));
+        let slow = || {
+            outlier_shares(&|tally| tally.ok.count_over(limit), MIN_SLOW_SHARE)
+                .filter(|_| typical.ok.count() >= MIN_REQUESTS)
+        };
         let (slower_than, (own, typical)) = errors.or_else(|| slow().map(|shares| (Some(limit), shares)))?;
         Some(Symptom { slower_than, own, typical })
     };
@@ -69,7 +73,7 @@ mod tests {
 
     use super::*;
 
-    /// Of 1,000 requests so many fail, so many take 200 ms, and the rest 1 ms.
+    /// 1,000 requests, of which `failed` fail, `slow` take 200 ms, and the rest take 1 ms.
     fn tally((failed, slow): (u64, u64)) -> Tally {
         let mut tally = Tally::FINE;
         let ok = |number| Fate::Ok(Duration::from_millis(if number < failed + slow { 200 } else { 1 }));
@@ -82,13 +86,13 @@ mod tests {
     }
 
     #[test]
-    fn errors_and_slowness_that_only_some_generators_have_are_theirs() {
+    fn errors_and_slowness_of_only_some_generators_make_outliers() {
         assert_eq!(outliers([(0, 0), (300, 0)]), [1]);
         assert_eq!(outliers([(0, 400), (0, 0), (1000, 0), (0, 1)]), [0, 2]);
     }
 
     #[test]
-    fn what_all_have_or_few_requests_have_is_the_servers() {
+    fn shared_or_rare_errors_make_no_outliers() {
         for generators in [[(100, 0), (300, 0)], [(0, 30), (0, 400)], [(0, 0), (5, 5)], [(1000, 0), (1000, 0)]] {
             assert_eq!(outliers(generators), [0; 0], "{generators:?}");
         }

@@ -1,7 +1,7 @@
-//! What the lab and an agent say to each other: one JSON value a line, on the agent's standard input and output.
+//! The messages between the controller and an agent: JSON lines on the agent's standard input and output.
 //!
-//! The lab sends a [`Greeting`] and then [`Order`]s. An agent either serves or generates. It answers each order, in
-//! turn, with one [`Report::Reply`] unless the order says otherwise, and sends a last report when it ends.
+//! The controller sends a [`Greeting`] and then [`AgentCommand`]s. An agent either serves or generates. It replies to each
+//! command in order with one [`AgentMessage::Reply`], unless the command says otherwise, and sends a final message at exit.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -27,72 +27,71 @@ pub const VERSION: u32 = 4;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
     pub protocol: u32,
-    /// Whether silence means that the lab is gone. On one host it only means that the user has suspended it.
-    #[serde(default)]
+    /// Whether a timeout means that the controller is gone. On one host it only means that the user suspended it.
     pub is_remote: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// With the lab's clock. It is answered at once, out of turn, by a [`Report::Pong`].
+pub enum AgentCommand {
+    /// Carries the controller's clock. The agent sends a [`AgentMessage::Pong`] at once, ahead of any pending reply.
     Ping(Duration),
-    Ask(Box<Query>),
-    /// Puts back the host settings that a killed agent has left.
+    Query(Box<Query>),
+    /// Restores the host settings that a killed agent left behind.
     Restore,
 
-    /// Ends the stack, and makes ready for another if there is one. The reply is an [`Attempt`] at [`Berths`].
+    /// Stops the stack, and prepares the next one if there is one. The reply is an [`ServerResult`] of [`PortReservations`].
     Deploy(Option<Box<(Station, Served)>>),
-    /// With those of all hosts. The reply is an [`Attempt`] at [`Listening`].
-    Start(Berths),
-    /// Makes ready to watch the server in a trial.
+    /// Starts the stack, given the reserved ports of all hosts. The reply is an [`ServerResult`] of [`StartedStack`].
+    Start(PortReservations),
+    /// Prepares to measure the server in a trial.
     Watch(Box<TrialSpec>),
 
-    /// More of the file that has this path on the lab's host, in Base64. It has no reply.
+    /// The next Base64 chunk of the file that has this path on the controller. It has no reply.
     File {
         path: String,
         bytes: String,
     },
-    Aim(Box<Aim>),
-    /// Makes ready to send load in a trial.
+    SetTarget(Box<LoadTarget>),
+    /// Prepares to send load in a trial.
     Prepare(Box<TrialSpec>, Vec<Loop>, Positions),
 
-    /// The trial begins when the agent's clock says this. A generator replies when it is done, with a [`Measurement`].
-    /// A server replies at [`Order::Stop`] or at a crash, with an [`Attempt`] at a [`Sight`].
+    /// Starts the trial at this time on the agent's clock. A generator replies with a [`Measurement`] when it is done.
+    /// A server replies at [`AgentCommand::Stop`] or at a crash, with an [`ServerResult`] of [`ServerMetrics`].
     Go(Duration),
     /// Ends the trial, if there is one. It has no reply of its own.
     Stop {
         had_failures: bool,
     },
-    /// Has a generator end its load now, and reply with what it has measured. It has no reply of its own.
+    /// Makes a generator end its load now, and send its partial measurement. It has no reply of its own.
     EndEarly,
 }
 
-impl Order {
+impl AgentCommand {
     pub fn has_reply(&self) -> bool {
         !matches!(self, Self::Ping(_) | Self::File { .. } | Self::Stop { .. } | Self::EndEarly)
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum AgentMessage {
     Pong {
         sent: Duration,
         theirs: Duration,
     },
-    /// How far a generator has come through the values that are taken in turn. It is no reply, and comes at any time.
+    /// A generator's sequence positions. This is not a reply, and can arrive at any time.
     Reached(Positions),
     Reply(Result<serde_json::Value, Problem>),
-    /// The agent has cleaned up. A problem is what it could not restore.
+    /// The agent has cleaned up. The error says what it could not restore.
     End(Result<(), Problem>),
 }
 
-/// What may go wrong through no fault of corewise's.
-pub type Attempt<T> = Result<T, Mishap>;
+/// A result whose error is the server's fault, not corewise's.
+pub type ServerResult<T> = Result<T, Mishap>;
 
-pub type Berths = BTreeMap<String, Berth>;
+pub type PortReservations = BTreeMap<String, Berth>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Listening {
+pub struct StartedStack {
     pub addresses: Vec<SocketAddr>,
     /// What a client must trust, as PEM.
     pub certificate: Option<String>,
@@ -101,16 +100,17 @@ pub struct Listening {
 
 /// What a stack was started with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+// RENAME: StackMetadata
 pub struct Started {
-    /// File names to their text.
+    /// The text of each config, by file name.
     pub configs: BTreeMap<String, String>,
-    /// Programs to their versions.
+    /// The version of each program, by name.
     pub programs: BTreeMap<String, String>,
 }
 
 /// What a generator sends, and where.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Aim {
+pub struct LoadTarget {
     /// The addresses of each replica's name, of which all that accept are used.
     pub replicas: Vec<Vec<SocketAddr>>,
     pub sources: Vec<IpAddr>,
@@ -121,10 +121,10 @@ pub struct Aim {
     pub workload: Workload,
 }
 
-/// One host's view of its part of the server in a trial.
+/// What one host measured of its part of the server in a trial.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Sight {
-    /// It has no requests.
+pub struct ServerMetrics {
+    /// Server-side readings only, without requests.
     pub measurement: Measurement,
     pub doubts: Vec<Doubt>,
     pub host_settings: Vec<Applied>,

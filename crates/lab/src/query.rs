@@ -1,4 +1,5 @@
-//! What only a host itself can tell. The lab asks its own host directly, and any other through its agent.
+//! Queries that only a host itself can answer. The controller runs them directly on its own host, and through the agent
+//! on any other.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
@@ -17,53 +18,56 @@ use socket2::{Domain, Socket, Type};
 
 use crate::setup::Watched;
 
-/// Long enough for a packet that is lost to be sent again twice.
-const KNOCK_PATIENCE: Duration = Duration::from_millis(3500);
+/// Long enough for a lost SYN to be retransmitted twice.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Query {
     About,
-    /// What [`speed`] gives.
+    /// The result of the [`speed`] benchmark.
     Speed,
-    /// A [`Route`] for each.
+    /// A [`Route`] for each address.
     Routes(Vec<IpAddr>),
-    /// Why no connection can be made to any address of one of these replicas from these sources, if none can.
-    Knock(Vec<Vec<SocketAddr>>, Vec<IpAddr>),
+    /// Tries to connect to each replica from these sources. The reply is the error of one that is unreachable, if any.
+    ConnectCheck(Vec<Vec<SocketAddr>>, Vec<IpAddr>),
     /// The addresses of a name, with this port.
     Resolve(String, u16),
     /// Whether the stack could start, and which programs it finds.
-    Rehearse(Box<Description>),
-    /// Whether these processes are there.
-    Find(Watched),
-    /// The events of each trial that counts, with these of the user's.
-    Passes(Vec<String>),
-    /// What would spoil a measurement, with the CPUs watched for so long.
+    CheckStack(Box<Description>),
+    /// Whether these processes exist.
+    CheckProcesses(Watched),
+    /// The hardware events of each counting trial, including these of the user's.
+    CounterPasses(Vec<String>),
+    /// Runs `host check`, sampling CPU use for this long.
     Check(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME: HostInfo
 pub struct About {
     pub topology: Topology,
     pub facts: HostFacts,
+    // RENAME: environment
     pub machine: Machine,
-    /// The same for all that share a kernel and its CPUs, as containers do.
+    /// An id that is equal for hosts that share a kernel and its CPUs, as containers do.
     pub kernel: String,
-    /// With `kernel`, the same for all that share a loopback interface.
+    /// Together with `kernel`, an id that is equal for hosts that share a loopback interface.
     pub network: String,
-    /// Each with the name of its interface.
+    /// The host's addresses, each with the name of its interface.
     pub addresses: Vec<(String, IpAddr)>,
 }
 
-/// How a host stands to an address. Nothing is sent to find that out.
+/// A host's route to an address. It is found without sending anything.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Route {
     pub is_own: bool,
-    /// The address that it would call that one from.
+    /// The source address that the host would use.
     pub source: Option<IpAddr>,
 }
 
 impl About {
-    /// This host, with `topology` taken for its own.
+    /// Describes this host, assuming that it has this `topology`.
+    // RENAME: of_this_host
     pub fn with(topology: Topology) -> Self {
         Self {
             facts: corewise_host::facts(&topology),
@@ -77,14 +81,14 @@ impl About {
 }
 
 impl Query {
-    pub fn answer(self) -> Result<Value, Problem> {
+    pub fn run(self) -> Result<Value, Problem> {
         match self {
             Self::About => reply(About::with(topology()?)),
             Self::Speed => reply(speed().map_err(|error| ProblemCode::Internal.because(error))?),
             Self::Routes(addresses) => reply(Vec::from_iter(addresses.into_iter().map(route))),
-            Self::Knock(replicas, sources) => {
+            Self::ConnectCheck(replicas, sources) => {
                 let fault = |addresses: &Vec<_>| {
-                    addresses.iter().map(|&it| knock(it, &sources)).collect::<Option<Vec<_>>>()?.pop()
+                    addresses.iter().map(|&it| connect_check(it, &sources)).collect::<Option<Vec<_>>>()?.pop()
                 };
                 reply(replicas.iter().find_map(fault))
             }
@@ -92,9 +96,9 @@ impl Query {
                 let found = (name, port).to_socket_addrs().map_err(|error| ProblemCode::Unreachable.because(error))?;
                 reply(Vec::from_iter(found))
             }
-            Self::Rehearse(description) => reply(description.arrive()?),
-            Self::Find(watched) => reply(watched.watch().map(drop)?),
-            Self::Passes(events) => reply(corewise_telemetry::profiler::passes(&events)?),
+            Self::CheckStack(description) => reply(description.arrive()?),
+            Self::CheckProcesses(watched) => reply(watched.watch().map(drop)?),
+            Self::CounterPasses(events) => reply(corewise_telemetry::profiler::passes(&events)?),
             Self::Check(pause) => reply(corewise_host::check(&topology()?, || thread::sleep(pause))),
         }
     }
@@ -117,18 +121,18 @@ fn route(address: IpAddr) -> Route {
     Route { is_own: UdpSocket::bind((address, 0)).is_ok(), source: source().ok().map(|source| source.ip()) }
 }
 
-/// None if it gets through.
-fn knock(address: SocketAddr, sources: &[IpAddr]) -> Option<String> {
+/// The error of connecting to the address, or None on success.
+fn connect_check(address: SocketAddr, sources: &[IpAddr]) -> Option<String> {
     let connect = || {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         let source = corewise_load::towards(address, sources, 0).first().map(|&source| SocketAddr::new(source, 0));
         source.map_or(Ok(()), |source| socket.bind(&source.into()))?;
-        socket.connect_timeout(&address.into(), KNOCK_PATIENCE)
+        socket.connect_timeout(&address.into(), CONNECT_TIMEOUT)
     };
     connect().err().map(|error| format!("cannot connect to {address}: {error}"))
 }
 
-/// Messages through a socket for each second of CPU time, in the best of some tries. A generator does little else.
+/// A CPU benchmark: socket messages per CPU second, as the best of several tries. A generator does little else.
 fn speed() -> io::Result<f64> {
     const MESSAGES: u32 = 200;
     let ((mut one, mut other), mut message, mut least) = (UnixStream::pair()?, [0; 1024], Duration::MAX);

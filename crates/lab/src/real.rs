@@ -9,30 +9,30 @@ use corewise_model::deployment::Deployment;
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 
+use crate::client::AgentError;
 use crate::cluster::Cluster;
-use crate::line::Trouble;
+use crate::deploy::ActiveDeployment;
 use crate::protocol::Started;
 use crate::setup::Setup;
-use crate::staging::Stage;
-use crate::trial::Upset;
+use crate::trial::TrialAbort;
 
-/// The longest wait for a server to work off requests that timed out.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
+/// The longest wait for a server to finish the requests that timed out.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct RealLab<'a> {
     cluster: &'a Cluster,
     interrupted: Arc<AtomicBool>,
-    stage: Option<Stage>,
+    active: Option<ActiveDeployment>,
     started: Option<Started>,
-    /// Whether an agent was let change its host.
+    /// Whether any agent was allowed to change its host.
     has_tuned: bool,
-    /// Whether the last trial was lost to another host.
+    /// Whether the last trial was lost because a remote host failed.
     has_lost_host: bool,
 }
 
 impl<'a> RealLab<'a> {
     pub fn new(cluster: &'a Cluster, interrupted: Arc<AtomicBool>) -> Self {
-        Self { cluster, interrupted, stage: None, started: None, has_tuned: false, has_lost_host: false }
+        Self { cluster, interrupted, active: None, started: None, has_tuned: false, has_lost_host: false }
     }
 
     /// What the stack was started with, if the last trial started it.
@@ -40,8 +40,8 @@ impl<'a> RealLab<'a> {
         self.started.take()
     }
 
-    /// Stops the stack and waits until the hosts are restored. Gives what went wrong with the run: a setting that is left
-    /// changed, or else the `problem` of its answer.
+    /// Stops the stack and waits until the hosts are restored. Returns the run's error: a setting that is left changed,
+    /// or else `problem`.
     pub fn finish(&mut self, problem: Option<Problem>) -> Option<Problem> {
         // A question knows only that trials were lost.
         let blamed = |problem: Problem| match problem.code {
@@ -55,8 +55,9 @@ impl<'a> RealLab<'a> {
     pub fn needs_setup(&mut self, deployment: &Deployment) -> Result<bool, Problem> {
         self.has_lost_host = false;
         self.cluster.reconnect(&self.interrupted)?;
-        let is_up = self.cluster.servers.iter().all(|host| host.line.deployment.borrow().as_ref() == Some(deployment));
-        Ok(self.stage.is_none() || !is_up)
+        let is_up =
+            self.cluster.servers.iter().all(|host| host.client.deployment.borrow().as_ref() == Some(deployment));
+        Ok(self.active.is_none() || !is_up)
     }
 
     /// Runs one trial. If [`needs_setup`](Self::needs_setup), `setup` is the deployment to start first, or the reason
@@ -65,58 +66,58 @@ impl<'a> RealLab<'a> {
         let began = Instant::now();
         let trial = match self.attempt(spec, setup) {
             Ok(trial) => trial,
-            Err(Trouble::Problem(problem)) => return Err(problem),
-            Err(Trouble::Lost { message, is_remote }) => {
+            Err(AgentError::Problem(problem)) => return Err(problem),
+            Err(AgentError::Lost { message, is_remote }) => {
                 self.has_lost_host = is_remote;
                 Trial::new(spec.clone(), Outcome::Lost(Mishap::new(message)), Span::default())
             }
         };
         if let Outcome::Crashed(_) = trial.outcome {
-            self.stage = None;
+            self.active = None;
         }
         Ok(Trial { took: Span(began.elapsed()), ..trial })
     }
 
-    fn attempt(&mut self, spec: &TrialSpec, setup: Option<Result<Setup, Problem>>) -> Result<Trial, Trouble> {
+    fn attempt(&mut self, spec: &TrialSpec, setup: Option<Result<Setup, Problem>>) -> Result<Trial, AgentError> {
         let (cluster, interrupted) = (self.cluster, &*self.interrupted);
         let ended = |outcome| Ok(Trial::new(spec.clone(), outcome, Span::default()));
-        let (stage, plan) = match (&mut self.stage, setup) {
-            (Some(stage), None) => (stage, None),
+        let (active, plan) = match (&mut self.active, setup) {
+            (Some(active), None) => (active, None),
             (None, None) => return Err(ProblemCode::Internal.because("no deployment has been started").into()),
             (old, Some(setup)) => {
                 let setup = match setup {
                     Ok(setup) => setup,
                     Err(Problem { code: ProblemCode::HostFailed, message }) => {
-                        return Err(Trouble::Lost { message, is_remote: true });
+                        return Err(AgentError::Lost { message, is_remote: true });
                     }
-                    // A question may think of a deployment that cannot be, and goes on without it.
+                    // A question may propose an impossible deployment, and continues without it.
                     Err(problem) => return ended(Outcome::FailedToStart(Mishap::new(problem))),
                 };
                 self.has_tuned |= setup.host.is_some();
                 let plan = Some(setup.plan.clone());
-                match cluster.stage(&spec.deployment, setup, interrupted)? {
-                    Ok((stage, started)) => {
+                match cluster.deploy(&spec.deployment, setup, interrupted)? {
+                    Ok((active, started)) => {
                         self.started = started;
-                        (old.insert(stage), plan)
+                        (old.insert(active), plan)
                     }
-                    Err(mishap) => return ended(Outcome::FailedToStart(mishap)).map(|trial| Trial { plan, ..trial }),
+                    Err(failure) => return ended(Outcome::FailedToStart(failure)).map(|trial| Trial { plan, ..trial }),
                 }
             }
         };
-        cluster.aim(stage, interrupted)?;
-        let trial = match drain_and_measure(cluster, stage, spec, interrupted) {
+        cluster.set_target(active, interrupted)?;
+        let trial = match drain_and_measure(cluster, active, spec, interrupted) {
             Ok(trial) => trial,
-            Err(Upset::Crash(crash)) => Trial::new(spec.clone(), Outcome::Crashed(crash), Span::default()),
-            Err(Upset::Trouble(trouble)) => return Err(trouble),
+            Err(TrialAbort::Crash(crash)) => Trial::new(spec.clone(), Outcome::Crashed(crash), Span::default()),
+            Err(TrialAbort::Agent(error)) => return Err(error),
         };
-        stage.is_backlogged = times_out(&trial);
+        active.is_backlogged = times_out(&trial);
         let is_unanswered =
             trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.never_got_through()));
-        if (stage.is_backlogged || is_unanswered)
+        if (active.is_backlogged || is_unanswered)
             && !interrupted.load(Ordering::Relaxed)
-            && let Some(message) = cluster.cut_off(stage, interrupted)?
+            && let Some(message) = cluster.find_unreachable(active, interrupted)?
         {
-            return Err(Trouble::Lost { message, is_remote: true });
+            return Err(AgentError::Lost { message, is_remote: true });
         }
         Ok(Trial { plan, ..trial })
     }
@@ -124,22 +125,22 @@ impl<'a> RealLab<'a> {
 
 fn drain_and_measure(
     cluster: &Cluster,
-    stage: &mut Stage,
+    active: &mut ActiveDeployment,
     spec: &TrialSpec,
     interrupted: &AtomicBool,
-) -> Result<Trial, Upset> {
-    let measure = |stage: &Stage, spec: &TrialSpec| {
-        Ok::<_, Upset>(cluster.merge(&stage.setup, spec, cluster.measure(stage, spec, interrupted)?))
+) -> Result<Trial, TrialAbort> {
+    let measure = |active: &ActiveDeployment, spec: &TrialSpec| {
+        Ok::<_, TrialAbort>(cluster.merge(&active.setup, spec, cluster.measure(active, spec, interrupted)?))
     };
-    // It waits until a new request gets through, behind those that the last trial gave up on.
-    let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_PATIENCE), 0);
+    // Wait until a new request succeeds, behind those that the last trial abandoned.
+    let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_TIMEOUT), 0);
     let began = Instant::now();
-    while stage.is_backlogged && began.elapsed() < DRAIN_PATIENCE {
-        stage.is_backlogged = times_out(&measure(stage, &probe)?);
+    while active.is_backlogged && began.elapsed() < DRAIN_TIMEOUT {
+        active.is_backlogged = times_out(&measure(active, &probe)?);
     }
-    // A trial that is cut short leaves its requests behind too.
-    stage.is_backlogged = true;
-    measure(stage, spec)
+    // Set now, since an aborted trial leaves its requests behind too.
+    active.is_backlogged = true;
+    measure(active, spec)
 }
 
 fn times_out(trial: &Trial) -> bool {

@@ -1,4 +1,4 @@
-//! Which addresses the hosts reach each other by. It is read from their routing tables, and nothing is sent.
+//! Chooses the addresses by which hosts reach each other. It reads their routing tables, and sends nothing.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,20 +8,21 @@ use corewise_load::nearness;
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::text::BadInput;
 
+use crate::client::call_all;
 use crate::cluster::Cluster;
 use crate::host::Host;
-use crate::line::order_all;
-use crate::protocol::Order;
+use crate::protocol::AgentCommand;
 use crate::query::{Query, Route};
 
-/// Addresses with so many leading bits in common are taken to be on one network.
-const ONE_NETWORK: u32 = 16;
+/// Addresses with this many leading bits in common are assumed to be on one network.
+const SAME_NETWORK_BITS: u32 = 16;
 
 /// For each host, its route to each address.
 pub fn routes(hosts: &[&Host], addresses: &[IpAddr]) -> Result<Vec<Vec<Route>>, Problem> {
     let query = || Query::Routes(addresses.to_vec());
-    let orders = hosts.iter().filter(|host| host.is_remote()).map(|host| (&host.line, Order::Ask(query().into())));
-    let mut remote = order_all(orders, &AtomicBool::new(false))?.into_iter();
+    let commands =
+        hosts.iter().filter(|host| host.is_remote()).map(|host| (&host.client, AgentCommand::Query(query().into())));
+    let mut remote = call_all(commands, &AtomicBool::new(false))?.into_iter();
     hosts
         .iter()
         .map(|host| if host.is_remote() { Ok(remote.next().unwrap_or_default()) } else { host.ask(query()) })
@@ -29,8 +30,8 @@ pub fn routes(hosts: &[&Host], addresses: &[IpAddr]) -> Result<Vec<Vec<Route>>, 
 }
 
 impl Host {
-    /// Where it must listen for `callers`, and the addresses that they call from. It is loopback if that will do, and else
-    /// its address that is nearest to the farthest of them, on the fastest NIC.
+    /// The address to listen on for `callers`, and their source addresses. It is loopback if possible, and otherwise
+    /// the address nearest to the farthest caller, on the fastest NIC.
     pub fn address_for(&self, callers: &[&Host]) -> Result<(IpAddr, BTreeSet<IpAddr>), Problem> {
         if callers.iter().all(|caller| caller.shares_loopback(self)) {
             return Ok((Ipv4Addr::LOCALHOST.into(), [Ipv4Addr::LOCALHOST.into()].into()));
@@ -46,7 +47,7 @@ impl Host {
             let near = sources.iter().filter_map(|&source| nearness(source, *address)).min()?;
             let speed =
                 self.about.topology.nics().iter().find(|it| it.name == *nic).and_then(|it| it.megabits_per_second);
-            Some(((near >= ONE_NETWORK, address.is_ipv4(), speed, near), *address, sources))
+            Some(((near >= SAME_NETWORK_BITS, address.is_ipv4(), speed, near), *address, sources))
         };
         // Among equals the first wins, which is a NIC's primary address.
         let best = own.iter().enumerate().filter_map(rank).rev().max_by_key(|(rank, ..)| *rank);
@@ -68,7 +69,7 @@ fn no_route(host: &str, callers: &[&str]) -> String {
 }
 
 impl Cluster {
-    /// For each generator, those of the `named` addresses that are its own, and the addresses of the NICs named.
+    /// The source addresses of each generator: the `named` addresses that it owns, and those of the named NICs.
     pub fn sources(&self, named: &[String]) -> Result<Vec<Vec<IpAddr>>, Problem> {
         if named.is_empty() {
             return Ok(vec![Vec::new(); self.generators.len()]);

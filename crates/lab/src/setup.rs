@@ -12,16 +12,19 @@ use corewise_stack::Description;
 use corewise_workload::Workload;
 use serde::{Deserialize, Serialize};
 
-/// Its first four fields are the [`Station`] of the first host of the server.
+/// Everything needed to start a deployment and load it. The first four fields are the first server's [`ServerHost`].
 #[derive(Clone, Debug)]
+// RENAME: DeploymentSetup
 pub struct Setup {
     pub server: Server,
     pub watched: Option<Watched>,
     pub plan: Plan,
+    // RENAME: host_settings
     pub host: Option<Wanted>,
-    /// For each further host of the server, unless this deployment leaves it idle.
+    /// The other server hosts, with None for one that this deployment leaves idle.
+    // RENAME: other_servers
     pub further: Vec<Option<Station>>,
-    /// For each generator.
+    // RENAME: generators
     pub hands: Vec<Hands>,
     pub workload: Workload,
     pub options: Options,
@@ -29,24 +32,29 @@ pub struct Setup {
 
 /// One host's part of the server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME: ServerHost
 pub struct Station {
     pub server: Server,
     pub watched: Option<Watched>,
     pub plan: Plan,
     /// None without `--tune-host`.
+    // RENAME: host_settings
     pub host: Option<Wanted>,
 }
 
-/// One generator's means.
+/// One generator's event loops and source addresses.
 #[derive(Clone, Debug)]
+// RENAME: GeneratorHost
 pub struct Hands {
+    // RENAME: resources
     pub crew: Crew,
     /// The addresses to connect from. With none, the kernel chooses.
     pub sources: Vec<IpAddr>,
 }
 
 impl Setup {
-    /// In the order of the cluster's servers.
+    /// Each server host, in the order of the cluster's servers.
+    // RENAME: server_hosts
     pub fn stations(&self) -> Vec<Option<Station>> {
         let (server, watched, plan) = (self.server.clone(), self.watched.clone(), self.plan.clone());
         [Some(Station { server, watched, plan, host: self.host.clone() })]
@@ -55,7 +63,7 @@ impl Setup {
             .collect()
     }
 
-    /// The plan of each of the [`stations`](Self::stations).
+    /// The plan of each of the [`server_hosts`](Self::server_hosts).
     pub fn plans(&self) -> impl Iterator<Item = Option<&Plan>> {
         let further = self.further.iter().map(|station| station.as_ref().map(|station| &station.plan));
         [Some(&self.plan)].into_iter().chain(further)
@@ -63,10 +71,11 @@ impl Setup {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME: ServerUnderTest
 pub enum Server {
-    /// It runs already.
+    /// A server that is already running.
     Url {
-        /// The addresses of each replica's name, of which the first that accepts is used.
+        /// The addresses of each replica's name, of which all that accept connections are used.
         replicas: Vec<Vec<SocketAddr>>,
         authority: String,
         /// The name in its certificate, if it speaks TLS.
@@ -75,8 +84,9 @@ pub enum Server {
     Stack(Box<Description>),
 }
 
-/// The server's processes, where the user names them.
+/// The server's processes, as `--pid` or `--cgroup` names them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME: ServerProcesses
 pub enum Watched {
     Process(i32),
     Cgroup(PathBuf),

@@ -1,4 +1,4 @@
-//! One trial on a stage: every agent makes ready, all begin at one moment, and the servers stop when the load has.
+//! Runs one trial: every agent prepares, all start at the same moment, and the servers stop measuring after the load.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,47 +8,52 @@ use corewise_model::measurement::Measurement;
 use corewise_model::trial::{Mishap, Purpose, TrialSpec};
 use corewise_model::units::Span;
 
+use crate::client::{AgentClient, AgentError, call_all, gather};
 use crate::cluster::Cluster;
+use crate::connection::AgentConnection;
+use crate::deploy::{ActiveDeployment, with_host_name};
 use crate::host::Host;
-use crate::line::{Line, Trouble, gather, order_all};
-use crate::link::Link;
-use crate::protocol::{Attempt, Order, Sight};
-use crate::staging::{Stage, on};
+use crate::protocol::{AgentCommand, ServerMetrics, ServerResult};
 
-/// Time for the word to get round, beyond the way itself: in all, and for each agent.
-const HEAD_START: Duration = Duration::from_millis(8);
-const FOR_EACH: Duration = Duration::from_millis(1);
+/// The time allowed for the start command to reach the agents, beyond the round trip: in total, and for each agent.
+const START_DELAY: Duration = Duration::from_millis(8);
+const START_DELAY_PER_AGENT: Duration = Duration::from_millis(1);
 
-/// What each host saw.
-pub struct Views<'a> {
-    pub servers: Vec<(&'a Host, Sight)>,
+/// What each host measured.
+pub struct HostResults<'a> {
+    pub servers: Vec<(&'a Host, ServerMetrics)>,
     pub generators: Vec<(&'a Host, Measurement)>,
 }
 
 /// What ends a trial early.
-pub enum Upset {
+pub enum TrialAbort {
     Crash(Mishap),
-    Trouble(Trouble),
+    Agent(AgentError),
 }
 
-impl<T: Into<Trouble>> From<T> for Upset {
-    fn from(trouble: T) -> Self {
-        Self::Trouble(trouble.into())
+impl<T: Into<AgentError>> From<T> for TrialAbort {
+    fn from(error: T) -> Self {
+        Self::Agent(error.into())
     }
 }
 
 impl Cluster {
     pub(crate) fn measure(
         &self,
-        stage: &Stage,
+        active: &ActiveDeployment,
         spec: &TrialSpec,
         interrupted: &AtomicBool,
-    ) -> Result<Views<'_>, Upset> {
-        self.conduct(stage, spec, interrupted).inspect_err(|_| self.hosts().for_each(|host| host.line.stop(false)))
+    ) -> Result<HostResults<'_>, TrialAbort> {
+        self.run_trial(active, spec, interrupted).inspect_err(|_| self.hosts().for_each(|host| host.client.stop(false)))
     }
 
-    fn conduct(&self, stage: &Stage, spec: &TrialSpec, interrupted: &AtomicBool) -> Result<Views<'_>, Upset> {
-        let setup = &stage.setup;
+    fn run_trial(
+        &self,
+        active: &ActiveDeployment,
+        spec: &TrialSpec,
+        interrupted: &AtomicBool,
+    ) -> Result<HostResults<'_>, TrialAbort> {
+        let setup = &active.setup;
         let servers: Vec<_> =
             self.servers.iter().zip(setup.plans()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
         let crews: Vec<_> = setup.hands.iter().map(|hands| hands.crew.clone()).collect();
@@ -56,27 +61,29 @@ impl Cluster {
         let (generators, loops): (Vec<_>, Vec<_>) =
             self.generators.iter().zip(loops).filter(|it| !it.1.is_empty()).unzip();
 
-        let all = lines(servers.iter().chain(&generators));
-        let orders = servers.iter().map(|_| Order::Watch(spec.clone().into()));
-        let prepare = |loops| Order::Prepare(spec.clone().into(), loops, self.positions.current());
-        let orders = orders.chain(loops.into_iter().map(prepare));
-        order_all::<()>(all.iter().copied().zip(orders), interrupted)?;
+        let all = clients(servers.iter().chain(&generators));
+        let commands = servers.iter().map(|_| AgentCommand::Watch(spec.clone().into()));
+        let prepare = |loops| AgentCommand::Prepare(spec.clone().into(), loops, self.positions.current());
+        let commands = commands.chain(loops.into_iter().map(prepare));
+        call_all::<()>(all.iter().copied().zip(commands), interrupted)?;
         let errors = begin(&all)?.split_off(servers.len());
 
-        // A load that the user gave has only this trial, so an interruption ends it early and keeps it.
-        let (keeps_part, mut is_ending) = (spec.purpose == Purpose::Given, false);
-        let (signal, interrupted) = (interrupted, if keeps_part { &AtomicBool::new(false) } else { interrupted });
-        let vigil = || {
-            if keeps_part && signal.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) {
-                generators.iter().try_for_each(|host| host.line.order(Order::EndEarly))?;
+        // A load that the user gave has only this trial, so an interruption ends it early and keeps the result.
+        let (keeps_partial, mut is_ending) = (spec.purpose == Purpose::Given, false);
+        let (signal, interrupted) = (interrupted, if keeps_partial { &AtomicBool::new(false) } else { interrupted });
+        let on_poll = || {
+            if keeps_partial && signal.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) {
+                generators.iter().try_for_each(|host| host.client.send_command(AgentCommand::EndEarly))?;
             }
-            // Until it is told to stop, a server has only a crash to tell.
-            servers.iter().try_for_each(|host| match host.line.poll::<Attempt<Sight>>(Duration::ZERO)? {
-                Some(Err(crash)) => Err(Upset::Crash(on(host, crash))),
-                _ => Ok(()),
+            // Before it is told to stop, a server replies only to report a crash.
+            servers.iter().try_for_each(|host| {
+                match host.client.poll::<ServerResult<ServerMetrics>>(Duration::ZERO)? {
+                    Some(Err(crash)) => Err(TrialAbort::Crash(with_host_name(host, crash))),
+                    _ => Ok(()),
+                }
             })
         };
-        let mut sent: Vec<Measurement> = gather(&lines(&generators), interrupted, vigil)?;
+        let mut sent: Vec<Measurement> = gather(&clients(&generators), interrupted, on_poll)?;
         if sent.iter().all(|measured| measured.interrupted && measured.scheduled() == 0) {
             return Err(ProblemCode::Interrupted.because("interrupted before anything was measured").into());
         }
@@ -84,27 +91,29 @@ impl Cluster {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
         }
         let had_failures = sent.iter().any(|measured| measured.observed(None).failed > 0);
-        servers.iter().for_each(|host| host.line.stop(had_failures));
-        let sights: Vec<Attempt<Sight>> = gather::<_, Trouble>(&lines(&servers), interrupted, || Ok(()))?;
-        let seen =
-            |(host, sight): (_, Attempt<Sight>)| Ok((host, sight.map_err(|crash| Upset::Crash(on(host, crash)))?));
-        let servers = servers.into_iter().zip(sights).map(seen).collect::<Result<_, Upset>>()?;
-        Ok(Views { servers, generators: generators.into_iter().zip(sent).collect() })
+        servers.iter().for_each(|host| host.client.stop(had_failures));
+        let all_metrics: Vec<ServerResult<ServerMetrics>> =
+            gather::<_, AgentError>(&clients(&servers), interrupted, || Ok(()))?;
+        let seen = |(host, metrics): (_, ServerResult<ServerMetrics>)| {
+            Ok((host, metrics.map_err(|crash| TrialAbort::Crash(with_host_name(host, crash)))?))
+        };
+        let servers = servers.into_iter().zip(all_metrics).map(seen).collect::<Result<_, TrialAbort>>()?;
+        Ok(HostResults { servers, generators: generators.into_iter().zip(sent).collect() })
     }
 }
 
-fn lines<'a: 'b, 'b>(hosts: impl IntoIterator<Item = &'b &'a Host>) -> Vec<&'a Line> {
-    hosts.into_iter().map(|host| &host.line).collect()
+fn clients<'a: 'b, 'b>(hosts: impl IntoIterator<Item = &'b &'a Host>) -> Vec<&'a AgentClient> {
+    hosts.into_iter().map(|host| &host.client).collect()
 }
 
-/// Gives each the same moment, by its own clock. Returns by how much each clock may be misjudged.
-fn begin(lines: &[&Line]) -> Result<Vec<Duration>, Trouble> {
-    let farthest = lines.iter().map(|line| line.read(Link::round_trip)).max().unwrap_or_default();
-    let moment = Instant::now() + HEAD_START + FOR_EACH * lines.len() as u32 + 2 * farthest;
-    let tell = |line: &&Line| {
-        let (time, error) = line.read(|link| link.their_time(moment));
-        line.order(Order::Go(time))?;
+/// Sends each agent the same start time, on its own clock. Returns the error bound of each clock's offset.
+fn begin(clients: &[&AgentClient]) -> Result<Vec<Duration>, AgentError> {
+    let farthest = clients.iter().map(|client| client.read(AgentConnection::round_trip)).max().unwrap_or_default();
+    let moment = Instant::now() + START_DELAY + START_DELAY_PER_AGENT * clients.len() as u32 + 2 * farthest;
+    let tell = |client: &&AgentClient| {
+        let (time, error) = client.read(|connection| connection.their_time(moment));
+        client.send_command(AgentCommand::Go(time))?;
         Ok(error)
     };
-    lines.iter().map(tell).collect()
+    clients.iter().map(tell).collect()
 }

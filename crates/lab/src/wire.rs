@@ -1,4 +1,4 @@
-//! Messages as lines of JSON, and how long the other side has been silent.
+//! Frames messages as JSON lines, and tracks when the peer last sent anything.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// How often the lab makes itself heard, which an agent answers.
+/// How often the controller pings an idle agent.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// After so long, each side takes the other for gone. It leaves an agent 4 s of 10 to clean up.
-pub const SILENCE: Duration = Duration::from_secs(6);
-/// What a pipe holds.
+/// After this long without data, each side assumes that the other is gone. An agent then cleans up within 4 s.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(6);
+/// The capacity of a pipe.
 const PIPE_BYTES: usize = 64 << 10;
 
 pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
-    // A workload with its tables can be large, so it is not gathered first.
+    // A workload with its tables can be large, so it is streamed.
     let mut output = BufWriter::with_capacity(PIPE_BYTES, output);
     serde_json::to_writer(&mut output, message)?;
     output.write_all(b"\n")?;
@@ -29,15 +29,15 @@ pub fn receive<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Opti
     Ok(line.ends_with('\n').then(|| serde_json::from_str(&line)).transpose()?)
 }
 
-/// When bytes last came, be they only a part of a long message.
+/// When bytes last arrived, even if they were only part of a long message.
 #[derive(Clone, Default)]
-pub struct Heard(Arc<Mutex<Option<Instant>>>);
+pub struct LastReceived(Arc<Mutex<Option<Instant>>>);
 
-struct Ear<R>(R, Heard);
+struct TrackingReader<R>(R, LastReceived);
 
-impl Heard {
+impl LastReceived {
     pub fn listen<R: Read>(&self, input: R) -> impl BufRead + use<R> {
-        BufReader::new(Ear(input, self.clone()))
+        BufReader::new(TrackingReader(input, self.clone()))
     }
 
     /// None before the first byte.
@@ -46,7 +46,7 @@ impl Heard {
     }
 }
 
-impl<R: Read> Read for Ear<R> {
+impl<R: Read> Read for TrackingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         if count > 0 {

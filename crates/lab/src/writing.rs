@@ -1,5 +1,5 @@
-//! How corewise writes files. Each is written under another name and renamed once it is whole, so a failed write loses
-//! nothing. A user's file is replaced only with `--force`, and an input never is.
+//! How corewise writes files. Each is written under a temporary name and renamed once it is complete, so a failed write
+//! loses nothing. A user's file is replaced only with `--force`, and an input never is.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -51,7 +51,7 @@ impl Overwrite<'_> {
         }
     }
 
-    /// Refuses a folder that holds an input, or without `--force` anything at all.
+    /// Rejects a folder that holds an input or, without `--force`, anything at all.
     pub fn check_folder(&self, path: &Path) -> Result<(), Problem> {
         let is_inside = |input: &&PathBuf| {
             input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|folder| input.starts_with(folder)))
@@ -67,7 +67,7 @@ impl Overwrite<'_> {
     }
 }
 
-/// Refuses a folder that can be neither written to nor made.
+/// Rejects a folder that can be neither written to nor created.
 pub fn check_room_for_folder(path: &Path) -> Result<(), Problem> {
     let check = || {
         let folder = std::path::absolute(path)?;
@@ -92,20 +92,20 @@ enum Sink {
 }
 
 impl OutputFile {
-    /// Refuses a path that will not do. Nothing is written yet.
+    /// Checks that the path may be written. Nothing is written yet.
     pub fn claim(path: &Path, overwrite: Overwrite, readers: Readers) -> Result<Self, Problem> {
-        let refusal = |error| unusable(path, error);
+        let rejected = |error| unusable(path, error);
         let is_stream = |about: Metadata| about.file_type().is_fifo() || about.file_type().is_char_device();
         let is_descriptor =
             ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it));
         let sink = if is_descriptor || path.metadata().is_ok_and(is_stream) {
             overwrite.refuse_input(path)?;
-            Sink::Stream(File::options().append(true).open(path).map_err(refusal)?)
+            Sink::Stream(File::options().append(true).open(path).map_err(rejected)?)
         } else {
             overwrite.check(path)?;
-            let place = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(refusal)?;
-            let folder = place.parent().unwrap_or(&place).canonicalize().map_err(refusal)?;
-            tempfile::tempfile_in(&folder).map_err(refusal)?;
+            let place = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(rejected)?;
+            let folder = place.parent().unwrap_or(&place).canonicalize().map_err(rejected)?;
+            tempfile::tempfile_in(&folder).map_err(rejected)?;
             Sink::Renamed { place: folder.join(place.file_name().unwrap_or_default()), readers, draft: None }
         };
         Ok(Self { path: path.to_owned(), force: overwrite.force, sink })
@@ -116,6 +116,7 @@ impl OutputFile {
     }
 
     /// Whether both would write to one file.
+    // RENAME: is_same_file
     pub fn is_also(&self, other: &Self) -> bool {
         match (&self.sink, &other.sink) {
             (Sink::Renamed { place, .. }, Sink::Renamed { place: other, .. }) => place == other,
@@ -123,7 +124,7 @@ impl OutputFile {
         }
     }
 
-    /// Where to write what [`Self::keep`] will keep.
+    /// The file to write to. It replaces the destination only when [`Self::keep`] is called.
     pub fn file(&mut self) -> Result<File, Problem> {
         let file = match &mut self.sink {
             Sink::Stream(file) => file.try_clone(),
@@ -151,7 +152,7 @@ impl OutputFile {
     }
 }
 
-/// A new file beside `place`, which no more users may read than may read the file that is there.
+/// A temporary file beside `place`, which is no more readable than the file that it will replace.
 fn draft_of(place: &Path, readers: Readers) -> io::Result<NamedTempFile> {
     let wanted = if readers == Readers::Owner { 0o600 } else { 0o666 };
     let mode = wanted & place.metadata().map_or(wanted, |old| old.mode() | 0o600);
@@ -184,7 +185,7 @@ impl AppendedFile {
         Ok(Self { path: path.to_owned(), file })
     }
 
-    /// A blank line sets it off from earlier text. If the write fails, the file stays as it was.
+    /// Appends text after a blank line. If the write fails, the file is left as it was.
     pub fn add_paragraphs(mut self, text: &str) -> Result<(), Problem> {
         let before = self.file.metadata().map_or(0, |about| about.len());
         let gap = if before > 0 { "\n\n" } else { "" };
@@ -195,14 +196,14 @@ impl AppendedFile {
     }
 }
 
-/// Files for a folder that the user has named. They are written to a draft folder within it, and moved once all are whole.
+/// Files for a folder that the user named. They are written to a draft subfolder, and moved once all are complete.
 pub struct OutputFolder {
     path: PathBuf,
     draft: TempDir,
     _made: MadeFolders,
 }
 
-/// Removes these folders again if they have stayed empty. The innermost is the first.
+/// Newly created folders, innermost first. Dropping it removes those that are still empty.
 struct MadeFolders(Vec<PathBuf>);
 
 impl Drop for MadeFolders {
@@ -225,7 +226,7 @@ impl OutputFolder {
         self.draft.path()
     }
 
-    /// Moves the files into place, or none if one of them may not be replaced. A file that would not change is no obstacle.
+    /// Moves the files into place, or none of them if one may not be replaced. Identical files are skipped.
     pub fn keep(self, overwrite: Overwrite) -> Result<(), Problem> {
         let failed = |error| unwritten(&self.path, error);
         let (mut moves, mut unread) = (Vec::new(), vec![PathBuf::new()]);
@@ -247,8 +248,8 @@ impl OutputFolder {
     }
 }
 
-/// Makes the folders that are missing, open whatever the umask, since a server's workers may be another user. Gives
-/// them, the innermost first.
+/// Creates the missing folders as world-readable whatever the umask, since a server's workers may be another user.
+/// Returns them, innermost first.
 pub fn make_open_folders(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let missing = folder.ancestors().take_while(|folder| !folder.exists() && !folder.as_os_str().is_empty());
     let missing: Vec<_> = missing.map(Path::to_owned).collect();
@@ -267,13 +268,13 @@ fn exists(path: &Path) -> Problem {
     refused(path, "exists; name another file, or replace it with --force")
 }
 
-/// The user has named a place that will not do, unless it is only out of room.
+/// The error for a path that cannot be used. It is bad input, unless the disk is full.
 pub fn unusable(path: &Path, error: io::Error) -> Problem {
     let code = if is_full(&error) { ProblemCode::Internal } else { ProblemCode::BadInput };
     Problem { code, ..unwritten(path, error) }
 }
 
-/// A write has failed in a place that had been accepted.
+/// The error for a failed write to a path that had been accepted.
 pub fn unwritten(path: &Path, error: io::Error) -> Problem {
     let cause = if is_full(&error) { format!("the disk is full ({error})") } else { error.to_string() };
     ProblemCode::Internal.because(format!("cannot write {}: {cause}", path.display()))

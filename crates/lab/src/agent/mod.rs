@@ -1,10 +1,10 @@
-//! `corewise agent`: obeys the orders that come on standard input, and stops everything when that closes or falls silent.
+//! `corewise agent`: executes the commands on its standard input, and stops everything when that closes or times out.
 
-mod generating;
+mod channel;
+mod generator;
+mod monitor;
 mod scratch;
-mod serving;
-mod talk;
-mod watching;
+mod server;
 
 use std::io;
 use std::sync::Arc;
@@ -12,36 +12,41 @@ use std::sync::atomic::AtomicBool;
 
 use corewise_model::answer::{Problem, ProblemCode};
 
-use self::generating::Generating;
+use self::channel::ControlChannel;
+use self::generator::GeneratorRole;
 use self::scratch::Scratch;
-use self::serving::Serving;
-use self::talk::Talk;
-use crate::protocol::Order;
+use self::server::ServerRole;
+use crate::protocol::AgentCommand;
 
-/// Returns when the lab has gone or `cancelled` is set, with the stack stopped, its files removed and the host restored.
+/// Returns when the controller disconnects or `cancelled` is set, after stopping the stack, removing its files and
+/// restoring the host.
 pub fn serve(cancelled: &Arc<AtomicBool>) -> io::Result<()> {
-    let Some(talk) = Talk::open(cancelled)? else { return Ok(()) };
+    let Some(channel) = ControlChannel::open(cancelled)? else { return Ok(()) };
     let scratch = Scratch::default();
-    let (mut serving, mut generating) = (Serving::new(&scratch, cancelled), Generating::new(&scratch));
-    while let Some(order) = talk.next() {
-        match order {
-            Order::Ask(query) => talk.reply(query.answer()),
-            Order::Restore => talk.reply(serving.restore()),
-            Order::Deploy(station) => talk.reply(serving.deploy(station.map(|station| *station))),
-            Order::Start(berths) => talk.reply(serving.start(&berths)),
-            Order::Watch(spec) => talk.conclude(serving.watch(&spec, &talk)),
-            Order::File { path, bytes } => generating.receive(path, &bytes),
-            Order::Aim(aim) => talk.reply(generating.aim(*aim)),
-            Order::Prepare(spec, loops, start) => talk.conclude(generating.run(*spec, loops, start, &talk)),
-            Order::Go(_) => talk.reply::<()>(Err(internal("an agent was told to begin before it was ready"))),
-            Order::Ping(_) | Order::Stop { .. } | Order::EndEarly => {}
+    let (mut server, mut generator) = (ServerRole::new(&scratch, cancelled), GeneratorRole::new(&scratch));
+    while let Some(command) = channel.next() {
+        match command {
+            AgentCommand::Query(query) => channel.reply(query.run()),
+            AgentCommand::Restore => channel.reply(server.restore()),
+            AgentCommand::Deploy(server_host) => {
+                channel.reply(server.deploy(server_host.map(|server_host| *server_host)))
+            }
+            AgentCommand::Start(reservations) => channel.reply(server.start(&reservations)),
+            AgentCommand::Watch(spec) => channel.finish_trial(server.watch(&spec, &channel)),
+            AgentCommand::File { path, bytes } => generator.receive(path, &bytes),
+            AgentCommand::SetTarget(load_target) => channel.reply(generator.set_target(*load_target)),
+            AgentCommand::Prepare(spec, loops, start) => {
+                channel.finish_trial(generator.run(*spec, loops, start, &channel))
+            }
+            AgentCommand::Go(_) => channel.reply::<()>(Err(internal("an agent was told to begin before it was ready"))),
+            AgentCommand::Ping(_) | AgentCommand::Stop { .. } | AgentCommand::EndEarly => {}
         }
     }
-    let restored = serving.end();
-    drop(generating);
+    let restored = server.end();
+    drop(generator);
     drop(scratch);
-    // With the lab gone, only standard error is left to tell.
-    if talk.end(restored.clone()) { Ok(()) } else { restored.map_err(io::Error::other) }
+    // If the controller is gone, the error can only go to standard error.
+    if channel.end(restored.clone()) { Ok(()) } else { restored.map_err(io::Error::other) }
 }
 
 fn internal(cause: impl ToString) -> Problem {

@@ -1,4 +1,4 @@
-//! An agent's folder for the time of its life. Whatever a killed one has left, the next on that host removes.
+//! An agent's scratch folder. If the agent is killed, the next one on that host removes it.
 
 use std::cell::OnceCell;
 use std::fs::{self, File, Permissions};
@@ -11,10 +11,10 @@ use corewise_model::answer::Problem;
 use super::internal;
 
 const PREFIX: &str = "corewise-agent-";
-/// With less left, a server that fails has most likely run out of room.
+/// With less free space than this, a server's failure is attributed to a full disk.
 const FULL_BYTES: u64 = 64 << 10;
 
-/// It is made when it is first needed, and locked from then on.
+/// The folder is created on first use, and locked from then on.
 #[derive(Default)]
 pub struct Scratch(OnceCell<(PathBuf, File)>);
 
@@ -23,14 +23,14 @@ impl Scratch {
         if let Some((path, _)) = self.0.get() {
             return Ok(path);
         }
-        sweep();
+        remove_abandoned();
         let failed = |error| internal(format!("cannot make a folder in {}: {error}", std::env::temp_dir().display()));
         let made = make().map_err(failed)?;
         Ok(&self.0.get_or_init(|| made).0)
     }
 
-    /// What befalls a server on a full disk is not its own doing.
-    pub fn refuse_full(&self) -> Result<(), Problem> {
+    /// Fails if the disk is full, so that this is not reported as the server's failure.
+    pub fn check_free_space(&self) -> Result<(), Problem> {
         let is_full =
             |path: &&PathBuf| rustix::fs::statvfs(*path).is_ok_and(|it| it.f_bavail * it.f_frsize < FULL_BYTES);
         match self.0.get().map(|(path, _)| path).filter(is_full).and_then(|path| path.parent()) {
@@ -45,7 +45,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.0.get().inspect(|(path, _)| remove(path));
-        sweep();
+        remove_abandoned();
     }
 }
 
@@ -53,7 +53,7 @@ fn make() -> io::Result<(PathBuf, File)> {
     loop {
         // It will hold rendered configs and copies of recordings.
         let path = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?.keep();
-        // Until it is locked, another agent may take it for one that was left. Where there are no locks, none does.
+        // Until it is locked, another agent may remove it as abandoned. Without lock support, none does.
         match File::open(&path).inspect(|folder| drop(folder.lock())) {
             Ok(folder) if path.exists() => return Ok((path, folder)),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -62,8 +62,8 @@ fn make() -> io::Result<(PathBuf, File)> {
     }
 }
 
-/// Removes this user's folders that no agent holds.
-fn sweep() {
+/// Removes this user's scratch folders that no agent has locked.
+fn remove_abandoned() {
     let user = rustix::process::geteuid().as_raw();
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
         let is_own = || entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user);

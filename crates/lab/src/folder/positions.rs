@@ -1,5 +1,5 @@
-//! How far a run has come through the values that are taken in turn. The generators report it as they go, so it also
-//! covers a trial that crashed or was interrupted, of which there is no measurement.
+//! A run's position in each sequence of values. The generators report it continuously, so it also covers a trial that
+//! crashed or was interrupted, and so has no measurement.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -13,7 +13,7 @@ use corewise_workload::turns::Positions;
 /// The name of the file in a run folder.
 pub const POSITIONS: &str = "positions.json";
 
-/// Its copies are one record, which the links to all generators update.
+/// The run's sequence positions. Clones share one record, which the connections to all generators update.
 #[derive(Clone, Default)]
 pub struct RunPositions(Arc<Mutex<State>>);
 
@@ -24,7 +24,7 @@ struct State {
 }
 
 impl RunPositions {
-    /// Goes on from the positions in a run folder, if it has any, and keeps them there from now on.
+    /// Loads the positions from a run folder, if it has any, and saves them there from now on.
     pub fn keep_in(&self, folder: &Path) -> Result<(), Problem> {
         let file = folder.join(POSITIONS);
         let stored = match fs::read(&file) {
@@ -56,7 +56,7 @@ impl RunPositions {
     }
 }
 
-/// Writes in place, since a rename would make the disk work during a trial. The text never gets shorter.
+/// Writes in place, since a rename would cause disk I/O during a trial. The text never gets shorter.
 fn overwrite(file: &Path, positions: &Positions) -> io::Result<()> {
     File::options()
         .write(true)

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use crate::launch::way::{Way, is_plain};
+use crate::launch::runner::{RemoteRunner, is_plain};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prefix(Vec<String>);
@@ -23,15 +23,15 @@ impl FromStr for Prefix {
 }
 
 impl Prefix {
-    pub fn way(&self) -> Way {
-        // A container or a namespace is as a rule the last word that is no option, number or setting.
+    pub fn runner(&self) -> RemoteRunner {
+        // The container or namespace is usually the last word that is not an option, a number or a setting.
         let names = self.0.iter().filter(|word| !word.contains('=')).filter_map(|word| word.rsplit('/').next());
         let name = names.rev().find(|word| is_plain(word, "._-") && word.contains(char::is_alphabetic));
-        Way {
+        RemoteRunner {
             name: name.unwrap_or("exec").to_owned(),
             prefix: self.0.clone(),
-            remedies: &[("without a word", "it must pass standard input on, as docker exec does with -i")],
-            ..Way::default()
+            remedies: &[("without output", "it must pass standard input on, as docker exec does with -i")],
+            ..RemoteRunner::default()
         }
     }
 }

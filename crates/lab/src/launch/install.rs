@@ -1,4 +1,4 @@
-//! Sees to it that this very build is on a host and runs there. `install.sh` is the other side.
+//! Ensures that this exact build is on a host and runs there. `install.sh` is the remote side.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,19 +12,19 @@ use std::time::Duration;
 use corewise_model::answer::{Problem, ProblemCode};
 
 use crate::launch::replies::Installing;
-use crate::launch::talk::{PATIENCE, Talk};
-use crate::launch::way::Way;
+use crate::launch::runner::RemoteRunner;
+use crate::launch::subprocess::{OUTPUT_TIMEOUT, Subprocess};
 
 const SCRIPT: &str = include_str!("install.sh");
-/// In bytes a second. A copy that is slower is taken to hang.
-const SLOWEST_LINK: u64 = 50_000;
+/// A copy that is slower than this is assumed to have hung.
+const MIN_BYTES_PER_SECOND: u64 = 50_000;
 
 #[derive(Clone)]
 pub struct Build {
     path: PathBuf,
     /// As `uname -sm` gives it.
     system: String,
-    /// As `cksum` gives it, which POSIX defines, and which is quicker than the disk.
+    /// The output of `cksum`, which POSIX defines, and which is faster than the disk.
     checksum: u32,
     bytes: u64,
 }
@@ -46,7 +46,7 @@ impl Build {
     fn read(path: &Path) -> Result<Self, String> {
         let mut command = Command::new("sh");
         command.args(["-c", "uname -sm && cksum <\"$0\""]).arg(path);
-        let lines = Talk::start(command)?.hear_all(PATIENCE, &false.into())?;
+        let lines = Subprocess::start(command)?.read_to_end(OUTPUT_TIMEOUT, &false.into())?;
         let read = || {
             let (system, (checksum, bytes)) = (lines.first()?.clone(), lines.get(1)?.split_once(' ')?);
             Some(Self { path: path.to_owned(), system, checksum: checksum.parse().ok()?, bytes: bytes.parse().ok()? })
@@ -54,26 +54,27 @@ impl Build {
         read().ok_or_else(|| format!("uname and cksum gave {lines:?}"))
     }
 
-    /// Returns its path over there.
-    pub fn install(&self, way: &Way, cancelled: &AtomicBool) -> Result<String, String> {
-        let mut talk = Talk::start(way.command(&["sh"]))?;
+    /// Installs the build on a host, and returns its path there.
+    pub fn install(&self, runner: &RemoteRunner, cancelled: &AtomicBool) -> Result<String, String> {
+        let mut subprocess = Subprocess::start(runner.command(&["sh"]))?;
         // On standard input the script needs no quoting that would depend on the login shell.
-        talk.say(Cursor::new(format!("{SCRIPT}\nmain {}; exit\n", self.arguments())));
-        let (mut patience, mut refusals) = (PATIENCE, Vec::new());
+        subprocess.send(Cursor::new(format!("{SCRIPT}\nmain {}; exit\n", self.arguments())));
+        let (mut timeout, mut rejections) = (OUTPUT_TIMEOUT, Vec::new());
         loop {
-            let line = talk.hear(patience, cancelled).map_err(|error| way.explain(error))?;
+            let line = subprocess.read_line(timeout, cancelled).map_err(|error| runner.explain(error))?;
             match Installing::read(&line) {
                 Installing::Mangled => {
                     return Err("the connection goes through a terminal, which changes bytes; leave out -t".to_owned());
                 }
                 Installing::Ready { path } => return Ok(path.to_owned()),
                 Installing::Send => {
-                    talk.say(File::open(&self.path).map_err(|error| format!("cannot read corewise itself: {error}"))?);
-                    patience = PATIENCE + Duration::from_secs(self.bytes / SLOWEST_LINK);
+                    subprocess
+                        .send(File::open(&self.path).map_err(|error| format!("cannot read corewise itself: {error}"))?);
+                    timeout = OUTPUT_TIMEOUT + Duration::from_secs(self.bytes / MIN_BYTES_PER_SECOND);
                 }
-                Installing::Refused { cause } => refusals.push(cause.to_owned()),
+                Installing::Refused { cause } => rejections.push(cause.to_owned()),
                 Installing::Nowhere => {
-                    return Err(format!("no folder there can take a copy of corewise: {}", refusals.join("; ")));
+                    return Err(format!("no folder there can take a copy of corewise: {}", rejections.join("; ")));
                 }
                 Installing::Lacks { tool } => return Err(format!("it has no {tool}; install coreutils there")),
                 Installing::Foreign { system } => {

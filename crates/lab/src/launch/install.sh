@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC3067 # The sh of every Linux has test -O.
-# Finds a build of corewise on this host, or takes a copy of it from standard input. install.rs is the other side.
+# Finds a build of corewise on this host, or receives a copy on standard input. install.rs is the other side.
 
 # Usage: main SYSTEM CHECKSUM BYTES PATH, which describe the build on the controller's host.
 main() {
@@ -49,7 +49,7 @@ use() {
 # Returns only if the folder cannot hold the build.
 keep_in() {
     place=$1/$checksum-$bytes
-    # Copies are removed by the time when they were last used.
+    # Old copies are removed by their time of last use.
     mine "$1" && touch -c "$place" 2>/dev/null && use "$place/corewise"
     if ! cause=$(mkdir -p "$1" 2>&1); then
         say refused "$cause"
@@ -71,10 +71,10 @@ receive() {
     chmod 755 "$part"
     [ -x "$part" ] || fail "programs cannot be run from it (noexec)"
     say send
-    # What does not fit must still be read, before the next folder is tried.
+    # A copy that does not fit must still be read to its end, before the next folder is tried.
     head -c "$bytes" | { cat >"$part" || ! cat >/dev/null; } || return
     is_the_build "$part" || fail "the copy was changed on its way"
-    # Over NFS, to replace a copy that has come meanwhile would crash whoever runs it.
+    # Over NFS, replacing a copy that arrived meanwhile would crash the processes that run it.
     is_the_build "$place/corewise" || mv -f "$part" "$place/corewise"
 }
 

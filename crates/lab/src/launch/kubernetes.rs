@@ -8,8 +8,8 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use crate::launch::replies::running_pod;
-use crate::launch::talk::{PATIENCE, Talk};
-use crate::launch::way::{Way, is_plain, owned};
+use crate::launch::runner::{RemoteRunner, is_plain, owned};
+use crate::launch::subprocess::{OUTPUT_TIMEOUT, Subprocess};
 
 const COLUMNS: &str =
     r#"--output=jsonpath={range .items[*]}{.metadata.name} {.status.phase} {.metadata.deletionTimestamp}{"\n"}{end}"#;
@@ -40,17 +40,17 @@ impl FromStr for Pods {
 }
 
 impl Pods {
-    pub fn find(&self, cancelled: &AtomicBool) -> Result<Vec<Way>, String> {
+    pub fn find(&self, cancelled: &AtomicBool) -> Result<Vec<RemoteRunner>, String> {
         let namespace = format!("--namespace={}", self.namespace);
         let mut get = Command::new("kubectl");
         get.args(["get", "pods", &namespace, &self.selection, COLUMNS]);
-        let mut ways = Vec::new();
-        for line in Talk::start(get)?.hear_all(PATIENCE, cancelled)? {
+        let mut runners = Vec::new();
+        for line in Subprocess::start(get)?.read_to_end(OUTPUT_TIMEOUT, cancelled)? {
             if let Some(pod) = running_pod(&line)? {
                 let prefix = owned(&["kubectl", "exec", "--stdin", "--quiet", &namespace, pod, "--"]);
-                ways.push(Way { name: pod.to_owned(), prefix, ..Way::default() });
+                runners.push(RemoteRunner { name: pod.to_owned(), prefix, ..RemoteRunner::default() });
             }
         }
-        if ways.is_empty() { Err("no such pod is running".to_owned()) } else { Ok(ways) }
+        if runners.is_empty() { Err("no such pod is running".to_owned()) } else { Ok(runners) }
     }
 }

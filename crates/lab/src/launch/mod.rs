@@ -1,14 +1,14 @@
-//! The ways to start an agent on another host. A program that the user already trusts places, authenticates and
-//! connects, and the agent's protocol goes over that program's standard input and output.
+//! Starts agents on other hosts. A program that the user already trusts (ssh, srun, kubectl or any other) schedules,
+//! authenticates and connects, and the agent protocol runs over its standard input and output.
 
 mod exec;
 mod install;
 mod kubernetes;
 pub mod replies;
+mod runner;
 mod slurm;
 mod ssh;
-mod talk;
-mod way;
+mod subprocess;
 
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -23,19 +23,19 @@ use corewise_model::{refuse, stored_as_text};
 use corewise_sys::threads::joined;
 
 use crate::launch::install::Build;
-use crate::launch::way::Way;
+use crate::launch::runner::RemoteRunner;
 
-/// What `--on` or `--agent` says. It prints as it was written.
+/// The value of `--on` or `--agent`. It prints as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launcher {
     text: String,
-    kind: Kind,
+    kind: LauncherKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Kind {
+enum LauncherKind {
     Ssh(ssh::Destination),
-    Slurm(slurm::Job),
+    Slurm(slurm::SlurmJob),
     Kubernetes(kubernetes::Pods),
     Exec(exec::Prefix),
 }
@@ -46,12 +46,12 @@ impl FromStr for Launcher {
     fn from_str(text: &str) -> Result<Self, BadInput> {
         const FORMS: &str = "ssh://HOST, slurm:OPTIONS, k8s:NAMESPACE/POD or exec:PREFIX";
         let kind = match text.trim().split_once(':') {
-            Some(("ssh", rest)) => Kind::Ssh(rest.parse()?),
-            Some(("slurm", rest)) => Kind::Slurm(rest.parse()?),
-            Some(("k8s", rest)) => Kind::Kubernetes(rest.parse()?),
-            Some(("exec", rest)) => Kind::Exec(rest.parse()?),
-            Some((typed, _)) if let Some(kind) = nearest(typed, ["ssh", "slurm", "k8s", "exec"]) => {
-                return refuse!("unknown launcher '{typed}'; did you mean '{kind}'?");
+            Some(("ssh", rest)) => LauncherKind::Ssh(rest.parse()?),
+            Some(("slurm", rest)) => LauncherKind::Slurm(rest.parse()?),
+            Some(("k8s", rest)) => LauncherKind::Kubernetes(rest.parse()?),
+            Some(("exec", rest)) => LauncherKind::Exec(rest.parse()?),
+            Some((parse_reply, _)) if let Some(kind) = nearest(parse_reply, ["ssh", "slurm", "k8s", "exec"]) => {
+                return refuse!("unknown launcher '{parse_reply}'; did you mean '{kind}'?");
             }
             _ => return refuse!("'{text}' does not say how to reach a host; write {FORMS}"),
         };
@@ -68,17 +68,20 @@ impl Display for Launcher {
 stored_as_text!(Launcher);
 
 impl Launcher {
-    /// Each place that it names, with `program` there and known to run. The error names the host that cannot run it.
-    pub fn open(&self, program: &Path, cancelled: &AtomicBool) -> Result<Vec<Door>, Problem> {
+    /// An endpoint for each host that it names, with `program` installed and known to run. The error names the host
+    /// that failed.
+    pub fn open(&self, program: &Path, cancelled: &AtomicBool) -> Result<Vec<AgentEndpoint>, Problem> {
         let build = Build::of(program)?;
-        let ways = match &self.kind {
-            Kind::Ssh(destination) => Ok(vec![destination.way()]),
-            Kind::Slurm(job) => job.allocate(cancelled),
-            Kind::Kubernetes(pods) => pods.find(cancelled),
-            Kind::Exec(prefix) => Ok(vec![prefix.way()]),
+        let runners = match &self.kind {
+            LauncherKind::Ssh(destination) => Ok(vec![destination.runner()]),
+            LauncherKind::Slurm(job) => job.allocate(cancelled),
+            LauncherKind::Kubernetes(pods) => pods.find(cancelled),
+            LauncherKind::Exec(prefix) => Ok(vec![prefix.runner()]),
         };
-        let doors = ways.map_err(|cause| format!("{self}: {cause}")).and_then(|ways| open_all(ways, &build, cancelled));
-        doors.map_err(|message| match cancelled.load(Ordering::Relaxed) {
+        let endpoints = runners
+            .map_err(|cause| format!("{self}: {cause}"))
+            .and_then(|runners| open_all(runners, &build, cancelled));
+        endpoints.map_err(|message| match cancelled.load(Ordering::Relaxed) {
             true => ProblemCode::Interrupted.because("interrupted"),
             false => ProblemCode::HostFailed.because(message),
         })
@@ -86,40 +89,40 @@ impl Launcher {
 }
 
 /// The error has a line for each host that failed.
-fn open_all(ways: Vec<Way>, build: &Build, cancelled: &AtomicBool) -> Result<Vec<Door>, String> {
-    let open = |way: Way| match build.install(&way, cancelled) {
-        Ok(program) => Ok(Door { name: way.name.clone(), way, program }),
-        Err(cause) => Err(format!("{}: {cause}", way.name)),
+fn open_all(runners: Vec<RemoteRunner>, build: &Build, cancelled: &AtomicBool) -> Result<Vec<AgentEndpoint>, String> {
+    let open = |runner: RemoteRunner| match build.install(&runner, cancelled) {
+        Ok(program) => Ok(AgentEndpoint { name: runner.name.clone(), runner, program }),
+        Err(cause) => Err(format!("{}: {cause}", runner.name)),
     };
     let opened: Vec<_> = thread::scope(|scope| {
-        let start = |way| thread::Builder::new().spawn_scoped(scope, move || open(way));
-        let threads: Vec<_> = ways.into_iter().map(start).collect();
+        let start = |runner| thread::Builder::new().spawn_scoped(scope, move || open(runner));
+        let threads: Vec<_> = runners.into_iter().map(start).collect();
         threads
             .into_iter()
             .map(|thread| joined(thread.map_err(|error| format!("cannot start a thread: {error}"))?))
             .collect()
     });
-    let failures: Vec<_> = opened.iter().filter_map(|door| door.as_ref().err().map(String::as_str)).collect();
+    let failures: Vec<_> = opened.iter().filter_map(|endpoint| endpoint.as_ref().err().map(String::as_str)).collect();
     if failures.is_empty() { opened.into_iter().collect() } else { Err(failures.join("\n")) }
 }
 
-/// The way to one agent. What was allocated for it is given back when the last clone is dropped.
+/// Where one agent can be started. Its allocation, if any, is released when the last clone is dropped.
 #[derive(Clone, Debug)]
-pub struct Door {
-    /// What the user knows it by.
+pub struct AgentEndpoint {
+    /// Its name in messages and reports.
     pub name: String,
-    way: Way,
-    /// Its path over there.
+    runner: RemoteRunner,
+    /// The path of corewise on that host.
     program: String,
 }
 
-impl Door {
+impl AgentEndpoint {
     pub fn is_slurm_task(&self) -> bool {
-        self.way.holder.is_some()
+        self.runner.holder.is_some()
     }
 
-    /// Runs `corewise agent` there. It can be run again once the last has ended.
+    /// The command that runs `corewise agent` there. It can be run again once the previous agent has exited.
     pub fn agent(&self) -> Command {
-        self.way.command(&[&self.program, "agent"])
+        self.runner.command(&[&self.program, "agent"])
     }
 }

@@ -1,6 +1,6 @@
-//! The lines that `install.sh`, srun's tasks and kubectl answer with.
+//! Parses the output of `install.sh`, of srun's tasks and of kubectl.
 
-/// What a task's line begins with.
+/// The prefix of a task's line.
 pub const TASK: &str = "corewise-task";
 
 /// A line of `install.sh`.
@@ -10,7 +10,7 @@ pub enum Installing<'a> {
         path: &'a str,
     },
     Send,
-    /// Of one folder.
+    /// One folder cannot hold a copy.
     Refused {
         cause: &'a str,
     },
@@ -24,9 +24,9 @@ pub enum Installing<'a> {
     Broken {
         cause: &'a str,
     },
-    /// A terminal has changed the line's end.
+    /// A terminal has changed the line ending.
     Mangled,
-    /// What a login script has printed.
+    /// Output of a login script.
     Noise(&'a str),
 }
 
@@ -66,12 +66,12 @@ impl Task {
     }
 }
 
-/// From a line with a pod's name, phase and time of deletion. None if it has ended, or is being deleted.
+/// Parses a line with a pod's name, phase and deletion time. None if the pod has ended, or is being deleted.
 pub fn running_pod(line: &str) -> Result<Option<&str>, String> {
     match line.split_whitespace().collect::<Vec<_>>()[..] {
         [pod, "Running"] => Ok(Some(pod)),
         [_, "Succeeded" | "Failed"] | [_, _, _] => Ok(None),
-        // To go on without it would measure with fewer hosts than were meant.
+        // Skipping it would measure with fewer hosts than intended.
         [pod, phase] => Err(format!("pod {pod} is {phase}; wait until it is Running")),
         _ => Err(format!("kubectl listed '{line}' as a pod")),
     }

@@ -1,7 +1,7 @@
 //! `slurm:OPTIONS`: an agent for each task that srun would start with these options.
 //!
-//! One srun cannot speak to its tasks one by one. So the tasks of the first only tell where they are and hold their
-//! places, and each agent gets an srun of its own that overlaps one of them. Within an allocation the first is a step.
+//! One srun cannot talk to its tasks individually. So the first srun's tasks only report where they are and hold their
+//! allocation, and each agent gets its own srun that overlaps one of them. Within an allocation the first is a step.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,21 +15,21 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use crate::launch::replies::{TASK, Task};
-use crate::launch::talk::Talk;
-use crate::launch::way::{Way, owned};
+use crate::launch::runner::{RemoteRunner, owned};
+use crate::launch::subprocess::Subprocess;
 
-const HOLD: &str = r#"echo "$0 $SLURM_JOB_ID $SLURM_NTASKS $SLURM_PROCID $SLURMD_NODENAME $SLURM_LOCALID" \
+const HOLDER_SCRIPT: &str = r#"echo "$0 $SLURM_JOB_ID $SLURM_NTASKS $SLURM_PROCID $SLURMD_NODENAME $SLURM_LOCALID" \
     $(sed -n 's/^Cpus_allowed_list://p' /proc/self/status); exec cat >/dev/null"#;
 
-/// These take the tasks' input or output, or run something else.
+/// Options that redirect the tasks' input or output, or run something else.
 const RESERVED: &[&str] = &["-i", "--input", "-o", "--output", "--pty", "--multi-prog", "--test-only", ":"];
 
 const EXCLUSIVE: &str = "--exclusive";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job(Vec<String>);
+pub struct SlurmJob(Vec<String>);
 
-impl FromStr for Job {
+impl FromStr for SlurmJob {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
@@ -44,34 +44,34 @@ impl FromStr for Job {
     }
 }
 
-impl Job {
+impl SlurmJob {
     /// Whether it has one of these options, with its value in the same word or the next.
     fn has(&self, names: &[&str]) -> bool {
         self.0.iter().any(|word| names.iter().any(|name| word.starts_with(name)))
     }
 
-    /// Whether `--exclusive` asks for whole nodes. srun also takes it for `--exact`, which leaves each task one CPU
-    /// within an allocation, or when the tasks are counted.
+    /// Whether `--exclusive` asks for whole nodes. srun also treats it as `--exact`, which leaves each task one CPU
+    /// within an allocation, or when the number of tasks is given.
     fn wants_whole_nodes(&self, is_step: bool) -> bool {
         self.0.iter().any(|word| word == EXCLUSIVE)
             && !self.has(&["-c", "--cpus-per-task", "--cpu-bind", "--exact", "--hint"])
             && (!is_step || self.has(&["-N", "--nodes", "-w", "--nodelist"]))
     }
 
-    /// Waits in the queue for as long as that takes.
-    pub fn allocate(&self, cancelled: &AtomicBool) -> Result<Vec<Way>, String> {
+    /// Allocates the tasks, waiting in the queue for as long as that takes.
+    pub fn allocate(&self, cancelled: &AtomicBool) -> Result<Vec<RemoteRunner>, String> {
         let is_step = std::env::var_os("SLURM_JOB_ID").is_some() || self.has(&["--jobid"]);
         let whole_nodes = self.wants_whole_nodes(is_step);
         // Without it, a step has its nodes' CPUs to itself.
         let options = self.0.iter().filter(|word| !(is_step && whole_nodes && *word == EXCLUSIVE));
         let mut srun = Command::new("srun");
-        srun.args(["--job-name=corewise", "--mpi=none"]).args(options).args(["sh", "-c", HOLD, TASK]);
-        let mut holder = Talk::start(srun)?;
-        holder.passes_on(&["waiting for resources", "temporarily disabled"]);
+        srun.args(["--job-name=corewise", "--mpi=none"]).args(options).args(["sh", "-c", HOLDER_SCRIPT, TASK]);
+        let mut holder = Subprocess::start(srun)?;
+        holder.forward_errors(&["waiting for resources", "temporarily disabled"]);
         let mut tasks = BTreeMap::new();
         loop {
             // A site's prolog may print too.
-            let Some(task) = Task::read(&holder.hear(Duration::MAX, cancelled)?) else { continue };
+            let Some(task) = Task::read(&holder.read_line(Duration::MAX, cancelled)?) else { continue };
             let count = task.count;
             tasks.insert(task.rank, task);
             if tasks.len() >= count {
@@ -79,12 +79,12 @@ impl Job {
             }
         }
         let holder = Arc::new(holder);
-        Ok(tasks.values().map(|task| task.way(whole_nodes, holder.clone())).collect())
+        Ok(tasks.values().map(|task| task.runner(whole_nodes, holder.clone())).collect())
     }
 }
 
 impl Task {
-    fn way(&self, whole_node: bool, holder: Arc<Talk>) -> Way {
+    fn runner(&self, whole_node: bool, holder: Arc<Subprocess>) -> RemoteRunner {
         let mut prefix = owned(&["srun", "--jobid", &self.job, "--nodelist", &self.node, "--nodes=1", "--ntasks=1"]);
         prefix.extend(owned(&["--job-name=corewise-agent", "--mpi=none", "--unbuffered", "--quiet"]));
         // Slurm would give steps that overlap the same CPUs. Each gets all, and keeps to those of its task.
@@ -92,20 +92,20 @@ impl Task {
         if !whole_node {
             prefix.extend(owned(&["taskset", "--cpu-list", &self.cpus]));
         }
-        Way {
+        RemoteRunner {
             name: format!("{}/{}", self.node, self.number),
             prefix,
             hidden: inherited_options(),
             holder: Some(holder),
-            ..Way::default()
+            ..RemoteRunner::default()
         }
     }
 }
 
-/// Within an allocation srun takes that allocation's shape from the environment, which does not fit one task.
+/// The variables to hide from an agent's srun. They describe the enclosing allocation, which does not fit one task.
 fn inherited_options() -> Vec<OsString> {
-    const FIND_THE_CLUSTER: &[&str] = &["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
+    const CLUSTER_VARIABLES: &[&str] = &["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_WORKING_CLUSTER"];
     let is_option =
-        |name: &str| (name.starts_with("SLURM_") || name.starts_with("SRUN_")) && !FIND_THE_CLUSTER.contains(&name);
+        |name: &str| (name.starts_with("SLURM_") || name.starts_with("SRUN_")) && !CLUSTER_VARIABLES.contains(&name);
     std::env::vars_os().map(|(name, _)| name).filter(|name| name.to_str().is_some_and(is_option)).collect()
 }

@@ -6,11 +6,11 @@ use std::str::FromStr;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use crate::launch::way::{Way, is_plain, owned};
+use crate::launch::runner::{RemoteRunner, is_plain, owned};
 
 /// These override the user's config. None of them weakens a check.
 const OPTIONS: &[&str] = &[
-    // Nobody could answer the prompts of many clients at once, or one in the middle of a run.
+    // Nobody could respond to the prompts of many clients at once, or to one in the middle of a run.
     "BatchMode=yes",
     // Every byte must pass unchanged.
     "RequestTTY=no",
@@ -20,7 +20,7 @@ const OPTIONS: &[&str] = &[
     "ClearAllForwardings=yes",
     "ForwardAgent=no",
     "ForwardX11=no",
-    // A shared connection that is open is used. One opened here would outlive the run.
+    // Reuse a shared connection if one is open, but open none, since it would outlive the run.
     "ControlMaster=no",
     "ConnectTimeout=10",
     "ServerAliveInterval=3",
@@ -29,7 +29,7 @@ const OPTIONS: &[&str] = &[
     "LogLevel=ERROR",
 ];
 
-/// The ssh that `ProxyJump` starts gets none of the options. From OpenSSH 8.4 these send its prompts to a program that fails.
+/// The ssh that `ProxyJump` starts gets none of the options. From OpenSSH 8.4 these variables make its prompts fail.
 const NO_PROMPTS: &[(&str, &str)] = &[("SSH_ASKPASS_REQUIRE", "force"), ("SSH_ASKPASS", "false")];
 
 const REMEDIES: &[(&str, &str)] = &[
@@ -57,34 +57,37 @@ impl FromStr for Destination {
             Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
             _ => (place, None),
         };
-        // A config may put both names into a shell's line, as ProxyCommand does.
+        // A config may put both names into a shell command, as ProxyCommand does.
         if user.is_some_and(|user| !is_plain(user, "._-@")) {
             return refuse!("a user's name has letters, digits and . _ - @ only, and a password cannot be given");
         }
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         let Some(host) = bracketed.filter(|host| is_plain(host, ":.%_-")).or(is_plain(host, "._-").then_some(host))
         else {
-            return refuse!("'{place}' is no host; write ssh://[USER@]HOST[:PORT], with an IPv6 address in brackets");
+            return refuse!(
+                "'{place}' is not a host; write ssh://[USER@]HOST[:PORT], with an IPv6 address in brackets"
+            );
         };
-        let port = port.map(|port| port.parse().map_err(|_| BadInput(format!("'{port}' is no port; use 1 to 65535"))));
+        let port =
+            port.map(|port| port.parse().map_err(|_| BadInput(format!("'{port}' is not a port; use 1 to 65535"))));
         Ok(Self { user: user.map(str::to_owned), host: host.to_owned(), port: port.transpose()? })
     }
 }
 
 impl Destination {
-    pub fn way(&self) -> Way {
+    pub fn runner(&self) -> RemoteRunner {
         let mut prefix = owned(&["ssh"]);
         prefix.extend(OPTIONS.iter().map(|option| format!("-o{option}")));
         prefix.extend(self.user.iter().map(|user| format!("-l{user}")));
         prefix.extend(self.port.map(|port| format!("-p{port}")));
         prefix.extend(owned(&["--", &self.host]));
-        Way {
+        RemoteRunner {
             name: self.host.clone(),
             prefix,
             through_shell: true,
             env: NO_PROMPTS,
             remedies: REMEDIES,
-            ..Way::default()
+            ..RemoteRunner::default()
         }
     }
 }

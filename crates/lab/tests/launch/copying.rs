@@ -1,4 +1,4 @@
-//! The binary's way to a host. The host is another working folder, from which the program's path leads nowhere.
+//! Installing the binary on a host. The host is another working folder, in which the program's path does not exist.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use corewise_lab::launch::{Door, Launcher};
+use corewise_lab::launch::{AgentEndpoint, Launcher};
 use corewise_model::answer::{Problem, ProblemCode};
 use tempfile::TempDir;
 
@@ -27,34 +27,34 @@ impl Host {
     }
 
     /// `login` is a shell line that runs there first, under the programs in `wrapper`.
-    fn open_under(&self, wrapper: &str, login: &str, cancelled: &AtomicBool) -> Result<Door, Problem> {
+    fn open_under(&self, wrapper: &str, login: &str, cancelled: &AtomicBool) -> Result<AgentEndpoint, Problem> {
         let variables = r#"export XDG_CACHE_HOME="$PWD/cache" TMPDIR="$PWD/tmp" PATH="$PWD/bin:$PATH""#;
         let script = format!("cd \"$0\"; {variables}\n{login}\nexec \"$@\"");
         let spec =
             format!("exec:{wrapper} {}", shell_words::join(["sh", "-c", &script, self.0.path().to_str().unwrap()]));
-        spec.parse::<Launcher>().unwrap().open(Path::new(PROGRAM), cancelled).map(|mut doors| doors.remove(0))
+        spec.parse::<Launcher>().unwrap().open(Path::new(PROGRAM), cancelled).map(|mut endpoints| endpoints.remove(0))
     }
 
-    fn open(&self, login: &str) -> Result<Door, Problem> {
+    fn open(&self, login: &str) -> Result<AgentEndpoint, Problem> {
         self.open_under("", login, &false.into())
     }
 }
 
-/// The path of the program that the door runs.
-fn program(door: Result<Door, Problem>) -> PathBuf {
-    let output = String::from_utf8(door.unwrap().agent().output().unwrap().stdout).unwrap();
+/// The path of the program that the endpoint runs.
+fn program(endpoint: Result<AgentEndpoint, Problem>) -> PathBuf {
+    let output = String::from_utf8(endpoint.unwrap().agent().output().unwrap().stdout).unwrap();
     output.strip_suffix(" agent\n").unwrap().into()
 }
 
 #[track_caller]
-fn fails(door: Result<Door, Problem>, causes: &[&str]) {
-    let problem = door.unwrap_err();
+fn fails(endpoint: Result<AgentEndpoint, Problem>, causes: &[&str]) {
+    let problem = endpoint.unwrap_err();
     assert_eq!(problem.code, ProblemCode::HostFailed);
     assert!(causes.iter().all(|cause| problem.message.contains(cause)), "{problem}");
 }
 
-fn open(spec: &str) -> Result<Door, Problem> {
-    spec.parse::<Launcher>().unwrap().open(Path::new(PROGRAM), &false.into()).map(|mut doors| doors.remove(0))
+fn open(spec: &str) -> Result<AgentEndpoint, Problem> {
+    spec.parse::<Launcher>().unwrap().open(Path::new(PROGRAM), &false.into()).map(|mut endpoints| endpoints.remove(0))
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn the_same_build_is_used_where_it_is_and_another_is_not() {
 }
 
 #[test]
-fn one_whole_copy_is_made_however_many_ask_and_is_mended_when_damaged() {
+fn concurrent_launchers_make_one_copy_and_repair_a_damaged_one() {
     let host = Host::new();
     thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| host.open("").unwrap()))));
     let copy = program(host.open(""));

@@ -1,5 +1,5 @@
 #![cfg(test)]
-//! What launchers accept, and how they bring the binary to a host. The command's own tests have sshd and Slurm.
+//! What launchers accept, and how they install the binary on a host. The CLI tests cover sshd and Slurm.
 
 mod copying;
 mod specs;

@@ -26,16 +26,16 @@ fn a_bad_spec_is_refused_with_its_cause() {
         ("load1", "write ssh://HOST"),
         ("shh://load1", "did you mean 'ssh'?"),
         ("ssh:load1", "write ssh://"),
-        ("ssh://", "is no host"),
-        ("ssh://-oProxyCommand=x", "is no host"),
-        ("ssh://-v", "is no host"),
-        ("ssh://a b", "is no host"),
-        ("ssh://load1/folder", "is no host"),
+        ("ssh://", "is not a host"),
+        ("ssh://-oProxyCommand=x", "is not a host"),
+        ("ssh://-v", "is not a host"),
+        ("ssh://a b", "is not a host"),
+        ("ssh://load1/folder", "is not a host"),
         ("ssh://::1", "in brackets"),
         ("ssh://-v@load1", "a user's name"),
         ("ssh://me:secret@load1", "password"),
-        ("ssh://load1:0", "no port"),
-        ("ssh://load1:65536", "no port"),
+        ("ssh://load1:0", "not a port"),
+        ("ssh://load1:65536", "not a port"),
         ("slurm:4", "--ntasks=4"),
         ("slurm:-n2 --output=log", "cannot take '--output'"),
         ("slurm:-n2 : -n3", "cannot take ':'"),
@@ -46,7 +46,7 @@ fn a_bad_spec_is_refused_with_its_cause() {
         ("exec: ", "needs a command"),
         ("exec:env 'A=1", "quote"),
     ] {
-        let refusal = spec.parse::<Launcher>().unwrap_err().0;
-        assert!(refusal.contains(cause), "{spec}: {refusal}");
+        let rejected = spec.parse::<Launcher>().unwrap_err().0;
+        assert!(rejected.contains(cause), "{spec}: {rejected}");
     }
 }

@@ -1,4 +1,4 @@
-//! An agent as a generator.
+//! The agent's role as a load generator.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,32 +17,32 @@ use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_workload::turns::{Positions, Turns};
 
+use super::channel::{ControlChannel, Stopped};
 use super::internal;
 use super::scratch::Scratch;
-use super::talk::{Stopped, Talk};
-use crate::protocol::Aim;
+use crate::protocol::LoadTarget;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
-/// How often the loops are looked in on. Each look takes a little from their CPUs.
-const GLANCE: Duration = Duration::from_millis(100);
-/// Near a trial's end, so that little of the budget goes on noticing it.
-const QUICK_GLANCE: Duration = Duration::from_millis(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often the event loops are polled. Each poll takes a little time from their CPUs.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The poll interval near a trial's end, so that the end is noticed promptly.
+const FINAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct Generating<'a> {
+pub struct GeneratorRole<'a> {
     scratch: &'a Scratch,
-    /// By their paths on the lab's host.
+    /// Local copies of recordings, by their paths on the controller.
     copies: BTreeMap<PathBuf, Result<(PathBuf, File), Problem>>,
-    aim: Option<(Aim, Target)>,
-    /// Where its last trial ended. After one that was cut short, the lab may give the next order before it knows that.
+    load_target: Option<(LoadTarget, Target)>,
+    /// The sequence positions after its last trial. After an aborted trial, the controller's may be behind these.
     reached: Positions,
 }
 
-impl<'a> Generating<'a> {
+impl<'a> GeneratorRole<'a> {
     pub fn new(scratch: &'a Scratch) -> Self {
-        Self { scratch, copies: BTreeMap::new(), aim: None, reached: Positions::default() }
+        Self { scratch, copies: BTreeMap::new(), load_target: None, reached: Positions::default() }
     }
 
-    /// A failure is told when the file is needed.
+    /// Appends a Base64 chunk to the copy of a file. A failure is reported when the file is needed.
     pub fn receive(&mut self, path: String, bytes: &str) {
         let failed = |error: &dyn std::fmt::Display| internal(format!("cannot keep a copy of the recording: {error}"));
         let name = format!("copy-{}", self.copies.len());
@@ -58,62 +58,64 @@ impl<'a> Generating<'a> {
         }
     }
 
-    pub fn aim(&mut self, mut aim: Aim) -> Result<(), Problem> {
-        for path in aim.workload.files() {
+    pub fn set_target(&mut self, mut load_target: LoadTarget) -> Result<(), Problem> {
+        for path in load_target.workload.files() {
             if let Some(copy) = self.copies.get(path) {
                 path.clone_from(&copy.as_ref().map_err(Clone::clone)?.0);
             }
         }
-        let addresses: Vec<_> = aim.replicas.iter().flat_map(|addresses| reachable(addresses)).collect();
+        let addresses: Vec<_> = load_target.replicas.iter().flat_map(|addresses| reachable(addresses)).collect();
         if addresses.is_empty() {
             return Err(internal("the target has no address"));
         }
-        // A client of a name with several addresses stays with the one that it has connected to.
-        let usual = if aim.replicas.len() == 1 { Dispatch::Fixed } else { Dispatch::default() };
-        let dispatch = aim.options.dispatch.unwrap_or(usual);
-        let tls = aim.tls_name.as_ref().map(|name| Tls::new(name, &aim.options)).transpose()?;
+        // With one name that has several addresses, a client stays with the address that it first connected to.
+        let usual = if load_target.replicas.len() == 1 { Dispatch::Fixed } else { Dispatch::default() };
+        let dispatch = load_target.options.dispatch.unwrap_or(usual);
+        let tls = load_target.tls_name.as_ref().map(|name| Tls::new(name, &load_target.options)).transpose()?;
         let target = Target {
             addresses,
-            sources: aim.sources.clone(),
-            authority: aim.authority.clone(),
+            sources: load_target.sources.clone(),
+            authority: load_target.authority.clone(),
             tls,
             dispatch,
             least_latency: None,
         };
-        self.aim = Some((aim, target));
+        self.load_target = Some((load_target, target));
         Ok(())
     }
 
-    /// None if the trial is called off.
+    /// Runs one trial. None if it is cancelled before it starts.
     pub fn run(
         &mut self,
         spec: TrialSpec,
         loops: Vec<Loop>,
         start: Positions,
-        talk: &Talk,
+        channel: &ControlChannel,
     ) -> Result<Option<Measurement>, Problem> {
-        let (Aim { workload, options, replicas, .. }, target) =
-            self.aim.as_ref().ok_or_else(|| internal("it has no target"))?;
+        let (LoadTarget { workload, options, replicas, .. }, target) =
+            self.load_target.as_ref().ok_or_else(|| internal("it has no target"))?;
         self.reached.advance_to(&start);
         let turns = &Turns::new(self.reached.clone(), loops.iter().map(|one| one.part));
         let mut report_progress = || {
             if self.reached.advance_to(&turns.reached()) {
-                talk.reached(self.reached.clone());
+                channel.reached(self.reached.clone());
             }
         };
         let job = Job { target, workload, turns, options, spec, loops, host: corewise_host::name() };
         let cpus: CpuList = job.loops.iter().map(|one| one.cpu).collect();
         let direct = |generator: Generator| {
-            let Some(began) = talk.ready() else { return Ok(None) };
+            let Some(began) = channel.ready() else { return Ok(None) };
             generator.start(began);
             let (spec, before, start) = (&job.spec, Steal::sample(&cpus), began + *job.spec.warmup);
             let end = if spec.ends_when_sent() { start } else { start + *spec.duration };
             while !generator.is_finished() {
                 report_progress();
-                match talk.pause(end.saturating_duration_since(Instant::now()).clamp(QUICK_GLANCE, GLANCE)) {
+                match channel
+                    .pause(end.saturating_duration_since(Instant::now()).clamp(FINAL_POLL_INTERVAL, POLL_INTERVAL))
+                {
                     Ok(()) => {}
                     Err(Stopped { wants_result: true, .. }) => generator.end_early(),
-                    // Nobody reads it.
+                    // The controller discards this result.
                     Err(_) => return Ok(Some(Measurement::default())),
                 }
             }
@@ -127,23 +129,23 @@ impl<'a> Generating<'a> {
         let measured = job.run(direct);
         report_progress();
         let measured = measured.flatten().map_err(internal)?;
-        if let (Some((_, target)), Some(measured)) = (&mut self.aim, &measured) {
+        if let (Some((_, target)), Some(measured)) = (&mut self.load_target, &measured) {
             target.least_latency = target.least_latency.into_iter().chain(measured.observed(None).ok.mean()).min();
         }
         Ok(measured)
     }
 }
 
-/// Those of a name's addresses that accept: `localhost` has two, and many servers listen on one. If none does, the
-/// requests will say why of the first.
+/// The addresses of a name that accept connections: `localhost` has two, and many servers listen on only one. If none
+/// accepts, it returns the first, so that the requests report the error.
 fn reachable(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let accepts =
-        |address: &&SocketAddr| addresses.len() > 1 && TcpStream::connect_timeout(address, CONNECT_PATIENCE).is_ok();
+        |address: &&SocketAddr| addresses.len() > 1 && TcpStream::connect_timeout(address, CONNECT_TIMEOUT).is_ok();
     let accepting: Vec<_> = addresses.iter().filter(accepts).copied().collect();
     if accepting.is_empty() { addresses.iter().take(1).copied().collect() } else { accepting }
 }
 
-/// The requests to every address, those that took no connection too. None where the user has named each address.
+/// The request count of every address, including unused ones. Empty if no name has more than one address.
 fn by_address(sent: BTreeMap<String, u64>, replicas: &[Vec<SocketAddr>]) -> BTreeMap<String, u64> {
     let all = replicas.iter().flatten().map(|address| (address.to_string(), 0)).chain(sent);
     if replicas.iter().any(|addresses| addresses.len() > 1) { all.collect() } else { BTreeMap::new() }

@@ -1,29 +1,29 @@
-//! How to run a program in one place, whichever launcher led there.
+//! Runs commands on one host, whichever launcher reaches it.
 
 use std::ffi::OsString;
 use std::process::Command;
 use std::sync::Arc;
 
-use crate::launch::talk::Talk;
+use crate::launch::subprocess::Subprocess;
 
 #[derive(Clone, Debug, Default)]
-pub struct Way {
+pub struct RemoteRunner {
     pub name: String,
-    /// The program that leads there, and its arguments.
+    /// The program that reaches the host, and its arguments.
     pub prefix: Vec<String>,
-    /// Whether a shell over there splits the words after the prefix again.
+    /// Whether a remote shell splits the words after the prefix again.
     pub through_shell: bool,
-    /// Variables that the prefix must not see.
+    /// Environment variables to remove for the prefix.
     pub hidden: Vec<OsString>,
-    /// Variables that the prefix gets.
+    /// Environment variables to set for the prefix.
     pub env: &'static [(&'static str, &'static str)],
-    /// Words of the prefix's errors, each with what to do about that error.
+    /// Phrases of the prefix's errors, each with its remedy.
     pub remedies: &'static [(&'static str, &'static str)],
-    /// The srun that holds the place for as long as it runs.
-    pub holder: Option<Arc<Talk>>,
+    /// The srun that holds the allocation for as long as it runs.
+    pub holder: Option<Arc<Subprocess>>,
 }
 
-impl Way {
+impl RemoteRunner {
     pub fn command(&self, words: &[&str]) -> Command {
         let line = shell_words::join(words);
         let words = if self.through_shell { &[line.as_str()] } else { words };

@@ -1,4 +1,5 @@
-//! Who runs on which CPU, over all the hosts. Hosts that share a kernel, as containers do, keep out of each other's way.
+//! Places server and generators on the CPUs of all hosts. Hosts that share a kernel, as containers do, get separate
+//! CPUs.
 
 use std::net::IpAddr;
 
@@ -17,15 +18,18 @@ use crate::host::Host;
 use crate::routes::routes;
 use crate::setup::Setup;
 
+// RENAME: ClusterPlacement
 pub struct Placement {
-    /// For each host of the server, unless it is left idle. The first never is.
+    /// The plan of each server host, or None if it is left idle. The first is never idle.
     pub plans: Vec<Option<Plan>>,
-    /// For each generator.
+    /// The event loops of each generator.
+    // RENAME: generators
     pub crews: Vec<Crew>,
 }
 
 impl Cluster {
-    /// How many hosts the clients call. The cores of `request` are those of all of them together.
+    /// The number of hosts that clients call. The cores of `request` are the total over all of them.
+    // RENAME: front_end_count
     pub fn fronts(&self, request: &Request) -> Result<usize, BadInput> {
         let named = self.servers.iter().filter(|host| host.tiers.is_empty()).count();
         let used = request.layout.hosts.map_or(named, |Count(hosts)| hosts as usize);
@@ -45,13 +49,13 @@ impl Cluster {
         Ok(self.request_of(&self.servers[0], request, self.fronts(request)?))
     }
 
-    fn request_of(&self, host: &Host, request: &Request, fronts: usize) -> Request {
+    fn request_of(&self, host: &Host, request: &Request, front_ends: usize) -> Request {
         let is_dedicated = !self.generators.iter().any(|generator| generator.is_beside(host));
         let has_own_quota = !self.generators.iter().any(|generator| generator.shares_quota(host));
         let mut own = Request {
             is_dedicated,
             has_own_quota,
-            cores: request.cores.map(|cores| cores / fronts),
+            cores: request.cores.map(|cores| cores / front_ends),
             ..request.clone()
         };
         if is_dedicated {
@@ -63,18 +67,18 @@ impl Cluster {
         own
     }
 
-    /// For a stack that corewise starts.
+    /// Places a stack that corewise starts.
     pub fn place(&self, request: &Request) -> Result<Placement, BadInput> {
-        let (fronts, mut plans) = (self.fronts(request)?, Vec::new());
+        let (front_ends, mut plans) = (self.fronts(request)?, Vec::new());
         for (index, host) in self.servers.iter().enumerate() {
-            let (own, topology) = (self.request_of(host, request, fronts), &host.about.topology);
+            let (own, topology) = (self.request_of(host, request, front_ends), &host.about.topology);
             let taken: CpuList = self.plans_beside(host, &plans).iter().flat_map(|plan| plan.server.to_vec()).collect();
             let rest = topology.clone().within(&topology.allowed().without(&taken));
             let plan = || corewise_host::plan(&rest, &own).or_else(|_| corewise_host::plan(topology, &own));
-            let plan = (index < fronts || !host.tiers.is_empty()).then(plan).transpose();
+            let plan = (index < front_ends || !host.tiers.is_empty()).then(plan).transpose();
             plans.push(plan.map_err(|BadInput(cause)| BadInput(host.named(cause)))?);
         }
-        let loops = self.deal(request, |host, request| {
+        let loops = self.assign_loops(request, |host, request| {
             let has_own_quota = !self.servers.iter().any(|server| server.shares_quota(host));
             let request = Request { has_own_quota, ..request.clone() };
             corewise_host::loops_beside(&host.about.topology, &request, &self.plans_beside(host, &plans))
@@ -88,60 +92,60 @@ impl Cluster {
         Ok(self.placement(plans, loops))
     }
 
-    /// For a server that runs already, at these addresses.
+    /// Places the generators around a server that is already running at these addresses.
     pub fn place_around(&self, request: &Request, addresses: &[IpAddr]) -> Result<Placement, Problem> {
-        let (hosts, watcher): (Vec<_>, _) = (self.hosts().collect(), &self.servers[0]);
-        let is_apart = |generator: &&Host| watcher.is_remote() && !generator.shares_loopback(watcher);
+        let (hosts, first_server): (Vec<_>, _) = (self.hosts().collect(), &self.servers[0]);
+        let is_apart = |generator: &&Host| first_server.is_remote() && !generator.shares_loopback(first_server);
         if let Some(generator) =
             self.generators.iter().find(is_apart).filter(|_| addresses.iter().any(IpAddr::is_loopback))
         {
-            let cause = format!("to {}, that URL is its own host and not {}", generator.name, watcher.name);
+            let cause = format!("to {}, that URL is its own host and not {}", generator.name, first_server.name);
             return Err(BadInput(cause + "; write the address by which it reaches the server").into());
         }
         let owns = routes(&hosts, addresses)?.into_iter().map(|routes| routes.iter().any(|route| route.is_own));
-        // Loopback is each host's own, and it is the generators that call it.
+        // Every host has its own loopback, and it is the generators that connect to it.
         let may_own = |host: &Host| {
             self.generators.iter().any(|it| it.shares_loopback(host)) || !addresses.iter().any(IpAddr::is_loopback)
         };
         let owners = hosts.iter().zip(owns).filter(|(host, owns)| *owns && may_own(host)).map(|(host, _)| *host);
-        let owners: Vec<_> = owners.chain(watcher.is_remote().then_some(watcher)).collect();
+        let owners: Vec<_> = owners.chain(first_server.is_remote().then_some(first_server)).collect();
         let plan = |host: &Host, request: &Request| {
             let server = if owners.iter().any(|owner| owner.is_beside(host)) { Server::Local } else { Server::Remote };
-            let is_another_ones = server == Server::Remote && !owners.is_empty();
-            let server_cpus = request.server_cpus.clone().filter(|_| !is_another_ones);
+            let is_elsewhere = server == Server::Remote && !owners.is_empty();
+            let server_cpus = request.server_cpus.clone().filter(|_| !is_elsewhere);
             corewise_host::plan(&host.about.topology, &Request { server, server_cpus, ..request.clone() })
         };
-        let loops = self.deal(request, |host, request| plan(host, request).map(|plan| plan.loops))?;
-        let own = match self.generators.iter().find(|generator| generator.is_beside(watcher)) {
-            Some(generator) => Plan { loops: self.loops_beside(watcher, &loops), ..plan(generator, request)? },
-            None => Plan { cores: watcher.about.topology.cores().to_vec(), ..Plan::default() },
+        let loops = self.assign_loops(request, |host, request| plan(host, request).map(|plan| plan.loops))?;
+        let own = match self.generators.iter().find(|generator| generator.is_beside(first_server)) {
+            Some(generator) => Plan { loops: self.loops_beside(first_server, &loops), ..plan(generator, request)? },
+            None => Plan { cores: first_server.about.topology.cores().to_vec(), ..Plan::default() },
         };
         Ok(self.placement(vec![Some(own)], loops))
     }
 
-    /// The CPUs of each generator's loops. Generators that may use the same CPUs have what `plan` gives dealt among them.
-    fn deal(
+    /// The CPUs of each generator's event loops. Generators with the same CPUs divide what `plan` returns among them.
+    fn assign_loops(
         &self,
         request: &Request,
         plan: impl Fn(&Host, &Request) -> Result<Vec<usize>, BadInput>,
     ) -> Result<Vec<Vec<usize>>, BadInput> {
-        let deal = |(index, host): (usize, &Host)| {
+        let assign_loops = |(index, host): (usize, &Host)| {
             let is_peer = |other: &&Host| other.is_beside(host) && other.about.facts.cpus == host.about.facts.cpus;
             let [rank, peers] =
                 [&self.generators[..index], &self.generators].map(|it| it.iter().filter(is_peer).count());
             let threads = request.threads.map(|threads| threads * peers);
             let all =
                 plan(host, &Request { threads, ..request.clone() }).map_err(|cause| BadInput(host.named(cause)))?;
-            // More loops than its quota has CPUs would only be throttled in turn.
-            let most = host
+            // More event loops than its quota has CPUs would only be throttled.
+            let max = host
                 .about
                 .topology
                 .cpu_quota()
                 .filter(|_| threads.is_none())
                 .map_or(usize::MAX, |quota| quota.ceil() as usize);
-            Ok(all.iter().copied().skip(rank % all.len().max(1)).step_by(peers).take(most.max(1)).collect())
+            Ok(all.iter().copied().skip(rank % all.len().max(1)).step_by(peers).take(max.max(1)).collect())
         };
-        self.generators.iter().enumerate().map(deal).collect()
+        self.generators.iter().enumerate().map(assign_loops).collect()
     }
 
     fn placement(&self, mut plans: Vec<Option<Plan>>, loops: Vec<Vec<usize>>) -> Placement {
@@ -165,7 +169,7 @@ impl Cluster {
         Placement { plans, crews }
     }
 
-    /// What the first host's plan cannot show.
+    /// Notes on the other hosts, to be shown with the first host's plan.
     fn notes(&self, plans: &[Option<Plan>], crews: &[Crew]) -> Vec<String> {
         let server = |(host, plan): (&Host, &Option<Plan>)| {
             let part = if host.tiers.is_empty() {
@@ -206,7 +210,7 @@ impl Cluster {
         cpus
     }
 
-    /// Each host that has a part, with its CPUs in `setup`.
+    /// The metadata of each host that takes part, with its CPUs in `setup`.
     pub fn facts(&self, setup: &Setup) -> Vec<HostFacts> {
         let of = |host: &Host| HostFacts { name: host.name.clone(), ..host.about.facts.clone() };
         let server = |(host, plan): (&Host, Option<&Plan>)| {

@@ -1,0 +1,110 @@
+//! Measures one host's part of the server during a trial.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use corewise_host::{Steal, Watch};
+use corewise_model::doubts::Doubt;
+use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::placement::Plan;
+use corewise_model::trial::{Load, Mishap, Purpose, TrialSpec};
+use corewise_model::units::Share;
+use corewise_stack::Running;
+use corewise_telemetry::profiler::Attached;
+use corewise_telemetry::{Pace, Recorder};
+
+use super::channel::{ControlChannel, Stopped};
+use crate::protocol::{ServerMetrics, ServerResult};
+
+/// How often the trial is polled. Each poll takes a little time from the CPUs being measured.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The share of one CPU that crash checks may use. With hundreds of workers, they run less often.
+const CRASH_CHECK_BUDGET: Share = Share(0.001);
+/// How long to wait for a crash to show: a dying server's sockets close just before its exit is visible.
+const CRASH_GRACE: Duration = Duration::from_millis(50);
+/// Other programs may take this share of the server's CPUs without raising a doubt.
+const MAX_OTHER_CPU: Share = Share(0.15);
+/// The kernel counts CPU time in ticks of 10 ms, so a shorter trial cannot show that share reliably.
+const MIN_DURATION_FOR_OTHER_CPU: Duration = Duration::from_millis(900);
+
+pub struct TrialMonitor<'a> {
+    pub plan: &'a Plan,
+    pub watches: &'a [Watch],
+    /// None unless corewise started the server.
+    pub stack: Option<&'a mut Running>,
+    pub channel: &'a ControlChannel,
+}
+
+impl TrialMonitor<'_> {
+    /// None if the trial is cancelled before it starts. The error is a crash of the server.
+    pub fn run(self, spec: &TrialSpec) -> Option<ServerResult<ServerMetrics>> {
+        let attached = spec.instrument.as_ref().map(|instrument| Attached::new(instrument, self.watches));
+        let began = self.channel.ready()?;
+        Some(self.measure(began + *spec.warmup, spec, attached))
+    }
+
+    fn measure(
+        mut self,
+        start: Instant,
+        spec: &TrialSpec,
+        mut attached: Option<Attached>,
+    ) -> ServerResult<ServerMetrics> {
+        let mut stopped = None;
+        self.wait_until(&mut stopped, Some(start), || ())?;
+        attached.iter_mut().for_each(Attached::start);
+        let (mut recorder, before) = (Recorder::start(self.watches, *spec.duration), Steal::sample(&self.plan.server));
+        self.wait_until(&mut stopped, Some(start + *spec.duration), || recorder.glance())?;
+        recorder.stop();
+        let (after, is_long) = (Steal::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);
+        attached.iter_mut().for_each(Attached::stop);
+        self.wait_until(&mut stopped, None, || ())?;
+        if self.stack.is_some() && stopped.is_some_and(|stopped| stopped.had_failures) {
+            thread::sleep(CRASH_GRACE);
+        }
+        self.crashed().map_or(Ok(()), Err)?;
+
+        let hosts = Vec::from_iter((!self.plan.server.is_empty()).then(|| after.since(&before)));
+        let mut measurement = Measurement { tiers: recorder.tier_use(), hosts, ..Measurement::default() };
+        // A probe is over before the kernel's counters have moved.
+        if spec.load != Load::OneOfEach {
+            let replicas = self.plan.replicas.iter().map(|replica| replica.cpus.clone()).collect();
+            measurement.telemetry = vec![recorder.finish(replicas, spec.purpose == Purpose::Inspect)];
+        }
+        // A generator that shares the server's cores raises its own doubt.
+        let all = after.worked_since(&before).filter(|_| is_long && self.plan.shared.is_empty());
+        let others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0.min(1.0) - own.0));
+        let displaced = |share| Doubt::busy_cores(&self.plan.server, share);
+        let unwatched = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
+            Reading::Unavailable(reason) => Some(Doubt::server_cpu_unavailable(reason)),
+            Reading::Value(_) => None,
+        });
+        let doubts = others.filter(|&share| share > MAX_OTHER_CPU).map(displaced).into_iter().chain(unwatched);
+        let mut doubts: Vec<_> = doubts.collect();
+        doubts.extend(attached.into_iter().flat_map(|attached| attached.finish(&mut measurement)));
+        Ok(ServerMetrics { measurement, doubts, host_settings: Vec::new() })
+    }
+
+    /// Polls for crashes and calls `on_poll`, until the given time or until the trial is `stopped`.
+    fn wait_until(
+        &mut self,
+        stopped: &mut Option<Stopped>,
+        until: Option<Instant>,
+        mut on_poll: impl FnMut(),
+    ) -> ServerResult<()> {
+        let left = || until.map_or(POLL_INTERVAL, |until| until.saturating_duration_since(Instant::now()));
+        let mut crash_checks = Pace::new(CRASH_CHECK_BUDGET, Duration::ZERO);
+        while stopped.is_none() && !left().is_zero() {
+            if crash_checks.is_due() {
+                crash_checks.spend(|| self.crashed()).map_or(Ok(()), Err)?;
+            }
+            on_poll();
+            *stopped = self.channel.pause(POLL_INTERVAL.min(left())).err();
+        }
+        Ok(())
+    }
+
+    /// Checks for a crash, and pins new workers.
+    fn crashed(&mut self) -> Option<Mishap> {
+        self.stack.as_mut()?.crashed()
+    }
+}

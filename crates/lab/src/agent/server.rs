@@ -1,0 +1,137 @@
+//! The agent's role on a server host: it runs that host's part of the stack, and applies its host settings.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use corewise_host::Watch;
+use corewise_host::settings::{Host, Tuner};
+use corewise_model::answer::Problem;
+use corewise_model::trial::{Mishap, TrialSpec};
+use corewise_stack::{Reserved, Running, Sites};
+use corewise_workload::site::{Prepared, Served};
+
+use super::channel::ControlChannel;
+use super::internal;
+use super::monitor::TrialMonitor;
+use super::scratch::Scratch;
+use crate::protocol::{PortReservations, ServerMetrics, ServerResult, Started, StartedStack};
+use crate::setup::{Server, Station};
+
+pub struct ServerRole<'a> {
+    scratch: &'a Scratch,
+    cancelled: &'a AtomicBool,
+    /// It holds the host's lock from the first deployment that changes a setting onwards.
+    tuner: Option<Tuner>,
+    server_host: Option<Station>,
+    /// Declared before `site`, so that the stack stops before its site is removed.
+    stack: Option<Running>,
+    site: Option<Prepared>,
+    reserved: Reserved,
+}
+
+impl<'a> ServerRole<'a> {
+    pub fn new(scratch: &'a Scratch, cancelled: &'a AtomicBool) -> Self {
+        Self {
+            scratch,
+            cancelled,
+            tuner: None,
+            server_host: None,
+            stack: None,
+            site: None,
+            reserved: Reserved::default(),
+        }
+    }
+
+    /// Restores the host settings that a killed agent left behind.
+    pub fn restore(&self) -> Result<(), Problem> {
+        let host = Host::this();
+        if host.doubt().is_none() { Ok(()) } else { host.confirm(&host.restore()?) }
+    }
+
+    pub fn deploy(&mut self, next: Option<(Station, Served)>) -> Result<ServerResult<PortReservations>, Problem> {
+        // Stop the old stack, then change the host, and only then pin the new stack.
+        (self.stack, self.server_host, self.site) = (None, None, None);
+        let Some((server_host, site)) = next else { return Ok(Ok(PortReservations::new())) };
+        if let Some(wanted) = &server_host.host {
+            let tuner = match &mut self.tuner {
+                Some(tuner) => tuner,
+                vacant => vacant.insert(Tuner::open(Host::this())?),
+            };
+            tuner.apply(wanted, || !self.cancelled.load(Ordering::Relaxed))?;
+        }
+        let Server::Stack(description) = &self.server_host.insert(server_host).server else {
+            return Ok(Ok(PortReservations::new()));
+        };
+        let scratch = self.scratch.path()?;
+        let unprepared = |error| internal(format!("cannot prepare the site: {error}"));
+        let site = self.site.insert(site.prepare(scratch, self.cancelled).map_err(unprepared)?);
+        Ok(description.reserve(scratch, &site.folder).map_err(Mishap::new).map(|(reservations, reserved)| {
+            self.reserved = reserved;
+            reservations
+        }))
+    }
+
+    pub fn start(&mut self, reservations: &PortReservations) -> Result<ServerResult<StartedStack>, Problem> {
+        let (Some(Station { server: Server::Stack(description), plan, .. }), Some(site)) =
+            (&self.server_host, &self.site)
+        else {
+            return Ok(Ok(StartedStack::default()));
+        };
+        let (scratch, reserved) = (self.scratch.path()?, std::mem::take(&mut self.reserved));
+        let description = description.as_ref().clone().here(reservations);
+        let sites = Sites::lay_out(&site.folder, plan, scratch, self.cancelled);
+        let sites = sites.map_err(|error| Mishap::new(format!("cannot lay out the site: {error}")));
+        let start = |sites| corewise_stack::start_with(&description, scratch, sites, reserved, self.cancelled);
+        let stack = match sites.and_then(start) {
+            Ok(stack) => self.stack.insert(stack),
+            Err(failure) => return self.scratch.check_free_space().map(|()| Err(failure)),
+        };
+        let started = Started { configs: stack.configs.clone(), programs: stack.programs.clone() };
+        let listening = StartedStack { addresses: stack.addresses(), certificate: stack.certificate.clone(), started };
+        let watches = self.watches();
+        self.tuner.as_mut().map_or(Ok(()), |tuner| tuner.admit(&watches))?;
+        Ok(Ok(listening))
+    }
+
+    /// Measures the server during one trial. None if the trial is cancelled before it starts.
+    pub fn watch(
+        &mut self,
+        spec: &TrialSpec,
+        channel: &ControlChannel,
+    ) -> Result<Option<ServerResult<ServerMetrics>>, Problem> {
+        let (watches, server_host) =
+            (self.watches(), self.server_host.as_ref().ok_or_else(|| internal("it has no server"))?);
+        let monitor = TrialMonitor { plan: &server_host.plan, watches: &watches, stack: self.stack.as_mut(), channel };
+        let mut metrics = match monitor.run(spec) {
+            Some(Ok(metrics)) => metrics,
+            Some(crash) => {
+                let room = self.scratch.check_free_space();
+                self.stack = None;
+                return room.map(|()| Some(crash));
+            }
+            None => return Ok(None),
+        };
+        metrics.doubts.extend(self.stack.iter().flat_map(Running::caveats_so_far));
+        match self.tuner.as_mut().map(Tuner::audit) {
+            Some((applied, doubts)) => {
+                metrics.host_settings = applied;
+                metrics.doubts.extend(doubts);
+            }
+            None => metrics.doubts.extend(Host::this().doubt()),
+        }
+        Ok(Some(Ok(metrics)))
+    }
+
+    fn watches(&self) -> Vec<Watch> {
+        match (self.server_host.as_ref().and_then(|server_host| server_host.watched.as_ref()), &self.stack) {
+            (Some(watched), _) => vec![watched.watch().unwrap_or_else(|cause| Watch::unavailable("server", &cause.0))],
+            (None, Some(stack)) => stack.watches(),
+            (None, None) => vec![Watch::unavailable("server", "corewise did not start the server")],
+        }
+    }
+
+    /// Stops the stack, and then restores the host.
+    pub fn end(mut self) -> Result<(), Problem> {
+        self.stack = None;
+        self.tuner.as_mut().map_or(Ok(()), Tuner::restore)
+    }
+}

@@ -1,0 +1,210 @@
+//! The controller's end of the connection to one agent. Separate threads write and read, so that nothing blocks on an
+//! unreachable host.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use corewise_model::answer::Problem;
+use serde_json::Value;
+
+use crate::clock::ClockOffset;
+use crate::folder::positions::RunPositions;
+use crate::protocol::{AgentCommand, AgentMessage, Greeting, VERSION};
+use crate::wire::{self, HEARTBEAT, IDLE_TIMEOUT, LastReceived};
+
+/// How long a launcher gets to log in or be scheduled.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a remote agent gets to clean up. A stop command alone may take 15 s.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+const FILE_CHUNK_BYTES: u64 = 256 << 10;
+
+/// Dropping it closes the agent's input, and waits until the agent has cleaned up.
+pub struct AgentConnection {
+    agent: Child,
+    is_remote: bool,
+    outbox: Option<Sender<Outgoing>>,
+    reports: Receiver<AgentMessage>,
+    /// The number of commands without a reply yet. Only the last one's reply is wanted.
+    unanswered: usize,
+    launched: Instant,
+    last_received: LastReceived,
+    offset: Arc<Mutex<Option<ClockOffset>>>,
+    /// The agent's final message.
+    end: Option<Result<(), Problem>>,
+}
+
+pub enum Outgoing {
+    AgentCommand(AgentCommand),
+    File(PathBuf, File),
+}
+
+/// How the connection was lost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Disconnect {
+    Ended,
+    /// The agent may still be running.
+    Silent,
+}
+
+/// How an agent ended.
+pub struct AgentExit {
+    pub status: String,
+    /// The result of its cleanup, if it lived to report that.
+    pub cleaned: Option<Result<(), Problem>>,
+}
+
+impl AgentConnection {
+    pub fn launch(mut command: Command, is_remote: bool, positions: RunPositions) -> io::Result<Self> {
+        // Its own process group protects it from Ctrl-C, and from a kill of the controller's whole group.
+        let mut agent = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn()?;
+        let (input, output) = agent.stdin.take().zip(agent.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (launched, last_received, offset) =
+            (Instant::now(), LastReceived::default(), Arc::<Mutex<Option<ClockOffset>>>::default());
+        let ((outbox, outgoing), (sender, reports)) = (mpsc::channel(), mpsc::channel());
+        let (mut output, best) = (last_received.listen(output), offset.clone());
+        thread::Builder::new().spawn(move || write(input, is_remote, &outgoing, launched))?;
+        thread::Builder::new().spawn(move || {
+            while let Ok(Some(report)) = wire::receive(&mut output) {
+                if let AgentMessage::Pong { sent, theirs } = report {
+                    let new = ClockOffset { sent, theirs, received: launched.elapsed() };
+                    let mut best = best.lock().unwrap_or_else(PoisonError::into_inner);
+                    *best = Some(best.map_or(new, |old| old.or_better(new)));
+                } else if let AgentMessage::Reached(reached) = &report {
+                    positions.advance_to(reached);
+                } else {
+                    drop(sender.send(report));
+                }
+            }
+        })?;
+        Ok(Self {
+            agent,
+            is_remote,
+            outbox: Some(outbox),
+            reports,
+            unanswered: 0,
+            launched,
+            last_received,
+            offset,
+            end: None,
+        })
+    }
+
+    /// Queues a message. If the agent is gone, the wait for its reply reports that.
+    pub fn send(&mut self, outgoing: Outgoing) {
+        self.unanswered += usize::from(matches!(&outgoing, Outgoing::AgentCommand(command) if command.has_reply()));
+        self.outbox.iter().zip([outgoing]).for_each(|(outbox, outgoing)| drop(outbox.send(outgoing)));
+    }
+
+    /// The reply to the last command, if it arrives within `timeout`.
+    pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Value, Problem>>, Disconnect> {
+        loop {
+            match self.reports.recv_timeout(timeout) {
+                Ok(AgentMessage::Reply(_)) if self.unanswered > 1 => self.unanswered -= 1,
+                Ok(AgentMessage::Reply(reply)) => {
+                    self.unanswered = 0;
+                    return Ok(Some(reply));
+                }
+                Ok(AgentMessage::End(cleaned)) => {
+                    self.end = Some(cleaned);
+                    return Err(Disconnect::Ended);
+                }
+                Err(RecvTimeoutError::Disconnected) => return Err(Disconnect::Ended),
+                _ if self.is_silent() => return Err(Disconnect::Silent),
+                _ => return Ok(None),
+            }
+        }
+    }
+
+    fn is_silent(&self) -> bool {
+        let is_long = |last: Instant| last.elapsed() > IDLE_TIMEOUT;
+        self.is_remote && self.last_received.last().map_or(self.launched.elapsed() > STARTUP_TIMEOUT, is_long)
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.offset().map_or(Duration::ZERO, ClockOffset::round_trip)
+    }
+
+    /// The agent's clock at that moment, and the error bound of that estimate.
+    pub fn their_time(&self, moment: Instant) -> (Duration, Duration) {
+        let ours = moment.saturating_duration_since(self.launched);
+        // A ping precedes each command, so there is an offset once there has been a reply.
+        self.offset().map_or((Duration::ZERO, ours), |offset| (offset.their_time(ours), offset.error(ours)))
+    }
+
+    fn offset(&self) -> Option<ClockOffset> {
+        *self.offset.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Closes the agent's input, which makes it clean up and exit.
+    pub fn close_input(&mut self) {
+        self.outbox = None;
+    }
+
+    /// Closes the agent's input, and waits for it to exit.
+    pub fn close(&mut self) -> AgentExit {
+        let is_cut_off = self.outbox.is_some() && self.is_silent();
+        self.close_input();
+        let timeout = if self.is_remote { SHUTDOWN_TIMEOUT } else { Duration::MAX };
+        while self.end.is_none() && !is_cut_off {
+            match self.reports.recv_timeout(timeout) {
+                Ok(AgentMessage::End(cleaned)) => self.end = Some(cleaned),
+                Ok(_) => {}
+                Err(_) => break,
+            }
+        }
+        // A launcher that has lost its host may wait for it for ever.
+        let began = Instant::now();
+        while self.is_remote && matches!(self.agent.try_wait(), Ok(None)) {
+            if is_cut_off || began.elapsed() > IDLE_TIMEOUT {
+                drop(self.agent.kill());
+                break;
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        let status = self.agent.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        AgentExit { status, cleaned: self.end.clone() }
+    }
+}
+
+impl Drop for AgentConnection {
+    fn drop(&mut self) {
+        if matches!(self.agent.try_wait(), Ok(None)) {
+            self.close();
+        }
+    }
+}
+
+/// Writes until the connection is closed. A ping precedes every message, and is also sent as a heartbeat.
+fn write(mut input: ChildStdin, is_remote: bool, outgoing: &Receiver<Outgoing>, launched: Instant) -> io::Result<()> {
+    wire::send(&mut input, &Greeting { protocol: VERSION, is_remote })?;
+    let mut send = |command: Option<AgentCommand>| {
+        wire::send(&mut input, &AgentCommand::Ping(launched.elapsed()))?;
+        command.map_or(Ok(()), |command| wire::send(&mut input, &command))
+    };
+    loop {
+        match outgoing.recv_timeout(HEARTBEAT) {
+            Ok(Outgoing::AgentCommand(command)) => send(Some(command))?,
+            Ok(Outgoing::File(path, file)) => loop {
+                let mut piece = Vec::new();
+                let is_last = (&file).take(FILE_CHUNK_BYTES).read_to_end(&mut piece)? < FILE_CHUNK_BYTES as usize;
+                send(Some(AgentCommand::File {
+                    path: path.display().to_string(),
+                    bytes: BASE64_STANDARD.encode(piece),
+                }))?;
+                if is_last {
+                    break;
+                }
+            },
+            Err(RecvTimeoutError::Timeout) => send(None)?,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+    }
+}
