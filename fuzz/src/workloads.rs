@@ -1,4 +1,4 @@
-//! Workload files, and the answers that visits read. Whatever is taken sends nothing but whole, single requests.
+//! Workload files, and the responses that visits read. Whatever is taken sends nothing but whole, single requests.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,42 +10,42 @@ use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, Surroundings};
 use corewise_workload::request::Origin;
-use corewise_workload::schedule::Part;
-use corewise_workload::source::{Ending, Source};
-use corewise_workload::turns::Turns;
+use corewise_workload::schedule::LoadShare;
+use corewise_workload::sequences::Turns;
+use corewise_workload::source::{Completion, Source};
 
 use crate::folder;
 
 const REQUESTS: usize = 12;
 /// Under this nothing can be read.
 const NO_FOLDER: &str = "/dev/null";
-const ANSWER: &[u8] = b"a=b; Path=/\n{\"token\": \"t\"}";
+const RESPONSE: &[u8] = b"a=b; Path=/\n{\"token\": \"t\"}";
 
 pub fn toml(input: &[u8]) -> Option<()> {
-    send(&read("input.toml", input, Path::new(NO_FOLDER))?, ANSWER)
+    send(&read("input.toml", input, Path::new(NO_FOLDER))?, RESPONSE)
 }
 
 pub fn httperf(input: &[u8]) -> Option<()> {
-    send(&read("input.wsesslog", input, Path::new(NO_FOLDER))?, ANSWER)
+    send(&read("input.wsesslog", input, Path::new(NO_FOLDER))?, RESPONSE)
 }
 
 pub fn list(input: &[u8]) -> Option<()> {
-    send(&read("input", input, Path::new(NO_FOLDER))?, ANSWER)
+    send(&read("input", input, Path::new(NO_FOLDER))?, RESPONSE)
 }
 
 /// A CSV file with a column `a`.
 pub fn values(input: &[u8]) -> Option<()> {
     const FILE: &[u8] = b"values.v.csv = 'v.csv'\n[[request]]\npath = '/{{v.a}}'\nheaders.A = '{{v.a}}'\n\
         headers.Content-Type = 'application/json'\nbody = '{{v.a}}'";
-    send(&read("input.toml", FILE, folder([("v.csv", input)]).path())?, ANSWER)
+    send(&read("input.toml", FILE, folder([("v.csv", input)]).path())?, RESPONSE)
 }
 
-/// An answer, from which a visit takes cookies and values. Each line is a header's value, and the last is the content.
-pub fn cookies(answer: &[u8]) -> Option<()> {
+/// A response, from which a visit takes cookies and values. Each line is a header's value, and the last is the content.
+pub fn cookies(response: &[u8]) -> Option<()> {
     const FILE: &[u8] = b"[[visit]]\n[[visit.page]]\npath = '/a/b'\ncapture.v.json = 'token'\n\
         capture.w.header = 'Set-Cookie'\n[[visit.page]]\npath = '/a/{{v}}?{{w}}'\nheaders.A = '{{v}}{{w}}'\n\
         [[visit.page]]\npath = '{{v}}'";
-    send(&read("input.toml", FILE, Path::new(NO_FOLDER)).unwrap(), answer)
+    send(&read("input.toml", FILE, Path::new(NO_FOLDER)).unwrap(), response)
 }
 
 fn read(name: &str, input: &[u8], folder: &Path) -> Option<Workload> {
@@ -56,21 +56,22 @@ fn read(name: &str, input: &[u8], folder: &Path) -> Option<Workload> {
     Some(Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, Span::default()) })
 }
 
-fn send(workload: &Workload, answer: &[u8]) -> Option<()> {
+fn send(workload: &Workload, response: &[u8]) -> Option<()> {
     drop((workload.to_string(), workload.scale()));
     let (load, end) = (Load::Connections(Count(1)), Duration::from_secs(1 << 30));
     let origin = Origin { authority: "host", is_tls: false };
-    let mut source = workload.sources(origin, &Turns::default(), load, None).ok()?.source(load, Part::WHOLE, 1).ok()?;
+    let mut source =
+        workload.source_factory(origin, &Turns::default(), load, None).ok()?.source(load, LoadShare::WHOLE, 1).ok()?;
     for _ in 0..REQUESTS {
-        let now = source.due(end)?;
-        let order = source.take(now, end)?;
-        is_one_request(&source.request(&order).bytes);
-        let mut lines = answer.split(|&byte| byte == b'\n');
+        let now = source.next_time(end)?;
+        let request = source.take(now, end)?;
+        is_one_request(&source.encoded(&request).bytes);
+        let mut lines = response.split(|&byte| byte == b'\n');
         let content = lines.next_back().unwrap_or_default();
-        lines.for_each(|value| source.header(&order, "Set-Cookie", value));
-        source.content(&order, content);
-        let ending = source.check(&order, 200).map_or(Ending::Failed, |()| Ending::Ok);
-        source.ended(&order, now, ending);
+        lines.for_each(|value| source.header(&request, "Set-Cookie", value));
+        source.content(&request, content);
+        let completion = source.check(&request, 200).map_or(Completion::Failed, |()| Completion::Ok);
+        source.ended(&request, now, completion);
     }
     Some(())
 }

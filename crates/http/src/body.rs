@@ -1,6 +1,6 @@
-//! Finds the end of a message body as its bytes come, holding none of them.
+//! Finds the end of a message body incrementally, without buffering it.
 
-/// What is still to come of a body.
+/// The part of a body that has not been read yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
     Length(u64),
@@ -8,7 +8,7 @@ pub enum Body {
     UntilClose,
 }
 
-/// The place within the chunked coding.
+/// The state of the parser for the chunked transfer coding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chunk {
     SizeStart,
@@ -31,7 +31,7 @@ impl Body {
     pub const CHUNKED: Self = Self::Chunked(Chunk::SizeStart);
     pub const DONE: Self = Self::Length(0);
 
-    /// Gives the content within `input` to `content`, and returns how much of `input` belongs to this body.
+    /// Passes the content within `input` to `content`, and returns how many bytes of `input` belong to this body.
     #[inline]
     pub fn feed(&mut self, input: &[u8], mut content: impl FnMut(&[u8])) -> Result<usize, BadChunk> {
         let mut rest = input;
@@ -49,7 +49,7 @@ impl Body {
         Ok(input.len() - rest.len())
     }
 
-    /// How many of the next bytes are content, which a reader may drop unseen and report to [`Self::skip`].
+    /// How many of the next bytes are content, which a reader may discard unread and report to [`Self::skip`].
     #[inline]
     pub fn content_ahead(&self) -> u64 {
         match *self {

@@ -5,9 +5,9 @@ use httparse::Header;
 use crate::field;
 use crate::response::{BadResponse, MOST_HEAD_BYTES};
 
-const MOST_HEADERS: usize = 256;
-/// These are the server's to give, since it frames the response.
-const WITHHELD: [&str; 6] = ["status", "content-length", "transfer-encoding", "connection", "keep-alive", "date"];
+const MAX_HEADERS: usize = 256;
+/// Headers that are dropped from a script's output, because the server frames the response itself.
+const SERVER_HEADERS: [&str; 6] = ["status", "content-length", "transfer-encoding", "connection", "keep-alive", "date"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct ScriptHead<'a> {
@@ -20,10 +20,10 @@ pub struct ScriptHead<'a> {
 }
 
 impl<'a> ScriptHead<'a> {
-    /// The head that `output` starts with, or `None` while it is not whole.
+    /// Parses the head at the start of `output`. Returns `None` while it is incomplete.
     pub fn parse(output: &'a [u8]) -> Result<Option<Self>, BadResponse> {
-        let mut room = [httparse::EMPTY_HEADER; MOST_HEADERS];
-        let (end, all) = match httparse::parse_headers(&output[..output.len().min(MOST_HEAD_BYTES)], &mut room) {
+        let mut buffer = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let (end, all) = match httparse::parse_headers(&output[..output.len().min(MOST_HEAD_BYTES)], &mut buffer) {
             Ok(httparse::Status::Complete(parsed)) => parsed,
             Ok(httparse::Status::Partial) if output.len() < MOST_HEAD_BYTES => return Ok(None),
             Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
@@ -42,7 +42,7 @@ impl<'a> ScriptHead<'a> {
         let status = status.filter(|status| (200..600).contains(status)).ok_or(BadResponse::Malformed)? as u16;
         let length =
             values("content-length").try_fold(None, |earlier, value| field::content_length(value, earlier).map(Some));
-        let is_passed = |header: &Header| !WITHHELD.iter().any(|name| header.name.eq_ignore_ascii_case(name));
+        let is_passed = |header: &Header| !SERVER_HEADERS.iter().any(|name| header.name.eq_ignore_ascii_case(name));
         let headers = all.iter().copied().filter(is_passed).collect();
         Ok(Some(Self { status, length: length.ok_or(BadResponse::Malformed)?, headers, content: &output[end..] }))
     }

@@ -1,4 +1,4 @@
-//! The web server's side of FastCGI 1.0, for one request a connection.
+//! The web server's side of FastCGI 1.0, with one request on each connection.
 
 const VERSION: u8 = 1;
 const REQUEST_ID: [u8; 2] = [0, 1];
@@ -8,9 +8,10 @@ const PARAMS: u8 = 4;
 const STDIN: u8 = 5;
 const STDOUT: u8 = 6;
 const STDERR: u8 = 7;
-const MOST_CONTENT_BYTES: usize = u16::MAX as usize;
+const MAX_CONTENT_BYTES: usize = u16::MAX as usize;
 
 /// Writes the start of a request: its variables, which [`stdin`] must follow.
+// RENAME: ParamsWriter
 pub struct Begin<'a> {
     out: &'a mut Vec<u8>,
     pairs: Vec<u8>,
@@ -25,8 +26,8 @@ impl<'a> Begin<'a> {
 
     pub fn variable(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         let (name, value) = (name.as_ref(), value.as_ref());
-        // PHP reads each record on its own, so a pair must not be split if that can be helped.
-        if self.pairs.len() + 8 + name.len() + value.len() > MOST_CONTENT_BYTES {
+        // PHP parses each record separately, so avoid splitting a pair across two records.
+        if self.pairs.len() + 8 + name.len() + value.len() > MAX_CONTENT_BYTES {
             self.flush();
         }
         for length in [name.len(), value.len()] {
@@ -45,7 +46,7 @@ impl<'a> Begin<'a> {
     }
 
     fn flush(&mut self) {
-        self.pairs.chunks(MOST_CONTENT_BYTES).for_each(|content| record(PARAMS, content, self.out));
+        self.pairs.chunks(MAX_CONTENT_BYTES).for_each(|content| record(PARAMS, content, self.out));
         self.pairs.clear();
     }
 }
@@ -55,7 +56,7 @@ pub fn stdin(piece: &[u8], out: &mut Vec<u8>) {
     if piece.is_empty() {
         record(STDIN, &[], out);
     }
-    piece.chunks(MOST_CONTENT_BYTES).for_each(|content| record(STDIN, content, out));
+    piece.chunks(MAX_CONTENT_BYTES).for_each(|content| record(STDIN, content, out));
 }
 
 fn record(kind: u8, content: &[u8], out: &mut Vec<u8>) {
@@ -68,7 +69,7 @@ fn record(kind: u8, content: &[u8], out: &mut Vec<u8>) {
 #[error("the application broke the FastCGI protocol or refused the request")]
 pub struct BadRecord;
 
-/// Reads an application's records from bytes that arrive in any pieces, holding none of their content.
+/// Parses an application's records incrementally, without buffering their content.
 #[derive(Debug, Default)]
 pub struct RecordReader {
     header: [u8; 8],
@@ -102,7 +103,7 @@ impl RecordReader {
         Ok(())
     }
 
-    /// Whether the application has said that its answer is whole.
+    /// Whether the application has sent END_REQUEST.
     pub fn has_ended(&self) -> bool {
         self.ended
     }

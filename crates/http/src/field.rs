@@ -9,20 +9,20 @@ pub fn has_member(value: &[u8], wanted: &str) -> bool {
     members(value).any(|member| member.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
-/// Digits only: no sign, no space, no overflow.
+/// Parses a number of digits only. A sign, a space or an overflow gives `None`.
 pub fn decimal(digits: &[u8]) -> Option<u64> {
     let push = |number: u64, &digit: &u8| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
     digits.iter().try_fold(0, push).filter(|_| !digits.is_empty())
 }
 
-/// A Content-Length, which may be repeated within the value or after an `earlier` one as long as all agree.
+/// Parses a Content-Length. It may be repeated, within the value or after an `earlier` header, if all copies agree.
 pub fn content_length(value: &[u8], earlier: Option<u64>) -> Option<u64> {
     let mut lengths = members(value).map(decimal);
     let first = lengths.next()??;
     (earlier.is_none_or(|length| length == first) && lengths.all(|length| length == Some(first))).then_some(first)
 }
 
-/// The code in a `grpc-status` field. One that cannot be read is UNKNOWN, as gRPC's own clients have it.
+/// Parses a `grpc-status` field. A malformed one is UNKNOWN, as in gRPC's own clients.
 pub fn grpc_status(value: &[u8]) -> u16 {
     const UNKNOWN: u16 = 2;
     decimal(value).and_then(|code| code.try_into().ok()).unwrap_or(UNKNOWN)

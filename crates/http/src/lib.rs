@@ -1,4 +1,4 @@
-//! HTTP/1.1 framing over byte slices. No I/O.
+//! HTTP/1.1, HTTP/2 and FastCGI framing over byte slices. No I/O.
 
 pub mod body;
 pub mod cgi;

@@ -5,14 +5,16 @@ use std::ops::Range;
 use crate::field;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: ByteRange
 pub enum Wanted {
     Whole,
     Part(Range<u64>),
     Unsatisfiable,
 }
 
-/// What `value` asks of `length` bytes. A server may ignore the header, so a broken one, another unit and several
-/// ranges at once all get the whole.
+/// The bytes that the header `value` selects from a body of `length` bytes. A server may ignore the header, so a
+/// malformed value, another unit or several ranges select the whole body.
+// RENAME: parse
 pub fn wanted(value: &[u8], length: u64) -> Wanted {
     match single(value, length) {
         None => Wanted::Whole,

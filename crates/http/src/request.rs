@@ -1,4 +1,4 @@
-//! Reads the head of a request, and refuses any whose end two parsers could see differently (RFC 9112).
+//! Parses the head of a request, and rejects any that two parsers could frame differently (RFC 9112).
 
 use std::mem::MaybeUninit;
 
@@ -7,16 +7,18 @@ pub use httparse::Header;
 use crate::body::Body;
 use crate::field;
 
-/// The longest head that is read.
+/// The limit on the request line and headers together.
+// RENAME: MAX_HEAD_BYTES
 pub const MOST_HEAD_BYTES: usize = 16 * 1024;
-const MOST_HEADERS: usize = 128;
+const MAX_HEADERS: usize = 128;
 
-/// Room for the headers of one request, which costs nothing to make.
-pub type HeaderRoom<'a> = [MaybeUninit<Header<'a>>; MOST_HEADERS];
+/// Uninitialised space for the headers of one request.
+pub type HeaderBuffer<'a> = [MaybeUninit<Header<'a>>; MAX_HEADERS];
 
 #[inline]
-pub const fn header_room<'a>() -> HeaderRoom<'a> {
-    [const { MaybeUninit::uninit() }; MOST_HEADERS]
+// RENAME: header_buffer
+pub const fn header_room<'a>() -> HeaderBuffer<'a> {
+    [const { MaybeUninit::uninit() }; MAX_HEADERS]
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -69,7 +71,7 @@ pub struct Request<'a> {
     pub target: &'a str,
     pub version: Version,
     pub headers: &'a [Header<'a>],
-    /// The head as it came, up to and with its empty line.
+    /// The head as received, including its final empty line.
     pub head: &'a [u8],
     pub body: Body,
     pub keep_alive: bool,
@@ -77,12 +79,12 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// The request that `input` starts with, or `None` while its head is not whole.
+    /// Parses the request at the start of `input`. Returns `None` while its head is incomplete.
     #[inline]
-    pub fn parse(input: &'a [u8], room: &'a mut HeaderRoom<'a>) -> Result<Option<Self>, BadRequest> {
+    pub fn parse(input: &'a [u8], buffer: &'a mut HeaderBuffer<'a>) -> Result<Option<Self>, BadRequest> {
         let input = &input[..input.len().min(MOST_HEAD_BYTES)];
         let mut parsed = httparse::Request::new(&mut []);
-        match parsed.parse_with_uninit_headers(input, room) {
+        match parsed.parse_with_uninit_headers(input, buffer) {
             Ok(httparse::Status::Complete(length)) => Self::frame(parsed, &input[..length]).map(Some),
             Ok(httparse::Status::Partial) if input.len() < MOST_HEAD_BYTES => Ok(None),
             Ok(httparse::Status::Partial) if parsed.version.is_none() => Err(BadRequest::LineTooLong),
@@ -101,35 +103,35 @@ impl<'a> Request<'a> {
     fn frame(parsed: httparse::Request<'a, 'a>, head: &'a [u8]) -> Result<Self, BadRequest> {
         let (method, target) = parsed.method.zip(parsed.path).ok_or(BadRequest::Malformed)?;
         let version = if parsed.version == Some(1) { Version::Http11 } else { Version::Http10 };
-        let (headers, modern) = (&*parsed.headers, version == Version::Http11);
+        let (headers, is_http11) = (&*parsed.headers, version == Version::Http11);
         let (mut length, mut hosts, mut coded, mut expects_continue) = (None, 0, false, false);
-        let (mut close, mut kept) = (false, modern);
+        let (mut close, mut keep_alive) = (false, is_http11);
         for &Header { name, value } in headers {
             if name.eq_ignore_ascii_case("host") {
                 hosts += 1;
-                value.iter().all(is_of_a_host).then_some(()).ok_or(BadRequest::Malformed)?;
+                value.iter().all(is_host_byte).then_some(()).ok_or(BadRequest::Malformed)?;
             } else if name.eq_ignore_ascii_case("connection") {
                 close |= field::has_member(value, "close");
-                kept |= field::has_member(value, "keep-alive");
+                keep_alive |= field::has_member(value, "keep-alive");
             } else if name.eq_ignore_ascii_case("content-length") {
                 length = Some(field::content_length(value, length).ok_or(BadRequest::Malformed)?);
             } else if name.eq_ignore_ascii_case("transfer-encoding") {
                 coded = true;
-            } else if name.eq_ignore_ascii_case("expect") && modern {
+            } else if name.eq_ignore_ascii_case("expect") && is_http11 {
                 value.eq_ignore_ascii_case(b"100-continue").then_some(()).ok_or(BadRequest::Expectation)?;
                 expects_continue = true;
             }
         }
-        if hosts > 1 || (modern && hosts == 0) || (coded && (length.is_some() || !modern)) {
+        if hosts > 1 || (is_http11 && hosts == 0) || (coded && (length.is_some() || !is_http11)) {
             return Err(BadRequest::Malformed);
         }
-        let body = if coded { coded_body(headers)? } else { Body::Length(length.unwrap_or(0)) };
-        Ok(Self { method, target, version, headers, head, body, keep_alive: kept && !close, expects_continue })
+        let body = if coded { encoded_body(headers)? } else { Body::Length(length.unwrap_or(0)) };
+        Ok(Self { method, target, version, headers, head, body, keep_alive: keep_alive && !close, expects_continue })
     }
 }
 
-/// Chunked must come last and once, or the body has no end that can be trusted.
-fn coded_body(headers: &[Header]) -> Result<Body, BadRequest> {
+/// The framing of a body with a Transfer-Encoding. Chunked must be last and appear once, or its end is ambiguous.
+fn encoded_body(headers: &[Header]) -> Result<Body, BadRequest> {
     let values = headers.iter().filter(|header| header.name.eq_ignore_ascii_case("transfer-encoding"));
     let codings = values.flat_map(|header| field::members(header.value));
     match codings.map(|coding| coding.eq_ignore_ascii_case(b"chunked")).collect::<Vec<_>>().split_last() {
@@ -139,7 +141,7 @@ fn coded_body(headers: &[Header]) -> Result<Body, BadRequest> {
     }
 }
 
-fn is_of_a_host(byte: &u8) -> bool {
+fn is_host_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b".:-_[]~%!$&'()*+,;=".contains(byte)
 }
 

@@ -1,13 +1,14 @@
-//! Reads one response from bytes that arrive in any pieces. It copies only a head that comes in more than one.
+//! Parses one HTTP/1.1 response incrementally. It copies only a head that arrives in several pieces.
 
 use std::mem::MaybeUninit;
 
 use crate::body::Body;
 use crate::field;
 
-/// The longest head that is read.
+/// The limit on the status line and headers together.
+// RENAME: MAX_HEAD_BYTES
 pub const MOST_HEAD_BYTES: usize = 64 * 1024;
-const MOST_HEADERS: usize = 256;
+const MAX_HEADERS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadResponse {
@@ -17,7 +18,7 @@ pub enum BadResponse {
     HeadTooLarge,
 }
 
-/// What matters of the final head.
+/// What the generator needs from the head of the final (not 1xx) response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
     pub status: u16,
@@ -27,7 +28,7 @@ pub struct Head {
     pub grpc_status: Option<u16>,
 }
 
-/// Sees the parts of the final response. `()` sees nothing and costs nothing.
+/// Receives the headers and content of the final response. `()` ignores them at no cost.
 pub trait Observer {
     fn header(&mut self, _name: &str, _value: &[u8]) {}
     fn content(&mut self, _bytes: &[u8]) {}
@@ -44,15 +45,15 @@ impl Observer for Vec<u8> {
 
 #[derive(Debug, Default)]
 pub struct ResponseReader {
-    answers_head_request: bool,
+    is_head_request: bool,
     partial_head: Vec<u8>,
     message: Option<(Head, Body)>,
 }
 
 impl ResponseReader {
-    /// The answer to a HEAD request has no body, whatever its headers say.
-    pub fn new(answers_head_request: bool) -> Self {
-        Self { answers_head_request, ..Self::default() }
+    /// The response to a HEAD request has no body, whatever its headers say.
+    pub fn new(is_head_request: bool) -> Self {
+        Self { is_head_request, ..Self::default() }
     }
 
     /// Returns how much of `input` belongs to this response: all of it, unless the response ended within it.
@@ -74,7 +75,7 @@ impl ResponseReader {
         if held > 0 {
             self.partial_head.extend_from_slice(input);
         }
-        let mut headers = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+        let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut response = httparse::Response::new(&mut []);
         let parsed = httparse::ParserConfig::default()
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -86,7 +87,7 @@ impl ResponseReader {
             );
         match parsed {
             Ok(httparse::Status::Complete(length)) => {
-                self.message = frame(&response, self.answers_head_request, observer)?;
+                self.message = framing(&response, self.is_head_request, observer)?;
                 self.partial_head = Vec::new();
                 Ok(length - held)
             }
@@ -114,29 +115,31 @@ impl ResponseReader {
         }
     }
 
-    /// The head, once the response is whole.
+    /// The head, once the response is complete.
     #[inline]
+    // RENAME: complete
     pub fn whole(&self) -> Option<Head> {
         self.message.filter(|(_, body)| body.is_done()).map(|(head, _)| head)
     }
 
-    /// The head, if the end of the connection leaves the response whole.
+    /// The head, if the response would be complete were the connection to close now.
+    // RENAME: complete_at_close
     pub fn whole_at_close(&self) -> Option<Head> {
         self.message.filter(|(_, body)| matches!(*body, Body::UntilClose | Body::DONE)).map(|(head, _)| head)
     }
 }
 
-/// RFC 9112, section 6.3. An interim response gives `None`.
-fn frame(
+/// Determines how the body is framed (RFC 9112, section 6.3). An interim response gives `None`.
+fn framing(
     response: &httparse::Response,
-    answers_head_request: bool,
+    is_head_request: bool,
     observer: &mut impl Observer,
 ) -> Result<Option<(Head, Body)>, BadResponse> {
     let status = response.code.filter(|&status| status >= 100).ok_or(BadResponse::Malformed)?;
     if status < 200 && status != 101 {
         return Ok(None);
     }
-    let (mut length, mut coded, mut close, mut kept) = (None, None, status == 101, response.version == Some(1));
+    let (mut length, mut coded, mut close, mut keep_alive) = (None, None, status == 101, response.version == Some(1));
     let mut grpc_status = None;
     for &httparse::Header { name, value } in response.headers.iter() {
         observer.header(name, value);
@@ -144,7 +147,7 @@ fn frame(
             length = Some(field::content_length(value, length).ok_or(BadResponse::Malformed)?);
         } else if name.eq_ignore_ascii_case("connection") {
             close |= field::has_member(value, "close");
-            kept |= field::has_member(value, "keep-alive");
+            keep_alive |= field::has_member(value, "keep-alive");
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
             let chunked = field::members(value).next_back().is_some_and(|last| last.eq_ignore_ascii_case(b"chunked"));
             coded = Some(if chunked { Body::CHUNKED } else { Body::UntilClose });
@@ -152,10 +155,10 @@ fn frame(
             grpc_status = Some(field::grpc_status(value));
         }
     }
-    let body = if answers_head_request || matches!(status, 101 | 204 | 304) {
+    let body = if is_head_request || matches!(status, 101 | 204 | 304) {
         Body::DONE
     } else {
         coded.or(length.map(Body::Length)).unwrap_or(Body::UntilClose)
     };
-    Ok(Some((Head { status, keep_alive: kept && !close && body != Body::UntilClose, grpc_status }, body)))
+    Ok(Some((Head { status, keep_alive: keep_alive && !close && body != Body::UntilClose, grpc_status }, body)))
 }

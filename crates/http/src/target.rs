@@ -1,4 +1,4 @@
-//! Turns the target of a request into a plain path that cannot climb above `/`.
+//! Normalises a request target into a path that cannot climb above `/`.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
@@ -40,7 +40,7 @@ pub fn normalise(path: &str, plain: &mut Vec<u8>) -> Result<(), BadRequest> {
     drop_dot_segment(plain)
 }
 
-/// A plain path as it is written in a URL.
+/// Percent-encodes a normalised path for use in a URL.
 pub fn encode(plain: &[u8]) -> impl std::fmt::Display {
     const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
     percent_encode(plain, ENCODED)

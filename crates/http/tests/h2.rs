@@ -6,14 +6,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 #[derive(Debug, Default, PartialEq)]
-struct Heard {
+struct Received {
     headers: Vec<String>,
     content: Vec<u8>,
     ends: Vec<(char, StreamEnd)>,
     broken: bool,
 }
 
-impl Listener<char> for Heard {
+impl Listener<char> for Received {
     fn reads_headers(&self) -> bool {
         true
     }
@@ -32,11 +32,11 @@ impl Listener<char> for Heard {
 }
 
 /// What a client with the streams a to d makes of these pieces.
-fn hear(pieces: [&[u8]; 2]) -> Heard {
-    let (mut client, mut heard) = (Client::new(false, 9), Heard::default());
+fn receive(pieces: [&[u8]; 2]) -> Received {
+    let (mut client, mut received) = (Client::new(false, 9), Received::default());
     "abcd".chars().for_each(|tag| client.request(tag, b"GET / HTTP/1.1\r\nHost: h\r\n\r\n", false));
-    heard.broken = pieces.iter().any(|piece| client.feed(piece, &mut heard).is_err());
-    heard
+    received.broken = pieces.iter().any(|piece| client.feed(piece, &mut received).is_err());
+    received
 }
 
 fn conversation() -> Vec<u8> {
@@ -61,8 +61,8 @@ fn frame((kind, flags, stream, payload): (u8, u8, u8, &[u8])) -> Vec<u8> {
 
 #[test]
 fn a_goaway_with_an_error_fails_every_stream_at_once() {
-    let heard = hear([&frame((4, 0, 0, b"")), &frame((7, 0, 0, b"\0\0\0\x03\0\0\0\x09"))]);
-    assert_eq!(heard.ends, ['a', 'b', 'c', 'd'].map(|tag| (tag, StreamEnd::ConnectionError)));
+    let received = receive([&frame((4, 0, 0, b"")), &frame((7, 0, 0, b"\0\0\0\x03\0\0\0\x09"))]);
+    assert_eq!(received.ends, ['a', 'b', 'c', 'd'].map(|tag| (tag, StreamEnd::ConnectionError)));
 }
 
 #[test]
@@ -70,33 +70,36 @@ fn an_early_success_counts_as_uploaded_only_if_the_server_takes_the_rest() {
     let window = b"\0\x10\0\0";
     let takes_it = [frame((8, 0, 0, window)), frame((8, 0, 1, window))].concat();
     for (then, is_uploaded) in [(takes_it, true), (frame((3, 0, 1, b"\0\0\0\0")), false)] {
-        let (mut client, mut heard) = (Client::new(false, 9), Heard::default());
+        let (mut client, mut received) = (Client::new(false, 9), Received::default());
         client.request('a', &[&b"PUT / HTTP/1.1\r\nHost: h\r\n\r\n"[..], &[0; 100_000]].concat(), false);
-        client.frame_bodies(&mut heard);
-        client.feed(&[frame((4, 0, 0, b"")), frame((1, 0x5, 1, b"\x88"))].concat(), &mut heard).unwrap();
-        assert_eq!(heard.ends, []);
-        client.feed(&then, &mut heard).unwrap();
+        client.frame_bodies(&mut received);
+        client.feed(&[frame((4, 0, 0, b"")), frame((1, 0x5, 1, b"\x88"))].concat(), &mut received).unwrap();
+        assert_eq!(received.ends, []);
+        client.feed(&then, &mut received).unwrap();
         client.output.clear();
-        client.frame_bodies(&mut heard);
-        assert_eq!(heard.ends, [('a', StreamEnd::Answered { status: 200, bytes: 1, grpc_status: None, is_uploaded })]);
+        client.frame_bodies(&mut received);
+        assert_eq!(
+            received.ends,
+            [('a', StreamEnd::Response { status: 200, bytes: 1, grpc_status: None, is_uploaded })]
+        );
     }
 }
 
 #[test]
 fn padding_continuations_trailers_resets_and_goaway_are_read_at_every_split() {
     let wire = conversation();
-    let expected = Heard {
+    let expected = Received {
         headers: vec!["set-cookie=a=b".to_owned(), "content-length=9".to_owned()],
         content: b"hi!".to_vec(),
         ends: vec![
             ('b', StreamEnd::Truncated),
-            ('a', StreamEnd::Answered { status: 200, bytes: 16, grpc_status: None, is_uploaded: true }),
-            ('c', StreamEnd::Unanswered),
+            ('a', StreamEnd::Response { status: 200, bytes: 16, grpc_status: None, is_uploaded: true }),
+            ('c', StreamEnd::NoResponse),
             ('d', StreamEnd::Unprocessed),
         ],
         broken: false,
     };
-    (0..wire.len()).for_each(|at| assert_eq!(hear(wire.split_at(at).into()), expected));
+    (0..wire.len()).for_each(|at| assert_eq!(receive(wire.split_at(at).into()), expected));
 }
 
 proptest! {
@@ -106,7 +109,7 @@ proptest! {
     fn damage_reads_the_same_at_any_split(damage: [(prop::sample::Index, u8); 2], at: prop::sample::Index) {
         let mut wire = conversation();
         damage.iter().for_each(|(place, byte)| *place.get_mut(&mut wire) = *byte);
-        let (split, whole) = (hear(wire.split_at(at.index(wire.len())).into()), hear([&wire, b""]));
+        let (split, whole) = (receive(wire.split_at(at.index(wire.len())).into()), receive([&wire, b""]));
         prop_assert_eq!((split.ends, split.content), (whole.ends, whole.content));
     }
 }

@@ -1,16 +1,17 @@
-//! How the generator connects, as the user has chosen.
+//! The user's options for the generator.
 
 use corewise_model::choice;
 use corewise_model::units::{Count, Rate};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+// RENAME: GeneratorOptions
 pub struct Options {
-    /// The most connections with a request on them that an open loop may have.
+    /// The most busy connections that an open loop may have.
     pub connection_cap: Option<Count>,
-    /// What a closed loop is held to. The other loads are chosen, or refused, by it.
+    /// The rate that a closed loop is throttled to. Open loads above it are refused before they get here.
     pub max_rate: Option<Rate>,
-    /// None unless the user chose one.
+    /// `None` unless the user chose one.
     pub dispatch: Option<Dispatch>,
     pub http2: bool,
     /// The most requests at once on an HTTP/2 connection.
@@ -20,6 +21,7 @@ pub struct Options {
     pub resumption: bool,
 }
 
+/// Which server certificates are accepted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Trust {
     #[default]

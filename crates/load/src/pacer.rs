@@ -1,107 +1,87 @@
-//! A loop's sense of time: it reads the clock, waits for events or the next request, and knows how late it is.
+//! An event loop's timekeeping: it reads the clock, waits for events or the next request, and tracks the loop's lag.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use corewise_sys::timer::Timer;
-use mio::{Events, Poll, Registry, Token};
+use crate::cpu_monitor::CpuMonitor;
+use crate::lag_correction::LagCorrection;
+use crate::os::{Events, Poller};
 
-use crate::gauge::Gauge;
-use crate::lateness::Lateness;
-
-/// No connection has it.
-const TIMER: Token = Token(usize::MAX);
-
-/// A sleep that ends this long before a request is due leaves the rest to spinning. Waking takes 50-300 µs in a VM.
+/// A loop that may spin stops sleeping this long before a request's time. Waking takes 50-300 µs in a VM.
 const SPIN_AHEAD: Duration = Duration::from_millis(1);
 
 /// All times count from the start of the warm-up.
 pub struct Pacer {
     /// The last reading of the clock.
     pub now: Duration,
-    pub gauge: Gauge,
-    pub lateness: Lateness,
-    began: Instant,
+    pub cpu: CpuMonitor,
+    pub correction: LagCorrection,
+    pub poller: Poller,
     may_spin: bool,
-    poll: Poll,
-    timer: Timer,
     timer_set_for: Duration,
-    /// The longest that the loop has not been looking since this was last taken.
-    longest_away: Duration,
+    /// The longest unplanned time between two readings of the clock, since this was last taken.
+    longest_gap: Duration,
 }
 
 impl Pacer {
-    /// Returns when the trial begins.
-    pub fn start(poll: Poll, began: Instant, may_spin: bool) -> io::Result<Self> {
-        let timer = Timer::new(poll.registry(), TIMER)?;
-        // By default the kernel may add 50 µs to any sleep.
-        rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN))?;
-        let (gauge, lateness, zero) = (Gauge::new(), Lateness::default(), Duration::ZERO);
-        std::thread::sleep(began.saturating_duration_since(Instant::now()));
-        Ok(Self { now: zero, gauge, lateness, began, may_spin, poll, timer, timer_set_for: zero, longest_away: zero })
+    pub fn new(poller: Poller, may_spin: bool) -> Self {
+        let (now, correction, timer_set_for, longest_gap) = Default::default();
+        Self { now, cpu: CpuMonitor::new(), correction, poller, may_spin, timer_set_for, longest_gap }
     }
 
-    pub fn registry(&self) -> &Registry {
-        self.poll.registry()
-    }
-
-    /// `next` is when the next request could leave.
+    /// Updates `now` and the lag. `next_send` is when the next request can be sent.
     #[inline]
-    pub fn read_clock(&mut self, next: Option<Duration>) {
-        self.read_clock_after(self.now, next);
+    pub fn read_clock(&mut self, next_send: Option<Duration>) {
+        self.read_clock_after(self.now, next_send);
     }
 
-    /// The loop meant to be away until `expected`. Returns how much longer it was.
+    /// Reads the clock after a wait that was meant to end at `expected`, and returns how much later it is.
     #[inline]
-    fn read_clock_after(&mut self, expected: Duration, next: Option<Duration>) -> Duration {
-        self.now = self.began.elapsed();
-        let away = self.now.saturating_sub(expected);
-        self.longest_away = self.longest_away.max(away);
-        self.lateness.note(self.now, away.max(self.now.saturating_sub(next.unwrap_or(self.now))));
-        away
+    fn read_clock_after(&mut self, expected: Duration, next_send: Option<Duration>) -> Duration {
+        self.now = self.poller.now();
+        let gap = self.now.saturating_sub(expected);
+        self.longest_gap = self.longest_gap.max(gap);
+        self.correction.note(self.now, gap.max(self.now.saturating_sub(next_send.unwrap_or(self.now))));
+        gap
     }
 
     #[inline]
-    pub fn take_longest_away(&mut self) -> Duration {
-        std::mem::take(&mut self.longest_away)
+    pub fn take_longest_gap(&mut self) -> Duration {
+        std::mem::take(&mut self.longest_gap)
     }
 
-    /// Sleeps without looking at events. The time counts as lateness.
-    pub fn nap(&mut self, length: Duration) {
-        std::thread::sleep(length);
+    /// Sleeps without polling. The time counts as lag.
+    pub fn sleep(&mut self, length: Duration) {
+        self.poller.sleep(length);
         self.read_clock(None);
     }
 
-    /// Waits for events, until the `next` request can leave or the `latest` moment.
+    /// Waits for events, but no longer than until `next_send` or `deadline`.
     pub fn wait(
         &mut self,
         events: &mut Events,
-        next: Option<Duration>,
-        latest: Duration,
-        expects_answers: bool,
+        next_send: Option<Duration>,
+        deadline: Duration,
+        expects_responses: bool,
     ) -> io::Result<()> {
-        let (before, due) = (self.now, next.unwrap_or(Duration::MAX));
-        if !expects_answers && due > before {
-            self.lateness.caught_up();
+        let (before, send_at) = (self.now, next_send.unwrap_or(Duration::MAX));
+        if !expects_responses && send_at > before {
+            self.correction.caught_up();
         }
-        let wake = match self.may_spin && self.gauge.has_core(before) {
-            true if expects_answers => before,
-            true => due.saturating_sub(SPIN_AHEAD).min(latest),
-            false => due.min(latest),
+        let wake = match self.may_spin && self.cpu.has_cpu_to_itself(before) {
+            true if expects_responses => before,
+            true => send_at.saturating_sub(SPIN_AHEAD).min(deadline),
+            false => send_at.min(deadline),
         };
         let sleeps = wake > before;
         if sleeps && (wake < self.timer_set_for || self.timer_set_for <= before) {
-            self.timer.set(wake.saturating_sub(self.began.elapsed()))?;
+            self.poller.set_timer(wake)?;
             self.timer_set_for = wake;
         }
-        match self.poll.poll(events, (!sleeps).then_some(Duration::ZERO)) {
-            // A process that is stopped and continued gets this.
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => result?,
-        }
-        let away = self.read_clock_after(wake.max(before), next);
-        if !sleeps && events.is_empty() && due > before {
-            self.gauge.spun(away);
+        self.poller.poll(events, (!sleeps).then_some(Duration::ZERO))?;
+        let gap = self.read_clock_after(wake.max(before), next_send);
+        if !sleeps && events.is_empty() && send_at > before {
+            self.cpu.spun(gap);
         }
         Ok(())
     }

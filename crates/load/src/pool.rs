@@ -1,4 +1,4 @@
-//! The connections of one loop: whose they are, which have room, and whether another can be opened.
+//! The connection pool of one event loop: which connections can take a request, and whether another can be opened.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -7,69 +7,81 @@ use corewise_model::measurement::{Fault, Shortage, TlsUse};
 use mio::Token;
 use rustix::io::Errno;
 
-use crate::connection::{Connection, Flight, fault};
+use crate::connection::{Connection, InFlight, failure_cause};
 use crate::tls::{self, Tls};
 use crate::transport::Transport;
 
-pub enum NotOpened {
-    /// The generator's own lack.
-    Lack(Shortage),
-    Fault(Fault),
+/// Descriptors that are reserved for uses other than connections.
+const RESERVED_DESCRIPTORS: usize = 35;
+
+/// The most connections that one event loop can hold under a limit on descriptors.
+// RENAME: max_connections
+pub fn most_connections(descriptor_limit: u64) -> usize {
+    (descriptor_limit as usize).saturating_sub(RESERVED_DESCRIPTORS)
 }
 
-impl From<io::Error> for NotOpened {
+/// Why a connection could not be opened.
+#[derive(Debug, PartialEq)]
+pub enum OpenError {
+    /// The generator has run out of ports or descriptors.
+    Exhausted(Shortage),
+    Failed(Fault),
+}
+
+impl From<io::Error> for OpenError {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
-            Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => Self::Lack(Shortage::Ports),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Self::Lack(Shortage::Descriptors),
-            _ => Self::Fault(fault(&error)),
+            Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => Self::Exhausted(Shortage::Ports),
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Self::Exhausted(Shortage::Descriptors),
+            _ => Self::Failed(failure_cause(&error)),
         }
     }
 }
 
 /// What it takes to open a connection.
-pub struct Dialler {
-    /// Each of the target's addresses, with those of this host to call it from in turn.
+pub struct Connector {
+    /// Each of the target's addresses, with the source addresses to rotate through for it.
     pub routes: Vec<(SocketAddr, Vec<IpAddr>)>,
     pub tls: Option<Tls>,
-    /// With HTTP/2, the most requests at once on one connection.
+    /// The most concurrent streams on a connection, or `None` for HTTP/1.1.
     pub streams: Option<usize>,
     /// The most connections that there are descriptors for.
-    pub descriptors: usize,
+    pub max_connections: usize,
 }
 
 struct Slot {
     connection: Connection,
-    shelf: usize,
-    is_shelved: bool,
+    /// The index of its list in `Pool::available`, and whether it is in that list now.
+    list: usize,
+    is_available: bool,
 }
 
 pub struct Pool {
-    dialler: Dialler,
-    /// By token.
+    connector: Connector,
+    /// The connections, by token.
     slots: Vec<Option<Slot>>,
     vacant: Vec<Token>,
-    /// The connections with room, for each client and address. The last in is the first out, so that a pool which grew
-    /// in a burst goes back to a few warm connections.
-    shelves: Vec<Vec<Token>>,
+    /// For each client and address, the connections that can take a request. Each list is a stack, so that a pool which
+    /// grew in a burst goes back to using a few warm connections.
+    available: Vec<Vec<Token>>,
     stream_limit: Option<usize>,
     tls: TlsUse,
 }
 
 impl Pool {
-    pub fn new(dialler: Dialler) -> Self {
+    pub fn new(connector: Connector) -> Self {
         Self {
-            dialler,
+            connector,
             slots: Vec::new(),
             vacant: Vec::new(),
-            shelves: Vec::new(),
+            available: Vec::new(),
             stream_limit: None,
             tls: TlsUse::default(),
         }
     }
 
     #[inline]
-    fn shelf(&self, client: usize, address: usize) -> usize {
+    fn list_index(&self, client: usize, address: usize) -> usize {
         client * self.addresses() + address
     }
 
@@ -84,9 +96,13 @@ impl Pool {
 
     /// A connection that can take this request. In HTTP/1.1 a retry gets none: the others may be as stale as the first.
     #[inline]
-    pub fn with_room(&self, flight: &Flight) -> Option<Token> {
-        let may_reuse = flight.retries == 0 || self.dialler.streams.is_some();
-        self.shelves.get(self.shelf(flight.order.client, flight.address))?.last().copied().filter(|_| may_reuse)
+    pub fn find_available(&self, in_flight: &InFlight) -> Option<Token> {
+        let may_reuse = in_flight.retries == 0 || self.connector.streams.is_some();
+        self.available
+            .get(self.list_index(in_flight.request.client, in_flight.address))?
+            .last()
+            .copied()
+            .filter(|_| may_reuse)
     }
 
     #[inline]
@@ -95,17 +111,17 @@ impl Pool {
     }
 
     pub fn addresses(&self) -> usize {
-        self.dialler.routes.len()
+        self.connector.routes.len()
     }
 
     /// Whether a new connection has handshakes to make beyond TCP's.
     pub fn has_handshakes(&self) -> bool {
-        self.dialler.tls.is_some() || self.dialler.streams.is_some()
+        self.connector.tls.is_some() || self.connector.streams.is_some()
     }
 
     /// The most requests at once on one connection, as far as the server's limit is known.
     pub fn streams(&self) -> usize {
-        self.dialler.streams.unwrap_or(1)
+        self.connector.streams.unwrap_or(1)
     }
 
     /// The server's limit on streams, if that is under what was asked for.
@@ -114,25 +130,25 @@ impl Pool {
     }
 
     /// Keeps later connections within the limit on streams that the server has given this one.
-    pub fn learn_from(&mut self, token: Token) {
+    pub fn learn_stream_limit(&mut self, token: Token) {
         let allowed = self.get(token).and_then(|connection| connection.allowed_streams());
         if allowed.is_some_and(|allowed| (1..self.streams()).contains(&allowed)) {
-            (self.dialler.streams, self.stream_limit) = (allowed, allowed);
+            (self.connector.streams, self.stream_limit) = (allowed, allowed);
         }
     }
 
-    /// Whether a connection to this address has room for a request that may take any.
+    /// Whether a shared connection to this address can take a request.
     #[inline]
-    pub fn has_room_at(&self, address: usize) -> bool {
-        self.shelves.get(address).is_some_and(|shelf| !shelf.is_empty())
+    pub fn has_available(&self, address: usize) -> bool {
+        self.available.get(address).is_some_and(|list| !list.is_empty())
     }
 
-    pub fn open(&mut self, client: usize, address: usize) -> Result<Token, NotOpened> {
-        if self.connections() >= self.dialler.descriptors {
-            return Err(NotOpened::Lack(Shortage::Descriptors));
+    pub fn open(&mut self, client: usize, address: usize) -> Result<Token, OpenError> {
+        if self.connections() >= self.connector.max_connections {
+            return Err(OpenError::Exhausted(Shortage::Descriptors));
         }
-        let session = self.dialler.tls.as_ref().map(Tls::session).transpose()?;
-        let (target, sources) = &mut self.dialler.routes[address];
+        let session = self.connector.tls.as_ref().map(Tls::session).transpose()?;
+        let (target, sources) = &mut self.connector.routes[address];
         let transport = Transport::connect(sources.first().copied(), *target, session)?;
         let turn = sources.len().min(1);
         sources.rotate_left(turn);
@@ -140,50 +156,51 @@ impl Pool {
             self.slots.push(None);
             Token(self.slots.len() - 1)
         });
-        let (connection, shelf) = (Connection::new(transport, self.dialler.streams), self.shelf(client, address));
-        self.slots[token.0] = Some(Slot { connection, shelf, is_shelved: false });
-        self.shelves.resize_with(self.shelves.len().max(shelf + 1), Vec::new);
+        let (connection, list) = (Connection::new(transport, self.connector.streams), self.list_index(client, address));
+        self.slots[token.0] = Some(Slot { connection, list, is_available: false });
+        self.available.resize_with(self.available.len().max(list + 1), Vec::new);
         Ok(token)
     }
 
-    /// Puts a connection where it now belongs: on its shelf, off it, or away. Returns whether it has room.
+    /// Updates the pool after a connection's state has changed, and closes it if it is finished. Returns whether it can
+    /// take a request.
     #[inline]
-    pub fn refile(&mut self, token: Token) -> bool {
+    pub fn update(&mut self, token: Token) -> bool {
         let Some(Some(slot)) = self.slots.get_mut(token.0) else { return false };
-        let (shelf, has_room) = (&mut self.shelves[slot.shelf], slot.connection.has_room());
-        match (std::mem::replace(&mut slot.is_shelved, has_room), has_room) {
-            (false, true) => shelf.push(token),
-            (true, false) => _ = shelf.iter().rposition(|&other| other == token).map(|place| shelf.remove(place)),
+        let (list, has_room) = (&mut self.available[slot.list], slot.connection.has_room());
+        match (std::mem::replace(&mut slot.is_available, has_room), has_room) {
+            (false, true) => list.push(token),
+            (true, false) => _ = list.iter().rposition(|&other| other == token).map(|index| list.remove(index)),
             _ => {}
         }
-        if slot.connection.is_spent() {
+        if slot.connection.is_finished() {
             self.close(token);
         }
         has_room
     }
 
     /// Closes the connections of a client that has nothing in flight.
-    pub fn dismiss(&mut self, client: usize) {
+    pub fn close_client(&mut self, client: usize) {
         let addresses = self.addresses();
-        for shelf in client * addresses..(client + 1) * addresses {
-            while let Some(token) = self.shelves.get_mut(shelf).and_then(Vec::pop) {
+        for list in client * addresses..(client + 1) * addresses {
+            while let Some(token) = self.available.get_mut(list).and_then(Vec::pop) {
                 self.close(token);
             }
         }
     }
 
-    /// It must be off its shelf.
+    /// Closes a connection, which must not be listed as available.
     pub fn close(&mut self, token: Token) {
-        self.learn_from(token);
+        self.learn_stream_limit(token);
         if let Some(slot) = self.slots[token.0].take() {
             slot.connection.transport.tls.iter().for_each(|session| tls::note(session, &mut self.tls));
             self.vacant.push(token);
         }
     }
 
-    /// Closes everything, and says what TLS came to.
+    /// Closes all connections, and returns their TLS statistics.
     pub fn finish(&mut self) -> Option<TlsUse> {
         self.tokens().for_each(|token| self.close(token));
-        self.dialler.tls.as_ref().map(|_| self.tls.clone())
+        self.connector.tls.as_ref().map(|_| self.tls.clone())
     }
 }

@@ -1,4 +1,5 @@
-//! The account of one loop: every request that falls due in the measured interval is entered once, when it ends.
+//! Records the results of one event loop. Every request scheduled in the measured interval is counted once, when it
+//! ends.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -11,48 +12,48 @@ use corewise_model::tally::{Fate, Tally};
 use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
-use corewise_workload::source::{Ending, Order, Page};
+use corewise_workload::source::{Completion, FinishedPage, ScheduledRequest};
 use corewise_workload::{Class, Workload};
 
-/// A fixed number, so that memory does not grow with the length of a trial.
-const SLICES: u32 = 20;
+/// The number of time slices. It is fixed, so that memory does not grow with the length of a trial.
+const TIME_SLICES: u32 = 20;
 
-/// What became of a request.
+/// How a request ended.
 #[derive(Clone, Copy, Debug)]
-pub enum Ended {
+pub enum RequestEnd {
     Ok {
         bytes: u64,
     },
     /// With the HTTP or gRPC status, where that is the cause.
     Failed(Fault, Option<u16>),
     TimedOut,
-    /// For lack of something, or else because the generator was too far behind.
+    /// With the resource that ran out, or `None` if the generator was too far behind its schedule.
     Unsent(Option<Shortage>),
 }
 
-impl From<Ended> for Ending {
-    fn from(ended: Ended) -> Self {
-        match ended {
-            Ended::Ok { .. } => Self::Ok,
-            Ended::Failed(..) | Ended::TimedOut => Self::Failed,
-            Ended::Unsent(_) => Self::Unsent,
+impl From<RequestEnd> for Completion {
+    fn from(end: RequestEnd) -> Self {
+        match end {
+            RequestEnd::Ok { .. } => Self::Ok,
+            RequestEnd::Failed(..) | RequestEnd::TimedOut => Self::Failed,
+            RequestEnd::Unsent(_) => Self::Unsent,
         }
     }
 }
 
 pub struct Recorder {
-    /// The measured interval, from the start of the warm-up.
+    /// The measured interval. Times count from the start of the warm-up.
     pub window: Range<Duration>,
     is_closed: bool,
     timeout: Duration,
     slice_length: Duration,
-    /// The current slice, and when it ends.
+    /// The index of the current time slice, and when it ends.
     slice: (usize, Duration),
     lag: Histogram,
-    /// Latency by the power of two at or below the size of the answer.
+    /// Latency by the power of two at or below the size of the response.
     sizes: Vec<Histogram>,
     statuses: Box<[u64; 1000]>,
-    /// By class, cause and status.
+    /// Failed requests by class, cause and status.
     failures: BTreeMap<(usize, Fault, Option<u16>), Failure>,
     /// Requests sent, by address.
     sent: Vec<(SocketAddr, u64)>,
@@ -64,7 +65,7 @@ impl Recorder {
         let classes = workload.classes();
         let slice = Slice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
         let class = |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, excused: Tally::FINE };
-        let slice_length = *spec.duration / SLICES;
+        let slice_length = *spec.duration / TIME_SLICES;
         Self {
             window: *spec.warmup..*spec.warmup + *spec.duration,
             is_closed: matches!(spec.load, Load::Connections(_) | Load::Users(_)),
@@ -78,7 +79,7 @@ impl Recorder {
             sent: addresses.iter().map(|&address| (address, 0)).collect(),
             measurement: Measurement {
                 classes: classes.into_iter().map(class).collect(),
-                slices: vec![slice.clone(); SLICES as usize],
+                slices: vec![slice.clone(); TIME_SLICES as usize],
                 slice_length: Some(Span(slice_length)),
                 drain: Some(Drain { length: Span::default(), slice }),
                 ..Measurement::default()
@@ -87,13 +88,13 @@ impl Recorder {
     }
 
     #[inline]
-    fn counts(&self, order: &Order) -> bool {
-        self.window.contains(&order.due)
+    fn is_measured(&self, request: &ScheduledRequest) -> bool {
+        self.window.contains(&request.scheduled_at)
     }
 
     #[inline]
     fn slice(&mut self, now: Duration) -> &mut Slice {
-        while now >= self.slice.1 && self.slice.0 + 1 < SLICES as usize {
+        while now >= self.slice.1 && self.slice.0 + 1 < TIME_SLICES as usize {
             self.slice = (self.slice.0 + 1, self.slice.1 + self.slice_length);
         }
         match &mut self.measurement.drain {
@@ -112,134 +113,138 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn sent(&mut self, order: &Order, address: usize) {
-        self.sent[address].1 += u64::from(self.counts(order));
+    pub fn sent(&mut self, request: &ScheduledRequest, address: usize) {
+        self.sent[address].1 += u64::from(self.is_measured(request));
     }
 
     #[inline]
-    pub fn lag(&mut self, order: &Order, now: Duration, lag: Duration) {
-        if self.counts(order) {
+    pub fn lag(&mut self, request: &ScheduledRequest, now: Duration, lag: Duration) {
+        if self.is_measured(request) {
             self.lag.record(lag);
             let slice = self.slice(now);
             slice.lag = slice.lag.max(Span(lag));
         }
     }
 
-    /// `excuse` is the most that the generator's lateness can have added. `describe` gives the request as an example.
+    /// Counts a request that has ended. `correction` is the most that the generator's lag can have added to its
+    /// latency. `describe` gives the request as an example of a failure.
     #[inline]
     pub fn ended(
         &mut self,
-        order: &Order,
+        request: &ScheduledRequest,
         now: Duration,
-        excuse: Duration,
-        ended: Ended,
+        correction: Duration,
+        end: RequestEnd,
         describe: impl Fn() -> String,
     ) {
-        if let (Ended::Ok { bytes }, true) = (ended, self.window.contains(&now)) {
-            // It is throughput whenever it was due.
+        if let (RequestEnd::Ok { bytes }, true) = (end, self.window.contains(&now)) {
+            // Throughput is counted by completion time, whenever the request was scheduled.
             self.measurement.completed += 1;
             self.measurement.bytes += bytes;
         }
-        // A client of a closed load that has waited since the warm-up sends nothing else that could show it.
-        let starved = self.is_closed && matches!(ended, Ended::TimedOut) && order.due < self.window.start;
-        if !(self.counts(order) || (starved && now >= self.window.start)) {
+        // In a closed loop, a client whose warm-up request times out sends nothing else that could reveal the timeout.
+        let is_starved =
+            self.is_closed && matches!(end, RequestEnd::TimedOut) && request.scheduled_at < self.window.start;
+        if !(self.is_measured(request) || (is_starved && now >= self.window.start)) {
             return;
         }
-        let latency = now.saturating_sub(order.due);
-        let less = latency.saturating_sub(excuse);
-        let (fate, excused, fault) = match ended {
-            Ended::Ok { .. } => (Fate::Ok(latency), Some(Fate::Ok(less)), None),
-            Ended::Failed(fault, _) => (Fate::Failed, Some(Fate::Failed), Some(fault)),
-            // A generator that was away for most of the wait cannot know that no answer came.
-            Ended::TimedOut => (
+        let latency = now.saturating_sub(request.scheduled_at);
+        let corrected_latency = latency.saturating_sub(correction);
+        let (outcome, corrected, cause) = match end {
+            RequestEnd::Ok { .. } => (Fate::Ok(latency), Some(Fate::Ok(corrected_latency)), None),
+            RequestEnd::Failed(cause, _) => (Fate::Failed, Some(Fate::Failed), Some(cause)),
+            // A generator that was stalled for most of the timeout cannot know that no response came.
+            RequestEnd::TimedOut => (
                 Fate::TimedOut(latency),
-                (excuse < self.timeout / 2).then_some(Fate::TimedOut(less)),
+                (correction < self.timeout / 2).then_some(Fate::TimedOut(corrected_latency)),
                 Some(Fault::TimedOut),
             ),
-            Ended::Unsent(None) => (Fate::Unsent, None, Some(Fault::GeneratorBehind)),
-            Ended::Unsent(Some(shortage)) => {
-                self.held_back(order, shortage);
-                (Fate::Unsent, (shortage == Shortage::Connections).then_some(Fate::Unsent), Some(Fault::NoConnection))
+            RequestEnd::Unsent(None) => (Fate::Unsent, None, Some(Fault::GeneratorBehind)),
+            RequestEnd::Unsent(Some(blocker)) => {
+                self.held_back(request, blocker);
+                (Fate::Unsent, (blocker == Shortage::Connections).then_some(Fate::Unsent), Some(Fault::NoConnection))
             }
         };
-        if let Some(cause) = fault {
-            let status = if let Ended::Failed(_, status) = ended { status } else { None };
-            let class = &self.measurement.classes[order.class].name;
+        if let Some(cause) = cause {
+            let status = if let RequestEnd::Failed(_, status) = end { status } else { None };
+            let class = &self.measurement.classes[request.class].name;
             let first = || Failure { class: class.clone(), cause, status, count: 0, example: describe() };
-            self.failures.entry((order.class, cause, status)).or_insert_with(first).count += 1;
+            self.failures.entry((request.class, cause, status)).or_insert_with(first).count += 1;
             if cause != Fault::TimedOut {
                 *self.measurement.faults.entry(cause).or_default() += 1;
             }
         }
-        self.enter(order.class, now, fate, excused);
+        self.record_outcome(request.class, now, outcome, corrected);
 
-        let bytes = if let Ended::Ok { bytes } = ended { bytes.max(1) } else { 1 };
-        if let (Fate::Ok(latency), Some(sizes)) = (fate, self.sizes.get_mut(bytes.ilog2() as usize)) {
+        let bytes = if let RequestEnd::Ok { bytes } = end { bytes.max(1) } else { 1 };
+        if let (Fate::Ok(latency), Some(sizes)) = (outcome, self.sizes.get_mut(bytes.ilog2() as usize)) {
             sizes.record(latency);
         }
-        if let Some(class) = order.pace_class {
-            let per_megabyte = |fate| match fate {
+        if let Some(class) = request.per_mb_class {
+            let per_megabyte = |outcome| match outcome {
                 Fate::Ok(time) => Fate::Ok(time.mul_f64(1e6 / bytes as f64)),
                 _ => Fate::Failed,
             };
-            self.enter(class, now, per_megabyte(fate), excused.map(per_megabyte));
+            self.record_outcome(class, now, per_megabyte(outcome), corrected.map(per_megabyte));
         }
     }
 
-    pub fn page(&mut self, page: Page, now: Duration, excuse: Duration) {
-        let time = now.saturating_sub(page.due);
-        let (fate, excused) = match page.ending {
-            Ending::Ok => (Fate::Ok(time), Some(Fate::Ok(time.saturating_sub(excuse)))),
-            Ending::Unsent => (Fate::Unsent, None),
-            Ending::Failed => (Fate::Failed, (excuse < self.timeout / 2).then_some(Fate::Failed)),
+    pub fn page(&mut self, page: FinishedPage, now: Duration, correction: Duration) {
+        let time = now.saturating_sub(page.scheduled_at);
+        let (outcome, corrected) = match page.completion {
+            Completion::Ok => (Fate::Ok(time), Some(Fate::Ok(time.saturating_sub(correction)))),
+            Completion::Unsent => (Fate::Unsent, None),
+            Completion::Failed => (Fate::Failed, (correction < self.timeout / 2).then_some(Fate::Failed)),
         };
-        if self.window.contains(&page.due) {
-            self.enter(page.class, now, fate, excused);
+        if self.window.contains(&page.scheduled_at) {
+            self.record_outcome(page.class, now, outcome, corrected);
         }
     }
 
-    /// `excused` is the fate had the generator been perfect, or `None` if that cannot be known.
+    /// Counts an outcome in its class and time slice. `corrected` is the outcome without the generator's lag, or `None`
+    /// if that cannot be known.
     #[inline]
-    fn enter(&mut self, class: usize, now: Duration, fate: Fate, excused: Option<Fate>) {
-        self.slice(now).classes[class].record(fate);
+    fn record_outcome(&mut self, class: usize, now: Duration, outcome: Fate, corrected: Option<Fate>) {
+        self.slice(now).classes[class].record(outcome);
         let class = &mut self.measurement.classes[class];
-        class.observed.record(fate);
-        excused.into_iter().for_each(|fate| class.excused.record(fate));
+        class.observed.record(outcome);
+        corrected.into_iter().for_each(|outcome| class.excused.record(outcome));
     }
 
     #[inline]
-    pub fn status(&mut self, order: &Order, status: u16) {
-        if let (true, Some(count)) = (self.counts(order), self.statuses.get_mut(usize::from(status))) {
+    pub fn status(&mut self, request: &ScheduledRequest, status: u16) {
+        if let (true, Some(count)) = (self.is_measured(request), self.statuses.get_mut(usize::from(status))) {
             *count += 1;
         }
     }
 
-    pub fn held_back(&mut self, order: &Order, shortage: Shortage) {
-        if self.counts(order) {
-            *self.measurement.held_back.entry(shortage).or_default() += 1;
+    pub fn held_back(&mut self, request: &ScheduledRequest, blocker: Shortage) {
+        if self.is_measured(request) {
+            *self.measurement.held_back.entry(blocker).or_default() += 1;
         }
     }
 
-    pub fn retried(&mut self, order: &Order) {
-        self.measurement.retries += u64::from(self.counts(order));
+    pub fn retried(&mut self, request: &ScheduledRequest) {
+        self.measurement.retries += u64::from(self.is_measured(request));
     }
 
-    pub fn opened(&mut self, order: &Order) {
-        self.measurement.connections_opened += u64::from(self.counts(order));
+    pub fn opened(&mut self, request: &ScheduledRequest) {
+        self.measurement.connections_opened += u64::from(self.is_measured(request));
     }
 
-    /// Without a warm-up, the connections that were opened ahead belong to the measured load.
-    pub fn opened_ahead(&mut self, connections: usize) {
+    /// Counts the connections that were opened before the start. They belong to the measured load only if it has no
+    /// warm-up.
+    pub fn preconnected(&mut self, connections: usize) {
         self.measurement.connections_opened += if self.window.start.is_zero() { connections as u64 } else { 0 };
     }
 
     /// Whether requests have ended, and none of them reached a server.
-    pub fn found_nobody(&self) -> bool {
+    pub fn is_unreachable(&self) -> bool {
         self.measurement.found_nobody()
     }
 
-    /// Whether requests have ended, and none of them with an answer.
-    pub fn heard_nothing(&self) -> bool {
+    /// Whether requests have ended, and none of them with a response.
+    pub fn has_no_response(&self) -> bool {
         self.measurement.scheduled() > 0 && self.statuses.iter().all(|&count| count == 0)
     }
 

@@ -1,42 +1,43 @@
-//! Holds a closed loop to the user's highest rate. Its clients then pause before their next request.
+//! Throttles a closed loop to the user's `max_rate`, by pausing its clients before their next request.
 
 use std::time::Duration;
 
 use corewise_model::units::Rate;
 
-/// A loop that wakes this much late makes up for it, so that sleeping does not lower the rate.
-const CATCH_UP: Duration = Duration::from_millis(1);
+/// A loop that wakes up to this much late makes up for it, so that sleeping does not lower the rate.
+const MAX_CATCH_UP: Duration = Duration::from_millis(1);
 
-/// By default it holds nothing back.
+/// The default never delays a request.
 #[derive(Debug, Default)]
 pub struct Throttle {
     gap: Duration,
-    /// No request leaves before this.
+    /// No request is sent before this time.
     next: Duration,
 }
 
 impl Throttle {
-    /// For one of several loops, which has this `share` of the rate and whose turn comes at this `phase` of its gap.
+    /// For an event loop that has this `share` of the rate, and sends at this `phase` of the gap between its requests.
     pub fn new(Rate(rate): Rate, share: f64, phase: f64) -> Self {
         let gap = Duration::from_secs_f64(1.0 / (rate * share));
         Self { gap, next: gap.mul_f64(phase) }
     }
 
-    /// When a request that is `due` may leave; none if it would be held to the `end`.
+    /// When a request may be sent, or `None` if that is not before the `end`.
     #[inline]
-    pub fn delay(&self, due: Duration, end: Duration) -> Option<Duration> {
-        if self.next <= due { Some(due) } else { Some(self.next).filter(|&next| next < end) }
+    pub fn delay(&self, scheduled_at: Duration, end: Duration) -> Option<Duration> {
+        if self.next <= scheduled_at { Some(scheduled_at) } else { Some(self.next).filter(|&next| next < end) }
     }
 
-    /// Lets a request leave, and returns whether it was held. The pause is no part of its latency.
+    /// Lets a request through, and returns whether it was delayed. It is then rescheduled, so that the pause is not
+    /// latency.
     #[inline]
-    pub fn pass(&mut self, due: &mut Duration, now: Duration) -> bool {
+    pub fn admit(&mut self, scheduled_at: &mut Duration, now: Duration) -> bool {
         if self.gap.is_zero() {
             return false;
         }
-        let was_held = *due < self.next;
-        *due = if was_held { now } else { *due };
-        self.next = self.next.max(now.saturating_sub(CATCH_UP)) + self.gap;
+        let was_held = *scheduled_at < self.next;
+        *scheduled_at = if was_held { now } else { *scheduled_at };
+        self.next = self.next.max(now.saturating_sub(MAX_CATCH_UP)) + self.gap;
         was_held
     }
 }

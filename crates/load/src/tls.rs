@@ -1,4 +1,4 @@
-//! How TLS sessions begin: whom to trust, what to offer, and whether to resume.
+//! TLS client settings: which certificates to trust, which protocol to offer, and whether to resume sessions.
 
 use std::io;
 use std::sync::Arc;
@@ -59,7 +59,7 @@ impl Tls {
         Ok(Self { config: Arc::new(config), name: name.to_owned().try_into().map_err(|error| bad(&error))? })
     }
 
-    /// The same with a store of sessions of its own, so that loops share no lock.
+    /// A copy with its own session cache, so that event loops share no lock.
     pub fn for_one_loop(&self, options: &Options) -> Self {
         let mut config = ClientConfig::clone(&self.config);
         if options.resumption {
@@ -74,7 +74,7 @@ impl Tls {
     }
 }
 
-/// Adds what a session negotiated, if it got that far.
+/// Adds a session's handshake to the statistics, if it completed.
 pub fn note(session: &ClientConnection, used: &mut TlsUse) {
     if let (false, Some(suite)) = (session.is_handshaking(), session.negotiated_cipher_suite()) {
         used.cipher.get_or_insert_with(|| format!("{:?}", suite.suite()));
@@ -85,9 +85,10 @@ pub fn note(session: &ClientConnection, used: &mut TlsUse) {
 
 #[derive(Debug)]
 struct Verifier {
-    /// Trusted as they stand. `openssl req -x509` marks its certificates as authorities, which no chain may end in.
+    /// Certificates that are trusted directly. `openssl req -x509` marks its certificates as CAs, which cannot be the
+    /// leaf of a chain.
     pinned: Vec<CertificateDer<'static>>,
-    /// None trusts anyone.
+    /// Verifies certificate chains; `None` accepts any certificate.
     chains: Option<Arc<WebPkiServerVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -133,7 +134,8 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Verifier {
-    /// Where anyone is trusted a signature proves nothing, and checking it would refuse version 1 certificates.
+    /// Skips a signature check if any certificate is accepted: it would prove nothing, and would reject X.509 version
+    /// 1.
     fn if_verifying(
         &self,
         verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,

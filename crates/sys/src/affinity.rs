@@ -16,14 +16,14 @@ pub fn of_thread(id: i32) -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
 }
 
-/// Confines the calling thread, and what it starts from now on. The kernel drops CPUs outside the cpuset in silence,
-/// so this returns what it reads back.
+/// Pins the calling thread, and what it starts from now on. The kernel silently drops CPUs outside the cpuset, so this
+/// returns the affinity as read back.
 pub fn pin(cpus: &[usize]) -> io::Result<Vec<usize>> {
     sched_setaffinity(None, &cpu_set(cpus)?)?;
     allowed()
 }
 
-/// Confines the thread with this id, which may be another process's.
+/// Pins the thread with this id, which may belong to another process.
 pub fn pin_thread(id: i32, cpus: &[usize]) -> io::Result<()> {
     Ok(sched_setaffinity(Pid::from_raw(id.max(0)), &cpu_set(cpus)?)?)
 }

@@ -21,7 +21,7 @@ unsafe impl Send for SharedCounters {}
 unsafe impl Sync for SharedCounters {}
 
 impl SharedCounters {
-    /// `count` zeros, starting at a page boundary.
+    /// Creates `count` counters at zero, starting at a page boundary.
     pub fn new(count: usize) -> io::Result<Self> {
         let memory = memfd_create("counters", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&memory, (count * size_of::<AtomicU64>()) as u64)?;
@@ -29,7 +29,7 @@ impl SharedCounters {
         Self::open(memory)
     }
 
-    /// The counters whose descriptor another process handed over.
+    /// Maps the counters behind a descriptor that another process passed.
     pub fn open(memory: OwnedFd) -> io::Result<Self> {
         if !fcntl_get_seals(&memory)?.contains(SealFlags::SHRINK) {
             return Err(io::Error::other("shared counters must be sealed against shrinking"));

@@ -1,4 +1,4 @@
-//! A NIC's queue count and RSS table, as `ethtool -l`, `-L`, `-x` and `-X` reach them.
+//! Reads and sets a NIC's queue count and RSS table, like `ethtool -l`, `-L`, `-x` and `-X`.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -10,15 +10,16 @@ const SET_TABLE: u32 = 0x39;
 const GET_CHANNELS: u32 = 0x3c;
 const SET_CHANNELS: u32 = 0x3d;
 
-// The words of `struct ethtool_channels`.
-const MOST_RECEIVING: usize = 1;
-const MOST_COMBINED: usize = 4;
-const RECEIVING: usize = 5;
-const COMBINED: usize = 8;
+// Indexes of the 32-bit fields of `struct ethtool_channels`.
+const MAX_RX: usize = 1;
+const MAX_COMBINED: usize = 4;
+const RX_COUNT: usize = 5;
+const COMBINED_COUNT: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Queues {
     pub count: usize,
+    // RENAME: max
     pub most: usize,
     /// Whether these are pairs that receive and send, as with most drivers, or only receive.
     pub combined: bool,
@@ -26,7 +27,7 @@ pub struct Queues {
 
 pub fn queues(nic: &str) -> io::Result<Queues> {
     let (words, count, most) = channels(nic)?;
-    Ok(Queues { count: words[count] as usize, most: words[most] as usize, combined: count == COMBINED })
+    Ok(Queues { count: words[count] as usize, most: words[most] as usize, combined: count == COMBINED_COUNT })
 }
 
 pub fn set_queues(nic: &str, queues: usize) -> io::Result<()> {
@@ -35,11 +36,11 @@ pub fn set_queues(nic: &str, queues: usize) -> io::Result<()> {
     call(nic, &mut words)
 }
 
-/// The channels, and where their count and its limit stand.
+/// Reads `struct ethtool_channels`, with the indexes of the queue count and of its maximum.
 fn channels(nic: &str) -> io::Result<([u32; 9], usize, usize)> {
     let mut words = [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
     call(nic, &mut words)?;
-    Ok(if words[COMBINED] > 0 { (words, COMBINED, MOST_COMBINED) } else { (words, RECEIVING, MOST_RECEIVING) })
+    Ok(if words[COMBINED_COUNT] > 0 { (words, COMBINED_COUNT, MAX_COMBINED) } else { (words, RX_COUNT, MAX_RX) })
 }
 
 /// The queue that each bucket of the flow hash leads to.
@@ -51,12 +52,12 @@ pub fn rss_table(nic: &str) -> io::Result<Vec<u32>> {
     Ok(words.split_off(head.len()))
 }
 
-/// An empty table hands the choice back to the driver.
+/// Sets the RSS table. An empty one restores the driver's default.
 pub fn set_rss_table(nic: &str, table: &[u32]) -> io::Result<()> {
     call(nic, &mut [&[SET_TABLE, table.len().try_into().map_err(io::Error::other)?], table].concat())
 }
 
-/// `words` is the whole structure of the command in its first word.
+/// Makes an ethtool ioctl. `words` is the command's whole structure, with the command number first.
 fn call(nic: &str, words: &mut [u32]) -> io::Result<()> {
     if nic.len() >= libc::IFNAMSIZ {
         return Err(io::Error::from_raw_os_error(libc::ENODEV));

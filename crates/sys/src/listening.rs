@@ -12,8 +12,8 @@ pub fn defer_accept(listener: BorrowedFd) -> io::Result<()> {
     socket_option::set::<c_int>(listener, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, &1)
 }
 
-/// In the port-sharing group of `listener`, sends a connection whose first packet was received on `cpu` to the
-/// `member`th socket, counted in the order in which they began to listen. Other CPUs fall back to the hash.
+/// In the SO_REUSEPORT group of `listener`, steers a connection whose first packet arrived on `cpu` to the socket at
+/// index `member`, in the order in which they began to listen. Other CPUs fall back to the hash.
 pub fn steer_by_cpu(listener: BorrowedFd, routes: impl IntoIterator<Item = (usize, usize)>) -> io::Result<()> {
     let step = |code: u32, skip_if_not: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf: skip_if_not, k };
     let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, (libc::SKF_AD_OFF + libc::SKF_AD_CPU) as u32)];

@@ -9,18 +9,18 @@ use std::process::Command;
 use libc::c_ulong;
 
 /// The most nodes that a Linux kernel can be built for.
-const MOST_NODES: usize = 1024;
+const MAX_NODES: usize = 1024;
 const WORD_BITS: usize = c_ulong::BITS as usize;
 
-type Mask = [c_ulong; MOST_NODES / WORD_BITS];
+type Mask = [c_ulong; MAX_NODES / WORD_BITS];
 
-/// Takes the calling thread's new pages, those of the page cache included, from these nodes only.
+/// Allocates the calling thread's new pages, including the page cache, from these nodes only.
 pub(crate) fn bind(nodes: &[usize]) -> io::Result<()> {
     set(&mask(nodes))
 }
 
-/// Binds the memory of what `command` starts. Containers forbid that by default, and the program then starts all the
-/// same, so read the policy back.
+/// Binds the memory of the process that `command` starts. Containers forbid that by default, and the process then
+/// starts unbound, so the caller should read the policy back.
 pub fn bind_at_start(command: &mut Command, nodes: &[usize]) {
     let mask = mask(nodes);
     // SAFETY: the closure makes one system call and does not allocate.
@@ -37,12 +37,12 @@ pub fn of_process(pid: i32) -> io::Result<String> {
 
 fn mask(nodes: &[usize]) -> Mask {
     let mut mask = Mask::default();
-    nodes.iter().filter(|&&node| node < MOST_NODES).for_each(|node| mask[node / WORD_BITS] |= 1 << (node % WORD_BITS));
+    nodes.iter().filter(|&&node| node < MAX_NODES).for_each(|node| mask[node / WORD_BITS] |= 1 << (node % WORD_BITS));
     mask
 }
 
 fn set(mask: &Mask) -> io::Result<()> {
     // SAFETY: the kernel reads one bit fewer than it is told, which is all of `mask`.
-    let outcome = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), MOST_NODES + 1) };
+    let outcome = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), MAX_NODES + 1) };
     if outcome == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -2,7 +2,7 @@
 
 use std::thread::ScopedJoinHandle;
 
-/// What the thread came to. Its panic becomes the caller's.
+/// Joins the thread and returns its result. If it panicked, the caller panics too.
 pub fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

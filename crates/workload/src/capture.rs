@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use url::{Position, Url};
 
+use crate::interpolation::Interpolated;
 use crate::request::NOT_IN_TARGET;
-use crate::text::Text;
 use crate::values::Value;
 
-/// `Pattern` is a regular expression, as text or compiled.
+/// A rule for extracting one value. `Pattern` is a regular expression, as text or compiled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Capture<Pattern> {
     /// The number of the value that it sets.
     pub index: usize,
-    pub from: Finder<Pattern>,
+    pub from: Extractor<Pattern>,
     /// Whether a later request has it as its whole path.
     pub is_link: bool,
     /// Whether later requests have it as a whole JSON value and nowhere else, so that `null` will do.
@@ -26,22 +26,22 @@ pub(crate) struct Capture<Pattern> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Finder<Pattern> {
+pub(crate) enum Extractor<Pattern> {
     Header(String),
-    /// Its first group, or without one the whole match.
+    /// Extracts the first group, or the whole match if there is no group.
     Regex(Pattern),
-    /// The keys and indexes that lead to it.
-    Json(Vec<Text>),
+    /// The keys and indexes that lead to the value.
+    Json(Vec<Interpolated>),
 }
 
 impl Capture<String> {
     pub fn compiled(&self) -> Result<Capture<Regex>, BadInput> {
         let from = match &self.from {
-            Finder::Header(name) => Finder::Header(name.clone()),
-            Finder::Json(keys) => Finder::Json(keys.clone()),
-            Finder::Regex(pattern) => {
+            Extractor::Header(name) => Extractor::Header(name.clone()),
+            Extractor::Json(keys) => Extractor::Json(keys.clone()),
+            Extractor::Regex(pattern) => {
                 let regex = RegexBuilder::new(pattern).unicode(false).build();
-                Finder::Regex(regex.map_err(|error| BadInput(error.to_string()))?)
+                Extractor::Regex(regex.map_err(|error| BadInput(error.to_string()))?)
             }
         };
         Ok(Capture { index: self.index, from, is_link: self.is_link, may_be_null: self.may_be_null })
@@ -49,22 +49,22 @@ impl Capture<String> {
 }
 
 impl Capture<Regex> {
-    /// Its value in the response to a request for the target `page`. `header` is its header's value, if that came, and
-    /// `fill` fills in the values of a key.
+    /// Extracts the value from the response to a request for the target `page`. `header` is the value of the wanted
+    /// header, if the response had it, and `fill` interpolates a JSON key.
     pub fn find(
         &self,
         page: &[u8],
         header: Option<Value>,
         content: &[u8],
-        fill: impl Fn(&Text) -> Vec<u8>,
+        fill: impl Fn(&Interpolated) -> Vec<u8>,
     ) -> Option<Value> {
         let mut value = match &self.from {
-            Finder::Header(_) => header?,
-            Finder::Regex(regex) => {
+            Extractor::Header(_) => header?,
+            Extractor::Regex(regex) => {
                 let groups = regex.captures(content)?;
                 Value::untyped(groups.get(usize::from(groups.len() > 1))?.as_bytes())
             }
-            Finder::Json(keys) => {
+            Extractor::Json(keys) => {
                 let json =
                     json_at(content, keys.iter().map(fill)).filter(|&json| json != "null" || self.may_be_null)?;
                 let text = if json.starts_with('"') { serde_json::from_str(json).ok()? } else { json.to_owned() };

@@ -1,28 +1,31 @@
-//! Requests that are put together as they leave, and whose answers are looked at.
+//! Requests that are built at send time, or whose responses are inspected.
 
 use corewise_model::measurement::Fault;
 use memchr::memmem;
 
-use crate::cookies::Jar;
-use crate::request::Request;
-use crate::text::Text;
-use crate::values::{Dealer, Hand};
-use crate::wire::Wire;
+use crate::cookies::CookieJar;
+use crate::interpolation::Interpolated;
+use crate::prepared_step::PreparedStep;
+use crate::request::EncodedRequest;
+use crate::values::{Bindings, ValueGenerator};
 
-/// Checks and captures see this much of an answer.
-const MOST_KEPT: usize = 4 << 20;
-/// A larger buffer is given back, or a few large answers would in time swell them all.
-const MOST_IDLE: usize = 128 << 10;
+/// Checks and captures see this many bytes of a response body.
+const MAX_BODY_BYTES: usize = 4 << 20;
+/// An idle buffer is shrunk to this size, or a few large responses would in time enlarge them all.
+const MAX_IDLE_BYTES: usize = 128 << 10;
 
+#[derive(Default)]
 pub struct Exchange {
-    pub wire: usize,
-    pub request: Request,
-    kept: Vec<u8>,
+    /// The index of its step.
+    pub step: usize,
+    pub encoded: EncodedRequest,
+    /// The start of the response body.
+    body: Vec<u8>,
     /// The text that the response must contain, with its values filled in.
     expected: Vec<u8>,
 }
 
-/// Those under way, by their tickets. Their buffers are used again.
+/// The exchanges in flight, by id. Their buffers are reused.
 #[derive(Default)]
 pub struct Exchanges {
     all: Vec<Exchange>,
@@ -31,59 +34,66 @@ pub struct Exchanges {
 }
 
 impl Exchanges {
-    pub fn begin(&mut self, wires: &[Wire], wire: usize, dealer: &Dealer, hand: &Hand, jar: &Jar) -> usize {
-        let ticket = self.free.pop().unwrap_or_else(|| {
-            self.all.push(Exchange { wire, request: Request::default(), kept: Vec::new(), expected: Vec::new() });
+    pub fn begin(
+        &mut self,
+        steps: &[PreparedStep],
+        step: usize,
+        values: &ValueGenerator,
+        bindings: &Bindings,
+        jar: &CookieJar,
+    ) -> usize {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.all.push(Exchange::default());
             self.all.len() - 1
         });
-        let exchange = &mut self.all[ticket];
-        let mut bytes = std::mem::take(&mut exchange.request.bytes);
-        let value = |slot, how, out: &mut Vec<u8>| dealer.write(hand, slot, how, out);
-        wires[wire].write(&mut bytes, &mut self.scratch, jar, value);
+        let exchange = &mut self.all[id];
+        let mut bytes = std::mem::take(&mut exchange.encoded.bytes);
+        let value = |value_ref, encoding, out: &mut Vec<u8>| values.write(bindings, value_ref, encoding, out);
+        steps[step].write(&mut bytes, &mut self.scratch, jar, value);
         exchange.expected.clear();
-        wires[wire].contains.iter().for_each(|text| text.write(&mut exchange.expected, &value));
-        (exchange.wire, exchange.request) = (wire, Request { bytes, ..wires[wire].request });
-        ticket
+        steps[step].contains.iter().for_each(|text| text.write(&mut exchange.expected, &value));
+        (exchange.step, exchange.encoded) = (step, EncodedRequest { bytes, ..steps[step].encoded });
+        id
     }
 
-    pub fn get(&self, ticket: usize) -> &Exchange {
-        &self.all[ticket]
+    pub fn get(&self, id: usize) -> &Exchange {
+        &self.all[id]
     }
 
-    pub fn keep(&mut self, ticket: usize, bytes: &[u8]) {
-        let Exchange { request, kept, .. } = &mut self.all[ticket];
-        if request.reads_content {
-            kept.extend_from_slice(&bytes[..bytes.len().min(MOST_KEPT - kept.len())]);
+    pub fn append_body(&mut self, id: usize, bytes: &[u8]) {
+        let Exchange { encoded, body, .. } = &mut self.all[id];
+        if encoded.reads_content {
+            body.extend_from_slice(&bytes[..bytes.len().min(MAX_BODY_BYTES - body.len())]);
         }
     }
 
-    pub fn end(&mut self, ticket: usize) {
-        self.all[ticket].kept.clear();
-        self.all[ticket].kept.shrink_to(MOST_IDLE);
-        self.free.push(ticket);
+    pub fn end(&mut self, id: usize) {
+        self.all[id].body.clear();
+        self.all[id].body.shrink_to(MAX_IDLE_BYTES);
+        self.free.push(id);
     }
 }
 
 impl Exchange {
-    pub fn check(&self, wire: &Wire, status: u16) -> Result<(), Fault> {
-        wire.check_status(status)?;
-        let holds = (self.expected.is_empty() || memmem::find(&self.kept, &self.expected).is_some())
-            && wire.content.is_none_or(|content| content.matches(&self.kept));
-        holds.then_some(()).ok_or(Fault::Content)
+    pub fn check(&self, step: &PreparedStep, status: u16) -> Result<(), Fault> {
+        step.check_status(status)?;
+        let matches = (self.expected.is_empty() || memmem::find(&self.body, &self.expected).is_some())
+            && step.content.is_none_or(|content| content.matches(&self.body));
+        matches.then_some(()).ok_or(Fault::Content)
     }
 
-    /// Puts the captured values in the hand. The text of those from headers is there already, if they came.
-    pub fn capture(&self, wire: &Wire, dealer: &Dealer, hand: &mut Hand) -> Result<(), Fault> {
-        for capture in &wire.captures {
-            let page = self.request.bytes.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
-            let header = hand.captured_mut(capture.index).take();
-            let fill = |key: &Text| {
+    /// Binds the captured values. Those from headers are in `bindings` already, as raw text.
+    pub fn capture(&self, step: &PreparedStep, values: &ValueGenerator, bindings: &mut Bindings) -> Result<(), Fault> {
+        for capture in &step.captures {
+            let page = self.encoded.bytes.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+            let header = bindings.captured_mut(capture.index).take();
+            let fill = |key: &Interpolated| {
                 let mut filled = Vec::new();
-                key.write(&mut filled, &|slot, how, out| dealer.write(hand, slot, how, out));
+                key.write(&mut filled, &|value_ref, encoding, out| values.write(bindings, value_ref, encoding, out));
                 filled
             };
-            let value = capture.find(page, header, &self.kept, fill).ok_or(Fault::Content)?;
-            *hand.captured_mut(capture.index) = Some(value);
+            let value = capture.find(page, header, &self.body, fill).ok_or(Fault::Content)?;
+            *bindings.captured_mut(capture.index) = Some(value);
         }
         Ok(())
     }

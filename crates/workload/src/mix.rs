@@ -1,4 +1,4 @@
-//! The source for independent requests. Those that are the same each time are sent from bytes that were built once.
+//! The request source for independent requests. Static ones are sent from bytes that were built once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,73 +6,79 @@ use std::time::Duration;
 use corewise_model::measurement::Fault;
 use rand_pcg::Pcg64Mcg;
 
-use crate::cookies::Jar;
+use crate::cookies::CookieJar;
 use crate::exchange::Exchanges;
 use crate::pick::Picker;
-use crate::request::Request;
+use crate::prepared_step::PreparedStep;
+use crate::request::EncodedRequest;
 use crate::schedule::Schedule;
-use crate::source::{Aftermath, Ending, Order, Source};
-use crate::values::{Dealer, Hand};
-use crate::wire::Wire;
+use crate::source::{Completion, EndEffects, ScheduledRequest, Source};
+use crate::values::{Bindings, ValueGenerator};
 
-/// A ticket is the number of a plain wire, or else that of an exchange, counted on from the last wire.
-pub struct Mix {
-    wires: Arc<[Wire]>,
+/// A request's id is the index of a static step, or else the number of steps plus the id of an exchange.
+pub struct RequestMix {
+    steps: Arc<[PreparedStep]>,
     picker: Picker,
     schedule: Schedule,
     random: Pcg64Mcg,
-    dealer: Dealer,
-    hand: Hand,
+    values: ValueGenerator,
+    bindings: Bindings,
     exchanges: Exchanges,
 }
 
-impl Mix {
-    pub fn new(wires: Arc<[Wire]>, picker: Picker, dealer: Dealer, schedule: Schedule, random: Pcg64Mcg) -> Self {
-        Self { wires, picker, schedule, random, dealer, hand: Hand::default(), exchanges: Exchanges::default() }
+impl RequestMix {
+    pub fn new(
+        steps: Arc<[PreparedStep]>,
+        picker: Picker,
+        values: ValueGenerator,
+        schedule: Schedule,
+        random: Pcg64Mcg,
+    ) -> Self {
+        Self { steps, picker, schedule, random, values, bindings: Bindings::default(), exchanges: Exchanges::default() }
     }
 
     #[inline]
-    fn exchange(&self, order: &Order) -> Option<usize> {
-        order.ticket.checked_sub(self.wires.len())
+    fn exchange(&self, request: &ScheduledRequest) -> Option<usize> {
+        request.id.checked_sub(self.steps.len())
     }
 
-    fn begin_exchange(&mut self, wire: usize) -> usize {
-        self.hand.clear();
-        self.dealer.deal(&mut self.hand, &self.wires[wire].variables, &mut self.random);
-        self.wires.len() + self.exchanges.begin(&self.wires, wire, &self.dealer, &self.hand, &Jar::default())
+    fn begin_exchange(&mut self, step: usize) -> usize {
+        self.bindings.clear();
+        self.values.draw(&mut self.bindings, &self.steps[step].variables, &mut self.random);
+        self.steps.len() + self.exchanges.begin(&self.steps, step, &self.values, &self.bindings, &CookieJar::default())
     }
 }
 
-impl Source for Mix {
+impl Source for RequestMix {
     #[inline]
-    fn due(&self, end: Duration) -> Option<Duration> {
-        self.schedule.due().filter(|&due| due < end)
+    fn next_time(&self, end: Duration) -> Option<Duration> {
+        self.schedule.next_time().filter(|&scheduled_at| scheduled_at < end)
     }
 
     #[inline]
-    fn take(&mut self, now: Duration, _: Duration) -> Option<Order> {
-        let due = self.schedule.take(now, &mut self.random)?;
-        let wire = self.picker.next(&mut self.random);
-        let Wire { class, pace_class, is_plain, .. } = self.wires[wire];
-        Some(Order {
-            due,
+    fn take(&mut self, now: Duration, _: Duration) -> Option<ScheduledRequest> {
+        let scheduled_at = self.schedule.take(now, &mut self.random)?;
+        let step = self.picker.next(&mut self.random);
+        let PreparedStep { class, per_mb_class, is_static, .. } = self.steps[step];
+        Some(ScheduledRequest {
+            scheduled_at,
             class,
-            pace_class,
+            per_mb_class,
             client: 0,
-            ticket: if is_plain { wire } else { self.begin_exchange(wire) },
+            id: if is_static { step } else { self.begin_exchange(step) },
         })
     }
 
     #[inline]
-    fn request(&self, order: &Order) -> &Request {
-        match self.exchange(order) {
-            None => &self.wires[order.ticket].request,
-            Some(ticket) => &self.exchanges.get(ticket).request,
+    fn encoded(&self, request: &ScheduledRequest) -> &EncodedRequest {
+        match self.exchange(request) {
+            None => &self.steps[request.id].encoded,
+            Some(id) => &self.exchanges.get(id).encoded,
         }
     }
 
-    fn describe(&self, order: &Order) -> String {
-        self.wires[self.exchange(order).map_or(order.ticket, |ticket| self.exchanges.get(ticket).wire)].describe()
+    fn describe(&self, request: &ScheduledRequest) -> String {
+        self.steps[self.exchange(request).map_or(request.id, |id| self.exchanges.get(id).step)].describe()
     }
 
     fn reads_headers(&self) -> bool {
@@ -80,29 +86,29 @@ impl Source for Mix {
     }
 
     #[inline]
-    fn header(&mut self, _: &Order, _: &str, _: &[u8]) {}
+    fn header(&mut self, _: &ScheduledRequest, _: &str, _: &[u8]) {}
 
     #[inline]
-    fn content(&mut self, order: &Order, bytes: &[u8]) {
-        if let Some(ticket) = self.exchange(order) {
-            self.exchanges.keep(ticket, bytes);
+    fn content(&mut self, request: &ScheduledRequest, bytes: &[u8]) {
+        if let Some(id) = self.exchange(request) {
+            self.exchanges.append_body(id, bytes);
         }
     }
 
     #[inline]
-    fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault> {
-        match self.exchange(order).map(|ticket| self.exchanges.get(ticket)) {
-            None => self.wires[order.ticket].check_status(status),
-            Some(exchange) => exchange.check(&self.wires[exchange.wire], status),
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault> {
+        match self.exchange(request).map(|id| self.exchanges.get(id)) {
+            None => self.steps[request.id].check_status(status),
+            Some(exchange) => exchange.check(&self.steps[exchange.step], status),
         }
     }
 
     #[inline]
-    fn ended(&mut self, order: &Order, now: Duration, _: Ending) -> Aftermath {
-        if let Some(ticket) = self.exchange(order) {
-            self.exchanges.end(ticket);
+    fn ended(&mut self, request: &ScheduledRequest, now: Duration, _: Completion) -> EndEffects {
+        if let Some(id) = self.exchange(request) {
+            self.exchanges.end(id);
         }
         self.schedule.request_ended(now);
-        Aftermath::default()
+        EndEffects::default()
     }
 }

@@ -8,9 +8,9 @@ use rand_distr::weighted::WeightedAliasIndex;
 use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
-use crate::turns::{Cursor, Turns};
+use crate::sequences::{Cursor, Turns};
 
-/// The name of the sequence of a list's entries or sessions. No value can have it.
+/// The name of the sequence of a list's entries or sessions. It cannot clash with the name of a value.
 pub(crate) const ENTRIES: &str = "(entries)";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,11 +27,11 @@ impl Pick {
         weights.iter().map(|weight| weight / whole).collect()
     }
 
-    pub(crate) fn picker(&self, count: usize, turns: &Turns) -> Result<Picker, BadInput> {
+    pub(crate) fn picker(&self, count: usize, sequences: &Turns) -> Result<Picker, BadInput> {
         Ok(match self {
             Self::ByWeight(weights) => Picker::ByWeight(by_weight(weights.iter().copied())?.into()),
             Self::InTurn if count == 1 => Picker::from_first(count),
-            Self::InTurn => Picker::InTurn(turns.cursor(ENTRIES, count)),
+            Self::InTurn => Picker::InTurn(sequences.cursor(ENTRIES, count)),
         })
     }
 }
@@ -40,7 +40,7 @@ pub(crate) fn by_weight(weights: impl Iterator<Item = f64>) -> Result<WeightedAl
     WeightedAliasIndex::new(weights.collect()).map_err(|cause| BadInput(format!("the weights are unusable: {cause}")))
 }
 
-/// Each loop has its own copy.
+/// Chooses the index of the next item. Each event loop has its own copy.
 #[derive(Clone)]
 pub(crate) enum Picker {
     ByWeight(Arc<WeightedAliasIndex<f64>>),

@@ -1,4 +1,4 @@
-//! A request's method, path and headers, checked so that none can break out of its place.
+//! A request's method, path and headers, validated so that none can inject syntax.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -18,16 +18,16 @@ pub struct Origin<'a> {
     pub is_tls: bool,
 }
 
-/// A request ready for the wire.
+/// A request in HTTP/1.1 form, ready to send.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
+pub struct EncodedRequest {
     pub bytes: Vec<u8>,
     pub is_head: bool,
     /// Whether it is safe to send twice.
     pub is_idempotent: bool,
     /// Whether it asks the server to close the connection.
     pub closes: bool,
-    /// Whether the source wants to see the content of the answer, which is otherwise discarded unread.
+    /// Whether the source wants to see the response body, which is otherwise discarded unread.
     pub reads_content: bool,
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn takes_body(method: &[u8]) -> bool {
     matches!(method, b"POST" | b"PUT" | b"PATCH")
 }
 
-/// Whether an answer with this status is ok, unless a workload says otherwise.
+/// Whether a response with this status is ok, unless a workload says otherwise.
 #[inline]
 pub(crate) fn is_success(status: u16) -> bool {
     matches!(status, 200..300 | 304)
@@ -50,8 +50,8 @@ pub(crate) fn is_success(status: u16) -> bool {
 
 /// Ends the head in `out`, and adds the body.
 #[inline]
-pub(crate) fn end_with_body(out: &mut Vec<u8>, body: &[u8], states_length: bool) {
-    if states_length {
+pub(crate) fn end_with_body(out: &mut Vec<u8>, body: &[u8], has_content_length: bool) {
+    if has_content_length {
         let mut digits = itoa::Buffer::new();
         ["Content-Length: ", digits.format(body.len()), "\r\n"].iter().for_each(|part| out.extend(part.bytes()));
     }
@@ -59,9 +59,11 @@ pub(crate) fn end_with_body(out: &mut Vec<u8>, body: &[u8], states_length: bool)
     out.extend_from_slice(body);
 }
 
+/// What the user sets for all requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: SharedRequestOptions
 pub struct Template {
-    /// They replace a step's own of the same name.
+    /// Headers that replace a step's own of the same name.
     pub headers: Vec<Header>,
     pub new_connection: bool,
 }
@@ -134,7 +136,7 @@ impl Header {
 impl FromStr for Header {
     type Err = BadInput;
 
-    /// Its refusals never quote the value, which may be a credential.
+    /// Parses `Name: value`. Errors never quote the value, which may be a credential.
     fn from_str(text: &str) -> Result<Self, BadInput> {
         let Some((name, value)) = text.split_once(':').filter(|(name, _)| is_token(name.trim())) else {
             return refuse!("write a header as 'Name: value'");
@@ -156,8 +158,8 @@ impl Display for Header {
     }
 }
 
-/// Stands for a part of a path that a report does not show.
-pub(crate) const FILLED_IN: &str = "{value}";
+/// The placeholder for a part of a path that a report hides.
+pub(crate) const HIDDEN_VALUE: &str = "{value}";
 
 /// The start of a request's first line, up to its query or its path parameters.
 pub(crate) fn method_and_path(request: &[u8]) -> String {

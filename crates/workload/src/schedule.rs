@@ -1,4 +1,4 @@
-//! When requests fall due. Times count from the start of the trial, and no clock is read here.
+//! When requests are scheduled. Times count from the start of the trial, and no clock is read here.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,63 +18,64 @@ choice! {
     }
 }
 
-/// One event loop's part of the whole load: `width` of so many equal slots, from the slot `index`.
+/// One event loop's share of the load: `width` consecutive slots from `index`, out of `of` equal slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
+pub struct LoadShare {
     pub index: usize,
     pub width: usize,
     pub of: usize,
 }
 
-impl Part {
+impl LoadShare {
     pub const WHOLE: Self = Self { index: 0, width: 1, of: 1 };
 
-    /// Its share of a number of things. The first part rounds up.
-    pub fn share(self, whole: usize) -> usize {
-        Self { index: self.index + self.width, ..self }.before(whole) - self.before(whole)
+    /// Its share of `total` items. The first loop's share rounds up.
+    pub fn share(self, total: usize) -> usize {
+        Self { index: self.index + self.width, ..self }.before(total) - self.before(total)
     }
 
-    /// The shares of the parts before it.
-    pub fn before(self, whole: usize) -> usize {
-        (whole * self.index).div_ceil(self.of)
+    /// How many of `total` items go to the loops before it.
+    pub fn before(self, total: usize) -> usize {
+        (total * self.index).div_ceil(self.of)
     }
 
-    /// Whether the thing of this number is its own.
+    /// Whether the item with this number belongs to this loop.
     #[inline]
-    pub fn holds(self, number: usize) -> bool {
+    pub fn owns(self, number: usize) -> bool {
         (self.index..self.index + self.width).contains(&(number % self.of))
     }
 
-    /// A generator of its own for each part of a trial.
+    /// A random number generator for this loop, independent of the other loops'.
     pub fn random(self, seed: u64) -> Pcg64Mcg {
         Pcg64Mcg::seed_from_u64(seed ^ (self.index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15))
     }
 }
 
-/// Only the next moment is held, so a backlog of any length takes no memory.
+/// The send times of one event loop. An open schedule holds only its next time, so a backlog takes no memory.
 #[derive(Debug)]
 pub enum Schedule {
-    /// Moments that do not depend on the server. They are kept in seconds, so that rounding cannot add up.
+    /// An open loop: times that do not depend on the server. They are floating-point seconds, so that rounding cannot
+    /// add up.
     Open { next: f64, mean_gap: f64, arrivals: Arrivals },
-    /// Each request that ends makes another due, until none are left.
-    Closed { due: VecDeque<Duration>, left: usize },
+    /// A closed loop: each request that ends schedules another, until none are left.
+    Closed { ready: VecDeque<Duration>, left: usize },
 }
 
 impl Schedule {
-    pub fn new(load: Load, arrivals: Arrivals, classes: usize, part: Part, random: &mut Pcg64Mcg) -> Self {
+    pub fn new(load: Load, arrivals: Arrivals, probe_count: usize, share: LoadShare, random: &mut Pcg64Mcg) -> Self {
         let closed =
-            |at_once: usize, left| Self::Closed { due: vec![Duration::ZERO; part.share(at_once)].into(), left };
+            |clients: usize, left| Self::Closed { ready: vec![Duration::ZERO; share.share(clients)].into(), left };
         match load {
-            Load::OneOfEach => closed(1, classes.saturating_sub(1)),
+            Load::OneOfEach => closed(1, probe_count.saturating_sub(1)),
             Load::Connections(Count(connections)) | Load::Users(Count(connections)) => {
                 closed(connections as usize, usize::MAX)
             }
             Load::Rate(Rate(rate)) | Load::Visits(Rate(rate)) | Load::Speed(rate) => {
-                let mean_gap = part.of as f64 / part.width as f64 / rate;
+                let mean_gap = share.of as f64 / share.width as f64 / rate;
                 // Poisson streams add up to a Poisson stream; uniform ones must take turns.
                 let next = match arrivals {
                     Arrivals::Poisson => mean_gap * random.sample::<f64, _>(Exp1),
-                    Arrivals::Uniform => (part.index as f64 + 0.5) / part.width as f64 / rate,
+                    Arrivals::Uniform => (share.index as f64 + 0.5) / share.width as f64 / rate,
                 };
                 Self::Open { next, mean_gap, arrivals }
             }
@@ -82,36 +83,36 @@ impl Schedule {
     }
 
     #[inline]
-    pub fn due(&self) -> Option<Duration> {
+    pub fn next_time(&self) -> Option<Duration> {
         match self {
             Self::Open { next, .. } => Some(Duration::from_nanos((next * 1e9) as u64)),
-            Self::Closed { due, .. } => due.front().copied(),
+            Self::Closed { ready, .. } => ready.front().copied(),
         }
     }
 
     #[inline]
     pub fn take(&mut self, now: Duration, random: &mut Pcg64Mcg) -> Option<Duration> {
-        let due = self.due();
+        let time = self.next_time();
         match self {
             Self::Open { next, mean_gap, arrivals: Arrivals::Uniform } => *next += *mean_gap,
             Self::Open { next, mean_gap, .. } => *next += *mean_gap * random.sample::<f64, _>(Exp1),
             Self::Closed { .. } => return self.take_closed(now),
         }
-        due
+        time
     }
 
-    /// A closed loop keeps no appointments: its first requests are due when their turn comes.
+    /// Takes the next time of a closed loop. Its first requests have no schedule, so their time is `now`.
     #[inline]
     pub fn take_closed(&mut self, now: Duration) -> Option<Duration> {
-        let Self::Closed { due, .. } = self else { return None };
-        due.pop_front().map(|due| if due.is_zero() { now } else { due })
+        let Self::Closed { ready, .. } = self else { return None };
+        ready.pop_front().map(|time| if time.is_zero() { now } else { time })
     }
 
     #[inline]
     pub fn request_ended(&mut self, now: Duration) {
-        if let Self::Closed { due, left: left @ 1.. } = self {
+        if let Self::Closed { ready, left: left @ 1.. } = self {
             *left -= 1;
-            due.push_back(now);
+            ready.push_back(now);
         }
     }
 }
@@ -122,16 +123,16 @@ mod tests {
 
     /// The gaps in milliseconds of 1,000 requests/s from three loops together.
     fn gaps(arrivals: Arrivals) -> Vec<f64> {
-        let mut moments = Vec::new();
-        for part in (0..3).map(|index| Part { index, width: 1, of: 3 }) {
-            let mut random = part.random(7);
-            let mut schedule = Schedule::new(Load::Rate(Rate(1000.0)), arrivals, 1, part, &mut random);
-            while let Some(due) = schedule.take(Duration::ZERO, &mut random).filter(|due| due.as_secs() < 100) {
-                moments.push(due);
+        let mut times = Vec::new();
+        for share in (0..3).map(|index| LoadShare { index, width: 1, of: 3 }) {
+            let mut random = share.random(7);
+            let mut schedule = Schedule::new(Load::Rate(Rate(1000.0)), arrivals, 1, share, &mut random);
+            while let Some(time) = schedule.take(Duration::ZERO, &mut random).filter(|time| time.as_secs() < 100) {
+                times.push(time);
             }
         }
-        moments.sort();
-        moments.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64() * 1e3).collect()
+        times.sort();
+        times.windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64() * 1e3).collect()
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! The seam between a workload and the generator. A source may be a fixed mix, visitors who think between pages, or a
-//! recording read as it goes: the generator only asks what is due next, and says what became of it.
+//! The interface between a workload and the generator. A source is a mix of independent requests, visitors with think
+//! times, or a recording. The generator only asks what is scheduled next, and reports how each request ended.
 
 use std::io;
 use std::time::Duration;
@@ -7,25 +7,26 @@ use std::time::Duration;
 use corewise_model::measurement::Fault;
 use corewise_model::replay::Fidelity;
 
-use crate::request::Request;
+use crate::request::EncodedRequest;
 
-/// One request that has fallen due.
+/// One request whose scheduled time has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Order {
-    pub due: Duration,
-    /// Its place in [`crate::Workload::classes`].
+pub struct ScheduledRequest {
+    /// When it should be sent, from the start of the trial. Its latency is measured from here.
+    pub scheduled_at: Duration,
+    /// Its index in the workload's classes.
     pub class: usize,
     /// For a download, the derived class that takes its time per megabyte.
-    pub pace_class: Option<usize>,
-    /// Whose connections it may use: a small number, which can be given out again once that client has left.
+    pub per_mb_class: Option<usize>,
+    /// The client whose connections it may use. The number is reused once that client has left.
     pub client: usize,
-    /// What the source knows it by.
-    pub ticket: usize,
+    /// The source's own identifier for the request.
+    pub id: usize,
 }
 
-/// In rising order of what it does to a page.
+/// How a request ended, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ending {
+pub enum Completion {
     Ok,
     /// It never left the generator.
     Unsent,
@@ -33,54 +34,56 @@ pub enum Ending {
     Failed,
 }
 
-/// What else the end of a request has ended.
+/// What the end of a request has ended besides the request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Aftermath {
-    pub page: Option<Page>,
-    /// A client that has nothing in flight and is gone, so that its connections close.
-    pub left: Option<usize>,
+pub struct EndEffects {
+    /// The page of which it was the last request.
+    pub page: Option<FinishedPage>,
+    /// A client that has left with nothing in flight. Its connections are to be closed.
+    pub closed_client: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Page {
-    pub due: Duration,
+pub struct FinishedPage {
+    pub scheduled_at: Duration,
     /// The derived class that takes its time.
     pub class: usize,
-    /// The worst among its requests.
-    pub ending: Ending,
+    /// The worst among the page's requests.
+    pub completion: Completion,
 }
 
 pub trait Source {
-    /// When the next request is due, or `None` if that waits for one to end. Nothing new begins at or after `end`, but
-    /// a page that has begun is carried through.
-    fn due(&self, end: Duration) -> Option<Duration>;
+    /// The scheduled time of the next request, or `None` if it depends on one in flight. Nothing new begins at or after
+    /// `end`, but a page that has begun is finished.
+    fn next_time(&self, end: Duration) -> Option<Duration>;
 
-    /// Takes the request that [`Self::due`] announced. A source that had only to read on may have none yet.
-    fn take(&mut self, now: Duration, end: Duration) -> Option<Order>;
+    /// Takes the request that [`Self::next_time`] announced. A replay may give `None` while it skips other loops'
+    /// requests.
+    fn take(&mut self, now: Duration, end: Duration) -> Option<ScheduledRequest>;
 
-    /// The request behind an order that has not ended.
-    fn request(&self, order: &Order) -> &Request;
+    /// The bytes and properties of a request that has not ended.
+    fn encoded(&self, request: &ScheduledRequest) -> &EncodedRequest;
 
-    /// Its method and path, for a report that is shared: without the query, or any value that was filled in.
-    fn describe(&self, order: &Order) -> String;
+    /// The request's method and path, safe for a shared report: without the query or any interpolated value.
+    fn describe(&self, request: &ScheduledRequest) -> String;
 
     /// Whether [`Self::header`] does anything. If not, HTTP/2 need not decompress them.
     fn reads_headers(&self) -> bool;
 
-    fn header(&mut self, order: &Order, name: &str, value: &[u8]);
+    fn header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]);
 
-    /// The next part of the answer's content. All of it comes only if the request [`Request::reads_content`].
-    fn content(&mut self, order: &Order, bytes: &[u8]);
+    /// Receives the next part of the response body. All parts come only with [`EncodedRequest::reads_content`].
+    fn content(&mut self, request: &ScheduledRequest, bytes: &[u8]);
 
-    /// So many more bytes of it came, and were not read.
-    fn discarded(&mut self, _order: &Order, _count: usize) {}
+    /// Notes that `count` more bytes of the response body were discarded unread.
+    fn discarded(&mut self, _request: &ScheduledRequest, _count: usize) {}
 
-    /// Whether the answer, now whole, is ok.
-    fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault>;
+    /// Checks whether the complete response is ok.
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault>;
 
-    fn ended(&mut self, order: &Order, now: Duration, ending: Ending) -> Aftermath;
+    fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects;
 
-    /// For a recording: how like it all the answers were, or why it could not be read to the end.
+    /// Ends the trial. A replay returns how closely the responses matched the recorded ones, or its read error.
     fn finish(&mut self) -> io::Result<Option<Fidelity>> {
         Ok(None)
     }

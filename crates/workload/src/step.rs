@@ -1,11 +1,11 @@
-//! One request as a workload describes it, with what its answer must be and what is kept of that.
+//! One request as a workload describes it, with the checks and captures on its response.
 
 use serde::{Deserialize, Serialize};
 
-use crate::capture::{Capture, Finder};
+use crate::capture::{Capture, Extractor};
+use crate::interpolation::Interpolated;
 use crate::request::{Method, Path};
-use crate::site::Content;
-use crate::text::Text;
+use crate::site::content::Content;
 
 /// The class of requests that are given none.
 pub const ALL: &str = "all";
@@ -14,15 +14,15 @@ pub const ALL: &str = "all";
 pub struct Step {
     pub(crate) class: String,
     pub(crate) method: Method,
-    pub(crate) path: Text,
-    pub(crate) headers: Vec<(String, Text)>,
-    pub(crate) body: Text,
-    /// It is judged by its time per megabyte too, and is no page.
+    pub(crate) path: Interpolated,
+    pub(crate) headers: Vec<(String, Interpolated)>,
+    pub(crate) body: Interpolated,
+    /// Whether it is a download, which is also judged by its time per megabyte and does not count as a page.
     pub(crate) is_download: bool,
-    /// If there are any, the only ones that are ok.
+    /// The only statuses that are ok, unless this is empty.
     pub(crate) statuses: Vec<u16>,
-    pub(crate) contains: Option<Text>,
-    /// What a generated site answers.
+    pub(crate) contains: Option<Interpolated>,
+    /// The body that a generated site responds with.
     pub(crate) content: Option<Content>,
     pub(crate) captures: Vec<Capture<String>>,
 }
@@ -33,14 +33,15 @@ impl Step {
     }
 
     /// Every text of it that may hold values.
-    pub(crate) fn texts(&self) -> impl Iterator<Item = &Text> {
-        let keys = self.captures.iter().flat_map(|it| if let Finder::Json(keys) = &it.from { &keys[..] } else { &[] });
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &Interpolated> {
+        let keys =
+            self.captures.iter().flat_map(|it| if let Extractor::Json(keys) = &it.from { &keys[..] } else { &[] });
         let headers = self.headers.iter().map(|(_, value)| value);
         [&self.path, &self.body].into_iter().chain(headers).chain(&self.contains).chain(keys)
     }
 
     /// The derived class that takes a download's time per megabyte.
-    pub(crate) fn pace_class(&self) -> Option<String> {
+    pub(crate) fn per_mb_class(&self) -> Option<String> {
         self.is_download.then(|| format!("{}/MB", self.class))
     }
 }

@@ -1,43 +1,38 @@
-//! The values that fill a request's text: drawn from a range or a table, or captured from an earlier answer.
+//! The values that are interpolated into requests: drawn from a range, list or table, or captured from an earlier
+//! response.
 
 use std::sync::Arc;
 
 use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
+use crate::interpolation::{Encoding, ValueRef};
 use crate::pick::Picker;
 use crate::rows::Rows;
-use crate::text::Encoding;
-use crate::turns::Turns;
-
-/// Where a value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Slot {
-    Drawn { variable: usize, column: usize },
-    Captured(usize),
-}
+use crate::sequences::Turns;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
     pub(crate) name: String,
-    pub(crate) stock: Stock,
+    #[serde(rename = "stock")]
+    pub(crate) set: ValueSet,
     pub(crate) in_turn: bool,
     /// Whether a visit draws it again for each request.
     pub(crate) per_request: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Stock {
+pub(crate) enum ValueSet {
     Numbers { first: i64, count: usize },
     List(Vec<Value>),
     Rows(Rows),
 }
 
-/// A value whose origin may say more about it than its text does.
+/// A value's text, with the other forms that its source gave it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Value {
     pub text: Vec<u8>,
-    /// Its spelling as a whole JSON value, if it has a type.
+    /// The value as JSON, if it has a type.
     pub json: Option<String>,
     /// The path and query that it leads to, if it is a link that was found on a page.
     pub target: Option<String>,
@@ -57,71 +52,73 @@ impl Value {
 }
 
 impl Variable {
-    fn picker(&self, turns: &Turns) -> Picker {
-        let count = match &self.stock {
-            Stock::Numbers { count, .. } => *count,
-            Stock::List(values) => values.len(),
-            Stock::Rows(rows) => rows.len(),
+    fn picker(&self, sequences: &Turns) -> Picker {
+        let count = match &self.set {
+            ValueSet::Numbers { count, .. } => *count,
+            ValueSet::List(values) => values.len(),
+            ValueSet::Rows(rows) => rows.len(),
         };
-        if self.in_turn { Picker::InTurn(turns.cursor(&self.name, count)) } else { Picker::Evenly { count } }
+        if self.in_turn { Picker::InTurn(sequences.cursor(&self.name, count)) } else { Picker::Evenly { count } }
     }
 }
 
-/// One loop's draws.
+/// Draws the values of a workload's variables for one event loop.
 #[derive(Clone)]
-pub(crate) struct Dealer {
+pub(crate) struct ValueGenerator {
     variables: Arc<[Variable]>,
     pickers: Vec<Picker>,
 }
 
-/// The values of one visit or lone request.
+/// The values that are bound for one visit or independent request.
 #[derive(Default)]
-pub(crate) struct Hand {
+pub(crate) struct Bindings {
     drawn: Vec<Option<usize>>,
     captured: Vec<Option<Value>>,
 }
 
-impl Hand {
+impl Bindings {
     pub fn clear(&mut self) {
         self.drawn.clear();
         self.captured.clear();
     }
 
-    /// The place of a captured value.
     pub fn captured_mut(&mut self, index: usize) -> &mut Option<Value> {
         self.captured.resize(self.captured.len().max(index + 1), None);
         &mut self.captured[index]
     }
 }
 
-impl Dealer {
-    pub fn new(variables: &[Variable], turns: &Turns) -> Self {
-        Self { pickers: variables.iter().map(|variable| variable.picker(turns)).collect(), variables: variables.into() }
+impl ValueGenerator {
+    pub fn new(variables: &[Variable], sequences: &Turns) -> Self {
+        Self {
+            pickers: variables.iter().map(|variable| variable.picker(sequences)).collect(),
+            variables: variables.into(),
+        }
     }
 
-    /// Draws those of a request's variables that the hand lacks, or that last for one request only.
-    pub fn deal(&mut self, hand: &mut Hand, variables: &[usize], random: &mut Pcg64Mcg) {
-        hand.drawn.resize(self.variables.len(), None);
+    /// Draws each of a request's `variables` that is not yet bound, or that lasts for one request only.
+    pub fn draw(&mut self, bindings: &mut Bindings, variables: &[usize], random: &mut Pcg64Mcg) {
+        bindings.drawn.resize(self.variables.len(), None);
         for &variable in variables {
-            if hand.drawn[variable].is_none() || self.variables[variable].per_request {
-                hand.drawn[variable] = Some(self.pickers[variable].next(random));
+            if bindings.drawn[variable].is_none() || self.variables[variable].per_request {
+                bindings.drawn[variable] = Some(self.pickers[variable].next(random));
             }
         }
     }
 
-    pub fn write(&self, hand: &Hand, slot: Slot, encoding: Encoding, out: &mut Vec<u8>) {
-        match slot {
-            Slot::Captured(index) => {
-                hand.captured.get(index).into_iter().flatten().for_each(|it| it.write(encoding, out))
+    pub fn write(&self, bindings: &Bindings, value_ref: ValueRef, encoding: Encoding, out: &mut Vec<u8>) {
+        match value_ref {
+            ValueRef::Captured(index) => {
+                bindings.captured.get(index).into_iter().flatten().for_each(|it| it.write(encoding, out))
             }
-            Slot::Drawn { variable, column } => {
-                match (&self.variables[variable].stock, hand.drawn[variable].unwrap_or(0)) {
-                    (Stock::Numbers { first, .. }, drawn) => {
+            ValueRef::Drawn { variable, column } => {
+                match (&self.variables[variable].set, bindings.drawn[variable].unwrap_or(0)) {
+                    (ValueSet::Numbers { first, .. }, drawn) => {
                         let number = first.wrapping_add_unsigned(drawn as u64);
                         encoding.write(itoa::Buffer::new().format(number).as_bytes(), out);
                     }
-                    (Stock::List(values), drawn) => values[drawn].write(encoding, out),
-                    (Stock::Rows(rows), drawn) => encoding.write(rows.cell(drawn, column), out),
+                    (ValueSet::List(values), drawn) => values[drawn].write(encoding, out),
+                    (ValueSet::Rows(rows), drawn) => encoding.write(rows.cell(drawn, column), out),
                 }
             }
         }

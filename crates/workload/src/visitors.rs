@@ -1,4 +1,5 @@
-//! The source for visits. A visitor asks for a page, then for its embedded files a few at a time, and then thinks.
+//! The request source for visits. A visitor (a virtual user) requests a page, then its embedded files a few at a time,
+//! and then waits for its think time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -16,116 +17,120 @@ use rand_pcg::Pcg64Mcg;
 use slab::Slab;
 
 use crate::Visits;
-use crate::capture::Finder;
-use crate::cookies::{Jar, RequestUrl};
+use crate::browsing::{Navigator, VisitPosition};
+use crate::capture::Extractor;
+use crate::cookies::{CookieJar, RequestUrl};
 use crate::exchange::Exchanges;
-use crate::request::Request;
-use crate::route::{Page, Place, Route};
-use crate::schedule::{Arrivals, Part, Schedule};
-use crate::source::{self, Aftermath, Ending, Order, Source};
-use crate::values::{Dealer, Hand, Value};
-use crate::wire::Wire;
+use crate::page::Page;
+use crate::prepared_step::PreparedStep;
+use crate::request::EncodedRequest;
+use crate::schedule::{Arrivals, LoadShare, Schedule};
+use crate::source::{Completion, EndEffects, FinishedPage, ScheduledRequest, Source};
+use crate::values::{Bindings, Value, ValueGenerator};
 
-/// More than a host has descriptors for, and few enough to fit in its memory.
-const MOST_VISITORS: f64 = 5e6;
+/// The limit on concurrent visitors: more than a host has descriptors for, and few enough to fit in its memory.
+const MAX_VISITORS: f64 = 5e6;
 
-/// Visitors by when they are due, the earliest first.
-type Agenda = BinaryHeap<Reverse<(Duration, usize)>>;
+/// Visitors by the scheduled time of their next request, the earliest first.
+type TimerQueue = BinaryHeap<Reverse<(Duration, usize)>>;
 
 pub struct Visitors {
-    wires: Arc<[Wire]>,
-    route: Route,
-    dealer: Dealer,
+    steps: Arc<[PreparedStep]>,
+    navigator: Navigator,
+    values: ValueGenerator,
     exchanges: Exchanges,
     random: Pcg64Mcg,
     visitors: Slab<Visitor>,
-    thinking: Agenda,
-    /// A visitor is here once for each embedded file that it has a connection free for.
-    fetching: Agenda,
-    coming: Coming,
+    thinking: TimerQueue,
+    /// Holds a visitor once for each embedded file for which it has a free connection.
+    fetching: TimerQueue,
+    new_visits: NewVisits,
     connections: usize,
     think: f64,
     page_class: usize,
 }
 
 /// Where new visits come from.
-enum Coming {
+enum NewVisits {
     Arrivals(Schedule),
-    /// A visitor whose visit ends begins another, so many times in all.
+    /// A visitor whose visit ends begins another, until this many have been begun.
     Returns(usize),
 }
 
 #[derive(Default)]
 struct Visitor {
-    place: Place,
+    position: VisitPosition,
     page: Page,
-    page_due: Duration,
+    page_scheduled_at: Duration,
     /// How many of the page's steps have been taken, and how many are not over.
     taken: usize,
     unfinished: usize,
-    /// How many of those not taken are yet to be put on the agenda.
+    /// How many of the steps not taken have yet to be scheduled.
     waiting: usize,
-    worst: Option<Ending>,
-    hand: Hand,
-    jar: Jar,
+    worst: Option<Completion>,
+    bindings: Bindings,
+    jar: CookieJar,
 }
 
-/// Who comes to one loop.
-pub struct Crowd<'a> {
+/// The visits that one event loop generates.
+pub struct VisitLoad<'a> {
     pub visits: &'a Visits,
     pub load: Load,
     pub arrivals: Arrivals,
-    pub part: Part,
-    pub in_probe: usize,
+    pub share: LoadShare,
+    pub probe_count: usize,
     pub page_class: usize,
 }
 
 impl Visitors {
     pub fn new(
-        crowd: &Crowd,
-        wires: Arc<[Wire]>,
-        route: Route,
-        dealer: Dealer,
+        visit_load: &VisitLoad,
+        steps: Arc<[PreparedStep]>,
+        navigator: Navigator,
+        values: ValueGenerator,
         mut random: Pcg64Mcg,
     ) -> Result<Self, BadInput> {
-        let Crowd { visits, load, part, .. } = *crowd;
-        let (shape, think) = (visits.browsing.shape(), if load.is_paced() { visits.think } else { 0.0 });
+        let VisitLoad { visits, load, share, .. } = *visit_load;
+        let (means, think) = (visits.browsing.means(), if load.is_paced() { visits.think } else { 0.0 });
         let mut arriving = |rate| {
-            let schedule = Schedule::new(Load::Rate(Rate(rate)), crowd.arrivals, 0, part, &mut random);
-            // By Little's law so many are under way at any moment.
-            (Coming::Arrivals(schedule), (rate * shape.length * think + random.random::<f64>()).floor())
+            let schedule = Schedule::new(Load::Rate(Rate(rate)), visit_load.arrivals, 0, share, &mut random);
+            // Little's law gives the number of visits in progress at any moment.
+            (NewVisits::Arrivals(schedule), (rate * means.length * think + random.random::<f64>()).floor())
         };
-        let (coming, present) = match load {
-            Load::OneOfEach => (Coming::Returns(crowd.in_probe.saturating_sub(1)), 1.0),
-            Load::Users(Count(count)) | Load::Connections(Count(count)) => (Coming::Returns(usize::MAX), count.into()),
+        let (new_visits, present) = match load {
+            Load::OneOfEach => (NewVisits::Returns(visit_load.probe_count.saturating_sub(1)), 1.0),
+            Load::Users(Count(count)) | Load::Connections(Count(count)) => {
+                (NewVisits::Returns(usize::MAX), count.into())
+            }
             Load::Visits(Rate(rate)) | Load::Speed(rate) => arriving(rate),
-            Load::Rate(Rate(rate)) => arriving(rate / shape.requests),
+            Load::Rate(Rate(rate)) => arriving(rate / means.requests),
         };
-        if present > MOST_VISITORS {
+        if present > MAX_VISITORS {
             return refuse!("{load} would be over the limit of 5,000,000 visitors at once");
         }
         let connections = if load == Load::OneOfEach { 1 } else { visits.connections };
         let (exchanges, visitors, thinking, fetching) = Default::default();
-        let page_class = crowd.page_class;
+        let page_class = visit_load.page_class;
         let mut new = Self {
-            wires,
-            route,
-            dealer,
+            steps,
+            navigator,
+            values,
             exchanges,
             random,
             visitors,
             thinking,
             fetching,
-            coming,
+            new_visits,
             connections,
             think,
             page_class,
         };
-        // A lone user has nobody to be staggered with.
-        let are_under_way = load.is_paced() && load != Load::Users(Count(1));
-        for _ in 0..part.share(present as usize) {
-            let (place, wait) = if are_under_way { new.route.under_way(&mut new.random) } else { Default::default() };
-            let client = new.visitors.insert(Visitor { place, ..Visitor::default() });
+        // Start in the steady state, with visits in progress. A single user needs no staggering.
+        let starts_steady = load.is_paced() && load != Load::Users(Count(1));
+        for _ in 0..share.share(present as usize) {
+            let (position, wait) =
+                if starts_steady { new.navigator.visit_in_progress(&mut new.random) } else { Default::default() };
+            let client = new.visitors.insert(Visitor { position, ..Visitor::default() });
             new.thinking.push(Reverse((new.pause(wait), client)));
         }
         Ok(new)
@@ -136,32 +141,37 @@ impl Visitors {
     }
 
     fn next_arrival(&self) -> Option<Duration> {
-        if let Coming::Arrivals(schedule) = &self.coming { schedule.due() } else { None }
+        if let NewVisits::Arrivals(schedule) = &self.new_visits { schedule.next_time() } else { None }
     }
 
-    fn begin_page(&mut self, client: usize, due: Duration) {
+    fn begin_page(&mut self, client: usize, scheduled_at: Duration) {
         let visitor = &mut self.visitors[client];
-        if visitor.place.is_at_end() {
-            visitor.place = self.route.begin(&mut self.random);
+        if visitor.position.is_at_end() {
+            visitor.position = self.navigator.begin(&mut self.random);
         }
-        if visitor.place.is_at_start() {
+        if visitor.position.is_at_start() {
             visitor.jar.clear();
-            visitor.hand.clear();
+            visitor.bindings.clear();
         }
-        self.route.turn(&mut visitor.place, &mut visitor.page, &mut self.random);
+        self.navigator.next_page(&mut visitor.position, &mut visitor.page, &mut self.random);
         let steps = visitor.page.steps.len();
-        (visitor.page_due, visitor.taken, visitor.unfinished, visitor.waiting) = (due, 0, steps, steps - 1);
+        (visitor.page_scheduled_at, visitor.taken, visitor.unfinished, visitor.waiting) =
+            (scheduled_at, 0, steps, steps - 1);
         visitor.worst = None;
     }
 
-    fn end_page(&mut self, client: usize, now: Duration) -> Aftermath {
+    fn end_page(&mut self, client: usize, now: Duration) -> EndEffects {
         let visitor = &self.visitors[client];
-        let is_page = self.wires[visitor.page.steps[0]].pace_class.is_none();
-        let page = visitor.worst.map(|ending| source::Page { due: visitor.page_due, class: self.page_class, ending });
-        let (left, think) = (visitor.place.is_at_end(), visitor.page.think.draw(&mut self.random));
-        let stays = match &mut self.coming {
+        let is_page = self.steps[visitor.page.steps[0]].per_mb_class.is_none();
+        let page = visitor.worst.map(|completion| FinishedPage {
+            scheduled_at: visitor.page_scheduled_at,
+            class: self.page_class,
+            completion,
+        });
+        let (left, think) = (visitor.position.is_at_end(), visitor.page.think.draw(&mut self.random));
+        let stays = match &mut self.new_visits {
             _ if !left => true,
-            Coming::Returns(returns @ 1..) => {
+            NewVisits::Returns(returns @ 1..) => {
                 *returns -= 1;
                 true
             }
@@ -172,100 +182,100 @@ impl Visitors {
         } else {
             self.visitors.remove(client);
         }
-        Aftermath { page: page.filter(|_| is_page), left: left.then_some(client) }
+        EndEffects { page: page.filter(|_| is_page), closed_client: left.then_some(client) }
     }
 }
 
-fn first(agenda: &Agenda) -> Option<Duration> {
-    agenda.peek().map(|Reverse((due, _))| *due)
+fn first(queue: &TimerQueue) -> Option<Duration> {
+    queue.peek().map(|Reverse((scheduled_at, _))| *scheduled_at)
 }
 
 impl Source for Visitors {
-    fn due(&self, end: Duration) -> Option<Duration> {
-        let pages = [first(&self.thinking), self.next_arrival()].into_iter().flatten().filter(|&due| due < end);
+    fn next_time(&self, end: Duration) -> Option<Duration> {
+        let pages = [first(&self.thinking), self.next_arrival()].into_iter().flatten().filter(|&time| time < end);
         pages.chain(first(&self.fetching)).min()
     }
 
-    fn take(&mut self, now: Duration, end: Duration) -> Option<Order> {
-        let mut due = self.due(end)?;
-        let client = if first(&self.fetching) == Some(due) {
+    fn take(&mut self, now: Duration, end: Duration) -> Option<ScheduledRequest> {
+        let mut scheduled_at = self.next_time(end)?;
+        let client = if first(&self.fetching) == Some(scheduled_at) {
             self.fetching.pop()?.0.1
         } else {
-            let client = match &mut self.coming {
-                Coming::Arrivals(schedule) if schedule.due() == Some(due) => {
+            let client = match &mut self.new_visits {
+                NewVisits::Arrivals(schedule) if schedule.next_time() == Some(scheduled_at) => {
                     schedule.take(now, &mut self.random);
                     self.visitors.insert(Visitor::default())
                 }
                 _ => self.thinking.pop()?.0.1,
             };
-            // Those who start without a pause keep no appointment: they are due when their turn comes.
-            due = if due.is_zero() { now } else { due };
-            self.begin_page(client, due);
+            // Visitors who start at time zero have no schedule, so their latency runs from when they are sent.
+            scheduled_at = if scheduled_at.is_zero() { now } else { scheduled_at };
+            self.begin_page(client, scheduled_at);
             client
         };
         let visitor = &mut self.visitors[client];
-        let wire = visitor.page.steps[visitor.taken];
+        let step = visitor.page.steps[visitor.taken];
         visitor.taken += 1;
-        let Wire { class, pace_class, ref variables, .. } = self.wires[wire];
-        self.dealer.deal(&mut visitor.hand, variables, &mut self.random);
-        let ticket = self.exchanges.begin(&self.wires, wire, &self.dealer, &visitor.hand, &visitor.jar);
-        Some(Order { due, class, pace_class, client, ticket })
+        let PreparedStep { class, per_mb_class, ref variables, .. } = self.steps[step];
+        self.values.draw(&mut visitor.bindings, variables, &mut self.random);
+        let id = self.exchanges.begin(&self.steps, step, &self.values, &visitor.bindings, &visitor.jar);
+        Some(ScheduledRequest { scheduled_at, class, per_mb_class, client, id })
     }
 
-    fn request(&self, order: &Order) -> &Request {
-        &self.exchanges.get(order.ticket).request
+    fn encoded(&self, request: &ScheduledRequest) -> &EncodedRequest {
+        &self.exchanges.get(request.id).encoded
     }
 
-    fn describe(&self, order: &Order) -> String {
-        self.wires[self.exchanges.get(order.ticket).wire].describe()
+    fn describe(&self, request: &ScheduledRequest) -> String {
+        self.steps[self.exchanges.get(request.id).step].describe()
     }
 
     fn reads_headers(&self) -> bool {
         true
     }
 
-    fn header(&mut self, order: &Order, name: &str, value: &[u8]) {
-        let (visitor, exchange) = (&mut self.visitors[order.client], self.exchanges.get(order.ticket));
-        let wire = &self.wires[exchange.wire];
+    fn header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]) {
+        let (visitor, exchange) = (&mut self.visitors[request.client], self.exchanges.get(request.id));
+        let step = &self.steps[exchange.step];
         if name.eq_ignore_ascii_case("set-cookie") {
-            visitor.jar.set(value, &RequestUrl::of(&exchange.request.bytes, wire.is_tls), Timestamp::now());
+            visitor.jar.set(value, &RequestUrl::of(&exchange.encoded.bytes, step.is_tls), Timestamp::now());
         }
-        for capture in &wire.captures {
-            if matches!(&capture.from, Finder::Header(wanted) if wanted.eq_ignore_ascii_case(name)) {
-                *visitor.hand.captured_mut(capture.index) = Some(Value::untyped(value));
+        for capture in &step.captures {
+            if matches!(&capture.from, Extractor::Header(wanted) if wanted.eq_ignore_ascii_case(name)) {
+                *visitor.bindings.captured_mut(capture.index) = Some(Value::untyped(value));
             }
         }
     }
 
-    fn content(&mut self, order: &Order, bytes: &[u8]) {
-        self.exchanges.keep(order.ticket, bytes);
+    fn content(&mut self, request: &ScheduledRequest, bytes: &[u8]) {
+        self.exchanges.append_body(request.id, bytes);
     }
 
-    fn check(&mut self, order: &Order, status: u16) -> Result<(), Fault> {
-        let exchange = self.exchanges.get(order.ticket);
-        exchange.check(&self.wires[exchange.wire], status)?;
-        exchange.capture(&self.wires[exchange.wire], &self.dealer, &mut self.visitors[order.client].hand)
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault> {
+        let exchange = self.exchanges.get(request.id);
+        exchange.check(&self.steps[exchange.step], status)?;
+        exchange.capture(&self.steps[exchange.step], &self.values, &mut self.visitors[request.client].bindings)
     }
 
-    fn ended(&mut self, order: &Order, now: Duration, ending: Ending) -> Aftermath {
-        let wire = &self.wires[self.exchanges.get(order.ticket).wire];
-        self.exchanges.end(order.ticket);
-        let before_embedded = self.pause(self.visitors[order.client].page.before_embedded);
-        let visitor = &mut self.visitors[order.client];
+    fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects {
+        let step = &self.steps[self.exchanges.get(request.id).step];
+        self.exchanges.end(request.id);
+        let before_embedded = self.pause(self.visitors[request.client].page.before_embedded);
+        let visitor = &mut self.visitors[request.client];
         let is_first = visitor.worst.is_none();
-        (visitor.worst, visitor.unfinished) = (visitor.worst.max(Some(ending)), visitor.unfinished - 1);
-        if is_first && ending != Ending::Ok {
-            // Without its page nobody knows of the embedded files, and without a captured value the visit cannot go on.
+        (visitor.worst, visitor.unfinished) = (visitor.worst.max(Some(completion)), visitor.unfinished - 1);
+        if is_first && completion != Completion::Ok {
+            // A failed page has no embedded files, and a visit cannot continue without its captured values.
             (visitor.unfinished, visitor.waiting) = (0, 0);
-            if !wire.captures.is_empty() {
-                visitor.place = Place::default();
+            if !step.captures.is_empty() {
+                visitor.position = VisitPosition::default();
             }
         }
-        let (free, due) = if is_first { (self.connections, now + before_embedded) } else { (1, now) };
+        let (free, scheduled_at) = if is_first { (self.connections, now + before_embedded) } else { (1, now) };
         for _ in 0..free.min(visitor.waiting) {
             visitor.waiting -= 1;
-            self.fetching.push(Reverse((due, order.client)));
+            self.fetching.push(Reverse((scheduled_at, request.client)));
         }
-        if visitor.unfinished == 0 { self.end_page(order.client, now) } else { Aftermath::default() }
+        if visitor.unfinished == 0 { self.end_page(request.client, now) } else { EndEffects::default() }
     }
 }

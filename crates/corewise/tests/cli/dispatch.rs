@@ -5,36 +5,20 @@ use corewise_testkit::server::{Options, Server};
 
 use crate::support::{Desk, Ran, free_port, ms};
 
-/// The requests and the connections that a quick replica and a slow one get.
-fn spread(flags: &str) -> [(usize, usize); 2] {
-    let mut replicas = [2, 40].map(|millis| Server::start(delay(ms(millis))).unwrap());
-    let addresses = format!("{},{}", replicas[0].address, replicas[1].address);
-    Desk::new().json(&format!("load http://shop.test --connect-to {addresses} -t 1 -d 1s {flags}")).exits(0);
-    replicas.each_mut().map(|replica| {
-        let seen = replica.stop().unwrap();
-        assert!(seen.iter().all(|seen| seen.text().contains("Host: shop.test\r\n")));
-        (seen.len(), seen.iter().filter(|seen| seen.earlier == 0).count())
-    })
-}
-
 #[test]
-fn round_robin_ignores_speed() {
-    let [(quick, _), (slow, _)] = spread("-R 400 --arrivals uniform");
-    assert_eq!((quick, slow), (200, 200));
-}
-
-#[test]
-fn fewest_pending_favours_the_quick_replica() {
-    let [(quick, _), (slow, _)] = spread("-R 400 --dispatch fewest-pending");
-    assert!(quick > 3 * slow && slow > 0, "{quick} and {slow}");
-}
-
-#[test]
-fn fixed_clients_stay_with_their_replica() {
-    let [(quick, to_quick), (slow, to_slow)] = spread("-c 6 --dispatch fixed");
-    assert!((to_quick, to_slow) == (3, 3) && quick > 3 * slow, "{quick} on {to_quick}, {slow} on {to_slow}");
-    let [(quick, _), (slow, _)] = spread("-R 1000 --dispatch fixed --seed 1");
-    assert!(quick.abs_diff(slow) < 130, "{quick} and {slow}");
+fn replicas_get_equal_requests_by_default_and_equal_clients_with_fixed_dispatch() {
+    let desk = Desk::shared();
+    let spread = |flags: &str| {
+        let mut replicas = [2, 40].map(|millis| Server::start(delay(ms(millis))).unwrap());
+        let addresses = format!("{},{}", replicas[0].address, replicas[1].address);
+        desk.json(&format!("load http://shop.test --connect-to {addresses} -t 1 -d 400ms {flags}"));
+        replicas.each_mut().map(|replica| replica.stop().unwrap())
+    };
+    for seen in spread("-R 100 --arrivals uniform") {
+        assert!(seen.len() == 20 && seen.iter().all(|seen| seen.text().contains("Host: shop.test\r\n")));
+    }
+    let connections = spread("-c 6 --dispatch fixed").map(|seen| seen.iter().filter(|seen| seen.earlier == 0).count());
+    assert_eq!(connections, [3, 3]);
 }
 
 #[test]

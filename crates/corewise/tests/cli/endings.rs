@@ -6,8 +6,8 @@ use rustix::process::Signal;
 
 use crate::support::{Desk, Ran, agents, ms, signal, wait_until};
 
-/// A search so light that a busy machine passes it. It ends early, with a trial of five seconds that leaves time to
-/// end it sooner. The survey's test kills a run that saturates the server.
+/// A search so light that a busy machine passes it at its highest rate. Its last trial takes five seconds, which leaves
+/// time to interrupt it. The survey's tests kill a run that saturates the server.
 const RUN: &str = "capacity --max-rate 300 --budget 15s --slo 'p90<1s' --out run --json";
 
 /// Ends a run of this stack with a signal to the command, and then resumes it.
@@ -28,7 +28,7 @@ fn end_and_resume(stack: &str, ending: Signal) -> Ran {
     let resumed = desk.json("capacity --resume run").exits(0);
     let all = desk.trials("run");
     assert!(all.len() > kept.len() && all.starts_with(&kept));
-    resumed.has("trials", all.len() as u64).within("capacity.low", 1.0..);
+    resumed.has("trials", all.len() as u64).within("capacity.low", 200.0..350.0);
     desk.assert_nothing_left();
     ended
 }
@@ -91,17 +91,17 @@ fn a_folder_that_cannot_be_written_exits_with_4() {
 }
 
 #[test]
-fn a_run_whose_server_did_not_start_resumes_once_that_is_mended() {
+fn a_run_whose_server_did_not_start_resumes_once_that_is_fixed() {
     let desk = Desk::shared();
     let server = "--command \"$COREWISE serve site --listen 127.0.0.1:{{port}}\"";
     desk.run(&format!("{RUN} {server}")).exits(3);
     std::fs::create_dir(desk.path("site")).unwrap();
     desk.write("site/index.html", "text");
-    desk.json("capacity --resume run").exits(0).within("capacity.low", 1.0..);
+    desk.json("capacity --resume run").exits(0).within("capacity.low", 200.0..350.0);
 }
 
 #[test]
-fn a_folder_that_a_kill_left_half_made_is_taken_again() {
+fn a_folder_that_a_kill_left_half_written_is_reused() {
     let desk = Desk::shared();
     std::fs::create_dir(desk.path("run")).unwrap();
     desk.write("run/study.toml", "# The user's own.");

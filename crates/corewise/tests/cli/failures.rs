@@ -1,4 +1,4 @@
-//! Requests that go wrong are counted rightly, and lead the result.
+//! Failed requests are counted correctly, and come first in the result.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -7,9 +7,9 @@ use corewise_testkit::behaviour::{OK, Reply, Seen, send_after};
 use corewise_testkit::server::Server;
 use serde_json::json;
 
-use crate::support::{Desk, ms, path};
+use crate::support::{Desk, Ran, ms, path};
 
-const TWENTY: &str = "-R 40 -d 500ms --arrivals uniform -t 1";
+const TWENTY_REQUESTS: &str = "-R 40 -d 500ms --arrivals uniform -t 1";
 
 /// Fails every `nth` request for /pay.
 fn failing(nth: usize) -> impl FnMut(&Seen) -> Reply + Send {
@@ -31,7 +31,7 @@ fn write_workload(desk: &Desk) {
 fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
     let (desk, server) = (Desk::shared(), Server::start(failing(1)).unwrap());
     write_workload(&desk);
-    let ran = desk.json(&format!("load {} --workload shop.toml {TWENTY} --out run", server.url())).exits(1);
+    let ran = desk.json(&format!("load {} --workload shop.toml {TWENTY_REQUESTS} --out run", server.url())).exits(1);
     let count = ran.get("classes.pay.requests.failed");
     let failure =
         json!({"class": "pay", "cause": "status", "status": 503, "count": count, "example": "POST /pay/{value}"});
@@ -55,7 +55,7 @@ fn a_search_under_errors_at_any_load_names_them_and_gives_no_capacity() {
 }
 
 /// Sends this response as soon as a request's head has come. Then it reads the body, or closes without.
-fn answering_early(response: &'static str, reads_body: bool) -> SocketAddr {
+fn responding_early(response: &'static str, reads_body: bool) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
@@ -78,7 +78,7 @@ fn a_response_that_comes_before_the_end_of_an_upload_is_counted() {
     let upload = |response, reads_body| {
         desk.json(&format!(
             "load {} --body @upload -R 8 -d 1s --arrivals uniform",
-            answering_early(response, reads_body)
+            responding_early(response, reads_body)
         ))
     };
     upload("413 Too Large", false)
@@ -89,13 +89,13 @@ fn a_response_that_comes_before_the_end_of_an_upload_is_counted() {
     upload("200 OK", true).has("requests.ok", 8);
 }
 
-/// Against Node's HTTP/2 server with these options and this handler of a `stream`.
-fn node(desk: &Desk, options: &str, handler: &str, flags: &str) -> crate::support::Ran {
+/// Runs a load against Node's HTTP/2 server with these options and this handler of a `stream`.
+fn node(desk: &Desk, options: &str, handler: &str, flags: &str) -> Ran {
     let server = format!("require('http2').createServer({options}).on('stream', stream => {{ {handler} }})");
-    desk.write("server.js", format!("{server}.on('sessionError', () => {{}}).listen(+process.argv[2], '127.0.0.1')"));
-    let port = crate::support::free_port();
-    let mut server = desk.shell(&format!("exec node server.js {port}"));
-    crate::support::wait_until("node listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let listen = "listen(0, '127.0.0.1', function () { console.log(String(this.address().port)) })";
+    desk.write("server.js", format!("{server}.on('sessionError', () => {{}}).{listen}"));
+    let mut server = desk.shell("exec node server.js");
+    let port = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let ran = desk.json(&format!("load 127.0.0.1:{port} --http2 {flags}"));
     server.kill().unwrap();
     server.wait().unwrap();
@@ -110,9 +110,9 @@ fn a_grpc_call_is_ok_only_with_the_status_zero() {
         let trailers = format!("stream.on('wantTrailers', () => stream.sendTrailers({{'grpc-status': {code}}}))");
         format!("stream.respond({{}}, {{waitForTrailers: true}}); {trailers}; stream.end('x')")
     };
-    node(&desk, "{}", &trailer(0), TWENTY).has("requests.ok", 20);
+    node(&desk, "{}", &trailer(0), TWENTY_REQUESTS).has("requests.ok", 20);
     for handler in [trailer(14), "stream.respond({'grpc-status': 14}, {endStream: true})".to_owned()] {
-        let ran = node(&desk, "{}", &handler, TWENTY);
+        let ran = node(&desk, "{}", &handler, TWENTY_REQUESTS);
         ran.has("requests.failed", 20).has("failures.0.cause", "grpc_status").has("failures.0.status", 14);
     }
 }
@@ -121,7 +121,7 @@ fn a_grpc_call_is_ok_only_with_the_status_zero() {
 #[ignore = "needs node"]
 fn a_server_without_a_header_table_is_served() {
     let options = "{settings: {headerTableSize: 0}}";
-    node(&Desk::shared(), options, "stream.respond(); stream.end('x')", TWENTY)
+    node(&Desk::shared(), options, "stream.respond(); stream.end('x')", TWENTY_REQUESTS)
         .has("requests.ok", 20)
         .has("retries", 0);
 }

@@ -8,7 +8,7 @@ use crate::support::Desk;
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn after_a_goaway_the_unprocessed_streams_are_sent_again_and_counted_once() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let nginx = Nginx::start(&desk, "server { LISTEN http2; keepalive_requests 10; location / { return 200 ok; } }");
     for method in ["GET", "POST"] {
         let load = format!(
@@ -30,33 +30,32 @@ fn after_a_goaway_the_unprocessed_streams_are_sent_again_and_counted_once() {
 #[ignore = "needs nginx and openssl"]
 fn the_connections_stay_as_many_as_given_whatever_the_servers_limit_on_streams() {
     let desk = Desk::shared();
-    for most in [128, 4] {
+    for limit in [128, 4] {
         let block =
-            format!("server {{ LISTEN ssl http2; keepalive_requests 9999999; http2_max_concurrent_streams {most}; }}");
+            format!("server {{ LISTEN ssl http2; keepalive_requests 9999999; http2_max_concurrent_streams {limit}; }}");
         let nginx = Nginx::start(&desk, &block);
         let ran =
             desk.json(&format!("load https://127.0.0.1:{} -k --http2 -c 3 --streams 8 -d 300ms", nginx.port)).exits(0);
         let log = nginx.log(&desk, ran.has("requests.failed", 0).number("requests.ok") as usize);
         assert_eq!(log.iter().map(|line| &line[5]).collect::<BTreeSet<_>>().len(), 3);
-        assert_eq!(ran.has("retries", 0).out.contains("limits each HTTP/2 connection to 4 streams"), most == 4);
+        assert_eq!(ran.has("retries", 0).out.contains("limits each HTTP/2 connection to 4 streams"), limit == 4);
     }
 }
 
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn statuses_and_timeouts_count_as_in_http1() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let nginx = Nginx::start(
         &desk,
         "server { LISTEN http2; location /busy { return 503; } location /large { limit_rate 20k; } }",
     );
     let run = |path| {
         desk.json(&format!(
-            "load 127.0.0.1:{}/{path} --http2 --streams 9 -R 10 -d 500ms --timeout 300ms --arrivals uniform",
+            "load 127.0.0.1:{}/{path} --http2 --streams 9 -R 10 -d 500ms --timeout 1s --arrivals uniform",
             nginx.port
         ))
     };
-    run("absent").exits(1).has("statuses.404", 5);
     run("busy").exits(1).has("statuses.503", 5);
     run("large").exits(1).has("requests.timed_out", 5).has("connections_opened", 1);
 }

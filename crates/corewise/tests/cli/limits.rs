@@ -30,16 +30,16 @@ fn with_peak_memory(desk: &Desk, mut child: Child) -> (Ran, u64) {
 #[test]
 fn memory_does_not_grow_with_the_requests_or_the_backlog() {
     let desk = Desk::new();
-    let forgetful = Options { remembers: false, ..Options::default() };
-    let (quick, silent) = (Server::start_with(forgetful, instant()).unwrap(), Server::start(silent()).unwrap());
+    let no_log = Options { remembers: false, ..Options::default() };
+    let (fast, silent) = (Server::start_with(no_log, instant()).unwrap(), Server::start(silent()).unwrap());
     let run = |server: &Server, load| {
         with_peak_memory(
             &desk,
             desk.start(&format!("load {} {load} -t 1 -c 64 -d 2s --timeout 1s --json", server.url())),
         )
     };
-    let (_, base) = run(&quick, "-R 2k");
-    let (_, tenfold) = run(&quick, "-R 20k");
+    let (_, base) = run(&fast, "-R 2k");
+    let (_, tenfold) = run(&fast, "-R 20k");
     let (ran, backlogged) = run(&silent, "-R 500k");
     ran.exits(1).within("requests.unsent", 990_000.0..);
     // A million requests at even four bytes each would show.
@@ -94,7 +94,7 @@ fn a_low_soft_limit_on_descriptors_is_raised_and_a_low_hard_one_refused() {
 }
 
 #[test]
-fn running_out_of_descriptors_is_the_servers_failure_only_if_its_answers_are_overdue() {
+fn running_out_of_descriptors_is_the_servers_failure_only_if_its_responses_are_overdue() {
     let desk = Desk::new();
     let run = |server: Server| {
         Ran::from(desk.shell(&format!("ulimit -n 100; corewise load {} -R 1k -d 1s --timeout 1s --json", server.url())))

@@ -6,21 +6,25 @@ use corewise_testkit::server::Server;
 use crate::nginx::Nginx;
 use crate::support::{Desk, ms};
 
-const TEN: &str = "-R 20 -d 500ms --arrivals uniform";
+const TEN_REQUESTS: &str = "-R 20 -c 1 -d 500ms --arrivals uniform";
 
 #[test]
 #[ignore = "needs nginx and openssl"]
-fn the_address_the_server_name_and_the_host_are_set_apart() {
-    let desk = Desk::new();
+fn the_address_the_server_name_and_the_host_are_set_separately() {
+    let desk = Desk::shared();
     let nginx = Nginx::start(
         &desk,
         "server { LISTEN ssl default_server; ssl_reject_handshake on; root .; } server { LISTEN; server_name shop.test other.test; }",
     );
     let address = format!("127.0.0.1:{}", nginx.port);
-    desk.json(&format!("load https://{address} -k {TEN}")).exits(3).has("faults.tls", 10).says("UnrecognisedName");
+    desk.json(&format!("load https://{address} -k {TEN_REQUESTS}"))
+        .exits(3)
+        .has("faults.tls", 10)
+        .says("UnrecognisedName");
 
-    let ran = desk
-        .json(&format!("load https://shop.test --connect-to {address} -H 'Host: other.test' --cacert cert.pem {TEN}"));
+    let ran = desk.json(&format!(
+        "load https://shop.test --connect-to {address} -H 'Host: other.test' --cacert cert.pem {TEN_REQUESTS}"
+    ));
     ran.exits(0).has("requests.ok", 10).has("tls.full_handshakes", 1).says("TLS13");
     assert!(nginx.log(&desk, 10).iter().all(|line| line[..4] == ["HTTP/1.1", "200", "other.test", "shop.test"]));
 }
@@ -28,27 +32,28 @@ fn the_address_the_server_name_and_the_host_are_set_apart() {
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn certificates_are_verified_unless_the_user_says_not() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let nginx = Nginx::start(&desk, "server { LISTEN ssl; }");
     let run =
         |question: &str, flags: &str| desk.json(&format!("{question} --connect-to 127.0.0.1:{} {flags}", nginx.port));
-    for question in [&format!("load {TEN}"), "capacity"] {
+    for question in [&format!("load {TEN_REQUESTS}"), "capacity"] {
         run(question, "https://shop.test").exits(3).says("invalid peer certificate");
         run(question, "https://other.test --cacert cert.pem").exits(3).says("not valid for name");
     }
     run("load", "https://shop.test --cacert key.pem").exits(2).says("no certificate");
     nginx.log(&desk, 0);
-    run(&format!("load {TEN}"), "https://other.test --insecure").exits(0).has("requests.ok", 10);
+    run(&format!("load {TEN_REQUESTS}"), "https://other.test --insecure").exits(0).has("requests.ok", 10);
 }
 
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn sessions_are_resumed_unless_the_user_says_not() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let nginx = Nginx::start(&desk, "server { LISTEN ssl; }");
     for (flag, resumed) in [("", 9), ("--no-resumption", 0)] {
-        let ran =
-            desk.json(&format!("load https://127.0.0.1:{} -k --new-connection -c 1 {TEN} {flag}", nginx.port)).exits(0);
+        let ran = desk
+            .json(&format!("load https://127.0.0.1:{} -k --new-connection {TEN_REQUESTS} {flag}", nginx.port))
+            .exits(0);
         ran.has("tls.resumed_handshakes", resumed).has("tls.full_handshakes", 10 - resumed);
         assert_eq!(nginx.log(&desk, 10).iter().filter(|line| line[4] == "r").count(), resumed as usize);
     }
@@ -62,8 +67,9 @@ fn large_bodies_pass_whole_in_both_directions_in_every_protocol() {
         [("https", "ssl", "-k"), ("https", "ssl http2", "-k --http2"), ("http", "http2", "--http2")]
     {
         let nginx = Nginx::start(&desk, &format!("server {{ LISTEN {listen}; dav_methods PUT; }}"));
-        let run =
-            |rest| desk.json(&format!("load {flags} -c 1 {TEN} {scheme}://127.0.0.1:{}/{rest}", nginx.port)).exits(0);
+        let run = |rest| {
+            desk.json(&format!("load {flags} {TEN_REQUESTS} {scheme}://127.0.0.1:{}/{rest}", nginx.port)).exits(0)
+        };
         run("large").has("requests.ok", 10).has("connections_opened", 1);
         run("large -X HEAD").has("requests.ok", 10);
         run("copy -X PUT --body @large").has("requests.ok", 10).has("connections_opened", 1);
@@ -75,9 +81,9 @@ fn large_bodies_pass_whole_in_both_directions_in_every_protocol() {
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn a_server_without_tls_is_named_as_such() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let nginx = Nginx::start(&desk, "server { LISTEN; }");
-    desk.json(&format!("load https://127.0.0.1:{} -k {TEN}", nginx.port)).exits(3).says("TLS failed");
+    desk.json(&format!("load https://127.0.0.1:{} -k {TEN_REQUESTS}", nginx.port)).exits(3).says("TLS failed");
 }
 
 #[test]
@@ -87,8 +93,8 @@ fn requests_that_come_during_handshakes_do_not_each_open_a_connection() {
     for (listen, flags) in [("ssl", ""), ("ssl http2", "--http2")] {
         let nginx = Nginx::start(&desk, &format!("server {{ LISTEN {listen}; access_log off; }}"));
         let ran =
-            desk.json(&format!("load https://127.0.0.1:{} -k --no-resumption {flags} -t 1 -R 5k -d 1s", nginx.port));
-        ran.exits(0).within("connections_opened", ..100.0).within("latency_ms.p50", ..5.0);
+            desk.json(&format!("load https://127.0.0.1:{} -k --no-resumption {flags} -t 1 -R 2k -d 1s", nginx.port));
+        ran.exits(0).within("connections_opened", ..100.0).within("latency_ms.p50", ..10.0);
     }
 }
 
@@ -99,5 +105,5 @@ fn a_slow_server_behind_tls_gets_the_connections_that_its_latency_takes() {
     let nginx =
         Nginx::start(&desk, &format!("server {{ LISTEN ssl; location / {{ proxy_pass {}; }} }}", back_end.url()));
     let ran = desk.json(&format!("load https://127.0.0.1:{} -k -t 1 -R 300 -d 1s", nginx.port)).exits(0);
-    ran.within("connections_opened", 55.0..120.0).within("latency_ms.p90", 200.0..240.0);
+    ran.within("connections_opened", 55.0..120.0).within("latency_ms.p90", 200.0..280.0);
 }

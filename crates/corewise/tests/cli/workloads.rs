@@ -1,9 +1,8 @@
 //! Workloads from end to end: generated sites on real servers, and users' files as a server receives them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use corewise_testkit::behaviour::{self, Seen, send_after};
 use corewise_testkit::server::Server;
@@ -27,8 +26,8 @@ path = "/inside/{{token}}"
 "#;
 
 #[test]
-fn the_generated_sites_are_served_without_a_fault_and_kept() {
-    let desk = Desk::new();
+fn the_generated_sites_are_served_without_failures_and_cached() {
+    let desk = Desk::shared();
     for workload in ["support", "static"] {
         let ran = desk.json(&format!("load --workload {workload} {SMALL} -c 4 -d 500ms")).exits(0);
         ran.within("requests.ok", 40.0..).has("requests.failed", 0);
@@ -50,14 +49,20 @@ fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
     let desk = Desk::shared();
     desk.run("site support -o www --set workload.scale=0.05").exits(0);
     desk.run("site static -o www").exits(2).says("not empty");
-    let command = "--command 'python3 -m http.server -b 127.0.0.1 -d www {{port}}'";
-    let ran = desk.json(&format!("capacity {command} --workload support {SMALL}")).exits(3);
+    // Python picks its own port. One picked for it could be taken by another test while Python starts.
+    let mut server = desk.shell("exec python3 -u -m http.server -b 127.0.0.1 -d www 0");
+    let banner = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let url = banner.split(['(', ')']).nth(1).unwrap();
+    let ran = desk.json(&format!("capacity {url} --workload support {SMALL}"));
+    server.kill().unwrap();
+    server.wait().unwrap();
+    let ran = ran.exits(3);
     assert!(!ran.says("request of class 'dynamic' got").says("unexpected content (1)").out.contains("'static'"));
 }
 
 #[test]
 fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential() {
-    let desk = Desk::new();
+    let desk = Desk::shared();
     let mut server = Server::start(|seen: &Seen| {
         let (number, content) = (seen.connection, format!(r#"{{"token": "t{}"}}"#, seen.connection));
         let head = format!("HTTP/1.1 200 OK\r\nSet-Cookie: id={number}\r\nContent-Length: {}\r\n\r\n", content.len());
@@ -66,7 +71,7 @@ fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential()
     .unwrap();
     desk.write("login.toml", LOGIN);
     desk.write("users.csv", "\u{feff}name;city\r\nAnn Lee;Rome\r\n");
-    desk.json(&format!("load {} --workload login.toml -c 3 -d 200ms --out run", server.url())).exits(0);
+    desk.json(&format!("load {} --workload login.toml -c 3 -d 500ms --out run", server.url())).exits(0);
     let seen = server.stop().unwrap();
     assert!(seen.iter().any(|seen| seen.earlier == 1));
     for seen in seen {
@@ -95,27 +100,21 @@ fn a_run_is_not_resumed_with_another_workload() {
         desk.run("capacity --resume run").exits(2).says("the workload has changed");
     }
     write(requests, "name\nAnn");
-    // It gets as far as an answer, whichever a busy machine gives.
+    // It gets as far as a result, whichever a busy machine gives.
     let resumed = desk.run("capacity --resume run");
     assert!(matches!(resumed.code, Some(0 | 1 | 3)), "{resumed:?}");
 }
 
 #[test]
 fn no_row_is_sent_twice_in_a_run_that_is_interrupted_and_resumed() {
-    let (desk, count) = (Desk::shared(), Arc::new(AtomicUsize::new(0)));
-    let counted = count.clone();
-    let mut server = Server::start(move |_: &Seen| {
-        counted.fetch_add(1, Ordering::Relaxed);
-        send_after(ms(0), behaviour::OK)
-    })
-    .unwrap();
+    let (desk, mut server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
     desk.write("a.toml", "values.id = { range = [1, 1000000], order = 'in_turn' }\n[[request]]\npath = '/{{id}}'");
     let flags = "--workload a.toml --budget 3s --max-rate 200 -t 2 --out run";
     let child = desk.start(&format!("capacity {} {flags}", server.url()));
-    wait_until("a trial is under way", || count.load(Ordering::Relaxed) > 10);
+    wait_until("a trial is under way", || server.requests() > 10);
     signal(child.id(), Signal::INT);
     Ran::from(child).exits(130);
-    let before = count.load(Ordering::Relaxed);
+    let before = server.requests();
     desk.run("capacity --resume run");
     let ids: Vec<usize> = server.stop().unwrap().iter().map(|seen| path(seen)[1..].parse().unwrap()).collect();
     assert!(ids.len() > before + 10, "the resumed run sent {}", ids.len() - before);

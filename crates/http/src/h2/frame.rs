@@ -1,6 +1,9 @@
-//! Frames (RFC 9113, section 4): their heads, and cutting a byte stream into them.
+//! Frames (RFC 9113, section 4): writing them, and splitting a byte stream into them.
 
-use super::Broken;
+/// The server violated the protocol, so the connection is unusable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the server violated the HTTP/2 protocol")]
+pub struct ProtocolError;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -18,8 +21,8 @@ pub const END_HEADERS: u8 = 0x4;
 const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 
-/// What every peer takes, and all that corewise says it takes.
-pub const MOST_PAYLOAD: usize = 16_384;
+/// The default SETTINGS_MAX_FRAME_SIZE, which every peer accepts and corewise never raises.
+pub const MAX_PAYLOAD: usize = 16_384;
 const HEAD_BYTES: usize = 9;
 
 pub struct Frame<'a> {
@@ -38,39 +41,43 @@ impl<'a> Frame<'a> {
     }
 
     /// The payload without padding or priority.
-    pub fn content(&self) -> Result<&'a [u8], Broken> {
+    pub fn content(&self) -> Result<&'a [u8], ProtocolError> {
         let mut content = self.payload;
         let has = |flag| self.flags & flag != 0 && self.kind != CONTINUATION;
-        let padding = if has(PADDED) { usize::from(*content.split_off_first().ok_or(Broken)?) } else { 0 };
+        let padding = if has(PADDED) { usize::from(*content.split_off_first().ok_or(ProtocolError)?) } else { 0 };
         let priority = if has(PRIORITY) && self.kind == HEADERS { 5 } else { 0 };
-        content.get(priority..content.len().checked_sub(padding).ok_or(Broken)?).ok_or(Broken)
+        content.get(priority..content.len().checked_sub(padding).ok_or(ProtocolError)?).ok_or(ProtocolError)
     }
 
     /// The 31-bit number at the start of the payload.
-    pub fn number(&self) -> Result<u32, Broken> {
-        Ok(u32::from_be_bytes(*self.payload.first_chunk().ok_or(Broken)?) & !(1 << 31))
+    pub fn number(&self) -> Result<u32, ProtocolError> {
+        Ok(u32::from_be_bytes(*self.payload.first_chunk().ok_or(ProtocolError)?) & !(1 << 31))
     }
 }
 
-/// Copies only a frame that comes in more than one piece.
+/// Splits a byte stream into frames. It copies only a frame that arrives in several pieces.
 #[derive(Debug, Default)]
-pub struct Cutter {
+pub struct FrameReader {
     partial: Vec<u8>,
 }
 
-impl Cutter {
-    pub fn feed(&mut self, mut input: &[u8], mut each: impl FnMut(Frame) -> Result<(), Broken>) -> Result<(), Broken> {
+impl FrameReader {
+    pub fn feed(
+        &mut self,
+        mut input: &[u8],
+        mut each: impl FnMut(Frame) -> Result<(), ProtocolError>,
+    ) -> Result<(), ProtocolError> {
         while !input.is_empty() {
             if self.partial.is_empty()
                 && let Some(bytes) = input.split_off(..size(input)?)
             {
-                each(whole(bytes)?)?;
+                each(parse_frame(bytes)?)?;
                 continue;
             }
             let missing = size(&self.partial)? - self.partial.len();
             self.partial.extend_from_slice(input.split_off(..missing.min(input.len())).unwrap_or_default());
             if self.partial.len() == size(&self.partial)? {
-                each(whole(&self.partial)?)?;
+                each(parse_frame(&self.partial)?)?;
                 self.partial.clear();
             }
         }
@@ -78,13 +85,13 @@ impl Cutter {
     }
 }
 
-/// How long the frame at the start of `bytes` is, as far as they tell.
-fn size(bytes: &[u8]) -> Result<usize, Broken> {
+/// The length of the frame at the start of `bytes`, or of a frame header if they are too short to tell.
+fn size(bytes: &[u8]) -> Result<usize, ProtocolError> {
     let length = bytes.first_chunk().map_or(0, |&[a, b, c]| u32::from_be_bytes([0, a, b, c]) as usize);
-    if length > MOST_PAYLOAD { Err(Broken) } else { Ok(HEAD_BYTES + length) }
+    if length > MAX_PAYLOAD { Err(ProtocolError) } else { Ok(HEAD_BYTES + length) }
 }
 
-fn whole(bytes: &[u8]) -> Result<Frame<'_>, Broken> {
-    let (&[_, _, _, kind, flags, a, b, c, d], payload) = bytes.split_first_chunk().ok_or(Broken)?;
+fn parse_frame(bytes: &[u8]) -> Result<Frame<'_>, ProtocolError> {
+    let (&[_, _, _, kind, flags, a, b, c, d], payload) = bytes.split_first_chunk().ok_or(ProtocolError)?;
     Ok(Frame { kind, flags, stream: u32::from_be_bytes([a & 0x7f, b, c, d]), payload })
 }

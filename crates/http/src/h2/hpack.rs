@@ -2,7 +2,7 @@
 
 use httlib_huffman::DecoderSpeed;
 
-use super::Broken;
+use super::frame::ProtocolError;
 
 /// The names of the static table, from index 1.
 const NAMES: &str = ":authority :method :method :path :path :scheme :scheme :status :status :status :status :status \
@@ -20,10 +20,10 @@ const SCHEME_HTTP: u8 = 6;
 const STATUS: std::ops::RangeInclusive<usize> = 8..=14;
 const STATUSES: [u64; 7] = [200, 204, 206, 304, 400, 404, 500];
 const CONTENT_LENGTH: usize = 28;
-/// Sets the size of the dynamic table to zero. It may only open a block.
+/// The instruction that sets the size of the dynamic table to zero. It is allowed only at the start of a block.
 pub const EMPTY_TABLE: u8 = 0x20;
 
-/// A field's name, plain and in Huffman's code, so that it is recognised without decompressing every name.
+/// A field name, plain and Huffman-coded, so that it is recognised without decompressing every name.
 type Name = [&'static [u8]; 2];
 const STATUS_NAME: Name = [b":status", b"\xb8\x84\x8d\x36\xa3"];
 const LENGTH_NAME: Name = [b"content-length", b"\x21\xea\x49\x6a\x4a\xd4\x16\xa9\x93\x3f"];
@@ -83,7 +83,7 @@ fn put_integer(number: usize, bits: u32, out: &mut Vec<u8>) {
     }
 }
 
-/// What frames a response, or decides whether it is a success.
+/// The fields that frame a response or decide whether it succeeded.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Framing {
     pub status: Option<u64>,
@@ -91,27 +91,27 @@ pub struct Framing {
     pub grpc_status: Option<u16>,
 }
 
-/// Reads a header block. Without `each`, the values that do not frame the response are not even decompressed.
-pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<Framing, Broken> {
+/// Decodes a header block, and passes its fields to `each`. Without `each`, only the framing fields are decompressed.
+pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<Framing, ProtocolError> {
     let (mut framing, mut name_space, mut value_space) = (Framing::default(), Vec::new(), Vec::new());
     while let Some(&first) = block.first() {
         let index = match first {
             0x80.. => {
                 let index =
-                    integer(&mut block, 7).filter(|index| (1..=STATIC_ENTRIES).contains(index)).ok_or(Broken)?;
+                    integer(&mut block, 7).filter(|index| (1..=STATIC_ENTRIES).contains(index)).ok_or(ProtocolError)?;
                 framing.status = framing.status.or(STATUS.contains(&index).then(|| STATUSES[index - STATUS.start()]));
                 continue;
             }
             0x40.. => integer(&mut block, 6),
             0x20.. => {
-                integer(&mut block, 5).ok_or(Broken)?;
+                integer(&mut block, 5).ok_or(ProtocolError)?;
                 continue;
             }
             _ => integer(&mut block, 4),
         };
-        let index = index.filter(|&index| index <= STATIC_ENTRIES).ok_or(Broken)?;
-        let name = if index == 0 { Some(Text::take(&mut block)?) } else { None };
-        let value = Text::take(&mut block)?;
+        let index = index.filter(|&index| index <= STATIC_ENTRIES).ok_or(ProtocolError)?;
+        let name = if index == 0 { Some(StringLiteral::take(&mut block)?) } else { None };
+        let value = StringLiteral::take(&mut block)?;
         let is = |known: Name| name.is_some_and(|name| name.bytes == known[usize::from(name.is_compressed)]);
         if STATUS.contains(&index) || is(STATUS_NAME) {
             framing.status = crate::field::decimal(value.plain(&mut value_space)?);
@@ -126,26 +126,26 @@ pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Re
                 Some(name) => str::from_utf8(name.plain(&mut name_space)?).ok(),
                 None => NAMES.split(' ').nth(index - 1),
             };
-            each(name.ok_or(Broken)?, value.plain(&mut value_space)?);
+            each(name.ok_or(ProtocolError)?, value.plain(&mut value_space)?);
         }
     }
     Ok(framing)
 }
 
 #[derive(Clone, Copy)]
-struct Text<'a> {
+struct StringLiteral<'a> {
     bytes: &'a [u8],
     is_compressed: bool,
 }
 
-impl<'a> Text<'a> {
-    fn take(block: &mut &'a [u8]) -> Result<Self, Broken> {
-        let is_compressed = *block.first().ok_or(Broken)? >= 0x80;
-        let length = integer(block, 7).ok_or(Broken)?;
-        Ok(Self { bytes: block.split_off(..length).ok_or(Broken)?, is_compressed })
+impl<'a> StringLiteral<'a> {
+    fn take(block: &mut &'a [u8]) -> Result<Self, ProtocolError> {
+        let is_compressed = *block.first().ok_or(ProtocolError)? >= 0x80;
+        let length = integer(block, 7).ok_or(ProtocolError)?;
+        Ok(Self { bytes: block.split_off(..length).ok_or(ProtocolError)?, is_compressed })
     }
 
-    fn plain<'b>(self, space: &'b mut Vec<u8>) -> Result<&'b [u8], Broken>
+    fn plain<'b>(self, space: &'b mut Vec<u8>) -> Result<&'b [u8], ProtocolError>
     where
         'a: 'b,
     {
@@ -153,7 +153,7 @@ impl<'a> Text<'a> {
             return Ok(self.bytes);
         }
         space.clear();
-        httlib_huffman::decode(self.bytes, space, DecoderSpeed::FourBits).or(Err(Broken))?;
+        httlib_huffman::decode(self.bytes, space, DecoderSpeed::FourBits).or(Err(ProtocolError))?;
         Ok(space)
     }
 }

@@ -1,10 +1,11 @@
-//! The client's side of an HTTP/2 connection (RFC 9113), over byte slices. Each stream carries a tag of the caller's.
+//! The client side of an HTTP/2 connection (RFC 9113), over byte slices. The caller attaches a tag to each stream.
 
 mod frame;
 mod hpack;
 
 use std::collections::VecDeque;
 
+pub use self::frame::ProtocolError;
 use self::frame::*;
 use crate::response::MOST_HEAD_BYTES;
 
@@ -14,39 +15,36 @@ const OUR_SETTINGS: &[u8] = &[0, 1, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 4, 0x40, 0,
 const SETTING_TABLE_SIZE: u16 = 1;
 const SETTING_MAX_STREAMS: u16 = 3;
 const SETTING_WINDOW: u16 = 4;
-const FIRST_WINDOW: i64 = 65_535;
-/// A window is widened by this much whenever this much of it has been used, so it never holds the server back.
-const REFILL: u32 = 1 << 29;
+const INITIAL_WINDOW: i64 = 65_535;
+/// The size of each WINDOW_UPDATE, sent whenever this much has been received, so that flow control never slows the
+/// server.
+const WINDOW_INCREMENT: u32 = 1 << 29;
 const REFUSED_STREAM: u32 = 7;
 const CANCEL: u32 = 8;
-/// Bodies are framed only while less than this waits to be sent.
-const BODY_BACKLOG: usize = 64 * 1024;
-/// A server that asks for answers and reads none is cut off here.
-const MOST_BACKLOG: usize = 16 << 20;
-
-/// The server broke the protocol, and the connection is of no further use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the server does not keep to HTTP/2")]
-pub struct Broken;
+/// Request bodies are framed only while the output holds fewer bytes than this.
+const BODY_OUTPUT_BYTES: usize = 64 * 1024;
+/// The limit on unsent output, against a server that sends PING or SETTINGS frames and never reads the replies.
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamEnd {
-    Answered {
+    Response {
         status: u16,
         bytes: u64,
         grpc_status: Option<u16>,
         /// Whether the server took all of the request's body.
         is_uploaded: bool,
     },
-    /// The server promises that it has not acted on the request.
+    /// The server guarantees that it has not processed the request, so a retry is safe.
     Unprocessed,
-    /// The stream or the connection ended before any of the answer came.
-    Unanswered,
+    /// The stream or the connection ended before any of the response arrived.
+    NoResponse,
     Truncated,
-    /// The server ended the connection, and named an error.
+    /// The server sent GOAWAY with an error code.
     ConnectionError,
 }
 
+/// Receives the parts of each response, with the tag of its stream.
 pub trait Listener<T> {
     fn reads_headers(&self) -> bool;
     fn header(&mut self, tag: &T, name: &str, value: &[u8]);
@@ -54,7 +52,7 @@ pub trait Listener<T> {
     fn ended(&mut self, tag: T, end: StreamEnd);
 }
 
-/// For a connection that has no stream yet.
+/// Ignores everything, for a connection that has no stream yet.
 impl<T> Listener<T> for () {
     fn reads_headers(&self) -> bool {
         false
@@ -68,78 +66,79 @@ struct Stream<T> {
     id: u32,
     tag: T,
     is_head: bool,
-    /// What is still to be sent of the body, and how much the server will take.
+    /// The unsent part of the request body.
     body: VecDeque<u8>,
+    /// The flow-control window for sending on this stream.
     window: i64,
     status: Option<u16>,
     grpc_status: Option<u16>,
     /// Whether the response has ended.
-    is_answered: bool,
+    has_response_ended: bool,
     length: Option<u64>,
     content: u64,
     bytes: u64,
 }
 
 pub struct Client<T> {
-    /// What is ready to be sent. The caller removes what it has sent.
+    /// The bytes to send. The caller removes those that it has sent.
     pub output: Vec<u8>,
     secure: bool,
     /// In order of id.
     streams: VecDeque<Stream<T>>,
     next_id: u32,
-    most_streams: usize,
+    max_streams: usize,
     /// The server's limit, once its settings have come.
     allowed_streams: Option<usize>,
     is_going_away: bool,
     /// Whether the server has set the size of the header table since the last request (RFC 7541, section 4.2).
-    owes_table_size: bool,
+    must_send_table_size: bool,
     window: i64,
     stream_window: i64,
     received: u64,
-    cutter: Cutter,
+    frame_reader: FrameReader,
     /// The header block that is being received, and the flags of its first frame.
     block: (Vec<u8>, u8),
     encoded: Vec<u8>,
 }
 
 impl<T> Client<T> {
-    pub fn new(secure: bool, most_streams: usize) -> Self {
+    pub fn new(secure: bool, max_streams: usize) -> Self {
         let mut output = PREFACE.to_vec();
         Frame { kind: SETTINGS, flags: 0, stream: 0, payload: OUR_SETTINGS }.write(&mut output);
-        control(WINDOW_UPDATE, 0, 2 * REFILL, &mut output);
+        write_control_frame(WINDOW_UPDATE, 0, 2 * WINDOW_INCREMENT, &mut output);
         Self {
             output,
             secure,
             streams: VecDeque::new(),
             next_id: 1,
-            most_streams,
+            max_streams,
             allowed_streams: None,
             is_going_away: false,
-            owes_table_size: false,
-            window: FIRST_WINDOW,
-            stream_window: FIRST_WINDOW,
+            must_send_table_size: false,
+            window: INITIAL_WINDOW,
+            stream_window: INITIAL_WINDOW,
             received: 0,
-            cutter: Cutter::default(),
+            frame_reader: FrameReader::default(),
             block: (Vec::new(), 0),
             encoded: Vec::new(),
         }
     }
 
     pub fn has_room(&self) -> bool {
-        !self.is_going_away && self.streams.len() < self.most_streams.min(self.allowed_streams.unwrap_or(100))
+        !self.is_going_away && self.streams.len() < self.max_streams.min(self.allowed_streams.unwrap_or(100))
     }
 
-    /// Whether it carries nothing, and can take nothing more.
-    pub fn is_spent(&self) -> bool {
+    /// Whether the connection has no open stream and can open no more.
+    pub fn is_finished(&self) -> bool {
         self.streams.is_empty() && !self.has_room()
     }
 
-    /// Whether the server has shown that it speaks HTTP/2.
-    pub fn is_greeted(&self) -> bool {
+    /// Whether the server's SETTINGS have arrived, which shows that it speaks HTTP/2.
+    pub fn has_settings(&self) -> bool {
         self.allowed_streams.is_some()
     }
 
-    /// The server's limit on streams at once, when its settings have come.
+    /// The server's limit on concurrent streams, once its SETTINGS have arrived.
     pub fn allowed_streams(&self) -> Option<usize> {
         self.allowed_streams
     }
@@ -148,13 +147,13 @@ impl<T> Client<T> {
         self.streams.iter().map(|stream| &stream.tag)
     }
 
-    /// Opens a stream for a request in HTTP/1.1 form. After a `last` one the connection takes no other.
+    /// Opens a stream for a request in HTTP/1.1 form. With `last`, the connection accepts no further request.
     pub fn request(&mut self, tag: T, request: &[u8], last: bool) {
         self.encoded.clear();
-        self.encoded.extend(std::mem::take(&mut self.owes_table_size).then_some(hpack::EMPTY_TABLE));
+        self.encoded.extend(std::mem::take(&mut self.must_send_table_size).then_some(hpack::EMPTY_TABLE));
         let (id, body) = (self.next_id, hpack::encode(request, self.secure, &mut self.encoded));
-        let pieces = self.encoded.len().div_ceil(MOST_PAYLOAD);
-        for (index, payload) in self.encoded.chunks(MOST_PAYLOAD).enumerate() {
+        let pieces = self.encoded.len().div_ceil(MAX_PAYLOAD);
+        for (index, payload) in self.encoded.chunks(MAX_PAYLOAD).enumerate() {
             let (kind, ends) = if index == 0 { (HEADERS, body.is_empty()) } else { (CONTINUATION, false) };
             let flags = if ends { END_STREAM } else { 0 } | if index + 1 == pieces { END_HEADERS } else { 0 };
             Frame { kind, flags, stream: id, payload }.write(&mut self.output);
@@ -170,19 +169,19 @@ impl<T> Client<T> {
             window,
             status: None,
             grpc_status: None,
-            is_answered: false,
+            has_response_ended: false,
             length: None,
             content: 0,
             bytes: 0,
         });
     }
 
-    /// Adds to the output what the server's windows allow of the bodies, and ends the streams that waited only for that.
+    /// Frames as much of the request bodies as flow control allows, and ends the streams that waited only for that.
     pub fn frame_bodies(&mut self, listener: &mut impl Listener<T>) {
         for stream in self.streams.iter_mut().filter(|stream| !stream.body.is_empty()) {
             while let count @ 1.. =
-                stream.body.len().min(MOST_PAYLOAD).min(stream.window.min(self.window).max(0) as usize)
-                && self.output.len() < BODY_BACKLOG
+                stream.body.len().min(MAX_PAYLOAD).min(stream.window.min(self.window).max(0) as usize)
+                && self.output.len() < BODY_OUTPUT_BYTES
             {
                 let flags = if count == stream.body.len() { END_STREAM } else { 0 };
                 let payload = &stream.body.make_contiguous()[..count];
@@ -191,15 +190,17 @@ impl<T> Client<T> {
                 (stream.window, self.window) = (stream.window - count as i64, self.window - count as i64);
             }
         }
-        while let Some(index) = self.streams.iter().position(|stream| stream.is_answered && stream.body.is_empty()) {
+        while let Some(index) =
+            self.streams.iter().position(|stream| stream.has_response_ended && stream.body.is_empty())
+        {
             self.end(index, self.streams[index].outcome(), listener);
         }
     }
 
-    /// Gives up on one stream that is `unwanted`, if there is one.
+    /// Resets one stream whose tag is `unwanted`, if there is one, and returns its tag.
     pub fn cancel(&mut self, unwanted: impl Fn(&T) -> bool) -> Option<T> {
         let stream = self.streams.remove(self.streams.iter().position(|stream| unwanted(&stream.tag))?)?;
-        control(RST_STREAM, stream.id, CANCEL, &mut self.output);
+        write_control_frame(RST_STREAM, stream.id, CANCEL, &mut self.output);
         Some(stream.tag)
     }
 
@@ -209,19 +210,19 @@ impl<T> Client<T> {
         self.streams.drain(..).map(|stream| (stream.outcome(), stream.tag)).map(|(end, tag)| (tag, end))
     }
 
-    pub fn feed(&mut self, input: &[u8], listener: &mut impl Listener<T>) -> Result<(), Broken> {
-        let mut cutter = std::mem::take(&mut self.cutter);
-        let result = cutter.feed(input, |frame| self.receive(&frame, listener));
-        self.cutter = cutter;
-        if self.output.len() > MOST_BACKLOG { Err(Broken) } else { result }
+    pub fn feed(&mut self, input: &[u8], listener: &mut impl Listener<T>) -> Result<(), ProtocolError> {
+        let mut frame_reader = std::mem::take(&mut self.frame_reader);
+        let result = frame_reader.feed(input, |frame| self.receive(&frame, listener));
+        self.frame_reader = frame_reader;
+        if self.output.len() > MAX_OUTPUT_BYTES { Err(ProtocolError) } else { result }
     }
 
-    fn receive(&mut self, frame: &Frame, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+    fn receive(&mut self, frame: &Frame, listener: &mut impl Listener<T>) -> Result<(), ProtocolError> {
         // Frames may still come for a stream that was cancelled.
         let index = self.streams.binary_search_by_key(&frame.stream, |stream| stream.id).ok();
         match (frame.kind, index) {
             (SETTINGS, _) if frame.flags & ACK == 0 => self.settings(frame.payload),
-            _ if !self.is_greeted() => return Err(Broken),
+            _ if !self.has_settings() => return Err(ProtocolError),
             (DATA, _) => self.data(frame, index, listener)?,
             (HEADERS | CONTINUATION, _) => self.headers(frame, index, listener)?,
             (RST_STREAM, Some(index)) => {
@@ -233,7 +234,7 @@ impl<T> Client<T> {
                 self.end(index, end, listener);
             }
             (PING, _) if frame.flags & ACK == 0 => Frame { flags: ACK, ..*frame }.write(&mut self.output),
-            (GOAWAY, _) if frame.payload.get(4..8).ok_or(Broken)? != [0; 4] => {
+            (GOAWAY, _) if frame.payload.get(4..8).ok_or(ProtocolError)? != [0; 4] => {
                 self.abandon().for_each(|(tag, _)| listener.ended(tag, StreamEnd::ConnectionError));
             }
             (GOAWAY, _) => {
@@ -246,7 +247,7 @@ impl<T> Client<T> {
             (WINDOW_UPDATE, Some(index)) => {
                 self.streams[index].window = self.streams[index].window.saturating_add(frame.number()?.into());
             }
-            (PUSH_PROMISE, _) => return Err(Broken),
+            (PUSH_PROMISE, _) => return Err(ProtocolError),
             _ => {}
         }
         Ok(())
@@ -256,7 +257,7 @@ impl<T> Client<T> {
         self.allowed_streams.get_or_insert(usize::MAX);
         for &[high, low, a, b, c, d] in payload.as_chunks().0 {
             match (u16::from_be_bytes([high, low]), u32::from_be_bytes([a, b, c, d])) {
-                (SETTING_TABLE_SIZE, _) => self.owes_table_size = true,
+                (SETTING_TABLE_SIZE, _) => self.must_send_table_size = true,
                 (SETTING_MAX_STREAMS, count) => self.allowed_streams = Some(count as usize),
                 (SETTING_WINDOW, size) => {
                     let change = i64::from(size) - std::mem::replace(&mut self.stream_window, size.into());
@@ -268,11 +269,16 @@ impl<T> Client<T> {
         Frame { kind: SETTINGS, flags: ACK, stream: 0, payload: &[] }.write(&mut self.output);
     }
 
-    fn data(&mut self, frame: &Frame, index: Option<usize>, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+    fn data(
+        &mut self,
+        frame: &Frame,
+        index: Option<usize>,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), ProtocolError> {
         let mut count = |total: &mut u64, id| {
             let before = std::mem::replace(total, *total + frame.payload.len() as u64);
-            if *total / u64::from(REFILL) > before / u64::from(REFILL) {
-                control(WINDOW_UPDATE, id, REFILL, &mut self.output);
+            if *total / u64::from(WINDOW_INCREMENT) > before / u64::from(WINDOW_INCREMENT) {
+                write_control_frame(WINDOW_UPDATE, id, WINDOW_INCREMENT, &mut self.output);
             }
         };
         count(&mut self.received, 0);
@@ -284,14 +290,19 @@ impl<T> Client<T> {
         self.end_if_flagged(index, frame.flags, listener)
     }
 
-    fn headers(&mut self, frame: &Frame, index: Option<usize>, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+    fn headers(
+        &mut self,
+        frame: &Frame,
+        index: Option<usize>,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), ProtocolError> {
         if frame.kind == HEADERS {
             self.block.0.clear();
             self.block.1 = frame.flags;
         }
         self.block.0.extend_from_slice(frame.content()?);
         if self.block.0.len() > MOST_HEAD_BYTES {
-            return Err(Broken);
+            return Err(ProtocolError);
         }
         let Some(index) = index.filter(|_| frame.flags & END_HEADERS != 0) else { return Ok(()) };
         let stream = &mut self.streams[index];
@@ -308,17 +319,22 @@ impl<T> Client<T> {
         self.end_if_flagged(index, self.block.1, listener)
     }
 
-    fn end_if_flagged(&mut self, index: usize, flags: u8, listener: &mut impl Listener<T>) -> Result<(), Broken> {
+    fn end_if_flagged(
+        &mut self,
+        index: usize,
+        flags: u8,
+        listener: &mut impl Listener<T>,
+    ) -> Result<(), ProtocolError> {
         if flags & END_STREAM == 0 {
             return Ok(());
         }
         let stream = &mut self.streams[index];
-        stream.is_answered = true;
-        match (stream.status.ok_or(Broken)?, stream.body.is_empty()) {
+        stream.has_response_ended = true;
+        match (stream.status.ok_or(ProtocolError)?, stream.body.is_empty()) {
             (_, true) => {}
-            // A success holds only if the server goes on to take the rest of the body.
+            // An early success counts only if the server goes on to read the rest of the request body.
             (200..300, false) if stream.grpc_status.unwrap_or(0) == 0 => return Ok(()),
-            (_, false) => control(RST_STREAM, stream.id, CANCEL, &mut self.output),
+            (_, false) => write_control_frame(RST_STREAM, stream.id, CANCEL, &mut self.output),
         }
         self.end(index, self.streams[index].outcome(), listener);
         Ok(())
@@ -332,19 +348,19 @@ impl<T> Client<T> {
 }
 
 impl<T> Stream<T> {
-    /// How it ends if nothing more is sent or received.
+    /// How the stream ends if nothing more is sent or received.
     fn outcome(&self) -> StreamEnd {
-        let is_whole = self.is_answered && self.length.is_none_or(|length| length == self.content);
+        let is_complete = self.has_response_ended && self.length.is_none_or(|length| length == self.content);
         let Self { bytes, grpc_status, .. } = *self;
-        match self.status.filter(|_| is_whole) {
-            Some(status) => StreamEnd::Answered { status, bytes, grpc_status, is_uploaded: self.body.is_empty() },
-            None if bytes == 0 => StreamEnd::Unanswered,
+        match self.status.filter(|_| is_complete) {
+            Some(status) => StreamEnd::Response { status, bytes, grpc_status, is_uploaded: self.body.is_empty() },
+            None if bytes == 0 => StreamEnd::NoResponse,
             None => StreamEnd::Truncated,
         }
     }
 }
 
-/// A frame whose payload is one number.
-fn control(kind: u8, stream: u32, number: u32, out: &mut Vec<u8>) {
+/// Writes a frame whose payload is one number.
+fn write_control_frame(kind: u8, stream: u32, number: u32, out: &mut Vec<u8>) {
     Frame { kind, flags: 0, stream, payload: &number.to_be_bytes() }.write(out);
 }

@@ -6,28 +6,29 @@ use std::time::Duration;
 
 use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
 use corewise_model::measurement::Fault;
-use corewise_workload::request::Request;
-use corewise_workload::source::{Order, Source};
+use corewise_workload::request::EncodedRequest;
+use corewise_workload::source::{ScheduledRequest, Source};
+use corewise_workload::source_factory::AnySource;
 
-use super::{Desk, End, Flight, Response, fault};
-use crate::transport::{Fill, Part, Transport};
+use super::outcome::{AttemptEnd, InFlight, Response, Sink, failure_cause};
+use crate::transport::{Fill, Received, Transport};
 
 #[derive(Default)]
 pub struct Http1 {
-    flight: Option<Flight>,
+    in_flight: Option<InFlight>,
     reader: ResponseReader,
     reads_content: bool,
-    /// What is still to be sent of the request.
+    /// The bytes of the request that are still to be written.
     unsent: usize,
     received: u64,
     was_used: bool,
-    /// No request follows the one in flight.
+    /// Whether no request may follow the one in flight.
     is_last: bool,
 }
 
-struct Watcher<'a, S>(&'a mut S, &'a Order);
+struct SourceObserver<'a>(&'a mut AnySource, &'a ScheduledRequest);
 
-impl<S: Source> Observer for Watcher<'_, S> {
+impl Observer for SourceObserver<'_> {
     #[inline]
     fn header(&mut self, name: &str, value: &[u8]) {
         self.0.header(self.1, name, value);
@@ -42,16 +43,16 @@ impl<S: Source> Observer for Watcher<'_, S> {
 impl Http1 {
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.flight.is_none() && !self.is_last
+        self.in_flight.is_none() && !self.is_last
     }
 
     #[inline]
-    pub fn is_spent(&self) -> bool {
-        self.flight.is_none() && self.is_last
+    pub fn is_finished(&self) -> bool {
+        self.in_flight.is_none() && self.is_last
     }
 
     pub fn prepare(&mut self, transport: &mut Transport, buffer: &mut [u8]) -> io::Result<()> {
-        // From here on it is idle, and the server may close it just as a request leaves.
+        // From now on it is idle, so the server may close it just as a request is sent.
         self.was_used = true;
         while transport.receive_all(buffer, |bytes| self.is_last |= !bytes.is_empty())? == Fill::Full && !self.is_last {
         }
@@ -59,25 +60,25 @@ impl Http1 {
     }
 
     #[inline]
-    pub fn begin(&mut self, flight: Flight, request: &Request) {
+    pub fn begin(&mut self, in_flight: InFlight, encoded: &EncodedRequest) {
         *self = Self {
-            flight: Some(flight),
-            reader: ResponseReader::new(request.is_head),
-            reads_content: request.reads_content,
-            unsent: request.bytes.len(),
+            in_flight: Some(in_flight),
+            reader: ResponseReader::new(encoded.is_head),
+            reads_content: encoded.reads_content,
+            unsent: encoded.bytes.len(),
             received: 0,
             was_used: self.was_used,
-            is_last: request.closes,
+            is_last: encoded.closes,
         };
     }
 
     #[inline]
-    pub fn send(&mut self, transport: &mut Transport, desk: &mut Desk<impl Source>) -> io::Result<bool> {
-        if let Some(flight) = &self.flight {
-            let bytes = &desk.source.request(&flight.order).bytes;
+    pub fn send(&mut self, transport: &mut Transport, sink: &mut Sink) -> io::Result<bool> {
+        if let Some(in_flight) = &self.in_flight {
+            let bytes = &sink.source.encoded(&in_flight.request).bytes;
             self.unsent -= transport.send(&bytes[bytes.len() - self.unsent..])?;
             if let (0, Some(head)) = (self.unsent, self.reader.whole()) {
-                self.end(self.answered(head), head.keep_alive, &mut desk.ends);
+                self.end(self.response(head), head.keep_alive, &mut sink.ends);
             }
         }
         Ok(self.unsent > 0 || !self.is_last)
@@ -89,39 +90,43 @@ impl Http1 {
         transport: &mut Transport,
         closing: bool,
         buffer: &mut [u8],
-        desk: &mut Desk<impl Source>,
+        sink: &mut Sink,
     ) -> io::Result<Fill> {
         let unwanted = if self.reads_content { 0 } else { self.reader.content_ahead() };
-        let fill = transport.receive(buffer, unwanted, |part| self.take(part, desk))?;
+        let fill = transport.receive(buffer, unwanted, |received| self.take(received, sink))?;
         self.is_last |= closing;
-        // With the answer whole, a read that filled its space need not be followed by another.
-        Ok(if self.flight.is_none() { Fill::Empty } else { fill })
+        // With the response complete, even a read that filled the buffer need not be followed by another.
+        Ok(if self.in_flight.is_none() { Fill::Empty } else { fill })
     }
 
     #[inline]
-    fn take(&mut self, part: Part, desk: &mut Desk<impl Source>) {
-        let Some(flight) = &self.flight else {
-            // Bytes that answer nothing.
+    fn take(&mut self, received: Received, sink: &mut Sink) {
+        let Some(in_flight) = &self.in_flight else {
+            // The server sent bytes that belong to no request.
             self.is_last = true;
             return;
         };
-        let (count, used) = match part {
-            Part::Discarded(count) => {
+        let (count, used) = match received {
+            Received::Discarded(count) => {
                 self.reader.skip(count as u64);
-                desk.source.discarded(&flight.order, count);
+                sink.source.discarded(&in_flight.request, count);
                 (count, Ok(count))
             }
-            Part::Bytes(bytes) => (bytes.len(), self.reader.feed(bytes, &mut Watcher(&mut desk.source, &flight.order))),
+            Received::Bytes(bytes) => {
+                (bytes.len(), self.reader.feed(bytes, &mut SourceObserver(&mut sink.source, &in_flight.request)))
+            }
         };
         self.received += count as u64;
         match (used, self.reader.whole()) {
-            (Err(BadResponse::Malformed), _) => self.end(End::Broken(Fault::Malformed), false, &mut desk.ends),
-            (Err(BadResponse::HeadTooLarge), _) => self.end(End::Broken(Fault::HeadTooLarge), false, &mut desk.ends),
+            (Err(BadResponse::Malformed), _) => self.end(AttemptEnd::Failed(Fault::Malformed), false, &mut sink.ends),
+            (Err(BadResponse::HeadTooLarge), _) => {
+                self.end(AttemptEnd::Failed(Fault::HeadTooLarge), false, &mut sink.ends)
+            }
             (Ok(used), Some(head)) => {
                 self.is_last |= used < count;
-                // An early success holds only if the server goes on to take the rest of the body.
+                // An early success counts only if the server goes on to read the rest of the request body.
                 if self.unsent == 0 || !(200..300).contains(&head.status) {
-                    self.end(self.answered(head), head.keep_alive && self.unsent == 0, &mut desk.ends);
+                    self.end(self.response(head), head.keep_alive && self.unsent == 0, &mut sink.ends);
                 }
             }
             (Ok(_), None) => {}
@@ -129,34 +134,34 @@ impl Http1 {
     }
 
     #[inline]
-    fn answered(&self, Head { status, grpc_status, .. }: Head) -> End {
-        End::Answered(Response { status, bytes: self.received, grpc_status, is_uploaded: self.unsent == 0 })
+    fn response(&self, Head { status, grpc_status, .. }: Head) -> AttemptEnd {
+        AttemptEnd::Response(Response { status, bytes: self.received, grpc_status, is_uploaded: self.unsent == 0 })
     }
 
-    pub fn lose(&mut self, error: &io::Error, ends: &mut VecDeque<(Flight, End)>) {
+    pub fn fail(&mut self, error: &io::Error, ends: &mut VecDeque<(InFlight, AttemptEnd)>) {
         // A server that closes with a body unread resets the connection, which then ends its response.
         let has_closed = error.kind() == ErrorKind::UnexpectedEof || self.unsent > 0;
         let end = match (self.reader.whole_at_close(), self.received) {
-            (Some(head), _) if has_closed => self.answered(head),
-            (_, 0) if self.was_used => End::Stale,
-            (_, 0) => End::Broken(fault(error)),
-            _ => End::Broken(Fault::Truncated),
+            (Some(head), _) if has_closed => self.response(head),
+            (_, 0) if self.was_used => AttemptEnd::Stale,
+            (_, 0) => AttemptEnd::Failed(failure_cause(error)),
+            _ => AttemptEnd::Failed(Fault::Truncated),
         };
         self.end(end, false, ends);
     }
 
-    pub fn expire(&mut self, now: Duration, ends: &mut VecDeque<(Flight, End)>) -> Option<Duration> {
-        if self.flight?.deadline <= now {
-            self.end(End::TimedOut, false, ends);
+    pub fn expire(&mut self, now: Duration, ends: &mut VecDeque<(InFlight, AttemptEnd)>) -> Option<Duration> {
+        if self.in_flight?.deadline <= now {
+            self.end(AttemptEnd::TimedOut, false, ends);
         }
-        Some(self.flight?.deadline)
+        Some(self.in_flight?.deadline)
     }
 
     #[inline]
-    fn end(&mut self, end: End, reusable: bool, ends: &mut VecDeque<(Flight, End)>) {
+    fn end(&mut self, end: AttemptEnd, reusable: bool, ends: &mut VecDeque<(InFlight, AttemptEnd)>) {
         (self.was_used, self.is_last) = (true, self.is_last || !reusable);
-        if let Some(flight) = self.flight.take() {
-            ends.push_back((flight, end));
+        if let Some(in_flight) = self.in_flight.take() {
+            ends.push_back((in_flight, end));
         }
     }
 }

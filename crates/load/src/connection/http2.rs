@@ -6,46 +6,46 @@ use std::time::Duration;
 
 use corewise_http::h2::{Client, Listener, StreamEnd};
 use corewise_model::measurement::Fault;
-use corewise_workload::request::Request;
+use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::Source;
 
-use super::{Desk, End, Flight, Response, fault};
+use super::outcome::{AttemptEnd, InFlight, Response, Sink, failure_cause};
 use crate::transport::{Fill, Transport};
 
 pub struct Http2 {
-    client: Client<Flight>,
-    /// Requests that it has taken.
+    client: Client<InFlight>,
+    /// The number of requests that it has taken.
     taken: usize,
     was_prepared: bool,
 }
 
-impl<S: Source> Listener<Flight> for Desk<S> {
+impl Listener<InFlight> for Sink {
     fn reads_headers(&self) -> bool {
         self.source.reads_headers()
     }
 
-    fn header(&mut self, flight: &Flight, name: &str, value: &[u8]) {
-        self.source.header(&flight.order, name, value);
+    fn header(&mut self, in_flight: &InFlight, name: &str, value: &[u8]) {
+        self.source.header(&in_flight.request, name, value);
     }
 
-    fn content(&mut self, flight: &Flight, bytes: &[u8]) {
-        self.source.content(&flight.order, bytes);
+    fn content(&mut self, in_flight: &InFlight, bytes: &[u8]) {
+        self.source.content(&in_flight.request, bytes);
     }
 
-    fn ended(&mut self, flight: Flight, end: StreamEnd) {
-        self.ends.push_back((flight, translate(end, End::Broken(Fault::Reset))));
+    fn ended(&mut self, in_flight: InFlight, end: StreamEnd) {
+        self.ends.push_back((in_flight, translate(end, AttemptEnd::Failed(Fault::Reset))));
     }
 }
 
-fn translate(end: StreamEnd, unanswered: End) -> End {
+fn translate(end: StreamEnd, no_response: AttemptEnd) -> AttemptEnd {
     match end {
-        StreamEnd::Answered { status, bytes, grpc_status, is_uploaded } => {
-            End::Answered(Response { status, bytes, grpc_status, is_uploaded })
+        StreamEnd::Response { status, bytes, grpc_status, is_uploaded } => {
+            AttemptEnd::Response(Response { status, bytes, grpc_status, is_uploaded })
         }
-        StreamEnd::ConnectionError => End::Broken(Fault::Http2Error),
-        StreamEnd::Unprocessed => End::Unprocessed,
-        StreamEnd::Unanswered => unanswered,
-        StreamEnd::Truncated => End::Broken(Fault::Truncated),
+        StreamEnd::ConnectionError => AttemptEnd::Failed(Fault::Http2Error),
+        StreamEnd::Unprocessed => AttemptEnd::Unprocessed,
+        StreamEnd::NoResponse => no_response,
+        StreamEnd::Truncated => AttemptEnd::Failed(Fault::Truncated),
     }
 }
 
@@ -58,8 +58,8 @@ impl Http2 {
         self.client.has_room()
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.client.is_spent()
+    pub fn is_finished(&self) -> bool {
+        self.client.is_finished()
     }
 
     pub fn allowed_streams(&self) -> Option<usize> {
@@ -68,23 +68,23 @@ impl Http2 {
 
     pub fn prepare(&mut self, transport: &mut Transport, buffer: &mut [u8]) -> io::Result<()> {
         self.was_prepared = true;
-        let mut is_sound = true;
-        while transport.receive_all(buffer, |bytes| is_sound &= self.client.feed(bytes, &mut ()).is_ok())? == Fill::Full
-            && is_sound
+        let mut is_valid = true;
+        while transport.receive_all(buffer, |bytes| is_valid &= self.client.feed(bytes, &mut ()).is_ok())? == Fill::Full
+            && is_valid
         {}
         let sent = transport.send(&self.client.output)?;
         self.client.output.drain(..sent);
-        if is_sound { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+        if is_valid { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 
-    pub fn begin(&mut self, flight: Flight, request: &Request) {
+    pub fn begin(&mut self, in_flight: InFlight, encoded: &EncodedRequest) {
         self.taken += 1;
-        self.client.request(flight, &request.bytes, request.closes);
+        self.client.request(in_flight, &encoded.bytes, encoded.closes);
     }
 
-    pub fn send(&mut self, transport: &mut Transport, desk: &mut Desk<impl Source>) -> io::Result<bool> {
+    pub fn send(&mut self, transport: &mut Transport, sink: &mut Sink) -> io::Result<bool> {
         loop {
-            self.client.frame_bodies(desk);
+            self.client.frame_bodies(sink);
             let sent = transport.send(&self.client.output)?;
             self.client.output.drain(..sent);
             if sent == 0 || !self.client.output.is_empty() {
@@ -98,32 +98,32 @@ impl Http2 {
         transport: &mut Transport,
         _closing: bool,
         buffer: &mut [u8],
-        desk: &mut Desk<impl Source>,
+        sink: &mut Sink,
     ) -> io::Result<Fill> {
         transport.receive_all(buffer, |bytes| {
-            if self.client.feed(bytes, desk).is_err() {
-                let fault = if self.client.is_greeted() { Fault::Malformed } else { Fault::NoHttp2 };
-                desk.ends.extend(self.client.abandon().map(|(flight, _)| (flight, End::Broken(fault))));
+            if self.client.feed(bytes, sink).is_err() {
+                let fault = if self.client.has_settings() { Fault::Malformed } else { Fault::NoHttp2 };
+                sink.ends.extend(self.client.abandon().map(|(in_flight, _)| (in_flight, AttemptEnd::Failed(fault))));
             }
         })
     }
 
-    pub fn lose(&mut self, error: &io::Error, ends: &mut VecDeque<(Flight, End)>) {
-        let was_used = self.client.is_greeted() && (self.was_prepared || self.taken > self.client.tags().count());
-        let unanswered = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+    pub fn fail(&mut self, error: &io::Error, ends: &mut VecDeque<(InFlight, AttemptEnd)>) {
+        let was_used = self.client.has_settings() && (self.was_prepared || self.taken > self.client.tags().count());
+        let no_response = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
-                End::Broken(Fault::NoHttp2)
+                AttemptEnd::Failed(Fault::NoHttp2)
             }
-            _ if was_used => End::Stale,
-            _ => End::Broken(fault(error)),
+            _ if was_used => AttemptEnd::Stale,
+            _ => AttemptEnd::Failed(failure_cause(error)),
         };
-        ends.extend(self.client.abandon().map(|(flight, end)| (flight, translate(end, unanswered))));
+        ends.extend(self.client.abandon().map(|(in_flight, end)| (in_flight, translate(end, no_response))));
     }
 
-    pub fn expire(&mut self, now: Duration, ends: &mut VecDeque<(Flight, End)>) -> Option<Duration> {
-        while let Some(flight) = self.client.cancel(|flight| flight.deadline <= now) {
-            ends.push_back((flight, End::TimedOut));
+    pub fn expire(&mut self, now: Duration, ends: &mut VecDeque<(InFlight, AttemptEnd)>) -> Option<Duration> {
+        while let Some(in_flight) = self.client.cancel(|in_flight| in_flight.deadline <= now) {
+            ends.push_back((in_flight, AttemptEnd::TimedOut));
         }
-        self.client.tags().map(|flight| flight.deadline).min()
+        self.client.tags().map(|in_flight| in_flight.deadline).min()
     }
 }

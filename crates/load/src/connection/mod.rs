@@ -1,63 +1,22 @@
-//! One connection, in either version of HTTP. It takes requests while it has room, and reports each one's end once.
+//! One HTTP/1.1 or HTTP/2 connection. It takes requests while it has room, and reports the end of each exactly once.
 
 mod http1;
 mod http2;
+mod outcome;
 
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use corewise_model::measurement::Fault;
-use corewise_workload::request::Request;
-use corewise_workload::source::{Order, Source};
+use corewise_workload::request::EncodedRequest;
 
 use self::http1::Http1;
 use self::http2::Http2;
-use crate::transport::{BULK_BYTES, Fill, Transport};
+pub use self::outcome::{AttemptEnd, InFlight, Response, Sink, failure_cause};
+use crate::transport::{BULK_READ_BYTES, Fill, Transport};
 
-/// Reads before the other connections get their turn, so that an endless body cannot hold up the loop.
-const READS_PER_TURN: usize = 16;
-
-/// A request on its way.
-#[derive(Clone, Copy, Debug)]
-pub struct Flight {
-    pub order: Order,
-    /// When it times out.
-    pub deadline: Duration,
-    /// Which of the target's addresses it goes to.
-    pub address: usize,
-    pub retries: u8,
-}
-
-/// How a request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Answered(Response),
-    /// The server closed a kept-alive connection as the request left, which is its right.
-    Stale,
-    /// The server says that it has not acted on the request.
-    Unprocessed,
-    Broken(Fault),
-    TimedOut,
-}
-
-/// A whole response.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Response {
-    pub status: u16,
-    pub bytes: u64,
-    pub grpc_status: Option<u16>,
-    /// Whether the server took all of the request's body.
-    pub is_uploaded: bool,
-}
-
-/// Where connections report: the parts of an answer to the source, and its end to the loop.
-pub struct Desk<S> {
-    pub source: S,
-    pub ends: VecDeque<(Flight, End)>,
-    /// The first one, in the library's words.
-    pub tls_error: Option<String>,
-}
+/// The most reads for one event, so that an endless body cannot starve the other connections.
+const MAX_READS_PER_EVENT: usize = 16;
 
 pub struct Connection {
     pub transport: Transport,
@@ -65,121 +24,111 @@ pub struct Connection {
 }
 
 enum Version {
-    One(Http1),
-    Two(Box<Http2>),
+    Http1(Http1),
+    Http2(Box<Http2>),
 }
 
 /// Calls the same method on either version.
-macro_rules! either {
+macro_rules! delegate {
     ($version:expr, $http:ident => $call:expr) => {
         match $version {
-            Version::One($http) => $call,
-            Version::Two($http) => $call,
+            Version::Http1($http) => $call,
+            Version::Http2($http) => $call,
         }
     };
 }
 
 impl Connection {
-    /// HTTP/2 with so many `streams` at most, or else HTTP/1.1.
+    /// An HTTP/2 connection with at most this many `streams`, or an HTTP/1.1 one for `None`.
     pub fn new(transport: Transport, streams: Option<usize>) -> Self {
-        let two = |streams| Version::Two(Box::new(Http2::new(transport.is_secure(), streams)));
-        Self { version: streams.map_or(Version::One(Http1::default()), two), transport }
+        let two = |streams| Version::Http2(Box::new(Http2::new(transport.is_secure(), streams)));
+        Self { version: streams.map_or(Version::Http1(Http1::default()), two), transport }
     }
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        either!(&self.version, http => http.has_room())
+        delegate!(&self.version, http => http.has_room())
     }
 
-    /// Whether it carries nothing, and can take nothing more.
+    /// Whether it has no request in flight and can take no more.
     #[inline]
-    pub fn is_spent(&self) -> bool {
-        either!(&self.version, http => http.is_spent())
+    pub fn is_finished(&self) -> bool {
+        delegate!(&self.version, http => http.is_finished())
     }
 
     /// Whether the TLS handshake is over, and with HTTP/2 the server's settings have come.
     pub fn is_ready(&self) -> bool {
-        let is_http2 = matches!(self.version, Version::Two(_));
+        let is_http2 = matches!(self.version, Version::Http2(_));
         !self.transport.is_handshaking() && (!is_http2 || self.allowed_streams().is_some())
     }
 
     /// The server's limit on HTTP/2 streams, once it is known.
     pub fn allowed_streams(&self) -> Option<usize> {
-        if let Version::Two(http) = &self.version { http.allowed_streams() } else { None }
+        if let Version::Http2(http) = &self.version { http.allowed_streams() } else { None }
     }
 
-    /// Goes on with the handshakes of a connection that is opened ahead of its first request.
+    /// Continues the handshakes of a connection that is opened before its first request.
     pub fn prepare(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-        either!(&mut self.version, http => http.prepare(&mut self.transport, buffer))
+        delegate!(&mut self.version, http => http.prepare(&mut self.transport, buffer))
     }
 
-    /// Takes a request, which leaves with the next [`Self::send`].
+    /// Takes a request, which the next [`Self::send`] writes.
     #[inline]
-    pub fn begin(&mut self, flight: Flight, request: &Request) {
-        either!(&mut self.version, http => http.begin(flight, request));
+    pub fn begin(&mut self, in_flight: InFlight, encoded: &EncodedRequest) {
+        delegate!(&mut self.version, http => http.begin(in_flight, encoded));
     }
 
-    /// Sends what the socket takes. Returns whether it may ever have more to send.
+    /// Writes as much as the socket accepts. Returns whether the connection may ever have more to write.
     #[inline]
-    pub fn send(&mut self, desk: &mut Desk<impl Source>) -> bool {
-        let sent = either!(&mut self.version, http => http.send(&mut self.transport, desk));
-        sent.inspect_err(|error| self.fail_to_send(error, desk)).is_ok_and(|more| more || self.transport.is_secure())
+    pub fn send(&mut self, sink: &mut Sink) -> bool {
+        let sent = delegate!(&mut self.version, http => http.send(&mut self.transport, sink));
+        sent.inspect_err(|error| self.fail_to_send(error, sink)).is_ok_and(|more| more || self.transport.is_secure())
     }
 
-    /// A server that refuses an upload answers and closes, and its response can still be read after a send has failed.
+    /// Handles a failed write. A server that rejects an upload responds and closes, and that response can still be
+    /// read.
     #[cold]
-    fn fail_to_send(&mut self, error: &io::Error, desk: &mut Desk<impl Source>) {
-        if fault(error) == Fault::Reset {
-            let buffer = &mut vec![0; BULK_BYTES];
+    fn fail_to_send(&mut self, error: &io::Error, sink: &mut Sink) {
+        if failure_cause(error) == Fault::Reset {
+            let buffer = &mut vec![0; BULK_READ_BYTES];
             let mut receive =
-                || either!(&mut self.version, http => http.receive(&mut self.transport, true, buffer, desk));
-            if let Some(end) = (0..READS_PER_TURN).find_map(|_| receive().err()) {
-                return self.lose(&end, desk);
+                || delegate!(&mut self.version, http => http.receive(&mut self.transport, true, buffer, sink));
+            if let Some(end) = (0..MAX_READS_PER_EVENT).find_map(|_| receive().err()) {
+                return self.fail(&end, sink);
             }
         }
-        self.lose(error, desk);
+        self.fail(error, sink);
     }
 
-    /// Goes on after an event. `closing` is whether the event says that the peer has closed or failed. Returns whether
-    /// its turn ended with more to read.
+    /// Reads and writes after a readiness event. `closing` is whether the event says that the peer has closed or
+    /// failed. Returns whether there is more to read.
     #[inline]
-    pub fn advance(&mut self, closing: bool, buffer: &mut [u8], desk: &mut Desk<impl Source>) -> bool {
-        // Reading comes first: a server may answer and close before it has read all of a body.
-        for _ in 0..READS_PER_TURN {
-            match either!(&mut self.version, http => http.receive(&mut self.transport, closing, buffer, desk)) {
-                // A short read has emptied the socket, which saves the call that would say so. A close comes after it.
-                Ok(Fill::Short) if closing && !self.is_spent() => continue,
-                Ok(Fill::Full) if !self.is_spent() => continue,
-                Ok(_) => _ = self.send(desk),
-                Err(error) => self.lose(&error, desk),
+    pub fn on_ready(&mut self, closing: bool, buffer: &mut [u8], sink: &mut Sink) -> bool {
+        // Reading comes first: a server may response and close before it has read all of a body.
+        for _ in 0..MAX_READS_PER_EVENT {
+            match delegate!(&mut self.version, http => http.receive(&mut self.transport, closing, buffer, sink)) {
+                // A short read has emptied the socket, so no further read is needed unless a close is pending.
+                Ok(Fill::Short) if closing && !self.is_finished() => continue,
+                Ok(Fill::Full) if !self.is_finished() => continue,
+                Ok(_) => _ = self.send(sink),
+                Err(error) => self.fail(&error, sink),
             }
             return false;
         }
         true
     }
 
-    /// Ends the connection and whatever it carries.
+    /// Ends the connection and every request on it after an I/O error.
     #[cold]
-    pub fn lose(&mut self, error: &io::Error, desk: &mut Desk<impl Source>) {
-        if fault(error) == Fault::Tls {
-            desk.tls_error.get_or_insert_with(|| error.to_string());
+    pub fn fail(&mut self, error: &io::Error, sink: &mut Sink) {
+        if failure_cause(error) == Fault::Tls {
+            sink.tls_error.get_or_insert_with(|| error.to_string());
         }
-        either!(&mut self.version, http => http.lose(error, &mut desk.ends));
+        delegate!(&mut self.version, http => http.fail(error, &mut sink.ends));
     }
 
     /// Times out the requests that are overdue, and returns the earliest deadline of the others.
-    pub fn expire(&mut self, now: Duration, desk: &mut Desk<impl Source>) -> Option<Duration> {
-        either!(&mut self.version, http => http.expire(now, &mut desk.ends))
-    }
-}
-
-/// What an error on a connection that has had no answer comes to.
-pub fn fault(error: &io::Error) -> Fault {
-    use ErrorKind::*;
-    match error.kind() {
-        ConnectionRefused => Fault::Refused,
-        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Fault::Reset,
-        InvalidData => Fault::Tls,
-        _ => Fault::Unreachable,
+    pub fn expire(&mut self, now: Duration, sink: &mut Sink) -> Option<Duration> {
+        delegate!(&mut self.version, http => http.expire(now, &mut sink.ends))
     }
 }

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use self::set_cookie::SetCookie;
 pub use self::url::RequestUrl;
 
-/// As many as Chromium and Firefox keep for one site.
-const MOST_COOKIES: usize = 180;
+/// The number of cookies that Chromium and Firefox keep for one site.
+const MAX_COOKIES: usize = 180;
 
-/// Those with longer paths come first, and then the older ones.
+/// One client's cookies. Those with longer paths come first, and then the older ones.
 #[derive(Default)]
-pub struct Jar(Vec<Cookie>);
+pub struct CookieJar(Vec<Cookie>);
 
 struct Cookie {
     name: Box<[u8]>,
@@ -43,7 +43,7 @@ impl Cookie {
     }
 }
 
-impl Jar {
+impl CookieJar {
     pub fn clear(&mut self) {
         self.0.clear();
     }
@@ -52,7 +52,7 @@ impl Jar {
         self.0.is_empty()
     }
 
-    /// About how much memory it takes, with what holds it.
+    /// Its approximate memory use, including its entry in a map.
     pub fn bytes(&self) -> usize {
         let texts = self.0.iter().map(|it| it.name.len() + it.value.len() + it.domain.len() + it.path.len());
         (self.0.capacity() + 1) * size_of::<Cookie>() + texts.sum::<usize>()
@@ -70,7 +70,7 @@ impl Jar {
                 return;
             }
             Some(expired) => Some(expired),
-            None if self.0.len() < MOST_COOKIES => None,
+            None if self.0.len() < MAX_COOKIES => None,
             None if expires <= now => return,
             None => (0..self.0.len()).min_by_key(|&index| (self.0[index].expires > now, self.0[index].last_set)),
         };

@@ -5,15 +5,15 @@ use jiff::{SignedDuration, Timestamp};
 use super::{RequestUrl, date};
 
 /// The limit for a cookie's name and value together.
-const MOST_BYTES: usize = 4096;
-const MOST_ATTRIBUTE_BYTES: usize = 1024;
+const MAX_BYTES: usize = 4096;
+const MAX_ATTRIBUTE_BYTES: usize = 1024;
 
 pub struct SetCookie<'a> {
     /// Empty for a cookie that is only a value.
     pub name: &'a [u8],
     pub value: &'a [u8],
     pub domain: &'a [u8],
-    /// Whether it does not go to names under its domain.
+    /// Whether it is withheld from subdomains.
     pub is_host_only: bool,
     pub path: &'a [u8],
     pub is_secure: bool,
@@ -21,12 +21,12 @@ pub struct SetCookie<'a> {
 }
 
 impl<'a> SetCookie<'a> {
-    /// `header` is from the response to a request for `url`.
+    /// Parses `header` from the response to a request for `url`.
     pub fn parse(header: &'a [u8], url: &RequestUrl<'a>, now: Timestamp) -> Option<Self> {
         let mut fields = header.split(|&byte| byte == b';');
         let (name, value) = fields.next().map(|first| pair(first).unwrap_or((b"", first.trim_ascii())))?;
         let has_control = header.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t');
-        if has_control || !(1..=MOST_BYTES).contains(&(name.len() + value.len())) {
+        if has_control || !(1..=MAX_BYTES).contains(&(name.len() + value.len())) {
             return None;
         }
 
@@ -35,7 +35,7 @@ impl<'a> SetCookie<'a> {
         for (key, text) in fields.map(|field| pair(field).unwrap_or((field.trim_ascii(), b""))) {
             let is = |wanted: &str| key.eq_ignore_ascii_case(wanted.as_bytes());
             match text {
-                _ if text.len() > MOST_ATTRIBUTE_BYTES => {}
+                _ if text.len() > MAX_ATTRIBUTE_BYTES => {}
                 _ if is("path") => path = text,
                 _ if is("max-age") => max_age = seconds(text).or(max_age),
                 _ if is("expires") => expires = date::parse(text).or(expires),

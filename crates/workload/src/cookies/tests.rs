@@ -11,13 +11,13 @@ fn with_url<T>(url: &str, act: impl FnOnce(&RequestUrl) -> T) -> T {
     act(&RequestUrl::of(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n").as_bytes(), scheme == "https"))
 }
 
-fn jar(url: &str, headers: &[&str]) -> Jar {
-    let mut jar = Jar::default();
+fn jar(url: &str, headers: &[&str]) -> CookieJar {
+    let mut jar = CookieJar::default();
     with_url(url, |url| headers.iter().for_each(|header| jar.set(header.as_bytes(), url, at(0))));
     jar
 }
 
-fn sent(jar: &Jar, url: &str, seconds: i64) -> String {
+fn sent(jar: &CookieJar, url: &str, seconds: i64) -> String {
     let mut header = Vec::new();
     with_url(url, |url| jar.add_to(&mut header, url, at(seconds)));
     String::from_utf8(header).unwrap()
@@ -119,7 +119,7 @@ fn odd_cookies_are_taken_or_ignored_as_browsers_do() {
 
 #[test]
 fn a_full_jar_drops_the_cookie_that_was_set_longest_ago() {
-    let mut jar = Jar::default();
+    let mut jar = CookieJar::default();
     for number in 0..1000 {
         for header in [format!("c{number}=1"), "session=1".to_owned()] {
             with_url("http://h/", |url| jar.set(header.as_bytes(), url, at(number)));

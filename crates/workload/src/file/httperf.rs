@@ -7,10 +7,12 @@ use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
 
-use super::{list, within_limit};
+use super::input::check_request_count;
+use super::list;
 use crate::Visits;
+use crate::browsing::Browsing;
+use crate::page::{Page, Script, ThinkTime};
 use crate::pick::Pick;
-use crate::route::{Browsing, Page, Script, Think};
 use crate::step::{ALL, Step};
 
 const OPTIONS: [&str; 3] = ["method", "think", "contents"];
@@ -33,19 +35,19 @@ pub fn parse(text: &str, default_think: Span) -> Result<Visits, BadInput> {
             None => scripts.push(Script::new()),
             Some((step, think)) => {
                 if script.is_empty() || !first.is_whitespace() {
-                    script.push(Page { think: Think::Fixed(default_think.as_secs_f64()), ..Page::default() });
+                    script.push(Page { think: ThinkTime::Fixed(default_think.as_secs_f64()), ..Page::default() });
                 }
                 if let Some(page) = script.last_mut() {
                     page.steps.push(steps.len());
                     page.think = think.unwrap_or(page.think);
                 }
                 steps.push(step);
-                within_limit(steps.len())?;
+                check_request_count(steps.len())?;
             }
         }
         reader.skip_line();
     }
-    within_limit(steps.len())?;
+    check_request_count(steps.len())?;
     scripts.retain(|script| !script.is_empty());
     Ok(Visits::new(Browsing::Scripts { steps, scripts, pick: Pick::InTurn }, false))
 }
@@ -69,7 +71,7 @@ impl Reader<'_> {
     }
 
     /// This line's request and think time, unless the line is blank.
-    fn request(&mut self) -> Result<Option<(Step, Option<Think>)>, BadInput> {
+    fn request(&mut self) -> Result<Option<(Step, Option<ThinkTime>)>, BadInput> {
         let Some(url) = self.word(' ') else { return Ok(None) };
         let (mut step, mut think) = (Step::get(ALL, &list::literal_path(&url)?), None);
         while let Some(option) = self.word('=') {
@@ -77,7 +79,7 @@ impl Reader<'_> {
                 ("contents", Some(_)) => step.body = self.contents()?.into(),
                 ("think", Some(_)) => {
                     let time: Span = self.word(' ').unwrap_or_default().parse()?;
-                    think = Some(Think::Fixed(time.as_secs_f64()));
+                    think = Some(ThinkTime::Fixed(time.as_secs_f64()));
                 }
                 ("method", Some(_)) => {
                     let typed = self.word(' ').unwrap_or_default();

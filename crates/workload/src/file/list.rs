@@ -1,21 +1,21 @@
-//! A list of URLs or paths, which are asked for in turn. Their hosts are dropped.
+//! A list of URLs or paths, which are requested in order. Their hosts are dropped.
 
 use std::borrow::Cow;
 
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::cells::{SEPARATORS, is_padding, named_separator, until_closing_quote};
-use super::within_limit;
+use super::csv::{SEPARATORS, is_padding, named_separator, until_closing_quote};
+use super::input::check_request_count;
 use crate::Requests;
 use crate::pick::Pick;
 use crate::request::{Path, without_host};
 use crate::step::{ALL, Step};
 
-/// What a spreadsheet may have above its one column.
+/// Column headings that are skipped above the first entry.
 const HEADINGS: [&str; 7] = ["url", "urls", "uri", "path", "paths", "address", "page"];
 
-/// `name` is the file's, for its extension.
+/// Parses a list. The file's `name` matters only for its extension.
 pub fn parse(name: &str, text: &str) -> Result<Requests, BadInput> {
     let is_wlog = text.contains('\0');
     let (separator, unit) = if is_wlog { ('\0', "entry") } else { ('\n', "line") };
@@ -28,12 +28,12 @@ pub fn parse(name: &str, text: &str) -> Result<Requests, BadInput> {
         let entry = if is_wlog { line.into() } else { first_cell(line).map_err(placed)? };
         let is_heading = steps.is_empty() && HEADINGS.iter().any(|heading| entry.eq_ignore_ascii_case(heading));
         if !entry.is_empty() && !entry.starts_with('#') && !is_heading {
-            steps.push(Step::get(ALL, &lone(&entry).and_then(literal_path).map_err(placed)?));
+            steps.push(Step::get(ALL, &single_url(&entry).and_then(literal_path).map_err(placed)?));
             lines.push((line, number));
-            within_limit(steps.len())?;
+            check_request_count(steps.len())?;
         }
     }
-    within_limit(steps.len())?;
+    check_request_count(steps.len())?;
     if !is_wlog {
         refuse_columns(&lines, name.to_lowercase().ends_with(".csv"))?;
     }
@@ -50,7 +50,8 @@ fn first_cell(line: &str) -> Result<Cow<'_, str>, BadInput> {
     }
 }
 
-fn lone(entry: &str) -> Result<&str, BadInput> {
+/// Rejects an entry that holds more than one URL.
+fn single_url(entry: &str) -> Result<&str, BadInput> {
     let before_query = entry.split('?').next().unwrap_or_default();
     if entry.contains(char::is_whitespace) {
         refuse!("write one URL or path and nothing else, with %20 for a space")
@@ -61,8 +62,9 @@ fn lone(entry: &str) -> Result<&str, BadInput> {
     }
 }
 
-/// Refuses a table, such as `/a,120`. URLs may hold separators too, so it takes one in most lines, and a line where that
-/// is unlikely to belong to the URL: in its last segment, or anywhere in a CSV file, and not before `name=value`.
+/// Rejects a table, such as `/a,120`. URLs may hold separators too, so most lines must have the separator, and in one
+/// it must be unlikely to belong to the URL: in its last segment, or anywhere in a CSV file, and not before
+/// `name=value`.
 fn refuse_columns(lines: &[(&str, usize)], is_csv: bool) -> Result<(), BadInput> {
     for separator in SEPARATORS {
         let split = lines.iter().filter(|(line, _)| !line.starts_with('"'));
@@ -82,7 +84,7 @@ fn refuse_columns(lines: &[(&str, usize)], is_csv: bool) -> Result<(), BadInput>
     Ok(())
 }
 
-/// A path in a kind of file that has no values.
+/// Parses a path in a format that has no `{{values}}`.
 pub fn literal_path(url: &str) -> Result<Path, BadInput> {
     match url.contains("{{env.") {
         true => refuse!("{{{{env.NAME}}}} is filled in only in a TOML workload"),

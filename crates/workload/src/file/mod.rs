@@ -1,37 +1,32 @@
-//! A user's workload file, in any of its forms.
+//! Parses a user's workload file, in any of its formats.
 
-mod cells;
+mod csv;
 mod httperf;
+mod input;
 mod list;
 mod names;
+mod schema;
 mod script;
-mod spelling;
 mod table;
-
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, decode};
-use corewise_model::units::Span;
 
+pub use self::input::{Surroundings, read};
 use crate::Traffic;
 use crate::values::Variable;
-
-const MOST_BYTES: u64 = 16 << 20;
-const MOST_REQUESTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Toml,
-    /// URLs or paths on lines, or between NUL bytes as httperf's `--wlog` has them.
+    /// URLs or paths, one on each line or separated by NUL bytes as for httperf's `--wlog`.
     List,
-    /// As httperf's `--wsesslog` has them.
+    /// Sessions in the format of httperf's `--wsesslog`.
     Sessions,
 }
 
 #[derive(Debug)]
+// RENAME: WorkloadFile
 pub struct Loaded {
     pub format: Format,
     pub traffic: Traffic,
@@ -41,16 +36,7 @@ pub struct Loaded {
     pub attachments: Vec<(String, Vec<u8>)>,
 }
 
-/// What a file's meaning depends on beside its text.
-pub struct Surroundings<'a> {
-    /// Where the files that it names are.
-    pub folder: &'a Path,
-    pub environment: &'a dyn Fn(&str) -> Option<Vec<u8>>,
-    /// After a page of a script that gives no time.
-    pub default_think: Span,
-}
-
-/// `name` is the file's, for its extension.
+/// Parses a workload file. Its `name` matters only for its extension.
 pub fn parse(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Loaded, BadInput> {
     let text = decode(bytes)?.into_owned();
     let (format, mut variables, mut attachments) = (format_of(name, &text)?, Vec::new(), Vec::new());
@@ -62,21 +48,8 @@ pub fn parse(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Lo
     Ok(Loaded { format, traffic, variables, text, attachments })
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>, BadInput> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 > MOST_BYTES => refuse!("{} is over the limit of 16 MiB", path.display()),
-        Ok(_) => Ok(bytes),
-        Err(error) => refuse!("cannot read {}: {error}", path.display()),
-    }
-}
-
-fn line_at(text: &[u8], offset: usize) -> usize {
-    text.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
-}
-
 fn format_of(name: &str, text: &str) -> Result<Format, BadInput> {
-    let is_remark = |line: &str| line.is_empty() || line.starts_with('#') || cells::named_separator(line).is_some();
+    let is_remark = |line: &str| line.is_empty() || line.starts_with('#') || csv::named_separator(line).is_some();
     let lines = || text.lines().zip(1..).filter(|(line, _)| !is_remark(line.trim()));
     let is_toml = |line: &str| {
         let key = line.split_once('=').map(|(key, _)| key.trim());
@@ -98,13 +71,5 @@ fn format_of(name: &str, text: &str) -> Result<Format, BadInput> {
         )
     } else {
         Ok(Format::List)
-    }
-}
-
-fn within_limit(requests: usize) -> Result<(), BadInput> {
-    match requests {
-        0 => refuse!("there is no request in it"),
-        1..=MOST_REQUESTS => Ok(()),
-        _ => refuse!("it is over the limit of 100,000 requests"),
     }
 }

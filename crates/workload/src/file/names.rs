@@ -5,22 +5,23 @@ use std::collections::BTreeSet;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
-use super::spelling::Capture;
-use super::{Surroundings, list};
-use crate::capture::Finder;
+use super::input::Surroundings;
+use super::list;
+use super::schema::Capture;
+use crate::capture::Extractor;
+use crate::interpolation::ValueRef;
+use crate::interpolation::{Encoding, Interpolated};
 use crate::request::{Header, is_token};
-use crate::text::{Encoding, Text};
-use crate::values::Slot;
 
-/// The names that a request can use.
+/// The names that a request can use in `{{name}}`.
 #[derive(Clone)]
 pub struct Names<'a> {
     pub surroundings: &'a Surroundings<'a>,
-    pub known: Vec<(String, Slot)>,
+    pub known: Vec<(String, ValueRef)>,
 }
 
 impl Names<'_> {
-    pub fn path(&self, path: &str) -> Result<Text, BadInput> {
+    pub fn path(&self, path: &str) -> Result<Interpolated, BadInput> {
         let path = path.trim();
         if path.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).is_some_and(|name| !name.contains('}')) {
             return self.text(path, |_| Ok(Encoding::Target));
@@ -31,7 +32,7 @@ impl Names<'_> {
         self.text(&list::path(&tight)?.to_string(), |_| Ok(Encoding::Component))
     }
 
-    pub fn header(&self, name: &str, value: &str) -> Result<(String, Text), BadInput> {
+    pub fn header(&self, name: &str, value: &str) -> Result<(String, Interpolated), BadInput> {
         let header: Header = format!("{name}: {value}").parse()?;
         if header.name() != name {
             return refuse!("{name:?} is not the name of a header");
@@ -40,7 +41,7 @@ impl Names<'_> {
         Ok((name.to_owned(), self.text(header.value(), |_| Ok(encoding))?))
     }
 
-    pub fn body(&self, body: &str, content_type: &str) -> Result<Text, BadInput> {
+    pub fn body(&self, body: &str, content_type: &str) -> Result<Interpolated, BadInput> {
         let kind = content_type.split(';').next().unwrap_or_default().trim().to_lowercase();
         let (mut is_quoted, mut is_escaped) = (false, false);
         self.text(body, |before| match kind.as_str() {
@@ -66,7 +67,7 @@ impl Names<'_> {
     }
 
     /// Text whose values are filled in as they are.
-    pub fn plain(&self, source: &str) -> Result<Text, BadInput> {
+    pub fn plain(&self, source: &str) -> Result<Interpolated, BadInput> {
         self.text(source, |_| Ok(Encoding::Plain))
     }
 
@@ -81,27 +82,27 @@ impl Names<'_> {
         }
     }
 
-    pub fn finder(&self, capture: &Capture) -> Result<Finder<String>, BadInput> {
+    pub fn extractor(&self, capture: &Capture) -> Result<Extractor<String>, BadInput> {
         match capture {
-            Capture::Header(name) if is_token(name) => Ok(Finder::Header(name.clone())),
+            Capture::Header(name) if is_token(name) => Ok(Extractor::Header(name.clone())),
             Capture::Header(name) => refuse!("{name:?} is not the name of a header"),
             Capture::Regex(pattern) if pattern.contains("{{") && self.plain(pattern).is_ok() => {
                 refuse!("a regex cannot hold values; match their place with a pattern such as \\w+")
             }
-            Capture::Regex(pattern) => Ok(Finder::Regex(pattern.clone())),
+            Capture::Regex(pattern) => Ok(Extractor::Regex(pattern.clone())),
             Capture::Json(path) => {
-                json_keys(path).iter().map(|key| self.plain(key)).collect::<Result<_, _>>().map(Finder::Json)
+                json_keys(path).iter().map(|key| self.plain(key)).collect::<Result<_, _>>().map(Extractor::Json)
             }
         }
     }
 
-    /// `encoding` is given the text between each value and the one before.
+    /// Resolves each `{{name}}` in `source`. `encoding` chooses a value's encoding from the literal text before it.
     fn text(
         &self,
         source: &str,
         mut encoding: impl FnMut(&str) -> Result<Encoding, BadInput>,
-    ) -> Result<Text, BadInput> {
-        let mut text = Text::default();
+    ) -> Result<Interpolated, BadInput> {
+        let mut text = Interpolated::default();
         for (before, name) in parts(source)? {
             text.push(before);
             let Some(name) = name else { break };
@@ -143,7 +144,7 @@ fn json_keys(path: &str) -> Vec<String> {
     path.split(separates).filter(|key| !["", "$"].contains(key)).map(str::to_owned).collect()
 }
 
-/// Each stretch of text, with the name that follows it.
+/// Splits text into its literal parts, each with the `{{name}}` that follows it.
 fn parts(mut rest: &str) -> Result<impl Iterator<Item = (&str, Option<&str>)>, BadInput> {
     let mut parts = Vec::new();
     while let Some((before, tail)) = rest.split_once("{{") {

@@ -1,4 +1,4 @@
-//! A TOML workload, checked and turned into steps. Each refusal has its line.
+//! Validates a TOML workload and turns it into steps. Each error names its line.
 
 use std::collections::BTreeMap;
 
@@ -6,15 +6,18 @@ use corewise_model::text::{BadInput, from_toml};
 use corewise_model::{FORMAT_VERSION, refuse};
 use toml::Spanned;
 
+use super::input::{Surroundings, check_request_count, line_at, read};
 use super::names::{Names, columns_used};
-use super::spelling::{Document, Embedded, Headers, Order, Per, Request, Unit, Value, Visit};
-use super::{Surroundings, line_at, read, table, within_limit};
-use crate::capture::{Capture, Finder};
+use super::schema::{Document, Embedded, Headers, Per, Request, Unit, Value, ValueOrder, Visit};
+use super::table;
+use crate::browsing::Browsing;
+use crate::capture::{Capture, Extractor};
+use crate::interpolation::ValueRef;
+use crate::interpolation::{Encoding, Interpolated, is_json_number};
+use crate::page::{Page, Script, ThinkTime};
 use crate::pick::Pick;
-use crate::route::{Browsing, Page, Script, Think};
 use crate::step::{ALL, Step};
-use crate::text::{Encoding, Text, is_json_number};
-use crate::values::{self, Slot, Stock, Variable};
+use crate::values::{self, ValueSet, Variable};
 use crate::{PAGE, Requests, Traffic, Visits};
 
 struct Builder<'a> {
@@ -53,6 +56,7 @@ pub fn parse(
 }
 
 impl Builder<'_> {
+    /// Adds the line of `place` to an error.
     fn at<T, U>(&self, place: &Spanned<U>, result: Result<T, BadInput>) -> Result<T, BadInput> {
         result.map_err(|cause| cause.within(format!("line {}", line_at(self.text.as_bytes(), place.span().start))))
     }
@@ -91,28 +95,28 @@ impl Builder<'_> {
         declared: &[&str],
     ) -> Result<Variable, BadInput> {
         let mut columns = vec![value_name(name)?.to_owned()];
-        let stock = match (value.range, &value.one_of, &value.csv) {
+        let set = match (value.range, &value.one_of, &value.csv) {
             (Some([first, last]), None, None) if first <= last => {
-                Stock::Numbers { first, count: (last.abs_diff(first) as usize).saturating_add(1) }
+                ValueSet::Numbers { first, count: (last.abs_diff(first) as usize).saturating_add(1) }
             }
             (Some([first, last]), None, None) => return refuse!("write the lower end first: [{last}, {first}]"),
             (None, Some(list), None) if list.is_empty() => return refuse!("one_of needs a value at least"),
             (None, Some(list), None) => {
-                Stock::List(list.iter().map(|entry| self.entry(entry, declared)).collect::<Result<_, _>>()?)
+                ValueSet::List(list.iter().map(|entry| self.entry(entry, declared)).collect::<Result<_, _>>()?)
             }
             (None, None, Some(file)) => {
                 let used = columns_used(self.text, name);
                 let table = self.attach(file, |bytes| table::parse(bytes, &used))?;
                 columns = table.columns.iter().map(|column| format!("{name}.{column}")).collect();
-                Stock::Rows(table.rows)
+                ValueSet::Rows(table.rows)
             }
             _ => return refuse!("give '{name}' one of range, one_of and csv"),
         };
         self.names
             .known
-            .extend(columns.into_iter().zip(0..).map(|(name, column)| (name, Slot::Drawn { variable, column })));
-        let (in_turn, per_request) = (value.order == Order::InTurn, value.per == Per::Request);
-        Ok(Variable { name: name.to_owned(), stock, in_turn, per_request })
+            .extend(columns.into_iter().zip(0..).map(|(name, column)| (name, ValueRef::Drawn { variable, column })));
+        let (in_turn, per_request) = (value.order == ValueOrder::InTurn, value.per == Per::Request);
+        Ok(Variable { name: name.to_owned(), set, in_turn, per_request })
     }
 
     fn requests(mut self, requests: &[Spanned<Request>]) -> Result<Requests, BadInput> {
@@ -153,8 +157,8 @@ impl Builder<'_> {
         let page = place.get_ref();
         let think = match (page.think, page.mean_think) {
             (Some(_), Some(_)) => return self.at(place, refuse!("give think or mean_think, not both")),
-            (_, Some(mean)) => Think::Exponential(mean.as_secs_f64()),
-            (time, _) => Think::Fixed(time.unwrap_or(self.names.surroundings.default_think).as_secs_f64()),
+            (_, Some(mean)) => ThinkTime::Exponential(mean.as_secs_f64()),
+            (time, _) => ThinkTime::Fixed(time.unwrap_or(self.names.surroundings.default_think).as_secs_f64()),
         };
         if let Some(weight) = &page.weight {
             return self.at(weight, refuse!("a page has no weight; give it to the [[visit]]"));
@@ -162,10 +166,10 @@ impl Builder<'_> {
             return self.at(place, refuse!("a download has no embedded files"));
         }
         let first = self.step(page, place)?;
-        // They are all read before any is named, so none can depend on another from the same response.
-        let finders = page.capture.values().map(|capture| self.at(capture, self.names.finder(capture.get_ref())));
-        for ((name, place), finder) in page.capture.iter().zip(finders.collect::<Result<Vec<_>, _>>()?) {
-            let capture = self.capture(name, finder);
+        // Parse all captures before naming any, so that none can depend on another from the same response.
+        let extractors = page.capture.values().map(|capture| self.at(capture, self.names.extractor(capture.get_ref())));
+        for ((name, place), extractor) in page.capture.iter().zip(extractors.collect::<Result<Vec<_>, _>>()?) {
+            let capture = self.capture(name, extractor);
             let capture = self.at(place, capture)?;
             self.steps[first].captures.push(capture);
         }
@@ -190,11 +194,11 @@ impl Builder<'_> {
         Ok(Page { think, ..Page::of((first..self.steps.len()).collect()) })
     }
 
-    /// From here on in this visit, `name` is what was captured.
-    fn capture(&mut self, name: &str, from: Finder<String>) -> Result<Capture<String>, BadInput> {
+    /// Binds `name` to a captured value for the rest of this visit.
+    fn capture(&mut self, name: &str, from: Extractor<String>) -> Result<Capture<String>, BadInput> {
         let known = &mut self.names.known;
-        let index = known.iter().filter(|(_, slot)| matches!(slot, Slot::Captured(_))).count();
-        known.push((value_name(name)?.to_owned(), Slot::Captured(index)));
+        let index = known.iter().filter(|(_, value_ref)| matches!(value_ref, ValueRef::Captured(_))).count();
+        known.push((value_name(name)?.to_owned(), ValueRef::Captured(index)));
         let capture = Capture { index, from, is_link: false, may_be_null: false };
         capture.compiled().map(|_| capture)
     }
@@ -213,7 +217,7 @@ impl Builder<'_> {
             (None, None) => None,
             (Some(body), None) => Some(self.at(body, self.names.body(body.get_ref(), &content_type))?),
             (None, Some(file)) => {
-                let body = self.attach(file.get_ref(), |bytes| Ok(Text::from(bytes)));
+                let body = self.attach(file.get_ref(), |bytes| Ok(Interpolated::from(bytes)));
                 Some(self.at(file, body)?)
             }
             (Some(_), Some(file)) => return self.at(file, refuse!("give body or body_file, not both")),
@@ -232,15 +236,15 @@ impl Builder<'_> {
             contains: contains.transpose()?,
             ..Step::default()
         });
-        within_limit(self.steps.len()).map(|()| self.steps.len() - 1)
+        check_request_count(self.steps.len()).map(|()| self.steps.len() - 1)
     }
 }
 
-/// Tells each capture among the steps of one visit how the later ones use its value.
+/// Records in each capture of one visit how the later steps use its value.
 fn note_uses(steps: &mut [Step]) {
     let mut uses = BTreeMap::<_, Vec<_>>::new();
-    for (slot, encoding) in steps.iter().flat_map(Step::texts).flat_map(Text::slots) {
-        if let Slot::Captured(index) = slot {
+    for (value_ref, encoding) in steps.iter().flat_map(Step::texts).flat_map(Interpolated::value_refs) {
+        if let ValueRef::Captured(index) = value_ref {
             uses.entry(index).or_default().push(encoding);
         }
     }

@@ -7,18 +7,18 @@ use std::collections::BTreeSet;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, decode};
 
-use super::cells::{Cells, SEPARATORS, is_padding, named_separator};
-use super::line_at;
+use super::csv::{CsvReader, SEPARATORS, is_padding, named_separator};
+use super::input::line_at;
 use crate::rows::Rows;
 
-const MOST_LINES_ABOVE: usize = 30;
+const MAX_LINES_ABOVE: usize = 30;
 
 pub struct Table {
     pub columns: Vec<String>,
     pub rows: Rows,
 }
 
-/// `used` are the names of the columns that the workload uses.
+/// Parses a CSV file, of which the workload uses the columns named in `used`.
 pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
     let whole = decode(bytes)?;
     if let Some(at) = whole.find('\0') {
@@ -28,7 +28,7 @@ pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
     let text = &whole[whole.split_inclusive('\n').take(lines_above).map(str::len).sum()..];
     let separator = whole.lines().next().and_then(named_separator).unwrap_or_else(|| separator_of(text));
 
-    let (mut cells, mut row) = (Cells::new(text, separator, lines_above + 1), Vec::new());
+    let (mut cells, mut row) = (CsvReader::new(text, separator, lines_above + 1), Vec::new());
     let (mut columns, mut rows) = (Vec::<String>::new(), Rows::default());
     while let (line, true) = (cells.line, cells.read_row(&mut row)?) {
         let filled = row.len() - row.iter().rev().take_while(|cell| cell.is_empty()).count();
@@ -37,7 +37,7 @@ pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
         match columns.len() {
             _ if is_blank => {}
             0 => columns = trimmed().map(str::to_owned).collect(),
-            // Files that were joined have their names again.
+            // Concatenated files repeat their header row.
             2.. if trimmed().eq(&columns) => {}
             wanted if (filled..=row.len()).contains(&wanted) => rows.push(row.iter().take(wanted).map(Cow::as_ref)),
             wanted => {
@@ -54,15 +54,15 @@ pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
     }
 }
 
-/// How many lines come before the row of names: a title, comments or Excel's `sep=;`. The row is the first that has
-/// the most of the `used` names.
+/// How many lines come before the header row: a title, comments or Excel's `sep=;`. The header row is the first that
+/// has the most of the `used` names.
 fn lines_above_names(text: &str, used: &[&str]) -> usize {
     let names_in = |line: &str| {
         let cells = line.split(SEPARATORS).map(|cell| cell.trim_matches(|c| is_padding(c) || c == '"'));
         cells.filter(|cell| used.iter().any(|name| name.eq_ignore_ascii_case(cell))).count()
     };
     // The closing fence of a Markdown block would be taken for a value.
-    let lines = text.lines().take(MOST_LINES_ABOVE).take_while(|line| !line.starts_with("```")).enumerate();
+    let lines = text.lines().take(MAX_LINES_ABOVE).take_while(|line| !line.starts_with("```")).enumerate();
     let candidates = lines.filter(|(_, line)| named_separator(line).is_none());
     candidates.min_by_key(|(_, line)| Reverse(names_in(line))).map_or(0, |(above, _)| above)
 }

@@ -1,6 +1,8 @@
-//! A recorded request as it lies in a playlist: ready for the wire, but for the target's own headers and cookies.
+//! A recorded request as stored in a playlist: ready to send, except for the target's own headers and cookies.
 
-/// Four numbers of eight bytes, and the four lengths in four bytes each.
+use std::time::Duration;
+
+/// The size of an entry's fixed part: four 8-byte numbers and four 4-byte lengths.
 pub const FIXED_BYTES: usize = 48;
 const NUMBERS: usize = 4;
 
@@ -10,13 +12,13 @@ const SIZE_SHIFT: u32 = 11;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Entry<'a> {
-    /// From the start of its stretch.
+    /// The recorded time, from the start of its segment.
     pub micros: u64,
-    /// Hashes of whose cookies it has, and whose connections.
+    /// Hashes that identify the client (for its cookies) and its connection.
     pub client: u64,
     pub connection: u64,
-    pub expected: Expected,
-    /// The request line and the header lines, each with its end.
+    pub expected: RecordedResponse,
+    /// The request line and the header lines, each with its CRLF.
     pub line: &'a [u8],
     pub headers: &'a [u8],
     pub cookie: &'a [u8],
@@ -24,16 +26,26 @@ pub struct Entry<'a> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Expected {
+pub struct RecordedResponse {
     pub status: Option<u16>,
     pub size: Option<u64>,
-    /// A stand-in site cannot give the recorded answer, so only a failure of the server counts against it.
+    /// A stand-in site cannot give the recorded response, so only a failure of the server counts against it.
     pub takes_any_status: bool,
+}
+
+/// An entry whose scheduled time has come.
+pub struct ScheduledEntry<'a> {
+    pub scheduled_at: Duration,
+    /// The slot whose connections it uses.
+    pub slot: usize,
+    /// The key of its cookie jar.
+    pub jar: u64,
+    pub entry: Entry<'a>,
 }
 
 impl<'a> Entry<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
-        let Expected { status, size, takes_any_status } = self.expected;
+        let RecordedResponse { status, size, takes_any_status } = self.expected;
         let size = size.map_or(0, |size| size.min(1 << 50) + 1) << SIZE_SHIFT;
         let expected = size | (u64::from(takes_any_status) * TAKES_ANY_STATUS) | u64::from(status.unwrap_or(0));
         let pieces = [self.line, self.headers, self.cookie, self.body];
@@ -42,7 +54,7 @@ impl<'a> Entry<'a> {
         pieces.iter().for_each(|piece| out.extend_from_slice(piece));
     }
 
-    /// That of the entry at the start of `bytes`, once they hold its fixed part.
+    /// The length of the entry at the start of `bytes`, once they hold its fixed part.
     #[inline]
     pub fn length(bytes: &[u8]) -> Option<usize> {
         Some(FIXED_BYTES + lengths(bytes)?.iter().sum::<usize>())
@@ -53,7 +65,7 @@ impl<'a> Entry<'a> {
         let [micros, client, connection, expected] = bytes.as_chunks().0.first_chunk()?.map(u64::from_ne_bytes);
         let mut rest = bytes.get(FIXED_BYTES..)?;
         let [line, headers, cookie, body] = lengths(bytes)?.map(|length| rest.split_off(..length));
-        let expected = Expected {
+        let expected = RecordedResponse {
             status: Some((expected & STATUS) as u16).filter(|&status| status > 0),
             size: (expected >> SIZE_SHIFT).checked_sub(1),
             takes_any_status: expected & TAKES_ANY_STATUS != 0,

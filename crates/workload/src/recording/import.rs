@@ -1,4 +1,4 @@
-//! Reads the user's recording once, as standard input can be, into traces that can be read again.
+//! Copies the user's recording into a trace that can be read repeatedly, since standard input can be read only once.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,25 +15,26 @@ use corewise_trace::{Moment, Options, Record, Recording, Writer};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::own_site::{Hosts, OwnSite};
-use super::{cannot_keep, path_of};
+use super::own_site::{HostCounter, OwnSite};
+use super::{path_of, temp_file_error};
 
 const SAMPLE_FILE: &str = "sample.json";
 
 /// Which recorded traffic is wanted.
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: RecordingSelection
 pub struct Selection {
     pub files: Vec<PathBuf>,
     pub options: Options,
-    /// So much recorded time warms the server: that before `since`, or without one the first.
+    /// How much recorded time warms up the server: the time before `since`, or without that the start of the recording.
     pub warm_up: Option<Span>,
-    /// The target's. Of the sites in a HAR file, that of this host is wanted, if it is there.
+    /// The target's host. If a HAR file has requests to it, that site is replayed.
     pub host: Option<String>,
 }
 
 pub struct Import {
     pub(super) windows: Vec<Window>,
-    /// What comes earlier is the warm-up.
+    /// The start of the measured requests. Earlier ones are the warm-up.
     pub(super) measured_from: Option<Timestamp>,
     pub(super) skipped: BTreeMap<String, u64>,
     pub(super) doubts: Vec<Caveat>,
@@ -47,7 +48,7 @@ pub(super) struct Window {
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
     pub weight: f64,
-    /// None if it holds no request.
+    /// The window's trace; `None` if it has no request.
     file: Option<PathBuf>,
 }
 
@@ -78,16 +79,16 @@ impl Import {
             Moment::AfterStart(offset) => Moment::AfterStart(Span(offset.saturating_sub(lead))),
         });
         let mut recording = Recording::open(files, &Options { since: earlier, ..options.clone() })?;
-        let (copy, mut is_empty) = (tempfile::tempfile().map_err(cannot_keep)?, true);
-        let mut writer = Writer::new(BufWriter::new(&copy)).map_err(cannot_keep)?;
-        let mut hosts = Hosts::default();
+        let (copy, mut is_empty) = (tempfile::tempfile().map_err(temp_file_error)?, true);
+        let mut writer = Writer::new(BufWriter::new(&copy)).map_err(temp_file_error)?;
+        let mut hosts = HostCounter::default();
         for record in &mut recording {
             let record = record?;
             hosts.note(&record);
-            writer.write(&record).map_err(cannot_keep)?;
+            writer.write(&record).map_err(temp_file_error)?;
             is_empty = false;
         }
-        writer.finish().and_then(|mut out| out.flush()).map_err(cannot_keep)?;
+        writer.finish().and_then(|mut out| out.flush()).map_err(temp_file_error)?;
         if is_empty {
             let start = recording.start();
             return Err(BadInput(format!(
@@ -118,15 +119,15 @@ impl Import {
         let Sample { mut windows, slice, mut doubts } =
             serde_json::from_str(&decode(&bytes)?).map_err(|error| BadInput(error.to_string()))?;
         let whole: f64 = windows.iter().map(|window| window.weight).sum();
-        let is_sound = |window: &Window| window.weight >= 0.0 && window.start.is_some() && window.start < window.end;
-        if !(whole > 0.0 && whole.is_finite() && windows.iter().all(is_sound)) {
+        let is_valid = |window: &Window| window.weight >= 0.0 && window.start.is_some() && window.start < window.end;
+        if !(whole > 0.0 && whole.is_finite() && windows.iter().all(is_valid)) {
             return refuse!("each window needs a start, a later end and a weight, and some weight must be above 0");
         } else if windows.iter().all(|window| window.file.is_none()) {
             return refuse!(
                 "this sample has no requests, as one of a series has none; sample the log or capture itself"
             );
         }
-        let mut hosts = Hosts::default();
+        let mut hosts = HostCounter::default();
         for window in &mut windows {
             window.weight /= whole;
             window.file = window.file.as_ref().and_then(|file| file.file_name()).map(|name| folder.join(name));

@@ -1,4 +1,5 @@
-//! Plays one stretch of a recording once, in its order. Every loop reads all of it, and sends its own clients' part.
+//! Replays one segment of a recording once, in order. Every event loop reads all of it, and sends only its own clients'
+//! requests.
 
 use std::fs::File;
 use std::io;
@@ -11,18 +12,19 @@ use rand::RngExt;
 use rand_distr::Exp1;
 use rand_pcg::Pcg64Mcg;
 
-use super::clients::Seats;
-use super::player::{Gone, Taken};
-use super::tape::{Tape, announce};
-use crate::schedule::{Arrivals, Part, Schedule};
+use super::clients::{ClientSlots, ClosedClient};
+use super::entry::ScheduledEntry;
+use super::entry_reader::{EntryReader, prefetch};
+use crate::schedule::{Arrivals, LoadShare, Schedule};
 
-/// Other loops' requests that are passed over at once, in about 10 µs.
-const MOST_PASSED: usize = 500;
+/// How many requests of other event loops are skipped in one call, which takes about 10 µs.
+const MAX_SKIPPED: usize = 500;
 
-enum Clock {
+enum Timing {
     /// Nanoseconds for each recorded microsecond.
     Recorded(f64),
-    /// In seconds. The last request falls due before `end` whatever the gaps, and all loops draw the same ones.
+    /// A fixed rate, with times in seconds. The last request is scheduled before `end` whatever the gaps, and all event
+    /// loops draw the same gaps.
     Steady {
         next: f64,
         end: f64,
@@ -35,60 +37,69 @@ enum Clock {
 
 pub struct InOrder {
     file: File,
-    tape: Tape,
-    part: Part,
-    clock: Clock,
-    seats: Seats,
-    /// The recorded time of the tape's entry, and whether it is this loop's.
+    reader: EntryReader,
+    share: LoadShare,
+    timing: Timing,
+    slots: ClientSlots,
+    /// The recorded time of the reader's current entry, and whether this event loop sends it.
     next: Option<(u64, bool)>,
 }
 
-/// A stretch, and how it is to be played.
-pub struct Cue {
-    pub place: Range<u64>,
+/// A segment, and how to replay it.
+pub struct InOrderParams {
+    pub range: Range<u64>,
     pub requests: u64,
     pub load: Load,
     pub arrivals: Arrivals,
-    pub part: Part,
+    pub share: LoadShare,
     pub seed: u64,
 }
 
 impl InOrder {
-    pub fn new(file: File, Cue { place, requests, load, arrivals, part, seed }: Cue) -> io::Result<Self> {
-        let mut random = Part { index: 0, ..part }.random(seed);
-        let clock = match load {
-            Load::Speed(times) => Clock::Recorded(1e3 / times),
+    pub fn new(
+        file: File,
+        InOrderParams { range, requests, load, arrivals, share, seed }: InOrderParams,
+    ) -> io::Result<Self> {
+        let mut random = LoadShare { index: 0, ..share }.random(seed);
+        let timing = match load {
+            Load::Speed(times) => Timing::Recorded(1e3 / times),
             Load::Rate(Rate(rate)) => {
-                Clock::Steady { next: 0.0, end: requests as f64 / rate, left: requests, arrivals, random }
+                Timing::Steady { next: 0.0, end: requests as f64 / rate, left: requests, arrivals, random }
             }
-            _ => Clock::Closed(Schedule::new(load, arrivals, 1, part, &mut random)),
+            _ => Timing::Closed(Schedule::new(load, arrivals, 1, share, &mut random)),
         };
-        let mut player = Self { file, tape: Tape::default(), part, clock, seats: Seats::new(part), next: None };
-        announce(&player.file, place.clone());
-        player.tape.begin(&player.file, place)?;
-        player.find_own().map(|()| player)
+        let mut playback =
+            Self { file, reader: EntryReader::default(), share, timing, slots: ClientSlots::new(share), next: None };
+        prefetch(&playback.file, range.clone());
+        playback.reader.begin(&playback.file, range)?;
+        playback.find_own().map(|()| playback)
     }
 
     #[inline]
-    pub fn due(&self) -> Option<Duration> {
+    pub fn next_time(&self) -> Option<Duration> {
         let (micros, _) = self.next?;
-        match &self.clock {
-            Clock::Recorded(nanos) => Some(Duration::from_nanos((micros as f64 * nanos) as u64)),
-            Clock::Steady { next, .. } => Some(Duration::from_nanos((next * 1e9) as u64)),
-            Clock::Closed(schedule) => schedule.due(),
+        match &self.timing {
+            Timing::Recorded(nanos) => Some(Duration::from_nanos((micros as f64 * nanos) as u64)),
+            Timing::Steady { next, .. } => Some(Duration::from_nanos((next * 1e9) as u64)),
+            Timing::Closed(schedule) => schedule.next_time(),
         }
     }
 
     #[inline]
-    pub fn take<T>(&mut self, now: Duration, begin: impl FnOnce(Taken) -> T) -> io::Result<Option<T>> {
+    pub fn take<T>(&mut self, now: Duration, begin: impl FnOnce(ScheduledEntry) -> T) -> io::Result<Option<T>> {
         let is_own = self.next.is_some_and(|(_, is_own)| is_own);
-        let due = match &mut self.clock {
+        let scheduled_at = match &mut self.timing {
             _ if !is_own => None,
-            Clock::Closed(schedule) => schedule.take_closed(now),
-            _ => self.due(),
+            Timing::Closed(schedule) => schedule.take_closed(now),
+            _ => self.next_time(),
         };
-        let taken = due.zip(self.tape.entry()).map(|(due, entry)| {
-            begin(Taken { due, seat: self.seats.begin(entry.connection, entry.micros), jar: entry.client, entry })
+        let taken = scheduled_at.zip(self.reader.entry()).map(|(scheduled_at, entry)| {
+            begin(ScheduledEntry {
+                scheduled_at,
+                slot: self.slots.begin(entry.connection, entry.micros),
+                jar: entry.client,
+                entry,
+            })
         });
         if taken.is_some() {
             self.advance()?;
@@ -97,18 +108,18 @@ impl InOrder {
     }
 
     #[inline]
-    pub fn ended(&mut self, seat: usize, now: Duration) -> Option<Gone> {
-        if let Clock::Closed(schedule) = &mut self.clock {
+    pub fn ended(&mut self, slot: usize, now: Duration) -> Option<ClosedClient> {
+        if let Timing::Closed(schedule) = &mut self.timing {
             schedule.request_ended(now);
         }
-        self.seats.end(seat).map(|seat| Gone { seat, jar: None })
+        self.slots.end(slot).map(|slot| ClosedClient { slot, jar: None })
     }
 
     #[inline]
     fn find_own(&mut self) -> io::Result<()> {
-        for passed in 0..=MOST_PASSED {
-            self.next = self.tape.entry().map(|entry| (entry.micros, self.part.holds(entry.client as usize)));
-            if passed == MOST_PASSED || self.next.is_none_or(|(_, is_own)| is_own) {
+        for skipped in 0..=MAX_SKIPPED {
+            self.next = self.reader.entry().map(|entry| (entry.micros, self.share.owns(entry.client as usize)));
+            if skipped == MAX_SKIPPED || self.next.is_none_or(|(_, is_own)| is_own) {
                 break;
             }
             self.advance()?;
@@ -118,7 +129,7 @@ impl InOrder {
 
     #[inline]
     fn advance(&mut self) -> io::Result<()> {
-        if let Clock::Steady { next, end, left, arrivals, random } = &mut self.clock {
+        if let Timing::Steady { next, end, left, arrivals, random } = &mut self.timing {
             // Poisson arrivals whose number is known lie uniformly in the time that is left.
             *next += (*end - *next)
                 * match arrivals {
@@ -128,6 +139,6 @@ impl InOrder {
             *left = (*left - 1).max(1);
         }
         self.next = None;
-        self.tape.advance(&self.file)
+        self.reader.advance(&self.file)
     }
 }

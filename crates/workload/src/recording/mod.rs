@@ -1,17 +1,18 @@
-//! A recording as a workload. It is [imported](Import) once, then [laid out](Import::lay_out) for one target in a file
-//! that each event loop reads as it goes. The files have no name, so nothing is left however the command ends.
+//! A recording as a workload. It is [imported](Import) once, then written for one target as a [`Playlist`]: a file that
+//! each event loop streams. The files are unnamed, so nothing is left however the command ends.
 
 mod clients;
-mod drawn;
 mod entry;
+mod entry_reader;
 mod import;
 mod in_order;
-mod layout;
 mod own_site;
 mod peak;
-pub(crate) mod player;
+mod playlist_writer;
+pub(crate) mod replayer;
 mod rewrite;
-mod tape;
+mod sampled;
+mod temp_writer;
 mod visits;
 
 use std::fmt;
@@ -29,28 +30,32 @@ use corewise_model::units::readable_number;
 use serde::{Deserialize, Serialize};
 
 pub use self::import::{Import, Selection, is_sample};
-pub use self::layout::LaidOut;
+pub use self::playlist_writer::LaidOut;
 pub use self::rewrite::{Methods, Sending};
 
-/// In recorded time, after which a client closes its connections. Browsers and servers keep them one to five minutes.
-const IDLE: Duration = Duration::from_secs(60);
+/// The recorded idle time after which a client closes its connections. Browsers and servers keep them one to five
+/// minutes.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A recording that is ready to be sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Playlist {
     pub recorded: Recorded,
-    /// What reading it raised.
+    /// The doubts raised while reading the recording.
     pub doubts: Vec<Caveat>,
-    /// None for a sample.
+    /// The recorded rate over time; `None` for a sample.
     pub traffic: Option<TrafficOverTime>,
     /// The blocks of the warm-up, and then what is measured: the whole, or each window of a sample.
+    #[serde(rename = "stretches")]
+    // RENAME: segments
     pub stretches: Vec<Stretch>,
     pub warm_up_blocks: usize,
-    /// Of the measured requests as they were recorded, whatever the target.
+    /// A checksum of the measured requests as recorded, which does not depend on the target.
     pub checksum: u32,
     entries: PathBuf,
-    /// Where each stretch is: its bytes among the entries, or with an index its visits.
-    places: Vec<Range<u64>>,
+    /// The range of each segment: bytes of `entries`, or visit numbers if there is an index.
+    #[serde(rename = "places")]
+    ranges: Vec<Range<u64>>,
     /// The offset of each visit, if the entries are in visits to be drawn rather than in time order.
     index: Option<PathBuf>,
     probe: Range<u64>,
@@ -70,12 +75,12 @@ impl fmt::Display for Playlist {
     }
 }
 
-/// How an agent, which is another process, opens a file of this one that has no name.
+/// The path by which an agent, which is another process, opens an unnamed file of this one.
 fn path_of(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-fn cannot_keep(error: io::Error) -> Problem {
+fn temp_file_error(error: io::Error) -> Problem {
     let folder = std::env::temp_dir();
     ProblemCode::Internal.because(format!(
         "cannot keep a copy of the recording in {}: {error}; name another folder in TMPDIR",

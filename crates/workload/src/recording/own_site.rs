@@ -1,4 +1,4 @@
-//! Tells the site that a HAR file is about from the others that its pages call, whose credentials are not the target's.
+//! Separates the site that a HAR file is about from third parties, whose credentials must not reach the target.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -8,10 +8,10 @@ use corewise_model::replay::ReplayDoubt;
 use corewise_trace::{Record, request_type};
 use indexmap::IndexMap;
 
-const MOST_HOSTS: usize = 10_000;
-const MOST_NAMED: usize = 5;
+const MAX_HOSTS: usize = 10_000;
+const MAX_NAMED: usize = 5;
 
-/// What speaks for a host as the site, the strongest evidence first.
+/// The evidence that a host is the recorded site, the strongest kind first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Evidence {
     /// The requests that its pages made.
@@ -24,15 +24,15 @@ struct Evidence {
 
 /// Collects the hosts of a browser's requests, in the order in which they first come.
 #[derive(Default)]
-pub struct Hosts {
+pub struct HostCounter {
     requested: IndexMap<String, Evidence>,
     /// Each host that the browser called the same site as a page's host, with that host.
     same_site: BTreeSet<(String, String)>,
 }
 
-impl Hosts {
+impl HostCounter {
     pub fn note(&mut self, record: &Record) {
-        if !record.is_from_browser() || self.requested.len() >= MOST_HOSTS {
+        if !record.is_from_browser() || self.requested.len() >= MAX_HOSTS {
             return;
         }
         let host = record.host().to_ascii_lowercase();
@@ -50,12 +50,12 @@ impl Hosts {
         if let Some(evidence) = self.requested.get_mut(&page) {
             evidence.referrals += 1;
         }
-        if header("sec-fetch-site") == b"same-site" && self.same_site.len() < MOST_HOSTS {
+        if header("sec-fetch-site") == b"same-site" && self.same_site.len() < MAX_HOSTS {
             self.same_site.insert((host, page));
         }
     }
 
-    /// The site is that of `wanted`, if that host is among the recorded ones.
+    /// Chooses the site: that of `wanted` if that host was recorded, and otherwise the one with the best evidence.
     pub fn choose(self, wanted: Option<&str>) -> OwnSite {
         let wanted = wanted.map(str::to_ascii_lowercase).unwrap_or_default();
         let without_port = wanted.rsplit_once(':').map_or(&wanted[..], |(name, _)| name);
@@ -72,7 +72,7 @@ impl Hosts {
     }
 }
 
-/// As a [`Record`] has it: without the ports 80 and 443.
+/// The host of a URL in the form that a [`Record`] uses, without the ports 80 and 443.
 fn host_of(url: &[u8]) -> Option<String> {
     let host = str::from_utf8(url).ok()?.split_once("://")?.1.split(['/', '?', '#']).next()?;
     Some(host.trim_end_matches(":80").trim_end_matches(":443").to_ascii_lowercase())
@@ -85,15 +85,15 @@ pub struct OwnSite {
 }
 
 impl OwnSite {
-    /// Every request in a server's own recording is for that server.
+    /// Whether the request is for this site. Every request in a server's own log is.
     pub fn has(&self, record: &Record) -> bool {
         !record.is_from_browser() || self.own.contains(&record.host().to_ascii_lowercase())
     }
 
-    /// About so many requests that were left out.
+    /// The doubt that says that `count` requests to other sites were left out.
     pub fn doubt(&self, count: u64) -> Caveat {
-        let more = (self.others.len() > MOST_NAMED).then(|| "…".to_owned());
-        let others = self.others.iter().take(MOST_NAMED).cloned().chain(more).collect::<Vec<_>>().join(", ");
+        let more = (self.others.len() > MAX_NAMED).then(|| "…".to_owned());
+        let others = self.others.iter().take(MAX_NAMED).cloned().chain(more).collect::<Vec<_>>().join(", ");
         ReplayDoubt::OtherSites { count, site: self.host.clone(), others }.into()
     }
 }

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 const MINUTE: i64 = 60;
 
 #[derive(Default)]
-pub struct Peak {
+pub struct PeakMinute {
     /// The requests in each second of the last minute that had any.
     seconds: VecDeque<(i64, u64)>,
     in_last_minute: u64,
-    /// The most, and the second of the first of them.
+    /// The requests in the busiest minute, and the second of the first of them.
     most: (u64, i64),
 }
 
-impl Peak {
+impl PeakMinute {
     pub fn count(&mut self, time: Timestamp) {
         let now = time.as_second();
         while let Some((_, count)) = self.seconds.pop_front_if(|(second, _)| *second <= now - MINUTE) {
@@ -31,7 +31,7 @@ impl Peak {
         }
     }
 
-    /// Requests a second, and from when.
+    /// The requests per second in the busiest minute, and its start.
     pub fn rate(&self) -> (f64, Timestamp) {
         (self.most.0 as f64 / MINUTE as f64, Timestamp::from_second(self.most.1).unwrap_or_default())
     }

@@ -1,22 +1,24 @@
-//! What becomes of one recorded request on its way to one target.
+//! Filters and rewrites recorded requests for one target.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use corewise_trace::Record;
 
-use super::entry::{Entry, Expected};
+use super::entry::{Entry, RecordedResponse};
 use crate::request::Method;
-use crate::site::stand_in::Fit;
+use crate::site::stand_in::StandInRequest;
 
-/// A stand-in's files have other dates and tags than the recorded ones, and the sizes that were sent.
-const ABOUT_THE_FILE: [&str; 7] =
+/// Headers that are dropped for a stand-in site, whose files have other dates and ETags than the recorded ones, and
+/// already have the transferred sizes.
+const FILE_VERSION_HEADERS: [&str; 7] =
     ["if-none-match", "if-modified-since", "if-match", "if-unmodified-since", "if-range", "range", "accept-encoding"];
 
 /// Many frameworks take the method from these headers.
-const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+const METHOD_OVERRIDE_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// How a recording is sent.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: ReplayOptions
 pub struct Sending {
     /// In the recorded order, rather than as visits drawn from all of it.
     pub in_order: bool,
@@ -47,7 +49,8 @@ impl Methods {
 impl Sending {
     /// Why a request is not sent, if it is not.
     pub(super) fn skips(&self, record: &Record) -> Option<&'static str> {
-        let overrides = record.headers().filter(|(name, _)| OVERRIDES.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        let overrides =
+            record.headers().filter(|(name, _)| METHOD_OVERRIDE_HEADERS.iter().any(|it| it.eq_ignore_ascii_case(name)));
         let is_allowed = |method: &[u8]| self.methods.allow(&String::from_utf8_lossy(method).to_ascii_uppercase());
         match record.status {
             _ if !self.methods.allow(record.method()) => Some("method"),
@@ -62,7 +65,7 @@ impl Sending {
     }
 }
 
-/// Its buffers are used again.
+/// Turns records into entries, reusing its buffers.
 #[derive(Default)]
 pub struct Rewriter {
     line: Vec<u8>,
@@ -71,19 +74,25 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    pub fn entry<'a>(&'a mut self, record: &'a Record, micros: u64, sending: &Sending, fit: &Fit) -> Entry<'a> {
+    pub fn entry<'a>(
+        &'a mut self,
+        record: &'a Record,
+        micros: u64,
+        options: &Sending,
+        mapped: &StandInRequest,
+    ) -> Entry<'a> {
         let Self { line, headers, cookie } = self;
         [&mut *line, &mut *headers, &mut *cookie].into_iter().for_each(Vec::clear);
-        let target = fit.target.as_deref().unwrap_or(record.target());
+        let target = mapped.target.as_deref().unwrap_or(record.target());
         [record.method(), " ", target, " HTTP/1.1\r\n"].iter().for_each(|part| line.extend(part.as_bytes()));
 
         let (mut agent, mut is_conditional, mut has_range): (&[u8], _, _) = (b"", false, false);
         for (name, value) in record.headers() {
             let is = |other: &str| name.eq_ignore_ascii_case(other);
             agent = if is("user-agent") { value } else { agent };
-            if sending.replaces(name)
+            if options.replaces(name)
                 || is("proxy-authorization")
-                || (sending.to_stand_in && ABOUT_THE_FILE.into_iter().any(is))
+                || (options.to_stand_in && FILE_VERSION_HEADERS.into_iter().any(is))
             {
                 continue;
             }
@@ -97,12 +106,12 @@ impl Rewriter {
             }
         }
 
-        // A log leaves out the header that such an answer came of, and without one the whole file would be sent.
+        // A log omits the request header that caused a 304 or 206, and without it the whole file would be sent.
         match (record.method(), record.status, record.size) {
-            ("GET" | "HEAD", Some(304), _) if !is_conditional && !sending.replaces("if-none-match") => {
+            ("GET" | "HEAD", Some(304), _) if !is_conditional && !options.replaces("if-none-match") => {
                 headers.extend_from_slice(b"If-None-Match: *\r\n");
             }
-            ("GET", Some(206), Some(size @ 1..)) if !has_range && !sending.replaces("range") => {
+            ("GET", Some(206), Some(size @ 1..)) if !has_range && !options.replaces("range") => {
                 headers.extend(format!("Range: bytes=0-{}\r\n", size - 1).bytes());
             }
             _ => {}
@@ -114,7 +123,7 @@ impl Rewriter {
         let connection = record.connection.map_or(client, |connection| hasher.hash_one((client, connection)));
         let has_content = record.method() != "HEAD" && !matches!(record.status, Some(204 | 304));
         let size = record.size.filter(|_| has_content);
-        let expected = Expected { status: record.status, size, takes_any_status: fit.takes_any_status };
+        let expected = RecordedResponse { status: record.status, size, takes_any_status: mapped.takes_any_status };
         Entry { micros, client, connection, expected, line, headers, cookie, body: record.body() }
     }
 }

@@ -11,12 +11,13 @@ use rustix::process::geteuid;
 
 use super::{Kind, Served, Site, make_folder, stand_in};
 
-/// What the sites that no run uses may take together.
-const MOST_IDLE_BYTES: u64 = 1 << 30;
+/// The limit on the total size of the cached sites that no run is using.
+const MAX_IDLE_BYTES: u64 = 1 << 30;
 /// The group of `nobody`, which the workers of a server that root starts run as.
 const WORKERS_GROUP: u32 = 65534;
 
-/// A site on disk and in memory. The cache does not remove it while this lives.
+/// A site on disk and in the page cache. It is not evicted while this value lives.
+// RENAME: PreparedSite
 pub struct Prepared {
     pub folder: PathBuf,
     in_use: Option<File>,
@@ -38,13 +39,13 @@ fn close_if_recorded(folder: &Path, locked: &File) {
 }
 
 impl Served {
-    /// A small site goes under `scratch`, and so does any if there is no safe cache.
+    /// Writes the site into the cache. A small site goes under `scratch`, as does any if there is no safe cache.
     pub fn prepare(&self, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Prepared> {
         if let Some(cache) = (!matches!(self, Self::Generated(Site { kind: Kind::Small, .. }))).then(cache).flatten() {
             let placed = |error: io::Error| {
                 io::Error::new(error.kind(), format!("{}: {error}; XDG_CACHE_HOME moves it", cache.display()))
             };
-            return self.prepare_in(&cache, MOST_IDLE_BYTES, cancelled).map_err(placed);
+            return self.prepare_in(&cache, MAX_IDLE_BYTES, cancelled).map_err(placed);
         }
         let folder = scratch.join("site");
         self.hide_recorded_names(&folder)?;
@@ -53,9 +54,9 @@ impl Served {
 
     fn prepare_in(&self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<Prepared> {
         // One run at a time writes or removes sites.
-        let turn = File::open(cache)?;
-        turn.lock()?;
-        // Two versions may differ in a file, and must not mend it under each other.
+        let cache_lock = File::open(cache)?;
+        cache_lock.lock()?;
+        // The name has the version, because two versions may differ in a file and must not rewrite each other's.
         let name = match self {
             Self::Generated(Site { kind, scale, seed }) => format!("{kind}-{scale}-{seed}"),
             Self::StandIn(site) => site.name(),
@@ -68,7 +69,7 @@ impl Served {
         trim(cache, most_idle_bytes)?;
         self.hide_recorded_names(&folder)?;
         if self.write(&folder, cancelled)? {
-            // Or the kernel would write it out in the middle of a trial.
+            // Flush now, or the kernel would write it out in the middle of a trial.
             rustix::fs::syncfs(&in_use)?;
         }
         Ok(Prepared { folder, in_use: Some(in_use) })
@@ -95,11 +96,11 @@ fn cache() -> Option<PathBuf> {
         false => env::home_dir().map(|home| home.join(".cache")),
     };
     let bases = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).into_iter().chain(usual);
-    bases.filter(|base| base.is_absolute()).find_map(|base| claim(&base.join("corewise/sites")))
+    bases.filter(|base| base.is_absolute()).find_map(|base| make_safe_folder(&base.join("corewise/sites")))
 }
 
 /// Makes the folder, unless another user could put files there, which a server would then run as ours.
-fn claim(folder: &Path) -> Option<PathBuf> {
+fn make_safe_folder(folder: &Path) -> Option<PathBuf> {
     let is_safe = |folder: &Path| {
         fs::metadata(folder).is_ok_and(|found| {
             let (is_open, is_sticky) = (found.mode() & 0o022 != 0, found.mode() & 0o1000 != 0);
@@ -153,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cached_site_is_mended_and_otherwise_left_alone() {
+    fn a_cached_site_is_repaired_and_otherwise_left_alone() {
         let cache = tempfile::tempdir().unwrap();
         let folder = prepare(cache.path(), 1, 1).folder.clone();
         let [kept, cut, lost] = [1, 2, 3].map(|id| folder.join(format!("support/images/{id}.png")));
@@ -199,10 +200,10 @@ mod tests {
         let folder = base.path().join("corewise/sites");
         let set = |folder: &Path, mode| fs::set_permissions(folder, fs::Permissions::from_mode(mode)).unwrap();
         set(base.path(), 0o777);
-        assert_eq!((claim(&folder), folder.exists()), (None, false));
+        assert_eq!((make_safe_folder(&folder), folder.exists()), (None, false));
         set(base.path(), 0o1777);
-        assert!(claim(&folder).is_some());
+        assert!(make_safe_folder(&folder).is_some());
         set(&folder, 0o1777);
-        assert_eq!(claim(&folder), None);
+        assert_eq!(make_safe_folder(&folder), None);
     }
 }

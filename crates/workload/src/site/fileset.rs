@@ -1,13 +1,15 @@
-//! The `static` workload: folders of 36 files, of which a few folders and the small files are asked for most.
+//! The `static` workload: folders of 36 files, where a few folders and the small files get most of the requests.
 
 use corewise_model::text::BadInput;
 use rand::RngExt;
 use rand_distr::weighted::WeightedAliasIndex;
 use rand_pcg::Pcg64Mcg;
 
-use super::{Content, File, STATIC, Site};
+use super::content::Content;
+use super::file::{File, STATIC};
+use super::spec::Site;
+use crate::page::{Page, ThinkTime};
 use crate::pick::by_weight;
-use crate::route::{Page, Think};
 use crate::step::Step;
 
 const FOLDERS: usize = 20;
@@ -17,11 +19,11 @@ const FILES_IN_CLASS: usize = 9;
 const FILES_IN_FOLDER: usize = SIZE_CLASSES.len() * FILES_IN_CLASS;
 
 pub const PAGES_IN_VISIT: f64 = 3.0;
-pub(crate) const THINK: Think = Think::Fixed(3.0);
+pub(crate) const THINK: ThinkTime = ThinkTime::Fixed(3.0);
 const BEFORE_EMBEDDED: f64 = 0.343;
-const MOST_EMBEDDED: usize = 3;
-pub const REQUESTS_IN_PAGE: f64 = 1.0 + MOST_EMBEDDED as f64 / 2.0;
-pub const PAUSE_IN_PAGE: f64 = BEFORE_EMBEDDED * MOST_EMBEDDED as f64 / (MOST_EMBEDDED + 1) as f64;
+const MAX_EMBEDDED: usize = 3;
+pub const REQUESTS_IN_PAGE: f64 = 1.0 + MAX_EMBEDDED as f64 / 2.0;
+pub const PAUSE_IN_PAGE: f64 = BEFORE_EMBEDDED * MAX_EMBEDDED as f64 / (MAX_EMBEDDED + 1) as f64;
 
 pub(super) fn files(site: Site) -> Vec<File> {
     let file = |index: usize| {
@@ -52,7 +54,7 @@ impl Pages {
     }
 
     pub fn draw(&self, page: &mut Page, random: &mut Pcg64Mcg) {
-        page.steps.extend((0..=random.random_range(0..=MOST_EMBEDDED)).map(|_| random.sample(&self.0)));
+        page.steps.extend((0..=random.random_range(0..=MAX_EMBEDDED)).map(|_| random.sample(&self.0)));
         (page.before_embedded, page.think) = (BEFORE_EMBEDDED, THINK);
     }
 

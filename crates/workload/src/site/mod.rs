@@ -1,61 +1,39 @@
 //! The site that a started stack serves, and the requests that go with it.
 
 mod cache;
+pub(crate) mod content;
+mod file;
 mod file_name;
 pub(crate) mod fileset;
+pub(crate) mod spec;
 pub mod stand_in;
 pub(crate) mod support;
 
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use corewise_model::refuse;
 use corewise_model::text::BadInput;
-use corewise_model::{choice, refuse};
-use rand::{Rng, SeedableRng};
-use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
 pub use self::cache::Prepared;
+use self::content::Content;
+use self::file::{File, STATIC, page};
+pub use self::spec::{Kind, Site};
 use self::stand_in::StandIn;
 use crate::Requests;
 use crate::pick::Pick;
-use crate::request::Path;
-use crate::step::{ALL, Step};
+use crate::step::ALL;
 
-const STATIC: &str = "static";
-const DYNAMIC: &str = "dynamic";
-
-const PAGE_START: &str = "<!doctype html>";
 const TEXT_FILES: [(&str, usize); 4] =
     [("/index.html", 1 << 10), ("/10k.html", 10 << 10), ("/100k.html", 100 << 10), ("/1m.html", 1 << 20)];
 
-choice! {
-    pub enum Kind("site") {
-        /// Only the few files that every site has.
-        Small = "default",
-        Static = "static",
-        Support = "support",
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Site {
-    pub kind: Kind,
-    /// Multiplies the number of files.
-    pub scale: f64,
-    pub seed: u64,
-}
-
-impl Default for Site {
-    fn default() -> Self {
-        Self { kind: Kind::Small, scale: 1.0, seed: 1 }
-    }
-}
-
 /// What a started stack serves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ServedSite
 pub enum Served {
     Generated(Site),
     StandIn(StandIn),
@@ -65,73 +43,6 @@ impl Default for Served {
     fn default() -> Self {
         Self::Generated(Site::default())
     }
-}
-
-/// What a file holds, or what a request is answered with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Content {
-    Text {
-        bytes: usize,
-    },
-    /// Like an image or an archive, it does not compress.
-    Noise {
-        seed: u64,
-        bytes: usize,
-    },
-    /// The server renders it, so only its length and its two ends are known.
-    Page {
-        id: usize,
-        bytes: usize,
-    },
-    Script,
-}
-
-impl Content {
-    fn generate(self) -> Vec<u8> {
-        match self {
-            Self::Text { bytes } | Self::Page { bytes, .. } => {
-                let line = "<p>A line of a page that corewise generated.\n";
-                let mut text = format!("{PAGE_START}\n{}", line.repeat(bytes / line.len())).into_bytes();
-                text.resize(bytes, b' ');
-                text
-            }
-            Self::Noise { seed, bytes } => {
-                let mut noise = vec![0; bytes];
-                Pcg64Mcg::seed_from_u64(seed).fill_bytes(&mut noise);
-                noise
-            }
-            Self::Script => include_bytes!("../../assets/page.php").to_vec(),
-        }
-    }
-
-    /// Whether load can spoil it: a program that fails halfway has sent its status already.
-    pub fn is_fragile(self) -> bool {
-        matches!(self, Self::Page { .. })
-    }
-
-    pub fn matches(self, answer: &[u8]) -> bool {
-        let Self::Page { id, bytes } = self else { return answer == self.generate() };
-        let before_end = ["<!-- page ", itoa::Buffer::new().format(id), " -->"]
-            .iter()
-            .try_rfold(answer, |rest, part| rest.strip_suffix(part.as_bytes()));
-        answer.len() == bytes && before_end.is_some_and(|rest| rest.starts_with(PAGE_START.as_bytes()))
-    }
-}
-
-struct File {
-    /// As it is asked for.
-    path: String,
-    content: Content,
-}
-
-impl File {
-    fn step(&self, class: &str) -> Step {
-        Step { content: Some(self.content), ..Step::get(class, &Path::new(&self.path)) }
-    }
-}
-
-fn page(id: usize, bytes: usize) -> Step {
-    File { path: format!("/page.php?id={id}&bytes={bytes}"), content: Content::Page { id, bytes } }.step(DYNAMIC)
 }
 
 fn text_files() -> [File; 4] {
@@ -150,11 +61,6 @@ impl Site {
         files
     }
 
-    /// How many there are of a thing of which the site at scale 1 has `usual`.
-    fn count(self, usual: usize) -> usize {
-        ((usual as f64 * self.scale).round() as usize).max(1)
-    }
-
     fn bytes(self) -> u64 {
         let bytes = |file: &File| match file.content {
             Content::Text { bytes } | Content::Noise { bytes, .. } | Content::Page { bytes, .. } => bytes as u64,
@@ -171,15 +77,15 @@ impl Site {
         }
     }
 
-    pub fn write(self, folder: &std::path::Path, cancelled: &AtomicBool) -> io::Result<bool> {
+    pub fn write(self, folder: &Path, cancelled: &AtomicBool) -> io::Result<bool> {
         Served::Generated(self).write(folder, cancelled)
     }
 }
 
 impl Served {
-    /// Reads each file, which brings it into memory, and writes those that are missing or wrong. So a folder that was
-    /// left half written is mended. Returns whether it wrote any.
-    pub fn write(&self, folder: &std::path::Path, cancelled: &AtomicBool) -> io::Result<bool> {
+    /// Reads each file, which loads it into the page cache, and writes those that are missing or wrong. That also
+    /// repairs a half-written folder. Returns whether it wrote any.
+    pub fn write(&self, folder: &Path, cancelled: &AtomicBool) -> io::Result<bool> {
         let files = match self {
             Self::Generated(site) => site.files(),
             Self::StandIn(site) => site.files(),
@@ -203,7 +109,7 @@ impl Served {
 }
 
 /// Makes the folders that are missing, readable whatever the umask, since a server's workers may be another user.
-fn make_folder(folder: &std::path::Path) -> io::Result<()> {
+fn make_folder(folder: &Path) -> io::Result<()> {
     let missing = folder.ancestors().take_while(|folder| !folder.exists() && !folder.as_os_str().is_empty());
     for folder in missing.collect::<Vec<_>>().into_iter().rev() {
         fs::create_dir_all(folder)?;
@@ -212,7 +118,7 @@ fn make_folder(folder: &std::path::Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The 1 KiB file.
+/// Requests for the 1 KiB file.
 pub fn small_file() -> Requests {
     Requests::only(text_files()[0].step(ALL))
 }

@@ -8,27 +8,29 @@ use corewise_trace::Record;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::file_name::{SPARES, file_of};
-use super::{Content, File};
+use super::content::Content;
+use super::file::File;
+use super::file_name::{FALLBACK_FOLDER, file_of};
 use crate::request::is_success;
 
-/// Paths are counted as they first come, and the most wanted of them get the files. Folders count as files.
-const MOST_SURVEYED: usize = 200_000;
-const MOST_SURVEYED_BYTES: usize = 16 << 20;
-const MOST_FILES: usize = 50_000;
-const MOST_BYTES: u64 = 512 << 20;
-const MOST_FILE_BYTES: u64 = 64 << 20;
+/// Paths are counted in order of first appearance up to this limit, and the most requested get files. Folders count as
+/// files.
+const MAX_COUNTED_PATHS: usize = 200_000;
+const MAX_COUNTED_BYTES: usize = 16 << 20;
+const MAX_FILES: usize = 50_000;
+const MAX_BYTES: u64 = 512 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// For a file whose size the recording never tells.
-const USUAL_BYTES: u64 = 1024;
-/// Spare files are this factor apart, so that one is within 5% of any size.
-const SPARE_STEP: f64 = 1.08;
+/// The size of a file whose size the recording never gives.
+const DEFAULT_FILE_BYTES: u64 = 1024;
+/// The sizes of fallback files are this factor apart, so that one is within 5% of any size.
+const FALLBACK_SIZE_STEP: f64 = 1.08;
 const TEXT_ENDINGS: [&str; 8] = [".html", ".htm", ".txt", ".css", ".js", ".json", ".xml", ".svg"];
 
-/// What the name of its folder in the cache starts with.
+/// The prefix of a stand-in site's folder name in the cache.
 pub(super) const NAME_PREFIX: &str = "recorded-";
 
-/// Each path from its first slash, with its size.
+/// A stand-in site: each file's path, from its first slash, with its size.
 #[derive(Clone, Debug, Default, Hash, PartialEq, Serialize, Deserialize)]
 pub struct StandIn(BTreeMap<String, u64>);
 
@@ -45,7 +47,7 @@ impl StandIn {
     pub(super) fn files(&self) -> Vec<File> {
         let file = |((path, &bytes), seed): ((&String, &u64), u64)| {
             // PHP sends plain text as it is, but might find code in noise.
-            let is_text = is_script(path) || TEXT_ENDINGS.iter().any(|ending| path.ends_with(ending));
+            let is_text = is_script(path) || TEXT_ENDINGS.iter().any(|completion| path.ends_with(completion));
             let bytes = bytes as usize;
             File {
                 path: path.clone(),
@@ -66,18 +68,18 @@ fn folders_above(file: &str) -> impl Iterator<Item = &str> {
 
 /// What the recording tells of one path.
 #[derive(Default)]
-struct Sightings {
+struct PathStats {
     requests: u64,
-    /// Of the whole answers: how many, and their bytes.
+    /// The number and total bytes of the 200 responses.
     whole: (u64, u64),
     /// The Boyer-Moore vote among their sizes: the candidate, its lead, and how often it has come.
     vote: (u64, u64, u64),
     largest_part: u64,
-    /// That of a redirect or an error.
+    /// The size of a redirect or an error response.
     other: Option<u64>,
 }
 
-impl Sightings {
+impl PathStats {
     fn note_whole(&mut self, size: u64) {
         self.whole = (self.whole.0 + 1, self.whole.1.saturating_add(size));
         self.vote = match self.vote {
@@ -87,29 +89,29 @@ impl Sightings {
         };
     }
 
-    /// The size that most answers had, or else their mean, which keeps the bytes right.
+    /// The size that most responses had, or else their mean, which keeps the bytes right.
     fn size(&self) -> u64 {
         let size = match (self.whole, self.vote) {
             ((0, _), _) if self.largest_part > 0 => 0,
-            ((0, _), _) => self.other.unwrap_or(USUAL_BYTES),
-            ((answers, _), (candidate, _, count)) if 2 * count > answers => candidate,
-            ((answers, bytes), _) => bytes / answers,
+            ((0, _), _) => self.other.unwrap_or(DEFAULT_FILE_BYTES),
+            ((responses, _), (candidate, _, count)) if 2 * count > responses => candidate,
+            ((responses, bytes), _) => bytes / responses,
         };
-        size.max(self.largest_part).min(MOST_FILE_BYTES)
+        size.max(self.largest_part).min(MAX_FILE_BYTES)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Survey {
-    paths: IndexMap<String, Sightings>,
+pub(crate) struct PathCounter {
+    paths: IndexMap<String, PathStats>,
     bytes: usize,
 }
 
-impl Survey {
+impl PathCounter {
     pub fn note(&mut self, record: &Record) {
         let Some(file) = file_of(record.target()).filter(|_| !matches!(record.status, Some(404 | 410))) else { return };
         if !self.paths.contains_key(&file) {
-            if self.paths.len() >= MOST_SURVEYED || self.bytes >= MOST_SURVEYED_BYTES {
+            if self.paths.len() >= MAX_COUNTED_PATHS || self.bytes >= MAX_COUNTED_BYTES {
                 return;
             }
             self.bytes += file.len();
@@ -124,10 +126,10 @@ impl Survey {
         }
     }
 
-    pub fn plan(mut self) -> Plan {
+    pub fn builder(mut self) -> StandInBuilder {
         self.paths.sort_by(|_, one, _, other| other.requests.cmp(&one.requests));
-        let (mut plan, mut room) = (Plan::default(), MOST_BYTES);
-        // A path that is a folder too stays a file only if it is more wanted than all that is under it.
+        let (mut builder, mut room) = (StandInBuilder::default(), MAX_BYTES);
+        // A path that is also a folder stays a file only if it has more requests than everything under it.
         let mut under = HashMap::<&str, u64>::new();
         for (file, seen) in &self.paths {
             let also_files = folders_above(file).filter(|folder| self.paths.contains_key(*folder));
@@ -136,35 +138,35 @@ impl Survey {
         let is_file =
             |path: &str| self.paths.get(path).map(|seen| seen.requests) > Some(under.get(path).copied().unwrap_or(0));
         for (file, seen) in self.paths.iter().filter(|(file, _)| is_file(file) && !folders_above(file).any(is_file)) {
-            let new = folders_above(file).filter(|folder| !plan.folders.contains(*folder)).count();
-            if seen.size() <= room && plan.site.0.len() + plan.folders.len() + new < MOST_FILES {
+            let new = folders_above(file).filter(|folder| !builder.folders.contains(*folder)).count();
+            if seen.size() <= room && builder.site.0.len() + builder.folders.len() + new < MAX_FILES {
                 room -= seen.size();
-                plan.folders.extend(folders_above(file).map(str::to_owned));
-                plan.site.0.insert(file.clone(), seen.size());
+                builder.folders.extend(folders_above(file).map(str::to_owned));
+                builder.site.0.insert(file.clone(), seen.size());
             }
         }
-        plan
+        builder
     }
 }
 
 /// How one request is sent to a stand-in.
 #[derive(Default)]
-pub(crate) struct Fit {
-    /// In place of its own.
+pub(crate) struct StandInRequest {
+    /// The target to request instead of the recorded one.
     pub target: Option<String>,
     pub takes_any_status: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Plan {
+pub(crate) struct StandInBuilder {
     site: StandIn,
     folders: HashSet<String>,
     moved: u64,
     not_reproduced: BTreeMap<&'static str, u64>,
 }
 
-impl Plan {
-    pub fn fit(&mut self, record: &Record, is_counted: bool) -> Fit {
+impl StandInBuilder {
+    pub fn map_request(&mut self, record: &Record, is_counted: bool) -> StandInRequest {
         let (file, status) = (file_of(record.target()), record.status.unwrap_or(200));
         let has_file = file.as_ref().is_some_and(|file| self.site.0.contains_key(file));
         let asks_for_index = record.target().split('?').next().is_some_and(|path| path.ends_with('/'));
@@ -175,28 +177,28 @@ impl Plan {
         let is_folder = file.as_deref().is_some_and(is_folder);
         let (reads, succeeded) = (matches!(record.method(), "GET" | "HEAD"), is_success(status));
         let runs_script = is_script(file.as_deref().unwrap_or(record.target()));
-        let unlike = match status {
+        let mismatch = match status {
             _ if !reads => Some("method"),
             _ if succeeded && runs_script => Some("script"),
-            _ if record.size.is_some_and(|size| size > MOST_FILE_BYTES) => Some("too_large"),
+            _ if record.size.is_some_and(|size| size > MAX_FILE_BYTES) => Some("too_large"),
             200 | 206 | 304 => None,
             404 if file.is_some() && !has_file && !is_folder => None,
             301 if is_folder && !asks_for_index => None,
             300..400 => Some("redirect"),
             _ => Some("status"),
         };
-        let target = (reads && succeeded && !has_file).then(|| self.spare(record.size.filter(|&size| size > 0)));
+        let target = (reads && succeeded && !has_file).then(|| self.fallback(record.size.filter(|&size| size > 0)));
         if is_counted {
             self.moved += u64::from(target.is_some());
-            unlike.into_iter().for_each(|why| *self.not_reproduced.entry(why).or_default() += 1);
+            mismatch.into_iter().for_each(|why| *self.not_reproduced.entry(why).or_default() += 1);
         }
-        Fit { target, takes_any_status: !(reads && succeeded) || runs_script }
+        StandInRequest { target, takes_any_status: !(reads && succeeded) || runs_script }
     }
 
-    fn spare(&mut self, size: Option<u64>) -> String {
-        let size = size.unwrap_or(USUAL_BYTES).min(MOST_FILE_BYTES) as f64;
-        let size = SPARE_STEP.powf(size.log(SPARE_STEP).round()).round() as u64;
-        let path = format!("/{SPARES}/{size}");
+    fn fallback(&mut self, size: Option<u64>) -> String {
+        let size = size.unwrap_or(DEFAULT_FILE_BYTES).min(MAX_FILE_BYTES) as f64;
+        let size = FALLBACK_SIZE_STEP.powf(size.log(FALLBACK_SIZE_STEP).round()).round() as u64;
+        let path = format!("/{FALLBACK_FOLDER}/{size}");
         self.site.0.insert(path.clone(), size);
         path
     }
@@ -215,27 +217,27 @@ mod tests {
 
     use super::*;
 
-    fn site(answers: impl IntoIterator<Item = (String, u64)>) -> StandIn {
-        let mut survey = Survey::default();
-        for (target, size) in answers {
+    fn site(responses: impl IntoIterator<Item = (String, u64)>) -> StandIn {
+        let mut paths = PathCounter::default();
+        for (target, size) in responses {
             let parts = Parts { method: b"GET", target: target.as_bytes(), size: Some(size), ..Parts::default() };
-            survey.note(&Record::new(parts).unwrap());
+            paths.note(&Record::new(parts).unwrap());
         }
-        survey.plan().site
+        paths.builder().site
     }
 
     #[test]
-    fn the_more_wanted_of_a_file_and_a_folder_stays_with_its_usual_or_mean_size() {
-        let answers = [("/a", 5), ("/a", 9), ("/a", 5), ("/a/b", 1), ("/c", 1), ("/c/d?1", 10), ("/c/d?2", 30)];
-        let files = site(answers.map(|(target, size)| (target.to_owned(), size))).0;
+    fn the_more_requested_of_a_file_and_a_folder_stays_with_its_usual_or_mean_size() {
+        let responses = [("/a", 5), ("/a", 9), ("/a", 5), ("/a/b", 1), ("/c", 1), ("/c/d?1", 10), ("/c/d?2", 30)];
+        let files = site(responses.map(|(target, size)| (target.to_owned(), size))).0;
         assert_eq!(files, [("/a".to_owned(), 5), ("/c/d".to_owned(), 20)].into());
     }
 
     #[test]
     fn a_site_keeps_to_its_limits() {
         let many = |count, size| site((0..count).map(|number| (format!("/{number}/file"), size))).0;
-        assert_eq!(many(60_000, 1).len(), MOST_FILES / 2);
-        assert_eq!(many(100, u64::MAX).values().sum::<u64>(), MOST_BYTES);
+        assert_eq!(many(60_000, 1).len(), MAX_FILES / 2);
+        assert_eq!(many(100, u64::MAX).values().sum::<u64>(), MAX_BYTES);
     }
 
     #[test]

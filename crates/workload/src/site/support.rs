@@ -6,8 +6,10 @@ use rand::seq::{SliceRandom, index};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::{Content, File, STATIC, Site, page};
-use crate::route::{Page, Think};
+use super::content::Content;
+use super::file::{File, STATIC, page};
+use super::spec::Site;
+use crate::page::{Page, ThinkTime};
 use crate::step::Step;
 
 const PAGES: usize = 200;
@@ -17,7 +19,7 @@ const IMAGES_IN_PAGE: RangeInclusive<usize> = 15..=23;
 const DOWNLOAD_SHARE: f64 = 0.05;
 
 pub const PAGES_IN_VISIT: f64 = 10.0;
-pub(crate) const THINK: Think = Think::Exponential(6.5);
+pub(crate) const THINK: ThinkTime = ThinkTime::Exponential(6.5);
 pub const REQUESTS_IN_PAGE: f64 = 1.0 + (*IMAGES_IN_PAGE.start() + *IMAGES_IN_PAGE.end()) as f64 / 2.0 + DOWNLOAD_SHARE;
 
 /// The sizes of the pages, the images and the downloads. Each kind is spread evenly over its range and then shuffled,
@@ -94,7 +96,7 @@ impl Pages {
     }
 
     pub fn probe(&self) -> Vec<Page> {
-        // Each by itself, since the images of a page that fails are not asked for.
+        // Each is a page of its own, since the images of a page that fails are not requested.
         [0, self.embedded[0][0], self.downloads.start].map(|step| Page::of(vec![step])).into()
     }
 }

@@ -25,7 +25,7 @@ fn requests_follow_their_weights_and_their_checks() {
         "values.id = { range = [1, 3] }
          request = [{ path = '/{{id}}', weight = 3, contains = '/2' }, { path = '/new', class = 'b', status = 201 }]",
     );
-    let sent = drive(&workload, ALONE, 20.0, |path| ok(path));
+    let sent = drive(&workload, ONE_CONNECTION, 20.0, |path| ok(path));
     for (path, fault) in
         [("/1", Some(Fault::Content)), ("/2", None), ("/3", Some(Fault::Content)), ("/new", Some(Fault::Status))]
     {
@@ -158,13 +158,15 @@ d"
 /c contents=x think=1"#;
     for text in [sessions.to_owned(), sessions.replace('\n', "\r\n")] {
         let sent = drive(&read(&text), Load::Users(Count(1)), 3.005, |_| ok(""));
-        let seen: Vec<_> =
-            sent.iter().map(|sent| (sent.text.split(" HTTP").next().unwrap(), sent.order.due.as_millis())).collect();
+        let seen: Vec<_> = sent
+            .iter()
+            .map(|sent| (sent.text.split(" HTTP").next().unwrap(), sent.request.scheduled_at.as_millis()))
+            .collect();
         let expected =
             [("GET /a", 0), ("GET /1", 1), ("POST /2", 1), ("HEAD /b", 2002), ("GET /c", 2003), ("GET /a", 3004)];
         assert_eq!(seen[..6], expected);
         assert_eq!((sent[2].body(), sent[4].body()), ("a \"b\"\n c\nd", "x"));
-        assert!(sent[3].aftermath.left.is_some() && sent[4].aftermath.left.is_some());
+        assert!(sent[3].effects.closed_client.is_some() && sent[4].effects.closed_client.is_some());
     }
 }
 

@@ -7,7 +7,7 @@ use corewise_model::answer::Unit;
 use corewise_model::measurement::Fault;
 use corewise_model::trial::Load;
 use corewise_model::units::{Count, Rate, Span};
-use corewise_workload::route::Browsing;
+use corewise_workload::browsing::Browsing;
 use corewise_workload::site::{Kind, Site};
 use corewise_workload::{Traffic, Visits, Workload};
 use tempfile::TempDir;
@@ -37,7 +37,7 @@ fn rendered(path: &str) -> Option<(&str, usize)> {
     Some((id, bytes.parse().unwrap()))
 }
 
-fn render(path: &str) -> Answer {
+fn render(path: &str) -> Response {
     let Some((id, bytes)) = rendered(path) else { return ok("") };
     let end = format!("<!-- page {id} -->");
     ok(["<!doctype html>", &" ".repeat(bytes - 15 - end.len()), &end].concat())
@@ -80,11 +80,11 @@ fn static_visits_arrive_steadily_and_keep_their_pauses() {
     assert_steady(&sent, 15_000.0, 1, 0.25);
     assert_near(share(&sent, |sent| (1.0..10.0).contains(&sent.at())) * sent.len() as f64, 9.0 * 15_000.0, 0.03);
 
-    let visitor: Vec<_> = sent.iter().filter(|sent| sent.order.client < 100).collect();
+    let visitor: Vec<_> = sent.iter().filter(|sent| sent.request.client < 100).collect();
     let mut gaps = std::collections::BTreeSet::new();
     for client in 0..100 {
-        let own: Vec<_> = visitor.iter().filter(|sent| sent.order.client == client).collect();
-        let within_visit = own.windows(2).filter(|pair| pair[0].aftermath.left.is_none());
+        let own: Vec<_> = visitor.iter().filter(|sent| sent.request.client == client).collect();
+        let within_visit = own.windows(2).filter(|pair| pair[0].effects.closed_client.is_none());
         gaps.extend(within_visit.map(|pair| ((pair[1].at() - pair[0].at()) * 1e3).round() as u32));
     }
     assert_eq!(Vec::from_iter(gaps), [0, 1, 344, 3001]);
@@ -103,8 +103,8 @@ fn support_has_its_shares_and_is_steady_from_the_start() {
     assert_near(of("dynamic"), 0.05, 0.02);
     assert_near(of("static") / of("dynamic"), 19.0, 0.02);
     assert_near(of("download") / of("dynamic"), 0.05, 0.15);
-    assert_eq!(share(&sent, |sent| sent.aftermath.page.is_some()), of("dynamic"));
-    assert_eq!(share(&sent, |sent| sent.order.pace_class.is_some()), of("download"));
+    assert_eq!(share(&sent, |sent| sent.effects.page.is_some()), of("dynamic"));
+    assert_eq!(share(&sent, |sent| sent.request.per_mb_class.is_some()), of("download"));
     for (class, sizes) in [("dynamic", 10_000..=100_000), ("download", 100_000..=3_000_000)] {
         assert!(sent.iter().filter(|sent| sent.class == class).all(|sent| sizes.contains(&size(&site, sent.path()))));
     }
@@ -132,7 +132,7 @@ fn the_probe_takes_only_the_right_content() {
     let file =
         |site: &TempDir, path: &str| ok(fs::read(site.path().join(path[1..].split('?').next().unwrap())).unwrap());
     let right = |path: &str| if rendered(path).is_some() { render(path) } else { file(&site, path) };
-    let failing = |server: &dyn Fn(&str) -> Answer| {
+    let failing = |server: &dyn Fn(&str) -> Response| {
         let sent = drive(&support(0.0), Load::OneOfEach, 60.0, server);
         assert!(sent.iter().map(|sent| &sent.class).eq(["dynamic", "static", "download"]));
         sent.iter().map(|sent| sent.fault == Some(Fault::Content)).collect::<Vec<_>>()

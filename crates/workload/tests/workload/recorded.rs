@@ -6,8 +6,8 @@ use std::time::Duration;
 use corewise_model::trial::Load;
 use corewise_model::units::{Rate, Span};
 use corewise_workload::recording::{Import, Methods, Selection, Sending};
-use corewise_workload::schedule::Part;
-use corewise_workload::source::{Ending, Source};
+use corewise_workload::schedule::LoadShare;
+use corewise_workload::source::{Completion, Source};
 use corewise_workload::{Traffic, Workload};
 use serde_json::json;
 
@@ -26,22 +26,25 @@ fn overload(sets_cookie: bool) -> (Vec<String>, usize) {
     let laid_out = import.lay_out(&sending).unwrap();
     let workload = Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default());
     let load = Load::Rate(Rate(1000.0));
-    let mut source =
-        workload.sources(ORIGIN, &Default::default(), load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
+    let mut source = workload
+        .source_factory(ORIGIN, &Default::default(), load, None)
+        .unwrap()
+        .source(load, LoadShare::WHOLE, 7)
+        .unwrap();
 
     let (mut sent, mut closed, mut queue, mut busy) = (Vec::new(), 0, VecDeque::new(), BTreeSet::new());
     while sent.len() < REQUESTS {
-        let order = source.take(Duration::ZERO, Duration::MAX).unwrap();
-        assert!(busy.insert(order.client), "two requests are under way on one connection");
-        sent.push(String::from_utf8_lossy(&source.request(&order).bytes).into_owned());
-        queue.push_back(order);
-        if let Some(order) = queue.pop_front_if(|_| sent.len() % 2 == 0) {
+        let request = source.take(Duration::ZERO, Duration::MAX).unwrap();
+        assert!(busy.insert(request.client), "two requests are in flight on one connection");
+        sent.push(String::from_utf8_lossy(&source.encoded(&request).bytes).into_owned());
+        queue.push_back(request);
+        if let Some(request) = queue.pop_front_if(|_| sent.len() % 2 == 0) {
             if sets_cookie {
-                source.header(&order, "Set-Cookie", b"session=1");
+                source.header(&request, "Set-Cookie", b"session=1");
             }
-            source.check(&order, 200).unwrap();
-            busy.remove(&order.client);
-            closed += usize::from(source.ended(&order, Duration::ZERO, Ending::Ok).left.is_some());
+            source.check(&request, 200).unwrap();
+            busy.remove(&request.client);
+            closed += usize::from(source.ended(&request, Duration::ZERO, Completion::Ok).closed_client.is_some());
         }
     }
     (sent, closed)
@@ -86,12 +89,15 @@ fn sent_of_har(requests: &[Fetch], host: Option<&str>) -> (Vec<String>, String) 
     let laid_out = Import::new(&selection).unwrap().lay_out(&sending).unwrap();
     let (workload, load) =
         (Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default()), Load::Speed(1.0));
-    let mut source =
-        workload.sources(ORIGIN, &Default::default(), load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
+    let mut source = workload
+        .source_factory(ORIGIN, &Default::default(), load, None)
+        .unwrap()
+        .source(load, LoadShare::WHOLE, 7)
+        .unwrap();
     let mut paths = Vec::new();
-    while source.due(Duration::MAX).is_some() {
-        let Some(order) = source.take(Duration::ZERO, Duration::MAX) else { continue };
-        paths.extend(String::from_utf8_lossy(&source.request(&order).bytes).split(' ').nth(1).map(str::to_owned));
+    while source.next_time(Duration::MAX).is_some() {
+        let Some(request) = source.take(Duration::ZERO, Duration::MAX) else { continue };
+        paths.extend(String::from_utf8_lossy(&source.encoded(&request).bytes).split(' ').nth(1).map(str::to_owned));
     }
     assert_eq!(laid_out.playlist.recorded.skipped.values().sum::<u64>() as usize, requests.len() - paths.len());
     (paths, laid_out.playlist.doubts.iter().map(|doubt| doubt.message.clone()).collect())

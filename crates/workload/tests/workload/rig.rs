@@ -1,4 +1,4 @@
-//! Drives a source as the generator does, with every answer coming after the same time.
+//! Drives a request source as the generator does, with the same latency for every response.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,20 +10,20 @@ use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, Surroundings};
 use corewise_workload::request::Origin;
-use corewise_workload::schedule::Part;
-use corewise_workload::source::{Aftermath, Ending, Order, Source};
-use corewise_workload::turns::Turns;
+use corewise_workload::schedule::LoadShare;
+use corewise_workload::sequences::Turns;
+use corewise_workload::source::{Completion, EndEffects, ScheduledRequest, Source};
 
 pub const ORIGIN: Origin = Origin { authority: "host", is_tls: false };
 pub const LATENCY: Duration = Duration::from_millis(1);
-pub const ALONE: Load = Load::Connections(Count(1));
+pub const ONE_CONNECTION: Load = Load::Connections(Count(1));
 
 pub struct Sent {
-    pub order: Order,
+    pub request: ScheduledRequest,
     pub class: String,
     pub text: String,
     pub fault: Option<Fault>,
-    pub aftermath: Aftermath,
+    pub effects: EndEffects,
 }
 
 impl Sent {
@@ -40,50 +40,51 @@ impl Sent {
     }
 
     pub fn at(&self) -> f64 {
-        self.order.due.as_secs_f64()
+        self.request.scheduled_at.as_secs_f64()
     }
 }
 
-pub struct Answer {
+pub struct Response {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub content: Vec<u8>,
 }
 
-pub fn ok(content: impl Into<Vec<u8>>) -> Answer {
-    Answer { status: 200, headers: Vec::new(), content: content.into() }
+pub fn ok(content: impl Into<Vec<u8>>) -> Response {
+    Response { status: 200, headers: Vec::new(), content: content.into() }
 }
 
-/// `server` is given each request's path.
-pub fn drive(workload: &Workload, load: Load, seconds: f64, server: impl FnMut(&str) -> Answer) -> Vec<Sent> {
+/// Runs a trial in virtual time, and returns what was sent. `server` maps a request's path to its response.
+pub fn drive(workload: &Workload, load: Load, seconds: f64, server: impl FnMut(&str) -> Response) -> Vec<Sent> {
     drive_with(&Turns::default(), workload, load, seconds, server)
 }
 
-/// The same, for a trial that takes these turns.
+/// Like [`drive`], continuing these sequences.
 pub fn drive_with(
-    turns: &Turns,
+    sequences: &Turns,
     workload: &Workload,
     load: Load,
     seconds: f64,
-    mut server: impl FnMut(&str) -> Answer,
+    mut server: impl FnMut(&str) -> Response,
 ) -> Vec<Sent> {
     let (end, classes) = (Duration::from_secs_f64(seconds), workload.classes());
-    let mut source = workload.sources(ORIGIN, turns, load, None).unwrap().source(load, Part::WHOLE, 7).unwrap();
-    let (mut sent, mut flying) = (Vec::<Sent>::new(), VecDeque::<(Duration, usize)>::new());
+    let mut source =
+        workload.source_factory(ORIGIN, sequences, load, None).unwrap().source(load, LoadShare::WHOLE, 7).unwrap();
+    let (mut sent, mut in_flight) = (Vec::<Sent>::new(), VecDeque::<(Duration, usize)>::new());
     loop {
-        let landing = flying.front().map_or(Duration::MAX, |(at, _)| *at);
-        if let Some(now) = source.due(end).filter(|&due| due < landing) {
-            let order = source.take(now, end).unwrap();
-            let text = String::from_utf8_lossy(&source.request(&order).bytes).into_owned();
-            flying.push_back((now + LATENCY, sent.len()));
-            let class = classes[order.class].name.clone();
-            sent.push(Sent { order, class, text, fault: None, aftermath: Aftermath::default() });
-        } else if let Some((now, index)) = flying.pop_front() {
-            let (answer, order) = (server(sent[index].path()), sent[index].order);
-            answer.headers.iter().for_each(|(name, value)| source.header(&order, name, value.as_bytes()));
-            answer.content.chunks(1000).for_each(|part| source.content(&order, part));
-            let fault = source.check(&order, answer.status).err();
-            sent[index].aftermath = source.ended(&order, now, fault.map_or(Ending::Ok, |_| Ending::Failed));
+        let next_response = in_flight.front().map_or(Duration::MAX, |(at, _)| *at);
+        if let Some(now) = source.next_time(end).filter(|&scheduled_at| scheduled_at < next_response) {
+            let request = source.take(now, end).unwrap();
+            let text = String::from_utf8_lossy(&source.encoded(&request).bytes).into_owned();
+            in_flight.push_back((now + LATENCY, sent.len()));
+            let class = classes[request.class].name.clone();
+            sent.push(Sent { request, class, text, fault: None, effects: EndEffects::default() });
+        } else if let Some((now, index)) = in_flight.pop_front() {
+            let (response, request) = (server(sent[index].path()), sent[index].request);
+            response.headers.iter().for_each(|(name, value)| source.header(&request, name, value.as_bytes()));
+            response.content.chunks(1000).for_each(|part| source.content(&request, part));
+            let fault = source.check(&request, response.status).err();
+            sent[index].effects = source.ended(&request, now, fault.map_or(Completion::Ok, |_| Completion::Failed));
             sent[index].fault = fault;
         } else {
             return sent;
@@ -93,7 +94,7 @@ pub fn drive_with(
 
 /// The first requests of one client who does not think.
 pub fn first(workload: &Workload, count: usize) -> Vec<Sent> {
-    let mut sent = drive(workload, ALONE, count as f64 * LATENCY.as_secs_f64(), |_| ok(""));
+    let mut sent = drive(workload, ONE_CONNECTION, count as f64 * LATENCY.as_secs_f64(), |_| ok(""));
     sent.truncate(count);
     sent
 }
@@ -130,6 +131,10 @@ pub fn share(sent: &[Sent], is_one: impl Fn(&Sent) -> bool) -> f64 {
 #[track_caller]
 pub fn assert_steady(sent: &[Sent], rate: f64, seconds: u64, tolerance: f64) {
     for second in 0..seconds {
-        assert_near(share(sent, |sent| sent.order.due.as_secs() == second) * sent.len() as f64, rate, tolerance);
+        assert_near(
+            share(sent, |sent| sent.request.scheduled_at.as_secs() == second) * sent.len() as f64,
+            rate,
+            tolerance,
+        );
     }
 }

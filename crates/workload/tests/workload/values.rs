@@ -3,15 +3,15 @@
 use corewise_model::measurement::Fault;
 use corewise_model::trial::Load;
 use corewise_workload::Workload;
-use corewise_workload::schedule::Part;
-use corewise_workload::turns::{Positions, Turns};
+use corewise_workload::schedule::LoadShare;
+use corewise_workload::sequences::{Positions, Turns};
 
 use crate::rig::*;
 
 /// The requests of a visit whose first page captures `v`, and whose second has these keys.
-fn visit(capture: &str, second: &str, server: impl FnMut(&str) -> Answer) -> Vec<Sent> {
+fn visit(capture: &str, second: &str, server: impl FnMut(&str) -> Response) -> Vec<Sent> {
     let first = format!("[[visit]]\n[[visit.page]]\npath = '/shop/auth/login?a=1'\ncapture.v = {capture}");
-    drive(&read(&format!("{first}\n[[visit.page]]\n{second}")), ALONE, 0.002, server)
+    drive(&read(&format!("{first}\n[[visit.page]]\n{second}")), ONE_CONNECTION, 0.002, server)
 }
 
 fn json_body(body: &str) -> String {
@@ -23,8 +23,8 @@ fn a_captured_link_is_resolved_against_the_page_that_gave_it() {
     let follow = |link: &str| {
         let second = "path = '/between/pages'\n[[visit.page]]\npath = '{{v}}'";
         let first = "[[visit]]\n[[visit.page]]\npath = '/shop/auth/login?a=1'\ncapture.v.header = 'Location'";
-        let server = |_: &str| Answer { headers: vec![("location", link.to_owned())], ..ok("") };
-        drive(&read(&format!("{first}\n[[visit.page]]\n{second}")), ALONE, 0.003, server)
+        let server = |_: &str| Response { headers: vec![("location", link.to_owned())], ..ok("") };
+        drive(&read(&format!("{first}\n[[visit.page]]\n{second}")), ONE_CONNECTION, 0.003, server)
     };
     for (link, path) in [
         ("welcome", "/shop/auth/welcome"),
@@ -82,7 +82,7 @@ fn an_entry_of_one_of_keeps_its_type_and_may_come_from_the_environment() {
 #[test]
 fn values_are_filled_in_in_checks_and_in_the_keys_of_a_capture() {
     let workload = read("values.id.range = [1, 3]\n[[request]]\npath = '/{{id}}'\ncontains = '\"id\":{{id}},'");
-    let sent = drive(&workload, ALONE, 0.05, |path| ok(format!(r#"{{"id":{},"#, path[1..].replace('3', "2"))));
+    let sent = drive(&workload, ONE_CONNECTION, 0.05, |path| ok(format!(r#"{{"id":{},"#, path[1..].replace('3', "2"))));
     assert!(sent.iter().all(|sent| sent.fault.is_some() == (sent.path() == "/3")));
     assert!(sent.iter().any(|sent| sent.fault.is_some()) && sent.iter().any(|sent| sent.fault.is_none()));
 
@@ -90,7 +90,7 @@ fn values_are_filled_in_in_checks_and_in_the_keys_of_a_capture() {
                   [[visit.page]]\npath = '/{{v}}'\ncontains = 'Hello {{v}}'";
     let workload = try_read("a.toml", script, "mail\nann@shop.test").unwrap();
     let server = |path: &str| ok(if path == "/" { r#"{"ids": {"ann@shop.test": 7}}"# } else { "Hello 7" });
-    let sent = drive(&workload, ALONE, 0.002, server);
+    let sent = drive(&workload, ONE_CONNECTION, 0.002, server);
     assert_eq!((paths(&sent), sent[1].fault), (vec!["/", "/7"], None));
 }
 
@@ -106,10 +106,10 @@ fn what_is_taken_in_turn_goes_on_from_the_probe_through_each_trial() {
         // As an agent gets it.
         let sent = serde_json::to_string(&try_read(name, text, "other,n\n;1:,1\né,2\n,3\nx,4").unwrap()).unwrap();
         let (workload, mut positions): (Workload, _) = (serde_json::from_str(&sent).unwrap(), Positions::default());
-        let trials = [Load::OneOfEach, ALONE, ALONE].map(|load| {
-            let turns = Turns::new(positions.clone(), [Part::WHOLE]);
-            let sent = drive_with(&turns, &workload, load, 0.002, |_| ok(""));
-            positions = turns.reached();
+        let trials = [Load::OneOfEach, ONE_CONNECTION, ONE_CONNECTION].map(|load| {
+            let sequences = Turns::new(positions.clone(), [LoadShare::WHOLE]);
+            let sent = drive_with(&sequences, &workload, load, 0.002, |_| ok(""));
+            positions = sequences.reached();
             paths(&sent).concat()
         });
         assert_eq!(trials, ["/1", "/2/3", "/4/1"], "{text}");

@@ -4,7 +4,7 @@ use corewise_model::measurement::Fault;
 use corewise_model::trial::Load;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Traffic;
-use corewise_workload::source::Ending;
+use corewise_workload::source::Completion;
 
 use crate::rig::*;
 
@@ -29,7 +29,7 @@ headers = { Authorization = "Bearer {{token}} {{code}}", Cookie = "own=1" }
 "#;
 
 fn milliseconds(sent: &[Sent]) -> Vec<u128> {
-    sent.iter().map(|sent| sent.order.due.as_millis()).collect()
+    sent.iter().map(|sent| sent.request.scheduled_at.as_millis()).collect()
 }
 
 #[test]
@@ -42,9 +42,9 @@ fn embedded_files_share_the_connections_and_a_page_lasts_until_the_last() {
         "the last page is carried through"
     );
     assert_eq!(milliseconds(&sent), [0, 1, 1, 2, 2003, 3004, 3005, 3005, 3006]);
-    let pages: Vec<_> = sent.iter().map(|sent| sent.aftermath.page.map(|page| page.due.as_millis())).collect();
+    let pages: Vec<_> = sent.iter().map(|sent| sent.effects.page.map(|page| page.scheduled_at.as_millis())).collect();
     assert_eq!(pages[..5], [None, None, None, Some(0), Some(2003)]);
-    assert!(sent.iter().all(|sent| sent.aftermath.left.is_some() == (sent.path() == "/b")));
+    assert!(sent.iter().all(|sent| sent.effects.closed_client.is_some() == (sent.path() == "/b")));
 
     let Traffic::Visits(visits) = &mut workload.traffic else { panic!() };
     (visits.connections, visits.think) = (1, 0.5);
@@ -54,10 +54,12 @@ fn embedded_files_share_the_connections_and_a_page_lasts_until_the_last() {
 #[test]
 fn a_page_fails_with_any_of_its_requests() {
     for (missing, expected) in [("/a", &["/a", "/b"][..]), ("/1", &["/a", "/1", "/2", "/3", "/b"])] {
-        let server = |path: &str| Answer { status: if path == missing { 404 } else { 200 }, ..ok("") };
+        let server = |path: &str| Response { status: if path == missing { 404 } else { 200 }, ..ok("") };
         let sent = drive(&read(BROWSING), ONE_USER, 2.5, server);
         assert_eq!(paths(&sent), expected);
-        assert!(sent.iter().filter_map(|sent| Some(sent.aftermath.page?.ending)).eq([Ending::Failed, Ending::Ok]));
+        assert!(
+            sent.iter().filter_map(|sent| Some(sent.effects.page?.completion)).eq([Completion::Failed, Completion::Ok])
+        );
     }
 }
 
@@ -81,7 +83,7 @@ fn cookies_and_captured_values_stay_within_their_visit() {
         logins += usize::from(path == "/login");
         let location = format!("https://elsewhere.test/home/{logins}?a=b c#top");
         let headers = vec![("Set-Cookie", format!("id={logins}")), ("Location", location)];
-        Answer { headers, ..ok(format!(r#"{{"sessions": [{{"token": "t{logins}\r\n"}}], "x": "code-{logins}"}}"#)) }
+        Response { headers, ..ok(format!(r#"{{"sessions": [{{"token": "t{logins}\r\n"}}], "x": "code-{logins}"}}"#)) }
     });
     let (logins, inside): (Vec<_>, Vec<_>) = sent.iter().partition(|sent| sent.path() == "/login");
     assert!(logins.iter().all(|sent| sent.header("Cookie").is_none()));
@@ -95,9 +97,9 @@ fn cookies_and_captured_values_stay_within_their_visit() {
 
 #[test]
 fn a_visit_ends_where_a_capture_finds_nothing() {
-    let sent = drive(&read(LOGIN), ALONE, 0.003, |_| ok(r#"{"sessions": [{"token": "t"}], "x": "code-1"}"#));
+    let sent = drive(&read(LOGIN), ONE_CONNECTION, 0.003, |_| ok(r#"{"sessions": [{"token": "t"}], "x": "code-1"}"#));
     assert_eq!(paths(&sent), ["/login"; 3]);
-    assert!(sent.iter().all(|sent| sent.fault == Some(Fault::Content) && sent.aftermath.left.is_some()));
+    assert!(sent.iter().all(|sent| sent.fault == Some(Fault::Content) && sent.effects.closed_client.is_some()));
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! The requests on a connection, and how their ends are reported.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use corewise_model::measurement::Fault;
+use corewise_workload::source::ScheduledRequest;
+use corewise_workload::source_factory::AnySource;
+
+/// A request that has been admitted and has not ended.
+#[derive(Clone, Copy, Debug)]
+pub struct InFlight {
+    pub request: ScheduledRequest,
+    /// When it times out.
+    pub deadline: Duration,
+    /// The index of the target's address that it goes to.
+    pub address: usize,
+    pub retries: u8,
+}
+
+/// How one attempt at a request ended on its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttemptEnd {
+    Response(Response),
+    /// The server closed a kept-alive connection just as the request was sent, which HTTP allows.
+    Stale,
+    /// An HTTP/2 server says that it has not processed the request.
+    Unprocessed,
+    Failed(Fault),
+    TimedOut,
+}
+
+/// A complete response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Response {
+    pub status: u16,
+    pub bytes: u64,
+    pub grpc_status: Option<u16>,
+    /// Whether the server took all of the request's body.
+    pub is_uploaded: bool,
+}
+
+/// Where connections report: headers and content go to the request source, and ends are queued for the event loop.
+pub struct Sink {
+    pub source: AnySource,
+    pub ends: VecDeque<(InFlight, AttemptEnd)>,
+    /// The first TLS error, as rustls words it.
+    pub tls_error: Option<String>,
+}
+
+/// The cause to report for an I/O error before any response.
+pub fn failure_cause(error: &io::Error) -> Fault {
+    use ErrorKind::*;
+    match error.kind() {
+        ConnectionRefused => Fault::Refused,
+        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Fault::Reset,
+        InvalidData => Fault::Tls,
+        _ => Fault::Unreachable,
+    }
+}
