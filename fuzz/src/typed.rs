@@ -89,7 +89,7 @@ pub fn vary(input: &[u8]) -> Option<()> {
     let (key, text) = values::pair(str::from_utf8(input).ok()?).ok()?;
     assert!(!key.is_empty() && !key.contains('='));
     let listed = values::list(&key, &text).ok()?;
-    assert!((1..=values::MOST_VALUES).contains(&listed.len()));
+    assert!((1..=values::MAX_VALUES).contains(&listed.len()));
     assert!(listed.iter().all(|value| !value.is_empty() && !value.contains(',') && value.trim() == value.as_str()));
     Some(())
 }

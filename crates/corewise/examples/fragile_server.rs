@@ -9,11 +9,11 @@ use corewise_testkit::server::{Options, Server};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let port: u16 = std::env::args().nth(1).ok_or("give a port")?.parse()?;
-    let most_waiting: u64 = std::env::args().nth(2).ok_or("give the most that may wait")?.parse()?;
+    let max_waiting: u64 = std::env::args().nth(2).ok_or("give the most that may wait")?.parse()?;
     let mut serve = queue(|| Duration::from_millis(1));
     let behaviour = move |seen: &Seen| {
         let reply = serve(seen);
-        if reply.iter().any(|(wait, _)| *wait > Duration::from_millis(most_waiting)) {
+        if reply.iter().any(|(wait, _)| *wait > Duration::from_millis(max_waiting)) {
             drop(writeln!(io::stderr(), "fatal: the queue is full"));
             std::process::exit(70);
         }

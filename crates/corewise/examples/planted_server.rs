@@ -99,7 +99,7 @@ fn event_loop(poller: &OwnedFd, arrived: &mpsc::Receiver<Arc<TcpStream>>, fault:
     }
 }
 
-/// Answers one request, which has no body and comes in one piece.
+/// Responds to one request, which has no body and comes in one piece.
 #[inline(never)]
 fn serve(mut stream: &TcpStream, fault: Fault) -> io::Result<()> {
     if stream.read(&mut [0; 4096])? == 0 {
@@ -133,7 +133,7 @@ fn acquire_spin_lock() {
     }
 }
 
-/// Operators alone, for the same reason.
+/// Uses only operators, so that the time is this function's own even when unoptimised.
 #[inline(never)]
 fn render_page() -> u64 {
     let (mut state, mut round) = (black_box(1_u64), 0);

@@ -1,4 +1,4 @@
-//! The commands, and the way from arguments to one of them.
+//! The table of commands: parses the arguments, runs the command and prints its result.
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use crate::commands::{
 use crate::secrets::redact::Redactor;
 use crate::{help, output};
 
-/// A scalability lab for web stacks: how much load a server carries within a latency objective
+/// Load testing for web stacks: the capacity of a server within a latency SLO, how it scales, and its bottleneck
 #[derive(Parser)]
 #[command(
     version,
@@ -50,10 +50,10 @@ enum Command {
     Serve(serve::Arguments),
     Site(site::Arguments),
     Generate(generate::Arguments),
-    /// Run trials for another corewise, which speaks to it on standard input and output
+    /// Run trials for another corewise, which controls it over standard input and output
     #[command(hide = true)]
     Agent,
-    /// Answer the queries of a generated site's PHP page
+    /// Respond to the queries of a generated site's PHP page
     #[command(hide = true)]
     Backend {
         address: SocketAddr,
@@ -65,20 +65,20 @@ pub fn command() -> clap::Command {
 }
 
 pub fn run() -> ExitCode {
-    // Looked for here, so that a mistake among the other flags is answered in JSON too.
+    // Looked for before parsing, so that a mistake among the other flags is reported in JSON too.
     let json = std::env::args_os().any(|argument| argument == "--json");
-    let result = match parse(std::env::args_os()) {
+    let outcome = match parse(std::env::args_os()) {
         Ok(command @ Command::Report(_)) => match execute(command) {
             // Whatever the run found, reporting it has worked.
-            Ok(Some(answer)) => return output::show(&answer, json).unwrap_or(ExitCode::SUCCESS),
+            Ok(Some(result)) => return output::show(&result, json).unwrap_or(ExitCode::SUCCESS),
             other => other,
         },
         Ok(command) => execute(command),
         Err(error) if json && error.use_stderr() => Err(refusal(&error)),
         Err(error) => error.exit(),
     };
-    match result.unwrap_or_else(|problem| Some(Answer::from(problem))) {
-        Some(answer) => output::show(&answer, json).unwrap_or_else(|| output::exit_code(&answer)),
+    match outcome.unwrap_or_else(|problem| Some(Answer::from(problem))) {
+        Some(result) => output::show(&result, json).unwrap_or_else(|| output::exit_code(&result)),
         None => ExitCode::SUCCESS,
     }
 }
@@ -112,12 +112,7 @@ fn refusal(error: &clap::Error) -> Problem {
     ProblemCode::BadInput.because(error.to_string().trim_start_matches("error: ").trim_end())
 }
 
-/// The answer of the command with these arguments.
-fn answer_of(arguments: Vec<OsString>) -> Result<Answer, Problem> {
-    let command = parse(["corewise".into()].into_iter().chain(arguments)).map_err(|error| refusal(&error))?;
-    execute(command)?.ok_or_else(|| ProblemCode::Internal.because("the command has no result"))
-}
-
+/// None for a command that has no result to print.
 fn execute(chosen: Command) -> Result<Option<Answer>, Problem> {
     match chosen {
         Command::Capacity(arguments) => capacity::run(arguments).map(Some),
@@ -132,7 +127,7 @@ fn execute(chosen: Command) -> Result<Option<Answer>, Problem> {
         Command::Trace(arguments) => trace::run(arguments).map(Some),
         Command::Host(arguments) => host::run(arguments).map(Some),
         Command::Adapt(arguments) => adapt::run(arguments).map(Some),
-        Command::Report(arguments) => report::run(&arguments, &answer_of).map(Some),
+        Command::Report(arguments) => report::run(&arguments).map(Some),
         Command::Init(arguments) => init::run(&arguments).map(|()| None),
         Command::Serve(arguments) => serve::run(arguments).map(|()| None),
         Command::Site(arguments) => site::run(&arguments).map(|()| None),
@@ -157,20 +152,26 @@ mod tests {
         }
     }
 
-    /// Gives the commands that have no example.
+    /// Returns the commands that have no example.
     fn check_examples(command: &clap::Command, path: &str) -> Vec<String> {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         let examples = manual::commands_in(help.split_once("Examples:\n").unwrap_or_default().1);
         examples.iter().for_each(|words| assert_parses(path, words));
         let has_own = examples.iter().any(|words| words.join(" ").contains(path));
         let shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
-        let lacking = shown.flat_map(|inner| check_examples(inner, &format!("{path} {}", inner.get_name())));
-        lacking.chain((!has_own).then(|| path.to_owned())).collect()
+        let missing = shown.flat_map(|inner| check_examples(inner, &format!("{path} {}", inner.get_name())));
+        missing.chain((!has_own).then(|| path.to_owned())).collect()
     }
 
     #[test]
     fn each_commands_help_ends_with_examples_that_parse() {
         assert_eq!(check_examples(&command(), "corewise"), [""; 0]);
+    }
+
+    #[test]
+    fn each_stored_command_name_is_a_command() {
+        let root = command();
+        assert!(crate::run_command::RunCommand::ALL.iter().all(|it| root.find_subcommand(it.name()).is_some()));
     }
 
     #[test]

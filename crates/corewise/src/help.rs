@@ -4,7 +4,7 @@ use clap::Command;
 
 const EXAMPLES: &str = "Examples:\n";
 /// With its ` \`, a line then fits a terminal of 80 columns.
-const MOST_COLUMNS: usize = 77;
+const MAX_COLUMNS: usize = 77;
 
 /// Each paragraph becomes one line, and a long example several that a shell joins again.
 pub fn laid_out(command: Command) -> Command {
@@ -15,15 +15,15 @@ pub fn laid_out(command: Command) -> Command {
     command.after_help(notes + EXAMPLES + &Vec::from_iter(examples.lines().map(folded)).join("\n"))
 }
 
-/// Breaks it before a flag, a quoted word or a redirection, and never within quotes.
+/// Breaks a long example before a flag, a quoted word or a redirection, and never within quotes.
 fn folded(example: &str) -> String {
     let may_break = |&at: &usize| {
         example[at + 1..].starts_with(['-', '\'', '>']) && example[..at].matches('\'').count().is_multiple_of(2)
     };
     let breaks = example.match_indices(' ').map(|(at, _)| at).filter(may_break);
     // The indent of a further line ends in the space at which it was broken.
-    match breaks.take_while(|&at| at <= MOST_COLUMNS).filter(|&at| !example[..at].trim().is_empty()).last() {
-        Some(at) if example.len() > MOST_COLUMNS + 2 => {
+    match breaks.take_while(|&at| at <= MAX_COLUMNS).filter(|&at| !example[..at].trim().is_empty()).last() {
+        Some(at) if example.len() > MAX_COLUMNS + 2 => {
             format!("{} \\\n{}", &example[..at], folded(&format!("     {}", &example[at..])))
         }
         _ => example.to_owned(),

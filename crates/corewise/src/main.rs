@@ -1,14 +1,15 @@
 //! The command line: arguments, progress and exit codes. This is the only crate that prints or exits.
+//!
+//! Each module uses only those after it: `cli`, `commands`, `run`, `experiment`, `study`, `secrets`.
 
 mod cli;
 mod commands;
+mod experiment;
 mod help;
-mod inquiry;
 mod output;
-mod progress;
-mod resume;
+mod run;
+mod run_command;
 mod secrets;
-mod session;
 mod signals;
 mod study;
 

@@ -1,4 +1,4 @@
-//! The one place that prints an answer or an error, and the exit code that goes with each.
+//! The one place that prints a result or an error, and the exit code that goes with each.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -8,43 +8,43 @@ use corewise_model::answer::{Answer, Conclusion, ProblemCode};
 use corewise_model::verdict::Verdict;
 use corewise_report::{Style, printable};
 
-/// Prints the answer. Gives an exit code only if that fails.
-pub fn show(answer: &Answer, json: bool) -> Option<ExitCode> {
+/// Prints the result. Returns an exit code only if that fails.
+pub fn show(result: &Answer, json: bool) -> Option<ExitCode> {
     let width = Term::stdout().size_checked().map_or(100, |(_, columns)| usize::from(columns).clamp(40, 100));
     let text = if json {
-        serde_json::to_string_pretty(answer).map(|text| text + "\n").map_err(io::Error::from)
+        serde_json::to_string_pretty(result).map(|text| text + "\n").map_err(io::Error::from)
     } else {
-        Ok(corewise_report::text(answer, Style { colour: console::colors_enabled(), width }))
+        Ok(corewise_report::text(result, Style { colour: console::colors_enabled(), width }))
     };
     let printed = text.and_then(|text| print(&text));
-    if let Some(problem) = &answer.error {
-        complain(&problem.message);
+    if let Some(problem) = &result.error {
+        print_error(&problem.message);
     }
     printed.err().map(|error| {
-        complain(&format!("cannot write the result: {error}"));
+        print_error(&format!("cannot write the result: {error}"));
         code_of(ProblemCode::Internal)
     })
 }
 
-/// A reader that has gone, as `head` does, is no failure.
+/// Prints to standard output. A closed pipe, as after `| head`, is not an error.
 pub fn print(text: &str) -> io::Result<()> {
     let mut out = io::stdout();
     let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
     written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
-/// A line on standard error, which is worth no failure if nobody reads it.
+/// Prints a line to standard error, and ignores any failure to do so.
 pub fn note(line: &str) {
     drop(writeln!(io::stderr(), "{line}"));
 }
 
-fn complain(message: &str) {
+fn print_error(message: &str) {
     let message: Vec<_> = message.lines().map(printable).collect();
     note(&format!("{} {}", console::style("error:").red().bold().for_stderr(), message.join("\n")));
 }
 
-pub fn exit_code(answer: &Answer) -> ExitCode {
-    match (&answer.error, &answer.conclusion) {
+pub fn exit_code(result: &Answer) -> ExitCode {
+    match (&result.error, &result.conclusion) {
         (Some(problem), _) => code_of(problem.code),
         (None, Some(Conclusion::Load(load))) if load.verdict == Verdict::Fail => code_of(ProblemCode::NoLoadMeetsSlo),
         (None, Some(Conclusion::Replay(replay))) if replay.figures.verdict == Verdict::Fail => {

@@ -10,19 +10,19 @@ use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
 /// A signal that follows another this closely is the same one: `timeout` and `sudo` send it to the process and to its group.
-const REPEAT: Duration = Duration::from_millis(250);
-/// Under nohup a hang-up must stay ignored, and otherwise it may end this process: its agent cleans up.
-const ENDING: [i32; 2] = [SIGINT, SIGTERM];
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(250);
+/// SIGHUP is not among them: under nohup it must stay ignored, and if it ends this process, the agents clean up.
+const STOP_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 
-/// Sets `asked` on the first such signal. A second Ctrl-C ends the process at once.
-pub fn watch(asked: &Arc<AtomicBool>) -> Result<(), Problem> {
+/// Sets `interrupted` on the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once.
+pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
     let register = || {
-        ENDING.into_iter().try_for_each(|signal| flag::register(signal, asked.clone()).map(drop))?;
-        let mut signals = Signals::new(ENDING)?;
+        STOP_SIGNALS.into_iter().try_for_each(|signal| flag::register(signal, interrupted.clone()).map(drop))?;
+        let mut signals = Signals::new(STOP_SIGNALS)?;
         let exit_on_second = move || {
             let mut first = None;
             for signal in signals.forever() {
-                if first.get_or_insert_with(Instant::now).elapsed() > REPEAT && signal == SIGINT {
+                if first.get_or_insert_with(Instant::now).elapsed() > DUPLICATE_WINDOW && signal == SIGINT {
                     low_level::exit(130);
                 }
             }

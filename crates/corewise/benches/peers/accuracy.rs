@@ -3,15 +3,16 @@
 use corewise_testkit::behaviour::{exponential, instant};
 use corewise_testkit::server::{Options, Server};
 
-use crate::rig::{Outcome, Rig, mark, number};
+use crate::harness::{BenchResult, Harness, met_or_missed, number};
 
 /// The latency that corewise adds by itself, and the gaps that the server sees.
-pub fn pacing(rig: &Rig) -> Outcome<()> {
+pub fn pacing(harness: &Harness) -> BenchResult<()> {
     const RATE: f64 = 10_000.0;
-    let mut server = Server::start_with(Options { spin_on: Some(rig.server_cpu), ..Options::default() }, instant())?;
-    let (json, _) = rig.corewise(&format!("load {} -R {RATE} -d 10", server.url()))?;
+    let mut server =
+        Server::start_with(Options { spin_on: Some(harness.server_cpu), ..Options::default() }, instant())?;
+    let (json, _) = harness.corewise(&format!("load {} -R {RATE} -d 10", server.url()))?;
     let (p50, lag) = (number(&json, "/latency_ms/p50")? * 1e3, number(&json, "/lag_ms/p50")? * 1e3);
-    println!("p50 at 10,000/s: {p50:.1} µs, of which lag {lag:.1} µs, target 60 µs: {}", mark(p50 < 60.0));
+    println!("p50 at 10,000/s: {p50:.1} µs, of which lag {lag:.1} µs, target 60 µs: {}", met_or_missed(p50 < 60.0));
 
     let mut gaps: Vec<_> =
         server.stop()?.windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs_f64() * RATE).collect();
@@ -26,18 +27,18 @@ pub fn pacing(rig: &Rig) -> Outcome<()> {
         println!("  {multiple:>4}x  {longer:.3}  {:.3}", (-multiple).exp());
     }
     // Two requests cannot be closer than one send takes, which is about a tenth of this gap.
-    println!("largest difference from 0.25x up: {worst:.3}, target 0.03: {}", mark(worst < 0.03));
+    println!("largest difference from 0.25x up: {worst:.3}, target 0.03: {}", met_or_missed(worst < 0.03));
     Ok(())
 }
 
 /// With exponential service at 2,000/s, `mean<5ms` holds up to 2,000 - 1/0.005 requests a second.
-pub fn capacity(rig: &Rig) -> Outcome<()> {
+pub fn capacity(harness: &Harness) -> BenchResult<()> {
     const TRUTH: f64 = 1800.0;
     let (mut close, mut covered) = (0, 0);
     for seed in 1..=10 {
-        let options = Options { spin_on: Some(rig.server_cpu), remembers: false, ..Options::default() };
+        let options = Options { spin_on: Some(harness.server_cpu), remembers: false, ..Options::default() };
         let server = Server::start_with(options, exponential(2000.0, seed))?;
-        let (json, _) = rig.corewise(&format!("capacity {} --slo mean<5ms --budget 45s", server.url()))?;
+        let (json, _) = harness.corewise(&format!("capacity {} --slo mean<5ms --budget 45s", server.url()))?;
         let [estimate, low, high] =
             ["estimate", "low", "high"].map(|key| json["capacity"][key].as_f64().unwrap_or(f64::NAN));
         close += usize::from((estimate / TRUTH - 1.0).abs() < 0.03);
@@ -46,7 +47,7 @@ pub fn capacity(rig: &Rig) -> Outcome<()> {
     }
     println!(
         "within 3% of {TRUTH} in {close} of 10 runs, target 9: {}; the interval covers it in {covered}",
-        mark(close >= 9)
+        met_or_missed(close >= 9)
     );
     Ok(())
 }

@@ -11,11 +11,11 @@ use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::rig::{COREWISE, Outcome, Rig, mark, number, until};
+use crate::harness::{BenchResult, COREWISE, Harness, met_or_missed, number, wait_until};
 
 const AGENTS: usize = 64;
 const URL: &str = "http://10.9.0.1/";
-const GLANCE: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Hosts h0, h1 and so on, each with a link to this one, which runs nginx and forwards between them.
 const NETWORK: &str = r#"
@@ -39,92 +39,91 @@ CONFIG
 nginx -e stderr -c /run/nginx.conf
 echo ready; cat"#;
 
-pub fn agents(rig: &Rig) -> Outcome<()> {
-    let network = Network::new(rig)?;
+pub fn agents(harness: &Harness) -> BenchResult<()> {
+    let network = Network::new(harness)?;
     start_and_cost(&network)?;
     for rate in [1000, 16_000] {
         println!("control traffic of one agent, in a 5 s trial at {rate}/s: {} bytes", traffic(&network, rate)?);
     }
     for (ending, signal) in [("killed", Signal::KILL), ("silent", Signal::STOP)] {
         let took = time_to_clean_up(&network, signal)?.as_secs_f64();
-        println!("controller {ending}: all is gone after {took:.1} s, target 10 s: {}", mark(took < 10.0));
+        println!("controller {ending}: all is gone after {took:.1} s, target 10 s: {}", met_or_missed(took < 10.0));
     }
     Ok(())
 }
 
-fn start_and_cost(network: &Network) -> Outcome<()> {
+fn start_and_cost(network: &Network) -> BenchResult<()> {
     let began = Instant::now();
     // Each agent sends every 10 ms, so its first request comes at most so long after its start.
     let mut controller =
         network.start(&format!("{URL} -R {} -d 20s --arrivals uniform {}", AGENTS * 100, all_agents()))?;
     let (process, mut peak_kib) = (Process::new(controller.0.id().cast_signed())?, 0);
-    // One that has ended but is not yet waited for has no memory, and still has its CPU time.
+    // A process that has ended but is not yet waited for has no memory, and still has its CPU time.
     while let Some(kib) = process.status()?.vmhwm {
         peak_kib = peak_kib.max(kib);
-        sleep(GLANCE);
+        sleep(POLL_INTERVAL);
     }
     let (stat, took) = (process.stat()?, began.elapsed().as_secs_f64());
-    let ok = number(&network.answer(&mut controller)?, "/requests/ok")?;
+    let ok = number(&network.result(&mut controller)?, "/requests/ok")?;
 
     sleep(Duration::from_millis(200));
-    let (log, mut first) = (fs::read_to_string(network.rig.folder.path().join("arrivals"))?, BTreeMap::new());
+    let (log, mut first) = (fs::read_to_string(network.harness.folder.path().join("arrivals"))?, BTreeMap::new());
     for (time, source) in log.lines().filter_map(|line| line.split_once(' ')) {
         first.entry(source).or_insert(time.parse::<f64>()? * 1e3);
     }
     let times = || first.values().copied();
     let spread = times().fold(f64::MIN, f64::max) - times().fold(f64::MAX, f64::min);
-    let met = mark(first.len() == AGENTS && spread < 50.0);
+    let met = met_or_missed(first.len() == AGENTS && spread < 50.0);
     println!("first requests of {} agents: within {spread:.0} ms, target 50 ms: {met}", first.len());
     let logged = log.lines().count() as f64;
-    println!("ok: {ok}, logged: {logged}, target equal: {}", mark(ok == logged));
+    println!("ok: {ok}, logged: {logged}, target equal: {}", met_or_missed(ok == logged));
     let share = (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64 / took * 100.0;
-    println!("controller's CPU: {share:.1}% of a core, target 5%: {}", mark(share < 5.0));
+    println!("controller's CPU: {share:.1}% of a core, target 5%: {}", met_or_missed(share < 5.0));
     let mib = peak_kib as f64 / 1024.0;
-    println!("controller's memory: {mib:.0} MiB, target 200 MiB: {}", mark(mib < 200.0));
+    println!("controller's memory: {mib:.0} MiB, target 200 MiB: {}", met_or_missed(mib < 200.0));
     Ok(())
 }
 
-/// Both ways, from the launch to the end.
-fn traffic(network: &Network, rate: u32) -> Outcome<u64> {
+/// The bytes that one agent's control connection carries in both directions, from its launch to its end.
+fn traffic(network: &Network, rate: u32) -> BenchResult<u64> {
     let tapped = format!(r#"exec:sh -c 'tee -a tap{rate} | "$@" | tee -a tap{rate}' sh ip netns exec h1"#);
-    network.answer(&mut network.start(&format!("{URL} -R {rate} -d 5s --agent {}", shell_words::quote(&tapped)))?)?;
-    Ok(fs::metadata(network.rig.folder.path().join(format!("tap{rate}")))?.len())
+    network.result(&mut network.start(&format!("{URL} -R {rate} -d 5s --agent {}", shell_words::quote(&tapped)))?)?;
+    Ok(fs::metadata(network.harness.folder.path().join(format!("tap{rate}")))?.len())
 }
 
 /// To its agents, a controller that is stopped is one that is cut off: its pipes stay open, and nothing comes.
-fn time_to_clean_up(network: &Network, signal: Signal) -> Outcome<Duration> {
+fn time_to_clean_up(network: &Network, signal: Signal) -> BenchResult<Duration> {
     let stack = "--stack nginx --on 'exec:ip netns exec h0'";
     let controller = network.start(&format!("{stack} -R {} -d 10m {}", AGENTS * 20, all_agents()))?;
     let connections = || network.output("ip netns exec h0 ss -Htn state established");
-    until("the load flows", GLANCE, || Ok(connections()?.lines().count() >= AGENTS))?;
+    wait_until("the load flows", POLL_INTERVAL, || Ok(connections()?.lines().count() >= AGENTS))?;
     let below = corewise_host::process::tree(&[controller.0.id().cast_signed()]);
     let others = below.into_iter().filter(|&pid| pid != controller.0.id().cast_signed());
     let processes: Vec<_> = others.filter_map(|pid| Process::new(pid).ok()).collect();
     kill_process(Pid::from_child(&controller.0), signal)?;
     let is_gone = |process: &Process| process.stat().map_or(true, |stat| stat.state == 'Z');
-    until("all is gone", GLANCE, || Ok(processes.iter().all(is_gone)))
+    wait_until("all is gone", POLL_INTERVAL, || Ok(processes.iter().all(is_gone)))
 }
 
 fn all_agents() -> String {
     (1..=AGENTS).map(|n| format!("--agent 'exec:ip netns exec h{n}' ")).collect::<String>() + "-t 1"
 }
 
-/// It is killed when dropped.
-struct Started(Child);
+struct KillOnDrop(Child);
 
-impl Drop for Started {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         drop(self.0.kill().and_then(|()| self.0.wait()));
     }
 }
 
 struct Network<'a> {
-    rig: &'a Rig,
-    holder: Started,
+    harness: &'a Harness,
+    holder: KillOnDrop,
 }
 
 impl<'a> Network<'a> {
-    fn new(rig: &'a Rig) -> Outcome<Self> {
+    fn new(harness: &'a Harness) -> BenchResult<Self> {
         let mut command = Command::new("unshare");
         command.args([
             "--net",
@@ -137,32 +136,33 @@ impl<'a> Network<'a> {
             NETWORK,
             &AGENTS.to_string(),
         ]);
-        let mut holder = command.current_dir(rig.folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut holder =
+            command.current_dir(harness.folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let ready = holder.stdout.take().and_then(|output| BufReader::new(output).lines().next());
-        let network = Self { rig, holder: Started(holder) };
+        let network = Self { harness, holder: KillOnDrop(holder) };
         ready.map(|_| network).ok_or_else(|| "cannot build the network; this needs root, ip and nginx".into())
     }
 
-    fn command(&self, line: &str) -> Outcome<Command> {
+    fn command(&self, line: &str) -> BenchResult<Command> {
         let mut command = Command::new("nsenter");
         command.args(["--target", &self.holder.0.id().to_string(), "--net", "--mount", "env", "--chdir"]);
-        command.arg(self.rig.folder.path()).args(shell_words::split(line)?);
+        command.arg(self.harness.folder.path()).args(shell_words::split(line)?);
         Ok(command)
     }
 
-    fn output(&self, line: &str) -> Outcome<String> {
+    fn output(&self, line: &str) -> BenchResult<String> {
         Ok(String::from_utf8(self.command(line)?.output()?.stdout)?)
     }
 
-    fn start(&self, arguments: &str) -> Outcome<Started> {
+    fn start(&self, arguments: &str) -> BenchResult<KillOnDrop> {
         let mut command = self.command(&format!("{} load {arguments} --json", shell_words::quote(COREWISE)))?;
-        command.stdout(File::create(self.rig.folder.path().join("output"))?).stderr(Stdio::null());
-        Ok(Started(command.spawn()?))
+        command.stdout(File::create(self.harness.folder.path().join("output"))?).stderr(Stdio::null());
+        Ok(KillOnDrop(command.spawn()?))
     }
 
-    fn answer(&self, controller: &mut Started) -> Outcome<Value> {
+    fn result(&self, controller: &mut KillOnDrop) -> BenchResult<Value> {
         controller.0.wait()?;
-        let answer: Value = serde_json::from_slice(&fs::read(self.rig.folder.path().join("output"))?)?;
-        number(&answer, "/requests/ok").map(|_| answer)
+        let result: Value = serde_json::from_slice(&fs::read(self.harness.folder.path().join("output"))?)?;
+        number(&result, "/requests/ok").map(|_| result)
     }
 }

@@ -4,9 +4,9 @@
 mod accuracy;
 mod agents;
 mod generator;
+mod harness;
 mod profiler;
 mod replay;
-mod rig;
 mod scaling;
 mod server;
 mod sizes;
@@ -14,9 +14,9 @@ mod stress;
 mod telemetry;
 mod traces;
 
-use rig::{Outcome, Rig};
+use harness::{BenchResult, Harness};
 
-type Benchmark = fn(&Rig) -> Outcome<()>;
+type Benchmark = fn(&Harness) -> BenchResult<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("speed", generator::speed),
@@ -45,17 +45,17 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("import-memory", traces::import_memory),
 ];
 
-fn main() -> Outcome<()> {
+fn main() -> BenchResult<()> {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let names = || BENCHMARKS.iter().map(|(name, _)| *name);
     if let Some(name) = wanted.iter().find(|wanted| !names().any(|name| name == *wanted)) {
         return Err(corewise_model::text::unknown("benchmark", name, names()).into());
     }
-    let rig = Rig::new()?;
+    let harness = Harness::new()?;
     for (name, benchmark) in BENCHMARKS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
     {
         println!("\n## {name}");
-        benchmark(&rig)?;
+        benchmark(&harness)?;
     }
     Ok(())
 }

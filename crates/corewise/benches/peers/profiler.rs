@@ -1,4 +1,4 @@
-//! What profiling costs nginx: the profiler is put on and taken off many times under one load.
+//! What profiling costs nginx: the profiler is attached and detached many times under one load.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -12,49 +12,50 @@ use corewise_model::trial::Instrument;
 use corewise_sys::affinity;
 use corewise_telemetry::profiler::Attached;
 
-use crate::rig::{Outcome, Rig, mark};
+use crate::harness::{BenchResult, Harness, met_or_missed};
 
 const PAIRS: usize = 180;
-const LAP: Duration = Duration::from_millis(200);
-/// Before each lap. Setting up and naming addresses lie outside a trial's measured interval, and so must their wake.
-const SETTLE: Duration = Duration::from_millis(100);
+const MEASURED: Duration = Duration::from_millis(200);
+/// The pause before each reading. Attaching and symbolising are outside a trial's measured interval, so their effects must be too.
+const SETTLING: Duration = Duration::from_millis(100);
 /// Student's t for 95%, with one less than that many degrees of freedom.
 const T: f64 = 2.0;
 const CONNECTIONS: usize = 8;
 /// Pipelined, so that one thread saturates nginx and can be asked for its count at any moment.
 const BATCH: usize = 32;
 
-pub fn cost(rig: &Rig) -> Outcome<()> {
-    let server = rig.start_own("nginx", &[])?;
+pub fn cost(harness: &Harness) -> BenchResult<()> {
+    let server = harness.start_own("nginx", &[])?;
     let tiers = [Watch::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
-    let (answers, done) = (AtomicU64::new(0), AtomicBool::new(false));
-    let pairs = thread::scope(|scope| -> Outcome<Vec<_>> {
-        let client =
-            scope.spawn(|| affinity::pin(&[rig.generator_cpu]).and_then(|_| ask(server.address, &answers, &done)));
-        let pairs = (0..PAIRS).map(|pair| laps(&tiers, &answers, pair % 2 == 0)).collect();
+    let (responses, done) = (AtomicU64::new(0), AtomicBool::new(false));
+    let pairs = thread::scope(|scope| -> BenchResult<Vec<_>> {
+        let client = scope.spawn(|| {
+            affinity::pin(&[harness.generator_cpu]).and_then(|_| send_requests(server.address, &responses, &done))
+        });
+        let pairs = (0..PAIRS).map(|pair| measure_pair(&tiers, &responses, pair % 2 == 0)).collect();
         done.store(true, Relaxed);
         client.join().map_err(|_| "the client failed")??;
         Ok(pairs)
     })?;
     let (losses, samples): (Vec<f64>, Vec<Result<u64, String>>) = pairs.into_iter().unzip();
     let sampled = samples.into_iter().sum::<Result<u64, _>>().map_err(|reason| format!("no profile: {reason}"))?;
-    println!("{:.0} samples a second", sampled as f64 / ((SETTLE + LAP) * PAIRS as u32).as_secs_f64());
+    println!("{:.0} samples a second", sampled as f64 / ((SETTLING + MEASURED) * PAIRS as u32).as_secs_f64());
     let mean = losses.iter().sum::<f64>() / PAIRS as f64;
     let variance = losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
-    let reach = T * (variance / PAIRS as f64).sqrt();
-    let [low, cost, high] = [mean - reach, mean, mean + reach].map(|loss| (1.0 - (-loss).exp()) * 100.0);
+    let half_width = T * (variance / PAIRS as f64).sqrt();
+    let [low, cost, high] = [mean - half_width, mean, mean + half_width].map(|loss| (1.0 - (-loss).exp()) * 100.0);
     println!("profiling costs {cost:.1}% of nginx's throughput (95% interval {low:.1}% to {high:.1}%)");
-    println!("target: under 5%, {}", mark(high < 5.0));
+    println!("target: under 5%, {}", met_or_missed(high < 5.0));
     Ok(())
 }
 
 /// The logarithm of the throughput without the profiler over that with it, and the samples taken.
-fn laps(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
+fn measure_pair(tiers: &[Watch], responses: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
     let rate = || {
-        thread::sleep(SETTLE);
-        let (before, began) = (answers.load(Relaxed), Instant::now());
-        thread::sleep(LAP);
-        (answers.load(Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
+        thread::sleep(SETTLING);
+        let (before, began) = (responses.load(Relaxed), Instant::now());
+        thread::sleep(MEASURED);
+        (responses.load(Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
     };
     let before = (!profiled_first).then(rate);
     let mut attached = Attached::new(&Instrument::Profiler, tiers);
@@ -71,17 +72,17 @@ fn laps(tiers: &[Watch], answers: &AtomicU64, profiled_first: bool) -> (f64, Res
     ((before.unwrap_or_else(rate) / profiled).ln(), samples)
 }
 
-/// Keeps a batch of requests waiting on each connection, and counts the answers.
-fn ask(address: SocketAddr, answers: &AtomicU64, done: &AtomicBool) -> std::io::Result<()> {
+/// Keeps a batch of requests waiting on each connection, and counts the responses.
+fn send_requests(address: SocketAddr, responses: &AtomicU64, done: &AtomicBool) -> std::io::Result<()> {
     let request = "GET /index.html HTTP/1.1\r\nHost: bench\r\n\r\n";
     let mut probe = TcpStream::connect(address)?;
     probe.write_all(request.as_bytes())?;
-    // Each answer is as long as the first, which has come whole once the line is quiet.
-    probe.set_read_timeout(Some(LAP))?;
+    // Each response is as long as the first, which has come whole once the line is quiet.
+    probe.set_read_timeout(Some(MEASURED))?;
     let mut first = Vec::new();
     let _ = probe.read_to_end(&mut first);
     if !first.starts_with(b"HTTP/1.1 200") {
-        return Err(std::io::Error::other("nginx does not answer with the page"));
+        return Err(std::io::Error::other("nginx does not respond with the page"));
     }
     let (batch, mut buffer) = (request.repeat(BATCH), vec![0; first.len() * BATCH]);
     let connections = (0..CONNECTIONS).map(|_| TcpStream::connect(address)).collect::<Result<Vec<_>, _>>()?;
@@ -89,7 +90,7 @@ fn ask(address: SocketAddr, answers: &AtomicU64, done: &AtomicBool) -> std::io::
     for mut connection in connections.iter().cycle().take_while(|_| !done.load(Relaxed)) {
         connection.read_exact(&mut buffer)?;
         connection.write_all(batch.as_bytes())?;
-        answers.fetch_add(BATCH as u64, Relaxed);
+        responses.fetch_add(BATCH as u64, Relaxed);
     }
     Ok(())
 }

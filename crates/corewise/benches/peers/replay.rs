@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::rig::{Outcome, Rig, mark, median, number};
+use crate::harness::{BenchResult, Harness, median, met_or_missed, number};
 
 const RATE: u32 = 40_000;
 const SPEED: u32 = 10;
@@ -10,7 +10,7 @@ const ROUNDS: usize = 5;
 const SECONDS: u32 = 3;
 
 /// A Combined log in which 200 clients at a time each make 20 requests.
-fn log(seconds: u32) -> Outcome<String> {
+fn log(seconds: u32) -> BenchResult<String> {
     let mut log = String::new();
     for number in 0..RATE * seconds {
         let (second, client) = (number / (RATE / SPEED), number / 4000 * 200 + number % 200);
@@ -27,10 +27,10 @@ fn log(seconds: u32) -> Outcome<String> {
     Ok(log)
 }
 
-pub fn replay(rig: &Rig) -> Outcome<()> {
-    let nginx = rig.start("nginx", &[])?;
-    let play = |seconds| -> Outcome<f64> {
-        let (json, run) = rig.corewise(&format!("replay {seconds}.log --to {} --speed {SPEED}x", nginx.address))?;
+pub fn replay(harness: &Harness) -> BenchResult<()> {
+    let nginx = harness.start("nginx", &[])?;
+    let play = |seconds| -> BenchResult<f64> {
+        let (json, run) = harness.corewise(&format!("replay {seconds}.log --to {} --speed {SPEED}x", nginx.address))?;
         let [ok, rate, lag, busy] =
             ["/requests/ok", "/rate/achieved", "/lag_ms/p99", "/generator_cpu"].map(|key| number(&json, key));
         let (ok, rate, lag, busy, mib) = (ok?, rate?, lag?, busy? * 100.0, run.memory_mib);
@@ -38,9 +38,12 @@ pub fn replay(rig: &Rig) -> Outcome<()> {
         Ok(if ok == f64::from(RATE * seconds) { lag } else { f64::INFINITY })
     };
     for seconds in [SECONDS, 5 * SECONDS] {
-        std::fs::write(rig.folder.path().join(format!("{seconds}.log")), log(seconds)?)?;
+        std::fs::write(harness.folder.path().join(format!("{seconds}.log")), log(seconds)?)?;
     }
-    let lag = median((0..ROUNDS).map(|_| play(SECONDS)).collect::<Outcome<Vec<_>>>()?);
-    println!("{RATE} requests/s: lag p99 {lag:.3} ms in the median round, target under 1 ms: {}", mark(lag < 1.0));
+    let lag = median((0..ROUNDS).map(|_| play(SECONDS)).collect::<BenchResult<Vec<_>>>()?);
+    println!(
+        "{RATE} requests/s: lag p99 {lag:.3} ms in the median round, target under 1 ms: {}",
+        met_or_missed(lag < 1.0)
+    );
     play(5 * SECONDS).map(drop)
 }

@@ -1,13 +1,13 @@
-//! Speedups from one core to two, on servers whose answer is known.
+//! Speedups from one core to two, on servers whose true speedup is known.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::rig::{COREWISE, Outcome, Rig, mark, number};
+use crate::harness::{BenchResult, COREWISE, Harness, met_or_missed, number};
 
-pub fn scaling(rig: &Rig) -> Outcome<()> {
+pub fn scaling(harness: &Harness) -> BenchResult<()> {
     let server = Path::new(COREWISE).with_file_name("examples/planted_server");
     if !server.exists() {
         return Err("first run: cargo build --release --examples".into());
@@ -16,7 +16,7 @@ pub fn scaling(rig: &Rig) -> Outcome<()> {
         let line = format!("{} {{{{port}}}} {{{{workers}}}} {fault}", shell_words::quote(&server.to_string_lossy()));
         let mut scale = Command::new(COREWISE);
         scale.args(["scale", "--command", &line, "--cores", "1,2", "--slo", "p90<50ms", "--budget", "60s", "--json"]);
-        let output = scale.current_dir(rig.folder.path()).stderr(Stdio::null()).output()?;
+        let output = scale.current_dir(harness.folder.path()).stderr(Stdio::null()).output()?;
         let json: Value = serde_json::from_slice(&output.stdout)?;
         let [speedup, low, high] =
             ["estimate", "low", "high"].map(|key| number(&json, &format!("/points/1/speedup/{key}")));
@@ -25,7 +25,7 @@ pub fn scaling(rig: &Rig) -> Outcome<()> {
             "{fault}: {speedup:.2} ({:.2}-{:.2}), target {target:?}: {}",
             low?,
             high?,
-            mark(target.contains(&speedup))
+            met_or_missed(target.contains(&speedup))
         );
     }
     Ok(())

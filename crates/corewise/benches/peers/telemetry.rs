@@ -2,18 +2,18 @@
 
 use serde_json::Value;
 
-use crate::rig::{COREWISE, Outcome, Rig, mark, number};
+use crate::harness::{BenchResult, COREWISE, Harness, met_or_missed, number};
 
 /// Each trial stores its own cost: all the CPU time of the thread that records, over the length of the trial.
-pub fn telemetry(rig: &Rig) -> Outcome<()> {
+pub fn telemetry(harness: &Harness) -> BenchResult<()> {
     let php = |children| format!("--stack nginx-php --set php_children={children} --path /page.php -R 200");
     let servers =
         [("nginx", "--stack nginx -R 5000".to_owned()), ("100 PHP children", php(100)), ("500 PHP children", php(500))];
     for (name, server) in servers {
         let mut load = std::process::Command::new(COREWISE);
         load.args(["load", "-d", "10s", "--warmup", "1s", "--out", name]).args(server.split(' '));
-        let output = load.current_dir(rig.folder.path()).output()?;
-        let stored = std::fs::read(rig.folder.path().join(name).join("trials.jsonl"))?;
+        let output = load.current_dir(harness.folder.path()).output()?;
+        let stored = std::fs::read(harness.folder.path().join(name).join("trials.jsonl"))?;
         let trial: Value =
             serde_json::from_slice(&stored).map_err(|_| String::from_utf8_lossy(&output.stderr).into_owned())?;
         let telemetry = trial.pointer("/outcome/measured/telemetry/0").ok_or("the trial has no telemetry")?;
@@ -21,7 +21,7 @@ pub fn telemetry(rig: &Rig) -> Outcome<()> {
         println!(
             "{name}: {:.2}% of a core, {kilobytes} kB stored, target under 1%: {}",
             100.0 * cost,
-            mark(cost < 0.01)
+            met_or_missed(cost < 0.01)
         );
     }
     Ok(())

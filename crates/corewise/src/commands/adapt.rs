@@ -17,18 +17,20 @@ use corewise_model::units::Span;
 use corewise_report::printable;
 use corewise_stack::adapt::{Options, serve};
 
-use crate::secrets::private::Private;
+use crate::experiment::ExperimentBuilder;
+use crate::run_command::RunCommand;
+use crate::secrets::private::PrivateFolder;
 use crate::study::Study;
 use crate::study::target::Target;
 use crate::{output, signals};
 
 /// The settings by which a stack lets its connections be retired and its requests be counted.
-const NEEDED: [&str; 2] = ["keepalive_time", "request_log"];
+const REQUIRED_SETTINGS: [&str; 2] = ["keepalive_time", "request_log"];
 /// A stack that has this setting is told the port of `--listen`, which is not the one that it listens on.
 const PUBLIC_PORT: &str = "public_port";
 /// The only key of a workload that changes its dynamic share, which is all that is seen of live traffic.
-const MIX: &str = "workload.replaced";
-const LONGEST_KEEPALIVE: Duration = Duration::from_secs(30);
+const MIX_KEY: &str = "workload.replaced";
+const MAX_KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Serve real clients, and keep the stack on the deployment that is best for their traffic
 #[derive(Args)]
@@ -48,7 +50,7 @@ pub struct Arguments {
     /// The document root [default: the site that the policy was measured on]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// The least time between switches, and the time over which the traffic is judged
+    /// The shortest time between switches, and the time over which the traffic is judged
     #[arg(long, value_name = "TIME", default_value = "60s")]
     dwell: Span,
     /// The longest wait for the connections of an old deployment to close
@@ -71,35 +73,39 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         return Err(BadInput("--listen needs a port other than 0, and --dwell at least 200ms".to_owned()).into());
     }
     let run = folder::read(path)?;
-    // The study's relative paths count from there.
+    // The study's paths are relative to that folder.
     drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
-    let (policy, first, study) = stored(&run).map_err(|cause| cause.within(path.display()))?;
-    let study = Study { listen: Some(listen.ip()), ..study };
-    let checked = study.changed_by(first)?.check("adapt")?;
-    let keepalive = Span((dwell.0 / 2).min(LONGEST_KEEPALIVE));
-    let wants_port = has_setting(&study.changed_by(first)?.target()?, PUBLIC_PORT);
+    let (policy, first, study) = stored_policy(&run).map_err(|cause| cause.within(path.display()))?;
+    let mut builder = ExperimentBuilder::new(study.changed_by(first)?);
+    builder.study.refuse_masks()?;
+    builder.listen = Some(listen.ip());
+    let mut experiment = builder.build(RunCommand::Tune)?;
+    // The policy's deployments are changes to the study, and not to the first of them.
+    experiment.study = study;
+    let keepalive = Span((dwell.0 / 2).min(MAX_KEEPALIVE));
+    let wants_port = has_setting(&experiment.study.changed_by(first)?.resolve_target()?, PUBLIC_PORT);
     let describe = |deployment: &Deployment, log: &Path| {
         let mut deployment = deployment.clone();
         deployment.settings.extend(wants_port.then(|| (PUBLIC_PORT.to_owned(), listen.port().to_string())));
-        deployment
-            .settings
-            .extend(NEEDED.map(str::to_owned).into_iter().zip([keepalive.to_string(), log.display().to_string()]));
-        match study.deploy(&checked, &deployment)?.server {
+        deployment.settings.extend(
+            REQUIRED_SETTINGS.map(str::to_owned).into_iter().zip([keepalive.to_string(), log.display().to_string()]),
+        );
+        match experiment.setup_for(&deployment)?.server {
             Server::Stack(description) => Ok(*description),
             Server::Url { .. } => Err(ProblemCode::BadInput.because("a URL has no deployment to change")),
         }
     };
     policy.mixes.iter().try_for_each(|mix| describe(&mix.winner, Path::new("/requests.log")).map(drop))?;
 
-    let asked_to_end = Arc::default();
-    signals::watch(&asked_to_end)?;
+    let interrupted = Arc::default();
+    signals::watch(&interrupted)?;
     let failed = |error| ProblemCode::Internal.because(format!("cannot prepare the site: {error}"));
     let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(failed)?;
-    let generated = root.is_none().then(|| checked.setup.workload.site.prepare(scratch.path(), &asked_to_end));
+    let generated = root.is_none().then(|| experiment.setup.workload.site.prepare(scratch.path(), &interrupted));
     let generated = generated.transpose().map_err(failed)?;
-    // It may quote the output of a server that did not start.
-    let scrubbed = |problem: Problem| problem.code.because(checked.secrets.in_config(&problem.message));
-    let answer = serve(Options {
+    // An error may quote the output of a server that did not start.
+    let scrubbed = |problem: Problem| problem.code.because(experiment.secrets.in_config(&problem.message));
+    let result = serve(Options {
         policy,
         first,
         describe: &describe,
@@ -108,16 +114,16 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         dwell: dwell.0,
         drain: drain.0,
         only_advise: arguments.dry_run,
-        asked_to_end: &asked_to_end,
+        asked_to_end: &interrupted,
         tell: &|decision| output::note(&printable(&decision.to_string())),
     });
-    answer.map(|answer| Answer { error: answer.error.map(scrubbed), ..answer }).map_err(scrubbed)
+    result.map(|result| Answer { error: result.error.map(scrubbed), ..result }).map_err(scrubbed)
 }
 
-/// The policy, the deployment to start on, and the study without what was only for its load.
-fn stored(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
+/// The policy, the deployment to start on, and the study without the keys that only its load test needed.
+fn stored_policy(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
     let policy =
-        match run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref().filter(|_| answer.error.is_none())) {
+        match run.answer.as_ref().and_then(|result| result.conclusion.as_ref().filter(|_| result.error.is_none())) {
             Some(Conclusion::Tune(found)) => found.policy.as_ref(),
             _ => None,
         };
@@ -126,30 +132,25 @@ fn stored(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
             "it holds no policy; a finished corewise tune --across workload.replaced=0,0.3,0.6,1 stores one"
         );
     };
-    if policy.key != MIX {
+    if policy.key != MIX_KEY {
         return refuse!(
-            "its cases differ in {}, which adapt cannot see in live traffic; tune --across {MIX}=0,0.3,0.6,1",
+            "its cases differ in {}, which adapt cannot see in live traffic; tune --across {MIX_KEY}=0,0.3,0.6,1",
             policy.key
         );
     }
-    let study = Study {
-        header: Vec::new(),
-        body: None,
-        on: Vec::new(),
-        agent: Vec::new(),
-        source: Vec::new(),
-        ..Study::restored(&run.study, &Private::of_user())?
-    };
-    if study.tune_host {
+    let mut study = Study::restored(&run.study, &PrivateFolder::of_user())?;
+    let Study { traffic, deployment, .. } = &mut study;
+    (traffic.header, traffic.body, deployment.on, deployment.agent, deployment.source) = Default::default();
+    if study.deployment.tune_host {
         return refuse!(
             "it was measured with --tune-host, and adapt changes no host setting; set them yourself and tune without it"
         );
     }
-    match study.changed_by(first)?.target()? {
-        target if NEEDED.iter().all(|needed| has_setting(&target, needed)) => Ok((policy, first, study)),
+    match study.changed_by(first)?.resolve_target()? {
+        target if REQUIRED_SETTINGS.iter().all(|needed| has_setting(&target, needed)) => Ok((policy, first, study)),
         _ => refuse!(
             "adapt needs a stack with the settings {}, such as nginx-php or the built-in server",
-            NEEDED.join(" and ")
+            REQUIRED_SETTINGS.join(" and ")
         ),
     }
 }

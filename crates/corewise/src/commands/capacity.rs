@@ -3,14 +3,15 @@
 use clap::Args;
 use corewise_model::answer::{Answer, Problem};
 
-use super::Searching;
-use crate::inquiry::Inquiry;
+use super::flags::SearchFlags;
+use crate::run::{RunRequest, Runner};
+use crate::run_command::RunCommand;
 
-/// Find how much load a server carries within a latency objective
+/// Find the highest load at which a server meets a latency SLO, with a confidence interval
 #[derive(Args)]
 #[command(after_help = "\
 Without --slo, p99 must stay under the larger of 20 ms and five times its value at light load;
-the support workload has its own objective, --slo support.
+the support workload has its own SLO, --slo support.
 
 Examples:
   corewise capacity
@@ -19,11 +20,15 @@ Examples:
   corewise capacity http://127.0.0.1:8080/ --slo 'mean<5ms' --slo 'p99.9<50ms'")]
 pub struct Arguments {
     #[command(flatten)]
-    searching: Searching,
+    search: SearchFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
-    let mut inquiry = Inquiry::searching("capacity", arguments.searching, Ok)?;
-    let question = inquiry.capacity_question(1);
-    inquiry.ask(&question, &[Default::default()], *question.budget)
+    measure(arguments.search.request()?)
+}
+
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let mut runner = Runner::new(RunCommand::Capacity, request, |_| Ok(()))?;
+    let question = runner.capacity_question(1);
+    runner.run(&question, &[Default::default()], *question.budget)
 }

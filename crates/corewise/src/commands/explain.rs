@@ -7,18 +7,18 @@ use corewise_lab::folder;
 use corewise_model::answer::{Answer, Problem};
 use corewise_model::deployment::Deployment;
 use corewise_model::measurement::Reading;
-use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::units::Count;
 use corewise_question::explain::ExplainQuestion;
 use corewise_question::survey;
 
-use super::Searching;
-use crate::inquiry::Inquiry;
-use crate::secrets::shareable;
+use super::flags::{self, SearchFlags};
+use crate::experiment::{ExperimentBuilder, placement};
+use crate::run::{RunRequest, Runner, shareable};
+use crate::run_command::RunCommand;
 use crate::study::Study;
 
-/// Name what limits a server, down to the function
+/// Find a server's bottleneck, down to the function
 #[derive(Args)]
 #[command(after_help = "\
 It finds the capacity on few and on many cores (by default 1 and the most there are), and profiles the server at \
@@ -30,33 +30,44 @@ Examples:
   corewise explain http://127.0.0.1:8080/ --pid 4242
   corewise explain corewise-runs/20250301-120000-capacity")]
 pub struct Arguments {
-    /// A further event to count, as perf names it: r01a2, cpu/event=0xa2,umask=1/, page-faults
+    /// A further performance counter event, as perf names it: r01a2, cpu/event=0xa2,umask=1/, page-faults
     #[arg(long = "event", value_name = "NAME")]
     events: Vec<String>,
     #[command(flatten)]
-    searching: Searching,
+    search: SearchFlags,
 }
 
-pub fn run(Arguments { events, mut searching }: Arguments) -> Result<Answer, Problem> {
-    searching.shared.flags.events = events;
-    if let Some(path) = searching.shared.flags.url.take_if(|target| is_path(Path::new(target))) {
-        return stored(path, searching);
+pub fn run(Arguments { events, mut search }: Arguments) -> Result<Answer, Problem> {
+    search.common.keys.run.events = events;
+    let Some(path) = search.common.keys.target.url.take_if(|target| is_path(Path::new(target))) else {
+        return measure(search.request()?);
+    };
+    if let Some(key) = flags::first_unused(&search.request()?, &Study::default())? {
+        return Err(
+            BadInput(format!("explain only reads the run {path}, so '{key}' has no effect; leave it out")).into()
+        );
     }
-    let mut inquiry = Inquiry::searching("explain", searching, with_cores)?;
-    let passes = inquiry.study.counter_passes()?;
-    let deployments: Vec<_> = match &inquiry.study.cores[..] {
+    let result = survey::explained(shareable::read(Path::new(&path))?);
+    Ok(Answer { run: Some(path), ..result })
+}
+
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let mut runner = Runner::new(RunCommand::Explain, request, add_core_counts)?;
+    let passes = runner.experiment.counter_passes()?;
+    let deployments: Vec<_> = match &runner.experiment.study.deployment.cores[..] {
         [] => vec![Deployment::default()],
         counts => counts.iter().map(|&cores| Deployment { cores: Some(cores), ..Deployment::default() }).collect(),
     };
-    let question = ExplainQuestion { search: inquiry.capacity_question(deployments.len()), deployments, passes };
-    let mut answer = inquiry.ask(&question, &question.deployments, *question.search.budget)?;
-    if let Some(Err(problem)) = answer.run.as_ref().map(|run| write_folded(Path::new(run))) {
-        answer.error.get_or_insert(problem);
+    let question = ExplainQuestion { search: runner.capacity_question(deployments.len()), deployments, passes };
+    let mut result = runner.run(&question, &question.deployments, *question.search.budget)?;
+    if let Some(Err(problem)) = result.run.as_ref().map(|run| write_folded(Path::new(run))) {
+        result.error.get_or_insert(problem);
     }
-    Ok(answer)
+    Ok(result)
 }
 
-/// A URL may lack its scheme. What begins as a path here does is a run, so that a mistyped one is not taken for a host.
+/// Whether the target is a run folder and not a URL without a scheme. It is enough that its first component exists, so
+/// that a mistyped path is not taken for a host.
 fn is_path(target: &Path) -> bool {
     target.components().next().is_some_and(|first| match first {
         Component::Normal(name) => name == "corewise-runs" || Path::new(name).exists(),
@@ -64,42 +75,26 @@ fn is_path(target: &Path) -> bool {
     })
 }
 
-fn stored(
-    path: String,
-    Searching { budget, max_rate, connections, resume, shared }: Searching,
-) -> Result<Answer, Problem> {
-    let given = Study { budget, max_rate, connections, ..shared.given()? };
-    if let Some(key) = Study::default().first_difference(&given)?.or(resume.map(|_| "resume".to_owned())) {
-        return Err(
-            BadInput(format!("explain only reads the run {path}, so '{key}' has no effect; leave it out")).into()
-        );
+/// Adds the default core counts, and sorts them.
+fn add_core_counts(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+    if builder.study.deployment.cores.is_empty() && builder.study.target.url.is_none() {
+        let most = placement::default_core_counts(builder.hosts()?, &builder.study.deployment)?.into_iter().max();
+        builder.study.deployment.cores = [Count(1)].into_iter().chain(most).collect();
     }
-    let answer = survey::explained(shareable::read(Path::new(&path))?);
-    Ok(Answer { run: Some(path), ..answer })
-}
-
-/// Writes out the core counts, and puts them in order.
-fn with_cores(mut study: Study) -> Result<Study, Problem> {
-    if study.cores.is_empty() && study.url.is_none() {
-        study.cores = [Count(1)].into_iter().chain(study.usual_core_counts()?.into_iter().max()).collect();
-    }
-    study.cores.sort();
-    study.cores.dedup();
-    refuse_lists(&study)?;
-    Ok(study)
-}
-
-fn refuse_lists(study: &Study) -> Result<(), BadInput> {
-    match study.cores[..] {
+    let keys = &mut builder.study.deployment;
+    keys.cores.sort();
+    keys.cores.dedup();
+    let cause = match keys.cores[..] {
         [Count(few), _, .., Count(many)] => {
-            refuse!("explain compares two core counts, as in --cores {few},{many}; corewise scale takes more")
+            format!("explain compares two core counts, as in --cores {few},{many}; corewise scale takes more")
         }
-        _ if study.cpu_quota.len() > 1 => refuse!("explain takes one --cpu-quota; corewise scale takes a list"),
-        _ => Ok(()),
-    }
+        _ if keys.cpu_quota.len() > 1 => "explain takes one --cpu-quota; corewise scale takes a list".to_owned(),
+        _ => return Ok(()),
+    };
+    Err(BadInput(cause).into())
 }
 
-/// For other flame graph tools.
+/// Writes each of a run's profiles as folded stacks, for other flame graph tools.
 pub fn write_folded(run: &Path) -> Result<(), Problem> {
     for trial in folder::read(run)?.trials {
         let Some(Reading::Value(profile)) = trial.measurement().and_then(|measured| measured.profile.as_ref()) else {

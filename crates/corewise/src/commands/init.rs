@@ -7,10 +7,13 @@ use corewise_lab::writing::{OutputFile, Overwrite, Readers};
 use corewise_model::answer::Problem;
 use corewise_stack::Stack;
 
+use crate::experiment::ExperimentBuilder;
 use crate::output::note;
+use crate::run_command::RunCommand;
 use crate::study::Study;
+use crate::study::target::BUILTIN_STACK;
 
-/// Write a commented study file
+/// Write a study file to start from: a load test's configuration, with comments
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -18,7 +21,7 @@ Examples:
   corewise init nginx-php -o shop.toml")]
 pub struct Arguments {
     /// The stack to study, whose settings the file lists: a name or a folder
-    #[arg(default_value = "builtin")]
+    #[arg(default_value = BUILTIN_STACK)]
     stack: String,
     /// The file to write
     #[arg(short, long, value_name = "FILE", default_value = "study.toml")]
@@ -32,14 +35,15 @@ pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), Problem> {
     let inputs = [stack.into(), Path::new(stack).join("stack.toml")];
     let file = OutputFile::claim(out, Overwrite { force: *force, inputs: &inputs }, Readers::Anyone)?;
     let found = Stack::find(stack)?;
-    // A folder is named in full, since paths in a study file count from that file.
+    // A folder is named in full, since paths in a study file are relative to that file.
     let is_folder = !Stack::is_shipped(stack);
     let name =
         std::path::absolute(stack).ok().filter(|_| is_folder).map_or(stack.clone(), |path| path.display().to_string());
-    let mut text = include_str!("study.toml").replace("\"builtin\"", &toml::Value::from(name).to_string());
+    let mut text = include_str!("study_template.toml").replace("{{stack}}", &toml::Value::from(name).to_string());
     // The values that the settings would have here, where the stack can run here.
-    let values =
-        Study { stack: Some(stack.clone()), ..Study::default() }.check("init").map(|checked| checked.facts.settings);
+    let mut study = Study::default();
+    study.target.stack = Some(stack.clone());
+    let values = ExperimentBuilder::new(study).build(RunCommand::Capacity).map(|experiment| experiment.facts.settings);
     for (name, description) in found.settings() {
         let value = values.as_ref().ok().and_then(|values| values.get(name)).map_or("", String::as_str);
         let value = value.parse::<toml::Value>().unwrap_or_else(|_| value.into());

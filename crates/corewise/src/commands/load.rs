@@ -9,79 +9,87 @@ use corewise_model::trial::{Load, Purpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span, readable_number};
 use corewise_question::LoadQuestion;
 
-use super::Shared;
-use crate::inquiry::Inquiry;
-use crate::study::Study;
+use super::flags::StudyFlags;
+use crate::run::{RunRequest, Runner};
+use crate::run_command::RunCommand;
+use crate::study::RunKeys;
 
-// As in wrk.
-const CLIENTS: Count = Count(10);
-const DURATION: Span = Span::from_millis(10_000);
+// The defaults are those of wrk.
+const DEFAULT_CLIENTS: Count = Count(10);
+const DEFAULT_DURATION: Span = Span::from_millis(10_000);
 
-/// Apply one load, and report what happened
+/// Run a load test at one rate or concurrency, and report latency, throughput and errors
 #[derive(Args)]
 #[command(after_help = "\
-Without --slo, the verdict asks only that under 0.1% of the requests go wrong.
+Without --slo, the verdict asks only that under 0.1% of the requests fail.
 
 Examples:
   corewise load http://127.0.0.1:8080/ -R 10k -d 10s
   corewise load localhost:8080/api -c 64 --body @order.json -H 'Content-Type: application/json'
   corewise load --stack nginx -R 20k --slo 'p99<5ms'")]
 pub struct Arguments {
-    /// Requests (or visits, in a workload of them) a second, whatever the server does (an open loop)
+    /// Open loop: send this many requests (or visits, if the workload has them) a second, however slowly the server responds
     #[arg(short = 'R', long)]
     rate: Option<Rate>,
-    /// Alone, connections that each ask again at once (a closed loop); with -R, the most to open [default: 10; with -R, no cap]
+    /// Closed loop: connections that each send their next request as soon as a response arrives; with -R, the most to open [default: 10; with -R, no limit]
     #[arg(short, long, value_name = "N")]
     connections: Option<Count>,
-    /// For a workload of visits: users who think between pages (a closed loop)
+    /// Closed loop, for a workload of visits: virtual users, with think times between pages
     #[arg(long, value_name = "N")]
     users: Option<Count>,
     /// How long to measure [default: 10s]
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Span>,
-    /// Never offer more requests a second than this: a closed loop is held to it, and a higher load is refused
+    /// Never send more requests a second than this: a closed loop is held to it, and a higher load is refused
     #[arg(long, value_name = "RATE")]
     max_rate: Option<Rate>,
     /// Accepted for scripts written for wrk: percentiles are always shown
     #[arg(short = 'L', long, hide = true)]
     latency: bool,
-    /// Refused, with what takes the place of wrk's scripts
+    /// Refused, with a hint at what replaces wrk's scripts
     #[arg(short, long, hide = true)]
     script: Option<String>,
     #[command(flatten)]
-    shared: Shared,
+    common: StudyFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
-    let Arguments { rate, connections, users, duration, max_rate, script, mut shared, .. } = arguments;
+    let Arguments { rate, connections, users, duration, max_rate, script, mut common, .. } = arguments;
     if script.is_some() {
         let instead = "use -X, -H and --body for one request, or --workload FILE for several";
         return Err(BadInput(format!("corewise runs no Lua scripts: {instead}")).into());
     }
-    shared.flags = Study { rate, connections, users, duration, max_rate, ..shared.flags };
-    let mut inquiry = Inquiry::single("load", shared.given()?)?;
-    let study = &mut inquiry.study;
-    let scale = inquiry.checked.setup.workload.scale();
-    let load = load(study, scale.unit)?;
+    let keys = &mut common.keys.run;
+    (keys.rate, keys.connections, keys.users, keys.duration, keys.max_rate) =
+        (rate, connections, users, duration, max_rate);
+    measure(common.request()?)
+}
+
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let mut runner = Runner::new(RunCommand::Load, request, |_| Ok(()))?;
+    let (keys, workload) = (&mut runner.experiment.study.run, &runner.experiment.setup.workload);
+    let scale = workload.scale();
+    let load = load(keys, scale.unit)?;
     let requests = match load.level() {
         Some((rate, Unit::RequestsPerSecond)) => rate,
-        Some((visits, Unit::VisitsPerSecond)) => visits * inquiry.checked.setup.workload.requests_per_visit(),
+        Some((visits, Unit::VisitsPerSecond)) => visits * workload.requests_per_visit(),
         Some((users, unit)) if unit == scale.unit => users * scale.requests_per_level,
         _ => 0.0,
     };
-    within_max_rate(study, load, requests)?;
-    let (warmup, duration) = (study.warmup.unwrap_or_default(), *study.duration.get_or_insert(DURATION));
-    let spec = TrialSpec::new(Purpose::Given, load, warmup, duration, study.seed.unwrap_or_default());
+    check_max_rate(keys, load, requests)?;
+    let (warmup, duration) = (keys.warmup.unwrap_or_default(), *keys.duration.get_or_insert(DEFAULT_DURATION));
+    let spec = TrialSpec::new(Purpose::Given, load, warmup, duration, keys.seed.unwrap_or_default());
     if spec.duration < Span::from_millis(100) {
         return Err(BadInput("--duration must be at least 100ms".to_owned()).into());
     }
     let expected = *spec.warmup + *spec.duration;
-    let question = LoadQuestion { spec, slos: absolute(&study.slo)? };
-    inquiry.ask(&question, &[Default::default()], expected)
+    let question = LoadQuestion { spec, slos: absolute_slos(&keys.slo)? };
+    runner.run(&question, &[Default::default()], expected)
 }
 
-fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
-    match (study.rate, study.users, unit) {
+/// The load that the keys ask for. A default is written to them, so that it is stored.
+fn load(keys: &mut RunKeys, unit: Unit) -> Result<Load, BadInput> {
+    match (keys.rate, keys.users, unit) {
         (_, Some(_), Unit::RequestsPerSecond | Unit::Speed) => {
             refuse!("--users needs a workload of visits, such as --workload support")
         }
@@ -90,30 +98,31 @@ fn load(study: &mut Study, unit: Unit) -> Result<Load, BadInput> {
         (Some(rate), None, _) => Ok(Load::Visits(rate)),
         (None, Some(Count(2_000_001..)), _) => refuse!("--users may be 2,000,000 at most"),
         (None, Some(users), _) => Ok(Load::Users(users)),
-        (None, None, Unit::Users) if study.connections.is_none() => Ok(Load::Users(*study.users.insert(CLIENTS))),
-        (None, None, _) => Ok(Load::Connections(*study.connections.get_or_insert(CLIENTS))),
+        (None, None, Unit::Users) if keys.connections.is_none() => Ok(Load::Users(*keys.users.insert(DEFAULT_CLIENTS))),
+        (None, None, _) => Ok(Load::Connections(*keys.connections.get_or_insert(DEFAULT_CLIENTS))),
     }
 }
 
 /// Refuses a load that comes to more `requests` a second than the study allows.
-pub fn within_max_rate(study: &Study, load: Load, requests: f64) -> Result<(), BadInput> {
-    match study.max_rate.filter(|most| requests > most.0) {
-        Some(Rate(most)) => {
-            let [requests, most] = [requests, most].map(readable_number);
+pub fn check_max_rate(keys: &RunKeys, load: Load, requests: f64) -> Result<(), BadInput> {
+    match keys.max_rate.filter(|max| requests > max.0) {
+        Some(Rate(max)) => {
+            let [requests, max] = [requests, max].map(readable_number);
             refuse!(
-                "{load} would offer {requests} requests a second, and max_rate is {most}; lower the load, or raise --max-rate"
+                "{load} would offer {requests} requests a second, and max_rate is {max}; lower the load, or raise --max-rate"
             )
         }
         None => Ok(()),
     }
 }
 
-pub fn absolute(goals: &[Goal]) -> Result<Vec<Slo>, BadInput> {
-    let slo = |goal: &Goal| match goal.absolute() {
+/// The SLOs of a run at a given load, which has no light-load trial for a limit to be relative to.
+pub fn absolute_slos(slos: &[Goal]) -> Result<Vec<Slo>, BadInput> {
+    let slo = |spec: &Goal| match spec.absolute() {
         Some(slo) => Ok(slo),
         None => refuse!(
-            "--slo {goal}: no trial at light load is run here for it to be relative to; give the limit as a time"
+            "--slo {spec}: no trial at light load is run here for it to be relative to; give the limit as a time"
         ),
     };
-    if goals.is_empty() { Ok(vec![Slo::errors_only()]) } else { goals.iter().map(slo).collect() }
+    if slos.is_empty() { Ok(vec![Slo::errors_only()]) } else { slos.iter().map(slo).collect() }
 }

@@ -8,24 +8,25 @@ use corewise_model::trial::Load;
 use corewise_model::units::{Count, Rate, Span, scaled_number};
 use corewise_question::replay::ReplayQuestion;
 
-use super::Shared;
-use super::load::{absolute, within_max_rate};
-use crate::inquiry::Inquiry;
+use super::flags::StudyFlags;
+use super::load::{absolute_slos, check_max_rate};
 use crate::output::note;
+use crate::run::{RunRequest, Runner};
+use crate::run_command::RunCommand;
 use crate::secrets::redact::Redactor;
 use crate::study::Study;
 
 /// Enough to keep a small stack busy, and few enough that its latencies are still mostly its own work.
 const WARM_UP_CONNECTIONS: Count = Count(8);
-const LONGEST_SECONDS: f64 = 30.0 * 86_400.0;
-/// Whoever waits longer than this may not have meant to.
-const LONG_SECONDS: f64 = 3600.0;
+const MAX_SECONDS: f64 = 30.0 * 86_400.0;
+/// A longer replay is announced, since the user may not have meant it.
+const WARNING_SECONDS: f64 = 3600.0;
 
-/// Send recorded traffic, and report what happened
+/// Replay recorded traffic, and report latency, throughput and errors
 #[derive(Args)]
 #[command(
     mut_arg("url", |url| url.long("to").value_name("URL")),
-    mut_arg("warmup", |warmup| warmup.help("First send so much recorded time at full speed: that before --since, or else the first")),
+    mut_arg("warmup", |warmup| warmup.help("First send this much of the recording at full speed: the part before --since, or else its beginning")),
     mut_args(|flag| if matches!(flag.get_id().as_str(), "workload" | "path" | "method" | "body") { flag.hide(true) } else { flag }),
     after_help = "\
 A stack serves a stand-in site with the recorded paths and sizes. A time for --since or --until is one
@@ -37,7 +38,7 @@ Examples:
   corewise replay capture.pcap --to localhost:8080 -R 5k --methods all"
 )]
 pub struct Arguments {
-    /// Access logs, captures, HAR files or traces, a folder from `trace sample`, or - for standard input
+    /// Access logs, packet captures, HAR files or traces, a folder from `trace sample`, or - for standard input
     #[arg(value_name = "FILE")]
     files: Vec<String>,
     /// How many times faster than recorded, such as 10x or 0.5x [default: 1x]
@@ -46,48 +47,55 @@ pub struct Arguments {
     /// Requests a second, in the recorded order but not at the recorded times
     #[arg(short = 'R', long)]
     rate: Option<Rate>,
-    /// The most requests under way at once [default: no cap, and 8 in the warm-up]
+    /// The most requests in flight [default: no limit, and 8 in the warm-up]
     #[arg(short, long, value_name = "N")]
     connections: Option<Count>,
-    /// Never offer more requests a second than this: the warm-up is held to it, and a faster replay is refused
+    /// Never send more requests a second than this: the warm-up is held to it, and a faster replay is refused
     #[arg(long, value_name = "RATE")]
     max_rate: Option<Rate>,
     #[command(flatten)]
-    shared: Shared,
+    common: StudyFlags,
 }
 
-pub fn run(Arguments { files, speed, rate, connections, max_rate, mut shared }: Arguments) -> Result<Answer, Problem> {
-    shared.flags = Study { recordings: files, speed, rate, connections, max_rate, ..shared.flags };
-    let given = shared.given()?;
-    let (load, slos) = (load(&given)?, absolute(&given.slo)?);
-    let inquiry = Inquiry::single("replay", given)?;
-    let playlist = inquiry.checked.setup.workload.playlist();
-    let playlist = playlist.ok_or_else(|| ProblemCode::Internal.because("the workload is no recording"))?;
+pub fn run(Arguments { files, speed, rate, connections, max_rate, mut common }: Arguments) -> Result<Answer, Problem> {
+    let Study { traffic, run: keys, .. } = &mut common.keys;
+    (traffic.recordings, keys.speed, keys.rate, keys.connections, keys.max_rate) =
+        (files, speed, rate, connections, max_rate);
+    measure(common.request()?)
+}
+
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let (load, slos) = (load(&request.study)?, absolute_slos(&request.study.run.slo)?);
+    let mut runner = Runner::new(RunCommand::Replay, request, |_| Ok(()))?;
+    let (keys, playlist) = (&runner.experiment.study.run, runner.experiment.setup.workload.playlist());
+    let playlist = playlist.ok_or_else(|| ProblemCode::Internal.because("the workload is not a recording"))?;
     let (warm_up, windows) = playlist.stretches.split_at(playlist.warm_up_blocks);
-    let busiest = playlist.recorded.peak_rate;
-    let requests = load.level().map_or(0.0, |(level, unit)| if unit == Unit::Speed { level * busiest } else { level });
-    within_max_rate(&inquiry.study, load, requests)?;
+    let peak_rate = playlist.recorded.peak_rate;
+    let requests =
+        load.level().map_or(0.0, |(level, unit)| if unit == Unit::Speed { level * peak_rate } else { level });
+    check_max_rate(keys, load, requests)?;
     let question = ReplayQuestion {
         warm_up: warm_up.to_vec(),
         windows: windows.to_vec(),
         traffic: playlist.traffic.clone(),
         skipped: playlist.recorded.skipped.clone(),
         load,
-        warm_up_connections: inquiry.study.connections.unwrap_or(WARM_UP_CONNECTIONS),
+        warm_up_connections: keys.connections.unwrap_or(WARM_UP_CONNECTIONS),
         slos,
-        seed: inquiry.study.seed.unwrap_or_default(),
+        seed: keys.seed.unwrap_or_default(),
     };
-    let expected = length(&question)?;
-    inquiry.ask(&question, &[Default::default()], *expected)
+    let expected = duration(&question)?;
+    runner.run(&question, &[Default::default()], *expected)
 }
 
 fn load(study: &Study) -> Result<Load, BadInput> {
-    if let Some(url) = study.recordings.iter().find(|file| file.starts_with("http://") || file.starts_with("https://"))
+    if let Some(url) =
+        study.traffic.recordings.iter().find(|file| file.starts_with("http://") || file.starts_with("https://"))
     {
         return refuse!("name the server with --to {}", Redactor::default().url(url));
     }
-    match (&study.speed, study.rate) {
-        _ if study.recordings.is_empty() => refuse!("name the recording: corewise replay FILE --to URL"),
+    match (&study.run.speed, study.run.rate) {
+        _ if study.traffic.recordings.is_empty() => refuse!("name the recording: corewise replay FILE --to URL"),
         (Some(_), Some(_)) => refuse!("give --speed or -R, not both"),
         (None, Some(rate)) => Ok(Load::Rate(rate)),
         (None, None) => Ok(Load::Speed(1.0)),
@@ -99,14 +107,14 @@ fn load(study: &Study) -> Result<Load, BadInput> {
     }
 }
 
-fn length(question: &ReplayQuestion) -> Result<Span, BadInput> {
+fn duration(question: &ReplayQuestion) -> Result<Span, BadInput> {
     let seconds: f64 = question.windows.iter().map(|window| question.seconds(window)).sum();
     let remedy = "raise --speed or -R, or choose a part with --since and --until";
     if question.is_too_fast() {
         return refuse!("{} would be over 20 million requests a second; give a lower --speed", question.load);
-    } else if seconds > LONGEST_SECONDS {
+    } else if seconds > MAX_SECONDS {
         return refuse!("at {} this would take over 30 days; {remedy}", question.load);
-    } else if seconds > LONG_SECONDS {
+    } else if seconds > WARNING_SECONDS {
         note(&format!("At {} this takes {:.1} hours. For less, {remedy}.", question.load, seconds / 3600.0));
     }
     Ok(Span::from_secs(seconds))

@@ -1,23 +1,24 @@
 //! `corewise report`.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_lab::folder;
+use corewise_lab::folder::{self, Folder};
 use corewise_lab::writing::{self, OutputFile, Overwrite, Readers};
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::refuse;
-use corewise_model::run::Run;
+use corewise_model::run::{Facts, Run};
 use corewise_model::text::BadInput;
 
-use super::cost;
+use super::{capacity, compare, cost, explain, load, replay, scale, survey, tune};
 use crate::output::{self, note};
-use crate::secrets::shareable;
+use crate::run::{RunMode, RunRequest, results, shareable};
+use crate::run_command::RunCommand;
+use crate::study::{Study, values};
 
 const STANDARD_OUTPUT: &str = "-";
 
-/// Show a run's answer again and write its report.html anew, or export its trials
+/// Show a run's result and regenerate its report.html, or export its trials
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -27,10 +28,13 @@ Examples:
 pub struct Arguments {
     /// The run folder
     run: PathBuf,
-    /// Write a row for each trial and class to this file, or with - to standard output
+    /// Give the run this title, the heading of its HTML and Markdown reports
+    #[arg(long, value_name = "TEXT", value_parser = values::title, conflicts_with_all = ["csv", "hdr"])]
+    title: Option<String>,
+    /// Write a row for each trial and request class to this file, or with - to standard output
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// Write the latencies as an HdrHistogram log, likewise
+    /// Write the latencies as an HdrHistogram log to this file, or with - to standard output
     #[arg(long, value_name = "FILE")]
     hdr: Option<PathBuf>,
     /// Replace those files if they exist
@@ -41,12 +45,9 @@ pub struct Arguments {
     json: bool,
 }
 
-/// Runs a corewise command, given by its words, within this process.
-type RunCommand<'a> = &'a dyn Fn(Vec<OsString>) -> Result<Answer, Problem>;
-
-pub fn run(arguments: &Arguments, run_command: RunCommand) -> Result<Answer, Problem> {
+pub fn run(arguments: &Arguments) -> Result<Answer, Problem> {
     refuse_clashes(arguments)?;
-    let Arguments { run: path, csv, hdr, force, json } = arguments;
+    let Arguments { run: path, title, csv, hdr, force, json } = arguments;
     let claim = |file: &Option<PathBuf>| {
         let overwrite = Overwrite { force: *force, inputs: &[] };
         let named = file.as_ref().filter(|file| *file != STANDARD_OUTPUT);
@@ -56,11 +57,12 @@ pub fn run(arguments: &Arguments, run_command: RunCommand) -> Result<Answer, Pro
     if let Some((file, _)) = csv_file.as_ref().zip(hdr_file.as_ref()).filter(|(one, other)| one.is_also(other)) {
         return Err(BadInput(format!("--csv and --hdr cannot both write to '{}'", file.path().display())).into());
     }
+    title.iter().try_for_each(|title| retitle(path, title))?;
     let (mut run, name) = (shareable::read(path)?, Some(path.display().to_string()));
     let is_damaged = folder::has_damaged_result(path);
     if is_damaged {
-        match conclude_again(path, &run, run_command) {
-            Ok(answer) => run.answer = Some(Answer { run: name.clone(), ..answer }),
+        match conclude_again(path, &run) {
+            Ok(result) => run.answer = Some(Answer { run: name.clone(), ..result }),
             Err(problem) => {
                 note(&format!("The run's result.json is damaged, and cannot be made again here: {problem}"))
             }
@@ -68,7 +70,7 @@ pub fn run(arguments: &Arguments, run_command: RunCommand) -> Result<Answer, Pro
     }
     csv.as_ref().map(|_| export(csv_file, |out| corewise_report::csv(&run, out))).transpose()?;
     hdr.as_ref().map(|_| export(hdr_file, |out| corewise_report::histogram_log(&run, out))).transpose()?;
-    // An export leaves the folder as it is, and says nothing unless it is asked to.
+    // An export leaves the folder as it is, and prints no result without --json.
     let is_export = csv.is_some() || hdr.is_some();
     if is_export && !json {
         return Ok(Answer::new(None, Vec::new(), None));
@@ -76,42 +78,58 @@ pub fn run(arguments: &Arguments, run_command: RunCommand) -> Result<Answer, Pro
     // A report from before the damage says more than one without the result would.
     let failure =
         if is_export || (is_damaged && run.answer.is_none()) { None } else { rewrite(path, &run, is_damaged).err() };
-    let answer = run.answer.unwrap_or_else(|| unfinished(run.trials.len()).into());
-    let answer = Answer { run: name, ..answer };
+    let result = run.answer.unwrap_or_else(|| results::unfinished(run.trials.len()).into());
+    let result = Answer { run: name, ..result };
     match failure {
         // With --json, the one object on standard output is the failure.
         Some(problem) if *json => Err(problem),
         Some(problem) => {
-            output::show(&answer, false);
+            output::show(&result, false);
             Err(problem)
         }
-        None => Ok(answer),
+        None => Ok(result),
     }
 }
 
-pub fn unfinished(trials: usize) -> Problem {
-    ProblemCode::Interrupted.because(format!("the run is unfinished, after {trials} trials"))
+/// Computes the result again from the run's stored trials.
+fn conclude_again(path: &Path, run: &Run) -> Result<Answer, Problem> {
+    let (path, here) = (std::path::absolute(path).unwrap_or(path.to_owned()), std::env::current_dir());
+    // The study's paths are relative to that folder.
+    drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
+    let result = conclude(&path, run);
+    drop(here.map(std::env::set_current_dir));
+    match result? {
+        Answer { error: Some(problem @ Problem { code: ProblemCode::BadInput, .. }), .. } => Err(problem),
+        result => Ok(result),
+    }
 }
 
-/// Asks the run's own command for the conclusion of its stored trials.
-fn conclude_again(path: &Path, run: &Run, run_command: RunCommand) -> Result<Answer, Problem> {
-    let (path, here) = (std::path::absolute(path).unwrap_or(path.to_owned()), std::env::current_dir());
-    // The study's relative paths count from there.
-    drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
-    let answer = match run.facts.question.as_str() {
-        "cost" => {
-            cost::conclude(&run.study, Path::new(&run.facts.target).parent().unwrap_or(&path)).map_err(Into::into)
+fn conclude(path: &Path, run: &Run) -> Result<Answer, Problem> {
+    let measure = match RunCommand::of(&run.facts) {
+        Some(RunCommand::Capacity) => capacity::measure,
+        Some(RunCommand::Load) => load::measure,
+        Some(RunCommand::Replay) => replay::measure,
+        Some(RunCommand::Scale) => scale::measure,
+        Some(RunCommand::Explain) => explain::measure,
+        Some(RunCommand::Tune) => tune::measure,
+        Some(RunCommand::Compare) => compare::measure,
+        Some(RunCommand::Survey) => survey::measure,
+        Some(RunCommand::Cost) => {
+            return Ok(cost::conclude(&run.study, Path::new(&run.facts.target).parent().unwrap_or(path))?);
         }
-        question @ ("capacity" | "load" | "replay" | "scale" | "explain" | "tune" | "compare" | "survey") => {
-            let study = path.join(folder::STUDY);
-            run_command(vec![question.into(), "--study".into(), study.into(), "--conclude".into(), path.into()])
-        }
-        question => Err(BadInput(format!("it is a run of {question}")).into()),
+        None => return Err(BadInput(format!("it is a run of {}", run.facts.question)).into()),
     };
-    drop(here.map(std::env::set_current_dir));
-    match answer? {
-        Answer { error: Some(problem @ Problem { code: ProblemCode::BadInput, .. }), .. } => Err(problem),
-        answer => Ok(answer),
+    let study = Study::read(&path.join(folder::STUDY))?;
+    measure(RunRequest { study, mode: RunMode::Conclude(path.to_owned()), force: false })
+}
+
+/// Stores a new title in the run's facts, and in the Markdown summary of a comparison.
+fn retitle(path: &Path, title: &str) -> Result<(), Problem> {
+    let (folder, run) = Folder::resume(path)?;
+    folder.save_facts(&Facts { title: Some(title.to_owned()), ..run.facts })?;
+    match shareable::read(path)?.answer.filter(|result| matches!(result.conclusion, Some(Conclusion::Compare(_)))) {
+        Some(result) => folder::save_summary(path, &corewise_report::markdown(&result, Some(title))),
+        None => Ok(()),
     }
 }
 
@@ -121,12 +139,8 @@ fn rewrite(path: &Path, run: &Run, is_damaged: bool) -> Result<(), Problem> {
         note(&format!("The folder stays as it is: {message}"));
         return Ok(());
     }
-    run.answer.iter().filter(|_| is_damaged).try_for_each(|answer| folder::save_answer(path, answer))?;
-    write(path, run)
-}
-
-pub fn write(path: &Path, run: &Run) -> Result<(), Problem> {
-    folder::save_report(path, &corewise_report::html(run).map_err(|error| ProblemCode::Internal.because(error))?)
+    run.answer.iter().filter(|_| is_damaged).try_for_each(|result| folder::save_answer(path, result))?;
+    results::write_report(path, run)
 }
 
 fn refuse_clashes(Arguments { run, csv, hdr, json, .. }: &Arguments) -> Result<(), BadInput> {
@@ -142,7 +156,7 @@ fn refuse_clashes(Arguments { run, csv, hdr, json, .. }: &Arguments) -> Result<(
     }
 }
 
-/// To standard output if there is no file.
+/// Writes to standard output if there is no file.
 fn export(file: Option<OutputFile>, fill: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<(), Problem> {
     let failed = |error| writing::unwritten(Path::new("the export"), error);
     let mut bytes = Vec::new();

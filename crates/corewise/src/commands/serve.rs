@@ -21,7 +21,7 @@ use signal_hook::consts::{SIGHUP, SIGUSR1};
 use crate::output::note;
 use crate::signals;
 
-const MODEL: &str = "Concurrency";
+const CONCURRENCY: &str = "Concurrency";
 const REPLICAS: &str = "Replicas (give --listen, --cpus and --fastcgi once, or once for each)";
 
 /// Run the built-in server
@@ -38,13 +38,13 @@ pub struct Arguments {
     /// The address and port, or only a port on loopback
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = address)]
     listen: Vec<SocketAddr>,
-    /// What answers for paths that end in .php [default: php with --fastcgi; otherwise they are refused]
+    /// What handles paths that end in .php [default: php with --fastcgi; otherwise they are refused]
     #[arg(long)]
     app: Option<AppName>,
     /// Where PHP-FPM listens: HOST:PORT, or the path of a socket
     #[arg(long, value_name = "ADDRESS")]
     fastcgi: Vec<Backend>,
-    /// The path that answers for any that names nothing, such as /index.php
+    /// The path that is served when no file matches, such as /index.php
     #[arg(long, value_name = "PATH")]
     fallback: Option<String>,
     /// Keep files open, with their metadata, until inotify reports a change
@@ -59,51 +59,51 @@ pub struct Arguments {
     /// Report the server's counts as JSON at this path
     #[arg(long, value_name = "PATH")]
     status: Option<String>,
-    /// How long a request's head or a stop may take, and how long a body, an answer or PHP may stand still
+    /// How long a request's headers or a shutdown may take, and how long a body, a response or PHP may stall
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     timeout: Duration,
     /// How long a connection is kept between requests
     #[arg(long, value_name = "TIME", default_value = "75s", value_parser = time)]
     idle_timeout: Duration,
-    /// The age at which a connection is closed, after an answer that says so
+    /// The age at which a connection is closed, after a response with Connection: close
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = time)]
     keepalive_time: Duration,
     /// The longest request body
     #[arg(long, value_name = "BYTES", default_value = "100M", value_parser = bytes)]
     max_body: u64,
 
-    /// Which thread does what
-    #[arg(long, default_value = "event", help_heading = MODEL)]
+    /// The concurrency model
+    #[arg(long, default_value = "event", help_heading = CONCURRENCY)]
     model: ModelName,
-    /// How many CPUs to put to use, in each replica [default: one for each of --cpus, or 1]
-    #[arg(long, value_name = "N", value_parser = count, help_heading = MODEL)]
+    /// Worker threads in each replica [default: one for each of --cpus, or 1]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = CONCURRENCY)]
     workers: Option<NonZeroUsize>,
     /// Pin each worker to the next of these CPUs; one list is shared out among replicas
-    #[arg(long, value_name = "LIST", help_heading = MODEL)]
+    #[arg(long, value_name = "LIST", help_heading = CONCURRENCY)]
     cpus: Vec<CpuList>,
     /// For event: give each loop a listener of its own
-    #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = MODEL)]
+    #[arg(long, value_name = "on|off", default_value = "on", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = CONCURRENCY)]
     reuseport: bool,
     /// For thread: the size of the pool, and so the most connections that are served at once
-    #[arg(long, value_name = "N", default_value = "256", value_parser = count, help_heading = MODEL)]
+    #[arg(long, value_name = "N", default_value = "256", value_parser = count, help_heading = CONCURRENCY)]
     threads: NonZeroUsize,
     /// For staged: threads that accept
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count, help_heading = MODEL)]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count, help_heading = CONCURRENCY)]
     accept_threads: NonZeroUsize,
     /// For staged: threads that read and handle requests [default: one a worker]
-    #[arg(long, value_name = "N", value_parser = count, help_heading = MODEL)]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = CONCURRENCY)]
     read_threads: Option<NonZeroUsize>,
-    /// For staged: threads that send answers [default: one a worker]
-    #[arg(long, value_name = "N", value_parser = count, help_heading = MODEL)]
+    /// For staged: threads that send responses [default: one a worker]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = CONCURRENCY)]
     write_threads: Option<NonZeroUsize>,
     /// For staged: how many connections may wait for one thread
-    #[arg(long, value_name = "N", default_value = "1024", value_parser = count, help_heading = MODEL)]
+    #[arg(long, value_name = "N", default_value = "1024", value_parser = count, help_heading = CONCURRENCY)]
     queue: NonZeroUsize,
 
     /// Run this many independent processes, and replace any that dies
     #[arg(long, value_name = "N", value_parser = count, help_heading = REPLICAS)]
     replicas: Option<NonZeroUsize>,
-    /// How a connection finds its replica [default: address if --listen is repeated, otherwise hash]
+    /// How connections are balanced over the replicas [default: address if --listen is repeated, otherwise hash]
     #[arg(long, requires = "replicas", value_parser = dispatch(), help_heading = REPLICAS)]
     dispatch: Option<Dispatch>,
     /// The supervisor starts each replica with its own arguments and this one.
@@ -182,7 +182,7 @@ impl Arguments {
         }
         match self.dispatch() {
             Dispatch::Cpu if self.cpus.is_empty() => refuse!("--dispatch cpu needs --cpus, to know each replica's"),
-            way if way != Dispatch::Address && self.listen.len() > 1 => {
+            rule if rule != Dispatch::Address && self.listen.len() > 1 => {
                 refuse!("only --dispatch address takes more than one --listen")
             }
             _ => (0..replicas).map(|index| self.config(index, replicas)).collect(),
@@ -227,7 +227,7 @@ impl Arguments {
         })
     }
 
-    /// A single list is cut into runs of neighbours, which are the likeliest to share a cache.
+    /// A single list is cut into runs of neighbouring CPUs, which are the likeliest to share a cache.
     fn cpus_of(&self, index: usize, replicas: usize) -> Vec<usize> {
         match &self.cpus[..] {
             [all] => {
@@ -253,15 +253,15 @@ impl Arguments {
 
 fn dispatch() -> impl TypedValueParser<Value = Dispatch> {
     use Dispatch::*;
-    const WAYS: [(&str, Dispatch); 5] = [
+    const RULES: [(&str, Dispatch); 5] = [
         ("hash", Hash),
         ("cpu", Cpu),
         ("address", Address),
         ("round-robin", RoundRobin),
         ("fewest-pending", FewestPending),
     ];
-    PossibleValuesParser::new(WAYS.map(|(name, _)| name))
-        .map(|typed| WAYS.iter().find(|(name, _)| *name == typed).map_or(Hash, |(_, way)| *way))
+    PossibleValuesParser::new(RULES.map(|(name, _)| name))
+        .map(|typed| RULES.iter().find(|(name, _)| *name == typed).map_or(Hash, |(_, rule)| *rule))
 }
 
 fn address(text: &str) -> Result<SocketAddr, BadInput> {

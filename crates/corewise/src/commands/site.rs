@@ -10,11 +10,11 @@ use corewise_model::answer::{Problem, ProblemCode};
 use corewise_workload::recording::{Methods, Selection, Sending};
 use corewise_workload::site::Served;
 
+use crate::experiment::recording::Recordings;
 use crate::output::note;
 use crate::signals;
-use crate::study::pair;
-use crate::study::recording::lay_out;
-use crate::study::workload_keys::{Keys, is_workload_key};
+use crate::study::values::pair;
+use crate::study::workload_keys::{WorkloadKeys, is_workload_key};
 
 /// Write a workload's site to a folder, for a server that corewise does not start as a stack
 #[derive(Args)]
@@ -40,7 +40,8 @@ pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Pr
     let folder = out.display();
     let overwrite = Overwrite { force: *force, inputs: &[workload.into()] };
     overwrite.check_folder(out)?;
-    let (site, interrupted) = (site(workload, set)?, Arc::default());
+    let recordings = Recordings::default();
+    let (site, interrupted) = (site(workload, set, &recordings)?, Arc::default());
     signals::watch(&interrupted)?;
     let output = OutputFolder::begin(out)?;
     site.write(output.draft(), &interrupted).map_err(|error| match error.kind() {
@@ -55,7 +56,7 @@ pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Pr
     Ok(())
 }
 
-fn site(workload: &str, set: &[(String, String)]) -> Result<Served, Problem> {
+fn site(workload: &str, set: &[(String, String)], recordings: &Recordings) -> Result<Served, Problem> {
     let kind = match workload.parse() {
         Ok(kind) => kind,
         Err(unknown) if !workload.contains(['/', '.']) && !Path::new(workload).exists() => {
@@ -67,10 +68,10 @@ fn site(workload: &str, set: &[(String, String)]) -> Result<Served, Problem> {
         Err(_) => {
             let selection = Selection { files: vec![workload.into()], ..Selection::default() };
             let sending = Sending { in_order: true, methods: Methods::All, replaced: Vec::new(), to_stand_in: true };
-            return lay_out(selection, sending).map(|(_, site)| site);
+            return recordings.load(selection, sending).map(|(_, site)| site);
         }
     };
-    let mut keys = Keys::new(set);
+    let mut keys = WorkloadKeys::new(set);
     let site = keys.site(kind)?;
     if keys.refuse_unused().is_err() || set.iter().any(|(key, _)| !is_workload_key(key)) {
         return Err(ProblemCode::BadInput.because("a site depends only on workload.scale and workload.seed"));

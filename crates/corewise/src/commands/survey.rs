@@ -7,24 +7,27 @@ use corewise_lab::Setup;
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::host::HostChecked;
-use corewise_model::refuse;
 use corewise_model::survey::Stage;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span, as_budget};
+use corewise_question::CapacityQuestion;
 use corewise_question::survey::{Plan, SurveyQuestion};
 use corewise_question::tune::Case;
 use corewise_report::printable;
 
-use super::tune::{self, cases, vary};
-use super::{Searching, explain, export};
-use crate::inquiry::Inquiry;
+use super::flags::SearchFlags;
+use super::tune::{self, cases};
+use super::{explain, export, vary};
+use crate::experiment::{Experiment, ExperimentBuilder, placement};
 use crate::output::note;
-use crate::study::{Study, pair};
+use crate::run::{RunRequest, Runner};
+use crate::run_command::RunCommand;
+use crate::study::Study;
+use crate::study::values::pair;
 
-const QUESTION: &str = "survey";
-const USUAL_BUDGET: Span = Span::from_millis(30 * 60 * 1000);
+const DEFAULT_BUDGET: Span = Span::from_millis(30 * 60 * 1000);
 
-/// Find the capacity, the gain from cores, the limit and the best deployment, in one report
+/// Find the capacity, the scaling with cores, the bottleneck and the best settings, in one report
 #[derive(Args)]
 #[command(mut_arg("budget", |budget| budget.help("The time for all stages together [default: 30m]")))]
 #[command(after_help = "\
@@ -45,101 +48,111 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
     #[command(flatten)]
-    searching: Searching,
+    search: SearchFlags,
 }
 
-pub fn run(Arguments { vary, export, mut searching }: Arguments) -> Result<Answer, Problem> {
-    vary::once_each(&vary)?;
-    // A resumed run goes on in the folder where it began.
-    let export = export.map(|folder| std::path::absolute(&folder).unwrap_or(folder));
-    searching.shared.flags = Study { vary, export, ..searching.shared.flags };
-    let mut inquiry = Inquiry::searching(QUESTION, searching, complete)?;
-    let (study, question) = (inquiry.study.clone(), question(&mut inquiry)?);
-    let plan = question.plan(&inquiry.history);
+pub fn run(Arguments { vary, export, mut search }: Arguments) -> Result<Answer, Problem> {
+    vary::refuse_repeated_keys(&vary)?;
+    let Study { deployment, run, .. } = &mut search.common.keys;
+    (deployment.vary, run.export) = (vary, export.map(export::absolute));
+    measure(search.request()?)
+}
+
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let mut runner = Runner::new(RunCommand::Survey, request, add_defaults)?;
+    let question = question(runner.capacity_question(1), &runner.experiment)?;
+    let (experiment, study, plan) = (&runner.experiment, &runner.experiment.study, question.plan(&runner.history));
     if let Err(reason) = plan.time(Stage::Tune)
-        && let Some(flag) = study.export.as_ref().map(|_| "--export").or(study.vary.first().map(|_| "--vary"))
+        && let Some(flag) =
+            study.run.export.as_ref().map(|_| "--export").or(study.deployment.vary.first().map(|_| "--vary"))
     {
         return Err(BadInput(format!("{flag} is for the tuning, which cannot run: {reason}")).into());
     }
-    study.export.as_deref().map(|folder| export::rehearse(&study, &inquiry.checked.setup, folder)).transpose()?;
+    if let Some(folder) = &study.run.export {
+        export::check(study, &experiment.setup, folder, runner.force)?;
+    }
     let mut deployments = plan.sizes().to_vec();
     if !deployments.contains(&question.deployment) {
         deployments.push(question.deployment.clone());
     }
-    deployments.iter().try_for_each(|deployment| study.deploy(&inquiry.checked, deployment).map(drop))?;
-    announce(&question, &plan);
-    let mut answer = inquiry.ask(&question, &deployments, *question.search.budget)?;
-    // The best deployment may meet an objective that the survey's own does not.
-    if answer.error.as_ref().is_none_or(|problem| problem.code == ProblemCode::NoLoadMeetsSlo) {
-        answer.error = leave_files(&study, &answer).err().or(answer.error);
+    deployments.iter().try_for_each(|deployment| experiment.setup_for(deployment).map(drop))?;
+    print_plan(&question, &plan);
+    let mut result = runner.run(&question, &deployments, *question.search.budget)?;
+    // The best deployment may meet an SLO that the surveyed one does not.
+    if result.error.as_ref().is_none_or(|problem| problem.code == ProblemCode::NoLoadMeetsSlo) {
+        result.error = write_extra_files(&runner, &result).err().or(result.error);
     }
-    Ok(answer)
+    Ok(result)
 }
 
-fn complete(mut study: Study) -> Result<Study, Problem> {
-    suitable(&study)?;
-    study.budget.get_or_insert(USUAL_BUDGET);
-    if study.url.is_none() && study.command.is_none() {
-        study.preset.get_or_insert_default();
+fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+    let Study { target, deployment, run, .. } = &mut builder.study;
+    let refused = |cause: &str| Err(BadInput(cause.to_owned()).into());
+    if deployment.cpu_quota.len() > 1 {
+        return refused("survey takes one --cpu-quota; corewise scale takes a list");
+    } else if !deployment.across.is_empty() {
+        return refused("survey tunes for one workload, so it takes no 'across'; corewise tune does");
     }
-    study.cores.sort();
-    study.cores.dedup();
-    if study.url.is_some() { Ok(study) } else { vary::completed(QUESTION, study) }
+    run.budget.get_or_insert(DEFAULT_BUDGET);
+    if target.url.is_none() && target.command.is_none() {
+        deployment.preset.get_or_insert_default();
+    }
+    deployment.cores.sort();
+    deployment.cores.dedup();
+    if target.url.is_some() { Ok(()) } else { vary::set_first_values(builder) }
 }
 
-fn suitable(study: &Study) -> Result<(), BadInput> {
-    if study.cpu_quota.len() > 1 {
-        refuse!("survey takes one --cpu-quota; corewise scale takes a list")
-    } else if !study.across.is_empty() {
-        refuse!("survey tunes for one workload, so it takes no 'across'; corewise tune does")
-    } else {
-        Ok(())
-    }
-}
-
-fn question(inquiry: &mut Inquiry) -> Result<SurveyQuestion, Problem> {
-    let search = inquiry.capacity_question(1);
-    let study = &inquiry.study;
-    let sized = |cores| Deployment { cores, cpu_quota: study.cpu_quota.first().copied(), ..Deployment::default() };
-    let cores = own_cores(inquiry)?;
+fn question(search: CapacityQuestion, experiment: &Experiment) -> Result<SurveyQuestion, Problem> {
+    let Experiment { study, hosts, .. } = experiment;
+    let sized =
+        |cores| Deployment { cores, cpu_quota: study.deployment.cpu_quota.first().copied(), ..Deployment::default() };
+    let cores = surveyed_cores(experiment)?;
     let deployment = sized(cores);
     Ok(SurveyQuestion {
         search,
-        preset: study.preset.map(|preset| preset.to_string()),
-        sizes: core_counts(study, cores)?.map(|counts| counts.into_iter().map(Some).map(sized).collect()),
-        passes: study.counter_passes()?,
-        case: case(inquiry, &deployment)?,
+        preset: study.deployment.preset.map(|preset| preset.to_string()),
+        sizes: core_counts(experiment, cores)?.map(|counts| counts.into_iter().map(Some).map(sized).collect()),
+        passes: experiment.counter_passes()?,
+        case: case(experiment, &deployment)?,
         deployment,
-        host: if study.dry_run { HostChecked { checks: Vec::new() } } else { study.host_check()? },
+        host: match study.run.dry_run {
+            true => HostChecked { checks: Vec::new() },
+            false => hosts.servers[0].check(corewise_host::CHECK_PAUSE)?,
+        },
     })
 }
 
-/// Those of the deployment that is surveyed. None for a URL, and where no count of cores gives the study's own CPUs.
-fn own_cores(Inquiry { study, checked, .. }: &Inquiry) -> Result<Option<Count>, Problem> {
-    let plan_on = |cores| study.deploy(checked, &Deployment { cores: Some(cores), ..Deployment::default() });
-    if study.url.is_some() {
+/// The cores of the deployment that is surveyed. None for a URL, and if no number of cores gives the study's own CPUs.
+fn surveyed_cores(experiment: &Experiment) -> Result<Option<Count>, Problem> {
+    let study = &experiment.study;
+    let setup_on = |cores| experiment.setup_for(&Deployment { cores: Some(cores), ..Deployment::default() });
+    if study.target.url.is_some() {
         return Ok(None);
     }
-    for &cores in study.cores.iter().rev() {
-        if plan_on(cores)?.plan.shared.is_empty() {
+    for &cores in study.deployment.cores.iter().rev() {
+        if setup_on(cores)?.plan.shared.is_empty() {
             return Ok(Some(cores));
         }
     }
-    let used = Count(checked.setup.plan.server_cores().count() as u32);
+    let used = Count(experiment.setup.plan.server_cores().count() as u32);
     let cpus = |setup: &Setup| Vec::from_iter(setup.plans().flatten().map(|plan| plan.server.clone()));
-    let is_same = plan_on(used).is_ok_and(|setup| cpus(&setup) == cpus(&checked.setup));
-    Ok(study.cores.first().copied().or(is_same.then_some(used)))
+    let is_same = setup_on(used).is_ok_and(|setup| cpus(&setup) == cpus(&experiment.setup));
+    Ok(study.deployment.cores.first().copied().or(is_same.then_some(used)))
 }
 
-/// Those of the sweep, or why there is none.
-fn core_counts(study: &Study, own: Option<Count>) -> Result<Result<Vec<Count>, String>, Problem> {
-    let reason = match study.cores.len() {
-        _ if study.url.is_some() => "corewise cannot change the cores of a URL",
-        2.. => return Ok(Ok(study.cores.clone())),
+/// The core counts of the scaling stage, or why it is skipped.
+fn core_counts(
+    Experiment { study, hosts, .. }: &Experiment,
+    own: Option<Count>,
+) -> Result<Result<Vec<Count>, String>, Problem> {
+    let reason = match study.deployment.cores.len() {
+        _ if study.target.url.is_some() => "corewise cannot change the cores of a URL",
+        2.. => return Ok(Ok(study.deployment.cores.clone())),
         1 => "--cores gives one size",
-        0 if !study.cpu_quota.is_empty() => "the quota would hold every size back",
+        0 if !study.deployment.cpu_quota.is_empty() => "the quota would hold every size back",
         0 => {
-            let mut counts: Vec<_> = study.usual_core_counts()?.into_iter().chain(own).collect();
+            let mut counts: Vec<_> =
+                placement::default_core_counts(hosts, &study.deployment)?.into_iter().chain(own).collect();
             counts.sort();
             counts.dedup();
             if counts.len() > 1 {
@@ -152,23 +165,26 @@ fn core_counts(study: &Study, own: Option<Count>) -> Result<Result<Vec<Count>, S
 }
 
 /// What to tune, or why there is nothing.
-fn case(Inquiry { study, checked, .. }: &Inquiry, baseline: &Deployment) -> Result<Result<Case, String>, Problem> {
-    let reason = if study.url.is_some() {
+fn case(experiment: &Experiment, baseline: &Deployment) -> Result<Result<Case, String>, Problem> {
+    let study = &experiment.study;
+    let reason = if study.target.url.is_some() {
         "corewise cannot change the settings of a URL"
-    } else if study.max_rate.is_some() {
+    } else if study.run.max_rate.is_some() {
         "it saturates each deployment, which --max-rate forbids"
     } else {
-        match cases::all((&study.changed_by(baseline)?, checked)).map(|mut cases| cases.pop()) {
-            Ok(Some(case)) => return Ok(Ok(Case { baseline: baseline.clone(), ..case })),
-            Err(problem) if !study.vary.is_empty() => return Err(problem),
-            _ if study.command.is_some() => "nothing is left to vary; put {{workers}} in the command, or use --vary",
+        match cases::all(experiment, baseline).map(|mut cases| cases.pop()) {
+            Ok(Some(case)) => return Ok(Ok(case)),
+            Err(problem) if !study.deployment.vary.is_empty() => return Err(problem),
+            _ if study.target.command.is_some() => {
+                "nothing is left to vary; put {{workers}} in the command, or use --vary"
+            }
             _ => "nothing is left to vary; name settings with --vary",
         }
     };
     Ok(Err(reason.to_owned()))
 }
 
-fn announce(question: &SurveyQuestion, plan: &Plan) {
+fn print_plan(question: &SurveyQuestion, plan: &Plan) {
     let cores = |deployments: &mut dyn Iterator<Item = &Deployment>| {
         let counts = Vec::from_iter(deployments.filter_map(|it| it.cores).map(|Count(cores)| cores.to_string()));
         let unit = if counts == ["1"] { "core" } else { "cores" };
@@ -193,13 +209,12 @@ fn announce(question: &SurveyQuestion, plan: &Plan) {
     note("");
 }
 
-/// The profiles for other tools, and the export.
-fn leave_files(study: &Study, answer: &Answer) -> Result<(), Problem> {
-    let (Some(run), Some(Conclusion::Survey(found))) = (&answer.run, &answer.conclusion) else { return Ok(()) };
+/// Writes the profiles for other tools, and the export.
+fn write_extra_files(runner: &Runner, result: &Answer) -> Result<(), Problem> {
+    let (Some(run), Some(Conclusion::Survey(survey))) = (&result.run, &result.conclusion) else { return Ok(()) };
     explain::write_folded(Path::new(run))?;
-    let tuned = found.tune.clone().map(|tuned| Conclusion::Tune(Box::new(tuned)));
-    if tuned.is_none() && study.export.is_some() {
-        note("Nothing was exported, since the tuning has no answer.\n");
+    if survey.tune.is_none() && runner.experiment.study.run.export.is_some() {
+        note("Nothing was exported, since the tuning has no result.\n");
     }
-    tune::export_best(study, &Answer::new(tuned, Vec::new(), None))
+    survey.tune.iter().try_for_each(|tuned| tune::export_best(runner, &tuned.decision.best.deployment))
 }

@@ -6,5 +6,4 @@ pub mod redact;
 #[cfg(test)]
 mod redact_tests;
 pub mod scrub;
-pub mod shareable;
 pub mod variables;

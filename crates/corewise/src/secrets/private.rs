@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use corewise_lab::writing::{self, Readers};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-const KEY: &str = "key";
+const KEY_FILE: &str = "key";
 
 /// A folder that only its owner can enter. It is made when something is first written to it.
-pub struct Private(pub Option<PathBuf>);
+pub struct PrivateFolder(pub Option<PathBuf>);
 
-impl Private {
+impl PrivateFolder {
     /// Under `$XDG_STATE_HOME` or `~/.local/state`. Under sudo those may be another user's, whose folder is left alone.
     pub fn of_user() -> Self {
         let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
@@ -27,29 +27,29 @@ impl Private {
         Self(state.filter(is_open_to_user).or_else(of_root).map(|state| state.join("corewise/private")))
     }
 
-    fn made(&self) -> io::Result<&Path> {
+    fn ensure_folder(&self) -> io::Result<&Path> {
         let folder =
             self.0.as_deref().ok_or_else(|| io::Error::other("there is no home folder; set XDG_STATE_HOME"))?;
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
     }
 
-    /// Gives the file's path.
+    /// Returns the file's path.
     pub fn save(&self, name: &str, text: &str) -> io::Result<PathBuf> {
-        let path = self.made()?.join(name);
+        let path = self.ensure_folder()?.join(name);
         writing::replace(&path, text.as_bytes(), Readers::Owner).map(|()| path)
     }
 
     fn key(&self) -> Option<LessSafeKey> {
-        let bytes = fs::read(self.0.as_ref()?.join(KEY)).ok()?;
+        let bytes = fs::read(self.0.as_ref()?.join(KEY_FILE)).ok()?;
         UnboundKey::new(&CHACHA20_POLY1305, &bytes).ok().map(LessSafeKey::new)
     }
 
-    /// Of two commands that make one at once, both go on with the first.
+    /// If two commands make a key at once, both use the one that is stored first.
     fn make_key(&self) -> io::Result<LessSafeKey> {
-        let mut draft = tempfile::NamedTempFile::new_in(self.made()?)?;
+        let mut draft = tempfile::NamedTempFile::new_in(self.ensure_folder()?)?;
         draft.write_all(&rand::random::<[u8; 32]>())?;
         draft.as_file().sync_all()?;
-        match draft.persist_noclobber(self.made()?.join(KEY)) {
+        match draft.persist_noclobber(self.ensure_folder()?.join(KEY_FILE)) {
             Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
             _ => self.key().ok_or_else(|| io::Error::other("the key in the private folder is damaged; remove it")),
         }
@@ -63,7 +63,7 @@ impl Private {
         Ok([&nonce[..], &bytes].concat())
     }
 
-    /// None if another key has encrypted it.
+    /// None if the bytes were encrypted with another key.
     pub fn decrypt(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         let (nonce, rest) = bytes.split_first_chunk_mut()?;
         self.key()?

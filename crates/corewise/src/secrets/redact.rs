@@ -1,6 +1,6 @@
-//! The forms in which commands, requests and settings are shown: with each value masked unless it is known to be harmless.
+//! Redacts commands, requests and settings: each value is masked unless it is known to be harmless.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
@@ -17,12 +17,12 @@ const COMMON_WORDS: &str = "true false on off yes no none auto all default produ
 const PLAIN_HEADERS: &str = "accept accept-charset accept-encoding accept-language cache-control connection \
     content-encoding content-language content-type host if-modified-since pragma range te upgrade";
 /// A longer number in a request or a variable could be a PIN or an account.
-const MOST_DIGITS_IN_DATA: usize = 3;
-/// Enough for a port or a pool's size.
-const MOST_DIGITS_IN_SETTING: usize = 5;
-/// Enough for `tcp://:{{port}}/`.
-const MOST_PUNCTUATION: usize = 6;
-/// So many letters and digits in a row are no word, but a key or a token.
+const MAX_DIGITS_IN_DATA: usize = 3;
+/// Enough digits for a port or a pool's size.
+const MAX_DIGITS_IN_SETTING: usize = 5;
+/// Enough punctuation for `tcp://:{{port}}/`.
+const MAX_PUNCTUATION: usize = 6;
+/// So many letters and digits in a row are not a word, but a key or a token.
 const TOKEN_LENGTH: usize = 20;
 
 /// An ASCII pattern, which is compiled once.
@@ -33,7 +33,7 @@ macro_rules! pattern {
     }};
 }
 
-/// One that does not compile matches nothing, so that more is masked rather than less.
+/// A pattern that does not compile matches nothing, so that more is masked rather than less.
 struct Pattern(Option<&'static Regex>);
 
 impl Pattern {
@@ -48,18 +48,18 @@ impl Pattern {
 }
 
 /// Whether it holds nothing but placeholders, loopback addresses, common words and one small number.
-fn is_harmless(value: &str, most_digits: usize) -> bool {
+fn is_harmless(value: &str, max_digits: usize) -> bool {
     let rest = pattern!(r"([A-Za-z_][\w.\[\]-]{0,30}=)?\{\{\s*[\w.-]+\s*\}\}[;&]?|\*{5}").replaced(value, " ");
     let rest = pattern!(r"\b(127\.0\.0\.1|0\.0\.0\.0|localhost)\b|\[::1?\]").replaced(&rest, " ");
     let is_in_word = |c: char| c.is_alphanumeric() || c == '.';
     let is_common = |word: &str| COMMON_WORDS.split(' ').any(|common| common.eq_ignore_ascii_case(word));
     let is_small_number = |word: &str| {
         pattern!(r"(?i)^\d+(\.\d+)?([kmgt]i?b?|[mu]?s|min|h|d|[mg]hz)?$").matches(word)
-            && word.bytes().filter(u8::is_ascii_digit).count() <= most_digits
+            && word.bytes().filter(u8::is_ascii_digit).count() <= max_digits
     };
     let others = rest.split(|c| !is_in_word(c)).filter(|word| !word.is_empty() && !is_common(word));
     is_common(rest.trim())
-        || rest.chars().filter(|&c| !is_in_word(c) && c != ' ').count() <= MOST_PUNCTUATION
+        || rest.chars().filter(|&c| !is_in_word(c) && c != ' ').count() <= MAX_PUNCTUATION
             && others.enumerate().all(|(index, word)| index == 0 && is_small_number(word))
 }
 
@@ -76,24 +76,24 @@ fn is_option(word: &str) -> bool {
         .matches(word)
 }
 
-/// A line of a recording that could not be read, so that its layout shows. The values of its parameters, its JSON fields
+/// Redacts a line of a recording that could not be parsed, but keeps its layout. The values of its parameters, its JSON fields
 /// and its headers are masked.
-pub fn unread_line(line: &str) -> String {
+pub fn unparsed_line(line: &str) -> String {
     let line =
         pattern!(r#"([\w\]]=|"\s*:\s*"|(?i:bearer|basic) )[^&\s"]((\\.|[^&\s"\\])*)"#).replaced(line, "${1}*****");
     let line = pattern!(r#"(\*{5})[^"&]*("\s*[,}])"#).replaced(&line, "$1$2");
     pattern!(r"//[^/\s]+@").replaced(&line, "//*****@")
 }
 
-/// A refusal of a recording quotes such a line after its own first.
+/// Redacts an error about a recording, which quotes the unparsed line after its own first line.
 pub fn recording_refusal(message: &str) -> String {
-    message.split_once('\n').map_or(message.to_owned(), |(own, quoted)| format!("{own}\n{}", unread_line(quoted)))
+    message.split_once('\n').map_or(message.to_owned(), |(own, quoted)| format!("{own}\n{}", unparsed_line(quoted)))
 }
 
-/// Makes the shown forms of values, and keeps what it has masked.
+/// Redacts values, and collects what it has masked.
 #[derive(Default)]
 pub struct Redactor<'a> {
-    /// What relative paths count from. The name of a file that exists is harmless.
+    /// The folder that paths are relative to. The name of a file that exists is harmless.
     pub directory: PathBuf,
     /// Further values that are known to be harmless in a command or a setting.
     pub is_known: Option<&'a dyn Fn(&str) -> bool>,
@@ -101,6 +101,10 @@ pub struct Redactor<'a> {
 }
 
 impl Redactor<'_> {
+    pub fn in_folder(directory: &Path) -> Self {
+        Self { directory: directory.to_owned(), ..Self::default() }
+    }
+
     fn masked_unless(&mut self, is_harmless: bool, value: &str) -> String {
         if is_harmless {
             return value.to_owned();
@@ -111,18 +115,18 @@ impl Redactor<'_> {
 
     /// A body, or the value of a header or a query's parameter.
     pub fn data(&mut self, value: &str) -> String {
-        self.masked_unless(is_harmless(value, MOST_DIGITS_IN_DATA), value)
+        self.masked_unless(is_harmless(value, MAX_DIGITS_IN_DATA), value)
     }
 
     pub fn variable(&mut self, value: &str) -> String {
         if self.is_file_or_known(value) { value.to_owned() } else { self.data(value) }
     }
 
-    /// A setting that takes any text, or an argument that is no option.
+    /// A setting that takes any text, or an argument that is not an option.
     pub fn setting(&mut self, value: &str) -> String {
         let is_python_application =
             pattern!(r"^([a-z_.]+:(app|application|api|main|create_app\(\))|[a-z_.]+\.[aw]sgi)$");
-        let is_harmless = is_harmless(value, MOST_DIGITS_IN_SETTING) || is_python_application.matches(value);
+        let is_harmless = is_harmless(value, MAX_DIGITS_IN_SETTING) || is_python_application.matches(value);
         self.masked_unless(is_harmless || self.is_file_or_known(value), value)
     }
 
@@ -151,7 +155,7 @@ impl Redactor<'_> {
         let scheme = url.split_once("://").filter(|(scheme, _)| scheme.trim().chars().all(char::is_alphanumeric));
         let (scheme, rest) = url.split_at(scheme.map_or(0, |(scheme, _)| scheme.len() + 3));
         let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-        // A password that was typed with a slash or the like in it makes for a port that is no number.
+        // A password that was typed with a slash or the like in it makes the port look like something other than a number.
         let is_cut = !authority.contains('@') && pattern!(r"^[^\[:]*:\d*[^\d{]").matches(authority);
         let (user, rest) = match if is_cut { rest } else { authority }.rfind('@') {
             Some(at) => (self.masked_unless(is_harmless(&rest[..at], 0), &rest[..at]) + "@", &rest[at + 1..]),
@@ -168,7 +172,7 @@ impl Redactor<'_> {
         self.masked_unless(!segment.split(|c: char| !c.is_ascii_alphanumeric()).any(is_token), segment)
     }
 
-    /// From the `?`, `;` or `#` on.
+    /// The part of a URL from the `?`, `;` or `#` on.
     fn parameters(&mut self, text: &str) -> String {
         let Some((sign, rest)) = text.split_at_checked(1) else { return String::new() };
         let parameter = |pair: &str| match pair.split_once('=') {

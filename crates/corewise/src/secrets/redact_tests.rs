@@ -74,7 +74,7 @@ fn words_and_numbers_can_name_a_deployment() {
 }
 
 #[test]
-fn an_unread_line_keeps_its_layout() {
+fn an_unparsed_line_keeps_its_layout() {
     let lines = [r#"a.log: line 2: 192.0.2.1 "GET /a?b=«c»&d=«e» HTTP" Bearer «f»"#, r#"{"a": "«b c»", "d":"«e»"}"#];
-    assert_shown(|_, line| super::redact::unread_line(line), &lines);
+    assert_shown(|_, line| super::redact::unparsed_line(line), &lines);
 }

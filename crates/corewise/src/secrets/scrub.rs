@@ -1,4 +1,4 @@
-//! Finds the values that may be secret in text that corewise did not make from their shown forms: a server's output,
+//! Finds the values that may be secret in text that corewise did not make from redacted values: a server's output,
 //! rendered configs and error messages.
 
 use std::collections::{HashMap, HashSet};
@@ -9,11 +9,11 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::redact::{MASK, Redactor};
 
-/// So many bytes in a row that output shares with a value are masked. A server may print any part of a value.
+/// Output is masked where it shares this many consecutive bytes with a value, since a server may print any part of one.
 const SHARED_BYTES: usize = 6;
 /// A shorter word within a value is too common to be masked on its own.
-const SHORTEST_WORD: usize = 4;
-/// A shorter text could be a word of corewise's own message, unless it stands in quotes.
+const MIN_WORD_BYTES: usize = 4;
+/// A shorter text could be a word of corewise's own message, unless it is quoted.
 const DISTINCTIVE_BYTES: usize = 8;
 /// Variables that describe the session, and that servers' messages often repeat.
 const PLAIN_VARIABLES: [&str; 7] = ["HOSTNAME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TERM", "USER"];
@@ -22,9 +22,9 @@ const PLAIN_VARIABLES: [&str; 7] = ["HOSTNAME", "LANG", "LC_ALL", "LOGNAME", "PA
 pub struct Secrets {
     /// Each value that is sent or is given to the server, and is not known to be harmless.
     pub values: Vec<Vec<u8>>,
-    /// Those of them that are settings, and so may stand in configs.
+    /// The values that are settings, and so may appear in configs.
     pub settings: Vec<String>,
-    /// Those of them that may have been filled in within a path.
+    /// The values that may have been filled in within a path.
     pub in_paths: Vec<Vec<u8>>,
     /// What the user has typed, with the form in which it is shown.
     pub shown_as: Vec<(String, String)>,
@@ -33,7 +33,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// For corewise's own words, which may quote what the user has typed.
+    /// Masks values in one of corewise's own messages, which may quote what the user has typed.
     pub fn in_message(&self, message: &str) -> String {
         let mut pairs: Vec<_> = self.shown_as.iter().filter(|(typed, _)| message.contains(typed)).collect();
         pairs.sort_by_key(|(typed, _)| std::cmp::Reverse(typed.len()));
@@ -58,7 +58,7 @@ impl Secrets {
         code.because(self.in_message(&message))
     }
 
-    /// For the method and path of a request that was sent.
+    /// Masks values in the method and path of a request that was sent.
     pub fn in_request(&self, request: &str) -> String {
         let filled_in = Self { values: self.in_paths.clone(), ..Self::default() };
         self.in_message(&filled_in.in_output(&Redactor::default().url(request)))
@@ -73,7 +73,7 @@ impl Secrets {
     /// Masks each value in what a server has written: whole or in part, in any case, and encoded or decoded.
     pub fn in_output(&self, output: &str) -> String {
         let mut marks = Marks::new(output);
-        let (mut stretches, mut words) = (marks.stretches(), marks.words());
+        let (mut windows, mut words) = (marks.windows(), marks.words());
         for value in self.values.iter().collect::<HashSet<_>>() {
             let literal_parts = String::from_utf8_lossy(value);
             for form in without_placeholders(&literal_parts).flat_map(|part| forms(part.trim().as_bytes())) {
@@ -81,9 +81,9 @@ impl Secrets {
                 if form.len() < SHARED_BYTES {
                     marks.whole(&form);
                 }
-                let shared = form.windows(SHARED_BYTES).filter_map(|stretch| stretches.remove(stretch)).flatten();
+                let shared = form.windows(SHARED_BYTES).filter_map(|window| windows.remove(window)).flatten();
                 shared.for_each(|at| marks.mark(at, SHARED_BYTES));
-                let own_words = form.split(|byte| !is_in_word(*byte)).filter(|word| word.len() >= SHORTEST_WORD);
+                let own_words = form.split(|byte| !is_in_word(*byte)).filter(|word| word.len() >= MIN_WORD_BYTES);
                 own_words.filter_map(|word| words.remove(word)).flatten().for_each(|at| marks.mark(at, 1));
             }
         }
@@ -111,7 +111,7 @@ fn forms(value: &[u8]) -> Vec<Vec<u8>> {
     let mut plain = vec![decoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect(), decoded];
     let base64_words = value.split(|&byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(&byte));
     let texts = base64_words.filter_map(|word| BASE64_STANDARD_NO_PAD.decode(word).ok());
-    plain.extend(texts.filter(|text| text.len() >= SHORTEST_WORD && str::from_utf8(text).is_ok()));
+    plain.extend(texts.filter(|text| text.len() >= MIN_WORD_BYTES && str::from_utf8(text).is_ok()));
     plain.extend(serde_json::from_slice::<serde_json::Value>(value).map(|json| json.to_string().into_bytes()));
     plain.push(value.to_vec());
     plain.dedup();
@@ -148,12 +148,12 @@ impl<'a> Marks<'a> {
         Self { text, lowercase: text.as_bytes().to_ascii_lowercase(), marked: vec![false; text.len()] }
     }
 
-    /// Where each stretch of [`SHARED_BYTES`] begins. One that is half spaces tells nothing.
-    fn stretches(&self) -> HashMap<Vec<u8>, Vec<usize>> {
+    /// Where each window of [`SHARED_BYTES`] begins. Those that are half spaces are left out.
+    fn windows(&self) -> HashMap<Vec<u8>, Vec<usize>> {
         let mut places = HashMap::<_, Vec<_>>::new();
-        for (at, stretch) in self.lowercase.windows(SHARED_BYTES).enumerate() {
-            if stretch.iter().filter(|byte| byte.is_ascii_whitespace()).count() < SHARED_BYTES / 2 {
-                places.entry(stretch.to_vec()).or_default().push(at);
+        for (at, window) in self.lowercase.windows(SHARED_BYTES).enumerate() {
+            if window.iter().filter(|byte| byte.is_ascii_whitespace()).count() < SHARED_BYTES / 2 {
+                places.entry(window.to_vec()).or_default().push(at);
             }
         }
         places
@@ -177,16 +177,16 @@ impl<'a> Marks<'a> {
         self.marked[at - before..end + after].fill(true);
     }
 
-    /// Marks a value wherever it stands. A very short one counts only where it is not part of a word.
+    /// Marks a value wherever it occurs. A very short one counts only where it is not part of a word.
     fn whole(&mut self, value: &[u8]) {
         let is_edge =
             |at: Option<usize>| at.and_then(|at| self.lowercase.get(at)).is_none_or(|byte| !is_in_word(*byte));
-        let stands_at = |&at: &usize| {
+        let occurs_at = |&at: &usize| {
             self.lowercase[at..].get(..value.len()).is_some_and(|found| found.eq_ignore_ascii_case(value))
-                && (value.len() >= SHORTEST_WORD || is_edge(at.checked_sub(1)) && is_edge(Some(at + value.len())))
+                && (value.len() >= MIN_WORD_BYTES || is_edge(at.checked_sub(1)) && is_edge(Some(at + value.len())))
         };
-        if value.iter().any(|byte| is_in_word(*byte)) || value.len() >= SHORTEST_WORD {
-            Vec::from_iter((0..self.text.len()).filter(stands_at))
+        if value.iter().any(|byte| is_in_word(*byte)) || value.len() >= MIN_WORD_BYTES {
+            Vec::from_iter((0..self.text.len()).filter(occurs_at))
                 .into_iter()
                 .for_each(|at| self.mark(at, value.len()));
         }

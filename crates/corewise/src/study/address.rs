@@ -1,4 +1,4 @@
-//! Where a server is, as users type it: a URL, and the addresses of `--connect-to`.
+//! Parses a target URL, and the addresses of `--connect-to`.
 
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
@@ -29,7 +29,7 @@ pub fn parse_url(text: &str) -> Result<Url, BadInput> {
     }
 }
 
-/// The URL at another `HOST`, `HOST:PORT`, or curl's `FROM:PORT:HOST:PORT`.
+/// `url` with its address replaced by `HOST`, `HOST:PORT`, or curl's `FROM:PORT:HOST:PORT`.
 pub fn redirected(url: &Url, text: &str) -> Result<Url, BadInput> {
     let text = text.trim();
     let place = match text.splitn(3, ':').collect::<Vec<_>>()[..] {
@@ -37,7 +37,7 @@ pub fn redirected(url: &Url, text: &str) -> Result<Url, BadInput> {
         [_, _, place] if !text.starts_with('[') => place,
         _ => text,
     };
-    // A scheme with no port of its own tells a port that was given from one that was not.
+    // The made-up scheme has no default port, so a port is present only if it was given.
     let parsed =
         Url::parse(&format!("to://{place}")).ok().filter(|to| to.path().is_empty() && to.username().is_empty());
     let mut url = url.clone();

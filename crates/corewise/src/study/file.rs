@@ -1,80 +1,90 @@
-//! The study file: reading it, laying flags over it, and writing it.
+//! The study file: parsing it, overriding its keys with flags, and writing it.
 
-use std::fmt;
-use std::fs::File;
-use std::marker::PhantomData;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corewise_lab::folder;
-use corewise_model::text::{BadInput, from_file, from_toml};
+use corewise_model::text::{BadInput, from_toml, unknown};
 use corewise_model::{FORMAT_VERSION, refuse};
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{self, IntoDeserializer, Visitor};
+use serde::de::{self, DeserializeOwned, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::Study;
-use super::workload::NAMES;
-use crate::secrets::private::Private;
+use super::{BUILTIN_WORKLOADS, DeploymentKeys, RunKeys, Study, TargetKeys, TrafficKeys};
 
 /// A flag for one of these replaces them all.
 const TARGET_KEYS: [&str; 3] = ["url", "stack", "command"];
 
-impl Study {
-    pub fn read(path: &Path) -> Result<Self, BadInput> {
-        let read = || {
-            let text = File::open(path).and_then(from_file).map_err(|error| BadInput(error.to_string()))?;
-            Ok(Self::restored(&text, &Private::of_user())?.anchored(&base(path)))
-        };
-        read().map_err(|cause: BadInput| cause.within(path.display()))
-    }
+#[derive(Deserialize)]
+struct Version {
+    format_version: Option<u32>,
+}
 
+impl Study {
+    /// The file has no sections. Each group reads its own keys from the whole text, since an error that passes through
+    /// serde's `flatten` loses its line number.
     pub fn parse(text: &str) -> Result<Self, BadInput> {
-        let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("format_version")?.as_integer());
-        if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
+        let Version { format_version } = from_toml(text)?;
+        if let Some(version) = format_version.filter(|&version| version > FORMAT_VERSION) {
             return refuse!("format version {version} needs a newer corewise");
         }
-        from_toml(text)
+        from_toml::<BTreeMap<KnownKey, IgnoredAny>>(text)?;
+        Ok(Self {
+            format_version,
+            target: from_toml(text)?,
+            traffic: from_toml(text)?,
+            deployment: from_toml(text)?,
+            run: from_toml(text)?,
+        })
     }
 
-    /// Makes the paths of a file's keys count from this folder.
-    fn anchored(self, folder: &Path) -> Self {
-        let anchor = |path: &str| folder.join(path).display().to_string();
-        Self {
-            stack: self.stack.map(|stack| if stack.contains('/') { anchor(&stack) } else { stack }),
-            workload: self.workload.map(|name| if NAMES.contains(&&*name) { name } else { anchor(&name) }),
-            body: self
-                .body
-                .map(|body| body.strip_prefix('@').map_or(body.clone(), |path| format!("@{}", anchor(path)))),
-            cacert: self.cacert.map(|path| folder.join(path)),
-            sysroot: self.sysroot.map(|path| folder.join(path)),
-            recordings: self.recordings.iter().map(|path| anchor(path)).collect(),
-            ..self
+    /// Every key that a study file may have.
+    pub fn keys() -> Vec<&'static str> {
+        [
+            field_names::<Version>(),
+            field_names::<TargetKeys>(),
+            field_names::<TrafficKeys>(),
+            field_names::<DeploymentKeys>(),
+            field_names::<RunKeys>(),
+        ]
+        .concat()
+    }
+
+    /// Makes the relative paths among its values relative to `folder`.
+    pub(super) fn relative_to(mut self, folder: &Path) -> Self {
+        let join = |path: &str| folder.join(path).display().to_string();
+        let Self { target, traffic, deployment, .. } = &mut self;
+        let stack = target.stack.iter_mut().filter(|stack| stack.contains('/'));
+        let workload = traffic.workload.iter_mut().filter(|name| !BUILTIN_WORKLOADS.contains(&name.as_str()));
+        stack.chain(workload).chain(&mut traffic.recordings).for_each(|path| *path = join(path));
+        target.cacert.iter_mut().chain(&mut deployment.sysroot).for_each(|path| *path = folder.join(&path));
+        if let Some(path) = traffic.body.as_ref().and_then(|body| body.strip_prefix('@')) {
+            traffic.body = Some(format!("@{}", join(path)));
         }
+        self
     }
 
     /// Each flag replaces its key. Headers, settings and variables are replaced one by one, by name.
     pub fn overridden_by(mut self, mut flags: Self) -> Result<Self, BadInput> {
-        self.header.retain(|old| !flags.header.iter().any(|new| new.is(old.name())));
-        flags.header.splice(..0, self.header.drain(..));
-        flags.header.sort_by_key(|header| header.name().to_lowercase());
-        flags.set.splice(..0, self.set.drain(..));
-        flags.env.splice(..0, self.env.drain(..));
-        let (force, conclude) = (flags.force, flags.conclude.take());
+        let headers = &mut flags.traffic.header;
+        self.traffic.header.retain(|old| !headers.iter().any(|new| new.is(old.name())));
+        headers.splice(..0, self.traffic.header.drain(..));
+        headers.sort_by_key(|header| header.name().to_lowercase());
+        flags.deployment.set.splice(..0, self.deployment.set.drain(..));
+        flags.target.env.splice(..0, self.target.env.drain(..));
         let (mut keys, flags) = (self.table()?, flags.table()?);
         if TARGET_KEYS.iter().any(|key| flags.contains_key(*key)) {
             keys.retain(|key, _| !TARGET_KEYS.contains(&key));
         }
         keys.extend(flags);
-        Ok(Self { force, conclude, ..Self::from_table(keys)? })
+        Self::from_table(&keys)
     }
 
     /// The files that its keys name for reading.
     pub fn input_files(&self) -> Vec<PathBuf> {
-        let body = self.body.as_ref().and_then(|body| body.strip_prefix('@'));
-        let named =
-            self.workload.iter().chain(&self.recordings).map(String::as_str).filter(|name| !NAMES.contains(name));
-        let named = named.chain(body);
-        named.map(PathBuf::from).chain(self.cacert.clone()).collect()
+        let TrafficKeys { workload, recordings, body, .. } = &self.traffic;
+        let workloads = workload.iter().chain(recordings).map(String::as_str);
+        let body = body.as_ref().and_then(|body| body.strip_prefix('@'));
+        let files = workloads.filter(|name| !BUILTIN_WORKLOADS.contains(name)).chain(body);
+        files.map(PathBuf::from).chain(self.target.cacert.clone()).collect()
     }
 
     /// A key whose value is not the same in both.
@@ -83,93 +93,61 @@ impl Study {
         Ok(mine.keys().chain(theirs.keys()).find(|key| mine.get(*key) != theirs.get(*key)).cloned())
     }
 
-    pub fn table(&self) -> Result<toml::Table, BadInput> {
-        toml::Table::try_from(self).map_err(|error| BadInput(error.to_string()))
-    }
-
-    pub(super) fn from_table(table: toml::Table) -> Result<Self, BadInput> {
-        table.try_into().map_err(|error: toml::de::Error| BadInput(error.message().to_owned()))
-    }
-
     pub fn text(&self) -> Result<String, BadInput> {
         toml::to_string(self).map_err(|error| BadInput(error.to_string()))
     }
-}
 
-/// What the paths in this study file count from. Those of a run's copy still count from where the run was made.
-fn base(file: &Path) -> PathBuf {
-    match folder::origin(file) {
-        // So that they keep their spelling, by which two runs are known to have one workload.
-        Some(origin) if std::env::current_dir().is_ok_and(|here| here == origin) => PathBuf::new(),
-        origin => origin.unwrap_or_else(|| file.parent().unwrap_or(file).to_owned()),
+    /// This and [`from_table`](Self::from_table) go through text, so that serde's code is compiled for one format only.
+    pub fn table(&self) -> Result<toml::Table, BadInput> {
+        from_toml(&self.text()?)
+    }
+
+    pub(super) fn from_table(table: &toml::Table) -> Result<Self, BadInput> {
+        Self::parse(&table.to_string())
     }
 }
 
-/// Reads `key = value` as `key = [value]`.
-pub fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
-    struct OneOrMany<T>(PhantomData<T>);
+/// A key of a study file. Reading any other name fails.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KnownKey;
 
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-            out.write_str("a value or a list of values")
+impl<'de> Deserialize<'de> for KnownKey {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match (String::deserialize(input)?, Study::keys()) {
+            (name, keys) if keys.contains(&name.as_str()) => Ok(Self),
+            (name, keys) => Err(de::Error::custom(unknown("key", &name, keys))),
         }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-            Ok(vec![T::deserialize(text.into_deserializer())?])
-        }
-
-        fn visit_i64<E: de::Error>(self, number: i64) -> Result<Vec<T>, E> {
-            Ok(vec![T::deserialize(number.into_deserializer())?])
-        }
-
-        fn visit_f64<E: de::Error>(self, number: f64) -> Result<Vec<T>, E> {
-            Ok(vec![T::deserialize(number.into_deserializer())?])
-        }
-
-        fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(list))
-        }
-    }
-
-    input.deserialize_any(OneOrMany(PhantomData))
-}
-
-/// A list that is written as its value where it has just one.
-pub mod bare_if_one {
-    use serde::{Serialize, Serializer};
-
-    pub use super::one_or_many as deserialize;
-
-    pub fn serialize<S: Serializer, T: Serialize>(list: &[T], out: S) -> Result<S::Ok, S::Error> {
-        if let [one] = list { one.serialize(out) } else { list.serialize(out) }
     }
 }
 
-/// Repeated `NAME=VALUE` flags as a table. The last of a name wins, and `a.b = 1` is the name `a.b`.
-pub mod pairs {
-    use std::collections::BTreeMap;
+/// The fields of a struct. serde passes their names to the deserializer, and this one only records them.
+fn field_names<T: DeserializeOwned>() -> &'static [&'static str] {
+    struct FieldRecorder<'a>(&'a mut &'static [&'static str]);
 
-    use corewise_model::text::Scalar;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    impl<'de> Deserializer<'de> for FieldRecorder<'_> {
+        type Error = de::value::Error;
 
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a single value: text, a number, true or false")]
-    enum Nested {
-        Value(Scalar),
-        Table(BTreeMap<String, Scalar>),
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+            Err(de::Error::custom("there is nothing to read"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &str,
+            fields: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Self::Error> {
+            *self.0 = fields;
+            self.deserialize_any(visitor)
+        }
+
+        serde::forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+            newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
     }
 
-    pub fn serialize<S: Serializer>(pairs: &[(String, String)], out: S) -> Result<S::Ok, S::Error> {
-        pairs.iter().cloned().collect::<BTreeMap<_, _>>().serialize(out)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<(String, String)>, D::Error> {
-        let flatten = |(name, nested): (String, Nested)| match nested {
-            Nested::Value(value) => vec![(name, value.0)],
-            Nested::Table(table) => table.into_iter().map(|(key, value)| (format!("{name}.{key}"), value.0)).collect(),
-        };
-        Ok(BTreeMap::deserialize(input)?.into_iter().flat_map(flatten).collect())
-    }
+    let mut names: &[&str] = &[];
+    drop(T::deserialize(FieldRecorder(&mut names)));
+    names
 }

@@ -1,22 +1,20 @@
-//! A study: all that the user can say, by flags or in a file. A key in the file is its flag's long name with `_`.
+//! A study: everything that the user can say about a load test, by flags or in a TOML file. It is plain data, and
+//! nothing in this folder contacts a host.
+//!
+//! Each field of the four groups is a flag and a key of the file. Its name is the key, and its doc comment is the help.
 
 mod address;
-pub mod check;
-mod connections;
-pub mod file;
-mod hosts;
-pub mod inputs;
+pub mod candidate;
+mod check;
+mod file;
+mod key_forms;
 mod on;
-pub mod placement;
-pub mod recording;
-pub mod shown;
+mod redacted;
 mod stored;
 pub mod target;
 pub mod values;
-pub mod workload;
 pub mod workload_keys;
 
-use std::net::IpAddr;
 use std::ops::Not;
 use std::path::PathBuf;
 
@@ -34,200 +32,246 @@ use corewise_workload::request::{Header, Method, Path};
 use corewise_workload::schedule::Arrivals;
 use serde::{Deserialize, Serialize};
 
-use self::file::{bare_if_one, one_or_many, pairs};
-use self::hosts::Connected;
+pub use self::address::{parse_url, redirected};
+use self::key_forms::{bare_if_one, one_or_many, pairs};
 use self::on::On;
-pub use self::values::pair;
+use self::values::{pair, title};
 
-const TARGET: &str = "Target (the built-in server if none is given)";
-pub const REQUESTS: &str = "Requests";
+/// The values of `--workload` that are not files.
+pub const BUILTIN_WORKLOADS: [&str; 4] = ["default", "tcp", "static", "support"];
+
+const REQUESTS: &str = "Requests";
 const CONNECTIONS: &str = "Connections";
-pub const DEPLOYMENT: &str = "Deployment";
 const HOSTS: &str = "Other hosts (SPEC is ssh://HOST, slurm:OPTIONS, k8s:NAMESPACE/POD or exec:PREFIX)";
-pub const RUN: &str = "Run";
 
-#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize)]
+#[group(skip)]
 pub struct Study {
     #[arg(skip)]
     pub format_version: Option<u32>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub target: TargetKeys,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub traffic: TrafficKeys,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub deployment: DeploymentKeys,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub run: RunKeys,
+}
 
-    /// A server that is already running
-    #[arg(help_heading = TARGET)]
+/// The server under test, and how to reach it.
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[command(next_help_heading = "Target (the built-in server if none is given)")]
+#[group(skip)]
+#[serde(default)]
+pub struct TargetKeys {
+    /// The URL of a server that is already running
     pub url: Option<String>,
     /// A stack to start: a name such as nginx, or a folder with a stack.toml
-    #[arg(long, value_name = "NAME|DIR", help_heading = TARGET)]
+    #[arg(long, value_name = "NAME|DIR")]
     pub stack: Option<String>,
-    /// A server to start, without a shell; it may use {{port}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
-    #[arg(long, help_heading = TARGET)]
+    /// A command that starts the server, run without a shell; it may use {{port}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
+    #[arg(long)]
     pub command: Option<String>,
     /// An environment variable for the command (repeatable); {{env.NAME}} is filled in but never stored
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair, help_heading = TARGET)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<(String, String)>,
-    /// The command is ready when this path answers [default: any answer to /]
-    #[arg(long, value_name = "PATH", help_heading = TARGET)]
+    /// The readiness check: the server is ready when a request for this path succeeds [default: any response to /]
+    #[arg(long, value_name = "PATH")]
     pub ready: Option<Path>,
-    /// What stops the command, if a signal does not
-    #[arg(long, value_name = "COMMAND", help_heading = TARGET)]
+    /// A command that stops the server, if a signal does not
+    #[arg(long, value_name = "COMMAND")]
     pub stop_command: Option<String>,
-    /// The server's process, to read its CPU use (with its children) where corewise did not start it
-    #[arg(long, help_heading = TARGET)]
+    /// Read the CPU use of this process and its children, for a server that corewise did not start
+    #[arg(long)]
     pub pid: Option<u32>,
-    /// The server's cgroup, for the same
-    #[arg(long, value_name = "PATH", help_heading = TARGET)]
+    /// Read the CPU use of this cgroup, in place of --pid
+    #[arg(long, value_name = "PATH")]
     pub cgroup: Option<PathBuf>,
+    /// Connect to this address, keeping the URL's host for TLS and the Host header; several addresses are replicas
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub connect_to: Vec<String>,
+    /// How requests are balanced over several addresses: round-robin, fixed or fewest-pending [default: round-robin, or fixed for one name]
+    #[arg(long, value_name = "RULE")]
+    pub dispatch: Option<Dispatch>,
+    /// Trust the certificates in this PEM file instead of the system's
+    #[arg(long, value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+    /// Do not verify the server's certificate
+    #[arg(short = 'k', long)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub insecure: bool,
 
-    /// What to send: default, tcp, static, support, a file (TOML, a list of URLs, httperf's) or a recording
-    #[arg(long, value_name = "NAME|FILE", help_heading = REQUESTS)]
+    /// The arguments of `compare`.
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<String>,
+}
+
+/// What is sent. Two runs can be compared only if they agree in all of it.
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[command(next_help_heading = REQUESTS)]
+#[group(skip)]
+#[serde(default)]
+pub struct TrafficKeys {
+    /// What to send: default, tcp, static, support, a file (TOML, a list of URLs or httperf sessions) or recorded traffic
+    #[arg(long, value_name = "NAME|FILE")]
     pub workload: Option<String>,
-    /// The format of an access log, as nginx's log_format or Apache's LogFormat has it [default: detected]
-    #[arg(long, value_name = "FORMAT", help_heading = REQUESTS)]
+    /// The format of an access log, as an nginx log_format or Apache LogFormat string [default: detected]
+    #[arg(long, value_name = "FORMAT")]
     pub log_format: Option<String>,
-    /// Of a recording, only what came from this time on
-    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
+    /// Send only the requests that were recorded at or after this time
+    #[arg(long, value_name = "TIME")]
     pub since: Option<String>,
-    /// Of a recording, only what came before this time
-    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
+    /// Send only the requests that were recorded before this time
+    #[arg(long, value_name = "TIME")]
     pub until: Option<String>,
     /// The recorded methods to send, or all [default: GET,HEAD,OPTIONS; all to a stand-in site]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = REQUESTS)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<String>,
-    /// Ask for this path only
-    #[arg(long, help_heading = REQUESTS)]
+    /// Request only this path
+    #[arg(long)]
     pub path: Option<Path>,
-    /// The method [default: GET, or POST with a body]
-    #[arg(short = 'X', long, help_heading = REQUESTS)]
+    /// The request method [default: GET, or POST with a body]
+    #[arg(short = 'X', long)]
     pub method: Option<Method>,
-    /// A header (repeatable); {{env.NAME}} is filled in but never stored
-    #[arg(short = 'H', long, value_name = "NAME: VALUE", help_heading = REQUESTS)]
+    /// A request header (repeatable); {{env.NAME}} is filled in but never stored
+    #[arg(short = 'H', long, value_name = "NAME: VALUE")]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub header: Vec<Header>,
-    /// The body, or @FILE to read it from a file
-    #[arg(long, value_name = "TEXT|@FILE", help_heading = REQUESTS)]
+    /// The request body, or @FILE to read it from a file
+    #[arg(long, value_name = "TEXT|@FILE")]
     pub body: Option<String>,
-    /// Statuses that are ok besides 2xx and 304
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = status, help_heading = REQUESTS)]
+    /// Status codes that count as success besides 2xx and 304
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = status)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub expect_status: Vec<u16>,
-    /// How long to wait for an answer [default: 5s, or more if the SLO allows more]
-    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
-    pub timeout: Option<Span>,
-    /// The gaps between requests at a rate: poisson or uniform [default: poisson]
-    #[arg(long, value_name = "KIND", help_heading = REQUESTS)]
+    /// How requests are spaced in an open loop: poisson or uniform [default: poisson]
+    #[arg(long, value_name = "KIND")]
     pub arrivals: Option<Arrivals>,
 
-    /// Open a connection for each request
+    /// Open a new connection for each request, without keep-alive
     #[arg(long, help_heading = CONNECTIONS)]
     #[serde(skip_serializing_if = "Not::not")]
     pub new_connection: bool,
-    /// Speak HTTP/2: agreed by ALPN over TLS, and from the first byte otherwise
+    /// Use HTTP/2: negotiated by ALPN over TLS, and with prior knowledge otherwise
     #[arg(long, help_heading = CONNECTIONS)]
     #[serde(skip_serializing_if = "Not::not")]
     pub http2: bool,
-    /// The most requests at once on an HTTP/2 connection [default: 1, or 100 for a visitor]
+    /// The most concurrent streams on an HTTP/2 connection [default: 1, or 100 for a virtual user]
     #[arg(long, value_name = "N", help_heading = CONNECTIONS)]
     pub streams: Option<Count>,
-    /// Connect here instead of to the URL's host, which stays the server name and Host; several are replicas
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', help_heading = CONNECTIONS)]
-    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
-    pub connect_to: Vec<String>,
-    /// Connect from these addresses, or from those of these NICs; each generator takes its own
-    #[arg(long, value_name = "ADDRESS|NIC,...", value_delimiter = ',', help_heading = CONNECTIONS)]
-    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
-    pub source: Vec<String>,
-    /// How requests are spread over several addresses: round-robin, fixed or fewest-pending [default: round-robin, or fixed for one name]
-    #[arg(long, value_name = "RULE", help_heading = CONNECTIONS)]
-    pub dispatch: Option<Dispatch>,
-    /// Trust the certificates in this PEM file, and not the system's
-    #[arg(long, value_name = "FILE", help_heading = CONNECTIONS)]
-    pub cacert: Option<PathBuf>,
-    /// Do not verify the server's certificate
-    #[arg(short = 'k', long, help_heading = CONNECTIONS)]
-    #[serde(skip_serializing_if = "Not::not")]
-    pub insecure: bool,
     /// Make a full TLS handshake on every connection
     #[arg(long, help_heading = CONNECTIONS)]
     #[serde(skip_serializing_if = "Not::not")]
     pub no_resumption: bool,
 
+    /// The arguments of `replay`.
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub recordings: Vec<String>,
+}
+
+/// How the server is configured, and where it and the load generators run.
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[command(next_help_heading = "Deployment")]
+#[group(skip)]
+#[serde(default)]
+pub struct DeploymentKeys {
     /// A setting of the stack or command, or workload.*, placement.* or host.* (repeatable); `corewise init STACK` lists them
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = DEPLOYMENT)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<(String, String)>,
-    /// The settings to start from: tuned, or stock (the distribution's) [default: tuned]
-    #[arg(long, help_heading = DEPLOYMENT)]
+    /// The settings to start from: tuned, or stock (the distribution's defaults) [default: tuned]
+    #[arg(long)]
     pub preset: Option<Preset>,
-    /// Physical cores for the server [default: half of them, or all if the load comes from elsewhere]; scale and explain take a list
-    #[arg(long, value_name = "N", value_delimiter = ',', help_heading = DEPLOYMENT)]
+    /// Physical cores for the server [default: half of them, or all if other hosts send the load]; scale and explain take a list
+    #[arg(long, value_name = "N", value_delimiter = ',')]
     #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
     pub cores: Vec<Count>,
-    /// The CPU time that the server may take, such as 0.5; scale takes a list; needs --tune-host
-    #[arg(long, value_name = "CPUS", value_delimiter = ',', help_heading = DEPLOYMENT)]
+    /// The server's cgroup CPU limit, such as 0.5; scale takes a list; needs --tune-host
+    #[arg(long, value_name = "CPUS", value_delimiter = ',')]
     #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
     pub cpu_quota: Vec<Quota>,
-    /// Change this host's settings for the run, and restore them afterwards
-    #[arg(long, help_heading = DEPLOYMENT)]
+    /// Change this host's kernel settings for the run, and restore them afterwards
+    #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]
     pub tune_host: bool,
-    /// Print the plan, and start and change nothing
-    #[arg(long, help_heading = DEPLOYMENT)]
-    #[serde(skip_serializing_if = "Not::not")]
-    pub dry_run: bool,
     /// With --dry-run, plan for the machine whose /sys and /proc are copied under this folder
-    #[arg(long, value_name = "DIR", help_heading = DEPLOYMENT)]
+    #[arg(long, value_name = "DIR")]
     pub sysroot: Option<PathBuf>,
     /// The server's CPUs, such as 0-3,8
-    #[arg(long, value_name = "LIST", help_heading = DEPLOYMENT)]
+    #[arg(long, value_name = "LIST")]
     pub server_cpus: Option<CpuList>,
-    /// The generator's CPUs [default: those that the server leaves]
-    #[arg(long, value_name = "LIST", help_heading = DEPLOYMENT)]
+    /// The load generator's CPUs [default: those that the server does not use]
+    #[arg(long, value_name = "LIST")]
     pub generator_cpus: Option<CpuList>,
-    /// Each generator's event loops [default: one for each of its cores]
-    #[arg(short, long, value_name = "N", help_heading = DEPLOYMENT)]
+    /// Threads of each load generator, with one event loop each [default: one for each of its cores]
+    #[arg(short, long, value_name = "N")]
     pub threads: Option<Count>,
+    /// Connect from these addresses, or from those of these NICs; each load generator uses its own
+    #[arg(long, value_name = "ADDRESS|NIC,...", value_delimiter = ',', help_heading = CONNECTIONS)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub source: Vec<String>,
 
-    /// Run the server there; repeat it to spread the stack over hosts, or name a tier to move only that
+    /// Run the server on this host; repeat it to spread the stack over hosts, or name a tier to move only that tier
     #[arg(long, value_name = "[TIER=]SPEC", help_heading = HOSTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub on: Vec<On>,
-    /// Send the load from there, and not from this host (repeatable)
+    /// Send the load from this host instead of the local one (repeatable)
     #[arg(long, value_name = "SPEC", help_heading = HOSTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub agent: Vec<Launcher>,
 
-    /// An objective such as 'p99<20ms' or 'mean<5x,errors<1%'; each one given gets its own answer
-    #[arg(long, help_heading = RUN)]
+    // Only some commands take these, and declare the flags themselves.
+    #[arg(skip)]
+    pub per: Option<Step>,
+    #[arg(skip)]
+    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
+    pub vary: Vec<(String, String)>,
+    #[arg(skip)]
+    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
+    pub across: Vec<(String, String)>,
+}
+
+/// How hard and how long the server is loaded, how it is judged, and where the results go.
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[command(next_help_heading = "Run")]
+#[group(skip)]
+#[serde(default)]
+pub struct RunKeys {
+    /// A service level objective such as 'p99<20ms' or 'mean<5x,errors<1%' (repeatable); each gets its own result
+    #[arg(long)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub slo: Vec<Goal>,
+    /// How long to wait for a response [default: 5s, or more if the SLO allows more]
+    #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
+    pub timeout: Option<Span>,
     /// How long the server is under load before anything is measured
-    #[arg(long, value_name = "TIME", help_heading = RUN)]
+    #[arg(long, value_name = "TIME")]
     pub warmup: Option<Span>,
-    /// The seed of all that is random [default: a new one, which the run folder keeps]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64), help_heading = RUN)]
+    /// The random seed [default: a new one, which is stored in the run folder]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64))]
     pub seed: Option<u64>,
+    /// Print the plan, without starting or changing anything
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub dry_run: bool,
+    /// The heading of the HTML and Markdown reports
+    #[arg(long, value_name = "TEXT", value_parser = title)]
+    pub title: Option<String>,
     /// The run folder [default: corewise-runs/TIME-COMMAND; none for load and replay]
-    #[arg(long, value_name = "DIR", help_heading = RUN)]
+    #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Replace an earlier run in the --out folder, and files in the --export folder
-    #[arg(long, help_heading = RUN)]
-    #[serde(skip)]
-    pub force: bool,
-    /// Run nothing, and conclude from the trials in this run folder
-    #[arg(long, value_name = "RUN", hide = true)]
-    #[serde(skip)]
-    pub conclude: Option<PathBuf>,
 
-    /// Where a stack listens for real clients, in place of loopback.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub listen: Option<IpAddr>,
-    #[arg(skip)]
-    #[serde(skip)]
-    pub connected: Connected,
-
-    // Each command has its own flags for these.
+    // Only some commands take these, and declare the flags themselves.
     #[arg(skip)]
     pub rate: Option<Rate>,
     #[arg(skip)]
@@ -235,34 +279,20 @@ pub struct Study {
     #[arg(skip)]
     pub users: Option<Count>,
     #[arg(skip)]
+    pub speed: Option<String>,
+    #[arg(skip)]
     pub duration: Option<Span>,
     #[arg(skip)]
     pub budget: Option<Span>,
     #[arg(skip)]
     pub max_rate: Option<Rate>,
     #[arg(skip)]
-    pub per: Option<Step>,
-    #[arg(skip)]
-    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
-    pub candidates: Vec<String>,
+    pub max_regression: Option<String>,
     #[arg(skip)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<String>,
     #[arg(skip)]
-    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
-    pub recordings: Vec<String>,
-    #[arg(skip)]
-    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
-    pub vary: Vec<(String, String)>,
-    #[arg(skip)]
-    #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
-    pub across: Vec<(String, String)>,
-    #[arg(skip)]
     pub export: Option<PathBuf>,
-    #[arg(skip)]
-    pub max_regression: Option<String>,
-    #[arg(skip)]
-    pub speed: Option<String>,
 }
 
 fn status(text: &str) -> Result<u16, BadInput> {

@@ -1,16 +1,18 @@
 //! A study as its run folder keeps it: with masks, and with the masked values encrypted in a comment at its end. Only
 //! the user who made the run has the key, so the file can be passed on and still repeats the run for that user.
 
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use corewise_lab::folder;
 use corewise_model::refuse;
-use corewise_model::text::BadInput;
+use corewise_model::text::{BadInput, from_file};
 
 use super::Study;
-use super::shown::{Masked, each_text};
+use super::redacted::{Masked, each_text};
 use crate::output::note;
-use crate::secrets::private::Private;
+use crate::secrets::private::PrivateFolder;
 use crate::secrets::redact::MASK;
 
 const EXPLANATION: &str = "# The masked values, encrypted with the key of the user who made this run.";
@@ -19,8 +21,20 @@ const ENCRYPTED: &str = "# encrypted: ";
 const BLOCK_BYTES: usize = 192;
 
 impl Study {
-    pub fn stored(&self, private: &Private) -> Result<String, BadInput> {
-        let redacted = Self { out: None, ..self.clone() }.redacted(Path::new(""))?;
+    /// Reads a study file, which may be a run's.
+    pub fn read(path: &Path) -> Result<Self, BadInput> {
+        let read = || {
+            let text = File::open(path).and_then(from_file).map_err(|error| BadInput(error.to_string()))?;
+            Ok(Self::restored(&text, &PrivateFolder::of_user())?.relative_to(&base_folder(path)))
+        };
+        read().map_err(|cause: BadInput| cause.within(path.display()))
+    }
+
+    /// The text of a run's study.toml.
+    pub fn stored(&self, private: &PrivateFolder) -> Result<String, BadInput> {
+        let mut study = self.clone();
+        study.run.out = None;
+        let redacted = study.redacted(Path::new(""))?;
         let text = redacted.study.text()?;
         if redacted.masked.is_empty() {
             return Ok(text);
@@ -30,16 +44,18 @@ impl Study {
         Ok(match private.encrypt(values) {
             Ok(encrypted) => format!("{text}\n{EXPLANATION}\n{ENCRYPTED}{}\n", BASE64_STANDARD.encode(encrypted)),
             Err(error) => {
-                note(&format!("Cannot keep a key ({error}), so --resume will ask for the masked values again."));
+                note(&format!(
+                    "Cannot store an encryption key ({error}), so --resume will ask for the masked values again."
+                ));
                 text
             }
         })
     }
 
     /// Reads a study, and puts back the masked values that this user can decrypt. A line that was edited stays as it is.
-    pub fn restored(text: &str, private: &Private) -> Result<Self, BadInput> {
+    pub fn restored(text: &str, private: &PrivateFolder) -> Result<Self, BadInput> {
         let decrypted = || {
-            let encrypted = text.lines().find_map(|line| line.strip_prefix(ENCRYPTED))?;
+            let encrypted = text.lines().rev().find_map(|line| line.strip_prefix(ENCRYPTED))?;
             serde_json::from_slice::<Vec<Masked>>(&private.decrypt(BASE64_STANDARD.decode(encrypted.trim()).ok()?)?)
                 .ok()
         };
@@ -51,24 +67,34 @@ impl Study {
                 *text = masked.remove(at).typed;
             }
         });
-        Self::from_table(table)
+        Self::from_table(&table)
     }
 
     /// Refuses a stored study whose masked values have been neither decrypted nor given again.
     pub fn refuse_masks(&self) -> Result<(), BadInput> {
-        let (mut table, mut lacking) = (self.table()?, Vec::new());
+        let (mut table, mut missing) = (self.table()?, Vec::new());
         each_text(&mut table, |key, name, text| {
             let header = text.split(':').next().filter(|_| key == "header");
-            lacking.extend(text.contains(MASK).then(|| format!("{key} {}", header.unwrap_or(name)).trim().to_owned()));
+            let is_masked = text.contains(MASK) && key != "title";
+            missing.extend(is_masked.then(|| format!("{key} {}", header.unwrap_or(name)).trim().to_owned()));
         });
-        match lacking[..] {
+        match missing[..] {
             [] => Ok(()),
             _ => refuse!(
                 "values that may be secret are stored only for the user who made the run, on that host; give these again \
                  as flags, or in place of each {MASK}: {}",
-                lacking.join(", ")
+                missing.join(", ")
             ),
         }
+    }
+}
+
+/// The folder that the paths in a study file are relative to. For a run's copy, that is where the run was made.
+fn base_folder(file: &Path) -> PathBuf {
+    match folder::origin(file) {
+        // The paths then keep their spelling, which is part of the workload's description.
+        Some(origin) if std::env::current_dir().is_ok_and(|here| here == origin) => PathBuf::new(),
+        origin => origin.unwrap_or_else(|| file.parent().unwrap_or(file).to_owned()),
     }
 }
 
@@ -82,7 +108,7 @@ mod tests {
     #[test]
     fn only_the_user_who_stored_a_study_gets_its_values_back() {
         let homes = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let [own, other] = homes.each_ref().map(|home| Private(Some(home.path().join("private"))));
+        let [own, other] = homes.each_ref().map(|home| PrivateFolder(Some(home.path().join("private"))));
         let study = Study::parse(STUDY).unwrap();
         let text = study.stored(&own).unwrap();
         assert!(!text.contains("hush") && text.contains("Accept: */*"), "{text}");

@@ -1,23 +1,26 @@
-//! The part of a study that names the server: a URL, a command or a stack.
+//! The server that a study names: a URL, a command or a stack.
 
 use std::collections::BTreeMap;
 
+use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
+use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
 use corewise_stack::{Command, Stack};
 use url::Url;
 
-use super::Study;
 use super::address::parse_url;
+use super::candidate::{Candidate, CandidateKind};
 use super::workload_keys::is_workload_key;
+use super::{DeploymentKeys, Study, TargetKeys};
 use crate::secrets::redact::Redactor;
 use crate::secrets::variables;
 
-pub const BUILTIN: &str = "builtin";
-/// Begins a candidate that is the study's target with other settings.
-pub const SET: &str = "set:";
-pub const STACK: &str = "stack:";
-pub const COMMAND: &str = "command:";
+/// The stack that runs when no target is given.
+pub const BUILTIN_STACK: &str = "builtin";
+/// The prefixes of the `--set` keys that place the server on CPUs, and that change its host.
+pub const PLACEMENT_PREFIX: &str = "placement.";
+pub const HOST_PREFIX: &str = "host.";
 
 pub enum Target {
     Url(Url),
@@ -26,33 +29,75 @@ pub enum Target {
     Stack(Stack),
 }
 
+impl Target {
+    /// What corewise starts; none for a URL.
+    pub fn into_stack(self) -> Option<Stack> {
+        if let Self::Command(stack) | Self::Stack(stack) = self { Some(stack) } else { None }
+    }
+
+    /// Whether it is a stack that comes with corewise, and so holds none of the user's data.
+    pub fn is_shipped_stack(&self) -> bool {
+        matches!(self, Self::Stack(stack) if Stack::is_shipped(stack.name()))
+    }
+}
+
+impl TargetKeys {
+    pub fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> + Clone {
+        self.candidates.iter().map(|text| Candidate::parse(text))
+    }
+
+    /// Whether the target or a candidate is a stack folder of the user's.
+    pub fn has_own_stack(&self) -> bool {
+        let candidates = self.candidates().filter_map(|candidate| candidate.spec_of(CandidateKind::Stack));
+        self.stack.as_deref().into_iter().chain(candidates).any(|name| !Stack::is_shipped(name))
+    }
+}
+
+impl DeploymentKeys {
+    /// The `--set` keys that go to the stack or command.
+    pub fn stack_settings(&self) -> Settings {
+        let is_other =
+            |key: &str| is_workload_key(key) || key.starts_with(PLACEMENT_PREFIX) || key.starts_with(HOST_PREFIX);
+        self.set.iter().filter(|(key, _)| !is_other(key)).cloned().collect()
+    }
+
+    pub fn settings_under(&self, prefix: &str) -> Settings {
+        self.set.iter().filter(|(key, _)| key.starts_with(prefix)).cloned().collect()
+    }
+
+    pub fn is_set(&self, key: &str) -> bool {
+        self.set.iter().any(|(set, _)| set == key)
+    }
+}
+
 impl Study {
-    /// Refuses the flags that go with another kind of target.
-    pub fn target(&self) -> Result<Target, BadInput> {
+    /// Parses the URL or reads the stack, and refuses the flags that go with another kind of target.
+    pub fn resolve_target(&self) -> Result<Target, BadInput> {
+        let Self { target, deployment, .. } = self;
+        let for_url = [("--connect-to", !target.connect_to.is_empty()), ("--cacert", target.cacert.is_some())];
         let for_command = [
-            ("--env", !self.env.is_empty()),
-            ("--ready", self.ready.is_some()),
-            ("--stop-command", self.stop_command.is_some()),
+            ("--env", !target.env.is_empty()),
+            ("--ready", target.ready.is_some()),
+            ("--stop-command", target.stop_command.is_some()),
         ];
         let for_started = [
-            ("--set", self.set.iter().any(|(key, _)| !is_workload_key(key))),
-            ("--cores", !self.cores.is_empty()),
-            ("--cpu-quota", !self.cpu_quota.is_empty()),
-            ("--tune-host", self.tune_host),
+            ("--set", deployment.set.iter().any(|(key, _)| !is_workload_key(key))),
+            ("--cores", !deployment.cores.is_empty()),
+            ("--cpu-quota", !deployment.cpu_quota.is_empty()),
+            ("--tune-host", deployment.tune_host),
         ];
-        let for_stack = [("--preset", self.preset.is_some())];
+        let for_stack = [("--preset", deployment.preset.is_some())];
         let forbid = |flags: &[(&str, bool)], reason| match flags.iter().find(|(_, given)| *given) {
             Some((flag, _)) => refuse!("{flag} {reason}"),
             None => Ok(()),
         };
-        if self.url.is_none() {
-            let for_url = [("--connect-to", !self.connect_to.is_empty()), ("--cacert", self.cacert.is_some())];
+        if target.url.is_none() {
             forbid(&for_url, "goes with a URL")?;
         }
-        if self.command.is_none() {
+        if target.command.is_none() {
             forbid(&for_command, "goes with --command")?;
         }
-        match (&self.url, &self.stack, &self.command) {
+        match (&target.url, &target.stack, &target.command) {
             (Some(url), None, None) => {
                 let reason = "changes the deployment, which corewise cannot do to a URL; use --stack or --command";
                 forbid(&[&for_started[..], &for_stack].concat(), reason)?;
@@ -60,18 +105,48 @@ impl Study {
             }
             (None, None, Some(line)) => {
                 forbid(&for_stack, "goes with --stack")?;
-                let (env, ready) = (self.env.iter().cloned().collect(), self.ready.as_ref().map(ToString::to_string));
-                let (name, stop) = (Redactor::default().command(line), self.stop_command.clone());
-                let command = Command { line: line.clone(), name, env, ready, stop, filled_in: self.filled_in()? };
-                Stack::of_command(&command, &self.settings()).map(Target::Command)
+                let command = Command {
+                    line: line.clone(),
+                    name: Redactor::default().command(line),
+                    env: target.env.iter().cloned().collect(),
+                    ready: target.ready.as_ref().map(ToString::to_string),
+                    stop: target.stop_command.clone(),
+                    filled_in: self.environment_values()?,
+                };
+                Stack::of_command(&command, &deployment.stack_settings()).map(Target::Command)
             }
-            (None, stack, None) => Stack::find(stack.as_deref().unwrap_or(BUILTIN)).map(Target::Stack),
+            (None, stack, None) => Stack::find(stack.as_deref().unwrap_or(BUILTIN_STACK)).map(Target::Stack),
             _ => refuse!("give one target only: a URL, --stack or --command"),
         }
     }
 
+    /// The study with the changes of one trial's deployment.
+    pub fn changed_by(&self, change: &Deployment) -> Result<Self, BadInput> {
+        let mut study = self.clone();
+        let Self { target, deployment, .. } = &mut study;
+        if let Some(candidate) = change.candidate.and_then(|index| self.target.candidates().nth(index)) {
+            let spec = |kind| candidate.spec_of(kind).map(str::to_owned);
+            target.stack = spec(CandidateKind::Stack);
+            target.command = spec(CandidateKind::Command);
+            target.url = spec(CandidateKind::UrlOrFolder);
+        }
+        deployment.preset = change.preset.as_deref().map(str::parse).transpose()?.or(deployment.preset);
+        if let Some(cores) = change.cores {
+            deployment.cores = vec![cores];
+        }
+        if let Some(quota) = change.cpu_quota {
+            deployment.cpu_quota = vec![quota];
+        }
+        deployment.server_cpus = change.server_cpus.clone().or(deployment.server_cpus.take());
+        deployment.set.retain(|(key, _)| !change.settings.contains_key(key));
+        deployment
+            .set
+            .extend(change.settings.iter().map(|(key, label)| (key.clone(), self.value_of_label(key, label))));
+        Ok(study)
+    }
+
     /// The values of the environment variables that it names as `{{env.NAME}}`.
-    pub fn filled_in(&self) -> Result<BTreeMap<String, String>, BadInput> {
+    pub fn environment_values(&self) -> Result<BTreeMap<String, String>, BadInput> {
         let values = variables::named_in(self.text()?.as_bytes())?.into_iter();
         Ok(values.map(|(name, value)| (name, String::from_utf8_lossy(&value).into_owned())).collect())
     }

@@ -1,4 +1,4 @@
-//! The `workload.*` settings. A workload takes those that mean something to it, and any that is left is refused.
+//! The `workload.*` settings. A workload reads those that apply to it, and any other is refused.
 
 use std::ops::RangeInclusive;
 
@@ -11,7 +11,7 @@ use corewise_workload::site::{Kind, Site};
 
 const PREFIX: &str = "workload.";
 
-/// Each with the workloads that take it.
+/// Each key, and the workloads that it applies to.
 const KEYS: [(&str, &str); 7] = [
     ("think", "a workload of visits"),
     ("connections", "a workload of visits"),
@@ -31,12 +31,12 @@ pub fn number_or_percentage(text: &str) -> Result<f64, BadInput> {
     text.strip_suffix('%').map_or_else(|| scaled_number(text), |percent| Ok(scaled_number(percent)? / 100.0))
 }
 
-pub struct Keys {
+pub struct WorkloadKeys {
     given: Settings,
     used: Vec<&'static str>,
 }
 
-impl Keys {
+impl WorkloadKeys {
     pub fn new(set: &[(String, String)]) -> Self {
         let own = |(key, value): &(String, String)| Some((key.strip_prefix(PREFIX)?.to_owned(), value.clone()));
         Self { given: set.iter().filter_map(own).collect(), used: Vec::new() }
@@ -45,17 +45,17 @@ impl Keys {
     fn take<T>(
         &mut self,
         key: &'static str,
-        usual: T,
+        default: T,
         parse: impl Fn(&str) -> Result<T, BadInput>,
     ) -> Result<T, BadInput> {
         self.used.push(key);
         self.given
             .get(key)
-            .map_or(Ok(usual), |text| parse(text).map_err(|cause| cause.within(format!("{PREFIX}{key}"))))
+            .map_or(Ok(default), |text| parse(text).map_err(|cause| cause.within(format!("{PREFIX}{key}"))))
     }
 
-    fn number(&mut self, key: &'static str, usual: f64, range: RangeInclusive<f64>) -> Result<f64, BadInput> {
-        self.take(key, usual, |text| match number_or_percentage(text) {
+    fn number(&mut self, key: &'static str, default: f64, range: RangeInclusive<f64>) -> Result<f64, BadInput> {
+        self.take(key, default, |text| match number_or_percentage(text) {
             Ok(number) if range.contains(&number) => Ok(number),
             Err(cause) if text.contains(',') => Err(cause),
             _ => refuse!("'{text}' is not a number from {} to {}", range.start(), range.end()),
@@ -76,8 +76,8 @@ impl Keys {
         self.take("default_think", Span::default(), str::parse)
     }
 
-    pub fn stand_in(&mut self, usual: bool) -> Result<bool, BadInput> {
-        self.take("stand_in", usual, |text| text.parse().map_err(|_| unknown("value", text, ["true", "false"])))
+    pub fn stand_in(&mut self, default: bool) -> Result<bool, BadInput> {
+        self.take("stand_in", default, |text| text.parse().map_err(|_| unknown("value", text, ["true", "false"])))
     }
 
     pub fn leave_unused(&mut self, key: &str) {
@@ -88,7 +88,7 @@ impl Keys {
         visits.think = self.number("think", visits.think, 0.0..=100.0)?;
         visits.connections = self.take("connections", visits.connections, |text| match text.parse()? {
             Count(count @ ..=100) => Ok(count as usize),
-            _ => refuse!("a visitor has at most 100 connections"),
+            _ => refuse!("a virtual user has at most 100 connections"),
         })?;
         Ok(())
     }
@@ -96,7 +96,7 @@ impl Keys {
     pub fn refuse_unused(&self) -> Result<(), BadInput> {
         let Some(key) = self.given.keys().find(|key| !self.used.contains(&key.as_str())) else { return Ok(()) };
         match KEYS.iter().find(|(name, _)| name == key) {
-            Some((_, takers)) => refuse!("{PREFIX}{key} goes with {takers}"),
+            Some((_, workloads)) => refuse!("{PREFIX}{key} goes with {workloads}"),
             None => Err(unknown("workload setting", key, KEYS.map(|(name, _)| name)).within(format!("{PREFIX}{key}"))),
         }
     }

@@ -167,7 +167,7 @@ fn what_cannot_be_compared_is_refused_before_anything_starts() {
         ("set:model=event set:thread", "write it as NAME=VALUE"),
         ("http://127.0.0.1:9/ --vary workers=1,2", "cannot do to a URL"),
         ("--vary model=event,thread --max-regression 5", "as in 5%"),
-        ("--vary model=event,thread --slo 'p99<1s' --slo 'mean<1s'", "one objective"),
+        ("--vary model=event,thread --slo 'p99<1s' --slo 'mean<1s'", "one SLO"),
         ("--vary model=event,thread --markdown no/such.md", "cannot write"),
     ] {
         desk.run(&format!("compare {arguments}")).exits(2).says(cause);
@@ -180,4 +180,39 @@ fn candidates_and_varied_values_multiply() {
     let ran = Desk::shared().json("compare set: 'set:model=thread threads=8' --vary cache=on,off --dry-run").exits(0);
     ran.has("deployments.1.settings.model", "event").has("deployments.1.settings.cache", "false");
     ran.has("deployments.2.settings.threads", "8").has("deployments.2.settings.cache", "true");
+}
+
+#[test]
+fn candidates_go_by_their_names_and_the_run_by_its_title() {
+    let desk = Desk::shared();
+    let servers = [(); 2].map(|()| Server::start(delay(ms(1))).unwrap());
+    let [old, new] = servers.each_ref().map(|server| server.url());
+    let flags = "--max-rate 50 --budget 2s --slo 'p50<5s' --title 'Cache <i>on</i>' --out run";
+    let ran = desk.json(&format!("compare before={old} '<b>after={new}?a=1' {flags}")).exits(0);
+    ran.has("baseline.name", "before").has("candidates.0.name", "<b>after").says("   <b>after\n");
+    assert!(desk.read("run/summary.md").starts_with("## Cache \\<i\\>on\\</i\\>\n"));
+    let page = desk.read("run/report.html");
+    assert!(page.contains("<h1>Cache &lt;i&gt;on") && page.contains("&lt;b&gt;after") && !page.contains("<b>after"));
+    desk.run("report run --csv -").exits(0).says(",before,").says(",<b>after,");
+
+    desk.run("report run --title Renamed").exits(0);
+    assert!(desk.read("run/summary.md").starts_with("## Renamed\n"));
+    desk.run("compare --resume run").exits(0);
+    assert!(desk.read("run/summary.md").starts_with("## Renamed\n"));
+    assert!(desk.read("run/report.html").contains("<h1>Renamed</h1>"));
+}
+
+#[test]
+fn an_equals_sign_in_a_setting_or_a_folder_is_not_a_name() {
+    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    let planned = desk.json("compare set:workers=1 two=set:workers=2 --dry-run").exits(0);
+    planned.has("deployments.0.deployment.settings.workers", "1").has("deployments.1.deployment.name", "two");
+    desk.run("compare a=set:workers=1 a=set:workers=2").exits(2).says("two candidates are named 'a'");
+
+    desk.write("study.toml", "title = 'From the file'");
+    desk.run(&format!("load {} -c 2 -d 100ms --study study.toml --out n=1", server.url())).exits(0);
+    assert!(desk.read("n=1/report.html").contains("<h1>From the file</h1>"));
+    let ran = desk.json("compare n=1 again=n=1 --title Folders --markdown pull.md").exits(0);
+    ran.has("baseline.name", "n=1").has("candidates.0.name", "again");
+    assert!(desk.read("pull.md").starts_with("## Folders\n"));
 }

@@ -91,7 +91,7 @@ fn load_runs_give_a_relative_latency() {
     desk.write("cost.toml", format!("years = 1\n{}{dearer}", option("quick")));
     desk.run("cost cost.toml").exits(0).says("'dearer' may give as much");
     desk.write("cost.toml", format!("years = 1\nlatency = 'p99'\n{}", option("quick")));
-    desk.run("cost cost.toml").exits(2).says("too few answers for a p99");
+    desk.run("cost cost.toml").exits(2).says("too few responses for a p99");
     desk.write("cost.toml", format!("years = 1\n{}{}", option("quick"), option("other")));
     desk.run("cost cost.toml").exits(2).says("under 60 requests/s");
     desk.write("other/study.toml", format!("new_connection = true\n{}", desk.read("other/study.toml")));

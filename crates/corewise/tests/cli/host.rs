@@ -77,7 +77,7 @@ fn a_die_is_a_whole_one() {
     let (desk, flags) = (with_dump(), "scale --dry-run --sysroot dump --per die --cores 2,4");
     desk.run(flags).exits(0).says("[SS][gg]").says("[gg][SS]").says("2 sizes would take about 3 minutes");
     desk.json(&format!("{flags} --set placement.order=spread")).exits(2).says("it would take 1+1");
-    desk.json(&format!("{flags},3")).exits(2).says("--cores 3 is no whole number of dies");
+    desk.json(&format!("{flags},3")).exits(2).says("--cores 3 is not a whole number of dies");
 }
 
 #[test]

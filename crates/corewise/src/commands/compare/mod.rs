@@ -1,8 +1,6 @@
 //! `corewise compare`.
 
-pub mod overrun;
 mod runs;
-pub mod traffic;
 
 use std::path::{Path, PathBuf};
 
@@ -10,31 +8,31 @@ use clap::Args;
 use corewise_lab::writing::AppendedFile;
 use corewise_lab::{Server, folder};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::compare::Tolerance;
-use corewise_model::deployment::Deployment;
+use corewise_model::deployment::{CandidateName, Deployment};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_question::compare::CompareQuestion;
 use corewise_question::tune::with;
 use corewise_workload::Workload;
 
-use super::Searching;
-use super::tune::vary;
-use crate::inquiry::Inquiry;
+use super::flags::SearchFlags;
+use super::{overrun, vary};
+use crate::experiment::{Experiment, workload_copy};
+use crate::run::{RunRequest, Runner};
+use crate::run_command::RunCommand;
 use crate::secrets::redact::Redactor;
-use crate::study::check::Checked;
-use crate::study::target::{COMMAND, SET, STACK};
-use crate::study::workload::described;
+use crate::study::candidate::{Candidate, CandidateKind};
+use crate::study::values::pair;
 use crate::study::workload_keys::is_workload_key;
-use crate::study::{Study, pair};
+use crate::study::{Study, TargetKeys};
 
-const MOST_DEPLOYMENTS: usize = 64;
+const MAX_DEPLOYMENTS: usize = 64;
 
-/// Tell whether a change helped
+/// A/B test deployments or stored runs, and fail on a performance regression
 #[derive(Args)]
 #[command(
     mut_arg("url", |url| url.index(1).value_name("BASELINE").help_heading("Arguments").help(
-        "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder"
+        "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder; NAME= before it names it in the reports"
     )),
     after_help = "\
 With --max-regression, the exit code is 0 if no candidate loses that much, 1 if one does, and 5 if that is undecided.
@@ -43,7 +41,7 @@ Examples:
   corewise compare --stack nginx --vary sendfile=on,off
   corewise compare stack:nginx stack:lighttpd stack:apache
   corewise compare 'command:./old {{port}}' 'command:./new {{port}}' --max-regression 5% --markdown summary.md
-  corewise compare corewise-runs/before corewise-runs/after"
+  corewise compare before=corewise-runs/monday after=corewise-runs/friday --title 'Page cache'"
 )]
 pub struct Arguments {
     /// Compare these values; the first makes the baseline (repeatable)
@@ -56,96 +54,110 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
     #[command(flatten)]
-    searching: Searching,
+    search: SearchFlags,
     /// What to compare with it, in the same forms
     #[arg(index = 2, value_name = "CANDIDATE", help_heading = "Arguments")]
     others: Vec<String>,
 }
 
-pub fn run(Arguments { vary, max_regression, markdown, mut searching, others }: Arguments) -> Result<Answer, Problem> {
-    vary::once_each(&vary)?;
-    let markdown = markdown.filter(|_| !searching.shared.given().is_ok_and(|study| study.dry_run));
-    // Opened now, so that a path that will not do costs no run.
-    let markdown = markdown.map(|path| open_markdown(&path, &searching, &others)).transpose()?;
-    let mut flags = Study { vary, max_regression, ..searching.shared.flags };
-    let is_folder = |name: &String| Path::new(name).is_dir();
-    let is_candidate =
-        |name: &String| is_folder(name) || [STACK, COMMAND, SET].iter().any(|form| name.starts_with(form));
-    if !others.is_empty() || flags.url.iter().any(is_candidate) {
-        flags.candidates = flags.url.take().into_iter().chain(others).collect();
+pub fn run(Arguments { vary, max_regression, markdown, mut search, others }: Arguments) -> Result<Answer, Problem> {
+    vary::refuse_repeated_keys(&vary)?;
+    let Study { target, deployment, run, .. } = &mut search.common.keys;
+    (deployment.vary, run.max_regression) = (vary, max_regression);
+    let is_folder = |text: &String| runs::name_and_folder(text).1.is_dir();
+    let is_plain_url = |text: &String| Candidate::parse(text).spec == text && !is_folder(text);
+    if !others.is_empty() || !target.url.iter().all(is_plain_url) {
+        target.candidates = target.url.take().into_iter().chain(others).collect();
     }
-    let has_folders = flags.candidates.iter().any(is_folder);
-    searching.shared.flags = flags;
-    let mut answer =
-        if has_folders { runs::compare(searching) } else { measure(searching) }.unwrap_or_else(Answer::from);
-    let is_compared = matches!(answer.conclusion, Some(Conclusion::Compare(_)));
-    let summary = corewise_report::markdown(&answer, None);
-    let in_run =
-        answer.run.iter().filter(|_| is_compared).try_for_each(|run| folder::save_summary(run.as_ref(), &summary));
+    let has_folders = target.candidates.iter().any(is_folder);
+
+    let study = search.common.study()?;
+    // Opened now, so that a bad path is refused before the run.
+    let markdown =
+        markdown.filter(|_| !study.run.dry_run).map(|path| open_markdown(&path, &search, &study)).transpose()?;
+    let title = study.run.title.or_else(|| folder::read(search.resume.as_ref()?).ok()?.facts.title);
+    let compare = || match has_folders {
+        true => runs::compare(&search.request()?),
+        false => {
+            // As a flag, the first target also gives a resumed run its masked values again.
+            target_first_candidate(&mut search.common.keys)?;
+            measure(search.request()?)
+        }
+    };
+    let mut result = compare().unwrap_or_else(Answer::from);
+    let summary = corewise_report::markdown(&result, title.as_deref());
+    let run = result.run.iter().filter(|_| matches!(result.conclusion, Some(Conclusion::Compare(_))));
+    let in_run = run.map(Path::new).try_for_each(|run| folder::save_summary(run, &summary));
     if let Err(problem) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {
-        answer.error = Some(problem);
+        result.error = Some(problem);
     }
-    Ok(answer)
+    Ok(result)
 }
 
-fn open_markdown(path: &Path, searching: &Searching, others: &[String]) -> Result<AppendedFile, Problem> {
-    let given = searching.shared.given()?;
-    let named = given.url.iter().chain(&given.candidates).chain(others).map(Path::new);
-    if named.chain(searching.resume.as_deref()).chain(given.out.as_deref()).any(|run| folder::owns(run, path)) {
+fn open_markdown(path: &Path, search: &SearchFlags, study: &Study) -> Result<AppendedFile, Problem> {
+    let compared = study.target.candidates.iter().map(|text| runs::name_and_folder(text).1);
+    if compared.chain(search.resume.as_deref()).chain(study.run.out.as_deref()).any(|run| folder::owns(run, path)) {
         return Err(BadInput(format!("'{}' is part of a run; name another file", path.display())).into());
     }
-    AppendedFile::open(path, &searching.shared.input_files())
+    AppendedFile::open(path, &Vec::from_iter(study.input_files().into_iter().chain(search.common.study_file.clone())))
 }
 
-fn tolerance(study: &Study) -> Result<Option<Tolerance>, BadInput> {
-    let parsed = study.max_regression.as_deref().map(str::parse).transpose();
-    parsed.map_err(|cause: BadInput| cause.within("--max-regression"))
-}
-
-fn measure(mut searching: Searching) -> Result<Answer, Problem> {
-    // As a flag, the first target also gives a resumed run its masked values again.
-    searching.shared.flags = aimed(searching.shared.flags)?;
-    let mut inquiry = Inquiry::searching("compare", searching, |study| vary::completed("compare", aimed(study)?))?;
-    let (study, checked) = (&inquiry.study, &mut inquiry.checked);
-    vary::one_objective(study)?;
-    let max_regression = tolerance(study)?;
-    let mut all = deployments(study, checked)?;
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let mut runner = Runner::new(RunCommand::Compare, request, |builder| {
+        target_first_candidate(&mut builder.study)?;
+        vary::set_first_values(builder)
+    })?;
+    let experiment = &mut runner.experiment;
+    vary::require_one_slo(&experiment.study)?;
+    let max_regression = experiment.study.run.regression_tolerance()?;
+    let mut all = deployments(experiment)?;
     let deployments: Vec<_> = all.iter().map(|(_, deployment)| deployment.clone()).collect();
-    same_workload(study, checked, &all)?;
+    require_one_workload(experiment, &all)?;
     if deployments.iter().any(|deployment| deployment.candidate.is_some()) {
-        checked.facts.target = format!("{} deployments", deployments.len());
+        experiment.facts.target = format!("{} deployments", deployments.len());
     }
-    let search = inquiry.capacity_question(all.len());
+    let search = runner.capacity_question(all.len());
     let question = CompareQuestion { search, baseline: all.remove(0), candidates: all, max_regression };
-    inquiry.ask(&question, &deployments, overrun::announced(&question.search, question.expected()))
+    let expected = question.expected();
+    overrun::warn(&question.search, expected);
+    runner.run(&question, &deployments, *expected)
 }
 
-/// The study with the first candidate as its target, since it cannot be checked without one.
-fn aimed(study: Study) -> Result<Study, BadInput> {
-    if let Some(name) = study.candidates.iter().find(|name| !name.contains(':')) {
-        let name = Redactor::default().url(name.split(' ').next().unwrap_or_default());
-        return refuse!("'{name}' is no run folder, nor one of http://..., stack:NAME, command:... and set:KEY=VALUE");
+/// Makes the first candidate that names a server the study's target, since a study cannot be checked without one.
+fn target_first_candidate(study: &mut Study) -> Result<(), BadInput> {
+    let specs = study.target.candidates().filter_map(|candidate| candidate.spec_of(CandidateKind::UrlOrFolder));
+    if let Some(text) = specs.into_iter().find(|spec| !spec.contains(':')) {
+        let text = Redactor::default().url(text.split(' ').next().unwrap_or_default());
+        return refuse!("'{text}' is no run folder, nor one of http://..., stack:NAME, command:... and set:KEY=VALUE");
     }
-    let Some(first) = study.candidates.iter().position(|name| !name.starts_with(SET)) else { return Ok(study) };
-    let aimed = study.changed_by(&Deployment { candidate: Some(first), ..Deployment::default() })?;
-    match (&study.url, &study.stack, &study.command) {
-        (None, None, None) => Ok(aimed),
-        _ if aimed == study => Ok(aimed),
-        _ => refuse!("the candidates name their own targets; leave out --stack and --command, or compare with --vary"),
+    let names: Vec<_> = study.target.candidates().filter_map(|candidate| candidate.name).collect();
+    if let Some(name) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
+        return refuse!("two candidates are named '{name}'");
     }
+    let first = study.target.candidates().position(|candidate| candidate.kind != CandidateKind::Settings);
+    let targeted = study.changed_by(&Deployment { candidate: first, ..Deployment::default() })?;
+    let TargetKeys { url, stack, command, .. } = &study.target;
+    if targeted != *study && (url.is_some() || stack.is_some() || command.is_some()) {
+        return refuse!(
+            "the candidates name their own targets; leave out --stack and --command, or compare with --vary"
+        );
+    }
+    *study = targeted;
+    Ok(())
 }
 
-/// At least two, each with its name. The baseline is the first.
-fn deployments(study: &Study, checked: &Checked) -> Result<Vec<(String, Deployment)>, Problem> {
-    let listed =
-        study.candidate_names(Path::new("")).into_iter().enumerate().map(|(index, name)| candidate(study, index, name));
+/// The deployments to compare, at least two, each with its name. The baseline is the first.
+fn deployments(experiment: &Experiment) -> Result<Vec<(String, Deployment)>, Problem> {
+    let study = &experiment.study;
+    let named = study.target.candidates().zip(study.candidate_names(Path::new(""))).enumerate();
+    let listed = named.map(|(index, (candidate, name))| deployment_of(study, index, candidate, name));
     let mut listed = listed.collect::<Result<Vec<_>, _>>()?;
     if listed.is_empty() {
         listed.push(Default::default());
     }
-    let (mut all, most) = (Vec::new(), MOST_DEPLOYMENTS / listed.len());
+    let (mut all, max_each) = (Vec::new(), MAX_DEPLOYMENTS / listed.len());
     for (name, base) in listed {
-        for (values, deployment) in vary::combinations((study, checked), &base, &study.vary, most)? {
+        for (values, deployment) in vary::combinations(experiment, &base, &study.deployment.vary, max_each)? {
             let values = values.iter().map(|(key, value)| format!(" {key}={value}"));
             all.push((values.fold(name.clone(), |name, value| name + &value).trim().to_owned(), deployment));
         }
@@ -156,28 +168,37 @@ fn deployments(study: &Study, checked: &Checked) -> Result<Vec<(String, Deployme
         None if all.len() < 2 => {
             "give two or more things to compare: BASELINE CANDIDATE..., or --vary KEY=A,B".to_owned()
         }
-        None if all.len() > MOST_DEPLOYMENTS => format!("compare takes at most {MOST_DEPLOYMENTS} deployments"),
+        None if all.len() > MAX_DEPLOYMENTS => format!("compare takes at most {MAX_DEPLOYMENTS} deployments"),
         None => return Ok(all),
     };
     Err(BadInput(cause).into())
 }
 
-fn candidate(study: &Study, index: usize, name: String) -> Result<(String, Deployment), BadInput> {
-    let Some(settings) = study.candidates[index].strip_prefix(SET) else {
-        return Ok((name, Deployment { candidate: Some(index), ..Deployment::default() }));
+/// The deployment of the study's candidate at `index`, and what results call it.
+fn deployment_of(
+    study: &Study,
+    index: usize,
+    candidate: Candidate,
+    name: String,
+) -> Result<(String, Deployment), BadInput> {
+    let Some(settings) = candidate.spec_of(CandidateKind::Settings) else {
+        let deployment =
+            Deployment { candidate: Some(index), name: CandidateName(Some(name.clone())), ..Deployment::default() };
+        return Ok((name, deployment));
     };
     let set = |deployment, text| {
-        let (key, value) = pair(text).map_err(|cause| cause.within(format!("{SET}{text}")))?;
-        vary::check(&key, &value).map(|()| with(deployment, &key, &study.label(&key, &value)))
+        let (key, value) = pair(text).map_err(|cause| cause.within(format!("{}{text}", candidate.kind.prefix())))?;
+        vary::check_value(&key, &value).map(|()| with(deployment, &key, &study.label(&key, &value)))
     };
-    let deployment = settings.split_whitespace().try_fold(Deployment::default(), set)?;
+    let unchanged = Deployment { name: CandidateName(candidate.name.map(str::to_owned)), ..Deployment::default() };
+    let deployment = settings.split_whitespace().try_fold(unchanged, set)?;
     Ok((if deployment.is_the_studys() { deployment.to_string() } else { name.trim().to_owned() }, deployment))
 }
 
 /// Each stack has a default workload of its own. Only between URLs can the path be what is compared.
-fn same_workload(study: &Study, checked: &Checked, all: &[(String, Deployment)]) -> Result<(), Problem> {
+fn require_one_workload(experiment: &Experiment, all: &[(String, Deployment)]) -> Result<(), Problem> {
     let set_up = |(name, deployment): &(String, Deployment)| {
-        study.deploy(checked, deployment).map_err(|problem| problem.code.because(format!("{name}: {problem}")))
+        experiment.setup_for(deployment).map_err(|problem| problem.code.because(format!("{name}: {problem}")))
     };
     let setups = all.iter().map(set_up).collect::<Result<Vec<_>, _>>()?;
     if setups.iter().all(|setup| matches!(setup.server, Server::Url { .. })) {
@@ -194,7 +215,8 @@ fn same_workload(study: &Study, checked: &Checked, all: &[(String, Deployment)])
     else {
         return Ok(());
     };
-    let [ours, theirs] = [ours, theirs].map(|workload| described(&workload.to_string(), &checked.workload_files));
+    let [ours, theirs] = [ours, theirs]
+        .map(|workload| workload_copy::redact_description(&workload.to_string(), &experiment.workload_inputs.copies));
     let theirs = if theirs == ours { "other requests".to_owned() } else { theirs };
     Err(ProblemCode::BadInput.because(format!(
         "{first} would get {ours}, and {other} {theirs}; give them one workload with --workload or --path"

@@ -8,45 +8,56 @@ use corewise_model::run::Run;
 use corewise_model::text::BadInput;
 use corewise_question::compare::{Stored, compare_runs};
 
-use super::tolerance;
-use super::traffic::Traffic;
-use crate::commands::Searching;
-use crate::commands::tune::vary;
+use crate::commands::{flags, vary};
+use crate::run::RunRequest;
+use crate::run::sent_traffic::SentTraffic;
+use crate::run_command::RunCommand;
 use crate::study::Study;
+use crate::study::candidate::{Candidate, CandidateKind};
 
-/// The commands whose runs are of one deployment.
-const COMPARABLE: [&str; 3] = ["capacity", "load", "replay"];
+/// The name and the path of a candidate that is taken as a run folder. A folder's own name may contain `=`.
+pub fn name_and_folder(text: &str) -> (&str, &Path) {
+    match Candidate::parse(text) {
+        Candidate { name: Some(name), kind: CandidateKind::UrlOrFolder, spec } if !Path::new(text).is_dir() => {
+            (name, Path::new(spec))
+        }
+        _ => (text.trim_end_matches('/'), Path::new(text)),
+    }
+}
 
-pub fn compare(Searching { budget, max_rate, connections, resume, shared }: Searching) -> Result<Answer, Problem> {
-    let given = Study { budget, max_rate, connections, ..shared.given()? };
-    let Study { candidates, slo, max_regression, format_version, .. } = given.clone();
-    let meaningful = Study { candidates, slo, max_regression, format_version, ..Study::default() };
-    if let Some(key) = given.first_difference(&meaningful)?.or(resume.map(|_| "resume".to_owned())) {
+pub fn compare(request: &RunRequest) -> Result<Answer, Problem> {
+    let Study { format_version, target, run: keys, .. } = &request.study;
+    let mut useful = Study { format_version: *format_version, ..Study::default() };
+    useful.target.candidates = target.candidates.clone();
+    (useful.run.slo, useful.run.title) = (keys.slo.clone(), keys.title.clone());
+    useful.run.max_regression = keys.max_regression.clone();
+    if let Some(key) = flags::first_unused(request, &useful)? {
         let flag = key.replace('_', "-");
         return Err(BadInput(format!("run folders are compared as they are, so --{flag} has no use here")).into());
     }
-    vary::one_objective(&given)?;
-    if given.candidates.len() < 2 {
+    vary::require_one_slo(&request.study)?;
+    if target.candidates.len() < 2 {
         return Err(BadInput("give two or more run folders to compare".to_owned()).into());
     }
     let (mut runs, mut first, mut unchecked) = (Vec::new(), None, None);
-    for name in &given.candidates {
-        let (traffic, run) = Traffic::with_run(Path::new(name))?;
-        let study = comparable(&run).map_err(|cause| cause.within(name))?;
-        let doubt =
-            traffic.same_as(first.get_or_insert_with(|| traffic.clone())).map_err(|cause| cause.within(name))?;
-        unchecked = unchecked.or(doubt);
-        runs.push(Stored { name: name.trim_end_matches('/').to_owned(), run, max_rate: study.max_rate });
+    for (name, path) in target.candidates.iter().map(|text| name_and_folder(text)) {
+        let (traffic, run) = SentTraffic::read_with_run(path)?;
+        let within = |cause: BadInput| cause.within(path.display());
+        let max_rate = comparable_study(&run).map_err(within)?.run.max_rate;
+        unchecked =
+            unchecked.or(traffic.check_comparable(first.get_or_insert_with(|| traffic.clone())).map_err(within)?);
+        runs.push(Stored { name: name.to_owned(), run, max_rate });
     }
     let others = runs.split_off(1);
-    let mut answer = compare_runs(&runs[0], &others, given.slo.first(), tolerance(&given)?)?;
-    answer.doubts.extend(unchecked);
-    Ok(answer)
+    let mut result = compare_runs(&runs[0], &others, keys.slo.first(), keys.regression_tolerance()?)?;
+    result.doubts.extend(unchecked);
+    Ok(result)
 }
 
-fn comparable(run: &Run) -> Result<Study, BadInput> {
-    match run.facts.question.as_str() {
-        question if COMPARABLE.contains(&question) => Study::parse(&run.study),
-        question => refuse!("it is a run of {question}; compare reads those of {}", COMPARABLE.join(", ")),
+fn comparable_study(run: &Run) -> Result<Study, BadInput> {
+    if RunCommand::of(&run.facts).is_some_and(RunCommand::is_comparable) {
+        return Study::parse(&run.study);
     }
+    let comparable = RunCommand::ALL.into_iter().filter(|command| command.is_comparable()).map(RunCommand::name);
+    refuse!("it is a run of {}; compare reads those of {}", run.facts.question, Vec::from_iter(comparable).join(", "))
 }

@@ -19,26 +19,26 @@ pub struct CostFile {
     target_load: Option<Amount>,
     /// The statistic that load runs are compared by.
     pub latency: Option<String>,
-    /// What a bought tier has unless it says otherwise.
+    /// The power figures of each bought tier that does not give its own.
     #[serde(default)]
-    machine: Power,
+    machine: PowerDefaults,
     #[serde(default, rename = "option")]
-    pub options: Vec<Choice>,
+    pub options: Vec<HardwareOption>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Choice {
+pub struct HardwareOption {
     pub name: String,
     pub performance: Option<Amount>,
     pub capacity: Option<Amount>,
     pub run: Option<PathBuf>,
-    tiers: Vec<Tier>,
+    tiers: Vec<TierEntry>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Tier {
+struct TierEntry {
     name: Option<String>,
     count: Option<Count>,
     price: Option<Amount>,
@@ -51,7 +51,7 @@ struct Tier {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Power {
+struct PowerDefaults {
     watts: Option<Amount>,
     cpu_watts: Option<Amount>,
     rated_clock: Option<Amount>,
@@ -81,12 +81,12 @@ impl CostFile {
     pub fn parse(text: &str) -> Result<Self, BadInput> {
         let file: Self = from_toml(text)?;
         let mut names = BTreeSet::new();
-        let repeated = file.options.iter().find(|choice| !names.insert(choice.name.clone()));
+        let repeated = file.options.iter().find(|option| !names.insert(option.name.clone()));
         match (file.format_version, repeated) {
             (Some(version), _) if version > FORMAT_VERSION => {
                 refuse!("format version {version} needs a newer corewise")
             }
-            (_, Some(choice)) => refuse!("two options are named '{}'", choice.name),
+            (_, Some(option)) => refuse!("two options are named '{}'", option.name),
             _ if file.options.is_empty() => refuse!("it has no [[option]]"),
             _ if file.years.0 == 0.0 || number(file.target_load) == Some(0.0) => {
                 refuse!("years and target_load must be above 0")
@@ -100,15 +100,15 @@ impl CostFile {
         Terms { years: self.years.0, electricity, cooling, target_load: number(self.target_load) }
     }
 
-    pub fn tiers(&self, choice: &Choice) -> Result<Vec<(u32, Machine)>, BadInput> {
-        let tier = |(tier, number): (&Tier, usize)| {
+    pub fn tiers(&self, option: &HardwareOption) -> Result<Vec<(u32, Machine)>, BadInput> {
+        let tier = |(tier, number): (&TierEntry, usize)| {
             let place = tier.name.as_ref().map_or(format!("tier {number}"), |name| format!("tier '{name}'"));
             Ok((tier.count.map_or(1, |count| count.0), self.machine(tier).map_err(|cause| cause.within(place))?))
         };
-        choice.tiers.iter().zip(1..).map(tier).collect()
+        option.tiers.iter().zip(1..).map(tier).collect()
     }
 
-    fn machine(&self, tier: &Tier) -> Result<Machine, BadInput> {
+    fn machine(&self, tier: &TierEntry) -> Result<Machine, BadInput> {
         match (number(tier.price), number(tier.hourly)) {
             (None, Some(hourly)) => Ok(Machine::Rented { hourly }),
             (Some(price), None) => match (self.watts(tier)?, number(self.electricity)) {
@@ -121,7 +121,7 @@ impl CostFile {
     }
 
     /// A CPU's power is taken to be proportional to its clock.
-    fn watts(&self, tier: &Tier) -> Result<Option<f64>, BadInput> {
+    fn watts(&self, tier: &TierEntry) -> Result<Option<f64>, BadInput> {
         let cpu = number(tier.cpu_watts.or(self.machine.cpu_watts));
         let speed = match (number(tier.clock), number(tier.rated_clock.or(self.machine.rated_clock))) {
             (None, _) => 1.0,

@@ -16,10 +16,12 @@ use corewise_model::text::{BadInput, from_file};
 use corewise_question::cost::{Offer, price};
 
 use self::file::CostFile;
-use self::performance::Performances;
-use crate::session;
+use self::performance::PerformanceReader;
+use crate::run::results;
+use crate::run_command::RunCommand;
+use crate::study::values;
 
-/// Find which hardware is worth its price
+/// Compare hardware options by price-performance, and size a fleet
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -31,6 +33,9 @@ pub struct Arguments {
     /// Write a run folder, with a report
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// The heading of that report
+    #[arg(long, value_name = "TEXT", value_parser = values::title, requires = "out")]
+    title: Option<String>,
     /// Replace an earlier run in that folder
     #[arg(long)]
     force: bool,
@@ -39,41 +44,41 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(Arguments { file, out, force, .. }: Arguments) -> Result<Answer, Problem> {
-    let placed = |cause: BadInput| cause.within(file.display());
-    let text = File::open(&file).and_then(from_file).map_err(|error| placed(BadInput(error.to_string())))?;
-    let mut answer = conclude(&text, file.parent().unwrap_or(&file)).map_err(placed)?;
+pub fn run(Arguments { file, out, title, force, .. }: Arguments) -> Result<Answer, Problem> {
+    let in_file = |cause: BadInput| cause.within(file.display());
+    let text = File::open(&file).and_then(from_file).map_err(|error| in_file(BadInput(error.to_string())))?;
+    let mut result = conclude(&text, file.parent().unwrap_or(&file)).map_err(in_file)?;
     if let Some(out) = out {
-        let folder =
-            Folder::create(Some(&out), force, &text, &Facts::without_trials("cost", file.display().to_string()))?;
-        answer.run = Some(out.display().to_string());
-        session::store(&folder, &answer)?;
+        let facts = Facts { title, ..Facts::without_trials(RunCommand::Cost.name(), file.display().to_string()) };
+        let folder = Folder::create(Some(&out), force, &text, &facts)?;
+        result.run = Some(out.display().to_string());
+        results::store(&folder, &result)?;
     }
-    Ok(answer)
+    Ok(result)
 }
 
-/// The paths of runs in `text` count from `origin`.
+/// Prices the options of the cost file `text`, whose run paths are relative to `origin`.
 pub fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
     let file = CostFile::parse(text)?;
     let (terms, latency) = (file.terms(), file.latency.as_deref().unwrap_or("mean"));
-    let (mut performances, mut offers, mut doubts) = (Performances::new(origin, latency), Vec::new(), Vec::new());
-    for choice in &file.options {
+    let (mut performances, mut offers, mut doubts) = (PerformanceReader::new(origin, latency), Vec::new(), Vec::new());
+    for option in &file.options {
         let mut add = || {
-            let (found, its_doubts) = performances.of(choice)?;
+            let (found, its_doubts) = performances.of(option)?;
             doubts.extend(its_doubts);
             let first = performances.first().unwrap_or(&found);
             let base = if found.measure == Measure::RelativeLatency { first.value.level() } else { 1.0 };
             let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
             let offer = Offer {
-                name: choice.name.clone(),
-                tiers: file.tiers(choice)?,
+                name: option.name.clone(),
+                tiers: file.tiers(option)?,
                 performance,
                 requests_per_level,
                 traffic: found.user_traffic,
             };
             if offer.tco(&terms) > 0.0 { Ok(offer) } else { refuse!("it costs nothing; give it tiers with a price") }
         };
-        offers.push(add().map_err(|cause| cause.within(format!("option '{}'", choice.name)))?);
+        offers.push(add().map_err(|cause| cause.within(format!("option '{}'", option.name)))?);
     }
     let (measure, unit) = performances.first().map_or((Measure::Number, None), |first| (first.measure, first.unit));
     if terms.target_load.is_some() && measure != Measure::Capacity {

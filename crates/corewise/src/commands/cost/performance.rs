@@ -13,52 +13,52 @@ use corewise_model::text::BadInput;
 use corewise_model::trial::{Load, Purpose};
 use corewise_question::cost::speed;
 
-use super::file::{Amount, Choice};
-use crate::commands::compare::traffic::Traffic;
+use super::file::{Amount, HardwareOption};
+use crate::run::sent_traffic::SentTraffic;
 
 #[derive(Clone)]
 pub struct Performance {
     pub measure: Measure,
     pub unit: Option<Unit>,
-    /// For a latency, one over it in seconds.
+    /// Higher is better: for a latency, this is its reciprocal in seconds.
     pub value: Interval,
     pub requests_per_level: Option<f64>,
     pub user_traffic: Option<UserTraffic>,
-    /// Those of its run.
+    /// The doubts of its run.
     doubts: Vec<Doubt>,
-    traffic: Option<Traffic>,
+    traffic: Option<SentTraffic>,
     load: Option<Load>,
     slo: Option<Slo>,
 }
 
 /// Reads the performance of one option after another.
-pub struct Performances<'a> {
+pub struct PerformanceReader<'a> {
     origin: &'a Path,
     latency: &'a str,
     /// Many options may price the same run.
     of_runs: BTreeMap<PathBuf, Performance>,
-    /// Those of the first option and of the first with a run. All others have been found to be like them.
+    /// The performance of the first option, and of the first with a run. Each later option must be comparable with these.
     references: Vec<Performance>,
 }
 
-impl<'a> Performances<'a> {
-    /// A run's path counts from `origin`. `latency` names the statistic of a load run.
+impl<'a> PerformanceReader<'a> {
+    /// A run's path is relative to `origin`. `latency` names the statistic of a load run.
     pub fn new(origin: &'a Path, latency: &'a str) -> Self {
         Self { origin, latency, of_runs: BTreeMap::new(), references: Vec::new() }
     }
 
-    /// With the doubts about it. One that cannot be held against the earlier ones is refused.
-    pub fn of(&mut self, choice: &Choice) -> Result<(Performance, Vec<Doubt>), BadInput> {
-        let has_only_run = choice.performance.is_none() && choice.capacity.is_none();
-        let found = match choice.run.as_ref().filter(|_| has_only_run).and_then(|path| self.of_runs.get(path)) {
+    /// An option's performance and the doubts about it. One that is not comparable with the earlier ones is refused.
+    pub fn of(&mut self, option: &HardwareOption) -> Result<(Performance, Vec<Doubt>), BadInput> {
+        let has_only_run = option.performance.is_none() && option.capacity.is_none();
+        let found = match option.run.as_ref().filter(|_| has_only_run).and_then(|path| self.of_runs.get(path)) {
             Some(known) => known.clone(),
-            None => Performance::of(choice, self.origin, self.latency)?,
+            None => Performance::of(option, self.origin, self.latency)?,
         };
-        let doubts = found.against(&self.references, &choice.name)?;
-        if self.references.is_empty() || (choice.run.is_some() && self.of_runs.is_empty()) {
+        let doubts = found.check_against(&self.references, &option.name)?;
+        if self.references.is_empty() || (option.run.is_some() && self.of_runs.is_empty()) {
             self.references.push(found.clone());
         }
-        self.of_runs.extend(choice.run.clone().map(|path| (path, found.clone())));
+        self.of_runs.extend(option.run.clone().map(|path| (path, found.clone())));
         Ok((found, doubts))
     }
 
@@ -68,8 +68,8 @@ impl<'a> Performances<'a> {
 }
 
 impl Performance {
-    fn of(choice: &Choice, origin: &Path, latency: &str) -> Result<Self, BadInput> {
-        let found = match (choice.performance, choice.capacity, &choice.run) {
+    fn of(option: &HardwareOption, origin: &Path, latency: &str) -> Result<Self, BadInput> {
+        let found = match (option.performance, option.capacity, &option.run) {
             (Some(Amount(number)), None, None) => Self::plain(Measure::Number, Interval::exactly(number)),
             (None, Some(Amount(rate)), None) => {
                 let plain = Self::plain(Measure::Capacity, Interval::exactly(rate));
@@ -77,9 +77,9 @@ impl Performance {
             }
             (None, None, Some(path)) => {
                 let (traffic, run) =
-                    Traffic::with_run(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
+                    SentTraffic::read_with_run(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
                 let found = Self::measured(&run, latency).map_err(|cause| cause.within(path.display()))?;
-                let doubts = run.answer.map(|answer| answer.doubts).unwrap_or_default();
+                let doubts = run.answer.map(|result| result.doubts).unwrap_or_default();
                 Self { traffic: Some(traffic), doubts, ..found }
             }
             _ => return refuse!("give one of performance, capacity and run"),
@@ -93,16 +93,16 @@ impl Performance {
     }
 
     fn measured(run: &Run, latency: &str) -> Result<Self, BadInput> {
-        let Some(answer) = &run.answer else { return refuse!("the run is unfinished") };
-        if let Some(problem) = &answer.error {
-            return refuse!("the run has no answer: {problem}");
+        let Some(result) = &run.answer else { return refuse!("the run is unfinished") };
+        if let Some(problem) = &result.error {
+            return refuse!("the run has no result: {problem}");
         }
-        if let Some(Conclusion::Capacity(found)) = &answer.conclusion
-            && let Some((objective, capacity)) = found.objectives.first().zip(found.capacity)
+        if let Some(Conclusion::Capacity(found)) = &result.conclusion
+            && let Some((for_slo, capacity)) = found.objectives.first().zip(found.capacity)
         {
-            let requests = objective.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.level());
+            let requests = for_slo.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.level());
             let plain = Self::plain(Measure::Capacity, capacity.interval);
-            let slo = Some(objective.slo.clone());
+            let slo = Some(for_slo.slo.clone());
             return Ok(Self {
                 unit: Some(capacity.unit),
                 requests_per_level: requests,
@@ -122,27 +122,27 @@ impl Performance {
         if !measured.broken(&Slo::errors_only()).is_empty() {
             return refuse!("too many of its requests failed for its latency to count: {}", measured.describe_errors());
         }
-        let goal = format!("{latency}<1s").parse::<Goal>().ok();
+        let slo = format!("{latency}<1s").parse::<Goal>().ok();
         let Some((class, Test::Latency(statistic, _))) =
-            goal.and_then(|goal| goal.clauses.into_iter().next()).map(|it| (it.class, it.test))
+            slo.and_then(|slo| slo.clauses.into_iter().next()).map(|it| (it.class, it.test))
         else {
-            return refuse!("latency = '{latency}' is no statistic; write mean, p99 or dynamic:p95");
+            return refuse!("latency = '{latency}' is not a statistic; write mean, p99 or dynamic:p95");
         };
         match speed(measured, class.as_deref(), statistic) {
             Some(speed) => Ok(Self { load: Some(load), ..Self::plain(Measure::RelativeLatency, speed) }),
-            None => refuse!("it has too few answers for a {latency}"),
+            None => refuse!("it has too few responses for a {latency}"),
         }
     }
 
-    /// Refuses what cannot be held against `earlier` options, and gives the doubts about what can.
-    fn against(&self, earlier: &[Self], option: &str) -> Result<Vec<Doubt>, BadInput> {
+    /// Refuses what is not comparable with the `earlier` options, and returns the doubts about what is.
+    fn check_against(&self, earlier: &[Self], option: &str) -> Result<Vec<Doubt>, BadInput> {
         let mut unchecked = None;
         for other in earlier {
             if (other.measure, other.unit) != (self.measure, self.unit) {
                 return refuse!("its performance is of another kind or unit than that of the first option");
             }
             if let Some((its, theirs)) = self.traffic.as_ref().zip(other.traffic.as_ref()) {
-                unchecked = its.same_as(theirs)?.or(unchecked);
+                unchecked = its.check_comparable(theirs)?.or(unchecked);
             }
             if let Some((its, theirs)) = self.load.zip(other.load).filter(|(a, b)| a != b) {
                 return refuse!("its latency is under {its}, and an earlier option's under {theirs}");

@@ -1,4 +1,5 @@
-//! The folder of an export, which may replace an earlier export, but without `--force` nothing that the user has added or changed.
+//! The folder of an export, which may replace an earlier one.
+//! Without `--force`, nothing that the user has added or changed is replaced.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -11,7 +12,7 @@ use corewise_model::answer::Problem;
 use corewise_stack::Export;
 use serde::{Deserialize, Serialize};
 
-use super::Files;
+use super::files::Files;
 
 const MANIFEST: &str = ".corewise-export.json";
 const FORMAT_VERSION: u32 = 1;

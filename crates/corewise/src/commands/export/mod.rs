@@ -1,5 +1,6 @@
 //! `--export`: a deployment as files that run without corewise.
 
+mod files;
 mod folder;
 mod readme;
 mod service;
@@ -7,7 +8,6 @@ mod service;
 mod tests;
 mod values;
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,39 +18,39 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_stack::{Export, Stack};
 
-use self::values::Values;
-use crate::secrets::private::Private;
+use self::files::{APPLY_SCRIPT, FILL_IN, Files, README, UNDO_SCRIPT};
+use self::values::SecretValues;
+use crate::secrets::private::PrivateFolder;
 use crate::secrets::redact::{MASK, Redactor};
 use crate::study::Study;
 
-/// Stands for a value that may be secret. Unlike the usual mask, it is a plain word in every config.
-const FILL_IN: &str = "FILL_IN";
-const README: &str = "README.md";
-const APPLY: &str = "host-apply.sh";
-const UNDO: &str = "host-undo.sh";
-
-/// Paths within the folder to their text.
-type Files = BTreeMap<String, String>;
-
-/// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
-pub fn rehearse(study: &Study, setup: &Setup, folder: &Path) -> Result<(), Problem> {
-    writing::check_room_for_folder(folder)?;
-    locate(folder, study.force)
-        .and_then(|path| render(study, setup, &path))
-        .map(drop)
-        .map_err(|cause| refused(folder, cause))
+/// The form in which `--export` is stored. It is absolute, since a resumed run changes to the folder where it began.
+pub fn absolute(folder: PathBuf) -> PathBuf {
+    std::path::absolute(&folder).unwrap_or(folder)
 }
 
-/// Gives the names of the files.
-pub fn write(study: &Study, setup: &Setup, folder: &Path, private: &Private) -> Result<Vec<String>, Problem> {
+/// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
+pub fn check(study: &Study, setup: &Setup, folder: &Path, force: bool) -> Result<(), Problem> {
+    writing::check_room_for_folder(folder)?;
+    locate(folder, force).and_then(|path| render(study, setup, &path)).map(drop).map_err(|cause| refused(folder, cause))
+}
+
+/// Returns the names of the files.
+pub fn write(
+    study: &Study,
+    setup: &Setup,
+    folder: &Path,
+    force: bool,
+    private: &PrivateFolder,
+) -> Result<Vec<String>, Problem> {
     let failed = |error: io::Error| ProblemCode::Internal.because(format!("--export {}: {error}", folder.display()));
-    let path = locate(folder, study.force).map_err(|cause| refused(folder, cause))?;
+    let path = locate(folder, force).map_err(|cause| refused(folder, cause))?;
     let (export, mut files, values) = render(study, setup, &path).map_err(|cause| refused(folder, cause))?;
-    let kept = values.keep(&mut files, &path, private);
+    let values_file = values.store(&mut files, &path, private);
     if let Some(scripts) = setup.host.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
-        files.extend([(APPLY.to_owned(), scripts.apply), (UNDO.to_owned(), scripts.undo)]);
+        files.extend([(APPLY_SCRIPT.to_owned(), scripts.apply), (UNDO_SCRIPT.to_owned(), scripts.undo)]);
     }
-    files.insert(README.to_owned(), readme::text(&export, &files, &path, kept.as_deref()));
+    files.insert(README.to_owned(), readme::text(&export, &files, &path, values_file.as_deref()));
     folder::fill(&path, &files, &export)?;
     Ok(files.into_keys().collect())
 }
@@ -68,7 +68,7 @@ fn locate(folder: &Path, force: bool) -> Result<PathBuf, BadInput> {
     }
 }
 
-fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files, Values), BadInput> {
+fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files, SecretValues), BadInput> {
     let Server::Stack(description) = &setup.server else {
         return refuse!("a URL has no deployment to export; use --stack or --command");
     };
@@ -78,7 +78,7 @@ fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files,
         masked if masked.contains(MASK) => FILL_IN.to_owned(),
         _ => value.to_owned(),
     })?;
-    // The user's own stacks and commands may have paths that count from here.
+    // The user's own stacks and commands may have paths that are relative to the current folder.
     let is_shipped = Stack::is_shipped(stack.name());
     let directory = std::env::current_dir().ok().filter(|_| !is_shipped);
     let is_known = |word: &str| {
@@ -86,7 +86,7 @@ fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files,
             || export.addresses.iter().any(|address| word == address.to_string() || word == address.ip().to_string())
             || description.settings().iter().any(|(name, value)| value == word && shown(name, value) == *value)
     };
-    let mut values = Values::new(study.filled_in()?);
+    let mut values = SecretValues::new(study.environment_values()?);
     let mut own =
         service::files(&export, folder, directory.as_deref(), |run| values.command(run, is_shipped, &is_known));
     if export.site.is_some() {
@@ -95,8 +95,10 @@ fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files,
             own.insert("site/page.php".to_owned(), "<!doctype html>\n<p>PHP <?= PHP_VERSION ?> runs.\n".to_owned());
         }
     }
-    if let Some(name) =
-        export.files.keys().find(|name| own.contains_key(*name) || [APPLY, UNDO, README].contains(&name.as_str()))
+    if let Some(name) = export
+        .files
+        .keys()
+        .find(|name| own.contains_key(*name) || [APPLY_SCRIPT, UNDO_SCRIPT, README].contains(&name.as_str()))
     {
         return refuse!("the stack has a file '{name}', and so has an export; rename the stack's");
     }

@@ -5,8 +5,8 @@ use std::path::Path;
 use corewise_stack::{Export, Service};
 use shell_words::quote;
 
+use super::files::{APPLY_SCRIPT, FILL_IN, Files, UNDO_SCRIPT};
 use super::service::{named, nodes, script_name, unit_name};
-use super::{APPLY, FILL_IN, Files, UNDO};
 
 /// `values` is the private file that the scripts read.
 pub fn text(export: &Export, files: &Files, folder: &Path, values: Option<&Path>) -> String {
@@ -23,11 +23,11 @@ pub fn text(export: &Export, files: &Files, folder: &Path, values: Option<&Path>
     parts.concat().join("\n\n") + "\n"
 }
 
-fn commands(lines: impl IntoIterator<Item = String>) -> String {
+fn code_block(lines: impl IntoIterator<Item = String>) -> String {
     format!("```sh\n{}\n```", Vec::from_iter(lines).join("\n"))
 }
 
-fn word(path: &Path) -> String {
+fn shell_word(path: &Path) -> String {
     quote(&path.to_string_lossy()).into_owned()
 }
 
@@ -54,7 +54,7 @@ fn preparations(export: &Export, files: &Files, values: Option<&Path>) -> Vec<St
     });
     let certificate = export.certificate.as_ref().map(|[certificate, key]| {
         let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost";
-        let command = commands([format!("{request} -out {} -keyout {}", word(certificate), word(key))]);
+        let command = code_block([format!("{request} -out {} -keyout {}", shell_word(certificate), shell_word(key))]);
         format!("It needs a certificate and its key. Put yours at these paths, or make a pair to try it:\n\n{command}")
     });
     let is_local = export.addresses.iter().all(|address| address.ip().is_loopback());
@@ -70,17 +70,17 @@ fn running(export: &Export, folder: &Path) -> Vec<String> {
     let by_hand = |(name, service): (String, &Service)| {
         let memory = if service.nodes.is_empty() { String::new() } else { format!("numactl -m {} ", nodes(service)) };
         let note = if service.once { "  # the first time only" } else { "" };
-        format!("taskset -c {} {memory}{}{note}", service.cpus, word(&folder.join(script_name(&name))))
+        format!("taskset -c {} {memory}{}{note}", service.cpus, shell_word(&folder.join(script_name(&name))))
     };
     let units: Vec<_> = named(export).filter(|(_, service)| !service.once).map(|(name, _)| unit_name(&name)).collect();
     let after_setup = if units.len() < export.services.len() { ", once it has been set up by hand" } else { "" };
     vec![
         "## Run it".to_owned(),
         "In this order, each in a terminal of its own:".to_owned(),
-        commands(named(export).map(by_hand)),
+        code_block(named(export).map(by_hand)),
         format!("Or under systemd{after_setup}. Each `placement.conf` also works as a drop-in for a unit of your own."),
-        commands([
-            format!("sudo cp -r {}/* /etc/systemd/system/", word(&folder.join("systemd"))),
+        code_block([
+            format!("sudo cp -r {}/* /etc/systemd/system/", shell_word(&folder.join("systemd"))),
             "sudo systemctl daemon-reload".to_owned(),
             format!("sudo systemctl enable --now {}", units.join(" ")),
         ]),
@@ -105,8 +105,8 @@ fn pinning(export: &Export) -> Vec<String> {
 
 fn host(files: &Files) -> Vec<String> {
     let text = format!(
-        "## Host settings\n\nAs root, `{APPLY}` sets the sysctls, queues and interrupts until the next boot. `{UNDO}` \
+        "## Host settings\n\nAs root, `{APPLY_SCRIPT}` sets the sysctls, queues and interrupts until the next boot. `{UNDO_SCRIPT}` \
          goes back to the values that this host had at the export."
     );
-    Vec::from_iter(files.contains_key(APPLY).then_some(text))
+    Vec::from_iter(files.contains_key(APPLY_SCRIPT).then_some(text))
 }

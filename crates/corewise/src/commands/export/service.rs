@@ -6,7 +6,7 @@ use std::path::Path;
 use corewise_model::cpus::CpuList;
 use corewise_stack::{Export, Invocation, Service};
 
-use super::Files;
+use super::files::Files;
 
 /// Each service with a name that suits a file and a unit, and that no other has.
 pub fn named(export: &Export) -> impl Iterator<Item = (String, &Service)> {
@@ -54,7 +54,7 @@ fn script(command: &str, directory: Option<&Path>) -> String {
     format!("#!/bin/sh\nulimit -n \"$(ulimit -Hn)\"\n{}exec {command}\n", enter.unwrap_or_default())
 }
 
-/// Its output goes to a file, since some servers open /dev/stderr, which fails on the journal's socket.
+/// A service's systemd unit. Its output goes to a file, since some servers open /dev/stderr, which fails on the journal's socket.
 fn unit(name: &str, before: Option<String>, folder: &Path) -> String {
     let folder = folder.display().to_string().replace('%', "%%");
     let after = before.map(|unit| format!(" {unit}")).unwrap_or_default();
@@ -78,7 +78,7 @@ fn drop_in(service: &Service) -> String {
     text
 }
 
-/// A list of nodes is written as one of CPUs is.
+/// A service's NUMA nodes, which are written in the syntax of a CPU list.
 pub fn nodes(service: &Service) -> CpuList {
     service.nodes.iter().copied().collect()
 }

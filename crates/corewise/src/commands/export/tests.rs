@@ -14,20 +14,26 @@ use corewise_sys::keeper::Kept;
 use tempfile::TempDir;
 
 use super::*;
+use crate::experiment::ExperimentBuilder;
+use crate::run_command::RunCommand;
 
 /// The keys of a study file, with `; ` between its lines.
 fn setup(study: &str) -> (Study, Setup) {
     let study = Study::parse(&study.replace("; ", "\n")).unwrap();
-    let setup = study.check("tune").unwrap().setup;
+    let setup = ExperimentBuilder::new(study.clone()).build(RunCommand::Tune).unwrap().setup;
     (study, setup)
 }
 
-fn write((study, setup): &(Study, Setup), folder: &Path) -> Result<Vec<String>, Problem> {
-    super::write(study, setup, folder, &Private(folder.parent().map(|above| above.join("private"))))
+fn write(deployment: &(Study, Setup), folder: &Path) -> Result<Vec<String>, Problem> {
+    write_with(deployment, folder, false)
 }
 
-fn rehearse((study, setup): &(Study, Setup), folder: &Path) -> Result<(), Problem> {
-    super::rehearse(study, setup, folder)
+fn write_with((study, setup): &(Study, Setup), folder: &Path, force: bool) -> Result<Vec<String>, Problem> {
+    super::write(study, setup, folder, force, &PrivateFolder(folder.parent().map(|above| above.join("private"))))
+}
+
+fn check((study, setup): &(Study, Setup), folder: &Path) -> Result<(), Problem> {
+    super::check(study, setup, folder, false)
 }
 
 fn two_cpus() -> CpuList {
@@ -35,7 +41,7 @@ fn two_cpus() -> CpuList {
 }
 
 /// A folder that all users may enter, and the path of a new one in it.
-fn place(name: &str) -> (TempDir, PathBuf) {
+fn new_folder(name: &str) -> (TempDir, PathBuf) {
     let above = tempfile::tempdir().unwrap();
     fs::set_permissions(above.path(), Permissions::from_mode(0o755)).unwrap();
     let folder = above.path().join(name);
@@ -71,17 +77,17 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 fn await_php_page(port: u16) {
     let get = || -> io::Result<String> {
-        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+        let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
         stream.write_all(b"GET /page.php HTTP/1.0\r\n\r\n")?;
-        stream.read_to_string(&mut answer).map(|_| answer)
+        stream.read_to_string(&mut response).map(|_| response)
     };
-    eventually("PHP answers", || get().is_ok_and(|answer| answer.contains("<p>PHP 8.")));
+    eventually("PHP responds", || get().is_ok_and(|response| response.contains("<p>PHP 8.")));
 }
 
 #[test]
 #[ignore = "needs nginx, PHP-FPM and two CPUs"]
 fn nginx_and_php_run_on_their_own_and_nginx_pins_its_workers() {
-    let ((_above, folder), cpus) = (place("the best's"), two_cpus());
+    let ((_above, folder), cpus) = (new_folder("the best's"), two_cpus());
     let study = format!("stack = 'nginx-php'; server_cpus = '{cpus}'; set.'placement.pin' = 'core'");
     let names = write(&setup(&study), &folder).unwrap();
     assert!(!names.iter().any(|name| name.contains("backend")), "{names:?}");
@@ -99,7 +105,7 @@ fn nginx_and_php_run_on_their_own_and_nginx_pins_its_workers() {
 #[ignore = "needs nginx, lighttpd, Apache, PHP-FPM and two CPUs"]
 fn each_servers_second_replica_runs_on_its_own() {
     for server in ["nginx", "lighttpd", "apache"] {
-        let (_above, folder) = place("best");
+        let (_above, folder) = new_folder("best");
         let study =
             format!("stack = '{server}-php'; server_cpus = '{}'; set.'placement.replicas' = 'core'", two_cpus());
         write(&setup(&study), &folder).unwrap();
@@ -112,10 +118,10 @@ fn each_servers_second_replica_runs_on_its_own() {
 #[test]
 #[ignore = "needs systemd-analyze and two CPUs"]
 fn systemd_takes_the_units_and_their_placement() {
-    let ((_above, folder), cpus) = (place("100% it's"), two_cpus());
+    let ((_above, folder), cpus) = (new_folder("100% it's"), two_cpus());
     let (study, mut setup) = setup(&format!("server_cpus = '{cpus}'; set.'placement.replicas' = 'core'"));
     setup.plan.replicas[1].nodes = vec![0];
-    let placed = Stack::find("builtin").unwrap().place(&BTreeMap::new(), Default::default(), &setup.plan);
+    let placed = Stack::find("builtin").unwrap().place(&Default::default(), Default::default(), &setup.plan);
     setup.server = Server::Stack(Box::new(placed.unwrap()));
     write(&(study, setup), &folder).unwrap();
     let verify = |level| {
@@ -136,7 +142,7 @@ fn systemd_takes_the_units_and_their_placement() {
 
 #[test]
 fn a_commands_text_stays_text_and_what_may_be_secret_stays_out() {
-    let (above, folder) = place("best");
+    let (above, folder) = new_folder("best");
     let line = r#"sh -c 'printf "<%s>" "$@" "$A" "$B" "$PWD"' sh {{port}} {{text}} --pw hush2 --key=hush3"#;
     let values = r#"set.text = "a'b $(id);*"; env.A = 'sql://ann:hush1@db'; env.B = 'is {{env.HOME}}'"#;
     let names = write(&setup(&format!("command = '''{line}'''; {values}")), &folder).unwrap();
@@ -155,40 +161,40 @@ fn a_commands_text_stays_text_and_what_may_be_secret_stays_out() {
 
 #[test]
 fn host_settings_come_with_their_undo_and_only_if_they_were_measured() {
-    let (_above, folder) = place("best");
+    let (_above, folder) = new_folder("best");
     let has_scripts = |study| {
         let names = write(&setup(study), &folder).unwrap();
-        [APPLY, UNDO].map(|name| names.contains(&name.to_owned()) && read(&folder, README).contains(name))
+        [APPLY_SCRIPT, UNDO_SCRIPT].map(|name| names.contains(&name.to_owned()) && read(&folder, README).contains(name))
     };
     assert_eq!([has_scripts("tune_host = true"), has_scripts("")], [[true; 2], [false; 2]]);
-    assert!(!folder.join(APPLY).exists());
+    assert!(!folder.join(APPLY_SCRIPT).exists());
 }
 
 #[test]
 fn only_an_export_that_is_as_it_was_left_is_replaced() {
-    let ((above, folder), builtin) = (place("new/best"), setup(""));
-    rehearse(&builtin, &folder).unwrap();
+    let ((above, folder), builtin) = (new_folder("new/best"), setup(""));
+    check(&builtin, &folder).unwrap();
     assert_eq!(fs::read_dir(above.path()).unwrap().count(), 0);
     for changed in ["site/index.html", "site/mine.html"] {
         write(&builtin, &folder).and_then(|_| write(&builtin, &folder)).unwrap();
         fs::write(folder.join(changed), "mine").unwrap();
         assert!(write(&builtin, &folder).unwrap_err().message.contains(&format!("it holds \"{changed}\"")));
         assert_eq!(read(&folder, changed), "mine");
-        write(&(Study { force: true, ..builtin.0.clone() }, builtin.1.clone()), &folder).unwrap();
+        write_with(&builtin, &folder, true).unwrap();
         assert_eq!(read(&folder, changed) == "mine", changed == "site/mine.html");
         fs::remove_dir_all(&folder).unwrap();
     }
     fs::write(above.path().join("file"), "").unwrap();
     for (name, cause) in [("", "it holds"), ("file", "cannot write"), ("file/best", "cannot write"), ("$a", "configs")]
     {
-        assert!(rehearse(&builtin, &above.path().join(name)).unwrap_err().message.contains(cause), "{name}");
+        assert!(check(&builtin, &above.path().join(name)).unwrap_err().message.contains(cause), "{name}");
     }
 }
 
 #[test]
 #[ignore = "needs nginx and PHP-FPM"]
 fn a_path_too_long_for_phps_socket_is_refused_beforehand() {
-    let (_above, folder) = place(&"long".repeat(25));
-    assert!(rehearse(&setup("stack = 'nginx-php'"), &folder).unwrap_err().message.contains("too long"));
-    rehearse(&setup("stack = 'nginx'"), &folder).unwrap();
+    let (_above, folder) = new_folder(&"long".repeat(25));
+    assert!(check(&setup("stack = 'nginx-php'"), &folder).unwrap_err().message.contains("too long"));
+    check(&setup("stack = 'nginx'"), &folder).unwrap();
 }

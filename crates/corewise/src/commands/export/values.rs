@@ -7,21 +7,21 @@ use std::path::{Path, PathBuf};
 use corewise_stack::Invocation;
 use shell_words::quote;
 
-use super::{FILL_IN, Files};
+use super::files::{FILL_IN, Files};
 use crate::output::note;
-use crate::secrets::private::Private;
+use crate::secrets::private::PrivateFolder;
 use crate::secrets::redact::{MASK, Redactor};
 
-/// With a number, the shell variable that holds a value.
-const VARIABLE: &str = "corewise_value_";
+/// The prefix of the numbered shell variables that hold the values.
+const VARIABLE_PREFIX: &str = "corewise_value_";
 
-pub struct Values {
+pub struct SecretValues {
     /// The values of the study's `{{env.NAME}}`, by their names.
     filled_in: BTreeMap<String, String>,
     masked: Vec<String>,
 }
 
-impl Values {
+impl SecretValues {
     pub fn new(filled_in: BTreeMap<String, String>) -> Self {
         Self { filled_in, masked: Vec::new() }
     }
@@ -49,21 +49,26 @@ impl Values {
         let name = shown.strip_suffix(MASK).filter(|name| word.starts_with(name)).unwrap_or_default();
         self.masked.push(word[name.len()..].to_owned());
         let name = if name.is_empty() { name.into() } else { quote(name) };
-        format!("{name}\"${{{VARIABLE}{}-{FILL_IN}}}\"", self.masked.len())
+        format!("{name}\"${{{VARIABLE_PREFIX}{}-{FILL_IN}}}\"", self.masked.len())
     }
 
-    /// Writes the private file for the export in `folder`, has the scripts read it, and gives its path.
-    pub fn keep(self, files: &mut Files, folder: &Path, private: &Private) -> Option<PathBuf> {
-        let lines =
-            self.masked.iter().zip(1..).map(|(value, number)| format!("{VARIABLE}{number}={}\n", self.assigned(value)));
+    /// Writes the private file for the export in `folder`, has the scripts read it, and returns its path.
+    pub fn store(self, files: &mut Files, folder: &Path, private: &PrivateFolder) -> Option<PathBuf> {
+        let lines = self
+            .masked
+            .iter()
+            .zip(1..)
+            .map(|(value, number)| format!("{VARIABLE_PREFIX}{number}={}\n", self.assigned(value)));
         let text = Some(String::from_iter(lines)).filter(|text| !text.is_empty())?;
         let name = format!("export-{:08x}.sh", crc32fast::hash(folder.as_os_str().as_encoded_bytes()));
         let path = private
             .save(&name, &text)
-            .inspect_err(|error| note(&format!("Cannot keep the export's values: {error}")))
+            .inspect_err(|error| note(&format!("Cannot store the export's values: {error}")))
             .ok()?;
         let reading = format!("\nif [ -r {0} ]; then . {0}; fi\n", quote(&path.to_string_lossy()));
-        for script in files.values_mut().filter(|text| text.starts_with("#!/bin/sh\n") && text.contains(VARIABLE)) {
+        for script in
+            files.values_mut().filter(|text| text.starts_with("#!/bin/sh\n") && text.contains(VARIABLE_PREFIX))
+        {
             *script = script.replacen('\n', &reading, 1);
         }
         Some(path)

@@ -22,13 +22,13 @@ fn write_tree(command: &Command, folder: &Path) -> io::Result<()> {
     let man = Man::new(command.clone().after_help(None::<&str>)).source(source).manual("User Commands");
     let mut page = Vec::new();
     man.render(&mut page)?;
-    page.extend(ending(command).to_roff().bytes());
+    page.extend(notes_and_examples(command).to_roff().bytes());
     std::fs::write(folder.join(man.get_filename()), page)?;
     command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_tree(inner, folder))
 }
 
 /// The end of `--help`, which clap_mangen would run together in one paragraph.
-fn ending(command: &Command) -> Roff {
+fn notes_and_examples(command: &Command) -> Roff {
     let (text, mut roff) = (command.get_after_help().map(ToString::to_string).unwrap_or_default(), Roff::new());
     let (notes, examples) = text.split_once("Examples:\n").unwrap_or((&text, ""));
     if !notes.is_empty() {

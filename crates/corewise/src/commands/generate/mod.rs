@@ -1,5 +1,6 @@
 //! `corewise generate`: what shells, `man` and editors need, all derived from the flags.
 
+mod choices;
 mod man;
 mod schema;
 
@@ -11,15 +12,8 @@ use clap_complete::Shell;
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_stack::Stack;
 
+use self::choices::choices;
 use crate::output;
-
-/// The flags that take one of a few names.
-const CHOICES: [(&str, &[&str]); 4] = [
-    ("arrivals", &["poisson", "uniform"]),
-    ("dispatch", &["round-robin", "fixed", "fewest-pending"]),
-    ("per", &["core", "die"]),
-    ("preset", &["stock", "tuned"]),
-];
 
 /// Write shell completions, man pages, or the study file's JSON Schema
 #[derive(Args)]
@@ -30,11 +24,11 @@ Examples:
   corewise generate schema > study.schema.json")]
 pub struct Arguments {
     #[command(subcommand)]
-    what: What,
+    artifact: Artifact,
 }
 
 #[derive(Subcommand)]
-enum What {
+enum Artifact {
     /// Print a shell's completion script
     #[command(after_help = "\
 Examples:
@@ -59,12 +53,12 @@ Examples:
     Schema,
 }
 
-/// `root` is the whole command line.
+/// `root` is the definition of the whole command line.
 pub fn run(arguments: Arguments, root: clap::Command) -> Result<(), Problem> {
-    let text = match arguments.what {
-        What::Completions { shell } => completions(shell, &root),
-        What::Schema => format!("{:#}\n", schema::of_study(&root)),
-        What::Man { out, force } => return man::write(root, &out, force),
+    let text = match arguments.artifact {
+        Artifact::Completions { shell } => completions(shell, &root),
+        Artifact::Schema => format!("{:#}\n", schema::of_study(&root)),
+        Artifact::Man { out, force } => return man::write(root, &out, force),
     };
     output::print(&text).map_err(|error| ProblemCode::Internal.because(format!("cannot write the result: {error}")))
 }
@@ -79,7 +73,7 @@ fn completions(shell: Shell, root: &clap::Command) -> String {
     String::from_utf8_lossy(&script).into_owned()
 }
 
-/// These flags are read by parsers of their own, whose names clap does not know.
+/// Tells clap the names that a flag takes, so that they are completed.
 fn with_names(flag: Arg) -> Arg {
     let names = match flag.get_id().as_str() {
         _ if !flag.get_possible_values().is_empty() => None,
@@ -87,22 +81,4 @@ fn with_names(flag: Arg) -> Arg {
         key => choices(key).map(<[_]>::to_vec),
     };
     names.into_iter().fold(flag, |flag, names| flag.value_parser(PossibleValuesParser::new(names)))
-}
-
-fn choices(key: &str) -> Option<&'static [&'static str]> {
-    CHOICES.iter().find(|(name, _)| *name == key).map(|(_, names)| *names)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::study::Study;
-
-    #[test]
-    fn the_choices_are_those_that_a_study_takes() {
-        for (key, names) in CHOICES {
-            let refusal = Study::parse(&format!("{key} = '?'")).unwrap_err().0;
-            assert!(refusal.ends_with(&format!("use one of: {}", names.join(", "))), "{refusal}");
-        }
-    }
 }

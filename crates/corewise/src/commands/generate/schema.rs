@@ -5,14 +5,13 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Command};
 use corewise_model::FORMAT_VERSION;
-use serde::de::{self, Deserialize, Deserializer, Visitor};
 use serde_json::{Map, Value, json};
 
-use super::choices;
+use super::choices::choices;
 use crate::study::Study;
 
 pub fn of_study(root: &Command) -> Value {
-    let takes_study = |command: &&Command| command.get_arguments().any(|flag| flag.get_id() == "study");
+    let takes_study = |command: &&Command| command.get_arguments().any(|flag| flag.get_id() == "study_file");
     let flags: Vec<_> = root.get_subcommands().filter(takes_study).flat_map(Command::get_arguments).collect();
     let property = |key: &&str| {
         let flag = flags.iter().find(|flag| flag.get_id() == key);
@@ -24,7 +23,7 @@ pub fn of_study(root: &Command) -> Value {
         "title": "corewise study",
         "type": "object",
         "additionalProperties": false,
-        "properties": keys().iter().map(property).collect::<Map<_, _>>(),
+        "properties": Study::keys().iter().map(property).collect::<Map<_, _>>(),
     })
 }
 
@@ -48,7 +47,7 @@ fn of_flag(flag: &Arg) -> Value {
         ArgAction::SetTrue => &["boolean"],
         _ if is(&[TypeId::of::<String>(), TypeId::of::<PathBuf>()]) => &["string"],
         _ if is(&[TypeId::of::<u16>(), TypeId::of::<u32>(), TypeId::of::<u64>()]) => &["integer"],
-        // Whatever has a syntax of its own is read from the text of a number too: `budget = 60`.
+        // A value with a syntax of its own may be written as a number too: `budget = 60`.
         _ => &["string", "number"],
     };
     let mut schema = match (flag.get_action(), choices(flag.get_id().as_str())) {
@@ -68,38 +67,6 @@ fn settings() -> Value {
     json!({"type": "object", "additionalProperties": outer})
 }
 
-/// serde tells a deserializer which fields it wants, and this one only listens.
-fn keys() -> &'static [&'static str] {
-    struct Listener<'a>(&'a mut &'static [&'static str]);
-
-    impl<'de> Deserializer<'de> for Listener<'_> {
-        type Error = de::value::Error;
-
-        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-            Err(de::Error::custom("there is nothing to read"))
-        }
-
-        fn deserialize_struct<V: Visitor<'de>>(
-            self,
-            _: &str,
-            fields: &'static [&'static str],
-            visitor: V,
-        ) -> Result<V::Value, Self::Error> {
-            *self.0 = fields;
-            self.deserialize_any(visitor)
-        }
-
-        serde::forward_to_deserialize_any! {
-            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
-            newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-        }
-    }
-
-    let mut keys: &[&str] = &[];
-    drop(Study::deserialize(Listener(&mut keys)));
-    keys
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -115,8 +82,8 @@ mod tests {
         compiler.add_resource("urn:study", schema.clone()).unwrap();
         let index = compiler.compile("urn:study", &mut schemas).unwrap();
         let values = VALUES.parse::<toml::Table>().unwrap()["values"].as_array().unwrap().clone();
-        assert!(keys().contains(&"slo"));
-        for &key in keys() {
+        assert!(Study::keys().contains(&"slo"));
+        for key in Study::keys() {
             assert!(schema["properties"][key]["description"].is_string(), "{key} has no flag; add it to without_flag");
             for value in &values {
                 let is_valid = schemas.validate(&json!({key: value}), index).is_ok();

@@ -9,12 +9,12 @@ use corewise_model::answer::Problem;
 use corewise_model::text::BadInput;
 use corewise_trace::Anonymizer;
 
-use super::input::Input;
-use super::output::Output;
-use super::{Found, convert};
+use super::input::RecordingFlags;
+use super::output::TraceOutput;
+use super::summary::TraceSummary;
 
 const KEY_VARIABLE: &str = "COREWISE_ANONYMIZE_KEY";
-const MOST_KEY_BYTES: u64 = 4096;
+const MAX_KEY_BYTES: u64 = 4096;
 
 /// Write a trace in which addresses, paths, cookies, credentials, query values and body fields are hashed
 #[derive(Args)]
@@ -24,7 +24,7 @@ Examples:
   corewise trace anonymize access.log --key-file secret -o monday.trace")]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: RecordingFlags,
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
@@ -39,28 +39,28 @@ pub struct Arguments {
     keep_paths: bool,
 }
 
-pub fn run(Arguments { input, out, force, key_file, keep_paths }: Arguments) -> Result<Found, Problem> {
+pub fn run(Arguments { input, out, force, key_file, keep_paths }: Arguments) -> Result<TraceSummary, Problem> {
     let anonymizer = match (&key_file, std::env::var_os(KEY_VARIABLE)) {
-        (Some(file), _) => read(file).and_then(|key| keyed(&key)).map_err(|refusal| refusal.within(file.display())),
+        (Some(file), _) => read_key(file).and_then(|key| keyed(&key)).map_err(|refusal| refusal.within(file.display())),
         (None, Some(key)) => keyed(&key.into_vec()).map_err(|refusal| refusal.within(KEY_VARIABLE)),
         (None, None) => Anonymizer::new(&rand::random::<[u8; 32]>()),
     }?;
     let anonymizer = if keep_paths { anonymizer.keeping_paths() } else { anonymizer };
     let inputs: Vec<_> = input.files.iter().cloned().chain(key_file).collect();
     let (mut info, doubts) =
-        convert(Output::create(&out, force, &inputs)?, input, move |record| anonymizer.anonymize(&record))?;
-    // They quote the recording as it was, and this answer may be passed on with the trace.
+        TraceOutput::create(&out, force, &inputs)?.convert(input, move |record| anonymizer.anonymize(&record))?;
+    // The examples quote the original recording, and this result may be passed on with the trace.
     info.skipped_examples.clear();
     Ok((info, doubts))
 }
 
-fn read(file: &Path) -> Result<Vec<u8>, BadInput> {
+fn read_key(file: &Path) -> Result<Vec<u8>, BadInput> {
     let mut key = Vec::new();
-    let read = std::fs::File::open(file).and_then(|file| file.take(MOST_KEY_BYTES).read_to_end(&mut key));
+    let read = std::fs::File::open(file).and_then(|file| file.take(MAX_KEY_BYTES).read_to_end(&mut key));
     read.map(|_| key).map_err(|error| BadInput(error.to_string()))
 }
 
-/// What an editor adds to a key is no part of it.
+/// A byte-order mark or white space that an editor has added is not part of the key.
 fn keyed(key: &[u8]) -> Result<Anonymizer, BadInput> {
     Anonymizer::new(key.strip_prefix("\u{feff}".as_bytes()).unwrap_or(key).trim_ascii())
 }

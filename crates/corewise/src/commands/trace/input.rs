@@ -7,8 +7,8 @@ use corewise_model::text::BadInput;
 use corewise_trace::{LogFormat, Moment, Options, Recording};
 
 #[derive(Args)]
-pub struct Input {
-    /// Access logs, packet captures, HAR files or traces, plain or packed, in any order; - is standard input
+pub struct RecordingFlags {
+    /// Access logs, packet captures, HAR files or traces, plain or compressed, in any order; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The layout of the log, as an nginx log_format or Apache LogFormat string [default: any well-known one]
@@ -22,7 +22,7 @@ pub struct Input {
     pub until: Option<Moment>,
 }
 
-impl Input {
+impl RecordingFlags {
     pub fn open(&self) -> Result<Recording, BadInput> {
         let options = Options { log_format: self.log_format.clone(), since: self.since, until: self.until };
         Recording::open(&self.files, &options)

@@ -5,21 +5,19 @@ mod input;
 mod output;
 mod record;
 mod sample;
+mod summary;
 
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::doubts::Doubt;
-use corewise_model::trace::TraceInfo;
-use corewise_trace::{Record, Recording, Survey};
+use corewise_model::answer::{Answer, Conclusion, Problem};
 
-use self::input::Input;
-use self::output::Output;
-use crate::secrets::redact::unread_line;
-use crate::study::recording::without_values;
+use self::input::RecordingFlags;
+use self::output::TraceOutput;
+use self::summary::summarise;
+use crate::experiment::recording::redact_quoted_line;
 
-/// Record, import, anonymise and sample real traffic
+/// Record, import, anonymise and sample production traffic
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -42,12 +40,12 @@ enum Action {
 Examples:
   corewise trace info access.log.gz
   corewise trace info capture.pcap --since 10m --until 20m --json")]
-    Info(Input),
-    /// Store recordings as one trace, which is smaller, quicker to read, and can be entered at any time
+    Info(RecordingFlags),
+    /// Store recordings as one trace, which is smaller, quicker to read, and can be read from any point in time
     #[command(after_help = "Examples:\n  corewise trace import access.log.1 access.log -o week.trace")]
     Import {
         #[command(flatten)]
-        input: Input,
+        input: RecordingFlags,
         /// The trace to write
         #[arg(short, long, value_name = "FILE")]
         out: PathBuf,
@@ -60,44 +58,14 @@ Examples:
 }
 
 pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
-    let found = match arguments.action {
-        Action::Info(input) => survey(input.open()?, |record| Ok(Some(record))),
-        Action::Import { input, out, force } => convert(Output::create(&out, force, &input.files)?, input, Some),
+    let summary = match arguments.action {
+        Action::Info(input) => summarise(input.open()?, |record| Ok(Some(record))),
+        Action::Import { input, out, force } => TraceOutput::create(&out, force, &input.files)?.convert(input, Some),
         Action::Anonymize(arguments) => anonymize::run(arguments),
         Action::Record(arguments) => record::run(&arguments),
-        Action::Sample(arguments) => return sample::run(arguments).map_err(without_values),
+        Action::Sample(arguments) => return sample::run(arguments).map_err(redact_quoted_line),
     };
-    found
+    summary
         .map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
-        .map_err(without_values)
-}
-
-type Found = (TraceInfo, Vec<Doubt>);
-
-/// Sums up the records that `pass` lets through.
-fn survey(
-    mut recording: Recording,
-    mut pass: impl FnMut(Record) -> Result<Option<Record>, Problem>,
-) -> Result<Found, Problem> {
-    let mut survey = Survey::default();
-    for record in &mut recording {
-        if let Some(record) = pass(record?)? {
-            survey.add(&record);
-        }
-    }
-    let mut info = survey.conclude(recording.notes()).ok_or_else(|| {
-        ProblemCode::BadInput.because(format!("no request lies in that time; the first is at {}", recording.start()))
-    })?;
-    info.skipped_examples.values_mut().for_each(|example| *example = unread_line(example));
-    Ok((info, recording.notes().doubts()))
-}
-
-/// Writes what `change` makes of each record.
-fn convert(
-    mut output: Output,
-    input: Input,
-    change: impl FnMut(Record) -> Option<Record> + Send + 'static,
-) -> Result<Found, Problem> {
-    let found = output.fill(move || Ok(input.open()?), change)?.wait(&output.interrupted)?;
-    output.keep(found)
+        .map_err(redact_quoted_line)
 }

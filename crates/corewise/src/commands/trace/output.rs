@@ -10,17 +10,18 @@ use corewise_lab::writing::{OutputFile, Overwrite, Readers, unwritten};
 use corewise_model::answer::{Problem, ProblemCode};
 use corewise_trace::{Record, Recording, Writer};
 
-use super::{Found, survey};
+use super::input::RecordingFlags;
+use super::summary::{TraceSummary, summarise};
 use crate::signals;
 
-const GLANCE: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Output {
+pub struct TraceOutput {
     pub interrupted: Arc<AtomicBool>,
     file: OutputFile,
 }
 
-impl Output {
+impl TraceOutput {
     pub fn create(path: &Path, force: bool, inputs: &[PathBuf]) -> Result<Self, Problem> {
         if path == "-" {
             return Err(ProblemCode::BadInput.because("standard output carries the summary; give -o a file or a pipe"));
@@ -32,48 +33,59 @@ impl Output {
         Ok(Self { interrupted, file })
     }
 
-    /// Writes what `change` makes of each record. That has its own thread, since a pipe can block it past a signal.
+    /// Writes what `change` makes of each record. It runs on its own thread, since a pipe can block it past a signal.
     pub fn fill(
         &mut self,
         open: impl FnOnce() -> Result<Recording, Problem> + Send + 'static,
         mut change: impl FnMut(Record) -> Option<Record> + Send + 'static,
-    ) -> Result<Filling, Problem> {
+    ) -> Result<WriterThread, Problem> {
         let (name, (sender, receiver)) = (self.file.path().to_owned(), channel());
         let mut writer = Writer::new(self.file.file()?).map_err(|error| unwritten(&name, error))?;
         let write = move || {
-            let found = survey(open()?, |record| {
+            let summary = summarise(open()?, |record| {
                 let record = change(record);
                 record.iter().try_for_each(|record| writer.write(record)).map_err(|error| unwritten(&name, error))?;
                 Ok(record)
             })?;
-            writer.finish().map_err(|error| unwritten(&name, error)).map(|_| found)
+            writer.finish().map_err(|error| unwritten(&name, error)).map(|_| summary)
         };
         std::thread::spawn(move || drop(sender.send(write())));
-        Ok(Filling(receiver))
+        Ok(WriterThread(receiver))
     }
 
-    pub fn keep(self, (mut info, doubts): Found) -> Result<Found, Problem> {
+    /// Writes what `change` makes of each record of `input`, and keeps the file.
+    pub fn convert(
+        mut self,
+        input: RecordingFlags,
+        change: impl FnMut(Record) -> Option<Record> + Send + 'static,
+    ) -> Result<TraceSummary, Problem> {
+        let summary = self.fill(move || Ok(input.open()?), change)?.wait(&self.interrupted)?;
+        self.keep(summary)
+    }
+
+    pub fn keep(self, (mut info, doubts): TraceSummary) -> Result<TraceSummary, Problem> {
         info.output = Some(self.file.path().display().to_string());
         self.file.keep().map(|()| (info, doubts))
     }
 }
 
-pub struct Filling(Receiver<Result<Found, Problem>>);
+/// The thread that writes the trace.
+pub struct WriterThread(Receiver<Result<TraceSummary, Problem>>);
 
-impl Filling {
-    /// The outcome, if it comes within a moment.
-    pub fn glance(&self) -> Option<Result<Found, Problem>> {
-        match self.0.recv_timeout(GLANCE) {
+impl WriterThread {
+    /// The outcome, if it comes within the poll interval.
+    pub fn poll(&self) -> Option<Result<TraceSummary, Problem>> {
+        match self.0.recv_timeout(POLL_INTERVAL) {
             Ok(outcome) => Some(outcome),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Err(ProblemCode::Internal.because("the import failed"))),
         }
     }
 
-    pub fn wait(self, interrupted: &AtomicBool) -> Result<Found, Problem> {
+    pub fn wait(self, interrupted: &AtomicBool) -> Result<TraceSummary, Problem> {
         loop {
             // Ctrl-C also ends the program that feeds the pipe, and that end is not the recording's.
-            match (self.glance(), interrupted.load(Ordering::Relaxed)) {
+            match (self.poll(), interrupted.load(Ordering::Relaxed)) {
                 (_, true) => return Err(ProblemCode::Interrupted.because("interrupted; nothing was written")),
                 (Some(outcome), false) => return outcome,
                 (None, false) => {}

@@ -17,13 +17,13 @@ use corewise_sys::keeper::Kept;
 use corewise_trace::{Options, Recording};
 use jiff::Timestamp;
 
-use super::Found;
-use super::output::Output;
+use super::output::TraceOutput;
+use super::summary::TraceSummary;
 use crate::output::note;
 
 /// The kernel hands packets over in blocks, a second after the first at the latest.
-const LAST_BLOCK: Duration = Duration::from_millis(1500);
-/// Half a second of a full gigabit link.
+const LAST_BLOCK_WAIT: Duration = Duration::from_millis(1500);
+/// tcpdump's buffer: half a second of a full gigabit link.
 const BUFFER_KIB: &str = "65536";
 
 /// Capture plain HTTP on an interface with tcpdump, until Ctrl-C or for a time
@@ -47,8 +47,8 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Found, Problem> {
-    let mut output = Output::create(&arguments.out, arguments.force, &[])?;
+pub fn run(arguments: &Arguments) -> Result<TraceSummary, Problem> {
+    let mut output = TraceOutput::create(&arguments.out, arguments.force, &[])?;
     let (tcpdump, capture) = Tcpdump::start(arguments)?;
     let source = format!("port {} on {}", arguments.port, arguments.interface);
     let until = arguments.duration.map_or("until Ctrl-C".to_owned(), |duration| format!("for {duration}"));
@@ -56,7 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<Found, Problem> {
 
     let stopped = Arc::new(OnceLock::new());
     let stop = Arc::clone(&stopped);
-    let filling = output.fill(
+    let writer = output.fill(
         move || Ok(Recording::read(&source, capture, &Options::default())?),
         move |record| stop.get().is_none_or(|&stop| record.time <= stop).then_some(record),
     )?;
@@ -64,18 +64,18 @@ pub fn run(arguments: &Arguments) -> Result<Found, Problem> {
     let is_time = || arguments.duration.is_some_and(|duration| began.elapsed() >= *duration);
     let mut early = None;
     while early.is_none() && !is_time() && !output.interrupted.load(Ordering::Relaxed) {
-        early = filling.glance();
+        early = writer.poll();
     }
     if early.is_none() {
         stopped.get_or_init(Timestamp::now);
-        std::thread::sleep(LAST_BLOCK);
+        std::thread::sleep(LAST_BLOCK_WAIT);
     }
-    let said = tcpdump.stop();
-    let packets = packets(&said).filter(|_| !matches!(early, Some(Ok(_))));
-    let (mut info, mut doubts) = early.unwrap_or_else(|| filling.wait(&AtomicBool::new(false)))?;
+    let messages = tcpdump.stop();
+    let packets = packets(&messages).filter(|_| !matches!(early, Some(Ok(_))));
+    let (mut info, mut doubts) = early.unwrap_or_else(|| writer.wait(&AtomicBool::new(false)))?;
     doubts.extend(match packets {
         Some(packets) => (packets.lost > 0).then(|| Doubt::packets_lost(packets.lost, packets.captured)),
-        None => Some(Doubt::capture_ended(&said.join("\n"))),
+        None => Some(Doubt::capture_ended(&messages.join("\n"))),
     });
     info.packets = packets;
     output.keep((info, doubts))
@@ -100,29 +100,30 @@ impl Tcpdump {
         let (mut tcpdump, capture) = spawn().map_err(|error: io::Error| {
             ProblemCode::BadInput.because(format!("cannot run tcpdump: {error}; is it installed?"))
         })?;
-        let mut said = Vec::new();
+        let mut messages = Vec::new();
         for line in tcpdump.messages.by_ref().map_while(Result::ok) {
             if line.contains("listening on") {
                 return Ok((tcpdump, capture));
             }
-            said.push(line);
+            messages.push(line);
         }
-        let said = said.join("\n");
-        let hint = if said.contains("permi") { "\nCapturing needs root, or tcpdump with CAP_NET_RAW." } else { "" };
-        Err(ProblemCode::BadInput.because(format!("cannot record on {interface}:\n{said}{hint}")))
+        let messages = messages.join("\n");
+        let hint = if messages.contains("permi") { "\nCapturing needs root, or tcpdump with CAP_NET_RAW." } else { "" };
+        Err(ProblemCode::BadInput.because(format!("cannot record on {interface}:\n{messages}{hint}")))
     }
 
-    /// Ends it, and returns its last words.
+    /// Stops it, and returns the rest of its messages.
     fn stop(self) -> Vec<String> {
         drop(self.process);
         self.messages.map_while(Result::ok).filter(|line| !line.is_empty()).collect()
     }
 }
 
-/// From lines such as `12 packets dropped by kernel`.
-fn packets(said: &[String]) -> Option<Packets> {
+/// The counts in tcpdump's messages, such as `12 packets dropped by kernel`.
+fn packets(messages: &[String]) -> Option<Packets> {
     let counts = |words: &'static str| {
-        said.iter()
+        messages
+            .iter()
             .filter(move |line| line.contains(words))
             .filter_map(|line| line.split(' ').next()?.parse::<u64>().ok())
     };

@@ -18,12 +18,12 @@ use corewise_trace::sample::{Filter, Sliced, Wishes, choose, doubts, read_series
 use corewise_trace::{Writer, request_type};
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::input::Input;
-use crate::commands::report;
-use crate::study::pair;
+use super::input::RecordingFlags;
+use crate::run::results;
+use crate::study::values::pair;
 use crate::study::workload_keys::number_or_percentage;
 
-/// Pick a few windows that stand for a whole recording, or for a CSV series of requests per minute
+/// Pick a few time windows that are representative of a whole recording, or of a CSV series of requests per minute
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -33,7 +33,7 @@ Examples:
   corewise trace sample per-minute.csv --clusters 3")]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: RecordingFlags,
     /// A new folder for the windows, their weights and a report; replay and --workload take it
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -88,7 +88,7 @@ pub fn run(
     let wishes = Wishes { clusters: clusters.map(usize::from), length: window };
     let series = if let ([file], None) = (&input.files[..], &input.log_format) { read_series(file)? } else { None };
     let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
-    let (mut found, sliced, mut raised) = match series {
+    let (mut found, sliced, mut all_doubts) = match series {
         Some(_) if narrowed || !types.is_empty() => {
             return Err(
                 BadInput("a series holds only counts, so it takes only --clusters and --window".to_owned()).into()
@@ -105,18 +105,18 @@ pub fn run(
             (choose(&sliced.timeline, sliced.slice, wishes), Some(sliced), recording.notes().doubts())
         }
     };
-    raised.extend(doubts(&found));
+    all_doubts.extend(doubts(&found));
     let output = out.as_deref().map(OutputFolder::begin).transpose()?;
     if let Some((output, sliced)) = output.as_ref().zip(sliced) {
         write_windows(&sliced, &mut found.windows, output.draft())?;
     }
-    let mut answer = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), raised, None);
-    answer.run = out.as_ref().map(|out| out.display().to_string());
+    let mut result = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), all_doubts, None);
+    result.run = out.as_ref().map(|out| out.display().to_string());
     if let Some(output) = output {
-        write_summary(&answer, &input.files, output.draft())?;
+        write_summary(&result, &input.files, output.draft())?;
         output.keep(overwrite)?;
     }
-    Ok(answer)
+    Ok(result)
 }
 
 fn write_windows(sliced: &Sliced, windows: &mut [Window], out: &Path) -> Result<(), Problem> {
@@ -136,12 +136,12 @@ fn write_windows(sliced: &Sliced, windows: &mut [Window], out: &Path) -> Result<
     writers.into_iter().try_for_each(|(_, writer)| writer.finish().map(drop)).map_err(unwritten)
 }
 
-fn write_summary(answer: &Answer, files: &[PathBuf], out: &Path) -> Result<(), Problem> {
+fn write_summary(result: &Answer, files: &[PathBuf], out: &Path) -> Result<(), Problem> {
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
     let facts = Facts::without_trials("trace sample", names.join(", "));
     let (study, configs, trials) = Default::default();
-    report::write(out, &Run { study, facts, configs, trials, answer: Some(answer.clone()) })?;
-    folder::save_json(&out.join("sample.json"), answer)
+    results::write_report(out, &Run { study, facts, configs, trials, answer: Some(result.clone()) })?;
+    folder::save_json(&out.join("sample.json"), result)
 }
 
 fn unwritten(error: io::Error) -> Problem {

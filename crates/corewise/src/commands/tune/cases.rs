@@ -8,31 +8,31 @@ use corewise_model::text::BadInput;
 use corewise_question::tune::{Case, Knob, with};
 use corewise_stack::Preset;
 
-use super::vary::{self, Choices};
+use crate::commands::vary::{self, Choices};
+use crate::experiment::Experiment;
 use crate::secrets::redact::Redactor;
 use crate::study::Study;
-use crate::study::check::Checked;
 use crate::study::workload_keys::is_workload_key;
 
-const MOST_CASES: usize = 256;
-const MOST_KEYS: usize = 24;
-/// It would only repeat a stack's own `workers`.
+const MAX_CASES: usize = 256;
+const MAX_KEYS: usize = 24;
+/// Not varied by default in a stack that has its own `workers`, which it would only repeat.
 const WORKERS_PER_CORE: &str = "placement.workers_per_core";
 
-type On<'a> = (&'a Study, &'a Checked);
-
-pub fn all(on @ (study, _): On) -> Result<Vec<Case>, Problem> {
-    vary::once_each(study.vary.iter().chain(&study.across))?;
-    if let Some((key, _)) = study.vary.iter().find(|(key, _)| is_workload_key(key)) {
+/// One case for each combination of `--across`, on top of the deployment `base`.
+pub fn all(experiment: &Experiment, base: &Deployment) -> Result<Vec<Case>, Problem> {
+    let study = &experiment.study;
+    vary::refuse_repeated_keys(study.deployment.vary.iter().chain(&study.deployment.across))?;
+    if let Some((key, _)) = study.deployment.vary.iter().find(|(key, _)| is_workload_key(key)) {
         return Err(BadInput(format!("{key} changes the traffic, not the deployment; give it with --across")).into());
-    } else if study.vary.len() > MOST_KEYS {
-        return Err(BadInput(format!("--vary takes at most {MOST_KEYS} keys")).into());
+    } else if study.deployment.vary.len() > MAX_KEYS {
+        return Err(BadInput(format!("--vary takes at most {MAX_KEYS} keys")).into());
     }
-    let combinations = vary::combinations(on, &Deployment::default(), &study.across, MOST_CASES)?;
+    let combinations = vary::combinations(experiment, base, &study.deployment.across, MAX_CASES)?;
     let mut cases: Vec<Case> = Vec::new();
     for (values, baseline) in combinations {
         if cases.iter().all(|case| case.values != values) {
-            cases.push(case(on, values, baseline)?);
+            cases.push(case(experiment, values, baseline)?);
         }
     }
     if cases.iter().all(|case| case.points().all(|point| case.is_baseline(&point))) {
@@ -42,16 +42,17 @@ pub fn all(on @ (study, _): On) -> Result<Vec<Case>, Problem> {
     Ok(cases)
 }
 
-fn case(on @ (study, checked): On, values: Settings, baseline: Deployment) -> Result<Case, Problem> {
-    let setup = study.deploy(checked, &baseline)?;
-    let is_named = !study.vary.is_empty();
+fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Result<Case, Problem> {
+    let (study, setup) = (&experiment.study, experiment.setup_for(&baseline)?);
+    let is_named = !study.deployment.vary.is_empty();
     let choices: Choices = match is_named {
         true => study
+            .deployment
             .vary
             .iter()
-            .map(|pair| Ok((pair.0.clone(), vary::values_in(on, &baseline, pair)?)))
+            .map(|pair| Ok((pair.0.clone(), vary::values_in(experiment, &baseline, pair)?)))
             .collect::<Result<_, Problem>>()?,
-        false => usual(on, &baseline, &values)?,
+        false => unfixed_auto_choices(experiment, &baseline, &values)?,
     };
     let tuned = match &setup.server {
         Server::Stack(description) if !is_named => description.preset_values(Preset::Tuned),
@@ -67,9 +68,9 @@ fn case(on @ (study, checked): On, values: Settings, baseline: Deployment) -> Re
         let (mut same, mut can_change) = (None, is_named);
         for value in &values {
             let changed = with(baseline.clone(), key, value);
-            match study.deploy(checked, &changed) {
+            match experiment.setup_for(&changed) {
                 Ok(other) if same.is_none() && is_same(&other, &setup) => same = Some(value.clone()),
-                Err(problem) if !runs_with_another(on, &changed, key, &choices) => {
+                Err(problem) if !runs_with_another(experiment, &changed, key, &choices) => {
                     if is_named {
                         return Err(problem);
                     }
@@ -77,9 +78,9 @@ fn case(on @ (study, checked): On, values: Settings, baseline: Deployment) -> Re
                 _ => can_change = true,
             }
         }
-        let baseline = same.or_else(|| given(study, &setup, key));
+        let baseline = same.or_else(|| current_value(study, &setup, key));
         let favoured = values.iter().position(|value| Some(value) == tuned.get(key).or(baseline.as_ref()));
-        // The usual keys include one for the workers, whether or not a command takes them.
+        // The default keys include one for the workers, whether or not a command takes them.
         Ok(can_change.then(|| Knob { key: key.clone(), values, baseline, favoured, is_named }))
     };
     let knobs = choices.iter().filter(|(_, values)| !values.is_empty()).map(knob);
@@ -87,22 +88,22 @@ fn case(on @ (study, checked): On, values: Settings, baseline: Deployment) -> Re
     Ok(Case { values, scale: setup.workload.scale(), baseline, knobs })
 }
 
-/// What the user has fixed stays so.
-fn usual((study, checked): On, baseline: &Deployment, fixed: &Settings) -> Result<Choices, Problem> {
-    let mut choices = vary::usual(study, checked, baseline)?;
+/// What is worth varying, except for the keys that the user has set.
+fn unfixed_auto_choices(experiment: &Experiment, baseline: &Deployment, fixed: &Settings) -> Result<Choices, Problem> {
+    let mut choices = vary::auto_choices(experiment, baseline)?;
     let has_workers = choices.iter().any(|(key, _)| key == "workers");
     choices.retain(|(key, _)| {
-        let is_fixed = fixed.contains_key(key) || study.set.iter().any(|(set, _)| set == key);
+        let is_fixed = fixed.contains_key(key) || experiment.study.deployment.is_set(key);
         !(is_fixed || has_workers && key == WORKERS_PER_CORE)
     });
     Ok(choices)
 }
 
 /// A value that does not suit the baseline may suit another key's value, as more replicas do more cores.
-fn runs_with_another((study, checked): On, deployment: &Deployment, key: &str, choices: &Choices) -> bool {
+fn runs_with_another(experiment: &Experiment, deployment: &Deployment, key: &str, choices: &Choices) -> bool {
     let mut others = choices.iter().filter(|(other, _)| other != key);
     others.any(|(other, values)| {
-        values.iter().any(|value| study.deploy(checked, &with(deployment.clone(), other, value)).is_ok())
+        values.iter().any(|value| experiment.setup_for(&with(deployment.clone(), other, value)).is_ok())
     })
 }
 
@@ -114,24 +115,23 @@ fn settings(setup: &Setup) -> Option<&Settings> {
     if let Server::Stack(description) = &setup.server { Some(description.settings()) } else { None }
 }
 
-fn given(study: &Study, setup: &Setup, key: &str) -> Option<String> {
-    let set = study.set.iter().rfind(|(set, _)| set == key).map(|(_, value)| value);
+/// The redacted value that a key has in `setup`.
+fn current_value(study: &Study, setup: &Setup, key: &str) -> Option<String> {
+    let set = study.deployment.set.iter().rfind(|(set, _)| set == key).map(|(_, value)| value);
     let value = settings(setup).and_then(|settings| settings.get(key)).or(set)?;
     let stack = if let Server::Stack(description) = &setup.server { Some(description.stack()) } else { None };
     Some(study.shown_setting(stack, key, value, &mut Redactor::default()))
 }
 
 /// For each case its baseline, and the deployments next to it that can be set up: what `--dry-run` shows.
-pub fn sample((study, checked): On, cases: &[Case]) -> Vec<Deployment> {
+pub fn neighbours(experiment: &Experiment, cases: &[Case]) -> Vec<Deployment> {
     let beside = |case: &Case| {
-        let knobs = case.knobs.iter().filter(|_| cases.len() == 1 || !study.vary.is_empty());
+        let knobs = case.knobs.iter().filter(|_| cases.len() == 1 || !experiment.study.deployment.vary.is_empty());
         let changes = knobs.flat_map(|knob| {
             let others = knob.values.iter().filter(|value| knob.baseline.as_ref() != Some(value));
             others.map(|value| with(case.baseline.clone(), &knob.key, value))
         });
-        Vec::from_iter(
-            [case.baseline.clone()].into_iter().chain(changes.filter(|it| study.deploy(checked, it).is_ok())),
-        )
+        Vec::from_iter([case.baseline.clone()].into_iter().chain(changes.filter(|it| experiment.setup_for(it).is_ok())))
     };
     cases.iter().flat_map(beside).collect()
 }

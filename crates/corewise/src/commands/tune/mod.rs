@@ -1,12 +1,12 @@
 //! `corewise tune`.
 
 pub mod cases;
-pub mod vary;
 
 use std::path::PathBuf;
 
 use clap::Args;
 use corewise_model::answer::{Answer, Conclusion, Problem};
+use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_question::CapacityQuestion;
@@ -14,26 +14,28 @@ use corewise_question::tune::{Case, TuneQuestion};
 use corewise_report::printable;
 use corewise_stack::Preset;
 
-use super::compare::overrun;
-use super::{Searching, export};
-use crate::inquiry::Inquiry;
+use super::flags::SearchFlags;
+use super::{export, overrun, vary};
+use crate::experiment::ExperimentBuilder;
 use crate::output::note;
-use crate::secrets::private::Private;
+use crate::run::{RunRequest, Runner};
+use crate::run_command::RunCommand;
+use crate::secrets::private::PrivateFolder;
+use crate::study::Study;
+use crate::study::values::pair;
 use crate::study::workload_keys::is_workload_key;
-use crate::study::{Study, pair};
 
-/// In seconds, for each case.
-const USUAL_BUDGET: f64 = 300.0;
+const DEFAULT_SECONDS_PER_CASE: f64 = 300.0;
 
-/// Find the best deployment, and confirm it against the baseline
+/// Find the settings and CPU placement with the highest capacity, and confirm them against the baseline
 #[derive(Args)]
 #[command(mut_arg("budget", |budget| budget.help(
-    "The time to spend on trials [default: 5m for each case, or more for users who think]"
+    "The time to spend on trials [default: 5m for each case, or more with think times]"
 )))]
 #[command(mut_arg("url", |url| url.hide(true)), mut_arg("max_rate", |rate| rate.hide(true)))]
 #[command(after_help = "\
 The baseline is the stack's stock preset, unless --preset says otherwise. The budget is 5 minutes by default, or more
-for users who think.
+for virtual users with think times.
 
 Examples:
   corewise tune --stack nginx-php --workload support --budget 10m --export best/
@@ -50,64 +52,71 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
     #[command(flatten)]
-    searching: Searching,
+    search: SearchFlags,
 }
 
-pub fn run(Arguments { vary, across, export, mut searching }: Arguments) -> Result<Answer, Problem> {
-    vary::once_each(vary.iter().chain(&across))?;
-    // A resumed run goes on in the folder where it began.
-    let export = export.map(|folder| std::path::absolute(&folder).unwrap_or(folder));
-    searching.shared.flags = Study { vary, across, export, ..searching.shared.flags };
-    let mut inquiry = Inquiry::searching("tune", searching, complete)?;
-    let study = inquiry.study.clone();
-    suitable(&study)?;
-    study.export.as_deref().map(|folder| export::rehearse(&study, &inquiry.checked.setup, folder)).transpose()?;
-    let cases = cases::all((&study, &inquiry.checked))?;
-    let deployments = cases::sample((&study, &inquiry.checked), &cases);
-    let policy_key = match &study.across[..] {
+pub fn run(Arguments { vary, across, export, mut search }: Arguments) -> Result<Answer, Problem> {
+    vary::refuse_repeated_keys(vary.iter().chain(&across))?;
+    let Study { deployment, run, .. } = &mut search.common.keys;
+    (deployment.vary, deployment.across, run.export) = (vary, across, export.map(export::absolute));
+    measure(search.request()?)
+}
+
+pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+    let mut runner = Runner::new(RunCommand::Tune, request, add_defaults)?;
+    let experiment = &runner.experiment;
+    check(&experiment.study)?;
+    if let Some(folder) = &experiment.study.run.export {
+        export::check(&experiment.study, &experiment.setup, folder, runner.force)?;
+    }
+    let cases = cases::all(experiment, &Deployment::default())?;
+    let deployments = cases::neighbours(experiment, &cases);
+    let policy_key = match &experiment.study.deployment.across[..] {
         [(key, _)] if is_workload_key(key) => Some(key.clone()),
         _ => None,
     };
-    let search = inquiry.capacity_question(cases.iter().map(searches).sum());
+    let search = runner.capacity_question(cases.iter().map(default_searches).sum());
     let question = TuneQuestion { search, cases, policy_key };
-    let expected = overrun::announced(&question.search, question.expected());
-    let mut answer = inquiry.ask(&question, &deployments, expected)?;
-    answer.error = answer.error.take().or_else(|| export_best(&study, &answer).err());
-    Ok(answer)
+    let expected = question.expected();
+    overrun::warn(&question.search, expected);
+    let mut result = runner.run(&question, &deployments, *expected)?;
+    if let (None, Some(Conclusion::Tune(tuned))) = (&result.error, &result.conclusion) {
+        result.error = export_best(&runner, &tuned.decision.best.deployment).err();
+    }
+    Ok(result)
 }
 
-fn complete(mut study: Study) -> Result<Study, Problem> {
-    suitable(&study)?;
-    study.preset = study.preset.or(study.command.is_none().then_some(Preset::Stock));
-    vary::completed("tune", study)
+fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+    check(&builder.study)?;
+    if builder.study.target.command.is_none() {
+        builder.study.deployment.preset.get_or_insert(Preset::Stock);
+    }
+    vary::set_first_values(builder)
 }
 
-fn suitable(study: &Study) -> Result<(), BadInput> {
-    vary::one_objective(study)?;
-    if study.url.is_some() {
+fn check(study: &Study) -> Result<(), BadInput> {
+    vary::require_one_slo(study)?;
+    if study.target.url.is_some() {
         refuse!("tune changes the deployment, which corewise cannot do to a URL; use --stack or --command")
-    } else if study.max_rate.is_some() {
+    } else if study.run.max_rate.is_some() {
         refuse!("tune saturates each deployment, so it takes no --max-rate")
-    } else if study.export.is_some() && !study.across.is_empty() {
+    } else if study.run.export.is_some() && !study.deployment.across.is_empty() {
         refuse!("--export writes one deployment, and --across finds several; export from a run with --set instead")
     } else {
         Ok(())
     }
 }
 
-/// A case's usual budget, in capacity searches. That of users who think is long already.
-fn searches(case: &Case) -> usize {
-    ((USUAL_BUDGET / CapacityQuestion::usual_budget(case.scale).as_secs_f64()).round() as usize).max(2)
+/// A case's default budget, as a number of capacity searches. With think times, each search is long already.
+fn default_searches(case: &Case) -> usize {
+    ((DEFAULT_SECONDS_PER_CASE / CapacityQuestion::usual_budget(case.scale).as_secs_f64()).round() as usize).max(2)
 }
 
-pub fn export_best(study: &Study, answer: &Answer) -> Result<(), Problem> {
-    let (Some(folder), Some(Conclusion::Tune(found))) = (&study.export, &answer.conclusion) else { return Ok(()) };
-    let files = export::write(
-        study,
-        &study.deploy(&study.check("tune")?, &found.decision.best.deployment)?,
-        folder,
-        &Private::of_user(),
-    )?;
+/// Writes the deployment to the `--export` folder, if there is one.
+pub fn export_best(Runner { experiment, force, .. }: &Runner, best: &Deployment) -> Result<(), Problem> {
+    let Some(folder) = &experiment.study.run.export else { return Ok(()) };
+    let files =
+        export::write(&experiment.study, &experiment.setup_for(best)?, folder, *force, &PrivateFolder::of_user())?;
     note(&printable(&format!("Exported to {}: {}", folder.display(), files.join(", "))));
     note("");
     Ok(())

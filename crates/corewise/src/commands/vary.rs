@@ -9,14 +9,14 @@ use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Count;
 use corewise_question::tune::with;
 
+use crate::experiment::{Experiment, ExperimentBuilder, placement};
 use crate::study::Study;
-use crate::study::check::Checked;
 use crate::study::values::list;
 
 /// Stands for the values that suit this machine and stack.
-pub const USUAL: &str = "*";
+const AUTO: &str = "*";
 const NIC_MAPPING: &str = "placement.nic_mapping";
-/// Those that have usual values on some machine.
+/// The placement keys for which `*` has values on some machine.
 const PLACEMENT_KEYS: [&str; 6] =
     ["placement.order", "placement.smt", "placement.pin", "placement.replicas", "placement.site", NIC_MAPPING];
 
@@ -24,7 +24,7 @@ const PLACEMENT_KEYS: [&str; 6] =
 pub type Choices = Vec<(String, Vec<String>)>;
 
 /// Refuses a key that comes twice, before a study's table would keep only the last.
-pub fn once_each<'a>(pairs: impl IntoIterator<Item = &'a (String, String)>) -> Result<(), BadInput> {
+pub fn refuse_repeated_keys<'a>(pairs: impl IntoIterator<Item = &'a (String, String)>) -> Result<(), BadInput> {
     let mut seen = std::collections::BTreeSet::new();
     match pairs.into_iter().find(|(key, _)| !seen.insert(key)) {
         Some((key, _)) => refuse!("{key} is varied twice; list all its values at once, as in {key}=A,B"),
@@ -38,101 +38,104 @@ fn labels(study: &Study, key: &str, text: &str) -> Result<Vec<String>, BadInput>
 }
 
 /// The values that `text` lists, if a trial may have each.
-pub fn values(key: &str, text: &str) -> Result<Vec<String>, BadInput> {
+fn values(key: &str, text: &str) -> Result<Vec<String>, BadInput> {
     let values = list(key, text)?;
-    values.iter().try_for_each(|value| check(key, value))?;
+    values.iter().try_for_each(|value| check_value(key, value))?;
     Ok(values)
 }
 
-/// What has to hold of any setting that a trial will name.
-pub fn check(key: &str, value: &str) -> Result<(), BadInput> {
+/// Refuses a value that a trial could not store.
+pub fn check_value(key: &str, value: &str) -> Result<(), BadInput> {
     match key {
-        "cores" if value != USUAL => value.parse::<Count>().map(drop).map_err(|cause| cause.within(key)),
+        "cores" if value != AUTO => value.parse::<Count>().map(drop).map_err(|cause| cause.within(key)),
         _ => Ok(()),
     }
 }
 
-/// The study as it is or, if it cannot stand without them, with the first value of each key that it does not set.
-pub fn completed(question: &str, mut study: Study) -> Result<Study, Problem> {
-    let varied =
-        study.vary.iter().chain(&study.across).map(|(key, text)| Ok((key.clone(), labels(&study, key, text)?)));
-    let varied = varied.collect::<Result<Choices, BadInput>>()?;
-    if study.check(question).is_err() {
-        let unset = varied.iter().filter(|(key, _)| !study.set.iter().any(|(set, _)| set == key));
-        let first = unset.filter_map(|(key, values)| Some((key, values.first().filter(|value| *value != USUAL)?)));
-        study = study.changed_by(&first.fold(Deployment::default(), |all, (key, value)| with(all, key, value)))?;
+/// If the study is not valid without them, sets each varied key that it does not set to its first value.
+pub fn set_first_values(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+    let (study, keys) = (&builder.study, &builder.study.deployment);
+    let mut first_values = Deployment::default();
+    for (key, text) in keys.vary.iter().chain(&keys.across) {
+        if let Some(first) = labels(study, key, text)?.first().filter(|first| *first != AUTO && !keys.is_set(key)) {
+            first_values = with(first_values, key, first);
+        }
     }
-    Ok(study)
+    if !first_values.is_the_studys() && !builder.is_valid() {
+        builder.study = study.changed_by(&first_values)?;
+    }
+    Ok(())
 }
 
 /// What is worth varying in a deployment: by the stack's profile, this machine's topology and, if allowed, its host.
-pub fn usual(study: &Study, checked: &Checked, deployment: &Deployment) -> Result<Choices, Problem> {
-    let setup = study.deploy(checked, deployment)?;
+pub fn auto_choices(experiment: &Experiment, deployment: &Deployment) -> Result<Choices, Problem> {
+    let (Experiment { study, hosts, .. }, setup) = (experiment, experiment.setup_for(deployment)?);
     let Server::Stack(description) = &setup.server else { return Ok(Vec::new()) };
     let mut choices: Choices = description.choices().into_iter().map(|choice| (choice.key, choice.values)).collect();
-    choices.extend(study.changed_by(deployment)?.placement_choices(&checked.topology));
-    if study.tune_host {
-        choices.extend(corewise_host::settings::choices(&checked.topology, &setup.plan));
+    choices.extend(placement::choices(hosts, &study.changed_by(deployment)?.deployment));
+    if study.deployment.tune_host {
+        choices.extend(corewise_host::settings::choices(placement::server_topology(hosts), &setup.plan));
     }
     Ok(choices)
 }
 
 /// The values of a key in a deployment, with `*` filled in. A placement has none where it makes no difference.
 pub fn values_in(
-    (study, checked): (&Study, &Checked),
+    experiment: &Experiment,
     deployment: &Deployment,
     (key, text): &(String, String),
 ) -> Result<Vec<String>, Problem> {
-    if text != USUAL {
-        return Ok(labels(study, key, text)?);
+    if text != AUTO {
+        return Ok(labels(&experiment.study, key, text)?);
     } else if key == "cores" {
-        return Ok(study.usual_core_counts()?.iter().map(|Count(cores)| cores.to_string()).collect());
+        let counts = placement::default_core_counts(&experiment.hosts, &experiment.study.deployment)?;
+        return Ok(counts.iter().map(|Count(cores)| cores.to_string()).collect());
     }
     // A stack leaves loopback only where the study says so, which this key does.
     let choices = if key == NIC_MAPPING {
-        let fed = with(with(deployment.clone(), "placement.replicas", "socket"), key, "direct");
-        usual(study, checked, &fed).unwrap_or_default()
+        let with_nics = with(with(deployment.clone(), "placement.replicas", "socket"), key, "direct");
+        auto_choices(experiment, &with_nics).unwrap_or_default()
     } else {
-        usual(study, checked, deployment)?
+        auto_choices(experiment, deployment)?
     };
-    match choices.iter().find(|(usual, _)| usual == key) {
+    match choices.iter().find(|(known, _)| known == key) {
         Some((_, values)) => Ok(values.clone()),
         None if PLACEMENT_KEYS.contains(&key.as_str()) => Ok(Vec::new()),
-        None => Err(unknown("key with usual values", key, choices.iter().map(|(key, _)| key.as_str())).into()),
+        None => Err(unknown("key for *", key, choices.iter().map(|(key, _)| key.as_str())).into()),
     }
 }
 
-/// Each combination of the keys' values on top of `base`, with the last key turning fastest.
+/// Each combination of the keys' values on top of `base`, with the last key changing fastest.
 pub fn combinations(
-    on: (&Study, &Checked),
+    experiment: &Experiment,
     base: &Deployment,
     keys: &[(String, String)],
-    most: usize,
+    max: usize,
 ) -> Result<Vec<(Settings, Deployment)>, Problem> {
     let mut all = vec![(Settings::new(), base.clone())];
     for pair in keys {
         for (settings, deployment) in std::mem::take(&mut all) {
-            let values = values_in(on, &deployment, pair)?;
+            let values = values_in(experiment, &deployment, pair)?;
             all.extend(values.is_empty().then(|| (settings.clone(), deployment.clone())));
             for value in values {
                 let settings = settings.clone().into_iter().chain([(pair.0.clone(), value.clone())]).collect();
                 all.push((settings, with(deployment.clone(), &pair.0, &value)));
             }
         }
-        if all.len() > most {
+        if all.len() > max {
             return Err(
-                BadInput(format!("the values make over {most} combinations, each to be measured in full")).into()
+                BadInput(format!("the values make over {max} combinations, each to be measured in full")).into()
             );
         }
     }
     Ok(all)
 }
 
-/// Both commands rank deployments, which takes one objective.
-pub fn one_objective(study: &Study) -> Result<(), BadInput> {
-    match study.slo.len() {
+/// For the commands that rank deployments.
+pub fn require_one_slo(study: &Study) -> Result<(), BadInput> {
+    match study.run.slo.len() {
         0 | 1 => Ok(()),
-        _ => refuse!("deployments are ranked by one objective; join its clauses with commas in a single --slo"),
+        _ => refuse!("deployments are ranked by one SLO; join its clauses with commas in a single --slo"),
     }
 }
 

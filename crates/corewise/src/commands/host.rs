@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use corewise_host::settings::Host;
 use corewise_host::{CHECK_PAUSE, memory};
 use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
 
-use super::restore;
+use crate::experiment::hosts::topology;
 use crate::output;
-use crate::study::placement::topology;
 
-/// Look at this host: its topology, what would spoil a measurement, and its memory bandwidth
+/// Inspect this host: its CPU topology, what would distort a benchmark, and its memory bandwidth
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -36,11 +36,11 @@ Examples:
         #[arg(long, value_name = "DIR")]
         sysroot: Option<PathBuf>,
         #[command(flatten)]
-        form: Form,
+        json: JsonFlag,
     },
-    /// List what would spoil a measurement or cap a server, with remedies; it changes nothing
+    /// List what would distort a benchmark or limit a server, with remedies; it changes nothing
     #[command(after_help = "Examples:\n  corewise host check")]
-    Check(Form),
+    Check(JsonFlag),
     /// Measure memory bandwidth by core count and between NUMA nodes
     #[command(after_help = "\
 Examples:
@@ -50,18 +50,19 @@ Examples:
         /// The core counts [default: doublings, each cache, node and socket boundary, and all]
         #[arg(long, value_name = "LIST", value_delimiter = ',')]
         cores: Vec<Count>,
-        /// The time for each figure
+        /// How long each measurement takes
         #[arg(short, long, value_name = "TIME", default_value = "500ms")]
         duration: Span,
         #[command(flatten)]
-        form: Form,
+        json: JsonFlag,
     },
+    /// Undo the host settings that a killed run left changed
     #[command(after_help = "Examples:\n  corewise host restore")]
-    Restore(restore::Arguments),
+    Restore(JsonFlag),
 }
 
 #[derive(Args)]
-struct Form {
+struct JsonFlag {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -74,9 +75,16 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
             Conclusion::HostCheck(Box::new(corewise_host::check(&topology(None)?, || std::thread::sleep(CHECK_PAUSE))))
         }
         Command::Memory { cores, duration, .. } => return bandwidth(&cores, duration),
-        Command::Restore(arguments) => return restore::run(arguments),
+        Command::Restore(_) => return restore(),
     };
     Ok(Answer::new(Some(conclusion), Vec::new(), None))
+}
+
+fn restore() -> Result<Answer, Problem> {
+    let host = Host::this();
+    let restored = host.restore()?;
+    let error = host.confirm(&restored).err();
+    Ok(Answer::new(Some(Conclusion::HostRestore(Box::new(restored))), Vec::new(), error))
 }
 
 fn bandwidth(cores: &[Count], duration: Span) -> Result<Answer, Problem> {

@@ -1,4 +1,4 @@
-//! One core for a server and one for a generator, and the means to run and meter programs on them.
+//! One core for a server and one for a generator, and the means to run and measure programs on them.
 
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
@@ -12,20 +12,20 @@ use procfs::process::Process;
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+pub type BenchResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
 
-const LONGEST_RUN: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
-pub struct Rig {
+pub struct Harness {
     pub server_cpu: usize,
     pub generator_cpu: usize,
     pub folder: TempDir,
 }
 
-/// A program that has run to its end, with all its children.
-pub struct Metered {
+/// The output and the resource use of a program that has run to its end, with all its children.
+pub struct Usage {
     pub output: String,
     pub cpu: Duration,
     /// The sum of each process's peak, in which a page that they share counts for each.
@@ -34,8 +34,8 @@ pub struct Metered {
     pub memory_mib: f64,
 }
 
-impl Rig {
-    pub fn new() -> Outcome<Self> {
+impl Harness {
+    pub fn new() -> BenchResult<Self> {
         let request = Request { cores: Some(1), threads: Some(1), ..Request::default() };
         let plan = corewise_host::plan(&Topology::of_this_host()?, &request)?;
         if !plan.shared.is_empty() {
@@ -47,23 +47,23 @@ impl Rig {
     }
 
     /// A stack with its tuned preset, on the server's core.
-    pub fn start(&self, stack: &str, settings: &[(&str, &str)]) -> Outcome<Running> {
+    pub fn start(&self, stack: &str, settings: &[(&str, &str)]) -> BenchResult<Running> {
         let settings: Settings = settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let cpus = CpuList::from_iter([self.server_cpu]);
         let description = Stack::find(stack)?.describe(&settings, Preset::Tuned, &cpus)?;
         let (scratch, site) = (self.folder.path(), self.folder.path().join("site"));
         let started = corewise_stack::start(&description, scratch, &site, &AtomicBool::new(false));
-        Ok(started.map_err(|mishap| format!("{}\n{}", mishap.message, mishap.output))?)
+        Ok(started.map_err(|failure| format!("{}\n{}", failure.message, failure.output))?)
     }
 
     /// One of the profiles in `stacks/` beside this file.
-    pub fn start_own(&self, name: &str, settings: &[(&str, &str)]) -> Outcome<Running> {
+    pub fn start_own(&self, name: &str, settings: &[(&str, &str)]) -> BenchResult<Running> {
         self.start(&format!("{}/benches/peers/stacks/{name}", env!("CARGO_MANIFEST_DIR")), settings)
     }
 
     /// Runs a command line on the generator's core.
-    pub fn meter(&self, line: &str) -> Outcome<Metered> {
-        let children_cpu = || -> Outcome<Duration> {
+    pub fn run_measured(&self, line: &str) -> BenchResult<Usage> {
+        let children_cpu = || -> BenchResult<Duration> {
             let stat = Process::myself()?.stat()?;
             Ok(Duration::from_secs_f64((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64))
         };
@@ -77,7 +77,7 @@ impl Rig {
         let (mut resident_mib, mut memory_mib) = (0.0_f64, 0.0_f64);
         let began = Instant::now();
         while child.try_wait()?.is_none() {
-            if began.elapsed() > LONGEST_RUN {
+            if began.elapsed() > TIMEOUT {
                 child.kill()?;
                 return Err(format!("{line} does not end").into());
             }
@@ -90,14 +90,14 @@ impl Rig {
         if output.is_empty() {
             return Err(format!("no output from {line}; try: scripts/install-packages nginx wrk nghttp2-client").into());
         }
-        Ok(Metered { output, cpu: children_cpu()? - before, resident_mib, memory_mib })
+        Ok(Usage { output, cpu: children_cpu()? - before, resident_mib, memory_mib })
     }
 
-    pub fn corewise(&self, arguments: &str) -> Outcome<(Value, Metered)> {
+    pub fn corewise(&self, arguments: &str) -> BenchResult<(Value, Usage)> {
         // Within its one CPU it cannot tell that the server is elsewhere.
         let apart = format!("--server-cpus {} --generator-cpus {}", self.server_cpu, self.generator_cpu);
-        let metered = self.meter(&format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE)))?;
-        Ok((serde_json::from_str(&metered.output)?, metered))
+        let usage = self.run_measured(&format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE)))?;
+        Ok((serde_json::from_str(&usage.output)?, usage))
     }
 }
 
@@ -110,29 +110,29 @@ fn memory(pid: i32) -> Option<(f64, f64)> {
 }
 
 /// The number at a path such as `/requests/ok`.
-pub fn number(json: &Value, path: &str) -> Outcome<f64> {
+pub fn number(json: &Value, path: &str) -> BenchResult<f64> {
     Ok(json.pointer(path).and_then(Value::as_f64).ok_or_else(|| format!("no {path} in {json:#}"))?)
 }
 
 /// The number just before `words` in a peer's output.
-pub fn number_before(output: &str, words: &str) -> Outcome<f64> {
+pub fn number_before(output: &str, words: &str) -> BenchResult<f64> {
     let before = output.split_once(words).ok_or_else(|| format!("no '{words}' in:\n{output}"))?.0;
     Ok(before.split_whitespace().next_back().unwrap_or_default().parse()?)
 }
 
-/// The answers in wrk's report, if all were ok.
-pub fn wrk_answers(report: &str) -> Outcome<f64> {
+/// The responses in wrk's report, if all were ok.
+pub fn wrk_responses(report: &str) -> BenchResult<f64> {
     if report.contains("Non-2xx") || report.contains("Socket errors") {
-        return Err(format!("not every answer was ok:\n{report}").into());
+        return Err(format!("not every response was ok:\n{report}").into());
     }
     number_before(report, "requests in")
 }
 
-/// How long it took until something held.
-pub fn until(what: &str, pause: Duration, mut holds: impl FnMut() -> Outcome<bool>) -> Outcome<Duration> {
+/// Waits until a condition holds, and returns how long that took.
+pub fn wait_until(what: &str, pause: Duration, mut holds: impl FnMut() -> BenchResult<bool>) -> BenchResult<Duration> {
     let began = Instant::now();
     while !holds()? {
-        if began.elapsed() > LONGEST_RUN {
+        if began.elapsed() > TIMEOUT {
             return Err(format!("gave up waiting until {what}").into());
         }
         std::thread::sleep(pause);
@@ -140,18 +140,23 @@ pub fn until(what: &str, pause: Duration, mut holds: impl FnMut() -> Outcome<boo
     Ok(began.elapsed())
 }
 
-/// So many rounds of a lap for each rival. Each round begins with another, so that drift favours none.
-pub fn rounds<R, T>(count: usize, rivals: &[R], lap: impl Fn(&R) -> Outcome<T>) -> Outcome<Vec<Vec<T>>> {
+/// So many rounds, each of which measures every contender. Each round begins with another, so that drift favours none.
+pub fn rounds<R, T>(
+    count: usize,
+    contenders: &[R],
+    measure: impl Fn(&R) -> BenchResult<T>,
+) -> BenchResult<Vec<Vec<T>>> {
     let round = |round| {
-        let first = round % rivals.len();
-        let mut laps = rivals[first..].iter().chain(&rivals[..first]).map(&lap).collect::<Outcome<Vec<_>>>()?;
-        laps.rotate_right(first);
-        Ok(laps)
+        let first = round % contenders.len();
+        let mut readings =
+            contenders[first..].iter().chain(&contenders[..first]).map(&measure).collect::<BenchResult<Vec<_>>>()?;
+        readings.rotate_right(first);
+        Ok(readings)
     };
     (0..count).map(round).collect()
 }
 
-/// The median of the rounds' ratios, and that in words with their range.
+/// The median of the rounds' ratios, and its text with their range.
 pub fn summary(ratios: impl Iterator<Item = f64> + Clone) -> (f64, String) {
     let (least, most) = (ratios.clone().fold(f64::MAX, f64::min), ratios.clone().fold(0.0, f64::max));
     let ratio = median(ratios);
@@ -164,6 +169,6 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-pub fn mark(met: bool) -> &'static str {
+pub fn met_or_missed(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }

@@ -1,4 +1,4 @@
-//! A study in the form in which it may be shared, and the values that this form leaves out.
+//! A study with masks in place of the values that may be secret, so that it can be shared.
 
 use std::path::Path;
 
@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::Study;
-use super::target::{BUILTIN, COMMAND, SET, STACK};
-use super::values::list;
+use super::candidate::{Candidate, CandidateKind};
+use super::target::BUILTIN_STACK;
+use super::values::{list, pair};
 use crate::secrets::redact::{MASK, Redactor, is_label};
 use crate::secrets::scrub::Secrets;
 use crate::secrets::variables;
 
-/// Begins a launcher that is a command line.
+/// The prefix of a host SPEC that is a command line.
 const EXEC: &str = "exec:";
 
 pub struct Redacted {
@@ -24,18 +25,18 @@ pub struct Redacted {
     pub secrets: Secrets,
 }
 
-/// A text of the study that is shown otherwise than it was typed.
+/// A value of the study that redaction has changed.
 #[derive(Serialize, Deserialize)]
 pub struct Masked {
     pub key: String,
-    /// That of its entry, if the key is a table.
+    /// The name within the table, if the key is one such as `set`.
     pub name: String,
     pub typed: String,
     pub shown: String,
 }
 
-/// Passes each text of a study's table, after its key and the name of its entry.
-pub(super) fn each_text(table: &mut Table, mut take: impl FnMut(&str, &str, &mut String)) {
+/// Calls `visit` with each string in a study's table: its key, its name if the key is a table, and the string.
+pub(super) fn each_text(table: &mut Table, mut visit: impl FnMut(&str, &str, &mut String)) {
     for (key, value) in table {
         let entries: Vec<(&str, &mut Value)> = match value {
             Value::Table(entries) => entries.iter_mut().map(|(name, value)| (name.as_str(), value)).collect(),
@@ -44,17 +45,17 @@ pub(super) fn each_text(table: &mut Table, mut take: impl FnMut(&str, &str, &mut
         };
         for (name, value) in entries {
             if let Value::String(text) = value {
-                take(key, name, text);
+                visit(key, name, text);
             }
         }
     }
 }
 
 impl Study {
-    /// Its relative paths count from `directory`.
+    /// Its paths are relative to `directory`.
     pub fn redacted(&self, directory: &Path) -> Result<Redacted, BadInput> {
         let (mut table, mut masked, stack) = (self.table()?, Vec::new(), self.stack_in(directory));
-        let mut redactor = Redactor { directory: directory.to_owned(), ..Redactor::default() };
+        let mut redactor = Redactor::in_folder(directory);
         each_text(&mut table, |key, name, text| {
             let shown = match key {
                 "url" | "path" | "ready" => redactor.url(text),
@@ -65,7 +66,10 @@ impl Study {
                 "body" if !text.starts_with('@') => redactor.data(text),
                 "set" => self.shown_setting(stack.as_ref(), name, text, &mut redactor),
                 "vary" | "across" => Vec::from_iter(text.split(',').map(|value| self.label(name, value))).join(","),
-                "candidates" => self.shown_candidate(text, &mut redactor),
+                "candidates" => {
+                    let candidate = Candidate::parse(text);
+                    Candidate { spec: &self.shown_spec(candidate, &mut redactor), ..candidate }.to_string()
+                }
                 "on" | "agent" if let Some((start, line)) = text.split_once(EXEC) => {
                     format!("{start}{EXEC}{}", redactor.command(line))
                 }
@@ -81,27 +85,26 @@ impl Study {
             labelled.filter(|(label, value)| label != value).map(|(label, value)| (value, label)).collect();
         let mut settings: Vec<_> = masked.iter().filter(|it| it.key == "set").map(|it| it.typed.clone()).collect();
         settings.extend(labelled.iter().map(|(value, _)| value.clone()));
-        let names = self.candidates.iter().map(|typed| bare(typed).to_owned()).zip(self.candidate_names(directory));
-        let shown_as = names.chain(labelled).chain(masked.iter().map(|it| (it.typed.clone(), it.shown.clone())));
+        let specs =
+            self.target.candidates().map(|candidate| candidate.spec.to_owned()).zip(self.shown_specs(directory));
+        let shown_as = specs.chain(labelled).chain(masked.iter().map(|it| (it.typed.clone(), it.shown.clone())));
         let mut values: Vec<_> = redactor.masked.into_iter().chain(settings.clone()).map(String::into_bytes).collect();
         values.extend(variables::named_in(self.text()?.as_bytes())?.into_values());
-        let filled_in = self.filled_in()?.into_values().map(|value| (value, MASK.to_owned()));
+        let filled_in = self.environment_values()?.into_values().map(|value| (value, MASK.to_owned()));
         let shown_as = shown_as.chain(filled_in).filter(|(typed, shown)| typed != shown).collect();
         let secrets = Secrets { values, settings, shown_as, ..Secrets::default() };
-        Ok(Redacted { study: Self::from_table(table)?, masked, secrets })
+        Ok(Redacted { study: Self::from_table(&table)?, masked, secrets })
     }
 
-    /// None for another kind of target, and for a stack that cannot be read.
+    /// The study's stack, with its folder relative to `directory`. None for another kind of target, or if it cannot be read.
     pub fn stack_in(&self, directory: &Path) -> Option<Stack> {
-        let name = self.stack.as_deref().or((self.url.is_none() && self.command.is_none()).then_some(BUILTIN))?;
+        let name = self
+            .target
+            .stack
+            .as_deref()
+            .or((self.target.url.is_none() && self.target.command.is_none()).then_some(BUILTIN_STACK))?;
         let folder = directory.join(name);
         Stack::find(if Stack::is_shipped(name) { name } else { folder.to_str()? }).ok()
-    }
-
-    /// Whether its target or a candidate is a stack folder.
-    pub fn has_own_stack(&self) -> bool {
-        let candidates = self.candidates.iter().filter_map(|candidate| candidate.strip_prefix(STACK));
-        self.stack.as_deref().into_iter().chain(candidates).any(|name| !Stack::is_shipped(name))
     }
 
     pub fn shown_settings(&self, stack: Option<&Stack>, settings: &Settings, redactor: &mut Redactor) -> Settings {
@@ -119,17 +122,27 @@ impl Study {
         }
     }
 
-    /// Each value of `--vary`, `--across` and `set:` candidates, after its key.
+    /// Each key and value of `--vary`, `--across` and `set:` candidates.
     fn varied(&self) -> Vec<(String, String)> {
         let values = |(key, text): &(String, String)| {
             Vec::from_iter(list(key, text).into_iter().flatten().map(|value| (key.clone(), value)))
         };
-        let pairs = self.candidates.iter().filter_map(|it| it.strip_prefix(SET)).flat_map(str::split_whitespace);
-        self.vary.iter().chain(&self.across).flat_map(values).chain(pairs.flat_map(super::pair)).collect()
+        let pairs = self
+            .target
+            .candidates()
+            .filter_map(|it| it.spec_of(CandidateKind::Settings))
+            .flat_map(str::split_whitespace);
+        self.deployment
+            .vary
+            .iter()
+            .chain(&self.deployment.across)
+            .flat_map(values)
+            .chain(pairs.flat_map(pair))
+            .collect()
     }
 
-    /// What trials and results call a varied value: the value itself if it can be a label, and else its number among
-    /// the values of its key.
+    /// What trials and results call a varied value: the value itself, or if it may be secret, a mask and its number
+    /// among the values of its key.
     pub fn label(&self, key: &str, value: &str) -> String {
         if key.contains('.') || is_label(value.trim()) || value.contains(MASK) {
             return value.to_owned();
@@ -142,41 +155,42 @@ impl Study {
     }
 
     /// The value that a trial's label stands for.
-    pub(super) fn labelled(&self, key: &str, label: &str) -> String {
+    pub(super) fn value_of_label(&self, key: &str, label: &str) -> String {
         let index = label.strip_prefix(MASK).and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
         let value = index.and_then(|index| self.varied().into_iter().filter(|(varied, _)| varied == key).nth(index));
         value.map_or(label.to_owned(), |(_, value)| value)
     }
 
-    fn shown_candidate(&self, typed: &str, redactor: &mut Redactor) -> String {
+    fn shown_spec(&self, candidate: Candidate, redactor: &mut Redactor) -> String {
         let labelled = |pair: &str| match pair.split_once('=') {
             Some((key, value)) => format!("{key}={}", self.label(key, value)),
             None => pair.to_owned(),
         };
-        match typed.split_at(typed.len() - bare(typed).len()) {
-            (COMMAND, line) => format!("{COMMAND}{}", redactor.command(line)),
-            (SET, pairs) => format!("{SET}{}", Vec::from_iter(pairs.split(' ').map(labelled)).join(" ")),
-            (STACK, _) => typed.to_owned(),
-            _ => redactor.url(typed),
+        match candidate.kind {
+            CandidateKind::Command => redactor.command(candidate.spec),
+            CandidateKind::Settings => Vec::from_iter(candidate.spec.split(' ').map(labelled)).join(" "),
+            CandidateKind::Stack => candidate.spec.to_owned(),
+            CandidateKind::UrlOrFolder => redactor.url(candidate.spec),
         }
     }
 
-    /// What results call each candidate. Those that differ only in what is masked get their numbers.
-    pub fn candidate_names(&self, directory: &Path) -> Vec<String> {
-        let mut redactor = Redactor { directory: directory.to_owned(), ..Redactor::default() };
-        let shown: Vec<_> = self.candidates.iter().map(|typed| self.shown_candidate(typed, &mut redactor)).collect();
-        let name = |(index, own): (usize, &String)| {
-            let is_twin = |(typed, other): (&String, &String)| other == own && *typed != self.candidates[index];
-            let number = self.candidates.iter().zip(&shown).any(is_twin).then(|| format!(" (target {})", index + 1));
-            bare(own).to_owned() + &number.unwrap_or_default()
+    /// Each candidate's spec, redacted. Those that differ only in masked values are numbered.
+    fn shown_specs(&self, directory: &Path) -> Vec<String> {
+        let (typed, mut redactor) = (self.target.candidates(), Redactor::in_folder(directory));
+        let shown: Vec<_> = typed.clone().map(|candidate| self.shown_spec(candidate, &mut redactor)).collect();
+        let both = typed.map(|candidate| candidate.spec).zip(&shown);
+        let numbered = |((spec, own), number): ((&str, &String), usize)| {
+            let is_ambiguous = both.clone().any(|(other_spec, other)| other == own && other_spec != spec);
+            if is_ambiguous { format!("{own} (candidate {number})") } else { own.clone() }
         };
-        shown.iter().enumerate().map(name).collect()
+        both.clone().zip(1..).map(numbered).collect()
     }
-}
 
-/// A candidate without the word that says its kind.
-fn bare(candidate: &str) -> &str {
-    [STACK, COMMAND, SET].iter().find_map(|kind| candidate.strip_prefix(kind)).unwrap_or(candidate)
+    /// What results call each candidate: the user's name for it, or else its spec.
+    pub fn candidate_names(&self, directory: &Path) -> Vec<String> {
+        let both = self.target.candidates().zip(self.shown_specs(directory));
+        both.map(|(candidate, spec)| candidate.name.map_or(spec, str::to_owned)).collect()
+    }
 }
 
 #[cfg(test)]
@@ -185,13 +199,14 @@ mod tests {
 
     #[test]
     fn what_differs_only_in_masked_values_can_still_be_told_apart() {
-        let text = "candidates = ['command:app {{port}} hush1', 'command:app {{port}} hush2', 'command:new {{port}}']\n\
+        let text = "candidates = ['command:app {{port}} hush1', 'command:app {{port}} hush2', 'command:new {{port}}', \
+                    'v2=command:app {{port}} hush5']\n\
                     vary = { db = 'sql://a:hush3@db, sql://a:hush4@db', kind = 'fast,small' }";
         let study = Study::parse(text).unwrap();
-        let names = ["app {{port}} ***** (target 1)", "app {{port}} ***** (target 2)", "new {{port}}"];
+        let names = ["app {{port}} ***** (candidate 1)", "app {{port}} ***** (candidate 2)", "new {{port}}", "v2"];
         assert_eq!(study.candidate_names(Path::new("")), names);
         assert_eq!([study.label("db", "sql://a:hush4@db"), study.label("kind", "fast")], ["*****2", "fast"]);
-        assert_eq!(study.labelled("db", "*****2"), "sql://a:hush4@db");
+        assert_eq!(study.value_of_label("db", "*****2"), "sql://a:hush4@db");
         let shown = study.redacted(Path::new("")).unwrap().study.text().unwrap();
         assert!(!shown.contains("hush") && shown.contains("fast,small"), "{shown}");
     }

@@ -1,4 +1,4 @@
-//! A stored run as reports show it. The first release stored more than is now shown, and a user may have edited the study.
+//! A stored run, redacted again for reports. The first release stored more than is now shown, and a user may have edited the study.
 
 use std::path::Path;
 
@@ -8,10 +8,11 @@ use corewise_model::run::Run;
 use corewise_model::trial::Outcome;
 use serde_json::Value;
 
-use super::redact::{MASK, Redactor};
-use super::scrub::Secrets;
+use crate::experiment::workload_copy;
+use crate::run_command::RunCommand;
+use crate::secrets::redact::{MASK, Redactor};
+use crate::secrets::scrub::Secrets;
 use crate::study::Study;
-use crate::study::workload::{described, kept_again};
 
 const OWN_CONFIG: &str = "A config of your own may hold secrets, so it is only in the run folder, under configs/.";
 const OLD_OUTPUT: &str = "(The server's output may quote secrets, so it is only in the run's trials.jsonl.)";
@@ -22,19 +23,24 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
 
 /// `run` is the one in the folder `path`.
 pub fn of(path: &Path, mut run: Run) -> Result<Run, Problem> {
-    if run.facts.question == "cost" {
+    if RunCommand::of(&run.facts) == Some(RunCommand::Cost) {
         return Ok(run);
     }
     let study = Study::parse(&run.study).map_err(|cause| cause.within(path.join(folder::STUDY).display()))?;
     let directory = run.facts.directory.clone().unwrap_or_default();
     let redacted = study.redacted(&directory)?;
-    let has_own_stack = study.has_own_stack();
+    let has_own_stack = study.target.has_own_stack();
     for (name, text) in &mut run.configs {
-        *text = match kept_again(name, text) {
+        *text = match workload_copy::redact_again(name, text) {
             Some(workload) => workload,
             None if has_own_stack => OWN_CONFIG.to_owned(),
             None => redacted.secrets.in_config(text),
         };
+    }
+    // Older runs did not store the names of their candidates.
+    let names = study.candidate_names(&directory);
+    for deployment in run.trials.iter_mut().map(|trial| &mut trial.spec.deployment).filter(|it| it.name.0.is_none()) {
+        deployment.name.0 = deployment.candidate.and_then(|index| names.get(index).cloned());
     }
     if !folder::has_digests(path) {
         redact_first_release(&mut run, &study, redacted.secrets, &directory)?;
@@ -42,30 +48,31 @@ pub fn of(path: &Path, mut run: Run) -> Result<Run, Problem> {
     Ok(Run { study: redacted.study.text()?, ..run })
 }
 
-/// It masked only the values that had a suspicious name.
+/// The first release masked only the values that had a suspicious name.
 fn redact_first_release(run: &mut Run, study: &Study, mut secrets: Secrets, directory: &Path) -> Result<(), Problem> {
-    let (facts, mut redactor) = (&mut run.facts, Redactor { directory: directory.to_owned(), ..Redactor::default() });
-    if study.url.is_some() && facts.target.contains("://") {
+    let (facts, mut redactor) = (&mut run.facts, Redactor::in_folder(directory));
+    if study.target.url.is_some() && facts.target.contains("://") {
         let shown = redactor.url(&facts.target);
         secrets.shown_as.push((std::mem::replace(&mut facts.target, shown.clone()), shown));
     }
     facts.target = secrets.in_message(&facts.target);
-    facts.workload = described(&facts.workload, &run.configs);
+    facts.workload = workload_copy::redact_description(&facts.workload, &run.configs);
     facts.settings = study.shown_settings(study.stack_in(directory).as_ref(), &facts.settings, &mut redactor);
     secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes));
 
-    let is_listed =
+    let are_all_secrets_known =
         study.input_files().is_empty() && !run.study.contains(MASK) && !run.study.replace(' ', "").contains("{{env.");
     let mut outputs = Vec::new();
     for trial in &mut run.trials {
         for (key, value) in &mut trial.spec.deployment.settings {
             *value = study.label(key, value);
         }
-        if let Outcome::Crashed(mishap) | Outcome::FailedToStart(mishap) = &mut trial.outcome {
-            mishap.message = secrets.in_message(&mishap.message);
-            if !mishap.output.is_empty() {
-                let shown = if is_listed { secrets.in_output(&mishap.output) } else { OLD_OUTPUT.to_owned() };
-                outputs.push((std::mem::replace(&mut mishap.output, shown.clone()), shown));
+        if let Outcome::Crashed(failure) | Outcome::FailedToStart(failure) = &mut trial.outcome {
+            failure.message = secrets.in_message(&failure.message);
+            if !failure.output.is_empty() {
+                let shown =
+                    if are_all_secrets_known { secrets.in_output(&failure.output) } else { OLD_OUTPUT.to_owned() };
+                outputs.push((std::mem::replace(&mut failure.output, shown.clone()), shown));
             }
         }
     }
@@ -74,11 +81,11 @@ fn redact_first_release(run: &mut Run, study: &Study, mut secrets: Secrets, dire
         None => secrets
             .in_message(&outputs.iter().fold(text.to_owned(), |text, (output, shown)| text.replace(output, shown))),
     };
-    if let Some(answer) = &mut run.answer
-        && let Ok(mut json) = serde_json::to_value(&answer)
+    if let Some(result) = &mut run.answer
+        && let Ok(mut json) = serde_json::to_value(&result)
     {
         change_texts(&mut json, &shown);
-        *answer = serde_json::from_value(json).map_err(|error| ProblemCode::Internal.because(error))?;
+        *result = serde_json::from_value(json).map_err(|error| ProblemCode::Internal.because(error))?;
     }
     Ok(())
 }

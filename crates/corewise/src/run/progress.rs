@@ -10,34 +10,34 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use crate::output::note;
 
-/// Seldom, because each redraw takes from the CPUs that are being measured.
-const REDRAW: Duration = Duration::from_millis(500);
-const BAR: usize = 24;
-const MOST_NAMED_HOSTS: usize = 4;
+/// Long, because each redraw takes time from the CPUs that are being measured.
+const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
+const BAR_WIDTH: usize = 24;
+const MAX_NAMED_HOSTS: usize = 4;
 
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    /// `spent` of the `expected` time has passed already. Only a server that `stays_put` has the CPUs that the facts give.
-    pub fn begin(facts: &Facts, stays_put: bool, spent: Duration, expected: Duration) -> Self {
+    /// `spent` of the `expected` time has passed already. The CPUs are shown only if the server `has_fixed_cpus`.
+    pub fn begin(facts: &Facts, has_fixed_cpus: bool, spent: Duration, expected: Duration) -> Self {
         note(&printable(&format!("Measuring {} with {}", facts.target, facts.workload)));
         let seconds = expected.saturating_sub(spent).as_secs_f64().ceil();
-        let mut remarks = if stays_put { places(&facts.hosts) } else { Vec::new() };
+        let mut remarks = if has_fixed_cpus { placements(&facts.hosts) } else { Vec::new() };
         remarks.extend((seconds > 0.0).then(|| format!("about {seconds} s")));
         if !remarks.is_empty() {
             note(&printable(&format!("({})", remarks.join("; "))));
         }
         let time = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
             let passed = spent + state.elapsed();
-            let full = (passed.div_duration_f64(expected).min(1.0) * BAR as f64) as usize;
-            let (done, rest) = ("█".repeat(full), "░".repeat(BAR - full));
+            let full = (passed.div_duration_f64(expected).min(1.0) * BAR_WIDTH as f64) as usize;
+            let (done, rest) = ("█".repeat(full), "░".repeat(BAR_WIDTH - full));
             _ = write!(out, "{done}{rest} {}/{} s", passed.as_secs(), expected.as_secs());
         };
         let style =
             ProgressStyle::with_template("{time} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar = ProgressBar::new_spinner().with_style(style.with_key("time", time));
         if !bar.is_hidden() {
-            bar.enable_steady_tick(REDRAW);
+            bar.enable_steady_tick(REDRAW_INTERVAL);
         }
         Self(bar)
     }
@@ -59,7 +59,7 @@ impl Drop for Progress {
 }
 
 /// Where the server and the generator run.
-fn places(hosts: &[HostFacts]) -> Vec<String> {
+fn placements(hosts: &[HostFacts]) -> Vec<String> {
     let part = |role: &str, cpus: fn(&HostFacts) -> &CpuList| {
         let used: Vec<_> = hosts.iter().filter(|host| !cpus(host).is_empty()).collect();
         let named: Vec<_> = used.iter().map(|host| format!("{} CPU {}", host.name, cpus(host))).collect();
@@ -67,7 +67,7 @@ fn places(hosts: &[HostFacts]) -> Vec<String> {
             0 => return None,
             1 if hosts.len() == 1 => format!("{role} on CPU {}", cpus(used[0])),
             1 => format!("{role} on {}", named[0]),
-            2..=MOST_NAMED_HOSTS => format!("{role}s on {}", named.join(", ")),
+            2..=MAX_NAMED_HOSTS => format!("{role}s on {}", named.join(", ")),
             count => format!("{count} {role}s with {} CPUs", used.iter().map(|host| cpus(host).len()).sum::<usize>()),
         })
     };
@@ -90,10 +90,10 @@ mod tests {
 
     #[test]
     fn hosts_are_named_if_there_are_several_and_counted_if_there_are_many() {
-        assert_eq!(places(&[host("a", "0", "1")]), ["server on CPU 0, generator on CPU 1"]);
+        assert_eq!(placements(&[host("a", "0", "1")]), ["server on CPU 0, generator on CPU 1"]);
         let mut hosts = vec![host("web", "0-7", ""), host("a", "", "0-1"), host("b", "", "2")];
-        assert_eq!(places(&hosts), ["server on web CPU 0-7", "generators on a CPU 0-1, b CPU 2"]);
+        assert_eq!(placements(&hosts), ["server on web CPU 0-7", "generators on a CPU 0-1, b CPU 2"]);
         hosts.extend(vec![host("c", "", "0-3"); 3]);
-        assert_eq!(places(&hosts[1..]), ["5 generators with 15 CPUs"]);
+        assert_eq!(placements(&hosts[1..]), ["5 generators with 15 CPUs"]);
     }
 }

@@ -1,0 +1,28 @@
+//! Sums up a recording as it is read.
+
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::doubts::Doubt;
+use corewise_model::trace::TraceInfo;
+use corewise_trace::{Record, Recording, Survey};
+
+use crate::secrets::redact::unparsed_line;
+
+pub type TraceSummary = (TraceInfo, Vec<Doubt>);
+
+/// Sums up the records that `pass` lets through.
+pub fn summarise(
+    mut recording: Recording,
+    mut pass: impl FnMut(Record) -> Result<Option<Record>, Problem>,
+) -> Result<TraceSummary, Problem> {
+    let mut survey = Survey::default();
+    for record in &mut recording {
+        if let Some(record) = pass(record?)? {
+            survey.add(&record);
+        }
+    }
+    let mut info = survey.conclude(recording.notes()).ok_or_else(|| {
+        ProblemCode::BadInput.because(format!("no request lies in that time; the first is at {}", recording.start()))
+    })?;
+    info.skipped_examples.values_mut().for_each(|example| *example = unparsed_line(example));
+    Ok((info, recording.notes().doubts()))
+}

@@ -1,0 +1,72 @@
+//! Where the load generator connects, and how.
+
+use std::io::Read;
+use std::net::SocketAddr;
+
+use corewise_lab::Cluster;
+use corewise_load::{Options, Tls, Trust};
+use corewise_model::answer::Problem;
+use corewise_model::text::{BadInput, nearest};
+use corewise_stack::Stack;
+use url::{Host, Url};
+
+use crate::study::{Study, TargetKeys, redirected};
+
+const MAX_CERTIFICATE_BYTES: u64 = 4 << 20;
+
+pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<Options, BadInput> {
+    let trust = match &target.cacert {
+        None if target.insecure => Trust::Anyone,
+        None => Trust::System,
+        Some(path) => {
+            let pem =
+                std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(MAX_CERTIFICATE_BYTES)));
+            let unreadable = |error| BadInput(format!("--cacert: cannot read {} as PEM text: {error}", path.display()));
+            Trust::Only(pem.map_err(unreadable)?)
+        }
+    };
+    Ok(Options {
+        connection_cap: run.connections,
+        dispatch: target.dispatch,
+        max_rate: run.max_rate,
+        http2: traffic.http2,
+        streams: traffic.streams,
+        trust,
+        resumption: !traffic.no_resumption,
+    })
+}
+
+/// The addresses of each replica of the server at `url`.
+pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<Vec<SocketAddr>>, Problem> {
+    let resolve = |url: &Url| resolve(url, &hosts.generators[0]);
+    let replica = |text: &String| resolve(&redirected(url, text).map_err(|cause| cause.within("--connect-to"))?);
+    let replicas = match target.connect_to.is_empty() {
+        true => vec![resolve(url)?],
+        false => target.connect_to.iter().map(replica).collect::<Result<_, _>>()?,
+    };
+    if target.dispatch.is_some() && replicas.concat().len() < 2 {
+        let several = "a name that has several, several --connect-to, or a stack's replicas";
+        return Err(BadInput(format!("--dispatch goes with several addresses: {several}")).into());
+    }
+    Ok(replicas)
+}
+
+/// The name that the server's certificate must have, if it uses TLS.
+pub fn tls_name(url: &Url, options: &Options) -> Result<Option<String>, BadInput> {
+    let name = match url.host() {
+        _ if url.scheme() != "https" => return Ok(None),
+        Some(Host::Ipv6(address)) => address.to_string(),
+        _ => url.host_str().unwrap_or_default().to_owned(),
+    };
+    Tls::new(&name, options).map(|_| Some(name))
+}
+
+/// Resolves the URL's host on the `generator`, since the name may be known only in its network.
+fn resolve(url: &Url, generator: &corewise_lab::Host) -> Result<Vec<SocketAddr>, Problem> {
+    let host = url.host_str().unwrap_or_default();
+    let found = generator.resolve(host.trim_matches(['[', ']']), url.port_or_known_default().unwrap_or_default());
+    found.map_err(|Problem { code, message }| {
+        let hint = nearest(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
+        code.because(format!("cannot find the host {host}: {message}{}", hint.unwrap_or_default()))
+    })
+}

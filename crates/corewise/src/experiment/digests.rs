@@ -1,0 +1,114 @@
+//! Digests of what a run depends on and its folder does not show: the masked values, and the content of the files that
+//! it reads. They tell whether a later run measures the same thing.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use corewise_model::run::Digests;
+use corewise_model::text::BadInput;
+use corewise_stack::Stack;
+use ring::digest::{Context, SHA256};
+use ring::pbkdf2;
+use url::Position;
+
+use crate::secrets::redact::MASK;
+use crate::study::{Study, parse_url};
+
+/// Enough to make each guess at a weak password take some milliseconds.
+const PBKDF2_ROUNDS: NonZeroU32 = NonZeroU32::new(30_000).unwrap();
+/// Fixed, so that runs from different hosts can be compared.
+const SALT: &[u8] = b"corewise run input";
+/// Of a larger server file, such as a model or a data set, only the size and so many bytes are hashed.
+const MAX_HASHED_BYTES: u64 = 256 << 20;
+
+/// The SHA-256 of something that was read.
+#[derive(Clone)]
+pub struct ContentHash(Vec<u8>);
+
+impl ContentHash {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(ring::digest::digest(&SHA256, bytes).as_ref().to_vec())
+    }
+
+    fn read(mut reader: impl Read) -> io::Result<Self> {
+        let (mut context, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 16]);
+        while let count @ 1.. = reader.read(&mut buffer)? {
+            context.update(&buffer[..count]);
+        }
+        Ok(Self(context.finish().as_ref().to_vec()))
+    }
+
+    /// The form that is stored. It is slow to compute, since the content may be a password.
+    pub fn digest(&self) -> String {
+        let mut digest = [0; 12];
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, PBKDF2_ROUNDS, SALT, &self.0, &mut digest);
+        BASE64_STANDARD_NO_PAD.encode(digest)
+    }
+}
+
+/// A file that the server's command line names. It may be its code, or one that it writes, such as its log.
+pub struct ServerFile {
+    path: PathBuf,
+    state: (u64, SystemTime),
+}
+
+impl ServerFile {
+    fn at(path: &Path) -> Option<Self> {
+        let about = path.metadata().ok().filter(|about| about.is_file())?;
+        Some(Self { path: path.to_owned(), state: (about.len(), about.modified().ok()?) })
+    }
+
+    /// Its key among the digests.
+    pub fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    /// Whether its size or time of modification has changed since it was found.
+    pub fn has_changed(&self) -> bool {
+        Self::at(&self.path).is_none_or(|now| now.state != self.state)
+    }
+
+    pub fn content(&self) -> io::Result<ContentHash> {
+        ContentHash::read(self.state.0.to_le_bytes().chain(File::open(&self.path)?.take(MAX_HASHED_BYTES)))
+    }
+}
+
+/// The files that the programs, arguments and variables of the user's own stacks name.
+pub fn server_files(stacks: &[Stack]) -> Vec<ServerFile> {
+    let processes = stacks.iter().flat_map(|stack| &stack.own().processes);
+    let words = processes.flat_map(|process| process.words.iter().chain(&process.variables));
+    let parts = words.flat_map(|word| word.split(['=', ' ']).chain([word.as_str()]));
+    // gunicorn and its like name a module: `shop.wsgi:app`.
+    let with_module = |part: &str| [part.to_owned(), part.split(':').next().unwrap_or(part).replace('.', "/") + ".py"];
+    let own_program = std::env::current_exe().ok();
+    let files = parts.flat_map(with_module).filter_map(|name| ServerFile::at(name.as_ref()));
+    files.filter(|file| file.path.canonicalize().ok() != own_program).collect()
+}
+
+/// The digests of a study's masked values. A value that is itself a mask has none.
+pub fn of_masked_values(study: &Study) -> Result<Digests, BadInput> {
+    let (mut requests, mut deployment) = (BTreeMap::<String, String>::new(), BTreeMap::<String, String>::new());
+    for masked in study.redacted(Path::new(""))?.masked {
+        let header = masked.typed.split_once(':').filter(|_| masked.key == "header");
+        let (all, name, value) = match (masked.key.as_str(), header) {
+            (_, Some((name, value))) => (&mut requests, format!("the header {}", name.to_lowercase()), value),
+            ("body", _) => (&mut requests, "the body".to_owned(), &*masked.typed),
+            (key, _) => (&mut deployment, format!("{key} {}", masked.name).trim().to_owned(), &*masked.typed),
+        };
+        all.entry(name).or_default().extend([value, "\n"]);
+    }
+    let url = study.target.url.as_deref().and_then(|url| parse_url(url).ok());
+    let of_url = url.map(|url| url[Position::BeforePath..Position::AfterQuery].to_owned());
+    let path = study.traffic.path.as_ref().map(ToString::to_string).or(of_url).filter(|path| path != "/");
+    requests.extend(path.map(|path| ("the path or its query".to_owned(), path)));
+    let digests = |values: BTreeMap<String, String>| {
+        let known = values.into_iter().filter(|(_, value)| !value.contains(MASK));
+        known.map(|(name, value)| (name, ContentHash::of(value.as_bytes()).digest())).collect()
+    };
+    Ok(Digests { requests: digests(requests), deployment: digests(deployment) })
+}

@@ -1,0 +1,204 @@
+//! An experiment: a study, and everything alive that it needs. That is the connections to its hosts, its loaded
+//! workload, and a setup for each deployment that a question asks for.
+
+mod connections;
+pub mod digests;
+pub mod hosts;
+pub mod placement;
+pub mod recording;
+mod setup;
+mod workload;
+pub mod workload_copy;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+
+use corewise_lab::{Cluster, Server, Setup};
+use corewise_load::Trust;
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::run::{Digests, Facts};
+use corewise_model::settings::Settings;
+use corewise_model::text::BadInput;
+use corewise_stack::Stack;
+
+use self::digests::{ContentHash, ServerFile};
+use self::recording::Recordings;
+use self::workload::{LoadedWorkload, WorkloadInputs};
+use crate::run_command::RunCommand;
+use crate::secrets::redact::Redactor;
+use crate::secrets::scrub::Secrets;
+use crate::study::Study;
+use crate::study::target::{BUILTIN_STACK, Target};
+use crate::study::workload_keys::is_workload_key;
+
+/// Lets a command add defaults to its study, which may depend on the hosts. They are contacted as late as possible, so
+/// that a mistake in the study does not first wait in a job queue.
+pub struct ExperimentBuilder {
+    pub study: Study,
+    /// Where a stack listens for real clients, in place of loopback.
+    pub listen: Option<IpAddr>,
+    hosts: OnceCell<Cluster>,
+    recordings: Recordings,
+}
+
+/// Dropping it ends the agents on its hosts.
+pub struct Experiment {
+    pub study: Study,
+    pub hosts: Cluster,
+    /// The study's own deployment. If it lists several core counts or quotas, this has the last.
+    pub setup: Setup,
+    pub facts: Facts,
+    pub secrets: Secrets,
+    pub workload_inputs: WorkloadInputs,
+    /// The stacks of the target and the candidates, as they were read at the start.
+    pub stacks: Vec<Stack>,
+    pub server_files: Vec<ServerFile>,
+    listen: Option<IpAddr>,
+    recordings: Recordings,
+}
+
+impl ExperimentBuilder {
+    pub fn new(study: Study) -> Self {
+        Self { study, listen: None, hosts: OnceCell::new(), recordings: Recordings::default() }
+    }
+
+    /// Connects to the hosts on the first call.
+    pub fn hosts(&self) -> Result<&Cluster, Problem> {
+        if let Some(hosts) = self.hosts.get() {
+            return Ok(hosts);
+        }
+        self.study.check()?;
+        let hosts = hosts::connect(&self.study)?;
+        Ok(self.hosts.get_or_init(|| hosts))
+    }
+
+    /// Whether [`build`](Self::build) would accept the study as it is.
+    pub fn is_valid(&self) -> bool {
+        self.load().is_ok()
+    }
+
+    fn load(&self) -> Result<(Target, Setup, Option<String>, WorkloadInputs), Problem> {
+        let target = self.study.check()?;
+        let LoadedWorkload { workload, name, inputs, .. } = workload::load(&self.study, &target, &self.recordings)?;
+        let setup = setup::build(self.hosts()?, &self.study, &target, workload, self.listen)?;
+        Ok((target, setup, name, inputs))
+    }
+
+    /// Refuses all bad input, before any server or load is started.
+    pub fn build(self, command: RunCommand) -> Result<Experiment, Problem> {
+        let mut secrets = self.study.redacted(Path::new(""))?.secrets;
+        let (target, setup, name, inputs) = self.load().map_err(|problem| secrets.in_problem(problem))?;
+        let Self { study, listen, hosts, recordings } = self;
+        let hosts = hosts.into_inner().ok_or_else(|| ProblemCode::Internal.because("no host is connected"))?;
+
+        let mut redactor = Redactor::default();
+        let target = match &target {
+            Target::Url(url) => redactor.url(url.as_str()),
+            Target::Stack(stack) if stack.name() == BUILTIN_STACK => "the built-in server".to_owned(),
+            Target::Command(stack) | Target::Stack(stack) => stack.name().to_owned(),
+        };
+        let name = name.map(|name| name + ": ").unwrap_or_default();
+        let protocol = if study.traffic.http2 { ", over HTTP/2" } else { "" };
+        let facts = Facts {
+            title: study.run.title.clone().filter(|title| !title.trim().is_empty()),
+            directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
+            workload: workload_copy::redact_description(&format!("{name}{}{protocol}", setup.workload), &inputs.copies),
+            settings: shown_settings(&study, &setup, &mut redactor),
+            hosts: hosts.facts(&setup),
+            ..Facts::without_trials(command.name(), target)
+        };
+
+        secrets.settings.extend(redactor.masked.clone());
+        let stacks = stacks(&study);
+        for process in stacks.iter().flat_map(|stack| &stack.own().processes) {
+            redactor.arguments(process.words.get(1..).unwrap_or_default());
+            process.variables.iter().for_each(|value| drop(redactor.variable(value)));
+        }
+        secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes));
+        secrets.values.extend(inputs.secrets.iter().chain(&inputs.environment_values).cloned());
+        secrets.in_paths = inputs.environment_values.clone();
+        secrets.has_unlisted = inputs.has_unlisted_secrets;
+        let server_files = digests::server_files(&stacks);
+        Ok(Experiment {
+            study,
+            hosts,
+            setup,
+            facts,
+            secrets,
+            workload_inputs: inputs,
+            stacks,
+            server_files,
+            listen,
+            recordings,
+        })
+    }
+}
+
+impl Experiment {
+    /// What the lab needs to start a deployment of this study.
+    pub fn setup_for(&self, deployment: &Deployment) -> Result<Setup, Problem> {
+        let build = || {
+            let study = self.study.changed_by(deployment)?;
+            let mut target = study.check()?;
+            // A stack folder that is edited during the run must not change what is measured.
+            if let Target::Stack(stack) = &mut target
+                && let Some(at_start) = self.stacks.iter().find(|at_start| at_start.name() == stack.name())
+            {
+                stack.clone_from(at_start);
+            }
+            // Loading a workload can take long.
+            let workload =
+                match deployment.candidate.is_some() || deployment.settings.keys().any(|key| is_workload_key(key)) {
+                    true => workload::load(&study, &target, &self.recordings)?.workload,
+                    false => self.setup.workload.clone(),
+                };
+            setup::build(&self.hosts, &study, &target, workload, self.listen)
+        };
+        build().map_err(|problem| self.secrets.in_problem(problem))
+    }
+
+    /// The hardware events to count in each profiling trial, as the server's host groups them.
+    pub fn counter_passes(&self) -> Result<Vec<Vec<String>>, Problem> {
+        let within = |Problem { code, message }| code.because(format!("--event: {message}"));
+        self.hosts.servers[0].counter_passes(&self.study.run.events).map_err(within)
+    }
+
+    /// The digests of its masked values, and of all the files that it reads.
+    pub fn digests(&self) -> Result<Digests, BadInput> {
+        let mut digests = digests::of_masked_values(&self.study)?;
+        let digest = |(name, content): (String, ContentHash)| (name, content.digest());
+        let recorded = self.setup.workload.playlist().map(|playlist| ContentHash::of(&playlist.checksum.to_le_bytes()));
+        let recorded = recorded.map(|content| ("the recorded requests".to_owned(), content));
+        digests.requests.extend(self.workload_inputs.files.clone().into_iter().chain(recorded).map(digest));
+        let of_stacks = self.stacks.iter().flat_map(|stack| &stack.own().files);
+        let of_stacks = of_stacks.map(|(path, text)| (path.display().to_string(), ContentHash::of(text.as_bytes())));
+        let of_server = self.server_files.iter().filter_map(|file| Some((file.name(), file.content().ok()?)));
+        let certificates = match (&self.study.target.cacert, &self.setup.options.trust) {
+            (Some(path), Trust::Only(pem)) => Some((path.display().to_string(), ContentHash::of(pem.as_bytes()))),
+            _ => None,
+        };
+        let files: BTreeMap<_, _> = of_server.chain(of_stacks).chain(certificates).collect();
+        digests.deployment.extend(files.into_iter().map(digest));
+        Ok(digests)
+    }
+}
+
+/// The redacted settings of the stack in `setup`; empty for a URL.
+pub fn shown_settings(study: &Study, setup: &Setup, redactor: &mut Redactor) -> Settings {
+    match &setup.server {
+        Server::Stack(description) => study.shown_settings(Some(description.stack()), description.settings(), redactor),
+        Server::Url { .. } => Settings::new(),
+    }
+}
+
+/// The stacks of the candidates and the target. A faulty one is left out here, and refused when it is deployed.
+fn stacks(study: &Study) -> Vec<Stack> {
+    let stack = |candidate| {
+        let study = study.changed_by(&Deployment { candidate, ..Deployment::default() }).ok()?;
+        study.resolve_target().ok()?.into_stack()
+    };
+    (0..study.target.candidates.len()).map(Some).chain([None]).filter_map(stack).collect()
+}

@@ -1,0 +1,131 @@
+//! Recorded traffic as a workload.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::str::FromStr;
+
+use corewise_model::answer::Problem;
+use corewise_model::refuse;
+use corewise_model::text::BadInput;
+use corewise_stack::Stack;
+use corewise_trace::{Options, is_recording};
+use corewise_workload::recording::{Import, LaidOut, Methods, Playlist, Selection, Sending, is_sample};
+use corewise_workload::request::Header;
+use corewise_workload::site::Served;
+use url::Position;
+
+use crate::secrets::redact::recording_refusal;
+use crate::study::candidate::{Candidate, CandidateKind};
+use crate::study::target::Target;
+use crate::study::{BUILTIN_WORKLOADS, Study, TrafficKeys};
+
+/// The recordings that have been imported. Each is read once for all deployments, since standard input cannot be read
+/// again. A [`Playlist`] can be sent only as long as this lives, because it owns the files that agents read.
+#[derive(Default)]
+pub struct Recordings(RefCell<Vec<Imported>>);
+
+struct Imported {
+    selection: Selection,
+    import: Import,
+    layouts: Vec<(Sending, LaidOut)>,
+}
+
+impl Recordings {
+    /// The requests to send, and the site for a started stack to serve.
+    pub fn load(&self, selection: Selection, sending: Sending) -> Result<(Playlist, Served), Problem> {
+        let mut all = self.0.borrow_mut();
+        let imported = match all.iter().position(|imported| imported.selection == selection) {
+            Some(index) => &mut all[index],
+            None => {
+                let import = Import::new(&selection).map_err(redact_quoted_line)?;
+                all.push_mut(Imported { import, selection, layouts: Vec::new() })
+            }
+        };
+        let (_, layout) = match imported.layouts.iter().position(|(known, _)| *known == sending) {
+            Some(index) => &mut imported.layouts[index],
+            None => imported.layouts.push_mut((sending.clone(), imported.import.lay_out(&sending)?)),
+        };
+        Ok((layout.playlist.clone(), layout.stand_in.clone().map(Served::StandIn).unwrap_or_default()))
+    }
+}
+
+/// An error about a recording may quote one of its lines, which may hold secrets.
+pub fn redact_quoted_line(problem: Problem) -> Problem {
+    problem.code.because(recording_refusal(&problem.message))
+}
+
+/// The recordings that the workload consists of; empty for any other kind of workload.
+pub fn files(traffic: &TrafficKeys) -> Result<Vec<String>, BadInput> {
+    let names_recording = |name: &&String| {
+        !BUILTIN_WORKLOADS.contains(&name.as_str())
+            && (traffic.log_format.is_some() || is_sample(Path::new(name)) || is_recording(Path::new(name)))
+    };
+    let flags = [
+        ("--since", traffic.since.is_some()),
+        ("--until", traffic.until.is_some()),
+        ("--methods", !traffic.methods.is_empty()),
+        ("--log-format", traffic.log_format.is_some()),
+    ];
+    let given_flag = flags.iter().find(|(_, is_given)| *is_given);
+    match (&traffic.recordings[..], traffic.workload.as_ref().filter(names_recording), given_flag) {
+        ([_, ..], ..) if traffic.workload.is_some() => refuse!("the recording is the workload; leave out --workload"),
+        ([], Some(file), _) => Ok(vec![file.clone()]),
+        ([], None, Some((flag, _))) => refuse!("{flag} goes with a recording as the --workload"),
+        (files, ..) => Ok(files.to_vec()),
+    }
+}
+
+/// Which requests of the recordings in `files` the study selects, and how it sends them.
+pub fn select(
+    study: &Study,
+    files: &[String],
+    target: &Target,
+    headers: &[Header],
+    to_stand_in: bool,
+) -> Result<(Selection, Sending), BadInput> {
+    // Only `replay` takes `recordings`, and only it keeps the recorded order.
+    let in_order = !study.traffic.recordings.is_empty();
+    let selection = Selection {
+        files: files.iter().map(Into::into).collect(),
+        options: Options {
+            log_format: parsed("--log-format", study.traffic.log_format.as_deref())?,
+            since: parsed("--since", study.traffic.since.as_deref())?,
+            until: parsed("--until", study.traffic.until.as_deref())?,
+        },
+        warm_up: study.run.warmup.filter(|span| in_order && !span.is_zero()),
+        host: requested_host(study, target, headers),
+    };
+    let replaced = headers.iter().map(|header| header.name().to_owned()).collect();
+    let methods = sent_methods(study, target, to_stand_in).map_err(|cause| cause.within("--methods"))?;
+    Ok((selection, Sending { in_order, methods, replaced, to_stand_in }))
+}
+
+fn parsed<T: FromStr<Err = BadInput>>(flag: &str, text: Option<&str>) -> Result<Option<T>, BadInput> {
+    text.map(str::parse).transpose().map_err(|cause: BadInput| cause.within(flag))
+}
+
+/// The host that requests name: the one given with `-H`, or else that of the URL.
+fn requested_host(study: &Study, target: &Target, headers: &[Header]) -> Option<String> {
+    match (headers.iter().rfind(|header| header.is("host")), target) {
+        (Some(header), _) => Some(header.value().to_owned()),
+        // The candidates of a comparison must all get the same requests.
+        (None, Target::Url(url)) if study.target.candidates.is_empty() => {
+            Some(url[Position::BeforeHost..Position::AfterPort].to_owned())
+        }
+        (None, _) => None,
+    }
+}
+
+/// By default, writes go only to a stand-in site on a stack that comes with corewise. Any other may hold real data.
+fn sent_methods(study: &Study, target: &Target, to_stand_in: bool) -> Result<Methods, BadInput> {
+    let is_shipped = |candidate: Candidate| {
+        candidate.kind == CandidateKind::Settings
+            || candidate.spec_of(CandidateKind::Stack).is_some_and(Stack::is_shipped)
+    };
+    let is_harmless = to_stand_in && target.is_shipped_stack() && study.target.candidates().all(is_shipped);
+    match &study.traffic.methods[..] {
+        [] => Ok(if is_harmless { Methods::All } else { Methods::Safe }),
+        names if names.iter().any(|name| name.trim().eq_ignore_ascii_case("all")) => Ok(Methods::All),
+        names => names.iter().map(|name| name.parse()).collect::<Result<_, _>>().map(Methods::Only),
+    }
+}

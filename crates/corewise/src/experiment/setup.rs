@@ -1,0 +1,116 @@
+//! Turns a study into the [`Setup`] that the lab starts. The hosts are asked whether it can run, but nothing is started.
+
+use std::net::IpAddr;
+
+use corewise_host::settings::Wanted;
+use corewise_lab::{Cluster, Hands, Host, Placement, Server, Setup, Station, Watched};
+use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::placement::{Feed, Plan};
+use corewise_model::refuse;
+use corewise_model::text::{BadInput, unknown};
+use corewise_stack::Stack;
+use corewise_workload::Workload;
+use url::Position;
+
+use super::hosts::posts;
+use super::{connections, placement};
+use crate::study::target::{HOST_PREFIX, Target};
+use crate::study::{DeploymentKeys, Study, TargetKeys};
+
+/// A stack listens on `listen` if that is given, and else where the placement puts it.
+pub fn build(
+    hosts: &Cluster,
+    study: &Study,
+    target: &Target,
+    workload: Workload,
+    listen: Option<IpAddr>,
+) -> Result<Setup, Problem> {
+    let (options, watched) = (connections::options(study)?, watched(hosts, &study.target, target)?);
+    let (servers, crews) = match target {
+        Target::Url(url) => {
+            let tls_name = connections::tls_name(url, &options)?;
+            let replicas = connections::replicas(hosts, &study.target, url)?;
+            let addresses: Vec<_> = replicas.iter().flatten().map(|address| address.ip()).collect();
+            let Placement { plans, crews } = placement::place(hosts, study, Some(&addresses))?;
+            let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
+            let server = Server::Url { replicas, authority, tls_name };
+            let on_host = |plan| Station { server: server.clone(), watched: None, plan, host: None };
+            (plans.into_iter().map(|plan| plan.map(on_host)).collect(), crews)
+        }
+        Target::Command(stack) | Target::Stack(stack) => {
+            let Placement { plans, crews } = placement::place(hosts, study, None)?;
+            (server_parts(hosts, study, stack, plans, listen)?, crews)
+        }
+    };
+    let sources = hosts.sources(&study.deployment.source)?;
+    let hands = crews.into_iter().zip(sources).map(|(crew, sources)| Hands { crew, sources }).collect();
+    let mut servers = servers.into_iter();
+    let first = servers.next().flatten().ok_or_else(|| ProblemCode::Internal.because("the server has no host"))?;
+    let Station { server, plan, host, .. } = first;
+    Ok(Setup { server, watched, plan, host, further: servers.collect(), hands, workload, options })
+}
+
+/// What each of the server's hosts runs of the stack; none for a host that stays idle.
+fn server_parts(
+    hosts: &Cluster,
+    study: &Study,
+    stack: &Stack,
+    mut plans: Vec<Option<Plan>>,
+    listen: Option<IpAddr>,
+) -> Result<Vec<Option<Station>>, Problem> {
+    let Study { target, traffic, deployment, run, .. } = study;
+    for key in deployment.settings_under(HOST_PREFIX).keys() {
+        let tier = key[HOST_PREFIX.len()..].strip_suffix("_frequency");
+        if let Some(tier) = tier.filter(|tier| !stack.tiers().contains(tier)) {
+            return Err(unknown("tier", tier, stack.tiers()).within(key).into());
+        }
+    }
+    let mut settings = deployment.stack_settings();
+    if traffic.http2 && stack.settings().any(|(name, _)| name == "http2") {
+        settings.entry("http2".to_owned()).or_insert("true".to_owned());
+    }
+    if hosts.servers.len() > 1 && (run.export.is_some() || target.pid.is_some() || target.cgroup.is_some()) {
+        return Err(BadInput("--export, --pid and --cgroup go with a server on one host".to_owned()).into());
+    }
+    let posts = posts(hosts, stack, &mut plans)?;
+    let part = |host: &Host, mut plan: Plan, post| {
+        if let Some(address) = listen {
+            let nic = Feed { nic: address.to_string(), address: Some(address), node: None, queue_cpus: Vec::new() };
+            plan.replicas.iter_mut().for_each(|replica| replica.nics = vec![nic.clone()]);
+        }
+        let named = |cause| BadInput(host.named(cause));
+        let mut description =
+            stack.post(&settings, deployment.preset.unwrap_or_default(), &plan, post).map_err(named)?;
+        host.rehearse(&mut description)?;
+        let wanted = host_settings(deployment, host, &plan).map_err(named)?;
+        Ok(Station { server: Server::Stack(description.into()), watched: None, plan, host: wanted })
+    };
+    let each = hosts.servers.iter().zip(plans).zip(posts);
+    each.map(|((host, plan), post)| plan.map(|plan| part(host, plan, post)).transpose()).collect()
+}
+
+/// The kernel settings that `--tune-host` is to make on a host.
+fn host_settings(keys: &DeploymentKeys, host: &Host, plan: &Plan) -> Result<Option<Wanted>, BadInput> {
+    let (mut given, mut quota) = (keys.settings_under(HOST_PREFIX), keys.cpu_quota.last().copied());
+    if !host.tiers.is_empty() {
+        // The other settings apply only to the hosts that clients connect to.
+        given.retain(|key, _| key.ends_with("sysctls") || key.ends_with("_frequency"));
+        quota = None;
+    }
+    match given.keys().map(String::as_str).chain(quota.map(|_| "--cpu-quota")).next() {
+        _ if keys.tune_host => Wanted::new(&given, quota, &host.about.topology, plan).map(Some),
+        Some(name) => refuse!("{name} changes this host for the length of the run; allow that with --tune-host"),
+        None => Ok(None),
+    }
+}
+
+/// The processes that `--pid` or `--cgroup` names, which must exist on the server's host.
+fn watched(hosts: &Cluster, keys: &TargetKeys, target: &Target) -> Result<Option<Watched>, Problem> {
+    let process = keys.pid.map(|pid| Watched::Process(pid.cast_signed()));
+    let Some(watched) = process.or(keys.cgroup.clone().map(Watched::Cgroup)) else { return Ok(None) };
+    // A command may make its cgroup only once it runs.
+    if !matches!((target, &watched), (Target::Command(_), Watched::Cgroup(_))) {
+        hosts.servers[0].find(&watched)?;
+    }
+    Ok(Some(watched))
+}

@@ -1,0 +1,192 @@
+//! Runs a question's trials on the real lab. Each is shown and stored as it ends, and the result is stored with a report.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use corewise_lab::folder::{self, Folder};
+use corewise_lab::{RealLab, Started};
+use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::deployment::Deployment;
+use corewise_model::failure::Failure;
+use corewise_model::run::Facts;
+use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::units::Span;
+use corewise_question::{Lab, Question, replay};
+use corewise_report::{printable, trial_line};
+
+use super::progress::Progress;
+use super::results;
+use crate::experiment::Experiment;
+use crate::run_command::RunCommand;
+use crate::secrets::private::PrivateFolder;
+use crate::signals;
+
+/// The file in the private folder that has a failed server's output without masks.
+const LAST_OUTPUT: &str = "last-server-output.txt";
+
+struct Session<'a> {
+    question: &'a dyn Question,
+    experiment: &'a Experiment,
+    lab: RealLab<'a>,
+    folder: Option<&'a mut Folder>,
+    /// The experiment's facts, and the versions of the programs that have been started.
+    facts: Facts,
+    /// Whether the run had trials before this session.
+    is_resumed: bool,
+    history: Vec<Trial>,
+    progress: Progress,
+}
+
+/// Continues from `history`. The whole run should take about the `expected` time.
+pub fn run(
+    command: RunCommand,
+    question: &dyn Question,
+    experiment: &Experiment,
+    mut folder: Option<Folder>,
+    history: Vec<Trial>,
+    expected: Duration,
+) -> Result<Answer, Problem> {
+    if let Some(folder) = &folder {
+        folder.add_configs(&experiment.workload_inputs.copies)?;
+        experiment.hosts.positions.keep_in(folder.path())?;
+    }
+    let interrupted = Arc::default();
+    signals::watch(&interrupted)?;
+    let (has_fixed_cpus, spent) =
+        (experiment.study.deployment.cores.len() < 2, history.iter().map(|trial| *trial.took).sum());
+    let mut session = Session {
+        question,
+        experiment,
+        lab: RealLab::new(&experiment.hosts, interrupted),
+        folder: folder.as_mut(),
+        facts: experiment.facts.clone(),
+        is_resumed: !history.is_empty(),
+        history: history.clone(),
+        progress: Progress::begin(&experiment.facts, has_fixed_cpus, spent, expected),
+    };
+    let mut result = question.run_to_end(&mut session, history).unwrap_or_else(|problem| {
+        // The finished trials may still support a partial result.
+        Answer { error: Some(problem), ..question.conclude(&session.history) }
+    });
+    describe_recording(&mut result, experiment, &session.history);
+    result.error = session.lab.finish(result.error).map(|problem| experiment.secrets.in_problem(problem));
+    // A server may write its files as it stops.
+    result.error = result.error.or(session.forget_written_files().err());
+    drop(session);
+
+    result.run = folder.as_ref().map(|folder| folder.path().display().to_string());
+    let resumable = result.run.clone().filter(|_| command.is_search());
+    let with_context = |Problem { code, message }| match (code, &resumable) {
+        (ProblemCode::Unreachable | ProblemCode::ProbeFailed, _) => {
+            code.because(format!("{}: {message}", experiment.facts.target))
+        }
+        (ProblemCode::Interrupted | ProblemCode::HostFailed | ProblemCode::Internal, Some(run)) => {
+            code.because(format!("{message}; continue with --resume {}", shell_words::quote(run)))
+        }
+        _ => code.because(message),
+    };
+    result.error = result.error.map(with_context);
+    if let Some(Err(problem)) = folder.map(|folder| results::store(&folder, &result)) {
+        result.error = Some(with_context(problem));
+    }
+    Ok(result)
+}
+
+/// If the workload is a recording, adds a summary of it to the result.
+pub fn describe_recording(result: &mut Answer, experiment: &Experiment, history: &[Trial]) {
+    if let Some(playlist) = experiment.setup.workload.playlist() {
+        replay::describe(result, &playlist.recorded, &playlist.doubts, history);
+    }
+}
+
+impl Session<'_> {
+    /// Masks secrets in a failed server's output. If that changes it, the original is saved in the private folder.
+    fn scrub(&self, failure: &mut Mishap, may_quote_unlisted: bool) {
+        failure.message = self.experiment.secrets.in_message(&failure.message);
+        let shown = if may_quote_unlisted { String::new() } else { self.experiment.secrets.in_output(&failure.output) };
+        if shown != failure.output {
+            let place = match PrivateFolder::of_user().save(LAST_OUTPUT, &format!("{}\n", failure.output)) {
+                Ok(path) => format!("The latest is in full in {}", path.display()),
+                Err(error) => format!("It cannot be saved in full: {error}"),
+            };
+            failure.output =
+                format!("{shown}\n(The server's output may quote secrets. {place})").trim_start().to_owned();
+        }
+    }
+
+    /// Stores the versions and configs of a stack that has just been started.
+    fn store_started(
+        &mut self,
+        Started { configs, programs }: Started,
+        deployment: &Deployment,
+    ) -> Result<(), Problem> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        // Other targets and settings may well have other versions of a program.
+        let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
+        let must_match = self.is_resumed
+            && is_one_stack(deployment)
+            && self.history.iter().all(|it| is_one_stack(&it.spec.deployment));
+        for (name, now) in programs {
+            match self.facts.programs.insert(name.clone(), now.clone()) {
+                Some(then) if must_match && then != now && name != "corewise" => {
+                    return Err(ProblemCode::BadInput
+                        .because(format!("{name} has changed from {then} to {now}; start a new run")));
+                }
+                _ => {}
+            }
+        }
+        folder.save_facts(&self.facts)?;
+        // The configs of further deployments are named after the first trial of each.
+        let first = self.history.iter().take_while(|trial| trial.spec.deployment != *deployment).count();
+        let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
+        let shown = |(name, text): (String, String)| (prefix.clone() + &name, self.experiment.secrets.in_config(&text));
+        folder.add_configs(&configs.into_iter().map(shown).collect())
+    }
+
+    /// A file that changes while the server runs is its log or its data, and no reason to refuse `--resume`.
+    fn forget_written_files(&self) -> Result<(), Problem> {
+        let written: Vec<_> = self.experiment.server_files.iter().filter(|file| file.has_changed()).collect();
+        let Some(folder) = self.folder.as_ref().filter(|_| !written.is_empty()) else { return Ok(()) };
+        let Some(mut digests) = folder::read_digests(folder.path()) else { return Ok(()) };
+        match written.iter().filter_map(|file| digests.deployment.remove(&file.name())).count() {
+            0 => Ok(()),
+            _ => folder.save_digests(&digests),
+        }
+    }
+}
+
+impl Lab for Session<'_> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+        let last = self.history.last().map(|trial| &trial.spec);
+        if let Some(stage) = spec.stage.filter(|&stage| last.and_then(|last| last.stage) != Some(stage)) {
+            self.progress.line(stage.title());
+        }
+        if last.map(|last| last.deployment.clone()).unwrap_or_default() != spec.deployment {
+            self.progress.line(&printable(&format!("   {}", spec.deployment)));
+        }
+        self.progress.running(spec);
+        let began = Instant::now();
+        let setup = self.lab.needs_setup(&spec.deployment)?.then(|| self.experiment.setup_for(&spec.deployment));
+        let mut trial = self.lab.run(spec, setup)?;
+        trial.took = Span(began.elapsed());
+        match &mut trial.outcome {
+            Outcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
+            // No request has reached the server, so its output cannot quote one.
+            Outcome::FailedToStart(failure) | Outcome::Lost(failure) => self.scrub(failure, false),
+            Outcome::Measured(measured) => {
+                for Failure { example, .. } in &mut measured.failures {
+                    *example = self.experiment.secrets.in_request(example);
+                }
+            }
+        }
+        if let Some(started) = self.lab.take_started() {
+            self.store_started(started, &spec.deployment)?;
+        }
+        self.history.push(trial.clone());
+        self.forget_written_files()?;
+        self.folder.iter_mut().try_for_each(|folder| folder.append(&trial))?;
+        let slos = self.question.slos(&self.history).unwrap_or_default();
+        self.progress.line(&trial_line(self.history.len(), &trial, &slos));
+        Ok(trial)
+    }
+}
