@@ -73,11 +73,8 @@ pub fn divide(generators: &[Crew], load: Load, workload: &Workload, options: &Op
     }
     let mut loops = vec![Vec::new(); generators.len()];
     for ((_, generator, cpu), part) in placements.into_iter().zip(shares) {
-        loops[generator].push(Loop {
-            cpu,
-            part,
-            may_spin: generators[generator].is_alone && loops_per_cpu == 1 && load.is_paced(),
-        });
+        let may_spin = generators[generator].is_alone && loops_per_cpu == 1 && load.is_paced();
+        loops[generator].push(Loop { cpu, part, may_spin });
     }
     loops
 }
@@ -107,7 +104,7 @@ pub fn ports_held(load: Load, workload: &Workload) -> usize {
         (Traffic::Visits(visits), Load::Visits(rate)) => {
             rate.0 * visits.connections as f64 * (scale.cycle.as_secs_f64() + 2.0)
         }
-        // A recorded client may ask only once.
+        // At worst, each recorded client makes only one request.
         (Traffic::Recorded(_), _) => 2.0 * requests,
         _ if workload.template.new_connection => 2.0 * requests,
         _ => 0.0,
@@ -117,11 +114,8 @@ pub fn ports_held(load: Load, workload: &Workload) -> usize {
 
 /// How many event loops each CPU needs to hold the connections, given that each loop has its own descriptor table.
 fn loops_per_cpu(generators: &[Crew], connections: usize) -> usize {
-    let room: usize = generators
-        .iter()
-        .map(|generator| generator.cpus.len() * most_connections(generator.descriptors.min(1 << 30)))
-        .sum();
-    connections.div_ceil(room.max(1)).clamp(1, MAX_LOOPS_PER_CPU)
+    let capacity = |host: &Crew| host.cpus.len() * most_connections(host.descriptors.min(1 << 30));
+    connections.div_ceil(generators.iter().map(capacity).sum::<usize>().max(1)).clamp(1, MAX_LOOPS_PER_CPU)
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use mio::Token;
 use crate::admission::{Admission, Hold};
 use crate::assignment::Loop;
 use crate::coalescing::Coalescing;
-use crate::connection::{AttemptEnd, InFlight, Response, Sink};
+use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
 use crate::dispatch::Dispatcher;
 use crate::job::{Job, StopFlags};
 use crate::os::{Event, Events, Poller};
@@ -52,7 +52,7 @@ const MAX_RETRIES: u8 = 100;
 pub struct EventLoop<'a> {
     job: &'a Job<'a>,
     stop: &'a StopFlags,
-    sink: Sink,
+    sink: ResponseSink,
     pool: Pool,
     pacer: Pacer,
     dispatcher: Dispatcher,
@@ -95,7 +95,7 @@ impl<'a> EventLoop<'a> {
         Ok(Self {
             job,
             stop,
-            sink: Sink { source: source.map_err(io::Error::other)?, ends: Default::default(), tls_error: None },
+            sink: ResponseSink { source: source.map_err(io::Error::other)?, ends: Default::default(), tls_error: None },
             pool,
             pacer: Pacer::new(poller, may_spin),
             dispatcher: Dispatcher::new(job.target.dispatch, load, job.has_clients(), addresses.len()),

@@ -49,7 +49,7 @@ pub struct Connector {
     pub max_connections: usize,
 }
 
-struct Slot {
+struct PoolEntry {
     connection: Connection,
     /// The index of its list in `Pool::available`, and whether it is in that list now.
     list: usize,
@@ -59,7 +59,7 @@ struct Slot {
 pub struct Pool {
     connector: Connector,
     /// The connections, by token.
-    slots: Vec<Option<Slot>>,
+    slots: Vec<Option<PoolEntry>>,
     vacant: Vec<Token>,
     /// For each client and address, the connections that can take a request. Each list is a stack, so that a pool which
     /// grew in a burst goes back to using a few warm connections.
@@ -157,7 +157,7 @@ impl Pool {
             Token(self.slots.len() - 1)
         });
         let (connection, list) = (Connection::new(transport, self.connector.streams), self.list_index(client, address));
-        self.slots[token.0] = Some(Slot { connection, list, is_available: false });
+        self.slots[token.0] = Some(PoolEntry { connection, list, is_available: false });
         self.available.resize_with(self.available.len().max(list + 1), Vec::new);
         Ok(token)
     }

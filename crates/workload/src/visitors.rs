@@ -53,7 +53,7 @@ pub struct Visitors {
 /// Where new visits come from.
 enum NewVisits {
     Arrivals(Schedule),
-    /// A visitor whose visit ends begins another, until this many have been begun.
+    /// A visitor whose visit ends begins another. The number is how many more may begin.
     Returns(usize),
 }
 
@@ -163,11 +163,8 @@ impl Visitors {
     fn end_page(&mut self, client: usize, now: Duration) -> EndEffects {
         let visitor = &self.visitors[client];
         let is_page = self.steps[visitor.page.steps[0]].per_mb_class.is_none();
-        let page = visitor.worst.map(|completion| FinishedPage {
-            scheduled_at: visitor.page_scheduled_at,
-            class: self.page_class,
-            completion,
-        });
+        let (scheduled_at, class) = (visitor.page_scheduled_at, self.page_class);
+        let page = visitor.worst.map(|completion| FinishedPage { scheduled_at, class, completion });
         let (left, think) = (visitor.position.is_at_end(), visitor.page.think.draw(&mut self.random));
         let stays = match &mut self.new_visits {
             _ if !left => true,

@@ -85,15 +85,15 @@ fn put_integer(number: usize, bits: u32, out: &mut Vec<u8>) {
 
 /// The fields that frame a response or decide whether it succeeded.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Framing {
+pub struct FramingFields {
     pub status: Option<u64>,
     pub length: Option<u64>,
     pub grpc_status: Option<u16>,
 }
 
 /// Decodes a header block, and passes its fields to `each`. Without `each`, only the framing fields are decompressed.
-pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<Framing, ProtocolError> {
-    let (mut framing, mut name_space, mut value_space) = (Framing::default(), Vec::new(), Vec::new());
+pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<FramingFields, ProtocolError> {
+    let (mut framing, mut name_space, mut value_space) = (FramingFields::default(), Vec::new(), Vec::new());
     while let Some(&first) = block.first() {
         let index = match first {
             0x80.. => {
@@ -178,7 +178,7 @@ fn integer(block: &mut &[u8], bits: u32) -> Option<usize> {
 mod tests {
     use super::*;
 
-    fn fields(block: &[u8]) -> (Framing, Vec<String>) {
+    fn fields(block: &[u8]) -> (FramingFields, Vec<String>) {
         let mut fields = Vec::new();
         let each = |name: &str, value: &[u8]| fields.push(format!("{name}: {}", String::from_utf8_lossy(value)));
         (decode(block, Some(each)).unwrap(), fields)

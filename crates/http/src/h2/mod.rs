@@ -46,21 +46,16 @@ pub enum StreamEnd {
 
 /// Receives the parts of each response, with the tag of its stream.
 pub trait Listener<T> {
-    fn reads_headers(&self) -> bool;
-    fn header(&mut self, tag: &T, name: &str, value: &[u8]);
-    fn content(&mut self, tag: &T, bytes: &[u8]);
-    fn ended(&mut self, tag: T, end: StreamEnd);
-}
-
-/// Ignores everything, for a connection that has no stream yet.
-impl<T> Listener<T> for () {
     fn reads_headers(&self) -> bool {
         false
     }
-    fn header(&mut self, _: &T, _: &str, _: &[u8]) {}
-    fn content(&mut self, _: &T, _: &[u8]) {}
-    fn ended(&mut self, _: T, _: StreamEnd) {}
+    fn header(&mut self, _tag: &T, _name: &str, _value: &[u8]) {}
+    fn content(&mut self, _tag: &T, _bytes: &[u8]) {}
+    fn ended(&mut self, _tag: T, _end: StreamEnd) {}
 }
+
+/// Ignores everything, for a connection that has no stream yet.
+impl<T> Listener<T> for () {}
 
 struct Stream<T> {
     id: u32,

@@ -10,7 +10,7 @@ use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;
 
-use super::outcome::{AttemptEnd, InFlight, Response, Sink, failure_cause};
+use super::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
 use crate::transport::{Fill, Received, Transport};
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Http1 {
     }
 
     #[inline]
-    pub fn send(&mut self, transport: &mut Transport, sink: &mut Sink) -> io::Result<bool> {
+    pub fn send(&mut self, transport: &mut Transport, sink: &mut ResponseSink) -> io::Result<bool> {
         if let Some(in_flight) = &self.in_flight {
             let bytes = &sink.source.encoded(&in_flight.request).bytes;
             self.unsent -= transport.send(&bytes[bytes.len() - self.unsent..])?;
@@ -90,7 +90,7 @@ impl Http1 {
         transport: &mut Transport,
         closing: bool,
         buffer: &mut [u8],
-        sink: &mut Sink,
+        sink: &mut ResponseSink,
     ) -> io::Result<Fill> {
         let unwanted = if self.reads_content { 0 } else { self.reader.content_ahead() };
         let fill = transport.receive(buffer, unwanted, |received| self.take(received, sink))?;
@@ -100,7 +100,7 @@ impl Http1 {
     }
 
     #[inline]
-    fn take(&mut self, received: Received, sink: &mut Sink) {
+    fn take(&mut self, received: Received, sink: &mut ResponseSink) {
         let Some(in_flight) = &self.in_flight else {
             // The server sent bytes that belong to no request.
             self.is_last = true;

@@ -9,7 +9,7 @@ use corewise_model::measurement::Fault;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::Source;
 
-use super::outcome::{AttemptEnd, InFlight, Response, Sink, failure_cause};
+use super::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
 use crate::transport::{Fill, Transport};
 
 pub struct Http2 {
@@ -19,7 +19,7 @@ pub struct Http2 {
     was_prepared: bool,
 }
 
-impl Listener<InFlight> for Sink {
+impl Listener<InFlight> for ResponseSink {
     fn reads_headers(&self) -> bool {
         self.source.reads_headers()
     }
@@ -82,7 +82,7 @@ impl Http2 {
         self.client.request(in_flight, &encoded.bytes, encoded.closes);
     }
 
-    pub fn send(&mut self, transport: &mut Transport, sink: &mut Sink) -> io::Result<bool> {
+    pub fn send(&mut self, transport: &mut Transport, sink: &mut ResponseSink) -> io::Result<bool> {
         loop {
             self.client.frame_bodies(sink);
             let sent = transport.send(&self.client.output)?;
@@ -98,7 +98,7 @@ impl Http2 {
         transport: &mut Transport,
         _closing: bool,
         buffer: &mut [u8],
-        sink: &mut Sink,
+        sink: &mut ResponseSink,
     ) -> io::Result<Fill> {
         transport.receive_all(buffer, |bytes| {
             if self.client.feed(bytes, sink).is_err() {

@@ -12,7 +12,7 @@ use corewise_workload::request::EncodedRequest;
 
 use self::http1::Http1;
 use self::http2::Http2;
-pub use self::outcome::{AttemptEnd, InFlight, Response, Sink, failure_cause};
+pub use self::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
 use crate::transport::{BULK_READ_BYTES, Fill, Transport};
 
 /// The most reads for one event, so that an endless body cannot starve the other connections.
@@ -20,20 +20,20 @@ const MAX_READS_PER_EVENT: usize = 16;
 
 pub struct Connection {
     pub transport: Transport,
-    version: Version,
+    protocol: Protocol,
 }
 
-enum Version {
+enum Protocol {
     Http1(Http1),
     Http2(Box<Http2>),
 }
 
 /// Calls the same method on either version.
 macro_rules! delegate {
-    ($version:expr, $http:ident => $call:expr) => {
-        match $version {
-            Version::Http1($http) => $call,
-            Version::Http2($http) => $call,
+    ($protocol:expr, $http:ident => $call:expr) => {
+        match $protocol {
+            Protocol::Http1($http) => $call,
+            Protocol::Http2($http) => $call,
         }
     };
 }
@@ -41,58 +41,58 @@ macro_rules! delegate {
 impl Connection {
     /// An HTTP/2 connection with at most this many `streams`, or an HTTP/1.1 one for `None`.
     pub fn new(transport: Transport, streams: Option<usize>) -> Self {
-        let two = |streams| Version::Http2(Box::new(Http2::new(transport.is_secure(), streams)));
-        Self { version: streams.map_or(Version::Http1(Http1::default()), two), transport }
+        let two = |streams| Protocol::Http2(Box::new(Http2::new(transport.is_secure(), streams)));
+        Self { protocol: streams.map_or(Protocol::Http1(Http1::default()), two), transport }
     }
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        delegate!(&self.version, http => http.has_room())
+        delegate!(&self.protocol, http => http.has_room())
     }
 
     /// Whether it has no request in flight and can take no more.
     #[inline]
     pub fn is_finished(&self) -> bool {
-        delegate!(&self.version, http => http.is_finished())
+        delegate!(&self.protocol, http => http.is_finished())
     }
 
     /// Whether the TLS handshake is over, and with HTTP/2 the server's settings have come.
     pub fn is_ready(&self) -> bool {
-        let is_http2 = matches!(self.version, Version::Http2(_));
+        let is_http2 = matches!(self.protocol, Protocol::Http2(_));
         !self.transport.is_handshaking() && (!is_http2 || self.allowed_streams().is_some())
     }
 
     /// The server's limit on HTTP/2 streams, once it is known.
     pub fn allowed_streams(&self) -> Option<usize> {
-        if let Version::Http2(http) = &self.version { http.allowed_streams() } else { None }
+        if let Protocol::Http2(http) = &self.protocol { http.allowed_streams() } else { None }
     }
 
     /// Continues the handshakes of a connection that is opened before its first request.
     pub fn prepare(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-        delegate!(&mut self.version, http => http.prepare(&mut self.transport, buffer))
+        delegate!(&mut self.protocol, http => http.prepare(&mut self.transport, buffer))
     }
 
     /// Takes a request, which the next [`Self::send`] writes.
     #[inline]
     pub fn begin(&mut self, in_flight: InFlight, encoded: &EncodedRequest) {
-        delegate!(&mut self.version, http => http.begin(in_flight, encoded));
+        delegate!(&mut self.protocol, http => http.begin(in_flight, encoded));
     }
 
     /// Writes as much as the socket accepts. Returns whether the connection may ever have more to write.
     #[inline]
-    pub fn send(&mut self, sink: &mut Sink) -> bool {
-        let sent = delegate!(&mut self.version, http => http.send(&mut self.transport, sink));
+    pub fn send(&mut self, sink: &mut ResponseSink) -> bool {
+        let sent = delegate!(&mut self.protocol, http => http.send(&mut self.transport, sink));
         sent.inspect_err(|error| self.fail_to_send(error, sink)).is_ok_and(|more| more || self.transport.is_secure())
     }
 
     /// Handles a failed write. A server that rejects an upload responds and closes, and that response can still be
     /// read.
     #[cold]
-    fn fail_to_send(&mut self, error: &io::Error, sink: &mut Sink) {
+    fn fail_to_send(&mut self, error: &io::Error, sink: &mut ResponseSink) {
         if failure_cause(error) == Fault::Reset {
             let buffer = &mut vec![0; BULK_READ_BYTES];
             let mut receive =
-                || delegate!(&mut self.version, http => http.receive(&mut self.transport, true, buffer, sink));
+                || delegate!(&mut self.protocol, http => http.receive(&mut self.transport, true, buffer, sink));
             if let Some(end) = (0..MAX_READS_PER_EVENT).find_map(|_| receive().err()) {
                 return self.fail(&end, sink);
             }
@@ -103,10 +103,10 @@ impl Connection {
     /// Reads and writes after a readiness event. `closing` is whether the event says that the peer has closed or
     /// failed. Returns whether there is more to read.
     #[inline]
-    pub fn on_ready(&mut self, closing: bool, buffer: &mut [u8], sink: &mut Sink) -> bool {
-        // Reading comes first: a server may response and close before it has read all of a body.
+    pub fn on_ready(&mut self, closing: bool, buffer: &mut [u8], sink: &mut ResponseSink) -> bool {
+        // Reading comes first: a server may respond and close before it has read all of a body.
         for _ in 0..MAX_READS_PER_EVENT {
-            match delegate!(&mut self.version, http => http.receive(&mut self.transport, closing, buffer, sink)) {
+            match delegate!(&mut self.protocol, http => http.receive(&mut self.transport, closing, buffer, sink)) {
                 // A short read has emptied the socket, so no further read is needed unless a close is pending.
                 Ok(Fill::Short) if closing && !self.is_finished() => continue,
                 Ok(Fill::Full) if !self.is_finished() => continue,
@@ -120,15 +120,15 @@ impl Connection {
 
     /// Ends the connection and every request on it after an I/O error.
     #[cold]
-    pub fn fail(&mut self, error: &io::Error, sink: &mut Sink) {
+    pub fn fail(&mut self, error: &io::Error, sink: &mut ResponseSink) {
         if failure_cause(error) == Fault::Tls {
             sink.tls_error.get_or_insert_with(|| error.to_string());
         }
-        delegate!(&mut self.version, http => http.fail(error, &mut sink.ends));
+        delegate!(&mut self.protocol, http => http.fail(error, &mut sink.ends));
     }
 
     /// Times out the requests that are overdue, and returns the earliest deadline of the others.
-    pub fn expire(&mut self, now: Duration, sink: &mut Sink) -> Option<Duration> {
-        delegate!(&mut self.version, http => http.expire(now, &mut sink.ends))
+    pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
+        delegate!(&mut self.protocol, http => http.expire(now, &mut sink.ends))
     }
 }

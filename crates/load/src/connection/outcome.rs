@@ -42,7 +42,7 @@ pub struct Response {
 }
 
 /// Where connections report: headers and content go to the request source, and ends are queued for the event loop.
-pub struct Sink {
+pub struct ResponseSink {
     pub source: AnySource,
     pub ends: VecDeque<(InFlight, AttemptEnd)>,
     /// The first TLS error, as rustls words it.

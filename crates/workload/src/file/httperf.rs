@@ -24,7 +24,7 @@ pub fn is_option(word: &str) -> bool {
 
 pub fn parse(text: &str, default_think: Span) -> Result<Visits, BadInput> {
     let (mut steps, mut scripts) = (Vec::new(), vec![Script::new()]);
-    let mut reader = Reader { rest: text.chars().peekable(), line: 1 };
+    let mut reader = SessionReader { rest: text.chars().peekable(), line: 1 };
     while let (Some(&first), Some(script)) = (reader.rest.peek(), scripts.last_mut()) {
         let line = reader.line;
         if first == '#' {
@@ -52,12 +52,12 @@ pub fn parse(text: &str, default_think: Span) -> Result<Visits, BadInput> {
     Ok(Visits::new(Browsing::Scripts { steps, scripts, pick: Pick::InTurn }, false))
 }
 
-struct Reader<'a> {
+struct SessionReader<'a> {
     rest: Peekable<Chars<'a>>,
     line: usize,
 }
 
-impl Reader<'_> {
+impl SessionReader<'_> {
     fn skip_line(&mut self) {
         self.rest.find(|&c| c == '\n');
         self.line += 1;

@@ -21,7 +21,7 @@ use crate::schedule::{Arrivals, LoadShare, Schedule};
 const MAX_SKIPPED: usize = 500;
 
 enum Timing {
-    /// Nanoseconds for each recorded microsecond.
+    /// The recorded timing, scaled: nanoseconds of the trial for each recorded microsecond.
     Recorded(f64),
     /// A fixed rate, with times in seconds. The last request is scheduled before `end` whatever the gaps, and all event
     /// loops draw the same gaps.
@@ -94,12 +94,8 @@ impl InOrder {
             _ => self.next_time(),
         };
         let taken = scheduled_at.zip(self.reader.entry()).map(|(scheduled_at, entry)| {
-            begin(ScheduledEntry {
-                scheduled_at,
-                slot: self.slots.begin(entry.connection, entry.micros),
-                jar: entry.client,
-                entry,
-            })
+            let slot = self.slots.begin(entry.connection, entry.micros);
+            begin(ScheduledEntry { scheduled_at, slot, jar: entry.client, entry })
         });
         if taken.is_some() {
             self.advance()?;

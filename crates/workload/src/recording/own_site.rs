@@ -13,7 +13,7 @@ const MAX_NAMED: usize = 5;
 
 /// The evidence that a host is the recorded site, the strongest kind first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Evidence {
+struct SiteEvidence {
     /// The requests that its pages made.
     referrals: u64,
     /// Its responses that the browser showed as a page.
@@ -25,7 +25,7 @@ struct Evidence {
 /// Collects the hosts of a browser's requests, in the order in which they first come.
 #[derive(Default)]
 pub struct HostCounter {
-    requested: IndexMap<String, Evidence>,
+    requested: IndexMap<String, SiteEvidence>,
     /// Each host that the browser called the same site as a page's host, with that host.
     same_site: BTreeSet<(String, String)>,
 }

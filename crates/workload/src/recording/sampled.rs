@@ -36,7 +36,7 @@ const REQUESTS_PER_OPEN_VISIT: u64 = 100;
 struct VisitSlot {
     /// The rest of its visit.
     reader: EntryReader,
-    /// The number of that visit, or none if it has gone on at another slot.
+    /// The number of that visit, or `None` if it has moved to another slot.
     visit: Option<u64>,
 }
 
@@ -45,7 +45,7 @@ pub struct SampledVisits {
     index: File,
     /// The visits of each segment, with its share of all draws.
     segments: Vec<(Range<u64>, f64)>,
-    /// The last draw, from 0 to 1.
+    /// The position of the last draw among all visits, from 0 to 1.
     last_draw: f64,
     upcoming: VecDeque<Range<u64>>,
     schedule: Schedule,
@@ -55,11 +55,11 @@ pub struct SampledVisits {
     vacant: Vec<usize>,
     /// The slot of the last request.
     latest: usize,
-    progress: Progress,
+    counts: VisitCounts,
 }
 
 #[derive(Default)]
-struct Progress {
+struct VisitCounts {
     requests: u64,
     visits_begun: u64,
     visits_finished: u64,
@@ -79,7 +79,7 @@ impl SampledVisits {
         let mut segments: Vec<_> = per_second.filter(|&(_, rate)| rate > 0.0).collect();
         let total: f64 = segments.iter().map(|(_, rate)| rate).sum();
         segments.iter_mut().for_each(|(_, rate)| *rate /= total);
-        let (last_draw, (upcoming, slots, waiting, vacant, latest, progress)) = (random.random(), Default::default());
+        let (last_draw, (upcoming, slots, waiting, vacant, latest, counts)) = (random.random(), Default::default());
         let mut sampled = Self {
             entries,
             index,
@@ -92,7 +92,7 @@ impl SampledVisits {
             waiting,
             vacant,
             latest,
-            progress,
+            counts,
         };
         (0..PREFETCHED_VISITS).try_for_each(|_| sampled.draw()).map(|()| sampled)
     }
@@ -117,8 +117,8 @@ impl SampledVisits {
             reader.entry().zip(*visit).map(|(entry, jar)| begin(ScheduledEntry { scheduled_at, slot, jar, entry }));
         reader.advance(&self.entries)?;
         self.latest = slot;
-        self.progress.requests += 1;
-        self.progress.visits_finished += u64::from(reader.is_at_end());
+        self.counts.requests += 1;
+        self.counts.visits_finished += u64::from(reader.is_at_end());
         Ok(taken)
     }
 
@@ -140,22 +140,22 @@ impl SampledVisits {
             self.slots.push(VisitSlot::default());
             self.slots.len() - 1
         });
-        // A recorded cookie may be that of a login which the target has yet to response.
+        // A recorded cookie may be that of a login which the target has not responded to yet.
         let is_free = |latest: &VisitSlot| latest.reader.entry().is_some_and(|entry| entry.cookie.is_empty());
         if is_stateless && self.is_biased() && is_free(&self.slots[self.latest]) {
             self.slots.swap(slot, self.latest);
             return Ok(slot);
         }
         self.draw()?;
-        self.progress.visits_begun += 1;
-        self.slots[slot].visit = Some(self.progress.visits_begun);
+        self.counts.visits_begun += 1;
+        self.slots[slot].visit = Some(self.counts.visits_begun);
         self.slots[slot].reader.begin(&self.entries, self.upcoming.pop_front().unwrap_or_default()).map(|()| slot)
     }
 
     /// Whether so many visits are unfinished that they bias the mix. That cannot happen in a closed loop, which has no
     /// growing queue.
     fn is_biased(&self) -> bool {
-        let Progress { requests, visits_begun, visits_finished } = self.progress;
+        let VisitCounts { requests, visits_begun, visits_finished } = self.counts;
         matches!(self.schedule, Schedule::Open { .. })
             && visits_begun - visits_finished >= MIN_OPEN_VISITS + requests / REQUESTS_PER_OPEN_VISIT
     }

@@ -7,13 +7,13 @@ use crate::step::Step;
 pub const STATIC: &str = "static";
 const DYNAMIC: &str = "dynamic";
 
-pub struct File {
+pub struct SiteFile {
     /// The path in its URL.
     pub path: String,
     pub content: Content,
 }
 
-impl File {
+impl SiteFile {
     pub fn step(&self, class: &str) -> Step {
         Step { content: Some(self.content), ..Step::get(class, &Path::new(&self.path)) }
     }
@@ -21,5 +21,5 @@ impl File {
 
 /// The request for a page of `bytes` that the server renders.
 pub fn page(id: usize, bytes: usize) -> Step {
-    File { path: format!("/page.php?id={id}&bytes={bytes}"), content: Content::Page { id, bytes } }.step(DYNAMIC)
+    SiteFile { path: format!("/page.php?id={id}&bytes={bytes}"), content: Content::Page { id, bytes } }.step(DYNAMIC)
 }

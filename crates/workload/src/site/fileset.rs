@@ -6,7 +6,7 @@ use rand_distr::weighted::WeightedAliasIndex;
 use rand_pcg::Pcg64Mcg;
 
 use super::content::Content;
-use super::file::{File, STATIC};
+use super::file::{STATIC, SiteFile};
 use super::spec::Site;
 use crate::page::{Page, ThinkTime};
 use crate::pick::by_weight;
@@ -25,12 +25,12 @@ const MAX_EMBEDDED: usize = 3;
 pub const REQUESTS_IN_PAGE: f64 = 1.0 + MAX_EMBEDDED as f64 / 2.0;
 pub const PAUSE_IN_PAGE: f64 = BEFORE_EMBEDDED * MAX_EMBEDDED as f64 / (MAX_EMBEDDED + 1) as f64;
 
-pub(super) fn files(site: Site) -> Vec<File> {
+pub(super) fn files(site: Site) -> Vec<SiteFile> {
     let file = |index: usize| {
         let (folder, class, times) = place(index);
         let bytes = (SIZE_CLASSES[class].0 * 1024.0 * times as f64).round() as usize;
         let content = Content::Noise { seed: site.seed.rotate_left(32) ^ index as u64, bytes };
-        File { path: format!("/static/{folder}/{class}-{times}.bin"), content }
+        SiteFile { path: format!("/static/{folder}/{class}-{times}.bin"), content }
     };
     (0..site.count(FOLDERS) * FILES_IN_FOLDER).map(file).collect()
 }

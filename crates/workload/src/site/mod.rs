@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cache::Prepared;
 use self::content::Content;
-use self::file::{File, STATIC, page};
+use self::file::{STATIC, SiteFile, page};
 pub use self::spec::{Kind, Site};
 use self::stand_in::StandIn;
 use crate::Requests;
@@ -45,24 +45,24 @@ impl Default for Served {
     }
 }
 
-fn text_files() -> [File; 4] {
-    TEXT_FILES.map(|(path, bytes)| File { path: path.to_owned(), content: Content::Text { bytes } })
+fn text_files() -> [SiteFile; 4] {
+    TEXT_FILES.map(|(path, bytes)| SiteFile { path: path.to_owned(), content: Content::Text { bytes } })
 }
 
 impl Site {
-    fn files(self) -> Vec<File> {
+    fn files(self) -> Vec<SiteFile> {
         let mut files = match self.kind {
             Kind::Small => Vec::new(),
             Kind::Static => fileset::files(self),
             Kind::Support => support::files(self),
         };
         files.extend(text_files());
-        files.push(File { path: "/page.php".to_owned(), content: Content::Script });
+        files.push(SiteFile { path: "/page.php".to_owned(), content: Content::Script });
         files
     }
 
     fn bytes(self) -> u64 {
-        let bytes = |file: &File| match file.content {
+        let bytes = |file: &SiteFile| match file.content {
             Content::Text { bytes } | Content::Noise { bytes, .. } | Content::Page { bytes, .. } => bytes as u64,
             Content::Script => Content::Script.generate().len() as u64,
         };
@@ -92,7 +92,7 @@ impl Served {
         };
         make_folder(folder)?;
         let mut wrote = false;
-        for File { path, content } in files {
+        for SiteFile { path, content } in files {
             if cancelled.load(Ordering::Relaxed) {
                 return Err(io::ErrorKind::Interrupted.into());
             }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
-use super::file::File;
+use super::file::SiteFile;
 use super::file_name::{FALLBACK_FOLDER, file_of};
 use crate::request::is_success;
 
@@ -44,12 +44,12 @@ impl StandIn {
         self.0.keys().flat_map(|file| folders_above(file)).chain([""]).collect()
     }
 
-    pub(super) fn files(&self) -> Vec<File> {
+    pub(super) fn files(&self) -> Vec<SiteFile> {
         let file = |((path, &bytes), seed): ((&String, &u64), u64)| {
             // PHP sends plain text as it is, but might find code in noise.
             let is_text = is_script(path) || TEXT_ENDINGS.iter().any(|completion| path.ends_with(completion));
             let bytes = bytes as usize;
-            File {
+            SiteFile {
                 path: path.clone(),
                 content: if is_text { Content::Text { bytes } } else { Content::Noise { seed, bytes } },
             }

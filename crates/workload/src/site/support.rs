@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::content::Content;
-use super::file::{File, STATIC, page};
+use super::file::{STATIC, SiteFile, page};
 use super::spec::Site;
 use crate::page::{Page, ThinkTime};
 use crate::step::Step;
@@ -39,7 +39,7 @@ fn sizes(site: Site) -> [Vec<usize>; 3] {
 }
 
 /// The static copies of the pages, then the images, then the downloads.
-pub(super) fn files(site: Site) -> Vec<File> {
+pub(super) fn files(site: Site) -> Vec<SiteFile> {
     let [pages, images, downloads] = sizes(site);
     let mut files = Vec::new();
     for (folder, extension, sizes) in [("pages", "html", pages), ("images", "png", images), ("files", "zip", downloads)]
@@ -47,7 +47,7 @@ pub(super) fn files(site: Site) -> Vec<File> {
         for (bytes, id) in sizes.into_iter().zip(1..) {
             let seed = site.seed.rotate_left(32) ^ files.len() as u64;
             let content = if extension == "html" { Content::Text { bytes } } else { Content::Noise { seed, bytes } };
-            files.push(File { path: format!("/support/{folder}/{id}.{extension}"), content });
+            files.push(SiteFile { path: format!("/support/{folder}/{id}.{extension}"), content });
         }
     }
     files
@@ -57,7 +57,7 @@ pub(super) fn files(site: Site) -> Vec<File> {
 pub(crate) fn steps(site: Site, replaced: f64) -> Vec<Step> {
     let [pages, images, _] = sizes(site);
     let rendered = pages.iter().zip(1..).filter(|_| replaced < 1.0).map(|(&bytes, id)| page(id, bytes));
-    let step = |(index, file): (usize, &File)| match index < pages.len() + images.len() {
+    let step = |(index, file): (usize, &SiteFile)| match index < pages.len() + images.len() {
         true => file.step(STATIC),
         false => Step { is_download: true, ..file.step("download") },
     };
