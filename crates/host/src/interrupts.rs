@@ -24,7 +24,7 @@ pub struct Interrupt {
 
 /// The NIC queue that an interrupt's name refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Queue<'a> {
+pub struct NamedQueue<'a> {
     /// An interface name, possibly prefixed by its driver, or a device name.
     pub owner: &'a str,
     pub index: usize,
@@ -74,33 +74,33 @@ impl Interrupt {
         Some((owner, number.parse().ok()?))
     }
 
-    pub fn queue(&self) -> Option<Queue<'_>> {
+    pub fn queue(&self) -> Option<NamedQueue<'_>> {
         if let Some((name, owner)) = self.name.split_once("@pci:") {
             let index = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?.parse().ok()?;
-            return Some(Queue { owner, index, direction: Direction::Both });
+            return Some(NamedQueue { owner, index, direction: Direction::Both });
         }
         let stem = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
         let (index, lower) = (self.name[stem.len()..].parse().ok()?, stem.to_ascii_lowercase());
         let &(infix, direction) = INFIXES.iter().find(|(infix, _)| lower.ends_with(infix))?;
-        Some(Queue { owner: &stem[..stem.len() - infix.len()], index, direction })
+        Some(NamedQueue { owner: &stem[..stem.len() - infix.len()], index, direction })
     }
 }
 
 /// The queues of these interrupts, each with its IRQ number. gVNIC only numbers its interrupts: the first half of a
 /// device's transmit, and the second half receive.
-pub(crate) fn queues<'a>(lines: &[&'a Interrupt]) -> Vec<(u32, Queue<'a>)> {
+pub(crate) fn queues<'a>(lines: &[&'a Interrupt]) -> Vec<(u32, NamedQueue<'a>)> {
     let blocks: Vec<_> = lines.iter().filter_map(|line| Some((line.irq, line.gve_block()?))).collect();
     let of_block = |&(irq, (owner, block)): &(u32, (&'a str, usize))| {
         let half = blocks.iter().filter(|(_, (other, _))| *other == owner).count() / 2;
         let (index, direction) =
             block.checked_sub(half).map_or((block, Direction::Transmit), |it| (it, Direction::Receive));
-        (irq, Queue { owner, index, direction })
+        (irq, NamedQueue { owner, index, direction })
     };
-    let named = lines.iter().filter_map(|line| Some((line.irq, line.queue().filter(Queue::carries_traffic)?)));
+    let named = lines.iter().filter_map(|line| Some((line.irq, line.queue().filter(NamedQueue::carries_traffic)?)));
     named.chain(blocks.iter().map(of_block)).collect()
 }
 
-impl Queue<'_> {
+impl NamedQueue<'_> {
     /// Intel's flow director has a queue of its own, through which the driver programs filters.
     pub fn carries_traffic(&self) -> bool {
         !self.owner.ends_with(":fdir")

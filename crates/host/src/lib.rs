@@ -1,8 +1,10 @@
 //! The local machine: its topology, the placement of server and generator on its CPUs, checks of its configuration, CPU
 //! accounting for server processes, and kernel [`settings`] that are journalled and restored.
 
+mod accounting;
 mod cgroup_limits;
 mod check;
+mod cpu_times;
 mod facts;
 pub mod files;
 mod grouping;
@@ -12,15 +14,13 @@ mod nic;
 mod placement;
 pub mod process;
 pub mod settings;
-mod steal;
 mod topology;
-mod watch;
 
+pub use accounting::{ProcessInfo, Sample, Watch};
 pub use cgroup_limits::cgroup_quota;
 pub use check::{CHECK_PAUSE, check};
+pub use cpu_times::Steal;
 pub use facts::{facts, name};
 pub use nic::{addresses, nic, nics};
 pub use placement::{Layout, Request, Server, choices, core_counts, loops_beside, plan};
-pub use steal::Steal;
 pub use topology::Topology;
-pub use watch::*;

@@ -7,7 +7,7 @@ use std::path::Path;
 use corewise_model::host::{Direction, Nic, QueueInterrupt};
 
 use crate::files;
-use crate::interrupts::{self, Interrupt, Interrupts, Queue};
+use crate::interrupts::{self, Interrupt, Interrupts, NamedQueue};
 
 const NET_FOLDER: &str = "sys/class/net";
 /// Bits of an interface's `flags` file.
@@ -81,7 +81,7 @@ fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<Q
     let lines: Vec<_> = lines.collect();
     let mut queues = interrupts::queues(&lines);
     queues.extend(lines.iter().filter_map(|line| Some((line.irq, plain_queue(line, &nic.name)?))));
-    let is_named = |(_, queue): &(u32, Queue)| {
+    let is_named = |(_, queue): &(u32, NamedQueue)| {
         let driver = queue.owner.strip_suffix(&nic.name);
         driver.is_some_and(|it| it.is_empty() || it.ends_with('-')) || nic.device.as_deref() == Some(queue.owner)
     };
@@ -101,14 +101,14 @@ fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<Q
     found
 }
 
-fn interrupt(irq: u32, queue: Queue) -> QueueInterrupt {
+fn interrupt(irq: u32, queue: NamedQueue) -> QueueInterrupt {
     QueueInterrupt { queue: queue.index, direction: queue.direction, irq }
 }
 
 /// Recognises a name of the form `eth0-3`, which needs the interface's name to be known.
-fn plain_queue<'a>(line: &'a Interrupt, owner: &'a str) -> Option<Queue<'a>> {
+fn plain_queue<'a>(line: &'a Interrupt, owner: &'a str) -> Option<NamedQueue<'a>> {
     let index = line.name.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()?;
-    Some(Queue { owner, index, direction: Direction::Both })
+    Some(NamedQueue { owner, index, direction: Direction::Both })
 }
 
 /// Derives the NICs from /proc/interrupts, for a dump that lacks /sys/class/net.

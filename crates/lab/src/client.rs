@@ -47,12 +47,12 @@ pub struct AgentClient {
 /// Why a trial cannot continue.
 pub enum AgentError {
     Lost { message: String, is_remote: bool },
-    Problem(Problem),
+    Command(Problem),
 }
 
 impl From<Problem> for AgentError {
-    fn from(problem: Problem) -> Self {
-        Self::Problem(problem)
+    fn from(error: Problem) -> Self {
+        Self::Command(error)
     }
 }
 
@@ -61,7 +61,7 @@ impl From<AgentError> for Problem {
         match error {
             AgentError::Lost { message, is_remote: true } => ProblemCode::HostFailed.because(message),
             AgentError::Lost { message, .. } => ProblemCode::Internal.because(message),
-            AgentError::Problem(problem) => problem,
+            AgentError::Command(error) => error,
         }
     }
 }

@@ -165,13 +165,13 @@ fn clean_up(host: &Host, was_tuned: bool) -> Result<(), Problem> {
             match error {
                 AgentError::Lost { message, .. } => ProblemCode::Internal
                     .because(format!("{message} before it restored its host; run corewise host restore there")),
-                AgentError::Problem(problem) => problem,
+                AgentError::Command(error) => error,
             }
         }));
     }
     match cleaned {
         // If another run has taken the lock since, that run has restored the host.
-        Some(Err(problem)) if was_tuned && problem.code == ProblemCode::Internal => Err(problem),
+        Some(Err(error)) if was_tuned && error.code == ProblemCode::Internal => Err(error),
         _ => Ok(()),
     }
 }
@@ -182,8 +182,8 @@ fn open_all<'a>(
     program: &Path,
 ) -> Result<Vec<Vec<AgentEndpoint>>, Problem> {
     let (cancelled, failure) = (AtomicBool::new(false), OnceLock::new());
-    let fail = |problem| {
-        drop(failure.set(problem));
+    let fail = |error| {
+        drop(failure.set(error));
         cancelled.store(true, Ordering::Relaxed);
     };
     let opened = thread::scope(|scope| {

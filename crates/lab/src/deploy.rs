@@ -61,11 +61,13 @@ impl Cluster {
         setup: &Setup,
         interrupted: &AtomicBool,
     ) -> Result<ServerResult<Vec<(&Host, StartedStack)>>, AgentError> {
-        let stations = setup.stations();
-        let mut used: Vec<_> = self.servers.iter().zip(&stations).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let command =
-            |station: Option<_>| AgentCommand::Deploy(station.map(|it| (it, setup.workload.site.clone()).into()));
-        let commands = self.servers.iter().map(|host| &host.client).zip(stations.into_iter().map(command));
+        let server_hosts = setup.stations();
+        let mut used: Vec<_> =
+            self.servers.iter().zip(&server_hosts).filter(|it| it.1.is_some()).map(|it| it.0).collect();
+        let command = |server_host: Option<_>| {
+            AgentCommand::Deploy(server_host.map(|it| (it, setup.workload.site.clone()).into()))
+        };
+        let commands = self.servers.iter().map(|host| &host.client).zip(server_hosts.into_iter().map(command));
         let mut reservations = PortReservations::new();
         for (host, attempt) in
             self.servers.iter().zip(call_all::<ServerResult<PortReservations>>(commands, interrupted)?)
@@ -110,9 +112,9 @@ impl Cluster {
     /// Sends the target to the generators that do not have it yet.
     pub(crate) fn set_target(&self, active: &ActiveDeployment, interrupted: &AtomicBool) -> Result<(), AgentError> {
         let (mut updated, mut commands) = (Vec::new(), Vec::new());
-        for (host, hands) in self.generators.iter().zip(&active.setup.hands) {
+        for (host, generator) in self.generators.iter().zip(&active.setup.hands) {
             if host.client.deployment.borrow().is_none() {
-                let mut load_target = LoadTarget { sources: hands.sources.clone(), ..active.load_target.clone() };
+                let mut load_target = LoadTarget { sources: generator.sources.clone(), ..active.load_target.clone() };
                 load_target.workload.files().try_for_each(|path| host.client.upload(path))?;
                 commands.push((&host.client, AgentCommand::SetTarget(load_target.into())));
                 updated.push(host);
@@ -149,7 +151,7 @@ impl Cluster {
         let from_all = || {
             let each = self.generators.iter().zip(&active.setup.hands);
             call_all::<Option<String>>(
-                each.map(|(host, hands)| (&host.client, connect_check(hands.sources.clone()))),
+                each.map(|(host, generator)| (&host.client, connect_check(generator.sources.clone()))),
                 interrupted,
             )
         };

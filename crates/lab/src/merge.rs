@@ -172,7 +172,8 @@ fn shared_cores(host: &Host, plan: &Plan, generators: &[(&Host, Measurement)]) -
 }
 
 fn nics_not_crossed(plan: &Plan) -> Option<Doubt> {
-    let nics: BTreeSet<_> = plan.replicas.iter().flat_map(|replica| &replica.nics).map(|feed| &*feed.nic).collect();
+    let nics: BTreeSet<_> =
+        plan.replicas.iter().flat_map(|replica| &replica.nics).map(|assignment| &*assignment.nic).collect();
     (!nics.is_empty()).then(|| Doubt::nics_not_crossed(&Vec::from_iter(nics)))
 }
 

@@ -149,7 +149,7 @@ impl Cluster {
     }
 
     fn placement(&self, mut plans: Vec<Option<Plan>>, loops: Vec<Vec<usize>>) -> Placement {
-        let crew = |((host, cpus), speed): ((&Host, &Vec<usize>), &f64)| {
+        let resources = |((host, cpus), speed): ((&Host, &Vec<usize>), &f64)| {
             let all = self.loops_beside(host, &loops);
             let sharers = cpus.iter().map(|cpu| all.iter().filter(|other| *other == cpu).count()).max().unwrap_or(1);
             let time = host
@@ -163,14 +163,14 @@ impl Cluster {
                 (host.about.machine.descriptors, is_apart && sharers == 1 && host.about.topology.cpu_quota().is_none());
             Crew { cpus: cpus.clone(), strength: speed * time, descriptors, is_alone }
         };
-        let crews: Vec<_> = self.generators.iter().zip(&loops).zip(&self.speeds).map(crew).collect();
-        let notes = self.notes(&plans, &crews);
+        let generators: Vec<_> = self.generators.iter().zip(&loops).zip(&self.speeds).map(resources).collect();
+        let notes = self.notes(&plans, &generators);
         plans.iter_mut().flatten().take(1).for_each(|first| first.notes.extend(notes.clone()));
-        Placement { plans, crews }
+        Placement { plans, crews: generators }
     }
 
     /// Notes on the other hosts, to be shown with the first host's plan.
-    fn notes(&self, plans: &[Option<Plan>], crews: &[Crew]) -> Vec<String> {
+    fn notes(&self, plans: &[Option<Plan>], generators: &[Crew]) -> Vec<String> {
         let server = |(host, plan): (&Host, &Option<Plan>)| {
             let part = if host.tiers.is_empty() {
                 "the stack".to_owned()
@@ -180,13 +180,14 @@ impl Cluster {
             let cpus = &plan.as_ref()?.server;
             (!cpus.is_empty()).then(|| format!("{} runs {part} on CPU {cpus}.", host.name))
         };
-        let whole: f64 = crews.iter().map(|crew| crew.strength * crew.cpus.len() as f64).sum();
-        let generator = |(host, crew): (&Host, &Crew)| {
-            let (share, cpus) = (crew.strength * crew.cpus.len() as f64 / whole, CpuList::from_iter(crew.cpus.clone()));
+        let whole: f64 = generators.iter().map(|resources| resources.strength * resources.cpus.len() as f64).sum();
+        let generator = |(host, resources): (&Host, &Crew)| {
+            let (share, cpus) =
+                (resources.strength * resources.cpus.len() as f64 / whole, CpuList::from_iter(resources.cpus.clone()));
             format!("{} sends about {:.0}% of the load from CPU {cpus}.", host.name, 100.0 * share)
         };
         let servers = self.servers.iter().zip(plans).filter_map(server);
-        servers.chain(self.generators.iter().zip(crews).map(generator)).filter(|_| self.is_spread()).collect()
+        servers.chain(self.generators.iter().zip(generators).map(generator)).filter(|_| self.is_spread()).collect()
     }
 
     /// Two hosts of the server whose plans have CPUs in common, and those CPUs.
@@ -218,8 +219,8 @@ impl Cluster {
             (host.is_remote() || !server_cpus.is_empty()).then(|| HostFacts { server_cpus, ..of(host) })
         };
         let mut all: Vec<_> = self.servers.iter().zip(setup.plans()).filter_map(server).collect();
-        for (host, hands) in self.generators.iter().zip(&setup.hands) {
-            let generator_cpus = hands.crew.cpus.iter().copied().collect();
+        for (host, generator) in self.generators.iter().zip(&setup.hands) {
+            let generator_cpus = generator.crew.cpus.iter().copied().collect();
             match all.iter_mut().find(|facts| facts.name == host.name) {
                 Some(facts) => facts.generator_cpus = generator_cpus,
                 None => all.push(HostFacts { generator_cpus, ..of(host) }),

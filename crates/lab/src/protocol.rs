@@ -1,7 +1,8 @@
 //! The messages between the controller and an agent: JSON lines on the agent's standard input and output.
 //!
 //! The controller sends a [`Greeting`] and then [`AgentCommand`]s. An agent either serves or generates. It replies to each
-//! command in order with one [`AgentMessage::Reply`], unless the command says otherwise, and sends a final message at exit.
+//! command in order with one [`AgentMessage::Reply`], unless the command says otherwise, and sends a final message
+//! at exit.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

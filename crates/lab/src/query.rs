@@ -26,7 +26,7 @@ pub enum Query {
     About,
     /// The result of the [`speed`] benchmark.
     Speed,
-    /// A [`Route`] for each address.
+    /// A [`HostRoute`] for each address.
     Routes(Vec<IpAddr>),
     /// Tries to connect to each replica from these sources. The reply is the error of one that is unreachable, if any.
     ConnectCheck(Vec<Vec<SocketAddr>>, Vec<IpAddr>),
@@ -59,7 +59,7 @@ pub struct About {
 
 /// A host's route to an address. It is found without sending anything.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Route {
+pub struct HostRoute {
     pub is_own: bool,
     /// The source address that the host would use.
     pub source: Option<IpAddr>,
@@ -97,7 +97,7 @@ impl Query {
                 reply(Vec::from_iter(found))
             }
             Self::CheckStack(description) => reply(description.arrive()?),
-            Self::CheckProcesses(watched) => reply(watched.watch().map(drop)?),
+            Self::CheckProcesses(watched) => reply(watched.find().map(drop)?),
             Self::CounterPasses(events) => reply(corewise_telemetry::profiler::passes(&events)?),
             Self::Check(pause) => reply(corewise_host::check(&topology()?, || thread::sleep(pause))),
         }
@@ -112,13 +112,13 @@ fn topology() -> Result<Topology, Problem> {
     Topology::of_this_host().map_err(|error| ProblemCode::Internal.because(format!("cannot read its CPUs: {error}")))
 }
 
-fn route(address: IpAddr) -> Route {
+fn route(address: IpAddr) -> HostRoute {
     let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0; 16].into() };
     let source = || {
         let socket = UdpSocket::bind((any, 0))?;
         socket.connect(SocketAddr::new(address, 9)).and_then(|()| socket.local_addr())
     };
-    Route { is_own: UdpSocket::bind((address, 0)).is_ok(), source: source().ok().map(|source| source.ip()) }
+    HostRoute { is_own: UdpSocket::bind((address, 0)).is_ok(), source: source().ok().map(|source| source.ip()) }
 }
 
 /// The error of connecting to the address, or None on success.

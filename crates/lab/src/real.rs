@@ -41,14 +41,14 @@ impl<'a> RealLab<'a> {
     }
 
     /// Stops the stack and waits until the hosts are restored. Returns the run's error: a setting that is left changed,
-    /// or else `problem`.
-    pub fn finish(&mut self, problem: Option<Problem>) -> Option<Problem> {
+    /// or else `error`.
+    pub fn finish(&mut self, error: Option<Problem>) -> Option<Problem> {
         // A question knows only that trials were lost.
-        let blamed = |problem: Problem| match problem.code {
-            ProblemCode::Internal if self.has_lost_host => Problem { code: ProblemCode::HostFailed, ..problem },
-            _ => problem,
+        let blamed = |error: Problem| match error.code {
+            ProblemCode::Internal if self.has_lost_host => Problem { code: ProblemCode::HostFailed, ..error },
+            _ => error,
         };
-        self.cluster.finish(self.has_tuned).err().or(problem.map(blamed))
+        self.cluster.finish(self.has_tuned).err().or(error.map(blamed))
     }
 
     /// Reconnects to lost hosts, and tells whether `deployment` has to be started before its next trial.
@@ -66,7 +66,7 @@ impl<'a> RealLab<'a> {
         let began = Instant::now();
         let trial = match self.attempt(spec, setup) {
             Ok(trial) => trial,
-            Err(AgentError::Problem(problem)) => return Err(problem),
+            Err(AgentError::Command(error)) => return Err(error),
             Err(AgentError::Lost { message, is_remote }) => {
                 self.has_lost_host = is_remote;
                 Trial::new(spec.clone(), Outcome::Lost(Mishap::new(message)), Span::default())
@@ -91,7 +91,7 @@ impl<'a> RealLab<'a> {
                         return Err(AgentError::Lost { message, is_remote: true });
                     }
                     // A question may propose an impossible deployment, and continues without it.
-                    Err(problem) => return ended(Outcome::FailedToStart(Mishap::new(problem))),
+                    Err(error) => return ended(Outcome::FailedToStart(Mishap::new(error))),
                 };
                 self.has_tuned |= setup.host.is_some();
                 let plan = Some(setup.plan.clone());
@@ -130,7 +130,9 @@ fn drain_and_measure(
     interrupted: &AtomicBool,
 ) -> Result<Trial, TrialAbort> {
     let measure = |active: &ActiveDeployment, spec: &TrialSpec| {
-        Ok::<_, TrialAbort>(cluster.merge(&active.setup, spec, cluster.measure(active, spec, interrupted)?))
+        let stop_all = |_: &TrialAbort| cluster.hosts().for_each(|host| host.client.stop(false));
+        let results = cluster.run_trial(active, spec, interrupted).inspect_err(stop_all)?;
+        Ok::<_, TrialAbort>(cluster.merge(&active.setup, spec, results))
     };
     // Wait until a new request succeeds, behind those that the last trial abandoned.
     let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_TIMEOUT), 0);

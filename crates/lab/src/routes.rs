@@ -12,13 +12,13 @@ use crate::client::call_all;
 use crate::cluster::Cluster;
 use crate::host::Host;
 use crate::protocol::AgentCommand;
-use crate::query::{Query, Route};
+use crate::query::{HostRoute, Query};
 
 /// Addresses with this many leading bits in common are assumed to be on one network.
 const SAME_NETWORK_BITS: u32 = 16;
 
 /// For each host, its route to each address.
-pub fn routes(hosts: &[&Host], addresses: &[IpAddr]) -> Result<Vec<Vec<Route>>, Problem> {
+pub fn routes(hosts: &[&Host], addresses: &[IpAddr]) -> Result<Vec<Vec<HostRoute>>, Problem> {
     let query = || Query::Routes(addresses.to_vec());
     let commands =
         hosts.iter().filter(|host| host.is_remote()).map(|host| (&host.client, AgentCommand::Query(query().into())));
@@ -39,7 +39,7 @@ impl Host {
         let own: Vec<_> = self.about.addresses.iter().filter(|(_, address)| !address.is_loopback()).collect();
         let routes = routes(callers, &Vec::from_iter(own.iter().map(|(_, address)| *address)))?;
         let rank = |(index, (nic, address)): (usize, &&(String, IpAddr))| {
-            let source = |(caller, routes): (&&Host, &Vec<Route>)| {
+            let source = |(caller, routes): (&&Host, &Vec<HostRoute>)| {
                 // Every host with Docker has the same address on its bridge.
                 routes.get(index).filter(|route| !route.is_own || caller.shares_loopback(self))?.source
             };

@@ -65,8 +65,8 @@ impl Setup {
 
     /// The plan of each of the [`server_hosts`](Self::server_hosts).
     pub fn plans(&self) -> impl Iterator<Item = Option<&Plan>> {
-        let further = self.further.iter().map(|station| station.as_ref().map(|station| &station.plan));
-        [Some(&self.plan)].into_iter().chain(further)
+        let others = self.further.iter().map(|server_host| server_host.as_ref().map(|server_host| &server_host.plan));
+        [Some(&self.plan)].into_iter().chain(others)
     }
 }
 
@@ -93,7 +93,7 @@ pub enum Watched {
 }
 
 impl Watched {
-    pub(crate) fn watch(&self) -> Result<Watch, BadInput> {
+    pub(crate) fn find(&self) -> Result<Watch, BadInput> {
         match self {
             Self::Process(pid) => Watch::processes("server", &[*pid]),
             Self::Cgroup(path) => Watch::cgroup("server", path),

@@ -38,16 +38,8 @@ impl<T: Into<AgentError>> From<T> for TrialAbort {
 }
 
 impl Cluster {
-    pub(crate) fn measure(
-        &self,
-        active: &ActiveDeployment,
-        spec: &TrialSpec,
-        interrupted: &AtomicBool,
-    ) -> Result<HostResults<'_>, TrialAbort> {
-        self.run_trial(active, spec, interrupted).inspect_err(|_| self.hosts().for_each(|host| host.client.stop(false)))
-    }
-
-    fn run_trial(
+    /// After an error, the caller must stop the agents.
+    pub(crate) fn run_trial(
         &self,
         active: &ActiveDeployment,
         spec: &TrialSpec,
@@ -56,8 +48,8 @@ impl Cluster {
         let setup = &active.setup;
         let servers: Vec<_> =
             self.servers.iter().zip(setup.plans()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let crews: Vec<_> = setup.hands.iter().map(|hands| hands.crew.clone()).collect();
-        let loops = corewise_load::divide(&crews, spec.load, &setup.workload, &setup.options);
+        let resources: Vec<_> = setup.hands.iter().map(|generator| generator.crew.clone()).collect();
+        let loops = corewise_load::divide(&resources, spec.load, &setup.workload, &setup.options);
         let (generators, loops): (Vec<_>, Vec<_>) =
             self.generators.iter().zip(loops).filter(|it| !it.1.is_empty()).unzip();
 
@@ -110,10 +102,10 @@ fn clients<'a: 'b, 'b>(hosts: impl IntoIterator<Item = &'b &'a Host>) -> Vec<&'a
 fn begin(clients: &[&AgentClient]) -> Result<Vec<Duration>, AgentError> {
     let farthest = clients.iter().map(|client| client.read(AgentConnection::round_trip)).max().unwrap_or_default();
     let moment = Instant::now() + START_DELAY + START_DELAY_PER_AGENT * clients.len() as u32 + 2 * farthest;
-    let tell = |client: &&AgentClient| {
+    let start = |client: &&AgentClient| {
         let (time, error) = client.read(|connection| connection.their_time(moment));
         client.send_command(AgentCommand::Go(time))?;
         Ok(error)
     };
-    clients.iter().map(tell).collect()
+    clients.iter().map(start).collect()
 }

@@ -33,8 +33,8 @@ pub struct Overwrite<'a> {
 impl Overwrite<'_> {
     fn refuse_input(&self, path: &Path) -> Result<(), Problem> {
         let identity = |path: &Path| {
-            let about = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
-            about.is_file().then(|| (about.dev(), about.ino()))
+            let metadata = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
+            metadata.is_file().then(|| (metadata.dev(), metadata.ino()))
         };
         match identity(path).is_some() && self.inputs.iter().any(|input| identity(input) == identity(path)) {
             true => Err(refused(path, "is also an input; name another file")),
@@ -81,10 +81,10 @@ pub fn check_room_for_folder(path: &Path) -> Result<(), Problem> {
 pub struct OutputFile {
     path: PathBuf,
     force: bool,
-    sink: Sink,
+    sink: OutputSink,
 }
 
-enum Sink {
+enum OutputSink {
     /// A pipe, a terminal or an inherited descriptor, which is written directly.
     Stream(File),
     /// `place` is the path with its links resolved.
@@ -95,18 +95,18 @@ impl OutputFile {
     /// Checks that the path may be written. Nothing is written yet.
     pub fn claim(path: &Path, overwrite: Overwrite, readers: Readers) -> Result<Self, Problem> {
         let rejected = |error| unusable(path, error);
-        let is_stream = |about: Metadata| about.file_type().is_fifo() || about.file_type().is_char_device();
+        let is_stream = |metadata: Metadata| metadata.file_type().is_fifo() || metadata.file_type().is_char_device();
         let is_descriptor =
             ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it));
         let sink = if is_descriptor || path.metadata().is_ok_and(is_stream) {
             overwrite.refuse_input(path)?;
-            Sink::Stream(File::options().append(true).open(path).map_err(rejected)?)
+            OutputSink::Stream(File::options().append(true).open(path).map_err(rejected)?)
         } else {
             overwrite.check(path)?;
             let place = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(rejected)?;
             let folder = place.parent().unwrap_or(&place).canonicalize().map_err(rejected)?;
             tempfile::tempfile_in(&folder).map_err(rejected)?;
-            Sink::Renamed { place: folder.join(place.file_name().unwrap_or_default()), readers, draft: None }
+            OutputSink::Renamed { place: folder.join(place.file_name().unwrap_or_default()), readers, draft: None }
         };
         Ok(Self { path: path.to_owned(), force: overwrite.force, sink })
     }
@@ -119,7 +119,7 @@ impl OutputFile {
     // RENAME: is_same_file
     pub fn is_also(&self, other: &Self) -> bool {
         match (&self.sink, &other.sink) {
-            (Sink::Renamed { place, .. }, Sink::Renamed { place: other, .. }) => place == other,
+            (OutputSink::Renamed { place, .. }, OutputSink::Renamed { place: other, .. }) => place == other,
             _ => self.path == other.path,
         }
     }
@@ -127,9 +127,9 @@ impl OutputFile {
     /// The file to write to. It replaces the destination only when [`Self::keep`] is called.
     pub fn file(&mut self) -> Result<File, Problem> {
         let file = match &mut self.sink {
-            Sink::Stream(file) => file.try_clone(),
-            Sink::Renamed { draft: Some(draft), .. } => draft.as_file().try_clone(),
-            Sink::Renamed { place, readers, draft } => {
+            OutputSink::Stream(file) => file.try_clone(),
+            OutputSink::Renamed { draft: Some(draft), .. } => draft.as_file().try_clone(),
+            OutputSink::Renamed { place, readers, draft } => {
                 draft_of(place, *readers).and_then(|new| draft.insert(new).as_file().try_clone())
             }
         };
@@ -137,7 +137,7 @@ impl OutputFile {
     }
 
     pub fn keep(self) -> Result<(), Problem> {
-        let Sink::Renamed { place, draft: Some(draft), .. } = self.sink else { return Ok(()) };
+        let OutputSink::Renamed { place, draft: Some(draft), .. } = self.sink else { return Ok(()) };
         draft.as_file().sync_all().map_err(|error| unwritten(&self.path, error))?;
         // The file may have appeared since it was claimed.
         match if self.force { draft.persist(place) } else { draft.persist_noclobber(place) } {
@@ -187,7 +187,7 @@ impl AppendedFile {
 
     /// Appends text after a blank line. If the write fails, the file is left as it was.
     pub fn add_paragraphs(mut self, text: &str) -> Result<(), Problem> {
-        let before = self.file.metadata().map_or(0, |about| about.len());
+        let before = self.file.metadata().map_or(0, |metadata| metadata.len());
         let gap = if before > 0 { "\n\n" } else { "" };
         self.file.write_all([gap, text].concat().as_bytes()).map_err(|error| {
             drop(self.file.set_len(before));

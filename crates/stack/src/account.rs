@@ -34,8 +34,8 @@ impl Account {
 
     /// Whether this user may enter the folder and its ancestors.
     pub(crate) fn can_enter(&self, folder: &Path) -> bool {
-        let search_bit = |about: &fs::Metadata| if about.gid() == self.ids.1 { 0o010 } else { 0o001 };
-        folder.ancestors().flat_map(fs::metadata).all(|about| about.mode() & search_bit(&about) != 0)
+        let search_bit = |metadata: &fs::Metadata| if metadata.gid() == self.ids.1 { 0o010 } else { 0o001 };
+        folder.ancestors().flat_map(fs::metadata).all(|metadata| metadata.mode() & search_bit(&metadata) != 0)
     }
 
     /// Lets this user's group enter the folder, and nobody else but its owner.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::installed::Found;
 use crate::part::LOOPBACK;
-use crate::profile::Process;
+use crate::profile::ProcessSpec;
 
 /// One host's share of a stack. The default is the whole stack on this host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ pub struct Berth {
 pub struct Reserved(pub(crate) Vec<TcpListener>);
 
 impl Post {
-    pub(crate) fn runs(&self, process: &Process) -> bool {
+    pub(crate) fn runs(&self, process: &ProcessSpec) -> bool {
         match self.homes.contains_key(&process.tier) {
             true => self.own.contains(&process.tier),
             // A simulated tier runs on every host that may call it.
@@ -76,7 +76,7 @@ impl Post {
 
     /// The address on which a tier's own ports listen.
     pub(crate) fn ip_of(&self, tier: &str) -> IpAddr {
-        self.homes.get(tier).map_or(LOOPBACK, |home| home.ip)
+        self.homes.get(tier).map_or(LOOPBACK, |tier_host| tier_host.ip)
     }
 }
 

@@ -6,8 +6,8 @@ use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, nearest};
 
-use crate::profile::{FORMAT_VERSION, Process, Ready, StackProfile};
-use crate::setting::{SettingType, StackSetting, Text};
+use crate::profile::{FORMAT_VERSION, ProcessSpec, ReadinessSpec, StackProfile};
+use crate::setting::{SettingType, StackSetting, TemplateText};
 use crate::stack::{Own, OwnProcess};
 use crate::{Stack, template};
 
@@ -41,18 +41,18 @@ impl Stack {
         let env = command.env.iter().map(|(name, value)| Ok((name.clone(), used.template(value)?)));
         let env = env.collect::<Result<_, _>>()?;
         let has_port = used.0.contains("port") || used.0.contains("address");
-        let process = Process {
+        let process = ProcessSpec {
             tier: "server".to_owned(),
             program: words.remove(0).0,
             arguments: words,
             env,
-            ready: Ready {
+            ready: ReadinessSpec {
                 path: Some(used.template(command.ready.as_deref().unwrap_or("/"))?.0),
                 any_status: command.ready.is_none(),
-                ..Ready::default()
+                ..ReadinessSpec::default()
             },
             stop_command: command.stop.as_ref().map_or(Ok(Vec::new()), |stop| used.words("--stop-command", stop))?,
-            ..Process::default()
+            ..ProcessSpec::default()
         };
         let settings = used.settings(settings)?;
         if !has_port {
@@ -80,7 +80,7 @@ struct Placeholders<'a>(BTreeSet<String>, &'a BTreeMap<String, String>);
 
 impl Placeholders<'_> {
     /// Splits a command line into one or more words, each a template.
-    fn words(&mut self, flag: &str, line: &str) -> Result<Vec<Text>, BadInput> {
+    fn words(&mut self, flag: &str, line: &str) -> Result<Vec<TemplateText>, BadInput> {
         // Without this, `{{ port }}` would be three words.
         let line = rewrite(line, str::to_owned, |name| Ok(format!("{{{{{name}}}}}")))?;
         let words = shell_words::split(&line).map_err(|error| BadInput(format!("{flag}: {error}")))?;
@@ -100,7 +100,7 @@ impl Placeholders<'_> {
     }
 
     /// Escapes `text` into a template in which only the placeholders are special.
-    fn template(&mut self, text: &str) -> Result<Text, BadInput> {
+    fn template(&mut self, text: &str) -> Result<TemplateText, BadInput> {
         let literal = |text: &str| text.replace('{', "{{'{'}}");
         let placeholder = |name: &str| match name.strip_prefix(VARIABLE_PREFIX) {
             Some(variable) => match self.1.get(variable) {
@@ -112,7 +112,7 @@ impl Placeholders<'_> {
                 Ok(format!("{{{{{name}}}}}"))
             }
         };
-        rewrite(text, literal, placeholder).map(Text)
+        rewrite(text, literal, placeholder).map(TemplateText)
     }
 
     fn settings(&self, given: &Settings) -> Result<BTreeMap<String, StackSetting>, BadInput> {
@@ -141,7 +141,9 @@ fn setting(name: &str) -> StackSetting {
     let description = format!("Fills in {{{{{name}}}}}");
     let text = StackSetting { description, kind: SettingType::Text, default: None, range: None, choices: Vec::new() };
     match name {
-        "workers" => StackSetting { kind: SettingType::Integer, default: Some(Text("{{cores}}".to_owned())), ..text },
+        "workers" => {
+            StackSetting { kind: SettingType::Integer, default: Some(TemplateText("{{cores}}".to_owned())), ..text }
+        }
         _ => text,
     }
 }

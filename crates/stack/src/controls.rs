@@ -6,7 +6,7 @@ use corewise_model::explain::{Adjustable, Controls};
 use corewise_model::text::switch;
 
 use crate::Description;
-use crate::profile::{Process, Role};
+use crate::profile::{ProcessSpec, Role};
 use crate::setting::SettingType;
 
 /// A setting whose name ends in one of these is taken to count workers.
@@ -34,7 +34,7 @@ impl Description {
         self.stack().tiers().into_iter().filter(|tier| role(tier) == Role::Backend).map(str::to_owned).collect()
     }
 
-    fn processes_of(&self, tier: &str) -> impl Iterator<Item = &Process> {
+    fn processes_of(&self, tier: &str) -> impl Iterator<Item = &ProcessSpec> {
         self.stack().profile.processes.iter().filter(move |process| process.tier == tier)
     }
 
@@ -64,7 +64,7 @@ impl Description {
     }
 }
 
-fn texts(process: &Process) -> impl Iterator<Item = &str> {
+fn texts(process: &ProcessSpec) -> impl Iterator<Item = &str> {
     process.arguments.iter().chain(process.env.values()).map(|text| text.0.as_str())
 }
 

@@ -5,7 +5,7 @@ use corewise_model::settings::Settings;
 use serde::{Deserialize, Serialize};
 
 use crate::assignment::Post;
-use crate::part::{Part, PartRole};
+use crate::part::{PartRole, StackPart};
 use crate::setting::SettingType;
 use crate::{Preset, Stack};
 
@@ -16,11 +16,11 @@ pub struct Description {
     pub(crate) stack: Stack,
     pub(crate) settings: Settings,
     pub(crate) plan: Plan,
-    pub(crate) parts: Vec<Part>,
+    pub(crate) parts: Vec<StackPart>,
     /// The user's settings, from which `settings` was resolved together with `preset`.
     pub(crate) given: Settings,
     pub(crate) preset: Preset,
-    pub(crate) post: Post,
+    pub(crate) assignment: Post,
 }
 
 impl Description {
@@ -33,7 +33,7 @@ impl Description {
         &self.settings
     }
 
-    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Part> {
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &StackPart> {
         self.parts.iter().filter(|part| part.role != PartRole::Shared)
     }
 
@@ -45,7 +45,7 @@ impl Description {
     pub(crate) fn folders(&self) -> impl Iterator<Item = (&str, &str)> {
         let is_for_others = |name: &str| {
             let users = self.stack.profile.processes.iter().filter(|process| process.mentions(name));
-            users.clone().next().is_some() && !users.into_iter().any(|process| self.post.runs(process))
+            users.clone().next().is_some() && !users.into_iter().any(|process| self.assignment.runs(process))
         };
         let folders = self.settings.iter().filter(|(name, _)| self.kind_of(name) == Some(SettingType::Folder));
         folders.map(move |(name, value)| (name.as_str(), if is_for_others(name) { "" } else { value }))

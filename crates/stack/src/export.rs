@@ -10,7 +10,7 @@ use corewise_model::text::BadInput;
 
 use crate::account::{Account, is_open_to_all};
 use crate::launch::{Invocation, Launch};
-use crate::part::{Part, PartRole};
+use crate::part::{PartRole, StackPart};
 use crate::ports::Ports;
 use crate::render::Pinner;
 use crate::scratch::Folders;
@@ -81,7 +81,7 @@ impl Description {
     fn export_for(&self, folder: &Path, account: Option<Account>) -> Result<Export, BadInput> {
         let site = folder.join("site");
         let unprepared =
-            |part: &Part, account| Folders::unprepared(part.role.folder(folder), &site, self.folders(), account);
+            |part: &StackPart, account| Folders::unprepared(part.role.folder(folder), &site, self.folders(), account);
         let folders: Vec<_> = self.parts.iter().map(|part| unprepared(part, account.as_ref())).collect();
         let render = |pinner| self.render(&folders, &mut Ports::stable(), pinner);
         let (pinning, plain) = (render(Pinner::Server)?, render(Pinner::Corewise)?);

@@ -1,7 +1,7 @@
 //! Merges a profile into the one that it extends.
 
 use crate::choices::parts;
-use crate::profile::{Process, StackProfile};
+use crate::profile::{ProcessSpec, StackProfile};
 
 impl StackProfile {
     /// Merges `later` into this profile. Where both set something, `later` wins.
@@ -16,7 +16,7 @@ impl StackProfile {
         self.movable.extend(later.movable);
         let inherited = self.processes.len();
         for process in later.processes {
-            let is_same = |earlier: &&mut Process| earlier.tier == process.tier && !earlier.once && !process.once;
+            let is_same = |earlier: &&mut ProcessSpec| earlier.tier == process.tier && !earlier.once && !process.once;
             match self.processes[..inherited].iter_mut().find(is_same) {
                 Some(earlier) => *earlier = process.over(std::mem::take(earlier)),
                 None => self.processes.push(process),
@@ -37,7 +37,7 @@ impl StackProfile {
     }
 }
 
-impl Process {
+impl ProcessSpec {
     fn over(self, earlier: Self) -> Self {
         fn either<T: Default + PartialEq>(later: T, earlier: T) -> T {
             if later == T::default() { earlier } else { later }

@@ -18,12 +18,12 @@ pub type Found = BTreeMap<String, PathBuf>;
 
 /// Finds programs on this host, or looks them up in another host's results.
 #[derive(Debug, Default)]
-pub struct Finder {
+pub struct ProgramFinder {
     is_elsewhere: bool,
     found: Mutex<Found>,
 }
 
-impl Finder {
+impl ProgramFinder {
     /// A finder for the host that reported `elsewhere`, or for this host if that is None.
     pub fn new(elsewhere: Option<Found>) -> Self {
         Self { is_elsewhere: elsewhere.is_some(), found: elsewhere.unwrap_or_default().into() }
@@ -47,13 +47,13 @@ impl Finder {
         self.found.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn find(&self, name: &str, look: impl FnOnce() -> Result<PathBuf, BadInput>) -> Result<PathBuf, BadInput> {
+    fn find(&self, name: &str, search: impl FnOnce() -> Result<PathBuf, BadInput>) -> Result<PathBuf, BadInput> {
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
         if self.is_elsewhere {
             // The other host reports a missing program itself.
             return Ok(found.get(name).cloned().unwrap_or_else(|| name.into()));
         }
-        look().inspect(|path| drop(found.insert(name.to_owned(), path.clone())))
+        search().inspect(|path| drop(found.insert(name.to_owned(), path.clone())))
     }
 }
 

@@ -11,9 +11,9 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use crate::part::PartRole;
-use crate::profile::{Process, Ready};
+use crate::profile::{ProcessSpec, ReadinessSpec};
 use crate::ready::{Endpoint, ReadinessCheck};
-use crate::setting::Text;
+use crate::setting::TemplateText;
 use crate::template::{self, Variables};
 
 /// The kernel's limit on a Unix socket's path. Servers silently truncate longer ones.
@@ -62,17 +62,17 @@ impl Invocation {
 impl Launch {
     /// `address` is where clients connect to its part of the stack, and `ip` is the address of its tier's own ports.
     pub fn new(
-        process: &Process,
+        process: &ProcessSpec,
         variables: &Variables,
         place: ProcessPlacement,
         address: SocketAddr,
         ip: IpAddr,
     ) -> Result<Self, BadInput> {
         let finder = template::finder(variables);
-        let word = |text: &Text| template::word(&text.0, variables);
+        let word = |text: &TemplateText| template::word(&text.0, variables);
         // A word that is entirely a conditional is dropped when it renders empty.
-        let is_given = |text: &&Text| !text.0.starts_with("{%") || word(text).as_deref() != Ok("");
-        let words = |texts: &[Text]| texts.iter().filter(is_given).map(word).collect::<Result<Vec<_>, _>>();
+        let is_given = |text: &&TemplateText| !text.0.starts_with("{%") || word(text).as_deref() != Ok("");
+        let words = |texts: &[TemplateText]| texts.iter().filter(is_given).map(word).collect::<Result<Vec<_>, _>>();
         if let Some(name) = process.env.keys().find(|name| name.is_empty() || name.contains('=')) {
             return refuse!("'{name}' cannot be the name of an environment variable");
         }
@@ -123,7 +123,12 @@ fn number<T: FromStr>(key: &str, source: &str, variables: &Variables) -> Result<
     text.parse().map_err(|_| BadInput(format!("'{text}' is not a valid number for a process's {key}")))
 }
 
-fn check(ready: &Ready, variables: &Variables, address: SocketAddr, ip: IpAddr) -> Result<ReadinessCheck, BadInput> {
+fn check(
+    ready: &ReadinessSpec,
+    variables: &Variables,
+    address: SocketAddr,
+    ip: IpAddr,
+) -> Result<ReadinessCheck, BadInput> {
     let socket = ready.socket.as_ref().map(|socket| template::word(socket, variables)).transpose()?;
     let endpoint = match socket.filter(|path| !path.is_empty()) {
         Some(path) if path.len() <= MAX_SOCKET_PATH_BYTES => Endpoint::Socket(path.into()),

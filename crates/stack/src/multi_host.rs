@@ -10,9 +10,9 @@ use minijinja::{Value, context};
 
 use crate::assignment::{Berth, Reserved};
 use crate::installed::Found;
-use crate::part::{LOOPBACK, Part};
+use crate::part::{LOOPBACK, StackPart};
 use crate::ports::Ports;
-use crate::profile::Process;
+use crate::profile::ProcessSpec;
 use crate::render::count;
 use crate::scratch::Folders;
 use crate::{Description, Stack, variables};
@@ -45,16 +45,16 @@ impl Description {
     /// Records the paths that [`Self::check_on_host`] found.
     // RENAME: set_program_paths
     pub fn recall(&mut self, found: Found) {
-        self.post.machine.iter_mut().for_each(|machine| machine.found = found.clone());
+        self.assignment.machine.iter_mut().for_each(|machine| machine.found = found.clone());
     }
 
     /// Reserves ports for the tiers that this host owns.
     pub fn reserve(&self, scratch: &Path, site: &Path) -> Result<(BTreeMap<String, Berth>, Reserved), BadInput> {
         let (mut ports, mut reservations) = (Ports::Free(Vec::new()), BTreeMap::new());
-        for (tier, part) in self.post.own.iter().zip(self.parts.iter().take(1).cycle()) {
+        for (tier, part) in self.assignment.own.iter().zip(self.parts.iter().take(1).cycle()) {
             let variables = self.resolved_variables(part, &self.host_variables())?;
             let copies = self.stack().profile.port_lists.get(tier).map_or(Ok(1), |length| count(length, &variables))?;
-            let ports = (0..copies).map(|_| ports.take(Some(self.post.ip_of(tier)))).collect::<Result<_, _>>()?;
+            let ports = (0..copies).map(|_| ports.take(Some(self.assignment.ip_of(tier)))).collect::<Result<_, _>>()?;
             reservations.insert(tier.clone(), Berth { ports, site: site.to_owned(), scratch: scratch.to_owned() });
         }
         Ok((reservations, Reserved(if let Ports::Free(held) = ports { held } else { Vec::new() })))
@@ -63,21 +63,25 @@ impl Description {
     /// Prepares it to be started on its own host, given the reserved ports of all hosts.
     // RENAME: for_this_host
     pub fn here(mut self, reservations: &BTreeMap<String, Berth>) -> Self {
-        self.post.machine = None;
-        self.post.homes.iter_mut().for_each(|(tier, home)| home.berth = reservations.get(tier).cloned());
+        self.assignment.machine = None;
+        self.assignment
+            .homes
+            .iter_mut()
+            .for_each(|(tier, tier_host)| tier_host.berth = reservations.get(tier).cloned());
         self
     }
 
     /// The template variable `homes` for a part with these folders.
-    pub(crate) fn homes(&self, part: &Part, folders: &Folders) -> Value {
+    pub(crate) fn homes(&self, part: &StackPart, folders: &Folders) -> Value {
         let profile = &self.stack().profile;
-        let describe = |process: &Process| {
-            let (tier, home) = (&process.tier, self.post.homes.get(&process.tier));
-            let (ip, reserved) = (self.post.ip_of(tier), home.and_then(|home| home.berth.as_ref()));
-            let callers = home.map_or([LOOPBACK].into(), |home| home.callers.clone());
+        let describe = |process: &ProcessSpec| {
+            let (tier, tier_host) = (&process.tier, self.assignment.homes.get(&process.tier));
+            let (ip, reserved) =
+                (self.assignment.ip_of(tier), tier_host.and_then(|tier_host| tier_host.berth.as_ref()));
+            let callers = tier_host.map_or([LOOPBACK].into(), |tier_host| tier_host.callers.clone());
             let described = context! {
-                apart => home.is_some(),
-                here => self.post.runs(process) && part.role.runs(tier, profile),
+                apart => tier_host.is_some(),
+                here => self.assignment.runs(process) && part.role.runs(tier, profile),
                 ip => ip.to_string(),
                 host => Value::from_safe_string(if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }),
                 callers => Value::from_iter(callers.iter().map(IpAddr::to_string)),

@@ -27,7 +27,7 @@ pub enum PartRole {
 
 /// Processes that share their settings, ports and folders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct StackPart {
     pub role: PartRole,
     pub place: Replica,
     pub settings: Settings,
@@ -54,7 +54,7 @@ impl PartRole {
     }
 }
 
-impl Part {
+impl StackPart {
     /// The plan's parts, without settings yet. The first has all the server's CPUs.
     pub fn all_of(plan: &Plan) -> Vec<Self> {
         let part = |role, place| Self { role, place, settings: Settings::new() };
@@ -71,7 +71,7 @@ impl Part {
 
     /// Where it listens.
     pub fn ip(&self) -> IpAddr {
-        self.place.nics.iter().find_map(|feed| feed.address).or(self.place.address).unwrap_or(LOOPBACK)
+        self.place.nics.iter().find_map(|assignment| assignment.address).or(self.place.address).unwrap_or(LOOPBACK)
     }
 
     /// How many workers the plan asks for.
@@ -83,7 +83,7 @@ impl Part {
 
     /// Its worker CPU sets, restricted to `cpus`. Empty if fewer than two remain, since pinning would change nothing.
     pub fn slots_within(&self, cpus: &CpuList) -> Vec<CpuList> {
-        let seats = self.place.seats.iter().map(|seat| seat.common(cpus)).filter(|seat| !seat.is_empty());
-        Some(seats.collect::<Vec<_>>()).filter(|seats| seats.len() > 1).unwrap_or_default()
+        let slots = self.place.seats.iter().map(|slot| slot.common(cpus)).filter(|slot| !slot.is_empty());
+        Some(slots.collect::<Vec<_>>()).filter(|slots| slots.len() > 1).unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use corewise_model::text::{BadInput, from_toml, unknown};
 use corewise_model::{refuse, stored_as_text};
 use serde::{Deserialize, Serialize};
 
-use crate::setting::{StackSetting, Text};
+use crate::setting::{StackSetting, TemplateText};
 use crate::template;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -36,7 +36,7 @@ pub struct StackProfile {
     pub ports: Vec<String>,
     /// The names of lists of such ports, each with its length.
     #[serde(default)]
-    pub port_lists: BTreeMap<String, Text>,
+    pub port_lists: BTreeMap<String, TemplateText>,
     /// The tiers and ports of which there is one for all replicas.
     #[serde(default)]
     pub shared: Vec<String>,
@@ -44,11 +44,11 @@ pub struct StackProfile {
     #[serde(default)]
     pub movable: Vec<String>,
     #[serde(default)]
-    pub processes: Vec<Process>,
+    pub processes: Vec<ProcessSpec>,
     #[serde(default)]
     pub settings: BTreeMap<String, StackSetting>,
     #[serde(default)]
-    pub presets: BTreeMap<Preset, BTreeMap<String, Text>>,
+    pub presets: BTreeMap<Preset, BTreeMap<String, TemplateText>>,
     /// What `tune` tries, each as `KEY=A,B,C`, where the values are a template.
     #[serde(default)]
     pub vary: Vec<String>,
@@ -57,7 +57,7 @@ pub struct StackProfile {
 /// One `[[processes]]` entry. Every text is a template, except `tier`, `role`, `sized_by`, `package` and `config`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Process {
+pub struct ProcessSpec {
     pub tier: String,
     /// What the tier does. Defaults to [`Role::by_tier_name`].
     pub role: Option<Role>,
@@ -70,26 +70,26 @@ pub struct Process {
     /// The Debian package that has the program.
     pub package: Option<String>,
     #[serde(default)]
-    pub arguments: Vec<Text>,
+    pub arguments: Vec<TemplateText>,
     #[serde(default)]
-    pub env: BTreeMap<String, Text>,
+    pub env: BTreeMap<String, TemplateText>,
     #[serde(default)]
-    pub version_arguments: Vec<Text>,
+    pub version_arguments: Vec<TemplateText>,
     #[serde(default)]
-    pub ready: Ready,
+    pub ready: ReadinessSpec,
     /// A program and its arguments, run before the process is signalled.
     #[serde(default)]
-    pub stop_command: Vec<Text>,
+    pub stop_command: Vec<TemplateText>,
     /// How many child processes it keeps, where that is fixed.
-    pub children: Option<Text>,
+    pub children: Option<TemplateText>,
     /// The backlog that it asks for.
-    pub backlog: Option<Text>,
+    pub backlog: Option<TemplateText>,
     /// How many copies run. The default is one.
-    pub count: Option<Text>,
+    pub count: Option<TemplateText>,
     /// One of the configs, to be rendered for each copy.
     pub config: Option<String>,
     /// Which of the server's CPUs it runs on. The default is all.
-    pub cpus: Option<Text>,
+    pub cpus: Option<TemplateText>,
     /// Whether it is a setup step, which must succeed before the next process starts.
     #[serde(default)]
     pub once: bool,
@@ -98,7 +98,7 @@ pub struct Process {
     pub simulated: bool,
 }
 
-impl Process {
+impl ProcessSpec {
     /// Whether its arguments or its environment use this variable.
     pub fn mentions(&self, name: &str) -> bool {
         self.arguments.iter().chain(self.env.values()).any(|text| text.0.contains(name))
@@ -129,8 +129,8 @@ impl Role {
 /// The readiness check. By default a process is ready when the stack's port accepts a connection.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Ready {
-    pub port: Option<Text>,
+pub struct ReadinessSpec {
+    pub port: Option<TemplateText>,
     /// A Unix socket to use instead of a port, unless it renders empty.
     pub socket: Option<String>,
     /// A path for which a GET must return a status under 400.

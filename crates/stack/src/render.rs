@@ -10,11 +10,11 @@ use minijinja::Value;
 
 use crate::installed::Found;
 use crate::launch::{Launch, ProcessPlacement};
-use crate::part::{Part, PartRole};
+use crate::part::{PartRole, StackPart};
 use crate::ports::Ports;
-use crate::profile::Process;
+use crate::profile::ProcessSpec;
 use crate::scratch::Folders;
-use crate::setting::{Text, cpus_within};
+use crate::setting::{TemplateText, cpus_within};
 use crate::template::{self, Variables};
 use crate::{Description, slots, variables};
 
@@ -55,7 +55,7 @@ pub enum Pinner {
     Server,
 }
 
-pub fn count(text: &Text, variables: &Variables) -> Result<usize, BadInput> {
+pub fn count(text: &TemplateText, variables: &Variables) -> Result<usize, BadInput> {
     let filled = template::word(&text.0, variables)?;
     match filled.parse() {
         Ok(count) if count <= MAX_COPIES => Ok(count),
@@ -65,7 +65,7 @@ pub fn count(text: &Text, variables: &Variables) -> Result<usize, BadInput> {
 
 /// A part, with all that its templates need.
 struct RenderScope<'a> {
-    part: &'a Part,
+    part: &'a StackPart,
     address: SocketAddr,
     scratch: &'a Path,
     variables: Variables,
@@ -98,7 +98,7 @@ impl Description {
         let (stack, role) = (self.stack(), scope.part.role);
         let processes = stack.profile.processes.iter().enumerate();
         let processes: Vec<_> = processes
-            .filter(|(_, process)| role.runs(&process.tier, &stack.profile) && self.post.runs(process))
+            .filter(|(_, process)| role.runs(&process.tier, &stack.profile) && self.assignment.runs(process))
             .collect();
         if processes.is_empty() {
             return Ok(());
@@ -115,7 +115,7 @@ impl Description {
     fn render_process(
         &self,
         step: usize,
-        process: &Process,
+        process: &ProcessSpec,
         scope: &RenderScope,
         rendered: &mut Rendered,
     ) -> Result<(), BadInput> {
@@ -136,7 +136,7 @@ impl Description {
                 let text = template::config(name, &stack.templates, &variables)?;
                 rendered.configs.insert(config.insert(scope.part.role.file(&file)).clone(), text);
             }
-            let launch = Launch::new(process, &variables, place, scope.address, self.post.ip_of(&process.tier))?;
+            let launch = Launch::new(process, &variables, place, scope.address, self.assignment.ip_of(&process.tier))?;
             rendered.launches.push(Launch { config, ..launch });
         }
         Ok(())
@@ -144,14 +144,15 @@ impl Description {
 
     fn place_of(
         &self,
-        process: &Process,
+        process: &ProcessSpec,
         start_order: (usize, usize),
-        part: &Part,
+        part: &StackPart,
         variables: &Variables,
     ) -> Result<ProcessPlacement, BadInput> {
         let own = &part.place.cpus;
-        let listed =
-            |text: &Text| cpus_within("a process's cpus", &template::word(&text.0, variables)?, &self.plan.server);
+        let listed = |text: &TemplateText| {
+            cpus_within("a process's cpus", &template::word(&text.0, variables)?, &self.plan.server)
+        };
         let wanted = process.cpus.as_ref().map_or_else(|| Ok(own.clone()), listed)?;
         let cpus = wanted.common(own);
         if cpus.is_empty() {
@@ -170,7 +171,9 @@ impl Description {
     /// The template variable `ports`. `shared` accumulates the ports that are the same in every part.
     fn other_ports(&self, ports: &mut Ports, shared: &mut Variables, variables: &Variables) -> Result<Value, BadInput> {
         let profile = &self.stack().profile;
-        for (tier, reserved) in self.post.homes.iter().filter_map(|(tier, home)| Some((tier, home.berth.as_ref()?))) {
+        for (tier, reserved) in
+            self.assignment.homes.iter().filter_map(|(tier, tier_host)| Some((tier, tier_host.berth.as_ref()?)))
+        {
             let one = reserved.ports.first().filter(|_| !profile.port_lists.contains_key(tier));
             shared.insert(tier.clone(), one.map_or_else(|| reserved.ports.clone().into(), |&port| port.into()));
         }

@@ -9,7 +9,7 @@ use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 
 use crate::assignment::Post;
-use crate::part::{LOOPBACK, Part, PartRole};
+use crate::part::{LOOPBACK, PartRole, StackPart};
 use crate::ports::Ports;
 use crate::render::{Pinner, Rendered};
 use crate::scratch::Folders;
@@ -35,7 +35,13 @@ impl Stack {
 
     /// Like [`Self::resolve`], for one host's part of a stack that spans several.
     // RENAME: resolve_for_host
-    pub fn post(&self, given: &Settings, preset: Preset, plan: &Plan, post: Post) -> Result<Description, BadInput> {
+    pub fn post(
+        &self,
+        given: &Settings,
+        preset: Preset,
+        plan: &Plan,
+        assignment: Post,
+    ) -> Result<Description, BadInput> {
         let declared = &self.profile.settings;
         if let Some(key) = given.keys().find(|key| !declared.contains_key(*key)) {
             return Err(unknown(&format!("{} setting", self.name), key, declared.keys().map(String::as_str)));
@@ -45,11 +51,11 @@ impl Stack {
         }
         let (stack, plan, given) = (self.clone(), plan.clone(), given.clone());
         let (settings, parts) = Default::default();
-        let mut description = Description { stack, settings, parts, plan, given, preset, post };
+        let mut description = Description { stack, settings, parts, plan, given, preset, assignment };
         let host = description.host_variables();
-        for part in Part::all_of(&description.plan) {
+        for part in StackPart::all_of(&description.plan) {
             let settings = description.resolve_settings(&part, &host)?;
-            description.parts.push(Part { settings, ..part });
+            description.parts.push(StackPart { settings, ..part });
         }
         description.settings = description.summary_settings();
         // A dry run finds template errors and missing programs before anything starts.
@@ -62,12 +68,12 @@ impl Stack {
 impl Description {
     /// The same stack and placement, with other settings.
     pub(crate) fn with(&self, given: &Settings, preset: Preset) -> Result<Self, BadInput> {
-        self.stack.post(given, preset, &self.plan, self.post.clone())
+        self.stack.post(given, preset, &self.plan, self.assignment.clone())
     }
 
     /// Resolves a part's settings. A default may use other settings, so one that cannot be rendered yet is retried in
     /// the next round.
-    fn resolve_settings(&self, part: &Part, host: &Variables) -> Result<Settings, BadInput> {
+    fn resolve_settings(&self, part: &StackPart, host: &Variables) -> Result<Settings, BadInput> {
         let (profile, mut given) = (&self.stack.profile, self.given.clone());
         if let Some(workers) = part.workers(&self.plan).filter(|_| part.role != PartRole::Shared) {
             given.entry(WORKERS.to_owned()).or_insert(workers.to_string());
@@ -113,10 +119,10 @@ impl Description {
     /// Renders every template with placeholder folders and ports, without touching the disk.
     pub(crate) fn dry_run(&self) -> Result<Rendered, BadInput> {
         let is_missing = |(_, path): &(_, &str)| !path.is_empty() && !Path::new(path).is_dir();
-        if let Some((name, path)) = self.folders().find(is_missing).filter(|_| self.post.machine.is_none()) {
+        if let Some((name, path)) = self.folders().find(is_missing).filter(|_| self.assignment.machine.is_none()) {
             return refuse!("{name} must be a folder that exists, not '{path}'");
         }
-        let unprepared = |part: &Part| {
+        let unprepared = |part: &StackPart| {
             Folders::unprepared(part.role.folder(Path::new("/scratch")), Path::new("/site"), self.folders(), None)
         };
         self.render(&self.parts.iter().map(unprepared).collect::<Vec<_>>(), &mut Ports::stable(), Pinner::Corewise)
@@ -124,7 +130,7 @@ impl Description {
 
     /// Rejects a stack that ignores its planned address, which shows as rendering the same as on loopback.
     fn check_addresses(&self, rendered: &Rendered) -> Result<(), BadInput> {
-        let Some(ip) = self.parts.iter().map(Part::ip).find(|&ip| ip != LOOPBACK) else { return Ok(()) };
+        let Some(ip) = self.parts.iter().map(StackPart::ip).find(|&ip| ip != LOOPBACK) else { return Ok(()) };
         let mut on_loopback = self.clone();
         on_loopback.parts.iter_mut().for_each(|part| (part.place.nics, part.place.address) = (Vec::new(), None));
         // A server that listens on all addresses is reachable from other hosts, but not tied to a NIC.

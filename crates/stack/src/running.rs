@@ -11,7 +11,7 @@ use corewise_model::doubts::Doubt;
 use corewise_model::trial::Mishap;
 
 use crate::launch::Launch;
-use crate::part::Part;
+use crate::part::StackPart;
 use crate::pinning::WorkerPinning;
 use crate::ports::Ports;
 use crate::program::Program;
@@ -64,7 +64,7 @@ pub fn start_with(
     cancelled: &AtomicBool,
 ) -> Result<Running, Mishap> {
     let unusable = |error| Mishap::new(format!("cannot write to {}: {error}", scratch.display()));
-    let prepare = |Part { role, .. }: &Part| {
+    let prepare = |StackPart { role, .. }: &StackPart| {
         Folders::prepare(&role.folder(scratch), sites.of(role.index()), description.folders())
     };
     let folders = description.parts.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
@@ -90,7 +90,7 @@ pub fn start_with(
     running.launch(rendered.launches, cancelled)?;
     let pids: Vec<i32> = running.pids().into_values().flatten().collect();
     let listens = |address: &SocketAddr| readback::listens(&pids, address.port());
-    running.owns_listener = description.post.is_back_end || running.addresses.iter().all(listens);
+    running.owns_listener = description.assignment.is_back_end || running.addresses.iter().all(listens);
     running.pinning = WorkerPinning::new(&running.processes);
     running.crashed().map_or(Ok(()), Err)?;
     running.doubts = running.read_back(unmoved);
@@ -156,14 +156,14 @@ impl Running {
     /// time is not the server's, and the tiers are marked unavailable.
     // RENAME: tier_processes
     pub fn watches(&self) -> Vec<Watch> {
-        let watch = |(tier, supervisors): (&str, Vec<i32>)| {
+        let tier_processes = |(tier, supervisors): (&str, Vec<i32>)| {
             if self.owns_listener {
                 Watch::below(tier, &supervisors)
             } else {
                 Watch::unavailable(tier, "the process that listens is not among those that corewise started")
             }
         };
-        self.by_tier(|program| vec![program.supervisor()]).into_iter().map(watch).collect()
+        self.by_tier(|program| vec![program.supervisor()]).into_iter().map(tier_processes).collect()
     }
 
     fn by_tier(&self, ids: impl Fn(&Program) -> Vec<i32>) -> BTreeMap<&str, Vec<i32>> {

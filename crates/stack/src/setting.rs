@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 /// Text that a profile may also write as a number, `true` or `false`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Scalar")]
-pub struct Text(pub String);
+pub struct TemplateText(pub String);
 
-impl From<Scalar> for Text {
+impl From<Scalar> for TemplateText {
     fn from(scalar: Scalar) -> Self {
         Self(scalar.0)
     }
@@ -25,7 +25,7 @@ pub struct StackSetting {
     #[serde(rename = "type")]
     pub kind: SettingType,
     /// A template over the placement's variables and the other settings. Without one, the user must give a value.
-    pub default: Option<Text>,
+    pub default: Option<TemplateText>,
     /// The least and the greatest value of an integer.
     pub range: Option<[i64; 2]>,
     /// The values that a text may have; any, if empty.

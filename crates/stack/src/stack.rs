@@ -10,7 +10,7 @@ use corewise_model::text::{BadInput, from_file, unknown};
 use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Process, StackProfile};
+use crate::profile::{ProcessSpec, StackProfile};
 use crate::setting::SettingType;
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../stacks");
@@ -54,7 +54,7 @@ pub struct OwnProcess {
 }
 
 impl OwnProcess {
-    pub(crate) fn of(process: &Process) -> Self {
+    pub(crate) fn of(process: &ProcessSpec) -> Self {
         let arguments = process.arguments.iter().chain(&process.stop_command).map(|text| text.0.clone());
         let words = std::iter::once(process.program.clone()).chain(arguments).collect();
         Self { words, variables: process.env.values().map(|text| text.0.clone()).collect() }
@@ -76,7 +76,10 @@ impl Stack {
         let source = StackSource::find(name, Path::new(""))?;
         let mut stack = Self { name: name.to_owned(), ..Self::default() };
         stack.add(&source, "", &mut 0)?;
-        stack.profile.check_whole(&stack.configs).map_err(|error| source.locate(error))?;
+        stack
+            .profile
+            .check_whole(&stack.configs)
+            .map_err(|error| error.within(source.folder.join(PROFILE).display()))?;
         Ok(stack)
     }
 
@@ -86,9 +89,10 @@ impl Stack {
         if *layers > MAX_LAYERS {
             return refuse!("'{}' extends itself, or over {MAX_LAYERS} stacks", self.name);
         }
-        let profile: StackProfile = self.read(source, PROFILE)?.parse().map_err(|error| source.locate(error))?;
+        let locate = |error: BadInput| error.within(source.folder.join(PROFILE).display());
+        let profile: StackProfile = self.read(source, PROFILE)?.parse().map_err(locate)?;
         for base in &profile.extends {
-            let found = StackSource::find(base, &source.folder).map_err(|error| source.locate(error))?;
+            let found = StackSource::find(base, &source.folder).map_err(locate)?;
             self.add(&found, &format!("{}/", base.trim_end_matches('/')), layers)?;
         }
         for file in &profile.configs {
@@ -185,9 +189,5 @@ impl StackSource {
         let path = self.folder.join(file);
         let text = self.open(&path).and_then(from_file);
         text.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))
-    }
-
-    fn locate(&self, error: BadInput) -> BadInput {
-        BadInput(format!("{}: {error}", self.folder.join(PROFILE).display()))
     }
 }

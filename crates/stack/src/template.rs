@@ -10,7 +10,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
-use crate::installed::Finder;
+use crate::installed::ProgramFinder;
 use crate::slots;
 
 /// The variables that corewise fills in, and the functions that it adds.
@@ -38,18 +38,18 @@ const RESERVED: [&str; 19] = [
 
 /// The variable with the slots of a process that pins its own workers. The parentheses keep it from clashing with a
 /// setting.
-pub const SLOTS: &str = "(seats)";
-/// The variable that carries the [`Finder`].
+pub const SLOTS: &str = "(slots)";
+/// The variable that carries the [`ProgramFinder`].
 pub const FINDER: &str = "(finder)";
 /// More workers than any server accepts.
 const MAX_WORKERS: usize = 1 << 16;
 
 pub type Variables = BTreeMap<String, Value>;
 
-impl Object for Finder {}
+impl Object for ProgramFinder {}
 
 /// The finder among these variables, or else one for this host.
-pub fn finder(variables: &Variables) -> Arc<Finder> {
+pub fn finder(variables: &Variables) -> Arc<ProgramFinder> {
     variables.get(FINDER).and_then(Value::downcast_object).unwrap_or_default()
 }
 

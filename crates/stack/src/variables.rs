@@ -7,8 +7,8 @@ use corewise_model::text::BadInput;
 use minijinja::Value;
 
 use crate::assignment::Machine;
-use crate::installed::Finder;
-use crate::part::Part;
+use crate::installed::ProgramFinder;
+use crate::part::StackPart;
 use crate::scratch::Folders;
 use crate::template::{FINDER, Variables};
 use crate::{Description, certificate};
@@ -24,8 +24,8 @@ pub fn path(path: &Path) -> Value {
 impl Description {
     /// The variables that describe the host. They are slow to read, so all parts share one reading.
     pub(crate) fn host_variables(&self) -> Variables {
-        let elsewhere = self.post.machine.clone();
-        let finder = Finder::new(elsewhere.as_ref().map(|machine| machine.found.clone()));
+        let elsewhere = self.assignment.machine.clone();
+        let finder = ProgramFinder::new(elsewhere.as_ref().map(|machine| machine.found.clone()));
         let finder = (FINDER.to_owned(), Value::from_object(finder));
         let Machine { descriptors, online_cpus, corewise, .. } = elsewhere.unwrap_or_else(Machine::this);
         let descriptors = descriptors.min(i32::MAX as u64);
@@ -35,7 +35,7 @@ impl Description {
     }
 
     /// The variables that are known before the settings are, and so may be used in their defaults.
-    pub(crate) fn placement_variables(&self, part: &Part, host: &Variables) -> Variables {
+    pub(crate) fn placement_variables(&self, part: &StackPart, host: &Variables) -> Variables {
         let cpus = &part.place.cpus;
         let mut placement_variables = named([
             ("cores", cpus.len().into()),
@@ -52,7 +52,7 @@ impl Description {
     }
 
     /// The placement's variables and the resolved settings.
-    pub(crate) fn resolved_variables(&self, part: &Part, host: &Variables) -> Result<Variables, BadInput> {
+    pub(crate) fn resolved_variables(&self, part: &StackPart, host: &Variables) -> Result<Variables, BadInput> {
         let mut variables = self.placement_variables(part, host);
         for (name, setting) in &self.stack().profile.settings {
             let typed = part.settings.get(name).map_or("", String::as_str);
@@ -64,7 +64,7 @@ impl Description {
     /// Where a part listens and keeps its files. All parts use the certificate in the folder `top`.
     pub(crate) fn location_variables(
         &self,
-        part: &Part,
+        part: &StackPart,
         address: SocketAddr,
         folders: &Folders,
         top: &Path,

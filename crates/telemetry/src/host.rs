@@ -12,14 +12,14 @@ use crate::kernel_file::{counter, number_after, read};
 use crate::series::{gauge, rate_of};
 
 /// Rows of counters by name.
-type Table = BTreeMap<String, Vec<f64>>;
+type CounterTable = BTreeMap<String, Vec<f64>>;
 
 /// One file's table at each reading.
 #[derive(Default)]
-struct History(Vec<Result<Table, String>>);
+struct History(Vec<Result<CounterTable, String>>);
 
 /// One row at each reading.
-struct Row<'a>(Vec<&'a [f64]>);
+struct CounterRow<'a>(Vec<&'a [f64]>);
 
 /// Successive readings of the host's counters.
 pub struct HostLog {
@@ -70,7 +70,7 @@ impl HostLog {
     }
 
     pub fn cpu_series(&self) -> Result<Vec<Cpu>, String> {
-        let cpu = |(id, row): (&str, Row)| {
+        let cpu = |(id, row): (&str, CounterRow)| {
             // The columns are user, nice, system, idle, iowait, irq, softirq and steal.
             let all = row.sum(&[0, 1, 2, 3, 4, 5, 6, 7], 1.0);
             let [user, system, softirq, iowait, steal] =
@@ -106,7 +106,7 @@ impl HostLog {
     }
 
     pub fn nic_series(&self, nics: &[host::Nic]) -> Result<Vec<Nic>, String> {
-        let nic = |(name, row): (&str, Row)| {
+        let nic = |(name, row): (&str, CounterRow)| {
             let [received, sent] = [0, 8].map(|bytes| self.rate(&row, bytes, 8e-6));
             // A veth or a bridge reports a speed that does not limit it.
             let physical = nics.iter().find(|nic| nic.name == name && nic.device.is_some());
@@ -117,7 +117,7 @@ impl HostLog {
     }
 
     pub fn disk_series(&self) -> Result<Vec<Disk>, String> {
-        let disk = |(name, row): (&str, Row)| {
+        let disk = |(name, row): (&str, CounterRow)| {
             let [read, written] = [2, 6].map(|sectors| self.rate(&row, sectors, 512e-6));
             let is_partition = || self.root.join("sys/class/block").join(name).join("partition").exists();
             let busy = self.rate(&row, 9, 1e-3);
@@ -137,22 +137,22 @@ impl HostLog {
         Ok(Tcp { listen_overflows, segments_sent, retransmits, time_wait: gauge(&row.sum(&[3], 1.0)) })
     }
 
-    fn rate(&self, row: &Row, column: usize, unit: f64) -> Series {
+    fn rate(&self, row: &CounterRow, column: usize, unit: f64) -> Series {
         rate_of(&row.sum(&[column], unit), &self.times)
     }
 }
 
 impl History {
     /// The rows that are present in every reading, since CPUs and NICs can come and go.
-    fn rows(&self) -> Result<Vec<(&str, Row<'_>)>, String> {
+    fn rows(&self) -> Result<Vec<(&str, CounterRow<'_>)>, String> {
         let tables = self.0.iter().map(Result::as_ref).collect::<Result<Vec<_>, _>>()?;
         let row = |name: &String| tables.iter().map(|table| table.get(name).map(Vec::as_slice)).collect::<Option<_>>();
         let names = tables.first().into_iter().flat_map(|first| first.keys());
-        Ok(names.filter_map(|name| Some((name.as_str(), Row(row(name)?)))).collect())
+        Ok(names.filter_map(|name| Some((name.as_str(), CounterRow(row(name)?)))).collect())
     }
 }
 
-impl Row<'_> {
+impl CounterRow<'_> {
     fn sum(&self, columns: &[usize], unit: f64) -> Vec<f64> {
         self.0.iter().map(|row| columns.iter().filter_map(|&column| row.get(column)).sum::<f64>() * unit).collect()
     }
@@ -163,7 +163,7 @@ fn numbered_cpu(line: &str) -> Option<&str> {
 }
 
 /// Parses lines that have a name after `before_name` words, followed by counters.
-fn table<'a>(lines: impl Iterator<Item = &'a str>, before_name: usize) -> Table {
+fn table<'a>(lines: impl Iterator<Item = &'a str>, before_name: usize) -> CounterTable {
     let row = |line: &str| {
         let mut words = line.split_ascii_whitespace().skip(before_name);
         Some((words.next()?.to_owned(), words.map_while(counter).collect()))
@@ -171,7 +171,7 @@ fn table<'a>(lines: impl Iterator<Item = &'a str>, before_name: usize) -> Table 
     lines.filter_map(row).collect()
 }
 
-fn tcp(net: &Path) -> Result<Table, String> {
+fn tcp(net: &Path) -> Result<CounterTable, String> {
     let [netstat, snmp, sockstat] = ["netstat", "snmp", "sockstat"].map(|file| read(net.join(file)));
     let (netstat, snmp) = (netstat?, snmp?);
     let row = [
@@ -182,7 +182,7 @@ fn tcp(net: &Path) -> Result<Table, String> {
     ];
     let row =
         row.into_iter().collect::<Option<_>>().ok_or_else(|| format!("{} lacks the counters of TCP", net.display()))?;
-    Ok(Table::from([(String::new(), row)]))
+    Ok(CounterTable::from([(String::new(), row)]))
 }
 
 /// Reads a counter from a file in which each section has a line of names and a line of values.

@@ -11,12 +11,12 @@ use crate::series::reading;
 /// The approximate speed of the kernel's page walk.
 const WALK_BYTES_PER_SECOND: f64 = 100e9;
 
-type Pages = BTreeMap<usize, u64>;
+type PagesByNode = BTreeMap<usize, u64>;
 
 /// Counts each process's pages once, within an optional time limit.
 pub struct PageCounter {
     until: Option<Instant>,
-    counted: BTreeMap<i32, Reading<Pages>>,
+    counted: BTreeMap<i32, Reading<PagesByNode>>,
 }
 
 impl PageCounter {
@@ -24,7 +24,7 @@ impl PageCounter {
         Self { until: time_limit.map(|time_limit| Instant::now() + time_limit), counted: BTreeMap::new() }
     }
 
-    pub fn pages(&mut self, process: i32, memory: u64) -> Reading<Pages> {
+    pub fn pages(&mut self, process: i32, memory: u64) -> Reading<PagesByNode> {
         let count = || {
             let done = Instant::now() + Duration::from_secs_f64(memory as f64 / WALK_BYTES_PER_SECOND);
             if self.until.is_some_and(|until| done > until) {
@@ -37,8 +37,8 @@ impl PageCounter {
 }
 
 /// Parses numa_maps into the number of 4 KiB pages on each node.
-pub fn by_node(maps: &str) -> Pages {
-    let mut pages = Pages::new();
+pub fn by_node(maps: &str) -> PagesByNode {
+    let mut pages = PagesByNode::new();
     for line in maps.lines() {
         let Some((before, kib)) = line.rsplit_once(" kernelpagesize_kB=") else { continue };
         let count = |word: &str| {
@@ -61,6 +61,6 @@ mod tests {
     fn pages_add_up_by_node_and_a_huge_one_counts_for_its_size() {
         let maps = "55 default file=/a\\040N9=9 mapped=5 N0=2 N1=3 kernelpagesize_kB=4\n56 default\n\
                     7f bind:1 huge dirty=1 N1=1 kernelpagesize_kB=2048\n";
-        assert_eq!(by_node(maps), Pages::from([(0, 2), (1, 515)]));
+        assert_eq!(by_node(maps), PagesByNode::from([(0, 2), (1, 515)]));
     }
 }

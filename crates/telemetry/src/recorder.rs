@@ -35,6 +35,7 @@ const STATES_PER_POLL: usize = 16;
 const PAGES_BUDGET: Share = Share(0.003);
 
 /// Records one measured interval. Use it from a single thread, whose CPU time is reported as the cost.
+// RENAME: TelemetryRecorder
 pub struct Recorder {
     began: Instant,
     end: Instant,
@@ -50,11 +51,12 @@ pub struct Recorder {
 
 impl Recorder {
     /// Takes the first readings of an interval of this `duration`.
-    pub fn start(watches: &[Watch], duration: Duration) -> Self {
+    pub fn start(tier_processes: &[Watch], duration: Duration) -> Self {
         let (began, cpu_before) = (Instant::now(), cpu_clock::of_this_thread());
         let period = |max: usize| (duration / max.clamp(4, MAX_PERIODS) as u32).max(MIN_PERIOD);
         let mut tier_pace = Pace::new(TIERS_BUDGET, period(MAX_PERIODS));
-        let tiers: Vec<_> = tier_pace.spend(|| watches.iter().map(|watch| TierLog::new(watch, began)).collect());
+        let tiers: Vec<_> =
+            tier_pace.spend(|| tier_processes.iter().map(|processes| TierLog::new(processes, began)).collect());
         let both_ends = Share::of(
             2.0 * cpu_clock::of_this_thread().saturating_sub(cpu_before).as_secs_f64(),
             duration.as_secs_f64(),

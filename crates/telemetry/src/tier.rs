@@ -12,7 +12,7 @@ use crate::threads::Threads;
 use crate::throttling::ThrottlingLog;
 
 pub struct TierLog {
-    watch: Watch,
+    processes: Watch,
     began: Instant,
     first: Sample,
     last: Sample,
@@ -31,11 +31,11 @@ struct Totals {
 }
 
 impl TierLog {
-    pub fn new(watch: &Watch, began: Instant) -> Self {
-        let first = watch.sample();
+    pub fn new(processes: &Watch, began: Instant) -> Self {
+        let first = processes.sample();
         let quota = first.members().first().map_or(Ok(None), |member| ThrottlingLog::of_process(member.pid));
         let (threads, totals) = Default::default();
-        let mut log = Self { watch: watch.clone(), began, last: first.clone(), first, threads, quota, totals };
+        let mut log = Self { processes: processes.clone(), began, last: first.clone(), first, threads, quota, totals };
         log.record_totals();
         log
     }
@@ -46,7 +46,7 @@ impl TierLog {
     }
 
     pub fn read(&mut self) {
-        self.last = self.watch.sample();
+        self.last = self.processes.sample();
         self.record_totals();
     }
 
@@ -92,7 +92,7 @@ impl TierLog {
                 workers: self.threads.busiest(&mut PageCounter::new(time_limit)),
             }
         });
-        (self.watch.tier().to_owned(), reading(tier.map_err(String::clone)))
+        (self.processes.tier().to_owned(), reading(tier.map_err(String::clone)))
     }
 
     fn throttling(&self) -> Result<Option<Throttling>, String> {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::{Topology, files};
 
-pub enum Outcome {
+pub enum CheckOutcome {
     Pass(String),
     /// A message and its remedy.
     Warning(String, &'static str),
@@ -33,10 +33,10 @@ impl CheckContext<'_> {
 }
 
 /// `fact` is a sentence without its full stop; for a warning, `harm` completes it.
-pub fn warn_if(is_problem: bool, fact: String, consequence: &str, remedy: &'static str) -> Option<Outcome> {
+pub fn warn_if(is_problem: bool, fact: String, consequence: &str, remedy: &'static str) -> Option<CheckOutcome> {
     Some(if is_problem {
-        Outcome::Warning(format!("{fact}, {consequence}."), remedy)
+        CheckOutcome::Warning(format!("{fact}, {consequence}."), remedy)
     } else {
-        Outcome::Pass(format!("{fact}."))
+        CheckOutcome::Pass(format!("{fact}."))
     })
 }

@@ -2,7 +2,7 @@
 
 use corewise_model::units::{readable_number, significant};
 
-use super::context::Outcome::{self, Pass};
+use super::context::CheckOutcome::{self, Pass};
 use super::context::{CheckContext, warn_if};
 use crate::{cgroup_limits, files};
 
@@ -19,7 +19,7 @@ fn mebibytes(bytes: u64) -> String {
     format!("{} MiB", readable_number((bytes / MEBIBYTE) as f64))
 }
 
-pub(super) fn quota(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn quota(host: &CheckContext) -> Option<CheckOutcome> {
     host.value::<String>("proc/self/cgroup")?;
     let Some(quota) = cgroup_limits::cpu(host.topology.root()) else {
         return Some(Pass("No CPU quota is in force.".to_owned()));
@@ -33,7 +33,7 @@ pub(super) fn quota(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn memory(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn memory(host: &CheckContext) -> Option<CheckOutcome> {
     let available = cgroup_limits::available_memory(host.topology.root())?;
     warn_if(
         available < MIN_MEMORY,
@@ -43,7 +43,7 @@ pub(super) fn memory(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn swap(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn swap(host: &CheckContext) -> Option<CheckOutcome> {
     let info: String = host.value("proc/meminfo")?;
     let used = files::bytes(&info, "SwapTotal")?.saturating_sub(files::bytes(&info, "SwapFree")?);
     warn_if(
@@ -54,7 +54,7 @@ pub(super) fn swap(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn numa_balancing(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn numa_balancing(host: &CheckContext) -> Option<CheckOutcome> {
     if host.topology.nodes.len() < 2 {
         return Some(Pass("There is one NUMA node, so no page moves between nodes.".to_owned()));
     }
@@ -67,7 +67,7 @@ pub(super) fn numa_balancing(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn descriptors(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn descriptors(host: &CheckContext) -> Option<CheckOutcome> {
     let limits: String = host.value("proc/self/limits")?;
     let hard = limits.lines().find_map(|line| line.strip_prefix("Max open files"))?.split_whitespace().nth(1)?;
     let (process, system) = (hard.parse().unwrap_or(u64::MAX), host.sysctl("fs.file-max").unwrap_or(u64::MAX));
@@ -81,7 +81,7 @@ pub(super) fn descriptors(host: &CheckContext) -> Option<Outcome> {
     warn_if(max < MIN_DESCRIPTORS, fact, "and each connection takes one at each end", remedy)
 }
 
-pub(super) fn perf_permission(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn perf_permission(host: &CheckContext) -> Option<CheckOutcome> {
     let level: i8 = host.sysctl("kernel.perf_event_paranoid")?;
     let status: String = host.value("proc/self/status").unwrap_or_default();
     let held = files::field(&status, "CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0);
@@ -97,7 +97,7 @@ pub(super) fn perf_permission(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn hardware_counters(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn hardware_counters(host: &CheckContext) -> Option<CheckOutcome> {
     let sources = files::names(host.path("sys/bus/event_source/devices"));
     let source = sources.iter().find(|name| name.starts_with("cpu") || name.starts_with("armv"))?;
     Some(Pass(format!("The processor has hardware counters ({source}).")))

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use corewise_model::host::{Check, HostChecked, Status};
 
-use self::context::{CheckContext, Outcome};
+use self::context::{CheckContext, CheckOutcome};
 use crate::{Topology, files};
 
 /// Returns None if the host does not expose what the check needs.
-type CheckFn = fn(&CheckContext) -> Option<Outcome>;
+type CheckFn = fn(&CheckContext) -> Option<CheckOutcome>;
 
 /// Each check's code, its function, and a description of the data that it needs.
 const CHECKS: [(&str, CheckFn, &str); 23] = [
@@ -54,8 +54,8 @@ pub fn check(topology: &Topology, pause: impl FnOnce()) -> HostChecked {
     let host = CheckContext { topology, ticks: [before, ticks()] };
     let check = |(code, run, needs): (&str, CheckFn, &str)| {
         let (status, message, remedy) = match run(&host) {
-            Some(Outcome::Pass(message)) => (Status::Ok, message, None),
-            Some(Outcome::Warning(message, remedy)) => (Status::Warning, message, Some(remedy.to_owned())),
+            Some(CheckOutcome::Pass(message)) => (Status::Ok, message, None),
+            Some(CheckOutcome::Warning(message, remedy)) => (Status::Warning, message, Some(remedy.to_owned())),
             None => (Status::Unavailable, format!("This host does not show {needs}."), None),
         };
         Check { code: code.to_owned(), status, message, remedy }

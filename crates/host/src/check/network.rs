@@ -4,7 +4,7 @@ use corewise_model::cpus::CpuList;
 use corewise_model::host::{Direction, Nic};
 use corewise_model::units::{counted, readable_number};
 
-use super::context::Outcome::{self, Pass, Warning};
+use super::context::CheckOutcome::{self, Pass, Warning};
 use super::context::{CheckContext, warn_if};
 use crate::files;
 
@@ -21,7 +21,7 @@ fn number(count: u32) -> String {
     readable_number(count.into())
 }
 
-pub(super) fn backlog(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn backlog(host: &CheckContext) -> Option<CheckOutcome> {
     let max = host.sysctl("net.core.somaxconn")?;
     warn_if(
         max < MIN_BACKLOG,
@@ -31,7 +31,7 @@ pub(super) fn backlog(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn syn_backlog(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn syn_backlog(host: &CheckContext) -> Option<CheckOutcome> {
     let max = host.sysctl("net.ipv4.tcp_max_syn_backlog")?;
     warn_if(
         max < MIN_SYN_BACKLOG,
@@ -41,7 +41,7 @@ pub(super) fn syn_backlog(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn local_ports(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn local_ports(host: &CheckContext) -> Option<CheckOutcome> {
     let range: String = host.sysctl("net.ipv4.ip_local_port_range")?;
     let ends: Vec<u16> = range.split_whitespace().filter_map(|end| end.parse().ok()).collect();
     let ports = u32::from(ends.get(1)?.saturating_sub(ends[0])) + 1;
@@ -53,7 +53,7 @@ pub(super) fn local_ports(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn time_wait(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn time_wait(host: &CheckContext) -> Option<CheckOutcome> {
     let reuse: u8 = host.sysctl("net.ipv4.tcp_tw_reuse")?;
     let fact = match reuse {
         0 => "Ports in TIME_WAIT are never reused",
@@ -64,7 +64,7 @@ pub(super) fn time_wait(host: &CheckContext) -> Option<Outcome> {
     warn_if(reuse == 0, fact.to_owned(), consequence, "Run: sysctl net.ipv4.tcp_tw_reuse=1")
 }
 
-pub(super) fn conntrack(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn conntrack(host: &CheckContext) -> Option<CheckOutcome> {
     let read = |name| host.sysctl::<u32>(&format!("net.netfilter.nf_conntrack_{name}"));
     // With the module loaded but no rule that needs it, nothing is tracked.
     let Some((used, max)) = read("count").filter(|&used| used > 0).zip(read("max")) else {
@@ -78,7 +78,7 @@ pub(super) fn conntrack(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn irqbalance(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn irqbalance(host: &CheckContext) -> Option<CheckOutcome> {
     let processes = files::numbered(host.path("proc"), "");
     let is_it = |pid: &&usize| host.value::<String>(&format!("proc/{pid}/comm")).is_some_and(|it| it == "irqbalance");
     Some(match processes.iter().find(is_it) {
@@ -94,7 +94,7 @@ fn physical_nics<'a>(host: &CheckContext<'a>) -> impl Iterator<Item = &'a Nic> {
     host.topology.nics.iter().filter(|nic| nic.up && nic.device.is_some() && nic.receive_queues > 0)
 }
 
-pub(super) fn queues(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn queues(host: &CheckContext) -> Option<CheckOutcome> {
     let cores = host.topology.usable_cores().count();
     let has_rps = |nic: &Nic| {
         let mask = host.value::<String>(&format!("sys/class/net/{}/queues/rx-0/rps_cpus", nic.name));
@@ -115,7 +115,7 @@ pub(super) fn queues(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn interrupts(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn interrupts(host: &CheckContext) -> Option<CheckOutcome> {
     let targets = |nic: &Nic| {
         let receiving = nic.interrupts.iter().filter(|it| it.direction != Direction::Transmit);
         let lists = receiving.map(|it| host.value::<CpuList>(&format!("proc/irq/{}/effective_affinity_list", it.irq)));

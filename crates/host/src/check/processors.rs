@@ -3,7 +3,7 @@
 use corewise_model::cpus::CpuList;
 use corewise_model::units::{Share, counted};
 
-use super::context::Outcome::{self, Pass, Warning};
+use super::context::CheckOutcome::{self, Pass, Warning};
 use super::context::{CheckContext, warn_if};
 use crate::files::{self, STEAL};
 
@@ -19,7 +19,7 @@ const MAX_STEAL_SHARE: f64 = 0.01;
 /// An idle state's exit latency matters from here on: it is about the whole latency of a static request.
 const MAX_WAKE_MICROS: u32 = 100;
 
-pub(super) fn cores(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn cores(host: &CheckContext) -> Option<CheckOutcome> {
     let count = host.topology.usable_cores().count();
     warn_if(
         count < 2,
@@ -41,7 +41,7 @@ fn shares(host: &CheckContext, columns: &[usize]) -> Option<Vec<(usize, f64)>> {
     host.topology.allowed.iter().map(share).collect::<Option<Vec<_>>>().filter(|shares| !shares.is_empty())
 }
 
-pub(super) fn busy(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn busy(host: &CheckContext) -> Option<CheckOutcome> {
     let shares = shares(host, &BUSY_COLUMNS)?;
     let max = Share(shares.iter().map(|(_, share)| *share).fold(0.0, f64::max));
     let busy: CpuList = shares.iter().filter(|(_, share)| *share > MAX_BUSY_SHARE).map(|(cpu, _)| *cpu).collect();
@@ -55,7 +55,7 @@ pub(super) fn busy(host: &CheckContext) -> Option<Outcome> {
     })
 }
 
-pub(super) fn steal(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn steal(host: &CheckContext) -> Option<CheckOutcome> {
     let shares = shares(host, &[STEAL])?;
     let mean = shares.iter().map(|(_, share)| share).sum::<f64>() / shares.len() as f64;
     warn_if(
@@ -66,7 +66,7 @@ pub(super) fn steal(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn governor(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn governor(host: &CheckContext) -> Option<CheckOutcome> {
     let of =
         |&cpu: &usize| Some((cpu, host.value::<String>(&format!("{CPU_FOLDER}/cpu{cpu}/cpufreq/scaling_governor"))?));
     let governors: Vec<_> = host.topology.allowed.iter().filter_map(of).collect();
@@ -80,7 +80,7 @@ pub(super) fn governor(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn turbo(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn turbo(host: &CheckContext) -> Option<CheckOutcome> {
     let switch = |file| host.value::<u8>(&format!("{CPU_FOLDER}/{file}"));
     let (is_on, remedy) = match (switch("intel_pstate/no_turbo"), switch("cpufreq/boost")) {
         (Some(off), _) => {
@@ -92,7 +92,7 @@ pub(super) fn turbo(host: &CheckContext) -> Option<Outcome> {
     warn_if(is_on, fact, "so few cores run faster than many, and speedups come out low", remedy)
 }
 
-pub(super) fn idle_states(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn idle_states(host: &CheckContext) -> Option<CheckOutcome> {
     let folder = host.path(&format!("{CPU_FOLDER}/cpu{}/cpuidle", host.topology.allowed.first()?));
     let states = files::names(&folder).into_iter().map(|state| folder.join(state));
     let enabled = states.filter(|state| files::value(state.join("disable")) != Some(1));
@@ -105,7 +105,7 @@ pub(super) fn idle_states(host: &CheckContext) -> Option<Outcome> {
     )
 }
 
-pub(super) fn isolated(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn isolated(host: &CheckContext) -> Option<CheckOutcome> {
     let isolated = host.value::<CpuList>(&format!("{CPU_FOLDER}/isolated"))?.common(&host.topology.allowed);
     Some(if isolated.is_empty() {
         Pass("No allowed CPU is isolated.".to_owned())
@@ -117,7 +117,7 @@ pub(super) fn isolated(host: &CheckContext) -> Option<Outcome> {
     })
 }
 
-pub(super) fn clock_source(host: &CheckContext) -> Option<Outcome> {
+pub(super) fn clock_source(host: &CheckContext) -> Option<CheckOutcome> {
     let source: String = host.value("sys/devices/system/clocksource/clocksource0/current_clocksource")?;
     warn_if(
         ["hpet", "acpi_pm", "jiffies", "refined-jiffies"].contains(&source.as_str()),

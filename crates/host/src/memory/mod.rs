@@ -12,7 +12,7 @@ use corewise_model::host::{Bandwidth, Node, Pair, Streamed};
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
-use self::readers::Readers;
+use self::readers::ReaderThreads;
 use crate::{Request, Topology, cgroup_limits, files};
 
 /// The buffers total this multiple of the reading cores' caches, and at least `MIN_BUFFER_BYTES`.
@@ -79,7 +79,7 @@ impl BandwidthMeter<'_> {
 
     fn local(&mut self, cpus: &CpuList) -> io::Result<Streamed> {
         let nodes: Vec<_> = self.topology.cores_of(cpus).filter_map(|core| core.node).collect();
-        let mut readers = Readers::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
+        let mut readers = ReaderThreads::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
         let streamed = self.read(&mut readers)?;
         if let Some(local) = self.share_on(&nodes).filter(|share| share.0 < MIN_SHARE) {
             self.raise(local.0, Doubt::remote_buffers(local));
@@ -93,7 +93,7 @@ impl BandwidthMeter<'_> {
         let touch_cpus =
             Some(self.cpus_of(memory_node)).filter(|touch_cpus| !touch_cpus.is_empty()).unwrap_or(cpus.clone());
         let mut readers =
-            Readers::new(&cpus, &touch_cpus, Some(id), self.buffer_bytes(&cpus, self.free_bytes_on(id))?)?;
+            ReaderThreads::new(&cpus, &touch_cpus, Some(id), self.buffer_bytes(&cpus, self.free_bytes_on(id))?)?;
         let streamed = self.read(&mut readers)?;
         Ok(match self.share_on(&[id]) {
             Some(share) if share.0 >= MIN_SHARE => Ok(streamed),
@@ -108,7 +108,7 @@ impl BandwidthMeter<'_> {
         ["MemFree", "Inactive(file)", "Active(file)"].into_iter().map(|name| files::bytes(&info, name)).sum()
     }
 
-    fn read(&mut self, readers: &mut Readers) -> io::Result<Streamed> {
+    fn read(&mut self, readers: &mut ReaderThreads) -> io::Result<Streamed> {
         let (streamed, ran) = readers.measure(self.duration)?;
         if ran.0 < MIN_SHARE {
             self.raise(ran.0, Doubt::readers_preempted(ran));

@@ -16,19 +16,19 @@ const T_QUANTILE: f64 = 2.262;
 /// The time allowed for each thread to start and migrate to its CPU before a window opens.
 const STARTUP_PER_THREAD: Duration = Duration::from_micros(500);
 
-pub struct Readers {
+pub struct ReaderThreads {
     cpus: CpuList,
     node: Option<usize>,
     buffers: Vec<Buffer>,
 }
 
-struct Window {
+struct WindowResult {
     gigabytes_per_second: f64,
     /// The share of the window during which the threads were on a CPU.
     ran: f64,
 }
 
-impl Readers {
+impl ReaderThreads {
     /// Divides `bytes` among `cpus`. The pages are bound to `node`, or else placed by first touch from `touch_cpus` in
     /// turn.
     pub fn new(cpus: &CpuList, touch_cpus: &CpuList, node: Option<usize>, bytes: u64) -> io::Result<Self> {
@@ -61,7 +61,7 @@ impl Readers {
         Ok((streamed, Share::of(ran, (ordinary.len() + vector.len()) as f64)))
     }
 
-    fn window(&mut self, loads: Loads, length: Duration) -> io::Result<Window> {
+    fn window(&mut self, loads: Loads, length: Duration) -> io::Result<WindowResult> {
         let start = Instant::now() + STARTUP_PER_THREAD * (self.cpus.len() as u32 + 2);
         let read = pinned(self.cpus.iter().copied().zip(&mut self.buffers), self.node, |buffer| {
             thread::sleep(start.saturating_duration_since(Instant::now()));
@@ -73,7 +73,7 @@ impl Readers {
             Ok((bytes, (cpu_clock::of_this_thread() - before).as_secs_f64(), start.elapsed()))
         })?;
         let seconds = read.iter().map(|(.., took)| took.as_secs_f64()).fold(0.0, f64::max);
-        Ok(Window {
+        Ok(WindowResult {
             gigabytes_per_second: read.iter().map(|(bytes, ..)| *bytes as f64).sum::<f64>() / seconds / 1e9,
             ran: read.iter().map(|(_, ran, _)| ran).sum::<f64>() / seconds / read.len() as f64,
         })
@@ -91,7 +91,7 @@ fn pinned<T: Send, R: Send>(
     placed::run(items.map(|(cpu, item)| (vec![cpu], Vec::from_iter(node), move || work(item))))
 }
 
-fn interval(windows: &[Window]) -> Interval {
+fn interval(windows: &[WindowResult]) -> Interval {
     let (rates, count) = (windows.iter().map(|window| window.gigabytes_per_second), REPEATS as f64);
     let mean = rates.clone().sum::<f64>() / count;
     let variance = rates.map(|rate| (rate - mean).powi(2)).sum::<f64>() / (count - 1.0);
@@ -105,7 +105,8 @@ mod tests {
 
     #[test]
     fn the_interval_of_one_to_ten_is_the_textbook_one() {
-        let windows: Vec<_> = (1..=10).map(|rate| Window { gigabytes_per_second: rate.into(), ran: 1.0 }).collect();
+        let windows: Vec<_> =
+            (1..=10).map(|rate| WindowResult { gigabytes_per_second: rate.into(), ran: 1.0 }).collect();
         let found = interval(&windows).map(|value| (value * 100.0).round());
         assert_eq!(found, Interval { estimate: Some(550.0), low: 333.0, high: Some(767.0) });
     }

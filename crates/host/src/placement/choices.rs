@@ -74,8 +74,8 @@ pub fn choices(topology: &Topology, request: &Request) -> Vec<(String, Vec<Strin
 /// The plan without details that have no effect: worker CPU sets equal to their replica's, and NUMA bindings.
 fn normalized(plan: Plan) -> Plan {
     let plain = |replica: Replica| {
-        let seats: BTreeSet<CpuList> = replica.seats.into_iter().filter(|seat| *seat != replica.cpus).collect();
-        Replica { seats: seats.into_iter().collect(), nodes: Vec::new(), ..replica }
+        let slots: BTreeSet<CpuList> = replica.seats.into_iter().filter(|slot| *slot != replica.cpus).collect();
+        Replica { seats: slots.into_iter().collect(), nodes: Vec::new(), ..replica }
     };
     Plan { replicas: plan.replicas.into_iter().map(plain).collect(), notes: Vec::new(), ..plan }
 }

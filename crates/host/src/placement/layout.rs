@@ -21,6 +21,7 @@ const MAX_WORKERS_PER_CORE: u32 = 1024;
 
 /// The parsed `placement.*` settings.
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: PlacementSettings
 pub struct Layout {
     /// How many of the study's hosts run the stack. None means all.
     pub hosts: Option<Count>,

@@ -60,6 +60,6 @@ pub fn loops_beside(topology: &Topology, request: &Request, servers: &[&Plan]) -
 
 /// The CPUs that handle the NIC interrupts of these servers.
 fn interrupts(servers: &[&Plan]) -> CpuList {
-    let feeds = servers.iter().flat_map(|plan| &plan.replicas).flat_map(|replica| &replica.nics);
-    feeds.flat_map(|feed| feed.queue_cpus.clone()).collect()
+    let assignments = servers.iter().flat_map(|plan| &plan.replicas).flat_map(|replica| &replica.nics);
+    assignments.flat_map(|assignment| assignment.queue_cpus.clone()).collect()
 }

@@ -15,7 +15,7 @@ use crate::grouping::grouped;
 /// The NICs that a study uses. If there are none, it uses loopback.
 pub struct Network<'a> {
     topology: &'a Topology,
-    nics: Vec<Interface<'a>>,
+    nics: Vec<AddressedInterface<'a>>,
     mapping: Option<NicMapping>,
 }
 
@@ -30,7 +30,7 @@ enum Distance {
 
 /// An interface with an address, and the NICs whose queues receive its packets: itself, or the ports of a bond or VLAN.
 #[derive(PartialEq)]
-struct Interface<'a> {
+struct AddressedInterface<'a> {
     name: &'a str,
     address: Option<IpAddr>,
     /// None if unknown, or if the ports are on several nodes.
@@ -38,7 +38,7 @@ struct Interface<'a> {
     ports: Vec<&'a Nic>,
 }
 
-impl<'a> Interface<'a> {
+impl<'a> AddressedInterface<'a> {
     /// `nic` itself or, if it has no address, the bond or VLAN above it. The error says why there is none.
     fn of(topology: &'a Topology, nic: &'a Nic) -> Result<Self, &'static str> {
         let is_above =
@@ -64,14 +64,14 @@ impl<'a> Interface<'a> {
 impl<'a> Network<'a> {
     pub fn new(topology: &'a Topology, layout: &Layout) -> Result<Self, BadInput> {
         let named = |name: &String| match topology.nics.iter().find(|nic| nic.name == *name) {
-            Some(nic) => Interface::of(topology, nic).map_err(|fault| BadInput(format!("{name} {fault}"))),
+            Some(nic) => AddressedInterface::of(topology, nic).map_err(|fault| BadInput(format!("{name} {fault}"))),
             None => Err(unknown("NIC", name, topology.nics.iter().map(|nic| nic.name.as_str()))),
         };
         let named = layout.nics.iter().map(named).collect::<Result<Vec<_>, _>>();
         let mut nics = named.map_err(|cause| cause.within(NICS))?;
         if nics.is_empty() && layout.mapping.is_some() {
             let physical = topology.nics.iter().filter(|nic| nic.device.is_some());
-            nics.extend(physical.filter_map(|nic| Interface::of(topology, nic).ok()));
+            nics.extend(physical.filter_map(|nic| AddressedInterface::of(topology, nic).ok()));
             if nics.is_empty() {
                 return refuse!("{MAPPING} needs a NIC that is up and has an address, and this machine has none");
             }
@@ -106,8 +106,8 @@ impl<'a> Network<'a> {
             let queue_cpus = self.queue_cpus(port, &plan.server, &served, generator);
             let extra = CpuList::from_iter(queue_cpus.iter().copied()).without(&plan.server);
             beyond.extend((!extra.is_empty()).then_some((port.name.as_str(), extra)));
-            let feed = Feed { nic: port.name.clone(), address: nic.address, node: port.node, queue_cpus };
-            served_replicas.iter_mut().for_each(|(replica, _)| replica.nics.push(feed.clone()));
+            let assignment = Feed { nic: port.name.clone(), address: nic.address, node: port.node, queue_cpus };
+            served_replicas.iter_mut().for_each(|(replica, _)| replica.nics.push(assignment.clone()));
         }
         for alike in grouped(beyond, |(_, extra)| extra.clone()) {
             let (names, extra) = (nic_names(alike.iter().map(|(name, _)| *name)), &alike[0].1);
@@ -117,8 +117,9 @@ impl<'a> Network<'a> {
     }
 
     /// The NICs for a replica on these CPUs.
-    fn choose(&self, cpus: &CpuList) -> Result<Vec<&Interface<'a>>, BadInput> {
-        let distance = |nic: &Interface| self.topology.cores_of(cpus).map(|core| self.distance(nic.node, core)).min();
+    fn choose(&self, cpus: &CpuList) -> Result<Vec<&AddressedInterface<'a>>, BadInput> {
+        let distance =
+            |nic: &AddressedInterface| self.topology.cores_of(cpus).map(|core| self.distance(nic.node, core)).min();
         let distances = self.nics.iter().filter_map(distance);
         let wanted = match (self.mapping, distances.clone().min(), distances.max()) {
             (Some(NicMapping::Direct), Some(Distance::OtherSocket), _) => {
@@ -163,7 +164,7 @@ impl<'a> Network<'a> {
     }
 
     fn describe_nics(&self) -> String {
-        let place = |nic: &Interface| match nic.node {
+        let place = |nic: &AddressedInterface| match nic.node {
             Some(node) => format!("{} is on node {node}", nic.name),
             None => format!("{} is on no particular node", nic.name),
         };

@@ -13,7 +13,7 @@ use crate::Topology;
 use crate::grouping::{grouped, interleave};
 
 /// A core that the server could have.
-pub struct Candidate<'a> {
+pub struct CandidateCore<'a> {
     pub core: &'a Core,
     /// The hardware threads that the server would use.
     cpus: Vec<usize>,
@@ -22,14 +22,14 @@ pub struct Candidate<'a> {
 }
 
 /// The available cores, in the order in which the server takes them.
-pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Network) -> Vec<Candidate<'a>> {
+pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Network) -> Vec<CandidateCore<'a>> {
     let pool = request.server_cpus.as_ref().unwrap_or(&topology.allowed);
     let generator = request.generator_cpus.clone().unwrap_or_default();
     let candidate = |core: &'a Core| {
         let offered = core.cpus.common(pool);
         let threads = [offered.without(&generator), offered].into_iter().find(|cpus| !cpus.is_empty())?;
         let cpus = threads.iter().copied().take(if request.layout.smt { usize::MAX } else { 1 }).collect();
-        Some(Candidate { core, cpus, is_free: !core.holds_any(&generator) })
+        Some(CandidateCore { core, cpus, is_free: !core.holds_any(&generator) })
     };
     let mut all: Vec<_> = topology.cores.iter().filter_map(candidate).collect();
     all.sort_by_cached_key(|it| network.preference(it.core));
@@ -43,7 +43,7 @@ pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Netwo
 }
 
 /// How many of the first `candidates` fit in `cpus` logical CPUs. None means no limit.
-pub fn within(candidates: &[Candidate], cpus: Option<usize>) -> usize {
+pub fn within(candidates: &[CandidateCore], cpus: Option<usize>) -> usize {
     let totals = candidates.iter().scan(0, |total, it| {
         *total += it.cpus.len();
         Some(*total)

@@ -32,7 +32,7 @@ struct JournalFile<E> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct JournalEntry {
     #[serde(flatten)]
     tunable: Tunable,
     old: String,
@@ -88,7 +88,7 @@ impl Journal {
         if stored.format_version > VERSION {
             return Err(io::Error::other("a later version of corewise wrote it; run host restore with that"));
         }
-        let entries: Vec<Entry> = serde_json::from_value(stored.entries.into())?;
+        let entries: Vec<JournalEntry> = serde_json::from_value(stored.entries.into())?;
         let namespace = stored.network_namespace;
         if namespace != self.network_namespace() && entries.iter().any(|entry| entry.tunable.is_per_network_namespace())
         {
@@ -165,7 +165,7 @@ impl Journal {
                 return Ok(());
             }
             let entries =
-                old.iter().map(|(tunable, old)| Entry { tunable: tunable.clone(), old: old.clone() }).collect();
+                old.iter().map(|(tunable, old)| JournalEntry { tunable: tunable.clone(), old: old.clone() }).collect();
             let (boot, network_namespace) = (self.boot()?, self.network_namespace());
             fs::create_dir_all(&folder)?;
             let mut file = File::create(&draft)?;

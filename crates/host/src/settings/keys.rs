@@ -35,7 +35,7 @@ pub struct Wanted {
     pub(crate) rps: bool,
     pub(crate) xps: bool,
     /// The steering of each NIC, by name.
-    pub(crate) nics: BTreeMap<String, Steering>,
+    pub(crate) nics: BTreeMap<String, NicSteering>,
     pub(crate) offline: CpuList,
     pub(crate) server: CpuList,
     /// The cap for the server's CPUs, except those of tiers that have their own.
@@ -46,7 +46,7 @@ pub struct Wanted {
 
 /// Where one NIC's packets go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Steering {
+pub(crate) struct NicSteering {
     /// Distinct CPUs, which are assigned to the queues round-robin.
     pub queue_cpus: Vec<usize>,
     /// The CPUs of the replicas that the NIC serves.
@@ -117,7 +117,7 @@ impl Wanted {
             sysctl::all(self.nics.len()).filter(|_| self.sysctls).map(|one| one.describe()).collect();
         lines.extend((!self.offline.is_empty()).then(|| format!("CPU {} offline", self.offline)));
         for alike in grouped(&self.nics, |&(_, steering)| steering) {
-            let Steering { queue_cpus, replica_cpus } = alike[0].1;
+            let NicSteering { queue_cpus, replica_cpus } = alike[0].1;
             let nic = nic_names(alike.iter().map(|(name, _)| name.as_str()));
             let (count, cpus) = (queue_cpus.len(), CpuList::from_iter(queue_cpus.iter().copied()));
             let queues = if count == 1 { "1 queue".to_owned() } else { format!("up to {count} queues") };
@@ -141,11 +141,13 @@ fn without_prefix(key: &str) -> &str {
     key.trim_start_matches("host.")
 }
 
-fn steering(plan: &Plan) -> BTreeMap<String, Steering> {
-    let mut nics = BTreeMap::<_, Steering>::new();
+fn steering(plan: &Plan) -> BTreeMap<String, NicSteering> {
+    let mut nics = BTreeMap::<_, NicSteering>::new();
     for replica in &plan.replicas {
-        for (feed, cpu) in replica.nics.iter().flat_map(|feed| feed.queue_cpus.iter().map(move |cpu| (feed, cpu))) {
-            let Steering { queue_cpus, replica_cpus } = nics.entry(feed.nic.clone()).or_default();
+        for (assignment, cpu) in
+            replica.nics.iter().flat_map(|assignment| assignment.queue_cpus.iter().map(move |cpu| (assignment, cpu)))
+        {
+            let NicSteering { queue_cpus, replica_cpus } = nics.entry(assignment.nic.clone()).or_default();
             queue_cpus.extend((!queue_cpus.contains(cpu)).then_some(cpu));
             *replica_cpus = replica_cpus.iter().chain(replica.cpus.iter()).copied().collect();
         }

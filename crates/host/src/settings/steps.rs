@@ -9,7 +9,7 @@ use corewise_model::tuning::Applied;
 
 use crate::files;
 use crate::settings::host::{CGROUPS, Host, POLICIES};
-use crate::settings::keys::{Frequency, Steering, Wanted};
+use crate::settings::keys::{Frequency, NicSteering, Wanted};
 use crate::settings::sysctl;
 use crate::settings::tunable::{self, OFF, ON, Tunable};
 
@@ -48,7 +48,7 @@ impl Wanted {
     /// `count` gives a NIC's number of queues, or None for the number that it has now.
     pub(crate) fn steering_steps(&self, host: &Host, count: impl Fn(&str) -> Option<usize>) -> Vec<TunableWrite> {
         let mut steps = Vec::new();
-        for (nic, Steering { queue_cpus, replica_cpus }) in &self.nics {
+        for (nic, NicSteering { queue_cpus, replica_cpus }) in &self.nics {
             let queues = |direction| count(nic).unwrap_or_else(|| host.queues_in_use(nic, direction));
             let (receiving, sending) = (queues("rx-"), queues("tx-"));
             let cpu_of = |queue: usize| queue_cpus[queue % queue_cpus.len()].to_string();
@@ -75,7 +75,7 @@ impl Wanted {
 
     /// A failed setting for each NIC whose interrupts should be pinned but cannot be found.
     pub(crate) fn missing_interrupts(&self, host: &Host) -> Vec<Applied> {
-        let missing_interrupts = |(nic, steering): (&String, &Steering)| Applied {
+        let missing_interrupts = |(nic, steering): (&String, &NicSteering)| Applied {
             setting: format!("the interrupts of {nic}"),
             before: None,
             wanted: CpuList::from_iter(steering.queue_cpus.iter().copied()).to_string(),

@@ -1,10 +1,10 @@
 //! The sysctls that limit a busy server. Security settings, such as SYN cookies, are never changed.
 
-use Bound::{AtLeast, AtMost};
+use SysctlBound::{AtLeast, AtMost};
 
 /// A host whose value already satisfies the bound keeps it.
 #[derive(Clone, Copy)]
-enum Bound {
+enum SysctlBound {
     AtLeast(u64),
     AtMost(u64),
 }
@@ -13,7 +13,7 @@ enum Bound {
 pub struct Sysctl {
     pub name: &'static str,
     /// One bound for each number in the value.
-    bounds: &'static [Bound],
+    bounds: &'static [SysctlBound],
 }
 
 const LIMITS: [Sysctl; 10] = [

@@ -52,8 +52,8 @@ impl<'a> GeneratorRole<'a> {
         });
         if let Ok((_, file)) = copy {
             let bytes = BASE64_STANDARD.decode(bytes).map_err(|error| failed(&error));
-            if let Err(problem) = bytes.and_then(|bytes| file.write_all(&bytes).map_err(|error| failed(&error))) {
-                *copy = Err(problem);
+            if let Err(error) = bytes.and_then(|bytes| file.write_all(&bytes).map_err(|error| failed(&error))) {
+                *copy = Err(error);
             }
         }
     }

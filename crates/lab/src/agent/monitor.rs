@@ -29,7 +29,7 @@ const MIN_DURATION_FOR_OTHER_CPU: Duration = Duration::from_millis(900);
 
 pub struct TrialMonitor<'a> {
     pub plan: &'a Plan,
-    pub watches: &'a [Watch],
+    pub tiers: &'a [Watch],
     /// None unless corewise started the server.
     pub stack: Option<&'a mut Running>,
     pub channel: &'a ControlChannel,
@@ -38,7 +38,7 @@ pub struct TrialMonitor<'a> {
 impl TrialMonitor<'_> {
     /// None if the trial is cancelled before it starts. The error is a crash of the server.
     pub fn run(self, spec: &TrialSpec) -> Option<ServerResult<ServerMetrics>> {
-        let attached = spec.instrument.as_ref().map(|instrument| Attached::new(instrument, self.watches));
+        let attached = spec.instrument.as_ref().map(|instrument| Attached::new(instrument, self.tiers));
         let began = self.channel.ready()?;
         Some(self.measure(began + *spec.warmup, spec, attached))
     }
@@ -52,7 +52,7 @@ impl TrialMonitor<'_> {
         let mut stopped = None;
         self.wait_until(&mut stopped, Some(start), || ())?;
         attached.iter_mut().for_each(Attached::start);
-        let (mut recorder, before) = (Recorder::start(self.watches, *spec.duration), Steal::sample(&self.plan.server));
+        let (mut recorder, before) = (Recorder::start(self.tiers, *spec.duration), Steal::sample(&self.plan.server));
         self.wait_until(&mut stopped, Some(start + *spec.duration), || recorder.glance())?;
         recorder.stop();
         let (after, is_long) = (Steal::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);

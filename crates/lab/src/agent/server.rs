@@ -44,7 +44,7 @@ impl<'a> ServerRole<'a> {
     /// Restores the host settings that a killed agent left behind.
     pub fn restore(&self) -> Result<(), Problem> {
         let host = Host::this();
-        if host.doubt().is_none() { Ok(()) } else { host.confirm(&host.restore()?) }
+        host.confirm(&host.restore()?)
     }
 
     pub fn deploy(&mut self, next: Option<(Station, Served)>) -> Result<ServerResult<PortReservations>, Problem> {
@@ -87,8 +87,8 @@ impl<'a> ServerRole<'a> {
         };
         let started = Started { configs: stack.configs.clone(), programs: stack.programs.clone() };
         let listening = StartedStack { addresses: stack.addresses(), certificate: stack.certificate.clone(), started };
-        let watches = self.watches();
-        self.tuner.as_mut().map_or(Ok(()), |tuner| tuner.admit(&watches))?;
+        let tiers = self.tier_processes();
+        self.tuner.as_mut().map_or(Ok(()), |tuner| tuner.admit(&tiers))?;
         Ok(Ok(listening))
     }
 
@@ -98,9 +98,9 @@ impl<'a> ServerRole<'a> {
         spec: &TrialSpec,
         channel: &ControlChannel,
     ) -> Result<Option<ServerResult<ServerMetrics>>, Problem> {
-        let (watches, server_host) =
-            (self.watches(), self.server_host.as_ref().ok_or_else(|| internal("it has no server"))?);
-        let monitor = TrialMonitor { plan: &server_host.plan, watches: &watches, stack: self.stack.as_mut(), channel };
+        let (tiers, server_host) =
+            (self.tier_processes(), self.server_host.as_ref().ok_or_else(|| internal("it has no server"))?);
+        let monitor = TrialMonitor { plan: &server_host.plan, tiers: &tiers, stack: self.stack.as_mut(), channel };
         let mut metrics = match monitor.run(spec) {
             Some(Ok(metrics)) => metrics,
             Some(crash) => {
@@ -121,9 +121,9 @@ impl<'a> ServerRole<'a> {
         Ok(Some(Ok(metrics)))
     }
 
-    fn watches(&self) -> Vec<Watch> {
+    fn tier_processes(&self) -> Vec<Watch> {
         match (self.server_host.as_ref().and_then(|server_host| server_host.watched.as_ref()), &self.stack) {
-            (Some(watched), _) => vec![watched.watch().unwrap_or_else(|cause| Watch::unavailable("server", &cause.0))],
+            (Some(watched), _) => vec![watched.find().unwrap_or_else(|cause| Watch::unavailable("server", &cause.0))],
             (None, Some(stack)) => stack.watches(),
             (None, None) => vec![Watch::unavailable("server", "corewise did not start the server")],
         }

@@ -15,10 +15,10 @@ pub const POSITIONS: &str = "positions.json";
 
 /// The run's sequence positions. Clones share one record, which the connections to all generators update.
 #[derive(Clone, Default)]
-pub struct RunPositions(Arc<Mutex<State>>);
+pub struct RunPositions(Arc<Mutex<StoredPositions>>);
 
 #[derive(Default)]
-struct State {
+struct StoredPositions {
     positions: Positions,
     file: Option<PathBuf>,
 }
@@ -35,7 +35,7 @@ impl RunPositions {
             let remedy = "remove it to take values from their first rows again";
             ProblemCode::BadInput.because(format!("{}: {error}; {remedy}", file.display()))
         };
-        *self.state() = State { positions: stored.map_err(unreadable)?, file: Some(file.clone()) };
+        *self.state() = StoredPositions { positions: stored.map_err(unreadable)?, file: Some(file.clone()) };
         Ok(())
     }
 
@@ -51,7 +51,7 @@ impl RunPositions {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, StoredPositions> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -33,7 +33,7 @@ pub enum Installing<'a> {
 impl<'a> Installing<'a> {
     pub fn read(line: &'a str) -> Self {
         const MARK: &str = "corewise-";
-        match line.strip_prefix(MARK).and_then(|answer| answer.split_once(' ')) {
+        match line.strip_prefix(MARK).and_then(|rest| rest.split_once(' ')) {
             _ if line.ends_with('\r') => Self::Mangled,
             Some(("ready", path)) => Self::Ready { path },
             Some(("send", _)) => Self::Send,

@@ -20,7 +20,7 @@ const MAX_LINE_BYTES: u64 = 8192;
 /// How many of the program's last lines an error quotes.
 const MAX_QUOTED_LINES: usize = 3;
 
-type Input = Box<dyn Read + Send>;
+type InputChunk = Box<dyn Read + Send>;
 
 enum OutputLine {
     Output(String),
@@ -32,7 +32,7 @@ enum OutputLine {
 pub struct Subprocess {
     name: String,
     process: Kept,
-    input: Option<Sender<Input>>,
+    input: Option<Sender<InputChunk>>,
     /// The mutex only makes the type `Sync`.
     lines: Mutex<Receiver<OutputLine>>,
     errors: Vec<String>,
@@ -150,8 +150,8 @@ fn spawn_reader(pipe: PipeReader, kind: fn(String) -> OutputLine, lines: SyncSen
 }
 
 /// Writes on a thread, since a pipe that nobody reads would block past any timeout.
-fn spawn_writer(mut pipe: PipeWriter) -> io::Result<Sender<Input>> {
-    let (sender, chunks) = mpsc::channel::<Input>();
+fn spawn_writer(mut pipe: PipeWriter) -> io::Result<Sender<InputChunk>> {
+    let (sender, chunks) = mpsc::channel::<InputChunk>();
     let spawn_writer = move || chunks.iter().try_for_each(|mut chunk| io::copy(&mut chunk, &mut pipe).map(drop));
     thread::Builder::new().spawn(spawn_writer).map(|_| sender)
 }

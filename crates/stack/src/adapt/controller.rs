@@ -41,6 +41,7 @@ pub struct Options<'a> {
     pub only_advise: bool,
     pub asked_to_end: &'a AtomicBool,
     /// Called with each decision as it is made.
+    // RENAME: on_decision
     pub tell: &'a dyn Fn(&Decision),
 }
 

@@ -17,10 +17,10 @@ use sampling::StackSampler;
 
 /// An instrument that is attached to the server's tiers. Dropping it detaches it.
 // RENAME: AttachedInstrument
-pub struct Attached(Kind);
+pub struct Attached(RunningInstrument);
 
 /// The running instrument, or why it could not start.
-enum Kind {
+enum RunningInstrument {
     Profiler(Result<StackSampler, String>),
     Counters(Result<EventCounter, String>),
 }
@@ -31,36 +31,38 @@ impl Attached {
         // Each thread of the server may need descriptors of its own.
         corewise_sys::descriptors::raise_limit();
         Self(match instrument {
-            Instrument::Profiler => Kind::Profiler(StackSampler::new(tiers)),
-            Instrument::Counters(events) => Kind::Counters(EventCounter::new(events, tiers)),
+            Instrument::Profiler => RunningInstrument::Profiler(StackSampler::new(tiers)),
+            Instrument::Counters(events) => RunningInstrument::Counters(EventCounter::new(events, tiers)),
         })
     }
 
     /// Marks the start of the measured interval.
     pub fn start(&mut self) {
         match &mut self.0 {
-            Kind::Profiler(sampling) => sampling.iter().for_each(StackSampler::start),
-            Kind::Counters(counting) => counting.iter().for_each(EventCounter::mark),
+            RunningInstrument::Profiler(sampling) => sampling.iter().for_each(StackSampler::start),
+            RunningInstrument::Counters(counting) => counting.iter().for_each(EventCounter::mark),
         }
     }
 
     /// Marks the end of the measured interval.
     pub fn stop(&mut self) {
         match &mut self.0 {
-            Kind::Profiler(sampling) => sampling.iter().for_each(StackSampler::stop),
-            Kind::Counters(counting) => counting.iter().for_each(EventCounter::mark),
+            RunningInstrument::Profiler(sampling) => sampling.iter().for_each(StackSampler::stop),
+            RunningInstrument::Counters(counting) => counting.iter().for_each(EventCounter::mark),
         }
     }
 
     /// Stores the result, or why there is none, in `measurement`. The server must still be running.
     pub fn finish(self, measurement: &mut Measurement) -> Vec<Doubt> {
         match self.0 {
-            Kind::Profiler(sampling) => {
+            RunningInstrument::Profiler(sampling) => {
                 let result = sampling.and_then(StackSampler::finish);
                 let failure = result.as_ref().err().map(|reason| Doubt::profile_unavailable(reason));
                 record(result, &mut measurement.profile).into_iter().chain(failure).collect()
             }
-            Kind::Counters(counting) => record(counting.and_then(EventCounter::finish), &mut measurement.counters),
+            RunningInstrument::Counters(counting) => {
+                record(counting.and_then(EventCounter::finish), &mut measurement.counters)
+            }
         }
     }
 }

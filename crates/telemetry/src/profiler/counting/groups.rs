@@ -22,14 +22,14 @@ const FORMAT: ReadFormat =
 
 pub struct CounterGroups {
     pub with_kernel: bool,
-    groups: Vec<Group>,
+    groups: Vec<CounterGroup>,
     series: BTreeMap<Key, Reading<Vec<u64>>>,
 }
 
 type Key = (String, Scope);
 
 /// Counters that the kernel runs together or not at all.
-struct Group {
+struct CounterGroup {
     /// The first counter is the group leader.
     counters: Vec<Counter>,
     /// The series that each counter adds to.
@@ -96,7 +96,7 @@ impl CounterGroups {
                 for key in &keys {
                     self.series.entry(key.clone()).or_insert(Reading::Value(Vec::new()));
                 }
-                self.groups.push(Group { counters, keys, scale, idle_at_first: None });
+                self.groups.push(CounterGroup { counters, keys, scale, idle_at_first: None });
             }
             Err(reason) => keys.into_iter().for_each(|key| self.fail(key, &reason)),
         }
@@ -131,7 +131,7 @@ impl CounterGroups {
     }
 }
 
-impl Group {
+impl CounterGroup {
     fn read(&mut self) -> Result<Vec<u64>, String> {
         let read = self.counters[0].read_group().map_err(|error| format!("it could not be read: {error}"))?;
         let idle = read.time_enabled().unwrap_or_default().saturating_sub(read.time_running().unwrap_or_default());

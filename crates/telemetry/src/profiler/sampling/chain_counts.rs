@@ -18,12 +18,12 @@ const MAX_COMPLETE_CHAINS: usize = 4000;
 const MAX_UNSYMBOLISED: Share = Share(0.05);
 
 /// The samples of each tier and chain.
-type Counts<T> = HashMap<(usize, Vec<T>), u64>;
+type SamplesByChain<T> = HashMap<(usize, Vec<T>), u64>;
 
 pub struct ChainCounts {
     tiers: Vec<String>,
     /// Innermost first.
-    unnamed: Counts<CodeAddress>,
+    unnamed: SamplesByChain<CodeAddress>,
     names: Symbolizer,
     named: NamedChains,
 }
@@ -33,7 +33,7 @@ struct NamedChains {
     frames: Vec<Frame>,
     numbers: HashMap<Frame, u32>,
     /// Outermost first.
-    chains: Counts<u32>,
+    chains: SamplesByChain<u32>,
 }
 
 impl ChainCounts {

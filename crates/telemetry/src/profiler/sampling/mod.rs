@@ -53,7 +53,7 @@ impl StackSampler {
         let cpus = process::cpus(&tiers.iter().flat_map(Watch::pids).collect::<Vec<_>>());
         let rings = Rings::open(&threads, &cpus).map_err(|error| access::describe_error(&error, 2))?;
         let interval = Arc::new(TimeBounds { from: u64::MAX.into(), until: u64::MAX.into() });
-        let mut reader = Reader {
+        let mut reader = RecordReader {
             rings,
             processes: Processes::new(tiers),
             walker: StackWalker::default(),
@@ -100,7 +100,7 @@ fn avoid_cpus(server: &CpuList) {
     let _ = affinity::pin(&others);
 }
 
-struct Reader {
+struct RecordReader {
     rings: Rings,
     processes: Processes,
     walker: StackWalker,
@@ -111,7 +111,7 @@ struct Reader {
     lost: u64,
 }
 
-impl Reader {
+impl RecordReader {
     fn bounds(&self) -> [u64; 2] {
         [&self.interval.from, &self.interval.until].map(|end| end.load(Ordering::Relaxed))
     }

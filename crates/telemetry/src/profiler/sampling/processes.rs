@@ -16,7 +16,7 @@ const LIST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Processes {
     tiers: Vec<Watch>,
-    members: HashMap<i32, Process>,
+    members: HashMap<i32, SampledProcess>,
     modules: Modules,
     listed: Instant,
     /// Whether the process list may have changed since `listed`.
@@ -24,7 +24,7 @@ pub struct Processes {
 }
 
 #[derive(Clone)]
-pub struct Process {
+pub struct SampledProcess {
     pub tier: usize,
     /// Later mappings override earlier ones. A child shares its parent's list until either maps more.
     code: Arc<Vec<CodeMapping>>,
@@ -40,7 +40,7 @@ struct CodeMapping {
     module: Option<Arc<Module>>,
 }
 
-impl Process {
+impl SampledProcess {
     /// Where an address lies, with the module that can unwind it. None if it is not in code.
     pub fn locate(&self, pid: i32, address: u64) -> Option<(CodeAddress, Option<&Module>)> {
         let code = self.code.iter().rfind(|code| code.addresses.contains(&address))?;
@@ -64,7 +64,7 @@ impl Processes {
     }
 
     /// None for a process that is not the server's.
-    pub fn find(&mut self, pid: i32) -> Option<&Process> {
+    pub fn find(&mut self, pid: i32) -> Option<&SampledProcess> {
         let found = self.members.get(&pid);
         self.stale |= found.is_none() && pid > 0;
         found
@@ -73,7 +73,7 @@ impl Processes {
     pub fn forked(&mut self, parent: i32, child: i32) {
         self.stale = true;
         match self.members.get(&parent) {
-            Some(parent) => self.members.insert(child, Process { is_new: true, ..parent.clone() }),
+            Some(parent) => self.members.insert(child, SampledProcess { is_new: true, ..parent.clone() }),
             // The child may have reused the id of a server process.
             None => self.members.remove(&child),
         };
@@ -103,7 +103,7 @@ impl Processes {
         for (tier, pids) in self.tiers.iter().map(Watch::pids).enumerate().collect::<Vec<_>>() {
             for pid in pids.into_iter().filter(|&pid| living.insert(pid)) {
                 if let Entry::Vacant(entry) = self.members.entry(pid) {
-                    entry.insert(Process { tier, code: Arc::default(), is_new: false });
+                    entry.insert(SampledProcess { tier, code: Arc::default(), is_new: false });
                     Region::all_of(pid).into_iter().for_each(|region| self.mapped(pid, region));
                 }
             }

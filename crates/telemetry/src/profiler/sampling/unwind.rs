@@ -3,7 +3,7 @@
 use framehop::{FrameAddress, Unwinder as _};
 
 pub use self::machine::REGISTERS;
-use super::processes::Process;
+use super::processes::SampledProcess;
 use crate::profiler::symbols::CodeAddress;
 
 pub const SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
@@ -59,7 +59,7 @@ pub struct StackWalker {
 
 impl StackWalker {
     /// The sample's call chain, innermost first.
-    pub fn walk(&mut self, sample: &StackSample, process: &Process) -> Vec<CodeAddress> {
+    pub fn walk(&mut self, sample: &StackSample, process: &SampledProcess) -> Vec<CodeAddress> {
         // A return address may lie just past the end of the calling function.
         let within =
             |(depth, &address): (usize, &u64)| CodeAddress::Kernel(address.saturating_sub(u64::from(depth > 0)));
@@ -72,7 +72,12 @@ impl StackWalker {
     }
 
     /// Unwinds the user stack, until the unwind tables, the copied stack or the mapped code run out.
-    fn walk_user(&mut self, sample: &StackSample, process: &Process, locations: &mut Vec<CodeAddress>) -> Option<()> {
+    fn walk_user(
+        &mut self,
+        sample: &StackSample,
+        process: &SampledProcess,
+        locations: &mut Vec<CodeAddress>,
+    ) -> Option<()> {
         let (mut address, mut registers) = machine::registers(&sample.registers)?;
         let top = registers.sp();
         let word = |at: u64| sample.stack.get(usize::try_from(at.checked_sub(top)?).ok()?..)?.first_chunk().copied();

@@ -8,7 +8,7 @@ use std::path::Path;
 use procfs::process::Stat;
 
 use super::counters::{CpuReading, ProcessKey, ProcessTime, ProcessTimes, ticks};
-use super::member::{ProcessInfo, stat};
+use super::process_info::{ProcessInfo, stat};
 use crate::process;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

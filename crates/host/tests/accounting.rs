@@ -35,10 +35,10 @@ impl Shell {
         (&mut self.output).lines().next().unwrap().unwrap()
     }
 
-    fn assert_counts_one_second(&mut self, watch: &Watch, line: &str) {
-        let (start, began) = (watch.sample(), Instant::now());
+    fn assert_counts_one_second(&mut self, processes: &Watch, line: &str) {
+        let (start, began) = (processes.sample(), Instant::now());
         self.ask(line);
-        let (end, took) = (watch.sample(), began.elapsed());
+        let (end, took) = (processes.sample(), began.elapsed());
         let used = end.since(&start);
         let seconds = used.cpu.value().unwrap().0 * took.as_secs_f64();
         assert!((0.85..1.15).contains(&seconds), "{seconds}");
@@ -49,37 +49,37 @@ impl Shell {
 #[test]
 fn a_child_that_comes_and_goes_between_samples_is_counted() {
     let mut shell = Shell::new();
-    let watch = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
-    shell.assert_counts_one_second(&watch, &format!("{ONE_SECOND}; echo"));
+    let processes = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
+    shell.assert_counts_one_second(&processes, &format!("{ONE_SECOND}; echo"));
 }
 
 #[test]
 fn a_live_orphan_is_counted_under_its_supervisor() {
     let mut shell = Shell::new();
-    let watch = Watch::below("server", &[shell.kept.keeper()]);
+    let processes = Watch::below("server", &[shell.kept.keeper()]);
     let spin = r#"trap "echo; exec sleep 600" XCPU; ulimit -St 1; while :; do :; done"#;
-    shell.assert_counts_one_second(&watch, &format!("(sh -c '{spin}' &)"));
+    shell.assert_counts_one_second(&processes, &format!("(sh -c '{spin}' &)"));
 }
 
 #[test]
 fn time_that_left_the_tree_is_unknown_and_not_zero() {
     let mut shell = Shell::new();
-    let watch = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
+    let processes = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
     let parent = shell.ask(&format!("( ({ONE_SECOND}; echo; exec sleep 600) & wait) & echo $!"));
     shell.ask("");
-    let start = watch.sample();
+    let start = processes.sample();
     shell.ask(&format!("kill {parent}; wait; echo"));
-    assert!(matches!(watch.sample().since(&start).cpu, Reading::Unavailable(why) if why.contains("left")));
+    assert!(matches!(processes.sample().since(&start).cpu, Reading::Unavailable(why) if why.contains("left")));
 }
 
 #[test]
 fn a_process_that_has_ended_is_unavailable_and_cannot_be_watched() {
     let mut shell = Shell::new();
     let pid = shell.ask("echo $$").parse().unwrap();
-    let watch = Watch::processes("server", &[pid]).unwrap();
-    let start = watch.sample();
+    let processes = Watch::processes("server", &[pid]).unwrap();
+    let start = processes.sample();
     drop(shell);
-    assert_eq!(watch.sample().since(&start).cpu, Reading::Unavailable(format!("process {pid} has ended")));
+    assert_eq!(processes.sample().since(&start).cpu, Reading::Unavailable(format!("process {pid} has ended")));
     assert_eq!(Watch::processes("server", &[pid]).unwrap_err().0, format!("there is no process {pid}"));
 }
 
@@ -93,7 +93,7 @@ fn a_cgroup_gives_its_counter_over_the_cpus_of_the_threads_below_it() {
     assert!(Watch::cgroup("server", folder.path()).unwrap_err().0.contains("holds no process"));
     std::fs::create_dir(folder.path().join("inner")).unwrap();
     write("inner/cgroup.threads", &shell.ask("echo $$"));
-    let watch = Watch::cgroup("server", folder.path()).unwrap();
+    let processes = Watch::cgroup("server", folder.path()).unwrap();
     let stat = folder.path().join("cpu.stat");
-    shell.assert_counts_one_second(&watch, &format!("sleep 2; echo usage_usec 6000000 > {}; echo", stat.display()));
+    shell.assert_counts_one_second(&processes, &format!("sleep 2; echo usage_usec 6000000 > {}; echo", stat.display()));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corewise_model::cpus::CpuList;
 
-use super::member::ProcessInfo;
+use super::process_info::ProcessInfo;
 
 #[derive(Clone, Debug)]
 pub struct CpuReading {

@@ -2,7 +2,7 @@
 
 mod cgroup;
 mod counters;
-mod member;
+mod process_info;
 mod tree;
 
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
 use counters::CpuReading;
-pub use member::ProcessInfo;
+pub use process_info::ProcessInfo;
 
 /// The processes of one tier.
 #[derive(Clone, Debug)]
@@ -65,8 +65,8 @@ impl Watch {
     }
 
     fn checked(tier: &str, membership: Membership) -> Result<Self, BadInput> {
-        let watch = Self { tier: tier.to_owned(), membership };
-        watch.sample().counters.map(|_| watch).map_err(BadInput)
+        let processes = Self { tier: tier.to_owned(), membership };
+        processes.sample().counters.map(|_| processes).map_err(BadInput)
     }
 
     pub fn tier(&self) -> &str {

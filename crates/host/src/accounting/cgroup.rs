@@ -8,7 +8,7 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use super::counters::CpuReading;
-use super::member::{self, ProcessInfo};
+use super::process_info::{self, ProcessInfo};
 use crate::process;
 
 /// Where cgroup v2 is mounted in the unified and the hybrid layout.
@@ -31,7 +31,8 @@ pub fn read(folder: &Path) -> Result<CpuReading, String> {
     if cpus.is_empty() {
         return Err(format!("the cgroup {name} holds no process"));
     }
-    let members = members(folder, "cgroup.procs").into_iter().filter_map(member::stat).map(ProcessInfo::from).collect();
+    let members =
+        members(folder, "cgroup.procs").into_iter().filter_map(process_info::stat).map(ProcessInfo::from).collect();
     Ok(CpuReading { cpus, total, processes: Default::default(), members })
 }
 
