@@ -38,17 +38,18 @@ pub(crate) struct Written {
     /// False for a date alone, or one with only an hour.
     pub has_minutes: bool,
     pub has_fraction: bool,
-    pub offset: Offset,
+    /// None if the text has no zone.
+    pub offset: Option<Offset>,
 }
 
 impl Written {
     pub fn timestamp(self) -> Option<Timestamp> {
-        self.offset.to_timestamp(self.date?.to_datetime(self.time)).ok()
+        self.offset.unwrap_or(Offset::UTC).to_timestamp(self.date?.to_datetime(self.time)).ok()
     }
 
     fn at_hour(date: Date, hour: i8) -> Option<Self> {
         let time = Time::new(hour, 0, 0, 0).ok()?;
-        Some(Self { date: Some(date), time, has_minutes: false, has_fraction: false, offset: Offset::UTC })
+        Some(Self { date: Some(date), time, has_minutes: false, has_fraction: false, offset: None })
     }
 }
 
@@ -84,7 +85,13 @@ pub(crate) fn compact(text: &str) -> Option<Written> {
     let millis: i32 = clock.get(6..).and_then(|digits| digits.parse().ok()).unwrap_or(0);
     let time = Time::new(pair(0), pair(2), pair(4), millis * 1_000_000).ok()?;
     let (has_minutes, has_fraction) = (clock.len() >= 4, clock.len() > 6);
-    Some(Written { date: Some(date), time, has_minutes, has_fraction, offset: Offset::UTC })
+    Some(Written {
+        date: Some(date),
+        time,
+        has_minutes,
+        has_fraction,
+        offset: text.ends_with('Z').then_some(Offset::UTC),
+    })
 }
 
 fn is_number(text: &str) -> bool {
@@ -131,9 +138,9 @@ fn time_of_day(mut rest: &str) -> Option<(Written, Option<&str>)> {
             _ => return None,
         }
     }
-    let (time, offset) = (Time::new(hour, minute, if second == 60 { 59 } else { second }, nanos).ok()?, offset);
+    let time = Time::new(hour, minute, if second == 60 { 59 } else { second }, nanos).ok()?;
     let has_fraction = fraction.is_some();
-    Some((Written { date: None, time, has_minutes: true, has_fraction, offset: offset.unwrap_or(Offset::UTC) }, year))
+    Some((Written { date: None, time, has_minutes: true, has_fraction, offset }, year))
 }
 
 /// `+1`, `+01`, `+0100` or `+01:00`.

@@ -29,9 +29,15 @@ pub(crate) enum Slot {
     Url,
     /// It stands for the target, with the query, where there is no other.
     Path,
+    /// A route template such as `/users/:id`. It shows that the entry is a request, but is never sent.
+    Route,
     Query,
+    /// The query as nginx has it after rewrites. It completes a path, but not a target that was logged as it was sent.
+    RewrittenQuery,
     Status,
     Size,
+    /// A `content_length` that does not say whether it is the request's. It only serves to detect a truncated body.
+    BodyLength,
     Body,
 }
 
@@ -44,8 +50,9 @@ impl Slot {
             Self::Method => standard_method(value).is_some(),
             Self::Target | Self::Url | Self::Path => is_target(value),
             Self::Status => status(value).is_some_and(|status| (100..600).contains(&status)),
-            Self::Connection | Self::Size => count(value).is_some(),
-            Self::Date | Self::Fraction | Self::Host | Self::RequestLine | Self::Query | Self::Body => true,
+            Self::Connection | Self::Size | Self::BodyLength => count(value).is_some(),
+            Self::Date | Self::Fraction | Self::Host | Self::RequestLine | Self::Body => true,
+            Self::Route | Self::Query | Self::RewrittenQuery => true,
         }
     }
 }
@@ -179,6 +186,7 @@ impl<'a> Entry<'a> {
         let is_whole = match self.header("content-length").and_then(count) {
             Some(length) => length == body.len() as u64,
             None if matches!(method, Some(b"GET" | b"HEAD")) => return Ok(b""),
+            None if let Some(length) = self.get(Slot::BodyLength).and_then(count) => length == body.len() as u64,
             None => !placeholder::is_in_body(body),
         };
         is_whole.then_some(body).ok_or(Skip::Incomplete)
@@ -206,12 +214,12 @@ impl<'a> Entry<'a> {
         let url = self.get(Slot::Url).filter(|url| path.is_none_or(|path| split_url(url).1.starts_with(path)));
         // Some logs call the target the request.
         let target = self.get(Slot::Target).or(line.filter(|line| is_target(line)));
-        let target = match (target, url.or(path).unwrap_or_default(), self.get(Slot::Query)) {
-            (Some(target), ..) => target.into(),
-            (None, path, Some(query)) if !path.is_empty() && !path.contains(&b'?') => {
+        let query = self.get(Slot::Query).or(self.get(Slot::RewrittenQuery).filter(|_| target.is_none()));
+        let target = match (target.or(url).or(path).unwrap_or_default(), query) {
+            (path, Some(query)) if !path.is_empty() && !path.contains(&b'?') => {
                 [path, query.strip_prefix(b"?").unwrap_or(query)].join(&b'?').into()
             }
-            (None, path, _) => path.into(),
+            (target, _) => target.into(),
         };
         (method, target)
     }

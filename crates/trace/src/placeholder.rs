@@ -77,5 +77,8 @@ pub(crate) fn out_of_target(target: &[u8]) -> Option<Vec<u8>> {
 
 pub(crate) fn is_in_body(body: &[u8]) -> bool {
     let lower = body.to_ascii_lowercase();
-    is_placeholder(body) || IN_BODY.iter().any(|mark| memmem::find(&lower, mark.as_bytes()).is_some())
+    let is_truncated_json = matches!(body, [b'{' | b'[', .., b'.', b'.', b'.']);
+    is_truncated_json
+        || is_placeholder(body)
+        || IN_BODY.iter().any(|mark| memmem::find(&lower, mark.as_bytes()).is_some())
 }

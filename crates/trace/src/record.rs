@@ -224,7 +224,8 @@ pub(crate) fn split_url(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
     (authority.rsplit(|&byte| byte == b'@').next(), rest)
 }
 
-fn plain_host(host: &[u8]) -> &[u8] {
+/// The host without the ports 80 and 443; empty if it is not a valid host.
+pub(crate) fn plain_host(host: &[u8]) -> &[u8] {
     let valid = host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte));
     if valid && host.len() <= MOST_NAME_BYTES {
         host.strip_suffix(b":80").or(host.strip_suffix(b":443")).map_or(host, plain_host)

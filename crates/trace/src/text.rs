@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::time::{self, Stamp};
 
@@ -74,6 +75,12 @@ fn unicode_escape(text: &[u8]) -> Option<(char, usize)> {
     let character = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?;
     let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
     Some((character, 6 * character.len_utf16()))
+}
+
+/// Percent-encodes a name or value of a form or a query.
+pub fn form_encoded(text: &[u8]) -> String {
+    const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
+    percent_encode(text, ENCODED).to_string()
 }
 
 /// The number in the first `count` hexadecimal digits, at most four.

@@ -4,15 +4,19 @@ mod body;
 mod hash;
 mod path;
 
+use std::cell::RefCell;
+use std::collections::HashSet;
+
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use memchr::{memchr, memchr2};
 
 use self::hash::Hasher;
-use crate::record::is_address;
+use crate::record::{is_address, plain_host};
 use crate::{Parts, Record};
 
 const LEAST_KEY_BYTES: usize = 16;
+const MAX_BROWSER_HOSTS: usize = 100_000;
 
 /// The headers that say what kind of answer is wanted. Any that is not known here may hold a secret.
 const KEPT: [&str; 24] = [
@@ -46,6 +50,9 @@ const SCHEMES: [&str; 6] = ["basic ", "bearer ", "digest ", "negotiate ", "ntlm 
 pub struct Anonymizer {
     hasher: Hasher,
     keeps_paths: bool,
+    /// The hosts that a HAR file has requested so far, in lower case. A replay tells the site from third parties by
+    /// which of them Referer and Origin name, so they are kept there too.
+    browser_hosts: RefCell<HashSet<Vec<u8>>>,
 }
 
 impl Anonymizer {
@@ -53,7 +60,7 @@ impl Anonymizer {
         if key.len() < LEAST_KEY_BYTES {
             return refuse!("a key needs at least {LEAST_KEY_BYTES} bytes, or it and all values could be guessed");
         }
-        Ok(Self { hasher: Hasher::new(key), keeps_paths: false })
+        Ok(Self { hasher: Hasher::new(key), keeps_paths: false, browser_hosts: RefCell::default() })
     }
 
     /// Leaves paths as they are, and the names of the sites in Referer and Origin, for a replay on the real site.
@@ -65,14 +72,18 @@ impl Anonymizer {
     pub fn anonymize(&self, record: &Record) -> Option<Record> {
         let [mut client, mut host, mut target, mut body] =
             [record.client(), record.host().as_bytes(), record.target().as_bytes(), record.body()].map(<[u8]>::to_vec);
-        self.hasher.value(&mut client);
-        // Some logs call the client the host, and others put its address where a virtual host would stand. So only a
-        // name beside a known client is surely the server's.
-        self.host(&mut host, |_| !client.is_empty());
+        if !record.is_from_browser() {
+            self.hasher.value(&mut client);
+            // Some logs call the client the host, and others put its address where a virtual host would stand. So only
+            // a name beside a known client is surely the server's.
+            self.host(&mut host, |_| !client.is_empty());
+        } else if self.browser_hosts.borrow().len() < MAX_BROWSER_HOSTS {
+            self.browser_hosts.borrow_mut().insert(host.to_ascii_lowercase());
+        }
         self.target(&mut target);
         body::anonymize(&self.hasher, record.header("content-type").unwrap_or_default(), &mut body);
         let mut headers: Vec<_> = record.headers().map(|(name, value)| (name, value.to_vec())).collect();
-        headers.iter_mut().for_each(|(name, value)| self.header(&name.to_ascii_lowercase(), value, &host));
+        headers.iter_mut().for_each(|(name, value)| self.header(&name.to_ascii_lowercase(), value, record, &host));
         let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_bytes(), &value[..])).collect();
         let Record { time, connection, status, size, precision, .. } = *record;
         let (method, host) = (record.method().as_bytes(), &host[..]);
@@ -92,11 +103,11 @@ impl Anonymizer {
         }
     }
 
-    fn header(&self, name: &str, value: &mut [u8], own_host: &[u8]) {
+    fn header(&self, name: &str, value: &mut [u8], record: &Record, own_host: &[u8]) {
         match name {
             _ if KEPT.contains(&name) => {}
             "cookie" => self.hasher.pairs(value, b";"),
-            "referer" | "origin" => self.url(value, own_host),
+            "referer" | "origin" => self.url(value, record, own_host),
             "authorization" | "proxy-authorization" => {
                 let known = |scheme: &&&str| {
                     value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()))
@@ -112,7 +123,7 @@ impl Anonymizer {
     }
 
     /// `own_host` is the request's host, as it is kept.
-    fn url(&self, url: &mut [u8], own_host: &[u8]) {
+    fn url(&self, url: &mut [u8], record: &Record, own_host: &[u8]) {
         let rest = match url {
             [b'h', b't', b't', b'p', b':', b'/', b'/', rest @ ..]
             | [b'h', b't', b't', b'p', b's', b':', b'/', b'/', rest @ ..] => rest,
@@ -133,7 +144,12 @@ impl Anonymizer {
         let (host, target) =
             rest.split_at_mut(rest.iter().position(|byte| b"/;?#".contains(byte)).unwrap_or(rest.len()));
         let own_name = own_host.split(|&byte| byte == b':').next().unwrap_or_default();
-        self.host(host, |name| self.keeps_paths || name.eq_ignore_ascii_case(own_name));
+        let identifies_site = record.is_from_browser()
+            && (record.header("sec-fetch-site") == Some(b"same-site")
+                || self.browser_hosts.borrow().contains(&plain_host(host).to_ascii_lowercase()));
+        if !identifies_site {
+            self.host(host, |name| self.keeps_paths || name.eq_ignore_ascii_case(own_name));
+        }
         self.target(target);
     }
 

@@ -6,14 +6,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::trace::Skip;
 use memchr::memmem;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::entry::{Entry, Slot};
 use crate::json::Json;
 use crate::placeholder;
-use crate::text::count;
-
-const FORM_ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
+use crate::text::{count, form_encoded};
 
 /// `entry` has the request's method and headers.
 pub fn of(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
@@ -75,8 +72,8 @@ fn forms(params: Json) -> [Vec<u8>; 3] {
         params.items().map(pair).collect::<Vec<_>>().join(&b'&')
     };
     [
-        joined(|text| percent_encode(text, FORM_ENCODED).to_string().into()),
-        joined(|text| percent_encode(text, FORM_ENCODED).to_string().replace("%20", "+").into()),
+        joined(|text| form_encoded(text).into()),
+        joined(|text| form_encoded(text).replace("%20", "+").into()),
         joined(<[u8]>::to_vec),
     ]
 }

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use super::{Reading, names, text_line};
 use crate::entry::{Entry, Field, Slot};
 use crate::json::Json;
-use crate::text::{standard_method, status};
+use crate::record::MOST_HEAD_BYTES;
+use crate::text::{form_encoded, standard_method, status, unescape};
 
 /// Keys that only group others, so that a name means the same within them as without.
 const GROUPS: [&str; 15] = [
@@ -27,7 +28,7 @@ const GROUPS: [&str; 15] = [
 ];
 const HEADER_GROUPS: [&str; 4] = ["headers", "header", "requestheaders", "reqheaders"];
 /// What these hold was written by the client or the application, and may have any names.
-const CONTENTS: [&str; 7] = ["body", "requestbody", "params", "query", "querystring", "args", "cookies"];
+const CONTENTS: [&str; 4] = ["body", "requestbody", "params", "cookies"];
 /// Of a request, these give its own size and not the response's.
 const SIZES: [&str; 5] = ["size", "bytes", "length", "bodybytes", "totalbytes"];
 /// Docker, journald and log services keep a program's line under one of these keys.
@@ -87,6 +88,8 @@ impl Place {
             (_, b"target") => names::known(b"httptarget"),
             // A duration in nginx's logs, and the time in those of API Gateway.
             (_, b"requesttime") => Some(Field::fallback(Slot::Time)),
+            // Serilog's compact format.
+            _ if key == b"@t" => Some(Field::fallback(Slot::Time)),
             _ if is_own_name => names::field(key),
             (_, name) => names::known(name),
         };
@@ -134,7 +137,8 @@ fn is_request(entry: &Entry) -> bool {
     let has_status = entry.get(Slot::Status).and_then(status).is_some_and(|status| (100..600).contains(&status));
     let is_method = |word: &[u8]| standard_method(word).is_some() || word.iter().all(u8::is_ascii_uppercase);
     let has_method = entry.get(Slot::Method).is_some_and(is_method);
-    has(&[Slot::RequestLine]) || (has(&[Slot::Target, Slot::Url, Slot::Path]) && (has_method || has_status))
+    has(&[Slot::RequestLine])
+        || (has(&[Slot::Target, Slot::Url, Slot::Path, Slot::Route]) && (has_method || has_status))
 }
 
 /// journald writes a line that is not printable UTF-8 as a list of its bytes.
@@ -175,6 +179,14 @@ fn take<'a>(key: &[u8], value: Json<'a>, place: &Place, entry: &mut Entry<'a>) -
         take(rest, value, &inner, entry)?;
     } else if !value.is_object() {
         set(key, value, &inner, entry);
+    } else if let Some(Field::Ranked(slot @ (Slot::Query | Slot::RewrittenQuery), _)) = names::known(&inner.name) {
+        if inner.side != Side::Response {
+            let mut query = String::new();
+            push_query(&mut query, "", value, 0);
+            entry.set(Field::fallback(slot), query.into_bytes());
+        }
+    } else if inner.name == b"requestbody" && inner.side != Side::Response {
+        entry.set(Field::fallback(Slot::Body), value.raw());
     } else if is_among(&CONTENTS, &inner.name) {
         // ECS and OpenTelemetry describe a body in an object of that name.
         let is_about_body = |(key, _): &(&[u8], Json)| inner.side == Side::Response && is_among(&SIZES, key);
@@ -190,11 +202,34 @@ fn set<'a>(key: &[u8], value: Json<'a>, place: &Place, entry: &mut Entry<'a>) {
     match place.field(key) {
         // Proxies' addresses may be a list.
         Some(field) if text.is_empty() => value.items().take(1).for_each(|item| entry.set(field.clone(), item.text())),
+        Some(Field::Ranked(Slot::Path | Slot::Url, _)) if is_route_template(&text) => entry.set(Slot::Route, text),
         Some(field) => entry.set(field, text),
         // Whatever its key is called, `DELETE` must not be taken for a GET.
         None if place.side != Side::Response && standard_method(&text) == Some(&text) => {
             entry.set(Field::fallback(Slot::Method), text);
         }
         None => {}
+    }
+}
+
+/// Whether a segment of the path is a parameter, as in `/users/:id`, `/users/{id}` or `/users/<int:id>`.
+fn is_route_template(target: &[u8]) -> bool {
+    let path = &target[..memchr::memchr(b'?', target).unwrap_or(target.len())];
+    let is_parameter =
+        |segment: &[u8]| matches!(segment, [b':', b'a'..=b'z' | b'_', ..] | [b'{', _, .., b'}'] | [b'<', _, .., b'>']);
+    memchr::memchr3(b':', b'{', b'<', path).is_some() && path.split(|&byte| byte == b'/').any(is_parameter)
+}
+
+/// Appends a query that was logged as an object: `{"a": [1, 2], "b": {"c": 3}}` is `a=1&a=2&b[c]=3`.
+fn push_query(query: &mut String, name: &str, value: Json, depth: usize) {
+    match value.raw() {
+        // The request will be skipped as too large.
+        _ if query.len() > MOST_HEAD_BYTES => {}
+        [b'{', ..] if depth < MOST_DEPTH => value.members().for_each(|(key, value)| {
+            let key = form_encoded(&unescape(&key[..key.len().min(MOST_KEY_BYTES)]));
+            push_query(query, &if name.is_empty() { key } else { format!("{name}%5B{key}%5D") }, value, depth + 1);
+        }),
+        [b'[', ..] if depth < MOST_DEPTH => value.items().for_each(|item| push_query(query, name, item, depth + 1)),
+        _ => query.extend([if query.is_empty() { "" } else { "&" }, name, "=", &form_encoded(&value.text())]),
     }
 }

@@ -5,6 +5,7 @@ mod combined;
 mod custom;
 mod envoy;
 mod haproxy;
+mod heroku;
 mod json;
 pub(crate) mod list;
 mod names;
@@ -52,7 +53,16 @@ fn text_line(line: &[u8]) -> Option<Reading> {
     let line = uncoloured.as_deref().unwrap_or(line);
     let opened =
         Opening::of(line).and_then(|opening| envoy::read(&opening).or_else(|| combined::read(&opening, has_escapes)));
-    opened.or_else(|| [haproxy::read, aws::balancer, aws::s3].iter().find_map(|read| read(line)))
+    opened.or_else(|| {
+        [haproxy::read, aws::balancer, aws::s3, heroku::read, ambiguous_date].iter().find_map(|read| read(line))
+    })
+}
+
+/// A line with `[03/04/2026 10:00:01] "request"`, whose date could have the day or the month first.
+fn ambiguous_date(line: &[u8]) -> Option<Reading> {
+    let before = &line[..memchr::memmem::find(line, b"] \"")?];
+    let time = &before[memchr::memrchr(b'[', before)? + 1..];
+    (crate::time::read(time) == Err(Skip::AmbiguousDate)).then(|| Reading::new("other", Err(Skip::AmbiguousDate)))
 }
 
 /// Development servers and `docker compose logs` colour their lines, even in a file.

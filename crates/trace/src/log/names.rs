@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 use crate::entry::{Field, Slot};
 
 /// The names for each slot, the better source first. Only their letters and digits count, in any case.
-const SLOTS: [(Slot, &str); 14] = [
+const SLOTS: [(Slot, &str); 16] = [
     (
         Slot::Time,
         "msec startutc startlocal starttime starttimestamp edgestarttimestamp requesttimeepoch timeiso8601 timelocal \
          timestampms ts timestamp time datetime localtime gmttime timeutc xtimestampunix eventtime timegenerated \
-         edgeendtimestamp asctime realtimetimestamp",
+         edgeendtimestamp startedat asctime realtimetimestamp",
     ),
     (Slot::Date, "date datelocal dateutc"),
     (
@@ -36,7 +36,12 @@ const SLOTS: [(Slot, &str); 14] = [
         "requestpath clientrequestpath csuristem csuripath curistem uristem uripath uri path urlpath reqpath \
          urldetailspath documenturi",
     ),
-    (Slot::Query, "args querystring query csuriquery curiquery uriquery urlquery requestquery querystr"),
+    (
+        Slot::Query,
+        "querystring rawquery query csuriquery curiquery uriquery urlquery urlrawquery requestquery requestquerystring \
+         querystr qs queryparams queryparameters querystringparameters urldetailsquerystring",
+    ),
+    (Slot::RewrittenQuery, "args"),
     (
         Slot::Status,
         "status downstreamstatus edgeresponsestatus scstatus statuscode responsestatus responsestatuscode \
@@ -48,6 +53,7 @@ const SLOTS: [(Slot, &str); 14] = [
          responsebodylen responsecontentlength bodybytes size responsesize responsebytes responselength bytessent \
          sentbytes bytesout byteswritten networkbyteswritten edgeresponsebytes scbytes totalbytes bytes length",
     ),
+    (Slot::BodyLength, "contentlength"),
     (Slot::Body, "requestbody requestbodycontent"),
 ];
 
@@ -94,11 +100,14 @@ pub fn field(name: &[u8]) -> Option<Field> {
         // CloudFront has its own name here, and the site's in x-host-header.
         return Some(if name.eq_ignore_ascii_case(b"host") { Field::fallback(Slot::Host) } else { header(name) });
     }
-    lookup(name).or_else(|| match name.strip_prefix(b"http_") {
+    // nginx has two names for one variable.
+    lookup(if name == b"query_string" { b"args" } else { name }).or_else(|| match name.strip_prefix(b"http_") {
         Some(rest) if NO_HEADERS.iter().any(|known| known.as_bytes() == rest) => None,
         // `http_status_code` is no header, but `http_date` and `http_connection` are.
         Some(rest) => lookup(rest)
-            .filter(|field| !matches!(field.slot(), None | Some(Slot::Date | Slot::Time | Slot::Connection)))
+            .filter(|field| {
+                !matches!(field.slot(), None | Some(Slot::Date | Slot::Time | Slot::Connection | Slot::BodyLength))
+            })
             .or_else(|| Some(Field::Header(header_of_variable(rest).into()))),
         // Traefik's way.
         None => name

@@ -214,6 +214,27 @@ fn paths_can_be_kept_but_not_their_parameters() {
     assert_eq!(after.header("referer"), before.header("referer"));
 }
 
+/// A replay of a HAR file picks the site's own requests by these parts.
+#[test]
+fn a_har_file_keeps_what_tells_its_site_from_third_parties() {
+    let requests = [
+        ("https://shop.test/", "https://mail.private.test/", "cross-site"),
+        ("https://ads.test/a.js", "https://shop.test:443/", "cross-site"),
+        ("https://api.shop.test/a", "https://m.shop.test/", "same-site"),
+        ("http://10.0.0.5:81/", "http://10.0.0.5:81/", "same-origin"),
+    ];
+    for anonymizer in [Anonymizer::new(&[7; 16]).unwrap(), Anonymizer::new(&[7; 16]).unwrap().keeping_paths()] {
+        for (url, referer, site) in requests {
+            let before = record("browser", url, &[("Referer", referer), ("Sec-Fetch-Site", site)], b"");
+            let after = anonymizer.anonymize(&before).unwrap();
+            assert!(after.is_from_browser() && after.host() == before.host(), "{after:?}");
+            assert!(referer.contains("private") || after.header("referer") == before.header("referer"), "{after:?}");
+        }
+    }
+    let arrival = anonymous(&record("browser", requests[0].0, &[("Referer", requests[0].1)], b""));
+    assert!(!told(&arrival).contains("private"), "{arrival:?}");
+}
+
 proptest! {
     #![proptest_config(seeded(500))]
 

@@ -159,6 +159,21 @@ pub const LAYOUTS: &[(&str, &str, &str)] = &[
          12:00:05 10.0.0.1 GET h /a ?b 200",
         "2026-03-01T12:00:05Z 10.0.0.1#- GET h/a?b 200 -",
     ),
+    (
+        "json",
+        r#"{"@t":"2026-03-01T12:00:05Z","RequestMethod":"POST","RequestPath":"/a","StatusCode":200,"Elapsed":3}"#,
+        "2026-03-01T12:00:05Z #- POST /a 200 -",
+    ),
+    (
+        "json",
+        r#"{"request":{"method":"GET","uri":"/a","size":99},"response":{"status":200,"size":9},"started_at":1772366405250}"#,
+        "2026-03-01T12:00:05.25Z #- GET /a 200 9",
+    ),
+    (
+        "heroku",
+        r#"2026-03-01T12:00:05.25+00:00 heroku[router]: at=error code=H12 desc="Request timeout" method=GET path="/a?b=1" host=h fwd="192.0.2.1" dyno= connect=1ms status=503 bytes=9"#,
+        "2026-03-01T12:00:05.25Z 192.0.2.1#- GET h/a?b=1 503 9 [X-Forwarded-For: 192.0.2.1]",
+    ),
 ];
 
 #[test]
@@ -258,6 +273,7 @@ fn a_time_is_read_only_if_it_can_mean_one_moment() {
         assert_eq!(read(log(time)).records[0].time.to_string(), "2026-03-13T12:00:05Z", "{time}");
     }
     assert_refused(log("03/04/2026 12:00:05"), "ambiguous date");
+    assert_refused(line(0, "/").replace("01/Mar/2026:", "03/04/2026 "), "ambiguous date");
     for time in ["2026-03-01", "2099030110", "2026-03-01 12:00:05 CET"] {
         assert_refused(log(time), "no readable time");
     }
@@ -278,5 +294,47 @@ fn what_a_logger_hid_or_left_out_is_not_made_up() {
     assert_eq!(read(log(r#""method":"GET","request_body":"{}""#)).records[0].body(), b"");
     for body in [r#""a=1","http_content_length":"9000""#, r#""password=[FILTERED]""#, r#""REDACTED""#] {
         assert_refused(log(&format!(r#""request_body":{body}"#)), "bytes missing");
+    }
+}
+
+/// A JSON log of one POST with these further members.
+fn json_post(members: &str) -> String {
+    format!(r#"{{"time":1772366405,"method":"POST","status":200,{members}}}"#)
+}
+
+#[test]
+fn a_json_body_is_sent_only_if_it_is_complete() {
+    for members in [r#""request_body":"a=lon","content_length":"900""#, r#""request_body":"{\"a\":\"lon...""#] {
+        assert_refused(json_post(&format!(r#""path":"/a",{members}"#)), "bytes missing");
+    }
+    for members in [r#""request_body":"{\"a\":1}","content_length":7"#, r#""request_body":{"a":1}"#] {
+        assert_eq!(read(json_post(&format!(r#""path":"/a",{members}"#))).records[0].body(), br#"{"a":1}"#);
+    }
+}
+
+#[test]
+fn a_route_template_is_never_the_target() {
+    for route in ["/users/:id", "/users/{id}", "/users/<int:id>"] {
+        assert_eq!(read(json_post(&format!(r#""path":"{route}","url":"/users/17?x=1""#))).targets(), ["/users/17?x=1"]);
+        assert_refused(json_post(&format!(r#""path":"{route}""#)), "malformed requests");
+    }
+    assert_eq!(read(json_post(r#""path":"/wiki/Help:links?a=/:b""#)).targets(), ["/wiki/Help:links?a=/:b"]);
+}
+
+#[test]
+fn a_query_in_a_field_of_its_own_is_part_of_the_target() {
+    for (members, target) in [
+        (r#""properties":{"requestUri":"/a","requestQuery":"x=1"}"#, "/a?x=1"),
+        (r#""path":"/a","rawQuery":"x=1""#, "/a?x=1"),
+        (r#""path":"/a","qs":"x=1""#, "/a?x=1"),
+        (r#""path":"/a","query_params":"x=1""#, "/a?x=1"),
+        (r#""path":"/a","query_params":{"x":"1"}"#, "/a?x=1"),
+        (r#""path":"/a","query":{"x":[1,"b &"],"y":{"path":"z"}}"#, "/a?x=1&x=b%20%26&y%5Bpath%5D=z"),
+        (r#""path":"/a","query":{}"#, "/a"),
+        (r#""url":"/a?x=1","query":{"x":"1"}"#, "/a?x=1"),
+        (r#""uri":"/a","args":"x=1""#, "/a?x=1"),
+        (r#""request_uri":"/a","query_string":"rewritten=/a""#, "/a"),
+    ] {
+        assert_eq!(read(json_post(members)).targets(), [target], "{members}");
     }
 }

@@ -61,6 +61,43 @@ fn what_could_be_read_in_two_ways_or_in_none_is_refused_with_its_line() {
     }
 }
 
+/// Thirty rows a minute apart under `heading`, with the value of each minute.
+fn minutes(heading: &str, value: impl Fn(u32) -> u32) -> String {
+    let rows = (0..30).map(|minute| format!("2026-03-13 10:{minute:02},{}\n", value(minute)));
+    summary(format!("{heading}\n{}", rows.collect::<String>()))
+}
+
+#[test]
+fn a_cumulative_counter_is_not_read_as_counts() {
+    for heading in ["time,http_requests_total", "time,requests"] {
+        assert!(minutes(heading, |minute| 100_000 + 100 * minute).contains("cumulative counter"), "{heading}");
+        assert!(minutes(heading, |minute| 100 * (minute % 17)).contains("cumulative counter"), "{heading}");
+        assert_eq!(minutes(heading, |minute| 60 + 60 * (minute % 2)), "2026-03-13T10:00:00Z 2700 2");
+    }
+    assert_eq!(minutes("time,requests per step", |minute| 60 * minute), "2026-03-13T10:00:00Z 26100 29");
+}
+
+#[test]
+fn a_promql_heading_gives_the_unit() {
+    assert_eq!(minutes("Time,sum(rate(http_requests_total[5m]))", |_| 100), "2026-03-13T10:00:00Z 180000 100");
+    assert_eq!(minutes("Time,sum(increase(http_requests_total[5m]))", |_| 600), "2026-03-13T10:00:00Z 3600 2");
+    for heading in ["Time,rate(requests[1m]) * 60", "Time,increase(requests[$__interval])", "Time,request rate"] {
+        assert!(minutes(heading, |_| 100).contains("the unit of"), "{heading}");
+    }
+}
+
+#[test]
+fn times_under_a_heading_with_a_zone_are_not_read_as_utc() {
+    for zone in ["CET", "UTC+1", "GMT-05:00", "Europe/Berlin"] {
+        assert!(minutes(&format!("time ({zone}),requests"), |_| 60).contains("names a time zone"), "{zone}");
+    }
+    for zone in ["UTC", "UTC+00:00", "ISO-8601"] {
+        assert_eq!(minutes(&format!("time ({zone}),requests"), |_| 60), "2026-03-13T10:00:00Z 1800 1");
+    }
+    let with_offsets = "time (CET),requests\n2026-03-13 11:00 +01:00,60\n2026-03-13 11:01 +01:00,60";
+    assert_eq!(summary(with_offsets), "2026-03-13T10:00:00Z 120 1");
+}
+
 proptest! {
     #![proptest_config(seeded(1000))]
 

@@ -3,6 +3,7 @@
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
+use super::heading::{names_other_zone, rate_seconds, words};
 use super::numbers::is_number;
 use super::table::{Row, SPACES, Table};
 use super::{When, when};
@@ -53,6 +54,7 @@ pub struct Columns {
     /// The last line before the figures; 0 if there is none.
     pub heading_line: usize,
     pub heading: Vec<String>,
+    pub count_heading: String,
     /// For a column of rates, the seconds that they are per.
     pub rate_seconds: Option<f64>,
     time: usize,
@@ -107,9 +109,21 @@ impl Columns {
         let clock = clock.filter(|_| is_date(rows[0].cell(time)));
         let numeric: Vec<_> = all.filter(|&index| Some(index) != clock && mostly(index, is_number)).collect();
         let count = count_column(&numeric, &heading, rows)?;
+        let zoned = [Some(time), clock].into_iter().flatten().map(name).find(|heading| names_other_zone(heading));
+        let first_time = format!("{} {}", rows[0].cell(time), clock.map_or("", |clock| rows[0].cell(clock)));
+        let lacks_offset = |order| calendar::parse(&first_time, order).is_some_and(|time| time.offset.is_none());
+        if let Some(heading) =
+            zoned.filter(|_| lacks_offset(DateOrder::DayFirst) || lacks_offset(DateOrder::MonthFirst))
+        {
+            return refuse!(
+                "the heading '{heading}' names a time zone, but times without an offset are read as UTC; export them \
+                 in UTC or with offsets, as in 2026-03-01 14:00 +01:00"
+            );
+        }
         Ok(Self {
             heading_line: above.last().map_or(0, |row| row.line),
-            rate_seconds: rate_seconds(name(count)),
+            rate_seconds: rate_seconds(name(count))?,
+            count_heading: name(count).to_owned(),
             width: if heading.is_empty() {
                 rows.iter().map(|row| row.cells.len()).min().unwrap_or(0)
             } else {
@@ -136,11 +150,6 @@ impl Columns {
     }
 }
 
-fn words(heading: &str) -> Vec<String> {
-    let spaced = heading.to_lowercase().replace('/', " per ");
-    spaced.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
-}
-
 /// The only column of numbers that can be the count, or the one whose heading says so.
 fn count_column(numeric: &[usize], heading: &[String], rows: &[Row]) -> Result<usize, BadInput> {
     let words_of = |index: usize| words(heading.get(index).map_or("", String::as_str));
@@ -165,18 +174,4 @@ fn count_column(numeric: &[usize], heading: &[String], rows: &[Row]) -> Result<u
             refuse!("the count is ambiguous, as {names} could be it; give only that column the heading requests")
         }
     }
-}
-
-/// `requests/s`, `rps` and `hits per minute` head rates.
-fn rate_seconds(heading: &str) -> Option<f64> {
-    let words = words(heading);
-    let unit = words.iter().skip_while(|word| *word != "per").nth(1);
-    unit.into_iter().chain(words.iter().filter(|word| word.len() == 3 && word.as_bytes()[1] == b'p')).find_map(|word| {
-        match word.as_str() {
-            "s" | "sec" | "second" | "rps" | "qps" | "tps" => Some(1.0),
-            "min" | "minute" | "rpm" => Some(60.0),
-            "h" | "hr" | "hour" => Some(3600.0),
-            _ => None,
-        }
-    })
 }

@@ -1,6 +1,7 @@
 //! Reads a series of request counts: a table with a time and a count in each row.
 
 mod columns;
+mod heading;
 mod numbers;
 mod table;
 
@@ -166,6 +167,13 @@ fn timeline(table: Table) -> Result<Timeline, BadInput> {
         return refuse!("line {line}: the times are not in equal steps of {step} s");
     } else if last.abs_diff(first) / step >= MOST_STEPS {
         return refuse!("from its first time to its last are over {MOST_STEPS} steps of {step} s, which is the limit");
+    }
+    let values: Vec<_> = rows.iter().map(|&(.., number)| number).collect();
+    if columns.rate_seconds.is_none() && heading::is_counter(&columns.count_heading, &values) {
+        return refuse!(
+            "its counts keep rising, like those of a cumulative counter; export the counter's rate(), or if they do \
+             count each step, give the column the heading requests per step"
+        );
     }
     // A step with no line had no request.
     let mut counts = vec![0.0; (last.abs_diff(first) / step + 1) as usize];
