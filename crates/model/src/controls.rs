@@ -4,32 +4,36 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// What `--set` can change of a started server, as far as a finding's remedy may name it.
+/// What `--set` can change about a started server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: ServerControls
 pub struct Controls {
-    /// By tier, the settings that count its workers. The one for its processes comes first.
+    /// For each tier, the settings that size its worker pool, the process count first.
     pub pools: BTreeMap<String, Vec<Adjustable>>,
     pub backlog: Option<Adjustable>,
-    /// Whether it has the switch `reuseport`, and that is off.
+    /// Whether the stack has the setting `reuseport`, and it is off.
     pub can_add_reuseport: bool,
-    /// Whether it has the switch `access_log`, and that is on.
+    /// Whether the stack has the setting `access_log`, and it is on.
     pub can_drop_access_log: bool,
-    /// Whether it can be told where to listen, as `placement.nics` needs.
+    /// Whether the stack can be told which address to listen on, which `placement.nics` needs.
     pub takes_address: bool,
 }
 
 /// A setting whose value is a whole number.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: NumericSetting
 pub struct Adjustable {
     pub key: String,
     pub value: u64,
-    /// The greatest value that it takes.
+    /// The highest value allowed.
+    #[serde(rename = "most")]
+    // RENAME: max
     pub most: u64,
 }
 
 impl Adjustable {
-    /// The flag that raises it to `wanted`, or as far as it goes. None if that is no rise.
+    /// The flag that raises the setting to `wanted`, or to its maximum. None if that would not raise it.
     pub fn raised_to(&self, wanted: u64) -> Option<String> {
         Some(wanted.min(self.most)).filter(|&new| new > self.value).map(|new| format!("--set {}={new}", self.key))
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::reading::Reading;
 use crate::units::{Share, Span};
 
-/// The events that figures are derived from. Where perf has a name for one, it is that.
+/// The hardware events that metrics are derived from, under perf's name where perf has one.
 pub mod event {
     pub const CYCLES: &str = "cycles";
     pub const INSTRUCTIONS: &str = "instructions";
@@ -17,10 +17,10 @@ pub mod event {
     pub const TLB_MISSES: &str = "dTLB-load-misses";
     pub const BRANCHES: &str = "branches";
     pub const BRANCH_MISSES: &str = "branch-misses";
-    /// Loads from the memory of the CPU's own node: not the total, though perf's name suggests it.
+    /// Loads from the memory of the CPU's own node. It is not the total, though perf's name suggests that.
     pub const LOCAL_LOADS: &str = "node-loads";
     pub const REMOTE_LOADS: &str = "node-load-misses";
-    /// Followed by the cause.
+    /// The prefix of the stall events, which end in the cause.
     pub const STALLS: &str = "stalled-cycles-";
     pub const MEMORY_STALLS: &str = "stalled-cycles-memory";
     pub const MEMORY_READ: &str = "memory-read-bytes";
@@ -28,15 +28,17 @@ pub mod event {
     pub const INTERCONNECT: &str = "interconnect-bytes";
 }
 
-/// One pass: a few events, each counted all the time.
+/// The hardware counters of one trial: a few events, each counted throughout, without multiplexing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CounterReadings
 pub struct Counters {
-    /// When they were read, from the start of the measured interval.
+    /// When the counters were read, from the start of the measured interval.
     pub times: Vec<Span>,
     pub series: Vec<Series>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CounterSeries
 pub struct Series {
     pub event: String,
     pub scope: Scope,
@@ -44,9 +46,10 @@ pub struct Series {
     pub counts: Reading<Vec<u64>>,
 }
 
-/// Whose events are counted. No two overlap.
+/// Whose events are counted. No two scopes overlap.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: CounterScope
 pub enum Scope {
     /// The kernel, while it runs on any tier's threads.
     Kernel,
@@ -56,40 +59,47 @@ pub enum Scope {
     Device(String),
 }
 
-/// What the passes over one deployment come to.
+/// Metrics derived from the hardware counters of one deployment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: CounterMetrics
 pub struct Derived {
-    /// The tiers and, if it could be counted, the kernel. It alone has the events of devices.
+    /// For all tiers together, and the kernel if it could be counted. Only this includes the events of devices.
     pub all: Ratios,
+    /// For the kernel, while it ran on the server's threads. Null if it could not be counted.
     pub kernel: Option<Ratios>,
+    /// For each tier, outside the kernel.
     pub tiers: BTreeMap<String, Ratios>,
-    /// Of the whole host, devices' transfers included.
+    /// For the whole host, including transfers by devices.
     pub traffic: Traffic,
     /// Events that were asked for and not counted, with the reason.
     pub unavailable: BTreeMap<String, String>,
 }
 
+/// Ratios of hardware events. Each is null if its events were not counted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: CounterRatios
 pub struct Ratios {
     pub instructions_per_cycle: Option<f64>,
     pub cache_miss_ratio: Option<Share>,
     pub tlb_miss_ratio: Option<Share>,
     pub branch_miss_ratio: Option<Share>,
-    /// Of the loads that went to memory, those that went to another node's.
+    /// The share of loads from memory that went to another NUMA node.
     pub remote_share: Option<Share>,
-    /// By cause, as shares of all cycles. Causes overlap.
+    /// Stalled cycles by cause, as shares of all cycles. Causes overlap.
     pub stalls: BTreeMap<String, Share>,
-    /// By event.
+    /// The count of each event per request.
     pub per_request: BTreeMap<String, f64>,
-    /// By event, for each 1,000 bytes of answers.
+    /// The count of each event per 1,000 bytes of responses.
     pub per_kilobyte: BTreeMap<String, f64>,
 }
 
-/// Bytes a second.
+/// Traffic to memory and between sockets, in bytes per second. Each is null if it was not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: MemoryTraffic
 pub struct Traffic {
     pub memory_read: Option<f64>,
     pub memory_written: Option<f64>,
+    /// Over all links between sockets.
     pub interconnect: Option<f64>,
     pub busiest_link: Option<f64>,
 }

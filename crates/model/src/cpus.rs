@@ -7,19 +7,19 @@ use std::str::FromStr;
 use crate::text::BadInput;
 use crate::{refuse, stored_as_text};
 
-/// Sorted, with no CPU twice.
+/// A set of logical CPUs, written as a list such as `0-3,8`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CpuList(Vec<usize>);
 
 /// The most CPUs that a Linux kernel can be built for.
-const MOST_CPUS: usize = 8192;
+const MAX_CPUS: usize = 8192;
 
 impl CpuList {
-    /// From the kernel's other form: hexadecimal, in groups of 32 bits with the highest first.
+    /// Parses the kernel's mask format: hexadecimal groups of 32 bits, the highest first.
     pub fn from_mask(mask: &str) -> Option<Self> {
         let groups = mask.rsplit(',').map(|group| u32::from_str_radix(group, 16).ok()).collect::<Option<Vec<_>>>()?;
         let cpus = (0..groups.len() * 32).filter(|cpu| groups[cpu / 32] >> (cpu % 32) & 1 == 1);
-        (groups.len() * 32 <= MOST_CPUS).then(|| cpus.collect())
+        (groups.len() * 32 <= MAX_CPUS).then(|| cpus.collect())
     }
 
     pub fn common(&self, other: &Self) -> Self {
@@ -52,17 +52,17 @@ impl FromStr for CpuList {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').or(part.split_once("..")).unwrap_or((part, part));
             match (first.trim().parse::<usize>(), last.trim().parse::<usize>()) {
-                (Ok(first), Ok(last)) if first <= last && last < MOST_CPUS => Ok(first..=last),
+                (Ok(first), Ok(last)) if first <= last && last < MAX_CPUS => Ok(first..=last),
                 _ => refuse!("'{part}' is not a CPU or a range of CPUs; write a list such as 0-3,8"),
             }
         };
         let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
         // Marked in a table, so that a range which is repeated takes no more memory.
-        let mut is_listed = [false; MOST_CPUS];
+        let mut is_listed = [false; MAX_CPUS];
         for part in parts {
             is_listed[range(part)?].fill(true);
         }
-        Ok(Self((0..MOST_CPUS).filter(|&cpu| is_listed[cpu]).collect()))
+        Ok(Self((0..MAX_CPUS).filter(|&cpu| is_listed[cpu]).collect()))
     }
 }
 

@@ -9,33 +9,36 @@ use serde::{Deserialize, Serialize};
 use crate::cpus::CpuList;
 use crate::settings::Settings;
 use crate::text::BadInput;
-use crate::units::Count;
+use crate::units::{Count, counted};
 use crate::{refuse, stored_as_text};
 
-/// The default is the study as it stands.
+/// How a deployment differs from the study. An empty one is the study as it stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Deployment {
-    /// Which of the study's candidates is the target. They are stored there, where credentials are masked.
+    /// Which of the candidates of `compare` is the target, counted from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub candidate: Option<usize>,
     #[serde(skip_serializing_if = "CandidateName::is_none")]
     pub name: CandidateName,
+    /// The stack's preset of settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preset: Option<String>,
+    /// The number of cores that the server has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<Count>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_quota: Option<Quota>,
-    /// Those that its cores are chosen from.
+    /// The CPUs that the server's cores are chosen from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_cpus: Option<CpuList>,
-    /// Laid over those of `--set`.
+    /// Settings that override those of `--set`.
     #[serde(skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
 }
 
 impl Deployment {
+    // RENAME: is_default
     pub fn is_the_studys(&self) -> bool {
         *self == Self::default()
     }
@@ -43,11 +46,10 @@ impl Deployment {
 
 impl Display for Deployment {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let cores = |Count(cores)| format!("{cores} {}", if cores == 1 { "core" } else { "cores" });
         let named = [
             self.name.0.clone().or(self.candidate.map(|index| format!("candidate {}", index + 1))),
             self.preset.as_ref().map(|preset| format!("the {preset} preset")),
-            self.cores.map(cores),
+            self.cores.map(|Count(cores)| counted(cores.into(), "core")),
             self.server_cpus.as_ref().map(|cpus| format!("CPU {cpus}")),
             self.cpu_quota.map(|quota| format!("a quota of {quota} CPU")),
         ];
@@ -86,8 +88,9 @@ impl PartialOrd for CandidateName {
     }
 }
 
-/// The CPU time that a cgroup may take: `0.5` or, as Kubernetes writes it, `500m`.
+/// The CPU time that the server's cgroup may use, in CPUs: `0.5` or, as Kubernetes writes it, `500m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: CpuQuota
 pub struct Quota {
     thousandths: u32,
 }
@@ -104,7 +107,7 @@ impl FromStr for Quota {
     fn from_str(text: &str) -> Result<Self, BadInput> {
         let (number, scale) = text.trim().strip_suffix('m').map_or((text.trim(), 1e3), |number| (number, 1.0));
         match number.parse::<f64>().map(|number| (number * scale).round()) {
-            // The kernel's least quota is 1 ms of the usual period of 100 ms.
+            // The kernel's smallest quota is 1 ms of the usual period of 100 ms.
             Ok(thousandths @ 10.0..=1e7) => Ok(Self { thousandths: thousandths as u32 }),
             _ => refuse!("'{text}' is not a number of CPUs from 0.01 to 10000, such as 0.5 or 500m"),
         }

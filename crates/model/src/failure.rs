@@ -1,4 +1,4 @@
-//! The requests that were not ok, grouped by class and cause.
+//! Failed requests, grouped by class and cause, and failures of the server itself.
 
 use std::fmt::{self, Display};
 
@@ -9,18 +9,26 @@ use crate::units::readable_number;
 /// Why a request failed or was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: FailureCause
 pub enum Fault {
+    /// The HTTP status is not an expected one.
     Status,
+    /// The body failed a check.
     Content,
     Tls,
     NoHttp2,
     Refused,
     Unreachable,
+    /// The connection closed before a response came.
     Reset,
+    /// The response ended early.
     Truncated,
+    /// The response is not valid HTTP.
     Malformed,
     HeadTooLarge,
+    /// It was not sent, because no connection became free.
     NoConnection,
+    /// It was not sent, because the generator was too far behind its schedule.
     GeneratorBehind,
     /// The response has a `grpc-status` other than 0.
     GrpcStatus,
@@ -28,11 +36,12 @@ pub enum Fault {
     UploadCutOff,
     /// The server ended the connection with a GOAWAY that names an error.
     Http2Error,
-    /// Only in a [`Failure`]: a measurement's `faults` leave timeouts to its tallies.
+    /// No whole response came within the timeout. This occurs in `failures` only, never in `faults`.
     TimedOut,
 }
 
 impl Fault {
+    // RENAME: is_connect_failure
     pub fn never_got_through(self) -> bool {
         matches!(self, Self::Refused | Self::Unreachable | Self::Tls | Self::NoHttp2)
     }
@@ -47,9 +56,9 @@ impl Display for Fault {
             Self::NoHttp2 => "the server does not speak HTTP/2",
             Self::Refused => "connection refused",
             Self::Unreachable => "address unreachable",
-            Self::Reset => "connection closed without an answer",
-            Self::Truncated => "answer cut short",
-            Self::Malformed => "answer is not valid HTTP",
+            Self::Reset => "connection closed without a response",
+            Self::Truncated => "response cut short",
+            Self::Malformed => "response is not valid HTTP",
             Self::HeadTooLarge => "response headers too large",
             Self::NoConnection => "no connection free to send it on",
             Self::GeneratorBehind => "generator too far behind to send it",
@@ -61,7 +70,7 @@ impl Display for Fault {
     }
 }
 
-/// The requests of one class that went wrong in one way.
+/// The requests of one class that failed for one cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub class: String,
@@ -74,7 +83,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// One for each class and cause, the commonest first.
+    /// Merges the entries of the same class and cause, and puts the commonest first.
+    // RENAME: merged
     pub fn pooled(failures: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut all = Vec::from_iter(failures);
         all.sort_by(|one, other| one.key().cmp(&other.key()));
@@ -97,7 +107,9 @@ impl Display for Failure {
     }
 }
 
+/// Why a server did not start, crashed, or could not be measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ServerFailure
 pub struct Mishap {
     pub message: String,
     /// The last lines that the program wrote.
@@ -105,7 +117,7 @@ pub struct Mishap {
 }
 
 impl Mishap {
-    /// One with no program's output to show.
+    /// A failure with no program output.
     pub fn new(message: impl ToString) -> Self {
         Self { message: message.to_string(), output: String::new() }
     }

@@ -1,35 +1,42 @@
-//! Host settings, as they were wanted and as they read back.
+//! Host settings that corewise changes, with the values that it wanted and read back.
 
 use serde::{Deserialize, Serialize};
 
 // TEMPORARY
 pub use crate::doubt::HostDoubt;
 
-/// One setting of the host. A value that could not be read is none.
+/// One host setting that corewise wrote, or tried to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: AppliedSetting
 pub struct Applied {
     pub setting: String,
+    /// Its value before corewise wrote it. Null if it could not be read.
     pub before: Option<String>,
+    /// The value that corewise wrote. For `host restore`, that is the original value from the journal.
     pub wanted: String,
+    /// Its value when it was read back. Null if it could not be read.
     pub found: Option<String>,
-    /// Why it could not be set.
+    /// Why it could not be written.
     pub error: Option<String>,
 }
 
-/// What became of a journal.
+/// The result of `host restore`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: RestoreResult
 pub struct Restored {
-    /// Those that differed from their old value. One with an error stays in the journal.
+    /// The settings that differed from their value in the journal, in the order in which they were written. One with an
+    /// error stays in the journal.
     pub settings: Vec<Applied>,
-    /// The journal was from before a reboot, which has undone all that it lists, so it was only removed.
+    /// Whether the journal was from before a reboot, which undid its settings, so that it was only removed.
     pub rebooted: bool,
 }
 
 /// A NIC alone can have hundreds of settings.
-const MOST_NAMED: usize = 12;
+const MAX_LISTED: usize = 12;
 
-/// The first few of these settings, each in the `words` for it.
-pub fn listed(settings: &[Applied], words: impl Fn(&Applied) -> String) -> String {
-    let more = settings.len().checked_sub(MOST_NAMED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
-    settings.iter().take(MOST_NAMED).map(words).chain(more).collect::<Vec<_>>().join("; ")
+/// Lists the first few settings, each as `describe` words it.
+// RENAME: list_settings
+pub fn listed(settings: &[Applied], describe: impl Fn(&Applied) -> String) -> String {
+    let more = settings.len().checked_sub(MAX_LISTED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
+    settings.iter().take(MAX_LISTED).map(describe).chain(more).collect::<Vec<_>>().join("; ")
 }

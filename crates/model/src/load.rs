@@ -4,30 +4,30 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Count, Rate, Span, readable_number};
+use crate::units::{Count, Rate, Span, counted, readable_number};
 
 /// How hard the server is driven.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Load {
-    /// One request of each class, one after the other. The trial ends with the last answer.
+    /// One request of each class, one after the other. The trial ends with the last response.
     OneOfEach,
-    /// An open loop: requests fall due at this rate whatever the server does.
+    /// An open loop: this many requests per second are scheduled, whatever the server does.
     Rate(Rate),
-    /// A closed loop: each connection asks again as soon as it has its answer.
-    /// In a workload of visits, so many users who do not stop to think.
+    /// A closed loop: each connection sends its next request as soon as it has a response. In a workload of visits,
+    /// this many users with no think time.
     Connections(Count),
-    /// Users who think between pages, and begin another visit when one ends.
+    /// Virtual users, who pause between pages and begin another visit when one ends.
     Users(Count),
-    /// Visits begin at this rate whatever the server does, and each is closed within itself.
+    /// This many visits begin per second, whatever the server does. Within a visit, each page waits for the last.
     Visits(Rate),
-    /// In a replay, requests fall due at their recorded times, so many times faster. Elsewhere they are drawn from the
-    /// whole recording, at so many times the rate of its busiest minute.
+    /// In a replay, requests are scheduled at their recorded times, this many times faster. In other commands they are
+    /// drawn from the whole recording, at this multiple of the rate of its busiest minute.
     Speed(f64),
 }
 
 impl Load {
-    /// How much it is, and of what, if a capacity can be given in that.
+    /// The load as a number and a unit. None for the kinds of load that a capacity cannot be given in.
     pub fn level(self) -> Option<(f64, Unit)> {
         match self {
             Self::Rate(rate) => Some((rate.0, Unit::RequestsPerSecond)),
@@ -38,20 +38,22 @@ impl Load {
         }
     }
 
-    /// Whether requests fall due by the clock, so that the generator can be late with them.
+    /// Whether requests are scheduled by the clock, so that the generator can be late with them.
     #[inline]
     pub fn is_paced(self) -> bool {
         !matches!(self, Self::OneOfEach | Self::Connections(_))
     }
 }
 
-/// What a level of load means in one workload.
+/// How a workload's unit of load relates to requests and to time.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: LoadScale
 pub struct Scale {
     pub unit: Unit,
-    /// The requests a second that one of the unit makes of a server that answers at once.
+    /// The requests per second that a load of 1 sends to a server that responds instantly.
     pub requests_per_level: f64,
     /// The mean time between a user's pages, or the mean length of a visit: how long a load takes to settle.
+    // RENAME: think_cycle
     pub cycle: Span,
     /// If the unit is users, the mean time that a user pauses for each page.
     pub think_time: Option<Span>,
@@ -66,18 +68,18 @@ impl Display for Load {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.pad(&match *self {
             Self::OneOfEach => "one request of each class".to_owned(),
-            Self::Rate(rate) => format!("{} requests/s", readable_number(rate.0)),
-            Self::Visits(rate) => format!("{} visits/s", readable_number(rate.0)),
+            Self::Rate(rate) => counted(rate.0, "request") + "/s",
+            Self::Visits(rate) => counted(rate.0, "visit") + "/s",
             Self::Speed(times) => format!("{}x speed", readable_number(times)),
-            Self::Users(Count(1)) => "1 user".to_owned(),
-            Self::Users(count) => format!("{} users", readable_number(count.0.into())),
-            Self::Connections(Count(1)) => "1 connection".to_owned(),
-            Self::Connections(count) => format!("{} connections", readable_number(count.0.into())),
+            Self::Users(count) => counted(count.0.into(), "user"),
+            Self::Connections(count) => counted(count.0.into(), "connection"),
         })
     }
 }
 
+/// The unit of a load or a capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: LoadUnit
 pub enum Unit {
     #[serde(rename = "requests/s")]
     RequestsPerSecond,
@@ -85,7 +87,7 @@ pub enum Unit {
     Users,
     #[serde(rename = "visits/s")]
     VisitsPerSecond,
-    /// Times the recorded traffic, at its busiest minute.
+    /// A multiple of the recorded traffic in its busiest minute.
     #[serde(rename = "speed")]
     Speed,
 }

@@ -24,31 +24,31 @@ use crate::units::{Rate, Share, Span, readable_number};
 pub struct Measurement {
     /// The length of the measured interval.
     pub duration: Span,
-    /// The requests that fell due in the interval, by class.
+    /// The requests that were scheduled in the interval, by class.
     pub classes: Vec<ClassTally>,
     /// The same requests by when they ended, in equal parts of the interval.
     pub slices: Vec<Slice>,
-    /// The last slice is shorter where the trial ended early.
+    /// The length of each slice but the last, which is shorter if the trial ended early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice_length: Option<Span>,
-    /// Those that ended after the interval.
+    /// The requests that ended after the interval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
     /// Whether a signal ended the interval early.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
-    /// The ok answers whose last byte came within the interval, whenever they were due.
+    /// The ok responses whose last byte arrived within the interval, whenever they were scheduled.
     pub completed: u64,
-    /// The bytes of those answers, heads included.
+    /// The bytes of the `completed` responses, headers included.
     pub bytes: u64,
-    /// The latency of ok answers, by the power of two at or below their size in bytes.
+    /// The latency of ok responses, by the power of two at or below their size in bytes.
     #[serde(default)]
     pub sizes: BTreeMap<u64, Histogram>,
-    /// Whole answers by status.
+    /// Complete responses by HTTP status.
     pub statuses: BTreeMap<u16, u64>,
     /// Why requests failed or were not sent.
     pub faults: BTreeMap<Fault, u64>,
-    /// The commonest first.
+    /// The requests that were not ok, by class and cause, the commonest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
     /// The requests that were sent to each address, where a name has several.
@@ -57,10 +57,10 @@ pub struct Measurement {
     /// The server's limit on the HTTP/2 streams of a connection, where more were asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream_limit: Option<u32>,
-    /// Requests sent again because the server closed a kept-alive connection as they left.
+    /// Requests that were sent again because the server closed a kept-alive connection just as they were sent.
     pub retries: u64,
     pub connections_opened: u64,
-    /// Requests that could not leave when they were due, by what prevented it.
+    /// Requests that could not be sent on schedule, by what blocked them.
     pub held_back: BTreeMap<Shortage, u64>,
     #[serde(default)]
     pub tls: Option<TlsUse>,
@@ -74,24 +74,29 @@ pub struct Measurement {
     pub profile: Option<Reading<Profile>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counters: Option<Reading<Counters>>,
-    /// For recorded traffic.
+    /// How closely the responses matched the recorded ones, if the workload is a recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fidelity: Option<Fidelity>,
 }
 
+/// The requests of one class.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClassTally {
     pub name: String,
-    /// It counts no requests, but something made of them: pages, or downloads by their time per megabyte.
+    /// Whether the class is derived from requests of other classes: whole pages, or downloads by time per megabyte.
     #[serde(default)]
     pub derived: bool,
     pub observed: Tally,
-    /// The best that the server can have done had the generator been perfect: each latency less the most that the
-    /// generator's lag can have added to it, and without the requests that the generator could not send.
+    /// The best that the server can have done with a perfect generator: each latency less the most that generator lag
+    /// can have added to it, and without the requests that the generator could not send.
+    #[serde(rename = "excused")]
+    // RENAME: lag_corrected
     pub excused: Tally,
 }
 
+/// The requests that ended in one part of the measured interval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TimeSlice
 pub struct Slice {
     /// In the order of [`Measurement::classes`].
     pub classes: Vec<Tally>,
@@ -123,67 +128,75 @@ fn merge_pairs<T>(mine: &mut Vec<T>, theirs: Vec<T>, merge: impl Fn(&mut T, T)) 
 /// What kept the generator from sending a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: SendBlocker
 pub enum Shortage {
-    /// The cap that the user set.
+    /// The connection cap (`-c`).
     Connections,
     Ports,
     Descriptors,
     /// More connections were needed than the handshakes so far had opened.
     Handshakes,
-    /// A closed loop would have gone over the user's highest rate.
+    /// A closed loop would have exceeded `--max-rate`.
     MaxRate,
 }
 
-/// What TLS came to, over all of a trial's connections, those of its warm-up too.
+/// TLS over all of a trial's connections, including those of its warm-up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: TlsStats
 pub struct TlsUse {
-    /// The first that was negotiated. Its name tells the version of TLS too.
+    /// The first cipher suite that was negotiated. Its name includes the TLS version.
     pub cipher: Option<String>,
     pub full_handshakes: u64,
     pub resumed_handshakes: u64,
-    /// The first failure.
+    /// The first TLS error.
     pub error: Option<String>,
 }
 
-/// How one event loop of the generator fared.
+/// The lag and CPU use of one of the generator's event loops.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: EventLoopStats
 pub struct GeneratorUse {
     pub host: String,
-    /// Where it ran, as read back.
+    /// The CPUs that it ran on, as read back from the kernel.
     pub cpus: CpuList,
-    /// From when each request could have left to when it did.
+    /// The time from when each request could have been sent to when it was.
     pub lag: Histogram,
-    /// The time that it had work to do. Spinning for the next request does not count.
+    /// The share of the time that it had work to do. Spinning until the next request does not count.
     pub busy: Share,
-    /// The time that it was ready to run while something else had its CPU.
+    /// The share of the time that it was runnable while something else had its CPU.
+    #[serde(rename = "displaced")]
+    // RENAME: cpu_wait
     pub displaced: Reading<Share>,
-    /// By how much it may have missed the moment at which all loops were to begin, the doubt about its clock included.
+    /// How far its start may have been from the agreed moment, including the uncertainty of its host's clock.
     #[serde(default)]
     pub started_late: Span,
 }
 
 /// How busy one tier of the stack was.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TierCpuUsage
 pub struct TierUse {
     pub name: String,
     pub host: String,
-    /// Where its processes may run, as read back.
+    /// The CPUs that its processes may run on, as read back from the kernel.
     pub cpus: CpuList,
     /// Its processes' CPU time, as a share of those CPUs.
     pub cpu: Reading<Share>,
 }
 
 impl TierUse {
-    /// In CPUs.
+    /// The tier's CPU use, in CPUs.
+    // RENAME: cpus_used
     pub fn used(&self) -> Option<f64> {
         Some(self.cpu.value()?.0 * self.cpus.len() as f64)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: HostSteal
 pub struct HostUse {
     pub name: String,
-    /// The time that the hypervisor took from the CPUs in use.
+    /// The share of the time that the hypervisor took from the CPUs in use.
     pub steal: Reading<Share>,
 }
 
@@ -243,10 +256,11 @@ impl Measurement {
         self.generators.extend(other.generators);
     }
 
-    /// Whether there were requests, and none of them got through to a server.
+    /// Whether there were requests, and every one failed to connect.
+    // RENAME: never_connected
     pub fn found_nobody(&self) -> bool {
-        let turned_away = self.faults.iter().filter(|(fault, _)| fault.never_got_through()).map(|(_, n)| n).sum();
-        self.scheduled() == turned_away && turned_away > 0
+        let refused = self.faults.iter().filter(|(fault, _)| fault.never_got_through()).map(|(_, n)| n).sum();
+        self.scheduled() == refused && refused > 0
     }
 
     /// The observed requests of one class, or of all.
@@ -254,7 +268,8 @@ impl Measurement {
         Tally::sum(self.named(class).map(|(_, class)| &class.observed))
     }
 
-    /// See [`ClassTally::excused`].
+    /// The lag-corrected requests of one class, or of all. See [`ClassTally::lag_corrected`].
+    // RENAME: lag_corrected
     pub fn excused(&self, class: Option<&str>) -> Tally {
         Tally::sum(self.named(class).map(|(_, class)| &class.excused))
     }
@@ -269,6 +284,7 @@ impl Measurement {
 
     /// The observed requests of one class, or of all, as batches for statistics: one for each slice, with the drain's
     /// in the last.
+    // RENAME: batches
     pub fn sliced(&self, class: Option<&str>) -> Vec<Tally> {
         let mut batches: Vec<_> = self.slices.iter().map(|slice| self.in_slice(slice, class)).collect();
         if let (Some(last), Some(drain)) = (batches.last_mut(), &self.drain) {
@@ -288,14 +304,14 @@ impl Measurement {
         let mut parts: Vec<_> = self.slices.iter().zip(0..).map(part).filter(|(time, _)| !time.is_empty()).collect();
         match (&self.drain, self.slice_length, parts.last_mut()) {
             (Some(drain), ..) => parts.push((end..end + *drain.length, self.in_slice(&drain.slice, None))),
-            // The last slice of a trial that was stored without a drain holds that too, for up to its longest latency.
+            // Older runs have no drain: their last slice includes it, so it lasts until the longest latency is over.
             (None, None, Some((time, tally))) => time.end += tally.latency().max().unwrap_or_default(),
             _ => {}
         }
         parts
     }
 
-    /// Makes its histograms small, for keeping.
+    /// Compacts its histograms, to save memory while it is kept.
     pub fn pack(&mut self) {
         let slices = self.slices.iter_mut().chain(self.drain.iter_mut().map(|drain| &mut drain.slice));
         let whole = self.classes.iter_mut().flat_map(|class| [&mut class.observed, &mut class.excused]);
@@ -312,12 +328,12 @@ impl Measurement {
         self.named(None).map(|(_, class)| class.observed.scheduled()).sum()
     }
 
-    /// The rate at which requests fell due.
+    /// The rate at which requests were scheduled.
     pub fn offered(&self) -> Rate {
         self.per_second(self.scheduled())
     }
 
-    /// The rate at which ok answers came.
+    /// The rate at which ok responses arrived.
     pub fn achieved(&self) -> Rate {
         self.per_second(self.completed)
     }
@@ -338,7 +354,8 @@ impl Measurement {
         self.generators.iter().map(|generator| self.busy_around(generator).0).reduce(f64::max).map(Share)
     }
 
-    /// How busy a loop was together with those that take turns with it on its CPU.
+    /// How busy an event loop was, together with the other loops on its CPU.
+    // RENAME: busy_on_cpu_of
     pub fn busy_around(&self, generator: &GeneratorUse) -> Share {
         let same = self.generators.iter().filter(|other| other.host == generator.host && other.cpus == generator.cpus);
         Share(same.map(|one| one.busy.0).sum::<f64>().min(1.0))
@@ -360,7 +377,7 @@ impl Measurement {
         self.tiers.iter().map(|tier| (tier.name.clone(), share(&tier.name))).collect()
     }
 
-    /// The faults in words, commonest first: `unexpected status 404 (12), timed out (3)`.
+    /// The causes of failed requests in words, commonest first: `unexpected status 404 (12), timed out (3)`.
     pub fn describe_errors(&self) -> String {
         let describe = |fault: &Fault| match (fault, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {
             (Fault::Status, _) => {
@@ -383,14 +400,14 @@ impl Measurement {
         self.tiers.iter().filter(|tier| tier.host == host).flat_map(|tier| tier.cpus.iter().copied()).collect()
     }
 
-    /// What follows a part's name to say where it is: ` on web-1`, or nothing if the trial had one host.
+    /// The words ` on web-1` to put after the name of a tier or a CPU, or nothing if the trial had one host.
     pub fn on_host(&self, host: &str) -> String {
         let (tiers, loops) = (self.tiers.iter().map(|it| &it.host), self.generators.iter().map(|it| &it.host));
         let mut all = tiers.chain(loops).chain(self.telemetry.iter().map(|it| &it.host));
         if all.any(|other| other != host) { format!(" on {host}") } else { String::new() }
     }
 
-    /// The server's CPU time for each ok answer, in seconds.
+    /// The server's CPU time per ok response, in seconds.
     pub fn cpu_per_request(&self) -> Option<f64> {
         let used = self.tiers.iter().map(TierUse::used);
         Some(used.sum::<Option<f64>>()? / self.achieved().0).filter(|cost| cost.is_normal())

@@ -1,4 +1,4 @@
-//! Who runs on which CPU, with which memory and behind which NIC.
+//! Where the server and the generator run: CPUs, memory nodes and NICs.
 
 use std::net::IpAddr;
 
@@ -8,22 +8,24 @@ use crate::choice;
 use crate::cpus::CpuList;
 use crate::units::Count;
 
+/// Which CPUs, memory and NICs the server and the generator use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: PlacementPlan
 pub struct Plan {
-    /// Empty unless corewise starts the server.
+    /// The server's CPUs. Empty unless corewise starts the server.
     pub server: CpuList,
-    /// The CPU of each of the generator's loops. One that is listed twice has two loops.
+    /// The CPU of each of the generator's event loops. A CPU that is listed twice has two loops.
     pub loops: Vec<usize>,
-    /// The generator's CPUs that are on a core of the server's, be it as SMT siblings.
+    /// The generator's CPUs that are on one of the server's cores, SMT siblings included.
     pub shared: CpuList,
-    /// They divide the server's CPUs among them.
+    /// The copies of the stack, which divide the server's CPUs among them.
     pub replicas: Vec<Replica>,
-    /// None leaves the number of workers to the stack.
+    /// Null leaves the number of workers to the stack.
     pub workers_per_core: Option<Count>,
     pub site: SiteLayout,
-    /// The whole machine, package by package.
+    /// All cores of the machine, package by package.
     pub cores: Vec<Core>,
-    /// Where the plan is not what its settings might suggest, a sentence each.
+    /// A sentence for each way in which the plan differs from what its settings suggest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -38,31 +40,37 @@ impl Plan {
     }
 }
 
-/// One copy of the stack.
+/// Where one copy of the stack runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: ReplicaPlacement
 pub struct Replica {
     pub cpus: CpuList,
-    /// Workers are pinned to these in turn. With none, they float over all its CPUs.
+    /// Workers are pinned to these CPU sets in turn. If it is empty, they may use all the replica's CPUs.
+    #[serde(rename = "seats")]
+    // RENAME: worker_cpus
     pub seats: Vec<CpuList>,
-    /// The NUMA nodes that its memory is bound to. With none, that is left to the kernel.
+    /// The NUMA nodes that its memory is bound to. If it is empty, the kernel chooses.
     pub nodes: Vec<usize>,
-    /// What feeds it.
+    /// The NICs that its traffic arrives on.
     pub nics: Vec<Feed>,
-    /// Where it listens if nothing does, in place of loopback.
+    /// The address that it listens on instead of loopback, if it has no NIC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
 }
 
+/// A NIC that carries a replica's traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: NicAssignment
 pub struct Feed {
     pub nic: String,
     pub address: Option<IpAddr>,
+    /// The NUMA node that the NIC is attached to.
     pub node: Option<usize>,
     /// The CPU that should take the interrupt of each queue. Replicas that share a NIC have the same list.
     pub queue_cpus: Vec<usize>,
 }
 
-/// `eth0, eth1`, or `eth0 and 15 more` for as many as a card's virtual functions.
+/// Lists NICs as `eth0, eth1`, or as `eth0 and 15 more` if there are over four.
 pub fn nic_names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     match Vec::from_iter(names)[..] {
         [first, ref rest @ ..] if rest.len() > 3 => format!("{first} and {} more", rest.len()),
@@ -80,13 +88,16 @@ choice! {
     }
 }
 
+/// A physical core.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Core {
+    /// Its socket.
     pub package: i32,
+    /// Its NUMA node.
     pub node: Option<usize>,
-    /// Cores with the same number share their last-level cache.
+    /// The index of its last-level cache in the host's `caches`.
     pub cache: Option<usize>,
-    /// Its SMT siblings.
+    /// Its logical CPUs (SMT siblings).
     pub cpus: CpuList,
 }
 
@@ -95,7 +106,7 @@ impl Core {
         self.cpus.iter().any(|cpu| cpus.contains(cpu))
     }
 
-    /// Its place among `kinds`, which are the CPUs of each kind of core, the fastest first.
+    /// The core's index in `kinds`, which lists the CPUs of each kind of core, the fastest first.
     pub fn kind(&self, kinds: &[CpuList]) -> usize {
         kinds.iter().position(|cpus| self.holds_any(cpus)).unwrap_or(0)
     }

@@ -1,4 +1,4 @@
-//! Sampled call chains, and what two sets of them say of a function.
+//! CPU profiles: sampled call chains.
 
 use std::collections::BTreeMap;
 
@@ -10,26 +10,28 @@ pub use crate::doubt::ProfileDoubt;
 pub use crate::profile_costs::{Caller, Cost, Costs, Function};
 use crate::units::{Span, readable_number, significant};
 
-/// Where the server's threads were at regular moments of their work.
+/// The call chains of the server's threads, sampled at regular intervals of their work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CpuProfile
 pub struct Profile {
     pub unit: CostUnit,
-    /// How many of the unit one sample stands for.
+    /// The cycles or nanoseconds that one sample stands for.
     pub period: f64,
-    /// How long it was sampled.
+    /// How long the sampling ran.
     pub duration: Span,
     /// Whether time in the kernel could be sampled.
     pub with_kernel: bool,
     pub frames: Vec<Frame>,
-    /// By tier.
+    /// The call chains of each tier.
     pub chains: BTreeMap<String, Vec<Chain>>,
 }
 
+/// What a profile measures work in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CostUnit {
     Cycles,
-    /// Of CPU time.
+    /// Nanoseconds of CPU time.
     Nanoseconds,
 }
 
@@ -46,6 +48,7 @@ impl CostUnit {
 
 /// A function, or all the code of one module that has no symbol.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+// RENAME: StackFrame
 pub struct Frame {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
@@ -60,32 +63,35 @@ impl Frame {
         self.function.clone().unwrap_or_else(|| format!("[{}]", self.module))
     }
 
-    /// Whether it can be named as the caller that is responsible for what runs below it.
+    /// Whether it is a named function of the application, which can be reported as a caller.
     pub fn is_application_function(&self) -> bool {
         self.layer == Layer::Application && self.function.is_some()
     }
 }
 
+/// Whose code a function is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: CodeLayer
 pub enum Layer {
-    /// The program itself, and code that it compiled as it ran.
+    /// The program itself, and code that it compiled at run time.
     Application,
     /// A shared library, or a language's standard library within the program.
     Library,
     Kernel,
 }
 
-/// A number of samples, and their call chain as places in [`Profile::frames`], outermost first.
+/// A sample count, and the call chain as indices into the profile's frames, outermost first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CallChain
 pub struct Chain(pub u64, pub Vec<u32>);
 
 impl Profile {
-    /// Each call chain, outermost frame first, between its tier and its samples.
+    /// Each call chain as its tier, its frames (outermost first) and its sample count.
     pub fn stacks(&self) -> impl Iterator<Item = (&str, Vec<&Frame>, u64)> {
-        let frames = |places: &[u32]| places.iter().filter_map(|&place| self.frames.get(place as usize)).collect();
+        let frames = |indices: &[u32]| indices.iter().filter_map(|&index| self.frames.get(index as usize)).collect();
         let chains = self.chains.iter().flat_map(|(tier, chains)| chains.iter().map(move |chain| (tier, chain)));
-        chains.map(move |(tier, Chain(samples, places))| (tier.as_str(), frames(places), *samples))
+        chains.map(move |(tier, Chain(samples, indices))| (tier.as_str(), frames(indices), *samples))
     }
 
     pub fn samples(&self) -> u64 {

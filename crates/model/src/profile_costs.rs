@@ -7,17 +7,18 @@ use crate::profile::{CostUnit, Layer, Profile};
 use crate::reading::Reading;
 use crate::units::Share;
 
-/// A profile with the work that the server did meanwhile, which turns samples into costs.
+/// A profile with the throughput during it, which turns samples into costs per request.
 #[derive(Clone, Copy, Debug)]
+// RENAME: ProfileCosts
 pub struct Costs<'a> {
     pub profile: &'a Profile,
-    /// What one sample adds to the cost of each request; none if no request was answered.
+    /// What one sample adds to the cost per request. None if no request completed.
     per_sample: Option<f64>,
 }
 
 impl<'a> Costs<'a> {
-    /// The chance that noise alone is taken for a change, anywhere in a comparison.
-    const RISK: f64 = 0.05;
+    /// The chance that sampling noise is taken for a change, anywhere in a comparison.
+    const FALSE_POSITIVE_RATE: f64 = 0.05;
 
     /// None without a profile that has samples.
     pub fn of(measured: &'a Measurement) -> Option<Self> {
@@ -39,50 +40,56 @@ impl<'a> Costs<'a> {
         kind(self).is_some() && kind(self) == kind(other)
     }
 
-    /// How much more `samples` here cost per request than `earlier` samples in `baseline`. None if sampling noise can
-    /// explain the difference, given that so many `comparisons` are made.
+    /// How much more `samples` cost per request here than `earlier` samples did in `baseline`. None if sampling noise
+    /// can explain the difference, allowing for the number of `comparisons`.
     pub fn change(&self, samples: u64, baseline: &Self, earlier: u64, comparisons: usize) -> Option<f64> {
         let (here, there) = (self.per_sample?, baseline.per_sample?);
-        // At an equal cost each of the samples falls on this side with a known chance. By Chernoff's bound, a split as
-        // uneven as this one then has a probability under e^-surprise, however few the samples are.
+        // If the costs are equal, each sample falls in this profile with a known chance. By Chernoff's bound, a split
+        // as uneven as this one then has a probability under e^-surprise, however few the samples are.
         let (chance, both) = (there / (here + there), samples as f64 + earlier as f64);
         let term = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
         let surprise = term(samples as f64, both * chance) + term(earlier as f64, both * (1.0 - chance));
-        (surprise > (comparisons.max(1) as f64 / Self::RISK).ln())
+        (surprise > (comparisons.max(1) as f64 / Self::FALSE_POSITIVE_RATE).ln())
             .then_some(here * samples as f64 - there * earlier as f64)
     }
 }
 
 /// A function's own cost, without what it calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: FunctionCost
 pub struct Function {
-    /// See [`Frame::name`].
+    /// The function's name, or its module in square brackets if it has no symbol.
     pub name: String,
+    /// The file that holds its code, or `kernel`, `jit` or `unknown`.
     pub module: String,
     pub layer: Layer,
-    /// The share of all CPU time on many cores that would be saved if it cost per request what it does on few.
-    /// None if there is one profile only, or if its cost did not rise by more than sampling noise.
+    /// The share of all CPU time on many cores that would be saved if it cost per request what it does on few. Null if
+    /// there is only one profile, or if its cost did not rise by more than sampling noise.
     pub potential_gain: Option<Share>,
-    /// Of the costs per request.
+    /// The unit of `per_request` in `few` and `many`.
     pub unit: CostUnit,
+    /// Its cost on few cores. Null if there is only one profile.
     pub few: Option<Cost>,
+    /// Its cost on many cores.
     pub many: Cost,
-    /// The nearest named functions of the application that it ran under, on many cores, commonest first.
+    /// The nearest named functions of the application that called it, on many cores, commonest first.
     pub callers: Vec<Caller>,
 }
 
+/// The cost of a function itself, without what it calls.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SampledCost
 pub struct Cost {
     pub samples: u64,
-    /// Of all the server's samples.
+    /// Its share of all the server's samples.
     pub share: Share,
-    /// None if no request was answered.
+    /// In cycles or nanoseconds. Null if no request completed.
     pub per_request: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Caller {
     pub name: String,
-    /// Of the called function's samples.
+    /// The share of the called function's samples that were under this caller.
     pub share: Share,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A figure, or why it cannot be had. It is never zero for unknown.
+/// A measured value, or the reason why it is unavailable. An unknown value is never given as zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reading<T> {

@@ -9,25 +9,27 @@ use crate::units::{Share, Span};
 
 /// The part of a recording that a workload sends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RecordingSummary
 pub struct Recorded {
     pub requests: u64,
     pub first_time: Timestamp,
     pub last_time: Timestamp,
-    /// Requests a second; over a sample's windows, by their weights.
+    /// The mean requests per second. For a sample, its windows count by their weights.
     pub mean_rate: f64,
-    /// Requests a second in the busiest minute. Capacities are multiples of it.
+    /// The requests per second in the busiest minute. A capacity in the unit `speed` is a multiple of it.
     pub peak_rate: f64,
-    /// When that minute began.
+    /// When the busiest minute began.
     pub peak_time: Timestamp,
-    /// The most clients that were active at once; none in a replay, which does not count them.
+    /// The most clients that were active at once. Null in a replay, which does not count them.
     pub peak_clients: Option<u64>,
-    /// What is not sent, by reason.
+    /// The number of recorded requests that are not sent, by reason.
     pub skipped: BTreeMap<String, u64>,
     pub stand_in: Option<StandInUse>,
 }
 
-/// Requests in a row: a block of a warm-up, a window of a sample, or all that is measured.
+/// Consecutive requests of a recording: a block of a warm-up, a window of a sample, or the whole measured part.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RecordingSegment
 pub struct Stretch {
     pub start: Timestamp,
     pub seconds: f64,
@@ -42,18 +44,20 @@ impl Stretch {
     }
 }
 
-/// The site that was built in place of the recorded one.
+/// The static site that corewise built to stand in for the recorded one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: StandInSummary
 pub struct StandInUse {
     pub files: u64,
+    /// The total size of the files.
     pub bytes: u64,
-    /// Requests that ask for a spare file of the recorded size, as their own path can be no file.
+    /// Requests that go to a spare file of the recorded size, because their own path cannot be a file.
     pub moved: u64,
-    /// Requests that it cannot answer as they were answered, by reason.
+    /// Requests that the site cannot give the recorded response to, by reason.
     pub not_reproduced: BTreeMap<String, u64>,
 }
 
-/// How like the recorded answers those of a trial were.
+/// How closely a trial's responses matched the recorded ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fidelity {
     pub status: Matches,
@@ -61,8 +65,9 @@ pub struct Fidelity {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: MatchCount
 pub struct Matches {
-    /// The answers for which the recording has something to compare with.
+    /// The responses for which the recording has something to compare with.
     pub compared: u64,
     pub alike: u64,
 }
@@ -88,10 +93,11 @@ impl Fidelity {
     }
 }
 
-/// The recorded rate in equal steps, from the first request of the warm-up.
+/// The recorded request rate over time, from the first request of the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrafficOverTime {
     pub start: Timestamp,
     pub step: Span,
+    /// The requests per second in each step.
     pub rates: Vec<f64>,
 }

@@ -10,14 +10,17 @@ use crate::settings::Settings;
 use crate::trial::Trial;
 
 #[derive(Clone, Debug, PartialEq)]
+// RENAME: StoredRun
 pub struct Run {
     /// The study file as stored, with masks in place of the values that may be secret.
     pub study: String,
+    // RENAME: metadata
     pub facts: Facts,
     /// The stack's rendered configuration: file names to their text.
     pub configs: BTreeMap<String, String>,
     pub trials: Vec<Trial>,
     /// None while the run is unfinished.
+    // RENAME: result
     pub answer: Option<Answer>,
 }
 
@@ -25,9 +28,9 @@ pub struct Run {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Digests {
-    /// Of what is sent.
+    /// Digests of what is sent.
     pub requests: BTreeMap<String, String>,
-    /// Of all else.
+    /// Digests of everything else.
     pub deployment: BTreeMap<String, String>,
 }
 
@@ -38,7 +41,7 @@ impl Digests {
         self.requests.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
     }
 
-    /// The names whose digests are not the same `now`, or are gone.
+    /// The names whose digests differ in `now`, or are missing from it.
     pub fn changed_deployment(&self, now: &Self) -> Vec<&str> {
         let differs = |(name, digest): &(&String, &String)| now.deployment.get(*name) != Some(digest);
         self.deployment.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
@@ -47,6 +50,7 @@ impl Digests {
 
 /// What was measured, where, and with what.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RunMetadata
 pub struct Facts {
     pub format_version: u32,
     /// The command that made the run, such as `capacity`.
@@ -55,7 +59,7 @@ pub struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     pub started: jiff::Timestamp,
-    /// Where the command ran, which the study's relative paths count from.
+    /// The working directory of the command, which the study's relative paths start from.
     pub directory: Option<std::path::PathBuf>,
     /// The server in a few words: a URL, a stack's name or a command.
     pub target: String,
@@ -63,13 +67,13 @@ pub struct Facts {
     pub workload: String,
     /// Each of the stack's settings with the value that it had.
     pub settings: Settings,
-    /// Programs to their versions, corewise among them.
+    /// The version of each program, corewise included.
     pub programs: BTreeMap<String, String>,
     pub hosts: Vec<HostFacts>,
 }
 
 impl Facts {
-    /// For a command that works on files, which `target` names.
+    /// The metadata of a command that works on files, which `target` names.
     pub fn without_trials(question: &str, target: String) -> Self {
         Self {
             format_version: crate::FORMAT_VERSION,
@@ -87,6 +91,7 @@ impl Facts {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: HostMetadata
 pub struct HostFacts {
     pub name: String,
     pub kernel: String,
@@ -96,7 +101,7 @@ pub struct HostFacts {
     /// The logical CPUs that corewise was allowed to use.
     pub cpus: CpuList,
     pub memory_bytes: Option<u64>,
-    /// Empty where corewise did not start the server.
+    /// Empty if corewise did not start the server.
     pub server_cpus: CpuList,
     pub generator_cpus: CpuList,
 }

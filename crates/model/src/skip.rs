@@ -4,6 +4,7 @@ use std::fmt;
 
 /// Why part of a recording gave no request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: SkipReason
 pub enum Skip {
     NotARequest,
     BadRequest,
@@ -18,12 +19,13 @@ pub enum Skip {
     Encrypted,
     Http2,
     NotHttp,
-    /// Packets in which no TCP was found, by what they carry.
+    /// Packets in which no TCP was found.
     Packets(Carried),
 }
 
 /// What a packet carries, where that is neither TCP nor a tunnel that can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: PacketKind
 pub enum Carried {
     Quic,
     Ipsec,
@@ -39,19 +41,20 @@ pub enum Carried {
 
 impl Skip {
     pub fn code(self) -> &'static str {
-        self.words().0
+        self.texts().0
     }
 
     pub fn remedy(self) -> &'static str {
-        self.words().2
+        self.texts().2
     }
 
-    /// Whether it is what any network carries beside its web traffic.
+    /// Whether it is background traffic, which any network carries beside its web traffic.
     pub fn is_background(self) -> bool {
         matches!(self, Self::Packets(Carried::Udp | Carried::Other))
     }
 
-    fn words(self) -> (&'static str, &'static str, &'static str) {
+    /// The reason's code, what was skipped (in the plural), and the remedy.
+    fn texts(self) -> (&'static str, &'static str, &'static str) {
         const USE_THE_LOG: &str = "Use the server's access log instead.";
         const CAPTURE_INSIDE: &str = "Capture on the tunnel's own interface, or on the server.";
         const CHECK_THE_PORT: &str = "Check that the right port was recorded.";
@@ -126,12 +129,13 @@ impl Skip {
 /// What was skipped, in the plural.
 impl fmt::Display for Skip {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.words().1)
+        out.write_str(self.texts().1)
     }
 }
 
-/// What a recording does not tell of a request that was read from it.
+/// What is missing from a request that was read from a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: MissingData
 pub enum Gap {
     /// Its line has a time, a request and a status, but the other fields are in no known layout.
     Fields,

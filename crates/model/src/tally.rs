@@ -1,12 +1,13 @@
-//! The account of a set of requests: what became of each, and how long the answers took.
+//! Counts of requests by outcome, with their latencies.
 
 use std::time::Duration;
 
 use corewise_stats::Histogram;
 use serde::{Deserialize, Serialize};
 
-/// What became of one request. Times run from when it was due.
+/// How one request ended. Times run from when it was scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: RequestOutcome
 pub enum Fate {
     Ok(Duration),
     Failed,
@@ -14,7 +15,7 @@ pub enum Fate {
     Unsent,
 }
 
-/// Every scheduled request is in exactly one field.
+/// A set of requests by outcome. Every scheduled request is in exactly one field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub ok: Histogram,
@@ -61,14 +62,14 @@ impl Tally {
         self.failed + self.timed_out.count() + self.unsent
     }
 
-    /// The ok answers, and each timeout at its length.
+    /// The latencies of the ok responses, and of each timeout at its length.
     pub fn latency(&self) -> Histogram {
         let mut latency = self.ok.clone();
         latency.merge(&self.timed_out);
         latency
     }
 
-    /// The requests that had no ok answer within `limit`.
+    /// The requests that had no ok response within `limit`.
     pub fn misses(&self, limit: Duration) -> u64 {
         self.ok.count_over(limit) + self.errors()
     }

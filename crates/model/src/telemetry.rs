@@ -8,6 +8,7 @@ use crate::cpus::CpuList;
 use crate::reading::Reading;
 use crate::units::Share;
 
+/// The time series of one host during one trial.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Telemetry {
     pub host: String,
@@ -18,31 +19,33 @@ pub struct Telemetry {
     pub queues: Reading<Vec<Queue>>,
     pub nics: Reading<Vec<Nic>>,
     pub disks: Reading<Vec<Disk>>,
-    /// Of the server's network namespace if it is watched, and else of corewise's own.
+    /// For the server's network namespace if the server is watched, and otherwise for corewise's own.
     pub tcp: Reading<Tcp>,
     pub tiers: BTreeMap<String, Reading<Tier>>,
     /// The CPUs of each copy of the stack.
     pub replicas: Vec<CpuList>,
-    /// What recording all this took of one CPU.
+    /// The share of one CPU that recording the telemetry used.
     pub cost: Share,
 }
 
 /// One figure over time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: TimeSeries
 pub struct Series {
-    /// Over the whole trial.
+    /// The mean over the whole trial.
     pub mean: f64,
-    /// One for each period, to three digits.
+    /// The value in each period, to three significant digits.
     pub points: Vec<f32>,
 }
 
-/// What one logical CPU did, in shares of its time, for whichever program.
+/// How one logical CPU spent its time, in shares, over all programs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: CpuSeries
 pub struct Cpu {
     pub id: usize,
     pub user: Series,
     pub system: Series,
-    /// With the time of hard interrupts, where the kernel tells that apart.
+    /// Includes hard interrupts, where the kernel accounts for them separately.
     pub softirq: Series,
     pub iowait: Series,
     pub steal: Series,
@@ -54,75 +57,80 @@ impl Cpu {
     }
 }
 
-/// One interrupt of a NIC.
+/// The interrupts of one queue of a NIC.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: NicQueueSeries
 pub struct Queue {
     pub nic: String,
     pub queue: usize,
     pub irq: u32,
-    /// The CPU that took most of them.
+    /// The CPU that handled most of the interrupts.
     pub cpu: usize,
-    /// A second.
+    /// Interrupts per second.
     pub interrupts: Series,
 }
 
-/// Megabits a second.
+/// The traffic of one NIC, in megabits per second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: NicSeries
 pub struct Nic {
     pub name: String,
-    /// In each direction, if the driver tells it.
+    /// The link speed in each direction, if the driver reports it.
     pub speed: Option<f64>,
     pub received: Series,
     pub sent: Series,
 }
 
+/// The traffic of one disk, in megabytes per second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: DiskSeries
 pub struct Disk {
     pub name: String,
-    /// Megabytes a second.
     pub read: Series,
     pub written: Series,
-    /// The share of the time with a request under way.
+    /// The share of the time with a request in progress.
     pub busy: Series,
 }
 
-/// Events a second.
+/// TCP events per second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: TcpSeries
 pub struct Tcp {
     /// Connections dropped because a listener's queue was full.
     pub listen_overflows: Series,
     pub segments_sent: Series,
     pub retransmits: Series,
-    /// Not a rate: the sockets in that state.
+    /// The number of sockets in TIME_WAIT, which is not a rate.
     pub time_wait: Series,
 }
 
 /// What the threads of one tier did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TierSeries
 pub struct Tier {
-    /// As the host's, but further apart the more threads there are to read.
+    /// When each period ended, in seconds. Periods are longer than the host's if there are many threads to read.
     pub times: Vec<f32>,
-    /// In CPUs.
+    /// CPU use, in CPUs.
     pub cpu: Series,
-    /// The threads that were ready to run and had no CPU.
+    /// The number of threads that were runnable but had no CPU.
     pub run_queue: Series,
-    /// Context switches a second.
+    /// Context switches per second.
     pub switches: Series,
-    /// Resident, in bytes. A page that processes share counts for each.
+    /// Resident memory in bytes. A shared page counts for each process that maps it.
     pub memory: Series,
     /// None where no cgroup sets a quota.
     pub throttling: Reading<Option<Throttling>>,
-    /// The threads that took part in the work, unlike a master process or a timer.
+    /// The number of threads that served requests, which leaves out a master process or a timer.
     pub working: usize,
-    /// How often a look at one of those found it in each state.
+    /// How often the working threads were found in each state.
     pub states: Reading<BTreeMap<State, u32>>,
-    /// The busiest threads, in that order.
+    /// The busiest threads, busiest first.
     pub workers: Vec<Worker>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Throttling {
-    /// In CPUs.
+    /// The cgroup's CPU quota, in CPUs.
     pub quota: f64,
     /// The share of the quota's periods in which it ran out.
     pub throttled: Series,
@@ -131,8 +139,9 @@ pub struct Throttling {
 /// What a thread was doing, by the system call that it slept in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: ThreadState
 pub enum State {
-    /// Or ready to.
+    /// Running or runnable.
     Running,
     /// Waiting for a mutex, a semaphore or a file lock.
     Lock,
@@ -149,39 +158,44 @@ pub enum State {
 
 /// One thread, over the whole trial.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ThreadStats
 pub struct Worker {
     pub name: String,
     pub thread: i32,
     pub process: i32,
     pub cpu: Share,
+    /// The share of the time that it was runnable but had no CPU.
     pub run_queue: Share,
-    /// A second.
+    /// Context switches per second.
     pub switches: f64,
-    /// Resident in its process, in bytes.
+    /// The resident memory of its process, in bytes.
     pub memory: u64,
-    /// The pages of its process on each NUMA node, counted as of 4 KiB.
+    /// The memory of its process on each NUMA node, in 4 KiB pages.
     pub node_pages: Reading<BTreeMap<usize, u64>>,
-    /// None if it never ran, or was read only twice.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// None if the thread never ran, or was read only twice.
+    #[serde(rename = "course", default, skip_serializing_if = "Option::is_none")]
+    // RENAME: series
     pub course: Option<Course>,
 }
 
-/// One thread over time, in whole numbers, which are short to store.
+/// One thread over time, in whole numbers, which take less space to store.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: ThreadSeries
 pub struct Course {
     /// When its first period began and each one ended, in milliseconds from the start of the measured interval.
     pub times: Vec<u64>,
-    /// Thousandths of each period.
+    /// CPU time, in thousandths of each period.
     pub cpu: Vec<u64>,
+    /// Time spent runnable without a CPU, in thousandths of each period.
     pub run_queue: Vec<u64>,
-    /// A second.
+    /// Context switches per second.
     pub switches: Vec<u64>,
-    /// The KiB that were resident in its process at the end of each period.
+    /// The resident memory of its process at the end of each period, in KiB.
     pub memory: Vec<u64>,
 }
 
 impl Worker {
-    /// The time that it had work to do, whether or not it had a CPU.
+    /// The share of the time that the thread was running or runnable.
     pub fn demand(&self) -> Share {
         Share((self.cpu.0 + self.run_queue.0).min(1.0))
     }

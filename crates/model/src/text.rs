@@ -1,15 +1,15 @@
-//! What all values that users type have in common: the refusal, its hint, and storage as the same text.
+//! Parsing what users type: the error, its spelling hint, text and TOML files, and values that are stored as text.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-/// Input that is refused, in words for the user. The caller adds where it stood.
+/// An error in a user's input, in words for that user. The caller adds where the input came from.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadInput(pub String);
 
 impl BadInput {
-    /// The same refusal, after the place that it concerns.
+    /// Puts `place`, such as a file or a flag, before the message.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         Self(format!("{place}: {}", self.0))
     }
@@ -22,6 +22,7 @@ macro_rules! refuse {
 }
 
 /// The valid spelling that `typed` most likely meant, if one is close.
+// RENAME: nearest_spelling
 pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let distance = |word: &str| strsim::damerau_levenshtein(&typed, word);
@@ -29,7 +30,7 @@ pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Opt
     valid.into_iter().filter(close).min_by_key(|word| distance(word))
 }
 
-/// Refuses `typed` as a `kind` ("setting", "unit"), with the nearest valid spelling or else all of them.
+/// The error for an unknown `kind` ("setting", "unit"). It suggests the nearest valid spelling, or else lists them all.
 pub fn unknown<'a>(kind: &str, typed: &str, valid: impl IntoIterator<Item = &'a str>) -> BadInput {
     let valid: Vec<&str> = valid.into_iter().collect();
     BadInput(match nearest(typed, valid.iter().copied()) {
@@ -39,7 +40,8 @@ pub fn unknown<'a>(kind: &str, typed: &str, valid: impl IntoIterator<Item = &'a 
     })
 }
 
-/// Whether a switch is typed as on or as off, if it is either.
+/// Reads `on`, `off`, `true`, `no` and the like. None for anything else.
+// RENAME: parse_switch
 pub fn switch(typed: &str) -> Option<bool> {
     match typed.trim().to_lowercase().as_str() {
         "true" | "on" | "yes" | "1" => Some(true),
@@ -64,17 +66,19 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadInput> {
     Ok(text)
 }
 
-/// Reads a small file of a user's, and [`decode`]s it. An endless one is refused.
+/// Reads and [`decode`]s a user's file of at most 1 MiB.
+// RENAME: read_text_file
 pub fn from_file(file: impl Read) -> io::Result<String> {
-    const MOST_BYTES: u64 = 1 << 20;
+    const MAX_BYTES: u64 = 1 << 20;
     let mut bytes = Vec::new();
-    match file.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 {
-        0..=MOST_BYTES => decode(&bytes).map(Cow::into_owned).map_err(io::Error::other),
+    match file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+        0..=MAX_BYTES => decode(&bytes).map(Cow::into_owned).map_err(io::Error::other),
         _ => Err(io::Error::other("it is over 1 MiB")),
     }
 }
 
-/// Reads a user's TOML file. A refusal has its line, and the nearest spelling in place of a list of all keys.
+/// Parses a user's TOML file. An error names its line, and for an unknown key the nearest valid one.
+// RENAME: parse_toml
 pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInput> {
     toml::from_str(text).map_err(|error| {
         // serde puts the unknown key in backquotes, and then each valid one.
@@ -91,13 +95,13 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInp
         };
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let above = before.filter(|&byte| byte == b'\n').count();
-        let pasted = text.lines().nth(above).and_then(pasting_fault).filter(|_| text.parse::<toml::Table>().is_err());
-        pasted.map_or(cause, |fault| BadInput(fault.to_owned())).within(format!("line {}", above + 1))
+        let pasted = text.lines().nth(above).and_then(pasting_hint).filter(|_| text.parse::<toml::Table>().is_err());
+        pasted.map_or(cause, |hint| BadInput(hint.to_owned())).within(format!("line {}", above + 1))
     })
 }
 
-/// What a web page or a word processor has left in a line of TOML, which the parser's message would not name.
-fn pasting_fault(line: &str) -> Option<&'static str> {
+/// A hint about characters pasted from a web page or a word processor, which the TOML parser would not name.
+fn pasting_hint(line: &str) -> Option<&'static str> {
     let before_text = line.split(['"', '\'', '#']).next().unwrap_or_default();
     before_text.chars().find_map(|c| match c {
         '`' => Some("it has Markdown's backquotes; remove them"),
@@ -194,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_offers_the_nearest_spelling_or_else_the_list() {
+    fn an_unknown_word_gets_the_nearest_spelling_or_else_the_list() {
         let stacks = ["nginx", "lighttpd"];
         assert_eq!(unknown("stack", "ngnix", stacks).0, "unknown stack 'ngnix'; did you mean 'nginx'?");
         assert_eq!(unknown("stack", "caddy", stacks).0, "unknown stack 'caddy'; use one of: nginx, lighttpd");

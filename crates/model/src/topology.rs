@@ -8,12 +8,13 @@ use crate::cpus::CpuList;
 
 /// A NUMA node. It may have no CPU or no memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME: NumaNode
 pub struct Node {
     pub id: usize,
-    /// Those that are online.
+    /// Its online CPUs.
     pub cpus: CpuList,
     pub memory_bytes: Option<u64>,
-    /// To each node in turn, where 10 is local. Empty if the kernel does not tell.
+    /// The distance to each node in turn, where 10 is local. Empty if unknown.
     pub distances: Vec<u32>,
     /// Whether the cpuset lets corewise use its memory.
     pub allowed: bool,
@@ -27,7 +28,9 @@ impl Node {
 
 /// A last-level cache.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+// RENAME: LastLevelCache
 pub struct Cache {
+    /// The CPUs that share it.
     pub cpus: CpuList,
     pub level: u8,
     pub bytes: Option<u64>,
@@ -37,19 +40,21 @@ pub struct Cache {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Nic {
     pub name: String,
-    /// Such as `0000:3b:00.0` or `virtio2`. None for a bridge, a veth and their like.
+    /// Its bus address, such as `0000:3b:00.0` or `virtio2`. Null for a virtual interface, such as a bridge.
     pub device: Option<String>,
     pub driver: Option<String>,
+    /// The NUMA node that it is attached to.
     pub node: Option<usize>,
     pub up: bool,
+    /// The link speed.
     pub megabits_per_second: Option<u32>,
-    /// IPv4 first, and none that is link-local. A dump has none.
+    /// IPv4 first, without link-local ones. Empty for a topology that was read from a dump.
     pub addresses: Vec<IpAddr>,
     pub receive_queues: usize,
     pub transmit_queues: usize,
-    /// Of the queues in use, by queue.
+    /// The interrupts of the queues in use, in queue order.
     pub interrupts: Vec<QueueInterrupt>,
-    /// For a bond, a VLAN, a bridge and their like: the physical NICs below it, which have the queues.
+    /// For a bond, a VLAN or a bridge: the physical NICs below it, which have the queues.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<String>,
 }
@@ -63,6 +68,7 @@ pub struct QueueInterrupt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: QueueDirection
 pub enum Direction {
     Both,
     Receive,

@@ -20,14 +20,15 @@ use crate::units::{Share, Span};
 /// Why a trial was run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: TrialPurpose
 pub enum Purpose {
-    /// To see that each request class gets an ok answer.
+    /// To check that each request class gets an ok response.
     Probe,
     /// To warm the server and see roughly how much it can do.
     Saturate,
     /// To see latency without queueing.
     Light,
-    /// To close in on a capacity.
+    /// To narrow down a capacity.
     Search,
     /// A long trial, for what short ones miss: a recurring stall, a slowly growing queue.
     Confirm,
@@ -35,11 +36,11 @@ pub enum Purpose {
     Given,
     /// To see latency at a set share of the server's CPUs.
     Steady,
-    /// To look inside the server.
+    /// To profile the server or read its hardware counters.
     Inspect,
     /// To tell which deployments are worth more trials.
     Screen,
-    /// One of a pair, next to the same on another deployment.
+    /// One of two back-to-back trials that differ only in their deployment.
     Pair,
 }
 
@@ -49,9 +50,10 @@ impl Display for Purpose {
     }
 }
 
-/// Each is named after the command that does the same alone.
+/// A stage of a survey, named after the command that does the same on its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: SurveyStage
 pub enum Stage {
     Capacity,
     Scale,
@@ -89,7 +91,7 @@ impl Display for Stage {
 pub struct TrialSpec {
     pub purpose: Purpose,
     pub load: Load,
-    /// The same load runs this long first, and the requests due in it are not counted.
+    /// How long the same load runs first. The requests that are scheduled in that time are not counted.
     pub warmup: Span,
     pub duration: Span,
     pub seed: u64,
@@ -97,23 +99,25 @@ pub struct TrialSpec {
     pub deployment: Deployment,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instrument: Option<Instrument>,
-    /// Which stretch of its recording a replay plays. In a closed loop the trial ends with that stretch.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Which segment of its recording a replay sends. In a closed loop the trial ends with that segment.
+    #[serde(rename = "stretch", default, skip_serializing_if = "Option::is_none")]
+    // RENAME: segment
     pub stretch: Option<usize>,
-    /// Which stage of a survey wanted it.
+    /// The stage of a survey that asked for the trial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
     /// The time budget that the run started with. The first probe of `compare` and `tune` records it, since a resumed
     /// run may be given more time but must keep its trial lengths.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub initial_budget: Option<Span>,
-    /// The workload's [`Scale::cycle`], in a capacity search whose load is users or visits.
+    /// The workload's [`LoadScale::think_cycle`](crate::load::LoadScale), in a capacity search whose load is users or
+    /// visits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub think_cycle: Option<Span>,
 }
 
 impl TrialSpec {
-    /// Whether it ends with its last answer, as a probe and a block of a replay's warm-up do.
+    /// Whether the trial ends with its last response, as a probe and a block of a replay's warm-up do.
     pub fn ends_when_sent(&self) -> bool {
         self.load == Load::OneOfEach || (self.stretch.is_some() && !self.load.is_paced())
     }
@@ -136,23 +140,24 @@ impl TrialSpec {
     }
 }
 
-/// What looks inside the server. It costs the server something, so such a trial sets no capacity.
+/// A tool that is attached to the server. It slows the server, so a trial with one never sets a capacity.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Instrument {
     Profiler,
-    /// Exact counts of these events.
+    /// Hardware counters for these events.
     Counters(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: TrialOutcome
 pub enum Outcome {
     Measured(Box<Measurement>),
     FailedToStart(Mishap),
     /// The server ended under this load. The lab starts it again for the next trial.
     Crashed(Mishap),
-    /// The lab could not see the trial through, for no fault of the server.
+    /// The lab could not finish the trial, through no fault of the server.
     Lost(Mishap),
 }
 
@@ -161,11 +166,11 @@ pub enum Outcome {
 pub struct Trial {
     pub spec: TrialSpec,
     pub outcome: Outcome,
-    /// All the time that it cost, with starting the stack and draining it.
+    /// The trial's whole wall-clock time, including starting the stack and waiting for the last responses.
     pub took: Span,
     /// What the lab noticed that the measurement cannot show, such as a setting that did not take.
     pub doubts: Vec<Doubt>,
-    /// Where everything ran, in the first trial of a deployment and whenever the lab has come back to it.
+    /// Where everything ran. It is set in the first trial after each change of deployment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -178,7 +183,8 @@ pub struct Trial {
     pub backend_tiers: Option<BTreeSet<String>>,
 }
 
-/// All the time that these cost.
+/// The wall-clock time of all these trials.
+// RENAME: total_time
 pub fn took<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Span {
     Span(trials.into_iter().map(|trial| *trial.took).sum())
 }
@@ -197,7 +203,7 @@ impl Trial {
         }
     }
 
-    /// What it took beyond its warm-up and its interval. All of a probe is that, whatever length it was allowed.
+    /// The time that the trial took beyond its warm-up and its measured interval. For a probe, that is all of it.
     pub fn overhead(&self) -> Span {
         match self.spec.load {
             Load::OneOfEach => self.took,

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use crate::text::{BadInput, unknown};
 use crate::{refuse, stored_as_text};
 
-/// A length of time. It is displayed and stored exactly (`1.5ms`); [`readable_time`] rounds one for people.
+/// A length of time with its unit, such as `1.5ms`. It is displayed and stored exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
 
 /// Longer times are refused, which keeps all arithmetic on clocks far from overflow.
-const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+const MAX_SPAN: Duration = Duration::from_secs(365 * 86_400);
 
 const NANOS_PER_UNIT: [(&[&str], f64); 6] = [
     (&["s", "sec", "secs", "second", "seconds"], 1e9),
@@ -33,7 +33,7 @@ impl Span {
 
     /// Negative and non-finite times become zero, and none is longer than a year.
     pub fn from_secs(seconds: f64) -> Self {
-        Self(Duration::try_from_secs_f64(seconds).unwrap_or_default().min(LONGEST))
+        Self(Duration::try_from_secs_f64(seconds).unwrap_or_default().min(MAX_SPAN))
     }
 }
 
@@ -62,7 +62,7 @@ impl FromStr for Span {
                 return Err(unknown("unit of time", &unit, ["ms", "us", "s", "min", "h"]));
             };
             (rest, nanos) = (tail, nanos + number * scale);
-            if nanos > LONGEST.as_nanos() as f64 {
+            if nanos > MAX_SPAN.as_nanos() as f64 {
                 return refuse!("'{text}' is longer than a year");
             } else if rest.is_empty() {
                 return Ok(Self(Duration::from_nanos(nanos.round() as u64)));
@@ -83,6 +83,7 @@ impl Display for Span {
 }
 
 /// A length of time as `--budget` takes it, rounded up to minutes where it is long.
+// RENAME: format_budget
 pub fn as_budget(seconds: f64) -> String {
     if seconds < 120.0 { format!("{}s", seconds.ceil()) } else { format!("{}m", (seconds / 60.0).ceil()) }
 }
@@ -92,7 +93,7 @@ pub fn as_budget(seconds: f64) -> String {
 pub struct Rate(pub f64);
 
 impl Rate {
-    /// Far beyond what one host can send, and still few enough to account for one by one.
+    /// Far beyond what one host can send, but low enough that every request can still be counted.
     pub const HIGHEST: Self = Self(2e7);
     pub const LOWEST: Self = Self(1e-4);
 }
@@ -118,7 +119,7 @@ impl<'de> Deserialize<'de> for Rate {
     }
 }
 
-/// A whole number of things, at least one: `64`, `10k`.
+/// A whole number of at least one. Users may type it with a suffix, as in `10k`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Count(pub u32);
 
@@ -141,12 +142,12 @@ impl<'de> Deserialize<'de> for Count {
     }
 }
 
-/// A part of a whole, stored as a fraction and displayed as a rounded percentage.
+/// A fraction of a whole, where 1 is all of it. Text shows it as a rounded percentage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Share(pub f64);
 
 impl Share {
-    /// `part / whole`, and zero of nothing.
+    /// `part / whole`, or zero if `whole` is zero.
     pub fn of(part: f64, whole: f64) -> Self {
         Self(if whole > 0.0 { part / whole } else { 0.0 })
     }
@@ -182,7 +183,7 @@ pub(crate) fn split_number(text: &str) -> Result<(f64, &str), BadInput> {
     }
 }
 
-/// A number with an optional `k` or `M`.
+/// Parses a number with an optional `k` or `M`.
 pub fn scaled_number(text: &str) -> Result<f64, BadInput> {
     let (number, suffix) = split_number(text)?;
     match suffix {
@@ -193,19 +194,19 @@ pub fn scaled_number(text: &str) -> Result<f64, BadInput> {
     }
 }
 
-/// `number` to so many significant digits, keeping all whole digits and no trailing zeros.
+/// Formats `number` to `digits` significant digits, but keeps all whole digits and drops trailing zeros.
 pub fn significant(number: f64, digits: i32) -> String {
     let magnitude = if number == 0.0 { 0 } else { number.abs().log10().floor() as i32 };
     let text = format!("{number:.*}", (digits - 1 - magnitude).clamp(0, 12) as usize);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
 }
 
-/// The nearest number that has only so many significant digits.
+/// Rounds `number` to `digits` significant digits.
 pub fn rounded(number: f64, digits: usize) -> f64 {
     format!("{number:.*e}", digits.saturating_sub(1)).parse().unwrap_or(number)
 }
 
-/// `12,345` or `3.14`.
+/// A number rounded for people: `12,345` or `3.14`.
 pub fn readable_number(number: f64) -> String {
     let text = significant(number, 3);
     if number < 999.5 {
@@ -226,7 +227,7 @@ pub fn readable_ratio(ratio: f64) -> String {
     if ratio < 0.1 { format!("{}x", significant(ratio, 2)) } else { format!("{ratio:.2}x") }
 }
 
-/// `28.4 µs`, `1.25 ms` or `3 s`.
+/// A time rounded for people: `28.4 µs`, `1.25 ms` or `3 s`.
 pub fn readable_time(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds if seconds < 0.999_5e-3 => format!("{} µs", significant(seconds * 1e6, 3)),

@@ -1,4 +1,4 @@
-//! Whether a trial met an objective, missed it, or says nothing about the server.
+//! Whether a trial met an SLO, missed it, or says nothing about the server.
 
 use std::fmt::{self, Display};
 
@@ -11,6 +11,7 @@ use crate::trend;
 use crate::trial::{Outcome, Purpose, Trial, TrialSpec};
 use crate::units::Share;
 
+/// Whether a trial met an SLO.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -28,17 +29,18 @@ impl Display for Verdict {
 
 /// A generator that sends 5% too slowly falls behind steadily, by 2.5% of the trial's length on average. A single stall
 /// has to last over a fifth of the trial to do the same.
-const MOST_MEAN_LAG: f64 = 0.025;
+const MAX_MEAN_LAG: f64 = 0.025;
 
-/// A generator that is busier than this may set the pace.
+/// A generator that is busier than this may limit the load itself.
+// RENAME: GENERATOR_SATURATED
 pub const SATURATED: Share = Share(0.9);
 
 impl Measurement {
-    /// By the figures of the whole interval alone. [`Trial::verdict`] has the last word.
+    /// The verdict from the whole interval's figures alone. [`Trial::verdict`] also allows for crashes and trends.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
         let server_failed = |clause: &Clause| !clause.test.holds(&self.excused(clause.class.as_deref()));
         let broken = self.broken(slo);
-        if broken.iter().any(|clause| server_failed(clause)) && !self.was_swamped() {
+        if broken.iter().any(|clause| server_failed(clause)) && !self.generator_was_overloaded() {
             Verdict::Fail
         } else if !broken.is_empty() || self.fell_behind() || self.scheduled() == 0 {
             Verdict::Invalid
@@ -52,29 +54,29 @@ impl Measurement {
         slo.clauses.iter().filter(|clause| !clause.test.holds(&self.observed(clause.class.as_deref()))).collect()
     }
 
-    /// A class that the objective names, and of which nothing fell due.
+    /// A class that the SLO names, but of which no request was scheduled.
     pub fn unsampled_class<'a>(&self, slo: &'a Slo) -> Option<&'a str> {
         let mut classes = slo.clauses.iter().filter_map(|clause| clause.class.as_deref());
         classes.find(|class| self.observed(Some(class)).scheduled() == 0)
     }
 
-    /// Whether one of the generator's loops was at its limit, with its lag a good part of the latency. It then opens
-    /// connections by the thousand, and what they do to the server is beyond what the excused account allows for.
-    fn was_swamped(&self) -> bool {
+    /// Whether one of the generator's loops was saturated, with its lag a large part of the latency. It then opens
+    /// thousands of connections, whose effect on the server the lag correction does not allow for.
+    fn generator_was_overloaded(&self) -> bool {
         let Some(latency) = self.observed(None).latency().mean() else { return false };
         self.generators.iter().any(|one| self.busy_around(one) > SATURATED && one.lag.mean() > Some(latency / 4))
     }
 
     /// Whether the server saw less load than was asked for, so that a pass would prove nothing.
     pub fn fell_behind(&self) -> bool {
-        let most = self.duration.mul_f64(MOST_MEAN_LAG);
+        let most = self.duration.mul_f64(MAX_MEAN_LAG);
         self.generators.iter().any(|generator| generator.lag.mean().is_some_and(|lag| lag > most))
     }
 }
 
 impl TrialSpec {
-    /// A load that the user gave is judged for its own length, and has to cover the whole objective. Any other stands
-    /// for that load in the long run, which a growing queue rules out.
+    /// A load that the user gave is judged over its own length, and must sample every class that the SLO names. Any
+    /// other trial stands for its load in the long run, so it fails if the queue grew.
     pub fn verdict(&self, measured: &Measurement, slo: &Slo) -> Verdict {
         match (measured.verdict(slo), self.purpose) {
             (Verdict::Pass, Purpose::Given) if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
@@ -84,7 +86,7 @@ impl TrialSpec {
         }
     }
 
-    /// Clients of a closed load send nothing while they wait, so their queue has an end.
+    /// Whether latency rose throughout an open-loop trial. A closed loop bounds its own queue, so it never counts.
     pub fn queue_grew(&self, measured: &Measurement) -> bool {
         matches!(self.load, Load::Rate(_) | Load::Visits(_) | Load::Speed(_)) && trend::queue_grew(measured)
     }
@@ -113,7 +115,7 @@ mod tests {
     use crate::tally::{Fate, Tally};
     use crate::units::Span;
 
-    /// Of a trial in which one request failed and one took a second.
+    /// The verdict on a trial in which one request failed and one took a second.
     fn verdict(busy: f64, lag_millis: u64) -> Verdict {
         let (mut observed, mut lag) = (Tally::FINE, Histogram::COARSE);
         [Fate::Failed, Fate::Ok(Duration::from_secs(1))].into_iter().for_each(|fate| observed.record(fate));
@@ -136,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn errors_under_a_swamped_generator_do_not_count_against_the_server() {
+    fn errors_under_an_overloaded_generator_do_not_count_against_the_server() {
         assert_eq!(
             [verdict(0.99, 900), verdict(0.99, 1), verdict(0.5, 900)],
             [Verdict::Invalid, Verdict::Fail, Verdict::Fail]

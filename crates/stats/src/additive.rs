@@ -1,28 +1,30 @@
 //! Values as sums of effects, each shrunk towards zero: ridge regression on indicators, by conjugate gradients.
 
-/// An effect's variance is taken to be at least so many times the square of what a first fit left of it.
-const STANDS_OUT: f64 = 2.0;
-const MOST_STEPS: usize = 80;
-/// Of the squared gradient, relative to where it began.
+/// An effect's prior variance is at least this multiple of its squared estimate in a first fit.
+const LARGE_EFFECT_VARIANCE: f64 = 2.0;
+const MAX_ITERATIONS: usize = 80;
+/// The solver stops when the squared gradient has fallen to this share of its first value.
 const TOLERANCE: f64 = 1e-7;
 
 #[derive(Clone, Debug, Default)]
+// RENAME: AdditiveModel
 pub struct Additive {
-    /// For each effect, the variance of the noise over that which such effects are thought to have.
+    /// For each effect, the variance of the noise divided by the effect's prior variance.
     penalties: Vec<f64>,
-    /// Each value with the effects that add up to it.
+    /// Each observed value, with the indices of the effects that add up to it.
     observations: Vec<(Vec<usize>, f64)>,
 }
 
 #[derive(Clone, Debug, Default)]
+// RENAME: AdditiveFit
 pub struct Fit {
     pub effects: Vec<f64>,
-    /// The squares that the effects leave unexplained, with their penalties.
+    /// The residual sum of squares, including the penalties.
     pub squares: f64,
 }
 
 impl Additive {
-    /// Adds so many effects, and gives the index of the first. `penalty` is above zero.
+    /// Adds `count` effects, and returns the index of the first. `penalty` must be above zero.
     pub fn add_effects(&mut self, count: usize, penalty: f64) -> usize {
         let first = self.penalties.len();
         self.penalties.resize(first + count, penalty);
@@ -43,14 +45,14 @@ impl Additive {
         Fit { squares: (squares - dot(&effects, &totals)).max(0.0), effects }
     }
 
-    /// The same with less of a penalty on each effect that stands out in spite of it, as under a prior with heavy tails.
+    /// The same model with a smaller penalty on each effect that is large in `fit`, as under a heavy-tailed prior.
     /// `noise` is the variance of one value.
     pub fn loosened(&self, fit: &Fit, noise: f64) -> Self {
-        let loosen = |(penalty, effect): (&f64, &f64)| penalty.min(noise / (effect * effect * STANDS_OUT));
+        let loosen = |(penalty, effect): (&f64, &f64)| penalty.min(noise / (effect * effect * LARGE_EFFECT_VARIANCE));
         Self { penalties: self.penalties.iter().zip(&fit.effects).map(loosen).collect(), ..self.clone() }
     }
 
-    /// The variance of the sum of some effects less that of others, as a multiple of the variance of the noise.
+    /// The variance of the sum of the `added` effects minus the `subtracted` ones, as a multiple of the noise variance.
     pub fn variance(&self, added: &[usize], subtracted: &[usize]) -> f64 {
         let mut contrast = vec![0.0; self.penalties.len()];
         added.iter().for_each(|&effect| contrast[effect] += 1.0);
@@ -58,7 +60,7 @@ impl Additive {
         dot(&contrast, &self.solve(&contrast))
     }
 
-    /// The normal equations, with their diagonal as the preconditioner.
+    /// Solves the normal equations by conjugate gradients, with their diagonal as the preconditioner.
     fn solve(&self, target: &[f64]) -> Vec<f64> {
         let mut diagonal = self.penalties.clone();
         self.observations.iter().flat_map(|(effects, _)| effects).for_each(|&effect| diagonal[effect] += 1.0);
@@ -66,7 +68,7 @@ impl Additive {
         let (mut solution, mut residual, mut direction) = (vec![0.0; target.len()], target.to_vec(), scaled(target));
         let mut size = dot(&residual, &direction);
         let enough = size * TOLERANCE;
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_ITERATIONS {
             if size <= enough {
                 break;
             }
@@ -81,6 +83,7 @@ impl Additive {
         solution
     }
 
+    /// Multiplies `vector` by the matrix of the normal equations.
     fn apply(&self, vector: &[f64]) -> Vec<f64> {
         let mut image: Vec<_> = vector.iter().zip(&self.penalties).map(|(part, penalty)| part * penalty).collect();
         for (effects, _) in &self.observations {
@@ -100,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_difference_is_found_through_blocks_of_unlike_level() {
+    fn a_difference_is_found_across_blocks_at_different_levels() {
         let mut model = Additive::default();
         let (kinds, blocks) = (model.add_effects(2, 1e-6), model.add_effects(8, 1e-6));
         for (block, kind) in (0..8).flat_map(|block| [(block, 0), (block, 1)]) {
@@ -112,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn a_penalty_counts_as_so_many_zeros_unless_the_effect_stands_out() {
+    fn a_penalty_acts_like_observed_zeros_unless_the_effect_is_large() {
         let mut model = Additive::default();
         let effect = model.add_effects(1, 3.0);
         model.observe(vec![effect], 8.0);

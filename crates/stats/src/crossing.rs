@@ -6,7 +6,7 @@
 
 /// Added to values and curve alike, so that a stray value where the curve is zero does not decide the fit.
 const OFFSET: f64 = 0.05;
-/// Scatter beyond the stated noise comes from causes that outlast a sample, so it counts this many times over.
+/// Scatter beyond the stated noise has causes that outlast a sample, so its variance is multiplied by this.
 const CORRELATION: f64 = 2.5;
 /// Values are skewed, and a run that met none of the rare large ones reads high. The low end moves down by this many
 /// times the variance of their mean. This and [`CORRELATION`] were set in simulation, on a server whose speed wanders.
@@ -16,17 +16,18 @@ const STEEPNESSES: [f64; 22] = [
     0.1, 0.5, 1.0, 2.0, 3.2, 4.6, 6.2, 8.0, 10.0, 12.5, 15.5, 19.0, 24.0, 30.0, 38.0, 48.0, 62.0, 82.0, 115.0, 180.0,
     350.0, 1500.0,
 ];
-/// How far beyond the samples, in log level, a crossing is looked for.
-const BEYOND: [f64; 6] = [0.005, 0.015, 0.04, 0.1, 0.25, 0.7];
+/// The distances outside the sampled range, in log level, at which a crossing is also tried.
+const EXTRAPOLATION_STEPS: [f64; 6] = [0.005, 0.015, 0.04, 0.1, 0.25, 0.7];
 
 /// One noisy reading of the curve, known to lie between `least` and `most`.
 #[derive(Clone, Copy, Debug)]
+// RENAME: CurveSample
 pub struct Sample {
-    /// Above zero.
+    /// Where on the curve it was read. It must be above zero.
     pub level: f64,
     pub least: f64,
     pub most: f64,
-    /// The variance is inversely proportional to it.
+    /// The sample's variance is inversely proportional to this.
     pub weight: f64,
 }
 
@@ -34,14 +35,15 @@ pub struct Sample {
 /// than they should, so what is known from theory overrides them.
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
-    /// Of the level that a sample in effect had, relative to the stated one.
+    /// The variance of the level that a sample really had, relative to the stated level.
     pub of_level: f64,
+    /// The variance of the sample's value.
     pub of_value: f64,
     /// Whether samples are known to scatter for a reason that has nothing to do with the level.
     pub erratic: bool,
 }
 
-/// An end that the samples leave open is zero or infinite.
+/// The level at which the curve crosses 1. An end that the samples leave open is zero or infinite.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Crossing {
     pub estimate: f64,
@@ -66,10 +68,10 @@ impl Crossing {
         let samples: Vec<_> = samples.iter().map(|sample| sample.censored(ceiling, usual_weight)).collect();
         let fits: Vec<_> = candidates(&samples).into_iter().map(|at| (at, fits_through(at, &samples))).collect();
 
-        // A curve that rises within less than the samples' own blur fits by luck, and would hide their scatter.
-        let blur = |fit: &Fit| (noise(fit.log_crossing.exp()).of_level / usual_weight).sqrt();
+        // A curve that rises within less than the noise in the level fits only by luck, and would hide the scatter.
+        let level_noise = |fit: &Fit| (noise(fit.log_crossing.exp()).of_level / usual_weight).sqrt();
         let resolved = fits.iter().flat_map(|(_, fits)| {
-            let steepest = fits.first().map_or(0.0, |fit| f64::max(3.0 / blur(fit), 1.0));
+            let steepest = fits.first().map_or(0.0, |fit| f64::max(3.0 / level_noise(fit), 1.0));
             fits.iter().filter(move |fit| fit.steepness <= steepest)
         });
         let best = resolved.min_by(|a, b| a.deviance.total_cmp(&b.deviance))?;
@@ -90,16 +92,17 @@ impl Crossing {
         let distance = |fits: &[Fit]| fits.iter().map(excess).fold(f64::INFINITY, f64::min).sqrt();
         let distances: Vec<_> = fits.iter().map(|(at, fits)| (*at, distance(fits))).collect();
         // Student's 97.5% point, to within 3% from four degrees of freedom.
-        let reach = 1.96 + 2.9 / freedom;
+        let limit = 1.96 + 2.9 / freedom;
         let skew = SKEW * variance(best.slope()) / weights.iter().sum::<f64>() / best.slope().max(10.0);
-        let low = entry(distances.iter(), reach).map_or(0.0, |low| (low - if crossed { skew } else { 0.0 }).exp());
-        let high = entry(distances.iter().rev(), reach).map_or(f64::INFINITY, f64::exp);
+        let low =
+            first_within(distances.iter(), limit).map_or(0.0, |low| (low - if crossed { skew } else { 0.0 }).exp());
+        let high = first_within(distances.iter().rev(), limit).map_or(f64::INFINITY, f64::exp);
         Some(Self { estimate: centre(&distances)?.exp(), low, high })
     }
 }
 
 impl Sample {
-    /// A sample that ran away to the ceiling is one event, however long it went on.
+    /// Caps the sample at `ceiling`. One that exceeded it counts as a single event, however great its weight.
     fn censored(&self, ceiling: f64, usual_weight: f64) -> Self {
         Self {
             level: self.level,
@@ -111,7 +114,7 @@ impl Sample {
 }
 
 impl Fit {
-    /// At the crossing, on log scales.
+    /// The curve's slope at the crossing, on log scales.
     fn slope(&self) -> f64 {
         self.steepness * (1.0 - self.floor)
     }
@@ -120,7 +123,7 @@ impl Fit {
         (self.steepness * (log_level - self.log_crossing)).clamp(-20.0, 20.0).exp()
     }
 
-    /// The curve's value after that rise, and the nearest to it that the sample allows.
+    /// The curve's value for this `rise`, and the nearest value to it that the sample allows.
     fn compare(&self, sample: &Sample, rise: f64) -> (f64, f64) {
         let expected = self.floor + (1.0 - self.floor) * rise;
         (expected + OFFSET, expected.max(sample.least).min(sample.most) + OFFSET)
@@ -152,11 +155,11 @@ fn candidates(samples: &[Sample]) -> Vec<f64> {
         let parts = ((pair[1] - pair[0]) / 0.004).sqrt().ceil().min(10.0);
         (0..parts as u32).map(move |part| pair[0] + (pair[1] - pair[0]) * f64::from(part) / parts)
     });
-    let below = BEYOND.iter().rev().map(|step| first - step);
-    below.chain(between).chain([last]).chain(BEYOND.map(|step| last + step)).collect()
+    let below = EXTRAPOLATION_STEPS.iter().rev().map(|step| first - step);
+    below.chain(between).chain([last]).chain(EXTRAPOLATION_STEPS.map(|step| last + step)).collect()
 }
 
-/// Each curve with that crossing.
+/// The fit of every combination of floor and steepness that has this crossing.
 fn fits_through(log_crossing: f64, samples: &[Sample]) -> Vec<Fit> {
     let log_levels: Vec<f64> = samples.iter().map(|sample| sample.level.ln()).collect();
     let fits = STEEPNESSES.into_iter().flat_map(|steepness| {
@@ -173,16 +176,16 @@ fn fits_through(log_crossing: f64, samples: &[Sample]) -> Vec<Fit> {
     fits.collect()
 }
 
-/// Where the distance first comes within `reach`; none if it starts there.
-fn entry<'a>(distances: impl Iterator<Item = &'a (f64, f64)> + Clone, reach: f64) -> Option<f64> {
-    let (&(outer, far), &(inner, near)) = distances.clone().zip(distances.skip(1)).find(|(_, next)| next.1 <= reach)?;
-    (far > reach).then(|| inner + (outer - inner) * (reach - near) / (far - near))
+/// The log level at which the distance first falls to `limit`. None if it is within that from the start.
+fn first_within<'a>(distances: impl Iterator<Item = &'a (f64, f64)> + Clone, limit: f64) -> Option<f64> {
+    let (&(outer, far), &(inner, near)) = distances.clone().zip(distances.skip(1)).find(|(_, next)| next.1 <= limit)?;
+    (far > limit).then(|| inner + (outer - inner) * (limit - near) / (far - near))
 }
 
 /// The middle of the candidates that fit about as well as the best, of which there can be many.
 fn centre(distances: &[(f64, f64)]) -> Option<f64> {
-    let low = entry(distances.iter(), 0.5).unwrap_or(distances.first()?.0);
-    let high = entry(distances.iter().rev(), 0.5).unwrap_or(distances.last()?.0);
+    let low = first_within(distances.iter(), 0.5).unwrap_or(distances.first()?.0);
+    let high = first_within(distances.iter().rev(), 0.5).unwrap_or(distances.last()?.0);
     Some(low.midpoint(high))
 }
 

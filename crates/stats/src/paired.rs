@@ -1,28 +1,32 @@
-//! The mean of a few independent values, with Student's 95% interval.
+//! The mean of a few independent values, with Student's 95% confidence interval.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: MeanEstimate
 pub struct Mean {
     pub value: f64,
-    /// How far the interval extends to each side.
+    /// How far the confidence interval extends to each side.
+    // RENAME: half_width
     pub reach: f64,
 }
 
 impl Mean {
-    /// None of fewer than two values.
+    /// None for fewer than two values.
     pub fn of(values: &[f64]) -> Option<Self> {
         let reach = spread(values)? / (values.len() as f64).sqrt();
         Some(Self { value: average(values.iter()), reach })
     }
 
-    /// Of the differences within pairs whose order alternates. Each order has half the weight, even in an odd number of
-    /// pairs, so whatever favours going first or second cancels.
+    /// The mean of the differences within pairs whose order alternates. Each order has half the weight, even in an odd
+    /// number of pairs, so any advantage of going first or second cancels.
     pub fn of_alternating(differences: &[f64]) -> Option<Self> {
         let orders = [0, 1].map(|first| differences.iter().skip(first).step_by(2));
         let reach = spread(differences)? * orders.iter().map(|order| 0.25 / order.len() as f64).sum::<f64>().sqrt();
         Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, reach })
     }
 
-    /// The difference to a mean of other values. Adding the reaches in squares is a little wider than Welch's interval.
+    /// The difference from an independent mean. Adding the half-widths in squares is a little wider than Welch's
+    /// interval.
+    // RENAME: minus
     pub fn less(self, other: Self) -> Self {
         Self { value: self.value - other.value, reach: self.reach.hypot(other.reach) }
     }
@@ -33,7 +37,7 @@ fn average<'a>(values: impl ExactSizeIterator<Item = &'a f64>) -> f64 {
     values.sum::<f64>() / count
 }
 
-/// The standard deviation times Student's factor. None of fewer than two values.
+/// The standard deviation times Student's t. None for fewer than two values.
 pub fn spread(values: &[f64]) -> Option<f64> {
     let freedom = values.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
     let mean = average(values.iter());
@@ -41,7 +45,9 @@ pub fn spread(values: &[f64]) -> Option<f64> {
     Some(student(freedom) * (squares / freedom as f64).sqrt())
 }
 
-/// Student's 97.5% point for one or more degrees of freedom: from a table, and then by Fisher's expansion about the normal one.
+/// The 97.5% quantile of Student's t for one or more degrees of freedom: from a table up to three, and then by Fisher's
+/// expansion.
+// RENAME: student_t
 pub fn student(freedom: usize) -> f64 {
     let inverse = 1.0 / freedom as f64;
     let expanded = 1.959_96 + inverse * (2.372_27 + inverse * (2.822_5 + inverse * (2.555_8 + inverse * 1.589_5)));

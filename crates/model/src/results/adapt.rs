@@ -1,4 +1,4 @@
-//! What was decided while a stack served real clients.
+//! The result of `adapt`: what was decided while a stack served real clients.
 
 use std::fmt::{self, Display};
 
@@ -7,27 +7,33 @@ use serde::{Deserialize, Serialize};
 use crate::deployment::Deployment;
 use crate::units::{Share, Span};
 
+/// The result of `adapt`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: AdaptResult
 pub struct AdaptConclusion {
     pub served_for: Span,
+    /// The number of requests that were served.
     pub requests: u64,
+    /// How often the deployment was switched.
     pub switches: u64,
-    /// The latest, oldest first.
+    /// The last 1,000 decisions, oldest first.
     pub decisions: Vec<Decision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: AdaptDecision
 pub struct Decision {
     pub time: jiff::Timestamp,
     pub action: Action,
     pub deployment: Deployment,
     pub reason: String,
-    /// That of the requests that the decision rests on.
+    /// The share of dynamic requests among those that the decision rests on.
     pub dynamic_share: Option<Share>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: AdaptAction
 pub enum Action {
     Start,
     Switch,
@@ -35,6 +41,7 @@ pub enum Action {
     Advise,
     /// The deployment was unhealthy, and is not tried again.
     Abandon,
+    /// A return to the previous deployment.
     GoBack,
     Stop,
 }

@@ -1,4 +1,4 @@
-//! What a capacity search concludes.
+//! The result of `capacity`.
 
 use std::collections::BTreeMap;
 
@@ -11,76 +11,89 @@ use crate::results::{GeneratorHost, Interval, Latencies, Requests};
 use crate::slo::Slo;
 use crate::units::{Share, Span};
 
+/// The result of `capacity`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CapacityResult
 pub struct CapacityConclusion {
-    /// That of the first objective.
+    /// The capacity within the first SLO.
     pub capacity: Option<Capacity>,
+    /// The result for each SLO.
     pub objectives: Vec<Objective>,
+    /// The number of trials that were run.
     pub trials: usize,
+    /// The time that all trials took.
     pub took: Span,
 }
 
+/// The capacity within one SLO.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SloCapacity
 pub struct Objective {
+    /// The SLO, with every limit absolute.
     pub slo: Slo,
-    /// None if no load meets the objective, or no trial was valid.
+    /// Null if no load meets the SLO, or no trial was valid.
     pub capacity: Option<Capacity>,
     /// The clause that breaks first as the load rises.
     pub limiting_clause: Option<String>,
-    /// At the capacity, as a share of the server's CPUs.
+    /// The server's CPU use at the capacity, as a share of its CPUs.
     pub server_cpu: Option<Share>,
-    /// At the capacity, how busy the generator's busiest loop was.
+    /// How busy the generator's busiest event loop was at the capacity.
     pub generator_cpu: Option<Share>,
     #[serde(default)]
     pub at_capacity: Option<AtCapacity>,
-    /// The likeliest limit, by the telemetry of the trials near the capacity.
+    /// The likeliest bottleneck, from the telemetry of the trials near the capacity.
     #[serde(default)]
     pub finding: Option<Finding>,
-    /// In the trials up to the capacity and just beyond it, or in all of them if there is none.
+    /// The requests that were not ok in the trials up to the capacity and just beyond it, or in all trials if there is
+    /// no capacity.
     #[serde(default)]
     pub failures: Vec<Failure>,
 }
 
-/// The traffic that a capacity comes to, and how the nearest trial that passed fared.
+/// The traffic at the capacity, and the figures of the nearest trial that passed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AtCapacity {
     pub requests_per_second: f64,
     pub megabits_per_second: f64,
-    /// That trial's load, its requests and their latency by class, and each tier's use of its CPUs.
+    /// The load of that trial.
     pub load: Load,
+    /// That trial's requests, by class.
     #[serde(default)]
     pub requests: BTreeMap<String, Requests>,
+    /// That trial's latency, by class.
     pub latency_ms: BTreeMap<String, Latencies>,
-    /// See [`crate::measurement::Measurement::addresses`].
+    /// The requests sent to each address, if the target's name has several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<String, u64>,
+    /// Each tier's CPU use in that trial, as a share of its CPUs. Null if unknown.
     pub tier_cpu: BTreeMap<String, Option<Share>>,
     #[serde(default)]
     pub generators: Vec<GeneratorHost>,
 }
 
+/// The highest load that meets an SLO, with its 95% confidence interval. A lower bound has only `low`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     #[serde(flatten)]
     pub interval: Interval,
     pub unit: Unit,
     pub limited_by: LimitedBy,
-    /// Only a capacity in users has this.
+    /// Present only for a capacity in users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<UserTraffic>,
 }
 
-/// What a number of virtual users amounts to. Without it, the number cannot be compared with any other.
+/// The traffic that a number of virtual users makes, without which that number cannot be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UserTraffic {
     /// The measured rate at the capacity's estimate, or at its lower bound if it has no estimate.
     pub requests_per_second: f64,
-    /// The mean time that a user pauses for each page. None if the run did not store it.
+    /// The mean time that a user pauses for each page. Null if the run did not store it.
     pub think_time: Option<Span>,
 }
 
 impl Capacity {
-    /// Users come whole: the estimate is the most that fit, and the interval is rounded outward.
+    /// A capacity in users is made whole: the estimate is rounded down, and the interval outward.
     pub fn new(interval: Interval, unit: Unit, limited_by: LimitedBy) -> Self {
         let Interval { estimate, low, high } = interval;
         let whole = Interval {
@@ -98,6 +111,7 @@ impl Capacity {
     }
 }
 
+/// What limited the capacity. Unless it was the server, the capacity is only a lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LimitedBy {

@@ -1,4 +1,4 @@
-//! What a comparison of deployments concludes.
+//! The result of `compare`.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -15,36 +15,44 @@ use crate::slo::Slo;
 use crate::text::BadInput;
 use crate::units::{Share, Span, split_number};
 
+/// The result of `compare`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CompareResult
 pub struct CompareConclusion {
-    /// With the baseline's thresholds.
+    /// The SLO, with relative limits resolved against the baseline.
     pub slo: Slo,
     pub baseline: Side,
     pub candidates: Vec<Candidate>,
-    /// How often each candidate was measured next to the baseline; none for run folders.
+    /// How often each candidate was measured next to the baseline. Null when run folders are compared.
     pub pairs: Option<usize>,
+    /// Null without `--max-regression`.
     pub gate: Option<Gate>,
 }
 
+/// The baseline or a candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ComparedSide
 pub struct Side {
     pub name: String,
-    /// None if no load meets the objective, or the run was at one given load.
+    /// Null if no load meets the SLO, or the run was at one given load.
     pub capacity: Option<Capacity>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CandidateResult
 pub struct Candidate {
     #[serde(flatten)]
     pub side: Side,
     pub outcome: Standing,
-    /// Its capacity over the baseline's; none for runs at one given load.
+    /// Its capacity divided by the baseline's. Null for runs at one given load.
     pub ratio: Option<Interval>,
     pub latency: Option<LatencyComparison>,
 }
 
+/// How a candidate compares with the baseline. It is undecided if the confidence interval allows both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: ComparisonOutcome
 pub enum Standing {
     Better,
     Worse,
@@ -52,11 +60,11 @@ pub enum Standing {
 }
 
 impl Standing {
-    /// For a ratio of which more is better.
-    pub fn against(par: f64, ratio: Interval) -> Self {
+    /// Where the interval of `ratio`, of which more is better, lies relative to `threshold`.
+    pub fn against(threshold: f64, ratio: Interval) -> Self {
         match ratio.high {
-            _ if ratio.low > par => Self::Better,
-            Some(high) if high < par => Self::Worse,
+            _ if ratio.low > threshold => Self::Better,
+            Some(high) if high < threshold => Self::Worse,
             _ => Self::Undecided,
         }
     }
@@ -68,36 +76,40 @@ impl Display for Standing {
     }
 }
 
-/// A candidate and the baseline under the same load.
+/// The latency of a candidate and of the baseline under the same load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LatencyComparison {
     pub load: Load,
     pub baseline_ms: Latencies,
     pub candidate_ms: Latencies,
-    /// The candidate's over the baseline's, by the keys of [`Latencies`].
+    /// The candidate's latency divided by the baseline's, under the keys of `baseline_ms`.
     pub ratios: BTreeMap<String, Interval>,
-    /// None if the objective has no limit on latency.
+    /// Null if the SLO has no limit on latency.
     pub within: Option<Within>,
 }
 
-/// The requests that had an ok answer within the objective's first limit.
+/// The share of requests that had an ok response within the SLO's first latency limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: WithinLimit
 pub struct Within {
+    /// The request class that the limit covers. Null if it covers all.
     pub class: Option<String>,
     pub threshold: Span,
     pub baseline: Share,
     pub candidate: Share,
+    /// The candidate's share divided by the baseline's.
     pub ratio: Interval,
 }
 
+/// The check that no candidate lost more capacity than is allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     pub max_regression: Tolerance,
-    /// The worst over all candidates.
+    /// The worst result over all candidates.
     pub result: GateResult,
 }
 
-/// From the best to the worst.
+/// The result of the gate, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GateResult {
@@ -138,7 +150,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gate_goes_by_the_ends_of_the_interval() {
+    fn the_gate_decides_by_the_ends_of_the_interval() {
         let tolerance: Tolerance = "5 %".parse().unwrap();
         for (low, high, result) in [
             (0.8, Some(0.949), GateResult::Regression),

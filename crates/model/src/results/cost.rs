@@ -1,4 +1,4 @@
-//! What hardware options cost, and what they give for it.
+//! The result of `cost`: what hardware options cost, and how they perform for it.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,58 +7,71 @@ pub use crate::doubt::CostDoubt;
 use crate::load::Unit;
 use crate::results::{Interval, UserTraffic};
 
+/// The result of `cost`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CostResult
 pub struct CostConclusion {
     pub options: Vec<Priced>,
+    /// The period that the total cost of ownership covers.
     pub years: f64,
     pub measure: Measure,
-    /// Of a capacity, and of the target load.
+    /// The unit of the capacities and of the target load.
     pub unit: Option<Unit>,
+    /// The load that each option's fleet is sized for.
     pub target_load: Option<f64>,
 }
 
-/// What performance means.
+/// What the options' `performance` is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: PerformanceMeasure
 pub enum Measure {
+    /// A number that the user gave.
     Number,
     Capacity,
-    /// The first option's latency over this one's.
+    /// The first option's latency divided by this option's.
     RelativeLatency,
 }
 
-/// One option. Each figure of performance per cost is relative to the first option that has that figure.
+/// One hardware option. Each `per_*` figure is relative to the first option that has that figure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: PricedOption
 pub struct Priced {
     pub name: String,
     pub machines: u64,
-    /// None if any of its machines is rented.
+    /// The purchase price. Null if any of its machines is rented.
     pub price: Option<f64>,
-    /// Without cooling.
+    /// The power that it draws, without cooling.
     pub watts: Option<f64>,
     /// The total cost of ownership.
     pub tco: f64,
     pub performance: f64,
-    /// For a capacity from a run.
+    /// The confidence interval of the performance, if that is a capacity from a run.
     pub performance_interval: Option<Interval>,
     /// For a capacity in users, the request rate and think time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<UserTraffic>,
+    /// Performance divided by price.
     pub per_price: Option<f64>,
+    /// Performance divided by power.
     pub per_watt: Option<f64>,
+    /// Performance divided by the total cost of ownership.
     pub per_tco: f64,
+    /// Performance divided by the square of the total cost of ownership.
     pub per_tco_squared: f64,
-    /// An option that costs no more and surely performs no worse, and is better in one of the two.
+    /// An option that costs no more and surely performs no worse, and is better in one of the two. Null if there is
+    /// none.
     pub beaten_by: Option<String>,
     pub fleet: Option<Fleet>,
 }
 
-/// What it takes to carry the target load.
+/// The machines that it takes to carry the target load.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fleet {
-    /// Of the whole option.
+    /// How many copies of the whole option are needed.
     pub copies: u64,
     pub machines: u64,
+    /// The total cost of ownership of all the copies.
     pub tco: f64,
     pub cost_per_million_requests: Option<f64>,
 }

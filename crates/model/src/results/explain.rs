@@ -1,4 +1,4 @@
-//! What limits a server, and the evidence.
+//! The result of `explain`: a server's bottleneck, and the evidence.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,29 +15,33 @@ use crate::results::Capacity;
 use crate::slo::Slo;
 use crate::units::Share;
 
+/// The result of `explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ExplainResult
 pub struct ExplainConclusion {
-    /// The likeliest limit first.
+    /// The likeliest bottleneck first.
     pub findings: Vec<Finding>,
-    /// Those with the largest potential gain first, and then the costliest. Empty without a profile.
+    /// The functions with the largest potential gain first, and then the costliest. Empty without a profile.
     pub functions: Vec<Function>,
-    /// On few cores, if they were tried, and then on many, which the findings are about.
+    /// The deployment on few cores, if one was tried, and then that on many, which the findings are about.
     pub points: Vec<Point>,
-    /// What the capacities are within.
+    /// The SLO that the capacities are within.
     pub slo: Option<Slo>,
 }
 
 /// One deployment at its limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ExplainPoint
 pub struct Point {
     pub deployment: Deployment,
     pub capacity: Option<Capacity>,
-    /// The trial that the next figures come from, counted from 1.
+    /// The line of trials.jsonl, counted from 1, that the following figures come from.
     pub trial: usize,
     pub load: Load,
     pub requests_per_second: f64,
+    /// The server's CPU use, as a share of its CPUs.
     pub server_cpu: Option<Share>,
     pub cpu_ms_per_request: Option<f64>,
-    /// None if no trial tried to count.
+    /// Metrics from hardware counters, or why there are none. Null if no trial tried to read them.
     pub counters: Option<Reading<Derived>>,
 }

@@ -1,4 +1,4 @@
-//! What corewise tells of a host.
+//! The results of `host show`, `host check`, `host memory` and `--dry-run`.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,16 +12,18 @@ use crate::settings::Settings;
 // TEMPORARY
 pub use crate::topology::{Cache, Direction, Nic, Node, QueueInterrupt};
 
+/// The result of `host show`: the host's topology.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: HostShowResult
 pub struct HostShown {
     pub cpu_model: Option<String>,
     pub counts: Counts,
     pub online: CpuList,
     pub offline: CpuList,
-    /// Those that are online and in the cpuset.
+    /// The CPUs that are online and in corewise's cpuset.
     pub allowed: CpuList,
     pub cores: Vec<Core>,
-    /// [`Core::cache`] counts these.
+    /// The last-level caches.
     pub caches: Vec<Cache>,
     /// The CPUs of each kind of core, the fastest first.
     pub kinds: Vec<CpuList>,
@@ -29,37 +31,45 @@ pub struct HostShown {
     pub nics: Vec<Nic>,
 }
 
-/// Of all that is online, whatever the cpuset.
+/// Counts of everything that is online, whatever the cpuset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TopologyCounts
 pub struct Counts {
+    /// The number of sockets.
     pub packages: usize,
-    /// With those that have only memory.
+    /// Includes nodes that have only memory.
     pub numa_nodes: usize,
-    /// None if the kernel tells of no cache.
+    /// The number of last-level caches. Null if the kernel reports none.
     pub l3_groups: Option<usize>,
     pub cores: usize,
     pub online_cpus: usize,
+    /// The online CPUs in corewise's cpuset.
     pub allowed_cpus: usize,
+    /// The number of kinds of core, such as performance and efficiency cores.
     pub cpu_kinds: usize,
 }
 
+/// The result of `host check`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: HostCheckResult
 pub struct HostChecked {
     pub checks: Vec<Check>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: HostCheck
 pub struct Check {
     pub code: String,
     pub status: Status,
     /// What was found, in a sentence.
     pub message: String,
-    /// Only a warning has one.
+    /// What to do about a warning. Null otherwise.
     pub remedy: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: CheckStatus
 pub enum Status {
     Ok,
     Warning,
@@ -67,17 +77,20 @@ pub enum Status {
     Unavailable,
 }
 
+/// The result of `host memory`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: MemoryBandwidthResult
 pub struct Bandwidth {
-    /// Each core reads the memory of its own node.
+    /// The bandwidth by number of cores, with each core reading its own node's memory.
     pub points: Vec<Streamed>,
-    /// All cores of one node read the memory of one.
+    /// The bandwidth from each NUMA node's cores to each node's memory.
     pub pairs: Vec<Pair>,
     /// Why there are no pairs.
     pub pairs_unavailable: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: NodePair
 pub struct Pair {
     pub cpu_node: usize,
     pub memory_node: usize,
@@ -86,30 +99,35 @@ pub struct Pair {
     pub unavailable: Option<String>,
 }
 
-/// What some cores read together, in gigabytes a second.
+/// The rate at which some cores read memory together, in gigabytes per second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ReadBandwidth
 pub struct Streamed {
     pub cores: usize,
     pub cpus: CpuList,
-    /// Of all their buffers.
+    /// The total size of the buffers that were read.
     pub buffer_bytes: u64,
+    /// With ordinary loads.
     pub ordinary: Interval,
-    /// None on processors whose vector loads corewise does not know.
+    /// With vector loads. Null on processors whose vector instructions corewise does not use.
     pub vector: Option<Interval>,
 }
 
+/// The result of `--dry-run`: what a command would do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: DryRunResult
 pub struct DryRun {
     /// The command that was not run.
     pub command: String,
     pub target: String,
     pub workload: String,
     pub host: HostShown,
-    /// Those that the command is sure to try.
+    /// The deployments that the command is sure to try.
     pub deployments: Vec<Planned>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: PlannedDeployment
 pub struct Planned {
     pub deployment: Deployment,
     pub plan: Plan,

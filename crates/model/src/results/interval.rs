@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// An estimate with its 95% interval. A lower bound has only `low`.
+/// An estimate with its 95% confidence interval. A lower bound has only `low`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     pub estimate: Option<f64>,
@@ -15,29 +15,31 @@ impl Interval {
         Self { estimate: Some(value), low: value, high: Some(value) }
     }
 
-    /// The estimate, or the lower bound where that is all there is.
+    /// The estimate, or the lower bound if there is no estimate.
+    // RENAME: estimate_or_low
     pub fn level(self) -> f64 {
         self.estimate.unwrap_or(self.low)
     }
 
-    /// The same after a change of unit, or any other that keeps the order of values.
+    /// Applies `change`, which must keep the order of values, to the estimate and both ends.
     pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
         Self { estimate: self.estimate.map(&change), low: change(self.low), high: self.high.map(&change) }
     }
 
     /// The ratio to `base`, which was measured independently. None if `base` has no upper end, or may be zero.
+    // RENAME: ratio_to
     pub fn over(self, base: Self) -> Option<Self> {
-        let (usual, most) = base.estimate.zip(base.high).filter(|_| base.low > 0.0)?;
+        let (base_estimate, base_high) = base.estimate.zip(base.high).filter(|_| base.low > 0.0)?;
         let Some((estimate, high)) = self.estimate.zip(self.high).filter(|_| self.low > 0.0) else {
-            return Some(Self { estimate: None, low: self.low / most, high: None });
+            return Some(Self { estimate: None, low: self.low / base_high, high: None });
         };
         // On a log scale, independent errors add in squares.
-        let reach = |one: f64, other: f64| one.ln().hypot(other.ln()).exp();
-        let ratio = estimate / usual;
+        let combined = |one: f64, other: f64| one.ln().hypot(other.ln()).exp();
+        let ratio = estimate / base_estimate;
         Some(Self {
             estimate: Some(ratio),
-            low: ratio / reach(estimate / self.low, most / usual),
-            high: Some(ratio * reach(high / estimate, usual / base.low)),
+            low: ratio / combined(estimate / self.low, base_high / base_estimate),
+            high: Some(ratio * combined(high / estimate, base_estimate / base.low)),
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::units::Share;
 /// The percentiles that every result has, whatever its SLO.
 const FIXED_PERCENTILES: [f64; 5] = [0.5, 0.9, 0.95, 0.99, 0.999];
 
-/// Latency statistics in milliseconds. Each is None if there was no sample.
+/// Latency statistics in milliseconds. Each is null if there was no sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Latencies {
     pub mean: Option<f64>,
@@ -21,6 +21,7 @@ pub struct Latencies {
     #[serde(default)]
     pub p95: Option<f64>,
     pub p99: Option<f64>,
+    /// The 99.9th percentile.
     pub p999: Option<f64>,
     pub max: Option<f64>,
     /// Any other percentiles that the SLOs name, under names such as `p99.99`.

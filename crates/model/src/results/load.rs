@@ -1,4 +1,4 @@
-//! The figures of a single trial, as they are printed.
+//! The result of `load`: the figures of a single trial.
 
 use std::collections::BTreeMap;
 
@@ -14,42 +14,58 @@ use crate::trial::TrialSpec;
 use crate::units::{Rate, Share, Span};
 use crate::verdict::Verdict;
 
+/// The result of `load`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: LoadResult
 pub struct LoadConclusion {
-    /// The worst over all objectives.
+    /// The worst verdict over all SLOs.
     pub verdict: Verdict,
+    /// The verdict under each SLO.
     pub objectives: Vec<Judgement>,
+    /// The load that was asked for.
     pub load: Load,
+    /// The length of the measured interval.
     pub duration: Span,
     /// Whether a signal ended the load early, so that the figures cover only `duration`.
     #[serde(default)]
     pub partial: bool,
     #[serde(flatten)]
     pub all: Figures,
+    /// The figures of each request class.
     pub classes: BTreeMap<String, Figures>,
+    /// Complete responses by HTTP status.
     pub statuses: BTreeMap<String, u64>,
+    /// The number of requests that failed or were not sent, by cause.
     pub faults: BTreeMap<Fault, u64>,
+    /// The requests that were not ok, by class and cause, the commonest first.
     #[serde(default)]
     pub failures: Vec<Failure>,
-    /// See [`Measurement::addresses`].
+    /// The requests sent to each address, if the target's name has several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<String, u64>,
+    /// Requests that were sent again because the server closed a kept-alive connection just as they were sent.
     pub retries: u64,
     pub connections_opened: u64,
     #[serde(default)]
     pub tls: Option<TlsUse>,
     pub rate: Rates,
+    /// The throughput of ok responses, headers included.
     pub megabits_per_second: f64,
+    /// How late the generator sent requests.
     pub lag_ms: Latencies,
+    /// Each tier's CPU use, as a share of its CPUs. Null if unknown.
     #[serde(default)]
     pub tier_cpu: BTreeMap<String, Option<Share>>,
+    /// The server's CPU use, as a share of its CPUs. Null if unknown.
     pub server_cpu: Option<Share>,
+    /// How busy the generator's busiest CPU was.
     pub generator_cpu: Option<Share>,
     #[serde(default)]
     pub generators: Vec<GeneratorHost>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SloVerdict
 pub struct Judgement {
     pub slo: Slo,
     pub verdict: Verdict,
@@ -58,24 +74,31 @@ pub struct Judgement {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RequestStats
 pub struct Figures {
     pub requests: Requests,
     pub latency_ms: Latencies,
 }
 
+/// Requests by outcome: scheduled = ok + failed + timed_out + unsent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: RequestCounts
 pub struct Requests {
     pub scheduled: u64,
     pub ok: u64,
     pub failed: u64,
     pub timed_out: u64,
+    /// Requests that the generator could not send.
     pub unsent: u64,
 }
 
-/// Plain numbers a second, which unlike a [`Rate`] that a user gives may be zero.
+/// Requests per second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RequestRates
 pub struct Rates {
+    /// The rate at which requests were scheduled.
     pub offered: f64,
+    /// The rate at which ok responses arrived.
     pub achieved: f64,
 }
 
@@ -105,10 +128,10 @@ impl LoadConclusion {
             broken: measured.broken(slo).iter().map(ToString::to_string).collect(),
         };
         let objectives: Vec<_> = slos.iter().map(judge).collect();
-        let found = |verdict: &Verdict| objectives.iter().any(|objective| objective.verdict == *verdict);
+        let any_is = |verdict: &Verdict| objectives.iter().any(|objective| objective.verdict == *verdict);
         let Rate(bytes_per_second) = measured.per_second(measured.bytes);
         Self {
-            verdict: [Verdict::Fail, Verdict::Invalid].into_iter().find(found).unwrap_or(Verdict::Pass),
+            verdict: [Verdict::Fail, Verdict::Invalid].into_iter().find(any_is).unwrap_or(Verdict::Pass),
             objectives,
             load: spec.load,
             duration: measured.duration,
@@ -137,17 +160,20 @@ impl LoadConclusion {
     }
 }
 
-/// How the generator's loops on one host fared.
+/// The CPU use and lag of the load generator on one host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: GeneratorSummary
 pub struct GeneratorHost {
     pub host: String,
-    /// How busy its busiest loop was.
+    /// How busy its busiest event loop was.
     pub cpu: Share,
+    /// How late it sent requests.
     pub lag_ms: Latencies,
 }
 
 impl GeneratorHost {
-    /// By name.
+    /// One summary for each host of `loops`, sorted by name.
+    // RENAME: by_host
     pub fn each<'a>(loops: impl IntoIterator<Item = &'a GeneratorUse>) -> Vec<Self> {
         let mut hosts = BTreeMap::new();
         for one in loops {

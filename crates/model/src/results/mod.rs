@@ -1,4 +1,4 @@
-//! What a command concludes: the object that `--json` prints and `result.json` holds.
+//! The results of commands: the object that `--json` prints and `result.json` holds.
 
 pub mod adapt;
 mod capacity;
@@ -40,16 +40,21 @@ pub use crate::load::Unit;
 use crate::recording::Recorded;
 use crate::slo::Slo;
 
+/// The result of a command. Later versions may add keys and values; none is removed or changes its meaning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: CommandResult
 pub struct Answer {
     pub format_version: u32,
     /// The run folder.
     pub run: Option<String>,
+    /// The keys that depend on the command. They are absent if it ended before it had a result.
     #[serde(flatten)]
+    // RENAME: details
     pub conclusion: Option<Conclusion>,
-    /// Where the workload is one.
+    /// What is sent of the recording, if the workload is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording: Option<Box<Recorded>>,
+    /// Reasons to trust the result less.
     pub doubts: Vec<Doubt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Problem>,
@@ -67,8 +72,10 @@ impl From<Problem> for Answer {
     }
 }
 
+/// The part of a result that depends on the command, which the key `question` names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "question", rename_all = "snake_case")]
+// RENAME: ResultDetails
 pub enum Conclusion {
     Load(Box<LoadConclusion>),
     Capacity(CapacityConclusion),
@@ -108,9 +115,10 @@ impl Conclusion {
     }
 }
 
-/// Why a command has no answer, or not all of one.
+/// Why a command has no result, or only part of one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+// RENAME: CommandError
 pub struct Problem {
     pub code: ProblemCode,
     pub message: String,
@@ -118,26 +126,35 @@ pub struct Problem {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: ErrorCode
 pub enum ProblemCode {
+    /// Even the lightest load misses the SLO.
     NoLoadMeetsSlo,
-    /// Under the one load that was given.
+    /// The server crashed under the one load that was given.
     ServerCrashed,
+    /// A flag or a file is not valid.
     BadInput,
+    /// No connection to the target could be made.
     Unreachable,
+    /// The first requests, which check the target, did not get ok responses.
     ProbeFailed,
+    /// The stack did not start.
     StackFailed,
+    /// The generator could not send the load, so nothing is known about the server.
     GeneratorLimit,
     /// Another host cannot be reached, cannot run corewise, or was lost.
     HostFailed,
     Internal,
-    /// The gate of a comparison found one.
+    /// The gate of `compare` found a regression.
     Regression,
-    /// That gate could not tell within its budget.
+    /// The gate of `compare` could not decide within its budget.
     Undecided,
+    /// A signal ended the command.
     Interrupted,
 }
 
 impl ProblemCode {
+    // RENAME: with_message
     pub fn because(self, message: impl ToString) -> Problem {
         Problem { code: self, message: message.to_string() }
     }

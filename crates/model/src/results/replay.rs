@@ -1,4 +1,4 @@
-//! Recorded traffic as a workload: what the recording held, and what a replay of it concludes.
+//! The result of `replay`.
 
 use std::collections::BTreeMap;
 
@@ -13,45 +13,55 @@ use crate::results::{Latencies, LoadConclusion, Rates};
 use crate::units::{Share, Span};
 use crate::verdict::Verdict;
 
+/// The result of `replay`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ReplayResult
 pub struct ReplayConclusion {
-    /// Of all that was measured. Over a sample's windows the verdict is the worst one's.
+    /// The figures of everything that was measured. For a sample, the verdict is that of the worst window.
     #[serde(flatten)]
     pub figures: LoadConclusion,
     pub fidelity: FidelityShares,
+    /// The number of recorded requests that were not sent, by reason.
     pub skipped: BTreeMap<String, u64>,
-    /// None for a sample.
+    /// Null for a sample.
     pub traffic: Option<TrafficOverTime>,
     pub warmup: Option<WarmUp>,
+    /// For a sample, the estimate for the whole recording.
     pub sample: Option<Extrapolation>,
 }
 
-/// None where the recording has nothing to compare with.
+/// How closely the responses matched the recorded ones. Null where the recording has nothing to compare with.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FidelityShares {
-    /// Of the answers, those with the recorded status.
+    /// The share of responses with the recorded status.
     pub status: Option<Share>,
-    /// Those within 5% of the recorded size, with or without their headers.
+    /// The share of responses within 5% of the recorded size, with or without their headers.
     pub size: Option<Share>,
 }
 
+/// How latency settled during the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: WarmUpSummary
 pub struct WarmUp {
     pub requests: u64,
-    /// The requests after which the stack was as fast as at the end; none if the warm-up was too short to tell.
+    /// The number of requests after which the stack was as fast as at the end. Null if it was not shown to be warm.
     pub needed_requests: Option<u64>,
-    /// The recorded time that those span.
+    /// The recorded time that those requests span.
     pub needed_time: Option<Span>,
     pub blocks: Vec<Block>,
 }
 
+/// Consecutive requests of the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: WarmUpBlock
 pub struct Block {
     pub requests: u64,
     pub latency_ms: Latencies,
+    /// The share of CPU time spent waiting for disks.
     pub io_wait: Option<Share>,
-    /// The Kolmogorov-Smirnov distance by which it was slower than the end, and the most that chance explains.
+    /// The Kolmogorov-Smirnov distance by which its latencies exceed those of the warm-up's last fifth.
     pub distance: f64,
+    /// The largest distance that chance explains.
     pub critical_distance: f64,
 }
 
@@ -61,19 +71,21 @@ impl Block {
     }
 }
 
-/// What the windows of a sample say about the whole recording.
+/// The estimate for the whole recording, from a sample's windows by their weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Extrapolation {
     pub rate: Rates,
     pub latency_ms: Latencies,
-    /// The requests that were not ok.
+    /// The share of requests that were not ok.
     pub errors: Share,
     pub windows: Vec<WindowFigures>,
 }
 
+/// The figures of one window of a sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WindowFigures {
     pub start: Timestamp,
+    /// The share of the recording's time that the window stands for.
     pub weight: f64,
     pub verdict: Verdict,
     pub rate: Rates,

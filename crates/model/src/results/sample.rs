@@ -1,4 +1,4 @@
-//! The windows that stand for a whole recording.
+//! The result of `trace sample`: the windows that stand for a whole recording.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,52 +7,66 @@ use serde::{Deserialize, Serialize};
 pub use crate::doubt::SampleDoubt;
 use crate::units::Share;
 
+/// The result of `trace sample`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SampleResult
 pub struct SampleConclusion {
-    /// One for each intensity from the lowest up, and last the peak.
+    /// One window for each level of traffic, from the lowest up, and last the peak.
     pub windows: Vec<Window>,
-    /// The length of the steps that were clustered.
+    /// The length of the time steps that were clustered.
     pub step_seconds: u64,
-    /// None for a series, which has no types.
+    /// The number of clusters of request types. Null for a series of rates, which has no types.
     pub type_clusters: Option<usize>,
     pub requests: u64,
-    /// Requests a second: over the whole time, by the weighted windows, and in the busiest step.
+    /// The requests per second over the whole recording.
     pub mean_rate: f64,
+    /// The requests per second that the weighted windows give.
     pub sampled_rate: f64,
+    /// The requests per second in the busiest step.
     pub peak_rate: f64,
-    /// The share of the weighted windows' requests that would have to change type for their mix to be the whole's.
+    /// The share of the weighted windows' requests that would have to change type to match the whole recording's mix.
     pub mix_difference: Option<Share>,
     pub slice: Option<Slice>,
-    /// The traffic over time, in a few hundred parts.
+    /// The traffic over time, in a few hundred points.
+    #[serde(rename = "course")]
+    // RENAME: timeline
     pub course: Vec<Stretch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SampleWindow
 pub struct Window {
     pub start: Timestamp,
     pub end: Timestamp,
     /// The share of the recording's time that it stands for.
     pub weight: f64,
+    /// Whether this is the window of the busiest traffic.
     pub peak: bool,
     pub requests: u64,
+    /// Its requests per second.
     pub rate: f64,
-    /// The mean rate of the time that it stands for.
+    /// The mean requests per second of the time that it stands for.
     pub stands_for: Option<f64>,
-    /// Its trace, within the sample's folder. A series has none, and nor has a window without a request.
+    /// Its trace file, within the sample's folder. Null for a series of rates, and for a window without requests.
     pub file: Option<String>,
 }
 
-/// What was kept of a recording by host, path or client.
+/// The part of a recording that was kept by host, path or client.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SampleSlice
 pub struct Slice {
+    /// Its share of the recorded requests.
     pub share: Share,
+    /// The share of its requests that would have to change type to match the whole recording's mix.
     pub mix_difference: Share,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RatePoint
 pub struct Stretch {
     pub start: Timestamp,
+    /// Requests per second.
     pub rate: f64,
-    /// The window that stands for its median step.
+    /// The index of the window that stands for this time.
     pub window: usize,
 }

@@ -1,4 +1,4 @@
-//! What more cores buy.
+//! The result of `scale`: how capacity grows with cores.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,8 @@ use crate::slo::Slo;
 use crate::units::{Count, Share, Span};
 
 choice! {
-    /// What a server grows by.
+    /// The unit that the server's size is counted in.
+    // RENAME: ScaleStep
     pub enum Step("unit") {
         Core = "core",
         /// The cores that share a last-level cache.
@@ -22,25 +23,33 @@ choice! {
     }
 }
 
+/// The result of `scale`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ScaleResult
 pub struct ScaleConclusion {
-    /// Those of the first objective.
+    /// The points of the first SLO.
     pub points: Vec<Point>,
+    /// The curve for each SLO.
     pub objectives: Vec<Curve>,
     pub per: Step,
+    /// For each size, the trial that aimed at 80% utilisation.
     pub steady: Vec<Steady>,
+    /// The number of trials that were run.
     pub trials: usize,
+    /// The time that all trials took.
     pub took: Span,
 }
 
-/// Whether it is the quota that grows from one of these to the next, and not the cores.
+/// Whether the deployments differ in their CPU quota, so that the quota is their size.
 pub fn varies_quota<'a>(deployments: impl IntoIterator<Item = &'a Deployment>) -> bool {
     BTreeSet::from_iter(deployments.into_iter().map(|deployment| deployment.cpu_quota)).len() > 1
 }
 
-/// How the capacity within one objective grows.
+/// How the capacity within one SLO grows with the server's size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ScalingCurve
 pub struct Curve {
+    /// The SLO, with every limit absolute.
     pub slo: Slo,
     pub points: Vec<Point>,
     pub fit: Option<Law>,
@@ -49,47 +58,55 @@ pub struct Curve {
     pub bend: Option<Bend>,
 }
 
+/// The capacity at one size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ScalePoint
 pub struct Point {
     pub cores: Count,
+    /// The server's CPU quota, in CPUs.
     pub cpu_quota: Option<f64>,
-    /// In cores, dies or CPUs of quota.
+    /// The size in cores, dies or CPUs of quota.
     pub size: f64,
     /// The point in words: `4 cores`, `2 dies`, `0.5 CPU`.
     pub name: String,
     pub deployment: Deployment,
-    /// None if no load meets the objective, or no trial was valid.
+    /// Null if no load meets the SLO, or no trial was valid.
     pub capacity: Option<Capacity>,
-    /// The capacity over that of the first point. None where the trials say nothing of it.
+    /// The capacity divided by that of the first point. Null if the trials do not bound it.
     pub speedup: Option<Interval>,
-    /// The speedup over the ideal one.
+    /// The speedup divided by the ideal, linear speedup.
     pub efficiency: Option<Interval>,
-    /// At the capacity, as a share of the server's CPUs or of its quota.
+    /// The server's CPU use at the capacity, as a share of its CPUs or of its quota.
     pub server_cpu: Option<Share>,
+    /// How busy the generator's busiest event loop was at the capacity.
     pub generator_cpu: Option<Share>,
+    /// The likeliest bottleneck.
     pub finding: Option<Finding>,
-    /// Those of its plan.
+    /// The notes of its placement plan.
     #[serde(default)]
     pub notes: Vec<String>,
-    /// Where several dies were measured alone. The capacity is then their mean, and the rest is of the first.
+    /// Present if several dies were measured alone. The capacity is then their mean, and the rest is of the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dies: Vec<Die>,
 }
 
+/// The capacity of one die on its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Die {
-    /// The server's.
+    /// The server's CPUs.
     pub cpus: CpuList,
     pub capacity: Option<Capacity>,
 }
 
 /// The Universal Scalability Law: at size n, the capacity is `single` n / (1 + `contention` (n-1) + `coherence` n (n-1)).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: UslFit
 pub struct Law {
+    /// The fitted capacity at size 1.
     pub single: f64,
     pub contention: Interval,
     pub coherence: Interval,
-    /// The size beyond which the capacity falls. A lower bound if it may never fall; none if it surely does not.
+    /// The size beyond which the capacity falls. A lower bound if it may never fall, and null if it surely does not.
     pub peak: Option<Interval>,
 }
 
@@ -103,37 +120,43 @@ impl Law {
     }
 }
 
-/// The first step that clearly bought much less than those before it.
+/// The first step in size that clearly added much less capacity than those before it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: Knee
 pub struct Bend {
-    /// The names of the points on either side.
+    /// The name of the point before the step.
     pub from: String,
+    /// The name of the point after the step.
     pub to: String,
-    /// What each added core brought, as a share of what each had brought until then.
+    /// The capacity that each added core brought, as a share of what each core had brought until then.
     pub marginal: Interval,
     pub boundary: Option<Boundary>,
 }
 
-/// What the server crossed in a step.
+/// A boundary of the hardware that the server crossed in a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Boundary {
-    /// It began to share a core with the generator.
+    /// The server began to share a core with the generator.
     Generator,
     Socket,
+    /// A NUMA node.
     Node,
+    /// A last-level cache.
     Cache,
 }
 
-/// One trial at a utilisation that is about the same for every point.
+/// A trial at about the same utilisation for every size, so that their latencies can be compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SteadyTrial
 pub struct Steady {
     pub name: String,
     pub cores: Count,
-    /// Its number among the run's trials, from 1.
+    /// Its line in trials.jsonl, counted from 1.
     pub trial: usize,
     pub load: Load,
+    /// The server's CPU use, as a share of its CPUs or of its quota.
     pub utilisation: Option<Share>,
-    /// By class.
+    /// The latency of each request class.
     pub latency_ms: BTreeMap<String, Latencies>,
 }

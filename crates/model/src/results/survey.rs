@@ -1,4 +1,4 @@
-//! What a survey concludes: the answers of its stages, and what became of each.
+//! The result of `survey`: the results of its stages, and how each stage ended.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,22 +15,29 @@ use crate::results::{CapacityConclusion, Interval};
 pub use crate::trial::Stage;
 use crate::units::Span;
 
+/// The result of `survey`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SurveyResult
 pub struct SurveyConclusion {
-    /// What the capacity and the findings are of, and the baseline of the tuning.
+    /// The deployment that the capacity and the findings are about, and the baseline of the tuning.
     pub deployment: Deployment,
-    /// That of a stack.
+    /// The stack's preset.
     pub preset: Option<String>,
-    /// Its count of trials and its time are those of the whole survey.
+    /// The keys of `capacity`, except that `trials` and `took` cover the whole survey.
     #[serde(flatten)]
     pub search: CapacityConclusion,
 
-    // These repeat the chief keys of the later stages where the single commands have them.
+    /// The `points` of `scale`. Empty without a sweep.
     pub points: Vec<Point>,
+    /// The `findings` of `explain`.
     pub findings: Vec<Finding>,
+    /// The `functions` of `explain`.
     pub functions: Vec<Function>,
+    /// The `best` of `tune`.
     pub best: Option<Contender>,
+    /// The `baseline` of `tune`. Its capacity is from short trials; the survey's own `capacity` is the better figure.
     pub baseline: Option<Contender>,
+    /// The capacity of `best` divided by that of `baseline`.
     pub ratio: Option<Interval>,
 
     pub scale: Option<ScaleConclusion>,
@@ -41,14 +48,15 @@ pub struct SurveyConclusion {
     pub stages: Vec<Account>,
 }
 
-/// What became of a stage.
+/// How one stage of a survey ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: StageSummary
 pub struct Account {
     pub stage: Stage,
     pub status: Status,
     /// Why it was skipped, or failed.
     pub reason: Option<String>,
-    /// Its own, without those that it took over from an earlier stage.
+    /// The number of its trials, without those that it reused from an earlier stage.
     pub trials: usize,
     pub took: Span,
     /// The codes of the doubts that it raised.
@@ -57,6 +65,7 @@ pub struct Account {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: StageStatus
 pub enum Status {
     Done,
     Skipped,

@@ -1,4 +1,4 @@
-//! What a recording holds, and what was left out of it.
+//! The result of the `trace` commands that read a recording.
 
 use std::collections::BTreeMap;
 
@@ -10,55 +10,66 @@ pub use crate::doubt::TraceDoubt;
 // TEMPORARY
 pub use crate::skip::{Carried, Gap, Skip};
 
+/// What a recording holds, and what was left out of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TraceInfo {
+    /// The format that was read. Files of several formats give a list with commas.
     pub format: String,
-    /// The trace that was written.
+    /// The trace file that was written.
     pub output: Option<String>,
     pub requests: u64,
-    /// As recorded, before one-second times are spread.
+    /// The time of the first request, as recorded.
     pub first_time: Timestamp,
+    /// The time of the last request, as recorded.
     pub last_time: Timestamp,
     pub span_seconds: f64,
     pub rate: Traffic,
     pub methods: BTreeMap<String, u64>,
+    /// The recorded responses by HTTP status.
     pub statuses: BTreeMap<String, u64>,
-    /// The commonest, largest first.
+    /// The 30 commonest hosts, largest first, and then the rest as `(other)`.
     pub hosts: Vec<Group>,
+    /// The 30 commonest types of request, largest first, and then the rest as `(other)`.
     pub types: Vec<Group>,
-    /// Of the response bodies; none if the recording has none.
+    /// Null if no size was recorded.
     pub sizes: Option<Sizes>,
-    /// By the code of each [`Skip`].
+    /// How much was skipped, by reason.
     pub skipped: BTreeMap<String, u64>,
+    /// For each reason, the place and text of its first case.
     pub skipped_examples: BTreeMap<String, String>,
-    /// Of a live capture.
+    /// Null except from `trace record`.
     pub packets: Option<Packets>,
 }
 
-/// Requests a second, and their course over time.
+/// The request rate of a recording.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TraceRate
 pub struct Traffic {
-    /// None if all requests have one time.
+    /// Requests per second. Null if all requests have the same time.
     pub mean: Option<f64>,
-    /// The requests in the busiest second of the clock.
+    /// The number of requests in the busiest second of the clock.
     pub peak: u64,
     pub peak_time: Timestamp,
     pub step_seconds: u64,
-    /// The requests in each step, from the second of the first.
+    /// The number of requests in each step, from the second of the first request.
     pub counts: Vec<u64>,
 }
 
+/// The requests of one host or type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RequestGroup
 pub struct Group {
     pub name: String,
     pub requests: u64,
-    /// Over the responses whose size is known.
+    /// The mean size in bytes of the responses whose size is known.
     pub mean_size: Option<f64>,
 }
 
-/// Bytes.
+/// The sizes of the response bodies, in bytes. Percentiles have three significant digits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ResponseSizes
 pub struct Sizes {
+    /// The number of responses whose size is known.
     pub responses: u64,
     pub total: u64,
     pub mean: f64,
@@ -68,7 +79,9 @@ pub struct Sizes {
     pub max: u64,
 }
 
+/// The packets of a live capture.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: PacketCounts
 pub struct Packets {
     pub captured: u64,
     /// Dropped by the kernel or the interface before they could be captured.

@@ -1,4 +1,4 @@
-//! Which deployment is best, and for which traffic.
+//! The result of `tune`: which deployment is best, and for which traffic.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,43 +10,51 @@ use crate::settings::Settings;
 use crate::slo::Slo;
 use crate::units::{Share, Span};
 
+/// The result of `tune`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TuneResult
 pub struct TuneConclusion {
+    /// The SLO, with relative limits resolved against the baseline.
     pub slo: Slo,
-    /// With `--across`, that of the first case.
+    /// The best deployment; with `--across`, that of the first case.
     #[serde(flatten)]
     pub decision: Decision,
-    /// One for each case of `--across`.
+    /// The result for each case of `--across`.
     pub across: Vec<Decision>,
-    /// Where `--across` names one key, and that is the workload's.
+    /// Present if `--across` names one key, and that is a key of the workload.
     pub policy: Option<Policy>,
-    /// The deployments that did not start or answer.
+    /// The deployments that did not start or respond.
     pub skipped: Vec<Skipped>,
+    /// The number of trials that were run.
     pub trials: usize,
+    /// The time that all trials took.
     pub took: Span,
 }
 
-/// What was found in one case.
+/// The best deployment in one case of `--across`, or in the only case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: TuneCase
 pub struct Decision {
     /// The values of `--across`.
     pub case: Settings,
-    /// The baseline, unless pairs confirmed a gain.
+    /// The baseline, unless paired trials confirmed a gain.
     pub best: Contender,
     pub baseline: Contender,
-    /// The capacity of the best over that of the baseline.
+    /// The capacity of `best` divided by that of `baseline`.
     pub ratio: Interval,
-    /// The others that were measured in pairs, first of all the search's choice if it was not confirmed.
+    /// The other deployments that were measured in pairs, led by the search's choice if it was not confirmed.
     pub others: Vec<Contender>,
+    /// How often the best deployment was measured next to the baseline.
     pub pairs: usize,
     /// One for each setting in which the best differs from the baseline.
     pub effects: Vec<Effect>,
-    /// The leaders of the search. Its trials chose them, so their figures flatter them.
+    /// The leaders of the search. They were chosen by these same trials, so their figures are optimistic.
     pub ranking: Vec<Ranked>,
-    /// How many deployments there are to choose from, and how many of them had a trial.
+    /// The number of deployments to choose from.
     pub candidates: u64,
+    /// The number of deployments that had a trial.
     pub tried: usize,
-    /// A key of which the winner has the largest of three or more numbers.
+    /// A key for which the best deployment has the largest of three or more numbers tried.
     #[serde(default)]
     pub at_range_end: Option<String>,
 }
@@ -57,48 +65,56 @@ impl Decision {
     }
 }
 
-/// A deployment as fresh, paired trials found it.
+/// A deployment as it was measured in fresh, paired trials.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: MeasuredDeployment
 pub struct Contender {
     /// The value of each key that was varied.
     pub settings: Settings,
     /// How it differs from the run's study, the values of `--across` included.
     pub deployment: Deployment,
-    /// None if no load meets the objective.
+    /// Null if no load meets the SLO.
     pub capacity: Option<Capacity>,
-    /// Its capacity over the baseline's.
+    /// Its capacity divided by the baseline's.
     pub ratio: Interval,
 }
 
-/// The best deployment over the same with one setting put back.
+/// What one setting contributes to the best deployment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SettingEffect
 pub struct Effect {
     pub key: String,
-    /// None where the baseline leaves it unset.
+    /// The baseline's value. Null if the baseline leaves it unset.
     pub from: Option<String>,
+    /// The best deployment's value.
     pub to: String,
-    /// None if it does not run with the setting put back, or the budget gave fewer than two pairs.
+    /// The best deployment divided by the same with this setting put back. Null if that does not run, or the budget
+    /// gave fewer than two pairs.
     pub ratio: Option<Interval>,
+    /// What the ratio compares.
     pub of: Yardstick,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME: EffectMetric
 pub enum Yardstick {
-    /// Within the objective.
+    /// The capacity within the SLO.
     Capacity,
-    /// Of a saturated server, which is far quicker to measure.
+    /// The throughput of a saturated server, which is far quicker to measure.
     Throughput,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RankedDeployment
 pub struct Ranked {
     pub settings: Settings,
-    /// Over the first in the ranking.
+    /// Its performance divided by that of the first in the ranking, as the search estimated it.
     pub ratio: Interval,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: SkippedDeployment
 pub struct Skipped {
     pub deployment: Deployment,
     pub reason: String,
@@ -107,26 +123,29 @@ pub struct Skipped {
 /// Which deployment to run under which traffic. Its deployments are changes to the run's study, without `key`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
-    /// What made the mixes differ, such as `workload.replaced`.
+    /// The key of `--across` that made the mixes differ, such as `workload.replaced`.
     pub key: String,
-    /// In the order that they were given.
+    /// The traffic mixes, in the order in which they were given.
     pub mixes: Vec<Mix>,
 }
 
+/// The best deployment for one traffic mix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: PolicyMix
 pub struct Mix {
-    /// That of the policy's key.
+    /// The value of the policy's key.
     pub value: String,
-    /// The requests of the class `dynamic` among all.
+    /// The share of requests in the class `dynamic`.
     pub dynamic_share: Share,
     pub winner: Deployment,
-    /// The baseline and every deployment that wins some mix, this one's winner too, but for any that does not run here.
+    /// How the baseline and the winner of every mix do under this one. Those that do not run here are left out.
     pub standings: Vec<Standing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: RelativeCapacity
 pub struct Standing {
     pub deployment: Deployment,
-    /// Its capacity over the winner's, from fresh pairs. It is worse by more than the noise if `high` is under 1.
+    /// Its capacity divided by the winner's, from fresh pairs. It is worse beyond doubt if `high` is under 1.
     pub ratio: Interval,
 }

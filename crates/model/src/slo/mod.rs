@@ -1,4 +1,4 @@
-//! Service level objectives: clauses that must all hold, and how a tally is held against one.
+//! Service level objectives (SLOs): clauses that must all hold, and how much of each clause's budget a tally uses.
 
 mod syntax;
 
@@ -8,23 +8,26 @@ pub use self::syntax::PER_MEGABYTE;
 use crate::tally::Tally;
 use crate::units::{Share, Span, rounded};
 
-/// An objective whose limits are all absolute, so that it can judge a trial. It always has an `errors` clause.
+/// A service level objective with absolute limits, such as `p99<20ms,errors<0.1%`. It always has an `errors` clause.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slo<L = Span> {
     pub clauses: Vec<Clause<L>>,
 }
 
-/// An objective as the user gave it: its limits may be relative to light load.
+/// An SLO as the user wrote it: its limits may be relative to the latency at light load.
+// RENAME: SloSpec
 pub type Goal = Slo<Limit>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Clause<L = Span> {
-    /// The request class that it covers; all of them if none.
+    /// The request class that the clause covers. None covers all requests.
     pub class: Option<String>,
+    // RENAME: condition
     pub test: Test<L>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: SloCondition
 pub enum Test<L = Span> {
     Latency(Statistic, L),
     Errors(Share),
@@ -38,20 +41,21 @@ pub enum Statistic {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: LatencyLimit
 pub enum Limit {
     Absolute(Span),
-    /// So many times the value at light load, but no less than `floor`.
+    /// A multiple of the latency at light load, but no less than `floor`.
     Relative {
         times: f64,
         floor: Span,
     },
 }
 
-/// The share of errors that is allowed where an objective does not say.
+/// The share of errors that is allowed where an SLO has no `errors` clause.
 const IMPLIED_ERRORS: Share = Share(0.001);
 
 impl Statistic {
-    /// Its value over the ok answers and the timeouts.
+    /// The statistic's value over the ok responses and the timeouts.
     pub fn of(self, tally: &Tally) -> Option<Duration> {
         match self {
             Self::Mean => tally.latency().mean(),
@@ -75,7 +79,8 @@ impl<L> Slo<L> {
 }
 
 impl Goal {
-    /// p99 under the larger of 20 ms and five times its value at light load.
+    /// The SLO of a search without `--slo`: p99 under the larger of 20 ms and five times its value at light load.
+    // RENAME: default_for_search
     pub fn usual() -> Self {
         let limit = Limit::Relative { times: 5.0, floor: Span::from_millis(20) };
         let test = Test::Latency(Statistic::Percentile(Share(0.99)), limit);
@@ -100,7 +105,7 @@ impl Goal {
         Some(Slo { clauses: self.clauses.iter().map(clause).collect::<Option<_>>()? })
     }
 
-    /// The objective itself, if none of its limits is relative.
+    /// The same as an [`Slo`], if none of its limits is relative.
     pub fn absolute(&self) -> Option<Slo> {
         self.resolve(|_, _| None)
     }
@@ -123,20 +128,21 @@ impl From<&Slo> for Goal {
 }
 
 impl Test {
-    /// How much of its allowance the tally uses: the test holds up to 1. It is the mean over its limit, or the share of
-    /// misses over the share allowed. Both are averages over requests, so tallies pool without bias.
+    /// The share of the SLO budget that the tally uses; the condition holds up to 1. It is the mean over its limit, or
+    /// the share of misses over the share allowed. Both are averages over requests, so tallies pool without bias.
+    // RENAME: budget_used
     pub fn burden(&self, tally: &Tally) -> f64 {
-        let of_allowance = |misses: u64, allowed: f64| match misses {
+        let of_budget = |misses: u64, allowed: f64| match misses {
             0 => 0.0,
             // The slack absorbs the rounding of 1 - 0.99.
             _ => misses as f64 / (tally.scheduled() as f64 * allowed * (1.0 + 1e-9)),
         };
         match *self {
-            Self::Errors(share) => of_allowance(tally.errors(), share.0),
-            Self::Latency(Statistic::Percentile(share), limit) => of_allowance(tally.misses(limit.0), 1.0 - share.0),
+            Self::Errors(share) => of_budget(tally.errors(), share.0),
+            Self::Latency(Statistic::Percentile(share), limit) => of_budget(tally.misses(limit.0), 1.0 - share.0),
             Self::Latency(Statistic::Mean, limit) => match Statistic::Mean.of(tally) {
                 Some(mean) => mean.div_duration_f64(limit.0),
-                None => of_allowance(tally.errors(), 0.0),
+                None => of_budget(tally.errors(), 0.0),
             },
         }
     }
@@ -179,14 +185,14 @@ mod tests {
     }
 
     #[test]
-    fn a_mean_of_no_answers_does_not_hold() {
+    fn a_mean_without_responses_does_not_hold() {
         assert!(!holds("mean<5ms", &tally(&[(10, Fate::Failed)])));
     }
 
     #[test]
     fn relative_limits_resolve_against_light_load() {
         let resolved =
-            |goal: Goal, micros| goal.resolve(|_, _| Some(Duration::from_micros(micros))).unwrap().to_string();
+            |spec: Goal, micros| spec.resolve(|_, _| Some(Duration::from_micros(micros))).unwrap().to_string();
         assert_eq!(resolved("mean<5x".parse().unwrap(), 1234), "mean<6.17ms,errors<0.1%");
         assert_eq!(resolved(Goal::usual(), 1000), "p99<20ms,errors<0.1%");
         assert_eq!(resolved(Goal::usual(), 30_000), "p99<150ms,errors<0.1%");

@@ -8,11 +8,11 @@ use crate::text::{BadInput, unknown};
 use crate::units::{Share, Span, significant, split_number};
 use crate::{refuse, stored_as_text};
 
-/// The published objective for a support site.
+/// What `--slo support` stands for: the published quality-of-service limits for a support site.
 const SUPPORT: &str = "page:p95<3s,page:p99<5s,download:p95>99kB/s,download:p99>95kB/s,errors<0.5%";
 
-/// Ends the name of the derived class that has a download class's time per megabyte. A lower limit on speed is an upper
-/// one on that time, so all clauses are judged alike.
+/// The suffix of the derived class that holds a download class's time per megabyte. A lower limit on speed is an upper
+/// limit on that time, so all clauses are judged alike.
 pub const PER_MEGABYTE: &str = "/MB";
 
 impl FromStr for Goal {
@@ -112,7 +112,7 @@ fn latency_limit(text: &str) -> Result<Limit, BadInput> {
         (times, "x" | "X" | "×") if times > 1.0 => Ok(Limit::Relative { times, floor: Span::default() }),
         (_, "x" | "X" | "×") => refuse!("no load is quicker than light load; use more than 1x"),
         _ => match text.parse::<Span>()? {
-            limit if limit.is_zero() => refuse!("no answer takes less than no time"),
+            limit if limit.is_zero() => refuse!("a latency limit must be above zero"),
             limit => Ok(Limit::Absolute(limit)),
         },
     }
@@ -188,11 +188,11 @@ mod tests {
     }
 
     #[test]
-    fn the_support_objective_passes_and_fails_the_published_results() {
+    fn the_support_slo_passes_and_fails_the_published_results() {
         let slo: Slo = "support".parse().unwrap();
         assert_eq!(slo.to_string(), SUPPORT);
         assert_eq!("p95 >= 0.792 Mb/s".parse::<Slo>().unwrap().clauses[0], slo.clauses[2]);
-        // In thousandths: the good, and the good or tolerable.
+        // Of 1,000 responses, how many are within the p95 limit, and how many within the p99 limit.
         for (good, tolerable, passes) in [(975, 999, true), (978, 1000, true), (941, 998, false), (696, 990, false)] {
             for (clauses, millis) in
                 [(&slo.clauses[..2], [2900, 4900, 5100]), (&slo.clauses[2..4], [10_000, 10_400, 10_600])]

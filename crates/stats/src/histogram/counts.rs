@@ -1,4 +1,4 @@
-//! The count in each bucket, in memory that follows the buckets in use and not the range of the values.
+//! The count in each bucket, stored so that memory grows with the buckets in use, not with the range of values.
 
 use std::sync::Arc;
 
@@ -77,7 +77,7 @@ fn put(mut number: u64, out: &mut Vec<u8>) {
     out.push(number as u8);
 }
 
-/// Ends at a number that is cut short or longer than eight bytes, which no count is.
+/// Decodes each bucket and its count. It stops at a number that is cut short or over eight bytes long.
 fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = (usize, u64)> {
     let mut next = 0_usize;
     std::iter::from_fn(move || {

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 /// Values are clipped at 146 years of nanoseconds, the most that HdrHistogram's readers can hold.
-pub const HIGHEST: u64 = 1 << 62;
+pub const MAX_NANOS: u64 = 1 << 62;
 
-/// Stored as its number of significant decimal digits.
+/// The width of the buckets. It is stored as a number of significant decimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "u8", try_from = "u8")]
 pub enum Precision {
@@ -28,7 +28,7 @@ impl TryFrom<u8> for Precision {
 }
 
 impl Precision {
-    /// Each doubling of the value is divided into two to this power of buckets.
+    /// Each doubling of the value is divided into 2^bits buckets.
     #[inline]
     fn bits(self) -> u32 {
         match self {

@@ -7,9 +7,9 @@ mod stored;
 use std::time::Duration;
 
 use self::counts::Counts;
-use self::layout::{HIGHEST, Precision};
+use self::layout::{MAX_NANOS, Precision};
 
-/// Durations in nanoseconds. Its memory follows the buckets that hold a value.
+/// A histogram of durations, in nanoseconds. Its memory grows only with the buckets in use.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Histogram {
     precision: Precision,
@@ -51,7 +51,7 @@ impl Histogram {
         theirs.counts.starting_at(0).for_each(|(bucket, count)| counts.add(own(bucket), count));
     }
 
-    /// Accounts for more values, which the caller then adds to the buckets.
+    /// Updates the count, sum and maximum for new values, and returns the buckets for the caller to add them to.
     #[inline]
     fn grow(&mut self, count: u64, sum_ns: f64, max_ns: u64) -> &mut Counts {
         let empty = || Box::new(Values { count: 0, sum_ns: 0.0, max_ns: 0, counts: Counts::Paged(Vec::new()) });
@@ -62,7 +62,7 @@ impl Histogram {
         &mut values.counts
     }
 
-    /// Makes it as small as one that was read from a file, for keeping. Adding to it undoes that.
+    /// Compacts the buckets, to save memory while the histogram is kept. Adding a value undoes that.
     pub fn pack(&mut self) {
         self.values.iter_mut().for_each(|values| values.counts = Counts::Packed(values.counts.packed()));
     }
@@ -102,7 +102,7 @@ impl Histogram {
 
 #[inline]
 fn nanos(value: Duration) -> u64 {
-    value.as_nanos().min(HIGHEST.into()) as u64
+    value.as_nanos().min(MAX_NANOS.into()) as u64
 }
 
 #[cfg(test)]

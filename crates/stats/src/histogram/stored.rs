@@ -11,16 +11,16 @@ use flate2::write::ZlibEncoder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::counts::Counts;
-use super::layout::{HIGHEST, Precision};
+use super::layout::{MAX_NANOS, Precision};
 use super::{Histogram, Values};
 
 const PLAIN_COOKIE: u32 = 0x1c84_9313;
 const COMPRESSED_COOKIE: u32 = 0x1c84_9314;
 const HEADER_BYTES: usize = 40;
-/// More than the longest number for every bucket takes.
-const MOST_BYTES: u64 = 1 << 20;
-/// Beyond any run, and low enough that sums over many histograms do not overflow.
-const MOST_VALUES: u64 = 1 << 48;
+/// More than a histogram takes with the largest count in every bucket.
+const MAX_BYTES: u64 = 1 << 20;
+/// More values than any run has, and few enough that sums over many histograms do not overflow.
+const MAX_VALUES: u64 = 1 << 48;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -32,7 +32,7 @@ struct Stored {
 }
 
 impl Histogram {
-    /// Its buckets, as a line of an HdrHistogram log has them. Empty if it has no values.
+    /// The buckets as they appear in a line of an HdrHistogram log. Empty if there are no values.
     pub fn encoded(&self) -> io::Result<String> {
         let Some(values) = &self.values else { return Ok(String::new()) };
         let (payload, precision) = (values.counts.packed(), self.precision);
@@ -50,16 +50,16 @@ impl Histogram {
     }
 }
 
-/// The counts and their sum.
+/// Decodes the buckets and their total count. None if the text is damaged.
 fn decode(text: &str, precision: Precision) -> Option<(Counts, u64)> {
     let (bytes, mut plain) = (BASE64_STANDARD.decode(text).ok()?, Vec::new());
     let compressed = bytes.strip_prefix(&COMPRESSED_COOKIE.to_be_bytes())?.get(4..)?;
-    ZlibDecoder::new(compressed).take(MOST_BYTES).read_to_end(&mut plain).ok()?;
+    ZlibDecoder::new(compressed).take(MAX_BYTES).read_to_end(&mut plain).ok()?;
     let (header, payload) = plain.split_at_checked(HEADER_BYTES)?;
     let expected = [PLAIN_COOKIE, payload.len() as u32, 0, precision as u32].map(u32::to_be_bytes).concat();
     let counts = header.starts_with(&expected).then(|| Counts::Packed(payload.into()))?;
     let add = |sum: u64, (bucket, count): (usize, u64)| {
-        Some(sum + count).filter(|&sum| sum <= MOST_VALUES && bucket <= precision.bucket(HIGHEST))
+        Some(sum + count).filter(|&sum| sum <= MAX_VALUES && bucket <= precision.bucket(MAX_NANOS))
     };
     let sum = counts.starting_at(0).try_fold(0, add)?;
     Some((counts, sum))
