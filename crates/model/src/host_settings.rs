@@ -2,9 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::doubt::HostDoubt;
-
 /// One host setting that corewise wrote, or tried to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 // RENAME: AppliedSetting

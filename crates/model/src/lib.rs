@@ -43,8 +43,6 @@ pub mod units;
 pub mod verdict;
 
 // TEMPORARY
-pub mod doubt;
-// TEMPORARY
 pub use self::results::{adapt, compare, cost, explain, host, replay, sample, scale, survey, trace, tune};
 // TEMPORARY
 pub use self::{host_settings as tuning, results as answer, trend as course};

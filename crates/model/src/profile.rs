@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 // TEMPORARY
-pub use crate::doubt::ProfileDoubt;
-// TEMPORARY
 pub use crate::profile_costs::{Caller, Cost, Costs, Function};
 use crate::units::{Span, readable_number, significant};
 

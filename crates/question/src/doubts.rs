@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corewise_model::course;
-use corewise_model::doubt::{Caveat, Doubt};
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
 use corewise_model::trial::{Load, Outcome, Trial};
@@ -20,16 +20,16 @@ const NORMAL_MAX_LAG: Duration = Duration::from_millis(50);
 const MIN_TAIL_SAMPLES: f64 = 7.0;
 
 /// The lab's own doubts about `trial`, and those that its figures raise under `slos`.
-pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
+pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Doubt> {
     let load = trial.spec.load;
     let raised = match &trial.outcome {
-        Outcome::Crashed(crash) => vec![Doubt::ServerCrashed { load, crash: crash.clone() }.into()],
+        Outcome::Crashed(crash) => vec![Doubt::server_crashed(load, crash)],
         Outcome::Measured(measured) if load != Load::OneOfEach => {
             let late = match load {
                 Load::Connections(_) => saturated(measured).or_else(|| lag(measured, slos)),
                 _ => lag(measured, slos),
             };
-            let of_hosts = late.into_iter().chain(held_back(measured).map(Caveat::from));
+            let of_hosts = late.into_iter().chain(held_back(measured));
             let of_hosts = of_hosts.chain(displaced(measured)).chain(steal(measured));
             let too_few =
                 |clause: &Clause| too_few_samples(clause, measured.observed(clause.class.as_deref()).scheduled());
@@ -37,11 +37,11 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
             let grew = passed && trial.spec.queue_grew(measured);
             let of_figures = [
                 slos.iter().flat_map(|slo| &slo.clauses).find_map(too_few),
-                course::warming_up(measured).map(|(early, late)| Doubt::NotWarmedUp { early, late }),
-                measured.stream_limit.map(|streams| Doubt::StreamLimit { streams }),
-                grew.then_some(Doubt::QueueGrew { load }),
+                course::warming_up(measured).map(|(early, late)| Doubt::not_warmed_up(early, late)),
+                measured.stream_limit.map(Doubt::stream_limit),
+                grew.then_some(Doubt::queue_grew(load)),
             ];
-            of_hosts.chain(of_figures.into_iter().flatten().map(Caveat::from)).collect()
+            of_hosts.chain(of_figures.into_iter().flatten()).collect()
         }
         _ => Vec::new(),
     };
@@ -49,7 +49,7 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Caveat> {
 }
 
 /// Keeps the first doubt of each code about each subject.
-pub fn one_of_each_code(doubts: impl IntoIterator<Item = Caveat>) -> Vec<Caveat> {
+pub fn one_of_each_code(doubts: impl IntoIterator<Item = Doubt>) -> Vec<Doubt> {
     let mut seen = std::collections::BTreeSet::new();
     doubts.into_iter().filter(|doubt| seen.insert((doubt.code.clone(), doubt.subject.clone()))).collect()
 }
@@ -57,17 +57,17 @@ pub fn one_of_each_code(doubts: impl IntoIterator<Item = Caveat>) -> Vec<Caveat>
 pub fn too_few_samples(clause: &Clause, samples: u64) -> Option<Doubt> {
     let Test::Latency(statistic @ Statistic::Percentile(share), _) = clause.test else { return None };
     let needed = (MIN_TAIL_SAMPLES / (1.0 - share.0)).round() as u64;
-    (samples < needed).then(|| Doubt::TooFewSamples { class: clause.class.clone(), statistic, samples, needed })
+    (samples < needed).then(|| Doubt::too_few_samples(clause.class.as_deref(), statistic, samples, needed))
 }
 
 /// The doubt, naming its host if the trial has several.
-fn with_host(host: &str, measured: &Measurement, doubt: Doubt) -> Caveat {
+fn with_host(host: &str, measured: &Measurement, doubt: Doubt) -> Doubt {
     let names = measured.generators.iter().map(|it| &it.host).chain(measured.hosts.iter().map(|it| &it.name));
-    if names.into_iter().all(|name| name == host) { doubt.into() } else { Caveat::from(doubt).on(host) }
+    if names.into_iter().all(|name| name == host) { doubt } else { doubt.on(host) }
 }
 
 /// Reports the host that lags most, if its lag decides a verdict, or is abnormal and a large part of the latency.
-fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Caveat> {
+fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Doubt> {
     let host = &measured.generators.iter().max_by_key(|generator| generator.lag.mean())?.host;
     let (mut lag, mut busy, latency) = (Histogram::COARSE, Share(0.0), measured.observed(None).latency());
     for generator in measured.generators.iter().filter(|generator| generator.host == *host) {
@@ -80,31 +80,31 @@ fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Caveat> {
         lag.quantile(share) > Some(ordinary.max(latency.quantile(share).unwrap_or_default() / 4))
     };
     let material = decides || measured.fell_behind() || exceeds(0.99, NORMAL_P99_LAG) || exceeds(1.0, NORMAL_MAX_LAG);
-    material.then(|| with_host(host, measured, Doubt::GeneratorLag { p99, max, busy }))
+    material.then(|| with_host(host, measured, Doubt::generator_lag(p99, max, busy)))
 }
 
-fn saturated(measured: &Measurement) -> Option<Caveat> {
+fn saturated(measured: &Measurement) -> Option<Doubt> {
     let each = measured.generators.iter().map(|generator| (&generator.host, measured.busy_around(generator)));
     let (host, busy) = each.max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
-    (busy > SATURATED).then(|| with_host(host, measured, Doubt::GeneratorSaturated { busy }))
+    (busy > SATURATED).then(|| with_host(host, measured, Doubt::generator_saturated(busy)))
 }
 
 fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
     let shortages = measured.held_back.iter().filter(|(_, requests)| **requests > 0);
-    shortages.map(|(&shortage, &requests)| Doubt::HeldBack { shortage, requests })
+    shortages.map(|(&shortage, &requests)| Doubt::held_back(shortage, requests))
 }
 
-fn displaced(measured: &Measurement) -> Option<Caveat> {
+fn displaced(measured: &Measurement) -> Option<Doubt> {
     measured.generators.iter().find_map(|generator| {
         let for_own_loops = measured.busy_around(generator).0 - generator.busy.0;
         let share = generator.displaced.value().filter(|share| share.0 - for_own_loops > MAX_CPU_WAIT.0)?;
-        Some(with_host(&generator.host, measured, Doubt::GeneratorDisplaced { cpus: generator.cpus.clone(), share }))
+        Some(with_host(&generator.host, measured, Doubt::generator_waited_for_cpu(&generator.cpus, share)))
     })
 }
 
-fn steal(measured: &Measurement) -> Option<Caveat> {
+fn steal(measured: &Measurement) -> Option<Doubt> {
     measured.hosts.iter().find_map(|host| {
         let share = host.steal.value().filter(|&share| share > MAX_STEAL)?;
-        Some(with_host(&host.name, measured, Doubt::StealTime { share }))
+        Some(with_host(&host.name, measured, Doubt::steal_time(share)))
     })
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use corewise_model::answer::Answer;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::verdict::Verdict;
 use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};
@@ -76,7 +76,7 @@ impl Style {
         out
     }
 
-    fn doubt(self, doubt: &Caveat) -> String {
+    fn doubt(self, doubt: &Doubt) -> String {
         let mut out = self.wrap(&format!("{} ", self.paint(YELLOW, "Doubt:")), 2, &doubt.symptom);
         out += &self.labelled("Cause", 8, &doubt.cause);
         out += &self.labelled("Remedy", 8, &doubt.remedy);

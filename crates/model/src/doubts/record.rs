@@ -31,7 +31,7 @@ pub struct Doubt {
     pub output: Option<String>,
     /// The data behind a remedy that asks for a larger budget.
     #[serde(skip)]
-    pub(crate) budget_advice: Option<BudgetAdvice>,
+    pub(super) budget_advice: Option<BudgetAdvice>,
 }
 
 /// The kind of a doubt, such as `generator_lag`. docs/reference/doubts.md lists them; other versions may have others.
@@ -39,7 +39,7 @@ pub struct Doubt {
 pub struct DoubtCode(Cow<'static, str>);
 
 impl DoubtCode {
-    pub(crate) const fn new(code: &'static str) -> Self {
+    pub(super) const fn new(code: &'static str) -> Self {
         Self(Cow::Borrowed(code))
     }
 
@@ -66,14 +66,14 @@ pub enum Severity {
 
 /// A remedy that asks for a larger `--budget`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct BudgetAdvice {
+pub(super) struct BudgetAdvice {
     pub budget: Duration,
     /// Whether `--resume` can add to the trials so far.
     pub can_resume: bool,
 }
 
 /// A remedy in words, with the budget that it names, if it names one.
-pub(crate) struct Remedy(String, Option<BudgetAdvice>);
+pub(super) struct Remedy(String, Option<BudgetAdvice>);
 
 impl<T: Into<String>> From<T> for Remedy {
     fn from(text: T) -> Self {
@@ -93,7 +93,7 @@ impl From<BudgetAdvice> for Remedy {
 }
 
 impl Doubt {
-    pub(crate) fn new(
+    pub(super) fn new(
         code: DoubtCode,
         severity: Option<Severity>,
         symptom: impl Into<String>,

@@ -485,6 +485,7 @@ registry! {
                 "Run it again with --set {key}={value} --vary {key}={}.",
                 [1, 2, 4].map(|times| (times * u64::from(value)).to_string()).join(",")
             ),
+            subject: key,
         };
         /// A hardware option's capacity is only a lower bound. Measure it again.
         CAPACITY_IS_LOWER_BOUND: Warning = capacity_is_lower_bound(option: &str) {

@@ -6,8 +6,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::doubt::CompareDoubt;
 use crate::load::Load;
 use crate::refuse;
 use crate::results::{Capacity, Interval, Latencies};

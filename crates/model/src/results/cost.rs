@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::doubt::CostDoubt;
 use crate::load::Unit;
 use crate::results::{Interval, UserTraffic};
 

@@ -4,8 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
 use crate::deployment::Deployment;
-// TEMPORARY
-pub use crate::doubt::MemoryDoubt;
 use crate::placement::{Core, Plan};
 use crate::results::Interval;
 use crate::settings::Settings;

@@ -6,8 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 // TEMPORARY
-pub use crate::doubt::ReplayDoubt;
-// TEMPORARY
 pub use crate::recording::{Fidelity, Matches, Recorded, StandInUse, Stretch, TrafficOverTime};
 use crate::results::{Latencies, LoadConclusion, Rates};
 use crate::units::{Share, Span};

@@ -3,8 +3,6 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::doubt::SampleDoubt;
 use crate::units::Share;
 
 /// The result of `trace sample`.

@@ -6,8 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 // TEMPORARY
-pub use crate::doubt::TraceDoubt;
-// TEMPORARY
 pub use crate::skip::{Carried, Gap, Skip};
 
 /// What a recording holds, and what was left out of it.

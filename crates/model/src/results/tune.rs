@@ -3,8 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::deployment::Deployment;
-// TEMPORARY
-pub use crate::doubt::TuneDoubt;
 use crate::results::{Capacity, Interval};
 use crate::settings::Settings;
 use crate::slo::Slo;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corewise_model::answer::{Capacity, Interval, LimitedBy};
-use corewise_model::doubt::{Caveat, Doubt};
+use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::slo::Clause;
 use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::{Share, Span};
@@ -22,17 +22,18 @@ pub fn all<'a>(
     lengths: &TrialLengths,
     observations: &Observations,
     results: impl Iterator<Item = (&'a Evidence<'a>, Option<Capacity>)>,
-) -> Vec<Caveat> {
+) -> Vec<Doubt> {
     let from_lab = |trial: &Trial| match trial.outcome {
         Outcome::Crashed(_) => doubts_of(trial, &[]),
         _ => trial.doubts.clone(),
     };
     // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
-    let shared = lengths.history.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == "shared_cores");
+    let shared =
+        lengths.history.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == DoubtCode::SHARED_CORES);
     let mut doubts: Vec<_> = shared.cloned().into_iter().chain(lengths.history.iter().flat_map(from_lab)).collect();
-    doubts.extend(observations.set_aside.as_ref().and_then(set_aside).map(Caveat::from));
+    doubts.extend(observations.set_aside.as_ref().and_then(set_aside));
     for (evidence, capacity) in results {
-        doubts.extend(recurring_stall(evidence).map(Caveat::from));
+        doubts.extend(recurring_stall(evidence));
         doubts.extend(match capacity {
             Some(capacity) => about_capacity(&capacity, evidence, lengths),
             None => prevailing(&Vec::from_iter(evidence.verdicts.iter().map(|&(obs, _)| obs)), evidence),
@@ -42,15 +43,15 @@ pub fn all<'a>(
 }
 
 fn set_aside(obs: &Observation) -> Option<Doubt> {
-    Some(Doubt::TrialSetAside { load: obs.trial.spec.load, stall: *obs.stalls.iter().max()? })
+    Some(Doubt::trial_set_aside(obs.trial.spec.load, *obs.stalls.iter().max()?))
 }
 
 fn recurring_stall(evidence: &Evidence) -> Option<Doubt> {
     let (count, longest) = (evidence.stalls().count() as u64, evidence.stalls().max()?);
-    (count > 1).then_some(Doubt::RecurringStall { count, longest })
+    (count > 1).then_some(Doubt::recurring_stall(count, longest))
 }
 
-fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengths) -> Vec<Caveat> {
+fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengths) -> Vec<Doubt> {
     let near = near(capacity.interval.level(), evidence);
     let mut doubts = prevailing(&near, evidence);
     // The cause of the invalid trials above the capacity is what stopped the search or widened its interval.
@@ -63,21 +64,21 @@ fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengt
         too_few_samples(clause, measured.map(|measured| measured.observed(clause.class.as_deref()).scheduled()).sum())
     };
     let errors::Pooled { share, failures } = errors::pooled(capacity.interval.level(), evidence);
-    let failed = failures.into_iter().next().map(|first| Doubt::RequestsFailed { share, first });
+    let failed = failures.into_iter().next().map(|first| Doubt::requests_failed(share, &first));
     let of_search = [failed, evidence.slo.clauses.iter().find_map(pooled), wide(capacity, lengths)];
-    doubts.extend(of_search.into_iter().flatten().map(Caveat::from));
+    doubts.extend(of_search.into_iter().flatten());
     doubts
 }
 
 /// The doubts that apply to at least half the time of `trials`. A stray trial's effect is already in the interval.
 /// Samples are counted over all trials, and a growing queue is a failure here, so those two doubts are dropped.
-fn prevailing(trials: &[&Observation], evidence: &Evidence) -> Vec<Caveat> {
+fn prevailing(trials: &[&Observation], evidence: &Evidence) -> Vec<Doubt> {
     let slos = std::slice::from_ref(evidence.slo);
     let raised: Vec<_> = trials.iter().map(|obs| (obs.trial.spec.duration.0, doubts_of(obs.trial, slos))).collect();
     let total: Duration = raised.iter().map(|(length, _)| length).sum();
-    let prevails = |doubt: &&Caveat| {
+    let prevails = |doubt: &&Doubt| {
         let sharing = raised.iter().filter(|(_, doubts)| doubts.iter().any(|other| other.code == doubt.code));
-        !matches!(doubt.code.as_str(), "too_few_samples" | "queue_grew")
+        ![DoubtCode::TOO_FEW_SAMPLES, DoubtCode::QUEUE_GREW].contains(&doubt.code)
             && sharing.map(|(length, _)| length).sum::<Duration>() >= total / 2
     };
     raised.iter().flat_map(|(_, doubts)| doubts).filter(prevails).cloned().collect()
@@ -89,6 +90,6 @@ fn wide(capacity: &Capacity, lengths: &TrialLengths) -> Option<Doubt> {
     // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
     let times = reach.map_or(4.0, |reach| (2.0 * reach / MAX_HALF_WIDTH).powi(2).min(30.0));
     let half_minutes = (lengths.spent().max(lengths.budget()) * times / 30.0).ceil();
-    let doubt = Doubt::WideInterval { reach: reach.map(Share), budget_needed: Span::from_secs(30.0 * half_minutes).0 };
+    let doubt = Doubt::wide_interval(reach.map(Share), Span::from_secs(30.0 * half_minutes).0);
     (capacity.limited_by == LimitedBy::Server && reach.is_none_or(|reach| reach > MAX_HALF_WIDTH)).then_some(doubt)
 }

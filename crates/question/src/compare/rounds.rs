@@ -4,9 +4,8 @@
 //! round cancels. What remains shows in the variation between rounds, which gives the confidence interval.
 
 use corewise_model::answer::{Capacity, Interval, LimitedBy};
-use corewise_model::compare::CompareDoubt;
 use corewise_model::deployment::Deployment;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::trial::{Outcome, Purpose, Trial};
 use corewise_model::tune::Yardstick;
 use corewise_model::units::{Share, Span};
@@ -207,26 +206,26 @@ impl Rounds {
 
     /// The doubts about the first `names.len()` variants, each prefixed with its name. A doubt that all share has no
     /// prefix, unless it is a crash.
-    pub fn doubts(&self, names: &[String], trials: &[Trial]) -> Vec<Caveat> {
+    pub fn doubts(&self, names: &[String], trials: &[Trial]) -> Vec<Doubt> {
         let each = names.iter().zip(&self.variants).map(|(name, variant)| (name, self.doubts_of(variant, trials)));
         let each: Vec<_> = each.collect();
-        let is_common = |doubt: &Caveat| {
-            let is_same = |other: &Caveat| (&other.code, &other.subject) == (&doubt.code, &doubt.subject);
-            doubt.code != "server_crashed" && each.iter().all(|(_, others)| others.iter().any(is_same))
+        let is_common = |doubt: &Doubt| {
+            let is_same = |other: &Doubt| (&other.code, &other.subject) == (&doubt.code, &doubt.subject);
+            doubt.code != DoubtCode::SERVER_CRASHED && each.iter().all(|(_, others)| others.iter().any(is_same))
         };
-        let named = |name, doubt: &Caveat| if is_common(doubt) { doubt.clone() } else { doubt.clone().within(name) };
+        let named = |name, doubt: &Doubt| if is_common(doubt) { doubt.clone() } else { doubt.clone().within(name) };
         each.iter().flat_map(|(name, doubts)| doubts.iter().map(move |doubt| named(name, doubt))).collect()
     }
 
     /// The doubts about one variant's readings: crashes, and those that half of their trials share.
-    fn doubts_of(&self, variant: &Variant, trials: &[Trial]) -> Vec<Caveat> {
+    fn doubts_of(&self, variant: &Variant, trials: &[Trial]) -> Vec<Doubt> {
         let own = self.readings(variant).iter().flat_map(|reading| &trials[reading.trials.clone()]);
         let slos = std::slice::from_ref(&self.runner.slo);
         let raised: Vec<_> = own.map(|trial| (trial, doubts_of(trial, slos))).collect();
-        let counts = |(trial, doubt): &(&Trial, &Caveat)| {
+        let counts = |(trial, doubt): &(&Trial, &Doubt)| {
             let sharing = raised.iter().filter(|(_, doubts)| doubts.iter().any(|other| other.code == doubt.code));
             matches!(trial.outcome, Outcome::Crashed(_))
-                || (doubt.code != "queue_grew" && 2 * sharing.count() >= raised.len())
+                || (doubt.code != DoubtCode::QUEUE_GREW && 2 * sharing.count() >= raised.len())
         };
         let all = raised.iter().flat_map(|(trial, doubts)| doubts.iter().map(move |doubt| (*trial, doubt)));
         all.filter(counts).map(|(_, doubt)| doubt.clone()).collect()
@@ -234,7 +233,7 @@ impl Rounds {
 }
 
 /// For the generator and for `--max-rate`, a doubt that names the deployments whose capacity it capped.
-pub fn capped(bounds: &[(String, Bound)]) -> Vec<Caveat> {
+pub fn capped(bounds: &[(String, Bound)]) -> Vec<Doubt> {
     let doubt = |by| {
         let names = bounds.iter().filter(|(_, bound)| *bound == Bound::AtLeast(by)).map(|(name, _)| name.as_str());
         let name = match Vec::from_iter(names) {
@@ -243,7 +242,11 @@ pub fn capped(bounds: &[(String, Bound)]) -> Vec<Caveat> {
             names if names.len() > MAX_NAMES => format!("{} of the {} deployments", names.len(), bounds.len()),
             names => names.join(" and for "),
         };
-        Some(CompareDoubt::Capped { name, by }.into())
+        Some(if by == LimitedBy::MaxRate {
+            Doubt::capped_by_max_rate(&name)
+        } else {
+            Doubt::capped_by_generator(&name)
+        })
     };
     [LimitedBy::Generator, LimitedBy::MaxRate].into_iter().filter_map(doubt).collect()
 }
@@ -254,12 +257,12 @@ pub fn exponential(Mean { value, reach }: Mean) -> Interval {
 }
 
 /// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`.
-pub fn wide(ratio: Interval, threshold: f64, seconds: f64) -> Option<Caveat> {
+pub fn wide(ratio: Interval, threshold: f64, seconds: f64) -> Option<Doubt> {
     let (estimate, high) =
         ratio.estimate.zip(ratio.high).filter(|&(_, high)| (ratio.low..=high).contains(&threshold))?;
     let reach = high / estimate - 1.0;
     // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
     let half_minutes = (seconds * (reach / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
-    let doubt = CompareDoubt::WideRatio { reach: Share(reach), budget_needed: *Span::from_secs(30.0 * half_minutes) };
-    (reach > MAX_HALF_WIDTH).then(|| doubt.into())
+    let doubt = Doubt::wide_ratio(Share(reach), *Span::from_secs(30.0 * half_minutes));
+    (reach > MAX_HALF_WIDTH).then_some(doubt)
 }

@@ -1,6 +1,6 @@
 //! The trials that inspect a saturated server: one for the profiler, and one for each pass of the hardware counters.
 
-use corewise_model::doubt::{Caveat, Doubt};
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::trial::{Instrument, Load, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
@@ -64,15 +64,15 @@ fn connections_needed(measured: &Measurement) -> Option<u32> {
     Some((times * measured.achieved().0 * measured.observed(None).ok.mean()?.as_secs_f64()).ceil() as u32)
 }
 
-fn failing(measured: &Measurement) -> Option<Caveat> {
+fn failing(measured: &Measurement) -> Option<Doubt> {
     let all = measured.observed(None);
     let share = Share::of(all.errors() as f64, all.scheduled() as f64);
-    (share > MAX_ERROR_SHARE).then(|| Doubt::ExaminedWhileFailing { share }.into())
+    (share > MAX_ERROR_SHARE).then(|| Doubt::examined_while_failing(share))
 }
 
-pub fn doubts(trial: &Trial) -> Vec<Caveat> {
+pub fn doubts(trial: &Trial) -> Vec<Doubt> {
     match &trial.outcome {
-        Outcome::Crashed(crash) => vec![Doubt::ServerCrashed { load: trial.spec.load, crash: crash.clone() }.into()],
+        Outcome::Crashed(crash) => vec![Doubt::server_crashed(trial.spec.load, crash)],
         _ => trial.measurement().and_then(failing).into_iter().chain(trial.doubts.clone()).collect(),
     }
 }

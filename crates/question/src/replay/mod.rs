@@ -7,7 +7,7 @@ mod warm_up;
 use std::collections::BTreeMap;
 
 use corewise_model::answer::{Answer, Conclusion, LoadConclusion, ProblemCode};
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::replay::{FidelityShares, ReplayConclusion, Stretch, TrafficOverTime};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Load, Purpose, Trial, TrialSpec};
@@ -25,7 +25,7 @@ const MARGIN_SECONDS: f64 = 1e-5;
 /// The time limit of a warm-up block, which really ends with its last request.
 const MAX_BLOCK_TIME: Span = Span::from_millis(86_400_000);
 /// The doubts that assume a steady load, which a replay at the recorded times is not.
-const STEADY_LOAD_DOUBTS: [&str; 2] = ["not_warmed_up", "queue_grew"];
+const STEADY_LOAD_DOUBTS: [DoubtCode; 2] = [DoubtCode::NOT_WARMED_UP, DoubtCode::QUEUE_GREW];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplayQuestion {
@@ -107,11 +107,10 @@ impl Question for ReplayQuestion {
         let stats: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::BlockStats::from).collect();
         let (warmup, unsettled) =
             (!stats.is_empty() && all.is_some()).then(|| warm_up::judge(&stats, &self.warm_up)).unzip();
-        let applies =
-            |doubt: &Caveat| matches!(self.load, Load::Rate(_)) || !STEADY_LOAD_DOUBTS.contains(&&*doubt.code);
+        let applies = |doubt: &Doubt| matches!(self.load, Load::Rate(_)) || !STEADY_LOAD_DOUBTS.contains(&doubt.code);
         let of_windows =
             [worst].into_iter().chain(windows).flat_map(|trial| doubts_of(trial, &self.slos)).filter(applies);
-        answer.doubts = one_of_each_code(unsettled.into_iter().flatten().map(Caveat::from).chain(of_windows));
+        answer.doubts = one_of_each_code(unsettled.into_iter().flatten().chain(of_windows));
         let fidelity = all.and_then(|all| all.fidelity).unwrap_or_default();
         answer.conclusion = Some(Conclusion::Replay(Box::new(ReplayConclusion {
             figures: *figures,

@@ -1,8 +1,8 @@
 //! Adds to a result what is known about its workload, if that is a recording.
 
 use corewise_model::answer::Answer;
-use corewise_model::doubt::Caveat;
-use corewise_model::replay::{Fidelity, Matches, Recorded, ReplayDoubt};
+use corewise_model::doubts::Doubt;
+use corewise_model::replay::{Fidelity, Matches, Recorded};
 use corewise_model::trial::{Load, Trial};
 use corewise_model::units::Share;
 
@@ -14,7 +14,7 @@ const MAX_DIFFERING: Share = Share(0.05);
 const MAX_DIFFERING_SIZES: Share = Share(0.2);
 
 /// Adds the recording's summary, the doubts from `reading` it, and doubts about how faithfully it was replayed.
-pub fn describe(answer: &mut Answer, recorded: &Recorded, reading: &[Caveat], history: &[Trial]) {
+pub fn describe(answer: &mut Answer, recorded: &Recorded, reading: &[Doubt], history: &[Trial]) {
     let mut fidelity = Fidelity::default();
     let loaded = history.iter().filter(|trial| trial.spec.load != Load::OneOfEach);
     loaded.filter_map(|trial| trial.measurement()?.fidelity).for_each(|more| fidelity.merge(more));
@@ -23,17 +23,16 @@ pub fn describe(answer: &mut Answer, recorded: &Recorded, reading: &[Caveat], hi
         |part: u64, whole: u64| Some(Share::of(part as f64, whole as f64)).filter(|&share| share > MAX_DIFFERING);
     let differ = |what, matches: Matches, most: Share| {
         let share = Share(1.0 - matches.share()?.0);
-        (share > most).then_some(ReplayDoubt::AnswersDiffer { what, share })
+        (share > most).then_some(Doubt::low_fidelity(what, share))
     };
     let skipped = recorded.skipped.get("method").copied().unwrap_or_default();
-    let skipped = material(skipped, skipped + recorded.requests).map(|share| ReplayDoubt::MethodsSkipped { share });
+    let skipped = material(skipped, skipped + recorded.requests).map(Doubt::methods_skipped);
     let unlike = match &recorded.stand_in {
-        Some(site) => material(site.not_reproduced.values().sum(), recorded.requests)
-            .map(|share| ReplayDoubt::StandInDiffers { share }),
+        Some(site) => material(site.not_reproduced.values().sum(), recorded.requests).map(Doubt::stand_in_differs),
         None => differ("status", fidelity.status, MAX_DIFFERING),
     };
     let unlike = unlike.or_else(|| differ("size", fidelity.size, MAX_DIFFERING_SIZES));
-    let raised = skipped.into_iter().chain(unlike).map(Caveat::from);
+    let raised = skipped.into_iter().chain(unlike);
     answer.doubts = one_of_each_code(answer.doubts.drain(..).chain(reading.iter().cloned()).chain(raised));
     answer.recording = Some(Box::new(recorded.clone()));
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::{Measurement, Reading};
-use corewise_model::replay::{Block, ReplayDoubt, Stretch, WarmUp};
+use corewise_model::replay::{Block, Stretch, WarmUp};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 
@@ -45,7 +46,7 @@ impl From<&Measurement> for BlockStats {
     }
 }
 
-pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<ReplayDoubt>) {
+pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<Doubt>) {
     let part = stats.len().div_ceil(PARTS);
     let (early, last) = stats.split_at(stats.len() - part);
     let (early, before) = early.split_at(early.len().saturating_sub(part));
@@ -65,10 +66,10 @@ pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<ReplayD
         (before - last).abs() > MAX_IO_DRIFT.0.max(MAX_IO_DRIFT.1 * before.max(*last))
     });
     let doubts: Vec<_> = if blocks.len() < MIN_BLOCKS {
-        vec![ReplayDoubt::WarmUpTooShort { requests }]
+        vec![Doubt::warmup_too_short(requests)]
     } else {
-        let of_latency = means.map(|(before, last)| ReplayDoubt::LatencyDrifts { before, last });
-        of_latency.into_iter().chain(waits.map(|(before, last)| ReplayDoubt::IoWaitDrifts { before, last })).collect()
+        let of_latency = means.map(|(before, last)| Doubt::latency_drifts(before, last));
+        of_latency.into_iter().chain(waits.map(|(before, last)| Doubt::io_wait_drifts(before, last))).collect()
     };
 
     // The test wrongly assumes independent latencies. The settled blocks show how large a distance chance gives.
@@ -130,8 +131,6 @@ impl Reference {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::doubt::Caveat;
-
     use super::*;
 
     /// The requests needed and the doubts, for blocks of 2,000 with exponential latencies. `block` gives their mean in
@@ -147,7 +146,7 @@ mod tests {
             BlockStats { requests: 2000, latency, seconds: 1.0, io_wait: Some(io_wait) }
         };
         let (found, doubts) = judge(&(0..blocks).map(stats).collect::<Vec<_>>(), &[]);
-        (found.needed_requests, doubts.into_iter().map(|doubt| Caveat::from(doubt).code.to_string()).collect())
+        (found.needed_requests, doubts.into_iter().map(|doubt| doubt.code.to_string()).collect())
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use corewise_model::answer::{Answer, Conclusion, Objective, Problem};
 use corewise_model::deployment::Deployment;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Span};
@@ -123,18 +123,18 @@ impl DeploymentSearch<'_> {
 }
 
 /// The searches' doubts, one of each code, each saying where it holds. `budget` is that of the whole run.
-pub fn doubts(searches: &[DeploymentSearch], budget: Span) -> Vec<Caveat> {
+pub fn doubts(searches: &[DeploymentSearch], budget: Span) -> Vec<Doubt> {
     let all =
         || searches.iter().flat_map(|search| search.answer.doubts.iter().map(move |doubt| (search.deployment, doubt)));
-    let placed = |(deployment, doubt): (&Deployment, &Caveat)| {
+    let placed = |(deployment, doubt): (&Deployment, &Doubt)| {
         let also = all().filter(|(other, same)| *other != deployment && same.code == doubt.code);
         let also: Vec<_> = also.map(|(other, _)| other.to_string()).collect();
-        let also = if also.is_empty() { String::new() } else { format!(" Likewise with {}.", also.join("; ")) };
-        let symptom = match deployment.is_the_studys() {
-            true => doubt.symptom.clone(),
-            false => format!("With {deployment}: {}{also}", doubt.symptom),
+        let also = if also.is_empty() { String::new() } else { format!(" (and likewise with {})", also.join("; ")) };
+        let placed = match deployment.is_the_studys() {
+            true => doubt.clone(),
+            false => doubt.clone().prefixed(format!("With {deployment}{also}")),
         };
-        doubt.clone().with_symptom(symptom).with_budget(|_| budget.0.saturating_mul(4))
+        placed.with_budget(|_| budget.0.saturating_mul(4))
     };
     crate::doubts::one_of_each_code(all().map(placed))
 }

@@ -4,12 +4,10 @@ use std::collections::BTreeSet;
 
 use corewise_model::answer::{Answer, Conclusion, Interval, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::settings::Settings;
 use corewise_model::trial::Trial;
-use corewise_model::tune::{
-    Contender, Decision, Effect, Mix, Policy, Skipped, Standing, TuneConclusion, TuneDoubt, Yardstick,
-};
+use corewise_model::tune::{Contender, Decision, Effect, Mix, Policy, Skipped, Standing, TuneConclusion, Yardstick};
 use corewise_model::units::{Share, Span};
 
 use super::progress::{CaseProgress, Progress};
@@ -32,10 +30,9 @@ pub(super) fn answer(question: &TuneQuestion, progress: &Progress, driver: &Driv
     let decisions: Vec<_> = cases.iter().map(decision).collect::<Option<_>>().unwrap_or_default();
     let mut doubts = rounds::capped(&Vec::from_iter(cases.iter().take(decisions.len()).flat_map(bounds)));
     doubts.extend(cases.iter().zip(&decisions).flat_map(|(state, found)| self::doubts(state, found, driver)));
-    doubts.extend(skipped.first().map(|first| {
-        let (count, mishap) = (skipped.len(), first.mishap.clone());
-        TuneDoubt::Skipped { count, first: first.deployment.clone(), mishap }.into()
-    }));
+    doubts.extend(
+        skipped.first().map(|first| Doubt::candidates_skipped(skipped.len(), &first.deployment, &first.mishap)),
+    );
     let found = cases.first().zip(decisions.first()).map(|(state, first)| TuneConclusion {
         slo: state.pairs.runner.slo.clone(),
         decision: first.clone(),
@@ -91,7 +88,7 @@ fn tried(state: &CaseProgress) -> BTreeSet<Combination> {
     state.search.attempted().chain(&state.rivals).cloned().chain(case.locate(&case.baseline_settings())).collect()
 }
 
-fn untried(state: &CaseProgress) -> Option<Caveat> {
+fn untried(state: &CaseProgress) -> Option<Doubt> {
     let tried = tried(state);
     let of_knob = |(index, knob): (usize, &Knob)| {
         let values =
@@ -100,7 +97,7 @@ fn untried(state: &CaseProgress) -> Option<Caveat> {
         (!values.is_empty()).then(|| (knob.key.clone(), values))
     };
     let values: Vec<_> = state.search.case.knobs.iter().enumerate().filter_map(of_knob).collect();
-    (!values.is_empty()).then(|| TuneDoubt::Untried { values }.into())
+    (!values.is_empty()).then(|| Doubt::values_untried(&values))
 }
 
 /// Whether the capacities of the baseline and the challenger are only bounds, each with its name.
@@ -114,15 +111,15 @@ fn bounds(state: &CaseProgress) -> Vec<(String, Bound)> {
         .collect()
 }
 
-fn doubts(state: &CaseProgress, found: &Decision, driver: &Driver) -> Vec<Caveat> {
+fn doubts(state: &CaseProgress, found: &Decision, driver: &Driver) -> Vec<Doubt> {
     let own = state.pairs.doubts(&Vec::from_iter(bounds(state).into_iter().map(|(name, _)| name)), driver.trials());
     let share = Share::of(state.search.capped_bursts as f64, state.search.bursts as f64);
-    let generator_capped = (share > MAX_CAPPED_BURSTS).then(|| TuneDoubt::ScreenedAtGeneratorLimit { share }.into());
+    let generator_capped = (share > MAX_CAPPED_BURSTS).then(|| Doubt::screened_at_generator_limit(share));
     let unconfirmed = found.others.first().filter(|_| found.keeps_baseline());
     let wide = unconfirmed.and_then(|other| rounds::wide(other.ratio, 1.0, driver.spent));
     let at_end = found.at_range_end.clone().and_then(|key| {
         let value = found.best.settings.get(&key)?.parse().ok()?;
-        Some(Caveat::from(TuneDoubt::BestAtRangeEnd { key: key.clone(), value }).about(key))
+        Some(Doubt::best_at_range_end(&key, value))
     });
     untried(state)
         .into_iter()
@@ -143,7 +140,7 @@ fn at_range_end(case: &Case, winner: &Combination) -> Option<String> {
 }
 
 /// Doubts a choice that was made by throughput, if the pairs show that throughput and capacity differ.
-fn misjudged(state: &CaseProgress, found: &Decision) -> Option<Caveat> {
+fn misjudged(state: &CaseProgress, found: &Decision) -> Option<Doubt> {
     let is_of_throughput = |effect: &Effect| effect.of == Yardstick::Throughput && effect.ratio.is_some();
     let used_throughput = match found.keeps_baseline() {
         true => state.search.used_only_bursts() && found.candidates > SMALL_CASE,
@@ -153,8 +150,8 @@ fn misjudged(state: &CaseProgress, found: &Decision) -> Option<Caveat> {
     let base = state.pairs.variants.first()?;
     let (ratio, throughput) = (state.pairs.ratio(challenger, base)?, state.pairs.throughput_ratio(challenger, base)?);
     let differs = !(ratio.low..=ratio.high?).contains(&throughput);
-    let doubt = TuneDoubt::JudgedByThroughput { throughput, capacity: ratio.estimate? };
-    (used_throughput && differs).then(|| doubt.into())
+    let doubt = Doubt::judged_by_throughput(throughput, ratio.estimate?);
+    (used_throughput && differs).then_some(doubt)
 }
 
 fn policy(key: &str, cases: &[CaseProgress], decisions: &[Decision], trials: &[Trial]) -> Policy {

@@ -1,7 +1,7 @@
 //! The HTML report.
 
 use corewise_model::answer::{LimitedBy, ProblemCode};
-use corewise_model::doubt::Doubt;
+use corewise_model::doubts::Doubt;
 use corewise_model::explain::Code;
 use corewise_model::measurement::{Measurement, Reading};
 use corewise_model::run::Run;
@@ -197,7 +197,7 @@ fn hostile_text_stays_text() {
     let mishap = Mishap { message: hostile.into(), output: hostile.into() };
     let mut answer =
         capacity_result(vec![objective(&format!("{class}:p99<1s"), Some(2.0), 1.0, Some(3.0), LimitedBy::Server)]);
-    answer.doubts.push(Doubt::ServerCrashed { load: run.trials[3].spec.load, crash: mishap.clone() }.into());
+    answer.doubts.push(Doubt::server_crashed(run.trials[3].spec.load, &mishap));
     answer.error = Some(ProblemCode::Internal.because(hostile));
     run.trials[3].outcome = Outcome::Crashed(mishap);
     run.trials[4].doubts = answer.doubts.clone();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corewise_model::answer::*;
-use corewise_model::doubt::Doubt;
+use corewise_model::doubts::Doubt;
 use corewise_model::measurement::*;
 use corewise_model::run::{Facts, HostFacts, Run};
 use corewise_model::slo::Slo;
@@ -120,7 +120,7 @@ pub fn capacity_run(classes: &[&str]) -> Run {
     measured(&mut trials[7]).classes.iter_mut().for_each(|class| class.excused = Tally::FINE);
     let mut answer =
         capacity_result(vec![objective("mean<5ms", Some(1803.4), 1778.9, Some(1831.2), LimitedBy::Server)]);
-    answer.doubts.push(Doubt::ServerCrashed { load: trials[3].spec.load, crash: crash() }.into());
+    answer.doubts.push(Doubt::server_crashed(trials[3].spec.load, &crash()));
     answer.run = Some("corewise-runs/first".into());
     run("capacity", trials, answer)
 }

@@ -1,7 +1,7 @@
 //! The terminal output and the progress lines.
 
 use corewise_model::answer::{Answer, LimitedBy, Objective, ProblemCode};
-use corewise_model::doubt::Doubt;
+use corewise_model::doubts::Doubt;
 use corewise_model::explain::Code;
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Load, Mishap, Outcome, Purpose};
@@ -121,7 +121,7 @@ fn control_characters_never_reach_the_terminal() {
     let objective = format!("{hostile}:p99<1us");
     let (mishap, mut answer) =
         (Mishap { message: hostile.into(), output: hostile.into() }, load_result(&trial, &objective));
-    answer.doubts.push(Doubt::ServerCrashed { load: trial.spec.load, crash: mishap.clone() }.into());
+    answer.doubts.push(Doubt::server_crashed(trial.spec.load, &mishap));
     answer.run = Some(hostile.into());
     let measured = trial_line(1, &trial, &[slo(&objective)]);
     trial.outcome = Outcome::Lost(mishap);

@@ -6,9 +6,9 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use corewise_model::answer::Problem;
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
-use corewise_model::sample::{SampleDoubt, Slice};
+use corewise_model::sample::Slice;
 use corewise_model::text::{BadInput, decode};
 use corewise_model::units::Span;
 use corewise_trace::{Moment, Options, Record, Recording, Writer};
@@ -37,7 +37,7 @@ pub struct Import {
     /// The start of the measured requests. Earlier ones are the warm-up.
     pub(super) measured_from: Option<Timestamp>,
     pub(super) skipped: BTreeMap<String, u64>,
-    pub(super) doubts: Vec<Caveat>,
+    pub(super) doubts: Vec<Doubt>,
     pub(super) site: OwnSite,
     _copy: Option<File>,
 }
@@ -113,7 +113,7 @@ impl Import {
             windows: Vec<Window>,
             slice: Option<Slice>,
             #[serde(default)]
-            doubts: Vec<Caveat>,
+            doubts: Vec<Doubt>,
         }
         let bytes = crate::file::read(&folder.join(SAMPLE_FILE))?;
         let Sample { mut windows, slice, mut doubts } =
@@ -136,7 +136,7 @@ impl Import {
                 Ok::<_, BadInput>(())
             })?;
         }
-        doubts.extend(slice.map(|slice| SampleDoubt::OnlyASlice(slice.share).into()));
+        doubts.extend(slice.map(|slice| Doubt::sample_is_slice(slice.share)));
         Ok(Self {
             windows,
             measured_from: None,
@@ -150,7 +150,7 @@ impl Import {
 
 impl Window {
     /// Passes each request to `take`, and returns the doubts about the file.
-    pub fn read<E: From<BadInput>>(&self, mut take: impl FnMut(&Record) -> Result<(), E>) -> Result<Vec<Caveat>, E> {
+    pub fn read<E: From<BadInput>>(&self, mut take: impl FnMut(&Record) -> Result<(), E>) -> Result<Vec<Doubt>, E> {
         let Some(file) = &self.file else { return Ok(Vec::new()) };
         let mut recording = Recording::open(&[file], &Options::default())?;
         recording.try_for_each(|record| take(&record?))?;

@@ -24,7 +24,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::doubt::Caveat;
+use corewise_model::doubts::Doubt;
 use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
 use corewise_model::units::readable_number;
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Playlist {
     pub recorded: Recorded,
     /// The doubts raised while reading the recording.
-    pub doubts: Vec<Caveat>,
+    pub doubts: Vec<Doubt>,
     /// The recorded rate over time; `None` for a sample.
     pub traffic: Option<TrafficOverTime>,
     /// The blocks of the warm-up, and then what is measured: the whole, or each window of a sample.

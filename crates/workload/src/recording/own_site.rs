@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use corewise_model::doubt::Caveat;
-use corewise_model::replay::ReplayDoubt;
+use corewise_model::doubts::Doubt;
 use corewise_trace::{Record, request_type};
 use indexmap::IndexMap;
 
@@ -91,9 +90,9 @@ impl OwnSite {
     }
 
     /// The doubt that says that `count` requests to other sites were left out.
-    pub fn doubt(&self, count: u64) -> Caveat {
+    pub fn doubt(&self, count: u64) -> Doubt {
         let more = (self.others.len() > MAX_NAMED).then(|| "…".to_owned());
         let others = self.others.iter().take(MAX_NAMED).cloned().chain(more).collect::<Vec<_>>().join(", ");
-        ReplayDoubt::OtherSites { count, site: self.host.clone(), others }.into()
+        Doubt::other_sites(count, &self.host, &others)
     }
 }

@@ -6,8 +6,9 @@ use std::io;
 use std::ops::Range;
 
 use corewise_model::answer::Problem;
+use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
-use corewise_model::replay::{Recorded, ReplayDoubt, Stretch, TrafficOverTime};
+use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_trace::Record;
@@ -93,7 +94,7 @@ impl Import {
         let mut doubts = self.doubts.clone();
         doubts.extend(skipped.get(OTHER_SITE).map(|&count| self.site.doubt(count)));
         if writes > 0 && bodies == 0 && !options.to_stand_in {
-            doubts.push(ReplayDoubt::NoBodies { count: writes }.into());
+            doubts.push(Doubt::bodies_missing(writes));
         }
         for (window, segment) in self.windows.iter().zip(&segments) {
             let write = |record: &Record| match self.skips(record, options) {
