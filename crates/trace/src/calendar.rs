@@ -1,4 +1,4 @@
-//! Reads dates and times as people, spreadsheets and dashboards write them. A time with no zone is taken as UTC.
+//! Parses dates and times as people, spreadsheets and dashboards write them. A time with no zone is taken as UTC.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
@@ -19,9 +19,9 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-/// Words that may stand in a date and add nothing to it.
-const FILLERS: [&str; 6] = ["t", "at", "st", "nd", "rd", "th"];
-const MOST_BYTES: usize = 80;
+/// Words that may appear in a date and are ignored.
+const IGNORED_WORDS: [&str; 6] = ["t", "at", "st", "nd", "rd", "th"];
+const MAX_BYTES: usize = 80;
 
 /// How to read a date such as `03/04/2026`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,7 @@ pub(crate) enum DateOrder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Written {
+pub(crate) struct CalendarTime {
     /// None for a time of day alone.
     pub date: Option<Date>,
     pub time: Time,
@@ -42,7 +42,7 @@ pub(crate) struct Written {
     pub offset: Option<Offset>,
 }
 
-impl Written {
+impl CalendarTime {
     pub fn timestamp(self) -> Option<Timestamp> {
         self.offset.unwrap_or(Offset::UTC).to_timestamp(self.date?.to_datetime(self.time)).ok()
     }
@@ -53,12 +53,12 @@ impl Written {
     }
 }
 
-pub(crate) fn parse(text: &str, order: DateOrder) -> Option<Written> {
-    let text = Some(text.trim()).filter(|text| text.len() <= MOST_BYTES)?;
+pub(crate) fn parse(text: &str, order: DateOrder) -> Option<CalendarTime> {
+    let text = Some(text.trim()).filter(|text| text.len() <= MAX_BYTES)?;
     let Some((before, clock)) = split_at_clock(text) else {
         return compact(text).or_else(|| match fields(text)?[..] {
-            [a, b, c] => Written::at_hour(date([a, b, c], text, order)?, 0),
-            [a, b, c, hour] => Written::at_hour(date([a, b, c], text, order)?, hour.parse().ok()?),
+            [a, b, c] => CalendarTime::at_hour(date([a, b, c], text, order)?, 0),
+            [a, b, c, hour] => CalendarTime::at_hour(date([a, b, c], text, order)?, hour.parse().ok()?),
             _ => None,
         });
     };
@@ -68,11 +68,11 @@ pub(crate) fn parse(text: &str, order: DateOrder) -> Option<Written> {
         (&[a, b, c], None) | (&[a, b], Some(c)) => Some(date([a, b, c], before, order)?),
         _ => return None,
     };
-    Some(Written { date, ..written })
+    Some(CalendarTime { date, ..written })
 }
 
 /// `20260301`, followed by any of hours, minutes, seconds and milliseconds, as in `2026030110` or `20260301T1000Z`.
-pub(crate) fn compact(text: &str) -> Option<Written> {
+pub(crate) fn compact(text: &str) -> Option<CalendarTime> {
     let (day, clock) = text.trim_end_matches('Z').split_at_checked(8)?;
     let clock = clock.strip_prefix(['T', ' ', '_', '-']).unwrap_or(clock);
     if !(is_number(day) && clock.bytes().all(|byte| byte.is_ascii_digit()) && matches!(clock.len(), 0 | 2 | 4 | 6 | 9))
@@ -85,7 +85,7 @@ pub(crate) fn compact(text: &str) -> Option<Written> {
     let millis: i32 = clock.get(6..).and_then(|digits| digits.parse().ok()).unwrap_or(0);
     let time = Time::new(pair(0), pair(2), pair(4), millis * 1_000_000).ok()?;
     let (has_minutes, has_fraction) = (clock.len() >= 4, clock.len() > 6);
-    Some(Written {
+    Some(CalendarTime {
         date: Some(date),
         time,
         has_minutes,
@@ -104,7 +104,7 @@ fn take_digits<'a>(rest: &mut &'a str) -> &'a str {
     digits
 }
 
-/// The time of day begins at the first one or two digits that a colon follows.
+/// Splits before the time of day, which starts at the first one or two digits followed by a colon.
 fn split_at_clock(text: &str) -> Option<(&str, &str)> {
     text.match_indices(':').find_map(|(colon, _)| {
         let digits = text[..colon].bytes().rev().take_while(u8::is_ascii_digit).count();
@@ -113,7 +113,7 @@ fn split_at_clock(text: &str) -> Option<(&str, &str)> {
 }
 
 /// `9:58`, `09:58:07.25 PM` or `09:58:07 +0100`, and the year if it comes last, as `date` prints it.
-fn time_of_day(mut rest: &str) -> Option<(Written, Option<&str>)> {
+fn time_of_day(mut rest: &str) -> Option<(CalendarTime, Option<&str>)> {
     let mut numbers = [take_digits(&mut rest).parse::<i8>().ok()?, 0, 0];
     for number in &mut numbers[1..] {
         let Some(after) = rest.strip_prefix(':') else { break };
@@ -126,7 +126,7 @@ fn time_of_day(mut rest: &str) -> Option<(Written, Option<&str>)> {
     });
     let nanos = fraction.map_or(Some(0), |digits| format!("{digits:0<9.9}").parse().ok())?;
     let ([mut hour, minute, second], mut offset, mut year) = (numbers, None, None);
-    // A zone's name in brackets says no more than the offset before it.
+    // A zone name in brackets only repeats the offset before it.
     for word in rest.split(['(', '[']).next()?.split_whitespace() {
         let plain = word.to_ascii_lowercase().replace('.', "");
         match plain.trim_start_matches("gmt").trim_start_matches("utc") {
@@ -140,7 +140,7 @@ fn time_of_day(mut rest: &str) -> Option<(Written, Option<&str>)> {
     }
     let time = Time::new(hour, minute, if second == 60 { 59 } else { second }, nanos).ok()?;
     let has_fraction = fraction.is_some();
-    Some((Written { date: None, time, has_minutes: true, has_fraction, offset }, year))
+    Some((CalendarTime { date: None, time, has_minutes: true, has_fraction, offset }, year))
 }
 
 /// `+1`, `+01`, `+0100` or `+01:00`.
@@ -160,22 +160,25 @@ fn fields(mut rest: &str) -> Option<Vec<&str>> {
         let ends = |next: char| !next.is_alphanumeric() || next.is_ascii_digit() != is_digit;
         let field;
         (field, rest) = rest.split_at(rest.find(ends).unwrap_or(rest.len()));
-        if is_digit || named(&MONTHS, field).is_some() {
+        if is_digit || name_number(&MONTHS, field).is_some() {
             fields.push(field);
-        } else if named(&WEEKDAYS, field).is_none() && !FILLERS.iter().any(|word| word.eq_ignore_ascii_case(field)) {
+        } else if name_number(&WEEKDAYS, field).is_none()
+            && !IGNORED_WORDS.iter().any(|word| word.eq_ignore_ascii_case(field))
+        {
             return None;
         }
     }
     Some(fields)
 }
 
-/// The number, from 1, of the name that `word` is or abbreviates.
-fn named(names: &[&str], word: &str) -> Option<i8> {
-    let is_meant = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    names.iter().position(is_meant).filter(|_| word.len() >= 3).map(|index| index as i8 + 1)
+/// The position, from 1, of the name that `word` is or abbreviates.
+fn name_number(names: &[&str], word: &str) -> Option<i8> {
+    let matches_word = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    names.iter().position(matches_word).filter(|_| word.len() >= 3).map(|index| index as i8 + 1)
 }
 
-/// `text` is what the fields were taken from, for its separators: where points are used, the day comes first.
+/// Builds a date from its three fields. `text` is the original, whose separators matter: with dots, the day comes
+/// first.
 fn date([a, b, c]: [&str; 3], text: &str, order: DateOrder) -> Option<Date> {
     let (year, month, day) = match () {
         () if a.len() == 4 && is_number(a) => (a, b, c),
@@ -191,5 +194,5 @@ fn date([a, b, c]: [&str; 3], text: &str, order: DateOrder) -> Option<Date> {
         (2, year) => year + if year < 70 { 2000 } else { 1900 },
         _ => return None,
     };
-    Date::new(year, named(&MONTHS, month).or_else(|| month.parse().ok())?, day.parse().ok()?).ok()
+    Date::new(year, name_number(&MONTHS, month).or_else(|| month.parse().ok())?, day.parse().ok()?).ok()
 }

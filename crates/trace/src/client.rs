@@ -1,4 +1,4 @@
-//! Finds who sent a request, in the ways that servers and proxies write an address.
+//! Finds the client's address, in the forms that servers and proxies log.
 
 use std::net::IpAddr;
 
@@ -6,8 +6,8 @@ use corewise_http::field::{decimal, members};
 
 use crate::Parts;
 
-/// The headers in which a proxy passes on its client's address. The first of them that holds one counts.
-const FORWARDING: [&str; 10] = [
+/// The headers in which a proxy forwards its client's address, in order of precedence.
+const FORWARDING_HEADERS: [&str; 10] = [
     "x-forwarded-for",
     "forwarded",
     "cf-connecting-ip",
@@ -19,7 +19,7 @@ const FORWARDING: [&str; 10] = [
     "x-envoy-external-address",
     "cloudfront-viewer-address",
 ];
-/// Linux gives the connections that a program opens ports from here up.
+/// The start of Linux's default range of ephemeral ports.
 const FIRST_EPHEMERAL_PORT: u64 = 32_768;
 
 #[derive(Clone, Copy)]
@@ -62,21 +62,21 @@ impl<'a> Address<'a> {
         }
     }
 
-    /// A private address with a server's port is that of an upstream, which logs have in the same places.
+    /// False for a private address with a server's port. That is an upstream, which logs put in the same positions.
     pub fn may_be_client(self) -> bool {
         self.is_public() || self.port.is_none_or(|port| port >= FIRST_EPHEMERAL_PORT)
     }
 }
 
 fn forwarded<'a>(headers: &[(&[u8], &'a [u8])]) -> Option<Address<'a>> {
-    FORWARDING.iter().find_map(|wanted| {
+    FORWARDING_HEADERS.iter().find_map(|wanted| {
         let mut named = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()));
         named.find_map(|(_, value)| Address::first(value))
     })
 }
 
 impl Parts<'_> {
-    /// The client without its port. Behind a proxy every request has the same peer, so a forwarded address counts.
+    /// Strips the client's port, and prefers a forwarded address, since behind a proxy every request has the same peer.
     #[inline]
     pub(crate) fn with_real_client(self) -> Self {
         let peer = memchr::memchr3(b':', b',', b'/', self.client).and_then(|_| Address::first(self.client));

@@ -1,33 +1,37 @@
-//! A request that is gathered field by field, for the layouts that name their fields.
+//! Builds a record field by field, for the formats that name their fields.
 
 use std::borrow::Cow;
 
+use corewise_http::field::decimal;
 use corewise_model::trace::{Gap, Skip};
 
 use crate::client::Address;
 use crate::record::split_url;
-use crate::text::{count, method_and_target, standard_method, stated, status, word};
-use crate::time::{self, Stamp};
+use crate::text::{count, method_and_target, present, standard_method, status, word};
+use crate::time::{self, ParsedTime};
 use crate::{Parts, Record, placeholder};
 
-const MOST_HEADERS: usize = 1000;
+const MAX_HEADERS: usize = 1000;
 
+/// A part of a request that a log field can supply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Slot {
     Time,
-    /// Beside a time that is only that of the day.
+    /// The date, where `Time` has only the time of day.
     Date,
+    /// The digits after the second's decimal point.
     Fraction,
-    /// It may have its port.
+    /// The client's address, with or without a port.
     Client,
     Connection,
     Method,
     Host,
     RequestLine,
+    /// The request target as the client sent it.
     Target,
-    /// It stands for the target unless there is a path that it does not have, as some logs call the page so.
+    /// Used as the target unless it contradicts `Path`, since some logs put the referring page here.
     Url,
-    /// It stands for the target, with the query, where there is no other.
+    /// Used as the target, with the query, if there is no better field.
     Path,
     /// A route template such as `/users/:id`. It shows that the entry is a request, but is never sent.
     Route,
@@ -42,8 +46,8 @@ pub(crate) enum Slot {
 }
 
 impl Slot {
-    /// Whether a value is of the kind that the slot holds. Names such as `status` and `time` have other uses too.
-    fn fits(self, value: &[u8]) -> bool {
+    /// Whether a value is plausible for the slot. Names such as `status` and `time` have other uses too.
+    fn is_plausible(self, value: &[u8]) -> bool {
         match self {
             Self::Time => time::parse(value).is_some(),
             Self::Client => Address::first(value).is_some(),
@@ -61,9 +65,10 @@ fn is_target(text: &[u8]) -> bool {
     text.starts_with(b"/") || split_url(text).0.is_some()
 }
 
+/// What a named value in a log means.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Field {
-    /// Of two values for one slot, one that fits it counts, and then that of the lower rank.
+    /// A slot and a rank. Of two values for one slot, a plausible one wins, and then the lower rank.
     Ranked(Slot, usize),
     Header(Cow<'static, [u8]>),
 }
@@ -74,7 +79,7 @@ impl Field {
         if is_host { Slot::Host.into() } else { Self::Header(name.to_vec().into()) }
     }
 
-    /// For a value that counts only if the slot gets no other.
+    /// The lowest priority: the value is used only if the slot gets no other.
     pub fn fallback(slot: Slot) -> Self {
         Self::Ranked(slot, usize::MAX)
     }
@@ -92,16 +97,16 @@ impl From<Slot> for Field {
 
 type Text<'a> = Cow<'a, [u8]>;
 
-/// A request, and what its recording does not tell of it.
-pub(crate) type Gathered = (Record, [Option<Gap>; 2]);
+/// A request, and the data that its recording lacked.
+pub(crate) type ParsedRecord = (Record, [Option<Gap>; 2]);
 
 #[derive(Default)]
 pub(crate) struct Entry<'a> {
-    /// For a reader that has parsed the time itself.
-    pub time: Option<Stamp>,
-    /// For a reader that has made sure itself that this is the request's own body.
+    /// The time, if the reader has parsed it itself.
+    pub time: Option<ParsedTime>,
+    /// The body, if the reader has verified that it is complete.
     pub checked_body: Option<Text<'a>>,
-    /// For a reader that knows the client, whatever the headers say.
+    /// The client, if the reader knows it. Forwarding headers are then ignored.
     pub known_client: Option<&'a [u8]>,
     slots: [Option<(usize, Text<'a>)>; Slot::Body as usize + 1],
     headers: Vec<(Text<'a>, Text<'a>)>,
@@ -109,29 +114,41 @@ pub(crate) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// An entry whose client and connection come from `address:port`. Load balancers write IPv6 without brackets.
+    pub fn with_peer(peer: &'a [u8]) -> Option<Self> {
+        let colon = memchr::memrchr(b':', peer).filter(|&colon| decimal(&peer[colon + 1..]).is_some())?;
+        let mut entry = Self::default();
+        entry.set(Slot::Client, Address::parse(&peer[..colon]).map_or(&peer[..colon], |address| address.text));
+        entry.set(Slot::Connection, &peer[colon + 1..]);
+        Some(entry)
+    }
+
     /// An empty value or `-` sets nothing.
     pub fn set(&mut self, field: impl Into<Field>, value: impl Into<Text<'a>>) {
         let value = value.into();
         match field.into() {
-            _ if stated(&value).is_none() => {}
+            _ if present(&value).is_none() => {}
             Field::Ranked(slot, rank) => {
-                let held = &mut self.slots[slot as usize];
-                if held.as_ref().is_none_or(|(best, old)| (!slot.fits(&value), rank) < (!slot.fits(old), *best)) {
-                    *held = Some((rank, value));
+                let current = &mut self.slots[slot as usize];
+                if current
+                    .as_ref()
+                    .is_none_or(|(best, old)| (!slot.is_plausible(&value), rank) < (!slot.is_plausible(old), *best))
+                {
+                    *current = Some((rank, value));
                 }
             }
             Field::Header(name) => {
-                let real = placeholder::out_of_header(&name, &value);
+                let real = placeholder::strip_from_header(&name, &value);
                 self.had_placeholder |= real.is_some();
                 self.add_header(name, real.map_or(value, Cow::Owned));
             }
         }
     }
 
-    /// HTTP/2 sends each cookie by itself, and HTTP/1.1 wants them in one header. A log may have a header twice, under
-    /// two keys.
+    /// Joins cookies, which HTTP/2 sends separately and HTTP/1.1 needs in one header. Drops a header that the log
+    /// repeats under another key.
     fn add_header(&mut self, name: Text<'a>, value: Text<'a>) {
-        if value.is_empty() || self.headers.len() > MOST_HEADERS {
+        if value.is_empty() || self.headers.len() > MAX_HEADERS {
             return;
         }
         match self.headers.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
@@ -151,17 +168,17 @@ impl<'a> Entry<'a> {
         self.headers.iter().find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| &**value)
     }
 
-    /// A request with no stated method is a GET.
-    pub fn finish(&self) -> Result<Gathered, Skip> {
+    /// Builds the record. A request with no logged method is a GET.
+    pub fn finish(&self) -> Result<ParsedRecord, Skip> {
         let (time, precision) = self.stamp()?;
-        if self.headers.len() > MOST_HEADERS {
+        if self.headers.len() > MAX_HEADERS {
             return Err(Skip::HeadTooLarge);
         }
         let (method, target) = self.method_and_target();
-        let real_target = placeholder::out_of_target(&target);
+        let real_target = placeholder::strip_from_target(&target);
         let has_placeholder = self.had_placeholder || real_target.is_some();
         let gaps = [method.is_none().then_some(Gap::Method), has_placeholder.then_some(Gap::Placeholder)];
-        // The last field of a format string takes in whatever else the line has.
+        // The last field of a format string includes any trailing text of the line.
         let first_word = |slot| self.get(slot).map(|mut value| word(&mut value));
         let headers: Vec<_> = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
         let parts = Parts {
@@ -177,22 +194,22 @@ impl<'a> Entry<'a> {
             size: first_word(Slot::Size).and_then(count),
         };
         let parts = self.known_client.map_or_else(|| parts.with_real_client(), |client| Parts { client, ..parts });
-        Ok((Record::new(parts)?.known_to(precision), gaps))
+        Ok((Record::new(parts)?.with_precision(precision), gaps))
     }
 
-    /// Loggers cut a long body short, mask parts of it, and write `{}` for that of a GET.
+    /// The body, if it is complete. Loggers truncate long bodies, mask parts of them, and write `{}` for a GET.
     fn body(&self, method: Option<&[u8]>) -> Result<&[u8], Skip> {
         let Some(body) = self.get(Slot::Body) else { return Ok(self.checked_body.as_deref().unwrap_or_default()) };
-        let is_whole = match self.header("content-length").and_then(count) {
+        let is_complete = match self.header("content-length").and_then(count) {
             Some(length) => length == body.len() as u64,
             None if matches!(method, Some(b"GET" | b"HEAD")) => return Ok(b""),
             None if let Some(length) = self.get(Slot::BodyLength).and_then(count) => length == body.len() as u64,
             None => !placeholder::is_in_body(body),
         };
-        is_whole.then_some(body).ok_or(Skip::Incomplete)
+        is_complete.then_some(body).ok_or(Skip::Incomplete)
     }
 
-    pub fn stamp(&self) -> Result<Stamp, Skip> {
+    pub fn stamp(&self) -> Result<ParsedTime, Skip> {
         let (clock, date) = (self.get(Slot::Time), self.get(Slot::Date));
         let stamp = match (self.time.map_or_else(|| time::read(clock.unwrap_or_default()), Ok), date) {
             (Err(Skip::BadTime), Some(date)) => {
@@ -212,7 +229,7 @@ impl<'a> Entry<'a> {
         let method = self.get(Slot::Method).map(|method| standard_method(method).unwrap_or(method.trim_ascii()));
         let path = self.get(Slot::Path);
         let url = self.get(Slot::Url).filter(|url| path.is_none_or(|path| split_url(url).1.starts_with(path)));
-        // Some logs call the target the request.
+        // Some logs have only the target in their `request` field.
         let target = self.get(Slot::Target).or(line.filter(|line| is_target(line)));
         let query = self.get(Slot::Query).or(self.get(Slot::RewrittenQuery).filter(|_| target.is_none()));
         let target = match (target.or(url).or(path).unwrap_or_default(), query) {

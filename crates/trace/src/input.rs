@@ -1,4 +1,4 @@
-//! The bytes of one file or pipe, unpacked and buffered, with a look ahead of any length.
+//! Buffered input from one file or pipe, decompressed, with unlimited lookahead.
 
 use std::fs::File;
 use std::io::{self, Cursor, ErrorKind, Read, Seek, SeekFrom};
@@ -10,37 +10,38 @@ use corewise_model::text::BadInput;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const READ_BYTES: usize = 64 << 10;
-/// Logs pack about twentyfold, and one line repeated for ever about three hundredfold.
-const MOST_EXPANSION: u64 = 500;
-const FREE_EXPANSION_BYTES: u64 = 64 << 20;
+/// The largest compression ratio accepted. Logs compress about 20 times, and one repeated line about 300 times.
+const MAX_EXPANSION: u64 = 500;
+/// The ratio is not checked until this much has been decompressed.
+const UNCHECKED_EXPANSION_BYTES: u64 = 64 << 20;
 
 pub(crate) type Stream = Box<dyn Read + Send>;
 
-enum Origin {
-    /// A regular file that is not packed, in which one can seek.
+enum InputKind {
+    /// An uncompressed regular file, which supports seeking.
     File(File),
     Pipe(Stream),
-    Packed {
+    Compressed {
         decoder: Stream,
-        taken: Arc<AtomicU64>,
-        given: u64,
+        bytes_in: Arc<AtomicU64>,
+        bytes_out: u64,
     },
 }
 
-impl Origin {
+impl InputKind {
     fn into_stream(self) -> Stream {
         match self {
             Self::File(file) => Box::new(file),
-            Self::Pipe(stream) | Self::Packed { decoder: stream, .. } => stream,
+            Self::Pipe(stream) | Self::Compressed { decoder: stream, .. } => stream,
         }
     }
 }
 
 pub(crate) struct Input {
     pub name: String,
-    /// Whether it is packed and ends before its packing does.
-    pub cut: bool,
-    origin: Origin,
+    /// Whether the compressed stream ended prematurely.
+    pub is_truncated: bool,
+    origin: InputKind,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -54,57 +55,59 @@ impl Input {
         }
         let name = path.display().to_string();
         let file = File::open(path).map_err(|error| BadInput(format!("cannot read {name}: {error}")))?;
-        let regular = file.metadata().is_ok_and(|about| about.is_file());
-        Self::new(name, if regular { Origin::File(file) } else { Origin::Pipe(Box::new(file)) }).unpacked()
+        let regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
+        Self::new(name, if regular { InputKind::File(file) } else { InputKind::Pipe(Box::new(file)) }).decompressed()
     }
 
     pub fn of_stream(name: &str, stream: Stream) -> Result<Self, BadInput> {
-        Self::new(name.to_owned(), Origin::Pipe(stream)).unpacked()
+        Self::new(name.to_owned(), InputKind::Pipe(stream)).decompressed()
     }
 
-    fn new(name: String, origin: Origin) -> Self {
-        Self { name, cut: false, origin, buffer: Vec::new(), start: 0, end: 0, ended: false }
+    fn new(name: String, origin: InputKind) -> Self {
+        Self { name, is_truncated: false, origin, buffer: Vec::new(), start: 0, end: 0, ended: false }
     }
 
-    fn unpacked(mut self) -> Result<Self, BadInput> {
+    fn decompressed(mut self) -> Result<Self, BadInput> {
         let gzip = match self.peek(4)? {
             [0x1f, 0x8b, ..] => true,
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => false,
             _ => return Ok(self),
         };
-        let read = Cursor::new(self.held().to_vec());
+        let read = Cursor::new(self.buffered().to_vec());
         let rest = self.origin.into_stream();
-        let taken = Arc::new(AtomicU64::new(0));
-        let packed = Counted { stream: Box::new(read.chain(rest)), bytes: Arc::clone(&taken) };
+        let bytes_in = Arc::new(AtomicU64::new(0));
+        let compressed = CountingReader { stream: Box::new(read.chain(rest)), bytes: Arc::clone(&bytes_in) };
         let decoder: Stream = if gzip {
-            Box::new(flate2::read::MultiGzDecoder::new(packed))
+            Box::new(flate2::read::MultiGzDecoder::new(compressed))
         } else {
-            Box::new(zstd::Decoder::new(packed).map_err(|error| BadInput(error.to_string()))?)
+            Box::new(zstd::Decoder::new(compressed).map_err(|error| BadInput(error.to_string()))?)
         };
-        Ok(Self::new(self.name, Origin::Packed { decoder, taken, given: 0 }))
+        Ok(Self::new(self.name, InputKind::Compressed { decoder, bytes_in, bytes_out: 0 }))
     }
 
-    /// The rest as text: without its byte-order mark, and in UTF-8 if that mark is UTF-16's. Other bytes pass unchanged.
+    /// The remaining input as text. Strips a byte-order mark, and converts UTF-16 to UTF-8. Other bytes pass unchanged.
     pub fn into_text(self) -> Self {
-        let (held, ended) = (Cursor::new(self.held().to_vec()), self.ended);
+        let (buffered, ended) = (Cursor::new(self.buffered().to_vec()), self.ended);
         let decode = |rest: Stream| -> Stream {
-            let bytes = held.chain(if ended { Box::new(io::empty()) } else { rest });
+            let bytes = buffered.chain(if ended { Box::new(io::empty()) } else { rest });
             Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
         };
         let origin = match self.origin {
-            Origin::Packed { decoder, taken, .. } => Origin::Packed { decoder: decode(decoder), taken, given: 0 },
-            plain => Origin::Pipe(decode(plain.into_stream())),
+            InputKind::Compressed { decoder, bytes_in, .. } => {
+                InputKind::Compressed { decoder: decode(decoder), bytes_in, bytes_out: 0 }
+            }
+            plain => InputKind::Pipe(decode(plain.into_stream())),
         };
-        Self { cut: self.cut, ..Self::new(self.name, origin) }
+        Self { is_truncated: self.is_truncated, ..Self::new(self.name, origin) }
     }
 
-    pub fn is_packed(&self) -> bool {
-        matches!(self.origin, Origin::Packed { .. })
+    pub fn is_compressed(&self) -> bool {
+        matches!(self.origin, InputKind::Compressed { .. })
     }
 
     /// What has been read and not yet consumed.
     #[inline]
-    pub fn held(&self) -> &[u8] {
+    pub fn buffered(&self) -> &[u8] {
         &self.buffer[self.start..self.end]
     }
 
@@ -114,7 +117,7 @@ impl Input {
         while self.end - self.start < wanted && !self.ended {
             self.read_more()?;
         }
-        Ok(self.held())
+        Ok(self.buffered())
     }
 
     #[inline]
@@ -122,12 +125,12 @@ impl Input {
         self.start = (self.start + bytes).min(self.end);
     }
 
-    /// Passes over bytes, without reading them where it can.
+    /// Skips bytes, by seeking where possible.
     pub fn skip(&mut self, mut bytes: usize) -> Result<(), BadInput> {
-        while bytes > self.held().len() && !self.ended {
-            bytes -= self.held().len();
+        while bytes > self.buffered().len() && !self.ended {
+            bytes -= self.buffered().len();
             self.start = self.end;
-            if let Origin::File(file) = &mut self.origin {
+            if let InputKind::File(file) = &mut self.origin {
                 let sought = file.seek(SeekFrom::Current(bytes as i64));
                 return sought.map(drop).map_err(|error| self.refusal(error));
             }
@@ -137,6 +140,7 @@ impl Input {
         Ok(())
     }
 
+    /// An error that names this input.
     pub fn refusal(&self, cause: impl ToString) -> BadInput {
         BadInput(cause.to_string()).within(&self.name)
     }
@@ -147,10 +151,10 @@ impl Input {
             (self.start, self.end) = (0, self.end - self.start);
         }
         self.buffer.resize(self.buffer.len().max(self.end + READ_BYTES), 0);
-        let room = &mut self.buffer[self.end..];
+        let buffer = &mut self.buffer[self.end..];
         let read = match &mut self.origin {
-            Origin::File(file) => file.read(room),
-            Origin::Pipe(stream) | Origin::Packed { decoder: stream, .. } => stream.read(room),
+            InputKind::File(file) => file.read(buffer),
+            InputKind::Pipe(stream) | InputKind::Compressed { decoder: stream, .. } => stream.read(buffer),
         };
         match read {
             Ok(0) => self.ended = true,
@@ -159,34 +163,34 @@ impl Input {
                 self.limit_expansion(bytes)?;
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => (self.ended, self.cut) = (true, true),
-            Err(error) if self.is_packed() => return Err(self.refusal(format!("cannot unpack it: {error}"))),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => (self.ended, self.is_truncated) = (true, true),
+            Err(error) if self.is_compressed() => return Err(self.refusal(format!("cannot decompress it: {error}"))),
             Err(error) => return Err(BadInput(format!("cannot read {}: {error}", self.name))),
         }
         Ok(())
     }
 
     fn limit_expansion(&mut self, bytes: usize) -> Result<(), BadInput> {
-        let Origin::Packed { taken, given, .. } = &mut self.origin else { return Ok(()) };
-        *given += bytes as u64;
-        if *given > FREE_EXPANSION_BYTES.max(taken.load(Ordering::Relaxed) * MOST_EXPANSION) {
+        let InputKind::Compressed { bytes_in, bytes_out, .. } = &mut self.origin else { return Ok(()) };
+        *bytes_out += bytes as u64;
+        if *bytes_out > UNCHECKED_EXPANSION_BYTES.max(bytes_in.load(Ordering::Relaxed) * MAX_EXPANSION) {
             return Err(self.refusal(format!(
-                "it unpacks to more than {MOST_EXPANSION} times its size, which is the limit; if it really is a \
-                 recording, unpack it first"
+                "it decompresses to more than {MAX_EXPANSION} times its size, which is the limit; if it really is a \
+                 recording, decompress it first"
             )));
         }
         Ok(())
     }
 }
 
-/// Counts the bytes that a decoder takes.
-struct Counted {
+/// Counts the compressed bytes that a decoder reads.
+struct CountingReader {
     stream: Stream,
     bytes: Arc<AtomicU64>,
 }
 
-impl Read for Counted {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(room).inspect(|&bytes| _ = self.bytes.fetch_add(bytes as u64, Ordering::Relaxed))
+impl Read for CountingReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer).inspect(|&bytes| _ = self.bytes.fetch_add(bytes as u64, Ordering::Relaxed))
     }
 }

@@ -10,10 +10,10 @@ use corewise_model::text::BadInput;
 use crate::input::Input;
 use crate::text::unescape;
 
-/// An entry of a HAR file holds its response's whole content.
-const MOST_VALUE_BYTES: usize = 64 << 20;
+/// Large, because a HAR entry holds the whole response body.
+const MAX_VALUE_BYTES: usize = 64 << 20;
 
-/// The text of one value. What is missing or of another type reads as empty.
+/// The raw text of one value. A missing value, or one of the wrong type, reads as empty.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Json<'a>(&'a [u8]);
 
@@ -43,7 +43,7 @@ impl<'a> Json<'a> {
         self.0
     }
 
-    /// The items of an array. In an object, keys and values take turns.
+    /// The items of an array. For an object, its keys and values alternate.
     pub fn items(self) -> impl Iterator<Item = Self> {
         let mut rest = if let [b'{' | b'[', inner @ ..] = self.0 { inner } else { &[] };
         std::iter::from_fn(move || {
@@ -75,7 +75,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// A count, even one written as `200.0` or as a string. None for the -1 that means unknown.
+    /// A non-negative integer, even if written as `200.0` or as a string. None for the -1 that means unknown.
     pub fn count(self) -> Option<u64> {
         crate::text::count(&self.text())
     }
@@ -85,23 +85,23 @@ impl<'a> Json<'a> {
     }
 }
 
-pub(crate) fn pass_separators(input: &mut Input) -> Result<(), BadInput> {
+pub(crate) fn skip_separators(input: &mut Input) -> Result<(), BadInput> {
     while input.peek(1)?.first().is_some_and(is_separator) {
         input.consume(1);
     }
     Ok(())
 }
 
-/// The length of the next key, value or closing bracket, all of which the input then holds. None if it ends first.
+/// Buffers the next key, value or closing bracket, and returns its length. None if the input ends first.
 pub(crate) fn next_value(input: &mut Input) -> Result<Option<usize>, BadInput> {
-    pass_separators(input)?;
+    skip_separators(input)?;
     let mut wanted = 1;
     loop {
         let held = input.peek(wanted)?;
         match Json::first(held) {
             Some(value) => return Ok(Some(value.raw().len())),
             None if held.len() < wanted => return Ok(None),
-            None if held.len() < MOST_VALUE_BYTES => wanted = (held.len() * 2).min(MOST_VALUE_BYTES),
+            None if held.len() < MAX_VALUE_BYTES => wanted = (held.len() * 2).min(MAX_VALUE_BYTES),
             None => return Err(input.refusal("an entry is over the limit of 64 MiB; export it without content")),
         }
     }
@@ -111,7 +111,7 @@ pub(crate) fn is_separator(byte: &u8) -> bool {
     matches!(byte, b',' | b':') || byte.is_ascii_whitespace()
 }
 
-/// With both its quotes.
+/// The length of the string that `text` starts with, including both quotes.
 fn string_length(text: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {

@@ -1,17 +1,17 @@
 //! Recorded traffic: importers, the trace format, sampling and anonymising.
 //!
-//! [`Recording::open`] reads any recording as [`Record`]s in time order, and a [`Writer`] stores them as a trace.
+//! [`Recording::open`] reads any recording as [`Record`]s in time order, and a [`TraceWriter`] stores them as a trace.
 
 mod anonymize;
 mod calendar;
 mod capture;
 mod client;
+mod detect;
 mod entry;
 mod format;
 mod har;
 mod input;
 mod json;
-mod kind;
 mod log;
 mod moment;
 mod notes;
@@ -19,20 +19,21 @@ mod order;
 mod placeholder;
 mod record;
 mod recording;
+mod request_type;
 pub mod sample;
 mod silence;
 mod source;
-mod survey;
+mod summary;
 mod text;
 mod time;
 
 pub use anonymize::Anonymizer;
+pub use detect::is_recording;
 pub use format::Writer;
-pub use kind::request_type;
 pub use log::LogFormat;
 pub use moment::Moment;
-pub use notes::Notes;
+pub use notes::ReadNotes;
 pub use record::{Parts, Record};
 pub use recording::{Options, Recording};
-pub use source::is_recording;
-pub use survey::Survey;
+pub use request_type::request_type;
+pub use summary::Survey;

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use crate::calendar::{self, DateOrder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: RecordingTime
 pub enum Moment {
     At(Timestamp),
     AfterStart(Span),

@@ -1,4 +1,4 @@
-//! What the readers of a recording note beside its requests: its formats, what they skipped, and where it is cut.
+//! What is noted while a recording is read: its formats, the skipped entries, and any truncation.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,25 +9,25 @@ use corewise_model::trace::{Gap, Skip};
 use corewise_model::units::Share;
 
 use crate::Record;
-use crate::entry::Gathered;
+use crate::entry::ParsedRecord;
 use crate::silence::Silence;
 
-const MOST_EXAMPLE_CHARACTERS: usize = 200;
-/// Start-up messages and scanners' rubbish stay below this share of a log.
-const DOUBTFUL_SHARE: f64 = 0.05;
+const MAX_EXAMPLE_CHARACTERS: usize = 200;
+/// A larger share of skipped entries raises a doubt. Start-up messages and scanners stay below it.
+const MAX_SKIPPED_SHARE: f64 = 0.05;
 
 #[derive(Clone, Debug, Default)]
-pub struct Notes {
+pub struct ReadNotes {
     formats: Vec<&'static str>,
     skipped: BTreeMap<Skip, (u64, String)>,
-    /// Each with its count and the place of its first case.
+    /// Each kind of missing data, with its count and where it first occurred.
     gaps: BTreeMap<Gap, (u64, String)>,
-    cut_files: Vec<String>,
+    truncated_files: Vec<String>,
     pub(crate) requests: u64,
     pub(crate) silence: Silence,
 }
 
-impl Notes {
+impl ReadNotes {
     /// Such as `combined`, or `combined, pcap` for files of several kinds.
     pub fn format(&self) -> String {
         self.formats.join(", ")
@@ -42,48 +42,55 @@ impl Notes {
         let traffic = || self.skipped().filter(|(reason, ..)| !reason.is_background());
         let all: u64 = traffic().map(|(_, count, _)| count).sum();
         let share = Share::of(all as f64, (all + self.requests) as f64);
-        let commonest = traffic().max_by_key(|&(_, count, _)| count).map(|(reason, ..)| reason);
-        let mut doubts: Vec<_> = self.cut_files.iter().map(|file| Doubt::truncated(file)).collect();
+        let most_common = traffic().max_by_key(|&(_, count, _)| count).map(|(reason, ..)| reason);
+        let mut doubts: Vec<_> = self.truncated_files.iter().map(|file| Doubt::truncated(file)).collect();
         doubts.extend(traffic().filter_map(|(reason, count, _)| Doubt::left_out(reason, count)));
-        let unnamed = commonest.filter(|&reason| share.0 > DOUBTFUL_SHARE && Doubt::left_out(reason, all).is_none());
+        let unnamed =
+            most_common.filter(|&reason| share.0 > MAX_SKIPPED_SHARE && Doubt::left_out(reason, all).is_none());
         doubts.extend(unnamed.map(|reason| Doubt::much_skipped(share, reason)));
         for (&gap, (count, place)) in &self.gaps {
             // A few damaged lines in a log of a known layout are no cause for doubt.
-            if gap != Gap::Fields || *count as f64 > DOUBTFUL_SHARE * self.requests as f64 {
+            if gap != Gap::Fields || *count as f64 > MAX_SKIPPED_SHARE * self.requests as f64 {
                 doubts.push(Doubt::missing_data(gap, *count, place));
             }
         }
         doubts.into_iter().chain(self.silence.doubt()).collect()
     }
 
-    /// The refusal of a recording that gave no request.
-    pub(crate) fn why_empty(&self, name: &str) -> BadInput {
-        let commonest =
+    /// The error for a recording that gave no request.
+    pub(crate) fn no_request_error(&self, name: &str) -> BadInput {
+        let most_common =
             self.skipped().max_by_key(|&(reason, count, _)| (!reason.is_background(), reason != Skip::NotHttp, count));
-        BadInput(match commonest {
+        BadInput(match most_common {
             Some((reason, _, example)) => {
                 format!("found no request in {name}, only {reason}. {}\n{example}", reason.remedy())
             }
-            None if self.cut_files.is_empty() => format!("found no request in {name}"),
+            None if self.truncated_files.is_empty() => format!("found no request in {name}"),
             None => format!("found no request in {name}: it is truncated before the first"),
         })
     }
 
-    pub(crate) fn found(&mut self, format: &'static str) {
+    pub(crate) fn note_format(&mut self, format: &'static str) {
         if !self.formats.contains(&format) {
             self.formats.push(format);
         }
     }
 
-    pub(crate) fn cut(&mut self, file: &str) {
-        if !self.cut_files.iter().any(|known| known == file) {
-            self.cut_files.push(file.to_owned());
+    pub(crate) fn note_truncated(&mut self, file: &str) {
+        if !self.truncated_files.iter().any(|known| known == file) {
+            self.truncated_files.push(file.to_owned());
         }
     }
 
-    /// The request of a line or an entry, if it gave one. `text` is the example if it did not.
+    /// Notes the outcome of a line or entry, and returns its record if it has one. If it was skipped, `text` serves as
+    /// the example.
     #[inline]
-    pub(crate) fn take(&mut self, outcome: Result<Gathered, Skip>, place: impl Display, text: &[u8]) -> Option<Record> {
+    pub(crate) fn note_entry(
+        &mut self,
+        outcome: Result<ParsedRecord, Skip>,
+        place: impl Display,
+        text: &[u8],
+    ) -> Option<Record> {
         let (record, gaps) = outcome.inspect_err(|&reason| self.skip(reason, &place, text.trim_ascii())).ok()?;
         for gap in gaps.into_iter().flatten() {
             self.gaps.entry(gap).or_insert_with(|| (0, place.to_string())).0 += 1;
@@ -97,10 +104,10 @@ impl Notes {
     }
 }
 
-/// The start of a recording's text, with nothing in it that a terminal would act on.
+/// The start of `text`, with control characters blanked so that it is safe to print.
 fn printable(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text);
     let mut shown = text.chars().map(|character| if character.is_control() { ' ' } else { character });
-    let start: String = shown.by_ref().take(MOST_EXAMPLE_CHARACTERS).collect();
+    let start: String = shown.by_ref().take(MAX_EXAMPLE_CHARACTERS).collect();
     if shown.next().is_some() { start + "…" } else { start }
 }

@@ -8,78 +8,86 @@ use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
-use crate::record::Precision;
-use crate::source::Source;
-use crate::{Notes, Record};
+use crate::record::TimePrecision;
+use crate::source::RecordSource;
+use crate::{ReadNotes, Record};
 
-/// How far each of several files is read ahead, so that a stray time in one does not hold the rest of it back.
+/// How far each of several files is read ahead, so that one stray time does not delay the rest of its file.
 const FILE_AHEAD_BYTES: usize = 16 << 10;
-const MOST_SECOND_BYTES: usize = 32 << 20;
+/// The most memory that the records of one second may take while they wait to be spread.
+const MAX_SECOND_BYTES: usize = 32 << 20;
 
-/// Holds back so many bytes of records and gives the earliest. Equal times keep their order.
+/// A sliding-window sort: buffers `capacity` bytes of records and yields the earliest. Equal times keep their order.
 pub(crate) struct Sorter {
-    room: usize,
-    weight: usize,
-    /// Most records come in order, and pass through here at no cost.
+    capacity: usize,
+    memory_bytes: usize,
+    /// The records that arrived in order, as most do.
     ordered: VecDeque<Record>,
-    /// Each was earlier than the last of `ordered` when it came, so it follows any there with the same time.
-    stragglers: BTreeMap<(Timestamp, u64), Record>,
+    /// The records that arrived out of order, by time and arrival. They follow any in `ordered` with the same time.
+    out_of_order: BTreeMap<(Timestamp, u64), Record>,
     arrivals: u64,
     ended: bool,
 }
 
 impl Sorter {
-    pub fn new(room: usize) -> Self {
-        Self { room, weight: 0, ordered: VecDeque::new(), stragglers: BTreeMap::new(), arrivals: 0, ended: false }
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            memory_bytes: 0,
+            ordered: VecDeque::new(),
+            out_of_order: BTreeMap::new(),
+            arrivals: 0,
+            ended: false,
+        }
     }
 
     pub fn next<E>(&mut self, mut read: impl FnMut() -> Result<Option<Record>, E>) -> Result<Option<Record>, E> {
-        while !self.ended && self.weight <= self.room {
+        while !self.ended && self.memory_bytes <= self.capacity {
             match read()? {
                 Some(record) => self.push(record),
                 None => self.ended = true,
             }
         }
         let first = self.ordered.front().map(|record| record.time);
-        let straggler = self.stragglers.first_entry().filter(|entry| first.is_none_or(|time| entry.key().0 < time));
-        let record = straggler.map(|entry| entry.remove()).or_else(|| self.ordered.pop_front());
-        self.weight -= record.as_ref().map_or(0, Record::weight);
+        let late = self.out_of_order.first_entry().filter(|entry| first.is_none_or(|time| entry.key().0 < time));
+        let record = late.map(|entry| entry.remove()).or_else(|| self.ordered.pop_front());
+        self.memory_bytes -= record.as_ref().map_or(0, Record::memory_bytes);
         Ok(record)
     }
 
     fn push(&mut self, record: Record) {
-        self.weight += record.weight();
+        self.memory_bytes += record.memory_bytes();
         if self.ordered.back().is_none_or(|last| last.time <= record.time) {
             self.ordered.push_back(record);
         } else {
             self.arrivals += 1;
-            self.stragglers.insert((record.time, self.arrivals), record);
+            self.out_of_order.insert((record.time, self.arrivals), record);
         }
     }
 }
 
-struct File {
-    source: Box<dyn Source>,
+struct MergedFile {
+    source: Box<dyn RecordSource>,
     ahead: Sorter,
     head: Option<Record>,
 }
 
 /// Takes each record from the file that has the earliest, so files may come in any order and overlap.
 pub(crate) struct Merger {
-    files: Vec<File>,
-    turns: BinaryHeap<Reverse<(Timestamp, usize)>>,
+    files: Vec<MergedFile>,
+    earliest: BinaryHeap<Reverse<(Timestamp, usize)>>,
     /// The files whose next record is yet to be read.
-    behind: Vec<usize>,
+    to_read: Vec<usize>,
 }
 
 impl Merger {
-    pub fn new(sources: Vec<Box<dyn Source>>) -> Self {
-        let file = |source: Box<dyn Source>| {
+    pub fn new(sources: Vec<Box<dyn RecordSource>>) -> Self {
+        let file = |source: Box<dyn RecordSource>| {
             let ahead = Sorter::new(if source.is_ordered() { 0 } else { FILE_AHEAD_BYTES });
-            File { source, ahead, head: None }
+            MergedFile { source, ahead, head: None }
         };
-        let behind = (0..sources.len()).rev().collect();
-        Self { files: sources.into_iter().map(file).collect(), turns: BinaryHeap::new(), behind }
+        let to_read = (0..sources.len()).rev().collect();
+        Self { files: sources.into_iter().map(file).collect(), earliest: BinaryHeap::new(), to_read }
     }
 
     pub fn is_ordered(&self) -> bool {
@@ -90,93 +98,95 @@ impl Merger {
         self.files.iter_mut().for_each(|file| file.source.seek(time));
     }
 
-    pub fn next(&mut self, notes: &mut Notes) -> Result<Option<Record>, BadInput> {
+    pub fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         if let [only] = &mut self.files[..] {
             return only.source.next(notes);
         }
-        while let Some(index) = self.behind.pop() {
-            let File { source, ahead, head } = &mut self.files[index];
+        while let Some(index) = self.to_read.pop() {
+            let MergedFile { source, ahead, head } = &mut self.files[index];
             *head = ahead.next(|| source.next(notes))?;
-            self.turns.extend(head.as_ref().map(|record| Reverse((record.time, index))));
+            self.earliest.extend(head.as_ref().map(|record| Reverse((record.time, index))));
         }
-        let Some(Reverse((_, index))) = self.turns.pop() else { return Ok(None) };
-        self.behind.push(index);
+        let Some(Reverse((_, index))) = self.earliest.pop() else { return Ok(None) };
+        self.to_read.push(index);
         Ok(self.files[index].head.take())
     }
 }
 
-/// Gives records that are known only to the second a place within it.
+/// Spreads records whose times have one-second resolution within their second.
 ///
-/// The first of a second stays where it is and the others fall at random, in their order: that is how independent
-/// arrivals lie, whereas even steps would spare the server every burst. The places depend on the second alone.
+/// The first of a second stays at its start and the others get random offsets, keeping their order. That matches
+/// Poisson arrivals, whereas even spacing would hide every burst. The offsets are seeded by the second.
 #[derive(Default)]
 pub(crate) struct Spreader {
-    /// The first `ready` have their places. The others are all of one second.
-    held: VecDeque<Record>,
+    /// The first `ready` records have their final times. The others all belong to one second.
+    records: VecDeque<Record>,
     ready: usize,
-    weight: usize,
-    /// Where to go on in a second that was too full to hold at once.
+    memory_bytes: usize,
+    /// Where to continue in a second that had too many records to buffer at once.
     resume: Option<Timestamp>,
-    places: Vec<i32>,
+    offsets: Vec<i32>,
     ended: bool,
 }
 
 impl Spreader {
-    /// `read` gives records in order. One is read for each one given, so that its memory is still warm for the next.
+    /// `read` must yield records in order. One is read for each one returned, so that freed memory is reused while it
+    /// is still in the CPU cache.
     pub fn next<E>(&mut self, mut read: impl FnMut() -> Result<Option<Record>, E>) -> Result<Option<Record>, E> {
-        let mut owed = self.weight < MOST_SECOND_BYTES;
-        while !self.ended && (std::mem::take(&mut owed) || self.ready == 0) {
+        let mut should_read = self.memory_bytes < MAX_SECOND_BYTES;
+        while !self.ended && (std::mem::take(&mut should_read) || self.ready == 0) {
             match read()? {
                 Some(record) => self.push(record),
                 None => {
-                    self.place(true);
+                    self.spread(true);
                     self.ended = true;
                 }
             }
         }
-        let record = self.held.pop_front();
+        let record = self.records.pop_front();
         self.ready = self.ready.saturating_sub(1);
-        self.weight -= record.as_ref().map_or(0, Record::weight);
+        self.memory_bytes -= record.as_ref().map_or(0, Record::memory_bytes);
         Ok(record)
     }
 
     fn push(&mut self, record: Record) {
         let same_second = |time: Timestamp| time.as_second() == record.time.as_second();
-        if self.held.len() > self.ready && !self.held.back().is_some_and(|last| same_second(last.time)) {
-            self.place(true);
+        if self.records.len() > self.ready && !self.records.back().is_some_and(|last| same_second(last.time)) {
+            self.spread(true);
         }
-        let waits = record.precision == Precision::Second || self.resume.is_some_and(same_second);
-        self.ready += usize::from(!waits && self.held.len() == self.ready);
-        self.weight += record.weight();
-        self.held.push_back(record);
-        if self.ready == 0 && self.weight >= MOST_SECOND_BYTES {
-            self.place(false);
+        let waits = record.precision == TimePrecision::Second || self.resume.is_some_and(same_second);
+        self.ready += usize::from(!waits && self.records.len() == self.ready);
+        self.memory_bytes += record.memory_bytes();
+        self.records.push_back(record);
+        if self.ready == 0 && self.memory_bytes >= MAX_SECOND_BYTES {
+            self.spread(false);
         }
     }
 
-    /// Unless the second is `whole`, half of what is left of it is kept for the records to come.
-    fn place(&mut self, whole: bool) {
-        let Some(second) = self.held.get(self.ready).map(|first| first.time.as_second()) else { return };
+    /// Assigns the offsets. Unless the second `is_complete`, half of its remainder is left for the records to come.
+    fn spread(&mut self, is_complete: bool) {
+        let Some(second) = self.records.get(self.ready).map(|first| first.time.as_second()) else { return };
         let from = self.resume.filter(|time| time.as_second() == second).map_or(0, |time| time.subsec_microsecond());
-        let to = if whole { 1_000_000 } else { (from + 1_000_001) / 2 };
-        let rounded = self.held.range(self.ready..).filter(|record| record.precision == Precision::Second).count();
+        let to = if is_complete { 1_000_000 } else { (from + 1_000_001) / 2 };
+        let rounded =
+            self.records.range(self.ready..).filter(|record| record.precision == TimePrecision::Second).count();
         let mut random = Pcg32::seed_from_u64(second as u64);
-        self.places.clear();
-        self.places.push(from);
-        self.places.extend((1..rounded).map(|_| random.random_range(from..to)));
-        self.places.sort_unstable();
-        let mut places = self.places.iter();
-        for record in self.held.range_mut(self.ready..) {
+        self.offsets.clear();
+        self.offsets.push(from);
+        self.offsets.extend((1..rounded).map(|_| random.random_range(from..to)));
+        self.offsets.sort_unstable();
+        let mut offsets = self.offsets.iter();
+        for record in self.records.range_mut(self.ready..) {
             let mut micros = record.time.subsec_microsecond().max(from);
-            if record.precision == Precision::Second {
-                (micros, record.precision) = (*places.next().unwrap_or(&from), Precision::Spread);
+            if record.precision == TimePrecision::Second {
+                (micros, record.precision) = (*offsets.next().unwrap_or(&from), TimePrecision::Spread);
             }
             record.time = Timestamp::new(second, micros * 1000).unwrap_or(record.time);
         }
-        if self.ready + rounded < self.held.len() {
-            self.held.make_contiguous()[self.ready..].sort_by_key(|record| record.time);
+        if self.ready + rounded < self.records.len() {
+            self.records.make_contiguous()[self.ready..].sort_by_key(|record| record.time);
         }
-        self.ready = self.held.len();
-        self.resume = self.held.back().map(|last| last.time).filter(|_| !whole);
+        self.ready = self.records.len();
+        self.resume = self.records.back().map(|last| last.time).filter(|_| !is_complete);
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memchr::memmem;
 use percent_encoding::percent_decode;
 
-const WORDS: [&str; 10] = [
+const PLACEHOLDER_WORDS: [&str; 10] = [
     "redacted",
     "filtered",
     "masked",
@@ -17,8 +17,8 @@ const WORDS: [&str; 10] = [
     "removed",
     "hidden",
 ];
-/// In a body, these mark a value that was hidden or an end that was cut off.
-const IN_BODY: [&str; 9] = [
+/// In a body, these mark a redacted value or a truncated end.
+const BODY_MARKERS: [&str; 9] = [
     "[redacted]",
     "[filtered]",
     "%5bredacted%5d",
@@ -44,10 +44,10 @@ fn is_placeholder(value: &[u8]) -> bool {
 }
 
 fn is_among_words(word: &[u8]) -> bool {
-    WORDS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
+    PLACEHOLDER_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
 }
 
-/// The `name=value` pairs whose values are real. None if all are.
+/// The `name=value` pairs without those whose value is a placeholder. None if there is no placeholder.
 fn real_pairs(pairs: &[u8], separator: u8) -> Option<Vec<u8>> {
     let is_real = |pair: &&[u8]| {
         let value = memchr::memchr(b'=', pair).map_or(&[][..], |at| &pair[at + 1..]);
@@ -58,7 +58,7 @@ fn real_pairs(pairs: &[u8], separator: u8) -> Option<Vec<u8>> {
 }
 
 /// What is left of a header's value without its placeholders, which may be nothing. None if it has none.
-pub(crate) fn out_of_header(name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn strip_from_header(name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
     let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
     let cookies = is("cookie").then(|| real_pairs(value, b';')).flatten();
     // No real credential is a plain word, or only x.
@@ -69,16 +69,17 @@ pub(crate) fn out_of_header(name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// A target without the parameters that are placeholders. None if it has none.
-pub(crate) fn out_of_target(target: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn strip_from_target(target: &[u8]) -> Option<Vec<u8>> {
     let (path, query) = target.split_at(memchr::memchr(b'?', target)?);
     let kept = real_pairs(&query[1..], b'&')?;
     Some(if kept.is_empty() { path.to_vec() } else { [path, &kept].join(&b'?') })
 }
 
+/// Whether a logged body was redacted or truncated.
 pub(crate) fn is_in_body(body: &[u8]) -> bool {
     let lower = body.to_ascii_lowercase();
     let is_truncated_json = matches!(body, [b'{' | b'[', .., b'.', b'.', b'.']);
     is_truncated_json
         || is_placeholder(body)
-        || IN_BODY.iter().any(|mark| memmem::find(&lower, mark.as_bytes()).is_some())
+        || BODY_MARKERS.iter().any(|mark| memmem::find(&lower, mark.as_bytes()).is_some())
 }

@@ -1,19 +1,19 @@
-//! One recorded request. It is made in one place, which sees to it that its text can add no header and no request.
+//! One recorded request. Its only constructor ensures that no recorded text can inject a header or another request.
 
 use std::fmt;
 
 use corewise_model::trace::Skip;
 use jiff::Timestamp;
 
-const MOST_BODY_BYTES: usize = 16 << 20;
-pub(crate) const MOST_HEAD_BYTES: usize = 64 << 10;
-const MOST_METHOD_BYTES: usize = 32;
-const MOST_NAME_BYTES: usize = 255;
+const MAX_BODY_BYTES: usize = 16 << 20;
+pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_METHOD_BYTES: usize = 32;
+const MAX_NAME_BYTES: usize = 255;
 /// The client of every request in a HAR file.
 pub(crate) const BROWSER: &[u8] = b"browser";
 
-/// Headers about the recorded connection and framing. Whoever sends a record writes its own.
-const FRAMING: [&str; 11] = [
+/// Hop-by-hop and framing headers. They are dropped, since the sender of a record writes its own.
+const FRAMING_HEADERS: [&str; 11] = [
     "host",
     "content-length",
     "transfer-encoding",
@@ -27,8 +27,9 @@ const FRAMING: [&str; 11] = [
     "trailer",
 ];
 
-/// A request as a recording states it: any bytes, and empty where unknown.
+/// The unchecked parts of a request, as a recording has them. Unknown parts are empty.
 #[derive(Clone, Copy, Debug, Default)]
+// RENAME: RecordParts
 pub struct Parts<'a> {
     pub time: Timestamp,
     pub client: &'a [u8],
@@ -43,13 +44,13 @@ pub struct Parts<'a> {
     pub size: Option<u64>,
 }
 
-/// How well a record's time is known.
+/// The resolution of a record's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Precision {
+pub(crate) enum TimePrecision {
     Exact,
-    /// To the second, and still at that second's start.
+    /// Recorded to the second, and not yet spread.
     Second,
-    /// To the second, and given a place within it.
+    /// Recorded to the second, and given a random offset within it.
     Spread,
 }
 
@@ -61,9 +62,9 @@ pub struct Record {
     pub connection: Option<u64>,
     /// The status of the recorded response.
     pub status: Option<u16>,
-    /// The bytes in its body.
+    /// The size of the recorded response's body, in bytes.
     pub size: Option<u64>,
-    pub(crate) precision: Precision,
+    pub(crate) precision: TimePrecision,
     /// Client, method, host, target, header lines and body in one allocation, and where the first five end.
     text: Vec<u8>,
     ends: [u32; 5],
@@ -76,16 +77,16 @@ impl Record {
         let method = parts.method;
         let (authority, target) = split_url(parts.target);
         let header_bytes: usize = parts.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
-        if !is_token(method) || method.len() > MOST_METHOD_BYTES || method == b"PRI" || parts.target.is_empty() {
+        if !is_token(method) || method.len() > MAX_METHOD_BYTES || method == b"PRI" || parts.target.is_empty() {
             return Err(Skip::BadRequest);
         } else if method.eq_ignore_ascii_case(b"CONNECT") {
             return Err(Skip::Tunnel);
-        } else if target.len() + header_bytes > MOST_HEAD_BYTES {
+        } else if target.len() + header_bytes > MAX_HEAD_BYTES {
             return Err(Skip::HeadTooLarge);
-        } else if parts.body.len() > MOST_BODY_BYTES {
+        } else if parts.body.len() > MAX_BODY_BYTES {
             return Err(Skip::BodyTooLarge);
         }
-        let client = &parts.client[..parts.client.len().min(MOST_NAME_BYTES)];
+        let client = &parts.client[..parts.client.len().min(MAX_NAME_BYTES)];
         let host = plain_host(authority.unwrap_or(parts.host));
         let length = client.len() + method.len() + host.len() + target.len() + header_bytes + parts.body.len();
         let (mut text, mut ends) = (Vec::with_capacity(length), [0; 5]);
@@ -97,16 +98,16 @@ impl Record {
         ends[3] = text.len() as u32;
         parts.headers.iter().for_each(|(name, value)| push_header(&mut text, name, value));
         ends[4] = text.len() as u32;
-        if (ends[4] - ends[2]) as usize > MOST_HEAD_BYTES {
+        if (ends[4] - ends[2]) as usize > MAX_HEAD_BYTES {
             return Err(Skip::HeadTooLarge);
         }
         text.extend_from_slice(parts.body);
         let status = parts.status.filter(|status| (100..1000).contains(status));
         let Parts { time, connection, size, .. } = parts;
-        Ok(Self { time, connection, status, size, precision: Precision::Exact, text, ends })
+        Ok(Self { time, connection, status, size, precision: TimePrecision::Exact, text, ends })
     }
 
-    /// The address or name of who sent it; empty if unknown.
+    /// The client's address or name; empty if unknown.
     pub fn client(&self) -> &[u8] {
         &self.text[..self.ends[0] as usize]
     }
@@ -120,7 +121,7 @@ impl Record {
         ascii(self.piece(1))
     }
 
-    /// With its port, unless that is 80 or 443; empty if unknown.
+    /// The host, with its port unless that is 80 or 443; empty if unknown.
     pub fn host(&self) -> &str {
         ascii(self.piece(2))
     }
@@ -153,31 +154,31 @@ impl Record {
     /// The time as the recording gave it, before it was spread within its second.
     pub fn recorded_time(&self) -> Timestamp {
         match self.precision {
-            Precision::Spread => Timestamp::from_second(self.time.as_second()).unwrap_or(self.time),
-            Precision::Exact | Precision::Second => self.time,
+            TimePrecision::Spread => Timestamp::from_second(self.time.as_second()).unwrap_or(self.time),
+            TimePrecision::Exact | TimePrecision::Second => self.time,
         }
     }
 
-    pub(crate) fn known_to(self, precision: Precision) -> Self {
+    pub(crate) fn with_precision(self, precision: TimePrecision) -> Self {
         Self { precision, ..self }
     }
 
     pub(crate) fn push_body(&mut self, bytes: &[u8]) -> Result<(), Skip> {
-        if self.body().len() + bytes.len() > MOST_BODY_BYTES {
+        if self.body().len() + bytes.len() > MAX_BODY_BYTES {
             return Err(Skip::BodyTooLarge);
         }
         self.text.extend_from_slice(bytes);
         Ok(())
     }
 
-    /// The five pieces before the body, and the body.
+    /// The client, method, host, target, header lines and body.
     #[inline]
     pub(crate) fn pieces(&self) -> [&[u8]; 6] {
         [self.client(), self.piece(1), self.piece(2), self.piece(3), self.piece(4), self.body()]
     }
 
-    /// About how much memory it takes, with the allocator's share.
-    pub(crate) fn weight(&self) -> usize {
+    /// Its approximate memory use, including the allocator's overhead.
+    pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>() + self.text.capacity() + 16
     }
 
@@ -211,7 +212,7 @@ fn is_token(word: &[u8]) -> bool {
     !word.is_empty() && word.iter().all(|&byte| ALLOWED[usize::from(byte)])
 }
 
-/// With no early exit, unlike `all`, so that it is vectorised.
+/// Like `Iterator::all`, but without an early exit so that it is vectorised.
 fn every(bytes: &[u8], holds: impl Fn(u8) -> bool) -> bool {
     bytes.iter().fold(0, |failed, &byte| failed | u8::from(!holds(byte))) == 0
 }
@@ -227,7 +228,7 @@ pub(crate) fn split_url(target: &[u8]) -> (Option<&[u8]>, &[u8]) {
 /// The host without the ports 80 and 443; empty if it is not a valid host.
 pub(crate) fn plain_host(host: &[u8]) -> &[u8] {
     let valid = host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte));
-    if valid && host.len() <= MOST_NAME_BYTES {
+    if valid && host.len() <= MAX_NAME_BYTES {
         host.strip_suffix(b":80").or(host.strip_suffix(b":443")).map_or(host, plain_host)
     } else {
         b""
@@ -251,7 +252,7 @@ fn push_target(text: &mut Vec<u8>, method: &[u8], target: &[u8]) {
 }
 
 fn push_header(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    if !is_token(name) || FRAMING.iter().any(|framing| name.eq_ignore_ascii_case(framing.as_bytes())) {
+    if !is_token(name) || FRAMING_HEADERS.iter().any(|framing| name.eq_ignore_ascii_case(framing.as_bytes())) {
         return;
     }
     text.extend_from_slice(name);

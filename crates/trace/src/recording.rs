@@ -10,28 +10,29 @@ use jiff::Timestamp;
 
 use crate::input::Input;
 use crate::order::{Merger, Sorter, Spreader};
-use crate::{LogFormat, Moment, Notes, Record, source};
+use crate::{LogFormat, Moment, ReadNotes, Record, detect};
 
-/// About 200,000 lines of a Combined log.
-const SORTED_BYTES: usize = 64 << 20;
-/// All are open at once, and a process may usually open 1,024.
-const MOST_FILES: usize = 1000;
+/// The size of the sort window: about 200,000 lines of a Combined log.
+const SORT_WINDOW_BYTES: usize = 64 << 20;
+/// All files are open at once, and the usual limit on descriptors is 1,024.
+const MAX_FILES: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
+// RENAME: ReadOptions
 pub struct Options {
-    /// For logs whose layout is not a well-known one.
+    /// The format string of a log whose layout is not well known.
     pub log_format: Option<LogFormat>,
     pub since: Option<Moment>,
-    /// The first time that is left out.
+    /// The exclusive end of the time range.
     pub until: Option<Moment>,
 }
 
-/// The records of a recording. After an error it gives no more.
+/// An iterator over the records of a recording. It ends after the first error.
 pub struct Recording {
     merger: Merger,
     sorter: Sorter,
     spreader: Spreader,
-    notes: Notes,
+    notes: ReadNotes,
     /// The time of the last record to leave the sorter.
     sorted_to: Timestamp,
     start: Timestamp,
@@ -41,10 +42,10 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `-` is standard input. A recording with no request at all is refused with the reason; a stretch of one
-    /// (`since`, `until`) may be empty.
+    /// `-` is standard input. A recording with no request is an error that gives the reason, but the range from `since`
+    /// to `until` may be empty.
     pub fn open(files: &[impl AsRef<Path>], options: &Options) -> Result<Self, BadInput> {
-        if files.len() > MOST_FILES {
+        if files.len() > MAX_FILES {
             return refuse!("1,000 files at once is the limit; store them as traces in batches with `trace import`");
         }
         let files: Vec<&Path> = files.iter().map(AsRef::as_ref).collect();
@@ -55,7 +56,7 @@ impl Recording {
         Self::of_inputs(files.into_iter().map(Input::open).collect::<Result<_, _>>()?, options)
     }
 
-    /// The same for bytes from anywhere, which messages call `name`.
+    /// Like [`Self::open`], for any stream of bytes. `name` is used in messages.
     pub fn read(name: &str, bytes: impl Read + Send + 'static, options: &Options) -> Result<Self, BadInput> {
         Self::of_inputs(vec![Input::of_stream(name, Box::new(bytes))?], options)
     }
@@ -65,37 +66,37 @@ impl Recording {
             [only] => only.name.clone(),
             all => format!("the {} files", all.len()),
         };
-        let sources = inputs.into_iter().map(|input| source::open(input, options.log_format.as_ref()));
+        let sources = inputs.into_iter().map(|input| detect::open(input, options.log_format.as_ref()));
         let merger = Merger::new(sources.collect::<Result<_, _>>()?);
         let mut recording = Self {
-            sorter: Sorter::new(if merger.is_ordered() { 0 } else { SORTED_BYTES }),
+            sorter: Sorter::new(if merger.is_ordered() { 0 } else { SORT_WINDOW_BYTES }),
             merger,
             spreader: Spreader::default(),
-            notes: Notes::default(),
+            notes: ReadNotes::default(),
             sorted_to: Timestamp::MIN,
             start: Timestamp::MIN,
             until: None,
             first: None,
             ended: false,
         };
-        let first = recording.in_order()?.ok_or_else(|| recording.notes.why_empty(&name))?;
+        let first = recording.next_in_order()?.ok_or_else(|| recording.notes.no_request_error(&name))?;
         recording.start = first.time;
         recording.first = Some(first);
-        recording.narrow(options)?;
+        recording.apply_time_range(options)?;
         Ok(recording)
     }
 
-    /// The time of the whole recording's first request, from which a [`Moment`] counts.
+    /// The time of the first request regardless of `since`. A relative [`RecordingTime`] counts from it.
     pub fn start(&self) -> Timestamp {
         self.start
     }
 
-    /// What was skipped so far, and the doubts. They are whole once the last record has been read.
-    pub fn notes(&self) -> &Notes {
+    /// The skipped entries and doubts so far. They are complete once the last record has been read.
+    pub fn notes(&self) -> &ReadNotes {
         &self.notes
     }
 
-    fn narrow(&mut self, options: &Options) -> Result<(), BadInput> {
+    fn apply_time_range(&mut self, options: &Options) -> Result<(), BadInput> {
         self.until = options.until.map(|until| until.resolve(self.start));
         let Some(since) = options.since.map(|since| since.resolve(self.start)) else { return Ok(()) };
         if let Some(until) = self.until.filter(|&until| until <= since) {
@@ -103,12 +104,12 @@ impl Recording {
         }
         self.merger.seek(since);
         while self.first.as_ref().is_some_and(|first| first.time < since) {
-            self.first = self.in_order()?;
+            self.first = self.next_in_order()?;
         }
         Ok(())
     }
 
-    fn in_order(&mut self) -> Result<Option<Record>, BadInput> {
+    fn next_in_order(&mut self) -> Result<Option<Record>, BadInput> {
         let Self { merger, sorter, spreader, notes, sorted_to, .. } = self;
         let record = spreader.next(|| {
             while let Some(record) = sorter.next(|| merger.next(notes))? {
@@ -133,7 +134,7 @@ impl Iterator for Recording {
         if self.ended {
             return None;
         }
-        let next = self.first.take().map(Ok).or_else(|| self.in_order().transpose());
+        let next = self.first.take().map(Ok).or_else(|| self.next_in_order().transpose());
         let next = next.filter(|next| !matches!((next, self.until), (Ok(record), Some(until)) if record.time >= until));
         match &next {
             Some(Ok(record)) => self.notes.silence.count(record.time),

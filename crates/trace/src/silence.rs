@@ -4,11 +4,14 @@ use corewise_model::doubts::Doubt;
 use corewise_model::units::Share;
 use jiff::Timestamp;
 
-/// Many sites are silent for a night.
-const LEAST_SECONDS: i64 = 86_400;
-const LEAST_SHARE: Share = Share(0.1);
-/// So many requests are needed to know the usual gap, and a silence is over so many of those.
-const MANY: i64 = 100;
+/// The shortest gap that raises a doubt. Many sites are idle overnight.
+const MIN_SECONDS: i64 = 86_400;
+/// The gap must also exceed this share of the recording.
+const MIN_SHARE: Share = Share(0.1);
+/// The fewest requests from which the mean gap is known.
+const MIN_REQUESTS: i64 = 100;
+/// The gap must be this many times the mean gap.
+const MIN_GAP_RATIO: i64 = 100;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Silence {
@@ -19,7 +22,7 @@ pub(crate) struct Silence {
 }
 
 impl Silence {
-    /// Times come in order.
+    /// Adds a request. Times must come in order.
     pub fn count(&mut self, time: Timestamp) {
         if self.requests == 0 {
             self.first = time;
@@ -32,8 +35,8 @@ impl Silence {
     pub fn doubt(&self) -> Option<Doubt> {
         let (gap, span) = (seconds(self.longest), seconds((self.first, self.last)));
         let ((from, to), share) = (self.longest, Share::of(gap as f64, span as f64));
-        let is_unusual = self.requests >= MANY && gap > MANY * (span - gap) / self.requests;
-        (is_unusual && gap >= LEAST_SECONDS && share > LEAST_SHARE).then_some(Doubt::long_silence(from, to, share))
+        let is_unusual = self.requests >= MIN_REQUESTS && gap > MIN_GAP_RATIO * (span - gap) / self.requests;
+        (is_unusual && gap >= MIN_SECONDS && share > MIN_SHARE).then_some(Doubt::long_silence(from, to, share))
     }
 }
 

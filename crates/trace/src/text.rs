@@ -1,11 +1,11 @@
-//! The pieces that log lines are made of: words, quoted strings, escapes and request lines.
+//! Tokenises log lines: words, quoted strings, escapes and request lines.
 
 use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::time::{self, Stamp};
+use crate::time::{self, ParsedTime};
 
 /// TRACE and CONNECT are left out, as logs have those words for other things.
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -19,7 +19,7 @@ pub fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     word
 }
 
-/// Takes the next string in double quotes, still escaped. One that the line's end cuts short counts as it stands.
+/// Takes the next double-quoted string, still escaped. If its closing quote is missing, it runs to the end of the line.
 #[inline]
 pub fn quoted<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let text = rest.trim_ascii_start().strip_prefix(b"\"")?;
@@ -39,13 +39,13 @@ pub fn is_escaped(text: &[u8], at: usize) -> bool {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
-/// Logs write `-` for a value that is missing.
+/// The value, unless it is empty or the `-` that logs write for a missing one.
 #[inline]
-pub fn stated(value: &[u8]) -> Option<&[u8]> {
+pub fn present(value: &[u8]) -> Option<&[u8]> {
     Some(value).filter(|value| !matches!(value, [] | [b'-']))
 }
 
-/// Undoes the backslashes of nginx, Apache and JSON.
+/// Decodes the backslash escapes of nginx, Apache and JSON.
 pub fn unescape(text: &[u8]) -> Cow<'_, [u8]> {
     if memchr(b'\\', text).is_none() {
         return Cow::Borrowed(text);
@@ -95,11 +95,11 @@ pub fn method_and_target(mut line: &[u8]) -> (&[u8], &[u8]) {
     let line = line.trim_ascii_end();
     let protocol = line.iter().rposition(|&byte| byte == b' ').filter(|&at| line[at + 1..].starts_with(b"HTTP/"));
     let target = line[..protocol.unwrap_or(line.len())].trim_ascii();
-    // Without a protocol, only a path tells a request from what a scanner sent.
+    // Without a protocol, only a leading slash distinguishes a request from a scanner's garbage.
     (method, if protocol.is_some() || target.starts_with(b"/") { target } else { b"" })
 }
 
-/// The method that a word names in any case, in capitals.
+/// The standard method that `word` names, ignoring case.
 pub fn standard_method(word: &[u8]) -> Option<&'static [u8]> {
     METHODS.iter().map(|method| method.as_bytes()).find(|method| method.eq_ignore_ascii_case(word))
 }
@@ -108,7 +108,7 @@ pub fn is_count_or_dash(word: &[u8]) -> bool {
     word == b"-" || count(word).is_some()
 }
 
-/// Tools that have passed a log on may have given its whole numbers a point.
+/// A non-negative integer. Log pipelines may have added `.0` to it.
 pub fn count(text: &[u8]) -> Option<u64> {
     corewise_http::field::decimal(text.strip_suffix(b".0").unwrap_or(text))
 }
@@ -119,7 +119,7 @@ pub fn status(text: &[u8]) -> Option<u16> {
 
 /// The first time in square brackets, with the text before and after them.
 #[inline]
-pub fn bracketed_time(line: &[u8]) -> Option<(&[u8], Stamp, &[u8])> {
+pub fn bracketed_time(line: &[u8]) -> Option<(&[u8], ParsedTime, &[u8])> {
     memchr_iter(b'[', line).find_map(|open| {
         let rest = &line[open + 1..];
         let close = memchr(b']', &rest[..rest.len().min(40)])?;

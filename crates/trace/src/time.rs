@@ -1,4 +1,4 @@
-//! Reads the ways in which recordings write a time. One with no zone is taken as UTC.
+//! Parses the timestamps in recordings. One with no zone is taken as UTC.
 
 use corewise_http::field::decimal;
 use corewise_model::trace::Skip;
@@ -7,28 +7,28 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use crate::calendar::{self, DateOrder};
-use crate::record::Precision;
+use crate::record::TimePrecision;
 
-pub(crate) type Stamp = (Timestamp, Precision);
+pub(crate) type ParsedTime = (Timestamp, TimePrecision);
 
-/// That of `1/3/26 9:58`.
-const LEAST_BYTES: usize = 11;
+/// The length of the shortest date and time, such as `1/3/26 9:58`.
+const MIN_BYTES: usize = 11;
 const MONTHS: [&[u8; 3]; 12] =
     [b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec"];
 
-/// `10/Feb/2012:16:42:07 -0500`, a count since 1970, or a date and time as [`calendar`] reads them.
+/// Parses `10/Feb/2012:16:42:07 -0500`, a Unix time, or a date and time that [`calendar`] knows.
 #[inline]
-pub(crate) fn read(text: &[u8]) -> Result<Stamp, Skip> {
-    common(text).or_else(|| since_1970(text)).map_or_else(|| written(text), Ok)
+pub(crate) fn read(text: &[u8]) -> Result<ParsedTime, Skip> {
+    common_log_time(text).or_else(|| unix_time(text)).map_or_else(|| written(text), Ok)
 }
 
 #[inline]
-pub(crate) fn parse(text: &[u8]) -> Option<Stamp> {
+pub(crate) fn parse(text: &[u8]) -> Option<ParsedTime> {
     read(text).ok()
 }
 
-fn written(text: &[u8]) -> Result<Stamp, Skip> {
-    let text = str::from_utf8(text).ok().filter(|text| text.len() >= LEAST_BYTES).ok_or(Skip::BadTime)?;
+fn written(text: &[u8]) -> Result<ParsedTime, Skip> {
+    let text = str::from_utf8(text).ok().filter(|text| text.len() >= MIN_BYTES).ok_or(Skip::BadTime)?;
     if let Ok(time) = text.parse::<Timestamp>() {
         return stamp(time, text.contains(['.', ','])).ok_or(Skip::BadTime);
     }
@@ -39,20 +39,20 @@ fn written(text: &[u8]) -> Result<Stamp, Skip> {
     written.and_then(|written| stamp(written.timestamp()?, written.has_fraction)).ok_or(Skip::BadTime)
 }
 
-fn stamp(time: Timestamp, has_fraction: bool) -> Option<Stamp> {
-    Some((from_nanos(time.as_nanosecond())?, if has_fraction { Precision::Exact } else { Precision::Second }))
+fn stamp(time: Timestamp, has_fraction: bool) -> Option<ParsedTime> {
+    Some((from_nanos(time.as_nanosecond())?, if has_fraction { TimePrecision::Exact } else { TimePrecision::Second }))
 }
 
 /// A time written by one of Apache's `%{...}t` patterns.
-pub(crate) fn by_pattern(pattern: &str, text: &[u8]) -> Option<Stamp> {
+pub(crate) fn by_pattern(pattern: &str, text: &[u8]) -> Option<ParsedTime> {
     let parsed = jiff::fmt::strtime::parse(pattern, text).ok()?;
     let time = parsed.to_timestamp().or_else(|_| Offset::UTC.to_timestamp(parsed.to_datetime()?)).ok()?;
-    Some((from_nanos(time.as_nanosecond())?, Precision::Second))
+    Some((from_nanos(time.as_nanosecond())?, TimePrecision::Second))
 }
 
 /// Adds the digits after the point, where a log has them in a field of their own.
-pub(crate) fn with_fraction(whole: Timestamp, digits: &[u8]) -> Option<Stamp> {
-    Some((from_nanos(whole.as_nanosecond() + fraction(&[b".", digits].concat()).0?)?, Precision::Exact))
+pub(crate) fn with_fraction(whole: Timestamp, digits: &[u8]) -> Option<ParsedTime> {
+    Some((from_nanos(whole.as_nanosecond() + fraction(&[b".", digits].concat()).0?)?, TimePrecision::Exact))
 }
 
 /// The nearest whole microsecond, if it is not before 1970.
@@ -60,7 +60,8 @@ pub(crate) fn from_nanos(nanos: i128) -> Option<Timestamp> {
     Timestamp::from_microsecond(i64::try_from((nanos + 500) / 1000).ok().filter(|&micros| micros >= 0)?).ok()
 }
 
-fn common(text: &[u8]) -> Option<Stamp> {
+/// Parses the Common Log Format's time. This is the fast path.
+fn common_log_time(text: &[u8]) -> Option<ParsedTime> {
     let (fixed, rest) = text.split_first_chunk::<20>()?;
     if [fixed[2], fixed[6], fixed[11], fixed[14], fixed[17]] != *b"//:::" {
         return None;
@@ -80,17 +81,17 @@ fn common(text: &[u8]) -> Option<Stamp> {
     };
     let whole = Offset::from_seconds(offset).ok()?.to_timestamp(local).ok().filter(|time| time.as_second() >= 0)?;
     match nanos {
-        None => Some((whole, Precision::Second)),
-        Some(nanos) => Some((from_nanos(whole.as_nanosecond() + nanos)?, Precision::Exact)),
+        None => Some((whole, TimePrecision::Second)),
+        Some(nanos) => Some((from_nanos(whole.as_nanosecond() + nanos)?, TimePrecision::Exact)),
     }
 }
 
-/// The number of digits tells seconds from milliseconds, microseconds and nanoseconds.
-pub(crate) fn since_1970(text: &[u8]) -> Option<Stamp> {
+/// Parses a Unix time. The number of digits tells seconds from milliseconds, microseconds and nanoseconds.
+pub(crate) fn unix_time(text: &[u8]) -> Option<ParsedTime> {
     let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     if digits == 1 && text.iter().any(|byte| matches!(byte, b'e' | b'E')) {
         let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-        return since_1970(format!("{number:.6}").as_bytes());
+        return unix_time(format!("{number:.6}").as_bytes());
     }
     let unit: i128 = match digits {
         9..=10 => 1_000_000_000,
@@ -102,15 +103,15 @@ pub(crate) fn since_1970(text: &[u8]) -> Option<Stamp> {
     let (part, []) = fraction(&text[digits..]) else { return None };
     let nanos = i128::from(decimal(&text[..digits])?) * unit + part.unwrap_or(0) * unit / 1_000_000_000;
     let time = from_nanos(nanos)?;
-    // As counts, `2026030110` lies in the future and `202603011000` in 1976.
+    // These are compact dates: as Unix times, `2026030110` is in the future and `202603011000` is in 1976.
     let is_date = || str::from_utf8(text).ok().and_then(calendar::compact).is_some();
     if matches!(text, [b'1', b'9', b'9', ..] | [b'2', ..]) && is_date() && (digits == 12 || time > Timestamp::now()) {
         return None;
     }
-    Some((time, if digits <= 10 && part.is_none() { Precision::Second } else { Precision::Exact }))
+    Some((time, if digits <= 10 && part.is_none() { TimePrecision::Second } else { TimePrecision::Exact }))
 }
 
-/// A leading `.25` in billionths, and what follows it.
+/// A leading fraction such as `.25` in nanoseconds, and the rest of the text.
 fn fraction(text: &[u8]) -> (Option<i128>, &[u8]) {
     let Some(text) = text.strip_prefix(b".") else { return (None, text) };
     let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());

@@ -91,7 +91,7 @@ fn a_series_is_read_however_it_is_saved() {
     assert_eq!(weights(&ran), ["0.50", "0.50", "0.00"]);
     assert_eq!(sample(&saved).exits(0).out, ran.out);
     for (line, words) in [
-        ("2026-03-01 00:07,5", "line 241: its time stands twice"),
+        ("2026-03-01 00:07,5", "line 241: its time occurs twice"),
         ("2026-03-01 04:00,1.234", "line 241: '1.234' is not a count"),
         ("03/2026 04:00,5", "is not a time"),
         ("2026-03-01 04:00:07,5", "equal steps"),

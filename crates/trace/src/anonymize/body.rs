@@ -8,7 +8,7 @@ use crate::json::{Json, is_separator};
 pub fn anonymize(hasher: &Hasher, content_type: &[u8], body: &mut [u8]) {
     let lower = content_type.to_ascii_lowercase();
     let trimmed = body.trim_ascii();
-    // JSON is known by its look, for clients often call it a form or plain text.
+    // JSON is detected from the body, since clients often label it as a form or plain text.
     if matches!(trimmed, [b'{', .., b'}'] | [b'[', .., b']']) {
         json(hasher, body);
     } else if lower.starts_with(b"application/x-www-form-urlencoded") {

@@ -10,11 +10,11 @@ use crate::text::hex;
 const DIGITS: &[u8] = b"0123456789";
 const HEX_DIGITS: &[u8] = b"0123456789abcdef";
 const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz234567";
-const LEAST_HEX_BYTES: usize = 16;
+const MIN_HEX_BYTES: usize = 16;
 /// Hashes of up to this length would often collide, so such text is permuted.
-pub const MOST_SHORT_BYTES: usize = 8;
-const ROUNDS: u8 = 8;
-const MOST_NAME_BYTES: usize = 96;
+pub const MAX_SHORT_BYTES: usize = 8;
+const FEISTEL_ROUNDS: u8 = 8;
+const MAX_NAME_BYTES: usize = 96;
 
 pub struct Hasher(hmac::Key);
 
@@ -23,7 +23,7 @@ impl Hasher {
         Self(hmac::Key::new(hmac::HMAC_SHA256, key))
     }
 
-    /// A value is hashed as a server would decode it, and what was percent-encoded stays so.
+    /// Hashes the percent-decoded value, and encodes again the positions that were encoded.
     pub fn value(&self, value: &mut [u8]) {
         let mut plain: Vec<u8> = percent_decode(value).collect();
         self.scramble(&mut plain);
@@ -39,23 +39,23 @@ impl Hasher {
         }
     }
 
-    /// The name of a field stays, unless it looks like data: maps are keyed by addresses and identifiers too.
+    /// Keeps a field's name unless it looks like data, since maps can be keyed by addresses and identifiers.
     pub fn name(&self, name: &mut [u8]) {
         let plain: Vec<u8> = percent_decode(name).collect();
         let digits = plain.iter().filter(|byte| byte.is_ascii_digit()).count();
-        let wordy = plain.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.[]$".contains(byte));
-        if !wordy || digits > 3 || plain.len() > MOST_NAME_BYTES {
+        let is_wordlike = plain.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.[]$".contains(byte));
+        if !is_wordlike || digits > 3 || plain.len() > MAX_NAME_BYTES {
             self.value(name);
         }
     }
 
-    /// `name=value` between separators. Anything else there is a value, such as base64 with its padding.
+    /// Hashes the values of `name=value` pairs. Any other item, such as padded base64, is hashed as one value.
     pub fn pairs(&self, text: &mut [u8], separators: &[u8]) {
         for pair in text.split_mut(|byte| separators.contains(byte)) {
             let spaces = pair.iter().take_while(|&&byte| byte == b' ').count();
             let pair = &mut pair[spaces..];
             let is_padding = |at: usize| pair.len() % 4 == 0 && at >= 6 && matches!(pair[at..], [b'='] | [b'=', b'=']);
-            match memchr(b'=', pair).filter(|&at| !is_padding(at) || pair[..at].iter().all(is_of_a_word)) {
+            match memchr(b'=', pair).filter(|&at| !is_padding(at) || pair[..at].iter().all(is_word_byte)) {
                 Some(at) => {
                     self.name(&mut pair[..at]);
                     self.value(unquoted(&mut pair[at + 1..]));
@@ -67,8 +67,8 @@ impl Hasher {
 
     /// Replaces all of `text` by lower-case letters.
     pub fn letters(&self, text: &mut [u8]) {
-        let draws = self.draws(text);
-        text.iter_mut().zip(draws).for_each(|(byte, draw)| *byte = b'a' + draw % 26);
+        let keystream = self.keystream(text);
+        text.iter_mut().zip(keystream).for_each(|(byte, draw)| *byte = b'a' + draw % 26);
     }
 
     /// Replaces short text so that no two results are equal. Digits stay digits, letters keep their case, all else stays,
@@ -84,7 +84,7 @@ impl Hasher {
         // A Feistel network: each round shifts one half by a hash of the other. Repeating a permutation leads back to
         // the start at the latest, so the loop ends.
         loop {
-            for round in 0..ROUNDS {
+            for round in 0..FEISTEL_ROUNDS {
                 let half = if round % 2 == 0 { 0..middle } else { middle..text.len() };
                 let mut hash = hmac::Context::with_key(&self.0);
                 hash.update(&[0, round]);
@@ -106,13 +106,12 @@ impl Hasher {
     fn scramble(&self, plain: &mut [u8]) {
         if plain.is_empty() {
             return;
-        } else if plain.len() <= MOST_SHORT_BYTES && plain.iter().all(u8::is_ascii_digit) {
+        } else if plain.len() <= MAX_SHORT_BYTES && plain.iter().all(u8::is_ascii_digit) {
             return self.permute(plain, |digits| matches!(digits, [b'0', _, ..]));
         }
-        let mut draws = self.draws(plain);
-        let mut draw = |choices: usize| usize::from(draws.next().unwrap_or(0)) % choices;
-        let is_hex =
-            plain.len() >= LEAST_HEX_BYTES && plain.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+        let mut keystream = self.keystream(plain);
+        let mut draw = |choices: usize| usize::from(keystream.next().unwrap_or(0)) % choices;
+        let is_hex = plain.len() >= MIN_HEX_BYTES && plain.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
         if plain.iter().all(u8::is_ascii_digit) {
             plain.iter_mut().for_each(|byte| *byte = DIGITS[draw(10)]);
             plain[0] = DIGITS[1 + draw(9)];
@@ -125,14 +124,14 @@ impl Hasher {
         }
     }
 
-    /// Endless bytes that depend on the key and on all of the value.
-    fn draws(&self, value: &[u8]) -> impl Iterator<Item = u8> + use<> {
+    /// An endless pseudorandom stream, seeded by the key and the value.
+    fn keystream(&self, value: &[u8]) -> impl Iterator<Item = u8> + use<> {
         let seed = hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&self.0, value).as_ref());
         (0_u64..).flat_map(move |block| hmac::sign(&seed, &block.to_le_bytes()).as_ref().to_vec())
     }
 }
 
-fn is_of_a_word(byte: &u8) -> bool {
+fn is_word_byte(byte: &u8) -> bool {
     byte.is_ascii_lowercase() || b"_-.".contains(byte)
 }
 

@@ -15,11 +15,11 @@ use self::hash::Hasher;
 use crate::record::{is_address, plain_host};
 use crate::{Parts, Record};
 
-const LEAST_KEY_BYTES: usize = 16;
+const MIN_KEY_BYTES: usize = 16;
 const MAX_BROWSER_HOSTS: usize = 100_000;
 
-/// The headers that say what kind of answer is wanted. Any that is not known here may hold a secret.
-const KEPT: [&str; 24] = [
+/// The headers that are kept, which mostly negotiate the response. Any other may hold a secret.
+const KEPT_HEADERS: [&str; 24] = [
     "accept",
     "accept-charset",
     "accept-encoding",
@@ -45,7 +45,7 @@ const KEPT: [&str; 24] = [
     "x-forwarded-proto",
     "x-requested-with",
 ];
-const SCHEMES: [&str; 6] = ["basic ", "bearer ", "digest ", "negotiate ", "ntlm ", "token "];
+const AUTH_SCHEMES: [&str; 6] = ["basic ", "bearer ", "digest ", "negotiate ", "ntlm ", "token "];
 
 pub struct Anonymizer {
     hasher: Hasher,
@@ -57,18 +57,18 @@ pub struct Anonymizer {
 
 impl Anonymizer {
     pub fn new(key: &[u8]) -> Result<Self, BadInput> {
-        if key.len() < LEAST_KEY_BYTES {
-            return refuse!("a key needs at least {LEAST_KEY_BYTES} bytes, or it and all values could be guessed");
+        if key.len() < MIN_KEY_BYTES {
+            return refuse!("a key needs at least {MIN_KEY_BYTES} bytes, or it and all values could be guessed");
         }
         Ok(Self { hasher: Hasher::new(key), keeps_paths: false, browser_hosts: RefCell::default() })
     }
 
-    /// Leaves paths as they are, and the names of the sites in Referer and Origin, for a replay on the real site.
+    /// Keeps paths, and the hosts in Referer and Origin, for a replay against the real site.
     pub fn keeping_paths(self) -> Self {
         Self { keeps_paths: true, ..self }
     }
 
-    /// None is not to be expected, since no length changes.
+    /// The anonymised record. None only if it is no longer valid, which should not happen since all lengths are kept.
     pub fn anonymize(&self, record: &Record) -> Option<Record> {
         let [mut client, mut host, mut target, mut body] =
             [record.client(), record.host().as_bytes(), record.target().as_bytes(), record.body()].map(<[u8]>::to_vec);
@@ -89,10 +89,10 @@ impl Anonymizer {
         let (method, host) = (record.method().as_bytes(), &host[..]);
         let (client, target, headers, body) = (&client[..], &target[..], &headers[..], &body[..]);
         let parts = Parts { time, client, connection, method, host, target, headers, body, status, size };
-        Record::new(parts).ok().map(|record| record.known_to(precision))
+        Record::new(parts).ok().map(|record| record.with_precision(precision))
     }
 
-    /// Hashes a host but for its port, unless it is a name that `is_kept`.
+    /// Hashes a host except for its port. A name for which `is_kept` holds is left alone.
     fn host(&self, host: &mut [u8], is_kept: impl Fn(&[u8]) -> bool) {
         let mut pieces = host.split_mut(|byte| b"[]".contains(byte)).filter(|piece| !piece.is_empty());
         let Some(name) = pieces.next() else { return };
@@ -105,14 +105,14 @@ impl Anonymizer {
 
     fn header(&self, name: &str, value: &mut [u8], record: &Record, own_host: &[u8]) {
         match name {
-            _ if KEPT.contains(&name) => {}
+            _ if KEPT_HEADERS.contains(&name) => {}
             "cookie" => self.hasher.pairs(value, b";"),
             "referer" | "origin" => self.url(value, record, own_host),
             "authorization" | "proxy-authorization" => {
                 let known = |scheme: &&&str| {
                     value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()))
                 };
-                let scheme = SCHEMES.iter().find(known).map_or(0, |scheme| scheme.len());
+                let scheme = AUTH_SCHEMES.iter().find(known).map_or(0, |scheme| scheme.len());
                 self.hasher.value(&mut value[scheme..]);
             }
             "x-forwarded-for" => {
@@ -122,7 +122,7 @@ impl Anonymizer {
         }
     }
 
-    /// `own_host` is the request's host, as it is kept.
+    /// Hashes a Referer or Origin. `own_host` is the request's host after anonymising.
     fn url(&self, url: &mut [u8], record: &Record, own_host: &[u8]) {
         let rest = match url {
             [b'h', b't', b't', b'p', b':', b'/', b'/', rest @ ..]

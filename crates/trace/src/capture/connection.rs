@@ -1,38 +1,38 @@
-//! One TCP connection: which end is the client, what is spoken on it, and the way of its bytes to their readers.
+//! One captured TCP connection: finds its client and its protocol, and passes its bytes to the HTTP parsers.
 
 use corewise_model::trace::Skip;
 use jiff::Timestamp;
 
-use super::Sink;
-use super::requests::{Requests, opens_request};
-use super::responses::{Responses, opens_response};
+use super::requests::{RequestParser, starts_request};
+use super::responses::{ResponseParser, starts_response};
 use super::segment::Segment;
-use super::stream::{Piece, Stream};
+use super::sink::CaptureSink;
+use super::stream::{StreamEvent, TcpReassembler};
 
-pub struct Connection {
+pub struct CapturedConnection {
     pub last_seen: Timestamp,
     number: u64,
-    streams: [Stream; 2],
+    streams: [TcpReassembler; 2],
     first_sequences: [Option<u32>; 2],
-    talk: Talk,
+    protocol: Protocol,
 }
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
-enum Talk {
-    /// With the reason to count it under if that never changes; none while it has carried nothing.
+enum Protocol {
+    /// Not identified yet. Holds the reason to skip it if it stays so; None until it has carried data.
     Unknown(Option<Skip>),
     Http {
         client: usize,
-        requests: Requests,
-        responses: Responses,
+        requests: RequestParser,
+        responses: ResponseParser,
     },
     Unreadable,
 }
 
-impl Connection {
+impl CapturedConnection {
     pub fn new(number: u64, time: Timestamp) -> Self {
         let (streams, first_sequences) = Default::default();
-        Self { last_seen: time, number, streams, first_sequences, talk: Talk::Unknown(None) }
+        Self { last_seen: time, number, streams, first_sequences, protocol: Protocol::Unknown(None) }
     }
 
     /// Whether this is the SYN of a later connection between the same ports.
@@ -43,97 +43,97 @@ impl Connection {
     }
 
     /// `side` is the index of the end that sent it.
-    pub fn take(&mut self, side: usize, segment: &Segment, sink: &mut Sink) {
+    pub fn take(&mut self, side: usize, segment: &Segment, sink: &mut CaptureSink) {
         self.last_seen = segment.time;
         if segment.syn {
             self.first_sequences[side] = Some(segment.sequence);
         }
-        let opens = self.learn(side, segment, sink);
-        let Self { streams, talk, .. } = self;
-        // A bare acknowledgment can overtake its data on the way to the capture; an answer to that data cannot.
+        let opens = self.detect_protocol(side, segment, sink);
+        let Self { streams, protocol, .. } = self;
+        // A bare ACK can be captured before the data that it acknowledges, but a reply to that data cannot.
         if let Some(acknowledged) = segment.acknowledged.filter(|_| !segment.data.is_empty()) {
-            streams[1 - side].acknowledge(acknowledged, &mut |piece| talk.take(1 - side, piece, sink));
+            streams[1 - side].acknowledge(acknowledged, &mut |piece| protocol.take(1 - side, piece, sink));
         }
-        streams[side].push(segment, opens, &mut |piece| talk.take(side, piece, sink));
+        streams[side].push(segment, opens, &mut |piece| protocol.take(side, piece, sink));
     }
 
-    /// Learns what it can of the connection from a segment, and says whether reading can begin there.
-    fn learn(&mut self, side: usize, segment: &Segment, sink: &mut Sink) -> bool {
+    /// Detects the protocol and the client from a segment, and returns whether a message starts there.
+    fn detect_protocol(&mut self, side: usize, segment: &Segment, sink: &mut CaptureSink) -> bool {
         let data = segment.data;
-        let unproven = match &self.talk {
-            Talk::Unknown(_) => true,
-            Talk::Http { requests, .. } => !requests.proven && requests.is_idle(),
-            Talk::Unreadable => return true,
+        let is_unconfirmed = match &self.protocol {
+            Protocol::Unknown(_) => true,
+            Protocol::Http { requests, .. } => !requests.is_confirmed_http && requests.is_idle(),
+            Protocol::Unreadable => return true,
         };
-        let in_turn =
-            matches!(self.talk, Talk::Unknown(_)) || self.streams[side].next_sequence() == Some(segment.sequence);
-        if let Some(reason) = other_protocol(data).filter(|_| unproven && in_turn) {
+        let is_in_order = matches!(self.protocol, Protocol::Unknown(_))
+            || self.streams[side].next_sequence() == Some(segment.sequence);
+        if let Some(reason) = other_protocol(data).filter(|_| is_unconfirmed && is_in_order) {
             sink.skip(reason, format!("{} to {}", segment.from, segment.to).as_bytes());
-            self.talk = Talk::Unreadable;
+            self.protocol = Protocol::Unreadable;
             return true;
         }
-        let (asks, answers) = (opens_request(data), opens_response(data));
-        if let Talk::Unknown(reason) = &mut self.talk {
-            if segment.syn || asks || answers {
-                let from_client = if segment.syn { segment.acknowledged.is_none() } else { asks };
+        let (is_request, is_response) = (starts_request(data), starts_response(data));
+        if let Protocol::Unknown(reason) = &mut self.protocol {
+            if segment.syn || is_request || is_response {
+                let from_client = if segment.syn { segment.acknowledged.is_none() } else { is_request };
                 let (client, address) = if from_client { (side, segment.from) } else { (1 - side, segment.to) };
-                let requests = Requests::new(address.ip(), self.number);
-                self.talk = Talk::Http { client, requests, responses: Responses::default() };
+                let requests = RequestParser::new(address.ip(), self.number);
+                self.protocol = Protocol::Http { client, requests, responses: ResponseParser::default() };
             } else if segment.missing > 0 || !data.is_empty() {
                 reason.get_or_insert(if segment.missing > 0 { Skip::CutPackets } else { Skip::NotHttp });
             }
         }
-        matches!(self.talk, Talk::Http { client, .. } if if client == side { asks } else { answers })
+        matches!(self.protocol, Protocol::Http { client, .. } if if client == side { is_request } else { is_response })
     }
 
     /// Stops waiting for the segments that are missing.
-    fn give_up(&mut self, sink: &mut Sink) {
-        let Self { streams, talk, .. } = self;
-        let first = if let Talk::Http { client, .. } = talk { *client } else { 0 };
+    fn flush(&mut self, sink: &mut CaptureSink) {
+        let Self { streams, protocol, .. } = self;
+        let first = if let Protocol::Http { client, .. } = protocol { *client } else { 0 };
         for side in [first, 1 - first] {
-            streams[side].give_up(&mut |piece| talk.take(side, piece, sink));
+            streams[side].flush(&mut |piece| protocol.take(side, piece, sink));
         }
     }
 
-    /// Returns where each direction ended.
-    pub fn close(&mut self, name: impl FnOnce() -> String, sink: &mut Sink) -> [Option<u32>; 2] {
-        self.give_up(sink);
-        match &mut self.talk {
-            Talk::Http { client, requests, responses } => {
+    /// Flushes the connection, and returns the final sequence number of each direction.
+    pub fn close(&mut self, name: impl FnOnce() -> String, sink: &mut CaptureSink) -> [Option<u32>; 2] {
+        self.flush(sink);
+        match &mut self.protocol {
+            Protocol::Http { client, requests, responses } => {
                 requests.close(responses, sink);
                 responses.close(self.streams[1 - *client].is_finished(), sink);
             }
-            Talk::Unknown(Some(reason)) => sink.skip(*reason, name().as_bytes()),
-            Talk::Unknown(None) | Talk::Unreadable => {}
+            Protocol::Unknown(Some(reason)) => sink.skip(*reason, name().as_bytes()),
+            Protocol::Unknown(None) | Protocol::Unreadable => {}
         }
-        self.streams.each_ref().map(Stream::next_sequence)
+        self.streams.each_ref().map(TcpReassembler::next_sequence)
     }
 
     pub fn is_over(&self) -> bool {
-        self.streams.iter().all(Stream::is_over)
+        self.streams.iter().all(TcpReassembler::is_over)
     }
 
     pub fn has_holes(&self) -> bool {
-        self.streams.iter().any(|stream| stream.weight() > 0)
+        self.streams.iter().any(|stream| stream.memory_bytes() > 0)
     }
 
     /// Whether forgetting it would lose no request.
     pub fn is_idle(&self) -> bool {
-        !matches!(&self.talk, Talk::Http { requests, .. } if !requests.is_idle())
+        !matches!(&self.protocol, Protocol::Http { requests, .. } if !requests.is_idle())
     }
 
-    /// The bytes that it holds of unfinished messages.
-    pub fn weight(&self) -> usize {
-        let messages = match &self.talk {
-            Talk::Http { requests, responses, .. } => requests.weight() + responses.weight(),
-            Talk::Unknown(_) | Talk::Unreadable => 0,
+    /// The memory held by unfinished messages.
+    pub fn memory_bytes(&self) -> usize {
+        let messages = match &self.protocol {
+            Protocol::Http { requests, responses, .. } => requests.memory_bytes() + responses.memory_bytes(),
+            Protocol::Unknown(_) | Protocol::Unreadable => 0,
         };
-        messages + self.streams.iter().map(Stream::weight).sum::<usize>()
+        messages + self.streams.iter().map(TcpReassembler::memory_bytes).sum::<usize>()
     }
 }
 
-impl Talk {
-    fn take(&mut self, side: usize, piece: Piece, sink: &mut Sink) {
+impl Protocol {
+    fn take(&mut self, side: usize, piece: StreamEvent, sink: &mut CaptureSink) {
         match self {
             Self::Http { responses, .. } if responses.upgraded => {}
             Self::Http { client, requests, responses } if *client == side => requests.take(piece, responses, sink),

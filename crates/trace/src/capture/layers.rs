@@ -1,4 +1,4 @@
-//! Steps from one layer of a packet to the next: link layers, and the tunnels that mirrored and overlay traffic is in.
+//! Decapsulates packets: link layers, and the tunnels of mirrored and overlay traffic.
 
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
@@ -23,24 +23,24 @@ const PPPOE: u16 = 0x8864;
 /// MACsec, provider backbone bridging, the network service header and VN-Tag.
 const OTHER_WRAPPERS: [u16; 4] = [0x88e5, 0x88e7, 0x894f, 0x8926];
 
-/// A packet from some layer on.
+/// The rest of a packet, starting at some layer.
 #[derive(Clone, Copy)]
-pub enum Layer<'a> {
+pub enum PacketLayer<'a> {
     Typed(EtherType, &'a [u8]),
     Ip(&'a [u8]),
 }
 
 /// The next layer, or else what the packet is counted as.
-pub type Next<'a> = Result<Layer<'a>, Carried>;
+pub type NextLayer<'a> = Result<PacketLayer<'a>, Carried>;
 
-pub fn of_link(link: Linktype, data: &[u8]) -> Result<Next<'_>, BadInput> {
+pub fn of_link(link: Linktype, data: &[u8]) -> Result<NextLayer<'_>, BadInput> {
     let layer = match link {
         Linktype::ETHERNET => ethernet(data),
         Linktype::LINUX_SLL => typed(data, 14, 16),
         Linktype::LINUX_SLL2 => typed(data, 0, 20),
-        Linktype::NULL | Linktype::LOOP => data.get(4..).map(Layer::Ip),
+        Linktype::NULL | Linktype::LOOP => data.get(4..).map(PacketLayer::Ip),
         // Systems once had numbers of their own for raw IP.
-        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 | Linktype(12 | 14) => Some(Layer::Ip(data)),
+        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 | Linktype(12 | 14) => Some(PacketLayer::Ip(data)),
         Linktype(other) => {
             return refuse!("its link type is {other}; only Ethernet, Linux cooked, loopback and raw IP can be read");
         }
@@ -48,22 +48,22 @@ pub fn of_link(link: Linktype, data: &[u8]) -> Result<Next<'_>, BadInput> {
     Ok(layer.ok_or(Carried::Other))
 }
 
-/// What is in a frame whose type is not IP.
-pub fn in_frame(EtherType(kind): EtherType, data: &[u8]) -> Next<'_> {
+/// The payload of a frame whose type is not IP.
+pub fn in_frame(EtherType(kind): EtherType, data: &[u8]) -> NextLayer<'_> {
     let inner = match kind {
         _ if MPLS.contains(&kind) => mpls(data),
-        PPPOE => data.get(8..).filter(|_| matches!(number(data, 6), Some(0x21 | 0x57))).map(Layer::Ip),
+        PPPOE => data.get(8..).filter(|_| matches!(u16_at(data, 6), Some(0x21 | 0x57))).map(PacketLayer::Ip),
         _ if OTHER_WRAPPERS.contains(&kind) => None,
         _ => return Err(Carried::Other),
     };
     inner.ok_or(Carried::Tunnel)
 }
 
-/// What is in an IP packet that is not TCP.
-pub fn in_ip(protocol: IpNumber, data: &[u8]) -> Next<'_> {
+/// The payload of an IP packet that is not TCP.
+pub fn in_ip(protocol: IpNumber, data: &[u8]) -> NextLayer<'_> {
     let inner = match protocol {
         IpNumber::UDP => return in_udp(data),
-        IpNumber::IPV4 | IpNumber::IPV6 => Some(Layer::Ip(data)),
+        IpNumber::IPV4 | IpNumber::IPV6 => Some(PacketLayer::Ip(data)),
         IpNumber::GRE => gre(data),
         IpNumber::ENCAPSULATING_SECURITY_PAYLOAD => return Err(Carried::Ipsec),
         // EtherIP, L2TP, MPLS and Ethernet.
@@ -73,16 +73,16 @@ pub fn in_ip(protocol: IpNumber, data: &[u8]) -> Next<'_> {
     inner.ok_or(Carried::Tunnel)
 }
 
-fn in_udp(datagram: &[u8]) -> Next<'_> {
-    let (Some(from), Some(to), Some(data)) = (number(datagram, 0), number(datagram, 2), datagram.get(8..)) else {
+fn in_udp(datagram: &[u8]) -> NextLayer<'_> {
+    let (Some(from), Some(to), Some(data)) = (u16_at(datagram, 0), u16_at(datagram, 2), datagram.get(8..)) else {
         return Err(Carried::Udp);
     };
-    // Clusters choose ports of their own, so a sound header before an IP frame counts on any port.
-    let holds_ip = |layer: &Layer| matches!(layer, Layer::Typed(EtherType::IPV4 | EtherType::IPV6, _));
+    // Clusters use non-standard ports, so a valid header followed by an IP frame is accepted on any port.
+    let holds_ip = |layer: &PacketLayer| matches!(layer, PacketLayer::Typed(EtherType::IPV4 | EtherType::IPV6, _));
     let unusual = || vxlan(data).filter(|_| data.starts_with(&[8, 0, 0, 0])).or_else(|| geneve(data)).filter(holds_ip);
     let inner = match to {
         _ if VXLAN.contains(&to) => vxlan(data),
-        VXLAN_GPE if matches!(data.get(3), Some(1 | 2)) => data.get(8..).map(Layer::Ip),
+        VXLAN_GPE if matches!(data.get(3), Some(1 | 2)) => data.get(8..).map(PacketLayer::Ip),
         VXLAN_GPE => vxlan(data).filter(|_| matches!(data[3], 0 | 3)),
         GENEVE => geneve(data),
         GRE_IN_UDP => gre(data),
@@ -91,7 +91,7 @@ fn in_udp(datagram: &[u8]) -> Next<'_> {
         _ if [from, to].iter().any(|port| OTHER_TUNNELS.contains(port)) => None,
         _ if [from, to].contains(&443) => return Err(Carried::Quic),
         _ if [from, to].contains(&IPSEC_IN_UDP) => return Err(Carried::Ipsec),
-        // The type of its data messages, which are padded to 16 bytes.
+        // WireGuard's data messages have type 4 and are padded to 16 bytes.
         _ if data.starts_with(&[4, 0, 0, 0]) && data.len() >= 32 => return Err(Carried::WireGuard),
         _ => return Err(Carried::Udp),
     };
@@ -99,24 +99,24 @@ fn in_udp(datagram: &[u8]) -> Next<'_> {
 }
 
 /// RFC 7348.
-fn vxlan(data: &[u8]) -> Option<Layer<'_>> {
+fn vxlan(data: &[u8]) -> Option<PacketLayer<'_>> {
     ethernet(data.get(8..)?)
 }
 
 /// RFC 8926. The first byte has the version, which is 0, and the length of the options in words.
-fn geneve(data: &[u8]) -> Option<Layer<'_>> {
+fn geneve(data: &[u8]) -> Option<PacketLayer<'_>> {
     let options = 4 * usize::from(*data.first().filter(|&&first| first < 0x40)?);
-    in_tunnel(number(data, 2)?, data.get(8 + options..)?)
+    in_tunnel(u16_at(data, 2)?, data.get(8 + options..)?)
 }
 
 /// RFC 2784 and 2890, with the ERSPAN headers that switches mirror ports in.
-fn gre(data: &[u8]) -> Option<Layer<'_>> {
+fn gre(data: &[u8]) -> Option<PacketLayer<'_>> {
     const CHECKSUM_KEY_SEQUENCE: u16 = 0xb000;
     const SEQUENCE: u16 = 0x1000;
-    let flags = number(data, 0).filter(|flags| flags & !CHECKSUM_KEY_SEQUENCE == 0)?;
+    let flags = u16_at(data, 0).filter(|flags| flags & !CHECKSUM_KEY_SEQUENCE == 0)?;
     let inner = data.get(4 + 4 * flags.count_ones() as usize..)?;
-    match number(data, 2)? {
-        // The first type has no header of its own.
+    match u16_at(data, 2)? {
+        // ERSPAN type I has no header of its own.
         ERSPAN_2 => ethernet(inner.get(if flags & SEQUENCE == 0 { 0 } else { 8 }..)?),
         ERSPAN_3 => ethernet(inner.get(12 + 8 * usize::from(inner.get(11)? & 1)..)?),
         kind => in_tunnel(kind, inner),
@@ -124,31 +124,31 @@ fn gre(data: &[u8]) -> Option<Layer<'_>> {
 }
 
 /// IP follows the label that is marked as the last.
-fn mpls(data: &[u8]) -> Option<Layer<'_>> {
+fn mpls(data: &[u8]) -> Option<PacketLayer<'_>> {
     let labels = 1 + data.as_chunks::<4>().0.iter().position(|label| label[2] & 1 == 1)?;
     Some(&data[4 * labels..])
         .filter(|inner| matches!(inner.first().map(|first| first >> 4), Some(4 | 6)))
-        .map(Layer::Ip)
+        .map(PacketLayer::Ip)
 }
 
-fn in_tunnel(kind: u16, data: &[u8]) -> Option<Layer<'_>> {
+fn in_tunnel(kind: u16, data: &[u8]) -> Option<PacketLayer<'_>> {
     match EtherType(kind) {
         EtherType(ETHERNET_IN_TUNNEL) => ethernet(data),
         kind if kind == EtherType::IPV4 || kind == EtherType::IPV6 || MPLS.contains(&kind.0) => {
-            Some(Layer::Typed(kind, data))
+            Some(PacketLayer::Typed(kind, data))
         }
         _ => None,
     }
 }
 
-fn ethernet(frame: &[u8]) -> Option<Layer<'_>> {
+fn ethernet(frame: &[u8]) -> Option<PacketLayer<'_>> {
     typed(frame, 12, 14)
 }
 
-fn typed(data: &[u8], type_at: usize, header: usize) -> Option<Layer<'_>> {
-    Some(Layer::Typed(EtherType(number(data, type_at)?), data.get(header..)?))
+fn typed(data: &[u8], type_at: usize, header: usize) -> Option<PacketLayer<'_>> {
+    Some(PacketLayer::Typed(EtherType(u16_at(data, type_at)?), data.get(header..)?))
 }
 
-fn number(data: &[u8], at: usize) -> Option<u16> {
+fn u16_at(data: &[u8], at: usize) -> Option<u16> {
     data.get(at..)?.first_chunk().copied().map(u16::from_be_bytes)
 }

@@ -8,8 +8,8 @@ use crate::input::Input;
 use crate::time::from_nanos;
 
 /// Several times the largest packet that segmentation offload makes.
-const MOST_BLOCK_BYTES: usize = 4 << 20;
-const MOST_INTERFACES: usize = 65_536;
+const MAX_BLOCK_BYTES: usize = 4 << 20;
+const MAX_INTERFACES: usize = 65_536;
 const FILE_HEADER_BYTES: usize = 24;
 const FRAME_HEADER_BYTES: usize = 16;
 const OBSOLETE_PACKET: u32 = 2;
@@ -19,18 +19,18 @@ pub struct Packet<'a> {
     pub time: Timestamp,
     pub link: Linktype,
     pub data: &'a [u8],
-    /// How many more bytes it had than were captured.
+    /// How many bytes the snapshot length cut off.
     pub missing: u32,
 }
 
 #[derive(Clone, Copy)]
-struct Interface {
+struct CaptureInterface {
     link: Linktype,
     ticks_per_second: u64,
     offset_seconds: i64,
 }
 
-impl Interface {
+impl CaptureInterface {
     fn packet(self, ticks: u64, data: &[u8], length: u32) -> Option<Packet<'_>> {
         let nanos = i128::from(ticks) * 1_000_000_000 / i128::from(self.ticks_per_second);
         let time = from_nanos(nanos + i128::from(self.offset_seconds) * 1_000_000_000)?;
@@ -38,38 +38,38 @@ impl Interface {
     }
 }
 
-pub fn starts_like_one(start: &[u8]) -> bool {
+pub fn detect(start: &[u8]) -> bool {
     let is_pcap = |magic| matches!(magic, 0xa1b2_c3d4_u32 | 0xa1b2_3c4d);
     match start.first_chunk() {
-        // A text file could start with these line ends, but has no mark of its byte order.
+        // A text file could start with these bytes too, but would lack the byte-order magic.
         Some(&SECTION) => matches!(start.get(8..12), Some([0x1a, 0x2b, 0x3c, 0x4d] | [0x4d, 0x3c, 0x2b, 0x1a])),
         Some(&magic) => is_pcap(u32::from_le_bytes(magic)) || is_pcap(u32::from_be_bytes(magic)),
         None => false,
     }
 }
 
-pub struct Packets {
-    pub input: Input,
-    /// Whether the file ended within one.
-    pub cut: bool,
+pub struct PacketReader {
+    input: Input,
+    /// Whether the file ended within a packet.
+    pub is_truncated: bool,
     count: u64,
-    /// The one interface of a pcap file; none for pcapng.
-    classic: Option<Interface>,
-    interfaces: Vec<Interface>,
+    /// The single interface of a pcap file; None for pcapng.
+    classic: Option<CaptureInterface>,
+    interfaces: Vec<CaptureInterface>,
     big_endian: bool,
 }
 
-impl Packets {
+impl PacketReader {
     pub fn new(input: Input) -> Result<Self, BadInput> {
         let mut packets =
-            Self { input, count: 0, cut: false, classic: None, interfaces: Vec::new(), big_endian: false };
+            Self { input, count: 0, is_truncated: false, classic: None, interfaces: Vec::new(), big_endian: false };
         let start = packets.input.peek(FILE_HEADER_BYTES)?;
         if !start.starts_with(&SECTION) {
             let Ok((_, header)) = parse_pcap_header(start) else { return Err(packets.damaged()) };
             let ticks_per_second = if header.is_nanosecond_precision() { 1_000_000_000 } else { 1_000_000 };
             // The upper bits say whether frames end in a checksum.
             let link = Linktype(header.network.0 & 0xffff);
-            packets.classic = Some(Interface { link, ticks_per_second, offset_seconds: 0 });
+            packets.classic = Some(CaptureInterface { link, ticks_per_second, offset_seconds: 0 });
             packets.big_endian = header.is_bigendian();
             packets.input.consume(FILE_HEADER_BYTES);
         }
@@ -80,16 +80,17 @@ impl Packets {
         if self.classic.is_some() { "pcap" } else { "pcapng" }
     }
 
-    /// Reads one block, and gives its packet, if it has one, to `take` with its number. False at the file's end.
+    /// Reads one block, and passes its packet, if any, to `take` with the packet's number. False at the end of the
+    /// file.
     pub fn advance(&mut self, take: impl FnOnce(Packet, u64) -> Result<(), BadInput>) -> Result<bool, BadInput> {
         let Some(length) = self.next_length()? else {
-            self.cut = self.input.cut || !self.input.held().is_empty();
+            self.is_truncated = self.input.is_truncated || !self.input.buffered().is_empty();
             return Ok(false);
         };
-        let block = &self.input.held()[..length];
+        let block = &self.input.buffered()[..length];
         let packet = if let Some(interface) = self.classic {
-            let ticks = u64::from(self.number(0)) * interface.ticks_per_second + u64::from(self.number(4));
-            Some(interface.packet(ticks, &block[FRAME_HEADER_BYTES..], self.number(12)))
+            let ticks = u64::from(self.u32_at(0)) * interface.ticks_per_second + u64::from(self.u32_at(4));
+            Some(interface.packet(ticks, &block[FRAME_HEADER_BYTES..], self.u32_at(12)))
         } else {
             match if self.big_endian { parse_block_be(block) } else { parse_block_le(block) }.map(|(_, block)| block) {
                 Ok(Block::EnhancedPacket(found)) => {
@@ -98,12 +99,12 @@ impl Packets {
                         interface.packet(ticks, found.data.get(..found.caplen as usize)?, found.origlen)
                     }))
                 }
-                Ok(Block::InterfaceDescription(found)) if self.interfaces.len() < MOST_INTERFACES => {
+                Ok(Block::InterfaceDescription(found)) if self.interfaces.len() < MAX_INTERFACES => {
                     let ticks_per_second = ticks_per_second(found.if_tsresol).ok_or_else(|| self.damaged())?;
                     // The parser reads this option as little-endian in any file.
                     let offset_seconds =
                         if self.big_endian { found.ts_offset().swap_bytes() } else { found.ts_offset() };
-                    self.interfaces.push(Interface { link: found.linktype, ticks_per_second, offset_seconds });
+                    self.interfaces.push(CaptureInterface { link: found.linktype, ticks_per_second, offset_seconds });
                     None
                 }
                 Ok(Block::SectionHeader(_)) => {
@@ -134,17 +135,17 @@ impl Packets {
             self.big_endian = start[8] == 0x1a;
         }
         let length = match self.classic {
-            Some(_) => FRAME_HEADER_BYTES + self.number(8) as usize,
-            None => self.number(4) as usize,
+            Some(_) => FRAME_HEADER_BYTES + self.u32_at(8) as usize,
+            None => self.u32_at(4) as usize,
         };
-        if !(12..=MOST_BLOCK_BYTES).contains(&length) {
+        if !(12..=MAX_BLOCK_BYTES).contains(&length) {
             return Err(self.damaged());
         }
         Ok((self.input.peek(length)?.len() >= length).then_some(length))
     }
 
-    fn number(&self, at: usize) -> u32 {
-        let bytes = self.input.held()[at..].first_chunk().copied().unwrap_or_default();
+    fn u32_at(&self, at: usize) -> u32 {
+        let bytes = self.input.buffered()[at..].first_chunk().copied().unwrap_or_default();
         if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
     }
 

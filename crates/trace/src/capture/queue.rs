@@ -1,4 +1,4 @@
-//! Holds requests in their order until each has its answer, or has waited too long for it.
+//! Holds requests in order until each has its response or has timed out.
 
 use std::collections::VecDeque;
 
@@ -6,42 +6,46 @@ use jiff::Timestamp;
 
 use crate::Record;
 
-const MOST_WAIT_SECONDS: i64 = 120;
-const MOST_BYTES: usize = 32 << 20;
+const MAX_WAIT_SECONDS: i64 = 120;
+const MAX_BYTES: usize = 32 << 20;
 
+/// Identifies a request in the queue.
 #[derive(Clone, Copy)]
 pub struct Ticket(u64);
 
 #[derive(Default)]
-pub struct Queue {
-    /// Each with whether it is settled.
+pub struct ResponseQueue {
+    /// The requests, each with whether it is finished.
     waiting: VecDeque<(Record, bool)>,
-    gone: u64,
-    weight: usize,
+    popped: u64,
+    memory_bytes: usize,
 }
 
-impl Queue {
+impl ResponseQueue {
     pub fn push(&mut self, record: Record) -> Ticket {
-        self.weight += record.weight();
+        self.memory_bytes += record.memory_bytes();
         self.waiting.push_back((record, false));
-        Ticket(self.gone + self.waiting.len() as u64 - 1)
+        Ticket(self.popped + self.waiting.len() as u64 - 1)
     }
 
-    /// `answer` is a status and a size.
-    pub fn settle(&mut self, Ticket(number): Ticket, answer: Option<(u16, u64)>) {
-        let index = number.checked_sub(self.gone);
-        if let Some((record, settled)) = index.and_then(|index| self.waiting.get_mut(index as usize)) {
-            ((record.status, record.size), *settled) = (answer.unzip(), true);
+    /// Finishes a request, with the status and size of its `response` if that was captured.
+    pub fn finish_request(&mut self, Ticket(number): Ticket, response: Option<(u16, u64)>) {
+        let index = number.checked_sub(self.popped);
+        if let Some((record, is_finished)) = index.and_then(|index| self.waiting.get_mut(index as usize)) {
+            ((record.status, record.size), *is_finished) = (response.unzip(), true);
         }
     }
 
     pub fn pop(&mut self, now: Timestamp) -> Option<Record> {
-        let (first, settled) = self.waiting.front()?;
-        if !settled && self.weight <= MOST_BYTES && now.as_second() - first.time.as_second() <= MOST_WAIT_SECONDS {
+        let (first, is_finished) = self.waiting.front()?;
+        if !is_finished
+            && self.memory_bytes <= MAX_BYTES
+            && now.as_second() - first.time.as_second() <= MAX_WAIT_SECONDS
+        {
             return None;
         }
-        self.gone += 1;
-        self.weight -= first.weight();
+        self.popped += 1;
+        self.memory_bytes -= first.memory_bytes();
         self.waiting.pop_front().map(|(record, _)| record)
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the requests that a client sent on one connection. One with any byte missing is skipped whole.
+//! Parses the requests on one connection. A request with any byte missing is skipped.
 
 use std::mem::{MaybeUninit, take};
 use std::net::IpAddr;
@@ -7,85 +7,85 @@ use corewise_http::body::Body;
 use corewise_http::field;
 use corewise_model::trace::Skip;
 
-use super::Sink;
-use super::responses::Responses;
-use super::stream::{Origin, Piece};
-use crate::record::MOST_HEAD_BYTES;
+use super::responses::ResponseParser;
+use super::sink::CaptureSink;
+use super::stream::{SegmentInfo, StreamEvent};
+use crate::record::MAX_HEAD_BYTES;
 use crate::{Parts, Record};
 
-const MOST_HEADERS: usize = 256;
+const MAX_HEADERS: usize = 256;
 
-enum State {
+enum RequestState {
     /// The start of a head, or nothing between two requests.
-    Head(Vec<u8>, Option<Origin>),
-    /// A spoiled request has no record, but is followed to its end so that its body is not taken for another.
+    Head(Vec<u8>, Option<SegmentInfo>),
+    /// A skipped request has no record, but its body is still consumed so that it is not parsed as a request.
     Body(Option<Box<Record>>, Body),
-    /// Until a segment starts as a request does.
-    Lost,
+    /// Out of sync, until a segment starts like a request.
+    OutOfSync,
 }
 
-const BETWEEN: State = State::Head(Vec::new(), None);
+const IDLE: RequestState = RequestState::Head(Vec::new(), None);
 
-pub struct Requests {
+pub struct RequestParser {
     client: String,
     connection: u64,
-    state: State,
+    state: RequestState,
     /// Whether a head has been read, which shows that this is HTTP.
-    pub proven: bool,
+    pub is_confirmed_http: bool,
 }
 
 /// Whether bytes look like the start of a request line.
-pub fn opens_request(bytes: &[u8]) -> bool {
+pub fn starts_request(bytes: &[u8]) -> bool {
     let method = bytes.iter().take(20).take_while(|byte| byte.is_ascii_uppercase() || **byte == b'-').count();
     let target = bytes[method..].strip_prefix(b" ");
     let known = |target: &[u8]| matches!(target, [] | [b'/' | b'*', ..]) || target.starts_with(b"http");
     method >= 3 && target.is_some_and(|target| known(target) || bytes.starts_with(b"CONNECT"))
 }
 
-impl Requests {
+impl RequestParser {
     pub fn new(client: IpAddr, connection: u64) -> Self {
-        Self { client: client.to_string(), connection, state: BETWEEN, proven: false }
+        Self { client: client.to_string(), connection, state: IDLE, is_confirmed_http: false }
     }
 
-    pub fn take(&mut self, piece: Piece, responses: &mut Responses, sink: &mut Sink) {
+    pub fn take(&mut self, piece: StreamEvent, responses: &mut ResponseParser, sink: &mut CaptureSink) {
         match piece {
-            Piece::Bytes(mut bytes, origin) => {
-                if matches!(self.state, State::Lost) && opens_request(bytes) {
-                    self.state = BETWEEN;
+            StreamEvent::Bytes(mut bytes, origin) => {
+                if matches!(self.state, RequestState::OutOfSync) && starts_request(bytes) {
+                    self.state = IDLE;
                 }
                 while !bytes.is_empty() {
                     match self.feed(bytes, origin, responses, sink) {
                         Ok(used) => bytes = &bytes[used..],
-                        Err(reason) => return self.lose(reason, bytes, responses, sink),
+                        Err(reason) => return self.lose_sync(reason, bytes, responses, sink),
                     }
                 }
             }
-            Piece::Hole(length, reason) => match &mut self.state {
-                State::Body(record, body) if body.content_ahead() >= length => {
+            StreamEvent::Hole(length, reason) => match &mut self.state {
+                RequestState::Body(record, body) if body.content_ahead() >= length => {
                     body.skip(length);
-                    spoil(record, reason, sink);
-                    self.finish_if_whole(responses, sink);
+                    skip_request(record, reason, sink);
+                    self.finish_if_complete(responses, sink);
                 }
-                _ => self.lose(reason, b"(not captured)", responses, sink),
+                _ => self.lose_sync(reason, b"(not captured)", responses, sink),
             },
         }
     }
 
-    pub fn close(&mut self, responses: &mut Responses, sink: &mut Sink) {
+    pub fn close(&mut self, responses: &mut ResponseParser, sink: &mut CaptureSink) {
         if !self.is_idle() {
-            self.lose(Skip::Incomplete, b"", responses, sink);
+            self.lose_sync(Skip::Incomplete, b"", responses, sink);
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        matches!(self.state, State::Head(_, None) | State::Lost)
+        matches!(self.state, RequestState::Head(_, None) | RequestState::OutOfSync)
     }
 
-    pub fn weight(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         match &self.state {
-            State::Head(head, _) => head.capacity(),
-            State::Body(Some(record), _) => record.weight(),
-            State::Body(None, _) | State::Lost => 0,
+            RequestState::Head(head, _) => head.capacity(),
+            RequestState::Body(Some(record), _) => record.memory_bytes(),
+            RequestState::Body(None, _) | RequestState::OutOfSync => 0,
         }
     }
 
@@ -93,54 +93,54 @@ impl Requests {
     fn feed(
         &mut self,
         bytes: &[u8],
-        origin: Origin,
-        responses: &mut Responses,
-        sink: &mut Sink,
+        origin: SegmentInfo,
+        responses: &mut ResponseParser,
+        sink: &mut CaptureSink,
     ) -> Result<usize, Skip> {
         let used = match &mut self.state {
-            State::Lost => bytes.len(),
-            State::Head(_, None) if matches!(bytes[0], b'\r' | b'\n') => 1,
-            State::Head(head, first) => {
+            RequestState::OutOfSync => bytes.len(),
+            RequestState::Head(_, None) if matches!(bytes[0], b'\r' | b'\n') => 1,
+            RequestState::Head(head, first) => {
                 let (mut head, first) = (take(head), *first.get_or_insert(origin));
                 let held = head.len();
                 if held > 0 {
                     head.extend_from_slice(bytes);
                 }
                 let text = if held > 0 { &head } else { bytes };
-                // A head ends with a line, and parsing it again for every byte would take for ever.
+                // Only a newline can complete a head, and reparsing it for every byte would take quadratic time.
                 let parsed = if held == 0 || bytes.contains(&b'\n') { self.parse(text, first) } else { Ok(None) };
                 let Ok(Some((length, record, body))) = parsed else {
-                    let too_large = text.len() > MOST_HEAD_BYTES;
-                    self.state = State::Head(if held > 0 { head } else { bytes.to_vec() }, Some(first));
+                    let too_large = text.len() > MAX_HEAD_BYTES;
+                    self.state = RequestState::Head(if held > 0 { head } else { bytes.to_vec() }, Some(first));
                     return parsed.and(if too_large { Err(Skip::HeadTooLarge) } else { Ok(bytes.len()) });
                 };
                 responses.expect(first.acknowledged, text.starts_with(b"HEAD "));
                 let record = record.inspect_err(|&reason| sink.skip(reason, first_line(text))).ok();
-                (self.state, self.proven) = (State::Body(record.map(Box::new), body), true);
+                (self.state, self.is_confirmed_http) = (RequestState::Body(record.map(Box::new), body), true);
                 length - held
             }
-            State::Body(record, body) => {
+            RequestState::Body(record, body) => {
                 let keep = |content: &[u8]| {
                     if let Some(Err(reason)) = record.as_mut().map(|record| record.push_body(content)) {
-                        spoil(record, reason, sink);
+                        skip_request(record, reason, sink);
                     }
                 };
                 body.feed(bytes, keep).or(Err(Skip::BadRequest))?
             }
         };
-        self.finish_if_whole(responses, sink);
+        self.finish_if_complete(responses, sink);
         Ok(used)
     }
 
-    /// The head's length, its record, and the body to come; none while the head is not whole.
-    fn parse(&self, text: &[u8], origin: Origin) -> Result<Option<Parsed>, Skip> {
-        let mut room = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+    /// The head's length, its record, and its body's framing. None while the head is incomplete.
+    fn parse(&self, text: &[u8], origin: SegmentInfo) -> Result<Option<ParsedHead>, Skip> {
+        let mut header_buffer = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
-        let length = match request.parse_with_uninit_headers(text, &mut room) {
+        let length = match request.parse_with_uninit_headers(text, &mut header_buffer) {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(httparse::Status::Partial) => return Ok(None),
             Err(httparse::Error::TooManyHeaders) => return Err(Skip::HeadTooLarge),
-            Err(_) if self.proven || opens_request(text) => return Err(Skip::BadRequest),
+            Err(_) if self.is_confirmed_http || starts_request(text) => return Err(Skip::BadRequest),
             Err(_) => return Err(Skip::NotHttp),
         };
         let headers: Vec<_> = request.headers.iter().map(|header| (header.name.as_bytes(), header.value)).collect();
@@ -173,27 +173,27 @@ impl Requests {
         Ok(Some((length, Record::new(parts.with_real_client()), body.ok_or(Skip::BadRequest)?)))
     }
 
-    fn finish_if_whole(&mut self, responses: &mut Responses, sink: &mut Sink) {
-        if let State::Body(record, Body::DONE) = &mut self.state {
-            record.take().into_iter().for_each(|record| responses.await_answer(*record, sink));
-            self.state = BETWEEN;
+    fn finish_if_complete(&mut self, responses: &mut ResponseParser, sink: &mut CaptureSink) {
+        if let RequestState::Body(record, Body::DONE) = &mut self.state {
+            record.take().into_iter().for_each(|record| responses.await_response(*record, sink));
+            self.state = IDLE;
         }
     }
 
-    fn lose(&mut self, reason: Skip, seen: &[u8], responses: &mut Responses, sink: &mut Sink) {
+    fn lose_sync(&mut self, reason: Skip, seen: &[u8], responses: &mut ResponseParser, sink: &mut CaptureSink) {
         match &mut self.state {
-            State::Head(head, _) => sink.skip(reason, first_line(if head.is_empty() { seen } else { head })),
-            State::Body(record, _) => spoil(record, reason, sink),
-            State::Lost => {}
+            RequestState::Head(head, _) => sink.skip(reason, first_line(if head.is_empty() { seen } else { head })),
+            RequestState::Body(record, _) => skip_request(record, reason, sink),
+            RequestState::OutOfSync => {}
         }
-        self.state = State::Lost;
+        self.state = RequestState::OutOfSync;
         responses.miss_requests();
     }
 }
 
-type Parsed = (usize, Result<Record, Skip>, Body);
+type ParsedHead = (usize, Result<Record, Skip>, Body);
 
-fn spoil(record: &mut Option<Box<Record>>, reason: Skip, sink: &mut Sink) {
+fn skip_request(record: &mut Option<Box<Record>>, reason: Skip, sink: &mut CaptureSink) {
     if let Some(record) = record.take() {
         sink.skip(reason, format!("{} {}", record.method(), record.target()).as_bytes());
     }

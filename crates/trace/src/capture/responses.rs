@@ -1,21 +1,21 @@
 //! Reads the responses on one connection, and gives each one's status and size to its request.
 //!
-//! They pair up in order. After a hole that order proves nothing, and a response counts only if it starts at the
-//! very byte that its request acknowledged.
+//! Requests and responses are paired in order. After a hole the order is unreliable, so a response is accepted only if
+//! it starts at exactly the byte that its request acknowledged.
 
 use std::collections::VecDeque;
 
 use corewise_http::response::{Head, MOST_HEAD_BYTES, Observer, ResponseReader};
 
-use super::Sink;
 use super::queue::Ticket;
-use super::stream::{Piece, distance};
+use super::sink::CaptureSink;
+use super::stream::{StreamEvent, distance};
 use crate::Record;
 
-/// Far more than any client pipelines; it is reached where only one direction was captured.
-const MOST_UNANSWERED: usize = 256;
+/// Far more than any client pipelines. It is reached when only one direction was captured.
+const MAX_PENDING: usize = 256;
 
-struct Asked {
+struct PendingRequest {
     /// None while its body is still coming, or if it was skipped.
     ticket: Option<Ticket>,
     acknowledged: Option<u32>,
@@ -24,45 +24,45 @@ struct Asked {
 }
 
 #[derive(Default)]
-struct Size(u64);
+struct BodySize(u64);
 
-impl Observer for Size {
+impl Observer for BodySize {
     fn content(&mut self, bytes: &[u8]) {
         self.0 += bytes.len() as u64;
     }
 }
 
 #[derive(Default)]
-pub struct Responses {
-    asked: VecDeque<Asked>,
-    /// The answer to the first of those.
-    current: Option<(ResponseReader, Size)>,
-    lost: bool,
+pub struct ResponseParser {
+    pending: VecDeque<PendingRequest>,
+    /// The response being read, which belongs to the first pending request.
+    current: Option<(ResponseReader, BodySize)>,
+    is_out_of_sync: bool,
     missed_requests: bool,
     /// Whether the connection has changed to another protocol.
     pub upgraded: bool,
 }
 
-pub fn opens_response(bytes: &[u8]) -> bool {
+pub fn starts_response(bytes: &[u8]) -> bool {
     bytes.starts_with(b"HTTP/1.")
 }
 
-impl Responses {
-    /// A request's head has come, which a server may answer before its body has.
+impl ResponseParser {
+    /// Registers a request whose head has arrived. The server may respond before the body arrives.
     pub fn expect(&mut self, acknowledged: Option<u32>, is_head: bool) {
         let after_hole = std::mem::take(&mut self.missed_requests);
-        self.asked.push_back(Asked { ticket: None, acknowledged, is_head, after_hole });
+        self.pending.push_back(PendingRequest { ticket: None, acknowledged, is_head, after_hole });
     }
 
-    /// That request is now whole.
-    pub fn await_answer(&mut self, record: Record, sink: &mut Sink) {
+    /// Queues the record of the last registered request, which is now complete.
+    pub fn await_response(&mut self, record: Record, sink: &mut CaptureSink) {
         let ticket = sink.queue.push(record);
-        match self.asked.back_mut() {
-            Some(asked) => asked.ticket = Some(ticket),
-            None => sink.queue.settle(ticket, None),
+        match self.pending.back_mut() {
+            Some(pending) => pending.ticket = Some(ticket),
+            None => sink.queue.finish_request(ticket, None),
         }
-        while self.asked.len() > MOST_UNANSWERED {
-            self.settle(None, sink);
+        while self.pending.len() > MAX_PENDING {
+            self.finish_request(None, sink);
         }
     }
 
@@ -70,72 +70,74 @@ impl Responses {
         self.missed_requests = true;
     }
 
-    pub fn take(&mut self, piece: Piece, sink: &mut Sink) {
+    pub fn take(&mut self, piece: StreamEvent, sink: &mut CaptureSink) {
         match (piece, &mut self.current) {
-            (Piece::Bytes(bytes, origin), _) => self.feed(bytes, origin.sequence, sink),
-            (Piece::Hole(length, _), Some((reader, size))) if reader.content_ahead() >= length => {
+            (StreamEvent::Bytes(bytes, origin), _) => self.feed(bytes, origin.sequence, sink),
+            (StreamEvent::Hole(length, _), Some((reader, size))) if reader.content_ahead() >= length => {
                 reader.skip(length);
                 size.0 += length;
-                self.settle_if_whole(sink);
+                self.finish_if_complete(sink);
             }
-            (Piece::Hole(..), Some(_)) => self.settle(None, sink),
-            (Piece::Hole(..), None) => self.lost = true,
+            (StreamEvent::Hole(..), Some(_)) => self.finish_request(None, sink),
+            (StreamEvent::Hole(..), None) => self.is_out_of_sync = true,
         }
     }
 
-    /// `orderly` if the server's FIN was reached, which ends a body that has no length.
-    pub fn close(&mut self, orderly: bool, sink: &mut Sink) {
+    /// Finishes all pending requests. `orderly` means that the server's FIN was seen, which ends a body without a
+    /// length.
+    pub fn close(&mut self, orderly: bool, sink: &mut CaptureSink) {
         let mut head = self.current.as_ref().and_then(|(reader, _)| reader.whole_at_close()).filter(|_| orderly);
-        while !self.asked.is_empty() {
-            self.settle(head.take(), sink);
+        while !self.pending.is_empty() {
+            self.finish_request(head.take(), sink);
         }
     }
 
-    pub fn weight(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         let in_head = self.current.as_ref().is_some_and(|(reader, size)| size.0 == 0 && reader.content_ahead() == 0);
-        self.asked.capacity() * size_of::<Asked>() + if in_head { MOST_HEAD_BYTES } else { 0 }
+        self.pending.capacity() * size_of::<PendingRequest>() + if in_head { MOST_HEAD_BYTES } else { 0 }
     }
 
-    fn feed(&mut self, mut bytes: &[u8], mut sequence: u32, sink: &mut Sink) {
+    fn feed(&mut self, mut bytes: &[u8], mut sequence: u32, sink: &mut CaptureSink) {
         while !bytes.is_empty() && !self.upgraded {
-            if self.current.is_none() && (!self.lost || opens_response(bytes)) {
+            if self.current.is_none() && (!self.is_out_of_sync || starts_response(bytes)) {
                 self.begin(sequence, sink);
             }
             let Some((reader, size)) = &mut self.current else { return };
-            let Ok(used) = reader.feed(bytes, size) else { return self.settle(None, sink) };
+            let Ok(used) = reader.feed(bytes, size) else { return self.finish_request(None, sink) };
             (bytes, sequence) = (&bytes[used..], sequence.wrapping_add(used as u32));
-            self.settle_if_whole(sink);
+            self.finish_if_complete(sink);
         }
     }
 
-    /// Finds the request that a response starting at `sequence` answers.
-    fn begin(&mut self, sequence: u32, sink: &mut Sink) {
-        while let Some(asked) = self.asked.front() {
-            let ahead = asked.acknowledged.map_or(-1, |acknowledged| distance(sequence, acknowledged));
-            if ahead == 0 || !(self.lost || asked.after_hole) {
-                (self.current, self.lost) = (Some((ResponseReader::new(asked.is_head), Size(0))), false);
+    /// Finds the request that the response starting at `sequence` belongs to.
+    fn begin(&mut self, sequence: u32, sink: &mut CaptureSink) {
+        while let Some(pending) = self.pending.front() {
+            let ahead = pending.acknowledged.map_or(-1, |acknowledged| distance(sequence, acknowledged));
+            if ahead == 0 || !(self.is_out_of_sync || pending.after_hole) {
+                (self.current, self.is_out_of_sync) =
+                    (Some((ResponseReader::new(pending.is_head), BodySize(0))), false);
                 return;
             } else if ahead > 0 {
                 break;
             }
-            self.settle(None, sink);
+            self.finish_request(None, sink);
         }
-        self.lost = true;
+        self.is_out_of_sync = true;
     }
 
-    fn settle_if_whole(&mut self, sink: &mut Sink) {
+    fn finish_if_complete(&mut self, sink: &mut CaptureSink) {
         if let Some(head) = self.current.as_ref().and_then(|(reader, _)| reader.whole()) {
             self.upgraded = head.status == 101;
-            self.settle(Some(head), sink);
+            self.finish_request(Some(head), sink);
         }
     }
 
-    /// Is done with the first request. Without its answer, the place of the next is unknown.
-    fn settle(&mut self, head: Option<Head>, sink: &mut Sink) {
-        let answer = head.zip(self.current.take()).map(|(head, (_, size))| (head.status, size.0));
-        self.lost = answer.is_none();
-        if let Some(ticket) = self.asked.pop_front().and_then(|asked| asked.ticket) {
-            sink.queue.settle(ticket, answer);
+    /// Finishes the first pending request. If it has no response, the start of the next one is unknown.
+    fn finish_request(&mut self, head: Option<Head>, sink: &mut CaptureSink) {
+        let response = head.zip(self.current.take()).map(|(head, (_, size))| (head.status, size.0));
+        self.is_out_of_sync = response.is_none();
+        if let Some(ticket) = self.pending.pop_front().and_then(|pending| pending.ticket) {
+            sink.queue.finish_request(ticket, response);
         }
     }
 }

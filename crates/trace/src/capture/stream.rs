@@ -1,4 +1,4 @@
-//! Puts the segments of one direction of a connection back in order: each byte once, and each hole named.
+//! TCP reassembly for one direction of a connection: delivers each byte once, and reports each hole.
 
 use std::collections::BTreeMap;
 
@@ -7,49 +7,50 @@ use jiff::Timestamp;
 
 use super::segment::Segment;
 
-/// With so much waiting behind a hole, no retransmission will fill it.
-const MOST_EARLY_BYTES: usize = 4 << 20;
+/// Once this much is buffered behind a hole, no retransmission is expected to fill it.
+const MAX_EARLY_BYTES: usize = 4 << 20;
 const EARLY_OVERHEAD: usize = 128;
 
-pub enum Piece<'a> {
-    Bytes(&'a [u8], Origin),
-    /// So many bytes that the capture lacks, and why.
+pub enum StreamEvent<'a> {
+    Bytes(&'a [u8], SegmentInfo),
+    /// A number of bytes that the capture lacks, and why.
     Hole(u64, Skip),
 }
 
-/// Of the segment that some bytes came in.
+/// The metadata of the segment that some bytes came in.
 #[derive(Clone, Copy)]
-pub struct Origin {
+pub struct SegmentInfo {
     pub time: Timestamp,
-    /// That of the first of those bytes.
+    /// The sequence number of the first of those bytes.
     pub sequence: u32,
     pub acknowledged: Option<u32>,
 }
 
-struct Early {
-    origin: Origin,
+/// A segment that arrived before its predecessors.
+struct EarlySegment {
+    origin: SegmentInfo,
     data: Vec<u8>,
     missing: u32,
 }
 
-/// Positions are sequence numbers that do not wrap.
+/// One direction of a connection. Its positions are sequence numbers extended to 64 bits, so that they do not wrap.
 #[derive(Default)]
-pub struct Stream {
+pub struct TcpReassembler {
     /// The position of the next byte, or before it has `begun` that of the first segment seen.
     next: Option<u64>,
     begun: bool,
     end: Option<u64>,
-    early: BTreeMap<u64, Early>,
+    early: BTreeMap<u64, EarlySegment>,
     early_bytes: usize,
 }
 
-impl Stream {
-    /// A stream begins at its SYN. If that was not captured it begins at the first segment that `opens` a message,
-    /// and those that overtook that one wait for it.
-    pub fn push(&mut self, segment: &Segment, opens: bool, out: &mut impl FnMut(Piece)) {
+impl TcpReassembler {
+    /// Adds a segment. A stream begins at its SYN, or if that was not captured, at the first segment that `opens` a
+    /// message. Segments that overtook that one are buffered.
+    pub fn push(&mut self, segment: &Segment, opens: bool, out: &mut impl FnMut(StreamEvent)) {
         let Segment { time, sequence, acknowledged, data, missing, .. } = *segment;
         self.next.get_or_insert((1 << 32) + u64::from(sequence));
-        let (at, origin) = (self.position(sequence), Origin { time, sequence, acknowledged });
+        let (at, origin) = (self.position(sequence), SegmentInfo { time, sequence, acknowledged });
         if !self.begun && (segment.syn || opens) {
             (self.next, self.begun) = (Some(at), true);
         }
@@ -63,32 +64,32 @@ impl Stream {
             && self.early.get(&at).is_none_or(|held| held.data.len() < data.len())
         {
             self.early_bytes += data.len() + EARLY_OVERHEAD;
-            let replaced = self.early.insert(at, Early { origin, data: data.to_vec(), missing });
+            let replaced = self.early.insert(at, EarlySegment { origin, data: data.to_vec(), missing });
             self.early_bytes -= replaced.map_or(0, |held| held.data.len() + EARLY_OVERHEAD);
-            if self.early_bytes > MOST_EARLY_BYTES {
-                self.give_up(out);
+            if self.early_bytes > MAX_EARLY_BYTES {
+                self.flush(out);
             }
         }
     }
 
-    /// The peer has all before `sequence`, so what is missing there will not be sent again.
-    pub fn acknowledge(&mut self, sequence: u32, out: &mut impl FnMut(Piece)) {
+    /// The peer has received everything before `sequence`, so holes before it will not be retransmitted.
+    pub fn acknowledge(&mut self, sequence: u32, out: &mut impl FnMut(StreamEvent)) {
         if self.begun {
             self.drain(self.position(sequence), out);
         }
     }
 
     /// Stops waiting for whatever is missing.
-    pub fn give_up(&mut self, out: &mut impl FnMut(Piece)) {
+    pub fn flush(&mut self, out: &mut impl FnMut(StreamEvent)) {
         if !self.begun {
             (self.early, self.early_bytes) = Default::default();
             return;
         }
         self.drain(u64::MAX, out);
-        self.pass_to(self.end.unwrap_or(0), Skip::Incomplete, out);
+        self.skip_to(self.end.unwrap_or(0), Skip::Incomplete, out);
     }
 
-    /// Whether nothing more is to come: all up to its FIN is here, or this direction was not captured.
+    /// Whether no more data will come: everything up to the FIN has arrived, or this direction was not captured.
     pub fn is_over(&self) -> bool {
         self.next.is_none() || self.is_finished()
     }
@@ -101,7 +102,7 @@ impl Stream {
         self.next.map(|position| position as u32)
     }
 
-    pub fn weight(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.early_bytes
     }
 
@@ -111,30 +112,30 @@ impl Stream {
     }
 
     /// Delivers the early segments whose turn has come, and those that start before `final_to` in any case.
-    fn drain(&mut self, final_to: u64, out: &mut impl FnMut(Piece)) {
+    fn drain(&mut self, final_to: u64, out: &mut impl FnMut(StreamEvent)) {
         while let Some(first) =
             self.early.first_entry().filter(|it| Some(*it.key()) <= self.next || *it.key() < final_to)
         {
-            let (at, Early { origin, data, missing }) = first.remove_entry();
+            let (at, EarlySegment { origin, data, missing }) = first.remove_entry();
             self.early_bytes -= data.len() + EARLY_OVERHEAD;
-            self.pass_to(at, Skip::Incomplete, out);
+            self.skip_to(at, Skip::Incomplete, out);
             self.deliver(at, origin, &data, missing, out);
         }
     }
 
-    fn deliver(&mut self, at: u64, origin: Origin, data: &[u8], missing: u32, out: &mut impl FnMut(Piece)) {
+    fn deliver(&mut self, at: u64, origin: SegmentInfo, data: &[u8], missing: u32, out: &mut impl FnMut(StreamEvent)) {
         let (next, data_end) = (self.next.unwrap_or(at), at + data.len() as u64);
         if data_end > next {
             self.next = Some(data_end);
-            out(Piece::Bytes(&data[(next - at) as usize..], Origin { sequence: next as u32, ..origin }));
+            out(StreamEvent::Bytes(&data[(next - at) as usize..], SegmentInfo { sequence: next as u32, ..origin }));
         }
-        self.pass_to(data_end + u64::from(missing), Skip::CutPackets, out);
+        self.skip_to(data_end + u64::from(missing), Skip::CutPackets, out);
     }
 
-    fn pass_to(&mut self, position: u64, reason: Skip, out: &mut impl FnMut(Piece)) {
+    fn skip_to(&mut self, position: u64, reason: Skip, out: &mut impl FnMut(StreamEvent)) {
         if let Some(next) = self.next.filter(|&next| next < position) {
             self.next = Some(position);
-            out(Piece::Hole(position - next, reason));
+            out(StreamEvent::Hole(position - next, reason));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a trace, up to the cut if it has one. It trusts the file no more than any other recording.
+//! Reads a trace, as far as it goes if it is truncated. Its records are validated like those of any other recording.
 
 use corewise_model::text::BadInput;
 use jiff::Timestamp;
@@ -6,16 +6,16 @@ use zstd::bulk::Decompressor;
 
 use super::{BlockHeader, HAS_CONNECTION, HAS_SIZE, HAS_STATUS, MAGIC, SPREAD, VERSION};
 use crate::input::Input;
-use crate::record::Precision;
-use crate::source::Source;
-use crate::{Notes, Parts, Record};
+use crate::record::TimePrecision;
+use crate::source::RecordSource;
+use crate::{Parts, ReadNotes, Record};
 
 pub(crate) struct Reader {
     input: Input,
     decompressor: Decompressor<'static>,
     block: Vec<u8>,
     used: usize,
-    /// That of the last record, in microseconds.
+    /// The time of the last record, in microseconds.
     time: i64,
     wanted_from: i64,
 }
@@ -31,32 +31,32 @@ impl Reader {
         Ok(Self { input, decompressor, block: Vec::new(), used: 0, time: 0, wanted_from: 0 })
     }
 
-    /// Unpacks the next block that is wanted, and says whether there was one.
-    fn next_block(&mut self, notes: &mut Notes) -> Result<bool, BadInput> {
-        notes.found("trace");
+    /// Decompresses the next block in the wanted time range. False at the end.
+    fn next_block(&mut self, notes: &mut ReadNotes) -> Result<bool, BadInput> {
+        notes.note_format("trace");
         while let Some(bytes) = self.input.peek(BlockHeader::BYTES)?.first_chunk() {
             let header = BlockHeader::decode(bytes).ok_or_else(|| self.damaged())?;
-            let packed_bytes = header.packed_bytes as usize;
+            let compressed_bytes = header.compressed_bytes as usize;
             self.input.consume(BlockHeader::BYTES);
-            if packed_bytes == 0 && self.input.peek(1)?.is_empty() {
+            if compressed_bytes == 0 && self.input.peek(1)?.is_empty() {
                 return Ok(false);
-            } else if packed_bytes == 0 {
+            } else if compressed_bytes == 0 {
                 return Err(self.input.refusal("more follows the end of the trace; join traces with `trace import`"));
             } else if header.last < self.wanted_from {
-                self.input.skip(packed_bytes)?;
+                self.input.skip(compressed_bytes)?;
                 continue;
             }
-            let Some(packed) = self.input.peek(packed_bytes)?.get(..packed_bytes) else { break };
-            self.block.resize(header.plain_bytes as usize, 0);
-            let unpacked = self.decompressor.decompress_to_buffer(packed, &mut self.block[..]);
-            if unpacked.ok() != Some(self.block.len()) || header.first < self.time {
+            let Some(compressed) = self.input.peek(compressed_bytes)?.get(..compressed_bytes) else { break };
+            self.block.resize(header.uncompressed_bytes as usize, 0);
+            let decompressed = self.decompressor.decompress_to_buffer(compressed, &mut self.block[..]);
+            if decompressed.ok() != Some(self.block.len()) || header.first < self.time {
                 return Err(self.damaged());
             }
-            self.input.consume(packed_bytes);
+            self.input.consume(compressed_bytes);
             (self.used, self.time) = (0, header.first);
             return Ok(true);
         }
-        notes.cut(&self.input.name);
+        notes.note_truncated(&self.input.name);
         Ok(false)
     }
 
@@ -69,10 +69,10 @@ impl Reader {
 
     fn decode(&mut self) -> Option<Record> {
         let (&flags, mut rest) = self.block[self.used..].split_first()?;
-        let time = self.time.checked_add_unsigned(number(&mut rest)?)?;
-        let mut optional = |flag: u8| if flags & flag == 0 { Some(None) } else { number(&mut rest).map(Some) };
+        let time = self.time.checked_add_unsigned(varint(&mut rest)?)?;
+        let mut optional = |flag: u8| if flags & flag == 0 { Some(None) } else { varint(&mut rest).map(Some) };
         let (connection, status, size) = (optional(HAS_CONNECTION)?, optional(HAS_STATUS)?, optional(HAS_SIZE)?);
-        let mut piece = || number(&mut rest).and_then(|length| rest.split_off(..usize::try_from(length).ok()?));
+        let mut piece = || varint(&mut rest).and_then(|length| rest.split_off(..usize::try_from(length).ok()?));
         let [client, method, host, target, lines, body] = [piece()?, piece()?, piece()?, piece()?, piece()?, piece()?];
         let mut record = Record::new(Parts {
             time: Timestamp::from_microsecond(time).ok()?,
@@ -88,15 +88,15 @@ impl Reader {
         })
         .ok()?;
         if flags & SPREAD != 0 {
-            record.precision = Precision::Spread;
+            record.precision = TimePrecision::Spread;
         }
         (self.used, self.time) = (self.block.len() - rest.len(), time);
         Some(record)
     }
 }
 
-impl Source for Reader {
-    fn next(&mut self, notes: &mut Notes) -> Result<Option<Record>, BadInput> {
+impl RecordSource for Reader {
+    fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         if self.used == self.block.len() && !self.next_block(notes)? {
             return Ok(None);
         }
@@ -112,13 +112,13 @@ impl Source for Reader {
     }
 }
 
-fn number(rest: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
+fn varint(rest: &mut &[u8]) -> Option<u64> {
+    let mut varint = 0;
     for shift in (0..64).step_by(7) {
         let byte = *rest.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
+        varint |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            return Some(number);
+            return Some(varint);
         }
     }
     None

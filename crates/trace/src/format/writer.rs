@@ -7,15 +7,16 @@ use zstd::zstd_safe::CParameter;
 
 use super::{BlockHeader, HAS_CONNECTION, HAS_SIZE, HAS_STATUS, MAGIC, SPREAD, VERSION};
 use crate::Record;
-use crate::record::Precision;
+use crate::record::TimePrecision;
 
-/// Blocks grow from the one size to the other, so that a cut costs a short trace little of itself too. The larger
-/// unpacks in about a tenth of a millisecond.
+/// Blocks grow from the first size to the full one, so that truncation loses little of a short trace too. A full block
+/// decompresses in about 0.1 ms.
 const FIRST_BLOCK_BYTES: usize = 512;
 const FULL_BLOCK_BYTES: usize = 128 << 10;
-/// Any stronger packing would take longer than parsing the log.
+/// The zstd level. Stronger compression would take longer than parsing the log.
 const LEVEL: i32 = -3;
 
+// RENAME: TraceWriter
 pub struct Writer<W: Write> {
     out: W,
     compressor: Compressor<'static>,
@@ -45,18 +46,18 @@ impl<W: Write> Writer<W> {
         let optional =
             [(HAS_CONNECTION, record.connection), (HAS_STATUS, record.status.map(u64::from)), (HAS_SIZE, record.size)];
         let present: u8 = optional.iter().filter(|(_, number)| number.is_some()).map(|(flag, _)| flag).sum();
-        self.block.push(present | if record.precision == Precision::Spread { SPREAD } else { 0 });
-        self.push_number((time - self.header.last) as u64);
-        optional.iter().filter_map(|(_, number)| *number).for_each(|number| self.push_number(number));
+        self.block.push(present | if record.precision == TimePrecision::Spread { SPREAD } else { 0 });
+        self.push_varint((time - self.header.last) as u64);
+        optional.iter().filter_map(|(_, number)| *number).for_each(|number| self.push_varint(number));
         for piece in record.pieces() {
-            self.push_number(piece.len() as u64);
+            self.push_varint(piece.len() as u64);
             self.block.extend_from_slice(piece);
         }
         self.header.last = time;
         if self.block.len() >= self.block_bytes { self.write_block() } else { Ok(()) }
     }
 
-    /// Without this the trace reads as truncated.
+    /// Writes the end marker, without which the trace reads as truncated.
     pub fn finish(mut self) -> io::Result<W> {
         if !self.block.is_empty() {
             self.write_block()?;
@@ -66,7 +67,7 @@ impl<W: Write> Writer<W> {
         Ok(self.out)
     }
 
-    fn push_number(&mut self, mut number: u64) {
+    fn push_varint(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.block.push(number as u8 | 0x80);
             number >>= 7;
@@ -75,10 +76,11 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_block(&mut self) -> io::Result<()> {
-        let packed = self.compressor.compress(&self.block)?;
-        (self.header.packed_bytes, self.header.plain_bytes) = (packed.len() as u32, self.block.len() as u32);
+        let compressed = self.compressor.compress(&self.block)?;
+        (self.header.compressed_bytes, self.header.uncompressed_bytes) =
+            (compressed.len() as u32, self.block.len() as u32);
         self.out.write_all(&self.header.encode())?;
-        self.out.write_all(&packed)?;
+        self.out.write_all(&compressed)?;
         self.block.clear();
         self.block_bytes = (self.block_bytes * 3 / 2).min(FULL_BLOCK_BYTES);
         Ok(())

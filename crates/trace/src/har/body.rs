@@ -1,7 +1,7 @@
-//! Finds the body that was sent, in what a HAR entry keeps of it.
+//! Reconstructs the request body from a HAR entry.
 //!
-//! HAR holds a body as text or as a list of parameters. Browsers leave out files, cut long bodies and decode others, so
-//! a body counts only if it has the length that was sent.
+//! HAR holds a body as text or as a list of parameters. Browsers omit files, truncate long bodies and decode others, so
+//! a body is accepted only if it has the length that was sent.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::trace::Skip;
@@ -12,14 +12,14 @@ use crate::json::Json;
 use crate::placeholder;
 use crate::text::{count, form_encoded};
 
-/// `entry` has the request's method and headers.
-pub fn of(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
+/// The body that was sent. `entry` must already have the request's method and headers.
+pub fn reconstruct(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
     let (posted, stated_size) = (request.get("postData"), request.get("bodySize"));
     let media_type =
         entry.header("content-type").map_or(posted.get("mimeType").text(), Into::into).to_ascii_lowercase();
     let is_multipart = media_type.starts_with(b"multipart/");
-    let readings = readings(posted, &media_type);
-    let of_length = |length: u64| readings.iter().find(|body| body.len() as u64 == length).cloned();
+    let candidates = candidates(posted, &media_type);
+    let of_length = |length: u64| candidates.iter().find(|body| body.len() as u64 == length).cloned();
     let (length, size) = (entry.header("content-length").and_then(count), stated_size.count().filter(|&size| size > 0));
     if let Some(body) = length.and_then(of_length) {
         return Ok(body);
@@ -27,7 +27,7 @@ pub fn of(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
         // The GET that follows a redirect may be listed with the body and the headers of the POST before it.
         return Ok(Vec::new());
     }
-    let Some(text) = readings.first() else {
+    let Some(text) = candidates.first() else {
         let had_body = length.or(size).is_some() || is_multipart || entry.header("transfer-encoding").is_some();
         return if had_body { Err(Skip::Incomplete) } else { Ok(Vec::new()) };
     };
@@ -45,8 +45,8 @@ pub fn of(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
     body.ok_or(Skip::Incomplete)
 }
 
-/// The bodies that the entry could stand for, the likeliest first.
-fn readings(posted: Json, media_type: &[u8]) -> Vec<Vec<u8>> {
+/// The bodies that the entry could represent, the likeliest first.
+fn candidates(posted: Json, media_type: &[u8]) -> Vec<Vec<u8>> {
     let text = posted.get("text").text().into_owned();
     if text.is_empty() {
         let is_form = media_type.is_empty() || media_type.starts_with(b"application/x-www-form-urlencoded");
@@ -56,13 +56,13 @@ fn readings(posted: Json, media_type: &[u8]) -> Vec<Vec<u8>> {
     }
     // Firefox writes each byte as the character of that number, and may put two header lines before a form.
     let latin1 = str::from_utf8(&text).ok().and_then(|text| text.chars().map(|it| u8::try_from(it).ok()).collect());
-    let mut readings: Vec<Vec<u8>> = [Some(text), latin1].into_iter().flatten().collect();
+    let mut candidates: Vec<Vec<u8>> = [Some(text), latin1].into_iter().flatten().collect();
     let after_headers = |body: &Vec<u8>| {
         let end = memmem::find(body, b"\r\n\r\n").filter(|_| body.starts_with(b"Content-Type: "))?;
         Some(body[end + 4..].to_vec())
     };
-    readings.extend(readings.iter().filter_map(after_headers).collect::<Vec<_>>());
-    readings
+    candidates.extend(candidates.iter().filter_map(after_headers).collect::<Vec<_>>());
+    candidates
 }
 
 /// The parameters as a form: with `%20` for a space, with `+`, and as they stand, since some exporters keep them encoded.
@@ -83,7 +83,7 @@ fn is_binary(media_type: &[u8]) -> bool {
     kinds.iter().any(|kind| memmem::find(media_type, kind.as_bytes()).is_some())
 }
 
-/// Whether bytes that are no UTF-8 were replaced in it, or it has a file's name with no content after it.
+/// Whether invalid UTF-8 was replaced in the body, or an uploaded file has a name but no content.
 fn lacks_bytes(text: &[u8]) -> bool {
     let is_left_out = |at: usize| {
         let part = &text[at..text.len().min(at + 1024)];

@@ -5,14 +5,14 @@ mod body;
 use corewise_model::text::BadInput;
 use corewise_model::trace::Skip;
 
-use crate::entry::{Entry, Field, Gathered, Slot};
+use crate::entry::{Entry, Field, ParsedRecord, Slot};
 use crate::input::Input;
 use crate::json::{Json, next_value};
 use crate::record::BROWSER;
-use crate::source::Source;
-use crate::{Notes, Record};
+use crate::source::RecordSource;
+use crate::{ReadNotes, Record};
 
-pub(crate) fn starts_like_one(start: &[u8]) -> bool {
+pub(crate) fn detect(start: &[u8]) -> bool {
     let start: Vec<u8> = start.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(32).collect();
     let keys = ["version", "creator", "browser", "pages", "entries", "comment", "_"];
     start.strip_prefix(br#"{"log":{""#).is_some_and(|rest| keys.iter().any(|key| rest.starts_with(key.as_bytes())))
@@ -20,7 +20,7 @@ pub(crate) fn starts_like_one(start: &[u8]) -> bool {
 
 pub(crate) struct Reader {
     input: Input,
-    /// How many have been read; none before the list.
+    /// How many entries have been read; None until their list is found.
     entries: Option<u64>,
 }
 
@@ -29,8 +29,8 @@ impl Reader {
         Self { input, entries: None }
     }
 
-    /// Consumes up to and with the next such byte.
-    fn pass(&mut self, wanted: u8) -> Result<(), BadInput> {
+    /// Consumes the input up to and including the next `wanted` byte.
+    fn skip_past(&mut self, wanted: u8) -> Result<(), BadInput> {
         while let Some(&byte) = self.input.peek(1)?.first() {
             self.input.consume(1);
             if byte == wanted {
@@ -41,13 +41,13 @@ impl Reader {
     }
 
     fn find_entries(&mut self) -> Result<(), BadInput> {
-        self.pass(b'{')?;
-        self.pass(b'{')?;
+        self.skip_past(b'{')?;
+        self.skip_past(b'{')?;
         while let Some(length) = next_value(&mut self.input)? {
-            let key = self.input.held()[..length].to_vec();
+            let key = self.input.buffered()[..length].to_vec();
             self.input.consume(length);
             match &key[..] {
-                b"\"entries\"" => return self.pass(b'['),
+                b"\"entries\"" => return self.skip_past(b'['),
                 b"}" => return Err(self.input.refusal("this HAR file has no list of entries")),
                 _ => {}
             }
@@ -56,32 +56,32 @@ impl Reader {
     }
 }
 
-impl Source for Reader {
-    fn next(&mut self, notes: &mut Notes) -> Result<Option<Record>, BadInput> {
+impl RecordSource for Reader {
+    fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         if self.entries.is_none() {
-            notes.found("har");
+            notes.note_format("har");
             self.find_entries()?;
         }
         let mut number = self.entries.unwrap_or(0);
         while let Some(length) = next_value(&mut self.input)? {
-            let Some(entry) = Json::first(self.input.held()).filter(|entry| entry.raw() != b"]") else {
+            let Some(entry) = Json::first(self.input.buffered()).filter(|entry| entry.raw() != b"]") else {
                 return Ok(None);
             };
             number += 1;
             let place = format_args!("{}, entry {number}", self.input.name);
-            let record = notes.take(read(entry), place, &entry.get("request").get("url").text());
+            let record = notes.note_entry(read(entry), place, &entry.get("request").get("url").text());
             self.input.consume(length);
             self.entries = Some(number);
             if record.is_some() {
                 return Ok(record);
             }
         }
-        notes.cut(&self.input.name);
+        notes.note_truncated(&self.input.name);
         Ok(None)
     }
 }
 
-fn read(json: Json) -> Result<Gathered, Skip> {
+fn read(json: Json) -> Result<ParsedRecord, Skip> {
     let (request, response) = (json.get("request"), json.get("response"));
     let url = request.get("url").text();
     let url = url.split(|&byte| byte == b'#').next().unwrap_or_default();
@@ -99,13 +99,13 @@ fn read(json: Json) -> Result<Gathered, Skip> {
         entry.set(Field::header(&header.get("name").text()), header.get("value").text());
     }
     entry.set(Slot::Status, response.get("status").text());
-    let body = body::of(request, &entry)?;
+    let body = body::reconstruct(request, &entry)?;
     if !body.is_empty() && entry.header("content-type").is_none() {
         entry.set(Field::header(b"Content-Type"), request.get("postData").get("mimeType").text());
     }
     entry.checked_body = Some(body.into());
     let (mut record, gaps) = entry.finish()?;
-    // The size as it was sent, if the browser did not take the content from its cache.
+    // Prefer the transferred size, which is 0 if the browser used its cache.
     let (sent, content) = (response.get("bodySize").count(), response.get("content").get("size").count());
     record.size = match record.status {
         None => None,

@@ -2,14 +2,14 @@
 
 use corewise_model::trace::Skip;
 
-use super::{Reading, with_peer};
+use super::parsed::ParsedLine;
 use crate::entry::{Entry, Field, Slot};
 use crate::text::{bracketed_time, field, is_count_or_dash, quoted, unescape, word};
 use crate::time;
 
 /// `[type] time balancer client:port target:port` three timers `status target-status received sent "request" "agent"`
 /// and in an application balancer's log seven more fields, of which the last is when the request came.
-pub fn balancer(mut line: &[u8]) -> Option<Reading> {
+pub fn balancer(mut line: &[u8]) -> Option<ParsedLine> {
     let logged = time::parse(word(&mut line)).or_else(|| time::parse(word(&mut line)))?;
     let [_balancer, peer, _target, timers @ .., status, target_status, received, size] =
         [(); 10].map(|()| word(&mut line));
@@ -17,7 +17,7 @@ pub fn balancer(mut line: &[u8]) -> Option<Reading> {
     if !(timers.iter().all(is_timer) && [status, target_status, received, size].into_iter().all(is_count_or_dash)) {
         return None;
     }
-    let mut entry = with_peer(peer)?;
+    let mut entry = Entry::with_peer(peer)?;
     entry.set(Slot::Status, status);
     entry.set(Slot::Size, size);
     entry.set(Slot::RequestLine, unescape(quoted(&mut line)?));
@@ -25,12 +25,12 @@ pub fn balancer(mut line: &[u8]) -> Option<Reading> {
     let [_cipher, _protocol, _group, _trace, _domain, _certificate, _priority, created] =
         [(); 8].map(|()| field(&mut line));
     entry.time = time::parse(created).or(Some(logged));
-    Some(Reading::new("aws", entry.finish()))
+    Some(ParsedLine::new("aws", entry.finish()))
 }
 
 /// `owner bucket [time] client requester id operation key "request" status error sent object-size` two timers
 /// `"referer" "agent" version host-id signature cipher authentication host`
-pub fn s3(line: &[u8]) -> Option<Reading> {
+pub fn s3(line: &[u8]) -> Option<ParsedLine> {
     let (_, time, mut rest) = bracketed_time(line)?;
     let [client, _requester, _id, operation, _key] = [(); 5].map(|()| word(&mut rest));
     let [request, status, _error, sent, object_size, _, _, referer, agent, .., host] =
@@ -39,8 +39,8 @@ pub fn s3(line: &[u8]) -> Option<Reading> {
     if !(is_operation && [status, sent, object_size].into_iter().all(is_count_or_dash)) {
         return None;
     } else if request == b"-" {
-        // What S3 did by itself, such as expiring an object.
-        return Some(Reading::new("s3", Err(Skip::NotHttp)));
+        // An internal operation of S3, such as expiring an object.
+        return Some(ParsedLine::new("s3", Err(Skip::NotHttp)));
     }
     let mut entry = Entry::default();
     entry.time = Some(time);
@@ -51,5 +51,5 @@ pub fn s3(line: &[u8]) -> Option<Reading> {
     entry.set(Slot::Size, if sent == b"-" { b"0" } else { sent });
     entry.set(Field::header(b"Referer"), referer);
     entry.set(Field::header(b"User-Agent"), agent);
-    Some(Reading::new("s3", entry.finish()))
+    Some(ParsedLine::new("s3", entry.finish()))
 }

@@ -1,21 +1,23 @@
-//! The Common and Combined layouts, with a virtual host before them or more fields after, and the like ones of
-//! Python's servers. This is the fast path. Of a line that only resembles them, just the certain fields are taken.
+//! The Common and Combined log formats, optionally with a virtual host before or more fields after, and the similar
+//! logs of Python's servers. This is the fast path. From a line that only resembles them, only unambiguous fields are
+//! taken.
 
 use std::borrow::Cow;
 
 use corewise_http::field::decimal;
 use corewise_model::trace::Gap;
 
-use super::opening::Opening;
-use super::{Reading, names};
+use super::line_start::LineStart;
+use super::names;
+use super::parsed::ParsedLine;
 use crate::client::Address;
 use crate::entry::Field;
-use crate::text::{method_and_target, quoted, stated, unescape, word};
+use crate::text::{method_and_target, present, quoted, unescape, word};
 use crate::{Parts, Record};
 
-/// Who writes a time as the line has it.
+/// The style of a line's time, which hints at the server that wrote it.
 #[derive(Clone, Copy, PartialEq)]
-enum Writer {
+enum TimeStyle {
     /// `01/Mar/2026:10:00:00 +0100`
     Common,
     /// `01/Mar/2026 10:00:00`: Django, Flask and `http.server`.
@@ -23,37 +25,37 @@ enum Writer {
     Other,
 }
 
-/// Unless the line `has_escapes`, its values are not searched for any.
-pub fn read(opening: &Opening, has_escapes: bool) -> Option<Reading> {
-    let &Opening { before, time: (time, precision), time_text, request, status, mut rest } = opening;
-    let writer = match (time_text.get(2), time_text.get(11)) {
-        (Some(b'/'), Some(b':')) => Writer::Common,
-        (Some(b'/'), Some(b' ')) => Writer::Python,
-        _ => Writer::Other,
+/// Values are unescaped only if the line `has_escapes`.
+pub fn read(line_start: &LineStart, has_escapes: bool) -> Option<ParsedLine> {
+    let &LineStart { before, time: (time, precision), time_text, request, status, mut rest } = line_start;
+    let style = match (time_text.get(2), time_text.get(11)) {
+        (Some(b'/'), Some(b':')) => TimeStyle::Common,
+        (Some(b'/'), Some(b' ')) => TimeStyle::Python,
+        _ => TimeStyle::Other,
     };
     let origin = host_and_client(before);
     // Django logs no client.
-    let has_known_start = origin.is_some() || writer == Writer::Python;
+    let has_known_start = origin.is_some() || style == TimeStyle::Python;
     let size_word = Some(word(&mut rest)).filter(|word| !word.is_empty())?;
     let stated_size = decimal(size_word);
-    let further_counts = pass_numbers(&mut rest);
-    let (referer, agent, forwarded) = further_headers(rest);
+    let further_counts = skip_numbers(&mut rest);
+    let (referer, agent, forwarded) = trailing_headers(rest);
     let is_size_certain = match (size_word, further_counts) {
-        (b"-", _) if writer == Writer::Other => false,
+        (b"-", _) if style == TimeStyle::Other => false,
         (b"-", 2..) if status == Some(200) => false,
         (word, _) if stated_size.is_none() && word != b"-" => false,
         (_, 0) => true,
         // A duration may follow the size in a Common line. Anywhere else, either number could be the size.
-        _ => writer == Writer::Common && has_known_start && !rest.starts_with(b"\""),
+        _ => style == TimeStyle::Common && has_known_start && !rest.starts_with(b"\""),
     };
-    // For an empty body Apache writes `-`, which Python's servers write for any.
-    let size = if size_word == b"-" && writer == Writer::Common { Some(0) } else { stated_size };
+    // `-` means an empty body to Apache, but Python's servers write it for any size.
+    let size = if size_word == b"-" && style == TimeStyle::Common { Some(0) } else { stated_size };
     let size = size.filter(|_| is_size_certain);
 
     let plain = |text| if has_escapes { unescape(text) } else { Cow::Borrowed(text) };
     let (request, (host, client)) = (plain(request), origin.unwrap_or_else(|| (b"", any_address(before))));
     let (method, target) = method_and_target(&request);
-    let values = [referer.and_then(stated).map(plain), agent.and_then(stated).map(plain), forwarded.map(plain)];
+    let values = [referer.and_then(present).map(plain), agent.and_then(present).map(plain), forwarded.map(plain)];
     let (mut headers, mut count): ([(&[u8], &[u8]); 3], _) = (Default::default(), 0);
     for (name, value) in ["Referer", "User-Agent", "X-Forwarded-For"].iter().zip(&values) {
         if let Some(value) = value {
@@ -63,42 +65,41 @@ pub fn read(opening: &Opening, has_escapes: bool) -> Option<Reading> {
     }
     let parts =
         Parts { time, client, method, host, target, headers: &headers[..count], status, size, ..Parts::default() };
-    let (layout, gap) = match (has_known_start && is_size_certain, writer, agent) {
+    let (layout, gap) = match (has_known_start && is_size_certain, style, agent) {
         (false, ..) => ("other", Some(Gap::Fields)),
-        (true, Writer::Python, None) => ("python", None),
+        (true, TimeStyle::Python, None) => ("python", None),
         (true, _, None) => ("common", None),
         (true, _, Some(_)) => ("combined", None),
     };
-    Some(Reading::new(
-        layout,
-        Record::new(parts.with_real_client()).map(|record| (record.known_to(precision), [gap, None])),
-    ))
+    let record = Record::new(parts.with_real_client());
+    Some(ParsedLine::new(layout, record.map(|record| (record.with_precision(precision), [gap, None]))))
 }
 
-/// Passes over numbers and dashes, and counts the whole numbers.
+/// Skips numbers and dashes, and returns how many were integers.
 #[inline]
-fn pass_numbers(rest: &mut &[u8]) -> usize {
-    let mut whole = 0;
+fn skip_numbers(rest: &mut &[u8]) -> usize {
+    let mut integers = 0;
     loop {
         *rest = rest.trim_ascii_start();
         if !matches!(rest, [b'0'..=b'9' | b'-', ..]) {
-            return whole;
+            return integers;
         }
         let mut after = *rest;
         match word(&mut after) {
-            number if decimal(number).is_some() => whole += 1,
+            number if decimal(number).is_some() => integers += 1,
             number if number.iter().filter(|byte| !byte.is_ascii_digit()).eq(b".") || number == b"-" => {}
-            _ => return whole,
+            _ => return integers,
         }
         *rest = after;
     }
 }
 
-type Value<'a> = Option<&'a [u8]>;
+type HeaderValue<'a> = Option<&'a [u8]>;
 
-/// Referer, User-Agent and X-Forwarded-For. They usually come in that order, but what a value looks like counts more.
+/// Finds Referer, User-Agent and X-Forwarded-For. They usually come in that order, but a value's form overrides its
+/// position.
 #[inline]
-fn further_headers(mut rest: &[u8]) -> (Value<'_>, Value<'_>, Value<'_>) {
+fn trailing_headers(mut rest: &[u8]) -> (HeaderValue<'_>, HeaderValue<'_>, HeaderValue<'_>) {
     let (first, second) = (quoted(&mut rest), quoted(&mut rest));
     let is_client = |value: &&[u8]| {
         matches!(value, [b'0'..=b'9' | b'a'..=b'f' | b'[' | b':' | b'u', ..])
@@ -113,7 +114,7 @@ fn further_headers(mut rest: &[u8]) -> (Value<'_>, Value<'_>, Value<'_>) {
     if rest.is_empty() && agent.is_some() && referer.is_some() {
         return (referer, agent, None);
     }
-    let next = if agent == second { quoted(&mut rest).or_else(|| stated(rest.trim_ascii())) } else { second };
+    let next = if agent == second { quoted(&mut rest).or_else(|| present(rest.trim_ascii())) } else { second };
     (referer, agent, next.filter(is_client).filter(|list| !list.contains(&b'"')).or_else(|| labelled_forwarding(rest)))
 }
 
@@ -126,7 +127,7 @@ fn is_agent(value: &[u8]) -> bool {
 
 /// The value of a further field such as `xff="192.0.2.1"`.
 #[inline]
-fn labelled_forwarding(fields: &[u8]) -> Value<'_> {
+fn labelled_forwarding(fields: &[u8]) -> HeaderValue<'_> {
     memchr::memchr_iter(b'=', fields).take(32).find_map(|at| {
         let Field::Header(name) = names::field(fields[..at].rsplit(|&byte| byte == b' ').next()?)? else { return None };
         let mut after = &fields[at + 1..];
@@ -136,12 +137,12 @@ fn labelled_forwarding(fields: &[u8]) -> Value<'_> {
     })
 }
 
-/// The words before the time are `[prefix or host] client identity user`; none if they are not. The identity is nearly
-/// always `-`, and the user may have spaces.
+/// Parses the words before the time as `[prefix or host] client identity user`. The identity is nearly always `-`, and
+/// the user may have spaces.
 #[inline]
 fn host_and_client(before: &[u8]) -> Option<(&[u8], &[u8])> {
     if let Some(client) = before.strip_suffix(b" - - ").filter(|client| !client.contains(&b' ')) {
-        return Some((b"", stated(client).unwrap_or_default()));
+        return Some((b"", present(client).unwrap_or_default()));
     }
     let mut rest = before;
     let words = [(); 24].map(|()| word(&mut rest));
@@ -170,7 +171,7 @@ fn host_and_client(before: &[u8]) -> Option<(&[u8], &[u8])> {
     };
     let is_wrapped = matches!(client, [b'(' | b'"', ..] | [.., b',']);
     let address = is_wrapped.then(|| Address::parse(client)).flatten();
-    Some((host, address.map_or(stated(client).unwrap_or_default(), |address| address.text)))
+    Some((host, address.map_or(present(client).unwrap_or_default(), |address| address.text)))
 }
 
 /// A name or address, perhaps with a port, rather than a prefix such as `nginx:` or a time.

@@ -1,12 +1,12 @@
 //! HAProxy's HTTP log.
 
-use super::{Reading, with_peer};
+use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::{Field, Slot};
+use crate::entry::{Entry, Field, Slot};
 use crate::text::{bracketed_time, hex, is_count_or_dash, quoted, word};
 
 /// `[prefix] client:port [time] frontend backend/server timers status bytes ... {captured|headers} "request"`
-pub fn read(line: &[u8]) -> Option<Reading> {
+pub fn read(line: &[u8]) -> Option<ParsedLine> {
     let (before, time, mut rest) = bracketed_time(line)?;
     let [_frontend, _server, timers, status, size] = [(); 5].map(|()| word(&mut rest));
     if timers.iter().filter(|&&byte| byte == b'/').count() != 4 || !(is_count_or_dash(status) || status == b"-1") {
@@ -14,13 +14,13 @@ pub fn read(line: &[u8]) -> Option<Reading> {
     }
     // Quotes in the captured headers are written as #22, so the first is that of the request.
     let (captures, mut request) = rest.split_at(memchr::memchr(b'"', rest)?);
-    let mut entry = with_peer(before.trim_ascii_end().rsplit(|&byte| byte == b' ').next()?)?;
+    let mut entry = Entry::with_peer(before.trim_ascii_end().rsplit(|&byte| byte == b' ').next()?)?;
     entry.time = Some(time);
     entry.set(Slot::Status, status);
     entry.set(Slot::Size, size);
-    entry.set(Slot::RequestLine, without_hashes(quoted(&mut request)?));
+    entry.set(Slot::RequestLine, unescape_hashes(quoted(&mut request)?));
     entry.set(Field::header(b"X-Forwarded-For"), forwarded(captures).unwrap_or_default());
-    Some(Reading::new("haproxy", entry.finish()))
+    Some(ParsedLine::new("haproxy", entry.finish()))
 }
 
 /// Captured headers have no names. One that begins with a public address is taken for X-Forwarded-For.
@@ -30,8 +30,8 @@ fn forwarded(captures: &[u8]) -> Option<&[u8]> {
     of_request.split(|&byte| byte == b'|').find(|value| Address::first(value).is_some_and(is_client))
 }
 
-/// HAProxy writes an awkward byte as `#` and two hexadecimal digits.
-fn without_hashes(text: &[u8]) -> Vec<u8> {
+/// Decodes HAProxy's escapes, which are `#` and two hexadecimal digits.
+fn unescape_hashes(text: &[u8]) -> Vec<u8> {
     let mut pieces = text.split(|&byte| byte == b'#');
     let mut plain = pieces.next().unwrap_or_default().to_vec();
     for piece in pieces {

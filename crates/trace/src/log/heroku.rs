@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memmem};
 
-use super::Reading;
+use super::parsed::ParsedLine;
 use crate::entry::{Entry, Field, Slot};
 use crate::text::{field, unescape};
 use crate::time;
@@ -10,7 +10,7 @@ use crate::time;
 /// `time heroku[router]: at=info method=GET path="/a" host=shop.test fwd="192.0.2.1" dyno=web.1 status=200 bytes=5`
 ///
 /// An application's own logfmt lines have no `dyno`. They are not read, as they repeat the router's requests.
-pub fn read(line: &[u8]) -> Option<Reading> {
+pub fn read(line: &[u8]) -> Option<ParsedLine> {
     let (prefix, mut rest) = line.split_at(memmem::find(line, b" at=")?);
     memmem::find(rest, b" dyno=")?;
     let mut entry = Entry::default();
@@ -29,5 +29,5 @@ pub fn read(line: &[u8]) -> Option<Reading> {
             _ => {}
         }
     }
-    entry.get(Slot::Target).map(|_| Reading::new("heroku", entry.finish()))
+    entry.get(Slot::Target).map(|_| ParsedLine::new("heroku", entry.finish()))
 }

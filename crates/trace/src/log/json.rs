@@ -2,14 +2,15 @@
 
 use std::borrow::Cow;
 
-use super::{Reading, names, text_line};
+use super::parsed::ParsedLine;
+use super::{names, text_line};
 use crate::entry::{Entry, Field, Slot};
 use crate::json::Json;
-use crate::record::MOST_HEAD_BYTES;
+use crate::record::MAX_HEAD_BYTES;
 use crate::text::{form_encoded, standard_method, status, unescape};
 
-/// Keys that only group others, so that a name means the same within them as without.
-const GROUPS: [&str; 15] = [
+/// Keys that only group others. They are ignored when the name of a nested key is built.
+const GROUP_KEYS: [&str; 15] = [
     "http",
     "httprequest",
     "attributes",
@@ -26,31 +27,31 @@ const GROUPS: [&str; 15] = [
     "access",
     "nginx",
 ];
-const HEADER_GROUPS: [&str; 4] = ["headers", "header", "requestheaders", "reqheaders"];
-/// What these hold was written by the client or the application, and may have any names.
-const CONTENTS: [&str; 4] = ["body", "requestbody", "params", "cookies"];
-/// Of a request, these give its own size and not the response's.
-const SIZES: [&str; 5] = ["size", "bytes", "length", "bodybytes", "totalbytes"];
+const HEADER_KEYS: [&str; 4] = ["headers", "header", "requestheaders", "reqheaders"];
+/// Keys whose content comes from the client or the application, so the names within them mean nothing.
+const CONTENT_KEYS: [&str; 4] = ["body", "requestbody", "params", "cookies"];
+/// Keys for a size. Within a request object they give the request's size, not the response's.
+const SIZE_KEYS: [&str; 5] = ["size", "bytes", "length", "bodybytes", "totalbytes"];
 /// Docker, journald and log services keep a program's line under one of these keys.
-const WRAPPERS: [&str; 7] = ["log", "message", "msg", "textpayload", "line", "raw", "body"];
-const MOST_DEPTH: usize = 6;
-const MOST_KEY_BYTES: usize = 256;
-/// journald around Docker around the line.
-const MOST_WRAPPINGS: usize = 2;
+const WRAPPER_KEYS: [&str; 7] = ["log", "message", "msg", "textpayload", "line", "raw", "body"];
+const MAX_DEPTH: usize = 6;
+const MAX_KEY_BYTES: usize = 256;
+/// The deepest nesting of wrapped lines, such as a line in Docker's JSON in journald's.
+const MAX_WRAPPINGS: usize = 2;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Side {
+enum MessageSide {
     #[default]
     Unstated,
     Request,
     Response,
 }
 
-/// Where in an object a value is.
+/// The position of a value in a log entry.
 #[derive(Clone, Default)]
-struct Place {
-    side: Side,
-    /// The plain names that lead to it, joined, without the groups that they begin with.
+struct KeyPath {
+    side: MessageSide,
+    /// The normalised keys that lead to it, concatenated, without leading group keys.
     name: Vec<u8>,
     depth: usize,
 }
@@ -59,32 +60,32 @@ fn is_among(names: &[&str], name: &[u8]) -> bool {
     names.iter().any(|known| known.as_bytes() == name)
 }
 
-impl Place {
-    /// The place of a key within the object that is here.
+impl KeyPath {
+    /// The position of `key` within the object at this position.
     fn enter(&self, key: &[u8]) -> Self {
         let (side, before) = match &self.name[..] {
-            b"request" | b"req" if self.side != Side::Response => (Side::Request, &[][..]),
-            b"response" | b"res" | b"resp" => (Side::Response, &[][..]),
-            name if is_among(&GROUPS, name) => (self.side, &[][..]),
+            b"request" | b"req" if self.side != MessageSide::Response => (MessageSide::Request, &[][..]),
+            b"response" | b"res" | b"resp" => (MessageSide::Response, &[][..]),
+            name if is_among(&GROUP_KEYS, name) => (self.side, &[][..]),
             name => (self.side, name),
         };
         Self {
             side,
-            name: before.iter().copied().chain(names::plain(key)).take(MOST_KEY_BYTES).collect(),
+            name: before.iter().copied().chain(names::normalise(key)).take(MAX_KEY_BYTES).collect(),
             depth: self.depth + 1,
         }
     }
 
-    /// `key` is the last one as it was written.
+    /// What the value at this position means. `key` is its own key, as it was written.
     fn field(&self, key: &[u8]) -> Option<Field> {
         let within = |side: &str| names::known(&[side.as_bytes(), &self.name].concat());
-        let is_own_name = names::plain(key).count() == self.name.len();
+        let is_own_name = names::normalise(key).count() == self.name.len();
         let field = match (self.side, &self.name[..]) {
-            (Side::Response, name) => within("response")
+            (MessageSide::Response, name) => within("response")
                 .or_else(|| names::known(name))
                 .filter(|field| matches!(field.slot(), Some(Slot::Status | Slot::Size))),
-            (Side::Request, name) if is_among(&SIZES, name) => None,
-            (Side::Request, b"body" | b"bodycontent" | b"contentlength") => within("request"),
+            (MessageSide::Request, name) if is_among(&SIZE_KEYS, name) => None,
+            (MessageSide::Request, b"body" | b"bodycontent" | b"contentlength") => within("request"),
             (_, b"target") => names::known(b"httptarget"),
             // A duration in nginx's logs, and the time in those of API Gateway.
             (_, b"requesttime") => Some(Field::fallback(Slot::Time)),
@@ -93,7 +94,7 @@ impl Place {
             _ if is_own_name => names::field(key),
             (_, name) => names::known(name),
         };
-        // Of two keys with one name, the outer counts.
+        // Of two keys with the same name, the outer one wins.
         match field? {
             Field::Ranked(slot, rank) => Some(Field::Ranked(slot, rank.saturating_mul(16).saturating_add(self.depth))),
             header => Some(header),
@@ -101,37 +102,38 @@ impl Place {
     }
 }
 
-/// The object may follow a prefix, such as syslog's.
-pub fn read(line: &[u8]) -> Option<Reading> {
+/// Parses a line with one object, which may follow a prefix such as syslog's.
+pub fn read(line: &[u8]) -> Option<ParsedLine> {
     let line = line.strip_suffix(b",").unwrap_or(line);
     read_object(Json::first(&line[memchr::memchr(b'{', line)?..]).filter(|_| line.ends_with(b"}"))?)
 }
 
-pub fn read_object(object: Json) -> Option<Reading> {
-    unwrap(object, None, MOST_WRAPPINGS)
+pub fn read_object(object: Json) -> Option<ParsedLine> {
+    read_wrapped(object, None, MAX_WRAPPINGS)
 }
 
-/// `outer` is what the object around this one gave, whose time counts if this has none.
-fn unwrap(object: Json, outer: Option<&Entry>, wrappings: usize) -> Option<Reading> {
+/// Reads an object, or the line that it wraps. `outer` is the enclosing object, whose time is used if this one has
+/// none.
+fn read_wrapped(object: Json, outer: Option<&Entry>, wrappings: usize) -> Option<ParsedLine> {
     let mut entry = Entry::default();
-    gather(object, &Place::default(), &mut entry)?;
+    add_members(object, &KeyPath::default(), &mut entry)?;
     if let Some(outer) = outer.filter(|_| entry.stamp().is_err()) {
         entry.time = outer.stamp().ok();
     }
     if is_request(&entry) {
-        return Some(Reading::new("json", entry.finish()));
+        return Some(ParsedLine::new("json", entry.finish()));
     }
-    let is_wrapper = |key| wrappings > 0 && is_among(&WRAPPERS, &names::plain(key).collect::<Vec<_>>());
+    let is_wrapper = |key| wrappings > 0 && is_among(&WRAPPER_KEYS, &names::normalise(key).collect::<Vec<_>>());
     object.members().filter(|(key, _)| is_wrapper(key)).find_map(|(_, value)| {
         let line = wrapped_line(value);
         match line.trim_ascii() {
-            inner @ [b'{', ..] => unwrap(Json::first(inner)?, Some(&entry), wrappings - 1),
-            inner => text_line(inner),
+            inner @ [b'{', ..] => read_wrapped(Json::first(inner)?, Some(&entry), wrappings - 1),
+            inner => text_line::read(inner),
         }
     })
 }
 
-/// A start-up message can have a time and a path too.
+/// Whether the entry describes a request. A time and a path are not enough, as a start-up message can have both.
 fn is_request(entry: &Entry) -> bool {
     let has = |slots: &[Slot]| slots.iter().any(|&slot| entry.get(slot).is_some());
     let has_status = entry.get(Slot::Status).and_then(status).is_some_and(|status| (100..600).contains(&status));
@@ -147,65 +149,66 @@ fn wrapped_line(value: Json<'_>) -> Cow<'_, [u8]> {
     bytes.filter(|bytes| !bytes.is_empty()).map_or_else(|| value.text(), Cow::Owned)
 }
 
-/// None for a line of Caddy's other loggers, which repeat a request that the access log has too.
-fn gather<'a>(object: Json<'a>, place: &Place, entry: &mut Entry<'a>) -> Option<()> {
+/// Adds an object's members to `entry`. None for a line of Caddy's other loggers, which repeat requests of its access
+/// log.
+fn add_members<'a>(object: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) -> Option<()> {
     for (key, value) in object.members() {
         if key == b"logger" && value.text().starts_with(b"http.") && !value.text().starts_with(b"http.log.access") {
             return None;
         }
-        take(key, value, place, entry)?;
+        add_member(key, value, path, entry)?;
     }
     Some(())
 }
 
-/// Takes one member of the object at `place`. A dotted key is the same as nested ones.
-fn take<'a>(key: &[u8], value: Json<'a>, place: &Place, entry: &mut Entry<'a>) -> Option<()> {
-    if key.len() > MOST_KEY_BYTES {
+/// Adds one member of the object at `path`. A dotted key is treated like nested keys.
+fn add_member<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) -> Option<()> {
+    if key.len() > MAX_KEY_BYTES {
         return Some(());
-    } else if is_among(&HEADER_GROUPS, &place.name) {
-        let field = match place.side {
-            Side::Response => key.eq_ignore_ascii_case(b"content-length").then(|| Field::fallback(Slot::Size)),
+    } else if is_among(&HEADER_KEYS, &path.name) {
+        let field = match path.side {
+            MessageSide::Response => key.eq_ignore_ascii_case(b"content-length").then(|| Field::fallback(Slot::Size)),
             _ => Some(names::header(key)),
         };
         let values = (!value.is_object()).then(|| value.items().chain([value])).into_iter().flatten();
         values.for_each(|value| field.iter().for_each(|field| entry.set(field.clone(), value.text())));
         return Some(());
-    } else if place.depth == MOST_DEPTH {
+    } else if path.depth == MAX_DEPTH {
         return Some(());
     }
     let (first, rest) = memchr::memchr(b'.', key).map_or((key, None), |dot| (&key[..dot], Some(&key[dot + 1..])));
-    let inner = place.enter(first);
+    let inner = path.enter(first);
     if let Some(rest) = rest {
-        take(rest, value, &inner, entry)?;
+        add_member(rest, value, &inner, entry)?;
     } else if !value.is_object() {
         set(key, value, &inner, entry);
     } else if let Some(Field::Ranked(slot @ (Slot::Query | Slot::RewrittenQuery), _)) = names::known(&inner.name) {
-        if inner.side != Side::Response {
+        if inner.side != MessageSide::Response {
             let mut query = String::new();
             push_query(&mut query, "", value, 0);
             entry.set(Field::fallback(slot), query.into_bytes());
         }
-    } else if inner.name == b"requestbody" && inner.side != Side::Response {
+    } else if inner.name == b"requestbody" && inner.side != MessageSide::Response {
         entry.set(Field::fallback(Slot::Body), value.raw());
-    } else if is_among(&CONTENTS, &inner.name) {
+    } else if is_among(&CONTENT_KEYS, &inner.name) {
         // ECS and OpenTelemetry describe a body in an object of that name.
-        let is_about_body = |(key, _): &(&[u8], Json)| inner.side == Side::Response && is_among(&SIZES, key);
+        let is_about_body = |(key, _): &(&[u8], Json)| inner.side == MessageSide::Response && is_among(&SIZE_KEYS, key);
         value.members().filter(is_about_body).for_each(|(key, value)| set(key, value, &inner.enter(key), entry));
     } else {
-        gather(value, &inner, entry)?;
+        add_members(value, &inner, entry)?;
     }
     Some(())
 }
 
-fn set<'a>(key: &[u8], value: Json<'a>, place: &Place, entry: &mut Entry<'a>) {
+fn set<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) {
     let text = value.text();
-    match place.field(key) {
+    match path.field(key) {
         // Proxies' addresses may be a list.
         Some(field) if text.is_empty() => value.items().take(1).for_each(|item| entry.set(field.clone(), item.text())),
         Some(Field::Ranked(Slot::Path | Slot::Url, _)) if is_route_template(&text) => entry.set(Slot::Route, text),
         Some(field) => entry.set(field, text),
-        // Whatever its key is called, `DELETE` must not be taken for a GET.
-        None if place.side != Side::Response && standard_method(&text) == Some(&text) => {
+        // A method under an unknown key is still used, so that a DELETE is never taken for a GET.
+        None if path.side != MessageSide::Response && standard_method(&text) == Some(&text) => {
             entry.set(Field::fallback(Slot::Method), text);
         }
         None => {}
@@ -224,12 +227,12 @@ fn is_route_template(target: &[u8]) -> bool {
 fn push_query(query: &mut String, name: &str, value: Json, depth: usize) {
     match value.raw() {
         // The request will be skipped as too large.
-        _ if query.len() > MOST_HEAD_BYTES => {}
-        [b'{', ..] if depth < MOST_DEPTH => value.members().for_each(|(key, value)| {
-            let key = form_encoded(&unescape(&key[..key.len().min(MOST_KEY_BYTES)]));
+        _ if query.len() > MAX_HEAD_BYTES => {}
+        [b'{', ..] if depth < MAX_DEPTH => value.members().for_each(|(key, value)| {
+            let key = form_encoded(&unescape(&key[..key.len().min(MAX_KEY_BYTES)]));
             push_query(query, &if name.is_empty() { key } else { format!("{name}%5B{key}%5D") }, value, depth + 1);
         }),
-        [b'[', ..] if depth < MOST_DEPTH => value.items().for_each(|item| push_query(query, name, item, depth + 1)),
+        [b'[', ..] if depth < MAX_DEPTH => value.items().for_each(|item| push_query(query, name, item, depth + 1)),
         _ => query.extend([if query.is_empty() { "" } else { "&" }, name, "=", &form_encoded(&value.text())]),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::entry::{Field, Slot};
 
-/// The names for each slot, the better source first. Only their letters and digits count, in any case.
+/// The names for each slot, best first. They are compared by their letters and digits, ignoring case.
 const SLOTS: [(Slot, &str); 16] = [
     (
         Slot::Time,
@@ -69,8 +69,8 @@ const HEADERS: [(&str, &str); 9] = [
     ("Content-Length", "requestcontentlength"),
 ];
 
-/// Keys that begin as nginx's variables for headers do, and are none.
-const NO_HEADERS: [&str; 5] = ["version", "protocol", "scheme", "route", "flavor"];
+/// Names after `http_` that are not headers, although nginx's header variables start that way.
+const NOT_HEADERS: [&str; 5] = ["version", "protocol", "scheme", "route", "flavor"];
 
 static FIELDS: LazyLock<HashMap<&[u8], Field>> = LazyLock::new(|| {
     let each = |names: &'static str| names.split(' ').map(str::as_bytes);
@@ -85,31 +85,32 @@ static FIELDS: LazyLock<HashMap<&[u8], Field>> = LazyLock::new(|| {
 });
 
 /// A name's letters and digits, in lower case.
-pub fn plain(name: &[u8]) -> impl Iterator<Item = u8> {
+pub fn normalise(name: &[u8]) -> impl Iterator<Item = u8> {
     name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase)
 }
 
-/// The meaning of a name that is already [`plain`].
-pub fn known(plain: &[u8]) -> Option<Field> {
-    FIELDS.get(plain).cloned()
+/// The meaning of a name that has already been through [`normalise`].
+pub fn known(name: &[u8]) -> Option<Field> {
+    FIELDS.get(name).cloned()
 }
 
+/// The meaning of a name as a log writes it.
 pub fn field(name: &[u8]) -> Option<Field> {
-    let lookup = |name| known(&plain(name).collect::<Vec<_>>());
+    let lookup = |name| known(&normalise(name).collect::<Vec<_>>());
     if let Some(name) = w3c_header(name) {
         // CloudFront has its own name here, and the site's in x-host-header.
         return Some(if name.eq_ignore_ascii_case(b"host") { Field::fallback(Slot::Host) } else { header(name) });
     }
     // nginx has two names for one variable.
     lookup(if name == b"query_string" { b"args" } else { name }).or_else(|| match name.strip_prefix(b"http_") {
-        Some(rest) if NO_HEADERS.iter().any(|known| known.as_bytes() == rest) => None,
+        Some(rest) if NOT_HEADERS.iter().any(|known| known.as_bytes() == rest) => None,
         // `http_status_code` is no header, but `http_date` and `http_connection` are.
         Some(rest) => lookup(rest)
             .filter(|field| {
                 !matches!(field.slot(), None | Some(Slot::Date | Slot::Time | Slot::Connection | Slot::BodyLength))
             })
             .or_else(|| Some(Field::Header(header_of_variable(rest).into()))),
-        // Traefik's way.
+        // Traefik logs headers as `request_User-Agent`.
         None => name
             .strip_prefix(b"request_")
             .filter(|rest| rest.first().is_some_and(u8::is_ascii_uppercase))
@@ -120,7 +121,7 @@ pub fn field(name: &[u8]) -> Option<Field> {
 /// A header by its name, or by another spelling of it such as `user_agent` or `Referrer`.
 pub fn header(name: &[u8]) -> Field {
     let is_respelled = name.contains(&b'_') || name.eq_ignore_ascii_case(b"referrer");
-    let usual = is_respelled.then(|| known(&plain(name).collect::<Vec<_>>())).flatten();
+    let usual = is_respelled.then(|| known(&normalise(name).collect::<Vec<_>>())).flatten();
     usual.filter(|field| field.slot().is_none()).unwrap_or_else(|| Field::header(name))
 }
 

@@ -5,20 +5,22 @@ use std::borrow::Cow;
 use corewise_model::trace::Skip;
 use percent_encoding::percent_decode;
 
-use super::{Reading, names};
+use super::names;
+use super::parsed::ParsedLine;
 use crate::entry::{Entry, Field, Slot};
 use crate::text::{count, field, standard_method, word};
 
 #[derive(Default)]
-pub struct Layout {
+pub struct W3cLayout {
     columns: Vec<Option<Field>>,
     cloudfront: bool,
     /// From `#Date:`, for a log whose lines have only the time of day.
     date: Vec<u8>,
 }
 
-impl Layout {
-    pub fn direct(&mut self, directive: &[u8]) {
+impl W3cLayout {
+    /// Applies a `#` directive.
+    pub fn apply_directive(&mut self, directive: &[u8]) {
         let directive = directive.trim_ascii_start();
         let (name, mut value) =
             directive.split_at(directive.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
@@ -37,7 +39,7 @@ impl Layout {
         self.columns = names.map(names::field).collect();
     }
 
-    pub fn read(&self, line: &[u8]) -> Option<Reading> {
+    pub fn read(&self, line: &[u8]) -> Option<ParsedLine> {
         self.columns.first()?;
         let (mut entry, mut rest, tabs) = (Entry::default(), line, line.contains(&b'\t'));
         let mut cells = line.split(|&byte| byte == b'\t');
@@ -58,17 +60,17 @@ impl Layout {
             return None;
         }
         entry.set(Field::fallback(Slot::Date), &self.date);
-        Some(Reading::new("w3c", entry.finish())).filter(|reading| !matches!(reading.outcome, Err(Skip::BadTime)))
+        Some(ParsedLine::new("w3c", entry.finish())).filter(|parsed| !matches!(parsed.outcome, Err(Skip::BadTime)))
     }
 
-    /// CloudFront percent-encodes every value over again, and IIS writes `+` for a space in a header.
+    /// CloudFront percent-encodes every value a second time, and IIS writes `+` for a space in a header.
     fn decoded<'a>(&self, field: &Field, value: &'a [u8]) -> Cow<'a, [u8]> {
         let is = |header: &str| matches!(field, Field::Header(name) if name.eq_ignore_ascii_case(header.as_bytes()));
         if self.cloudfront {
             let once: Cow<[u8]> = percent_decode(value).into();
             return if is("user-agent") { percent_decode(&once).collect() } else { once };
         }
-        // In a cookie's value or a URL a plus is more often meant.
+        // In a cookie's value or a URL, a plus is usually literal.
         let is_space = |at: usize| is("user-agent") || (at > 0 && matches!(value[at - 1], b';' | b','));
         if field.slot().is_some() || !value.contains(&b'+') {
             return value.into();

@@ -4,39 +4,39 @@ use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64Mcg;
 
-const MOST_CLUSTERS: usize = 6;
-/// The centres are found on so many points, and the rest go to the nearest.
-const MOST_POINTS: usize = 5000;
-const STARTS: usize = 4;
-const MOST_ROUNDS: usize = 50;
+const MAX_CLUSTERS: usize = 6;
+/// The centres are fitted to a sample of this size, and the other points join the nearest.
+const MAX_POINTS: usize = 5000;
+const RESTARTS: usize = 4;
+const MAX_ROUNDS: usize = 50;
 
-type Point = Vec<f64>;
+type Vector = Vec<f64>;
 
-/// The cluster of each point, numbered without gaps. Differences under `resolution` are taken for chance.
-pub fn clusters(points: &[Point], wanted: Option<usize>, resolution: f64) -> Vec<usize> {
+/// The cluster of each point, numbered without gaps. Differences below `resolution` are treated as noise.
+pub fn clusters(points: &[Vector], wanted: Option<usize>, resolution: f64) -> Vec<usize> {
     let mut random = Pcg64Mcg::seed_from_u64(1);
-    let few: Vec<_> = points.sample(&mut random, MOST_POINTS).collect();
-    let tried = wanted.map_or(1..=MOST_CLUSTERS, |wanted| wanted..=wanted).filter_map(|count| {
-        let starts = (0..STARTS).map(|_| settle(&few, seeds(&few, count, &mut random)));
-        least(starts, |centres| few.iter().map(|point| nearest(point, centres).1).sum())
+    let sample: Vec<_> = points.sample(&mut random, MAX_POINTS).collect();
+    let tried = wanted.map_or(1..=MAX_CLUSTERS, |wanted| wanted..=wanted).filter_map(|count| {
+        let starts = (0..RESTARTS).map(|_| converge(&sample, initial_centres(&sample, count, &mut random)));
+        min_by_score(starts, |centres| sample.iter().map(|point| nearest(point, centres).1).sum())
     });
-    let mut centres = least(tried, |centres| criterion(&few, centres, resolution)).unwrap_or_default();
+    let mut centres = min_by_score(tried, |centres| bic(&sample, centres, resolution)).unwrap_or_default();
     centres.sort_by(|one, other| one.first().unwrap_or(&0.0).total_cmp(other.first().unwrap_or(&0.0)));
     points.iter().map(|point| nearest(point, &centres).0).collect()
 }
 
-fn least<T>(items: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
+fn min_by_score<T>(items: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
     items.map(|item| (score(&item), item)).min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, item)| item)
 }
 
-/// Its index, and the square of the distance to it.
-fn nearest(point: &Point, centres: &[Point]) -> (usize, f64) {
+/// The index of the nearest centre, and the squared distance to it.
+fn nearest(point: &Vector, centres: &[Vector]) -> (usize, f64) {
     let distances = centres.iter().map(|centre| centre.iter().zip(point).map(|(a, b)| (a - b).powi(2)).sum());
-    least(distances.enumerate(), |&(_, distance)| distance).unwrap_or((0, 1.0))
+    min_by_score(distances.enumerate(), |&(_, distance)| distance).unwrap_or((0, 1.0))
 }
 
-/// As in k-means++, each is drawn by its distance from those before. There are fewer where few points differ.
-fn seeds(points: &[&Point], count: usize, random: &mut Pcg64Mcg) -> Vec<Point> {
+/// The k-means++ initial centres. There are fewer than `count` if there are too few distinct points.
+fn initial_centres(points: &[&Vector], count: usize, random: &mut Pcg64Mcg) -> Vec<Vector> {
     let mut centres = Vec::new();
     while centres.len() < count
         && let Ok(&point) = points.choose_weighted(random, |point| nearest(point, &centres).1)
@@ -46,8 +46,9 @@ fn seeds(points: &[&Point], count: usize, random: &mut Pcg64Mcg) -> Vec<Point> {
     centres
 }
 
-fn settle(points: &[&Point], mut centres: Vec<Point>) -> Vec<Point> {
-    for _ in 0..MOST_ROUNDS {
+/// Lloyd's algorithm: moves each centre to the mean of its points until none moves.
+fn converge(points: &[&Vector], mut centres: Vec<Vector>) -> Vec<Vector> {
+    for _ in 0..MAX_ROUNDS {
         let moved: Vec<_> = members(points, &centres).iter().map(|members| mean(members, |_, value| value)).collect();
         if std::mem::replace(&mut centres, moved) == centres {
             break;
@@ -57,30 +58,30 @@ fn settle(points: &[&Point], mut centres: Vec<Point>) -> Vec<Point> {
 }
 
 /// The points of each centre that has any.
-fn members<'a>(points: &[&'a Point], centres: &[Point]) -> Vec<Vec<&'a Point>> {
+fn members<'a>(points: &[&'a Vector], centres: &[Vector]) -> Vec<Vec<&'a Vector>> {
     let mut members = vec![Vec::new(); centres.len()];
     points.iter().for_each(|&point| members[nearest(point, centres).0].push(point));
     members.retain(|members| !members.is_empty());
     members
 }
 
-fn mean(points: &[&Point], of: impl Fn(usize, f64) -> f64) -> Point {
+fn mean(points: &[&Vector], of: impl Fn(usize, f64) -> f64) -> Vector {
     let along = |axis: usize| points.iter().map(|point| of(axis, point[axis])).sum::<f64>() / points.len() as f64;
     (0..points.first().map_or(0, |point| point.len())).map(along).collect()
 }
 
-/// Less is better. Each cluster has a spread of its own along each axis: with one spread for all, a quiet night and a
-/// noisy day are cut up without end.
-fn criterion(points: &[&Point], centres: &[Point], resolution: f64) -> f64 {
-    let gaussian = |members: &Vec<&Point>| {
+/// The BIC; lower is better. Each cluster has its own variance on each axis, since with a shared one a quiet night and
+/// a noisy day would be split without end.
+fn bic(points: &[&Vector], centres: &[Vector], resolution: f64) -> f64 {
+    let gaussian = |members: &Vec<&Vector>| {
         let centre = mean(members, |_, value| value);
         let variances = mean(members, |axis, value| (value - centre[axis]).powi(2));
-        let variances: Point = variances.iter().map(|variance| variance.max(resolution.powi(2))).collect();
+        let variances: Vector = variances.iter().map(|variance| variance.max(resolution.powi(2))).collect();
         let height = (members.len() as f64).ln() - variances.iter().map(|variance| variance.ln()).sum::<f64>() / 2.0;
         (centre, variances, height)
     };
     let mixture: Vec<_> = members(points, centres).iter().map(gaussian).collect();
-    let log_likelihood = |point: &&Point| {
+    let log_likelihood = |point: &&Vector| {
         let logs = mixture.iter().map(|(centre, variances, height)| {
             let squares = point
                 .iter()
@@ -101,8 +102,8 @@ mod tests {
 
     use super::*;
 
-    /// The points go round the `centres`, each with noise of about a twentieth of its values.
-    fn planted(centres: &[&[f64]], seed: u64) -> Vec<Point> {
+    /// Points that cycle through `centres`, each with about 5% noise.
+    fn planted(centres: &[&[f64]], seed: u64) -> Vec<Vector> {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let mut noise = || (0..12).map(|_| random.random::<f64>() - 0.5).sum::<f64>() / 20.0;
         (0..600)

@@ -1,4 +1,4 @@
-//! Sampling in space: keeps the requests of a host, a path or some of the clients, and counts them over time.
+//! Filters a recording by host, path or a share of the clients, and counts the kept requests over time.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,19 +9,19 @@ use corewise_model::sample::Slice;
 use corewise_model::units::Share;
 use jiff::Timestamp;
 
-use super::mix_difference;
-use super::timeline::Timeline;
+use super::timeline::{Timeline, mix_difference};
 use crate::{Options, Record, Recording, Writer};
 
 /// Steps are minutes, or shorter in a recording that would have fewer than this.
-const FEWEST_STEPS: u64 = 120;
+const MIN_STEPS: u64 = 120;
 /// Each step holds a count for each type, so a recording of months has longer ones.
-const MOST_STEPS: u64 = 100_000;
-/// The commonest are told apart, and the rest count as one.
-const TYPES: usize = 30;
-const MOST_TYPES_COUNTED: usize = 50_000;
+const MAX_STEPS: u64 = 100_000;
+/// How many of the most common request types are counted separately. The rest count as one.
+const TOP_TYPES: usize = 30;
+const MAX_TYPES_COUNTED: usize = 50_000;
 
 #[derive(Default)]
+// RENAME: RecordFilter
 pub struct Filter {
     pub host: Option<String>,
     pub prefix: Option<String>,
@@ -42,7 +42,8 @@ impl Filter {
     }
 }
 
-/// The kept requests, in a file of their own so that they can be read again.
+/// The requests that passed the filter, in a temporary file so that they can be read again.
+// RENAME: FilteredRecording
 pub struct Sliced {
     copy: File,
     pub timeline: Timeline,
@@ -58,7 +59,7 @@ impl Sliced {
         kind: &dyn Fn(&str) -> String,
         copy: File,
     ) -> Result<Self, Problem> {
-        let mut writer = Writer::new(&copy).map_err(unwritten)?;
+        let mut writer = Writer::new(&copy).map_err(copy_error)?;
         // By type: all requests, and the kept ones.
         let (mut types, mut span) = (HashMap::<String, [f64; 2]>::new(), None);
         let (mut first_client, mut has_several_clients) = (None, false);
@@ -66,18 +67,18 @@ impl Sliced {
             let record = record?;
             has_several_clients |= first_client.get_or_insert_with(|| record.client().to_vec()) != record.client();
             let (kept, mut name) = (filter.keeps(&record), kind(record.target()));
-            if types.len() >= MOST_TYPES_COUNTED && !types.contains_key(&name) {
+            if types.len() >= MAX_TYPES_COUNTED && !types.contains_key(&name) {
                 name.clear();
             }
             let [all, own] = types.entry(name).or_default();
             (*all, *own) = (*all + 1.0, *own + f64::from(kept));
-            // The slice spans the whole recording: that it is silent for a time is part of it.
+            // The timeline covers the whole recording, including periods in which nothing is kept.
             span = Some((span.map_or(record.time, |(first, _)| first), record.time));
             if kept {
-                writer.write(&record).map_err(unwritten)?;
+                writer.write(&record).map_err(copy_error)?;
             }
         }
-        writer.finish().map_err(unwritten)?;
+        writer.finish().map_err(copy_error)?;
         if filter.clients.is_some_and(|share| share.0 < 1.0) && first_client.is_some() && !has_several_clients {
             return Err(ProblemCode::BadInput.because(
                 "--clients: all requests have the same client, or none; behind a proxy, log X-Forwarded-For",
@@ -87,7 +88,7 @@ impl Sliced {
         types.sort_by(|(name, [all, _]), (other_name, [other, _])| other.total_cmp(all).then(name.cmp(other_name)));
         let mix = |side: usize| {
             let counts = types.iter().map(|(_, counts)| counts[side]);
-            Vec::from_iter(counts.clone().take(TYPES).chain([counts.skip(TYPES).sum()]))
+            Vec::from_iter(counts.clone().take(TOP_TYPES).chain([counts.skip(TOP_TYPES).sum()]))
         };
         let share = Share::of(mix(1).iter().sum(), mix(0).iter().sum());
         let slice = (share.0 < 1.0).then(|| Slice { share, mix_difference: mix_difference(&mix(0), &mix(1)) });
@@ -96,33 +97,34 @@ impl Sliced {
                 .because("no request is kept; corewise trace info shows the times, hosts and paths"));
         };
         types.sort_by(|(_, [_, own]), (_, [_, other])| other.total_cmp(own));
-        let places: HashMap<_, _> = types.into_iter().take(TYPES).map(|(name, _)| name).zip(0..).collect();
-        let mut sliced = Self { copy, timeline: empty(first, last, places.len() + 1), slice };
+        let type_indexes: HashMap<_, _> = types.into_iter().take(TOP_TYPES).map(|(name, _)| name).zip(0..).collect();
+        let mut sliced = Self { copy, timeline: empty_timeline(first, last, type_indexes.len() + 1), slice };
         for record in sliced.records()? {
             let (record, timeline) = (record?, &mut sliced.timeline);
             let step = (record.time.as_second().abs_diff(first.as_second()) / timeline.step_seconds) as usize;
             let step = step.min(timeline.counts.len() - 1);
             timeline.counts[step] += 1.0;
-            timeline.types[step][places.get(&kind(record.target())).copied().unwrap_or(places.len())] += 1.0;
+            timeline.types[step][type_indexes.get(&kind(record.target())).copied().unwrap_or(type_indexes.len())] +=
+                1.0;
         }
         Ok(sliced)
     }
 
     pub fn records(&self) -> Result<Recording, Problem> {
-        let mut copy = self.copy.try_clone().map_err(unwritten)?;
-        copy.rewind().map_err(unwritten)?;
+        let mut copy = self.copy.try_clone().map_err(copy_error)?;
+        copy.rewind().map_err(copy_error)?;
         Ok(Recording::read("the slice", copy, &Options::default())?)
     }
 }
 
-fn empty(first: Timestamp, last: Timestamp, types: usize) -> Timeline {
+fn empty_timeline(first: Timestamp, last: Timestamp, types: usize) -> Timeline {
     let seconds = last.as_second().abs_diff(first.as_second()) + 1;
-    let step_seconds = (seconds / FEWEST_STEPS).clamp(1, 60 * seconds.div_ceil(60 * MOST_STEPS));
+    let step_seconds = (seconds / MIN_STEPS).clamp(1, 60 * seconds.div_ceil(60 * MAX_STEPS));
     let steps = seconds.div_ceil(step_seconds) as usize;
     let start = Timestamp::from_second(first.as_second()).unwrap_or(first);
     Timeline { start, step_seconds, counts: vec![0.0; steps], types: vec![vec![0.0; types]; steps] }
 }
 
-fn unwritten(error: io::Error) -> Problem {
+fn copy_error(error: io::Error) -> Problem {
     ProblemCode::Internal.because(format!("cannot keep a copy of the recording in the temporary folder: {error}"))
 }

@@ -1,9 +1,10 @@
 //! Requests counted in equal steps of time.
 
+use corewise_model::units::Share;
 use jiff::Timestamp;
 
 /// Over a year of minutes.
-pub const MOST_STEPS: u64 = 600_000;
+pub const MAX_STEPS: u64 = 600_000;
 
 pub struct Timeline {
     pub(super) start: Timestamp,
@@ -20,6 +21,7 @@ impl Timeline {
             .unwrap_or(Timestamp::MAX)
     }
 
+    /// The mean requests per second over these steps.
     pub(super) fn rate(&self, counts: &[f64]) -> f64 {
         counts.iter().sum::<f64>() / (counts.len().max(1) as u64 * self.step_seconds) as f64
     }
@@ -32,6 +34,13 @@ impl Timeline {
     }
 }
 
+/// Adds `times` times `more` to `mix`.
 pub fn add(mix: &mut [f64], more: &[f64], times: f64) {
     mix.iter_mut().zip(more).for_each(|(count, more)| *count += times * more);
+}
+
+/// The total variation distance between two request mixes, each given as counts by type.
+pub fn mix_difference(one: &[f64], other: &[f64]) -> Share {
+    let totals = [one, other].map(|mix| mix.iter().sum::<f64>().max(f64::MIN_POSITIVE));
+    Share(one.iter().zip(other).map(|(a, b)| (a / totals[0] - b / totals[1]).abs()).sum::<f64>() / 2.0)
 }

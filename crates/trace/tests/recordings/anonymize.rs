@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use corewise_trace::{Anonymizer, Parts, Record, request_type};
 use proptest::prelude::*;
 
-use crate::rig::{read, seeded, told};
+use crate::support::{describe, read, seeded};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data; boundary=\"XyZ\"";
@@ -88,7 +88,7 @@ fn no_planted_secret_survives_and_no_length_changes() {
     {
         for record in planted(secret) {
             let after = anonymous(&record);
-            assert!(!told(&after).contains(secret.trim_end_matches('=')), "{secret} is in {after:?}");
+            assert!(!describe(&after).contains(secret.trim_end_matches('=')), "{secret} is in {after:?}");
             let lengths = |it: &Record| {
                 (
                     it.client().len(),
@@ -116,7 +116,7 @@ fn a_client_that_a_log_has_in_the_place_of_the_host_does_not_survive() {
     ] {
         let before = &read(log).records[0];
         let after = anonymous(before);
-        assert!(told(before).contains(secret) && !told(&after).contains(secret), "{after:?}");
+        assert!(describe(before).contains(secret) && !describe(&after).contains(secret), "{after:?}");
         assert_eq!(after.host().len(), before.host().len());
     }
     assert_eq!(anonymous(&read(line("shop.test:8080 10.0.0.1 - -")).records[0]).host(), "shop.test:8080");
@@ -232,7 +232,7 @@ fn a_har_file_keeps_what_tells_its_site_from_third_parties() {
         }
     }
     let arrival = anonymous(&record("browser", requests[0].0, &[("Referer", requests[0].1)], b""));
-    assert!(!told(&arrival).contains("private"), "{arrival:?}");
+    assert!(!describe(&arrival).contains("private"), "{arrival:?}");
 }
 
 proptest! {

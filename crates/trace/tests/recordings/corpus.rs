@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use corewise_trace::{Options, Recording, Survey, is_recording};
 use jiff::Timestamp;
 
-use crate::rig::{Read, read, trace};
+use crate::support::{Read, read, trace};
 
 type Expected = BTreeMap<String, String>;
 
@@ -30,15 +30,15 @@ fn check(folder: &str, count: &str) {
         let name = file.display();
         assert!(is_recording(&file), "{name}");
         let Read { records, notes } = Recording::open(&[&file], &Options::default()).and_then(Read::all).unwrap();
-        let mut survey = Survey::default();
-        records.iter().for_each(|record| survey.add(record));
-        let info = survey.conclude(&notes).unwrap();
+        let mut summarizer = Survey::default();
+        records.iter().for_each(|record| summarizer.add(record));
+        let info = summarizer.conclude(&notes).unwrap();
         assert_eq!(info.requests.to_string(), expected[count], "{name}: {:?}", info.skipped_examples);
         let methods: Vec<_> = info.methods.iter().map(|(method, count)| format!("{method}={count}")).collect();
         if let Some(begun) = expected.get("distinct_request_lines") {
             assert_eq!((info.requests + info.skipped.get("incomplete").unwrap_or(&0)).to_string(), *begun, "{name}");
         }
-        // Where tshark waits for ever for a lost segment, the rows that it gave describe no request.
+        // Where tshark waits for ever for a lost segment, its rows describe no request.
         if expected["methods"].is_empty() {
             continue;
         }

@@ -1,10 +1,10 @@
-//! The trace format: what is written reads back, also from a cut file and from an old one.
+//! The trace format round-trips, and truncated and old files can be read.
 
 use corewise_trace::{Options, Parts, Record, Recording, Writer};
 use jiff::Timestamp;
 use proptest::prelude::*;
 
-use crate::rig::{Read, assert_refused, line, read, seeded, told, trace, try_read};
+use crate::support::{Read, assert_refused, describe, line, read, seeded, trace, try_read};
 
 fn many() -> Vec<Record> {
     read((0..3000).map(|index| line(index / 3, &format!("/{index}"))).collect::<String>()).records
@@ -16,7 +16,7 @@ fn a_trace_of_version_1_opens() {
     let read = read(include_bytes!("../fixtures/v1.trace"));
     let (first, last) = (&read.records[0], &read.records[40]);
     assert_eq!(
-        told(first),
+        describe(first),
         r"2026-03-01T00:00:00.25Z 10.0.0.2#7 POST shop.test/cart?id=1 201 300 [Cookie: a=1] [User-Agent: \xe9] n=\x00\xff"
     );
     assert_eq!((last.target(), last.recorded_time().to_string().as_str()), ("/39", "2026-03-01T00:00:20Z"));
@@ -25,7 +25,7 @@ fn a_trace_of_version_1_opens() {
 }
 
 #[test]
-fn a_cut_trace_is_read_up_to_the_cut_with_a_doubt() {
+fn a_truncated_trace_is_read_as_far_as_it_goes_with_a_doubt() {
     let (records, mut before) = (many(), 0);
     let whole = trace(&records);
     for length in (400..whole.len()).step_by(97).chain([whole.len() - 1]) {
@@ -52,7 +52,7 @@ fn damage_a_later_version_and_joined_traces_are_refused() {
 }
 
 #[test]
-fn seeking_does_not_unpack_what_lies_before() {
+fn seeking_does_not_decompress_earlier_blocks() {
     let records = read((0..80_000).map(|second| line(second, &format!("/{second}"))).collect::<String>()).records;
     let (mut bytes, file) = (trace(&records), tempfile::NamedTempFile::new().unwrap());
     let middle = bytes.len() / 2;

@@ -1,8 +1,8 @@
-//! HAR files, with the liberties that browsers take.
+//! HAR files, including the ways in which browsers deviate from the format.
 
 use serde_json::{Value, json};
 
-use crate::rig::{assert_refused, read, told, utf16};
+use crate::support::{assert_refused, describe, read, utf16};
 
 const HAR: &str = r#"{
   "log": {
@@ -47,12 +47,12 @@ fn entries_become_valid_requests_in_time_order() {
         r"2026-03-01T12:00:05.25Z browser#12 PUT other.test/a?b 200 70 [cookie: a=1; b=2] [x: 1  Injected: 2] \xf0\x9f\x98\x80",
         "2026-03-01T12:00:06.5Z browser#- POST shop.test:8080/form - - [Content-Type: application/x-www-form-urlencoded] a%20b=1%262",
     ];
-    assert_eq!(read.records.iter().map(told).collect::<Vec<_>>(), expected);
+    assert_eq!(read.records.iter().map(describe).collect::<Vec<_>>(), expected);
     assert_eq!((read.notes.format(), read.skipped()), ("har".into(), vec![("incomplete", 1), ("not_http", 1)]));
 }
 
 #[test]
-fn a_cut_file_gives_its_whole_entries() {
+fn a_truncated_file_gives_its_complete_entries() {
     let read = read(&HAR[..HAR.len() - 100]);
     assert_eq!((read.targets(), read.doubts()[0].as_str()), (vec!["/form"], "truncated"));
     assert_refused(r#"{"log": {"version": "1.2"}}"#, "no list of entries");
@@ -73,7 +73,7 @@ fn body(method: &str, length: Option<usize>, size: i64, posted: &Value) -> Optio
 }
 
 #[test]
-fn a_body_is_mended_to_the_length_that_was_sent() {
+fn a_body_is_reconstructed_to_the_length_that_was_sent() {
     let form = json!({"mimeType": "application/x-www-form-urlencoded", "params": [{"name": "a", "value": "b c&"}]});
     for (length, size, posted, expected) in [
         (Some(3), 2, json!({"text": "\u{e9}x"}), &b"\xc3\xa9x"[..]),

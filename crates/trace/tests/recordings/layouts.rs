@@ -1,6 +1,6 @@
-//! What each layout of a log gives, and what is never taken for one.
+//! The fields that each log layout gives, and the lines that must not match one.
 
-use crate::rig::{assert_refused, line, read, told};
+use crate::support::{assert_refused, describe, line, read};
 
 /// A format's name, a log in it, and what that holds.
 pub const LAYOUTS: &[(&str, &str, &str)] = &[
@@ -180,7 +180,7 @@ pub const LAYOUTS: &[(&str, &str, &str)] = &[
 fn each_layout_gives_its_fields() {
     for (format, log, expected) in LAYOUTS {
         let read = read(log);
-        assert_eq!(read.records.iter().map(told).collect::<Vec<_>>(), [*expected]);
+        assert_eq!(read.records.iter().map(describe).collect::<Vec<_>>(), [*expected]);
         assert_eq!((read.notes.format().as_str(), read.skipped(), read.doubts()), (*format, vec![], vec![]));
     }
 }
@@ -286,7 +286,7 @@ fn what_a_logger_hid_or_left_out_is_not_made_up() {
     let headers = r#""Cookie":["REDACTED"],"Authorization":"Bearer MASKED","X-Token":"***","X-Key":"[Filtered]","X-Panel":"hidden","Accept":"*/*""#;
     let found = read(log(&format!(r#""headers":{{{headers}}},"http_cookie":"sid=REDACTED; a=1""#)));
     assert_eq!(
-        told(&found.records[0]),
+        describe(&found.records[0]),
         "2026-03-01T12:00:05Z #- GET /a?q=HIDDEN 200 - [X-Panel: hidden] [Accept: */*] [Cookie: a=1]"
     );
     assert_eq!(found.doubts(), ["method_unknown", "redacted"]);

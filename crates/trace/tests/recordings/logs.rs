@@ -1,22 +1,22 @@
-//! Access logs in each layout, and as people really have them.
+//! Access logs with real-world noise, custom formats and limits.
 
 use corewise_http::request::{Request, header_room};
 use corewise_trace::{LogFormat, Options, Parts, Record, is_recording, request_type};
 use proptest::prelude::*;
 
 use crate::layouts::LAYOUTS;
-use crate::rig::{assert_refused, gzip, line, read, seeded, told, try_read, utf16};
+use crate::support::{assert_refused, describe, gzip, line, read, seeded, try_read, utf16};
 
 #[test]
-fn each_layout_gives_the_same_as_people_really_have_it() {
+fn noise_encoding_and_compression_do_not_change_the_records() {
     for (_, log, _) in LAYOUTS {
         let noise =
             b"2026/03/01 12:00:00 [notice] 1#1: start \xff\xfe worker\r\n{\"ts\":1772366400,\"path\":\"/data\"}\r\n";
         let lines = log.replace('\n', "\r\n\r\n");
         assert_eq!(read(gzip(utf16(&lines))).records, read(log).records, "{log}");
         let messy = [b"\xef\xbb\xbf\r\n", &noise[..], b"\0\0\0", lines.as_bytes(), b" \r\n\r\n", noise].concat();
-        for packed in [gzip(&messy), zstd::encode_all(&messy[..], 1).unwrap(), messy] {
-            let found = read(packed);
+        for compressed in [gzip(&messy), zstd::encode_all(&messy[..], 1).unwrap(), messy] {
+            let found = read(compressed);
             assert_eq!((found.skipped(), found.records), (vec![("not_a_request", 4)], read(log).records), "{log}");
         }
     }
@@ -27,7 +27,7 @@ fn bytes_that_are_not_utf8_are_kept() {
     let combined = b"h - - [01/Mar/2026:12:00:05 +0000] \"GET /\xe9 HTTP/1.1\" 200 1 \"-\" \"\xe9\"";
     let json = b"{\"time\":1772366405,\"ip\":\"h\",\"uri\":\"/\xe9\",\"status\":200,\"size\":1,\"ua\":\"\xe9\"}";
     for log in [&combined[..], json] {
-        assert_eq!(told(&read(log).records[0]), r"2026-03-01T12:00:05Z h#- GET /%E9 200 1 [User-Agent: \xe9]");
+        assert_eq!(describe(&read(log).records[0]), r"2026-03-01T12:00:05Z h#- GET /%E9 200 1 [User-Agent: \xe9]");
     }
 }
 
@@ -67,7 +67,7 @@ fn a_format_string_of_nginx_or_apache_reads_its_lines() {
     ] {
         let options = Options { log_format: Some(format.parse().unwrap()), ..Options::default() };
         let read = try_read(format!("starting\n{log}\n"), &options).unwrap();
-        assert_eq!((told(&read.records[0]).as_str(), read.skipped()), (expected, vec![("not_a_request", 1)]));
+        assert_eq!((describe(&read.records[0]).as_str(), read.skipped()), (expected, vec![("not_a_request", 1)]));
     }
 }
 
@@ -101,17 +101,17 @@ fn what_is_skipped_is_counted_by_reason_with_an_example() {
 }
 
 #[test]
-fn a_packed_log_that_is_cut_gives_its_whole_lines_and_a_doubt() {
+fn a_truncated_compressed_log_gives_its_complete_lines_and_a_doubt() {
     let log: String = (0..20_000).map(|second| line(second, "/")).collect();
-    for packed in [gzip(&log), zstd::encode_all(log.as_bytes(), 1).unwrap()] {
-        let read = read(&packed[..packed.len() / 2]);
+    for compressed in [gzip(&log), zstd::encode_all(log.as_bytes(), 1).unwrap()] {
+        let read = read(&compressed[..compressed.len() / 2]);
         assert!((5000..15_000).contains(&read.records.len()), "{}", read.records.len());
         assert_eq!((read.skipped(), read.doubts()), (vec![], vec!["truncated".into()]));
     }
 }
 
 #[test]
-fn what_is_no_log_or_past_a_limit_is_refused_with_the_cause() {
+fn input_that_is_not_a_log_or_over_a_limit_is_refused_with_the_cause() {
     assert_refused("", "found no request in test");
     assert_refused("hello\n", "--log-format");
     assert_refused("hello\n".repeat(10_000) + &line(0, "/"), "the first 10,000 lines");
@@ -138,7 +138,7 @@ fn a_recording_is_told_from_other_workloads() {
 }
 
 #[test]
-fn types_come_from_endings_or_the_start_of_the_path() {
+fn types_come_from_the_extension_or_the_start_of_the_path() {
     for (target, expected) in [
         ("/?a=b.c", "/"),
         ("/img/2026/A.PNG?v=1", "*.png"),

@@ -1,5 +1,5 @@
 #![cfg(test)]
-//! Recordings of every kind, read through the crate's one door.
+//! Recordings of every kind, read through the crate's public interface.
 
 mod anonymize;
 mod captures;
@@ -10,7 +10,7 @@ mod layouts;
 mod logs;
 mod order;
 mod reassembly;
-mod rig;
 mod series;
+mod support;
 mod tunnels;
 mod wire;

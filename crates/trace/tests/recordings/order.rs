@@ -1,9 +1,9 @@
-//! Time order across lines and files, the spreading of one-second times, and stretches of a recording.
+//! Time order across lines and files, the spreading of one-second times, time ranges and summaries.
 
 use corewise_trace::{Moment, Options, Recording, Survey};
 use jiff::Timestamp;
 
-use crate::rig::{Read, gzip, line, read, trace, try_read};
+use crate::support::{Read, gzip, line, read, trace, try_read};
 
 #[test]
 fn unordered_lines_are_sorted_and_equal_times_keep_their_order() {
@@ -59,12 +59,12 @@ fn since_and_until_are_times_or_offsets_from_the_start() {
 }
 
 #[test]
-fn the_survey_counts_rates_types_and_sizes() {
+fn the_summary_counts_rates_types_and_sizes() {
     let pages = (0..200).map(|second| line(second, "/users/7"));
     let log: String = pages.chain([line(90, "/a.png").replace("200 5", "404 1000").repeat(3)]).collect();
-    let (read, mut survey) = (read(log), Survey::default());
-    read.records.iter().for_each(|record| survey.add(record));
-    let info = survey.conclude(&read.notes).unwrap();
+    let (read, mut summarizer) = (read(log), Survey::default());
+    read.records.iter().for_each(|record| summarizer.add(record));
+    let info = summarizer.conclude(&read.notes).unwrap();
     assert_eq!((info.requests, info.span_seconds, info.rate.peak, info.rate.step_seconds), (203, 199.0, 4, 10));
     assert_eq!(info.rate.mean, Some(202.0 / 199.0));
     assert_eq!(info.rate.peak_time.to_string(), "2026-03-01T00:01:30Z");
@@ -76,9 +76,9 @@ fn the_survey_counts_rates_types_and_sizes() {
 
 #[test]
 fn the_mean_rate_allows_for_the_length_of_the_last_second() {
-    let (read, mut survey) = (read(line(0, "/").repeat(1000) + &line(1, "/").repeat(1000)), Survey::default());
-    read.records.iter().for_each(|record| survey.add(record));
-    let mean = survey.conclude(&read.notes).unwrap().rate.mean.unwrap();
+    let (read, mut summarizer) = (read(line(0, "/").repeat(1000) + &line(1, "/").repeat(1000)), Survey::default());
+    read.records.iter().for_each(|record| summarizer.add(record));
+    let mean = summarizer.conclude(&read.notes).unwrap().rate.mean.unwrap();
     assert!((990.0..1010.0).contains(&mean), "{mean}");
 }
 

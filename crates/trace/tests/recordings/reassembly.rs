@@ -4,10 +4,10 @@ use corewise_trace::{Options, Record};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::rig::{read, seeded, try_read};
+use crate::support::{read, seeded, try_read};
 use crate::wire::{Packet, Wire, pcap};
 
-/// The bodies of the requests on a connection. Request `n` is for `/n`, and its answer has status 400 + n and size n.
+/// The bodies of the requests on a connection. Request `n` is for `/n`, and its response has status 400 + n and size n.
 fn bodies() -> impl Strategy<Value = Vec<(Vec<u8>, bool)>> {
     prop::collection::vec((prop::collection::vec(any::<u8>(), 1..80), any::<bool>()), 1..6)
 }
@@ -59,7 +59,7 @@ fn number(record: &Record) -> usize {
 #[test]
 fn with_no_handshake_segments_that_overtook_the_first_wait_for_it() {
     let mut wire = wire(0);
-    let [a, b, c] = ["POST /0 HTTP/1.1\r\n", "Content-Length: 2\r\n", "\r\nab"].map(|bytes| wire.ask(bytes));
+    let [a, b, c] = ["POST /0 HTTP/1.1\r\n", "Content-Length: 2\r\n", "\r\nab"].map(|bytes| wire.request(bytes));
     let records = read(pcap(&[c.clone(), b, a.clone(), c, a])).records;
     assert_eq!(records.iter().map(Record::body).collect::<Vec<_>>(), [b"ab"]);
 }
@@ -69,12 +69,12 @@ proptest! {
 
     #[test]
     fn split_repeated_and_reordered_segments_give_each_request_once(
-        bodies in bodies(), before_wrap in 0..300_u32, asking in scatter(), answering in scatter(),
+        bodies in bodies(), before_wrap in 0..300_u32, request_scatter in scatter(), response_scatter in scatter(),
     ) {
         let mut wire = wire(before_wrap);
-        let asked: Vec<_> = bodies.iter().enumerate().flat_map(|(index, body)| request(index, body)).collect();
-        let answered: Vec<_> = (0..bodies.len()).flat_map(response).collect();
-        let packets = [wire.open(), scattered(&mut wire, 0, &asked, &asking), scattered(&mut wire, 1, &answered, &answering), wire.close()];
+        let request_bytes: Vec<_> = bodies.iter().enumerate().flat_map(|(index, body)| request(index, body)).collect();
+        let responded: Vec<_> = (0..bodies.len()).flat_map(response).collect();
+        let packets = [wire.open(), scattered(&mut wire, 0, &request_bytes, &request_scatter), scattered(&mut wire, 1, &responded, &response_scatter), wire.close()];
         let mut read = read(pcap(&packets.concat()));
         read.records.sort_by_key(number);
         let found: Vec<_> = read.records.iter().map(|record| (record.body(), record.status, record.size)).collect();
@@ -84,7 +84,7 @@ proptest! {
     }
 
     #[test]
-    fn lost_segments_cost_only_their_own_requests_and_mix_up_no_answer(
+    fn lost_segments_affect_only_their_own_requests(
         bodies in bodies(), before_wrap in 0..300_u32, size in 10..120_usize, lost in prop::collection::vec(prop::bool::weighted(0.15), 200),
     ) {
         let (mut wire, mut lost, mut whole) = (wire(before_wrap), lost.into_iter(), Vec::new());
@@ -105,10 +105,10 @@ proptest! {
         };
         prop_assert_eq!(read.records.len(), whole.len());
         prop_assert_eq!(read.skipped().is_empty(), whole.len() == bodies.len());
-        for (record, (index, answered)) in read.records.iter().zip(whole) {
+        for (record, (index, responded)) in read.records.iter().zip(whole) {
             prop_assert_eq!((number(record), record.body()), (index, &bodies[index].0[..]));
-            let answer = record.status.zip(record.size);
-            prop_assert!(answer == Some((400 + index as u16, index as u64)) || (answer.is_none() && !answered), "{record:?}");
+            let response = record.status.zip(record.size);
+            prop_assert!(response == Some((400 + index as u16, index as u64)) || (response.is_none() && !responded), "{record:?}");
         }
     }
 }

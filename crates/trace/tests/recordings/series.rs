@@ -3,7 +3,7 @@
 use corewise_trace::sample::{Wishes, choose, read_series};
 use proptest::prelude::*;
 
-use crate::rig::{seeded, utf16};
+use crate::support::{seeded, utf16};
 
 /// The start, the requests and the highest rate of a series, or why it is refused.
 fn summary(bytes: impl AsRef<[u8]>) -> String {

@@ -2,7 +2,7 @@
 
 use etherparse::{IpNumber, Ipv4Header};
 
-use crate::rig::{assert_refused, read, told};
+use crate::support::{assert_refused, describe, read};
 use crate::wire::{OK, Packet, Wire, pcap, pcap_of};
 
 fn ip(protocol: u8, payload: &[&[u8]]) -> Packet {
@@ -26,7 +26,7 @@ fn vxlan(port: u16, inner: &[u8]) -> Packet {
 
 fn exchange() -> Vec<Packet> {
     let mut wire = Wire::new(5000);
-    [wire.open(), vec![wire.get("/inner"), wire.answer(OK)], wire.close()].concat()
+    [wire.open(), vec![wire.get("/inner"), wire.respond(OK)], wire.close()].concat()
 }
 
 #[test]
@@ -44,14 +44,14 @@ fn requests_are_read_within_each_tunnel() {
     ];
     for (index, wrap) in tunnels.iter().enumerate() {
         let read = read(pcap(&exchange().iter().map(|packet| wrap(packet)).collect::<Vec<_>>()));
-        let found: Vec<_> = read.records.iter().map(told).collect();
+        let found: Vec<_> = read.records.iter().map(describe).collect();
         assert_eq!(found, ["2026-03-01T00:00:00.000002Z 10.0.0.1#1 GET h/inner 200 2"], "{index}");
         assert_eq!(read.skipped(), [], "{index}");
     }
 }
 
 #[test]
-fn a_tunnel_s_fragments_are_joined_or_counted() {
+fn tunnelled_fragments_are_joined_or_counted() {
     let whole = vxlan(4789, &Wire::new(5000).get("/long"));
     let fragment = |range: std::ops::Range<usize>, flags: u16| {
         let mut packet = ip(17, &[&whole[range]]);

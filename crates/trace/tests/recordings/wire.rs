@@ -1,4 +1,4 @@
-//! Makes packet captures of TCP connections that never were.
+//! Builds packet captures of synthetic TCP connections.
 
 use etherparse::PacketBuilder;
 
@@ -24,15 +24,15 @@ impl Wire {
         vec![self.send(0, b"", 'S'), self.send(1, b"", 'S')]
     }
 
-    pub fn ask(&mut self, bytes: impl AsRef<[u8]>) -> Packet {
+    pub fn request(&mut self, bytes: impl AsRef<[u8]>) -> Packet {
         self.send(0, bytes.as_ref(), ' ')
     }
 
     pub fn get(&mut self, target: &str) -> Packet {
-        self.ask(format!("GET {target} HTTP/1.1\r\nHost: h\r\n\r\n"))
+        self.request(format!("GET {target} HTTP/1.1\r\nHost: h\r\n\r\n"))
     }
 
-    pub fn answer(&mut self, bytes: impl AsRef<[u8]>) -> Packet {
+    pub fn respond(&mut self, bytes: impl AsRef<[u8]>) -> Packet {
         self.send(1, bytes.as_ref(), ' ')
     }
 

@@ -3,43 +3,41 @@
 mod syntax;
 
 use std::fmt;
-use std::str::FromStr;
 
 use corewise_model::stored_as_text;
-use corewise_model::text::BadInput;
 use jiff::fmt::strtime;
 use memchr::memmem;
 
-use super::Reading;
+use super::parsed::ParsedLine;
 use crate::entry::{Entry, Field, Slot};
 use crate::record::is_address;
 use crate::text::{is_escaped, unescape};
 use crate::time;
 
-/// No way of writing a time has more spaces or marks within it.
-const MOST_TIME_PARTS: usize = 8;
+/// The most separators that a time can contain.
+const MAX_TIME_PARTS: usize = 8;
 
 /// An nginx `log_format` or Apache `LogFormat` string.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogFormat {
-    typed: String,
-    opening: String,
-    variables: Vec<Variable>,
+    original: String,
+    prefix: String,
+    variables: Vec<FormatVariable>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Variable {
-    /// None for a value that is of no use here.
+struct FormatVariable {
+    /// None for a value that is ignored.
     field: Option<Field>,
-    /// For a time that is written by strftime.
+    /// The strftime pattern, if the value is a time that has one.
     pattern: Option<String>,
-    /// The fixed text after it. It is empty after the last, and between a host and its path.
-    closing: String,
+    /// The literal text after the value. It is empty after the last one, and between a host and its path.
+    suffix: String,
 }
 
 impl LogFormat {
-    pub(super) fn read(&self, line: &[u8]) -> Option<Reading> {
-        let (mut entry, mut rest) = (Entry::default(), line.strip_prefix(self.opening.as_bytes())?);
+    pub(super) fn read(&self, line: &[u8]) -> Option<ParsedLine> {
+        let (mut entry, mut rest) = (Entry::default(), line.strip_prefix(self.prefix.as_bytes())?);
         // A time may be written in several parts, as Apache's manual has it with the zone after the fraction.
         let (mut patterns, mut parts) = (String::new(), Vec::new());
         for (index, variable) in self.variables.iter().enumerate() {
@@ -55,35 +53,35 @@ impl LogFormat {
                 Some(field) => entry.set(field.clone(), unescape(value)),
                 None => {}
             }
-            rest = &rest[length + variable.closing.len()..];
+            rest = &rest[length + variable.suffix.len()..];
         }
         if !patterns.is_empty() {
             entry.time = time::by_pattern(&patterns, &parts);
         }
-        Some(Reading::new("custom", entry.finish()))
+        Some(ParsedLine::new("custom", entry.finish()))
     }
 }
 
-impl Variable {
+impl FormatVariable {
     fn slot(&self) -> Option<Slot> {
         self.field.as_ref().and_then(Field::slot)
     }
 
-    /// Up to the first closing text that cannot be part of the value.
+    /// The length of the value: up to the first occurrence of `suffix` that cannot be part of it.
     fn length(&self, text: &[u8], is_last: bool) -> Option<usize> {
-        if self.closing.is_empty() {
+        if self.suffix.is_empty() {
             return if is_last { Some(text.len()) } else { memchr::memchr(b'/', text) };
         }
-        let mut ends = memmem::find_iter(text, &self.closing);
-        match (self.slot(), self.closing.as_bytes()[0]) {
-            (Some(Slot::Time), _) => ends.take(MOST_TIME_PARTS).filter(|&end| self.is_time(&text[..end])).last(),
+        let mut ends = memmem::find_iter(text, &self.suffix);
+        match (self.slot(), self.suffix.as_bytes()[0]) {
+            (Some(Slot::Time), _) => ends.take(MAX_TIME_PARTS).filter(|&end| self.is_time(&text[..end])).last(),
             // An IPv6 address has colons of its own, eight with the one before its port.
             (Some(Slot::Client), b':') => {
                 let address = ends.take(8).filter(|&end| is_address(&text[..end])).last();
-                address.or_else(|| memmem::find(text, self.closing.as_bytes()))
+                address.or_else(|| memmem::find(text, self.suffix.as_bytes()))
             }
             (_, b'"') => ends.find(|&end| !is_escaped(text, end)),
-            (Some(Slot::RequestLine), b' ') if self.closing == " " => ends.nth(2),
+            (Some(Slot::RequestLine), b' ') if self.suffix == " " => ends.nth(2),
             // Forwarded addresses and the times of several upstreams are lists.
             (_, b' ') => ends.find(|&end| !text[..end].ends_with(b",")),
             _ => ends.next(),
@@ -98,17 +96,9 @@ impl Variable {
     }
 }
 
-impl FromStr for LogFormat {
-    type Err = BadInput;
-
-    fn from_str(text: &str) -> Result<Self, BadInput> {
-        syntax::parse(text)
-    }
-}
-
 impl fmt::Display for LogFormat {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.typed)
+        out.write_str(&self.original)
     }
 }
 

@@ -1,38 +1,46 @@
 //! Parses a format string of nginx or Apache, bare or pasted with its directive.
 
+use std::str::FromStr;
+
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::{LogFormat, Variable};
+use super::{FormatVariable, LogFormat};
 use crate::entry::{Field, Slot};
 use crate::log::names;
 
-pub fn parse(typed: &str) -> Result<LogFormat, BadInput> {
-    let text = unquoted(typed.trim()).replace("\\\"", "\"").replace("\\t", "\t");
-    // These spell a whole target, with nothing between their parts to tell them by.
-    let text = text.replace("$uri$is_args$args", "$request_uri").replace("$uri$is_args$query_string", "$request_uri");
-    let text = text.replace("%U%q", "%U").replace("%t", "[%{}t]");
-    let mut format = LogFormat { typed: typed.to_owned(), opening: String::new(), variables: Vec::new() };
-    let (mut rest, sign) = (text.trim(), if text.contains('$') { '$' } else { '%' });
-    while let Some(character) = rest.chars().next() {
-        rest = &rest[character.len_utf8()..];
-        if character == sign && !rest.starts_with('%') {
-            let variable = if sign == '$' { nginx(&mut rest) } else { apache(&mut rest)? };
-            push(&mut format.variables, variable)?;
-        } else {
-            rest = if character == sign { &rest[1..] } else { rest };
-            format.variables.last_mut().map_or(&mut format.opening, |last| &mut last.closing).push(character);
+impl FromStr for LogFormat {
+    type Err = BadInput;
+
+    fn from_str(original: &str) -> Result<Self, BadInput> {
+        let text = unquoted(original.trim()).replace("\\\"", "\"").replace("\\t", "\t");
+        // These combinations form a whole target, with no separator to split them at.
+        let text =
+            text.replace("$uri$is_args$args", "$request_uri").replace("$uri$is_args$query_string", "$request_uri");
+        let text = text.replace("%U%q", "%U").replace("%t", "[%{}t]");
+        let mut format = Self { original: original.to_owned(), prefix: String::new(), variables: Vec::new() };
+        let (mut rest, sign) = (text.trim(), if text.contains('$') { '$' } else { '%' });
+        while let Some(character) = rest.chars().next() {
+            rest = &rest[character.len_utf8()..];
+            if character == sign && !rest.starts_with('%') {
+                let variable = if sign == '$' { nginx(&mut rest) } else { apache(&mut rest)? };
+                push(&mut format.variables, variable)?;
+            } else {
+                rest = if character == sign { &rest[1..] } else { rest };
+                format.variables.last_mut().map_or(&mut format.prefix, |last| &mut last.suffix).push(character);
+            }
         }
-    }
-    let has = |slots: &[Slot]| format.variables.iter().filter_map(Variable::slot).any(|slot| slots.contains(&slot));
-    if format.variables.is_empty() {
-        refuse!("it has no variable; put it in single quotes, or leave it out for a well-known layout")
-    } else if !has(&[Slot::Time]) {
-        refuse!("it has no time, such as $time_local, $time_iso8601, $msec or %t")
-    } else if !has(&[Slot::RequestLine, Slot::Target, Slot::Url, Slot::Path]) {
-        refuse!("it has no request, such as $request, $request_uri, %r or %U")
-    } else {
-        Ok(format)
+        let has =
+            |slots: &[Slot]| format.variables.iter().filter_map(FormatVariable::slot).any(|slot| slots.contains(&slot));
+        if format.variables.is_empty() {
+            refuse!("it has no variable; put it in single quotes, or leave it out for a well-known layout")
+        } else if !has(&[Slot::Time]) {
+            refuse!("it has no time, such as $time_local, $time_iso8601, $msec or %t")
+        } else if !has(&[Slot::RequestLine, Slot::Target, Slot::Url, Slot::Path]) {
+            refuse!("it has no request, such as $request, $request_uri, %r or %U")
+        } else {
+            Ok(format)
+        }
     }
 }
 
@@ -54,8 +62,8 @@ fn unquoted(text: &str) -> String {
     joined
 }
 
-fn push(variables: &mut Vec<Variable>, variable: Variable) -> Result<(), BadInput> {
-    match variables.last().filter(|last| last.closing.is_empty()) {
+fn push(variables: &mut Vec<FormatVariable>, variable: FormatVariable) -> Result<(), BadInput> {
+    match variables.last().filter(|last| last.suffix.is_empty()) {
         Some(last) if last.field.is_none() && variable.field.is_none() => {}
         Some(_) if !matches!(variable.slot(), Some(Slot::Target | Slot::Url | Slot::Path)) => {
             return refuse!("two variables have nothing between them, so their values cannot be told apart");
@@ -65,21 +73,21 @@ fn push(variables: &mut Vec<Variable>, variable: Variable) -> Result<(), BadInpu
     Ok(())
 }
 
-/// `$name` or `${name}`. Modules and maps add variables, so an unknown one is no mistake.
-fn nginx(rest: &mut &str) -> Variable {
+/// Parses `$name` or `${name}`. Modules and maps add variables, so an unknown name is not an error.
+fn nginx(rest: &mut &str) -> FormatVariable {
     let name = braced(rest).unwrap_or_else(|| {
         let name;
         (name, *rest) =
             rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()));
         name
     });
-    // To nginx this is the request's length, though other logs call the response's so.
+    // In nginx this is the request's length, though other logs use the name for the response's.
     let name = if name == "content_length" { "http_content_length" } else { name };
-    Variable { field: names::field(name.as_bytes()), ..Variable::default() }
+    FormatVariable { field: names::field(name.as_bytes()), ..FormatVariable::default() }
 }
 
 /// `%h`, `%>s` or `%400,501{User-Agent}i`.
-fn apache(rest: &mut &str) -> Result<Variable, BadInput> {
+fn apache(rest: &mut &str) -> Result<FormatVariable, BadInput> {
     *rest = rest.trim_start_matches(|c: char| c.is_ascii_digit() || "<>!,".contains(c));
     let argument = braced(rest).unwrap_or_default();
     let length = if rest.starts_with('^') { 3 } else { 1 };
@@ -92,10 +100,10 @@ fn apache(rest: &mut &str) -> Result<Variable, BadInput> {
         ("t", "msec_frac" | "usec_frac") => Slot::Fraction.into(),
         ("t", "" | "sec" | "msec" | "usec") => Slot::Time.into(),
         ("t", pattern) => {
-            return Ok(Variable {
+            return Ok(FormatVariable {
                 field: Some(Slot::Time.into()),
                 pattern: Some(pattern.into()),
-                ..Variable::default()
+                suffix: "".into(),
             });
         }
         ("i", name) => Field::header(name.as_bytes()),
@@ -109,9 +117,9 @@ fn apache(rest: &mut &str) -> Result<Variable, BadInput> {
         ("s", _) => Slot::Status.into(),
         ("b" | "B", _) => Slot::Size.into(),
         ("O", _) => Field::Ranked(Slot::Size, 1),
-        _ => return Ok(Variable::default()),
+        _ => return Ok(FormatVariable::default()),
     };
-    Ok(Variable { field: Some(field), ..Variable::default() })
+    Ok(FormatVariable { field: Some(field), ..FormatVariable::default() })
 }
 
 fn braced<'a>(rest: &mut &'a str) -> Option<&'a str> {

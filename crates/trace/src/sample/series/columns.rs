@@ -5,35 +5,35 @@ use corewise_model::text::BadInput;
 
 use super::heading::{names_other_zone, rate_seconds, words};
 use super::numbers::is_number;
-use super::table::{Row, SPACES, Table};
-use super::{When, when};
+use super::table::{SPACES, SeriesRow, SeriesTable};
+use super::times::{RowTime, row_time};
 use crate::calendar::{self, DateOrder};
 use crate::text::standard_method;
 
-/// Of those that fit equally well the last counts, as a comma can also be part of a number or a date.
+/// On a tie the later delimiter wins, since a comma can also be part of a number or a date.
 const DELIMITERS: [char; 5] = [SPACES, ',', '|', ';', '\t'];
-const TELLING_ROWS: usize = 200;
+const DETECTION_ROWS: usize = 200;
 
-/// Words of a heading that say that its column counts requests, the clearer ones first.
-const COUNTS: [&[&str]; 2] = [
+/// Words in the heading of a column of request counts, the more specific ones first.
+const COUNT_WORDS: [&[&str]; 2] = [
     &["requests", "request", "requestcount", "reqs", "req", "hits", "rps", "qps", "rpm"],
     &["count", "total", "sum", "n", "value", "views", "pageviews", "calls"],
 ];
-/// Words of a heading that say that its column is about something else, as their beginnings.
-const OTHER_FIGURES: [&str; 15] = [
+/// Prefixes of words in the heading of a column that holds another metric.
+const OTHER_METRIC_PREFIXES: [&str; 15] = [
     "err", "fail", "byte", "size", "latenc", "duration", "time", "status", "cpu", "mem", "4xx", "5xx", "p50", "p9",
     "percent",
 ];
 
 fn is_time(text: &str) -> bool {
-    when(text, DateOrder::DayFirst).or_else(|| when(text, DateOrder::MonthFirst)).is_some()
+    row_time(text, DateOrder::DayFirst).or_else(|| row_time(text, DateOrder::MonthFirst)).is_some()
 }
 
-/// The delimiter under which most rows have a time and a number, and whether they are those of a series.
+/// The delimiter with which the most rows have a time and a number, and whether the text looks like a series.
 pub fn delimiter(start: &str) -> (char, bool) {
-    let stated = start.trim_start_matches('"').strip_prefix("sep=").and_then(|rest| rest.chars().next());
+    let present = start.trim_start_matches('"').strip_prefix("sep=").and_then(|rest| rest.chars().next());
     let fitting_rows = |&delimiter: &char| {
-        let fits = |row: &Row| {
+        let fits = |row: &SeriesRow| {
             let mut cells = row.cells.iter();
             let time = cells.clone().position(|cell| is_time(cell));
             let has_number = cells.clone().enumerate().any(|(index, cell)| Some(index) != time && is_number(cell));
@@ -41,24 +41,24 @@ pub fn delimiter(start: &str) -> (char, bool) {
             let is_request = cells.any(|cell| standard_method(cell.as_bytes()).is_some());
             time.is_some() && has_number && !is_request && (delimiter != SPACES || row.cells.len() <= 3)
         };
-        Table { text: start, delimiter }.rows().take(TELLING_ROWS).filter(fits).count()
+        SeriesTable { text: start, delimiter }.rows().take(DETECTION_ROWS).filter(fits).count()
     };
     let best = DELIMITERS.into_iter().max_by_key(|&it| (fitting_rows(&it), it != SPACES && start.contains(it)));
-    let delimiter = stated.or(best).unwrap_or(',');
-    let has_digit = |row: &Row| row.cells.iter().any(|cell| cell.contains(|it: char| it.is_ascii_digit()));
-    let rows_of_figures = Table { text: start, delimiter }.rows().take(TELLING_ROWS).filter(has_digit).count();
-    (delimiter, 2 * fitting_rows(&delimiter) >= rows_of_figures.max(1))
+    let delimiter = present.or(best).unwrap_or(',');
+    let has_digit = |row: &SeriesRow| row.cells.iter().any(|cell| cell.contains(|it: char| it.is_ascii_digit()));
+    let data_rows = SeriesTable { text: start, delimiter }.rows().take(DETECTION_ROWS).filter(has_digit).count();
+    (delimiter, 2 * fitting_rows(&delimiter) >= data_rows.max(1))
 }
 
 pub struct Columns {
-    /// The last line before the figures; 0 if there is none.
+    /// The last line before the data; 0 if there is none.
     pub heading_line: usize,
     pub heading: Vec<String>,
     pub count_heading: String,
     /// For a column of rates, the seconds that they are per.
     pub rate_seconds: Option<f64>,
     time: usize,
-    /// The time of day, where that has a column of its own.
+    /// The column of the time of day, if it is separate from the date.
     clock: Option<usize>,
     count: usize,
     /// How many cells a row has.
@@ -66,13 +66,13 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn of(table: Table) -> Result<Self, BadInput> {
-        let rows: Vec<_> = table.rows().take(TELLING_ROWS).collect();
+    pub fn of(table: SeriesTable) -> Result<Self, BadInput> {
+        let rows: Vec<_> = table.rows().take(DETECTION_ROWS).collect();
         let all = 0..rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
-        let rows_with = |rows: &[Row], index: usize, test: fn(&str) -> bool| {
+        let rows_with = |rows: &[SeriesRow], index: usize, test: fn(&str) -> bool| {
             rows.iter().filter(|row| test(row.cell(index))).count()
         };
-        let is_clock: fn(&str) -> bool = |cell| matches!(when(cell, DateOrder::DayFirst), Some(When::OfDay(_)));
+        let is_clock: fn(&str) -> bool = |cell| matches!(row_time(cell, DateOrder::DayFirst), Some(RowTime::OfDay(_)));
         // A large count looks like seconds since 1970, so a written date is preferred, and then the first column.
         let rank = |&index: &usize| {
             let is_written: fn(&str) -> bool = |cell| is_time(cell) && !is_number(cell);
@@ -84,16 +84,16 @@ impl Columns {
             )
         };
         let time = all.clone().rev().max_by_key(rank).unwrap_or(0);
-        // A row of figures whose time cannot be read is an error, not a heading.
-        let has_figures = |row: &Row| {
+        // A data row whose time cannot be parsed is an error, not a heading.
+        let is_data_row = |row: &SeriesRow| {
             let has_number = row.cells.iter().enumerate().any(|(index, cell)| index != time && is_number(cell));
             let cell = row.cell(time);
             (is_time(cell) && (time == 0 || has_number))
                 || (has_number && cell.starts_with(|it: char| it.is_ascii_digit()))
         };
-        let is_titled = |pair: &[Row]| pair[0].cells.len() == 1 && !has_figures(&pair[1]);
+        let is_titled = |pair: &[SeriesRow]| pair[0].cells.len() == 1 && !is_data_row(&pair[1]);
         let titles = rows.windows(2).take_while(|pair| is_titled(pair)).count();
-        let Some(first) = rows.iter().skip(titles).position(has_figures).map(|first| first + titles) else {
+        let Some(first) = rows.iter().skip(titles).position(is_data_row).map(|first| first + titles) else {
             return refuse!("a series needs at least two lines with a time, such as 2026-03-01 14:00, and a count");
         };
         let (above, rows) = rows.split_at(first);
@@ -120,16 +120,13 @@ impl Columns {
                  in UTC or with offsets, as in 2026-03-01 14:00 +01:00"
             );
         }
+        let shortest_row = rows.iter().map(|row| row.cells.len()).min().unwrap_or(0);
+        let width = if heading.is_empty() { shortest_row } else { heading.len() };
         Ok(Self {
             heading_line: above.last().map_or(0, |row| row.line),
             rate_seconds: rate_seconds(name(count))?,
             count_heading: name(count).to_owned(),
-            width: if heading.is_empty() {
-                rows.iter().map(|row| row.cells.len()).min().unwrap_or(0)
-            } else {
-                heading.len()
-            }
-            .max(count + 1),
+            width: width.max(count + 1),
             heading,
             time,
             clock,
@@ -138,7 +135,7 @@ impl Columns {
     }
 
     /// The text of a row's time and of its count.
-    pub fn cells(&self, row: &Row) -> Result<(String, String), BadInput> {
+    pub fn cells(&self, row: &SeriesRow) -> Result<(String, String), BadInput> {
         let [time, count, next] = [self.time, self.count, self.count + 1].map(|index| row.cell(index));
         if row.has_open_quote {
             refuse!("a quote is not closed")
@@ -151,9 +148,10 @@ impl Columns {
 }
 
 /// The only column of numbers that can be the count, or the one whose heading says so.
-fn count_column(numeric: &[usize], heading: &[String], rows: &[Row]) -> Result<usize, BadInput> {
+fn count_column(numeric: &[usize], heading: &[String], rows: &[SeriesRow]) -> Result<usize, BadInput> {
     let words_of = |index: usize| words(heading.get(index).map_or("", String::as_str));
-    let is_other = |index| words_of(index).iter().any(|word| OTHER_FIGURES.iter().any(|it| word.starts_with(it)));
+    let is_other =
+        |index| words_of(index).iter().any(|word| OTHER_METRIC_PREFIXES.iter().any(|it| word.starts_with(it)));
     let numbers_the_rows = |index: usize| {
         let first = usize::from(rows[0].cell(index) == "1");
         index == 0 && rows.iter().zip(first..).all(|(row, number)| row.cell(index) == number.to_string())
@@ -164,7 +162,7 @@ fn count_column(numeric: &[usize], heading: &[String], rows: &[Row]) -> Result<u
         let is_named = |&index: &usize| words_of(index).iter().any(|word| names.contains(&word.as_str()));
         Some(possible.iter().copied().filter(is_named).collect::<Vec<_>>()).filter(|named| !named.is_empty())
     };
-    match COUNTS.into_iter().find_map(named).as_deref().unwrap_or(&possible) {
+    match COUNT_WORDS.into_iter().find_map(named).as_deref().unwrap_or(&possible) {
         &[only] => Ok(only),
         [] => refuse!("no column holds counts of requests; it needs one of whole numbers, with the heading requests"),
         several => {

@@ -4,6 +4,7 @@ mod columns;
 mod heading;
 mod numbers;
 mod table;
+mod times;
 
 use std::path::Path;
 
@@ -13,140 +14,66 @@ use jiff::Timestamp;
 
 use self::columns::Columns;
 use self::numbers::DecimalMark;
-use self::table::{Row, Table};
-use super::timeline::{MOST_STEPS, Timeline};
-use crate::calendar::{self, DateOrder};
+use self::table::{SeriesRow, SeriesTable};
+use self::times::{DataRow, seconds_in_either_order};
+use super::timeline::{MAX_STEPS, Timeline};
 use crate::input::Input;
-use crate::{log, time};
+use crate::log;
 
-const MOST_BYTES: usize = 64 << 20;
-/// So much of a file's start tells its delimiter and its columns.
-const TELLING_BYTES: usize = 16 << 10;
-const DAY_SECONDS: i64 = 86_400;
+const MAX_BYTES: usize = 64 << 20;
+/// How many bytes at the start of a file are inspected for the delimiter.
+const DETECTION_BYTES: usize = 16 << 10;
 
 /// None if the file does not look like a series.
 pub fn read_series(path: &Path) -> Result<Option<Timeline>, BadInput> {
-    // A pipe cannot be read a second time, should it be a recording.
+    // A pipe could not be read again if it turned out to be a recording.
     if !path.is_file() {
         return Ok(None);
     }
     let mut input = Input::open(path)?.into_text();
-    if log::starts_like_one(&mut input) {
+    if log::detect(&mut input) {
         return Ok(None);
     }
-    let start = input.peek(TELLING_BYTES)?;
-    let start = String::from_utf8_lossy(&start[..start.len().min(TELLING_BYTES)]).into_owned();
+    let start = input.peek(DETECTION_BYTES)?;
+    let start = String::from_utf8_lossy(&start[..start.len().min(DETECTION_BYTES)]).into_owned();
     let (delimiter, is_series) = columns::delimiter(&start);
-    // A table that is no series is better told why than that it is no log.
+    // For a CSV file, an error about its table helps more than one saying that it is not a log.
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     if !is_series && ![".csv", ".tsv", ".csv.gz", ".csv.zst"].iter().any(|ending| name.ends_with(ending)) {
         return Ok(None);
     }
-    let too_large = input.peek(MOST_BYTES + 1)?.len() > MOST_BYTES;
-    let timeline = match (too_large, input.cut) {
+    let too_large = input.peek(MAX_BYTES + 1)?.len() > MAX_BYTES;
+    let timeline = match (too_large, input.is_truncated) {
         (true, _) => refuse!("a series may be 64 MiB at most"),
         (_, true) => refuse!("it is truncated"),
-        _ => timeline(Table { text: &String::from_utf8_lossy(input.held()), delimiter }),
+        _ => timeline(SeriesTable { text: &String::from_utf8_lossy(input.buffered()), delimiter }),
     };
     timeline.map(Some).map_err(|cause| input.refusal(cause))
 }
 
-/// When a row's step begins.
-#[derive(Clone, Copy)]
-enum When {
-    /// In seconds since 1970.
-    Dated(i64),
-    /// In seconds since midnight.
-    OfDay(i64),
-}
-
-fn when(text: &str, order: DateOrder) -> Option<When> {
-    if let Some((time, _)) = time::since_1970(text.as_bytes()) {
-        return Some(When::Dated(time.as_second()));
-    }
-    let written = calendar::parse(text, order)?;
-    match written.date {
-        Some(_) => Some(When::Dated(written.timestamp()?.as_second())),
-        None => Some(When::OfDay(written.time.duration_since(jiff::civil::Time::MIN).as_secs())),
-    }
-}
-
-struct Point {
-    line: usize,
-    time: String,
-    count: String,
-}
-
-/// The rows that hold figures: those after any title and heading, and before any total.
-fn points(table: Table, columns: &Columns) -> Result<Vec<Point>, BadInput> {
-    let (mut points, mut untimed) = (Vec::new(), None::<Row>);
+/// The data rows: those after any title and heading, and before any total.
+fn points(table: SeriesTable, columns: &Columns) -> Result<Vec<DataRow>, BadInput> {
+    let (mut points, mut untimed) = (Vec::new(), None::<SeriesRow>);
     for row in table.rows().filter(|row| row.line > columns.heading_line && row.cells != columns.heading) {
         let (time, count) = columns.cells(&row).map_err(|cause| cause.within(format!("line {}", row.line)))?;
         if !time.contains(|character: char| character.is_ascii_digit()) {
             untimed.get_or_insert(row);
         } else if let Some(row) = untimed {
             return refuse!("line {}: it has no time", row.line);
-        } else if points.len() as u64 == MOST_STEPS {
-            return refuse!("it has over {MOST_STEPS} rows, which is the limit");
+        } else if points.len() as u64 == MAX_STEPS {
+            return refuse!("it has over {MAX_STEPS} rows, which is the limit");
         } else {
-            points.push(Point { line: row.line, time, count });
+            points.push(DataRow { line: row.line, time, count });
         }
     }
     Ok(points)
 }
 
-/// The second of each point. Times of day alone begin on the first day of 1970, and go on past midnight.
-fn seconds(points: &[Point], order: DateOrder) -> Result<Vec<i64>, (usize, BadInput)> {
-    let (mut seconds, mut is_dated) = (Vec::<i64>::new(), None);
-    for Point { line, time, .. } in points {
-        let is_like_the_first = |when: &When| {
-            let has_date = matches!(when, When::Dated(_));
-            *is_dated.get_or_insert(has_date) == has_date
-        };
-        seconds.push(match (when(time, order).filter(is_like_the_first), seconds.last()) {
-            (Some(When::Dated(second)), _) | (Some(When::OfDay(second)), None) => second,
-            (Some(When::OfDay(second)), Some(last)) => {
-                let same_day = last - last % DAY_SECONDS + second;
-                same_day + if last - same_day > DAY_SECONDS / 2 { DAY_SECONDS } else { 0 }
-            }
-            (None, _) => {
-                let cause =
-                    format!("line {line}: '{time}' is not a time such as 2026-03-01 14:00, or seconds since 1970");
-                return Err((*line, BadInput(cause)));
-            }
-        });
-    }
-    Ok(seconds)
-}
-
-/// The order of day and month is the one in which every date exists. If both do, a series of minutes or hours that
-/// passes midnight tells it: in the other order a month would pass in that step.
-fn seconds_in_either_order(points: &[Point]) -> Result<Vec<i64>, BadInput> {
-    let (one, other) = match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| seconds(points, order)) {
-        [Ok(one), Ok(other)] => (one, other),
-        [Ok(only), Err(_)] | [Err(_), Ok(only)] => return Ok(only),
-        [Err(one), Err(other)] => return Err(if one.0 >= other.0 { one.1 } else { other.1 }),
-    };
-    let Some(index) = one.iter().zip(&other).position(|(one, other)| one != other) else { return Ok(one) };
-    let longest_step = |seconds: &[i64]| seconds.windows(2).map(|pair| (pair[1] - pair[0]).abs()).max().unwrap_or(0);
-    match [&one, &other].map(|seconds| longest_step(seconds) < DAY_SECONDS) {
-        [true, false] => Ok(one),
-        [false, true] => Ok(other),
-        _ => {
-            let Point { line, time, .. } = &points[index];
-            refuse!(
-                "line {line}: the date in '{time}' is ambiguous, as the day or the month may come first; write dates \
-                 as 2026-03-01"
-            )
-        }
-    }
-}
-
-fn timeline(table: Table) -> Result<Timeline, BadInput> {
+fn timeline(table: SeriesTable) -> Result<Timeline, BadInput> {
     let columns = Columns::of(table)?;
     let points = points(table, &columns)?;
     let mark = DecimalMark::of(points.iter().map(|point| &point.count[..]), table.delimiter);
-    let number = |point: &Point| {
+    let number = |point: &DataRow| {
         let number = numbers::parse(&point.count, mark, columns.rate_seconds.is_some());
         number.map_err(|cause| cause.within(format!("line {}", point.line)))
     };
@@ -161,12 +88,12 @@ fn timeline(table: Table) -> Result<Timeline, BadInput> {
     };
     if step == 0 {
         return refuse!(
-            "line {line}: its time stands twice; if the clocks went back then, give the times with their offsets"
+            "line {line}: its time occurs twice; if the clocks went back then, give the times with their offsets"
         );
     } else if let Some((_, line)) = gaps.iter().find(|(gap, _)| gap % step != 0) {
         return refuse!("line {line}: the times are not in equal steps of {step} s");
-    } else if last.abs_diff(first) / step >= MOST_STEPS {
-        return refuse!("from its first time to its last are over {MOST_STEPS} steps of {step} s, which is the limit");
+    } else if last.abs_diff(first) / step >= MAX_STEPS {
+        return refuse!("from its first time to its last are over {MAX_STEPS} steps of {step} s, which is the limit");
     }
     let values: Vec<_> = rows.iter().map(|&(.., number)| number).collect();
     if columns.rate_seconds.is_none() && heading::is_counter(&columns.count_heading, &values) {

@@ -1,42 +1,42 @@
-//! Splits text into rows of cells. No cell of a series spans lines, so a quote that is left open spoils only its own.
+//! Splits text into rows of cells. A cell never spans lines, so an unclosed quote affects only its own row.
 
-/// Stands for any run of white space.
+/// The delimiter that matches any run of spaces and tabs.
 pub const SPACES: char = ' ';
-/// Later ones are not read.
-const MOST_COLUMNS: usize = 256;
+/// Further columns are ignored.
+const MAX_COLUMNS: usize = 256;
 
 #[derive(Clone, Copy)]
-pub struct Table<'a> {
+pub struct SeriesTable<'a> {
     pub text: &'a str,
     pub delimiter: char,
 }
 
-pub struct Row {
+pub struct SeriesRow {
     pub line: usize,
     /// Trimmed and unquoted, up to the last that is not empty.
     pub cells: Vec<String>,
     pub has_open_quote: bool,
 }
 
-impl Row {
+impl SeriesRow {
     pub fn cell(&self, index: usize) -> &str {
         self.cells.get(index).map_or("", String::as_str)
     }
 }
 
-impl Table<'_> {
-    /// Without blank rows and `#` comments.
-    pub fn rows(self) -> impl Iterator<Item = Row> {
+impl SeriesTable<'_> {
+    /// The rows, without blank ones and `#` comments.
+    pub fn rows(self) -> impl Iterator<Item = SeriesRow> {
         let lines = self.text.lines().flat_map(|line| line.split('\r')).zip(1..);
         let lines = lines.map(|(line, number)| (line.trim_start_matches('\u{feff}'), number));
         let rows = lines.filter(|(line, _)| !line.starts_with('#') || line[1..].starts_with([',', ';', '\t']));
         rows.map(move |(line, number)| self.row(line, number)).filter(|row| !row.cells.is_empty())
     }
 
-    fn row(self, line: &str, number: usize) -> Row {
+    fn row(self, line: &str, number: usize) -> SeriesRow {
         let (mut cells, mut cell, mut is_quoted) = (Vec::new(), String::new(), false);
         for character in line.chars() {
-            if cells.len() == MOST_COLUMNS {
+            if cells.len() == MAX_COLUMNS {
                 break;
             }
             let divides = character == self.delimiter || (self.delimiter == SPACES && character == '\t');
@@ -52,6 +52,6 @@ impl Table<'_> {
         let plain = |cell: &String| cell.trim().trim_start_matches('=').trim_matches('\'').to_owned();
         let mut cells: Vec<_> = cells.iter().map(plain).collect();
         cells.truncate(cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
-        Row { line: number, cells, has_open_quote: is_quoted }
+        SeriesRow { line: number, cells, has_open_quote: is_quoted }
     }
 }

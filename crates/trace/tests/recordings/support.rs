@@ -1,13 +1,13 @@
-//! Reads recordings from bytes, and puts what came of them into words that tests can compare.
+//! Reads recordings from bytes, and formats the results for comparison.
 
 use std::io::Cursor;
 
 use corewise_model::text::BadInput;
-use corewise_trace::{Notes, Options, Record, Recording, Writer};
+use corewise_trace::{Options, ReadNotes, Record, Recording, Writer};
 
 pub struct Read {
     pub records: Vec<Record>,
-    pub notes: Notes,
+    pub notes: ReadNotes,
 }
 
 impl Read {
@@ -44,7 +44,7 @@ pub fn assert_refused(bytes: impl AsRef<[u8]>, words: &str) {
 }
 
 /// All of a record on one line.
-pub fn told(record: &Record) -> String {
+pub fn describe(record: &Record) -> String {
     let number = |number: Option<u64>| number.map_or("-".to_owned(), |number| number.to_string());
     let (status, size) = (number(record.status.map(u64::from)), number(record.size));
     let (client, connection) = (record.client().escape_ascii(), number(record.connection));
@@ -55,7 +55,7 @@ pub fn told(record: &Record) -> String {
     line
 }
 
-/// A line of a Common log, so many seconds into 1 March 2026.
+/// A Common log line, `second` seconds into 1 March 2026.
 pub fn line(second: u64, target: &str) -> String {
     let (hours, minutes, seconds) = (second / 3600, second / 60 % 60, second % 60);
     format!("10.0.0.1 - - [01/Mar/2026:{hours:02}:{minutes:02}:{seconds:02} +0000] \"GET {target} HTTP/1.1\" 200 5\n")

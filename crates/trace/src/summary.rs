@@ -1,4 +1,4 @@
-//! Sums up the records of a recording as they pass, in memory that does not grow with them.
+//! Summarises a stream of records in bounded memory, for `trace info`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,50 +6,33 @@ use corewise_model::trace::{Group, Sizes, TraceInfo, Traffic};
 use hdrhistogram::Histogram;
 use jiff::Timestamp;
 
-use crate::kind::write_type;
-use crate::{Notes, Record};
+use crate::request_type::write_type;
+use crate::{ReadNotes, Record};
 
-/// Names past this many are counted together, for a scanner invents them without end.
-const MOST_NAMES: usize = 20_000;
-const MOST_METHODS: usize = 64;
-const MOST_LISTED: usize = 30;
+/// Hosts and types beyond this many are counted together, since a scanner invents them without end.
+const MAX_NAMES: usize = 20_000;
+const MAX_METHODS: usize = 64;
+const MAX_LISTED: usize = 30;
 const OTHER: &str = "(other)";
-const MOST_STEPS: u64 = 90;
-/// Round numbers of seconds, each a multiple of the one before. After the last, steps double.
-const STEPS: [u64; 12] = [2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
+const MAX_STEPS: u64 = 90;
+/// The step lengths of the rate series, in seconds, each a multiple of the one before. After the last, steps double.
+const STEP_SECONDS: [u64; 12] = [2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
 
+#[derive(Default)]
+// RENAME: TraceSummarizer
 pub struct Survey {
     span: Option<(Timestamp, Timestamp)>,
-    /// The last time once spread, which the rate needs: a log of two seconds spans only one as recorded.
+    /// The last time after spreading. The rate needs it, because a log of two seconds spans only one as recorded.
     latest: Timestamp,
     methods: BTreeMap<String, u64>,
     statuses: BTreeMap<u16, u64>,
-    hosts: Groups,
-    types: Groups,
+    hosts: GroupedSums,
+    types: GroupedSums,
     type_name: String,
-    all: Sum,
+    all: RequestSums,
     sizes: Option<Histogram<u64>>,
     largest: u64,
-    course: Course,
-}
-
-impl Default for Survey {
-    fn default() -> Self {
-        let (span, methods, statuses, hosts, types, type_name, latest, all, largest, course) = Default::default();
-        Self {
-            span,
-            methods,
-            statuses,
-            hosts,
-            types,
-            type_name,
-            latest,
-            all,
-            sizes: Histogram::new(3).ok(),
-            largest,
-            course,
-        }
-    }
+    rates: RateSeries,
 }
 
 impl Survey {
@@ -58,19 +41,22 @@ impl Survey {
         let time = record.recorded_time();
         let (first, last) = self.span.get_or_insert((time, time));
         (*last, self.latest) = (time.max(*last), record.time);
-        self.course.add((time.as_second() - first.as_second()) as u64);
+        self.rates.add((time.as_second() - first.as_second()) as u64);
         match self.methods.get_mut(record.method()) {
             Some(count) => *count += 1,
             None => {
-                let name = if self.methods.len() < MOST_METHODS { record.method() } else { OTHER };
+                let name = if self.methods.len() < MAX_METHODS { record.method() } else { OTHER };
                 *self.methods.entry(name.to_owned()).or_default() += 1;
             }
         }
         if let Some(status) = record.status {
             *self.statuses.entry(status).or_default() += 1;
         }
+        if self.sizes.is_none() {
+            self.sizes = Histogram::new(3).ok();
+        }
         if let (Some(size), Some(sizes)) = (record.size, &mut self.sizes) {
-            // It grows to hold any size that a response can have.
+            // The histogram resizes itself, so this cannot fail for a real size.
             _ = sizes.record(size);
             self.largest = self.largest.max(size);
         }
@@ -83,14 +69,15 @@ impl Survey {
     }
 
     /// None if there was no record.
-    pub fn conclude(self, notes: &Notes) -> Option<TraceInfo> {
+    // RENAME: finish
+    pub fn conclude(self, notes: &ReadNotes) -> Option<TraceInfo> {
         let (first_time, last_time) = self.span?;
         let span_seconds = last_time.duration_since(first_time).as_secs_f64();
         let elapsed = self.latest.duration_since(first_time).as_secs_f64();
-        let Course { step, counts, peak: (peak, peak_second), .. } = self.course;
+        let RateSeries { step, counts, peak: (peak, peak_second), .. } = self.rates;
         let sizes = self.sizes.zip(self.all.mean_size()).map(|(sizes, mean)| {
             let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| sizes.value_at_quantile(share).min(self.largest));
-            Sizes { responses: self.all.sized, total: self.all.bytes, mean, p50, p90, p99, max: self.largest }
+            Sizes { responses: self.all.with_size, total: self.all.bytes, mean, p50, p90, p99, max: self.largest }
         });
         Some(TraceInfo {
             format: notes.format(),
@@ -108,8 +95,8 @@ impl Survey {
             },
             methods: self.methods,
             statuses: self.statuses.iter().map(|(status, &count)| (status.to_string(), count)).collect(),
-            hosts: self.hosts.commonest(),
-            types: self.types.commonest(),
+            hosts: self.hosts.most_common(),
+            types: self.types.most_common(),
             sizes,
             skipped: notes.skipped().map(|(reason, count, _)| (reason.code().to_owned(), count)).collect(),
             skipped_examples: notes.skipped().map(|(reason, _, text)| (reason.code().into(), text.into())).collect(),
@@ -119,78 +106,79 @@ impl Survey {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Sum {
+struct RequestSums {
     requests: u64,
-    sized: u64,
+    with_size: u64,
     bytes: u64,
 }
 
-impl Sum {
+impl RequestSums {
     fn add(&mut self, size: Option<u64>) {
-        *self = self.plus(Self { requests: 1, sized: size.is_some().into(), bytes: size.unwrap_or(0) });
+        *self = self.plus(Self { requests: 1, with_size: size.is_some().into(), bytes: size.unwrap_or(0) });
     }
 
     fn plus(self, other: Self) -> Self {
         let bytes = self.bytes.saturating_add(other.bytes);
-        Self { requests: self.requests + other.requests, sized: self.sized + other.sized, bytes }
+        Self { requests: self.requests + other.requests, with_size: self.with_size + other.with_size, bytes }
     }
 
     fn mean_size(self) -> Option<f64> {
-        (self.sized > 0).then(|| self.bytes as f64 / self.sized as f64)
+        (self.with_size > 0).then(|| self.bytes as f64 / self.with_size as f64)
     }
 }
 
 #[derive(Default)]
-struct Groups {
-    named: HashMap<String, Sum>,
-    other: Sum,
+struct GroupedSums {
+    named: HashMap<String, RequestSums>,
+    other: RequestSums,
 }
 
-impl Groups {
+impl GroupedSums {
     fn add(&mut self, name: &str, size: Option<u64>) {
         if let Some(sum) = self.named.get_mut(name) {
             sum.add(size);
-        } else if self.named.len() < MOST_NAMES {
+        } else if self.named.len() < MAX_NAMES {
             self.named.entry(name.to_owned()).or_default().add(size);
         } else {
             self.other.add(size);
         }
     }
 
-    fn commonest(self) -> Vec<Group> {
+    fn most_common(self) -> Vec<Group> {
         let mut named: Vec<_> = self.named.into_iter().collect();
         named.sort_by(|(a, one), (b, other)| other.requests.cmp(&one.requests).then(a.cmp(b)));
-        let rest = named.split_off(named.len().min(MOST_LISTED));
+        let rest = named.split_off(named.len().min(MAX_LISTED));
         let other = rest.iter().fold(self.other, |all, (_, sum)| all.plus(*sum));
         named.extend((other.requests > 0).then(|| (OTHER.to_owned(), other)));
-        let group = |(name, sum): (String, Sum)| Group { name, requests: sum.requests, mean_size: sum.mean_size() };
+        let group =
+            |(name, sum): (String, RequestSums)| Group { name, requests: sum.requests, mean_size: sum.mean_size() };
         named.into_iter().map(group).collect()
     }
 }
 
-/// Requests over time, in seconds from the first.
-struct Course {
+/// Request counts over time, in seconds from the first request.
+struct RateSeries {
     step: u64,
     counts: Vec<u64>,
-    /// Each is a count and its second.
+    /// The count of the current second and of the busiest one, each with that second.
     current: (u64, u64),
     peak: (u64, u64),
 }
 
-impl Default for Course {
+impl Default for RateSeries {
     fn default() -> Self {
         Self { step: 1, counts: Vec::new(), current: (0, 0), peak: (0, 0) }
     }
 }
 
-impl Course {
+impl RateSeries {
     fn add(&mut self, second: u64) {
         self.current = (if second == self.current.1 { self.current.0 + 1 } else { 1 }, second);
         if self.current.0 > self.peak.0 {
             self.peak = self.current;
         }
-        while second >= self.step * MOST_STEPS {
-            let longer = STEPS.into_iter().find(|&step| step > self.step).unwrap_or(self.step * 2);
+        while second >= self.step * MAX_STEPS {
+            let longer = STEP_SECONDS.into_iter().find(|&step| step > self.step).unwrap_or(self.step * 2);
             self.counts = self.counts.chunks((longer / self.step) as usize).map(|steps| steps.iter().sum()).collect();
             self.step = longer;
         }

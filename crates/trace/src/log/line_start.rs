@@ -3,22 +3,23 @@
 use memchr::memchr_iter;
 
 use crate::text::{bracketed_time, is_escaped, status, word};
-use crate::time::Stamp;
+use crate::time::ParsedTime;
 
-pub struct Opening<'a> {
+/// The parsed start of a line.
+pub struct LineStart<'a> {
     /// What precedes the time.
     pub before: &'a [u8],
-    pub time: Stamp,
+    pub time: ParsedTime,
     /// The time as it is written.
     pub time_text: &'a [u8],
-    /// Still escaped.
+    /// The request line, still escaped.
     pub request: &'a [u8],
     pub status: Option<u16>,
     /// What follows the status.
     pub rest: &'a [u8],
 }
 
-impl<'a> Opening<'a> {
+impl<'a> LineStart<'a> {
     #[inline]
     pub fn of(line: &'a [u8]) -> Option<Self> {
         let (before, time, rest) = bracketed_time(line)?;
@@ -28,7 +29,8 @@ impl<'a> Opening<'a> {
     }
 }
 
-/// The request ends at the quote that the status follows, for old servers did not escape those within it.
+/// Splits after the request line. It ends at the quote before the status, since old servers did not escape quotes
+/// within it.
 fn request_line(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let before_status = |&at: &usize| {
         matches!(
