@@ -46,7 +46,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Makes the folder `out`, or else a new one under `corewise-runs`. With `force`, an earlier run in `out` is replaced.
+    /// Makes the folder `out`, or else a new one under `corewise-runs`. With `force`, an earlier run in `out` is
+    /// replaced.
     pub fn create(out: Option<&Path>, force: bool, study: &str, facts: &Facts) -> Result<Self, Problem> {
         let path = match out {
             Some(path) if force && read_facts(path).is_ok() => Self::lock(path)?.clear().map(|()| path.to_owned())?,

@@ -1,7 +1,7 @@
 //! The messages between the controller and an agent: JSON lines on the agent's standard input and output.
 //!
-//! The controller sends a [`Greeting`] and then [`AgentCommand`]s. An agent either serves or generates. It replies to each
-//! command in order with one [`AgentMessage::Reply`], unless the command says otherwise, and sends a final message
+//! The controller sends a [`Greeting`] and then [`AgentCommand`]s. An agent either serves or generates. It replies to
+//! each command in order with one [`AgentMessage::Reply`], unless the command says otherwise, and sends a final message
 //! at exit.
 
 use std::collections::BTreeMap;
@@ -40,7 +40,8 @@ pub enum AgentCommand {
     /// Restores the host settings that a killed agent left behind.
     Restore,
 
-    /// Stops the stack, and prepares the next one if there is one. The reply is an [`ServerResult`] of [`PortReservations`].
+    /// Stops the stack, and prepares the next one if there is one. The reply is an [`ServerResult`] of
+    /// [`PortReservations`].
     Deploy(Option<Box<(Station, Served)>>),
     /// Starts the stack, given the reserved ports of all hosts. The reply is an [`ServerResult`] of [`StartedStack`].
     Start(PortReservations),

@@ -54,8 +54,8 @@ impl Tuner {
         Ok(())
     }
 
-    // RENAME: limit_tiers
     /// Applies the CPU quota and frequency caps to the tiers of a stack that has just started.
+    // RENAME: limit_tiers
     pub fn admit(&mut self, tiers: &[Watch]) -> Result<(), Problem> {
         if self.wanted.quota.is_some() {
             let refused = |error| ProblemCode::BadInput.because(format!("cannot apply --cpu-quota: {error}"));
