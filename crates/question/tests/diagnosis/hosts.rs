@@ -64,7 +64,7 @@ fn a_bounded_capacity_clears_a_saturated_generator_but_not_one_on_the_servers_cp
         findings(None, &DeploymentTrials::of([&together(&[&web("a", server)], &[generator])], Some(capacity)))
     };
     let cleared = found(0.5, ("g", 0.97), Some(550.0));
-    assert_only(&cleared, Code::NoneFits, "the generator was 97% busy");
+    assert_only(&cleared, Code::NoneFits, "the load generator was 97% busy");
     assert!(cleared[0].remedy.contains("give the generator more cores"));
     assert_only(&found(0.5, ("g", 0.97), None), Code::Generator, "had work 97%");
     assert_only(&found(0.43, ("a", 1.0), Some(550.0)), Code::Generator, "it shares the server's cores");
