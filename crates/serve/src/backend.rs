@@ -1,7 +1,7 @@
-//! The back end behind the generated sites' PHP page: it answers each query with generated rows.
+//! The simulated database behind the generated sites' PHP page. It responds to each query with generated rows.
 //!
-//! A query is the line `ID COUNT`. The answer is a line with a length, then that many bytes: COUNT rows, each of a
-//! title, a number, kilobytes and downloads with tabs between. Anything else ends the connection.
+//! A query is the line `ID COUNT`. The response is a line with a length, then that many bytes: COUNT rows, each with a
+//! title, a number, kilobytes and downloads, separated by tabs. Any other input closes the connection.
 
 use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -13,9 +13,9 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
 /// Enough for the largest page.
-const MOST_ROWS: usize = 8192;
-const MOST_QUERY_BYTES: u64 = 64;
-/// Two of them give the page something to escape.
+const MAX_ROWS: usize = 8192;
+const MAX_QUERY_BYTES: u64 = 64;
+/// The syllables of titles. Two of them give the page something to escape.
 const SYLLABLES: [&str; 16] =
     ["ba", "con", "dri", "fir", "in", "lo", "mem", "net", "or", "pri", "rou", "sta", "ter", "up", "&", "'s"];
 
@@ -24,25 +24,27 @@ pub fn serve(listener: &TcpListener) -> io::Result<()> {
     let table = Arc::new(Table::generate());
     for stream in listener.incoming() {
         let (stream, table) = (stream?, Arc::clone(&table));
-        thread::Builder::new().spawn(move || converse(&stream, &table))?;
+        thread::Builder::new().spawn(move || serve_connection(&stream, &table))?;
     }
     Ok(())
 }
 
-fn converse(mut stream: &TcpStream, table: &Table) -> io::Result<()> {
+fn serve_connection(mut stream: &TcpStream, table: &Table) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let (mut queries, mut query, mut answer) = (BufReader::new(stream), String::new(), Vec::new());
+    let (mut queries, mut query, mut response) = (BufReader::new(stream), String::new(), Vec::new());
     loop {
         query.clear();
-        (&mut queries).take(MOST_QUERY_BYTES).read_line(&mut query)?;
+        (&mut queries).take(MAX_QUERY_BYTES).read_line(&mut query)?;
         let Some(rows) = table.find(&query) else { return Ok(()) };
-        answer.clear();
-        write!(answer, "{}\n{rows}", rows.len())?;
-        stream.write_all(&answer)?;
+        response.clear();
+        write!(response, "{}\n{rows}", rows.len())?;
+        stream.write_all(&response)?;
     }
 }
 
-/// All rows are made at the start and an answer is a run of them, so that the back end takes little from the server.
+/// All rows are generated at startup and a response is a slice of them, so the back end takes little CPU from the
+/// server.
+// RENAME: RowTable
 pub struct Table {
     text: String,
     starts: Vec<usize>,
@@ -51,7 +53,7 @@ pub struct Table {
 impl Table {
     pub fn generate() -> Self {
         let (mut random, mut text, mut starts) = (Pcg32::seed_from_u64(0), String::new(), Vec::new());
-        for _ in 0..2 * MOST_ROWS {
+        for _ in 0..2 * MAX_ROWS {
             starts.push(text.len());
             for _ in 0..random.random_range(5..10) {
                 text.extend((0..random.random_range(2..4)).map(|_| SYLLABLES[random.random_range(0..SYLLABLES.len())]));
@@ -67,8 +69,8 @@ impl Table {
 
     pub fn find(&self, query: &str) -> Option<&str> {
         let (id, count) = query.strip_suffix('\n')?.split_once(' ')?;
-        let count = count.parse::<usize>().ok().filter(|&count| count <= MOST_ROWS)?;
-        let first = Pcg32::seed_from_u64(id.parse().ok()?).random_range(0..MOST_ROWS);
+        let count = count.parse::<usize>().ok().filter(|&count| count <= MAX_ROWS)?;
+        let first = Pcg32::seed_from_u64(id.parse().ok()?).random_range(0..MAX_ROWS);
         Some(&self.text[self.starts[first]..self.starts[first + count]])
     }
 }
@@ -80,7 +82,7 @@ mod tests {
     #[test]
     fn a_query_gets_its_count_of_rows_and_always_the_same() {
         let table = Table::generate();
-        for (id, count) in [(0, 1), (7, 100), (u64::MAX, MOST_ROWS)] {
+        for (id, count) in [(0, 1), (7, 100), (u64::MAX, MAX_ROWS)] {
             let rows = table.find(&format!("{id} {count}\n")).unwrap();
             assert_eq!(rows.lines().filter(|row| row.split('\t').count() == 4).count(), count);
         }

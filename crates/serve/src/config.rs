@@ -1,4 +1,4 @@
-//! What the server is told to be.
+//! The server's configuration.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
@@ -16,36 +16,38 @@ pub struct Config {
     /// With port 0 the kernel picks one.
     pub listen: SocketAddr,
     pub model: Model,
-    /// How many CPUs are put to use. Each has its own cache, and one loop or its share of the threads.
+    /// How many CPUs are used. Each worker has its own cache, and one event loop or its share of the threads.
     pub workers: NonZeroUsize,
     /// Each worker is pinned to the next of these in turn. With none, workers run anywhere.
     pub cpus: Vec<usize>,
     pub app: App,
-    /// The path that answers for any that names nothing, such as `/index.php`.
+    /// The path that is served in place of a 404, such as `/index.php`.
     pub fallback: Option<String>,
     pub cache: bool,
     pub sendfile: bool,
     pub access_log: Option<PathBuf>,
     pub reopen_log: Reopen,
-    /// The path at which the server reports its counts.
+    /// The path of the status page.
     pub status_path: Option<String>,
-    /// How long a request's head or a stop may take, and how long anything else may stand still.
+    /// The timeout for a request's head, for a graceful stop, and for any other lack of progress.
     pub timeout: Duration,
     /// How long a connection is kept between requests.
     pub idle_timeout: Duration,
-    /// The age from which a connection's next answer is its last, and says so.
+    /// The age after which a connection's next response closes it.
     pub keepalive_time: Duration,
     /// The longest request body, as it is sent.
+    // RENAME: max_body_bytes
     pub most_body_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: ConcurrencyModel
 pub enum Model {
-    /// One loop a worker. The loops take connections from one listener, or each from its own.
+    /// One event loop for each worker. The loops share one listener, or each has its own.
     Event {
         shared_listener: bool,
     },
-    /// A pool of threads that block, one a connection.
+    /// A pool of blocking threads, each serving one connection at a time.
     Thread {
         threads: NonZeroUsize,
     },
@@ -54,6 +56,7 @@ pub enum Model {
 
 /// The threads of each stage, and how many connections may wait for one of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: StageSizes
 pub struct Stages {
     pub accept: NonZeroUsize,
     pub read: NonZeroUsize,
@@ -61,8 +64,9 @@ pub struct Stages {
     pub queue: NonZeroUsize,
 }
 
-/// What answers for paths that end in `.php`.
+/// What handles paths that end in `.php`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: PhpHandler
 pub enum App {
     /// They are refused.
     None,
@@ -72,6 +76,7 @@ pub enum App {
 
 /// Where a FastCGI pool listens: `HOST:PORT`, or the path of a Unix socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
+// RENAME: FastCgiAddress
 pub struct Backend(pub(crate) SockAddr);
 
 impl FromStr for Backend {

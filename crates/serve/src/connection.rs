@@ -9,44 +9,25 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 
-use crate::board::Count;
-use crate::gateway::Exchange;
-use crate::handler::{Client, Handler, Outcome};
-use crate::output::Output;
+use crate::client::ClientSocket;
+use crate::gateway::FastCgiExchange;
+use crate::handler::{Handler, NextAction};
+use crate::metrics::MetricId;
+use crate::output::SendBuffer;
+use crate::step::{ConnectionStep, Wait};
 use crate::upload::Upload;
 
-/// How long a dismissed client may go on sending. Closing on unread bytes would reset the connection, and the client
-/// might then never read its last answer.
-const LINGER: Duration = Duration::from_secs(2);
-/// How long a connection may be idle while others find no room.
-const CROWDED_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The lingering-close timeout. Closing with unread bytes would reset the connection, and the client might then lose
+/// its last response.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The idle timeout while other clients lack a descriptor or a thread.
+const OVERLOAD_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    Receive,
-    Handle,
-    Send,
-    Close,
-}
-
-/// What has to happen before the next step can get anywhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
-    Readable,
-    Writable,
-    /// The back end has something to read or, while `sending`, room to write.
-    Backend {
-        sending: bool,
-    },
-    /// No descriptor will tell.
-    Tick,
-}
-
-enum Phase {
+enum ConnectionPhase {
     /// Between requests, or within a head.
     Head,
     Body(Box<Upload>),
-    Relay(Box<Exchange>),
+    Relay(Box<FastCgiExchange>),
     /// Sends what is left and closes.
     Ending,
     /// Sends what is left, then drops what the client still sends.
@@ -54,26 +35,36 @@ enum Phase {
     Closed,
 }
 
-pub struct Connection {
-    client: Client,
-    phase: Phase,
+pub struct ClientConnection {
+    client: ClientSocket,
+    phase: ConnectionPhase,
     input: Vec<u8>,
     /// Whether `input` holds something that the handler has not seen.
     unhandled: bool,
-    output: Output,
-    /// When the wait began that a timeout would end.
+    output: SendBuffer,
+    /// When the current timeout started.
     since: Instant,
-    /// Whether the board counts it as pending.
+    /// Whether it is counted in the pending gauge.
     pending: bool,
-    /// A model's own mark, by which it keeps a connection with the same threads.
+    /// The staged model's index for it, which keeps it on the same threads.
     pub lane: usize,
 }
 
-impl Connection {
+impl ClientConnection {
     pub fn new(socket: OwnedFd, handler: &Handler) -> Self {
-        [Count::Accepted, Count::Open, Count::Pending].into_iter().for_each(|count| handler.row.add(count, 1));
-        let (client, (input, output)) = (Client::new(socket, handler.shared.config, handler.now), Default::default());
-        Self { client, phase: Phase::Head, input, unhandled: false, output, since: handler.now, pending: true, lane: 0 }
+        [MetricId::Accepted, MetricId::Open, MetricId::Pending].into_iter().for_each(|count| handler.row.add(count, 1));
+        let (client, (input, output)) =
+            (ClientSocket::new(socket, handler.shared.config, handler.now), Default::default());
+        Self {
+            client,
+            phase: ConnectionPhase::Head,
+            input,
+            unhandled: false,
+            output,
+            since: handler.now,
+            pending: true,
+            lane: 0,
+        }
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
@@ -81,81 +72,82 @@ impl Connection {
     }
 
     pub fn backend(&self) -> Option<BorrowedFd<'_>> {
-        if let Phase::Relay(exchange) = &self.phase { exchange.backend() } else { None }
+        if let ConnectionPhase::Relay(exchange) = &self.phase { exchange.backend() } else { None }
     }
 
-    pub fn next(&self) -> Step {
+    pub fn next(&self) -> ConnectionStep {
         match self.phase {
-            Phase::Closed => Step::Close,
-            _ if !self.output.is_empty() => Step::Send,
-            Phase::Ending => Step::Close,
-            Phase::Relay(_) => Step::Handle,
-            _ if self.unhandled => Step::Handle,
-            _ => Step::Receive,
+            ConnectionPhase::Closed => ConnectionStep::Close,
+            _ if !self.output.is_empty() => ConnectionStep::Send,
+            ConnectionPhase::Ending => ConnectionStep::Close,
+            ConnectionPhase::Relay(_) => ConnectionStep::Handle,
+            _ if self.unhandled => ConnectionStep::Handle,
+            _ => ConnectionStep::Receive,
         }
     }
 
     /// Takes the step that [`Self::next`] names.
     pub fn step(&mut self, handler: &mut Handler) -> Option<Wait> {
         match (self.next(), &self.phase) {
-            (Step::Receive, _) => self.receive(handler),
-            (Step::Handle, Phase::Relay(_)) => self.relay(handler),
-            (Step::Handle, _) => self.handle(handler),
-            (Step::Send, _) => self.send(handler),
-            (Step::Close, _) => None,
+            (ConnectionStep::Receive, _) => self.receive(handler),
+            (ConnectionStep::Handle, ConnectionPhase::Relay(_)) => self.relay(handler),
+            (ConnectionStep::Handle, _) => self.handle(handler),
+            (ConnectionStep::Send, _) => self.send(handler),
+            (ConnectionStep::Close, _) => None,
         }
     }
 
-    /// Acts on the passing of time, and says whether that gave the connection a step to take.
+    /// Checks the timeouts, and returns whether the connection now has a step to take.
     pub fn tick(&mut self, handler: &mut Handler) -> bool {
         let shared = handler.shared;
-        let patience = match self.phase {
-            Phase::Lingering if self.output.is_empty() => LINGER,
+        let timeout = match self.phase {
+            ConnectionPhase::Lingering if self.output.is_empty() => LINGER_TIMEOUT,
             _ if !self.is_idle() => shared.config.timeout,
             _ if shared.stop.is_requested() => Duration::ZERO,
-            _ if shared.crowding.holds(handler.now) => CROWDED_IDLE_TIMEOUT.min(shared.config.idle_timeout),
+            _ if shared.overload.is_active(handler.now) => OVERLOAD_IDLE_TIMEOUT.min(shared.config.idle_timeout),
             _ => shared.config.idle_timeout,
         };
-        if handler.now.duration_since(self.since) < patience {
-            return matches!(self.phase, Phase::Relay(_)) && self.backend().is_none();
+        if handler.now.duration_since(self.since) < timeout {
+            return matches!(self.phase, ConnectionPhase::Relay(_)) && self.backend().is_none();
         }
         match (self.next(), self.is_idle(), &mut self.phase) {
-            // A socket is called writable only when much of its buffer is free, which a slow reader may not reach in time.
-            (Step::Send, ..) => {
+            // A socket is reported writable only once much of its buffer is free, which a slow reader may not reach in
+            // time.
+            (ConnectionStep::Send, ..) => {
                 self.send(handler);
                 if self.since < handler.now {
-                    self.abandon(handler);
+                    self.abort(handler);
                 }
             }
-            (_, false, Phase::Head | Phase::Body(_)) => self.refuse(408, handler),
-            (_, _, Phase::Relay(exchange)) => exchange.time_out(),
-            _ => self.abandon(handler),
+            (_, false, ConnectionPhase::Head | ConnectionPhase::Body(_)) => self.refuse(408, handler),
+            (_, _, ConnectionPhase::Relay(exchange)) => exchange.time_out(),
+            _ => self.abort(handler),
         }
         true
     }
 
     pub fn close(mut self, handler: &mut Handler) {
-        self.abandon(handler);
+        self.abort(handler);
         self.count_as_pending(false, handler);
-        handler.row.add(Count::Open, -1);
+        handler.row.add(MetricId::Open, -1);
         handler.buffers.take_back(&mut self.input);
         handler.buffers.take_back(&mut self.output.bytes);
     }
 
     fn is_idle(&self) -> bool {
-        matches!(self.phase, Phase::Head) && self.input.is_empty() && self.output.is_empty()
+        matches!(self.phase, ConnectionPhase::Head) && self.input.is_empty() && self.output.is_empty()
     }
 
     fn receive(&mut self, handler: &mut Handler) -> Option<Wait> {
-        // Later pieces of a head do not restart its clock, or a client could drip one out for ever.
-        let restarts_clock = self.is_idle() || matches!(self.phase, Phase::Body(_));
+        // Later parts of a head do not restart the timeout, or a client could send one slowly for ever (Slowloris).
+        let restarts_clock = self.is_idle() || matches!(self.phase, ConnectionPhase::Body(_));
         handler.buffers.lend(&mut self.input);
         match recv(&self.client.socket, spare_capacity(&mut self.input), RecvFlags::empty()) {
             Err(Errno::AGAIN | Errno::INTR) => {
                 self.release_input(handler);
                 return Some(Wait::Readable);
             }
-            Ok((0, _)) | Err(_) => self.abandon(handler),
+            Ok((0, _)) | Err(_) => self.abort(handler),
             Ok(_) => {
                 self.unhandled = true;
                 self.count_as_pending(true, handler);
@@ -173,11 +165,11 @@ impl Connection {
         while self.unhandled && self.output.has_room() {
             let rest = &input[used..];
             let taken = match self.phase {
-                Phase::Head => self.take_head(rest, handler),
-                Phase::Body(_) => self.take_body(rest, handler),
-                Phase::Relay(_) => break,
-                Phase::Ending | Phase::Lingering | Phase::Closed => {
-                    self.phase = Phase::Lingering;
+                ConnectionPhase::Head => self.take_head(rest, handler),
+                ConnectionPhase::Body(_) => self.take_body(rest, handler),
+                ConnectionPhase::Relay(_) => break,
+                ConnectionPhase::Ending | ConnectionPhase::Lingering | ConnectionPhase::Closed => {
+                    self.phase = ConnectionPhase::Lingering;
                     Ok(rest.len())
                 }
             };
@@ -194,15 +186,15 @@ impl Connection {
         None
     }
 
-    /// Returns how much of `input` it used, or the status of a refusal.
+    /// Returns how much of `input` it consumed, or an error status.
     fn take_head(&mut self, input: &[u8], handler: &mut Handler) -> Result<usize, u16> {
         let mut room = header_room();
         let Some(request) = Request::parse(input, &mut room).map_err(|bad| bad.status())? else { return Ok(0) };
         if request.body.is_done() {
-            let outcome = handler.answer(&request, None, &self.client, &mut self.output);
-            self.go_on(outcome, request.head.len() < input.len(), handler);
+            let outcome = handler.respond(&request, None, &self.client, &mut self.output);
+            self.apply_outcome(outcome, request.head.len() < input.len(), handler);
         } else {
-            self.phase = Phase::Body(Box::new(Upload::new(&request, handler.shared.config)?));
+            self.phase = ConnectionPhase::Body(Box::new(Upload::new(&request, handler.shared.config)?));
             if request.expects_continue {
                 self.output.bytes.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
             }
@@ -211,82 +203,82 @@ impl Connection {
     }
 
     fn take_body(&mut self, input: &[u8], handler: &mut Handler) -> Result<usize, u16> {
-        let Phase::Body(upload) = &mut self.phase else { return Ok(0) };
+        let ConnectionPhase::Body(upload) = &mut self.phase else { return Ok(0) };
         let used = upload.feed(input)?;
-        if upload.is_whole() {
+        if upload.is_complete() {
             let content = upload.content.take();
-            let outcome = upload.head.with(|request| handler.answer(request, content, &self.client, &mut self.output));
-            self.go_on(outcome.ok_or(500u16)?, used < input.len(), handler);
+            let outcome = upload.head.with(|request| handler.respond(request, content, &self.client, &mut self.output));
+            self.apply_outcome(outcome.ok_or(500u16)?, used < input.len(), handler);
         }
         Ok(used)
     }
 
     fn relay(&mut self, handler: &mut Handler) -> Option<Wait> {
-        let Phase::Relay(exchange) = &mut self.phase else { return None };
+        let ConnectionPhase::Relay(exchange) = &mut self.phase else { return None };
         handler.buffers.lend(&mut self.output.bytes);
         let progress = handler.relay(exchange, &self.client, &mut self.output);
         if progress.moved {
             self.since = handler.now;
         }
         if let Some(outcome) = progress.outcome {
-            self.go_on(outcome, self.unhandled, handler);
-            self.settle(handler);
+            self.apply_outcome(outcome, self.unhandled, handler);
+            self.after_send(handler);
         }
         progress.wait
     }
 
-    fn go_on(&mut self, outcome: Outcome, more_input: bool, handler: &Handler) {
+    fn apply_outcome(&mut self, outcome: NextAction, more_input: bool, handler: &Handler) {
         self.since = handler.now;
         self.phase = match outcome {
-            Outcome::KeepAlive => Phase::Head,
-            Outcome::Relay(exchange) => Phase::Relay(exchange),
-            Outcome::Close if !more_input => Phase::Ending,
-            Outcome::Close | Outcome::Dismiss => Phase::Lingering,
+            NextAction::KeepAlive => ConnectionPhase::Head,
+            NextAction::Relay(exchange) => ConnectionPhase::Relay(exchange),
+            NextAction::Close if !more_input => ConnectionPhase::Ending,
+            NextAction::Close | NextAction::LingeringClose => ConnectionPhase::Lingering,
         };
     }
 
     fn refuse(&mut self, status: u16, handler: &mut Handler) {
         handler.refuse(status, &self.client, &mut self.output);
-        self.go_on(Outcome::Dismiss, true, handler);
+        self.apply_outcome(NextAction::LingeringClose, true, handler);
     }
 
     fn send(&mut self, handler: &mut Handler) -> Option<Wait> {
-        let (sendfile, ends) = (handler.shared.config.sendfile, matches!(self.phase, Phase::Ending));
+        let (sendfile, ends) = (handler.shared.config.sendfile, matches!(self.phase, ConnectionPhase::Ending));
         match self.output.send(self.client.socket.as_fd(), sendfile, ends) {
             Ok(()) => self.since = handler.now,
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(_) => {
-                self.abandon(handler);
+                self.abort(handler);
                 return None;
             }
         }
-        self.settle(handler);
+        self.after_send(handler);
         (!self.output.is_empty()).then_some(Wait::Writable)
     }
 
-    /// Does what is due once everything has been sent.
-    fn settle(&mut self, handler: &mut Handler) {
+    /// Once everything has been sent, releases the buffer and starts any lingering close.
+    fn after_send(&mut self, handler: &mut Handler) {
         if !self.output.is_empty() {
             return;
         }
         handler.buffers.take_back(&mut self.output.bytes);
         if self.is_idle() {
             self.count_as_pending(false, handler);
-        } else if matches!(self.phase, Phase::Lingering) {
+        } else if matches!(self.phase, ConnectionPhase::Lingering) {
             // A client that is gone shows in the next read.
             let _ = shutdown(&self.client.socket, Shutdown::Write);
         }
     }
 
-    fn abandon(&mut self, handler: &mut Handler) {
-        if let Phase::Relay(exchange) = mem::replace(&mut self.phase, Phase::Closed) {
+    fn abort(&mut self, handler: &mut Handler) {
+        if let ConnectionPhase::Relay(exchange) = mem::replace(&mut self.phase, ConnectionPhase::Closed) {
             handler.record_exchange(&exchange, &self.client);
         }
     }
 
     fn count_as_pending(&mut self, pending: bool, handler: &Handler) {
         if mem::replace(&mut self.pending, pending) != pending {
-            handler.row.add(Count::Pending, if pending { 1 } else { -1 });
+            handler.row.add(MetricId::Pending, if pending { 1 } else { -1 });
         }
     }
 

@@ -1,18 +1,20 @@
 //! The built-in server: static files and dynamic pages over HTTP/1.1.
 //!
-//! A `Connection` is a state machine that names its next step and takes it with the help of a `Handler`. The files in
-//! `models` differ only in which thread takes which step, and in how it waits.
+//! A `ClientConnection` is a state machine that names its next step and takes it with the help of a `Handler`. The
+//! concurrency models in `models` differ only in which thread takes which step, and in how it waits.
 
 pub mod backend;
-mod board;
 mod buffers;
+mod client;
 mod config;
 mod connection;
+mod error;
 mod files;
 mod gateway;
 mod handler;
 mod listener;
 mod log;
+mod metrics;
 mod models;
 mod output;
 mod render;
@@ -20,11 +22,13 @@ mod replicas;
 mod reply;
 mod server;
 mod shared;
+mod step;
 mod stop;
 mod upload;
 
 pub use config::{App, Backend, Config, Model, Stages};
+pub use error::Error;
 pub use log::Reopen;
 pub use replicas::{Dispatch, Replicas};
-pub use server::{Error, Server};
+pub use server::Server;
 pub use stop::Stop;

@@ -1,4 +1,4 @@
-//! Where connections come from, and what becomes of those that there is no room for.
+//! Accepts connections, and sheds those for which there are no descriptors.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,83 +10,83 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketFlags, accept_with, recv, send};
 use socket2::{Domain, Socket, Type};
 
-use crate::board::Count;
-use crate::connection::Connection;
+use crate::connection::ClientConnection;
 use crate::handler::Handler;
+use crate::metrics::MetricId;
 use crate::stop::TICK;
 use crate::{Error, Model};
 
-const SHED: &[u8] =
+const OVERLOAD_RESPONSE: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
-pub enum Listener {
+pub enum ConnectionSource {
     Socket(OwnedFd),
     /// The dispatcher accepts connections and hands them over through this channel.
     Channel(OwnedFd),
 }
 
-pub enum Arrival {
-    Connection(Connection),
+pub enum AcceptResult {
+    Connection(ClientConnection),
     Nothing,
-    /// Asking again at once would only spin.
+    /// Accepting failed for lack of resources, so an immediate retry would spin.
     Stalled,
 }
 
-impl Listener {
-    pub fn accept(&self, handler: &Handler) -> Arrival {
+impl ConnectionSource {
+    pub fn accept(&self, handler: &Handler) -> AcceptResult {
         let shared = handler.shared;
         let accepted = match self {
             Self::Socket(socket) => accept_with(socket, socket_flags(shared.config.model)),
             Self::Channel(channel) => handover::take(channel),
         };
-        // A new descriptor has the lowest free number, so a high one means that few are left. The last eighth is kept
-        // for the files and back ends of the clients that are already in.
-        let ceiling = shared.most_descriptors - shared.most_descriptors / 8;
+        // A new descriptor gets the lowest free number, so a high one means that few are left. The last eighth is
+        // reserved for the files and back ends of connected clients.
+        let ceiling = shared.max_descriptors - shared.max_descriptors / 8;
         match accepted {
             Ok(socket) if (socket.as_raw_fd() as u64) < ceiling => {
-                Arrival::Connection(Connection::new(socket, handler))
+                AcceptResult::Connection(ClientConnection::new(socket, handler))
             }
             Ok(socket) => {
                 shed(&socket);
-                handler.row.add(Count::Shed, 1);
-                shared.crowding.note(handler.now);
-                Arrival::Nothing
+                handler.row.add(MetricId::Shed, 1);
+                shared.overload.note(handler.now);
+                AcceptResult::Nothing
             }
             Err(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::PIPE) => {
-                shared.crowding.note(handler.now);
-                Arrival::Stalled
+                shared.overload.note(handler.now);
+                AcceptResult::Stalled
             }
-            Err(_) => Arrival::Nothing,
+            Err(_) => AcceptResult::Nothing,
         }
     }
 
-    /// For a thread that has nothing else to do. It comes back within two ticks.
-    pub fn wait_and_accept(&self, handler: &mut Handler) -> Option<Connection> {
+    /// Blocks until a connection arrives, but returns within two ticks.
+    pub fn wait_and_accept(&self, handler: &mut Handler) -> Option<ClientConnection> {
         let ready = is_ready(self, PollFlags::IN, TICK);
         handler.wake();
-        match if ready { self.accept(handler) } else { Arrival::Nothing } {
-            Arrival::Connection(connection) => return Some(connection),
-            Arrival::Nothing => handler.tidy(),
-            Arrival::Stalled => std::thread::sleep(TICK),
+        match if ready { self.accept(handler) } else { AcceptResult::Nothing } {
+            AcceptResult::Connection(connection) => return Some(connection),
+            AcceptResult::Nothing => handler.release_stale_files(),
+            AcceptResult::Stalled => std::thread::sleep(TICK),
         }
         None
     }
 }
 
-impl AsFd for Listener {
+impl AsFd for ConnectionSource {
     fn as_fd(&self) -> BorrowedFd<'_> {
         let (Self::Socket(descriptor) | Self::Channel(descriptor)) = self;
         descriptor.as_fd()
     }
 }
 
-/// A courtesy that may fail. The request is read first, because closing on unread bytes resets the connection.
+/// Sends a 503, as a best effort. The request is read first, because closing with unread bytes resets the connection.
 fn shed(socket: &OwnedFd) {
     let _ = recv(socket, &mut [0; 4096], RecvFlags::DONTWAIT);
-    let _ = send(socket, SHED, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    let _ = send(socket, OVERLOAD_RESPONSE, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
 }
 
-/// How a model wants its clients' sockets.
+/// The flags that a model needs on its clients' sockets.
 pub fn socket_flags(model: Model) -> SocketFlags {
     match model {
         Model::Thread { .. } => SocketFlags::CLOEXEC,
@@ -94,26 +94,25 @@ pub fn socket_flags(model: Model) -> SocketFlags {
     }
 }
 
-/// Waits up to `patience` until `descriptor` is ready in one of the `ways`, and says whether it is.
-pub fn is_ready(descriptor: impl AsFd, ways: PollFlags, patience: std::time::Duration) -> bool {
-    let patience = Timespec::try_from(patience).unwrap_or_default();
-    poll(&mut [PollFd::new(&descriptor, ways)], Some(&patience)).is_ok_and(|ready| ready > 0)
+/// Waits up to `timeout` for one of `events` on `descriptor`, and returns whether it occurred.
+pub fn is_ready(descriptor: impl AsFd, events: PollFlags, timeout: std::time::Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).unwrap_or_default();
+    poll(&mut [PollFd::new(&descriptor, events)], Some(&timeout)).is_ok_and(|ready| ready > 0)
 }
 
-/// `count` listeners on one address, among which the kernel spreads connections, and that address.
-pub fn group(address: SocketAddr, count: usize) -> Result<(SocketAddr, Vec<Listener>), Error> {
+/// Binds `count` listeners to one address with SO_REUSEPORT. Also returns the bound address.
+pub fn group(address: SocketAddr, count: usize) -> Result<(SocketAddr, Vec<ConnectionSource>), Error> {
     let bind = || {
-        // A socket that shares its port would join another server of the same user in silence, so one that does not
-        // share it tries first.
-        let alone = listen(address, false)?;
-        let address = alone.local_addr()?.as_socket().unwrap_or(address);
+        // With SO_REUSEPORT a socket would silently join another server of the same user, so bind without it first.
+        let exclusive = listen(address, false)?;
+        let address = exclusive.local_addr()?.as_socket().unwrap_or(address);
         let sockets = if count == 1 {
-            vec![alone]
+            vec![exclusive]
         } else {
-            drop(alone);
+            drop(exclusive);
             (0..count).map(|_| listen(address, true)).collect::<io::Result<_>>()?
         };
-        Ok((address, sockets.into_iter().map(|socket| Listener::Socket(socket.into())).collect()))
+        Ok((address, sockets.into_iter().map(|socket| ConnectionSource::Socket(socket.into())).collect()))
     };
     bind().map_err(|error| Error::Listen(address, error))
 }
@@ -124,10 +123,10 @@ fn listen(address: SocketAddr, shares_port: bool) -> io::Result<Socket> {
     socket.set_reuse_port(shares_port)?;
     // Accepted sockets inherit it, which saves a call for each.
     socket.set_tcp_nodelay(true)?;
-    // A connection for one request is then accepted, read, answered and closed without ever entering a poller.
+    // A connection with a single request is then accepted, served and closed without ever entering epoll.
     listening::defer_accept(socket.as_fd())?;
     socket.bind(&address.into())?;
-    // The kernel cuts this down to net.core.somaxconn.
+    // The kernel caps this at net.core.somaxconn.
     socket.listen(i32::MAX)?;
     Ok(socket)
 }

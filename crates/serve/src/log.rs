@@ -13,8 +13,9 @@ use std::time::SystemTime;
 
 use corewise_http::request::Request;
 
-/// The request to open the access log again by its name, after it was rotated.
+/// A signal to reopen the access log after it was rotated.
 #[derive(Clone, Debug, Default)]
+// RENAME: ReopenSignal
 pub struct Reopen(Arc<AtomicBool>);
 
 impl Reopen {
@@ -46,7 +47,7 @@ impl LogFile {
         Ok(Self { path: path.to_owned(), real_path, file, reopen })
     }
 
-    /// If that fails, the lines go on to the old file.
+    /// If reopening fails, logging continues to the old file.
     pub fn reopen_if_requested(&self) {
         if self.reopen.take() {
             let mut file = self.file.write().unwrap_or_else(PoisonError::into_inner);
@@ -59,7 +60,7 @@ impl LogFile {
     }
 
     /// Whether the file at `path` is this log under any name, or a rotated copy beside it.
-    pub fn is_or_was(&self, path: &Path, metadata: &Metadata) -> bool {
+    pub fn is_log_or_rotation(&self, path: &Path, metadata: &Metadata) -> bool {
         let identity = |metadata: &Metadata| (metadata.dev(), metadata.ino());
         let folder = |path: &Path| Some(identity(&fs::metadata(path.parent()?).ok()?));
         let names = path.file_name().zip(self.real_path.file_name());
@@ -87,13 +88,13 @@ fn is_rotation(name: &[u8], log: &[u8]) -> bool {
 }
 
 /// One thread's lines. Each flush appends whole lines in one write, so threads and replicas can share the file.
-pub struct Log<'a> {
+pub struct LogBuffer<'a> {
     file: &'a LogFile,
     lines: Vec<u8>,
     time: String,
 }
 
-impl<'a> Log<'a> {
+impl<'a> LogBuffer<'a> {
     pub fn new(file: &'a LogFile) -> Self {
         Self { file, lines: Vec::new(), time: String::new() }
     }
@@ -103,7 +104,7 @@ impl<'a> Log<'a> {
         self.time = time.strftime("%d/%b/%Y:%H:%M:%S +0000").to_string();
     }
 
-    /// There is no `request` when what came could not be read as one.
+    /// `request` is None if the input could not be parsed as one.
     pub fn add(&mut self, peer: Option<SocketAddr>, request: Option<&Request>, status: u16, body_bytes: u64) {
         let line = request.and_then(|request| request.head.trim_ascii_start().split(|&byte| byte == b'\n').next());
         let header = |name| request.and_then(|request| request.header(name));
@@ -121,7 +122,7 @@ impl<'a> Log<'a> {
     pub fn flush(&mut self) {
         self.file.reopen_if_requested();
         if !self.lines.is_empty() {
-            // A full disk costs the lines, not the service.
+            // On a full disk the lines are lost, but serving continues.
             let _ = (&*self.file.current()).write_all(&self.lines);
             self.lines.clear();
         }

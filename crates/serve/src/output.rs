@@ -10,37 +10,38 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, Result, pread};
 use rustix::net::{SendFlags, send};
 
-/// The most of a file that goes out in one step, so that a fast reader of a large file cannot hold a loop.
-const SPLICED_BYTES: usize = 1 << 20;
-/// The same without sendfile, where a slow reader ties up this much memory.
-const COPIED_BYTES: usize = 128 * 1024;
+/// The most bytes of a file sent in one step, so that a fast reader of a large file cannot monopolise an event loop.
+const MAX_SENDFILE_BYTES: usize = 1 << 20;
+/// The most bytes of a file buffered in one step without sendfile. A slow reader ties up this much memory.
+const MAX_COPIED_BYTES: usize = 128 * 1024;
 
-/// Bytes, and then perhaps a part of a file.
+/// Buffered bytes, optionally followed by a range of a file.
 #[derive(Default)]
-pub struct Output {
+pub struct SendBuffer {
     pub bytes: Vec<u8>,
     sent: usize,
     pub file: Option<(Arc<File>, Range<u64>)>,
 }
 
-impl Output {
+impl SendBuffer {
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty() && self.file.is_none()
     }
 
-    /// Whether the answer to another pipelined request may be added.
+    /// Whether the response to another pipelined request may be appended.
     pub fn has_room(&self) -> bool {
         self.file.is_none() && self.bytes.len() < MOST_HEAD_BYTES
     }
 
-    /// Sends what the socket takes. When the connection `ends` with this, its last bytes share a packet with the FIN.
+    /// Sends as much as the socket accepts. If the connection `ends` after this, its last bytes share a packet with the
+    /// FIN.
     pub fn send(&mut self, socket: BorrowedFd, sendfile: bool, ends: bool) -> Result<()> {
-        if !sendfile && self.sent == 0 && self.bytes.len() < COPIED_BYTES {
-            self.advance_file(COPIED_BYTES, |file, offset, most, bytes| {
-                bytes.reserve_exact(most);
+        if !sendfile && self.sent == 0 && self.bytes.len() < MAX_COPIED_BYTES {
+            self.advance_file(MAX_COPIED_BYTES, |file, offset, limit, bytes| {
+                bytes.reserve_exact(limit);
                 // The buffer may have room for more than is wanted.
                 let before = bytes.len();
-                let read = pread(file, spare_capacity(bytes), offset)?.min(most);
+                let read = pread(file, spare_capacity(bytes), offset)?.min(limit);
                 bytes.truncate(before + read);
                 Ok(read)
             })?;
@@ -55,22 +56,22 @@ impl Output {
             self.sent = 0;
         }
         if sendfile {
-            self.advance_file(SPLICED_BYTES, |file, mut offset, most, _| {
-                rustix::fs::sendfile(socket, file, Some(&mut offset), most)
+            self.advance_file(MAX_SENDFILE_BYTES, |file, mut offset, limit, _| {
+                rustix::fs::sendfile(socket, file, Some(&mut offset), limit)
             })?;
         }
         Ok(())
     }
 
-    /// Lets `transfer` move up to `most` bytes of the file, if there is one.
+    /// Lets `transfer` move up to `limit` bytes of the file, if there is one.
     fn advance_file(
         &mut self,
-        most: usize,
+        limit: usize,
         transfer: impl FnOnce(&File, u64, usize, &mut Vec<u8>) -> Result<usize>,
     ) -> Result<()> {
         let Some((file, part)) = &mut self.file else { return Ok(()) };
-        match transfer(file, part.start, (part.end - part.start).min(most as u64) as usize, &mut self.bytes)? {
-            // The file has shrunk since its length was promised, and only a broken connection can say so.
+        match transfer(file, part.start, (part.end - part.start).min(limit as u64) as usize, &mut self.bytes)? {
+            // The file has shrunk since Content-Length was sent. Closing the connection is the only way to report that.
             0 => return Err(Errno::NODATA),
             moved => part.start += moved as u64,
         }

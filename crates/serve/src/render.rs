@@ -1,4 +1,4 @@
-//! The built-in dynamic page: a search over generated support articles, ranked, escaped and set as a table.
+//! The built-in dynamic page: a search over generated support articles, sorted, escaped and rendered as a table.
 //!
 //! It stands in for an application, so every request does all of the work and nothing is kept but empty buffers.
 
@@ -8,14 +8,15 @@ use std::ops::RangeInclusive;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
-use crate::reply::Reply;
+use crate::reply::ResponseWriter;
 
 const DEFAULT_BYTES: u64 = 20_000;
-/// From the shortest page that holds its frame with any id, to one that takes a worker some tens of milliseconds.
+/// From the smallest page that fits its header and footer with any id, to one that takes tens of milliseconds to
+/// render.
 const PAGE_BYTES: RangeInclusive<u64> = 128..=1 << 20;
 /// One article is found for this many bytes of page. A row takes about 170, so about one in eight is shown, as with
 /// the first page of a search.
-const BYTES_FOR_AN_ARTICLE: usize = 20;
+const PAGE_BYTES_PER_ARTICLE: usize = 20;
 
 #[rustfmt::skip]
 const WORDS: [&str; 32] = [
@@ -39,20 +40,20 @@ pub struct Renderer {
 }
 
 impl Renderer {
-    pub fn answer(&mut self, query: &str, reply: &mut Reply) {
+    pub fn respond(&mut self, query: &str, reply: &mut ResponseWriter) {
         let number = |name: &str, default: u64| {
             let value = query.split('&').find_map(|pair| pair.strip_prefix(name));
             value.map_or(Some(default), |digits| digits.parse().ok())
         };
         match (number("id=", 0), number("bytes=", DEFAULT_BYTES)) {
             (Some(id), Some(bytes)) if PAGE_BYTES.contains(&bytes) => {
-                self.search(id, bytes as usize / BYTES_FOR_AN_ARTICLE);
-                self.set_page(id, bytes as usize);
+                self.search(id, bytes as usize / PAGE_BYTES_PER_ARTICLE);
+                self.render_page(id, bytes as usize);
                 reply.begin(200).body("text/html; charset=utf-8", &self.page);
             }
             _ => {
-                let (least, most) = PAGE_BYTES.into_inner();
-                let rule = format!("id must be a whole number, and bytes one from {least} to {most}\n");
+                let (min, max) = PAGE_BYTES.into_inner();
+                let rule = format!("id must be a whole number, and bytes one from {min} to {max}\n");
                 reply.begin(400).body("text/plain", rule.as_bytes());
             }
         }
@@ -75,12 +76,12 @@ impl Renderer {
                 downloads: random.random_range(0..100_000),
             });
         }
-        // In a catalogue's order: by the words of the title, not its bytes.
+        // Sort as a catalogue would, ignoring spaces and punctuation.
         let words = |article: &Article| titles[article.title.clone()].bytes().filter(u8::is_ascii_alphanumeric);
         articles.sort_unstable_by(|a, b| words(a).cmp(words(b)));
     }
 
-    fn set_page(&mut self, id: u64, bytes: usize) {
+    fn render_page(&mut self, id: u64, bytes: usize) {
         let (page, end) = (&mut self.page, format!("</table>\n<!-- page {id} -->"));
         page.clear();
         // Writing to a vector cannot fail.

@@ -6,23 +6,23 @@ use std::sync::Arc;
 
 use corewise_http::request::{Request, Version};
 
-use crate::output::Output;
+use crate::output::SendBuffer;
 
-pub struct Reply<'a> {
-    pub output: &'a mut Output,
+pub struct ResponseWriter<'a> {
+    pub output: &'a mut SendBuffer,
     /// The headers that every response has.
     common: &'a [u8],
     pub version: Version,
     pub keep_alive: bool,
-    /// The answer to HEAD has the headers of a body but no body.
+    /// False for HEAD, whose response has the headers of a body but no body.
     pub wants_body: bool,
     pub status: u16,
     pub body_bytes: u64,
 }
 
-impl<'a> Reply<'a> {
-    /// With no request, the reply is to one that could not be read, and the last on its connection.
-    pub fn new(request: Option<&Request>, common: &'a [u8], output: &'a mut Output) -> Self {
+impl<'a> ResponseWriter<'a> {
+    /// Without a request, the response is to input that could not be parsed, and closes the connection.
+    pub fn new(request: Option<&Request>, common: &'a [u8], output: &'a mut SendBuffer) -> Self {
         Self {
             output,
             common,
@@ -66,8 +66,8 @@ impl<'a> Reply<'a> {
     }
 
     /// Ends the head, and adds a whole body.
-    pub fn body(&mut self, kind: &str, content: &[u8]) {
-        self.header("Content-Type", kind.as_bytes()).length(content.len() as u64).end_head();
+    pub fn body(&mut self, content_type: &str, content: &[u8]) {
+        self.header("Content-Type", content_type.as_bytes()).length(content.len() as u64).end_head();
         self.content(content);
     }
 
@@ -85,7 +85,7 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// A response that only names its status.
+    /// A response whose body is just its reason phrase.
     pub fn plain(&mut self, status: u16, headers: &[(&str, &[u8])]) {
         self.begin(status);
         for (name, value) in headers {
@@ -95,7 +95,7 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// Clients ignore the phrase, so a status that this server never gives of itself has none.
+/// The reason phrase. Clients ignore it, so it is empty for statuses that only scripts send.
 fn reason(status: u16) -> &'static str {
     match status {
         200 => "OK",

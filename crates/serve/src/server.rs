@@ -1,48 +1,32 @@
-//! Checks a configuration, takes its address, and runs its model.
+//! Checks a configuration, binds its address, and runs its concurrency model.
 
 use std::net::SocketAddr;
 use std::path::{self, PathBuf};
-use std::{fs, io, process, thread};
+use std::{fs, process, thread};
 
 use corewise_http::target;
 use corewise_sys::{affinity, descriptors};
 
-use crate::board::{Board, Count};
-use crate::listener::{self, Listener};
+use crate::listener::{self, ConnectionSource};
 use crate::log::LogFile;
-use crate::shared::{Crowding, Shared};
-use crate::{Config, Stop, models};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot serve the folder {0}: {1}")]
-    Root(PathBuf, io::Error),
-    #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, io::Error),
-    #[error("cannot write the access log {0}: {1}")]
-    Log(PathBuf, io::Error),
-    #[error("CPU {0} does not exist, or this process may not use it")]
-    Cpu(usize),
-    #[error("'{0}' is not a plain path on the site; write one such as /index.php or /status")]
-    Path(String),
-    #[error("the server cannot go on: {0}")]
-    Failed(#[from] io::Error),
-}
+use crate::metrics::{MetricId, MetricsTable};
+use crate::shared::{Overload, ServerState};
+use crate::{Config, Error, Stop, models};
 
 pub struct Server {
-    pub(crate) checked: Checked,
-    pub(crate) listeners: Vec<Listener>,
-    pub(crate) board: Board,
+    pub(crate) checked: CheckedConfig,
+    pub(crate) listeners: Vec<ConnectionSource>,
+    pub(crate) metrics: MetricsTable,
     pub(crate) replica: usize,
 }
 
 /// A configuration that this host can run.
-pub(crate) struct Checked {
+pub(crate) struct CheckedConfig {
     pub config: Config,
     access_log: Option<LogFile>,
 }
 
-impl Checked {
+impl CheckedConfig {
     pub fn new(mut config: Config) -> Result<Self, Error> {
         // Links in the root are left unresolved, so that swapping one deploys another folder.
         let root = fs::read_dir(&config.root).and_then(|_| path::absolute(&config.root));
@@ -65,14 +49,14 @@ impl Checked {
 }
 
 impl Server {
-    /// From here on clients can connect; they are answered once [`Self::run`] is called.
+    /// Starts listening. Clients can connect at once, and are served once [`Self::run`] is called.
     pub fn bind(config: Config) -> Result<Self, Error> {
         descriptors::raise_limit();
-        let mut checked = Checked::new(config)?;
+        let mut checked = CheckedConfig::new(config)?;
         let config = &mut checked.config;
         let (address, listeners) = listener::group(config.listen, config.listeners())?;
         config.listen = address;
-        Ok(Self { board: Board::new(1, config.workers.get())?, checked, listeners, replica: 0 })
+        Ok(Self { metrics: MetricsTable::new(1, config.workers.get())?, checked, listeners, replica: 0 })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -81,16 +65,16 @@ impl Server {
 
     /// Serves until `stop` is requested.
     pub fn run(self, stop: &Stop) -> Result<(), Error> {
-        let shared = Shared {
+        let shared = ServerState {
             config: &self.checked.config,
             stop,
-            board: &self.board,
-            rows: self.board.replica(self.replica),
+            metrics: &self.metrics,
+            rows: self.metrics.replica(self.replica),
             access_log: self.checked.access_log.as_ref(),
-            most_descriptors: descriptors::raise_limit(),
-            crowding: Crowding::new(),
+            max_descriptors: descriptors::raise_limit(),
+            overload: Overload::new(),
         };
-        shared.rows.add(Count::Process, process::id().into());
+        shared.rows.add(MetricId::Process, process::id().into());
         Ok(models::run(&shared, self.listeners)?)
     }
 }

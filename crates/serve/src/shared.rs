@@ -3,40 +3,40 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::board::{Board, Rows};
 use crate::log::LogFile;
+use crate::metrics::{CounterRows, MetricsTable};
 use crate::{Config, Stop};
 
-/// How long the server counts as crowded after it last lacked room for a client.
-const CROWDED_FOR: Duration = Duration::from_secs(1);
+/// How long the server counts as overloaded after a client last lacked a descriptor or a thread.
+const OVERLOAD_DURATION: Duration = Duration::from_secs(1);
 
-pub struct Shared<'a> {
+pub struct ServerState<'a> {
     pub config: &'a Config,
     pub stop: &'a Stop,
-    pub board: &'a Board,
-    /// This process's part of the board.
-    pub rows: Rows<'a>,
+    pub metrics: &'a MetricsTable,
+    /// This process's rows of the metrics.
+    pub rows: CounterRows<'a>,
     pub access_log: Option<&'a LogFile>,
-    pub most_descriptors: u64,
-    pub crowding: Crowding,
+    pub max_descriptors: u64,
+    pub overload: Overload,
 }
 
-/// Whether clients have lately found no free descriptor or thread, so that idle connections should make way.
-pub struct Crowding {
+/// Whether a client has recently lacked a descriptor or a thread, in which case idle connections are closed early.
+pub struct Overload {
     origin: Instant,
     until_millis: AtomicU64,
 }
 
-impl Crowding {
+impl Overload {
     pub fn new() -> Self {
         Self { origin: Instant::now(), until_millis: AtomicU64::new(0) }
     }
 
     pub fn note(&self, now: Instant) {
-        self.until_millis.store(self.millis(now + CROWDED_FOR), Relaxed);
+        self.until_millis.store(self.millis(now + OVERLOAD_DURATION), Relaxed);
     }
 
-    pub fn holds(&self, now: Instant) -> bool {
+    pub fn is_active(&self, now: Instant) -> bool {
         self.millis(now) < self.until_millis.load(Relaxed)
     }
 

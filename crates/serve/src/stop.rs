@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-/// The longest that any thread waits before it looks at the stop signal and its deadlines.
+/// The longest that any thread waits before it checks the stop signal and its timeouts.
 pub(crate) const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default)]
+// RENAME: StopSignal
 pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {

@@ -1,7 +1,7 @@
-//! Collects a request's body before the request is answered.
+//! Buffers a request's body before the request is handled.
 //!
-//! FastCGI needs the length first, a broken chunk must be refused before any answer, and a slow sender should hold a
-//! buffer rather than a PHP process.
+//! FastCGI needs the length first, a malformed chunk must be rejected before any response, and a slow sender should
+//! occupy a buffer rather than a PHP process.
 
 use std::io::{self, Seek, Write};
 
@@ -12,46 +12,47 @@ use tempfile::SpooledTempFile;
 use crate::{App, Config};
 
 /// A longer body goes to a temporary file.
-const MOST_BYTES_IN_MEMORY: usize = 64 * 1024;
+const MAX_BYTES_IN_MEMORY: usize = 64 * 1024;
 
-/// The head of a request that outlives the buffer that it came in.
-pub struct KeptHead(Vec<u8>);
+/// A copy of a request's head, which outlives the receive buffer.
+pub struct OwnedHead(Vec<u8>);
 
-impl KeptHead {
+impl OwnedHead {
     pub fn new(request: &Request) -> Self {
         Self(request.head.to_vec())
     }
 
-    /// Parsing it again is cheaper than owning its parts. It was a request once, so it always is.
+    /// Parses the head again, which is cheaper than owning its parts. It has parsed before, so the result is never
+    /// None.
     pub fn with<T>(&self, act: impl FnOnce(&Request) -> T) -> Option<T> {
         Request::parse(&self.0, &mut header_room()).ok().flatten().as_ref().map(act)
     }
 }
 
-pub struct Content {
-    /// Read from its start.
+pub struct RequestBody {
+    /// Positioned at the start once the body is complete.
     pub bytes: SpooledTempFile,
     pub length: u64,
 }
 
 pub struct Upload {
-    pub head: KeptHead,
+    pub head: OwnedHead,
     body: Body,
-    /// How many more bytes may come, framing included, so that endless chunk extensions meet it too.
+    /// How many more bytes are allowed. Framing counts too, so that endless chunk extensions hit the limit.
     allowance: u64,
     /// Only PHP reads a body; for anything else it is dropped.
-    pub content: Option<Content>,
+    pub content: Option<RequestBody>,
 }
 
 impl Upload {
-    /// An error is the status of the refusal.
+    /// An error is the status to respond with.
     pub fn new(request: &Request, config: &Config) -> Result<Self, u16> {
         if request.body.content_ahead() > config.most_body_bytes {
             return Err(413);
         }
         let content = matches!(config.app, App::Php(_))
-            .then(|| Content { bytes: SpooledTempFile::new(MOST_BYTES_IN_MEMORY), length: 0 });
-        Ok(Self { head: KeptHead::new(request), body: request.body, allowance: config.most_body_bytes, content })
+            .then(|| RequestBody { bytes: SpooledTempFile::new(MAX_BYTES_IN_MEMORY), length: 0 });
+        Ok(Self { head: OwnedHead::new(request), body: request.body, allowance: config.most_body_bytes, content })
     }
 
     /// Returns how much of `input` belongs to the body.
@@ -75,7 +76,7 @@ impl Upload {
         stored.map(|()| used).or(Err(503))
     }
 
-    pub fn is_whole(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.body.is_done()
     }
 }

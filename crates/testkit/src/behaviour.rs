@@ -1,5 +1,5 @@
-//! What the known-answer server does with each request. Times are on a virtual clock: they follow from the arrivals by
-//! arithmetic, so the server's own overhead does not move the truth.
+//! What the known-answer server does with each request. Times are computed from the arrivals on a virtual clock, so the
+//! server's own overhead does not change them.
 
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ pub const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
 /// A request as the server saw it.
 #[derive(Clone, Debug)]
+// RENAME: SeenRequest
 pub struct Seen {
-    /// Since the server started.
+    /// When it arrived, since the server started.
     pub at: Duration,
     /// Its connection's number, from 0 in order of arrival.
     pub connection: usize,
@@ -28,6 +29,7 @@ impl Seen {
 }
 
 #[derive(Clone, Debug)]
+// RENAME: ReplyAction
 pub enum Act {
     Send(Vec<u8>),
     /// Sends the same bytes again and again.
@@ -35,7 +37,8 @@ pub enum Act {
     Close,
 }
 
-/// Acts, each so long after the request came.
+/// The actions for one request, each with its delay after the request's arrival.
+// RENAME: ScriptedReply
 pub type Reply = Vec<(Duration, Act)>;
 
 pub fn send_after(delay: Duration, bytes: &[u8]) -> Reply {
@@ -46,7 +49,7 @@ pub fn send_and_close(bytes: &[u8]) -> Reply {
     vec![(Duration::ZERO, Act::Send(bytes.to_vec())), (Duration::ZERO, Act::Close)]
 }
 
-/// Answers every request after `delay`, however many there are.
+/// Responds to every request after `delay`, with unlimited concurrency.
 pub fn delay(delay: Duration) -> impl FnMut(&Seen) -> Reply + Send {
     move |_| send_after(delay, OK)
 }
@@ -59,7 +62,7 @@ pub fn silent() -> impl FnMut(&Seen) -> Reply + Send {
     |_| Reply::new()
 }
 
-/// One queue, first in and first out: each request leaves `service` after the later of its arrival and the last departure.
+/// A single FIFO server: each request leaves `service` after the later of its arrival and the last departure.
 pub fn queue(mut service: impl FnMut() -> Duration + Send) -> impl FnMut(&Seen) -> Reply + Send {
     let mut departure = Duration::ZERO;
     move |seen| {
@@ -68,13 +71,13 @@ pub fn queue(mut service: impl FnMut() -> Duration + Send) -> impl FnMut(&Seen) 
     }
 }
 
-/// Under Poisson arrivals at rate L its response times are exponential with mean 1 / (`rate` - L).
+/// An M/M/1 queue: under Poisson arrivals at rate L, response times are exponential with mean 1 / (`rate` - L).
 pub fn exponential(rate: f64, seed: u64) -> impl FnMut(&Seen) -> Reply + Send {
     let mut random = Pcg64Mcg::seed_from_u64(seed);
     queue(move || Duration::from_secs_f64(random.sample::<f64, _>(Exp1) / rate))
 }
 
-/// Instant, but for one stall that begins with request number `at`.
+/// Responds at once, except for one stall that begins with request number `at`.
 pub fn stall(at: usize, length: Duration) -> impl FnMut(&Seen) -> Reply + Send {
     let mut count = 0;
     queue(move || {

@@ -1,4 +1,4 @@
-//! Support for tests and benchmarks: a server whose right answers are known beforehand.
+//! Support for tests and benchmarks: a server whose latency and capacity are known in advance.
 
 pub mod behaviour;
 pub mod server;

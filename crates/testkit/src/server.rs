@@ -1,4 +1,4 @@
-//! The known-answer server: one thread that reads requests and carries out a behaviour's replies on time.
+//! The known-answer server: one thread that reads requests and carries out a behaviour's actions on schedule.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind, Read, Write};
@@ -21,11 +21,13 @@ const LISTENER: Token = Token(usize::MAX);
 const TIMER: Token = Token(usize::MAX - 1);
 
 #[derive(Clone, Copy, Debug)]
+// RENAME: KnownServerOptions
 pub struct Options {
     pub address: SocketAddr,
-    /// A CPU to have to itself and spin on, for times that are exact to microseconds.
+    /// A CPU to pin to and busy-poll on, for times that are exact to microseconds.
     pub spin_on: Option<usize>,
-    /// Whether to keep every request for [`Server::stop`].
+    /// Whether to keep every request for [`KnownServer::stop`] to return.
+    // RENAME: keeps_requests
     pub remembers: bool,
 }
 
@@ -35,15 +37,16 @@ impl Default for Options {
     }
 }
 
-/// It stops when dropped.
+/// A running known-answer server, which stops when dropped.
+// RENAME: KnownServer
 pub struct Server {
     pub address: SocketAddr,
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
     thread: Option<JoinHandle<io::Result<Vec<Seen>>>>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct SharedState {
     stop: AtomicBool,
     requests: AtomicUsize,
 }
@@ -61,9 +64,9 @@ impl Server {
         socket.bind(&options.address.into())?;
         socket.listen(i32::MAX)?;
         let listener = TcpListener::from_std(socket.into());
-        let (address, shared) = (listener.local_addr()?, Arc::new(Shared::default()));
-        let watched = shared.clone();
-        let thread = thread::spawn(move || serve(listener, options, behaviour, &watched));
+        let (address, shared) = (listener.local_addr()?, Arc::new(SharedState::default()));
+        let for_thread = shared.clone();
+        let thread = thread::spawn(move || serve(listener, options, behaviour, &for_thread));
         Ok(Self { address, shared, thread: Some(thread) })
     }
 
@@ -94,19 +97,19 @@ fn serve(
     mut listener: TcpListener,
     options: Options,
     mut behaviour: impl FnMut(&Seen) -> Reply,
-    shared: &Shared,
+    shared: &SharedState,
 ) -> io::Result<Vec<Seen>> {
     options.spin_on.map(|cpu| affinity::pin(&[cpu])).transpose()?;
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(256));
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     let timer = Timer::new(poll.registry(), TIMER)?;
     let (mut peers, mut accepted) = (HashMap::<usize, Peer>::new(), 0);
-    let (mut agenda, mut planned) = (BTreeMap::<(Duration, usize), (usize, Act)>::new(), 0);
-    let (began, mut log) = (Instant::now(), Vec::new());
+    let (mut schedule, mut scheduled) = (BTreeMap::<(Duration, usize), (usize, Act)>::new(), 0);
+    let (start, mut seen_requests) = (Instant::now(), Vec::new());
 
     while !shared.stop.load(Ordering::Relaxed) {
-        if let (None, Some(((at, _), _))) = (options.spin_on, agenda.first_key_value()) {
-            timer.set(at.saturating_sub(began.elapsed()))?;
+        if let (None, Some(((at, _), _))) = (options.spin_on, schedule.first_key_value()) {
+            timer.set(at.saturating_sub(start.elapsed()))?;
         }
         match poll.poll(&mut events, Some(Duration::from_millis(if options.spin_on.is_some() { 0 } else { 10 }))) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -119,31 +122,31 @@ fn serve(
                 accepted += 1;
             }
             let Some(peer) = peers.get_mut(&connection) else { continue };
-            let (at, is_open) = (began.elapsed(), peer.read() && peer.write());
+            let (at, is_open) = (start.elapsed(), peer.read() && peer.write());
             while let Some(bytes) = peer.next_request() {
                 let seen = Seen { at, connection, earlier: peer.requests - 1, bytes };
                 for (delay, act) in behaviour(&seen) {
-                    planned += 1;
-                    agenda.insert((at + delay, planned), (connection, act));
+                    scheduled += 1;
+                    schedule.insert((at + delay, scheduled), (connection, act));
                 }
                 shared.requests.fetch_add(1, Ordering::Relaxed);
-                log.extend(options.remembers.then_some(seen));
+                seen_requests.extend(options.remembers.then_some(seen));
             }
             if !is_open {
                 peers.remove(&connection);
             }
         }
-        while let Some(entry) = agenda.first_entry().filter(|entry| entry.key().0 <= began.elapsed()) {
+        while let Some(entry) = schedule.first_entry().filter(|entry| entry.key().0 <= start.elapsed()) {
             let (connection, act) = entry.remove();
             if peers.get_mut(&connection).is_some_and(|peer| !peer.act(act)) {
                 peers.remove(&connection);
             }
         }
     }
-    Ok(log)
+    Ok(seen_requests)
 }
 
-/// Its methods return whether the connection stays open.
+/// A client's connection. Its methods that return a bool say whether it stays open.
 struct Peer {
     stream: TcpStream,
     input: Vec<u8>,

@@ -1,38 +1,39 @@
-//! A bounded cache of what paths lead to: the access check, the metadata, and the open file or its content.
+//! A bounded cache of path lookups: the access check, the metadata, and the open file or its content.
 //!
-//! Only what is watched is kept. A full cache admits a path only in place of an expired one, and otherwise leaves it to
-//! be served uncached: watching a path costs several times more than opening it, so turning entries over would lose.
-//! Popular paths are the likeliest to ask first when a place comes free.
+//! Only watched paths are cached. A full cache admits a path only in place of an expired entry, and otherwise serves it
+//! uncached, because watching a path costs several times more than opening it. Popular paths are the likeliest to be
+//! requested first when an entry expires.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::document::{Document, Source};
+use super::document::{FileContent, StaticFile};
+use super::open::{self, DocumentRoot, Resource};
 use super::watches::{Changes, Dependency, Watches};
-use super::{Found, Site, open};
-use crate::shared::Shared;
+use crate::shared::ServerState;
 
-/// Bounds what inotify cannot see: writes through mmap, mounts, and other machines on a network file system.
-const LIFETIME: Duration = Duration::from_secs(60);
-/// How long admissions rest after a watch was refused, which mostly means that the user's watches have run out.
-const REST: Duration = Duration::from_secs(1);
+/// Limits staleness from changes that inotify cannot see: writes through mmap, mounts, and other clients of a network
+/// file system.
+const TIME_TO_LIVE: Duration = Duration::from_secs(60);
+/// How long admissions pause after a watch fails, which usually means that the user has run out of watches.
+const WATCH_BACKOFF: Duration = Duration::from_secs(1);
 
-/// An amount of each thing that the cache is bounded in.
+/// An amount of each resource that limits the cache.
 #[derive(Clone, Copy)]
-struct Room {
+struct CacheSpace {
     entries: usize,
     bytes: usize,
     descriptors: usize,
 }
 
-impl Room {
-    fn taken_by(found: &Found) -> Self {
+impl CacheSpace {
+    fn taken_by(found: &Resource) -> Self {
         let (bytes, descriptors) = match found {
-            Found::Document(Document { source: Source::Memory(content), .. }) => (content.len(), 0),
-            Found::Document(_) => (0, 1),
-            Found::Script(_) | Found::Folder => (0, 0),
+            Resource::StaticFile(StaticFile { source: FileContent::Memory(content), .. }) => (content.len(), 0),
+            Resource::StaticFile(_) => (0, 1),
+            Resource::Script(_) | Resource::Folder => (0, 0),
         };
         Self { entries: 1, bytes, descriptors }
     }
@@ -54,35 +55,35 @@ impl Room {
     }
 }
 
-struct Entry {
-    found: Arc<Found>,
+struct CacheEntry {
+    found: Arc<Resource>,
     dependencies: Vec<Dependency>,
     expires: Instant,
 }
 
-pub struct Cache {
-    entries: IndexMap<Box<[u8]>, Entry>,
+pub struct FileCache {
+    entries: IndexMap<Box<[u8]>, CacheEntry>,
     watches: Watches,
-    free: Room,
-    /// The entry that is looked at next when room is needed.
-    hand: usize,
-    resting_until: Option<Instant>,
+    free: CacheSpace,
+    /// The clock hand: the next candidate for eviction.
+    clock_hand: usize,
+    paused_until: Option<Instant>,
 }
 
-impl Cache {
-    /// One of a server's `caches`. There is none if it is switched off, or if the user has no inotify instance left.
-    pub fn new(shared: &Shared, caches: usize) -> Option<Self> {
+impl FileCache {
+    /// One of a server's `caches`. None if caching is off, or if the user has no inotify instance left.
+    pub fn new(shared: &ServerState, caches: usize) -> Option<Self> {
         // All caches together leave three quarters of the descriptors to clients.
-        let descriptors = usize::try_from(shared.most_descriptors / 4).unwrap_or(usize::MAX) / caches;
-        shared.config.cache.then(|| Self::with_room(Room { entries: 8192, bytes: 32 << 20, descriptors }))?
+        let descriptors = usize::try_from(shared.max_descriptors / 4).unwrap_or(usize::MAX) / caches;
+        shared.config.cache.then(|| Self::with_space(CacheSpace { entries: 8192, bytes: 32 << 20, descriptors }))?
     }
 
-    fn with_room(free: Room) -> Option<Self> {
-        Some(Self { entries: IndexMap::new(), watches: Watches::new().ok()?, free, hand: 0, resting_until: None })
+    fn with_space(free: CacheSpace) -> Option<Self> {
+        Some(Self { entries: IndexMap::new(), watches: Watches::new().ok()?, free, clock_hand: 0, paused_until: None })
     }
 
-    /// Drops all that has changed.
-    pub fn catch_up(&mut self) {
+    /// Evicts the entries whose files have changed.
+    pub fn evict_changed(&mut self) {
         let changes = self.watches.changes();
         if matches!(&changes, Changes::These(changed) if changed.is_empty()) {
             return;
@@ -96,7 +97,7 @@ impl Cache {
         }
     }
 
-    pub fn get(&mut self, path: &[u8], now: Instant) -> Option<Arc<Found>> {
+    pub fn get(&mut self, path: &[u8], now: Instant) -> Option<Arc<Resource>> {
         let (index, _, entry) = self.entries.get_full(path)?;
         if now < entry.expires {
             return Some(Arc::clone(&entry.found));
@@ -105,43 +106,44 @@ impl Cache {
         None
     }
 
-    /// Keeps `path` if there is room for the likes of `sample`. That was opened before the path was watched and may be
-    /// stale already, so the path is opened again.
-    pub fn admit(&mut self, site: Site, path: &[u8], sample: &Found, now: Instant) -> Option<Arc<Found>> {
-        if matches!(sample, Found::Folder)
-            || self.resting_until.is_some_and(|end| now < end)
+    /// Caches `path` if there is room for an entry like `sample`. That was opened before the path was watched and may
+    /// already be stale, so the path is opened again.
+    pub fn admit(&mut self, site: DocumentRoot, path: &[u8], sample: &Resource, now: Instant) -> Option<Arc<Resource>> {
+        if matches!(sample, Resource::Folder)
+            || self.paused_until.is_some_and(|end| now < end)
             || self.entries.contains_key(path)
         {
             return None;
         }
-        self.make_room(Room::taken_by(sample), now)?;
+        self.make_room(CacheSpace::taken_by(sample), now)?;
         let Ok(dependencies) = self.watches.watch(&site.root.join(open::relative(path))) else {
-            self.resting_until = Some(now + REST);
+            self.paused_until = Some(now + WATCH_BACKOFF);
             return None;
         };
         let fitting = open::open(site, path)
             .ok()
-            .and_then(|found| Some((self.free.without(Room::taken_by(&found))?, Arc::new(found))));
+            .and_then(|found| Some((self.free.without(CacheSpace::taken_by(&found))?, Arc::new(found))));
         let Some((free, found)) = fitting else {
             self.watches.release(&dependencies);
             return None;
         };
         self.free = free;
-        self.entries.insert(path.into(), Entry { found: Arc::clone(&found), dependencies, expires: now + LIFETIME });
+        self.entries
+            .insert(path.into(), CacheEntry { found: Arc::clone(&found), dependencies, expires: now + TIME_TO_LIVE });
         Some(found)
     }
 
-    fn make_room(&mut self, needed: Room, now: Instant) -> Option<()> {
+    fn make_room(&mut self, needed: CacheSpace, now: Instant) -> Option<()> {
         while self.free.without(needed).is_none() {
-            self.hand = (self.hand + 1).checked_rem(self.entries.len())?;
-            (self.entries[self.hand].expires <= now).then(|| self.evict(self.hand))?;
+            self.clock_hand = (self.clock_hand + 1).checked_rem(self.entries.len())?;
+            (self.entries[self.clock_hand].expires <= now).then(|| self.evict(self.clock_hand))?;
         }
         Some(())
     }
 
     fn evict(&mut self, index: usize) {
         if let Some((_, entry)) = self.entries.swap_remove_index(index) {
-            self.free = self.free.with(Room::taken_by(&entry.found));
+            self.free = self.free.with(CacheSpace::taken_by(&entry.found));
             self.watches.release(&entry.dependencies);
         }
     }
@@ -154,14 +156,14 @@ mod tests {
 
     use super::*;
 
-    fn site(root: &tempfile::TempDir) -> Site<'_> {
-        Site { root: root.path(), log: None }
+    fn site(root: &tempfile::TempDir) -> DocumentRoot<'_> {
+        DocumentRoot { root: root.path(), log: None }
     }
 
     #[test]
     fn a_full_cache_admits_only_in_place_of_what_has_expired() {
         let (root, start) = (tempfile::tempdir().unwrap(), Instant::now());
-        let mut cache = Cache::with_room(Room { entries: 3, bytes: 1000, descriptors: 1 }).unwrap();
+        let mut cache = FileCache::with_space(CacheSpace { entries: 3, bytes: 1000, descriptors: 1 }).unwrap();
         let mut admits = |name: &str, bytes: usize, now| {
             fs::write(root.path().join(name), vec![0; bytes]).unwrap();
             let path = format!("/{name}").into_bytes();
@@ -171,15 +173,15 @@ mod tests {
         assert!(admits("small", 600, start) && !admits("past-the-bytes", 600, start));
         assert!(admits("large", 20_000, start) && !admits("past-the-descriptors", 20_000, start));
         assert!(admits("third", 1, start) && !admits("past-the-entries", 1, start));
-        assert!(admits("later", 1000, start + LIFETIME));
-        assert!(cache.get(b"/later", start + LIFETIME * 2).is_none());
+        assert!(admits("later", 1000, start + TIME_TO_LIVE));
+        assert!(cache.get(b"/later", start + TIME_TO_LIVE * 2).is_none());
     }
 
     #[test]
     fn a_change_that_is_lost_in_an_overflow_still_empties_the_cache() {
         let (root, now) = (tempfile::tempdir().unwrap(), Instant::now());
         let [page, others @ ..] = ["page", "a", "b"].map(|name| File::create(root.path().join(name)).unwrap());
-        let mut cache = Cache::with_room(Room { entries: 3, bytes: 1000, descriptors: 1 }).unwrap();
+        let mut cache = FileCache::with_space(CacheSpace { entries: 3, bytes: 1000, descriptors: 1 }).unwrap();
         cache.admit(site(&root), b"/page", &open::open(site(&root), b"/page").unwrap(), now).unwrap();
         // Two files take turns, since the kernel merges an event with an equal one before it.
         let flood = |events| {
@@ -190,11 +192,11 @@ mod tests {
                 .for_each(|file| file.set_permissions(Permissions::from_mode(0o600)).unwrap())
         };
         flood(10);
-        cache.catch_up();
+        cache.evict_changed();
         assert!(cache.get(b"/page", now).is_some());
         flood(fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap());
         page.set_len(1).unwrap();
-        cache.catch_up();
+        cache.evict_changed();
         assert!(cache.get(b"/page", now).is_none());
     }
 }

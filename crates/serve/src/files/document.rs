@@ -1,4 +1,4 @@
-//! A file that is ready to be sent, whole, in part, or not at all if the client has it (RFC 9110, sections 13 and 14).
+//! A static file, with conditional and range requests (RFC 9110, sections 13 and 14).
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -12,50 +12,50 @@ use corewise_http::field;
 use corewise_http::range::{self, Wanted};
 use corewise_http::request::Request;
 
-use crate::reply::Reply;
+use crate::reply::ResponseWriter;
 
 /// Up to this size, copying the content behind its head is cheaper than a second system call.
-const MOST_BYTES_IN_MEMORY: u64 = 16 * 1024;
+const MAX_BYTES_IN_MEMORY: u64 = 16 * 1024;
 
-pub enum Source {
+pub enum FileContent {
     Memory(Vec<u8>),
     File(Arc<File>),
 }
 
-pub struct Document {
-    pub source: Source,
+pub struct StaticFile {
+    pub source: FileContent,
     length: u64,
-    tag: String,
-    /// In whole seconds, as clients have it.
+    etag: String,
+    /// In whole seconds, the resolution of HTTP dates.
     modified: SystemTime,
-    /// The lines for the tag and the time.
+    /// The ETag and Last-Modified header lines.
     validators: String,
-    kind: &'static str,
+    content_type: &'static str,
 }
 
-impl Document {
+impl StaticFile {
     pub fn new(file: File, metadata: &Metadata, name: &Path) -> io::Result<Self> {
-        let (source, length) = if metadata.len() <= MOST_BYTES_IN_MEMORY {
+        let (source, length) = if metadata.len() <= MAX_BYTES_IN_MEMORY {
             let mut content = Vec::with_capacity(metadata.len() as usize);
             let length = file.take(metadata.len()).read_to_end(&mut content)?;
-            (Source::Memory(content), length as u64)
+            (FileContent::Memory(content), length as u64)
         } else {
-            (Source::File(Arc::new(file)), metadata.len())
+            (FileContent::File(Arc::new(file)), metadata.len())
         };
         // A date may not lie in the future, and cannot be written before 1970.
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let modified = UNIX_EPOCH + Duration::from_secs(metadata.mtime().max(0).cast_unsigned().min(now));
-        let tag = format!("\"{:x}.{:x}-{length:x}\"", metadata.mtime(), metadata.mtime_nsec());
-        let validators = format!("ETag: {tag}\r\nLast-Modified: {}\r\n", httpdate::fmt_http_date(modified));
-        let kind = mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream");
-        Ok(Self { source, length, tag, modified, validators, kind })
+        let etag = format!("\"{:x}.{:x}-{length:x}\"", metadata.mtime(), metadata.mtime_nsec());
+        let validators = format!("ETag: {etag}\r\nLast-Modified: {}\r\n", httpdate::fmt_http_date(modified));
+        let content_type = mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream");
+        Ok(Self { source, length, etag, modified, validators, content_type })
     }
 
-    pub fn answer(&self, request: &Request, reply: &mut Reply) {
+    pub fn respond(&self, request: &Request, reply: &mut ResponseWriter) {
         if !self.meets_preconditions(request) {
             return reply.plain(412, &[]);
         }
-        if self.is_known(request) {
+        if self.is_not_modified(request) {
             reply.begin(304).raw(self.validators.as_bytes()).end_head();
             return;
         }
@@ -71,32 +71,32 @@ impl Document {
         }
     }
 
-    fn send(&self, part: Range<u64>, reply: &mut Reply) {
-        reply.raw(self.validators.as_bytes()).header("Content-Type", self.kind.as_bytes());
+    fn send(&self, part: Range<u64>, reply: &mut ResponseWriter) {
+        reply.raw(self.validators.as_bytes()).header("Content-Type", self.content_type.as_bytes());
         reply.length(part.end - part.start).end_head();
         match &self.source {
-            Source::Memory(content) => reply.content(&content[part.start as usize..part.end as usize]),
-            Source::File(file) => reply.file(file, part),
+            FileContent::Memory(content) => reply.content(&content[part.start as usize..part.end as usize]),
+            FileContent::File(file) => reply.file(file, part),
         }
     }
 
     fn meets_preconditions(&self, request: &Request) -> bool {
         match request.header("if-match") {
-            Some(tags) => field::members(tags).any(|tag| tag == b"*" || tag == self.tag.as_bytes()),
+            Some(tags) => field::members(tags).any(|etag| etag == b"*" || etag == self.etag.as_bytes()),
             None => request.header("if-unmodified-since").and_then(date).is_none_or(|since| self.modified <= since),
         }
     }
 
-    fn is_known(&self, request: &Request) -> bool {
+    fn is_not_modified(&self, request: &Request) -> bool {
         match request.header("if-none-match") {
             Some(tags) => field::members(tags)
-                .any(|tag| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == self.tag.as_bytes()),
+                .any(|etag| etag == b"*" || etag.strip_prefix(b"W/").unwrap_or(etag) == self.etag.as_bytes()),
             None => request.header("if-modified-since").and_then(date).is_some_and(|since| self.modified <= since),
         }
     }
 
     fn wanted(&self, request: &Request) -> Wanted {
-        let is_current = |validator: &[u8]| validator == self.tag.as_bytes() || date(validator) == Some(self.modified);
+        let is_current = |validator: &[u8]| validator == self.etag.as_bytes() || date(validator) == Some(self.modified);
         match request.header("range") {
             Some(value) if request.method == "GET" && request.header("if-range").is_none_or(is_current) => {
                 range::wanted(value, self.length)

@@ -6,39 +6,29 @@ mod open;
 mod php_source;
 mod watches;
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-pub use cache::Cache;
-use document::Document;
+pub use cache::FileCache;
+pub use open::{DocumentRoot, Resource};
 
-use crate::board::{Count, Rows};
-use crate::log::LogFile;
-
-/// The folder that is served, and the access log, which is not even if it lies there.
-#[derive(Clone, Copy)]
-pub struct Site<'a> {
-    pub root: &'a Path,
-    pub log: Option<&'a LogFile>,
-}
-
-pub enum Found {
-    Document(Document),
-    /// A PHP file, by its real path. It may be run and is never sent.
-    Script(PathBuf),
-    Folder,
-}
+use crate::metrics::{CounterRows, MetricId};
+use crate::shared::ServerState;
 
 /// The cache that a thread uses.
-pub enum Files<'a> {
+pub enum CacheHandle<'a> {
     Uncached,
-    Own(Box<Cache>),
-    Shared(&'a Mutex<Cache>),
+    Own(Box<FileCache>),
+    Shared(&'a Mutex<FileCache>),
 }
 
-impl Files<'_> {
-    fn with<T>(&mut self, act: impl FnOnce(&mut Cache) -> T) -> Option<T> {
+impl CacheHandle<'_> {
+    /// A cache for one thread alone, out of the server's `caches`.
+    pub fn own(shared: &ServerState, caches: usize) -> Self {
+        FileCache::new(shared, caches).map_or(Self::Uncached, |cache| Self::Own(Box::new(cache)))
+    }
+
+    fn with<T>(&mut self, act: impl FnOnce(&mut FileCache) -> T) -> Option<T> {
         match self {
             Self::Uncached => None,
             Self::Own(cache) => Some(act(cache)),
@@ -47,42 +37,42 @@ impl Files<'_> {
     }
 }
 
-pub struct Finder<'a> {
-    site: Site<'a>,
-    files: Files<'a>,
-    row: Rows<'a>,
+pub struct FileFinder<'a> {
+    site: DocumentRoot<'a>,
+    files: CacheHandle<'a>,
+    row: CounterRows<'a>,
     now: Instant,
-    /// Whether changes have been looked for since the requests at hand were received.
-    caught_up: bool,
+    /// Whether the cache has checked for changes since the current batch of requests was received.
+    is_fresh: bool,
 }
 
-impl<'a> Finder<'a> {
-    pub fn new(site: Site<'a>, files: Files<'a>, row: Rows<'a>) -> Self {
-        Self { site, files, row, now: Instant::now(), caught_up: false }
+impl<'a> FileFinder<'a> {
+    pub fn new(site: DocumentRoot<'a>, files: CacheHandle<'a>, row: CounterRows<'a>) -> Self {
+        Self { site, files, row, now: Instant::now(), is_fresh: false }
     }
 
     pub fn wake(&mut self, now: Instant) {
-        (self.now, self.caught_up) = (now, false);
+        (self.now, self.is_fresh) = (now, false);
     }
 
-    pub fn tidy(&mut self) {
-        self.files.with(Cache::catch_up);
+    pub fn release_stale_files(&mut self) {
+        self.files.with(FileCache::evict_changed);
     }
 
-    /// `path` is normalised and does not end in a slash. An error is the status of the refusal.
-    pub fn find(&mut self, path: &[u8]) -> Result<Arc<Found>, u16> {
-        let (site, now, caught_up) = (self.site, self.now, std::mem::replace(&mut self.caught_up, true));
+    /// `path` must be normalised and not end in a slash. An error is the status to respond with.
+    pub fn find(&mut self, path: &[u8]) -> Result<Arc<Resource>, u16> {
+        let (site, now, is_fresh) = (self.site, self.now, std::mem::replace(&mut self.is_fresh, true));
         let cached = self.files.with(|cache| {
-            if !caught_up {
-                cache.catch_up();
+            if !is_fresh {
+                cache.evict_changed();
             }
             cache.get(path, now)
         });
         if let Some(found) = cached.flatten() {
-            self.row.add(Count::CacheHits, 1);
+            self.row.add(MetricId::CacheHits, 1);
             return Ok(found);
         }
-        self.row.add(Count::CacheMisses, 1);
+        self.row.add(MetricId::CacheMisses, 1);
         let found = open::open(site, path)?;
         Ok(self.files.with(|cache| cache.admit(site, path, &found, now)).flatten().unwrap_or_else(|| Arc::new(found)))
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const SOURCE_EXTENSIONS: [&str; 6] = ["php", "phps", "pht", "phtml", "phar", "inc"];
-/// Extensions with a media type that copies get too.
+/// Extensions that have a media type but are also given to backup copies.
 const COPY_EXTENSIONS: [&str; 16] =
     ["bak", "old", "orig", "org", "tmp", "txt", "src", "gz", "tgz", "bz2", "xz", "zst", "zip", "tar", "7z", "rar"];
 /// How much of a file is searched for PHP's opening tag.
@@ -29,7 +29,7 @@ pub fn is_source(path: &Path, file: &File) -> io::Result<bool> {
     Ok((is_copy && inner != ["Inc"]) || has_opening_tag(file)?)
 }
 
-/// Those that it begins with.
+/// The letters that the extension begins with.
 fn letters(extension: &str) -> &str {
     extension.split(|letter: char| !letter.is_ascii_alphabetic()).next().unwrap_or_default()
 }

@@ -1,8 +1,8 @@
 //! One request's exchange with a FastCGI pool.
 //!
-//! Each exchange has a connection of its own, since PHP-FPM gives a whole process to a kept one even while it is idle.
-//! The pool is read only when the client has taken all that came before, so a slow client holds back the script and
-//! fills no memory.
+//! Each exchange has its own connection, since PHP-FPM dedicates a process to a kept-alive one even while it is idle.
+//! The pool is read only after the client has taken all earlier output, so a slow client applies backpressure to the
+//! script.
 
 mod translate;
 mod variables;
@@ -16,61 +16,61 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::{SockAddr, Socket, Type};
-use translate::Translation;
-pub use variables::Script;
+use translate::ResponseTranslator;
+pub use variables::CgiScript;
 
 use crate::Backend;
-use crate::buffers::Buffers;
-use crate::connection::Wait;
-use crate::handler::Client;
-use crate::output::Output;
-use crate::reply::Reply;
-use crate::upload::{Content, KeptHead};
+use crate::buffers::BufferPool;
+use crate::client::ClientSocket;
+use crate::output::SendBuffer;
+use crate::reply::ResponseWriter;
+use crate::step::Wait;
+use crate::upload::{OwnedHead, RequestBody};
 
-/// The most that moves either way in one system call.
-const PIECE_BYTES: usize = 64 * 1024;
-/// The status that logs customarily give a request whose client left before there was an answer.
-const ABANDONED: u16 = 499;
+/// The most bytes sent or received in one system call.
+const CHUNK_BYTES: usize = 64 * 1024;
+/// The status that nginx logs for a request whose client left before the response.
+const CLIENT_CLOSED_REQUEST: u16 = 499;
 
-pub enum Flow {
-    Going(Option<Wait>),
+pub enum ExchangeState {
+    InProgress(Option<Wait>),
     Ended { keep_alive: bool },
 }
 
-pub struct Exchange {
-    pub head: KeptHead,
-    link: Link,
-    translation: Translation,
+pub struct FastCgiExchange {
+    pub head: OwnedHead,
+    pool: PoolConnection,
+    translator: ResponseTranslator,
     timed_out: bool,
 }
 
 /// The connection to the pool. Its errors are the status that the client is to get.
-struct Link {
+struct PoolConnection {
     address: SockAddr,
-    /// There is none while the pool's backlog is full.
+    /// None while the pool's listen backlog is full.
     socket: Option<Socket>,
     unsent: Vec<u8>,
-    /// What of the body is not in `unsent` yet.
-    content: Option<Content>,
+    /// The part of the request body that is not in `unsent` yet.
+    content: Option<RequestBody>,
     records: RecordReader,
-    /// Whether any bytes went either way since this was last cleared.
+    /// Whether any bytes were sent or received since this was last cleared.
     moved: bool,
 }
 
-impl Exchange {
+impl FastCgiExchange {
     pub fn new(
         backend: &Backend,
-        script: &Script,
+        script: &CgiScript,
         request: &Request,
-        content: Option<Content>,
-        client: &Client,
+        content: Option<RequestBody>,
+        client: &ClientSocket,
     ) -> Self {
         let mut unsent = Vec::new();
         variables::write(script, request, content.as_ref().map(|content| content.length), client, &mut unsent);
         if content.is_none() {
             fastcgi::stdin(&[], &mut unsent);
         }
-        let link = Link {
+        let pool = PoolConnection {
             address: backend.0.clone(),
             socket: None,
             unsent,
@@ -78,51 +78,51 @@ impl Exchange {
             records: RecordReader::default(),
             moved: false,
         };
-        Self { head: KeptHead::new(request), link, translation: Translation::default(), timed_out: false }
+        Self { head: OwnedHead::new(request), pool, translator: ResponseTranslator::default(), timed_out: false }
     }
 
     pub fn backend(&self) -> Option<BorrowedFd<'_>> {
-        self.link.socket.as_ref().map(Socket::as_fd)
+        self.pool.socket.as_ref().map(Socket::as_fd)
     }
 
-    /// Makes the next step the last.
+    /// Makes the next step fail with 504.
     pub fn time_out(&mut self) {
         self.timed_out = true;
     }
 
     /// The status that the client got, and how many bytes of body.
-    pub fn answered(&self) -> (u16, u64) {
-        (self.translation.status.unwrap_or(ABANDONED), self.translation.body_bytes)
+    pub fn status_and_size(&self) -> (u16, u64) {
+        (self.translator.status.unwrap_or(CLIENT_CLOSED_REQUEST), self.translator.body_bytes)
     }
 
-    /// Moves what can be moved without waiting, and says too whether anything could.
+    /// Transfers what it can without blocking. Also returns whether any bytes were transferred.
     pub fn advance(
         &mut self,
         common_headers: &[u8],
         is_last: bool,
-        buffers: &mut Buffers,
-        output: &mut Output,
-    ) -> (Flow, bool) {
-        let Self { head, link, translation, timed_out } = self;
+        buffers: &mut BufferPool,
+        output: &mut SendBuffer,
+    ) -> (ExchangeState, bool) {
+        let Self { head, pool, translator, timed_out } = self;
         let flow = head.with(|request| {
-            let mut reply = Reply::new(Some(request), common_headers, output);
+            let mut reply = ResponseWriter::new(Some(request), common_headers, output);
             reply.keep_alive &= !is_last;
-            let waited = if *timed_out { Err(504) } else { link.pump(buffers, &mut translation.held) };
-            let whole = link.records.has_ended();
-            match waited.and_then(|wait| translation.pass_on(whole, &mut reply).map(|()| wait).or(Err(502))) {
-                Ok(wait) if !whole => return Flow::Going(reply.output.is_empty().then_some(wait)),
+            let waited = if *timed_out { Err(504) } else { pool.transfer(buffers, &mut translator.buffered) };
+            let is_complete = pool.records.has_ended();
+            match waited.and_then(|wait| translator.forward(is_complete, &mut reply).map(|()| wait).or(Err(502))) {
+                Ok(wait) if !is_complete => return ExchangeState::InProgress(reply.output.is_empty().then_some(wait)),
                 Ok(_) => {}
-                Err(status) => translation.fail(status, &mut reply),
+                Err(status) => translator.fail(status, &mut reply),
             }
-            Flow::Ended { keep_alive: translation.keeps_alive() }
+            ExchangeState::Ended { keep_alive: translator.keeps_alive() }
         });
-        (flow.unwrap_or(Flow::Ended { keep_alive: false }), std::mem::take(&mut link.moved))
+        (flow.unwrap_or(ExchangeState::Ended { keep_alive: false }), std::mem::take(&mut pool.moved))
     }
 }
 
-impl Link {
-    /// Sends and receives once each, since a script may answer before it has read its input.
-    fn pump(&mut self, buffers: &mut Buffers, script_output: &mut Vec<u8>) -> Result<Wait, u16> {
+impl PoolConnection {
+    /// Sends and receives once each, since a script may respond before it has read its input.
+    fn transfer(&mut self, buffers: &mut BufferPool, script_output: &mut Vec<u8>) -> Result<Wait, u16> {
         if self.socket.is_none() {
             self.socket = connect(&self.address)?;
         }
@@ -132,13 +132,13 @@ impl Link {
             match send(socket, &self.unsent, SendFlags::NOSIGNAL) {
                 Ok(sent) => self.moved = self.unsent.drain(..sent).len() > 0,
                 Err(Errno::AGAIN | Errno::INTR) => {}
-                // Whether the pool answered before it stopped reading shows below.
+                // The receive below shows whether the pool responded before it stopped reading.
                 Err(_) => (self.unsent, self.content) = (Vec::new(), None),
             }
         }
         let mut piece = Vec::new();
         buffers.lend(&mut piece);
-        piece.reserve_exact(PIECE_BYTES);
+        piece.reserve_exact(CHUNK_BYTES);
         let received = match recv(socket, spare_capacity(&mut piece), RecvFlags::empty()) {
             Err(Errno::AGAIN | Errno::INTR) => Ok(()),
             Ok((0, _)) | Err(_) => Err(502),
@@ -150,9 +150,9 @@ impl Link {
     }
 
     fn refill(&mut self) -> io::Result<()> {
-        while let (Some(content), true) = (&mut self.content, self.unsent.len() < PIECE_BYTES) {
+        while let (Some(content), true) = (&mut self.content, self.unsent.len() < CHUNK_BYTES) {
             let mut piece = Vec::new();
-            content.bytes.by_ref().take(PIECE_BYTES as u64 / 2).read_to_end(&mut piece)?;
+            content.bytes.by_ref().take(CHUNK_BYTES as u64 / 2).read_to_end(&mut piece)?;
             fastcgi::stdin(&piece, &mut self.unsent);
             self.content.take_if(|_| piece.is_empty());
         }
@@ -160,7 +160,7 @@ impl Link {
     }
 }
 
-/// Gives `None` when a Unix socket's backlog is full, which unlike TCP's leaves nothing in progress to wait for.
+/// None if a Unix socket's backlog is full. Unlike with TCP, no connection is then in progress to wait for.
 fn connect(address: &SockAddr) -> Result<Option<Socket>, u16> {
     let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None).or(Err(503u16))?;
     if !address.is_unix() {

@@ -8,22 +8,28 @@ use corewise_http::fastcgi::Begin;
 use corewise_http::request::Request;
 use socket2::SockRef;
 
-use crate::handler::Client;
+use crate::client::ClientSocket;
 
-/// The body arrives decoded and with its own length. `Proxy` would become `HTTP_PROXY`, which libraries take for their
-/// own outgoing proxy.
-const WITHHELD: [&str; 4] = ["HTTP_CONTENT_LENGTH", "HTTP_TRANSFER_ENCODING", "HTTP_EXPECT", "HTTP_PROXY"];
+/// Headers that are not passed to the script. The body arrives decoded and with its own length, and `Proxy` would
+/// become `HTTP_PROXY`, which libraries take for their outgoing proxy (httpoxy).
+const WITHHELD_HEADERS: [&str; 4] = ["HTTP_CONTENT_LENGTH", "HTTP_TRANSFER_ENCODING", "HTTP_EXPECT", "HTTP_PROXY"];
 
-pub struct Script<'a> {
+pub struct CgiScript<'a> {
     pub root: &'a Path,
     pub file: &'a Path,
-    /// Its path on the site.
+    /// The script's URL path.
     pub name: &'a [u8],
     pub path_info: &'a [u8],
     pub query: Option<&'a str>,
 }
 
-pub fn write(script: &Script, request: &Request, content_length: Option<u64>, client: &Client, out: &mut Vec<u8>) {
+pub fn write(
+    script: &CgiScript,
+    request: &Request,
+    content_length: Option<u64>,
+    client: &ClientSocket,
+    out: &mut Vec<u8>,
+) {
     let mut begin = Begin::new(out);
     begin.variable("GATEWAY_INTERFACE", "CGI/1.1");
     begin.variable("SERVER_SOFTWARE", "corewise");
@@ -62,13 +68,15 @@ fn without_port(host: &[u8]) -> &[u8] {
     host.iter().rposition(|&byte| byte == b':').filter(|_| !host.ends_with(b"]")).map_or(host, |colon| &host[..colon])
 }
 
-/// Repeated headers are joined. A name with more than letters, digits and dashes is dropped, because `X_User` could
-/// pass for the `X-User` that a proxy in front vouches for.
+/// The `HTTP_*` variables. Repeated headers are joined. A name with anything but letters, digits and dashes is dropped,
+/// because `X_User` could pass for an `X-User` set by a trusted proxy.
 fn headers(request: &Request) -> BTreeMap<String, Vec<u8>> {
     let mut variables = BTreeMap::<String, Vec<u8>>::new();
     for header in request.headers {
         let name = format!("HTTP_{}", header.name.to_ascii_uppercase().replace('-', "_"));
-        if header.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') && !WITHHELD.contains(&&*name) {
+        if header.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && !WITHHELD_HEADERS.contains(&&*name)
+        {
             let separator = if name == "HTTP_COOKIE" { b"; " } else { b", " };
             variables.entry(name).and_modify(|value| value.extend(separator)).or_default().extend(header.value);
         }

@@ -1,102 +1,85 @@
-//! The one request handler, of which each thread has its own: it answers requests, and counts and logs them.
+//! The request handler, one for each thread. It responds to requests, and counts and logs them.
 
 mod route;
 
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use corewise_http::request::Request;
 
-use crate::board::{Count, Rows};
-use crate::buffers::Buffers;
-use crate::connection::Wait;
-use crate::files::{Files, Finder, Site};
-use crate::gateway::{Exchange, Flow};
-use crate::log::Log;
-use crate::output::Output;
-use crate::reply::Reply;
-use crate::shared::Shared;
-use crate::upload::Content;
-use crate::{App, Config};
+use crate::buffers::BufferPool;
+use crate::client::ClientSocket;
+use crate::files::{CacheHandle, DocumentRoot, FileFinder};
+use crate::gateway::{ExchangeState, FastCgiExchange};
+use crate::log::LogBuffer;
+use crate::metrics::{CounterRows, MetricId};
+use crate::output::SendBuffer;
+use crate::reply::ResponseWriter;
+use crate::shared::ServerState;
+use crate::step::Wait;
+use crate::upload::RequestBody;
 use route::{Routed, Router};
 
-pub struct Client {
-    pub socket: OwnedFd,
-    /// Asked for only if something will use it, and at once, since it is gone when the client is.
-    pub peer: Option<SocketAddr>,
-    opened: Instant,
-}
-
-impl Client {
-    pub fn new(socket: OwnedFd, config: &Config, opened: Instant) -> Self {
-        let needed = config.access_log.is_some() || matches!(config.app, App::Php(_));
-        let peer = needed.then(|| socket2::SockRef::from(&socket).peer_addr().ok()?.as_socket()).flatten();
-        Self { socket, peer, opened }
-    }
-}
-
 /// What becomes of a connection after a request.
-pub enum Outcome {
+pub enum NextAction {
     KeepAlive,
     /// The client said that this request was its last.
     Close,
     /// The server ends it, and the client may be sending more.
-    Dismiss,
-    Relay(Box<Exchange>),
+    LingeringClose,
+    Relay(Box<FastCgiExchange>),
 }
 
-impl Outcome {
+impl NextAction {
     fn of(request: &Request, keep_alive: bool) -> Self {
         match (request.keep_alive, keep_alive) {
             (false, _) => Self::Close,
             (true, true) => Self::KeepAlive,
-            (true, false) => Self::Dismiss,
+            (true, false) => Self::LingeringClose,
         }
     }
 }
 
-/// What one step of an exchange came to.
-pub struct Progress {
+/// The result of one step of a FastCGI exchange.
+pub struct RelayProgress {
     pub moved: bool,
     pub wait: Option<Wait>,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<NextAction>,
 }
 
 pub struct Handler<'a> {
-    pub shared: &'a Shared<'a>,
-    pub row: Rows<'a>,
+    pub shared: &'a ServerState<'a>,
+    pub row: CounterRows<'a>,
     /// When the thread last woke.
     pub now: Instant,
-    pub buffers: Buffers,
+    pub buffers: BufferPool,
     common_headers: String,
     next_second: Instant,
     stopping_since: Option<Instant>,
     router: Router<'a>,
-    log: Option<Log<'a>>,
+    log: Option<LogBuffer<'a>>,
 }
 
 impl<'a> Handler<'a> {
-    pub fn new(shared: &'a Shared<'a>, worker: usize, files: Files<'a>) -> Self {
+    pub fn new(shared: &'a ServerState<'a>, worker: usize, files: CacheHandle<'a>) -> Self {
         let (now, row) = (Instant::now(), shared.rows.worker(worker));
         Self {
             shared,
             row,
             now,
-            buffers: Buffers::default(),
+            buffers: BufferPool::default(),
             common_headers: String::new(),
             next_second: now,
             stopping_since: None,
             router: Router::new(
                 shared,
-                Finder::new(Site { root: &shared.config.root, log: shared.access_log }, files, row),
+                FileFinder::new(DocumentRoot { root: &shared.config.root, log: shared.access_log }, files, row),
             ),
-            log: shared.access_log.map(Log::new),
+            log: shared.access_log.map(LogBuffer::new),
         }
     }
 
-    /// Reads the clock, and makes the next request look for changed files. So that none is missed, a request must be
-    /// received before the first one is handled after a call.
+    /// Reads the clock, and makes the next request check for changed files. For no change to be missed, all requests of
+    /// a batch must be received before the first is handled.
     pub fn wake(&mut self) {
         self.now = Instant::now();
         self.router.finder.wake(self.now);
@@ -109,78 +92,90 @@ impl<'a> Handler<'a> {
         }
     }
 
-    /// Lets go of files that were deleted or rotated while no request came.
-    pub fn tidy(&mut self) {
-        self.router.finder.tidy();
+    /// Releases files that were deleted or rotated while the thread was idle.
+    pub fn release_stale_files(&mut self) {
+        self.router.finder.release_stale_files();
         self.shared.access_log.inspect(|log| log.reopen_if_requested());
     }
 
     pub fn flush_log(&mut self) {
-        self.log.iter_mut().for_each(Log::flush);
+        self.log.iter_mut().for_each(LogBuffer::flush);
     }
 
-    /// Whether a stop has waited for unfinished requests as long as it may.
-    pub fn is_out_of_grace(&mut self) -> bool {
+    /// Whether the grace period for unfinished requests after a stop is over.
+    pub fn is_grace_period_over(&mut self) -> bool {
         self.shared.stop.is_requested()
             && self.now.duration_since(*self.stopping_since.get_or_insert(self.now)) >= self.shared.config.timeout
     }
 
-    /// Whether the client's next answer is its last.
-    fn retires(&self, client: &Client) -> bool {
+    /// Whether the connection closes after its next response.
+    fn is_last_response(&self, client: &ClientSocket) -> bool {
         self.shared.stop.is_requested() || self.now.duration_since(client.opened) >= self.shared.config.keepalive_time
     }
 
-    pub fn answer(
+    pub fn respond(
         &mut self,
         request: &Request,
-        content: Option<Content>,
-        client: &Client,
-        output: &mut Output,
-    ) -> Outcome {
-        let mut reply = Reply::new(Some(request), self.common_headers.as_bytes(), output);
-        reply.keep_alive &= !self.retires(client);
-        let routed = self.router.answer(request, content, client, &mut reply);
-        let Reply { status, body_bytes, keep_alive, .. } = reply;
+        content: Option<RequestBody>,
+        client: &ClientSocket,
+        output: &mut SendBuffer,
+    ) -> NextAction {
+        let mut reply = ResponseWriter::new(Some(request), self.common_headers.as_bytes(), output);
+        reply.keep_alive &= !self.is_last_response(client);
+        let routed = self.router.respond(request, content, client, &mut reply);
+        let ResponseWriter { status, body_bytes, keep_alive, .. } = reply;
         match routed {
-            Routed::Answered(class) => self.record(class, client, Some(request), status, body_bytes),
+            Routed::Responded(class) => self.record(class, client, Some(request), status, body_bytes),
             Routed::Uncounted => {}
-            Routed::Relayed(exchange) => return Outcome::Relay(exchange),
+            Routed::Relayed(exchange) => return NextAction::Relay(exchange),
         }
-        Outcome::of(request, keep_alive)
+        NextAction::of(request, keep_alive)
     }
 
-    pub fn relay(&mut self, exchange: &mut Exchange, client: &Client, output: &mut Output) -> Progress {
-        let is_last = self.retires(client);
+    pub fn relay(
+        &mut self,
+        exchange: &mut FastCgiExchange,
+        client: &ClientSocket,
+        output: &mut SendBuffer,
+    ) -> RelayProgress {
+        let is_last = self.is_last_response(client);
         let (flow, moved) = exchange.advance(self.common_headers.as_bytes(), is_last, &mut self.buffers, output);
         match flow {
-            Flow::Going(wait) => Progress { moved, wait, outcome: None },
-            Flow::Ended { keep_alive } => {
+            ExchangeState::InProgress(wait) => RelayProgress { moved, wait, outcome: None },
+            ExchangeState::Ended { keep_alive } => {
                 self.record_exchange(exchange, client);
-                let outcome = exchange.head.with(|request| Outcome::of(request, keep_alive));
-                Progress { moved, wait: None, outcome: outcome.or(Some(Outcome::Dismiss)) }
+                let outcome = exchange.head.with(|request| NextAction::of(request, keep_alive));
+                RelayProgress { moved, wait: None, outcome: outcome.or(Some(NextAction::LingeringClose)) }
             }
         }
     }
 
-    pub fn record_exchange(&mut self, exchange: &Exchange, client: &Client) {
-        let (status, body_bytes) = exchange.answered();
-        exchange.head.with(|request| self.record(Count::Dynamic, client, Some(request), status, body_bytes));
+    pub fn record_exchange(&mut self, exchange: &FastCgiExchange, client: &ClientSocket) {
+        let (status, body_bytes) = exchange.status_and_size();
+        exchange.head.with(|request| self.record(MetricId::Dynamic, client, Some(request), status, body_bytes));
     }
 
-    /// Answers what could not be read as a request.
-    pub fn refuse(&mut self, status: u16, client: &Client, output: &mut Output) {
-        let mut reply = Reply::new(None, self.common_headers.as_bytes(), output);
+    /// Responds to input that could not be parsed as a request.
+    pub fn refuse(&mut self, status: u16, client: &ClientSocket, output: &mut SendBuffer) {
+        let mut reply = ResponseWriter::new(None, self.common_headers.as_bytes(), output);
         reply.plain(status, &[]);
         let body_bytes = reply.body_bytes;
-        self.record(Count::Static, client, None, status, body_bytes);
+        self.record(MetricId::Static, client, None, status, body_bytes);
     }
 
-    fn record(&mut self, class: Count, client: &Client, request: Option<&Request>, status: u16, body_bytes: u64) {
+    fn record(
+        &mut self,
+        class: MetricId,
+        client: &ClientSocket,
+        request: Option<&Request>,
+        status: u16,
+        body_bytes: u64,
+    ) {
         let kind = match status {
-            ..300 => Count::Successes,
-            300..400 => Count::Redirects,
-            400..500 => Count::ClientErrors,
-            500.. => Count::ServerErrors,
+            ..300 => MetricId::Successes,
+            300..400 => MetricId::Redirects,
+            400..500 => MetricId::ClientErrors,
+            500.. => MetricId::ServerErrors,
         };
         self.row.add(class, 1);
         self.row.add(kind, 1);

@@ -1,31 +1,31 @@
-//! Decides what answers a request: the status page, the renderer, a file or a script.
+//! Routes a request to the status page, the renderer, a file or a script.
 
 use std::sync::Arc;
 
 use corewise_http::request::Request;
 use corewise_http::target;
 
-use super::Client;
 use crate::App;
-use crate::board::Count;
-use crate::files::{Finder, Found};
-use crate::gateway::{Exchange, Script};
+use crate::client::ClientSocket;
+use crate::files::{FileFinder, Resource};
+use crate::gateway::{CgiScript, FastCgiExchange};
+use crate::metrics::MetricId;
 use crate::render::Renderer;
-use crate::reply::Reply;
-use crate::shared::Shared;
-use crate::upload::Content;
+use crate::reply::ResponseWriter;
+use crate::shared::ServerState;
+use crate::upload::RequestBody;
 
 pub enum Routed {
-    /// With the class of the request.
-    Answered(Count),
-    /// Looking at the counts does not change them.
+    /// The response is written. Holds the counter of the request's class.
+    Responded(MetricId),
+    /// The status page, which does not count itself.
     Uncounted,
-    Relayed(Box<Exchange>),
+    Relayed(Box<FastCgiExchange>),
 }
 
 pub struct Router<'a> {
-    shared: &'a Shared<'a>,
-    pub finder: Finder<'a>,
+    shared: &'a ServerState<'a>,
+    pub finder: FileFinder<'a>,
     renderer: Renderer,
     /// The normalised path, and then the name of what was found for it.
     path: Vec<u8>,
@@ -34,16 +34,16 @@ pub struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    pub fn new(shared: &'a Shared<'a>, finder: Finder<'a>) -> Self {
+    pub fn new(shared: &'a ServerState<'a>, finder: FileFinder<'a>) -> Self {
         Self { shared, finder, renderer: Renderer::default(), path: Vec::new(), path_info: Vec::new() }
     }
 
-    pub fn answer(
+    pub fn respond(
         &mut self,
         request: &Request,
-        content: Option<Content>,
-        client: &Client,
-        reply: &mut Reply,
+        content: Option<RequestBody>,
+        client: &ClientSocket,
+        reply: &mut ResponseWriter,
     ) -> Routed {
         let config = self.shared.config;
         let parts = target::split(request.target);
@@ -51,34 +51,35 @@ impl<'a> Router<'a> {
             Ok(query) => query,
             Err(_) if (request.method, request.target) == ("OPTIONS", "*") => {
                 reply.plain(200, &[]);
-                return Routed::Answered(Count::Static);
+                return Routed::Responded(MetricId::Static);
             }
             Err(bad) => {
                 reply.plain(bad.status(), &[]);
-                return Routed::Answered(Count::Static);
+                return Routed::Responded(MetricId::Static);
             }
         };
         if config.status_path.as_ref().is_some_and(|path| path.as_bytes() == self.path) {
-            let report = format!("{}\n", self.shared.board.report());
+            let report = format!("{}\n", self.shared.metrics.report());
             reply.begin(200).header("Cache-Control", b"no-store").body("application/json", report.as_bytes());
             return Routed::Uncounted;
         }
         let Some(found) = self.find() else {
-            self.renderer.answer(query.unwrap_or_default(), reply);
-            return Routed::Answered(Count::Dynamic);
+            self.renderer.respond(query.unwrap_or_default(), reply);
+            return Routed::Responded(MetricId::Dynamic);
         };
         match (found.as_deref(), &config.app) {
-            (Ok(Found::Script(file)), App::Php(backend)) => {
-                let script = Script { root: &config.root, file, name: &self.path, path_info: &self.path_info, query };
-                return Routed::Relayed(Box::new(Exchange::new(backend, &script, request, content, client)));
+            (Ok(Resource::Script(file)), App::Php(backend)) => {
+                let script =
+                    CgiScript { root: &config.root, file, name: &self.path, path_info: &self.path_info, query };
+                return Routed::Relayed(Box::new(FastCgiExchange::new(backend, &script, request, content, client)));
             }
-            (Ok(Found::Script(_)), _) => reply.plain(403, &[]),
-            (Ok(Found::Document(document)), _) if matches!(request.method, "GET" | "HEAD") => {
-                document.answer(request, reply)
+            (Ok(Resource::Script(_)), _) => reply.plain(403, &[]),
+            (Ok(Resource::StaticFile(document)), _) if matches!(request.method, "GET" | "HEAD") => {
+                document.respond(request, reply)
             }
-            (Ok(Found::Document(_)), _) => reply.plain(405, &[("Allow", b"GET, HEAD")]),
-            (Ok(Found::Folder), _) => {
-                // Built from the normalised path, so that `//host/..` cannot make it lead to another site.
+            (Ok(Resource::StaticFile(_)), _) => reply.plain(405, &[("Allow", b"GET, HEAD")]),
+            (Ok(Resource::Folder), _) => {
+                // Built from the normalised path, so that `//host/..` cannot redirect to another site.
                 let (path, mark) = (target::encode(&self.path), query.map_or("", |_| "?"));
                 reply.plain(301, &[("Location", format!("{path}/{mark}{}", query.unwrap_or_default()).as_bytes())]);
             }
@@ -88,11 +89,11 @@ impl<'a> Router<'a> {
                 reply.plain(status, &[]);
             }
         }
-        Routed::Answered(Count::Static)
+        Routed::Responded(MetricId::Static)
     }
 
-    /// Gives `None` for a page of the renderer's, and otherwise what was found or the status of a refusal.
-    fn find(&mut self) -> Option<Result<Arc<Found>, u16>> {
+    /// None for a rendered page, and otherwise what was found or an error status.
+    fn find(&mut self) -> Option<Result<Arc<Resource>, u16>> {
         match (self.find_path(), &self.shared.config.fallback) {
             (Some(Err(404)), Some(fallback)) => {
                 fallback.as_bytes().clone_into(&mut self.path);
@@ -102,7 +103,7 @@ impl<'a> Router<'a> {
         }
     }
 
-    fn find_path(&mut self) -> Option<Result<Arc<Found>, u16>> {
+    fn find_path(&mut self) -> Option<Result<Arc<Resource>, u16>> {
         self.path_info.clear();
         let indexes: &[&str] = match self.shared.config.app {
             App::Render if self.path.ends_with(b".php") => return None,
@@ -116,12 +117,12 @@ impl<'a> Router<'a> {
         };
         let found = if self.path.ends_with(b"/") { self.find_index(indexes) } else { self.finder.find(&self.path) };
         Some(match found.as_deref() {
-            Ok(Found::Folder) if !self.path_info.is_empty() => Err(404),
+            Ok(Resource::Folder) if !self.path_info.is_empty() => Err(404),
             _ => found,
         })
     }
 
-    fn find_index(&mut self, names: &[&str]) -> Result<Arc<Found>, u16> {
+    fn find_index(&mut self, names: &[&str]) -> Result<Arc<Resource>, u16> {
         let folder = self.path.len();
         for name in names {
             self.path.truncate(folder);

@@ -4,42 +4,43 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use super::Crew;
-use super::reactor::{Reactor, Role};
-use crate::connection::{Connection, Step};
-use crate::files::{Cache, Files};
+use super::reactor::{LoopRole, Reactor};
+use super::thread_group::ThreadGroup;
+use crate::connection::ClientConnection;
+use crate::files::CacheHandle;
 use crate::handler::Handler;
-use crate::listener::{Arrival, Listener};
-use crate::shared::Shared;
+use crate::listener::{AcceptResult, ConnectionSource};
+use crate::shared::ServerState;
+use crate::step::ConnectionStep;
 
-pub fn run(shared: &Shared, listeners: Vec<Arc<Listener>>) -> io::Result<()> {
-    let (mut crew, workers) = (Crew::new(shared), shared.config.workers.get());
+pub fn run(shared: &ServerState, listeners: Vec<Arc<ConnectionSource>>) -> io::Result<()> {
+    let (mut group, workers) = (ThreadGroup::new(shared), shared.config.workers.get());
     for (index, listener) in listeners.into_iter().cycle().take(workers).enumerate() {
-        crew.add("event", index, move |worker| {
-            let files = Cache::new(shared, workers).map_or(Files::Uncached, |cache| Files::Own(Box::new(cache)));
-            Reactor::new(Handler::new(shared, worker, files), Everything(Some(listener)))?.run()
+        group.add("event", index, move |worker| {
+            Reactor::new(Handler::new(shared, worker, CacheHandle::own(shared, workers)), AllSteps(Some(listener)))?
+                .run()
         });
     }
-    crew.run()
+    group.run()
 }
 
-/// The listener is let go at the stop.
-struct Everything(Option<Arc<Listener>>);
+/// The role of a loop that takes every step. It drops its listener when the server stops.
+struct AllSteps(Option<Arc<ConnectionSource>>);
 
-impl Role for Everything {
-    fn entrance(&self) -> Option<BorrowedFd<'_>> {
-        self.0.as_deref().map(Listener::as_fd)
+impl LoopRole for AllSteps {
+    fn accept_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.0.as_deref().map(ConnectionSource::as_fd)
     }
 
-    fn admit(&mut self, handler: &Handler) -> Arrival {
-        self.0.as_ref().map_or(Arrival::Nothing, |listener| listener.accept(handler))
+    fn admit(&mut self, handler: &Handler) -> AcceptResult {
+        self.0.as_ref().map_or(AcceptResult::Nothing, |listener| listener.accept(handler))
     }
 
-    fn takes(&self, _: Step) -> bool {
+    fn takes(&self, _: ConnectionStep) -> bool {
         true
     }
 
-    fn pass_on(&mut self, _: Connection) {}
+    fn hand_off(&mut self, _: ClientConnection) {}
 
     fn wind_down(&mut self) -> bool {
         self.0 = None;

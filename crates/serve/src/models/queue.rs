@@ -10,31 +10,33 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::Stop;
 use crate::stop::TICK;
 
-pub struct Queue<T> {
+pub struct StageQueue<T> {
     items: Mutex<VecDeque<T>>,
     bound: usize,
-    room: Condvar,
-    /// Readable while there are items, so that a loop can wait for them among its sockets.
-    bell: OwnedFd,
+    not_full: Condvar,
+    /// An eventfd that is readable while there are items, so that an event loop can wait for them along with its
+    /// sockets.
+    not_empty: OwnedFd,
 }
 
-impl<T> Queue<T> {
+impl<T> StageQueue<T> {
     pub fn new(bound: usize) -> io::Result<Self> {
-        let bell = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
-        Ok(Self { items: Mutex::default(), bound, room: Condvar::new(), bell })
+        let not_empty = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?;
+        Ok(Self { items: Mutex::default(), bound, not_full: Condvar::new(), not_empty })
     }
 
-    /// Holds the caller back while the queue is full. During a stop it does not, as the taker may be gone.
+    /// Blocks while the queue is full, except during a stop, when the consumer may be gone.
     pub fn push(&self, item: T, stop: &Stop) {
         let mut items = self.lock();
         while items.len() >= self.bound && !stop.is_requested() {
-            items = self.room.wait_timeout(items, TICK).unwrap_or_else(PoisonError::into_inner).0;
+            items = self.not_full.wait_timeout(items, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
         self.append(items, item);
     }
 
-    /// Lets in what was in this stage before, full or not. If both ways round a cycle could block, it could deadlock.
-    pub fn push_back_in(&self, item: T) {
+    /// Pushes without blocking, for an item that returns to this stage. If both directions of a cycle could block, it
+    /// could deadlock.
+    pub fn push_unbounded(&self, item: T) {
         self.append(self.lock(), item);
     }
 
@@ -42,10 +44,10 @@ impl<T> Queue<T> {
         let mut items = self.lock();
         let item = items.pop_front();
         if item.is_none() {
-            // It fails only if the bell is quiet already.
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            // This fails only if the eventfd is already clear.
+            let _ = rustix::io::read(&self.not_empty, &mut [0; 8]);
         } else if items.len() + 1 == self.bound {
-            self.room.notify_all();
+            self.not_full.notify_all();
         }
         item
     }
@@ -53,11 +55,11 @@ impl<T> Queue<T> {
     fn append(&self, mut items: MutexGuard<VecDeque<T>>, item: T) {
         items.push_back(item);
         let was_empty = items.len() == 1;
-        // A taker on the same CPU may run the moment the bell rings, and must not find the lock held.
+        // A consumer on the same CPU may run as soon as it is notified, and must not find the lock held.
         drop(items);
         if was_empty {
-            // It fails only if the bell's count is at its highest, when it rings anyway.
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            // This fails only if the eventfd's counter is at its maximum, when it is readable anyway.
+            let _ = rustix::io::write(&self.not_empty, &1u64.to_ne_bytes());
         }
     }
 
@@ -66,9 +68,9 @@ impl<T> Queue<T> {
     }
 }
 
-impl<T> AsFd for Queue<T> {
+impl<T> AsFd for StageQueue<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.not_empty.as_fd()
     }
 }
 
@@ -77,17 +79,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_queue_holds_the_giver_back_and_keeps_the_order() {
-        let (queue, stop) = (Queue::new(2).unwrap(), Stop::default());
+    fn a_full_queue_blocks_the_producer_and_keeps_the_order() {
+        let (queue, stop) = (StageQueue::new(2).unwrap(), Stop::default());
         std::thread::scope(|scope| {
             scope.spawn(|| (0..1000).for_each(|number| queue.push(number, &stop)));
             for expected in 0..1000 {
-                let number = std::iter::repeat_with(|| queue.pop()).find_map(|item| {
-                    item.or_else(|| {
-                        std::thread::yield_now();
-                        None
-                    })
-                });
+                let number = std::iter::repeat_with(std::thread::yield_now).find_map(|()| queue.pop());
                 assert_eq!(number, Some(expected));
                 assert!(queue.lock().len() <= 2);
             }

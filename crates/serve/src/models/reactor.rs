@@ -1,7 +1,7 @@
-//! One thread's loop over many connections: it waits until some can go on, and takes their steps.
+//! One thread's event loop: it waits until connections are ready, and takes their steps.
 //!
-//! The poller is level-triggered and a connection waits for one thing at a time. So a kept-alive request costs one
-//! receive and one send, and the poller is told of a change only when a send blocks or a back end is involved.
+//! epoll is level-triggered, and a connection waits for one event at a time. So a kept-alive request costs one receive
+//! and one send, and epoll_ctl is called only when a send blocks or a back end is involved.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -12,37 +12,38 @@ use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
 use slab::Slab;
 
-use crate::connection::{Connection, Step, Wait};
+use crate::connection::ClientConnection;
 use crate::handler::Handler;
-use crate::listener::Arrival;
+use crate::listener::AcceptResult;
+use crate::step::{ConnectionStep, Wait};
 use crate::stop::TICK;
 
-const ENTRANCE: u64 = u64::MAX;
+const ACCEPT_TOKEN: u64 = u64::MAX;
 /// The most connections that one wait reports.
-pub const BATCH: usize = 128;
+pub const MAX_EVENTS: usize = 128;
 /// After this many steps a connection lets the others have their turn.
-const STEPS_IN_A_TURN: usize = 16;
+const MAX_STEPS_PER_TURN: usize = 16;
 
-/// What a model leaves to one loop.
-pub trait Role {
+/// The part of the work that a concurrency model gives to one event loop.
+pub trait LoopRole {
     /// Readable while there is a connection to admit.
-    fn entrance(&self) -> Option<BorrowedFd<'_>>;
-    fn admit(&mut self, handler: &Handler) -> Arrival;
+    fn accept_fd(&self) -> Option<BorrowedFd<'_>>;
+    fn admit(&mut self, handler: &Handler) -> AcceptResult;
     /// How many to try to admit when a wait reported `events`.
-    fn admissions(&self, events: usize) -> usize {
-        // An accept that finds nothing is dear, so a quiet loop makes one. A busy one must keep up with arrivals.
+    fn accept_limit(&self, events: usize) -> usize {
+        // A failed accept is expensive, so a quiet loop tries once. A busy one must keep up with arrivals.
         events
     }
-    fn takes(&self, step: Step) -> bool;
-    /// Is given the connections whose next step it does not take.
-    fn pass_on(&mut self, connection: Connection);
-    /// Is called again and again once the server stops, and says whether no more connections can come.
+    fn takes(&self, step: ConnectionStep) -> bool;
+    /// Receives a connection whose next step belongs to another thread.
+    fn hand_off(&mut self, connection: ClientConnection);
+    /// Called repeatedly once the server is stopping. Returns whether no more connections can arrive.
     fn wind_down(&mut self) -> bool;
 }
 
-struct Slot {
-    connection: Connection,
-    /// What the poller reports of the client's socket.
+struct RegisteredConnection {
+    connection: ClientConnection,
+    /// The events for which the client's socket is registered.
     armed: Option<EventFlags>,
 }
 
@@ -50,18 +51,18 @@ pub struct Reactor<'a, R> {
     handler: Handler<'a>,
     role: R,
     poller: OwnedFd,
-    slots: Slab<Slot>,
+    slots: Slab<RegisteredConnection>,
     ready: Vec<usize>,
 }
 
-impl<'a, R: Role> Reactor<'a, R> {
+impl<'a, R: LoopRole> Reactor<'a, R> {
     pub fn new(handler: Handler<'a>, role: R) -> io::Result<Self> {
         Ok(Self { handler, role, poller: epoll::create(CreateFlags::CLOEXEC)?, slots: Slab::new(), ready: Vec::new() })
     }
 
     pub fn run(mut self) -> io::Result<()> {
         let tick = Timespec::try_from(TICK).map_err(io::Error::other)?;
-        let (mut events, mut next_sweep) = (Vec::with_capacity(BATCH), self.handler.now);
+        let (mut events, mut next_sweep) = (Vec::with_capacity(MAX_EVENTS), self.handler.now);
         loop {
             if self.handler.now >= next_sweep {
                 next_sweep = self.handler.now + TICK;
@@ -82,52 +83,55 @@ impl<'a, R: Role> Reactor<'a, R> {
     fn gather(&mut self, events: &[Event]) {
         for event in events {
             match event.data.u64() {
-                ENTRANCE => self.admit(self.role.admissions(events.len())),
+                ACCEPT_TOKEN => self.admit(self.role.accept_limit(events.len())),
                 key => self.ready.push(key as usize),
             }
         }
     }
 
-    fn admit(&mut self, most: usize) {
-        for _ in 0..most {
+    fn admit(&mut self, limit: usize) {
+        for _ in 0..limit {
             match self.role.admit(&self.handler) {
-                Arrival::Connection(connection) => self.ready.push(self.slots.insert(Slot { connection, armed: None })),
-                Arrival::Nothing => break,
-                Arrival::Stalled => return self.ignore_entrance(),
+                AcceptResult::Connection(connection) => {
+                    self.ready.push(self.slots.insert(RegisteredConnection { connection, armed: None }))
+                }
+                AcceptResult::Nothing => break,
+                AcceptResult::Stalled => return self.pause_accepting(),
             }
         }
     }
 
-    /// Until the next sweep. It may be ignored already.
-    fn ignore_entrance(&self) {
-        let _ = self.role.entrance().map(|entrance| epoll::delete(&self.poller, entrance));
+    /// Stops accepting until the next sweep. The descriptor may be deregistered already.
+    fn pause_accepting(&self) {
+        let _ = self.role.accept_fd().map(|accept_fd| epoll::delete(&self.poller, accept_fd));
     }
 
-    /// Looks at deadlines and at the stop, and says whether this loop's work is over.
+    /// Checks the timeouts and the stop signal, and returns whether this loop is done.
     fn sweep(&mut self) -> io::Result<bool> {
-        let due =
+        let expired =
             self.slots.iter_mut().filter_map(|(key, slot)| slot.connection.tick(&mut self.handler).then_some(key));
-        self.ready.extend(due);
+        self.ready.extend(expired);
         self.take_turns();
-        self.handler.tidy();
+        self.handler.release_stale_files();
         if self.handler.shared.stop.is_requested() {
-            self.ignore_entrance();
-            if (self.role.wind_down() && self.slots.is_empty()) || self.handler.is_out_of_grace() {
+            self.pause_accepting();
+            if (self.role.wind_down() && self.slots.is_empty()) || self.handler.is_grace_period_over() {
                 return Ok(true);
             }
         }
-        // Where loops share an entrance, a new connection wakes only one.
-        let (data, flags) = (EventData::new_u64(ENTRANCE), EventFlags::IN | EventFlags::EXCLUSIVE);
-        match self.role.entrance().map(|entrance| epoll::add(&self.poller, entrance, data, flags)) {
+        // Where loops share a listener, a new connection wakes only one.
+        let (data, flags) = (EventData::new_u64(ACCEPT_TOKEN), EventFlags::IN | EventFlags::EXCLUSIVE);
+        match self.role.accept_fd().map(|accept_fd| epoll::add(&self.poller, accept_fd, data, flags)) {
             None | Some(Ok(()) | Err(Errno::EXIST)) => Ok(false),
             Some(Err(error)) => Err(error.into()),
         }
     }
 
     fn take_turns(&mut self) {
-        // All receive before any is answered, so that one look for changed files is late enough for the whole batch.
+        // Receive on all connections before handling any, so that one check for changed files covers the whole batch.
         for &key in &self.ready {
-            if let Some(slot) = self.slots.get_mut(key).filter(|slot| slot.connection.next() == Step::Receive) {
+            if let Some(slot) = self.slots.get_mut(key).filter(|slot| slot.connection.next() == ConnectionStep::Receive)
+            {
                 slot.connection.step(&mut self.handler);
             }
         }
@@ -143,16 +147,16 @@ impl<'a, R: Role> Reactor<'a, R> {
         let Some(slot) = self.slots.get_mut(key) else { return };
         for steps in 0.. {
             let wait = match slot.connection.next() {
-                Step::Close => break,
+                ConnectionStep::Close => break,
                 step if !self.role.takes(step) => {
                     if slot.watch_client(&self.poller, key, None).is_err() {
                         break;
                     }
-                    return self.role.pass_on(self.slots.remove(key).connection);
+                    return self.role.hand_off(self.slots.remove(key).connection);
                 }
-                // The poller knows whether more has come, without a call that would mostly find nothing.
-                Step::Receive => Some(Wait::Readable),
-                Step::Send if steps > STEPS_IN_A_TURN => Some(Wait::Writable),
+                // Let epoll report more input, which saves a receive that would usually find nothing.
+                ConnectionStep::Receive => Some(Wait::Readable),
+                ConnectionStep::Send if steps > MAX_STEPS_PER_TURN => Some(Wait::Writable),
                 _ => slot.connection.step(&mut self.handler),
             };
             match wait.map(|wait| slot.arm(&self.poller, key, wait)) {
@@ -165,7 +169,7 @@ impl<'a, R: Role> Reactor<'a, R> {
     }
 }
 
-impl Slot {
+impl RegisteredConnection {
     fn arm(&mut self, poller: &OwnedFd, key: usize, wait: Wait) -> rustix::io::Result<()> {
         let (on_client, on_backend) = match wait {
             Wait::Readable => (Some(EventFlags::IN), None),
@@ -178,7 +182,7 @@ impl Slot {
         let Some((backend, flags)) = on_backend.and_then(|flags| Some((self.connection.backend()?, flags))) else {
             return Ok(());
         };
-        // It reports once, so that a back end with more to say is quiet while a slow client is waited for.
+        // One-shot, so that a back end with more output does not wake the loop while it waits for a slow client.
         let (data, flags) = (EventData::new_u64(key as u64), flags | EventFlags::ONESHOT);
         match epoll::add(poller, backend, data, flags) {
             Err(Errno::EXIST) => epoll::modify(poller, backend, data, flags),

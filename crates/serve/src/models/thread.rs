@@ -9,34 +9,38 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use super::Crew;
-use crate::connection::{Connection, Step, Wait};
-use crate::files::{Cache, Files};
+use super::thread_group::ThreadGroup;
+use crate::connection::ClientConnection;
+use crate::files::{CacheHandle, FileCache};
 use crate::handler::Handler;
-use crate::listener::{Listener, is_ready};
-use crate::shared::Shared;
+use crate::listener::{ConnectionSource, is_ready};
+use crate::shared::ServerState;
+use crate::step::{ConnectionStep, Wait};
 use crate::stop::TICK;
 
-struct Pool {
+struct ThreadPool {
     /// One free thread holds this and waits for a connection, while the others wait for it.
-    listener: Mutex<Option<Arc<Listener>>>,
-    /// The same listener, for busy threads to see whether anyone is kept waiting.
-    backlog: Weak<Listener>,
+    listener: Mutex<Option<Arc<ConnectionSource>>>,
+    /// The same listener, which busy threads poll to see whether a client is waiting.
+    backlog: Weak<ConnectionSource>,
     free_threads: AtomicUsize,
 }
 
-pub fn run(shared: &Shared, mut listeners: Vec<Arc<Listener>>, threads: usize) -> io::Result<()> {
+pub fn run(shared: &ServerState, mut listeners: Vec<Arc<ConnectionSource>>, threads: usize) -> io::Result<()> {
     let listener = listeners.pop();
     let backlog = listener.as_ref().map_or_else(Weak::new, Arc::downgrade);
-    let pool = &Pool { listener: Mutex::new(listener), backlog, free_threads: threads.into() };
+    let pool = &ThreadPool { listener: Mutex::new(listener), backlog, free_threads: threads.into() };
     // A cache for each thread would be cold, and a user may have only 128 inotify instances by default.
     let workers = shared.config.workers.get();
-    let caches: &Vec<_> = &(0..workers).map(|_| Cache::new(shared, workers).map(Mutex::new)).collect();
-    let mut crew = Crew::new(shared);
+    let caches: &Vec<_> = &(0..workers).map(|_| FileCache::new(shared, workers).map(Mutex::new)).collect();
+    let mut group = ThreadGroup::new(shared);
     for index in 0..threads {
-        crew.add("pool", index, move |worker| {
-            let mut handler =
-                Handler::new(shared, worker, caches[worker].as_ref().map_or(Files::Uncached, Files::Shared));
+        group.add("pool", index, move |worker| {
+            let mut handler = Handler::new(
+                shared,
+                worker,
+                caches[worker].as_ref().map_or(CacheHandle::Uncached, CacheHandle::Shared),
+            );
             while let Some(mut connection) = pool.accept(&mut handler) {
                 pool.free_threads.fetch_sub(1, Relaxed);
                 pool.serve(&mut connection, &mut handler);
@@ -47,12 +51,12 @@ pub fn run(shared: &Shared, mut listeners: Vec<Arc<Listener>>, threads: usize) -
             Ok(())
         });
     }
-    crew.run()
+    group.run()
 }
 
-impl Pool {
+impl ThreadPool {
     /// Gives `None` once the server stops.
-    fn accept(&self, handler: &mut Handler) -> Option<Connection> {
+    fn accept(&self, handler: &mut Handler) -> Option<ClientConnection> {
         let mut listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
             listener.take_if(|_| handler.shared.stop.is_requested());
@@ -62,14 +66,14 @@ impl Pool {
         }
     }
 
-    fn serve(&self, connection: &mut Connection, handler: &mut Handler) {
-        // A call that blocks comes back after a tick, which is when deadlines and the stop are seen.
-        let limit = |way| set_socket_timeout(connection.socket(), way, Some(TICK));
+    fn serve(&self, connection: &mut ClientConnection, handler: &mut Handler) {
+        // A blocking call times out after a tick, so that timeouts and the stop signal are checked.
+        let limit = |direction| set_socket_timeout(connection.socket(), direction, Some(TICK));
         if limit(Timeout::Recv).and_then(|()| limit(Timeout::Send)).is_err() {
             return;
         }
         let mut next_tick = handler.now + TICK;
-        while connection.next() != Step::Close {
+        while connection.next() != ConnectionStep::Close {
             match (connection.step(handler), connection.backend()) {
                 (Some(Wait::Backend { sending }), Some(backend)) => {
                     is_ready(backend, if sending { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }, TICK);
@@ -80,18 +84,18 @@ impl Pool {
             handler.wake();
             if handler.now >= next_tick {
                 next_tick = handler.now + TICK;
-                if self.keeps_someone_waiting() {
-                    handler.shared.crowding.note(handler.now);
+                if self.has_waiting_client() {
+                    handler.shared.overload.note(handler.now);
                 }
                 connection.tick(handler);
-                if handler.is_out_of_grace() {
+                if handler.is_grace_period_over() {
                     return;
                 }
             }
         }
     }
 
-    fn keeps_someone_waiting(&self) -> bool {
+    fn has_waiting_client(&self) -> bool {
         self.free_threads.load(Relaxed) == 0
             && self.backlog.upgrade().is_some_and(|listener| is_ready(&*listener, PollFlags::IN, Duration::ZERO))
     }

@@ -1,4 +1,4 @@
-//! How a new connection finds its replica. Its bytes never pass through the supervisor.
+//! Distributes new connections among replicas. Their bytes never pass through the supervisor.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,14 +10,15 @@ use corewise_sys::{handover, listening};
 use rustix::event::PollFlags;
 use rustix::net::{SocketFlags, accept_with};
 
-use crate::board::{Board, Count};
-use crate::listener::{self, Listener, is_ready};
+use crate::listener::{self, ConnectionSource, is_ready};
+use crate::metrics::{MetricId, MetricsTable};
 use crate::{Config, Error};
 
 /// How long the dispatcher waits when no replica can take more, or no descriptor is free.
 const BACK_OFF: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: DispatchPolicy
 pub enum Dispatch {
     /// The kernel hashes the client's address and port.
     Hash,
@@ -35,27 +36,27 @@ impl Dispatch {
     }
 }
 
-/// All that stands between clients and replicas.
-pub struct Front {
+/// The listeners and the dispatcher between clients and replicas.
+pub struct Frontend {
     pub addresses: Vec<SocketAddr>,
     /// What each replica takes its connections from.
-    pub listeners: Vec<Vec<Listener>>,
-    dispatcher: Option<Dispatcher>,
+    pub listeners: Vec<Vec<ConnectionSource>>,
+    dispatcher: Option<HandoverDispatcher>,
 }
 
-struct Dispatcher {
-    listener: Listener,
+struct HandoverDispatcher {
+    listener: ConnectionSource,
     flags: SocketFlags,
-    /// The giving end of each replica's channel.
+    /// The sending end of each replica's channel.
     channels: Vec<OwnedFd>,
     weighs_load: bool,
     /// The replica whose turn it is.
-    turn: usize,
+    next_replica: usize,
     /// A connection that no replica had room for yet.
     held: Option<OwnedFd>,
 }
 
-impl Front {
+impl Frontend {
     pub fn bind(configs: &[Config], dispatch: Dispatch) -> Result<Self, Error> {
         let first = configs.first().ok_or_else(|| io::Error::other("there are no replicas"))?;
         if dispatch == Dispatch::Address {
@@ -73,21 +74,23 @@ impl Front {
             return Ok(Self { addresses: vec![address], listeners, dispatcher: None });
         }
         let channel = |_| {
-            handover::channel(SocketFlags::NONBLOCK).map(|(giving, taking)| (giving, vec![Listener::Channel(taking)]))
+            handover::channel(SocketFlags::NONBLOCK)
+                .map(|(sender, receiver)| (sender, vec![ConnectionSource::Channel(receiver)]))
         };
         let (channels, listeners) = configs.iter().map(channel).collect::<Result<_, _>>().map_err(io::Error::from)?;
         let (flags, weighs_load) = (listener::socket_flags(first.model), dispatch == Dispatch::FewestPending);
-        let dispatcher = Dispatcher { listener: group.remove(0), flags, channels, weighs_load, turn: 0, held: None };
+        let dispatcher =
+            HandoverDispatcher { listener: group.remove(0), flags, channels, weighs_load, next_replica: 0, held: None };
         Ok(Self { addresses: vec![address], listeners, dispatcher: Some(dispatcher) })
     }
 
-    pub fn dispatch_until(&mut self, end: Instant, board: &Board) {
+    pub fn dispatch_until(&mut self, end: Instant, metrics: &MetricsTable) {
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             let Some(dispatcher) = &mut self.dispatcher else { return sleep(left) };
             if dispatcher.held.is_some() || is_ready(&dispatcher.listener, PollFlags::IN, left) {
                 let load = |index: usize| {
-                    let (rows, waiting) = (board.replica(index), handover::waiting(&self.listeners[index][0]));
-                    (rows.sum(Count::Pending) + waiting.unwrap_or(0), rows.sum(Count::Open))
+                    let (rows, waiting) = (metrics.replica(index), handover::waiting(&self.listeners[index][0]));
+                    (rows.sum(MetricId::Pending) + waiting.unwrap_or(0), rows.sum(MetricId::Open))
                 };
                 if !dispatcher.dispatch_one(load) {
                     sleep(BACK_OFF);
@@ -97,25 +100,26 @@ impl Front {
     }
 }
 
-impl Dispatcher {
-    /// `load` gives a replica's pending requests, and its open connections to break a tie. Equals take turns.
+impl HandoverDispatcher {
+    /// Hands over one connection, and returns whether it could. `load` gives a replica's pending requests, and its open
+    /// connections to break a tie. Remaining ties go round-robin.
     fn dispatch_one(&mut self, load: impl Fn(usize) -> (u64, u64)) -> bool {
         let Some(connection) = self.held.take().or_else(|| accept_with(&self.listener, self.flags).ok()) else {
             return false;
         };
-        let mut order: Vec<usize> = (self.turn..self.channels.len()).chain(0..self.turn).collect();
+        let mut order: Vec<usize> = (self.next_replica..self.channels.len()).chain(0..self.next_replica).collect();
         if self.weighs_load {
             order.sort_by_cached_key(|&index| load(index));
         }
         match order.into_iter().find(|&index| handover::give(&self.channels[index], connection.as_fd()).is_ok()) {
-            Some(index) => self.turn = (index + 1) % self.channels.len(),
+            Some(index) => self.next_replica = (index + 1) % self.channels.len(),
             None => self.held = Some(connection),
         }
         self.held.is_none()
     }
 }
 
-/// For each CPU of a replica, the place in the group of the listener whose loop runs there.
+/// For each CPU of a replica, the index in the SO_REUSEPORT group of the listener whose event loop runs there.
 fn routes(configs: &[Config]) -> Vec<(usize, usize)> {
     let (mut routes, mut first) = (Vec::new(), 0);
     for config in configs {

@@ -1,9 +1,9 @@
-//! Clients that others wrote.
+//! Interoperability with curl and wrk.
 
 use std::fs;
 use std::process::Command;
 
-use crate::rig::{Rig, each_model, pattern};
+use crate::support::{TestServer, each_model, pattern};
 
 fn output_of(program: &str, arguments: &[&str]) -> String {
     let output = Command::new(program).args(arguments).output().unwrap();
@@ -16,12 +16,12 @@ fn output_of(program: &str, arguments: &[&str]) -> String {
 fn curl_follows_reuses_resumes_and_revalidates() {
     let curl = |arguments: &[&str]| output_of("curl", &[&["-qsS", "--noproxy", "*"], arguments].concat());
     each_model(|model| {
-        let (rig, content) = (Rig::plain(model), pattern(300_000));
-        rig.write("a/index.html", "a");
-        rig.write("file", &content);
-        rig.write("../copy", &content[..1000]);
-        let [folder, file] = ["a", "file"].map(|name| format!("http://{}/{name}", rig.address));
-        let [copy, tag] = ["../copy", "../tag"].map(|name| rig.path(name).display().to_string());
+        let (server, content) = (TestServer::plain(model), pattern(300_000));
+        server.write("a/index.html", "a");
+        server.write("file", &content);
+        server.write("../copy", &content[..1000]);
+        let [folder, file] = ["a", "file"].map(|name| format!("http://{}/{name}", server.address));
+        let [copy, tag] = ["../copy", "../tag"].map(|name| server.path(name).display().to_string());
         assert_eq!(curl(&["-L", "-w", " %{num_connects},", &folder, &folder]), "a 1,a 0,");
         assert_eq!(curl(&["-C", "-", "-o", &copy, "--etag-save", &tag, "-w", "%{http_code}", &file]), "206");
         assert!(fs::read(&copy).unwrap() == content);
@@ -35,15 +35,15 @@ fn curl_follows_reuses_resumes_and_revalidates() {
 fn wrk_meets_no_error_and_counts_what_the_server_counts() {
     each_model(|model| {
         for header in ["Connection: keep-alive", "Connection: close"] {
-            let rig = Rig::plain(model);
+            let server = TestServer::plain(model);
             let report = output_of(
                 "wrk",
-                &["-t1", "-c16", "-d1s", "--timeout=20s", "-H", header, &format!("http://{}/", rig.address)],
+                &["-t1", "-c16", "-d1s", "--timeout=20s", "-H", header, &format!("http://{}/", server.address)],
             );
             assert!(!report.contains("errors") && !report.contains("Non-2xx"), "{report}");
             let line = report.lines().find(|line| line.contains("requests in")).unwrap();
             let received: u64 = line.split_whitespace().next().unwrap().parse().unwrap();
-            assert!(received > 0 && (received..=received + 16).contains(&rig.count("/statuses/2xx")));
+            assert!(received > 0 && (received..=received + 16).contains(&server.count("/statuses/2xx")));
         }
     });
 }

@@ -3,27 +3,27 @@
 use corewise_serve::{App, Model};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
-use crate::rig::{Rig, each_model, pattern};
+use crate::support::{TestServer, each_model, pattern};
 
 #[test]
 fn files_and_their_parts_arrive_intact_with_every_switch() {
     each_model(|model| {
         for (cache, sendfile) in [(true, true), (true, false), (false, true), (false, false)] {
-            let rig = Rig::new(model, |config| (config.cache, config.sendfile) = (cache, sendfile));
-            let mut client = rig.connect();
+            let server = TestServer::new(model, |config| (config.cache, config.sendfile) = (cache, sendfile));
+            let mut client = server.connect();
             for length in [0, 10, 16_384, 16_385, 131_072, 5_000_001] {
                 let content = pattern(length);
-                rig.write("file", &content);
+                server.write("file", &content);
                 assert!(client.get("/file").body == content, "{length} bytes, cache {cache}, sendfile {sendfile}");
-                let head = client.ask("HEAD", "/file", "").read(true).unwrap();
+                let head = client.request("HEAD", "/file", "").read(true).unwrap();
                 assert_eq!(head.header("content-length"), Some(&*length.to_string()));
                 if length > 0 {
-                    let part = client.ask("GET", "/file", &format!("Range: bytes=3-{}\r\n", length - 2)).answer();
+                    let part = client.request("GET", "/file", &format!("Range: bytes=3-{}\r\n", length - 2)).response();
                     assert_eq!(part.header("content-range"), Some(&*format!("bytes 3-{}/{length}", length - 2)));
                     assert!(part.status == 206 && part.body == content[3..length - 1]);
                 }
             }
-            assert_eq!(rig.count("/cache/hits") > 0, cache);
+            assert_eq!(server.count("/cache/hits") > 0, cache);
         }
     });
 }
@@ -31,8 +31,8 @@ fn files_and_their_parts_arrive_intact_with_every_switch() {
 #[test]
 fn conditions_and_ranges_follow_their_order_of_precedence() {
     each_model(|model| {
-        let rig = Rig::plain(model);
-        let mut client = rig.connect();
+        let server = TestServer::plain(model);
+        let mut client = server.connect();
         let first = client.get("/");
         let (tag, date) = (first.header("etag").unwrap(), first.header("last-modified").unwrap());
         let past = "Sun, 06 Nov 1994 08:49:37 GMT";
@@ -50,7 +50,11 @@ fn conditions_and_ranges_follow_their_order_of_precedence() {
             ("Range: bytes=1-\r\nIf-Range: \"other\"".into(), (200, "home")),
             ("Range: bytes=4-".into(), (416, "Range Not Satisfiable")),
         ] {
-            assert_eq!(client.ask("GET", "/", &format!("{headers}\r\n")).answer().seen(), expected, "{headers}");
+            assert_eq!(
+                client.request("GET", "/", &format!("{headers}\r\n")).response().status_and_body(),
+                expected,
+                "{headers}"
+            );
         }
     });
 }
@@ -58,18 +62,18 @@ fn conditions_and_ranges_follow_their_order_of_precedence() {
 #[test]
 fn paths_are_decoded_and_folders_have_indexes() {
     each_model(|model| {
-        let rig = Rig::plain(model);
-        rig.write("a b/index.html", "index");
-        rig.write("a b/é+.CSS", "style");
-        rig.link("inside", rig.path("a b"));
-        let mut client = rig.connect();
+        let server = TestServer::plain(model);
+        server.write("a b/index.html", "index");
+        server.write("a b/é+.CSS", "style");
+        server.link("inside", server.path("a b"));
+        let mut client = server.connect();
         assert_eq!(client.get("/a%20b/?q").header("content-type"), Some("text/html"));
         assert_eq!(client.get("//inside/./x/../%C3%A9+.CSS").header("content-type"), Some("text/css"));
         assert_eq!(client.get("//other.test/../a%20b?q=1").header("location"), Some("/a%20b/?q=1"));
         assert_eq!(client.get("/index.html/").status, 404);
-        assert_eq!(client.ask("DELETE", "/", "").answer().header("allow"), Some("GET, HEAD"));
-        let rig = Rig::new(model, |config| config.fallback = Some("/index.html".into()));
-        assert_eq!(rig.get("/no/such/page").seen(), (200, "home"));
+        assert_eq!(client.request("DELETE", "/", "").response().header("allow"), Some("GET, HEAD"));
+        let server = TestServer::new(model, |config| config.fallback = Some("/index.html".into()));
+        assert_eq!(server.get("/no/such/page").status_and_body(), (200, "home"));
     });
 }
 
@@ -88,32 +92,32 @@ fn nothing_outside_the_root_no_dot_file_and_no_php_source_is_sent() {
     ];
     let sources = ["page.php", "a.PHP", "a.php~", "a.php.bak", "a.php5", "a.phtml", "a.pht", "a.inc"];
     each_model(|model| {
-        let rig = Rig::plain(model);
+        let server = TestServer::plain(model);
         ["../outside", "../release-2/file", ".env", ".git/config"]
             .iter()
             .chain(&sources)
-            .for_each(|name| rig.write(name, "secret"));
+            .for_each(|name| server.write(name, "secret"));
         for (name, target) in [("out", "../outside"), ("up", ".."), ("sibling", "../release-2/file"), ("loop", "loop")]
         {
-            rig.link(name, target);
+            server.link(name, target);
         }
-        rig.link("absolute", rig.path("../outside"));
-        rig.link("dotted", ".env");
-        rig.link("source.txt", "page.php");
-        mknodat(CWD, rig.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
-        let mut client = rig.connect();
+        server.link("absolute", server.path("../outside"));
+        server.link("dotted", ".env");
+        server.link("source.txt", "page.php");
+        mknodat(CWD, server.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+        let mut client = server.connect();
         for (status, targets) in refused {
             targets.iter().for_each(|target| assert_eq!(client.get(target).status, status, "{target}"));
         }
         for name in sources.iter().chain(&["source.txt", "page%2Ephp"]) {
-            assert_eq!(client.get(&format!("/{name}")).seen(), (403, "Forbidden"), "{name}");
+            assert_eq!(client.get(&format!("/{name}")).status_and_body(), (403, "Forbidden"), "{name}");
         }
     });
 }
 
 #[test]
 fn a_name_that_only_resembles_source_is_sent_and_so_is_the_well_known_folder() {
-    let rig = Rig::plain(Model::Event { shared_listener: false });
+    let server = TestServer::plain(Model::Event { shared_listener: false });
     for (name, content, status) in [
         ("Acme.Inc.pdf", "%PDF-1.7", 200),
         ("Acme.Inc.zip", "PK", 200),
@@ -133,25 +137,26 @@ fn a_name_that_only_resembles_source_is_sent_and_so_is_the_well_known_folder() {
         (".well-known.bak/file", "secret", 404),
         ("folder/.well-known/file", "secret", 404),
     ] {
-        rig.write(name, content);
-        let answer = rig.get(&format!("/{name}"));
-        assert_eq!(answer.status, status, "{name}");
-        assert!(status != 200 || answer.seen().1 == content, "{name}");
+        server.write(name, content);
+        let response = server.get(&format!("/{name}"));
+        assert_eq!(response.status, status, "{name}");
+        assert!(status != 200 || response.status_and_body().1 == content, "{name}");
     }
 }
 
 #[test]
 fn a_rendered_page_follows_from_its_id_and_has_exactly_its_size() {
     each_model(|model| {
-        let rig = Rig::new(model, |config| config.app = App::Render);
-        let mut client = rig.connect();
+        let server = TestServer::new(model, |config| config.app = App::Render);
+        let mut client = server.connect();
         for (query, bytes, id) in [("id=7", 20_000, 7), ("bytes=128&id=18446744073709551615", 128, u64::MAX)] {
-            let answer = client.get(&format!("/any/page.php?{query}"));
-            let (status, page) = answer.seen();
+            let response = client.get(&format!("/any/page.php?{query}"));
+            let (status, page) = response.status_and_body();
             assert_eq!((status, page.len()), (200, bytes));
             assert!(page.starts_with("<!doctype html>") && page.ends_with(&format!("<!-- page {id} -->")));
         }
-        let [one, again, two] = [1, 1, 2].map(|id| client.get(&format!("/page.php?id={id}")).seen().1.to_owned());
+        let [one, again, two] =
+            [1, 1, 2].map(|id| client.get(&format!("/page.php?id={id}")).status_and_body().1.to_owned());
         assert!(one == again && one[100..200] != two[100..200]);
         assert!(one.contains("&lt;beta&gt;") && !one.contains("<beta>") && one.matches("<tr>").count() > 100);
         for query in ["bytes=127", "bytes=1048577", "id=x"] {

@@ -1,11 +1,11 @@
-//! What clients can count on. Every test runs against each of the three models.
+//! Conformance tests of the server. Most run against every concurrency model.
 #![cfg(test)]
 
-mod changes;
 mod clients;
 mod documents;
 mod gateway;
+mod invalidation;
 mod operation;
 mod php;
 mod protocol;
-mod rig;
+mod support;

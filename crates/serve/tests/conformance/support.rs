@@ -11,7 +11,7 @@ use corewise_http::response::{Observer, ResponseReader};
 use corewise_serve::{Config, Error, Model, Server, Stages, Stop};
 use tempfile::TempDir;
 
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub fn count(number: usize) -> NonZeroUsize {
     NonZeroUsize::new(number).unwrap()
@@ -36,24 +36,24 @@ pub fn each_model(test: impl Fn(Model) + Sync) {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// Bytes in which any part that is misplaced shows.
+/// Bytes that never repeat, so that any misplaced part is detected.
 pub fn pattern(length: usize) -> Vec<u8> {
     (0u32..).flat_map(u32::to_le_bytes).take(length).collect()
 }
 
-pub struct Rig {
+pub struct TestServer {
     pub address: SocketAddr,
     pub stop: Stop,
     running: Option<thread::JoinHandle<Result<(), Error>>>,
     folder: TempDir,
 }
 
-impl Rig {
+impl TestServer {
     pub fn plain(model: Model) -> Self {
         Self::new(model, |_| ())
     }
@@ -86,14 +86,14 @@ impl Rig {
         std::os::unix::fs::symlink(target, self.path(name)).unwrap();
     }
 
-    pub fn connect(&self) -> Client {
+    pub fn connect(&self) -> RawClient {
         let stream = TcpStream::connect(self.address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Client(BufReader::new(stream))
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        RawClient(BufReader::new(stream))
     }
 
-    pub fn get(&self, target: &str) -> Answer {
+    pub fn get(&self, target: &str) -> TestResponse {
         self.connect().get(target)
     }
 
@@ -111,48 +111,48 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for TestServer {
     fn drop(&mut self) {
         self.finish();
     }
 }
 
-pub struct Client(pub BufReader<TcpStream>);
+pub struct RawClient(pub BufReader<TcpStream>);
 
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct TestResponse {
     pub status: u16,
     pub keep_alive: bool,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
 }
 
-impl Client {
+impl RawClient {
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
         self
     }
 
     /// Each of `headers` ends in its own CRLF.
-    pub fn ask(&mut self, method: &str, target: &str, headers: &str) -> &mut Self {
+    pub fn request(&mut self, method: &str, target: &str, headers: &str) -> &mut Self {
         self.send(format!("{method} {target} HTTP/1.1\r\nHost: site.test:81\r\n{headers}\r\n"))
     }
 
-    pub fn get(&mut self, target: &str) -> Answer {
-        self.ask("GET", target, "").answer()
+    pub fn get(&mut self, target: &str) -> TestResponse {
+        self.request("GET", target, "").response()
     }
 
-    pub fn answer(&mut self) -> Answer {
-        self.read(false).expect("the answer was cut short")
+    pub fn response(&mut self) -> TestResponse {
+        self.read(false).expect("the response was truncated")
     }
 
-    pub fn read(&mut self, answers_head: bool) -> Option<Answer> {
-        let (mut reader, mut answer) = (ResponseReader::new(answers_head), Answer::default());
+    pub fn read(&mut self, is_head_request: bool) -> Option<TestResponse> {
+        let (mut reader, mut response) = (ResponseReader::new(is_head_request), TestResponse::default());
         let head = loop {
             match (self.0.fill_buf().unwrap(), reader.whole_at_close()) {
                 ([], head) => break head?,
                 (input, _) => {
-                    let used = reader.feed(input, &mut answer).unwrap();
+                    let used = reader.feed(input, &mut response).unwrap();
                     self.0.consume(used);
                 }
             }
@@ -160,26 +160,26 @@ impl Client {
                 break head;
             }
         };
-        Some(Answer { status: head.status, keep_alive: head.keep_alive, ..answer })
+        Some(TestResponse { status: head.status, keep_alive: head.keep_alive, ..response })
     }
 
-    /// Waits for the end, and says whether it came cleanly and with nothing before it.
+    /// Waits for the server to close, and returns whether it did so cleanly and with no more data.
     pub fn is_closed(&mut self) -> bool {
         matches!(self.0.read(&mut [0]), Ok(0))
     }
 }
 
-impl Answer {
+impl TestResponse {
     pub fn header(&self, wanted: &str) -> Option<&str> {
         self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.as_str())
     }
 
-    pub fn seen(&self) -> (u16, &str) {
+    pub fn status_and_body(&self) -> (u16, &str) {
         (self.status, str::from_utf8(&self.body).unwrap())
     }
 }
 
-impl Observer for Answer {
+impl Observer for TestResponse {
     fn header(&mut self, name: &str, value: &[u8]) {
         self.headers.push((name.into(), String::from_utf8(value.into()).unwrap()));
     }

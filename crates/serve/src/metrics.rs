@@ -1,5 +1,5 @@
-//! The counts of every worker of every replica. Each worker writes to cache lines of its own, and only the status
-//! page and the dispatcher read across.
+//! The counters of every worker of every replica, in shared memory. Each worker writes to its own cache lines, and only
+//! the status page and the dispatcher read them all.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,7 +8,7 @@ use corewise_sys::counters::SharedCounters;
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Count {
+pub enum MetricId {
     Static,
     Dynamic,
     Successes,
@@ -19,74 +19,74 @@ pub enum Count {
     CacheMisses,
     Accepted,
     Shed,
-    /// Connections, now.
+    /// A gauge of the open connections.
     Open,
-    /// Connections that wait for an answer, now. A new one does so until its first.
+    /// A gauge of the connections that are waiting for a response. A new one counts until its first.
     Pending,
     /// The id of the process, in the row of its first worker.
     Process,
 }
 
-/// Two cache lines, since processors fetch them in pairs.
-const ROW: usize = 16;
+/// The counters in a worker's row. They fill two cache lines, since processors fetch lines in pairs.
+const ROW_LENGTH: usize = 16;
 
-pub struct Board {
+pub struct MetricsTable {
     pub counters: SharedCounters,
     pub replicas: usize,
 }
 
 #[derive(Clone, Copy)]
-pub struct Rows<'a>(&'a [AtomicU64]);
+pub struct CounterRows<'a>(&'a [AtomicU64]);
 
-impl Board {
+impl MetricsTable {
     pub fn new(replicas: usize, workers: usize) -> io::Result<Self> {
-        Ok(Self { counters: SharedCounters::new(replicas * workers * ROW)?, replicas })
+        Ok(Self { counters: SharedCounters::new(replicas * workers * ROW_LENGTH)?, replicas })
     }
 
-    pub fn replica(&self, index: usize) -> Rows<'_> {
+    pub fn replica(&self, index: usize) -> CounterRows<'_> {
         let length = self.counters.len() / self.replicas;
-        Rows(&self.counters[index * length..][..length])
+        CounterRows(&self.counters[index * length..][..length])
     }
 
     /// The status page.
     pub fn report(&self) -> Value {
         let replica = |index| {
             let mut report = self.replica(index).report();
-            report["pid"] = self.replica(index).sum(Count::Process).into();
+            report["pid"] = self.replica(index).sum(MetricId::Process).into();
             report
         };
-        let mut report = Rows(&self.counters).report();
+        let mut report = CounterRows(&self.counters).report();
         report["format_version"] = 1.into();
         report["replicas"] = (0..self.replicas).map(replica).collect();
         report
     }
 }
 
-impl Rows<'_> {
+impl CounterRows<'_> {
     pub fn worker(self, index: usize) -> Self {
-        Self(&self.0[index * ROW..][..ROW])
+        Self(&self.0[index * ROW_LENGTH..][..ROW_LENGTH])
     }
 
-    /// A connection may be counted up in one row and down in another, so a row wraps and only a sum has meaning.
-    pub fn add(self, count: Count, change: i64) {
+    /// A gauge may be raised in one row and lowered in another, so a row can wrap and only the sum is meaningful.
+    pub fn add(self, count: MetricId, change: i64) {
         self.0[count as usize].fetch_add(change.cast_unsigned(), Relaxed);
     }
 
-    pub fn sum(self, count: Count) -> u64 {
-        let column = self.0.chunks(ROW).map(|row| row[count as usize].load(Relaxed));
-        // Rows are read one after another, so the step down may be seen without the step up.
+    pub fn sum(self, count: MetricId) -> u64 {
+        let column = self.0.chunks(ROW_LENGTH).map(|row| row[count as usize].load(Relaxed));
+        // Rows are read one after another, so a decrement may be seen without its increment.
         column.fold(0, u64::wrapping_add).cast_signed().max(0).cast_unsigned()
     }
 
-    /// Forgets what was true only of a process that has ended.
-    pub fn clear_present(self) {
-        for row in self.0.chunks(ROW) {
-            row[Count::Open as usize..].iter().for_each(|counter| counter.store(0, Relaxed));
+    /// Resets the gauges and the process id of a replica that has exited.
+    pub fn reset_gauges(self) {
+        for row in self.0.chunks(ROW_LENGTH) {
+            row[MetricId::Open as usize..].iter().for_each(|counter| counter.store(0, Relaxed));
         }
     }
 
     fn report(self) -> Value {
-        use Count::*;
+        use MetricId::*;
         let sum = |count| self.sum(count);
         json!({
             "requests": { "static": sum(Static), "dynamic": sum(Dynamic), "pending": sum(Pending) },
