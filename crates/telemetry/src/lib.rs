@@ -1,5 +1,5 @@
 //! Measures the host and the server during a trial. The [`Recorder`] collects time series from /proc and /sys, and the
-//! [`profiler`] samples call stacks or counts hardware events. docs/explain.md lists what is read.
+//! [`profiler`] samples call stacks or counts hardware events. docs/reference/explain.md lists what is read.
 
 pub mod host;
 mod kernel_file;

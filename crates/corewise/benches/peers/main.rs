@@ -1,4 +1,5 @@
-//! The benchmarks: `cargo bench`, or `cargo bench -- NAME...` for some of them. docs/benchmarks.md has the method.
+//! The benchmarks: `cargo bench`, or `cargo bench -- NAME...` for some of them.
+//! docs/method/benchmarks.md has the method.
 #![allow(clippy::print_stdout, reason = "the figures are this program's output")]
 
 mod accuracy;

@@ -1,8 +1,11 @@
 //! Runs the commands in the manual, on files of this test's own and in a network where every host is its own server.
-//! A unit test puts all of them through the argument parser.
+//! A unit test puts all of them through the argument parser. The links between pages are checked here too.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Child;
+
+use regex::Regex;
 
 use crate::manual;
 use crate::support::{Desk, ROOT, Ran, V1_CAPACITY, wait_until};
@@ -141,4 +144,36 @@ fn each_command_in_the_manual_works() {
         .unwrap();
     assert!(failures.is_empty(), "{failures}Mend the page, or add to WORLD what the command names.");
     assert!(counts["run"] > 10 && counts["planned"] > 10);
+}
+
+/// A Markdown file without its code blocks.
+fn prose(page: &Path) -> String {
+    std::fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// Whether a heading of the page has this anchor, as GitHub derives it.
+fn has_anchor(page: &Path, anchor: &str) -> bool {
+    prose(page).lines().filter(|line| line.starts_with('#')).any(|line| {
+        let heading = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        heading.chars().filter(|&letter| letter.is_alphanumeric() || "-_".contains(letter)).eq(anchor.chars())
+    })
+}
+
+#[test]
+fn each_relative_link_in_the_manual_resolves() {
+    // A link with a colon has a scheme, and is not matched.
+    let link = Regex::new(r"\]\(([^):]+)\)").unwrap();
+    let patterns = ["*.md", "docs/**/*.md"];
+    let (mut checked, mut broken) = (0, Vec::new());
+    for page in patterns.iter().flat_map(|pattern| glob::glob(&format!("{ROOT}/{pattern}")).unwrap().flatten()) {
+        for found in link.captures_iter(&prose(&page)) {
+            let (path, anchor) = found[1].split_once('#').unwrap_or((&found[1], ""));
+            let target = if path.is_empty() { page.clone() } else { page.parent().unwrap().join(path) };
+            checked += 1;
+            if !(target.exists() && (anchor.is_empty() || has_anchor(&target, anchor))) {
+                broken.push(format!("{}: {}", page.display(), &found[1]));
+            }
+        }
+    }
+    assert!(checked > 100 && broken.is_empty(), "of {checked} links, these are broken: {broken:#?}");
 }

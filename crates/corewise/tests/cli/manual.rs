@@ -6,7 +6,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Each command's page and words.
 pub fn commands() -> Vec<(String, Vec<String>)> {
-    let pages = ["README.md", "docs/*.md", "examples/github/*.yml"];
+    let pages = ["README.md", "docs/**/*.md", "examples/github/*.yml"];
     let mut commands = Vec::new();
     for page in pages.iter().flat_map(|pattern| glob::glob(&format!("{ROOT}/{pattern}")).unwrap().flatten()) {
         let (name, text) = (page.file_name().unwrap().display().to_string(), read_to_string(&page).unwrap());

@@ -135,7 +135,7 @@ fn the_example_runs_and_the_manual_shows_it_as_it_is() {
     assert_eq!(served(&desk, ran, &["app", "web"])["classes"][0]["name"], "dynamic");
     for file in ["stack.toml", "nginx.conf"] {
         let text = fs::read_to_string(format!("{EXAMPLE}/{file}")).unwrap();
-        assert!(include_str!("../../../../docs/own-stacks.md").contains(&text), "{file}");
+        assert!(include_str!("../../../../docs/guides/size-your-application.md").contains(&text), "{file}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! How much load a server can take within each SLO. docs/capacity.md gives the method.
+//! How much load a server can take within each SLO. docs/method/capacity.md gives the method.
 
 mod bounds;
 mod conclusion;

@@ -1,4 +1,4 @@
-//! Compares deployments with a baseline by measuring them in alternation. docs/compare.md gives the method.
+//! Compares deployments with a baseline by measuring them in alternation. docs/method/compare.md gives the method.
 
 pub(crate) mod driver;
 mod gate;

@@ -1,4 +1,4 @@
-//! Finds a server's bottleneck from the telemetry of its trials. docs/explain.md gives each rule.
+//! Finds a server's bottleneck from the telemetry of its trials. docs/reference/explain.md gives each rule.
 
 mod advice;
 mod cores;

@@ -1,4 +1,4 @@
-//! How capacity grows with the number of cores. docs/scale.md gives the method.
+//! How capacity grows with the number of cores. docs/reference/scale.md gives the method.
 
 mod dies;
 mod knee;

@@ -1,4 +1,5 @@
-//! Runs capacity, scale, explain and tune on one deployment within one budget. docs/survey.md gives the method.
+//! Runs capacity, scale, explain and tune on one deployment within one budget.
+//! docs/reference/survey.md gives the method.
 
 mod conclusion;
 mod plan;

@@ -1,5 +1,5 @@
 //! Finds the best deployment: a search chooses one, and fresh paired measurements against the baseline confirm or
-//! reject it. docs/tune.md gives the method.
+//! reject it. docs/method/tune.md gives the method.
 
 mod conclusion;
 mod effects;

@@ -1,4 +1,5 @@
-//! The trace format: compressed blocks of records, each after a small header. docs/trace-format.md specifies it.
+//! The trace format: compressed blocks of records, each after a small header.
+//! docs/reference/trace-format.md specifies it.
 
 mod reader;
 mod writer;

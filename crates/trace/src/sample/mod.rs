@@ -1,4 +1,4 @@
-//! Picks a representative part of a recording. docs/sampling.md gives the method.
+//! Picks a representative part of a recording. docs/reference/sampling.md gives the method.
 
 mod cluster;
 mod series;

@@ -11,7 +11,7 @@ const FROM_CSV: &str = "values.user = { csv = 'users.csv', order = 'in_turn' }\n
 
 #[test]
 fn the_examples_in_the_manual_are_read() {
-    let examples: Vec<_> = include_str!("../../../../docs/workloads.md").split("```toml").skip(1).collect();
+    let examples: Vec<_> = include_str!("../../../../docs/reference/workloads.md").split("```toml").skip(1).collect();
     assert_eq!(examples.len(), 2);
     for example in examples {
         try_read("a.toml", example.split("```").next().unwrap().replace("TOKEN", "SECRET"), "name,password\na,b")
