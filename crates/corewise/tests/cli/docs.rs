@@ -32,8 +32,8 @@ const WORLD: &str = r#"
 set -e
 mount --bind "$DESK" "$DESK" && cd "$DESK"
 mkdir -p site srv/ssd logs/nginx corewise-runs base head target/release/examples
-echo hello | tee site/index.html > order.json
-echo 127.0.0.1 localhost shop.example staging web1 > hosts && echo hosts: files > nsswitch.conf
+echo hello > site/index.html
+echo 127.0.0.1 localhost shop.example staging > hosts && echo hosts: files > nsswitch.conf
 mount --bind hosts /etc/hosts && mount --bind nsswitch.conf /etc/nsswitch.conf
 mount --bind srv /srv && mount --bind srv /mnt && mount --bind logs /var/log && mount -o remount,bind,ro /
 ip link set lo up && ip address add 10.0.0.5 dev lo && ip address add 10.0.0.6 dev lo
@@ -42,9 +42,9 @@ gzip --keep access.log && cp access.log logs/nginx
 "$COREWISE" trace import access.log -o live.trace
 cp -r "$ROOT/examples" "$ROOT/studies" "$ROOT"/fuzz/seeds/series/minutes . && mv minutes per-minute.csv
 cp "$ROOT/fuzz/seeds/capture/ethernet.pcap" capture.pcap
-printf '/ think=0.1\n' > sessions.wsesslog && printf '/\0' > urls.wlog
-for run in before after 20250301-120000-capacity; do cp -r "$RUN" "corewise-runs/$run"; done
-for program in old new caddy base/server head/server target/release/examples/planted_server; do ln -s /bin/true $program; done
+printf '/ think=0.1\n' > sessions.wsesslog
+for run in before after; do cp -r "$RUN" "corewise-runs/$run"; done
+for program in caddy base/server head/server target/release/examples/planted_server; do ln -s /bin/true $program; done
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=ca 2> /dev/null
 exec "$COREWISE" serve site --app render --fallback /page.php --listen 0.0.0.0:8080 2> serving
 "#;
