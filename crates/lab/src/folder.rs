@@ -322,3 +322,26 @@ fn ignore_not_found(error: io::Error) -> io::Result<()> {
 fn bad(path: &Path, cause: impl std::fmt::Display) -> Problem {
     ProblemCode::BadInput.because(format!("{}: {cause}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::measurement::{Measurement, Reading, TierUse};
+    use corewise_model::trial::{Load, Outcome, Purpose, TrialSpec};
+    use corewise_model::units::Span;
+
+    use super::*;
+
+    #[test]
+    fn tier_roles_come_from_names_only_if_the_run_recorded_none() {
+        let tier = |name: &str| {
+            let cpu = Reading::Unavailable(String::new());
+            TierUse { name: name.to_owned(), host: String::new(), cpus: Default::default(), cpu }
+        };
+        let measured = Measurement { tiers: ["web", "php", "database"].map(tier).into(), ..Measurement::default() };
+        let spec = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span::default(), 0);
+        let old = Trial::new(spec, Outcome::Measured(measured.into()), Span::default());
+        let recorded = Trial { backend_tiers: Some(BTreeSet::new()), ..old.clone() };
+        assert_eq!(with_tier_roles(old).backend_tiers, Some(["database".to_owned()].into()));
+        assert_eq!(with_tier_roles(recorded.clone()), recorded);
+    }
+}
