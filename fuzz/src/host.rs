@@ -1,4 +1,4 @@
-//! What is read from a host, or from a copy of its files.
+//! The files of /proc, /sys and /etc that are read from a host, or from a copy of them.
 
 #[path = "../../crates/telemetry/src/profiler/symbols/perf_map.rs"]
 mod perf_map;
@@ -43,7 +43,7 @@ const FILES: [&str; 16] = [
     "proc/interrupts",
 ];
 
-/// A sound machine, with these files too.
+/// A valid two-node machine, with the files in `input` added.
 fn machine(names: &[&str], input: &[u8]) -> (TempDir, Topology) {
     let root = folder(files(&FILES, include_bytes!("../seeds/topology/two-nodes")).chain(files(names, input)));
     let topology = Topology::read(root.path()).unwrap();
@@ -73,7 +73,7 @@ pub fn host_check(input: &[u8]) -> Option<()> {
     topology.cpu_quota().map(|quota| assert!(quota.is_finite()))
 }
 
-/// `host.KEY=VALUE`. What is taken can be put into words.
+/// The input is `host.KEY=VALUE`. An accepted setting can be described.
 pub fn host_setting(input: &[u8]) -> Option<()> {
     let (key, value) = str::from_utf8(input).ok()?.split_once('=')?;
     let (_root, topology) = machine(&[], b"");
@@ -83,7 +83,7 @@ pub fn host_setting(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// It is written where a runtime in this process would write it.
+/// The input is a perf map, which is written where a JIT runtime in this process would write it.
 pub fn perf_map(input: &[u8]) -> Option<()> {
     let (pid, addresses) = (std::process::id(), [0, 0x1010, u64::MAX].into());
     let path = format!("/tmp/perf-{pid}.map");
@@ -101,7 +101,8 @@ pub fn kallsyms(input: &[u8]) -> Option<()> {
     table.find(0x1010).map(|name| assert!(text.split_ascii_whitespace().any(|word| word == name)))
 }
 
-/// The terms of `--event`, and after a NUL each the layouts of two fields and the terms of a listed event.
+/// The input has four parts, separated by NULs: the terms of `--event`, the formats of two PMU fields, and the terms of
+/// a named event.
 pub fn event(input: &[u8]) -> Option<()> {
     const UNIT: [&str; 3] = ["cpu/format/event", "cpu/format/umask", "cpu/events/stalls"];
     let (terms, unit) = input.split_at(input.iter().position(|&byte| byte == 0)?);
@@ -111,11 +112,11 @@ pub fn event(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// A dump that has no status of its process, but has its cgroup.
+/// A copy of a host's files that has the process's cgroup but not its status.
 pub fn cpuset(input: &[u8]) -> Option<()> {
     const CGROUP: [&str; 4] = ["proc/self/cpuset", "proc/mounts", "cg/a/cpuset.cpus.effective", "cg/a/cpuset.mems"];
-    let sound = files(&FILES, include_bytes!("../seeds/topology/two-nodes"));
-    let root = folder(sound.filter(|(name, _)| *name != "proc/self/status").chain(files(&CGROUP, input)));
+    let valid = files(&FILES, include_bytes!("../seeds/topology/two-nodes"));
+    let root = folder(valid.filter(|(name, _)| *name != "proc/self/status").chain(files(&CGROUP, input)));
     let topology = Topology::read(root.path()).ok()?;
     assert!(plan(&topology, &Request::default()).ok()?.server.without(topology.allowed()).is_empty());
     Some(())
@@ -134,7 +135,7 @@ pub fn nic(input: &[u8]) -> Option<()> {
     (!nic.interrupts.is_empty()).then_some(())
 }
 
-/// A mask of CPUs or an RSS table. What the journal would keep of it gives it back.
+/// The input is a CPU mask or an RSS table. It must round-trip through the form that the journal keeps.
 pub fn knob(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok()?;
     let mask = tunable::from_mask(text).map(|kept| {
@@ -146,14 +147,14 @@ pub fn knob(input: &[u8]) -> Option<()> {
     mask.ok().or(table)
 }
 
-/// /proc/net/tcp.
+/// The input is /proc/net/tcp.
 pub fn sockets(input: &[u8]) -> Option<()> {
     let found = listeners(input, 8080);
     assert!(found.len() <= String::from_utf8_lossy(input).matches(":1F90").count());
     (!found.is_empty()).then_some(())
 }
 
-/// /etc/passwd, and after a NUL /etc/group.
+/// The input is /etc/passwd, a NUL, and /etc/group.
 pub fn account(input: &[u8]) -> Option<()> {
     let mut lists = input.split(|&byte| byte == 0);
     let found = Account::nobody_among(lists.next()?, lists.next()?)?;

@@ -1,4 +1,4 @@
-//! What peers send. Whatever is read as it comes gives the same result however it is cut into pieces.
+//! HTTP and FastCGI messages. A streaming parser gives the same result however its input is split.
 
 use std::fmt::Debug;
 use std::slice::Chunks;
@@ -14,9 +14,9 @@ use corewise_http::target;
 
 use crate::first_line;
 
-fn however_cut<T: PartialEq + Debug>(input: &[u8], read: impl Fn(Chunks<u8>) -> Option<T>) -> Option<T> {
+fn assert_split_invariant<T: PartialEq + Debug>(input: &[u8], read: impl Fn(Chunks<u8>) -> Option<T>) -> Option<T> {
     let whole = read(input.chunks(usize::MAX));
-    // The size goes by the length, so that the search varies it and a seed is just a message.
+    // The chunk size depends on the length, so that the fuzzer varies it while a seed is just a message.
     assert_eq!(read(input.chunks(1 + input.len() % 16 + input.len() / 256)), whole);
     whole
 }
@@ -34,7 +34,7 @@ pub fn chunks(input: &[u8]) -> Option<()> {
 }
 
 fn body(start: Body, input: &[u8]) -> Option<()> {
-    let (end, ..) = however_cut(input, |pieces| {
+    let (end, ..) = assert_split_invariant(input, |pieces| {
         let (mut body, mut content) = (start, Vec::new());
         let used = pieces.map(|piece| body.feed(piece, |bytes| content.extend_from_slice(bytes)).ok());
         let used = used.sum::<Option<usize>>()?;
@@ -44,9 +44,9 @@ fn body(start: Body, input: &[u8]) -> Option<()> {
 }
 
 pub fn response(input: &[u8]) -> Option<()> {
-    let [to_get, _] = [false, true].map(|answers_head_request| {
-        however_cut(input, |pieces| {
-            let (mut reader, mut content) = (ResponseReader::new(answers_head_request), Vec::new());
+    let [to_get, _] = [false, true].map(|is_head_request| {
+        assert_split_invariant(input, |pieces| {
+            let (mut reader, mut content) = (ResponseReader::new(is_head_request), Vec::new());
             let used = pieces.map(|piece| reader.feed(piece, &mut content).ok()).sum::<Option<usize>>()?;
             Some((reader.whole_at_close()?, reader.whole(), used, content))
         })
@@ -54,7 +54,7 @@ pub fn response(input: &[u8]) -> Option<()> {
     to_get.map(drop)
 }
 
-/// The length of the document is on the first line.
+/// The input is a line with the document's length, then the value of a Range header.
 pub fn range(input: &[u8]) -> Option<()> {
     let (length, value) = first_line(input)?;
     let length = corewise_http::field::decimal(length)?;
@@ -75,12 +75,12 @@ pub fn target(input: &[u8]) -> Option<()> {
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Heard {
+struct RecordedEvents {
     bytes: Vec<u8>,
     ends: Vec<(usize, StreamEnd)>,
 }
 
-impl Listener<usize> for Heard {
+impl Listener<usize> for RecordedEvents {
     fn reads_headers(&self) -> bool {
         true
     }
@@ -106,27 +106,27 @@ pub fn http2(input: &[u8]) -> Option<()> {
         b"PUT / HTTP/1.1\r\nHost: h\r\n\r\nbody",
         b"GET /last HTTP/1.1\r\nHost: h\r\n\r\n",
     ];
-    let (is_sound, ..) = however_cut(input, |mut pieces| {
-        let (mut client, mut heard) = (Client::new(false, REQUESTS.len()), Heard::default());
+    let (is_valid, ..) = assert_split_invariant(input, |mut pieces| {
+        let (mut client, mut events) = (Client::new(false, REQUESTS.len()), RecordedEvents::default());
         REQUESTS.iter().enumerate().for_each(|(tag, request)| client.request(tag, request, false));
-        let is_sound = pieces.all(|piece| client.feed(piece, &mut heard).is_ok());
-        client.frame_bodies(&mut heard);
-        heard.ends.extend(client.abandon());
-        heard.ends.sort_by_key(|(tag, _)| *tag);
-        assert!(heard.ends.iter().map(|(tag, _)| *tag).eq(0..REQUESTS.len()));
-        Some((is_sound, heard, client.output))
+        let is_valid = pieces.all(|piece| client.feed(piece, &mut events).is_ok());
+        client.frame_bodies(&mut events);
+        events.ends.extend(client.abandon());
+        events.ends.sort_by_key(|(tag, _)| *tag);
+        assert!(events.ends.iter().map(|(tag, _)| *tag).eq(0..REQUESTS.len()));
+        Some((is_valid, events, client.output))
     })?;
-    is_sound.then_some(())
+    is_valid.then_some(())
 }
 
-/// A header block, after empty settings and in a frame that ends the first stream.
+/// The input is a header block. It is sent after empty settings, in a frame that ends the first stream.
 pub fn hpack(block: &[u8]) -> Option<()> {
     let length = u16::try_from(block.len()).ok()?.to_be_bytes();
     http2(&[&[0, 0, 0, 4, 0, 0, 0, 0, 0, 0][..], &length, &[1, 5, 0, 0, 0, 1], block].concat())
 }
 
 pub fn fastcgi(input: &[u8]) -> Option<()> {
-    let (has_ended, _) = however_cut(input, |mut pieces| {
+    let (has_ended, _) = assert_split_invariant(input, |mut pieces| {
         let (mut reader, mut output) = (RecordReader::default(), Vec::new());
         pieces.try_for_each(|piece| reader.feed(piece, |bytes| output.extend_from_slice(bytes))).ok()?;
         Some((reader.has_ended(), output))

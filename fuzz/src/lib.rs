@@ -1,5 +1,6 @@
-//! What must hold of each parser on any input. `scripts/fuzz` searches for input that breaks it, starting from
-//! `seeds/PARSER/`. The tests run those files, so an input that once broke a parser is kept there.
+//! The fuzz targets: a property for each parser that must hold on any input. `scripts/fuzz` searches for input that
+//! breaks it, starting from `seeds/PARSER/`. The tests run those seeds, so an input that once broke a parser is kept
+//! there.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod host;
@@ -15,7 +16,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-/// Panics on a fault. Gives `None` if the parser refuses the input.
+/// A fuzz target. It panics if its property fails, and returns `None` if the parser rejects the input.
 pub type Check = fn(&[u8]) -> Option<()>;
 
 pub const PARSERS: &[(&str, Check)] = &[
@@ -30,7 +31,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("cgi", http::cgi),
     ("server", server::connection),
     ("query", server::query),
-    // A recording's kind is told by its content, so these differ in their seeds.
+    // A recording's kind is detected from its content, so these targets differ only in their seeds.
     ("log", recordings::any),
     ("har", recordings::any),
     ("capture", recordings::any),
@@ -85,12 +86,12 @@ fn first_line(input: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((&input[..end], &input[end + 1..]))
 }
 
-/// These files, with a NUL after each. An empty one is left out.
+/// Splits `input` at NULs into the contents of the files with these `names`. Empty files are left out.
 fn files<'a>(names: &'a [&'a str], input: &'a [u8]) -> impl Iterator<Item = (&'a str, &'a [u8])> {
     names.iter().copied().zip(input.split(|&byte| byte == 0)).filter(|(_, bytes)| !bytes.is_empty())
 }
 
-/// A folder that holds these files, for a parser that reads from one.
+/// A temporary folder with these files, for a parser that reads from disk.
 fn folder<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (name, bytes) in files {
@@ -106,14 +107,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_seed_breaks_its_parser_and_each_parser_takes_one() {
+    fn no_seed_breaks_its_parser_and_each_parser_accepts_one() {
         let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds");
         assert_eq!(seeds.read_dir().unwrap().count(), PARSERS.len());
         for (name, check) in PARSERS {
             let files = seeds.join(name).read_dir().unwrap().map(|entry| entry.unwrap().path());
-            let taken =
+            let accepted =
                 files.inspect(|file| println!("{file:?}")).filter_map(|file| check(&std::fs::read(file).unwrap()));
-            assert!(taken.count() > 0, "{name} refuses all its seeds");
+            assert!(accepted.count() > 0, "{name} refuses all its seeds");
         }
     }
 }

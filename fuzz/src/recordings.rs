@@ -1,4 +1,4 @@
-//! Recorded traffic. Whatever is read is in time order, can be sent as one request, and survives being stored.
+//! Recorded traffic. Records come in time order, each can be sent as one request, and they round-trip through a trace.
 
 #[path = "../../crates/workload/src/site/file_name.rs"]
 mod file_name;
@@ -21,22 +21,22 @@ fn open(input: &[u8], options: &Options) -> Option<Recording> {
 fn check(mut recording: Recording) -> Option<()> {
     let records: Vec<Record> = recording.by_ref().map_while(Result::ok).collect();
     assert!(records.is_sorted_by_key(|record| record.time));
-    let (mut survey, mut writer) = (Survey::default(), Writer::new(Vec::new()).unwrap());
+    let (mut summarizer, mut writer) = (Survey::default(), Writer::new(Vec::new()).unwrap());
     let anonymizer = Anonymizer::new(&[7; 16]).unwrap();
     for record in &records {
-        survey.add(record);
+        summarizer.add(record);
         writer.write(record).unwrap();
-        is_one_request(record);
-        anonymizer.anonymize(record).iter().for_each(is_one_request);
+        assert_single_request(record);
+        anonymizer.anonymize(record).iter().for_each(assert_single_request);
     }
     drop(recording.notes().doubts());
-    survey.conclude(recording.notes())?;
+    summarizer.conclude(recording.notes())?;
     let stored = open(&writer.finish().unwrap(), &Options::default()).unwrap();
     assert_eq!(stored.collect::<Result<Vec<_>, _>>(), Ok(records));
     Some(())
 }
 
-fn is_one_request(record: &Record) {
+fn assert_single_request(record: &Record) {
     let mut head =
         format!("{} {} HTTP/1.1\r\nHost: {}\r\n", record.method(), record.target(), record.host()).into_bytes();
     head.extend(record.headers().flat_map(|(name, value)| [name.as_bytes(), b": ", value, b"\r\n"].concat()));
@@ -53,19 +53,19 @@ pub fn any(input: &[u8]) -> Option<()> {
     check(open(input, &Options::default())?)
 }
 
-/// The format is on the first line, and its log below.
+/// The input is a line with a format string, then a log.
 pub fn log_format(input: &[u8]) -> Option<()> {
     let (format, log) = first_line(input)?;
     let log_format = Some(str::from_utf8(format).ok()?.parse().ok()?);
     check(open(log, &Options { log_format, ..Options::default() })?)
 }
 
-/// TCP segments between form feeds, put into sound packets. Each has one byte for its side, connection and flags and
-/// one for how far it is from its place, counted from `0`, and then its data.
+/// The input is TCP segments separated by form feeds, which are wrapped in valid packets. Each has one byte for its
+/// side, connection and flags, one for the offset of its sequence number (`0` for none), and then its data.
 pub fn reassembly(input: &[u8]) -> Option<()> {
     const RAW_IP: u32 = 101;
     let mut file = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 262_144, RAW_IP].map(u32::to_le_bytes).concat();
-    // The numbers soon wrap around.
+    // The sequence numbers start just before they wrap.
     let mut connections = [[u32::MAX - 40; 2]; 2];
     for (segment, second) in input.split(|&byte| byte == b'\x0c').zip(1..) {
         let (&[kind, shift], data) = segment.split_first_chunk()?;
@@ -88,13 +88,13 @@ pub fn reassembly(input: &[u8]) -> Option<()> {
     any(&file)
 }
 
-/// The time of a block and its records, packed and with the checksums that a search would never hit upon.
+/// The input is a block's time and records. They are compressed and given the checksums that a fuzzer would never find.
 pub fn trace_block(input: &[u8]) -> Option<()> {
     let (time, records) = input.split_first_chunk::<8>()?;
-    let packed = zstd::bulk::compress(records, -7).unwrap();
-    let sizes = [packed.len(), records.len()].map(|size| (size as u32).to_le_bytes());
+    let compressed = zstd::bulk::compress(records, -7).unwrap();
+    let sizes = [compressed.len(), records.len()].map(|size| (size as u32).to_le_bytes());
     let header = [sizes.as_flattened(), time, time].concat();
-    any(&[b"\x89CWTRACE\x01\0\0\0", &header[..], &crc32fast::hash(&header).to_le_bytes(), &packed].concat())
+    any(&[b"\x89CWTRACE\x01\0\0\0", &header[..], &crc32fast::hash(&header).to_le_bytes(), &compressed].concat())
 }
 
 pub fn series(input: &[u8]) -> Option<()> {
@@ -113,7 +113,7 @@ pub fn file_name(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// A line of the log that `adapt` counts requests from.
+/// The input is a line of the log from which `adapt` counts requests.
 pub fn request_log(line: &[u8]) -> Option<()> {
     let (target, status) = log_line::fields(line)?;
     assert!(target.starts_with(b"/") && !status.is_some_and(|status| status.contains(&b' ')));

@@ -1,8 +1,8 @@
-//! What other hosts and their schedulers answer. What is taken from it becomes a word of a command.
+//! The output of remote hosts and their schedulers. Values parsed from it become words of a command.
 
 use corewise_lab::launch::replies::{Installing, Task, running_pod};
 
-fn is_a_word(text: &str) {
+fn assert_single_word(text: &str) {
     assert!(!text.is_empty() && !text.contains(char::is_whitespace), "{text:?}");
 }
 
@@ -15,10 +15,10 @@ pub fn install(input: &[u8]) -> Option<()> {
 
 pub fn task(input: &[u8]) -> Option<()> {
     let Task { job, node, number, cpus, .. } = Task::read(&String::from_utf8_lossy(input))?;
-    [job, node, number, cpus].iter().for_each(|word| is_a_word(word));
+    [job, node, number, cpus].iter().for_each(|word| assert_single_word(word));
     Some(())
 }
 
 pub fn pod(input: &[u8]) -> Option<()> {
-    running_pod(&String::from_utf8_lossy(input)).ok()?.map(is_a_word)
+    running_pod(&String::from_utf8_lossy(input)).ok()?.map(assert_single_word)
 }

@@ -9,7 +9,8 @@ use std::thread;
 use corewise_serve::backend::Table;
 use corewise_serve::{App, Config, Server, Stop};
 
-/// Its root holds a page and a script, and its parent a file that is not for clients. Only those two hold `SECRET`.
+/// A server whose root has a page and a script, with a private file in the parent folder. Only the script and that file
+/// contain `SECRET`.
 static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("site/root");
     let (access_log, status_path) = (Some("/dev/null".into()), Some("/status".to_owned()));
@@ -20,18 +21,19 @@ static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     address
 });
 
-/// All that a client sends on one connection. The server ends it in turn, and gives away no source and no other file.
+/// The input is everything that a client sends on one connection. The server must close it, and reveal neither source
+/// nor files outside its root.
 pub fn connection(input: &[u8]) -> Option<()> {
-    let (mut stream, mut answers) = (TcpStream::connect(*SERVER).unwrap(), Vec::new());
+    let (mut stream, mut responses) = (TcpStream::connect(*SERVER).unwrap(), Vec::new());
     drop(stream.write_all(input).and_then(|()| stream.shutdown(Shutdown::Write)));
     // A few requests can ask for many megabytes.
-    if let Err(error) = stream.take(1 << 20).read_to_end(&mut answers) {
+    if let Err(error) = stream.take(1 << 20).read_to_end(&mut responses) {
         assert_eq!(error.kind(), ErrorKind::ConnectionReset);
     }
     let holds_secret = |bytes: &[u8]| bytes.windows(6).any(|window| window == b"SECRET");
-    assert!(answers.is_empty() || answers.starts_with(b"HTTP/1.1 "));
-    assert!(holds_secret(input) || !holds_secret(&answers));
-    answers.starts_with(b"HTTP/1.1 200").then_some(())
+    assert!(responses.is_empty() || responses.starts_with(b"HTTP/1.1 "));
+    assert!(holds_secret(input) || !holds_secret(&responses));
+    responses.starts_with(b"HTTP/1.1 200").then_some(())
 }
 
 pub fn query(input: &[u8]) -> Option<()> {

@@ -1,4 +1,4 @@
-//! The kernel's counters. What is made of them is stored with a trial, and so has to read back.
+//! The kernel's counters. The series derived from them are stored with a trial, so they must deserialise again.
 
 use std::time::Instant;
 
@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 
 use crate::{files, folder};
 
-fn is_storable<T: Serialize + DeserializeOwned>(value: T) {
+fn assert_storable<T: Serialize + DeserializeOwned>(value: T) {
     let stored = serde_json::to_string(&value).unwrap();
     serde_json::from_str::<T>(&stored).expect(&stored);
 }
 
-/// What comes before and after the byte 1.
+/// Splits the input at the byte 1 into an earlier and a later reading.
 fn two_readings(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut readings = input.split(|&byte| byte == 1);
     readings.next().zip(readings.next())
@@ -40,26 +40,26 @@ pub fn counters(input: &[u8]) -> Option<()> {
     log.read();
     let nics = nics(root.path());
     let series = [
-        log.cpu_series().map(is_storable),
-        log.queue_series(&nics).map(is_storable),
-        log.nic_series(&nics).map(is_storable),
-        log.disk_series().map(is_storable),
-        log.tcp_series().map(is_storable),
+        log.cpu_series().map(assert_storable),
+        log.queue_series(&nics).map(assert_storable),
+        log.nic_series(&nics).map(assert_storable),
+        log.disk_series().map(assert_storable),
+        log.tcp_series().map(assert_storable),
     ];
     series.iter().all(Result::is_ok).then_some(())
 }
 
-/// `syscall` and `numa_maps`, and then any number of readings of `schedstat`, with a NUL after each.
+/// The input is `syscall`, `numa_maps` and any number of readings of `schedstat`, separated by NULs.
 pub fn thread(input: &[u8]) -> Option<()> {
     let text = String::from_utf8_lossy(input);
     let mut files = text.split('\0');
-    is_storable(state::classify(files.next()?, || false));
-    is_storable(pages::by_node(files.next()?));
+    assert_storable(state::classify(files.next()?, || false));
+    assert_storable(pages::by_node(files.next()?));
     let samples = files.zip(0..).filter_map(|(schedstat, second)| ThreadSample::parse(schedstat, second.into(), 4096));
-    thread_series(&samples.collect::<Vec<_>>(), 4).map(is_storable)
+    thread_series(&samples.collect::<Vec<_>>(), 4).map(assert_storable)
 }
 
-/// The cgroups of a process and their files, and after the byte 1 a later `cpu.stat`.
+/// The input is a process's cgroups and their files, the byte 1, and a later `cpu.stat`.
 pub fn throttling(input: &[u8]) -> Option<()> {
     const FILES: [&str; 6] =
         ["cgroup", "a/cpu.max", "a/cpu.stat", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us", "cpu/cpu.stat"];
@@ -72,5 +72,5 @@ pub fn throttling(input: &[u8]) -> Option<()> {
         drop(std::fs::write(root.path().join(stat), after));
     }
     quota.read();
-    quota.throttling().ok().map(is_storable)
+    quota.throttling().ok().map(assert_storable)
 }

@@ -1,4 +1,4 @@
-//! What users type in flags and small files. A value that is stored as text reads back from it.
+//! Flag values and small configuration files. A value that is stored as text must round-trip.
 
 #[path = "../../crates/corewise/src/study/address.rs"]
 mod address;
@@ -32,40 +32,40 @@ fn parse<T: FromStr>(input: &[u8]) -> Option<T> {
     str::from_utf8(input).ok()?.parse().ok()
 }
 
-/// A resumed run reads its study again, and refuses one that has changed.
-fn reads_back<T: FromStr<Err: Debug> + Display>(input: &[u8]) -> Option<()> {
+/// Checks the round trip, which matters because a resumed run parses its study again and rejects any change.
+fn round_trips<T: FromStr<Err: Debug> + Display>(input: &[u8]) -> Option<()> {
     let stored = parse::<T>(input)?.to_string();
     assert_eq!(stored.parse::<T>().expect(&stored).to_string(), stored);
     Some(())
 }
 
 pub fn slo(input: &[u8]) -> Option<()> {
-    reads_back::<Goal>(input)
+    round_trips::<Goal>(input)
 }
 
 pub fn units(input: &[u8]) -> Option<()> {
-    let stored = [reads_back::<Span>(input), reads_back::<Quota>(input), reads_back::<Moment>(input)];
+    let stored = [round_trips::<Span>(input), round_trips::<Quota>(input), round_trips::<Moment>(input)];
     let others = [parse::<Rate>(input).map(drop), parse::<Count>(input).map(drop), parse::<Tolerance>(input).map(drop)];
     stored.into_iter().chain(others).flatten().next()
 }
 
 pub fn cpu_list(input: &[u8]) -> Option<()> {
-    reads_back::<CpuList>(input)
+    round_trips::<CpuList>(input)
 }
 
-/// `-H`, and with it `-X` and `--path`.
+/// The values of `-H`, `-X` and `--path`.
 pub fn header(input: &[u8]) -> Option<()> {
-    reads_back::<Method>(input);
-    reads_back::<Path>(input);
-    reads_back::<Header>(input)
+    round_trips::<Method>(input);
+    round_trips::<Path>(input);
+    round_trips::<Header>(input)
 }
 
 pub fn launcher(input: &[u8]) -> Option<()> {
-    reads_back::<Launcher>(input)
+    round_trips::<Launcher>(input)
 }
 
 pub fn on(input: &[u8]) -> Option<()> {
-    reads_back::<on::On>(input)
+    round_trips::<on::On>(input)
 }
 
 pub fn url(input: &[u8]) -> Option<()> {
@@ -75,7 +75,7 @@ pub fn url(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// It changes nothing but the host and the port.
+/// `--connect-to` changes only the host and the port.
 pub fn connect_to(input: &[u8]) -> Option<()> {
     let from = address::parse_url("https://shop.test:8443/a?b").unwrap();
     let to = address::redirected(&from, str::from_utf8(input).ok()?).ok()?;
@@ -84,7 +84,7 @@ pub fn connect_to(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// `--vary`, and with it the pair of `--set`.
+/// The values of `--vary` and `--set`.
 pub fn vary(input: &[u8]) -> Option<()> {
     let (key, text) = values::pair(str::from_utf8(input).ok()?).ok()?;
     assert!(!key.is_empty() && !key.contains('='));
@@ -99,7 +99,7 @@ pub fn command(input: &[u8]) -> Option<()> {
     Stack::of_command(&command, &Default::default()).ok().map(drop)
 }
 
-/// A profile with one template, `a.conf`, after a NUL.
+/// The input is a stack profile, a NUL, and its template `a.conf`.
 pub fn stack(input: &[u8]) -> Option<()> {
     let folder = folder(["stack.toml", "a.conf"].into_iter().zip(input.split(|&byte| byte == 0)));
     Stack::find(folder.path().to_str()?).ok().map(drop)
@@ -109,7 +109,7 @@ pub fn cost(input: &[u8]) -> Option<()> {
     cost_file::CostFile::parse(str::from_utf8(input).ok()?).ok().map(|file| _ = file.terms())
 }
 
-/// Nothing before a password keeps it from being masked.
+/// A password is masked whatever precedes it.
 pub fn secrets(input: &[u8]) -> Option<()> {
     let text = str::from_utf8(input).ok().filter(|text| !text.contains("k7q2"))?;
     let mut redactor = redact::Redactor::default();

@@ -1,4 +1,4 @@
-//! Workload files, and the responses that visits read. Whatever is taken sends nothing but whole, single requests.
+//! Workload files, and the responses that visits read. An accepted workload sends only complete, single requests.
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use corewise_workload::source::{Completion, Source};
 use crate::folder;
 
 const REQUESTS: usize = 12;
-/// Under this nothing can be read.
+/// A path under which no file can exist.
 const NO_FOLDER: &str = "/dev/null";
 const RESPONSE: &[u8] = b"a=b; Path=/\n{\"token\": \"t\"}";
 
@@ -33,14 +33,15 @@ pub fn list(input: &[u8]) -> Option<()> {
     send(&read("input", input, Path::new(NO_FOLDER))?, RESPONSE)
 }
 
-/// A CSV file with a column `a`.
+/// The input is a CSV file of values, whose column `a` is used in a path, a header and a body.
 pub fn values(input: &[u8]) -> Option<()> {
     const FILE: &[u8] = b"values.v.csv = 'v.csv'\n[[request]]\npath = '/{{v.a}}'\nheaders.A = '{{v.a}}'\n\
         headers.Content-Type = 'application/json'\nbody = '{{v.a}}'";
     send(&read("input.toml", FILE, folder([("v.csv", input)]).path())?, RESPONSE)
 }
 
-/// A response, from which a visit takes cookies and values. Each line is a header's value, and the last is the content.
+/// The input is a response from which a visit takes cookies and values. Each line is a header's value, and the last is
+/// the body.
 pub fn cookies(response: &[u8]) -> Option<()> {
     const FILE: &[u8] = b"[[visit]]\n[[visit.page]]\npath = '/a/b'\ncapture.v.json = 'token'\n\
         capture.w.header = 'Set-Cookie'\n[[visit.page]]\npath = '/a/{{v}}?{{w}}'\nheaders.A = '{{v}}{{w}}'\n\
@@ -65,7 +66,7 @@ fn send(workload: &Workload, response: &[u8]) -> Option<()> {
     for _ in 0..REQUESTS {
         let now = source.next_time(end)?;
         let request = source.take(now, end)?;
-        is_one_request(&source.encoded(&request).bytes);
+        assert_single_request(&source.encoded(&request).bytes);
         let mut lines = response.split(|&byte| byte == b'\n');
         let content = lines.next_back().unwrap_or_default();
         lines.for_each(|value| source.header(&request, "Set-Cookie", value));
@@ -76,7 +77,7 @@ fn send(workload: &Workload, response: &[u8]) -> Option<()> {
     Some(())
 }
 
-fn is_one_request(bytes: &[u8]) {
+fn assert_single_request(bytes: &[u8]) {
     match Request::parse(bytes, &mut header_room()) {
         Ok(Some(request)) => assert_eq!(request.body, Body::Length((bytes.len() - request.head.len()) as u64)),
         // These are the built-in server's own limits.

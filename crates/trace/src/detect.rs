@@ -22,11 +22,13 @@ enum RecordingKind {
 
 pub(crate) fn open(input: Input, log_format: Option<&LogFormat>) -> Result<Box<dyn RecordSource>, BadInput> {
     Ok(match classify(input)? {
-        (RecordingKind::Trace, input) => Box::new(format::Reader::new(input)?),
-        (RecordingKind::Capture, input) => Box::new(capture::Reader::new(input)?),
-        (RecordingKind::Har, input) => Box::new(har::Reader::new(input)),
-        (RecordingKind::JsonList, input) if log_format.is_none() => Box::new(log::list::Reader::new(input)),
-        (RecordingKind::JsonList | RecordingKind::Log, input) => Box::new(log::Reader::new(input, log_format.cloned())),
+        (RecordingKind::Trace, input) => Box::new(format::TraceReader::new(input)?),
+        (RecordingKind::Capture, input) => Box::new(capture::CaptureReader::new(input)?),
+        (RecordingKind::Har, input) => Box::new(har::HarReader::new(input)),
+        (RecordingKind::JsonList, input) if log_format.is_none() => Box::new(log::list::JsonListReader::new(input)),
+        (RecordingKind::JsonList | RecordingKind::Log, input) => {
+            Box::new(log::LogReader::new(input, log_format.cloned()))
+        }
     })
 }
 
@@ -38,7 +40,7 @@ pub fn is_recording(path: &Path) -> bool {
             || match classify(input) {
                 Ok((RecordingKind::Log, mut input)) => log::detect(&mut input),
                 Ok((RecordingKind::JsonList, input)) => {
-                    matches!(log::list::Reader::new(input).next(&mut ReadNotes::default()), Ok(Some(_)))
+                    matches!(log::list::JsonListReader::new(input).next(&mut ReadNotes::default()), Ok(Some(_)))
                 }
                 other => other.is_ok(),
             }

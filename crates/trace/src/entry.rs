@@ -15,7 +15,7 @@ const MAX_HEADERS: usize = 1000;
 
 /// A part of a request that a log field can supply.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Slot {
+pub(crate) enum EntrySlot {
     Time,
     /// The date, where `Time` has only the time of day.
     Date,
@@ -45,7 +45,7 @@ pub(crate) enum Slot {
     Body,
 }
 
-impl Slot {
+impl EntrySlot {
     /// Whether a value is plausible for the slot. Names such as `status` and `time` have other uses too.
     fn is_plausible(self, value: &[u8]) -> bool {
         match self {
@@ -67,30 +67,30 @@ fn is_target(text: &[u8]) -> bool {
 
 /// What a named value in a log means.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Field {
+pub(crate) enum EntryField {
     /// A slot and a rank. Of two values for one slot, a plausible one wins, and then the lower rank.
-    Ranked(Slot, usize),
+    Ranked(EntrySlot, usize),
     Header(Cow<'static, [u8]>),
 }
 
-impl Field {
+impl EntryField {
     pub fn header(name: &[u8]) -> Self {
         let is_host = name.eq_ignore_ascii_case(b"host") || name == b":authority";
-        if is_host { Slot::Host.into() } else { Self::Header(name.to_vec().into()) }
+        if is_host { EntrySlot::Host.into() } else { Self::Header(name.to_vec().into()) }
     }
 
     /// The lowest priority: the value is used only if the slot gets no other.
-    pub fn fallback(slot: Slot) -> Self {
+    pub fn fallback(slot: EntrySlot) -> Self {
         Self::Ranked(slot, usize::MAX)
     }
 
-    pub fn slot(&self) -> Option<Slot> {
+    pub fn slot(&self) -> Option<EntrySlot> {
         if let Self::Ranked(slot, _) = self { Some(*slot) } else { None }
     }
 }
 
-impl From<Slot> for Field {
-    fn from(slot: Slot) -> Self {
+impl From<EntrySlot> for EntryField {
+    fn from(slot: EntrySlot) -> Self {
         Self::Ranked(slot, 0)
     }
 }
@@ -101,34 +101,34 @@ type Text<'a> = Cow<'a, [u8]>;
 pub(crate) type ParsedRecord = (Record, [Option<Gap>; 2]);
 
 #[derive(Default)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct RequestEntry<'a> {
     /// The time, if the reader has parsed it itself.
     pub time: Option<ParsedTime>,
     /// The body, if the reader has verified that it is complete.
     pub checked_body: Option<Text<'a>>,
     /// The client, if the reader knows it. Forwarding headers are then ignored.
     pub known_client: Option<&'a [u8]>,
-    slots: [Option<(usize, Text<'a>)>; Slot::Body as usize + 1],
+    slots: [Option<(usize, Text<'a>)>; EntrySlot::Body as usize + 1],
     headers: Vec<(Text<'a>, Text<'a>)>,
     had_placeholder: bool,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> RequestEntry<'a> {
     /// An entry whose client and connection come from `address:port`. Load balancers write IPv6 without brackets.
     pub fn with_peer(peer: &'a [u8]) -> Option<Self> {
         let colon = memchr::memrchr(b':', peer).filter(|&colon| decimal(&peer[colon + 1..]).is_some())?;
         let mut entry = Self::default();
-        entry.set(Slot::Client, Address::parse(&peer[..colon]).map_or(&peer[..colon], |address| address.text));
-        entry.set(Slot::Connection, &peer[colon + 1..]);
+        entry.set(EntrySlot::Client, Address::parse(&peer[..colon]).map_or(&peer[..colon], |address| address.text));
+        entry.set(EntrySlot::Connection, &peer[colon + 1..]);
         Some(entry)
     }
 
     /// An empty value or `-` sets nothing.
-    pub fn set(&mut self, field: impl Into<Field>, value: impl Into<Text<'a>>) {
+    pub fn set(&mut self, field: impl Into<EntryField>, value: impl Into<Text<'a>>) {
         let value = value.into();
         match field.into() {
             _ if present(&value).is_none() => {}
-            Field::Ranked(slot, rank) => {
+            EntryField::Ranked(slot, rank) => {
                 let current = &mut self.slots[slot as usize];
                 if current
                     .as_ref()
@@ -137,7 +137,7 @@ impl<'a> Entry<'a> {
                     *current = Some((rank, value));
                 }
             }
-            Field::Header(name) => {
+            EntryField::Header(name) => {
                 let real = placeholder::strip_from_header(&name, &value);
                 self.had_placeholder |= real.is_some();
                 self.add_header(name, real.map_or(value, Cow::Owned));
@@ -160,7 +160,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub fn get(&self, slot: Slot) -> Option<&[u8]> {
+    pub fn get(&self, slot: EntrySlot) -> Option<&[u8]> {
         self.slots[slot as usize].as_ref().map(|(_, value)| &**value)
     }
 
@@ -183,15 +183,15 @@ impl<'a> Entry<'a> {
         let headers: Vec<_> = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
         let parts = Parts {
             time,
-            client: self.get(Slot::Client).unwrap_or_default(),
-            connection: first_word(Slot::Connection).and_then(count),
+            client: self.get(EntrySlot::Client).unwrap_or_default(),
+            connection: first_word(EntrySlot::Connection).and_then(count),
             method: method.unwrap_or(b"GET"),
-            host: self.get(Slot::Host).unwrap_or_default(),
+            host: self.get(EntrySlot::Host).unwrap_or_default(),
             target: real_target.as_deref().unwrap_or(&target),
             headers: &headers,
             body: self.body(method)?,
-            status: first_word(Slot::Status).and_then(status),
-            size: first_word(Slot::Size).and_then(count),
+            status: first_word(EntrySlot::Status).and_then(status),
+            size: first_word(EntrySlot::Size).and_then(count),
         };
         let parts = self.known_client.map_or_else(|| parts.with_real_client(), |client| Parts { client, ..parts });
         Ok((Record::new(parts)?.with_precision(precision), gaps))
@@ -199,39 +199,41 @@ impl<'a> Entry<'a> {
 
     /// The body, if it is complete. Loggers truncate long bodies, mask parts of them, and write `{}` for a GET.
     fn body(&self, method: Option<&[u8]>) -> Result<&[u8], Skip> {
-        let Some(body) = self.get(Slot::Body) else { return Ok(self.checked_body.as_deref().unwrap_or_default()) };
+        let Some(body) = self.get(EntrySlot::Body) else { return Ok(self.checked_body.as_deref().unwrap_or_default()) };
         let is_complete = match self.header("content-length").and_then(count) {
             Some(length) => length == body.len() as u64,
             None if matches!(method, Some(b"GET" | b"HEAD")) => return Ok(b""),
-            None if let Some(length) = self.get(Slot::BodyLength).and_then(count) => length == body.len() as u64,
+            None if let Some(length) = self.get(EntrySlot::BodyLength).and_then(count) => length == body.len() as u64,
             None => !placeholder::is_in_body(body),
         };
         is_complete.then_some(body).ok_or(Skip::Incomplete)
     }
 
     pub fn stamp(&self) -> Result<ParsedTime, Skip> {
-        let (clock, date) = (self.get(Slot::Time), self.get(Slot::Date));
+        let (clock, date) = (self.get(EntrySlot::Time), self.get(EntrySlot::Date));
         let stamp = match (self.time.map_or_else(|| time::read(clock.unwrap_or_default()), Ok), date) {
             (Err(Skip::BadTime), Some(date)) => {
                 time::read(&clock.map_or(date.to_vec(), |clock| [date, clock].join(&b' ')))?
             }
             (stamp, _) => stamp?,
         };
-        self.get(Slot::Fraction).map_or(Some(stamp), |digits| time::with_fraction(stamp.0, digits)).ok_or(Skip::BadTime)
+        self.get(EntrySlot::Fraction)
+            .map_or(Some(stamp), |digits| time::with_fraction(stamp.0, digits))
+            .ok_or(Skip::BadTime)
     }
 
     fn method_and_target(&self) -> (Option<&[u8]>, Text<'_>) {
-        let line = self.get(Slot::RequestLine);
+        let line = self.get(EntrySlot::RequestLine);
         let split = line.filter(|line| line.contains(&b' ') && !is_target(line)).map(method_and_target);
         if let Some((method, target)) = split.filter(|(_, target)| !target.is_empty()) {
             return (Some(method), target.into());
         }
-        let method = self.get(Slot::Method).map(|method| standard_method(method).unwrap_or(method.trim_ascii()));
-        let path = self.get(Slot::Path);
-        let url = self.get(Slot::Url).filter(|url| path.is_none_or(|path| split_url(url).1.starts_with(path)));
+        let method = self.get(EntrySlot::Method).map(|method| standard_method(method).unwrap_or(method.trim_ascii()));
+        let path = self.get(EntrySlot::Path);
+        let url = self.get(EntrySlot::Url).filter(|url| path.is_none_or(|path| split_url(url).1.starts_with(path)));
         // Some logs have only the target in their `request` field.
-        let target = self.get(Slot::Target).or(line.filter(|line| is_target(line)));
-        let query = self.get(Slot::Query).or(self.get(Slot::RewrittenQuery).filter(|_| target.is_none()));
+        let target = self.get(EntrySlot::Target).or(line.filter(|line| is_target(line)));
+        let query = self.get(EntrySlot::Query).or(self.get(EntrySlot::RewrittenQuery).filter(|_| target.is_none()));
         let target = match (target.or(url).or(path).unwrap_or_default(), query) {
             (path, Some(query)) if !path.is_empty() && !path.contains(&b'?') => {
                 [path, query.strip_prefix(b"?").unwrap_or(query)].join(&b'?').into()

@@ -58,7 +58,7 @@ pub(crate) enum TimePrecision {
 pub struct Record {
     /// In whole microseconds.
     pub time: Timestamp,
-    /// Tells the connections of one client apart.
+    /// Distinguishes the connections of one client.
     pub connection: Option<u64>,
     /// The status of the recorded response.
     pub status: Option<u16>,

@@ -1,4 +1,4 @@
-//! Tells PHP source, and the copies of it that editors and people leave behind, from other files.
+//! Recognises PHP source, and the backup copies of it that editors and people leave behind.
 
 use std::fs::File;
 use std::io;

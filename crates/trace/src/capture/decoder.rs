@@ -100,7 +100,7 @@ impl Decoder {
                 return self.descend(next, OuterLayer::Frame(kind), context, table, sink);
             }
         };
-        // What a capture cuts off a whole IP packet is only the link's padding.
+        // If the IP packet is complete, the snapshot length cut off only link-layer padding.
         let whole = !payload.incomplete && payload.len_source != etherparse::LenSource::Slice;
         let (missing, protocol) = (if whole { 0 } else { context.missing }, payload.ip_number);
         let joined;

@@ -25,7 +25,7 @@ use crate::input::Input;
 use crate::source::RecordSource;
 use crate::{ReadNotes, Record};
 
-pub(crate) struct Reader {
+pub(crate) struct CaptureReader {
     name: String,
     packets: PacketReader,
     decoder: Decoder,
@@ -36,7 +36,7 @@ pub(crate) struct Reader {
     ended: bool,
 }
 
-impl Reader {
+impl CaptureReader {
     pub fn new(input: Input) -> Result<Self, BadInput> {
         let (decoder, table, queue, last) = Default::default();
         Ok(Self {
@@ -51,7 +51,7 @@ impl Reader {
     }
 }
 
-impl RecordSource for Reader {
+impl RecordSource for CaptureReader {
     fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         let Self { name, packets, decoder, table, queue, last, ended } = self;
         notes.note_format(packets.format());

@@ -4,7 +4,7 @@
 mod reader;
 mod writer;
 
-pub(crate) use reader::Reader;
+pub(crate) use reader::TraceReader;
 pub use writer::Writer;
 
 pub(crate) const MAGIC: &[u8] = b"\x89CWTRACE";

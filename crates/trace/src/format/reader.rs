@@ -10,7 +10,7 @@ use crate::record::TimePrecision;
 use crate::source::RecordSource;
 use crate::{Parts, ReadNotes, Record};
 
-pub(crate) struct Reader {
+pub(crate) struct TraceReader {
     input: Input,
     decompressor: Decompressor<'static>,
     block: Vec<u8>,
@@ -20,7 +20,7 @@ pub(crate) struct Reader {
     wanted_from: i64,
 }
 
-impl Reader {
+impl TraceReader {
     pub fn new(mut input: Input) -> Result<Self, BadInput> {
         let version = input.peek(MAGIC.len() + 4)?[MAGIC.len()..].first_chunk().copied().map(u32::from_le_bytes);
         if let Some(version) = version.filter(|&version| version != VERSION) {
@@ -95,7 +95,7 @@ impl Reader {
     }
 }
 
-impl RecordSource for Reader {
+impl RecordSource for TraceReader {
     fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         if self.used == self.block.len() && !self.next_block(notes)? {
             return Ok(None);

@@ -7,13 +7,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::trace::Skip;
 use memchr::memmem;
 
-use crate::entry::{Entry, Slot};
+use crate::entry::{EntrySlot, RequestEntry};
 use crate::json::Json;
 use crate::placeholder;
 use crate::text::{count, form_encoded};
 
 /// The body that was sent. `entry` must already have the request's method and headers.
-pub fn reconstruct(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
+pub fn reconstruct(request: Json, entry: &RequestEntry) -> Result<Vec<u8>, Skip> {
     let (posted, stated_size) = (request.get("postData"), request.get("bodySize"));
     let media_type =
         entry.header("content-type").map_or(posted.get("mimeType").text(), Into::into).to_ascii_lowercase();
@@ -23,7 +23,7 @@ pub fn reconstruct(request: Json, entry: &Entry) -> Result<Vec<u8>, Skip> {
     let (length, size) = (entry.header("content-length").and_then(count), stated_size.count().filter(|&size| size > 0));
     if let Some(body) = length.and_then(of_length) {
         return Ok(body);
-    } else if length == Some(0) || matches!(entry.get(Slot::Method), Some(b"GET" | b"HEAD")) {
+    } else if length == Some(0) || matches!(entry.get(EntrySlot::Method), Some(b"GET" | b"HEAD")) {
         // The GET that follows a redirect may be listed with the body and the headers of the POST before it.
         return Ok(Vec::new());
     }

@@ -5,7 +5,7 @@ mod body;
 use corewise_model::text::BadInput;
 use corewise_model::trace::Skip;
 
-use crate::entry::{Entry, Field, ParsedRecord, Slot};
+use crate::entry::{EntryField, EntrySlot, ParsedRecord, RequestEntry};
 use crate::input::Input;
 use crate::json::{Json, next_value};
 use crate::record::BROWSER;
@@ -18,13 +18,13 @@ pub(crate) fn detect(start: &[u8]) -> bool {
     start.strip_prefix(br#"{"log":{""#).is_some_and(|rest| keys.iter().any(|key| rest.starts_with(key.as_bytes())))
 }
 
-pub(crate) struct Reader {
+pub(crate) struct HarReader {
     input: Input,
     /// How many entries have been read; None until their list is found.
     entries: Option<u64>,
 }
 
-impl Reader {
+impl HarReader {
     pub fn new(input: Input) -> Self {
         Self { input, entries: None }
     }
@@ -56,7 +56,7 @@ impl Reader {
     }
 }
 
-impl RecordSource for Reader {
+impl RecordSource for HarReader {
     fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         if self.entries.is_none() {
             notes.note_format("har");
@@ -89,19 +89,19 @@ fn read(json: Json) -> Result<ParsedRecord, Skip> {
     if !matches!(&scheme[..], b"http" | b"https") {
         return Err(if url.is_empty() { Skip::BadRequest } else { Skip::NotHttp });
     }
-    let mut entry = Entry::default();
-    entry.set(Slot::Time, json.get("startedDateTime").text());
+    let mut entry = RequestEntry::default();
+    entry.set(EntrySlot::Time, json.get("startedDateTime").text());
     entry.known_client = Some(BROWSER);
-    entry.set(Slot::Connection, json.get("connection").text());
-    entry.set(Slot::Method, request.get("method").text());
-    entry.set(Slot::Target, url);
+    entry.set(EntrySlot::Connection, json.get("connection").text());
+    entry.set(EntrySlot::Method, request.get("method").text());
+    entry.set(EntrySlot::Target, url);
     for header in request.get("headers").items() {
-        entry.set(Field::header(&header.get("name").text()), header.get("value").text());
+        entry.set(EntryField::header(&header.get("name").text()), header.get("value").text());
     }
-    entry.set(Slot::Status, response.get("status").text());
+    entry.set(EntrySlot::Status, response.get("status").text());
     let body = body::reconstruct(request, &entry)?;
     if !body.is_empty() && entry.header("content-type").is_none() {
-        entry.set(Field::header(b"Content-Type"), request.get("postData").get("mimeType").text());
+        entry.set(EntryField::header(b"Content-Type"), request.get("postData").get("mimeType").text());
     }
     entry.checked_body = Some(body.into());
     let (mut record, gaps) = entry.finish()?;

@@ -3,7 +3,7 @@
 use corewise_model::trace::Skip;
 
 use super::parsed::ParsedLine;
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::text::{bracketed_time, field, is_count_or_dash, quoted, unescape, word};
 use crate::time;
 
@@ -17,11 +17,11 @@ pub fn balancer(mut line: &[u8]) -> Option<ParsedLine> {
     if !(timers.iter().all(is_timer) && [status, target_status, received, size].into_iter().all(is_count_or_dash)) {
         return None;
     }
-    let mut entry = Entry::with_peer(peer)?;
-    entry.set(Slot::Status, status);
-    entry.set(Slot::Size, size);
-    entry.set(Slot::RequestLine, unescape(quoted(&mut line)?));
-    entry.set(Field::header(b"User-Agent"), unescape(quoted(&mut line).unwrap_or_default()));
+    let mut entry = RequestEntry::with_peer(peer)?;
+    entry.set(EntrySlot::Status, status);
+    entry.set(EntrySlot::Size, size);
+    entry.set(EntrySlot::RequestLine, unescape(quoted(&mut line)?));
+    entry.set(EntryField::header(b"User-Agent"), unescape(quoted(&mut line).unwrap_or_default()));
     let [_cipher, _protocol, _group, _trace, _domain, _certificate, _priority, created] =
         [(); 8].map(|()| field(&mut line));
     entry.time = time::parse(created).or(Some(logged));
@@ -42,14 +42,14 @@ pub fn s3(line: &[u8]) -> Option<ParsedLine> {
         // An internal operation of S3, such as expiring an object.
         return Some(ParsedLine::new("s3", Err(Skip::NotHttp)));
     }
-    let mut entry = Entry::default();
+    let mut entry = RequestEntry::default();
     entry.time = Some(time);
-    entry.set(Slot::Client, client);
-    entry.set(Slot::RequestLine, request);
-    entry.set(Slot::Host, host);
-    entry.set(Slot::Status, status);
-    entry.set(Slot::Size, if sent == b"-" { b"0" } else { sent });
-    entry.set(Field::header(b"Referer"), referer);
-    entry.set(Field::header(b"User-Agent"), agent);
+    entry.set(EntrySlot::Client, client);
+    entry.set(EntrySlot::RequestLine, request);
+    entry.set(EntrySlot::Host, host);
+    entry.set(EntrySlot::Status, status);
+    entry.set(EntrySlot::Size, if sent == b"-" { b"0" } else { sent });
+    entry.set(EntryField::header(b"Referer"), referer);
+    entry.set(EntryField::header(b"User-Agent"), agent);
     Some(ParsedLine::new("s3", entry.finish()))
 }

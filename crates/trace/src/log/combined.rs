@@ -11,7 +11,7 @@ use super::line_start::LineStart;
 use super::names;
 use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::Field;
+use crate::entry::EntryField;
 use crate::text::{method_and_target, present, quoted, unescape, word};
 use crate::{Parts, Record};
 
@@ -129,7 +129,9 @@ fn is_agent(value: &[u8]) -> bool {
 #[inline]
 fn labelled_forwarding(fields: &[u8]) -> HeaderValue<'_> {
     memchr::memchr_iter(b'=', fields).take(32).find_map(|at| {
-        let Field::Header(name) = names::field(fields[..at].rsplit(|&byte| byte == b' ').next()?)? else { return None };
+        let EntryField::Header(name) = names::field(fields[..at].rsplit(|&byte| byte == b' ').next()?)? else {
+            return None;
+        };
         let mut after = &fields[at + 1..];
         let value = quoted(&mut after).unwrap_or_else(|| word(&mut after));
         Some(value)
@@ -156,7 +158,8 @@ fn host_and_client(before: &[u8]) -> Option<(&[u8], &[u8])> {
         .or_else(|| words.get(second_last - 1).filter(|word| is_address(word)).map(|_| second_last))
         .or_else(|| dashes().next())
         .or_else(|| (words.len() == 3 && is_host(words[0])).then_some(1))?;
-    // X-Forwarded-For may stand beside the peer: as a list, in brackets, or as a public address before a private one.
+    // X-Forwarded-For may be logged beside the peer: as a list, in brackets, or as a public address before a private
+    // one.
     let listed = words[..identity].iter().find(|word| word.ends_with(b",") && is_address(word));
     let is_public = |word| Address::parse(word).map(|address| address.is_public() && address.port.is_none());
     let (host, client): (&[u8], _) = match (listed, &words[..identity]) {

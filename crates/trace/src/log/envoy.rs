@@ -6,7 +6,7 @@ use corewise_model::trace::Skip;
 use super::line_start::LineStart;
 use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::text::{field, quoted, word};
 
 /// Istio has up to this many fields between the flags and the bytes received.
@@ -33,16 +33,16 @@ pub fn read(line_start: &LineStart) -> Option<ParsedLine> {
         return Some(ParsedLine::new("envoy", Err(Skip::NotHttp)));
     }
     let [_upstream, _cluster, _upstream_local, local, remote] = [(); 5].map(|()| field(&mut rest));
-    let mut entry = Entry::default();
+    let mut entry = RequestEntry::default();
     entry.time = Some(line_start.time);
     if Address::parse(local).and(Address::parse(remote)).is_some() {
-        entry.set(Slot::Client, remote);
+        entry.set(EntrySlot::Client, remote);
     }
-    entry.set(Slot::RequestLine, line_start.request);
-    entry.set(Slot::Host, authority);
-    entry.set(Slot::Status, line_start.status.map(|status| status.to_string()).unwrap_or_default().into_bytes());
-    entry.set(Slot::Size, sent);
-    entry.set(Field::header(b"User-Agent"), agent);
-    entry.set(Field::header(b"X-Forwarded-For"), forwarded);
+    entry.set(EntrySlot::RequestLine, line_start.request);
+    entry.set(EntrySlot::Host, authority);
+    entry.set(EntrySlot::Status, line_start.status.map(|status| status.to_string()).unwrap_or_default().into_bytes());
+    entry.set(EntrySlot::Size, sent);
+    entry.set(EntryField::header(b"User-Agent"), agent);
+    entry.set(EntryField::header(b"X-Forwarded-For"), forwarded);
     Some(ParsedLine::new("envoy", entry.finish()))
 }

@@ -2,7 +2,7 @@
 
 use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::text::{bracketed_time, hex, is_count_or_dash, quoted, word};
 
 /// `[prefix] client:port [time] frontend backend/server timers status bytes ... {captured|headers} "request"`
@@ -14,12 +14,12 @@ pub fn read(line: &[u8]) -> Option<ParsedLine> {
     }
     // Quotes in the captured headers are written as #22, so the first is that of the request.
     let (captures, mut request) = rest.split_at(memchr::memchr(b'"', rest)?);
-    let mut entry = Entry::with_peer(before.trim_ascii_end().rsplit(|&byte| byte == b' ').next()?)?;
+    let mut entry = RequestEntry::with_peer(before.trim_ascii_end().rsplit(|&byte| byte == b' ').next()?)?;
     entry.time = Some(time);
-    entry.set(Slot::Status, status);
-    entry.set(Slot::Size, size);
-    entry.set(Slot::RequestLine, unescape_hashes(quoted(&mut request)?));
-    entry.set(Field::header(b"X-Forwarded-For"), forwarded(captures).unwrap_or_default());
+    entry.set(EntrySlot::Status, status);
+    entry.set(EntrySlot::Size, size);
+    entry.set(EntrySlot::RequestLine, unescape_hashes(quoted(&mut request)?));
+    entry.set(EntryField::header(b"X-Forwarded-For"), forwarded(captures).unwrap_or_default());
     Some(ParsedLine::new("haproxy", entry.finish()))
 }
 

@@ -3,7 +3,7 @@
 use memchr::{memchr, memmem};
 
 use super::parsed::ParsedLine;
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::text::{field, unescape};
 use crate::time;
 
@@ -13,21 +13,21 @@ use crate::time;
 pub fn read(line: &[u8]) -> Option<ParsedLine> {
     let (prefix, mut rest) = line.split_at(memmem::find(line, b" at=")?);
     memmem::find(rest, b" dyno=")?;
-    let mut entry = Entry::default();
+    let mut entry = RequestEntry::default();
     entry.time = prefix.split(u8::is_ascii_whitespace).find_map(time::parse);
     while let Some(equals) = memchr(b'=', rest) {
         let key = rest[..equals].trim_ascii();
         rest = &rest[equals + 1..];
         let value = unescape(if rest.starts_with(b" ") { b"" } else { field(&mut rest) });
         match key {
-            b"method" => entry.set(Slot::Method, value),
-            b"path" => entry.set(Slot::Target, value),
-            b"host" => entry.set(Slot::Host, value),
-            b"fwd" => entry.set(Field::header(b"X-Forwarded-For"), value),
-            b"status" => entry.set(Slot::Status, value),
-            b"bytes" => entry.set(Slot::Size, value),
+            b"method" => entry.set(EntrySlot::Method, value),
+            b"path" => entry.set(EntrySlot::Target, value),
+            b"host" => entry.set(EntrySlot::Host, value),
+            b"fwd" => entry.set(EntryField::header(b"X-Forwarded-For"), value),
+            b"status" => entry.set(EntrySlot::Status, value),
+            b"bytes" => entry.set(EntrySlot::Size, value),
             _ => {}
         }
     }
-    entry.get(Slot::Target).map(|_| ParsedLine::new("heroku", entry.finish()))
+    entry.get(EntrySlot::Target).map(|_| ParsedLine::new("heroku", entry.finish()))
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::parsed::ParsedLine;
 use super::{names, text_line};
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::json::Json;
 use crate::record::MAX_HEAD_BYTES;
 use crate::text::{form_encoded, standard_method, status, unescape};
@@ -77,26 +77,28 @@ impl KeyPath {
     }
 
     /// What the value at this position means. `key` is its own key, as it was written.
-    fn field(&self, key: &[u8]) -> Option<Field> {
+    fn field(&self, key: &[u8]) -> Option<EntryField> {
         let within = |side: &str| names::known(&[side.as_bytes(), &self.name].concat());
         let is_own_name = names::normalise(key).count() == self.name.len();
         let field = match (self.side, &self.name[..]) {
             (MessageSide::Response, name) => within("response")
                 .or_else(|| names::known(name))
-                .filter(|field| matches!(field.slot(), Some(Slot::Status | Slot::Size))),
+                .filter(|field| matches!(field.slot(), Some(EntrySlot::Status | EntrySlot::Size))),
             (MessageSide::Request, name) if is_among(&SIZE_KEYS, name) => None,
             (MessageSide::Request, b"body" | b"bodycontent" | b"contentlength") => within("request"),
             (_, b"target") => names::known(b"httptarget"),
             // A duration in nginx's logs, and the time in those of API Gateway.
-            (_, b"requesttime") => Some(Field::fallback(Slot::Time)),
+            (_, b"requesttime") => Some(EntryField::fallback(EntrySlot::Time)),
             // Serilog's compact format.
-            _ if key == b"@t" => Some(Field::fallback(Slot::Time)),
+            _ if key == b"@t" => Some(EntryField::fallback(EntrySlot::Time)),
             _ if is_own_name => names::field(key),
             (_, name) => names::known(name),
         };
         // Of two keys with the same name, the outer one wins.
         match field? {
-            Field::Ranked(slot, rank) => Some(Field::Ranked(slot, rank.saturating_mul(16).saturating_add(self.depth))),
+            EntryField::Ranked(slot, rank) => {
+                Some(EntryField::Ranked(slot, rank.saturating_mul(16).saturating_add(self.depth)))
+            }
             header => Some(header),
         }
     }
@@ -114,8 +116,8 @@ pub fn read_object(object: Json) -> Option<ParsedLine> {
 
 /// Reads an object, or the line that it wraps. `outer` is the enclosing object, whose time is used if this one has
 /// none.
-fn read_wrapped(object: Json, outer: Option<&Entry>, wrappings: usize) -> Option<ParsedLine> {
-    let mut entry = Entry::default();
+fn read_wrapped(object: Json, outer: Option<&RequestEntry>, wrappings: usize) -> Option<ParsedLine> {
+    let mut entry = RequestEntry::default();
     add_members(object, &KeyPath::default(), &mut entry)?;
     if let Some(outer) = outer.filter(|_| entry.stamp().is_err()) {
         entry.time = outer.stamp().ok();
@@ -134,13 +136,13 @@ fn read_wrapped(object: Json, outer: Option<&Entry>, wrappings: usize) -> Option
 }
 
 /// Whether the entry describes a request. A time and a path are not enough, as a start-up message can have both.
-fn is_request(entry: &Entry) -> bool {
-    let has = |slots: &[Slot]| slots.iter().any(|&slot| entry.get(slot).is_some());
-    let has_status = entry.get(Slot::Status).and_then(status).is_some_and(|status| (100..600).contains(&status));
+fn is_request(entry: &RequestEntry) -> bool {
+    let has = |slots: &[EntrySlot]| slots.iter().any(|&slot| entry.get(slot).is_some());
+    let has_status = entry.get(EntrySlot::Status).and_then(status).is_some_and(|status| (100..600).contains(&status));
     let is_method = |word: &[u8]| standard_method(word).is_some() || word.iter().all(u8::is_ascii_uppercase);
-    let has_method = entry.get(Slot::Method).is_some_and(is_method);
-    has(&[Slot::RequestLine])
-        || (has(&[Slot::Target, Slot::Url, Slot::Path, Slot::Route]) && (has_method || has_status))
+    let has_method = entry.get(EntrySlot::Method).is_some_and(is_method);
+    has(&[EntrySlot::RequestLine])
+        || (has(&[EntrySlot::Target, EntrySlot::Url, EntrySlot::Path, EntrySlot::Route]) && (has_method || has_status))
 }
 
 /// journald writes a line that is not printable UTF-8 as a list of its bytes.
@@ -151,7 +153,7 @@ fn wrapped_line(value: Json<'_>) -> Cow<'_, [u8]> {
 
 /// Adds an object's members to `entry`. None for a line of Caddy's other loggers, which repeat requests of its access
 /// log.
-fn add_members<'a>(object: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) -> Option<()> {
+fn add_members<'a>(object: Json<'a>, path: &KeyPath, entry: &mut RequestEntry<'a>) -> Option<()> {
     for (key, value) in object.members() {
         if key == b"logger" && value.text().starts_with(b"http.") && !value.text().starts_with(b"http.log.access") {
             return None;
@@ -162,12 +164,14 @@ fn add_members<'a>(object: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) -> O
 }
 
 /// Adds one member of the object at `path`. A dotted key is treated like nested keys.
-fn add_member<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) -> Option<()> {
+fn add_member<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut RequestEntry<'a>) -> Option<()> {
     if key.len() > MAX_KEY_BYTES {
         return Some(());
     } else if is_among(&HEADER_KEYS, &path.name) {
         let field = match path.side {
-            MessageSide::Response => key.eq_ignore_ascii_case(b"content-length").then(|| Field::fallback(Slot::Size)),
+            MessageSide::Response => {
+                key.eq_ignore_ascii_case(b"content-length").then(|| EntryField::fallback(EntrySlot::Size))
+            }
             _ => Some(names::header(key)),
         };
         let values = (!value.is_object()).then(|| value.items().chain([value])).into_iter().flatten();
@@ -182,14 +186,16 @@ fn add_member<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut Entry
         add_member(rest, value, &inner, entry)?;
     } else if !value.is_object() {
         set(key, value, &inner, entry);
-    } else if let Some(Field::Ranked(slot @ (Slot::Query | Slot::RewrittenQuery), _)) = names::known(&inner.name) {
+    } else if let Some(EntryField::Ranked(slot @ (EntrySlot::Query | EntrySlot::RewrittenQuery), _)) =
+        names::known(&inner.name)
+    {
         if inner.side != MessageSide::Response {
             let mut query = String::new();
             push_query(&mut query, "", value, 0);
-            entry.set(Field::fallback(slot), query.into_bytes());
+            entry.set(EntryField::fallback(slot), query.into_bytes());
         }
     } else if inner.name == b"requestbody" && inner.side != MessageSide::Response {
-        entry.set(Field::fallback(Slot::Body), value.raw());
+        entry.set(EntryField::fallback(EntrySlot::Body), value.raw());
     } else if is_among(&CONTENT_KEYS, &inner.name) {
         // ECS and OpenTelemetry describe a body in an object of that name.
         let is_about_body = |(key, _): &(&[u8], Json)| inner.side == MessageSide::Response && is_among(&SIZE_KEYS, key);
@@ -200,16 +206,18 @@ fn add_member<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut Entry
     Some(())
 }
 
-fn set<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut Entry<'a>) {
+fn set<'a>(key: &[u8], value: Json<'a>, path: &KeyPath, entry: &mut RequestEntry<'a>) {
     let text = value.text();
     match path.field(key) {
         // Proxies' addresses may be a list.
         Some(field) if text.is_empty() => value.items().take(1).for_each(|item| entry.set(field.clone(), item.text())),
-        Some(Field::Ranked(Slot::Path | Slot::Url, _)) if is_route_template(&text) => entry.set(Slot::Route, text),
+        Some(EntryField::Ranked(EntrySlot::Path | EntrySlot::Url, _)) if is_route_template(&text) => {
+            entry.set(EntrySlot::Route, text)
+        }
         Some(field) => entry.set(field, text),
         // A method under an unknown key is still used, so that a DELETE is never taken for a GET.
         None if path.side != MessageSide::Response && standard_method(&text) == Some(&text) => {
-            entry.set(Field::fallback(Slot::Method), text);
+            entry.set(EntryField::fallback(EntrySlot::Method), text);
         }
         None => {}
     }

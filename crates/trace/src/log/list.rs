@@ -30,7 +30,7 @@ pub(crate) fn detect(start: &[u8]) -> bool {
     is_array || spans_lines || starts_export(start)
 }
 
-pub(crate) struct Reader {
+pub(crate) struct JsonListReader {
     input: Input,
     counter: LineCounter,
     entries: u64,
@@ -38,7 +38,7 @@ pub(crate) struct Reader {
     in_export: bool,
 }
 
-impl Reader {
+impl JsonListReader {
     pub fn new(input: Input) -> Self {
         Self { input, counter: LineCounter::default(), entries: 0, in_array: false, in_export: false }
     }
@@ -63,7 +63,7 @@ impl Reader {
     }
 }
 
-impl RecordSource for Reader {
+impl RecordSource for JsonListReader {
     fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         while let Some(length) = self.next_entry()? {
             self.entries += 1;

@@ -89,14 +89,14 @@ impl LineCounter {
     }
 }
 
-pub(crate) struct Reader {
+pub(crate) struct LogReader {
     input: Input,
     parser: LineParser,
     counter: LineCounter,
     line_number: u64,
 }
 
-impl Reader {
+impl LogReader {
     pub fn new(input: Input, custom: Option<LogFormat>) -> Self {
         Self {
             input,
@@ -130,7 +130,7 @@ impl Reader {
     }
 }
 
-impl RecordSource for Reader {
+impl RecordSource for LogReader {
     fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
         while let Some(length) = self.next_line()? {
             let line = &self.input.buffered()[..length];

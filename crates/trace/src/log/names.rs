@@ -3,58 +3,61 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::entry::{Field, Slot};
+use crate::entry::{EntryField, EntrySlot};
 
 /// The names for each slot, best first. They are compared by their letters and digits, ignoring case.
-const SLOTS: [(Slot, &str); 16] = [
+const SLOTS: [(EntrySlot, &str); 16] = [
     (
-        Slot::Time,
+        EntrySlot::Time,
         "msec startutc startlocal starttime starttimestamp edgestarttimestamp requesttimeepoch timeiso8601 timelocal \
          timestampms ts timestamp time datetime localtime gmttime timeutc xtimestampunix eventtime timegenerated \
          edgeendtimestamp startedat asctime realtimetimestamp",
     ),
-    (Slot::Date, "date datelocal dateutc"),
+    (EntrySlot::Date, "date datelocal dateutc"),
     (
-        Slot::Client,
+        EntrySlot::Client,
         "clientip clienthost proxyprotocoladdr originalip remoteaddr remoteip cip csip clientaddr clientaddress \
          clientipaddress remoteaddress downstreamremoteaddress downstreamremoteaddresswithoutport \
          downstreamdirectremoteaddress networkclientip sourceip sourceaddress srcip networkpeeraddress netpeerip \
          netsockpeeraddr peeraddress idorigh client ip ipaddress remote remotehost cdns",
     ),
-    (Slot::Connection, "connection remoteport clientport clientsrcport cport sourceport idorigp"),
-    (Slot::Method, "requestmethod clientrequestmethod method csmethod httpmethod reqmethod verb"),
+    (EntrySlot::Connection, "connection remoteport clientport clientsrcport cport sourceport idorigp"),
+    (EntrySlot::Method, "requestmethod clientrequestmethod method csmethod httpmethod reqmethod verb"),
     (
-        Slot::Host,
+        EntrySlot::Host,
         "httphost xhostheader requesthost clientrequesthost cshost csurihost xhost host vhost authority urldomain \
          reqhost servername",
     ),
-    (Slot::RequestLine, "request requestline csrequestline httprequest"),
-    (Slot::Target, "originalrequesturiwithargs requesturi clientrequesturi requesturl csuri curi xenvoyoriginpath"),
-    (Slot::Url, "originalurl urloriginal urlfull csurl fullpath httptarget url"),
+    (EntrySlot::RequestLine, "request requestline csrequestline httprequest"),
     (
-        Slot::Path,
+        EntrySlot::Target,
+        "originalrequesturiwithargs requesturi clientrequesturi requesturl csuri curi xenvoyoriginpath",
+    ),
+    (EntrySlot::Url, "originalurl urloriginal urlfull csurl fullpath httptarget url"),
+    (
+        EntrySlot::Path,
         "requestpath clientrequestpath csuristem csuripath curistem uristem uripath uri path urlpath reqpath \
          urldetailspath documenturi",
     ),
     (
-        Slot::Query,
+        EntrySlot::Query,
         "querystring rawquery query csuriquery curiquery uriquery urlquery urlrawquery requestquery requestquerystring \
          querystr qs queryparams queryparameters querystringparameters urldetailsquerystring",
     ),
-    (Slot::RewrittenQuery, "args"),
+    (EntrySlot::RewrittenQuery, "args"),
     (
-        Slot::Status,
+        EntrySlot::Status,
         "status downstreamstatus edgeresponsestatus scstatus statuscode responsestatus responsestatuscode \
          responsecode httpstatus code response",
     ),
     (
-        Slot::Size,
+        EntrySlot::Size,
         "bodybytessent downstreamcontentsize edgeresponsebodybytes responsebodybytes responsebodysize \
          responsebodylen responsecontentlength bodybytes size responsesize responsebytes responselength bytessent \
          sentbytes bytesout byteswritten networkbyteswritten edgeresponsebytes scbytes totalbytes bytes length",
     ),
-    (Slot::BodyLength, "contentlength"),
-    (Slot::Body, "requestbody requestbodycontent"),
+    (EntrySlot::BodyLength, "contentlength"),
+    (EntrySlot::Body, "requestbody requestbodycontent"),
 ];
 
 const HEADERS: [(&str, &str); 9] = [
@@ -72,14 +75,14 @@ const HEADERS: [(&str, &str); 9] = [
 /// Names after `http_` that are not headers, although nginx's header variables start that way.
 const NOT_HEADERS: [&str; 5] = ["version", "protocol", "scheme", "route", "flavor"];
 
-static FIELDS: LazyLock<HashMap<&[u8], Field>> = LazyLock::new(|| {
+static FIELDS: LazyLock<HashMap<&[u8], EntryField>> = LazyLock::new(|| {
     let each = |names: &'static str| names.split(' ').map(str::as_bytes);
     let mut fields = HashMap::new();
     for (slot, names) in SLOTS {
-        fields.extend(each(names).zip(0..).map(|(name, rank)| (name, Field::Ranked(slot, rank))));
+        fields.extend(each(names).zip(0..).map(|(name, rank)| (name, EntryField::Ranked(slot, rank))));
     }
     for (header, names) in HEADERS {
-        fields.extend(each(names).map(|name| (name, Field::Header(header.as_bytes().into()))));
+        fields.extend(each(names).map(|name| (name, EntryField::Header(header.as_bytes().into()))));
     }
     fields
 });
@@ -90,16 +93,20 @@ pub fn normalise(name: &[u8]) -> impl Iterator<Item = u8> {
 }
 
 /// The meaning of a name that has already been through [`normalise`].
-pub fn known(name: &[u8]) -> Option<Field> {
+pub fn known(name: &[u8]) -> Option<EntryField> {
     FIELDS.get(name).cloned()
 }
 
 /// The meaning of a name as a log writes it.
-pub fn field(name: &[u8]) -> Option<Field> {
+pub fn field(name: &[u8]) -> Option<EntryField> {
     let lookup = |name| known(&normalise(name).collect::<Vec<_>>());
     if let Some(name) = w3c_header(name) {
         // CloudFront has its own name here, and the site's in x-host-header.
-        return Some(if name.eq_ignore_ascii_case(b"host") { Field::fallback(Slot::Host) } else { header(name) });
+        return Some(if name.eq_ignore_ascii_case(b"host") {
+            EntryField::fallback(EntrySlot::Host)
+        } else {
+            header(name)
+        });
     }
     // nginx has two names for one variable.
     lookup(if name == b"query_string" { b"args" } else { name }).or_else(|| match name.strip_prefix(b"http_") {
@@ -107,22 +114,25 @@ pub fn field(name: &[u8]) -> Option<Field> {
         // `http_status_code` is no header, but `http_date` and `http_connection` are.
         Some(rest) => lookup(rest)
             .filter(|field| {
-                !matches!(field.slot(), None | Some(Slot::Date | Slot::Time | Slot::Connection | Slot::BodyLength))
+                !matches!(
+                    field.slot(),
+                    None | Some(EntrySlot::Date | EntrySlot::Time | EntrySlot::Connection | EntrySlot::BodyLength)
+                )
             })
-            .or_else(|| Some(Field::Header(header_of_variable(rest).into()))),
+            .or_else(|| Some(EntryField::Header(header_of_variable(rest).into()))),
         // Traefik logs headers as `request_User-Agent`.
         None => name
             .strip_prefix(b"request_")
             .filter(|rest| rest.first().is_some_and(u8::is_ascii_uppercase))
-            .map(Field::header),
+            .map(EntryField::header),
     })
 }
 
 /// A header by its name, or by another spelling of it such as `user_agent` or `Referrer`.
-pub fn header(name: &[u8]) -> Field {
+pub fn header(name: &[u8]) -> EntryField {
     let is_respelled = name.contains(&b'_') || name.eq_ignore_ascii_case(b"referrer");
     let usual = is_respelled.then(|| known(&normalise(name).collect::<Vec<_>>())).flatten();
-    usual.filter(|field| field.slot().is_none()).unwrap_or_else(|| Field::header(name))
+    usual.filter(|field| field.slot().is_none()).unwrap_or_else(|| EntryField::header(name))
 }
 
 /// `cs(Cookie)` gives `Cookie`.

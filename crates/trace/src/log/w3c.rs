@@ -7,12 +7,12 @@ use percent_encoding::percent_decode;
 
 use super::names;
 use super::parsed::ParsedLine;
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::text::{count, field, standard_method, word};
 
 #[derive(Default)]
 pub struct W3cLayout {
-    columns: Vec<Option<Field>>,
+    columns: Vec<Option<EntryField>>,
     cloudfront: bool,
     /// From `#Date:`, for a log whose lines have only the time of day.
     date: Vec<u8>,
@@ -41,7 +41,7 @@ impl W3cLayout {
 
     pub fn read(&self, line: &[u8]) -> Option<ParsedLine> {
         self.columns.first()?;
-        let (mut entry, mut rest, tabs) = (Entry::default(), line, line.contains(&b'\t'));
+        let (mut entry, mut rest, tabs) = (RequestEntry::default(), line, line.contains(&b'\t'));
         let mut cells = line.split(|&byte| byte == b'\t');
         for column in &self.columns {
             let value = match (tabs, rest.is_empty()) {
@@ -51,21 +51,24 @@ impl W3cLayout {
             };
             match column {
                 Some(field) => entry.set(field.clone(), self.decoded(field, value)),
-                None if standard_method(value) == Some(value) => entry.set(Field::fallback(Slot::Method), value),
+                None if standard_method(value) == Some(value) => {
+                    entry.set(EntryField::fallback(EntrySlot::Method), value)
+                }
                 None => {}
             }
         }
         // A space within a value moves the later ones into the wrong columns.
-        if !(tabs || rest.is_empty()) || entry.get(Slot::Status).is_some_and(|status| count(status).is_none()) {
+        if !(tabs || rest.is_empty()) || entry.get(EntrySlot::Status).is_some_and(|status| count(status).is_none()) {
             return None;
         }
-        entry.set(Field::fallback(Slot::Date), &self.date);
+        entry.set(EntryField::fallback(EntrySlot::Date), &self.date);
         Some(ParsedLine::new("w3c", entry.finish())).filter(|parsed| !matches!(parsed.outcome, Err(Skip::BadTime)))
     }
 
     /// CloudFront percent-encodes every value a second time, and IIS writes `+` for a space in a header.
-    fn decoded<'a>(&self, field: &Field, value: &'a [u8]) -> Cow<'a, [u8]> {
-        let is = |header: &str| matches!(field, Field::Header(name) if name.eq_ignore_ascii_case(header.as_bytes()));
+    fn decoded<'a>(&self, field: &EntryField, value: &'a [u8]) -> Cow<'a, [u8]> {
+        let is =
+            |header: &str| matches!(field, EntryField::Header(name) if name.eq_ignore_ascii_case(header.as_bytes()));
         if self.cloudfront {
             let once: Cow<[u8]> = percent_decode(value).into();
             return if is("user-agent") { percent_decode(&once).collect() } else { once };

@@ -9,7 +9,7 @@ use jiff::fmt::strtime;
 use memchr::memmem;
 
 use super::parsed::ParsedLine;
-use crate::entry::{Entry, Field, Slot};
+use crate::entry::{EntryField, EntrySlot, RequestEntry};
 use crate::record::is_address;
 use crate::text::{is_escaped, unescape};
 use crate::time;
@@ -28,7 +28,7 @@ pub struct LogFormat {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct FormatVariable {
     /// None for a value that is ignored.
-    field: Option<Field>,
+    field: Option<EntryField>,
     /// The strftime pattern, if the value is a time that has one.
     pattern: Option<String>,
     /// The literal text after the value. It is empty after the last one, and between a host and its path.
@@ -37,7 +37,7 @@ struct FormatVariable {
 
 impl LogFormat {
     pub(super) fn read(&self, line: &[u8]) -> Option<ParsedLine> {
-        let (mut entry, mut rest) = (Entry::default(), line.strip_prefix(self.prefix.as_bytes())?);
+        let (mut entry, mut rest) = (RequestEntry::default(), line.strip_prefix(self.prefix.as_bytes())?);
         // A time may be written in several parts, as Apache's manual has it with the zone after the fraction.
         let (mut patterns, mut parts) = (String::new(), Vec::new());
         for (index, variable) in self.variables.iter().enumerate() {
@@ -49,7 +49,9 @@ impl LogFormat {
                     parts.extend(value.iter().chain(b"|"));
                 }
                 // Apache writes `-` for an empty body.
-                Some(size @ Field::Ranked(Slot::Size, _)) if value == b"-" => entry.set(size.clone(), &b"0"[..]),
+                Some(size @ EntryField::Ranked(EntrySlot::Size, _)) if value == b"-" => {
+                    entry.set(size.clone(), &b"0"[..])
+                }
                 Some(field) => entry.set(field.clone(), unescape(value)),
                 None => {}
             }
@@ -63,8 +65,8 @@ impl LogFormat {
 }
 
 impl FormatVariable {
-    fn slot(&self) -> Option<Slot> {
-        self.field.as_ref().and_then(Field::slot)
+    fn slot(&self) -> Option<EntrySlot> {
+        self.field.as_ref().and_then(EntryField::slot)
     }
 
     /// The length of the value: up to the first occurrence of `suffix` that cannot be part of it.
@@ -74,14 +76,14 @@ impl FormatVariable {
         }
         let mut ends = memmem::find_iter(text, &self.suffix);
         match (self.slot(), self.suffix.as_bytes()[0]) {
-            (Some(Slot::Time), _) => ends.take(MAX_TIME_PARTS).filter(|&end| self.is_time(&text[..end])).last(),
+            (Some(EntrySlot::Time), _) => ends.take(MAX_TIME_PARTS).filter(|&end| self.is_time(&text[..end])).last(),
             // An IPv6 address has colons of its own, eight with the one before its port.
-            (Some(Slot::Client), b':') => {
+            (Some(EntrySlot::Client), b':') => {
                 let address = ends.take(8).filter(|&end| is_address(&text[..end])).last();
                 address.or_else(|| memmem::find(text, self.suffix.as_bytes()))
             }
             (_, b'"') => ends.find(|&end| !is_escaped(text, end)),
-            (Some(Slot::RequestLine), b' ') if self.suffix == " " => ends.nth(2),
+            (Some(EntrySlot::RequestLine), b' ') if self.suffix == " " => ends.nth(2),
             // Forwarded addresses and the times of several upstreams are lists.
             (_, b' ') => ends.find(|&end| !text[..end].ends_with(b",")),
             _ => ends.next(),

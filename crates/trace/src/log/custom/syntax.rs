@@ -6,7 +6,7 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use super::{FormatVariable, LogFormat};
-use crate::entry::{Field, Slot};
+use crate::entry::{EntryField, EntrySlot};
 use crate::log::names;
 
 impl FromStr for LogFormat {
@@ -30,13 +30,14 @@ impl FromStr for LogFormat {
                 format.variables.last_mut().map_or(&mut format.prefix, |last| &mut last.suffix).push(character);
             }
         }
-        let has =
-            |slots: &[Slot]| format.variables.iter().filter_map(FormatVariable::slot).any(|slot| slots.contains(&slot));
+        let has = |slots: &[EntrySlot]| {
+            format.variables.iter().filter_map(FormatVariable::slot).any(|slot| slots.contains(&slot))
+        };
         if format.variables.is_empty() {
             refuse!("it has no variable; put it in single quotes, or leave it out for a well-known layout")
-        } else if !has(&[Slot::Time]) {
+        } else if !has(&[EntrySlot::Time]) {
             refuse!("it has no time, such as $time_local, $time_iso8601, $msec or %t")
-        } else if !has(&[Slot::RequestLine, Slot::Target, Slot::Url, Slot::Path]) {
+        } else if !has(&[EntrySlot::RequestLine, EntrySlot::Target, EntrySlot::Url, EntrySlot::Path]) {
             refuse!("it has no request, such as $request, $request_uri, %r or %U")
         } else {
             Ok(format)
@@ -65,7 +66,7 @@ fn unquoted(text: &str) -> String {
 fn push(variables: &mut Vec<FormatVariable>, variable: FormatVariable) -> Result<(), BadInput> {
     match variables.last().filter(|last| last.suffix.is_empty()) {
         Some(last) if last.field.is_none() && variable.field.is_none() => {}
-        Some(_) if !matches!(variable.slot(), Some(Slot::Target | Slot::Url | Slot::Path)) => {
+        Some(_) if !matches!(variable.slot(), Some(EntrySlot::Target | EntrySlot::Url | EntrySlot::Path)) => {
             return refuse!("two variables have nothing between them, so their values cannot be told apart");
         }
         _ => variables.push(variable),
@@ -97,26 +98,26 @@ fn apache(rest: &mut &str) -> Result<FormatVariable, BadInput> {
     *rest = &rest[length..];
     let argument = argument.trim_start_matches("begin:").trim_start_matches("end:");
     let field = match (letter, argument) {
-        ("t", "msec_frac" | "usec_frac") => Slot::Fraction.into(),
-        ("t", "" | "sec" | "msec" | "usec") => Slot::Time.into(),
+        ("t", "msec_frac" | "usec_frac") => EntrySlot::Fraction.into(),
+        ("t", "" | "sec" | "msec" | "usec") => EntrySlot::Time.into(),
         ("t", pattern) => {
             return Ok(FormatVariable {
-                field: Some(Slot::Time.into()),
+                field: Some(EntrySlot::Time.into()),
                 pattern: Some(pattern.into()),
                 suffix: "".into(),
             });
         }
-        ("i", name) => Field::header(name.as_bytes()),
-        ("a" | "h", _) => Slot::Client.into(),
-        ("p", "remote") => Slot::Connection.into(),
-        ("v" | "V", _) => Field::Ranked(Slot::Host, 1),
-        ("r", _) => Slot::RequestLine.into(),
-        ("m", _) => Slot::Method.into(),
-        ("U", _) => Slot::Path.into(),
-        ("q", _) => Slot::Query.into(),
-        ("s", _) => Slot::Status.into(),
-        ("b" | "B", _) => Slot::Size.into(),
-        ("O", _) => Field::Ranked(Slot::Size, 1),
+        ("i", name) => EntryField::header(name.as_bytes()),
+        ("a" | "h", _) => EntrySlot::Client.into(),
+        ("p", "remote") => EntrySlot::Connection.into(),
+        ("v" | "V", _) => EntryField::Ranked(EntrySlot::Host, 1),
+        ("r", _) => EntrySlot::RequestLine.into(),
+        ("m", _) => EntrySlot::Method.into(),
+        ("U", _) => EntrySlot::Path.into(),
+        ("q", _) => EntrySlot::Query.into(),
+        ("s", _) => EntrySlot::Status.into(),
+        ("b" | "B", _) => EntrySlot::Size.into(),
+        ("O", _) => EntryField::Ranked(EntrySlot::Size, 1),
         _ => return Ok(FormatVariable::default()),
     };
     Ok(FormatVariable { field: Some(field), ..FormatVariable::default() })
