@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use corewise_model::slo::Slo;
-use corewise_model::units::{Share, Span, readable_number, readable_time, rounded, significant};
+use corewise_model::units::{
+    Share, Span, counted, readable_number, readable_ratio, readable_time, rounded, significant,
+};
 use jiff::Timestamp;
 
 /// `p99<20ms, errors<0.1%`.
@@ -38,8 +40,7 @@ pub fn milliseconds(milliseconds: f64) -> String {
 
 /// `1 core`, `1,024 cores`.
 pub fn plural(number: impl TryInto<u64>, thing: &str) -> String {
-    let number = number.try_into().unwrap_or_default();
-    format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
+    counted(number.try_into().unwrap_or_default() as f64, thing)
 }
 
 /// `32 KiB`, `1.5 GiB`.
@@ -71,8 +72,7 @@ pub fn times(ratio: f64) -> String {
     match ratio {
         ..=0.0 => "0x".to_owned(),
         ..0.001 => "under 0.001x".to_owned(),
-        ..0.1 => significant(ratio, 2) + "x",
-        _ => format!("{ratio:.2}x"),
+        _ => readable_ratio(ratio),
     }
 }
 

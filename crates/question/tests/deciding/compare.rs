@@ -70,6 +70,19 @@ fn the_interval_covers_the_ratio_of_capacities_whatever_that_of_throughputs() {
 }
 
 #[test]
+fn a_capacity_in_users_has_its_request_rate_and_think_time() {
+    let mut question = CompareQuestion { search: search(650, 0), ..question(0) };
+    (question.search.scale, question.search.goals) = (USERS, vec!["mean<1s".parse().unwrap()]);
+    let result = ask(&question, &mut lab([usual(); 2], 0), Vec::new()).unwrap();
+    let capacity = candidate(&result).side.capacity.unwrap();
+    let traffic = capacity.traffic.unwrap();
+    assert_eq!(traffic.think_time, USERS.think_time);
+    // By Little's law, each user's round is 6.5 s of think time and about 1 s of latency.
+    let round = capacity.interval.level() / traffic.requests_per_second;
+    assert!((7.0..8.0).contains(&round), "{round}");
+}
+
+#[test]
 fn latency_is_compared_under_one_load() {
     let mut lab = lab([usual(), Server { burstiness: 2.0, ..usual() }], 1);
     (lab.noise, lab.drift) = (0.01, 0.0);

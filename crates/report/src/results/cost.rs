@@ -4,7 +4,7 @@ use corewise_model::answer::UserTraffic;
 use corewise_model::cost::{CostConclusion, Measure, Priced};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
-use corewise_model::units::{readable_number, significant};
+use corewise_model::units::{counted, readable_number, significant};
 use corewise_model::verdict::Verdict;
 
 use crate::charts::axis::{Axis, number};
@@ -126,7 +126,7 @@ fn quoted(option: &Priced) -> String {
 }
 
 fn years(result: &CostConclusion) -> String {
-    format!("{} year{}", result.years, if result.years == 1.0 { "" } else { "s" })
+    counted(result.years, "year")
 }
 
 fn measure(result: &CostConclusion) -> String {
