@@ -21,9 +21,3 @@ pub fn content_length(value: &[u8], earlier: Option<u64>) -> Option<u64> {
     let first = lengths.next()??;
     (earlier.is_none_or(|length| length == first) && lengths.all(|length| length == Some(first))).then_some(first)
 }
-
-/// Parses a `grpc-status` field. A malformed one is UNKNOWN, as in gRPC's own clients.
-pub fn grpc_status(value: &[u8]) -> u16 {
-    const UNKNOWN: u16 = 2;
-    decimal(value).and_then(|code| code.try_into().ok()).unwrap_or(UNKNOWN)
-}

@@ -4,6 +4,7 @@ pub mod body;
 pub mod cgi;
 pub mod fastcgi;
 pub mod field;
+mod grpc;
 pub mod h2;
 pub mod range;
 pub mod request;

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use crate::body::Body;
 use crate::field;
+use crate::grpc::{self, StatusScanner, Trailers};
 
 /// The limit on the status line and headers together.
 // RENAME: MAX_HEAD_BYTES
@@ -24,7 +25,7 @@ pub struct Head {
     pub status: u16,
     /// Whether the connection can carry another request.
     pub keep_alive: bool,
-    /// gRPC-Web reports a call that fails before its first message in the head.
+    /// The status of a gRPC call, from the head or the trailers.
     pub grpc_status: Option<u16>,
 }
 
@@ -48,6 +49,8 @@ pub struct ResponseReader {
     is_head_request: bool,
     partial_head: Vec<u8>,
     message: Option<(Head, Body)>,
+    /// Present while the status of a gRPC call is still to come.
+    grpc: Option<StatusScanner>,
 }
 
 impl ResponseReader {
@@ -63,8 +66,23 @@ impl ResponseReader {
         while self.message.is_none() && used < input.len() {
             used += self.feed_head(&input[used..], observer)?;
         }
-        if let Some((_, body)) = &mut self.message {
-            used += body.feed(&input[used..], |bytes| observer.content(bytes)).or(Err(BadResponse::Malformed))?;
+        if let Some((head, body)) = &mut self.message {
+            let rest = &input[used..];
+            let content = |bytes: &[u8]| {
+                self.grpc
+                    .iter_mut()
+                    .filter(|grpc| grpc.trailers == Trailers::Content)
+                    .for_each(|grpc| grpc.feed(bytes));
+                observer.content(bytes);
+            };
+            let length = body.feed(rest, content).or(Err(BadResponse::Malformed))?;
+            if let Some(grpc) = &mut self.grpc {
+                if grpc.trailers == Trailers::Http {
+                    grpc.feed(&rest[..length]);
+                }
+                head.grpc_status = Some(grpc.status());
+            }
+            used += length;
         }
         Ok(used)
     }
@@ -87,7 +105,7 @@ impl ResponseReader {
             );
         match parsed {
             Ok(httparse::Status::Complete(length)) => {
-                self.message = framing(&response, self.is_head_request, observer)?;
+                self.message = framing(&response, self.is_head_request, &mut self.grpc, observer)?;
                 self.partial_head = Vec::new();
                 Ok(length - held)
             }
@@ -105,7 +123,7 @@ impl ResponseReader {
     /// See [`Body::content_ahead`].
     #[inline]
     pub fn content_ahead(&self) -> u64 {
-        self.message.map_or(0, |(_, body)| body.content_ahead())
+        self.message.filter(|_| self.grpc.is_none()).map_or(0, |(_, body)| body.content_ahead())
     }
 
     #[inline]
@@ -133,6 +151,7 @@ impl ResponseReader {
 fn framing(
     response: &httparse::Response,
     is_head_request: bool,
+    grpc: &mut Option<StatusScanner>,
     observer: &mut impl Observer,
 ) -> Result<Option<(Head, Body)>, BadResponse> {
     let status = response.code.filter(|&status| status >= 100).ok_or(BadResponse::Malformed)?;
@@ -140,7 +159,7 @@ fn framing(
         return Ok(None);
     }
     let (mut length, mut coded, mut close, mut keep_alive) = (None, None, status == 101, response.version == Some(1));
-    let mut grpc_status = None;
+    let (mut grpc_status, mut trailers) = (None, None);
     for &httparse::Header { name, value } in response.headers.iter() {
         observer.header(name, value);
         if name.eq_ignore_ascii_case("content-length") {
@@ -152,9 +171,12 @@ fn framing(
             let chunked = field::members(value).next_back().is_some_and(|last| last.eq_ignore_ascii_case(b"chunked"));
             coded = Some(if chunked { Body::CHUNKED } else { Body::UntilClose });
         } else if name.eq_ignore_ascii_case("grpc-status") {
-            grpc_status = Some(field::grpc_status(value));
+            grpc_status = Some(grpc::status(value));
+        } else if name.eq_ignore_ascii_case("content-type") {
+            trailers = Trailers::of(value);
         }
     }
+    *grpc = trailers.filter(|_| grpc_status.is_none()).map(StatusScanner::new);
     let body = if is_head_request || matches!(status, 101 | 204 | 304) {
         Body::DONE
     } else {

@@ -108,3 +108,21 @@ fn what_cannot_be_framed_is_refused() {
     let endless = format!("HTTP/1.1 200 OK\r\nA: {}", "a".repeat(MOST_HEAD_BYTES));
     assert_eq!(read(endless.as_bytes().chunks(1000)), Err(BadResponse::HeadTooLarge));
 }
+
+#[test]
+fn the_status_of_a_grpc_call_is_found_wherever_it_is_and_however_it_is_split() {
+    let web = "4\r\n\0\0\0\0\r\n9\r\ngrpc-stat\r\n8\r\nus: 13\r\n\r\n0\r\n";
+    for (content_type, body, status) in [
+        ("application/grpc", "1\r\nx\r\n0\r\nGrpc-Status: 13\r\n", Some(13)),
+        ("application/grpc+proto", "d\r\ngrpc-status:7\r\n0\r\ngrpc-status: 0\r\n", Some(0)),
+        ("application/grpc", "1\r\nx\r\n0\r\n", Some(2)),
+        ("application/grpc-web+proto", web, Some(13)),
+        ("text/plain", web, None),
+    ] {
+        let wire =
+            format!("HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nTransfer-Encoding: chunked\r\n\r\n{body}\r\n");
+        for size in [1, 7, 1000] {
+            assert_eq!(read(wire.as_bytes().chunks(size)).unwrap().0.unwrap().grpc_status, status, "{wire}");
+        }
+    }
+}

@@ -63,6 +63,15 @@ impl Setup {
             .collect()
     }
 
+    /// Whether a connection needs a TLS or HTTP/2 handshake.
+    pub fn has_handshakes(&self) -> bool {
+        self.options.http2
+            || match &self.server {
+                Server::Url { tls_name, .. } => tls_name.is_some(),
+                Server::Stack(description) => description.serves_tls(),
+            }
+    }
+
     /// The plan of each of the [`server_hosts`](Self::server_hosts).
     pub fn plans(&self) -> impl Iterator<Item = Option<&Plan>> {
         let others = self.further.iter().map(|server_host| server_host.as_ref().map(|server_host| &server_host.plan));

@@ -76,7 +76,7 @@ impl Cluster {
             })
         };
         let mut sent: Vec<Measurement> = gather(&clients(&generators), interrupted, on_poll)?;
-        if sent.iter().all(|measured| measured.interrupted && measured.scheduled() == 0) {
+        if sent.iter().all(|measured| measured.interrupted && measured.scheduled() + measured.unfinished == 0) {
             return Err(ProblemCode::Interrupted.because("interrupted before anything was measured").into());
         }
         for (measured, error) in sent.iter_mut().zip(errors) {

@@ -93,6 +93,12 @@ impl Admission {
         scheduled_at.max(self.server_wait.0)
     }
 
+    /// Whether a request that is sent now has waited because the pool was too small.
+    #[inline]
+    pub fn waited_for_pool(&self, scheduled_at: Duration) -> bool {
+        scheduled_at < self.pool_wait
+    }
+
     /// What to report as having delayed a request that is sent `now`, if anything.
     #[inline]
     pub fn blocker(&self, scheduled_at: Duration, now: Duration) -> Option<Shortage> {

@@ -164,6 +164,9 @@ impl<'a> EventLoop<'a> {
         } else if let Some(blocker) = self.admission.blocker(request.scheduled_at, now) {
             self.recorder.held_back(&request, blocker);
         }
+        if self.admission.waited_for_pool(request.scheduled_at) {
+            self.pacer.correction.note(now, self.lag_of(&request));
+        }
         // A closed loop has no schedule to fall behind, so its lag is the longest time that it did not poll.
         let gap = self.pacer.take_longest_gap();
         self.recorder.lag(&request, now, if self.job.spec.load.is_paced() { self.lag_of(&request) } else { gap });
@@ -259,6 +262,7 @@ impl<'a> EventLoop<'a> {
             let InFlight { ref request, deadline, retries, .. } = in_flight;
             let end = match attempt {
                 _ if self.pacer.now > deadline => RequestEnd::TimedOut,
+                AttemptEnd::TimedOut if self.pacer.now < deadline => RequestEnd::Unfinished,
                 AttemptEnd::TimedOut => RequestEnd::TimedOut,
                 AttemptEnd::Response(response) => {
                     self.admission.growth.on_response(deadline - *self.job.workload.timeout, self.pacer.now);
@@ -322,7 +326,9 @@ impl<'a> EventLoop<'a> {
         let now = self.pacer.now;
         while self.next_time().is_some_and(|time| (time + *self.job.workload.timeout).min(self.gives_up_at) <= now) {
             let Some(request) = self.sink.source.take(now, self.recorder.window.end) else { return };
-            let end = if !self.admission.is_held_by_server(now, self.pacer.cpu.is_saturated()) {
+            let end = if now < request.scheduled_at + *self.job.workload.timeout && now >= self.gives_up_at {
+                RequestEnd::Unfinished
+            } else if !self.admission.is_held_by_server(now, self.pacer.cpu.is_saturated()) {
                 self.recorder.lag(&request, now, self.lag_of(&request));
                 RequestEnd::Unsent(None)
             } else if self.admission.hold == Some(Hold::PoolGrowth) {

@@ -27,6 +27,8 @@ pub enum RequestEnd {
     /// With the HTTP or gRPC status, where that is the cause.
     Failed(Fault, Option<u16>),
     TimedOut,
+    /// Given up before its timeout, after an interruption.
+    Unfinished,
     /// With the resource that ran out, or `None` if the generator was too far behind its schedule.
     Unsent(Option<Shortage>),
 }
@@ -36,6 +38,7 @@ impl From<RequestEnd> for Completion {
         match end {
             RequestEnd::Ok { .. } => Self::Ok,
             RequestEnd::Failed(..) | RequestEnd::TimedOut => Self::Failed,
+            RequestEnd::Unfinished => Self::Unfinished,
             RequestEnd::Unsent(_) => Self::Unsent,
         }
     }
@@ -159,6 +162,7 @@ impl Recorder {
                 (correction < self.timeout / 2).then_some(Fate::TimedOut(corrected_latency)),
                 Some(Fault::TimedOut),
             ),
+            RequestEnd::Unfinished => return self.measurement.unfinished += 1,
             RequestEnd::Unsent(None) => (Fate::Unsent, None, Some(Fault::GeneratorBehind)),
             RequestEnd::Unsent(Some(blocker)) => {
                 self.held_back(request, blocker);
@@ -194,6 +198,7 @@ impl Recorder {
         let (outcome, corrected) = match page.completion {
             Completion::Ok => (Fate::Ok(time), Some(Fate::Ok(time.saturating_sub(correction)))),
             Completion::Unsent => (Fate::Unsent, None),
+            Completion::Unfinished => return,
             Completion::Failed => (Fate::Failed, (correction < self.timeout / 2).then_some(Fate::Failed)),
         };
         if self.window.contains(&page.scheduled_at) {

@@ -37,6 +37,9 @@ pub struct Measurement {
     /// Whether a signal ended the interval early.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
+    /// The requests that were given up before their timeout after that signal. They are in no other count.
+    #[serde(default)]
+    pub unfinished: u64,
     /// The ok responses whose last byte arrived within the interval, whenever they were scheduled.
     pub completed: u64,
     /// The bytes of the `completed` responses, headers included.
@@ -231,6 +234,7 @@ impl Measurement {
             (mine, theirs) => *mine = mine.take().or(theirs),
         }
         self.interrupted |= other.interrupted;
+        self.unfinished += other.unfinished;
         self.stream_limit = self.stream_limit.into_iter().chain(other.stream_limit).min();
         self.failures = Failure::pooled(self.failures.drain(..).chain(other.failures));
         add(&mut self.addresses, other.addresses);

@@ -42,7 +42,7 @@ impl Measurement {
         let broken = self.broken(slo);
         if broken.iter().any(|clause| server_failed(clause)) && !self.generator_was_overloaded() {
             Verdict::Fail
-        } else if !broken.is_empty() || self.fell_behind() || self.scheduled() == 0 {
+        } else if !broken.is_empty() || self.fell_behind() || self.scheduled() == 0 || self.unfinished > 0 {
             Verdict::Invalid
         } else {
             Verdict::Pass

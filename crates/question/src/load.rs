@@ -3,25 +3,35 @@
 use corewise_model::answer::{Answer, Conclusion, LoadConclusion, Problem, ProblemCode};
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Outcome, Trial, TrialSpec};
+use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 
-use crate::probe::problem;
+use crate::probe::{WINDOW, problem};
 use crate::{Question, doubts_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoadQuestion {
     pub spec: TrialSpec,
     pub slos: Vec<Slo>,
+    /// Whether a probe comes first, whose latency tells the generator how many connections to open before the trial.
+    pub probes: bool,
 }
 
 impl Question for LoadQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        history.is_empty().then(|| self.spec.clone())
+        match history {
+            [] if self.probes => Some(TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), WINDOW, 0)),
+            [] => Some(self.spec.clone()),
+            [first] if is_measured_probe(first) => Some(self.spec.clone()),
+            _ => None,
+        }
     }
 
     fn conclude(&self, history: &[Trial]) -> Answer {
-        let Some(trial) = history.last() else { return ProblemCode::Interrupted.because("no trial was run").into() };
+        let Some(trial) = history.last().filter(|trial| !is_measured_probe(trial)) else {
+            return ProblemCode::Interrupted.because("no trial was run").into();
+        };
         let ended = |code, what, failure| Answer::from(problem(code, what, failure));
         match &trial.outcome {
             Outcome::FailedToStart(failure) => ended(ProblemCode::StackFailed, "the server did not start", failure),
@@ -38,6 +48,10 @@ impl Question for LoadQuestion {
     fn slos(&self, _: &[Trial]) -> Option<Vec<Slo>> {
         Some(self.slos.clone())
     }
+}
+
+fn is_measured_probe(trial: &Trial) -> bool {
+    trial.spec.purpose == Purpose::Probe && trial.measurement().is_some()
 }
 
 fn no_valid_trial(measured: &Measurement, slos: &[Slo], verdict: Verdict) -> Option<Problem> {

@@ -37,7 +37,7 @@ impl Description {
         self.parts.iter().filter(|part| part.role != PartRole::Shared)
     }
 
-    pub(crate) fn serves_tls(&self) -> bool {
+    pub fn serves_tls(&self) -> bool {
         self.settings.get("tls").is_some_and(|value| value == "true")
     }
 

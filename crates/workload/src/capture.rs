@@ -72,7 +72,10 @@ impl Capture<Regex> {
             }
         };
         if self.is_link {
-            value.target = Some(resolve(&value.text, page)?);
+            // A link that a pattern finds in a page is still HTML, as in `?id=5&amp;page=2`.
+            let html = str::from_utf8(&value.text).ok().filter(|_| matches!(self.from, Extractor::Regex(_)));
+            let link = html.map(html_escape::decode_html_entities);
+            value.target = Some(resolve(link.as_deref().map_or(&value.text, str::as_bytes), page)?);
         }
         Some(value)
     }

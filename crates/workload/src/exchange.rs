@@ -4,7 +4,7 @@ use corewise_model::measurement::Fault;
 use memchr::memmem;
 
 use crate::cookies::CookieJar;
-use crate::interpolation::Interpolated;
+use crate::interpolation::{Encoding, Interpolated};
 use crate::prepared_step::PreparedStep;
 use crate::request::EncodedRequest;
 use crate::values::{Bindings, ValueGenerator};
@@ -21,8 +21,8 @@ pub struct Exchange {
     pub encoded: EncodedRequest,
     /// The start of the response body.
     body: Vec<u8>,
-    /// The text that the response must contain, with its values filled in.
-    expected: Vec<u8>,
+    /// The text that the response must contain in one of two spellings: with its values as plain text, or as JSON.
+    expected: [Vec<u8>; 2],
 }
 
 /// The exchanges in flight, by id. Their buffers are reused.
@@ -50,8 +50,11 @@ impl Exchanges {
         let mut bytes = std::mem::take(&mut exchange.encoded.bytes);
         let value = |value_ref, encoding, out: &mut Vec<u8>| values.write(bindings, value_ref, encoding, out);
         steps[step].write(&mut bytes, &mut self.scratch, jar, value);
-        exchange.expected.clear();
-        steps[step].contains.iter().for_each(|text| text.write(&mut exchange.expected, &value));
+        for (expected, encoding) in exchange.expected.iter_mut().zip([Encoding::Plain, Encoding::JsonValue]) {
+            expected.clear();
+            let value = |value_ref, _, out: &mut Vec<u8>| value(value_ref, encoding, out);
+            steps[step].contains.iter().for_each(|text| text.write(expected, &value));
+        }
         (exchange.step, exchange.encoded) = (step, EncodedRequest { bytes, ..steps[step].encoded });
         id
     }
@@ -77,7 +80,7 @@ impl Exchanges {
 impl Exchange {
     pub fn check(&self, step: &PreparedStep, status: u16) -> Result<(), Fault> {
         step.check_status(status)?;
-        let matches = (self.expected.is_empty() || memmem::find(&self.body, &self.expected).is_some())
+        let matches = self.expected.iter().any(|text| text.is_empty() || memmem::find(&self.body, text).is_some())
             && step.content.is_none_or(|content| content.matches(&self.body));
         matches.then_some(()).ok_or(Fault::Content)
     }

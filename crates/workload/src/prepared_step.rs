@@ -156,11 +156,19 @@ impl PreparedStep {
         out.clear();
         self.head.write(out, &value);
 
+        // The workload's own cookies are written after the head for a moment, so that no third buffer is needed.
+        let head_length = out.len();
+        self.cookie.write(out, &value);
+        let (head, own) = out.split_at(head_length);
         scratch.clear();
-        self.cookie.write(scratch, &value);
-        if !jar.is_empty() {
-            jar.add_to(scratch, &RequestUrl::of(out, self.is_tls), Timestamp::now());
+        if jar.is_empty() {
+            scratch.extend_from_slice(own);
+        } else {
+            let url = RequestUrl::of(head, self.is_tls);
+            jar.add_unreplaced(scratch, own, &url);
+            jar.add_to(scratch, &url, Timestamp::now());
         }
+        out.truncate(head_length);
         cookies::write_header(out, scratch);
 
         scratch.clear();

@@ -28,6 +28,8 @@ pub struct ScheduledRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Completion {
     Ok,
+    /// It was given up after an interruption.
+    Unfinished,
     /// It never left the generator.
     Unsent,
     /// It failed or timed out.

@@ -111,7 +111,11 @@ fn a_grpc_call_is_ok_only_with_the_status_zero() {
         format!("stream.respond({{}}, {{waitForTrailers: true}}); {trailers}; stream.end('x')")
     };
     node(&desk, "{}", &trailer(0), TWENTY_REQUESTS).has("requests.ok", 20);
-    for handler in [trailer(14), "stream.respond({'grpc-status': 14}, {endStream: true})".to_owned()] {
+    let typed =
+        |kind, content| format!("stream.respond({{'content-type': 'application/{kind}'}}); stream.end('{content}')");
+    node(&desk, "{}", &typed("grpc", "x"), TWENTY_REQUESTS).has("requests.failed", 20).has("failures.0.status", 2);
+    let in_head = "stream.respond({'grpc-status': 14}, {endStream: true})".to_owned();
+    for handler in [trailer(14), in_head, typed("grpc-web", "grpc-status:14")] {
         let ran = node(&desk, "{}", &handler, TWENTY_REQUESTS);
         ran.has("requests.failed", 20).has("failures.0.cause", "grpc_status").has("failures.0.status", 14);
     }

@@ -105,5 +105,5 @@ fn a_slow_server_behind_tls_gets_the_connections_that_its_latency_takes() {
     let nginx =
         Nginx::start(&desk, &format!("server {{ LISTEN ssl; location / {{ proxy_pass {}; }} }}", back_end.url()));
     let ran = desk.json(&format!("load https://127.0.0.1:{} -k -t 1 -R 300 -d 1s", nginx.port)).exits(0);
-    ran.within("connections_opened", 55.0..120.0).within("latency_ms.p90", 200.0..280.0);
+    ran.within("connections_opened", 55.0..130.0).within("latency_ms.p90", 200.0..280.0);
 }

@@ -1,5 +1,6 @@
 //! Header blocks (RFC 7541) without a dynamic table: corewise indexes nothing, and asks the server not to.
 
+use crate::grpc::{self, Trailers};
 use httlib_huffman::DecoderSpeed;
 
 use super::frame::ProtocolError;
@@ -20,6 +21,7 @@ const SCHEME_HTTP: u8 = 6;
 const STATUS: std::ops::RangeInclusive<usize> = 8..=14;
 const STATUSES: [u64; 7] = [200, 204, 206, 304, 400, 404, 500];
 const CONTENT_LENGTH: usize = 28;
+const CONTENT_TYPE: usize = 31;
 /// The instruction that sets the size of the dynamic table to zero. It is allowed only at the start of a block.
 pub const EMPTY_TABLE: u8 = 0x20;
 
@@ -28,6 +30,8 @@ type Name = [&'static [u8]; 2];
 const STATUS_NAME: Name = [b":status", b"\xb8\x84\x8d\x36\xa3"];
 const LENGTH_NAME: Name = [b"content-length", b"\x21\xea\x49\x6a\x4a\xd4\x16\xa9\x93\x3f"];
 const GRPC_STATUS_NAME: Name = [b"grpc-status", b"\x9a\xca\xc8\xb2\x12\x34\xda\x8f"];
+/// How `application/grpc` begins, so that no other content type needs decompressing.
+const GRPC_TYPE_PREFIX: Name = [b"application/grpc", b"\x1d\x75\xd0\x62\x0d\x26\x3d\x4c\x4d\x65"];
 
 /// Fields that belong to an HTTP/1.1 connection, and make an HTTP/2 request malformed.
 const HOP_BY_HOP: [&str; 5] = ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"];
@@ -89,6 +93,7 @@ pub struct FramingFields {
     pub status: Option<u64>,
     pub length: Option<u64>,
     pub grpc_status: Option<u16>,
+    pub grpc_trailers: Option<Trailers>,
 }
 
 /// Decodes a header block, and passes its fields to `each`. Without `each`, only the framing fields are decompressed.
@@ -119,7 +124,9 @@ pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Re
         } else if index == CONTENT_LENGTH || is(LENGTH_NAME) {
             framing.length = crate::field::decimal(value.plain(&mut value_space)?);
         } else if is(GRPC_STATUS_NAME) {
-            framing.grpc_status = Some(crate::field::grpc_status(value.plain(&mut value_space)?));
+            framing.grpc_status = Some(grpc::status(value.plain(&mut value_space)?));
+        } else if index == CONTENT_TYPE && value.bytes.starts_with(GRPC_TYPE_PREFIX[usize::from(value.is_compressed)]) {
+            framing.grpc_trailers = Trailers::of(value.plain(&mut value_space)?);
         }
         if let Some(each) = &mut each {
             let name = match name {

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 pub use self::frame::ProtocolError;
 use self::frame::*;
+use crate::grpc::{StatusScanner, Trailers};
 use crate::response::MOST_HEAD_BYTES;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -67,6 +68,8 @@ struct Stream<T> {
     window: i64,
     status: Option<u16>,
     grpc_status: Option<u16>,
+    /// Present if the content type is that of a gRPC call.
+    grpc: Option<StatusScanner>,
     /// Whether the response has ended.
     has_response_ended: bool,
     length: Option<u64>,
@@ -164,6 +167,7 @@ impl<T> Client<T> {
             window,
             status: None,
             grpc_status: None,
+            grpc: None,
             has_response_ended: false,
             length: None,
             content: 0,
@@ -281,6 +285,7 @@ impl<T> Client<T> {
         let (stream, content) = (&mut self.streams[index], frame.content()?);
         count(&mut stream.bytes, stream.id);
         stream.content += content.len() as u64;
+        stream.grpc.iter_mut().filter(|grpc| grpc.trailers == Trailers::Content).for_each(|grpc| grpc.feed(content));
         listener.content(&stream.tag, content);
         self.end_if_flagged(index, frame.flags, listener)
     }
@@ -308,7 +313,7 @@ impl<T> Client<T> {
         stream.grpc_status = framing.grpc_status.or(stream.grpc_status);
         // Anything else is an interim response, or trailers.
         if let (None, Some(status @ 200..1000)) = (stream.status, framing.status) {
-            stream.status = Some(status as u16);
+            (stream.status, stream.grpc) = (Some(status as u16), framing.grpc_trailers.map(StatusScanner::new));
             stream.length = framing.length.filter(|_| !stream.is_head && status != 304);
         }
         self.end_if_flagged(index, self.block.1, listener)
@@ -346,7 +351,7 @@ impl<T> Stream<T> {
     /// How the stream ends if nothing more is sent or received.
     fn outcome(&self) -> StreamEnd {
         let is_complete = self.has_response_ended && self.length.is_none_or(|length| length == self.content);
-        let Self { bytes, grpc_status, .. } = *self;
+        let (bytes, grpc_status) = (self.bytes, self.grpc_status.or(self.grpc.map(|grpc| grpc.status())));
         match self.status.filter(|_| is_complete) {
             Some(status) => StreamEnd::Response { status, bytes, grpc_status, is_uploaded: self.body.is_empty() },
             None if bytes == 0 => StreamEnd::NoResponse,

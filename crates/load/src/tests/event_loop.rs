@@ -262,6 +262,15 @@ fn the_pool_grows_to_what_slow_responses_need() {
 }
 
 #[test]
+fn the_wait_for_a_growing_pool_is_corrected_for_and_a_known_latency_avoids_it() {
+    let trial = || Trial::open(3000).http2(&[3]);
+    let Ran { result, observed, .. } = trial().run(delay(500));
+    assert!(observed.ok.quantile(0.99) > Some(ms(600)) && result.excused(None).ok.quantile(0.99) < Some(ms(540)));
+    let sized = trial().with(|trial| trial.target.least_latency = Some(ms(500))).run(delay(500));
+    assert_millis(sized.observed.ok.max(), 500.0);
+}
+
+#[test]
 fn a_closed_loop_is_throttled_to_max_rate_and_its_pauses_are_not_latency() {
     let ran = Trial::closed(20).with(|trial| trial.options.max_rate = Some(Rate(100.0))).run(delay(1));
     assert_eq!((ran.seen.len(), ran.result.held_back), (100, [(Shortage::MaxRate, 99)].into()));
@@ -306,7 +315,7 @@ fn an_interruption_ends_the_interval_and_waits_three_seconds_at_most() {
         stop.end_early.store(seen.at > ms(900), Ordering::Relaxed);
         if seen.connection == 0 { Reply::Never } else { Reply::Ok(ms(500)) }
     });
-    assert_eq!((ran.result.interrupted, counts(&ran.observed)), (true, [9, 0, 1, 0]));
+    assert_eq!((ran.result.interrupted, counts(&ran.observed), ran.result.unfinished), (true, [9, 0, 0, 0], 1));
     assert_millis(Some(*ran.result.duration), 955.0);
     assert_millis(Some(ran.elapsed), 3955.0);
 }

@@ -29,6 +29,9 @@ pub struct LoadConclusion {
     /// Whether a signal ended the load early, so that the figures cover only `duration`.
     #[serde(default)]
     pub partial: bool,
+    /// The requests that were still open soon after that signal. They are in no other figure.
+    #[serde(default)]
+    pub unfinished: u64,
     #[serde(flatten)]
     pub all: Figures,
     /// The figures of each request class.
@@ -136,6 +139,7 @@ impl LoadConclusion {
             load: spec.load,
             duration: measured.duration,
             partial: measured.interrupted,
+            unfinished: measured.unfinished,
             all: Figures::new(&measured.observed(None), slos),
             classes: measured
                 .classes

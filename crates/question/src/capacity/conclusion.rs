@@ -53,6 +53,8 @@ fn objective(evidence: &Evidence, lengths: &TrialLengths) -> Objective {
     let error_clause = broken.into_iter().flatten().find(|clause| matches!(clause.test, Test::Errors(_)));
     let error_clause = errors::at_any_load(evidence).map(|(clause, _)| clause).or(error_clause);
     let beyond = capacity.map_or(f64::INFINITY, |capacity| NEAR_FACTOR * capacity.interval.level());
+    // Rare errors fail some trials and let heavier ones pass, so the failures below every pass count too.
+    let beyond = evidence.highest_pass().map_or(beyond, |passed| passed.max(beyond));
     // The lightest failed trial is the one that ended the search, however far above the capacity it is.
     let beyond = evidence.above_passes(Verdict::Fail).reduce(f64::min).map_or(beyond, |failed| failed.max(beyond));
     Objective {

@@ -91,7 +91,7 @@ impl Question for ReplayQuestion {
         else {
             return ProblemCode::Interrupted.because("nothing was measured").into();
         };
-        let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone() };
+        let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone(), probes: false };
         let mut answer = question.conclude(std::slice::from_ref(worst));
         let Some(Conclusion::Load(mut figures)) = answer.conclusion.take() else { return answer };
 

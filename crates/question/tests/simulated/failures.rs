@@ -227,6 +227,31 @@ fn errors_at_any_load_are_reported_and_a_capacity_is_never_zero() {
 }
 
 #[test]
+fn rare_errors_that_fail_any_trial_are_in_the_result() {
+    let mut with_failed_trials = 0;
+    for seed in 0..40 {
+        let question = CapacityQuestion {
+            max_rate: Some(Rate(400.0)),
+            budget: Span::from_secs(8.0),
+            ..question("p90<200ms", seed)
+        };
+        let mut lab = Flaky(SimulatedLab::new(Server::steady(5000.0), Generator::PERFECT, seed), 0.005);
+        let mut history = Vec::new();
+        while let Some(spec) = question.next(&history) {
+            history.push(lab.run(&spec).unwrap());
+        }
+        let answer = question.conclude(&history);
+        let objective = &conclusion(&answer).objectives[0];
+        let is_judged = |trial: &&Trial| matches!(trial.spec.load, Load::Rate(_));
+        if history.iter().filter(is_judged).any(|trial| trial.verdict(&objective.slo) == Verdict::Fail) {
+            with_failed_trials += 1;
+            assert!(!objective.failures.is_empty(), "{seed}");
+        }
+    }
+    assert!(with_failed_trials > 20);
+}
+
+#[test]
 fn a_trial_whose_queue_grew_has_failed_wherever_it_is_shown() {
     let spec = |purpose| TrialSpec::new(purpose, Load::Rate(Rate(2400.0)), Span::default(), Span::from_secs(3.0), 1);
     let verdict = |purpose| lab().run(&spec(purpose)).unwrap().verdict(&"mean<4s".parse().unwrap());

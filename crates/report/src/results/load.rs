@@ -70,6 +70,9 @@ pub fn summary(result: &LoadConclusion) -> Summary {
     let (headline, explanation) = match result.verdict {
         Verdict::Pass => ("Pass: the SLO was met", None),
         Verdict::Fail => ("Fail: the SLO was missed", Some(format!("The trial broke {broken}.{misses}"))),
+        Verdict::Invalid if result.unfinished > 0 => {
+            ("No verdict", Some("The requests that were still open may have been the slowest.".to_owned()))
+        }
         Verdict::Invalid if result.all.requests.scheduled == 0 => {
             ("Invalid: no request was scheduled", Some("Raise the rate (-R) or run for longer (-d).".to_owned()))
         }
@@ -114,6 +117,7 @@ fn load_facts(result: &LoadConclusion) -> Vec<(&'static str, String)> {
     let figures = [
         ("Rate", format!("{achieved} requests/s achieved{offered}, {megabits} Mb/s")),
         ("Requests", request_counts(result.all.requests)),
+        ("Still open", nonzero_counts([(result.unfinished, "when it ended, left out of the figures")])),
         ("Not scheduled", list(unscheduled.map(|(name, _)| name))),
         ("Statuses", list(result.statuses.iter().map(|(status, &number)| format!("{status} ({})", count(number))))),
         ("Failures", list(causes.map(|(cause, &number)| format!("{cause} ({})", count(number))))),

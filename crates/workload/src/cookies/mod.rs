@@ -88,9 +88,9 @@ impl CookieJar {
         }
     }
 
-    /// Adds those of the `recorded` cookies that the server has neither replaced nor deleted.
-    pub fn add_recorded(&self, header: &mut Vec<u8>, recorded: &[u8], url: &RequestUrl) {
-        for pair in recorded.split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty()) {
+    /// Adds those of the `given` cookies, from a recording or a workload, that the server has neither replaced nor deleted.
+    pub fn add_unreplaced(&self, header: &mut Vec<u8>, given: &[u8], url: &RequestUrl) {
+        for pair in given.split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty()) {
             let name = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
             if !self.0.iter().any(|cookie| *cookie.name == *name && cookie.applies_to(url)) {
                 add_cookie(header, &[pair]);

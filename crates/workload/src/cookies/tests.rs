@@ -132,6 +132,6 @@ fn a_full_jar_drops_the_cookie_that_was_set_longest_ago() {
 #[test]
 fn a_recorded_cookie_gives_way_to_one_that_the_server_set_or_deleted() {
     let (jar, mut header) = (jar("http://h/", &["a=new", "b=; Max-Age=0", "c=new; Path=/x"]), Vec::new());
-    with_url("http://h/", |url| jar.add_recorded(&mut header, b"a=old; b=old;c=old", url));
+    with_url("http://h/", |url| jar.add_unreplaced(&mut header, b"a=old; b=old;c=old", url));
     assert_eq!(header, b"c=old");
 }

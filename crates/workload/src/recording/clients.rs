@@ -116,7 +116,7 @@ impl CookieJars {
         }
         let (jar, url) = (&self.young[&client], RequestUrl::of(head, is_tls));
         self.header.clear();
-        jar.add_recorded(&mut self.header, recorded, &url);
+        jar.add_unreplaced(&mut self.header, recorded, &url);
         jar.add_to(&mut self.header, &url, Timestamp::now());
         &self.header
     }

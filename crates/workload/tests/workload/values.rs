@@ -115,3 +115,25 @@ fn what_is_taken_in_turn_goes_on_from_the_probe_through_each_trial() {
         assert_eq!(trials, ["/1", "/2/3", "/4/1"], "{text}");
     }
 }
+
+#[test]
+fn a_link_found_in_a_page_is_read_as_html() {
+    let sent = visit("{ regex = 'href=(\\S+)' }", "path = '{{v}}'", |_| ok("href=/item?id=5&amp;page=2&#038;a&copy=1"));
+    assert_eq!(sent[1].path(), "/item?id=5&page=2&a&copy=1");
+}
+
+#[test]
+fn a_check_finds_a_captured_string_as_json_spells_it() {
+    let check = |second: &'static str| {
+        let server = |path: &str| ok(if path == "/" { second } else { r#"{"id":"12345"}"# });
+        visit("{ json = 'id' }", "path = '/'\ncontains = '\"id\":{{v}}'", server)[1].fault
+    };
+    assert_eq!([r#"{"id":"12345"}"#, r#"{"id":"7"}"#].map(check), [None, Some(Fault::Content)]);
+}
+
+#[test]
+fn a_cookie_that_the_server_sets_replaces_the_workloads_own() {
+    let server = |_: &str| Response { headers: vec![("set-cookie", "lang=de; Path=/".to_owned())], ..ok("1") };
+    let sent = visit("{ regex = '1' }", "path = '/{{v}}'\nheaders.Cookie = 'lang=en; consent=1'", server);
+    assert_eq!(sent[1].header("Cookie"), Some("consent=1; lang=de"));
+}
