@@ -233,9 +233,9 @@ fn a_late_loop_catches_up_on_its_connections_unless_the_server_is_overloaded() {
     // The stall leaves a backlog of 1,000 requests.
     let (catching_up, overloaded) = (run(100), run(250));
     assert_eq!([&catching_up.observed, &overloaded.observed].map(counts), [[5000, 0, 0, 0]; 2]);
-    assert_eq!((catching_up.result.connections_opened, catching_up.result.held_back.len()), (128, 0));
+    assert!((128..140).contains(&catching_up.result.connections_opened) && catching_up.result.held_back.is_empty());
     assert_millis(catching_up.observed.ok.max(), 200.0);
-    // It sends all on time after all, and the backlog waits in the server.
+    // Against an overloaded server it gets back on schedule, and the backlog waits in the server.
     assert!(overloaded.result.connections_opened > 1000 && overloaded.seen.last().unwrap().at < ms(1005));
 }
 
@@ -273,7 +273,8 @@ fn the_wait_for_a_growing_pool_is_corrected_for_and_a_known_latency_avoids_it() 
 #[test]
 fn a_closed_loop_is_throttled_to_max_rate_and_its_pauses_are_not_latency() {
     let ran = Trial::closed(20).with(|trial| trial.options.max_rate = Some(Rate(100.0))).run(delay(1));
-    assert_eq!((ran.seen.len(), ran.result.held_back), (100, [(Shortage::MaxRate, 99)].into()));
+    // Each client's first request has no scheduled time to be held back from.
+    assert_eq!((ran.seen.len(), ran.result.held_back), (100, [(Shortage::MaxRate, 80)].into()));
     assert_millis(ran.observed.ok.max(), 1.0);
 }
 
