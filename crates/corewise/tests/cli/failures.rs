@@ -21,16 +21,12 @@ fn failing(nth: usize) -> impl FnMut(&Seen) -> Reply + Send {
     }
 }
 
-fn write_workload(desk: &Desk) {
-    let pay = "[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay/{{order}}?card=4111'";
-    let values = "[values]\norder = { range = [70000, 79999] }";
-    desk.write("shop.toml", format!("format_version = 1\n{values}\n[[request]]\nclass = 'home'\npath = '/'\n{pay}"));
-}
-
 #[test]
 fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
     let (desk, server) = (Desk::shared(), Server::start(failing(1)).unwrap());
-    write_workload(&desk);
+    let pay = "[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay/{{order}}?card=4111'";
+    let values = "[values]\norder = { range = [70000, 79999] }";
+    desk.write("shop.toml", format!("format_version = 1\n{values}\n[[request]]\nclass = 'home'\npath = '/'\n{pay}"));
     let ran = desk.json(&format!("load {} --workload shop.toml {TWENTY_REQUESTS} --out run", server.url())).exits(1);
     let count = ran.get("classes.pay.requests.failed");
     let failure =
@@ -46,9 +42,10 @@ fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
 
 #[test]
 fn a_search_under_errors_at_any_load_names_them_and_gives_no_capacity() {
-    let (desk, server) = (Desk::shared(), Server::start(failing(7)).unwrap());
-    write_workload(&desk);
-    let flags = "--workload shop.toml --slo 'p50<1s' --max-rate 100 --budget 5s";
+    let (desk, server) = (Desk::shared(), Server::start(failing(2)).unwrap());
+    // With one class and even arrivals, even the shortest trial meets an error.
+    desk.write("pay.toml", "format_version = 1\n[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay'");
+    let flags = "--workload pay.toml --slo 'p50<1s' --max-rate 100 --budget 5s --arrivals uniform";
     let ran = desk.json(&format!("capacity {} {flags}", server.url())).exits(1);
     ran.has("capacity", json!(null)).has("objectives.0.limiting_clause", "errors<0.1%");
     ran.has("objectives.0.failures.0.class", "pay").has("objectives.0.failures.0.status", 503);

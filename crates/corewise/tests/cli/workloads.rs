@@ -57,7 +57,7 @@ fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
     server.kill().unwrap();
     server.wait().unwrap();
     let ran = ran.exits(3);
-    assert!(!ran.says("request of class 'dynamic' got").says("unexpected content (1)").out.contains("'static'"));
+    assert!(!ran.says("request of class 'dynamic' failed").says("unexpected content (1)").out.contains("'static'"));
 }
 
 #[test]
