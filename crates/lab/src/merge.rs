@@ -181,3 +181,23 @@ fn out_of_step(own: &Measurement) -> Option<Doubt> {
     let late = *own.generators.iter().map(|one| one.started_late).max()?;
     (late > MAX_START_SKEW).then(|| Doubt::agents_out_of_step(late))
 }
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::doubts::DoubtCode;
+    use corewise_model::measurement::GeneratorUse;
+
+    use super::*;
+
+    #[test]
+    fn a_generator_whose_start_is_uncertain_by_over_50_ms_is_doubted() {
+        let code = |millis| {
+            let (host, cpus, busy) = Default::default();
+            let (displaced, started_late) = (Reading::Value(Share(0.0)), Span::from_millis(millis));
+            let generators =
+                vec![GeneratorUse { host, cpus, lag: Measurement::default().lag(), busy, displaced, started_late }];
+            out_of_step(&Measurement { generators, ..Measurement::default() }).map(|doubt| doubt.code)
+        };
+        assert_eq!([code(50), code(51)], [None, Some(DoubtCode::AGENTS_OUT_OF_STEP)]);
+    }
+}

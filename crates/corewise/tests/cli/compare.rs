@@ -42,6 +42,8 @@ fn run_folders_are_judged_by_the_baselines_thresholds() {
     };
     edit("/hosts/0/name", "another");
     desk.json("compare a b").exits(0).doubt("different_hosts");
+    desk.write("b/digests.json", "unreadable");
+    desk.json("compare a b").exits(0).doubt("requests_unchecked");
     edit("/workload", "GET /other");
     desk.run("compare a b").exits(2).says("runs of different workloads do not compare");
     desk.run("compare a a --budget 5s").exits(2).says("--budget has no use here");

@@ -92,9 +92,11 @@ mod tests {
             let mut observed = Tally { failed, ..Tally::COARSE };
             (0..100).for_each(|_| observed.record(Fate::Ok(Duration::from_millis(1))));
             let class = ClassTally { name: "all".into(), derived: false, excused: observed.clone(), observed };
-            failing(&Measurement { classes: vec![class], ..Measurement::default() }).map(|doubt| doubt.symptom)
+            failing(&Measurement { classes: vec![class], ..Measurement::default() })
         };
         assert_eq!(with_failures(1), None);
-        assert!(with_failures(100).unwrap().starts_with("50% of the requests failed"));
+        let doubt = with_failures(100).unwrap();
+        assert_eq!(doubt.code.as_str(), "examined_while_failing");
+        assert!(doubt.symptom.starts_with("50% of the requests failed"));
     }
 }

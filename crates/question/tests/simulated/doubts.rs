@@ -58,14 +58,30 @@ fn a_saturated_generator_in_a_closed_loop() {
 }
 
 #[test]
-fn cpu_wait_steal_time_and_the_connection_cap() {
+fn cpu_wait_and_steal_time() {
     let share = || Reading::Value(Share(0.2));
     let displaced = altered(|measured| measured.generators[0].displaced = share());
     assert_eq!(codes(&displaced, "errors<1%"), ["shared_cores"]);
     let stolen = altered(|measured| measured.hosts.push(HostUse { name: "simulated".to_owned(), steal: share() }));
     assert_eq!(codes(&stolen, "errors<1%"), ["steal_time"]);
-    let capped = altered(|measured| measured.held_back = [(Shortage::Connections, 40)].into());
-    assert_eq!(codes(&capped, "errors<1%"), ["connection_cap"]);
+}
+
+#[test]
+fn each_thing_that_holds_requests_back_has_its_own_code() {
+    for (blocker, code) in [
+        (Shortage::Connections, "connection_cap"),
+        (Shortage::Handshakes, "connections_growing"),
+        (Shortage::Ports, "ports_exhausted"),
+        (Shortage::Descriptors, "descriptors_exhausted"),
+        (Shortage::MaxRate, "max_rate"),
+    ] {
+        assert_eq!(codes(&altered(|measured| measured.held_back = [(blocker, 40)].into()), "errors<1%"), [code]);
+    }
+}
+
+#[test]
+fn a_server_that_allows_fewer_streams_than_were_asked_for() {
+    assert_eq!(codes(&altered(|measured| measured.stream_limit = Some(4)), "errors<1%"), ["stream_limit"]);
 }
 
 #[test]

@@ -208,6 +208,15 @@ impl Lab for Flaky {
 }
 
 #[test]
+fn failures_that_the_slo_allows_are_still_doubted() {
+    let has_it = |share| {
+        let answer = ask(&question("mean<5ms,errors<10%", 1), &mut Flaky(lab(), share), Vec::new()).unwrap();
+        has_doubt(&answer, "requests_failed")
+    };
+    assert_eq!([has_it(0.0), has_it(0.01)], [false, true]);
+}
+
+#[test]
 fn errors_at_any_load_are_reported_and_a_capacity_is_never_zero() {
     let users = Scale {
         unit: Unit::Users,

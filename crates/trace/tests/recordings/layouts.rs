@@ -273,6 +273,7 @@ fn a_time_is_read_only_if_it_can_mean_one_moment() {
         assert_eq!(read(log(time)).records[0].time.to_string(), "2026-03-13T12:00:05Z", "{time}");
     }
     assert_refused(log("03/04/2026 12:00:05"), "ambiguous date");
+    assert_eq!(read(log("2026/03/13 12:00:05") + "\n" + &log("03/04/2026 12:00:05")).doubts(), ["ambiguous_date"]);
     assert_refused(line(0, "/").replace("01/Mar/2026:", "03/04/2026 "), "ambiguous date");
     for time in ["2026-03-01", "2099030110", "2026-03-01 12:00:05 CET"] {
         assert_refused(log(time), "no readable time");

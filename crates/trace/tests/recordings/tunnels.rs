@@ -61,6 +61,7 @@ fn tunnelled_fragments_are_joined_or_counted() {
     let halves = [fragment(20..100, 0x2000), fragment(100..whole.len(), 10)];
     assert_eq!(read(pcap(&halves)).targets(), ["/long"]);
     assert_refused(pcap(&halves[..1]), "fragments are missing");
+    assert_eq!(read(pcap(&[&exchange(), &halves[..1]].concat())).doubts(), ["fragments"]);
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn a_visit_waits_for_the_cookies_that_the_target_sets() {
 /// A URL, the status of its response, and the request's headers.
 type Fetch<'a> = (&'a str, u16, &'a [(&'a str, &'a str)]);
 
-/// The paths that are sent of a HAR file with these requests, and what its doubts say.
+/// The paths that are sent of a HAR file with these requests, and what its doubt about other sites says.
 fn sent_of_har(requests: &[Fetch], host: Option<&str>) -> (Vec<String>, String) {
     let entry = |(&(url, status, headers), number): (&Fetch, u32)| {
         let headers: Vec<_> = headers.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
@@ -100,7 +100,8 @@ fn sent_of_har(requests: &[Fetch], host: Option<&str>) -> (Vec<String>, String) 
         paths.extend(String::from_utf8_lossy(&source.encoded(&request).bytes).split(' ').nth(1).map(str::to_owned));
     }
     assert_eq!(laid_out.playlist.recorded.skipped.values().sum::<u64>() as usize, requests.len() - paths.len());
-    (paths, laid_out.playlist.doubts.iter().map(|doubt| doubt.message.clone()).collect())
+    let about_other_sites = laid_out.playlist.doubts.iter().filter(|doubt| doubt.code.as_str() == "other_sites");
+    (paths, about_other_sites.map(|doubt| doubt.message.clone()).collect())
 }
 
 #[test]

@@ -187,6 +187,14 @@ fn users_may_hold_more_connections_than_one_limit_of_descriptors() {
 }
 
 #[test]
+fn two_hosts_of_one_machine_on_the_same_cpu_are_doubted() {
+    let (desk, cpu) = (Desk::shared(), corewise_sys::affinity::allowed().unwrap()[0]);
+    let hosts = format!("--on exec:env --on exec:nice --cores 2 --server-cpus {cpu}");
+    desk.json(&format!("load --stack builtin {hosts} {LIGHT}")).doubt("hosts_share_cores");
+    desk.assert_nothing_left();
+}
+
+#[test]
 fn what_cannot_be_spread_is_refused() {
     let desk = Desk::shared();
     for (flags, refusal) in [
