@@ -7,8 +7,8 @@ use corewise_model::trial::{Load, TrialSpec};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::Crossing;
 
-use super::Level;
 use super::evidence::{Evidence, Observation, PERSISTENT_TRIALS};
+use super::question::Level;
 
 /// If every trial below some load passed, the estimate and the lower bound are at most these factors under that load.
 const MAX_GAP_BELOW_PASSES: (f64, f64) = (1.15, 1.6);

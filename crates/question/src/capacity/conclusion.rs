@@ -14,7 +14,8 @@ use super::evidence::{Evidence, Observation, Observations, PERSISTENT_TRIALS};
 use super::lengths::TrialLengths;
 use super::nearby::{NEAR_FACTOR, figures_at, near, share_at};
 use super::opening::{self, first_guess};
-use super::{CapacityQuestion, Level, bounds, doubts, errors, estimate, search};
+use super::question::{CapacityQuestion, Level};
+use super::{bounds, doubts, errors, estimate, search};
 use crate::{diagnosis, probe};
 
 pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {

@@ -7,8 +7,8 @@ use corewise_model::tally::Tally;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
-use super::Level;
 use super::evidence::Evidence;
+use super::question::Level;
 
 /// When this many errors are expected, the chance of seeing none is 5%.
 const SIGNIFICANT_COUNT: f64 = 3.0;

@@ -8,7 +8,7 @@ use corewise_model::trial::{Load, Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
-use super::{CapacityQuestion, Level};
+use super::question::{CapacityQuestion, Level};
 
 /// This many invalid or failed trials above every pass are not chance.
 pub const PERSISTENT_TRIALS: usize = 3;

@@ -3,7 +3,7 @@
 use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec, took};
 use corewise_model::units::Span;
 
-use super::CapacityQuestion;
+use super::question::CapacityQuestion;
 use crate::probe;
 
 /// An ordinary trial takes the budget divided by this, so a larger budget buys longer trials rather than more.

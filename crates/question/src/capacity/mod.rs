@@ -21,7 +21,6 @@ use corewise_model::trial::{Trial, TrialSpec};
 
 pub(crate) use self::bounds::unfilled_queue;
 pub use self::question::CapacityQuestion;
-use self::question::Level;
 use crate::{Question, probe};
 
 impl Question for CapacityQuestion {

@@ -6,8 +6,8 @@ use corewise_model::trial::Load;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
-use super::Level;
 use super::evidence::{Evidence, Observation};
+use super::question::Level;
 
 /// Trials within this factor of a load count as near it.
 pub const NEAR_FACTOR: f64 = 1.15;

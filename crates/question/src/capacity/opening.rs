@@ -10,7 +10,7 @@ use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Count;
 
 use super::lengths::TrialLengths;
-use super::{CapacityQuestion, Level};
+use super::question::{CapacityQuestion, Level};
 use crate::probe;
 
 /// The burst has as many connections as a server that handles one request at a time can serve in this many seconds.

@@ -4,10 +4,11 @@ use corewise_model::answer::Unit;
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::verdict::Verdict;
 
+use super::estimate;
 use super::evidence::{Evidence, Observations};
 use super::lengths::TrialLengths;
 use super::opening::{self, first_guess};
-use super::{CapacityQuestion, Level, estimate};
+use super::question::{CapacityQuestion, Level};
 
 /// The confirmation comes when this much of the budget is spent, which leaves time to act on what it finds.
 const CONFIRM_AFTER: f64 = 0.5;

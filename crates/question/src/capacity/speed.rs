@@ -5,7 +5,7 @@ use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Unit};
 use corewise_model::trial::{Load, Scale, Trial};
 use corewise_model::units::Rate;
 
-use super::CapacityQuestion;
+use super::question::CapacityQuestion;
 
 /// Converts a result in requests per second to speeds.
 pub fn result_in_speeds(question: &CapacityQuestion, mut answer: Answer) -> Answer {

@@ -13,9 +13,9 @@ use corewise_stats::Histogram;
 use corewise_stats::crossing::Crossing;
 use corewise_stats::paired::spread;
 
-use super::Level;
 use super::evidence::{Evidence, Observation};
 use super::nearby::factor_between;
+use super::question::Level;
 
 const MIN_TRIALS: usize = 3;
 const MIN_REQUESTS: u64 = 10;

@@ -6,7 +6,7 @@ use corewise_model::survey::{Account, Stage, Status, SurveyConclusion};
 use corewise_model::trial::{Trial, took};
 use corewise_model::units::Span;
 
-use super::SurveyQuestion;
+use super::question::SurveyQuestion;
 use super::task::StageTask;
 use crate::doubts::one_of_each_code;
 use crate::probe;

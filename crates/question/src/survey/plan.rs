@@ -5,7 +5,7 @@ use corewise_model::survey::Stage;
 use corewise_model::trial::Trial;
 use corewise_model::units::as_budget;
 
-use super::SurveyQuestion;
+use super::question::SurveyQuestion;
 
 /// The share of the time budget for trials. The rest is for the overhead between them.
 const TRIAL_SHARE: f64 = 0.98;

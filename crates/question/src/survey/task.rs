@@ -7,7 +7,8 @@ use corewise_model::survey::Stage;
 use corewise_model::trial::{Outcome, Purpose, Trial};
 use corewise_model::units::Span;
 
-use super::{Plan, SurveyQuestion};
+use super::plan::Plan;
+use super::question::SurveyQuestion;
 use crate::explain::ExplainQuestion;
 use crate::scale::ScaleQuestion;
 use crate::tune::TuneQuestion;

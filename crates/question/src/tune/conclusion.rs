@@ -10,9 +10,10 @@ use corewise_model::trial::Trial;
 use corewise_model::tune::{Contender, Decision, Effect, Mix, Policy, Skipped, Standing, TuneConclusion, Yardstick};
 use corewise_model::units::{Share, Span};
 
+use super::effects;
 use super::progress::{CaseProgress, Progress};
+use super::question::TuneQuestion;
 use super::space::{Case, Combination, Knob, SMALL_CASE};
-use super::{TuneQuestion, effects};
 use crate::compare::driver::Driver;
 use crate::compare::reading::Bound;
 use crate::compare::rounds;
