@@ -32,7 +32,9 @@ pub fn absolute(folder: PathBuf) -> PathBuf {
 /// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
 pub fn check(study: &Study, setup: &Setup, folder: &Path, force: bool) -> Result<(), Problem> {
     writing::check_room_for_folder(folder)?;
-    locate(folder, force).and_then(|path| render(study, setup, &path)).map(drop).map_err(|cause| refused(folder, cause))
+    locate(folder, force)
+        .and_then(|path| render(study, setup, &path, &PrivateFolder(None)).map(drop))
+        .map_err(|cause| refused(folder, cause))
 }
 
 /// Returns the names of the files.
@@ -45,8 +47,8 @@ pub fn write(
 ) -> Result<Vec<String>, Problem> {
     let failed = |error: io::Error| ProblemCode::Internal.because(format!("--export {}: {error}", folder.display()));
     let path = locate(folder, force).map_err(|cause| refused(folder, cause))?;
-    let (export, mut files, values) = render(study, setup, &path).map_err(|cause| refused(folder, cause))?;
-    let values_file = values.store(&mut files, &path, private);
+    let (export, mut files, values) = render(study, setup, &path, private).map_err(|cause| refused(folder, cause))?;
+    let values_file = values.store();
     if let Some(scripts) = setup.host.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
         files.extend([(APPLY_SCRIPT.to_owned(), scripts.apply), (UNDO_SCRIPT.to_owned(), scripts.undo)]);
     }
@@ -68,7 +70,12 @@ fn locate(folder: &Path, force: bool) -> Result<PathBuf, BadInput> {
     }
 }
 
-fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files, SecretValues), BadInput> {
+fn render<'a>(
+    study: &Study,
+    setup: &Setup,
+    folder: &Path,
+    private: &'a PrivateFolder,
+) -> Result<(Export, Files, SecretValues<'a>), BadInput> {
     let Server::Stack(description) = &setup.server else {
         return refuse!("a URL has no deployment to export; use --stack or --command");
     };
@@ -86,7 +93,7 @@ fn render(study: &Study, setup: &Setup, folder: &Path) -> Result<(Export, Files,
             || export.addresses.iter().any(|address| word == address.to_string() || word == address.ip().to_string())
             || description.settings().iter().any(|(name, value)| value == word && shown(name, value) == *value)
     };
-    let mut values = SecretValues::new(study.environment_values()?);
+    let mut values = SecretValues::new(study.environment_values()?, folder, private);
     let mut own =
         service::files(&export, folder, directory.as_deref(), |run| values.command(run, is_shipped, &is_known));
     if export.site.is_some() {

@@ -30,7 +30,7 @@ pub fn unit_name(name: &str) -> String {
     format!("corewise-{name}.service")
 }
 
-/// The programs start in `directory`, if that matters to them. `command` gives the shell line of each.
+/// The programs start in `directory`, if that matters to them. `command` gives the shell lines that start each.
 pub fn files(
     export: &Export,
     folder: &Path,
@@ -51,7 +51,7 @@ pub fn files(
 
 fn script(command: &str, directory: Option<&Path>) -> String {
     let enter = directory.map(|path| format!("cd {} || exit\n", shell_words::quote(&path.to_string_lossy())));
-    format!("#!/bin/sh\nulimit -n \"$(ulimit -Hn)\"\n{}exec {command}\n", enter.unwrap_or_default())
+    format!("#!/bin/sh\nulimit -n \"$(ulimit -Hn)\"\n{}{command}\n", enter.unwrap_or_default())
 }
 
 /// A service's systemd unit. Its output goes to a file, since some servers open /dev/stderr, which fails on the journal's socket.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use corewise_stack::Invocation;
 use shell_words::quote;
 
-use super::files::{FILL_IN, Files};
+use super::files::FILL_IN;
 use crate::output::note;
 use crate::secrets::private::PrivateFolder;
 use crate::secrets::redact::{MASK, Redactor};
@@ -15,31 +15,40 @@ use crate::secrets::redact::{MASK, Redactor};
 /// The prefix of the numbered shell variables that hold the values.
 const VARIABLE_PREFIX: &str = "corewise_value_";
 
-pub struct SecretValues {
+pub struct SecretValues<'a> {
     /// The values of the study's `{{env.NAME}}`, by their names.
     filled_in: BTreeMap<String, String>,
     masked: Vec<String>,
+    private: &'a PrivateFolder,
+    /// The name of the file in the private folder.
+    file_name: String,
 }
 
-impl SecretValues {
-    pub fn new(filled_in: BTreeMap<String, String>) -> Self {
-        Self { filled_in, masked: Vec::new() }
+impl<'a> SecretValues<'a> {
+    /// For the export in `folder`.
+    pub fn new(filled_in: BTreeMap<String, String>, folder: &Path, private: &'a PrivateFolder) -> Self {
+        let file_name = format!("export-{:08x}.sh", crc32fast::hash(folder.as_os_str().as_encoded_bytes()));
+        Self { filled_in, masked: Vec::new(), private, file_name }
     }
 
-    /// A shell line for the program. The arguments of a stack that `is_shipped` are all harmless.
+    /// The shell lines that start the program. The arguments of a stack that `is_shipped` are all harmless.
     pub fn command(&mut self, run: &Invocation, is_shipped: bool, is_known: &dyn Fn(&str) -> bool) -> String {
-        let mut redactor = Redactor { is_known: Some(is_known), ..Redactor::default() };
-        let variables = run
-            .env
-            .iter()
-            .map(|(name, value)| [value.clone(), redactor.variable(value)].map(|it| format!("{name}={it}")));
-        // A shell cannot set a variable of any name, as env can.
-        let mut words: Vec<_> =
-            ["env", "--"].iter().filter(|_| !run.env.is_empty()).map(|it| [*it; 2].map(str::to_owned)).collect();
-        words.extend(variables.chain([[(); 2].map(|()| run.program.display().to_string())]));
-        words.extend(run.arguments.iter().cloned().zip(redactor.arguments(&run.arguments)).map(<[_; 2]>::from));
-        Vec::from_iter(words.iter().map(|[word, shown]| self.word(word, if is_shipped { word } else { shown })))
-            .join(" ")
+        let (mut redactor, masked_before) =
+            (Redactor { is_known: Some(is_known), ..Redactor::default() }, self.masked.len());
+        // Unlike a shell, env can set a variable of any name.
+        let mut words = if run.env.is_empty() { Vec::new() } else { vec!["env --".to_owned()] };
+        let mut word = |word: &str, shown: &str| self.word(word, if is_shipped { word } else { shown });
+        for (name, value) in &run.env {
+            words.push(word(&format!("{name}={value}"), &format!("{name}={}", redactor.variable(value))));
+        }
+        words.push(quote(&run.program.to_string_lossy()).into_owned());
+        words.extend(
+            run.arguments.iter().zip(redactor.arguments(&run.arguments)).map(|(typed, shown)| word(typed, &shown)),
+        );
+        let file =
+            self.private.0.as_ref().filter(|_| self.masked.len() > masked_before).map(|it| it.join(&self.file_name));
+        let read_file = file.map(|path| format!("if [ -r {0} ]; then . {0}; fi\n", quote(&path.to_string_lossy())));
+        format!("{}exec {}", read_file.unwrap_or_default(), words.join(" "))
     }
 
     fn word(&mut self, word: &str, shown: &str) -> String {
@@ -52,26 +61,12 @@ impl SecretValues {
         format!("{name}\"${{{VARIABLE_PREFIX}{}-{FILL_IN}}}\"", self.masked.len())
     }
 
-    /// Writes the private file for the export in `folder`, has the scripts read it, and returns its path.
-    pub fn store(self, files: &mut Files, folder: &Path, private: &PrivateFolder) -> Option<PathBuf> {
-        let lines = self
-            .masked
-            .iter()
-            .zip(1..)
-            .map(|(value, number)| format!("{VARIABLE_PREFIX}{number}={}\n", self.assigned(value)));
-        let text = Some(String::from_iter(lines)).filter(|text| !text.is_empty())?;
-        let name = format!("export-{:08x}.sh", crc32fast::hash(folder.as_os_str().as_encoded_bytes()));
-        let path = private
-            .save(&name, &text)
-            .inspect_err(|error| note(&format!("Cannot store the export's values: {error}")))
-            .ok()?;
-        let reading = format!("\nif [ -r {0} ]; then . {0}; fi\n", quote(&path.to_string_lossy()));
-        for script in
-            files.values_mut().filter(|text| text.starts_with("#!/bin/sh\n") && text.contains(VARIABLE_PREFIX))
-        {
-            *script = script.replacen('\n', &reading, 1);
-        }
-        Some(path)
+    /// Writes the private file, if there are any values, and returns its path.
+    pub fn store(self) -> Option<PathBuf> {
+        let line = |(value, number): (&String, usize)| format!("{VARIABLE_PREFIX}{number}={}\n", self.assigned(value));
+        let text = Some(String::from_iter(self.masked.iter().zip(1..).map(line))).filter(|text| !text.is_empty())?;
+        let saved = self.private.save(&self.file_name, &text);
+        saved.inspect_err(|error| note(&format!("Cannot store the export's values: {error}"))).ok()
     }
 
     /// A value as a shell word. What came from the environment is taken from there again, and so is never stored.
