@@ -221,11 +221,11 @@ pub struct DeploymentKeys {
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub source: Vec<String>,
 
-    /// Run the server on this host; repeat it to spread the stack over hosts, or name a tier to move only that tier
+    /// Run the server on another host; repeat it to spread the stack over hosts, or name a tier to move only that tier
     #[arg(long, value_name = "[TIER=]SPEC", help_heading = HOSTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub on: Vec<On>,
-    /// Send the load from this host instead of the local one (repeatable)
+    /// Send the load from another host instead of this one (repeatable)
     #[arg(long, value_name = "SPEC", help_heading = HOSTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub agent: Vec<Launcher>,

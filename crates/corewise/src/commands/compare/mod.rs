@@ -31,8 +31,8 @@ const MAX_DEPLOYMENTS: usize = 64;
 /// A/B test deployments or stored runs, and fail on a performance regression
 #[derive(Args)]
 #[command(
-    mut_arg("url", |url| url.index(1).value_name("BASELINE").help_heading("Arguments").help(
-        "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder; NAME= before it names it in the reports"
+    mut_arg("url", |url| url.index(1).display_order(0).value_name("BASELINE").help_heading("Arguments").help(
+        "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder; prefix NAME= to name it in the reports"
     )),
     after_help = "\
 With --max-regression, the exit code is 0 if no candidate loses that much, 1 if one does, and 5 if that is undecided.
