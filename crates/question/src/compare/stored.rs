@@ -6,7 +6,7 @@ use corewise_model::doubts::Doubt;
 use corewise_model::run::{Facts, Run};
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Scale, Trial, took};
-use corewise_model::units::{Rate, Span};
+use corewise_model::units::{Rate, Span, counted};
 
 use super::gate;
 use super::latency::LatencySamples;
@@ -59,7 +59,7 @@ fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = Doubt> +
     let [one, another] = [baseline, other].map(|facts| {
         let hosts = facts.hosts.iter().map(|host| {
             let model = host.cpu_model.as_deref().unwrap_or("an unknown processor");
-            format!("{} ({model}, {} cores, Linux {})", host.name, host.cores, host.kernel)
+            format!("{} ({model}, {}, Linux {})", host.name, counted(host.cores as f64, "core"), host.kernel)
         });
         hosts.collect::<Vec<_>>().join(" with ")
     });

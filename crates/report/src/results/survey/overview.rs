@@ -105,11 +105,7 @@ pub fn advice(result: &SurveyConclusion) -> String {
         Some(decision) if let Some(other) = promising(decision) => {
             format!("Try {}: it had {}, but is unconfirmed.", changes(decision, other), gain_text(other.ratio))
         }
-        Some(_) => {
-            let advice = general_advice(result);
-            let (first, rest) = advice.split_at_checked(1).unwrap_or(("", &advice));
-            format!("No other settings were shown to do better; {}{rest}.", first.to_lowercase())
-        }
+        Some(_) => format!("No other settings were shown to do better. {}.", general_advice(result)),
         None => general_advice(result) + ".",
     }
 }
