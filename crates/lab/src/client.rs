@@ -225,6 +225,7 @@ pub fn call_all<'a, T: DeserializeOwned>(
     gather(&sent.collect::<Result<Vec<_>, _>>()?, interrupted, || Ok(()))
 }
 
-pub fn parse_reply<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Problem> {
-    serde_json::from_value(value).map_err(|error| ProblemCode::Internal.because(format!("an agent's reply: {error}")))
+pub fn parse_reply<T: DeserializeOwned>(json: Box<serde_json::value::RawValue>) -> Result<T, Problem> {
+    serde_json::from_slice(json.get().as_bytes())
+        .map_err(|error| ProblemCode::Internal.because(format!("an agent's reply: {error}")))
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::answer::Problem;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::clock::ClockOffset;
 use crate::folder::positions::RunPositions;
@@ -104,7 +104,7 @@ impl AgentConnection {
     }
 
     /// The reply to the last command, if it arrives within `timeout`.
-    pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Value, Problem>>, Disconnect> {
+    pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Box<RawValue>, Problem>>, Disconnect> {
         loop {
             match self.reports.recv_timeout(timeout) {
                 Ok(AgentMessage::Reply(_)) if self.unanswered > 1 => self.unanswered -= 1,

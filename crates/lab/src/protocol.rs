@@ -82,7 +82,7 @@ pub enum AgentMessage {
     },
     /// A generator's sequence positions. This is not a reply, and can arrive at any time.
     Reached(Positions),
-    Reply(Result<serde_json::Value, Problem>),
+    Reply(Result<Box<serde_json::value::RawValue>, Problem>),
     /// The agent has cleaned up. The error says what it could not restore.
     End(Result<(), Problem>),
 }

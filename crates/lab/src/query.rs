@@ -13,7 +13,7 @@ use corewise_model::run::HostFacts;
 use corewise_stack::{Description, Machine};
 use corewise_sys::cpu_clock;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 use socket2::{Domain, Socket, Type};
 
 use crate::setup::Watched;
@@ -81,7 +81,7 @@ impl About {
 }
 
 impl Query {
-    pub fn run(self) -> Result<Value, Problem> {
+    pub fn run(self) -> Result<Box<RawValue>, Problem> {
         match self {
             Self::About => reply(About::with(topology()?)),
             Self::Speed => reply(speed().map_err(|error| ProblemCode::Internal.because(error))?),
@@ -104,8 +104,8 @@ impl Query {
     }
 }
 
-pub fn reply(value: impl Serialize) -> Result<Value, Problem> {
-    serde_json::to_value(value).map_err(|error| ProblemCode::Internal.because(error))
+pub fn reply(value: impl Serialize) -> Result<Box<RawValue>, Problem> {
+    serde_json::value::to_raw_value(&value).map_err(|error| ProblemCode::Internal.because(error))
 }
 
 fn topology() -> Result<Topology, Problem> {

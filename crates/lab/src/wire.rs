@@ -24,9 +24,9 @@ pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()>
 
 /// The next message, or `None` when the other side has gone.
 pub fn receive<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
-    let mut line = String::new();
-    input.read_line(&mut line)?;
-    Ok(line.ends_with('\n').then(|| serde_json::from_str(&line)).transpose()?)
+    let mut line = Vec::new();
+    input.read_until(b'\n', &mut line)?;
+    Ok(line.ends_with(b"\n").then(|| serde_json::from_slice(&line)).transpose()?)
 }
 
 /// When bytes last arrived, even if they were only part of a long message.

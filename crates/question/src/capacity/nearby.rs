@@ -70,14 +70,13 @@ fn traffic_ratio(level: Level, obs: &Observation, evidence: &Evidence) -> f64 {
     let proportional = level / obs.level;
     if !matches!(obs.trial.spec.load, Load::Users(_)) {
         return proportional;
-    } else if level >= obs.level {
-        // More users would only wait longer, without raising the throughput.
-        return 1.0;
     }
-    // Fewer may still saturate the server, so the traffic lies on the line to the next lighter trial.
+    // Users may saturate the server, so the traffic lies on the line to the next trial on the other side of `level`.
     let traffic = |obs: &Observation| obs.trial.measurement().map_or(0.0, |measured| measured.achieved().0);
-    let lighter = evidence.valid().filter(|other| other.level <= level).max_by(|a, b| a.level.total_cmp(&b.level));
-    let Some(lighter) = lighter else { return proportional };
-    let lost = (1.0 - Share::of(traffic(lighter), traffic(obs)).0) * (obs.level - level) / (obs.level - lighter.level);
-    (1.0 - lost).max(proportional).min(1.0)
+    let distance = |other: &&Observation| factor_between(other.level, level);
+    let beyond =
+        evidence.valid().filter(|other| other.level != obs.level && (other.level - level) * (obs.level - level) <= 0.0);
+    let Some(other) = beyond.min_by(|a, b| distance(a).total_cmp(&distance(b))) else { return proportional.min(1.0) };
+    let change = (Share::of(traffic(other), traffic(obs)).0 - 1.0) * (level - obs.level) / (other.level - obs.level);
+    (1.0 + change).max(proportional.min(1.0)).min(proportional.max(1.0))
 }
