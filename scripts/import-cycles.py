@@ -64,8 +64,9 @@ class Crate:
         if not path:
             return module
         head, rest = path[0], path[1:]
-        if head in ("crate", "super"):
-            return self.resolve(module[:-1] if head == "super" else (), rest)
+        roots = {"crate": (), "super": module[:-1], "self": module}
+        if head in roots:
+            return self.resolve(roots[head], rest)
         if module + (head,) in self.files:
             return self.resolve(module + (head,), rest)
         target = self.bound[module].get(head, (head,))

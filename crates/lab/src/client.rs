@@ -135,7 +135,7 @@ impl AgentClient {
         let reply = self.connection.borrow_mut().as_mut().map_or(Ok(None), |connection| connection.reply(timeout));
         match reply {
             Ok(None) => Ok(None),
-            Ok(Some(Ok(value))) => Ok(Some(parse_reply(value)?)),
+            Ok(Some(Ok(value))) => Ok(Some(parse_reply(&value)?)),
             Ok(Some(Err(Problem { code, message }))) => Err(code.because(self.named(message)).into()),
             Err(how) => {
                 let AgentExit { status, cleaned } =
@@ -225,7 +225,7 @@ pub fn call_all<'a, T: DeserializeOwned>(
     gather(&sent.collect::<Result<Vec<_>, _>>()?, interrupted, || Ok(()))
 }
 
-pub fn parse_reply<T: DeserializeOwned>(json: Box<serde_json::value::RawValue>) -> Result<T, Problem> {
+pub fn parse_reply<T: DeserializeOwned>(json: &serde_json::value::RawValue) -> Result<T, Problem> {
     serde_json::from_slice(json.get().as_bytes())
         .map_err(|error| ProblemCode::Internal.because(format!("an agent's reply: {error}")))
 }

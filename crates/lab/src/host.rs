@@ -80,7 +80,7 @@ impl Host {
 
     pub(crate) fn ask<T: DeserializeOwned>(&self, query: Query) -> Result<T, Problem> {
         if !self.is_remote() {
-            return parse_reply(query.run()?);
+            return parse_reply(&query.run()?);
         }
         self.client.send_command(AgentCommand::Query(query.into()))?;
         Ok(self.client.wait(&AtomicBool::new(false))?)

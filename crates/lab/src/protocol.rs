@@ -9,7 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use corewise_load::{Loop, Options};
-use corewise_model::answer::Problem;
+use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
 use corewise_model::trial::{Mishap, TrialSpec};
@@ -130,4 +130,9 @@ pub struct ServerMetrics {
     pub measurement: Measurement,
     pub doubts: Vec<Doubt>,
     pub host_settings: Vec<Applied>,
+}
+
+/// A fault of the agent itself, as it replies it.
+pub fn internal(cause: impl ToString) -> Problem {
+    ProblemCode::Internal.because(cause)
 }

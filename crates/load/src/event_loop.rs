@@ -328,7 +328,10 @@ impl<'a> EventLoop<'a> {
             let Some(request) = self.sink.source.take(now, self.recorder.window.end) else { return };
             let end = if now < request.scheduled_at + *self.job.workload.timeout && now >= self.gives_up_at {
                 RequestEnd::Unfinished
-            } else if !self.admission.is_held_by_server(now, self.pacer.cpu.is_saturated()) {
+            } else if !self.admission.is_held_by_server(now, self.pacer.cpu.is_saturated())
+ // Catching up never holds a request this long, unless the loop itself has stalled.
+ || self.admission.hold == Some(Hold::CatchUp)
+            {
                 self.recorder.lag(&request, now, self.lag_of(&request));
                 RequestEnd::Unsent(None)
             } else if self.admission.hold == Some(Hold::PoolGrowth) {

@@ -18,9 +18,9 @@ use corewise_model::units::Span;
 use corewise_workload::turns::{Positions, Turns};
 
 use super::channel::{ControlChannel, Stopped};
-use super::internal;
 use super::scratch::Scratch;
 use crate::protocol::LoadTarget;
+use crate::protocol::internal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often the event loops are polled. Each poll takes a little time from their CPUs.

@@ -10,13 +10,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use corewise_model::answer::{Problem, ProblemCode};
-
 use self::channel::ControlChannel;
 use self::generator::GeneratorRole;
 use self::scratch::Scratch;
 use self::server::ServerRole;
-use crate::protocol::AgentCommand;
+use crate::protocol::{AgentCommand, internal};
 
 /// Returns when the controller disconnects or `cancelled` is set, after stopping the stack, removing its files and
 /// restoring the host.
@@ -47,8 +45,4 @@ pub fn serve(cancelled: &Arc<AtomicBool>) -> io::Result<()> {
     drop(scratch);
     // If the controller is gone, the error can only go to standard error.
     if channel.end(restored.clone()) { Ok(()) } else { restored.map_err(io::Error::other) }
-}
-
-fn internal(cause: impl ToString) -> Problem {
-    ProblemCode::Internal.because(cause)
 }

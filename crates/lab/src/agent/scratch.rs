@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::answer::Problem;
 
-use super::internal;
+use crate::protocol::internal;
 
 const PREFIX: &str = "corewise-agent-";
 /// With less free space than this, a server's failure is attributed to a full disk.

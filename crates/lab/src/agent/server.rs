@@ -10,9 +10,9 @@ use corewise_stack::{Reserved, Running, Sites};
 use corewise_workload::site::{Prepared, Served};
 
 use super::channel::ControlChannel;
-use super::internal;
 use super::monitor::TrialMonitor;
 use super::scratch::Scratch;
+use crate::protocol::internal;
 use crate::protocol::{PortReservations, ServerMetrics, ServerResult, Started, StartedStack};
 use crate::setup::{Server, Station};
 

@@ -50,8 +50,8 @@ impl FromStr for Launcher {
             Some(("slurm", rest)) => LauncherKind::Slurm(rest.parse()?),
             Some(("k8s", rest)) => LauncherKind::Kubernetes(rest.parse()?),
             Some(("exec", rest)) => LauncherKind::Exec(rest.parse()?),
-            Some((parse_reply, _)) if let Some(kind) = nearest(parse_reply, ["ssh", "slurm", "k8s", "exec"]) => {
-                return refuse!("unknown launcher '{parse_reply}'; did you mean '{kind}'?");
+            Some((typed, _)) if let Some(kind) = nearest(typed, ["ssh", "slurm", "k8s", "exec"]) => {
+                return refuse!("unknown launcher '{typed}'; did you mean '{kind}'?");
             }
             _ => return refuse!("'{text}' does not say how to reach a host; write {FORMS}"),
         };

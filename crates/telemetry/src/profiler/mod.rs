@@ -1,6 +1,7 @@
 //! Observes the server through perf_event: sampled call stacks, or exact event counts.
 
 mod access;
+mod arch;
 mod counting;
 mod sampling;
 mod symbols;

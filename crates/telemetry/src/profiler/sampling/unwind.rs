@@ -2,43 +2,13 @@
 
 use framehop::{FrameAddress, Unwinder as _};
 
-pub use self::machine::REGISTERS;
 use super::processes::SampledProcess;
+use crate::profiler::arch;
+pub use crate::profiler::arch::REGISTERS;
 use crate::profiler::symbols::CodeAddress;
 
 pub const SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 const MAX_FRAMES: usize = 128;
-
-#[cfg(not(target_arch = "aarch64"))]
-pub mod machine {
-    pub use framehop::x86_64::{CacheX86_64 as Cache, UnwindRegsX86_64 as Registers, UnwinderX86_64 as Unwinder};
-
-    /// bp, sp and ip, by their numbers in perf_regs.h.
-    pub const REGISTERS: u64 = 0b111 << 6;
-
-    /// The instruction pointer, and the rest.
-    pub fn registers(sampled: &[u64]) -> Option<(u64, Registers)> {
-        let &[frame, stack, instruction] = sampled else { return None };
-        Some((instruction, Registers::new(instruction, stack, frame)))
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-pub mod machine {
-    use framehop::aarch64::PtrAuthMask;
-    pub use framehop::aarch64::{CacheAarch64 as Cache, UnwindRegsAarch64 as Registers, UnwinderAarch64 as Unwinder};
-
-    /// x29, lr, sp and pc, by their numbers in perf_regs.h.
-    pub const REGISTERS: u64 = 0b1111 << 29;
-
-    /// The instruction pointer, and the rest.
-    pub fn registers(sampled: &[u64]) -> Option<(u64, Registers)> {
-        let &[frame, link, stack, instruction] = sampled else { return None };
-        // Return addresses may be signed in the bits above the 48 of an address.
-        let mask = PtrAuthMask::from_max_known_address((1 << 48) - 1);
-        Some((instruction, Registers::new_with_ptr_auth_mask(mask, link, stack, frame)))
-    }
-}
 
 pub struct StackSample {
     pub pid: i32,
@@ -52,9 +22,9 @@ pub struct StackSample {
 
 #[derive(Default)]
 pub struct StackWalker {
-    cache: machine::Cache,
+    cache: arch::Cache,
     /// An unwinder without modules. It follows frame pointers, which JIT compilers preserve.
-    frame_pointers: machine::Unwinder<Vec<u8>>,
+    frame_pointers: arch::Unwinder<Vec<u8>>,
 }
 
 impl StackWalker {
@@ -78,7 +48,7 @@ impl StackWalker {
         process: &SampledProcess,
         locations: &mut Vec<CodeAddress>,
     ) -> Option<()> {
-        let (mut address, mut registers) = machine::registers(&sample.registers)?;
+        let (mut address, mut registers) = arch::registers(&sample.registers)?;
         let top = registers.sp();
         let word = |at: u64| sample.stack.get(usize::try_from(at.checked_sub(top)?).ok()?..)?.first_chunk().copied();
         let mut read = |at| word(at).map(u64::from_ne_bytes).ok_or(());

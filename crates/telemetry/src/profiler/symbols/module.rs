@@ -18,7 +18,7 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::table::{Symbol, Table};
-use crate::profiler::sampling::unwind::machine::Unwinder;
+use crate::profiler::arch::Unwinder;
 
 const VDSO: &str = "[vdso]";
 
