@@ -10,6 +10,7 @@ mod on;
 #[allow(dead_code)]
 #[path = "../../crates/corewise/src/secrets/redact.rs"]
 mod redact;
+#[allow(dead_code)]
 #[path = "../../crates/corewise/src/study/values.rs"]
 mod values;
 
