@@ -61,6 +61,7 @@ pub enum Scope {
 
 /// Metrics derived from the hardware counters of one deployment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CounterMetrics
 pub struct Derived {
     /// For all tiers together, and the kernel if it could be counted. Only this includes the events of devices.
@@ -77,6 +78,7 @@ pub struct Derived {
 
 /// Ratios of hardware events. Each is null if its events were not counted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CounterRatios
 pub struct Ratios {
     pub instructions_per_cycle: Option<f64>,
@@ -95,6 +97,7 @@ pub struct Ratios {
 
 /// Traffic to memory and between sockets, in bytes per second. Each is null if it was not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: MemoryTraffic
 pub struct Traffic {
     pub memory_read: Option<f64>,

@@ -9,6 +9,7 @@ use crate::{refuse, stored_as_text};
 
 /// A set of logical CPUs, written as a list such as `0-3,8`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct CpuList(Vec<usize>);
 
 /// The most CPUs that a Linux kernel can be built for.

@@ -14,6 +14,7 @@ use crate::{refuse, stored_as_text};
 
 /// How a deployment differs from the study. An empty one is the study as it stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Deployment {
     /// Which of the candidates of `compare` is the target, counted from 0.
@@ -62,6 +63,7 @@ impl Display for Deployment {
 /// What reports call a candidate of `compare`. All names are equal, so that a name never tells two deployments apart:
 /// the trials of an older run have none, and must still match when it is resumed.
 #[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CandidateName(pub Option<String>);
 
 impl CandidateName {
@@ -90,6 +92,7 @@ impl PartialOrd for CandidateName {
 
 /// The CPU time that the server's cgroup may use, in CPUs: `0.5` or, as Kubernetes writes it, `500m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 // RENAME: CpuQuota
 pub struct Quota {
     thousandths: u32,

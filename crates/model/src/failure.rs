@@ -8,6 +8,7 @@ use crate::units::readable_number;
 
 /// Why a request failed or was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: FailureCause
 pub enum Fault {
@@ -72,6 +73,7 @@ impl Display for Fault {
 
 /// The requests of one class that failed for one cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Failure {
     pub class: String,
     pub cause: Fault,

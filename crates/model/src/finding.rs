@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A likely bottleneck, with its evidence.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finding {
     pub code: Code,
     /// What was observed, in one sentence.
@@ -14,6 +15,7 @@ pub struct Finding {
 
 /// The kinds of bottleneck, ranked: where one applies, those after it are likely its symptoms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: FindingCode
 pub enum Code {

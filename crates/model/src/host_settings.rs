@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 /// One host setting that corewise wrote, or tried to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: AppliedSetting
 pub struct Applied {
+    /// The name of the setting, such as `net.core.somaxconn`, `CPU 3` or `eth0 queues`.
     pub setting: String,
     /// Its value before corewise wrote it. Null if it could not be read.
     pub before: Option<String>,
@@ -19,6 +21,7 @@ pub struct Applied {
 
 /// The result of `host restore`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RestoreResult
 pub struct Restored {
     /// The settings that differed from their value in the journal, in the order in which they were written. One with an

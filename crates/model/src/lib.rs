@@ -30,6 +30,8 @@ pub mod reading;
 pub mod recording;
 pub mod results;
 pub mod run;
+#[cfg(test)]
+mod schema;
 pub mod settings;
 pub mod skip;
 pub mod slo;

@@ -8,6 +8,7 @@ use crate::units::{Count, Rate, Span, counted, readable_number};
 
 /// How hard the server is driven.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Load {
     /// One request of each class, one after the other. The trial ends with the last response.
@@ -79,6 +80,7 @@ impl Display for Load {
 
 /// The unit of a load or a capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: LoadUnit
 pub enum Unit {
     #[serde(rename = "requests/s")]

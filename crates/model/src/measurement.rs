@@ -145,6 +145,7 @@ pub enum Shortage {
 
 /// TLS over all of a trial's connections, including those of its warm-up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: TlsStats
 pub struct TlsUse {
     /// The first cipher suite that was negotiated. Its name includes the TLS version.
@@ -263,7 +264,7 @@ impl Measurement {
     /// Whether there were requests, and every one failed to connect.
     // RENAME: never_connected
     pub fn found_nobody(&self) -> bool {
-        let refused = self.faults.iter().filter(|(fault, _)| fault.never_got_through()).map(|(_, n)| n).sum();
+        let refused: u64 = self.faults.iter().filter(|(fault, _)| fault.never_got_through()).map(|(_, n)| n).sum();
         self.scheduled() == refused && refused > 0
     }
 

@@ -10,6 +10,7 @@ use crate::units::Count;
 
 /// Which CPUs, memory and NICs the server and the generator use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: PlacementPlan
 pub struct Plan {
     /// The server's CPUs. Empty unless corewise starts the server.
@@ -42,6 +43,7 @@ impl Plan {
 
 /// Where one copy of the stack runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ReplicaPlacement
 pub struct Replica {
     pub cpus: CpuList,
@@ -60,6 +62,7 @@ pub struct Replica {
 
 /// A NIC that carries a replica's traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: NicAssignment
 pub struct Feed {
     pub nic: String,
@@ -80,6 +83,7 @@ pub fn nic_names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 
 choice! {
     /// Where the page cache holds the site's files.
+    #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
     pub enum SiteLayout("site layout") {
         /// Evenly over the nodes in use.
         Spread = "spread",
@@ -90,6 +94,7 @@ choice! {
 
 /// A physical core.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Core {
     /// Its socket.
     pub package: i32,

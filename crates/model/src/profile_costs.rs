@@ -56,6 +56,7 @@ impl<'a> Costs<'a> {
 
 /// A function's own cost, without what it calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: FunctionCost
 pub struct Function {
     /// The function's name, or its module in square brackets if it has no symbol.
@@ -78,6 +79,7 @@ pub struct Function {
 
 /// The cost of a function itself, without what it calls.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SampledCost
 pub struct Cost {
     pub samples: u64,
@@ -88,6 +90,7 @@ pub struct Cost {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Caller {
     pub name: String,
     /// The share of the called function's samples that were under this caller.

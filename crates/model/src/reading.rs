@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A measured value, or the reason why it is unavailable. An unknown value is never given as zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reading<T> {
     Value(T),

@@ -9,16 +9,20 @@ use crate::units::{Share, Span};
 
 /// The part of a recording that a workload sends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RecordingSummary
 pub struct Recorded {
     pub requests: u64,
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub first_time: Timestamp,
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub last_time: Timestamp,
     /// The mean requests per second. For a sample, its windows count by their weights.
     pub mean_rate: f64,
     /// The requests per second in the busiest minute. A capacity in the unit `speed` is a multiple of it.
     pub peak_rate: f64,
     /// When the busiest minute began.
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub peak_time: Timestamp,
     /// The most clients that were active at once. Null in a replay, which does not count them.
     pub peak_clients: Option<u64>,
@@ -46,6 +50,7 @@ impl Stretch {
 
 /// The static site that corewise built to stand in for the recorded one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: StandInSummary
 pub struct StandInUse {
     pub files: u64,
@@ -95,7 +100,9 @@ impl Fidelity {
 
 /// The recorded request rate over time, from the first request of the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TrafficOverTime {
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub start: Timestamp,
     pub step: Span,
     /// The requests per second in each step.

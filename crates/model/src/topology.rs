@@ -8,6 +8,7 @@ use crate::cpus::CpuList;
 
 /// A NUMA node. It may have no CPU or no memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: NumaNode
 pub struct Node {
     pub id: usize,
@@ -28,6 +29,7 @@ impl Node {
 
 /// A last-level cache.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: LastLevelCache
 pub struct Cache {
     /// The CPUs that share it.
@@ -38,6 +40,7 @@ pub struct Cache {
 
 /// A network interface other than loopback.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Nic {
     pub name: String,
     /// Its bus address, such as `0000:3b:00.0` or `virtio2`. Null for a virtual interface, such as a bridge.
@@ -60,6 +63,7 @@ pub struct Nic {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct QueueInterrupt {
     pub queue: usize,
     pub direction: Direction,
@@ -67,6 +71,7 @@ pub struct QueueInterrupt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: QueueDirection
 pub enum Direction {

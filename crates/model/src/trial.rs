@@ -52,6 +52,7 @@ impl Display for Purpose {
 
 /// A stage of a survey, named after the command that does the same on its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: SurveyStage
 pub enum Stage {

@@ -12,6 +12,7 @@ use crate::{refuse, stored_as_text};
 
 /// A length of time with its unit, such as `1.5ms`. It is displayed and stored exactly.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String", extend("pattern" = "^[0-9.]+(us|ms|s)$")))]
 pub struct Span(pub Duration);
 
 /// Longer times are refused, which keeps all arithmetic on clocks far from overflow.
@@ -90,6 +91,7 @@ pub fn as_budget(seconds: f64) -> String {
 
 /// Events per second.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Rate(pub f64);
 
 impl Rate {
@@ -121,6 +123,7 @@ impl<'de> Deserialize<'de> for Rate {
 
 /// A whole number of at least one. Users may type it with a suffix, as in `10k`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Count(pub u32);
 
 impl FromStr for Count {
@@ -144,6 +147,7 @@ impl<'de> Deserialize<'de> for Count {
 
 /// A fraction of a whole, where 1 is all of it. Text shows it as a rounded percentage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Share(pub f64);
 
 impl Share {

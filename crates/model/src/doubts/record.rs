@@ -10,6 +10,7 @@ use crate::units::as_budget;
 
 /// A reason to trust a result less.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Doubt {
     pub code: DoubtCode,
     /// Absent in runs that were stored before doubts had one.
@@ -36,6 +37,7 @@ pub struct Doubt {
 
 /// The kind of a doubt, such as `generator_lag`. docs/reference/doubts.md lists them; other versions may have others.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DoubtCode(Cow<'static, str>);
 
 impl DoubtCode {
@@ -56,6 +58,7 @@ impl Display for DoubtCode {
 
 /// How much a doubt matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// The figures hold, but something is missing from them or worth knowing.

@@ -9,6 +9,7 @@ use crate::units::{Share, Span};
 
 /// The result of `adapt`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: AdaptResult
 pub struct AdaptConclusion {
     pub served_for: Span,
@@ -21,8 +22,10 @@ pub struct AdaptConclusion {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: AdaptDecision
 pub struct Decision {
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub time: jiff::Timestamp,
     pub action: Action,
     pub deployment: Deployment,
@@ -32,6 +35,7 @@ pub struct Decision {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: AdaptAction
 pub enum Action {

@@ -13,6 +13,7 @@ use crate::units::{Share, Span};
 
 /// The result of `capacity`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CapacityResult
 pub struct CapacityConclusion {
     /// The capacity within the first SLO.
@@ -27,6 +28,7 @@ pub struct CapacityConclusion {
 
 /// The capacity within one SLO.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SloCapacity
 pub struct Objective {
     /// The SLO, with every limit absolute.
@@ -52,6 +54,7 @@ pub struct Objective {
 
 /// The traffic at the capacity, and the figures of the nearest trial that passed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AtCapacity {
     pub requests_per_second: f64,
     pub megabits_per_second: f64,
@@ -73,6 +76,7 @@ pub struct AtCapacity {
 
 /// The highest load that meets an SLO, with its 95% confidence interval. A lower bound has only `low`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Capacity {
     #[serde(flatten)]
     pub interval: Interval,
@@ -85,6 +89,7 @@ pub struct Capacity {
 
 /// The traffic that a number of virtual users makes, without which that number cannot be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UserTraffic {
     /// The measured rate at the capacity's estimate, or at its lower bound if it has no estimate.
     pub requests_per_second: f64,
@@ -113,6 +118,7 @@ impl Capacity {
 
 /// What limited the capacity. Unless it was the server, the capacity is only a lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LimitedBy {
     Server,

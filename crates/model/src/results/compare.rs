@@ -15,6 +15,7 @@ use crate::units::{Share, Span, split_number};
 
 /// The result of `compare`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CompareResult
 pub struct CompareConclusion {
     /// The SLO, with relative limits resolved against the baseline.
@@ -29,6 +30,7 @@ pub struct CompareConclusion {
 
 /// The baseline or a candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ComparedSide
 pub struct Side {
     pub name: String,
@@ -37,6 +39,7 @@ pub struct Side {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CandidateResult
 pub struct Candidate {
     #[serde(flatten)]
@@ -49,6 +52,7 @@ pub struct Candidate {
 
 /// How a candidate compares with the baseline. It is undecided if the confidence interval allows both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: ComparisonOutcome
 pub enum Standing {
@@ -76,11 +80,12 @@ impl Display for Standing {
 
 /// The latency of a candidate and of the baseline under the same load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LatencyComparison {
     pub load: Load,
     pub baseline_ms: Latencies,
     pub candidate_ms: Latencies,
-    /// The candidate's latency divided by the baseline's, under the keys of `baseline_ms`.
+    /// The candidate's latency divided by the baseline's, under the keys of `baseline_ms` and its `slo_percentiles`.
     pub ratios: BTreeMap<String, Interval>,
     /// Null if the SLO has no limit on latency.
     pub within: Option<Within>,
@@ -88,6 +93,7 @@ pub struct LatencyComparison {
 
 /// The share of requests that had an ok response within the SLO's first latency limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: WithinLimit
 pub struct Within {
     /// The request class that the limit covers. Null if it covers all.
@@ -101,6 +107,7 @@ pub struct Within {
 
 /// The check that no candidate lost more capacity than is allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gate {
     pub max_regression: Tolerance,
     /// The worst result over all candidates.
@@ -109,6 +116,7 @@ pub struct Gate {
 
 /// The result of the gate, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum GateResult {
     Passed,
@@ -118,6 +126,7 @@ pub enum GateResult {
 
 /// The share of its capacity that a candidate may lose.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tolerance(pub Share);
 
 impl Tolerance {

@@ -7,6 +7,7 @@ use crate::results::{Interval, UserTraffic};
 
 /// The result of `cost`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CostResult
 pub struct CostConclusion {
     pub options: Vec<Priced>,
@@ -21,6 +22,7 @@ pub struct CostConclusion {
 
 /// What the options' `performance` is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: PerformanceMeasure
 pub enum Measure {
@@ -33,6 +35,7 @@ pub enum Measure {
 
 /// One hardware option. Each `per_*` figure is relative to the first option that has that figure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: PricedOption
 pub struct Priced {
     pub name: String,
@@ -65,6 +68,7 @@ pub struct Priced {
 
 /// The machines that it takes to carry the target load.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fleet {
     /// How many copies of the whole option are needed.
     pub copies: u64,

@@ -17,9 +17,10 @@ use crate::units::Share;
 
 /// The result of `explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ExplainResult
 pub struct ExplainConclusion {
-    /// The likeliest bottleneck first.
+    /// The likeliest bottleneck first. docs/reference/explain.md lists the codes.
     pub findings: Vec<Finding>,
     /// The functions with the largest potential gain first, and then the costliest. Empty without a profile.
     pub functions: Vec<Function>,
@@ -31,6 +32,7 @@ pub struct ExplainConclusion {
 
 /// One deployment at its limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ExplainPoint
 pub struct Point {
     pub deployment: Deployment,

@@ -12,6 +12,7 @@ pub use crate::topology::{Cache, Direction, Nic, Node, QueueInterrupt};
 
 /// The result of `host show`: the host's topology.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: HostShowResult
 pub struct HostShown {
     pub cpu_model: Option<String>,
@@ -31,6 +32,7 @@ pub struct HostShown {
 
 /// Counts of everything that is online, whatever the cpuset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: TopologyCounts
 pub struct Counts {
     /// The number of sockets.
@@ -49,12 +51,14 @@ pub struct Counts {
 
 /// The result of `host check`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: HostCheckResult
 pub struct HostChecked {
     pub checks: Vec<Check>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: HostCheck
 pub struct Check {
     pub code: String,
@@ -66,6 +70,7 @@ pub struct Check {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: CheckStatus
 pub enum Status {
@@ -77,6 +82,7 @@ pub enum Status {
 
 /// The result of `host memory`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: MemoryBandwidthResult
 pub struct Bandwidth {
     /// The bandwidth by number of cores, with each core reading its own node's memory.
@@ -88,6 +94,7 @@ pub struct Bandwidth {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: NodePair
 pub struct Pair {
     pub cpu_node: usize,
@@ -99,6 +106,7 @@ pub struct Pair {
 
 /// The rate at which some cores read memory together, in gigabytes per second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ReadBandwidth
 pub struct Streamed {
     pub cores: usize,
@@ -113,6 +121,7 @@ pub struct Streamed {
 
 /// The result of `--dry-run`: what a command would do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: DryRunResult
 pub struct DryRun {
     /// The command that was not run.
@@ -125,6 +134,7 @@ pub struct DryRun {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: PlannedDeployment
 pub struct Planned {
     pub deployment: Deployment,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// An estimate with its 95% confidence interval. A lower bound has only `low`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Interval {
     pub estimate: Option<f64>,
     pub low: f64,

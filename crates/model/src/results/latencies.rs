@@ -14,6 +14,7 @@ const FIXED_PERCENTILES: [f64; 5] = [0.5, 0.9, 0.95, 0.99, 0.999];
 
 /// Latency statistics in milliseconds. Each is null if there was no sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Latencies {
     pub mean: Option<f64>,
     pub p50: Option<f64>,

@@ -16,6 +16,7 @@ use crate::verdict::Verdict;
 
 /// The result of `load`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: LoadResult
 pub struct LoadConclusion {
     /// The worst verdict over all SLOs.
@@ -68,6 +69,7 @@ pub struct LoadConclusion {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SloVerdict
 pub struct Judgement {
     pub slo: Slo,
@@ -77,6 +79,7 @@ pub struct Judgement {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RequestStats
 pub struct Figures {
     pub requests: Requests,
@@ -85,6 +88,7 @@ pub struct Figures {
 
 /// Requests by outcome: scheduled = ok + failed + timed_out + unsent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RequestCounts
 pub struct Requests {
     pub scheduled: u64,
@@ -97,6 +101,7 @@ pub struct Requests {
 
 /// Requests per second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RequestRates
 pub struct Rates {
     /// The rate at which requests were scheduled.
@@ -166,6 +171,7 @@ impl LoadConclusion {
 
 /// The CPU use and lag of the load generator on one host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: GeneratorSummary
 pub struct GeneratorHost {
     pub host: String,

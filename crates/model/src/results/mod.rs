@@ -42,6 +42,7 @@ use crate::slo::Slo;
 
 /// The result of a command. Later versions may add keys and values; none is removed or changes its meaning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: CommandResult
 pub struct Answer {
     pub format_version: u32,
@@ -74,6 +75,7 @@ impl From<Problem> for Answer {
 
 /// The part of a result that depends on the command, which the key `question` names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "question", rename_all = "snake_case")]
 // RENAME: ResultDetails
 pub enum Conclusion {
@@ -117,6 +119,7 @@ impl Conclusion {
 
 /// Why a command has no result, or only part of one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[error("{message}")]
 // RENAME: CommandError
 pub struct Problem {
@@ -125,6 +128,7 @@ pub struct Problem {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: ErrorCode
 pub enum ProblemCode {

@@ -13,6 +13,7 @@ use crate::verdict::Verdict;
 
 /// The result of `replay`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ReplayResult
 pub struct ReplayConclusion {
     /// The figures of everything that was measured. For a sample, the verdict is that of the worst window.
@@ -30,6 +31,7 @@ pub struct ReplayConclusion {
 
 /// How closely the responses matched the recorded ones. Null where the recording has nothing to compare with.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct FidelityShares {
     /// The share of responses with the recorded status.
     pub status: Option<Share>,
@@ -39,6 +41,7 @@ pub struct FidelityShares {
 
 /// How latency settled during the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: WarmUpSummary
 pub struct WarmUp {
     pub requests: u64,
@@ -51,6 +54,7 @@ pub struct WarmUp {
 
 /// Consecutive requests of the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: WarmUpBlock
 pub struct Block {
     pub requests: u64,
@@ -71,6 +75,7 @@ impl Block {
 
 /// The estimate for the whole recording, from a sample's windows by their weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Extrapolation {
     pub rate: Rates,
     pub latency_ms: Latencies,
@@ -81,7 +86,9 @@ pub struct Extrapolation {
 
 /// The figures of one window of a sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WindowFigures {
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub start: Timestamp,
     /// The share of the recording's time that the window stands for.
     pub weight: f64,

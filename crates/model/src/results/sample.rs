@@ -7,6 +7,7 @@ use crate::units::Share;
 
 /// The result of `trace sample`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SampleResult
 pub struct SampleConclusion {
     /// One window for each level of traffic, from the lowest up, and last the peak.
@@ -32,9 +33,12 @@ pub struct SampleConclusion {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SampleWindow
 pub struct Window {
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub start: Timestamp,
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub end: Timestamp,
     /// The share of the recording's time that it stands for.
     pub weight: f64,
@@ -51,6 +55,7 @@ pub struct Window {
 
 /// The part of a recording that was kept by host, path or client.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SampleSlice
 pub struct Slice {
     /// Its share of the recorded requests.
@@ -60,8 +65,10 @@ pub struct Slice {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RatePoint
 pub struct Stretch {
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub start: Timestamp,
     /// Requests per second.
     pub rate: f64,

@@ -15,6 +15,7 @@ use crate::units::{Count, Share, Span};
 
 choice! {
     /// The unit that the server's size is counted in.
+    #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
     // RENAME: ScaleStep
     pub enum Step("unit") {
         Core = "core",
@@ -25,6 +26,7 @@ choice! {
 
 /// The result of `scale`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ScaleResult
 pub struct ScaleConclusion {
     /// The points of the first SLO.
@@ -47,6 +49,7 @@ pub fn varies_quota<'a>(deployments: impl IntoIterator<Item = &'a Deployment>) -
 
 /// How the capacity within one SLO grows with the server's size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ScalingCurve
 pub struct Curve {
     /// The SLO, with every limit absolute.
@@ -60,6 +63,7 @@ pub struct Curve {
 
 /// The capacity at one size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ScalePoint
 pub struct Point {
     pub cores: Count,
@@ -92,6 +96,7 @@ pub struct Point {
 
 /// The capacity of one die on its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Die {
     /// The server's CPUs.
     pub cpus: CpuList,
@@ -100,6 +105,7 @@ pub struct Die {
 
 /// The Universal Scalability Law: at size n, the capacity is `single` n / (1 + `contention` (n-1) + `coherence` n (n-1)).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: UslFit
 pub struct Law {
     /// The fitted capacity at size 1.
@@ -122,6 +128,7 @@ impl Law {
 
 /// The first step in size that clearly added much less capacity than those before it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: Knee
 pub struct Bend {
     /// The name of the point before the step.
@@ -135,6 +142,7 @@ pub struct Bend {
 
 /// A boundary of the hardware that the server crossed in a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Boundary {
     /// The server began to share a core with the generator.
@@ -148,6 +156,7 @@ pub enum Boundary {
 
 /// A trial at about the same utilisation for every size, so that their latencies can be compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SteadyTrial
 pub struct Steady {
     pub name: String,

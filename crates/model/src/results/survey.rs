@@ -15,15 +15,15 @@ use crate::results::{CapacityConclusion, Interval};
 pub use crate::trial::Stage;
 use crate::units::Span;
 
-/// The result of `survey`.
+/// The result of `survey`. It has the keys of `capacity`, except that `trials` and `took` cover the whole survey.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SurveyResult
 pub struct SurveyConclusion {
     /// The deployment that the capacity and the findings are about, and the baseline of the tuning.
     pub deployment: Deployment,
     /// The stack's preset.
     pub preset: Option<String>,
-    /// The keys of `capacity`, except that `trials` and `took` cover the whole survey.
     #[serde(flatten)]
     pub search: CapacityConclusion,
 
@@ -50,6 +50,7 @@ pub struct SurveyConclusion {
 
 /// How one stage of a survey ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: StageSummary
 pub struct Account {
     pub stage: Stage,
@@ -64,6 +65,7 @@ pub struct Account {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: StageStatus
 pub enum Status {

@@ -10,15 +10,19 @@ pub use crate::skip::{Carried, Gap, Skip};
 
 /// What a recording holds, and what was left out of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TraceInfo {
-    /// The format that was read. Files of several formats give a list with commas.
+    /// The format that was read: common, combined, python, envoy, json, w3c, aws, s3, haproxy, other, custom, pcap,
+    /// pcapng, har or trace. Files of several formats give a list with commas.
     pub format: String,
     /// The trace file that was written.
     pub output: Option<String>,
     pub requests: u64,
     /// The time of the first request, as recorded.
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub first_time: Timestamp,
     /// The time of the last request, as recorded.
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub last_time: Timestamp,
     pub span_seconds: f64,
     pub rate: Traffic,
@@ -31,7 +35,7 @@ pub struct TraceInfo {
     pub types: Vec<Group>,
     /// Null if no size was recorded.
     pub sizes: Option<Sizes>,
-    /// How much was skipped, by reason.
+    /// How much was skipped, by reason. docs/reference/recordings.md lists the reasons.
     pub skipped: BTreeMap<String, u64>,
     /// For each reason, the place and text of its first case.
     pub skipped_examples: BTreeMap<String, String>,
@@ -41,12 +45,14 @@ pub struct TraceInfo {
 
 /// The request rate of a recording.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: TraceRate
 pub struct Traffic {
     /// Requests per second. Null if all requests have the same time.
     pub mean: Option<f64>,
     /// The number of requests in the busiest second of the clock.
     pub peak: u64,
+    #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub peak_time: Timestamp,
     pub step_seconds: u64,
     /// The number of requests in each step, from the second of the first request.
@@ -55,6 +61,7 @@ pub struct Traffic {
 
 /// The requests of one host or type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RequestGroup
 pub struct Group {
     pub name: String,
@@ -65,6 +72,7 @@ pub struct Group {
 
 /// The sizes of the response bodies, in bytes. Percentiles have three significant digits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: ResponseSizes
 pub struct Sizes {
     /// The number of responses whose size is known.
@@ -79,6 +87,7 @@ pub struct Sizes {
 
 /// The packets of a live capture.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: PacketCounts
 pub struct Packets {
     pub captured: u64,

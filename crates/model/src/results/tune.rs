@@ -10,6 +10,7 @@ use crate::units::{Share, Span};
 
 /// The result of `tune`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: TuneResult
 pub struct TuneConclusion {
     /// The SLO, with relative limits resolved against the baseline.
@@ -17,7 +18,7 @@ pub struct TuneConclusion {
     /// The best deployment; with `--across`, that of the first case.
     #[serde(flatten)]
     pub decision: Decision,
-    /// The result for each case of `--across`.
+    /// The result for each case of `--across`. The first is also at the top level.
     pub across: Vec<Decision>,
     /// Present if `--across` names one key, and that is a key of the workload.
     pub policy: Option<Policy>,
@@ -31,6 +32,7 @@ pub struct TuneConclusion {
 
 /// The best deployment in one case of `--across`, or in the only case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: TuneCase
 pub struct Decision {
     /// The values of `--across`.
@@ -65,6 +67,7 @@ impl Decision {
 
 /// A deployment as it was measured in fresh, paired trials.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: MeasuredDeployment
 pub struct Contender {
     /// The value of each key that was varied.
@@ -79,6 +82,7 @@ pub struct Contender {
 
 /// What one setting contributes to the best deployment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SettingEffect
 pub struct Effect {
     pub key: String,
@@ -94,6 +98,7 @@ pub struct Effect {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 // RENAME: EffectMetric
 pub enum Yardstick {
@@ -104,6 +109,7 @@ pub enum Yardstick {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RankedDeployment
 pub struct Ranked {
     pub settings: Settings,
@@ -112,6 +118,7 @@ pub struct Ranked {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: SkippedDeployment
 pub struct Skipped {
     pub deployment: Deployment,
@@ -120,6 +127,7 @@ pub struct Skipped {
 
 /// Which deployment to run under which traffic. Its deployments are changes to the run's study, without `key`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Policy {
     /// The key of `--across` that made the mixes differ, such as `workload.replaced`.
     pub key: String,
@@ -129,6 +137,7 @@ pub struct Policy {
 
 /// The best deployment for one traffic mix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: PolicyMix
 pub struct Mix {
     /// The value of the policy's key.
@@ -141,6 +150,7 @@ pub struct Mix {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 // RENAME: RelativeCapacity
 pub struct Standing {
     pub deployment: Deployment,

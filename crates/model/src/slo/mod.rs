@@ -10,6 +10,7 @@ use crate::units::{Share, Span, rounded};
 
 /// A service level objective with absolute limits, such as `p99<20ms,errors<0.1%`. It always has an `errors` clause.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct Slo<L = Span> {
     pub clauses: Vec<Clause<L>>,
 }
