@@ -5,17 +5,26 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use corewise_model::answer::{Problem, ProblemCode};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
 /// A signal that follows another this closely is the same one: `timeout` and `sudo` send it to the process and to its group.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(250);
-/// SIGHUP is not among them: under nohup it must stay ignored, and if it ends this process, the agents clean up.
 const STOP_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 
-/// Sets `interrupted` on the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once.
+/// Sets `interrupted` on SIGINT, SIGTERM, or the SIGHUP of a closed terminal. Under nohup, SIGHUP stays ignored.
 pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    if ignored.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) == 0) {
+        flag::register(SIGHUP, interrupted.clone()).map_err(cannot_handle)?;
+    }
+    watch_except_hangup(interrupted)
+}
+
+/// Sets `interrupted` on the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once.
+pub fn watch_except_hangup(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
     let register = || {
         STOP_SIGNALS.into_iter().try_for_each(|signal| flag::register(signal, interrupted.clone()).map(drop))?;
         let mut signals = Signals::new(STOP_SIGNALS)?;
@@ -29,5 +38,9 @@ pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
         };
         std::thread::Builder::new().spawn(exit_on_second).map(drop)
     };
-    register().map_err(|error| ProblemCode::Internal.because(format!("cannot handle signals: {error}")))
+    register().map_err(cannot_handle)
+}
+
+fn cannot_handle(error: std::io::Error) -> Problem {
+    ProblemCode::Internal.because(format!("cannot handle signals: {error}"))
 }

@@ -35,15 +35,28 @@ pub struct Digests {
 }
 
 impl Digests {
+    /// The digest of a value that may be renewed, such as a token. It matches that of any value of about its length.
+    pub fn of_length(bytes: usize) -> String {
+        format!("{bytes} bytes")
+    }
+
+    fn matches(one: &str, other: &str) -> bool {
+        let length = |digest: &str| digest.strip_suffix(" bytes")?.parse::<usize>().ok();
+        one == other || length(one).zip(length(other)).is_some_and(|(a, b)| a.abs_diff(b) <= (a.min(b) / 2).max(32))
+    }
+
     /// The names that both have, with different digests.
     pub fn changed_requests(&self, other: &Self) -> Vec<&str> {
-        let differs = |(name, digest): &(&String, &String)| other.requests.get(*name).is_some_and(|it| it != *digest);
+        let differs = |(name, digest): &(&String, &String)| {
+            other.requests.get(*name).is_some_and(|it| !Self::matches(it, digest))
+        };
         self.requests.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
     }
 
     /// The names whose digests differ in `now`, or are missing from it.
     pub fn changed_deployment(&self, now: &Self) -> Vec<&str> {
-        let differs = |(name, digest): &(&String, &String)| now.deployment.get(*name) != Some(digest);
+        let differs =
+            |(name, digest): &(&String, &String)| now.deployment.get(*name).is_none_or(|it| !Self::matches(it, digest));
         self.deployment.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
     }
 }

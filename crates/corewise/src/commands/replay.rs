@@ -1,11 +1,14 @@
 //! `corewise replay`.
 
 use clap::Args;
-use corewise_model::answer::{Answer, Problem, ProblemCode, Unit};
+use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::refuse;
+use corewise_model::replay::Stretch;
+use corewise_model::run::Run;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Load;
+use corewise_model::trial::{Load, Purpose, Trial};
 use corewise_model::units::{Count, Rate, Span, scaled_number};
+use corewise_question::Question;
 use corewise_question::replay::ReplayQuestion;
 
 use super::flags::StudyFlags;
@@ -70,9 +73,12 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
     let (keys, playlist) = (&runner.experiment.study.run, runner.experiment.setup.workload.playlist());
     let playlist = playlist.ok_or_else(|| ProblemCode::Internal.because("the workload is not a recording"))?;
     let (warm_up, windows) = playlist.stretches.split_at(playlist.warm_up_blocks);
-    let peak_rate = playlist.recorded.peak_rate;
-    let requests =
-        load.level().map_or(0.0, |(level, unit)| if unit == Unit::Speed { level * peak_rate } else { level });
+    let requests = match load {
+        Load::Speed(times) if keys.max_rate.is_some() => {
+            (times * playlist.recorded.peak_rate).max(runner.experiment.recordings.busiest_second(times)? as f64)
+        }
+        _ => keys.rate.map_or(0.0, |rate| rate.0),
+    };
     check_max_rate(keys, load, requests)?;
     let question = ReplayQuestion {
         warm_up: warm_up.to_vec(),
@@ -86,6 +92,29 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
     };
     let expected = duration(&question)?;
     runner.run(&question, &[Default::default()], *expected)
+}
+
+/// The result of a run whose recording is gone. It lacks what only that can tell: its summary, the length of its
+/// warm-up, and the weights of a sample's windows.
+pub fn from_trials(study: &Study, run: &Run) -> Result<Answer, Problem> {
+    let trials = Vec::from_iter(run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given).cloned());
+    let window = |_: &Trial| Stretch { start: run.facts.started, seconds: 1.0, requests: 1, weight: 1.0 };
+    let question = ReplayQuestion {
+        warm_up: Vec::new(),
+        windows: trials.iter().map(window).collect(),
+        traffic: None,
+        skipped: Default::default(),
+        load: load(study)?,
+        warm_up_connections: WARM_UP_CONNECTIONS,
+        slos: absolute_slos(&study.run.slo)?,
+        seed: 0,
+    };
+    let mut result = question.conclude(&trials);
+    if let Some(Conclusion::Replay(replay)) = &mut result.conclusion {
+        replay.sample = None;
+    }
+    note("The recording cannot be read, so the result has only what the trials measured.");
+    Ok(result)
 }
 
 fn load(study: &Study) -> Result<Load, BadInput> {

@@ -9,6 +9,7 @@ use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::refuse;
 use corewise_model::run::{Facts, Run};
 use corewise_model::text::BadInput;
+use corewise_question::{LoadQuestion, Question};
 
 use super::{capacity, compare, cost, explain, load, replay, scale, survey, tune};
 use crate::output::{self, note};
@@ -120,7 +121,16 @@ fn conclude(path: &Path, run: &Run) -> Result<Answer, Problem> {
         None => return Err(BadInput(format!("it is a run of {}", run.facts.question)).into()),
     };
     let study = Study::read(&path.join(folder::STUDY))?;
-    measure(RunRequest { study, mode: RunMode::Conclude(path.to_owned()), force: false })
+    let request = RunRequest { study: study.clone(), mode: RunMode::Conclude(path.to_owned()), force: false };
+    // The files that it read may be gone.
+    measure(request).or_else(|problem| match (RunCommand::of(&run.facts), run.trials.last()) {
+        (Some(RunCommand::Replay), Some(_)) => replay::from_trials(&study, run),
+        (Some(RunCommand::Load), Some(last)) => {
+            let (slos, probes) = (load::absolute_slos(&study.run.slo)?, run.trials.len() > 1);
+            Ok(LoadQuestion { spec: last.spec.clone(), slos, probes }.conclude(&run.trials))
+        }
+        _ => Err(problem),
+    })
 }
 
 /// Stores a new title in the run's facts, and in the Markdown summary of a comparison.

@@ -129,7 +129,7 @@ pub fn run(arguments: Arguments) -> Result<(), Problem> {
         (|error: Error| ProblemCode::BadInput.because(error), |error: Error| ProblemCode::Internal.because(error));
     let (mut configs, stop) =
         (arguments.configs().map_err(|error| ProblemCode::BadInput.because(error))?, Stop::default());
-    signals::watch(&stop.flag())?;
+    signals::watch_except_hangup(&stop.flag())?;
     reopen_on_signals(&mut configs).map_err(|error| failed(error.into()))?;
     match (arguments.as_replica, arguments.replicas) {
         (Some(index), _) => Replicas::join(configs, arguments.dispatch(), index, &stop).map_err(failed),

@@ -16,7 +16,9 @@ use ring::digest::{Context, SHA256};
 use ring::pbkdf2;
 use url::Position;
 
-use crate::secrets::redact::MASK;
+use super::sources;
+use crate::secrets::redact::{MASK, Redactor};
+use crate::secrets::variables;
 use crate::study::{Study, parse_url};
 
 /// Enough to make each guess at a weak password take some milliseconds.
@@ -25,6 +27,8 @@ const PBKDF2_ROUNDS: NonZeroU32 = NonZeroU32::new(30_000).unwrap();
 const SALT: &[u8] = b"corewise run input";
 /// Of a larger server file, such as a model or a data set, only the size and so many bytes are hashed.
 const MAX_HASHED_BYTES: u64 = 256 << 20;
+/// A larger source file is known by its size and its time of modification.
+const MAX_SOURCE_BYTES: u64 = 64 << 10;
 
 /// The SHA-256 of something that was read.
 #[derive(Clone)]
@@ -51,16 +55,17 @@ impl ContentHash {
     }
 }
 
-/// A file that the server's command line names. It may be its code, or one that it writes, such as its log.
+/// A file that the server's command line names, or a source file beside one. It may be its code, or one that it writes, such as its log.
 pub struct ServerFile {
     path: PathBuf,
     state: (u64, SystemTime),
+    is_named: bool,
 }
 
 impl ServerFile {
-    fn at(path: &Path) -> Option<Self> {
+    fn at(path: &Path, is_named: bool) -> Option<Self> {
         let about = path.metadata().ok().filter(|about| about.is_file())?;
-        Some(Self { path: path.to_owned(), state: (about.len(), about.modified().ok()?) })
+        Some(Self { path: path.to_owned(), state: (about.len(), about.modified().ok()?), is_named })
     }
 
     /// Its key among the digests.
@@ -70,24 +75,54 @@ impl ServerFile {
 
     /// Whether its size or time of modification has changed since it was found.
     pub fn has_changed(&self) -> bool {
-        Self::at(&self.path).is_none_or(|now| now.state != self.state)
+        Self::at(&self.path, self.is_named).is_none_or(|now| now.state != self.state)
     }
 
-    pub fn content(&self) -> io::Result<ContentHash> {
-        ContentHash::read(self.state.0.to_le_bytes().chain(File::open(&self.path)?.take(MAX_HASHED_BYTES)))
+    pub fn digest(&self) -> io::Result<String> {
+        let (size, modified) = self.state;
+        let content = || ContentHash::read(size.to_le_bytes().chain(File::open(&self.path)?.take(MAX_HASHED_BYTES)));
+        Ok(match size {
+            _ if self.is_named => content()?.digest(),
+            // There are too many source files for the slow digest.
+            ..=MAX_SOURCE_BYTES => BASE64_STANDARD_NO_PAD.encode(&content()?.0[..12]),
+            _ => {
+                format!("{size} at {}", modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis())
+            }
+        })
     }
 }
 
-/// The files that the programs, arguments and variables of the user's own stacks name.
+/// The files that the user's own stacks name, and the source files beside them.
 pub fn server_files(stacks: &[Stack]) -> Vec<ServerFile> {
-    let processes = stacks.iter().flat_map(|stack| &stack.own().processes);
-    let words = processes.flat_map(|process| process.words.iter().chain(&process.variables));
-    let parts = words.flat_map(|word| word.split(['=', ' ']).chain([word.as_str()]));
-    // gunicorn and its like name a module: `shop.wsgi:app`.
-    let with_module = |part: &str| [part.to_owned(), part.split(':').next().unwrap_or(part).replace('.', "/") + ".py"];
-    let own_program = std::env::current_exe().ok();
-    let files = parts.flat_map(with_module).filter_map(|name| ServerFile::at(name.as_ref()));
-    files.filter(|file| file.path.canonicalize().ok() != own_program).collect()
+    let mut files = BTreeMap::from_iter(sources::beside(stacks).into_iter().map(|path| (path, false)));
+    files.extend(sources::named(stacks).into_iter().map(|path| (path, true)));
+    files.iter().filter_map(|(path, is_named)| ServerFile::at(path, *is_named)).collect()
+}
+
+/// Adds each `{{env.NAME}}` of the study and of the workload's files. Of a value that may be a token only the length
+/// counts, so that it can be renewed.
+pub fn add_variables(
+    digests: &mut Digests,
+    study: &Study,
+    of_files: &BTreeMap<String, Vec<u8>>,
+) -> Result<(), BadInput> {
+    let entry = |name: &str, value: &[u8], is_setting: bool| {
+        let text = String::from_utf8_lossy(value);
+        let is_fixed = match is_setting {
+            true => Redactor::default().setting(&text) != MASK || text.parse::<u64>().is_ok(),
+            false => Redactor::default().data(&text) != MASK,
+        };
+        let digest = if is_fixed { ContentHash::of(value).digest() } else { Digests::of_length(value.len()) };
+        (format!("{{{{env.{name}}}}}"), digest)
+    };
+    digests.requests.extend(of_files.iter().map(|(name, value)| entry(name, value, false)));
+    for (key, text) in study.table()? {
+        let is_setting = !["url", "path", "header", "body"].contains(&key.as_str());
+        let all = if is_setting { &mut digests.deployment } else { &mut digests.requests };
+        let named = variables::named_in(text.to_string().as_bytes())?;
+        all.extend(named.iter().map(|(name, value)| entry(name, value, is_setting)));
+    }
+    Ok(())
 }
 
 /// The digests of a study's masked values. A value that is itself a mask has none.

@@ -7,11 +7,11 @@ pub mod hosts;
 pub mod placement;
 pub mod recording;
 mod setup;
+mod sources;
 mod workload;
 pub mod workload_copy;
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -56,8 +56,8 @@ pub struct Experiment {
     /// The stacks of the target and the candidates, as they were read at the start.
     pub stacks: Vec<Stack>,
     pub server_files: Vec<ServerFile>,
+    pub recordings: Recordings,
     listen: Option<IpAddr>,
-    recordings: Recordings,
 }
 
 impl ExperimentBuilder {
@@ -121,6 +121,7 @@ impl ExperimentBuilder {
         secrets.values.extend(inputs.secrets.iter().chain(&inputs.environment_values).cloned());
         secrets.in_paths = inputs.environment_values.clone();
         secrets.has_unlisted = inputs.has_unlisted_secrets;
+        secrets.named_files = sources::named(&stacks).into_iter().collect();
         let server_files = digests::server_files(&stacks);
         Ok(Experiment {
             study,
@@ -175,13 +176,13 @@ impl Experiment {
         digests.requests.extend(self.workload_inputs.files.clone().into_iter().chain(recorded).map(digest));
         let of_stacks = self.stacks.iter().flat_map(|stack| &stack.own().files);
         let of_stacks = of_stacks.map(|(path, text)| (path.display().to_string(), ContentHash::of(text.as_bytes())));
-        let of_server = self.server_files.iter().filter_map(|file| Some((file.name(), file.content().ok()?)));
+        digests.deployment.extend(self.server_files.iter().filter_map(|file| Some((file.name(), file.digest().ok()?))));
         let certificates = match (&self.study.target.cacert, &self.setup.options.trust) {
             (Some(path), Trust::Only(pem)) => Some((path.display().to_string(), ContentHash::of(pem.as_bytes()))),
             _ => None,
         };
-        let files: BTreeMap<_, _> = of_server.chain(of_stacks).chain(certificates).collect();
-        digests.deployment.extend(files.into_iter().map(digest));
+        digests.deployment.extend(of_stacks.chain(certificates).map(digest));
+        digests::add_variables(&mut digests, &self.study, &self.workload_inputs.variables)?;
         Ok(digests)
     }
 }

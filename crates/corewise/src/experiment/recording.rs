@@ -47,6 +47,17 @@ impl Recordings {
         };
         Ok((layout.playlist.clone(), layout.stand_in.clone().map(Served::StandIn).unwrap_or_default()))
     }
+
+    /// The most requests that a replay at this speed sends within one second.
+    pub fn busiest_second(&self, speed: f64) -> Result<usize, BadInput> {
+        let mut most = 0;
+        for Imported { import, layouts, .. } in self.0.borrow().iter() {
+            for (sending, _) in layouts {
+                most = most.max(import.most_requests_within(speed, sending)?);
+            }
+        }
+        Ok(most)
+    }
 }
 
 /// An error about a recording may quote one of its lines, which may hold secrets.

@@ -50,6 +50,8 @@ pub struct WorkloadInputs {
     pub secrets: Vec<Vec<u8>>,
     /// The values of the environment variables that its file names.
     pub environment_values: Vec<Vec<u8>>,
+    /// The environment variables that its file or its body's file names, with their values.
+    pub variables: BTreeMap<String, Vec<u8>>,
     /// Whether it sends further values that may be secret: those of a recording or a table, captures and cookies.
     pub has_unlisted_secrets: bool,
 }
@@ -155,7 +157,8 @@ impl LoadedWorkload {
         let Some(path) = body.strip_prefix('@') else { return expand(body.as_bytes()) };
         let bytes = file::read(path.as_ref())?;
         self.inputs.files.insert(path.to_owned(), ContentHash::of(&bytes));
-        self.inputs.secrets.extend(variables::named_in(&bytes)?.into_values().chain([bytes.clone()]));
+        self.inputs.variables.extend(variables::named_in(&bytes)?);
+        self.inputs.secrets.extend(self.inputs.variables.values().chain([&bytes]).cloned());
         expand(&bytes)
     }
 }
@@ -237,11 +240,11 @@ fn generated(kind: Kind, target: &Target, keys: &mut WorkloadKeys) -> Result<Loa
 }
 
 fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<LoadedWorkload, BadInput> {
-    let filled_in = RefCell::new(Vec::new());
+    let filled_in = RefCell::new(BTreeMap::new());
     let environment = |name: &str| {
         std::env::var_os(name)
             .map(|value| value.into_encoded_bytes())
-            .inspect(|it| filled_in.borrow_mut().push(it.clone()))
+            .inspect(|it| drop(filled_in.borrow_mut().insert(name.to_owned(), it.clone())))
     };
     let surroundings = Surroundings {
         folder: std::path::Path::new(path).parent().unwrap_or(".".as_ref()),
@@ -258,12 +261,14 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<Loaded
     let document = loaded.text.parse().map(toml::Value::Table).ok().filter(|_| loaded.format == Format::Toml);
     let normalised = document.as_ref().map_or_else(|| loaded.text.clone(), ToString::to_string);
     let attached = loaded.attachments.iter().map(|(name, bytes)| (name.clone(), ContentHash::of(bytes)));
+    let variables = filled_in.take();
     let mut inputs = WorkloadInputs {
         copies: [(copy_name.to_owned(), copy)].into(),
         files: attached.chain([(path.to_owned(), ContentHash::of(normalised.as_bytes()))]).collect(),
         attachments: crc32fast::Hasher::new(),
         secrets: redactor.masked.into_iter().map(String::into_bytes).collect(),
-        environment_values: filled_in.take(),
+        environment_values: variables.values().cloned().collect(),
+        variables,
         has_unlisted_secrets: !loaded.attachments.is_empty(),
     };
     loaded.attachments.iter().for_each(|(_, bytes)| inputs.attachments.update(bytes));

@@ -22,10 +22,12 @@ use corewise_model::trial::Trial;
 use corewise_model::units::Span;
 use corewise_question::{CapacityQuestion, Question};
 
+use self::session::Storage;
 use crate::experiment::{Experiment, ExperimentBuilder};
 use crate::output::note;
 use crate::run_command::RunCommand;
 use crate::secrets::private::PrivateFolder;
+use crate::secrets::variables;
 use crate::study::Study;
 
 /// What the user has asked a command to run.
@@ -116,16 +118,21 @@ impl Runner {
         if experiment.study.run.dry_run {
             return Ok(dry_run::result(experiment, &setups));
         }
-        let folder = match (self.resumed.take(), experiment.study.run.out.as_deref()) {
-            (Some(folder), _) => Some(folder),
-            (None, None) if !self.command.is_search() => None,
-            (None, out) => {
-                let (stored, digests) = (experiment.study.stored(&PrivateFolder::of_user())?, experiment.digests()?);
-                let folder = Folder::create(out, self.force, &stored, &experiment.facts)?;
-                folder.save_digests(&digests).map(|()| Some(folder))?
-            }
+        let (out, force) = (experiment.study.run.out.as_deref(), self.force);
+        let create = || {
+            let (stored, digests) = (experiment.study.stored(&PrivateFolder::of_user())?, experiment.digests()?);
+            let folder = Folder::create(out, force, &stored, &experiment.facts)?;
+            folder.save_digests(&digests).map(|()| folder)
         };
-        session::run(self.command, question, experiment, folder, history, expected)
+        let storage = match self.resumed.take() {
+            Some(folder) => Storage::Open(folder),
+            None if out.is_none() && !self.command.is_search() => Storage::None,
+            None => match out.filter(|_| force).map(Folder::resume) {
+                Some(Ok((earlier, _))) => Storage::Replacing { _earlier: earlier, create: &create },
+                _ => Storage::Open(create()?),
+            },
+        };
+        session::run(self.command, question, experiment, storage, history, expected)
     }
 }
 
@@ -157,7 +164,9 @@ fn finished_experiment(command: RunCommand, mut study: Study) -> Result<Experime
     }
     // These may need environment variables or a process that are gone.
     let Study { target, traffic, run, .. } = &mut study;
-    (traffic.header, traffic.body, target.env, target.pid, target.cgroup, run.export) = Default::default();
+    (traffic.header, traffic.body, target.pid, target.cgroup, run.export) = Default::default();
+    let commands = target.command.iter_mut().chain(&mut target.stop_command).chain(&mut target.candidates);
+    commands.chain(target.env.iter_mut().map(|(_, value)| value)).try_for_each(variables::blank)?;
     ExperimentBuilder::new(study).build(command)
 }
 

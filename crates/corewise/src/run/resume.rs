@@ -20,6 +20,8 @@ use crate::study::Study;
 
 /// The keys that may change. Another generator may replace one that is gone, if it has the same CPUs.
 const CHANGEABLE_KEYS: [&str; 7] = ["budget", "pid", "export", "out", "title", "agent", "source"];
+/// The most changed files that a refusal names.
+const MAX_NAMES: usize = 10;
 const REMEDY: &str = "Its trials would measure something else; undo that, or start a new run";
 
 /// Locks the run in the folder `path`, and returns it with its trials. `flags` override its study.
@@ -98,7 +100,8 @@ fn check_inputs(traffic: Option<TrafficDifference>, then: Option<&Digests>, now:
         TrafficDifference::Inputs(names) => names.join(", "),
         TrafficDifference::WorkloadFile => "its file".to_owned(),
     });
-    let deployment = then.map(|then| then.changed_deployment(now).join(", ")).filter(|names| !names.is_empty());
+    let deployment = then.map(|then| then.changed_deployment(now)).filter(|names| !names.is_empty());
+    let deployment = deployment.map(|names| names[..names.len().min(MAX_NAMES)].join(", "));
     let change = |(part, what): (&str, Option<String>)| Some(format!("the {part} has changed ({})", what?));
     match Vec::from_iter([("workload", workload), ("deployment", deployment)].into_iter().filter_map(change)) {
         changes if changes.is_empty() => Ok(()),

@@ -1,5 +1,6 @@
 //! What a run sends, as one value. `compare`, `cost` and `--resume` use it to tell whether two runs have one workload.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use corewise_lab::folder;
@@ -79,13 +80,23 @@ impl SentTraffic {
     pub fn difference<'a>(&'a self, other: &'a Self) -> Result<Option<TrafficDifference<'a>>, BadInput> {
         let inputs = self.digests.changed_requests(&other.digests);
         Ok(match self.keys.first_difference(&other.keys)? {
-            _ if !may_be_same(&self.description, &other.description) => {
+            _ if !may_be_same(&self.description, &other.description) && !self.has_copy_of_file(other) => {
                 Some(TrafficDifference::Description(&self.description, &other.description))
             }
             Some(key) => Some(TrafficDifference::Key(key)),
             None if !inputs.is_empty() => Some(TrafficDifference::Inputs(inputs)),
             None => (!may_be_same(&self.file, &other.file)).then_some(TrafficDifference::WorkloadFile),
         })
+    }
+
+    /// Whether both were read from workload files with the same content, whatever their names.
+    fn has_copy_of_file(&self, other: &Self) -> bool {
+        let content = |traffic: &Self| {
+            let digests = BTreeSet::from_iter(traffic.digests.requests.values().cloned());
+            let is_known = !traffic.file.is_empty() && !traffic.is_incomplete;
+            Some((traffic.description.split_once(": ").filter(|_| is_known)?.1.to_owned(), digests))
+        };
+        content(self).is_some_and(|own| Some(own) == content(other))
     }
 
     /// Refuses traffic that differs from that of the `first` run. Returns a doubt if some of it could not be checked.

@@ -24,11 +24,24 @@ use crate::signals;
 /// The file in the private folder that has a failed server's output without masks.
 const LAST_OUTPUT: &str = "last-server-output.txt";
 
+/// Where a session stores its trials.
+#[derive(Default)]
+pub enum Storage<'a> {
+    #[default]
+    None,
+    Open(Folder),
+    /// An earlier run, which stays locked until a trial has been measured, and what then makes the new folder in its place.
+    Replacing {
+        _earlier: Folder,
+        create: &'a dyn Fn() -> Result<Folder, Problem>,
+    },
+}
+
 struct Session<'a> {
     question: &'a dyn Question,
     experiment: &'a Experiment,
     lab: RealLab<'a>,
-    folder: Option<&'a mut Folder>,
+    storage: Storage<'a>,
     /// The experiment's facts, and the versions of the programs that have been started.
     facts: Facts,
     /// Whether the run had trials before this session.
@@ -42,13 +55,12 @@ pub fn run(
     command: RunCommand,
     question: &dyn Question,
     experiment: &Experiment,
-    mut folder: Option<Folder>,
+    storage: Storage,
     history: Vec<Trial>,
     expected: Duration,
 ) -> Result<Answer, Problem> {
-    if let Some(folder) = &folder {
-        folder.add_configs(&experiment.workload_inputs.copies)?;
-        experiment.hosts.positions.keep_in(folder.path())?;
+    if let Storage::Open(folder) = &storage {
+        store_inputs(experiment, folder)?;
     }
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
@@ -58,7 +70,7 @@ pub fn run(
         question,
         experiment,
         lab: RealLab::new(&experiment.hosts, interrupted),
-        folder: folder.as_mut(),
+        storage,
         facts: experiment.facts.clone(),
         is_resumed: !history.is_empty(),
         history: history.clone(),
@@ -72,7 +84,9 @@ pub fn run(
     result.error = session.lab.finish(result.error).map(|problem| experiment.secrets.in_problem(problem));
     // A server may write its files as it stops.
     result.error = result.error.or(session.forget_written_files().err());
+    let storage = std::mem::take(&mut session.storage);
     drop(session);
+    let folder = if let Storage::Open(folder) = storage { Some(folder) } else { None };
 
     result.run = folder.as_ref().map(|folder| folder.path().display().to_string());
     let resumable = result.run.clone().filter(|_| command.is_search());
@@ -92,6 +106,11 @@ pub fn run(
     Ok(result)
 }
 
+fn store_inputs(experiment: &Experiment, folder: &Folder) -> Result<(), Problem> {
+    folder.add_configs(&experiment.workload_inputs.copies)?;
+    experiment.hosts.positions.keep_in(folder.path())
+}
+
 /// If the workload is a recording, adds a summary of it to the result.
 pub fn describe_recording(result: &mut Answer, experiment: &Experiment, history: &[Trial]) {
     if let Some(playlist) = experiment.setup.workload.playlist() {
@@ -100,6 +119,18 @@ pub fn describe_recording(result: &mut Answer, experiment: &Experiment, history:
 }
 
 impl Session<'_> {
+    /// Puts this run in the place of the earlier one, if that is still to be done.
+    fn replace_earlier_run(&mut self) -> Result<(), Problem> {
+        let Storage::Replacing { create, .. } = self.storage else { return Ok(()) };
+        // This releases the earlier run's lock.
+        self.storage = Storage::None;
+        let mut folder = create()?;
+        store_inputs(self.experiment, &folder)?;
+        self.history.iter().try_for_each(|trial| folder.append(trial))?;
+        self.storage = Storage::Open(folder);
+        Ok(())
+    }
+
     /// Masks secrets in a failed server's output. If that changes it, the original is saved in the private folder.
     fn scrub(&self, failure: &mut Mishap, may_quote_unlisted: bool) {
         failure.message = self.experiment.secrets.in_message(&failure.message);
@@ -120,7 +151,7 @@ impl Session<'_> {
         Started { configs, programs }: Started,
         deployment: &Deployment,
     ) -> Result<(), Problem> {
-        let Some(folder) = &self.folder else { return Ok(()) };
+        let Storage::Open(folder) = &self.storage else { return Ok(()) };
         // Other targets and settings may well have other versions of a program.
         let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
         let must_match = self.is_resumed
@@ -146,7 +177,7 @@ impl Session<'_> {
     /// A file that changes while the server runs is its log or its data, and no reason to refuse `--resume`.
     fn forget_written_files(&self) -> Result<(), Problem> {
         let written: Vec<_> = self.experiment.server_files.iter().filter(|file| file.has_changed()).collect();
-        let Some(folder) = self.folder.as_ref().filter(|_| !written.is_empty()) else { return Ok(()) };
+        let (Storage::Open(folder), [_, ..]) = (&self.storage, &written[..]) else { return Ok(()) };
         let Some(mut digests) = folder::read_digests(folder.path()) else { return Ok(()) };
         match written.iter().filter_map(|file| digests.deployment.remove(&file.name())).count() {
             0 => Ok(()),
@@ -177,6 +208,7 @@ impl Lab for Session<'_> {
                 for Failure { example, .. } in &mut measured.failures {
                     *example = self.experiment.secrets.in_request(example);
                 }
+                self.replace_earlier_run()?;
             }
         }
         if let Some(started) = self.lab.take_started() {
@@ -184,7 +216,9 @@ impl Lab for Session<'_> {
         }
         self.history.push(trial.clone());
         self.forget_written_files()?;
-        self.folder.iter_mut().try_for_each(|folder| folder.append(&trial))?;
+        if let Storage::Open(folder) = &mut self.storage {
+            folder.append(&trial)?;
+        }
         let slos = self.question.slos(&self.history).unwrap_or_default();
         self.progress.line(&trial_line(self.history.len(), &trial, &slos));
         Ok(trial)

@@ -6,4 +6,5 @@ pub mod redact;
 #[cfg(test)]
 mod redact_tests;
 pub mod scrub;
+mod shapes;
 pub mod variables;

@@ -22,8 +22,6 @@ const MAX_DIGITS_IN_DATA: usize = 3;
 const MAX_DIGITS_IN_SETTING: usize = 5;
 /// Enough punctuation for `tcp://:{{port}}/`.
 const MAX_PUNCTUATION: usize = 6;
-/// So many letters and digits in a row are not a word, but a key or a token.
-const TOKEN_LENGTH: usize = 20;
 
 /// An ASCII pattern, which is compiled once.
 macro_rules! pattern {
@@ -76,13 +74,36 @@ fn is_option(word: &str) -> bool {
         .matches(word)
 }
 
-/// Redacts a line of a recording that could not be parsed, but keeps its layout. The values of its parameters, its JSON fields
-/// and its headers are masked.
+/// Whether a larger number is harmless as the value of this option or variable, since it is a port, a size or a count.
+fn takes_quantity(name: &str) -> bool {
+    pattern!(r"(?i)^-[bclnpw]$|size$|(^|[^a-z])(port|listen|bind|count|conn|backlog|worker|thread|max|min|limit|timeout|keep|pool|mem|heap|buffer|cache|queue|request)")
+        .matches(name)
+}
+
+/// Redacts a line of a recording that could not be parsed. Its place in the file and its layout stay, and so do times,
+/// addresses, small numbers, methods, paths and the names of fields.
 pub fn unparsed_line(line: &str) -> String {
-    let line =
-        pattern!(r#"([\w\]]=|"\s*:\s*"|(?i:bearer|basic) )[^&\s"]((\\.|[^&\s"\\])*)"#).replaced(line, "${1}*****");
-    let line = pattern!(r#"(\*{5})[^"&]*("\s*[,}])"#).replaced(&line, "$1$2");
-    pattern!(r"//[^/\s]+@").replaced(&line, "//*****@")
+    let quoted = pattern!(r"^.*?(:|, entry |, by packet )\d+: ").replaced(line, "");
+    let mut shown = line.strip_suffix(&quoted).unwrap_or_default().to_owned();
+    let is_separator = |c: char| c.is_whitespace() || "\"[]{},|".contains(c);
+    let mut rest = quoted.as_str();
+    while !rest.is_empty() {
+        let (word, after) = rest.split_at(rest.find(is_separator).unwrap_or(rest.len()));
+        let is_layout = pattern!(
+            r"^:?(\d{1,3}|\d{4}-\d\d-\d\d(T[\d:.+Z-]+)?|\d\d/\w{3}/[\d:]+|[\d.]{1,15}(:[\d.]{1,9}){1,2}|\d{1,3}(\.\d{1,3}){3}|[+-]\d{4}|GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|HTTP(/[\d.]+)?)?$"
+        );
+        shown += &match word.split_once('=') {
+            _ if is_layout.matches(word) || after.starts_with("\":") => word.to_owned(),
+            _ if word.starts_with('/') => Redactor::default().url(word),
+            Some((name, value)) if pattern!(r"^[a-z_.]+=[^=]").matches(word) => {
+                format!("{name}={}", Redactor::default().data(value))
+            }
+            _ => Redactor::default().data(word),
+        };
+        rest = after.trim_start_matches(is_separator);
+        shown += &after[..after.len() - rest.len()];
+    }
+    shown
 }
 
 /// Redacts an error about a recording, which quotes the unparsed line after its own first line.
@@ -124,17 +145,24 @@ impl Redactor<'_> {
 
     /// A setting that takes any text, or an argument that is not an option.
     pub fn setting(&mut self, value: &str) -> String {
-        let is_python_application =
-            pattern!(r"^([a-z_.]+:(app|application|api|main|create_app\(\))|[a-z_.]+\.[aw]sgi)$");
-        let is_harmless = is_harmless(value, MAX_DIGITS_IN_SETTING) || is_python_application.matches(value);
+        let is_harmless = is_harmless(value, MAX_DIGITS_IN_SETTING) || self.is_python_application(value);
         self.masked_unless(is_harmless || self.is_file_or_known(value), value)
     }
 
+    /// Whether it is a name such as `shop.wsgi:application`, and its module exists.
+    fn is_python_application(&self, value: &str) -> bool {
+        let module = self.directory.join(value.split(':').next().unwrap_or(value).replace('.', "/"));
+        pattern!(r"^\w[\w.]*(:(app|application|api|main|server|create_app\(\)))?$").matches(value)
+            && (module.with_extension("py").exists() || module.join("__init__.py").exists())
+    }
+
     fn is_file_or_known(&self, value: &str) -> bool {
-        let is_source = pattern!(
-            r"^(\{\{\s*\w+\s*\}\})?[\w./-]+\.([mc]?js|ts|py|rb|ru|php|[jw]ar|dll|sh|conf|cfg|ini|toml|ya?ml|json|xml)$"
+        let is_in_stack_folder = pattern!(
+            r"^\{\{\s*\w+\s*\}\}/[\w./-]+\.([mc]?js|ts|py|rb|ru|php|[jw]ar|dll|sh|conf|cfg|ini|toml|ya?ml|json|xml)$"
         );
-        is_source.matches(value) || self.directory.join(value).exists() || self.is_known.is_some_and(|is| is(value))
+        is_in_stack_folder.matches(value)
+            || self.directory.join(value).exists()
+            || self.is_known.is_some_and(|is| is(value))
     }
 
     fn header_value(&mut self, name: &str, value: &str) -> String {
@@ -167,9 +195,14 @@ impl Redactor<'_> {
         format!("{scheme}{user}{host}{path}{}", self.parameters(parameters))
     }
 
+    /// A segment of a path is shown if it is made of plain words, short numbers, versions and file extensions.
     fn segment(&mut self, segment: &str) -> String {
-        let is_token = |part: &str| part.len() >= TOKEN_LENGTH && part.bytes().any(|byte| byte.is_ascii_digit());
-        self.masked_unless(!segment.split(|c: char| !c.is_ascii_alphanumeric()).any(is_token), segment)
+        let is_plain = |part: &str| {
+            pattern!(r"^(([a-z]{1,19}|[A-Z]{1,8}|[a-z]*([A-Z][a-z]{2,15})+)\d{0,2}|[a-z]?\d{0,5}|\d{1,4}([A-Za-z]{1,3}|x\d{1,4}))$")
+                .matches(part)
+        };
+        let words = pattern!(r"\{\{\s*[\w.-]+\s*\}\}|\*{5}|%20|@\dx\b|^@").replaced(segment, "-");
+        self.masked_unless(words.split(['-', '_', '.', '~', ',', '+', ' ']).all(is_plain), segment)
     }
 
     /// The part of a URL from the `?`, `;` or `#` on.
@@ -189,7 +222,7 @@ impl Redactor<'_> {
         let tight = pattern!(r"\{\{\s*([\w.]+)\s*\}\}").replaced(line, "{{$1}}");
         let Ok(words) = shell_words::split(&tight) else { return self.masked_unless(false, line) };
         let Some((program, arguments)) = words.split_first() else { return line.to_owned() };
-        let program = if program.contains(['=', '@']) { self.argument(program, None) } else { program.clone() };
+        let program = if program.contains(['=', '@']) { self.argument("", program, None) } else { program.clone() };
         let shown = [vec![program], self.arguments(arguments)].concat();
         let quoted = |word: &String| match word.is_empty() || word.contains([' ', '\t', '\n', '\'', '"']) {
             true => shell_words::quote(word).into_owned(),
@@ -201,20 +234,25 @@ impl Redactor<'_> {
     pub fn arguments(&mut self, words: &[String]) -> Vec<String> {
         let shown = |(index, word): (usize, &String)| match index.checked_sub(1).map(|before| &*words[before]) {
             Some("-c" | "-ec" | "-lc") if word.contains(' ') => self.script(word),
-            _ => self.argument(word, words.get(index + 1).map(String::as_str)),
+            before => self.argument(before.unwrap_or_default(), word, words.get(index + 1).map(String::as_str)),
         };
         words.iter().enumerate().map(shown).collect()
     }
 
-    fn argument(&mut self, word: &str, next: Option<&str>) -> String {
+    fn argument(&mut self, before: &str, word: &str, next: Option<&str>) -> String {
         // Go's options are long but have one dash, as an option with its value attached has.
         let takes_placeholder = pattern!(r"^-[a-z-]+$").matches(word) && next.is_some_and(|next| next.contains("{{"));
         let has_name = pattern!(r"^(--[A-Za-z][\w.-]*|-(D|XX:)[A-Za-z._-]+|-?[a-z_.-]+|[A-Z_]+)=[^=]").matches(word);
         match word.split_once('=') {
             _ if is_option(word) || takes_placeholder => word.to_owned(),
-            Some((name, value)) if has_name => format!("{name}={}", self.setting(value)),
-            _ => self.setting(word),
+            Some((name, value)) if has_name => format!("{name}={}", self.option_value(name, value)),
+            _ => self.option_value(if is_option(before) { before } else { "" }, word),
         }
+    }
+
+    fn option_value(&mut self, name: &str, value: &str) -> String {
+        let may_be_pin = value.bytes().all(|byte| byte.is_ascii_digit()) && !takes_quantity(name);
+        if may_be_pin { self.data(value) } else { self.setting(value) }
     }
 
     /// The argument of `sh -c`, word by word.
@@ -230,7 +268,10 @@ impl Redactor<'_> {
                 }
                 // The script means to print it, so it is not looked for in the output.
                 _ if is_message && !bare.contains(|c: char| c.is_ascii_digit()) => MASK.to_owned(),
-                _ => self.argument(bare, words.get(index + 1).copied()) + &word[bare.len()..],
+                _ => {
+                    self.argument(words[index.saturating_sub(1)], bare, words.get(index + 1).copied())
+                        + &word[bare.len()..]
+                }
             });
             is_message = (is_message || word == "echo") && !word.contains([';', '|', '&']);
         }

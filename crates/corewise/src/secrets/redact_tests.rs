@@ -18,10 +18,11 @@ fn a_command_keeps_its_program_options_and_files() {
     assert_shown(
         Redactor::command,
         &[
-            "gunicorn -w {{ workers }} -k gthread --backlog 2048 -b 127.0.0.1:{{port}} shop.wsgi:application",
-            "java -Xmx2048m -XX:+UseG1GC -Ddb.pw=«swordfish» -jar build/shop.jar --server.port={{port}}",
+            "gunicorn -w {{ workers }} -k gthread --backlog 2048 -b 127.0.0.1:{{port}} «absent.wsgi:application»",
+            "java -Xmx2048m -XX:+UseG1GC -Ddb.pw=«swordfish» -c Cargo.toml -jar «absent.jar» --server.port={{port}}",
             "./app -listen :{{port}} «-pswordfish» --dsn «postgres://u:ab/cd@db/x» --pin=«123456» «dG9rZW4=» src",
-            "env DB=«swordfish» node s.js {{port}} «app:swordfish» «Ab=cd» {{env.KEY}}",
+            "app --pin «48151» --pin=«4815» --port 48151 --max-connections=10000 --password «swordfish.py»",
+            "env DB=«swordfish» node {{port}} «app:swordfish» «Ab=cd» {{env.KEY}}",
             "sh -c './app --x «swordfish» $PORT && exit 1'",
             "«app 'swordfish»",
         ],
@@ -33,8 +34,10 @@ fn a_url_keeps_its_host_its_path_and_the_names_of_its_parameters() {
     assert_shown(
         Redactor::url,
         &[
-            "http://«ann:p@ss»@host:80/a@b?page=2&PHPSESSID=«abc»&user%5Bpin%5D=«4711»&«abc»&«YWI=»&n={{n}}",
+            "http://«ann:p@ss»@host:80/«ann@b.org»?page=2&PHPSESSID=«abc»&user%5Bpin%5D=«4711»&«abc»&«YWI=»&n={{n}}",
             "«ann:ab/cd»@host/",
+            "/api/v2/getUser/42/jquery-3.7.1.min.js/logo@2x.png/my_font.woff2/{{user.id}}",
+            "/reset/«aB_x9Kd0-pQ7rT2vW»/«550e8400-e29b-41d4-a716-446655440000»/«ann%40b.org»/«4111111111111111»",
             "https://«tok3n»@host/",
             "[::1]:80/cart;jsessionid=«abc»",
             "/hooks/«T0a1b2c3d4e5f6g7h8i9j0»/send#«abc»",
@@ -75,6 +78,10 @@ fn words_and_numbers_can_name_a_deployment() {
 
 #[test]
 fn an_unparsed_line_keeps_its_layout() {
-    let lines = [r#"a.log: line 2: 192.0.2.1 "GET /a?b=«c»&d=«e» HTTP" Bearer «f»"#, r#"{"a": "«b c»", "d":"«e»"}"#];
+    let lines = [
+        r#"a.log:2: 192.0.2.1 "GET /a?b=«c»&d=«e» HTTP" Bearer «f»"#,
+        r#"{"a": "«b» «c»", "d":"«e»"}"#,
+        "a.log:3: «ann» «swordfish» [01/Mar/2026:10:00:00 +0000] 200 «4711»",
+    ];
     assert_shown(|_, line| super::redact::unparsed_line(line), &lines);
 }

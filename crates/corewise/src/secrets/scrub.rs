@@ -2,12 +2,15 @@
 //! rendered configs and error messages.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use corewise_model::answer::Problem;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::redact::{MASK, Redactor};
+use super::shapes;
 
 /// Output is masked where it shares this many consecutive bytes with a value, since a server may print any part of one.
 const SHARED_BYTES: usize = 6;
@@ -17,6 +20,10 @@ const MIN_WORD_BYTES: usize = 4;
 const DISTINCTIVE_BYTES: usize = 8;
 /// Variables that describe the session, and that servers' messages often repeat.
 const PLAIN_VARIABLES: [&str; 7] = ["HOSTNAME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TERM", "USER"];
+/// Words of inherited values that are also words of ordinary error messages.
+const MESSAGE_WORDS: &str = "postgres postgresql mysql redis mongodb amqp sqlite user password host port file home \
+    local main test module require with from";
+const MAX_ENV_FILE_BYTES: u64 = 1 << 18;
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -30,6 +37,8 @@ pub struct Secrets {
     pub shown_as: Vec<(String, String)>,
     /// Whether requests hold further values, which are too many to list or are not known beforehand.
     pub has_unlisted: bool,
+    /// The files that the server's command names. It may take variables from them.
+    pub named_files: Vec<PathBuf>,
 }
 
 impl Secrets {
@@ -60,8 +69,10 @@ impl Secrets {
 
     /// Masks values in the method and path of a request that was sent.
     pub fn in_request(&self, request: &str) -> String {
-        let filled_in = Self { values: self.in_paths.clone(), ..Self::default() };
-        self.in_message(&filled_in.in_output(&Redactor::default().url(request)))
+        let request = Redactor::default().url(request);
+        let mut marks = Marks::new(&request);
+        marks.any_form(&self.in_paths);
+        self.in_message(&marks.masked())
     }
 
     pub fn in_config(&self, config: &str) -> String {
@@ -70,31 +81,62 @@ impl Secrets {
         marks.masked()
     }
 
-    /// Masks each value in what a server has written: whole or in part, in any case, and encoded or decoded.
+    /// Masks what a server has written: the values that it was given or has inherited, and whatever looks like a secret.
     pub fn in_output(&self, output: &str) -> String {
-        let mut marks = Marks::new(output);
-        let (mut windows, mut words) = (marks.windows(), marks.words());
-        for value in self.values.iter().collect::<HashSet<_>>() {
-            let literal_parts = String::from_utf8_lossy(value);
-            for form in without_placeholders(&literal_parts).flat_map(|part| forms(part.trim().as_bytes())) {
-                let form = form.to_ascii_lowercase();
-                if form.len() < SHARED_BYTES {
-                    marks.whole(&form);
+        let (mut marks, is_harmless) = (Marks::new(output), shapes::harmless_test());
+        let is_secret = |text: &&str| !is_harmless(text) && !MESSAGE_WORDS.split(' ').any(|word| word == *text);
+        let mut tokens = Vec::new();
+        for value in self.inherited().iter().map(String::as_str).filter(is_secret) {
+            marks.whole(value.as_bytes());
+            let parts = value.split(|c: char| c.is_whitespace() || ":@/=;,&?\"'".contains(c));
+            for part in parts.filter(|part| part.len() >= MIN_WORD_BYTES).filter(is_secret) {
+                // Parts of ordinary words would be found all over the output.
+                match part.chars().all(|c| c.is_ascii_alphabetic() || "-_.".contains(c)) {
+                    true => marks.whole(part.as_bytes()),
+                    false => tokens.push(part.into()),
                 }
-                let shared = form.windows(SHARED_BYTES).filter_map(|window| windows.remove(window)).flatten();
-                shared.for_each(|at| marks.mark(at, SHARED_BYTES));
-                let own_words = form.split(|byte| !is_in_word(*byte)).filter(|word| word.len() >= MIN_WORD_BYTES);
-                own_words.filter_map(|word| words.remove(word)).flatten().for_each(|at| marks.mark(at, 1));
             }
         }
-        // A server inherits these too, and may print them all as it fails.
-        for (_, value) in std::env::vars_os().filter(|(name, _)| PLAIN_VARIABLES.iter().all(|plain| name != plain)) {
-            if value.len() >= DISTINCTIVE_BYTES && !std::path::Path::new(&value).exists() {
-                marks.whole(value.as_encoded_bytes());
-            }
-        }
+        marks.any_form(&tokens);
+        shapes::secrets(output).into_iter().for_each(|range| marks.marked[range].fill(true));
+        shapes::file_paths(output).into_iter().for_each(|range| marks.marked[range].fill(false));
+        marks.any_form(&self.values);
         marks.masked()
     }
+
+    /// The values of corewise's own environment, of the named files, and of `.env*` in the working directory.
+    fn inherited(&self) -> Vec<String> {
+        let here = std::fs::read_dir(".").into_iter().flatten().flatten();
+        let dot_env = here.filter(|file| file.file_name().as_encoded_bytes().starts_with(b".env"));
+        let files = dot_env.map(|file| file.path()).chain(self.named_files.clone()).filter(|path| path.is_file());
+        let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let mut variables = Vec::from_iter(std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))));
+        for file in files.flat_map(std::fs::File::open) {
+            let mut bytes = Vec::new();
+            drop(file.take(MAX_ENV_FILE_BYTES).read_to_end(&mut bytes));
+            variables.extend(str::from_utf8(&bytes).map(assignments).unwrap_or_default());
+        }
+        let is_plain = |name: &str, value: &str| {
+            PLAIN_VARIABLES.contains(&name) || name.ends_with("PORT") && value.parse::<u16>().is_ok()
+        };
+        variables.into_iter().filter(|(name, value)| !is_plain(name, value)).map(|(_, value)| value).collect()
+    }
+}
+
+/// The `NAME=value` lines of a file. In one that is mostly something else, such as a script, only names in capitals count.
+fn assignments(text: &str) -> Vec<(String, String)> {
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let assignment = |line: &str| {
+        let (name, value) = line.trim_start_matches("export ").split_once('=')?;
+        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+        let is_name = name.trim().chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+        is_name.then(|| (name.to_owned(), value.to_owned()))
+    };
+    let mut found = Vec::from_iter(lines.clone().filter_map(assignment));
+    if found.len() * 4 < lines.count() * 3 {
+        found.retain(|(name, _)| !name.contains(|c: char| c.is_lowercase() || c == ' '));
+    }
+    found
 }
 
 /// The text around each `{{name}}`.
@@ -177,6 +219,24 @@ impl<'a> Marks<'a> {
         self.marked[at - before..end + after].fill(true);
     }
 
+    /// Marks each value: whole or in part, in any case, and encoded or decoded.
+    fn any_form(&mut self, values: &[Vec<u8>]) {
+        let (mut windows, mut words) = (self.windows(), self.words());
+        for value in values.iter().collect::<HashSet<_>>() {
+            let literal_parts = String::from_utf8_lossy(value);
+            for form in without_placeholders(&literal_parts).flat_map(|part| forms(part.trim().as_bytes())) {
+                let form = form.to_ascii_lowercase();
+                if form.len() < SHARED_BYTES {
+                    self.whole(&form);
+                }
+                let shared = form.windows(SHARED_BYTES).filter_map(|window| windows.remove(window)).flatten();
+                shared.for_each(|at| self.mark(at, SHARED_BYTES));
+                let own_words = form.split(|byte| !is_in_word(*byte)).filter(|word| word.len() >= MIN_WORD_BYTES);
+                own_words.filter_map(|word| words.remove(word)).flatten().for_each(|at| self.mark(at, 1));
+            }
+        }
+    }
+
     /// Marks a value wherever it occurs. A very short one counts only where it is not part of a word.
     fn whole(&mut self, value: &[u8]) {
         let is_edge =
@@ -231,6 +291,42 @@ mod tests {
                 "{value}"
             );
         }
+    }
+
+    #[test]
+    fn what_looks_like_a_secret_is_masked_wherever_it_came_from() {
+        for marked in [
+            "cannot reach amqp://«ann:swordfish»@queue/jobs",
+            "{ password: '«swordfish»', \"pin\": \"«4711»\", retries: '3' }",
+            "DB_PASS=«swordfish» PORT=8080 mode=production",
+            "refused «hunter2» and «ab_x9Kd0-pQ7rT2vW» for «550e8400-e29b-41d4-a716-446655440000»",
+        ] {
+            let shown = marked.split(['«', '»']).step_by(2).collect::<Vec<_>>().join(MASK);
+            assert_eq!(Secrets::default().in_output(&marked.replace(['«', '»'], "")), shown);
+        }
+    }
+
+    #[test]
+    fn ordinary_errors_stay_readable() {
+        let output = "Error: listen EADDRINUSE: address already in use 127.0.0.1:43117
+    at Server.setupListenHandle [as _listen2] (node:net:1817:16)
+    at Object.<anonymous> (/srv/shop2024/routes.js:12:5)
+  code: 'EADDRINUSE', errno: -98, syscall: 'listen', address: '127.0.0.1', port: 43117
+Node.js v20.11.1
+Traceback (most recent call last):
+  File \"/srv/venv/lib/python3.11/site-packages/psycopg2/__init__.py\", line 122, in connect
+    app.run(host=\"0.0.0.0\", port=port)
+KeyError: 'DATABASE_URL'
+psycopg2.OperationalError: timeout after 5000ms at 2026-03-01T10:00:00.123Z, pc 0x7f3a9c001234";
+        assert_eq!(Secrets::default().in_output(output), output);
+    }
+
+    #[test]
+    fn the_values_of_a_named_file_of_variables_are_masked() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "# live\nexport DB='postgres://shop:sword%21fish@db/x'\npin=4711\nPORT=8080").unwrap();
+        let secrets = Secrets { named_files: vec![file.path().into()], ..Secrets::default() };
+        assert_eq!(secrets.in_output("postgres at 8080: sword!fish or 4711"), "postgres at 8080: ***** or *****");
     }
 
     #[test]

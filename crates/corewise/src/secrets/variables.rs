@@ -32,3 +32,9 @@ pub fn expand(text: &[u8]) -> Result<Vec<u8>, BadInput> {
     });
     missing.map_or(Ok(filled.into_owned()), |name| refuse!("the environment variable {name} is not set"))
 }
+
+/// Puts a word in place of each `{{env.NAME}}`, for a study that is read but not run.
+pub fn blank(text: &mut String) -> Result<(), BadInput> {
+    *text = String::from_utf8_lossy(&placeholder()?.replace_all(text.as_bytes(), b"env")).into_owned();
+    Ok(())
+}

@@ -44,9 +44,11 @@ fn a_signal_ends_a_load_or_a_replay_with_the_figures_so_far() {
     let line =
         |at: u32| format!("a - - [01/Mar/2026:10:{:02}:{:02} +0000] \"GET / HTTP/1.1\" 200 2\n", at / 60, at % 60);
     desk.write("access.log", String::from_iter((0..3600).map(line)));
-    for (run, command, ending) in
-        [("load", "-R 30 -d 1h", Signal::INT), ("replay", "access.log -R 30 --to", Signal::TERM)]
-    {
+    for (run, command, ending) in [
+        ("load", "-R 30 -d 1h", Signal::INT),
+        ("load", "-R 30 -d 1h --force", Signal::HUP),
+        ("replay", "access.log -R 30 --to", Signal::TERM),
+    ] {
         let server = Server::start(delay(ms(100))).unwrap();
         let child = desk.start(&format!("{run} {command} {} --out {run} --json", server.url()));
         wait_until("ten requests have come", || server.requests() >= 10);

@@ -20,6 +20,7 @@ fn a_load_above_it_is_refused_before_anything_is_sent() {
     desk.write("study.toml", format!("format_version = 1\nurl = '{}'\nmax_rate = 100", server.url()));
     let line = |second| format!("a - - [01/Mar/2026:10:00:{second:02} +0000] \"GET / HTTP/1.1\" 200 2\n");
     desk.write("access.log", String::from_iter((0..60).map(line)));
+    desk.write("burst.log", line(0).repeat(200) + &line(59));
     let page = "[[visit.page]]\npath = '/'\nembedded = ['/a', '/b', '/c']\nthink = '1s'";
     desk.write("visits.toml", format!("format_version = 1\n[[visit]]\n{page}"));
     for command in [
@@ -27,6 +28,7 @@ fn a_load_above_it_is_refused_before_anything_is_sent() {
         "load --workload visits.toml -R 26",
         "load --workload visits.toml --users 26",
         "replay access.log -R 101",
+        "replay burst.log",
         "replay access.log --speed 200x",
     ] {
         desk.run(&format!("{command} --study study.toml")).exits(2).says("max_rate");

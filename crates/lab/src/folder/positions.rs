@@ -28,7 +28,7 @@ impl RunPositions {
     pub fn keep_in(&self, folder: &Path) -> Result<(), Problem> {
         let file = folder.join(POSITIONS);
         let stored = match fs::read(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Positions::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(self.current()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
         let unreadable = |error: io::Error| {

@@ -117,7 +117,7 @@ impl Names<'_> {
                 let in_any_case = || self.known.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(name));
                 let known = self.known.iter().rfind(|(known, _)| known == name).or_else(in_any_case);
                 let names = self.known.iter().map(|(name, _)| name.as_str());
-                text.push_value(known.ok_or_else(|| unknown("value", name, names))?.1, encoding(before)?);
+                text.push_value(known.ok_or_else(|| unknown_value(name, names))?.1, encoding(before)?);
             }
         }
         Ok(text)
@@ -153,4 +153,20 @@ fn parts(mut rest: &str) -> Result<impl Iterator<Item = (&str, Option<&str>)>, B
         rest = tail;
     }
     Ok(parts.into_iter().chain([(rest, None)]))
+}
+
+/// Lists no column of a table, since a file without a header row has data in their place.
+fn unknown_value<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> BadInput {
+    let (columns, plain): (Vec<_>, Vec<_>) = known.into_iter().partition(|name| name.contains('.'));
+    let (table, column) = typed.split_once('.').unwrap_or((typed, ""));
+    let own = Vec::from_iter(columns.iter().filter_map(|name| name.strip_prefix(table)?.strip_prefix('.')));
+    let hint = match corewise_model::text::nearest(column, own.iter().copied()) {
+        _ if own.is_empty() => {
+            let tables = columns.iter().filter_map(|name| name.split('.').next());
+            return unknown("value", typed, std::collections::BTreeSet::from_iter(tables.chain(plain)));
+        }
+        Some(column) => format!("did you mean '{table}.{column}'?"),
+        None => format!("write {table}.COLUMN, with a column that the first row of its file names"),
+    };
+    BadInput(format!("unknown value '{typed}'; {hint}"))
 }

@@ -49,7 +49,9 @@ pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
     let mut seen = BTreeSet::new();
     match columns.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
         _ if rows.len() == 0 => refuse!("it needs a row of column names, and then a row of values at least"),
-        Some(name) => refuse!("two columns are named '{name}'"),
+        Some(name) if used.iter().any(|it| it == name) => refuse!("two columns are named '{name}'"),
+        // Without a header row, the names are data.
+        Some(_) => refuse!("two columns have the same name; the first row must name the columns"),
         None => Ok(Table { columns, rows }),
     }
 }

@@ -142,6 +142,24 @@ impl Import {
         Ok(LaidOut { playlist, stand_in, _files: (entries, index) })
     }
 
+    /// The most measured requests that lie within so many recorded seconds.
+    pub fn most_requests_within(&self, seconds: f64, options: &Sending) -> Result<usize, BadInput> {
+        let mut most = 0;
+        for window in &self.windows {
+            let mut recent = std::collections::VecDeque::new();
+            window.read(|record| {
+                if self.skips(record, options).is_none() && !self.is_warm_up(record) {
+                    let is_past = |time: &mut Timestamp| record.time.duration_since(*time).as_secs_f64() >= seconds;
+                    while recent.pop_front_if(is_past).is_some() {}
+                    recent.push_back(record.time);
+                    most = most.max(recent.len());
+                }
+                Ok::<_, BadInput>(())
+            })?;
+        }
+        Ok(most)
+    }
+
     /// Why a request is not sent, if it is not.
     fn skips(&self, record: &Record, options: &Sending) -> Option<&'static str> {
         if self.site.has(record) { options.skips(record) } else { Some(OTHER_SITE) }

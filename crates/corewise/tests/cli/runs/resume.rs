@@ -44,3 +44,23 @@ fn a_run_of_the_first_release_is_refused_after_an_edit_of_its_table() {
     desk.write("items.csv", format!("{table}{}\n", table.lines().last().unwrap()));
     desk.run("capacity --resume capacity-users").exits(2).says("(a file that it names)");
 }
+
+#[test]
+fn edited_source_and_changed_variables_are_refused_but_a_renewed_token_is_not() {
+    let desk = Desk::shared();
+    ["app/lib", "app/node_modules"].iter().for_each(|name| std::fs::create_dir_all(desk.path(name)).unwrap());
+    desk.write("serve.sh", format!("date +%N >app/cache.js; exec '{COREWISE}' serve app --listen 127.0.0.1:$1"));
+    let others = ["app/index.html", "app/cache.js", "app/node_modules/a.js", "app/study.toml", "app/access.log"];
+    others.iter().chain(&["app/lib/routes.js"]).for_each(|name| desk.write(name, "one"));
+    let run = |variables: &str, flags: &str| {
+        Ran::from(desk.shell(&format!("export W=1 T=token-one {variables}; corewise capacity {flags}")))
+    };
+    let target = "--command 'sh serve.sh {{port}} app {{env.W}}' --path '/?key={{env.T}}'";
+    run("", &format!("{target} --max-rate 50 --budget 1s --slo 'p50<5s' --out run"));
+    run("W=8", "--resume run").exits(2).says("({{env.W}})");
+    run(&format!("T={}", "x".repeat(500)), "--resume run").exits(2).says("({{env.T}})");
+    others.iter().for_each(|name| desk.write(name, "two"));
+    run("T=token-renewed", "--resume run").says("Measuring");
+    desk.write("app/lib/routes.js", "two");
+    run("", "--resume run").exits(2).says("(app/lib/routes.js)");
+}

@@ -96,8 +96,23 @@ fn the_example_of_a_failed_request_has_no_value_that_was_filled_in() {
 }
 
 #[test]
+fn what_a_server_inherits_or_reads_from_a_file_of_variables_is_masked() {
+    let desk = Desk::shared();
+    desk.write(".env.local", "A=hushdot");
+    desk.write("live.env", "B='hushfile'");
+    desk.write("start.sh", ". ./.env.local; . ./$2; DB=${DB%@*}; echo cannot connect: $A $B $C ${DB##*:}; exit 1");
+    let line =
+        "export C=hush DB=sql://shop:hushword@db; corewise load --command 'sh start.sh {{port}} live.env' --out run";
+    let ran = Ran::from(desk.shell(line)).exits(3);
+    ran.says("cannot connect: ***** ***** ***** *****");
+    assert_nothing_leaks(&desk, &ran, "run");
+}
+
+#[test]
 fn a_refusal_quotes_no_value() {
     let desk = Desk::shared();
+    desk.write("no-header.csv", "ann,hush\nbob,word\n");
+    desk.write("table.toml", "values.user.csv = 'no-header.csv'\n[[request]]\npath = '/{{user.email}}'");
     desk.write("wrong.toml", "env = 'A=hush1'");
     for arguments in [
         "load -H 'Bearer hush1'",
@@ -106,6 +121,7 @@ fn a_refusal_quotes_no_value() {
         "load --path 'http://localhost/?a=hush1'",
         "load '/a?b=hush1'",
         "load --study wrong.toml",
+        "load --workload table.toml",
         "load --command 'A=hush1 sh {{port}}'",
         "load --command 'sh {{port}} hush1' --ready '/a b?c=hush1' --set placement.workers_per_core=2",
         "load --stack builtin --set 'request_log=hush1$' --set wokers=1",

@@ -2,7 +2,10 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Desk, Ran, V1_CAPACITY};
+use corewise_testkit::behaviour::instant;
+use corewise_testkit::server::Server;
+
+use crate::support::{COREWISE, Desk, Ran, V1_CAPACITY};
 
 const LOG: &str = "192.0.2.1 - - [01/Mar/2026:10:00:00 +0000] \"GET /a HTTP/1.1\" 200 2\n\
                    192.0.2.1 - - [01/Mar/2026:10:05:00 +0000] \"GET /b HTTP/1.1\" 200 2\n";
@@ -105,4 +108,47 @@ fn a_read_only_run_is_shown_and_a_full_disk_is_no_bad_input() {
     desk.write("script", script);
     let ran = Ran::from(desk.shell("exec unshare --mount sh script")).exits(0);
     assert_eq!(ran.out, format!("1\n{}mine\ne\nfiller\nold\nrun\n", "4\n".repeat(9)), "{}", ran.err);
+}
+
+#[test]
+fn force_keeps_the_earlier_run_if_the_new_server_does_not_start() {
+    let desk = desk();
+    let before = desk.read("run/result.json");
+    desk.run("load --command 'false {{port}}' --out run --force").exits(3);
+    assert_eq!((desk.trials("run").len(), desk.read("run/result.json")), (1, before));
+}
+
+#[test]
+fn a_cut_off_result_is_made_again_without_the_runs_variables_and_files() {
+    let desk = Desk::shared();
+    desk.write("serve.sh", format!("exec '{}' serve . --listen 127.0.0.1:$PORT", COREWISE));
+    desk.write("index.html", "text");
+    desk.write("gone.log", "a - - [01/Mar/2026:10:00:00 +0000] \"GET / HTTP/1.1\" 200 4\n".repeat(5));
+    for (run, flags) in
+        [("load", "-c 1 -d 100ms"), ("replay", "gone.log -R 50"), ("capacity", "--max-rate 50 --budget 1s")]
+    {
+        let target = "--command 'sh serve.sh {{env.GONE}}' --env 'PORT={{port}}'";
+        let line = format!("export GONE=1; corewise {run} {flags} {target} --out {run}");
+        Ran::from(desk.shell(&line)).says("Measuring");
+    }
+    std::fs::remove_file(desk.path("gone.log")).unwrap();
+    for run in ["load", "replay", "capacity"] {
+        let name = format!("{run}/result.json");
+        let result = || serde_json::from_str::<serde_json::Value>(&desk.read(&name)).unwrap();
+        let before = result();
+        desk.write(&name, "{");
+        desk.run(&format!("report {run}"));
+        assert!(["requests", "latency_ms", "capacity"].iter().all(|key| result()[key] == before[key]), "{run}");
+    }
+}
+
+#[test]
+fn a_copy_of_a_list_of_urls_is_the_same_workload() {
+    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    for (run, list) in [("one", "/a?id=first"), ("copy", "/a?id=first"), ("other", "/a?id=second")] {
+        desk.write(&format!("{run}.txt"), list);
+        desk.run(&format!("load {} -c 1 -d 100ms --workload {run}.txt --out {run}", server.url())).exits(0);
+    }
+    desk.run("compare one copy").exits(0);
+    desk.run("compare one other").exits(2).says("different workloads");
 }
