@@ -18,7 +18,8 @@ fn a_command_keeps_its_program_options_and_files() {
     assert_shown(
         Redactor::command,
         &[
-            "gunicorn -w {{ workers }} -k gthread --backlog 2048 -b 127.0.0.1:{{port}} «absent.wsgi:application»",
+            "gunicorn -w {{ workers }} -k gthread --backlog 2048 -b 127.0.0.1:{{port}}",
+            "gunicorn «absent.wsgi:application»",
             "java -Xmx2048m -XX:+UseG1GC -Ddb.pw=«swordfish» -c Cargo.toml -jar «absent.jar» --server.port={{port}}",
             "./app -listen :{{port}} «-pswordfish» --dsn «postgres://u:ab/cd@db/x» --pin=«123456» «dG9rZW4=» src",
             "app --pin «48151» --pin=«4815» --port 48151 --max-connections=10000 --password «swordfish.py»",
