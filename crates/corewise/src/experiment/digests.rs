@@ -117,7 +117,7 @@ pub fn add_variables(
     };
     digests.requests.extend(of_files.iter().map(|(name, value)| entry(name, value, false)));
     for (key, text) in study.table()? {
-        let is_setting = !["url", "path", "header", "body"].contains(&key.as_str());
+        let is_setting = !["url", "header", "body"].contains(&key.as_str());
         let all = if is_setting { &mut digests.deployment } else { &mut digests.requests };
         let named = variables::named_in(text.to_string().as_bytes())?;
         all.extend(named.iter().map(|(name, value)| entry(name, value, is_setting)));

@@ -201,7 +201,7 @@ impl Redactor<'_> {
             pattern!(r"^(([a-z]{1,19}|[A-Z]{1,8}|[a-z]*([A-Z][a-z]{2,15})+)\d{0,2}|[a-z]?\d{0,5}|\d{1,4}([A-Za-z]{1,3}|x\d{1,4}))$")
                 .matches(part)
         };
-        let words = pattern!(r"\{\{\s*[\w.-]+\s*\}\}|\*{5}|%20|@\dx\b|^@").replaced(segment, "-");
+        let words = pattern!(r"\{\{\s*[\w.-]+\s*\}\}|\{value\}|\*{5}|%20|@\dx\b|^@").replaced(segment, "-");
         self.masked_unless(words.split(['-', '_', '.', '~', ',', '+', ' ']).all(is_plain), segment)
     }
 
@@ -252,7 +252,7 @@ impl Redactor<'_> {
 
     fn option_value(&mut self, name: &str, value: &str) -> String {
         let may_be_pin = value.bytes().all(|byte| byte.is_ascii_digit()) && !takes_quantity(name);
-        if may_be_pin { self.data(value) } else { self.setting(value) }
+        if may_be_pin { self.variable(value) } else { self.setting(value) }
     }
 
     /// The argument of `sh -c`, word by word.

@@ -43,7 +43,10 @@ fn a_log_and_its_trace_hold_the_same() {
         assert_eq!(stored.get(key), imported.get(key));
     }
     let text = desk.run("trace info access.log").exits(0);
-    text.says("3 requests over 9 s").says("*.png").says("access.log:1: starting").says("the highest is 2/s");
+    text.says("3 requests over 9 s")
+        .says("*.png")
+        .says("access.log:1: ***** ***** ***** *****")
+        .says("the highest is 2/s");
 }
 
 #[test]

@@ -90,7 +90,10 @@ fn render<'a>(
     let directory = std::env::current_dir().ok().filter(|_| !is_shipped);
     let is_known = |word: &str| {
         Path::new(word).starts_with(folder)
-            || export.addresses.iter().any(|address| word == address.to_string() || word == address.ip().to_string())
+            || export
+                .addresses
+                .iter()
+                .any(|at| [at.to_string(), at.ip().to_string(), at.port().to_string()].contains(&word.into()))
             || description.settings().iter().any(|(name, value)| value == word && shown(name, value) == *value)
     };
     let mut values = SecretValues::new(study.environment_values()?, folder, private);

@@ -55,7 +55,7 @@ fn edited_source_and_changed_variables_are_refused_but_a_renewed_token_is_not() 
     let run = |variables: &str, flags: &str| {
         Ran::from(desk.shell(&format!("export W=1 T=token-one {variables}; corewise capacity {flags}")))
     };
-    let target = "--command 'sh serve.sh {{port}} app {{env.W}}' --path '/?key={{env.T}}'";
+    let target = "--command 'sh serve.sh {{port}} app {{env.W}}' -H 'X-Key: {{env.T}}'";
     run("", &format!("{target} --max-rate 50 --budget 1s --slo 'p50<5s' --out run"));
     run("W=8", "--resume run").exits(2).says("({{env.W}})");
     run(&format!("T={}", "x".repeat(500)), "--resume run").exits(2).says("({{env.T}})");

@@ -113,9 +113,10 @@ fn a_read_only_run_is_shown_and_a_full_disk_is_no_bad_input() {
 #[test]
 fn force_keeps_the_earlier_run_if_the_new_server_does_not_start() {
     let desk = desk();
-    let before = desk.read("run/result.json");
+    let stored = || ["run/trials.jsonl", "run/result.json"].map(|name| desk.read(name));
+    let before = stored();
     desk.run("load --command 'false {{port}}' --out run --force").exits(3);
-    assert_eq!((desk.trials("run").len(), desk.read("run/result.json")), (1, before));
+    assert_eq!(stored(), before);
 }
 
 #[test]
