@@ -18,9 +18,9 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use corewise_lab::launch::Launcher;
-use corewise_model::compare::Tolerance;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;
+use corewise_model::results::compare::Tolerance;
 use corewise_model::slo::Goal;
 use corewise_model::units::{Count, Rate, Span};
 use corewise_stack::{Command, Stack};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corewise_http::body::Body;
 use corewise_http::request::{BadRequest, Request, header_room};
-use corewise_model::trial::Load;
+use corewise_model::load::Load;
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, Surroundings};

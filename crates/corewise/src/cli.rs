@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::results::{Answer, Problem, ProblemCode};
 
 use crate::commands::{
     adapt, agent, backend, capacity, compare, cost, explain, generate, host, init, load, replay, report, scale, serve,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use console::Term;
-use corewise_model::answer::{Answer, Conclusion, ProblemCode};
+use corewise_model::results::{Answer, Conclusion, ProblemCode};
 use corewise_model::verdict::Verdict;
 use corewise_report::{Style, printable};
 

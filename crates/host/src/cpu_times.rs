@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::{HostUse, Reading};
+use corewise_model::measurement::HostUse;
+use corewise_model::reading::Reading;
 use corewise_model::units::Share;
 
 use crate::files::{self, STEAL};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use corewise_model::host::Direction;
+use corewise_model::topology::Direction;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interrupts {

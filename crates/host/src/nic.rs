@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 
-use corewise_model::host::{Direction, Nic, QueueInterrupt};
+use corewise_model::topology::{Direction, Nic, QueueInterrupt};
 
 use crate::files;
 use crate::interrupts::{self, Interrupt, Interrupts, NamedQueue};

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use corewise_host::Watch;
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_sys::affinity;
-use corewise_sys::keeper::Kept;
+use corewise_sys::supervisor::Kept;
 
 /// Spins until the kernel kills it after one second of CPU time, however busy the machine is.
 const ONE_SECOND: &str = "sh -c 'ulimit -t 1; while :; do :; done'";

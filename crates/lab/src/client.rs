@@ -9,8 +9,8 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
+use corewise_model::results::{Problem, ProblemCode};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{AgentConnection, AgentExit, Disconnect, Outgoing};

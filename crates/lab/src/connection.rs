@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 use serde_json::value::RawValue;
 
 use crate::clock::ClockOffset;

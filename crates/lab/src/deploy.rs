@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicBool;
 
 use corewise_load::{Options, Trust};
-use corewise_model::answer::ProblemCode;
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::Mishap;
+use corewise_model::failure::Mishap;
+use corewise_model::results::ProblemCode;
 
 use crate::client::{AgentError, call_all};
 use crate::cluster::Cluster;

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use corewise_model::FORMAT_VERSION;
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::results::{Answer, Problem, ProblemCode};
 use corewise_model::run::{Digests, Facts, Run};
 use corewise_model::trial::Trial;
 use corewise_stack::Role;
@@ -325,8 +325,10 @@ fn bad(path: &Path, cause: impl std::fmt::Display) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::measurement::{Measurement, Reading, TierUse};
-    use corewise_model::trial::{Load, Outcome, Purpose, TrialSpec};
+    use corewise_model::load::Load;
+    use corewise_model::measurement::{Measurement, TierUse};
+    use corewise_model::reading::Reading;
+    use corewise_model::trial::{Outcome, Purpose, TrialSpec};
     use corewise_model::units::Span;
 
     use super::*;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use corewise_model::answer::Problem;
-use corewise_model::host::HostChecked;
+use corewise_model::results::Problem;
+use corewise_model::results::host::HostChecked;
 use corewise_stack::Description;
 use serde::de::DeserializeOwned;
 

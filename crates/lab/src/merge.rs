@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use corewise_host::settings::Wanted;
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{HostUse, Measurement, Reading};
+use corewise_model::measurement::{HostUse, Measurement};
 use corewise_model::placement::Plan;
 use corewise_model::profile::{Chain, Profile};
+use corewise_model::reading::Reading;
 use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_model::units::{Share, Span};
 

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use corewise_host::{Layout, Request, Server};
 use corewise_load::Crew;
-use corewise_model::answer::Problem;
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Plan;
 use corewise_model::refuse;
+use corewise_model::results::Problem;
 use corewise_model::run::HostFacts;
 use corewise_model::text::BadInput;
 use corewise_model::units::Count;

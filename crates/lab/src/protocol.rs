@@ -9,15 +9,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use corewise_load::{Loop, Options};
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
+use corewise_model::failure::Mishap;
+use corewise_model::host_settings::Applied;
 use corewise_model::measurement::Measurement;
-use corewise_model::trial::{Mishap, TrialSpec};
-use corewise_model::tuning::Applied;
+use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::trial::TrialSpec;
 use corewise_stack::Berth;
 use corewise_workload::Workload;
+use corewise_workload::sequences::Positions;
 use corewise_workload::site::Served;
-use corewise_workload::turns::Positions;
 use serde::{Deserialize, Serialize};
 
 use crate::query::Query;

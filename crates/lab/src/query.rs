@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use corewise_host::Topology;
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::run::HostFacts;
 use corewise_stack::{Description, Machine};
 use corewise_sys::cpu_clock;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::failure::Mishap;
+use corewise_model::load::Load;
+use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 
 use crate::client::AgentError;

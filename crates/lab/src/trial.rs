@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use corewise_model::answer::ProblemCode;
+use corewise_model::failure::Mishap;
 use corewise_model::measurement::Measurement;
-use corewise_model::trial::{Mishap, Purpose, TrialSpec};
+use corewise_model::results::ProblemCode;
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::Span;
 
 use crate::client::{AgentClient, AgentError, call_all, gather};

@@ -1,6 +1,6 @@
 //! Divides a trial's load among the event loops of all the generators.
 
-use corewise_model::trial::Load;
+use corewise_model::load::Load;
 use corewise_model::units::Count;
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::{Traffic, Workload};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::units::Share;
 
 use crate::os::ThreadTimes;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewise_model::trial::Load;
+use corewise_model::load::Load;
 use corewise_workload::source::ScheduledRequest;
 
 use crate::options::Dispatch;

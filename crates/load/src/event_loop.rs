@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::{Fault, GeneratorUse, Measurement, Shortage, TlsUse};
+use corewise_model::failure::Fault;
+use corewise_model::measurement::{GeneratorUse, Measurement, Shortage, TlsUse};
 use corewise_model::units::Span;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::SourceFactory;

@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use corewise_model::answer::Unit;
+use corewise_model::load::{Load, Unit};
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Load, TrialSpec};
+use corewise_model::trial::TrialSpec;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Workload;
 use corewise_workload::request::Origin;

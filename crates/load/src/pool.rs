@@ -3,7 +3,8 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use corewise_model::measurement::{Fault, Shortage, TlsUse};
+use corewise_model::failure::Fault;
+use corewise_model::measurement::{Shortage, TlsUse};
 use mio::Token;
 use rustix::io::Errno;
 

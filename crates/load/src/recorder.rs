@@ -6,10 +6,11 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::failure::Failure;
-use corewise_model::measurement::{ClassTally, Drain, Fault, GeneratorUse, Measurement, Shortage, Slice};
+use corewise_model::failure::{Failure, Fault};
+use corewise_model::load::Load;
+use corewise_model::measurement::{ClassTally, Drain, GeneratorUse, Measurement, Shortage, Slice};
 use corewise_model::tally::{Fate, Tally};
-use corewise_model::trial::{Load, TrialSpec};
+use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
 use corewise_workload::source::{Completion, FinishedPage, ScheduledRequest};

@@ -44,10 +44,5 @@ pub mod trial;
 pub mod units;
 pub mod verdict;
 
-// TEMPORARY
-pub use self::results::{adapt, compare, cost, explain, host, replay, sample, scale, survey, trace, tune};
-// TEMPORARY
-pub use self::{host_settings as tuning, results as answer, trend as course};
-
 /// The version of the JSON output, the study file and the run folder.
 pub const FORMAT_VERSION: u32 = 1;

@@ -10,11 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::counters::Counters;
 use crate::cpus::CpuList;
 use crate::failure::Failure;
-// TEMPORARY
-pub use crate::failure::Fault;
+use crate::failure::Fault;
 use crate::profile::Profile;
-// TEMPORARY
-pub use crate::reading::Reading;
+use crate::reading::Reading;
 use crate::recording::Fidelity;
 use crate::tally::Tally;
 use crate::telemetry::Telemetry;

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::profile_costs::{Caller, Cost, Costs, Function};
 use crate::units::{Span, readable_number, significant};
 
 /// The call chains of the server's threads, sampled at regular intervals of their work.

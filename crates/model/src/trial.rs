@@ -8,11 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::controls::Controls;
 use crate::deployment::Deployment;
 use crate::doubts::Doubt;
-// TEMPORARY
-pub use crate::failure::Mishap;
+use crate::failure::Mishap;
 use crate::host_settings::Applied;
-// TEMPORARY
-pub use crate::load::{Load, Scale};
+use crate::load::Load;
 use crate::measurement::Measurement;
 use crate::placement::Plan;
 use crate::units::{Share, Span};

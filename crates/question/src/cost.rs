@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::answer::{Interval, UserTraffic};
-use corewise_model::cost::{Fleet, Priced};
 use corewise_model::measurement::Measurement;
+use corewise_model::results::cost::{Fleet, Priced};
+use corewise_model::results::{Interval, UserTraffic};
 use corewise_model::slo::Statistic;
 use corewise_model::tally::Tally;
 use corewise_stats::paired::Mean;

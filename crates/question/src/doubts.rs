@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use corewise_model::course;
 use corewise_model::doubts::Doubt;
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
-use corewise_model::trial::{Load, Outcome, Trial};
+use corewise_model::trend;
+use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::Share;
 use corewise_model::verdict::{SATURATED, Verdict};
 use corewise_stats::Histogram;
@@ -37,7 +38,7 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Doubt> {
             let grew = passed && trial.spec.queue_grew(measured);
             let of_figures = [
                 slos.iter().flat_map(|slo| &slo.clauses).find_map(too_few),
-                course::warming_up(measured).map(|(early, late)| Doubt::not_warmed_up(early, late)),
+                trend::warming_up(measured).map(|(early, late)| Doubt::not_warmed_up(early, late)),
                 measured.stream_limit.map(Doubt::stream_limit),
                 grew.then_some(Doubt::queue_grew(load)),
             ];

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{Caller, Cost, Costs, Frame, Function};
+use corewise_model::profile::Frame;
+use corewise_model::profile_costs::{Caller, Cost, Costs, Function};
 use corewise_model::units::Share;
 
 const MAX_FUNCTIONS: usize = 20;

@@ -16,7 +16,7 @@ pub mod signatures;
 pub mod survey;
 pub mod tune;
 
-use corewise_model::answer::{Answer, Problem};
+use corewise_model::results::{Answer, Problem};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 

@@ -1,9 +1,10 @@
 //! A load test at one given load: a single trial and its figures.
 
-use corewise_model::answer::{Answer, Conclusion, LoadConclusion, Problem, ProblemCode};
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
+use corewise_model::results::{Answer, Conclusion, LoadConclusion, Problem, ProblemCode};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 

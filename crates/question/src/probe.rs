@@ -1,8 +1,10 @@
 //! Checks that there is a server to measure: the probe trial, and the failures that end a run.
 
-use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::measurement::{Fault, Measurement};
-use corewise_model::trial::{Load, Mishap, Outcome, Trial};
+use corewise_model::failure::{Fault, Mishap};
+use corewise_model::load::Load;
+use corewise_model::measurement::Measurement;
+use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::Span;
 
 /// The time limit of a run's first probe. It ends with its last response, so this only has to be long enough that a slow

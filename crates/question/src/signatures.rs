@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use corewise_model::counters::{Derived, Ratios, Scope, Traffic, event};
-use corewise_model::explain::{Code, Finding};
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::finding::{Code, Finding};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::units::{Share, readable_number, significant};
 
 /// The smallest drop in instructions per cycle (IPC) that counts. Published cases lost 21% to remote memory and 10% to

@@ -1,6 +1,7 @@
 //! Formats estimates with their confidence intervals. Most functions give the value and its bounds apart, as `Parts`.
 
-use corewise_model::answer::{Capacity, Interval, Unit, UserTraffic};
+use corewise_model::load::Unit;
+use corewise_model::results::{Capacity, Interval, UserTraffic};
 use corewise_model::units::{readable_number, readable_time};
 
 use crate::format::{approximate, or_dash, times};
@@ -139,7 +140,7 @@ fn rounded(number: f64, step: f64, to_whole: impl Fn(f64) -> f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::answer::LimitedBy;
+    use corewise_model::results::LimitedBy;
 
     use super::*;
 

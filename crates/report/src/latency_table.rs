@@ -1,6 +1,6 @@
 //! Tables of latency statistics. They show the usual percentiles and any others that the SLOs name.
 
-use corewise_model::answer::{Latencies, Requests};
+use corewise_model::results::{Latencies, Requests};
 use corewise_model::slo::{Slo, Statistic};
 
 use crate::format::{count, milliseconds};

@@ -1,6 +1,6 @@
 //! Renders a result as Markdown, for a pull request.
 
-use corewise_model::answer::Answer;
+use corewise_model::results::Answer;
 
 use crate::results::summaries;
 use crate::summary::Summary;

@@ -1,6 +1,6 @@
 //! The overview at the top of an HTML report: the main figure, the bottleneck, and what to change.
 
-use corewise_model::answer::{Capacity, LimitedBy};
+use corewise_model::results::{Capacity, LimitedBy};
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use corewise_model::answer::Answer;
 use corewise_model::doubts::Doubt;
+use corewise_model::results::Answer;
 use corewise_model::verdict::Verdict;
 use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};

@@ -3,9 +3,11 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use corewise_model::failure::Mishap;
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
-use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial};
+use corewise_model::trial::{Outcome, Purpose, Trial};
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 

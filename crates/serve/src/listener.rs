@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use corewise_sys::{handover, listening};
+use corewise_sys::{fd_passing, listening};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketFlags, accept_with, recv, send};
@@ -37,7 +37,7 @@ impl ConnectionSource {
         let shared = handler.shared;
         let accepted = match self {
             Self::Socket(socket) => accept_with(socket, socket_flags(shared.config.model)),
-            Self::Channel(channel) => handover::take(channel),
+            Self::Channel(channel) => fd_passing::take(channel),
         };
         // A new descriptor gets the lowest free number, so a high one means that few are left. The last eighth is
         // reserved for the files and back ends of connected clients.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::explain::{Adjustable, Controls};
+use corewise_model::controls::{Adjustable, Controls};
 use corewise_model::text::switch;
 
 use crate::Description;

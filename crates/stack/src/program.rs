@@ -7,9 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
-use corewise_model::trial::Mishap;
-use corewise_sys::keeper::Kept;
+use corewise_model::failure::Mishap;
 use corewise_sys::memory_policy;
+use corewise_sys::supervisor::Kept;
 
 use crate::launch::{Invocation, ProcessPlacement};
 use crate::output::OutputTail;

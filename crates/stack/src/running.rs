@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use corewise_host::Watch;
 use corewise_model::doubts::Doubt;
-use corewise_model::trial::Mishap;
+use corewise_model::failure::Mishap;
 
 use crate::launch::Launch;
 use crate::part::StackPart;

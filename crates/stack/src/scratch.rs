@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use corewise_model::trial::Mishap;
+use corewise_model::failure::Mishap;
 
 use crate::account::Account;
 use crate::part::REPLICA_FOLDER;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use corewise_host::process;
 use corewise_model::doubts::Doubt;
-use corewise_model::trial::Mishap;
+use corewise_model::failure::Mishap;
 
 use crate::launch::Launch;
 use crate::program::{POLL_INTERVAL, Program, ProgramExit};

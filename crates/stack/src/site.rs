@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_model::placement::{Plan, SiteLayout};
-use corewise_sys::placed;
+use corewise_sys::pinned_threads;
 use procfs::{Current, Meminfo};
 use rustix::fs::{Advice, FsWord, fadvise, statfs, syncfs};
 use tempfile::TempDir;
@@ -90,7 +90,7 @@ fn spread(site: &Path, nodes: &BTreeMap<usize, Vec<usize>>, cancelled: &AtomicBo
         };
         (cpus.clone(), vec![node], read_anew)
     });
-    placed::run(jobs).map(drop)
+    pinned_threads::run(jobs).map(drop)
 }
 
 /// Gives each file, largest first, to the share with the fewest bytes. Files of equal size therefore alternate.
@@ -115,7 +115,7 @@ fn copy(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io:
     }
     let new = |_| tempfile::Builder::new().prefix("site-").tempdir_in(scratch);
     let copies = (0..count).map(new).collect::<io::Result<Vec<_>>>()?;
-    placed::run(plan.replicas.iter().zip(&copies).map(|(replica, copy)| {
+    pinned_threads::run(plan.replicas.iter().zip(&copies).map(|(replica, copy)| {
         let fill = move || each(files, cancelled, |name| copy_file(site, copy.path(), name));
         (replica.cpus.to_vec(), replica.nodes.clone(), fill)
     }))?;

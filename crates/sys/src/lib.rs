@@ -16,6 +16,3 @@ mod socket_option;
 pub mod supervisor;
 pub mod threads;
 pub mod timer;
-
-// TEMPORARY
-pub use {fd_passing as handover, memory_read as stream, pinned_threads as placed, supervisor as keeper};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use corewise_host::interrupts::{Interrupt, Interrupts};
-use corewise_model::host::{self, QueueInterrupt};
 use corewise_model::telemetry::{Cpu, Disk, Nic, Queue, Series, Tcp};
+use corewise_model::topology::{self, QueueInterrupt};
 
 use crate::kernel_file::{counter, number_after, read};
 use crate::series::{gauge, rate_of};
@@ -82,7 +82,7 @@ impl HostLog {
         if cpus.is_empty() { Err("the counters of /proc/stat did not move".to_owned()) } else { Ok(cpus) }
     }
 
-    pub fn queue_series(&self, nics: &[host::Nic]) -> Result<Vec<Queue>, String> {
+    pub fn queue_series(&self, nics: &[topology::Nic]) -> Result<Vec<Queue>, String> {
         let rows: BTreeMap<_, _> = self.interrupts.rows()?.into_iter().collect();
         let columns = Vec::from_iter(0..self.interrupt_cpus.len());
         let queue = |(nic, found): (&String, &QueueInterrupt)| {
@@ -105,7 +105,7 @@ impl HostLog {
         Ok(all.into_iter().filter_map(queue).collect())
     }
 
-    pub fn nic_series(&self, nics: &[host::Nic]) -> Result<Vec<Nic>, String> {
+    pub fn nic_series(&self, nics: &[topology::Nic]) -> Result<Vec<Nic>, String> {
         let nic = |(name, row): (&str, CounterRow)| {
             let [received, sent] = [0, 8].map(|bytes| self.rate(&row, bytes, 8e-6));
             // A veth or a bridge reports a speed that does not limit it.
@@ -193,7 +193,7 @@ fn section_counter(text: &str, section: &str, name: &str) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::host::Direction;
+    use corewise_model::topology::Direction;
 
     use super::*;
 
@@ -218,7 +218,7 @@ mod tests {
         let interrupts =
             [(0, 41), (1, 40)].map(|(queue, irq)| QueueInterrupt { queue, irq, direction: Direction::Both });
         let (name, device, interrupts) = ("x".to_owned(), Some("0000:3b:00.0".to_owned()), interrupts.into());
-        let nics = [host::Nic { name, device, interrupts, megabits_per_second: Some(1000), ..Default::default() }];
+        let nics = [topology::Nic { name, device, interrupts, megabits_per_second: Some(1000), ..Default::default() }];
         let [queue] = &log.queue_series(&nics).unwrap()[..] else { panic!() };
         assert_eq!((queue.queue, queue.cpu, queue.interrupts.mean), (1, 3, 20.0));
         assert!(log.queue_series(&[]).is_err());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 
 use crate::kernel_file::read;
 use crate::series::reading;

@@ -1,6 +1,6 @@
 //! Turns successive readings into series.
 
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::Series;
 use corewise_model::units::Share;
 

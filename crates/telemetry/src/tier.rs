@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use corewise_host::{Sample, Watch};
-use corewise_model::measurement::{Reading, TierUse};
+use corewise_model::measurement::TierUse;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::{Throttling, Tier};
 
 use crate::pages::PageCounter;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use corewise_http::field::decimal;
-use corewise_model::trace::{Gap, Skip};
+use corewise_model::skip::{Gap, Skip};
 
 use crate::client::Address;
 use crate::record::split_url;

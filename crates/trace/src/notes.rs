@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use corewise_model::doubts::Doubt;
+use corewise_model::skip::{Gap, Skip};
 use corewise_model::text::BadInput;
-use corewise_model::trace::{Gap, Skip};
 use corewise_model::units::Share;
 
 use crate::Record;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 use jiff::Timestamp;
 
 const MAX_BODY_BYTES: usize = 16 << 20;

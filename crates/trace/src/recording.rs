@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::Path;
 
 use corewise_model::refuse;
+use corewise_model::skip::Skip;
 use corewise_model::text::BadInput;
-use corewise_model::trace::Skip;
 use jiff::Timestamp;
 
 use crate::input::Input;

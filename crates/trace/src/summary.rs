@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use corewise_model::trace::{Group, Sizes, TraceInfo, Traffic};
+use corewise_model::results::trace::{Group, Sizes, TraceInfo, Traffic};
 use hdrhistogram::Histogram;
 use jiff::Timestamp;
 

@@ -1,7 +1,7 @@
 //! Parses the timestamps in recordings. One with no zone is taken as UTC.
 
 use corewise_http::field::decimal;
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;

@@ -1,6 +1,6 @@
 //! Requests that are built at send time, or whose responses are inspected.
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use memchr::memmem;
 
 use crate::cookies::CookieJar;

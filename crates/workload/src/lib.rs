@@ -23,14 +23,10 @@ pub mod step;
 mod values;
 mod visitors;
 
-// TEMPORARY
-pub use {browsing as route, sequences as turns};
-
 use std::borrow::Cow;
 use std::fmt;
 
-use corewise_model::answer::Unit;
-use corewise_model::trial::Scale;
+use corewise_model::load::{Scale, Unit};
 use corewise_model::units::{Span, readable_number};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use rand_pcg::Pcg64Mcg;
 
 use crate::cookies::CookieJar;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use corewise_model::text::BadInput;
 use jiff::Timestamp;
 use regex::bytes::Regex;

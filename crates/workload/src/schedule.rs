@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use corewise_model::choice;
-use corewise_model::trial::Load;
+use corewise_model::load::Load;
 use corewise_model::units::{Count, Rate};
 use rand::{RngExt, SeedableRng};
 use rand_distr::Exp1;

@@ -4,8 +4,8 @@
 use std::io;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
-use corewise_model::replay::Fidelity;
+use corewise_model::failure::Fault;
+use corewise_model::recording::Fidelity;
 
 use crate::request::EncodedRequest;
 

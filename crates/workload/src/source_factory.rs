@@ -5,10 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
-use corewise_model::replay::Fidelity;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
+use corewise_model::recording::Fidelity;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Load;
 
 use crate::browsing::{Browsing, Navigator};
 use crate::mix::RequestMix;

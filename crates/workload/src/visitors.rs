@@ -6,10 +6,10 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Load;
 use corewise_model::units::{Count, Rate, Span};
 use jiff::Timestamp;
 use rand::RngExt;

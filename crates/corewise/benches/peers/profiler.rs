@@ -7,7 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::Watch;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 use corewise_sys::affinity;
 use corewise_telemetry::profiler::Attached;

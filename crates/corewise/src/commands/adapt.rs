@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use clap::Args;
 use corewise_lab::{Server, folder};
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
+use corewise_model::results::tune::Policy;
+use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::run::Run;
 use corewise_model::text::BadInput;
-use corewise_model::tune::Policy;
 use corewise_model::units::Span;
 use corewise_report::printable;
 use corewise_stack::adapt::{Options, serve};

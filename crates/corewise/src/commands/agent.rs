@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 
 use crate::signals;
 

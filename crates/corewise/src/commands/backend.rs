@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 
 pub fn run(address: SocketAddr) -> Result<(), Problem> {
     let served = TcpListener::bind(address).and_then(|listener| corewise_serve::backend::serve(&listener));

@@ -1,7 +1,7 @@
 //! `corewise capacity`.
 
 use clap::Args;
-use corewise_model::answer::{Answer, Problem};
+use corewise_model::results::{Answer, Problem};
 
 use super::flags::SearchFlags;
 use crate::run::{RunRequest, Runner};

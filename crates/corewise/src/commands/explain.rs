@@ -4,9 +4,9 @@ use std::path::{Component, Path};
 
 use clap::Args;
 use corewise_lab::folder;
-use corewise_model::answer::{Answer, Problem};
 use corewise_model::deployment::Deployment;
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
+use corewise_model::results::{Answer, Problem};
 use corewise_model::text::BadInput;
 use corewise_model::units::Count;
 use corewise_question::explain::ExplainQuestion;

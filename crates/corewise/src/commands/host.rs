@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use corewise_host::settings::Host;
 use corewise_host::{CHECK_PAUSE, memory};
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::writing::{OutputFile, Overwrite, Readers};
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 use corewise_stack::Stack;
 
 use crate::experiment::ExperimentBuilder;

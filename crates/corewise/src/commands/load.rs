@@ -1,11 +1,12 @@
 //! `corewise load`.
 
 use clap::Args;
-use corewise_model::answer::{Answer, Problem, Unit};
+use corewise_model::load::{Load, Unit};
 use corewise_model::refuse;
+use corewise_model::results::{Answer, Problem};
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span, readable_number};
 use corewise_question::LoadQuestion;
 

@@ -1,12 +1,13 @@
 //! `corewise replay`.
 
 use clap::Args;
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::load::Load;
+use corewise_model::recording::Stretch;
 use corewise_model::refuse;
-use corewise_model::replay::Stretch;
+use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::run::Run;
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Load, Purpose, Trial};
+use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::{Count, Rate, Span, scaled_number};
 use corewise_question::Question;
 use corewise_question::replay::ReplayQuestion;

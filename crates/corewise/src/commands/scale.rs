@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use clap::Args;
 use corewise_lab::Cluster;
-use corewise_model::answer::{Answer, Problem};
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Deployment;
 use corewise_model::placement::Plan;
 use corewise_model::refuse;
-use corewise_model::scale::Step;
+use corewise_model::results::scale::Step;
+use corewise_model::results::{Answer, Problem};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
 use corewise_question::scale::ScaleQuestion;

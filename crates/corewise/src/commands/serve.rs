@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, ValueEnum};
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Span, scaled_number};
 use corewise_serve::{App, Backend, Config, Dispatch, Error, Model, Reopen, Replicas, Server, Stages, Stop};

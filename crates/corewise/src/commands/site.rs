@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_workload::recording::{Methods, Selection, Sending};
 use corewise_workload::site::Served;
 

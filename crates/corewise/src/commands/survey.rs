@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::Setup;
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::host::HostChecked;
-use corewise_model::survey::Stage;
+use corewise_model::results::host::HostChecked;
+use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::text::BadInput;
+use corewise_model::trial::Stage;
 use corewise_model::units::{Count, Span, as_budget};
 use corewise_question::CapacityQuestion;
 use corewise_question::survey::{Plan, SurveyQuestion};

@@ -1,9 +1,9 @@
 //! `--vary` and `--across`: keys with their values, and the deployments that they make.
 
 use corewise_lab::Server;
-use corewise_model::answer::Problem;
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
+use corewise_model::results::Problem;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Count;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use corewise_lab::Cluster;
 use corewise_load::{Options, Tls, Trust};
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 use corewise_model::text::{BadInput, nearest};
 use corewise_stack::Stack;
 use url::{Host, Url};

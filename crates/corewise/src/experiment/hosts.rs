@@ -5,8 +5,8 @@ use std::path::Path;
 
 use corewise_host::Topology;
 use corewise_lab::{About, Cluster};
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::placement::Plan;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_stack::{Home, Post, Stack};
 

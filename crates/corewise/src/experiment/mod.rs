@@ -17,8 +17,8 @@ use std::path::Path;
 
 use corewise_lab::{Cluster, Server, Setup};
 use corewise_load::Trust;
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::run::{Digests, Facts};
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;

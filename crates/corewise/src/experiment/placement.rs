@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use corewise_host::{Layout, Request, Topology};
 use corewise_lab::{Cluster, Placement};
-use corewise_model::answer::Problem;
 use corewise_model::placement::Plan;
+use corewise_model::results::Problem;
 use corewise_model::text::BadInput;
 use corewise_model::units::Count;
 

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::str::FromStr;
 
-use corewise_model::answer::Problem;
 use corewise_model::refuse;
+use corewise_model::results::Problem;
 use corewise_model::text::BadInput;
 use corewise_stack::Stack;
 use corewise_trace::{Options, is_recording};

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use corewise_host::settings::Wanted;
 use corewise_lab::{Cluster, Hands, Host, Placement, Server, Setup, Station, Watched};
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::placement::{Feed, Plan};
 use corewise_model::refuse;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::text::{BadInput, unknown};
 use corewise_stack::Stack;
 use corewise_workload::Workload;

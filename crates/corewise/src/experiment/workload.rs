@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_model::answer::Problem;
 use corewise_model::refuse;
+use corewise_model::results::Problem;
 use corewise_model::slo::{Clause, Goal, Limit, PER_MEGABYTE, Test};
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
+use corewise_workload::browsing::Browsing;
 use corewise_workload::file::{self, Format, Surroundings};
 use corewise_workload::request::{Header, Path, Template};
-use corewise_workload::route::Browsing;
 use corewise_workload::site::{self, Kind, Served};
 use corewise_workload::step::{ALL, Step};
 use corewise_workload::{Requests, Traffic, Visits, Workload};

@@ -1,9 +1,9 @@
 //! `--dry-run`: what would run where, and what would be set.
 
 use corewise_lab::Setup;
-use corewise_model::answer::{Answer, Conclusion};
 use corewise_model::deployment::Deployment;
-use corewise_model::host::{DryRun, Planned};
+use corewise_model::results::host::{DryRun, Planned};
+use corewise_model::results::{Answer, Conclusion};
 use corewise_model::run::Facts;
 
 use crate::experiment::placement::server_topology;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use corewise_lab::folder::{self, Folder};
-use corewise_model::answer::{Answer, Problem, ProblemCode};
+use corewise_model::results::{Answer, Problem, ProblemCode};
 use corewise_model::run::Run;
 
 use super::shareable;

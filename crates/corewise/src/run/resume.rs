@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use corewise_lab::folder::{self, Folder};
-use corewise_model::answer::Problem;
+use corewise_model::load::Load;
 use corewise_model::refuse;
+use corewise_model::results::Problem;
 use corewise_model::run::{Digests, Facts};
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Load, Outcome, Trial};
+use corewise_model::trial::{Outcome, Trial};
 
 use super::sent_traffic::{SentTraffic, TrafficDifference};
 use crate::experiment::{Experiment, ExperimentBuilder, workload_copy};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use corewise_lab::folder;
-use corewise_model::answer::Problem;
 use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
+use corewise_model::results::Problem;
 use corewise_model::run::{Digests, Run};
 use corewise_model::text::BadInput;
 use corewise_question::survey;

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use corewise_lab::folder::{self, Folder};
 use corewise_lab::{RealLab, Started};
-use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Failure;
+use corewise_model::failure::{Failure, Mishap};
+use corewise_model::results::{Answer, Problem, ProblemCode};
 use corewise_model::run::Facts;
-use corewise_model::trial::{Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_model::units::Span;
 use corewise_question::{Lab, Question, replay};
 use corewise_report::{printable, trial_line};

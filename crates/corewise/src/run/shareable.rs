@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use corewise_lab::folder;
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::run::Run;
 use corewise_model::trial::Outcome;
 use serde_json::Value;

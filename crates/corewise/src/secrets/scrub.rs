@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::redact::{MASK, Redactor};

@@ -1,7 +1,7 @@
 //! Refuses a study whose keys contradict each other, before any host is contacted.
 
-use corewise_model::compare::Tolerance;
 use corewise_model::refuse;
+use corewise_model::results::compare::Tolerance;
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 

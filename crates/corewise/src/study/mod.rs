@@ -23,7 +23,7 @@ use corewise_lab::launch::Launcher;
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Quota;
-use corewise_model::scale::Step;
+use corewise_model::results::scale::Step;
 use corewise_model::slo::Goal;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};

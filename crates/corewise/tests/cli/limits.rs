@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use corewise_host::{Request, Topology};
 use corewise_lab::{About, Cluster, Hands, Placement, RealLab, Server as Target, Setup};
-use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::load::Load;
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::{Rate, Span};
 use corewise_testkit::behaviour::{Act, delay, instant, queue, silent};
 use corewise_testkit::server::{Options, Server};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use corewise_host::Watch;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
 use corewise_model::profile::Layer;
+use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 use corewise_telemetry::profiler::Attached;
 

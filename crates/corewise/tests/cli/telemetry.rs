@@ -2,7 +2,8 @@
 
 use std::process::{Child, Command, Stdio};
 
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::Tier;
 use rustix::process::Signal;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpStream;
 
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::Tier;
 use corewise_model::trial::Trial;
 

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::{Reading, TierUse};
+use corewise_model::measurement::TierUse;
+use corewise_model::reading::Reading;
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 

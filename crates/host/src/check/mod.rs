@@ -7,7 +7,7 @@ mod processors;
 
 use std::time::Duration;
 
-use corewise_model::host::{Check, HostChecked, Status};
+use corewise_model::results::host::{Check, HostChecked, Status};
 
 use self::context::{CheckContext, CheckOutcome};
 use crate::{Topology, files};

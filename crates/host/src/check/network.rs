@@ -1,7 +1,7 @@
 //! Checks that the kernel and the NICs can take many connections.
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::{Direction, Nic};
+use corewise_model::topology::{Direction, Nic};
 use corewise_model::units::{counted, readable_number};
 
 use super::context::CheckOutcome::{self, Pass, Warning};

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::{Doubt, DoubtCode};
-use corewise_model::host::{Bandwidth, Node, Pair, Streamed};
+use corewise_model::results::host::{Bandwidth, Pair, Streamed};
 use corewise_model::text::BadInput;
+use corewise_model::topology::Node;
 use corewise_model::units::Share;
 
 use self::readers::ReaderThreads;

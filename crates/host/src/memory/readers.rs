@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use corewise_model::answer::Interval;
 use corewise_model::cpus::CpuList;
-use corewise_model::host::Streamed;
+use corewise_model::results::Interval;
+use corewise_model::results::host::Streamed;
 use corewise_model::units::Share;
-use corewise_sys::stream::{Buffer, Loads, STRETCH};
-use corewise_sys::{cpu_clock, placed};
+use corewise_sys::memory_read::{Buffer, Loads, STRETCH};
+use corewise_sys::{cpu_clock, pinned_threads};
 
 const REPEATS: usize = 10;
 /// The 97.5% quantile of Student's t for `REPEATS` samples.
@@ -88,7 +88,7 @@ fn pinned<T: Send, R: Send>(
     work: impl Fn(T) -> io::Result<R> + Sync,
 ) -> io::Result<Vec<R>> {
     let work = &work;
-    placed::run(items.map(|(cpu, item)| (vec![cpu], Vec::from_iter(node), move || work(item))))
+    pinned_threads::run(items.map(|(cpu, item)| (vec![cpu], Vec::from_iter(node), move || work(item))))
 }
 
 fn interval(windows: &[WindowResult]) -> Interval {

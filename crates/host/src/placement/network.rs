@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::Nic;
 use corewise_model::placement::{Core, Feed, Plan, nic_names};
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
+use corewise_model::topology::Nic;
 
 use super::layout::{Layout, MAPPING, NICS, NicMapping, REPLICAS};
 use crate::Topology;

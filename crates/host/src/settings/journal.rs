@@ -6,9 +6,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::tuning::{Applied, Restored, listed};
+use corewise_model::host_settings::{Applied, Restored, listed};
+use corewise_model::results::{Problem, ProblemCode};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::host::{Host, wait_until};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use corewise_model::cpus::CpuList;
+use corewise_model::host_settings::Applied;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
-use corewise_model::tuning::Applied;
 
 use crate::files;
 use crate::settings::host::{CGROUPS, Host, POLICIES};

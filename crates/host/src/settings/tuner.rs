@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 
 use crate::{Watch, files, process};
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::tuning::Applied;
+use corewise_model::host_settings::Applied;
+use corewise_model::results::{Problem, ProblemCode};
 
 use crate::settings::host::{CGROUPS, Host};
 use crate::settings::journal::Journal;

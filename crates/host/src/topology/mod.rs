@@ -8,8 +8,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::{Cache, Nic, Node};
 use corewise_model::placement::Core;
+use corewise_model::topology::{Cache, Nic, Node};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

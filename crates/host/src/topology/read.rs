@@ -5,8 +5,8 @@ use std::io;
 use std::path::Path;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::{Cache, Node};
 use corewise_model::placement::Core;
+use corewise_model::topology::{Cache, Node};
 
 use super::{Topology, cpuset};
 use crate::files;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::host::{Counts, HostShown};
+use corewise_model::results::host::{Counts, HostShown};
 
 use super::Topology;
 use crate::files;

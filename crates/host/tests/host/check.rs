@@ -1,6 +1,6 @@
 //! Each check passes on a healthy machine, and is the only one to warn when its fault is injected.
 
-use corewise_model::host::{Check, Status};
+use corewise_model::results::host::{Check, Status};
 
 use crate::machine::Machine;
 

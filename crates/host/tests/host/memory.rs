@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use corewise_host::memory;
-use corewise_model::host::Bandwidth;
+use corewise_model::results::host::Bandwidth;
 use corewise_sys::affinity;
 
 use crate::machine::Machine;

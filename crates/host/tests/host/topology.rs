@@ -4,7 +4,7 @@ use std::fs;
 
 use corewise_host::interrupts::Interrupts;
 use corewise_host::{Topology, nic};
-use corewise_model::host::Direction;
+use corewise_model::topology::Direction;
 
 use crate::machine::Machine;
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use corewise_host::Topology;
 use corewise_host::settings::{Host, Tuner, Wanted};
-use corewise_model::answer::Problem;
 use corewise_model::placement::{Feed, Plan, Replica};
+use corewise_model::results::Problem;
 use corewise_model::text::BadInput;
 use tempfile::TempDir;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::fd::AsRawFd;
 
 use corewise_host::settings::Tuner;
-use corewise_model::answer::ProblemCode;
+use corewise_model::results::ProblemCode;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::fake::{FakeHost, JOURNAL, SOMAXCONN, plan};

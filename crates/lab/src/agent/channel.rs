@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_model::answer::Problem;
-use corewise_workload::turns::Positions;
+use corewise_model::results::Problem;
+use corewise_workload::sequences::Positions;
 use serde::Serialize;
 
 use crate::protocol::{AgentCommand, AgentMessage, Greeting, VERSION};

@@ -10,17 +10,16 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_host::Steal;
 use corewise_load::{Dispatch, Generator, Job, Loop, Target, Tls};
-use corewise_model::answer::Problem;
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Measurement;
+use corewise_model::results::Problem;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
-use corewise_workload::turns::{Positions, Turns};
+use corewise_workload::sequences::{Positions, Turns};
 
 use super::channel::{ControlChannel, Stopped};
 use super::scratch::Scratch;
-use crate::protocol::LoadTarget;
-use crate::protocol::internal;
+use crate::protocol::{LoadTarget, internal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often the event loops are polled. Each poll takes a little time from their CPUs.

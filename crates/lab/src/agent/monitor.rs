@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 
 use corewise_host::{Steal, Watch};
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::failure::Mishap;
+use corewise_model::load::Load;
+use corewise_model::measurement::Measurement;
 use corewise_model::placement::Plan;
-use corewise_model::trial::{Load, Mishap, Purpose, TrialSpec};
+use corewise_model::reading::Reading;
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::Share;
 use corewise_stack::Running;
 use corewise_telemetry::profiler::Attached;

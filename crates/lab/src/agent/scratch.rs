@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 
 use crate::protocol::internal;
 

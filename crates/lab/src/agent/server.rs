@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use corewise_host::Watch;
 use corewise_host::settings::{Host, Tuner};
-use corewise_model::answer::Problem;
-use corewise_model::trial::{Mishap, TrialSpec};
+use corewise_model::failure::Mishap;
+use corewise_model::results::Problem;
+use corewise_model::trial::TrialSpec;
 use corewise_stack::{Reserved, Running, Sites};
 use corewise_workload::site::{Prepared, Served};
 

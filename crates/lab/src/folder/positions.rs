@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use corewise_model::answer::{Problem, ProblemCode};
-use corewise_workload::turns::Positions;
+use corewise_model::results::{Problem, ProblemCode};
+use corewise_workload::sequences::Positions;
 
 /// The name of the file in a run folder.
 pub const POSITIONS: &str = "positions.json";

@@ -17,7 +17,7 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::text::{BadInput, nearest};
 use corewise_model::{refuse, stored_as_text};
 use corewise_sys::threads::joined;

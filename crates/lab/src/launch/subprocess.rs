@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_sys::affinity;
-use corewise_sys::keeper::Kept;
+use corewise_sys::supervisor::Kept;
 
 /// How long to wait for a line of output. It may take a login, or the pulling of an image.
 pub const OUTPUT_TIMEOUT: Duration = Duration::from_secs(60);

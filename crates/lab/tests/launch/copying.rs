@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use corewise_lab::launch::{AgentEndpoint, Launcher};
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use tempfile::TempDir;
 
 const PROGRAM: &str = "tests/launch/program";

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;

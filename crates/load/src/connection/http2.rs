@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use corewise_http::h2::{Client, Listener, StreamEnd};
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::Source;
 

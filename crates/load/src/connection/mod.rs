@@ -7,7 +7,7 @@ mod outcome;
 use std::io;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use corewise_workload::request::EncodedRequest;
 
 use self::http1::Http1;

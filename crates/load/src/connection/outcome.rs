@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
 use corewise_workload::source::ScheduledRequest;
 use corewise_workload::source_factory::AnySource;
 

@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use corewise_model::measurement::{Fault, Measurement, Shortage};
-use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
+use corewise_model::measurement::{Measurement, Shortage};
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::{Count, Rate};
 use corewise_workload::schedule::LoadShare;
 use rustix::io::Errno;

@@ -1,6 +1,7 @@
 //! Which connection the pool chooses, and when it cannot open another.
 
-use corewise_model::measurement::{Fault, Shortage};
+use corewise_model::failure::Fault;
+use corewise_model::measurement::Shortage;
 use corewise_workload::request::EncodedRequest;
 use mio::Token;
 use rustix::io::Errno;

@@ -1,7 +1,10 @@
 //! The recorder's accounting. The warm-up lasts one second and the measured interval two, so a time slice is 100 ms.
 
-use corewise_model::measurement::{Fault, GeneratorUse, Measurement, Reading, Shortage};
-use corewise_model::trial::{Load, Purpose, TrialSpec};
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
+use corewise_model::measurement::{GeneratorUse, Measurement, Shortage};
+use corewise_model::reading::Reading;
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Share};
 
 use super::*;

@@ -2,12 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::controls::{Adjustable, Controls};
 use crate::counters::Derived;
 use crate::deployment::Deployment;
-// TEMPORARY
-pub use crate::finding::{Code, Finding};
+use crate::finding::Finding;
 use crate::load::Load;
 use crate::profile_costs::Function;
 use crate::reading::Reading;

@@ -7,8 +7,7 @@ use crate::deployment::Deployment;
 use crate::placement::{Core, Plan};
 use crate::results::Interval;
 use crate::settings::Settings;
-// TEMPORARY
-pub use crate::topology::{Cache, Direction, Nic, Node, QueueInterrupt};
+use crate::topology::{Cache, Nic, Node};
 
 /// The result of `host show`: the host's topology.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

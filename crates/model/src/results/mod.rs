@@ -35,8 +35,6 @@ use self::trace::TraceInfo;
 use self::tune::TuneConclusion;
 use crate::doubts::Doubt;
 use crate::host_settings::Restored;
-// TEMPORARY
-pub use crate::load::Unit;
 use crate::recording::Recorded;
 use crate::slo::Slo;
 

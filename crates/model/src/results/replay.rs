@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::recording::{Fidelity, Matches, Recorded, StandInUse, Stretch, TrafficOverTime};
+use crate::recording::TrafficOverTime;
 use crate::results::{Latencies, LoadConclusion, Rates};
 use crate::units::{Share, Span};
 use crate::verdict::Verdict;

@@ -11,8 +11,7 @@ use crate::results::host::HostChecked;
 use crate::results::scale::{Point, ScaleConclusion};
 use crate::results::tune::{Contender, TuneConclusion};
 use crate::results::{CapacityConclusion, Interval};
-// TEMPORARY
-pub use crate::trial::Stage;
+use crate::trial::Stage;
 use crate::units::Span;
 
 /// The result of `survey`. It has the keys of `capacity`, except that `trials` and `took` cover the whole survey.

@@ -5,9 +5,6 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-// TEMPORARY
-pub use crate::skip::{Carried, Gap, Skip};
-
 /// What a recording holds, and what was left out of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use corewise_model::load::Load;
 use corewise_model::slo::{Clause, Statistic, Test};
-use corewise_model::trial::{Load, TrialSpec};
+use corewise_model::trial::TrialSpec;
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::Crossing;
 

@@ -1,10 +1,11 @@
 //! The result of a capacity search: each capacity and what limited it, or why there is none.
 
-use corewise_model::answer::{
-    Answer, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode, Unit,
-};
-use corewise_model::explain::{Code, Finding};
+use corewise_model::finding::{Code, Finding};
+use corewise_model::load::Unit;
 use corewise_model::measurement::Measurement;
+use corewise_model::results::{
+    Answer, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode,
+};
 use corewise_model::slo::{Clause, Test};
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::{Share, Span, readable_time};

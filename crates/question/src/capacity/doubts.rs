@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use corewise_model::answer::{Capacity, Interval, LimitedBy};
 use corewise_model::doubts::{Doubt, DoubtCode};
+use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::slo::Clause;
 use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::{Share, Span};

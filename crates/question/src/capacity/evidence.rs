@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use corewise_model::course;
+use corewise_model::load::Load;
 use corewise_model::slo::{Clause, Slo, Statistic, Test};
-use corewise_model::trial::{Load, Outcome, Purpose, Trial};
+use corewise_model::trend;
+use corewise_model::trial::{Outcome, Purpose, Trial};
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::{Crossing, Sample};
 
@@ -25,7 +26,7 @@ pub struct Observation<'a> {
     pub level: Level,
     /// The trial's length in [`CapacityQuestion::period`]s. Times the level, it counts the independent arrivals.
     pub periods: f64,
-    /// See [`corewise_model::trial::Scale`].
+    /// See [`corewise_model::load::Scale`].
     pub requests_per_level: f64,
     pub queue_grew: bool,
     pub stalls: Vec<Duration>,
@@ -63,7 +64,7 @@ impl<'a> Observation<'a> {
         let (queue_grew, stalls) = match &trial.outcome {
             Outcome::Measured(measured) if measured.scheduled() == 0 => return None,
             Outcome::Measured(measured) if trial.spec.queue_grew(measured) => (true, Vec::new()),
-            Outcome::Measured(measured) => (false, course::stalls(measured)),
+            Outcome::Measured(measured) => (false, trend::stalls(measured)),
             Outcome::Crashed(_) => (false, Vec::new()),
             Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
         };

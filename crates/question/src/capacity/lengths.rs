@@ -1,6 +1,7 @@
 //! How the budget is divided among trials.
 
-use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec, took};
+use corewise_model::load::Load;
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec, took};
 use corewise_model::units::Span;
 
 use super::question::CapacityQuestion;

@@ -15,7 +15,8 @@ mod search;
 mod speed;
 mod standing_queue;
 
-use corewise_model::answer::{Answer, Unit};
+use corewise_model::load::Unit;
+use corewise_model::results::Answer;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 

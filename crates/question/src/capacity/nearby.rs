@@ -1,8 +1,8 @@
 //! Estimates throughput and CPU use at one load from the trials near it.
 
-use corewise_model::answer::{AtCapacity, GeneratorHost, Latencies};
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::trial::Load;
+use corewise_model::results::{AtCapacity, GeneratorHost, Latencies};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 

@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use corewise_model::course;
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::{Goal, Slo, Statistic};
-use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trend;
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Count;
 
 use super::lengths::TrialLengths;
@@ -77,7 +78,7 @@ fn resolve(goal: &Goal, history: &[Trial]) -> Option<Slo> {
 /// A trial with a stall would loosen every relative limit, so it is tried again too.
 fn is_light_done(history: &[Trial]) -> bool {
     trials_for(Purpose::Light, history).count() >= MAX_LIGHT_ATTEMPTS
-        || light_attempts(history).any(|measured| course::stalls(measured).is_empty())
+        || light_attempts(history).any(|measured| trend::stalls(measured).is_empty())
 }
 
 /// The attempts at a light load that really were light.

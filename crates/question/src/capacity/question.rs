@@ -1,8 +1,7 @@
 //! The parameters of a capacity search, and its unit of load.
 
-use corewise_model::answer::Unit;
+use corewise_model::load::{Load, Scale, Unit};
 use corewise_model::slo::Goal;
-use corewise_model::trial::{Load, Scale};
 use corewise_model::units::{Count, Rate, Span};
 
 /// An amount of load in the workload's unit. The search assumes only that more is harder.

@@ -1,6 +1,6 @@
 //! Which load to try next: up or down until the capacity is bracketed, then around it, with one long trial to confirm.
 
-use corewise_model::answer::Unit;
+use corewise_model::load::Unit;
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::verdict::Verdict;
 

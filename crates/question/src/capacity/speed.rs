@@ -1,8 +1,9 @@
 //! Capacity under recorded traffic. The search models noise and trial lengths in requests, so it runs in requests per
 //! second, and its loads and results are converted to and from replay speeds here.
 
-use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Unit};
-use corewise_model::trial::{Load, Scale, Trial};
+use corewise_model::load::{Load, Scale, Unit};
+use corewise_model::results::{Answer, Capacity, Conclusion, Interval};
+use corewise_model::trial::Trial;
 use corewise_model::units::Rate;
 
 use super::question::CapacityQuestion;

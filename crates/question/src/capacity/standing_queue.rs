@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
+use corewise_model::load::Load;
 use corewise_model::slo::{Clause, Statistic, Test};
-use corewise_model::trial::Load;
 use corewise_model::verdict::Verdict;
 use corewise_stats::Histogram;
 use corewise_stats::crossing::Crossing;

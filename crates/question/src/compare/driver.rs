@@ -5,9 +5,11 @@
 
 use std::borrow::Cow;
 
-use corewise_model::answer::{Answer, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::failure::Mishap;
+use corewise_model::load::Load;
+use corewise_model::results::{Answer, Problem, ProblemCode};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;

@@ -1,8 +1,8 @@
 //! Builds the result of a comparison. A failed or undecided regression gate becomes its error.
 
-use corewise_model::answer::{Answer, Conclusion, LimitedBy, Problem, ProblemCode};
-use corewise_model::compare::{Candidate, CompareConclusion, Gate, GateResult, Tolerance};
 use corewise_model::doubts::Doubt;
+use corewise_model::results::compare::{Candidate, CompareConclusion, Gate, GateResult, Tolerance};
+use corewise_model::results::{Answer, Conclusion, LimitedBy, Problem, ProblemCode};
 
 use crate::doubts::one_of_each_code;
 
@@ -45,9 +45,9 @@ fn gate_error(gate: Gate, candidate: &Candidate) -> Option<Problem> {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::compare::Side;
+    use corewise_model::load::Load;
+    use corewise_model::results::compare::Side;
     use corewise_model::slo::Slo;
-    use corewise_model::trial::Load;
 
     use super::*;
 

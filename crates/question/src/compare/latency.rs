@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corewise_model::answer::{Interval, Latencies};
-use corewise_model::compare::{LatencyComparison, Within};
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
+use corewise_model::results::compare::{LatencyComparison, Within};
+use corewise_model::results::{Interval, Latencies};
 use corewise_model::slo::{Slo, Statistic, Test};
 use corewise_model::tally::Tally;
-use corewise_model::trial::Load;
 use corewise_model::units::Share;
 use corewise_stats::paired::Mean;
 

@@ -8,14 +8,14 @@ pub(crate) mod rounds;
 pub(crate) mod runner;
 mod stored;
 
-use corewise_model::answer::{Answer, Problem};
-use corewise_model::compare::{Candidate, CompareConclusion, Side, Standing, Tolerance};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
+use corewise_model::results::compare::{Candidate, CompareConclusion, Side, Standing, Tolerance};
+use corewise_model::results::tune::Yardstick;
+use corewise_model::results::{Answer, Problem};
 use corewise_model::slo::{Clause, Slo};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialSpec};
-use corewise_model::tune::Yardstick;
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 

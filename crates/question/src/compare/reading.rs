@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
-use corewise_model::answer::{LimitedBy, ProblemCode, Unit};
 use corewise_model::deployment::Deployment;
+use corewise_model::load::{Load, Unit};
 use corewise_model::measurement::Measurement;
+use corewise_model::results::{LimitedBy, ProblemCode};
 use corewise_model::slo::{Clause, Slo, Test};
-use corewise_model::trial::{Load, Purpose, Trial};
+use corewise_model::trial::{Purpose, Trial};
 use corewise_model::verdict::{SATURATED, Verdict};
 use rand::RngExt;
 

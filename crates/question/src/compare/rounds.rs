@@ -3,11 +3,11 @@
 //! Every other round runs in reverse order. A ratio uses only readings of the same round, so drift that outlasts a
 //! round cancels. What remains shows in the variation between rounds, which gives the confidence interval.
 
-use corewise_model::answer::{Capacity, Interval, LimitedBy};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::{Doubt, DoubtCode};
+use corewise_model::results::tune::Yardstick;
+use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::trial::{Outcome, Purpose, Trial};
-use corewise_model::tune::Yardstick;
 use corewise_model::units::{Share, Span};
 use corewise_stats::paired::Mean;
 

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use corewise_model::answer::{Problem, ProblemCode, Unit};
 use corewise_model::deployment::Deployment;
-use corewise_model::explain::Code;
+use corewise_model::finding::Code;
+use corewise_model::load::{Load, Scale, Unit};
 use corewise_model::measurement::Measurement;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::slo::{Goal, Slo, Test};
-use corewise_model::trial::{Load, Outcome, Purpose, Scale, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_model::verdict::Verdict;
 

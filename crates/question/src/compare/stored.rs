@@ -1,11 +1,12 @@
 //! Compares stored runs from their trials, all judged by the baseline's SLO limits.
 
-use corewise_model::answer::{Answer, Capacity, Conclusion, Interval, Problem, ProblemCode, Unit};
-use corewise_model::compare::{Candidate, CompareConclusion, LatencyComparison, Side, Standing, Tolerance};
 use corewise_model::doubts::Doubt;
+use corewise_model::load::{Scale, Unit};
+use corewise_model::results::compare::{Candidate, CompareConclusion, LatencyComparison, Side, Standing, Tolerance};
+use corewise_model::results::{Answer, Capacity, Conclusion, Interval, Problem, ProblemCode};
 use corewise_model::run::{Facts, Run};
 use corewise_model::slo::{Goal, Slo};
-use corewise_model::trial::{Purpose, Scale, Trial, took};
+use corewise_model::trial::{Purpose, Trial, took};
 use corewise_model::units::{Rate, Span, counted};
 
 use super::gate;

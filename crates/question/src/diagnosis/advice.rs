@@ -1,6 +1,6 @@
 //! The parts of a remedy that depend on the target. A remedy names only flags that the target accepts.
 
-use corewise_model::explain::{Adjustable, Controls};
+use corewise_model::controls::{Adjustable, Controls};
 
 use super::view::{TierView, TrialView};
 

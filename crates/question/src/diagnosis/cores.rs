@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::explain::{Code, Finding};
+use corewise_model::finding::{Code, Finding};
 use corewise_model::telemetry::Worker;
 use corewise_model::units::{Share, readable_number};
 

@@ -1,6 +1,6 @@
 //! Bottlenecks outside the server: the load generator, a CPU quota, the network, the disk and other programs.
 
-use corewise_model::explain::{Code, Finding};
+use corewise_model::finding::{Code, Finding};
 use corewise_model::measurement::GeneratorUse;
 use corewise_model::telemetry::{Nic, State};
 use corewise_model::units::{Share, readable_number};

@@ -10,11 +10,13 @@ mod waiting;
 
 use std::collections::BTreeMap;
 
-use corewise_model::answer::Capacity;
-use corewise_model::explain::{Code, Finding};
-use corewise_model::measurement::{Measurement, Reading};
-use corewise_model::profile::Function;
-use corewise_model::trial::{Instrument, Load, Purpose, Trial};
+use corewise_model::finding::{Code, Finding};
+use corewise_model::load::Load;
+use corewise_model::measurement::Measurement;
+use corewise_model::profile_costs::Function;
+use corewise_model::reading::Reading;
+use corewise_model::results::Capacity;
+use corewise_model::trial::{Instrument, Purpose, Trial};
 use corewise_model::units::Share;
 
 use self::view::{TrialView, max_by_value};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::explain::{Code, Finding};
+use corewise_model::finding::{Code, Finding};
 use corewise_model::profile::Profile;
 use corewise_model::telemetry::State;
 use corewise_model::units::{counted, significant};

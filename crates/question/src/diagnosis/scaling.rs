@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::explain::{Code, Finding};
-use corewise_model::profile::{Frame, Function, Layer, Profile};
+use corewise_model::finding::{Code, Finding};
+use corewise_model::profile::{Frame, Layer, Profile};
+use corewise_model::profile_costs::Function;
 use corewise_model::units::Share;
 
 use super::view::{TrialView, max_by_value, seconds};
@@ -210,7 +211,8 @@ pub fn locking_function(profile: &Profile) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::profile::{Cost, CostUnit};
+    use corewise_model::profile::CostUnit;
+    use corewise_model::profile_costs::Cost;
 
     use super::*;
 

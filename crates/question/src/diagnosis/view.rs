@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use corewise_model::controls::Controls;
 use corewise_model::cpus::CpuList;
-use corewise_model::explain::Controls;
-use corewise_model::measurement::{Measurement, Reading, TierUse};
+use corewise_model::load::Load;
+use corewise_model::measurement::{Measurement, TierUse};
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::{Cpu, State, Telemetry, Tier};
-use corewise_model::trial::{Load, Trial};
+use corewise_model::trial::Trial;
 use corewise_model::units::{Share, counted, readable_number, readable_time, rounded};
 use corewise_model::verdict::SATURATED;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewise_model::explain::{Code, Finding};
+use corewise_model::finding::{Code, Finding};
 use corewise_model::telemetry::State;
 use corewise_model::units::{Share, counted};
 

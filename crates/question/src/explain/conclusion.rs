@@ -1,10 +1,10 @@
 //! Diagnoses any trials, whichever question ran them.
 
-use corewise_model::answer::{Answer, Capacity, Conclusion, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::{Doubt, DoubtCode};
-use corewise_model::explain::{ExplainConclusion, Point};
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
+use corewise_model::results::explain::{ExplainConclusion, Point};
+use corewise_model::results::{Answer, Capacity, Conclusion, ProblemCode};
 use corewise_model::run::Run;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;

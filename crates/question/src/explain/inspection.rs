@@ -1,8 +1,10 @@
 //! The trials that inspect a saturated server: one for the profiler, and one for each pass of the hardware counters.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{Measurement, Reading};
-use corewise_model::trial::{Instrument, Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::load::Load;
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
+use corewise_model::trial::{Instrument, Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 use corewise_model::verdict::Verdict;
 

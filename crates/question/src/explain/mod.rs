@@ -3,8 +3,8 @@
 mod conclusion;
 mod inspection;
 
-use corewise_model::answer::Answer;
 use corewise_model::deployment::Deployment;
+use corewise_model::results::Answer;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;

@@ -6,11 +6,13 @@ mod warm_up;
 
 use std::collections::BTreeMap;
 
-use corewise_model::answer::{Answer, Conclusion, LoadConclusion, ProblemCode};
 use corewise_model::doubts::{Doubt, DoubtCode};
-use corewise_model::replay::{FidelityShares, ReplayConclusion, Stretch, TrafficOverTime};
+use corewise_model::load::Load;
+use corewise_model::recording::{Stretch, TrafficOverTime};
+use corewise_model::results::replay::{FidelityShares, ReplayConclusion};
+use corewise_model::results::{Answer, Conclusion, LoadConclusion, ProblemCode};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
 

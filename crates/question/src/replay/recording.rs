@@ -1,9 +1,10 @@
 //! Adds to a result what is known about its workload, if that is a recording.
 
-use corewise_model::answer::Answer;
 use corewise_model::doubts::Doubt;
-use corewise_model::replay::{Fidelity, Matches, Recorded};
-use corewise_model::trial::{Load, Trial};
+use corewise_model::load::Load;
+use corewise_model::recording::{Fidelity, Matches, Recorded};
+use corewise_model::results::Answer;
+use corewise_model::trial::Trial;
 use corewise_model::units::Share;
 
 use crate::doubts::one_of_each_code;

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use corewise_model::answer::{Latencies, LoadConclusion, Rates};
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::replay::{Extrapolation, Stretch, WindowFigures};
+use corewise_model::recording::Stretch;
+use corewise_model::results::replay::{Extrapolation, WindowFigures};
+use corewise_model::results::{Latencies, LoadConclusion, Rates};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Trial};
+use corewise_model::trial::Trial;
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 

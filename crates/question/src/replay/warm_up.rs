@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{Measurement, Reading};
-use corewise_model::replay::{Block, Stretch, WarmUp};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
+use corewise_model::recording::Stretch;
+use corewise_model::results::replay::{Block, WarmUp};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 

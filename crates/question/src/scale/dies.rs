@@ -1,7 +1,7 @@
 //! Averages the capacities of CPU dies that were each measured alone.
 
-use corewise_model::answer::{Capacity, Interval, LimitedBy};
-use corewise_model::scale::Die;
+use corewise_model::results::scale::Die;
+use corewise_model::results::{Capacity, Interval, LimitedBy};
 
 /// None if any die has no capacity, and only a lower bound if any die has only that.
 pub fn mean(dies: &[Die]) -> Option<Capacity> {

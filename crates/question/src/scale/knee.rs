@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use corewise_model::placement::{Core, Plan};
-use corewise_model::scale::{Bend, Boundary, Point};
+use corewise_model::results::scale::{Bend, Boundary, Point};
 
 /// A step is the knee if its cores certainly bring less than this share of what the earlier cores brought.
 const MIN_MARGINAL_EFFICIENCY: f64 = 0.75;

@@ -6,10 +6,10 @@ mod steady;
 pub(crate) mod sweep;
 pub mod usl;
 
-use corewise_model::answer::{Answer, Conclusion, Interval};
 use corewise_model::deployment::Deployment;
 use corewise_model::placement::Plan;
-use corewise_model::scale::{Curve, Die, Point, ScaleConclusion, Step, varies_quota};
+use corewise_model::results::scale::{Curve, Die, Point, ScaleConclusion, Step, varies_quota};
+use corewise_model::results::{Answer, Conclusion, Interval};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec, took};
 use corewise_model::units::{Count, Share, Span};

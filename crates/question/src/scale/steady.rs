@@ -1,8 +1,9 @@
 //! One trial for each size at the same utilisation, so that their latencies can be compared.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::scale::Steady;
-use corewise_model::trial::{Load, Purpose, Trial, TrialSpec};
+use corewise_model::load::Load;
+use corewise_model::results::scale::Steady;
+use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::units::Span;
 
 use super::sweep::{DeploymentSearch, cores};

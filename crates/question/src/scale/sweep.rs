@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use corewise_model::answer::{Answer, Conclusion, Objective, Problem};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
+use corewise_model::results::{Answer, Conclusion, Objective, Problem};
 use corewise_model::slo::{Goal, Slo};
 use corewise_model::trial::{Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Span};

@@ -1,7 +1,7 @@
 //! Fits the Universal Scalability Law (USL) by weighted least squares, with profile-likelihood confidence intervals.
 
-use corewise_model::answer::Interval;
-use corewise_model::scale::{Law, Point};
+use corewise_model::results::Interval;
+use corewise_model::results::scale::{Law, Point};
 use corewise_stats::paired::student;
 
 /// The law has three parameters, and a curve through three points would fit whatever they are.

@@ -1,9 +1,9 @@
 //! Combines the results of a survey's stages.
 
-use corewise_model::answer::{Answer, CapacityConclusion, Conclusion, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::survey::{Account, Stage, Status, SurveyConclusion};
-use corewise_model::trial::{Trial, took};
+use corewise_model::results::survey::{Account, Status, SurveyConclusion};
+use corewise_model::results::{Answer, CapacityConclusion, Conclusion, ProblemCode};
+use corewise_model::trial::{Stage, Trial, took};
 use corewise_model::units::Span;
 
 use super::question::SurveyQuestion;

@@ -7,10 +7,9 @@ mod question;
 mod stored;
 mod task;
 
-use corewise_model::answer::{Answer, Problem};
+use corewise_model::results::{Answer, Problem};
 use corewise_model::slo::Slo;
-use corewise_model::survey::Stage;
-use corewise_model::trial::{Trial, TrialSpec};
+use corewise_model::trial::{Stage, Trial, TrialSpec};
 
 pub use self::plan::Plan;
 pub use self::question::SurveyQuestion;

@@ -1,8 +1,7 @@
 //! How a survey divides its budget, and which stages a small one leaves out.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::survey::Stage;
-use corewise_model::trial::Trial;
+use corewise_model::trial::{Stage, Trial};
 use corewise_model::units::as_budget;
 
 use super::question::SurveyQuestion;

@@ -1,10 +1,9 @@
 //! The parameters of a survey.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::host::HostChecked;
+use corewise_model::results::host::HostChecked;
 use corewise_model::slo::Slo;
-use corewise_model::survey::Stage;
-use corewise_model::trial::Trial;
+use corewise_model::trial::{Stage, Trial};
 
 use crate::tune::Case;
 use crate::{CapacityQuestion, Question};

@@ -1,9 +1,10 @@
 //! Presents a stored survey to the commands that read runs. Any other run passes through unchanged.
 
-use corewise_model::answer::{Answer, CapacityConclusion, Conclusion};
 use corewise_model::deployment::Deployment;
+use corewise_model::results::survey::{Account, Status};
+use corewise_model::results::{Answer, CapacityConclusion, Conclusion};
 use corewise_model::run::Run;
-use corewise_model::survey::{Account, Stage, Status};
+use corewise_model::trial::Stage;
 
 use crate::explain;
 

@@ -3,8 +3,7 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::slo::Goal;
-use corewise_model::survey::Stage;
-use corewise_model::trial::{Outcome, Purpose, Trial};
+use corewise_model::trial::{Outcome, Purpose, Stage, Trial};
 use corewise_model::units::Span;
 
 use super::plan::Plan;

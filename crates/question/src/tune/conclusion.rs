@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::answer::{Answer, Conclusion, Interval, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
+use corewise_model::results::tune::{
+    Contender, Decision, Effect, Mix, Policy, Skipped, Standing, TuneConclusion, Yardstick,
+};
+use corewise_model::results::{Answer, Conclusion, Interval, ProblemCode};
 use corewise_model::settings::Settings;
 use corewise_model::trial::Trial;
-use corewise_model::tune::{Contender, Decision, Effect, Mix, Policy, Skipped, Standing, TuneConclusion, Yardstick};
 use corewise_model::units::{Share, Span};
 
 use super::effects;

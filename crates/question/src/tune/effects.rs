@@ -1,7 +1,7 @@
 //! Measures what each changed setting contributes, by alternating the winner with copies that have one setting
 //! reverted.
 
-use corewise_model::tune::{Effect, Yardstick};
+use corewise_model::results::tune::{Effect, Yardstick};
 
 use super::space::{Case, Combination, Knob};
 use crate::compare::driver::{Driver, Stop};

@@ -9,10 +9,10 @@ mod question;
 mod search;
 mod space;
 
-use corewise_model::answer::{Answer, Problem};
+use corewise_model::results::tune::Yardstick;
+use corewise_model::results::{Answer, Problem};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
-use corewise_model::tune::Yardstick;
 
 use self::progress::{CaseProgress, Progress};
 use self::question::MIN_ROUNDS;

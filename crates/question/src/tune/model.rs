@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::tune::Yardstick;
+use corewise_model::results::tune::Yardstick;
 use corewise_stats::additive::{Additive, Fit};
 
 use super::space::{Case, Combination};

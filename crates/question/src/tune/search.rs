@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use corewise_model::answer::LimitedBy;
+use corewise_model::results::LimitedBy;
+use corewise_model::results::tune::{Ranked, Yardstick};
 use corewise_model::trial::Purpose;
-use corewise_model::tune::{Ranked, Yardstick};
 use corewise_stats::paired::Mean;
 use rand::seq::SliceRandom;
 

@@ -1,9 +1,9 @@
 //! The deployments to choose from: each combination of the values of some keys.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::explain::Code;
+use corewise_model::finding::Code;
+use corewise_model::load::Scale;
 use corewise_model::settings::Settings;
-use corewise_model::trial::Scale;
 use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
 

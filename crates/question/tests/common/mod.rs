@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use corewise_model::answer::Answer;
-use corewise_model::trial::Scale;
+use corewise_model::load::Scale;
+use corewise_model::results::Answer;
 use corewise_model::units::Span;
 use corewise_question::CapacityQuestion;
 

@@ -1,8 +1,8 @@
 //! How often `compare` is right, and what it says where it cannot know.
 
-use corewise_model::answer::{Answer, Conclusion, Interval, LimitedBy, ProblemCode};
-use corewise_model::compare::{Candidate, CompareConclusion, Standing};
 use corewise_model::deployment::Deployment;
+use corewise_model::results::compare::{Candidate, CompareConclusion, Standing};
+use corewise_model::results::{Answer, Conclusion, Interval, LimitedBy, ProblemCode};
 use corewise_model::units::{Rate, Span};
 use corewise_question::compare::CompareQuestion;
 use corewise_question::{Question, ask};

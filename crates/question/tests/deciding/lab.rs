@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use corewise_model::answer::{Problem, Unit};
 use corewise_model::deployment::Deployment;
-use corewise_model::measurement::{ClassTally, GeneratorUse, Measurement, Reading};
+use corewise_model::failure::Mishap;
+use corewise_model::load::{Load, Scale, Unit};
+use corewise_model::measurement::{ClassTally, GeneratorUse, Measurement};
+use corewise_model::reading::Reading;
+use corewise_model::results::Problem;
 use corewise_model::tally::{Fate, Tally};
-use corewise_model::trial::{Load, Mishap, Outcome, Scale, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_question::Lab;
 use corewise_stats::Histogram;

@@ -7,7 +7,7 @@ mod compare;
 mod lab;
 mod tune;
 
-use corewise_model::answer::Interval;
+use corewise_model::results::Interval;
 use corewise_question::CapacityQuestion;
 
 use self::common::{capacity_question, has_doubt, seeds};

@@ -1,11 +1,11 @@
 //! How often `tune` finds the best, and how seldom it claims a gain that is not there.
 
-use corewise_model::answer::{Answer, Conclusion, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::explain::Code;
+use corewise_model::finding::Code;
+use corewise_model::load::Scale;
+use corewise_model::results::tune::{TuneConclusion, Yardstick};
+use corewise_model::results::{Answer, Conclusion, ProblemCode};
 use corewise_model::run::{Facts, Run};
-use corewise_model::trial::Scale;
-use corewise_model::tune::{TuneConclusion, Yardstick};
 use corewise_model::units::Span;
 use corewise_question::tune::{Case, Knob, TuneQuestion, with};
 use corewise_question::{Question, ask, explain};

@@ -1,7 +1,7 @@
 //! Remedies name only the flags that the target accepts.
 
-use corewise_model::explain::{Adjustable, Controls};
-use corewise_model::measurement::Reading;
+use corewise_model::controls::{Adjustable, Controls};
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::{Queue, State};
 use corewise_model::trial::Trial;
 use corewise_question::diagnosis::top_finding;

@@ -1,8 +1,10 @@
 //! Trials on several hosts, whose CPUs all have the same numbers.
 
-use corewise_model::answer::{Capacity, Interval, LimitedBy, Unit};
-use corewise_model::explain::{Code, Finding};
-use corewise_model::measurement::{GeneratorUse, Reading};
+use corewise_model::finding::{Code, Finding};
+use corewise_model::load::Unit;
+use corewise_model::measurement::GeneratorUse;
+use corewise_model::reading::Reading;
+use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
 use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::Share;

@@ -5,10 +5,11 @@ mod advice;
 mod hosts;
 mod synthetic;
 
-use corewise_model::explain::{Code, Finding};
-use corewise_model::measurement::Reading;
+use corewise_model::finding::{Code, Finding};
+use corewise_model::load::Load;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
-use corewise_model::trial::{Load, Purpose, Trial};
+use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::{Count, Rate};
 use corewise_question::diagnosis::{DeploymentTrials, findings, top_finding};
 use synthetic::{Machine, constant};

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corewise_model::measurement::{ClassTally, Measurement, Reading, TierUse};
+use corewise_model::load::Load;
+use corewise_model::measurement::{ClassTally, Measurement, TierUse};
 use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::reading::Reading;
 use corewise_model::tally::{Fate, Tally};
 use corewise_model::telemetry::{Cpu, Series, State, Tcp, Telemetry, Tier, Worker};
-use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 
 const SECOND: Span = Span::from_millis(1000);

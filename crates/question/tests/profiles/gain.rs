@@ -1,7 +1,8 @@
 //! Potential gains, callers and sampling noise.
 
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
 use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
 use corewise_question::gain::{functions, top_functions};
 use rand::{RngExt, SeedableRng};

@@ -4,7 +4,8 @@
 
 use corewise_model::counters::event::*;
 use corewise_model::counters::{Counters, Ratios, Scope, Series};
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
 use corewise_question::signatures::derived;
 

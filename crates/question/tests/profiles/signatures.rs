@@ -2,8 +2,9 @@
 
 use corewise_model::counters::event::*;
 use corewise_model::counters::{Counters, Derived, Scope, Series};
-use corewise_model::explain::Code;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::finding::Code;
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
 use corewise_question::signatures::{derived, findings};
 

@@ -1,9 +1,10 @@
 //! How often the confidence interval covers the true capacity, and how wide it is. `--nocapture` prints the figures,
 //! and `FIRST_SEED=1000` selects other seeds.
 
-use corewise_model::answer::{Answer, Interval, LimitedBy, Unit};
+use corewise_model::load::{Load, Scale, Unit};
+use corewise_model::results::{Answer, Interval, LimitedBy};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Purpose, Scale, TrialSpec};
+use corewise_model::trial::{Purpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, ask};

@@ -1,7 +1,7 @@
 //! Tests `compare` on a queue that takes time to fill, which the analytic lab cannot model.
 
-use corewise_model::answer::Conclusion;
 use corewise_model::deployment::Deployment;
+use corewise_model::results::Conclusion;
 use corewise_question::ask;
 use corewise_question::compare::CompareQuestion;
 

@@ -1,8 +1,10 @@
 //! Each doubt about a single trial fires when it should, and only then.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{HostUse, Measurement, Reading, Shortage};
-use corewise_model::trial::{Load, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::load::Load;
+use corewise_model::measurement::{HostUse, Measurement, Shortage};
+use corewise_model::reading::Reading;
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_question::{Lab, doubts_of};
 

@@ -1,10 +1,10 @@
 //! The capacity question when things go wrong, and with histories that it did not choose.
 
-use corewise_model::answer::{Answer, LimitedBy, Problem, ProblemCode, Unit};
-use corewise_model::failure::Failure;
-use corewise_model::measurement::Fault;
+use corewise_model::failure::{Failure, Fault};
+use corewise_model::load::{Load, Scale, Unit};
+use corewise_model::results::{Answer, LimitedBy, Problem, ProblemCode};
 use corewise_model::slo::Test;
-use corewise_model::trial::{Load, Outcome, Purpose, Scale, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, Question, ask};

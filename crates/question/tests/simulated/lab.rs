@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use corewise_model::answer::Problem;
-use corewise_model::measurement::{ClassTally, Fault, GeneratorUse, Measurement, Reading, Slice, TierUse};
+use corewise_model::failure::{Fault, Mishap};
+use corewise_model::load::Load;
+use corewise_model::measurement::{ClassTally, GeneratorUse, Measurement, Slice, TierUse};
+use corewise_model::reading::Reading;
+use corewise_model::results::Problem;
 use corewise_model::tally::{Fate, Tally};
-use corewise_model::trial::{Load, Mishap, Outcome, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Trial, TrialSpec};
 use corewise_model::units::{Share, Span};
 use corewise_question::Lab;
 use corewise_stats::Histogram;

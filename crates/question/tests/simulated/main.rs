@@ -12,7 +12,7 @@ mod scale;
 mod server;
 mod survey;
 
-use corewise_model::answer::{Answer, Capacity, CapacityConclusion, Conclusion};
+use corewise_model::results::{Answer, Capacity, CapacityConclusion, Conclusion};
 use corewise_question::CapacityQuestion;
 
 use self::common::{capacity_question, has_doubt, seeds};

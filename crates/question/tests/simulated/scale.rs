@@ -1,11 +1,11 @@
 //! Scaling, where each size's true capacity is known.
 
-use corewise_model::answer::{Answer, Conclusion, Interval, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::Reading;
 use corewise_model::placement::{Core, Plan};
-use corewise_model::scale::{Boundary, Law, ScaleConclusion};
+use corewise_model::reading::Reading;
+use corewise_model::results::scale::{Boundary, Law, ScaleConclusion};
+use corewise_model::results::{Answer, Conclusion, Interval, Problem, ProblemCode};
 use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 use corewise_question::scale::ScaleQuestion;

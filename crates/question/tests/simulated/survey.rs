@@ -1,11 +1,12 @@
 //! The survey, on a server whose capacity is known for each size and setting.
 
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::host::HostChecked;
+use corewise_model::load::Scale;
+use corewise_model::results::host::HostChecked;
+use corewise_model::results::survey::{Status, SurveyConclusion};
+use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::run::{Facts, Run};
-use corewise_model::survey::{Stage, Status, SurveyConclusion};
-use corewise_model::trial::{Outcome, Purpose, Scale, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Purpose, Stage, Trial, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_question::survey::{SurveyQuestion, as_capacity, explained};
 use corewise_question::tune::{Case, Knob};

@@ -1,6 +1,6 @@
 //! The parts of a chart. Positions are in percent of its frame, so that the template only draws.
 
-use corewise_model::answer::Capacity;
+use corewise_model::results::Capacity;
 use minijinja::value::{Serde, Value};
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 //! Chooses the charts for the trials of one deployment.
 
-use corewise_model::answer::Objective;
+use corewise_model::results::Objective;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::verdict::Verdict;

@@ -1,6 +1,6 @@
 //! A chart of ratios with their confidence intervals, one on each row.
 
-use corewise_model::answer::Interval;
+use corewise_model::results::Interval;
 use serde::Serialize;
 
 use super::axis::Axis;

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::answer::{Capacity, Objective, Unit};
-use corewise_model::measurement::{Reading, TierUse};
+use corewise_model::load::Unit;
+use corewise_model::measurement::TierUse;
+use corewise_model::reading::Reading;
+use corewise_model::results::{Capacity, Objective};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Outcome, Trial};
 use corewise_model::units::Share;

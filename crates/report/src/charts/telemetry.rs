@@ -1,6 +1,7 @@
 //! A trial's telemetry as charts over time, with a table of its busiest workers.
 
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::{self, Cpu, Telemetry, Tier};
 use corewise_model::units::{Share, readable_number};
 

@@ -1,6 +1,6 @@
 //! A table of each tier's busiest threads, with a sparkline beside each figure.
 
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::telemetry::{Course, Tier, Worker};
 use corewise_model::units::{Share, Span, readable_number};
 use serde::Serialize;

@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use corewise_model::answer::{Figures, Latencies, Requests};
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
+use corewise_model::results::{Figures, Latencies, Requests};
 use corewise_model::run::Run;
 use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
-use corewise_model::trial::{Load, Outcome, Trial};
+use corewise_model::trial::{Outcome, Trial};
 
 use crate::results::slos;
 use crate::trial::verdict;

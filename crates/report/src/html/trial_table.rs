@@ -1,8 +1,10 @@
 //! The table of every trial.
 
+use corewise_model::failure::Mishap;
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Mishap, Purpose, Trial};
+use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::readable_time;
 use corewise_model::verdict::Verdict;
 use serde::Serialize;

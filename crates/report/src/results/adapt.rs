@@ -1,6 +1,6 @@
 //! The result of `adapt`.
 
-use corewise_model::adapt::AdaptConclusion;
+use corewise_model::results::adapt::AdaptConclusion;
 use corewise_model::units::readable_time;
 use corewise_model::verdict::Verdict;
 

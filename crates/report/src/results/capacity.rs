@@ -1,6 +1,7 @@
 //! The result of `capacity`.
 
-use corewise_model::answer::{AtCapacity, Capacity, LimitedBy, Objective, ProblemCode, Unit};
+use corewise_model::load::Unit;
+use corewise_model::results::{AtCapacity, Capacity, LimitedBy, Objective, ProblemCode};
 use corewise_model::verdict::Verdict;
 
 use crate::format::{approximate, clauses};

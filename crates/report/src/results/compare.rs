@@ -1,7 +1,7 @@
 //! The result of `compare`.
 
-use corewise_model::answer::Latencies;
-use corewise_model::compare::{
+use corewise_model::results::Latencies;
+use corewise_model::results::compare::{
     Candidate, CompareConclusion, Gate, GateResult, LatencyComparison, Side, Standing, Within,
 };
 use corewise_model::slo::Slo;

@@ -1,7 +1,7 @@
 //! The result of `cost`.
 
-use corewise_model::answer::UserTraffic;
-use corewise_model::cost::{CostConclusion, Measure, Priced};
+use corewise_model::results::UserTraffic;
+use corewise_model::results::cost::{CostConclusion, Measure, Priced};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{counted, readable_number, significant};

@@ -1,8 +1,9 @@
 //! The result of `explain`.
 
-use corewise_model::explain::{Code, ExplainConclusion, Finding, Point};
+use corewise_model::finding::{Code, Finding};
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{Cost, Function};
+use corewise_model::profile_costs::{Cost, Function};
+use corewise_model::results::explain::{ExplainConclusion, Point};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;

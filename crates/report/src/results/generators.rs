@@ -1,6 +1,6 @@
 //! The lag and CPU use of each load generator host, if there are several.
 
-use corewise_model::answer::{Conclusion, GeneratorHost};
+use corewise_model::results::{Conclusion, GeneratorHost};
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::verdict::Verdict;
 

@@ -1,9 +1,10 @@
 //! The result of `load`.
 
-use corewise_model::answer::{LoadConclusion, Requests};
+use corewise_model::load::Load;
 use corewise_model::measurement::TlsUse;
+use corewise_model::results::{LoadConclusion, Requests};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Load, Trial};
+use corewise_model::trial::Trial;
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 

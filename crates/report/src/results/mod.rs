@@ -16,7 +16,7 @@ mod survey;
 mod trace;
 mod tune;
 
-use corewise_model::answer::{Answer, Conclusion};
+use corewise_model::results::{Answer, Conclusion};
 use corewise_model::run::Run;
 use corewise_model::slo::Slo;
 

@@ -1,6 +1,6 @@
 //! The result of `trace sample`.
 
-use corewise_model::sample::{SampleConclusion, Stretch, Window};
+use corewise_model::results::sample::{SampleConclusion, Stretch, Window};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, readable_number};

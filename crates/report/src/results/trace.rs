@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::trace::{Group, TraceInfo};
+use corewise_model::results::trace::{Group, TraceInfo};
 use corewise_model::units::{Share, readable_number, significant};
 use corewise_model::verdict::Verdict;
 

@@ -1,9 +1,9 @@
 //! The result of `tune`.
 
+use corewise_model::results::tune::{Contender, Decision, Effect, TuneConclusion, Yardstick};
 use corewise_model::settings::Settings;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
-use corewise_model::tune::{Contender, Decision, Effect, TuneConclusion, Yardstick};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
@@ -235,8 +235,8 @@ fn in_case(decision: &Decision, text: String) -> String {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::answer::Interval;
     use corewise_model::deployment::Deployment;
+    use corewise_model::results::Interval;
 
     use super::*;
 

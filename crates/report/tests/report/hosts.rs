@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use corewise_model::measurement::{GeneratorUse, Reading, TierUse};
+use corewise_model::measurement::{GeneratorUse, TierUse};
+use corewise_model::reading::Reading;
 use corewise_model::run::{HostFacts, Run};
 use corewise_model::trial::Outcome;
 use corewise_model::units::Share;

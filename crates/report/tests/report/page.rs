@@ -1,12 +1,14 @@
 //! The HTML report.
 
-use corewise_model::answer::{LimitedBy, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::explain::Code;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::failure::Mishap;
+use corewise_model::finding::Code;
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
+use corewise_model::results::{LimitedBy, ProblemCode};
 use corewise_model::run::Run;
 use corewise_model::tally::Tally;
-use corewise_model::trial::{Mishap, Outcome, Purpose};
+use corewise_model::trial::{Outcome, Purpose};
 
 use crate::support::*;
 

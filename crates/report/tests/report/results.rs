@@ -1,8 +1,7 @@
 //! What every kind of result must show: the SLO's percentiles, and the traffic behind a number of virtual users.
 
-use corewise_model::answer::{
-    Answer, AtCapacity, Capacity, Conclusion, Interval, Latencies, LimitedBy, Objective, Unit,
-};
+use corewise_model::load::Unit;
+use corewise_model::results::{Answer, AtCapacity, Capacity, Conclusion, Interval, Latencies, LimitedBy, Objective};
 use corewise_model::run::Run;
 use corewise_model::trial::Purpose;
 use corewise_model::units::{Share, Span};

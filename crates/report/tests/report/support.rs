@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use corewise_model::answer::*;
 use corewise_model::doubts::Doubt;
+use corewise_model::failure::{Fault, Mishap};
+use corewise_model::load::{Load, Unit};
 use corewise_model::measurement::*;
+use corewise_model::reading::Reading;
+use corewise_model::results::*;
 use corewise_model::run::{Facts, HostFacts, Run};
 use corewise_model::slo::Slo;
 use corewise_model::tally::{Fate, Tally};

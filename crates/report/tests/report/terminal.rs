@@ -1,10 +1,12 @@
 //! The terminal output and the progress lines.
 
-use corewise_model::answer::{Answer, LimitedBy, Objective, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::explain::Code;
+use corewise_model::failure::Mishap;
+use corewise_model::finding::Code;
+use corewise_model::load::Load;
+use corewise_model::results::{Answer, LimitedBy, Objective, ProblemCode};
 use corewise_model::tally::Tally;
-use corewise_model::trial::{Load, Mishap, Outcome, Purpose};
+use corewise_model::trial::{Outcome, Purpose};
 use corewise_model::units::Count;
 use corewise_report::{Style, text, trial_line};
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use corewise_sys::{handover, listening};
+use corewise_sys::{fd_passing, listening};
 use rustix::event::PollFlags;
 use rustix::net::{SocketFlags, accept_with};
 
@@ -74,7 +74,7 @@ impl Frontend {
             return Ok(Self { addresses: vec![address], listeners, dispatcher: None });
         }
         let channel = |_| {
-            handover::channel(SocketFlags::NONBLOCK)
+            fd_passing::channel(SocketFlags::NONBLOCK)
                 .map(|(sender, receiver)| (sender, vec![ConnectionSource::Channel(receiver)]))
         };
         let (channels, listeners) = configs.iter().map(channel).collect::<Result<_, _>>().map_err(io::Error::from)?;
@@ -89,7 +89,7 @@ impl Frontend {
             let Some(dispatcher) = &mut self.dispatcher else { return sleep(left) };
             if dispatcher.held.is_some() || is_ready(&dispatcher.listener, PollFlags::IN, left) {
                 let load = |index: usize| {
-                    let (rows, waiting) = (metrics.replica(index), handover::waiting(&self.listeners[index][0]));
+                    let (rows, waiting) = (metrics.replica(index), fd_passing::waiting(&self.listeners[index][0]));
                     (rows.sum(MetricId::Pending) + waiting.unwrap_or(0), rows.sum(MetricId::Open))
                 };
                 if !dispatcher.dispatch_one(load) {
@@ -111,7 +111,7 @@ impl HandoverDispatcher {
         if self.weighs_load {
             order.sort_by_cached_key(|&index| load(index));
         }
-        match order.into_iter().find(|&index| handover::give(&self.channels[index], connection.as_fd()).is_ok()) {
+        match order.into_iter().find(|&index| fd_passing::give(&self.channels[index], connection.as_fd()).is_ok()) {
             Some(index) => self.next_replica = (index + 1) % self.channels.len(),
             None => self.held = Some(connection),
         }

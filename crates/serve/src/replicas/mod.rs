@@ -13,7 +13,7 @@ use std::thread;
 use std::time::Instant;
 
 use corewise_sys::counters::SharedCounters;
-use corewise_sys::{affinity, descriptors, handover};
+use corewise_sys::{affinity, descriptors, fd_passing};
 pub use dispatch::Dispatch;
 use dispatch::Frontend;
 use rustix::net::SocketFlags;
@@ -93,14 +93,14 @@ impl Replicas {
     }
 
     fn start(&self, index: usize, mut command: Command) -> io::Result<ReplicaProcess> {
-        let (lifeline, input) = handover::channel(SocketFlags::empty())?;
+        let (lifeline, input) = fd_passing::channel(SocketFlags::empty())?;
         let child = command.stdin(input).spawn()?;
         drop(command);
         let mut passed = [self.metrics.counters.as_fd()]
             .into_iter()
             .chain(self.frontend.listeners[index].iter().map(ConnectionSource::as_fd));
         // A replica that did not get them all ends, and is replaced like any other.
-        let _ = passed.try_for_each(|descriptor| handover::give(&lifeline, descriptor));
+        let _ = passed.try_for_each(|descriptor| fd_passing::give(&lifeline, descriptor));
         Ok(ReplicaProcess { child, lifeline })
     }
 
@@ -110,7 +110,7 @@ impl Replicas {
         let replicas = configs.len();
         let config = configs.drain(..).nth(index).ok_or_else(|| io::Error::other("there is no such replica"))?;
         let checked = CheckedConfig::new(config)?;
-        let take = || io::Result::Ok(handover::take(io::stdin())?);
+        let take = || io::Result::Ok(fd_passing::take(io::stdin())?);
         let metrics = MetricsTable { counters: SharedCounters::open(take()?)?, replicas };
         let listeners = match dispatch.hands_over() {
             true => vec![ConnectionSource::Channel(take()?)],

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_model::adapt::{Action, AdaptConclusion, Decision};
-use corewise_model::answer::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::Mishap;
-use corewise_model::tune::Policy;
+use corewise_model::failure::Mishap;
+use corewise_model::results::adapt::{Action, AdaptConclusion, Decision};
+use corewise_model::results::tune::Policy;
+use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
 use corewise_model::units::{Share, Span, readable_number, readable_time};
 
 use crate::adapt::generation::{Describe, Generation, open_connections};

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crate::{Description, Running};
-use corewise_model::answer::Problem;
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::Mishap;
+use corewise_model::failure::Mishap;
+use corewise_model::results::Problem;
 use corewise_model::units::Share;
 use procfs::net::TcpState;
 use tempfile::TempDir;

@@ -5,7 +5,7 @@ use std::ops::Add;
 use std::time::Duration;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::tune::{Mix, Policy};
+use corewise_model::results::tune::{Mix, Policy};
 use corewise_model::units::Share;
 
 /// The interval's half-width in standard deviations. It is wide because the rule is evaluated many times a minute, and
@@ -137,8 +137,8 @@ impl SwitchRule {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::answer::Interval;
-    use corewise_model::tune::Standing;
+    use corewise_model::results::Interval;
+    use corewise_model::results::tune::Standing;
 
     use super::*;
 

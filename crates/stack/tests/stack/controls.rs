@@ -1,6 +1,6 @@
 //! The settings that a finding's remedy may name.
 
-use corewise_model::explain::Controls;
+use corewise_model::controls::Controls;
 use corewise_stack::{Command, Preset, Stack};
 
 use crate::{Fixture, describe, one_cpu, settings};

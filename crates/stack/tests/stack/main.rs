@@ -19,9 +19,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
+use corewise_model::failure::Mishap;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Mishap;
 use corewise_stack::{Description, Preset, Running, Stack};
 
 fn one_cpu() -> CpuList {

@@ -8,7 +8,8 @@ mod symbols;
 
 use corewise_host::Watch;
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
+use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 
 use access::InstrumentResult;

@@ -1,7 +1,7 @@
 //! The code that reads counters, driven by software events, which every kernel has.
 
 use corewise_model::counters::{Counters, Scope};
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 use corewise_telemetry::profiler::passes;
 

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use corewise_host::Watch;
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
 use corewise_model::profile::Profile;
+use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 use corewise_telemetry::profiler::Attached;
 use rustix::process::{Pid, Signal, Uid, kill_process_group};

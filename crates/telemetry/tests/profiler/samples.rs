@@ -1,8 +1,8 @@
 //! Profiles. Shares are held to about four standard deviations of their samples.
 
 use corewise_host::Watch;
-use corewise_model::measurement::Reading;
 use corewise_model::profile::CostUnit;
+use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 
 use crate::rig::{BUILD, Subject, as_nobody, observe};

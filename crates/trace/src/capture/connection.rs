@@ -1,6 +1,6 @@
 //! One captured TCP connection: finds its client and its protocol, and passes its bytes to the HTTP parsers.
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 use jiff::Timestamp;
 
 use super::requests::{RequestParser, starts_request};

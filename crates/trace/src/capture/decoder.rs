@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 
+use corewise_model::skip::{Carried, Skip};
 use corewise_model::text::BadInput;
-use corewise_model::trace::{Carried, Skip};
 use etherparse::defrag::IpDefragBuf;
 use etherparse::{IpFragOffset, IpNumber, Ipv6ExtensionSlice, LaxNetSlice, LaxSlicedPacket, TcpSlice};
 use jiff::Timestamp;

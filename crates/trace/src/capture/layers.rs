@@ -1,8 +1,8 @@
 //! Decapsulates packets: link layers, and the tunnels of mirrored and overlay traffic.
 
 use corewise_model::refuse;
+use corewise_model::skip::Carried;
 use corewise_model::text::BadInput;
-use corewise_model::trace::Carried;
 use etherparse::{EtherType, IpNumber};
 use pcap_parser::Linktype;
 

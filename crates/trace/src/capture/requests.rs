@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use corewise_http::body::Body;
 use corewise_http::field;
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 
 use super::responses::ResponseParser;
 use super::sink::CaptureSink;

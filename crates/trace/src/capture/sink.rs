@@ -1,6 +1,6 @@
 //! The output of a capture's connections.
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 
 use super::queue::ResponseQueue;
 use crate::ReadNotes;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 use jiff::Timestamp;
 
 use super::segment::Segment;

@@ -4,7 +4,7 @@
 //! a body is accepted only if it has the length that was sent.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 use memchr::memmem;
 
 use crate::entry::{EntrySlot, RequestEntry};

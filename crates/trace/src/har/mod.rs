@@ -2,8 +2,8 @@
 
 mod body;
 
+use corewise_model::skip::Skip;
 use corewise_model::text::BadInput;
-use corewise_model::trace::Skip;
 
 use crate::entry::{EntryField, EntrySlot, ParsedRecord, RequestEntry};
 use crate::input::Input;

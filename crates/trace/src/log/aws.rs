@@ -1,6 +1,6 @@
 //! The logs of AWS: application and classic load balancers, and S3.
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 
 use super::parsed::ParsedLine;
 use crate::entry::{EntryField, EntrySlot, RequestEntry};

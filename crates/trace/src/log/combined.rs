@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use corewise_http::field::decimal;
-use corewise_model::trace::Gap;
+use corewise_model::skip::Gap;
 
 use super::line_start::LineStart;
 use super::names;

@@ -1,7 +1,7 @@
 //! The default text log of Envoy, and that of Istio, which has more fields after the flags and at the end.
 
 use corewise_http::field::decimal;
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 
 use super::line_start::LineStart;
 use super::parsed::ParsedLine;

@@ -16,8 +16,8 @@ mod w3c;
 
 use std::fmt::Display;
 
+use corewise_model::skip::Skip;
 use corewise_model::text::BadInput;
-use corewise_model::trace::Skip;
 
 pub use self::custom::LogFormat;
 use self::parsed::ParsedLine;

@@ -1,6 +1,6 @@
 //! The result of parsing one line or entry of a log.
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 
 use crate::entry::ParsedRecord;
 

@@ -1,6 +1,6 @@
 //! Tries each text layout on a line.
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 
 use super::line_start::LineStart;
 use super::parsed::ParsedLine;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use corewise_model::trace::Skip;
+use corewise_model::skip::Skip;
 use percent_encoding::percent_decode;
 
 use super::names;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek};
 
-use corewise_model::answer::{Problem, ProblemCode};
-use corewise_model::sample::Slice;
+use corewise_model::results::sample::Slice;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::units::Share;
 use jiff::Timestamp;
 

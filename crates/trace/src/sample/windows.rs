@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::sample::{SampleConclusion, Slice, Stretch, Window};
+use corewise_model::results::sample::{SampleConclusion, Slice, Stretch, Window};
 use corewise_model::units::Share;
 
 use super::cluster::clusters;

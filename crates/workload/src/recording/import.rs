@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use corewise_model::answer::Problem;
 use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
-use corewise_model::sample::Slice;
+use corewise_model::results::Problem;
+use corewise_model::results::sample::Slice;
 use corewise_model::text::{BadInput, decode};
 use corewise_model::units::Span;
 use corewise_trace::{Moment, Options, Record, Recording, Writer};

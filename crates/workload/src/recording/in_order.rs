@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::trial::Load;
+use corewise_model::load::Load;
 use corewise_model::units::Rate;
 use rand::RngExt;
 use rand_distr::Exp1;

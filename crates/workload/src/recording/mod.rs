@@ -23,9 +23,9 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
+use corewise_model::recording::{Recorded, Stretch, TrafficOverTime};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::units::readable_number;
 use serde::{Deserialize, Serialize};
 

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use corewise_model::answer::Problem;
 use corewise_model::doubts::Doubt;
+use corewise_model::recording::{Recorded, Stretch, TrafficOverTime};
 use corewise_model::refuse;
-use corewise_model::replay::{Recorded, Stretch, TrafficOverTime};
+use corewise_model::results::Problem;
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_trace::Record;

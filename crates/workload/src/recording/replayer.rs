@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
-use corewise_model::replay::Fidelity;
-use corewise_model::trial::Load;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
+use corewise_model::recording::Fidelity;
 use corewise_model::units::Rate;
 
 use super::Playlist;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use corewise_model::replay::StandInUse;
+use corewise_model::recording::StandInUse;
 use corewise_trace::Record;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};

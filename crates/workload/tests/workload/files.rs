@@ -1,7 +1,7 @@
 //! Users' files: what they make corewise send, and how bad ones are refused.
 
-use corewise_model::measurement::Fault;
-use corewise_model::trial::Load;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
 use corewise_model::units::Count;
 use corewise_workload::request::Template;
 

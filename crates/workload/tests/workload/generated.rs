@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use corewise_model::answer::Unit;
-use corewise_model::measurement::Fault;
-use corewise_model::trial::Load;
+use corewise_model::failure::Fault;
+use corewise_model::load::{Load, Unit};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_workload::browsing::Browsing;
 use corewise_workload::site::{Kind, Site};

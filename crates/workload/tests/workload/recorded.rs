@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use corewise_model::trial::Load;
+use corewise_model::load::Load;
 use corewise_model::units::{Rate, Span};
 use corewise_workload::recording::{Import, Methods, Selection, Sending};
 use corewise_workload::schedule::LoadShare;

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use corewise_model::measurement::Fault;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
 use corewise_model::text::BadInput;
-use corewise_model::trial::Load;
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, Surroundings};

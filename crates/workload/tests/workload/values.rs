@@ -1,7 +1,7 @@
 //! Values that are drawn or captured, and how they go back to the server.
 
-use corewise_model::measurement::Fault;
-use corewise_model::trial::Load;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
 use corewise_workload::Workload;
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::sequences::{Positions, Turns};

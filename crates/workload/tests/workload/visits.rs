@@ -1,7 +1,7 @@
 //! How visitors behave: their connections, pauses, cookies and captured values.
 
-use corewise_model::measurement::Fault;
-use corewise_model::trial::Load;
+use corewise_model::failure::Fault;
+use corewise_model::load::Load;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Traffic;
 use corewise_workload::source::Completion;

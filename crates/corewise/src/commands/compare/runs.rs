@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use corewise_model::answer::{Answer, Problem};
 use corewise_model::refuse;
+use corewise_model::results::{Answer, Problem};
 use corewise_model::run::Run;
 use corewise_model::text::BadInput;
 use corewise_question::compare::{Stored, compare_runs};

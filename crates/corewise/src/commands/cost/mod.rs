@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::folder::Folder;
-use corewise_model::answer::{Answer, Conclusion, Problem};
-use corewise_model::cost::{CostConclusion, Measure};
 use corewise_model::refuse;
+use corewise_model::results::cost::{CostConclusion, Measure};
+use corewise_model::results::{Answer, Conclusion, Problem};
 use corewise_model::run::Facts;
 use corewise_model::text::{BadInput, from_file};
 use corewise_question::cost::{Offer, price};

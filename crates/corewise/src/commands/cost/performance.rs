@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corewise_model::answer::{Conclusion, Interval, Unit, UserTraffic};
-use corewise_model::cost::Measure;
 use corewise_model::doubts::Doubt;
+use corewise_model::load::{Load, Unit};
 use corewise_model::refuse;
+use corewise_model::results::cost::Measure;
+use corewise_model::results::{Conclusion, Interval, UserTraffic};
 use corewise_model::run::Run;
 use corewise_model::slo::{Goal, Slo, Test};
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Load, Purpose};
+use corewise_model::trial::Purpose;
 use corewise_question::cost::speed;
 
 use super::file::{Amount, HardwareOption};

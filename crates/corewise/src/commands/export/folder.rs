@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use corewise_lab::writing::{OutputFolder, Overwrite, make_open_folders, unwritten};
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 use corewise_stack::Export;
 use serde::{Deserialize, Serialize};
 

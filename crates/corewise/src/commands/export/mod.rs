@@ -13,8 +13,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use corewise_lab::{Server, Setup, writing};
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::refuse;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::text::BadInput;
 use corewise_stack::{Export, Stack};
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use corewise_host::process;
 use corewise_model::cpus::CpuList;
 use corewise_sys::affinity;
-use corewise_sys::keeper::Kept;
+use corewise_sys::supervisor::Kept;
 use tempfile::TempDir;
 
 use super::*;

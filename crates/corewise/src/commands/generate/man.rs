@@ -7,7 +7,7 @@ use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 
 pub fn write(root: Command, folder: &Path, force: bool) -> Result<(), Problem> {
     let mut root = root.disable_help_subcommand(true);

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, Args, Subcommand};
 use clap_complete::Shell;
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_stack::Stack;
 
 use self::choices::choices;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_model::answer::Problem;
+use corewise_model::results::Problem;
 use corewise_model::text::BadInput;
 use corewise_trace::Anonymizer;
 

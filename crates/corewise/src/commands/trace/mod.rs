@@ -10,7 +10,7 @@ mod summary;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use corewise_model::answer::{Answer, Conclusion, Problem};
+use corewise_model::results::{Answer, Conclusion, Problem};
 
 use self::input::RecordingFlags;
 use self::output::TraceOutput;

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use corewise_lab::writing::{OutputFile, Overwrite, Readers, unwritten};
-use corewise_model::answer::{Problem, ProblemCode};
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_trace::{Record, Recording, Writer};
 
 use super::input::RecordingFlags;

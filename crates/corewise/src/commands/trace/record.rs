@@ -8,12 +8,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::trace::Packets;
+use corewise_model::results::trace::Packets;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_model::units::Span;
 use corewise_sys::affinity;
-use corewise_sys::keeper::Kept;
+use corewise_sys::supervisor::Kept;
 use corewise_trace::{Options, Recording};
 use jiff::Timestamp;
 

@@ -1,8 +1,8 @@
 //! Sums up a recording as it is read.
 
-use corewise_model::answer::{Problem, ProblemCode};
 use corewise_model::doubts::Doubt;
-use corewise_model::trace::TraceInfo;
+use corewise_model::results::trace::TraceInfo;
+use corewise_model::results::{Problem, ProblemCode};
 use corewise_trace::{Record, Recording, Survey};
 
 use crate::secrets::redact::unparsed_line;

@@ -1,8 +1,8 @@
 //! The deployments that `tune` chooses from, checked before anything starts.
 
 use corewise_lab::{Server, Setup};
-use corewise_model::answer::Problem;
 use corewise_model::deployment::Deployment;
+use corewise_model::results::Problem;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
 use corewise_question::tune::{Case, Knob, with};

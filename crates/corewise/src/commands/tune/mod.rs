@@ -5,9 +5,9 @@ pub mod cases;
 use std::path::PathBuf;
 
 use clap::Args;
-use corewise_model::answer::{Answer, Conclusion, Problem};
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
+use corewise_model::results::{Answer, Conclusion, Problem};
 use corewise_model::text::BadInput;
 use corewise_question::CapacityQuestion;
 use corewise_question::tune::{Case, TuneQuestion};

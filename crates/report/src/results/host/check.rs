@@ -1,6 +1,6 @@
 //! The result of `host check`: each warning with its remedy, then the checks that passed or were unavailable.
 
-use corewise_model::host::{Check, HostChecked, Status};
+use corewise_model::results::host::{Check, HostChecked, Status};
 use corewise_model::verdict::Verdict;
 
 use crate::format::list;

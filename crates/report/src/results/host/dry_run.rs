@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::{DryRun, Planned};
 use corewise_model::placement::{Feed, Plan, Replica, SiteLayout, nic_names};
+use corewise_model::results::host::{DryRun, Planned};
 use corewise_model::units::Count;
 use corewise_model::verdict::Verdict;
 

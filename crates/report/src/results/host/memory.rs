@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::answer::Interval;
-use corewise_model::host::{Bandwidth, Pair, Streamed};
+use corewise_model::results::Interval;
+use corewise_model::results::host::{Bandwidth, Pair, Streamed};
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 

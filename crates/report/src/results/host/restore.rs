@@ -1,6 +1,6 @@
 //! The result of `host restore`.
 
-use corewise_model::tuning::{Applied, Restored};
+use corewise_model::host_settings::{Applied, Restored};
 use corewise_model::verdict::Verdict;
 
 use crate::format::plural;

@@ -1,8 +1,9 @@
 //! The result of `host show`: a line for each group of cores that share a cache, then NUMA distances and NICs.
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host::{HostShown, Nic, Node};
 use corewise_model::placement::Core;
+use corewise_model::results::host::HostShown;
+use corewise_model::topology::{Nic, Node};
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::counters::{Derived, Ratios, Traffic, event};
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::units::{Share, readable_number, significant};
 use corewise_model::verdict::Verdict;
 

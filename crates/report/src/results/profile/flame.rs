@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{Costs, Layer};
+use corewise_model::profile::Layer;
+use corewise_model::profile_costs::Costs;
 use serde::Serialize;
 
 use crate::charts::chart::Section;

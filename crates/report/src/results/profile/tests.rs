@@ -1,8 +1,9 @@
 //! The flame graph as its template draws it, and the table of counters.
 
 use corewise_model::counters::{Derived, Ratios};
-use corewise_model::measurement::{Measurement, Reading};
+use corewise_model::measurement::Measurement;
 use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::reading::Reading;
 use corewise_model::units::Span;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, context};

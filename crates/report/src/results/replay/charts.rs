@@ -1,6 +1,7 @@
 //! The charts of a replay: the recorded traffic, the warm-up, and fidelity.
 
-use corewise_model::replay::{Block, Fidelity, ReplayConclusion, TrafficOverTime, WarmUp};
+use corewise_model::recording::{Fidelity, TrafficOverTime};
+use corewise_model::results::replay::{Block, ReplayConclusion, WarmUp};
 use corewise_model::trial::Trial;
 use corewise_model::units::{readable_number, significant};
 

@@ -4,8 +4,9 @@ mod charts;
 
 use std::collections::BTreeMap;
 
-use corewise_model::answer::{Conclusion, Interval};
-use corewise_model::replay::{Extrapolation, FidelityShares, Recorded, ReplayConclusion, StandInUse, WarmUp};
+use corewise_model::recording::{Recorded, StandInUse};
+use corewise_model::results::replay::{Extrapolation, FidelityShares, ReplayConclusion, WarmUp};
+use corewise_model::results::{Conclusion, Interval};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::{Share, readable_number, rounded};

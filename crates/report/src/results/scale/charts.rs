@@ -1,6 +1,6 @@
 //! The charts of `scale`.
 
-use corewise_model::scale::{Curve, Point, ScaleConclusion, Steady, varies_quota};
+use corewise_model::results::scale::{Curve, Point, ScaleConclusion, Steady, varies_quota};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Purpose, Trial};
 use corewise_model::units::Share;

@@ -2,8 +2,8 @@
 
 mod charts;
 
-use corewise_model::answer::{Capacity, Interval, LimitedBy};
-use corewise_model::scale::{Bend, Boundary, Curve, Die, Law, Point, ScaleConclusion, Step};
+use corewise_model::results::scale::{Bend, Boundary, Curve, Die, Law, Point, ScaleConclusion, Step};
+use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, significant};
@@ -178,7 +178,7 @@ fn fit_text(law: &Law, per: Step, largest: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::answer::Unit;
+    use corewise_model::load::Unit;
     use corewise_model::units::Count;
 
     use super::*;

@@ -2,11 +2,13 @@
 
 mod overview;
 
-use corewise_model::answer::Objective;
-use corewise_model::host::{HostChecked, Status};
+use corewise_model::failure::Mishap;
+use corewise_model::load::Load;
+use corewise_model::results::Objective;
+use corewise_model::results::host::{HostChecked, Status};
+use corewise_model::results::survey::SurveyConclusion;
 use corewise_model::slo::Slo;
-use corewise_model::survey::{Stage, SurveyConclusion};
-use corewise_model::trial::{Load, Mishap, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Outcome, Purpose, Stage, Trial, TrialSpec};
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 

@@ -1,10 +1,10 @@
 //! The overview of a survey: the capacity, the bottleneck, and what to change.
 
-use corewise_model::answer::{Interval, LimitedBy};
 use corewise_model::deployment::Deployment;
-use corewise_model::explain::{Code, Finding};
-use corewise_model::scale::Boundary;
-use corewise_model::survey::{Account, Status, SurveyConclusion};
+use corewise_model::finding::{Code, Finding};
+use corewise_model::results::scale::Boundary;
+use corewise_model::results::survey::{Account, Status, SurveyConclusion};
+use corewise_model::results::{Interval, LimitedBy};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 

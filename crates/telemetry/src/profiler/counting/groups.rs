@@ -7,7 +7,7 @@ use std::time::Duration;
 use corewise_host::{Watch, process};
 use corewise_model::counters::{Scope, Series};
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use perf_event::{Counter, ReadFormat};
 
 use super::events::{Catalogue, Device, EventSource};

@@ -14,7 +14,7 @@ use corewise_host::Watch;
 use corewise_model::counters::Counters;
 use corewise_model::counters::event::*;
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::Reading;
+use corewise_model::reading::Reading;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
