@@ -10,8 +10,8 @@ mod pmu;
 mod symbols;
 
 use corewise_host::interrupts::Interrupts;
-use corewise_host::settings::{Wanted, tunable};
-use corewise_host::{Request, Topology, check, core_counts, nics, plan};
+use corewise_host::settings::{HostSettings, tunable};
+use corewise_host::{PlacementRequest, Topology, check, core_counts, nics, plan};
 use corewise_model::settings::Settings;
 use corewise_stack::{Account, listeners};
 use tempfile::TempDir;
@@ -53,8 +53,8 @@ fn machine(names: &[&str], input: &[u8]) -> (TempDir, Topology) {
 pub fn topology(input: &[u8]) -> Option<()> {
     let root = folder(files(&FILES, input));
     let topology = Topology::read(root.path()).ok()?;
-    drop((topology.shown(), core_counts(&topology, &Request::default())));
-    let plan = plan(&topology, &Request::default()).ok()?;
+    drop((topology.report(), core_counts(&topology, &PlacementRequest::default())));
+    let plan = plan(&topology, &PlacementRequest::default()).ok()?;
     assert!(plan.server.without(topology.allowed()).is_empty());
     Some(())
 }
@@ -77,8 +77,9 @@ pub fn host_check(input: &[u8]) -> Option<()> {
 pub fn host_setting(input: &[u8]) -> Option<()> {
     let (key, value) = str::from_utf8(input).ok()?.split_once('=')?;
     let (_root, topology) = machine(&[], b"");
-    let plan = plan(&topology, &Request::default()).unwrap();
-    let wanted = Wanted::new(&Settings::from([(key.to_owned(), value.to_owned())]), None, &topology, &plan).ok()?;
+    let plan = plan(&topology, &PlacementRequest::default()).unwrap();
+    let wanted =
+        HostSettings::new(&Settings::from([(key.to_owned(), value.to_owned())]), None, &topology, &plan).ok()?;
     assert!(wanted.describe().iter().all(|line| !line.is_empty()));
     Some(())
 }
@@ -118,7 +119,7 @@ pub fn cpuset(input: &[u8]) -> Option<()> {
     let valid = files(&FILES, include_bytes!("../seeds/topology/two-nodes"));
     let root = folder(valid.filter(|(name, _)| *name != "proc/self/status").chain(files(&CGROUP, input)));
     let topology = Topology::read(root.path()).ok()?;
-    assert!(plan(&topology, &Request::default()).ok()?.server.without(topology.allowed()).is_empty());
+    assert!(plan(&topology, &PlacementRequest::default()).ok()?.server.without(topology.allowed()).is_empty());
     Some(())
 }
 

@@ -7,8 +7,8 @@ use corewise_http::body::Body;
 use corewise_http::cgi::ScriptHead;
 use corewise_http::fastcgi::RecordReader;
 use corewise_http::h2::{Client, Listener, StreamEnd};
-use corewise_http::range::{self, Wanted};
-use corewise_http::request::{Request, header_room};
+use corewise_http::range::{self, ByteRange};
+use corewise_http::request::{Request, header_buffer};
 use corewise_http::response::ResponseReader;
 use corewise_http::target;
 
@@ -22,10 +22,10 @@ fn assert_split_invariant<T: PartialEq + Debug>(input: &[u8], read: impl Fn(Chun
 }
 
 pub fn request(input: &[u8]) -> Option<()> {
-    let (mut room, mut other_room) = (header_room(), header_room());
+    let (mut room, mut other_room) = (header_buffer(), header_buffer());
     let request = Request::parse(input, &mut room).ok()??;
     assert_eq!(Request::parse(request.head, &mut other_room).unwrap().as_ref(), Some(&request));
-    assert_eq!(Request::parse(&request.head[..request.head.len() - 1], &mut header_room()), Ok(None));
+    assert_eq!(Request::parse(&request.head[..request.head.len() - 1], &mut header_buffer()), Ok(None));
     body(request.body, &input[request.head.len()..])
 }
 
@@ -48,7 +48,7 @@ pub fn response(input: &[u8]) -> Option<()> {
         assert_split_invariant(input, |pieces| {
             let (mut reader, mut content) = (ResponseReader::new(is_head_request), Vec::new());
             let used = pieces.map(|piece| reader.feed(piece, &mut content).ok()).sum::<Option<usize>>()?;
-            Some((reader.whole_at_close()?, reader.whole(), used, content))
+            Some((reader.complete_at_close()?, reader.complete(), used, content))
         })
     });
     to_get.map(drop)
@@ -58,7 +58,7 @@ pub fn response(input: &[u8]) -> Option<()> {
 pub fn range(input: &[u8]) -> Option<()> {
     let (length, value) = first_line(input)?;
     let length = corewise_http::field::decimal(length)?;
-    let Wanted::Part(part) = range::wanted(value, length) else { return None };
+    let ByteRange::Part(part) = range::parse(value, length) else { return None };
     assert!(part.start < part.end && part.end <= length);
     Some(())
 }

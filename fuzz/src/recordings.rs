@@ -7,21 +7,21 @@ mod log_line;
 
 use std::io::Cursor;
 
-use corewise_http::request::{BadRequest, Request, header_room};
-use corewise_trace::sample::{Wishes, choose, read_series};
-use corewise_trace::{Anonymizer, Options, Record, Recording, Survey, Writer};
+use corewise_http::request::{BadRequest, Request, header_buffer};
+use corewise_trace::sample::{SampleOptions, choose_windows, read_series};
+use corewise_trace::{Anonymizer, ReadOptions, Record, Recording, TraceSummarizer, TraceWriter};
 use etherparse::PacketBuilder;
 
 use crate::{first_line, folder};
 
-fn open(input: &[u8], options: &Options) -> Option<Recording> {
+fn open(input: &[u8], options: &ReadOptions) -> Option<Recording> {
     Recording::read("input", Cursor::new(input.to_vec()), options).ok()
 }
 
 fn check(mut recording: Recording) -> Option<()> {
     let records: Vec<Record> = recording.by_ref().map_while(Result::ok).collect();
     assert!(records.is_sorted_by_key(|record| record.time));
-    let (mut summarizer, mut writer) = (Survey::default(), Writer::new(Vec::new()).unwrap());
+    let (mut summarizer, mut writer) = (TraceSummarizer::default(), TraceWriter::new(Vec::new()).unwrap());
     let anonymizer = Anonymizer::new(&[7; 16]).unwrap();
     for record in &records {
         summarizer.add(record);
@@ -30,8 +30,8 @@ fn check(mut recording: Recording) -> Option<()> {
         anonymizer.anonymize(record).iter().for_each(assert_single_request);
     }
     drop(recording.notes().doubts());
-    summarizer.conclude(recording.notes())?;
-    let stored = open(&writer.finish().unwrap(), &Options::default()).unwrap();
+    summarizer.finish(recording.notes())?;
+    let stored = open(&writer.finish().unwrap(), &ReadOptions::default()).unwrap();
     assert_eq!(stored.collect::<Result<Vec<_>, _>>(), Ok(records));
     Some(())
 }
@@ -41,7 +41,7 @@ fn assert_single_request(record: &Record) {
         format!("{} {} HTTP/1.1\r\nHost: {}\r\n", record.method(), record.target(), record.host()).into_bytes();
     head.extend(record.headers().flat_map(|(name, value)| [name.as_bytes(), b": ", value, b"\r\n"].concat()));
     head.extend(b"\r\n");
-    match Request::parse(&head, &mut header_room()) {
+    match Request::parse(&head, &mut header_buffer()) {
         Ok(Some(request)) => assert!(request.head == head && request.body.is_done()),
         // A recording may hold a larger head than the built-in server takes.
         Err(BadRequest::HeadTooLarge | BadRequest::LineTooLong) => {}
@@ -50,14 +50,14 @@ fn assert_single_request(record: &Record) {
 }
 
 pub fn any(input: &[u8]) -> Option<()> {
-    check(open(input, &Options::default())?)
+    check(open(input, &ReadOptions::default())?)
 }
 
 /// The input is a line with a format string, then a log.
 pub fn log_format(input: &[u8]) -> Option<()> {
     let (format, log) = first_line(input)?;
     let log_format = Some(str::from_utf8(format).ok()?.parse().ok()?);
-    check(open(log, &Options { log_format, ..Options::default() })?)
+    check(open(log, &ReadOptions { log_format, ..ReadOptions::default() })?)
 }
 
 /// The input is TCP segments separated by form feeds, which are wrapped in valid packets. Each has one byte for its
@@ -99,7 +99,7 @@ pub fn trace_block(input: &[u8]) -> Option<()> {
 
 pub fn series(input: &[u8]) -> Option<()> {
     let timeline = read_series(&folder([("series.csv", input)]).path().join("series.csv")).ok()??;
-    let sample = choose(&timeline, None, Wishes { clusters: None, length: None });
+    let sample = choose_windows(&timeline, None, SampleOptions { clusters: None, length: None });
     let weight: f64 = sample.windows.iter().map(|window| window.weight).sum();
     assert!((weight - 1.0).abs() < 1e-6, "{sample:?}");
     Some(())

@@ -6,18 +6,19 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::thread;
 
-use corewise_serve::backend::Table;
-use corewise_serve::{App, Config, Server, Stop};
+use corewise_serve::backend::RowTable;
+use corewise_serve::{Config, PhpHandler, Server, StopSignal};
 
 /// A server whose root has a page and a script, with a private file in the parent folder. Only the script and that file
 /// contain `SECRET`.
 static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("site/root");
     let (access_log, status_path) = (Some("/dev/null".into()), Some("/status".to_owned()));
-    let config = Config { app: App::Render, access_log, status_path, ..Config::new(root, ([127, 0, 0, 1], 0).into()) };
+    let config =
+        Config { app: PhpHandler::Render, access_log, status_path, ..Config::new(root, ([127, 0, 0, 1], 0).into()) };
     let server = Server::bind(config).unwrap();
     let address = server.address();
-    thread::spawn(move || server.run(&Stop::default()).unwrap());
+    thread::spawn(move || server.run(&StopSignal::default()).unwrap());
     address
 });
 
@@ -37,7 +38,7 @@ pub fn connection(input: &[u8]) -> Option<()> {
 }
 
 pub fn query(input: &[u8]) -> Option<()> {
-    static TABLE: LazyLock<Table> = LazyLock::new(Table::generate);
+    static TABLE: LazyLock<RowTable> = LazyLock::new(RowTable::generate);
     let query = str::from_utf8(input).ok()?;
     let rows = TABLE.find(query)?;
     assert_eq!(query.split_whitespace().nth(1).map(str::parse), Some(Ok(rows.lines().count())));

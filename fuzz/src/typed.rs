@@ -19,12 +19,12 @@ use std::str::FromStr;
 
 use corewise_lab::launch::Launcher;
 use corewise_model::cpus::CpuList;
-use corewise_model::deployment::Quota;
+use corewise_model::deployment::CpuQuota;
 use corewise_model::results::compare::Tolerance;
-use corewise_model::slo::Goal;
+use corewise_model::slo::SloSpec;
 use corewise_model::units::{Count, Rate, Span};
-use corewise_stack::{Command, Stack};
-use corewise_trace::Moment;
+use corewise_stack::{ServerCommand, Stack};
+use corewise_trace::RecordingTime;
 use corewise_workload::request::{Header, Method, Path};
 
 use crate::folder;
@@ -41,11 +41,11 @@ fn round_trips<T: FromStr<Err: Debug> + Display>(input: &[u8]) -> Option<()> {
 }
 
 pub fn slo(input: &[u8]) -> Option<()> {
-    round_trips::<Goal>(input)
+    round_trips::<SloSpec>(input)
 }
 
 pub fn units(input: &[u8]) -> Option<()> {
-    let stored = [round_trips::<Span>(input), round_trips::<Quota>(input), round_trips::<Moment>(input)];
+    let stored = [round_trips::<Span>(input), round_trips::<CpuQuota>(input), round_trips::<RecordingTime>(input)];
     let others = [parse::<Rate>(input).map(drop), parse::<Count>(input).map(drop), parse::<Tolerance>(input).map(drop)];
     stored.into_iter().chain(others).flatten().next()
 }
@@ -96,7 +96,7 @@ pub fn vary(input: &[u8]) -> Option<()> {
 }
 
 pub fn command(input: &[u8]) -> Option<()> {
-    let command = Command { line: parse(input)?, ..Command::default() };
+    let command = ServerCommand { line: parse(input)?, ..ServerCommand::default() };
     Stack::of_command(&command, &Default::default()).ok().map(drop)
 }
 

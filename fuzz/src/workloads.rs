@@ -4,14 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use corewise_http::body::Body;
-use corewise_http::request::{BadRequest, Request, header_room};
+use corewise_http::request::{BadRequest, Request, header_buffer};
 use corewise_model::load::Load;
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
-use corewise_workload::file::{self, Surroundings};
+use corewise_workload::file::{self, ParseContext};
 use corewise_workload::request::Origin;
 use corewise_workload::schedule::LoadShare;
-use corewise_workload::sequences::Turns;
+use corewise_workload::sequences::Sequences;
 use corewise_workload::source::{Completion, Source};
 
 use crate::folder;
@@ -52,7 +52,7 @@ pub fn cookies(response: &[u8]) -> Option<()> {
 fn read(name: &str, input: &[u8], folder: &Path) -> Option<Workload> {
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
     let loaded =
-        file::parse(name, input, &Surroundings { folder, environment: &environment, default_think: Span::default() });
+        file::parse(name, input, &ParseContext { folder, environment: &environment, default_think: Span::default() });
     let loaded = loaded.ok()?;
     Some(Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, Span::default()) })
 }
@@ -61,8 +61,11 @@ fn send(workload: &Workload, response: &[u8]) -> Option<()> {
     drop((workload.to_string(), workload.scale()));
     let (load, end) = (Load::Connections(Count(1)), Duration::from_secs(1 << 30));
     let origin = Origin { authority: "host", is_tls: false };
-    let mut source =
-        workload.source_factory(origin, &Turns::default(), load, None).ok()?.source(load, LoadShare::WHOLE, 1).ok()?;
+    let mut source = workload
+        .source_factory(origin, &Sequences::default(), load, None)
+        .ok()?
+        .source(load, LoadShare::WHOLE, 1)
+        .ok()?;
     for _ in 0..REQUESTS {
         let now = source.next_time(end)?;
         let request = source.take(now, end)?;
@@ -78,7 +81,7 @@ fn send(workload: &Workload, response: &[u8]) -> Option<()> {
 }
 
 fn assert_single_request(bytes: &[u8]) {
-    match Request::parse(bytes, &mut header_room()) {
+    match Request::parse(bytes, &mut header_buffer()) {
         Ok(Some(request)) => assert_eq!(request.body, Body::Length((bytes.len() - request.head.len()) as u64)),
         // These are the built-in server's own limits.
         Err(BadRequest::HeadTooLarge | BadRequest::LineTooLong | BadRequest::Expectation) => {}

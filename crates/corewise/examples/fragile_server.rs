@@ -4,14 +4,14 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use corewise_testkit::behaviour::{Seen, queue};
-use corewise_testkit::server::{Options, Server};
+use corewise_testkit::behaviour::{SeenRequest, queue};
+use corewise_testkit::server::{KnownServer, KnownServerOptions};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let port: u16 = std::env::args().nth(1).ok_or("give a port")?.parse()?;
     let max_waiting: u64 = std::env::args().nth(2).ok_or("give the most that may wait")?.parse()?;
     let mut serve = queue(|| Duration::from_millis(1));
-    let behaviour = move |seen: &Seen| {
+    let behaviour = move |seen: &SeenRequest| {
         let reply = serve(seen);
         if reply.iter().any(|(wait, _)| *wait > Duration::from_millis(max_waiting)) {
             drop(writeln!(io::stderr(), "fatal: the queue is full"));
@@ -19,8 +19,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         reply
     };
-    let _server =
-        Server::start_with(Options { address: ([127, 0, 0, 1], port).into(), ..Options::default() }, behaviour)?;
+    let _server = KnownServer::start_with(
+        KnownServerOptions { address: ([127, 0, 0, 1], port).into(), ..KnownServerOptions::default() },
+        behaviour,
+    )?;
     loop {
         std::thread::park();
     }

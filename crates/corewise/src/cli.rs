@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use corewise_model::results::{Answer, Problem, ProblemCode};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 
 use crate::commands::{
     adapt, agent, backend, capacity, compare, cost, explain, generate, host, init, load, replay, report, scale, serve,
@@ -77,7 +77,7 @@ pub fn run() -> ExitCode {
         Err(error) if json && error.use_stderr() => Err(refusal(&error)),
         Err(error) => error.exit(),
     };
-    match outcome.unwrap_or_else(|problem| Some(Answer::from(problem))) {
+    match outcome.unwrap_or_else(|problem| Some(CommandResult::from(problem))) {
         Some(result) => output::show(&result, json).unwrap_or_else(|| output::exit_code(&result)),
         None => ExitCode::SUCCESS,
     }
@@ -108,12 +108,12 @@ fn without_secrets(error: clap::Error) -> clap::Error {
     clap::Error::raw(error.kind(), ["'", " "].into_iter().fold(refusal(&error).message, hidden) + "\n")
 }
 
-fn refusal(error: &clap::Error) -> Problem {
-    ProblemCode::BadInput.because(error.to_string().trim_start_matches("error: ").trim_end())
+fn refusal(error: &clap::Error) -> CommandError {
+    ErrorCode::BadInput.with_message(error.to_string().trim_start_matches("error: ").trim_end())
 }
 
 /// None for a command that has no result to print.
-fn execute(chosen: Command) -> Result<Option<Answer>, Problem> {
+fn execute(chosen: Command) -> Result<Option<CommandResult>, CommandError> {
     match chosen {
         Command::Capacity(arguments) => capacity::run(arguments).map(Some),
         Command::Load(arguments) => load::run(arguments).map(Some),

@@ -4,17 +4,17 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use console::Term;
-use corewise_model::results::{Answer, Conclusion, ProblemCode};
+use corewise_model::results::{CommandResult, ErrorCode, ResultDetails};
 use corewise_model::verdict::Verdict;
-use corewise_report::{Style, printable};
+use corewise_report::{TerminalStyle, printable};
 
 /// Prints the result. Returns an exit code only if that fails.
-pub fn show(result: &Answer, json: bool) -> Option<ExitCode> {
+pub fn show(result: &CommandResult, json: bool) -> Option<ExitCode> {
     let width = Term::stdout().size_checked().map_or(100, |(_, columns)| usize::from(columns).clamp(40, 100));
     let text = if json {
         serde_json::to_string_pretty(result).map(|text| text + "\n").map_err(io::Error::from)
     } else {
-        Ok(corewise_report::text(result, Style { colour: console::colors_enabled(), width }))
+        Ok(corewise_report::text(result, TerminalStyle { colour: console::colors_enabled(), width }))
     };
     let printed = text.and_then(|text| print(&text));
     if let Some(problem) = &result.error {
@@ -22,7 +22,7 @@ pub fn show(result: &Answer, json: bool) -> Option<ExitCode> {
     }
     printed.err().map(|error| {
         print_error(&format!("cannot write the result: {error}"));
-        code_of(ProblemCode::Internal)
+        code_of(ErrorCode::Internal)
     })
 }
 
@@ -43,19 +43,19 @@ fn print_error(message: &str) {
     note(&format!("{} {}", console::style("error:").red().bold().for_stderr(), message.join("\n")));
 }
 
-pub fn exit_code(result: &Answer) -> ExitCode {
-    match (&result.error, &result.conclusion) {
+pub fn exit_code(result: &CommandResult) -> ExitCode {
+    match (&result.error, &result.details) {
         (Some(problem), _) => code_of(problem.code),
-        (None, Some(Conclusion::Load(load))) if load.verdict == Verdict::Fail => code_of(ProblemCode::NoLoadMeetsSlo),
-        (None, Some(Conclusion::Replay(replay))) if replay.figures.verdict == Verdict::Fail => {
-            code_of(ProblemCode::NoLoadMeetsSlo)
+        (None, Some(ResultDetails::Load(load))) if load.verdict == Verdict::Fail => code_of(ErrorCode::NoLoadMeetsSlo),
+        (None, Some(ResultDetails::Replay(replay))) if replay.figures.verdict == Verdict::Fail => {
+            code_of(ErrorCode::NoLoadMeetsSlo)
         }
         (None, _) => ExitCode::SUCCESS,
     }
 }
 
-fn code_of(problem: ProblemCode) -> ExitCode {
-    use ProblemCode::*;
+fn code_of(problem: ErrorCode) -> ExitCode {
+    use ErrorCode::*;
     ExitCode::from(match problem {
         NoLoadMeetsSlo | ServerCrashed | Regression => 1,
         BadInput => 2,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use corewise_model::run::Facts;
+use corewise_model::run::RunMetadata;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RunCommand {
@@ -37,7 +37,7 @@ impl RunCommand {
     }
 
     /// The command that made a stored run, if this version has it.
-    pub fn of(facts: &Facts) -> Option<Self> {
+    pub fn of(facts: &RunMetadata) -> Option<Self> {
         Self::ALL.into_iter().find(|command| command.name() == facts.question)
     }
 

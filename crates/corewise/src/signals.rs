@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
@@ -14,7 +14,7 @@ const DUPLICATE_WINDOW: Duration = Duration::from_millis(250);
 const STOP_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 
 /// Sets `interrupted` on SIGINT, SIGTERM, or the SIGHUP of a closed terminal. Under nohup, SIGHUP stays ignored.
-pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
+pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), CommandError> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     if ignored.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) == 0) {
@@ -24,7 +24,7 @@ pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
 }
 
 /// Sets `interrupted` on the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once.
-pub fn watch_except_hangup(interrupted: &Arc<AtomicBool>) -> Result<(), Problem> {
+pub fn watch_except_hangup(interrupted: &Arc<AtomicBool>) -> Result<(), CommandError> {
     let register = || {
         STOP_SIGNALS.into_iter().try_for_each(|signal| flag::register(signal, interrupted.clone()).map(drop))?;
         let mut signals = Signals::new(STOP_SIGNALS)?;
@@ -41,6 +41,6 @@ pub fn watch_except_hangup(interrupted: &Arc<AtomicBool>) -> Result<(), Problem>
     register().map_err(cannot_handle)
 }
 
-fn cannot_handle(error: std::io::Error) -> Problem {
-    ProblemCode::Internal.because(format!("cannot handle signals: {error}"))
+fn cannot_handle(error: std::io::Error) -> CommandError {
+    ErrorCode::Internal.with_message(format!("cannot handle signals: {error}"))
 }

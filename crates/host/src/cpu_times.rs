@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::HostUse;
+use corewise_model::measurement::HostSteal;
 use corewise_model::reading::Reading;
 use corewise_model::units::Share;
 
@@ -15,8 +15,7 @@ const BUSY_COLUMNS: [usize; 3] = [0, 1, 2];
 
 /// The counters of some CPUs at one moment.
 #[derive(Clone, Debug)]
-// RENAME: CpuTimes
-pub struct Steal {
+pub struct CpuTimes {
     at: Instant,
     /// Steal time as a mean over the CPUs, in clock ticks.
     ticks: Option<f64>,
@@ -24,7 +23,7 @@ pub struct Steal {
     busy: Option<f64>,
 }
 
-impl Steal {
+impl CpuTimes {
     pub fn sample(cpus: &CpuList) -> Self {
         let stat = files::cpu_ticks(&files::text("/proc/stat").unwrap_or_default());
         let ticks = |column| mean_ticks(&stat, cpus, column);
@@ -32,8 +31,7 @@ impl Steal {
     }
 
     /// The share of the time since `start` during which any program ran.
-    // RENAME: busy_since
-    pub fn worked_since(&self, start: &Self) -> Option<Share> {
+    pub fn busy_since(&self, start: &Self) -> Option<Share> {
         Some(Share::of(self.busy? - start.busy?, self.ticks_since(start)))
     }
 
@@ -42,13 +40,13 @@ impl Steal {
     }
 
     /// The steal time since `start`, which is a sample of the same CPUs.
-    pub fn since(&self, start: &Self) -> HostUse {
+    pub fn since(&self, start: &Self) -> HostSteal {
         let whole = self.ticks_since(start);
         let steal = match (start.ticks, self.ticks) {
             (Some(start), Some(end)) if end >= start => Reading::Value(Share::of((end - start).min(whole), whole)),
             _ => Reading::Unavailable("/proc/stat does not give steal time for these CPUs".to_owned()),
         };
-        HostUse { name: crate::name(), steal }
+        HostSteal { name: crate::name(), steal }
     }
 }
 
@@ -63,10 +61,10 @@ mod tests {
 
     use super::*;
 
-    fn sample(at: Instant, steal: [u32; 3], cpus: &str) -> Steal {
+    fn sample(at: Instant, steal: [u32; 3], cpus: &str) -> CpuTimes {
         let line = |(cpu, steal)| format!("cpu{cpu} 1 2 3 4 5 6 7 {steal} 9 10\n");
         let lines: String = [0, 2, 3].into_iter().zip(steal).map(line).collect();
-        Steal {
+        CpuTimes {
             at,
             ticks: mean_ticks(
                 &files::cpu_ticks(&format!("cpu  1 2 3 4 5 6 7 999 9 10\n{lines}")),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::run::HostFacts;
+use corewise_model::run::HostMetadata;
 use procfs::{Current, Meminfo};
 use rustix::system::uname;
 
@@ -15,8 +15,8 @@ pub fn name() -> String {
 }
 
 /// Packages and cores count only those that corewise may use. The server's and generator's CPUs are left empty.
-pub fn facts(topology: &Topology) -> HostFacts {
-    HostFacts {
+pub fn facts(topology: &Topology) -> HostMetadata {
+    HostMetadata {
         name: name(),
         kernel: uname().release().to_string_lossy().into_owned(),
         cpu_model: topology.cpu_model(),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use corewise_model::topology::Direction;
+use corewise_model::topology::QueueDirection;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interrupts {
@@ -28,19 +28,19 @@ pub struct NamedQueue<'a> {
     /// An interface name, possibly prefixed by its driver, or a device name.
     pub owner: &'a str,
     pub index: usize,
-    pub direction: Direction,
+    pub direction: QueueDirection,
 }
 
 /// What drivers put between the owner and the queue number. `-tx-rx-` must be tried before its suffix `-rx-`.
-const INFIXES: [(&str, Direction); 8] = [
-    ("-txrx-", Direction::Both),
-    ("-tx-rx-", Direction::Both),
-    ("-rxtx-", Direction::Both),
-    ("-fp-", Direction::Both),
-    ("-rx-", Direction::Receive),
-    ("-tx-", Direction::Transmit),
-    ("-input.", Direction::Receive),
-    ("-output.", Direction::Transmit),
+const INFIXES: [(&str, QueueDirection); 8] = [
+    ("-txrx-", QueueDirection::Both),
+    ("-tx-rx-", QueueDirection::Both),
+    ("-rxtx-", QueueDirection::Both),
+    ("-fp-", QueueDirection::Both),
+    ("-rx-", QueueDirection::Receive),
+    ("-tx-", QueueDirection::Transmit),
+    ("-input.", QueueDirection::Receive),
+    ("-output.", QueueDirection::Transmit),
 ];
 
 /// What precedes the queue number in names that end in `@pci:FUNCTION`.
@@ -77,7 +77,7 @@ impl Interrupt {
     pub fn queue(&self) -> Option<NamedQueue<'_>> {
         if let Some((name, owner)) = self.name.split_once("@pci:") {
             let index = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?.parse().ok()?;
-            return Some(NamedQueue { owner, index, direction: Direction::Both });
+            return Some(NamedQueue { owner, index, direction: QueueDirection::Both });
         }
         let stem = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
         let (index, lower) = (self.name[stem.len()..].parse().ok()?, stem.to_ascii_lowercase());
@@ -93,7 +93,7 @@ pub(crate) fn queues<'a>(lines: &[&'a Interrupt]) -> Vec<(u32, NamedQueue<'a>)> 
     let of_block = |&(irq, (owner, block)): &(u32, (&'a str, usize))| {
         let half = blocks.iter().filter(|(_, (other, _))| *other == owner).count() / 2;
         let (index, direction) =
-            block.checked_sub(half).map_or((block, Direction::Transmit), |it| (it, Direction::Receive));
+            block.checked_sub(half).map_or((block, QueueDirection::Transmit), |it| (it, QueueDirection::Receive));
         (irq, NamedQueue { owner, index, direction })
     };
     let named = lines.iter().filter_map(|line| Some((line.irq, line.queue().filter(NamedQueue::carries_traffic)?)));

@@ -16,11 +16,11 @@ pub mod process;
 pub mod settings;
 mod topology;
 
-pub use accounting::{ProcessInfo, Sample, Watch};
+pub use accounting::{ProcessInfo, TierProcesses, TierSample};
 pub use cgroup_limits::cgroup_quota;
-pub use check::{CHECK_PAUSE, check};
-pub use cpu_times::Steal;
+pub use check::{CHECK_INTERVAL, check};
+pub use cpu_times::CpuTimes;
 pub use facts::{facts, name};
 pub use nic::{addresses, nic, nics};
-pub use placement::{Layout, Request, Server, choices, core_counts, loops_beside, plan};
+pub use placement::{PlacementRequest, PlacementSettings, ServerLocation, choices, core_counts, loops_beside, plan};
 pub use topology::Topology;

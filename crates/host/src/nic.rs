@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 
-use corewise_model::topology::{Direction, Nic, QueueInterrupt};
+use corewise_model::topology::{Nic, QueueDirection, QueueInterrupt};
 
 use crate::files;
 use crate::interrupts::{self, Interrupt, Interrupts, NamedQueue};
@@ -91,9 +91,9 @@ fn queue_interrupts(nic: &Nic, vectors: &[usize], listing: &Interrupts) -> Vec<Q
     }
     // Some drivers hold on to the interrupts of queues that are switched off.
     let count = |direction| match direction {
-        Direction::Receive => nic.receive_queues,
-        Direction::Transmit => nic.transmit_queues,
-        Direction::Both => nic.receive_queues.max(nic.transmit_queues),
+        QueueDirection::Receive => nic.receive_queues,
+        QueueDirection::Transmit => nic.transmit_queues,
+        QueueDirection::Both => nic.receive_queues.max(nic.transmit_queues),
     };
     queues.retain(|(_, queue)| count(queue.direction) == 0 || queue.index < count(queue.direction));
     let mut found: Vec<_> = queues.into_iter().map(|(irq, queue)| interrupt(irq, queue)).collect();
@@ -108,7 +108,7 @@ fn interrupt(irq: u32, queue: NamedQueue) -> QueueInterrupt {
 /// Recognises a name of the form `eth0-3`, which needs the interface's name to be known.
 fn plain_queue<'a>(line: &'a Interrupt, owner: &'a str) -> Option<NamedQueue<'a>> {
     let index = line.name.strip_prefix(owner)?.strip_prefix('-')?.parse().ok()?;
-    Some(NamedQueue { owner, index, direction: Direction::Both })
+    Some(NamedQueue { owner, index, direction: QueueDirection::Both })
 }
 
 /// Derives the NICs from /proc/interrupts, for a dump that lacks /sys/class/net.
@@ -124,8 +124,8 @@ fn from_listing(root: &Path, listing: &Interrupts) -> Vec<Nic> {
             up: true,
             ..Nic::default()
         });
-        nic.receive_queues += usize::from(queue.direction != Direction::Transmit);
-        nic.transmit_queues += usize::from(queue.direction != Direction::Receive);
+        nic.receive_queues += usize::from(queue.direction != QueueDirection::Transmit);
+        nic.transmit_queues += usize::from(queue.direction != QueueDirection::Receive);
         nic.interrupts.push(interrupt(irq, queue));
     }
     nics.into_values().collect()

@@ -5,17 +5,17 @@ use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::reading::Reading;
 use corewise_sys::affinity;
-use corewise_sys::supervisor::Kept;
+use corewise_sys::supervisor::SupervisedProcess;
 
 /// Spins until the kernel kills it after one second of CPU time, however busy the machine is.
 const ONE_SECOND: &str = "sh -c 'ulimit -t 1; while :; do :; done'";
 
 /// A shell on one CPU that runs the lines that it is given.
 struct Shell {
-    kept: Kept,
+    kept: SupervisedProcess,
     input: PipeWriter,
     output: BufReader<PipeReader>,
 }
@@ -25,7 +25,7 @@ impl Shell {
         let ((stdin, input), (output, stdout)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
         let mut command = Command::new("sh");
         command.stdin(stdin).stdout(stdout).stderr(Stdio::null());
-        let kept = Kept::spawn(command, &affinity::allowed().unwrap()[..1]).unwrap();
+        let kept = SupervisedProcess::spawn(command, &affinity::allowed().unwrap()[..1]).unwrap();
         Self { kept, input, output: BufReader::new(output) }
     }
 
@@ -35,7 +35,7 @@ impl Shell {
         (&mut self.output).lines().next().unwrap().unwrap()
     }
 
-    fn assert_counts_one_second(&mut self, processes: &Watch, line: &str) {
+    fn assert_counts_one_second(&mut self, processes: &TierProcesses, line: &str) {
         let (start, began) = (processes.sample(), Instant::now());
         self.ask(line);
         let (end, took) = (processes.sample(), began.elapsed());
@@ -49,14 +49,14 @@ impl Shell {
 #[test]
 fn a_child_that_comes_and_goes_between_samples_is_counted() {
     let mut shell = Shell::new();
-    let processes = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
+    let processes = TierProcesses::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
     shell.assert_counts_one_second(&processes, &format!("{ONE_SECOND}; echo"));
 }
 
 #[test]
 fn a_live_orphan_is_counted_under_its_supervisor() {
     let mut shell = Shell::new();
-    let processes = Watch::below("server", &[shell.kept.keeper()]);
+    let processes = TierProcesses::supervised_by("server", &[shell.kept.supervisor_pid()]);
     let spin = r#"trap "echo; exec sleep 600" XCPU; ulimit -St 1; while :; do :; done"#;
     shell.assert_counts_one_second(&processes, &format!("(sh -c '{spin}' &)"));
 }
@@ -64,7 +64,7 @@ fn a_live_orphan_is_counted_under_its_supervisor() {
 #[test]
 fn time_that_left_the_tree_is_unknown_and_not_zero() {
     let mut shell = Shell::new();
-    let processes = Watch::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
+    let processes = TierProcesses::processes("server", &[shell.ask("echo $$").parse().unwrap()]).unwrap();
     let parent = shell.ask(&format!("( ({ONE_SECOND}; echo; exec sleep 600) & wait) & echo $!"));
     shell.ask("");
     let start = processes.sample();
@@ -76,24 +76,24 @@ fn time_that_left_the_tree_is_unknown_and_not_zero() {
 fn a_process_that_has_ended_is_unavailable_and_cannot_be_watched() {
     let mut shell = Shell::new();
     let pid = shell.ask("echo $$").parse().unwrap();
-    let processes = Watch::processes("server", &[pid]).unwrap();
+    let processes = TierProcesses::processes("server", &[pid]).unwrap();
     let start = processes.sample();
     drop(shell);
     assert_eq!(processes.sample().since(&start).cpu, Reading::Unavailable(format!("process {pid} has ended")));
-    assert_eq!(Watch::processes("server", &[pid]).unwrap_err().0, format!("there is no process {pid}"));
+    assert_eq!(TierProcesses::processes("server", &[pid]).unwrap_err().0, format!("there is no process {pid}"));
 }
 
 #[test]
 fn a_cgroup_gives_its_counter_over_the_cpus_of_the_threads_below_it() {
     let (mut shell, folder) = (Shell::new(), tempfile::tempdir().unwrap());
     let write = |file: &str, text: &str| std::fs::write(folder.path().join(file), text).unwrap();
-    assert!(Watch::cgroup("server", folder.path()).unwrap_err().0.contains("not a version 2 cgroup"));
+    assert!(TierProcesses::cgroup("server", folder.path()).unwrap_err().0.contains("not a version 2 cgroup"));
     write("cgroup.threads", "0\n");
     write("cpu.stat", "usage_usec 5000000\nuser_usec 7\n");
-    assert!(Watch::cgroup("server", folder.path()).unwrap_err().0.contains("holds no process"));
+    assert!(TierProcesses::cgroup("server", folder.path()).unwrap_err().0.contains("holds no process"));
     std::fs::create_dir(folder.path().join("inner")).unwrap();
     write("inner/cgroup.threads", &shell.ask("echo $$"));
-    let processes = Watch::cgroup("server", folder.path()).unwrap();
+    let processes = TierProcesses::cgroup("server", folder.path()).unwrap();
     let stat = folder.path().join("cpu.stat");
     shell.assert_counts_one_second(&processes, &format!("sleep 2; echo usage_usec 6000000 > {}; echo", stat.display()));
 }

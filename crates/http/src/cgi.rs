@@ -3,7 +3,7 @@
 use httparse::Header;
 
 use crate::field;
-use crate::response::{BadResponse, MOST_HEAD_BYTES};
+use crate::response::{BadResponse, MAX_HEAD_BYTES};
 
 const MAX_HEADERS: usize = 256;
 /// Headers that are dropped from a script's output, because the server frames the response itself.
@@ -23,9 +23,9 @@ impl<'a> ScriptHead<'a> {
     /// Parses the head at the start of `output`. Returns `None` while it is incomplete.
     pub fn parse(output: &'a [u8]) -> Result<Option<Self>, BadResponse> {
         let mut buffer = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let (end, all) = match httparse::parse_headers(&output[..output.len().min(MOST_HEAD_BYTES)], &mut buffer) {
+        let (end, all) = match httparse::parse_headers(&output[..output.len().min(MAX_HEAD_BYTES)], &mut buffer) {
             Ok(httparse::Status::Complete(parsed)) => parsed,
-            Ok(httparse::Status::Partial) if output.len() < MOST_HEAD_BYTES => return Ok(None),
+            Ok(httparse::Status::Partial) if output.len() < MAX_HEAD_BYTES => return Ok(None),
             Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
                 return Err(BadResponse::HeadTooLarge);
             }

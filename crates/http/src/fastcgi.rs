@@ -11,13 +11,12 @@ const STDERR: u8 = 7;
 const MAX_CONTENT_BYTES: usize = u16::MAX as usize;
 
 /// Writes the start of a request: its variables, which [`stdin`] must follow.
-// RENAME: ParamsWriter
-pub struct Begin<'a> {
+pub struct ParamsWriter<'a> {
     out: &'a mut Vec<u8>,
     pairs: Vec<u8>,
 }
 
-impl<'a> Begin<'a> {
+impl<'a> ParamsWriter<'a> {
     pub fn new(out: &'a mut Vec<u8>) -> Self {
         // The role is responder, and no flag asks to keep the connection.
         record(BEGIN_REQUEST, &[0, 1, 0, 0, 0, 0, 0, 0], out);

@@ -5,8 +5,7 @@ use std::ops::Range;
 use crate::field;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: ByteRange
-pub enum Wanted {
+pub enum ByteRange {
     Whole,
     Part(Range<u64>),
     Unsatisfiable,
@@ -14,12 +13,11 @@ pub enum Wanted {
 
 /// The bytes that the header `value` selects from a body of `length` bytes. A server may ignore the header, so a
 /// malformed value, another unit or several ranges select the whole body.
-// RENAME: parse
-pub fn wanted(value: &[u8], length: u64) -> Wanted {
+pub fn parse(value: &[u8], length: u64) -> ByteRange {
     match single(value, length) {
-        None => Wanted::Whole,
-        Some(part) if part.is_empty() => Wanted::Unsatisfiable,
-        Some(part) => Wanted::Part(part),
+        None => ByteRange::Whole,
+        Some(part) if part.is_empty() => ByteRange::Unsatisfiable,
+        Some(part) => ByteRange::Part(part),
     }
 }
 

@@ -8,16 +8,14 @@ use crate::body::Body;
 use crate::field;
 
 /// The limit on the request line and headers together.
-// RENAME: MAX_HEAD_BYTES
-pub const MOST_HEAD_BYTES: usize = 16 * 1024;
+pub const MAX_HEAD_BYTES: usize = 16 * 1024;
 const MAX_HEADERS: usize = 128;
 
 /// Uninitialised space for the headers of one request.
 pub type HeaderBuffer<'a> = [MaybeUninit<Header<'a>>; MAX_HEADERS];
 
 #[inline]
-// RENAME: header_buffer
-pub const fn header_room<'a>() -> HeaderBuffer<'a> {
+pub const fn header_buffer<'a>() -> HeaderBuffer<'a> {
     [const { MaybeUninit::uninit() }; MAX_HEADERS]
 }
 
@@ -82,11 +80,11 @@ impl<'a> Request<'a> {
     /// Parses the request at the start of `input`. Returns `None` while its head is incomplete.
     #[inline]
     pub fn parse(input: &'a [u8], buffer: &'a mut HeaderBuffer<'a>) -> Result<Option<Self>, BadRequest> {
-        let input = &input[..input.len().min(MOST_HEAD_BYTES)];
+        let input = &input[..input.len().min(MAX_HEAD_BYTES)];
         let mut parsed = httparse::Request::new(&mut []);
         match parsed.parse_with_uninit_headers(input, buffer) {
             Ok(httparse::Status::Complete(length)) => Self::frame(parsed, &input[..length]).map(Some),
-            Ok(httparse::Status::Partial) if input.len() < MOST_HEAD_BYTES => Ok(None),
+            Ok(httparse::Status::Partial) if input.len() < MAX_HEAD_BYTES => Ok(None),
             Ok(httparse::Status::Partial) if parsed.version.is_none() => Err(BadRequest::LineTooLong),
             Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => Err(BadRequest::HeadTooLarge),
             Err(httparse::Error::Version) if names_a_version(input) => Err(BadRequest::Version),

@@ -7,8 +7,7 @@ use crate::field;
 use crate::grpc::{self, StatusScanner, Trailers};
 
 /// The limit on the status line and headers together.
-// RENAME: MAX_HEAD_BYTES
-pub const MOST_HEAD_BYTES: usize = 64 * 1024;
+pub const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_HEADERS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -89,7 +88,7 @@ impl ResponseReader {
 
     fn feed_head(&mut self, input: &[u8], observer: &mut impl Observer) -> Result<usize, BadResponse> {
         let held = self.partial_head.len();
-        let input = &input[..input.len().min(MOST_HEAD_BYTES - held)];
+        let input = &input[..input.len().min(MAX_HEAD_BYTES - held)];
         if held > 0 {
             self.partial_head.extend_from_slice(input);
         }
@@ -109,7 +108,7 @@ impl ResponseReader {
                 self.partial_head = Vec::new();
                 Ok(length - held)
             }
-            Ok(httparse::Status::Partial) if held + input.len() < MOST_HEAD_BYTES => {
+            Ok(httparse::Status::Partial) if held + input.len() < MAX_HEAD_BYTES => {
                 if held == 0 {
                     self.partial_head.extend_from_slice(input);
                 }
@@ -135,14 +134,12 @@ impl ResponseReader {
 
     /// The head, once the response is complete.
     #[inline]
-    // RENAME: complete
-    pub fn whole(&self) -> Option<Head> {
+    pub fn complete(&self) -> Option<Head> {
         self.message.filter(|(_, body)| body.is_done()).map(|(head, _)| head)
     }
 
     /// The head, if the response would be complete were the connection to close now.
-    // RENAME: complete_at_close
-    pub fn whole_at_close(&self) -> Option<Head> {
+    pub fn complete_at_close(&self) -> Option<Head> {
         self.message.filter(|(_, body)| matches!(*body, Body::UntilClose | Body::DONE)).map(|(head, _)| head)
     }
 }

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use corewise_http::cgi::ScriptHead;
-use corewise_http::fastcgi::{self, BadRecord, Begin, RecordReader};
+use corewise_http::fastcgi::{self, BadRecord, ParamsWriter, RecordReader};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -83,7 +83,7 @@ proptest! {
     ) {
         let pairs: Vec<_> = sizes.iter().map(|&(name, value)| (vec![b'N'; name], vec![b'v'; value])).collect();
         let (mut bytes, body) = (Vec::new(), (0..body).map(|at| at as u8).collect::<Vec<_>>());
-        let mut begin = Begin::new(&mut bytes);
+        let mut begin = ParamsWriter::new(&mut bytes);
         pairs.iter().for_each(|(name, value)| begin.variable(name, value));
         begin.end();
         fastcgi::stdin(&body, &mut bytes);

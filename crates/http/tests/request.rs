@@ -2,14 +2,14 @@
 #![cfg(test)]
 
 use corewise_http::body::Body;
-use corewise_http::range::{Wanted, wanted};
-use corewise_http::request::{BadRequest, Request, header_room};
+use corewise_http::range::{ByteRange, parse};
+use corewise_http::request::{BadRequest, Request, header_buffer};
 use corewise_http::target;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn body_of(head: &str) -> Result<Option<Body>, BadRequest> {
-    Request::parse(head.as_bytes(), &mut header_room()).map(|request| request.map(|request| request.body))
+    Request::parse(head.as_bytes(), &mut header_buffer()).map(|request| request.map(|request| request.body))
 }
 
 #[test]
@@ -45,17 +45,17 @@ fn a_head_that_two_parsers_could_frame_differently_is_refused() {
 #[test]
 fn ranges_are_cut_to_the_length() {
     for (value, expected) in [
-        ("bytes=0-0", Wanted::Part(0..1)),
-        ("Bytes=5-18446744073709551615", Wanted::Part(5..10)),
-        ("bytes=-99", Wanted::Part(0..10)),
-        ("bytes=10-", Wanted::Unsatisfiable),
-        ("bytes=-0", Wanted::Unsatisfiable),
-        ("bytes=5-4", Wanted::Whole),
-        ("bytes=0-1,3-4", Wanted::Whole),
-        ("bytes=-", Wanted::Whole),
-        ("lines=0-1", Wanted::Whole),
+        ("bytes=0-0", ByteRange::Part(0..1)),
+        ("Bytes=5-18446744073709551615", ByteRange::Part(5..10)),
+        ("bytes=-99", ByteRange::Part(0..10)),
+        ("bytes=10-", ByteRange::Unsatisfiable),
+        ("bytes=-0", ByteRange::Unsatisfiable),
+        ("bytes=5-4", ByteRange::Whole),
+        ("bytes=0-1,3-4", ByteRange::Whole),
+        ("bytes=-", ByteRange::Whole),
+        ("lines=0-1", ByteRange::Whole),
     ] {
-        assert_eq!(wanted(value.as_bytes(), 10), expected, "{value}");
+        assert_eq!(parse(value.as_bytes(), 10), expected, "{value}");
     }
 }
 
@@ -92,7 +92,7 @@ proptest! {
         for cut in 0..head.len() {
             prop_assert_eq!(body_of(&head[..cut]), Ok(None));
         }
-        let (input, mut room) = ([head.as_bytes(), &after].concat(), header_room());
+        let (input, mut room) = ([head.as_bytes(), &after].concat(), header_buffer());
         let request = Request::parse(&input, &mut room).unwrap().unwrap();
         prop_assert_eq!((request.method, request.target, request.head), (&*method, &*target, head.as_bytes()));
         prop_assert_eq!(request.body, length.map_or(Body::CHUNKED, Body::Length));
@@ -106,7 +106,7 @@ proptest! {
         let mut input = b"POST /a HTTP/1.1\r\nHost: a\r\nContent-Length: 12\r\n\r\nGET / HTTP/1.0\r\n\r\n".to_vec();
         let length = input.len();
         damage.into_iter().for_each(|(at, byte)| input[at % length] = byte);
-        let parse = |input| Request::parse(input, &mut header_room()).map(|request| request.map(|request| (request.head.len(), request.body))).ok();
+        let parse = |input| Request::parse(input, &mut header_buffer()).map(|request| request.map(|request| (request.head.len(), request.body))).ok();
         let first = (0..=length).map(|cut| parse(&input[..cut])).find(|outcome| *outcome != Some(None));
         prop_assert_eq!(first.unwrap_or(Some(None)), parse(&input));
     }

@@ -1,7 +1,7 @@
 #![cfg(test)]
 //! The response reader gives one result however its input is split.
 
-use corewise_http::response::{BadResponse, Head, MOST_HEAD_BYTES, ResponseReader};
+use corewise_http::response::{BadResponse, Head, MAX_HEAD_BYTES, ResponseReader};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -14,7 +14,7 @@ fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Read {
     for piece in pieces {
         used += reader.feed(piece, &mut content)?;
     }
-    Ok((reader.whole(), content, used))
+    Ok((reader.complete(), content, used))
 }
 
 fn response() -> impl Strategy<Value = (Vec<u8>, Vec<u8>)> {
@@ -56,7 +56,7 @@ proptest! {
     #[test]
     fn skipping_content_ends_at_the_same_byte((wire, content) in response()) {
         let (mut reader, mut at, mut skipped) = (ResponseReader::new(false), 0, 0);
-        while reader.whole().is_none() {
+        while reader.complete().is_none() {
             let ahead = reader.content_ahead().min(7);
             reader.skip(ahead);
             at += if ahead > 0 { ahead as usize } else { reader.feed(&wire[at..=at], &mut ()).unwrap() };
@@ -88,8 +88,8 @@ fn the_head_decides_the_body_and_the_connection() {
     ] {
         let mut reader = ResponseReader::new(false);
         assert_eq!(reader.feed(wire.as_bytes(), &mut ()), Ok(wire.len()), "{wire}");
-        assert_eq!(reader.whole().is_some(), whole, "{wire}");
-        assert_eq!(reader.whole_at_close().unwrap().keep_alive, keep_alive, "{wire}");
+        assert_eq!(reader.complete().is_some(), whole, "{wire}");
+        assert_eq!(reader.complete_at_close().unwrap().keep_alive, keep_alive, "{wire}");
     }
 }
 
@@ -105,7 +105,7 @@ fn what_cannot_be_framed_is_refused() {
     ] {
         assert_eq!(read([wire.as_bytes()]), Err(BadResponse::Malformed), "{wire}");
     }
-    let endless = format!("HTTP/1.1 200 OK\r\nA: {}", "a".repeat(MOST_HEAD_BYTES));
+    let endless = format!("HTTP/1.1 200 OK\r\nA: {}", "a".repeat(MAX_HEAD_BYTES));
     assert_eq!(read(endless.as_bytes().chunks(1000)), Err(BadResponse::HeadTooLarge));
 }
 

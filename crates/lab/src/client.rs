@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{AgentConnection, AgentExit, Disconnect, Outgoing};
@@ -47,20 +47,20 @@ pub struct AgentClient {
 /// Why a trial cannot continue.
 pub enum AgentError {
     Lost { message: String, is_remote: bool },
-    Command(Problem),
+    Command(CommandError),
 }
 
-impl From<Problem> for AgentError {
-    fn from(error: Problem) -> Self {
+impl From<CommandError> for AgentError {
+    fn from(error: CommandError) -> Self {
         Self::Command(error)
     }
 }
 
-impl From<AgentError> for Problem {
+impl From<AgentError> for CommandError {
     fn from(error: AgentError) -> Self {
         match error {
-            AgentError::Lost { message, is_remote: true } => ProblemCode::HostFailed.because(message),
-            AgentError::Lost { message, .. } => ProblemCode::Internal.because(message),
+            AgentError::Lost { message, is_remote: true } => ErrorCode::HostFailed.with_message(message),
+            AgentError::Lost { message, .. } => ErrorCode::Internal.with_message(message),
             AgentError::Command(error) => error,
         }
     }
@@ -84,7 +84,7 @@ impl AgentClient {
         if self.is_remote() { format!("{}: {message}", self.name) } else { message.to_string() }
     }
 
-    pub fn send_command(&self, command: AgentCommand) -> Result<(), Problem> {
+    pub fn send_command(&self, command: AgentCommand) -> Result<(), CommandError> {
         self.send(Outgoing::AgentCommand(command))
     }
 
@@ -97,15 +97,15 @@ impl AgentClient {
     }
 
     /// Sends a remote agent a copy of a file, unless it already has one.
-    pub fn upload(&self, path: &Path) -> Result<(), Problem> {
+    pub fn upload(&self, path: &Path) -> Result<(), CommandError> {
         if !self.is_remote() || !self.files.borrow_mut().insert(path.to_owned()) {
             return Ok(());
         }
-        let file = File::open(path).map_err(|error| ProblemCode::Internal.because(error))?;
+        let file = File::open(path).map_err(|error| ErrorCode::Internal.with_message(error))?;
         self.send(Outgoing::File(path.to_owned(), file))
     }
 
-    fn send(&self, outgoing: Outgoing) -> Result<(), Problem> {
+    fn send(&self, outgoing: Outgoing) -> Result<(), CommandError> {
         match &mut *self.connection.borrow_mut() {
             Some(connection) => connection.send(outgoing),
             vacant => vacant.insert(self.connect()?).send(outgoing),
@@ -113,7 +113,7 @@ impl AgentClient {
         Ok(())
     }
 
-    fn connect(&self) -> Result<AgentConnection, Problem> {
+    fn connect(&self) -> Result<AgentConnection, CommandError> {
         let command = match &self.launch {
             AgentLaunch::Remote(endpoint) => endpoint.agent(),
             AgentLaunch::Child(program, name) => {
@@ -136,7 +136,7 @@ impl AgentClient {
         match reply {
             Ok(None) => Ok(None),
             Ok(Some(Ok(value))) => Ok(Some(parse_reply(&value)?)),
-            Ok(Some(Err(Problem { code, message }))) => Err(code.because(self.named(message)).into()),
+            Ok(Some(Err(CommandError { code, message }))) => Err(code.with_message(self.named(message)).into()),
             Err(how) => {
                 let AgentExit { status, cleaned } =
                     self.close().unwrap_or(AgentExit { status: String::new(), cleaned: None });
@@ -144,7 +144,7 @@ impl AgentClient {
                     self.needs_cleanup.set(Some(Instant::now() + CLEANUP_TIME));
                 }
                 Err(match (how, cleaned) {
-                    (_, Some(Err(Problem { code, message }))) => code.because(self.named(message)).into(),
+                    (_, Some(Err(CommandError { code, message }))) => code.with_message(self.named(message)).into(),
                     (Disconnect::Silent, _) => {
                         self.lost(format!("the agent was silent for {} s", IDLE_TIMEOUT.as_secs()))
                     }
@@ -169,7 +169,7 @@ impl AgentClient {
     ) -> Result<T, E> {
         loop {
             if interrupted.load(Ordering::Relaxed) {
-                return Err(AgentError::from(ProblemCode::Interrupted.because("interrupted")).into());
+                return Err(AgentError::from(ErrorCode::Interrupted.with_message("interrupted")).into());
             }
             match self.poll(POLL_INTERVAL)? {
                 Some(reply) => return Ok(reply),
@@ -225,7 +225,7 @@ pub fn call_all<'a, T: DeserializeOwned>(
     gather(&sent.collect::<Result<Vec<_>, _>>()?, interrupted, || Ok(()))
 }
 
-pub fn parse_reply<T: DeserializeOwned>(json: &serde_json::value::RawValue) -> Result<T, Problem> {
+pub fn parse_reply<T: DeserializeOwned>(json: &serde_json::value::RawValue) -> Result<T, CommandError> {
     serde_json::from_slice(json.get().as_bytes())
-        .map_err(|error| ProblemCode::Internal.because(format!("an agent's reply: {error}")))
+        .map_err(|error| ErrorCode::Internal.with_message(format!("an agent's reply: {error}")))
 }

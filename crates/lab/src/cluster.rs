@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_sys::threads::joined;
 
 use crate::client::{AgentClient, AgentError, AgentLaunch, call_all};
 use crate::folder::positions::RunPositions;
-use crate::host::Host;
+use crate::host::ClusterHost;
 use crate::launch::{AgentEndpoint, Launcher};
 use crate::protocol::AgentCommand;
-use crate::query::{About, Query};
+use crate::query::{HostInfo, Query};
 
 /// A relative speed above this counts as 1, since the difference is within the noise of so short a benchmark.
 const SAME_SPEED_RATIO: f64 = 0.7;
@@ -25,8 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One `--on` option.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: ServerLauncher
-pub struct Posting {
+pub struct ServerLauncher {
     /// None for all the tiers that no other option names.
     pub tier: Option<String>,
     pub launcher: Launcher,
@@ -35,9 +34,9 @@ pub struct Posting {
 /// The server and generator hosts of a run. Dropping it ends their agents.
 pub struct Cluster {
     /// At least one. Those that clients call come first.
-    pub servers: Vec<Host>,
+    pub servers: Vec<ClusterHost>,
     /// At least one.
-    pub generators: Vec<Host>,
+    pub generators: Vec<ClusterHost>,
     /// The speed of each generator's cores, relative to the fastest.
     pub(crate) speeds: Vec<f64>,
     pub positions: RunPositions,
@@ -48,14 +47,14 @@ impl Cluster {
     /// whose agents start only at the first trial. If `restores`, remote servers first undo what a killed run changed.
     pub fn open(
         program: &Path,
-        here: &About,
-        on: &[Posting],
+        here: &HostInfo,
+        on: &[ServerLauncher],
         agents: &[Launcher],
         restores: bool,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, CommandError> {
         // Tiers that name the same launcher share its agent.
         let mut launchers: Vec<(&Launcher, BTreeSet<String>)> = Vec::new();
-        for Posting { tier, launcher } in on {
+        for ServerLauncher { tier, launcher } in on {
             match launchers.iter_mut().find(|(same, tiers)| *same == launcher && tier.is_some() && !tiers.is_empty()) {
                 Some((_, tiers)) => tiers.extend(tier.clone()),
                 None => launchers.push((launcher, tier.iter().cloned().collect())),
@@ -67,7 +66,7 @@ impl Cluster {
         for ((launcher, tiers), endpoints) in launchers.into_iter().zip(&mut endpoints) {
             if let (Some(tier), 2..) = (tiers.first(), endpoints.len()) {
                 let cause = format!("the {tier} tier takes one host, and {launcher} names {}", endpoints.len());
-                return Err(ProblemCode::BadInput.because(cause));
+                return Err(ErrorCode::BadInput.with_message(cause));
             }
             for_servers.extend(endpoints.into_iter().map(|endpoint| (endpoint, tiers.clone())));
         }
@@ -77,10 +76,10 @@ impl Cluster {
             connect_all(endpoints.flatten().map(|endpoint| (endpoint, BTreeSet::new())).collect(), false, &positions)?;
         let local = |title| {
             let (name, launch) = (here.facts.name.clone(), AgentLaunch::Child(program.to_owned(), title));
-            Host {
+            ClusterHost {
                 client: AgentClient::new(name.clone(), launch, positions.clone()),
                 name,
-                about: here.clone(),
+                info: here.clone(),
                 tiers: BTreeSet::new(),
             }
         };
@@ -99,18 +98,17 @@ impl Cluster {
         Ok(Self { speeds: speeds(&generators)?, servers, generators, positions })
     }
 
-    pub fn hosts(&self) -> impl Iterator<Item = &Host> + Clone {
+    pub fn hosts(&self) -> impl Iterator<Item = &ClusterHost> + Clone {
         self.servers.iter().chain(&self.generators)
     }
 
     /// Whether any agent is remote, in which case messages about a host need its name.
-    // RENAME: has_remote_hosts
-    pub fn is_spread(&self) -> bool {
-        self.hosts().any(Host::is_remote)
+    pub fn has_remote_hosts(&self) -> bool {
+        self.hosts().any(ClusterHost::is_remote)
     }
 
     /// Starts another agent wherever one was lost.
-    pub(crate) fn reconnect(&self, interrupted: &AtomicBool) -> Result<(), Problem> {
+    pub(crate) fn reconnect(&self, interrupted: &AtomicBool) -> Result<(), CommandError> {
         for client in self.hosts().map(|host| &host.client).filter(|client| client.is_remote()) {
             let Some(mut next) = client.needs_cleanup.get() else { continue };
             let last = next.max(Instant::now()) + RECONNECT_TIMEOUT;
@@ -118,7 +116,7 @@ impl Cluster {
                 while Instant::now() < next && !interrupted.load(Ordering::Relaxed) {
                     thread::sleep(POLL_INTERVAL);
                 }
-                match call_all::<About>([(client, AgentCommand::Query(Query::About.into()))], interrupted) {
+                match call_all::<HostInfo>([(client, AgentCommand::Query(Query::About.into()))], interrupted) {
                     Ok(_) => client.needs_cleanup.set(None),
                     Err(AgentError::Lost { .. }) if Instant::now() < last => next = Instant::now() + 20 * POLL_INTERVAL,
                     Err(error) => return Err(cannot_reconnect(error)),
@@ -129,7 +127,7 @@ impl Cluster {
     }
 
     /// Ends all agents. It fails if a server host is left changed, which is only possible if `were_tuned`.
-    pub(crate) fn finish(&self, were_tuned: bool) -> Result<(), Problem> {
+    pub(crate) fn finish(&self, were_tuned: bool) -> Result<(), CommandError> {
         self.hosts().for_each(|host| host.client.close_input());
         self.generators.iter().for_each(|host| drop(clean_up(host, false)));
         let endings: Vec<_> = self.servers.iter().map(|host| clean_up(host, were_tuned)).collect();
@@ -144,17 +142,17 @@ impl Drop for Cluster {
     }
 }
 
-fn cannot_reconnect(error: AgentError) -> Problem {
-    match Problem::from(error) {
-        Problem { code: code @ ProblemCode::HostFailed, message } => {
-            code.because(format!("cannot reconnect to {message}"))
+fn cannot_reconnect(error: AgentError) -> CommandError {
+    match CommandError::from(error) {
+        CommandError { code: code @ ErrorCode::HostFailed, message } => {
+            code.with_message(format!("cannot reconnect to {message}"))
         }
         other => other,
     }
 }
 
 /// Closes a host's agent. If it was killed, a new one is started to remove its folder and restore its journal.
-fn clean_up(host: &Host, was_tuned: bool) -> Result<(), Problem> {
+fn clean_up(host: &ClusterHost, was_tuned: bool) -> Result<(), CommandError> {
     let client = &host.client;
     let mut cleaned = client.close().and_then(|exit| exit.cleaned);
     // A remote agent that was disconnected cleans up by itself.
@@ -163,15 +161,15 @@ fn clean_up(host: &Host, was_tuned: bool) -> Result<(), Problem> {
         client.close();
         cleaned = Some(restored.map(drop).map_err(|error| {
             match error {
-                AgentError::Lost { message, .. } => ProblemCode::Internal
-                    .because(format!("{message} before it restored its host; run corewise host restore there")),
+                AgentError::Lost { message, .. } => ErrorCode::Internal
+                    .with_message(format!("{message} before it restored its host; run corewise host restore there")),
                 AgentError::Command(error) => error,
             }
         }));
     }
     match cleaned {
         // If another run has taken the lock since, that run has restored the host.
-        Some(Err(error)) if was_tuned && error.code == ProblemCode::Internal => Err(error),
+        Some(Err(error)) if was_tuned && error.code == ErrorCode::Internal => Err(error),
         _ => Ok(()),
     }
 }
@@ -180,7 +178,7 @@ fn clean_up(host: &Host, was_tuned: bool) -> Result<(), Problem> {
 fn open_all<'a>(
     launchers: impl Iterator<Item = &'a Launcher>,
     program: &Path,
-) -> Result<Vec<Vec<AgentEndpoint>>, Problem> {
+) -> Result<Vec<Vec<AgentEndpoint>>, CommandError> {
     let (cancelled, failure) = (AtomicBool::new(false), OnceLock::new());
     let fail = |error| {
         drop(failure.set(error));
@@ -189,7 +187,9 @@ fn open_all<'a>(
     let opened = thread::scope(|scope| {
         let start = |launcher: &'a Launcher| {
             let open = || launcher.open(program, &cancelled).map_err(fail).ok();
-            thread::Builder::new().spawn_scoped(scope, open).map_err(|error| fail(ProblemCode::Internal.because(error)))
+            thread::Builder::new()
+                .spawn_scoped(scope, open)
+                .map_err(|error| fail(ErrorCode::Internal.with_message(error)))
         };
         let threads: Vec<_> = launchers.flat_map(start).collect();
         threads.into_iter().filter_map(joined).collect()
@@ -202,7 +202,7 @@ fn connect_all(
     endpoints: Vec<(AgentEndpoint, BTreeSet<String>)>,
     restores: bool,
     positions: &RunPositions,
-) -> Result<Vec<Host>, Problem> {
+) -> Result<Vec<ClusterHost>, CommandError> {
     let (mut seen, never) = (BTreeMap::<String, usize>::new(), &AtomicBool::new(false));
     let name = |(endpoint, tiers): (AgentEndpoint, _)| {
         let name = match *seen.entry(endpoint.name.clone()).and_modify(|count| *count += 1).or_insert(1) {
@@ -219,19 +219,24 @@ fn connect_all(
         }
     }
     let infos = call_all(named.iter().map(|(_, _, client)| (client, AgentCommand::Query(Query::About.into()))), never)?;
-    Ok(named.into_iter().zip(infos).map(|((name, tiers, client), about)| Host { name, about, tiers, client }).collect())
+    Ok(named
+        .into_iter()
+        .zip(infos)
+        .map(|((name, tiers, client), about)| ClusterHost { name, info: about, tiers, client })
+        .collect())
 }
 
 /// Benchmarks the generators. Hosts that share a kernel have one speed, so only one of them is tested.
-fn speeds(generators: &[Host]) -> Result<Vec<f64>, Problem> {
-    let machines: BTreeMap<_, _> = generators.iter().map(|host| (&host.about.kernel, &host.client)).collect();
+fn speeds(generators: &[ClusterHost]) -> Result<Vec<f64>, CommandError> {
+    let machines: BTreeMap<_, _> = generators.iter().map(|host| (&host.info.kernel, &host.client)).collect();
     if machines.len() < 2 {
         return Ok(vec![1.0; generators.len()]);
     }
     let commands = machines.values().map(|&client| (client, AgentCommand::Query(Query::Speed.into())));
     let speeds: BTreeMap<_, f64> = machines.keys().zip(call_all(commands, &AtomicBool::new(false))?).collect();
     let fastest = speeds.values().copied().fold(0.0, f64::max);
-    let relative =
-        |host: &Host| speeds.get(&&host.about.kernel).map(|speed| speed / fastest).filter(|&it| it < SAME_SPEED_RATIO);
+    let relative = |host: &ClusterHost| {
+        speeds.get(&&host.info.kernel).map(|speed| speed / fastest).filter(|&it| it < SAME_SPEED_RATIO)
+    };
     Ok(generators.iter().map(|host| relative(host).unwrap_or(1.0)).collect())
 }

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use serde_json::value::RawValue;
 
 use crate::clock::ClockOffset;
@@ -38,7 +38,7 @@ pub struct AgentConnection {
     last_received: LastReceived,
     offset: Arc<Mutex<Option<ClockOffset>>>,
     /// The agent's final message.
-    end: Option<Result<(), Problem>>,
+    end: Option<Result<(), CommandError>>,
 }
 
 pub enum Outgoing {
@@ -58,7 +58,7 @@ pub enum Disconnect {
 pub struct AgentExit {
     pub status: String,
     /// The result of its cleanup, if it lived to report that.
-    pub cleaned: Option<Result<(), Problem>>,
+    pub cleaned: Option<Result<(), CommandError>>,
 }
 
 impl AgentConnection {
@@ -104,7 +104,7 @@ impl AgentConnection {
     }
 
     /// The reply to the last command, if it arrives within `timeout`.
-    pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Box<RawValue>, Problem>>, Disconnect> {
+    pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Box<RawValue>, CommandError>>, Disconnect> {
         loop {
             match self.reports.recv_timeout(timeout) {
                 Ok(AgentMessage::Reply(_)) if self.unanswered > 1 => self.unanswered -= 1,

@@ -2,22 +2,22 @@
 
 use std::sync::atomic::AtomicBool;
 
-use corewise_load::{Options, Trust};
+use corewise_load::{GeneratorOptions, Trust};
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Mishap;
-use corewise_model::results::ProblemCode;
+use corewise_model::failure::ServerFailure;
+use corewise_model::results::ErrorCode;
 
 use crate::client::{AgentError, call_all};
 use crate::cluster::Cluster;
-use crate::host::Host;
-use crate::protocol::{AgentCommand, LoadTarget, PortReservations, ServerResult, Started, StartedStack};
+use crate::host::ClusterHost;
+use crate::protocol::{AgentCommand, LoadTarget, PortReservations, ServerResult, StackMetadata, StartedStack};
 use crate::query::Query;
-use crate::setup::{Server, Setup};
+use crate::setup::{DeploymentSetup, ServerUnderTest};
 
 /// A deployment whose server is running.
 pub struct ActiveDeployment {
     pub deployment: Deployment,
-    pub setup: Setup,
+    pub setup: DeploymentSetup,
     load_target: LoadTarget,
     /// Whether the server may still be working on requests of the last trial.
     pub is_backlogged: bool,
@@ -28,9 +28,9 @@ impl Cluster {
     pub(crate) fn deploy(
         &self,
         deployment: &Deployment,
-        setup: Setup,
+        setup: DeploymentSetup,
         interrupted: &AtomicBool,
-    ) -> Result<ServerResult<(ActiveDeployment, Option<Started>)>, AgentError> {
+    ) -> Result<ServerResult<(ActiveDeployment, Option<StackMetadata>)>, AgentError> {
         self.hosts().for_each(|host| drop(host.client.deployment.take()));
         let listening = match self.start(&setup, interrupted)? {
             Ok(listening) => listening,
@@ -38,8 +38,8 @@ impl Cluster {
         };
         self.servers.iter().for_each(|host| drop(host.client.deployment.replace(Some(deployment.clone()))));
         let load_target = self.target_of(&setup, &listening);
-        let started = matches!(setup.server, Server::Stack(_)).then(|| {
-            let mut all = Started::default();
+        let started = matches!(setup.server, ServerUnderTest::Stack(_)).then(|| {
+            let mut all = StackMetadata::default();
             for (host, StartedStack { started, .. }) in listening {
                 let prefix = if self.servers.len() > 1 { format!("{}.", host.name) } else { String::new() };
                 all.configs.extend(started.configs.into_iter().map(|(name, text)| (prefix.clone() + &name, text)));
@@ -58,10 +58,10 @@ impl Cluster {
 
     fn start(
         &self,
-        setup: &Setup,
+        setup: &DeploymentSetup,
         interrupted: &AtomicBool,
-    ) -> Result<ServerResult<Vec<(&Host, StartedStack)>>, AgentError> {
-        let server_hosts = setup.stations();
+    ) -> Result<ServerResult<Vec<(&ClusterHost, StartedStack)>>, AgentError> {
+        let server_hosts = setup.server_hosts();
         let mut used: Vec<_> =
             self.servers.iter().zip(&server_hosts).filter(|it| it.1.is_some()).map(|it| it.0).collect();
         let command = |server_host: Option<_>| {
@@ -92,12 +92,12 @@ impl Cluster {
         Ok(Ok(all))
     }
 
-    fn target_of(&self, setup: &Setup, listening: &[(&Host, StartedStack)]) -> LoadTarget {
+    fn target_of(&self, setup: &DeploymentSetup, listening: &[(&ClusterHost, StartedStack)]) -> LoadTarget {
         let fronts = || listening.iter().filter(|(host, _)| host.tiers.is_empty()).map(|(_, listening)| listening);
-        let (mut options, workload): (Options, _) = (setup.options.clone(), setup.workload.clone());
+        let (mut options, workload): (GeneratorOptions, _) = (setup.options.clone(), setup.workload.clone());
         let (replicas, authority, tls_name) = match setup.server.clone() {
-            Server::Url { replicas, authority, tls_name } => (replicas, authority, tls_name),
-            Server::Stack(_) => {
+            ServerUnderTest::Url { replicas, authority, tls_name } => (replicas, authority, tls_name),
+            ServerUnderTest::Stack(_) => {
                 let addresses: Vec<_> = fronts().flat_map(|front| front.addresses.clone()).collect();
                 let certificates: Option<String> = fronts().map(|front| front.certificate.clone()).collect();
                 let tls_name = certificates.as_ref().map(|_| "localhost".to_owned());
@@ -112,7 +112,7 @@ impl Cluster {
     /// Sends the target to the generators that do not have it yet.
     pub(crate) fn set_target(&self, active: &ActiveDeployment, interrupted: &AtomicBool) -> Result<(), AgentError> {
         let (mut updated, mut commands) = (Vec::new(), Vec::new());
-        for (host, generator) in self.generators.iter().zip(&active.setup.hands) {
+        for (host, generator) in self.generators.iter().zip(&active.setup.generators) {
             if host.client.deployment.borrow().is_none() {
                 let mut load_target = LoadTarget { sources: generator.sources.clone(), ..active.load_target.clone() };
                 load_target.workload.files().try_for_each(|path| host.client.upload(path))?;
@@ -124,12 +124,12 @@ impl Cluster {
         // A probe only shows that one of the generators can connect.
         if let Some(fault) = if updated.is_empty() { None } else { self.find_unreachable(active, interrupted)? } {
             let hint = match active.setup.server {
-                Server::Stack(_) => {
+                ServerUnderTest::Stack(_) => {
                     "check the network between them, or name the server's NIC with --set placement.nics=NAME"
                 }
-                Server::Url { .. } => "check the network between them",
+                ServerUnderTest::Url { .. } => "check the network between them",
             };
-            return Err(ProblemCode::HostFailed.because(format!("{fault}; {hint}")).into());
+            return Err(ErrorCode::HostFailed.with_message(format!("{fault}; {hint}")).into());
         }
         updated.iter().for_each(|host| drop(host.client.deployment.replace(Some(active.deployment.clone()))));
         Ok(())
@@ -142,14 +142,14 @@ impl Cluster {
         interrupted: &AtomicBool,
     ) -> Result<Option<String>, AgentError> {
         let first_server = &self.servers[0];
-        let can_test_from_server = first_server.is_remote() || matches!(active.setup.server, Server::Stack(_));
-        if !self.is_spread() || (self.generators.len() == 1 && !can_test_from_server) {
+        let can_test_from_server = first_server.is_remote() || matches!(active.setup.server, ServerUnderTest::Stack(_));
+        if !self.has_remote_hosts() || (self.generators.len() == 1 && !can_test_from_server) {
             return Ok(None);
         }
         let connect_check =
             |sources| AgentCommand::Query(Query::ConnectCheck(active.load_target.replicas.clone(), sources).into());
         let from_all = || {
-            let each = self.generators.iter().zip(&active.setup.hands);
+            let each = self.generators.iter().zip(&active.setup.generators);
             call_all::<Option<String>>(
                 each.map(|(host, generator)| (&host.client, connect_check(generator.sources.clone()))),
                 interrupted,
@@ -176,6 +176,6 @@ impl Cluster {
     }
 }
 
-pub fn with_host_name(host: &Host, failure: Mishap) -> Mishap {
-    Mishap { message: host.named(failure.message), ..failure }
+pub fn with_host_name(host: &ClusterHost, failure: ServerFailure) -> ServerFailure {
+    ServerFailure { message: host.named(failure.message), ..failure }
 }

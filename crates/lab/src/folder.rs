@@ -8,10 +8,10 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use corewise_model::FORMAT_VERSION;
-use corewise_model::results::{Answer, Problem, ProblemCode};
-use corewise_model::run::{Digests, Facts, Run};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode};
+use corewise_model::run::{Digests, RunMetadata, StoredRun};
 use corewise_model::trial::Trial;
-use corewise_stack::Role;
+use corewise_stack::TierRole;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -38,17 +38,16 @@ pub fn owns(folder: &Path, file: &Path) -> bool {
 }
 
 /// A run folder that this process has locked for writing.
-// RENAME: RunFolder
-pub struct Folder {
+pub struct RunFolder {
     path: PathBuf,
     /// Open for appending, and locked.
     trials: File,
 }
 
-impl Folder {
+impl RunFolder {
     /// Makes the folder `out`, or else a new one under `corewise-runs`. With `force`, an earlier run in `out` is
     /// replaced.
-    pub fn create(out: Option<&Path>, force: bool, study: &str, facts: &Facts) -> Result<Self, Problem> {
+    pub fn create(out: Option<&Path>, force: bool, study: &str, facts: &RunMetadata) -> Result<Self, CommandError> {
         let path = match out {
             Some(path) if force && read_facts(path).is_ok() => Self::lock(path)?.clear().map(|()| path.to_owned())?,
             Some(path) => claim(path).map(|()| path.to_owned())?,
@@ -62,7 +61,7 @@ impl Folder {
     }
 
     /// Opens a folder to resume its run.
-    pub fn resume(path: &Path) -> Result<(Self, Run), Problem> {
+    pub fn resume(path: &Path) -> Result<(Self, StoredRun), CommandError> {
         read_facts(path)?;
         let folder = Self::lock(path)?;
         let files = [path.to_owned(), path.join(CONFIGS)].into_iter().flat_map(fs::read_dir).flatten().flatten();
@@ -71,7 +70,7 @@ impl Folder {
     }
 
     /// Removes the run's own files, and leaves any others.
-    fn clear(self) -> Result<(), Problem> {
+    fn clear(self) -> Result<(), CommandError> {
         let is_own = |file: &PathBuf| {
             OWN_FILES.iter().any(|name| file.ends_with(name)) || file.extension().is_some_and(|it| it == FOLDED)
         };
@@ -83,13 +82,13 @@ impl Folder {
     }
 
     /// Keeps only the first `trials` trials, and drops an incomplete last line.
-    pub fn keep_first(&self, trials: usize) -> Result<(), Problem> {
+    pub fn keep_first(&self, trials: usize) -> Result<(), CommandError> {
         let path = self.path.join(TRIALS);
         let lengths = complete_lines(&path)?.take(trials).map(|line| line.map(|line| line.len() as u64));
         self.trials.set_len(lengths.sum::<Result<_, _>>()?).map_err(|error| unwritten(&path, error))
     }
 
-    fn lock(path: &Path) -> Result<Self, Problem> {
+    fn lock(path: &Path) -> Result<Self, CommandError> {
         let trials =
             File::options().append(true).create(true).open(path.join(TRIALS)).map_err(|error| unusable(path, error))?;
         match trials.try_lock() {
@@ -103,7 +102,7 @@ impl Folder {
         &self.path
     }
 
-    pub fn append(&mut self, trial: &Trial) -> Result<(), Problem> {
+    pub fn append(&mut self, trial: &Trial) -> Result<(), CommandError> {
         let mut append = || {
             // An earlier result does not include this trial.
             fs::remove_file(self.path.join(RESULT)).or_else(ignore_not_found)?;
@@ -113,23 +112,23 @@ impl Folder {
         append().map_err(|error| unwritten(&self.path.join(TRIALS), error))
     }
 
-    pub fn save_study(&self, study: &str) -> Result<(), Problem> {
+    pub fn save_study(&self, study: &str) -> Result<(), CommandError> {
         replace(&self.path.join(STUDY), study)
     }
 
-    pub fn save_facts(&self, facts: &Facts) -> Result<(), Problem> {
+    pub fn save_facts(&self, facts: &RunMetadata) -> Result<(), CommandError> {
         save_json(&self.path.join(FACTS), facts)
     }
 
     /// Only the owner may read them, since they would let others test guesses at a password.
-    pub fn save_digests(&self, digests: &Digests) -> Result<(), Problem> {
+    pub fn save_digests(&self, digests: &Digests) -> Result<(), CommandError> {
         let path = self.path.join(DIGESTS);
         let json = serde_json::to_vec_pretty(digests).map_err(io::Error::from);
         json.and_then(|json| writing::replace(&path, &json, Readers::Owner)).map_err(|error| unwritten(&path, error))
     }
 
     /// Stores the configs that are not stored yet. Only the owner may read them, since a user's may hold secrets.
-    pub fn add_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), Problem> {
+    pub fn add_configs(&self, configs: &BTreeMap<String, String>) -> Result<(), CommandError> {
         let folder = self.path.join(CONFIGS);
         fs::create_dir_all(&folder).map_err(|error| unwritten(&folder, error))?;
         let files = configs.iter().map(|(name, text)| (folder.join(name.replace('/', "_")), text));
@@ -139,23 +138,22 @@ impl Folder {
     }
 
     /// Removes the configs of a run that has no trial left, and so starts again.
-    pub fn remove_configs(&self) -> Result<(), Problem> {
+    pub fn remove_configs(&self) -> Result<(), CommandError> {
         let folder = self.path.join(CONFIGS);
         fs::remove_dir_all(&folder).or_else(ignore_not_found).map_err(|error| unwritten(&folder, error))
     }
 
-    // RENAME: save_result
-    pub fn save_answer(&self, answer: &Answer) -> Result<(), Problem> {
-        save_answer(&self.path, answer)
+    pub fn save_result(&self, answer: &CommandResult) -> Result<(), CommandError> {
+        save_result(&self.path, answer)
     }
 }
 
-pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Problem> {
+pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<(), CommandError> {
     replace(path, &(serde_json::to_string_pretty(value).map_err(|error| unwritten(path, error.into()))? + "\n"))
 }
 
 /// Rejects a path that exists and is not an empty folder.
-fn check_empty(path: &Path) -> Result<(), Problem> {
+fn check_empty(path: &Path) -> Result<(), CommandError> {
     match fs::read_dir(path).map(|mut entries| entries.next()) {
         Ok(Some(_)) if path.join(FACTS).exists() => Err(bad(
             path,
@@ -166,25 +164,24 @@ fn check_empty(path: &Path) -> Result<(), Problem> {
     }
 }
 
-// RENAME: save_result
-pub fn save_answer(folder: &Path, answer: &Answer) -> Result<(), Problem> {
+pub fn save_result(folder: &Path, answer: &CommandResult) -> Result<(), CommandError> {
     save_json(&folder.join(RESULT), answer)
 }
 
-pub fn save_summary(folder: &Path, markdown: &str) -> Result<(), Problem> {
+pub fn save_summary(folder: &Path, markdown: &str) -> Result<(), CommandError> {
     replace(&folder.join(SUMMARY), markdown)
 }
 
-pub fn save_folded(folder: &Path, name: &str, stacks: &str) -> Result<(), Problem> {
+pub fn save_folded(folder: &Path, name: &str, stacks: &str) -> Result<(), CommandError> {
     replace(&folder.join(name).with_added_extension(FOLDED), stacks)
 }
 
-pub fn save_report(folder: &Path, html: &str) -> Result<(), Problem> {
+pub fn save_report(folder: &Path, html: &str) -> Result<(), CommandError> {
     replace(&folder.join(REPORT), html)
 }
 
 /// Reads a run, finished or not.
-pub fn read(path: &Path) -> Result<Run, Problem> {
+pub fn read(path: &Path) -> Result<StoredRun, CommandError> {
     let facts = read_facts(path)?;
     let text = |path: PathBuf| fs::read_to_string(&path).map_err(|error| bad(&path, error));
     let mut configs = BTreeMap::new();
@@ -197,18 +194,18 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
         }
     }
     let lines = path.join(TRIALS);
-    let trial = |(line, number): (Result<Vec<u8>, Problem>, usize)| match line? {
+    let trial = |(line, number): (Result<Vec<u8>, CommandError>, usize)| match line? {
         line if line.trim_ascii().is_empty() => Ok(None),
         line => serde_json::from_slice(&line)
             .map(|trial: Option<Trial>| trial.map(with_tier_roles))
             .map_err(|error| bad(&lines, format!("trial {number}: {error}"))),
     };
-    let mut run = Run {
+    let mut run = StoredRun {
         study: text(path.join(STUDY))?,
-        facts,
+        metadata: facts,
         configs,
         trials: complete_lines(&lines)?.zip(1..).map(trial).filter_map(Result::transpose).collect::<Result<_, _>>()?,
-        answer: (path.join(RESULT).exists() && !has_damaged_result(path))
+        result: (path.join(RESULT).exists() && !has_damaged_result(path))
             .then(|| read_json(&path.join(RESULT)))
             .transpose()?,
     };
@@ -219,7 +216,8 @@ pub fn read(path: &Path) -> Result<Run, Problem> {
 /// Older runs did not record the roles of their tiers, which then followed from the tiers' names.
 fn with_tier_roles(trial: Trial) -> Trial {
     let names = trial.measurement().into_iter().flat_map(|measured| &measured.tiers).map(|tier| &tier.name);
-    let by_name: BTreeSet<_> = names.filter(|name| Role::by_tier_name(name) == Role::Backend).cloned().collect();
+    let by_name: BTreeSet<_> =
+        names.filter(|name| TierRole::by_tier_name(name) == TierRole::Backend).cloned().collect();
     Trial { backend_tiers: trial.backend_tiers.or((!by_name.is_empty()).then_some(by_name)), ..trial }
 }
 
@@ -244,7 +242,7 @@ pub fn origin(study: &Path) -> Option<PathBuf> {
     read_facts(folder).ok()?.directory.filter(|origin| origin.is_dir())
 }
 
-fn read_facts(folder: &Path) -> Result<Facts, Problem> {
+fn read_facts(folder: &Path) -> Result<RunMetadata, CommandError> {
     #[derive(Deserialize)]
     struct Versioned {
         format_version: u32,
@@ -261,12 +259,12 @@ fn read_facts(folder: &Path) -> Result<Facts, Problem> {
     }
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Problem> {
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, CommandError> {
     serde_json::from_slice(&fs::read(path).map_err(|error| bad(path, error))?).map_err(|error| bad(path, error))
 }
 
 /// The lines with their newlines. A last line without one was truncated by a crash, and is left out.
-fn complete_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, Problem>>, Problem> {
+fn complete_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, CommandError>>, CommandError> {
     let mut reader = BufReader::new(File::open(path).map_err(|error| bad(path, error))?);
     Ok(std::iter::from_fn(move || {
         let mut line = Vec::new();
@@ -277,7 +275,7 @@ fn complete_lines(path: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>, Pr
     }))
 }
 
-fn claim(path: &Path) -> Result<(), Problem> {
+fn claim(path: &Path) -> Result<(), CommandError> {
     if !is_half_created(path) {
         check_empty(path)?;
     }
@@ -296,7 +294,7 @@ fn is_draft(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == DRAFT_EXTENSION)
 }
 
-fn claim_new(facts: &Facts) -> io::Result<PathBuf> {
+fn claim_new(facts: &RunMetadata) -> io::Result<PathBuf> {
     fs::create_dir_all("corewise-runs")?;
     let time = facts.started.strftime("%Y%m%d-%H%M%S");
     let mut path = PathBuf::from(format!("corewise-runs/{time}-{}", facts.question));
@@ -311,7 +309,7 @@ fn claim_new(facts: &Facts) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-fn replace(path: &Path, text: &str) -> Result<(), Problem> {
+fn replace(path: &Path, text: &str) -> Result<(), CommandError> {
     writing::replace(path, text.as_bytes(), Readers::Anyone).map_err(|error| unwritten(path, error))
 }
 
@@ -319,16 +317,16 @@ fn ignore_not_found(error: io::Error) -> io::Result<()> {
     if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 
-fn bad(path: &Path, cause: impl std::fmt::Display) -> Problem {
-    ProblemCode::BadInput.because(format!("{}: {cause}", path.display()))
+fn bad(path: &Path, cause: impl std::fmt::Display) -> CommandError {
+    ErrorCode::BadInput.with_message(format!("{}: {cause}", path.display()))
 }
 
 #[cfg(test)]
 mod tests {
     use corewise_model::load::Load;
-    use corewise_model::measurement::{Measurement, TierUse};
+    use corewise_model::measurement::{Measurement, TierCpuUsage};
     use corewise_model::reading::Reading;
-    use corewise_model::trial::{Outcome, Purpose, TrialSpec};
+    use corewise_model::trial::{TrialOutcome, TrialPurpose, TrialSpec};
     use corewise_model::units::Span;
 
     use super::*;
@@ -337,11 +335,11 @@ mod tests {
     fn tier_roles_come_from_names_only_if_the_run_recorded_none() {
         let tier = |name: &str| {
             let cpu = Reading::Unavailable(String::new());
-            TierUse { name: name.to_owned(), host: String::new(), cpus: Default::default(), cpu }
+            TierCpuUsage { name: name.to_owned(), host: String::new(), cpus: Default::default(), cpu }
         };
         let measured = Measurement { tiers: ["web", "php", "database"].map(tier).into(), ..Measurement::default() };
-        let spec = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span::default(), 0);
-        let old = Trial::new(spec, Outcome::Measured(measured.into()), Span::default());
+        let spec = TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), Span::default(), 0);
+        let old = Trial::new(spec, TrialOutcome::Measured(measured.into()), Span::default());
         let recorded = Trial { backend_tiers: Some(BTreeSet::new()), ..old.clone() };
         assert_eq!(with_tier_roles(old).backend_tiers, Some(["database".to_owned()].into()));
         assert_eq!(with_tier_roles(recorded.clone()), recorded);

@@ -4,45 +4,42 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use corewise_model::results::Problem;
-use corewise_model::results::host::HostChecked;
-use corewise_stack::Description;
+use corewise_model::results::CommandError;
+use corewise_model::results::host::HostCheckResult;
+use corewise_stack::ResolvedStack;
 use serde::de::DeserializeOwned;
 
 use crate::client::{AgentClient, parse_reply};
 use crate::protocol::AgentCommand;
-use crate::query::{About, Query};
-use crate::setup::Watched;
+use crate::query::{HostInfo, Query};
+use crate::setup::ServerProcesses;
 
-// RENAME: ClusterHost
-pub struct Host {
+pub struct ClusterHost {
     /// Its name in messages and reports.
     pub name: String,
-    // RENAME: info
-    pub about: About,
+    pub info: HostInfo,
     /// The tiers that `--on` gave it. Empty for a generator, and for a host of the rest of the stack.
     pub tiers: BTreeSet<String>,
     pub(crate) client: AgentClient,
 }
 
-impl Host {
+impl ClusterHost {
     pub fn is_remote(&self) -> bool {
         self.client.is_remote()
     }
 
     /// Whether the two share a kernel, and so its CPUs.
-    // RENAME: shares_kernel
-    pub fn is_beside(&self, other: &Self) -> bool {
-        self.about.kernel == other.about.kernel
+    pub fn shares_kernel(&self, other: &Self) -> bool {
+        self.info.kernel == other.info.kernel
     }
 
     pub(crate) fn shares_loopback(&self, other: &Self) -> bool {
-        self.is_beside(other) && self.about.network == other.about.network
+        self.shares_kernel(other) && self.info.network == other.info.network
     }
 
     /// Whether the two are in one container, and so under one CPU quota if there is any.
     pub(crate) fn shares_quota(&self, other: &Self) -> bool {
-        self.shares_loopback(other) && self.about.topology.cpu_quota() == other.about.topology.cpu_quota()
+        self.shares_loopback(other) && self.info.topology.cpu_quota() == other.info.topology.cpu_quota()
     }
 
     pub(crate) fn rename(&mut self, name: String) {
@@ -50,35 +47,33 @@ impl Host {
     }
 
     /// Checks a remote host's programs and folders, and records the paths that it found.
-    // RENAME: check_stack
-    pub fn rehearse(&self, description: &mut Description) -> Result<(), Problem> {
+    pub fn check_stack(&self, description: &mut ResolvedStack) -> Result<(), CommandError> {
         if self.is_remote() {
-            description.recall(self.ask(Query::CheckStack(description.clone().into()))?);
+            description.set_program_paths(self.ask(Query::CheckStack(description.clone().into()))?);
         }
         Ok(())
     }
 
     /// Fails if these processes do not exist on the host.
-    // RENAME: check_processes
-    pub fn find(&self, watched: &Watched) -> Result<(), Problem> {
+    pub fn check_processes(&self, watched: &ServerProcesses) -> Result<(), CommandError> {
         self.ask(Query::CheckProcesses(watched.clone()))
     }
 
-    pub fn resolve(&self, name: &str, port: u16) -> Result<Vec<std::net::SocketAddr>, Problem> {
+    pub fn resolve(&self, name: &str, port: u16) -> Result<Vec<std::net::SocketAddr>, CommandError> {
         self.ask(Query::Resolve(name.to_owned(), port))
     }
 
     /// The hardware events of each counting trial, including the user's `extra` ones.
-    pub fn counter_passes(&self, extra: &[String]) -> Result<Vec<Vec<String>>, Problem> {
+    pub fn counter_passes(&self, extra: &[String]) -> Result<Vec<Vec<String>>, CommandError> {
         self.ask(Query::CounterPasses(extra.to_vec()))
     }
 
     /// Runs `host check` there, sampling CPU use for `pause`.
-    pub fn check(&self, pause: Duration) -> Result<HostChecked, Problem> {
+    pub fn check(&self, pause: Duration) -> Result<HostCheckResult, CommandError> {
         self.ask(Query::Check(pause))
     }
 
-    pub(crate) fn ask<T: DeserializeOwned>(&self, query: Query) -> Result<T, Problem> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, query: Query) -> Result<T, CommandError> {
         if !self.is_remote() {
             return parse_reply(&query.run()?);
         }

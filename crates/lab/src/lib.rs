@@ -25,10 +25,10 @@ mod trial;
 mod wire;
 pub mod writing;
 
-pub use cluster::{Cluster, Posting};
-pub use host::Host;
-pub use placement::Placement;
-pub use protocol::Started;
-pub use query::About;
+pub use cluster::{Cluster, ServerLauncher};
+pub use host::ClusterHost;
+pub use placement::ClusterPlacement;
+pub use protocol::StackMetadata;
+pub use query::HostInfo;
 pub use real::RealLab;
-pub use setup::{Hands, Server, Setup, Station, Watched};
+pub use setup::{DeploymentSetup, GeneratorHost, ServerHost, ServerProcesses, ServerUnderTest};

@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use corewise_host::settings::Wanted;
+use corewise_host::settings::HostSettings;
 use corewise_model::doubts::Doubt;
-use corewise_model::measurement::{HostUse, Measurement};
-use corewise_model::placement::Plan;
-use corewise_model::profile::{Chain, Profile};
+use corewise_model::measurement::{HostSteal, Measurement};
+use corewise_model::placement::PlacementPlan;
+use corewise_model::profile::{CallChain, CpuProfile};
 use corewise_model::reading::Reading;
-use corewise_model::trial::{Outcome, Trial, TrialSpec};
+use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_model::units::{Share, Span};
 
 use crate::cluster::Cluster;
-use crate::host::Host;
+use crate::host::ClusterHost;
 use crate::outliers::discount_outliers;
 use crate::protocol::ServerMetrics;
-use crate::setup::{Server, Setup};
+use crate::setup::{DeploymentSetup, ServerUnderTest};
 use crate::trial::HostResults;
 
 /// Generators that start further apart than this blur the time slices.
@@ -25,9 +25,10 @@ const MAX_START_SKEW: Duration = Duration::from_millis(50);
 const DEFAULT_TASK_CPUS: usize = 2;
 
 impl Cluster {
-    pub(crate) fn merge(&self, setup: &Setup, spec: &TrialSpec, results: HostResults) -> Trial {
+    pub(crate) fn merge(&self, setup: &DeploymentSetup, spec: &TrialSpec, results: HostResults) -> Trial {
         let HostResults { servers, mut generators } = results;
-        let placed = |host: &Host, doubt: Doubt| if self.is_spread() { doubt.on(&host.name) } else { doubt };
+        let placed =
+            |host: &ClusterHost, doubt: Doubt| if self.has_remote_hosts() { doubt.on(&host.name) } else { doubt };
         let (mut doubts, mut host_settings) = (Vec::new(), Vec::new());
         for ((host, metrics), plan) in servers.iter().zip(setup.plans().flatten()) {
             let own = shared_cores(host, plan, &generators).into_iter().chain(metrics.doubts.clone());
@@ -42,14 +43,14 @@ impl Cluster {
             generators
                 .iter()
                 .find_map(|(host, own)| Some(placed(host, out_of_step(own)?)))
-                .filter(|_| self.is_spread()),
+                .filter(|_| self.has_remote_hosts()),
         );
 
         let mut whole = Measurement::default();
         for (host, ServerMetrics { measurement: mut own, host_settings: applied, .. }) in servers {
             // When remote generators load a URL, the controller's host takes no part.
-            let has_part = host.is_remote() || self.generators.iter().any(|generator| generator.is_beside(host));
-            if matches!(setup.server, Server::Url { .. }) && setup.watched.is_none() && !has_part {
+            let has_part = host.is_remote() || self.generators.iter().any(|generator| generator.shares_kernel(host));
+            if matches!(setup.server, ServerUnderTest::Url { .. }) && setup.watched.is_none() && !has_part {
                 own.telemetry.clear();
             }
             host_settings.extend(applied);
@@ -58,26 +59,26 @@ impl Cluster {
         generators.into_iter().for_each(|(host, own)| add(&mut whole, host, own));
         whole.pack();
         let (controls, backend_tiers) = match &setup.server {
-            Server::Stack(description) => (Some(description.controls()), Some(description.backend_tiers())),
-            Server::Url { .. } => (None, None),
+            ServerUnderTest::Stack(description) => (Some(description.controls()), Some(description.backend_tiers())),
+            ServerUnderTest::Url { .. } => (None, None),
         };
         Trial {
             doubts,
             host_settings,
             controls,
             backend_tiers,
-            ..Trial::new(spec.clone(), Outcome::Measured(whole.into()), Span::default())
+            ..Trial::new(spec.clone(), TrialOutcome::Measured(whole.into()), Span::default())
         }
     }
 
     /// A doubt if a started server's plan uses more CPUs than its host's cgroup quota allows.
-    fn over_quota(&self, setup: &Setup) -> Option<Doubt> {
-        let is_moved_out = setup.host.as_ref().is_some_and(Wanted::has_quota);
+    fn over_quota(&self, setup: &DeploymentSetup) -> Option<Doubt> {
+        let is_moved_out = setup.host_settings.as_ref().is_some_and(HostSettings::has_quota);
         self.servers.iter().zip(setup.plans()).find_map(|(host, plan)| {
-            let quota = host.about.topology.cpu_quota().filter(|_| !is_moved_out)?;
+            let quota = host.info.topology.cpu_quota().filter(|_| !is_moved_out)?;
             let server = plan.map(|plan| plan.server.len()).filter(|&cpus| cpus > 0)?;
-            let sharing = self.generators.iter().zip(&setup.hands).filter(|(it, _)| it.shares_quota(host));
-            let loops: usize = sharing.map(|(_, own)| own.crew.cpus.len()).sum();
+            let sharing = self.generators.iter().zip(&setup.generators).filter(|(it, _)| it.shares_quota(host));
+            let loops: usize = sharing.map(|(_, own)| own.resources.cpus.len()).sum();
             let cpus = server + loops;
             let doubt = (cpus as f64 > quota).then(|| Doubt::over_cpu_quota(cpus, loops > 0, quota))?;
             Some(if host.is_remote() { doubt.prefixed(&host.name) } else { doubt })
@@ -88,32 +89,32 @@ impl Cluster {
     fn few_cpus_allocated(&self) -> Option<Doubt> {
         let tasks = || self.hosts().filter(|host| host.client.is_slurm_task());
         tasks().find_map(|task| {
-            let (own, node) = (task.about.facts.cpus.len(), task.about.topology.online().len());
-            let beside = tasks().filter(|other| other.is_beside(task));
-            let allocated: BTreeSet<_> = beside.flat_map(|other| other.about.facts.cpus.iter()).collect();
+            let (own, node) = (task.info.facts.cpus.len(), task.info.topology.online().len());
+            let beside = tasks().filter(|other| other.shares_kernel(task));
+            let allocated: BTreeSet<_> = beside.flat_map(|other| other.info.facts.cpus.iter()).collect();
             (own <= DEFAULT_TASK_CPUS && 2 * allocated.len() <= node)
                 .then(|| Doubt::few_cpus_allocated(&task.name, own, node))
         })
     }
 
     /// A doubt if two server hosts are one machine that is too small for both.
-    fn overlap(&self, setup: &Setup) -> Option<Doubt> {
+    fn overlap(&self, setup: &DeploymentSetup) -> Option<Doubt> {
         let (one, other, cpus) = self.overlapping(setup.plans())?;
         Some(Doubt::hosts_share_cores(&one.name, &other.name, &cpus))
     }
 }
 
 /// Adds one host's measurement, under the name that the user knows the host by.
-fn add(whole: &mut Measurement, host: &Host, mut own: Measurement) {
+fn add(whole: &mut Measurement, host: &ClusterHost, mut own: Measurement) {
     let names = own.generators.iter_mut().map(|it| &mut it.host).chain(own.tiers.iter_mut().map(|it| &mut it.host));
     names.chain(own.telemetry.iter_mut().map(|it| &mut it.host)).for_each(|name| name.clone_from(&host.name));
     whole.tiers.append(&mut own.tiers);
     whole.telemetry.append(&mut own.telemetry);
-    for HostUse { steal, .. } in std::mem::take(&mut own.hosts) {
+    for HostSteal { steal, .. } in std::mem::take(&mut own.hosts) {
         match whole.hosts.iter_mut().find(|known| known.name == host.name) {
             Some(known) if steal.value() > known.steal.value() => known.steal = steal,
             Some(_) => {}
-            None => whole.hosts.push(HostUse { name: host.name.clone(), steal }),
+            None => whole.hosts.push(HostSteal { name: host.name.clone(), steal }),
         }
     }
     join(&mut whole.profile, own.profile.take(), add_profile);
@@ -137,7 +138,7 @@ fn join<T>(all: &mut Option<Reading<T>>, own: Option<Reading<T>>, add: impl FnOn
     }
 }
 
-fn add_profile(all: &mut Profile, own: Profile) -> Result<(), String> {
+fn add_profile(all: &mut CpuProfile, own: CpuProfile) -> Result<(), String> {
     if all.unit != own.unit {
         return Err("some of the server's hosts sample cycles and others only time, which cannot be added".to_owned());
     }
@@ -155,8 +156,8 @@ fn add_profile(all: &mut Profile, own: Profile) -> Result<(), String> {
         })
     };
     let places: Vec<u32> = own.frames.iter().map(&mut place_of).collect();
-    let moved = |Chain(samples, frames)| {
-        Chain(samples, frames.iter().filter_map(|&it| places.get(it as usize).copied()).collect())
+    let moved = |CallChain(samples, frames)| {
+        CallChain(samples, frames.iter().filter_map(|&it| places.get(it as usize).copied()).collect())
     };
     for (tier, chains) in own.chains {
         all.chains.entry(tier).or_default().extend(chains.into_iter().map(moved));
@@ -164,15 +165,15 @@ fn add_profile(all: &mut Profile, own: Profile) -> Result<(), String> {
     Ok(())
 }
 
-fn shared_cores(host: &Host, plan: &Plan, generators: &[(&Host, Measurement)]) -> Option<Doubt> {
+fn shared_cores(host: &ClusterHost, plan: &PlacementPlan, generators: &[(&ClusterHost, Measurement)]) -> Option<Doubt> {
     let beside =
-        generators.iter().filter(|(generator, _)| generator.is_beside(host)).flat_map(|(_, own)| &own.generators);
+        generators.iter().filter(|(generator, _)| generator.shares_kernel(host)).flat_map(|(_, own)| &own.generators);
     let taken = beside.filter(|one| !one.cpus.common(&plan.shared).is_empty()).fold(0.0, |sum, one| sum + one.busy.0);
     let generator = Share::of(taken, plan.shared.len() as f64);
     (!plan.shared.is_empty()).then(|| Doubt::shared_cores(&plan.shared, generator))
 }
 
-fn nics_not_crossed(plan: &Plan) -> Option<Doubt> {
+fn nics_not_crossed(plan: &PlacementPlan) -> Option<Doubt> {
     let nics: BTreeSet<_> =
         plan.replicas.iter().flat_map(|replica| &replica.nics).map(|assignment| &*assignment.nic).collect();
     (!nics.is_empty()).then(|| Doubt::nics_not_crossed(&Vec::from_iter(nics)))
@@ -186,7 +187,7 @@ fn out_of_step(own: &Measurement) -> Option<Doubt> {
 #[cfg(test)]
 mod tests {
     use corewise_model::doubts::DoubtCode;
-    use corewise_model::measurement::GeneratorUse;
+    use corewise_model::measurement::EventLoopStats;
 
     use super::*;
 
@@ -195,8 +196,14 @@ mod tests {
         let code = |millis| {
             let (host, cpus, busy) = Default::default();
             let (displaced, started_late) = (Reading::Value(Share(0.0)), Span::from_millis(millis));
-            let generators =
-                vec![GeneratorUse { host, cpus, lag: Measurement::default().lag(), busy, displaced, started_late }];
+            let generators = vec![EventLoopStats {
+                host,
+                cpus,
+                lag: Measurement::default().lag(),
+                busy,
+                cpu_wait: displaced,
+                started_late,
+            }];
             out_of_step(&Measurement { generators, ..Measurement::default() }).map(|doubt| doubt.code)
         };
         assert_eq!([code(50), code(51)], [None, Some(DoubtCode::AGENTS_OUT_OF_STEP)]);

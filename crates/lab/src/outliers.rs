@@ -8,7 +8,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::tally::Tally;
 use corewise_model::units::Share;
 
-use crate::host::Host;
+use crate::host::ClusterHost;
 
 /// An outlier needs this many bad requests, at `OUTLIER_RATIO` times a typical generator's share.
 const MIN_REQUESTS: u64 = 20;
@@ -22,12 +22,12 @@ const SLOW_MARGIN: Duration = Duration::from_millis(2);
 
 /// Removes each outlier's requests from the lag-corrected account, so that the trial is invalid if they alone break the
 /// SLO. The doubt names the first outlier.
-pub fn discount_outliers(generators: &mut [(&Host, Measurement)]) -> Option<Doubt> {
-    let tallies: Vec<_> = generators.iter().map(|(_, own)| own.excused(None)).collect();
+pub fn discount_outliers(generators: &mut [(&ClusterHost, Measurement)]) -> Option<Doubt> {
+    let tallies: Vec<_> = generators.iter().map(|(_, own)| own.lag_corrected(None)).collect();
     let mut doubt = None;
     for ((host, own), symptom) in generators.iter_mut().zip(symptoms(&tallies)) {
         let Some(symptom) = symptom else { continue };
-        own.classes.iter_mut().for_each(|class| class.excused = Tally::FINE);
+        own.classes.iter_mut().for_each(|class| class.lag_corrected = Tally::FINE);
         doubt.get_or_insert(Doubt::uneven_generators(&host.name, symptom.slower_than, symptom.own, symptom.typical));
     }
     doubt
@@ -69,15 +69,15 @@ fn symptoms(tallies: &[Tally]) -> Vec<Option<Symptom>> {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::tally::Fate;
+    use corewise_model::tally::RequestOutcome;
 
     use super::*;
 
     /// 1,000 requests, of which `failed` fail, `slow` take 200 ms, and the rest take 1 ms.
     fn tally((failed, slow): (u64, u64)) -> Tally {
         let mut tally = Tally::FINE;
-        let ok = |number| Fate::Ok(Duration::from_millis(if number < failed + slow { 200 } else { 1 }));
-        (0..1000).for_each(|number| tally.record(if number < failed { Fate::Failed } else { ok(number) }));
+        let ok = |number| RequestOutcome::Ok(Duration::from_millis(if number < failed + slow { 200 } else { 1 }));
+        (0..1000).for_each(|number| tally.record(if number < failed { RequestOutcome::Failed } else { ok(number) }));
         tally
     }
 

@@ -8,21 +8,21 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use corewise_load::{Loop, Options};
+use corewise_load::{GeneratorOptions, LoopAssignment};
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::Mishap;
-use corewise_model::host_settings::Applied;
+use corewise_model::failure::ServerFailure;
+use corewise_model::host_settings::AppliedSetting;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::trial::TrialSpec;
-use corewise_stack::Berth;
+use corewise_stack::ReservedPorts;
 use corewise_workload::Workload;
-use corewise_workload::sequences::Positions;
-use corewise_workload::site::Served;
+use corewise_workload::sequences::SequencePositions;
+use corewise_workload::site::ServedSite;
 use serde::{Deserialize, Serialize};
 
 use crate::query::Query;
-use crate::setup::Station;
+use crate::setup::ServerHost;
 
 pub const VERSION: u32 = 4;
 
@@ -43,7 +43,7 @@ pub enum AgentCommand {
 
     /// Stops the stack, and prepares the next one if there is one. The reply is an [`ServerResult`] of
     /// [`PortReservations`].
-    Deploy(Option<Box<(Station, Served)>>),
+    Deploy(Option<Box<(ServerHost, ServedSite)>>),
     /// Starts the stack, given the reserved ports of all hosts. The reply is an [`ServerResult`] of [`StartedStack`].
     Start(PortReservations),
     /// Prepares to measure the server in a trial.
@@ -56,7 +56,7 @@ pub enum AgentCommand {
     },
     SetTarget(Box<LoadTarget>),
     /// Prepares to send load in a trial.
-    Prepare(Box<TrialSpec>, Vec<Loop>, Positions),
+    Prepare(Box<TrialSpec>, Vec<LoopAssignment>, SequencePositions),
 
     /// Starts the trial at this time on the agent's clock. A generator replies with a [`Measurement`] when it is done.
     /// A server replies at [`AgentCommand::Stop`] or at a crash, with an [`ServerResult`] of [`ServerMetrics`].
@@ -82,29 +82,28 @@ pub enum AgentMessage {
         theirs: Duration,
     },
     /// A generator's sequence positions. This is not a reply, and can arrive at any time.
-    Reached(Positions),
-    Reply(Result<Box<serde_json::value::RawValue>, Problem>),
+    Reached(SequencePositions),
+    Reply(Result<Box<serde_json::value::RawValue>, CommandError>),
     /// The agent has cleaned up. The error says what it could not restore.
-    End(Result<(), Problem>),
+    End(Result<(), CommandError>),
 }
 
 /// A result whose error is the server's fault, not corewise's.
-pub type ServerResult<T> = Result<T, Mishap>;
+pub type ServerResult<T> = Result<T, ServerFailure>;
 
-pub type PortReservations = BTreeMap<String, Berth>;
+pub type PortReservations = BTreeMap<String, ReservedPorts>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct StartedStack {
     pub addresses: Vec<SocketAddr>,
     /// What a client must trust, as PEM.
     pub certificate: Option<String>,
-    pub started: Started,
+    pub started: StackMetadata,
 }
 
 /// What a stack was started with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-// RENAME: StackMetadata
-pub struct Started {
+pub struct StackMetadata {
     /// The text of each config, by file name.
     pub configs: BTreeMap<String, String>,
     /// The version of each program, by name.
@@ -120,7 +119,7 @@ pub struct LoadTarget {
     pub authority: String,
     /// The name in the server's certificate, if it speaks TLS.
     pub tls_name: Option<String>,
-    pub options: Options,
+    pub options: GeneratorOptions,
     pub workload: Workload,
 }
 
@@ -130,10 +129,10 @@ pub struct ServerMetrics {
     /// Server-side readings only, without requests.
     pub measurement: Measurement,
     pub doubts: Vec<Doubt>,
-    pub host_settings: Vec<Applied>,
+    pub host_settings: Vec<AppliedSetting>,
 }
 
 /// A fault of the agent itself, as it replies it.
-pub fn internal(cause: impl ToString) -> Problem {
-    ProblemCode::Internal.because(cause)
+pub fn internal(cause: impl ToString) -> CommandError {
+    ErrorCode::Internal.with_message(cause)
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use corewise_host::Topology;
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::run::HostFacts;
-use corewise_stack::{Description, Machine};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::run::HostMetadata;
+use corewise_stack::{HostEnvironment, ResolvedStack};
 use corewise_sys::cpu_clock;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use socket2::{Domain, Socket, Type};
 
-use crate::setup::Watched;
+use crate::setup::ServerProcesses;
 
 /// Long enough for a lost SYN to be retransmitted twice.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
@@ -33,9 +33,9 @@ pub enum Query {
     /// The addresses of a name, with this port.
     Resolve(String, u16),
     /// Whether the stack could start, and which programs it finds.
-    CheckStack(Box<Description>),
+    CheckStack(Box<ResolvedStack>),
     /// Whether these processes exist.
-    CheckProcesses(Watched),
+    CheckProcesses(ServerProcesses),
     /// The hardware events of each counting trial, including these of the user's.
     CounterPasses(Vec<String>),
     /// Runs `host check`, sampling CPU use for this long.
@@ -43,12 +43,10 @@ pub enum Query {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: HostInfo
-pub struct About {
+pub struct HostInfo {
     pub topology: Topology,
-    pub facts: HostFacts,
-    // RENAME: environment
-    pub machine: Machine,
+    pub facts: HostMetadata,
+    pub environment: HostEnvironment,
     /// An id that is equal for hosts that share a kernel and its CPUs, as containers do.
     pub kernel: String,
     /// Together with `kernel`, an id that is equal for hosts that share a loopback interface.
@@ -65,13 +63,12 @@ pub struct HostRoute {
     pub source: Option<IpAddr>,
 }
 
-impl About {
+impl HostInfo {
     /// Describes this host, assuming that it has this `topology`.
-    // RENAME: of_this_host
-    pub fn with(topology: Topology) -> Self {
+    pub fn of_this_host(topology: Topology) -> Self {
         Self {
             facts: corewise_host::facts(&topology),
-            machine: Machine::this(),
+            environment: HostEnvironment::this(),
             kernel: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| corewise_host::name()),
             network: fs::read_link("/proc/self/ns/net").unwrap_or_default().display().to_string(),
             addresses: corewise_host::addresses(),
@@ -81,10 +78,10 @@ impl About {
 }
 
 impl Query {
-    pub fn run(self) -> Result<Box<RawValue>, Problem> {
+    pub fn run(self) -> Result<Box<RawValue>, CommandError> {
         match self {
-            Self::About => reply(About::with(topology()?)),
-            Self::Speed => reply(speed().map_err(|error| ProblemCode::Internal.because(error))?),
+            Self::About => reply(HostInfo::of_this_host(topology()?)),
+            Self::Speed => reply(speed().map_err(|error| ErrorCode::Internal.with_message(error))?),
             Self::Routes(addresses) => reply(Vec::from_iter(addresses.into_iter().map(route))),
             Self::ConnectCheck(replicas, sources) => {
                 let fault = |addresses: &Vec<_>| {
@@ -93,10 +90,11 @@ impl Query {
                 reply(replicas.iter().find_map(fault))
             }
             Self::Resolve(name, port) => {
-                let found = (name, port).to_socket_addrs().map_err(|error| ProblemCode::Unreachable.because(error))?;
+                let found =
+                    (name, port).to_socket_addrs().map_err(|error| ErrorCode::Unreachable.with_message(error))?;
                 reply(Vec::from_iter(found))
             }
-            Self::CheckStack(description) => reply(description.arrive()?),
+            Self::CheckStack(description) => reply(description.check_on_host()?),
             Self::CheckProcesses(watched) => reply(watched.find().map(drop)?),
             Self::CounterPasses(events) => reply(corewise_telemetry::profiler::passes(&events)?),
             Self::Check(pause) => reply(corewise_host::check(&topology()?, || thread::sleep(pause))),
@@ -104,12 +102,12 @@ impl Query {
     }
 }
 
-pub fn reply(value: impl Serialize) -> Result<Box<RawValue>, Problem> {
-    serde_json::value::to_raw_value(&value).map_err(|error| ProblemCode::Internal.because(error))
+pub fn reply(value: impl Serialize) -> Result<Box<RawValue>, CommandError> {
+    serde_json::value::to_raw_value(&value).map_err(|error| ErrorCode::Internal.with_message(error))
 }
 
-fn topology() -> Result<Topology, Problem> {
-    Topology::of_this_host().map_err(|error| ProblemCode::Internal.because(format!("cannot read its CPUs: {error}")))
+fn topology() -> Result<Topology, CommandError> {
+    Topology::of_this_host().map_err(|error| ErrorCode::Internal.with_message(format!("cannot read its CPUs: {error}")))
 }
 
 fn route(address: IpAddr) -> HostRoute {
@@ -125,7 +123,8 @@ fn route(address: IpAddr) -> HostRoute {
 fn connect_check(address: SocketAddr, sources: &[IpAddr]) -> Option<String> {
     let connect = || {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        let source = corewise_load::towards(address, sources, 0).first().map(|&source| SocketAddr::new(source, 0));
+        let source =
+            corewise_load::source_addresses_for(address, sources, 0).first().map(|&source| SocketAddr::new(source, 0));
         source.map_or(Ok(()), |source| socket.bind(&source.into()))?;
         socket.connect_timeout(&address.into(), CONNECT_TIMEOUT)
     };

@@ -5,17 +5,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
 use crate::client::AgentError;
 use crate::cluster::Cluster;
 use crate::deploy::ActiveDeployment;
-use crate::protocol::Started;
-use crate::setup::Setup;
+use crate::protocol::StackMetadata;
+use crate::setup::DeploymentSetup;
 use crate::trial::TrialAbort;
 
 /// The longest wait for a server to finish the requests that timed out.
@@ -25,7 +25,7 @@ pub struct RealLab<'a> {
     cluster: &'a Cluster,
     interrupted: Arc<AtomicBool>,
     active: Option<ActiveDeployment>,
-    started: Option<Started>,
+    started: Option<StackMetadata>,
     /// Whether any agent was allowed to change its host.
     has_tuned: bool,
     /// Whether the last trial was lost because a remote host failed.
@@ -38,23 +38,23 @@ impl<'a> RealLab<'a> {
     }
 
     /// What the stack was started with, if the last trial started it.
-    pub fn take_started(&mut self) -> Option<Started> {
+    pub fn take_started(&mut self) -> Option<StackMetadata> {
         self.started.take()
     }
 
     /// Stops the stack and waits until the hosts are restored. Returns the run's error: a setting that is left changed,
     /// or else `error`.
-    pub fn finish(&mut self, error: Option<Problem>) -> Option<Problem> {
+    pub fn finish(&mut self, error: Option<CommandError>) -> Option<CommandError> {
         // A question knows only that trials were lost.
-        let blamed = |error: Problem| match error.code {
-            ProblemCode::Internal if self.has_lost_host => Problem { code: ProblemCode::HostFailed, ..error },
+        let blamed = |error: CommandError| match error.code {
+            ErrorCode::Internal if self.has_lost_host => CommandError { code: ErrorCode::HostFailed, ..error },
             _ => error,
         };
         self.cluster.finish(self.has_tuned).err().or(error.map(blamed))
     }
 
     /// Reconnects to lost hosts, and tells whether `deployment` has to be started before its next trial.
-    pub fn needs_setup(&mut self, deployment: &Deployment) -> Result<bool, Problem> {
+    pub fn needs_setup(&mut self, deployment: &Deployment) -> Result<bool, CommandError> {
         self.has_lost_host = false;
         self.cluster.reconnect(&self.interrupted)?;
         let is_up =
@@ -64,57 +64,67 @@ impl<'a> RealLab<'a> {
 
     /// Runs one trial. If [`needs_setup`](Self::needs_setup), `setup` is the deployment to start first, or the reason
     /// why there can be none.
-    pub fn run(&mut self, spec: &TrialSpec, setup: Option<Result<Setup, Problem>>) -> Result<Trial, Problem> {
+    pub fn run(
+        &mut self,
+        spec: &TrialSpec,
+        setup: Option<Result<DeploymentSetup, CommandError>>,
+    ) -> Result<Trial, CommandError> {
         let began = Instant::now();
         let trial = match self.attempt(spec, setup) {
             Ok(trial) => trial,
             Err(AgentError::Command(error)) => return Err(error),
             Err(AgentError::Lost { message, is_remote }) => {
                 self.has_lost_host = is_remote;
-                Trial::new(spec.clone(), Outcome::Lost(Mishap::new(message)), Span::default())
+                Trial::new(spec.clone(), TrialOutcome::Lost(ServerFailure::new(message)), Span::default())
             }
         };
-        if let Outcome::Crashed(_) = trial.outcome {
+        if let TrialOutcome::Crashed(_) = trial.outcome {
             self.active = None;
         }
         Ok(Trial { took: Span(began.elapsed()), ..trial })
     }
 
-    fn attempt(&mut self, spec: &TrialSpec, setup: Option<Result<Setup, Problem>>) -> Result<Trial, AgentError> {
+    fn attempt(
+        &mut self,
+        spec: &TrialSpec,
+        setup: Option<Result<DeploymentSetup, CommandError>>,
+    ) -> Result<Trial, AgentError> {
         let (cluster, interrupted) = (self.cluster, &*self.interrupted);
         let ended = |outcome| Ok(Trial::new(spec.clone(), outcome, Span::default()));
         let (active, plan) = match (&mut self.active, setup) {
             (Some(active), None) => (active, None),
-            (None, None) => return Err(ProblemCode::Internal.because("no deployment has been started").into()),
+            (None, None) => return Err(ErrorCode::Internal.with_message("no deployment has been started").into()),
             (old, Some(setup)) => {
                 let setup = match setup {
                     Ok(setup) => setup,
-                    Err(Problem { code: ProblemCode::HostFailed, message }) => {
+                    Err(CommandError { code: ErrorCode::HostFailed, message }) => {
                         return Err(AgentError::Lost { message, is_remote: true });
                     }
                     // A question may propose an impossible deployment, and continues without it.
-                    Err(error) => return ended(Outcome::FailedToStart(Mishap::new(error))),
+                    Err(error) => return ended(TrialOutcome::FailedToStart(ServerFailure::new(error))),
                 };
-                self.has_tuned |= setup.host.is_some();
+                self.has_tuned |= setup.host_settings.is_some();
                 let plan = Some(setup.plan.clone());
                 match cluster.deploy(&spec.deployment, setup, interrupted)? {
                     Ok((active, started)) => {
                         self.started = started;
                         (old.insert(active), plan)
                     }
-                    Err(failure) => return ended(Outcome::FailedToStart(failure)).map(|trial| Trial { plan, ..trial }),
+                    Err(failure) => {
+                        return ended(TrialOutcome::FailedToStart(failure)).map(|trial| Trial { plan, ..trial });
+                    }
                 }
             }
         };
         cluster.set_target(active, interrupted)?;
         let trial = match drain_and_measure(cluster, active, spec, interrupted) {
             Ok(trial) => trial,
-            Err(TrialAbort::Crash(crash)) => Trial::new(spec.clone(), Outcome::Crashed(crash), Span::default()),
+            Err(TrialAbort::Crash(crash)) => Trial::new(spec.clone(), TrialOutcome::Crashed(crash), Span::default()),
             Err(TrialAbort::Agent(error)) => return Err(error),
         };
         active.is_backlogged = times_out(&trial);
         let is_unanswered =
-            trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.never_got_through()));
+            trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.is_connect_failure()));
         if (active.is_backlogged || is_unanswered)
             && !interrupted.load(Ordering::Relaxed)
             && let Some(message) = cluster.find_unreachable(active, interrupted)?
@@ -137,7 +147,7 @@ fn drain_and_measure(
         Ok::<_, TrialAbort>(cluster.merge(&active.setup, spec, results))
     };
     // Wait until a new request succeeds, behind those that the last trial abandoned.
-    let probe = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_TIMEOUT), 0);
+    let probe = TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_TIMEOUT), 0);
     let began = Instant::now();
     while active.is_backlogged && began.elapsed() < DRAIN_TIMEOUT {
         active.is_backlogged = times_out(&measure(active, &probe)?);

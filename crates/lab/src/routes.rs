@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::AtomicBool;
 
-use corewise_load::nearness;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_load::common_prefix_bits;
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::BadInput;
 
 use crate::client::call_all;
 use crate::cluster::Cluster;
-use crate::host::Host;
+use crate::host::ClusterHost;
 use crate::protocol::AgentCommand;
 use crate::query::{HostRoute, Query};
 
@@ -18,7 +18,7 @@ use crate::query::{HostRoute, Query};
 const SAME_NETWORK_BITS: u32 = 16;
 
 /// For each host, its route to each address.
-pub fn routes(hosts: &[&Host], addresses: &[IpAddr]) -> Result<Vec<Vec<HostRoute>>, Problem> {
+pub fn routes(hosts: &[&ClusterHost], addresses: &[IpAddr]) -> Result<Vec<Vec<HostRoute>>, CommandError> {
     let query = || Query::Routes(addresses.to_vec());
     let commands =
         hosts.iter().filter(|host| host.is_remote()).map(|host| (&host.client, AgentCommand::Query(query().into())));
@@ -29,31 +29,31 @@ pub fn routes(hosts: &[&Host], addresses: &[IpAddr]) -> Result<Vec<Vec<HostRoute
         .collect()
 }
 
-impl Host {
+impl ClusterHost {
     /// The address to listen on for `callers`, and their source addresses. It is loopback if possible, and otherwise
     /// the address nearest to the farthest caller, on the fastest NIC.
-    pub fn address_for(&self, callers: &[&Host]) -> Result<(IpAddr, BTreeSet<IpAddr>), Problem> {
+    pub fn address_for(&self, callers: &[&ClusterHost]) -> Result<(IpAddr, BTreeSet<IpAddr>), CommandError> {
         if callers.iter().all(|caller| caller.shares_loopback(self)) {
             return Ok((Ipv4Addr::LOCALHOST.into(), [Ipv4Addr::LOCALHOST.into()].into()));
         }
-        let own: Vec<_> = self.about.addresses.iter().filter(|(_, address)| !address.is_loopback()).collect();
+        let own: Vec<_> = self.info.addresses.iter().filter(|(_, address)| !address.is_loopback()).collect();
         let routes = routes(callers, &Vec::from_iter(own.iter().map(|(_, address)| *address)))?;
         let rank = |(index, (nic, address)): (usize, &&(String, IpAddr))| {
-            let source = |(caller, routes): (&&Host, &Vec<HostRoute>)| {
+            let source = |(caller, routes): (&&ClusterHost, &Vec<HostRoute>)| {
                 // Every host with Docker has the same address on its bridge.
                 routes.get(index).filter(|route| !route.is_own || caller.shares_loopback(self))?.source
             };
             let sources = callers.iter().zip(&routes).map(source).collect::<Option<BTreeSet<_>>>()?;
-            let near = sources.iter().filter_map(|&source| nearness(source, *address)).min()?;
+            let near = sources.iter().filter_map(|&source| common_prefix_bits(source, *address)).min()?;
             let speed =
-                self.about.topology.nics().iter().find(|it| it.name == *nic).and_then(|it| it.megabits_per_second);
+                self.info.topology.nics().iter().find(|it| it.name == *nic).and_then(|it| it.megabits_per_second);
             Some(((near >= SAME_NETWORK_BITS, address.is_ipv4(), speed, near), *address, sources))
         };
         // Among equals the first wins, which is a NIC's primary address.
         let best = own.iter().enumerate().filter_map(rank).rev().max_by_key(|(rank, ..)| *rank);
         best.map(|(_, address, sources)| (address, sources)).ok_or_else(|| {
             let names = Vec::from_iter(callers.iter().map(|caller| &*caller.name));
-            ProblemCode::HostFailed.because(no_route(&self.name, &names))
+            ErrorCode::HostFailed.with_message(no_route(&self.name, &names))
         })
     }
 }
@@ -70,7 +70,7 @@ fn no_route(host: &str, callers: &[&str]) -> String {
 
 impl Cluster {
     /// The source addresses of each generator: the `named` addresses that it owns, and those of the named NICs.
-    pub fn sources(&self, named: &[String]) -> Result<Vec<Vec<IpAddr>>, Problem> {
+    pub fn sources(&self, named: &[String]) -> Result<Vec<Vec<IpAddr>>, CommandError> {
         if named.is_empty() {
             return Ok(vec![Vec::new(); self.generators.len()]);
         }
@@ -82,7 +82,7 @@ impl Cluster {
                 Ok(ip) => {
                     Vec::from_iter(addresses.iter().zip(&routes).find(|it| *it.0 == ip && it.1.is_own).map(|_| ip))
                 }
-                Err(_) => host.about.addresses.iter().filter(|(nic, _)| nic == name).map(|(_, ip)| *ip).collect(),
+                Err(_) => host.info.addresses.iter().filter(|(nic, _)| nic == name).map(|(_, ip)| *ip).collect(),
             };
             unused.retain(|name| stands_for(name).is_empty());
             all.push(named.iter().flat_map(|name| stands_for(name.trim())).collect::<Vec<IpAddr>>());

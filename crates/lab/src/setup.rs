@@ -3,63 +3,54 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use corewise_host::Watch;
-use corewise_host::settings::Wanted;
-use corewise_load::{Crew, Options};
-use corewise_model::placement::Plan;
+use corewise_host::TierProcesses;
+use corewise_host::settings::HostSettings;
+use corewise_load::{GeneratorOptions, GeneratorResources};
+use corewise_model::placement::PlacementPlan;
 use corewise_model::text::BadInput;
-use corewise_stack::Description;
+use corewise_stack::ResolvedStack;
 use corewise_workload::Workload;
 use serde::{Deserialize, Serialize};
 
 /// Everything needed to start a deployment and load it. The first four fields are the first server's [`ServerHost`].
 #[derive(Clone, Debug)]
-// RENAME: DeploymentSetup
-pub struct Setup {
-    pub server: Server,
-    pub watched: Option<Watched>,
-    pub plan: Plan,
-    // RENAME: host_settings
-    pub host: Option<Wanted>,
+pub struct DeploymentSetup {
+    pub server: ServerUnderTest,
+    pub watched: Option<ServerProcesses>,
+    pub plan: PlacementPlan,
+    pub host_settings: Option<HostSettings>,
     /// The other server hosts, with None for one that this deployment leaves idle.
-    // RENAME: other_servers
-    pub further: Vec<Option<Station>>,
-    // RENAME: generators
-    pub hands: Vec<Hands>,
+    pub other_servers: Vec<Option<ServerHost>>,
+    pub generators: Vec<GeneratorHost>,
     pub workload: Workload,
-    pub options: Options,
+    pub options: GeneratorOptions,
 }
 
 /// One host's part of the server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: ServerHost
-pub struct Station {
-    pub server: Server,
-    pub watched: Option<Watched>,
-    pub plan: Plan,
+pub struct ServerHost {
+    pub server: ServerUnderTest,
+    pub watched: Option<ServerProcesses>,
+    pub plan: PlacementPlan,
     /// None without `--tune-host`.
-    // RENAME: host_settings
-    pub host: Option<Wanted>,
+    pub host_settings: Option<HostSettings>,
 }
 
 /// One generator's event loops and source addresses.
 #[derive(Clone, Debug)]
-// RENAME: GeneratorHost
-pub struct Hands {
-    // RENAME: resources
-    pub crew: Crew,
+pub struct GeneratorHost {
+    pub resources: GeneratorResources,
     /// The addresses to connect from. With none, the kernel chooses.
     pub sources: Vec<IpAddr>,
 }
 
-impl Setup {
+impl DeploymentSetup {
     /// Each server host, in the order of the cluster's servers.
-    // RENAME: server_hosts
-    pub fn stations(&self) -> Vec<Option<Station>> {
+    pub fn server_hosts(&self) -> Vec<Option<ServerHost>> {
         let (server, watched, plan) = (self.server.clone(), self.watched.clone(), self.plan.clone());
-        [Some(Station { server, watched, plan, host: self.host.clone() })]
+        [Some(ServerHost { server, watched, plan, host_settings: self.host_settings.clone() })]
             .into_iter()
-            .chain(self.further.clone())
+            .chain(self.other_servers.clone())
             .collect()
     }
 
@@ -67,21 +58,21 @@ impl Setup {
     pub fn has_handshakes(&self) -> bool {
         self.options.http2
             || match &self.server {
-                Server::Url { tls_name, .. } => tls_name.is_some(),
-                Server::Stack(description) => description.serves_tls(),
+                ServerUnderTest::Url { tls_name, .. } => tls_name.is_some(),
+                ServerUnderTest::Stack(description) => description.serves_tls(),
             }
     }
 
     /// The plan of each of the [`server_hosts`](Self::server_hosts).
-    pub fn plans(&self) -> impl Iterator<Item = Option<&Plan>> {
-        let others = self.further.iter().map(|server_host| server_host.as_ref().map(|server_host| &server_host.plan));
+    pub fn plans(&self) -> impl Iterator<Item = Option<&PlacementPlan>> {
+        let others =
+            self.other_servers.iter().map(|server_host| server_host.as_ref().map(|server_host| &server_host.plan));
         [Some(&self.plan)].into_iter().chain(others)
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: ServerUnderTest
-pub enum Server {
+pub enum ServerUnderTest {
     /// A server that is already running.
     Url {
         /// The addresses of each replica's name, of which all that accept connections are used.
@@ -90,22 +81,21 @@ pub enum Server {
         /// The name in its certificate, if it speaks TLS.
         tls_name: Option<String>,
     },
-    Stack(Box<Description>),
+    Stack(Box<ResolvedStack>),
 }
 
 /// The server's processes, as `--pid` or `--cgroup` names them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME: ServerProcesses
-pub enum Watched {
+pub enum ServerProcesses {
     Process(i32),
     Cgroup(PathBuf),
 }
 
-impl Watched {
-    pub(crate) fn find(&self) -> Result<Watch, BadInput> {
+impl ServerProcesses {
+    pub(crate) fn find(&self) -> Result<TierProcesses, BadInput> {
         match self {
-            Self::Process(pid) => Watch::processes("server", &[*pid]),
-            Self::Cgroup(path) => Watch::cgroup("server", path),
+            Self::Process(pid) => TierProcesses::processes("server", &[*pid]),
+            Self::Cgroup(path) => TierProcesses::cgroup("server", path),
         }
     }
 }

@@ -3,17 +3,17 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::ProblemCode;
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::results::ErrorCode;
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
 use crate::client::{AgentClient, AgentError, call_all, gather};
 use crate::cluster::Cluster;
 use crate::connection::AgentConnection;
 use crate::deploy::{ActiveDeployment, with_host_name};
-use crate::host::Host;
+use crate::host::ClusterHost;
 use crate::protocol::{AgentCommand, ServerMetrics, ServerResult};
 
 /// The time allowed for the start command to reach the agents, beyond the round trip: in total, and for each agent.
@@ -22,13 +22,13 @@ const START_DELAY_PER_AGENT: Duration = Duration::from_millis(1);
 
 /// What each host measured.
 pub struct HostResults<'a> {
-    pub servers: Vec<(&'a Host, ServerMetrics)>,
-    pub generators: Vec<(&'a Host, Measurement)>,
+    pub servers: Vec<(&'a ClusterHost, ServerMetrics)>,
+    pub generators: Vec<(&'a ClusterHost, Measurement)>,
 }
 
 /// What ends a trial early.
 pub enum TrialAbort {
-    Crash(Mishap),
+    Crash(ServerFailure),
     Agent(AgentError),
 }
 
@@ -49,8 +49,8 @@ impl Cluster {
         let setup = &active.setup;
         let servers: Vec<_> =
             self.servers.iter().zip(setup.plans()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let resources: Vec<_> = setup.hands.iter().map(|generator| generator.crew.clone()).collect();
-        let loops = corewise_load::divide(&resources, spec.load, &setup.workload, &setup.options);
+        let resources: Vec<_> = setup.generators.iter().map(|generator| generator.resources.clone()).collect();
+        let loops = corewise_load::assign_loops(&resources, spec.load, &setup.workload, &setup.options);
         let (generators, loops): (Vec<_>, Vec<_>) =
             self.generators.iter().zip(loops).filter(|it| !it.1.is_empty()).unzip();
 
@@ -62,7 +62,7 @@ impl Cluster {
         let errors = begin(&all)?.split_off(servers.len());
 
         // A load that the user gave has only this trial, so an interruption ends it early and keeps the result.
-        let (keeps_partial, mut is_ending) = (spec.purpose == Purpose::Given, false);
+        let (keeps_partial, mut is_ending) = (spec.purpose == TrialPurpose::Given, false);
         let (signal, interrupted) = (interrupted, if keeps_partial { &AtomicBool::new(false) } else { interrupted });
         let on_poll = || {
             if keeps_partial && signal.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) {
@@ -78,7 +78,7 @@ impl Cluster {
         };
         let mut sent: Vec<Measurement> = gather(&clients(&generators), interrupted, on_poll)?;
         if sent.iter().all(|measured| measured.interrupted && measured.scheduled() + measured.unfinished == 0) {
-            return Err(ProblemCode::Interrupted.because("interrupted before anything was measured").into());
+            return Err(ErrorCode::Interrupted.with_message("interrupted before anything was measured").into());
         }
         for (measured, error) in sent.iter_mut().zip(errors) {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
@@ -95,7 +95,7 @@ impl Cluster {
     }
 }
 
-fn clients<'a: 'b, 'b>(hosts: impl IntoIterator<Item = &'b &'a Host>) -> Vec<&'a AgentClient> {
+fn clients<'a: 'b, 'b>(hosts: impl IntoIterator<Item = &'b &'a ClusterHost>) -> Vec<&'a AgentClient> {
     hosts.into_iter().map(|host| &host.client).collect()
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use tempfile::{NamedTempFile, TempDir};
 
 /// Begins the name of a file or folder that is being written.
@@ -31,7 +31,7 @@ pub struct Overwrite<'a> {
 }
 
 impl Overwrite<'_> {
-    fn refuse_input(&self, path: &Path) -> Result<(), Problem> {
+    fn refuse_input(&self, path: &Path) -> Result<(), CommandError> {
         let identity = |path: &Path| {
             let metadata = if path == "-" { Path::new("/dev/stdin") } else { path }.metadata().ok()?;
             metadata.is_file().then(|| (metadata.dev(), metadata.ino()))
@@ -42,7 +42,7 @@ impl Overwrite<'_> {
         }
     }
 
-    fn check(&self, path: &Path) -> Result<(), Problem> {
+    fn check(&self, path: &Path) -> Result<(), CommandError> {
         self.refuse_input(path)?;
         match path.symlink_metadata() {
             Ok(_) if path.is_dir() => Err(refused(path, "is a folder; name a file")),
@@ -52,7 +52,7 @@ impl Overwrite<'_> {
     }
 
     /// Rejects a folder that holds an input or, without `--force`, anything at all.
-    pub fn check_folder(&self, path: &Path) -> Result<(), Problem> {
+    pub fn check_folder(&self, path: &Path) -> Result<(), CommandError> {
         let is_inside = |input: &&PathBuf| {
             input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|folder| input.starts_with(folder)))
         };
@@ -68,7 +68,7 @@ impl Overwrite<'_> {
 }
 
 /// Rejects a folder that can be neither written to nor created.
-pub fn check_room_for_folder(path: &Path) -> Result<(), Problem> {
+pub fn check_room_for_folder(path: &Path) -> Result<(), CommandError> {
     let check = || {
         let folder = std::path::absolute(path)?;
         // A file without a name leaves nothing behind.
@@ -93,7 +93,7 @@ enum OutputSink {
 
 impl OutputFile {
     /// Checks that the path may be written. Nothing is written yet.
-    pub fn claim(path: &Path, overwrite: Overwrite, readers: Readers) -> Result<Self, Problem> {
+    pub fn claim(path: &Path, overwrite: Overwrite, readers: Readers) -> Result<Self, CommandError> {
         let rejected = |error| unusable(path, error);
         let is_stream = |metadata: Metadata| metadata.file_type().is_fifo() || metadata.file_type().is_char_device();
         let is_descriptor =
@@ -116,8 +116,7 @@ impl OutputFile {
     }
 
     /// Whether both would write to one file.
-    // RENAME: is_same_file
-    pub fn is_also(&self, other: &Self) -> bool {
+    pub fn is_same_file(&self, other: &Self) -> bool {
         match (&self.sink, &other.sink) {
             (OutputSink::Renamed { place, .. }, OutputSink::Renamed { place: other, .. }) => place == other,
             _ => self.path == other.path,
@@ -125,7 +124,7 @@ impl OutputFile {
     }
 
     /// The file to write to. It replaces the destination only when [`Self::keep`] is called.
-    pub fn file(&mut self) -> Result<File, Problem> {
+    pub fn file(&mut self) -> Result<File, CommandError> {
         let file = match &mut self.sink {
             OutputSink::Stream(file) => file.try_clone(),
             OutputSink::Renamed { draft: Some(draft), .. } => draft.as_file().try_clone(),
@@ -136,7 +135,7 @@ impl OutputFile {
         file.map_err(|error| unwritten(&self.path, error))
     }
 
-    pub fn keep(self) -> Result<(), Problem> {
+    pub fn keep(self) -> Result<(), CommandError> {
         let OutputSink::Renamed { place, draft: Some(draft), .. } = self.sink else { return Ok(()) };
         draft.as_file().sync_all().map_err(|error| unwritten(&self.path, error))?;
         // The file may have appeared since it was claimed.
@@ -146,7 +145,7 @@ impl OutputFile {
         }
     }
 
-    pub fn write(mut self, bytes: &[u8]) -> Result<(), Problem> {
+    pub fn write(mut self, bytes: &[u8]) -> Result<(), CommandError> {
         self.file()?.write_all(bytes).map_err(|error| unwritten(&self.path, error))?;
         self.keep()
     }
@@ -179,14 +178,14 @@ pub struct AppendedFile {
 }
 
 impl AppendedFile {
-    pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self, Problem> {
+    pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self, CommandError> {
         Overwrite { force: false, inputs }.refuse_input(path)?;
         let file = File::options().create(true).append(true).open(path).map_err(|error| unusable(path, error))?;
         Ok(Self { path: path.to_owned(), file })
     }
 
     /// Appends text after a blank line. If the write fails, the file is left as it was.
-    pub fn add_paragraphs(mut self, text: &str) -> Result<(), Problem> {
+    pub fn add_paragraphs(mut self, text: &str) -> Result<(), CommandError> {
         let before = self.file.metadata().map_or(0, |metadata| metadata.len());
         let gap = if before > 0 { "\n\n" } else { "" };
         self.file.write_all([gap, text].concat().as_bytes()).map_err(|error| {
@@ -213,7 +212,7 @@ impl Drop for MadeFolders {
 }
 
 impl OutputFolder {
-    pub fn begin(path: &Path) -> Result<Self, Problem> {
+    pub fn begin(path: &Path) -> Result<Self, CommandError> {
         let begin = || {
             let made = MadeFolders(make_open_folders(path)?);
             let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(path).map_err(|error| error.kind())?;
@@ -227,7 +226,7 @@ impl OutputFolder {
     }
 
     /// Moves the files into place, or none of them if one may not be replaced. Identical files are skipped.
-    pub fn keep(self, overwrite: Overwrite) -> Result<(), Problem> {
+    pub fn keep(self, overwrite: Overwrite) -> Result<(), CommandError> {
         let failed = |error| unwritten(&self.path, error);
         let (mut moves, mut unread) = (Vec::new(), vec![PathBuf::new()]);
         while let Some(inner) = unread.pop() {
@@ -260,24 +259,24 @@ pub fn make_open_folders(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(missing)
 }
 
-fn refused(path: &Path, cause: &str) -> Problem {
-    ProblemCode::BadInput.because(format!("{} {cause}", path.display()))
+fn refused(path: &Path, cause: &str) -> CommandError {
+    ErrorCode::BadInput.with_message(format!("{} {cause}", path.display()))
 }
 
-fn exists(path: &Path) -> Problem {
+fn exists(path: &Path) -> CommandError {
     refused(path, "exists; name another file, or replace it with --force")
 }
 
 /// The error for a path that cannot be used. It is bad input, unless the disk is full.
-pub fn unusable(path: &Path, error: io::Error) -> Problem {
-    let code = if is_full(&error) { ProblemCode::Internal } else { ProblemCode::BadInput };
-    Problem { code, ..unwritten(path, error) }
+pub fn unusable(path: &Path, error: io::Error) -> CommandError {
+    let code = if is_full(&error) { ErrorCode::Internal } else { ErrorCode::BadInput };
+    CommandError { code, ..unwritten(path, error) }
 }
 
 /// The error for a failed write to a path that had been accepted.
-pub fn unwritten(path: &Path, error: io::Error) -> Problem {
+pub fn unwritten(path: &Path, error: io::Error) -> CommandError {
     let cause = if is_full(&error) { format!("the disk is full ({error})") } else { error.to_string() };
-    ProblemCode::Internal.because(format!("cannot write {}: {cause}", path.display()))
+    ErrorCode::Internal.with_message(format!("cannot write {}: {cause}", path.display()))
 }
 
 fn is_full(error: &io::Error) -> bool {

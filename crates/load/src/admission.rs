@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use corewise_model::measurement::Shortage;
+use corewise_model::measurement::SendBlocker;
 
 use crate::catch_up::CatchUp;
 use crate::dispatch::Dispatcher;
@@ -101,12 +101,12 @@ impl Admission {
 
     /// What to report as having delayed a request that is sent `now`, if anything.
     #[inline]
-    pub fn blocker(&self, scheduled_at: Duration, now: Duration) -> Option<Shortage> {
+    pub fn blocker(&self, scheduled_at: Duration, now: Duration) -> Option<SendBlocker> {
         let (server_wait, reason) = self.server_wait;
         if scheduled_at < server_wait && reason == Some(Hold::ConnectionCap) {
-            Some(Shortage::Connections)
+            Some(SendBlocker::Connections)
         } else if scheduled_at + MIN_REPORTED_WAIT < self.pool_wait && server_wait + MIN_REPORTED_WAIT < now {
-            Some(Shortage::Handshakes)
+            Some(SendBlocker::Handshakes)
         } else {
             None
         }

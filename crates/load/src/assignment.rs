@@ -6,8 +6,8 @@ use corewise_workload::schedule::LoadShare;
 use corewise_workload::{Traffic, Workload};
 use serde::{Deserialize, Serialize};
 
-use crate::options::Options;
-use crate::pool::most_connections;
+use crate::options::GeneratorOptions;
+use crate::pool::max_connections;
 
 /// The fastest event loop gets this many slots of the load, which is as precisely as speeds are known.
 const MAX_SLOTS: f64 = 8.0;
@@ -16,35 +16,34 @@ const MAX_LOOPS_PER_CPU: usize = 16;
 
 /// The resources of one generator host.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: GeneratorResources
-pub struct Crew {
+pub struct GeneratorResources {
     /// The CPU of each loop.
     pub cpus: Vec<usize>,
     /// The speed of each loop, in any unit that is the same for all generators.
-    // RENAME: speed
-    pub strength: f64,
+    pub speed: f64,
     /// The host's limit on open descriptors.
     pub descriptors: u64,
     /// Whether its loops have their CPUs to themselves.
-    // RENAME: has_dedicated_cpus
-    pub is_alone: bool,
+    pub has_dedicated_cpus: bool,
 }
 
 /// Where one event loop runs, and its share of the load.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: LoopAssignment
-pub struct Loop {
+pub struct LoopAssignment {
     pub cpu: usize,
     #[serde(rename = "part")]
-    // RENAME: share
-    pub part: LoadShare,
+    pub share: LoadShare,
     /// Whether it may busy-wait instead of sleeping.
     pub may_spin: bool,
 }
 
 /// The event loops of each generator. One may get none if there are fewer connections than loops.
-// RENAME: assign_loops
-pub fn divide(generators: &[Crew], load: Load, workload: &Workload, options: &Options) -> Vec<Vec<Loop>> {
+pub fn assign_loops(
+    generators: &[GeneratorResources],
+    load: Load,
+    workload: &Workload,
+    options: &GeneratorOptions,
+) -> Vec<Vec<LoopAssignment>> {
     let number = |Count(count)| count as usize;
     let cap = options.connection_cap.map_or(usize::MAX, number);
     let max_loops = match load {
@@ -55,15 +54,15 @@ pub fn divide(generators: &[Crew], load: Load, workload: &Workload, options: &Op
     };
     let loops_per_cpu = loops_per_cpu(generators, connections_held(load, workload));
     // The first loop of every generator comes before the second of any.
-    let placements = generators.iter().enumerate().flat_map(|(generator, Crew { cpus, .. })| {
+    let placements = generators.iter().enumerate().flat_map(|(generator, GeneratorResources { cpus, .. })| {
         cpus.iter().cycle().take(cpus.len() * loops_per_cpu).enumerate().map(move |(rank, &cpu)| (rank, generator, cpu))
     });
     let mut placements: Vec<_> = placements.collect();
-    placements.sort_by(|a, b| a.0.cmp(&b.0).then(generators[b.1].strength.total_cmp(&generators[a.1].strength)));
+    placements.sort_by(|a, b| a.0.cmp(&b.0).then(generators[b.1].speed.total_cmp(&generators[a.1].speed)));
     placements.truncate(max_loops);
 
-    let fastest = generators.iter().map(|generator| generator.strength).fold(0.0, f64::max);
-    let width = |generator: usize| ((MAX_SLOTS * generators[generator].strength / fastest).round() as usize).max(1);
+    let fastest = generators.iter().map(|generator| generator.speed).fold(0.0, f64::max);
+    let width = |generator: usize| ((MAX_SLOTS * generators[generator].speed / fastest).round() as usize).max(1);
     let mut shares = consecutive_shares(placements.iter().map(|placement| width(placement.1)).collect());
     // Fall back to equal shares if a loop would get no connection, or if connections have several streams.
     let has_streams = matches!(load, Load::Connections(_)) && options.streams.is_some();
@@ -73,8 +72,8 @@ pub fn divide(generators: &[Crew], load: Load, workload: &Workload, options: &Op
     }
     let mut loops = vec![Vec::new(); generators.len()];
     for ((_, generator, cpu), part) in placements.into_iter().zip(shares) {
-        let may_spin = generators[generator].is_alone && loops_per_cpu == 1 && load.is_paced();
-        loops[generator].push(Loop { cpu, part, may_spin });
+        let may_spin = generators[generator].has_dedicated_cpus && loops_per_cpu == 1 && load.is_paced();
+        loops[generator].push(LoopAssignment { cpu, share: part, may_spin });
     }
     loops
 }
@@ -102,7 +101,7 @@ pub fn ports_held(load: Load, workload: &Workload) -> usize {
     let requests = if let Load::Rate(rate) = load { rate.0 } else { level * scale.requests_per_level };
     let held = match (&workload.traffic, load) {
         (Traffic::Visits(visits), Load::Visits(rate)) => {
-            rate.0 * visits.connections as f64 * (scale.cycle.as_secs_f64() + 2.0)
+            rate.0 * visits.connections as f64 * (scale.think_cycle.as_secs_f64() + 2.0)
         }
         // At worst, each recorded client makes only one request.
         (Traffic::Recorded(_), _) => 2.0 * requests,
@@ -113,8 +112,8 @@ pub fn ports_held(load: Load, workload: &Workload) -> usize {
 }
 
 /// How many event loops each CPU needs to hold the connections, given that each loop has its own descriptor table.
-fn loops_per_cpu(generators: &[Crew], connections: usize) -> usize {
-    let capacity = |host: &Crew| host.cpus.len() * most_connections(host.descriptors.min(1 << 30));
+fn loops_per_cpu(generators: &[GeneratorResources], connections: usize) -> usize {
+    let capacity = |host: &GeneratorResources| host.cpus.len() * max_connections(host.descriptors.min(1 << 30));
     connections.div_ceil(generators.iter().map(capacity).sum::<usize>().max(1)).clamp(1, MAX_LOOPS_PER_CPU)
 }
 
@@ -126,18 +125,22 @@ mod tests {
 
     use super::*;
 
-    fn generator(loops: usize, strength: f64) -> Crew {
-        Crew { cpus: (0..loops).collect(), strength, descriptors: 1035, is_alone: true }
+    fn generator(loops: usize, strength: f64) -> GeneratorResources {
+        GeneratorResources { cpus: (0..loops).collect(), speed: strength, descriptors: 1035, has_dedicated_cpus: true }
     }
 
     /// Each loop's share of `total`, generator by generator.
-    fn shares(generators: &[Crew], load: Load, total: usize) -> Vec<Vec<usize>> {
+    fn shares(generators: &[GeneratorResources], load: Load, total: usize) -> Vec<Vec<usize>> {
         let visits = Visits::new(Browsing::Static(Default::default()), true);
-        let loops =
-            divide(generators, load, &Workload::new(Traffic::Visits(visits), Span::default()), &Options::default());
-        let shares = || loops.iter().flatten().map(|assignment| assignment.part);
+        let loops = assign_loops(
+            generators,
+            load,
+            &Workload::new(Traffic::Visits(visits), Span::default()),
+            &GeneratorOptions::default(),
+        );
+        let shares = || loops.iter().flatten().map(|assignment| assignment.share);
         assert!((0..100).all(|client| shares().filter(|part| part.owns(client)).count() == 1));
-        loops.iter().map(|loops| loops.iter().map(|assignment| assignment.part.share(total)).collect()).collect()
+        loops.iter().map(|loops| loops.iter().map(|assignment| assignment.share.share(total)).collect()).collect()
     }
 
     #[test]

@@ -10,19 +10,19 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::failure::Fault;
-use corewise_model::measurement::{GeneratorUse, Measurement, Shortage, TlsUse};
+use corewise_model::failure::FailureCause;
+use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker, TlsStats};
 use corewise_model::units::Span;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::SourceFactory;
 use mio::Token;
 
 use crate::admission::{Admission, Hold};
-use crate::assignment::Loop;
+use crate::assignment::LoopAssignment;
 use crate::coalescing::Coalescing;
 use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
 use crate::dispatch::Dispatcher;
-use crate::job::{Job, StopFlags};
+use crate::job::{GeneratorJob, StopFlags};
 use crate::os::{Event, Events, Poller};
 use crate::pacer::Pacer;
 use crate::pool::{OpenError, Pool};
@@ -51,7 +51,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(3);
 const MAX_RETRIES: u8 = 100;
 
 pub struct EventLoop<'a> {
-    job: &'a Job<'a>,
+    job: &'a GeneratorJob<'a>,
     stop: &'a StopFlags,
     sink: ResponseSink,
     pool: Pool,
@@ -76,8 +76,8 @@ pub struct EventLoop<'a> {
 impl<'a> EventLoop<'a> {
     /// Prepares one loop of `job`, which includes opening its first connections if they need handshakes.
     pub fn new(
-        job: &'a Job<'a>,
-        Loop { part: share, may_spin, .. }: Loop,
+        job: &'a GeneratorJob<'a>,
+        LoopAssignment { share, may_spin, .. }: LoopAssignment,
         sources: &SourceFactory,
         max_connections: usize,
         stop: &'a StopFlags,
@@ -161,7 +161,7 @@ impl<'a> EventLoop<'a> {
         }
         let mut request = self.sink.source.take(now, end)?;
         if self.throttle.admit(&mut request.scheduled_at, now) {
-            self.recorder.held_back(&request, Shortage::MaxRate);
+            self.recorder.held_back(&request, SendBlocker::MaxRate);
         } else if let Some(blocker) = self.admission.blocker(request.scheduled_at, now) {
             self.recorder.held_back(&request, blocker);
         }
@@ -210,7 +210,7 @@ impl<'a> EventLoop<'a> {
             connection.fail(&error, &mut self.sink);
         }
         let last = self.sink.ends.back().filter(|(ended, _)| ended.request == *request);
-        if !matches!(last, Some((_, AttemptEnd::Failed(cause))) if cause.never_got_through()) {
+        if !matches!(last, Some((_, AttemptEnd::Failed(cause))) if cause.is_connect_failure()) {
             self.recorder.opened(request);
             self.admission.growth.opened(token, self.pacer.now, &self.pool);
         }
@@ -271,9 +271,9 @@ impl<'a> EventLoop<'a> {
                     self.check_response(request, response)
                 }
                 AttemptEnd::Stale if retries > 0 || !self.sink.source.encoded(request).is_idempotent => {
-                    RequestEnd::Failed(Fault::Reset, None)
+                    RequestEnd::Failed(FailureCause::Reset, None)
                 }
-                AttemptEnd::Unprocessed if retries >= MAX_RETRIES => RequestEnd::Failed(Fault::Reset, None),
+                AttemptEnd::Unprocessed if retries >= MAX_RETRIES => RequestEnd::Failed(FailureCause::Reset, None),
                 AttemptEnd::Stale | AttemptEnd::Unprocessed => {
                     self.recorder.retried(request);
                     self.send_request(InFlight { retries: retries + 1, ..in_flight });
@@ -290,10 +290,10 @@ impl<'a> EventLoop<'a> {
     fn check_response(&mut self, request: &ScheduledRequest, response: Response) -> RequestEnd {
         let Response { status, bytes, grpc_status, is_uploaded } = response;
         match self.sink.source.check(request, status) {
-            Err(Fault::Status) => RequestEnd::Failed(Fault::Status, Some(status)),
-            _ if grpc_status.is_some_and(|code| code != 0) => RequestEnd::Failed(Fault::GrpcStatus, grpc_status),
+            Err(FailureCause::Status) => RequestEnd::Failed(FailureCause::Status, Some(status)),
+            _ if grpc_status.is_some_and(|code| code != 0) => RequestEnd::Failed(FailureCause::GrpcStatus, grpc_status),
             // An error status that the user expects is ok even if it cuts the upload short.
-            _ if !is_uploaded && (200..300).contains(&status) => RequestEnd::Failed(Fault::UploadCutOff, None),
+            _ if !is_uploaded && (200..300).contains(&status) => RequestEnd::Failed(FailureCause::UploadCutOff, None),
             Err(cause) => RequestEnd::Failed(cause, None),
             Ok(()) => RequestEnd::Ok { bytes },
         }
@@ -339,7 +339,7 @@ impl<'a> EventLoop<'a> {
                 // A server that completes no handshake has not responded in time.
                 RequestEnd::TimedOut
             } else {
-                RequestEnd::Unsent(Some(Shortage::Connections))
+                RequestEnd::Unsent(Some(SendBlocker::Connections))
             };
             self.record(&request, end);
         }
@@ -395,9 +395,9 @@ impl<'a> EventLoop<'a> {
         let cpu = &mut self.pacer.cpu;
         cpu.sample(self.pacer.now, &self.recorder.window);
         let (host, busy) = (self.job.host.clone(), cpu.busy());
-        let stats = |lag| GeneratorUse { host, cpus, lag, busy, displaced: cpu.cpu_wait(), started_late };
+        let stats = |lag| EventLoopStats { host, cpus, lag, busy, cpu_wait: cpu.cpu_wait(), started_late };
         let measurement = self.recorder.finish(stats);
-        let tls = self.pool.finish().map(|stats| TlsUse { error: self.sink.tls_error, ..stats });
+        let tls = self.pool.finish().map(|stats| TlsStats { error: self.sink.tls_error, ..stats });
         let stream_limit = self.job.options.streams.and(self.pool.stream_limit()).map(|streams| streams as u32);
         Ok(Measurement { tls, stream_limit, fidelity: self.sink.source.finish()?, ..measurement })
     }

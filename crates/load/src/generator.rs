@@ -10,8 +10,8 @@ use corewise_model::measurement::Measurement;
 use corewise_sys::{affinity, descriptors};
 
 use crate::event_loop::EventLoop;
-use crate::job::{Job, StopFlags};
-use crate::pool::most_connections;
+use crate::job::{GeneratorJob, StopFlags};
+use crate::pool::max_connections;
 
 /// Event loops that are ready for a trial, or running it. Dropping this stops the load.
 pub struct Generator<'a> {
@@ -20,7 +20,7 @@ pub struct Generator<'a> {
     stop: &'a StopFlags,
 }
 
-impl Job<'_> {
+impl GeneratorJob<'_> {
     /// Prepares the event loops, and then calls `control` to start the load and wait for it.
     pub fn run<T>(&self, control: impl FnOnce(Generator) -> T) -> io::Result<T> {
         let (sources, stop) = (&self.source_factory().map_err(io::Error::other)?, &StopFlags::default());
@@ -34,8 +34,7 @@ impl Job<'_> {
                     // Every descriptor that the thread opens from here on must be closed in this thread.
                     let sharers = if descriptors::unshare_table() { 1 } else { self.loops.len() as u64 };
                     let cpus = affinity::pin(&[assignment.cpu])?.into_iter().collect();
-                    let event_loop =
-                        EventLoop::new(self, assignment, sources, most_connections(limit / sharers), stop)?;
+                    let event_loop = EventLoop::new(self, assignment, sources, max_connections(limit / sharers), stop)?;
                     drop(preparing);
                     event_loop.run(start_time.recv().map_err(io::Error::other)?, cpus)
                 };

@@ -4,27 +4,26 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use corewise_model::load::{Load, Unit};
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::text::BadInput;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Workload;
 use corewise_workload::request::Origin;
 use corewise_workload::schedule::LoadShare;
-use corewise_workload::sequences::Turns;
+use corewise_workload::sequences::Sequences;
 use corewise_workload::source_factory::SourceFactory;
 
-use crate::assignment::{self, Loop};
-use crate::options::{Dispatch, Options};
+use crate::assignment::{self, LoopAssignment};
+use crate::options::{Dispatch, GeneratorOptions};
 use crate::pool::Connector;
 use crate::preconnect::PoolSize;
-use crate::source_addresses::towards;
+use crate::source_addresses::source_addresses_for;
 use crate::throttle::Throttle;
 use crate::tls::Tls;
 
 /// The server that load is sent to.
-// RENAME: TargetEndpoint
-pub struct Target {
+pub struct TargetEndpoint {
     /// One address, or one for each replica.
     pub addresses: Vec<SocketAddr>,
     /// This host's addresses to connect from. With none, the kernel chooses.
@@ -34,20 +33,17 @@ pub struct Target {
     pub tls: Option<Tls>,
     pub dispatch: Dispatch,
     /// The lowest mean latency of any trial so far, which sets how many connections are opened before a trial.
-    // RENAME: min_latency
-    pub least_latency: Option<Duration>,
+    pub min_latency: Option<Duration>,
 }
 
 /// Everything that this host's generator needs for one trial.
-// RENAME: GeneratorJob
-pub struct Job<'a> {
-    pub target: &'a Target,
+pub struct GeneratorJob<'a> {
+    pub target: &'a TargetEndpoint,
     pub workload: &'a Workload,
-    // RENAME: sequences
-    pub turns: &'a Turns,
-    pub options: &'a Options,
+    pub sequences: &'a Sequences,
+    pub options: &'a GeneratorOptions,
     pub spec: TrialSpec,
-    pub loops: Vec<Loop>,
+    pub loops: Vec<LoopAssignment>,
     /// This host's name in the results.
     pub host: String,
 }
@@ -61,15 +57,15 @@ pub struct StopFlags {
     pub end_early: AtomicBool,
 }
 
-impl Job<'_> {
+impl GeneratorJob<'_> {
     pub(crate) fn source_factory(&self) -> Result<SourceFactory<'_>, BadInput> {
         let origin = Origin { authority: &self.target.authority, is_tls: self.target.tls.is_some() };
-        self.workload.source_factory(origin, self.turns, self.spec.load, self.spec.stretch)
+        self.workload.source_factory(origin, self.sequences, self.spec.load, self.spec.segment)
     }
 
     /// Whether each request belongs to a visitor or a recorded client, who has connections of their own.
     pub(crate) fn has_clients(&self) -> bool {
-        self.workload.scale().unit != Unit::RequestsPerSecond
+        self.workload.scale().unit != LoadUnit::RequestsPerSecond
     }
 
     /// Whether any request may take any kept-alive connection.
@@ -79,12 +75,12 @@ impl Job<'_> {
 
     /// Whether the trial is a block of a replay's warm-up, which lasts until its last response.
     pub(crate) fn is_warm_up_block(&self) -> bool {
-        self.spec.ends_when_sent() && self.spec.stretch.is_some()
+        self.spec.ends_when_sent() && self.spec.segment.is_some()
     }
 
     pub(crate) fn connector(&self, max_connections: usize) -> Connector {
         let ports = assignment::ports_held(self.spec.load, self.workload);
-        let route = |&address| (address, towards(address, &self.target.sources, ports));
+        let route = |&address| (address, source_addresses_for(address, &self.target.sources, ports));
         // Independent clients each have a connection, as in h2load; a browser puts all its requests on one.
         let default_streams = if self.has_clients() { 100 } else { 1 };
         Connector {
@@ -117,7 +113,7 @@ impl Job<'_> {
             _ if !self.shares_connections() => None,
             Load::Rate(Rate(rate)) => Some(PoolSize::ForRate {
                 rate: rate * share.width as f64 / share.of as f64,
-                latency: self.target.least_latency.unwrap_or_default(),
+                latency: self.target.min_latency.unwrap_or_default(),
                 max: self.connection_cap(share).unwrap_or(usize::MAX),
             }),
             Load::Connections(count) => Some(PoolSize::Exactly(share.share(number(count)))),
@@ -129,7 +125,7 @@ impl Job<'_> {
     pub(crate) fn throttle(&self, LoadShare { index, width, of }: LoadShare) -> Throttle {
         let has_no_think_time = match self.spec.load {
             Load::Connections(_) => true,
-            Load::Users(_) => self.workload.scale().unit != Unit::Users,
+            Load::Users(_) => self.workload.scale().unit != LoadUnit::Users,
             _ => false,
         };
         let throttle = |rate| Throttle::new(rate, width as f64 / of as f64, index as f64 / of as f64);

@@ -29,10 +29,10 @@ mod throttle;
 mod tls;
 mod transport;
 
-pub use crate::assignment::{Crew, Loop, divide};
+pub use crate::assignment::{GeneratorResources, LoopAssignment, assign_loops};
 pub use crate::generator::Generator;
-pub use crate::job::{Job, Target};
-pub use crate::options::{Dispatch, Options, Trust};
-pub use crate::pool::most_connections;
-pub use crate::source_addresses::{nearness, towards};
+pub use crate::job::{GeneratorJob, TargetEndpoint};
+pub use crate::options::{Dispatch, GeneratorOptions, Trust};
+pub use crate::pool::max_connections;
+pub use crate::source_addresses::{common_prefix_bits, source_addresses_for};
 pub use crate::tls::Tls;

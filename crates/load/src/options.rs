@@ -5,8 +5,7 @@ use corewise_model::units::{Count, Rate};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-// RENAME: GeneratorOptions
-pub struct Options {
+pub struct GeneratorOptions {
     /// The most busy connections that an open loop may have.
     pub connection_cap: Option<Count>,
     /// The rate that a closed loop is throttled to. Open loads above it are refused before they get here.

@@ -3,8 +3,8 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use corewise_model::failure::Fault;
-use corewise_model::measurement::{Shortage, TlsUse};
+use corewise_model::failure::FailureCause;
+use corewise_model::measurement::{SendBlocker, TlsStats};
 use mio::Token;
 use rustix::io::Errno;
 
@@ -16,8 +16,7 @@ use crate::transport::Transport;
 const RESERVED_DESCRIPTORS: usize = 35;
 
 /// The most connections that one event loop can hold under a limit on descriptors.
-// RENAME: max_connections
-pub fn most_connections(descriptor_limit: u64) -> usize {
+pub fn max_connections(descriptor_limit: u64) -> usize {
     (descriptor_limit as usize).saturating_sub(RESERVED_DESCRIPTORS)
 }
 
@@ -25,15 +24,17 @@ pub fn most_connections(descriptor_limit: u64) -> usize {
 #[derive(Debug, PartialEq)]
 pub enum OpenError {
     /// The generator has run out of ports or descriptors.
-    Exhausted(Shortage),
-    Failed(Fault),
+    Exhausted(SendBlocker),
+    Failed(FailureCause),
 }
 
 impl From<io::Error> for OpenError {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
-            Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => Self::Exhausted(Shortage::Ports),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Self::Exhausted(Shortage::Descriptors),
+            Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => Self::Exhausted(SendBlocker::Ports),
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
+                Self::Exhausted(SendBlocker::Descriptors)
+            }
             _ => Self::Failed(failure_cause(&error)),
         }
     }
@@ -66,7 +67,7 @@ pub struct Pool {
     /// grew in a burst goes back to using a few warm connections.
     available: Vec<Vec<Token>>,
     stream_limit: Option<usize>,
-    tls: TlsUse,
+    tls: TlsStats,
 }
 
 impl Pool {
@@ -77,7 +78,7 @@ impl Pool {
             vacant: Vec::new(),
             available: Vec::new(),
             stream_limit: None,
-            tls: TlsUse::default(),
+            tls: TlsStats::default(),
         }
     }
 
@@ -146,7 +147,7 @@ impl Pool {
 
     pub fn open(&mut self, client: usize, address: usize) -> Result<Token, OpenError> {
         if self.connections() >= self.connector.max_connections {
-            return Err(OpenError::Exhausted(Shortage::Descriptors));
+            return Err(OpenError::Exhausted(SendBlocker::Descriptors));
         }
         let session = self.connector.tls.as_ref().map(Tls::session).transpose()?;
         let (target, sources) = &mut self.connector.routes[address];
@@ -200,7 +201,7 @@ impl Pool {
     }
 
     /// Closes all connections, and returns their TLS statistics.
-    pub fn finish(&mut self) -> Option<TlsUse> {
+    pub fn finish(&mut self) -> Option<TlsStats> {
         self.tokens().for_each(|token| self.close(token));
         self.connector.tls.as_ref().map(|_| self.tls.clone())
     }

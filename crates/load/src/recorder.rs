@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::failure::{Failure, Fault};
+use corewise_model::failure::{Failure, FailureCause};
 use corewise_model::load::Load;
-use corewise_model::measurement::{ClassTally, Drain, GeneratorUse, Measurement, Shortage, Slice};
-use corewise_model::tally::{Fate, Tally};
+use corewise_model::measurement::{ClassTally, Drain, EventLoopStats, Measurement, SendBlocker, TimeSlice};
+use corewise_model::tally::{RequestOutcome, Tally};
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
@@ -26,12 +26,12 @@ pub enum RequestEnd {
         bytes: u64,
     },
     /// With the HTTP or gRPC status, where that is the cause.
-    Failed(Fault, Option<u16>),
+    Failed(FailureCause, Option<u16>),
     TimedOut,
     /// Given up before its timeout, after an interruption.
     Unfinished,
     /// With the resource that ran out, or `None` if the generator was too far behind its schedule.
-    Unsent(Option<Shortage>),
+    Unsent(Option<SendBlocker>),
 }
 
 impl From<RequestEnd> for Completion {
@@ -58,7 +58,7 @@ pub struct Recorder {
     sizes: Vec<Histogram>,
     statuses: Box<[u64; 1000]>,
     /// Failed requests by class, cause and status.
-    failures: BTreeMap<(usize, Fault, Option<u16>), Failure>,
+    failures: BTreeMap<(usize, FailureCause, Option<u16>), Failure>,
     /// Requests sent, by address.
     sent: Vec<(SocketAddr, u64)>,
     measurement: Measurement,
@@ -67,8 +67,9 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(spec: &TrialSpec, workload: &Workload, addresses: &[SocketAddr]) -> Self {
         let classes = workload.classes();
-        let slice = Slice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
-        let class = |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, excused: Tally::FINE };
+        let slice = TimeSlice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
+        let class =
+            |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, lag_corrected: Tally::FINE };
         let slice_length = *spec.duration / TIME_SLICES;
         Self {
             window: *spec.warmup..*spec.warmup + *spec.duration,
@@ -97,7 +98,7 @@ impl Recorder {
     }
 
     #[inline]
-    fn slice(&mut self, now: Duration) -> &mut Slice {
+    fn slice(&mut self, now: Duration) -> &mut TimeSlice {
         while now >= self.slice.1 && self.slice.0 + 1 < TIME_SLICES as usize {
             self.slice = (self.slice.0 + 1, self.slice.1 + self.slice_length);
         }
@@ -155,19 +156,23 @@ impl Recorder {
         let latency = now.saturating_sub(request.scheduled_at);
         let corrected_latency = latency.saturating_sub(correction);
         let (outcome, corrected, cause) = match end {
-            RequestEnd::Ok { .. } => (Fate::Ok(latency), Some(Fate::Ok(corrected_latency)), None),
-            RequestEnd::Failed(cause, _) => (Fate::Failed, Some(Fate::Failed), Some(cause)),
+            RequestEnd::Ok { .. } => (RequestOutcome::Ok(latency), Some(RequestOutcome::Ok(corrected_latency)), None),
+            RequestEnd::Failed(cause, _) => (RequestOutcome::Failed, Some(RequestOutcome::Failed), Some(cause)),
             // A generator that was stalled for most of the timeout cannot know that no response came.
             RequestEnd::TimedOut => (
-                Fate::TimedOut(latency),
-                (correction < self.timeout / 2).then_some(Fate::TimedOut(corrected_latency)),
-                Some(Fault::TimedOut),
+                RequestOutcome::TimedOut(latency),
+                (correction < self.timeout / 2).then_some(RequestOutcome::TimedOut(corrected_latency)),
+                Some(FailureCause::TimedOut),
             ),
             RequestEnd::Unfinished => return self.measurement.unfinished += 1,
-            RequestEnd::Unsent(None) => (Fate::Unsent, None, Some(Fault::GeneratorBehind)),
+            RequestEnd::Unsent(None) => (RequestOutcome::Unsent, None, Some(FailureCause::GeneratorBehind)),
             RequestEnd::Unsent(Some(blocker)) => {
                 self.held_back(request, blocker);
-                (Fate::Unsent, (blocker == Shortage::Connections).then_some(Fate::Unsent), Some(Fault::NoConnection))
+                (
+                    RequestOutcome::Unsent,
+                    (blocker == SendBlocker::Connections).then_some(RequestOutcome::Unsent),
+                    Some(FailureCause::NoConnection),
+                )
             }
         };
         if let Some(cause) = cause {
@@ -175,20 +180,20 @@ impl Recorder {
             let class = &self.measurement.classes[request.class].name;
             let first = || Failure { class: class.clone(), cause, status, count: 0, example: describe() };
             self.failures.entry((request.class, cause, status)).or_insert_with(first).count += 1;
-            if cause != Fault::TimedOut {
+            if cause != FailureCause::TimedOut {
                 *self.measurement.faults.entry(cause).or_default() += 1;
             }
         }
         self.record_outcome(request.class, now, outcome, corrected);
 
         let bytes = if let RequestEnd::Ok { bytes } = end { bytes.max(1) } else { 1 };
-        if let (Fate::Ok(latency), Some(sizes)) = (outcome, self.sizes.get_mut(bytes.ilog2() as usize)) {
+        if let (RequestOutcome::Ok(latency), Some(sizes)) = (outcome, self.sizes.get_mut(bytes.ilog2() as usize)) {
             sizes.record(latency);
         }
         if let Some(class) = request.per_mb_class {
             let per_megabyte = |outcome| match outcome {
-                Fate::Ok(time) => Fate::Ok(time.mul_f64(1e6 / bytes as f64)),
-                _ => Fate::Failed,
+                RequestOutcome::Ok(time) => RequestOutcome::Ok(time.mul_f64(1e6 / bytes as f64)),
+                _ => RequestOutcome::Failed,
             };
             self.record_outcome(class, now, per_megabyte(outcome), corrected.map(per_megabyte));
         }
@@ -197,10 +202,12 @@ impl Recorder {
     pub fn page(&mut self, page: FinishedPage, now: Duration, correction: Duration) {
         let time = now.saturating_sub(page.scheduled_at);
         let (outcome, corrected) = match page.completion {
-            Completion::Ok => (Fate::Ok(time), Some(Fate::Ok(time.saturating_sub(correction)))),
-            Completion::Unsent => (Fate::Unsent, None),
+            Completion::Ok => (RequestOutcome::Ok(time), Some(RequestOutcome::Ok(time.saturating_sub(correction)))),
+            Completion::Unsent => (RequestOutcome::Unsent, None),
             Completion::Unfinished => return,
-            Completion::Failed => (Fate::Failed, (correction < self.timeout / 2).then_some(Fate::Failed)),
+            Completion::Failed => {
+                (RequestOutcome::Failed, (correction < self.timeout / 2).then_some(RequestOutcome::Failed))
+            }
         };
         if self.window.contains(&page.scheduled_at) {
             self.record_outcome(page.class, now, outcome, corrected);
@@ -210,11 +217,17 @@ impl Recorder {
     /// Counts an outcome in its class and time slice. `corrected` is the outcome without the generator's lag, or `None`
     /// if that cannot be known.
     #[inline]
-    fn record_outcome(&mut self, class: usize, now: Duration, outcome: Fate, corrected: Option<Fate>) {
+    fn record_outcome(
+        &mut self,
+        class: usize,
+        now: Duration,
+        outcome: RequestOutcome,
+        corrected: Option<RequestOutcome>,
+    ) {
         self.slice(now).classes[class].record(outcome);
         let class = &mut self.measurement.classes[class];
         class.observed.record(outcome);
-        corrected.into_iter().for_each(|outcome| class.excused.record(outcome));
+        corrected.into_iter().for_each(|outcome| class.lag_corrected.record(outcome));
     }
 
     #[inline]
@@ -224,7 +237,7 @@ impl Recorder {
         }
     }
 
-    pub fn held_back(&mut self, request: &ScheduledRequest, blocker: Shortage) {
+    pub fn held_back(&mut self, request: &ScheduledRequest, blocker: SendBlocker) {
         if self.is_measured(request) {
             *self.measurement.held_back.entry(blocker).or_default() += 1;
         }
@@ -246,7 +259,7 @@ impl Recorder {
 
     /// Whether requests have ended, and none of them reached a server.
     pub fn is_unreachable(&self) -> bool {
-        self.measurement.found_nobody()
+        self.measurement.never_connected()
     }
 
     /// Whether requests have ended, and none of them with a response.
@@ -254,13 +267,13 @@ impl Recorder {
         self.measurement.scheduled() > 0 && self.statuses.iter().all(|&count| count == 0)
     }
 
-    pub fn finish(mut self, generator: impl FnOnce(Histogram) -> GeneratorUse) -> Measurement {
+    pub fn finish(mut self, generator: impl FnOnce(Histogram) -> EventLoopStats) -> Measurement {
         let duration = self.window.end - self.window.start;
         self.measurement.slices.truncate(duration.div_duration_f64(self.slice_length).ceil() as usize);
         Measurement {
             duration: Span(duration),
             drain: self.measurement.drain.filter(|drain| !drain.length.is_zero()),
-            failures: Failure::pooled(self.failures.into_values()),
+            failures: Failure::merged(self.failures.into_values()),
             addresses: self.sent.into_iter().map(|(address, count)| (address.to_string(), count)).collect(),
             statuses: (0..).zip(*self.statuses).filter(|&(_, count)| count > 0).collect(),
             sizes: (0..u64::BITS)

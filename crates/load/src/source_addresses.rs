@@ -8,19 +8,21 @@ const MAX_ON_LOOPBACK: usize = 250;
 
 /// The source addresses to rotate through for `target`: those `given` that are closest to it. With none the kernel
 /// chooses, unless the load will hold too many `ports` on loopback for one address.
-// RENAME: source_addresses_for
-pub fn towards(target: SocketAddr, given: &[IpAddr], ports: usize) -> Vec<IpAddr> {
+pub fn source_addresses_for(target: SocketAddr, given: &[IpAddr], ports: usize) -> Vec<IpAddr> {
     if given.is_empty() && target.is_ipv4() && target.ip().is_loopback() && ports > PORTS_PER_ADDRESS {
         let count = ports.div_ceil(PORTS_PER_ADDRESS).min(MAX_ON_LOOPBACK) as u32;
         return (0..count).map(|index| Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index).into()).collect();
     }
-    let nearest = given.iter().filter_map(|&source| nearness(source, target.ip())).max();
-    given.iter().copied().filter(|&source| nearest.is_some() && nearness(source, target.ip()) == nearest).collect()
+    let nearest = given.iter().filter_map(|&source| common_prefix_bits(source, target.ip())).max();
+    given
+        .iter()
+        .copied()
+        .filter(|&source| nearest.is_some() && common_prefix_bits(source, target.ip()) == nearest)
+        .collect()
 }
 
 /// The length of the common prefix of two addresses of one family, up to that of a usual subnet.
-// RENAME: common_prefix_bits
-pub fn nearness(one: IpAddr, other: IpAddr) -> Option<u32> {
+pub fn common_prefix_bits(one: IpAddr, other: IpAddr) -> Option<u32> {
     match (one, other) {
         (IpAddr::V4(one), IpAddr::V4(other)) => Some((one.to_bits() ^ other.to_bits()).leading_zeros().min(24)),
         (IpAddr::V6(one), IpAddr::V6(other)) => Some((one.to_bits() ^ other.to_bits()).leading_zeros().min(64)),
@@ -34,7 +36,7 @@ mod tests {
 
     fn towards(target: &str, given: &str, ports: usize) -> String {
         let given: Vec<_> = given.split_whitespace().map(|address| address.parse().unwrap()).collect();
-        let chosen = super::towards(target.parse().unwrap(), &given, ports);
+        let chosen = super::source_addresses_for(target.parse().unwrap(), &given, ports);
         Vec::from_iter(chosen.iter().map(IpAddr::to_string)).join(" ")
     }
 

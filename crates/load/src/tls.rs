@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use corewise_model::measurement::TlsUse;
+use corewise_model::measurement::TlsStats;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -15,7 +15,7 @@ use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, Error, HandshakeKind, RootCertStore, SignatureScheme,
 };
 
-use crate::options::{Options, Trust};
+use crate::options::{GeneratorOptions, Trust};
 
 pub struct Tls {
     config: Arc<ClientConfig>,
@@ -24,7 +24,7 @@ pub struct Tls {
 
 impl Tls {
     /// `name` is sent to the server, and its certificate must be for it.
-    pub fn new(name: &str, options: &Options) -> Result<Self, BadInput> {
+    pub fn new(name: &str, options: &GeneratorOptions) -> Result<Self, BadInput> {
         let bad = |cause: &dyn std::fmt::Display| BadInput(format!("cannot set up TLS for {name}: {cause}"));
         #[expect(deprecated, reason = "it lacks only post-quantum exchange, and the other provider is slow to build")]
         let provider = Arc::new(crypto::ring::default_provider());
@@ -60,7 +60,7 @@ impl Tls {
     }
 
     /// A copy with its own session cache, so that event loops share no lock.
-    pub fn for_one_loop(&self, options: &Options) -> Self {
+    pub fn for_one_loop(&self, options: &GeneratorOptions) -> Self {
         let mut config = ClientConfig::clone(&self.config);
         if options.resumption {
             config.resumption = Resumption::default();
@@ -75,7 +75,7 @@ impl Tls {
 }
 
 /// Adds a session's handshake to the statistics, if it completed.
-pub fn note(session: &ClientConnection, used: &mut TlsUse) {
+pub fn note(session: &ClientConnection, used: &mut TlsStats) {
     if let (false, Some(suite)) = (session.is_handshaking(), session.negotiated_cipher_suite()) {
         used.cipher.get_or_insert_with(|| format!("{:?}", suite.suite()));
         let resumed = session.handshake_kind() == Some(HandshakeKind::Resumed);

@@ -1,22 +1,22 @@
 //! Completes a result that was stored without p95, the SLO's percentiles or the request rate of its users.
 
 use crate::measurement::Measurement;
-use crate::results::scale::ScaleConclusion;
-use crate::results::{CapacityConclusion, Conclusion, GeneratorHost, Latencies, LoadConclusion};
-use crate::run::Run;
+use crate::results::scale::ScaleResult;
+use crate::results::{CapacityResult, GeneratorSummary, Latencies, LoadResult, ResultDetails};
+use crate::run::StoredRun;
 use crate::slo::Slo;
 use crate::trial::Trial;
 
-impl Run {
+impl StoredRun {
     /// Adds to the result what an earlier version left out, as far as the stored trials give it.
     ///
     /// A result does not say which histogram each set of latencies came from. That is the one with exactly the same
     /// mean, percentiles and maximum. Latencies that match no histogram stay without p95.
     pub fn backfill(&mut self) {
-        let Some(conclusion) = self.answer.as_mut().and_then(|answer| answer.conclusion.as_mut()) else { return };
+        let Some(conclusion) = self.result.as_mut().and_then(|answer| answer.details.as_mut()) else { return };
         match conclusion {
-            Conclusion::Capacity(search) => add_user_traffic(search),
-            Conclusion::Survey(survey) => add_user_traffic(&mut survey.search),
+            ResultDetails::Capacity(search) => add_user_traffic(search),
+            ResultDetails::Survey(survey) => add_user_traffic(&mut survey.search),
             _ => {}
         }
         let slos = conclusion.slos();
@@ -35,7 +35,7 @@ impl Run {
     }
 }
 
-fn add_user_traffic(search: &mut CapacityConclusion) {
+fn add_user_traffic(search: &mut CapacityResult) {
     for objective in &mut search.objectives {
         let rate = objective.at_capacity.as_ref().map(|at| at.requests_per_second);
         for capacity in objective.capacity.iter_mut().filter(|capacity| capacity.traffic.is_none()) {
@@ -58,26 +58,26 @@ fn candidates(trials: &[Trial], slos: &[Slo]) -> Vec<Latencies> {
     let of_measurement = |measured: &Measurement| {
         let classes = measured.classes.iter().map(|class| class.observed.latency());
         let histograms = classes.chain([measured.observed(None).latency(), measured.lag()]);
-        let hosts = GeneratorHost::each(&measured.generators).into_iter().map(|host| host.lag_ms);
+        let hosts = GeneratorSummary::by_host(&measured.generators).into_iter().map(|host| host.lag_ms);
         Vec::from_iter(histograms.map(|histogram| Latencies::new(&histogram, slos)).chain(hosts))
     };
     let measurements = trials.iter().filter_map(Trial::measurement).chain(groups.iter().map(|(_, merged)| merged));
     measurements.flat_map(of_measurement).collect()
 }
 
-fn latencies_of(conclusion: &mut Conclusion) -> Vec<&mut Latencies> {
+fn latencies_of(conclusion: &mut ResultDetails) -> Vec<&mut Latencies> {
     match conclusion {
-        Conclusion::Load(load) => of_load(load).collect(),
-        Conclusion::Capacity(search) => of_search(search).collect(),
-        Conclusion::Scale(scale) => of_scale(scale).collect(),
-        Conclusion::Survey(survey) => {
+        ResultDetails::Load(load) => of_load(load).collect(),
+        ResultDetails::Capacity(search) => of_search(search).collect(),
+        ResultDetails::Scale(scale) => of_scale(scale).collect(),
+        ResultDetails::Survey(survey) => {
             of_search(&mut survey.search).chain(survey.scale.iter_mut().flat_map(of_scale)).collect()
         }
-        Conclusion::Compare(compare) => {
+        ResultDetails::Compare(compare) => {
             let comparisons = compare.candidates.iter_mut().flat_map(|candidate| &mut candidate.latency);
             comparisons.flat_map(|both| [&mut both.baseline_ms, &mut both.candidate_ms]).collect()
         }
-        Conclusion::Replay(replay) => {
+        ResultDetails::Replay(replay) => {
             let blocks = replay.warmup.iter_mut().flat_map(|warmup| &mut warmup.blocks).map(|it| &mut it.latency_ms);
             let windows = replay.sample.iter_mut().flat_map(|sample| &mut sample.windows).map(|it| &mut it.latency_ms);
             of_load(&mut replay.figures).chain(blocks).chain(windows).collect()
@@ -86,17 +86,17 @@ fn latencies_of(conclusion: &mut Conclusion) -> Vec<&mut Latencies> {
     }
 }
 
-fn of_load(load: &mut LoadConclusion) -> impl Iterator<Item = &mut Latencies> {
+fn of_load(load: &mut LoadResult) -> impl Iterator<Item = &mut Latencies> {
     let classes = load.classes.values_mut().map(|class| &mut class.latency_ms);
     let hosts = load.generators.iter_mut().map(|host| &mut host.lag_ms);
     [&mut load.all.latency_ms, &mut load.lag_ms].into_iter().chain(classes).chain(hosts)
 }
 
-fn of_search(search: &mut CapacityConclusion) -> impl Iterator<Item = &mut Latencies> {
+fn of_search(search: &mut CapacityResult) -> impl Iterator<Item = &mut Latencies> {
     let at_capacity = search.objectives.iter_mut().flat_map(|objective| &mut objective.at_capacity);
     at_capacity.flat_map(|at| at.latency_ms.values_mut().chain(at.generators.iter_mut().map(|host| &mut host.lag_ms)))
 }
 
-fn of_scale(scale: &mut ScaleConclusion) -> impl Iterator<Item = &mut Latencies> {
+fn of_scale(scale: &mut ScaleResult) -> impl Iterator<Item = &mut Latencies> {
     scale.steady.iter_mut().flat_map(|steady| steady.latency_ms.values_mut())
 }

@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 /// What `--set` can change about a started server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: ServerControls
-pub struct Controls {
+pub struct ServerControls {
     /// For each tier, the settings that size its worker pool, the process count first.
-    pub pools: BTreeMap<String, Vec<Adjustable>>,
-    pub backlog: Option<Adjustable>,
+    pub pools: BTreeMap<String, Vec<NumericSetting>>,
+    pub backlog: Option<NumericSetting>,
     /// Whether the stack has the setting `reuseport`, and it is off.
     pub can_add_reuseport: bool,
     /// Whether the stack has the setting `access_log`, and it is on.
@@ -22,19 +21,17 @@ pub struct Controls {
 
 /// A setting whose value is a whole number.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: NumericSetting
-pub struct Adjustable {
+pub struct NumericSetting {
     pub key: String,
     pub value: u64,
     /// The highest value allowed.
     #[serde(rename = "most")]
-    // RENAME: max
-    pub most: u64,
+    pub max: u64,
 }
 
-impl Adjustable {
+impl NumericSetting {
     /// The flag that raises the setting to `wanted`, or to its maximum. None if that would not raise it.
     pub fn raised_to(&self, wanted: u64) -> Option<String> {
-        Some(wanted.min(self.most)).filter(|&new| new > self.value).map(|new| format!("--set {}={new}", self.key))
+        Some(wanted.min(self.max)).filter(|&new| new > self.value).map(|new| format!("--set {}={new}", self.key))
     }
 }

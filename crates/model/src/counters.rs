@@ -30,18 +30,16 @@ pub mod event {
 
 /// The hardware counters of one trial: a few events, each counted throughout, without multiplexing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: CounterReadings
-pub struct Counters {
+pub struct CounterReadings {
     /// When the counters were read, from the start of the measured interval.
     pub times: Vec<Span>,
-    pub series: Vec<Series>,
+    pub series: Vec<CounterSeries>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: CounterSeries
-pub struct Series {
+pub struct CounterSeries {
     pub event: String,
-    pub scope: Scope,
+    pub scope: CounterScope,
     /// The running total at each of the times.
     pub counts: Reading<Vec<u64>>,
 }
@@ -49,8 +47,7 @@ pub struct Series {
 /// Whose events are counted. No two scopes overlap.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: CounterScope
-pub enum Scope {
+pub enum CounterScope {
     /// The kernel, while it runs on any tier's threads.
     Kernel,
     /// A tier's threads, outside the kernel.
@@ -62,16 +59,15 @@ pub enum Scope {
 /// Metrics derived from the hardware counters of one deployment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CounterMetrics
-pub struct Derived {
+pub struct CounterMetrics {
     /// For all tiers together, and the kernel if it could be counted. Only this includes the events of devices.
-    pub all: Ratios,
+    pub all: CounterRatios,
     /// For the kernel, while it ran on the server's threads. Null if it could not be counted.
-    pub kernel: Option<Ratios>,
+    pub kernel: Option<CounterRatios>,
     /// For each tier, outside the kernel.
-    pub tiers: BTreeMap<String, Ratios>,
+    pub tiers: BTreeMap<String, CounterRatios>,
     /// For the whole host, including transfers by devices.
-    pub traffic: Traffic,
+    pub traffic: MemoryTraffic,
     /// Events that were asked for and not counted, with the reason.
     pub unavailable: BTreeMap<String, String>,
 }
@@ -79,8 +75,7 @@ pub struct Derived {
 /// Ratios of hardware events. Each is null if its events were not counted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CounterRatios
-pub struct Ratios {
+pub struct CounterRatios {
     pub instructions_per_cycle: Option<f64>,
     pub cache_miss_ratio: Option<Share>,
     pub tlb_miss_ratio: Option<Share>,
@@ -98,8 +93,7 @@ pub struct Ratios {
 /// Traffic to memory and between sockets, in bytes per second. Each is null if it was not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: MemoryTraffic
-pub struct Traffic {
+pub struct MemoryTraffic {
     pub memory_read: Option<f64>,
     pub memory_written: Option<f64>,
     /// Over all links between sockets.

@@ -29,7 +29,7 @@ pub struct Deployment {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<Count>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu_quota: Option<Quota>,
+    pub cpu_quota: Option<CpuQuota>,
     /// The CPUs that the server's cores are chosen from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_cpus: Option<CpuList>,
@@ -39,8 +39,7 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    // RENAME: is_default
-    pub fn is_the_studys(&self) -> bool {
+    pub fn is_default(&self) -> bool {
         *self == Self::default()
     }
 }
@@ -93,18 +92,17 @@ impl PartialOrd for CandidateName {
 /// The CPU time that the server's cgroup may use, in CPUs: `0.5` or, as Kubernetes writes it, `500m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
-// RENAME: CpuQuota
-pub struct Quota {
+pub struct CpuQuota {
     thousandths: u32,
 }
 
-impl Quota {
+impl CpuQuota {
     pub fn cpus(self) -> f64 {
         f64::from(self.thousandths) / 1e3
     }
 }
 
-impl FromStr for Quota {
+impl FromStr for CpuQuota {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
@@ -117,10 +115,10 @@ impl FromStr for Quota {
     }
 }
 
-impl Display for Quota {
+impl Display for CpuQuota {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.cpus().fmt(out)
     }
 }
 
-stored_as_text!(Quota);
+stored_as_text!(CpuQuota);

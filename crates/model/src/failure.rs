@@ -10,8 +10,7 @@ use crate::units::readable_number;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: FailureCause
-pub enum Fault {
+pub enum FailureCause {
     /// The HTTP status is not an expected one.
     Status,
     /// The body failed a check.
@@ -41,14 +40,13 @@ pub enum Fault {
     TimedOut,
 }
 
-impl Fault {
-    // RENAME: is_connect_failure
-    pub fn never_got_through(self) -> bool {
+impl FailureCause {
+    pub fn is_connect_failure(self) -> bool {
         matches!(self, Self::Refused | Self::Unreachable | Self::Tls | Self::NoHttp2)
     }
 }
 
-impl Display for Fault {
+impl Display for FailureCause {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
             Self::Status => "unexpected status",
@@ -76,7 +74,7 @@ impl Display for Fault {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Failure {
     pub class: String,
-    pub cause: Fault,
+    pub cause: FailureCause,
     /// The HTTP or gRPC status, where that is the cause.
     pub status: Option<u16>,
     pub count: u64,
@@ -86,8 +84,7 @@ pub struct Failure {
 
 impl Failure {
     /// Merges the entries of the same class and cause, and puts the commonest first.
-    // RENAME: merged
-    pub fn pooled(failures: impl IntoIterator<Item = Self>) -> Vec<Self> {
+    pub fn merged(failures: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut all = Vec::from_iter(failures);
         all.sort_by(|one, other| one.key().cmp(&other.key()));
         all.dedup_by(|next, kept| (next.key() == kept.key()).then(|| kept.count += next.count).is_some());
@@ -95,7 +92,7 @@ impl Failure {
         all
     }
 
-    fn key(&self) -> (&str, Fault, Option<u16>) {
+    fn key(&self) -> (&str, FailureCause, Option<u16>) {
         (&self.class, self.cause, self.status)
     }
 }
@@ -111,14 +108,13 @@ impl Display for Failure {
 
 /// Why a server did not start, crashed, or could not be measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ServerFailure
-pub struct Mishap {
+pub struct ServerFailure {
     pub message: String,
     /// The last lines that the program wrote.
     pub output: String,
 }
 
-impl Mishap {
+impl ServerFailure {
     /// A failure with no program output.
     pub fn new(message: impl ToString) -> Self {
         Self { message: message.to_string(), output: String::new() }

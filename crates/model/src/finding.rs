@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finding {
-    pub code: Code,
+    pub code: FindingCode,
     /// What was observed, in one sentence.
     pub message: String,
     /// What to try next.
@@ -17,8 +17,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: FindingCode
-pub enum Code {
+pub enum FindingCode {
     /// The load generator is at its limit, and the server is not.
     Generator,
     /// A cgroup's CPU quota stops the server.
@@ -59,7 +58,7 @@ pub enum Code {
     NoneFits,
 }
 
-impl Code {
+impl FindingCode {
     pub fn finding(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
         Finding { code: self, message: message.into(), remedy: remedy.into() }
     }

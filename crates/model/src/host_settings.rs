@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 /// One host setting that corewise wrote, or tried to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: AppliedSetting
-pub struct Applied {
+pub struct AppliedSetting {
     /// The name of the setting, such as `net.core.somaxconn`, `CPU 3` or `eth0 queues`.
     pub setting: String,
     /// Its value before corewise wrote it. Null if it could not be read.
@@ -22,11 +21,10 @@ pub struct Applied {
 /// The result of `host restore`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RestoreResult
-pub struct Restored {
+pub struct RestoreResult {
     /// The settings that differed from their value in the journal, in the order in which they were written. One with an
     /// error stays in the journal.
-    pub settings: Vec<Applied>,
+    pub settings: Vec<AppliedSetting>,
     /// Whether the journal was from before a reboot, which undid its settings, so that it was only removed.
     pub rebooted: bool,
 }
@@ -35,8 +33,7 @@ pub struct Restored {
 const MAX_LISTED: usize = 12;
 
 /// Lists the first few settings, each as `describe` words it.
-// RENAME: list_settings
-pub fn listed(settings: &[Applied], describe: impl Fn(&Applied) -> String) -> String {
+pub fn list_settings(settings: &[AppliedSetting], describe: impl Fn(&AppliedSetting) -> String) -> String {
     let more = settings.len().checked_sub(MAX_LISTED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
     settings.iter().take(MAX_LISTED).map(describe).chain(more).collect::<Vec<_>>().join("; ")
 }

@@ -29,12 +29,12 @@ pub enum Load {
 
 impl Load {
     /// The load as a number and a unit. None for the kinds of load that a capacity cannot be given in.
-    pub fn level(self) -> Option<(f64, Unit)> {
+    pub fn level(self) -> Option<(f64, LoadUnit)> {
         match self {
-            Self::Rate(rate) => Some((rate.0, Unit::RequestsPerSecond)),
-            Self::Visits(rate) => Some((rate.0, Unit::VisitsPerSecond)),
-            Self::Users(count) => Some((count.0.into(), Unit::Users)),
-            Self::Speed(times) => Some((times, Unit::Speed)),
+            Self::Rate(rate) => Some((rate.0, LoadUnit::RequestsPerSecond)),
+            Self::Visits(rate) => Some((rate.0, LoadUnit::VisitsPerSecond)),
+            Self::Users(count) => Some((count.0.into(), LoadUnit::Users)),
+            Self::Speed(times) => Some((times, LoadUnit::Speed)),
             Self::OneOfEach | Self::Connections(_) => None,
         }
     }
@@ -48,21 +48,23 @@ impl Load {
 
 /// How a workload's unit of load relates to requests and to time.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: LoadScale
-pub struct Scale {
-    pub unit: Unit,
+pub struct LoadScale {
+    pub unit: LoadUnit,
     /// The requests per second that a load of 1 sends to a server that responds instantly.
     pub requests_per_level: f64,
     /// The mean time between a user's pages, or the mean length of a visit: how long a load takes to settle.
-    // RENAME: think_cycle
-    pub cycle: Span,
+    pub think_cycle: Span,
     /// If the unit is users, the mean time that a user pauses for each page.
     pub think_time: Option<Span>,
 }
 
-impl Scale {
-    pub const REQUESTS: Self =
-        Self { unit: Unit::RequestsPerSecond, requests_per_level: 1.0, cycle: Span::from_millis(0), think_time: None };
+impl LoadScale {
+    pub const REQUESTS: Self = Self {
+        unit: LoadUnit::RequestsPerSecond,
+        requests_per_level: 1.0,
+        think_cycle: Span::from_millis(0),
+        think_time: None,
+    };
 }
 
 impl Display for Load {
@@ -81,8 +83,7 @@ impl Display for Load {
 /// The unit of a load or a capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: LoadUnit
-pub enum Unit {
+pub enum LoadUnit {
     #[serde(rename = "requests/s")]
     RequestsPerSecond,
     #[serde(rename = "users")]
@@ -94,7 +95,7 @@ pub enum Unit {
     Speed,
 }
 
-impl Display for Unit {
+impl Display for LoadUnit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
             Self::RequestsPerSecond => "requests/s",

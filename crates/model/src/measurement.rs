@@ -7,11 +7,11 @@ use std::time::Duration;
 use corewise_stats::Histogram;
 use serde::{Deserialize, Serialize};
 
-use crate::counters::Counters;
+use crate::counters::CounterReadings;
 use crate::cpus::CpuList;
 use crate::failure::Failure;
-use crate::failure::Fault;
-use crate::profile::Profile;
+use crate::failure::FailureCause;
+use crate::profile::CpuProfile;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
 use crate::tally::Tally;
@@ -25,7 +25,7 @@ pub struct Measurement {
     /// The requests that were scheduled in the interval, by class.
     pub classes: Vec<ClassTally>,
     /// The same requests by when they ended, in equal parts of the interval.
-    pub slices: Vec<Slice>,
+    pub slices: Vec<TimeSlice>,
     /// The length of each slice but the last, which is shorter if the trial ended early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice_length: Option<Span>,
@@ -48,7 +48,7 @@ pub struct Measurement {
     /// Complete responses by HTTP status.
     pub statuses: BTreeMap<u16, u64>,
     /// Why requests failed or were not sent.
-    pub faults: BTreeMap<Fault, u64>,
+    pub faults: BTreeMap<FailureCause, u64>,
     /// The requests that were not ok, by class and cause, the commonest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
@@ -62,19 +62,19 @@ pub struct Measurement {
     pub retries: u64,
     pub connections_opened: u64,
     /// Requests that could not be sent on schedule, by what blocked them.
-    pub held_back: BTreeMap<Shortage, u64>,
+    pub held_back: BTreeMap<SendBlocker, u64>,
     #[serde(default)]
-    pub tls: Option<TlsUse>,
-    pub generators: Vec<GeneratorUse>,
-    pub tiers: Vec<TierUse>,
-    pub hosts: Vec<HostUse>,
+    pub tls: Option<TlsStats>,
+    pub generators: Vec<EventLoopStats>,
+    pub tiers: Vec<TierCpuUsage>,
+    pub hosts: Vec<HostSteal>,
     /// One for each host that was watched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub telemetry: Vec<Telemetry>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub profile: Option<Reading<Profile>>,
+    pub profile: Option<Reading<CpuProfile>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub counters: Option<Reading<Counters>>,
+    pub counters: Option<Reading<CounterReadings>>,
     /// How closely the responses matched the recorded ones, if the workload is a recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fidelity: Option<Fidelity>,
@@ -91,14 +91,12 @@ pub struct ClassTally {
     /// The best that the server can have done with a perfect generator: each latency less the most that generator lag
     /// can have added to it, and without the requests that the generator could not send.
     #[serde(rename = "excused")]
-    // RENAME: lag_corrected
-    pub excused: Tally,
+    pub lag_corrected: Tally,
 }
 
 /// The requests that ended in one part of the measured interval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: TimeSlice
-pub struct Slice {
+pub struct TimeSlice {
     /// In the order of [`Measurement::classes`].
     pub classes: Vec<Tally>,
     /// The furthest that the generator was behind its schedule.
@@ -110,10 +108,10 @@ pub struct Slice {
 pub struct Drain {
     pub length: Span,
     #[serde(flatten)]
-    pub slice: Slice,
+    pub slice: TimeSlice,
 }
 
-impl Slice {
+impl TimeSlice {
     fn merge(&mut self, other: Self) {
         self.lag = self.lag.max(other.lag);
         merge_pairs(&mut self.classes, other.classes, |mine, theirs| mine.merge(&theirs));
@@ -129,8 +127,7 @@ fn merge_pairs<T>(mine: &mut Vec<T>, theirs: Vec<T>, merge: impl Fn(&mut T, T)) 
 /// What kept the generator from sending a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: SendBlocker
-pub enum Shortage {
+pub enum SendBlocker {
     /// The connection cap (`-c`).
     Connections,
     Ports,
@@ -144,8 +141,7 @@ pub enum Shortage {
 /// TLS over all of a trial's connections, including those of its warm-up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: TlsStats
-pub struct TlsUse {
+pub struct TlsStats {
     /// The first cipher suite that was negotiated. Its name includes the TLS version.
     pub cipher: Option<String>,
     pub full_handshakes: u64,
@@ -156,8 +152,7 @@ pub struct TlsUse {
 
 /// The lag and CPU use of one of the generator's event loops.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: EventLoopStats
-pub struct GeneratorUse {
+pub struct EventLoopStats {
     pub host: String,
     /// The CPUs that it ran on, as read back from the kernel.
     pub cpus: CpuList,
@@ -167,8 +162,7 @@ pub struct GeneratorUse {
     pub busy: Share,
     /// The share of the time that it was runnable while something else had its CPU.
     #[serde(rename = "displaced")]
-    // RENAME: cpu_wait
-    pub displaced: Reading<Share>,
+    pub cpu_wait: Reading<Share>,
     /// How far its start may have been from the agreed moment, including the uncertainty of its host's clock.
     #[serde(default)]
     pub started_late: Span,
@@ -176,8 +170,7 @@ pub struct GeneratorUse {
 
 /// How busy one tier of the stack was.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: TierCpuUsage
-pub struct TierUse {
+pub struct TierCpuUsage {
     pub name: String,
     pub host: String,
     /// The CPUs that its processes may run on, as read back from the kernel.
@@ -186,29 +179,27 @@ pub struct TierUse {
     pub cpu: Reading<Share>,
 }
 
-impl TierUse {
+impl TierCpuUsage {
     /// The tier's CPU use, in CPUs.
-    // RENAME: cpus_used
-    pub fn used(&self) -> Option<f64> {
+    pub fn cpus_used(&self) -> Option<f64> {
         Some(self.cpu.value()?.0 * self.cpus.len() as f64)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: HostSteal
-pub struct HostUse {
+pub struct HostSteal {
     pub name: String,
     /// The share of the time that the hypervisor took from the CPUs in use.
     pub steal: Reading<Share>,
 }
 
-fn cpu_count<'a>(tiers: impl Iterator<Item = &'a TierUse>) -> usize {
+fn cpu_count<'a>(tiers: impl Iterator<Item = &'a TierCpuUsage>) -> usize {
     tiers.flat_map(|tier| tier.cpus.iter().map(|cpu| (&tier.host, cpu))).collect::<BTreeSet<_>>().len()
 }
 
-fn cpu_share<'a>(tiers: impl Iterator<Item = &'a TierUse> + Clone) -> Option<Share> {
+fn cpu_share<'a>(tiers: impl Iterator<Item = &'a TierCpuUsage> + Clone) -> Option<Share> {
     let cpus = cpu_count(tiers.clone());
-    let used = tiers.map(TierUse::used);
+    let used = tiers.map(TierCpuUsage::cpus_used);
     used.sum::<Option<f64>>().filter(|_| cpus > 0).map(|used| Share::of(used.min(cpus as f64), cpus as f64))
 }
 
@@ -221,9 +212,9 @@ impl Measurement {
         self.duration = self.duration.max(other.duration);
         merge_pairs(&mut self.classes, other.classes, |mine, theirs| {
             mine.observed.merge(&theirs.observed);
-            mine.excused.merge(&theirs.excused);
+            mine.lag_corrected.merge(&theirs.lag_corrected);
         });
-        merge_pairs(&mut self.slices, other.slices, Slice::merge);
+        merge_pairs(&mut self.slices, other.slices, TimeSlice::merge);
         self.slice_length = self.slice_length.max(other.slice_length);
         match (&mut self.drain, other.drain) {
             (Some(mine), Some(theirs)) => {
@@ -235,7 +226,7 @@ impl Measurement {
         self.interrupted |= other.interrupted;
         self.unfinished += other.unfinished;
         self.stream_limit = self.stream_limit.into_iter().chain(other.stream_limit).min();
-        self.failures = Failure::pooled(self.failures.drain(..).chain(other.failures));
+        self.failures = Failure::merged(self.failures.drain(..).chain(other.failures));
         add(&mut self.addresses, other.addresses);
         self.completed += other.completed;
         self.bytes += other.bytes;
@@ -260,9 +251,8 @@ impl Measurement {
     }
 
     /// Whether there were requests, and every one failed to connect.
-    // RENAME: never_connected
-    pub fn found_nobody(&self) -> bool {
-        let refused: u64 = self.faults.iter().filter(|(fault, _)| fault.never_got_through()).map(|(_, n)| n).sum();
+    pub fn never_connected(&self) -> bool {
+        let refused: u64 = self.faults.iter().filter(|(fault, _)| fault.is_connect_failure()).map(|(_, n)| n).sum();
         self.scheduled() == refused && refused > 0
     }
 
@@ -272,23 +262,21 @@ impl Measurement {
     }
 
     /// The lag-corrected requests of one class, or of all. See [`ClassTally::lag_corrected`].
-    // RENAME: lag_corrected
-    pub fn excused(&self, class: Option<&str>) -> Tally {
-        Tally::sum(self.named(class).map(|(_, class)| &class.excused))
+    pub fn lag_corrected(&self, class: Option<&str>) -> Tally {
+        Tally::sum(self.named(class).map(|(_, class)| &class.lag_corrected))
     }
 
-    pub fn slices_and_drain(&self) -> impl Iterator<Item = &Slice> {
+    pub fn slices_and_drain(&self) -> impl Iterator<Item = &TimeSlice> {
         self.slices.iter().chain(self.drain.iter().map(|drain| &drain.slice))
     }
 
-    fn in_slice(&self, slice: &Slice, class: Option<&str>) -> Tally {
+    fn in_slice(&self, slice: &TimeSlice, class: Option<&str>) -> Tally {
         Tally::sum(self.named(class).filter_map(|(index, _)| slice.classes.get(index)))
     }
 
     /// The observed requests of one class, or of all, as batches for statistics: one for each slice, with the drain's
     /// in the last.
-    // RENAME: batches
-    pub fn sliced(&self, class: Option<&str>) -> Vec<Tally> {
+    pub fn batches(&self, class: Option<&str>) -> Vec<Tally> {
         let mut batches: Vec<_> = self.slices.iter().map(|slice| self.in_slice(slice, class)).collect();
         if let (Some(last), Some(drain)) = (batches.last_mut(), &self.drain) {
             last.merge(&self.in_slice(&drain.slice, class));
@@ -300,7 +288,7 @@ impl Measurement {
     pub fn timeline(&self) -> Vec<(Range<Duration>, Tally)> {
         let end = *self.duration;
         let length = self.slice_length.map_or(end / self.slices.len().max(1) as u32, |length| *length);
-        let part = |(slice, index): (&Slice, u32)| {
+        let part = |(slice, index): (&TimeSlice, u32)| {
             let (start, next) = (length.saturating_mul(index), length.saturating_mul(index + 1));
             (start..next.min(end), self.in_slice(slice, None))
         };
@@ -317,7 +305,7 @@ impl Measurement {
     /// Compacts its histograms, to save memory while it is kept.
     pub fn pack(&mut self) {
         let slices = self.slices.iter_mut().chain(self.drain.iter_mut().map(|drain| &mut drain.slice));
-        let whole = self.classes.iter_mut().flat_map(|class| [&mut class.observed, &mut class.excused]);
+        let whole = self.classes.iter_mut().flat_map(|class| [&mut class.observed, &mut class.lag_corrected]);
         let tallies = whole.chain(slices.flat_map(|slice| &mut slice.classes));
         let latencies = tallies.flat_map(|tally| [&mut tally.ok, &mut tally.timed_out]);
         latencies.chain(self.sizes.values_mut()).for_each(Histogram::pack);
@@ -354,12 +342,11 @@ impl Measurement {
 
     /// How busy the busiest CPU of the generator was.
     pub fn generator_busy(&self) -> Option<Share> {
-        self.generators.iter().map(|generator| self.busy_around(generator).0).reduce(f64::max).map(Share)
+        self.generators.iter().map(|generator| self.busy_on_cpu_of(generator).0).reduce(f64::max).map(Share)
     }
 
     /// How busy an event loop was, together with the other loops on its CPU.
-    // RENAME: busy_on_cpu_of
-    pub fn busy_around(&self, generator: &GeneratorUse) -> Share {
+    pub fn busy_on_cpu_of(&self, generator: &EventLoopStats) -> Share {
         let same = self.generators.iter().filter(|other| other.host == generator.host && other.cpus == generator.cpus);
         Share(same.map(|one| one.busy.0).sum::<f64>().min(1.0))
     }
@@ -382,16 +369,16 @@ impl Measurement {
 
     /// The causes of failed requests in words, commonest first: `unexpected status 404 (12), timed out (3)`.
     pub fn describe_errors(&self) -> String {
-        let describe = |fault: &Fault| match (fault, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {
-            (Fault::Status, _) => {
+        let describe = |fault: &FailureCause| match (fault, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {
+            (FailureCause::Status, _) => {
                 let unusual = self.statuses.keys().filter(|status| !matches!(status, 200..300 | 304));
                 unusual.fold(fault.to_string(), |text, status| format!("{text} {status}"))
             }
-            (Fault::Tls, Some(error)) => format!("{fault}: {error}"),
+            (FailureCause::Tls, Some(error)) => format!("{fault}: {error}"),
             _ => fault.to_string(),
         };
         let mut causes: Vec<_> = self.faults.iter().map(|(fault, &count)| (count, describe(fault))).collect();
-        causes.push((self.observed(None).timed_out.count(), Fault::TimedOut.to_string()));
+        causes.push((self.observed(None).timed_out.count(), FailureCause::TimedOut.to_string()));
         causes.retain(|&(count, _)| count > 0);
         causes.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
         let words = causes.iter().map(|(count, cause)| format!("{cause} ({})", readable_number(*count as f64)));
@@ -412,7 +399,7 @@ impl Measurement {
 
     /// The server's CPU time per ok response, in seconds.
     pub fn cpu_per_request(&self) -> Option<f64> {
-        let used = self.tiers.iter().map(TierUse::used);
+        let used = self.tiers.iter().map(TierCpuUsage::cpus_used);
         Some(used.sum::<Option<f64>>()? / self.achieved().0).filter(|cost| cost.is_normal())
     }
 }

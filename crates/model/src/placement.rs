@@ -11,8 +11,7 @@ use crate::units::Count;
 /// Which CPUs, memory and NICs the server and the generator use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: PlacementPlan
-pub struct Plan {
+pub struct PlacementPlan {
     /// The server's CPUs. Empty unless corewise starts the server.
     pub server: CpuList,
     /// The CPU of each of the generator's event loops. A CPU that is listed twice has two loops.
@@ -20,7 +19,7 @@ pub struct Plan {
     /// The generator's CPUs that are on one of the server's cores, SMT siblings included.
     pub shared: CpuList,
     /// The copies of the stack, which divide the server's CPUs among them.
-    pub replicas: Vec<Replica>,
+    pub replicas: Vec<ReplicaPlacement>,
     /// Null leaves the number of workers to the stack.
     pub workers_per_core: Option<Count>,
     pub site: SiteLayout,
@@ -31,7 +30,7 @@ pub struct Plan {
     pub notes: Vec<String>,
 }
 
-impl Plan {
+impl PlacementPlan {
     pub fn server_cores(&self) -> impl Iterator<Item = &Core> {
         self.cores.iter().filter(|core| core.holds_any(&self.server))
     }
@@ -44,17 +43,15 @@ impl Plan {
 /// Where one copy of the stack runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ReplicaPlacement
-pub struct Replica {
+pub struct ReplicaPlacement {
     pub cpus: CpuList,
     /// Workers are pinned to these CPU sets in turn. If it is empty, they may use all the replica's CPUs.
     #[serde(rename = "seats")]
-    // RENAME: worker_cpus
-    pub seats: Vec<CpuList>,
+    pub worker_cpus: Vec<CpuList>,
     /// The NUMA nodes that its memory is bound to. If it is empty, the kernel chooses.
     pub nodes: Vec<usize>,
     /// The NICs that its traffic arrives on.
-    pub nics: Vec<Feed>,
+    pub nics: Vec<NicAssignment>,
     /// The address that it listens on instead of loopback, if it has no NIC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
@@ -63,8 +60,7 @@ pub struct Replica {
 /// A NIC that carries a replica's traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: NicAssignment
-pub struct Feed {
+pub struct NicAssignment {
     pub nic: String,
     pub address: Option<IpAddr>,
     /// The NUMA node that the NIC is attached to.

@@ -8,8 +8,7 @@ use crate::units::{Span, readable_number, significant};
 
 /// The call chains of the server's threads, sampled at regular intervals of their work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: CpuProfile
-pub struct Profile {
+pub struct CpuProfile {
     pub unit: CostUnit,
     /// The cycles or nanoseconds that one sample stands for.
     pub period: f64,
@@ -17,9 +16,9 @@ pub struct Profile {
     pub duration: Span,
     /// Whether time in the kernel could be sampled.
     pub with_kernel: bool,
-    pub frames: Vec<Frame>,
+    pub frames: Vec<StackFrame>,
     /// The call chains of each tier.
-    pub chains: BTreeMap<String, Vec<Chain>>,
+    pub chains: BTreeMap<String, Vec<CallChain>>,
 }
 
 /// What a profile measures work in.
@@ -45,16 +44,15 @@ impl CostUnit {
 
 /// A function, or all the code of one module that has no symbol.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-// RENAME: StackFrame
-pub struct Frame {
+pub struct StackFrame {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
     /// A file's name without its folder, `kernel`, `jit` or `unknown`.
     pub module: String,
-    pub layer: Layer,
+    pub layer: CodeLayer,
 }
 
-impl Frame {
+impl StackFrame {
     /// The function, or else the module in square brackets.
     pub fn name(&self) -> String {
         self.function.clone().unwrap_or_else(|| format!("[{}]", self.module))
@@ -62,7 +60,7 @@ impl Frame {
 
     /// Whether it is a named function of the application, which can be reported as a caller.
     pub fn is_application_function(&self) -> bool {
-        self.layer == Layer::Application && self.function.is_some()
+        self.layer == CodeLayer::Application && self.function.is_some()
     }
 }
 
@@ -70,8 +68,7 @@ impl Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: CodeLayer
-pub enum Layer {
+pub enum CodeLayer {
     /// The program itself, and code that it compiled at run time.
     Application,
     /// A shared library, or a language's standard library within the program.
@@ -81,15 +78,14 @@ pub enum Layer {
 
 /// A sample count, and the call chain as indices into the profile's frames, outermost first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: CallChain
-pub struct Chain(pub u64, pub Vec<u32>);
+pub struct CallChain(pub u64, pub Vec<u32>);
 
-impl Profile {
+impl CpuProfile {
     /// Each call chain as its tier, its frames (outermost first) and its sample count.
-    pub fn stacks(&self) -> impl Iterator<Item = (&str, Vec<&Frame>, u64)> {
+    pub fn stacks(&self) -> impl Iterator<Item = (&str, Vec<&StackFrame>, u64)> {
         let frames = |indices: &[u32]| indices.iter().filter_map(|&index| self.frames.get(index as usize)).collect();
         let chains = self.chains.iter().flat_map(|(tier, chains)| chains.iter().map(move |chain| (tier, chain)));
-        chains.map(move |(tier, Chain(samples, indices))| (tier.as_str(), frames(indices), *samples))
+        chains.map(move |(tier, CallChain(samples, indices))| (tier.as_str(), frames(indices), *samples))
     }
 
     pub fn samples(&self) -> u64 {
@@ -101,7 +97,7 @@ impl Profile {
         let field = |name: &str| name.replace(';', ":").replace(char::is_control, " ");
         let mut lines = BTreeMap::<String, u64>::new();
         for (tier, frames, samples) in self.stacks() {
-            let mark = |frame: &Frame| if frame.layer == Layer::Kernel { "_[k]" } else { "" };
+            let mark = |frame: &StackFrame| if frame.layer == CodeLayer::Kernel { "_[k]" } else { "" };
             let names: String =
                 frames.iter().map(|frame| format!(";{}{}", field(&frame.name()), mark(frame))).collect();
             *lines.entry(field(tier) + &names).or_default() += samples;

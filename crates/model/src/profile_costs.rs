@@ -3,20 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::measurement::Measurement;
-use crate::profile::{CostUnit, Layer, Profile};
+use crate::profile::{CodeLayer, CostUnit, CpuProfile};
 use crate::reading::Reading;
 use crate::units::Share;
 
 /// A profile with the throughput during it, which turns samples into costs per request.
 #[derive(Clone, Copy, Debug)]
-// RENAME: ProfileCosts
-pub struct Costs<'a> {
-    pub profile: &'a Profile,
+pub struct ProfileCosts<'a> {
+    pub profile: &'a CpuProfile,
     /// What one sample adds to the cost per request. None if no request completed.
     per_sample: Option<f64>,
 }
 
-impl<'a> Costs<'a> {
+impl<'a> ProfileCosts<'a> {
     /// The chance that sampling noise is taken for a change, anywhere in a comparison.
     const FALSE_POSITIVE_RATE: f64 = 0.05;
 
@@ -57,22 +56,21 @@ impl<'a> Costs<'a> {
 /// A function's own cost, without what it calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: FunctionCost
-pub struct Function {
+pub struct FunctionCost {
     /// The function's name, or its module in square brackets if it has no symbol.
     pub name: String,
     /// The file that holds its code, or `kernel`, `jit` or `unknown`.
     pub module: String,
-    pub layer: Layer,
+    pub layer: CodeLayer,
     /// The share of all CPU time on many cores that would be saved if it cost per request what it does on few. Null if
     /// there is only one profile, or if its cost did not rise by more than sampling noise.
     pub potential_gain: Option<Share>,
     /// The unit of `per_request` in `few` and `many`.
     pub unit: CostUnit,
     /// Its cost on few cores. Null if there is only one profile.
-    pub few: Option<Cost>,
+    pub few: Option<SampledCost>,
     /// Its cost on many cores.
-    pub many: Cost,
+    pub many: SampledCost,
     /// The nearest named functions of the application that called it, on many cores, commonest first.
     pub callers: Vec<Caller>,
 }
@@ -80,8 +78,7 @@ pub struct Function {
 /// The cost of a function itself, without what it calls.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SampledCost
-pub struct Cost {
+pub struct SampledCost {
     pub samples: u64,
     /// Its share of all the server's samples.
     pub share: Share,

@@ -10,8 +10,7 @@ use crate::units::{Share, Span};
 /// The part of a recording that a workload sends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RecordingSummary
-pub struct Recorded {
+pub struct RecordingSummary {
     pub requests: u64,
     #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub first_time: Timestamp,
@@ -28,13 +27,12 @@ pub struct Recorded {
     pub peak_clients: Option<u64>,
     /// The number of recorded requests that are not sent, by reason.
     pub skipped: BTreeMap<String, u64>,
-    pub stand_in: Option<StandInUse>,
+    pub stand_in: Option<StandInSummary>,
 }
 
 /// Consecutive requests of a recording: a block of a warm-up, a window of a sample, or the whole measured part.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: RecordingSegment
-pub struct Stretch {
+pub struct RecordingSegment {
     pub start: Timestamp,
     pub seconds: f64,
     pub requests: u64,
@@ -42,7 +40,7 @@ pub struct Stretch {
     pub weight: f64,
 }
 
-impl Stretch {
+impl RecordingSegment {
     pub fn rate(&self) -> f64 {
         self.requests as f64 / self.seconds
     }
@@ -51,8 +49,7 @@ impl Stretch {
 /// The static site that corewise built to stand in for the recorded one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: StandInSummary
-pub struct StandInUse {
+pub struct StandInSummary {
     pub files: u64,
     /// The total size of the files.
     pub bytes: u64,
@@ -65,19 +62,18 @@ pub struct StandInUse {
 /// How closely a trial's responses matched the recorded ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fidelity {
-    pub status: Matches,
-    pub size: Matches,
+    pub status: MatchCount,
+    pub size: MatchCount,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME: MatchCount
-pub struct Matches {
+pub struct MatchCount {
     /// The responses for which the recording has something to compare with.
     pub compared: u64,
     pub alike: u64,
 }
 
-impl Matches {
+impl MatchCount {
     #[inline]
     pub fn count(&mut self, is_alike: bool) {
         self.compared += 1;

@@ -5,23 +5,20 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
-use crate::results::Answer;
+use crate::results::CommandResult;
 use crate::settings::Settings;
 use crate::trial::Trial;
 
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: StoredRun
-pub struct Run {
+pub struct StoredRun {
     /// The study file as stored, with masks in place of the values that may be secret.
     pub study: String,
-    // RENAME: metadata
-    pub facts: Facts,
+    pub metadata: RunMetadata,
     /// The stack's rendered configuration: file names to their text.
     pub configs: BTreeMap<String, String>,
     pub trials: Vec<Trial>,
     /// None while the run is unfinished.
-    // RENAME: result
-    pub answer: Option<Answer>,
+    pub result: Option<CommandResult>,
 }
 
 /// Digests of a run's masked values and of the files that it read, each under the name that a message gives it.
@@ -63,8 +60,7 @@ impl Digests {
 
 /// What was measured, where, and with what.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: RunMetadata
-pub struct Facts {
+pub struct RunMetadata {
     pub format_version: u32,
     /// The command that made the run, such as `capacity`.
     pub question: String,
@@ -82,10 +78,10 @@ pub struct Facts {
     pub settings: Settings,
     /// The version of each program, corewise included.
     pub programs: BTreeMap<String, String>,
-    pub hosts: Vec<HostFacts>,
+    pub hosts: Vec<HostMetadata>,
 }
 
-impl Facts {
+impl RunMetadata {
     /// The metadata of a command that works on files, which `target` names.
     pub fn without_trials(question: &str, target: String) -> Self {
         Self {
@@ -104,8 +100,7 @@ impl Facts {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: HostMetadata
-pub struct HostFacts {
+pub struct HostMetadata {
     pub name: String,
     pub kernel: String,
     pub cpu_model: Option<String>,

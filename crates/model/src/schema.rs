@@ -9,7 +9,7 @@ use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Map, Value, json};
 
 use crate::FORMAT_VERSION;
-use crate::results::Answer;
+use crate::results::CommandResult;
 
 /// The commands that output.schema.json describes. Each of the others has a file of its own.
 const MAIN_QUESTIONS: [&str; 2] = ["capacity", "load"];
@@ -17,7 +17,7 @@ const MAIN_QUESTIONS: [&str; 2] = ["capacity", "load"];
 /// Each schema, with its path under docs/.
 fn schemas() -> Vec<(String, Value)> {
     let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
-    let mut shared = generator.into_root_schema_for::<Answer>().to_value();
+    let mut shared = generator.into_root_schema_for::<CommandResult>().to_value();
     let definitions = shared.as_object_mut().unwrap().remove("$defs").unwrap();
     let variants = shared.as_object_mut().unwrap().remove("anyOf").unwrap();
     shared["properties"]["format_version"] = json!({"const": FORMAT_VERSION});

@@ -4,8 +4,7 @@ use std::fmt;
 
 /// Why part of a recording gave no request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: SkipReason
-pub enum Skip {
+pub enum SkipReason {
     NotARequest,
     BadRequest,
     BadTime,
@@ -20,13 +19,12 @@ pub enum Skip {
     Http2,
     NotHttp,
     /// Packets in which no TCP was found.
-    Packets(Carried),
+    Packets(PacketKind),
 }
 
 /// What a packet carries, where that is neither TCP nor a tunnel that can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: PacketKind
-pub enum Carried {
+pub enum PacketKind {
     Quic,
     Ipsec,
     WireGuard,
@@ -39,7 +37,7 @@ pub enum Carried {
     Other,
 }
 
-impl Skip {
+impl SkipReason {
     pub fn code(self) -> &'static str {
         self.texts().0
     }
@@ -50,7 +48,7 @@ impl Skip {
 
     /// Whether it is background traffic, which any network carries beside its web traffic.
     pub fn is_background(self) -> bool {
-        matches!(self, Self::Packets(Carried::Udp | Carried::Other))
+        matches!(self, Self::Packets(PacketKind::Udp | PacketKind::Other))
     }
 
     /// The reason's code, what was skipped (in the plural), and the remedy.
@@ -109,25 +107,27 @@ impl Skip {
             ),
             Self::Http2 => ("http2", "HTTP/2 connections", USE_THE_LOG),
             Self::NotHttp => ("not_http", "traffic that is not HTTP", CHECK_THE_PORT),
-            Self::Packets(Carried::Quic) => ("quic", "QUIC packets, which are encrypted", USE_THE_LOG),
-            Self::Packets(Carried::Ipsec) => ("ipsec", "IPsec packets", CAPTURE_INSIDE),
-            Self::Packets(Carried::WireGuard) => ("wireguard", "WireGuard packets", CAPTURE_INSIDE),
-            Self::Packets(Carried::Tunnel) => {
+            Self::Packets(PacketKind::Quic) => ("quic", "QUIC packets, which are encrypted", USE_THE_LOG),
+            Self::Packets(PacketKind::Ipsec) => ("ipsec", "IPsec packets", CAPTURE_INSIDE),
+            Self::Packets(PacketKind::WireGuard) => ("wireguard", "WireGuard packets", CAPTURE_INSIDE),
+            Self::Packets(PacketKind::Tunnel) => {
                 ("encapsulated", "packets in a tunnel that cannot be read", CAPTURE_INSIDE)
             }
-            Self::Packets(Carried::Fragment) => (
+            Self::Packets(PacketKind::Fragment) => (
                 "fragments",
                 "IP packets of which fragments are missing",
                 "Capture without a filter on ports, which only the first fragment has.",
             ),
-            Self::Packets(Carried::Udp) => ("udp", "UDP packets", CHECK_THE_PORT),
-            Self::Packets(Carried::Other) => ("other_packets", "packets that are neither TCP nor UDP", CHECK_THE_PORT),
+            Self::Packets(PacketKind::Udp) => ("udp", "UDP packets", CHECK_THE_PORT),
+            Self::Packets(PacketKind::Other) => {
+                ("other_packets", "packets that are neither TCP nor UDP", CHECK_THE_PORT)
+            }
         }
     }
 }
 
 /// What was skipped, in the plural.
-impl fmt::Display for Skip {
+impl fmt::Display for SkipReason {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(self.texts().1)
     }
@@ -135,8 +135,7 @@ impl fmt::Display for Skip {
 
 /// What is missing from a request that was read from a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: MissingData
-pub enum Gap {
+pub enum MissingData {
     /// Its line has a time, a request and a status, but the other fields are in no known layout.
     Fields,
     Method,

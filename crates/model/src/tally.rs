@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// How one request ended. Times run from when it was scheduled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: RequestOutcome
-pub enum Fate {
+pub enum RequestOutcome {
     Ok(Duration),
     Failed,
     TimedOut(Duration),
@@ -29,12 +28,12 @@ impl Tally {
     pub const COARSE: Self = Self { ok: Histogram::COARSE, failed: 0, timed_out: Histogram::COARSE, unsent: 0 };
 
     #[inline]
-    pub fn record(&mut self, fate: Fate) {
+    pub fn record(&mut self, fate: RequestOutcome) {
         match fate {
-            Fate::Ok(latency) => self.ok.record(latency),
-            Fate::Failed => self.failed += 1,
-            Fate::TimedOut(length) => self.timed_out.record(length),
-            Fate::Unsent => self.unsent += 1,
+            RequestOutcome::Ok(latency) => self.ok.record(latency),
+            RequestOutcome::Failed => self.failed += 1,
+            RequestOutcome::TimedOut(length) => self.timed_out.record(length),
+            RequestOutcome::Unsent => self.unsent += 1,
         }
     }
 

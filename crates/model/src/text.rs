@@ -22,8 +22,7 @@ macro_rules! refuse {
 }
 
 /// The valid spelling that `typed` most likely meant, if one is close.
-// RENAME: nearest_spelling
-pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest_spelling<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let distance = |word: &str| strsim::damerau_levenshtein(&typed, word);
     let close = |word: &&str| distance(word) <= typed.len().div_ceil(3) || strsim::jaro_winkler(&typed, word) > 0.85;
@@ -33,7 +32,7 @@ pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Opt
 /// The error for an unknown `kind` ("setting", "unit"). It suggests the nearest valid spelling, or else lists them all.
 pub fn unknown<'a>(kind: &str, typed: &str, valid: impl IntoIterator<Item = &'a str>) -> BadInput {
     let valid: Vec<&str> = valid.into_iter().collect();
-    BadInput(match nearest(typed, valid.iter().copied()) {
+    BadInput(match nearest_spelling(typed, valid.iter().copied()) {
         Some(word) => format!("unknown {kind} '{typed}'; did you mean '{word}'?"),
         None if valid.is_empty() => format!("unknown {kind} '{typed}'; there are none"),
         None => format!("unknown {kind} '{typed}'; use one of: {}", valid.join(", ")),
@@ -41,8 +40,7 @@ pub fn unknown<'a>(kind: &str, typed: &str, valid: impl IntoIterator<Item = &'a 
 }
 
 /// Reads `on`, `off`, `true`, `no` and the like. None for anything else.
-// RENAME: parse_switch
-pub fn switch(typed: &str) -> Option<bool> {
+pub fn parse_switch(typed: &str) -> Option<bool> {
     match typed.trim().to_lowercase().as_str() {
         "true" | "on" | "yes" | "1" => Some(true),
         "false" | "off" | "no" | "0" => Some(false),
@@ -67,8 +65,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadInput> {
 }
 
 /// Reads and [`decode`]s a user's file of at most 1 MiB.
-// RENAME: read_text_file
-pub fn from_file(file: impl Read) -> io::Result<String> {
+pub fn read_text_file(file: impl Read) -> io::Result<String> {
     const MAX_BYTES: u64 = 1 << 20;
     let mut bytes = Vec::new();
     match file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
@@ -78,8 +75,7 @@ pub fn from_file(file: impl Read) -> io::Result<String> {
 }
 
 /// Parses a user's TOML file. An error names its line, and for an unknown key the nearest valid one.
-// RENAME: parse_toml
-pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInput> {
+pub fn parse_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, BadInput> {
     toml::from_str(text).map_err(|error| {
         // serde puts the unknown key in backquotes, and then each valid one.
         let mut quoted = error.message().split('`').skip(1).step_by(2);
@@ -191,7 +187,7 @@ mod tests {
         let saved = "\u{feff}a\r\né\r😀";
         let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
         for bytes in [saved.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-            assert_eq!(from_file(&bytes[..]).unwrap(), "a\né\n😀");
+            assert_eq!(read_text_file(&bytes[..]).unwrap(), "a\né\n😀");
         }
         assert_eq!(decode(b"a\r\ncaf\xe9").unwrap_err().0, "line 2: this is not UTF-8; save the file as UTF-8");
         assert!(decode(b"\xff\xfea\0b").unwrap_err().0.starts_with("line 1: this is not UTF-16LE"));

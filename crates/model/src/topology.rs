@@ -9,8 +9,7 @@ use crate::cpus::CpuList;
 /// A NUMA node. It may have no CPU or no memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: NumaNode
-pub struct Node {
+pub struct NumaNode {
     pub id: usize,
     /// Its online CPUs.
     pub cpus: CpuList,
@@ -21,7 +20,7 @@ pub struct Node {
     pub allowed: bool,
 }
 
-impl Node {
+impl NumaNode {
     pub fn has_usable_memory(&self) -> bool {
         self.allowed && self.memory_bytes != Some(0)
     }
@@ -30,8 +29,7 @@ impl Node {
 /// A last-level cache.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: LastLevelCache
-pub struct Cache {
+pub struct LastLevelCache {
     /// The CPUs that share it.
     pub cpus: CpuList,
     pub level: u8,
@@ -66,15 +64,14 @@ pub struct Nic {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct QueueInterrupt {
     pub queue: usize,
-    pub direction: Direction,
+    pub direction: QueueDirection,
     pub irq: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: QueueDirection
-pub enum Direction {
+pub enum QueueDirection {
     Both,
     Receive,
     Transmit,

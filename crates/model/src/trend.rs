@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corewise_stats::Histogram;
 
-use crate::measurement::{Measurement, Slice};
+use crate::measurement::{Measurement, TimeSlice};
 
 /// Fewer requests than this can show any trend by chance.
 const MIN_REQUESTS: u64 = 100;
@@ -59,7 +59,7 @@ pub fn stalls(measured: &Measurement) -> Vec<Duration> {
     let ended: Vec<_> =
         measured.slices_and_drain().filter_map(|slice| Some((slice, longest(measured, slice)?))).collect();
     let lowest = ended.iter().map(|&(_, longest)| longest).min().unwrap_or_default();
-    let stall = |(index, &(slice, longest)): (usize, &(&Slice, Duration))| {
+    let stall = |(index, &(slice, longest)): (usize, &(&TimeSlice, Duration))| {
         let (before, lag) = match index.checked_sub(1).map(|index| ended[index]) {
             Some((previous, before)) => (before, previous.lag.max(slice.lag)),
             None => (lowest, slice.lag),
@@ -73,16 +73,16 @@ pub fn stalls(measured: &Measurement) -> Vec<Duration> {
     ended.iter().enumerate().filter_map(stall).collect()
 }
 
-fn latencies<'a>(measured: &'a Measurement, slice: &'a Slice) -> impl Iterator<Item = &'a Histogram> {
+fn latencies<'a>(measured: &'a Measurement, slice: &'a TimeSlice) -> impl Iterator<Item = &'a Histogram> {
     let of_requests = slice.classes.iter().zip(&measured.classes).filter(|(_, class)| !class.derived);
     of_requests.flat_map(|(tally, _)| [&tally.ok, &tally.timed_out])
 }
 
-fn longest(measured: &Measurement, slice: &Slice) -> Option<Duration> {
+fn longest(measured: &Measurement, slice: &TimeSlice) -> Option<Duration> {
     latencies(measured, slice).filter_map(Histogram::max).max()
 }
 
-fn mean(measured: &Measurement, slice: &Slice) -> Option<f64> {
+fn mean(measured: &Measurement, slice: &TimeSlice) -> Option<f64> {
     let count: u64 = latencies(measured, slice).map(Histogram::count).sum();
     let sum: f64 =
         latencies(measured, slice).filter_map(|part| Some(part.mean()?.as_secs_f64() * part.count() as f64)).sum();

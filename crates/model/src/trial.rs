@@ -5,21 +5,20 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::controls::Controls;
+use crate::controls::ServerControls;
 use crate::deployment::Deployment;
 use crate::doubts::Doubt;
-use crate::failure::Mishap;
-use crate::host_settings::Applied;
+use crate::failure::ServerFailure;
+use crate::host_settings::AppliedSetting;
 use crate::load::Load;
 use crate::measurement::Measurement;
-use crate::placement::Plan;
+use crate::placement::PlacementPlan;
 use crate::units::{Share, Span};
 
 /// Why a trial was run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: TrialPurpose
-pub enum Purpose {
+pub enum TrialPurpose {
     /// To check that each request class gets an ok response.
     Probe,
     /// To warm the server and see roughly how much it can do.
@@ -42,7 +41,7 @@ pub enum Purpose {
     Pair,
 }
 
-impl Display for Purpose {
+impl Display for TrialPurpose {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.pad(&format!("{self:?}").to_lowercase())
     }
@@ -52,15 +51,14 @@ impl Display for Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: SurveyStage
-pub enum Stage {
+pub enum SurveyStage {
     Capacity,
     Scale,
     Explain,
     Tune,
 }
 
-impl Stage {
+impl SurveyStage {
     /// In the order that they run.
     pub const ALL: [Self; 4] = [Self::Capacity, Self::Scale, Self::Explain, Self::Tune];
 
@@ -74,7 +72,7 @@ impl Stage {
     }
 }
 
-impl Display for Stage {
+impl Display for SurveyStage {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.pad(match self {
             Self::Capacity => "the search",
@@ -88,23 +86,22 @@ impl Display for Stage {
 /// What a question asks a lab to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrialSpec {
-    pub purpose: Purpose,
+    pub purpose: TrialPurpose,
     pub load: Load,
     /// How long the same load runs first. The requests that are scheduled in that time are not counted.
     pub warmup: Span,
     pub duration: Span,
     pub seed: u64,
-    #[serde(default, skip_serializing_if = "Deployment::is_the_studys")]
+    #[serde(default, skip_serializing_if = "Deployment::is_default")]
     pub deployment: Deployment,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instrument: Option<Instrument>,
     /// Which segment of its recording a replay sends. In a closed loop the trial ends with that segment.
     #[serde(rename = "stretch", default, skip_serializing_if = "Option::is_none")]
-    // RENAME: segment
-    pub stretch: Option<usize>,
+    pub segment: Option<usize>,
     /// The stage of a survey that asked for the trial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stage: Option<Stage>,
+    pub stage: Option<SurveyStage>,
     /// The time budget that the run started with. The first probe of `compare` and `tune` records it, since a resumed
     /// run may be given more time but must keep its trial lengths.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -118,11 +115,11 @@ pub struct TrialSpec {
 impl TrialSpec {
     /// Whether the trial ends with its last response, as a probe and a block of a replay's warm-up do.
     pub fn ends_when_sent(&self) -> bool {
-        self.load == Load::OneOfEach || (self.stretch.is_some() && !self.load.is_paced())
+        self.load == Load::OneOfEach || (self.segment.is_some() && !self.load.is_paced())
     }
 
     /// On the study's own deployment, with no instrument.
-    pub fn new(purpose: Purpose, load: Load, warmup: Span, duration: Span, seed: u64) -> Self {
+    pub fn new(purpose: TrialPurpose, load: Load, warmup: Span, duration: Span, seed: u64) -> Self {
         Self {
             purpose,
             load,
@@ -131,7 +128,7 @@ impl TrialSpec {
             seed,
             deployment: Deployment::default(),
             instrument: None,
-            stretch: None,
+            segment: None,
             stage: None,
             initial_budget: None,
             think_cycle: None,
@@ -150,46 +147,44 @@ pub enum Instrument {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME: TrialOutcome
-pub enum Outcome {
+pub enum TrialOutcome {
     Measured(Box<Measurement>),
-    FailedToStart(Mishap),
+    FailedToStart(ServerFailure),
     /// The server ended under this load. The lab starts it again for the next trial.
-    Crashed(Mishap),
+    Crashed(ServerFailure),
     /// The lab could not finish the trial, through no fault of the server.
-    Lost(Mishap),
+    Lost(ServerFailure),
 }
 
 /// A trial that has been run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     pub spec: TrialSpec,
-    pub outcome: Outcome,
+    pub outcome: TrialOutcome,
     /// The trial's whole wall-clock time, including starting the stack and waiting for the last responses.
     pub took: Span,
     /// What the lab noticed that the measurement cannot show, such as a setting that did not take.
     pub doubts: Vec<Doubt>,
     /// Where everything ran. It is set in the first trial after each change of deployment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub plan: Option<Plan>,
+    pub plan: Option<PlacementPlan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub host_settings: Vec<Applied>,
+    pub host_settings: Vec<AppliedSetting>,
     /// None for a server that corewise did not start, and in runs that did not record them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub controls: Option<Controls>,
+    pub controls: Option<ServerControls>,
     /// The tiers that the application calls, such as a database or a cache, as the stack's profile declares them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend_tiers: Option<BTreeSet<String>>,
 }
 
 /// The wall-clock time of all these trials.
-// RENAME: total_time
-pub fn took<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Span {
+pub fn total_time<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Span {
     Span(trials.into_iter().map(|trial| *trial.took).sum())
 }
 
 impl Trial {
-    pub fn new(spec: TrialSpec, outcome: Outcome, took: Span) -> Self {
+    pub fn new(spec: TrialSpec, outcome: TrialOutcome, took: Span) -> Self {
         Self {
             spec,
             outcome,
@@ -220,7 +215,7 @@ impl Trial {
 
     pub fn measurement(&self) -> Option<&Measurement> {
         match &self.outcome {
-            Outcome::Measured(measurement) => Some(measurement),
+            TrialOutcome::Measured(measurement) => Some(measurement),
             _ => None,
         }
     }

@@ -84,8 +84,7 @@ impl Display for Span {
 }
 
 /// A length of time as `--budget` takes it, rounded up to minutes where it is long.
-// RENAME: format_budget
-pub fn as_budget(seconds: f64) -> String {
+pub fn format_budget(seconds: f64) -> String {
     if seconds < 120.0 { format!("{}s", seconds.ceil()) } else { format!("{}m", (seconds / 60.0).ceil()) }
 }
 

@@ -8,7 +8,7 @@ use crate::load::Load;
 use crate::measurement::Measurement;
 use crate::slo::{Clause, Slo};
 use crate::trend;
-use crate::trial::{Outcome, Purpose, Trial, TrialSpec};
+use crate::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use crate::units::Share;
 
 /// Whether a trial met an SLO.
@@ -33,13 +33,12 @@ impl Display for Verdict {
 const MAX_MEAN_LAG: f64 = 0.025;
 
 /// A generator that is busier than this may limit the load itself.
-// RENAME: GENERATOR_SATURATED
-pub const SATURATED: Share = Share(0.9);
+pub const GENERATOR_SATURATED: Share = Share(0.9);
 
 impl Measurement {
     /// The verdict from the whole interval's figures alone. [`Trial::verdict`] also allows for crashes and trends.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
-        let server_failed = |clause: &Clause| !clause.test.holds(&self.excused(clause.class.as_deref()));
+        let server_failed = |clause: &Clause| !clause.condition.holds(&self.lag_corrected(clause.class.as_deref()));
         let broken = self.broken(slo);
         if broken.iter().any(|clause| server_failed(clause)) && !self.generator_was_overloaded() {
             Verdict::Fail
@@ -52,7 +51,7 @@ impl Measurement {
 
     /// The clauses that the observed values break.
     pub fn broken<'a>(&self, slo: &'a Slo) -> Vec<&'a Clause> {
-        slo.clauses.iter().filter(|clause| !clause.test.holds(&self.observed(clause.class.as_deref()))).collect()
+        slo.clauses.iter().filter(|clause| !clause.condition.holds(&self.observed(clause.class.as_deref()))).collect()
     }
 
     /// A class that the SLO names, but of which no request was scheduled.
@@ -65,7 +64,9 @@ impl Measurement {
     /// thousands of connections, whose effect on the server the lag correction does not allow for.
     fn generator_was_overloaded(&self) -> bool {
         let Some(latency) = self.observed(None).latency().mean() else { return false };
-        self.generators.iter().any(|one| self.busy_around(one) > SATURATED && one.lag.mean() > Some(latency / 4))
+        self.generators
+            .iter()
+            .any(|one| self.busy_on_cpu_of(one) > GENERATOR_SATURATED && one.lag.mean() > Some(latency / 4))
     }
 
     /// Whether the server saw less load than was asked for, so that a pass would prove nothing.
@@ -80,8 +81,8 @@ impl TrialSpec {
     /// other trial stands for its load in the long run, so it fails if the queue grew.
     pub fn verdict(&self, measured: &Measurement, slo: &Slo) -> Verdict {
         match (measured.verdict(slo), self.purpose) {
-            (Verdict::Pass, Purpose::Given) if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
-            (verdict, Purpose::Given) => verdict,
+            (Verdict::Pass, TrialPurpose::Given) if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
+            (verdict, TrialPurpose::Given) => verdict,
             (Verdict::Pass, _) if self.queue_grew(measured) => Verdict::Fail,
             (verdict, _) => verdict,
         }
@@ -97,9 +98,9 @@ impl Trial {
     /// The one verdict that searches go by, and that progress lines, reports and exports show.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
         match &self.outcome {
-            Outcome::Measured(measurement) => self.spec.verdict(measurement, slo),
-            Outcome::Crashed(_) => Verdict::Fail,
-            Outcome::FailedToStart(_) | Outcome::Lost(_) => Verdict::Invalid,
+            TrialOutcome::Measured(measurement) => self.spec.verdict(measurement, slo),
+            TrialOutcome::Crashed(_) => Verdict::Fail,
+            TrialOutcome::FailedToStart(_) | TrialOutcome::Lost(_) => Verdict::Invalid,
         }
     }
 }
@@ -111,26 +112,33 @@ mod tests {
     use corewise_stats::Histogram;
 
     use super::*;
-    use crate::measurement::{ClassTally, GeneratorUse};
+    use crate::measurement::{ClassTally, EventLoopStats};
     use crate::reading::Reading;
-    use crate::tally::{Fate, Tally};
+    use crate::tally::{RequestOutcome, Tally};
     use crate::units::Span;
 
     /// The verdict on a trial in which one request failed and one took a second.
     fn verdict(busy: f64, lag_millis: u64) -> Verdict {
         let (mut observed, mut lag) = (Tally::FINE, Histogram::COARSE);
-        [Fate::Failed, Fate::Ok(Duration::from_secs(1))].into_iter().for_each(|fate| observed.record(fate));
+        [RequestOutcome::Failed, RequestOutcome::Ok(Duration::from_secs(1))]
+            .into_iter()
+            .for_each(|fate| observed.record(fate));
         lag.record(Duration::from_millis(lag_millis));
         let (host, cpus, displaced) = (String::new(), Default::default(), Reading::Value(Share(0.0)));
         let measured = Measurement {
             duration: Span::from_millis(10_000),
-            classes: vec![ClassTally { name: String::new(), derived: false, excused: observed.clone(), observed }],
-            generators: vec![GeneratorUse {
+            classes: vec![ClassTally {
+                name: String::new(),
+                derived: false,
+                lag_corrected: observed.clone(),
+                observed,
+            }],
+            generators: vec![EventLoopStats {
                 host,
                 cpus,
                 lag,
                 busy: Share(busy),
-                displaced,
+                cpu_wait: displaced,
                 started_late: Span::default(),
             }],
             ..Measurement::default()

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use corewise_model::doubts::{Doubt, DoubtCode, REGISTRY, Severity};
-use corewise_model::skip::{Carried, Skip};
+use corewise_model::skip::{PacketKind, SkipReason};
 use corewise_model::units::Share;
 use serde_json::json;
 
@@ -76,9 +76,16 @@ fn no_code_is_registered_twice() {
 
 #[test]
 fn skipped_traffic_is_doubted_under_the_code_that_it_is_counted_by() {
-    let packets = [Carried::Fragment, Carried::Quic, Carried::Ipsec, Carried::WireGuard, Carried::Tunnel];
-    let requests = [Skip::OutOfOrder, Skip::AmbiguousDate, Skip::BodyTooLarge, Skip::CutPackets, Skip::Encrypted];
-    for reason in packets.map(Skip::Packets).into_iter().chain(requests) {
+    let packets =
+        [PacketKind::Fragment, PacketKind::Quic, PacketKind::Ipsec, PacketKind::WireGuard, PacketKind::Tunnel];
+    let requests = [
+        SkipReason::OutOfOrder,
+        SkipReason::AmbiguousDate,
+        SkipReason::BodyTooLarge,
+        SkipReason::CutPackets,
+        SkipReason::Encrypted,
+    ];
+    for reason in packets.map(SkipReason::Packets).into_iter().chain(requests) {
         assert_eq!(Doubt::left_out(reason, 1).unwrap().code.as_str(), reason.code());
     }
 }

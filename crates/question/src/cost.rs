@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
-use corewise_model::results::cost::{Fleet, Priced};
+use corewise_model::results::cost::{Fleet, PricedOption};
 use corewise_model::results::{Interval, UserTraffic};
 use corewise_model::slo::Statistic;
 use corewise_model::tally::Tally;
-use corewise_stats::paired::Mean;
+use corewise_stats::paired::MeanEstimate;
 
 use crate::compare::latency::{blocks, seconds};
 use crate::compare::rounds::exponential;
@@ -16,8 +16,7 @@ const HOURS_PER_YEAR: f64 = 8760.0;
 /// Tolerance for floating-point error: 16.1k is slightly over 16,100 in binary, which must not add a machine.
 const ROUNDING_TOLERANCE: f64 = 1e-14;
 
-// RENAME: CostTerms
-pub struct Terms {
+pub struct CostTerms {
     pub years: f64,
     /// The price of a kWh.
     pub electricity: f64,
@@ -30,7 +29,7 @@ pub struct Terms {
 pub struct Offer {
     pub name: String,
     /// The number of machines of each kind.
-    pub tiers: Vec<(u32, Machine)>,
+    pub tiers: Vec<(u32, MachineCost)>,
     pub performance: Interval,
     /// The requests per second in one unit of its capacity.
     pub requests_per_level: Option<f64>,
@@ -39,37 +38,35 @@ pub struct Offer {
 }
 
 #[derive(Clone, Copy)]
-// RENAME: MachineCost
-pub enum Machine {
+pub enum MachineCost {
     Bought { price: f64, watts: Option<f64> },
     Rented { hourly: f64 },
 }
 
 /// The inverse of a latency in seconds, with an interval from its variation in the trial. None if samples are few.
-// RENAME: inverse_latency
-pub fn speed(measured: &Measurement, class: Option<&str>, statistic: Statistic) -> Option<Interval> {
+pub fn inverse_latency(measured: &Measurement, class: Option<&str>, statistic: Statistic) -> Option<Interval> {
     let log = |tally: &Tally| seconds(statistic, tally).filter(|&seconds| seconds > 0.0).map(|seconds| -seconds.ln());
     let (whole, blocks) = (measured.observed(class), blocks(measured, class));
     let parts: Vec<_> = blocks.iter().filter_map(log).collect();
-    Some(exponential(Mean { value: log(&whole)?, ..Mean::of(&parts)? }))
+    Some(exponential(MeanEstimate { value: log(&whole)?, ..MeanEstimate::of(&parts)? }))
 }
 
-pub fn price(offers: &[Offer], terms: &Terms) -> Vec<Priced> {
+pub fn price(offers: &[Offer], terms: &CostTerms) -> Vec<PricedOption> {
     let relative = |cost: &dyn Fn(&Offer) -> Option<f64>| {
-        let value = |offer: &Offer| Some(offer.performance.level() / cost(offer).filter(|&cost| cost > 0.0)?);
+        let value = |offer: &Offer| Some(offer.performance.estimate_or_low() / cost(offer).filter(|&cost| cost > 0.0)?);
         let first = offers.iter().find_map(value);
         Vec::from_iter(offers.iter().map(|offer| Some(value(offer)? / first?)))
     };
     let (per_price, per_watt) = (relative(&Offer::price), relative(&Offer::watts));
     let [per_tco, per_tco_squared] = [1, 2].map(|power| relative(&|offer| Some(offer.tco(terms).powi(power))));
     let beaten_by = beaten_by(offers, terms);
-    let priced = |(index, offer): (usize, &Offer)| Priced {
+    let priced = |(index, offer): (usize, &Offer)| PricedOption {
         name: offer.name.clone(),
         machines: offer.machines(),
         price: offer.price(),
         watts: offer.watts(),
         tco: offer.tco(terms),
-        performance: offer.performance.level(),
+        performance: offer.performance.estimate_or_low(),
         performance_interval: Some(offer.performance).filter(|interval| interval.high != Some(interval.low)),
         traffic: offer.traffic,
         per_price: per_price[index],
@@ -83,7 +80,7 @@ pub fn price(offers: &[Offer], terms: &Terms) -> Vec<Priced> {
 }
 
 /// For each offer, the first that costs no more and surely performs no worse, and is better in one of the two.
-fn beaten_by(offers: &[Offer], terms: &Terms) -> Vec<Option<usize>> {
+fn beaten_by(offers: &[Offer], terms: &CostTerms) -> Vec<Option<usize>> {
     let mut by_cost = Vec::from_iter(offers.iter().map(|offer| offer.tco(terms)).zip(0..));
     by_cost.sort_by(|one, other| one.0.total_cmp(&other.0));
     let (mut passed, mut beaten_by) = (FirstToReach::default(), vec![None; offers.len()]);
@@ -120,7 +117,7 @@ impl FirstToReach {
 }
 
 impl Offer {
-    fn total(&self, each: impl Fn(Machine) -> Option<f64>) -> Option<f64> {
+    fn total(&self, each: impl Fn(MachineCost) -> Option<f64>) -> Option<f64> {
         self.tiers.iter().map(|&(count, machine)| Some(f64::from(count) * each(machine)?)).sum()
     }
 
@@ -129,25 +126,25 @@ impl Offer {
     }
 
     fn price(&self) -> Option<f64> {
-        self.total(|machine| if let Machine::Bought { price, .. } = machine { Some(price) } else { None })
+        self.total(|machine| if let MachineCost::Bought { price, .. } = machine { Some(price) } else { None })
     }
 
     fn watts(&self) -> Option<f64> {
-        self.total(|machine| if let Machine::Bought { watts, .. } = machine { watts } else { None })
+        self.total(|machine| if let MachineCost::Bought { watts, .. } = machine { watts } else { None })
     }
 
-    pub fn tco(&self, terms: &Terms) -> f64 {
+    pub fn tco(&self, terms: &CostTerms) -> f64 {
         let hours = terms.years * HOURS_PER_YEAR;
         let per_watt = (1.0 + terms.cooling) * hours / 1e3 * terms.electricity;
         let each = |machine| match machine {
-            Machine::Bought { price, watts } => Some(price + watts.unwrap_or_default() * per_watt),
-            Machine::Rented { hourly } => Some(hourly * hours),
+            MachineCost::Bought { price, watts } => Some(price + watts.unwrap_or_default() * per_watt),
+            MachineCost::Rented { hourly } => Some(hourly * hours),
         };
         self.total(each).unwrap_or_default()
     }
 
     /// The fleet for `load`, sized on the capacity's lower bound, since too few machines cost more than too many.
-    fn fleet(&self, load: f64, terms: &Terms) -> Fleet {
+    fn fleet(&self, load: f64, terms: &CostTerms) -> Fleet {
         let copies = (load / self.performance.low * (1.0 - ROUNDING_TOLERANCE)).ceil();
         let tco = copies * self.tco(terms);
         let millions = |per_level: f64| load * per_level * terms.years * HOURS_PER_YEAR * 3600.0 / 1e6;
@@ -169,14 +166,14 @@ mod tests {
 
     #[test]
     fn an_offer_is_beaten_by_the_first_that_a_comparison_of_all_pairs_finds() {
-        let terms = Terms { years: 1.0, electricity: 0.0, cooling: 0.0, target_load: None };
+        let terms = CostTerms { years: 1.0, electricity: 0.0, cooling: 0.0, target_load: None };
         let mut random = Pcg64Mcg::seed_from_u64(1);
         for _ in 0..200 {
             let offer = |_| {
                 let [price, low, width] =
                     [1..6, 1..6, 0..3].map(|range| f64::from(random.random_range::<u8, _>(range)));
                 let performance = Interval { estimate: Some(low), low, high: (width < 2.0).then_some(low + width) };
-                let tiers = vec![(1, Machine::Bought { price, watts: None })];
+                let tiers = vec![(1, MachineCost::Bought { price, watts: None })];
                 Offer { name: String::new(), tiers, performance, requests_per_level: None, traffic: None }
             };
             let offers: Vec<_> = (0..20).map(offer).collect();

@@ -5,11 +5,11 @@ use std::time::Duration;
 use corewise_model::doubts::Doubt;
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::slo::{Clause, Slo, Statistic, Test};
+use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
 use corewise_model::trend;
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::Share;
-use corewise_model::verdict::{SATURATED, Verdict};
+use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
 use corewise_stats::Histogram;
 
 const MAX_CPU_WAIT: Share = Share(0.05);
@@ -24,8 +24,8 @@ const MIN_TAIL_SAMPLES: f64 = 7.0;
 pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Doubt> {
     let load = trial.spec.load;
     let raised = match &trial.outcome {
-        Outcome::Crashed(crash) => vec![Doubt::server_crashed(load, crash)],
-        Outcome::Measured(measured) if load != Load::OneOfEach => {
+        TrialOutcome::Crashed(crash) => vec![Doubt::server_crashed(load, crash)],
+        TrialOutcome::Measured(measured) if load != Load::OneOfEach => {
             let late = match load {
                 Load::Connections(_) => saturated(measured).or_else(|| lag(measured, slos)),
                 _ => lag(measured, slos),
@@ -56,7 +56,7 @@ pub fn one_of_each_code(doubts: impl IntoIterator<Item = Doubt>) -> Vec<Doubt> {
 }
 
 pub fn too_few_samples(clause: &Clause, samples: u64) -> Option<Doubt> {
-    let Test::Latency(statistic @ Statistic::Percentile(share), _) = clause.test else { return None };
+    let SloCondition::Latency(statistic @ Statistic::Percentile(share), _) = clause.condition else { return None };
     let needed = (MIN_TAIL_SAMPLES / (1.0 - share.0)).round() as u64;
     (samples < needed).then(|| Doubt::too_few_samples(clause.class.as_deref(), statistic, samples, needed))
 }
@@ -73,7 +73,7 @@ fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Doubt> {
     let (mut lag, mut busy, latency) = (Histogram::COARSE, Share(0.0), measured.observed(None).latency());
     for generator in measured.generators.iter().filter(|generator| generator.host == *host) {
         lag.merge(&generator.lag);
-        busy = Share(busy.0.max(measured.busy_around(generator).0));
+        busy = Share(busy.0.max(measured.busy_on_cpu_of(generator).0));
     }
     let (p99, max) = (lag.quantile(0.99)?, lag.max()?);
     let decides = measured.held_back.is_empty() && slos.iter().any(|slo| measured.verdict(slo) == Verdict::Invalid);
@@ -85,9 +85,9 @@ fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Doubt> {
 }
 
 fn saturated(measured: &Measurement) -> Option<Doubt> {
-    let each = measured.generators.iter().map(|generator| (&generator.host, measured.busy_around(generator)));
+    let each = measured.generators.iter().map(|generator| (&generator.host, measured.busy_on_cpu_of(generator)));
     let (host, busy) = each.max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
-    (busy > SATURATED).then(|| with_host(host, measured, Doubt::generator_saturated(busy)))
+    (busy > GENERATOR_SATURATED).then(|| with_host(host, measured, Doubt::generator_saturated(busy)))
 }
 
 fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
@@ -97,8 +97,8 @@ fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
 
 fn displaced(measured: &Measurement) -> Option<Doubt> {
     measured.generators.iter().find_map(|generator| {
-        let for_own_loops = measured.busy_around(generator).0 - generator.busy.0;
-        let share = generator.displaced.value().filter(|share| share.0 - for_own_loops > MAX_CPU_WAIT.0)?;
+        let for_own_loops = measured.busy_on_cpu_of(generator).0 - generator.busy.0;
+        let share = generator.cpu_wait.value().filter(|share| share.0 - for_own_loops > MAX_CPU_WAIT.0)?;
         Some(with_host(&generator.host, measured, Doubt::generator_waited_for_cpu(&generator.cpus, share)))
     })
 }

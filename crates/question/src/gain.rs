@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::Frame;
-use corewise_model::profile_costs::{Caller, Cost, Costs, Function};
+use corewise_model::profile::StackFrame;
+use corewise_model::profile_costs::{Caller, FunctionCost, ProfileCosts, SampledCost};
 use corewise_model::units::Share;
 
 const MAX_FUNCTIONS: usize = 20;
@@ -13,15 +13,15 @@ const MAX_CALLERS: usize = 3;
 
 /// The functions with a potential gain, largest first, then the costliest of the rest. Any two deployments can stand
 /// for `few` and `many`. Empty if `many` has no profile.
-pub fn functions(few: &Measurement, many: &Measurement) -> Vec<Function> {
-    Costs::of(many)
-        .map(|many| ranked(Costs::of(few).filter(|few| few.is_comparable_to(&many)), many))
+pub fn functions(few: &Measurement, many: &Measurement) -> Vec<FunctionCost> {
+    ProfileCosts::of(many)
+        .map(|many| ranked(ProfileCosts::of(few).filter(|few| few.is_comparable_to(&many)), many))
         .unwrap_or_default()
 }
 
 /// The costliest functions of a single profile, without potential gains.
-pub fn top_functions(measured: &Measurement) -> Vec<Function> {
-    Costs::of(measured).map(|costs| ranked(None, costs)).unwrap_or_default()
+pub fn top_functions(measured: &Measurement) -> Vec<FunctionCost> {
+    ProfileCosts::of(measured).map(|costs| ranked(None, costs)).unwrap_or_default()
 }
 
 /// The samples in which a function was the innermost frame.
@@ -31,13 +31,13 @@ struct SelfSamples<'a> {
     callers: BTreeMap<&'a str, u64>,
 }
 
-fn ranked(few: Option<Costs>, many: Costs) -> Vec<Function> {
+fn ranked(few: Option<ProfileCosts>, many: ProfileCosts) -> Vec<FunctionCost> {
     let (before, after) = (few.map(self_samples).unwrap_or_default(), self_samples(many));
     let whole = many.per_request(many.profile.samples());
-    let function = |(frame, own): (&&Frame, &SelfSamples)| {
+    let function = |(frame, own): (&&StackFrame, &SelfSamples)| {
         let earlier = before.get(frame).map_or(0, |own| own.samples);
         let rise = few.and_then(|few| many.change(own.samples, &few, earlier, after.len())).filter(|&rise| rise > 0.0);
-        Function {
+        FunctionCost {
             name: frame.name(),
             module: frame.module.clone(),
             layer: frame.layer,
@@ -50,13 +50,13 @@ fn ranked(few: Option<Costs>, many: Costs) -> Vec<Function> {
         }
     };
     let mut functions: Vec<_> = after.iter().map(function).collect();
-    let gain = |function: &Function| function.potential_gain.unwrap_or_default().0;
+    let gain = |function: &FunctionCost| function.potential_gain.unwrap_or_default().0;
     functions.sort_by(|one, other| gain(other).total_cmp(&gain(one)).then(other.many.samples.cmp(&one.many.samples)));
     functions.truncate(MAX_FUNCTIONS);
     functions
 }
 
-fn self_samples(costs: Costs<'_>) -> BTreeMap<&Frame, SelfSamples<'_>> {
+fn self_samples(costs: ProfileCosts<'_>) -> BTreeMap<&StackFrame, SelfSamples<'_>> {
     let mut functions = BTreeMap::<_, SelfSamples>::new();
     for (_, frames, samples) in costs.profile.stacks() {
         let Some((&innermost, outer)) = frames.split_last() else { continue };
@@ -70,8 +70,8 @@ fn self_samples(costs: Costs<'_>) -> BTreeMap<&Frame, SelfSamples<'_>> {
     functions
 }
 
-fn cost(costs: Costs, samples: u64) -> Cost {
-    Cost { samples, share: costs.share(samples), per_request: costs.per_request(samples) }
+fn cost(costs: ProfileCosts, samples: u64) -> SampledCost {
+    SampledCost { samples, share: costs.share(samples), per_request: costs.per_request(samples) }
 }
 
 fn callers(own: &SelfSamples) -> Vec<Caller> {

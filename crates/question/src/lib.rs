@@ -16,7 +16,7 @@ pub mod signatures;
 pub mod survey;
 pub mod tune;
 
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 
@@ -27,7 +27,7 @@ pub use load::LoadQuestion;
 /// Runs trials: on real hosts, or in a simulation.
 pub trait Lab {
     /// A server failure is the trial's outcome. An error means that corewise was interrupted or itself failed.
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem>;
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError>;
 }
 
 /// A pure function of the trials so far, whether or not it chose them. This is what lets a run be resumed.
@@ -36,13 +36,13 @@ pub trait Question {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec>;
 
     /// The result that `history` supports, however short it is.
-    fn conclude(&self, history: &[Trial]) -> Answer;
+    fn conclude(&self, history: &[Trial]) -> CommandResult;
 
     /// The SLOs that trials are judged by. None while a relative limit still waits for its light-load trial.
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>>;
 
     /// Implements [`ask`]. A question may override this with a faster way to run the same trials.
-    fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
+    fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<CommandResult, CommandError> {
         while let Some(spec) = self.next(&history) {
             history.push(lab.run(&spec)?);
         }
@@ -51,6 +51,6 @@ pub trait Question {
 }
 
 /// Runs the trials that `question` still needs after `history`, and returns its result.
-pub fn ask(question: &impl Question, lab: &mut impl Lab, history: Vec<Trial>) -> Result<Answer, Problem> {
+pub fn ask(question: &impl Question, lab: &mut impl Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
     question.run_to_end(lab, history)
 }

@@ -1,10 +1,10 @@
 //! Checks that there is a server to measure: the probe trial, and the failures that end a run.
 
-use corewise_model::failure::{Fault, Mishap};
+use corewise_model::failure::{FailureCause, ServerFailure};
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::Span;
 
 /// The time limit of a run's first probe. It ends with its last response, so this only has to be long enough that a slow
@@ -35,49 +35,52 @@ fn latest(history: &[Trial]) -> Option<&Measurement> {
 }
 
 /// The error that ends the run, if no trial can follow the last one.
-pub fn fatal_error(history: &[Trial]) -> Option<Problem> {
+pub fn fatal_error(history: &[Trial]) -> Option<CommandError> {
     let last = history.last()?;
     let probing = last.spec.load == Load::OneOfEach;
-    let lost = history.iter().rev().take_while(|trial| matches!(trial.outcome, Outcome::Lost(_))).count();
+    let lost = history.iter().rev().take_while(|trial| matches!(trial.outcome, TrialOutcome::Lost(_))).count();
     match &last.outcome {
-        Outcome::Measured(measured) if probing => probe_error(measured),
-        Outcome::FailedToStart(failure) => Some(problem(ProblemCode::StackFailed, "the server did not start", failure)),
-        Outcome::Crashed(failure) if probing => {
-            Some(problem(ProblemCode::StackFailed, "the server crashed on a single request", failure))
+        TrialOutcome::Measured(measured) if probing => probe_error(measured),
+        TrialOutcome::FailedToStart(failure) => {
+            Some(problem(ErrorCode::StackFailed, "the server did not start", failure))
         }
-        Outcome::Lost(failure) if lost >= MAX_LOST_TRIALS => {
-            Some(problem(ProblemCode::Internal, &format!("{lost} trials in a row were lost"), failure))
+        TrialOutcome::Crashed(failure) if probing => {
+            Some(problem(ErrorCode::StackFailed, "the server crashed on a single request", failure))
+        }
+        TrialOutcome::Lost(failure) if lost >= MAX_LOST_TRIALS => {
+            Some(problem(ErrorCode::Internal, &format!("{lost} trials in a row were lost"), failure))
         }
         _ => None,
     }
 }
 
 /// The error that ends the run, if it is the lab that failed and not the server.
-pub fn lab_error(history: &[Trial]) -> Option<Problem> {
-    fatal_error(history).filter(|problem| matches!(problem.code, ProblemCode::Internal | ProblemCode::HostFailed))
+pub fn lab_error(history: &[Trial]) -> Option<CommandError> {
+    fatal_error(history).filter(|problem| matches!(problem.code, ErrorCode::Internal | ErrorCode::HostFailed))
 }
 
-pub fn problem(code: ProblemCode, what: &str, Mishap { message, output }: &Mishap) -> Problem {
-    code.because(format!("{what}: {message}\n{output}").trim_end())
+pub fn problem(code: ErrorCode, what: &str, ServerFailure { message, output }: &ServerFailure) -> CommandError {
+    code.with_message(format!("{what}: {message}\n{output}").trim_end())
 }
 
-fn probe_error(probe: &Measurement) -> Option<Problem> {
+fn probe_error(probe: &Measurement) -> Option<CommandError> {
     let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
     let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
-        && probe.faults.keys().all(|fault| fault.never_got_through());
+        && probe.faults.keys().all(|fault| fault.is_connect_failure());
     if failed.is_empty() {
         None
     } else if silent {
-        Some(ProblemCode::Unreachable.because(format!("the server does not respond: {}", probe.describe_errors())))
+        Some(ErrorCode::Unreachable.with_message(format!("the server does not respond: {}", probe.describe_errors())))
     } else {
         let names: Vec<_> = failed.iter().map(|class| format!("'{}'", class.name)).collect();
         let of = if probe.classes.len() > 1 { format!(" of class {}", names.join(", ")) } else { String::new() };
-        let hint = match probe.faults.contains_key(&Fault::Status) {
+        let hint = match probe.faults.contains_key(&FailureCause::Status) {
             true => "; check the path, or give --expect-status if that is the response to measure",
             false => "",
         };
         Some(
-            ProblemCode::ProbeFailed.because(format!("a single request{of} failed: {}{hint}", probe.describe_errors())),
+            ErrorCode::ProbeFailed
+                .with_message(format!("a single request{of} failed: {}{hint}", probe.describe_errors())),
         )
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::counters::{Derived, Ratios, Scope, Traffic, event};
-use corewise_model::finding::{Code, Finding};
+use corewise_model::counters::{CounterMetrics, CounterRatios, CounterScope, MemoryTraffic, event};
+use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
 use corewise_model::units::{Share, readable_number, significant};
@@ -30,10 +30,10 @@ struct Total {
     kilobytes: f64,
 }
 
-type Totals<'a> = BTreeMap<(&'a str, &'a Scope), Total>;
+type Totals<'a> = BTreeMap<(&'a str, &'a CounterScope), Total>;
 
 /// The metrics of one deployment from its counter passes. Events of different passes are compared per request.
-pub fn derived(passes: &[&Measurement]) -> Reading<Derived> {
+pub fn derived(passes: &[&Measurement]) -> Reading<CounterMetrics> {
     let (totals, mut unavailable) = totals(passes);
     if totals.is_empty() {
         let refused = passes.iter().find_map(|pass| match &pass.counters {
@@ -43,17 +43,17 @@ pub fn derived(passes: &[&Measurement]) -> Reading<Derived> {
         let reason = refused.or(unavailable.pop_first().map(|(_, reason)| reason));
         return Reading::Unavailable(reason.unwrap_or_else(|| "no trial counted events".to_owned()));
     }
-    let tier = |(_, scope): &(&str, &Scope)| match scope {
-        Scope::Tier(name) => Some((name.clone(), ratios(&totals, |other| other == *scope))),
+    let tier = |(_, scope): &(&str, &CounterScope)| match scope {
+        CounterScope::Tier(name) => Some((name.clone(), ratios(&totals, |other| other == *scope))),
         _ => None,
     };
-    let kernel = ratios(&totals, |scope| *scope == Scope::Kernel);
+    let kernel = ratios(&totals, |scope| *scope == CounterScope::Kernel);
     // An event that is missing in one scope is left out of the totals, which would otherwise be too low.
     let whole: Totals =
         totals.clone().into_iter().filter(|((event, _), _)| !unavailable.contains_key(*event)).collect();
-    Reading::Value(Derived {
+    Reading::Value(CounterMetrics {
         all: ratios(&whole, |_| true),
-        kernel: Some(kernel).filter(|kernel| *kernel != Ratios::default()),
+        kernel: Some(kernel).filter(|kernel| *kernel != CounterRatios::default()),
         tiers: totals.keys().filter_map(tier).collect(),
         traffic: traffic(&whole),
         unavailable,
@@ -84,7 +84,7 @@ fn totals<'a>(passes: &[&'a Measurement]) -> (Totals<'a>, BTreeMap<String, Strin
     (totals, unavailable)
 }
 
-fn ratios(totals: &Totals, includes: impl Fn(&Scope) -> bool) -> Ratios {
+fn ratios(totals: &Totals, includes: impl Fn(&CounterScope) -> bool) -> CounterRatios {
     let per = |work: fn(&Total) -> f64| {
         let mut sums = BTreeMap::<String, f64>::new();
         for ((event, _), total) in totals.iter().filter(|((_, scope), total)| includes(scope) && work(total) > 0.0) {
@@ -98,7 +98,7 @@ fn ratios(totals: &Totals, includes: impl Fn(&Scope) -> bool) -> Ratios {
     let loads = of(event::LOCAL_LOADS).zip(of(event::REMOTE_LOADS)).map(|(local, remote)| local + remote);
     let stall =
         |name: &String| Some((name.strip_prefix(event::STALLS)?.to_owned(), Share(ratio(name, of(event::CYCLES))?)));
-    Ratios {
+    CounterRatios {
         instructions_per_cycle: ratio(event::INSTRUCTIONS, of(event::CYCLES)),
         cache_miss_ratio: ratio(event::CACHE_MISSES, of(event::CACHE_REFERENCES)).map(Share),
         tlb_miss_ratio: ratio(event::TLB_MISSES, of(event::TLB_LOADS)).map(Share),
@@ -110,12 +110,12 @@ fn ratios(totals: &Totals, includes: impl Fn(&Scope) -> bool) -> Ratios {
     }
 }
 
-fn traffic(totals: &Totals) -> Traffic {
+fn traffic(totals: &Totals) -> MemoryTraffic {
     let rates = |wanted: &'static str| {
         totals.iter().filter(move |((event, _), _)| *event == wanted).map(|(_, total)| total.count / total.seconds)
     };
     let sum = |event| rates(event).reduce(|sum, rate| sum + rate);
-    Traffic {
+    MemoryTraffic {
         memory_read: sum(event::MEMORY_READ),
         memory_written: sum(event::MEMORY_WRITTEN),
         interconnect: sum(event::INTERCONNECT),
@@ -134,15 +134,15 @@ pub fn findings(few: &[&Measurement], many: &[&Measurement]) -> Vec<Finding> {
 
 /// Two deployments that run the same instructions per request, the second in more cycles.
 struct Slowdown<'a> {
-    few: &'a Derived,
-    many: &'a Derived,
+    few: &'a CounterMetrics,
+    many: &'a CounterMetrics,
     instructions_per_cycle: (f64, f64),
     /// The extra cycles per request.
     lost_cycles: f64,
 }
 
 impl<'a> Slowdown<'a> {
-    fn between(few: &'a Derived, many: &'a Derived) -> Option<Self> {
+    fn between(few: &'a CounterMetrics, many: &'a CounterMetrics) -> Option<Self> {
         let (before, after) = few.all.instructions_per_cycle.zip(many.all.instructions_per_cycle)?;
         let (earlier, later) = counts_per_request(few, many, event::INSTRUCTIONS)?;
         // A spinning lock adds instructions. With a pause in its loop it also lowers the IPC, through no fault of memory.
@@ -163,7 +163,7 @@ impl<'a> Slowdown<'a> {
         let (earlier, later) = self.grown(event::REMOTE_LOADS).filter(|_| after.0 - before.0 > MIN_REMOTE_RISE.0)?;
         let (earlier, later) = (readable_number(earlier), readable_number(later));
         Some(self.finding(
-            Code::RemoteMemory,
+            FindingCode::RemoteMemory,
             format!(
                 "Remote memory is the bottleneck: loads from another node rose from {before} to {after} of those from \
                  memory ({earlier} to {later} per request)"
@@ -179,12 +179,12 @@ impl<'a> Slowdown<'a> {
         let growth = |event| counts_per_request(self.few, self.many, event).map(|(earlier, later)| later / earlier);
         let misses_cost_more =
             growth(event::MEMORY_STALLS)? > growth(event::CACHE_MISSES).unwrap_or(1.0).max(1.0) * MIN_GROWTH;
-        let Traffic { memory_read, memory_written, .. } = self.many.traffic;
+        let MemoryTraffic { memory_read, memory_written, .. } = self.many.traffic;
         let traffic = memory_read.zip(memory_written).map(|(read, written)| significant((read + written) / 1e9, 3));
         let traffic = traffic.map(|gigabytes| format!(" at {gigabytes} GB/s")).unwrap_or_default();
         (misses_cost_more && stalled > SATURATED_STALLS && after < before * (1.0 - SATURATED_SLOWDOWN)).then(|| {
             self.finding(
-                Code::SaturatedMemory,
+                FindingCode::SaturatedMemory,
                 format!(
                     "The memory system is the bottleneck: {} of the cycles stall on memory{traffic}",
                     Share(stalled.0.min(1.0))
@@ -199,13 +199,13 @@ impl<'a> Slowdown<'a> {
         let (before, after) = self.grown(event::CACHE_MISSES)?;
         let (before, after) = (readable_number(before), readable_number(after));
         Some(self.finding(
-            Code::CacheContention,
+            FindingCode::CacheContention,
             format!("Cache contention is the bottleneck: cache misses rose from {before} to {after} per request"),
             "Run fewer workers or replicas on each last-level cache, or spread the cores over more caches.",
         ))
     }
 
-    fn finding(&self, code: Code, evidence: String, remedy: &str) -> Finding {
+    fn finding(&self, code: FindingCode, evidence: String, remedy: &str) -> Finding {
         let (before, after) = self.instructions_per_cycle;
         let (before, after) = (significant(before, 2), significant(after, 2));
         let message = format!("{evidence}, and instructions per cycle fell from {before} to {after}.");
@@ -213,6 +213,6 @@ impl<'a> Slowdown<'a> {
     }
 }
 
-fn counts_per_request(few: &Derived, many: &Derived, event: &str) -> Option<(f64, f64)> {
+fn counts_per_request(few: &CounterMetrics, many: &CounterMetrics, event: &str) -> Option<(f64, f64)> {
     Some((*few.all.per_request.get(event)?, *many.all.per_request.get(event)?))
 }

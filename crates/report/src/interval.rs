@@ -1,6 +1,6 @@
 //! Formats estimates with their confidence intervals. Most functions give the value and its bounds apart, as `Parts`.
 
-use corewise_model::load::Unit;
+use corewise_model::load::LoadUnit;
 use corewise_model::results::{Capacity, Interval, UserTraffic};
 use corewise_model::units::{readable_number, readable_time};
 
@@ -92,21 +92,21 @@ pub fn user_traffic(UserTraffic { requests_per_second, think_time }: UserTraffic
     format!("{} requests/s{}", approximate(requests_per_second), think_time.unwrap_or_default())
 }
 
-pub fn unit_name(unit: Unit) -> String {
-    if unit == Unit::Users { "virtual users".to_owned() } else { unit.to_string() }
+pub fn unit_name(unit: LoadUnit) -> String {
+    if unit == LoadUnit::Users { "virtual users".to_owned() } else { unit.to_string() }
 }
 
 /// `amount` is a number, perhaps after `at least`.
-pub fn with_unit(amount: &str, unit: Unit) -> String {
+pub fn with_unit(amount: &str, unit: LoadUnit) -> String {
     match amount {
-        "1" | "at least 1" if unit == Unit::Users => format!("{amount} virtual user"),
+        "1" | "at least 1" if unit == LoadUnit::Users => format!("{amount} virtual user"),
         _ => format!("{amount} {}", unit_name(unit)),
     }
 }
 
 /// Widens the bounds to enclose each other and the estimate.
 fn ordered(interval: Interval) -> Interval {
-    let level = interval.level();
+    let level = interval.estimate_or_low();
     Interval {
         low: interval.low.min(level),
         high: interval.high.map(|high| high.max(level).max(interval.low)),
@@ -166,7 +166,8 @@ mod tests {
 
     #[test]
     fn one_user_is_singular() {
-        let capacity = Capacity::new(Interval { estimate: None, low: 1.0, high: None }, Unit::Users, LimitedBy::Server);
+        let capacity =
+            Capacity::new(Interval { estimate: None, low: 1.0, high: None }, LoadUnit::Users, LimitedBy::Server);
         assert_eq!(join(capacity_parts(&capacity)), "at least 1 virtual user");
     }
 

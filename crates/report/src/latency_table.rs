@@ -1,12 +1,12 @@
 //! Tables of latency statistics. They show the usual percentiles and any others that the SLOs name.
 
-use corewise_model::results::{Latencies, Requests};
+use corewise_model::results::{Latencies, RequestCounts};
 use corewise_model::slo::{Slo, Statistic};
 
 use crate::format::{count, milliseconds};
 
 /// A row's name, its latencies, and its request counts if it shows them.
-pub type LatencyRow<'a> = (&'a str, &'a Latencies, Option<Requests>);
+pub type LatencyRow<'a> = (&'a str, &'a Latencies, Option<RequestCounts>);
 
 /// The statistics that a table shows under these SLOs, apart from the maximum.
 pub fn shown_statistics(slos: &[Slo]) -> Vec<Statistic> {
@@ -23,7 +23,7 @@ pub fn latency_table<'a>(corner: &str, rows: impl Iterator<Item = LatencyRow<'a>
     let row = |&(name, latencies, requests): &LatencyRow| {
         let times = statistics.iter().map(|&statistic| latencies.get(statistic)).chain([latencies.max]);
         let times = times.map(|time| time.map_or("n/a".to_owned(), milliseconds));
-        let counts = requests.map(|Requests { scheduled, ok, .. }| [ok, scheduled.saturating_sub(ok)].map(count));
+        let counts = requests.map(|RequestCounts { scheduled, ok, .. }| [ok, scheduled.saturating_sub(ok)].map(count));
         [name.to_owned()]
             .into_iter()
             .chain(times)

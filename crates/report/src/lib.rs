@@ -19,4 +19,4 @@ pub use export::{csv, histogram_log};
 pub use html::{RenderError, html};
 pub use markdown::markdown;
 pub use progress::trial_line;
-pub use terminal::{Style, printable, text};
+pub use terminal::{TerminalStyle, printable, text};

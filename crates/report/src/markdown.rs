@@ -1,13 +1,13 @@
 //! Renders a result as Markdown, for a pull request.
 
-use corewise_model::results::Answer;
+use corewise_model::results::CommandResult;
 
 use crate::results::summaries;
 use crate::summary::Summary;
 use crate::terminal::printable;
 
 /// The same content as the terminal shows, with the error and the doubts.
-pub fn markdown(result: &Answer, title: Option<&str>) -> String {
+pub fn markdown(result: &CommandResult, title: Option<&str>) -> String {
     let summaries = summaries(result);
     let heading = title.map(|title| format!("## {}", escaped(title)));
     let mut blocks: Vec<_> = heading.into_iter().chain(summaries.iter().flat_map(blocks)).collect();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::Answer;
+use corewise_model::results::CommandResult;
 use corewise_model::verdict::Verdict;
 use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};
@@ -12,8 +12,7 @@ use crate::results::{generators, recap, summaries};
 use crate::summary::Summary;
 
 #[derive(Clone, Copy, Debug)]
-// RENAME: TerminalStyle
-pub struct Style {
+pub struct TerminalStyle {
     pub colour: bool,
     /// Sentences wrap and tables are split to fit this many columns. Paths and a server's output are never broken.
     pub width: usize,
@@ -31,8 +30,8 @@ const DIM: &str = "2";
 
 /// The result, its doubts and the path of its report, ending in a newline. It leaves out the error, and is empty if
 /// there is nothing else.
-pub fn text(result: &Answer, style: Style) -> String {
-    let generators = result.conclusion.as_ref().and_then(generators::summary);
+pub fn text(result: &CommandResult, style: TerminalStyle) -> String {
+    let generators = result.details.as_ref().and_then(generators::summary);
     let summaries = summaries(result).into_iter().chain(generators).map(|summary| style.summary(&summary));
     let doubts = result.doubts.iter().map(|doubt| style.doubt(doubt));
     let recap = recap(result).map(|recap| style.summary(&recap));
@@ -53,7 +52,7 @@ pub fn printable(line: &str) -> String {
     line.chars().map(shown).collect()
 }
 
-impl Style {
+impl TerminalStyle {
     fn summary(self, summary: &Summary) -> String {
         let colour = match summary.tone {
             Verdict::Pass => GREEN,

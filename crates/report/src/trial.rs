@@ -3,11 +3,11 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::slo::{Clause, Slo, Statistic, Test};
-use corewise_model::trial::{Outcome, Purpose, Trial};
+use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 
@@ -26,7 +26,7 @@ impl<'a> Metric<'a> {
 
     /// The metric that a clause limits, and the limit. None for a clause on errors.
     pub fn limited_by(clause: &'a Clause) -> Option<(Self, Duration)> {
-        let Test::Latency(statistic, limit) = clause.test else { return None };
+        let SloCondition::Latency(statistic, limit) = clause.condition else { return None };
         Some((Self { class: clause.class.as_deref(), statistic }, *limit))
     }
 
@@ -73,18 +73,19 @@ const UNKNOWN: &str = "n/a";
 /// The trial's verdict. None if it is not meant to meet the SLO, such as a probe or a burst that saturates the server.
 pub fn verdict(trial: &Trial, slo: &Slo) -> Option<Verdict> {
     match (trial.spec.purpose, trial.spec.load) {
-        (Purpose::Probe | Purpose::Saturate | Purpose::Inspect, _) | (Purpose::Screen, Load::Connections(_)) => None,
+        (TrialPurpose::Probe | TrialPurpose::Saturate | TrialPurpose::Inspect, _)
+        | (TrialPurpose::Screen, Load::Connections(_)) => None,
         _ => Some(trial.verdict(slo)),
     }
 }
 
 /// Why a trial has no measurement: a short label, and the failure.
-pub fn server_failure(trial: &Trial) -> Option<(&'static str, &Mishap)> {
+pub fn server_failure(trial: &Trial) -> Option<(&'static str, &ServerFailure)> {
     match &trial.outcome {
-        Outcome::Measured(_) => None,
-        Outcome::Crashed(failure) => Some(("server crashed", failure)),
-        Outcome::FailedToStart(failure) => Some(("server failed to start", failure)),
-        Outcome::Lost(failure) => Some(("trial lost", failure)),
+        TrialOutcome::Measured(_) => None,
+        TrialOutcome::Crashed(failure) => Some(("server crashed", failure)),
+        TrialOutcome::FailedToStart(failure) => Some(("server failed to start", failure)),
+        TrialOutcome::Lost(failure) => Some(("trial lost", failure)),
     }
 }
 

@@ -21,7 +21,7 @@ const SYLLABLES: [&str; 16] =
 
 /// Serves each connection on a thread of its own, since each PHP process keeps just one. Returns only on a fault.
 pub fn serve(listener: &TcpListener) -> io::Result<()> {
-    let table = Arc::new(Table::generate());
+    let table = Arc::new(RowTable::generate());
     for stream in listener.incoming() {
         let (stream, table) = (stream?, Arc::clone(&table));
         thread::Builder::new().spawn(move || serve_connection(&stream, &table))?;
@@ -29,7 +29,7 @@ pub fn serve(listener: &TcpListener) -> io::Result<()> {
     Ok(())
 }
 
-fn serve_connection(mut stream: &TcpStream, table: &Table) -> io::Result<()> {
+fn serve_connection(mut stream: &TcpStream, table: &RowTable) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (mut queries, mut query, mut response) = (BufReader::new(stream), String::new(), Vec::new());
     loop {
@@ -44,13 +44,12 @@ fn serve_connection(mut stream: &TcpStream, table: &Table) -> io::Result<()> {
 
 /// All rows are generated at startup and a response is a slice of them, so the back end takes little CPU from the
 /// server.
-// RENAME: RowTable
-pub struct Table {
+pub struct RowTable {
     text: String,
     starts: Vec<usize>,
 }
 
-impl Table {
+impl RowTable {
     pub fn generate() -> Self {
         let (mut random, mut text, mut starts) = (Pcg32::seed_from_u64(0), String::new(), Vec::new());
         for _ in 0..2 * MAX_ROWS {
@@ -81,12 +80,12 @@ mod tests {
 
     #[test]
     fn a_query_gets_its_count_of_rows_and_always_the_same() {
-        let table = Table::generate();
+        let table = RowTable::generate();
         for (id, count) in [(0, 1), (7, 100), (u64::MAX, MAX_ROWS)] {
             let rows = table.find(&format!("{id} {count}\n")).unwrap();
             assert_eq!(rows.lines().filter(|row| row.split('\t').count() == 4).count(), count);
         }
-        assert_eq!(table.find("7 3\n"), Table::generate().find("7 3\n"));
+        assert_eq!(table.find("7 3\n"), RowTable::generate().find("7 3\n"));
         assert_ne!(table.find("7 3\n"), table.find("8 3\n"));
         for query in ["", "7\n", "7 3", "7 8193\n", "-1 3\n", "GET / HTTP/1.1\r\n"] {
             assert_eq!(table.find(query), None, "{query}");

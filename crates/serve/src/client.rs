@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use crate::{App, Config};
+use crate::{Config, PhpHandler};
 
 pub struct ClientSocket {
     pub socket: OwnedFd,
@@ -16,7 +16,7 @@ pub struct ClientSocket {
 
 impl ClientSocket {
     pub fn new(socket: OwnedFd, config: &Config, opened: Instant) -> Self {
-        let needed = config.access_log.is_some() || matches!(config.app, App::Php(_));
+        let needed = config.access_log.is_some() || matches!(config.app, PhpHandler::Php(_));
         let peer = needed.then(|| socket2::SockRef::from(&socket).peer_addr().ok()?.as_socket()).flatten();
         Self { socket, peer, opened }
     }

@@ -8,25 +8,25 @@ use std::time::Duration;
 
 use socket2::SockAddr;
 
-use crate::Reopen;
+use crate::ReopenSignal;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub root: PathBuf,
     /// With port 0 the kernel picks one.
     pub listen: SocketAddr,
-    pub model: Model,
+    pub model: ConcurrencyModel,
     /// How many CPUs are used. Each worker has its own cache, and one event loop or its share of the threads.
     pub workers: NonZeroUsize,
     /// Each worker is pinned to the next of these in turn. With none, workers run anywhere.
     pub cpus: Vec<usize>,
-    pub app: App,
+    pub app: PhpHandler,
     /// The path that is served in place of a 404, such as `/index.php`.
     pub fallback: Option<String>,
     pub cache: bool,
     pub sendfile: bool,
     pub access_log: Option<PathBuf>,
-    pub reopen_log: Reopen,
+    pub reopen_log: ReopenSignal,
     /// The path of the status page.
     pub status_path: Option<String>,
     /// The timeout for a request's head, for a graceful stop, and for any other lack of progress.
@@ -36,13 +36,11 @@ pub struct Config {
     /// The age after which a connection's next response closes it.
     pub keepalive_time: Duration,
     /// The longest request body, as it is sent.
-    // RENAME: max_body_bytes
-    pub most_body_bytes: u64,
+    pub max_body_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: ConcurrencyModel
-pub enum Model {
+pub enum ConcurrencyModel {
     /// One event loop for each worker. The loops share one listener, or each has its own.
     Event {
         shared_listener: bool,
@@ -51,13 +49,12 @@ pub enum Model {
     Thread {
         threads: NonZeroUsize,
     },
-    Staged(Stages),
+    Staged(StageSizes),
 }
 
 /// The threads of each stage, and how many connections may wait for one of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: StageSizes
-pub struct Stages {
+pub struct StageSizes {
     pub accept: NonZeroUsize,
     pub read: NonZeroUsize,
     pub write: NonZeroUsize,
@@ -66,20 +63,18 @@ pub struct Stages {
 
 /// What handles paths that end in `.php`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: PhpHandler
-pub enum App {
+pub enum PhpHandler {
     /// They are refused.
     None,
     Render,
-    Php(Backend),
+    Php(FastCgiAddress),
 }
 
 /// Where a FastCGI pool listens: `HOST:PORT`, or the path of a Unix socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// RENAME: FastCgiAddress
-pub struct Backend(pub(crate) SockAddr);
+pub struct FastCgiAddress(pub(crate) SockAddr);
 
-impl FromStr for Backend {
+impl FromStr for FastCgiAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -102,25 +97,25 @@ impl Config {
         Self {
             root,
             listen,
-            model: Model::Event { shared_listener: false },
+            model: ConcurrencyModel::Event { shared_listener: false },
             workers: NonZeroUsize::MIN,
             cpus: Vec::new(),
-            app: App::None,
+            app: PhpHandler::None,
             fallback: None,
             cache: true,
             sendfile: true,
             access_log: None,
-            reopen_log: Reopen::default(),
+            reopen_log: ReopenSignal::default(),
             status_path: None,
             timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(75),
             keepalive_time: Duration::from_secs(3600),
-            most_body_bytes: 100_000_000,
+            max_body_bytes: 100_000_000,
         }
     }
 
     /// How many listening sockets the model takes.
     pub(crate) fn listeners(&self) -> usize {
-        if self.model == (Model::Event { shared_listener: false }) { self.workers.get() } else { 1 }
+        if self.model == (ConcurrencyModel::Event { shared_listener: false }) { self.workers.get() } else { 1 }
     }
 }

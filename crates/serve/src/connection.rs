@@ -4,7 +4,7 @@ use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use corewise_http::request::{Request, header_room};
+use corewise_http::request::{Request, header_buffer};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
@@ -188,7 +188,7 @@ impl ClientConnection {
 
     /// Returns how much of `input` it consumed, or an error status.
     fn take_head(&mut self, input: &[u8], handler: &mut Handler) -> Result<usize, u16> {
-        let mut room = header_room();
+        let mut room = header_buffer();
         let Some(request) = Request::parse(input, &mut room).map_err(|bad| bad.status())? else { return Ok(0) };
         if request.body.is_done() {
             let outcome = handler.respond(&request, None, &self.client, &mut self.output);

@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
-// RENAME: ServeError
-pub enum Error {
+pub enum ServeError {
     #[error("cannot serve the folder {0}: {1}")]
     Root(PathBuf, io::Error),
     #[error("cannot listen on {0}: {1}")]

@@ -26,9 +26,9 @@ mod step;
 mod stop;
 mod upload;
 
-pub use config::{App, Backend, Config, Model, Stages};
-pub use error::Error;
-pub use log::Reopen;
-pub use replicas::{Dispatch, Replicas};
+pub use config::{ConcurrencyModel, Config, FastCgiAddress, PhpHandler, StageSizes};
+pub use error::ServeError;
+pub use log::ReopenSignal;
+pub use replicas::{DispatchPolicy, Replicas};
 pub use server::Server;
-pub use stop::Stop;
+pub use stop::StopSignal;

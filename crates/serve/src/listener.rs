@@ -14,7 +14,7 @@ use crate::connection::ClientConnection;
 use crate::handler::Handler;
 use crate::metrics::MetricId;
 use crate::stop::TICK;
-use crate::{Error, Model};
+use crate::{ConcurrencyModel, ServeError};
 
 const OVERLOAD_RESPONSE: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
@@ -37,7 +37,7 @@ impl ConnectionSource {
         let shared = handler.shared;
         let accepted = match self {
             Self::Socket(socket) => accept_with(socket, socket_flags(shared.config.model)),
-            Self::Channel(channel) => fd_passing::take(channel),
+            Self::Channel(channel) => fd_passing::receive(channel),
         };
         // A new descriptor gets the lowest free number, so a high one means that few are left. The last eighth is
         // reserved for the files and back ends of connected clients.
@@ -87,10 +87,10 @@ fn shed(socket: &OwnedFd) {
 }
 
 /// The flags that a model needs on its clients' sockets.
-pub fn socket_flags(model: Model) -> SocketFlags {
+pub fn socket_flags(model: ConcurrencyModel) -> SocketFlags {
     match model {
-        Model::Thread { .. } => SocketFlags::CLOEXEC,
-        Model::Event { .. } | Model::Staged(_) => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        ConcurrencyModel::Thread { .. } => SocketFlags::CLOEXEC,
+        ConcurrencyModel::Event { .. } | ConcurrencyModel::Staged(_) => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
     }
 }
 
@@ -101,7 +101,7 @@ pub fn is_ready(descriptor: impl AsFd, events: PollFlags, timeout: std::time::Du
 }
 
 /// Binds `count` listeners to one address with SO_REUSEPORT. Also returns the bound address.
-pub fn group(address: SocketAddr, count: usize) -> Result<(SocketAddr, Vec<ConnectionSource>), Error> {
+pub fn group(address: SocketAddr, count: usize) -> Result<(SocketAddr, Vec<ConnectionSource>), ServeError> {
     let bind = || {
         // With SO_REUSEPORT a socket would silently join another server of the same user, so bind without it first.
         let exclusive = listen(address, false)?;
@@ -114,7 +114,7 @@ pub fn group(address: SocketAddr, count: usize) -> Result<(SocketAddr, Vec<Conne
         };
         Ok((address, sockets.into_iter().map(|socket| ConnectionSource::Socket(socket.into())).collect()))
     };
-    bind().map_err(|error| Error::Listen(address, error))
+    bind().map_err(|error| ServeError::Listen(address, error))
 }
 
 fn listen(address: SocketAddr, shares_port: bool) -> io::Result<Socket> {

@@ -15,10 +15,9 @@ use corewise_http::request::Request;
 
 /// A signal to reopen the access log after it was rotated.
 #[derive(Clone, Debug, Default)]
-// RENAME: ReopenSignal
-pub struct Reopen(Arc<AtomicBool>);
+pub struct ReopenSignal(Arc<AtomicBool>);
 
-impl Reopen {
+impl ReopenSignal {
     /// The flag for a signal handler to set.
     pub fn flag(&self) -> Arc<AtomicBool> {
         Arc::clone(&self.0)
@@ -36,11 +35,11 @@ pub struct LogFile {
     /// `path` with its links resolved.
     real_path: PathBuf,
     file: RwLock<File>,
-    reopen: Reopen,
+    reopen: ReopenSignal,
 }
 
 impl LogFile {
-    pub fn open(path: &Path, reopen: Reopen) -> io::Result<Self> {
+    pub fn open(path: &Path, reopen: ReopenSignal) -> io::Result<Self> {
         let file = append_to(path)?.into();
         // A pipe behind /dev/stdout has no real path.
         let real_path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());

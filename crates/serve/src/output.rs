@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use corewise_http::request::MOST_HEAD_BYTES;
+use corewise_http::request::MAX_HEAD_BYTES;
 use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, Result, pread};
 use rustix::net::{SendFlags, send};
@@ -30,7 +30,7 @@ impl SendBuffer {
 
     /// Whether the response to another pipelined request may be appended.
     pub fn has_room(&self) -> bool {
-        self.file.is_none() && self.bytes.len() < MOST_HEAD_BYTES
+        self.file.is_none() && self.bytes.len() < MAX_HEAD_BYTES
     }
 
     /// Sends as much as the socket accepts. If the connection `ends` after this, its last bytes share a packet with the

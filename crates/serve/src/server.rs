@@ -11,7 +11,7 @@ use crate::listener::{self, ConnectionSource};
 use crate::log::LogFile;
 use crate::metrics::{MetricId, MetricsTable};
 use crate::shared::{Overload, ServerState};
-use crate::{Config, Error, Stop, models};
+use crate::{Config, ServeError, StopSignal, models};
 
 pub struct Server {
     pub(crate) checked: CheckedConfig,
@@ -27,22 +27,22 @@ pub(crate) struct CheckedConfig {
 }
 
 impl CheckedConfig {
-    pub fn new(mut config: Config) -> Result<Self, Error> {
+    pub fn new(mut config: Config) -> Result<Self, ServeError> {
         // Links in the root are left unresolved, so that swapping one deploys another folder.
         let root = fs::read_dir(&config.root).and_then(|_| path::absolute(&config.root));
-        config.root = root.map_err(|error| Error::Root(config.root.clone(), error))?;
+        config.root = root.map_err(|error| ServeError::Root(config.root.clone(), error))?;
         for path in config.fallback.iter().chain(&config.status_path) {
             let mut plain = Vec::new();
             if target::normalise(path, &mut plain).is_err() || plain != path.as_bytes() || path.contains('?') {
-                return Err(Error::Path(path.clone()));
+                return Err(ServeError::Path(path.clone()));
             }
         }
         for &cpu in &config.cpus {
             let pinned = thread::Builder::new().spawn(move || affinity::pin(&[cpu]).is_ok())?.join();
-            pinned.is_ok_and(|pinned| pinned).then_some(()).ok_or(Error::Cpu(cpu))?;
+            pinned.is_ok_and(|pinned| pinned).then_some(()).ok_or(ServeError::Cpu(cpu))?;
         }
         let open = |path: &PathBuf| {
-            LogFile::open(path, config.reopen_log.clone()).map_err(|error| Error::Log(path.clone(), error))
+            LogFile::open(path, config.reopen_log.clone()).map_err(|error| ServeError::Log(path.clone(), error))
         };
         Ok(Self { access_log: config.access_log.as_ref().map(open).transpose()?, config })
     }
@@ -50,7 +50,7 @@ impl CheckedConfig {
 
 impl Server {
     /// Starts listening. Clients can connect at once, and are served once [`Self::run`] is called.
-    pub fn bind(config: Config) -> Result<Self, Error> {
+    pub fn bind(config: Config) -> Result<Self, ServeError> {
         descriptors::raise_limit();
         let mut checked = CheckedConfig::new(config)?;
         let config = &mut checked.config;
@@ -64,7 +64,7 @@ impl Server {
     }
 
     /// Serves until `stop` is requested.
-    pub fn run(self, stop: &Stop) -> Result<(), Error> {
+    pub fn run(self, stop: &StopSignal) -> Result<(), ServeError> {
         let shared = ServerState {
             config: &self.checked.config,
             stop,

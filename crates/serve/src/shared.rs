@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use crate::log::LogFile;
 use crate::metrics::{CounterRows, MetricsTable};
-use crate::{Config, Stop};
+use crate::{Config, StopSignal};
 
 /// How long the server counts as overloaded after a client last lacked a descriptor or a thread.
 const OVERLOAD_DURATION: Duration = Duration::from_secs(1);
 
 pub struct ServerState<'a> {
     pub config: &'a Config,
-    pub stop: &'a Stop,
+    pub stop: &'a StopSignal,
     pub metrics: &'a MetricsTable,
     /// This process's rows of the metrics.
     pub rows: CounterRows<'a>,

@@ -8,10 +8,9 @@ use std::time::Duration;
 pub(crate) const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default)]
-// RENAME: StopSignal
-pub struct Stop(Arc<AtomicBool>);
+pub struct StopSignal(Arc<AtomicBool>);
 
-impl Stop {
+impl StopSignal {
     /// The server takes no more connections, finishes the requests that it has, and returns.
     pub fn request(&self) {
         self.0.store(true, Ordering::Relaxed);

@@ -6,10 +6,10 @@
 use std::io::{self, Seek, Write};
 
 use corewise_http::body::Body;
-use corewise_http::request::{Request, header_room};
+use corewise_http::request::{Request, header_buffer};
 use tempfile::SpooledTempFile;
 
-use crate::{App, Config};
+use crate::{Config, PhpHandler};
 
 /// A longer body goes to a temporary file.
 const MAX_BYTES_IN_MEMORY: usize = 64 * 1024;
@@ -25,7 +25,7 @@ impl OwnedHead {
     /// Parses the head again, which is cheaper than owning its parts. It has parsed before, so the result is never
     /// None.
     pub fn with<T>(&self, act: impl FnOnce(&Request) -> T) -> Option<T> {
-        Request::parse(&self.0, &mut header_room()).ok().flatten().as_ref().map(act)
+        Request::parse(&self.0, &mut header_buffer()).ok().flatten().as_ref().map(act)
     }
 }
 
@@ -47,12 +47,12 @@ pub struct Upload {
 impl Upload {
     /// An error is the status to respond with.
     pub fn new(request: &Request, config: &Config) -> Result<Self, u16> {
-        if request.body.content_ahead() > config.most_body_bytes {
+        if request.body.content_ahead() > config.max_body_bytes {
             return Err(413);
         }
-        let content = matches!(config.app, App::Php(_))
+        let content = matches!(config.app, PhpHandler::Php(_))
             .then(|| RequestBody { bytes: SpooledTempFile::new(MAX_BYTES_IN_MEMORY), length: 0 });
-        Ok(Self { head: OwnedHead::new(request), body: request.body, allowance: config.most_body_bytes, content })
+        Ok(Self { head: OwnedHead::new(request), body: request.body, allowance: config.max_body_bytes, content })
     }
 
     /// Returns how much of `input` belongs to the body.

@@ -6,7 +6,7 @@ use corewise_model::text::{BadInput, unknown};
 
 use crate::profile::StackProfile;
 use crate::setting::SettingType;
-use crate::{Description, Preset, template};
+use crate::{Preset, ResolvedStack, template};
 
 /// These settings change what is measured and not how it is deployed, so `tune` must not vary them.
 const PROTOCOLS: [&str; 2] = ["tls", "http2"];
@@ -41,7 +41,7 @@ impl StackProfile {
     }
 }
 
-impl Description {
+impl ResolvedStack {
     /// The settings to vary, in the profile's order, which is by likely effect. Each value is valid with the other
     /// settings unchanged.
     pub fn choices(&self) -> Vec<Choice> {

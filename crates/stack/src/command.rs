@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
-use corewise_model::text::{BadInput, nearest};
+use corewise_model::text::{BadInput, nearest_spelling};
 
 use crate::profile::{FORMAT_VERSION, ProcessSpec, ReadinessSpec, StackProfile};
 use crate::setting::{SettingType, StackSetting, TemplateText};
-use crate::stack::{Own, OwnProcess};
+use crate::stack::{UserDefined, UserProcess};
 use crate::{Stack, template};
 
 /// The placeholders that need no `--set`.
@@ -20,8 +20,7 @@ const WORKERS_TO_TRY: &str = "workers={{cores}},{{ cores * 2 }},{{ cores * 4 }}"
 
 /// A server given by `--command` and its related flags.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: ServerCommand
-pub struct Command {
+pub struct ServerCommand {
     pub line: String,
     /// Its name in messages and reports.
     pub name: String,
@@ -35,7 +34,7 @@ pub struct Command {
 
 impl Stack {
     /// A stack of one process. Each placeholder becomes a setting, so it must be among the keys of `settings`.
-    pub fn of_command(command: &Command, settings: &Settings) -> Result<Self, BadInput> {
+    pub fn of_command(command: &ServerCommand, settings: &Settings) -> Result<Self, BadInput> {
         let mut used = Placeholders(BTreeSet::new(), &command.filled_in);
         let mut words = used.words("--command", &command.line)?;
         let env = command.env.iter().map(|(name, value)| Ok((name.clone(), used.template(value)?)));
@@ -62,7 +61,7 @@ impl Stack {
                  its URL"
             );
         }
-        let own = Own { processes: vec![OwnProcess::of(&process)], ..Own::default() };
+        let own = UserDefined { processes: vec![UserProcess::of(&process)], ..UserDefined::default() };
         let profile = StackProfile {
             format_version: FORMAT_VERSION,
             description: command.name.clone(),
@@ -119,14 +118,14 @@ impl Placeholders<'_> {
         given.keys().try_for_each(|key| template::check_name(key))?;
         let valid = || PLACEHOLDERS.into_iter().chain(given.keys().map(String::as_str));
         if let Some(name) = self.0.iter().find(|name| !valid().any(|valid| valid == *name)) {
-            let hint = match nearest(name, valid()) {
+            let hint = match nearest_spelling(name, valid()) {
                 Some(word) => format!("did you mean {{{{{word}}}}}?"),
                 None => format!("give it a value with --set {name}=VALUE, or use one of: {}", PLACEHOLDERS.join(", ")),
             };
             return refuse!("unknown placeholder {{{{{name}}}}}; {hint}");
         }
         if let Some(key) = given.keys().find(|key| !self.0.contains(*key)) {
-            let hint = match nearest(key, self.0.iter().map(String::as_str)) {
+            let hint = match nearest_spelling(key, self.0.iter().map(String::as_str)) {
                 Some(word) => format!("did you mean '{word}'?"),
                 None => format!("write {{{{{key}}}}} where its value belongs"),
             };

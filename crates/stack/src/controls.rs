@@ -2,24 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::controls::{Adjustable, Controls};
-use corewise_model::text::switch;
+use corewise_model::controls::{NumericSetting, ServerControls};
+use corewise_model::text::parse_switch;
 
-use crate::Description;
-use crate::profile::{ProcessSpec, Role};
+use crate::ResolvedStack;
+use crate::profile::{ProcessSpec, TierRole};
 use crate::setting::SettingType;
 
 /// A setting whose name ends in one of these is taken to count workers.
 const WORKER_COUNT_SUFFIXES: [&str; 4] = ["workers", "threads", "children", "processes"];
 
-impl Description {
-    pub fn controls(&self) -> Controls {
+impl ResolvedStack {
+    pub fn controls(&self) -> ServerControls {
         let stack = self.stack();
-        let is_on = |key| switch(self.settings().get(key)?);
+        let is_on = |key| parse_switch(self.settings().get(key)?);
         let pools = stack.tiers().into_iter().map(|tier| (tier.to_owned(), self.pool_settings(tier)));
         let mut texts =
             stack.profile.processes.iter().flat_map(texts).chain(stack.templates.values().map(String::as_str));
-        Controls {
+        ServerControls {
             pools: pools.filter(|(_, settings)| !settings.is_empty()).collect(),
             backlog: self.adjustable("backlog"),
             can_add_reuseport: is_on("reuseport") == Some(false),
@@ -30,8 +30,9 @@ impl Description {
 
     /// The tiers whose role is [`Role::Backend`].
     pub fn backend_tiers(&self) -> BTreeSet<String> {
-        let role = |tier| self.processes_of(tier).find_map(|process| process.role).unwrap_or(Role::by_tier_name(tier));
-        self.stack().tiers().into_iter().filter(|tier| role(tier) == Role::Backend).map(str::to_owned).collect()
+        let role =
+            |tier| self.processes_of(tier).find_map(|process| process.role).unwrap_or(TierRole::by_tier_name(tier));
+        self.stack().tiers().into_iter().filter(|tier| role(tier) == TierRole::Backend).map(str::to_owned).collect()
     }
 
     fn processes_of(&self, tier: &str) -> impl Iterator<Item = &ProcessSpec> {
@@ -39,7 +40,7 @@ impl Description {
     }
 
     /// The tier's `sized_by`. Without that: the settings in its `children`, then `workers`, then others named like it.
-    fn pool_settings(&self, tier: &str) -> Vec<Adjustable> {
+    fn pool_settings(&self, tier: &str) -> Vec<NumericSetting> {
         let processes = || self.processes_of(tier);
         if let Some(process) = processes().find(|process| !process.sized_by.is_empty()) {
             return process.sized_by.iter().filter_map(|key| self.adjustable(key)).collect();
@@ -54,13 +55,13 @@ impl Description {
         found
     }
 
-    fn adjustable(&self, key: &str) -> Option<Adjustable> {
+    fn adjustable(&self, key: &str) -> Option<NumericSetting> {
         let setting = self.stack().profile.settings.get(key)?;
         // The placeholders of a command are text.
         (matches!(setting.kind, SettingType::Integer | SettingType::Text) && setting.choices.is_empty())
             .then_some(())?;
         let max = setting.range.map_or(u32::MAX.into(), |[_, max]| max.max(0).cast_unsigned());
-        Some(Adjustable { key: key.to_owned(), value: self.settings().get(key)?.parse().ok()?, most: max })
+        Some(NumericSetting { key: key.to_owned(), value: self.settings().get(key)?.parse().ok()?, max })
     }
 }
 

@@ -1,29 +1,28 @@
 //! A stack with a value for each of its settings and a placement for each of its parts.
 
-use corewise_model::placement::Plan;
+use corewise_model::placement::PlacementPlan;
 use corewise_model::settings::Settings;
 use serde::{Deserialize, Serialize};
 
-use crate::assignment::Post;
+use crate::assignment::HostAssignment;
 use crate::part::{PartRole, StackPart};
 use crate::setting::SettingType;
 use crate::{Preset, Stack};
 
 /// Everything needed to start a stack. It is plain data, and can be sent to an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ResolvedStack
-pub struct Description {
+pub struct ResolvedStack {
     pub(crate) stack: Stack,
     pub(crate) settings: Settings,
-    pub(crate) plan: Plan,
+    pub(crate) plan: PlacementPlan,
     pub(crate) parts: Vec<StackPart>,
     /// The user's settings, from which `settings` was resolved together with `preset`.
     pub(crate) given: Settings,
     pub(crate) preset: Preset,
-    pub(crate) assignment: Post,
+    pub(crate) assignment: HostAssignment,
 }
 
-impl Description {
+impl ResolvedStack {
     pub fn stack(&self) -> &Stack {
         &self.stack
     }

@@ -14,11 +14,10 @@ use crate::part::{PartRole, StackPart};
 use crate::ports::Ports;
 use crate::render::Pinner;
 use crate::scratch::Folders;
-use crate::{Description, certificate};
+use crate::{ResolvedStack, certificate};
 
 /// An exported stack, in memory. Nothing has been written to disk yet.
-// RENAME: ExportedStack
-pub struct Export {
+pub struct ExportedStack {
     /// The address of each replica.
     pub addresses: Vec<SocketAddr>,
     /// The text of each file, by its path within the folder.
@@ -47,16 +46,15 @@ pub struct Service {
     pub cpus: CpuList,
     pub nodes: Vec<usize>,
     /// The CPU sets that its workers are pinned to. Empty if they are not pinned.
-    // RENAME: worker_cpus
-    pub seats: Vec<CpuList>,
+    pub worker_cpus: Vec<CpuList>,
     /// Whether its own config or arguments pin the workers.
     pub pins_itself: bool,
 }
 
-impl Description {
+impl ResolvedStack {
     /// `hide` maps the name and value of each setting to the value to write into configs, so that secrets can be
     /// masked.
-    pub fn export(&self, folder: &Path, hide: impl Fn(&str, &str) -> String) -> Result<Export, BadInput> {
+    pub fn export(&self, folder: &Path, hide: impl Fn(&str, &str) -> String) -> Result<ExportedStack, BadInput> {
         if self.folders().next().is_some() && folder.to_string_lossy().contains(char::is_whitespace) {
             return refuse!("its path has a space, at which a database's set-up script may split it");
         }
@@ -66,10 +64,10 @@ impl Description {
             .iter_mut()
             .flat_map(|part| &mut part.settings)
             .for_each(|(name, value)| *value = hide(name, value));
-        Ok(Export { files: hidden.export_as_allowed(folder)?.files, ..self.export_as_allowed(folder)? })
+        Ok(ExportedStack { files: hidden.export_as_allowed(folder)?.files, ..self.export_as_allowed(folder)? })
     }
 
-    fn export_as_allowed(&self, folder: &Path) -> Result<Export, BadInput> {
+    fn export_as_allowed(&self, folder: &Path) -> Result<ExportedStack, BadInput> {
         match rustix::process::geteuid().is_root().then(Account::nobody) {
             None => self.export_for(folder, None),
             Some(nobody @ Some(_)) if is_open_to_all(folder) => self.export_for(folder, nobody),
@@ -78,7 +76,7 @@ impl Description {
         }
     }
 
-    fn export_for(&self, folder: &Path, account: Option<Account>) -> Result<Export, BadInput> {
+    fn export_for(&self, folder: &Path, account: Option<Account>) -> Result<ExportedStack, BadInput> {
         let site = folder.join("site");
         let unprepared =
             |part: &StackPart, account| Folders::unprepared(part.role.folder(folder), &site, self.folders(), account);
@@ -96,7 +94,7 @@ impl Description {
         let is_used = |path: &PathBuf| plain.mentions(&path.to_string_lossy());
         let writable =
             folders.iter().flat_map(|folders| folders.data_folders.values().cloned().chain([folders.writable()]));
-        Ok(Export {
+        Ok(ExportedStack {
             services: pinning.launches.iter().zip(&plain.launches).filter(is_real).map(service).collect(),
             site: Some(site).filter(is_used),
             folders: folders.iter().map(|folders| folders.scratch.clone()).filter(is_used).collect(),
@@ -120,7 +118,7 @@ impl Service {
             run: run.clone(),
             cpus: place.cpus.clone(),
             nodes: place.nodes.clone(),
-            seats: place.slots.clone(),
+            worker_cpus: place.slots.clone(),
             pins_itself,
         }
     }

@@ -13,19 +13,18 @@ use corewise_model::text::BadInput;
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
 
 /// The path found for each program name and file pattern.
-// RENAME: ProgramPaths
-pub type Found = BTreeMap<String, PathBuf>;
+pub type ProgramPaths = BTreeMap<String, PathBuf>;
 
 /// Finds programs on this host, or looks them up in another host's results.
 #[derive(Debug, Default)]
 pub struct ProgramFinder {
     is_elsewhere: bool,
-    found: Mutex<Found>,
+    found: Mutex<ProgramPaths>,
 }
 
 impl ProgramFinder {
     /// A finder for the host that reported `elsewhere`, or for this host if that is None.
-    pub fn new(elsewhere: Option<Found>) -> Self {
+    pub fn new(elsewhere: Option<ProgramPaths>) -> Self {
         Self { is_elsewhere: elsewhere.is_some(), found: elsewhere.unwrap_or_default().into() }
     }
 
@@ -43,7 +42,7 @@ impl ProgramFinder {
         self.find(pattern, || file(pattern, package))
     }
 
-    pub fn found(&self) -> Found {
+    pub fn found(&self) -> ProgramPaths {
         self.found.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

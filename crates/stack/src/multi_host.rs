@@ -8,14 +8,14 @@ use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use minijinja::{Value, context};
 
-use crate::assignment::{Berth, Reserved};
-use crate::installed::Found;
+use crate::assignment::{HeldListeners, ReservedPorts};
+use crate::installed::ProgramPaths;
 use crate::part::{LOOPBACK, StackPart};
 use crate::ports::Ports;
 use crate::profile::ProcessSpec;
 use crate::render::count;
 use crate::scratch::Folders;
-use crate::{Description, Stack, variables};
+use crate::{ResolvedStack, Stack, variables};
 
 impl Stack {
     /// Rejects a tier that cannot run on a different host from its callers.
@@ -35,39 +35,41 @@ impl Stack {
     }
 }
 
-impl Description {
+impl ResolvedStack {
     /// Runs on the target host: checks its programs and folders, and returns the paths found.
-    // RENAME: check_on_host
-    pub fn arrive(self) -> Result<Found, BadInput> {
-        Ok(self.here(&BTreeMap::new()).dry_run()?.found)
+    pub fn check_on_host(self) -> Result<ProgramPaths, BadInput> {
+        Ok(self.for_this_host(&BTreeMap::new()).dry_run()?.found)
     }
 
     /// Records the paths that [`Self::check_on_host`] found.
-    // RENAME: set_program_paths
-    pub fn recall(&mut self, found: Found) {
-        self.assignment.machine.iter_mut().for_each(|machine| machine.found = found.clone());
+    pub fn set_program_paths(&mut self, found: ProgramPaths) {
+        self.assignment.environment.iter_mut().for_each(|machine| machine.found = found.clone());
     }
 
     /// Reserves ports for the tiers that this host owns.
-    pub fn reserve(&self, scratch: &Path, site: &Path) -> Result<(BTreeMap<String, Berth>, Reserved), BadInput> {
+    pub fn reserve(
+        &self,
+        scratch: &Path,
+        site: &Path,
+    ) -> Result<(BTreeMap<String, ReservedPorts>, HeldListeners), BadInput> {
         let (mut ports, mut reservations) = (Ports::Free(Vec::new()), BTreeMap::new());
-        for (tier, part) in self.assignment.own.iter().zip(self.parts.iter().take(1).cycle()) {
+        for (tier, part) in self.assignment.own_tiers.iter().zip(self.parts.iter().take(1).cycle()) {
             let variables = self.resolved_variables(part, &self.host_variables())?;
             let copies = self.stack().profile.port_lists.get(tier).map_or(Ok(1), |length| count(length, &variables))?;
             let ports = (0..copies).map(|_| ports.take(Some(self.assignment.ip_of(tier)))).collect::<Result<_, _>>()?;
-            reservations.insert(tier.clone(), Berth { ports, site: site.to_owned(), scratch: scratch.to_owned() });
+            reservations
+                .insert(tier.clone(), ReservedPorts { ports, site: site.to_owned(), scratch: scratch.to_owned() });
         }
-        Ok((reservations, Reserved(if let Ports::Free(held) = ports { held } else { Vec::new() })))
+        Ok((reservations, HeldListeners(if let Ports::Free(held) = ports { held } else { Vec::new() })))
     }
 
     /// Prepares it to be started on its own host, given the reserved ports of all hosts.
-    // RENAME: for_this_host
-    pub fn here(mut self, reservations: &BTreeMap<String, Berth>) -> Self {
-        self.assignment.machine = None;
+    pub fn for_this_host(mut self, reservations: &BTreeMap<String, ReservedPorts>) -> Self {
+        self.assignment.environment = None;
         self.assignment
-            .homes
+            .tier_hosts
             .iter_mut()
-            .for_each(|(tier, tier_host)| tier_host.berth = reservations.get(tier).cloned());
+            .for_each(|(tier, tier_host)| tier_host.ports = reservations.get(tier).cloned());
         self
     }
 
@@ -75,9 +77,9 @@ impl Description {
     pub(crate) fn homes(&self, part: &StackPart, folders: &Folders) -> Value {
         let profile = &self.stack().profile;
         let describe = |process: &ProcessSpec| {
-            let (tier, tier_host) = (&process.tier, self.assignment.homes.get(&process.tier));
+            let (tier, tier_host) = (&process.tier, self.assignment.tier_hosts.get(&process.tier));
             let (ip, reserved) =
-                (self.assignment.ip_of(tier), tier_host.and_then(|tier_host| tier_host.berth.as_ref()));
+                (self.assignment.ip_of(tier), tier_host.and_then(|tier_host| tier_host.ports.as_ref()));
             let callers = tier_host.map_or([LOOPBACK].into(), |tier_host| tier_host.callers.clone());
             let described = context! {
                 apart => tier_host.is_some(),

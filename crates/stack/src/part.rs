@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::{Plan, Replica};
+use corewise_model::placement::{PlacementPlan, ReplicaPlacement};
 use corewise_model::settings::Settings;
 use corewise_model::units::Count;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub enum PartRole {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StackPart {
     pub role: PartRole,
-    pub place: Replica,
+    pub place: ReplicaPlacement,
     pub settings: Settings,
 }
 
@@ -56,9 +56,9 @@ impl PartRole {
 
 impl StackPart {
     /// The plan's parts, without settings yet. The first has all the server's CPUs.
-    pub fn all_of(plan: &Plan) -> Vec<Self> {
+    pub fn all_of(plan: &PlacementPlan) -> Vec<Self> {
         let part = |role, place| Self { role, place, settings: Settings::new() };
-        let everywhere = Replica { cpus: plan.server.clone(), ..Replica::default() };
+        let everywhere = ReplicaPlacement { cpus: plan.server.clone(), ..ReplicaPlacement::default() };
         match &plan.replicas[..] {
             [] => vec![part(PartRole::Whole, everywhere)],
             [only] => vec![part(PartRole::Whole, only.clone())],
@@ -75,7 +75,7 @@ impl StackPart {
     }
 
     /// How many workers the plan asks for.
-    pub fn workers(&self, plan: &Plan) -> Option<usize> {
+    pub fn workers(&self, plan: &PlacementPlan) -> Option<usize> {
         let cpus = &self.place.cpus;
         let cores = plan.cores.iter().filter(|core| core.holds_any(cpus)).count();
         plan.workers_per_core.map(|Count(each)| each as usize * if cores == 0 { cpus.len() } else { cores })
@@ -83,7 +83,7 @@ impl StackPart {
 
     /// Its worker CPU sets, restricted to `cpus`. Empty if fewer than two remain, since pinning would change nothing.
     pub fn slots_within(&self, cpus: &CpuList) -> Vec<CpuList> {
-        let slots = self.place.seats.iter().map(|slot| slot.common(cpus)).filter(|slot| !slot.is_empty());
+        let slots = self.place.worker_cpus.iter().map(|slot| slot.common(cpus)).filter(|slot| !slot.is_empty());
         Some(slots.collect::<Vec<_>>()).filter(|slots| slots.len() > 1).unwrap_or_default()
     }
 }

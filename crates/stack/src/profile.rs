@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use corewise_model::text::{BadInput, from_toml, unknown};
+use corewise_model::text::{BadInput, parse_toml, unknown};
 use corewise_model::{refuse, stored_as_text};
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ pub struct StackProfile {
 pub struct ProcessSpec {
     pub tier: String,
     /// What the tier does. Defaults to [`Role::by_tier_name`].
-    pub role: Option<Role>,
+    pub role: Option<TierRole>,
     /// The settings that size the tier's worker pool, the process count first. By default they are inferred from
     /// `children`, `arguments` and `env`.
     #[serde(default)]
@@ -108,15 +108,14 @@ impl ProcessSpec {
 /// What a tier does for a request. A saturated front end is reported as `cpu_bound`, a back end as `saturated_tier`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: TierRole
-pub enum Role {
+pub enum TierRole {
     /// A load balancer, a web server or the application itself.
     Frontend,
     /// A service that the application calls, such as a database or a cache.
     Backend,
 }
 
-impl Role {
+impl TierRole {
     /// The role of a tier whose profile, or stored run, does not give one.
     pub fn by_tier_name(tier: &str) -> Self {
         match tier {
@@ -178,11 +177,11 @@ impl FromStr for StackProfile {
             format_version: u32,
         }
         // Check the version first, since a later one may have keys that would be rejected as typos.
-        let Versioned { format_version } = from_toml(text)?;
+        let Versioned { format_version } = parse_toml(text)?;
         if format_version != FORMAT_VERSION {
             return refuse!("format_version is {format_version}, but this corewise reads only {FORMAT_VERSION}");
         }
-        let profile: Self = from_toml(text)?;
+        let profile: Self = parse_toml(text)?;
         profile.check()?;
         Ok(profile)
     }

@@ -7,9 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_sys::memory_policy;
-use corewise_sys::supervisor::Kept;
+use corewise_sys::supervisor::SupervisedProcess;
 
 use crate::launch::{Invocation, ProcessPlacement};
 use crate::output::OutputTail;
@@ -18,12 +18,12 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Program {
     name: String,
-    kept: Kept,
+    kept: SupervisedProcess,
     output: OutputTail,
 }
 
 impl Program {
-    pub fn start(invocation: &Invocation, place: &ProcessPlacement) -> Result<Self, Mishap> {
+    pub fn start(invocation: &Invocation, place: &ProcessPlacement) -> Result<Self, ServerFailure> {
         let cpus = &place.cpus;
         let spawn = || -> io::Result<Self> {
             let (output, writer) = OutputTail::capture(cpus)?;
@@ -33,13 +33,13 @@ impl Program {
             if !place.nodes.is_empty() {
                 memory_policy::bind_at_start(&mut command, &place.nodes);
             }
-            Ok(Self { name: invocation.name(), kept: Kept::spawn(command, cpus)?, output })
+            Ok(Self { name: invocation.name(), kept: SupervisedProcess::spawn(command, cpus)?, output })
         };
         spawn().map_err(|error| {
             // The program itself was found a moment ago.
             let hint =
                 if error.kind() == io::ErrorKind::NotFound { "; check its #! line, and its line ends" } else { "" };
-            Mishap::new(format!("cannot run {} on CPU {cpus}: {error}{hint}", invocation.program.display()))
+            ServerFailure::new(format!("cannot run {} on CPU {cpus}: {error}{hint}", invocation.program.display()))
         })
     }
 
@@ -49,7 +49,7 @@ impl Program {
         place: &ProcessPlacement,
         limit: Duration,
         cancelled: &AtomicBool,
-    ) -> Result<String, Mishap> {
+    ) -> Result<String, ServerFailure> {
         let (mut program, began) = (Self::start(invocation, place)?, Instant::now());
         while program.kept.status().is_none() && began.elapsed() < limit && !cancelled.load(Ordering::Relaxed) {
             thread::sleep(POLL_INTERVAL / 4);
@@ -62,7 +62,7 @@ impl Program {
     }
 
     pub fn supervisor(&self) -> i32 {
-        self.kept.keeper()
+        self.kept.supervisor_pid()
     }
 
     /// All its processes, each after its parent.
@@ -80,8 +80,8 @@ impl Program {
     }
 
     /// A failure that says `what` happened to the program, with its last output.
-    pub fn failure(&self, what: &str) -> Mishap {
-        Mishap { message: format!("{} {what}", self.name), output: self.output.text() }
+    pub fn failure(&self, what: &str) -> ServerFailure {
+        ServerFailure { message: format!("{} {what}", self.name), output: self.output.text() }
     }
 }
 

@@ -69,12 +69,12 @@ impl ReadinessCheck {
         let (mut reader, mut buffer) = (ResponseReader::new(false), [0; 16 * 1024]);
         loop {
             match socket.read(&mut buffer) {
-                Ok(0) => return Ok(reader.whole_at_close().ok_or(ErrorKind::UnexpectedEof)?.status),
+                Ok(0) => return Ok(reader.complete_at_close().ok_or(ErrorKind::UnexpectedEof)?.status),
                 Ok(count) => _ = reader.feed(&buffer[..count], &mut ()).map_err(io::Error::other)?,
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 Err(error) => return Err(error),
             }
-            if let Some(head) = reader.whole() {
+            if let Some(head) = reader.complete() {
                 return Ok(head.status);
             }
             if !keep_waiting() {

@@ -8,7 +8,7 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use minijinja::Value;
 
-use crate::installed::Found;
+use crate::installed::ProgramPaths;
 use crate::launch::{Launch, ProcessPlacement};
 use crate::part::{PartRole, StackPart};
 use crate::ports::Ports;
@@ -16,7 +16,7 @@ use crate::profile::ProcessSpec;
 use crate::scratch::Folders;
 use crate::setting::{TemplateText, cpus_within};
 use crate::template::{self, Variables};
-use crate::{Description, slots, variables};
+use crate::{ResolvedStack, slots, variables};
 
 /// Each copy is a process and each port a socket, so a larger number is surely a typo.
 const MAX_COPIES: usize = 256;
@@ -30,7 +30,7 @@ pub struct Rendered {
     pub files: BTreeMap<String, String>,
     /// The processes, in start order.
     pub launches: Vec<Launch>,
-    pub found: Found,
+    pub found: ProgramPaths,
 }
 
 impl Rendered {
@@ -72,7 +72,7 @@ struct RenderScope<'a> {
     pinner: Pinner,
 }
 
-impl Description {
+impl ResolvedStack {
     /// `folders` has an entry for each part.
     pub(crate) fn render(&self, folders: &[Folders], ports: &mut Ports, pinner: Pinner) -> Result<Rendered, BadInput> {
         let (host, mut shared_ports, mut rendered) = (self.host_variables(), Variables::new(), Rendered::default());
@@ -172,7 +172,7 @@ impl Description {
     fn other_ports(&self, ports: &mut Ports, shared: &mut Variables, variables: &Variables) -> Result<Value, BadInput> {
         let profile = &self.stack().profile;
         for (tier, reserved) in
-            self.assignment.homes.iter().filter_map(|(tier, tier_host)| Some((tier, tier_host.berth.as_ref()?)))
+            self.assignment.tier_hosts.iter().filter_map(|(tier, tier_host)| Some((tier, tier_host.ports.as_ref()?)))
         {
             let one = reserved.ports.first().filter(|_| !profile.port_lists.contains_key(tier));
             shared.insert(tier.clone(), one.map_or_else(|| reserved.ports.clone().into(), |&port| port.into()));

@@ -3,45 +3,42 @@
 use std::path::Path;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::Plan;
+use corewise_model::placement::PlacementPlan;
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 
-use crate::assignment::Post;
+use crate::assignment::HostAssignment;
 use crate::part::{LOOPBACK, PartRole, StackPart};
 use crate::ports::Ports;
 use crate::render::{Pinner, Rendered};
 use crate::scratch::Folders;
 use crate::setting::SettingType;
 use crate::template::Variables;
-use crate::{Description, Preset, Stack, template};
+use crate::{Preset, ResolvedStack, Stack, template};
 
 const WORKERS: &str = "workers";
 
 impl Stack {
     /// Resolves one replica on loopback, whose workers may run on any of `cpus`.
-    // RENAME: resolve_on_cpus
-    pub fn describe(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<Description, BadInput> {
-        self.place(given, preset, &Plan { server: cpus.clone(), ..Plan::default() })
+    pub fn resolve_on_cpus(&self, given: &Settings, preset: Preset, cpus: &CpuList) -> Result<ResolvedStack, BadInput> {
+        self.resolve(given, preset, &PlacementPlan { server: cpus.clone(), ..PlacementPlan::default() })
     }
 
     /// Resolves the stack under `plan`. Each setting takes its value from `given`, the plan, the preset or its default,
     /// in that order. `given` holds this stack's keys only.
-    // RENAME: resolve
-    pub fn place(&self, given: &Settings, preset: Preset, plan: &Plan) -> Result<Description, BadInput> {
-        self.post(given, preset, plan, Post::default())
+    pub fn resolve(&self, given: &Settings, preset: Preset, plan: &PlacementPlan) -> Result<ResolvedStack, BadInput> {
+        self.resolve_for_host(given, preset, plan, HostAssignment::default())
     }
 
     /// Like [`Self::resolve`], for one host's part of a stack that spans several.
-    // RENAME: resolve_for_host
-    pub fn post(
+    pub fn resolve_for_host(
         &self,
         given: &Settings,
         preset: Preset,
-        plan: &Plan,
-        assignment: Post,
-    ) -> Result<Description, BadInput> {
+        plan: &PlacementPlan,
+        assignment: HostAssignment,
+    ) -> Result<ResolvedStack, BadInput> {
         let declared = &self.profile.settings;
         if let Some(key) = given.keys().find(|key| !declared.contains_key(*key)) {
             return Err(unknown(&format!("{} setting", self.name), key, declared.keys().map(String::as_str)));
@@ -51,7 +48,7 @@ impl Stack {
         }
         let (stack, plan, given) = (self.clone(), plan.clone(), given.clone());
         let (settings, parts) = Default::default();
-        let mut description = Description { stack, settings, parts, plan, given, preset, assignment };
+        let mut description = ResolvedStack { stack, settings, parts, plan, given, preset, assignment };
         let host = description.host_variables();
         for part in StackPart::all_of(&description.plan) {
             let settings = description.resolve_settings(&part, &host)?;
@@ -65,10 +62,10 @@ impl Stack {
     }
 }
 
-impl Description {
+impl ResolvedStack {
     /// The same stack and placement, with other settings.
     pub(crate) fn with(&self, given: &Settings, preset: Preset) -> Result<Self, BadInput> {
-        self.stack.post(given, preset, &self.plan, self.assignment.clone())
+        self.stack.resolve_for_host(given, preset, &self.plan, self.assignment.clone())
     }
 
     /// Resolves a part's settings. A default may use other settings, so one that cannot be rendered yet is retried in
@@ -119,7 +116,7 @@ impl Description {
     /// Renders every template with placeholder folders and ports, without touching the disk.
     pub(crate) fn dry_run(&self) -> Result<Rendered, BadInput> {
         let is_missing = |(_, path): &(_, &str)| !path.is_empty() && !Path::new(path).is_dir();
-        if let Some((name, path)) = self.folders().find(is_missing).filter(|_| self.assignment.machine.is_none()) {
+        if let Some((name, path)) = self.folders().find(is_missing).filter(|_| self.assignment.environment.is_none()) {
             return refuse!("{name} must be a folder that exists, not '{path}'");
         }
         let unprepared = |part: &StackPart| {

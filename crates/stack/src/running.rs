@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 
 use crate::launch::Launch;
 use crate::part::StackPart;
@@ -18,13 +18,12 @@ use crate::program::Program;
 use crate::render::Pinner;
 use crate::scratch::Folders;
 use crate::server_process::ServerProcess;
-use crate::{Description, Reserved, Sites, certificate, readback};
+use crate::{DocumentRoots, HeldListeners, ResolvedStack, certificate, readback};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A started stack that is ready. Dropping it stops all its processes, and waits until they have exited.
-// RENAME: RunningStack
-pub struct Running {
+pub struct RunningStack {
     /// Where the first replica listens.
     pub address: SocketAddr,
     /// What a client must trust, as PEM, if the stack serves TLS.
@@ -41,41 +40,42 @@ pub struct Running {
     processes: Vec<ServerProcess>,
     pinning: WorkerPinning,
     /// Declared after the processes, so that the data folders and site copies are removed after those have stopped.
-    _folders: (Vec<Folders>, Sites),
+    _folders: (Vec<Folders>, DocumentRoots),
 }
 
 /// Starts each replica on a free port. `site` is the document root, and is only read. `scratch` is created if needed;
 /// the caller removes it afterwards.
 pub fn start(
-    description: &Description,
+    description: &ResolvedStack,
     scratch: &Path,
     site: &Path,
     cancelled: &AtomicBool,
-) -> Result<Running, Mishap> {
-    start_with(description, scratch, Sites::shared(site), Reserved::default(), cancelled)
+) -> Result<RunningStack, ServerFailure> {
+    start_with(description, scratch, DocumentRoots::shared(site), HeldListeners::default(), cancelled)
 }
 
 /// Like [`start`], with a site that was laid out for the plan, and with ports that were reserved for other hosts.
 pub fn start_with(
-    description: &Description,
+    description: &ResolvedStack,
     scratch: &Path,
-    sites: Sites,
-    Reserved(held): Reserved,
+    sites: DocumentRoots,
+    HeldListeners(held): HeldListeners,
     cancelled: &AtomicBool,
-) -> Result<Running, Mishap> {
-    let unusable = |error| Mishap::new(format!("cannot write to {}: {error}", scratch.display()));
+) -> Result<RunningStack, ServerFailure> {
+    let unusable = |error| ServerFailure::new(format!("cannot write to {}: {error}", scratch.display()));
     let prepare = |StackPart { role, .. }: &StackPart| {
         Folders::prepare(&role.folder(scratch), sites.of(role.index()), description.folders())
     };
     let folders = description.parts.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
-    let rendered = description.render(&folders, &mut Ports::Free(held), Pinner::Corewise).map_err(Mishap::new)?;
+    let rendered =
+        description.render(&folders, &mut Ports::Free(held), Pinner::Corewise).map_err(ServerFailure::new)?;
     let (Some(top), Some(&address)) = (folders.first(), rendered.addresses.first()) else {
-        return Err(Mishap::new("the stack has no replica"));
+        return Err(ServerFailure::new("the stack has no replica"));
     };
     let mut files = rendered.configs.iter().chain(&rendered.files);
     files.try_for_each(|(name, text)| top.write(name, text)).map_err(unusable)?;
     let unmoved = Vec::from_iter(sites.doubt.clone());
-    let mut running = Running {
+    let mut running = RunningStack {
         address,
         certificate: description.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?,
         configs: rendered.configs,
@@ -102,9 +102,9 @@ fn version(launch: &Launch, cancelled: &AtomicBool) -> Option<(String, String)> 
     Some((launch.run.name(), output.lines().next()?.to_owned()))
 }
 
-impl Running {
+impl RunningStack {
     /// The replicas start each process of the profile in parallel, so that many take little longer than one.
-    fn launch(&mut self, launches: Vec<Launch>, cancelled: &AtomicBool) -> Result<(), Mishap> {
+    fn launch(&mut self, launches: Vec<Launch>, cancelled: &AtomicBool) -> Result<(), ServerFailure> {
         let (mut launches, mut ready) = (launches.into_iter().peekable(), 0);
         while let Some(launch) = launches.next() {
             let is_last_of_step = launches.peek().is_none_or(|next| next.place.start_order != launch.place.start_order);
@@ -132,8 +132,7 @@ impl Running {
     }
 
     /// The settings that did not read back correctly, at the start or now.
-    // RENAME: doubts_so_far
-    pub fn caveats_so_far(&self) -> Vec<Doubt> {
+    pub fn doubts_so_far(&self) -> Vec<Doubt> {
         self.read_back(self.doubts.iter().cloned().chain(self.pinning.no_effect_doubt()).collect())
     }
 
@@ -154,13 +153,12 @@ impl Running {
 
     /// The processes of each tier, for CPU accounting. If the listener is not among the started processes, their CPU
     /// time is not the server's, and the tiers are marked unavailable.
-    // RENAME: tier_processes
-    pub fn watches(&self) -> Vec<Watch> {
+    pub fn tier_processes(&self) -> Vec<TierProcesses> {
         let tier_processes = |(tier, supervisors): (&str, Vec<i32>)| {
             if self.owns_listener {
-                Watch::below(tier, &supervisors)
+                TierProcesses::supervised_by(tier, &supervisors)
             } else {
-                Watch::unavailable(tier, "the process that listens is not among those that corewise started")
+                TierProcesses::unavailable(tier, "the process that listens is not among those that corewise started")
             }
         };
         self.by_tier(|program| vec![program.supervisor()]).into_iter().map(tier_processes).collect()
@@ -176,13 +174,13 @@ impl Running {
 
     /// A process that has exited unexpectedly, with its last output. The stack should then be restarted. This also pins
     /// new workers, so call it several times a second.
-    pub fn crashed(&mut self) -> Option<Mishap> {
+    pub fn crashed(&mut self) -> Option<ServerFailure> {
         self.pinning.pin_new_workers();
         self.processes.iter_mut().find_map(|server_process| server_process.crashed(self.owns_listener))
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningStack {
     fn drop(&mut self) {
         // Last started, first stopped, so that no tier outlives one that it calls.
         while self.processes.pop().is_some() {}

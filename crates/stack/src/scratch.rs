@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 
 use crate::account::Account;
 use crate::part::REPLICA_FOLDER;
@@ -69,11 +69,12 @@ impl Folders {
         scratch: &Path,
         site: &Path,
         data: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Self, Mishap> {
-        let unusable = |error| Mishap::new(format!("cannot use {} and {}: {error}", scratch.display(), site.display()));
+    ) -> Result<Self, ServerFailure> {
+        let unusable =
+            |error| ServerFailure::new(format!("cannot use {} and {}: {error}", scratch.display(), site.display()));
         let mut folders = Self::new(scratch, site).map_err(unusable)?;
         for (name, parent) in data {
-            let refused = |error| Mishap::new(format!("{name}: cannot make a folder in '{parent}': {error}"));
+            let refused = |error| ServerFailure::new(format!("{name}: cannot make a folder in '{parent}': {error}"));
             folders.data_folders.insert(name.to_owned(), folders.make_data_folder(parent).map_err(refused)?);
         }
         // Rendered configs may hold secrets.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use corewise_host::process;
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 
 use crate::launch::Launch;
 use crate::program::{POLL_INTERVAL, Program, ProgramExit};
@@ -27,12 +27,12 @@ pub struct ServerProcess {
 }
 
 impl ServerProcess {
-    pub fn start(launch: Launch) -> Result<Self, Mishap> {
+    pub fn start(launch: Launch) -> Result<Self, ServerFailure> {
         Ok(Self { program: Program::start(&launch.run, &launch.place)?, launch, pool: Vec::new() })
     }
 
     /// Waits until it is ready and has all its children.
-    pub fn await_start(&mut self, cancelled: &AtomicBool) -> Result<(), Mishap> {
+    pub fn await_start(&mut self, cancelled: &AtomicBool) -> Result<(), ServerFailure> {
         self.await_ready(cancelled)?;
         let (wanted, mut forked) = (self.launch.children.unwrap_or(0), Instant::now());
         while self.pool.len() < wanted && forked.elapsed() < FORK_TIMEOUT && !cancelled.load(Ordering::Relaxed) {
@@ -46,7 +46,7 @@ impl ServerProcess {
         Ok(())
     }
 
-    fn await_ready(&mut self, cancelled: &AtomicBool) -> Result<(), Mishap> {
+    fn await_ready(&mut self, cancelled: &AtomicBool) -> Result<(), ServerFailure> {
         let (check, began) = (&self.launch.ready, Instant::now());
         let in_time = || began.elapsed() < check.timeout && !cancelled.load(Ordering::Relaxed);
         let mut last_error = String::new();
@@ -98,7 +98,7 @@ impl ServerProcess {
         [affinity, memory, self.launch.children.and_then(count), backlog].into_iter().flatten()
     }
 
-    pub fn crashed(&mut self, owns_listener: bool) -> Option<Mishap> {
+    pub fn crashed(&mut self, owns_listener: bool) -> Option<ServerFailure> {
         if let Some(exit) = self.program.exit().filter(|exit| owns_listener || !may_exit(&self.launch, exit)) {
             return Some(self.program.failure(&exit.to_string()));
         }

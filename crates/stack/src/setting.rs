@@ -2,7 +2,7 @@
 
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
-use corewise_model::text::{BadInput, Scalar, switch, unknown};
+use corewise_model::text::{BadInput, Scalar, parse_switch, unknown};
 use corewise_model::units::{Span, scaled_number};
 use minijinja::Value;
 use serde::{Deserialize, Serialize};
@@ -69,7 +69,7 @@ impl StackSetting {
                     _ => refuse!("{name} must be a whole number from {min} to {max}, not '{typed}'"),
                 }
             }
-            SettingType::Switch => match switch(typed) {
+            SettingType::Switch => match parse_switch(typed) {
                 Some(is_on) => Ok(is_on.into()),
                 None => refuse!("{name} must be true or false (or on or off), not '{typed}'"),
             },

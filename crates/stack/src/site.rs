@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
-use corewise_model::placement::{Plan, SiteLayout};
+use corewise_model::placement::{PlacementPlan, SiteLayout};
 use corewise_sys::pinned_threads;
 use procfs::{Current, Meminfo};
 use rustix::fs::{Advice, FsWord, fadvise, statfs, syncfs};
@@ -23,8 +23,7 @@ const LAST_SPREAD: &str = ".site-spread";
 const TMPFS_MAGIC: FsWord = 0x0102_1994;
 
 /// The document root of each replica. Dropping it removes the copies.
-// RENAME: DocumentRoots
-pub struct Sites {
+pub struct DocumentRoots {
     original: PathBuf,
     copies: Vec<TempDir>,
     /// Why the files are not on the planned nodes.
@@ -34,14 +33,14 @@ pub struct Sites {
 /// A file's path within the site, and its length.
 type SiteFile = (PathBuf, u64);
 
-impl Sites {
+impl DocumentRoots {
     /// All replicas serve this folder, wherever its pages are.
     pub(crate) fn shared(site: &Path) -> Self {
         Self { original: site.to_owned(), copies: Vec::new(), doubt: None }
     }
 
     /// Copies the site for each replica, or spreads its pages over the server's NUMA nodes, as the plan says.
-    pub fn lay_out(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Self> {
+    pub fn lay_out(site: &Path, plan: &PlacementPlan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Self> {
         let mut sites = Self::shared(site);
         if plan.site == SiteLayout::Copied && plan.replicas.len() > 1 {
             sites.copies = copy(site, plan, scratch, cancelled)?;
@@ -63,7 +62,7 @@ impl Sites {
 }
 
 /// The nodes that `cpus` are on, each with its share of them.
-fn nodes_of(plan: &Plan, cpus: &CpuList) -> BTreeMap<usize, Vec<usize>> {
+fn nodes_of(plan: &PlacementPlan, cpus: &CpuList) -> BTreeMap<usize, Vec<usize>> {
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
     for (node, used) in plan.cores.iter().filter_map(|core| Some((core.node?, core.cpus.common(cpus)))) {
         used.iter().for_each(|&cpu| nodes.entry(node).or_default().push(cpu));
@@ -106,7 +105,7 @@ fn even_shares(mut files: Vec<SiteFile>, count: usize) -> Vec<Vec<SiteFile>> {
     shares.into_iter().map(|(_, share)| share).collect()
 }
 
-fn copy(site: &Path, plan: &Plan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Vec<TempDir>> {
+fn copy(site: &Path, plan: &PlacementPlan, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Vec<TempDir>> {
     let (files, count) = (&list(site, Path::new(""))?, plan.replicas.len());
     let needed = files.iter().map(|file| file.1).sum::<u64>() * count as u64;
     if Meminfo::current().ok().and_then(|memory| memory.mem_available).is_some_and(|free| free < needed) {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use corewise_model::refuse;
-use corewise_model::text::{BadInput, from_file, unknown};
+use corewise_model::text::{BadInput, read_text_file, unknown};
 use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
@@ -32,28 +32,26 @@ pub struct Stack {
     pub(crate) workload: Option<String>,
     /// Not sent to agents, which do not need it.
     #[serde(skip)]
-    pub(crate) own: Own,
+    pub(crate) own: UserDefined,
 }
 
 /// The part of a stack that the user wrote, as opposed to what ships with corewise.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: UserDefined
-pub struct Own {
+pub struct UserDefined {
     /// Each file that was read, with its text.
     pub files: BTreeMap<PathBuf, String>,
-    pub processes: Vec<OwnProcess>,
+    pub processes: Vec<UserProcess>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: UserProcess
-pub struct OwnProcess {
+pub struct UserProcess {
     /// Its program and its arguments, as templates.
     pub words: Vec<String>,
     /// The values of its environment variables, likewise.
     pub variables: Vec<String>,
 }
 
-impl OwnProcess {
+impl UserProcess {
     pub(crate) fn of(process: &ProcessSpec) -> Self {
         let arguments = process.arguments.iter().chain(&process.stop_command).map(|text| text.0.clone());
         let words = std::iter::once(process.program.clone()).chain(arguments).collect();
@@ -107,7 +105,7 @@ impl Stack {
         if let Some(file) = &profile.workload {
             self.workload = Some(self.read(source, file)?);
         }
-        self.own.processes.extend(profile.processes.iter().filter(|_| !source.is_embedded).map(OwnProcess::of));
+        self.own.processes.extend(profile.processes.iter().filter(|_| !source.is_embedded).map(UserProcess::of));
         self.profile.overlay(profile);
         Ok(())
     }
@@ -118,8 +116,7 @@ impl Stack {
         Ok(text)
     }
 
-    // RENAME: user_defined
-    pub fn own(&self) -> &Own {
+    pub fn user_defined(&self) -> &UserDefined {
         &self.own
     }
 
@@ -187,7 +184,7 @@ impl StackSource {
 
     fn read(&self, file: &str) -> Result<String, BadInput> {
         let path = self.folder.join(file);
-        let text = self.open(&path).and_then(from_file);
+        let text = self.open(&path).and_then(read_text_file);
         text.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))
     }
 }

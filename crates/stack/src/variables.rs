@@ -6,12 +6,12 @@ use std::path::Path;
 use corewise_model::text::BadInput;
 use minijinja::Value;
 
-use crate::assignment::Machine;
+use crate::assignment::HostEnvironment;
 use crate::installed::ProgramFinder;
 use crate::part::StackPart;
 use crate::scratch::Folders;
 use crate::template::{FINDER, Variables};
-use crate::{Description, certificate};
+use crate::{ResolvedStack, certificate};
 
 fn named<const N: usize>(values: [(&str, Value); N]) -> Variables {
     values.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
@@ -21,13 +21,14 @@ pub fn path(path: &Path) -> Value {
     path.to_string_lossy().into()
 }
 
-impl Description {
+impl ResolvedStack {
     /// The variables that describe the host. They are slow to read, so all parts share one reading.
     pub(crate) fn host_variables(&self) -> Variables {
-        let elsewhere = self.assignment.machine.clone();
+        let elsewhere = self.assignment.environment.clone();
         let finder = ProgramFinder::new(elsewhere.as_ref().map(|machine| machine.found.clone()));
         let finder = (FINDER.to_owned(), Value::from_object(finder));
-        let Machine { descriptors, online_cpus, corewise, .. } = elsewhere.unwrap_or_else(Machine::this);
+        let HostEnvironment { descriptors, online_cpus, corewise, .. } =
+            elsewhere.unwrap_or_else(HostEnvironment::this);
         let descriptors = descriptors.min(i32::MAX as u64);
         let mut variables = named([("descriptors", descriptors.into()), ("corewise", path(&corewise))]);
         variables.extend(online_cpus.map(|count| ("online_cpus".to_owned(), count.into())).into_iter().chain([finder]));

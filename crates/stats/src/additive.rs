@@ -7,8 +7,7 @@ const MAX_ITERATIONS: usize = 80;
 const TOLERANCE: f64 = 1e-7;
 
 #[derive(Clone, Debug, Default)]
-// RENAME: AdditiveModel
-pub struct Additive {
+pub struct AdditiveModel {
     /// For each effect, the variance of the noise divided by the effect's prior variance.
     penalties: Vec<f64>,
     /// Each observed value, with the indices of the effects that add up to it.
@@ -16,14 +15,13 @@ pub struct Additive {
 }
 
 #[derive(Clone, Debug, Default)]
-// RENAME: AdditiveFit
-pub struct Fit {
+pub struct AdditiveFit {
     pub effects: Vec<f64>,
     /// The residual sum of squares, including the penalties.
     pub squares: f64,
 }
 
-impl Additive {
+impl AdditiveModel {
     /// Adds `count` effects, and returns the index of the first. `penalty` must be above zero.
     pub fn add_effects(&mut self, count: usize, penalty: f64) -> usize {
         let first = self.penalties.len();
@@ -35,19 +33,19 @@ impl Additive {
         self.observations.push((effects, value));
     }
 
-    pub fn fit(&self) -> Fit {
+    pub fn fit(&self) -> AdditiveFit {
         let mut totals = vec![0.0; self.penalties.len()];
         for (effects, value) in &self.observations {
             effects.iter().for_each(|&effect| totals[effect] += value);
         }
         let effects = self.solve(&totals);
         let squares: f64 = self.observations.iter().map(|(_, value)| value * value).sum();
-        Fit { squares: (squares - dot(&effects, &totals)).max(0.0), effects }
+        AdditiveFit { squares: (squares - dot(&effects, &totals)).max(0.0), effects }
     }
 
     /// The same model with a smaller penalty on each effect that is large in `fit`, as under a heavy-tailed prior.
     /// `noise` is the variance of one value.
-    pub fn loosened(&self, fit: &Fit, noise: f64) -> Self {
+    pub fn loosened(&self, fit: &AdditiveFit, noise: f64) -> Self {
         let loosen = |(penalty, effect): (&f64, &f64)| penalty.min(noise / (effect * effect * LARGE_EFFECT_VARIANCE));
         Self { penalties: self.penalties.iter().zip(&fit.effects).map(loosen).collect(), ..self.clone() }
     }
@@ -104,19 +102,19 @@ mod tests {
 
     #[test]
     fn a_difference_is_found_across_blocks_at_different_levels() {
-        let mut model = Additive::default();
+        let mut model = AdditiveModel::default();
         let (kinds, blocks) = (model.add_effects(2, 1e-6), model.add_effects(8, 1e-6));
         for (block, kind) in (0..8).flat_map(|block| [(block, 0), (block, 1)]) {
             model.observe(vec![kinds + kind, blocks + block], 0.3 * kind as f64 + block as f64);
         }
-        let Fit { effects, squares } = model.fit();
+        let AdditiveFit { effects, squares } = model.fit();
         assert!((effects[kinds + 1] - effects[kinds] - 0.3).abs() < 1e-3 && squares < 1e-3, "{effects:?}");
         assert!((model.variance(&[kinds + 1], &[kinds]) - 2.0 / 8.0).abs() < 1e-3);
     }
 
     #[test]
     fn a_penalty_acts_like_observed_zeros_unless_the_effect_is_large() {
-        let mut model = Additive::default();
+        let mut model = AdditiveModel::default();
         let effect = model.add_effects(1, 3.0);
         model.observe(vec![effect], 8.0);
         assert_eq!(model.fit().effects, [2.0]);

@@ -21,8 +21,7 @@ const EXTRAPOLATION_STEPS: [f64; 6] = [0.005, 0.015, 0.04, 0.1, 0.25, 0.7];
 
 /// One noisy reading of the curve, known to lie between `least` and `most`.
 #[derive(Clone, Copy, Debug)]
-// RENAME: CurveSample
-pub struct Sample {
+pub struct CurveSample {
     /// Where on the curve it was read. It must be above zero.
     pub level: f64,
     pub least: f64,
@@ -61,7 +60,7 @@ struct Fit {
 
 impl Crossing {
     /// A value above `ceiling` is read as "at least that". `noise` gives the noise at a level. None without samples.
-    pub fn of(samples: &[Sample], ceiling: f64, noise: impl Fn(f64) -> Noise) -> Option<Self> {
+    pub fn of(samples: &[CurveSample], ceiling: f64, noise: impl Fn(f64) -> Noise) -> Option<Self> {
         let mut weights: Vec<f64> = samples.iter().map(|sample| sample.weight).collect();
         weights.sort_by(f64::total_cmp);
         let usual_weight = *weights.get(weights.len() * 2 / 3)?;
@@ -101,7 +100,7 @@ impl Crossing {
     }
 }
 
-impl Sample {
+impl CurveSample {
     /// Caps the sample at `ceiling`. One that exceeded it counts as a single event, however great its weight.
     fn censored(&self, ceiling: f64, usual_weight: f64) -> Self {
         Self {
@@ -124,14 +123,14 @@ impl Fit {
     }
 
     /// The curve's value for this `rise`, and the nearest value to it that the sample allows.
-    fn compare(&self, sample: &Sample, rise: f64) -> (f64, f64) {
+    fn compare(&self, sample: &CurveSample, rise: f64) -> (f64, f64) {
         let expected = self.floor + (1.0 - self.floor) * rise;
         (expected + OFFSET, expected.max(sample.least).min(sample.most) + OFFSET)
     }
 
     /// The variance at the crossing of a sample of weight 1, and the degrees of freedom behind it. Samples that lie on
     /// the floor or the ceiling, as the curve says they should, tell nothing about it.
-    fn scatter(&self, samples: &[Sample], ceiling: f64) -> (f64, f64) {
+    fn scatter(&self, samples: &[CurveSample], ceiling: f64) -> (f64, f64) {
         let (mut squares, mut count) = (0.0, 0.0);
         for sample in samples {
             let (expected, value) = self.compare(sample, self.rise(sample.level.ln()));
@@ -146,7 +145,7 @@ impl Fit {
 }
 
 /// Log levels to try, in order: close together where the samples are.
-fn candidates(samples: &[Sample]) -> Vec<f64> {
+fn candidates(samples: &[CurveSample]) -> Vec<f64> {
     let mut knots: Vec<f64> = samples.iter().map(|sample| sample.level.ln()).collect();
     knots.sort_by(f64::total_cmp);
     knots.dedup_by(|next, kept| *next - *kept < 0.002);
@@ -160,7 +159,7 @@ fn candidates(samples: &[Sample]) -> Vec<f64> {
 }
 
 /// The fit of every combination of floor and steepness that has this crossing.
-fn fits_through(log_crossing: f64, samples: &[Sample]) -> Vec<Fit> {
+fn fits_through(log_crossing: f64, samples: &[CurveSample]) -> Vec<Fit> {
     let log_levels: Vec<f64> = samples.iter().map(|sample| sample.level.ln()).collect();
     let fits = STEEPNESSES.into_iter().flat_map(|steepness| {
         let mut fits = FLOORS.map(|floor| Fit { log_crossing, floor, steepness, deviance: 0.0 });
@@ -194,7 +193,7 @@ mod tests {
     use super::*;
 
     fn crossing(points: impl IntoIterator<Item = (f64, f64, f64)>) -> Crossing {
-        let sample = |(level, least, most)| Sample { level, least, most, weight: 1.0 };
+        let sample = |(level, least, most)| CurveSample { level, least, most, weight: 1.0 };
         let samples: Vec<_> = points.into_iter().map(sample).collect();
         Crossing::of(&samples, 10.0, |_| Noise { of_level: 1e-6, of_value: 1e-4, erratic: false }).unwrap()
     }

@@ -1,19 +1,17 @@
 //! The mean of a few independent values, with Student's 95% confidence interval.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: MeanEstimate
-pub struct Mean {
+pub struct MeanEstimate {
     pub value: f64,
     /// How far the confidence interval extends to each side.
-    // RENAME: half_width
-    pub reach: f64,
+    pub half_width: f64,
 }
 
-impl Mean {
+impl MeanEstimate {
     /// None for fewer than two values.
     pub fn of(values: &[f64]) -> Option<Self> {
         let reach = spread(values)? / (values.len() as f64).sqrt();
-        Some(Self { value: average(values.iter()), reach })
+        Some(Self { value: average(values.iter()), half_width: reach })
     }
 
     /// The mean of the differences within pairs whose order alternates. Each order has half the weight, even in an odd
@@ -21,14 +19,13 @@ impl Mean {
     pub fn of_alternating(differences: &[f64]) -> Option<Self> {
         let orders = [0, 1].map(|first| differences.iter().skip(first).step_by(2));
         let reach = spread(differences)? * orders.iter().map(|order| 0.25 / order.len() as f64).sum::<f64>().sqrt();
-        Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, reach })
+        Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, half_width: reach })
     }
 
     /// The difference from an independent mean. Adding the half-widths in squares is a little wider than Welch's
     /// interval.
-    // RENAME: minus
-    pub fn less(self, other: Self) -> Self {
-        Self { value: self.value - other.value, reach: self.reach.hypot(other.reach) }
+    pub fn minus(self, other: Self) -> Self {
+        Self { value: self.value - other.value, half_width: self.half_width.hypot(other.half_width) }
     }
 }
 
@@ -42,13 +39,12 @@ pub fn spread(values: &[f64]) -> Option<f64> {
     let freedom = values.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
     let mean = average(values.iter());
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    Some(student(freedom) * (squares / freedom as f64).sqrt())
+    Some(student_t(freedom) * (squares / freedom as f64).sqrt())
 }
 
 /// The 97.5% quantile of Student's t for one or more degrees of freedom: from a table up to three, and then by Fisher's
 /// expansion.
-// RENAME: student_t
-pub fn student(freedom: usize) -> f64 {
+pub fn student_t(freedom: usize) -> f64 {
     let inverse = 1.0 / freedom as f64;
     let expanded = 1.959_96 + inverse * (2.372_27 + inverse * (2.822_5 + inverse * (2.555_8 + inverse * 1.589_5)));
     [12.706, 4.303, 3.182].get(freedom - 1).copied().unwrap_or(expanded)
@@ -61,15 +57,15 @@ mod tests {
     #[test]
     fn the_factors_are_those_of_the_tables() {
         for (freedom, factor) in [(1, 12.706), (4, 2.776), (5, 2.571), (10, 2.228), (30, 2.042), (1000, 1.962)] {
-            assert!((student(freedom) - factor).abs() < 1e-3, "{freedom}");
+            assert!((student_t(freedom) - factor).abs() < 1e-3, "{freedom}");
         }
-        let Mean { value, reach } = Mean::of(&[1.0, 2.0, 3.0]).unwrap();
+        let MeanEstimate { value, half_width: reach } = MeanEstimate::of(&[1.0, 2.0, 3.0]).unwrap();
         assert!(value == 2.0 && (reach - 4.303 / 3f64.sqrt()).abs() < 1e-9);
-        assert_eq!([Mean::of(&[1.0]), Mean::of_alternating(&[])], [None, None]);
+        assert_eq!([MeanEstimate::of(&[1.0]), MeanEstimate::of_alternating(&[])], [None, None]);
     }
 
     #[test]
     fn an_advantage_in_going_second_cancels() {
-        assert_eq!(Mean::of_alternating(&[3.0, -1.0, 3.0]).unwrap().value, 1.0);
+        assert_eq!(MeanEstimate::of_alternating(&[3.0, -1.0, 3.0]).unwrap().value, 1.0);
     }
 }

@@ -19,15 +19,14 @@ const COMBINED_COUNT: usize = 8;
 #[derive(Clone, Copy, Debug)]
 pub struct Queues {
     pub count: usize,
-    // RENAME: max
-    pub most: usize,
+    pub max: usize,
     /// Whether these are pairs that receive and send, as with most drivers, or only receive.
     pub combined: bool,
 }
 
 pub fn queues(nic: &str) -> io::Result<Queues> {
     let (words, count, most) = channels(nic)?;
-    Ok(Queues { count: words[count] as usize, most: words[most] as usize, combined: count == COMBINED_COUNT })
+    Ok(Queues { count: words[count] as usize, max: words[most] as usize, combined: count == COMBINED_COUNT })
 }
 
 pub fn set_queues(nic: &str, queues: usize) -> io::Result<()> {

@@ -16,8 +16,7 @@ pub fn channel(flags: SocketFlags) -> Result<(OwnedFd, OwnedFd)> {
     socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
 }
 
-// RENAME: send
-pub fn give(end: impl AsFd, descriptor: BorrowedFd) -> Result<()> {
+pub fn send(end: impl AsFd, descriptor: BorrowedFd) -> Result<()> {
     let (mut space, descriptors) = ([MaybeUninit::uninit(); cmsg_space!(ScmRights(1))], [descriptor]);
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -26,8 +25,7 @@ pub fn give(end: impl AsFd, descriptor: BorrowedFd) -> Result<()> {
 
 /// Receives a descriptor. Fails with `PIPE` once the other end is closed, and with `MFILE` when the descriptor table is
 /// full, in which case the kernel has closed the descriptor.
-// RENAME: receive
-pub fn take(end: impl AsFd) -> Result<OwnedFd> {
+pub fn receive(end: impl AsFd) -> Result<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     if recvmsg(end, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {

@@ -9,41 +9,38 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 /// The bytes that one [`Buffer::read`] reads: few enough to stop on time, and enough to hide the cost of reading the
 /// clock.
-// RENAME: CHUNK_BYTES
-pub const STRETCH: usize = 1 << 18;
+pub const CHUNK_BYTES: usize = 1 << 18;
 
 /// The width of the load instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: LoadWidth
-pub enum Loads {
+pub enum LoadWidth {
     /// 8 bytes.
     Ordinary,
     /// 32 bytes with AVX, and otherwise 16.
     Vector,
 }
 
-impl Loads {
+impl LoadWidth {
     pub fn is_available(self) -> bool {
         self == Self::Ordinary || cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
     }
 }
 
 /// Memory that is mapped directly, because the allocator might reuse pages from another NUMA node.
-// RENAME: ReadBuffer
-pub struct Buffer {
+pub struct ReadBuffer {
     start: *mut u8,
     chunks: usize,
     next: usize,
 }
 
 // SAFETY: nothing else points into the mapping.
-unsafe impl Send for Buffer {}
+unsafe impl Send for ReadBuffer {}
 
-impl Buffer {
+impl ReadBuffer {
     /// Maps the memory and writes every page, which places it on the calling thread's NUMA node.
     pub fn new(bytes: usize) -> io::Result<Self> {
-        let chunks = (bytes / STRETCH).max(1);
-        let (length, access) = (chunks * STRETCH, ProtFlags::READ | ProtFlags::WRITE);
+        let chunks = (bytes / CHUNK_BYTES).max(1);
+        let (length, access) = (chunks * CHUNK_BYTES, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mmap_anonymous(null_mut(), length, access, MapFlags::PRIVATE) }?;
         // SAFETY: the mapping is this long, aligned to a page, and filled with zeros.
@@ -55,20 +52,20 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.chunks * STRETCH
+        self.chunks * CHUNK_BYTES
     }
 
     /// Reads the next chunk. After the last comes the first, which has been out of the cache for longest.
-    pub fn read(&mut self, loads: Loads) {
-        let from = self.start.wrapping_add(self.next * STRETCH);
+    pub fn read(&mut self, loads: LoadWidth) {
+        let from = self.start.wrapping_add(self.next * CHUNK_BYTES);
         self.next = (self.next + 1) % self.chunks;
         // SAFETY: the chunk lies in the mapping and begins on a page, and AVX is used only where it is found.
         unsafe {
             match loads {
                 #[cfg(target_arch = "x86_64")]
-                Loads::Vector if is_x86_feature_detected!("avx") => load_with_avx(from),
+                LoadWidth::Vector if is_x86_feature_detected!("avx") => load_with_avx(from),
                 #[cfg(target_arch = "x86_64")]
-                Loads::Vector => load::<std::arch::x86_64::__m128i>(from),
+                LoadWidth::Vector => load::<std::arch::x86_64::__m128i>(from),
                 #[cfg(target_arch = "aarch64")]
                 Loads::Vector => load::<std::arch::aarch64::uint64x2_t>(from),
                 _ => load::<u64>(from),
@@ -77,7 +74,7 @@ impl Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for ReadBuffer {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and nothing borrows it.
         let _ = unsafe { munmap(self.start.cast(), self.bytes()) };
@@ -97,7 +94,7 @@ unsafe fn load_with_avx(from: *const u8) {
 /// A chunk from `from` on must be readable and aligned for `T`, which any bits must be a value of.
 #[inline(always)]
 unsafe fn load<T: Copy>(from: *const u8) {
-    let (mut at, end) = (from.cast::<T>(), from.wrapping_add(STRETCH).cast::<T>());
+    let (mut at, end) = (from.cast::<T>(), from.wrapping_add(CHUNK_BYTES).cast::<T>());
     while at < end {
         // SAFETY: a chunk holds a whole number of such fours, and the caller vouches for the rest.
         unsafe {

@@ -30,14 +30,13 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A program and all its descendants. Dropping it stops them, and waits until they are gone.
 #[derive(Debug)]
-// RENAME: SupervisedProcess
-pub struct Kept {
+pub struct SupervisedProcess {
     supervisor: Child,
     socket: UnixStream,
     status: Option<ExitStatus>,
 }
 
-impl Kept {
+impl SupervisedProcess {
     /// Starts `command` on `cpus`, in its own process group and with its descriptor limit raised to the hard limit.
     pub fn spawn(mut command: Command, cpus: &[usize]) -> io::Result<Self> {
         let cpus = affinity::cpu_set(cpus)?;
@@ -55,8 +54,7 @@ impl Kept {
     }
 
     /// The supervisor's PID. Every process of the program descends from it.
-    // RENAME: supervisor_pid
-    pub fn keeper(&self) -> i32 {
+    pub fn supervisor_pid(&self) -> i32 {
         self.supervisor.id().cast_signed()
     }
 
@@ -75,7 +73,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for SupervisedProcess {
     fn drop(&mut self) {
         // Either fails only when the supervisor has ended already.
         let _ = self.socket.shutdown(Shutdown::Both);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use corewise_host::interrupts::{Interrupt, Interrupts};
-use corewise_model::telemetry::{Cpu, Disk, Nic, Queue, Series, Tcp};
+use corewise_model::telemetry::{CpuSeries, DiskSeries, NicQueueSeries, NicSeries, TcpSeries, TimeSeries};
 use corewise_model::topology::{self, QueueInterrupt};
 
 use crate::kernel_file::{counter, number_after, read};
@@ -69,20 +69,27 @@ impl HostLog {
         self.cpus.rows().map_or(0, |rows| rows.len())
     }
 
-    pub fn cpu_series(&self) -> Result<Vec<Cpu>, String> {
+    pub fn cpu_series(&self) -> Result<Vec<CpuSeries>, String> {
         let cpu = |(id, row): (&str, CounterRow)| {
             // The columns are user, nice, system, idle, iowait, irq, softirq and steal.
             let all = row.sum(&[0, 1, 2, 3, 4, 5, 6, 7], 1.0);
             let [user, system, softirq, iowait, steal] =
                 [&[0, 1][..], &[2], &[5, 6], &[4], &[7]].map(|columns| rate_of(&row.sum(columns, 1.0), &all));
-            (all.last() > all.first()).then_some(Cpu { id: id.parse().ok()?, user, system, softirq, iowait, steal })
+            (all.last() > all.first()).then_some(CpuSeries {
+                id: id.parse().ok()?,
+                user,
+                system,
+                softirq,
+                iowait,
+                steal,
+            })
         };
         let mut cpus: Vec<_> = self.cpus.rows()?.into_iter().filter_map(cpu).collect();
         cpus.sort_by_key(|cpu| cpu.id);
         if cpus.is_empty() { Err("the counters of /proc/stat did not move".to_owned()) } else { Ok(cpus) }
     }
 
-    pub fn queue_series(&self, nics: &[topology::Nic]) -> Result<Vec<Queue>, String> {
+    pub fn queue_series(&self, nics: &[topology::Nic]) -> Result<Vec<NicQueueSeries>, String> {
         let rows: BTreeMap<_, _> = self.interrupts.rows()?.into_iter().collect();
         let columns = Vec::from_iter(0..self.interrupt_cpus.len());
         let queue = |(nic, found): (&String, &QueueInterrupt)| {
@@ -90,7 +97,7 @@ impl HostLog {
             let taken = |column: &&usize| row.sum(&[**column], 1.0).windows(2).map(|n| n[1] - n[0]).sum::<f64>() as u64;
             let cpu = self.interrupt_cpus[*columns.iter().max_by_key(taken)?];
             let interrupts = rate_of(&row.sum(&columns, 1.0), &self.times);
-            (interrupts.mean > 0.0).then(|| Queue {
+            (interrupts.mean > 0.0).then(|| NicQueueSeries {
                 nic: nic.clone(),
                 queue: found.queue,
                 irq: found.irq,
@@ -105,23 +112,23 @@ impl HostLog {
         Ok(all.into_iter().filter_map(queue).collect())
     }
 
-    pub fn nic_series(&self, nics: &[topology::Nic]) -> Result<Vec<Nic>, String> {
+    pub fn nic_series(&self, nics: &[topology::Nic]) -> Result<Vec<NicSeries>, String> {
         let nic = |(name, row): (&str, CounterRow)| {
             let [received, sent] = [0, 8].map(|bytes| self.rate(&row, bytes, 8e-6));
             // A veth or a bridge reports a speed that does not limit it.
             let physical = nics.iter().find(|nic| nic.name == name && nic.device.is_some());
             let speed = physical.and_then(|nic| nic.megabits_per_second).map(f64::from);
-            (received.mean + sent.mean > 0.0).then(|| Nic { name: name.to_owned(), speed, received, sent })
+            (received.mean + sent.mean > 0.0).then(|| NicSeries { name: name.to_owned(), speed, received, sent })
         };
         Ok(self.nics.rows()?.into_iter().filter_map(nic).collect())
     }
 
-    pub fn disk_series(&self) -> Result<Vec<Disk>, String> {
+    pub fn disk_series(&self) -> Result<Vec<DiskSeries>, String> {
         let disk = |(name, row): (&str, CounterRow)| {
             let [read, written] = [2, 6].map(|sectors| self.rate(&row, sectors, 512e-6));
             let is_partition = || self.root.join("sys/class/block").join(name).join("partition").exists();
             let busy = self.rate(&row, 9, 1e-3);
-            (read.mean + written.mean + busy.mean > 0.0 && !is_partition()).then(|| Disk {
+            (read.mean + written.mean + busy.mean > 0.0 && !is_partition()).then(|| DiskSeries {
                 name: name.to_owned(),
                 read,
                 written,
@@ -131,13 +138,13 @@ impl HostLog {
         Ok(self.disks.rows()?.into_iter().filter_map(disk).collect())
     }
 
-    pub fn tcp_series(&self) -> Result<Tcp, String> {
+    pub fn tcp_series(&self) -> Result<TcpSeries, String> {
         let (_, row) = self.tcp.rows()?.pop().ok_or("TCP was not read")?;
         let [listen_overflows, segments_sent, retransmits] = [0, 1, 2].map(|column| self.rate(&row, column, 1.0));
-        Ok(Tcp { listen_overflows, segments_sent, retransmits, time_wait: gauge(&row.sum(&[3], 1.0)) })
+        Ok(TcpSeries { listen_overflows, segments_sent, retransmits, time_wait: gauge(&row.sum(&[3], 1.0)) })
     }
 
-    fn rate(&self, row: &CounterRow, column: usize, unit: f64) -> Series {
+    fn rate(&self, row: &CounterRow, column: usize, unit: f64) -> TimeSeries {
         rate_of(&row.sum(&[column], unit), &self.times)
     }
 }
@@ -193,7 +200,7 @@ fn section_counter(text: &str, section: &str, name: &str) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::topology::Direction;
+    use corewise_model::topology::QueueDirection;
 
     use super::*;
 
@@ -213,10 +220,12 @@ mod tests {
             tcp: History(vec![Err("gone".to_owned())]),
             ..HostLog::new(Path::new("/"), Instant::now(), None)
         };
-        let [Cpu { id: 10, user, system, softirq, iowait, steal }] = &log.cpu_series().unwrap()[..] else { panic!() };
+        let [CpuSeries { id: 10, user, system, softirq, iowait, steal }] = &log.cpu_series().unwrap()[..] else {
+            panic!()
+        };
         assert_eq!([user, system, softirq, iowait, steal].map(|series| series.mean), [0.3, 0.2, 0.2, 0.05, 0.1]);
         let interrupts =
-            [(0, 41), (1, 40)].map(|(queue, irq)| QueueInterrupt { queue, irq, direction: Direction::Both });
+            [(0, 41), (1, 40)].map(|(queue, irq)| QueueInterrupt { queue, irq, direction: QueueDirection::Both });
         let (name, device, interrupts) = ("x".to_owned(), Some("0000:3b:00.0".to_owned()), interrupts.into());
         let nics = [topology::Nic { name, device, interrupts, megabits_per_second: Some(1000), ..Default::default() }];
         let [queue] = &log.queue_series(&nics).unwrap()[..] else { panic!() };

@@ -15,4 +15,4 @@ pub mod throttling;
 mod tier;
 
 pub use pace::Pace;
-pub use recorder::Recorder;
+pub use recorder::TelemetryRecorder;

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::TierUse;
+use corewise_model::measurement::TierCpuUsage;
 use corewise_model::telemetry::Telemetry;
 use corewise_model::units::Share;
 use corewise_sys::cpu_clock;
@@ -35,8 +35,7 @@ const STATES_PER_POLL: usize = 16;
 const PAGES_BUDGET: Share = Share(0.003);
 
 /// Records one measured interval. Use it from a single thread, whose CPU time is reported as the cost.
-// RENAME: TelemetryRecorder
-pub struct Recorder {
+pub struct TelemetryRecorder {
     began: Instant,
     end: Instant,
     cpu_before: Duration,
@@ -49,9 +48,9 @@ pub struct Recorder {
     state_pace: Pace,
 }
 
-impl Recorder {
+impl TelemetryRecorder {
     /// Takes the first readings of an interval of this `duration`.
-    pub fn start(tier_processes: &[Watch], duration: Duration) -> Self {
+    pub fn start(tier_processes: &[TierProcesses], duration: Duration) -> Self {
         let (began, cpu_before) = (Instant::now(), cpu_clock::of_this_thread());
         let period = |max: usize| (duration / max.clamp(4, MAX_PERIODS) as u32).max(MIN_PERIOD);
         let mut tier_pace = Pace::new(TIERS_BUDGET, period(MAX_PERIODS));
@@ -75,8 +74,7 @@ impl Recorder {
     }
 
     /// Takes the readings that are due. Call it about ten times a second.
-    // RENAME: poll
-    pub fn glance(&mut self) {
+    pub fn poll(&mut self) {
         if self.host_pace.is_due_before(self.end) {
             self.host_pace.spend(|| self.host.read());
         }
@@ -100,7 +98,7 @@ impl Recorder {
         self.cost = Share::of(spent.as_secs_f64(), self.began.elapsed().as_secs_f64());
     }
 
-    pub fn tier_use(&self) -> Vec<TierUse> {
+    pub fn tier_use(&self) -> Vec<TierCpuUsage> {
         self.tiers.iter().map(TierLog::used).collect()
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 
-use corewise_model::telemetry::State;
+use corewise_model::telemetry::ThreadState;
 use corewise_model::units::Share;
 use libc::c_long;
 
@@ -18,7 +18,7 @@ const MOSTLY_AWAKE: Share = Share(0.65);
 const MIN_STATE_SAMPLES: u32 = 10;
 
 /// None if the thread has ended.
-pub fn of_thread(process: i32, thread: i32) -> Result<Option<State>, String> {
+pub fn of_thread(process: i32, thread: i32) -> Result<Option<ThreadState>, String> {
     let folder = format!("/proc/{process}/task/{thread}");
     match fs::read_to_string(format!("{folder}/syscall")) {
         Ok(call) => Ok(Some(classify(&call, || is_uninterruptible(&folder)))),
@@ -33,48 +33,50 @@ pub fn of_thread(process: i32, thread: i32) -> Result<Option<State>, String> {
 }
 
 /// `call` is `running`, or a number and its arguments.
-pub fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> State {
+pub fn classify(call: &str, is_uninterruptible: impl FnOnce() -> bool) -> ThreadState {
     let words: Vec<_> = call.split_ascii_whitespace().collect();
-    let Some(number) = words.first().and_then(|number| number.parse::<c_long>().ok()) else { return State::Running };
+    let Some(number) = words.first().and_then(|number| number.parse::<c_long>().ok()) else {
+        return ThreadState::Running;
+    };
     // A blocking client polls one socket, perhaps with a pipe to be woken by. An event loop polls many.
-    let polling = if matches!(words.get(2), Some(&("0x1" | "0x2"))) { State::Peer } else { State::Idle };
-    let selecting = if words.get(1) == Some(&"0x0") { State::Sleep } else { State::Idle };
+    let polling = if matches!(words.get(2), Some(&("0x1" | "0x2"))) { ThreadState::Peer } else { ThreadState::Idle };
+    let selecting = if words.get(1) == Some(&"0x0") { ThreadState::Sleep } else { ThreadState::Idle };
     match number {
-        libc::SYS_futex if words.get(3) == Some(&CONTENDED) => State::Lock,
-        libc::SYS_futex => State::Thread,
-        libc::SYS_flock | libc::SYS_fcntl | libc::SYS_semop | libc::SYS_semtimedop => State::Lock,
-        libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2 | libc::SYS_io_uring_enter => State::Idle,
-        libc::SYS_accept | libc::SYS_accept4 | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => State::Idle,
-        libc::SYS_nanosleep | libc::SYS_clock_nanosleep => State::Sleep,
-        libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_pread64 | libc::SYS_pwrite64 => State::Disk,
-        libc::SYS_recvfrom | libc::SYS_recvmsg | libc::SYS_sendto | libc::SYS_sendmsg => State::Peer,
-        libc::SYS_connect => State::Peer,
+        libc::SYS_futex if words.get(3) == Some(&CONTENDED) => ThreadState::Lock,
+        libc::SYS_futex => ThreadState::Thread,
+        libc::SYS_flock | libc::SYS_fcntl | libc::SYS_semop | libc::SYS_semtimedop => ThreadState::Lock,
+        libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2 | libc::SYS_io_uring_enter => ThreadState::Idle,
+        libc::SYS_accept | libc::SYS_accept4 | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => ThreadState::Idle,
+        libc::SYS_nanosleep | libc::SYS_clock_nanosleep => ThreadState::Sleep,
+        libc::SYS_fsync | libc::SYS_fdatasync | libc::SYS_pread64 | libc::SYS_pwrite64 => ThreadState::Disk,
+        libc::SYS_recvfrom | libc::SYS_recvmsg | libc::SYS_sendto | libc::SYS_sendmsg => ThreadState::Peer,
+        libc::SYS_connect => ThreadState::Peer,
         libc::SYS_ppoll => polling,
         libc::SYS_pselect6 => selecting,
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_epoll_wait => State::Idle,
+        libc::SYS_epoll_wait => ThreadState::Idle,
         #[cfg(target_arch = "x86_64")]
         libc::SYS_poll => polling,
         #[cfg(target_arch = "x86_64")]
         libc::SYS_select => selecting,
         // The rest serve files and sockets alike, and only a wait for a file cannot be interrupted.
-        _ if is_uninterruptible() => State::Disk,
-        libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev | libc::SYS_sendfile => State::Peer,
-        _ => State::Other,
+        _ if is_uninterruptible() => ThreadState::Disk,
+        libc::SYS_read | libc::SYS_readv | libc::SYS_write | libc::SYS_writev | libc::SYS_sendfile => ThreadState::Peer,
+        _ => ThreadState::Other,
     }
 }
 
 /// Corrects sampled states for short sleeps. The kernel reports `running` for a thread that wakes while it is being
 /// read, so the share of time `awake` decides how much it slept, and the samples only what it waited for.
-pub fn corrected(state_samples: &BTreeMap<State, u32>, awake: Share) -> BTreeMap<State, u32> {
-    let sleeps = state_samples.iter().filter(|(state, _)| **state != State::Running);
+pub fn corrected(state_samples: &BTreeMap<ThreadState, u32>, awake: Share) -> BTreeMap<ThreadState, u32> {
+    let sleeps = state_samples.iter().filter(|(state, _)| **state != ThreadState::Running);
     let (all, asleep): (u32, u32) = (state_samples.values().sum(), sleeps.clone().map(|(_, count)| count).sum());
     if awake >= MOSTLY_AWAKE || all < MIN_STATE_SAMPLES || asleep == 0 {
         return state_samples.clone();
     }
     let shares = sleeps.map(|(&state, &count)| (state, (1.0 - awake.0) * f64::from(count) / f64::from(asleep)));
-    let of_all = |(state, share): (State, f64)| (state, (share * f64::from(all)).round() as u32);
-    shares.chain([(State::Running, awake.0)]).map(of_all).filter(|&(_, count)| count > 0).collect()
+    let of_all = |(state, share): (ThreadState, f64)| (state, (share * f64::from(all)).round() as u32);
+    shares.chain([(ThreadState::Running, awake.0)]).map(of_all).filter(|&(_, count)| count > 0).collect()
 }
 
 fn is_uninterruptible(folder: &str) -> bool {
@@ -93,7 +95,7 @@ mod tests {
     use super::*;
 
     /// Waits until a new thread that runs `block` is in this state. The thread is never joined.
-    fn wait_for_state(wanted: State, block: impl FnOnce() + Send + 'static) {
+    fn wait_for_state(wanted: ThreadState, block: impl FnOnce() + Send + 'static) {
         let (sender, id) = mpsc::channel();
         thread::spawn(move || {
             sender.send(rustix::thread::gettid().as_raw_pid()).unwrap();
@@ -110,19 +112,19 @@ mod tests {
     fn real_waits_are_told_apart() {
         static LOCK: Mutex<()> = Mutex::new(());
         let (_held, (mut pipe, _silent)) = (LOCK.lock().unwrap(), std::io::pipe().unwrap());
-        wait_for_state(State::Lock, || drop(LOCK.lock()));
-        wait_for_state(State::Thread, thread::park);
-        wait_for_state(State::Idle, || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept()));
-        wait_for_state(State::Peer, move || drop(pipe.read(&mut [0])));
-        wait_for_state(State::Sleep, || thread::sleep(Duration::from_secs(60)));
-        assert_eq!(classify("running\n", || true), State::Running);
-        assert_eq!(classify("-1 0x7ffd 0x7fc1", || true), State::Disk);
+        wait_for_state(ThreadState::Lock, || drop(LOCK.lock()));
+        wait_for_state(ThreadState::Thread, thread::park);
+        wait_for_state(ThreadState::Idle, || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept()));
+        wait_for_state(ThreadState::Peer, move || drop(pipe.read(&mut [0])));
+        wait_for_state(ThreadState::Sleep, || thread::sleep(Duration::from_secs(60)));
+        assert_eq!(classify("running\n", || true), ThreadState::Running);
+        assert_eq!(classify("-1 0x7ffd 0x7fc1", || true), ThreadState::Disk);
     }
 
     #[test]
     fn short_sleeps_are_weighted_by_scheduler_time() {
         let state_samples = |[running, lock, idle]: [u32; 3]| {
-            BTreeMap::from([(State::Running, running), (State::Lock, lock), (State::Idle, idle)])
+            BTreeMap::from([(ThreadState::Running, running), (ThreadState::Lock, lock), (ThreadState::Idle, idle)])
         };
         assert_eq!(corrected(&state_samples([16, 3, 1]), Share(0.2)), state_samples([4, 12, 4]));
         // Unchanged: already right; too few samples; a busy thread with steal time; no sleep was sampled.

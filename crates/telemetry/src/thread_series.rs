@@ -1,6 +1,6 @@
 //! One thread's scheduler statistics, and the time series derived from them.
 
-use corewise_model::telemetry::Course;
+use corewise_model::telemetry::ThreadSeries;
 use corewise_model::units::Share;
 
 use crate::kernel_file::{counter, read};
@@ -45,12 +45,12 @@ impl ThreadSample {
 
 /// The thread's series, with adjacent periods merged to at most `max_periods`. None for a single period, which the
 /// totals already describe.
-pub fn thread_series(samples: &[ThreadSample], max_periods: usize) -> Option<Course> {
+pub fn thread_series(samples: &[ThreadSample], max_periods: usize) -> Option<ThreadSeries> {
     let all = samples.len().checked_sub(1)?;
     let periods = Some(all.min(max_periods)).filter(|&periods| periods > 1)?;
     let kept: Vec<_> = (0..=periods).map(|index| samples[index * all / periods]).collect();
     let each = |figure: fn(ThreadSample) -> u64| kept.windows(2).map(|pair| figure(pair[1].since(pair[0]))).collect();
-    Some(Course {
+    Some(ThreadSeries {
         times: kept.iter().map(|sample| (sample.time * 1e3).round() as u64).collect(),
         cpu: each(|period| thousandths(period.cpu, period.time)),
         run_queue: each(|period| thousandths(period.run_queue, period.time)),
@@ -74,7 +74,7 @@ mod tests {
             |(time, cpu)| ThreadSample { time, cpu, run_queue: cpu / 2.0, switches: 100.0 * cpu, memory: 2048 };
         let samples = [(0.5, 7.0), (1.0, 7.0), (2.0, 8.0), (2.5, 8.25), (4.0, 8.5)].map(sample);
         assert_eq!(thread_series(&samples, 30).unwrap().cpu, [0, 1000, 500, 167]);
-        let Course { times, cpu, run_queue, switches, memory } = thread_series(&samples, 2).unwrap();
+        let ThreadSeries { times, cpu, run_queue, switches, memory } = thread_series(&samples, 2).unwrap();
         assert_eq!(times, [500, 2000, 4000]);
         assert_eq!([cpu, run_queue, switches, memory], [[667, 250], [333, 125], [67, 25], [2, 2]]);
         assert_eq!([thread_series(&samples[..2], 30), thread_series(&[], 30)], [None, None]);

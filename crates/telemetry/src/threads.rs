@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use corewise_host::{ProcessInfo, process};
-use corewise_model::telemetry::{State, Worker};
+use corewise_model::telemetry::{ThreadState, ThreadStats};
 use corewise_model::units::Share;
 
 use crate::pages::PageCounter;
@@ -37,7 +37,7 @@ struct Thread {
     process: i32,
     process_name: String,
     samples: Vec<ThreadSample>,
-    states: BTreeMap<State, u32>,
+    states: BTreeMap<ThreadState, u32>,
 }
 
 impl Threads {
@@ -106,10 +106,11 @@ impl Threads {
     }
 
     /// The number of threads that took part in the work, and their sampled states.
-    pub fn working(&self) -> (usize, Result<BTreeMap<State, u32>, String>) {
+    pub fn working(&self) -> (usize, Result<BTreeMap<ThreadState, u32>, String>) {
         let max = self.seen.values().map(|thread| thread.totals().cpu).fold(0.0, f64::max);
         // An unfair lock can wake a thread again and again, and still keep it from all work.
-        let starved = |thread: &Thread| thread.totals().switches > 0.0 && thread.states.contains_key(&State::Lock);
+        let starved =
+            |thread: &Thread| thread.totals().switches > 0.0 && thread.states.contains_key(&ThreadState::Lock);
         let works = |thread: &&Thread| thread.totals().cpu > MIN_WORKER_SHARE * max || starved(thread);
         let mut states = BTreeMap::new();
         for (state, state_samples) in self.seen.values().filter(works).flat_map(Thread::corrected_states) {
@@ -118,14 +119,14 @@ impl Threads {
         (self.seen.values().filter(works).count(), self.state_error.clone().map_or(Ok(states), Err))
     }
 
-    pub fn busiest(&self, page_counter: &mut PageCounter) -> Vec<Worker> {
+    pub fn busiest(&self, page_counter: &mut PageCounter) -> Vec<ThreadStats> {
         let per_second = |count| rounded(Share::of(count, self.span.map_or(0.0, |(first, last)| last - first)).0);
         let mut most_read: Vec<_> = self.ranked().collect();
         most_read.sort_by_key(|(_, thread)| Reverse(thread.samples.len()));
         let is_followed = |id: i32| most_read.iter().take(MAX_FOLLOWED).any(|&(other, _)| other == id);
         let worker = |(id, thread): (i32, &Thread)| {
             let (totals, periods) = (thread.totals(), if is_followed(id) { MAX_PERIODS } else { COARSE_PERIODS });
-            Worker {
+            ThreadStats {
                 name: process::thread_name(thread.process, id).map_or_else(
                     || thread.process_name.clone(),
                     |name| String::from_utf8_lossy(&name).trim_end().to_owned(),
@@ -137,7 +138,7 @@ impl Threads {
                 switches: per_second(totals.switches),
                 memory: totals.memory,
                 node_pages: page_counter.pages(thread.process, totals.memory),
-                course: thread_series(&thread.samples, periods).filter(|_| totals.cpu > 0.0),
+                series: thread_series(&thread.samples, periods).filter(|_| totals.cpu > 0.0),
             }
         };
         let kept = self.ranked().enumerate().filter(|&(rank, (id, _))| rank < MAX_WORKERS || is_followed(id));
@@ -150,7 +151,7 @@ impl Thread {
         self.samples.last().copied().unwrap_or_default()
     }
 
-    fn corrected_states(&self) -> BTreeMap<State, u32> {
+    fn corrected_states(&self) -> BTreeMap<ThreadState, u32> {
         let totals = self.totals();
         state::corrected(&self.states, Share::of(totals.cpu + totals.run_queue, totals.time))
     }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use corewise_host::{Sample, Watch};
-use corewise_model::measurement::TierUse;
+use corewise_host::{TierProcesses, TierSample};
+use corewise_model::measurement::TierCpuUsage;
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::{Throttling, Tier};
+use corewise_model::telemetry::{Throttling, TierSeries};
 
 use crate::pages::PageCounter;
 use crate::series::{ends, gauge, rate_of, reading};
@@ -13,10 +13,10 @@ use crate::threads::Threads;
 use crate::throttling::ThrottlingLog;
 
 pub struct TierLog {
-    processes: Watch,
+    processes: TierProcesses,
     began: Instant,
-    first: Sample,
-    last: Sample,
+    first: TierSample,
+    last: TierSample,
     threads: Threads,
     quota: Result<Option<ThrottlingLog>, String>,
     totals: Vec<Result<Totals, String>>,
@@ -32,7 +32,7 @@ struct Totals {
 }
 
 impl TierLog {
-    pub fn new(processes: &Watch, began: Instant) -> Self {
+    pub fn new(processes: &TierProcesses, began: Instant) -> Self {
         let first = processes.sample();
         let quota = first.members().first().map_or(Ok(None), |member| ThrottlingLog::of_process(member.pid));
         let (threads, totals) = Default::default();
@@ -71,17 +71,17 @@ impl TierLog {
         self.threads.sample_states(threads);
     }
 
-    pub fn used(&self) -> TierUse {
+    pub fn used(&self) -> TierCpuUsage {
         self.last.since(&self.first)
     }
 
     /// The tier's name and series. Counting NUMA pages stops after `time_limit`.
-    pub fn finish(&self, time_limit: Option<Duration>) -> (String, Reading<Tier>) {
+    pub fn finish(&self, time_limit: Option<Duration>) -> (String, Reading<TierSeries>) {
         let tier = self.totals.iter().map(Result::as_ref).collect::<Result<Vec<_>, _>>().map(|totals| {
             let column = |figure: fn(&Totals) -> f64| totals.iter().map(|totals| figure(totals)).collect::<Vec<_>>();
             let times = column(|totals| totals.time);
             let (working, states) = self.threads.working();
-            Tier {
+            TierSeries {
                 times: ends(&times),
                 cpu: rate_of(&column(|totals| totals.cpu), &times),
                 run_queue: rate_of(&column(|totals| totals.run_queue), &times),

@@ -15,34 +15,31 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 use socket2::{Domain, Socket, Type};
 
-use crate::behaviour::{Act, Reply, Seen};
+use crate::behaviour::{ReplyAction, ScriptedReply, SeenRequest};
 
 const LISTENER: Token = Token(usize::MAX);
 const TIMER: Token = Token(usize::MAX - 1);
 
 #[derive(Clone, Copy, Debug)]
-// RENAME: KnownServerOptions
-pub struct Options {
+pub struct KnownServerOptions {
     pub address: SocketAddr,
     /// A CPU to pin to and busy-poll on, for times that are exact to microseconds.
     pub spin_on: Option<usize>,
     /// Whether to keep every request for [`KnownServer::stop`] to return.
-    // RENAME: keeps_requests
-    pub remembers: bool,
+    pub keeps_requests: bool,
 }
 
-impl Default for Options {
+impl Default for KnownServerOptions {
     fn default() -> Self {
-        Self { address: ([127, 0, 0, 1], 0).into(), spin_on: None, remembers: true }
+        Self { address: ([127, 0, 0, 1], 0).into(), spin_on: None, keeps_requests: true }
     }
 }
 
 /// A running known-answer server, which stops when dropped.
-// RENAME: KnownServer
-pub struct Server {
+pub struct KnownServer {
     pub address: SocketAddr,
     shared: Arc<SharedState>,
-    thread: Option<JoinHandle<io::Result<Vec<Seen>>>>,
+    thread: Option<JoinHandle<io::Result<Vec<SeenRequest>>>>,
 }
 
 #[derive(Default)]
@@ -51,12 +48,15 @@ struct SharedState {
     requests: AtomicUsize,
 }
 
-impl Server {
-    pub fn start(behaviour: impl FnMut(&Seen) -> Reply + Send + 'static) -> io::Result<Self> {
-        Self::start_with(Options::default(), behaviour)
+impl KnownServer {
+    pub fn start(behaviour: impl FnMut(&SeenRequest) -> ScriptedReply + Send + 'static) -> io::Result<Self> {
+        Self::start_with(KnownServerOptions::default(), behaviour)
     }
 
-    pub fn start_with(options: Options, behaviour: impl FnMut(&Seen) -> Reply + Send + 'static) -> io::Result<Self> {
+    pub fn start_with(
+        options: KnownServerOptions,
+        behaviour: impl FnMut(&SeenRequest) -> ScriptedReply + Send + 'static,
+    ) -> io::Result<Self> {
         descriptors::raise_limit();
         let socket = Socket::new(Domain::for_address(options.address), Type::STREAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;
@@ -80,14 +80,14 @@ impl Server {
     }
 
     /// Closes the listener and every connection, and returns what it saw.
-    pub fn stop(&mut self) -> io::Result<Vec<Seen>> {
+    pub fn stop(&mut self) -> io::Result<Vec<SeenRequest>> {
         self.shared.stop.store(true, Ordering::Relaxed);
         let joined = self.thread.take().map_or(Ok(Ok(Vec::new())), JoinHandle::join);
         joined.map_err(|_| io::Error::other("the known-answer server panicked"))?
     }
 }
 
-impl Drop for Server {
+impl Drop for KnownServer {
     fn drop(&mut self) {
         drop(self.stop());
     }
@@ -95,16 +95,16 @@ impl Drop for Server {
 
 fn serve(
     mut listener: TcpListener,
-    options: Options,
-    mut behaviour: impl FnMut(&Seen) -> Reply,
+    options: KnownServerOptions,
+    mut behaviour: impl FnMut(&SeenRequest) -> ScriptedReply,
     shared: &SharedState,
-) -> io::Result<Vec<Seen>> {
+) -> io::Result<Vec<SeenRequest>> {
     options.spin_on.map(|cpu| affinity::pin(&[cpu])).transpose()?;
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(256));
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     let timer = Timer::new(poll.registry(), TIMER)?;
     let (mut peers, mut accepted) = (HashMap::<usize, Peer>::new(), 0);
-    let (mut schedule, mut scheduled) = (BTreeMap::<(Duration, usize), (usize, Act)>::new(), 0);
+    let (mut schedule, mut scheduled) = (BTreeMap::<(Duration, usize), (usize, ReplyAction)>::new(), 0);
     let (start, mut seen_requests) = (Instant::now(), Vec::new());
 
     while !shared.stop.load(Ordering::Relaxed) {
@@ -124,13 +124,13 @@ fn serve(
             let Some(peer) = peers.get_mut(&connection) else { continue };
             let (at, is_open) = (start.elapsed(), peer.read() && peer.write());
             while let Some(bytes) = peer.next_request() {
-                let seen = Seen { at, connection, earlier: peer.requests - 1, bytes };
+                let seen = SeenRequest { at, connection, earlier: peer.requests - 1, bytes };
                 for (delay, act) in behaviour(&seen) {
                     scheduled += 1;
                     schedule.insert((at + delay, scheduled), (connection, act));
                 }
                 shared.requests.fetch_add(1, Ordering::Relaxed);
-                seen_requests.extend(options.remembers.then_some(seen));
+                seen_requests.extend(options.keeps_requests.then_some(seen));
             }
             if !is_open {
                 peers.remove(&connection);
@@ -152,7 +152,7 @@ struct Peer {
     input: Vec<u8>,
     output: Vec<u8>,
     /// What to do once the output is sent.
-    last: Option<Act>,
+    last: Option<ReplyAction>,
     requests: usize,
 }
 
@@ -173,9 +173,9 @@ impl Peer {
         })
     }
 
-    fn act(&mut self, act: Act) -> bool {
+    fn act(&mut self, act: ReplyAction) -> bool {
         match act {
-            Act::Send(bytes) => self.output.extend(bytes),
+            ReplyAction::Send(bytes) => self.output.extend(bytes),
             last => self.last = Some(last),
         }
         self.write()
@@ -184,7 +184,7 @@ impl Peer {
     fn write(&mut self) -> bool {
         loop {
             match (&self.last, self.output.is_empty()) {
-                (Some(Act::Flood(bytes)), true) => self.output.extend(bytes),
+                (Some(ReplyAction::Flood(bytes)), true) => self.output.extend(bytes),
                 (last, true) => return last.is_none(),
                 _ => {}
             }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use corewise_http::field::{decimal, members};
 
-use crate::Parts;
+use crate::RecordParts;
 
 /// The headers in which a proxy forwards its client's address, in order of precedence.
 const FORWARDING_HEADERS: [&str; 10] = [
@@ -75,7 +75,7 @@ fn forwarded<'a>(headers: &[(&[u8], &'a [u8])]) -> Option<Address<'a>> {
     })
 }
 
-impl Parts<'_> {
+impl RecordParts<'_> {
     /// Strips the client's port, and prefers a forwarded address, since behind a proxy every request has the same peer.
     #[inline]
     pub(crate) fn with_real_client(self) -> Self {

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use corewise_http::field::decimal;
-use corewise_model::skip::{Gap, Skip};
+use corewise_model::skip::{MissingData, SkipReason};
 
 use crate::client::Address;
 use crate::record::split_url;
 use crate::text::{count, method_and_target, present, standard_method, status, word};
 use crate::time::{self, ParsedTime};
-use crate::{Parts, Record, placeholder};
+use crate::{Record, RecordParts, placeholder};
 
 const MAX_HEADERS: usize = 1000;
 
@@ -98,7 +98,7 @@ impl From<EntrySlot> for EntryField {
 type Text<'a> = Cow<'a, [u8]>;
 
 /// A request, and the data that its recording lacked.
-pub(crate) type ParsedRecord = (Record, [Option<Gap>; 2]);
+pub(crate) type ParsedRecord = (Record, [Option<MissingData>; 2]);
 
 #[derive(Default)]
 pub(crate) struct RequestEntry<'a> {
@@ -169,19 +169,20 @@ impl<'a> RequestEntry<'a> {
     }
 
     /// Builds the record. A request with no logged method is a GET.
-    pub fn finish(&self) -> Result<ParsedRecord, Skip> {
+    pub fn finish(&self) -> Result<ParsedRecord, SkipReason> {
         let (time, precision) = self.stamp()?;
         if self.headers.len() > MAX_HEADERS {
-            return Err(Skip::HeadTooLarge);
+            return Err(SkipReason::HeadTooLarge);
         }
         let (method, target) = self.method_and_target();
         let real_target = placeholder::strip_from_target(&target);
         let has_placeholder = self.had_placeholder || real_target.is_some();
-        let gaps = [method.is_none().then_some(Gap::Method), has_placeholder.then_some(Gap::Placeholder)];
+        let gaps =
+            [method.is_none().then_some(MissingData::Method), has_placeholder.then_some(MissingData::Placeholder)];
         // The last field of a format string includes any trailing text of the line.
         let first_word = |slot| self.get(slot).map(|mut value| word(&mut value));
         let headers: Vec<_> = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        let parts = Parts {
+        let parts = RecordParts {
             time,
             client: self.get(EntrySlot::Client).unwrap_or_default(),
             connection: first_word(EntrySlot::Connection).and_then(count),
@@ -193,12 +194,13 @@ impl<'a> RequestEntry<'a> {
             status: first_word(EntrySlot::Status).and_then(status),
             size: first_word(EntrySlot::Size).and_then(count),
         };
-        let parts = self.known_client.map_or_else(|| parts.with_real_client(), |client| Parts { client, ..parts });
+        let parts =
+            self.known_client.map_or_else(|| parts.with_real_client(), |client| RecordParts { client, ..parts });
         Ok((Record::new(parts)?.with_precision(precision), gaps))
     }
 
     /// The body, if it is complete. Loggers truncate long bodies, mask parts of them, and write `{}` for a GET.
-    fn body(&self, method: Option<&[u8]>) -> Result<&[u8], Skip> {
+    fn body(&self, method: Option<&[u8]>) -> Result<&[u8], SkipReason> {
         let Some(body) = self.get(EntrySlot::Body) else { return Ok(self.checked_body.as_deref().unwrap_or_default()) };
         let is_complete = match self.header("content-length").and_then(count) {
             Some(length) => length == body.len() as u64,
@@ -206,20 +208,20 @@ impl<'a> RequestEntry<'a> {
             None if let Some(length) = self.get(EntrySlot::BodyLength).and_then(count) => length == body.len() as u64,
             None => !placeholder::is_in_body(body),
         };
-        is_complete.then_some(body).ok_or(Skip::Incomplete)
+        is_complete.then_some(body).ok_or(SkipReason::Incomplete)
     }
 
-    pub fn stamp(&self) -> Result<ParsedTime, Skip> {
+    pub fn stamp(&self) -> Result<ParsedTime, SkipReason> {
         let (clock, date) = (self.get(EntrySlot::Time), self.get(EntrySlot::Date));
         let stamp = match (self.time.map_or_else(|| time::read(clock.unwrap_or_default()), Ok), date) {
-            (Err(Skip::BadTime), Some(date)) => {
+            (Err(SkipReason::BadTime), Some(date)) => {
                 time::read(&clock.map_or(date.to_vec(), |clock| [date, clock].join(&b' ')))?
             }
             (stamp, _) => stamp?,
         };
         self.get(EntrySlot::Fraction)
             .map_or(Some(stamp), |digits| time::with_fraction(stamp.0, digits))
-            .ok_or(Skip::BadTime)
+            .ok_or(SkipReason::BadTime)
     }
 
     fn method_and_target(&self) -> (Option<&[u8]>, Text<'_>) {

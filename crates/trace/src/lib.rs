@@ -29,11 +29,11 @@ mod time;
 
 pub use anonymize::Anonymizer;
 pub use detect::is_recording;
-pub use format::Writer;
+pub use format::TraceWriter;
 pub use log::LogFormat;
-pub use moment::Moment;
+pub use moment::RecordingTime;
 pub use notes::ReadNotes;
-pub use record::{Parts, Record};
-pub use recording::{Options, Recording};
+pub use record::{Record, RecordParts};
+pub use recording::{ReadOptions, Recording};
 pub use request_type::request_type;
-pub use summary::Survey;
+pub use summary::TraceSummarizer;

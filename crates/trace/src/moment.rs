@@ -12,13 +12,12 @@ use jiff::Timestamp;
 use crate::calendar::{self, DateOrder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: RecordingTime
-pub enum Moment {
+pub enum RecordingTime {
     At(Timestamp),
     AfterStart(Span),
 }
 
-impl Moment {
+impl RecordingTime {
     pub fn resolve(self, start: Timestamp) -> Timestamp {
         match self {
             Self::At(time) => time,
@@ -27,7 +26,7 @@ impl Moment {
     }
 }
 
-impl FromStr for Moment {
+impl FromStr for RecordingTime {
     type Err = BadInput;
 
     /// A time with no zone is UTC, as `trace info` prints them.
@@ -57,7 +56,7 @@ fn offset(text: &str) -> Option<Duration> {
     }
 }
 
-impl fmt::Display for Moment {
+impl fmt::Display for RecordingTime {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::At(time) => time.fmt(out),
@@ -66,4 +65,4 @@ impl fmt::Display for Moment {
     }
 }
 
-stored_as_text!(Moment);
+stored_as_text!(RecordingTime);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::skip::{Gap, Skip};
+use corewise_model::skip::{MissingData, SkipReason};
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
@@ -19,9 +19,9 @@ const MAX_SKIPPED_SHARE: f64 = 0.05;
 #[derive(Clone, Debug, Default)]
 pub struct ReadNotes {
     formats: Vec<&'static str>,
-    skipped: BTreeMap<Skip, (u64, String)>,
+    skipped: BTreeMap<SkipReason, (u64, String)>,
     /// Each kind of missing data, with its count and where it first occurred.
-    gaps: BTreeMap<Gap, (u64, String)>,
+    gaps: BTreeMap<MissingData, (u64, String)>,
     truncated_files: Vec<String>,
     pub(crate) requests: u64,
     pub(crate) silence: Silence,
@@ -34,7 +34,7 @@ impl ReadNotes {
     }
 
     /// Each reason with its count and its first example.
-    pub fn skipped(&self) -> impl Iterator<Item = (Skip, u64, &str)> {
+    pub fn skipped(&self) -> impl Iterator<Item = (SkipReason, u64, &str)> {
         self.skipped.iter().map(|(&reason, (count, example))| (reason, *count, example.as_str()))
     }
 
@@ -50,7 +50,7 @@ impl ReadNotes {
         doubts.extend(unnamed.map(|reason| Doubt::much_skipped(share, reason)));
         for (&gap, (count, place)) in &self.gaps {
             // A few damaged lines in a log of a known layout are no cause for doubt.
-            if gap != Gap::Fields || *count as f64 > MAX_SKIPPED_SHARE * self.requests as f64 {
+            if gap != MissingData::Fields || *count as f64 > MAX_SKIPPED_SHARE * self.requests as f64 {
                 doubts.push(Doubt::missing_data(gap, *count, place));
             }
         }
@@ -59,8 +59,9 @@ impl ReadNotes {
 
     /// The error for a recording that gave no request.
     pub(crate) fn no_request_error(&self, name: &str) -> BadInput {
-        let most_common =
-            self.skipped().max_by_key(|&(reason, count, _)| (!reason.is_background(), reason != Skip::NotHttp, count));
+        let most_common = self
+            .skipped()
+            .max_by_key(|&(reason, count, _)| (!reason.is_background(), reason != SkipReason::NotHttp, count));
         BadInput(match most_common {
             Some((reason, _, example)) => {
                 format!("found no request in {name}, only {reason}. {}\n{example}", reason.remedy())
@@ -87,7 +88,7 @@ impl ReadNotes {
     #[inline]
     pub(crate) fn note_entry(
         &mut self,
-        outcome: Result<ParsedRecord, Skip>,
+        outcome: Result<ParsedRecord, SkipReason>,
         place: impl Display,
         text: &[u8],
     ) -> Option<Record> {
@@ -98,7 +99,7 @@ impl ReadNotes {
         Some(record)
     }
 
-    pub(crate) fn skip(&mut self, reason: Skip, place: impl Display, text: &[u8]) {
+    pub(crate) fn skip(&mut self, reason: SkipReason, place: impl Display, text: &[u8]) {
         let (count, _) = self.skipped.entry(reason).or_insert_with(|| (0, format!("{place}: {}", printable(text))));
         *count += 1;
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use jiff::Timestamp;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -29,8 +29,7 @@ const FRAMING_HEADERS: [&str; 11] = [
 
 /// The unchecked parts of a request, as a recording has them. Unknown parts are empty.
 #[derive(Clone, Copy, Debug, Default)]
-// RENAME: RecordParts
-pub struct Parts<'a> {
+pub struct RecordParts<'a> {
     pub time: Timestamp,
     pub client: &'a [u8],
     pub connection: Option<u64>,
@@ -73,18 +72,18 @@ pub struct Record {
 impl Record {
     /// Percent-encodes what a target may not hold, blanks control characters in header values, and leaves out
     /// framing headers and those with no valid name.
-    pub fn new(parts: Parts) -> Result<Self, Skip> {
+    pub fn new(parts: RecordParts) -> Result<Self, SkipReason> {
         let method = parts.method;
         let (authority, target) = split_url(parts.target);
         let header_bytes: usize = parts.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
         if !is_token(method) || method.len() > MAX_METHOD_BYTES || method == b"PRI" || parts.target.is_empty() {
-            return Err(Skip::BadRequest);
+            return Err(SkipReason::BadRequest);
         } else if method.eq_ignore_ascii_case(b"CONNECT") {
-            return Err(Skip::Tunnel);
+            return Err(SkipReason::Tunnel);
         } else if target.len() + header_bytes > MAX_HEAD_BYTES {
-            return Err(Skip::HeadTooLarge);
+            return Err(SkipReason::HeadTooLarge);
         } else if parts.body.len() > MAX_BODY_BYTES {
-            return Err(Skip::BodyTooLarge);
+            return Err(SkipReason::BodyTooLarge);
         }
         let client = &parts.client[..parts.client.len().min(MAX_NAME_BYTES)];
         let host = plain_host(authority.unwrap_or(parts.host));
@@ -99,11 +98,11 @@ impl Record {
         parts.headers.iter().for_each(|(name, value)| push_header(&mut text, name, value));
         ends[4] = text.len() as u32;
         if (ends[4] - ends[2]) as usize > MAX_HEAD_BYTES {
-            return Err(Skip::HeadTooLarge);
+            return Err(SkipReason::HeadTooLarge);
         }
         text.extend_from_slice(parts.body);
         let status = parts.status.filter(|status| (100..1000).contains(status));
-        let Parts { time, connection, size, .. } = parts;
+        let RecordParts { time, connection, size, .. } = parts;
         Ok(Self { time, connection, status, size, precision: TimePrecision::Exact, text, ends })
     }
 
@@ -163,9 +162,9 @@ impl Record {
         Self { precision, ..self }
     }
 
-    pub(crate) fn push_body(&mut self, bytes: &[u8]) -> Result<(), Skip> {
+    pub(crate) fn push_body(&mut self, bytes: &[u8]) -> Result<(), SkipReason> {
         if self.body().len() + bytes.len() > MAX_BODY_BYTES {
-            return Err(Skip::BodyTooLarge);
+            return Err(SkipReason::BodyTooLarge);
         }
         self.text.extend_from_slice(bytes);
         Ok(())

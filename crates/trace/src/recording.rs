@@ -4,13 +4,13 @@ use std::io::Read;
 use std::path::Path;
 
 use corewise_model::refuse;
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use corewise_model::text::BadInput;
 use jiff::Timestamp;
 
 use crate::input::Input;
 use crate::order::{Merger, Sorter, Spreader};
-use crate::{LogFormat, Moment, ReadNotes, Record, detect};
+use crate::{LogFormat, ReadNotes, Record, RecordingTime, detect};
 
 /// The size of the sort window: about 200,000 lines of a Combined log.
 const SORT_WINDOW_BYTES: usize = 64 << 20;
@@ -18,13 +18,12 @@ const SORT_WINDOW_BYTES: usize = 64 << 20;
 const MAX_FILES: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: ReadOptions
-pub struct Options {
+pub struct ReadOptions {
     /// The format string of a log whose layout is not well known.
     pub log_format: Option<LogFormat>,
-    pub since: Option<Moment>,
+    pub since: Option<RecordingTime>,
     /// The exclusive end of the time range.
-    pub until: Option<Moment>,
+    pub until: Option<RecordingTime>,
 }
 
 /// An iterator over the records of a recording. It ends after the first error.
@@ -44,7 +43,7 @@ pub struct Recording {
 impl Recording {
     /// `-` is standard input. A recording with no request is an error that gives the reason, but the range from `since`
     /// to `until` may be empty.
-    pub fn open(files: &[impl AsRef<Path>], options: &Options) -> Result<Self, BadInput> {
+    pub fn open(files: &[impl AsRef<Path>], options: &ReadOptions) -> Result<Self, BadInput> {
         if files.len() > MAX_FILES {
             return refuse!("1,000 files at once is the limit; store them as traces in batches with `trace import`");
         }
@@ -57,11 +56,11 @@ impl Recording {
     }
 
     /// Like [`Self::open`], for any stream of bytes. `name` is used in messages.
-    pub fn read(name: &str, bytes: impl Read + Send + 'static, options: &Options) -> Result<Self, BadInput> {
+    pub fn read(name: &str, bytes: impl Read + Send + 'static, options: &ReadOptions) -> Result<Self, BadInput> {
         Self::of_inputs(vec![Input::of_stream(name, Box::new(bytes))?], options)
     }
 
-    fn of_inputs(inputs: Vec<Input>, options: &Options) -> Result<Self, BadInput> {
+    fn of_inputs(inputs: Vec<Input>, options: &ReadOptions) -> Result<Self, BadInput> {
         let name = match &inputs[..] {
             [only] => only.name.clone(),
             all => format!("the {} files", all.len()),
@@ -96,7 +95,7 @@ impl Recording {
         &self.notes
     }
 
-    fn apply_time_range(&mut self, options: &Options) -> Result<(), BadInput> {
+    fn apply_time_range(&mut self, options: &ReadOptions) -> Result<(), BadInput> {
         self.until = options.until.map(|until| until.resolve(self.start));
         let Some(since) = options.since.map(|since| since.resolve(self.start)) else { return Ok(()) };
         if let Some(until) = self.until.filter(|&until| until <= since) {
@@ -118,7 +117,11 @@ impl Recording {
                     return Ok(Some(record));
                 }
                 let request = format!("{} {}", record.method(), record.target());
-                notes.skip(Skip::OutOfOrder, format_args!("{}, after {sorted_to}", record.time), request.as_bytes());
+                notes.skip(
+                    SkipReason::OutOfOrder,
+                    format_args!("{}, after {sorted_to}", record.time),
+                    request.as_bytes(),
+                );
             }
             Ok::<_, BadInput>(None)
         })?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use corewise_model::results::trace::{Group, Sizes, TraceInfo, Traffic};
+use corewise_model::results::trace::{RequestGroup, ResponseSizes, TraceInfo, TraceRate};
 use hdrhistogram::Histogram;
 use jiff::Timestamp;
 
@@ -19,8 +19,7 @@ const MAX_STEPS: u64 = 90;
 const STEP_SECONDS: [u64; 12] = [2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
 
 #[derive(Default)]
-// RENAME: TraceSummarizer
-pub struct Survey {
+pub struct TraceSummarizer {
     span: Option<(Timestamp, Timestamp)>,
     /// The last time after spreading. The rate needs it, because a log of two seconds spans only one as recorded.
     latest: Timestamp,
@@ -35,7 +34,7 @@ pub struct Survey {
     rates: RateSeries,
 }
 
-impl Survey {
+impl TraceSummarizer {
     /// Records must come in time order.
     pub fn add(&mut self, record: &Record) {
         let time = record.recorded_time();
@@ -69,15 +68,22 @@ impl Survey {
     }
 
     /// None if there was no record.
-    // RENAME: finish
-    pub fn conclude(self, notes: &ReadNotes) -> Option<TraceInfo> {
+    pub fn finish(self, notes: &ReadNotes) -> Option<TraceInfo> {
         let (first_time, last_time) = self.span?;
         let span_seconds = last_time.duration_since(first_time).as_secs_f64();
         let elapsed = self.latest.duration_since(first_time).as_secs_f64();
         let RateSeries { step, counts, peak: (peak, peak_second), .. } = self.rates;
         let sizes = self.sizes.zip(self.all.mean_size()).map(|(sizes, mean)| {
             let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| sizes.value_at_quantile(share).min(self.largest));
-            Sizes { responses: self.all.with_size, total: self.all.bytes, mean, p50, p90, p99, max: self.largest }
+            ResponseSizes {
+                responses: self.all.with_size,
+                total: self.all.bytes,
+                mean,
+                p50,
+                p90,
+                p99,
+                max: self.largest,
+            }
         });
         Some(TraceInfo {
             format: notes.format(),
@@ -86,7 +92,7 @@ impl Survey {
             first_time,
             last_time,
             span_seconds,
-            rate: Traffic {
+            rate: TraceRate {
                 mean: (elapsed > 0.0).then(|| (self.all.requests - 1) as f64 / elapsed).filter(|&mean| mean > 0.0),
                 peak,
                 peak_time: Timestamp::from_second(first_time.as_second() + peak_second as i64).ok()?,
@@ -144,14 +150,17 @@ impl GroupedSums {
         }
     }
 
-    fn most_common(self) -> Vec<Group> {
+    fn most_common(self) -> Vec<RequestGroup> {
         let mut named: Vec<_> = self.named.into_iter().collect();
         named.sort_by(|(a, one), (b, other)| other.requests.cmp(&one.requests).then(a.cmp(b)));
         let rest = named.split_off(named.len().min(MAX_LISTED));
         let other = rest.iter().fold(self.other, |all, (_, sum)| all.plus(*sum));
         named.extend((other.requests > 0).then(|| (OTHER.to_owned(), other)));
-        let group =
-            |(name, sum): (String, RequestSums)| Group { name, requests: sum.requests, mean_size: sum.mean_size() };
+        let group = |(name, sum): (String, RequestSums)| RequestGroup {
+            name,
+            requests: sum.requests,
+            mean_size: sum.mean_size(),
+        };
         named.into_iter().map(group).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Parses the timestamps in recordings. One with no zone is taken as UTC.
 
 use corewise_http::field::decimal;
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -18,7 +18,7 @@ const MONTHS: [&[u8; 3]; 12] =
 
 /// Parses `10/Feb/2012:16:42:07 -0500`, a Unix time, or a date and time that [`calendar`] knows.
 #[inline]
-pub(crate) fn read(text: &[u8]) -> Result<ParsedTime, Skip> {
+pub(crate) fn read(text: &[u8]) -> Result<ParsedTime, SkipReason> {
     common_log_time(text).or_else(|| unix_time(text)).map_or_else(|| written(text), Ok)
 }
 
@@ -27,16 +27,16 @@ pub(crate) fn parse(text: &[u8]) -> Option<ParsedTime> {
     read(text).ok()
 }
 
-fn written(text: &[u8]) -> Result<ParsedTime, Skip> {
-    let text = str::from_utf8(text).ok().filter(|text| text.len() >= MIN_BYTES).ok_or(Skip::BadTime)?;
+fn written(text: &[u8]) -> Result<ParsedTime, SkipReason> {
+    let text = str::from_utf8(text).ok().filter(|text| text.len() >= MIN_BYTES).ok_or(SkipReason::BadTime)?;
     if let Ok(time) = text.parse::<Timestamp>() {
-        return stamp(time, text.contains(['.', ','])).ok_or(Skip::BadTime);
+        return stamp(time, text.contains(['.', ','])).ok_or(SkipReason::BadTime);
     }
     let written = match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| calendar::parse(text, order)) {
-        [Some(one), Some(other)] if one != other && one.has_minutes => return Err(Skip::AmbiguousDate),
+        [Some(one), Some(other)] if one != other && one.has_minutes => return Err(SkipReason::AmbiguousDate),
         [one, other] => one.or(other).filter(|written| written.has_minutes),
     };
-    written.and_then(|written| stamp(written.timestamp()?, written.has_fraction)).ok_or(Skip::BadTime)
+    written.and_then(|written| stamp(written.timestamp()?, written.has_fraction)).ok_or(SkipReason::BadTime)
 }
 
 fn stamp(time: Timestamp, has_fraction: bool) -> Option<ParsedTime> {

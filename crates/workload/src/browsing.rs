@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::page::{Page, Script, ThinkTime};
 use crate::pick::{Pick, Picker, by_weight};
-use crate::sequences::Turns;
+use crate::sequences::Sequences;
 use crate::site::spec::Site;
 use crate::site::{fileset, support};
 use crate::step::Step;
@@ -127,7 +127,7 @@ impl ThinkingPositions {
 
 impl Navigator {
     /// `returning` is whether a visitor thinks after the last page too.
-    pub fn new(browsing: &Browsing, returning: bool, sequences: &Turns) -> Result<Self, BadInput> {
+    pub fn new(browsing: &Browsing, returning: bool, sequences: &Sequences) -> Result<Self, BadInput> {
         match browsing {
             Browsing::Static(site) => fileset::Pages::new(*site).map(|pages| Self::Static(pages.into())),
             Browsing::Support { site, replaced } => Ok(Self::Support(support::Pages::new(*site, *replaced).into())),

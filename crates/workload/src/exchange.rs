@@ -1,6 +1,6 @@
 //! Requests that are built at send time, or whose responses are inspected.
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use memchr::memmem;
 
 use crate::cookies::CookieJar;
@@ -78,15 +78,20 @@ impl Exchanges {
 }
 
 impl Exchange {
-    pub fn check(&self, step: &PreparedStep, status: u16) -> Result<(), Fault> {
+    pub fn check(&self, step: &PreparedStep, status: u16) -> Result<(), FailureCause> {
         step.check_status(status)?;
         let matches = self.expected.iter().any(|text| text.is_empty() || memmem::find(&self.body, text).is_some())
             && step.content.is_none_or(|content| content.matches(&self.body));
-        matches.then_some(()).ok_or(Fault::Content)
+        matches.then_some(()).ok_or(FailureCause::Content)
     }
 
     /// Binds the captured values. Those from headers are in `bindings` already, as raw text.
-    pub fn capture(&self, step: &PreparedStep, values: &ValueGenerator, bindings: &mut Bindings) -> Result<(), Fault> {
+    pub fn capture(
+        &self,
+        step: &PreparedStep,
+        values: &ValueGenerator,
+        bindings: &mut Bindings,
+    ) -> Result<(), FailureCause> {
         for capture in &step.captures {
             let page = self.encoded.bytes.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
             let header = bindings.captured_mut(capture.index).take();
@@ -95,7 +100,7 @@ impl Exchange {
                 key.write(&mut filled, &|value_ref, encoding, out| values.write(bindings, value_ref, encoding, out));
                 filled
             };
-            let value = capture.find(page, header, &self.body, fill).ok_or(Fault::Content)?;
+            let value = capture.find(page, header, &self.body, fill).ok_or(FailureCause::Content)?;
             *bindings.captured_mut(capture.index) = Some(value);
         }
         Ok(())

@@ -26,7 +26,7 @@ mod visitors;
 use std::borrow::Cow;
 use std::fmt;
 
-use corewise_model::load::{Scale, Unit};
+use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::units::{Span, readable_number};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
@@ -34,9 +34,9 @@ use serde::{Deserialize, Serialize};
 use crate::browsing::Browsing;
 pub use crate::independent::Requests;
 use crate::recording::Playlist;
-use crate::request::Template;
+use crate::request::SharedRequestOptions;
 use crate::schedule::Arrivals;
-use crate::site::{Served, fileset, support};
+use crate::site::{ServedSite, fileset, support};
 use crate::step::{ALL, Step};
 use crate::values::Variable;
 
@@ -49,9 +49,9 @@ pub struct Workload {
     pub traffic: Traffic,
     pub variables: Vec<Variable>,
     /// What a started stack serves.
-    pub site: Served,
+    pub site: ServedSite,
     /// The headers and connection mode that all requests share.
-    pub template: Template,
+    pub template: SharedRequestOptions,
     /// Statuses that are ok besides 2xx and 304.
     pub expect_status: Vec<u16>,
     pub timeout: Span,
@@ -137,11 +137,15 @@ impl Workload {
         if let Traffic::Visits(visits) = &self.traffic { visits.browsing.means().requests } else { 1.0 }
     }
 
-    pub fn scale(&self) -> Scale {
+    pub fn scale(&self) -> LoadScale {
         let visits = match &self.traffic {
-            Traffic::Requests(_) => return Scale::REQUESTS,
+            Traffic::Requests(_) => return LoadScale::REQUESTS,
             Traffic::Recorded(playlist) => {
-                return Scale { unit: Unit::Speed, requests_per_level: playlist.recorded.peak_rate, ..Scale::REQUESTS };
+                return LoadScale {
+                    unit: LoadUnit::Speed,
+                    requests_per_level: playlist.recorded.peak_rate,
+                    ..LoadScale::REQUESTS
+                };
             }
             Traffic::Visits(visits) => visits,
         };
@@ -150,12 +154,22 @@ impl Workload {
         // Without think time a user's rate depends on the server, so users would be no unit of load.
         if !visits.counts_users || round == 0.0 {
             let cycle = Span::from_secs(length);
-            return Scale { unit: Unit::VisitsPerSecond, requests_per_level: means.requests, cycle, think_time: None };
+            return LoadScale {
+                unit: LoadUnit::VisitsPerSecond,
+                requests_per_level: means.requests,
+                think_cycle: cycle,
+                think_time: None,
+            };
         }
         // All users begin at the first page of a script, so its mix is right only after a whole visit.
         let pages = if let Browsing::Scripts { .. } = visits.browsing { 1.0 } else { means.pages };
         let [cycle, think_time] = [pages, means.pages].map(|pages| Span::from_secs(round / pages));
-        Scale { unit: Unit::Users, requests_per_level: means.requests / round, cycle, think_time: Some(think_time) }
+        LoadScale {
+            unit: LoadUnit::Users,
+            requests_per_level: means.requests / round,
+            think_cycle: cycle,
+            think_time: Some(think_time),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use rand_pcg::Pcg64Mcg;
 
 use crate::cookies::CookieJar;
@@ -96,7 +96,7 @@ impl Source for RequestMix {
     }
 
     #[inline]
-    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault> {
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause> {
         match self.exchange(request).map(|id| self.exchanges.get(id)) {
             None => self.steps[request.id].check_status(status),
             Some(exchange) => exchange.check(&self.steps[exchange.step], status),

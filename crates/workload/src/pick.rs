@@ -8,7 +8,7 @@ use rand_distr::weighted::WeightedAliasIndex;
 use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 
-use crate::sequences::{Cursor, Turns};
+use crate::sequences::{Cursor, Sequences};
 
 /// The name of the sequence of a list's entries or sessions. It cannot clash with the name of a value.
 pub(crate) const ENTRIES: &str = "(entries)";
@@ -27,7 +27,7 @@ impl Pick {
         weights.iter().map(|weight| weight / whole).collect()
     }
 
-    pub(crate) fn picker(&self, count: usize, sequences: &Turns) -> Result<Picker, BadInput> {
+    pub(crate) fn picker(&self, count: usize, sequences: &Sequences) -> Result<Picker, BadInput> {
         Ok(match self {
             Self::ByWeight(weights) => Picker::ByWeight(by_weight(weights.iter().copied())?.into()),
             Self::InTurn if count == 1 => Picker::from_first(count),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::text::BadInput;
 use jiff::Timestamp;
 use regex::bytes::Regex;
@@ -12,8 +12,8 @@ use crate::cookies::{self, CookieJar, RequestUrl};
 use crate::interpolation::ValueRef;
 use crate::interpolation::{Encoding, Interpolated};
 use crate::request::{
-    EncodedRequest, HIDDEN_VALUE, Origin, Template, end_with_body, is_idempotent, is_success, method_and_path,
-    takes_body,
+    EncodedRequest, HIDDEN_VALUE, Origin, SharedRequestOptions, end_with_body, is_idempotent, is_success,
+    method_and_path, takes_body,
 };
 use crate::site::content::Content;
 use crate::step::Step;
@@ -43,7 +43,7 @@ pub struct PreparedStep {
 
 /// What the steps of a trial share.
 pub struct TrialContext<'a> {
-    pub template: &'a Template,
+    pub template: &'a SharedRequestOptions,
     pub expect_status: &'a [u16],
     pub origin: Origin<'a>,
     pub is_probe: bool,
@@ -140,9 +140,9 @@ impl PreparedStep {
     }
 
     #[inline]
-    pub fn check_status(&self, status: u16) -> Result<(), Fault> {
+    pub fn check_status(&self, status: u16) -> Result<(), FailureCause> {
         let is_ok = (self.accepts_success && is_success(status)) || self.statuses.contains(&status);
-        is_ok.then_some(()).ok_or(Fault::Status)
+        is_ok.then_some(()).ok_or(FailureCause::Status)
     }
 
     /// Replaces `out` with the request. Once that and `scratch` have grown to its size, nothing is allocated.

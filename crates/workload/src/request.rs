@@ -61,8 +61,7 @@ pub(crate) fn end_with_body(out: &mut Vec<u8>, body: &[u8], has_content_length: 
 
 /// What the user sets for all requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME: SharedRequestOptions
-pub struct Template {
+pub struct SharedRequestOptions {
     /// Headers that replace a step's own of the same name.
     pub headers: Vec<Header>,
     pub new_connection: bool,

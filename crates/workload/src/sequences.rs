@@ -20,10 +20,9 @@ const CLAIM_GROWTH: u64 = 4096;
 
 /// The first unused position of each sequence, by the sequence's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: SequencePositions
-pub struct Positions(BTreeMap<String, u64>);
+pub struct SequencePositions(BTreeMap<String, u64>);
 
-impl Positions {
+impl SequencePositions {
     /// Moves each position to `other`'s where that is further on. Returns whether any moved.
     pub fn advance_to(&mut self, other: &Self) -> bool {
         let is_further = |(name, position): &(&String, &u64)| **position > self.of(name);
@@ -39,9 +38,8 @@ impl Positions {
 }
 
 /// One generator's view of all sequences in one trial.
-// RENAME: Sequences
-pub struct Turns {
-    start: Positions,
+pub struct Sequences {
+    start: SequencePositions,
     shares: Vec<LoadShare>,
     by_name: Mutex<BTreeMap<String, Arc<Sequence>>>,
 }
@@ -64,21 +62,21 @@ impl Sequence {
     }
 }
 
-impl Default for Turns {
+impl Default for Sequences {
     /// The sequences of a single generator at the start of a run.
     fn default() -> Self {
-        Self::new(Positions::default(), [LoadShare::WHOLE])
+        Self::new(SequencePositions::default(), [LoadShare::WHOLE])
     }
 }
 
-impl Turns {
+impl Sequences {
     /// Continues from `start`, for a generator whose event loops have these `shares`.
-    pub fn new(start: Positions, shares: impl IntoIterator<Item = LoadShare>) -> Self {
+    pub fn new(start: SequencePositions, shares: impl IntoIterator<Item = LoadShare>) -> Self {
         Self { start, shares: shares.into_iter().collect(), by_name: Mutex::default() }
     }
 
     /// Where the next trial must start so as to repeat nothing that this generator has taken so far.
-    pub fn reached(&self) -> Positions {
+    pub fn reached(&self) -> SequencePositions {
         let mut reached = self.start.clone();
         for (name, sequence) in self.by_name.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             let last = sequence.claimed.load(Relaxed).checked_sub(1);
@@ -159,10 +157,11 @@ mod tests {
 
     #[test]
     fn uneven_loops_use_every_row_once_and_the_next_trial_goes_on() {
-        let sequences = Turns::new(Positions::default(), (0..2).map(|index| LoadShare { index, width: 1, of: 2 }));
+        let sequences =
+            Sequences::new(SequencePositions::default(), (0..2).map(|index| LoadShare { index, width: 1, of: 2 }));
         let (mut quick, mut slow) = (sequences.cursor("user", 10), sequences.cursor("user", 10));
         assert_eq!([quick.next(), quick.next(), quick.next(), slow.next(), quick.next()], [0, 1, 2, 3, 4]);
-        let next = Turns::new(sequences.reached(), [LoadShare::WHOLE]);
+        let next = Sequences::new(sequences.reached(), [LoadShare::WHOLE]);
         assert_eq!(take(&next.cursor("user", 10), 7), [5, 6, 7, 8, 9, 0, 1]);
         assert_eq!(take(&next.cursor("other", 10), 1), [0]);
     }
@@ -170,11 +169,11 @@ mod tests {
     #[test]
     fn generators_and_their_threads_share_no_row_and_skip_few() {
         const ROWS: usize = 50_000;
-        let (mut positions, mut all) = (Positions::default(), Vec::new());
+        let (mut positions, mut all) = (SequencePositions::default(), Vec::new());
         for _ in 0..3 {
             let shares = [(0, 2), (2, 1), (3, 2)].map(|(index, width)| LoadShare { index, width, of: 5 });
             let generators =
-                [vec![shares[0], shares[2]], vec![shares[1]]].map(|own| Turns::new(positions.clone(), own));
+                [vec![shares[0], shares[2]], vec![shares[1]]].map(|own| Sequences::new(positions.clone(), own));
             std::thread::scope(|scope| {
                 let threads = [(0, 3 * ROWS), (0, ROWS), (1, ROWS)].map(|(generator, rows)| {
                     let cursor = generators[generator].cursor("id", usize::MAX);

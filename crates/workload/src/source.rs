@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::recording::Fidelity;
 
 use crate::request::EncodedRequest;
@@ -81,7 +81,7 @@ pub trait Source {
     fn discarded(&mut self, _request: &ScheduledRequest, _count: usize) {}
 
     /// Checks whether the complete response is ok.
-    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault>;
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause>;
 
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects;
 

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::recording::Fidelity;
 use corewise_model::text::BadInput;
@@ -18,7 +18,7 @@ use crate::recording::Playlist;
 use crate::recording::replayer::{ReplayParams, Replayer};
 use crate::request::{EncodedRequest, Origin};
 use crate::schedule::{LoadShare, Schedule};
-use crate::sequences::Turns;
+use crate::sequences::Sequences;
 use crate::source::{Completion, EndEffects, ScheduledRequest, Source};
 use crate::step::Step;
 use crate::values::ValueGenerator;
@@ -46,7 +46,7 @@ impl Workload {
     pub fn source_factory<'a>(
         &'a self,
         origin: Origin<'a>,
-        sequences: &Turns,
+        sequences: &Sequences,
         load: Load,
         segment: Option<usize>,
     ) -> Result<SourceFactory<'a>, BadInput> {
@@ -173,7 +173,7 @@ impl Source for AnySource {
     }
 
     #[inline]
-    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault> {
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause> {
         delegate!(&mut self.0, source => source.check(request, status))
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::interpolation::{Encoding, ValueRef};
 use crate::pick::Picker;
 use crate::rows::Rows;
-use crate::sequences::Turns;
+use crate::sequences::Sequences;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
@@ -52,7 +52,7 @@ impl Value {
 }
 
 impl Variable {
-    fn picker(&self, sequences: &Turns) -> Picker {
+    fn picker(&self, sequences: &Sequences) -> Picker {
         let count = match &self.set {
             ValueSet::Numbers { count, .. } => *count,
             ValueSet::List(values) => values.len(),
@@ -89,7 +89,7 @@ impl Bindings {
 }
 
 impl ValueGenerator {
-    pub fn new(variables: &[Variable], sequences: &Turns) -> Self {
+    pub fn new(variables: &[Variable], sequences: &Sequences) -> Self {
         Self {
             pickers: variables.iter().map(|variable| variable.picker(sequences)).collect(),
             variables: variables.into(),

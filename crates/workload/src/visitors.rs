@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
@@ -248,7 +248,7 @@ impl Source for Visitors {
         self.exchanges.append_body(request.id, bytes);
     }
 
-    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault> {
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause> {
         let exchange = self.exchanges.get(request.id);
         exchange.check(&self.steps[exchange.step], status)?;
         exchange.capture(&self.steps[exchange.step], &self.values, &mut self.visitors[request.client].bindings)

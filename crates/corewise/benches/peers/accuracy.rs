@@ -1,15 +1,17 @@
 //! corewise's figures against the truth, over real sockets to the known-answer server.
 
 use corewise_testkit::behaviour::{exponential, instant};
-use corewise_testkit::server::{Options, Server};
+use corewise_testkit::server::{KnownServer, KnownServerOptions};
 
 use crate::harness::{BenchResult, Harness, met_or_missed, number};
 
 /// The latency that corewise adds by itself, and the gaps that the server sees.
 pub fn pacing(harness: &Harness) -> BenchResult<()> {
     const RATE: f64 = 10_000.0;
-    let mut server =
-        Server::start_with(Options { spin_on: Some(harness.server_cpu), ..Options::default() }, instant())?;
+    let mut server = KnownServer::start_with(
+        KnownServerOptions { spin_on: Some(harness.server_cpu), ..KnownServerOptions::default() },
+        instant(),
+    )?;
     let (json, _) = harness.corewise(&format!("load {} -R {RATE} -d 10", server.url()))?;
     let (p50, lag) = (number(&json, "/latency_ms/p50")? * 1e3, number(&json, "/lag_ms/p50")? * 1e3);
     println!("p50 at 10,000/s: {p50:.1} µs, of which lag {lag:.1} µs, target 60 µs: {}", met_or_missed(p50 < 60.0));
@@ -36,8 +38,12 @@ pub fn capacity(harness: &Harness) -> BenchResult<()> {
     const TRUTH: f64 = 1800.0;
     let (mut close, mut covered) = (0, 0);
     for seed in 1..=10 {
-        let options = Options { spin_on: Some(harness.server_cpu), remembers: false, ..Options::default() };
-        let server = Server::start_with(options, exponential(2000.0, seed))?;
+        let options = KnownServerOptions {
+            spin_on: Some(harness.server_cpu),
+            keeps_requests: false,
+            ..KnownServerOptions::default()
+        };
+        let server = KnownServer::start_with(options, exponential(2000.0, seed))?;
         let (json, _) = harness.corewise(&format!("capacity {} --slo mean<5ms --budget 45s", server.url()))?;
         let [estimate, low, high] =
             ["estimate", "low", "high"].map(|key| json["capacity"][key].as_f64().unwrap_or(f64::NAN));

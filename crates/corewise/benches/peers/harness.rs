@@ -4,10 +4,10 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use corewise_host::{Request, Topology, process};
+use corewise_host::{PlacementRequest, Topology, process};
 use corewise_model::cpus::CpuList;
 use corewise_model::settings::Settings;
-use corewise_stack::{Preset, Running, Stack};
+use corewise_stack::{Preset, RunningStack, Stack};
 use procfs::process::Process;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -36,7 +36,7 @@ pub struct Usage {
 
 impl Harness {
     pub fn new() -> BenchResult<Self> {
-        let request = Request { cores: Some(1), threads: Some(1), ..Request::default() };
+        let request = PlacementRequest { cores: Some(1), threads: Some(1), ..PlacementRequest::default() };
         let plan = corewise_host::plan(&Topology::of_this_host()?, &request)?;
         if !plan.shared.is_empty() {
             return Err("the benchmarks need two cores".into());
@@ -47,17 +47,17 @@ impl Harness {
     }
 
     /// A stack with its tuned preset, on the server's core.
-    pub fn start(&self, stack: &str, settings: &[(&str, &str)]) -> BenchResult<Running> {
+    pub fn start(&self, stack: &str, settings: &[(&str, &str)]) -> BenchResult<RunningStack> {
         let settings: Settings = settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let cpus = CpuList::from_iter([self.server_cpu]);
-        let description = Stack::find(stack)?.describe(&settings, Preset::Tuned, &cpus)?;
+        let description = Stack::find(stack)?.resolve_on_cpus(&settings, Preset::Tuned, &cpus)?;
         let (scratch, site) = (self.folder.path(), self.folder.path().join("site"));
         let started = corewise_stack::start(&description, scratch, &site, &AtomicBool::new(false));
         Ok(started.map_err(|failure| format!("{}\n{}", failure.message, failure.output))?)
     }
 
     /// One of the profiles in `stacks/` beside this file.
-    pub fn start_own(&self, name: &str, settings: &[(&str, &str)]) -> BenchResult<Running> {
+    pub fn start_own(&self, name: &str, settings: &[(&str, &str)]) -> BenchResult<RunningStack> {
         self.start(&format!("{}/benches/peers/stacks/{name}", env!("CARGO_MANIFEST_DIR")), settings)
     }
 

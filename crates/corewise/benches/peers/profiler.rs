@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
 use corewise_sys::affinity;
-use corewise_telemetry::profiler::Attached;
+use corewise_telemetry::profiler::AttachedInstrument;
 
 use crate::harness::{BenchResult, Harness, met_or_missed};
 
@@ -27,7 +27,7 @@ const BATCH: usize = 32;
 
 pub fn cost(harness: &Harness) -> BenchResult<()> {
     let server = harness.start_own("nginx", &[])?;
-    let tiers = [Watch::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
+    let tiers = [TierProcesses::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
     let (responses, done) = (AtomicU64::new(0), AtomicBool::new(false));
     let pairs = thread::scope(|scope| -> BenchResult<Vec<_>> {
         let client = scope.spawn(|| {
@@ -51,7 +51,7 @@ pub fn cost(harness: &Harness) -> BenchResult<()> {
 }
 
 /// The logarithm of the throughput without the profiler over that with it, and the samples taken.
-fn measure_pair(tiers: &[Watch], responses: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
+fn measure_pair(tiers: &[TierProcesses], responses: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
     let rate = || {
         thread::sleep(SETTLING);
         let (before, began) = (responses.load(Relaxed), Instant::now());
@@ -59,7 +59,7 @@ fn measure_pair(tiers: &[Watch], responses: &AtomicU64, profiled_first: bool) ->
         (responses.load(Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
     };
     let before = (!profiled_first).then(rate);
-    let mut attached = Attached::new(&Instrument::Profiler, tiers);
+    let mut attached = AttachedInstrument::new(&Instrument::Profiler, tiers);
     attached.start();
     let profiled = rate();
     attached.stop();

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use corewise_stack::Running;
+use corewise_stack::RunningStack;
 use corewise_sys::{cpu_clock, descriptors};
 use procfs::process::Process;
 
@@ -28,11 +28,11 @@ struct Reading {
     rate: f64,
 }
 
-fn builtin(harness: &Harness, model: &str) -> BenchResult<Running> {
+fn builtin(harness: &Harness, model: &str) -> BenchResult<RunningStack> {
     harness.start_own("corewise", &[("corewise_program", COREWISE), ("model", model)])
 }
 
-fn pids(server: &Running) -> Vec<i32> {
+fn pids(server: &RunningStack) -> Vec<i32> {
     server.pids().into_values().flatten().collect()
 }
 
@@ -41,7 +41,7 @@ fn wrk(harness: &Harness, arguments: &str) -> BenchResult<String> {
     wrk_responses(&report).map(|_| report)
 }
 
-fn measure(harness: &Harness, server: &Running, (_, request): Requests) -> BenchResult<Reading> {
+fn measure(harness: &Harness, server: &RunningStack, (_, request): Requests) -> BenchResult<Reading> {
     let cpu = || pids(server).into_iter().map(cpu_clock::of_process).sum::<Result<Duration, _>>();
     let before = cpu()?;
     let report = wrk(harness, &format!("-c 64 -d 1 http://{}/{request}", server.address))?;

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use corewise_lab::{Server, folder};
+use corewise_lab::{ServerUnderTest, folder};
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
 use corewise_model::results::tune::Policy;
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::run::Run;
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::run::StoredRun;
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_report::printable;
-use corewise_stack::adapt::{Options, serve};
+use corewise_stack::adapt::{AdaptOptions, serve};
 
 use crate::experiment::ExperimentBuilder;
 use crate::run_command::RunCommand;
@@ -64,7 +64,7 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     let Arguments { policy: path, listen, dwell, drain, .. } = &arguments;
     let root =
         arguments.root.as_deref().map(|root| root.canonicalize().ok().filter(|it| it.is_dir()).ok_or(root)).transpose();
@@ -74,7 +74,7 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     }
     let run = folder::read(path)?;
     // The study's paths are relative to that folder.
-    drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
+    drop(run.metadata.directory.as_ref().map(std::env::set_current_dir));
     let (policy, first, study) = stored_policy(&run).map_err(|cause| cause.within(path.display()))?;
     let mut builder = ExperimentBuilder::new(study.changed_by(first)?);
     builder.study.refuse_masks()?;
@@ -91,21 +91,21 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
             REQUIRED_SETTINGS.map(str::to_owned).into_iter().zip([keepalive.to_string(), log.display().to_string()]),
         );
         match experiment.setup_for(&deployment)?.server {
-            Server::Stack(description) => Ok(*description),
-            Server::Url { .. } => Err(ProblemCode::BadInput.because("a URL has no deployment to change")),
+            ServerUnderTest::Stack(description) => Ok(*description),
+            ServerUnderTest::Url { .. } => Err(ErrorCode::BadInput.with_message("a URL has no deployment to change")),
         }
     };
     policy.mixes.iter().try_for_each(|mix| describe(&mix.winner, Path::new("/requests.log")).map(drop))?;
 
     let interrupted = Arc::default();
     signals::watch(&interrupted)?;
-    let failed = |error| ProblemCode::Internal.because(format!("cannot prepare the site: {error}"));
+    let failed = |error| ErrorCode::Internal.with_message(format!("cannot prepare the site: {error}"));
     let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(failed)?;
     let generated = root.is_none().then(|| experiment.setup.workload.site.prepare(scratch.path(), &interrupted));
     let generated = generated.transpose().map_err(failed)?;
     // An error may quote the output of a server that did not start.
-    let scrubbed = |problem: Problem| problem.code.because(experiment.secrets.in_config(&problem.message));
-    let result = serve(Options {
+    let scrubbed = |problem: CommandError| problem.code.with_message(experiment.secrets.in_config(&problem.message));
+    let result = serve(AdaptOptions {
         policy,
         first,
         describe: &describe,
@@ -115,18 +115,18 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         drain: drain.0,
         only_advise: arguments.dry_run,
         asked_to_end: &interrupted,
-        tell: &|decision| output::note(&printable(&decision.to_string())),
+        on_decision: &|decision| output::note(&printable(&decision.to_string())),
     });
-    result.map(|result| Answer { error: result.error.map(scrubbed), ..result }).map_err(scrubbed)
+    result.map(|result| CommandResult { error: result.error.map(scrubbed), ..result }).map_err(scrubbed)
 }
 
 /// The policy, the deployment to start on, and the study without the keys that only its load test needed.
-fn stored_policy(run: &Run) -> Result<(&Policy, &Deployment, Study), BadInput> {
-    let policy =
-        match run.answer.as_ref().and_then(|result| result.conclusion.as_ref().filter(|_| result.error.is_none())) {
-            Some(Conclusion::Tune(found)) => found.policy.as_ref(),
-            _ => None,
-        };
+fn stored_policy(run: &StoredRun) -> Result<(&Policy, &Deployment, Study), BadInput> {
+    let policy = match run.result.as_ref().and_then(|result| result.details.as_ref().filter(|_| result.error.is_none()))
+    {
+        Some(ResultDetails::Tune(found)) => found.policy.as_ref(),
+        _ => None,
+    };
     let Some((policy, first)) = policy.and_then(|policy| Some((policy, &policy.mixes.first()?.winner))) else {
         return refuse!(
             "it holds no policy; a finished corewise tune --across workload.replaced=0,0.3,0.6,1 stores one"

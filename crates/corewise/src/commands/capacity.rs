@@ -1,7 +1,7 @@
 //! `corewise capacity`.
 
 use clap::Args;
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::{CommandError, CommandResult};
 
 use super::flags::SearchFlags;
 use crate::run::{RunRequest, Runner};
@@ -23,11 +23,11 @@ pub struct Arguments {
     search: SearchFlags,
 }
 
-pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     measure(arguments.search.request()?)
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Capacity, request, |_| Ok(()))?;
     let question = runner.capacity_question(1);
     runner.run(&question, &[Default::default()], *question.budget)

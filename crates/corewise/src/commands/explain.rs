@@ -6,7 +6,7 @@ use clap::Args;
 use corewise_lab::folder;
 use corewise_model::deployment::Deployment;
 use corewise_model::reading::Reading;
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::text::BadInput;
 use corewise_model::units::Count;
 use corewise_question::explain::ExplainQuestion;
@@ -37,7 +37,7 @@ pub struct Arguments {
     search: SearchFlags,
 }
 
-pub fn run(Arguments { events, mut search }: Arguments) -> Result<Answer, Problem> {
+pub fn run(Arguments { events, mut search }: Arguments) -> Result<CommandResult, CommandError> {
     search.common.keys.run.events = events;
     let Some(path) = search.common.keys.target.url.take_if(|target| is_path(Path::new(target))) else {
         return measure(search.request()?);
@@ -48,10 +48,10 @@ pub fn run(Arguments { events, mut search }: Arguments) -> Result<Answer, Proble
         );
     }
     let result = survey::explained(shareable::read(Path::new(&path))?);
-    Ok(Answer { run: Some(path), ..result })
+    Ok(CommandResult { run: Some(path), ..result })
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Explain, request, add_core_counts)?;
     let passes = runner.experiment.counter_passes()?;
     let deployments: Vec<_> = match &runner.experiment.study.deployment.cores[..] {
@@ -76,7 +76,7 @@ fn is_path(target: &Path) -> bool {
 }
 
 /// Adds the default core counts, and sorts them.
-fn add_core_counts(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+fn add_core_counts(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
     if builder.study.deployment.cores.is_empty() && builder.study.target.url.is_none() {
         let most = placement::default_core_counts(builder.hosts()?, &builder.study.deployment)?.into_iter().max();
         builder.study.deployment.cores = [Count(1)].into_iter().chain(most).collect();
@@ -95,7 +95,7 @@ fn add_core_counts(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
 }
 
 /// Writes each of a run's profiles as folded stacks, for other flame graph tools.
-pub fn write_folded(run: &Path) -> Result<(), Problem> {
+pub fn write_folded(run: &Path) -> Result<(), CommandError> {
     for trial in folder::read(run)?.trials {
         let Some(Reading::Value(profile)) = trial.measurement().and_then(|measured| measured.profile.as_ref()) else {
             continue;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use corewise_host::settings::Host;
-use corewise_host::{CHECK_PAUSE, memory};
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_host::settings::HostTunables;
+use corewise_host::{CHECK_INTERVAL, memory};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
 
@@ -68,32 +68,32 @@ struct JsonFlag {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     let conclusion = match arguments.command {
-        Command::Show { sysroot, .. } => Conclusion::HostShow(Box::new(topology(sysroot.as_deref())?.shown())),
-        Command::Check(_) => {
-            Conclusion::HostCheck(Box::new(corewise_host::check(&topology(None)?, || std::thread::sleep(CHECK_PAUSE))))
-        }
+        Command::Show { sysroot, .. } => ResultDetails::HostShow(Box::new(topology(sysroot.as_deref())?.report())),
+        Command::Check(_) => ResultDetails::HostCheck(Box::new(corewise_host::check(&topology(None)?, || {
+            std::thread::sleep(CHECK_INTERVAL)
+        }))),
         Command::Memory { cores, duration, .. } => return bandwidth(&cores, duration),
         Command::Restore(_) => return restore(),
     };
-    Ok(Answer::new(Some(conclusion), Vec::new(), None))
+    Ok(CommandResult::new(Some(conclusion), Vec::new(), None))
 }
 
-fn restore() -> Result<Answer, Problem> {
-    let host = Host::this();
+fn restore() -> Result<CommandResult, CommandError> {
+    let host = HostTunables::this();
     let restored = host.restore()?;
     let error = host.confirm(&restored).err();
-    Ok(Answer::new(Some(Conclusion::HostRestore(Box::new(restored))), Vec::new(), error))
+    Ok(CommandResult::new(Some(ResultDetails::HostRestore(Box::new(restored))), Vec::new(), error))
 }
 
-fn bandwidth(cores: &[Count], duration: Span) -> Result<Answer, Problem> {
+fn bandwidth(cores: &[Count], duration: Span) -> Result<CommandResult, CommandError> {
     if !(Span::from_millis(100)..=Span::from_millis(10_000)).contains(&duration) {
         return Err(BadInput("--duration must be from 100ms to 10s".to_owned()).into());
     }
     let topology = topology(None)?;
     let steps = memory::steps(&topology, &Vec::from_iter(cores.iter().map(|&Count(count)| count as usize)))?;
     let (found, doubts) = memory::measure(&topology, &steps, *duration, |step| output::note(&step))
-        .map_err(|error| ProblemCode::Internal.because(format!("cannot measure the memory: {error}")))?;
-    Ok(Answer::new(Some(Conclusion::HostMemory(Box::new(found))), doubts, None))
+        .map_err(|error| ErrorCode::Internal.with_message(format!("cannot measure the memory: {error}")))?;
+    Ok(CommandResult::new(Some(ResultDetails::HostMemory(Box::new(found))), doubts, None))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::writing::{OutputFile, Overwrite, Readers};
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_stack::Stack;
 
 use crate::experiment::ExperimentBuilder;
@@ -31,7 +31,7 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), Problem> {
+pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), CommandError> {
     let inputs = [stack.into(), Path::new(stack).join("stack.toml")];
     let file = OutputFile::claim(out, Overwrite { force: *force, inputs: &inputs }, Readers::Anyone)?;
     let found = Stack::find(stack)?;

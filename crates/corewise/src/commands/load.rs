@@ -1,12 +1,12 @@
 //! `corewise load`.
 
 use clap::Args;
-use corewise_model::load::{Load, Unit};
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::refuse;
-use corewise_model::results::{Answer, Problem};
-use corewise_model::slo::{Goal, Slo};
+use corewise_model::results::{CommandError, CommandResult};
+use corewise_model::slo::{Slo, SloSpec};
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span, readable_number};
 use corewise_question::LoadQuestion;
 
@@ -56,7 +56,7 @@ pub struct Arguments {
     common: StudyFlags,
 }
 
-pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     let Arguments { rate, connections, users, duration, max_rate, script, mut common, .. } = arguments;
     if script.is_some() {
         let instead = "use -X, -H and --body for one request, or --workload FILE for several";
@@ -68,21 +68,21 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
     measure(common.request()?)
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Load, request, |_| Ok(()))?;
     let has_handshakes = runner.experiment.setup.has_handshakes();
     let (keys, workload) = (&mut runner.experiment.study.run, &runner.experiment.setup.workload);
     let scale = workload.scale();
     let load = load(keys, scale.unit)?;
     let requests = match load.level() {
-        Some((rate, Unit::RequestsPerSecond)) => rate,
-        Some((visits, Unit::VisitsPerSecond)) => visits * workload.requests_per_visit(),
+        Some((rate, LoadUnit::RequestsPerSecond)) => rate,
+        Some((visits, LoadUnit::VisitsPerSecond)) => visits * workload.requests_per_visit(),
         Some((users, unit)) if unit == scale.unit => users * scale.requests_per_level,
         _ => 0.0,
     };
     check_max_rate(keys, load, requests)?;
     let (warmup, duration) = (keys.warmup.unwrap_or_default(), *keys.duration.get_or_insert(DEFAULT_DURATION));
-    let spec = TrialSpec::new(Purpose::Given, load, warmup, duration, keys.seed.unwrap_or_default());
+    let spec = TrialSpec::new(TrialPurpose::Given, load, warmup, duration, keys.seed.unwrap_or_default());
     if spec.duration < Span::from_millis(100) {
         return Err(BadInput("--duration must be at least 100ms".to_owned()).into());
     }
@@ -93,17 +93,19 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
 }
 
 /// The load that the keys ask for. A default is written to them, so that it is stored.
-fn load(keys: &mut RunKeys, unit: Unit) -> Result<Load, BadInput> {
+fn load(keys: &mut RunKeys, unit: LoadUnit) -> Result<Load, BadInput> {
     match (keys.rate, keys.users, unit) {
-        (_, Some(_), Unit::RequestsPerSecond | Unit::Speed) => {
+        (_, Some(_), LoadUnit::RequestsPerSecond | LoadUnit::Speed) => {
             refuse!("--users needs a workload of visits, such as --workload support")
         }
         (Some(_), Some(_), _) => refuse!("give -R or --users, not both"),
-        (Some(rate), None, Unit::RequestsPerSecond | Unit::Speed) => Ok(Load::Rate(rate)),
+        (Some(rate), None, LoadUnit::RequestsPerSecond | LoadUnit::Speed) => Ok(Load::Rate(rate)),
         (Some(rate), None, _) => Ok(Load::Visits(rate)),
         (None, Some(Count(2_000_001..)), _) => refuse!("--users may be 2,000,000 at most"),
         (None, Some(users), _) => Ok(Load::Users(users)),
-        (None, None, Unit::Users) if keys.connections.is_none() => Ok(Load::Users(*keys.users.insert(DEFAULT_CLIENTS))),
+        (None, None, LoadUnit::Users) if keys.connections.is_none() => {
+            Ok(Load::Users(*keys.users.insert(DEFAULT_CLIENTS)))
+        }
         (None, None, _) => Ok(Load::Connections(*keys.connections.get_or_insert(DEFAULT_CLIENTS))),
     }
 }
@@ -122,8 +124,8 @@ pub fn check_max_rate(keys: &RunKeys, load: Load, requests: f64) -> Result<(), B
 }
 
 /// The SLOs of a run at a given load, which has no light-load trial for a limit to be relative to.
-pub fn absolute_slos(slos: &[Goal]) -> Result<Vec<Slo>, BadInput> {
-    let slo = |spec: &Goal| match spec.absolute() {
+pub fn absolute_slos(slos: &[SloSpec]) -> Result<Vec<Slo>, BadInput> {
+    let slo = |spec: &SloSpec| match spec.absolute() {
         Some(slo) => Ok(slo),
         None => refuse!(
             "--slo {spec}: no trial at light load is run here for it to be relative to; give the limit as a time"

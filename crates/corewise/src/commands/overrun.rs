@@ -10,7 +10,7 @@ const TOLERATED_OVERRUN: f64 = 1.1;
 
 pub fn warn(search: &CapacityQuestion, expected: Span) {
     if expected.div_duration_f64(*search.budget) > TOLERATED_OVERRUN {
-        let shorter = match search.scale.cycle.is_zero() {
+        let shorter = match search.scale.think_cycle.is_zero() {
             true => "Fewer deployments take less.",
             false => "Each trial waits for the think times of virtual users; a smaller workload.think shortens them.",
         };

@@ -2,12 +2,12 @@
 
 use clap::Args;
 use corewise_model::load::Load;
-use corewise_model::recording::Stretch;
+use corewise_model::recording::RecordingSegment;
 use corewise_model::refuse;
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::run::Run;
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::run::StoredRun;
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::{Count, Rate, Span, scaled_number};
 use corewise_question::Question;
 use corewise_question::replay::ReplayQuestion;
@@ -61,19 +61,21 @@ pub struct Arguments {
     common: StudyFlags,
 }
 
-pub fn run(Arguments { files, speed, rate, connections, max_rate, mut common }: Arguments) -> Result<Answer, Problem> {
+pub fn run(
+    Arguments { files, speed, rate, connections, max_rate, mut common }: Arguments,
+) -> Result<CommandResult, CommandError> {
     let Study { traffic, run: keys, .. } = &mut common.keys;
     (traffic.recordings, keys.speed, keys.rate, keys.connections, keys.max_rate) =
         (files, speed, rate, connections, max_rate);
     measure(common.request()?)
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let (load, slos) = (load(&request.study)?, absolute_slos(&request.study.run.slo)?);
     let mut runner = Runner::new(RunCommand::Replay, request, |_| Ok(()))?;
     let (keys, playlist) = (&runner.experiment.study.run, runner.experiment.setup.workload.playlist());
-    let playlist = playlist.ok_or_else(|| ProblemCode::Internal.because("the workload is not a recording"))?;
-    let (warm_up, windows) = playlist.stretches.split_at(playlist.warm_up_blocks);
+    let playlist = playlist.ok_or_else(|| ErrorCode::Internal.with_message("the workload is not a recording"))?;
+    let (warm_up, windows) = playlist.segments.split_at(playlist.warm_up_blocks);
     let requests = match load {
         Load::Speed(times) if keys.max_rate.is_some() => {
             (times * playlist.recorded.peak_rate).max(runner.experiment.recordings.busiest_second(times)? as f64)
@@ -97,9 +99,9 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
 
 /// The result of a run whose recording is gone. It lacks what only that can tell: its summary, the length of its
 /// warm-up, and the weights of a sample's windows.
-pub fn from_trials(study: &Study, run: &Run) -> Result<Answer, Problem> {
-    let trials = Vec::from_iter(run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given).cloned());
-    let window = |_: &Trial| Stretch { start: run.facts.started, seconds: 1.0, requests: 1, weight: 1.0 };
+pub fn from_trials(study: &Study, run: &StoredRun) -> Result<CommandResult, CommandError> {
+    let trials = Vec::from_iter(run.trials.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Given).cloned());
+    let window = |_: &Trial| RecordingSegment { start: run.metadata.started, seconds: 1.0, requests: 1, weight: 1.0 };
     let question = ReplayQuestion {
         warm_up: Vec::new(),
         windows: trials.iter().map(window).collect(),
@@ -111,7 +113,7 @@ pub fn from_trials(study: &Study, run: &Run) -> Result<Answer, Problem> {
         seed: 0,
     };
     let mut result = question.conclude(&trials);
-    if let Some(Conclusion::Replay(replay)) = &mut result.conclusion {
+    if let Some(ResultDetails::Replay(replay)) = &mut result.details {
         replay.sample = None;
     }
     note("The recording cannot be read, so the result has only what the trials measured.");

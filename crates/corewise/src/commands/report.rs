@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_lab::folder::{self, Folder};
+use corewise_lab::folder::{self, RunFolder};
 use corewise_lab::writing::{self, OutputFile, Overwrite, Readers};
 use corewise_model::refuse;
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::run::{Facts, Run};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::run::{RunMetadata, StoredRun};
 use corewise_model::text::BadInput;
 use corewise_question::{LoadQuestion, Question};
 
@@ -46,7 +46,7 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: &Arguments) -> Result<CommandResult, CommandError> {
     refuse_clashes(arguments)?;
     let Arguments { run: path, title, csv, hdr, force, json } = arguments;
     let claim = |file: &Option<PathBuf>| {
@@ -55,7 +55,7 @@ pub fn run(arguments: &Arguments) -> Result<Answer, Problem> {
         named.map(|file| OutputFile::claim(file, overwrite, Readers::Anyone)).transpose()
     };
     let (csv_file, hdr_file) = (claim(csv)?, claim(hdr)?);
-    if let Some((file, _)) = csv_file.as_ref().zip(hdr_file.as_ref()).filter(|(one, other)| one.is_also(other)) {
+    if let Some((file, _)) = csv_file.as_ref().zip(hdr_file.as_ref()).filter(|(one, other)| one.is_same_file(other)) {
         return Err(BadInput(format!("--csv and --hdr cannot both write to '{}'", file.path().display())).into());
     }
     title.iter().try_for_each(|title| retitle(path, title))?;
@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<Answer, Problem> {
     let is_damaged = folder::has_damaged_result(path);
     if is_damaged {
         match conclude_again(path, &run) {
-            Ok(result) => run.answer = Some(Answer { run: name.clone(), ..result }),
+            Ok(result) => run.result = Some(CommandResult { run: name.clone(), ..result }),
             Err(problem) => {
                 note(&format!("The run's result.json is damaged, and cannot be made again here: {problem}"))
             }
@@ -74,13 +74,13 @@ pub fn run(arguments: &Arguments) -> Result<Answer, Problem> {
     // An export leaves the folder as it is, and prints no result without --json.
     let is_export = csv.is_some() || hdr.is_some();
     if is_export && !json {
-        return Ok(Answer::new(None, Vec::new(), None));
+        return Ok(CommandResult::new(None, Vec::new(), None));
     }
     // A report from before the damage says more than one without the result would.
     let failure =
-        if is_export || (is_damaged && run.answer.is_none()) { None } else { rewrite(path, &run, is_damaged).err() };
-    let result = run.answer.unwrap_or_else(|| results::unfinished(run.trials.len()).into());
-    let result = Answer { run: name, ..result };
+        if is_export || (is_damaged && run.result.is_none()) { None } else { rewrite(path, &run, is_damaged).err() };
+    let result = run.result.unwrap_or_else(|| results::unfinished(run.trials.len()).into());
+    let result = CommandResult { run: name, ..result };
     match failure {
         // With --json, the one object on standard output is the failure.
         Some(problem) if *json => Err(problem),
@@ -93,20 +93,20 @@ pub fn run(arguments: &Arguments) -> Result<Answer, Problem> {
 }
 
 /// Computes the result again from the run's stored trials.
-fn conclude_again(path: &Path, run: &Run) -> Result<Answer, Problem> {
+fn conclude_again(path: &Path, run: &StoredRun) -> Result<CommandResult, CommandError> {
     let (path, here) = (std::path::absolute(path).unwrap_or(path.to_owned()), std::env::current_dir());
     // The study's paths are relative to that folder.
-    drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
+    drop(run.metadata.directory.as_ref().map(std::env::set_current_dir));
     let result = conclude(&path, run);
     drop(here.map(std::env::set_current_dir));
     match result? {
-        Answer { error: Some(problem @ Problem { code: ProblemCode::BadInput, .. }), .. } => Err(problem),
+        CommandResult { error: Some(problem @ CommandError { code: ErrorCode::BadInput, .. }), .. } => Err(problem),
         result => Ok(result),
     }
 }
 
-fn conclude(path: &Path, run: &Run) -> Result<Answer, Problem> {
-    let measure = match RunCommand::of(&run.facts) {
+fn conclude(path: &Path, run: &StoredRun) -> Result<CommandResult, CommandError> {
+    let measure = match RunCommand::of(&run.metadata) {
         Some(RunCommand::Capacity) => capacity::measure,
         Some(RunCommand::Load) => load::measure,
         Some(RunCommand::Replay) => replay::measure,
@@ -116,14 +116,14 @@ fn conclude(path: &Path, run: &Run) -> Result<Answer, Problem> {
         Some(RunCommand::Compare) => compare::measure,
         Some(RunCommand::Survey) => survey::measure,
         Some(RunCommand::Cost) => {
-            return Ok(cost::conclude(&run.study, Path::new(&run.facts.target).parent().unwrap_or(path))?);
+            return Ok(cost::conclude(&run.study, Path::new(&run.metadata.target).parent().unwrap_or(path))?);
         }
-        None => return Err(BadInput(format!("it is a run of {}", run.facts.question)).into()),
+        None => return Err(BadInput(format!("it is a run of {}", run.metadata.question)).into()),
     };
     let study = Study::read(&path.join(folder::STUDY))?;
     let request = RunRequest { study: study.clone(), mode: RunMode::Conclude(path.to_owned()), force: false };
     // The files that it read may be gone.
-    measure(request).or_else(|problem| match (RunCommand::of(&run.facts), run.trials.last()) {
+    measure(request).or_else(|problem| match (RunCommand::of(&run.metadata), run.trials.last()) {
         (Some(RunCommand::Replay), Some(_)) => replay::from_trials(&study, run),
         (Some(RunCommand::Load), Some(last)) => {
             let (slos, probes) = (load::absolute_slos(&study.run.slo)?, run.trials.len() > 1);
@@ -134,22 +134,22 @@ fn conclude(path: &Path, run: &Run) -> Result<Answer, Problem> {
 }
 
 /// Stores a new title in the run's facts, and in the Markdown summary of a comparison.
-fn retitle(path: &Path, title: &str) -> Result<(), Problem> {
-    let (folder, run) = Folder::resume(path)?;
-    folder.save_facts(&Facts { title: Some(title.to_owned()), ..run.facts })?;
-    match shareable::read(path)?.answer.filter(|result| matches!(result.conclusion, Some(Conclusion::Compare(_)))) {
+fn retitle(path: &Path, title: &str) -> Result<(), CommandError> {
+    let (folder, run) = RunFolder::resume(path)?;
+    folder.save_facts(&RunMetadata { title: Some(title.to_owned()), ..run.metadata })?;
+    match shareable::read(path)?.result.filter(|result| matches!(result.details, Some(ResultDetails::Compare(_)))) {
         Some(result) => folder::save_summary(path, &corewise_report::markdown(&result, Some(title))),
         None => Ok(()),
     }
 }
 
 /// Writes the report and, if it was damaged, the result. A folder that is read-only stays as it is.
-fn rewrite(path: &Path, run: &Run, is_damaged: bool) -> Result<(), Problem> {
-    if let Err(Problem { code: ProblemCode::BadInput, message }) = writing::check_room_for_folder(path) {
+fn rewrite(path: &Path, run: &StoredRun, is_damaged: bool) -> Result<(), CommandError> {
+    if let Err(CommandError { code: ErrorCode::BadInput, message }) = writing::check_room_for_folder(path) {
         note(&format!("The folder stays as it is: {message}"));
         return Ok(());
     }
-    run.answer.iter().filter(|_| is_damaged).try_for_each(|result| folder::save_answer(path, result))?;
+    run.result.iter().filter(|_| is_damaged).try_for_each(|result| folder::save_result(path, result))?;
     results::write_report(path, run)
 }
 
@@ -167,7 +167,10 @@ fn refuse_clashes(Arguments { run, csv, hdr, json, .. }: &Arguments) -> Result<(
 }
 
 /// Writes to standard output if there is no file.
-fn export(file: Option<OutputFile>, fill: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<(), Problem> {
+fn export(
+    file: Option<OutputFile>,
+    fill: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>,
+) -> Result<(), CommandError> {
     let failed = |error| writing::unwritten(Path::new("the export"), error);
     let mut bytes = Vec::new();
     fill(&mut bytes).map_err(failed)?;

@@ -6,10 +6,10 @@ use clap::Args;
 use corewise_lab::Cluster;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Deployment;
-use corewise_model::placement::Plan;
+use corewise_model::placement::PlacementPlan;
 use corewise_model::refuse;
-use corewise_model::results::scale::Step;
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::scale::ScaleStep;
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
 use corewise_question::scale::ScaleQuestion;
@@ -35,17 +35,17 @@ Examples:
 pub struct Arguments {
     /// What the server grows by: core, or die (the cores that share a last-level cache) [default: core]
     #[arg(long, value_name = "UNIT")]
-    per: Option<Step>,
+    per: Option<ScaleStep>,
     #[command(flatten)]
     search: SearchFlags,
 }
 
-pub fn run(Arguments { per, mut search }: Arguments) -> Result<Answer, Problem> {
+pub fn run(Arguments { per, mut search }: Arguments) -> Result<CommandResult, CommandError> {
     search.common.keys.deployment.per = per;
     measure(search.request()?)
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Scale, request, add_sizes)?;
     let Experiment { study, hosts, setup, .. } = &runner.experiment;
     let (DeploymentKeys { cores, cpu_quota, per, .. }, is_dry_run) = (&study.deployment, study.run.dry_run);
@@ -58,7 +58,7 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
     let sizes = deployments.len();
     let alone = |cpus| Deployment { server_cpus: Some(cpus), ..sized(cores.first(), cpu_quota.first().copied()) };
     let mut die = None;
-    if *per == Some(Step::Die) {
+    if *per == Some(ScaleStep::Die) {
         deployments.splice(1..1, other_dies(hosts, &study.deployment)?.into_iter().map(alone));
         die = Some(die_size(&setup.plan)?);
     }
@@ -74,11 +74,12 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
 }
 
 /// Adds the default core counts, and sorts them and the quotas.
-fn add_sizes(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+fn add_sizes(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
     let mut keys = builder.study.deployment.clone();
     keys.cpu_quota.sort();
     keys.cpu_quota.dedup();
-    let (by_quota, by_die, are_given) = (keys.cpu_quota.len() > 1, keys.per == Some(Step::Die), !keys.cores.is_empty());
+    let (by_quota, by_die, are_given) =
+        (keys.cpu_quota.len() > 1, keys.per == Some(ScaleStep::Die), !keys.cores.is_empty());
     let refused = |cause: &str| Err(BadInput(cause.to_owned()).into());
     if builder.study.target.url.is_some() {
         return refused(
@@ -151,13 +152,13 @@ fn other_dies(hosts: &Cluster, keys: &DeploymentKeys) -> Result<Vec<CpuList>, Ba
 }
 
 /// How many cores share a last-level cache with the server's first.
-fn die_size(plan: &Plan) -> Result<Count, BadInput> {
+fn die_size(plan: &PlacementPlan) -> Result<Count, BadInput> {
     match plan.server_cores().next().and_then(|core| core.cache) {
         None => refuse!("--per die needs to know which cores share a cache, and this machine does not say"),
         cache => Ok(Count(cores_sharing(plan, cache))),
     }
 }
 
-fn cores_sharing(plan: &Plan, cache: Option<usize>) -> u32 {
+fn cores_sharing(plan: &PlacementPlan, cache: Option<usize>) -> u32 {
     plan.cores.iter().filter(|core| core.cache == cache).count() as u32
 }

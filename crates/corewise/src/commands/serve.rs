@@ -12,10 +12,13 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, ValueEnum};
 use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Span, scaled_number};
-use corewise_serve::{App, Backend, Config, Dispatch, Error, Model, Reopen, Replicas, Server, Stages, Stop};
+use corewise_serve::{
+    ConcurrencyModel, Config, DispatchPolicy, FastCgiAddress, PhpHandler, ReopenSignal, Replicas, ServeError, Server,
+    StageSizes, StopSignal,
+};
 use signal_hook::consts::{SIGHUP, SIGUSR1};
 
 use crate::output::note;
@@ -43,7 +46,7 @@ pub struct Arguments {
     app: Option<AppName>,
     /// Where PHP-FPM listens: HOST:PORT, or the path of a socket
     #[arg(long, value_name = "ADDRESS")]
-    fastcgi: Vec<Backend>,
+    fastcgi: Vec<FastCgiAddress>,
     /// The path that is served when no file matches, such as /index.php
     #[arg(long, value_name = "PATH")]
     fallback: Option<String>,
@@ -105,7 +108,7 @@ pub struct Arguments {
     replicas: Option<NonZeroUsize>,
     /// How connections are balanced over the replicas [default: address if --listen is repeated, otherwise hash]
     #[arg(long, requires = "replicas", value_parser = dispatch(), help_heading = REPLICAS)]
-    dispatch: Option<Dispatch>,
+    dispatch: Option<DispatchPolicy>,
     /// The supervisor starts each replica with its own arguments and this one.
     #[arg(long, hide = true)]
     as_replica: Option<usize>,
@@ -124,11 +127,13 @@ enum AppName {
     Php,
 }
 
-pub fn run(arguments: Arguments) -> Result<(), Problem> {
-    let (refused, failed) =
-        (|error: Error| ProblemCode::BadInput.because(error), |error: Error| ProblemCode::Internal.because(error));
+pub fn run(arguments: Arguments) -> Result<(), CommandError> {
+    let (refused, failed) = (
+        |error: ServeError| ErrorCode::BadInput.with_message(error),
+        |error: ServeError| ErrorCode::Internal.with_message(error),
+    );
     let (mut configs, stop) =
-        (arguments.configs().map_err(|error| ProblemCode::BadInput.because(error))?, Stop::default());
+        (arguments.configs().map_err(|error| ErrorCode::BadInput.with_message(error))?, StopSignal::default());
     signals::watch_except_hangup(&stop.flag())?;
     reopen_on_signals(&mut configs).map_err(|error| failed(error.into()))?;
     match (arguments.as_replica, arguments.replicas) {
@@ -155,7 +160,7 @@ pub fn run(arguments: Arguments) -> Result<(), Problem> {
 
 /// These are the signals that logrotate sends. A server on a terminal that has no log still ends with that terminal.
 fn reopen_on_signals(configs: &mut [Config]) -> std::io::Result<()> {
-    let reopen = Reopen::default();
+    let reopen = ReopenSignal::default();
     configs.iter_mut().for_each(|config| config.reopen_log = reopen.clone());
     if configs.iter().any(|config| config.access_log.is_some()) || !std::io::stderr().is_terminal() {
         signal_hook::flag::register(SIGHUP, reopen.flag())?;
@@ -168,8 +173,8 @@ fn announce(address: &SocketAddr) {
 }
 
 impl Arguments {
-    fn dispatch(&self) -> Dispatch {
-        self.dispatch.unwrap_or(if self.listen.len() > 1 { Dispatch::Address } else { Dispatch::Hash })
+    fn dispatch(&self) -> DispatchPolicy {
+        self.dispatch.unwrap_or(if self.listen.len() > 1 { DispatchPolicy::Address } else { DispatchPolicy::Hash })
     }
 
     fn configs(&self) -> Result<Vec<Config>, BadInput> {
@@ -181,8 +186,10 @@ impl Arguments {
             }
         }
         match self.dispatch() {
-            Dispatch::Cpu if self.cpus.is_empty() => refuse!("--dispatch cpu needs --cpus, to know each replica's"),
-            rule if rule != Dispatch::Address && self.listen.len() > 1 => {
+            DispatchPolicy::Cpu if self.cpus.is_empty() => {
+                refuse!("--dispatch cpu needs --cpus, to know each replica's")
+            }
+            rule if rule != DispatchPolicy::Address && self.listen.len() > 1 => {
                 refuse!("only --dispatch address takes more than one --listen")
             }
             _ => (0..replicas).map(|index| self.config(index, replicas)).collect(),
@@ -193,17 +200,17 @@ impl Arguments {
         let cpus = self.cpus_of(index, replicas);
         let workers = self.workers.or(NonZeroUsize::new(cpus.len())).unwrap_or(NonZeroUsize::MIN);
         let model = match self.model {
-            ModelName::Event => Model::Event { shared_listener: !self.reuseport },
-            ModelName::Thread => Model::Thread { threads: self.threads },
+            ModelName::Event => ConcurrencyModel::Event { shared_listener: !self.reuseport },
+            ModelName::Thread => ConcurrencyModel::Thread { threads: self.threads },
             ModelName::Staged => {
                 let [read, write] = [self.read_threads, self.write_threads].map(|threads| threads.unwrap_or(workers));
-                Model::Staged(Stages { accept: self.accept_threads, read, write, queue: self.queue })
+                ConcurrencyModel::Staged(StageSizes { accept: self.accept_threads, read, write, queue: self.queue })
             }
         };
         let app = match (self.app, self.fastcgi.get(index).or(self.fastcgi.first())) {
-            (None, None) => App::None,
-            (Some(AppName::Render), None) => App::Render,
-            (None | Some(AppName::Php), Some(backend)) => App::Php(backend.clone()),
+            (None, None) => PhpHandler::None,
+            (Some(AppName::Render), None) => PhpHandler::Render,
+            (None | Some(AppName::Php), Some(backend)) => PhpHandler::Php(backend.clone()),
             (Some(AppName::Php), None) => return refuse!("--app php needs --fastcgi, the address of PHP-FPM"),
             (Some(AppName::Render), Some(_)) => return refuse!("--fastcgi is for --app php, not render"),
         };
@@ -218,12 +225,12 @@ impl Arguments {
             cache: self.cache,
             sendfile: self.sendfile,
             access_log: Some(self.access_log.clone()).filter(|file| file.as_os_str() != "off"),
-            reopen_log: Reopen::default(),
+            reopen_log: ReopenSignal::default(),
             status_path: self.status.clone(),
             timeout: self.timeout,
             idle_timeout: self.idle_timeout,
             keepalive_time: self.keepalive_time,
-            most_body_bytes: self.max_body,
+            max_body_bytes: self.max_body,
         })
     }
 
@@ -241,7 +248,7 @@ impl Arguments {
     /// Replicas that need an address each and were given one take the ports that follow it.
     fn address_of(&self, index: usize) -> Result<SocketAddr, BadInput> {
         match self.listen[..] {
-            [first] if self.dispatch() != Dispatch::Address || first.port() == 0 => Ok(first),
+            [first] if self.dispatch() != DispatchPolicy::Address || first.port() == 0 => Ok(first),
             [first] => match u16::try_from(usize::from(first.port()) + index) {
                 Ok(port) => Ok(SocketAddr::new(first.ip(), port)),
                 Err(_) => refuse!("there are too few ports after {first} for each replica to have one"),
@@ -251,9 +258,9 @@ impl Arguments {
     }
 }
 
-fn dispatch() -> impl TypedValueParser<Value = Dispatch> {
-    use Dispatch::*;
-    const RULES: [(&str, Dispatch); 5] = [
+fn dispatch() -> impl TypedValueParser<Value = DispatchPolicy> {
+    use DispatchPolicy::*;
+    const RULES: [(&str, DispatchPolicy); 5] = [
         ("hash", Hash),
         ("cpu", Cpu),
         ("address", Address),

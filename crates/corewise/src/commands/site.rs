@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use clap::Args;
 use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_workload::recording::{Methods, Selection, Sending};
-use corewise_workload::site::Served;
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_workload::recording::{Methods, RecordingSelection, ReplayOptions};
+use corewise_workload::site::ServedSite;
 
 use crate::experiment::recording::Recordings;
 use crate::output::note;
@@ -36,7 +36,7 @@ pub struct Arguments {
     set: Vec<(String, String)>,
 }
 
-pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Problem> {
+pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), CommandError> {
     let folder = out.display();
     let overwrite = Overwrite { force: *force, inputs: &[workload.into()] };
     overwrite.check_folder(out)?;
@@ -45,36 +45,39 @@ pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Pr
     signals::watch(&interrupted)?;
     let output = OutputFolder::begin(out)?;
     site.write(output.draft(), &interrupted).map_err(|error| match error.kind() {
-        ErrorKind::Interrupted => ProblemCode::Interrupted.because("interrupted; nothing was written"),
+        ErrorKind::Interrupted => ErrorCode::Interrupted.with_message("interrupted; nothing was written"),
         _ => unwritten(out, error),
     })?;
     output.keep(overwrite)?;
-    let flags = if let Served::StandIn(_) = site { " --set workload.stand_in=true" } else { "" };
+    let flags = if let ServedSite::StandIn(_) = site { " --set workload.stand_in=true" } else { "" };
     note(&format!(
         "Wrote {folder}. Serve it as the document root, and use: corewise capacity URL --workload {workload}{flags}"
     ));
     Ok(())
 }
 
-fn site(workload: &str, set: &[(String, String)], recordings: &Recordings) -> Result<Served, Problem> {
+fn site(workload: &str, set: &[(String, String)], recordings: &Recordings) -> Result<ServedSite, CommandError> {
     let kind = match workload.parse() {
         Ok(kind) => kind,
         Err(unknown) if !workload.contains(['/', '.']) && !Path::new(workload).exists() => {
-            return Err(Problem::from(unknown));
+            return Err(CommandError::from(unknown));
         }
         Err(_) if !set.is_empty() => {
-            return Err(ProblemCode::BadInput.because("a stand-in site depends only on its recording; leave out --set"));
+            return Err(
+                ErrorCode::BadInput.with_message("a stand-in site depends only on its recording; leave out --set")
+            );
         }
         Err(_) => {
-            let selection = Selection { files: vec![workload.into()], ..Selection::default() };
-            let sending = Sending { in_order: true, methods: Methods::All, replaced: Vec::new(), to_stand_in: true };
+            let selection = RecordingSelection { files: vec![workload.into()], ..RecordingSelection::default() };
+            let sending =
+                ReplayOptions { in_order: true, methods: Methods::All, replaced: Vec::new(), to_stand_in: true };
             return recordings.load(selection, sending).map(|(_, site)| site);
         }
     };
     let mut keys = WorkloadKeys::new(set);
     let site = keys.site(kind)?;
     if keys.refuse_unused().is_err() || set.iter().any(|(key, _)| !is_workload_key(key)) {
-        return Err(ProblemCode::BadInput.because("a site depends only on workload.scale and workload.seed"));
+        return Err(ErrorCode::BadInput.with_message("a site depends only on workload.scale and workload.seed"));
     }
-    Ok(Served::Generated(site))
+    Ok(ServedSite::Generated(site))
 }

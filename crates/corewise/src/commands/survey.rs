@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_lab::Setup;
+use corewise_lab::DeploymentSetup;
 use corewise_model::deployment::Deployment;
-use corewise_model::results::host::HostChecked;
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::results::host::HostCheckResult;
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::text::BadInput;
-use corewise_model::trial::Stage;
-use corewise_model::units::{Count, Span, as_budget};
+use corewise_model::trial::SurveyStage;
+use corewise_model::units::{Count, Span, format_budget};
 use corewise_question::CapacityQuestion;
-use corewise_question::survey::{Plan, SurveyQuestion};
+use corewise_question::survey::{SurveyPlan, SurveyQuestion};
 use corewise_question::tune::Case;
 use corewise_report::printable;
 
@@ -51,18 +51,18 @@ pub struct Arguments {
     search: SearchFlags,
 }
 
-pub fn run(Arguments { vary, export, mut search }: Arguments) -> Result<Answer, Problem> {
+pub fn run(Arguments { vary, export, mut search }: Arguments) -> Result<CommandResult, CommandError> {
     vary::refuse_repeated_keys(&vary)?;
     let Study { deployment, run, .. } = &mut search.common.keys;
     (deployment.vary, run.export) = (vary, export.map(export::absolute));
     measure(search.request()?)
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Survey, request, add_defaults)?;
     let question = question(runner.capacity_question(1), &runner.experiment)?;
     let (experiment, study, plan) = (&runner.experiment, &runner.experiment.study, question.plan(&runner.history));
-    if let Err(reason) = plan.time(Stage::Tune)
+    if let Err(reason) = plan.time(SurveyStage::Tune)
         && let Some(flag) =
             study.run.export.as_ref().map(|_| "--export").or(study.deployment.vary.first().map(|_| "--vary"))
     {
@@ -79,13 +79,13 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
     print_plan(&question, &plan);
     let mut result = runner.run(&question, &deployments, *question.search.budget)?;
     // The best deployment may meet an SLO that the surveyed one does not.
-    if result.error.as_ref().is_none_or(|problem| problem.code == ProblemCode::NoLoadMeetsSlo) {
+    if result.error.as_ref().is_none_or(|problem| problem.code == ErrorCode::NoLoadMeetsSlo) {
         result.error = write_extra_files(&runner, &result).err().or(result.error);
     }
     Ok(result)
 }
 
-fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
     let Study { target, deployment, run, .. } = &mut builder.study;
     let refused = |cause: &str| Err(BadInput(cause.to_owned()).into());
     if deployment.cpu_quota.len() > 1 {
@@ -102,7 +102,7 @@ fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
     if target.url.is_some() { Ok(()) } else { vary::set_first_values(builder) }
 }
 
-fn question(search: CapacityQuestion, experiment: &Experiment) -> Result<SurveyQuestion, Problem> {
+fn question(search: CapacityQuestion, experiment: &Experiment) -> Result<SurveyQuestion, CommandError> {
     let Experiment { study, hosts, .. } = experiment;
     let sized =
         |cores| Deployment { cores, cpu_quota: study.deployment.cpu_quota.first().copied(), ..Deployment::default() };
@@ -116,14 +116,14 @@ fn question(search: CapacityQuestion, experiment: &Experiment) -> Result<SurveyQ
         case: case(experiment, &deployment)?,
         deployment,
         host: match study.run.dry_run {
-            true => HostChecked { checks: Vec::new() },
-            false => hosts.servers[0].check(corewise_host::CHECK_PAUSE)?,
+            true => HostCheckResult { checks: Vec::new() },
+            false => hosts.servers[0].check(corewise_host::CHECK_INTERVAL)?,
         },
     })
 }
 
 /// The cores of the deployment that is surveyed. None for a URL, and if no number of cores gives the study's own CPUs.
-fn surveyed_cores(experiment: &Experiment) -> Result<Option<Count>, Problem> {
+fn surveyed_cores(experiment: &Experiment) -> Result<Option<Count>, CommandError> {
     let study = &experiment.study;
     let setup_on = |cores| experiment.setup_for(&Deployment { cores: Some(cores), ..Deployment::default() });
     if study.target.url.is_some() {
@@ -135,7 +135,7 @@ fn surveyed_cores(experiment: &Experiment) -> Result<Option<Count>, Problem> {
         }
     }
     let used = Count(experiment.setup.plan.server_cores().count() as u32);
-    let cpus = |setup: &Setup| Vec::from_iter(setup.plans().flatten().map(|plan| plan.server.clone()));
+    let cpus = |setup: &DeploymentSetup| Vec::from_iter(setup.plans().flatten().map(|plan| plan.server.clone()));
     let is_same = setup_on(used).is_ok_and(|setup| cpus(&setup) == cpus(&experiment.setup));
     Ok(study.deployment.cores.first().copied().or(is_same.then_some(used)))
 }
@@ -144,7 +144,7 @@ fn surveyed_cores(experiment: &Experiment) -> Result<Option<Count>, Problem> {
 fn core_counts(
     Experiment { study, hosts, .. }: &Experiment,
     own: Option<Count>,
-) -> Result<Result<Vec<Count>, String>, Problem> {
+) -> Result<Result<Vec<Count>, String>, CommandError> {
     let reason = match study.deployment.cores.len() {
         _ if study.target.url.is_some() => "corewise cannot change the cores of a URL",
         2.. => return Ok(Ok(study.deployment.cores.clone())),
@@ -165,7 +165,7 @@ fn core_counts(
 }
 
 /// What to tune, or why there is nothing.
-fn case(experiment: &Experiment, baseline: &Deployment) -> Result<Result<Case, String>, Problem> {
+fn case(experiment: &Experiment, baseline: &Deployment) -> Result<Result<Case, String>, CommandError> {
     let study = &experiment.study;
     let reason = if study.target.url.is_some() {
         "corewise cannot change the settings of a URL"
@@ -184,19 +184,19 @@ fn case(experiment: &Experiment, baseline: &Deployment) -> Result<Result<Case, S
     Ok(Err(reason.to_owned()))
 }
 
-fn print_plan(question: &SurveyQuestion, plan: &Plan) {
+fn print_plan(question: &SurveyQuestion, plan: &SurveyPlan) {
     let cores = |deployments: &mut dyn Iterator<Item = &Deployment>| {
         let counts = Vec::from_iter(deployments.filter_map(|it| it.cores).map(|Count(cores)| cores.to_string()));
         let unit = if counts == ["1"] { "core" } else { "cores" };
         if counts.is_empty() { String::new() } else { format!("on {} {unit}", counts.join(", ")) }
     };
     let own = [&question.deployment];
-    note(&format!("The survey takes about {}:", as_budget(question.search.budget.as_secs_f64())));
-    for stage in Stage::ALL {
+    note(&format!("The survey takes about {}:", format_budget(question.search.budget.as_secs_f64())));
+    for stage in SurveyStage::ALL {
         let scope = match (stage, &question.case) {
-            (Stage::Scale, _) => cores(&mut plan.sizes().iter()),
-            (Stage::Explain, _) => cores(&mut plan.few().into_iter().chain(own)),
-            (Stage::Tune, Ok(case)) => Vec::from_iter(case.knobs.iter().map(|knob| knob.key.as_str())).join(", "),
+            (SurveyStage::Scale, _) => cores(&mut plan.sizes().iter()),
+            (SurveyStage::Explain, _) => cores(&mut plan.smaller_deployment().into_iter().chain(own)),
+            (SurveyStage::Tune, Ok(case)) => Vec::from_iter(case.knobs.iter().map(|knob| knob.key.as_str())).join(", "),
             _ => cores(&mut own.into_iter()),
         };
         let (time, scope) = match plan.time(stage) {
@@ -210,8 +210,8 @@ fn print_plan(question: &SurveyQuestion, plan: &Plan) {
 }
 
 /// Writes the profiles for other tools, and the export.
-fn write_extra_files(runner: &Runner, result: &Answer) -> Result<(), Problem> {
-    let (Some(run), Some(Conclusion::Survey(survey))) = (&result.run, &result.conclusion) else { return Ok(()) };
+fn write_extra_files(runner: &Runner, result: &CommandResult) -> Result<(), CommandError> {
+    let (Some(run), Some(ResultDetails::Survey(survey))) = (&result.run, &result.details) else { return Ok(()) };
     explain::write_folded(Path::new(run))?;
     if survey.tune.is_none() && runner.experiment.study.run.export.is_some() {
         note("Nothing was exported, since the tuning has no result.\n");

@@ -1,13 +1,13 @@
 //! `--vary` and `--across`: keys with their values, and the deployments that they make.
 
-use corewise_lab::Server;
+use corewise_lab::ServerUnderTest;
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Count;
-use corewise_question::tune::with;
+use corewise_question::tune::with_setting;
 
 use crate::experiment::{Experiment, ExperimentBuilder, placement};
 use crate::study::Study;
@@ -53,24 +53,24 @@ pub fn check_value(key: &str, value: &str) -> Result<(), BadInput> {
 }
 
 /// If the study is not valid without them, sets each varied key that it does not set to its first value.
-pub fn set_first_values(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+pub fn set_first_values(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
     let (study, keys) = (&builder.study, &builder.study.deployment);
     let mut first_values = Deployment::default();
     for (key, text) in keys.vary.iter().chain(&keys.across) {
         if let Some(first) = labels(study, key, text)?.first().filter(|first| *first != AUTO && !keys.is_set(key)) {
-            first_values = with(first_values, key, first);
+            first_values = with_setting(first_values, key, first);
         }
     }
-    if !first_values.is_the_studys() && !builder.is_valid() {
+    if !first_values.is_default() && !builder.is_valid() {
         builder.study = study.changed_by(&first_values)?;
     }
     Ok(())
 }
 
 /// What is worth varying in a deployment: by the stack's profile, this machine's topology and, if allowed, its host.
-pub fn auto_choices(experiment: &Experiment, deployment: &Deployment) -> Result<Choices, Problem> {
+pub fn auto_choices(experiment: &Experiment, deployment: &Deployment) -> Result<Choices, CommandError> {
     let (Experiment { study, hosts, .. }, setup) = (experiment, experiment.setup_for(deployment)?);
-    let Server::Stack(description) = &setup.server else { return Ok(Vec::new()) };
+    let ServerUnderTest::Stack(description) = &setup.server else { return Ok(Vec::new()) };
     let mut choices: Choices = description.choices().into_iter().map(|choice| (choice.key, choice.values)).collect();
     choices.extend(placement::choices(hosts, &study.changed_by(deployment)?.deployment));
     if study.deployment.tune_host {
@@ -84,7 +84,7 @@ pub fn values_in(
     experiment: &Experiment,
     deployment: &Deployment,
     (key, text): &(String, String),
-) -> Result<Vec<String>, Problem> {
+) -> Result<Vec<String>, CommandError> {
     if text != AUTO {
         return Ok(labels(&experiment.study, key, text)?);
     } else if key == "cores" {
@@ -93,7 +93,7 @@ pub fn values_in(
     }
     // A stack leaves loopback only where the study says so, which this key does.
     let choices = if key == NIC_MAPPING {
-        let with_nics = with(with(deployment.clone(), "placement.replicas", "socket"), key, "direct");
+        let with_nics = with_setting(with_setting(deployment.clone(), "placement.replicas", "socket"), key, "direct");
         auto_choices(experiment, &with_nics).unwrap_or_default()
     } else {
         auto_choices(experiment, deployment)?
@@ -111,7 +111,7 @@ pub fn combinations(
     base: &Deployment,
     keys: &[(String, String)],
     max: usize,
-) -> Result<Vec<(Settings, Deployment)>, Problem> {
+) -> Result<Vec<(Settings, Deployment)>, CommandError> {
     let mut all = vec![(Settings::new(), base.clone())];
     for pair in keys {
         for (settings, deployment) in std::mem::take(&mut all) {
@@ -119,7 +119,7 @@ pub fn combinations(
             all.extend(values.is_empty().then(|| (settings.clone(), deployment.clone())));
             for value in values {
                 let settings = settings.clone().into_iter().chain([(pair.0.clone(), value.clone())]).collect();
-                all.push((settings, with(deployment.clone(), &pair.0, &value)));
+                all.push((settings, with_setting(deployment.clone(), &pair.0, &value)));
             }
         }
         if all.len() > max {

@@ -4,9 +4,9 @@ use std::io::Read;
 use std::net::SocketAddr;
 
 use corewise_lab::Cluster;
-use corewise_load::{Options, Tls, Trust};
-use corewise_model::results::Problem;
-use corewise_model::text::{BadInput, nearest};
+use corewise_load::{GeneratorOptions, Tls, Trust};
+use corewise_model::results::CommandError;
+use corewise_model::text::{BadInput, nearest_spelling};
 use corewise_stack::Stack;
 use url::{Host, Url};
 
@@ -14,7 +14,7 @@ use crate::study::{Study, TargetKeys, redirected};
 
 const MAX_CERTIFICATE_BYTES: u64 = 4 << 20;
 
-pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<Options, BadInput> {
+pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<GeneratorOptions, BadInput> {
     let trust = match &target.cacert {
         None if target.insecure => Trust::Anyone,
         None => Trust::System,
@@ -25,7 +25,7 @@ pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<Options, Ba
             Trust::Only(pem.map_err(unreadable)?)
         }
     };
-    Ok(Options {
+    Ok(GeneratorOptions {
         connection_cap: run.connections,
         dispatch: target.dispatch,
         max_rate: run.max_rate,
@@ -37,7 +37,7 @@ pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<Options, Ba
 }
 
 /// The addresses of each replica of the server at `url`.
-pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<Vec<SocketAddr>>, Problem> {
+pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<Vec<SocketAddr>>, CommandError> {
     let resolve = |url: &Url| resolve(url, &hosts.generators[0]);
     let replica = |text: &String| resolve(&redirected(url, text).map_err(|cause| cause.within("--connect-to"))?);
     let replicas = match target.connect_to.is_empty() {
@@ -52,7 +52,7 @@ pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<V
 }
 
 /// The name that the server's certificate must have, if it uses TLS.
-pub fn tls_name(url: &Url, options: &Options) -> Result<Option<String>, BadInput> {
+pub fn tls_name(url: &Url, options: &GeneratorOptions) -> Result<Option<String>, BadInput> {
     let name = match url.host() {
         _ if url.scheme() != "https" => return Ok(None),
         Some(Host::Ipv6(address)) => address.to_string(),
@@ -62,11 +62,11 @@ pub fn tls_name(url: &Url, options: &Options) -> Result<Option<String>, BadInput
 }
 
 /// Resolves the URL's host on the `generator`, since the name may be known only in its network.
-fn resolve(url: &Url, generator: &corewise_lab::Host) -> Result<Vec<SocketAddr>, Problem> {
+fn resolve(url: &Url, generator: &corewise_lab::ClusterHost) -> Result<Vec<SocketAddr>, CommandError> {
     let host = url.host_str().unwrap_or_default();
     let found = generator.resolve(host.trim_matches(['[', ']']), url.port_or_known_default().unwrap_or_default());
-    found.map_err(|Problem { code, message }| {
-        let hint = nearest(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
-        code.because(format!("cannot find the host {host}: {message}{}", hint.unwrap_or_default()))
+    found.map_err(|CommandError { code, message }| {
+        let hint = nearest_spelling(host, Stack::names()).map(|name| format!("; did you mean --stack {name}?"));
+        code.with_message(format!("cannot find the host {host}: {message}{}", hint.unwrap_or_default()))
     })
 }

@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use corewise_host::Topology;
-use corewise_lab::{About, Cluster};
-use corewise_model::placement::Plan;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_lab::{Cluster, HostInfo};
+use corewise_model::placement::PlacementPlan;
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::BadInput;
-use corewise_stack::{Home, Post, Stack};
+use corewise_stack::{HostAssignment, Stack, TierHost};
 
 use crate::study::Study;
 
-pub fn connect(Study { deployment, run, .. }: &Study) -> Result<Cluster, Problem> {
-    let program = std::env::current_exe().map_err(|error| ProblemCode::Internal.because(error))?;
-    let here = About::with(topology(deployment.sysroot.as_deref())?);
+pub fn connect(Study { deployment, run, .. }: &Study) -> Result<Cluster, CommandError> {
+    let program = std::env::current_exe().map_err(|error| ErrorCode::Internal.with_message(error))?;
+    let here = HostInfo::of_this_host(topology(deployment.sysroot.as_deref())?);
     let on: Vec<_> = deployment.on.iter().map(|on| on.0.clone()).collect();
     Cluster::open(&program, &here, &on, &deployment.agent, !run.dry_run)
 }
 
 /// The topology of the machine that is copied under `sysroot`, or else of this host.
-pub fn topology(sysroot: Option<&Path>) -> Result<Topology, Problem> {
+pub fn topology(sysroot: Option<&Path>) -> Result<Topology, CommandError> {
     match sysroot {
         None => Topology::of_this_host()
-            .map_err(|error| ProblemCode::Internal.because(format!("cannot read this host's CPUs: {error}"))),
+            .map_err(|error| ErrorCode::Internal.with_message(format!("cannot read this host's CPUs: {error}"))),
         Some(root) => Topology::read(root).map_err(|error| {
             BadInput(format!("--sysroot: {error}; name the folder that holds a machine's sys and proc")).into()
         }),
@@ -31,7 +31,11 @@ pub fn topology(sysroot: Option<&Path>) -> Result<Topology, Problem> {
 }
 
 /// The part of `stack` for each host that has a plan. It also sets the listen addresses in the plans.
-pub fn posts(cluster: &Cluster, stack: &Stack, plans: &mut [Option<Plan>]) -> Result<Vec<Post>, Problem> {
+pub fn posts(
+    cluster: &Cluster,
+    stack: &Stack,
+    plans: &mut [Option<PlacementPlan>],
+) -> Result<Vec<HostAssignment>, CommandError> {
     let used: Vec<_> = cluster.servers.iter().zip(&*plans).filter(|it| it.1.is_some()).map(|it| it.0).collect();
     let moved = used.iter().flat_map(|&host| host.tiers.iter().map(move |tier| (tier.as_str(), host)));
     // A tier that all replicas share runs on the first host, unless it has a host of its own.
@@ -42,7 +46,7 @@ pub fn posts(cluster: &Cluster, stack: &Stack, plans: &mut [Option<Plan>]) -> Re
         let within = |cause| BadInput(format!("--on: all hosts would have to call one {tier} tier, but {cause}"));
         stack.check_movable(tier).map_err(within)?;
         let (ip, callers) = host.address_for(&used)?;
-        homes.insert(tier.to_owned(), Home { ip, callers, berth: None });
+        homes.insert(tier.to_owned(), TierHost { ip, callers, ports: None });
     }
     let mut posts = Vec::new();
     for (host, plan) in cluster.servers.iter().zip(plans) {
@@ -52,11 +56,11 @@ pub fn posts(cluster: &Cluster, stack: &Stack, plans: &mut [Option<Plan>]) -> Re
             let (ip, _) = host.address_for(&Vec::from_iter(&cluster.generators))?;
             without_nic.for_each(|replica| replica.address = Some(ip).filter(|ip| !ip.is_loopback()));
         }
-        posts.push(Post {
-            machine: host.is_remote().then(|| host.about.machine.clone()),
+        posts.push(HostAssignment {
+            environment: host.is_remote().then(|| host.info.environment.clone()),
             is_back_end: !host.tiers.is_empty(),
-            own: owners.iter().filter(|it| std::ptr::eq(*it.1, host)).map(|it| it.0.to_string()).collect(),
-            homes: homes.clone(),
+            own_tiers: owners.iter().filter(|it| std::ptr::eq(*it.1, host)).map(|it| it.0.to_string()).collect(),
+            tier_hosts: homes.clone(),
         });
     }
     Ok(posts)

@@ -15,11 +15,11 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::path::Path;
 
-use corewise_lab::{Cluster, Server, Setup};
+use corewise_lab::{Cluster, DeploymentSetup, ServerUnderTest};
 use corewise_load::Trust;
 use corewise_model::deployment::Deployment;
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::run::{Digests, Facts};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::run::{Digests, RunMetadata};
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
 use corewise_stack::Stack;
@@ -49,8 +49,8 @@ pub struct Experiment {
     pub study: Study,
     pub hosts: Cluster,
     /// The study's own deployment. If it lists several core counts or quotas, this has the last.
-    pub setup: Setup,
-    pub facts: Facts,
+    pub setup: DeploymentSetup,
+    pub facts: RunMetadata,
     pub secrets: Secrets,
     pub workload_inputs: WorkloadInputs,
     /// The stacks of the target and the candidates, as they were read at the start.
@@ -66,7 +66,7 @@ impl ExperimentBuilder {
     }
 
     /// Connects to the hosts on the first call.
-    pub fn hosts(&self) -> Result<&Cluster, Problem> {
+    pub fn hosts(&self) -> Result<&Cluster, CommandError> {
         if let Some(hosts) = self.hosts.get() {
             return Ok(hosts);
         }
@@ -80,7 +80,7 @@ impl ExperimentBuilder {
         self.load().is_ok()
     }
 
-    fn load(&self) -> Result<(Target, Setup, Option<String>, WorkloadInputs), Problem> {
+    fn load(&self) -> Result<(Target, DeploymentSetup, Option<String>, WorkloadInputs), CommandError> {
         let target = self.study.check()?;
         let LoadedWorkload { workload, name, inputs, .. } = workload::load(&self.study, &target, &self.recordings)?;
         let setup = setup::build(self.hosts()?, &self.study, &target, workload, self.listen)?;
@@ -88,11 +88,11 @@ impl ExperimentBuilder {
     }
 
     /// Refuses all bad input, before any server or load is started.
-    pub fn build(self, command: RunCommand) -> Result<Experiment, Problem> {
+    pub fn build(self, command: RunCommand) -> Result<Experiment, CommandError> {
         let mut secrets = self.study.redacted(Path::new(""))?.secrets;
         let (target, setup, name, inputs) = self.load().map_err(|problem| secrets.in_problem(problem))?;
         let Self { study, listen, hosts, recordings } = self;
-        let hosts = hosts.into_inner().ok_or_else(|| ProblemCode::Internal.because("no host is connected"))?;
+        let hosts = hosts.into_inner().ok_or_else(|| ErrorCode::Internal.with_message("no host is connected"))?;
 
         let mut redactor = Redactor::default();
         let target = match &target {
@@ -102,18 +102,18 @@ impl ExperimentBuilder {
         };
         let name = name.map(|name| name + ": ").unwrap_or_default();
         let protocol = if study.traffic.http2 { ", over HTTP/2" } else { "" };
-        let facts = Facts {
+        let facts = RunMetadata {
             title: study.run.title.clone().filter(|title| !title.trim().is_empty()),
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
             workload: workload_copy::redact_description(&format!("{name}{}{protocol}", setup.workload), &inputs.copies),
             settings: shown_settings(&study, &setup, &mut redactor),
             hosts: hosts.facts(&setup),
-            ..Facts::without_trials(command.name(), target)
+            ..RunMetadata::without_trials(command.name(), target)
         };
 
         secrets.settings.extend(redactor.masked.clone());
         let stacks = stacks(&study);
-        for process in stacks.iter().flat_map(|stack| &stack.own().processes) {
+        for process in stacks.iter().flat_map(|stack| &stack.user_defined().processes) {
             redactor.arguments(process.words.get(1..).unwrap_or_default());
             process.variables.iter().for_each(|value| drop(redactor.variable(value)));
         }
@@ -140,7 +140,7 @@ impl ExperimentBuilder {
 
 impl Experiment {
     /// What the lab needs to start a deployment of this study.
-    pub fn setup_for(&self, deployment: &Deployment) -> Result<Setup, Problem> {
+    pub fn setup_for(&self, deployment: &Deployment) -> Result<DeploymentSetup, CommandError> {
         let build = || {
             let study = self.study.changed_by(deployment)?;
             let mut target = study.check()?;
@@ -162,8 +162,8 @@ impl Experiment {
     }
 
     /// The hardware events to count in each profiling trial, as the server's host groups them.
-    pub fn counter_passes(&self) -> Result<Vec<Vec<String>>, Problem> {
-        let within = |Problem { code, message }| code.because(format!("--event: {message}"));
+    pub fn counter_passes(&self) -> Result<Vec<Vec<String>>, CommandError> {
+        let within = |CommandError { code, message }| code.with_message(format!("--event: {message}"));
         self.hosts.servers[0].counter_passes(&self.study.run.events).map_err(within)
     }
 
@@ -174,7 +174,7 @@ impl Experiment {
         let recorded = self.setup.workload.playlist().map(|playlist| ContentHash::of(&playlist.checksum.to_le_bytes()));
         let recorded = recorded.map(|content| ("the recorded requests".to_owned(), content));
         digests.requests.extend(self.workload_inputs.files.clone().into_iter().chain(recorded).map(digest));
-        let of_stacks = self.stacks.iter().flat_map(|stack| &stack.own().files);
+        let of_stacks = self.stacks.iter().flat_map(|stack| &stack.user_defined().files);
         let of_stacks = of_stacks.map(|(path, text)| (path.display().to_string(), ContentHash::of(text.as_bytes())));
         digests.deployment.extend(self.server_files.iter().filter_map(|file| Some((file.name(), file.digest().ok()?))));
         let certificates = match (&self.study.target.cacert, &self.setup.options.trust) {
@@ -188,10 +188,12 @@ impl Experiment {
 }
 
 /// The redacted settings of the stack in `setup`; empty for a URL.
-pub fn shown_settings(study: &Study, setup: &Setup, redactor: &mut Redactor) -> Settings {
+pub fn shown_settings(study: &Study, setup: &DeploymentSetup, redactor: &mut Redactor) -> Settings {
     match &setup.server {
-        Server::Stack(description) => study.shown_settings(Some(description.stack()), description.settings(), redactor),
-        Server::Url { .. } => Settings::new(),
+        ServerUnderTest::Stack(description) => {
+            study.shown_settings(Some(description.stack()), description.settings(), redactor)
+        }
+        ServerUnderTest::Url { .. } => Settings::new(),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use corewise_host::{Layout, Request, Topology};
-use corewise_lab::{Cluster, Placement};
-use corewise_model::placement::Plan;
-use corewise_model::results::Problem;
+use corewise_host::{PlacementRequest, PlacementSettings, Topology};
+use corewise_lab::{Cluster, ClusterPlacement};
+use corewise_model::placement::PlacementPlan;
+use corewise_model::results::CommandError;
 use corewise_model::text::BadInput;
 use corewise_model::units::Count;
 
@@ -14,13 +14,13 @@ use crate::study::{DeploymentKeys, Study};
 
 /// The topology of the server's first host.
 pub fn server_topology(hosts: &Cluster) -> &Topology {
-    &hosts.servers[0].about.topology
+    &hosts.servers[0].info.topology
 }
 
 /// The core counts that `scale` tries without `--cores`.
-pub fn default_core_counts(hosts: &Cluster, keys: &DeploymentKeys) -> Result<Vec<Count>, Problem> {
+pub fn default_core_counts(hosts: &Cluster, keys: &DeploymentKeys) -> Result<Vec<Count>, CommandError> {
     let unsized_request = request(keys, None)?;
-    let host_count = hosts.fronts(&unsized_request)?;
+    let host_count = hosts.front_end_count(&unsized_request)?;
     let per_host = corewise_host::core_counts(server_topology(hosts), &hosts.first_request(&unsized_request)?)?;
     let fits = |&cores: &Count| {
         let placement = request(keys, Some(cores)).and_then(|request| hosts.place(&request));
@@ -31,7 +31,7 @@ pub fn default_core_counts(hosts: &Cluster, keys: &DeploymentKeys) -> Result<Vec
 }
 
 /// The first host's plan for a server with so many `cores`, or else with as many as its quota or its CPUs imply.
-pub fn plan(hosts: &Cluster, keys: &DeploymentKeys, cores: Option<Count>) -> Result<Plan, BadInput> {
+pub fn plan(hosts: &Cluster, keys: &DeploymentKeys, cores: Option<Count>) -> Result<PlacementPlan, BadInput> {
     corewise_host::plan(server_topology(hosts), &hosts.first_request(&request(keys, cores)?)?)
 }
 
@@ -42,16 +42,16 @@ pub fn choices(hosts: &Cluster, keys: &DeploymentKeys) -> Vec<(String, Vec<Strin
 }
 
 /// Places the generators around a server that already runs at `addresses`, or else places a stack and the generators.
-pub fn place(hosts: &Cluster, study: &Study, addresses: Option<&[IpAddr]>) -> Result<Placement, Problem> {
+pub fn place(hosts: &Cluster, study: &Study, addresses: Option<&[IpAddr]>) -> Result<ClusterPlacement, CommandError> {
     let request = request(&study.deployment, study.deployment.cores.last().copied())?;
     let placement = match addresses {
         Some(addresses) => hosts.place_around(&request, addresses)?,
         None => hosts.place(&request)?,
     };
-    let limit = placement.crews.iter().map(|generator| generator.descriptors).min().unwrap_or_default();
-    let loops = placement.crews.iter().map(|generator| generator.cpus.len()).sum::<usize>().max(1);
+    let limit = placement.generators.iter().map(|generator| generator.descriptors).min().unwrap_or_default();
+    let loops = placement.generators.iter().map(|generator| generator.cpus.len()).sum::<usize>().max(1);
     match study.run.connections.filter(|_| study.deployment.sysroot.is_none()) {
-        Some(Count(wanted)) if (wanted as usize).div_ceil(loops) > corewise_load::most_connections(limit) => {
+        Some(Count(wanted)) if (wanted as usize).div_ceil(loops) > corewise_load::max_connections(limit) => {
             let cause = format!("need more file descriptors than the hard limit of {limit}; raise it (ulimit -Hn)");
             Err(BadInput(format!("{wanted} connections {cause}, or add threads with -t")).into())
         }
@@ -59,15 +59,15 @@ pub fn place(hosts: &Cluster, study: &Study, addresses: Option<&[IpAddr]>) -> Re
     }
 }
 
-fn request(keys: &DeploymentKeys, cores: Option<Count>) -> Result<Request, BadInput> {
+fn request(keys: &DeploymentKeys, cores: Option<Count>) -> Result<PlacementRequest, BadInput> {
     let number = |Count(count)| count as usize;
-    Ok(Request {
+    Ok(PlacementRequest {
         cores: cores.map(number),
         quota: keys.cpu_quota.last().copied(),
         server_cpus: keys.server_cpus.clone(),
         generator_cpus: keys.generator_cpus.clone(),
         threads: keys.threads.map(number),
-        layout: Layout::new(&keys.settings_under(PLACEMENT_PREFIX))?,
-        ..Request::default()
+        layout: PlacementSettings::new(&keys.settings_under(PLACEMENT_PREFIX))?,
+        ..PlacementRequest::default()
     })
 }

@@ -5,13 +5,15 @@ use std::path::Path;
 use std::str::FromStr;
 
 use corewise_model::refuse;
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_model::text::BadInput;
 use corewise_stack::Stack;
-use corewise_trace::{Options, is_recording};
-use corewise_workload::recording::{Import, LaidOut, Methods, Playlist, Selection, Sending, is_sample};
+use corewise_trace::{ReadOptions, is_recording};
+use corewise_workload::recording::{
+    Import, Methods, Playlist, PlaylistFiles, RecordingSelection, ReplayOptions, is_sample,
+};
 use corewise_workload::request::Header;
-use corewise_workload::site::Served;
+use corewise_workload::site::ServedSite;
 use url::Position;
 
 use crate::secrets::redact::recording_refusal;
@@ -25,14 +27,18 @@ use crate::study::{BUILTIN_WORKLOADS, Study, TrafficKeys};
 pub struct Recordings(RefCell<Vec<Imported>>);
 
 struct Imported {
-    selection: Selection,
+    selection: RecordingSelection,
     import: Import,
-    layouts: Vec<(Sending, LaidOut)>,
+    layouts: Vec<(ReplayOptions, PlaylistFiles)>,
 }
 
 impl Recordings {
     /// The requests to send, and the site for a started stack to serve.
-    pub fn load(&self, selection: Selection, sending: Sending) -> Result<(Playlist, Served), Problem> {
+    pub fn load(
+        &self,
+        selection: RecordingSelection,
+        sending: ReplayOptions,
+    ) -> Result<(Playlist, ServedSite), CommandError> {
         let mut all = self.0.borrow_mut();
         let imported = match all.iter().position(|imported| imported.selection == selection) {
             Some(index) => &mut all[index],
@@ -43,9 +49,9 @@ impl Recordings {
         };
         let (_, layout) = match imported.layouts.iter().position(|(known, _)| *known == sending) {
             Some(index) => &mut imported.layouts[index],
-            None => imported.layouts.push_mut((sending.clone(), imported.import.lay_out(&sending)?)),
+            None => imported.layouts.push_mut((sending.clone(), imported.import.write_playlist(&sending)?)),
         };
-        Ok((layout.playlist.clone(), layout.stand_in.clone().map(Served::StandIn).unwrap_or_default()))
+        Ok((layout.playlist.clone(), layout.stand_in.clone().map(ServedSite::StandIn).unwrap_or_default()))
     }
 
     /// The most requests that a replay at this speed sends within one second.
@@ -61,8 +67,8 @@ impl Recordings {
 }
 
 /// An error about a recording may quote one of its lines, which may hold secrets.
-pub fn redact_quoted_line(problem: Problem) -> Problem {
-    problem.code.because(recording_refusal(&problem.message))
+pub fn redact_quoted_line(problem: CommandError) -> CommandError {
+    problem.code.with_message(recording_refusal(&problem.message))
 }
 
 /// The recordings that the workload consists of; empty for any other kind of workload.
@@ -93,12 +99,12 @@ pub fn select(
     target: &Target,
     headers: &[Header],
     to_stand_in: bool,
-) -> Result<(Selection, Sending), BadInput> {
+) -> Result<(RecordingSelection, ReplayOptions), BadInput> {
     // Only `replay` takes `recordings`, and only it keeps the recorded order.
     let in_order = !study.traffic.recordings.is_empty();
-    let selection = Selection {
+    let selection = RecordingSelection {
         files: files.iter().map(Into::into).collect(),
-        options: Options {
+        options: ReadOptions {
             log_format: parsed("--log-format", study.traffic.log_format.as_deref())?,
             since: parsed("--since", study.traffic.since.as_deref())?,
             until: parsed("--until", study.traffic.until.as_deref())?,
@@ -108,7 +114,7 @@ pub fn select(
     };
     let replaced = headers.iter().map(|header| header.name().to_owned()).collect();
     let methods = sent_methods(study, target, to_stand_in).map_err(|cause| cause.within("--methods"))?;
-    Ok((selection, Sending { in_order, methods, replaced, to_stand_in }))
+    Ok((selection, ReplayOptions { in_order, methods, replaced, to_stand_in }))
 }
 
 fn parsed<T: FromStr<Err = BadInput>>(flag: &str, text: Option<&str>) -> Result<Option<T>, BadInput> {

@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 
-use corewise_host::settings::Wanted;
-use corewise_lab::{Cluster, Hands, Host, Placement, Server, Setup, Station, Watched};
-use corewise_model::placement::{Feed, Plan};
+use corewise_host::settings::HostSettings;
+use corewise_lab::{
+    Cluster, ClusterHost, ClusterPlacement, DeploymentSetup, GeneratorHost, ServerHost, ServerProcesses,
+    ServerUnderTest,
+};
+use corewise_model::placement::{NicAssignment, PlacementPlan};
 use corewise_model::refuse;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::{BadInput, unknown};
 use corewise_stack::Stack;
 use corewise_workload::Workload;
@@ -24,30 +27,40 @@ pub fn build(
     target: &Target,
     workload: Workload,
     listen: Option<IpAddr>,
-) -> Result<Setup, Problem> {
+) -> Result<DeploymentSetup, CommandError> {
     let (options, watched) = (connections::options(study)?, watched(hosts, &study.target, target)?);
     let (servers, crews) = match target {
         Target::Url(url) => {
             let tls_name = connections::tls_name(url, &options)?;
             let replicas = connections::replicas(hosts, &study.target, url)?;
             let addresses: Vec<_> = replicas.iter().flatten().map(|address| address.ip()).collect();
-            let Placement { plans, crews } = placement::place(hosts, study, Some(&addresses))?;
+            let ClusterPlacement { plans, generators: crews } = placement::place(hosts, study, Some(&addresses))?;
             let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
-            let server = Server::Url { replicas, authority, tls_name };
-            let on_host = |plan| Station { server: server.clone(), watched: None, plan, host: None };
+            let server = ServerUnderTest::Url { replicas, authority, tls_name };
+            let on_host = |plan| ServerHost { server: server.clone(), watched: None, plan, host_settings: None };
             (plans.into_iter().map(|plan| plan.map(on_host)).collect(), crews)
         }
         Target::Command(stack) | Target::Stack(stack) => {
-            let Placement { plans, crews } = placement::place(hosts, study, None)?;
+            let ClusterPlacement { plans, generators: crews } = placement::place(hosts, study, None)?;
             (server_parts(hosts, study, stack, plans, listen)?, crews)
         }
     };
     let sources = hosts.sources(&study.deployment.source)?;
-    let hands = crews.into_iter().zip(sources).map(|(crew, sources)| Hands { crew, sources }).collect();
+    let hands =
+        crews.into_iter().zip(sources).map(|(crew, sources)| GeneratorHost { resources: crew, sources }).collect();
     let mut servers = servers.into_iter();
-    let first = servers.next().flatten().ok_or_else(|| ProblemCode::Internal.because("the server has no host"))?;
-    let Station { server, plan, host, .. } = first;
-    Ok(Setup { server, watched, plan, host, further: servers.collect(), hands, workload, options })
+    let first = servers.next().flatten().ok_or_else(|| ErrorCode::Internal.with_message("the server has no host"))?;
+    let ServerHost { server, plan, host_settings: host, .. } = first;
+    Ok(DeploymentSetup {
+        server,
+        watched,
+        plan,
+        host_settings: host,
+        other_servers: servers.collect(),
+        generators: hands,
+        workload,
+        options,
+    })
 }
 
 /// What each of the server's hosts runs of the stack; none for a host that stays idle.
@@ -55,9 +68,9 @@ fn server_parts(
     hosts: &Cluster,
     study: &Study,
     stack: &Stack,
-    mut plans: Vec<Option<Plan>>,
+    mut plans: Vec<Option<PlacementPlan>>,
     listen: Option<IpAddr>,
-) -> Result<Vec<Option<Station>>, Problem> {
+) -> Result<Vec<Option<ServerHost>>, CommandError> {
     let Study { target, traffic, deployment, run, .. } = study;
     for key in deployment.settings_under(HOST_PREFIX).keys() {
         let tier = key[HOST_PREFIX.len()..].strip_suffix("_frequency");
@@ -73,24 +86,34 @@ fn server_parts(
         return Err(BadInput("--export, --pid and --cgroup go with a server on one host".to_owned()).into());
     }
     let posts = posts(hosts, stack, &mut plans)?;
-    let part = |host: &Host, mut plan: Plan, post| {
+    let part = |host: &ClusterHost, mut plan: PlacementPlan, post| {
         if let Some(address) = listen {
-            let nic = Feed { nic: address.to_string(), address: Some(address), node: None, queue_cpus: Vec::new() };
+            let nic =
+                NicAssignment { nic: address.to_string(), address: Some(address), node: None, queue_cpus: Vec::new() };
             plan.replicas.iter_mut().for_each(|replica| replica.nics = vec![nic.clone()]);
         }
         let named = |cause| BadInput(host.named(cause));
         let mut description =
-            stack.post(&settings, deployment.preset.unwrap_or_default(), &plan, post).map_err(named)?;
-        host.rehearse(&mut description)?;
+            stack.resolve_for_host(&settings, deployment.preset.unwrap_or_default(), &plan, post).map_err(named)?;
+        host.check_stack(&mut description)?;
         let wanted = host_settings(deployment, host, &plan).map_err(named)?;
-        Ok(Station { server: Server::Stack(description.into()), watched: None, plan, host: wanted })
+        Ok(ServerHost {
+            server: ServerUnderTest::Stack(description.into()),
+            watched: None,
+            plan,
+            host_settings: wanted,
+        })
     };
     let each = hosts.servers.iter().zip(plans).zip(posts);
     each.map(|((host, plan), post)| plan.map(|plan| part(host, plan, post)).transpose()).collect()
 }
 
 /// The kernel settings that `--tune-host` is to make on a host.
-fn host_settings(keys: &DeploymentKeys, host: &Host, plan: &Plan) -> Result<Option<Wanted>, BadInput> {
+fn host_settings(
+    keys: &DeploymentKeys,
+    host: &ClusterHost,
+    plan: &PlacementPlan,
+) -> Result<Option<HostSettings>, BadInput> {
     let (mut given, mut quota) = (keys.settings_under(HOST_PREFIX), keys.cpu_quota.last().copied());
     if !host.tiers.is_empty() {
         // The other settings apply only to the hosts that clients connect to.
@@ -98,19 +121,19 @@ fn host_settings(keys: &DeploymentKeys, host: &Host, plan: &Plan) -> Result<Opti
         quota = None;
     }
     match given.keys().map(String::as_str).chain(quota.map(|_| "--cpu-quota")).next() {
-        _ if keys.tune_host => Wanted::new(&given, quota, &host.about.topology, plan).map(Some),
+        _ if keys.tune_host => HostSettings::new(&given, quota, &host.info.topology, plan).map(Some),
         Some(name) => refuse!("{name} changes this host for the length of the run; allow that with --tune-host"),
         None => Ok(None),
     }
 }
 
 /// The processes that `--pid` or `--cgroup` names, which must exist on the server's host.
-fn watched(hosts: &Cluster, keys: &TargetKeys, target: &Target) -> Result<Option<Watched>, Problem> {
-    let process = keys.pid.map(|pid| Watched::Process(pid.cast_signed()));
-    let Some(watched) = process.or(keys.cgroup.clone().map(Watched::Cgroup)) else { return Ok(None) };
+fn watched(hosts: &Cluster, keys: &TargetKeys, target: &Target) -> Result<Option<ServerProcesses>, CommandError> {
+    let process = keys.pid.map(|pid| ServerProcesses::Process(pid.cast_signed()));
+    let Some(watched) = process.or(keys.cgroup.clone().map(ServerProcesses::Cgroup)) else { return Ok(None) };
     // A command may make its cgroup only once it runs.
-    if !matches!((target, &watched), (Target::Command(_), Watched::Cgroup(_))) {
-        hosts.servers[0].find(&watched)?;
+    if !matches!((target, &watched), (Target::Command(_), ServerProcesses::Cgroup(_))) {
+        hosts.servers[0].check_processes(&watched)?;
     }
     Ok(Some(watched))
 }

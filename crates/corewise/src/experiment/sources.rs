@@ -36,7 +36,7 @@ fn is_source(path: &Path) -> bool {
 
 /// The files that the programs, arguments and variables of the user's own stacks name.
 pub fn named(stacks: &[Stack]) -> BTreeSet<PathBuf> {
-    let processes = stacks.iter().flat_map(|stack| &stack.own().processes);
+    let processes = stacks.iter().flat_map(|stack| &stack.user_defined().processes);
     let words = processes.flat_map(|process| process.words.iter().chain(&process.variables));
     let own_program = std::env::current_exe().ok();
     let files = words.flat_map(|word| parts(word)).flat_map(files_of);
@@ -45,7 +45,7 @@ pub fn named(stacks: &[Stack]) -> BTreeSet<PathBuf> {
 
 /// The source files under each folder that a command names, and under the folder of each script that it names.
 pub fn beside(stacks: &[Stack]) -> Vec<PathBuf> {
-    let words = stacks.iter().flat_map(|stack| &stack.own().processes).flat_map(|process| &process.words);
+    let words = stacks.iter().flat_map(|stack| &stack.user_defined().processes).flat_map(|process| &process.words);
     let mut folders = BTreeSet::new();
     for name in words.flat_map(|word| parts(word)) {
         let script = files_of(name).find(|file| is_source(file));

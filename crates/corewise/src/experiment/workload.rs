@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_model::refuse;
-use corewise_model::results::Problem;
-use corewise_model::slo::{Clause, Goal, Limit, PER_MEGABYTE, Test};
+use corewise_model::results::CommandError;
+use corewise_model::slo::{Clause, LatencyLimit, PER_MEGABYTE, SloCondition, SloSpec};
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
 use corewise_workload::browsing::Browsing;
-use corewise_workload::file::{self, Format, Surroundings};
-use corewise_workload::request::{Header, Path, Template};
-use corewise_workload::site::{self, Kind, Served};
+use corewise_workload::file::{self, Format, ParseContext};
+use corewise_workload::request::{Header, Path, SharedRequestOptions};
+use corewise_workload::site::{self, ServedSite, SiteKind};
 use corewise_workload::step::{ALL, Step};
 use corewise_workload::{Requests, Traffic, Visits, Workload};
 use url::{Position, Url};
@@ -56,7 +56,7 @@ pub struct WorkloadInputs {
     pub has_unlisted_secrets: bool,
 }
 
-pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<LoadedWorkload, Problem> {
+pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<LoadedWorkload, CommandError> {
     let (traffic, mut keys) = (&study.traffic, WorkloadKeys::new(&study.deployment.set));
     let name = traffic.workload.as_deref().unwrap_or("default");
     let of_stack = match target {
@@ -99,7 +99,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
     }
     keys.refuse_unused()?;
     refuse_unknown_classes(&study.run.slo, workload)?;
-    workload.template = Template { headers, new_connection: traffic.new_connection || name == "tcp" };
+    workload.template = SharedRequestOptions { headers, new_connection: traffic.new_connection || name == "tcp" };
     workload.expect_status = traffic.expect_status.clone();
     workload.arrivals = traffic.arrivals.unwrap_or_default();
     workload.timeout = study.run.timeout.unwrap_or(DEFAULT_TIMEOUT.max(min_timeout(&study.run.slo)));
@@ -163,7 +163,7 @@ impl LoadedWorkload {
     }
 }
 
-fn refuse_unknown_classes(slos: &[Goal], workload: &Workload) -> Result<(), BadInput> {
+fn refuse_unknown_classes(slos: &[SloSpec], workload: &Workload) -> Result<(), BadInput> {
     let classes: Vec<_> = workload.classes().into_iter().map(|class| class.name).collect();
     let mut named = slos.iter().flat_map(|slo| &slo.clauses).filter_map(|clause| clause.class.as_ref());
     match named.find(|class| !classes.contains(class)) {
@@ -173,9 +173,9 @@ fn refuse_unknown_classes(slos: &[Goal], workload: &Workload) -> Result<(), BadI
 }
 
 /// The shortest timeout that does not make the SLOs stricter than they say.
-fn min_timeout(slos: &[Goal]) -> Span {
-    let needed = |clause: &Clause<Limit>| {
-        let Test::Latency(_, Limit::Absolute(limit)) = clause.test else { return None };
+fn min_timeout(slos: &[SloSpec]) -> Span {
+    let needed = |clause: &Clause<LatencyLimit>| {
+        let SloCondition::Latency(_, LatencyLimit::Absolute(limit)) = clause.condition else { return None };
         // A limit for each megabyte gets time for 6 MB, which is twice the largest generated download.
         let is_per_megabyte = clause.class.as_ref().is_some_and(|class| class.ends_with(PER_MEGABYTE));
         Some(limit.as_secs_f64() * if is_per_megabyte { 6.0 } else { 2.0 })
@@ -212,10 +212,10 @@ fn basic_authorization(url: &Url) -> Option<Result<Header, BadInput>> {
 }
 
 /// Visits to one of the sites that corewise generates.
-fn generated(kind: Kind, target: &Target, keys: &mut WorkloadKeys) -> Result<LoadedWorkload, BadInput> {
+fn generated(kind: SiteKind, target: &Target, keys: &mut WorkloadKeys) -> Result<LoadedWorkload, BadInput> {
     let site = keys.site(kind)?;
     let visits = match (kind, target) {
-        (Kind::Support, _) => {
+        (SiteKind::Support, _) => {
             let replaced = keys.replaced()?;
             if let Target::Stack(stack) = target
                 && !stack.is_dynamic()
@@ -234,7 +234,7 @@ fn generated(kind: Kind, target: &Target, keys: &mut WorkloadKeys) -> Result<Loa
     let mut loaded = LoadedWorkload::new(Some(kind.to_string()), Traffic::Visits(visits));
     if let Target::Stack(_) = target {
         site.fits_in_memory()?;
-        loaded.workload.site = Served::Generated(site);
+        loaded.workload.site = ServedSite::Generated(site);
     }
     Ok(loaded)
 }
@@ -246,7 +246,7 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<Loaded
             .map(|value| value.into_encoded_bytes())
             .inspect(|it| drop(filled_in.borrow_mut().insert(name.to_owned(), it.clone())))
     };
-    let surroundings = Surroundings {
+    let surroundings = ParseContext {
         folder: std::path::Path::new(path).parent().unwrap_or(".".as_ref()),
         environment: &environment,
         default_think: keys.default_think()?,

@@ -11,12 +11,12 @@ pub mod shareable;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use corewise_host::settings::Host;
-use corewise_lab::folder::Folder;
+use corewise_host::settings::HostTunables;
+use corewise_lab::folder::RunFolder;
 use corewise_model::FORMAT_VERSION;
 use corewise_model::deployment::Deployment;
-use corewise_model::results::{Answer, Problem};
-use corewise_model::slo::Goal;
+use corewise_model::results::{CommandError, CommandResult};
+use corewise_model::slo::SloSpec;
 use corewise_model::text::BadInput;
 use corewise_model::trial::Trial;
 use corewise_model::units::Span;
@@ -47,7 +47,7 @@ pub enum RunMode {
 }
 
 /// Adds a command's own defaults to the study of a new run, or refuses it.
-pub type AddDefaults = fn(&mut ExperimentBuilder) -> Result<(), Problem>;
+pub type AddDefaults = fn(&mut ExperimentBuilder) -> Result<(), CommandError>;
 
 pub struct Runner {
     /// Defaults that are written to its study before [`run`](Self::run) are stored with the run.
@@ -57,12 +57,12 @@ pub struct Runner {
     pub force: bool,
     command: RunCommand,
     /// The folder of a resumed run.
-    resumed: Option<Folder>,
+    resumed: Option<RunFolder>,
     only_concludes: bool,
 }
 
 impl Runner {
-    pub fn new(command: RunCommand, request: RunRequest, add_defaults: AddDefaults) -> Result<Self, Problem> {
+    pub fn new(command: RunCommand, request: RunRequest, add_defaults: AddDefaults) -> Result<Self, CommandError> {
         let RunRequest { study, mode, force } = request;
         let only_concludes = matches!(mode, RunMode::Conclude(_));
         if !only_concludes {
@@ -85,9 +85,9 @@ impl Runner {
     /// The search that the study asks for, with the whole budget. By default that is enough for so many `searches`.
     pub fn capacity_question(&mut self, searches: usize) -> CapacityQuestion {
         let (scale, keys) = (self.experiment.setup.workload.scale(), &mut self.experiment.study.run);
-        let default_budget = Span::from_secs(CapacityQuestion::usual_budget(scale).as_secs_f64() * searches as f64);
+        let default_budget = Span::from_secs(CapacityQuestion::default_budget(scale).as_secs_f64() * searches as f64);
         CapacityQuestion {
-            goals: if keys.slo.is_empty() { vec![Goal::usual()] } else { keys.slo.clone() },
+            goals: if keys.slo.is_empty() { vec![SloSpec::default_for_search()] } else { keys.slo.clone() },
             budget: *keys.budget.get_or_insert(default_budget),
             scale,
             expected: None,
@@ -105,29 +105,29 @@ impl Runner {
         question: &dyn Question,
         deployments: &[Deployment],
         expected: Duration,
-    ) -> Result<Answer, Problem> {
+    ) -> Result<CommandResult, CommandError> {
         let (experiment, history) = (&self.experiment, std::mem::take(&mut self.history));
         if self.only_concludes {
             let mut result = question.conclude(&history);
             session::describe_recording(&mut result, experiment, &history);
             let unfinished = question.next(&history).map(|_| results::unfinished(history.len()));
-            return Ok(Answer { error: unfinished.or(result.error), ..result });
+            return Ok(CommandResult { error: unfinished.or(result.error), ..result });
         }
         let with_setup = |deployment: &Deployment| Ok((deployment.clone(), experiment.setup_for(deployment)?));
-        let setups = deployments.iter().map(with_setup).collect::<Result<Vec<_>, Problem>>()?;
+        let setups = deployments.iter().map(with_setup).collect::<Result<Vec<_>, CommandError>>()?;
         if experiment.study.run.dry_run {
             return Ok(dry_run::result(experiment, &setups));
         }
         let (out, force) = (experiment.study.run.out.as_deref(), self.force);
         let create = || {
             let (stored, digests) = (experiment.study.stored(&PrivateFolder::of_user())?, experiment.digests()?);
-            let folder = Folder::create(out, force, &stored, &experiment.facts)?;
+            let folder = RunFolder::create(out, force, &stored, &experiment.facts)?;
             folder.save_digests(&digests).map(|()| folder)
         };
         let storage = match self.resumed.take() {
             Some(folder) => Storage::Open(folder),
             None if out.is_none() && !self.command.is_search() => Storage::None,
-            None => match out.filter(|_| force).map(Folder::resume) {
+            None => match out.filter(|_| force).map(RunFolder::resume) {
                 Some(Ok((earlier, _))) => Storage::Replacing { _earlier: earlier, create: &create },
                 _ => Storage::Open(create()?),
             },
@@ -137,7 +137,11 @@ impl Runner {
 }
 
 /// The defaults that a result depends on are written into the study, so that its stored copy keeps its meaning.
-fn new_experiment(command: RunCommand, mut study: Study, add_defaults: AddDefaults) -> Result<Experiment, Problem> {
+fn new_experiment(
+    command: RunCommand,
+    mut study: Study,
+    add_defaults: AddDefaults,
+) -> Result<Experiment, CommandError> {
     study.refuse_masks()?;
     if command.is_search() && study.run.slo.is_empty() && study.traffic.workload.as_deref() == Some("support") {
         study.run.slo.push("support".parse()?);
@@ -158,7 +162,7 @@ fn new_experiment(command: RunCommand, mut study: Study, add_defaults: AddDefaul
 }
 
 /// The experiment of a stored study, as far as a result depends on it.
-fn finished_experiment(command: RunCommand, mut study: Study) -> Result<Experiment, Problem> {
+fn finished_experiment(command: RunCommand, mut study: Study) -> Result<Experiment, CommandError> {
     if study.has_other_hosts() {
         return Err(BadInput("that would call the run's other hosts".to_owned()).into());
     }
@@ -172,8 +176,8 @@ fn finished_experiment(command: RunCommand, mut study: Study) -> Result<Experime
 
 /// Undoes what a killed run has left changed on this host. It comes before the topology is read, since CPUs may be
 /// offline. If it fails, a study without `--tune-host` goes on, and its trials have a doubt.
-fn restore_host(study: &Study) -> Result<(), Problem> {
-    let host = Host::this();
+fn restore_host(study: &Study) -> Result<(), CommandError> {
+    let host = HostTunables::this();
     if host.doubt().is_none() {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::run::{Facts, HostFacts};
+use corewise_model::run::{HostMetadata, RunMetadata};
 use corewise_model::trial::TrialSpec;
 use corewise_report::printable;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
@@ -19,7 +19,7 @@ pub struct Progress(ProgressBar);
 
 impl Progress {
     /// `spent` of the `expected` time has passed already. The CPUs are shown only if the server `has_fixed_cpus`.
-    pub fn begin(facts: &Facts, has_fixed_cpus: bool, spent: Duration, expected: Duration) -> Self {
+    pub fn begin(facts: &RunMetadata, has_fixed_cpus: bool, spent: Duration, expected: Duration) -> Self {
         note(&printable(&format!("Measuring {} with {}", facts.target, facts.workload)));
         let seconds = expected.saturating_sub(spent).as_secs_f64().ceil();
         let mut remarks = if has_fixed_cpus { placements(&facts.hosts) } else { Vec::new() };
@@ -59,8 +59,8 @@ impl Drop for Progress {
 }
 
 /// Where the server and the generator run.
-fn placements(hosts: &[HostFacts]) -> Vec<String> {
-    let part = |role: &str, cpus: fn(&HostFacts) -> &CpuList| {
+fn placements(hosts: &[HostMetadata]) -> Vec<String> {
+    let part = |role: &str, cpus: fn(&HostMetadata) -> &CpuList| {
         let used: Vec<_> = hosts.iter().filter(|host| !cpus(host).is_empty()).collect();
         let named: Vec<_> = used.iter().map(|host| format!("{} CPU {}", host.name, cpus(host))).collect();
         Some(match used.len() {
@@ -80,7 +80,7 @@ fn placements(hosts: &[HostFacts]) -> Vec<String> {
 mod tests {
     use super::*;
 
-    fn host(name: &str, server: &str, generator: &str) -> HostFacts {
+    fn host(name: &str, server: &str, generator: &str) -> HostMetadata {
         let facts = serde_json::json!({
             "name": name, "kernel": "", "packages": 1, "cores": 8, "cpus": "0-7",
             "server_cpus": server, "generator_cpus": generator,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corewise_lab::folder::{self, Folder};
+use corewise_lab::folder::{self, RunFolder};
 use corewise_model::load::Load;
 use corewise_model::refuse;
-use corewise_model::results::Problem;
-use corewise_model::run::{Digests, Facts};
+use corewise_model::results::CommandError;
+use corewise_model::run::{Digests, RunMetadata};
 use corewise_model::text::BadInput;
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::trial::{Trial, TrialOutcome};
 
 use super::sent_traffic::{SentTraffic, TrafficDifference};
 use crate::experiment::{Experiment, ExperimentBuilder, workload_copy};
@@ -26,15 +26,21 @@ const MAX_NAMES: usize = 10;
 const REMEDY: &str = "Its trials would measure something else; undo that, or start a new run";
 
 /// Locks the run in the folder `path`, and returns it with its trials. `flags` override its study.
-pub fn open(command: RunCommand, path: &Path, flags: Study) -> Result<(Experiment, Vec<Trial>, Folder), Problem> {
-    let (folder, run) = Folder::resume(&std::path::absolute(path).unwrap_or(path.to_owned()))?;
-    if RunCommand::of(&run.facts) != Some(command) {
-        return Err(BadInput(format!("{} is a run of {}, not of {command}", path.display(), run.facts.question)).into());
+pub fn open(
+    command: RunCommand,
+    path: &Path,
+    flags: Study,
+) -> Result<(Experiment, Vec<Trial>, RunFolder), CommandError> {
+    let (folder, run) = RunFolder::resume(&std::path::absolute(path).unwrap_or(path.to_owned()))?;
+    if RunCommand::of(&run.metadata) != Some(command) {
+        return Err(
+            BadInput(format!("{} is a run of {}, not of {command}", path.display(), run.metadata.question)).into()
+        );
     }
     let private = PrivateFolder::of_user();
     let stored = Study::restored(&run.study, &private).map_err(|it| it.within(path.join(folder::STUDY).display()))?;
     // `report --title` changes only the facts.
-    let title = flags.run.title.clone().or(run.facts.title.clone());
+    let title = flags.run.title.clone().or(run.metadata.title.clone());
     let mut study = stored.clone().overridden_by(flags)?;
     if let Some(budget) = stored.run.budget.filter(|_| study.run.budget < stored.run.budget) {
         note(&format!("The run keeps its budget of {budget}: --resume can only raise it."));
@@ -42,7 +48,7 @@ pub fn open(command: RunCommand, path: &Path, flags: Study) -> Result<(Experimen
     (study.run.budget, study.run.title) = (study.run.budget.max(stored.run.budget), title.clone());
     study.refuse_masks()?;
     // The study's paths are relative to that folder, and its command runs there. If it is gone, whatever needs it fails.
-    drop(run.facts.directory.as_ref().map(std::env::set_current_dir));
+    drop(run.metadata.directory.as_ref().map(std::env::set_current_dir));
     check_study(&stored, &study)?;
 
     let mut experiment = ExperimentBuilder::new(study).build(command)?;
@@ -52,18 +58,19 @@ pub fn open(command: RunCommand, path: &Path, flags: Study) -> Result<(Experimen
     while run.trials.pop_if(|trial| ended_the_run(trial)).is_some() {}
     if run.trials.is_empty() {
         // No old trial is kept, so the files may have changed too.
-        run.facts = Facts { target: run.facts.target, started: run.facts.started, ..experiment.facts.clone() };
+        run.metadata =
+            RunMetadata { target: run.metadata.target, started: run.metadata.started, ..experiment.facts.clone() };
         folder.remove_configs().and_then(|()| folder.save_digests(&digests))?;
     } else {
         let stored_digests = folder::read_digests(folder.path());
         let traffic_now = SentTraffic::of_experiment(&experiment, &digests)?;
         check_inputs(traffic.difference(&traffic_now)?, stored_digests.as_ref(), &digests)?;
         if stored_digests.is_none() {
-            check_copies(&run.facts, &configs, &experiment)?;
+            check_copies(&run.metadata, &configs, &experiment)?;
         }
-        check_facts(&run.facts, &experiment.facts)?;
+        check_facts(&run.metadata, &experiment.facts)?;
     }
-    experiment.facts = Facts { title, ..run.facts };
+    experiment.facts = RunMetadata { title, ..run.metadata };
     folder.save_facts(&experiment.facts)?;
     // A result refers to trials by their line numbers.
     folder.keep_first(run.trials.len())?;
@@ -74,7 +81,7 @@ pub fn open(command: RunCommand, path: &Path, flags: Study) -> Result<(Experimen
 /// Whether the server did not start, its agent was lost, or a first request failed.
 fn ended_the_run(trial: &Trial) -> bool {
     let has_no_errors = trial.measurement().is_some_and(|measured| measured.observed(None).errors() == 0);
-    matches!(trial.outcome, Outcome::FailedToStart(_) | Outcome::Lost(_))
+    matches!(trial.outcome, TrialOutcome::FailedToStart(_) | TrialOutcome::Lost(_))
         || trial.spec.load == Load::OneOfEach && !has_no_errors
 }
 
@@ -112,8 +119,8 @@ fn check_inputs(traffic: Option<TrafficDifference>, then: Option<&Digests>, now:
 
 /// For a run without digests. The first release stored a checksum in the workload's description, and the rendered
 /// `configs`, which can be compared with those of a stack's files that are not templates.
-fn check_copies(facts: &Facts, configs: &BTreeMap<String, String>, now: &Experiment) -> Result<(), BadInput> {
-    let own_files = || now.stacks.iter().flat_map(|stack| &stack.own().files);
+fn check_copies(facts: &RunMetadata, configs: &BTreeMap<String, String>, now: &Experiment) -> Result<(), BadInput> {
+    let own_files = || now.stacks.iter().flat_map(|stack| &stack.user_defined().files);
     let is_edited = |(path, text): &(&PathBuf, &String)| {
         let copy = path.file_name().and_then(|name| configs.get(name.to_str()?)).filter(|_| now.stacks.len() == 1);
         copy.is_some_and(|copy| {
@@ -135,8 +142,8 @@ fn check_copies(facts: &Facts, configs: &BTreeMap<String, String>, now: &Experim
 }
 
 /// Refuses a change of the CPUs, or of a setting that the stack derives from the host.
-fn check_facts(then: &Facts, now: &Facts) -> Result<(), BadInput> {
-    let cpus = |facts: &Facts| {
+fn check_facts(then: &RunMetadata, now: &RunMetadata) -> Result<(), BadInput> {
+    let cpus = |facts: &RunMetadata| {
         let hosts = facts.hosts.iter();
         Vec::from_iter(
             hosts.map(|host| (host.cpu_model.clone(), host.server_cpus.clone(), host.generator_cpus.clone())),

@@ -6,8 +6,8 @@ use std::path::Path;
 use corewise_lab::folder;
 use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
-use corewise_model::results::Problem;
-use corewise_model::run::{Digests, Run};
+use corewise_model::results::CommandError;
+use corewise_model::run::{Digests, StoredRun};
 use corewise_model::text::BadInput;
 use corewise_question::survey;
 
@@ -56,14 +56,14 @@ impl SentTraffic {
     }
 
     /// `stored` is the run in the folder `path`. It is returned in its shareable form.
-    pub fn of_run(path: &Path, stored: Run) -> Result<(Self, Run), Problem> {
+    pub fn of_run(path: &Path, stored: StoredRun) -> Result<(Self, StoredRun), CommandError> {
         let (typed, digests) = (Study::parse(&stored.study), folder::read_digests(path));
         let run = shareable::of(path, stored)?;
         let no_requests =
-            |_| BadInput(format!("{}: it is a run of {}, which sends nothing", path.display(), run.facts.question));
+            |_| BadInput(format!("{}: it is a run of {}, which sends nothing", path.display(), run.metadata.question));
         let typed = typed.map_err(no_requests)?;
         let traffic = Self {
-            description: run.facts.workload.clone(),
+            description: run.metadata.workload.clone(),
             keys: traffic_keys(Study::parse(&run.study)?)?,
             file: workload_copy::text_in(&run.configs).to_owned(),
             is_incomplete: digests.is_none() && (folder::has_digests(path) || !typed.input_files().is_empty()),
@@ -73,7 +73,7 @@ impl SentTraffic {
     }
 
     /// Reads a run for comparing it with others. A survey counts as its capacity stage.
-    pub fn read_with_run(path: &Path) -> Result<(Self, Run), Problem> {
+    pub fn read_with_run(path: &Path) -> Result<(Self, StoredRun), CommandError> {
         Self::of_run(path, folder::read(path)?).map(|(traffic, run)| (traffic, survey::as_capacity(run)))
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corewise_lab::folder::{self, Folder};
-use corewise_lab::{RealLab, Started};
+use corewise_lab::folder::{self, RunFolder};
+use corewise_lab::{RealLab, StackMetadata};
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::{Failure, Mishap};
-use corewise_model::results::{Answer, Problem, ProblemCode};
-use corewise_model::run::Facts;
-use corewise_model::trial::{Outcome, Trial, TrialSpec};
+use corewise_model::failure::{Failure, ServerFailure};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode};
+use corewise_model::run::RunMetadata;
+use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_model::units::Span;
 use corewise_question::{Lab, Question, replay};
 use corewise_report::{printable, trial_line};
@@ -29,11 +29,11 @@ const LAST_OUTPUT: &str = "last-server-output.txt";
 pub enum Storage<'a> {
     #[default]
     None,
-    Open(Folder),
+    Open(RunFolder),
     /// An earlier run, which stays locked until a trial has been measured, and what then makes the new folder in its place.
     Replacing {
-        _earlier: Folder,
-        create: &'a dyn Fn() -> Result<Folder, Problem>,
+        _earlier: RunFolder,
+        create: &'a dyn Fn() -> Result<RunFolder, CommandError>,
     },
 }
 
@@ -43,7 +43,7 @@ struct Session<'a> {
     lab: RealLab<'a>,
     storage: Storage<'a>,
     /// The experiment's facts, and the versions of the programs that have been started.
-    facts: Facts,
+    facts: RunMetadata,
     /// Whether the run had trials before this session.
     is_resumed: bool,
     history: Vec<Trial>,
@@ -58,7 +58,7 @@ pub fn run(
     storage: Storage,
     history: Vec<Trial>,
     expected: Duration,
-) -> Result<Answer, Problem> {
+) -> Result<CommandResult, CommandError> {
     if let Storage::Open(folder) = &storage {
         store_inputs(experiment, folder)?;
     }
@@ -78,7 +78,7 @@ pub fn run(
     };
     let mut result = question.run_to_end(&mut session, history).unwrap_or_else(|problem| {
         // The finished trials may still support a partial result.
-        Answer { error: Some(problem), ..question.conclude(&session.history) }
+        CommandResult { error: Some(problem), ..question.conclude(&session.history) }
     });
     describe_recording(&mut result, experiment, &session.history);
     result.error = session.lab.finish(result.error).map(|problem| experiment.secrets.in_problem(problem));
@@ -90,14 +90,14 @@ pub fn run(
 
     result.run = folder.as_ref().map(|folder| folder.path().display().to_string());
     let resumable = result.run.clone().filter(|_| command.is_search());
-    let with_context = |Problem { code, message }| match (code, &resumable) {
-        (ProblemCode::Unreachable | ProblemCode::ProbeFailed, _) => {
-            code.because(format!("{}: {message}", experiment.facts.target))
+    let with_context = |CommandError { code, message }| match (code, &resumable) {
+        (ErrorCode::Unreachable | ErrorCode::ProbeFailed, _) => {
+            code.with_message(format!("{}: {message}", experiment.facts.target))
         }
-        (ProblemCode::Interrupted | ProblemCode::HostFailed | ProblemCode::Internal, Some(run)) => {
-            code.because(format!("{message}; continue with --resume {}", shell_words::quote(run)))
+        (ErrorCode::Interrupted | ErrorCode::HostFailed | ErrorCode::Internal, Some(run)) => {
+            code.with_message(format!("{message}; continue with --resume {}", shell_words::quote(run)))
         }
-        _ => code.because(message),
+        _ => code.with_message(message),
     };
     result.error = result.error.map(with_context);
     if let Some(Err(problem)) = folder.map(|folder| results::store(&folder, &result)) {
@@ -106,13 +106,13 @@ pub fn run(
     Ok(result)
 }
 
-fn store_inputs(experiment: &Experiment, folder: &Folder) -> Result<(), Problem> {
+fn store_inputs(experiment: &Experiment, folder: &RunFolder) -> Result<(), CommandError> {
     folder.add_configs(&experiment.workload_inputs.copies)?;
     experiment.hosts.positions.keep_in(folder.path())
 }
 
 /// If the workload is a recording, adds a summary of it to the result.
-pub fn describe_recording(result: &mut Answer, experiment: &Experiment, history: &[Trial]) {
+pub fn describe_recording(result: &mut CommandResult, experiment: &Experiment, history: &[Trial]) {
     if let Some(playlist) = experiment.setup.workload.playlist() {
         replay::describe(result, &playlist.recorded, &playlist.doubts, history);
     }
@@ -120,7 +120,7 @@ pub fn describe_recording(result: &mut Answer, experiment: &Experiment, history:
 
 impl Session<'_> {
     /// Puts this run in the place of the earlier one, if that is still to be done.
-    fn replace_earlier_run(&mut self) -> Result<(), Problem> {
+    fn replace_earlier_run(&mut self) -> Result<(), CommandError> {
         let Storage::Replacing { create, .. } = self.storage else { return Ok(()) };
         // This releases the earlier run's lock.
         self.storage = Storage::None;
@@ -132,7 +132,7 @@ impl Session<'_> {
     }
 
     /// Masks secrets in a failed server's output. If that changes it, the original is saved in the private folder.
-    fn scrub(&self, failure: &mut Mishap, may_quote_unlisted: bool) {
+    fn scrub(&self, failure: &mut ServerFailure, may_quote_unlisted: bool) {
         failure.message = self.experiment.secrets.in_message(&failure.message);
         let shown = if may_quote_unlisted { String::new() } else { self.experiment.secrets.in_output(&failure.output) };
         if shown != failure.output {
@@ -148,9 +148,9 @@ impl Session<'_> {
     /// Stores the versions and configs of a stack that has just been started.
     fn store_started(
         &mut self,
-        Started { configs, programs }: Started,
+        StackMetadata { configs, programs }: StackMetadata,
         deployment: &Deployment,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), CommandError> {
         let Storage::Open(folder) = &self.storage else { return Ok(()) };
         // Other targets and settings may well have other versions of a program.
         let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
@@ -160,8 +160,8 @@ impl Session<'_> {
         for (name, now) in programs {
             match self.facts.programs.insert(name.clone(), now.clone()) {
                 Some(then) if must_match && then != now && name != "corewise" => {
-                    return Err(ProblemCode::BadInput
-                        .because(format!("{name} has changed from {then} to {now}; start a new run")));
+                    return Err(ErrorCode::BadInput
+                        .with_message(format!("{name} has changed from {then} to {now}; start a new run")));
                 }
                 _ => {}
             }
@@ -175,7 +175,7 @@ impl Session<'_> {
     }
 
     /// A file that changes while the server runs is its log or its data, and no reason to refuse `--resume`.
-    fn forget_written_files(&self) -> Result<(), Problem> {
+    fn forget_written_files(&self) -> Result<(), CommandError> {
         let written: Vec<_> = self.experiment.server_files.iter().filter(|file| file.has_changed()).collect();
         let (Storage::Open(folder), [_, ..]) = (&self.storage, &written[..]) else { return Ok(()) };
         let Some(mut digests) = folder::read_digests(folder.path()) else { return Ok(()) };
@@ -187,7 +187,7 @@ impl Session<'_> {
 }
 
 impl Lab for Session<'_> {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let last = self.history.last().map(|trial| &trial.spec);
         if let Some(stage) = spec.stage.filter(|&stage| last.and_then(|last| last.stage) != Some(stage)) {
             self.progress.line(stage.title());
@@ -201,10 +201,10 @@ impl Lab for Session<'_> {
         let mut trial = self.lab.run(spec, setup)?;
         trial.took = Span(began.elapsed());
         match &mut trial.outcome {
-            Outcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
+            TrialOutcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
             // No request has reached the server, so its output cannot quote one.
-            Outcome::FailedToStart(failure) | Outcome::Lost(failure) => self.scrub(failure, false),
-            Outcome::Measured(measured) => {
+            TrialOutcome::FailedToStart(failure) | TrialOutcome::Lost(failure) => self.scrub(failure, false),
+            TrialOutcome::Measured(measured) => {
                 for Failure { example, .. } in &mut measured.failures {
                     *example = self.experiment.secrets.in_request(example);
                 }

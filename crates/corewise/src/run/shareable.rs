@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use corewise_lab::folder;
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::run::Run;
-use corewise_model::trial::Outcome;
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::run::StoredRun;
+use corewise_model::trial::TrialOutcome;
 use serde_json::Value;
 
 use crate::experiment::workload_copy;
@@ -17,17 +17,17 @@ use crate::study::Study;
 const OWN_CONFIG: &str = "A config of your own may hold secrets, so it is only in the run folder, under configs/.";
 const OLD_OUTPUT: &str = "(The server's output may quote secrets, so it is only in the run's trials.jsonl.)";
 
-pub fn read(path: &Path) -> Result<Run, Problem> {
+pub fn read(path: &Path) -> Result<StoredRun, CommandError> {
     of(path, folder::read(path)?)
 }
 
 /// `run` is the one in the folder `path`.
-pub fn of(path: &Path, mut run: Run) -> Result<Run, Problem> {
-    if RunCommand::of(&run.facts) == Some(RunCommand::Cost) {
+pub fn of(path: &Path, mut run: StoredRun) -> Result<StoredRun, CommandError> {
+    if RunCommand::of(&run.metadata) == Some(RunCommand::Cost) {
         return Ok(run);
     }
     let study = Study::parse(&run.study).map_err(|cause| cause.within(path.join(folder::STUDY).display()))?;
-    let directory = run.facts.directory.clone().unwrap_or_default();
+    let directory = run.metadata.directory.clone().unwrap_or_default();
     let redacted = study.redacted(&directory)?;
     let has_own_stack = study.target.has_own_stack();
     for (name, text) in &mut run.configs {
@@ -45,12 +45,17 @@ pub fn of(path: &Path, mut run: Run) -> Result<Run, Problem> {
     if !folder::has_digests(path) {
         redact_first_release(&mut run, &study, redacted.secrets, &directory)?;
     }
-    Ok(Run { study: redacted.study.text()?, ..run })
+    Ok(StoredRun { study: redacted.study.text()?, ..run })
 }
 
 /// The first release masked only the values that had a suspicious name.
-fn redact_first_release(run: &mut Run, study: &Study, mut secrets: Secrets, directory: &Path) -> Result<(), Problem> {
-    let (facts, mut redactor) = (&mut run.facts, Redactor::in_folder(directory));
+fn redact_first_release(
+    run: &mut StoredRun,
+    study: &Study,
+    mut secrets: Secrets,
+    directory: &Path,
+) -> Result<(), CommandError> {
+    let (facts, mut redactor) = (&mut run.metadata, Redactor::in_folder(directory));
     if study.target.url.is_some() && facts.target.contains("://") {
         let shown = redactor.url(&facts.target);
         secrets.shown_as.push((std::mem::replace(&mut facts.target, shown.clone()), shown));
@@ -67,7 +72,7 @@ fn redact_first_release(run: &mut Run, study: &Study, mut secrets: Secrets, dire
         for (key, value) in &mut trial.spec.deployment.settings {
             *value = study.label(key, value);
         }
-        if let Outcome::Crashed(failure) | Outcome::FailedToStart(failure) = &mut trial.outcome {
+        if let TrialOutcome::Crashed(failure) | TrialOutcome::FailedToStart(failure) = &mut trial.outcome {
             failure.message = secrets.in_message(&failure.message);
             if !failure.output.is_empty() {
                 let shown =
@@ -81,11 +86,11 @@ fn redact_first_release(run: &mut Run, study: &Study, mut secrets: Secrets, dire
         None => secrets
             .in_message(&outputs.iter().fold(text.to_owned(), |text, (output, shown)| text.replace(output, shown))),
     };
-    if let Some(result) = &mut run.answer
+    if let Some(result) = &mut run.result
         && let Ok(mut json) = serde_json::to_value(&result)
     {
         change_texts(&mut json, &shown);
-        *result = serde_json::from_value(json).map_err(|error| ProblemCode::Internal.because(error))?;
+        *result = serde_json::from_value(json).map_err(|error| ErrorCode::Internal.with_message(error))?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::redact::{MASK, Redactor};
@@ -63,8 +63,8 @@ impl Secrets {
         message
     }
 
-    pub fn in_problem(&self, Problem { code, message }: Problem) -> Problem {
-        code.because(self.in_message(&message))
+    pub fn in_problem(&self, CommandError { code, message }: CommandError) -> CommandError {
+        code.with_message(self.in_message(&message))
     }
 
     /// Masks values in the method and path of a request that was sent.

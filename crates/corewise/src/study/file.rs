@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use corewise_model::text::{BadInput, from_toml, unknown};
+use corewise_model::text::{BadInput, parse_toml, unknown};
 use corewise_model::{FORMAT_VERSION, refuse};
 use serde::de::{self, DeserializeOwned, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -22,17 +22,17 @@ impl Study {
     /// The file has no sections. Each group reads its own keys from the whole text, since an error that passes through
     /// serde's `flatten` loses its line number.
     pub fn parse(text: &str) -> Result<Self, BadInput> {
-        let Version { format_version } = from_toml(text)?;
+        let Version { format_version } = parse_toml(text)?;
         if let Some(version) = format_version.filter(|&version| version > FORMAT_VERSION) {
             return refuse!("format version {version} needs a newer corewise");
         }
-        from_toml::<BTreeMap<KnownKey, IgnoredAny>>(text)?;
+        parse_toml::<BTreeMap<KnownKey, IgnoredAny>>(text)?;
         Ok(Self {
             format_version,
-            target: from_toml(text)?,
-            traffic: from_toml(text)?,
-            deployment: from_toml(text)?,
-            run: from_toml(text)?,
+            target: parse_toml(text)?,
+            traffic: parse_toml(text)?,
+            deployment: parse_toml(text)?,
+            run: parse_toml(text)?,
         })
     }
 
@@ -99,7 +99,7 @@ impl Study {
 
     /// This and [`from_table`](Self::from_table) go through text, so that serde's code is compiled for one format only.
     pub fn table(&self) -> Result<toml::Table, BadInput> {
-        from_toml(&self.text()?)
+        parse_toml(&self.text()?)
     }
 
     pub(super) fn from_table(table: &toml::Table) -> Result<Self, BadInput> {

@@ -22,9 +22,9 @@ use clap::Args;
 use corewise_lab::launch::Launcher;
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
-use corewise_model::deployment::Quota;
-use corewise_model::results::scale::Step;
-use corewise_model::slo::Goal;
+use corewise_model::deployment::CpuQuota;
+use corewise_model::results::scale::ScaleStep;
+use corewise_model::slo::SloSpec;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};
 use corewise_stack::Preset;
@@ -199,7 +199,7 @@ pub struct DeploymentKeys {
     /// The server's cgroup CPU limit, such as 0.5; scale takes a list; needs --tune-host
     #[arg(long, value_name = "CPUS", value_delimiter = ',')]
     #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
-    pub cpu_quota: Vec<Quota>,
+    pub cpu_quota: Vec<CpuQuota>,
     /// Change this host's kernel settings for the run, and restore them afterwards
     #[arg(long)]
     #[serde(skip_serializing_if = "Not::not")]
@@ -232,7 +232,7 @@ pub struct DeploymentKeys {
 
     // Only some commands take these, and declare the flags themselves.
     #[arg(skip)]
-    pub per: Option<Step>,
+    pub per: Option<ScaleStep>,
     #[arg(skip)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub vary: Vec<(String, String)>,
@@ -250,7 +250,7 @@ pub struct RunKeys {
     /// A service level objective such as 'p99<20ms' or 'mean<5x,errors<1%' (repeatable); each gets its own result
     #[arg(long)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
-    pub slo: Vec<Goal>,
+    pub slo: Vec<SloSpec>,
     /// How long to wait for a response [default: 5s, or more if the SLO allows more]
     #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
     pub timeout: Option<Span>,

@@ -3,20 +3,23 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use corewise_lab::Posting;
+use corewise_lab::ServerLauncher;
 use corewise_model::stored_as_text;
 use corewise_model::text::BadInput;
 
 /// `SPEC` or `TIER=SPEC`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct On(pub Posting);
+pub struct On(pub ServerLauncher);
 
 impl FromStr for On {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
         let (tier, spec) = text.split_once('=').filter(|(tier, _)| !tier.contains(':')).unzip();
-        Ok(Self(Posting { tier: tier.map(|tier| tier.trim().to_owned()), launcher: spec.unwrap_or(text).parse()? }))
+        Ok(Self(ServerLauncher {
+            tier: tier.map(|tier| tier.trim().to_owned()),
+            launcher: spec.unwrap_or(text).parse()?,
+        }))
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_lab::folder;
 use corewise_model::refuse;
-use corewise_model::text::{BadInput, from_file};
+use corewise_model::text::{BadInput, read_text_file};
 
 use super::Study;
 use super::redacted::{Masked, each_text};
@@ -24,7 +24,7 @@ impl Study {
     /// Reads a study file, which may be a run's.
     pub fn read(path: &Path) -> Result<Self, BadInput> {
         let read = || {
-            let text = File::open(path).and_then(from_file).map_err(|error| BadInput(error.to_string()))?;
+            let text = File::open(path).and_then(read_text_file).map_err(|error| BadInput(error.to_string()))?;
             Ok(Self::restored(&text, &PrivateFolder::of_user())?.relative_to(&base_folder(path)))
         };
         read().map_err(|cause: BadInput| cause.within(path.display()))

@@ -6,7 +6,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
-use corewise_stack::{Command, Stack};
+use corewise_stack::{ServerCommand, Stack};
 use url::Url;
 
 use super::address::parse_url;
@@ -105,7 +105,7 @@ impl Study {
             }
             (None, None, Some(line)) => {
                 forbid(&for_stack, "goes with --stack")?;
-                let command = Command {
+                let command = ServerCommand {
                     line: line.clone(),
                     name: Redactor::default().command(line),
                     env: target.env.iter().cloned().collect(),

@@ -7,7 +7,7 @@ use corewise_model::settings::Settings;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::{Count, Span, scaled_number};
 use corewise_workload::Visits;
-use corewise_workload::site::{Kind, Site};
+use corewise_workload::site::{Site, SiteKind};
 
 const PREFIX: &str = "workload.";
 
@@ -62,7 +62,7 @@ impl WorkloadKeys {
         })
     }
 
-    pub fn site(&mut self, kind: Kind) -> Result<Site, BadInput> {
+    pub fn site(&mut self, kind: SiteKind) -> Result<Site, BadInput> {
         let Site { scale, seed, .. } = Site::default();
         let whole = |text: &str| text.parse().map_err(|_| BadInput(format!("'{text}' is not a whole number")));
         Ok(Site { kind, scale: self.number("scale", scale, 0.01..=100.0)?, seed: self.take("seed", seed, whole)? })

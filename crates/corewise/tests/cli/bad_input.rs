@@ -1,13 +1,13 @@
 //! Mistakes are refused before anything starts, with their place and the nearest valid spelling.
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, Ran};
 
 #[test]
 fn mistaken_flags_are_refused_with_the_fix() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     for (arguments, fix) in [
         ("capacty", "'capacity'"),
         ("capacity --budgit 1s", "'--budget'"),

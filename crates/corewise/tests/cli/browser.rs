@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 use serde_json::{Value, json};
 
 use self::chromium::Chromium;
@@ -23,7 +23,7 @@ fn hostile(kind: &str) -> String {
 #[test]
 #[ignore = "needs chromium"]
 fn every_report_is_drawn_offline_and_keeps_hostile_text_as_text() {
-    let (mut browser, desk, server) = (Chromium::start(), Desk::new(), Server::start(instant()).unwrap());
+    let (mut browser, desk, server) = (Chromium::start(), Desk::new(), KnownServer::start(instant()).unwrap());
     let window = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
     browser.call("Emulation.setDeviceMetricsOverride", window);
 
@@ -42,7 +42,7 @@ fn every_report_is_drawn_offline_and_keeps_hostile_text_as_text() {
 }
 
 /// The folders that hold them.
-fn make_reports(desk: &Desk, server: &Server) -> Vec<String> {
+fn make_reports(desk: &Desk, server: &KnownServer) -> Vec<String> {
     let root = env!("CARGO_MANIFEST_DIR");
     let unpack = format!("tar -xf '{root}/tests/cli/browser/runs.tar.xz' && cp -r v1-capacity unfinished");
     Ran::from(desk.shell(&format!("cp -r '{root}'/tests/fixtures/v1-* . && {unpack}"))).exits(0);
@@ -147,7 +147,7 @@ fn values_show_for_a_mouse_a_finger_and_keys(browser: &mut Chromium) {
     assert_eq!([press(browser, "ArrowLeft"), press(browser, "Escape")], [Some(hovered), None]);
 }
 
-fn each_check_can_fail(browser: &mut Chromium, desk: &Desk, server: &Server) {
+fn each_check_can_fail(browser: &mut Chromium, desk: &Desk, server: &KnownServer) {
     let page = desk.read("v1-capacity/report.html");
     let unguarded = page.replace("Content-Security-Policy", "Nothing");
     let with = |page: &str, more: &str| page.replace("</main>", &format!("{more}</main>"));

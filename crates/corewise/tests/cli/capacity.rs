@@ -1,13 +1,14 @@
 //! The main job from end to end. How exact its answers are is for the simulated lab and the benchmark to say.
 
 use corewise_testkit::behaviour::{delay, exponential, instant};
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{COREWISE, Desk, Ran, example_command, ms};
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn each_objective_gets_an_answer_near_what_theory_gives() {
-    let (desk, server) = (Desk::new(), Server::start(exponential(1000.0, 1)).unwrap());
+    let (desk, server) = (Desk::new(), KnownServer::start(exponential(1000.0, 1)).unwrap());
     let ran =
         desk.json(&format!("capacity {} --slo 'mean < 20 ms' --slo 'P50<=0.003s' --budget 20s", server.url())).exits(0);
     // 1000 - 1/0.02 and 1000 - ln 2/0.003, with room for a busy machine below and a short budget above.
@@ -18,6 +19,7 @@ fn each_objective_gets_an_answer_near_what_theory_gives() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn the_built_in_server_is_the_limit_of_its_default_workload() {
     let desk = Desk::new();
     let ran = desk.json("capacity --budget 15s --slo 'p90<100ms' --cores 1").exits(0);
@@ -30,8 +32,9 @@ fn the_built_in_server_is_the_limit_of_its_default_workload() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn max_rate_is_never_exceeded_and_gives_a_lower_bound() {
-    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(instant()).unwrap());
     let ran = desk.json(&format!("capacity {} --max-rate 500 --budget 6s --slo 'p90<1s'", server.url())).exits(0);
     ran.has("capacity.limited_by", "max_rate").within("capacity.low", 400.0..=500.0);
     assert!(ran.get("capacity.estimate").is_null() && ran.get("capacity.high").is_null());
@@ -41,12 +44,13 @@ fn max_rate_is_never_exceeded_and_gives_a_lower_bound() {
 
 #[test]
 fn an_objective_that_no_load_meets_exits_with_1() {
-    let (desk, server) = (Desk::shared(), Server::start(delay(ms(30))).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(delay(ms(30))).unwrap());
     let ran = desk.json(&format!("capacity {} --slo 'mean<5ms' --budget 10s", server.url())).exits(1);
     assert!(ran.has("error.code", "no_load_meets_slo").get("capacity").is_null());
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_server_that_crashes_is_named_quoted_and_started_again() {
     let desk = Desk::new();
     // Its queue overflows before this objective breaks, and for certain under the 64 connections that saturate it.
@@ -66,8 +70,9 @@ fn a_server_that_crashes_is_named_quoted_and_started_again() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_named_process_gives_the_servers_cpu() {
-    let (desk, server) = (Desk::new(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::new(), KnownServer::start(instant()).unwrap());
     let ran = desk.json(&format!("load {} -c 8 -d 1s --pid {}", server.url(), std::process::id())).exits(0);
     ran.within("server_cpu", 0.001..=1.0);
 }
@@ -124,14 +129,15 @@ fn a_command_is_measured_in_the_current_folder() {
 
 #[test]
 fn few_requests_still_give_a_lower_bound_above_zero() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let ran = desk.json(&format!("capacity {} --max-rate 20 --budget 5s --slo 'p99<1s'", server.url())).exits(0);
     ran.within("capacity.low", 3.0..=20.0).doubt("too_few_samples");
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn no_trial_exceeds_the_connection_cap() {
-    let (desk, mut server) = (Desk::new(), Server::start(delay(ms(20))).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(delay(ms(20))).unwrap());
     let ran = desk.json(&format!("capacity {} -c 2 --budget 8s --slo 'p90<200ms' --out run", server.url())).exits(0);
     ran.within("capacity.low", 10.0..100.0);
     let connections = server.stop().unwrap().iter().filter(|seen| seen.earlier == 0).count();

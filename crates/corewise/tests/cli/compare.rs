@@ -1,14 +1,15 @@
 //! `compare` on servers whose capacities are known. How often it is right is for the simulated lab to say.
 
 use corewise_testkit::behaviour::{delay, exponential};
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, Ran, V1_CAPACITY, ms};
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_planted_loss_is_measured_and_fails_the_gate() {
     let desk = Desk::new();
-    let [old, new] = [3000.0, 1000.0].map(|rate| Server::start(exponential(rate, 1)).unwrap());
+    let [old, new] = [3000.0, 1000.0].map(|rate| KnownServer::start(exponential(rate, 1)).unwrap());
     let flags = "--slo 'p50<20ms' --budget 11s --max-regression 5% --markdown pull.md --out run";
     let ran = desk.json(&format!("compare {} {} {flags}", old.url(), new.url())).exits(1);
     // (1000 - ln 2/0.02) / (3000 - ln 2/0.02) is 0.33.
@@ -22,9 +23,10 @@ fn a_planted_loss_is_measured_and_fails_the_gate() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn run_folders_are_judged_by_the_baselines_thresholds() {
     let desk = Desk::new();
-    let [quick, slow] = [5, 150].map(|millis| Server::start(delay(ms(millis))).unwrap());
+    let [quick, slow] = [5, 150].map(|millis| KnownServer::start(delay(ms(millis))).unwrap());
     for (server, flags) in [(&quick, "--slo 'p50<100ms' --out a"), (&slow, "--slo 'p50<1s' --out b")] {
         // Under some seeds, no request falls due in the slow one's few short trials.
         desk.run(&format!("capacity {} --max-rate 300 --budget 2s --seed 1 {flags}", server.url())).exits(0);
@@ -51,7 +53,7 @@ fn run_folders_are_judged_by_the_baselines_thresholds() {
 
 #[test]
 fn runs_with_other_headers_are_of_another_workload_unless_that_is_the_host() {
-    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(delay(ms(1))).unwrap());
     for (run, header) in [("a", "Host: a.test"), ("b", "Host: b.test"), ("c", "Range: bytes=0-0")] {
         desk.run(&format!("load {} -R 600 -d 300ms --slo 'p50<5s' -H '{header}' --out {run}", server.url())).exits(0);
     }
@@ -62,7 +64,7 @@ fn runs_with_other_headers_are_of_another_workload_unless_that_is_the_host() {
 
 #[test]
 fn runs_whose_requests_differ_in_any_part_are_refused() {
-    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(delay(ms(1))).unwrap());
     let load = |run: &str, flags: &str| {
         desk.run(&format!("load {} -c 2 -d 100ms --workload urls.txt {flags} --out {run} --force", server.url()))
             .exits(0);
@@ -95,7 +97,7 @@ fn runs_whose_requests_differ_in_any_part_are_refused() {
 
 #[test]
 fn replays_compare_if_they_sent_the_same_requests_whatever_else_the_log_holds() {
-    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(delay(ms(1))).unwrap());
     for (run, path, lines) in [("a", "/a", 160), ("b", "/a", 170), ("c", "/c", 160)] {
         let line = |n| format!("192.0.2.1 - - [01/Mar/2026:10:00:0{} +0000] \"GET {path} HTTP/1.1\" 200 2\n", n / 50);
         desk.write("access.log", (0..lines).map(line).collect::<String>());
@@ -127,10 +129,11 @@ fn a_dry_run_leaves_the_markdown_file_alone() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn runs_at_one_load_go_by_latency() {
     let desk = Desk::new();
     for (run, millis) in [("a", 60), ("b", 5)] {
-        let server = Server::start(delay(ms(millis))).unwrap();
+        let server = KnownServer::start(delay(ms(millis))).unwrap();
         desk.run(&format!("load {} -R 300 -d 600ms --warmup 100ms --out {run}", server.url())).exits(0);
     }
     let ran = desk.json("compare a b --slo 'p50<50ms'").exits(0);
@@ -187,7 +190,7 @@ fn candidates_and_varied_values_multiply() {
 #[test]
 fn candidates_go_by_their_names_and_the_run_by_its_title() {
     let desk = Desk::shared();
-    let servers = [(); 2].map(|()| Server::start(delay(ms(1))).unwrap());
+    let servers = [(); 2].map(|()| KnownServer::start(delay(ms(1))).unwrap());
     let [old, new] = servers.each_ref().map(|server| server.url());
     let flags = "--max-rate 50 --budget 2s --slo 'p50<5s' --title 'Cache <i>on</i>' --out run";
     let ran = desk.json(&format!("compare before={old} '<b>after={new}?a=1' {flags}")).exits(0);
@@ -206,7 +209,7 @@ fn candidates_go_by_their_names_and_the_run_by_its_title() {
 
 #[test]
 fn an_equals_sign_in_a_setting_or_a_folder_is_not_a_name() {
-    let (desk, server) = (Desk::shared(), Server::start(delay(ms(1))).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(delay(ms(1))).unwrap());
     let planned = desk.json("compare set:workers=1 two=set:workers=2 --dry-run").exits(0);
     planned.has("deployments.0.deployment.settings.workers", "1").has("deployments.1.deployment.name", "two");
     desk.run("compare a=set:workers=1 a=set:workers=2").exits(2).says("two candidates are named 'a'");

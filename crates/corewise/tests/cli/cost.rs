@@ -1,7 +1,7 @@
 //! `corewise cost`, against a published table and sums done by hand.
 
 use corewise_testkit::behaviour::delay;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, V1_CAPACITY, ms};
 
@@ -76,10 +76,11 @@ fn a_fleet_is_sized_on_the_low_end_of_a_runs_capacity_and_its_doubts_are_kept() 
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn load_runs_give_a_relative_latency() {
     let desk = Desk::new();
     for (run, millis, rate) in [("quick", 40, 50), ("slow", 80, 50), ("other", 1, 60)] {
-        let server = Server::start(delay(ms(millis))).unwrap();
+        let server = KnownServer::start(delay(ms(millis))).unwrap();
         desk.run(&format!("load {} -R {rate} -d 400ms --out {run}", server.url())).exits(0);
     }
     let option = |run| format!("[[option]]\nname = '{run}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n");

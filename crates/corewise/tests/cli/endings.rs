@@ -1,7 +1,7 @@
 //! However a run ends, nothing is left running and its finished trials are kept.
 
 use corewise_testkit::behaviour::delay;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 use rustix::process::Signal;
 
 use crate::support::{Desk, Ran, agents, ms, signal, wait_until};
@@ -49,7 +49,7 @@ fn a_signal_ends_a_load_or_a_replay_with_the_figures_so_far() {
         ("load", "-R 30 -d 1h --force", Signal::HUP),
         ("replay", "access.log -R 30 --to", Signal::TERM),
     ] {
-        let server = Server::start(delay(ms(100))).unwrap();
+        let server = KnownServer::start(delay(ms(100))).unwrap();
         let child = desk.start(&format!("{run} {command} {} --out {run} --json", server.url()));
         wait_until("ten requests have come", || server.requests() >= 10);
         // `timeout` and `sudo` deliver one signal twice.

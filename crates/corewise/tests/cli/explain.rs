@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use corewise_sys::affinity;
 use corewise_testkit::behaviour::{delay, instant};
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, Ran, V1_CAPACITY, example, example_command, ms};
 
@@ -59,6 +59,7 @@ fn a_spin_lock_is_named_with_its_function_and_its_caller() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_healthy_server_gets_no_alarm() {
     let desk = Desk::new();
     let ran = desk.json(&format!("explain {} --cores 1,2 --budget 8s", planted("healthy"))).exits(0);
@@ -66,6 +67,7 @@ fn a_healthy_server_gets_no_alarm() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn telemetry_alone_does_not_claim_to_know_that_a_server_spins_or_scales() {
     let ran = explained(&Desk::new(), &format!("{} --cores 2 -c 16 -d 1s", planted("spin-lock")));
     assert_findings(&ran, &["cpu_bound"]);
@@ -74,6 +76,7 @@ fn telemetry_alone_does_not_claim_to_know_that_a_server_spins_or_scales() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_sleeping_lock_is_found() {
     let ran = explained(&Desk::new(), &format!("{} --cores 2 -c 16 --warmup 0.3s -d 3s", planted("sleeping-lock")));
     assert_findings(&ran, &["sleeping_lock"]);
@@ -93,12 +96,14 @@ fn pythons_global_lock_is_named() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn one_busy_worker_of_two_is_found() {
     let ran = explained(&Desk::new(), &format!("{} --cores 2 {SATURATING}", planted("one-busy-worker")));
     assert_findings(ran.says("worker-0"), &["uneven_workers"]);
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_tiny_backlog_is_found() {
     let ran = explained(&Desk::new(), &format!("{} --cores 1 -R 800 -d 1.5s --timeout 1.5s", planted("tiny-backlog")));
     ran.has("findings.0.code", "backlog_too_small");
@@ -107,7 +112,7 @@ fn a_tiny_backlog_is_found() {
 #[test]
 #[ignore = "needs nginx and PHP-FPM"]
 fn two_php_children_that_wait_for_a_slow_back_end_are_too_few() {
-    let (desk, back_end) = (Desk::new(), Server::start(delay(ms(30))).unwrap());
+    let (desk, back_end) = (Desk::new(), KnownServer::start(delay(ms(30))).unwrap());
     let address = back_end.url().replace("http", "tcp");
     let ask = r#"fwrite($back, "GET / HTTP/1.1\r\nHost: back\r\n\r\n"); echo fgets($back);"#;
     php_stack(&desk, "nginx-php", &format!("$back = stream_socket_client('{}'); {ask}", address.trim_end_matches('/')));
@@ -126,6 +131,7 @@ fn a_saturated_database_is_found() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_generator_that_is_too_weak_is_found() {
     let (desk, cpus, done) = (Desk::new(), affinity::allowed().unwrap(), AtomicBool::new(false));
     let (server, generator) = (cpus[0], cpus[cpus.len() - 1]);
@@ -147,8 +153,9 @@ fn a_generator_that_is_too_weak_is_found() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_url_is_explained_as_far_as_it_is_watched() {
-    let (desk, server) = (Desk::new(), Server::start(delay(ms(20))).unwrap());
+    let (desk, server) = (Desk::new(), KnownServer::start(delay(ms(20))).unwrap());
     let ran = desk.json(&format!("explain {} --budget 2s", server.url())).exits(0);
     assert_findings(ran.says("the server was not monitored"), &["none_fits"]);
     ran.doubt("server_cpu_unavailable");
@@ -165,12 +172,13 @@ fn a_run_without_telemetry_says_so_and_mistakes_are_refused() {
     desk.run("explain corewise-runs/missing").exits(2).says("not a run folder");
     desk.run("explain --cores 1,2,3").exits(2).says("--cores 1,3");
     desk.run("explain --event page-fualts").exits(2).says("did you mean 'page-faults'?");
-    let server = Server::start(instant()).unwrap();
+    let server = KnownServer::start(instant()).unwrap();
     desk.run(&format!("explain {} --cores 1,2", server.url())).exits(2);
     assert_eq!(server.requests(), 0);
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_process_name_stays_text() {
     let desk = Desk::new();
     std::fs::copy(example("planted_server"), desk.path("<i>\x1b[2J")).unwrap();

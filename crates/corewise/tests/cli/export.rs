@@ -3,6 +3,7 @@
 use crate::support::{Desk, example_command};
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn it_is_the_winner_that_is_exported() {
     let desk = Desk::new();
     let command = example_command("known_server", "{{rate}}");

@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener};
 
-use corewise_testkit::behaviour::{OK, Reply, Seen, send_after};
-use corewise_testkit::server::Server;
+use corewise_testkit::behaviour::{OK, ScriptedReply, SeenRequest, send_after};
+use corewise_testkit::server::KnownServer;
 use serde_json::json;
 
 use crate::support::{Desk, Ran, ms, path};
@@ -12,7 +12,7 @@ use crate::support::{Desk, Ran, ms, path};
 const TWENTY_REQUESTS: &str = "-R 40 -d 500ms --arrivals uniform -t 1";
 
 /// Fails every `nth` request for /pay.
-fn failing(nth: usize) -> impl FnMut(&Seen) -> Reply + Send {
+fn failing(nth: usize) -> impl FnMut(&SeenRequest) -> ScriptedReply + Send {
     let mut count = 0;
     move |seen| {
         count += usize::from(path(seen).starts_with("/pay"));
@@ -23,7 +23,7 @@ fn failing(nth: usize) -> impl FnMut(&Seen) -> Reply + Send {
 
 #[test]
 fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
-    let (desk, server) = (Desk::shared(), Server::start(failing(1)).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(failing(1)).unwrap());
     let pay = "[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay/{{order}}?card=4111'";
     let values = "[values]\norder = { range = [70000, 79999] }";
     desk.write("shop.toml", format!("format_version = 1\n{values}\n[[request]]\nclass = 'home'\npath = '/'\n{pay}"));
@@ -42,7 +42,7 @@ fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
 
 #[test]
 fn a_search_under_errors_at_any_load_names_them_and_gives_no_capacity() {
-    let (desk, server) = (Desk::shared(), Server::start(failing(2)).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(failing(2)).unwrap());
     // With one class and even arrivals, even the shortest trial meets an error.
     desk.write("pay.toml", "format_version = 1\n[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay'");
     let flags = "--workload pay.toml --slo 'p50<1s' --max-rate 100 --budget 5s --arrivals uniform";

@@ -48,6 +48,7 @@ fn check_reads_this_machines_settings() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn memory_is_read_at_a_speed_that_memory_can_have() {
     let desk = Desk::new();
     let ran = desk.json("host memory --cores 1 -d 100ms").exits(0);

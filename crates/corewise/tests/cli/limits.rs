@@ -4,13 +4,15 @@ use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_host::{Request, Topology};
-use corewise_lab::{About, Cluster, Hands, Placement, RealLab, Server as Target, Setup};
+use corewise_host::{PlacementRequest, Topology};
+use corewise_lab::{
+    Cluster, ClusterPlacement, DeploymentSetup, GeneratorHost, HostInfo, RealLab, ServerUnderTest as Target,
+};
 use corewise_model::load::Load;
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Rate, Span};
-use corewise_testkit::behaviour::{Act, delay, instant, queue, silent};
-use corewise_testkit::server::{Options, Server};
+use corewise_testkit::behaviour::{ReplyAction, delay, instant, queue, silent};
+use corewise_testkit::server::{KnownServer, KnownServerOptions};
 use corewise_workload::request::Path;
 use corewise_workload::step::{ALL, Step};
 use corewise_workload::{Requests, Traffic, Workload};
@@ -29,11 +31,12 @@ fn with_peak_memory(desk: &Desk, mut child: Child) -> (Ran, u64) {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn memory_does_not_grow_with_the_requests_or_the_backlog() {
     let desk = Desk::new();
-    let no_log = Options { remembers: false, ..Options::default() };
-    let (fast, silent) = (Server::start_with(no_log, instant()).unwrap(), Server::start(silent()).unwrap());
-    let run = |server: &Server, load| {
+    let no_log = KnownServerOptions { keeps_requests: false, ..KnownServerOptions::default() };
+    let (fast, silent) = (KnownServer::start_with(no_log, instant()).unwrap(), KnownServer::start(silent()).unwrap());
+    let run = |server: &KnownServer, load| {
         with_peak_memory(
             &desk,
             desk.start(&format!("load {} {load} -t 1 -c 64 -d 2s --timeout 1s --json", server.url())),
@@ -48,6 +51,7 @@ fn memory_does_not_grow_with_the_requests_or_the_backlog() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
     let desk = Desk::new();
     for (head, flood, outcome) in [
@@ -57,8 +61,9 @@ fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
         ("HTTP/1.1 200 OK\r\n\r\n", "body", "requests.timed_out"),
         ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", "1\r\na\r\n", "requests.timed_out"),
     ] {
-        let acts = [Act::Send(head.into()), Act::Flood(flood.repeat(10_000).into())];
-        let server = Server::start(move |_| acts.iter().map(|act| (Duration::ZERO, act.clone())).collect()).unwrap();
+        let acts = [ReplyAction::Send(head.into()), ReplyAction::Flood(flood.repeat(10_000).into())];
+        let server =
+            KnownServer::start(move |_| acts.iter().map(|act| (Duration::ZERO, act.clone())).collect()).unwrap();
         let child =
             desk.start(&format!("load {} -R 2 -d 500ms --timeout 300ms --arrivals uniform --json", server.url()));
         let (ran, peak) = with_peak_memory(&desk, child);
@@ -85,8 +90,9 @@ fn running_out_of_ports_is_invalid_and_names_them() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_low_soft_limit_on_descriptors_is_raised_and_a_low_hard_one_refused() {
-    let (desk, mut server) = (Desk::new(), Server::start(delay(ms(100))).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(delay(ms(100))).unwrap());
     let load = format!("corewise load {} -c 2000 -d 1s --json", server.url());
     Ran::from(desk.shell(&format!("ulimit -n 1024; {load}"))).exits(2).says("hard limit of 1024");
     assert_eq!(server.requests(), 0);
@@ -95,33 +101,37 @@ fn a_low_soft_limit_on_descriptors_is_raised_and_a_low_hard_one_refused() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn running_out_of_descriptors_is_the_servers_failure_only_if_its_responses_are_overdue() {
     let desk = Desk::new();
-    let run = |server: Server| {
+    let run = |server: KnownServer| {
         Ran::from(desk.shell(&format!("ulimit -n 100; corewise load {} -R 1k -d 1s --timeout 1s --json", server.url())))
     };
-    run(Server::start(delay(ms(200))).unwrap()).exits(3).has("verdict", "invalid").doubt("descriptors_exhausted");
-    run(Server::start(silent()).unwrap()).exits(1).has("verdict", "fail");
+    run(KnownServer::start(delay(ms(200))).unwrap()).exits(3).has("verdict", "invalid").doubt("descriptors_exhausted");
+    run(KnownServer::start(silent()).unwrap()).exits(1).has("verdict", "fail");
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn light_trials_agree_on_either_side_of_an_overload() {
-    let (_desk, server) = (Desk::new(), Server::start(queue(|| ms(10))).unwrap());
-    let light = TrialSpec::new(Purpose::Light, Load::Rate(Rate(20.0)), Span::default(), Span(ms(1000)), 1);
+    let (_desk, server) = (Desk::new(), KnownServer::start(queue(|| ms(10))).unwrap());
+    let light = TrialSpec::new(TrialPurpose::Light, Load::Rate(Rate(20.0)), Span::default(), Span(ms(1000)), 1);
     // It leaves the server with two seconds of work that nobody waits for.
     let overload = TrialSpec { load: Load::Rate(Rate(350.0)), ..light.clone() };
     let cluster =
-        Cluster::open(COREWISE.as_ref(), &About::with(Topology::of_this_host().unwrap()), &[], &[], false).unwrap();
-    let Placement { mut plans, crews } = cluster.place_around(&Request::default(), &[server.address.ip()]).unwrap();
-    let setup = Setup {
+        Cluster::open(COREWISE.as_ref(), &HostInfo::of_this_host(Topology::of_this_host().unwrap()), &[], &[], false)
+            .unwrap();
+    let ClusterPlacement { mut plans, generators: crews } =
+        cluster.place_around(&PlacementRequest::default(), &[server.address.ip()]).unwrap();
+    let setup = DeploymentSetup {
         server: Target::Url { replicas: vec![vec![server.address]], authority: "test".to_owned(), tls_name: None },
         watched: None,
         workload: Workload::new(Traffic::Requests(Requests::only(Step::get(ALL, &Path::new("/")))), Span(ms(500))),
         plan: plans.remove(0).unwrap(),
-        further: Vec::new(),
-        hands: crews.into_iter().map(|crew| Hands { crew, sources: Vec::new() }).collect(),
+        other_servers: Vec::new(),
+        generators: crews.into_iter().map(|crew| GeneratorHost { resources: crew, sources: Vec::new() }).collect(),
         options: Default::default(),
-        host: None,
+        host_settings: None,
     };
     let mut lab = RealLab::new(&cluster, Arc::default());
     let mut run = |spec: &TrialSpec| {

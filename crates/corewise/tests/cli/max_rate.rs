@@ -1,13 +1,13 @@
 //! A study's `max_rate` holds in the commands that apply a given load, too.
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::Desk;
 
 #[test]
 fn a_closed_loop_is_held_to_it() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     desk.write("study.toml", "format_version = 1\nmax_rate = 100");
     let ran = desk.json(&format!("load {} --study study.toml -c 20 -d 500ms", server.url())).exits(0);
     ran.doubt("max_rate");
@@ -16,7 +16,7 @@ fn a_closed_loop_is_held_to_it() {
 
 #[test]
 fn a_load_above_it_is_refused_before_anything_is_sent() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     desk.write("study.toml", format!("format_version = 1\nurl = '{}'\nmax_rate = 100", server.url()));
     let line = |second| format!("a - - [01/Mar/2026:10:00:{second:02} +0000] \"GET / HTTP/1.1\" 200 2\n");
     desk.write("access.log", String::from_iter((0..60).map(line)));

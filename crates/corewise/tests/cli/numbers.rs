@@ -2,14 +2,15 @@
 //! logic is tested in virtual time, in the `load` crate.
 
 use corewise_testkit::behaviour::{delay, instant, silent, stall};
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 use rustix::process::Signal;
 
 use crate::support::{Desk, Ran, ms, signal, wait_until};
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_stall_in_an_open_loop_delays_every_request_scheduled_in_it() {
-    let (desk, server) = (Desk::new(), Server::start(stall(500, ms(200))).unwrap());
+    let (desk, server) = (Desk::new(), KnownServer::start(stall(500, ms(200))).unwrap());
     // Of 2,000 requests, the 20 slowest were scheduled in the stall's first 20 ms.
     let ran = desk.json(&format!("load {} -R 1000 -c 10 -d 2s --arrivals uniform --slo 'p99<20ms'", server.url()));
     ran.exits(1).has("verdict", "fail").within("latency_ms.p99", 178.0..400.0);
@@ -17,7 +18,7 @@ fn a_stall_in_an_open_loop_delays_every_request_scheduled_in_it() {
 
 #[test]
 fn refused_connections_give_zero_throughput_and_name_the_address() {
-    let (desk, address) = (Desk::shared(), Server::start(silent()).unwrap().address);
+    let (desk, address) = (Desk::shared(), KnownServer::start(silent()).unwrap().address);
     for load in ["-R 100", "-c 4"] {
         let ran = desk.json(&format!("load {address} {load} -d 10m")).exits(3);
         ran.has("rate.achieved", 0.0).has("requests.ok", 0).has("error.code", "unreachable");
@@ -29,7 +30,7 @@ fn refused_connections_give_zero_throughput_and_name_the_address() {
 
 #[test]
 fn a_connection_cap_raises_a_doubt() {
-    let (desk, server) = (Desk::shared(), Server::start(delay(ms(100))).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(delay(ms(100))).unwrap());
     let ran = desk.json(&format!("load {} -R 100 -c 2 -d 300ms --arrivals uniform", server.url()));
     ran.has("rate.offered", 100.0)
         .within("rate.achieved", ..=20.0)
@@ -38,8 +39,9 @@ fn a_connection_cap_raises_a_doubt() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn poisson_arrivals_reach_the_server_with_exponential_gaps() {
-    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(instant()).unwrap());
     desk.json(&format!("load {} -R 100 -c 10 -d 4s -t 1 --seed 1", server.url())).exits(0);
     let seen = server.stop().unwrap();
     for millis in [5, 15] {
@@ -51,10 +53,11 @@ fn poisson_arrivals_reach_the_server_with_exponential_gaps() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_stopped_generator_is_blamed_and_not_the_server() {
     let desk = Desk::new();
     for (load, code, verdict) in [("-R 1000 --slo 'p99<100ms'", 3, "invalid"), ("-c 2", 0, "pass")] {
-        let server = Server::start(delay(ms(1))).unwrap();
+        let server = KnownServer::start(delay(ms(1))).unwrap();
         let child = desk.start(&format!("load {} {load} -d 3s --json", server.url()));
         wait_until("the load runs", || server.requests() > 200);
         let agent = desk.process("corewise-load agent");
@@ -67,6 +70,7 @@ fn a_stopped_generator_is_blamed_and_not_the_server() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_rate_beyond_the_generator_does_not_pass_and_is_all_accounted_for() {
     let desk = Desk::new();
     let ran = desk.json("load --workload tcp -R 2M -d 1s --timeout 1s");
@@ -76,7 +80,7 @@ fn a_rate_beyond_the_generator_does_not_pass_and_is_all_accounted_for() {
 
 #[test]
 fn the_warm_up_is_sent_but_not_counted() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let ran = desk.json(&format!("load {} -R 100 --warmup 200ms -d 300ms --arrivals uniform -t 2", server.url()));
     ran.has("requests.ok", 30);
     assert_eq!(server.requests(), 50);
@@ -84,7 +88,7 @@ fn the_warm_up_is_sent_but_not_counted() {
 
 #[test]
 fn a_listener_that_closes_shows_in_every_format() {
-    let (desk, mut server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let child = desk.start(&format!("load {} -R 200 -d 2s --out run", server.url()));
     wait_until("the load runs", || server.requests() > 50);
     server.stop().unwrap();

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::Layer;
+use corewise_model::profile::CodeLayer;
 use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
-use corewise_telemetry::profiler::Attached;
+use corewise_telemetry::profiler::AttachedInstrument;
 
 use crate::nginx::Nginx;
 use crate::support::{Desk, Ran};
@@ -18,7 +18,8 @@ fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
     let desk = Desk::new();
     let nginx = Nginx::start(&desk, "server { LISTEN; }");
     let pid = desk.read("pid").trim().parse().unwrap();
-    let mut attached = Attached::new(&Instrument::Profiler, &[Watch::processes("nginx", &[pid]).unwrap()]);
+    let mut attached =
+        AttachedInstrument::new(&Instrument::Profiler, &[TierProcesses::processes("nginx", &[pid]).unwrap()]);
     attached.start();
     let load = format!("\"$COREWISE\" load http://127.0.0.1:{}/index.html -c 32 -d 5s -t 1", nginx.port);
     Ran::from(desk.shell(&format!("perf record -q -N -F 997 -o perf.data -p {pid} -- {load}"))).exits(0);
@@ -31,7 +32,7 @@ fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
     for (_, frames, samples) in profile.stacks() {
         let innermost = frames.last().unwrap();
         *ours.entry(innermost.name()).or_default() += samples as f64;
-        if innermost.layer == Layer::Kernel {
+        if innermost.layer == CodeLayer::Kernel {
             let is_nginx =
                 frames.iter().any(|frame| frame.is_application_function() && frame.name().starts_with("ngx_"));
             (in_kernel, reached) = (in_kernel + samples, reached + samples * u64::from(is_nginx));

@@ -3,19 +3,23 @@
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use corewise_testkit::behaviour::{Act, OK, Reply, Seen, instant, send_after, send_and_close};
-use corewise_testkit::server::{Options, Server};
+use corewise_testkit::behaviour::{OK, ReplyAction, ScriptedReply, SeenRequest, instant, send_after, send_and_close};
+use corewise_testkit::server::{KnownServer, KnownServerOptions};
 
 use crate::support::{Desk, Ran, ms};
 
 /// Sends ten requests on one connection, 50 ms apart.
-fn send_ten(desk: &Desk, flags: &str, behaviour: impl FnMut(&Seen) -> Reply + Send + 'static) -> (Ran, Vec<Seen>) {
-    let mut server = Server::start(behaviour).unwrap();
+fn send_ten(
+    desk: &Desk,
+    flags: &str,
+    behaviour: impl FnMut(&SeenRequest) -> ScriptedReply + Send + 'static,
+) -> (Ran, Vec<SeenRequest>) {
+    let mut server = KnownServer::start(behaviour).unwrap();
     let ran = desk.json(&format!("load {} -R 20 -c 1 -d 500ms --arrivals uniform {flags}", server.url()));
     (ran, server.stop().unwrap())
 }
 
-fn always(bytes: impl Into<Vec<u8>>) -> impl FnMut(&Seen) -> Reply + Send {
+fn always(bytes: impl Into<Vec<u8>>) -> impl FnMut(&SeenRequest) -> ScriptedReply + Send {
     let bytes = bytes.into();
     move |_| send_after(Duration::ZERO, &bytes)
 }
@@ -66,7 +70,7 @@ fn an_interim_response_is_not_the_final_one() {
 #[test]
 fn a_request_on_a_stale_connection_is_retried() {
     let closes_at_second =
-        |seen: &Seen| if seen.earlier == 0 { send_after(ms(0), OK) } else { vec![(ms(0), Act::Close)] };
+        |seen: &SeenRequest| if seen.earlier == 0 { send_after(ms(0), OK) } else { vec![(ms(0), ReplyAction::Close)] };
     let (ran, seen) = send_ten(&Desk::shared(), "", closes_at_second);
     ran.has("requests.ok", 10).has("retries", 9);
     assert_eq!(seen.len(), 19);
@@ -76,12 +80,14 @@ fn a_request_on_a_stale_connection_is_retried() {
 fn there_is_one_host_header_with_the_port_or_as_given() {
     let desk = Desk::shared();
     for address in [([127, 0, 0, 1], 0).into(), (Ipv6Addr::LOCALHOST, 0).into()] {
-        let mut server = Server::start_with(Options { address, ..Options::default() }, instant()).unwrap();
+        let mut server =
+            KnownServer::start_with(KnownServerOptions { address, ..KnownServerOptions::default() }, instant())
+                .unwrap();
         let address = server.address;
         for flags in ["", "-H 'host: shop.test'"] {
             desk.json(&format!("load '{address}/a b?c=d#e' -R 2 -d 500ms --arrivals uniform {flags}")).exits(0);
         }
-        let texts: Vec<_> = server.stop().unwrap().iter().map(Seen::text).collect();
+        let texts: Vec<_> = server.stop().unwrap().iter().map(SeenRequest::text).collect();
         let request = |host| format!("GET /a%20b?c=d HTTP/1.1\r\nHost: {host}\r\nUser-Agent: corewise\r\n\r\n");
         assert_eq!(texts, [request(address.to_string()), request("shop.test".to_owned())]);
     }
@@ -107,7 +113,7 @@ fn a_redirect_is_not_followed_and_not_ok_unless_expected() {
     assert_eq!(seen.len(), 10);
     send_ten(&desk, "--expect-status 404,302", redirect()).0.exits(0).has("requests.ok", 10);
 
-    let server = Server::start(redirect()).unwrap();
+    let server = KnownServer::start(redirect()).unwrap();
     desk.json(&format!("capacity {}", server.url())).exits(3).has("error.code", "probe_failed").says("302");
     assert_eq!(server.requests(), 1);
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use corewise_testkit::behaviour::{self, Seen, send_after};
-use corewise_testkit::server::Server;
+use corewise_testkit::behaviour::{self, SeenRequest, send_after};
+use corewise_testkit::server::KnownServer;
 use serde_json::json;
 
 use crate::nginx::temporary_paths;
@@ -25,8 +25,9 @@ fn has_doubt(ran: &Ran, code: &str) -> bool {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_log_is_sent_once_at_its_times_and_clients_keep_their_own_connections() {
-    let (desk, mut server) = (Desk::new(), Server::start(behaviour::instant()).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(behaviour::instant()).unwrap());
     let log = [("a", 0), ("b", 10), ("a", 20), ("b", 30), ("a", 40)];
     desk.write("log", log.map(|(client, second)| line(client, second, &format!("GET /{client}"), "200 2")).concat());
     let ran = Ran::from(desk.shell(&format!("corewise replay - --to {} --speed 50x --json < log", server.url())));
@@ -39,9 +40,10 @@ fn a_log_is_sent_once_at_its_times_and_clients_keep_their_own_connections() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_url_gets_safe_methods_and_a_recorded_error_is_none() {
-    let missing = |_: &Seen| send_after(ms(0), b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n");
-    let (desk, mut server) = (Desk::new(), Server::start(missing).unwrap());
+    let missing = |_: &SeenRequest| send_after(ms(0), b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n");
+    let (desk, mut server) = (Desk::new(), KnownServer::start(missing).unwrap());
     desk.write("log", line(1, 0, "GET /gone", "404 0") + &line(1, 1, "DELETE /order", "200 0"));
     let replay = format!("replay log --to {} --speed 100x", server.url());
     let ran = desk.json(&replay).exits(0);
@@ -52,10 +54,12 @@ fn a_url_gets_safe_methods_and_a_recorded_error_is_none() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_browser_s_requests_go_to_the_target_alone_with_its_cookies_and_no_added_line() {
-    let login = |_: &Seen| send_after(ms(0), b"HTTP/1.1 200 OK\r\nSet-Cookie: sid=new\r\nContent-Length: 0\r\n\r\n");
-    let (desk, mut server) = (Desk::new(), Server::start(login).unwrap());
-    let mut recorded = Server::start(behaviour::instant()).unwrap();
+    let login =
+        |_: &SeenRequest| send_after(ms(0), b"HTTP/1.1 200 OK\r\nSet-Cookie: sid=new\r\nContent-Length: 0\r\n\r\n");
+    let (desk, mut server) = (Desk::new(), KnownServer::start(login).unwrap());
+    let mut recorded = KnownServer::start(behaviour::instant()).unwrap();
     let entry = |second: u32, method: &str, body: &str| {
         let headers = [
             (":authority", "shop.test"),
@@ -83,7 +87,7 @@ fn a_browser_s_requests_go_to_the_target_alone_with_its_cookies_and_no_added_lin
         format!("POST /cart?n=0 {same}Cookie: sid=old; theme=dark\r\nContent-Length: 3\r\n\r\nx=1"),
         format!("GET /cart?n=4 {same}Cookie: theme=dark; sid=new\r\n\r\n"),
     ];
-    assert_eq!(server.stop().unwrap().iter().map(Seen::text).collect::<Vec<_>>(), expected);
+    assert_eq!(server.stop().unwrap().iter().map(SeenRequest::text).collect::<Vec<_>>(), expected);
     assert!(recorded.stop().unwrap().is_empty());
     Ran::from(desk.shell("grep -r -e sid= -e theme run")).exits(1);
 }
@@ -108,7 +112,7 @@ fn writes_go_unasked_only_to_a_stand_in_on_a_stack_that_comes_with_corewise() {
 
 #[test]
 fn a_recorded_size_may_include_the_headers() {
-    let (desk, server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
     let sizes = [2, behaviour::OK.len(), 20, 200];
     desk.write("log", sizes.map(|size| line(1, 0, "POST /", &format!("200 {size}"))).concat());
     let ran = desk.json(&format!("replay log --to {} --speed 100x --methods post", server.url()));
@@ -117,7 +121,7 @@ fn a_recorded_size_may_include_the_headers() {
 
 #[test]
 fn a_part_is_sent_whole_at_a_fixed_rate_by_several_loops() {
-    let (desk, mut server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
     desk.write("log", steady(3000, 10));
     let ran =
         desk.json(&format!("replay log --to {} -R 2000 -t 3 --since 100s --until 2026-03-01T00:03:20Z", server.url()));
@@ -170,13 +174,14 @@ fn other_servers_take_a_stand_in_alike() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_warm_up_finds_how_much_traffic_fills_a_cache() {
     let mut count = 0;
-    let warming = move |_: &Seen| {
+    let warming = move |_: &SeenRequest| {
         count += 1;
         send_after(ms(if count <= 200 { 25 } else { 8 }), behaviour::OK)
     };
-    let (desk, mut server) = (Desk::new(), Server::start(warming).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(warming).unwrap());
     desk.write("log", steady(1100, 1));
     let ran =
         desk.json(&format!("replay log --to {} --since 1050s --warmup 1000s --speed 200x --out run", server.url()));
@@ -191,8 +196,9 @@ fn a_warm_up_finds_how_much_traffic_fills_a_cache() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_capacity_is_a_multiple_of_the_busiest_minute_and_each_trial_has_the_mix_of_the_whole() {
-    let (desk, mut server) = (Desk::new(), Server::start(behaviour::queue(|| ms(2))).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(behaviour::queue(|| ms(2))).unwrap());
     let night = (0..600).map(|second| line(second, second, "GET /night", "200 2"));
     let day = (0..1200).map(|number| line(number / 4, 600 + number / 20, "GET /day", "200 2"));
     desk.write("log", night.chain(day).collect::<String>());
@@ -204,7 +210,7 @@ fn a_capacity_is_a_multiple_of_the_busiest_minute_and_each_trial_has_the_mix_of_
     ran.within("recording.mean_rate", 2.7..2.75);
     assert!(!has_doubt(&ran, "low_fidelity"));
     let seen = server.stop().unwrap();
-    let by_day = |stretch: &[Seen]| stretch.iter().filter(|seen| path(seen) == "/day").count();
+    let by_day = |stretch: &[SeenRequest]| stretch.iter().filter(|seen| path(seen) == "/day").count();
     let counts: Vec<_> = seen.chunks_exact(400).map(by_day).collect();
     // Two thirds of the requests are the day's, but one third of those that begin a visit.
     assert!(!counts.is_empty() && counts.iter().all(|count| (230..300).contains(count)), "{counts:?} of 400");
@@ -213,7 +219,8 @@ fn a_capacity_is_a_multiple_of_the_busiest_minute_and_each_trial_has_the_mix_of_
 
 #[test]
 fn what_is_measured_under_a_slice_says_so_and_keeps_the_sample_s_doubts() {
-    let (desk, server) = (Desk::shared(), Server::start(|_: &Seen| send_after(ms(0), behaviour::OK)).unwrap());
+    let (desk, server) =
+        (Desk::shared(), KnownServer::start(|_: &SeenRequest| send_after(ms(0), behaviour::OK)).unwrap());
     let log =
         (0..40).map(|number| line(number, number / 4, if number % 4 == 0 { "GET /a" } else { "GET /b" }, "200 2"));
     desk.write("access.log", log.collect::<String>());
@@ -225,9 +232,10 @@ fn what_is_measured_under_a_slice_says_so_and_keeps_the_sample_s_doubts() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_sample_s_windows_count_by_their_weights() {
-    let by_path = |seen: &Seen| send_after(ms(if path(seen) == "/slow" { 100 } else { 0 }), behaviour::OK);
-    let (desk, mut server) = (Desk::new(), Server::start(by_path).unwrap());
+    let by_path = |seen: &SeenRequest| send_after(ms(if path(seen) == "/slow" { 100 } else { 0 }), behaviour::OK);
+    let (desk, mut server) = (Desk::new(), KnownServer::start(by_path).unwrap());
     std::fs::create_dir(desk.path("sample")).unwrap();
     let windows = [("slow", 10, 0.9), ("quick", 30, 0.1), ("peak", 60, 0.0)].map(|(name, requests, weight)| {
         let log = (0..requests).map(|number| line(number, number * 10 / requests, &format!("GET /{name}"), "200 2"));
@@ -252,7 +260,7 @@ fn bad_input_is_refused_with_its_cause() {
     let desk = Desk::shared();
     desk.write("log", steady(10, 1));
     desk.write("posts", line(1, 0, "POST /", "200 2"));
-    let server = Server::start(behaviour::instant()).unwrap();
+    let server = KnownServer::start(behaviour::instant()).unwrap();
     for (arguments, cause) in [
         ("replay", "name the recording"),
         ("replay absent.log", "absent.log"),

@@ -5,11 +5,12 @@ mod secrets;
 mod writing;
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, Ran, is_suggestion};
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
     let desk = Desk::new();
     desk.run("init").exits(0);
@@ -29,8 +30,9 @@ fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_study_saved_on_windows_works_from_anywhere_and_flags_override_it() {
-    let (desk, mut server) = (Desk::new(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::new(), KnownServer::start(instant()).unwrap());
     std::fs::create_dir(desk.path("far")).unwrap();
     desk.write("far/body", "from beside the study");
     let lines = [

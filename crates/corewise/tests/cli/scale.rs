@@ -5,11 +5,15 @@ use corewise_model::trial::Trial;
 use crate::support::Desk;
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     let desk = Desk::new();
     let ran = desk.json("scale --cores 2,1 --generator-cpus 1 --budget 8s --slo 'p90<100ms' --out run").exits(0);
     ran.has("points.0.cores", 1).has("points.0.speedup.estimate", 1.0).has("points.1.cores", 2);
-    ran.within("points.0.capacity.low", 1.0..).within("points.1.capacity.low", 1.0..).has("steady.1.cores", 2);
+    // The built-in server handles thousands of requests a second on any core.
+    let [one, two] = [0, 1].map(|point| ran.number(&format!("points.{point}.capacity.low")));
+    assert!(one.min(two) > 500.0 && (0.1..10.0).contains(&(two / one)), "{}", ran.out);
+    ran.has("steady.1.cores", 2);
     assert!(ran.get("objectives.0.fit").is_null());
     let trials = desk.trials("run");
     // A probe is as long as it took, and so too short to tell what other programs did.

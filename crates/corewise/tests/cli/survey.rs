@@ -1,7 +1,7 @@
 //! `corewise survey` from end to end. Its logic is tested in the simulated lab.
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use crate::support::{Desk, Ran, agents, ms, signal, wait_until};
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_survey_answers_all_though_it_is_killed_on_the_way() {
     let desk = Desk::new();
     let mut random = StdRng::seed_from_u64(1);
@@ -51,8 +52,9 @@ fn a_survey_answers_all_though_it_is_killed_on_the_way() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_url_gets_what_can_be_done_and_the_reasons_for_the_rest() {
-    let (desk, server) = (Desk::new(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::new(), KnownServer::start(instant()).unwrap());
     let ran = desk.run(&format!("survey {} --max-rate 200 --slo 'p50<1s' --budget 2s", server.url())).exits(0);
     assert!(ran.out.starts_with("The server carries at least "), "{}", ran.out);
     assert!(ran.out.rsplit("\n\n").nth(1).unwrap().starts_with("The server carries"), "{}", ran.out);

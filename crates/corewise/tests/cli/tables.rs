@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use corewise_testkit::behaviour::{OK, Seen, send_after};
-use corewise_testkit::server::Server;
+use corewise_testkit::behaviour::{OK, SeenRequest, send_after};
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, Ran, V1_CAPACITY, ms};
 
@@ -19,7 +19,7 @@ fn rows(text: &str) -> Vec<BTreeMap<String, String>> {
 /// A run of 200 requests in two classes, of which one in 50 times out and as many fail.
 fn troubled_run(desk: &Desk) -> Ran {
     let mut count = 0;
-    let answer = move |_: &Seen| {
+    let answer = move |_: &SeenRequest| {
         count += 1;
         match count % 50 {
             7 => send_after(ms(5000), OK),
@@ -27,7 +27,7 @@ fn troubled_run(desk: &Desk) -> Ran {
             turn => send_after(ms(turn), OK),
         }
     };
-    let server = Server::start(answer).unwrap();
+    let server = KnownServer::start(answer).unwrap();
     desk.write(
         "mix.toml",
         "format_version = 1\n[[request]]\npath = '/a'\nclass = 'one'\n[[request]]\npath = '/b'\nclass = 'two'\n",
@@ -44,6 +44,7 @@ fn rename_classes(desk: &Desk, [one, two]: [&str; 2]) {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn the_rows_hold_the_figures_of_the_answer_and_formulas_stay_text() {
     let desk = Desk::new();
     let ran = troubled_run(&desk);

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::Tier;
+use corewise_model::telemetry::TierSeries;
 use rustix::process::Signal;
 
 use crate::support::{Desk, example, free_port, ms, signal, wait_until};
@@ -31,7 +31,7 @@ impl Outside {
         server
     }
 
-    fn load(&self, desk: &Desk, load: &str) -> Tier {
+    fn load(&self, desk: &Desk, load: &str) -> TierSeries {
         desk.json(&format!("load 127.0.0.1:{} --pid {} {load} --out run", self.1, self.0.id())).get("verdict");
         value(&measured(desk).telemetry[0].tiers["server"])
     }
@@ -45,6 +45,7 @@ impl Drop for Outside {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn telemetry_follows_a_server_by_its_pid() {
     let (desk, server) = (Desk::new(), Outside::start());
     let tier = server.load(&desk, "-R 500 --new-connection -d 1.5s");
@@ -59,6 +60,7 @@ fn telemetry_follows_a_server_by_its_pid() {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_workers_series_shows_when_it_worked() {
     let (desk, server) = (Desk::new(), Outside::start());
     let pid = server.0.id();
@@ -74,7 +76,7 @@ fn a_workers_series_shows_when_it_worked() {
         server.load(&desk, "-c 4 -d 3s")
     });
     for worker in &tier.workers[..2] {
-        let course = worker.course.as_ref().unwrap();
+        let course = worker.series.as_ref().unwrap();
         let lengths = course.times.windows(2).map(|period| period[1] - period[0]);
         let used: u64 = lengths.zip(&course.cpu).map(|(length, cpu)| length * cpu).sum();
         let mean = used as f64 / 1e3 / (course.times[course.cpu.len()] - course.times[0]) as f64;

@@ -1,7 +1,7 @@
 //! HTTPS against real nginx.
 
 use corewise_testkit::behaviour::delay;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::nginx::Nginx;
 use crate::support::{Desk, ms};
@@ -101,7 +101,7 @@ fn requests_that_come_during_handshakes_do_not_each_open_a_connection() {
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn a_slow_server_behind_tls_gets_the_connections_that_its_latency_takes() {
-    let (desk, back_end) = (Desk::new(), Server::start(delay(ms(200))).unwrap());
+    let (desk, back_end) = (Desk::new(), KnownServer::start(delay(ms(200))).unwrap());
     let nginx =
         Nginx::start(&desk, &format!("server {{ LISTEN ssl; location / {{ proxy_pass {}; }} }}", back_end.url()));
     let ran = desk.json(&format!("load https://127.0.0.1:{} -k -t 1 -R 300 -d 1s", nginx.port)).exits(0);

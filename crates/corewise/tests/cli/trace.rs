@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use corewise_trace::{Options, Record, Recording};
+use corewise_trace::{ReadOptions, Record, Recording};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -22,7 +22,7 @@ fn desk() -> Desk {
 }
 
 fn records(desk: &Desk, file: &str) -> Vec<Record> {
-    Recording::open(&[desk.path(file)], &Options::default()).unwrap().map(Result::unwrap).collect()
+    Recording::open(&[desk.path(file)], &ReadOptions::default()).unwrap().map(Result::unwrap).collect()
 }
 
 fn drafts(desk: &Desk) -> usize {

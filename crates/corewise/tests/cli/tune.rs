@@ -11,6 +11,7 @@ fn study(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs the whole machine"]
 fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
     let desk = Desk::new();
     let command = example_command("known_server", "{{rate}}");

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
-use corewise_testkit::behaviour::{self, Seen, send_after};
-use corewise_testkit::server::Server;
+use corewise_testkit::behaviour::{self, SeenRequest, send_after};
+use corewise_testkit::server::KnownServer;
 use rustix::process::Signal;
 
 use crate::support::{Desk, Ran, ms, path, signal, wait_until};
@@ -38,7 +38,7 @@ fn the_generated_sites_are_served_without_failures_and_cached() {
 
 #[test]
 fn an_error_page_with_status_200_is_not_measured() {
-    let (desk, server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
     let ran = desk.json(&format!("capacity {} --workload support", server.url())).exits(3);
     ran.has("error.code", "probe_failed").says("'dynamic', 'static', 'download'");
 }
@@ -63,7 +63,7 @@ fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
 #[test]
 fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential() {
     let desk = Desk::shared();
-    let mut server = Server::start(|seen: &Seen| {
+    let mut server = KnownServer::start(|seen: &SeenRequest| {
         let (number, content) = (seen.connection, format!(r#"{{"token": "t{}"}}"#, seen.connection));
         let head = format!("HTTP/1.1 200 OK\r\nSet-Cookie: id={number}\r\nContent-Length: {}\r\n\r\n", content.len());
         send_after(ms(0), (head + &content).as_bytes())
@@ -88,7 +88,7 @@ fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential()
 
 #[test]
 fn a_run_is_not_resumed_with_another_workload() {
-    let (desk, server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
     let requests = "values.user.csv = 'users.csv'\n[[request]]\npath = '/{{user.name}}'\n";
     let write = |requests: &str, users: &str| {
         [("a.toml", requests), ("users.csv", users)].map(|(name, text)| desk.write(name, text))
@@ -107,7 +107,7 @@ fn a_run_is_not_resumed_with_another_workload() {
 
 #[test]
 fn no_row_is_sent_twice_in_a_run_that_is_interrupted_and_resumed() {
-    let (desk, mut server) = (Desk::shared(), Server::start(behaviour::instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
     desk.write("a.toml", "values.id = { range = [1, 1000000], order = 'in_turn' }\n[[request]]\npath = '/{{id}}'");
     let flags = "--workload a.toml --budget 3s --max-rate 200 -t 2 --out run";
     let child = desk.start(&format!("capacity {} {flags}", server.url()));
@@ -164,7 +164,7 @@ fn corpus_files_send_what_httperf_sent() {
     assert!(!files.is_empty());
     let desk = Desk::new();
     for (file, expected) in files {
-        let mut server = Server::start(behaviour::instant()).unwrap();
+        let mut server = KnownServer::start(behaviour::instant()).unwrap();
         desk.run(&format!("load {} --workload '{}' -c 1 -d 1s", server.url(), corpus.join(file).display())).exits(0);
         let seen = server.stop().unwrap();
         if let Some(count) = expected.get("uris") {

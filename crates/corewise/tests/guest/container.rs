@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpStream;
 
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::Tier;
+use corewise_model::telemetry::TierSeries;
 use corewise_model::trial::Trial;
 
 use crate::machine::read;
@@ -36,7 +36,7 @@ pub fn a_url_target_is_measured_through_its_cgroup(desk: &Desk) {
     ran.exits(0).within("server_cpu", 0.1 / 8.0..0.3 / 8.0);
     let trial: Trial = serde_json::from_value(desk.trials("pod").remove(0)).unwrap();
     let tier = &trial.measurement().unwrap().telemetry[0].tiers["server"];
-    let Reading::Value(Tier { cpu, throttling: Reading::Value(Some(throttling)), workers, .. }) = tier else {
+    let Reading::Value(TierSeries { cpu, throttling: Reading::Value(Some(throttling)), workers, .. }) = tier else {
         panic!("{tier:?}")
     };
     assert!((0.1..0.3).contains(&cpu.mean) && throttling.quota == 0.2 && throttling.throttled.mean > 0.5, "{tier:?}");

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
-use corewise_host::settings::{Host, Tuner};
+use corewise_host::settings::{HostTunables, HostTuner};
 use rustix::process::Signal;
 
 use crate::machine::{self, EVERYTHING, JOURNAL, read, shell, start_load};
@@ -21,7 +21,7 @@ pub fn apply_until(mut steps: usize) {
         });
         true
     };
-    let mut tuner = Tuner::open(Host::this()).unwrap();
+    let mut tuner = HostTuner::open(HostTunables::this()).unwrap();
     tuner.apply(&wanted(&["rps", "offline"], "0.5"), should_continue).unwrap();
     std::mem::forget(tuner);
 }
@@ -41,7 +41,7 @@ pub fn a_kill_at_any_step_is_restored(desk: &Desk) {
             desk.run("host restore").exits(0).says("Restored");
             return assert!(steps >= 20, "there were only {steps} writes");
         }
-        assert_eq!(Host::this().restore().unwrap().settings.is_empty(), steps == 0);
+        assert_eq!(HostTunables::this().restore().unwrap().settings.is_empty(), steps == 0);
         machine::assert_matches(&original);
     }
 }

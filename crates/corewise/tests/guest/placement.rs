@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Child;
 use std::sync::atomic::AtomicBool;
 
-use corewise_host::{Layout, Request, Topology};
-use corewise_stack::Sites;
+use corewise_host::{PlacementRequest, PlacementSettings, Topology};
+use corewise_stack::DocumentRoots;
 use procfs::net::TcpState;
 use procfs::process::{FDTarget, Process};
 use rustix::process::Signal;
@@ -92,10 +92,13 @@ pub fn site_pages_are_on_the_planned_nodes(desk: &Desk) {
     let (whole, spread) = (crates.join("telemetry/src"), crates.join("host/src/settings"));
     let lay_out = |site: &Path, cpus: &str, settings: &[(&str, &str)]| {
         let settings = settings.iter().map(|(key, value)| (format!("placement.{key}"), (*value).to_owned())).collect();
-        let request =
-            Request { server_cpus: cpus.parse().ok(), layout: Layout::new(&settings).unwrap(), ..Request::default() };
+        let request = PlacementRequest {
+            server_cpus: cpus.parse().ok(),
+            layout: PlacementSettings::new(&settings).unwrap(),
+            ..PlacementRequest::default()
+        };
         let plan = corewise_host::plan(&Topology::of_this_host().unwrap(), &request).unwrap();
-        Sites::lay_out(site, &plan, &desk.path(""), &AtomicBool::new(false)).unwrap()
+        DocumentRoots::lay_out(site, &plan, &desk.path(""), &AtomicBool::new(false)).unwrap()
     };
     // Each begins on node 0.
     for (site, cpus) in [(&whole, "0"), (&whole, "4"), (&spread, "0"), (&spread, "0,4")] {

@@ -4,21 +4,25 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use corewise_host::Topology;
-use corewise_host::settings::{Host, Tuner, Wanted};
-use corewise_model::placement::{Feed, Plan, Replica};
+use corewise_host::settings::{HostSettings, HostTunables, HostTuner};
+use corewise_model::placement::{NicAssignment, PlacementPlan, ReplicaPlacement};
 
 use crate::machine::{self, CGROUP, EVERYTHING, JOURNAL, read, receive_interrupts, shell, start_load};
 use crate::placement::{affinities, stop};
 use crate::support::{Desk, Ran};
 
 /// For a server on CPUs 1 and 2 behind eth0, with only CPU 7 unused. Each of `switches` is turned on.
-pub fn wanted(switches: &[&str], quota: &str) -> Wanted {
-    let feed = Feed { nic: "eth0".to_owned(), address: None, node: Some(0), queue_cpus: vec![1, 2] };
-    let replica = Replica { cpus: "1,2".parse().unwrap(), nics: vec![feed], ..Replica::default() };
-    let plan =
-        Plan { server: replica.cpus.clone(), loops: vec![3, 4, 5, 6], replicas: vec![replica], ..Plan::default() };
+pub fn wanted(switches: &[&str], quota: &str) -> HostSettings {
+    let feed = NicAssignment { nic: "eth0".to_owned(), address: None, node: Some(0), queue_cpus: vec![1, 2] };
+    let replica = ReplicaPlacement { cpus: "1,2".parse().unwrap(), nics: vec![feed], ..ReplicaPlacement::default() };
+    let plan = PlacementPlan {
+        server: replica.cpus.clone(),
+        loops: vec![3, 4, 5, 6],
+        replicas: vec![replica],
+        ..PlacementPlan::default()
+    };
     let given = switches.iter().map(|key| (format!("host.{key}"), "true".to_owned())).collect();
-    Wanted::new(&given, quota.parse().ok(), &Topology::of_this_host().unwrap(), &plan).unwrap()
+    HostSettings::new(&given, quota.parse().ok(), &Topology::of_this_host().unwrap(), &plan).unwrap()
 }
 
 pub fn all_is_set_under_a_lock_and_ctrl_c_restores_it(desk: &Desk) {
@@ -72,7 +76,7 @@ pub fn a_moved_interrupt_is_a_doubt(desk: &Desk) {
 
 pub fn exported_scripts_set_the_same_and_undo_it(_: &Desk) {
     let wanted = wanted(&["rps"], "");
-    let mut tuner = Tuner::open(Host::this()).unwrap();
+    let mut tuner = HostTuner::open(HostTunables::this()).unwrap();
     tuner.apply(&wanted, || true).unwrap();
     let mut tuned = machine::snapshot();
     tuned.remove(JOURNAL);

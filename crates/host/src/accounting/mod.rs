@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::measurement::TierUse;
+use corewise_model::measurement::TierCpuUsage;
 use corewise_model::reading::Reading;
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
@@ -19,8 +19,7 @@ pub use process_info::ProcessInfo;
 
 /// The processes of one tier.
 #[derive(Clone, Debug)]
-// RENAME: TierProcesses
-pub struct Watch {
+pub struct TierProcesses {
     tier: String,
     membership: Membership,
 }
@@ -34,22 +33,20 @@ enum Membership {
 
 /// A tier's counters at one moment.
 #[derive(Clone, Debug)]
-// RENAME: TierSample
-pub struct Sample {
+pub struct TierSample {
     tier: String,
     at: Instant,
     counters: Result<CpuReading, String>,
 }
 
-impl Watch {
+impl TierProcesses {
     /// These processes and all their descendants, including future ones.
     pub fn processes(tier: &str, pids: &[i32]) -> Result<Self, BadInput> {
         Self::checked(tier, Membership::Trees(tree::Trees::new(pids, tree::Roots::Servers).map_err(BadInput)?))
     }
 
     /// The descendants of these supervisors, which themselves only collect the CPU time of exited processes.
-    // RENAME: supervised_by
-    pub fn below(tier: &str, supervisors: &[i32]) -> Self {
+    pub fn supervised_by(tier: &str, supervisors: &[i32]) -> Self {
         let membership =
             tree::Trees::new(supervisors, tree::Roots::Supervisors).map_or_else(Membership::Unknown, Membership::Trees);
         Self { tier: tier.to_owned(), membership }
@@ -83,19 +80,19 @@ impl Watch {
         }
     }
 
-    pub fn sample(&self) -> Sample {
+    pub fn sample(&self) -> TierSample {
         let counters = match &self.membership {
             Membership::Trees(trees) => trees.read(),
             Membership::Cgroup(folder) => cgroup::read(folder),
             Membership::Unknown(reason) => Err(reason.clone()),
         };
-        Sample { tier: self.tier.clone(), at: Instant::now(), counters }
+        TierSample { tier: self.tier.clone(), at: Instant::now(), counters }
     }
 }
 
-impl Sample {
+impl TierSample {
     /// What the tier used since `start`, which is an earlier sample of the same tier.
-    pub fn since(&self, start: &Self) -> TierUse {
+    pub fn since(&self, start: &Self) -> TierCpuUsage {
         let counters = [start, self].into_iter().flat_map(|sample| &sample.counters);
         let cpus: CpuList = counters.flat_map(|counters| counters.cpus.iter().copied()).collect();
         let whole = self.at.duration_since(start.at).as_secs_f64() * cpus.len() as f64;
@@ -104,7 +101,7 @@ impl Sample {
             Ok(used) => Reading::Value(Share::of(used.as_secs_f64().min(whole), whole)),
             Err(reason) => Reading::Unavailable(reason),
         };
-        TierUse { name: self.tier.clone(), host: crate::name(), cpus, cpu }
+        TierCpuUsage { name: self.tier.clone(), host: crate::name(), cpus, cpu }
     }
 
     /// The tier's processes when the sample was taken.

@@ -7,7 +7,7 @@ mod processors;
 
 use std::time::Duration;
 
-use corewise_model::results::host::{Check, HostChecked, Status};
+use corewise_model::results::host::{CheckStatus, HostCheck, HostCheckResult};
 
 use self::context::{CheckContext, CheckOutcome};
 use crate::{Topology, files};
@@ -43,22 +43,21 @@ const CHECKS: [(&str, CheckFn, &str); 23] = [
 ];
 
 /// How long to sample CPU use: 100 kernel ticks, which gives a resolution of 1%.
-// RENAME: CHECK_INTERVAL
-pub const CHECK_PAUSE: Duration = Duration::from_secs(1);
+pub const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs every check. CPU use is measured across the call to `pause`.
-pub fn check(topology: &Topology, pause: impl FnOnce()) -> HostChecked {
+pub fn check(topology: &Topology, pause: impl FnOnce()) -> HostCheckResult {
     let ticks = || files::cpu_ticks(&files::text(topology.root().join("proc/stat")).unwrap_or_default());
     let before = ticks();
     pause();
     let host = CheckContext { topology, ticks: [before, ticks()] };
     let check = |(code, run, needs): (&str, CheckFn, &str)| {
         let (status, message, remedy) = match run(&host) {
-            Some(CheckOutcome::Pass(message)) => (Status::Ok, message, None),
-            Some(CheckOutcome::Warning(message, remedy)) => (Status::Warning, message, Some(remedy.to_owned())),
-            None => (Status::Unavailable, format!("This host does not show {needs}."), None),
+            Some(CheckOutcome::Pass(message)) => (CheckStatus::Ok, message, None),
+            Some(CheckOutcome::Warning(message, remedy)) => (CheckStatus::Warning, message, Some(remedy.to_owned())),
+            None => (CheckStatus::Unavailable, format!("This host does not show {needs}."), None),
         };
-        Check { code: code.to_owned(), status, message, remedy }
+        HostCheck { code: code.to_owned(), status, message, remedy }
     };
-    HostChecked { checks: CHECKS.map(check).to_vec() }
+    HostCheckResult { checks: CHECKS.map(check).to_vec() }
 }

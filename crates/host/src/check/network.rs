@@ -1,7 +1,7 @@
 //! Checks that the kernel and the NICs can take many connections.
 
 use corewise_model::cpus::CpuList;
-use corewise_model::topology::{Direction, Nic};
+use corewise_model::topology::{Nic, QueueDirection};
 use corewise_model::units::{counted, readable_number};
 
 use super::context::CheckOutcome::{self, Pass, Warning};
@@ -117,7 +117,7 @@ pub(super) fn queues(host: &CheckContext) -> Option<CheckOutcome> {
 
 pub(super) fn interrupts(host: &CheckContext) -> Option<CheckOutcome> {
     let targets = |nic: &Nic| {
-        let receiving = nic.interrupts.iter().filter(|it| it.direction != Direction::Transmit);
+        let receiving = nic.interrupts.iter().filter(|it| it.direction != QueueDirection::Transmit);
         let lists = receiving.map(|it| host.value::<CpuList>(&format!("proc/irq/{}/effective_affinity_list", it.irq)));
         let lists = lists.collect::<Option<Vec<_>>>()?;
         let cpus: CpuList = lists.iter().flat_map(|list| list.to_vec()).collect();

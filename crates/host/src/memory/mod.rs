@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::{Doubt, DoubtCode};
-use corewise_model::results::host::{Bandwidth, Pair, Streamed};
+use corewise_model::results::host::{MemoryBandwidthResult, NodePair, ReadBandwidth};
 use corewise_model::text::BadInput;
-use corewise_model::topology::Node;
+use corewise_model::topology::NumaNode;
 use corewise_model::units::Share;
 
 use self::readers::ReaderThreads;
-use crate::{Request, Topology, cgroup_limits, files};
+use crate::{PlacementRequest, Topology, cgroup_limits, files};
 
 /// The buffers total this multiple of the reading cores' caches, and at least `MIN_BUFFER_BYTES`.
 const CACHE_MULTIPLE: u64 = 8;
@@ -29,10 +29,12 @@ const MIN_SHARE: f64 = 0.9;
 pub fn steps(topology: &Topology, counts: &[usize]) -> Result<Vec<CpuList>, BadInput> {
     let mut counts = BTreeSet::from_iter(counts.iter().copied());
     if counts.is_empty() {
-        counts.extend(crate::core_counts(topology, &Request::default())?);
+        counts.extend(crate::core_counts(topology, &PlacementRequest::default())?);
         counts.insert(topology.usable_cores().count());
     }
-    let cpus = |count| Ok(crate::plan(topology, &Request { cores: Some(count), ..Request::default() })?.server);
+    let cpus = |count| {
+        Ok(crate::plan(topology, &PlacementRequest { cores: Some(count), ..PlacementRequest::default() })?.server)
+    };
     counts.into_iter().map(cpus).collect()
 }
 
@@ -42,9 +44,9 @@ pub fn measure(
     steps: &[CpuList],
     duration: Duration,
     mut progress: impl FnMut(String),
-) -> io::Result<(Bandwidth, Vec<Doubt>)> {
+) -> io::Result<(MemoryBandwidthResult, Vec<Doubt>)> {
     let mut meter = BandwidthMeter { topology, duration, worst: BTreeMap::new() };
-    let mut found = Bandwidth { points: Vec::new(), pairs: Vec::new(), pairs_unavailable: None };
+    let mut found = MemoryBandwidthResult { points: Vec::new(), pairs: Vec::new(), pairs_unavailable: None };
     for cpus in steps {
         progress(format!("Reading on CPU {cpus}"));
         found.points.push(meter.local(cpus)?);
@@ -61,7 +63,7 @@ pub fn measure(
         progress(format!("Reading the memory of node {} on node {}", memory_node.id, reader.id));
         let read = meter.pair(reader, memory_node)?;
         let (bandwidth, unavailable) = (read.clone().ok(), read.err());
-        found.pairs.push(Pair { cpu_node: reader.id, memory_node: memory_node.id, bandwidth, unavailable });
+        found.pairs.push(NodePair { cpu_node: reader.id, memory_node: memory_node.id, bandwidth, unavailable });
     }
     Ok((found, meter.doubts()))
 }
@@ -74,11 +76,11 @@ struct BandwidthMeter<'a> {
 }
 
 impl BandwidthMeter<'_> {
-    fn cpus_of(&self, node: &Node) -> CpuList {
+    fn cpus_of(&self, node: &NumaNode) -> CpuList {
         self.topology.one_per_core(&node.cpus.common(&self.topology.allowed)).into_iter().collect()
     }
 
-    fn local(&mut self, cpus: &CpuList) -> io::Result<Streamed> {
+    fn local(&mut self, cpus: &CpuList) -> io::Result<ReadBandwidth> {
         let nodes: Vec<_> = self.topology.cores_of(cpus).filter_map(|core| core.node).collect();
         let mut readers = ReaderThreads::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
         let streamed = self.read(&mut readers)?;
@@ -89,7 +91,7 @@ impl BandwidthMeter<'_> {
     }
 
     /// The inner error is why this pair cannot be measured.
-    fn pair(&mut self, reader: &Node, memory_node: &Node) -> io::Result<Result<Streamed, String>> {
+    fn pair(&mut self, reader: &NumaNode, memory_node: &NumaNode) -> io::Result<Result<ReadBandwidth, String>> {
         let (cpus, id) = (self.cpus_of(reader), memory_node.id);
         let touch_cpus =
             Some(self.cpus_of(memory_node)).filter(|touch_cpus| !touch_cpus.is_empty()).unwrap_or(cpus.clone());
@@ -109,7 +111,7 @@ impl BandwidthMeter<'_> {
         ["MemFree", "Inactive(file)", "Active(file)"].into_iter().map(|name| files::bytes(&info, name)).sum()
     }
 
-    fn read(&mut self, readers: &mut ReaderThreads) -> io::Result<Streamed> {
+    fn read(&mut self, readers: &mut ReaderThreads) -> io::Result<ReadBandwidth> {
         let (streamed, ran) = readers.measure(self.duration)?;
         if ran.0 < MIN_SHARE {
             self.raise(ran.0, Doubt::readers_preempted(ran));

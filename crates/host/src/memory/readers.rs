@@ -5,9 +5,9 @@ use std::{io, thread};
 
 use corewise_model::cpus::CpuList;
 use corewise_model::results::Interval;
-use corewise_model::results::host::Streamed;
+use corewise_model::results::host::ReadBandwidth;
 use corewise_model::units::Share;
-use corewise_sys::memory_read::{Buffer, Loads, STRETCH};
+use corewise_sys::memory_read::{CHUNK_BYTES, LoadWidth, ReadBuffer};
 use corewise_sys::{cpu_clock, pinned_threads};
 
 const REPEATS: usize = 10;
@@ -19,7 +19,7 @@ const STARTUP_PER_THREAD: Duration = Duration::from_micros(500);
 pub struct ReaderThreads {
     cpus: CpuList,
     node: Option<usize>,
-    buffers: Vec<Buffer>,
+    buffers: Vec<ReadBuffer>,
 }
 
 struct WindowResult {
@@ -33,24 +33,24 @@ impl ReaderThreads {
     /// turn.
     pub fn new(cpus: &CpuList, touch_cpus: &CpuList, node: Option<usize>, bytes: u64) -> io::Result<Self> {
         let touch_cpus = touch_cpus.iter().cycle().take(cpus.len()).map(|&cpu| (cpu, ()));
-        let buffers = pinned(touch_cpus, node, |()| Buffer::new(bytes as usize / cpus.len()))?;
+        let buffers = pinned(touch_cpus, node, |()| ReadBuffer::new(bytes as usize / cpus.len()))?;
         Ok(Self { cpus: cpus.clone(), node, buffers })
     }
 
     /// The bandwidth, and the share of the time that the threads ran. Ordinary and vector loads alternate, so that both
     /// see the same conditions.
-    pub fn measure(&mut self, duration: Duration) -> io::Result<(Streamed, Share)> {
+    pub fn measure(&mut self, duration: Duration) -> io::Result<(ReadBandwidth, Share)> {
         let length = duration / REPEATS as u32;
         // A warm-up window raises the CPU frequency, and evicts what the first touch left in the cache.
-        self.window(Loads::Ordinary, length)?;
+        self.window(LoadWidth::Ordinary, length)?;
         let (mut ordinary, mut vector) = (Vec::new(), Vec::new());
         for _ in 0..REPEATS {
-            ordinary.push(self.window(Loads::Ordinary, length)?);
-            if Loads::Vector.is_available() {
-                vector.push(self.window(Loads::Vector, length)?);
+            ordinary.push(self.window(LoadWidth::Ordinary, length)?);
+            if LoadWidth::Vector.is_available() {
+                vector.push(self.window(LoadWidth::Vector, length)?);
             }
         }
-        let streamed = Streamed {
+        let streamed = ReadBandwidth {
             cores: self.cpus.len(),
             cpus: self.cpus.clone(),
             buffer_bytes: self.buffers.iter().map(|buffer| buffer.bytes() as u64).sum(),
@@ -61,14 +61,14 @@ impl ReaderThreads {
         Ok((streamed, Share::of(ran, (ordinary.len() + vector.len()) as f64)))
     }
 
-    fn window(&mut self, loads: Loads, length: Duration) -> io::Result<WindowResult> {
+    fn window(&mut self, loads: LoadWidth, length: Duration) -> io::Result<WindowResult> {
         let start = Instant::now() + STARTUP_PER_THREAD * (self.cpus.len() as u32 + 2);
         let read = pinned(self.cpus.iter().copied().zip(&mut self.buffers), self.node, |buffer| {
             thread::sleep(start.saturating_duration_since(Instant::now()));
             let (before, mut bytes) = (cpu_clock::of_this_thread(), 0);
             while bytes == 0 || start.elapsed() < length {
                 buffer.read(loads);
-                bytes += STRETCH;
+                bytes += CHUNK_BYTES;
             }
             Ok((bytes, (cpu_clock::of_this_thread() - before).as_secs_f64(), start.elapsed()))
         })?;

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::{Core, Plan, Replica};
+use corewise_model::placement::{Core, PlacementPlan, ReplicaPlacement};
 use corewise_model::text::BadInput;
 
 use super::layout::{Domain, MAPPING, ORDER, PIN, REPLICAS, SITE, SMT, WORKERS};
 use super::network::Network;
-use super::request::{Request, validate};
+use super::request::{PlacementRequest, validate};
 use super::{plan, server};
 use crate::Topology;
 use crate::grouping::grouped;
 
 /// The default core counts: powers of two, and each count that fills a cache, node, socket or kind of core. Counts that
 /// leave the generator no core or no CPU quota are dropped, unless fewer than two would remain.
-pub fn core_counts(topology: &Topology, request: &Request) -> Result<Vec<usize>, BadInput> {
+pub fn core_counts(topology: &Topology, request: &PlacementRequest) -> Result<Vec<usize>, BadInput> {
     validate(topology, request)?;
     let candidates = server::candidates(topology, request, &Network::new(topology, &request.layout)?);
     let cores: Vec<_> = candidates.iter().map(|it| it.core).collect();
@@ -44,10 +44,10 @@ fn boundaries<K: Ord>(cores: &[&Core], group: impl Fn(&Core) -> K) -> Vec<usize>
 }
 
 /// Each key that affects this request's plan, with the values that give distinct plans, the default first.
-pub fn choices(topology: &Topology, request: &Request) -> Vec<(String, Vec<String>)> {
+pub fn choices(topology: &Topology, request: &PlacementRequest) -> Vec<(String, Vec<String>)> {
     let with = |key, value| {
         let layout = request.layout.clone().with(key, value).ok()?;
-        plan(topology, &Request { layout, ..request.clone() }).ok()
+        plan(topology, &PlacementRequest { layout, ..request.clone() }).ok()
     };
     let differing = |(key, values): (&'static str, &[&'static str])| {
         let effects = values.iter().filter_map(|&value| Some((value, normalized(with(key, value)?))));
@@ -72,10 +72,10 @@ pub fn choices(topology: &Topology, request: &Request) -> Vec<(String, Vec<Strin
 }
 
 /// The plan without details that have no effect: worker CPU sets equal to their replica's, and NUMA bindings.
-fn normalized(plan: Plan) -> Plan {
-    let plain = |replica: Replica| {
-        let slots: BTreeSet<CpuList> = replica.seats.into_iter().filter(|slot| *slot != replica.cpus).collect();
-        Replica { seats: slots.into_iter().collect(), nodes: Vec::new(), ..replica }
+fn normalized(plan: PlacementPlan) -> PlacementPlan {
+    let plain = |replica: ReplicaPlacement| {
+        let slots: BTreeSet<CpuList> = replica.worker_cpus.into_iter().filter(|slot| *slot != replica.cpus).collect();
+        ReplicaPlacement { worker_cpus: slots.into_iter().collect(), nodes: Vec::new(), ..replica }
     };
-    Plan { replicas: plan.replicas.into_iter().map(plain).collect(), notes: Vec::new(), ..plan }
+    PlacementPlan { replicas: plan.replicas.into_iter().map(plain).collect(), notes: Vec::new(), ..plan }
 }

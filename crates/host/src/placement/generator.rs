@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
 
-use super::request::{Request, Server};
+use super::request::{PlacementRequest, ServerLocation};
 use crate::Topology;
 
 /// The CPU of each event loop. `interrupts` are the CPUs that handle the server's packets.
-pub fn place(topology: &Topology, request: &Request, server: &CpuList, interrupts: &CpuList) -> Vec<usize> {
+pub fn place(topology: &Topology, request: &PlacementRequest, server: &CpuList, interrupts: &CpuList) -> Vec<usize> {
     let cpus = match &request.generator_cpus {
         Some(cpus) => cores_before_siblings(topology, cpus),
         None => farthest(topology, request, server, interrupts),
@@ -20,7 +20,7 @@ pub fn place(topology: &Topology, request: &Request, server: &CpuList, interrupt
 }
 
 /// One CPU of each core that the generator may have, farthest from the server first.
-fn farthest(topology: &Topology, request: &Request, server: &CpuList, interrupts: &CpuList) -> Vec<usize> {
+fn farthest(topology: &Topology, request: &PlacementRequest, server: &CpuList, interrupts: &CpuList) -> Vec<usize> {
     let allowed = &topology.allowed;
     let apart = allowed.without(&topology.whole_cores(server));
     let choices =
@@ -38,14 +38,14 @@ fn farthest(topology: &Topology, request: &Request, server: &CpuList, interrupts
     ranked.sort_by_cached_key(|(core, _)| Reverse((remoteness(core), topology.kind(core))));
     let cores = topology.usable_cores().count();
     let most = match (request.server, request.threads) {
-        (Server::Remote, _) => cores,
+        (ServerLocation::Remote, _) => cores,
         (_, None) => cores / 2,
         // A server whose CPUs are unknown still needs a core.
         (_, Some(_)) if server.is_empty() => cores.saturating_sub(1),
         (_, Some(_)) => cores,
     };
     // More event loops than the remaining quota would be throttled, and the server with them.
-    let is_shared = request.server == Server::Started && request.shares_quota();
+    let is_shared = request.server == ServerLocation::Started && request.shares_quota();
     let most = match request.inherited_quota(topology).filter(|_| is_shared && request.threads.is_none()) {
         Some(quota) => most.min(quota.saturating_sub(server.len())),
         None => most,

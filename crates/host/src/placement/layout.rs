@@ -21,8 +21,7 @@ const MAX_WORKERS_PER_CORE: u32 = 1024;
 
 /// The parsed `placement.*` settings.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: PlacementSettings
-pub struct Layout {
+pub struct PlacementSettings {
     /// How many of the study's hosts run the stack. None means all.
     pub hosts: Option<Count>,
     pub(super) order: CoreOrder,
@@ -81,7 +80,7 @@ impl Domain {
     }
 }
 
-impl Layout {
+impl PlacementSettings {
     /// `given` holds the `placement.*` keys, with their prefix.
     pub fn new(given: &Settings) -> Result<Self, BadInput> {
         given.iter().try_fold(Self::default(), |layout, (key, value)| layout.with(key, value))
@@ -110,7 +109,7 @@ impl Layout {
 }
 
 fn switch(text: &str) -> Result<bool, BadInput> {
-    text::switch(text).ok_or_else(|| BadInput(format!("'{text}' is neither true nor false")))
+    text::parse_switch(text).ok_or_else(|| BadInput(format!("'{text}' is neither true nor false")))
 }
 
 fn workers(text: &str) -> Result<Count, BadInput> {

@@ -9,23 +9,23 @@ mod request;
 mod server;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::Plan;
+use corewise_model::placement::PlacementPlan;
 use corewise_model::text::BadInput;
 use corewise_model::units::readable_number;
 
 pub use self::choices::{choices, core_counts};
-pub use self::layout::Layout;
+pub use self::layout::PlacementSettings;
 use self::network::Network;
 use self::request::validate;
-pub use self::request::{Request, Server};
+pub use self::request::{PlacementRequest, ServerLocation};
 use crate::Topology;
 
-pub fn plan(topology: &Topology, request: &Request) -> Result<Plan, BadInput> {
+pub fn plan(topology: &Topology, request: &PlacementRequest) -> Result<PlacementPlan, BadInput> {
     validate(topology, request)?;
-    let Layout { workers_per_core, site, .. } = request.layout;
-    let mut plan = Plan { workers_per_core, site, cores: topology.cores.clone(), ..Plan::default() };
+    let PlacementSettings { workers_per_core, site, .. } = request.layout;
+    let mut plan = PlacementPlan { workers_per_core, site, cores: topology.cores.clone(), ..PlacementPlan::default() };
     let occupied = match (request.server, &request.server_cpus) {
-        (Server::Started, _) => {
+        (ServerLocation::Started, _) => {
             let network = Network::new(topology, &request.layout)?;
             plan.server = server::place(topology, request, &network)?;
             plan.replicas = replicas::divide(topology, &request.layout, &plan.server)?;
@@ -38,9 +38,9 @@ pub fn plan(topology: &Topology, request: &Request) -> Result<Plan, BadInput> {
             network.assign_nics(&mut plan, &request.generator_cpus.clone().unwrap_or_default())?;
             plan.server.clone()
         }
-        (Server::Local, Some(cpus)) => cpus.clone(),
-        (Server::Local, None) if topology.cores.len() == 1 => topology.online(),
-        (Server::Local | Server::Remote, _) => CpuList::default(),
+        (ServerLocation::Local, Some(cpus)) => cpus.clone(),
+        (ServerLocation::Local, None) if topology.cores.len() == 1 => topology.online(),
+        (ServerLocation::Local | ServerLocation::Remote, _) => CpuList::default(),
     };
     if !request.is_dedicated {
         plan.loops = generator::place(topology, request, &occupied, &interrupts(&[&plan]));
@@ -50,16 +50,21 @@ pub fn plan(topology: &Topology, request: &Request) -> Result<Plan, BadInput> {
 }
 
 /// The CPU of each generator event loop, on a machine that also runs these `servers`.
-pub fn loops_beside(topology: &Topology, request: &Request, servers: &[&Plan]) -> Result<Vec<usize>, BadInput> {
+pub fn loops_beside(
+    topology: &Topology,
+    request: &PlacementRequest,
+    servers: &[&PlacementPlan],
+) -> Result<Vec<usize>, BadInput> {
     let occupied: CpuList = servers.iter().flat_map(|plan| plan.server.to_vec()).collect();
-    let server = if occupied.common(&topology.allowed).is_empty() { Server::Remote } else { Server::Started };
-    let request = Request { server, cores: None, server_cpus: None, ..request.clone() };
+    let server =
+        if occupied.common(&topology.allowed).is_empty() { ServerLocation::Remote } else { ServerLocation::Started };
+    let request = PlacementRequest { server, cores: None, server_cpus: None, ..request.clone() };
     validate(topology, &request)?;
     Ok(generator::place(topology, &request, &occupied, &interrupts(servers)))
 }
 
 /// The CPUs that handle the NIC interrupts of these servers.
-fn interrupts(servers: &[&Plan]) -> CpuList {
+fn interrupts(servers: &[&PlacementPlan]) -> CpuList {
     let assignments = servers.iter().flat_map(|plan| &plan.replicas).flat_map(|replica| &replica.nics);
     assignments.flat_map(|assignment| assignment.queue_cpus.clone()).collect()
 }

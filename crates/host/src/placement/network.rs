@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::{Core, Feed, Plan, nic_names};
+use corewise_model::placement::{Core, NicAssignment, PlacementPlan, nic_names};
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::topology::Nic;
 
-use super::layout::{Layout, MAPPING, NICS, NicMapping, REPLICAS};
+use super::layout::{MAPPING, NICS, NicMapping, PlacementSettings, REPLICAS};
 use crate::Topology;
 use crate::grouping::grouped;
 
@@ -62,7 +62,7 @@ impl<'a> AddressedInterface<'a> {
 }
 
 impl<'a> Network<'a> {
-    pub fn new(topology: &'a Topology, layout: &Layout) -> Result<Self, BadInput> {
+    pub fn new(topology: &'a Topology, layout: &PlacementSettings) -> Result<Self, BadInput> {
         let named = |name: &String| match topology.nics.iter().find(|nic| nic.name == *name) {
             Some(nic) => AddressedInterface::of(topology, nic).map_err(|fault| BadInput(format!("{name} {fault}"))),
             None => Err(unknown("NIC", name, topology.nics.iter().map(|nic| nic.name.as_str()))),
@@ -96,7 +96,7 @@ impl<'a> Network<'a> {
     }
 
     /// Assigns NICs and interrupt CPUs to each replica of the plan.
-    pub fn assign_nics(&self, plan: &mut Plan, generator: &CpuList) -> Result<(), BadInput> {
+    pub fn assign_nics(&self, plan: &mut PlacementPlan, generator: &CpuList) -> Result<(), BadInput> {
         let chosen = plan.replicas.iter().map(|replica| self.choose(&replica.cpus)).collect::<Result<Vec<_>, _>>()?;
         let mut beyond = Vec::new();
         for (nic, port) in self.nics.iter().flat_map(|nic| nic.ports.iter().map(move |&port| (nic, port))) {
@@ -106,7 +106,8 @@ impl<'a> Network<'a> {
             let queue_cpus = self.queue_cpus(port, &plan.server, &served, generator);
             let extra = CpuList::from_iter(queue_cpus.iter().copied()).without(&plan.server);
             beyond.extend((!extra.is_empty()).then_some((port.name.as_str(), extra)));
-            let assignment = Feed { nic: port.name.clone(), address: nic.address, node: port.node, queue_cpus };
+            let assignment =
+                NicAssignment { nic: port.name.clone(), address: nic.address, node: port.node, queue_cpus };
             served_replicas.iter_mut().for_each(|(replica, _)| replica.nics.push(assignment.clone()));
         }
         for alike in grouped(beyond, |(_, extra)| extra.clone()) {

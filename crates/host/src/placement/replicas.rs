@@ -1,16 +1,20 @@
 //! Divides the server's CPUs among its replicas, and each replica's among its workers.
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::{Core, Plan, Replica, SiteLayout};
+use corewise_model::placement::{Core, PlacementPlan, ReplicaPlacement, SiteLayout};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::layout::{Domain, Layout, Pinning, REPLICAS, SITE};
+use super::layout::{Domain, Pinning, PlacementSettings, REPLICAS, SITE};
 use super::request::describe_machine;
 use crate::Topology;
 use crate::grouping::{grouped, interleave};
 
-pub fn divide(topology: &Topology, layout: &Layout, server: &CpuList) -> Result<Vec<Replica>, BadInput> {
+pub fn divide(
+    topology: &Topology,
+    layout: &PlacementSettings,
+    server: &CpuList,
+) -> Result<Vec<ReplicaPlacement>, BadInput> {
     let (domain, cores) = (layout.replicas, Vec::from_iter(topology.cores_of(server)));
     if matches!(domain, Domain::Node | Domain::Cache) && cores.iter().all(|core| domain.of(core).1.is_none()) {
         return refuse!(
@@ -19,10 +23,10 @@ pub fn divide(topology: &Topology, layout: &Layout, server: &CpuList) -> Result<
         );
     }
     let cpus = |cores: &[&Core]| cores.iter().flat_map(|core| core.cpus.common(server).to_vec()).collect::<CpuList>();
-    let replica = |cores: Vec<&Core>| Replica {
+    let replica = |cores: Vec<&Core>| ReplicaPlacement {
         cpus: cpus(&cores),
         address: None,
-        seats: match layout.pin {
+        worker_cpus: match layout.pin {
             Pinning::Off => Vec::new(),
             Pinning::Core => cores.iter().map(|core| cpus(&[core])).collect(),
             // One CPU set for each core, so that a domain with more cores gets more workers.
@@ -49,7 +53,7 @@ fn local_memory(topology: &Topology, cores: &[&Core]) -> Vec<usize> {
     cores.iter().filter_map(nearest).collect::<CpuList>().to_vec()
 }
 
-pub fn notes(topology: &Topology, layout: &Layout, plan: &Plan) -> Vec<String> {
+pub fn notes(topology: &Topology, layout: &PlacementSettings, plan: &PlacementPlan) -> Vec<String> {
     let mut notes = Vec::new();
     let cores: Vec<_> = topology.cores_of(&plan.server).collect();
     let fastest = cores.iter().map(|core| topology.kind(core)).min();

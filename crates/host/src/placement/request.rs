@@ -1,12 +1,12 @@
 //! The placement that the user asks for, and its validation.
 
 use corewise_model::cpus::CpuList;
-use corewise_model::deployment::Quota;
+use corewise_model::deployment::CpuQuota;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::units::counted;
 
-use super::layout::Layout;
+use super::layout::PlacementSettings;
 use crate::Topology;
 
 /// Each event loop costs a thread and its buffers, so a larger number is surely a typo.
@@ -14,8 +14,7 @@ const MAX_EVENT_LOOPS: usize = 1024;
 
 /// Where the server runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-// RENAME: ServerLocation
-pub enum Server {
+pub enum ServerLocation {
     /// corewise starts it on this host.
     #[default]
     Started,
@@ -26,25 +25,24 @@ pub enum Server {
 
 /// The placement that the user asked for. A field that is None is chosen by the planner.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: PlacementRequest
-pub struct Request {
-    pub server: Server,
+pub struct PlacementRequest {
+    pub server: ServerLocation,
     /// Physical cores for the server.
     pub cores: Option<usize>,
     /// Determines the number of cores if neither `cores` nor `server_cpus` does.
-    pub quota: Option<Quota>,
+    pub quota: Option<CpuQuota>,
     /// The server's CPUs. For a server that already runs here, the generator avoids them.
     pub server_cpus: Option<CpuList>,
     pub generator_cpus: Option<CpuList>,
     pub threads: Option<usize>,
-    pub layout: Layout,
+    pub layout: PlacementSettings,
     /// The generator runs on other machines, so the server can have all of this one.
     pub is_dedicated: bool,
     /// The generator is on this machine but in another container, so it does not use the server's CPU quota.
     pub has_own_quota: bool,
 }
 
-impl Request {
+impl PlacementRequest {
     /// The cgroup quota that the server inherits, in whole CPUs. `--cpu-quota` replaces it.
     pub(super) fn inherited_quota(&self, topology: &Topology) -> Option<usize> {
         topology.cpu_quota().filter(|_| self.quota.is_none()).map(|quota| quota as usize)
@@ -56,11 +54,11 @@ impl Request {
 }
 
 /// Rejects a request that contradicts itself or names CPUs that corewise may not use.
-pub fn validate(topology: &Topology, request: &Request) -> Result<(), BadInput> {
-    if request.server != Server::Started && request.cores.is_some() {
+pub fn validate(topology: &Topology, request: &PlacementRequest) -> Result<(), BadInput> {
+    if request.server != ServerLocation::Started && request.cores.is_some() {
         return refuse!("--cores needs a server that corewise starts; use --stack or --command in place of the URL");
     }
-    if request.server == Server::Remote && request.server_cpus.is_some() {
+    if request.server == ServerLocation::Remote && request.server_cpus.is_some() {
         return refuse!("--server-cpus names CPUs of this host, but the server is on another");
     }
     if request.threads.is_some_and(|threads| !(1..=MAX_EVENT_LOOPS).contains(&threads)) {
@@ -70,7 +68,8 @@ pub fn validate(topology: &Topology, request: &Request) -> Result<(), BadInput> 
         return refuse!("the cpuset leaves corewise none of the CPUs that are online ({})", topology.online());
     }
     // A server that is already running may be on CPUs outside corewise's cpuset.
-    let for_server = if request.server == Server::Started { topology.allowed.clone() } else { topology.online() };
+    let for_server =
+        if request.server == ServerLocation::Started { topology.allowed.clone() } else { topology.online() };
     for (flag, cpus, valid) in [
         ("--server-cpus", &request.server_cpus, &for_server),
         ("--generator-cpus", &request.generator_cpus, &topology.allowed),

@@ -8,7 +8,7 @@ use corewise_model::units::counted;
 
 use super::layout::{CoreOrder, SMT};
 use super::network::Network;
-use super::request::{Request, describe_machine};
+use super::request::{PlacementRequest, describe_machine};
 use crate::Topology;
 use crate::grouping::{grouped, interleave};
 
@@ -22,7 +22,7 @@ pub struct CandidateCore<'a> {
 }
 
 /// The available cores, in the order in which the server takes them.
-pub fn candidates<'a>(topology: &'a Topology, request: &Request, network: &Network) -> Vec<CandidateCore<'a>> {
+pub fn candidates<'a>(topology: &'a Topology, request: &PlacementRequest, network: &Network) -> Vec<CandidateCore<'a>> {
     let pool = request.server_cpus.as_ref().unwrap_or(&topology.allowed);
     let generator = request.generator_cpus.clone().unwrap_or_default();
     let candidate = |core: &'a Core| {
@@ -51,7 +51,7 @@ pub fn within(candidates: &[CandidateCore], cpus: Option<usize>) -> usize {
     totals.take_while(|&total| cpus.is_none_or(|cpus| total <= cpus)).count()
 }
 
-pub fn place(topology: &Topology, request: &Request, network: &Network) -> Result<CpuList, BadInput> {
+pub fn place(topology: &Topology, request: &PlacementRequest, network: &Network) -> Result<CpuList, BadInput> {
     if request.layout.smt && topology.one_per_core(&topology.allowed).len() == topology.allowed.len() {
         return refuse!("{SMT} is true, but there are no SMT siblings to use: {}", describe_machine(topology));
     }

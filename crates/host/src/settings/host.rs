@@ -24,12 +24,11 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The kernel settings of this machine, or of a copy of its files in a folder.
 #[derive(Clone, Debug)]
-// RENAME: HostTunables
-pub struct Host {
+pub struct HostTunables {
     pub(crate) root: PathBuf,
 }
 
-impl Host {
+impl HostTunables {
     pub fn this() -> Self {
         Self::under(Path::new("/"))
     }

@@ -7,11 +7,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::host_settings::{Applied, Restored, listed};
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::host_settings::{AppliedSetting, RestoreResult, list_settings};
+use corewise_model::results::{CommandError, ErrorCode};
 use serde::{Deserialize, Serialize};
 
-use crate::settings::host::{Host, wait_until};
+use crate::settings::host::{HostTunables, wait_until};
 use crate::settings::tunable::Tunable;
 
 const VERSION: u32 = 1;
@@ -40,14 +40,14 @@ struct JournalEntry {
 
 /// The open journal. It holds the host's lock for as long as it lives.
 pub struct Journal {
-    host: Host,
+    host: HostTunables,
     old: BTreeMap<Tunable, String>,
     _lock: File,
 }
 
 impl Journal {
     /// The inner error says why this user cannot keep a journal, and so may change nothing.
-    pub fn lock(host: &Host) -> Result<Result<Self, String>, Problem> {
+    pub fn lock(host: &HostTunables) -> Result<Result<Self, String>, CommandError> {
         let path = host.root.join(LOCK);
         // Only the owner may open it, since anyone who can open it can also lock it.
         let lock = match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
@@ -59,20 +59,20 @@ impl Journal {
         match lock.try_lock() {
             Ok(()) => Ok(Ok(Self { host: host.clone(), old: BTreeMap::new(), _lock: lock })),
             Err(TryLockError::Error(error)) => Ok(Err(format!("{}: {error}", path.display()))),
-            Err(TryLockError::WouldBlock) => Err(ProblemCode::BadInput
-                .because("another run of corewise is changing this host's settings; wait until it has ended")),
+            Err(TryLockError::WouldBlock) => Err(ErrorCode::BadInput
+                .with_message("another run of corewise is changing this host's settings; wait until it has ended")),
         }
     }
 
     /// Restores the values that an earlier run left in the journal.
-    pub fn recover(&mut self) -> Result<Restored, Problem> {
+    pub fn recover(&mut self) -> Result<RestoreResult, CommandError> {
         let left = self.load().map_err(|error| {
             let path = self.host.root.join(JOURNAL);
-            ProblemCode::Internal.because(format!("cannot restore this host from {}: {error}", path.display()))
+            ErrorCode::Internal.with_message(format!("cannot restore this host from {}: {error}", path.display()))
         })?;
         let rebooted = left.is_none();
         self.old = left.unwrap_or_default();
-        Ok(Restored { rebooted, ..self.restore()? })
+        Ok(RestoreResult { rebooted, ..self.restore()? })
     }
 
     /// None if the journal predates a reboot, after which IRQ numbers and device names may differ.
@@ -131,7 +131,7 @@ impl Journal {
     }
 
     /// Restores every tunable that differs from its original value, and continues past failures.
-    pub fn restore(&mut self) -> Result<Restored, Problem> {
+    pub fn restore(&mut self) -> Result<RestoreResult, CommandError> {
         let (mut settings, mut left) = (Vec::new(), BTreeMap::<Tunable, String>::new());
         for (tunable, old) in &self.old {
             let before = self.host.read(tunable);
@@ -146,12 +146,12 @@ impl Journal {
             }
             if !is_done {
                 let (setting, found) = (tunable.to_string(), self.host.read(tunable).ok());
-                settings.push(Applied { setting, before: before.ok(), wanted: old.clone(), found, error });
+                settings.push(AppliedSetting { setting, before: before.ok(), wanted: old.clone(), found, error });
             }
         }
-        self.save(&left).map_err(|error| ProblemCode::Internal.because(error))?;
+        self.save(&left).map_err(|error| ErrorCode::Internal.with_message(error))?;
         self.old = left;
-        Ok(Restored { settings, rebooted: false })
+        Ok(RestoreResult { settings, rebooted: false })
     }
 
     /// Replaces the file atomically, so that a kill leaves either the old or the new one.
@@ -192,13 +192,13 @@ fn is_gone(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(rustix::io::Errno::NODEV.raw_os_error())
 }
 
-impl Host {
+impl HostTunables {
     /// Restores what a killed run has left. Without a journal it touches nothing, and needs no privilege.
-    pub fn restore(&self) -> Result<Restored, Problem> {
+    pub fn restore(&self) -> Result<RestoreResult, CommandError> {
         if self.doubt().is_none() {
-            return Ok(Restored::default());
+            return Ok(RestoreResult::default());
         }
-        let refused = |why| ProblemCode::Internal.because(format!("cannot restore what another run has set: {why}"));
+        let refused = |why| ErrorCode::Internal.with_message(format!("cannot restore what another run has set: {why}"));
         Journal::lock(self)?.map_err(refused)?.recover()
     }
 
@@ -208,16 +208,16 @@ impl Host {
     }
 
     /// Fails if any setting could not be restored.
-    pub fn confirm(&self, restored: &Restored) -> Result<(), Problem> {
+    pub fn confirm(&self, restored: &RestoreResult) -> Result<(), CommandError> {
         let left: Vec<_> = restored.settings.iter().filter(|one| one.error.is_some()).cloned().collect();
         if left.is_empty() {
             return Ok(());
         }
         let words =
-            |one: &Applied| format!("{} to {}: {}", one.setting, one.wanted, one.error.as_deref().unwrap_or(""));
-        Err(ProblemCode::Internal.because(format!(
+            |one: &AppliedSetting| format!("{} to {}: {}", one.setting, one.wanted, one.error.as_deref().unwrap_or(""));
+        Err(ErrorCode::Internal.with_message(format!(
             "cannot restore {}\nThat stays in {} for corewise host restore to try again; remove the file to give up.",
-            listed(&left, words),
+            list_settings(&left, words),
             self.root.join(JOURNAL).display()
         )))
     }

@@ -6,11 +6,11 @@ use std::str::FromStr;
 
 use crate::Topology;
 use corewise_model::cpus::CpuList;
-use corewise_model::deployment::Quota;
-use corewise_model::placement::{Plan, nic_names};
+use corewise_model::deployment::CpuQuota;
+use corewise_model::placement::{PlacementPlan, nic_names};
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
-use corewise_model::text::{BadInput, switch, unknown};
+use corewise_model::text::{BadInput, parse_switch, unknown};
 use serde::{Deserialize, Serialize};
 
 use crate::grouping::grouped;
@@ -27,8 +27,7 @@ const STEERING: [&str; 4] = [QUEUES, IRQ, RPS, XPS];
 
 /// The host settings of one deployment. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME: HostSettings
-pub struct Wanted {
+pub struct HostSettings {
     pub(crate) sysctls: bool,
     pub(crate) queues: bool,
     pub(crate) irq: bool,
@@ -41,7 +40,7 @@ pub struct Wanted {
     /// The cap for the server's CPUs, except those of tiers that have their own.
     pub(crate) frequency: Option<Frequency>,
     pub(crate) tier_frequencies: BTreeMap<String, Frequency>,
-    pub(crate) quota: Option<Quota>,
+    pub(crate) quota: Option<CpuQuota>,
 }
 
 /// Where one NIC's packets go.
@@ -53,9 +52,14 @@ pub(crate) struct NicSteering {
     pub replica_cpus: CpuList,
 }
 
-impl Wanted {
+impl HostSettings {
     /// For `--tune-host`. `given` holds the `host.*` keys, with their prefix.
-    pub fn new(given: &Settings, quota: Option<Quota>, topology: &Topology, plan: &Plan) -> Result<Self, BadInput> {
+    pub fn new(
+        given: &Settings,
+        quota: Option<CpuQuota>,
+        topology: &Topology,
+        plan: &PlacementPlan,
+    ) -> Result<Self, BadInput> {
         let (nics, server) = (steering(plan), plan.server.clone());
         let mut wanted =
             Self { sysctls: true, queues: true, irq: true, xps: true, nics, server, quota, ..Self::default() };
@@ -70,8 +74,8 @@ impl Wanted {
         }
     }
 
-    fn parse_key(&mut self, key: &str, value: &str, topology: &Topology, plan: &Plan) -> Result<(), BadInput> {
-        let on = || match switch(value) {
+    fn parse_key(&mut self, key: &str, value: &str, topology: &Topology, plan: &PlacementPlan) -> Result<(), BadInput> {
+        let on = || match parse_switch(value) {
             Some(true) if STEERING.contains(&key) && self.nics.is_empty() => {
                 refuse!("{key} is for the NICs that serve the stack, and there are none; name them with placement.nics")
             }
@@ -101,7 +105,7 @@ impl Wanted {
     }
 
     /// The CPUs to take offline. Those outside corewise's cpuset belong to others, and most machines need CPU 0.
-    fn unused(&self, topology: &Topology, plan: &Plan) -> CpuList {
+    fn unused(&self, topology: &Topology, plan: &PlacementPlan) -> CpuList {
         let queues = self.nics.values().flat_map(|nic| &nic.queue_cpus);
         topology.allowed().without(&plan.server.iter().chain(&plan.loops).chain(queues).chain(&[0]).copied().collect())
     }
@@ -141,7 +145,7 @@ fn without_prefix(key: &str) -> &str {
     key.trim_start_matches("host.")
 }
 
-fn steering(plan: &Plan) -> BTreeMap<String, NicSteering> {
+fn steering(plan: &PlacementPlan) -> BTreeMap<String, NicSteering> {
     let mut nics = BTreeMap::<_, NicSteering>::new();
     for replica in &plan.replicas {
         for (assignment, cpu) in
@@ -156,7 +160,7 @@ fn steering(plan: &Plan) -> BTreeMap<String, NicSteering> {
 }
 
 /// The `host.*` keys that are worth varying under this plan. Each one's first value leaves the host unchanged.
-pub fn choices(topology: &Topology, plan: &Plan) -> Vec<(String, Vec<String>)> {
+pub fn choices(topology: &Topology, plan: &PlacementPlan) -> Vec<(String, Vec<String>)> {
     let steering = steering(plan);
     let nics = || topology.nics().iter().filter_map(|nic| Some((nic, steering.get(&nic.name)?)));
     let worth = [

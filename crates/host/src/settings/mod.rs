@@ -13,7 +13,7 @@ mod sysctl;
 pub mod tunable;
 mod tuner;
 
-pub use host::Host;
-pub use keys::{Wanted, choices};
+pub use host::HostTunables;
+pub use keys::{HostSettings, choices};
 pub use scripts::Scripts;
-pub use tuner::Tuner;
+pub use tuner::HostTuner;

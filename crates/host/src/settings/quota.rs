@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use crate::{Watch, process};
+use crate::{TierProcesses, process};
 use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
-use crate::settings::host::{COREWISE_CGROUP, Host};
+use crate::settings::host::{COREWISE_CGROUP, HostTunables};
 
-pub fn join(host: &Host, tiers: &[Watch]) -> io::Result<()> {
+pub fn join(host: &HostTunables, tiers: &[TierProcesses]) -> io::Result<()> {
     let started = || process::tree(&process::children(std::process::id().cast_signed()));
     let own = started();
     if let Some(tier) = tiers.iter().find(|tier| !tier.pids().iter().any(|pid| own.contains(pid))) {
@@ -22,7 +22,7 @@ pub fn join(host: &Host, tiers: &[Watch]) -> io::Result<()> {
         let members = host.text(&format!("{COREWISE_CGROUP}/cgroup.procs"))?;
         let inside: BTreeSet<i32> = members.split(' ').filter_map(|pid| pid.parse().ok()).collect();
         let mut moved = false;
-        for pid in tiers.iter().flat_map(Watch::pids).filter(|pid| !inside.contains(pid)) {
+        for pid in tiers.iter().flat_map(TierProcesses::pids).filter(|pid| !inside.contains(pid)) {
             moved |= move_process(host, pid)?;
         }
         if !moved {
@@ -32,7 +32,7 @@ pub fn join(host: &Host, tiers: &[Watch]) -> io::Result<()> {
 }
 
 /// Moves a process into the cgroup, and returns whether it moved. An exiting process stays where it is.
-fn move_process(host: &Host, pid: i32) -> io::Result<bool> {
+fn move_process(host: &HostTunables, pid: i32) -> io::Result<bool> {
     let cgroup = || host.text(&format!("proc/{pid}/cgroup")).ok();
     let threads = process::threads(pid).map(Pid::from_raw);
     let pins: Vec<_> = threads.filter_map(|thread| Some((thread, sched_getaffinity(thread).ok()?))).collect();

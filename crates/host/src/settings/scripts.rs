@@ -4,8 +4,8 @@ use std::io;
 
 use shell_words::quote;
 
-use crate::settings::Wanted;
-use crate::settings::host::Host;
+use crate::settings::HostSettings;
+use crate::settings::host::HostTunables;
 use crate::settings::steps::{TunableWrite, interrupts, steering_tunables};
 use crate::settings::tunable::{self, Tunable};
 
@@ -31,11 +31,11 @@ interrupt() {
 }
 "#;
 
-impl Wanted {
+impl HostSettings {
     /// Scripts that apply these settings to this host, and that restore its current values. Offline CPUs, frequency
     /// caps and quotas only serve measurement, and are left out.
     pub fn scripts(&self) -> io::Result<Scripts> {
-        let host = &Host::this();
+        let host = &HostTunables::this();
         let changes =
             |steps: Vec<TunableWrite>| steps.into_iter().filter(|(tunable, value)| !host.has_value(tunable, value));
         let sysctls: Vec<_> =
@@ -70,13 +70,13 @@ impl Wanted {
     }
 }
 
-fn script(host: &Host, head: &str, steps: &[TunableWrite]) -> io::Result<String> {
+fn script(host: &HostTunables, head: &str, steps: &[TunableWrite]) -> io::Result<String> {
     let has_interrupts = steps.iter().any(|(tunable, _)| matches!(tunable, Tunable::Interrupt { .. }));
     let lines: String = steps.iter().map(|step| Ok(line(host, step)? + "\n")).collect::<io::Result<_>>()?;
     Ok(format!("#!/bin/sh\n{head}{}\n{lines}", if has_interrupts { INTERRUPT } else { "" }))
 }
 
-fn line(host: &Host, (tunable, value): &TunableWrite) -> io::Result<String> {
+fn line(host: &HostTunables, (tunable, value): &TunableWrite) -> io::Result<String> {
     let echo = |text: &str| Ok(format!("echo {} >{}", quote(text), quote(&format!("/{}", host.file(tunable)?))));
     match tunable {
         Tunable::Queues { nic } => {

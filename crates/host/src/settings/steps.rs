@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::host_settings::Applied;
+use corewise_model::host_settings::AppliedSetting;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
 use crate::files;
-use crate::settings::host::{CGROUPS, Host, POLICIES};
-use crate::settings::keys::{Frequency, NicSteering, Wanted};
+use crate::settings::host::{CGROUPS, HostTunables, POLICIES};
+use crate::settings::keys::{Frequency, HostSettings, NicSteering};
 use crate::settings::sysctl;
 use crate::settings::tunable::{self, OFF, ON, Tunable};
 
@@ -19,8 +19,8 @@ const QUOTA_PERIOD_MICROS: f64 = 100_000.0;
 /// A tunable and the value to write to it.
 pub type TunableWrite = (Tunable, String);
 
-impl Wanted {
-    pub(crate) fn sysctl_steps(&self, host: &Host) -> Vec<TunableWrite> {
+impl HostSettings {
+    pub(crate) fn sysctl_steps(&self, host: &HostTunables) -> Vec<TunableWrite> {
         let step = |sysctl: sysctl::Sysctl| {
             let tunable = Tunable::Sysctl { name: sysctl.name.to_owned() };
             let value = sysctl.value(&host.read(&tunable).unwrap_or_default());
@@ -34,19 +34,23 @@ impl Wanted {
     }
 
     /// A NIC whose queues are fixed has no such step: its RSS table leaves the spare ones idle.
-    pub(crate) fn queue_steps(&self, host: &Host) -> Vec<TunableWrite> {
+    pub(crate) fn queue_steps(&self, host: &HostTunables) -> Vec<TunableWrite> {
         let step =
             |nic: &String| Some((Tunable::Queues { nic: nic.clone() }, self.queue_count(host, nic)?.to_string()));
         self.nics.keys().filter_map(step).collect()
     }
 
-    pub(crate) fn queue_count(&self, host: &Host, nic: &str) -> Option<usize> {
-        let most = host.queues(nic).ok().filter(|queues| self.queues && queues.most > 1)?.most;
+    pub(crate) fn queue_count(&self, host: &HostTunables, nic: &str) -> Option<usize> {
+        let most = host.queues(nic).ok().filter(|queues| self.queues && queues.max > 1)?.max;
         Some(self.nics.get(nic)?.queue_cpus.len().min(most))
     }
 
     /// `count` gives a NIC's number of queues, or None for the number that it has now.
-    pub(crate) fn steering_steps(&self, host: &Host, count: impl Fn(&str) -> Option<usize>) -> Vec<TunableWrite> {
+    pub(crate) fn steering_steps(
+        &self,
+        host: &HostTunables,
+        count: impl Fn(&str) -> Option<usize>,
+    ) -> Vec<TunableWrite> {
         let mut steps = Vec::new();
         for (nic, NicSteering { queue_cpus, replica_cpus }) in &self.nics {
             let queues = |direction| count(nic).unwrap_or_else(|| host.queues_in_use(nic, direction));
@@ -74,8 +78,8 @@ impl Wanted {
     }
 
     /// A failed setting for each NIC whose interrupts should be pinned but cannot be found.
-    pub(crate) fn missing_interrupts(&self, host: &Host) -> Vec<Applied> {
-        let missing_interrupts = |(nic, steering): (&String, &NicSteering)| Applied {
+    pub(crate) fn missing_interrupts(&self, host: &HostTunables) -> Vec<AppliedSetting> {
+        let missing_interrupts = |(nic, steering): (&String, &NicSteering)| AppliedSetting {
             setting: format!("the interrupts of {nic}"),
             before: None,
             wanted: CpuList::from_iter(steering.queue_cpus.iter().copied()).to_string(),
@@ -89,7 +93,7 @@ impl Wanted {
             .collect()
     }
 
-    pub(crate) fn quota_steps(&self, host: &Host) -> Result<Vec<TunableWrite>, BadInput> {
+    pub(crate) fn quota_steps(&self, host: &HostTunables) -> Result<Vec<TunableWrite>, BadInput> {
         let Some(quota) = self.quota else { return Ok(Vec::new()) };
         let controllers = host.text(&format!("{CGROUPS}/cgroup.controllers")).unwrap_or_default();
         if !controllers.split(' ').any(|name| name == "cpu") {
@@ -104,7 +108,7 @@ impl Wanted {
     /// `tiers` gives the CPUs of each running tier. It is empty before the stack starts.
     pub(crate) fn frequency_steps(
         &self,
-        host: &Host,
+        host: &HostTunables,
         tiers: &BTreeMap<&str, CpuList>,
     ) -> Result<Vec<TunableWrite>, BadInput> {
         let cpufreq_policies = host.cpufreq_policies();
@@ -139,7 +143,7 @@ impl Wanted {
     }
 }
 
-fn frequency_step(host: &Host, policy: usize, cap: Frequency) -> Result<TunableWrite, BadInput> {
+fn frequency_step(host: &HostTunables, policy: usize, cap: Frequency) -> Result<TunableWrite, BadInput> {
     let numbers = |file: &str| {
         let text = host.text(&format!("{POLICIES}/policy{policy}/{file}")).unwrap_or_default();
         Vec::from_iter(text.split(' ').filter_map(|word| word.parse::<u64>().ok()))
@@ -162,13 +166,13 @@ fn frequency_step(host: &Host, policy: usize, cap: Frequency) -> Result<TunableW
 }
 
 /// Maps a NIC's IRQ numbers to its queues. They are read afresh, since a change of queues renumbers them.
-pub fn interrupts(host: &Host, nic: &str) -> BTreeMap<u32, usize> {
+pub fn interrupts(host: &HostTunables, nic: &str) -> BTreeMap<u32, usize> {
     let found = crate::nic(&host.root, nic).into_iter().flat_map(|nic| nic.interrupts);
     found.map(|interrupt| (interrupt.irq, interrupt.queue)).collect()
 }
 
 /// Every tunable that CPU hotplug or a change of queues may reset, even on devices that the study does not name.
-pub fn steering_tunables(host: &Host) -> Vec<Tunable> {
+pub fn steering_tunables(host: &HostTunables) -> Vec<Tunable> {
     let mut tunables: Vec<_> = host.interrupts().into_iter().map(|number| host.interrupt(number)).collect();
     // Virtual links have no driver that steers, and come and go with containers.
     let has_device = |nic: &String| host.root.join(format!("sys/class/net/{nic}/device")).exists();

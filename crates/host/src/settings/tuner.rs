@@ -3,42 +3,45 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use crate::{Watch, files, process};
+use crate::{TierProcesses, files, process};
 use corewise_model::doubts::Doubt;
-use corewise_model::host_settings::Applied;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::host_settings::AppliedSetting;
+use corewise_model::results::{CommandError, ErrorCode};
 
-use crate::settings::host::{CGROUPS, Host};
+use crate::settings::host::{CGROUPS, HostTunables};
 use crate::settings::journal::Journal;
 use crate::settings::steps::{TunableWrite, steering_tunables};
 use crate::settings::tunable::{NONE, Tunable};
-use crate::settings::{Wanted, quota};
+use crate::settings::{HostSettings, quota};
 
 /// Applies host settings. It holds the host's lock for as long as it lives, and restores the host when dropped.
-// RENAME: HostTuner
-pub struct Tuner {
-    host: Host,
+pub struct HostTuner {
+    host: HostTunables,
     /// The journal, or why there is none, in which case nothing is written.
     journal: Result<Journal, String>,
-    wanted: Wanted,
+    wanted: HostSettings,
     /// The settings applied, in the order of writing.
-    applied: Vec<(Tunable, Applied)>,
-    missing_interrupts: Vec<Applied>,
+    applied: Vec<(Tunable, AppliedSetting)>,
+    missing_interrupts: Vec<AppliedSetting>,
 }
 
-impl Tuner {
+impl HostTuner {
     /// Takes the lock, and restores what a killed run has left.
-    pub fn open(host: Host) -> Result<Self, Problem> {
+    pub fn open(host: HostTunables) -> Result<Self, CommandError> {
         let mut journal = Journal::lock(&host)?;
         if let Ok(journal) = &mut journal {
             host.confirm(&journal.recover()?)?;
         }
-        Ok(Self { host, journal, wanted: Wanted::default(), applied: Vec::new(), missing_interrupts: Vec::new() })
+        Ok(Self { host, journal, wanted: HostSettings::default(), applied: Vec::new(), missing_interrupts: Vec::new() })
     }
 
     /// Replaces the settings of the previous deployment, whose stack must have stopped. `should_continue` is checked
     /// before each write, since taking the CPUs of a large machine offline is slow.
-    pub fn apply(&mut self, wanted: &Wanted, mut should_continue: impl FnMut() -> bool) -> Result<(), Problem> {
+    pub fn apply(
+        &mut self,
+        wanted: &HostSettings,
+        mut should_continue: impl FnMut() -> bool,
+    ) -> Result<(), CommandError> {
         // Avoid reapplying equal settings: a change of queues takes the link down for seconds.
         if self.wanted == *wanted && wanted.tier_frequencies.is_empty() {
             return Ok(());
@@ -55,10 +58,9 @@ impl Tuner {
     }
 
     /// Applies the CPU quota and frequency caps to the tiers of a stack that has just started.
-    // RENAME: limit_tiers
-    pub fn admit(&mut self, tiers: &[Watch]) -> Result<(), Problem> {
+    pub fn limit_tiers(&mut self, tiers: &[TierProcesses]) -> Result<(), CommandError> {
         if self.wanted.quota.is_some() {
-            let refused = |error| ProblemCode::BadInput.because(format!("cannot apply --cpu-quota: {error}"));
+            let refused = |error| ErrorCode::BadInput.with_message(format!("cannot apply --cpu-quota: {error}"));
             quota::join(&self.host, tiers).map_err(refused)?;
         }
         let cpus = tiers.iter().map(|tier| (tier.tier(), process::cpus(&tier.pids()))).collect();
@@ -66,7 +68,7 @@ impl Tuner {
     }
 
     /// Reads every setting back after a trial, and reapplies those that were overwritten.
-    pub fn audit(&mut self) -> (Vec<Applied>, Vec<Doubt>) {
+    pub fn audit(&mut self) -> (Vec<AppliedSetting>, Vec<Doubt>) {
         let (mut refused, mut overwritten, mut moved) = (self.missing_interrupts.clone(), Vec::new(), false);
         for (tunable, applied) in &mut self.applied {
             applied.found = self.host.read(tunable).ok();
@@ -95,7 +97,7 @@ impl Tuner {
     }
 
     /// Restores the host. Whatever fails stays in the journal.
-    pub fn restore(&mut self) -> Result<(), Problem> {
+    pub fn restore(&mut self) -> Result<(), CommandError> {
         (self.wanted, self.applied, self.missing_interrupts) = Default::default();
         self.journal.as_mut().map_or(Ok(()), |journal| self.host.confirm(&journal.restore()?))
     }
@@ -104,24 +106,24 @@ impl Tuner {
         &mut self,
         steps: Vec<TunableWrite>,
         should_continue: &mut impl FnMut() -> bool,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), CommandError> {
         for (tunable, wanted) in steps {
             let old = self.journal.as_ref().ok().and_then(|journal| journal.old(&tunable).cloned());
             let before = old.or_else(|| self.host.read(&tunable).ok());
             let error = match self.change(&tunable, &wanted, should_continue) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                    return Err(ProblemCode::Interrupted.because("interrupted"));
+                    return Err(ErrorCode::Interrupted.with_message("interrupted"));
                 }
                 Err(error) if tunable.is_essential() => {
                     let message =
                         format!("cannot set {tunable} to {wanted}, and the figures would be wrong without it: {error}");
-                    return Err(ProblemCode::BadInput.because(message));
+                    return Err(ErrorCode::BadInput.with_message(message));
                 }
                 outcome => outcome.err().map(|error| error.to_string()),
             };
             self.applied.retain(|(other, _)| *other != tunable);
             let setting = tunable.to_string();
-            self.applied.push((tunable, Applied { setting, before, wanted, found: None, error }));
+            self.applied.push((tunable, AppliedSetting { setting, before, wanted, found: None, error }));
         }
         Ok(())
     }
@@ -154,12 +156,12 @@ impl Tuner {
     }
 }
 
-fn has_v1_cpusets(host: &Host) -> bool {
+fn has_v1_cpusets(host: &HostTunables) -> bool {
     let top = host.root.join(CGROUPS).join("cpuset");
     files::names(&top).iter().any(|name| top.join(name).join("tasks").exists())
 }
 
-impl Drop for Tuner {
+impl Drop for HostTuner {
     fn drop(&mut self) {
         drop(self.restore());
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
-use corewise_model::topology::{Cache, Nic, Node};
+use corewise_model::topology::{LastLevelCache, Nic, NumaNode};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,10 +18,10 @@ pub struct Topology {
     /// Every online core, sorted by package, node and cache.
     pub(crate) cores: Vec<Core>,
     /// The last-level caches, indexed by [`Core::cache`].
-    pub(crate) caches: Vec<Cache>,
+    pub(crate) caches: Vec<LastLevelCache>,
     /// The CPUs of each kind of core, the fastest first.
     pub(crate) kinds: Vec<CpuList>,
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<NumaNode>,
     pub(crate) nics: Vec<Nic>,
     pub(crate) allowed: CpuList,
     pub(crate) offline: CpuList,
@@ -69,7 +69,7 @@ impl Topology {
     }
 
     /// The NUMA nodes. Empty on a kernel without NUMA.
-    pub fn nodes(&self) -> &[Node] {
+    pub fn nodes(&self) -> &[NumaNode] {
         &self.nodes
     }
 

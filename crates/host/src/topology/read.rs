@@ -6,7 +6,7 @@ use std::path::Path;
 
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
-use corewise_model::topology::{Cache, Node};
+use corewise_model::topology::{LastLevelCache, NumaNode};
 
 use super::{Topology, cpuset};
 use crate::files;
@@ -59,14 +59,14 @@ impl Topology {
     }
 }
 
-fn nodes(root: &Path, online: &CpuList, allowed: Option<&CpuList>) -> Vec<Node> {
+fn nodes(root: &Path, online: &CpuList, allowed: Option<&CpuList>) -> Vec<NumaNode> {
     let folder = root.join("sys/devices/system/node");
     let ids = files::numbered(&folder, "node");
     let node = |&id: &usize| {
         let folder = folder.join(format!("node{id}"));
         let row = files::text(folder.join("distance")).unwrap_or_default();
         let distances: Vec<_> = row.split_whitespace().filter_map(|distance| distance.parse().ok()).collect();
-        Node {
+        NumaNode {
             id,
             cpus: files::cpus(&folder, "cpulist", "cpumap").unwrap_or_default().common(online),
             memory_bytes: files::text(folder.join("meminfo")).and_then(|text| files::bytes(&text, "MemTotal")),
@@ -77,7 +77,7 @@ fn nodes(root: &Path, online: &CpuList, allowed: Option<&CpuList>) -> Vec<Node> 
     ids.iter().map(node).collect()
 }
 
-fn last_cache(cpu: &Path, online: &CpuList) -> Option<Cache> {
+fn last_cache(cpu: &Path, online: &CpuList) -> Option<LastLevelCache> {
     let folders =
         files::numbered(cpu.join("cache"), "index").into_iter().map(|it| cpu.join(format!("cache/index{it}")));
     let levels = folders.filter_map(|folder| Some((files::value::<u8>(folder.join("level"))?, folder)));
@@ -85,7 +85,7 @@ fn last_cache(cpu: &Path, online: &CpuList) -> Option<Cache> {
     let (level, folder) = levels.filter(|(level, _)| (2..=3).contains(level)).max()?;
     let kibibytes = files::text(folder.join("size")).and_then(|size| size.strip_suffix('K')?.parse::<u32>().ok());
     let cpus = files::cpus(&folder, "shared_cpu_list", "shared_cpu_map")?.common(online);
-    Some(Cache { cpus, level, bytes: kibibytes.map(|size| u64::from(size) << 10) })
+    Some(LastLevelCache { cpus, level, bytes: kibibytes.map(|size| u64::from(size) << 10) })
 }
 
 /// Groups the CPUs by kind of core, fastest first, using the first speed indicator that distinguishes them.

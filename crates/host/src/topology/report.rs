@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::results::host::{Counts, HostShown};
+use corewise_model::results::host::{HostShowResult, TopologyCounts};
 
 use super::Topology;
 use crate::files;
 
 impl Topology {
-    // RENAME: report
-    pub fn shown(&self) -> HostShown {
+    pub fn report(&self) -> HostShowResult {
         let online = self.online();
-        let counts = Counts {
+        let counts = TopologyCounts {
             packages: BTreeSet::from_iter(self.cores.iter().map(|core| core.package)).len(),
             numa_nodes: self.nodes.len().max(1),
             l3_groups: (!self.caches.is_empty()).then(|| self.caches.iter().filter(|cache| cache.level == 3).count()),
@@ -21,7 +20,18 @@ impl Topology {
             cpu_kinds: self.kinds.len(),
         };
         let Self { cores, caches, kinds, nodes, nics, allowed, offline, .. } = self.clone();
-        HostShown { cpu_model: self.cpu_model(), counts, online, offline, allowed, cores, caches, kinds, nodes, nics }
+        HostShowResult {
+            cpu_model: self.cpu_model(),
+            counts,
+            online,
+            offline,
+            allowed,
+            cores,
+            caches,
+            kinds,
+            nodes,
+            nics,
+        }
     }
 
     /// None on Arm, whose kernels give no model name.

@@ -1,6 +1,6 @@
 //! Each check passes on a healthy machine, and is the only one to warn when its fault is injected.
 
-use corewise_model::results::host::{Check, Status};
+use corewise_model::results::host::{CheckStatus, HostCheck};
 
 use crate::machine::Machine;
 
@@ -45,7 +45,7 @@ fn healthy() -> Machine {
 }
 
 /// During the pause CPU 3 spends these `ticks`, and the others idle.
-fn checks(machine: &Machine, ticks: &str) -> Vec<Check> {
+fn checks(machine: &Machine, ticks: &str) -> Vec<HostCheck> {
     let stat =
         |ticks: [&str; 2]| String::from_iter((0..8).map(|cpu| format!("cpu{cpu} {}\n", ticks[usize::from(cpu == 3)])));
     machine.write("proc/stat", stat(["0 0 0 0 0 0 0 0"; 2]));
@@ -54,16 +54,17 @@ fn checks(machine: &Machine, ticks: &str) -> Vec<Check> {
 
 #[track_caller]
 fn warns_only(machine: &Machine, ticks: &str, code: &str, words: &str) {
-    let found: Vec<_> = checks(machine, ticks).into_iter().filter(|check| check.status != Status::Ok).collect();
+    let found: Vec<_> = checks(machine, ticks).into_iter().filter(|check| check.status != CheckStatus::Ok).collect();
     let [check] = &found[..] else { panic!("{code}: {found:?}") };
     assert!(check.code == code && check.message.contains(words) && check.remedy.is_some(), "{code}: {check:?}");
 }
 
 #[test]
 fn a_healthy_machine_passes_and_missing_data_is_unavailable() {
-    assert_eq!(checks(&healthy(), IDLE).into_iter().find(|check| check.status != Status::Ok), None);
+    assert_eq!(checks(&healthy(), IDLE).into_iter().find(|check| check.status != CheckStatus::Ok), None);
     let bare = corewise_host::check(&Machine::new([2, 1, 1, 1, 1]).topology(), || ()).checks;
-    let seen: Vec<_> = bare.iter().filter(|check| check.status != Status::Unavailable).map(|it| &it.code).collect();
+    let seen: Vec<_> =
+        bare.iter().filter(|check| check.status != CheckStatus::Unavailable).map(|it| &it.code).collect();
     assert_eq!(seen, ["cores"]);
 }
 

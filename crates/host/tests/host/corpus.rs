@@ -39,7 +39,7 @@ fn unpacked(archive: &Path) -> Topology {
 fn corpus_dumps_have_the_expected_counts_and_get_valid_plans() {
     for (archive, facts) in expected(".tar.") {
         let topology = unpacked(&archive);
-        let counts = topology.shown().counts;
+        let counts = topology.report().counts;
         // lstopo hides the nodes that hold a GPU's memory.
         let with_cpus = topology.nodes().iter().filter(|node| !node.cpus.is_empty()).map(|node| node.id.to_string());
         for [key, value, tool] in &facts {

@@ -1,18 +1,19 @@
 //! Replicas, pinning and NICs, and what is worth trying on a machine.
 
-use corewise_host::{Layout, Topology};
-use corewise_model::placement::{Feed, Plan, Replica};
+use corewise_host::{PlacementSettings, Topology};
+use corewise_model::placement::{NicAssignment, PlacementPlan, ReplicaPlacement};
 
 use crate::machine::{Machine, request};
 
-fn plan(topology: &Topology, flags: &str) -> Plan {
+fn plan(topology: &Topology, flags: &str) -> PlacementPlan {
     corewise_host::plan(topology, &request(flags)).unwrap()
 }
 
 /// `CPUS [NODES] NIC[QUEUE CPUS]` for each replica, or the error.
 fn replicas(topology: &Topology, flags: &str) -> String {
-    let feed = |feed: &Feed| format!(" {}{:?}", feed.nic, feed.queue_cpus);
-    let replica = |it: &Replica| format!("{} {:?}{}", it.cpus, it.nodes, String::from_iter(it.nics.iter().map(feed)));
+    let feed = |feed: &NicAssignment| format!(" {}{:?}", feed.nic, feed.queue_cpus);
+    let replica =
+        |it: &ReplicaPlacement| format!("{} {:?}{}", it.cpus, it.nodes, String::from_iter(it.nics.iter().map(feed)));
     let plan = corewise_host::plan(topology, &request(flags));
     plan.map_or_else(|error| error.0, |plan| Vec::from_iter(plan.replicas.iter().map(replica)).join("; "))
 }
@@ -47,7 +48,7 @@ fn a_node_without_usable_memory_uses_the_nearest() {
 #[test]
 fn pinning_gives_each_core_its_share_of_the_workers() {
     let topology = Machine::new([1, 1, 2, 2, 2]).topology();
-    let seats = |flags| Vec::from_iter(plan(&topology, flags).replicas[0].seats.iter().map(ToString::to_string));
+    let seats = |flags| Vec::from_iter(plan(&topology, flags).replicas[0].worker_cpus.iter().map(ToString::to_string));
     assert!(seats("cores=3").is_empty());
     assert_eq!(seats("cores=3 pin=core"), ["0", "1", "2"]);
     assert_eq!(seats("cores=2 pin=core smt=true"), ["0,4", "1,5"]);
@@ -146,7 +147,7 @@ fn a_bad_key_or_value_is_rejected_with_a_suggestion() {
         ("workers_per_core", "5000", "from 1 to 1024"),
         ("nics", " ,", "eth0,eth1"),
     ] {
-        let error = Layout::new(&[(format!("placement.{key}"), value.to_owned())].into()).unwrap_err().0;
+        let error = PlacementSettings::new(&[(format!("placement.{key}"), value.to_owned())].into()).unwrap_err().0;
         assert!(error.contains(expected), "{error}");
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use corewise_host::{Layout, Request, Server, Topology};
+use corewise_host::{PlacementRequest, PlacementSettings, ServerLocation, Topology};
 use corewise_model::cpus::CpuList;
 use corewise_model::settings::Settings;
 use tempfile::TempDir;
@@ -89,12 +89,12 @@ impl Machine {
 }
 
 /// Parses words such as `cores=2 pin=core`.
-pub fn request(flags: &str) -> Request {
-    let (mut request, mut keys) = (Request::default(), Settings::new());
+pub fn request(flags: &str) -> PlacementRequest {
+    let (mut request, mut keys) = (PlacementRequest::default(), Settings::new());
     for flag in flags.split_whitespace() {
         match flag.split_once('=').unwrap_or((flag, "")) {
-            ("local", _) => request.server = Server::Local,
-            ("remote", _) => request.server = Server::Remote,
+            ("local", _) => request.server = ServerLocation::Local,
+            ("remote", _) => request.server = ServerLocation::Remote,
             ("cores", count) => request.cores = count.parse().ok(),
             ("quota", cpus) => request.quota = cpus.parse().ok(),
             ("t", count) => request.threads = count.parse().ok(),
@@ -103,5 +103,5 @@ pub fn request(flags: &str) -> Request {
             (key, value) => drop(keys.insert(format!("placement.{key}"), value.to_owned())),
         }
     }
-    Request { layout: Layout::new(&keys).unwrap(), ..request }
+    PlacementRequest { layout: PlacementSettings::new(&keys).unwrap(), ..request }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use corewise_host::memory;
-use corewise_model::results::host::Bandwidth;
+use corewise_model::results::host::MemoryBandwidthResult;
 use corewise_sys::affinity;
 
 use crate::machine::Machine;
@@ -25,7 +25,7 @@ fn machine(mebibytes: u64) -> Machine {
     machine
 }
 
-fn measure(machine: &Machine) -> (Bandwidth, Vec<String>) {
+fn measure(machine: &Machine) -> (MemoryBandwidthResult, Vec<String>) {
     let topology = machine.topology();
     let steps = memory::steps(&topology, &[]).unwrap();
     let (found, doubts) = memory::measure(&topology, &steps, Duration::from_millis(100), drop).unwrap();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use corewise_host::{Request, Topology};
+use corewise_host::{PlacementRequest, Topology};
 use corewise_model::cpus::CpuList;
 
 use crate::machine::{Machine, request};
@@ -134,7 +134,7 @@ fn under_a_cpu_quota_the_server_and_the_generator_stay_within_it() {
         machine.write(&format!("sys/fs/cgroup/{file}"), quota);
         machine.topology()
     };
-    let sizes = |topology: &Topology, request: &Request| {
+    let sizes = |topology: &Topology, request: &PlacementRequest| {
         let plan = corewise_host::plan(topology, request).unwrap();
         (plan.server.len(), plan.loops.len())
     };
@@ -142,9 +142,9 @@ fn under_a_cpu_quota_the_server_and_the_generator_stay_within_it() {
     for (flags, expected) in [("", (2, 2)), ("smt=true", (2, 2)), ("cores=3", (3, 1)), ("cores=8 t=4", (8, 4))] {
         assert_eq!(sizes(&four, &request(flags)), expected, "{flags}");
     }
-    let alone = Request { is_dedicated: true, ..request("") };
+    let alone = PlacementRequest { is_dedicated: true, ..request("") };
     assert_eq!(sizes(&four, &alone), (4, 0));
-    assert_eq!(sizes(&four, &Request { has_own_quota: true, ..request("") }).0, 4);
+    assert_eq!(sizes(&four, &PlacementRequest { has_own_quota: true, ..request("") }).0, 4);
     assert_eq!(corewise_host::core_counts(&four, &request("")).unwrap(), [1, 2]);
     assert_eq!(corewise_host::core_counts(&four, &alone).unwrap(), [1, 2, 4]);
     assert_eq!(sizes(&under("cpu.max", "50000 100000"), &request("")), (1, 1));

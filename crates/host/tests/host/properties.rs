@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use corewise_host::Topology;
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::{Core, Plan};
+use corewise_model::placement::{Core, PlacementPlan};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -52,7 +52,7 @@ fn cores_of<'a>(cores: &'a [Core], cpus: &CpuList) -> Vec<&'a Core> {
     cores.iter().filter(|core| core.holds_any(cpus)).collect()
 }
 
-fn keeps_to_its_cpus(topology: &Topology, plan: &Plan, context: &str) {
+fn keeps_to_its_cpus(topology: &Topology, plan: &PlacementPlan, context: &str) {
     let queues = plan.replicas.iter().flat_map(|replica| &replica.nics).flat_map(|feed| &feed.queue_cpus);
     assert!(
         plan.server.iter().chain(&plan.loops).chain(queues).all(|cpu| topology.allowed().contains(cpu)),
@@ -64,7 +64,7 @@ fn keeps_to_its_cpus(topology: &Topology, plan: &Plan, context: &str) {
     assert_eq!(divided, *plan.server, "{context}");
 }
 
-fn keeps_to_its_domains(topology: &Topology, plan: &Plan, flags: &str, context: &str) {
+fn keeps_to_its_domains(topology: &Topology, plan: &PlacementPlan, flags: &str, context: &str) {
     let domains = |cpus: &CpuList, kind: &str| {
         let domain = |core: &Core| match kind {
             "socket" => Some(core.package as usize),
@@ -79,8 +79,8 @@ fn keeps_to_its_domains(topology: &Topology, plan: &Plan, flags: &str, context: 
     assert_eq!(plan.replicas.len(), domains(&plan.server, value("replicas=")), "{context}");
     for replica in &plan.replicas {
         assert_eq!(domains(&replica.cpus, value("replicas=")), 1, "{context}");
-        assert!(replica.seats.iter().all(|seat| domains(seat, value("pin=")) == 1), "{context}");
-        let seated: CpuList = replica.seats.iter().flat_map(|seat| seat.to_vec()).collect();
+        assert!(replica.worker_cpus.iter().all(|seat| domains(seat, value("pin=")) == 1), "{context}");
+        let seated: CpuList = replica.worker_cpus.iter().flat_map(|seat| seat.to_vec()).collect();
         assert_eq!(
             seated,
             if value("pin=").is_empty() { CpuList::default() } else { replica.cpus.clone() },

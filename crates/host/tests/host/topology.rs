@@ -4,7 +4,7 @@ use std::fs;
 
 use corewise_host::interrupts::Interrupts;
 use corewise_host::{Topology, nic};
-use corewise_model::topology::Direction;
+use corewise_model::topology::QueueDirection;
 
 use crate::machine::Machine;
 
@@ -13,7 +13,7 @@ fn offline_cpus_and_nodes_with_only_memory_are_shown() {
     let machine = Machine::new([2, 1, 2, 2, 2]);
     machine.write("sys/devices/system/cpu/online", "0-6,8-13");
     machine.node(7, "", 4096);
-    let host = machine.topology().shown();
+    let host = machine.topology().report();
     let counts = host.counts;
     assert_eq!([counts.packages, counts.numa_nodes, counts.cores, counts.online_cpus], [2, 3, 7, 13]);
     assert_eq!((counts.l3_groups, host.offline.to_string()), (Some(4), "7,14-15".to_owned()));
@@ -27,7 +27,7 @@ fn an_old_kernel_gives_masks_and_a_switch_for_each_cpu() {
         machine.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings"), "00000002,00000001");
     }
     machine.write("sys/devices/system/cpu/cpu1/online", 0);
-    let host = machine.topology().shown();
+    let host = machine.topology().report();
     assert_eq!([host.cores[0].cpus.to_string(), host.offline.to_string()], ["0,33", "1"]);
     assert_eq!((host.counts.cores, host.counts.l3_groups), (1, None));
     assert!(Topology::read(Machine::empty().0.path()).unwrap_err().to_string().ends_with("lists no CPU"));
@@ -59,7 +59,7 @@ fn interrupts_are_counted_by_the_cpu_that_heads_their_column() {
         [(7, &[1, 2][..]), (41, &[5, 90])]
     );
     let queue = listing.lines[1].queue().unwrap();
-    assert_eq!((queue.owner, queue.index, queue.direction), ("eth0", 3, Direction::Receive));
+    assert_eq!((queue.owner, queue.index, queue.direction), ("eth0", 3, QueueDirection::Receive));
 }
 
 fn irqs(machine: &Machine, name: &str) -> Vec<(usize, u32)> {
@@ -95,7 +95,7 @@ fn gvnic_sends_on_the_first_half_of_its_interrupts_and_receives_on_the_second() 
         ));
         (30..39).for_each(|irq| machine.write(&format!("sys/devices/0000:00:04.0/msi_irqs/{irq}"), "msix"));
         let found = nic(machine.0.path(), "ens4").unwrap().interrupts;
-        let (receive, transmit) = (Direction::Receive, Direction::Transmit);
+        let (receive, transmit) = (QueueDirection::Receive, QueueDirection::Transmit);
         assert_eq!(
             Vec::from_iter(found.iter().map(|it| (it.queue, it.direction, it.irq))),
             [(0, receive, 34), (0, transmit, 30), (1, receive, 35), (1, transmit, 31)],

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use corewise_host::Topology;
-use corewise_host::settings::{Host, Tuner, Wanted};
-use corewise_model::placement::{Feed, Plan, Replica};
-use corewise_model::results::Problem;
+use corewise_host::settings::{HostSettings, HostTunables, HostTuner};
+use corewise_model::placement::{NicAssignment, PlacementPlan, ReplicaPlacement};
+use corewise_model::results::CommandError;
 use corewise_model::text::BadInput;
 use tempfile::TempDir;
 
@@ -64,8 +64,8 @@ impl FakeHost {
         fs::read_to_string(self.path(file)).unwrap().trim().to_owned()
     }
 
-    pub fn host(&self) -> Host {
-        Host::under(self.0.path())
+    pub fn host(&self) -> HostTunables {
+        HostTunables::under(self.0.path())
     }
 
     pub fn topology(&self) -> Topology {
@@ -73,14 +73,14 @@ impl FakeHost {
     }
 
     /// Parses `settings`, whose keys lack the `host.` prefix.
-    pub fn wanted(&self, settings: &str, plan: &Plan) -> Result<Wanted, BadInput> {
+    pub fn wanted(&self, settings: &str, plan: &PlacementPlan) -> Result<HostSettings, BadInput> {
         let pairs = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
         let given = pairs.map(|(key, value)| (format!("host.{key}"), value.to_owned())).collect();
-        Wanted::new(&given, None, &self.topology(), plan)
+        HostSettings::new(&given, None, &self.topology(), plan)
     }
 
-    pub fn tuned(&self, settings: &str) -> Result<Tuner, Problem> {
-        let mut tuner = Tuner::open(self.host())?;
+    pub fn tuned(&self, settings: &str) -> Result<HostTuner, CommandError> {
+        let mut tuner = HostTuner::open(self.host())?;
         tuner.apply(&self.wanted(settings, &plan())?, || true).map(|()| tuner)
     }
 
@@ -98,8 +98,8 @@ fn collect(path: &Path, files: &mut BTreeMap<PathBuf, String>) {
 }
 
 /// The server is on CPUs 1 and 33 behind eth0, and the generator on CPU 3.
-pub fn plan() -> Plan {
-    let feed = Feed { nic: "eth0".to_owned(), address: None, node: None, queue_cpus: vec![1, 33] };
-    let replica = Replica { cpus: "1,33".parse().unwrap(), nics: vec![feed], ..Replica::default() };
-    Plan { server: replica.cpus.clone(), loops: vec![3], replicas: vec![replica], ..Plan::default() }
+pub fn plan() -> PlacementPlan {
+    let feed = NicAssignment { nic: "eth0".to_owned(), address: None, node: None, queue_cpus: vec![1, 33] };
+    let replica = ReplicaPlacement { cpus: "1,33".parse().unwrap(), nics: vec![feed], ..ReplicaPlacement::default() };
+    PlacementPlan { server: replica.cpus.clone(), loops: vec![3], replicas: vec![replica], ..PlacementPlan::default() }
 }

@@ -5,9 +5,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 
-use corewise_host::settings::Tuner;
-use corewise_host::{Watch, process};
-use corewise_model::placement::Plan;
+use corewise_host::settings::HostTuner;
+use corewise_host::{TierProcesses, process};
+use corewise_model::placement::PlacementPlan;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::fake::FakeHost;
@@ -101,9 +101,9 @@ fn an_unattainable_cap_fails() {
 }
 
 /// A process that exits when it is dropped, because its input closes.
-fn tier(name: &str) -> (Child, Watch) {
+fn tier(name: &str) -> (Child, TierProcesses) {
     let child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-    let watch = Watch::processes(name, &[child.id().cast_signed()]).unwrap();
+    let watch = TierProcesses::processes(name, &[child.id().cast_signed()]).unwrap();
     (child, watch)
 }
 
@@ -112,10 +112,10 @@ fn a_tier_is_capped_on_its_own_cpus_unless_it_shares_them() {
     let ((_web, web), (_php, php)) = (tier("web"), tier("php"));
     let cpus: Vec<_> = process::cpus(&web.pids()).iter().map(usize::to_string).collect();
     let fake = with_policies(&[&cpus.join(" "), "8000"]);
-    let admitted = |settings, tiers: &[Watch]| {
-        let mut tuner = Tuner::open(fake.host())?;
-        tuner.apply(&fake.wanted(settings, &Plan::default())?, || true)?;
-        tuner.admit(tiers).map(|()| [0, 1].map(|policy| fake.read(&cap(policy))))
+    let admitted = |settings, tiers: &[TierProcesses]| {
+        let mut tuner = HostTuner::open(fake.host())?;
+        tuner.apply(&fake.wanted(settings, &PlacementPlan::default())?, || true)?;
+        tuner.limit_tiers(tiers).map(|()| [0, 1].map(|policy| fake.read(&cap(policy))))
     };
     let both = [web, php];
     assert_eq!(admitted("web_frequency=900MHz", &both[..1]).unwrap(), ["900000", "3000000"]);

@@ -1,11 +1,11 @@
 //! The `host.*` keys.
 
-use corewise_host::settings::{Wanted, choices};
-use corewise_model::placement::Plan;
+use corewise_host::settings::{HostSettings, choices};
+use corewise_model::placement::PlacementPlan;
 
 use crate::fake::{FakeHost, plan};
 
-fn on_loopback() -> Plan {
+fn on_loopback() -> PlacementPlan {
     let mut plan = plan();
     plan.replicas[0].nics.clear();
     plan
@@ -43,7 +43,7 @@ fn bad_keys_and_values_are_refused() {
         let error = fake.wanted(settings, &on_loopback()).unwrap_err().0;
         assert!(error.contains(words), "{error}");
     }
-    let error = Wanted::new(&Default::default(), "2.5".parse().ok(), &fake.topology(), &plan()).unwrap_err();
+    let error = HostSettings::new(&Default::default(), "2.5".parse().ok(), &fake.topology(), &plan()).unwrap_err();
     assert!(error.0.contains("raise --cores"));
 }
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::fd::AsRawFd;
 
-use corewise_host::settings::Tuner;
-use corewise_model::results::ProblemCode;
+use corewise_host::settings::HostTuner;
+use corewise_model::results::ErrorCode;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::fake::{FakeHost, JOURNAL, SOMAXCONN, plan};
@@ -103,10 +103,10 @@ fn a_second_run_is_refused_until_the_first_has_ended() {
     let fake = FakeHost::new();
     let first = fake.tuned("").unwrap();
     assert_eq!(fake.host().doubt().unwrap().code.as_str(), "host_tuned_by_another_run");
-    assert_eq!(fake.host().restore().unwrap_err().code, ProblemCode::BadInput);
+    assert_eq!(fake.host().restore().unwrap_err().code, ErrorCode::BadInput);
     assert_eq!(fake.read(SOMAXCONN), "200000");
     drop(first);
-    assert!(Tuner::open(fake.host()).is_ok() && fake.host().doubt().is_none());
+    assert!(HostTuner::open(fake.host()).is_ok() && fake.host().doubt().is_none());
 }
 
 #[test]
@@ -116,10 +116,10 @@ fn a_failed_restore_stays_in_the_journal_with_all_that_a_retry_would_reset() {
     let mut tuner = fake.tuned("offline=true").unwrap();
     fs::remove_file(fake.path(online)).and_then(|()| fs::create_dir(fake.path(online))).unwrap();
     let problem = tuner.restore().unwrap_err();
-    assert!(problem.code == ProblemCode::Internal && problem.message.contains("cannot restore CPU 2 to on"));
+    assert!(problem.code == ErrorCode::Internal && problem.message.contains("cannot restore CPU 2 to on"));
     assert_eq!(fake.read(SOMAXCONN), "4096");
     drop(tuner);
-    assert!(Tuner::open(fake.host()).is_err());
+    assert!(HostTuner::open(fake.host()).is_err());
 
     fs::remove_dir(fake.path(online)).unwrap();
     fake.write(online, "0");

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 pub use self::frame::ProtocolError;
 use self::frame::*;
 use crate::grpc::{StatusScanner, Trailers};
-use crate::response::MOST_HEAD_BYTES;
+use crate::response::MAX_HEAD_BYTES;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// No header table, no pushes, and a window of 1 GiB for each stream.
@@ -301,7 +301,7 @@ impl<T> Client<T> {
             self.block.1 = frame.flags;
         }
         self.block.0.extend_from_slice(frame.content()?);
-        if self.block.0.len() > MOST_HEAD_BYTES {
+        if self.block.0.len() > MAX_HEAD_BYTES {
             return Err(ProtocolError);
         }
         let Some(index) = index.filter(|_| frame.flags & END_HEADERS != 0) else { return Ok(()) };

@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_model::results::Problem;
-use corewise_workload::sequences::Positions;
+use corewise_model::results::CommandError;
+use corewise_workload::sequences::SequencePositions;
 use serde::Serialize;
 
 use crate::protocol::{AgentCommand, AgentMessage, Greeting, VERSION};
@@ -97,14 +97,14 @@ impl ControlChannel {
     }
 
     /// Sends a reply, unless the agent was cancelled, in which case the result may be incomplete.
-    pub fn reply<T: Serialize>(&self, result: Result<T, Problem>) {
+    pub fn reply<T: Serialize>(&self, result: Result<T, CommandError>) {
         if !self.is_cancelled() {
             drop(self.outbox.send(AgentMessage::Reply(result.and_then(reply))));
         }
     }
 
     /// Reports the generator's sequence positions, which the controller needs even if the trial is aborted.
-    pub fn reached(&self, positions: Positions) {
+    pub fn reached(&self, positions: SequencePositions) {
         drop(self.outbox.send(AgentMessage::Reached(positions)));
     }
 
@@ -126,12 +126,12 @@ impl ControlChannel {
     }
 
     /// Sends a trial's final reply. A cancelled trial has none.
-    pub fn finish_trial<T: Serialize>(&self, result: Result<Option<T>, Problem>) {
+    pub fn finish_trial<T: Serialize>(&self, result: Result<Option<T>, CommandError>) {
         result.transpose().into_iter().for_each(|result| self.reply(result));
     }
 
     /// Sends the final message, and returns whether it was written.
-    pub fn end(self, restored: Result<(), Problem>) -> bool {
+    pub fn end(self, restored: Result<(), CommandError>) -> bool {
         self.outbox.send(AgentMessage::End(restored)).is_ok() && self.ended.recv_timeout(HEARTBEAT).is_ok()
     }
 }

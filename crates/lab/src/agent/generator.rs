@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_host::Steal;
-use corewise_load::{Dispatch, Generator, Job, Loop, Target, Tls};
+use corewise_host::CpuTimes;
+use corewise_load::{Dispatch, Generator, GeneratorJob, LoopAssignment, TargetEndpoint, Tls};
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
-use corewise_workload::sequences::{Positions, Turns};
+use corewise_workload::sequences::{SequencePositions, Sequences};
 
 use super::channel::{ControlChannel, Stopped};
 use super::scratch::Scratch;
@@ -30,15 +30,15 @@ const FINAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 pub struct GeneratorRole<'a> {
     scratch: &'a Scratch,
     /// Local copies of recordings, by their paths on the controller.
-    copies: BTreeMap<PathBuf, Result<(PathBuf, File), Problem>>,
-    load_target: Option<(LoadTarget, Target)>,
+    copies: BTreeMap<PathBuf, Result<(PathBuf, File), CommandError>>,
+    load_target: Option<(LoadTarget, TargetEndpoint)>,
     /// The sequence positions after its last trial. After an aborted trial, the controller's may be behind these.
-    reached: Positions,
+    reached: SequencePositions,
 }
 
 impl<'a> GeneratorRole<'a> {
     pub fn new(scratch: &'a Scratch) -> Self {
-        Self { scratch, copies: BTreeMap::new(), load_target: None, reached: Positions::default() }
+        Self { scratch, copies: BTreeMap::new(), load_target: None, reached: SequencePositions::default() }
     }
 
     /// Appends a Base64 chunk to the copy of a file. A failure is reported when the file is needed.
@@ -57,7 +57,7 @@ impl<'a> GeneratorRole<'a> {
         }
     }
 
-    pub fn set_target(&mut self, mut load_target: LoadTarget) -> Result<(), Problem> {
+    pub fn set_target(&mut self, mut load_target: LoadTarget) -> Result<(), CommandError> {
         for path in load_target.workload.files() {
             if let Some(copy) = self.copies.get(path) {
                 path.clone_from(&copy.as_ref().map_err(Clone::clone)?.0);
@@ -71,13 +71,13 @@ impl<'a> GeneratorRole<'a> {
         let usual = if load_target.replicas.len() == 1 { Dispatch::Fixed } else { Dispatch::default() };
         let dispatch = load_target.options.dispatch.unwrap_or(usual);
         let tls = load_target.tls_name.as_ref().map(|name| Tls::new(name, &load_target.options)).transpose()?;
-        let target = Target {
+        let target = TargetEndpoint {
             addresses,
             sources: load_target.sources.clone(),
             authority: load_target.authority.clone(),
             tls,
             dispatch,
-            least_latency: None,
+            min_latency: None,
         };
         self.load_target = Some((load_target, target));
         Ok(())
@@ -87,25 +87,26 @@ impl<'a> GeneratorRole<'a> {
     pub fn run(
         &mut self,
         spec: TrialSpec,
-        loops: Vec<Loop>,
-        start: Positions,
+        loops: Vec<LoopAssignment>,
+        start: SequencePositions,
         channel: &ControlChannel,
-    ) -> Result<Option<Measurement>, Problem> {
+    ) -> Result<Option<Measurement>, CommandError> {
         let (LoadTarget { workload, options, replicas, .. }, target) =
             self.load_target.as_ref().ok_or_else(|| internal("it has no target"))?;
         self.reached.advance_to(&start);
-        let turns = &Turns::new(self.reached.clone(), loops.iter().map(|one| one.part));
+        let turns = &Sequences::new(self.reached.clone(), loops.iter().map(|one| one.share));
         let mut report_progress = || {
             if self.reached.advance_to(&turns.reached()) {
                 channel.reached(self.reached.clone());
             }
         };
-        let job = Job { target, workload, turns, options, spec, loops, host: corewise_host::name() };
+        let job =
+            GeneratorJob { target, workload, sequences: turns, options, spec, loops, host: corewise_host::name() };
         let cpus: CpuList = job.loops.iter().map(|one| one.cpu).collect();
         let direct = |generator: Generator| {
             let Some(began) = channel.ready() else { return Ok(None) };
             generator.start(began);
-            let (spec, before, start) = (&job.spec, Steal::sample(&cpus), began + *job.spec.warmup);
+            let (spec, before, start) = (&job.spec, CpuTimes::sample(&cpus), began + *job.spec.warmup);
             let end = if spec.ends_when_sent() { start } else { start + *spec.duration };
             while !generator.is_finished() {
                 report_progress();
@@ -123,13 +124,13 @@ impl<'a> GeneratorRole<'a> {
                 measurement.duration = measurement.duration.min(Span(start.elapsed()));
             }
             measurement.addresses = by_address(measurement.addresses, replicas);
-            Ok(Some(Measurement { hosts: vec![Steal::sample(&cpus).since(&before)], ..measurement }))
+            Ok(Some(Measurement { hosts: vec![CpuTimes::sample(&cpus).since(&before)], ..measurement }))
         };
         let measured = job.run(direct);
         report_progress();
         let measured = measured.flatten().map_err(internal)?;
         if let (Some((_, target)), Some(measured)) = (&mut self.load_target, &measured) {
-            target.least_latency = target.least_latency.into_iter().chain(measured.observed(None).ok.mean()).min();
+            target.min_latency = target.min_latency.into_iter().chain(measured.observed(None).ok.mean()).min();
         }
         Ok(measured)
     }

@@ -3,18 +3,18 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_host::{Steal, Watch};
+use corewise_host::{CpuTimes, TierProcesses};
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::placement::Plan;
+use corewise_model::placement::PlacementPlan;
 use corewise_model::reading::Reading;
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::Share;
-use corewise_stack::Running;
-use corewise_telemetry::profiler::Attached;
-use corewise_telemetry::{Pace, Recorder};
+use corewise_stack::RunningStack;
+use corewise_telemetry::profiler::AttachedInstrument;
+use corewise_telemetry::{Pace, TelemetryRecorder};
 
 use super::channel::{ControlChannel, Stopped};
 use crate::protocol::{ServerMetrics, ServerResult};
@@ -31,17 +31,17 @@ const MAX_OTHER_CPU: Share = Share(0.15);
 const MIN_DURATION_FOR_OTHER_CPU: Duration = Duration::from_millis(900);
 
 pub struct TrialMonitor<'a> {
-    pub plan: &'a Plan,
-    pub tiers: &'a [Watch],
+    pub plan: &'a PlacementPlan,
+    pub tiers: &'a [TierProcesses],
     /// None unless corewise started the server.
-    pub stack: Option<&'a mut Running>,
+    pub stack: Option<&'a mut RunningStack>,
     pub channel: &'a ControlChannel,
 }
 
 impl TrialMonitor<'_> {
     /// None if the trial is cancelled before it starts. The error is a crash of the server.
     pub fn run(self, spec: &TrialSpec) -> Option<ServerResult<ServerMetrics>> {
-        let attached = spec.instrument.as_ref().map(|instrument| Attached::new(instrument, self.tiers));
+        let attached = spec.instrument.as_ref().map(|instrument| AttachedInstrument::new(instrument, self.tiers));
         let began = self.channel.ready()?;
         Some(self.measure(began + *spec.warmup, spec, attached))
     }
@@ -50,16 +50,17 @@ impl TrialMonitor<'_> {
         mut self,
         start: Instant,
         spec: &TrialSpec,
-        mut attached: Option<Attached>,
+        mut attached: Option<AttachedInstrument>,
     ) -> ServerResult<ServerMetrics> {
         let mut stopped = None;
         self.wait_until(&mut stopped, Some(start), || ())?;
-        attached.iter_mut().for_each(Attached::start);
-        let (mut recorder, before) = (Recorder::start(self.tiers, *spec.duration), Steal::sample(&self.plan.server));
-        self.wait_until(&mut stopped, Some(start + *spec.duration), || recorder.glance())?;
+        attached.iter_mut().for_each(AttachedInstrument::start);
+        let (mut recorder, before) =
+            (TelemetryRecorder::start(self.tiers, *spec.duration), CpuTimes::sample(&self.plan.server));
+        self.wait_until(&mut stopped, Some(start + *spec.duration), || recorder.poll())?;
         recorder.stop();
-        let (after, is_long) = (Steal::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);
-        attached.iter_mut().for_each(Attached::stop);
+        let (after, is_long) = (CpuTimes::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);
+        attached.iter_mut().for_each(AttachedInstrument::stop);
         self.wait_until(&mut stopped, None, || ())?;
         if self.stack.is_some() && stopped.is_some_and(|stopped| stopped.had_failures) {
             thread::sleep(CRASH_GRACE);
@@ -71,10 +72,10 @@ impl TrialMonitor<'_> {
         // A probe is over before the kernel's counters have moved.
         if spec.load != Load::OneOfEach {
             let replicas = self.plan.replicas.iter().map(|replica| replica.cpus.clone()).collect();
-            measurement.telemetry = vec![recorder.finish(replicas, spec.purpose == Purpose::Inspect)];
+            measurement.telemetry = vec![recorder.finish(replicas, spec.purpose == TrialPurpose::Inspect)];
         }
         // A generator that shares the server's cores raises its own doubt.
-        let all = after.worked_since(&before).filter(|_| is_long && self.plan.shared.is_empty());
+        let all = after.busy_since(&before).filter(|_| is_long && self.plan.shared.is_empty());
         let others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0.min(1.0) - own.0));
         let displaced = |share| Doubt::busy_cores(&self.plan.server, share);
         let unwatched = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
@@ -107,7 +108,7 @@ impl TrialMonitor<'_> {
     }
 
     /// Checks for a crash, and pins new workers.
-    fn crashed(&mut self) -> Option<Mishap> {
+    fn crashed(&mut self) -> Option<ServerFailure> {
         self.stack.as_mut()?.crashed()
     }
 }

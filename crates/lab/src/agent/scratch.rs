@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 
 use crate::protocol::internal;
 
@@ -19,7 +19,7 @@ const FULL_BYTES: u64 = 64 << 10;
 pub struct Scratch(OnceCell<(PathBuf, File)>);
 
 impl Scratch {
-    pub fn path(&self) -> Result<&Path, Problem> {
+    pub fn path(&self) -> Result<&Path, CommandError> {
         if let Some((path, _)) = self.0.get() {
             return Ok(path);
         }
@@ -30,7 +30,7 @@ impl Scratch {
     }
 
     /// Fails if the disk is full, so that this is not reported as the server's failure.
-    pub fn check_free_space(&self) -> Result<(), Problem> {
+    pub fn check_free_space(&self) -> Result<(), CommandError> {
         let is_full =
             |path: &&PathBuf| rustix::fs::statvfs(*path).is_ok_and(|it| it.f_bavail * it.f_frsize < FULL_BYTES);
         match self.0.get().map(|(path, _)| path).filter(is_full).and_then(|path| path.parent()) {

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_workload::sequences::Positions;
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_workload::sequences::SequencePositions;
 
 /// The name of the file in a run folder.
 pub const POSITIONS: &str = "positions.json";
@@ -19,13 +19,13 @@ pub struct RunPositions(Arc<Mutex<StoredPositions>>);
 
 #[derive(Default)]
 struct StoredPositions {
-    positions: Positions,
+    positions: SequencePositions,
     file: Option<PathBuf>,
 }
 
 impl RunPositions {
     /// Loads the positions from a run folder, if it has any, and saves them there from now on.
-    pub fn keep_in(&self, folder: &Path) -> Result<(), Problem> {
+    pub fn keep_in(&self, folder: &Path) -> Result<(), CommandError> {
         let file = folder.join(POSITIONS);
         let stored = match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(self.current()),
@@ -33,17 +33,17 @@ impl RunPositions {
         };
         let unreadable = |error: io::Error| {
             let remedy = "remove it to take values from their first rows again";
-            ProblemCode::BadInput.because(format!("{}: {error}; {remedy}", file.display()))
+            ErrorCode::BadInput.with_message(format!("{}: {error}; {remedy}", file.display()))
         };
         *self.state() = StoredPositions { positions: stored.map_err(unreadable)?, file: Some(file.clone()) };
         Ok(())
     }
 
-    pub(crate) fn current(&self) -> Positions {
+    pub(crate) fn current(&self) -> SequencePositions {
         self.state().positions.clone()
     }
 
-    pub(crate) fn advance_to(&self, reached: &Positions) {
+    pub(crate) fn advance_to(&self, reached: &SequencePositions) {
         let state = &mut *self.state();
         if let (true, Some(file)) = (state.positions.advance_to(reached), &state.file) {
             // A folder that cannot be written ends the run when the trial is stored.
@@ -57,7 +57,7 @@ impl RunPositions {
 }
 
 /// Writes in place, since a rename would cause disk I/O during a trial. The text never gets shorter.
-fn overwrite(file: &Path, positions: &Positions) -> io::Result<()> {
+fn overwrite(file: &Path, positions: &SequencePositions) -> io::Result<()> {
     File::options()
         .write(true)
         .create(true)

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 
 use crate::launch::replies::Installing;
 use crate::launch::runner::RemoteRunner;
@@ -31,13 +31,13 @@ pub struct Build {
 
 impl Build {
     /// Reads the file once, however many launchers ask.
-    pub fn of(path: &Path) -> Result<Self, Problem> {
+    pub fn of(path: &Path) -> Result<Self, CommandError> {
         static KNOWN: Mutex<BTreeMap<PathBuf, Build>> = Mutex::new(BTreeMap::new());
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(build) = known.get(path) {
             return Ok(build.clone());
         }
-        let failed = |cause| ProblemCode::Internal.because(format!("cannot read {}: {cause}", path.display()));
+        let failed = |cause| ErrorCode::Internal.with_message(format!("cannot read {}: {cause}", path.display()));
         let build = Self::read(path).map_err(failed)?;
         known.insert(path.to_owned(), build.clone());
         Ok(build)

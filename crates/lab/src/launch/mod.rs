@@ -17,8 +17,8 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::text::{BadInput, nearest};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::text::{BadInput, nearest_spelling};
 use corewise_model::{refuse, stored_as_text};
 use corewise_sys::threads::joined;
 
@@ -50,7 +50,7 @@ impl FromStr for Launcher {
             Some(("slurm", rest)) => LauncherKind::Slurm(rest.parse()?),
             Some(("k8s", rest)) => LauncherKind::Kubernetes(rest.parse()?),
             Some(("exec", rest)) => LauncherKind::Exec(rest.parse()?),
-            Some((typed, _)) if let Some(kind) = nearest(typed, ["ssh", "slurm", "k8s", "exec"]) => {
+            Some((typed, _)) if let Some(kind) = nearest_spelling(typed, ["ssh", "slurm", "k8s", "exec"]) => {
                 return refuse!("unknown launcher '{typed}'; did you mean '{kind}'?");
             }
             _ => return refuse!("'{text}' does not say how to reach a host; write {FORMS}"),
@@ -70,7 +70,7 @@ stored_as_text!(Launcher);
 impl Launcher {
     /// An endpoint for each host that it names, with `program` installed and known to run. The error names the host
     /// that failed.
-    pub fn open(&self, program: &Path, cancelled: &AtomicBool) -> Result<Vec<AgentEndpoint>, Problem> {
+    pub fn open(&self, program: &Path, cancelled: &AtomicBool) -> Result<Vec<AgentEndpoint>, CommandError> {
         let build = Build::of(program)?;
         let runners = match &self.kind {
             LauncherKind::Ssh(destination) => Ok(vec![destination.runner()]),
@@ -82,8 +82,8 @@ impl Launcher {
             .map_err(|cause| format!("{self}: {cause}"))
             .and_then(|runners| open_all(runners, &build, cancelled));
         endpoints.map_err(|message| match cancelled.load(Ordering::Relaxed) {
-            true => ProblemCode::Interrupted.because("interrupted"),
-            false => ProblemCode::HostFailed.because(message),
+            true => ErrorCode::Interrupted.with_message("interrupted"),
+            false => ErrorCode::HostFailed.with_message(message),
         })
     }
 }

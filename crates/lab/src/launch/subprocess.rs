@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_sys::affinity;
-use corewise_sys::supervisor::Kept;
+use corewise_sys::supervisor::SupervisedProcess;
 
 /// How long to wait for a line of output. It may take a login, or the pulling of an image.
 pub const OUTPUT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ enum OutputLine {
 #[derive(Debug)]
 pub struct Subprocess {
     name: String,
-    process: Kept,
+    process: SupervisedProcess,
     input: Option<Sender<InputChunk>>,
     /// The mutex only makes the type `Sync`.
     lines: Mutex<Receiver<OutputLine>>,
@@ -46,7 +46,7 @@ impl Subprocess {
         let start = || -> io::Result<Self> {
             let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
             command.stdin(input.0).stdout(output.1).stderr(errors.1);
-            let process = Kept::spawn(command, &affinity::allowed()?)?;
+            let process = SupervisedProcess::spawn(command, &affinity::allowed()?)?;
             let (sender, lines) = mpsc::sync_channel(1024);
             spawn_reader(output.0, OutputLine::Output, sender.clone())?;
             spawn_reader(errors.0, OutputLine::Error, sender)?;

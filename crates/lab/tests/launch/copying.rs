@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use corewise_lab::launch::{AgentEndpoint, Launcher};
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use tempfile::TempDir;
 
 const PROGRAM: &str = "tests/launch/program";
@@ -27,7 +27,7 @@ impl Host {
     }
 
     /// `login` is a shell line that runs there first, under the programs in `wrapper`.
-    fn open_under(&self, wrapper: &str, login: &str, cancelled: &AtomicBool) -> Result<AgentEndpoint, Problem> {
+    fn open_under(&self, wrapper: &str, login: &str, cancelled: &AtomicBool) -> Result<AgentEndpoint, CommandError> {
         let variables = r#"export XDG_CACHE_HOME="$PWD/cache" TMPDIR="$PWD/tmp" PATH="$PWD/bin:$PATH""#;
         let script = format!("cd \"$0\"; {variables}\n{login}\nexec \"$@\"");
         let spec =
@@ -35,25 +35,25 @@ impl Host {
         spec.parse::<Launcher>().unwrap().open(Path::new(PROGRAM), cancelled).map(|mut endpoints| endpoints.remove(0))
     }
 
-    fn open(&self, login: &str) -> Result<AgentEndpoint, Problem> {
+    fn open(&self, login: &str) -> Result<AgentEndpoint, CommandError> {
         self.open_under("", login, &false.into())
     }
 }
 
 /// The path of the program that the endpoint runs.
-fn program(endpoint: Result<AgentEndpoint, Problem>) -> PathBuf {
+fn program(endpoint: Result<AgentEndpoint, CommandError>) -> PathBuf {
     let output = String::from_utf8(endpoint.unwrap().agent().output().unwrap().stdout).unwrap();
     output.strip_suffix(" agent\n").unwrap().into()
 }
 
 #[track_caller]
-fn fails(endpoint: Result<AgentEndpoint, Problem>, causes: &[&str]) {
+fn fails(endpoint: Result<AgentEndpoint, CommandError>, causes: &[&str]) {
     let problem = endpoint.unwrap_err();
-    assert_eq!(problem.code, ProblemCode::HostFailed);
+    assert_eq!(problem.code, ErrorCode::HostFailed);
     assert!(causes.iter().all(|cause| problem.message.contains(cause)), "{problem}");
 }
 
-fn open(spec: &str) -> Result<AgentEndpoint, Problem> {
+fn open(spec: &str) -> Result<AgentEndpoint, CommandError> {
     spec.parse::<Launcher>().unwrap().open(Path::new(PROGRAM), &false.into()).map(|mut endpoints| endpoints.remove(0))
 }
 
@@ -137,6 +137,6 @@ fn a_launcher_that_hangs_can_be_interrupted_and_is_ended() {
         cancelled.store(true, Ordering::Relaxed);
         opening.join().unwrap().unwrap_err()
     });
-    assert_eq!(problem.code, ProblemCode::Interrupted);
+    assert_eq!(problem.code, ErrorCode::Interrupted);
     assert!(!Path::new("/proc").join(fs::read_to_string(host.path("pid")).unwrap().trim()).exists());
 }

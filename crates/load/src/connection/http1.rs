@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;
@@ -77,7 +77,7 @@ impl Http1 {
         if let Some(in_flight) = &self.in_flight {
             let bytes = &sink.source.encoded(&in_flight.request).bytes;
             self.unsent -= transport.send(&bytes[bytes.len() - self.unsent..])?;
-            if let (0, Some(head)) = (self.unsent, self.reader.whole()) {
+            if let (0, Some(head)) = (self.unsent, self.reader.complete()) {
                 self.end(self.response(head), head.keep_alive, &mut sink.ends);
             }
         }
@@ -117,10 +117,12 @@ impl Http1 {
             }
         };
         self.received += count as u64;
-        match (used, self.reader.whole()) {
-            (Err(BadResponse::Malformed), _) => self.end(AttemptEnd::Failed(Fault::Malformed), false, &mut sink.ends),
+        match (used, self.reader.complete()) {
+            (Err(BadResponse::Malformed), _) => {
+                self.end(AttemptEnd::Failed(FailureCause::Malformed), false, &mut sink.ends)
+            }
             (Err(BadResponse::HeadTooLarge), _) => {
-                self.end(AttemptEnd::Failed(Fault::HeadTooLarge), false, &mut sink.ends)
+                self.end(AttemptEnd::Failed(FailureCause::HeadTooLarge), false, &mut sink.ends)
             }
             (Ok(used), Some(head)) => {
                 self.is_last |= used < count;
@@ -141,11 +143,11 @@ impl Http1 {
     pub fn fail(&mut self, error: &io::Error, ends: &mut VecDeque<(InFlight, AttemptEnd)>) {
         // A server that closes with a body unread resets the connection, which then ends its response.
         let has_closed = error.kind() == ErrorKind::UnexpectedEof || self.unsent > 0;
-        let end = match (self.reader.whole_at_close(), self.received) {
+        let end = match (self.reader.complete_at_close(), self.received) {
             (Some(head), _) if has_closed => self.response(head),
             (_, 0) if self.was_used => AttemptEnd::Stale,
             (_, 0) => AttemptEnd::Failed(failure_cause(error)),
-            _ => AttemptEnd::Failed(Fault::Truncated),
+            _ => AttemptEnd::Failed(FailureCause::Truncated),
         };
         self.end(end, false, ends);
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use corewise_http::h2::{Client, Listener, StreamEnd};
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::Source;
 
@@ -33,7 +33,7 @@ impl Listener<InFlight> for ResponseSink {
     }
 
     fn ended(&mut self, in_flight: InFlight, end: StreamEnd) {
-        self.ends.push_back((in_flight, translate(end, AttemptEnd::Failed(Fault::Reset))));
+        self.ends.push_back((in_flight, translate(end, AttemptEnd::Failed(FailureCause::Reset))));
     }
 }
 
@@ -42,10 +42,10 @@ fn translate(end: StreamEnd, no_response: AttemptEnd) -> AttemptEnd {
         StreamEnd::Response { status, bytes, grpc_status, is_uploaded } => {
             AttemptEnd::Response(Response { status, bytes, grpc_status, is_uploaded })
         }
-        StreamEnd::ConnectionError => AttemptEnd::Failed(Fault::Http2Error),
+        StreamEnd::ConnectionError => AttemptEnd::Failed(FailureCause::Http2Error),
         StreamEnd::Unprocessed => AttemptEnd::Unprocessed,
         StreamEnd::NoResponse => no_response,
-        StreamEnd::Truncated => AttemptEnd::Failed(Fault::Truncated),
+        StreamEnd::Truncated => AttemptEnd::Failed(FailureCause::Truncated),
     }
 }
 
@@ -102,7 +102,7 @@ impl Http2 {
     ) -> io::Result<Fill> {
         transport.receive_all(buffer, |bytes| {
             if self.client.feed(bytes, sink).is_err() {
-                let fault = if self.client.has_settings() { Fault::Malformed } else { Fault::NoHttp2 };
+                let fault = if self.client.has_settings() { FailureCause::Malformed } else { FailureCause::NoHttp2 };
                 sink.ends.extend(self.client.abandon().map(|(in_flight, _)| (in_flight, AttemptEnd::Failed(fault))));
             }
         })
@@ -112,7 +112,7 @@ impl Http2 {
         let was_used = self.client.has_settings() && (self.was_prepared || self.taken > self.client.tags().count());
         let no_response = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
-                AttemptEnd::Failed(Fault::NoHttp2)
+                AttemptEnd::Failed(FailureCause::NoHttp2)
             }
             _ if was_used => AttemptEnd::Stale,
             _ => AttemptEnd::Failed(failure_cause(error)),

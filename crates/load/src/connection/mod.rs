@@ -7,7 +7,7 @@ mod outcome;
 use std::io;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_workload::request::EncodedRequest;
 
 use self::http1::Http1;
@@ -89,7 +89,7 @@ impl Connection {
     /// read.
     #[cold]
     fn fail_to_send(&mut self, error: &io::Error, sink: &mut ResponseSink) {
-        if failure_cause(error) == Fault::Reset {
+        if failure_cause(error) == FailureCause::Reset {
             let buffer = &mut vec![0; BULK_READ_BYTES];
             let mut receive =
                 || delegate!(&mut self.protocol, http => http.receive(&mut self.transport, true, buffer, sink));
@@ -121,7 +121,7 @@ impl Connection {
     /// Ends the connection and every request on it after an I/O error.
     #[cold]
     pub fn fail(&mut self, error: &io::Error, sink: &mut ResponseSink) {
-        if failure_cause(error) == Fault::Tls {
+        if failure_cause(error) == FailureCause::Tls {
             sink.tls_error.get_or_insert_with(|| error.to_string());
         }
         delegate!(&mut self.protocol, http => http.fail(error, &mut sink.ends));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_workload::source::ScheduledRequest;
 use corewise_workload::source_factory::AnySource;
 
@@ -27,7 +27,7 @@ pub enum AttemptEnd {
     Stale,
     /// An HTTP/2 server says that it has not processed the request.
     Unprocessed,
-    Failed(Fault),
+    Failed(FailureCause),
     TimedOut,
 }
 
@@ -50,12 +50,12 @@ pub struct ResponseSink {
 }
 
 /// The cause to report for an I/O error before any response.
-pub fn failure_cause(error: &io::Error) -> Fault {
+pub fn failure_cause(error: &io::Error) -> FailureCause {
     use ErrorKind::*;
     match error.kind() {
-        ConnectionRefused => Fault::Refused,
-        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Fault::Reset,
-        InvalidData => Fault::Tls,
-        _ => Fault::Unreachable,
+        ConnectionRefused => FailureCause::Refused,
+        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => FailureCause::Reset,
+        InvalidData => FailureCause::Tls,
+        _ => FailureCause::Unreachable,
     }
 }

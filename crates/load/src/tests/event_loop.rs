@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
-use corewise_model::measurement::{Measurement, Shortage};
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::measurement::{Measurement, SendBlocker};
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate};
 use corewise_workload::schedule::LoadShare;
 use rustix::io::Errno;
@@ -16,14 +16,14 @@ use super::*;
 use crate::event_loop::EventLoop;
 use crate::job::StopFlags;
 use crate::os::{Reply, Seen, WORLD, World};
-use crate::{Dispatch, Job, Loop, Options, Target};
+use crate::{Dispatch, GeneratorJob, GeneratorOptions, LoopAssignment, TargetEndpoint};
 
 /// A trial of one second, whose settings a test changes before it runs it.
 struct Trial {
     spec: TrialSpec,
     workload: Workload,
-    options: Options,
-    target: Target,
+    options: GeneratorOptions,
+    target: TargetEndpoint,
     max_connections: usize,
     world: World,
     stop: Rc<StopFlags>,
@@ -42,10 +42,17 @@ impl Trial {
         let (sources, authority, tls, least_latency) = Default::default();
         let dispatch = Dispatch::RoundRobin;
         Self {
-            spec: TrialSpec::new(Purpose::Light, load, Span::default(), Span(ms(1000)), 1),
+            spec: TrialSpec::new(TrialPurpose::Light, load, Span::default(), Span(ms(1000)), 1),
             workload: workload(),
-            options: Options::default(),
-            target: Target { addresses: vec![address(1)], sources, authority, tls, dispatch, least_latency },
+            options: GeneratorOptions::default(),
+            target: TargetEndpoint {
+                addresses: vec![address(1)],
+                sources,
+                authority,
+                tls,
+                dispatch,
+                min_latency: least_latency,
+            },
             max_connections: usize::MAX,
             world: World::default(),
             stop: Rc::default(),
@@ -75,8 +82,16 @@ impl Trial {
         let Self { spec, workload, options, target, max_connections, world, stop } = self;
         WORLD.set(World { server: Some(Box::new(server)), ..world });
         let (turns, loops, host) = Default::default();
-        let job = Job { target: &target, workload: &workload, turns: &turns, options: &options, spec, loops, host };
-        let assignment = Loop { cpu: 0, part: LoadShare::WHOLE, may_spin: false };
+        let job = GeneratorJob {
+            target: &target,
+            workload: &workload,
+            sequences: &turns,
+            options: &options,
+            spec,
+            loops,
+            host,
+        };
+        let assignment = LoopAssignment { cpu: 0, share: LoadShare::WHOLE, may_spin: false };
         let event_loop = EventLoop::new(&job, assignment, &job.source_factory().unwrap(), max_connections, &stop);
         let result = event_loop.unwrap().run(Instant::now(), Default::default()).unwrap();
         let World { seen, now, epoch, .. } = WORLD.take();
@@ -123,7 +138,7 @@ fn the_warm_up_is_sent_but_not_counted() {
 fn a_server_stall_delays_every_request_scheduled_in_it_and_is_not_lag() {
     for cap in [None, Some(Count(10))] {
         let ran = Trial::open(1000).with(|trial| trial.options.connection_cap = cap).run(stalling);
-        for tally in [ran.observed, ran.result.excused(None)] {
+        for tally in [ran.observed, ran.result.lag_corrected(None)] {
             assert!((100..=115).contains(&tally.ok.count_over(ms(100))), "{tally:?}");
             assert_millis(tally.ok.max(), 200.5);
         }
@@ -143,7 +158,7 @@ fn a_generator_stall_is_lag_and_is_corrected_for() {
         let ran = trial.with(|trial| trial.world.stall = ms(500)..ms(700)).run(delay(1));
         assert!((ms(190)..ms(205)).contains(&ran.result.lag().max().unwrap()));
         assert_millis(ran.observed.ok.max(), 201.0);
-        assert!(ran.result.excused(None).ok.max() < Some(ms(12)));
+        assert!(ran.result.lag_corrected(None).ok.max() < Some(ms(12)));
     }
 }
 
@@ -153,14 +168,17 @@ fn a_rate_beyond_the_generator_is_unsent_and_not_held_against_the_server() {
         Trial::open(10_000).with(|trial| trial.world.send_cost = ms(1)).run(delay(1));
     assert_millis(Some(ms(seen.len() as u64)), 2000.0);
     assert_eq!(counts(&observed), [seen.len() as u64, 0, 0, 10_000 - seen.len() as u64]);
-    assert_eq!((result.excused(None).errors(), result.faults), (0, [(Fault::GeneratorBehind, observed.unsent)].into()));
+    assert_eq!(
+        (result.lag_corrected(None).errors(), result.faults),
+        (0, [(FailureCause::GeneratorBehind, observed.unsent)].into())
+    );
 }
 
 #[test]
 fn a_silent_server_gives_timeouts_and_the_trial_ends_on_time() {
     for trial in [Trial::open(100), Trial::open(100).http2(&[1]).with(|it| it.options.streams = Some(Count(200)))] {
         let ran = trial.run(|_| Reply::Never);
-        assert_eq!([&ran.observed, &ran.result.excused(None)].map(counts), [[0, 0, 100, 0]; 2]);
+        assert_eq!([&ran.observed, &ran.result.lag_corrected(None)].map(counts), [[0, 0, 100, 0]; 2]);
         assert_millis(ran.observed.timed_out.max(), 1000.0);
         assert_millis(Some(ran.elapsed), 2000.0);
     }
@@ -192,7 +210,7 @@ fn a_stale_connection_gets_one_retry_from_the_scheduled_time_but_a_post_gets_non
     let ran = trial.run(closes_at_second);
     assert_eq!(
         (counts(&ran.observed), ran.result.faults, ran.seen.len()),
-        ([5, 5, 0, 0], [(Fault::Reset, 5)].into(), 10)
+        ([5, 5, 0, 0], [(FailureCause::Reset, 5)].into(), 10)
     );
 
     // The second request is retried once. The later ones fail on new connections, which cannot be stale.
@@ -214,16 +232,16 @@ fn the_wait_for_a_capped_connection_counts_against_the_server_and_leaves_the_who
     let Ran { result, observed, .. } =
         Trial::open(100).with(|it| it.options.connection_cap = Some(Count(2))).run(delay(100));
     // Two connections carry 20 requests a second, until the last request has waited for a second.
-    assert_eq!([&observed, &result.excused(None)].map(counts), [[40, 0, 0, 60]; 2]);
-    assert_eq!((result.connections_opened, &result.held_back), (2, &[(Shortage::Connections, 98)].into()));
+    assert_eq!([&observed, &result.lag_corrected(None)].map(counts), [[40, 0, 0, 60]; 2]);
+    assert_eq!((result.connections_opened, &result.held_back), (2, &[(SendBlocker::Connections, 98)].into()));
     assert!(observed.ok.max() > Some(ms(1080)) && result.lag().max() < Some(ms(1)));
 }
 
 #[test]
 fn running_out_of_descriptors_is_not_held_against_the_server() {
     let ran = Trial::open(100).with(|trial| trial.max_connections = 10).run(delay(195));
-    assert_eq!([&ran.observed, &ran.result.excused(None)].map(counts), [[50, 0, 0, 50], [50, 0, 0, 0]]);
-    assert_eq!(ran.result.held_back, [(Shortage::Descriptors, 50)].into());
+    assert_eq!([&ran.observed, &ran.result.lag_corrected(None)].map(counts), [[50, 0, 0, 50], [50, 0, 0, 0]]);
+    assert_eq!(ran.result.held_back, [(SendBlocker::Descriptors, 50)].into());
 }
 
 #[test]
@@ -253,7 +271,7 @@ fn slow_handshakes_do_not_cause_a_handshake_storm_and_count_against_the_server()
     let Ran { result, observed, .. } = Trial::open(1000).http2(&[1, 1, 1, 1, 30]).run(delay(20));
     assert!(result.connections_opened < 20, "{}", result.connections_opened);
     assert_eq!((result.scheduled(), result.held_back.len()), (1000, 0));
-    assert!(observed.ok.quantile(0.5) > Some(ms(200)) && result.excused(None).ok.quantile(0.5) > Some(ms(200)));
+    assert!(observed.ok.quantile(0.5) > Some(ms(200)) && result.lag_corrected(None).ok.quantile(0.5) > Some(ms(200)));
 }
 
 #[test]
@@ -267,8 +285,8 @@ fn the_pool_grows_to_what_slow_responses_need() {
 fn the_wait_for_a_growing_pool_is_corrected_for_and_a_known_latency_avoids_it() {
     let trial = || Trial::open(3000).http2(&[3]);
     let Ran { result, observed, .. } = trial().run(delay(500));
-    assert!(observed.ok.quantile(0.99) > Some(ms(600)) && result.excused(None).ok.quantile(0.99) < Some(ms(540)));
-    let sized = trial().with(|trial| trial.target.least_latency = Some(ms(500))).run(delay(500));
+    assert!(observed.ok.quantile(0.99) > Some(ms(600)) && result.lag_corrected(None).ok.quantile(0.99) < Some(ms(540)));
+    let sized = trial().with(|trial| trial.target.min_latency = Some(ms(500))).run(delay(500));
     assert_millis(sized.observed.ok.max(), 500.0);
 }
 
@@ -276,7 +294,7 @@ fn the_wait_for_a_growing_pool_is_corrected_for_and_a_known_latency_avoids_it() 
 fn a_closed_loop_is_throttled_to_max_rate_and_its_pauses_are_not_latency() {
     let ran = Trial::closed(20).with(|trial| trial.options.max_rate = Some(Rate(100.0))).run(delay(1));
     // Each client's first request has no scheduled time to be held back from.
-    assert_eq!((ran.seen.len(), ran.result.held_back), (100, [(Shortage::MaxRate, 80)].into()));
+    assert_eq!((ran.seen.len(), ran.result.held_back), (100, [(SendBlocker::MaxRate, 80)].into()));
     assert_millis(ran.observed.ok.max(), 1.0);
 }
 
@@ -305,7 +323,7 @@ fn a_trial_against_an_unreachable_server_ends_after_a_second() {
     let trial = Trial::open(100)
         .with(|it| (it.spec.duration, it.world.connect_error) = (Span(ms(600_000)), Some(Errno::CONNREFUSED)));
     let ran = trial.run(delay(1));
-    assert_eq!((ran.result.faults, ran.result.connections_opened), ([(Fault::Refused, 100)].into(), 0));
+    assert_eq!((ran.result.faults, ran.result.connections_opened), ([(FailureCause::Refused, 100)].into(), 0));
     assert_millis(Some(ran.elapsed), 1000.0);
 }
 

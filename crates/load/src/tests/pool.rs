@@ -1,7 +1,7 @@
 //! Which connection the pool chooses, and when it cannot open another.
 
-use corewise_model::failure::Fault;
-use corewise_model::measurement::Shortage;
+use corewise_model::failure::FailureCause;
+use corewise_model::measurement::SendBlocker;
 use corewise_workload::request::EncodedRequest;
 use mio::Token;
 use rustix::io::Errno;
@@ -80,13 +80,13 @@ fn source_addresses_rotate() {
 fn running_out_of_descriptors_or_ports_is_told_from_a_failure_to_connect() {
     let mut pool = pool(None, 1);
     let only = pool.open(0, 0).unwrap();
-    assert_eq!(pool.open(0, 0), Err(OpenError::Exhausted(Shortage::Descriptors)));
+    assert_eq!(pool.open(0, 0), Err(OpenError::Exhausted(SendBlocker::Descriptors)));
     pool.close(only);
     for (errno, expected) in [
-        (Some(Errno::ADDRNOTAVAIL), Err(OpenError::Exhausted(Shortage::Ports))),
-        (Some(Errno::MFILE), Err(OpenError::Exhausted(Shortage::Descriptors))),
-        (Some(Errno::CONNREFUSED), Err(OpenError::Failed(Fault::Refused))),
-        (Some(Errno::NETUNREACH), Err(OpenError::Failed(Fault::Unreachable))),
+        (Some(Errno::ADDRNOTAVAIL), Err(OpenError::Exhausted(SendBlocker::Ports))),
+        (Some(Errno::MFILE), Err(OpenError::Exhausted(SendBlocker::Descriptors))),
+        (Some(Errno::CONNREFUSED), Err(OpenError::Failed(FailureCause::Refused))),
+        (Some(Errno::NETUNREACH), Err(OpenError::Failed(FailureCause::Unreachable))),
         (None, Ok(only)),
     ] {
         WORLD.with_borrow_mut(|world| world.connect_error = errno);

@@ -1,10 +1,10 @@
 //! The recorder's accounting. The warm-up lasts one second and the measured interval two, so a time slice is 100 ms.
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
-use corewise_model::measurement::{GeneratorUse, Measurement, Shortage};
+use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker};
 use corewise_model::reading::Reading;
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Share};
 
 use super::*;
@@ -15,7 +15,7 @@ const OK: RequestEnd = RequestEnd::Ok { bytes: 100 };
 
 /// Records requests, each as its scheduled time, its end time and the lag correction in ms, and how it ended.
 fn recorder(load: Load, requests: &[(u64, u64, u64, RequestEnd)]) -> Recorder {
-    let spec = TrialSpec::new(Purpose::Light, load, Span(ms(1000)), Span(ms(2000)), 1);
+    let spec = TrialSpec::new(TrialPurpose::Light, load, Span(ms(1000)), Span(ms(2000)), 1);
     let mut recorder = Recorder::new(&spec, &workload(), &[address(1)]);
     for &(scheduled, now, correction, end) in requests {
         recorder.ended(&scheduled_at(scheduled), ms(now), ms(correction), end, || format!("GET /{scheduled}"));
@@ -26,7 +26,7 @@ fn recorder(load: Load, requests: &[(u64, u64, u64, RequestEnd)]) -> Recorder {
 fn finish(recorder: Recorder) -> Measurement {
     let (host, cpus, started_late) = Default::default();
     let displaced = Reading::Value(Share(0.0));
-    recorder.finish(|lag| GeneratorUse { host, cpus, lag, busy: Share(0.0), displaced, started_late })
+    recorder.finish(|lag| EventLoopStats { host, cpus, lag, busy: Share(0.0), cpu_wait: displaced, started_late })
 }
 
 fn record(requests: &[(u64, u64, u64, RequestEnd)]) -> Measurement {
@@ -35,19 +35,22 @@ fn record(requests: &[(u64, u64, u64, RequestEnd)]) -> Measurement {
 
 #[test]
 fn every_scheduled_request_is_counted_once_with_its_cause() {
-    let busy = RequestEnd::Failed(Fault::Status, Some(503));
+    let busy = RequestEnd::Failed(FailureCause::Status, Some(503));
     let result = record(&[
         (1000, 1010, 0, OK),
         (1100, 1110, 0, busy),
         (1200, 1210, 0, busy),
         (1300, 2300, 0, RequestEnd::TimedOut),
         (1400, 2400, 0, RequestEnd::Unsent(None)),
-        (2500, 2500, 0, RequestEnd::Unsent(Some(Shortage::Ports))),
+        (2500, 2500, 0, RequestEnd::Unsent(Some(SendBlocker::Ports))),
     ]);
     assert_eq!((result.scheduled(), counts(&result.observed(None))), (6, [1, 2, 1, 2]));
-    assert_eq!(counts(&Tally::sum(&result.sliced(None))), [1, 2, 1, 2]);
-    assert_eq!(result.faults, [(Fault::Status, 2), (Fault::GeneratorBehind, 1), (Fault::NoConnection, 1)].into());
-    assert_eq!(result.held_back, [(Shortage::Ports, 1)].into());
+    assert_eq!(counts(&Tally::sum(&result.batches(None))), [1, 2, 1, 2]);
+    assert_eq!(
+        result.faults,
+        [(FailureCause::Status, 2), (FailureCause::GeneratorBehind, 1), (FailureCause::NoConnection, 1)].into()
+    );
+    assert_eq!(result.held_back, [(SendBlocker::Ports, 1)].into());
     assert_eq!(result.failures.iter().map(|failure| failure.count).sum::<u64>(), 5);
     assert_eq!((result.failures[0].status, &*result.failures[0].example), (Some(503), "GET /1100"));
 }
@@ -64,17 +67,17 @@ fn latency_goes_by_the_scheduled_time_and_throughput_by_the_completion_time() {
 fn the_lag_corrected_tally_leaves_out_what_the_generator_may_have_caused() {
     let result = record(&[(1000, 1300, 200, OK)]);
     assert_millis(result.observed(None).ok.max(), 300.0);
-    assert_millis(result.excused(None).ok.max(), 100.0);
+    assert_millis(result.lag_corrected(None).ok.max(), 100.0);
     for (correction, end, corrected) in [
         (499, RequestEnd::TimedOut, [0, 0, 1, 0]),
         (500, RequestEnd::TimedOut, [0; 4]),
-        (900, RequestEnd::Failed(Fault::Reset, None), [0, 1, 0, 0]),
+        (900, RequestEnd::Failed(FailureCause::Reset, None), [0, 1, 0, 0]),
         (0, RequestEnd::Unsent(None), [0; 4]),
-        (0, RequestEnd::Unsent(Some(Shortage::Descriptors)), [0; 4]),
-        (0, RequestEnd::Unsent(Some(Shortage::Connections)), [0, 0, 0, 1]),
+        (0, RequestEnd::Unsent(Some(SendBlocker::Descriptors)), [0; 4]),
+        (0, RequestEnd::Unsent(Some(SendBlocker::Connections)), [0, 0, 0, 1]),
     ] {
         let result = record(&[(1000, 2000, correction, end)]);
-        assert_eq!((result.scheduled(), counts(&result.excused(None))), (1, corrected), "{end:?}");
+        assert_eq!((result.scheduled(), counts(&result.lag_corrected(None))), (1, corrected), "{end:?}");
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::as_budget;
+use crate::units::format_budget;
 
 /// A reason to trust a result less.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,7 +86,7 @@ impl<T: Into<String>> From<T> for Remedy {
 
 impl From<BudgetAdvice> for Remedy {
     fn from(advice: BudgetAdvice) -> Self {
-        let budget = as_budget(advice.budget.as_secs_f64());
+        let budget = format_budget(advice.budget.as_secs_f64());
         let text = match advice.can_resume {
             true => format!("Try --budget {budget}; with --resume the trials so far count."),
             false => format!("Try a new run with --budget {budget}, or a quieter machine."),

@@ -16,11 +16,11 @@ use jiff::Timestamp;
 use super::record::{BudgetAdvice, Doubt, DoubtCode, Remedy, Severity};
 use crate::cpus::CpuList;
 use crate::deployment::Deployment;
-use crate::failure::{Failure, Mishap};
-use crate::host_settings::{Applied, listed};
+use crate::failure::{Failure, ServerFailure};
+use crate::host_settings::{AppliedSetting, list_settings};
 use crate::load::Load;
-use crate::measurement::Shortage;
-use crate::skip::{Carried, Gap, Skip};
+use crate::measurement::SendBlocker;
+use crate::skip::{MissingData, PacketKind, SkipReason};
 use crate::slo::Statistic;
 use crate::units::{Share, counted, readable_number, readable_ratio, readable_time, significant};
 
@@ -189,7 +189,7 @@ registry! {
             remedy: "Give fewer --cores, or hosts on different machines.",
         };
         /// A process of the stack ended under load. Read its last output.
-        SERVER_CRASHED: Warning = server_crashed(load: Load, crash: &Mishap) {
+        SERVER_CRASHED: Warning = server_crashed(load: Load, crash: &ServerFailure) {
             symptom: format!("The server crashed under {load}: {}.", crash.message),
             cause: "That trial counts as failed, and the server was started again for the next.",
             remedy: "Find the cause, or keep production load well below this.",
@@ -229,10 +229,10 @@ registry! {
             remedy: "To measure those, send the load from other hosts with --agent.",
         };
         /// A host setting could not be made. Run as root, outside any container.
-        HOST_NOT_TUNED: Warning = host_not_tuned(settings: &[Applied]) {
+        HOST_NOT_TUNED: Warning = host_not_tuned(settings: &[AppliedSetting]) {
             symptom: format!(
                 "corewise would have set {}.",
-                listed(settings, |one| format!("{} to {}", one.setting, one.wanted))
+                list_settings(settings, |one| format!("{} to {}", one.setting, one.wanted))
             ),
             cause: format!(
                 "It could not: {}. The figures are without that.",
@@ -242,10 +242,10 @@ registry! {
                      (--set host.KEY=false).",
         };
         /// Something changed a host setting during a trial. Stop irqbalance or tuned.
-        HOST_SETTING_OVERWRITTEN: Warning = host_setting_overwritten(settings: &[Applied], irqbalance_runs: bool) {
+        HOST_SETTING_OVERWRITTEN: Warning = host_setting_overwritten(settings: &[AppliedSetting], irqbalance_runs: bool) {
             symptom: format!(
                 "The host changed during a trial: {}.",
-                listed(settings, |one| {
+                list_settings(settings, |one| {
                     format!("{} from {} to {}", one.setting, one.wanted, one.found.as_deref().unwrap_or("nothing"))
                 })
             ),
@@ -442,7 +442,7 @@ registry! {
             remedy: "Make sure that they sent the same requests.",
         };
         /// `tune` skipped deployments that did not run. Read their output.
-        CANDIDATES_SKIPPED: Note = candidates_skipped(count: usize, first: &Deployment, failure: &Mishap) {
+        CANDIDATES_SKIPPED: Note = candidates_skipped(count: usize, first: &Deployment, failure: &ServerFailure) {
             symptom: match count {
                 1 => format!("One deployment was skipped: {first}."),
                 _ => format!("{count} deployments were skipped, the first being {first}."),
@@ -588,7 +588,7 @@ registry! {
             subject: file,
         };
         /// Much of the recording could not be read. Check `--log-format`.
-        MUCH_SKIPPED: Warning = much_skipped(share: Share, commonest: Skip) {
+        MUCH_SKIPPED: Warning = much_skipped(share: Share, commonest: SkipReason) {
             symptom: format!("{share} of the recording was skipped, mostly {commonest}."),
             cause: "The real traffic may have been more than this.",
             remedy: commonest.remedy(),
@@ -603,7 +603,7 @@ registry! {
         UNKNOWN_FIELDS: Warning = unknown_fields(lines: u64, first: &str) {
             symptom: found_at("Lines in no known layout", lines, first),
             cause: "Only the fields that are certain were read, so sizes or clients are missing.",
-            remedy: Skip::NotARequest.remedy(),
+            remedy: SkipReason::NotARequest.remedy(),
         };
         /// Requests without a method count as GET. Log the method.
         METHOD_UNKNOWN: Warning = method_unknown(requests: u64, first: &str) {
@@ -668,13 +668,13 @@ registry! {
 /// The constructors that choose among several codes, or word a registered code in a second way.
 impl Doubt {
     /// For requests that the generator could not send on schedule.
-    pub fn held_back(blocker: Shortage, requests: u64) -> Self {
+    pub fn held_back(blocker: SendBlocker, requests: u64) -> Self {
         match blocker {
-            Shortage::Connections => Self::connection_cap(requests),
-            Shortage::Ports => Self::ports_exhausted(requests),
-            Shortage::Descriptors => Self::descriptors_exhausted(requests),
-            Shortage::Handshakes => Self::connections_growing(requests),
-            Shortage::MaxRate => Self::max_rate(requests),
+            SendBlocker::Connections => Self::connection_cap(requests),
+            SendBlocker::Ports => Self::ports_exhausted(requests),
+            SendBlocker::Descriptors => Self::descriptors_exhausted(requests),
+            SendBlocker::Handshakes => Self::connections_growing(requests),
+            SendBlocker::MaxRate => Self::max_rate(requests),
         }
     }
 
@@ -693,28 +693,28 @@ impl Doubt {
     }
 
     /// For recorded requests that were read only in part. `first` is the file and line of the first of them.
-    pub fn missing_data(missing: Gap, requests: u64, first: &str) -> Self {
+    pub fn missing_data(missing: MissingData, requests: u64, first: &str) -> Self {
         match missing {
-            Gap::Fields => Self::unknown_fields(requests, first),
-            Gap::Method => Self::method_unknown(requests, first),
-            Gap::Placeholder => Self::redacted(requests, first),
+            MissingData::Fields => Self::unknown_fields(requests, first),
+            MissingData::Method => Self::method_unknown(requests, first),
+            MissingData::Placeholder => Self::redacted(requests, first),
         }
     }
 
     /// For real traffic that an importer skipped, however little. None for a reason that may be harmless, such as a
     /// damaged line.
-    pub fn left_out(reason: Skip, count: u64) -> Option<Self> {
+    pub fn left_out(reason: SkipReason, count: u64) -> Option<Self> {
         let code = match reason {
-            Skip::OutOfOrder => DoubtCode::OUT_OF_ORDER,
-            Skip::AmbiguousDate => DoubtCode::AMBIGUOUS_DATE,
-            Skip::BodyTooLarge => DoubtCode::BODY_TOO_LARGE,
-            Skip::CutPackets => DoubtCode::TRUNCATED_PACKETS,
-            Skip::Encrypted => DoubtCode::TLS,
-            Skip::Packets(Carried::Fragment) => DoubtCode::FRAGMENTS,
-            Skip::Packets(Carried::Quic) => DoubtCode::QUIC,
-            Skip::Packets(Carried::Ipsec) => DoubtCode::IPSEC,
-            Skip::Packets(Carried::WireGuard) => DoubtCode::WIREGUARD,
-            Skip::Packets(Carried::Tunnel) => DoubtCode::ENCAPSULATED,
+            SkipReason::OutOfOrder => DoubtCode::OUT_OF_ORDER,
+            SkipReason::AmbiguousDate => DoubtCode::AMBIGUOUS_DATE,
+            SkipReason::BodyTooLarge => DoubtCode::BODY_TOO_LARGE,
+            SkipReason::CutPackets => DoubtCode::TRUNCATED_PACKETS,
+            SkipReason::Encrypted => DoubtCode::TLS,
+            SkipReason::Packets(PacketKind::Fragment) => DoubtCode::FRAGMENTS,
+            SkipReason::Packets(PacketKind::Quic) => DoubtCode::QUIC,
+            SkipReason::Packets(PacketKind::Ipsec) => DoubtCode::IPSEC,
+            SkipReason::Packets(PacketKind::WireGuard) => DoubtCode::WIREGUARD,
+            SkipReason::Packets(PacketKind::Tunnel) => DoubtCode::ENCAPSULATED,
             _ => return None,
         };
         let symptom = format!("Left out: {reason} ({}).", readable_number(count as f64));

@@ -10,24 +10,22 @@ use crate::units::{Share, Span};
 /// The result of `adapt`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: AdaptResult
-pub struct AdaptConclusion {
+pub struct AdaptResult {
     pub served_for: Span,
     /// The number of requests that were served.
     pub requests: u64,
     /// How often the deployment was switched.
     pub switches: u64,
     /// The last 1,000 decisions, oldest first.
-    pub decisions: Vec<Decision>,
+    pub decisions: Vec<AdaptDecision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: AdaptDecision
-pub struct Decision {
+pub struct AdaptDecision {
     #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub time: jiff::Timestamp,
-    pub action: Action,
+    pub action: AdaptAction,
     pub deployment: Deployment,
     pub reason: String,
     /// The share of dynamic requests among those that the decision rests on.
@@ -37,8 +35,7 @@ pub struct Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: AdaptAction
-pub enum Action {
+pub enum AdaptAction {
     Start,
     Switch,
     /// A switch that `--dry-run` did not make.
@@ -50,15 +47,15 @@ pub enum Action {
     Stop,
 }
 
-impl Display for Decision {
+impl Display for AdaptDecision {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let action = match self.action {
-            Action::Start => "started",
-            Action::Switch => "switched to",
-            Action::Advise => "would switch to",
-            Action::Abandon => "gave up on",
-            Action::GoBack => "went back to",
-            Action::Stop => "stopped",
+            AdaptAction::Start => "started",
+            AdaptAction::Switch => "switched to",
+            AdaptAction::Advise => "would switch to",
+            AdaptAction::Abandon => "gave up on",
+            AdaptAction::GoBack => "went back to",
+            AdaptAction::Stop => "stopped",
         };
         write!(out, "{:.3} {action} [{}]: {}", self.time, self.deployment, self.reason)
     }

@@ -6,20 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 use crate::finding::Finding;
-use crate::load::{Load, Unit};
-use crate::results::{GeneratorHost, Interval, Latencies, Requests};
+use crate::load::{Load, LoadUnit};
+use crate::results::{GeneratorSummary, Interval, Latencies, RequestCounts};
 use crate::slo::Slo;
 use crate::units::{Share, Span};
 
 /// The result of `capacity`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CapacityResult
-pub struct CapacityConclusion {
+pub struct CapacityResult {
     /// The capacity within the first SLO.
     pub capacity: Option<Capacity>,
     /// The result for each SLO.
-    pub objectives: Vec<Objective>,
+    pub objectives: Vec<SloCapacity>,
     /// The number of trials that were run.
     pub trials: usize,
     /// The time that all trials took.
@@ -29,8 +28,7 @@ pub struct CapacityConclusion {
 /// The capacity within one SLO.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SloCapacity
-pub struct Objective {
+pub struct SloCapacity {
     /// The SLO, with every limit absolute.
     pub slo: Slo,
     /// Null if no load meets the SLO, or no trial was valid.
@@ -62,7 +60,7 @@ pub struct AtCapacity {
     pub load: Load,
     /// That trial's requests, by class.
     #[serde(default)]
-    pub requests: BTreeMap<String, Requests>,
+    pub requests: BTreeMap<String, RequestCounts>,
     /// That trial's latency, by class.
     pub latency_ms: BTreeMap<String, Latencies>,
     /// The requests sent to each address, if the target's name has several.
@@ -71,7 +69,7 @@ pub struct AtCapacity {
     /// Each tier's CPU use in that trial, as a share of its CPUs. Null if unknown.
     pub tier_cpu: BTreeMap<String, Option<Share>>,
     #[serde(default)]
-    pub generators: Vec<GeneratorHost>,
+    pub generators: Vec<GeneratorSummary>,
 }
 
 /// The highest load that meets an SLO, with its 95% confidence interval. A lower bound has only `low`.
@@ -80,7 +78,7 @@ pub struct AtCapacity {
 pub struct Capacity {
     #[serde(flatten)]
     pub interval: Interval,
-    pub unit: Unit,
+    pub unit: LoadUnit,
     pub limited_by: LimitedBy,
     /// Present only for a capacity in users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -99,19 +97,19 @@ pub struct UserTraffic {
 
 impl Capacity {
     /// A capacity in users is made whole: the estimate is rounded down, and the interval outward.
-    pub fn new(interval: Interval, unit: Unit, limited_by: LimitedBy) -> Self {
+    pub fn new(interval: Interval, unit: LoadUnit, limited_by: LimitedBy) -> Self {
         let Interval { estimate, low, high } = interval;
         let whole = Interval {
             estimate: estimate.map(|users| users.floor().max(1.0)),
             low: low.floor(),
             high: high.map(f64::ceil),
         };
-        Self { interval: if unit == Unit::Users { whole } else { interval }, unit, limited_by, traffic: None }
+        Self { interval: if unit == LoadUnit::Users { whole } else { interval }, unit, limited_by, traffic: None }
     }
 
     /// Adds the request rate and the think time, if the capacity is in users.
     pub fn with_traffic(self, requests_per_second: Option<f64>, think_time: Option<Span>) -> Self {
-        let rate = requests_per_second.filter(|_| self.unit == Unit::Users);
+        let rate = requests_per_second.filter(|_| self.unit == LoadUnit::Users);
         Self { traffic: rate.map(|requests_per_second| UserTraffic { requests_per_second, think_time }), ..self }
     }
 }

@@ -16,12 +16,11 @@ use crate::units::{Share, Span, split_number};
 /// The result of `compare`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CompareResult
-pub struct CompareConclusion {
+pub struct CompareResult {
     /// The SLO, with relative limits resolved against the baseline.
     pub slo: Slo,
-    pub baseline: Side,
-    pub candidates: Vec<Candidate>,
+    pub baseline: ComparedSide,
+    pub candidates: Vec<CandidateResult>,
     /// How often each candidate was measured next to the baseline. Null when run folders are compared.
     pub pairs: Option<usize>,
     /// Null without `--max-regression`.
@@ -31,8 +30,7 @@ pub struct CompareConclusion {
 /// The baseline or a candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ComparedSide
-pub struct Side {
+pub struct ComparedSide {
     pub name: String,
     /// Null if no load meets the SLO, or the run was at one given load.
     pub capacity: Option<Capacity>,
@@ -40,11 +38,10 @@ pub struct Side {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CandidateResult
-pub struct Candidate {
+pub struct CandidateResult {
     #[serde(flatten)]
-    pub side: Side,
-    pub outcome: Standing,
+    pub side: ComparedSide,
+    pub outcome: ComparisonOutcome,
     /// Its capacity divided by the baseline's. Null for runs at one given load.
     pub ratio: Option<Interval>,
     pub latency: Option<LatencyComparison>,
@@ -54,14 +51,13 @@ pub struct Candidate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: ComparisonOutcome
-pub enum Standing {
+pub enum ComparisonOutcome {
     Better,
     Worse,
     Undecided,
 }
 
-impl Standing {
+impl ComparisonOutcome {
     /// Where the interval of `ratio`, of which more is better, lies relative to `threshold`.
     pub fn against(threshold: f64, ratio: Interval) -> Self {
         match ratio.high {
@@ -72,7 +68,7 @@ impl Standing {
     }
 }
 
-impl Display for Standing {
+impl Display for ComparisonOutcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.pad(&format!("{self:?}").to_lowercase())
     }
@@ -88,14 +84,13 @@ pub struct LatencyComparison {
     /// The candidate's latency divided by the baseline's, under the keys of `baseline_ms` and its `slo_percentiles`.
     pub ratios: BTreeMap<String, Interval>,
     /// Null if the SLO has no limit on latency.
-    pub within: Option<Within>,
+    pub within: Option<WithinLimit>,
 }
 
 /// The share of requests that had an ok response within the SLO's first latency limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: WithinLimit
-pub struct Within {
+pub struct WithinLimit {
     /// The request class that the limit covers. Null if it covers all.
     pub class: Option<String>,
     pub threshold: Span,

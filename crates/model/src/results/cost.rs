@@ -2,20 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::load::Unit;
+use crate::load::LoadUnit;
 use crate::results::{Interval, UserTraffic};
 
 /// The result of `cost`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CostResult
-pub struct CostConclusion {
-    pub options: Vec<Priced>,
+pub struct CostResult {
+    pub options: Vec<PricedOption>,
     /// The period that the total cost of ownership covers.
     pub years: f64,
-    pub measure: Measure,
+    pub measure: PerformanceMeasure,
     /// The unit of the capacities and of the target load.
-    pub unit: Option<Unit>,
+    pub unit: Option<LoadUnit>,
     /// The load that each option's fleet is sized for.
     pub target_load: Option<f64>,
 }
@@ -24,8 +23,7 @@ pub struct CostConclusion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: PerformanceMeasure
-pub enum Measure {
+pub enum PerformanceMeasure {
     /// A number that the user gave.
     Number,
     Capacity,
@@ -36,8 +34,7 @@ pub enum Measure {
 /// One hardware option. Each `per_*` figure is relative to the first option that has that figure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: PricedOption
-pub struct Priced {
+pub struct PricedOption {
     pub name: String,
     pub machines: u64,
     /// The purchase price. Null if any of its machines is rented.

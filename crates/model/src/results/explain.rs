@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::counters::Derived;
+use crate::counters::CounterMetrics;
 use crate::deployment::Deployment;
 use crate::finding::Finding;
 use crate::load::Load;
-use crate::profile_costs::Function;
+use crate::profile_costs::FunctionCost;
 use crate::reading::Reading;
 use crate::results::Capacity;
 use crate::slo::Slo;
@@ -15,14 +15,13 @@ use crate::units::Share;
 /// The result of `explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ExplainResult
-pub struct ExplainConclusion {
+pub struct ExplainResult {
     /// The likeliest bottleneck first. docs/reference/explain.md lists the codes.
     pub findings: Vec<Finding>,
     /// The functions with the largest potential gain first, and then the costliest. Empty without a profile.
-    pub functions: Vec<Function>,
+    pub functions: Vec<FunctionCost>,
     /// The deployment on few cores, if one was tried, and then that on many, which the findings are about.
-    pub points: Vec<Point>,
+    pub points: Vec<ExplainPoint>,
     /// The SLO that the capacities are within.
     pub slo: Option<Slo>,
 }
@@ -30,8 +29,7 @@ pub struct ExplainConclusion {
 /// One deployment at its limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ExplainPoint
-pub struct Point {
+pub struct ExplainPoint {
     pub deployment: Deployment,
     pub capacity: Option<Capacity>,
     /// The line of trials.jsonl, counted from 1, that the following figures come from.
@@ -42,5 +40,5 @@ pub struct Point {
     pub server_cpu: Option<Share>,
     pub cpu_ms_per_request: Option<f64>,
     /// Metrics from hardware counters, or why there are none. Null if no trial tried to read them.
-    pub counters: Option<Reading<Derived>>,
+    pub counters: Option<Reading<CounterMetrics>>,
 }

@@ -4,36 +4,34 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpus::CpuList;
 use crate::deployment::Deployment;
-use crate::placement::{Core, Plan};
+use crate::placement::{Core, PlacementPlan};
 use crate::results::Interval;
 use crate::settings::Settings;
-use crate::topology::{Cache, Nic, Node};
+use crate::topology::{LastLevelCache, Nic, NumaNode};
 
 /// The result of `host show`: the host's topology.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: HostShowResult
-pub struct HostShown {
+pub struct HostShowResult {
     pub cpu_model: Option<String>,
-    pub counts: Counts,
+    pub counts: TopologyCounts,
     pub online: CpuList,
     pub offline: CpuList,
     /// The CPUs that are online and in corewise's cpuset.
     pub allowed: CpuList,
     pub cores: Vec<Core>,
     /// The last-level caches.
-    pub caches: Vec<Cache>,
+    pub caches: Vec<LastLevelCache>,
     /// The CPUs of each kind of core, the fastest first.
     pub kinds: Vec<CpuList>,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NumaNode>,
     pub nics: Vec<Nic>,
 }
 
 /// Counts of everything that is online, whatever the cpuset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: TopologyCounts
-pub struct Counts {
+pub struct TopologyCounts {
     /// The number of sockets.
     pub packages: usize,
     /// Includes nodes that have only memory.
@@ -51,17 +49,15 @@ pub struct Counts {
 /// The result of `host check`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: HostCheckResult
-pub struct HostChecked {
-    pub checks: Vec<Check>,
+pub struct HostCheckResult {
+    pub checks: Vec<HostCheck>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: HostCheck
-pub struct Check {
+pub struct HostCheck {
     pub code: String,
-    pub status: Status,
+    pub status: CheckStatus,
     /// What was found, in a sentence.
     pub message: String,
     /// What to do about a warning. Null otherwise.
@@ -71,8 +67,7 @@ pub struct Check {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: CheckStatus
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     Warning,
     /// The host does not show what the check needs.
@@ -82,23 +77,21 @@ pub enum Status {
 /// The result of `host memory`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: MemoryBandwidthResult
-pub struct Bandwidth {
+pub struct MemoryBandwidthResult {
     /// The bandwidth by number of cores, with each core reading its own node's memory.
-    pub points: Vec<Streamed>,
+    pub points: Vec<ReadBandwidth>,
     /// The bandwidth from each NUMA node's cores to each node's memory.
-    pub pairs: Vec<Pair>,
+    pub pairs: Vec<NodePair>,
     /// Why there are no pairs.
     pub pairs_unavailable: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: NodePair
-pub struct Pair {
+pub struct NodePair {
     pub cpu_node: usize,
     pub memory_node: usize,
-    pub bandwidth: Option<Streamed>,
+    pub bandwidth: Option<ReadBandwidth>,
     /// Why there is no bandwidth.
     pub unavailable: Option<String>,
 }
@@ -106,8 +99,7 @@ pub struct Pair {
 /// The rate at which some cores read memory together, in gigabytes per second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ReadBandwidth
-pub struct Streamed {
+pub struct ReadBandwidth {
     pub cores: usize,
     pub cpus: CpuList,
     /// The total size of the buffers that were read.
@@ -121,23 +113,21 @@ pub struct Streamed {
 /// The result of `--dry-run`: what a command would do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: DryRunResult
-pub struct DryRun {
+pub struct DryRunResult {
     /// The command that was not run.
     pub command: String,
     pub target: String,
     pub workload: String,
-    pub host: HostShown,
+    pub host: HostShowResult,
     /// The deployments that the command is sure to try.
-    pub deployments: Vec<Planned>,
+    pub deployments: Vec<PlannedDeployment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: PlannedDeployment
-pub struct Planned {
+pub struct PlannedDeployment {
     pub deployment: Deployment,
-    pub plan: Plan,
+    pub plan: PlacementPlan,
     /// Each of the stack's settings with its value.
     pub settings: Settings,
     /// What `--tune-host` would set, a line each.

@@ -17,8 +17,7 @@ impl Interval {
     }
 
     /// The estimate, or the lower bound if there is no estimate.
-    // RENAME: estimate_or_low
-    pub fn level(self) -> f64 {
+    pub fn estimate_or_low(self) -> f64 {
         self.estimate.unwrap_or(self.low)
     }
 
@@ -28,8 +27,7 @@ impl Interval {
     }
 
     /// The ratio to `base`, which was measured independently. None if `base` has no upper end, or may be zero.
-    // RENAME: ratio_to
-    pub fn over(self, base: Self) -> Option<Self> {
+    pub fn ratio_to(self, base: Self) -> Option<Self> {
         let (base_estimate, base_high) = base.estimate.zip(base.high).filter(|_| base.low > 0.0)?;
         let Some((estimate, high)) = self.estimate.zip(self.high).filter(|_| self.low > 0.0) else {
             return Some(Self { estimate: None, low: self.low / base_high, high: None });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use corewise_stats::Histogram;
 use serde::{Deserialize, Serialize};
 
-use crate::slo::{Slo, Statistic, Test};
+use crate::slo::{Slo, SloCondition, Statistic};
 use crate::units::Share;
 
 /// The percentiles that every result has, whatever its SLO.
@@ -81,8 +81,8 @@ impl From<&Histogram> for Latencies {
 }
 
 fn percentiles(usual: &[f64], slos: &[Slo]) -> Vec<Share> {
-    let named = slos.iter().flat_map(|slo| &slo.clauses).filter_map(|clause| match clause.test {
-        Test::Latency(Statistic::Percentile(share), _) => Some(share),
+    let named = slos.iter().flat_map(|slo| &slo.clauses).filter_map(|clause| match clause.condition {
+        SloCondition::Latency(Statistic::Percentile(share), _) => Some(share),
         _ => None,
     });
     let mut shares: Vec<_> = usual.iter().copied().map(Share).chain(named).collect();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Failure, Fault};
+use crate::failure::{Failure, FailureCause};
 use crate::load::Load;
-use crate::measurement::{GeneratorUse, Measurement, TlsUse};
+use crate::measurement::{EventLoopStats, Measurement, TlsStats};
 use crate::results::Latencies;
 use crate::slo::Slo;
 use crate::tally::Tally;
@@ -17,12 +17,11 @@ use crate::verdict::Verdict;
 /// The result of `load`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: LoadResult
-pub struct LoadConclusion {
+pub struct LoadResult {
     /// The worst verdict over all SLOs.
     pub verdict: Verdict,
     /// The verdict under each SLO.
-    pub objectives: Vec<Judgement>,
+    pub objectives: Vec<SloVerdict>,
     /// The load that was asked for.
     pub load: Load,
     /// The length of the measured interval.
@@ -34,13 +33,13 @@ pub struct LoadConclusion {
     #[serde(default)]
     pub unfinished: u64,
     #[serde(flatten)]
-    pub all: Figures,
+    pub all: RequestStats,
     /// The figures of each request class.
-    pub classes: BTreeMap<String, Figures>,
+    pub classes: BTreeMap<String, RequestStats>,
     /// Complete responses by HTTP status.
     pub statuses: BTreeMap<String, u64>,
     /// The number of requests that failed or were not sent, by cause.
-    pub faults: BTreeMap<Fault, u64>,
+    pub faults: BTreeMap<FailureCause, u64>,
     /// The requests that were not ok, by class and cause, the commonest first.
     #[serde(default)]
     pub failures: Vec<Failure>,
@@ -51,8 +50,8 @@ pub struct LoadConclusion {
     pub retries: u64,
     pub connections_opened: u64,
     #[serde(default)]
-    pub tls: Option<TlsUse>,
-    pub rate: Rates,
+    pub tls: Option<TlsStats>,
+    pub rate: RequestRates,
     /// The throughput of ok responses, headers included.
     pub megabits_per_second: f64,
     /// How late the generator sent requests.
@@ -65,13 +64,12 @@ pub struct LoadConclusion {
     /// How busy the generator's busiest CPU was.
     pub generator_cpu: Option<Share>,
     #[serde(default)]
-    pub generators: Vec<GeneratorHost>,
+    pub generators: Vec<GeneratorSummary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SloVerdict
-pub struct Judgement {
+pub struct SloVerdict {
     pub slo: Slo,
     pub verdict: Verdict,
     /// The clauses that the observed values break.
@@ -80,17 +78,15 @@ pub struct Judgement {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RequestStats
-pub struct Figures {
-    pub requests: Requests,
+pub struct RequestStats {
+    pub requests: RequestCounts,
     pub latency_ms: Latencies,
 }
 
 /// Requests by outcome: scheduled = ok + failed + timed_out + unsent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RequestCounts
-pub struct Requests {
+pub struct RequestCounts {
     pub scheduled: u64,
     pub ok: u64,
     pub failed: u64,
@@ -102,21 +98,20 @@ pub struct Requests {
 /// Requests per second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RequestRates
-pub struct Rates {
+pub struct RequestRates {
     /// The rate at which requests were scheduled.
     pub offered: f64,
     /// The rate at which ok responses arrived.
     pub achieved: f64,
 }
 
-impl Figures {
+impl RequestStats {
     pub fn new(tally: &Tally, slos: &[Slo]) -> Self {
         Self { requests: tally.into(), latency_ms: Latencies::new(&tally.latency(), slos) }
     }
 }
 
-impl From<&Tally> for Requests {
+impl From<&Tally> for RequestCounts {
     fn from(tally: &Tally) -> Self {
         Self {
             scheduled: tally.scheduled(),
@@ -128,9 +123,9 @@ impl From<&Tally> for Requests {
     }
 }
 
-impl LoadConclusion {
+impl LoadResult {
     pub fn new(spec: &TrialSpec, measured: &Measurement, slos: &[Slo]) -> Self {
-        let judge = |slo: &Slo| Judgement {
+        let judge = |slo: &Slo| SloVerdict {
             slo: slo.clone(),
             verdict: spec.verdict(measured, slo),
             broken: measured.broken(slo).iter().map(ToString::to_string).collect(),
@@ -145,11 +140,11 @@ impl LoadConclusion {
             duration: measured.duration,
             partial: measured.interrupted,
             unfinished: measured.unfinished,
-            all: Figures::new(&measured.observed(None), slos),
+            all: RequestStats::new(&measured.observed(None), slos),
             classes: measured
                 .classes
                 .iter()
-                .map(|class| (class.name.clone(), Figures::new(&class.observed, slos)))
+                .map(|class| (class.name.clone(), RequestStats::new(&class.observed, slos)))
                 .collect(),
             statuses: measured.statuses.iter().map(|(status, &count)| (status.to_string(), count)).collect(),
             faults: measured.faults.clone(),
@@ -158,13 +153,13 @@ impl LoadConclusion {
             retries: measured.retries,
             connections_opened: measured.connections_opened,
             tls: measured.tls.clone(),
-            rate: Rates { offered: measured.offered().0, achieved: measured.achieved().0 },
+            rate: RequestRates { offered: measured.offered().0, achieved: measured.achieved().0 },
             megabits_per_second: bytes_per_second * 8.0 / 1e6,
             lag_ms: Latencies::new(&measured.lag(), slos),
             tier_cpu: measured.tier_cpu(),
             server_cpu: measured.server_cpu(),
             generator_cpu: measured.generator_busy(),
-            generators: GeneratorHost::each(&measured.generators),
+            generators: GeneratorSummary::by_host(&measured.generators),
         }
     }
 }
@@ -172,8 +167,7 @@ impl LoadConclusion {
 /// The CPU use and lag of the load generator on one host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: GeneratorSummary
-pub struct GeneratorHost {
+pub struct GeneratorSummary {
     pub host: String,
     /// How busy its busiest event loop was.
     pub cpu: Share,
@@ -181,10 +175,9 @@ pub struct GeneratorHost {
     pub lag_ms: Latencies,
 }
 
-impl GeneratorHost {
+impl GeneratorSummary {
     /// One summary for each host of `loops`, sorted by name.
-    // RENAME: by_host
-    pub fn each<'a>(loops: impl IntoIterator<Item = &'a GeneratorUse>) -> Vec<Self> {
+    pub fn by_host<'a>(loops: impl IntoIterator<Item = &'a EventLoopStats>) -> Vec<Self> {
         let mut hosts = BTreeMap::new();
         for one in loops {
             let (busiest, lag) = hosts.entry(&one.host).or_insert((0.0, corewise_stats::Histogram::COARSE));

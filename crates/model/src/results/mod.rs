@@ -18,55 +18,53 @@ pub mod tune;
 
 use serde::{Deserialize, Serialize};
 
-use self::adapt::AdaptConclusion;
-pub use self::capacity::{AtCapacity, Capacity, CapacityConclusion, LimitedBy, Objective, UserTraffic};
-use self::compare::CompareConclusion;
-use self::cost::CostConclusion;
-use self::explain::ExplainConclusion;
-use self::host::{Bandwidth, DryRun, HostChecked, HostShown};
+use self::adapt::AdaptResult;
+pub use self::capacity::{AtCapacity, Capacity, CapacityResult, LimitedBy, SloCapacity, UserTraffic};
+use self::compare::CompareResult;
+use self::cost::CostResult;
+use self::explain::ExplainResult;
+use self::host::{DryRunResult, HostCheckResult, HostShowResult, MemoryBandwidthResult};
 pub use self::interval::Interval;
 pub use self::latencies::Latencies;
-pub use self::load::{Figures, GeneratorHost, Judgement, LoadConclusion, Rates, Requests};
-use self::replay::ReplayConclusion;
-use self::sample::SampleConclusion;
-use self::scale::ScaleConclusion;
-use self::survey::SurveyConclusion;
+pub use self::load::{GeneratorSummary, LoadResult, RequestCounts, RequestRates, RequestStats, SloVerdict};
+use self::replay::ReplayResult;
+use self::sample::SampleResult;
+use self::scale::ScaleResult;
+use self::survey::SurveyResult;
 use self::trace::TraceInfo;
-use self::tune::TuneConclusion;
+use self::tune::TuneResult;
 use crate::doubts::Doubt;
-use crate::host_settings::Restored;
-use crate::recording::Recorded;
+use crate::host_settings::RestoreResult;
+use crate::recording::RecordingSummary;
 use crate::slo::Slo;
 
 /// The result of a command. Later versions may add keys and values; none is removed or changes its meaning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: CommandResult
-pub struct Answer {
+pub struct CommandResult {
     pub format_version: u32,
     /// The run folder.
     pub run: Option<String>,
     /// The keys that depend on the command. They are absent if it ended before it had a result.
     #[serde(flatten)]
-    // RENAME: details
-    pub conclusion: Option<Conclusion>,
+    pub details: Option<ResultDetails>,
     /// What is sent of the recording, if the workload is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub recording: Option<Box<Recorded>>,
+    pub recording: Option<Box<RecordingSummary>>,
     /// Reasons to trust the result less.
     pub doubts: Vec<Doubt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<Problem>,
+    pub error: Option<CommandError>,
 }
 
-impl Answer {
-    pub fn new(conclusion: Option<Conclusion>, doubts: Vec<Doubt>, error: Option<Problem>) -> Self {
-        Self { format_version: crate::FORMAT_VERSION, run: None, conclusion, recording: None, doubts, error }
+impl CommandResult {
+    pub fn new(conclusion: Option<ResultDetails>, doubts: Vec<Doubt>, error: Option<CommandError>) -> Self {
+        Self { format_version: crate::FORMAT_VERSION, run: None, details: conclusion, recording: None, doubts, error }
     }
 }
 
-impl From<Problem> for Answer {
-    fn from(problem: Problem) -> Self {
+impl From<CommandError> for CommandResult {
+    fn from(problem: CommandError) -> Self {
         Self::new(None, Vec::new(), Some(problem))
     }
 }
@@ -75,32 +73,31 @@ impl From<Problem> for Answer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "question", rename_all = "snake_case")]
-// RENAME: ResultDetails
-pub enum Conclusion {
-    Load(Box<LoadConclusion>),
-    Capacity(CapacityConclusion),
-    Scale(Box<ScaleConclusion>),
-    Explain(Box<ExplainConclusion>),
-    Tune(Box<TuneConclusion>),
-    Survey(Box<SurveyConclusion>),
-    Compare(Box<CompareConclusion>),
-    Cost(Box<CostConclusion>),
-    Adapt(Box<AdaptConclusion>),
-    Replay(Box<ReplayConclusion>),
+pub enum ResultDetails {
+    Load(Box<LoadResult>),
+    Capacity(CapacityResult),
+    Scale(Box<ScaleResult>),
+    Explain(Box<ExplainResult>),
+    Tune(Box<TuneResult>),
+    Survey(Box<SurveyResult>),
+    Compare(Box<CompareResult>),
+    Cost(Box<CostResult>),
+    Adapt(Box<AdaptResult>),
+    Replay(Box<ReplayResult>),
     TraceInfo(Box<TraceInfo>),
-    TraceSample(Box<SampleConclusion>),
-    HostShow(Box<HostShown>),
-    HostCheck(Box<HostChecked>),
-    HostMemory(Box<Bandwidth>),
-    HostRestore(Box<Restored>),
-    DryRun(Box<DryRun>),
+    TraceSample(Box<SampleResult>),
+    HostShow(Box<HostShowResult>),
+    HostCheck(Box<HostCheckResult>),
+    HostMemory(Box<MemoryBandwidthResult>),
+    HostRestore(Box<RestoreResult>),
+    DryRun(Box<DryRunResult>),
 }
 
-impl Conclusion {
+impl ResultDetails {
     /// The SLOs that the run's trials are judged by.
     pub fn slos(&self) -> Vec<Slo> {
-        let of_load = |load: &LoadConclusion| load.objectives.iter().map(|it| it.slo.clone()).collect();
-        let of_search = |search: &CapacityConclusion| search.objectives.iter().map(|it| it.slo.clone()).collect();
+        let of_load = |load: &LoadResult| load.objectives.iter().map(|it| it.slo.clone()).collect();
+        let of_search = |search: &CapacityResult| search.objectives.iter().map(|it| it.slo.clone()).collect();
         match self {
             Self::Load(load) => of_load(load),
             Self::Replay(replay) => of_load(&replay.figures),
@@ -119,17 +116,15 @@ impl Conclusion {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[error("{message}")]
-// RENAME: CommandError
-pub struct Problem {
-    pub code: ProblemCode,
+pub struct CommandError {
+    pub code: ErrorCode,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: ErrorCode
-pub enum ProblemCode {
+pub enum ErrorCode {
     /// Even the lightest load misses the SLO.
     NoLoadMeetsSlo,
     /// The server crashed under the one load that was given.
@@ -155,15 +150,14 @@ pub enum ProblemCode {
     Interrupted,
 }
 
-impl ProblemCode {
-    // RENAME: with_message
-    pub fn because(self, message: impl ToString) -> Problem {
-        Problem { code: self, message: message.to_string() }
+impl ErrorCode {
+    pub fn with_message(self, message: impl ToString) -> CommandError {
+        CommandError { code: self, message: message.to_string() }
     }
 }
 
-impl From<crate::text::BadInput> for Problem {
+impl From<crate::text::BadInput> for CommandError {
     fn from(input: crate::text::BadInput) -> Self {
-        ProblemCode::BadInput.because(input)
+        ErrorCode::BadInput.with_message(input)
     }
 }

@@ -6,24 +6,23 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::recording::TrafficOverTime;
-use crate::results::{Latencies, LoadConclusion, Rates};
+use crate::results::{Latencies, LoadResult, RequestRates};
 use crate::units::{Share, Span};
 use crate::verdict::Verdict;
 
 /// The result of `replay`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ReplayResult
-pub struct ReplayConclusion {
+pub struct ReplayResult {
     /// The figures of everything that was measured. For a sample, the verdict is that of the worst window.
     #[serde(flatten)]
-    pub figures: LoadConclusion,
+    pub figures: LoadResult,
     pub fidelity: FidelityShares,
     /// The number of recorded requests that were not sent, by reason.
     pub skipped: BTreeMap<String, u64>,
     /// Null for a sample.
     pub traffic: Option<TrafficOverTime>,
-    pub warmup: Option<WarmUp>,
+    pub warmup: Option<WarmUpSummary>,
     /// For a sample, the estimate for the whole recording.
     pub sample: Option<Extrapolation>,
 }
@@ -41,21 +40,19 @@ pub struct FidelityShares {
 /// How latency settled during the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: WarmUpSummary
-pub struct WarmUp {
+pub struct WarmUpSummary {
     pub requests: u64,
     /// The number of requests after which the stack was as fast as at the end. Null if it was not shown to be warm.
     pub needed_requests: Option<u64>,
     /// The recorded time that those requests span.
     pub needed_time: Option<Span>,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<WarmUpBlock>,
 }
 
 /// Consecutive requests of the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: WarmUpBlock
-pub struct Block {
+pub struct WarmUpBlock {
     pub requests: u64,
     pub latency_ms: Latencies,
     /// The share of CPU time spent waiting for disks.
@@ -66,7 +63,7 @@ pub struct Block {
     pub critical_distance: f64,
 }
 
-impl Block {
+impl WarmUpBlock {
     pub fn is_warm(&self) -> bool {
         self.distance <= self.critical_distance
     }
@@ -76,7 +73,7 @@ impl Block {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Extrapolation {
-    pub rate: Rates,
+    pub rate: RequestRates,
     pub latency_ms: Latencies,
     /// The share of requests that were not ok.
     pub errors: Share,
@@ -92,6 +89,6 @@ pub struct WindowFigures {
     /// The share of the recording's time that the window stands for.
     pub weight: f64,
     pub verdict: Verdict,
-    pub rate: Rates,
+    pub rate: RequestRates,
     pub latency_ms: Latencies,
 }

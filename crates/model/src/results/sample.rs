@@ -8,10 +8,9 @@ use crate::units::Share;
 /// The result of `trace sample`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SampleResult
-pub struct SampleConclusion {
+pub struct SampleResult {
     /// One window for each level of traffic, from the lowest up, and last the peak.
-    pub windows: Vec<Window>,
+    pub windows: Vec<SampleWindow>,
     /// The length of the time steps that were clustered.
     pub step_seconds: u64,
     /// The number of clusters of request types. Null for a series of rates, which has no types.
@@ -25,17 +24,15 @@ pub struct SampleConclusion {
     pub peak_rate: f64,
     /// The share of the weighted windows' requests that would have to change type to match the whole recording's mix.
     pub mix_difference: Option<Share>,
-    pub slice: Option<Slice>,
+    pub slice: Option<SampleSlice>,
     /// The traffic over time, in a few hundred points.
     #[serde(rename = "course")]
-    // RENAME: timeline
-    pub course: Vec<Stretch>,
+    pub timeline: Vec<RatePoint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SampleWindow
-pub struct Window {
+pub struct SampleWindow {
     #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub start: Timestamp,
     #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
@@ -56,8 +53,7 @@ pub struct Window {
 /// The part of a recording that was kept by host, path or client.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SampleSlice
-pub struct Slice {
+pub struct SampleSlice {
     /// Its share of the recorded requests.
     pub share: Share,
     /// The share of its requests that would have to change type to match the whole recording's mix.
@@ -66,8 +62,7 @@ pub struct Slice {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RatePoint
-pub struct Stretch {
+pub struct RatePoint {
     #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub start: Timestamp,
     /// Requests per second.

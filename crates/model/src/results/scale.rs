@@ -16,8 +16,7 @@ use crate::units::{Count, Share, Span};
 choice! {
     /// The unit that the server's size is counted in.
     #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
-    // RENAME: ScaleStep
-    pub enum Step("unit") {
+    pub enum ScaleStep("unit") {
         Core = "core",
         /// The cores that share a last-level cache.
         Die = "die",
@@ -27,15 +26,14 @@ choice! {
 /// The result of `scale`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ScaleResult
-pub struct ScaleConclusion {
+pub struct ScaleResult {
     /// The points of the first SLO.
-    pub points: Vec<Point>,
+    pub points: Vec<ScalePoint>,
     /// The curve for each SLO.
-    pub objectives: Vec<Curve>,
-    pub per: Step,
+    pub objectives: Vec<ScalingCurve>,
+    pub per: ScaleStep,
     /// For each size, the trial that aimed at 80% utilisation.
-    pub steady: Vec<Steady>,
+    pub steady: Vec<SteadyTrial>,
     /// The number of trials that were run.
     pub trials: usize,
     /// The time that all trials took.
@@ -50,22 +48,20 @@ pub fn varies_quota<'a>(deployments: impl IntoIterator<Item = &'a Deployment>) -
 /// How the capacity within one SLO grows with the server's size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ScalingCurve
-pub struct Curve {
+pub struct ScalingCurve {
     /// The SLO, with every limit absolute.
     pub slo: Slo,
-    pub points: Vec<Point>,
-    pub fit: Option<Law>,
+    pub points: Vec<ScalePoint>,
+    pub fit: Option<UslFit>,
     /// Why there is no fit.
     pub fit_withheld: Option<String>,
-    pub bend: Option<Bend>,
+    pub bend: Option<Knee>,
 }
 
 /// The capacity at one size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ScalePoint
-pub struct Point {
+pub struct ScalePoint {
     pub cores: Count,
     /// The server's CPU quota, in CPUs.
     pub cpu_quota: Option<f64>,
@@ -106,8 +102,7 @@ pub struct Die {
 /// The Universal Scalability Law: at size n, the capacity is `single` n / (1 + `contention` (n-1) + `coherence` n (n-1)).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: UslFit
-pub struct Law {
+pub struct UslFit {
     /// The fitted capacity at size 1.
     pub single: f64,
     pub contention: Interval,
@@ -116,9 +111,9 @@ pub struct Law {
     pub peak: Option<Interval>,
 }
 
-impl Law {
+impl UslFit {
     pub fn at(&self, size: f64) -> f64 {
-        self.single * Self::shape(self.contention.level(), self.coherence.level(), size)
+        self.single * Self::shape(self.contention.estimate_or_low(), self.coherence.estimate_or_low(), size)
     }
 
     pub fn shape(contention: f64, coherence: f64, size: f64) -> f64 {
@@ -129,8 +124,7 @@ impl Law {
 /// The first step in size that clearly added much less capacity than those before it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: Knee
-pub struct Bend {
+pub struct Knee {
     /// The name of the point before the step.
     pub from: String,
     /// The name of the point after the step.
@@ -157,8 +151,7 @@ pub enum Boundary {
 /// A trial at about the same utilisation for every size, so that their latencies can be compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SteadyTrial
-pub struct Steady {
+pub struct SteadyTrial {
     pub name: String,
     pub cores: Count,
     /// Its line in trials.jsonl, counted from 1.

@@ -5,55 +5,53 @@ use serde::{Deserialize, Serialize};
 use crate::deployment::Deployment;
 use crate::doubts::DoubtCode;
 use crate::finding::Finding;
-use crate::profile_costs::Function;
-use crate::results::explain::ExplainConclusion;
-use crate::results::host::HostChecked;
-use crate::results::scale::{Point, ScaleConclusion};
-use crate::results::tune::{Contender, TuneConclusion};
-use crate::results::{CapacityConclusion, Interval};
-use crate::trial::Stage;
+use crate::profile_costs::FunctionCost;
+use crate::results::explain::ExplainResult;
+use crate::results::host::HostCheckResult;
+use crate::results::scale::{ScalePoint, ScaleResult};
+use crate::results::tune::{MeasuredDeployment, TuneResult};
+use crate::results::{CapacityResult, Interval};
+use crate::trial::SurveyStage;
 use crate::units::Span;
 
 /// The result of `survey`. It has the keys of `capacity`, except that `trials` and `took` cover the whole survey.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SurveyResult
-pub struct SurveyConclusion {
+pub struct SurveyResult {
     /// The deployment that the capacity and the findings are about, and the baseline of the tuning.
     pub deployment: Deployment,
     /// The stack's preset.
     pub preset: Option<String>,
     #[serde(flatten)]
-    pub search: CapacityConclusion,
+    pub search: CapacityResult,
 
     /// The `points` of `scale`. Empty without a sweep.
-    pub points: Vec<Point>,
+    pub points: Vec<ScalePoint>,
     /// The `findings` of `explain`.
     pub findings: Vec<Finding>,
     /// The `functions` of `explain`.
-    pub functions: Vec<Function>,
+    pub functions: Vec<FunctionCost>,
     /// The `best` of `tune`.
-    pub best: Option<Contender>,
+    pub best: Option<MeasuredDeployment>,
     /// The `baseline` of `tune`. Its capacity is from short trials; the survey's own `capacity` is the better figure.
-    pub baseline: Option<Contender>,
+    pub baseline: Option<MeasuredDeployment>,
     /// The capacity of `best` divided by that of `baseline`.
     pub ratio: Option<Interval>,
 
-    pub scale: Option<ScaleConclusion>,
-    pub explain: Option<ExplainConclusion>,
-    pub tune: Option<TuneConclusion>,
-    pub host: HostChecked,
+    pub scale: Option<ScaleResult>,
+    pub explain: Option<ExplainResult>,
+    pub tune: Option<TuneResult>,
+    pub host: HostCheckResult,
     /// One for each stage, in order.
-    pub stages: Vec<Account>,
+    pub stages: Vec<StageSummary>,
 }
 
 /// How one stage of a survey ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: StageSummary
-pub struct Account {
-    pub stage: Stage,
-    pub status: Status,
+pub struct StageSummary {
+    pub stage: SurveyStage,
+    pub status: StageStatus,
     /// Why it was skipped, or failed.
     pub reason: Option<String>,
     /// The number of its trials, without those that it reused from an earlier stage.
@@ -66,8 +64,7 @@ pub struct Account {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: StageStatus
-pub enum Status {
+pub enum StageStatus {
     Done,
     Skipped,
     Failed,

@@ -22,29 +22,28 @@ pub struct TraceInfo {
     #[cfg_attr(test, schemars(with = "String", extend("format" = "date-time")))]
     pub last_time: Timestamp,
     pub span_seconds: f64,
-    pub rate: Traffic,
+    pub rate: TraceRate,
     pub methods: BTreeMap<String, u64>,
     /// The recorded responses by HTTP status.
     pub statuses: BTreeMap<String, u64>,
     /// The 30 commonest hosts, largest first, and then the rest as `(other)`.
-    pub hosts: Vec<Group>,
+    pub hosts: Vec<RequestGroup>,
     /// The 30 commonest types of request, largest first, and then the rest as `(other)`.
-    pub types: Vec<Group>,
+    pub types: Vec<RequestGroup>,
     /// Null if no size was recorded.
-    pub sizes: Option<Sizes>,
+    pub sizes: Option<ResponseSizes>,
     /// How much was skipped, by reason. docs/reference/recordings.md lists the reasons.
     pub skipped: BTreeMap<String, u64>,
     /// For each reason, the place and text of its first case.
     pub skipped_examples: BTreeMap<String, String>,
     /// Null except from `trace record`.
-    pub packets: Option<Packets>,
+    pub packets: Option<PacketCounts>,
 }
 
 /// The request rate of a recording.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: TraceRate
-pub struct Traffic {
+pub struct TraceRate {
     /// Requests per second. Null if all requests have the same time.
     pub mean: Option<f64>,
     /// The number of requests in the busiest second of the clock.
@@ -59,8 +58,7 @@ pub struct Traffic {
 /// The requests of one host or type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RequestGroup
-pub struct Group {
+pub struct RequestGroup {
     pub name: String,
     pub requests: u64,
     /// The mean size in bytes of the responses whose size is known.
@@ -70,8 +68,7 @@ pub struct Group {
 /// The sizes of the response bodies, in bytes. Percentiles have three significant digits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: ResponseSizes
-pub struct Sizes {
+pub struct ResponseSizes {
     /// The number of responses whose size is known.
     pub responses: u64,
     pub total: u64,
@@ -85,8 +82,7 @@ pub struct Sizes {
 /// The packets of a live capture.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: PacketCounts
-pub struct Packets {
+pub struct PacketCounts {
     pub captured: u64,
     /// Dropped by the kernel or the interface before they could be captured.
     pub lost: u64,

@@ -11,19 +11,18 @@ use crate::units::{Share, Span};
 /// The result of `tune`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: TuneResult
-pub struct TuneConclusion {
+pub struct TuneResult {
     /// The SLO, with relative limits resolved against the baseline.
     pub slo: Slo,
     /// The best deployment; with `--across`, that of the first case.
     #[serde(flatten)]
-    pub decision: Decision,
+    pub decision: TuneCase,
     /// The result for each case of `--across`. The first is also at the top level.
-    pub across: Vec<Decision>,
+    pub across: Vec<TuneCase>,
     /// Present if `--across` names one key, and that is a key of the workload.
     pub policy: Option<Policy>,
     /// The deployments that did not start or respond.
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedDeployment>,
     /// The number of trials that were run.
     pub trials: usize,
     /// The time that all trials took.
@@ -33,23 +32,22 @@ pub struct TuneConclusion {
 /// The best deployment in one case of `--across`, or in the only case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: TuneCase
-pub struct Decision {
+pub struct TuneCase {
     /// The values of `--across`.
     pub case: Settings,
     /// The baseline, unless paired trials confirmed a gain.
-    pub best: Contender,
-    pub baseline: Contender,
+    pub best: MeasuredDeployment,
+    pub baseline: MeasuredDeployment,
     /// The capacity of `best` divided by that of `baseline`.
     pub ratio: Interval,
     /// The other deployments that were measured in pairs, led by the search's choice if it was not confirmed.
-    pub others: Vec<Contender>,
+    pub others: Vec<MeasuredDeployment>,
     /// How often the best deployment was measured next to the baseline.
     pub pairs: usize,
     /// One for each setting in which the best differs from the baseline.
-    pub effects: Vec<Effect>,
+    pub effects: Vec<SettingEffect>,
     /// The leaders of the search. They were chosen by these same trials, so their figures are optimistic.
-    pub ranking: Vec<Ranked>,
+    pub ranking: Vec<RankedDeployment>,
     /// The number of deployments to choose from.
     pub candidates: u64,
     /// The number of deployments that had a trial.
@@ -59,7 +57,7 @@ pub struct Decision {
     pub at_range_end: Option<String>,
 }
 
-impl Decision {
+impl TuneCase {
     pub fn keeps_baseline(&self) -> bool {
         self.best.deployment == self.baseline.deployment
     }
@@ -68,8 +66,7 @@ impl Decision {
 /// A deployment as it was measured in fresh, paired trials.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: MeasuredDeployment
-pub struct Contender {
+pub struct MeasuredDeployment {
     /// The value of each key that was varied.
     pub settings: Settings,
     /// How it differs from the run's study, the values of `--across` included.
@@ -83,8 +80,7 @@ pub struct Contender {
 /// What one setting contributes to the best deployment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SettingEffect
-pub struct Effect {
+pub struct SettingEffect {
     pub key: String,
     /// The baseline's value. Null if the baseline leaves it unset.
     pub from: Option<String>,
@@ -94,14 +90,13 @@ pub struct Effect {
     /// gave fewer than two pairs.
     pub ratio: Option<Interval>,
     /// What the ratio compares.
-    pub of: Yardstick,
+    pub of: EffectMetric,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-// RENAME: EffectMetric
-pub enum Yardstick {
+pub enum EffectMetric {
     /// The capacity within the SLO.
     Capacity,
     /// The throughput of a saturated server, which is far quicker to measure.
@@ -110,8 +105,7 @@ pub enum Yardstick {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RankedDeployment
-pub struct Ranked {
+pub struct RankedDeployment {
     pub settings: Settings,
     /// Its performance divided by that of the first in the ranking, as the search estimated it.
     pub ratio: Interval,
@@ -119,8 +113,7 @@ pub struct Ranked {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: SkippedDeployment
-pub struct Skipped {
+pub struct SkippedDeployment {
     pub deployment: Deployment,
     pub reason: String,
 }
@@ -132,27 +125,25 @@ pub struct Policy {
     /// The key of `--across` that made the mixes differ, such as `workload.replaced`.
     pub key: String,
     /// The traffic mixes, in the order in which they were given.
-    pub mixes: Vec<Mix>,
+    pub mixes: Vec<PolicyMix>,
 }
 
 /// The best deployment for one traffic mix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: PolicyMix
-pub struct Mix {
+pub struct PolicyMix {
     /// The value of the policy's key.
     pub value: String,
     /// The share of requests in the class `dynamic`.
     pub dynamic_share: Share,
     pub winner: Deployment,
     /// How the baseline and the winner of every mix do under this one. Those that do not run here are left out.
-    pub standings: Vec<Standing>,
+    pub standings: Vec<RelativeCapacity>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-// RENAME: RelativeCapacity
-pub struct Standing {
+pub struct RelativeCapacity {
     pub deployment: Deployment,
     /// Its capacity divided by the winner's, from fresh pairs. It is worse beyond doubt if `high` is under 1.
     pub ratio: Interval,

@@ -16,20 +16,17 @@ pub struct Slo<L = Span> {
 }
 
 /// An SLO as the user wrote it: its limits may be relative to the latency at light load.
-// RENAME: SloSpec
-pub type Goal = Slo<Limit>;
+pub type SloSpec = Slo<LatencyLimit>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Clause<L = Span> {
     /// The request class that the clause covers. None covers all requests.
     pub class: Option<String>,
-    // RENAME: condition
-    pub test: Test<L>,
+    pub condition: SloCondition<L>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: SloCondition
-pub enum Test<L = Span> {
+pub enum SloCondition<L = Span> {
     Latency(Statistic, L),
     Errors(Share),
 }
@@ -42,8 +39,7 @@ pub enum Statistic {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: LatencyLimit
-pub enum Limit {
+pub enum LatencyLimit {
     Absolute(Span),
     /// A multiple of the latency at light load, but no less than `floor`.
     Relative {
@@ -67,8 +63,8 @@ impl Statistic {
 
 impl<L> Slo<L> {
     fn with_implied_errors(mut clauses: Vec<Clause<L>>) -> Self {
-        if !clauses.iter().any(|clause| clause.class.is_none() && matches!(clause.test, Test::Errors(_))) {
-            clauses.push(Clause { class: None, test: Test::Errors(IMPLIED_ERRORS) });
+        if !clauses.iter().any(|clause| clause.class.is_none() && matches!(clause.condition, SloCondition::Errors(_))) {
+            clauses.push(Clause { class: None, condition: SloCondition::Errors(IMPLIED_ERRORS) });
         }
         Self { clauses }
     }
@@ -79,29 +75,30 @@ impl<L> Slo<L> {
     }
 }
 
-impl Goal {
+impl SloSpec {
     /// The SLO of a search without `--slo`: p99 under the larger of 20 ms and five times its value at light load.
-    // RENAME: default_for_search
-    pub fn usual() -> Self {
-        let limit = Limit::Relative { times: 5.0, floor: Span::from_millis(20) };
-        let test = Test::Latency(Statistic::Percentile(Share(0.99)), limit);
-        Self::with_implied_errors(vec![Clause { class: None, test }])
+    pub fn default_for_search() -> Self {
+        let limit = LatencyLimit::Relative { times: 5.0, floor: Span::from_millis(20) };
+        let test = SloCondition::Latency(Statistic::Percentile(Share(0.99)), limit);
+        Self::with_implied_errors(vec![Clause { class: None, condition: test }])
     }
 
     /// Makes each limit absolute. `light` gives a statistic of a class at light load; the result is `None` if it lacks
     /// one that is needed.
     pub fn resolve(&self, light: impl Fn(Option<&str>, Statistic) -> Option<Duration>) -> Option<Slo> {
-        let clause = |Clause { class, test }: &Clause<Limit>| {
+        let clause = |Clause { class, condition: test }: &Clause<LatencyLimit>| {
             let test = match *test {
-                Test::Errors(share) => Test::Errors(share),
-                Test::Latency(statistic, Limit::Absolute(limit)) => Test::Latency(statistic, limit),
-                Test::Latency(statistic, Limit::Relative { times, floor }) => {
+                SloCondition::Errors(share) => SloCondition::Errors(share),
+                SloCondition::Latency(statistic, LatencyLimit::Absolute(limit)) => {
+                    SloCondition::Latency(statistic, limit)
+                }
+                SloCondition::Latency(statistic, LatencyLimit::Relative { times, floor }) => {
                     let seconds = light(class.as_deref(), statistic)?.as_secs_f64() * times;
                     // Rounded, so that the limit that is printed is the one that is used.
-                    Test::Latency(statistic, Span::from_secs(rounded(seconds, 3)).max(floor))
+                    SloCondition::Latency(statistic, Span::from_secs(rounded(seconds, 3)).max(floor))
                 }
             };
-            Some(Clause { class: class.clone(), test })
+            Some(Clause { class: class.clone(), condition: test })
         };
         Some(Slo { clauses: self.clauses.iter().map(clause).collect::<Option<_>>()? })
     }
@@ -112,27 +109,26 @@ impl Goal {
     }
 }
 
-impl From<&Slo> for Goal {
+impl From<&Slo> for SloSpec {
     fn from(slo: &Slo) -> Self {
-        let test = |clause: &Clause| match clause.test {
-            Test::Latency(statistic, limit) => Test::Latency(statistic, Limit::Absolute(limit)),
-            Test::Errors(share) => Test::Errors(share),
+        let test = |clause: &Clause| match clause.condition {
+            SloCondition::Latency(statistic, limit) => SloCondition::Latency(statistic, LatencyLimit::Absolute(limit)),
+            SloCondition::Errors(share) => SloCondition::Errors(share),
         };
         Self {
             clauses: slo
                 .clauses
                 .iter()
-                .map(|clause| Clause { class: clause.class.clone(), test: test(clause) })
+                .map(|clause| Clause { class: clause.class.clone(), condition: test(clause) })
                 .collect(),
         }
     }
 }
 
-impl Test {
+impl SloCondition {
     /// The share of the SLO budget that the tally uses; the condition holds up to 1. It is the mean over its limit, or
     /// the share of misses over the share allowed. Both are averages over requests, so tallies pool without bias.
-    // RENAME: budget_used
-    pub fn burden(&self, tally: &Tally) -> f64 {
+    pub fn budget_used(&self, tally: &Tally) -> f64 {
         let of_budget = |misses: u64, allowed: f64| match misses {
             0 => 0.0,
             // The slack absorbs the rounding of 1 - 0.99.
@@ -149,30 +145,35 @@ impl Test {
     }
 
     pub fn holds(&self, tally: &Tally) -> bool {
-        self.burden(tally) <= 1.0
+        self.budget_used(tally) <= 1.0
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tally::Fate;
+    use crate::tally::RequestOutcome;
 
-    fn tally(fates: &[(u32, Fate)]) -> Tally {
+    fn tally(fates: &[(u32, RequestOutcome)]) -> Tally {
         let mut tally = Tally::FINE;
         fates.iter().for_each(|&(count, fate)| (0..count).for_each(|_| tally.record(fate)));
         tally
     }
 
     fn holds(clause: &str, tally: &Tally) -> bool {
-        clause.parse::<Slo>().unwrap().clauses[0].test.holds(tally)
+        clause.parse::<Slo>().unwrap().clauses[0].condition.holds(tally)
     }
 
-    const QUICK: Fate = Fate::Ok(Duration::from_millis(1));
+    const QUICK: RequestOutcome = RequestOutcome::Ok(Duration::from_millis(1));
 
     #[test]
     fn whatever_is_not_ok_misses_a_percentile() {
-        for bad in [Fate::Failed, Fate::Unsent, Fate::TimedOut(Duration::ZERO), Fate::Ok(Duration::from_secs(1))] {
+        for bad in [
+            RequestOutcome::Failed,
+            RequestOutcome::Unsent,
+            RequestOutcome::TimedOut(Duration::ZERO),
+            RequestOutcome::Ok(Duration::from_secs(1)),
+        ] {
             assert!(holds("p99<20ms", &tally(&[(99, QUICK), (1, bad)])), "{bad:?}");
             assert!(!holds("p99<20ms", &tally(&[(98, QUICK), (2, bad)])), "{bad:?}");
         }
@@ -180,22 +181,22 @@ mod tests {
 
     #[test]
     fn a_timeout_enters_the_mean_at_its_length() {
-        let tally = tally(&[(999, QUICK), (1, Fate::TimedOut(Duration::from_millis(5001)))]);
+        let tally = tally(&[(999, QUICK), (1, RequestOutcome::TimedOut(Duration::from_millis(5001)))]);
         assert_eq!(Statistic::Mean.of(&tally), Some(Duration::from_millis(6)));
         assert!(!holds("mean<5ms", &tally));
     }
 
     #[test]
     fn a_mean_without_responses_does_not_hold() {
-        assert!(!holds("mean<5ms", &tally(&[(10, Fate::Failed)])));
+        assert!(!holds("mean<5ms", &tally(&[(10, RequestOutcome::Failed)])));
     }
 
     #[test]
     fn relative_limits_resolve_against_light_load() {
         let resolved =
-            |spec: Goal, micros| spec.resolve(|_, _| Some(Duration::from_micros(micros))).unwrap().to_string();
+            |spec: SloSpec, micros| spec.resolve(|_, _| Some(Duration::from_micros(micros))).unwrap().to_string();
         assert_eq!(resolved("mean<5x".parse().unwrap(), 1234), "mean<6.17ms,errors<0.1%");
-        assert_eq!(resolved(Goal::usual(), 1000), "p99<20ms,errors<0.1%");
-        assert_eq!(resolved(Goal::usual(), 30_000), "p99<150ms,errors<0.1%");
+        assert_eq!(resolved(SloSpec::default_for_search(), 1000), "p99<20ms,errors<0.1%");
+        assert_eq!(resolved(SloSpec::default_for_search(), 30_000), "p99<150ms,errors<0.1%");
     }
 }

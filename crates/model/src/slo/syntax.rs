@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use super::{Clause, Goal, Limit, Slo, Statistic, Test};
+use super::{Clause, LatencyLimit, Slo, SloCondition, SloSpec, Statistic};
 use crate::text::{BadInput, unknown};
 use crate::units::{Share, Span, significant, split_number};
 use crate::{refuse, stored_as_text};
@@ -15,7 +15,7 @@ const SUPPORT: &str = "page:p95<3s,page:p99<5s,download:p95>99kB/s,download:p99>
 /// limit on that time, so all clauses are judged alike.
 pub const PER_MEGABYTE: &str = "/MB";
 
-impl FromStr for Goal {
+impl FromStr for SloSpec {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
@@ -47,11 +47,13 @@ impl FromStr for Slo {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
-        text.parse::<Goal>()?.absolute().ok_or_else(|| BadInput(format!("'{text}' has a limit that is not absolute")))
+        text.parse::<SloSpec>()?
+            .absolute()
+            .ok_or_else(|| BadInput(format!("'{text}' has a limit that is not absolute")))
     }
 }
 
-fn clause(text: &str) -> Result<Clause<Limit>, BadInput> {
+fn clause(text: &str) -> Result<Clause<LatencyLimit>, BadInput> {
     let Some((subject, limit)) = text.split_once(['<', '≤']) else {
         return match text.split_once(['>', '≥', '=']) {
             Some((subject, limit)) if limit.ends_with("/s") => speed_clause(subject, limit.trim_start_matches('=')),
@@ -65,13 +67,13 @@ fn clause(text: &str) -> Result<Clause<Limit>, BadInput> {
         None => (None, subject),
     };
     let test = match name.trim().to_lowercase().as_str() {
-        "errors" | "error" => Test::Errors(error_share(limit)?),
-        name => Test::Latency(statistic(name)?, latency_limit(limit)?),
+        "errors" | "error" => SloCondition::Errors(error_share(limit)?),
+        name => SloCondition::Latency(statistic(name)?, latency_limit(limit)?),
     };
-    Ok(Clause { class, test })
+    Ok(Clause { class, condition: test })
 }
 
-fn speed_clause(subject: &str, limit: &str) -> Result<Clause<Limit>, BadInput> {
+fn speed_clause(subject: &str, limit: &str) -> Result<Clause<LatencyLimit>, BadInput> {
     let (class, name) = subject.rsplit_once(':').unwrap_or(("download", subject));
     let percentile @ Statistic::Percentile(_) = statistic(&name.trim().to_lowercase())? else {
         return refuse!("a limit on speed is for a percentile: download:p95>99kB/s");
@@ -86,8 +88,8 @@ fn speed_clause(subject: &str, limit: &str) -> Result<Clause<Limit>, BadInput> {
     if !(1e-6..=1e4).contains(&megabytes_a_second) {
         return refuse!("a speed lies between 0.001 kB/s and 10,000 MB/s");
     }
-    let test = Test::Latency(percentile, Limit::Absolute(Span::from_secs(1.0 / megabytes_a_second)));
-    Ok(Clause { class: Some(format!("{}{PER_MEGABYTE}", class.trim())), test })
+    let test = SloCondition::Latency(percentile, LatencyLimit::Absolute(Span::from_secs(1.0 / megabytes_a_second)));
+    Ok(Clause { class: Some(format!("{}{PER_MEGABYTE}", class.trim())), condition: test })
 }
 
 fn statistic(name: &str) -> Result<Statistic, BadInput> {
@@ -106,14 +108,14 @@ fn statistic(name: &str) -> Result<Statistic, BadInput> {
     }
 }
 
-fn latency_limit(text: &str) -> Result<Limit, BadInput> {
+fn latency_limit(text: &str) -> Result<LatencyLimit, BadInput> {
     match split_number(text)? {
         (number, "") => refuse!("the limit needs a unit, such as {number}ms"),
-        (times, "x" | "X" | "×") if times > 1.0 => Ok(Limit::Relative { times, floor: Span::default() }),
+        (times, "x" | "X" | "×") if times > 1.0 => Ok(LatencyLimit::Relative { times, floor: Span::default() }),
         (_, "x" | "X" | "×") => refuse!("no load is quicker than light load; use more than 1x"),
         _ => match text.parse::<Span>()? {
             limit if limit.is_zero() => refuse!("a latency limit must be above zero"),
-            limit => Ok(Limit::Absolute(limit)),
+            limit => Ok(LatencyLimit::Absolute(limit)),
         },
     }
 }
@@ -136,7 +138,7 @@ impl Display for Statistic {
     }
 }
 
-impl Display for Limit {
+impl Display for LatencyLimit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Absolute(limit) => limit.fmt(out),
@@ -147,17 +149,17 @@ impl Display for Limit {
 
 impl<L: Display> Display for Clause<L> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if let (Some(class), Test::Latency(statistic, limit)) =
-            (self.class.as_ref().and_then(|class| class.strip_suffix(PER_MEGABYTE)), &self.test)
+        if let (Some(class), SloCondition::Latency(statistic, limit)) =
+            (self.class.as_ref().and_then(|class| class.strip_suffix(PER_MEGABYTE)), &self.condition)
             && let Ok(per_megabyte) = limit.to_string().parse::<Span>()
         {
             return write!(out, "{class}:{statistic}>{}kB/s", significant(1e3 / per_megabyte.as_secs_f64(), 5));
         } else if let Some(class) = &self.class {
             write!(out, "{class}:")?;
         }
-        match &self.test {
-            Test::Latency(statistic, limit) => write!(out, "{statistic}<{limit}"),
-            Test::Errors(share) => write!(out, "errors<{}%", significant(share.0 * 100.0, 9)),
+        match &self.condition {
+            SloCondition::Latency(statistic, limit) => write!(out, "{statistic}<{limit}"),
+            SloCondition::Errors(share) => write!(out, "errors<{}%", significant(share.0 * 100.0, 9)),
         }
     }
 }
@@ -168,7 +170,7 @@ impl<L: Display> Display for Slo<L> {
     }
 }
 
-stored_as_text!(Slo, Goal);
+stored_as_text!(Slo, SloSpec);
 
 #[cfg(test)]
 mod tests {
@@ -184,7 +186,7 @@ mod tests {
     #[test]
     fn clauses_keep_their_class_and_their_own_limit_on_errors() {
         let text = "mean<500us,dynamic:p99.9<5x,errors<1%";
-        assert_eq!(text.parse::<Goal>().unwrap().to_string(), text);
+        assert_eq!(text.parse::<SloSpec>().unwrap().to_string(), text);
     }
 
     #[test]
@@ -200,7 +202,7 @@ mod tests {
                 let mut tally = crate::tally::Tally::FINE;
                 let grade = |index| usize::from(index >= good) + usize::from(index >= tolerable);
                 (0..1000).for_each(|index| tally.ok.record(Span::from_millis(millis[grade(index)]).0));
-                assert_eq!(clauses.iter().all(|clause| clause.test.holds(&tally)), passes, "{good}, {tolerable}");
+                assert_eq!(clauses.iter().all(|clause| clause.condition.holds(&tally)), passes, "{good}, {tolerable}");
             }
         }
     }
@@ -219,7 +221,7 @@ mod tests {
             ("errors<99.99999999%", "under 100"),
             (" ", "at least one clause"),
         ] {
-            let message = text.parse::<Goal>().unwrap_err().0;
+            let message = text.parse::<SloSpec>().unwrap_err().0;
             assert!(message.contains(fix), "{text}: {message}");
         }
     }

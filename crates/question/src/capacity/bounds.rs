@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corewise_model::load::Load;
-use corewise_model::slo::{Clause, Statistic, Test};
+use corewise_model::slo::{Clause, SloCondition, Statistic};
 use corewise_model::trial::TrialSpec;
 use corewise_model::verdict::Verdict;
 use corewise_stats::crossing::Crossing;
@@ -89,7 +89,9 @@ pub fn unfilled_queue(limit: Duration, level: Level, periods: f64) -> f64 {
 
 /// [`unfilled_queue`] for a trial of typical length. It applies to a latency limit, once some load has failed.
 fn typical_unfilled_queue(clause: &Clause, level: Level, evidence: &Evidence) -> f64 {
-    let (Test::Latency(_, limit), Some(_)) = (clause.test, evidence.with(Verdict::Fail).next()) else { return 0.0 };
+    let (SloCondition::Latency(_, limit), Some(_)) = (clause.condition, evidence.with(Verdict::Fail).next()) else {
+        return 0.0;
+    };
     let total: f64 = evidence.valid().map(|obs| obs.periods).sum();
     let typical = evidence.valid().map(|obs| obs.periods.powi(2)).sum::<f64>() / total;
     unfilled_queue(*limit, level, typical)

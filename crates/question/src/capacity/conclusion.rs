@@ -1,15 +1,15 @@
 //! The result of a capacity search: each capacity and what limited it, or why there is none.
 
-use corewise_model::finding::{Code, Finding};
-use corewise_model::load::Unit;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::load::LoadUnit;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::{
-    Answer, Capacity, CapacityConclusion, Conclusion, Interval, LimitedBy, Objective, Problem, ProblemCode,
+    Capacity, CapacityResult, CommandError, CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails, SloCapacity,
 };
-use corewise_model::slo::{Clause, Test};
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::slo::{Clause, SloCondition};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::{Share, Span, readable_time};
-use corewise_model::verdict::{SATURATED, Verdict};
+use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
 
 use super::evidence::{Evidence, Observation, Observations, PERSISTENT_TRIALS};
 use super::lengths::TrialLengths;
@@ -19,7 +19,7 @@ use super::question::{CapacityQuestion, Level};
 use super::{bounds, doubts, errors, estimate, search};
 use crate::{diagnosis, probe};
 
-pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
+pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> CommandResult {
     let lengths = TrialLengths { question, history };
     let slos = opening::slos(question, history).unwrap_or_default();
     let observations = Observations::of(history, &slos, question);
@@ -32,19 +32,19 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> Answer {
     let problem = probe::fatal_error(history).or_else(|| without_capacity.map(|(evidence, _)| unmet(evidence)));
     let conclusion = objectives.first().map(|first| first.capacity).map(|capacity| {
         let took = Span::from_secs(lengths.spent());
-        Conclusion::Capacity(CapacityConclusion { capacity, objectives, trials: history.len(), took })
+        ResultDetails::Capacity(CapacityResult { capacity, objectives, trials: history.len(), took })
     });
     let too_early = || {
-        ProblemCode::GeneratorLimit
-            .because("no trial has measured the server under a steady load; give it a larger --budget")
+        ErrorCode::GeneratorLimit
+            .with_message("no trial has measured the server under a steady load; give it a larger --budget")
     };
     let problem = problem.or_else(|| conclusion.is_none().then(too_early));
-    Answer::new(conclusion, doubts, problem)
+    CommandResult::new(conclusion, doubts, problem)
 }
 
-fn objective(evidence: &Evidence, lengths: &TrialLengths) -> Objective {
+fn objective(evidence: &Evidence, lengths: &TrialLengths) -> SloCapacity {
     let capacity = capacity(evidence, lengths);
-    let level = capacity.map(|capacity| capacity.interval.level());
+    let level = capacity.map(|capacity| capacity.interval.estimate_or_low());
     let at_capacity = level.and_then(|level| figures_at(level, evidence));
     let rate = at_capacity.as_ref().map(|at| at.requests_per_second);
     let capacity = capacity.map(|capacity| capacity.with_traffic(rate, lengths.question.scale.think_time));
@@ -52,14 +52,14 @@ fn objective(evidence: &Evidence, lengths: &TrialLengths) -> Objective {
     // Errors also count against every percentile, but if they break even the lightest load they are the cause.
     let lightest = evidence.lightest(Verdict::Fail).filter(|_| capacity.is_none());
     let broken = lightest.and_then(|obs| obs.trial.measurement()).map(|measured| measured.broken(evidence.slo));
-    let error_clause = broken.into_iter().flatten().find(|clause| matches!(clause.test, Test::Errors(_)));
+    let error_clause = broken.into_iter().flatten().find(|clause| matches!(clause.condition, SloCondition::Errors(_)));
     let error_clause = errors::at_any_load(evidence).map(|(clause, _)| clause).or(error_clause);
-    let beyond = capacity.map_or(f64::INFINITY, |capacity| NEAR_FACTOR * capacity.interval.level());
+    let beyond = capacity.map_or(f64::INFINITY, |capacity| NEAR_FACTOR * capacity.interval.estimate_or_low());
     // Rare errors fail some trials and let heavier ones pass, so the failures below every pass count too.
     let beyond = evidence.highest_pass().map_or(beyond, |passed| passed.max(beyond));
     // The lightest failed trial is the one that ended the search, however far above the capacity it is.
     let beyond = evidence.above_passes(Verdict::Fail).reduce(f64::min).map_or(beyond, |failed| failed.max(beyond));
-    Objective {
+    SloCapacity {
         slo: evidence.slo.clone(),
         capacity,
         limiting_clause: error_clause
@@ -73,7 +73,7 @@ fn objective(evidence: &Evidence, lengths: &TrialLengths) -> Objective {
         finding: level.and_then(|level| finding_at(level, evidence, capacity)).filter(|finding| {
             match capacity.map(|capacity| capacity.limited_by) {
                 Some(LimitedBy::Server) => true,
-                Some(LimitedBy::Generator) => finding.code == Code::Generator,
+                Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
                 Some(LimitedBy::MaxRate) | None => false,
             }
         }),
@@ -89,11 +89,11 @@ fn finding_at(level: Level, evidence: &Evidence, capacity: Option<Capacity>) -> 
 /// lag cannot spoil, filled them too and got little more throughput. An open loop alone fills them early, with
 /// wake-ups.
 fn is_exhausted(passed: Level, evidence: &Evidence, lengths: &TrialLengths) -> bool {
-    let is_full = |trial: &Trial| trial.utilisation().is_some_and(|share| share > SATURATED);
-    let is_closed = |trial: &&Trial| trial.spec.purpose == Purpose::Saturate && !trial.spec.load.is_paced();
+    let is_full = |trial: &Trial| trial.utilisation().is_some_and(|share| share > GENERATOR_SATURATED);
+    let is_closed = |trial: &&Trial| trial.spec.purpose == TrialPurpose::Saturate && !trial.spec.load.is_paced();
     lengths.history.iter().find(is_closed).is_some_and(is_full)
         && first_guess(lengths) < NEAR_FACTOR * NEAR_FACTOR * passed
-        && finding_at(passed, evidence, None).is_some_and(|finding| finding.code != Code::Generator)
+        && finding_at(passed, evidence, None).is_some_and(|finding| finding.code != FindingCode::Generator)
 }
 
 fn capacity(evidence: &Evidence, lengths: &TrialLengths) -> Option<Capacity> {
@@ -132,7 +132,7 @@ fn capacity(evidence: &Evidence, lengths: &TrialLengths) -> Option<Capacity> {
     } else if stopped_at_max_rate(low, evidence, lengths) {
         (at_least(passed), LimitedBy::MaxRate)
     } else if out_of_reach {
-        let confirmed = evidence.with(Verdict::Pass).filter(|obs| obs.trial.spec.purpose == Purpose::Confirm);
+        let confirmed = evidence.with(Verdict::Pass).filter(|obs| obs.trial.spec.purpose == TrialPurpose::Confirm);
         let held = confirmed.map(|obs| obs.level).filter(|&level| level * NEAR_FACTOR > passed).reduce(f64::max);
         let limit = if is_exhausted(passed, evidence, lengths) { LimitedBy::Server } else { LimitedBy::Generator };
         (at_least(held.unwrap_or(passed)), limit)
@@ -142,10 +142,10 @@ fn capacity(evidence: &Evidence, lengths: &TrialLengths) -> Option<Capacity> {
     };
     let unit = lengths.question.scale.unit;
     // One user forms no queue that a short trial could miss.
-    let is_one_proved = unit == Unit::Users && clean.is_some() && interval.estimate.is_none();
+    let is_one_proved = unit == LoadUnit::Users && clean.is_some() && interval.estimate.is_none();
     let interval = Interval { low: interval.low.max(f64::from(is_one_proved)), ..interval };
     // A lower bound of zero is no result.
-    Some(Capacity::new(interval, unit, limited_by)).filter(|capacity| capacity.interval.level() > 0.0)
+    Some(Capacity::new(interval, unit, limited_by)).filter(|capacity| capacity.interval.estimate_or_low() > 0.0)
 }
 
 /// Whether `--max-rate` ended the search. An interrupted run may have tried that rate without having proved it.
@@ -157,15 +157,15 @@ fn stopped_at_max_rate(proved: Level, evidence: &Evidence, &TrialLengths { quest
 }
 
 /// Why an SLO has no capacity.
-fn unmet(evidence: &Evidence) -> Problem {
+fn unmet(evidence: &Evidence) -> CommandError {
     let slo = evidence.slo;
     if let Some((clause, share)) = errors::at_any_load(evidence) {
         let class = clause.class.as_ref().map_or(String::new(), |class| format!(" of class {class}"));
         let cause = format!("{share} of the requests{class} failed, under light loads as under heavy ones");
-        return ProblemCode::NoLoadMeetsSlo.because(format!("no load meets {slo}: {cause}"));
+        return ErrorCode::NoLoadMeetsSlo.with_message(format!("no load meets {slo}: {cause}"));
     }
     let Some(lightest) = evidence.lightest(Verdict::Fail) else {
-        return ProblemCode::GeneratorLimit.because(match evidence.highest_pass() {
+        return ErrorCode::GeneratorLimit.with_message(match evidence.highest_pass() {
             Some(_) => {
                 "the trials were too short for this server to respond within them; give it a larger --budget".to_owned()
             }
@@ -176,14 +176,14 @@ fn unmet(evidence: &Evidence) -> Problem {
         let broken: Vec<_> = measured.broken(slo).into_iter().map(|clause| describe_breach(clause, measured)).collect();
         if broken.is_empty() { "latency rose steadily".to_owned() } else { broken.join(" and ") }
     });
-    ProblemCode::NoLoadMeetsSlo
-        .because(format!("no load meets {slo}: even at {}, {observed}", lightest.trial.spec.load))
+    ErrorCode::NoLoadMeetsSlo
+        .with_message(format!("no load meets {slo}: even at {}, {observed}", lightest.trial.spec.load))
 }
 
 fn describe_breach(clause: &Clause, measured: &Measurement) -> String {
     let tally = measured.observed(clause.class.as_deref());
     let class = clause.class.as_ref().map_or(String::new(), |class| format!("{class}:"));
-    if let Test::Latency(statistic, limit) = clause.test
+    if let SloCondition::Latency(statistic, limit) = clause.condition
         && let Some(value) = statistic.of(&tally).filter(|&value| value > limit.0)
     {
         return format!("{class}{statistic} was {}", readable_time(value));

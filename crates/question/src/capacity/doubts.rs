@@ -5,7 +5,7 @@ use std::time::Duration;
 use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::slo::Clause;
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::{Share, Span};
 use corewise_model::verdict::Verdict;
 
@@ -24,7 +24,7 @@ pub fn all<'a>(
     results: impl Iterator<Item = (&'a Evidence<'a>, Option<Capacity>)>,
 ) -> Vec<Doubt> {
     let from_lab = |trial: &Trial| match trial.outcome {
-        Outcome::Crashed(_) => doubts_of(trial, &[]),
+        TrialOutcome::Crashed(_) => doubts_of(trial, &[]),
         _ => trial.doubts.clone(),
     };
     // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
@@ -52,7 +52,7 @@ fn recurring_stall(evidence: &Evidence) -> Option<Doubt> {
 }
 
 fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengths) -> Vec<Doubt> {
-    let near = near(capacity.interval.level(), evidence);
+    let near = near(capacity.interval.estimate_or_low(), evidence);
     let mut doubts = prevailing(&near, evidence);
     // The cause of the invalid trials above the capacity is what stopped the search or widened its interval.
     let invalid: Vec<_> = evidence.with(Verdict::Invalid).filter(|obs| obs.level >= capacity.interval.low).collect();
@@ -63,7 +63,7 @@ fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengt
         let measured = near.iter().filter_map(|obs| obs.trial.measurement());
         too_few_samples(clause, measured.map(|measured| measured.observed(clause.class.as_deref()).scheduled()).sum())
     };
-    let errors::Pooled { share, failures } = errors::pooled(capacity.interval.level(), evidence);
+    let errors::Pooled { share, failures } = errors::pooled(capacity.interval.estimate_or_low(), evidence);
     let failed = failures.into_iter().next().map(|first| Doubt::requests_failed(share, &first));
     let of_search = [failed, evidence.slo.clauses.iter().find_map(pooled), wide(capacity, lengths)];
     doubts.extend(of_search.into_iter().flatten());

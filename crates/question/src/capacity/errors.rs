@@ -2,7 +2,7 @@
 
 use corewise_model::failure::Failure;
 use corewise_model::measurement::Measurement;
-use corewise_model::slo::{Clause, Test};
+use corewise_model::slo::{Clause, SloCondition};
 use corewise_model::tally::Tally;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
@@ -31,7 +31,7 @@ pub fn pooled(level: Level, evidence: &Evidence) -> Pooled {
     let all = tally(level, None, evidence);
     Pooled {
         share: Share::of(all.errors() as f64, all.scheduled() as f64),
-        failures: Failure::pooled(up_to(level, evidence).flat_map(|measured| measured.failures.clone())),
+        failures: Failure::merged(up_to(level, evidence).flat_map(|measured| measured.failures.clone())),
     }
 }
 
@@ -40,8 +40,8 @@ pub fn pooled(level: Level, evidence: &Evidence) -> Pooled {
 pub fn at_any_load<'a>(evidence: &Evidence<'a>) -> Option<(&'a Clause, Share)> {
     let passed = evidence.highest_pass()?;
     evidence.slo.clauses.iter().find_map(|clause| {
-        let (Test::Errors(allowed), class) = (clause.test, clause.class.as_deref()) else { return None };
-        let breaks = |measured: &Measurement| !clause.test.holds(&measured.observed(class));
+        let (SloCondition::Errors(allowed), class) = (clause.condition, clause.class.as_deref()) else { return None };
+        let breaks = |measured: &Measurement| !clause.condition.holds(&measured.observed(class));
         let broken = evidence.with(Verdict::Fail).filter(|obs| obs.trial.measurement().is_some_and(breaks));
         let lightest = broken.map(|obs| obs.level).reduce(f64::min).filter(|&level| level <= passed)?;
 

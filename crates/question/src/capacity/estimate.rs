@@ -1,7 +1,7 @@
 //! Estimates the load at which an SLO breaks.
 
 use corewise_model::slo::{Clause, Slo};
-use corewise_stats::crossing::{Crossing, Sample};
+use corewise_stats::crossing::{Crossing, CurveSample};
 
 use super::evidence::{Evidence, Observations};
 use super::{bounds, fit, standing_queue};
@@ -29,14 +29,14 @@ fn tightest<'a>(evidence: &Evidence<'a>) -> Option<(&'a Clause, Crossing)> {
             evidence.verdicts.iter().filter_map(|&(obs, verdict)| obs.sample(verdict, clause, evidence.slo)).collect(),
         )
     };
-    let mut clauses: Vec<(_, Vec<Sample>)> = evidence.slo.clauses.iter().map(samples).collect();
+    let mut clauses: Vec<(_, Vec<CurveSample>)> = evidence.slo.clauses.iter().map(samples).collect();
     let erratic = evidence.stalls_dominate();
-    let ever_broken = |samples: &[Sample]| samples.iter().any(|sample| sample.least > 1.0);
+    let ever_broken = |samples: &[CurveSample]| samples.iter().any(|sample| sample.least > 1.0);
     if clauses.iter().any(|(_, samples)| ever_broken(samples)) {
         clauses.retain(|(_, samples)| ever_broken(samples));
     }
     let fitted =
-        |(clause, samples): &(&'a Clause, Vec<Sample>)| Some((*clause, fit::crossing(clause, samples, erratic)?));
+        |(clause, samples): &(&'a Clause, Vec<CurveSample>)| Some((*clause, fit::crossing(clause, samples, erratic)?));
     let fits: Vec<_> = clauses.iter().filter_map(fitted).collect();
     let &(clause, tightest) = fits.iter().min_by(|a, b| a.1.estimate.total_cmp(&b.1.estimate))?;
     let rivals = fits.iter().map(|&(_, crossing)| crossing).filter(|rival| rival.estimate <= tightest.high);

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use corewise_model::load::Load;
-use corewise_model::slo::{Clause, Slo, Statistic, Test};
+use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
 use corewise_model::trend;
-use corewise_model::trial::{Outcome, Purpose, Trial};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::verdict::Verdict;
-use corewise_stats::crossing::{Crossing, Sample};
+use corewise_stats::crossing::{Crossing, CurveSample};
 
 use super::question::{CapacityQuestion, Level};
 
@@ -60,13 +60,13 @@ impl<'a> Observations<'a> {
 impl<'a> Observation<'a> {
     fn of(trial: &'a Trial, question: &CapacityQuestion) -> Option<Self> {
         // The server is still cold in the first burst.
-        let (level, _) = trial.spec.load.level().filter(|_| trial.spec.purpose != Purpose::Saturate)?;
+        let (level, _) = trial.spec.load.level().filter(|_| trial.spec.purpose != TrialPurpose::Saturate)?;
         let (queue_grew, stalls) = match &trial.outcome {
-            Outcome::Measured(measured) if measured.scheduled() == 0 => return None,
-            Outcome::Measured(measured) if trial.spec.queue_grew(measured) => (true, Vec::new()),
-            Outcome::Measured(measured) => (false, trend::stalls(measured)),
-            Outcome::Crashed(_) => (false, Vec::new()),
-            Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
+            TrialOutcome::Measured(measured) if measured.scheduled() == 0 => return None,
+            TrialOutcome::Measured(measured) if trial.spec.queue_grew(measured) => (true, Vec::new()),
+            TrialOutcome::Measured(measured) => (false, trend::stalls(measured)),
+            TrialOutcome::Crashed(_) => (false, Vec::new()),
+            TrialOutcome::FailedToStart(_) | TrialOutcome::Lost(_) => return None,
         };
         let periods = trial.spec.duration.as_secs_f64() / question.period();
         Some(Self { trial, level, periods, requests_per_level: question.scale.requests_per_level, queue_grew, stalls })
@@ -78,11 +78,11 @@ impl<'a> Observation<'a> {
 
     /// The SLO budget that the clause used, from the lag-corrected to the observed value, at the load that really
     /// arrived. An invalid trial gives only an upper bound.
-    pub fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<Sample> {
+    pub fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<CurveSample> {
         let weight = self.periods;
-        let broken = Sample { level: self.level, least: f64::INFINITY, most: f64::INFINITY, weight };
+        let broken = CurveSample { level: self.level, least: f64::INFINITY, most: f64::INFINITY, weight };
         let Some(measured) = self.trial.measurement() else {
-            return matches!(clause.test, Test::Errors(_)).then_some(broken);
+            return matches!(clause.condition, SloCondition::Errors(_)).then_some(broken);
         };
         let level = if let Load::Rate(_) = self.trial.spec.load { measured.offered().0 } else { self.level };
         let class = clause.class.as_deref();
@@ -90,11 +90,15 @@ impl<'a> Observation<'a> {
         if level <= 0.0 || observed.scheduled() == 0 {
             None
         } else if verdict == Verdict::Fail && self.queue_grew && slo.clauses.first() == Some(clause) {
-            Some(Sample { level, ..broken })
+            Some(CurveSample { level, ..broken })
         } else {
-            let most = if measured.fell_behind() { f64::INFINITY } else { clause.test.burden(&observed) };
-            let least = if verdict == Verdict::Invalid { 0.0 } else { clause.test.burden(&measured.excused(class)) };
-            (verdict != Verdict::Invalid || most.is_finite()).then_some(Sample { level, least, most, weight })
+            let most = if measured.fell_behind() { f64::INFINITY } else { clause.condition.budget_used(&observed) };
+            let least = if verdict == Verdict::Invalid {
+                0.0
+            } else {
+                clause.condition.budget_used(&measured.lag_corrected(class))
+            };
+            (verdict != Verdict::Invalid || most.is_finite()).then_some(CurveSample { level, least, most, weight })
         }
     }
 }
@@ -138,12 +142,12 @@ impl<'a> Evidence<'a> {
     /// Whether stalls recur and would use a large part of some clause's budget even on an idle server.
     pub fn stalls_dominate(&self) -> bool {
         let seconds: f64 = self.valid().map(Observation::seconds).sum();
-        let cost = |clause: &Clause, stall: Duration| match clause.test {
-            Test::Latency(Statistic::Mean, limit) => stall.as_secs_f64().powi(2) / 2.0 / limit.as_secs_f64(),
-            Test::Latency(Statistic::Percentile(share), limit) => {
+        let cost = |clause: &Clause, stall: Duration| match clause.condition {
+            SloCondition::Latency(Statistic::Mean, limit) => stall.as_secs_f64().powi(2) / 2.0 / limit.as_secs_f64(),
+            SloCondition::Latency(Statistic::Percentile(share), limit) => {
                 stall.saturating_sub(limit.0).as_secs_f64() / (1.0 - share.0)
             }
-            Test::Errors(_) => 0.0,
+            SloCondition::Errors(_) => 0.0,
         };
         let burden = |clause| self.stalls().map(|stall| cost(clause, stall)).sum::<f64>() / seconds;
         self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| burden(clause) > DOMINANT_STALL_SHARE)

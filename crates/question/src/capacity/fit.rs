@@ -1,8 +1,8 @@
 //! Finds the load at which one clause breaks, by fitting a curve to the SLO budget that each trial used. Queueing
 //! theory predicts the noise.
 
-use corewise_model::slo::{Clause, Statistic, Test};
-use corewise_stats::crossing::{Crossing, Noise, Sample};
+use corewise_model::slo::{Clause, SloCondition, Statistic};
+use corewise_stats::crossing::{Crossing, CurveSample, Noise};
 
 /// How much the speed of even a quiet server varies from one second to the next.
 const SPEED_NOISE: f64 = 0.025;
@@ -12,7 +12,7 @@ const MEAN_CEILING: f64 = 10.0;
 const MISS_CEILING: f64 = 30.0;
 
 /// `erratic` says that stalls dominate, which makes trials scatter at any load.
-pub fn crossing(clause: &Clause, samples: &[Sample], erratic: bool) -> Option<Crossing> {
+pub fn crossing(clause: &Clause, samples: &[CurveSample], erratic: bool) -> Option<Crossing> {
     // With exponential service, n requests near the knee fix the capacity to no better than `queueing / sqrt(n)`.
     // A share of misses also varies at least as a count does.
     let noise = |queueing: f64, allowed: f64| {
@@ -24,18 +24,23 @@ pub fn crossing(clause: &Clause, samples: &[Sample], erratic: bool) -> Option<Cr
     };
     let of_misses =
         |allowed: f64| Crossing::of(samples, (1.0 / allowed).clamp(1.1, MISS_CEILING), noise(3.3, allowed.max(1e-6)));
-    match clause.test {
-        Test::Latency(Statistic::Mean, _) => Crossing::of(&added_by_load(samples), MEAN_CEILING, noise(2.0, 100.0)),
-        Test::Latency(Statistic::Percentile(share), _) => of_misses(1.0 - share.0),
-        Test::Errors(share) => of_misses(share.0),
+    match clause.condition {
+        SloCondition::Latency(Statistic::Mean, _) => {
+            Crossing::of(&added_by_load(samples), MEAN_CEILING, noise(2.0, 100.0))
+        }
+        SloCondition::Latency(Statistic::Percentile(share), _) => of_misses(1.0 - share.0),
+        SloCondition::Errors(share) => of_misses(share.0),
     }
 }
 
 /// Subtracts nearly all of the latency that is present at any load, and rescales so that the limit stays at 1. With 100
 /// ms responses and a limit of 105 ms, the curve would otherwise be almost flat.
-fn added_by_load(samples: &[Sample]) -> Vec<Sample> {
+fn added_by_load(samples: &[CurveSample]) -> Vec<CurveSample> {
     let lowest = samples.iter().map(|sample| sample.most).filter(|&most| most < 1.0).reduce(f64::min);
     let fixed = lowest.map_or(0.0, |lowest| (1.1 * lowest - 0.1).max(0.0));
     let added = |used: f64| (used - fixed).max(0.0) / (1.0 - fixed);
-    samples.iter().map(|sample| Sample { least: added(sample.least), most: added(sample.most), ..*sample }).collect()
+    samples
+        .iter()
+        .map(|sample| CurveSample { least: added(sample.least), most: added(sample.most), ..*sample })
+        .collect()
 }

@@ -1,7 +1,7 @@
 //! How the budget is divided among trials.
 
 use corewise_model::load::Load;
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec, took};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec, total_time};
 use corewise_model::units::Span;
 
 use super::question::CapacityQuestion;
@@ -25,7 +25,7 @@ impl TrialLengths<'_> {
     }
 
     pub fn spent(&self) -> f64 {
-        took(self.history).as_secs_f64()
+        total_time(self.history).as_secs_f64()
     }
 
     pub fn ordinary(&self) -> f64 {
@@ -45,22 +45,22 @@ impl TrialLengths<'_> {
         probe::latency(self.history)
     }
 
-    pub fn spec(&self, purpose: Purpose, load: Load, seconds: f64) -> TrialSpec {
+    pub fn spec(&self, purpose: TrialPurpose, load: Load, seconds: f64) -> TrialSpec {
         // The queue starts empty and the connections closed, which is not how a server under steady load is.
         let settling = (seconds / 10.0).max(2.0 * self.probed_latency()).min(seconds / 2.0);
         // With think times, a queue fills to within 1/e of its final length in each cycle.
-        let settling = settling.max(2.0 * self.question.scale.cycle.as_secs_f64());
-        let crashed = self.history.last().is_some_and(|trial| matches!(trial.outcome, Outcome::Crashed(_)));
+        let settling = settling.max(2.0 * self.question.scale.think_cycle.as_secs_f64());
+        let crashed = self.history.last().is_some_and(|trial| matches!(trial.outcome, TrialOutcome::Crashed(_)));
         let warmup = match self.question.warmup {
-            _ if purpose == Purpose::Probe => Span::default(),
-            Some(warmup) if crashed || purpose == Purpose::Saturate => warmup,
-            _ if purpose == Purpose::Saturate && !load.is_paced() => whole_millis(seconds),
-            _ if purpose == Purpose::Saturate => whole_millis(seconds.max(settling)),
+            _ if purpose == TrialPurpose::Probe => Span::default(),
+            Some(warmup) if crashed || purpose == TrialPurpose::Saturate => warmup,
+            _ if purpose == TrialPurpose::Saturate && !load.is_paced() => whole_millis(seconds),
+            _ if purpose == TrialPurpose::Saturate => whole_millis(seconds.max(settling)),
             _ => whole_millis(settling),
         };
         // Odd multiples of the golden ratio keep the trials of neighbouring seeds apart.
         let seed = self.question.seed ^ (self.history.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let think_cycle = matches!(load, Load::Users(_) | Load::Visits(_)).then_some(self.question.scale.cycle);
+        let think_cycle = matches!(load, Load::Users(_) | Load::Visits(_)).then_some(self.question.scale.think_cycle);
         TrialSpec { think_cycle, ..TrialSpec::new(purpose, load, warmup, whole_millis(seconds), seed) }
     }
 

@@ -15,8 +15,8 @@ mod search;
 mod speed;
 mod standing_queue;
 
-use corewise_model::load::Unit;
-use corewise_model::results::Answer;
+use corewise_model::load::LoadUnit;
+use corewise_model::results::CommandResult;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 
@@ -26,7 +26,7 @@ use crate::{Question, probe};
 
 impl Question for CapacityQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        if self.scale.unit == Unit::Speed {
+        if self.scale.unit == LoadUnit::Speed {
             let (question, history) = speed::in_requests(self, history);
             let spec = question.next(&history)?;
             return Some(TrialSpec { load: speed::as_speed(spec.load, self.scale), ..spec });
@@ -35,8 +35,8 @@ impl Question for CapacityQuestion {
         probe::fatal_error(history).is_none().then(plan).flatten()
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
-        if self.scale.unit == Unit::Speed {
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
+        if self.scale.unit == LoadUnit::Speed {
             let (question, history) = speed::in_requests(self, history);
             return speed::result_in_speeds(self, question.conclude(&history));
         }

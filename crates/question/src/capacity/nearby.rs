@@ -2,7 +2,7 @@
 
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{AtCapacity, GeneratorHost, Latencies};
+use corewise_model::results::{AtCapacity, GeneratorSummary, Latencies};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
@@ -48,7 +48,7 @@ pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
             })
             .collect(),
         tier_cpu: measured.tier_cpu(),
-        generators: GeneratorHost::each(&measured.generators),
+        generators: GeneratorSummary::by_host(&measured.generators),
     })
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::slo::{Goal, Slo, Statistic};
+use corewise_model::slo::{Slo, SloSpec, Statistic};
 use corewise_model::trend;
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::Count;
 
 use super::lengths::TrialLengths;
@@ -29,8 +29,8 @@ const WAKE_UP_ALLOWANCE: Duration = Duration::from_millis(2);
 pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec> {
     let lengths = TrialLengths { question, history };
     if probe::is_due(history) {
-        Some(lengths.spec(Purpose::Probe, Load::OneOfEach, probe::WINDOW.as_secs_f64()))
-    } else if trials_for(Purpose::Saturate, history).next().is_none() {
+        Some(lengths.spec(TrialPurpose::Probe, Load::OneOfEach, probe::WINDOW.as_secs_f64()))
+    } else if trials_for(TrialPurpose::Saturate, history).next().is_none() {
         let latency = lengths.probed_latency();
         let load = match question.max_rate {
             // Nothing bounds the rate of a closed loop.
@@ -40,14 +40,14 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
                 Load::Connections(wanted.min(question.connection_cap.unwrap_or(wanted)))
             }
         };
-        Some(lengths.spec(Purpose::Saturate, load, lengths.brief().max(lengths.ordinary().min(10.0 * latency))))
+        Some(lengths.spec(TrialPurpose::Saturate, load, lengths.brief().max(lengths.ordinary().min(10.0 * latency))))
     } else if !is_light_done(history) {
-        let too_heavy = trials_for(Purpose::Light, history).filter(|trial| !is_light(trial, history)).count();
+        let too_heavy = trials_for(TrialPurpose::Light, history).filter(|trial| !is_light(trial, history)).count();
         let guess = first_guess(&lengths) / LIGHT_RETRY_DIVISOR.powi(too_heavy as i32);
         // A slow server needs longer, and a little more load, to yield a few dozen responses.
         let seconds = (300.0 * question.period() / guess).min(2.0 * lengths.ordinary()).max(lengths.ordinary() / 2.0);
         let level = (30.0 * question.period() / seconds).min(0.3 * guess).max(0.1 * guess);
-        Some(lengths.spec(Purpose::Light, question.load_at(level), seconds.max(lengths.brief())))
+        Some(lengths.spec(TrialPurpose::Light, question.load_at(level), seconds.max(lengths.brief())))
     } else {
         None
     }
@@ -55,7 +55,7 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
 
 /// The server's approximate maximum throughput: that of the burst, or else a cautious estimate from the probe.
 pub fn first_guess(lengths: &TrialLengths) -> Level {
-    let closed = trials_for(Purpose::Saturate, lengths.history).filter(|trial| trial.spec.load.level().is_none());
+    let closed = trials_for(TrialPurpose::Saturate, lengths.history).filter(|trial| trial.spec.load.level().is_none());
     let achieved = closed.filter_map(Trial::measurement).map(|measured| measured.achieved().0).find(|&rate| rate > 0.0);
     let requests = achieved.unwrap_or(0.5 / lengths.probed_latency());
     (requests / lengths.question.scale.requests_per_level).min(lengths.question.highest_level())
@@ -67,30 +67,30 @@ pub fn slos(question: &CapacityQuestion, history: &[Trial]) -> Option<Vec<Slo>> 
 }
 
 /// Makes relative limits absolute. The probe is used if no trial was light, or if the light trial missed a class.
-fn resolve(goal: &Goal, history: &[Trial]) -> Option<Slo> {
+fn resolve(goal: &SloSpec, history: &[Trial]) -> Option<Slo> {
     goal.resolve(|class, statistic: Statistic| {
         let light = is_light_done(history).then(|| light_attempts(history).last())?;
         let mut sources = light.into_iter().chain(history.iter().find_map(Trial::measurement));
-        sources.find_map(|measured| statistic.of(&measured.excused(class)))
+        sources.find_map(|measured| statistic.of(&measured.lag_corrected(class)))
     })
 }
 
 /// A trial with a stall would loosen every relative limit, so it is tried again too.
 fn is_light_done(history: &[Trial]) -> bool {
-    trials_for(Purpose::Light, history).count() >= MAX_LIGHT_ATTEMPTS
+    trials_for(TrialPurpose::Light, history).count() >= MAX_LIGHT_ATTEMPTS
         || light_attempts(history).any(|measured| trend::stalls(measured).is_empty())
 }
 
 /// The attempts at a light load that really were light.
 fn light_attempts(history: &[Trial]) -> impl Iterator<Item = &Measurement> {
-    trials_for(Purpose::Light, history).filter(|trial| is_light(trial, history)).filter_map(Trial::measurement)
+    trials_for(TrialPurpose::Light, history).filter(|trial| is_light(trial, history)).filter_map(Trial::measurement)
 }
 
 /// Whether the generator delivered the load, and the server responded about as fast as it has before.
 fn is_light(trial: &Trial, history: &[Trial]) -> bool {
     let Some(measured) = trial.measurement() else { return false };
     let first = |purpose, share| trials_for(purpose, history).next()?.measurement()?.observed(None).ok.quantile(share);
-    let usual = first(Purpose::Probe, 1.0).max(first(Purpose::Saturate, 0.5)).unwrap_or_default();
+    let usual = first(TrialPurpose::Probe, 1.0).max(first(TrialPurpose::Saturate, 0.5)).unwrap_or_default();
     let all = measured.observed(None);
     !measured.fell_behind()
         && !trial.spec.queue_grew(measured)
@@ -98,7 +98,7 @@ fn is_light(trial: &Trial, history: &[Trial]) -> bool {
         && all.ok.quantile(0.5).is_none_or(|median| median <= MAX_LIGHT_SLOWDOWN * usual + WAKE_UP_ALLOWANCE)
 }
 
-fn trials_for(purpose: Purpose, history: &[Trial]) -> impl Iterator<Item = &Trial> {
-    let ran = |trial: &Trial| matches!(trial.outcome, Outcome::Measured(_) | Outcome::Crashed(_));
+fn trials_for(purpose: TrialPurpose, history: &[Trial]) -> impl Iterator<Item = &Trial> {
+    let ran = |trial: &Trial| matches!(trial.outcome, TrialOutcome::Measured(_) | TrialOutcome::Crashed(_));
     history.iter().filter(move |trial| trial.spec.purpose == purpose && ran(trial))
 }

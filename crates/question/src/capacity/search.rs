@@ -1,7 +1,7 @@
 //! Which load to try next: up or down until the capacity is bracketed, then around it, with one long trial to confirm.
 
-use corewise_model::load::Unit;
-use corewise_model::trial::{Purpose, Trial, TrialSpec};
+use corewise_model::load::LoadUnit;
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::verdict::Verdict;
 
 use super::estimate;
@@ -53,9 +53,9 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
     let due = searches.is_empty() || lengths.spent() > CONFIRM_AFTER * lengths.budget();
     let unconfirmed =
         needs.iter().find_map(NextTrial::confirmation).filter(|_| due && !confirmed(&observations, &lengths));
-    unconfirmed.and_then(|level| trial(Purpose::Confirm, level, lengths.confirmation())).or_else(|| {
+    unconfirmed.and_then(|level| trial(TrialPurpose::Confirm, level, lengths.confirmation())).or_else(|| {
         let &(level, seconds) = searches.get(history.len().checked_rem(searches.len())?)?;
-        trial(Purpose::Search, level, seconds)
+        trial(TrialPurpose::Search, level, seconds)
     })
 }
 
@@ -90,7 +90,7 @@ impl NextTrial {
 /// The lightest load worth a trial.
 pub fn lightest(lengths: &TrialLengths) -> Level {
     let guess = first_guess(lengths);
-    let least = if lengths.question.scale.unit == Unit::Users { 1.0 } else { 0.0 };
+    let least = if lengths.question.scale.unit == LoadUnit::Users { 1.0 } else { 0.0 };
     (20.0 * lengths.question.period() / lengths.ordinary()).min(guess / 10.0).max(guess / 500.0).max(least)
 }
 
@@ -98,7 +98,7 @@ fn needed(evidence: &Evidence, lengths: &TrialLengths, turn: usize) -> Option<Ne
     let guess = first_guess(lengths);
     let start = lengths.question.expected.map_or(0.8 * guess, |expected| expected.clamp(0.2 * guess, guess));
     let lightest = lightest(lengths);
-    if evidence.verdicts.iter().all(|(obs, _)| obs.trial.spec.purpose == Purpose::Light) {
+    if evidence.verdicts.iter().all(|(obs, _)| obs.trial.spec.purpose == TrialPurpose::Light) {
         return Some(NextTrial::Bracket(start));
     }
     let (Some(passed), Some((_, crossing))) = (evidence.highest_pass(), evidence.limit) else {

@@ -1,22 +1,22 @@
 //! Capacity under recorded traffic. The search models noise and trial lengths in requests, so it runs in requests per
 //! second, and its loads and results are converted to and from replay speeds here.
 
-use corewise_model::load::{Load, Scale, Unit};
-use corewise_model::results::{Answer, Capacity, Conclusion, Interval};
+use corewise_model::load::{Load, LoadScale, LoadUnit};
+use corewise_model::results::{Capacity, CommandResult, Interval, ResultDetails};
 use corewise_model::trial::Trial;
 use corewise_model::units::Rate;
 
 use super::question::CapacityQuestion;
 
 /// Converts a result in requests per second to speeds.
-pub fn result_in_speeds(question: &CapacityQuestion, mut answer: Answer) -> Answer {
+pub fn result_in_speeds(question: &CapacityQuestion, mut answer: CommandResult) -> CommandResult {
     let speed = |rate: f64| rate / question.scale.requests_per_level;
     let convert = |capacity: &mut Capacity| {
         let Interval { estimate, low, high } = capacity.interval;
         capacity.interval = Interval { estimate: estimate.map(speed), low: speed(low), high: high.map(speed) };
-        capacity.unit = Unit::Speed;
+        capacity.unit = LoadUnit::Speed;
     };
-    if let Some(Conclusion::Capacity(found)) = &mut answer.conclusion {
+    if let Some(ResultDetails::Capacity(found)) = &mut answer.details {
         found.capacity.iter_mut().for_each(convert);
         for objective in &mut found.objectives {
             objective.capacity.iter_mut().for_each(convert);
@@ -41,9 +41,12 @@ pub fn in_requests(question: &CapacityQuestion, history: &[Trial]) -> (CapacityQ
             }));
         }
     }
-    (CapacityQuestion { scale: Scale::REQUESTS, expected: question.expected.map(rate), ..question.clone() }, history)
+    (
+        CapacityQuestion { scale: LoadScale::REQUESTS, expected: question.expected.map(rate), ..question.clone() },
+        history,
+    )
 }
 
-pub fn as_speed(load: Load, scale: Scale) -> Load {
+pub fn as_speed(load: Load, scale: LoadScale) -> Load {
     if let Load::Rate(Rate(rate)) = load { Load::Speed(rate / scale.requests_per_level) } else { load }
 }

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use corewise_model::load::Load;
-use corewise_model::slo::{Clause, Statistic, Test};
+use corewise_model::slo::{Clause, SloCondition, Statistic};
 use corewise_model::verdict::Verdict;
 use corewise_stats::Histogram;
 use corewise_stats::crossing::Crossing;
@@ -41,7 +41,7 @@ struct UserCycles {
 
 /// None unless trials with a standing queue lie on both sides of the limit, and nothing else fails near it.
 pub fn crossing(clause: &Clause, evidence: &Evidence) -> Option<Crossing> {
-    let Test::Latency(Statistic::Percentile(share), limit) = clause.test else { return None };
+    let SloCondition::Latency(Statistic::Percentile(share), limit) = clause.condition else { return None };
     let (share, limit) = (share.0, limit.as_secs_f64());
     let idle = UserCycles::of(evidence.lightest(Verdict::Pass)?, clause)?.quantile(0.5);
     let has_standing_queue = |cycles: &UserCycles| {

@@ -6,10 +6,10 @@
 use std::borrow::Cow;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
-use corewise_model::results::{Answer, Problem, ProblemCode};
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
@@ -35,14 +35,14 @@ pub enum Stop {
     NeedsTrial(Box<TrialSpec>),
     /// A deployment cannot be measured. The question may go on without it.
     Unusable(Box<Unusable>),
-    Fatal(Problem),
-    LabFailed(Problem),
+    Fatal(CommandError),
+    LabFailed(CommandError),
 }
 
 pub struct Unusable {
     pub deployment: Deployment,
-    pub problem: Problem,
-    pub mishap: Mishap,
+    pub problem: CommandError,
+    pub mishap: ServerFailure,
 }
 
 impl<'a> Driver<'a> {
@@ -98,9 +98,9 @@ impl<'a> Driver<'a> {
         let index = loop {
             let index = self.take(&spec)?;
             match (&self.trials[index].outcome, probe::fatal_error(self.trials())) {
-                (Outcome::Lost(_), Some(problem)) => return Err(Stop::Fatal(problem)),
-                (Outcome::Lost(_), None) => {}
-                (Outcome::FailedToStart(mishap) | Outcome::Crashed(mishap), Some(problem)) => {
+                (TrialOutcome::Lost(_), Some(problem)) => return Err(Stop::Fatal(problem)),
+                (TrialOutcome::Lost(_), None) => {}
+                (TrialOutcome::FailedToStart(mishap) | TrialOutcome::Crashed(mishap), Some(problem)) => {
                     let unusable = Unusable { deployment: spec.deployment, problem, mishap: mishap.clone() };
                     return Err(Stop::Unusable(Box::new(unusable)));
                 }
@@ -133,13 +133,13 @@ impl<'a> Driver<'a> {
 }
 
 fn probe_of(deployment: &Deployment, length: Span) -> TrialSpec {
-    let spec = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), length, 0);
+    let spec = TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), length, 0);
     TrialSpec { deployment: deployment.clone(), ..spec }
 }
 
 impl Stop {
-    pub fn unusable(deployment: &Deployment, problem: Problem) -> Self {
-        let mishap = Mishap::new(&problem);
+    pub fn unusable(deployment: &Deployment, problem: CommandError) -> Self {
+        let mishap = ServerFailure::new(&problem);
         Self::Unusable(Box::new(Unusable { deployment: deployment.clone(), problem, mishap }))
     }
 
@@ -149,13 +149,13 @@ impl Stop {
 }
 
 /// Adds the reason why a question stopped to its result so far. Only a failure of the lab is returned as an error.
-pub fn finish(found: Answer, end: Result<(), Stop>) -> Result<Answer, Problem> {
+pub fn finish(found: CommandResult, end: Result<(), Stop>) -> Result<CommandResult, CommandError> {
     let error = match end {
         Err(Stop::LabFailed(problem)) => return Err(problem),
         Err(Stop::Fatal(problem)) => Some(problem),
         Err(Stop::Unusable(unusable)) => Some(unusable.problem),
-        _ if found.conclusion.is_none() => Some(ProblemCode::Interrupted.because("too few pairs have been measured")),
+        _ if found.details.is_none() => Some(ErrorCode::Interrupted.with_message("too few pairs have been measured")),
         _ => found.error,
     };
-    Ok(Answer { error, ..found })
+    Ok(CommandResult { error, ..found })
 }

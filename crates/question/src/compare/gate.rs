@@ -1,12 +1,12 @@
 //! Builds the result of a comparison. A failed or undecided regression gate becomes its error.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::compare::{Candidate, CompareConclusion, Gate, GateResult, Tolerance};
-use corewise_model::results::{Answer, Conclusion, LimitedBy, Problem, ProblemCode};
+use corewise_model::results::compare::{CandidateResult, CompareResult, Gate, GateResult, Tolerance};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, LimitedBy, ResultDetails};
 
 use crate::doubts::one_of_each_code;
 
-pub fn answer(found: CompareConclusion, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> Answer {
+pub fn answer(found: CompareResult, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> CommandResult {
     let worst = tolerance.and_then(|tolerance| {
         let judged = found.candidates.iter().map(|candidate| (tolerance.judge(candidate.ratio), candidate));
         judged
@@ -14,17 +14,18 @@ pub fn answer(found: CompareConclusion, doubts: Vec<Doubt>, tolerance: Option<To
             .map(|(result, candidate)| (Gate { max_regression: tolerance, result }, candidate))
     });
     let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| gate_error(gate, candidate)));
-    let found = CompareConclusion { gate: worst.map(|(gate, _)| gate), ..found };
-    Answer::new(Some(Conclusion::Compare(Box::new(found))), one_of_each_code(doubts), error)
+    let found = CompareResult { gate: worst.map(|(gate, _)| gate), ..found };
+    CommandResult::new(Some(ResultDetails::Compare(Box::new(found))), one_of_each_code(doubts), error)
 }
 
-fn unmet(found: &CompareConclusion) -> Option<Problem> {
-    let meets_no_load = |candidate: &Candidate| candidate.ratio.is_some() && candidate.side.capacity.is_none();
-    (found.baseline.capacity.is_none() && found.candidates.iter().all(meets_no_load))
-        .then(|| ProblemCode::NoLoadMeetsSlo.because(format!("no load meets {} on any of the deployments", found.slo)))
+fn unmet(found: &CompareResult) -> Option<CommandError> {
+    let meets_no_load = |candidate: &CandidateResult| candidate.ratio.is_some() && candidate.side.capacity.is_none();
+    (found.baseline.capacity.is_none() && found.candidates.iter().all(meets_no_load)).then(|| {
+        ErrorCode::NoLoadMeetsSlo.with_message(format!("no load meets {} on any of the deployments", found.slo))
+    })
 }
 
-fn gate_error(gate: Gate, candidate: &Candidate) -> Option<Problem> {
+fn gate_error(gate: Gate, candidate: &CandidateResult) -> Option<CommandError> {
     let (name, allowed) = (&candidate.side.name, gate.max_regression.0);
     let is_capped = candidate.side.capacity.is_some_and(|capacity| capacity.limited_by != LimitedBy::Server);
     let reason = match candidate.ratio {
@@ -35,9 +36,9 @@ fn gate_error(gate: Gate, candidate: &Candidate) -> Option<Problem> {
     match gate.result {
         GateResult::Passed => None,
         GateResult::Regression => Some(
-            ProblemCode::Regression.because(format!("{name} loses more than {allowed} of the baseline's capacity")),
+            ErrorCode::Regression.with_message(format!("{name} loses more than {allowed} of the baseline's capacity")),
         ),
-        GateResult::Undecided => Some(ProblemCode::Undecided.because(format!(
+        GateResult::Undecided => Some(ErrorCode::Undecided.with_message(format!(
             "cannot tell whether {name} loses more than {allowed} of the baseline's capacity: {reason}"
         ))),
     }
@@ -46,16 +47,16 @@ fn gate_error(gate: Gate, candidate: &Candidate) -> Option<Problem> {
 #[cfg(test)]
 mod tests {
     use corewise_model::load::Load;
-    use corewise_model::results::compare::Side;
+    use corewise_model::results::compare::ComparedSide;
     use corewise_model::slo::Slo;
 
     use super::*;
 
     #[test]
     fn each_unsteady_candidate_keeps_its_doubt() {
-        let baseline = Side { name: "old".to_owned(), capacity: None };
+        let baseline = ComparedSide { name: "old".to_owned(), capacity: None };
         let found =
-            CompareConclusion { slo: Slo::errors_only(), baseline, candidates: Vec::new(), pairs: None, gate: None };
+            CompareResult { slo: Slo::errors_only(), baseline, candidates: Vec::new(), pairs: None, gate: None };
         let doubts = ["a", "b", "a"].map(|name| Doubt::unsteady(name, Load::OneOfEach));
         let kept = answer(found, doubts.to_vec(), None).doubts;
         assert_eq!(Vec::from_iter(kept.iter().map(|doubt| doubt.subject.as_deref())), [Some("a"), Some("b")]);

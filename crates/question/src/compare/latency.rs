@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::compare::{LatencyComparison, Within};
+use corewise_model::results::compare::{LatencyComparison, WithinLimit};
 use corewise_model::results::{Interval, Latencies};
-use corewise_model::slo::{Slo, Statistic, Test};
+use corewise_model::slo::{Slo, SloCondition, Statistic};
 use corewise_model::tally::Tally;
 use corewise_model::units::Share;
-use corewise_stats::paired::Mean;
+use corewise_stats::paired::MeanEstimate;
 
 use super::rounds::exponential;
 
@@ -37,10 +37,10 @@ impl LatencySamples<'_> {
         (!ratios.is_empty()).then_some(LatencyComparison { load, baseline_ms, candidate_ms, ratios, within })
     }
 
-    fn within(&self, slo: &Slo) -> Option<Within> {
-        let (class, threshold) = slo.clauses.iter().find_map(|clause| match clause.test {
-            Test::Latency(_, limit) => Some((clause.class.clone(), limit)),
-            Test::Errors(_) => None,
+    fn within(&self, slo: &Slo) -> Option<WithinLimit> {
+        let (class, threshold) = slo.clauses.iter().find_map(|clause| match clause.condition {
+            SloCondition::Latency(_, limit) => Some((clause.class.clone(), limit)),
+            SloCondition::Errors(_) => None,
         })?;
         let counts = |tally: &Tally| ((tally.scheduled() - tally.misses(threshold.0)) as f64, tally.scheduled() as f64);
         let tallies = self.tallies(class.as_deref());
@@ -49,7 +49,7 @@ impl LatencySamples<'_> {
         let ratio =
             self.ratio(&tallies, |tally| Some(counts(tally)).map(|(good, all)| Share::of(good.max(0.5), all).0))?;
         let [baseline, candidate] = [baseline, candidate].map(|(good, all)| Share::of(good, all));
-        Some(Within { class, threshold, baseline, candidate, ratio })
+        Some(WithinLimit { class, threshold, baseline, candidate, ratio })
     }
 
     fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
@@ -64,14 +64,16 @@ impl LatencySamples<'_> {
         let [under, over] = tallies.each_ref().map(|side| side.iter().map(log).collect::<Option<Vec<_>>>());
         let (under, over) = (under?, over?);
         Some(exponential(match self {
-            Self::Paired(_) => Mean::of_alternating(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?,
-            Self::Unpaired(_) => Mean::of(&over)?.less(Mean::of(&under)?),
+            Self::Paired(_) => {
+                MeanEstimate::of_alternating(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?
+            }
+            Self::Unpaired(_) => MeanEstimate::of(&over)?.minus(MeanEstimate::of(&under)?),
         }))
     }
 }
 
 pub fn blocks(measured: &Measurement, class: Option<&str>) -> Vec<Tally> {
-    let slices = measured.sliced(class);
+    let slices = measured.batches(class);
     slices.chunks(slices.len().div_ceil(BLOCKS).max(1)).map(Tally::sum).collect()
 }
 

@@ -10,9 +10,9 @@ mod stored;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
-use corewise_model::results::compare::{Candidate, CompareConclusion, Side, Standing, Tolerance};
-use corewise_model::results::tune::Yardstick;
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::compare::{CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, Tolerance};
+use corewise_model::results::tune::EffectMetric;
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::{Clause, Slo};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialSpec};
@@ -23,7 +23,7 @@ use self::driver::{Driver, Stop, finish};
 use self::latency::LatencySamples;
 use self::rounds::{Rounds, Variant};
 use self::runner::TrialRunner;
-pub use self::stored::{Stored, compare_runs};
+pub use self::stored::{NamedRun, compare_runs};
 use crate::{CapacityQuestion, Lab, Question};
 
 /// The rounds that run whatever the budget: one to find the common load, and two for a confidence interval.
@@ -46,23 +46,22 @@ impl Question for CompareQuestion {
         self.drive(&mut Driver::replay(history, self.search.seed), &mut None).err()?.wanted()
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
-        self.answer(Driver::replay(history, self.search.seed)).unwrap_or_else(Answer::from)
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
+        self.answer(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
         self.open(&mut Driver::replay(history, self.search.seed)).ok().map(|runner| vec![runner.slo])
     }
 
-    fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<Answer, Problem> {
+    fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
         self.answer(Driver::live(history, self.search.seed, lab))
     }
 }
 
 impl CompareQuestion {
     /// The expected duration: the budget, or more if the minimum number of rounds does not fit in it.
-    // RENAME: expected_duration
-    pub fn expected(&self) -> Span {
+    pub fn expected_duration(&self) -> Span {
         let budget = self.search.budget.as_secs_f64();
         let runner = TrialRunner::for_estimates(&self.search, self.trial_seconds(budget));
         let steady = (MIN_ROUNDS - 1) as f64 * runner.cost_of_paced();
@@ -87,11 +86,11 @@ impl CompareQuestion {
         let runner = self.open(driver)?;
         self.candidates.iter().try_for_each(|(_, deployment)| driver.probe(deployment).map(drop))?;
         let deployments = self.all().map(|(_, deployment)| deployment.clone());
-        let rounds = progress.insert(Rounds::new(runner, Yardstick::Capacity, deployments).with_latency());
+        let rounds = progress.insert(Rounds::new(runner, EffectMetric::Capacity, deployments).with_latency());
         rounds::repeat(driver, (MIN_ROUNDS, self.search.budget.as_secs_f64()), |driver| rounds.run_round(driver))
     }
 
-    fn answer(&self, mut driver: Driver) -> Result<Answer, Problem> {
+    fn answer(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
         let mut rounds = None;
         let mut end = self.drive(&mut driver, &mut rounds);
         if let Err(Stop::Unusable(unusable)) = &mut end
@@ -100,13 +99,14 @@ impl CompareQuestion {
             unusable.problem.message.insert_str(0, &format!("{name}: "));
         }
         let found = rounds.and_then(|rounds| self.found(&rounds, &driver));
-        finish(found.unwrap_or(Answer::new(None, Vec::new(), None)), end)
+        finish(found.unwrap_or(CommandResult::new(None, Vec::new(), None)), end)
     }
 
-    fn found(&self, rounds: &Rounds, driver: &Driver) -> Option<Answer> {
+    fn found(&self, rounds: &Rounds, driver: &Driver) -> Option<CommandResult> {
         let (base, slo, trials) = (rounds.variants.first()?, &rounds.runner.slo, driver.trials());
         let named = || self.all().map(|(name, _)| name).zip(&rounds.variants);
-        let side = |name: &String, variant: &Variant| Side { name: name.clone(), capacity: rounds.capacity(variant) };
+        let side =
+            |name: &String, variant: &Variant| ComparedSide { name: name.clone(), capacity: rounds.capacity(variant) };
         let candidate = |(name, variant): (&String, &Variant)| {
             let ratio = rounds.ratio(variant, base)?;
             let pairs = base.steady.iter().zip(&variant.steady);
@@ -115,7 +115,7 @@ impl CompareQuestion {
             let load = base.steady.first().map(|&index| trials[index].spec.load);
             let latency = load.and_then(|load| LatencySamples::Paired(measured.collect()).compare(load, slo));
             let side = side(name, variant);
-            Some(Candidate { side, outcome: Standing::against(1.0, ratio), ratio: Some(ratio), latency })
+            Some(CandidateResult { side, outcome: ComparisonOutcome::against(1.0, ratio), ratio: Some(ratio), latency })
         };
         let candidates: Vec<_> = named().skip(1).map(candidate).collect::<Option<_>>()?;
         let bounds: Vec<_> = named().map(|(name, variant)| (name.clone(), rounds.bound(variant))).collect();
@@ -124,13 +124,13 @@ impl CompareQuestion {
         let with_capacity = named().filter(|(_, variant)| rounds.capacity(variant).is_some());
         doubts.extend(with_capacity.filter_map(|(name, variant)| unsteady(name, variant, slo, trials)));
         let threshold = 1.0 - self.max_regression.map_or(0.0, |tolerance| tolerance.0.0);
-        let wide = |candidate: &Candidate| {
+        let wide = |candidate: &CandidateResult| {
             let doubt = rounds::wide(candidate.ratio?, threshold, driver.spent)?;
             Some(if candidates.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };
         doubts.extend(candidates.iter().filter_map(wide));
         let baseline = side(&self.baseline.0, base);
-        let found = CompareConclusion { slo: slo.clone(), baseline, candidates, pairs: Some(rounds.count), gate: None };
+        let found = CompareResult { slo: slo.clone(), baseline, candidates, pairs: Some(rounds.count), gate: None };
         Some(gate::answer(found, doubts, self.max_regression))
     }
 }
@@ -141,8 +141,9 @@ fn unsteady(name: &str, variant: &Variant, slo: &Slo, trials: &[Trial]) -> Optio
     let steady = || variant.steady.iter().map(|&index| &trials[index]);
     let failed = steady().filter(|trial| trial.verdict(slo) == Verdict::Fail).count();
     let breaks = |clause: &Clause| {
-        let tallies = steady().filter_map(Trial::measurement).map(|measured| measured.excused(clause.class.as_deref()));
-        !clause.test.holds(&Tally::sum(&Vec::from_iter(tallies)))
+        let tallies =
+            steady().filter_map(Trial::measurement).map(|measured| measured.lag_corrected(clause.class.as_deref()));
+        !clause.condition.holds(&Tally::sum(&Vec::from_iter(tallies)))
     };
     let load = steady().next()?.spec.load;
     let is_erratic = failed >= 2 && slo.clauses.iter().any(breaks);

@@ -7,12 +7,12 @@
 use std::ops::Range;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::load::{Load, Unit};
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{LimitedBy, ProblemCode};
-use corewise_model::slo::{Clause, Slo, Test};
-use corewise_model::trial::{Purpose, Trial};
-use corewise_model::verdict::{SATURATED, Verdict};
+use corewise_model::results::{ErrorCode, LimitedBy};
+use corewise_model::slo::{Clause, Slo, SloCondition};
+use corewise_model::trial::{Trial, TrialPurpose};
+use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
 use rand::RngExt;
 
 use super::driver::{Driver, Stop};
@@ -73,7 +73,7 @@ impl CapacityReading {
         driver: &mut Driver,
         runner: &TrialRunner,
         deployment: &Deployment,
-        purpose: Purpose,
+        purpose: TrialPurpose,
     ) -> Result<Self, Stop> {
         let index = runner.burst(driver, deployment, purpose)?;
         let (throughput, bound) = match (throughput(&driver.trials()[index]), driver.trials()[index].measurement()) {
@@ -98,15 +98,15 @@ impl CapacityReading {
         driver: &mut Driver,
         runner: &TrialRunner,
         deployment: &Deployment,
-        purpose: Purpose,
+        purpose: TrialPurpose,
         (earlier, step): (&[Self], f64),
     ) -> Result<Self, Stop> {
-        let burst = runner.burst(driver, deployment, Purpose::Saturate)?;
+        let burst = runner.burst(driver, deployment, TrialPurpose::Saturate)?;
         let throughput =
             runner.valid_throughput(&driver.trials()[burst]).or(earlier.last().map(|last| last.throughput));
         let throughput = throughput.unwrap_or(runner.throughput);
         let expected = expected(runner, throughput, earlier);
-        let least = if runner.search.scale.unit == Unit::Users { 1.0 } else { 0.0 };
+        let least = if runner.search.scale.unit == LoadUnit::Users { 1.0 } else { 0.0 };
         let top = runner.search.highest_level();
         let bottom = runner.lightest(runner.level_of(throughput)).max(least).min(top);
         let start = (expected * (step * driver.random.random_range(-0.5..0.5)).exp()).clamp(bottom, top);
@@ -144,7 +144,7 @@ impl CapacityReading {
                     "every trial of {} was invalid because of the load generator's own lag or limits",
                     runner.slo
                 );
-                return Err(Stop::unusable(deployment, ProblemCode::GeneratorLimit.because(cause)));
+                return Err(Stop::unusable(deployment, ErrorCode::GeneratorLimit.with_message(cause)));
             }
         };
         let residual = (!earlier.is_empty()).then(|| (level / expected).ln());
@@ -177,11 +177,11 @@ fn most_delivered(runner: &TrialRunner, trials: &[Trial]) -> f64 {
         Some(measured.achieved().0 / (1.0 + luck))
     };
     match runner.search.scale.unit {
-        Unit::RequestsPerSecond | Unit::Speed => {
+        LoadUnit::RequestsPerSecond | LoadUnit::Speed => {
             runner.level_of(trials.iter().filter_map(proven_rate).fold(0.0, f64::max))
         }
         // These requests wait for one another, so the throughput does not bound the level.
-        Unit::Users | Unit::VisitsPerSecond => f64::INFINITY,
+        LoadUnit::Users | LoadUnit::VisitsPerSecond => f64::INFINITY,
     }
 }
 
@@ -190,7 +190,7 @@ impl GridTrial {
         driver: &mut Driver,
         runner: &TrialRunner,
         deployment: &Deployment,
-        purpose: Purpose,
+        purpose: TrialPurpose,
         (position, level): (i32, f64),
     ) -> Result<Self, Stop> {
         let index = runner.paced(driver, deployment, purpose, level)?;
@@ -206,7 +206,7 @@ impl GridTrial {
 }
 
 fn is_generator_saturated(measured: &Measurement) -> bool {
-    measured.generator_busy().is_some_and(|busy| busy > SATURATED)
+    measured.generator_busy().is_some_and(|busy| busy > GENERATOR_SATURATED)
 }
 
 /// Interpolates the level at which the SLO breaks between a pass and a failure.
@@ -230,10 +230,10 @@ fn interpolate(below: GridTrial, above: GridTrial, trials: &[Trial], slo: &Slo) 
 /// it is informative even in a trial with no misses.
 fn budget_used(clause: &Clause, measured: &Measurement) -> f64 {
     let tally = measured.observed(clause.class.as_deref());
-    let by_count = clause.test.burden(&tally);
-    let latency = match clause.test {
-        Test::Latency(statistic, limit) => statistic.of(&tally).map(|value| value.div_duration_f64(limit.0)),
-        Test::Errors(_) => None,
+    let by_count = clause.condition.budget_used(&tally);
+    let latency = match clause.condition {
+        SloCondition::Latency(statistic, limit) => statistic.of(&tally).map(|value| value.div_duration_f64(limit.0)),
+        SloCondition::Errors(_) => None,
     };
     latency
         .filter(|&latency| (latency > 1.0) == (by_count > 1.0))

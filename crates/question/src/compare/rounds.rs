@@ -5,11 +5,11 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::{Doubt, DoubtCode};
-use corewise_model::results::tune::Yardstick;
+use corewise_model::results::tune::EffectMetric;
 use corewise_model::results::{Capacity, Interval, LimitedBy};
-use corewise_model::trial::{Outcome, Purpose, Trial};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::{Share, Span};
-use corewise_stats::paired::Mean;
+use corewise_stats::paired::MeanEstimate;
 
 use super::driver::{Driver, Stop, Unusable};
 use super::reading::{Bound, CapacityReading, step};
@@ -35,7 +35,7 @@ pub struct Rounds {
     pub runner: TrialRunner,
     /// The first is the baseline that the others are compared with.
     pub variants: Vec<Variant>,
-    pub yardstick: Yardstick,
+    pub yardstick: EffectMetric,
     /// Whether each round after the first also runs all variants under one common load.
     compares_latency: bool,
     /// The number of rounds that all variants have completed.
@@ -78,7 +78,11 @@ pub fn repeat(
 }
 
 impl Rounds {
-    pub fn new(runner: TrialRunner, yardstick: Yardstick, deployments: impl IntoIterator<Item = Deployment>) -> Self {
+    pub fn new(
+        runner: TrialRunner,
+        yardstick: EffectMetric,
+        deployments: impl IntoIterator<Item = Deployment>,
+    ) -> Self {
         let variant = |deployment| Variant { deployment, readings: Vec::new(), steady: Vec::new() };
         let variants = deployments.into_iter().map(variant).collect();
         Self { runner, variants, yardstick, compares_latency: false, count: 0 }
@@ -102,13 +106,16 @@ impl Rounds {
                 continue;
             }
             readings.push(match self.yardstick {
-                Yardstick::Capacity => {
-                    CapacityReading::take(driver, &self.runner, deployment, Purpose::Pair, (readings, step))?
+                EffectMetric::Capacity => {
+                    CapacityReading::take(driver, &self.runner, deployment, TrialPurpose::Pair, (readings, step))?
                 }
-                Yardstick::Throughput => CapacityReading::of_burst(driver, &self.runner, deployment, Purpose::Screen)?,
+                EffectMetric::Throughput => {
+                    CapacityReading::of_burst(driver, &self.runner, deployment, TrialPurpose::Screen)?
+                }
             });
-            at_steady
-                .extend(steady.map(|level| self.runner.paced(driver, deployment, Purpose::Steady, level)).transpose()?);
+            at_steady.extend(
+                steady.map(|level| self.runner.paced(driver, deployment, TrialPurpose::Steady, level)).transpose()?,
+            );
         }
         self.count += 1;
         Ok(())
@@ -131,9 +138,9 @@ impl Rounds {
         step(self.variants.iter().flat_map(|variant| self.readings(variant)))
     }
 
-    fn interval(&self, mean: Mean) -> Interval {
-        let bias = if self.yardstick == Yardstick::Capacity { INTERPOLATION_BIAS * self.step() } else { 0.0 };
-        exponential(Mean { reach: mean.reach.hypot(bias), ..mean })
+    fn interval(&self, mean: MeanEstimate) -> Interval {
+        let bias = if self.yardstick == EffectMetric::Capacity { INTERPOLATION_BIAS * self.step() } else { 0.0 };
+        exponential(MeanEstimate { half_width: mean.half_width.hypot(bias), ..mean })
     }
 
     fn steady_level(&self) -> Option<f64> {
@@ -162,10 +169,10 @@ impl Rounds {
     /// None if no load meets the SLO, or before the second round.
     pub fn capacity(&self, variant: &Variant) -> Option<Capacity> {
         let logs: Vec<_> = self.readings(variant).iter().map(|reading| reading.level.ln()).collect();
-        let (interval, unit) = (self.interval(Mean::of(&logs)?), self.runner.search.scale.unit);
+        let (interval, unit) = (self.interval(MeanEstimate::of(&logs)?), self.runner.search.scale.unit);
         let capacity = match self.bound(variant) {
             Bound::Exact => {
-                let low = interval.low / (1.0 + self.runner.unfilled_queue(interval.level()));
+                let low = interval.low / (1.0 + self.runner.unfilled_queue(interval.estimate_or_low()));
                 Capacity::new(Interval { low, ..interval }, unit, LimitedBy::Server)
             }
             Bound::AtLeast(limited_by) => {
@@ -174,7 +181,7 @@ impl Rounds {
             Bound::AtMost => return None,
         };
         let sum = |term: fn(&CapacityReading) -> f64| self.readings(variant).iter().map(term).sum::<f64>();
-        let rate = capacity.interval.level() * sum(|reading| reading.rate) / sum(|reading| reading.level);
+        let rate = capacity.interval.estimate_or_low() * sum(|reading| reading.rate) / sum(|reading| reading.level);
         Some(capacity.with_traffic(Some(rate), self.runner.search.scale.think_time))
     }
 
@@ -183,7 +190,7 @@ impl Rounds {
     pub fn ratio(&self, variant: &Variant, base: &Variant) -> Option<Interval> {
         let pairs = self.readings(variant).iter().zip(self.readings(base));
         let logs: Vec<_> = pairs.map(|(over, under)| (over.level / under.level).ln()).collect();
-        let Interval { estimate, low, high } = self.interval(Mean::of_alternating(&logs)?);
+        let Interval { estimate, low, high } = self.interval(MeanEstimate::of_alternating(&logs)?);
         if std::ptr::eq(variant, base) {
             return Some(Interval::exactly(1.0));
         }
@@ -201,7 +208,7 @@ impl Rounds {
     pub fn throughput_ratio(&self, variant: &Variant, base: &Variant) -> Option<f64> {
         let pairs = self.readings(variant).iter().zip(self.readings(base));
         let logs: Vec<_> = pairs.map(|(over, under)| (over.throughput / under.throughput).ln()).collect();
-        Mean::of_alternating(&logs).map(|mean| mean.value.exp())
+        MeanEstimate::of_alternating(&logs).map(|mean| mean.value.exp())
     }
 
     /// The doubts about the first `names.len()` variants, each prefixed with its name. A doubt that all share has no
@@ -224,7 +231,7 @@ impl Rounds {
         let raised: Vec<_> = own.map(|trial| (trial, doubts_of(trial, slos))).collect();
         let counts = |(trial, doubt): &(&Trial, &Doubt)| {
             let sharing = raised.iter().filter(|(_, doubts)| doubts.iter().any(|other| other.code == doubt.code));
-            matches!(trial.outcome, Outcome::Crashed(_))
+            matches!(trial.outcome, TrialOutcome::Crashed(_))
                 || (doubt.code != DoubtCode::QUEUE_GREW && 2 * sharing.count() >= raised.len())
         };
         let all = raised.iter().flat_map(|(trial, doubts)| doubts.iter().map(move |doubt| (*trial, doubt)));
@@ -252,7 +259,7 @@ pub fn capped(bounds: &[(String, Bound)]) -> Vec<Doubt> {
 }
 
 /// Converts a mean of logs to an interval on the original scale.
-pub fn exponential(Mean { value, reach }: Mean) -> Interval {
+pub fn exponential(MeanEstimate { value, half_width: reach }: MeanEstimate) -> Interval {
     Interval { estimate: Some(value), low: value - reach, high: Some(value + reach) }.map(f64::exp)
 }
 

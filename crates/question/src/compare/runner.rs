@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::finding::Code;
-use corewise_model::load::{Load, Scale, Unit};
+use corewise_model::finding::FindingCode;
+use corewise_model::load::{Load, LoadScale, LoadUnit};
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_model::slo::{Goal, Slo, Test};
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::slo::{Slo, SloCondition, SloSpec};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_model::verdict::Verdict;
 
@@ -46,7 +46,7 @@ pub struct TrialRunner {
     /// The throughput to assume for a server until it has shown its own, in requests per second.
     pub throughput: f64,
     /// The baseline's bottleneck.
-    pub bottleneck: Option<Code>,
+    pub bottleneck: Option<FindingCode>,
     cpus: usize,
     seconds: f64,
     latency: f64,
@@ -72,7 +72,7 @@ impl TrialRunner {
         let slo = loop {
             let resolved = opening.slos(&own).and_then(|slos| slos.into_iter().next());
             match (resolved, opening.next(&own)) {
-                (Some(slo), _) if own.iter().any(|trial| trial.spec.purpose == Purpose::Saturate) => break slo,
+                (Some(slo), _) if own.iter().any(|trial| trial.spec.purpose == TrialPurpose::Saturate) => break slo,
                 (_, Some(spec)) => {
                     let index = driver.run(TrialSpec { deployment: baseline.clone(), ..spec })?;
                     own.push(driver.trials()[index].clone());
@@ -81,9 +81,9 @@ impl TrialRunner {
             }
         };
         let latency = probe::latency(&own);
-        let burst = own.iter().find(|trial| trial.spec.purpose == Purpose::Saturate);
+        let burst = own.iter().find(|trial| trial.spec.purpose == TrialPurpose::Saturate);
         let mut runner = Self {
-            search: CapacityQuestion { goals: vec![Goal::from(&slo)], ..search.clone() },
+            search: CapacityQuestion { goals: vec![SloSpec::from(&slo)], ..search.clone() },
             slo,
             throughput: 0.5 / latency,
             bottleneck: diagnosis::top_finding(burst.as_slice(), None).map(|finding| finding.code),
@@ -94,7 +94,7 @@ impl TrialRunner {
         };
         let shown = match burst.and_then(|burst| runner.valid_throughput(burst)) {
             None => runner
-                .burst(driver, baseline, Purpose::Saturate)
+                .burst(driver, baseline, TrialPurpose::Saturate)
                 .map(|index| runner.valid_throughput(&driver.trials()[index]))?,
             shown => shown,
         };
@@ -113,12 +113,12 @@ impl TrialRunner {
     }
 
     /// A copy for estimating durations under another workload.
-    pub fn with_scale(&self, scale: Scale) -> Self {
+    pub fn with_scale(&self, scale: LoadScale) -> Self {
         Self { search: CapacityQuestion { scale, ..self.search.clone() }, ..self.clone() }
     }
 
     /// Runs a burst that saturates a server, and warms it if it has just started. Returns the trial's index.
-    pub fn burst(&self, driver: &mut Driver, deployment: &Deployment, purpose: Purpose) -> Result<usize, Stop> {
+    pub fn burst(&self, driver: &mut Driver, deployment: &Deployment, purpose: TrialPurpose) -> Result<usize, Stop> {
         let load = match self.search.max_rate {
             // Nothing bounds the rate of a closed loop.
             Some(_) => self.search.load_at(self.level_of(self.throughput).min(self.search.highest_level())),
@@ -149,11 +149,11 @@ impl TrialRunner {
         &self,
         driver: &mut Driver,
         deployment: &Deployment,
-        purpose: Purpose,
+        purpose: TrialPurpose,
         level: f64,
     ) -> Result<usize, Stop> {
         let [settling, seconds] = self.paced_lengths();
-        let is_cold = driver.trials().last().is_some_and(|last| matches!(last.outcome, Outcome::Crashed(_)));
+        let is_cold = driver.trials().last().is_some_and(|last| matches!(last.outcome, TrialOutcome::Crashed(_)));
         let warmup = if is_cold { settling.max(self.burst_lengths()[0]) } else { settling };
         self.run(driver, deployment, purpose, self.search.load_at(level), [warmup, seconds])
     }
@@ -162,7 +162,7 @@ impl TrialRunner {
         &self,
         driver: &mut Driver,
         deployment: &Deployment,
-        purpose: Purpose,
+        purpose: TrialPurpose,
         load: Load,
         lengths: [f64; 2],
     ) -> Result<usize, Stop> {
@@ -184,7 +184,7 @@ impl TrialRunner {
 
     fn paced_lengths(&self) -> [f64; 2] {
         // As in a capacity search, a queue of users with think times gets two cycles to fill.
-        let cycle = self.search.scale.cycle.as_secs_f64();
+        let cycle = self.search.scale.think_cycle.as_secs_f64();
         let seconds = self.length().max(0.6 * cycle).max(10.0 * self.latency);
         [(seconds / 10.0).max(2.0 * self.latency).max(2.0 * cycle), seconds]
     }
@@ -227,7 +227,7 @@ impl TrialRunner {
         let wait = TYPICAL_WAIT_SHARE * self.tightest_limit().as_secs_f64();
         self.level_of(throughput)
             * match self.search.scale.unit {
-                Unit::Users => 1.0 + (wait / self.search.period()).min(MAX_WAIT_CYCLES),
+                LoadUnit::Users => 1.0 + (wait / self.search.period()).min(MAX_WAIT_CYCLES),
                 _ => OPEN_LOOP_SHARE,
             }
     }
@@ -236,16 +236,16 @@ impl TrialRunner {
     pub fn unfilled_queue(&self, level: f64) -> f64 {
         match self.search.scale {
             // The warm-up fills the queue of virtual users.
-            Scale { unit: Unit::Users, .. } => 0.0,
+            LoadScale { unit: LoadUnit::Users, .. } => 0.0,
             scale => unfilled_queue(self.tightest_limit(), level * scale.requests_per_level, self.paced_lengths()[1]),
         }
     }
 
     /// The SLO's lowest latency limit, or zero if it has none.
     fn tightest_limit(&self) -> Duration {
-        let limits = self.slo.clauses.iter().filter_map(|clause| match clause.test {
-            Test::Latency(_, limit) => Some(*limit),
-            Test::Errors(_) => None,
+        let limits = self.slo.clauses.iter().filter_map(|clause| match clause.condition {
+            SloCondition::Latency(_, limit) => Some(*limit),
+            SloCondition::Errors(_) => None,
         });
         limits.min().unwrap_or_default()
     }
@@ -256,8 +256,8 @@ impl TrialRunner {
     }
 }
 
-fn unresolved() -> Problem {
-    ProblemCode::ProbeFailed.because("the baseline gave no responses to resolve the relative limits from")
+fn unresolved() -> CommandError {
+    ErrorCode::ProbeFailed.with_message("the baseline gave no responses to resolve the relative limits from")
 }
 
 /// The successful responses per second, if there were any.

@@ -1,12 +1,14 @@
 //! Compares stored runs from their trials, all judged by the baseline's SLO limits.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::load::{Scale, Unit};
-use corewise_model::results::compare::{Candidate, CompareConclusion, LatencyComparison, Side, Standing, Tolerance};
-use corewise_model::results::{Answer, Capacity, Conclusion, Interval, Problem, ProblemCode};
-use corewise_model::run::{Facts, Run};
-use corewise_model::slo::{Goal, Slo};
-use corewise_model::trial::{Purpose, Trial, took};
+use corewise_model::load::{LoadScale, LoadUnit};
+use corewise_model::results::compare::{
+    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, LatencyComparison, Tolerance,
+};
+use corewise_model::results::{Capacity, CommandError, CommandResult, ErrorCode, Interval, ResultDetails};
+use corewise_model::run::{RunMetadata, StoredRun};
+use corewise_model::slo::{Slo, SloSpec};
+use corewise_model::trial::{Trial, TrialPurpose, total_time};
 use corewise_model::units::{Rate, Span, counted};
 
 use super::gate;
@@ -17,17 +19,16 @@ use crate::{CapacityQuestion, Question, doubts_of};
 const SAME_LOAD_TOLERANCE: f64 = 0.05;
 
 /// A stored run of one deployment.
-// RENAME: NamedRun
-pub struct Stored {
+pub struct NamedRun {
     pub name: String,
-    pub run: Run,
+    pub run: StoredRun,
     /// The `--max-rate` of its study.
     pub max_rate: Option<Rate>,
 }
 
 /// A run evaluated under one SLO.
 struct EvaluatedRun<'a> {
-    stored: &'a Stored,
+    stored: &'a NamedRun,
     /// The capacity that its search found, if any. The outer none is for a run at one given load.
     search: Option<Option<Capacity>>,
     /// The lightest load that was tried, if no load meets the SLO.
@@ -37,26 +38,26 @@ struct EvaluatedRun<'a> {
 
 /// `goal` replaces the SLO that the baseline's run had. All runs must be of the same workload.
 pub fn compare_runs(
-    baseline: &Stored,
-    others: &[Stored],
-    goal: Option<&Goal>,
+    baseline: &NamedRun,
+    others: &[NamedRun],
+    goal: Option<&SloSpec>,
     max_regression: Option<Tolerance>,
-) -> Result<Answer, Problem> {
+) -> Result<CommandResult, CommandError> {
     let slo = baseline.thresholds(goal)?;
     let base = baseline.evaluate(&slo)?;
     let others = others.iter().map(|stored| stored.evaluate(&slo)).collect::<Result<Vec<_>, _>>()?;
     let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
     let apart = others.iter().flat_map(|other| {
-        let doubts = differences(&baseline.run.facts, &other.stored.run.facts);
+        let doubts = differences(&baseline.run.metadata, &other.stored.run.metadata);
         doubts.map(|doubt| if others.len() > 1 { doubt.within(&other.stored.name) } else { doubt })
     });
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
-    let found = CompareConclusion { slo, baseline: base.side(), candidates, pairs: None, gate: None };
+    let found = CompareResult { slo, baseline: base.side(), candidates, pairs: None, gate: None };
     Ok(gate::answer(found, doubts, max_regression))
 }
 
-fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = Doubt> + use<> {
+fn differences(baseline: &RunMetadata, other: &RunMetadata) -> impl Iterator<Item = Doubt> + use<> {
     let [one, another] = [baseline, other].map(|facts| {
         let hosts = facts.hosts.iter().map(|host| {
             let model = host.cpu_model.as_deref().unwrap_or("an unknown processor");
@@ -69,16 +70,16 @@ fn differences(baseline: &Facts, other: &Facts) -> impl Iterator<Item = Doubt> +
     hosts.into_iter().chain((!apart.is_zero()).then_some(Doubt::different_times(apart)))
 }
 
-impl Stored {
-    fn input_error(&self, cause: impl std::fmt::Display) -> Problem {
-        ProblemCode::BadInput.because(format!("{}: {cause}", self.name))
+impl NamedRun {
+    fn input_error(&self, cause: impl std::fmt::Display) -> CommandError {
+        ErrorCode::BadInput.with_message(format!("{}: {cause}", self.name))
     }
 
-    fn thresholds(&self, goal: Option<&Goal>) -> Result<Slo, Problem> {
-        let slo = match (goal, self.run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref())) {
+    fn thresholds(&self, goal: Option<&SloSpec>) -> Result<Slo, CommandError> {
+        let slo = match (goal, self.run.result.as_ref().and_then(|answer| answer.details.as_ref())) {
             (Some(goal), _) => self.question(goal.clone()).slos(&self.run.trials).and_then(|mut slos| slos.pop()),
-            (_, Some(Conclusion::Capacity(found))) => found.objectives.first().map(|first| first.slo.clone()),
-            (_, Some(Conclusion::Load(found))) => found.objectives.first().map(|first| first.slo.clone()),
+            (_, Some(ResultDetails::Capacity(found))) => found.objectives.first().map(|first| first.slo.clone()),
+            (_, Some(ResultDetails::Load(found))) => found.objectives.first().map(|first| first.slo.clone()),
             (_, Some(_)) => Some(Slo::errors_only()),
             (_, None) => None,
         };
@@ -86,36 +87,44 @@ impl Stored {
     }
 
     /// Reconstructs the run's search, with another SLO. The trials tell how many requests a level of load produced.
-    fn question(&self, goal: Goal) -> CapacityQuestion {
-        let think_time = match self.run.answer.as_ref().and_then(|answer| answer.conclusion.as_ref()) {
-            Some(Conclusion::Capacity(search)) => search.capacity.and_then(|capacity| capacity.traffic?.think_time),
+    fn question(&self, goal: SloSpec) -> CapacityQuestion {
+        let think_time = match self.run.result.as_ref().and_then(|answer| answer.details.as_ref()) {
+            Some(ResultDetails::Capacity(search)) => search.capacity.and_then(|capacity| capacity.traffic?.think_time),
             _ => None,
         };
         let scale = |trial: &Trial| {
-            let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == Purpose::Light)?;
+            let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == TrialPurpose::Light)?;
             let requests_per_level = Some(trial.measurement()?.offered().0 / level).filter(|&rate| rate > 0.0)?;
             // Older runs did not record the cycle, but warmed up for two of them.
             let cycle = trial.spec.think_cycle.unwrap_or(Span(*trial.spec.warmup / 2));
-            (unit != Unit::RequestsPerSecond).then_some(Scale { unit, requests_per_level, cycle, think_time })
+            (unit != LoadUnit::RequestsPerSecond).then_some(LoadScale {
+                unit,
+                requests_per_level,
+                think_cycle: cycle,
+                think_time,
+            })
         };
         CapacityQuestion {
             goals: vec![goal],
-            budget: took(&self.run.trials),
+            budget: total_time(&self.run.trials),
             max_rate: self.max_rate,
             connection_cap: None,
             warmup: None,
             seed: 0,
-            scale: self.run.trials.iter().find_map(scale).unwrap_or(Scale::REQUESTS),
+            scale: self.run.trials.iter().find_map(scale).unwrap_or(LoadScale::REQUESTS),
             expected: None,
         }
     }
 
     /// The trials at a load that the user gave. The replay of a sample has one for each window.
     fn given(&self) -> impl Iterator<Item = &Trial> {
-        self.run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given && trial.measurement().is_some())
+        self.run
+            .trials
+            .iter()
+            .filter(|trial| trial.spec.purpose == TrialPurpose::Given && trial.measurement().is_some())
     }
 
-    fn evaluate(&self, slo: &Slo) -> Result<EvaluatedRun<'_>, Problem> {
+    fn evaluate(&self, slo: &Slo) -> Result<EvaluatedRun<'_>, CommandError> {
         let named = |doubt: Doubt| doubt.within(&self.name);
         let mut classes = slo.clauses.iter().filter_map(|clause| clause.class.as_ref());
         let known = || self.run.trials.iter().filter_map(Trial::measurement).flat_map(|measured| &measured.classes);
@@ -127,10 +136,11 @@ impl Stored {
                 self.given().flat_map(|trial| doubts_of(trial, std::slice::from_ref(slo))).map(named).collect();
             return Ok(EvaluatedRun { stored: self, search: None, lightest: None, doubts });
         }
-        let Answer { conclusion, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
+        let CommandResult { details: conclusion, doubts, error, .. } =
+            self.question(slo.into()).conclude(&self.run.trials);
         let capacity = match (conclusion, error) {
-            (_, Some(problem)) if problem.code != ProblemCode::NoLoadMeetsSlo => return Err(self.input_error(problem)),
-            (Some(Conclusion::Capacity(found)), _) => found.capacity,
+            (_, Some(problem)) if problem.code != ErrorCode::NoLoadMeetsSlo => return Err(self.input_error(problem)),
+            (Some(ResultDetails::Capacity(found)), _) => found.capacity,
             _ => None,
         };
         let levels = self.run.trials.iter().filter_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
@@ -145,16 +155,16 @@ impl Stored {
 }
 
 impl EvaluatedRun<'_> {
-    fn side(&self) -> Side {
-        Side { name: self.stored.name.clone(), capacity: self.search.flatten() }
+    fn side(&self) -> ComparedSide {
+        ComparedSide { name: self.stored.name.clone(), capacity: self.search.flatten() }
     }
 
-    fn against(&self, base: &Self, slo: &Slo) -> Result<Candidate, Problem> {
+    fn against(&self, base: &Self, slo: &Slo) -> Result<CandidateResult, CommandError> {
         let latency = self.latency(base, slo);
         let (ratio, outcome) = match (self.search, base.search, &latency) {
             (Some(_), Some(_), _) => {
                 let ratio = quotient(self.interval(), base.interval());
-                (Some(ratio), Standing::against(1.0, ratio))
+                (Some(ratio), ComparisonOutcome::against(1.0, ratio))
             }
             (None, None, Some(latency)) => (None, self.by_latency(base, latency)),
             (None, None, None) => {
@@ -168,7 +178,7 @@ impl EvaluatedRun<'_> {
                     .input_error("a capacity search cannot be compared with a run at one given load"));
             }
         };
-        Ok(Candidate { side: self.side(), outcome, ratio, latency })
+        Ok(CandidateResult { side: self.side(), outcome, ratio, latency })
     }
 
     fn interval(&self) -> Interval {
@@ -177,22 +187,22 @@ impl EvaluatedRun<'_> {
     }
 
     /// Ranks by mean latency. Fast responses do not count for a server that also fails requests.
-    fn by_latency(&self, base: &Self, latency: &LatencyComparison) -> Standing {
+    fn by_latency(&self, base: &Self, latency: &LatencyComparison) -> ComparisonOutcome {
         let is_sound = |evaluated: &Self| {
             let mut measured = evaluated.stored.given().filter_map(Trial::measurement);
             measured.all(|measured| measured.broken(&Slo::errors_only()).is_empty())
         };
-        match latency.ratios.get("mean").map(|&ratio| Standing::against(1.0, ratio)) {
-            Some(Standing::Worse) if is_sound(self) => Standing::Better,
-            Some(Standing::Better) if is_sound(base) => Standing::Worse,
-            _ => Standing::Undecided,
+        match latency.ratios.get("mean").map(|&ratio| ComparisonOutcome::against(1.0, ratio)) {
+            Some(ComparisonOutcome::Worse) if is_sound(self) => ComparisonOutcome::Better,
+            Some(ComparisonOutcome::Better) if is_sound(base) => ComparisonOutcome::Worse,
+            _ => ComparisonOutcome::Undecided,
         }
     }
 
     /// Compares latency window by window, or else at the highest load that both runs had.
     fn latency(&self, base: &Self, slo: &Slo) -> Option<LatencyComparison> {
         if let Some(second) = [self, base].iter().find_map(|evaluated| evaluated.stored.given().nth(1)) {
-            let place = |trial: &Trial| (trial.spec.stretch, trial.spec.load);
+            let place = |trial: &Trial| (trial.spec.segment, trial.spec.load);
             let pair = |one: &Trial| self.stored.given().find(|other| place(other) == place(one))?.measurement();
             let pairs = base.stored.given().filter_map(|one| Some([one.measurement()?, pair(one)?]));
             return LatencySamples::Paired(pairs.collect()).compare(second.spec.load, slo);
@@ -200,7 +210,9 @@ impl EvaluatedRun<'_> {
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let lower = self.interval().low.min(base.interval().low);
         let alike = |(one, other): &(&Trial, &Trial)| match (one.spec.purpose, other.spec.purpose) {
-            (Purpose::Probe | Purpose::Saturate, _) | (_, Purpose::Probe | Purpose::Saturate) => false,
+            (TrialPurpose::Probe | TrialPurpose::Saturate, _) | (_, TrialPurpose::Probe | TrialPurpose::Saturate) => {
+                false
+            }
             _ => {
                 one.spec.load == other.spec.load
                     || (level(one) - level(other)).abs() < SAME_LOAD_TOLERANCE * (lower - level(one))
@@ -215,7 +227,7 @@ impl EvaluatedRun<'_> {
 
 /// The ratio of two intervals, with an open end where one of them is only a bound.
 fn quotient(over: Interval, under: Interval) -> Interval {
-    over.over(under).filter(|ratio| ratio.estimate.is_some()).unwrap_or(Interval {
+    over.ratio_to(under).filter(|ratio| ratio.estimate.is_some()).unwrap_or(Interval {
         estimate: None,
         low: under.high.map_or(0.0, |most| over.low / most),
         high: over.high.filter(|_| under.low > 0.0).map(|most| most / under.low),

@@ -1,6 +1,6 @@
 //! The parts of a remedy that depend on the target. A remedy names only flags that the target accepts.
 
-use corewise_model::controls::{Adjustable, Controls};
+use corewise_model::controls::{NumericSetting, ServerControls};
 
 use super::view::{TierView, TrialView};
 
@@ -14,7 +14,7 @@ pub fn flag_hint(flags: Option<impl std::fmt::Display>) -> String {
 
 impl TrialView<'_> {
     /// ` (flags)` if corewise started the server and it `accepts` them, or an empty string.
-    pub fn hint_if_accepted(&self, accepts: fn(&Controls) -> bool, flags: &str) -> String {
+    pub fn hint_if_accepted(&self, accepts: fn(&ServerControls) -> bool, flags: &str) -> String {
         flag_hint(self.controls.is_some_and(accepts).then_some(flags))
     }
 
@@ -51,7 +51,7 @@ impl TrialView<'_> {
         setting.raised_to(wanted.div_ceil(setting.value.max(processes as u64).max(1)))
     }
 
-    fn pool_settings(&self, tier: &TierView) -> &[Adjustable] {
+    fn pool_settings(&self, tier: &TierView) -> &[NumericSetting] {
         self.controls.and_then(|controls| controls.pools.get(tier.name)).map_or(&[], Vec::as_slice)
     }
 }

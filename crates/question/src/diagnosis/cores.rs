@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use corewise_model::cpus::CpuList;
-use corewise_model::finding::{Code, Finding};
-use corewise_model::telemetry::Worker;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::telemetry::ThreadStats;
 use corewise_model::units::{Share, readable_number};
 
 use super::advice::flag_hint;
@@ -39,7 +39,7 @@ fn interrupts_on(view: &TrialView, host: HostView) -> Option<Finding> {
     let nic = &max_by_value(queues(hot.id), |queue| queue.interrupts.mean)?.nic;
     let rate = readable_number(queues(hot.id).map(|queue| queue.interrupts.mean).sum());
     (stands_out && hot.busy() >= view.full_threshold() && !rest.is_empty() && others < view.full_threshold()).then(|| {
-        Code::Interrupts.finding(
+        FindingCode::Interrupts.finding(
             format!(
                 "Interrupts on one core are the bottleneck: CPU {}{} spent {share} of its time on them ({rate} per second from {nic}), while the server's other CPUs were {others} busy.",
                 hot.id, view.on_host(host)
@@ -60,7 +60,7 @@ pub fn saturated_tier(view: &TrialView) -> Option<Finding> {
     let tier = max_by_value(view.tiers.iter().filter(fills), |tier| tier.used)?;
     let (name, cpus, share) = (tier.name, tier.cpus, clamped(Share::of(tier.used, tier.cpus.len() as f64).0));
     let of_all = Share::of(tier.used, view.tiers.iter().map(|tier| tier.used).sum());
-    Some(Code::SaturatedTier.finding(
+    Some(FindingCode::SaturatedTier.finding(
         format!("The {name} tier is the bottleneck: it used {share} of CPU {cpus}{} at {}, which is {of_all} of all tiers' CPU time.", view.on_host(tier.host), view.describe_rate()),
         format!("Give the {name} tier more CPUs or instances, or make each request use it less."),
     ))
@@ -78,7 +78,7 @@ pub fn uneven_replicas(view: &TrialView) -> Option<Finding> {
         all.iter().filter(|one| one.busy >= individual_threshold(view)).filter_map(|one| Some((one, others(one)?)));
     let (busiest, idlest) = max_by_value(pairs, |(one, other)| one.busy.0 - other.busy.0)?;
     (busiest.busy.0 - idlest.busy.0 >= MIN_REPLICA_GAP).then(|| {
-        Code::UnevenReplicas.finding(
+        FindingCode::UnevenReplicas.finding(
             format!(
                 "Uneven replicas are the bottleneck: the one on {} was {} busy at {}, and the one on {} only {}.",
                 busiest.place,
@@ -118,16 +118,16 @@ pub fn busy_workers(view: &TrialView) -> Option<Finding> {
         let (threads, usage) = (tier.threads?, view.usage_of(tier));
         // Interrupt time that is charged to no process also came out of the workers' time.
         let with_interrupts = usage.server.0 / (usage.server.0 - usage.uncharged.0).max(usage.server.0 / 2.0);
-        let demand = |worker: &Worker| Share((worker.demand().0 * with_interrupts).min(1.0));
-        let is_busy = |worker: &&Worker| demand(worker) >= individual_threshold(view);
-        let (busy, rest): (Vec<&Worker>, Vec<_>) = threads.workers.iter().partition(is_busy);
+        let demand = |worker: &ThreadStats| Share((worker.demand().0 * with_interrupts).min(1.0));
+        let is_busy = |worker: &&ThreadStats| demand(worker) >= individual_threshold(view);
+        let (busy, rest): (Vec<&ThreadStats>, Vec<_>) = threads.workers.iter().partition(is_busy);
         // With as many saturated workers as CPUs, the cause is their placement on too few of those CPUs.
         let first = busy.first().filter(|_| busy.len() < tier.cpus.len())?;
         let (of, rate, used) = (view.tier_label(tier), view.describe_rate(), view.server_on(tier.host)?.describe());
         let more = flag_hint(view.worker_for_each_cpu(tier, threads.working));
         if busy.len() > 1 && busy.len() >= threads.working {
             let message = format!("The worker pool is the bottleneck: all {} workers of {of} were saturated at {rate}, while {used}.", busy.len());
-            return Some(Code::PoolTooSmall.finding(message, format!("Run a worker for each of the {} CPUs{more}.", tier.cpus.len())));
+            return Some(FindingCode::PoolTooSmall.finding(message, format!("Run a worker for each of the {} CPUs{more}.", tier.cpus.len())));
         }
         let idlest = rest.get(tier.cpus.len() - busy.len() - 1).map_or(Share(0.0), |worker| demand(worker));
         let (name, thread, most) = (&first.name, first.thread, demand(first));
@@ -135,7 +135,7 @@ pub fn busy_workers(view: &TrialView) -> Option<Finding> {
             1 if busy.len() == 1 => format!("the next busiest only {idlest}"),
             _ => format!("the least loaded of the top {} only {idlest}", tier.cpus.len()),
         };
-        Some(Code::UnevenWorkers.finding(
+        Some(FindingCode::UnevenWorkers.finding(
             format!("Uneven workers are the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
             format!(
                 "Run a worker for each core{more}, and spread the connections over them with SO_REUSEPORT{}.",
@@ -157,7 +157,7 @@ pub fn cpu_bound(view: &TrialView) -> Option<Finding> {
         view.measured.cpu_per_request().map(|cost| format!(", {} per request", seconds(cost))).unwrap_or_default();
     let share = Share::of(view.instances(tier).map(|copy| copy.used).sum(), all);
     let split = view.has_several_tiers().then(|| format!(", {share} of it in the {name} tier"));
-    Some(Code::CpuBound.finding(
+    Some(FindingCode::CpuBound.finding(
         format!("CPU time is the bottleneck: {used} at {}{cost}{}.", view.describe_rate(), split.unwrap_or_default()),
         "Make requests cheaper, or add cores.",
     ))

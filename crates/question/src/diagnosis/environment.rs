@@ -1,10 +1,10 @@
 //! Bottlenecks outside the server: the load generator, a CPU quota, the network, the disk and other programs.
 
-use corewise_model::finding::{Code, Finding};
-use corewise_model::measurement::GeneratorUse;
-use corewise_model::telemetry::{Nic, State};
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::measurement::EventLoopStats;
+use corewise_model::telemetry::{NicSeries, ThreadState};
 use corewise_model::units::{Share, readable_number};
-use corewise_model::verdict::SATURATED;
+use corewise_model::verdict::GENERATOR_SATURATED;
 
 use super::view::{TierView, TrialView, clamped, known, max_by_value};
 
@@ -31,7 +31,7 @@ pub fn competing_generator(view: &TrialView) -> Option<Finding> {
     let full = view.tiers.iter().filter(|tier| view.is_full(tier)).filter_map(|tier| view.server_on(tier.host));
     let server = max_by_value(full, |server| server.generator.0)
         .filter(|it| it.generator.0 > MAX_GENERATOR_CPU_RATIO * it.server.0)?;
-    Some(Code::Generator.finding(
+    Some(FindingCode::Generator.finding(
         format!(
             "The load generator is the bottleneck: it shares the server's cores, so at {} {}.",
             view.describe_rate(),
@@ -45,12 +45,12 @@ pub fn competing_generator(view: &TrialView) -> Option<Finding> {
 }
 
 fn saturated_generator(view: &TrialView) -> Option<Finding> {
-    let demand = |one: &&GeneratorUse| one.busy.0 + one.displaced.value().unwrap_or_default().0;
+    let demand = |one: &&EventLoopStats| one.busy.0 + one.cpu_wait.value().unwrap_or_default().0;
     let busiest = max_by_value(&view.measured.generators, demand)?;
     let (demand, on) = (clamped(demand(&busiest)), view.measured.on_host(&busiest.host));
     let server = view.server().map(|server| format!(", while {}", server.describe())).unwrap_or_default();
-    (demand > SATURATED && !view.is_exhausted()).then(|| {
-        Code::Generator.finding(
+    (demand > GENERATOR_SATURATED && !view.is_exhausted()).then(|| {
+        FindingCode::Generator.finding(
             format!(
                 "The load generator is the bottleneck: its busiest event loop{on} had work {demand} of the time at {}{server}.",
                 view.describe_rate()
@@ -65,7 +65,7 @@ pub fn throttling(view: &TrialView) -> Option<Finding> {
     let (tier, found) = max_by_value(quotas, |(_, found)| found.throttled.mean)?;
     let (share, quota) = (clamped(found.throttled.mean), readable_number(found.quota));
     (share >= MIN_THROTTLED_SHARE).then(|| {
-        Code::Throttling.finding(
+        FindingCode::Throttling.finding(
             format!(
                 "The CPU quota is the bottleneck: {} used up its quota of {quota} CPU and was throttled in {share} of the periods, at {}.",
                 view.tier_label(tier), view.describe_rate()
@@ -83,14 +83,14 @@ pub fn network(view: &TrialView) -> Option<Finding> {
 }
 
 fn full_link(view: &TrialView) -> Option<Finding> {
-    let carried = |nic: &Nic| nic.received.mean.max(nic.sent.mean);
+    let carried = |nic: &NicSeries| nic.received.mean.max(nic.sent.mean);
     let nics = view.hosts().flat_map(|host| host.read(|it| &it.nics).into_iter().flatten().map(move |nic| (host, nic)));
     let rated = nics.filter_map(|(host, nic)| Some((host, nic, nic.speed?)));
     let (host, nic, speed) = max_by_value(rated, |(_, nic, speed)| carried(nic) / speed)?;
     let name = nic.name.clone() + &view.on_host(host);
     let [megabits, of] = [carried(nic).min(speed), speed].map(readable_number);
     (Share::of(carried(nic), speed) >= SATURATED_LINK).then(|| {
-        Code::Network.finding(
+        FindingCode::Network.finding(
             format!(
                 "The network is the bottleneck: {name} carried {megabits} of its {of} Mb/s at {}.",
                 view.describe_rate()
@@ -107,7 +107,7 @@ fn lossy_link(view: &TrialView) -> Option<Finding> {
     let (on, rate) = (view.on_host(host), view.describe_rate());
     // A full listen backlog also causes retransmissions, on whichever host the clients are.
     (share >= MIN_RETRANSMIT_SHARE && all().all(|(_, tcp)| tcp.listen_overflows.mean == 0.0)).then(|| {
-        Code::Network.finding(
+        FindingCode::Network.finding(
             format!("The network is the bottleneck: {share} of the TCP segments{on} were retransmitted at {rate}."),
             "Find where packets are dropped: the NIC's rings (ethtool -S), net.core.netdev_max_backlog, or a switch.",
         )
@@ -116,7 +116,8 @@ fn lossy_link(view: &TrialView) -> Option<Finding> {
 
 pub fn disk(view: &TrialView) -> Option<Finding> {
     let iowait = |tier: &TierView| tier.host.mean(tier.cpus, |cpu| cpu.iowait.mean);
-    let each = view.tiers.iter().map(|tier| (tier, tier.state_share(&[State::Disk]).unwrap_or_else(|| iowait(tier))));
+    let each =
+        view.tiers.iter().map(|tier| (tier, tier.state_share(&[ThreadState::Disk]).unwrap_or_else(|| iowait(tier))));
     let (tier, waiting) = max_by_value(each, |(_, waiting)| waiting.0)?;
     let disk = max_by_value(tier.host.read(|it| &it.disks).into_iter().flatten(), |disk| disk.busy.mean);
     let disk = disk.filter(|disk| Share(disk.busy.mean) >= view.full_threshold());
@@ -125,7 +126,7 @@ pub fn disk(view: &TrialView) -> Option<Finding> {
         format!(", and {} was {busy} busy with {megabytes} MB/s", disk.name)
     });
     (waiting >= MIN_IO_WAIT[usize::from(disk.is_some())] && view.has_spare_cpu()).then(|| {
-        Code::Disk.finding(
+        FindingCode::Disk.finding(
             format!(
                 "The disk is the bottleneck: {} waited for it {waiting} of the time at {}{}.",
                 view.tier_label(tier),
@@ -144,7 +145,7 @@ pub fn other_programs(view: &TrialView) -> Option<Finding> {
     let crowded = view.tiers.iter().filter(|tier| view.is_full(tier)).filter_map(|tier| view.server_on(tier.host));
     let server =
         max_by_value(crowded, |server| server.displaced.0).filter(|server| server.displaced >= MIN_DISPLACED_SHARE)?;
-    Some(Code::OtherPrograms.finding(
+    Some(FindingCode::OtherPrograms.finding(
         format!(
             "Other work on the host is the bottleneck: other programs or the hypervisor took {} of the CPUs while the server waited, so at {} {}.",
             server.displaced, view.describe_rate(), server.describe()

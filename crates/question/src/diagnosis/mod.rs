@@ -10,13 +10,13 @@ mod waiting;
 
 use std::collections::BTreeMap;
 
-use corewise_model::finding::{Code, Finding};
+use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::profile_costs::Function;
+use corewise_model::profile_costs::FunctionCost;
 use corewise_model::reading::Reading;
 use corewise_model::results::Capacity;
-use corewise_model::trial::{Instrument, Purpose, Trial};
+use corewise_model::trial::{Instrument, Trial, TrialPurpose};
 use corewise_model::units::Share;
 
 use self::view::{TrialView, max_by_value};
@@ -44,10 +44,10 @@ pub struct DeploymentTrials<'a> {
 impl<'a> DeploymentTrials<'a> {
     pub fn of(trials: impl IntoIterator<Item = &'a Trial>, capacity: Option<Capacity>) -> Self {
         let is_loaded = |trial: &&Trial| {
-            !matches!(trial.spec.purpose, Purpose::Probe | Purpose::Light | Purpose::Steady)
+            !matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::Light | TrialPurpose::Steady)
                 && trial.measurement().is_some()
         };
-        let saturates = |trial: &&Trial| !trial.spec.load.is_paced() || trial.spec.purpose == Purpose::Inspect;
+        let saturates = |trial: &&Trial| !trial.spec.load.is_paced() || trial.spec.purpose == TrialPurpose::Inspect;
         let (mut saturated, mut paced): (Vec<_>, Vec<_>) = trials.into_iter().filter(is_loaded).partition(saturates);
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let last = paced.last().map_or(0.0, |last| level(last));
@@ -58,7 +58,7 @@ impl<'a> DeploymentTrials<'a> {
         let fell_short = |trial: &Trial| {
             rate(trial) * NEAR_FACTOR < most && TrialView::of(trial).is_some_and(|view| !view.is_exhausted())
         };
-        saturated.retain(|trial| trial.spec.purpose == Purpose::Inspect || !fell_short(trial));
+        saturated.retain(|trial| trial.spec.purpose == TrialPurpose::Inspect || !fell_short(trial));
         Self { saturated, near_capacity: paced, capacity }
     }
 
@@ -87,7 +87,7 @@ impl<'a> DeploymentTrials<'a> {
 }
 
 /// The costliest functions of `many`, with their potential gains if `few` has a comparable profile.
-pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<Function> {
+pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<FunctionCost> {
     match (few.and_then(DeploymentTrials::measured), many.measured()) {
         (Some(few), Some(many)) => gain::functions(few, many),
         (None, Some(many)) => gain::top_functions(many),
@@ -99,16 +99,17 @@ pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec
 pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<Finding> {
     let Some(view) = many.representative().and_then(TrialView::of) else {
         let message = "The run has no trial with telemetry, so its bottleneck is unknown.";
-        return vec![Code::NoneFits.finding(message, "Run it again: every trial under load records telemetry.")];
+        return vec![FindingCode::NoneFits.finding(message, "Run it again: every trial under load records telemetry.")];
     };
     let (mut found, at_capacity) =
         (persistent_findings(&many.saturated, many.capacity), persistent_findings(&many.near_capacity, many.capacity));
-    if at_capacity.first().is_some_and(|top| top.code != Code::Generator) {
+    if at_capacity.first().is_some_and(|top| top.code != FindingCode::Generator) {
         // The generator could reach the capacity, if not much further.
-        found.retain(|finding| finding.code != Code::Generator);
+        found.retain(|finding| finding.code != FindingCode::Generator);
     }
     // Below saturation, only an overflowing backlog or a CPU quota holds a server back.
-    let holds_below_saturation = |finding: &Finding| matches!(finding.code, Code::BacklogTooSmall | Code::Throttling);
+    let holds_below_saturation =
+        |finding: &Finding| matches!(finding.code, FindingCode::BacklogTooSmall | FindingCode::Throttling);
     let is_unexplained = found.is_empty();
     found.extend(at_capacity.into_iter().filter(|finding| is_unexplained || holds_below_saturation(finding)));
 
@@ -117,18 +118,18 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
     let mut causes = Vec::from_iter(scaling::spin_lock(before.as_ref(), &view, &functions));
     if !causes.is_empty() {
         // More workers would only spin too.
-        found.retain(|finding| finding.code != Code::PoolTooSmall);
+        found.retain(|finding| finding.code != FindingCode::PoolTooSmall);
     } else if let Some(few) = few {
         causes = signatures::findings(&few.counter_passes(), &many.counter_passes());
     }
-    if let Some(place) = found.iter().position(|finding| finding.code == Code::CpuBound) {
+    if let Some(place) = found.iter().position(|finding| finding.code == FindingCode::CpuBound) {
         let plain = found.remove(place);
         if causes.is_empty() {
             causes.push(scaling::refine_cpu_bound(plain, before.as_ref(), &view, &functions));
         }
     }
     found.extend(causes);
-    if let Some(lock) = found.iter_mut().find(|finding| finding.code == Code::SleepingLock)
+    if let Some(lock) = found.iter_mut().find(|finding| finding.code == FindingCode::SleepingLock)
         && let Some(Reading::Value(profile)) = &view.measured.profile
     {
         lock.remedy.extend(
@@ -137,9 +138,9 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
     }
     if let Some(lock) = runtime_locks::global_lock(&view) {
         // This is more specific than any other lock finding, and more threads would only wait too.
-        found.retain(|finding| !matches!(finding.code, Code::SleepingLock | Code::PoolTooSmall));
+        found.retain(|finding| !matches!(finding.code, FindingCode::SleepingLock | FindingCode::PoolTooSmall));
         found.push(lock);
-    } else if found.iter().all(|finding| finding.code == Code::OtherPrograms) {
+    } else if found.iter().all(|finding| finding.code == FindingCode::OtherPrograms) {
         found.extend(before.and_then(|few| runtime_locks::one_cpu_of_many(&few, &view)));
     }
     found.sort_by_key(|finding| finding.code);
@@ -152,11 +153,13 @@ fn persistent_findings(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Fin
     let is_bounded = capacity.is_some_and(|capacity| capacity.interval.high.is_some());
     let mut view: Vec<_> = trials.iter().filter_map(|trial| TrialView::of(trial)).collect();
     view.sort_by_key(|view| std::cmp::Reverse(view.measured.completed));
-    let mut support = BTreeMap::<Code, (f64, Finding)>::new();
+    let mut support = BTreeMap::<FindingCode, (f64, Finding)>::new();
     for view in &view {
         // If the server failed above its capacity, a generator too weak to saturate it is not the bottleneck.
         let is_cleared = is_bounded && environment::competing_generator(view).is_none();
-        for finding in of_trial(view).into_iter().filter(|finding| !(is_cleared && finding.code == Code::Generator)) {
+        for finding in
+            of_trial(view).into_iter().filter(|finding| !(is_cleared && finding.code == FindingCode::Generator))
+        {
             support.entry(finding.code).or_insert((0.0, finding)).0 += view.measured.duration.as_secs_f64();
         }
     }
@@ -192,13 +195,13 @@ fn of_trial(view: &TrialView) -> Vec<Finding> {
 }
 
 fn none_fits(view: &TrialView) -> Finding {
-    let waits = view.measured.generators.iter().filter_map(|one| one.displaced.value());
+    let waits = view.measured.generators.iter().filter_map(|one| one.cpu_wait.value());
     let waited = max_by_value(waits, |wait| wait.0).filter(|&wait| wait >= Share(0.05));
     let waited = waited.map(|wait| format!(" (and waited for a CPU {wait} of the time)")).unwrap_or_default();
     let (rate, generator) =
         (view.describe_rate(), format!("{} busy{waited}", view.measured.generator_busy().unwrap_or_default()));
     let Some(cpus) = view.server() else {
-        return Code::NoneFits.finding(
+        return FindingCode::NoneFits.finding(
             format!("No bottleneck was found: at {rate} the load generator was {generator}, and the server was not monitored."),
             "If the server runs on this host, name it with --pid or --cgroup.",
         );
@@ -211,7 +214,7 @@ fn none_fits(view: &TrialView) -> Finding {
         _ => "Raise the load, or look for a wait on something outside the server.",
     };
     let (in_flight, busy) = (view.describe_in_flight(), cpus.describe());
-    Code::NoneFits.finding(
+    FindingCode::NoneFits.finding(
         format!("No bottleneck was found: at {rate}, with {in_flight}, {busy} and the load generator was {generator}."),
         remedy,
     )

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::finding::{Code, Finding};
-use corewise_model::profile::Profile;
-use corewise_model::telemetry::State;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::profile::CpuProfile;
+use corewise_model::telemetry::ThreadState;
 use corewise_model::units::{counted, significant};
 
 use super::advice::flag_hint;
@@ -22,10 +22,10 @@ pub fn global_lock(view: &TrialView) -> Option<Finding> {
         let threads = tier.threads?;
         let workers = threads.workers.iter().take(threads.working);
         let processes = BTreeSet::from_iter(workers.map(|worker| worker.process)).len();
-        let asleep = tier.state_share(&[State::Lock, State::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
+        let asleep = tier.state_share(&[ThreadState::Lock, ThreadState::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
         (processes < tier.cpus.len() && fills_only(tier, processes)).then_some(())?;
         let (of, rate, used) = (view.tier_label(tier), view.describe_rate(), view.server_on(tier.host)?.describe());
-        Some(Code::SleepingLock.finding(
+        Some(FindingCode::SleepingLock.finding(
             format!(
                 "Python's global interpreter lock is the bottleneck: the {} of {of} waited for one another {asleep} of the time, so at {rate} {used}.",
                 counted(threads.working as f64, "thread")
@@ -41,7 +41,7 @@ pub fn global_lock(view: &TrialView) -> Option<Finding> {
 
 /// Whether a tier spends most of its time in the interpreter, which runs under the GIL. Waiting for the lock takes too
 /// little CPU time to show in a profile.
-fn mostly_interprets(profile: &Profile, tier: &str) -> bool {
+fn mostly_interprets(profile: &CpuProfile, tier: &str) -> bool {
     // A build without the lock is named python3.13t.
     let has_lock = |version: &str| !version.contains('t');
     let is_python = |module: &str| module.trim_start_matches("lib").strip_prefix("python").is_some_and(has_lock);
@@ -62,7 +62,7 @@ pub fn one_cpu_of_many(few: &TrialView, many: &TrialView) -> Option<Finding> {
     let is_shared = threads.working > 1 && threads.workers.first()?.demand() < many.full_threshold();
     let leaves_room = tier.used + threads.run_queue.mean < MAX_CPU_DEMAND * cpus;
     (was_full && is_shared && leaves_room && fills_only(tier, 1) && many.in_flight() > 2.0 * cpus).then(|| {
-        Code::SleepingLock.finding(
+        FindingCode::SleepingLock.finding(
             format!(
                 "A sleeping lock is probably the bottleneck: {}, and with {}, its {} threads together used only {} CPU.",
                 describe_scaling(few, many),

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::finding::{Code, Finding};
-use corewise_model::profile::{Frame, Layer, Profile};
-use corewise_model::profile_costs::Function;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::profile::{CodeLayer, CpuProfile, StackFrame};
+use corewise_model::profile_costs::FunctionCost;
 use corewise_model::units::Share;
 
 use super::view::{TrialView, max_by_value, seconds};
@@ -26,7 +26,7 @@ fn spin_remedy(view: &TrialView) -> String {
     view.lock_remedy() + "; more cores will not help."
 }
 
-pub fn spin_lock(few: Option<&TrialView>, many: &TrialView, functions: &[Function]) -> Option<Finding> {
+pub fn spin_lock(few: Option<&TrialView>, many: &TrialView, functions: &[FunctionCost]) -> Option<Finding> {
     if !may_be_spinning(many) || few.is_some_and(|few| scales(few, many)) {
         return None;
     }
@@ -52,12 +52,13 @@ fn scales(few: &TrialView, many: &TrialView) -> bool {
 }
 
 /// Finds a spin lock as one function, with its callees, that consumes most of the added CPU time.
-fn by_behaviour(few: &TrialView, many: &TrialView, functions: &[Function]) -> Option<Finding> {
+fn by_behaviour(few: &TrialView, many: &TrialView, functions: &[FunctionCost]) -> Option<Finding> {
     let top = functions.first().filter(|top| top.potential_gain.is_some())?;
     // A spinning loop may call helpers, or the kernel to yield.
     let grown = || functions.iter().filter(|function| function.potential_gain.is_some());
     let place: Vec<_> = grown().filter(|function| owner(function) == owner(top)).collect();
-    let sum = |figure: fn(&Function) -> Option<f64>| place.iter().map(|function| figure(function)).sum::<Option<f64>>();
+    let sum =
+        |figure: fn(&FunctionCost) -> Option<f64>| place.iter().map(|function| figure(function)).sum::<Option<f64>>();
     let gain = Share(sum(|function| Some(function.potential_gain?.0))?);
     let (before, after) = (sum(|function| function.few?.per_request)?, sum(|function| function.many.per_request)?);
     let lost = 1.0 - few.measured.cpu_per_request()? / many.measured.cpu_per_request()?;
@@ -70,12 +71,12 @@ fn by_behaviour(few: &TrialView, many: &TrialView, functions: &[Function]) -> Op
             "A spin lock is the bottleneck: {}, while the cost of {}{callees} rose from {before} to {after} per request, which wastes {gain} of the CPU time.",
             describe_scaling(few, many), with_caller(top)
         );
-        Code::SpinLock.finding(message, spin_remedy(many))
+        FindingCode::SpinLock.finding(message, spin_remedy(many))
     })
 }
 
 /// Finds a spin lock by a function's name. This serves a single profile, or a server that spins on few cores too.
-fn by_name(view: &TrialView, functions: &[Function]) -> Option<Finding> {
+fn by_name(view: &TrialView, functions: &[FunctionCost]) -> Option<Finding> {
     let named = functions.iter().filter(|function| has_spin_name(function) && function.many.share >= MIN_SPIN_SHARE);
     let top = max_by_value(named, |function| function.many.share.0)?;
     let message = format!(
@@ -84,12 +85,12 @@ fn by_name(view: &TrialView, functions: &[Function]) -> Option<Finding> {
         top.many.share,
         view.describe_rate()
     );
-    Some(Code::SpinLock.finding(message, spin_remedy(view)))
+    Some(FindingCode::SpinLock.finding(message, spin_remedy(view)))
 }
 
 /// Whether a function's name says that it spins. Unlock functions are excluded: where the timer cannot interrupt the
 /// kernel, they collect the samples of the whole critical section.
-fn has_spin_name(function: &Function) -> bool {
+fn has_spin_name(function: &FunctionCost) -> bool {
     let mut name = String::new();
     for (before, letter) in " ".chars().chain(function.name.chars()).zip(function.name.chars()) {
         name.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
@@ -102,28 +103,28 @@ fn has_spin_name(function: &Function) -> bool {
 }
 
 /// The application function that a function's cost is attributed to: itself, or its main caller.
-fn owner(function: &Function) -> &str {
-    let caller = function.callers.first().filter(|_| function.layer != Layer::Application);
+fn owner(function: &FunctionCost) -> &str {
+    let caller = function.callers.first().filter(|_| function.layer != CodeLayer::Application);
     caller.map_or(&function.name, |caller| &caller.name)
 }
 
-fn with_caller(function: &Function) -> String {
+fn with_caller(function: &FunctionCost) -> String {
     let caller = function.callers.first().map(|caller| format!(" (called from {})", caller.name));
     let name = without_symbols(function).unwrap_or_else(|| function.name.clone());
     format!("{name}{}", caller.unwrap_or_default())
 }
 
 /// A description of the entry that stands for all of a module's code without symbols. None for a named function.
-fn without_symbols(function: &Function) -> Option<String> {
+fn without_symbols(function: &FunctionCost) -> Option<String> {
     let module = function.module.as_str();
     (function.name == format!("[{module}]")).then(|| match (module, function.layer) {
         ("kernel" | "jit" | "unknown", _) => format!("{module} code without symbols"),
-        (_, Layer::Application) => format!("the program {module} (without symbols)"),
+        (_, CodeLayer::Application) => format!("the program {module} (without symbols)"),
         _ => format!("the library {module} (without symbols)"),
     })
 }
 
-fn describe_costliest(top: &Function) -> String {
+fn describe_costliest(top: &FunctionCost) -> String {
     match without_symbols(top) {
         Some(code) => format!(" The costliest part is {code}, at {}.", top.many.share),
         None => format!(" The costliest function is {}, at {}.", top.name, top.many.share),
@@ -146,7 +147,12 @@ pub fn describe_scaling(few: &TrialView, many: &TrialView) -> String {
 }
 
 /// Refines the `plain` finding that the CPUs are saturated, using the profile and the trial on fewer cores.
-pub fn refine_cpu_bound(plain: Finding, few: Option<&TrialView>, many: &TrialView, functions: &[Function]) -> Finding {
+pub fn refine_cpu_bound(
+    plain: Finding,
+    few: Option<&TrialView>,
+    many: &TrialView,
+    functions: &[FunctionCost],
+) -> Finding {
     let costliest = max_by_value(functions, |function| function.many.share.0);
     let costliest = costliest.map(describe_costliest).unwrap_or_default();
     // Below saturation a request costs more, since fewer requests share each wake-up.
@@ -166,7 +172,7 @@ pub fn refine_cpu_bound(plain: Finding, few: Option<&TrialView>, many: &TrialVie
         (describe_scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
     if scales(few, many) {
         let used = many.server().map(|server| server.describe()).unwrap_or_default();
-        return Code::CpuBound.finding(
+        return FindingCode::CpuBound.finding(
             format!("CPU time is the bottleneck, and more cores help: {used}, {describe_scaling}, and the CPU time per request went {costs}."),
             format!("Add cores, or make requests cheaper.{costliest}"),
         );
@@ -189,18 +195,18 @@ pub fn refine_cpu_bound(plain: Finding, few: Option<&TrialView>, many: &TrialVie
         "Contention is the bottleneck: {describe_scaling}, as the CPU time per request rose {costs}{}.",
         place.unwrap_or_default()
     );
-    Code::Contention.finding(message, remedy)
+    FindingCode::Contention.finding(message, remedy)
 }
 
 /// The application function in which threads most often sleep on a lock, or wake others from one.
-pub fn locking_function(profile: &Profile) -> Option<&str> {
-    let is_locking = |frame: &&Frame| {
+pub fn locking_function(profile: &CpuProfile) -> Option<&str> {
+    let is_locking = |frame: &&StackFrame| {
         let name = frame.function.as_deref().unwrap_or_default();
-        frame.layer != Layer::Application && ["futex", "flock", "semtimedop"].iter().any(|word| name.contains(word))
+        frame.layer != CodeLayer::Application && ["futex", "flock", "semtimedop"].iter().any(|word| name.contains(word))
     };
     let mut samples = BTreeMap::<&str, u64>::new();
     for (_, frames, count) in profile.stacks().filter(|(_, frames, _)| frames.iter().any(is_locking)) {
-        let mut application = frames.iter().rev().filter(|frame| frame.layer == Layer::Application);
+        let mut application = frames.iter().rev().filter(|frame| frame.layer == CodeLayer::Application);
         if let Some(name) = application.find_map(|frame| frame.function.as_deref()) {
             *samples.entry(name).or_default() += count;
         }
@@ -212,27 +218,27 @@ pub fn locking_function(profile: &Profile) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use corewise_model::profile::CostUnit;
-    use corewise_model::profile_costs::Cost;
+    use corewise_model::profile_costs::SampledCost;
 
     use super::*;
 
     #[test]
     fn code_without_symbols_is_not_called_a_function() {
         for (name, module, layer, words) in [
-            (Some("serve"), "caddy", Layer::Application, "function is serve,"),
-            (None, "caddy", Layer::Application, "part is the program caddy (without symbols),"),
-            (None, "libc.so.6", Layer::Library, "part is the library libc.so.6 (without symbols),"),
-            (None, "kernel", Layer::Kernel, "part is kernel code without symbols,"),
+            (Some("serve"), "caddy", CodeLayer::Application, "function is serve,"),
+            (None, "caddy", CodeLayer::Application, "part is the program caddy (without symbols),"),
+            (None, "libc.so.6", CodeLayer::Library, "part is the library libc.so.6 (without symbols),"),
+            (None, "kernel", CodeLayer::Kernel, "part is kernel code without symbols,"),
         ] {
-            let frame = Frame { function: name.map(str::to_owned), module: module.to_owned(), layer };
-            let sentence = describe_costliest(&Function {
+            let frame = StackFrame { function: name.map(str::to_owned), module: module.to_owned(), layer };
+            let sentence = describe_costliest(&FunctionCost {
                 name: frame.name(),
                 module: frame.module,
                 layer,
                 potential_gain: None,
                 unit: CostUnit::Cycles,
                 few: None,
-                many: Cost { samples: 6, share: Share(0.6), per_request: None },
+                many: SampledCost { samples: 6, share: Share(0.6), per_request: None },
                 callers: Vec::new(),
             });
             assert!(sentence.contains(words), "{sentence}");

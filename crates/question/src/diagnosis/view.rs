@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use corewise_model::controls::Controls;
+use corewise_model::controls::ServerControls;
 use corewise_model::cpus::CpuList;
 use corewise_model::load::Load;
-use corewise_model::measurement::{Measurement, TierUse};
+use corewise_model::measurement::{Measurement, TierCpuUsage};
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::{Cpu, State, Telemetry, Tier};
+use corewise_model::telemetry::{CpuSeries, Telemetry, ThreadState, TierSeries};
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, counted, readable_number, readable_time, rounded};
-use corewise_model::verdict::SATURATED;
+use corewise_model::verdict::GENERATOR_SATURATED;
 
 /// The utilisation that counts as saturated in an open loop, where queues break an SLO before the CPUs are full.
 const FULL_IN_OPEN_LOOP: Share = Share(0.75);
@@ -24,7 +24,7 @@ pub struct TrialView<'a> {
     pub measured: &'a Measurement,
     pub load: Load,
     /// None unless corewise started the server.
-    pub controls: Option<&'a Controls>,
+    pub controls: Option<&'a ServerControls>,
     /// Empty unless all tiers could be monitored. A tier on two hosts appears twice.
     pub tiers: Vec<TierView<'a>>,
 }
@@ -38,7 +38,7 @@ pub struct TierView<'a> {
     pub cpus: &'a CpuList,
     /// Its CPU use, as a number of CPUs.
     pub used: f64,
-    pub threads: Option<&'a Tier>,
+    pub threads: Option<&'a TierSeries>,
 }
 
 /// One host of a trial. CPU numbers are only meaningful together with their host.
@@ -85,7 +85,7 @@ impl<'a> TrialView<'a> {
     /// None if the trial has no telemetry.
     pub fn of(trial: &'a Trial) -> Option<Self> {
         let measured = trial.measurement().filter(|measured| !measured.telemetry.is_empty())?;
-        let tier_view = |tier: &'a TierUse| {
+        let tier_view = |tier: &'a TierCpuUsage| {
             let telemetry =
                 measured.telemetry.iter().find(|it| it.host == tier.host && it.tiers.contains_key(&tier.name));
             Some(TierView {
@@ -93,7 +93,7 @@ impl<'a> TrialView<'a> {
                 is_backend: trial.backend_tiers.as_ref().is_some_and(|tiers| tiers.contains(&tier.name)),
                 host: HostView { name: &tier.host, telemetry },
                 cpus: &tier.cpus,
-                used: tier.used()?,
+                used: tier.cpus_used()?,
                 threads: telemetry.and_then(|telemetry| known(telemetry.tiers.get(&tier.name)?)),
             })
         };
@@ -172,7 +172,7 @@ impl<'a> TrialView<'a> {
 
     /// Whether some tier has almost no CPU time left, in an open or a closed loop.
     pub fn is_exhausted(&self) -> bool {
-        self.tiers.iter().any(|tier| self.usage_of(tier).pressure() > SATURATED)
+        self.tiers.iter().any(|tier| self.usage_of(tier).pressure() > GENERATOR_SATURATED)
     }
 
     /// Whether no tier is known to be short of CPU time.
@@ -218,18 +218,18 @@ impl<'a> HostView<'a> {
         known(part(self.telemetry?))
     }
 
-    pub fn cpus(self) -> impl Iterator<Item = &'a Cpu> {
+    pub fn cpus(self) -> impl Iterator<Item = &'a CpuSeries> {
         self.read(|it| &it.cpus).into_iter().flatten()
     }
 
-    pub fn mean(self, cpus: &CpuList, figure: fn(&Cpu) -> f64) -> Share {
+    pub fn mean(self, cpus: &CpuList, figure: fn(&CpuSeries) -> f64) -> Share {
         Share::of(self.cpus().filter(|cpu| cpus.contains(&cpu.id)).map(figure).sum(), cpus.len() as f64)
     }
 }
 
 impl TierView<'_> {
     /// The share of samples in which its working threads were in one of these states.
-    pub fn state_share(&self, wanted: &[State]) -> Option<Share> {
+    pub fn state_share(&self, wanted: &[ThreadState]) -> Option<Share> {
         let states = known(&self.threads?.states)?;
         let (all, those): (u32, u32) =
             (states.values().sum(), wanted.iter().filter_map(|state| states.get(state)).sum());

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use corewise_model::finding::{Code, Finding};
-use corewise_model::telemetry::State;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::telemetry::ThreadState;
 use corewise_model::units::{Share, counted};
 
 use super::advice::flag_hint;
@@ -30,7 +30,7 @@ pub fn sleeping_lock(view: &TrialView) -> Option<Finding> {
     // On a busy machine the waiters also wait for a CPU each time that they are woken, which says nothing of the lock.
     let leaves_room = |usage: CpuUsage| Share(usage.server.0 + usage.generator.0) < view.full_threshold();
     view.tiers.iter().filter(|tier| leaves_room(view.usage_of(tier))).find_map(|tier| {
-        let (workers, on_lock) = (tier.threads?.working, tier.state_share(&[State::Lock])?);
+        let (workers, on_lock) = (tier.threads?.working, tier.state_share(&[ThreadState::Lock])?);
         let unhindered = (1.0 - Share::of(tier.threads?.run_queue.mean, workers as f64).0).max(0.5);
         let (share, what) = match on_lock.0 >= MIN_LOCK_WAIT.0 * unhindered {
             true => (on_lock, "it"),
@@ -40,7 +40,7 @@ pub fn sleeping_lock(view: &TrialView) -> Option<Finding> {
         let holds_requests_up = view.in_flight() >= 1.0 + share.0 * total_workers(view, tier) / 2.0;
         let (of, rate, used) = (view.tier_label(tier), view.describe_rate(), view.server_on(tier.host)?.describe());
         (holds_requests_up && workers > 1).then(|| {
-            Code::SleepingLock.finding(
+            FindingCode::SleepingLock.finding(
                 format!("A sleeping lock is the bottleneck: the {workers} workers of {of} waited for {what} {share} of the time, so at {rate} {used}."),
                 view.lock_remedy() + ".",
             )
@@ -56,24 +56,26 @@ fn total_workers(view: &TrialView, tier: &TierView) -> f64 {
 /// The share of time that workers waited for one another, if only a lock can explain it. Many runtimes use the same
 /// system call to wait for a lock and for work.
 fn serialised_share(view: &TrialView, tier: &TierView) -> Option<Share> {
-    let share = tier.state_share(&[State::Lock, State::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
+    let share =
+        tier.state_share(&[ThreadState::Lock, ThreadState::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
     let one_does_all = tier.threads?.workers.first()?.demand() >= view.full_threshold();
     // A lock needs a holder. If all threads sleep like this, they are waiting on timers, as a database's do.
     let is_held = (1.0 - share.0) * tier.threads?.working as f64 >= MIN_AWAKE_THREADS;
     // With an event loop at work, the requests may as well be waiting for a back end.
-    let only_a_lock = SERIALISED_CPU_USE.contains(&tier.used) || tier.state_share(&[State::Idle])? == Share(0.0);
+    let only_a_lock = SERIALISED_CPU_USE.contains(&tier.used) || tier.state_share(&[ThreadState::Idle])? == Share(0.0);
     (is_held && only_a_lock && !one_does_all && view.has_spare_cpu()).then_some(share)
 }
 
 pub fn pool(view: &TrialView) -> Option<Finding> {
     let occupied = |tier: &TierView| match tier.is_backend {
         // A back end's thread that waits for its peer waits for the next query.
-        true => tier.state_share(&[State::Running, State::Sleep, State::Disk]),
-        false => tier.state_share(&[State::Running, State::Peer, State::Sleep, State::Disk]),
+        true => tier.state_share(&[ThreadState::Running, ThreadState::Sleep, ThreadState::Disk]),
+        false => tier.state_share(&[ThreadState::Running, ThreadState::Peer, ThreadState::Sleep, ThreadState::Disk]),
     };
     // Workers that never block gain nothing from outnumbering the CPUs.
     let could_grow = |tier: &&TierView| {
-        tier.state_share(&[State::Peer, State::Sleep, State::Disk]).is_some_and(|waiting| waiting >= MIN_BLOCKED_SHARE)
+        tier.state_share(&[ThreadState::Peer, ThreadState::Sleep, ThreadState::Disk])
+            .is_some_and(|waiting| waiting >= MIN_BLOCKED_SHARE)
             || tier.threads.is_some_and(|threads| threads.working < tier.cpus.len())
     };
     let pools =
@@ -82,9 +84,9 @@ pub fn pool(view: &TrialView) -> Option<Finding> {
         occupied >= view.full_threshold() && view.in_flight() > 1.25 * total_workers(view, tier)
     });
     let (tier, size, occupied) = full.min_by_key(|&(_, size, _)| size).filter(|_| view.has_spare_cpu())?;
-    let waiting = tier.state_share(&[State::Peer, State::Sleep])?;
+    let waiting = tier.state_share(&[ThreadState::Peer, ThreadState::Sleep])?;
     let workers = if size == 1 { "the only worker of".to_owned() } else { format!("the {size} workers of") };
-    Some(Code::PoolTooSmall.finding(
+    Some(FindingCode::PoolTooSmall.finding(
         format!(
             "The worker pool is too small: {workers} {} had a request {occupied} of the time ({waiting} waiting on a back end or asleep), with {}, while {}.",
             view.tier_label(tier), view.describe_in_flight(), view.server_on(tier.host)?.describe()
@@ -106,7 +108,7 @@ pub fn backlog(view: &TrialView, unexplained: bool) -> Option<Finding> {
     // A server that is overloaded, for whatever reason, overflows any backlog in the end.
     let is_overloaded = view.in_flight() >= TYPICAL_BACKLOG || (view.load.is_paced() && view.is_exhausted());
     (are_ours && (unexplained || !is_overloaded)).then(|| {
-        Code::BacklogTooSmall.finding(
+        FindingCode::BacklogTooSmall.finding(
             format!(
                 "The listen backlog is too small: it dropped {} per second{}, and {suffered} of the requests took over 200 ms or failed, while {}.",
                 counted(dropped, "connection"), view.on_host(host), server.describe()

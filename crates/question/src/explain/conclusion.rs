@@ -3,9 +3,9 @@
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::reading::Reading;
-use corewise_model::results::explain::{ExplainConclusion, Point};
-use corewise_model::results::{Answer, Capacity, Conclusion, ProblemCode};
-use corewise_model::run::Run;
+use corewise_model::results::explain::{ExplainPoint, ExplainResult};
+use corewise_model::results::{Capacity, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::run::StoredRun;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 
@@ -13,13 +13,13 @@ use crate::diagnosis::{self, DeploymentTrials};
 use crate::signatures;
 
 /// Explains a stored run, finished or not.
-pub fn of_run(run: &Run) -> Answer {
+pub fn of_run(run: &StoredRun) -> CommandResult {
     let mut chosen = None;
-    let (capacities, slo): (Vec<_>, _) = match run.answer.as_ref().and_then(|answer| answer.conclusion.clone()) {
-        Some(Conclusion::Capacity(found)) => {
+    let (capacities, slo): (Vec<_>, _) = match run.result.as_ref().and_then(|answer| answer.details.clone()) {
+        Some(ResultDetails::Capacity(found)) => {
             (vec![(Deployment::default(), found.capacity)], found.objectives.first().map(|first| first.slo.clone()))
         }
-        Some(Conclusion::Scale(found)) => (
+        Some(ResultDetails::Scale(found)) => (
             // The trials belong to the first die, so they are paired with that die's capacity.
             Vec::from_iter(
                 found
@@ -29,10 +29,10 @@ pub fn of_run(run: &Run) -> Answer {
             ),
             found.objectives.first().map(|first| first.slo.clone()),
         ),
-        Some(Conclusion::Explain(found)) => {
+        Some(ResultDetails::Explain(found)) => {
             (found.points.into_iter().map(|point| (point.deployment, point.capacity)).collect(), found.slo)
         }
-        Some(Conclusion::Tune(found)) => {
+        Some(ResultDetails::Tune(found)) => {
             let best = found.decision.best;
             chosen = Some(best.deployment.clone());
             (vec![(best.deployment, best.capacity)], Some(found.slo))
@@ -42,10 +42,10 @@ pub fn of_run(run: &Run) -> Answer {
     let capacity = |wanted: &Deployment| capacities.iter().find(|(deployment, _)| deployment == wanted)?.1;
     let conclusion = of_trials(&run.trials, chosen.as_ref(), capacity, slo);
     let unloaded =
-        || ProblemCode::GeneratorLimit.because("the run has no trial under load, so there is nothing to explain");
+        || ErrorCode::GeneratorLimit.with_message("the run has no trial under load, so there is nothing to explain");
     let problem = conclusion.is_none().then(unloaded);
-    let doubts = run.answer.iter().flat_map(|answer| answer.doubts.clone());
-    Answer::new(conclusion, doubts.filter(affects_findings).collect(), problem)
+    let doubts = run.result.iter().flat_map(|answer| answer.doubts.clone());
+    CommandResult::new(conclusion, doubts.filter(affects_findings).collect(), problem)
 }
 
 /// Whether a doubt matters to the findings. They depend neither on the precision of the capacities nor on comparisons
@@ -69,7 +69,7 @@ pub fn of_trials(
     chosen: Option<&Deployment>,
     capacity: impl Fn(&Deployment) -> Option<Capacity>,
     slo: Option<Slo>,
-) -> Option<Conclusion> {
+) -> Option<ResultDetails> {
     let trials = |deployment: &Deployment| {
         DeploymentTrials::of(history.iter().filter(|trial| trial.spec.deployment == *deployment), capacity(deployment))
     };
@@ -85,17 +85,17 @@ pub fn of_trials(
 
     let mut points: Vec<_> = few.iter().chain([&many]).filter_map(|side| point(side, history)).collect();
     // Counters are not tried again once the kernel has refused them.
-    if let [Point { counters: refused @ Some(Reading::Unavailable(_)), .. }, last] = &mut points[..] {
+    if let [ExplainPoint { counters: refused @ Some(Reading::Unavailable(_)), .. }, last] = &mut points[..] {
         last.counters = last.counters.take().or(refused.clone());
     }
     let (findings, functions) = (diagnosis::findings(few.as_ref(), &many), diagnosis::functions(few.as_ref(), &many));
-    Some(Conclusion::Explain(Box::new(ExplainConclusion { findings, functions, points, slo })))
+    Some(ResultDetails::Explain(Box::new(ExplainResult { findings, functions, points, slo })))
 }
 
-fn point(trials: &DeploymentTrials, history: &[Trial]) -> Option<Point> {
+fn point(trials: &DeploymentTrials, history: &[Trial]) -> Option<ExplainPoint> {
     let (representative, passes) = (trials.representative()?, trials.counter_passes());
     let measured = representative.measurement()?;
-    Some(Point {
+    Some(ExplainPoint {
         deployment: representative.spec.deployment.clone(),
         capacity: trials.capacity,
         trial: history.iter().position(|trial| std::ptr::eq(trial, representative))? + 1,

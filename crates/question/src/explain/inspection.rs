@@ -4,7 +4,7 @@ use corewise_model::doubts::Doubt;
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
-use corewise_model::trial::{Instrument, Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Instrument, Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 use corewise_model::verdict::Verdict;
 
@@ -38,16 +38,16 @@ pub fn next(search: &DeploymentSearch, passes: &[Vec<String>], budget: f64, hist
     let [warmup, duration] = [WARM_UP_SHARE, 1.0 - WARM_UP_SHARE]
         .map(|part| Span::from_millis((part * seconds.max(MIN_TRIAL_SECONDS) * 1e3) as u64));
     let seed = search.question.seed.wrapping_add(history.len() as u64);
-    let spec = TrialSpec::new(Purpose::Inspect, saturating_load(search)?, warmup, duration, seed);
+    let spec = TrialSpec::new(TrialPurpose::Inspect, saturating_load(search)?, warmup, duration, seed);
     Some(TrialSpec { deployment: search.deployment.clone(), instrument: Some(instrument), ..spec })
 }
 
 /// The load that saturates the server. A closed loop does so with a bounded queue, but `--max-rate` rules it out.
 fn saturating_load(search: &DeploymentSearch) -> Option<Load> {
-    let opening = search.trials.iter().find(|trial| trial.spec.purpose == Purpose::Saturate)?.spec.load;
+    let opening = search.trials.iter().find(|trial| trial.spec.purpose == TrialPurpose::Saturate)?.spec.load;
     let Load::Connections(Count(opening)) = opening else {
         let capacity = search.objectives().first().and_then(|first| first.capacity);
-        return Some(capacity.map_or(opening, |capacity| search.question.load_at(capacity.interval.level())));
+        return Some(capacity.map_or(opening, |capacity| search.question.load_at(capacity.interval.estimate_or_low())));
     };
     let slos = search.question.slos(&search.trials).unwrap_or_default();
     let passed =
@@ -74,7 +74,7 @@ fn failing(measured: &Measurement) -> Option<Doubt> {
 
 pub fn doubts(trial: &Trial) -> Vec<Doubt> {
     match &trial.outcome {
-        Outcome::Crashed(crash) => vec![Doubt::server_crashed(trial.spec.load, crash)],
+        TrialOutcome::Crashed(crash) => vec![Doubt::server_crashed(trial.spec.load, crash)],
         _ => trial.measurement().and_then(failing).into_iter().chain(trial.doubts.clone()).collect(),
     }
 }
@@ -84,7 +84,7 @@ mod tests {
     use std::time::Duration;
 
     use corewise_model::measurement::ClassTally;
-    use corewise_model::tally::{Fate, Tally};
+    use corewise_model::tally::{RequestOutcome, Tally};
 
     use super::*;
 
@@ -92,8 +92,8 @@ mod tests {
     fn a_trial_that_was_profiled_while_requests_failed_is_doubted() {
         let with_failures = |failed| {
             let mut observed = Tally { failed, ..Tally::COARSE };
-            (0..100).for_each(|_| observed.record(Fate::Ok(Duration::from_millis(1))));
-            let class = ClassTally { name: "all".into(), derived: false, excused: observed.clone(), observed };
+            (0..100).for_each(|_| observed.record(RequestOutcome::Ok(Duration::from_millis(1))));
+            let class = ClassTally { name: "all".into(), derived: false, lag_corrected: observed.clone(), observed };
             failing(&Measurement { classes: vec![class], ..Measurement::default() })
         };
         assert_eq!(with_failures(1), None);

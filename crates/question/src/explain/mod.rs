@@ -4,9 +4,9 @@ mod conclusion;
 mod inspection;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::Answer;
+use corewise_model::results::CommandResult;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
 pub use self::conclusion::of_run;
@@ -32,7 +32,7 @@ impl Question for ExplainQuestion {
         self.sweep().next(history, |search| inspection::next(search, &self.passes, budget, history))
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
         let mut searches = self.sweep().searches(history);
         searches.retain(|search| !search.trials.is_empty());
         let capacity = |deployment: &Deployment| {
@@ -43,10 +43,10 @@ impl Question for ExplainQuestion {
         // If no load meets the SLO, that is something to explain and not an error.
         let unexplained = || searches.last().filter(|_| conclusion.is_none())?.answer.error.clone();
         let problem = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(unexplained);
-        let inspections = history.iter().rev().filter(|trial| trial.spec.purpose == Purpose::Inspect);
+        let inspections = history.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::Inspect);
         let doubts =
             sweep::doubts(&searches, self.search.budget).into_iter().chain(inspections.flat_map(inspection::doubts));
-        Answer::new(conclusion, one_of_each_code(doubts.filter(conclusion::affects_findings)), problem)
+        CommandResult::new(conclusion, one_of_each_code(doubts.filter(conclusion::affects_findings)), problem)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {

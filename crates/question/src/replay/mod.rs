@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 
 use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::load::Load;
-use corewise_model::recording::{Stretch, TrafficOverTime};
-use corewise_model::results::replay::{FidelityShares, ReplayConclusion};
-use corewise_model::results::{Answer, Conclusion, LoadConclusion, ProblemCode};
+use corewise_model::recording::{RecordingSegment, TrafficOverTime};
+use corewise_model::results::replay::{FidelityShares, ReplayResult};
+use corewise_model::results::{CommandResult, ErrorCode, LoadResult, ResultDetails};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
 
@@ -31,9 +31,9 @@ const STEADY_LOAD_DOUBTS: [DoubtCode; 2] = [DoubtCode::NOT_WARMED_UP, DoubtCode:
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplayQuestion {
-    pub warm_up: Vec<Stretch>,
+    pub warm_up: Vec<RecordingSegment>,
     /// The windows of a sample, or the whole recording as one window.
-    pub windows: Vec<Stretch>,
+    pub windows: Vec<RecordingSegment>,
     /// The recording's request rate over time. None for a sample.
     pub traffic: Option<TrafficOverTime>,
     pub skipped: BTreeMap<String, u64>,
@@ -47,7 +47,7 @@ pub struct ReplayQuestion {
 
 impl ReplayQuestion {
     /// The seconds that it takes to send a window.
-    pub fn seconds(&self, window: &Stretch) -> f64 {
+    pub fn seconds(&self, window: &RecordingSegment) -> f64 {
         let seconds = match self.load {
             Load::Speed(times) => window.seconds / times,
             load => load.level().map_or(0.0, |(rate, _)| window.requests as f64 / rate),
@@ -65,11 +65,11 @@ impl ReplayQuestion {
         let blocks = self
             .warm_up
             .iter()
-            .map(move |_| spec(Purpose::Saturate, Load::Connections(self.warm_up_connections), MAX_BLOCK_TIME));
+            .map(move |_| spec(TrialPurpose::Saturate, Load::Connections(self.warm_up_connections), MAX_BLOCK_TIME));
         let windows = self.windows.iter().map(move |window| {
-            spec(Purpose::Given, self.load, Span::from_secs(self.seconds(window))).filter(|_| window.requests > 0)
+            spec(TrialPurpose::Given, self.load, Span::from_secs(self.seconds(window))).filter(|_| window.requests > 0)
         });
-        blocks.chain(windows).enumerate().filter_map(|(index, spec)| Some(TrialSpec { stretch: Some(index), ..spec? }))
+        blocks.chain(windows).enumerate().filter_map(|(index, spec)| Some(TrialSpec { segment: Some(index), ..spec? }))
     }
 }
 
@@ -82,7 +82,7 @@ impl Question for ReplayQuestion {
         self.plan().nth(history.len()).filter(|_| history.last().is_none_or(got_responses))
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
         let (blocks, windows) = history.split_at(self.warm_up.len().min(history.len()));
         // The verdict comes from the trial that ended the replay early, or else from the worst window.
         let rank = |trial: &&Trial| {
@@ -91,20 +91,20 @@ impl Question for ReplayQuestion {
         };
         let Some(worst) = windows.iter().max_by_key(rank).or(blocks.last().filter(|block| !got_responses(block)))
         else {
-            return ProblemCode::Interrupted.because("nothing was measured").into();
+            return ErrorCode::Interrupted.with_message("nothing was measured").into();
         };
         let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone(), probes: false };
         let mut answer = question.conclude(std::slice::from_ref(worst));
-        let Some(Conclusion::Load(mut figures)) = answer.conclusion.take() else { return answer };
+        let Some(ResultDetails::Load(mut figures)) = answer.details.take() else { return answer };
 
         let all = sample::joined(windows);
         if let Some(all) = &all {
-            let LoadConclusion { verdict, objectives, .. } = *figures;
-            *figures = LoadConclusion { verdict, objectives, ..LoadConclusion::new(&worst.spec, all, &self.slos) };
+            let LoadResult { verdict, objectives, .. } = *figures;
+            *figures = LoadResult { verdict, objectives, ..LoadResult::new(&worst.spec, all, &self.slos) };
         }
         figures.partial |= self.next(history).is_some();
         if figures.partial {
-            answer.error = Some(ProblemCode::Interrupted.because("interrupted"));
+            answer.error = Some(ErrorCode::Interrupted.with_message("interrupted"));
         }
         let stats: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::BlockStats::from).collect();
         let (warmup, unsettled) =
@@ -114,7 +114,7 @@ impl Question for ReplayQuestion {
             [worst].into_iter().chain(windows).flat_map(|trial| doubts_of(trial, &self.slos)).filter(applies);
         answer.doubts = one_of_each_code(unsettled.into_iter().flatten().chain(of_windows));
         let fidelity = all.and_then(|all| all.fidelity).unwrap_or_default();
-        answer.conclusion = Some(Conclusion::Replay(Box::new(ReplayConclusion {
+        answer.details = Some(ResultDetails::Replay(Box::new(ReplayResult {
             figures: *figures,
             fidelity: FidelityShares { status: fidelity.status.share(), size: fidelity.size.share() },
             skipped: self.skipped.clone(),

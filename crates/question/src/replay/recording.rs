@@ -2,8 +2,8 @@
 
 use corewise_model::doubts::Doubt;
 use corewise_model::load::Load;
-use corewise_model::recording::{Fidelity, Matches, Recorded};
-use corewise_model::results::Answer;
+use corewise_model::recording::{Fidelity, MatchCount, RecordingSummary};
+use corewise_model::results::CommandResult;
 use corewise_model::trial::Trial;
 use corewise_model::units::Share;
 
@@ -15,14 +15,14 @@ const MAX_DIFFERING: Share = Share(0.05);
 const MAX_DIFFERING_SIZES: Share = Share(0.2);
 
 /// Adds the recording's summary, the doubts from `reading` it, and doubts about how faithfully it was replayed.
-pub fn describe(answer: &mut Answer, recorded: &Recorded, reading: &[Doubt], history: &[Trial]) {
+pub fn describe(answer: &mut CommandResult, recorded: &RecordingSummary, reading: &[Doubt], history: &[Trial]) {
     let mut fidelity = Fidelity::default();
     let loaded = history.iter().filter(|trial| trial.spec.load != Load::OneOfEach);
     loaded.filter_map(|trial| trial.measurement()?.fidelity).for_each(|more| fidelity.merge(more));
 
     let material =
         |part: u64, whole: u64| Some(Share::of(part as f64, whole as f64)).filter(|&share| share > MAX_DIFFERING);
-    let differ = |what, matches: Matches, most: Share| {
+    let differ = |what, matches: MatchCount, most: Share| {
         let share = Share(1.0 - matches.share()?.0);
         (share > most).then_some(Doubt::low_fidelity(what, share))
     };

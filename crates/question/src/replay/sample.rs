@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::recording::Stretch;
+use corewise_model::recording::RecordingSegment;
 use corewise_model::results::replay::{Extrapolation, WindowFigures};
-use corewise_model::results::{Latencies, LoadConclusion, Rates};
+use corewise_model::results::{Latencies, LoadResult, RequestRates};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, Span};
@@ -25,14 +25,14 @@ pub fn joined(windows: &[Trial]) -> Option<Measurement> {
 }
 
 /// Weights the `trials` of the `sampled` windows. None unless every window was measured to its end.
-pub fn extrapolate(sampled: &[Stretch], load: Load, slos: &[Slo], trials: &[Trial]) -> Option<Extrapolation> {
+pub fn extrapolate(sampled: &[RecordingSegment], load: Load, slos: &[Slo], trials: &[Trial]) -> Option<Extrapolation> {
     let sent = sampled.iter().filter(|window| window.requests > 0);
-    let (mut windows, mut latencies, mut rate) = (Vec::new(), Vec::new(), Rates { offered: 0.0, achieved: 0.0 });
+    let (mut windows, mut latencies, mut rate) = (Vec::new(), Vec::new(), RequestRates { offered: 0.0, achieved: 0.0 });
     let (mut requests, mut errors) = (0.0, 0.0);
     for (index, window) in sent.enumerate() {
         let trial = trials.get(index)?;
         let measured = trial.measurement().filter(|measured| !measured.interrupted)?;
-        let LoadConclusion { verdict, rate: own, all, .. } = LoadConclusion::new(&trial.spec, measured, slos);
+        let LoadResult { verdict, rate: own, all, .. } = LoadResult::new(&trial.spec, measured, slos);
         windows.push(WindowFigures {
             start: window.start,
             weight: window.weight,
@@ -51,7 +51,7 @@ pub fn extrapolate(sampled: &[Stretch], load: Load, slos: &[Slo], trials: &[Tria
     if let Load::Rate(_) = load {
         // An empty window takes no time at a fixed rate.
         let weight: f64 = windows.iter().map(|window| window.weight).sum();
-        rate = Rates { offered: rate.offered / weight, achieved: rate.achieved / weight };
+        rate = RequestRates { offered: rate.offered / weight, achieved: rate.achieved / weight };
     }
     Some(Extrapolation { rate, latency_ms: mixture(&latencies, slos), errors: Share::of(errors, requests), windows })
 }

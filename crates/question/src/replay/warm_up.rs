@@ -5,8 +5,8 @@ use std::time::Duration;
 use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
-use corewise_model::recording::Stretch;
-use corewise_model::results::replay::{Block, WarmUp};
+use corewise_model::recording::RecordingSegment;
+use corewise_model::results::replay::{WarmUpBlock, WarmUpSummary};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
 
@@ -48,14 +48,14 @@ impl From<&Measurement> for BlockStats {
     }
 }
 
-pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<Doubt>) {
+pub fn judge(stats: &[BlockStats], segments: &[RecordingSegment]) -> (WarmUpSummary, Vec<Doubt>) {
     let part = stats.len().div_ceil(PARTS);
     let (early, last) = stats.split_at(stats.len() - part);
     let (early, before) = early.split_at(early.len().saturating_sub(part));
     let warm = Reference::new(pooled(last));
     let block = |&BlockStats { requests, ref latency, io_wait, .. }: &BlockStats| {
         let (distance, critical_distance) = warm.distance(latency);
-        Block { requests, latency_ms: latency.into(), io_wait: io_wait.map(Share), distance, critical_distance }
+        WarmUpBlock { requests, latency_ms: latency.into(), io_wait: io_wait.map(Share), distance, critical_distance }
     };
     let mut blocks: Vec<_> = stats.iter().map(block).collect();
     let requests = blocks.iter().map(|block| block.requests).sum();
@@ -80,13 +80,13 @@ pub fn judge(stats: &[BlockStats], segments: &[Stretch]) -> (WarmUp, Vec<Doubt>)
     if let Some(&chance) = settled.get(1).filter(|_| doubts.is_empty()) {
         blocks.iter_mut().for_each(|block| block.critical_distance = block.critical_distance.max(chance));
     }
-    let cold = doubts
-        .is_empty()
-        .then(|| blocks.windows(MIN_WARM_RUN).position(|run| run.iter().all(Block::is_warm)).unwrap_or(early.len()));
+    let cold = doubts.is_empty().then(|| {
+        blocks.windows(MIN_WARM_RUN).position(|run| run.iter().all(WarmUpBlock::is_warm)).unwrap_or(early.len())
+    });
     let needed_requests = cold.map(|cold| blocks[..cold].iter().map(|block| block.requests).sum());
     let starts = cold.and_then(|cold| segments.first().zip(segments.get(cold)));
     let needed_time = starts.map(|(first, warm)| Span::from_secs(warm.start.duration_since(first.start).as_secs_f64()));
-    (WarmUp { requests, needed_requests, needed_time, blocks }, doubts)
+    (WarmUpSummary { requests, needed_requests, needed_time, blocks }, doubts)
 }
 
 fn pooled(blocks: &[BlockStats]) -> Histogram {

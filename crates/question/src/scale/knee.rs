@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::placement::{Core, Plan};
-use corewise_model::results::scale::{Bend, Boundary, Point};
+use corewise_model::placement::{Core, PlacementPlan};
+use corewise_model::results::scale::{Boundary, Knee, ScalePoint};
 
 /// A step is the knee if its cores certainly bring less than this share of what the earlier cores brought.
 const MIN_MARGINAL_EFFICIENCY: f64 = 0.75;
 
 /// `plans` holds the placement of each point.
-pub fn find(points: &[Point], plans: &[Option<&Plan>]) -> Option<Bend> {
+pub fn find(points: &[ScalePoint], plans: &[Option<&PlacementPlan>]) -> Option<Knee> {
     points.windows(2).zip(plans.windows(2)).find_map(|step| {
         let ([from, to], [before, after]) = step else { return None };
-        let growth = to.capacity?.interval.over(from.capacity?.interval)?;
+        let growth = to.capacity?.interval.ratio_to(from.capacity?.interval)?;
         let marginal = growth.map(|growth| (growth - 1.0) / (to.size / from.size - 1.0));
         let boundary = before.zip(*after).and_then(|(before, after)| crossed(before, after));
-        (marginal.high? < MIN_MARGINAL_EFFICIENCY).then(|| Bend {
+        (marginal.high? < MIN_MARGINAL_EFFICIENCY).then(|| Knee {
             from: from.name.clone(),
             to: to.name.clone(),
             marginal,
@@ -24,9 +24,9 @@ pub fn find(points: &[Point], plans: &[Option<&Plan>]) -> Option<Bend> {
     })
 }
 
-fn crossed(before: &Plan, after: &Plan) -> Option<Boundary> {
+fn crossed(before: &PlacementPlan, after: &PlacementPlan) -> Option<Boundary> {
     let spans_more = |domain: fn(&Core) -> Option<i64>| {
-        let spanned = |plan: &Plan| plan.server_cores().map(domain).collect::<BTreeSet<_>>().len();
+        let spanned = |plan: &PlacementPlan| plan.server_cores().map(domain).collect::<BTreeSet<_>>().len();
         spanned(after) > spanned(before)
     };
     let boundaries = [

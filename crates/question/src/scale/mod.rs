@@ -7,11 +7,11 @@ pub(crate) mod sweep;
 pub mod usl;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::placement::Plan;
-use corewise_model::results::scale::{Curve, Die, Point, ScaleConclusion, Step, varies_quota};
-use corewise_model::results::{Answer, Conclusion, Interval};
+use corewise_model::placement::PlacementPlan;
+use corewise_model::results::scale::{Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, varies_quota};
+use corewise_model::results::{CommandResult, Interval, ResultDetails};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialSpec, took};
+use corewise_model::trial::{Trial, TrialSpec, total_time};
 use corewise_model::units::{Count, Share, Span};
 
 use self::sweep::{DeploymentSearch, Sweep, cores};
@@ -39,7 +39,7 @@ impl Question for ScaleQuestion {
         })
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
         let mut searches = self.sweep().searches(history);
         searches.retain(|search| !search.trials.is_empty());
         let slos = self.slos(history).filter(|_| searches.iter().any(|search| !search.objectives().is_empty()));
@@ -53,16 +53,16 @@ impl Question for ScaleQuestion {
             .iter()
             .filter_map(|search| steady::summary(self.name(search.deployment), search.deployment, history));
         let conclusion = objectives.first().map(|first| first.points.clone()).map(|points| {
-            Conclusion::Scale(Box::new(ScaleConclusion {
+            ResultDetails::Scale(Box::new(ScaleResult {
                 points,
                 objectives,
-                per: if self.die.is_some() { Step::Die } else { Step::Core },
+                per: if self.die.is_some() { ScaleStep::Die } else { ScaleStep::Core },
                 steady: steady.collect(),
                 trials: history.len(),
-                took: took(history),
+                took: total_time(history),
             }))
         });
-        Answer::new(conclusion, sweep::doubts(&searches, self.search.budget), problem)
+        CommandResult::new(conclusion, sweep::doubts(&searches, self.search.budget), problem)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
@@ -76,14 +76,14 @@ impl ScaleQuestion {
         Sweep { search: CapacityQuestion { budget, ..self.search.clone() }, deployments: &self.deployments }
     }
 
-    fn curve(&self, slo: &Slo, index: usize, searches: &[DeploymentSearch]) -> Curve {
+    fn curve(&self, slo: &Slo, index: usize, searches: &[DeploymentSearch]) -> ScalingCurve {
         let sizes = || searches.chunk_by(|_, next| is_further_die(next.deployment)).filter_map(<[_]>::split_first);
         let mut points: Vec<_> = sizes().map(|(first, further)| self.point(first, further, index)).collect();
-        let known = |point: &Point| point.capacity.map(|capacity| capacity.interval);
+        let known = |point: &ScalePoint| point.capacity.map(|capacity| capacity.interval);
         if let Some((base, base_size)) = points.first().and_then(|first| Some((known(first)?, first.size))) {
             for point in &mut points {
                 let ideal = point.size / base_size;
-                let measured = known(point).and_then(|capacity| capacity.over(base));
+                let measured = known(point).and_then(|capacity| capacity.ratio_to(base));
                 point.speedup = if ideal == 1.0 { Some(Interval::exactly(1.0)) } else { measured };
                 point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
             }
@@ -93,17 +93,17 @@ impl ScaleQuestion {
         let whole = points.iter().zip(&plans).filter(|(_, plan)| plan.is_none_or(|plan| plan.shared.is_empty()));
         let fit = usl::of_points(whole.map(|(point, _)| point));
         let bend = knee::find(&points, &plans);
-        Curve { slo: slo.clone(), points, fit_withheld: fit.clone().err(), fit: fit.ok(), bend }
+        ScalingCurve { slo: slo.clone(), points, fit_withheld: fit.clone().err(), fit: fit.ok(), bend }
     }
 
-    fn point(&self, search: &DeploymentSearch, further: &[DeploymentSearch], index: usize) -> Point {
+    fn point(&self, search: &DeploymentSearch, further: &[DeploymentSearch], index: usize) -> ScalePoint {
         let objective = search.objectives().get(index);
         let die = |search: &DeploymentSearch| Die {
             cpus: plan(search).map(|plan| plan.server.clone()).unwrap_or_default(),
             capacity: search.objectives().get(index).and_then(|objective| objective.capacity),
         };
         let dies: Vec<_> = further.first().map(|_| search).into_iter().chain(further).map(die).collect();
-        Point {
+        ScalePoint {
             cores: cores(search.deployment),
             cpu_quota: search.deployment.cpu_quota.map(|quota| quota.cpus()),
             size: self.size(search.deployment).0,
@@ -139,7 +139,7 @@ fn is_further_die(deployment: &Deployment) -> bool {
     deployment.server_cpus.is_some()
 }
 
-fn plan<'a>(search: &'a DeploymentSearch) -> Option<&'a Plan> {
+fn plan<'a>(search: &'a DeploymentSearch) -> Option<&'a PlacementPlan> {
     search.trials.iter().find_map(|trial| trial.plan.as_ref())
 }
 

@@ -2,8 +2,8 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::load::Load;
-use corewise_model::results::scale::Steady;
-use corewise_model::trial::{Purpose, Trial, TrialSpec};
+use corewise_model::results::scale::SteadyTrial;
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
 use super::sweep::{DeploymentSearch, cores};
@@ -17,11 +17,11 @@ pub fn next(search: &DeploymentSearch, history: &[Trial], seconds: f64) -> Optio
     if history.iter().any(|trial| is_steady(trial, search.deployment)) {
         return None;
     }
-    let last = search.trials.iter().rfind(|trial| trial.spec.purpose == Purpose::Search)?.spec.clone();
+    let last = search.trials.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::Search)?.spec.clone();
     let level = level(search).filter(|&level| level > 0.0)?.min(search.question.highest_level());
     let duration = Span::from_millis((1e3 * (seconds - last.warmup.as_secs_f64()).max(seconds / 2.0).max(0.15)) as u64);
     Some(TrialSpec {
-        purpose: Purpose::Steady,
+        purpose: TrialPurpose::Steady,
         load: search.question.load_at(level),
         duration,
         seed: !last.seed,
@@ -38,15 +38,19 @@ fn level(search: &DeploymentSearch) -> Option<f64> {
         Some((served, trial.utilisation()?.0)).filter(|_| trial.spec.load != Load::OneOfEach)
     };
     let is_overloaded_but_idle = |trial: &Trial| {
-        let figures =
-            trial.spec.load.level().zip(level_and_utilisation(trial)).filter(|_| trial.spec.purpose == Purpose::Search);
+        let figures = trial
+            .spec
+            .load
+            .level()
+            .zip(level_and_utilisation(trial))
+            .filter(|_| trial.spec.purpose == TrialPurpose::Search);
         figures.is_some_and(|((offered, _), (served, busy))| {
             served < MIN_THROUGHPUT_SHARE * offered && busy < TARGET_UTILISATION
         })
     };
     // If it was overloaded with CPU time to spare, the opening burst does not predict its steady utilisation.
     let overloaded_while_idle = search.trials.iter().any(is_overloaded_but_idle);
-    let counts = |trial: &&Trial| !overloaded_while_idle || trial.spec.purpose != Purpose::Saturate;
+    let counts = |trial: &&Trial| !overloaded_while_idle || trial.spec.purpose != TrialPurpose::Saturate;
     let points = || search.trials.iter().filter(counts).filter_map(level_and_utilisation);
     let by_utilisation = |one: &(f64, f64), other: &(f64, f64)| one.1.total_cmp(&other.1);
     let (low, less) = points().filter(|point| point.1 < TARGET_UTILISATION).max_by(by_utilisation).unwrap_or_default();
@@ -55,14 +59,14 @@ fn level(search: &DeploymentSearch) -> Option<f64> {
         None => search
             .objectives()
             .iter()
-            .find_map(|objective| Some(TARGET_UTILISATION * objective.capacity?.interval.level())),
+            .find_map(|objective| Some(TARGET_UTILISATION * objective.capacity?.interval.estimate_or_low())),
     }
 }
 
-pub fn summary(name: String, deployment: &Deployment, history: &[Trial]) -> Option<Steady> {
+pub fn summary(name: String, deployment: &Deployment, history: &[Trial]) -> Option<SteadyTrial> {
     let (trial, number) = history.iter().zip(1..).find(|(trial, _)| is_steady(trial, deployment))?;
     let classes = trial.measurement()?.classes.iter();
-    Some(Steady {
+    Some(SteadyTrial {
         name,
         cores: cores(deployment),
         trial: number,
@@ -73,5 +77,5 @@ pub fn summary(name: String, deployment: &Deployment, history: &[Trial]) -> Opti
 }
 
 fn is_steady(trial: &Trial, deployment: &Deployment) -> bool {
-    trial.spec.purpose == Purpose::Steady && trial.spec.deployment == *deployment
+    trial.spec.purpose == TrialPurpose::Steady && trial.spec.deployment == *deployment
 }

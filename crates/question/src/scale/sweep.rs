@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
-use corewise_model::results::{Answer, Conclusion, Objective, Problem};
-use corewise_model::slo::{Goal, Slo};
-use corewise_model::trial::{Purpose, Trial, TrialSpec};
+use corewise_model::results::{CommandError, CommandResult, ResultDetails, SloCapacity};
+use corewise_model::slo::{Slo, SloSpec};
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 
 use crate::{CapacityQuestion, Question, probe};
@@ -23,7 +23,7 @@ pub struct DeploymentSearch<'a> {
     pub question: CapacityQuestion,
     /// The trials of this search, without those that another question ran in between.
     pub trials: Cow<'a, [Trial]>,
-    pub answer: Answer,
+    pub answer: CommandResult,
 }
 
 impl<'a> Sweep<'a> {
@@ -40,10 +40,11 @@ impl<'a> Sweep<'a> {
                 if trials.is_empty() && (before.next().is_some() || before.fatal_error().is_some()) {
                     break;
                 }
-                question.goals = slos.iter().map(Goal::from).collect();
+                question.goals = slos.iter().map(SloSpec::from).collect();
                 let capacity = before.objectives().first().and_then(|first| first.capacity);
                 let growth = size(deployment).zip(size(before.deployment)).map_or(1.0, |(now, then)| now / then);
-                question.expected = capacity.map(|it| it.interval.level() * growth).filter(|&level| level > 0.0);
+                question.expected =
+                    capacity.map(|it| it.interval.estimate_or_low() * growth).filter(|&level| level > 0.0);
             }
             searches.push(DeploymentSearch {
                 deployment,
@@ -71,7 +72,7 @@ impl<'a> Sweep<'a> {
     pub fn warmed(&self, spec: TrialSpec, history: &[Trial]) -> TrialSpec {
         let running = history.last().is_some_and(|last| last.spec.deployment == spec.deployment);
         match spec.purpose {
-            Purpose::Probe | Purpose::Saturate => spec,
+            TrialPurpose::Probe | TrialPurpose::Saturate => spec,
             _ if running => spec,
             _ => TrialSpec { warmup: spec.warmup.max(self.search.warmup.unwrap_or(Span::from_millis(1000))), ..spec },
         }
@@ -84,7 +85,7 @@ impl<'a> Sweep<'a> {
 
 /// The search trials of one deployment. They are contiguous, and so are borrowed, unless a resumed run came back to it.
 fn search_on<'a>(deployment: &Deployment, history: &'a [Trial]) -> Cow<'a, [Trial]> {
-    use Purpose::*;
+    use TrialPurpose::*;
     let is_own = |trial: &Trial| {
         trial.spec.deployment == *deployment
             && matches!(trial.spec.purpose, Probe | Saturate | Light | Search | Confirm)
@@ -109,14 +110,14 @@ impl DeploymentSearch<'_> {
     }
 
     /// Why the server cannot be measured on this deployment.
-    pub fn fatal_error(&self) -> Option<Problem> {
+    pub fn fatal_error(&self) -> Option<CommandError> {
         probe::fatal_error(&self.trials)
     }
 
     /// The capacity under each SLO. Empty before any trial under a steady load.
-    pub fn objectives(&self) -> &[Objective] {
-        match &self.answer.conclusion {
-            Some(Conclusion::Capacity(found)) => &found.objectives,
+    pub fn objectives(&self) -> &[SloCapacity] {
+        match &self.answer.details {
+            Some(ResultDetails::Capacity(found)) => &found.objectives,
             _ => &[],
         }
     }
@@ -130,7 +131,7 @@ pub fn doubts(searches: &[DeploymentSearch], budget: Span) -> Vec<Doubt> {
         let also = all().filter(|(other, same)| *other != deployment && same.code == doubt.code);
         let also: Vec<_> = also.map(|(other, _)| other.to_string()).collect();
         let also = if also.is_empty() { String::new() } else { format!(" (and likewise with {})", also.join("; ")) };
-        let placed = match deployment.is_the_studys() {
+        let placed = match deployment.is_default() {
             true => doubt.clone(),
             false => doubt.clone().prefixed(format!("With {deployment}{also}")),
         };

@@ -1,8 +1,8 @@
 //! Fits the Universal Scalability Law (USL) by weighted least squares, with profile-likelihood confidence intervals.
 
 use corewise_model::results::Interval;
-use corewise_model::results::scale::{Law, Point};
-use corewise_stats::paired::student;
+use corewise_model::results::scale::{ScalePoint, UslFit};
+use corewise_stats::paired::student_t;
 
 /// The law has three parameters, and a curve through three points would fit whatever they are.
 const MIN_POINTS: usize = 4;
@@ -19,11 +19,11 @@ pub struct CapacityPoint {
 }
 
 /// The fit, or why it is withheld.
-pub(super) fn of_points<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> Result<Law, String> {
+pub(super) fn of_points<'a>(points: impl Iterator<Item = &'a ScalePoint> + Clone) -> Result<UslFit, String> {
     if points.clone().any(|point| point.cpu_quota.is_some()) {
         return Err("the law describes cores, not quotas".to_owned());
     }
-    let measured = |point: &Point| {
+    let measured = |point: &ScalePoint| {
         let Interval { estimate, low, high } = point.capacity?.interval;
         let error = ((high? - low) / 2.0 / NORMAL_95).max(estimate? / 1e3);
         Some(CapacityPoint { size: point.size, capacity: estimate?, error }).filter(|_| error > 0.0)
@@ -37,7 +37,7 @@ pub(super) fn of_points<'a>(points: impl Iterator<Item = &'a Point> + Clone) -> 
     })
 }
 
-pub fn fit(points: &[CapacityPoint]) -> Option<Law> {
+pub fn fit(points: &[CapacityPoint]) -> Option<UslFit> {
     let degrees_of_freedom = points.len().checked_sub(MIN_POINTS)? + 1;
     let by_contention = |contention| minimise(|coherence| squared_error(points, contention, coherence).0);
     let by_coherence = |coherence| minimise(|contention| squared_error(points, contention, coherence).0);
@@ -46,22 +46,22 @@ pub fn fit(points: &[CapacityPoint]) -> Option<Law> {
     // The points' standard errors are a minimum. Their scatter about the curve may show more, but is estimated from few
     // degrees of freedom.
     let tolerable =
-        least + NORMAL_95.powi(2).max(student(degrees_of_freedom).powi(2) * least / degrees_of_freedom as f64);
+        least + NORMAL_95.powi(2).max(student_t(degrees_of_freedom).powi(2) * least / degrees_of_freedom as f64);
     let single = squared_error(points, contention, coherence).1;
     let contention = around(contention, |value| by_contention(value).1 <= tolerable);
     let coherence = around(coherence, |value| by_coherence(value).1 <= tolerable);
     let peak =
         |contention: f64, coherence: f64| (coherence > 0.0).then(|| ((1.0 - contention) / coherence).sqrt().max(1.0));
     let high = peak(contention.low, coherence.low);
-    let estimate = high.and(peak(contention.level(), coherence.level()));
+    let estimate = high.and(peak(contention.estimate_or_low(), coherence.estimate_or_low()));
     let peak = peak(contention.high?, coherence.high?).map(|low| Interval { estimate, low, high });
-    Some(Law { single, contention, coherence, peak })
+    Some(UslFit { single, contention, coherence, peak })
 }
 
 /// The sum of squared errors, and the capacity at size 1 that minimises it.
 fn squared_error(points: &[CapacityPoint], contention: f64, coherence: f64) -> (f64, f64) {
     let scaled = |point: &CapacityPoint| {
-        (Law::shape(contention, coherence, point.size) / point.error, point.capacity / point.error)
+        (UslFit::shape(contention, coherence, point.size) / point.error, point.capacity / point.error)
     };
     let sum = |term: &dyn Fn((f64, f64)) -> f64| points.iter().map(scaled).map(term).sum::<f64>();
     let single = sum(&|(shape, capacity)| shape * capacity) / sum(&|(shape, _)| shape * shape);

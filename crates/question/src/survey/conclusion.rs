@@ -1,9 +1,9 @@
 //! Combines the results of a survey's stages.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::survey::{Account, Status, SurveyConclusion};
-use corewise_model::results::{Answer, CapacityConclusion, Conclusion, ProblemCode};
-use corewise_model::trial::{Stage, Trial, took};
+use corewise_model::results::survey::{StageStatus, StageSummary, SurveyResult};
+use corewise_model::results::{CapacityResult, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::trial::{SurveyStage, Trial, total_time};
 use corewise_model::units::Span;
 
 use super::question::SurveyQuestion;
@@ -11,22 +11,25 @@ use super::task::StageTask;
 use crate::doubts::one_of_each_code;
 use crate::probe;
 
-pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
+pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> CommandResult {
     let plan = survey.plan(history);
-    let results = Stage::ALL.map(|stage| result(survey, stage, StageTask::new(survey, &plan, stage, history), history));
+    let results =
+        SurveyStage::ALL.map(|stage| result(survey, stage, StageTask::new(survey, &plan, stage, history), history));
     let stages = results.iter().map(|(summary, _)| summary.clone()).collect();
     let doubts = one_of_each_code(results.iter().flat_map(|(_, answer)| answer.doubts.clone()));
     let [capacity, scale, explain, tune] = results.map(|(_, answer)| answer);
     // The failure of a later stage is reported in its summary, and is not the survey's error.
     let error = probe::lab_error(history).or(capacity.error);
-    let Some(Conclusion::Capacity(search)) = capacity.conclusion else { return Answer::new(None, doubts, error) };
-    let scale = if let Some(Conclusion::Scale(found)) = scale.conclusion { Some(*found) } else { None };
-    let explain = if let Some(Conclusion::Explain(found)) = explain.conclusion { Some(*found) } else { None };
-    let tune = if let Some(Conclusion::Tune(found)) = tune.conclusion { Some(*found) } else { None };
-    let found = SurveyConclusion {
+    let Some(ResultDetails::Capacity(search)) = capacity.details else {
+        return CommandResult::new(None, doubts, error);
+    };
+    let scale = if let Some(ResultDetails::Scale(found)) = scale.details { Some(*found) } else { None };
+    let explain = if let Some(ResultDetails::Explain(found)) = explain.details { Some(*found) } else { None };
+    let tune = if let Some(ResultDetails::Tune(found)) = tune.details { Some(*found) } else { None };
+    let found = SurveyResult {
         deployment: survey.deployment.clone(),
         preset: survey.preset.clone(),
-        search: CapacityConclusion { trials: history.len(), took: took(history), ..search },
+        search: CapacityResult { trials: history.len(), took: total_time(history), ..search },
         points: scale.iter().flat_map(|found| found.points.clone()).collect(),
         findings: explain.iter().flat_map(|found| found.findings.clone()).collect(),
         functions: explain.iter().flat_map(|found| found.functions.clone()).collect(),
@@ -39,53 +42,53 @@ pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> Answer {
         host: survey.host.clone(),
         stages,
     };
-    Answer::new(Some(Conclusion::Survey(Box::new(found))), doubts, error)
+    CommandResult::new(Some(ResultDetails::Survey(Box::new(found))), doubts, error)
 }
 
 fn result(
     survey: &SurveyQuestion,
-    stage: Stage,
+    stage: SurveyStage,
     task: Result<StageTask, String>,
     history: &[Trial],
-) -> (Account, Answer) {
+) -> (StageSummary, CommandResult) {
     let own = || history.iter().filter(|trial| trial.spec.stage == Some(stage));
-    let mut answer = Answer::new(None, Vec::new(), None);
+    let mut answer = CommandResult::new(None, Vec::new(), None);
     let (status, reason) = match task {
-        Err(reason) => (Status::Skipped, Some(reason)),
+        Err(reason) => (StageStatus::Skipped, Some(reason)),
         Ok(task) => {
-            if stage == Stage::Capacity || own().next().is_some() {
+            if stage == SurveyStage::Capacity || own().next().is_some() {
                 answer = in_survey_terms(task.question.conclude(&task.trials), &task, survey);
             }
-            match answer.error.as_ref().filter(|problem| problem.code != ProblemCode::NoLoadMeetsSlo) {
-                _ if task.question.next(&task.trials).is_some() => (Status::Unfinished, None),
-                Some(problem) => (Status::Failed, Some(failure(&problem.message, own().next_back()))),
-                None => (Status::Done, None),
+            match answer.error.as_ref().filter(|problem| problem.code != ErrorCode::NoLoadMeetsSlo) {
+                _ if task.question.next(&task.trials).is_some() => (StageStatus::Unfinished, None),
+                Some(problem) => (StageStatus::Failed, Some(failure(&problem.message, own().next_back()))),
+                None => (StageStatus::Done, None),
             }
         }
     };
     let doubts = answer.doubts.iter().map(|doubt| doubt.code.clone()).collect();
-    (Account { stage, status, reason, trials: own().count(), took: took(own()), doubts }, answer)
+    (StageSummary { stage, status, reason, trials: own().count(), took: total_time(own()), doubts }, answer)
 }
 
 fn failure(message: &str, last: Option<&Trial>) -> String {
-    match last.map(|trial| &trial.spec.deployment).filter(|deployment| !deployment.is_the_studys()) {
+    match last.map(|trial| &trial.spec.deployment).filter(|deployment| !deployment.is_default()) {
         Some(deployment) => format!("with {deployment}, {message}"),
         None => message.to_owned(),
     }
 }
 
 /// Converts a stage's trial numbers and suggested budgets, which count only its own part, to those of the whole survey.
-fn in_survey_terms(mut answer: Answer, task: &StageTask, survey: &SurveyQuestion) -> Answer {
-    let numbers: Vec<_> = match &mut answer.conclusion {
-        Some(Conclusion::Scale(found)) => found.steady.iter_mut().map(|steady| &mut steady.trial).collect(),
-        Some(Conclusion::Explain(found)) => found.points.iter_mut().map(|point| &mut point.trial).collect(),
+fn in_survey_terms(mut answer: CommandResult, task: &StageTask, survey: &SurveyQuestion) -> CommandResult {
+    let numbers: Vec<_> = match &mut answer.details {
+        Some(ResultDetails::Scale(found)) => found.steady.iter_mut().map(|steady| &mut steady.trial).collect(),
+        Some(ResultDetails::Explain(found)) => found.points.iter_mut().map(|point| &mut point.trial).collect(),
         _ => Vec::new(),
     };
     numbers.into_iter().for_each(|number| *number = task.numbers[*number - 1]);
     let whole = survey.search.budget.as_secs_f64() / task.budget;
     let placed = |doubt: Doubt| {
-        let doubt = if task.stage == Stage::Tune { doubt.prefixed(format!("In {}", task.stage)) } else { doubt };
+        let doubt = if task.stage == SurveyStage::Tune { doubt.prefixed(format!("In {}", task.stage)) } else { doubt };
         doubt.with_budget(|own| Span::from_secs((own.as_secs_f64() * whole).round()).0)
     };
-    Answer { doubts: answer.doubts.into_iter().map(placed).collect(), ..answer }
+    CommandResult { doubts: answer.doubts.into_iter().map(placed).collect(), ..answer }
 }

@@ -7,11 +7,11 @@ mod question;
 mod stored;
 mod task;
 
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Stage, Trial, TrialSpec};
+use corewise_model::trial::{SurveyStage, Trial, TrialSpec};
 
-pub use self::plan::Plan;
+pub use self::plan::SurveyPlan;
 pub use self::question::SurveyQuestion;
 pub use self::stored::{as_capacity, explained};
 use self::task::StageTask;
@@ -23,7 +23,7 @@ impl Question for SurveyQuestion {
         self.next_task(history).map(|(_, spec)| spec)
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
         conclusion::answer(self, history)
     }
 
@@ -31,10 +31,10 @@ impl Question for SurveyQuestion {
         self.resolved_slos(history)
     }
 
-    fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<Answer, Problem> {
+    fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<CommandResult, CommandError> {
         while let Some((task, spec)) = self.next_task(&history) {
             // Tuning, the last stage, runs to its end here. Asking it for each trial would replay all earlier ones.
-            if task.stage == Stage::Tune {
+            if task.stage == SurveyStage::Tune {
                 task.question.run_to_end(&mut TuningLab { lab, history: &mut history }, task.trials)?;
                 break;
             }
@@ -52,13 +52,13 @@ impl SurveyQuestion {
             return None;
         }
         let plan = self.plan(history);
-        let tasks = Stage::ALL.into_iter().filter_map(|stage| StageTask::new(self, &plan, stage, history).ok());
+        let tasks = SurveyStage::ALL.into_iter().filter_map(|stage| StageTask::new(self, &plan, stage, history).ok());
         let (spec, task) = tasks.map(|task| (task.question.next(&task.trials), task)).find(|it| it.0.is_some())?;
         let mut spec = TrialSpec { stage: Some(task.stage), ..spec? };
-        if task.stage == Stage::Capacity {
+        if task.stage == SurveyStage::Capacity {
             spec.deployment = self.deployment.clone();
         }
-        if task.stage != Stage::Tune {
+        if task.stage != SurveyStage::Tune {
             // A stage does not see all earlier trials, so it cannot tell whether its deployment is still running.
             spec = Sweep { search: self.search.clone(), deployments: &[] }.warmed(spec, history);
         }
@@ -73,8 +73,8 @@ struct TuningLab<'a> {
 }
 
 impl Lab for TuningLab<'_> {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
-        let trial = self.lab.run(&TrialSpec { stage: Some(Stage::Tune), ..spec.clone() })?;
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
+        let trial = self.lab.run(&TrialSpec { stage: Some(SurveyStage::Tune), ..spec.clone() })?;
         self.history.push(trial.clone());
         Ok(trial)
     }

@@ -1,8 +1,8 @@
 //! How a survey divides its budget, and which stages a small one leaves out.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::{Stage, Trial};
-use corewise_model::units::as_budget;
+use corewise_model::trial::{SurveyStage, Trial};
+use corewise_model::units::format_budget;
 
 use super::question::SurveyQuestion;
 
@@ -22,22 +22,26 @@ const MIN_SEARCH_TIME: (f64, f64) = (1.5, 20.0);
 /// The shortest time for one capacity reading in the tuning stage: seconds, plus think cycles.
 const MIN_READING_TIME: (f64, f64) = (1.3, 6.5);
 /// The sets of stages to skip, tried in this order as the budget shrinks.
-const SKIP_ORDER: [&[Stage]; 5] =
-    [&[], &[Stage::Scale], &[Stage::Tune], &[Stage::Scale, Stage::Tune], &[Stage::Scale, Stage::Explain, Stage::Tune]];
+const SKIP_ORDER: [&[SurveyStage]; 5] = [
+    &[],
+    &[SurveyStage::Scale],
+    &[SurveyStage::Tune],
+    &[SurveyStage::Scale, SurveyStage::Tune],
+    &[SurveyStage::Scale, SurveyStage::Explain, SurveyStage::Tune],
+];
 
 /// Which stages of a survey run, and for how long. All times are in seconds.
 #[derive(Clone, Copy)]
-// RENAME: SurveyPlan
-pub struct Plan<'a> {
+pub struct SurveyPlan<'a> {
     survey: &'a SurveyQuestion,
-    left_out: &'static [Stage],
+    left_out: &'static [SurveyStage],
 }
 
 impl SurveyQuestion {
     /// The fullest plan that the budget allows. It keeps each stage that has begun.
-    pub fn plan(&self, history: &[Trial]) -> Plan<'_> {
-        let has_begun = |stage: &Stage| history.iter().any(|trial| trial.spec.stage == Some(*stage));
-        let mut plan = Plan { survey: self, left_out: &[] };
+    pub fn plan(&self, history: &[Trial]) -> SurveyPlan<'_> {
+        let has_begun = |stage: &SurveyStage| history.iter().any(|trial| trial.spec.stage == Some(*stage));
+        let mut plan = SurveyPlan { survey: self, left_out: &[] };
         for left_out in SKIP_ORDER.into_iter().filter(|stages| !stages.iter().any(has_begun)) {
             plan.left_out = left_out;
             if plan.min_budget() <= self.search.budget.as_secs_f64() {
@@ -48,38 +52,37 @@ impl SurveyQuestion {
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> SurveyPlan<'a> {
     /// The time that a stage is expected to take, or why it is skipped.
-    pub fn time(&self, stage: Stage) -> Result<f64, String> {
+    pub fn time(&self, stage: SurveyStage) -> Result<f64, String> {
         if let Some(reason) = self.obstacle(stage) {
             return Err(reason.clone());
         } else if self.left_out.contains(&stage) {
             let keeping = SKIP_ORDER.into_iter().filter(|stages| !stages.contains(&stage));
             let keeping = keeping.filter(|stages| stages.iter().all(|other| self.left_out.contains(other)));
             let needed = keeping.map(|left_out| Self { left_out, ..*self }.min_budget()).fold(f64::MAX, f64::min);
-            return Err(format!("it needs a --budget of {} or more", as_budget(needed)));
+            return Err(format!("it needs a --budget of {} or more", format_budget(needed)));
         }
         // Explain's time is capped, and what it leaves goes to the stage that gains most from more time.
-        let gets_remainder = if self.includes(Stage::Tune) { Stage::Tune } else { Stage::Capacity };
+        let gets_remainder = if self.includes(SurveyStage::Tune) { SurveyStage::Tune } else { SurveyStage::Capacity };
         let others =
-            || Stage::ALL.into_iter().filter(|&other| other != gets_remainder).flat_map(|other| self.time(other));
+            || SurveyStage::ALL.into_iter().filter(|&other| other != gets_remainder).flat_map(|other| self.time(other));
         Ok(match stage {
             _ if stage == gets_remainder => self.usable() - others().sum::<f64>(),
-            Stage::Explain => self.parts(stage) * self.explain_time(),
+            SurveyStage::Explain => self.parts(stage) * self.explain_time(),
             _ => self.parts(stage) * self.part(),
         })
     }
 
     /// The smallest size of the sweep, if it has fewer cores than the survey's deployment.
-    // RENAME: smaller_deployment
-    pub fn few(&self) -> Option<&'a Deployment> {
+    pub fn smaller_deployment(&self) -> Option<&'a Deployment> {
         let smallest = self.sizes().first()?;
         (smallest.cores < self.survey.deployment.cores).then_some(smallest)
     }
 
     /// The deployments of the scaling sweep. Empty if it is skipped.
     pub fn sizes(&self) -> &'a [Deployment] {
-        self.survey.sizes.as_deref().ok().filter(|_| self.includes(Stage::Scale)).unwrap_or_default()
+        self.survey.sizes.as_deref().ok().filter(|_| self.includes(SurveyStage::Scale)).unwrap_or_default()
     }
 
     pub(super) fn usable(&self) -> f64 {
@@ -105,42 +108,45 @@ impl<'a> Plan<'a> {
     }
 
     fn min_budget(&self) -> f64 {
-        let for_tuning = self.includes(Stage::Tune).then(|| self.min_tuning_time() / self.parts(Stage::Tune));
+        let for_tuning =
+            self.includes(SurveyStage::Tune).then(|| self.min_tuning_time() / self.parts(SurveyStage::Tune));
         let part = self.time_with_warm_up(MIN_SEARCH_TIME).max(for_tuning.unwrap_or_default());
         part * self.all_parts() / TRIAL_SHARE
     }
 
     fn all_parts(&self) -> f64 {
-        Stage::ALL.into_iter().filter(|&stage| self.includes(stage)).map(|stage| self.parts(stage)).sum()
+        SurveyStage::ALL.into_iter().filter(|&stage| self.includes(stage)).map(|stage| self.parts(stage)).sum()
     }
 
-    fn parts(&self, stage: Stage) -> f64 {
+    fn parts(&self, stage: SurveyStage) -> f64 {
         let sizes = self.sizes().len() as f64;
         match stage {
-            Stage::Capacity => CAPACITY_PARTS,
-            Stage::Scale if self.sizes().contains(&self.survey.deployment) => sizes - SCALE_SEARCH_SHARE,
-            Stage::Scale => sizes,
-            Stage::Explain => (1.0 - EXPLAIN_SEARCH_SHARE) * if self.few().is_some() { 2.0 } else { 1.0 },
-            Stage::Tune => MIN_TUNE_PARTS.max(sizes),
+            SurveyStage::Capacity => CAPACITY_PARTS,
+            SurveyStage::Scale if self.sizes().contains(&self.survey.deployment) => sizes - SCALE_SEARCH_SHARE,
+            SurveyStage::Scale => sizes,
+            SurveyStage::Explain => {
+                (1.0 - EXPLAIN_SEARCH_SHARE) * if self.smaller_deployment().is_some() { 2.0 } else { 1.0 }
+            }
+            SurveyStage::Tune => MIN_TUNE_PARTS.max(sizes),
         }
     }
 
-    fn includes(&self, stage: Stage) -> bool {
+    fn includes(&self, stage: SurveyStage) -> bool {
         self.obstacle(stage).is_none() && !self.left_out.contains(&stage)
     }
 
     /// Why a stage cannot run, whatever the budget.
-    fn obstacle(&self, stage: Stage) -> Option<&'a String> {
+    fn obstacle(&self, stage: SurveyStage) -> Option<&'a String> {
         match stage {
-            Stage::Scale => self.survey.sizes.as_ref().err(),
-            Stage::Tune => self.survey.case.as_ref().err(),
-            Stage::Capacity | Stage::Explain => None,
+            SurveyStage::Scale => self.survey.sizes.as_ref().err(),
+            SurveyStage::Tune => self.survey.case.as_ref().err(),
+            SurveyStage::Capacity | SurveyStage::Explain => None,
         }
     }
 
     /// The time for `seconds` and `cycles` think cycles, plus the warm-up of a newly started server.
     fn time_with_warm_up(&self, (seconds, cycles): (f64, f64)) -> f64 {
         let search = &self.survey.search;
-        seconds + cycles * search.scale.cycle.as_secs_f64() + search.warmup.unwrap_or_default().as_secs_f64()
+        seconds + cycles * search.scale.think_cycle.as_secs_f64() + search.warmup.unwrap_or_default().as_secs_f64()
     }
 }

@@ -1,9 +1,9 @@
 //! The parameters of a survey.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::host::HostChecked;
+use corewise_model::results::host::HostCheckResult;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Stage, Trial};
+use corewise_model::trial::{SurveyStage, Trial};
 
 use crate::tune::Case;
 use crate::{CapacityQuestion, Question};
@@ -20,13 +20,13 @@ pub struct SurveyQuestion {
     pub passes: Vec<Vec<String>>,
     /// What to tune, with the deployment as its baseline, or why there is nothing.
     pub case: Result<Case, String>,
-    pub host: HostChecked,
+    pub host: HostCheckResult,
 }
 
 impl SurveyQuestion {
     /// The SLOs with the absolute limits that the capacity stage resolved. All stages use them.
     pub(super) fn resolved_slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        let opening = history.iter().take_while(|trial| trial.spec.stage == Some(Stage::Capacity)).count();
+        let opening = history.iter().take_while(|trial| trial.spec.stage == Some(SurveyStage::Capacity)).count();
         self.search.slos(&history[..opening])
     }
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::results::tune::{
-    Contender, Decision, Effect, Mix, Policy, Skipped, Standing, TuneConclusion, Yardstick,
+    EffectMetric, MeasuredDeployment, Policy, PolicyMix, RelativeCapacity, SettingEffect, SkippedDeployment, TuneCase,
+    TuneResult,
 };
-use corewise_model::results::{Answer, Conclusion, Interval, ProblemCode};
+use corewise_model::results::{CommandResult, ErrorCode, Interval, ResultDetails};
 use corewise_model::settings::Settings;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, Span};
@@ -28,7 +29,7 @@ const MAX_CAPPED_BURSTS: Share = Share(0.25);
 /// The names of the first two variants in the pairs. Any others are only for information, and raise no doubts.
 const VARIANT_NAMES: [&str; 2] = ["the baseline", "the search's choice"];
 
-pub(super) fn answer(question: &TuneQuestion, progress: &Progress, driver: &Driver) -> Answer {
+pub(super) fn answer(question: &TuneQuestion, progress: &Progress, driver: &Driver) -> CommandResult {
     let Progress { cases, skipped } = progress;
     let decisions: Vec<_> = cases.iter().map(decision).collect::<Option<_>>().unwrap_or_default();
     let mut doubts = rounds::capped(&Vec::from_iter(cases.iter().take(decisions.len()).flat_map(bounds)));
@@ -36,32 +37,33 @@ pub(super) fn answer(question: &TuneQuestion, progress: &Progress, driver: &Driv
     doubts.extend(
         skipped.first().map(|first| Doubt::candidates_skipped(skipped.len(), &first.deployment, &first.mishap)),
     );
-    let found = cases.first().zip(decisions.first()).map(|(state, first)| TuneConclusion {
+    let found = cases.first().zip(decisions.first()).map(|(state, first)| TuneResult {
         slo: state.pairs.runner.slo.clone(),
         decision: first.clone(),
         across: if first.case.is_empty() { Vec::new() } else { decisions.clone() },
         policy: question.policy_key.as_ref().map(|key| policy(key, cases, &decisions, driver.trials())),
         skipped: skipped
             .iter()
-            .map(|it| Skipped { deployment: it.deployment.clone(), reason: it.mishap.message.clone() })
+            .map(|it| SkippedDeployment { deployment: it.deployment.clone(), reason: it.mishap.message.clone() })
             .collect(),
         trials: driver.trials().len(),
         took: Span::from_secs(driver.spent),
     });
-    let is_unmet = |found: &Decision| found.others.iter().chain([&found.best]).all(|one| one.capacity.is_none());
+    let is_unmet = |found: &TuneCase| found.others.iter().chain([&found.best]).all(|one| one.capacity.is_none());
     let error = found.as_ref().filter(|_| decisions.iter().all(is_unmet)).map(|found| {
-        ProblemCode::NoLoadMeetsSlo.because(format!("no load meets {}, even on the best deployment found", found.slo))
+        ErrorCode::NoLoadMeetsSlo
+            .with_message(format!("no load meets {}, even on the best deployment found", found.slo))
     });
-    Answer::new(found.map(|found| Conclusion::Tune(Box::new(found))), one_of_each_code(doubts), error)
+    CommandResult::new(found.map(|found| ResultDetails::Tune(Box::new(found))), one_of_each_code(doubts), error)
 }
 
 /// None before the second round of pairs.
-fn decision(state: &CaseProgress) -> Option<Decision> {
+fn decision(state: &CaseProgress) -> Option<TuneCase> {
     let (case, pairs) = (state.search.case, &state.pairs);
     let contender = |deployment: Deployment, settings: Settings| {
         let variant = pairs.find(&deployment)?;
         let ratio = pairs.ratio(variant, pairs.variants.first()?)?;
-        Some(Contender { settings, deployment, capacity: pairs.capacity(variant), ratio })
+        Some(MeasuredDeployment { settings, deployment, capacity: pairs.capacity(variant), ratio })
     };
     let baseline = contender(case.baseline.clone(), case.baseline_settings())?;
     let mut others: Vec<_> =
@@ -70,7 +72,7 @@ fn decision(state: &CaseProgress) -> Option<Decision> {
         |combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo) && it.ratio.low > 1.0);
     let winner = state.challenger.as_ref().filter(|combo| is_confirmed(combo));
     let best = if winner.is_some() { others.remove(0) } else { baseline.clone() };
-    Some(Decision {
+    Some(TuneCase {
         case: case.values.clone(),
         ratio: best.ratio,
         best,
@@ -114,7 +116,7 @@ fn bounds(state: &CaseProgress) -> Vec<(String, Bound)> {
         .collect()
 }
 
-fn doubts(state: &CaseProgress, found: &Decision, driver: &Driver) -> Vec<Doubt> {
+fn doubts(state: &CaseProgress, found: &TuneCase, driver: &Driver) -> Vec<Doubt> {
     let own = state.pairs.doubts(&Vec::from_iter(bounds(state).into_iter().map(|(name, _)| name)), driver.trials());
     let share = Share::of(state.search.capped_bursts as f64, state.search.bursts as f64);
     let generator_capped = (share > MAX_CAPPED_BURSTS).then(|| Doubt::screened_at_generator_limit(share));
@@ -143,8 +145,8 @@ fn at_range_end(case: &Case, winner: &Combination) -> Option<String> {
 }
 
 /// Doubts a choice that was made by throughput, if the pairs show that throughput and capacity differ.
-fn misjudged(state: &CaseProgress, found: &Decision) -> Option<Doubt> {
-    let is_of_throughput = |effect: &Effect| effect.of == Yardstick::Throughput && effect.ratio.is_some();
+fn misjudged(state: &CaseProgress, found: &TuneCase) -> Option<Doubt> {
+    let is_of_throughput = |effect: &SettingEffect| effect.of == EffectMetric::Throughput && effect.ratio.is_some();
     let used_throughput = match found.keeps_baseline() {
         true => state.search.used_only_bursts() && found.candidates > SMALL_CASE,
         false => found.effects.iter().any(is_of_throughput),
@@ -157,7 +159,7 @@ fn misjudged(state: &CaseProgress, found: &Decision) -> Option<Doubt> {
     (used_throughput && differs).then_some(doubt)
 }
 
-fn policy(key: &str, cases: &[CaseProgress], decisions: &[Decision], trials: &[Trial]) -> Policy {
+fn policy(key: &str, cases: &[CaseProgress], decisions: &[TuneCase], trials: &[Trial]) -> Policy {
     let plain = |deployment: &Deployment| {
         let mut deployment = deployment.clone();
         deployment.settings.remove(key);
@@ -169,12 +171,13 @@ fn policy(key: &str, cases: &[CaseProgress], decisions: &[Decision], trials: &[T
             .flat_map(|found| [&found.best, &found.baseline])
             .any(|one| plain(&one.deployment) == *deployment)
     };
-    let mix = |(state, found): (&CaseProgress, &Decision)| {
+    let mix = |(state, found): (&CaseProgress, &TuneCase)| {
         let standing = |variant| {
             let ratio: Interval = state.pairs.ratio(variant, state.pairs.find(&found.best.deployment)?)?;
-            Some(Standing { deployment: plain(&variant.deployment), ratio }).filter(|it| is_needed(&it.deployment))
+            Some(RelativeCapacity { deployment: plain(&variant.deployment), ratio })
+                .filter(|it| is_needed(&it.deployment))
         };
-        Mix {
+        PolicyMix {
             value: found.case.get(key).cloned().unwrap_or_default(),
             dynamic_share: dynamic_share(state, trials),
             winner: plain(&found.best.deployment),

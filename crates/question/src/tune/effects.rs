@@ -1,7 +1,7 @@
 //! Measures what each changed setting contributes, by alternating the winner with copies that have one setting
 //! reverted.
 
-use corewise_model::results::tune::{Effect, Yardstick};
+use corewise_model::results::tune::{EffectMetric, SettingEffect};
 
 use super::space::{Case, Combination, Knob};
 use crate::compare::driver::{Driver, Stop};
@@ -27,7 +27,7 @@ pub fn measure(
         return Ok(None);
     }
     let is_affordable = each >= TARGET_ROUNDS / 2.0 * runner.cost_of_reading();
-    let yardstick = if is_affordable { Yardstick::Capacity } else { Yardstick::Throughput };
+    let yardstick = if is_affordable { EffectMetric::Capacity } else { EffectMetric::Throughput };
     let until = driver.spent + seconds;
     // A deployment that does not run has no effect to show, and the result says so.
     let mut unusable = Vec::new();
@@ -43,18 +43,18 @@ pub fn measure(
 }
 
 /// The effect of each changed setting. `pairs` are the rounds of the winner against the baseline.
-pub fn of(case: &Case, winner: &Combination, measured: Option<&Rounds>, pairs: &Rounds) -> Vec<Effect> {
+pub fn of(case: &Case, winner: &Combination, measured: Option<&Rounds>, pairs: &Rounds) -> Vec<SettingEffect> {
     let is_alone = case.changes(winner).count() == 1;
     let rounds = if is_alone { Some(pairs) } else { measured };
     let effect = |(knob, value): (&Knob, &String)| {
         let without = if is_alone { case.baseline.clone() } else { case.deployment_without(winner, &knob.key) };
         let ratio = |rounds: &Rounds| rounds.ratio(rounds.find(&case.deployment(winner))?, rounds.find(&without)?);
-        Effect {
+        SettingEffect {
             key: knob.key.clone(),
             from: knob.baseline.clone(),
             to: value.clone(),
             ratio: rounds.and_then(ratio),
-            of: rounds.map_or(Yardstick::Capacity, |rounds| rounds.yardstick),
+            of: rounds.map_or(EffectMetric::Capacity, |rounds| rounds.yardstick),
         }
     };
     case.changes(winner).map(effect).collect()

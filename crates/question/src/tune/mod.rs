@@ -9,8 +9,8 @@ mod question;
 mod search;
 mod space;
 
-use corewise_model::results::tune::Yardstick;
-use corewise_model::results::{Answer, Problem};
+use corewise_model::results::tune::EffectMetric;
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 
@@ -19,7 +19,7 @@ use self::question::MIN_ROUNDS;
 pub use self::question::TuneQuestion;
 use self::search::Search;
 use self::space::SMALL_CASE;
-pub use self::space::{Case, Knob, with};
+pub use self::space::{Case, Knob, with_setting};
 use crate::compare::driver::{Driver, Stop, finish};
 use crate::compare::rounds::{self, Rounds};
 use crate::compare::runner::TrialRunner;
@@ -33,8 +33,8 @@ impl Question for TuneQuestion {
         self.drive(&mut Driver::replay(history, self.search.seed), &mut Progress::default()).err()?.wanted()
     }
 
-    fn conclude(&self, history: &[Trial]) -> Answer {
-        self.answer(Driver::replay(history, self.search.seed)).unwrap_or_else(Answer::from)
+    fn conclude(&self, history: &[Trial]) -> CommandResult {
+        self.answer(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
@@ -42,13 +42,13 @@ impl Question for TuneQuestion {
         opened.ok().map(|(runner, _)| vec![runner.slo])
     }
 
-    fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<Answer, Problem> {
+    fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
         self.answer(Driver::live(history, self.search.seed, lab))
     }
 }
 
 impl TuneQuestion {
-    fn answer(&self, mut driver: Driver) -> Result<Answer, Problem> {
+    fn answer(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
         let mut progress = Progress::default();
         let end = self.drive(&mut driver, &mut progress);
         finish(conclusion::answer(self, &progress, &driver), end)
@@ -103,7 +103,7 @@ impl TuneQuestion {
         // A policy should not change deployments from one mix to the next without a gain.
         let last = cases.last().filter(|_| self.policy_key.is_some());
         let carried = last.and_then(|last| case.locate(&last.search.case.settings(last.challenger.as_ref()?)));
-        let favoured = case.knobs.iter().map(|knob| knob.favoured).collect();
+        let favoured = case.knobs.iter().map(|knob| knob.preferred).collect();
         let mut search = Search::new(case, carried.map_or(favoured, |combo| combo.into_iter().map(Some).collect()));
         let for_effects = self.seconds_for_effects(case, seconds);
         if case.has_a_choice() {
@@ -123,7 +123,7 @@ impl TuneQuestion {
             challenger,
             rivals,
             effects,
-            pairs: Rounds::new(runner, Yardstick::Capacity, []),
+            pairs: Rounds::new(runner, EffectMetric::Capacity, []),
         });
         Ok(())
     }
@@ -147,7 +147,7 @@ impl TuneQuestion {
             }
             let rivals = state.rivals.iter().map(|combo| case.deployment(combo));
             let deployments = std::iter::once(case.baseline.clone()).chain(rivals);
-            state.pairs = Rounds::new(state.pairs.runner.clone(), Yardstick::Capacity, deployments);
+            state.pairs = Rounds::new(state.pairs.runner.clone(), EffectMetric::Capacity, deployments);
         }
         Ok(())
     }

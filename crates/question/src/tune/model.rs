@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::results::tune::Yardstick;
-use corewise_stats::additive::{Additive, Fit};
+use corewise_model::results::tune::EffectMetric;
+use corewise_stats::additive::{AdditiveFit, AdditiveModel};
 
 use super::space::{Case, Combination};
 
@@ -28,8 +28,8 @@ const PRIOR_NOISE: f64 = 0.05;
 const PREFERENCE_BONUS: f64 = 1.5;
 
 pub struct EffectModel {
-    additive: Additive,
-    fit: Fit,
+    additive: AdditiveModel,
+    fit: AdditiveFit,
     sizes: Vec<usize>,
     /// Where the effects of each knob's values begin: on throughput, and on latency.
     values: Vec<[usize; 2]>,
@@ -48,7 +48,7 @@ pub struct EffectModel {
 impl EffectModel {
     pub fn new(case: &Case) -> Self {
         let (mut additive, sizes) =
-            (Additive::default(), Vec::from_iter(case.knobs.iter().map(|knob| knob.values.len())));
+            (AdditiveModel::default(), Vec::from_iter(case.knobs.iter().map(|knob| knob.values.len())));
         let values = sizes
             .iter()
             .map(|&size| [VALUE_PENALTY, VALUE_LATENCY_PENALTY].map(|penalty| additive.add_effects(size, penalty)));
@@ -72,7 +72,7 @@ impl EffectModel {
     }
 
     /// Adds a trial. `log` is the log of its result, and should be near zero.
-    pub fn observe(&mut self, combo: &Combination, yardstick: Yardstick, log: f64) {
+    pub fn observe(&mut self, combo: &Combination, yardstick: EffectMetric, log: f64) {
         // A block of only new values would mistake their effects for drift.
         let stays = self.has_new_value(combo);
         if !self.own.contains_key(combo) {
@@ -119,8 +119,8 @@ impl EffectModel {
         means.into_iter().map(|(_, combo)| combo.clone()).collect()
     }
 
-    fn effects(&self, combo: &Combination, yardstick: Yardstick) -> impl Iterator<Item = usize> {
-        let kinds = if yardstick == Yardstick::Capacity { 2 } else { 1 };
+    fn effects(&self, combo: &Combination, yardstick: EffectMetric) -> impl Iterator<Item = usize> {
+        let kinds = if yardstick == EffectMetric::Capacity { 2 } else { 1 };
         let values = self.values.iter().zip(combo);
         let values = values.flat_map(move |(starts, value)| starts[..kinds].iter().map(move |start| start + value));
         let interactions =
@@ -130,7 +130,7 @@ impl EffectModel {
 
     /// The predicted log of a combination's capacity, up to a constant.
     pub fn estimate(&self, combo: &Combination) -> f64 {
-        self.effects(combo, Yardstick::Capacity).filter_map(|effect| self.fit.effects.get(effect)).sum()
+        self.effects(combo, EffectMetric::Capacity).filter_map(|effect| self.fit.effects.get(effect)).sum()
     }
 
     /// The estimate, plus a bonus for each preferred value. Noise would otherwise change settings that do nothing here,
@@ -143,7 +143,7 @@ impl EffectModel {
     }
 
     /// The standard error of the difference between two estimates.
-    pub fn error(&self, one: &Combination, other: &Combination, yardstick: Yardstick) -> f64 {
+    pub fn error(&self, one: &Combination, other: &Combination, yardstick: EffectMetric) -> f64 {
         let untried = [one, other].iter().filter(|combo| !self.own.contains_key(**combo)).count();
         let [added, subtracted] = [one, other].map(|combo| Vec::from_iter(self.effects(combo, yardstick)));
         (self.noise() * (self.additive.variance(&added, &subtracted) + untried as f64 / DEPLOYMENT_PENALTY)).sqrt()

@@ -30,8 +30,7 @@ pub struct TuneQuestion {
 
 impl TuneQuestion {
     /// The expected duration: the budget, or more if the minimum number of rounds does not fit in it.
-    // RENAME: expected_duration
-    pub fn expected(&self) -> Span {
+    pub fn expected_duration(&self) -> Span {
         let budget = self.search.budget.as_secs_f64();
         let runner = TrialRunner::for_estimates(&self.search, self.trial_seconds(budget));
         let choosing = |case: &Case| {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::results::LimitedBy;
-use corewise_model::results::tune::{Ranked, Yardstick};
-use corewise_model::trial::Purpose;
-use corewise_stats::paired::Mean;
+use corewise_model::results::tune::{EffectMetric, RankedDeployment};
+use corewise_model::trial::TrialPurpose;
+use corewise_stats::paired::MeanEstimate;
 use rand::seq::SliceRandom;
 
 use super::model::EffectModel;
@@ -85,18 +85,18 @@ impl<'a> Search<'a> {
             [1.0, 0.0]
         };
         let mut until = driver.spent;
-        for (yardstick, share) in [Yardstick::Throughput, Yardstick::Capacity].into_iter().zip(shares) {
+        for (yardstick, share) in [EffectMetric::Throughput, EffectMetric::Capacity].into_iter().zip(shares) {
             let phase = until + seconds * share;
             for (part, trials_each) in STAGES.into_iter().filter(|_| share > 0.0) {
                 until += seconds * share * part;
                 runner = runner.with_restart_time(driver);
                 let cost =
-                    if yardstick == Yardstick::Capacity { runner.cost_of_reading() } else { runner.cost_of_burst() };
+                    if yardstick == EffectMetric::Capacity { runner.cost_of_reading() } else { runner.cost_of_burst() };
                 let left = until - self.clock(driver);
                 let pool_size = ((left / cost / trials_each) as usize).clamp(MIN_POOL, MAX_POOL);
                 let pool = match self.model.tried().len() {
                     0 => self.first_pool(driver, &runner, pool_size),
-                    _ if yardstick == Yardstick::Capacity && self.readings.is_empty() => {
+                    _ if yardstick == EffectMetric::Capacity && self.readings.is_empty() => {
                         self.second_pool(driver, pool_size)
                     }
                     _ => self.shuffled_leaders(driver, pool_size),
@@ -162,7 +162,7 @@ impl<'a> Search<'a> {
         &mut self,
         driver: &mut Driver,
         runner: &TrialRunner,
-        (mut pool, yardstick): (Vec<Combination>, Yardstick),
+        (mut pool, yardstick): (Vec<Combination>, EffectMetric),
         deadlines: Deadlines,
         skipped: &mut Vec<Unusable>,
     ) -> Result<(), Stop> {
@@ -192,20 +192,25 @@ impl<'a> Search<'a> {
         driver: &mut Driver,
         runner: &TrialRunner,
         combo: &Combination,
-        yardstick: Yardstick,
+        yardstick: EffectMetric,
     ) -> Result<(), Stop> {
         let deployment = self.case.deployment(combo);
         let level = match yardstick {
-            Yardstick::Capacity => {
+            EffectMetric::Capacity => {
                 let recent = &self.readings[self.readings.len().saturating_sub(RECENT_READINGS)..];
-                let reading =
-                    CapacityReading::take(driver, runner, &deployment, Purpose::Screen, (recent, step(recent.iter())))?;
+                let reading = CapacityReading::take(
+                    driver,
+                    runner,
+                    &deployment,
+                    TrialPurpose::Screen,
+                    (recent, step(recent.iter())),
+                )?;
                 self.fastest = self.fastest.max(reading.throughput);
                 self.readings.push(reading.clone());
                 reading.level
             }
-            Yardstick::Throughput => {
-                let reading = CapacityReading::of_burst(driver, runner, &deployment, Purpose::Screen)?;
+            EffectMetric::Throughput => {
+                let reading = CapacityReading::of_burst(driver, runner, &deployment, TrialPurpose::Screen)?;
                 self.fastest = self.fastest.max(reading.throughput);
                 self.bursts += 1;
                 self.capped_bursts += usize::from(reading.bound == Bound::AtLeast(LimitedBy::Generator));
@@ -283,7 +288,8 @@ impl<'a> Search<'a> {
             let mut undone = choice.clone();
             undone[knob] = value;
             let gain = self.model.estimate(&choice) - self.model.estimate(&undone);
-            if self.may_run(&undone) && gain < CLEAR_GAIN * self.model.error(&choice, &undone, Yardstick::Throughput) {
+            if self.may_run(&undone) && gain < CLEAR_GAIN * self.model.error(&choice, &undone, EffectMetric::Throughput)
+            {
                 choice = undone;
             }
         }
@@ -291,14 +297,17 @@ impl<'a> Search<'a> {
     }
 
     /// The leaders, each relative to the first, without those that have an untried value. Empty if there was no search.
-    pub fn ranking(&self) -> Vec<Ranked> {
+    pub fn ranking(&self) -> Vec<RankedDeployment> {
         let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKING_LENGTH) } else { Vec::new() };
         leaders.retain(|combo| !self.model.has_new_value(combo));
-        let yardstick = if self.readings.is_empty() { Yardstick::Throughput } else { Yardstick::Capacity };
+        let yardstick = if self.readings.is_empty() { EffectMetric::Throughput } else { EffectMetric::Capacity };
         let ranked = |combo: &Combination| {
             let value = self.model.estimate(combo) - self.model.estimate(&leaders[0]);
             let reach = if *combo == leaders[0] { 0.0 } else { 2.0 * self.model.error(combo, &leaders[0], yardstick) };
-            Ranked { settings: self.case.settings(combo), ratio: exponential(Mean { value, reach }) }
+            RankedDeployment {
+                settings: self.case.settings(combo),
+                ratio: exponential(MeanEstimate { value, half_width: reach }),
+            }
         };
         leaders.iter().map(ranked).collect()
     }

@@ -1,8 +1,8 @@
 //! The deployments to choose from: each combination of the values of some keys.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::finding::Code;
-use corewise_model::load::Scale;
+use corewise_model::finding::FindingCode;
+use corewise_model::load::LoadScale;
 use corewise_model::settings::Settings;
 use rand::seq::IndexedRandom;
 use rand::{Rng, RngExt};
@@ -19,7 +19,7 @@ pub struct Case {
     /// The values of the `--across` keys in this case.
     pub values: Settings,
     pub baseline: Deployment,
-    pub scale: Scale,
+    pub scale: LoadScale,
     pub knobs: Vec<Knob>,
 }
 
@@ -32,11 +32,9 @@ pub struct Knob {
     /// The baseline's value, if that is known. It need not be among `values`.
     pub baseline: Option<String>,
     /// The index of the value that the search starts with, and gives up only on evidence.
-    // RENAME: preferred
-    pub favoured: Option<usize>,
+    pub preferred: Option<usize>,
     /// Whether a deployment sets it even to the baseline's value, so that its default cannot follow other keys.
-    // RENAME: is_explicit
-    pub is_named: bool,
+    pub is_explicit: bool,
 }
 
 impl Knob {
@@ -45,8 +43,8 @@ impl Knob {
     }
 
     /// Guesses from its name whether the knob can ease this bottleneck. A user's stack can call its settings anything.
-    fn may_ease(&self, bottleneck: Option<Code>) -> bool {
-        use Code::*;
+    fn may_ease(&self, bottleneck: Option<FindingCode>) -> bool {
+        use FindingCode::*;
         let words: &[_] = match bottleneck {
             Some(PoolTooSmall) => &["children", "threads", "workers", "connections", "pool"],
             Some(BacklogTooSmall) => &["backlog", "somaxconn", "sysctl"],
@@ -108,8 +106,10 @@ impl Case {
 
     /// A combination's deployment, with `key` left as the baseline has it.
     pub fn deployment_without(&self, combo: &Combination, key: &str) -> Deployment {
-        let named = |(knob, value): &(&Knob, &usize)| knob.key != key && (knob.is_named || !knob.is_baseline(**value));
-        let set = |deployment, (knob, &value): (&Knob, &usize)| with(deployment, &knob.key, &knob.values[value]);
+        let named =
+            |(knob, value): &(&Knob, &usize)| knob.key != key && (knob.is_explicit || !knob.is_baseline(**value));
+        let set =
+            |deployment, (knob, &value): (&Knob, &usize)| with_setting(deployment, &knob.key, &knob.values[value]);
         self.knobs.iter().zip(combo).filter(named).fold(self.baseline.clone(), set)
     }
 
@@ -131,7 +131,7 @@ impl Case {
     }
 
     /// What to try first: the preferred values, then changes that the bottleneck suggests, then other placements.
-    pub fn suggestions(&self, favoured: &[Option<usize>], bottleneck: Option<Code>) -> Vec<Combination> {
+    pub fn suggestions(&self, favoured: &[Option<usize>], bottleneck: Option<FindingCode>) -> Vec<Combination> {
         let start: Combination = favoured.iter().map(|value| value.unwrap_or(0)).collect();
         let rank =
             |knob: &Knob| [knob.may_ease(bottleneck), knob.key.starts_with("placement.")].iter().position(|&is| is);
@@ -180,8 +180,7 @@ pub fn spread(
 }
 
 /// The deployment with a key set. `cores` and `preset` stand for their flags, and the first has to be a count.
-// RENAME: with_setting
-pub fn with(mut deployment: Deployment, key: &str, value: &str) -> Deployment {
+pub fn with_setting(mut deployment: Deployment, key: &str, value: &str) -> Deployment {
     match key {
         "cores" => deployment.cores = value.parse().ok(),
         "preset" => deployment.preset = Some(value.to_owned()),

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use corewise_model::load::Scale;
-use corewise_model::results::Answer;
+use corewise_model::load::LoadScale;
+use corewise_model::results::CommandResult;
 use corewise_model::units::Span;
 use corewise_question::CapacityQuestion;
 
@@ -16,7 +16,7 @@ pub fn capacity_question(slos: &str, seconds: u64, seed: u64) -> CapacityQuestio
         connection_cap: None,
         warmup: None,
         seed,
-        scale: Scale::REQUESTS,
+        scale: LoadScale::REQUESTS,
         expected: None,
     }
 }
@@ -27,6 +27,6 @@ pub fn seeds(count: u64) -> Range<u64> {
     first..first + count
 }
 
-pub fn has_doubt(answer: &Answer, code: &str) -> bool {
+pub fn has_doubt(answer: &CommandResult, code: &str) -> bool {
     answer.doubts.iter().any(|doubt| doubt.code.as_str() == code)
 }

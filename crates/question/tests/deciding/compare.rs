@@ -1,8 +1,8 @@
 //! How often `compare` is right, and what it says where it cannot know.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::compare::{Candidate, CompareConclusion, Standing};
-use corewise_model::results::{Answer, Conclusion, Interval, LimitedBy, ProblemCode};
+use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome};
+use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::units::{Rate, Span};
 use corewise_question::compare::CompareQuestion;
 use corewise_question::{Question, ask};
@@ -19,20 +19,20 @@ fn lab(servers: [Server; 2], seed: u64) -> AnalyticLab<impl Fn(&Deployment) -> O
     AnalyticLab::new(move |deployment: &Deployment| servers.get(deployment.candidate?).copied(), seed)
 }
 
-fn compared(servers: [Server; 2], seed: u64) -> Answer {
+fn compared(servers: [Server; 2], seed: u64) -> CommandResult {
     ask(&question(seed), &mut lab(servers, seed), Vec::new()).unwrap()
 }
 
-fn conclusion(answer: &Answer) -> &CompareConclusion {
-    let Some(Conclusion::Compare(found)) = &answer.conclusion else { panic!("no conclusion in {answer:?}") };
+fn conclusion(answer: &CommandResult) -> &CompareResult {
+    let Some(ResultDetails::Compare(found)) = &answer.details else { panic!("no conclusion in {answer:?}") };
     found
 }
 
-fn candidate(answer: &Answer) -> &Candidate {
+fn candidate(answer: &CommandResult) -> &CandidateResult {
     &conclusion(answer).candidates[0]
 }
 
-fn ratio(answer: &Answer) -> Interval {
+fn ratio(answer: &CommandResult) -> Interval {
     candidate(answer).ratio.unwrap()
 }
 
@@ -43,8 +43,8 @@ fn usual() -> Server {
 #[test]
 fn a_deployment_seldom_differs_from_itself() {
     let runs: Vec<_> = seeds(1000).map(|seed| compared([usual(); 2], seed)).collect();
-    assert!(rate("itself, a difference", &runs, |run| candidate(run).outcome != Standing::Undecided) <= 0.07);
-    let mean = |run: &Answer| candidate(run).latency.as_ref().unwrap().ratios["mean"];
+    assert!(rate("itself, a difference", &runs, |run| candidate(run).outcome != ComparisonOutcome::Undecided) <= 0.07);
+    let mean = |run: &CommandResult| candidate(run).latency.as_ref().unwrap().ratios["mean"];
     assert!(rate("itself, a difference in mean latency", &runs, |run| !covers(mean(run), 1.0)) <= 0.07);
 }
 
@@ -64,8 +64,10 @@ fn the_interval_covers_the_ratio_of_capacities_whatever_that_of_throughputs() {
         };
         let (runs, truth) = (Vec::from_iter(seeds(200).map(run)), other.capacity() / usual().capacity());
         assert!(rate(&format!("{name}, covered"), &runs, |&ratio| covers(ratio, truth)) >= 0.9);
-        let right = if truth > 1.0 { Standing::Better } else { Standing::Worse };
-        assert!(rate(&format!("{name}, found"), &runs, |&ratio| Standing::against(1.0, ratio) == right) >= 0.7);
+        let right = if truth > 1.0 { ComparisonOutcome::Better } else { ComparisonOutcome::Worse };
+        assert!(
+            rate(&format!("{name}, found"), &runs, |&ratio| ComparisonOutcome::against(1.0, ratio) == right) >= 0.7
+        );
     }
 }
 
@@ -78,7 +80,7 @@ fn a_capacity_in_users_has_its_request_rate_and_think_time() {
     let traffic = capacity.traffic.unwrap();
     assert_eq!(traffic.think_time, USERS.think_time);
     // By Little's law, each user's round is 6.5 s of think time and about 1 s of latency.
-    let round = capacity.interval.level() / traffic.requests_per_second;
+    let round = capacity.interval.estimate_or_low() / traffic.requests_per_second;
     assert!((7.0..8.0).contains(&round), "{round}");
 }
 
@@ -88,7 +90,10 @@ fn latency_is_compared_under_one_load() {
     (lab.noise, lab.drift) = (0.01, 0.0);
     let answer = ask(&question(1), &mut lab, Vec::new()).unwrap();
     let latency = candidate(&answer).latency.as_ref().unwrap();
-    assert!(["mean", "p50", "p90"].iter().all(|key| (latency.ratios[*key].level() - 2.0).abs() < 0.1), "{latency:?}");
+    assert!(
+        ["mean", "p50", "p90"].iter().all(|key| (latency.ratios[*key].estimate_or_low() - 2.0).abs() < 0.1),
+        "{latency:?}"
+    );
     // Ten samples have no 99th percentile.
     assert!(!latency.ratios.contains_key("p99") && latency.within.as_ref().unwrap().threshold == Span::from_millis(1));
 }
@@ -97,15 +102,15 @@ fn latency_is_compared_under_one_load() {
 fn the_gate_passes_fails_or_asks_for_more() {
     for (rate, noise, code) in [
         (20_000.0, 0.01, None),
-        (15_000.0, 0.01, Some(ProblemCode::Regression)),
-        (19_050.0, 0.1, Some(ProblemCode::Undecided)),
+        (15_000.0, 0.01, Some(ErrorCode::Regression)),
+        (19_050.0, 0.1, Some(ErrorCode::Undecided)),
     ] {
         let question = CompareQuestion { max_regression: "5%".parse().ok(), ..question(1) };
         let mut lab = lab([usual(), Server::of(rate)], 1);
         (lab.noise, lab.drift) = (noise, 0.0);
         let answer = ask(&question, &mut lab, Vec::new()).unwrap();
         assert_eq!(answer.error.as_ref().map(|problem| problem.code), code, "{answer:?}");
-        assert_eq!(has_doubt(&answer, "wide_ratio"), code == Some(ProblemCode::Undecided));
+        assert_eq!(has_doubt(&answer, "wide_ratio"), code == Some(ErrorCode::Undecided));
     }
 }
 
@@ -117,7 +122,9 @@ fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
         ask(&question(1), &mut lab, Vec::new()).unwrap()
     };
     let (one, both) = (limited([10_000.0, 90_000.0]), limited([80_000.0, 90_000.0]));
-    assert!(ratio(&one).low > 2.0 && ratio(&one).high.is_none() && candidate(&one).outcome == Standing::Better);
+    assert!(
+        ratio(&one).low > 2.0 && ratio(&one).high.is_none() && candidate(&one).outcome == ComparisonOutcome::Better
+    );
     assert_eq!(candidate(&one).side.capacity.unwrap().limited_by, LimitedBy::Generator);
     assert_eq!(ratio(&both), Interval { estimate: None, low: 0.0, high: None });
     for (answer, named) in [(&one, "for server 1."), (&both, "for every deployment.")] {
@@ -129,7 +136,7 @@ fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
     let (mut question, mut lab) = (question(1), lab([usual(); 2], 1));
     (question.search.max_rate, lab.keeps_trials) = (Some(Rate(5000.0)), true);
     assert!(has_doubt(&ask(&question, &mut lab, Vec::new()).unwrap(), "capped_by_max_rate"));
-    let mut loaded = lab.trials.iter().filter(|trial| trial.spec.purpose != corewise_model::trial::Purpose::Probe);
+    let mut loaded = lab.trials.iter().filter(|trial| trial.spec.purpose != corewise_model::trial::TrialPurpose::Probe);
     assert!(loaded.all(|trial| trial.spec.load.level().unwrap().0 <= 5000.0));
 }
 
@@ -146,8 +153,8 @@ fn no_reading_begins_from_a_burst_in_which_the_generator_stalled() {
 fn a_candidate_that_meets_no_load_is_worse_and_one_that_stalls_is_doubted() {
     let hopeless = Server { burstiness: 100.0, ..usual() };
     let answer = compared([usual(), hopeless], 1);
-    assert!(candidate(&answer).outcome == Standing::Worse && candidate(&answer).side.capacity.is_none());
-    assert_eq!(compared([hopeless; 2], 1).error.unwrap().code, ProblemCode::NoLoadMeetsSlo);
+    assert!(candidate(&answer).outcome == ComparisonOutcome::Worse && candidate(&answer).side.capacity.is_none());
+    assert_eq!(compared([hopeless; 2], 1).error.unwrap().code, ErrorCode::NoLoadMeetsSlo);
     let runs: Vec<_> = seeds(20).map(|seed| compared([usual(), Server { stalls: 0.4, ..usual() }], seed)).collect();
     assert!(rate("stalls, doubted", &runs, |run| has_doubt(run, "unsteady")) > 0.5 && !has_doubt(&answer, "unsteady"));
 }
@@ -156,7 +163,7 @@ fn a_candidate_that_meets_no_load_is_worse_and_one_that_stalls_is_doubted() {
 fn a_candidate_that_fails_every_trial_at_the_common_load_is_doubted() {
     let batching = Server { min_rate: 2.0 * usual().rate, ..Server::of(4.0 * usual().rate) };
     let answer = compared([usual(), batching], 1);
-    assert!(candidate(&answer).outcome == Standing::Better && has_doubt(&answer, "unsteady"), "{answer:?}");
+    assert!(candidate(&answer).outcome == ComparisonOutcome::Better && has_doubt(&answer, "unsteady"), "{answer:?}");
 }
 
 #[test]
@@ -164,7 +171,7 @@ fn a_candidate_that_does_not_start_is_named() {
     let mut question = question(1);
     question.candidates[0].1.candidate = Some(2);
     let problem = ask(&question, &mut lab([usual(); 2], 1), Vec::new()).unwrap().error.unwrap();
-    assert!(problem.code == ProblemCode::StackFailed && problem.message.starts_with("server 1: "), "{problem}");
+    assert!(problem.code == ErrorCode::StackFailed && problem.message.starts_with("server 1: "), "{problem}");
 }
 
 #[test]
@@ -174,7 +181,7 @@ fn a_run_keeps_to_its_budget_or_to_its_expected_duration() {
         if thinks {
             (question.search.scale, question.search.goals) = (USERS, vec!["mean<1s".parse().unwrap()]);
         }
-        let expected = question.expected();
+        let expected = question.expected_duration();
         assert_eq!(expected == question.search.budget, fits, "{expected}");
         let share = |seed| {
             let mut lab = lab([usual(); 2], seed);

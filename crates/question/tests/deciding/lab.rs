@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Mishap;
-use corewise_model::load::{Load, Scale, Unit};
-use corewise_model::measurement::{ClassTally, GeneratorUse, Measurement};
+use corewise_model::failure::ServerFailure;
+use corewise_model::load::{Load, LoadScale, LoadUnit};
+use corewise_model::measurement::{ClassTally, EventLoopStats, Measurement};
 use corewise_model::reading::Reading;
-use corewise_model::results::Problem;
-use corewise_model::tally::{Fate, Tally};
-use corewise_model::trial::{Outcome, Trial, TrialSpec};
+use corewise_model::results::CommandError;
+use corewise_model::tally::{RequestOutcome, Tally};
+use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_question::Lab;
 use corewise_stats::Histogram;
@@ -21,10 +21,10 @@ use rand_pcg::Pcg64Mcg;
 pub const MEAN_LIMIT: f64 = 0.001;
 /// A user's think time, in seconds.
 const THINK_SECONDS: f64 = 6.5;
-pub const USERS: Scale = Scale {
-    unit: Unit::Users,
+pub const USERS: LoadScale = LoadScale {
+    unit: LoadUnit::Users,
     requests_per_level: 1.0 / THINK_SECONDS,
-    cycle: Span::from_millis(6500),
+    think_cycle: Span::from_millis(6500),
     think_time: Some(Span::from_millis(6500)),
 };
 /// The correlation time of the machine's drift, in seconds.
@@ -133,13 +133,13 @@ impl<F: Fn(&Deployment) -> Option<Server>> AnalyticLab<F> {
         let mut tallies = [Tally::COARSE; 2];
         for (place, weight) in quantiles().into_iter().enumerate() {
             let is_dynamic = (place as f64) < (server.dynamic * SAMPLES as f64).round();
-            tallies[usize::from(is_dynamic)].record(Fate::Ok(Duration::from_secs_f64(weight * mean + stall)));
+            tallies[usize::from(is_dynamic)].record(RequestOutcome::Ok(Duration::from_secs_f64(weight * mean + stall)));
         }
         tallies[0].failed = u64::from(is_paced && offered > server.cliff * rate);
         let class = |(name, tally): (&str, Tally)| ClassTally {
             name: name.to_owned(),
             derived: false,
-            excused: tally.clone(),
+            lag_corrected: tally.clone(),
             observed: tally,
         };
         Measurement {
@@ -158,31 +158,34 @@ fn quantiles() -> [f64; SAMPLES] {
     std::array::from_fn(|part| (beyond(part + 1) - beyond(part)) * SAMPLES as f64)
 }
 
-fn saturated_generator(spec: &TrialSpec) -> GeneratorUse {
+fn saturated_generator(spec: &TrialSpec) -> EventLoopStats {
     let mut lag = Histogram::COARSE;
     lag.record(*spec.duration / 4);
-    GeneratorUse {
+    EventLoopStats {
         started_late: Default::default(),
         host: String::new(),
         cpus: Default::default(),
         lag,
         busy: Share(1.0),
-        displaced: Reading::Value(Share(0.0)),
+        cpu_wait: Reading::Value(Share(0.0)),
     }
 }
 
 impl<F: Fn(&Deployment) -> Option<Server>> Lab for AnalyticLab<F> {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let is_running = std::mem::replace(&mut self.running, spec.deployment.clone()) == spec.deployment;
         let restart = if is_running { 0.0 } else { self.restart };
         let (outcome, seconds) = match (self.servers)(&spec.deployment) {
             Some(server) => {
                 let seconds =
                     if spec.load == Load::OneOfEach { 0.0 } else { (*spec.warmup + *spec.duration).as_secs_f64() };
-                (Outcome::Measured(Box::new(self.measure(server, spec))), seconds)
+                (TrialOutcome::Measured(Box::new(self.measure(server, spec))), seconds)
             }
             None => (
-                Outcome::FailedToStart(Mishap { message: "it ended".into(), output: "no such mode".into() }),
+                TrialOutcome::FailedToStart(ServerFailure {
+                    message: "it ended".into(),
+                    output: "no such mode".into(),
+                }),
                 self.start_timeout,
             ),
         };

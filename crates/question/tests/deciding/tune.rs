@@ -1,13 +1,13 @@
 //! How often `tune` finds the best, and how seldom it claims a gain that is not there.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::finding::Code;
-use corewise_model::load::Scale;
-use corewise_model::results::tune::{TuneConclusion, Yardstick};
-use corewise_model::results::{Answer, Conclusion, ProblemCode};
-use corewise_model::run::{Facts, Run};
+use corewise_model::finding::FindingCode;
+use corewise_model::load::LoadScale;
+use corewise_model::results::tune::{EffectMetric, TuneResult};
+use corewise_model::results::{CommandResult, ErrorCode, ResultDetails};
+use corewise_model::run::{RunMetadata, StoredRun};
 use corewise_model::units::Span;
-use corewise_question::tune::{Case, Knob, TuneQuestion, with};
+use corewise_question::tune::{Case, Knob, TuneQuestion, with_setting};
 use corewise_question::{Question, ask, explain};
 
 use crate::lab::{AnalyticLab, Server, USERS};
@@ -22,10 +22,10 @@ fn case(knobs: &str) -> Case {
     let knob = |text: &str| {
         let (key, values) = text.split_once('=').unwrap();
         let values: Vec<_> = values.split(',').map(str::to_owned).collect();
-        Knob { key: key.to_owned(), baseline: Some(values[0].clone()), values, favoured: Some(0), is_named: false }
+        Knob { key: key.to_owned(), baseline: Some(values[0].clone()), values, preferred: Some(0), is_explicit: false }
     };
     let knobs = knobs.split_whitespace().map(knob).collect();
-    Case { values: Default::default(), baseline: Deployment::default(), scale: Scale::REQUESTS, knobs }
+    Case { values: Default::default(), baseline: Deployment::default(), scale: LoadScale::REQUESTS, knobs }
 }
 
 fn question(knobs: &str, seconds: u64, seed: u64) -> TuneQuestion {
@@ -65,16 +65,16 @@ fn published(deployment: &Deployment, replaced: f64) -> Server {
     Server { burstiness, dynamic: 0.5 * (1.0 - replaced), ..Server::of(rate) }
 }
 
-fn tuned(question: &TuneQuestion, servers: impl Fn(&Deployment) -> Option<Server>) -> Answer {
+fn tuned(question: &TuneQuestion, servers: impl Fn(&Deployment) -> Option<Server>) -> CommandResult {
     ask(question, &mut AnalyticLab::new(servers, question.search.seed), Vec::new()).unwrap()
 }
 
-fn conclusion(answer: &Answer) -> &TuneConclusion {
-    let Some(Conclusion::Tune(found)) = &answer.conclusion else { panic!("no conclusion in {answer:?}") };
+fn conclusion(answer: &CommandResult) -> &TuneResult {
+    let Some(ResultDetails::Tune(found)) = &answer.details else { panic!("no conclusion in {answer:?}") };
     found
 }
 
-fn best(answer: &Answer) -> &Deployment {
+fn best(answer: &CommandResult) -> &Deployment {
     &conclusion(answer).decision.best.deployment
 }
 
@@ -90,15 +90,15 @@ fn finds_the_best(name: &str, replaced: f64, replicas: &str) {
     assert!(
         rate(&format!("{name}, the right replicas"), &runs, |run| value(best(run), "replicas") == replicas) >= 0.95
     );
-    let gain = |run: &Answer| capacity(best(run)) / capacity(&Deployment::default());
+    let gain = |run: &CommandResult| capacity(best(run)) / capacity(&Deployment::default());
     assert!(
         rate(&format!("{name}, gain covered"), &runs, |run| covers(conclusion(run).decision.ratio, gain(run))) >= 0.89
     );
     let effects =
         runs.iter().flat_map(|run| conclusion(run).decision.effects.iter().map(move |effect| (best(run), effect)));
     let covered = rate(&format!("{name}, effect covered"), &Vec::from_iter(effects), |(best, effect)| {
-        let without = with(Deployment::clone(best), &effect.key, "");
-        effect.of == Yardstick::Capacity && covers(effect.ratio.unwrap(), capacity(best) / capacity(&without))
+        let without = with_setting(Deployment::clone(best), &effect.key, "");
+        effect.of == EffectMetric::Capacity && covers(effect.ratio.unwrap(), capacity(best) / capacity(&without))
     });
     assert!(covered >= 0.9);
 }
@@ -200,7 +200,7 @@ fn effects_measured_by_throughput_are_doubted_if_capacity_differs() {
             Some(Server { cliff, ..Server::of(rate) })
         };
         let mut question = with_think_time(question("log=on,off connections=few,many a=0,1,2 b=0,1,2", 600, seed));
-        question.cases[0].knobs[1].favoured = Some(1);
+        question.cases[0].knobs[1].preferred = Some(1);
         let mut lab = AnalyticLab::new(server, seed);
         (lab.noise, lab.drift) = (0.02, 0.05);
         has_doubt(&ask(&question, &mut lab, Vec::new()).unwrap(), "judged_by_throughput")
@@ -223,7 +223,7 @@ fn a_run_keeps_to_its_budget_or_to_its_expected_duration() {
         ("users, 5 cases in 5 min", false, &|seed| across(with_think_time(question("a=0,1", 300, seed)))),
     ];
     for (name, fits, question) in questions {
-        let expected = question(0).expected();
+        let expected = question(0).expected_duration();
         assert_eq!(expected == question(0).search.budget, fits, "{name}: {expected}");
         let took = |seed| conclusion(&tuned(&question(seed), |deployment| Some(published(deployment, 1.0)))).took;
         let shares: Vec<_> = seeds(20).map(|seed| took(seed).div_duration_f64(*expected)).collect();
@@ -236,7 +236,7 @@ fn a_server_that_is_slow_to_start_does_not_break_the_budget() {
     let mut lab = AnalyticLab::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
     lab.restart = 15.0;
     let mut question = question(KNOBS, 300, 1);
-    question.cases[0].knobs.iter_mut().for_each(|knob| knob.favoured = Some(1));
+    question.cases[0].knobs.iter_mut().for_each(|knob| knob.preferred = Some(1));
     let answer = ask(&question, &mut lab, Vec::new()).unwrap();
     assert!(lab.spent < 330.0 && conclusion(&answer).decision.pairs > 2, "{}", lab.spent);
 }
@@ -249,7 +249,7 @@ fn what_does_not_start_is_skipped_unless_it_is_the_baseline() {
     assert!(value(best(&answer), "irq") == "on" && answer.error.is_none() && has_doubt(&answer, "candidates_skipped"));
     let skipped = &conclusion(&answer).skipped;
     assert!((1..=6).contains(&skipped.len()) && skipped.iter().all(|it| value(&it.deployment, "pin") == "core"));
-    assert_eq!(tuned(&question, |_| None).error.unwrap().code, ProblemCode::StackFailed);
+    assert_eq!(tuned(&question, |_| None).error.unwrap().code, ErrorCode::StackFailed);
 }
 
 #[test]
@@ -267,18 +267,23 @@ fn the_explanation_of_a_run_has_no_doubt_about_a_ratio_that_it_does_not_show() {
     (lab.noise, lab.keeps_trials) = (0.2, true);
     let answer = ask(&question("a=0,1", 20, 1), &mut lab, Vec::new()).unwrap();
     assert!(has_doubt(&answer, "wide_ratio"));
-    let facts = Facts::without_trials("tune", String::new());
-    let run =
-        Run { study: String::new(), facts, configs: Default::default(), trials: lab.trials, answer: Some(answer) };
+    let facts = RunMetadata::without_trials("tune", String::new());
+    let run = StoredRun {
+        study: String::new(),
+        metadata: facts,
+        configs: Default::default(),
+        trials: lab.trials,
+        result: Some(answer),
+    };
     let explained = explain::of_run(&run);
-    assert!(explained.conclusion.is_some() && !has_doubt(&explained, "wide_ratio"));
+    assert!(explained.details.is_some() && !has_doubt(&explained, "wide_ratio"));
 }
 
 #[test]
 fn a_policy_rates_every_winner_in_every_mix() {
     let mix = |replaced: &str| Case {
         values: [(MIX.to_owned(), replaced.to_owned())].into(),
-        baseline: with(Deployment::default(), MIX, replaced),
+        baseline: with_setting(Deployment::default(), MIX, replaced),
         ..case("irq=off,on replicas=1,direct,indirect")
     };
     let question =
@@ -296,7 +301,7 @@ fn a_policy_rates_every_winner_in_every_mix() {
         let ratio =
             |deployment: &Deployment| mix.standings.iter().find(|it| it.deployment == *deployment).unwrap().ratio;
         assert!(ratio(&mix.winner).low == 1.0 && ratio(&other.winner).high < Some(1.0), "{mix:?}");
-        assert!((ratio(&other.winner).level() - 0.89).abs() < 0.04 && mix.standings.len() == 3, "{mix:?}");
+        assert!((ratio(&other.winner).estimate_or_low() - 0.89).abs() < 0.04 && mix.standings.len() == 3, "{mix:?}");
     }
 }
 
@@ -320,6 +325,6 @@ fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
 fn what_the_diagnosis_suggests_comes_first_and_then_other_placements() {
     let case = case("placement.pin=off,core gzip=off,on backlog=511,4096");
     let suggested = |limit| case.suggestions(&[Some(0); 3], limit);
-    assert_eq!(suggested(Some(Code::BacklogTooSmall)), [[0, 0, 0], [0, 0, 1], [1, 0, 0]]);
+    assert_eq!(suggested(Some(FindingCode::BacklogTooSmall)), [[0, 0, 0], [0, 0, 1], [1, 0, 0]]);
     assert_eq!(suggested(None), [[0, 0, 0], [1, 0, 0]]);
 }

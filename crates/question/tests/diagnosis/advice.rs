@@ -1,40 +1,40 @@
 //! Remedies name only the flags that the target accepts.
 
-use corewise_model::controls::{Adjustable, Controls};
+use corewise_model::controls::{NumericSetting, ServerControls};
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::{Queue, State};
+use corewise_model::telemetry::{NicQueueSeries, ThreadState};
 use corewise_model::trial::Trial;
 use corewise_question::diagnosis::top_finding;
 
 use crate::synthetic::{Machine, constant};
 
-fn remedy(machine: &Machine, controls: Option<&Controls>) -> String {
+fn remedy(machine: &Machine, controls: Option<&ServerControls>) -> String {
     top_finding(&[&Trial { controls: controls.cloned(), ..machine.trial() }], None).unwrap().remedy
 }
 
-fn with_pool(settings: &[(&str, u64, u64)]) -> Controls {
-    let settings = settings.iter().map(|&(key, value, most)| Adjustable { key: key.to_owned(), value, most });
-    Controls { pools: [("server".to_owned(), settings.collect())].into(), ..Controls::default() }
+fn with_pool(settings: &[(&str, u64, u64)]) -> ServerControls {
+    let settings = settings.iter().map(|&(key, value, most)| NumericSetting { key: key.to_owned(), value, max: most });
+    ServerControls { pools: [("server".to_owned(), settings.collect())].into(), ..ServerControls::default() }
 }
 
 fn waiting_pool() -> Machine {
     let mut machine = Machine::new(&[0.1; 4]);
-    machine.set_states(&[(State::Running, 10), (State::Peer, 90)]);
+    machine.set_states(&[(ThreadState::Running, 10), (ThreadState::Peer, 90)]);
     machine
 }
 
 #[test]
 fn a_setting_is_named_only_to_a_target_that_has_it() {
     let (mut disk, mut lock) = (Machine::new(&[0.2; 4]), Machine::new(&[0.25; 4]));
-    disk.set_states(&[(State::Running, 20), (State::Disk, 80)]);
-    lock.set_states(&[(State::Running, 25), (State::Lock, 75)]);
+    disk.set_states(&[(ThreadState::Running, 20), (ThreadState::Disk, 80)]);
+    lock.set_states(&[(ThreadState::Running, 25), (ThreadState::Lock, 75)]);
     let mut backlog = Machine::new(&[0.2; 4]);
     (backlog.slow, backlog.tcp.listen_overflows) = (50, constant(50.0));
     let mut interrupts = Machine::new(&[0.1, 0.5, 0.5, 0.5]);
-    let queue = Queue { nic: "eth0".to_owned(), interrupts: constant(9e4), ..Queue::default() };
+    let queue = NicQueueSeries { nic: "eth0".to_owned(), interrupts: constant(9e4), ..NicQueueSeries::default() };
     (interrupts.cpus[0].softirq, interrupts.telemetry.queues) = (constant(0.9), Reading::Value(vec![queue]));
-    let all = Controls {
-        backlog: Some(Adjustable { key: "backlog".to_owned(), value: 511, most: 65_535 }),
+    let all = ServerControls {
+        backlog: Some(NumericSetting { key: "backlog".to_owned(), value: 511, max: 65_535 }),
         can_add_reuseport: true,
         can_drop_access_log: true,
         takes_address: true,
@@ -48,11 +48,11 @@ fn a_setting_is_named_only_to_a_target_that_has_it() {
         (backlog, "(--set backlog=4096)"),
         (interrupts, "(--tune-host --set placement.nics=eth0)"),
     ] {
-        let [stack, command, url] = [Some(&all), Some(&Controls::default()), None].map(|it| remedy(&machine, it));
+        let [stack, command, url] = [Some(&all), Some(&ServerControls::default()), None].map(|it| remedy(&machine, it));
         assert!(stack.contains(flags), "{stack}");
         assert!(!command.contains("--") && !url.contains("--"), "{command} {url}");
     }
-    assert!(remedy(&lock, Some(&Controls::default())).contains("(--set placement.replicas=core)"));
+    assert!(remedy(&lock, Some(&ServerControls::default())).contains("(--set placement.replicas=core)"));
     assert!(!remedy(&lock, None).contains("placement"));
 }
 

@@ -1,12 +1,12 @@
 //! Trials on several hosts, whose CPUs all have the same numbers.
 
-use corewise_model::finding::{Code, Finding};
-use corewise_model::load::Unit;
-use corewise_model::measurement::GeneratorUse;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::load::LoadUnit;
+use corewise_model::measurement::EventLoopStats;
 use corewise_model::reading::Reading;
 use corewise_model::results::{Capacity, Interval, LimitedBy};
-use corewise_model::telemetry::{Disk, Nic, Queue, State, Throttling};
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::telemetry::{DiskSeries, NicQueueSeries, NicSeries, ThreadState, Throttling};
+use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::Share;
 use corewise_question::diagnosis::{DeploymentTrials, findings};
 use corewise_stats::Histogram;
@@ -18,18 +18,18 @@ use crate::synthetic::{Machine, constant};
 /// that host, with its utilisation.
 fn together(machines: &[&Machine], loops: &[(&str, f64)]) -> Trial {
     let mut trial = machines[0].trial();
-    let Outcome::Measured(all) = &mut trial.outcome else { panic!() };
+    let TrialOutcome::Measured(all) = &mut trial.outcome else { panic!() };
     for one in machines[1..].iter().map(|machine| machine.trial().measurement().unwrap().clone()) {
         all.tiers.extend(one.tiers);
         all.telemetry.extend(one.telemetry);
     }
-    all.generators.extend(loops.iter().map(|&(host, busy)| GeneratorUse {
+    all.generators.extend(loops.iter().map(|&(host, busy)| EventLoopStats {
         host: host.to_owned(),
         cpus: [0].into_iter().collect(),
         lag: Histogram::COARSE,
         busy: Share(busy),
         started_late: Default::default(),
-        displaced: Reading::Value(Share(0.0)),
+        cpu_wait: Reading::Value(Share(0.0)),
     }));
     Trial { backend_tiers: Some(["database".to_owned()].into()), ..trial }
 }
@@ -45,37 +45,37 @@ fn web(host: &str, busy: f64) -> Machine {
 #[test]
 fn the_use_of_one_hosts_cpus_is_not_added_to_anothers() {
     let found = explain(&[&web("a", 0.5), &web("b", 0.5)], &[("g", 0.85)]);
-    assert_only(&found, Code::NoneFits, "the server used 50% of its 4 CPUs on 2 hosts and");
+    assert_only(&found, FindingCode::NoneFits, "the server used 50% of its 4 CPUs on 2 hosts and");
     let found = explain(&[&web("a", 1.0), &web("b", 1.0)], &[]);
-    assert_only(&found, Code::CpuBound, "100% of its 4 CPUs on 2 hosts at 1,000 requests/s, 4 ms per request.");
-    assert_only(&explain(&[&web("a", 0.6)], &[("a", 0.7)]), Code::CpuBound, "CPUs (the generator took 35%)");
-    assert_only(&explain(&[&web("a", 0.6)], &[("g", 0.7)]), Code::NoneFits, "60% of its 2 CPUs on a and");
+    assert_only(&found, FindingCode::CpuBound, "100% of its 4 CPUs on 2 hosts at 1,000 requests/s, 4 ms per request.");
+    assert_only(&explain(&[&web("a", 0.6)], &[("a", 0.7)]), FindingCode::CpuBound, "CPUs (the generator took 35%)");
+    assert_only(&explain(&[&web("a", 0.6)], &[("g", 0.7)]), FindingCode::NoneFits, "60% of its 2 CPUs on a and");
 }
 
 #[test]
 fn a_saturated_generator_is_named_by_its_host() {
     let found = explain(&[&web("a", 0.5)], &[("g1", 0.4), ("g2", 0.97), ("g3", 0.5)]);
-    assert_only(&found, Code::Generator, "its busiest event loop on g2 had work 97%");
+    assert_only(&found, FindingCode::Generator, "its busiest event loop on g2 had work 97%");
 }
 
 #[test]
 fn a_bounded_capacity_clears_a_saturated_generator_but_not_one_on_the_servers_cpus() {
     let found = |server, generator, high| {
         let interval = Interval { estimate: Some(500.0), low: 450.0, high };
-        let capacity = Capacity::new(interval, Unit::RequestsPerSecond, LimitedBy::Server);
+        let capacity = Capacity::new(interval, LoadUnit::RequestsPerSecond, LimitedBy::Server);
         findings(None, &DeploymentTrials::of([&together(&[&web("a", server)], &[generator])], Some(capacity)))
     };
     let cleared = found(0.5, ("g", 0.97), Some(550.0));
-    assert_only(&cleared, Code::NoneFits, "the load generator was 97% busy");
+    assert_only(&cleared, FindingCode::NoneFits, "the load generator was 97% busy");
     assert!(cleared[0].remedy.contains("give the generator more cores"));
-    assert_only(&found(0.5, ("g", 0.97), None), Code::Generator, "had work 97%");
-    assert_only(&found(0.43, ("a", 1.0), Some(550.0)), Code::Generator, "it shares the server's cores");
+    assert_only(&found(0.5, ("g", 0.97), None), FindingCode::Generator, "had work 97%");
+    assert_only(&found(0.43, ("a", 1.0), Some(550.0)), FindingCode::Generator, "it shares the server's cores");
 }
 
 #[test]
 fn a_generator_that_takes_half_of_the_servers_cpus_is_the_bottleneck() {
     let found = explain(&[&web("a", 0.43)], &[("a", 1.0)]);
-    assert_only(&found, Code::Generator, "the server used 43% of its 2 CPUs (the generator took 50%)");
+    assert_only(&found, FindingCode::Generator, "the server used 43% of its 2 CPUs (the generator took 50%)");
 }
 
 #[test]
@@ -83,16 +83,20 @@ fn a_saturated_host_is_uneven_only_against_hosts_with_the_same_tiers() {
     let found = explain(&[&web("a", 0.5), &web("b", 1.0)], &[]);
     assert_only(
         &found,
-        Code::UnevenReplicas,
+        FindingCode::UnevenReplicas,
         "CPU 0-1 on b was 100% busy at 1,000 requests/s, and the one on CPU 0-1 on a",
     );
     let database = |busy| Machine::named("d", "database", &[busy; 2]);
     let found = explain(&[&web("a", 0.6), &web("b", 0.6), &database(1.0)], &[]);
-    assert_only(&found, Code::SaturatedTier, "The database tier is the bottleneck: it used 100% of CPU 0-1 on d");
+    assert_only(
+        &found,
+        FindingCode::SaturatedTier,
+        "The database tier is the bottleneck: it used 100% of CPU 0-1 on d",
+    );
     let found = explain(&[&database(0.5), &web("a", 1.0), &web("b", 1.0)], &[]);
     assert_only(
         &found,
-        Code::CpuBound,
+        FindingCode::CpuBound,
         "CPU 0-1 on b was 100% busy at 1,000 requests/s, 5 ms per request, 80% of it in the web",
     );
 }
@@ -104,39 +108,44 @@ fn a_tiers_role_comes_from_the_trial_and_not_from_its_name() {
         let trial = Trial { backend_tiers: Some([tier.to_owned()].into()), ..trial.clone() };
         findings(None, &DeploymentTrials::of([&trial], None))[0].code
     };
-    assert_eq!(["api", "web"].map(top_with_backend), [Code::SaturatedTier, Code::CpuBound]);
+    assert_eq!(["api", "web"].map(top_with_backend), [FindingCode::SaturatedTier, FindingCode::CpuBound]);
 }
 
 #[test]
 fn a_fault_is_found_on_whichever_host_it_is() {
     type Inject = fn(&mut Machine);
-    let faults: [(Code, &str, Inject); 9] = [
-        (Code::Network, "eth0 on b carried", |host| {
-            let nic = Nic { name: "eth0".to_owned(), speed: Some(100.0), sent: constant(94.0), ..Nic::default() };
+    let faults: [(FindingCode, &str, Inject); 9] = [
+        (FindingCode::Network, "eth0 on b carried", |host| {
+            let nic =
+                NicSeries { name: "eth0".to_owned(), speed: Some(100.0), sent: constant(94.0), ..NicSeries::default() };
             host.telemetry.nics = Reading::Value(vec![nic]);
         }),
-        (Code::Network, "segments on b", |host| {
+        (FindingCode::Network, "segments on b", |host| {
             (host.tcp.segments_sent, host.tcp.retransmits) = (constant(1e4), constant(500.0));
         }),
-        (Code::Disk, "the server on b waited for it 15% of the time at 1,000 requests/s, and sdb was", |host| {
+        (FindingCode::Disk, "the server on b waited for it 15% of the time at 1,000 requests/s, and sdb was", |host| {
             host.telemetry.disks =
-                Reading::Value(vec![Disk { name: "sdb".into(), busy: constant(1.0), ..Disk::default() }]);
+                Reading::Value(vec![DiskSeries { name: "sdb".into(), busy: constant(1.0), ..DiskSeries::default() }]);
             host.cpus.iter_mut().for_each(|cpu| cpu.iowait = constant(0.15));
         }),
-        (Code::Interrupts, "CPU 1 on b spent 60%", |host| {
+        (FindingCode::Interrupts, "CPU 1 on b spent 60%", |host| {
             host.cpus[1].softirq = constant(0.6);
-            host.telemetry.queues = Reading::Value(vec![Queue { cpu: 1, ..Queue::default() }]);
+            host.telemetry.queues = Reading::Value(vec![NicQueueSeries { cpu: 1, ..NicQueueSeries::default() }]);
         }),
-        (Code::Throttling, "the server on b used up", |host| {
+        (FindingCode::Throttling, "the server on b used up", |host| {
             host.tier.throttling = Reading::Value(Some(Throttling { quota: 0.8, throttled: constant(0.9) }));
         }),
-        (Code::SleepingLock, "the 2 workers of the server on b", |host| {
-            host.set_states(&[(State::Running, 5), (State::Lock, 5)])
+        (FindingCode::SleepingLock, "the 2 workers of the server on b", |host| {
+            host.set_states(&[(ThreadState::Running, 5), (ThreadState::Lock, 5)])
         }),
-        (Code::PoolTooSmall, "the 2 workers of the server on b", |host| host.set_states(&[(State::Peer, 10)])),
-        (Code::BacklogTooSmall, "50 connections per second on b", |host| host.tcp.listen_overflows = constant(50.0)),
+        (FindingCode::PoolTooSmall, "the 2 workers of the server on b", |host| {
+            host.set_states(&[(ThreadState::Peer, 10)])
+        }),
+        (FindingCode::BacklogTooSmall, "50 connections per second on b", |host| {
+            host.tcp.listen_overflows = constant(50.0)
+        }),
         (
-            Code::OtherPrograms,
+            FindingCode::OtherPrograms,
             "took 60% of the CPUs while the server waited, so at 1,000 requests/s the server used 40% of its 2 CPUs on b",
             |host| {
                 host.cpus.iter_mut().for_each(|cpu| cpu.steal = constant(0.6));
@@ -155,10 +164,10 @@ fn a_fault_is_found_on_whichever_host_it_is() {
 fn a_pool_is_as_large_as_its_parts_on_all_hosts() {
     // Four requests are in flight.
     let [mut one, mut other] = ["a", "b"].map(|host| Machine { latency_ms: 4, ..web(host, 0.2) });
-    one.set_states(&[(State::Peer, 10)]);
-    other.set_states(&[(State::Peer, 10)]);
-    assert_only(&explain(&[&one], &[]), Code::PoolTooSmall, "the 2 workers of the server had");
-    assert_only(&explain(&[&one, &other], &[]), Code::NoneFits, "");
+    one.set_states(&[(ThreadState::Peer, 10)]);
+    other.set_states(&[(ThreadState::Peer, 10)]);
+    assert_only(&explain(&[&one], &[]), FindingCode::PoolTooSmall, "the 2 workers of the server had");
+    assert_only(&explain(&[&one, &other], &[]), FindingCode::NoneFits, "");
 }
 
 #[test]
@@ -169,5 +178,5 @@ fn more_cores_are_counted_on_every_host() {
     };
     let (few, many) = (on(&[1.0], 1000), on(&[1.0; 2], 1900));
     let found = findings(Some(&DeploymentTrials::of([&few], None)), &DeploymentTrials::of([&many], None));
-    assert_only(&found, Code::CpuBound, "4 CPUs served 1.90 times the throughput of 2");
+    assert_only(&found, FindingCode::CpuBound, "4 CPUs served 1.90 times the throughput of 2");
 }

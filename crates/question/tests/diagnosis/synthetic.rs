@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corewise_model::load::Load;
-use corewise_model::measurement::{ClassTally, Measurement, TierUse};
-use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::measurement::{ClassTally, Measurement, TierCpuUsage};
+use corewise_model::profile::{CallChain, CodeLayer, CostUnit, CpuProfile, StackFrame};
 use corewise_model::reading::Reading;
-use corewise_model::tally::{Fate, Tally};
-use corewise_model::telemetry::{Cpu, Series, State, Tcp, Telemetry, Tier, Worker};
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::tally::{RequestOutcome, Tally};
+use corewise_model::telemetry::{CpuSeries, TcpSeries, Telemetry, ThreadState, ThreadStats, TierSeries, TimeSeries};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 
 const SECOND: Span = Span::from_millis(1000);
@@ -19,17 +19,17 @@ pub struct Machine {
     pub latency_ms: u64,
     /// The number of requests that took a second.
     pub slow: u64,
-    pub cpus: Vec<Cpu>,
-    pub tier: Tier,
-    pub tcp: Tcp,
+    pub cpus: Vec<CpuSeries>,
+    pub tier: TierSeries,
+    pub tcp: TcpSeries,
     pub telemetry: Telemetry,
-    pub profile: Option<Profile>,
+    pub profile: Option<CpuProfile>,
     /// The name of its only tier.
     pub name: &'static str,
 }
 
-pub fn constant(mean: f64) -> Series {
-    Series { mean, points: vec![mean as f32] }
+pub fn constant(mean: f64) -> TimeSeries {
+    TimeSeries { mean, points: vec![mean as f32] }
 }
 
 fn unavailable<T>() -> Reading<T> {
@@ -39,7 +39,7 @@ fn unavailable<T>() -> Reading<T> {
 impl Machine {
     /// A machine with one worker on each CPU, at these utilisations.
     pub fn new(busy: &[f64]) -> Self {
-        let worker = |(&busy, thread): (&f64, i32)| Worker {
+        let worker = |(&busy, thread): (&f64, i32)| ThreadStats {
             name: "worker".to_owned(),
             thread,
             process: 1,
@@ -48,11 +48,11 @@ impl Machine {
             switches: 0.0,
             memory: 0,
             node_pages: unavailable(),
-            course: None,
+            series: None,
         };
         let mut workers: Vec<_> = busy.iter().zip(1..).map(worker).collect();
         workers.sort_by(|one, other| other.cpu.0.total_cmp(&one.cpu.0));
-        let tier = Tier {
+        let tier = TierSeries {
             times: vec![1.0],
             cpu: constant(busy.iter().sum()),
             run_queue: constant(0.0),
@@ -75,15 +75,18 @@ impl Machine {
             replicas: Vec::new(),
             cost: Share(0.0),
         };
-        let cpus =
-            busy.iter().enumerate().map(|(id, &busy)| Cpu { id, user: constant(busy), ..Cpu::default() }).collect();
+        let cpus = busy
+            .iter()
+            .enumerate()
+            .map(|(id, &busy)| CpuSeries { id, user: constant(busy), ..CpuSeries::default() })
+            .collect();
         Self {
             rate: 1000,
             latency_ms: 60,
             slow: 0,
             cpus,
             tier,
-            tcp: Tcp::default(),
+            tcp: TcpSeries::default(),
             telemetry,
             profile: None,
             name: "server",
@@ -97,7 +100,7 @@ impl Machine {
         machine
     }
 
-    pub fn set_states(&mut self, states: &[(State, u32)]) {
+    pub fn set_states(&mut self, states: &[(ThreadState, u32)]) {
         self.tier.states = Reading::Value(states.iter().copied().collect());
     }
 
@@ -105,20 +108,31 @@ impl Machine {
     pub fn with_profile(self, chains: &[(&str, u64)]) -> Self {
         let mut frames = Vec::new();
         let mut place = |name: &str| {
-            frames.push(Frame { function: Some(name.to_owned()), module: "app".to_owned(), layer: Layer::Application });
+            frames.push(StackFrame {
+                function: Some(name.to_owned()),
+                module: "app".to_owned(),
+                layer: CodeLayer::Application,
+            });
             frames.len() as u32 - 1
         };
-        let chains = chains.iter().map(|(names, samples)| Chain(*samples, names.split(';').map(&mut place).collect()));
+        let chains =
+            chains.iter().map(|(names, samples)| CallChain(*samples, names.split(';').map(&mut place).collect()));
         let chains = [("server".to_owned(), chains.collect())].into();
-        let profile =
-            Profile { unit: CostUnit::Nanoseconds, period: 1e6, duration: SECOND, with_kernel: true, frames, chains };
+        let profile = CpuProfile {
+            unit: CostUnit::Nanoseconds,
+            period: 1e6,
+            duration: SECOND,
+            with_kernel: true,
+            frames,
+            chains,
+        };
         Self { profile: Some(profile), ..self }
     }
 
     pub fn trial(&self) -> Trial {
         let mut observed = Tally::FINE;
         let latency = |request| Duration::from_millis(if request < self.slow { 1000 } else { self.latency_ms });
-        (0..self.rate).for_each(|request| observed.record(Fate::Ok(latency(request))));
+        (0..self.rate).for_each(|request| observed.record(RequestOutcome::Ok(latency(request))));
         let cpu = Reading::Value(Share(self.tier.cpu.mean / self.cpus.len() as f64));
         let telemetry = Telemetry {
             cpus: Reading::Value(self.cpus.clone()),
@@ -128,10 +142,15 @@ impl Machine {
         };
         let measured = Measurement {
             duration: SECOND,
-            classes: vec![ClassTally { name: String::new(), derived: false, excused: observed.clone(), observed }],
+            classes: vec![ClassTally {
+                name: String::new(),
+                derived: false,
+                lag_corrected: observed.clone(),
+                observed,
+            }],
             completed: self.rate,
             connections_opened: self.rate,
-            tiers: vec![TierUse {
+            tiers: vec![TierCpuUsage {
                 name: self.name.to_owned(),
                 host: self.telemetry.host.clone(),
                 cpus: (0..self.cpus.len()).collect(),
@@ -141,7 +160,7 @@ impl Machine {
             profile: self.profile.clone().map(Reading::Value),
             ..Measurement::default()
         };
-        let spec = TrialSpec::new(Purpose::Given, Load::Connections(Count(64)), Span::default(), SECOND, 0);
-        Trial::new(spec, Outcome::Measured(Box::new(measured)), SECOND)
+        let spec = TrialSpec::new(TrialPurpose::Given, Load::Connections(Count(64)), Span::default(), SECOND, 0);
+        Trial::new(spec, TrialOutcome::Measured(Box::new(measured)), SECOND)
     }
 }

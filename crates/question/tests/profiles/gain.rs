@@ -1,7 +1,7 @@
 //! Potential gains, callers and sampling noise.
 
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::profile::{CallChain, CodeLayer, CostUnit, CpuProfile, StackFrame};
 use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
 use corewise_question::gain::{functions, top_functions};
@@ -14,17 +14,17 @@ fn trial(requests: u64, paths: &[(&str, u64)]) -> Measurement {
     let mut frames = Vec::new();
     let mut place = |name: &str| {
         let (layer, module, name) = match name.split_once(':') {
-            Some(("k", name)) => (Layer::Kernel, "kernel", name),
-            Some((_, name)) => (Layer::Library, "libc", name),
-            None => (Layer::Application, "server", name),
+            Some(("k", name)) => (CodeLayer::Kernel, "kernel", name),
+            Some((_, name)) => (CodeLayer::Library, "libc", name),
+            None => (CodeLayer::Application, "server", name),
         };
-        frames.push(Frame { function: (name != "?").then(|| name.to_owned()), module: module.to_owned(), layer });
+        frames.push(StackFrame { function: (name != "?").then(|| name.to_owned()), module: module.to_owned(), layer });
         frames.len() as u32 - 1
     };
     let chains =
-        paths.iter().map(|(path, samples)| Chain(*samples, path.split(' ').map(&mut place).collect())).collect();
+        paths.iter().map(|(path, samples)| CallChain(*samples, path.split(' ').map(&mut place).collect())).collect();
     let (duration, chains) = (Span::from_secs(10.0), [("web".to_owned(), chains)].into());
-    let profile = Profile { unit: CostUnit::Cycles, period: 1000.0, duration, with_kernel: true, frames, chains };
+    let profile = CpuProfile { unit: CostUnit::Cycles, period: 1000.0, duration, with_kernel: true, frames, chains };
     Measurement { duration, completed: requests, profile: Some(Reading::Value(profile)), ..Measurement::default() }
 }
 

@@ -3,7 +3,7 @@
 //! Where perf multiplexed an event, the count is the one that it scaled up and printed.
 
 use corewise_model::counters::event::*;
-use corewise_model::counters::{Counters, Ratios, Scope, Series};
+use corewise_model::counters::{CounterRatios, CounterReadings, CounterScope, CounterSeries};
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
@@ -13,15 +13,16 @@ use corewise_question::signatures::derived;
 type Pass<'a> = &'a [(&'a str, u64)];
 
 /// Each pass becomes a one-second trial with this many requests.
-fn ratios(requests: u64, passes: &[Pass]) -> Ratios {
-    let series = |&(event, count): &(&str, u64)| Series {
+fn ratios(requests: u64, passes: &[Pass]) -> CounterRatios {
+    let series = |&(event, count): &(&str, u64)| CounterSeries {
         event: event.to_owned(),
-        scope: Scope::Tier("server".to_owned()),
+        scope: CounterScope::Tier("server".to_owned()),
         counts: Reading::Value(vec![0, count]),
     };
     let second = Span::from_secs(1.0);
     let measured = |pass: &Pass| {
-        let counters = Counters { times: vec![Span::default(), second], series: pass.iter().map(series).collect() };
+        let counters =
+            CounterReadings { times: vec![Span::default(), second], series: pass.iter().map(series).collect() };
         let counters = Some(Reading::Value(counters));
         Measurement { duration: second, completed: requests, counters, ..Measurement::default() }
     };

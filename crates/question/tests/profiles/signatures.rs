@@ -1,8 +1,8 @@
 //! The arithmetic on counter readings, and the findings of published cases.
 
 use corewise_model::counters::event::*;
-use corewise_model::counters::{Counters, Derived, Scope, Series};
-use corewise_model::finding::Code;
+use corewise_model::counters::{CounterMetrics, CounterReadings, CounterScope, CounterSeries};
+use corewise_model::finding::FindingCode;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
@@ -10,22 +10,22 @@ use corewise_question::signatures::{derived, findings};
 
 /// A trial of four seconds with 10 kB responses, whose counters were read for two seconds. The counts do not start at
 /// zero.
-fn pass(rate: u64, per_request: &[(&str, Scope, f64)]) -> Measurement {
-    let series = per_request.iter().map(|(event, scope, each)| Series {
+fn pass(rate: u64, per_request: &[(&str, CounterScope, f64)]) -> Measurement {
+    let series = per_request.iter().map(|(event, scope, each)| CounterSeries {
         event: (*event).to_owned(),
         scope: scope.clone(),
         counts: Reading::Value([0.0, 1.0, 2.0].map(|seconds| 777 + (each * rate as f64 * seconds) as u64).to_vec()),
     });
-    let counters = Counters { times: [1.0, 2.0, 3.0].map(Span::from_secs).to_vec(), series: series.collect() };
+    let counters = CounterReadings { times: [1.0, 2.0, 3.0].map(Span::from_secs).to_vec(), series: series.collect() };
     let (duration, counters) = (Span::from_secs(4.0), Some(Reading::Value(counters)));
     Measurement { duration, completed: rate * 4, bytes: rate * 40_000, counters, ..Measurement::default() }
 }
 
-fn tier(name: &str) -> Scope {
-    Scope::Tier(name.to_owned())
+fn tier(name: &str) -> CounterScope {
+    CounterScope::Tier(name.to_owned())
 }
 
-fn figures(passes: &[&Measurement]) -> Derived {
+fn figures(passes: &[&Measurement]) -> CounterMetrics {
     let Reading::Value(figures) = derived(passes) else { panic!("unavailable") };
     figures
 }
@@ -33,9 +33,9 @@ fn figures(passes: &[&Measurement]) -> Derived {
 #[test]
 fn ratios_hold_across_passes_at_different_rates_and_for_each_part() {
     let split = |event, [kernel, web, php]: [f64; 3]| {
-        [(event, Scope::Kernel, kernel), (event, tier("web"), web), (event, tier("php"), php)]
+        [(event, CounterScope::Kernel, kernel), (event, tier("web"), web), (event, tier("php"), php)]
     };
-    let link = |name: &str, bytes| (INTERCONNECT, Scope::Device(name.to_owned()), bytes);
+    let link = |name: &str, bytes| (INTERCONNECT, CounterScope::Device(name.to_owned()), bytes);
     let found = figures(&[
         &pass(1000, &[split(CYCLES, [5e4, 1e4, 4e4]), split(INSTRUCTIONS, [2e4, 1e4, 6e4])].concat()),
         &pass(500, &[split(MEMORY_STALLS, [2e4, 1e3, 4e3]), split(CACHE_MISSES, [70.0, 10.0, 20.0])].concat()),
@@ -63,7 +63,7 @@ fn what_was_not_counted_in_full_is_unknown() {
     let mut partial = pass(1000, &events);
     let Some(Reading::Value(counters)) = &mut partial.counters else { panic!() };
     let counts = Reading::Unavailable("multiplexed".to_owned());
-    counters.series.push(Series { event: INSTRUCTIONS.to_owned(), scope: tier("php"), counts });
+    counters.series.push(CounterSeries { event: INSTRUCTIONS.to_owned(), scope: tier("php"), counts });
     let found = figures(&[&partial]);
     assert_eq!((found.all.instructions_per_cycle, found.tiers["web"].instructions_per_cycle), (None, Some(0.5)));
     assert_eq!((&*found.unavailable[INSTRUCTIONS], found.kernel), ("multiplexed", None));
@@ -76,7 +76,7 @@ fn what_was_not_counted_in_full_is_unknown() {
 /// Instructions per request, IPC, cache misses per request, and the shares of remote loads and of stalled cycles.
 type Server = (f64, f64, f64, f64, f64);
 
-fn codes(few: Server, many: Server) -> Vec<Code> {
+fn codes(few: Server, many: Server) -> Vec<FindingCode> {
     let [few, many] = [few, many].map(|(instructions, per_cycle, misses, remote, stalled)| {
         let cycles = instructions / per_cycle;
         let events = [
@@ -96,11 +96,11 @@ fn codes(few: Server, many: Server) -> Vec<Code> {
 fn the_published_signatures_give_their_findings() {
     // 4 and 14 remote accesses per kB.
     let one_die = (5e4, 0.38, 200.0, 0.21, 0.25);
-    assert_eq!(codes(one_die, (5e4, 0.30, 205.0, 0.67, 0.4)), [Code::RemoteMemory]);
+    assert_eq!(codes(one_die, (5e4, 0.30, 205.0, 0.67, 0.4)), [FindingCode::RemoteMemory]);
     assert_eq!(codes(one_die, (5e4, 0.36, 200.0, 0.27, 0.28)), []);
-    assert_eq!(codes((5e4, 1.0, 100.0, 0.0, 0.2), (5e4, 0.9, 140.0, 0.0, 0.27)), [Code::CacheContention]);
+    assert_eq!(codes((5e4, 1.0, 100.0, 0.0, 0.2), (5e4, 0.9, 140.0, 0.0, 0.27)), [FindingCode::CacheContention]);
     let one_core = (5e4, 1.0 / 2.1, 200.0, 0.0, 0.15);
-    assert_eq!(codes(one_core, (5e4, 1.0 / 3.9, 210.0, 0.0, 0.4)), [Code::SaturatedMemory]);
+    assert_eq!(codes(one_core, (5e4, 1.0 / 3.9, 210.0, 0.0, 0.4)), [FindingCode::SaturatedMemory]);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! How often the confidence interval covers the true capacity, and how wide it is. `--nocapture` prints the figures,
 //! and `FIRST_SEED=1000` selects other seeds.
 
-use corewise_model::load::{Load, Scale, Unit};
-use corewise_model::results::{Answer, Interval, LimitedBy};
+use corewise_model::load::{Load, LoadScale, LoadUnit};
+use corewise_model::results::{CommandResult, Interval, LimitedBy};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, TrialSpec};
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, ask};
@@ -21,7 +21,7 @@ struct Scenario {
     truth: f64,
     budget: f64,
     max_rate: Option<f64>,
-    scale: Scale,
+    scale: LoadScale,
 }
 
 const MEAN: Scenario = Scenario {
@@ -31,7 +31,7 @@ const MEAN: Scenario = Scenario {
     truth: 2000.0 - 1.0 / 0.005,
     budget: 45.0,
     max_rate: None,
-    scale: Scale::REQUESTS,
+    scale: LoadScale::REQUESTS,
 };
 /// The truth is 5,000 - ln(100) / 0.01.
 const P99: Scenario = Scenario { server: Server::exponential(5000.0), slo: "p99<10ms", truth: 4539.5, ..MEAN };
@@ -41,10 +41,10 @@ const USERS: Scenario = Scenario {
     slo: "mean<2s",
     truth: 500.0 * (THINK_SECONDS + 2.0),
     budget: 50.0 * THINK_SECONDS,
-    scale: Scale {
-        unit: Unit::Users,
+    scale: LoadScale {
+        unit: LoadUnit::Users,
         requests_per_level: 1.0 / THINK_SECONDS,
-        cycle: Span::from_millis((1e3 * THINK_SECONDS) as u64),
+        think_cycle: Span::from_millis((1e3 * THINK_SECONDS) as u64),
         think_time: None,
     },
     ..MEAN
@@ -85,7 +85,7 @@ const fn drifting(drift: f64, truth: f64) -> Scenario {
 }
 
 struct Runs {
-    answers: Vec<Answer>,
+    answers: Vec<CommandResult>,
     truth: f64,
 }
 
@@ -123,7 +123,7 @@ impl Scenario {
 }
 
 impl Runs {
-    fn share(&self, holds: impl Fn(&Answer) -> bool) -> f64 {
+    fn share(&self, holds: impl Fn(&CommandResult) -> bool) -> f64 {
         self.answers.iter().filter(|answer| holds(answer)).count() as f64 / self.answers.len() as f64
     }
 
@@ -172,7 +172,7 @@ fn the_mean_of_an_exponential_queue() {
     runs.assert_accuracy(0.9, 0.03);
     assert!(runs.error(0.95) < 0.03 && runs.longest() <= 45.0);
     assert!(runs.share(|answer| answer.doubts.is_empty()) > 0.95);
-    let cpu = |answer: &Answer| conclusion(answer).objectives[0].server_cpu.unwrap().0;
+    let cpu = |answer: &CommandResult| conclusion(answer).objectives[0].server_cpu.unwrap().0;
     assert!(runs.share(|answer| (cpu(answer) - 0.9).abs() < 0.03) > 0.95);
 }
 
@@ -204,7 +204,8 @@ fn a_recurring_pause_is_found_and_lowers_the_capacity() {
 #[test]
 fn a_recurring_pause_that_breaks_the_slo_at_any_load() {
     let runs = Scenario { server: Server { pauses: EVERY_FIVE_SECONDS, ..P99.server }, ..P99 }.run(20);
-    let refused = |answer: &Answer| conclusion(answer).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
+    let refused =
+        |answer: &CommandResult| conclusion(answer).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
     assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && refused(answer)) >= 0.9);
     assert!(runs.share(|answer| conclusion(answer).capacity.is_none()) >= 0.7);
 }
@@ -301,7 +302,7 @@ fn a_slow_server_gets_a_wide_interval_and_the_budget_needed() {
 fn trials_shorter_than_the_limit_do_not_lift_the_estimate_over_what_the_server_delivers() {
     // The wait is over t in a share of about exp(-2 (185 - load) t) of the requests.
     let runs = Scenario { server: Server::steady(185.0), slo: "p99<200ms", truth: 173.0, budget: 10.0, ..MEAN }.run(60);
-    let estimate = |answer: &Answer| conclusion(answer).capacity.and_then(|capacity| capacity.interval.estimate);
+    let estimate = |answer: &CommandResult| conclusion(answer).capacity.and_then(|capacity| capacity.interval.estimate);
     assert!(runs.coverage() >= 0.9 && runs.bounded() >= 0.8);
     assert!(runs.share(|answer| estimate(answer) > Some(1.05 * 185.0)) <= 0.05);
 }
@@ -338,10 +339,10 @@ fn the_truths_hold_in_long_trials() {
     for scenario in of_rates.into_iter().chain([STANDING, STANDING_FEW, STANDING_DRIFT, STANDING_PAUSES]) {
         let verdict = |times: f64| {
             let (load, seconds) = match scenario.scale.unit {
-                Unit::Users => (Load::Users(Count((times * scenario.truth) as u32)), 6000.0),
+                LoadUnit::Users => (Load::Users(Count((times * scenario.truth) as u32)), 6000.0),
                 _ => (Load::Rate(Rate(times * scenario.truth)), 600.0),
             };
-            let spec = TrialSpec::new(Purpose::Given, load, Span::default(), Span::from_secs(seconds), 1);
+            let spec = TrialSpec::new(TrialPurpose::Given, load, Span::default(), Span::from_secs(seconds), 1);
             let trial = SimulatedLab::new(scenario.server, Generator::PERFECT, 1).run(&spec).unwrap();
             trial.verdict(&scenario.slo.parse::<Slo>().unwrap())
         };
@@ -351,10 +352,10 @@ fn the_truths_hold_in_long_trials() {
 
 #[test]
 fn users_with_think_time() {
-    let runs = Scenario { budget: CapacityQuestion::usual_budget(USERS.scale).as_secs_f64(), ..USERS }.run(60);
+    let runs = Scenario { budget: CapacityQuestion::default_budget(USERS.scale).as_secs_f64(), ..USERS }.run(60);
     runs.assert_accuracy(0.9, 0.1);
     assert!(runs.error(0.5) < 0.04);
-    assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == Unit::Users));
+    assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == LoadUnit::Users));
 }
 
 #[test]
@@ -367,7 +368,7 @@ fn a_percentile_that_all_waiting_users_miss_at_once() {
 /// The cycle of a script is a whole visit, and its users think for only a part of that at each page.
 #[test]
 fn waiting_users_who_follow_a_script_of_three_pages() {
-    let scale = Scale { cycle: Span::from_secs(3.0 * THINK_SECONDS), ..USERS.scale };
+    let scale = LoadScale { think_cycle: Span::from_secs(3.0 * THINK_SECONDS), ..USERS.scale };
     let runs = Scenario { scale, budget: 150.0 * THINK_SECONDS, ..STANDING }.run(10);
     runs.assert_accuracy(0.9, 0.1);
     assert!(runs.error(0.95) < 0.04);
@@ -386,7 +387,7 @@ fn a_few_waiting_users_of_a_slow_server() {
     let runs = STANDING_FEW.run(40);
     runs.assert_accuracy(0.9, 0.33);
     assert!(runs.error(0.5) < 0.04);
-    let objective = |answer: &Answer| conclusion(answer).objectives[0].clone();
+    let objective = |answer: &CommandResult| conclusion(answer).objectives[0].clone();
     assert!(runs.share(|answer| objective(answer).at_capacity.unwrap().requests_per_second > 9.7) >= 0.9);
     assert!(runs.share(|answer| objective(answer).server_cpu.unwrap().0 > 0.98) >= 0.9);
 }

@@ -1,7 +1,7 @@
 //! Tests `compare` on a queue that takes time to fill, which the analytic lab cannot model.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::Conclusion;
+use corewise_model::results::ResultDetails;
 use corewise_question::ask;
 use corewise_question::compare::CompareQuestion;
 
@@ -18,10 +18,13 @@ fn short_readings_claim_no_rate_that_the_server_never_delivered() {
         let search = capacity_question("p99<50ms", 20, seed);
         let question = CompareQuestion { search, baseline: named(0), candidates: vec![named(1)], max_regression: None };
         let mut lab = SimulatedLab::new(Server::steady(rate), Generator::PERFECT, seed);
-        let Some(Conclusion::Compare(found)) = ask(&question, &mut lab, Vec::new()).unwrap().conclusion else {
+        let Some(ResultDetails::Compare(found)) = ask(&question, &mut lab, Vec::new()).unwrap().details else {
             panic!()
         };
         let interval = found.baseline.capacity.unwrap().interval;
-        assert!(interval.level() < 1.01 * rate && (0.7 * truth..truth).contains(&interval.low), "{seed}: {interval:?}");
+        assert!(
+            interval.estimate_or_low() < 1.01 * rate && (0.7 * truth..truth).contains(&interval.low),
+            "{seed}: {interval:?}"
+        );
     }
 }

@@ -2,9 +2,9 @@
 
 use corewise_model::doubts::Doubt;
 use corewise_model::load::Load;
-use corewise_model::measurement::{HostUse, Measurement, Shortage};
+use corewise_model::measurement::{HostSteal, Measurement, SendBlocker};
 use corewise_model::reading::Reading;
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_question::{Lab, doubts_of};
 
@@ -15,13 +15,13 @@ const SERVER: Server = Server::exponential(5000.0);
 const LIGHT: Load = Load::Rate(Rate(1000.0));
 
 fn trial(server: Server, generator: Generator, load: Load, seed: u64) -> Trial {
-    let spec = TrialSpec::new(Purpose::Given, load, Span::default(), Span::from_millis(3000), seed);
+    let spec = TrialSpec::new(TrialPurpose::Given, load, Span::default(), Span::from_millis(3000), seed);
     SimulatedLab::new(server, generator, seed).run(&spec).unwrap()
 }
 
 fn altered(alter: impl FnOnce(&mut Measurement)) -> Trial {
     let mut trial = trial(SERVER, Generator::PERFECT, LIGHT, 1);
-    if let Outcome::Measured(measured) = &mut trial.outcome {
+    if let TrialOutcome::Measured(measured) = &mut trial.outcome {
         alter(measured);
     }
     trial
@@ -62,20 +62,20 @@ fn a_saturated_generator_in_a_closed_loop() {
 #[test]
 fn cpu_wait_and_steal_time() {
     let share = || Reading::Value(Share(0.2));
-    let displaced = altered(|measured| measured.generators[0].displaced = share());
+    let displaced = altered(|measured| measured.generators[0].cpu_wait = share());
     assert_eq!(codes(&displaced, "errors<1%"), ["shared_cores"]);
-    let stolen = altered(|measured| measured.hosts.push(HostUse { name: "simulated".to_owned(), steal: share() }));
+    let stolen = altered(|measured| measured.hosts.push(HostSteal { name: "simulated".to_owned(), steal: share() }));
     assert_eq!(codes(&stolen, "errors<1%"), ["steal_time"]);
 }
 
 #[test]
 fn each_thing_that_holds_requests_back_has_its_own_code() {
     for (blocker, code) in [
-        (Shortage::Connections, "connection_cap"),
-        (Shortage::Handshakes, "connections_growing"),
-        (Shortage::Ports, "ports_exhausted"),
-        (Shortage::Descriptors, "descriptors_exhausted"),
-        (Shortage::MaxRate, "max_rate"),
+        (SendBlocker::Connections, "connection_cap"),
+        (SendBlocker::Handshakes, "connections_growing"),
+        (SendBlocker::Ports, "ports_exhausted"),
+        (SendBlocker::Descriptors, "descriptors_exhausted"),
+        (SendBlocker::MaxRate, "max_rate"),
     ] {
         assert_eq!(codes(&altered(|measured| measured.held_back = [(blocker, 40)].into()), "errors<1%"), [code]);
     }
@@ -88,7 +88,7 @@ fn a_server_that_allows_fewer_streams_than_were_asked_for() {
 
 #[test]
 fn the_labs_own_doubts_come_first_and_each_code_appears_once() {
-    let mut trial = altered(|measured| measured.generators[0].displaced = Reading::Value(Share(0.2)));
+    let mut trial = altered(|measured| measured.generators[0].cpu_wait = Reading::Value(Share(0.2)));
     trial.doubts.push(Doubt::shared_cores(&[0].into_iter().collect(), Default::default()));
     assert_eq!(doubts_of(&trial, &[]), trial.doubts);
 }

@@ -1,10 +1,10 @@
 //! The capacity question when things go wrong, and with histories that it did not choose.
 
-use corewise_model::failure::{Failure, Fault};
-use corewise_model::load::{Load, Scale, Unit};
-use corewise_model::results::{Answer, LimitedBy, Problem, ProblemCode};
-use corewise_model::slo::Test;
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::failure::{Failure, FailureCause};
+use corewise_model::load::{Load, LoadScale, LoadUnit};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, LimitedBy};
+use corewise_model::slo::SloCondition;
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Rate, Span};
 use corewise_model::verdict::Verdict;
 use corewise_question::{CapacityQuestion, Lab, Question, ask};
@@ -19,18 +19,18 @@ fn lab() -> SimulatedLab {
     SimulatedLab::new(Server::exponential(2000.0), Generator::PERFECT, 1)
 }
 
-fn run(question: &CapacityQuestion, mut lab: SimulatedLab) -> (Answer, Vec<Trial>) {
+fn run(question: &CapacityQuestion, mut lab: SimulatedLab) -> (CommandResult, Vec<Trial>) {
     (ask(question, &mut lab, Vec::new()).unwrap(), lab.history)
 }
 
-fn run_with(inject: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
+fn run_with(inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>) -> (CommandResult, Vec<Trial>) {
     let mut lab = lab();
     lab.inject = inject;
     run(&question("mean<5ms", 1), lab)
 }
 
 #[track_caller]
-fn assert_problem(answer: &Answer, code: ProblemCode, words: &str) {
+fn assert_problem(answer: &CommandResult, code: ErrorCode, words: &str) {
     assert!(
         answer.error.as_ref().is_some_and(|error| error.code == code && error.message.contains(words)),
         "{answer:?}"
@@ -44,19 +44,19 @@ fn assert_near(found: Option<f64>, truth: f64) {
 
 #[test]
 fn a_probe_that_fails_ends_the_run_with_its_cause() {
-    let (answer, history) = run_with(|_, _| Some(failed_with(Fault::Refused)));
-    assert_problem(&answer, ProblemCode::Unreachable, "connection refused");
-    assert_eq!((history.len(), answer.conclusion), (1, None));
-    let (answer, _) = run_with(|_, _| Some(failed_with(Fault::Status)));
-    assert_problem(&answer, ProblemCode::ProbeFailed, "a single request failed: unexpected status");
-    let (answer, _) = run_with(|_, _| Some(Outcome::FailedToStart(server_failure("exit 1", "unknown directive"))));
-    assert_problem(&answer, ProblemCode::StackFailed, "unknown directive");
+    let (answer, history) = run_with(|_, _| Some(failed_with(FailureCause::Refused)));
+    assert_problem(&answer, ErrorCode::Unreachable, "connection refused");
+    assert_eq!((history.len(), answer.details), (1, None));
+    let (answer, _) = run_with(|_, _| Some(failed_with(FailureCause::Status)));
+    assert_problem(&answer, ErrorCode::ProbeFailed, "a single request failed: unexpected status");
+    let (answer, _) = run_with(|_, _| Some(TrialOutcome::FailedToStart(server_failure("exit 1", "unknown directive"))));
+    assert_problem(&answer, ErrorCode::StackFailed, "unknown directive");
 }
 
 #[test]
 fn a_server_that_goes_away_is_not_taken_for_a_slow_one() {
-    let (answer, history) = run_with(|index, _| (index >= 10).then(|| failed_with(Fault::Refused)));
-    assert_problem(&answer, ProblemCode::Unreachable, "connection refused");
+    let (answer, history) = run_with(|index, _| (index >= 10).then(|| failed_with(FailureCause::Refused)));
+    assert_problem(&answer, ErrorCode::Unreachable, "connection refused");
     assert_eq!(history.len(), 12);
 }
 
@@ -65,7 +65,7 @@ fn a_crash_fails_its_load_and_shows_the_output() {
     let (answer, _) = run_with(|_, spec| {
         let overloaded =
             matches!(spec.load, Load::Connections(_)) || matches!(spec.load, Load::Rate(rate) if rate.0 > 1200.0);
-        overloaded.then(|| Outcome::Crashed(server_failure("signal 11", "out of buffers")))
+        overloaded.then(|| TrialOutcome::Crashed(server_failure("signal 11", "out of buffers")))
     });
     let interval = capacity(&answer).interval;
     assert!(interval.low < 1200.0 && interval.high.is_some_and(|high| high < 1400.0), "{interval:?}");
@@ -81,26 +81,27 @@ fn a_crash_fails_its_load_and_shows_the_output() {
 fn a_restart_that_fails_keeps_what_was_found() {
     let (answer, _) = run_with(|index, _| match index {
         ..12 => None,
-        12 => Some(Outcome::Crashed(server_failure("signal 9", ""))),
-        _ => Some(Outcome::FailedToStart(server_failure("exit 1", "address in use"))),
+        12 => Some(TrialOutcome::Crashed(server_failure("signal 9", ""))),
+        _ => Some(TrialOutcome::FailedToStart(server_failure("exit 1", "address in use"))),
     });
-    assert_problem(&answer, ProblemCode::StackFailed, "address in use");
+    assert_problem(&answer, ErrorCode::StackFailed, "address in use");
     assert!(capacity(&answer).interval.low < 1800.0);
 }
 
 #[test]
 fn lost_trials_are_run_again_unless_all_are_lost() {
-    let (answer, _) = run_with(|index, _| (index % 4 == 0).then(|| Outcome::Lost(server_failure("agent ended", ""))));
+    let (answer, _) =
+        run_with(|index, _| (index % 4 == 0).then(|| TrialOutcome::Lost(server_failure("agent ended", ""))));
     assert_near(capacity(&answer).interval.estimate, 1800.0);
-    let (answer, history) = run_with(|_, _| Some(Outcome::Lost(server_failure("agent ended", ""))));
-    assert_problem(&answer, ProblemCode::Internal, "agent ended");
+    let (answer, history) = run_with(|_, _| Some(TrialOutcome::Lost(server_failure("agent ended", ""))));
+    assert_problem(&answer, ErrorCode::Internal, "agent ended");
     assert_eq!(history.len(), 3);
 }
 
 #[test]
 fn an_slo_that_no_load_meets_ends_early_and_spoils_no_other() {
     let (answer, _) = run(&question("p99<100us", 1), lab());
-    assert_problem(&answer, ProblemCode::NoLoadMeetsSlo, "requests/s, p99 was ");
+    assert_problem(&answer, ErrorCode::NoLoadMeetsSlo, "requests/s, p99 was ");
     assert!(conclusion(&answer).capacity.is_none() && conclusion(&answer).took < Span::from_millis(10_000));
     let (answer, _) = run(&question("p99<100us mean<5ms", 1), lab());
     assert_near(conclusion(&answer).objectives[1].capacity.unwrap().interval.estimate, 1800.0);
@@ -110,7 +111,7 @@ fn an_slo_that_no_load_meets_ends_early_and_spoils_no_other() {
 fn a_generator_that_spoils_every_trial_gives_no_capacity() {
     let generator = Generator { pauses: Pauses::Every { period: 0.1, length: 0.05 }, ..Generator::PERFECT };
     let (answer, _) = run(&question("mean<5ms", 1), SimulatedLab::new(Server::exponential(200_000.0), generator, 1));
-    assert_problem(&answer, ProblemCode::GeneratorLimit, "generator");
+    assert_problem(&answer, ErrorCode::GeneratorLimit, "generator");
     assert!(conclusion(&answer).capacity.is_none() && has_doubt(&answer, "generator_lag"));
 }
 
@@ -130,7 +131,7 @@ fn a_relative_limit_is_resolved_once_and_not_by_a_stalled_trial() {
     let question = question("mean<5x", 1);
     let server = Server { pauses: Pauses::Once { at: 1.8, length: 0.2 }, ..Server::exponential(2000.0) };
     let (answer, history) = run(&question, SimulatedLab::new(server, Generator::PERFECT, 1));
-    assert_eq!((history[3].spec.purpose, question.slos(&history[..3])), (Purpose::Light, None));
+    assert_eq!((history[3].spec.purpose, question.slos(&history[..3])), (TrialPurpose::Light, None));
     assert_eq!(question.slos(&history[..4]), Some(vec![conclusion(&answer).objectives[0].slo.clone()]));
     // Five times the mean at a tenth of the service rate.
     assert_near(capacity(&answer).interval.estimate, 2000.0 - 1800.0 / 5.0);
@@ -193,14 +194,14 @@ fn short_trials_prove_no_rate_that_the_server_never_delivered() {
 struct Flaky(SimulatedLab, f64);
 
 impl Lab for Flaky {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let (mut trial, mut random) = (self.0.run(spec)?, Pcg64Mcg::seed_from_u64(spec.seed));
-        if let (Outcome::Measured(measured), true) = (&mut trial.outcome, spec.purpose != Purpose::Probe) {
+        if let (TrialOutcome::Measured(measured), true) = (&mut trial.outcome, spec.purpose != TrialPurpose::Probe) {
             let failed = (0..measured.scheduled()).filter(|_| random.random_bool(self.1)).count() as u64;
             let class = &mut measured.classes[0];
-            (class.observed.failed, class.excused.failed) = (failed, failed);
+            (class.observed.failed, class.lag_corrected.failed) = (failed, failed);
             let (class, example) = (class.name.clone(), "GET /".to_owned());
-            let failure = Failure { class, cause: Fault::Status, status: Some(500), count: failed, example };
+            let failure = Failure { class, cause: FailureCause::Status, status: Some(500), count: failed, example };
             measured.failures.extend((failed > 0).then_some(failure));
         }
         Ok(trial)
@@ -218,19 +219,19 @@ fn failures_that_the_slo_allows_are_still_doubted() {
 
 #[test]
 fn errors_at_any_load_are_reported_and_a_capacity_is_never_zero() {
-    let users = Scale {
-        unit: Unit::Users,
+    let users = LoadScale {
+        unit: LoadUnit::Users,
         requests_per_level: 1.0 / THINK_SECONDS,
-        cycle: Span::from_secs(THINK_SECONDS),
+        think_cycle: Span::from_secs(THINK_SECONDS),
         think_time: None,
     };
-    for (seed, scale) in (0..40).zip([users, Scale::REQUESTS].into_iter().cycle()) {
+    for (seed, scale) in (0..40).zip([users, LoadScale::REQUESTS].into_iter().cycle()) {
         let question = CapacityQuestion { scale, budget: Span::from_secs(200.0), ..question("p95<3s", seed) };
         let mut lab = Flaky(SimulatedLab::new(Server::steady(8.0), Generator::PERFECT, seed), 0.08);
         let answer = ask(&question, &mut lab, Vec::new()).unwrap();
         let objective = &conclusion(&answer).objectives[0];
         assert_eq!(objective.failures[0].status, Some(500), "{seed}");
-        assert!(objective.capacity.is_none_or(|capacity| capacity.interval.level() > 0.0), "{seed}");
+        assert!(objective.capacity.is_none_or(|capacity| capacity.interval.estimate_or_low() > 0.0), "{seed}");
         assert_eq!(objective.capacity.is_none(), answer.error.is_some(), "{seed}");
     }
 }
@@ -264,15 +265,15 @@ fn rare_errors_that_fail_any_trial_are_in_the_result() {
 fn a_trial_whose_queue_grew_has_failed_wherever_it_is_shown() {
     let spec = |purpose| TrialSpec::new(purpose, Load::Rate(Rate(2400.0)), Span::default(), Span::from_secs(3.0), 1);
     let verdict = |purpose| lab().run(&spec(purpose)).unwrap().verdict(&"mean<4s".parse().unwrap());
-    assert_eq!([Purpose::Search, Purpose::Given].map(verdict), [Verdict::Fail, Verdict::Pass]);
+    assert_eq!([TrialPurpose::Search, TrialPurpose::Given].map(verdict), [Verdict::Fail, Verdict::Pass]);
 }
 
 /// The first N light trials meet a server that is ten times too slow for them.
 struct Overloaded(SimulatedLab, usize);
 
 impl Lab for Overloaded {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
-        let is_overloaded = spec.purpose == Purpose::Light && self.1 > 0;
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
+        let is_overloaded = spec.purpose == TrialPurpose::Light && self.1 > 0;
         self.1 -= usize::from(is_overloaded);
         self.0.server.rate = if is_overloaded { spec.load.level().unwrap().0 / 10.0 } else { 2000.0 };
         self.0.run(spec)
@@ -283,7 +284,9 @@ impl Lab for Overloaded {
 fn a_relative_limit_never_comes_from_a_trial_that_was_not_light() {
     for overloaded in [1, 3] {
         let answer = ask(&question("mean<5x", 1), &mut Overloaded(lab(), overloaded), Vec::new()).unwrap();
-        let Test::Latency(_, limit) = conclusion(&answer).objectives[0].slo.clauses[0].test else { panic!() };
+        let SloCondition::Latency(_, limit) = conclusion(&answer).objectives[0].slo.clauses[0].condition else {
+            panic!()
+        };
         assert!(limit < Span::from_millis(15), "{limit}");
     }
 }

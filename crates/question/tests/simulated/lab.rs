@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use corewise_model::failure::{Fault, Mishap};
+use corewise_model::failure::{FailureCause, ServerFailure};
 use corewise_model::load::Load;
-use corewise_model::measurement::{ClassTally, GeneratorUse, Measurement, Slice, TierUse};
+use corewise_model::measurement::{ClassTally, EventLoopStats, Measurement, TierCpuUsage, TimeSlice};
 use corewise_model::reading::Reading;
-use corewise_model::results::Problem;
-use corewise_model::tally::{Fate, Tally};
-use corewise_model::trial::{Outcome, Trial, TrialSpec};
+use corewise_model::results::CommandError;
+use corewise_model::tally::{RequestOutcome, Tally};
+use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_model::units::{Share, Span};
 use corewise_question::Lab;
 use corewise_stats::Histogram;
@@ -42,15 +42,15 @@ pub struct SimulatedLab {
     pub server: Server,
     pub generator: Generator,
     /// May replace a trial's outcome, given its place in the history.
-    pub inject: fn(usize, &TrialSpec) -> Option<Outcome>,
+    pub inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>,
     pub history: Vec<Trial>,
     /// Virtual time. It continues from one trial to the next, as do the server's pauses and changes of speed.
     clock: f64,
     seed: u64,
 }
 
-pub fn server_failure(message: &str, output: &str) -> Mishap {
-    Mishap { message: message.to_owned(), output: output.to_owned() }
+pub fn server_failure(message: &str, output: &str) -> ServerFailure {
+    ServerFailure { message: message.to_owned(), output: output.to_owned() }
 }
 
 impl SimulatedLab {
@@ -103,9 +103,9 @@ impl SimulatedLab {
 }
 
 impl Lab for SimulatedLab {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let (measured, took) = self.measure(spec);
-        let outcome = (self.inject)(self.history.len(), spec).unwrap_or(Outcome::Measured(Box::new(measured)));
+        let outcome = (self.inject)(self.history.len(), spec).unwrap_or(TrialOutcome::Measured(Box::new(measured)));
         let trial = Trial::new(spec.clone(), outcome, Span::from_secs(took + OVERHEAD));
         self.clock += took + OVERHEAD;
         self.history.push(trial.clone());
@@ -119,9 +119,9 @@ struct Recorder {
     end: f64,
     drained: f64,
     work: f64,
-    excused: Tally,
+    lag_corrected: Tally,
     lag: Histogram,
-    slices: Vec<Slice>,
+    slices: Vec<TimeSlice>,
     completed: u64,
 }
 
@@ -131,9 +131,9 @@ fn time(seconds: f64) -> Duration {
 
 impl Recorder {
     fn new(start: f64, length: f64) -> Self {
-        let slices = vec![Slice { classes: vec![Tally::COARSE], lag: Span::default() }; SLICES];
-        let (excused, lag) = (Tally::COARSE, Histogram::COARSE);
-        Self { start, end: start + length, drained: start, work: 0.0, excused, lag, slices, completed: 0 }
+        let slices = vec![TimeSlice { classes: vec![Tally::COARSE], lag: Span::default() }; SLICES];
+        let (lag_corrected, lag) = (Tally::COARSE, Histogram::COARSE);
+        Self { start, end: start + length, drained: start, work: 0.0, lag_corrected, lag, slices, completed: 0 }
     }
 
     /// Returns when the request ended.
@@ -145,14 +145,19 @@ impl Recorder {
             self.work += work;
         }
         if scheduled >= self.start {
-            let fate =
-                |latency| if latency < TIMEOUT { Fate::Ok(time(latency)) } else { Fate::TimedOut(time(TIMEOUT)) };
+            let fate = |latency| {
+                if latency < TIMEOUT {
+                    RequestOutcome::Ok(time(latency))
+                } else {
+                    RequestOutcome::TimedOut(time(TIMEOUT))
+                }
+            };
             let slice =
                 |at: f64| (((at - self.start) / (self.end - self.start) * SLICES as f64) as usize).min(SLICES - 1);
             let (sent_in, ended_in, lag) = (slice(sent), slice(ended), time(sent - scheduled));
             self.slices[ended_in].classes[0].record(fate(responded - scheduled));
             self.slices[sent_in].lag = self.slices[sent_in].lag.max(Span(lag));
-            self.excused.record(fate(responded - scheduled - correction));
+            self.lag_corrected.record(fate(responded - scheduled - correction));
             self.lag.record(lag);
         }
         ended
@@ -166,16 +171,26 @@ impl Recorder {
         let cpu = Reading::Value(Share::of(self.work, length));
         Measurement {
             duration: Span::from_secs(length),
-            classes: vec![ClassTally { name: "page".to_owned(), derived: false, observed, excused: self.excused }],
+            classes: vec![ClassTally {
+                name: "page".to_owned(),
+                derived: false,
+                observed,
+                lag_corrected: self.lag_corrected,
+            }],
             slices: self.slices,
             completed: self.completed,
-            tiers: vec![TierUse { name: "web".to_owned(), host: host.clone(), cpus: [0].into_iter().collect(), cpu }],
-            generators: vec![GeneratorUse {
+            tiers: vec![TierCpuUsage {
+                name: "web".to_owned(),
+                host: host.clone(),
+                cpus: [0].into_iter().collect(),
+                cpu,
+            }],
+            generators: vec![EventLoopStats {
                 host,
                 cpus: [1].into_iter().collect(),
                 lag: self.lag,
                 busy,
-                displaced,
+                cpu_wait: displaced,
                 started_late: Span::default(),
             }],
             ..Measurement::default()
@@ -184,11 +199,16 @@ impl Recorder {
 }
 
 /// The outcome of a trial whose only request ended in `fault`.
-pub fn failed_with(fault: Fault) -> Outcome {
+pub fn failed_with(fault: FailureCause) -> TrialOutcome {
     let observed = Tally { failed: 1, ..Tally::COARSE };
-    Outcome::Measured(Box::new(Measurement {
+    TrialOutcome::Measured(Box::new(Measurement {
         duration: Span::from_millis(1),
-        classes: vec![ClassTally { name: "page".to_owned(), derived: false, excused: observed.clone(), observed }],
+        classes: vec![ClassTally {
+            name: "page".to_owned(),
+            derived: false,
+            lag_corrected: observed.clone(),
+            observed,
+        }],
         faults: [(fault, 1)].into(),
         ..Measurement::default()
     }))

@@ -12,7 +12,7 @@ mod scale;
 mod server;
 mod survey;
 
-use corewise_model::results::{Answer, Capacity, CapacityConclusion, Conclusion};
+use corewise_model::results::{Capacity, CapacityResult, CommandResult, ResultDetails};
 use corewise_question::CapacityQuestion;
 
 use self::common::{capacity_question, has_doubt, seeds};
@@ -22,13 +22,13 @@ fn question(slos: &str, seed: u64) -> CapacityQuestion {
     capacity_question(slos, 45, seed)
 }
 
-fn conclusion(answer: &Answer) -> &CapacityConclusion {
-    match &answer.conclusion {
-        Some(Conclusion::Capacity(conclusion)) => conclusion,
+fn conclusion(answer: &CommandResult) -> &CapacityResult {
+    match &answer.details {
+        Some(ResultDetails::Capacity(conclusion)) => conclusion,
         _ => panic!("no conclusion in {answer:?}"),
     }
 }
 
-fn capacity(answer: &Answer) -> Capacity {
+fn capacity(answer: &CommandResult) -> Capacity {
     conclusion(answer).capacity.unwrap_or_else(|| panic!("no capacity in {answer:?}"))
 }

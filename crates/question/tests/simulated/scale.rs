@@ -2,11 +2,11 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
-use corewise_model::placement::{Core, Plan};
+use corewise_model::placement::{Core, PlacementPlan};
 use corewise_model::reading::Reading;
-use corewise_model::results::scale::{Boundary, Law, ScaleConclusion};
-use corewise_model::results::{Answer, Conclusion, Interval, Problem, ProblemCode};
-use corewise_model::trial::{Outcome, Purpose, Trial, TrialSpec};
+use corewise_model::results::scale::{Boundary, ScaleResult, UslFit};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval, ResultDetails};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 use corewise_question::scale::ScaleQuestion;
 use corewise_question::scale::usl::{CapacityPoint, fit};
@@ -25,15 +25,18 @@ struct Machine {
 }
 
 impl Lab for Machine {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let used = spec.deployment.cores.unwrap().0 as usize;
         // The second socket is a slower one.
         let first = spec.deployment.server_cpus.as_ref().map_or(0, |cpus| cpus[0]);
         self.lab.server = Server::exponential((self.speed)(used as f64) * if first < 4 { 1.0 } else { 0.7 });
         let core =
             |cpu: usize| Core { package: cpu as i32 / 4, node: None, cache: None, cpus: [cpu].into_iter().collect() };
-        let plan =
-            Plan { server: (first..first + used).collect(), cores: (0..8).map(core).collect(), ..Plan::default() };
+        let plan = PlacementPlan {
+            server: (first..first + used).collect(),
+            cores: (0..8).map(core).collect(),
+            ..PlacementPlan::default()
+        };
         Ok(Trial { plan: Some(plan), ..self.lab.run(spec)? })
     }
 }
@@ -52,9 +55,9 @@ fn question(slos: &str, cores: &[u32], seed: u64) -> ScaleQuestion {
     }
 }
 
-fn found(answer: &Answer) -> &ScaleConclusion {
-    match &answer.conclusion {
-        Some(Conclusion::Scale(found)) => found,
+fn found(answer: &CommandResult) -> &ScaleResult {
+    match &answer.details {
+        Some(ResultDetails::Scale(found)) => found,
         _ => panic!("no conclusion in {answer:?}"),
     }
 }
@@ -69,7 +72,9 @@ fn the_fit_reproduces_the_published_ones() {
         let point = |(size, capacity)| CapacityPoint { size, capacity, error: 50.0 };
         fit(&Vec::from_iter([1.0, 2.0, 4.0, 8.0].into_iter().zip(capacities).map(point))).unwrap()
     };
-    let figures = |law: &Law| format!("{:.0} {:.3} {:.4}", law.single, law.contention.level(), law.coherence.level());
+    let figures = |law: &UslFit| {
+        format!("{:.0} {:.3} {:.4}", law.single, law.contention.estimate_or_low(), law.coherence.estimate_or_low())
+    };
     let (event, thread) = (fitted([2567.0, 4355.0, 5302.0, 6626.0]), fitted([1856.0, 4090.0, 5835.0, 6563.0]));
     assert_eq!(figures(&event), "2722 0.330 0.0000");
     assert_eq!(figures(&thread), "2099 0.051 0.0216");
@@ -82,7 +87,7 @@ fn the_fits_intervals_cover_the_truth() {
     let mut random = Pcg64Mcg::seed_from_u64(1);
     let covered = (0..100).filter(|_| {
         let point = |size: f64| {
-            let truth = 1000.0 * Law::shape(0.08, 0.002, size);
+            let truth = 1000.0 * UslFit::shape(0.08, 0.002, size);
             CapacityPoint {
                 size,
                 capacity: truth * (1.0 + 0.03 * random.sample::<f64, _>(StandardNormal)),
@@ -101,7 +106,7 @@ fn four_points_that_scatter_beyond_their_errors_still_give_intervals_that_cover_
     let mut random = Pcg64Mcg::seed_from_u64(2);
     let covered = (0..100).filter(|_| {
         let point = |size: f64| {
-            let truth = 1000.0 * Law::shape(0.08, 0.01, size);
+            let truth = 1000.0 * UslFit::shape(0.08, 0.01, size);
             let capacity = truth * (1.0 + 0.01 * random.sample::<f64, _>(StandardNormal));
             CapacityPoint { size, capacity, error: 0.001 * truth }
         };
@@ -144,8 +149,11 @@ fn the_knee_is_found_at_the_second_socket_and_each_size_gets_a_steady_trial() {
     // The search on two cores starts from twice the capacity of one.
     let second = history
         .iter()
-        .find(|trial| trial.spec.purpose == Purpose::Search && trial.spec.deployment.cores == Some(Count(2)));
-    assert_eq!(second.unwrap().spec.load.level().unwrap().0, 2.0 * found.points[0].capacity.unwrap().interval.level());
+        .find(|trial| trial.spec.purpose == TrialPurpose::Search && trial.spec.deployment.cores == Some(Count(2)));
+    assert_eq!(
+        second.unwrap().spec.load.level().unwrap().0,
+        2.0 * found.points[0].capacity.unwrap().interval.estimate_or_low()
+    );
     // A resumed run goes on as the first did.
     for cut in [1, 30, history.len() - 1] {
         assert_eq!(question.next(&history[..cut]).as_ref(), Some(&history[cut].spec));
@@ -160,7 +168,7 @@ fn the_base_is_the_mean_of_dies_that_differ() {
         // The dies carry 900 and 600 requests a second, and both together 1,500.
         let mut lab = machine(|cores| 400.0 + 150.0 * cores, seed);
         let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-        let ScaleConclusion { points, steady, .. } = found(&answer);
+        let ScaleResult { points, steady, .. } = found(&answer);
         let [one, two] = &points[..] else { panic!("{points:?}") };
         assert_eq!(Vec::from_iter(steady.iter().map(|steady| &steady.name)), ["1 die", "2 dies"]);
         assert_eq!(Vec::from_iter(one.dies.iter().map(|die| die.cpus.to_string())), ["0-3", "4-7"]);
@@ -181,10 +189,11 @@ fn a_size_that_meets_no_slo_is_part_of_the_result() {
 #[test]
 fn a_size_that_does_not_start_ends_the_run_with_the_points_so_far() {
     let mut lab = machine(|cores| 500.0 * cores, 1);
-    lab.lab.inject =
-        |_, spec| (spec.deployment.cores == Some(Count(2))).then(|| Outcome::FailedToStart(server_failure("no", "")));
+    lab.lab.inject = |_, spec| {
+        (spec.deployment.cores == Some(Count(2))).then(|| TrialOutcome::FailedToStart(server_failure("no", "")))
+    };
     let answer = ask(&question("mean<20ms", &[1, 2, 4], 1), &mut lab, Vec::new()).unwrap();
-    assert_eq!(answer.error.as_ref().unwrap().code, ProblemCode::StackFailed);
+    assert_eq!(answer.error.as_ref().unwrap().code, ErrorCode::StackFailed);
     assert_eq!(Vec::from_iter(found(&answer).points.iter().map(|point| point.capacity.is_some())), [true, false]);
 }
 
@@ -208,8 +217,10 @@ fn a_point_that_proves_no_load_has_no_capacity_and_no_speedup() {
         let mut question = question("mean<2s", &[1, 2], seed);
         question.search.budget = Span::from_secs(2.0);
         let answer = ask(&question, &mut machine(|cores| 4.0 * cores, seed), Vec::new()).unwrap();
-        let Some(Conclusion::Scale(found)) = &answer.conclusion else { continue };
-        for point in found.points.iter().filter(|point| point.capacity.is_none_or(|it| it.interval.level() == 0.0)) {
+        let Some(ResultDetails::Scale(found)) = &answer.details else { continue };
+        for point in
+            found.points.iter().filter(|point| point.capacity.is_none_or(|it| it.interval.estimate_or_low() == 0.0))
+        {
             assert_eq!((point.capacity, point.speedup, point.efficiency), (None, None, None));
             empty += 1;
         }
@@ -223,13 +234,13 @@ fn the_steady_trial_keeps_below_a_load_that_overloaded_the_server() {
     let (question, mut lab, mut history) = (question("mean<20ms", &[1], 1), machine(|_| 500.0, 1), Vec::new());
     let steady = loop {
         let spec = question.next(&history).unwrap();
-        if spec.purpose == Purpose::Steady {
+        if spec.purpose == TrialPurpose::Steady {
             break spec.load.level().unwrap().0;
         }
-        let is_burst = spec.purpose == Purpose::Saturate;
+        let is_burst = spec.purpose == TrialPurpose::Saturate;
         lab.speed = if is_burst { |_| 1000.0 } else { |_| 500.0 };
         let mut trial = lab.run(&spec).unwrap();
-        if let (Outcome::Measured(measured), false) = (&mut trial.outcome, is_burst) {
+        if let (TrialOutcome::Measured(measured), false) = (&mut trial.outcome, is_burst) {
             measured.tiers[0].cpu = Reading::Value(Share(measured.server_cpu().unwrap().0 / 2.0));
         }
         history.push(trial);
@@ -241,7 +252,7 @@ fn the_steady_trial_keeps_below_a_load_that_overloaded_the_server() {
 fn the_generators_share_of_a_core_is_not_that_of_the_probe() {
     let (question, mut lab, mut history) = (question("mean<20ms", &[1], 1), machine(|_| 500.0, 1), Vec::new());
     while let Some(spec) = question.next(&history) {
-        let generator = Share(if spec.purpose == Purpose::Probe { 1.0 } else { 0.25 });
+        let generator = Share(if spec.purpose == TrialPurpose::Probe { 1.0 } else { 0.25 });
         let doubts = vec![Doubt::shared_cores(&[0].into_iter().collect(), generator)];
         history.push(Trial { doubts, ..lab.run(&spec).unwrap() });
     }

@@ -1,12 +1,12 @@
 //! The survey, on a server whose capacity is known for each size and setting.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::load::Scale;
-use corewise_model::results::host::HostChecked;
-use corewise_model::results::survey::{Status, SurveyConclusion};
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
-use corewise_model::run::{Facts, Run};
-use corewise_model::trial::{Outcome, Purpose, Stage, Trial, TrialSpec};
+use corewise_model::load::LoadScale;
+use corewise_model::results::host::HostCheckResult;
+use corewise_model::results::survey::{StageStatus, SurveyResult};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::run::{RunMetadata, StoredRun};
+use corewise_model::trial::{SurveyStage, Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_question::survey::{SurveyQuestion, as_capacity, explained};
 use corewise_question::tune::{Case, Knob};
@@ -15,13 +15,13 @@ use corewise_question::{CapacityQuestion, Lab, Question, ask};
 use crate::lab::{Generator, SimulatedLab, server_failure};
 use crate::server::Server;
 
-use Status::{Done, Failed, Skipped, Unfinished};
+use StageStatus::{Done, Failed, Skipped, Unfinished};
 
 /// One queue that serves 500 requests a second for each core, and half as much again with `workers=2`.
 struct Machine(SimulatedLab);
 
 impl Lab for Machine {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, Problem> {
+    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let is_tuned = spec.deployment.settings.get("workers").is_some_and(|workers| workers == "2");
         let cores = f64::from(spec.deployment.cores.unwrap().0);
         self.0.server = Server::exponential(cores * if is_tuned { 750.0 } else { 500.0 });
@@ -41,32 +41,35 @@ fn on(cores: u32) -> Deployment {
 fn survey(slo: &str, seconds: f64, seed: u64) -> SurveyQuestion {
     let values = ["1", "2", "3"].map(str::to_owned).into();
     let knob =
-        Knob { key: "workers".to_owned(), values, baseline: Some("1".to_owned()), favoured: None, is_named: false };
+        Knob { key: "workers".to_owned(), values, baseline: Some("1".to_owned()), preferred: None, is_explicit: false };
     SurveyQuestion {
         search: CapacityQuestion { budget: Span::from_secs(seconds), ..crate::question(slo, seed) },
         deployment: on(2),
         preset: None,
         sizes: Ok([1, 2, 4].map(on).into()),
         passes: Vec::new(),
-        case: Ok(Case { values: Default::default(), baseline: on(2), scale: Scale::REQUESTS, knobs: vec![knob] }),
-        host: HostChecked { checks: Vec::new() },
+        case: Ok(Case { values: Default::default(), baseline: on(2), scale: LoadScale::REQUESTS, knobs: vec![knob] }),
+        host: HostCheckResult { checks: Vec::new() },
     }
 }
 
-fn run(question: &SurveyQuestion, inject: fn(usize, &TrialSpec) -> Option<Outcome>) -> (Answer, Vec<Trial>) {
+fn run(
+    question: &SurveyQuestion,
+    inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>,
+) -> (CommandResult, Vec<Trial>) {
     let mut lab = machine(question.search.seed);
     lab.0.inject = inject;
     (ask(question, &mut lab, Vec::new()).unwrap(), lab.0.history)
 }
 
-fn found(answer: &Answer) -> &SurveyConclusion {
-    match &answer.conclusion {
-        Some(Conclusion::Survey(found)) => found,
+fn found(answer: &CommandResult) -> &SurveyResult {
+    match &answer.details {
+        Some(ResultDetails::Survey(found)) => found,
         _ => panic!("no conclusion in {answer:?}"),
     }
 }
 
-fn statuses(answer: &Answer) -> Vec<Status> {
+fn statuses(answer: &CommandResult) -> Vec<StageStatus> {
     found(answer).stages.iter().map(|account| account.status).collect()
 }
 
@@ -84,25 +87,27 @@ fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
         }
 
         let capacity = found.search.capacity.unwrap();
-        assert!((capacity.interval.level() / 950.0 - 1.0).abs() < 0.06, "{capacity:?}");
+        assert!((capacity.interval.estimate_or_low() / 950.0 - 1.0).abs() < 0.06, "{capacity:?}");
         let explanation = found.explain.as_ref().unwrap();
         assert_eq!([found.points[1].capacity, explanation.points[1].capacity], [Some(capacity); 2]);
         assert_eq!(explanation.points[0].capacity, found.points[0].capacity);
-        assert!((found.points[2].speedup.unwrap().level() / (1950.0 / 450.0) - 1.0).abs() < 0.15);
+        assert!((found.points[2].speedup.unwrap().estimate_or_low() / (1950.0 / 450.0) - 1.0).abs() < 0.15);
         assert_eq!(found.best.as_ref().unwrap().settings["workers"], "2");
-        assert!((found.ratio.unwrap().level() / (1450.0 / 950.0) - 1.0).abs() < 0.1);
+        assert!((found.ratio.unwrap().estimate_or_low() / (1450.0 / 950.0) - 1.0).abs() < 0.1);
 
-        for trial in history.iter().filter(|trial| matches!(trial.spec.purpose, Purpose::Search | Purpose::Light)) {
-            let searcher = if trial.spec.deployment == on(2) { Stage::Capacity } else { Stage::Scale };
+        for trial in
+            history.iter().filter(|trial| matches!(trial.spec.purpose, TrialPurpose::Search | TrialPurpose::Light))
+        {
+            let searcher = if trial.spec.deployment == on(2) { SurveyStage::Capacity } else { SurveyStage::Scale };
             assert_eq!(trial.spec.stage, Some(searcher));
         }
         for point in &explanation.points {
             let spec = &history[point.trial - 1].spec;
-            assert_eq!((spec.purpose, &spec.deployment), (Purpose::Inspect, &point.deployment));
+            assert_eq!((spec.purpose, &spec.deployment), (TrialPurpose::Inspect, &point.deployment));
         }
         for steady in &found.scale.as_ref().unwrap().steady {
             let spec = &history[steady.trial - 1].spec;
-            assert_eq!((spec.purpose, spec.deployment.cores), (Purpose::Steady, Some(steady.cores)));
+            assert_eq!((spec.purpose, spec.deployment.cores), (TrialPurpose::Steady, Some(steady.cores)));
         }
     }
 }
@@ -116,7 +121,7 @@ fn a_survey_resumes_at_any_trial() {
     }
     assert_eq!((question.next(&history), &question.conclude(&history)), (None, &answer));
 
-    let sweep = history.iter().position(|trial| trial.spec.stage == Some(Stage::Scale)).unwrap();
+    let sweep = history.iter().position(|trial| trial.spec.stage == Some(SurveyStage::Scale)).unwrap();
     assert_eq!(statuses(&question.conclude(&history[..sweep + 4])), [Done, Unfinished, Unfinished, Unfinished]);
     let found = found(&answer);
     let slo = &found.search.objectives[0].slo;
@@ -133,7 +138,7 @@ fn a_small_budget_skips_stages_and_names_one_that_adds_them() {
 
     let reason = found(&answer).stages[3].reason.clone().unwrap();
     let needed: Span = reason.split(' ').find_map(|word| word.parse().ok()).unwrap();
-    assert!(survey("mean<20ms", needed.as_secs_f64(), 1).plan(&[]).time(Stage::Tune).is_ok(), "{reason}");
+    assert!(survey("mean<20ms", needed.as_secs_f64(), 1).plan(&[]).time(SurveyStage::Tune).is_ok(), "{reason}");
     let added = ask(&survey("mean<20ms", 60.0, 1), &mut machine(1), history).unwrap();
     assert_eq!(statuses(&added), [Done; 4]);
     assert!(found(&added).stages[0].trials > found(&answer).stages[0].trials);
@@ -154,7 +159,7 @@ fn impossible_stages_leave_their_time_to_the_capacity_search() {
 #[test]
 fn a_stage_that_fails_does_not_lose_the_others() {
     let (answer, _) = run(&survey("mean<20ms", 40.0, 3), |_, spec| {
-        (spec.deployment == on(1)).then(|| Outcome::FailedToStart(server_failure("it needs two", "")))
+        (spec.deployment == on(1)).then(|| TrialOutcome::FailedToStart(server_failure("it needs two", "")))
     });
     assert_eq!((statuses(&answer), &answer.error), (vec![Done, Failed, Done, Done], &None));
     let found = found(&answer);
@@ -165,22 +170,22 @@ fn a_stage_that_fails_does_not_lose_the_others() {
 #[test]
 fn no_server_or_a_broken_lab_ends_the_survey_there() {
     let question = survey("mean<20ms", 40.0, 4);
-    let (answer, history) = run(&question, |_, _| Some(Outcome::FailedToStart(server_failure("no", ""))));
-    assert_eq!((answer.error.unwrap().code, history.len()), (ProblemCode::StackFailed, 1));
+    let (answer, history) = run(&question, |_, _| Some(TrialOutcome::FailedToStart(server_failure("no", ""))));
+    assert_eq!((answer.error.unwrap().code, history.len()), (ErrorCode::StackFailed, 1));
 
     let (answer, history) = run(&question, |_, spec| {
-        (spec.purpose == Purpose::Inspect).then(|| Outcome::Lost(server_failure("killed", "")))
+        (spec.purpose == TrialPurpose::Inspect).then(|| TrialOutcome::Lost(server_failure("killed", "")))
     });
     assert_eq!(statuses(&answer), [Done, Done, Unfinished, Unfinished]);
-    assert_eq!(answer.error.unwrap().code, ProblemCode::Internal);
-    assert_eq!(history.iter().filter(|trial| trial.spec.purpose == Purpose::Inspect).count(), 3);
+    assert_eq!(answer.error.unwrap().code, ErrorCode::Internal);
+    assert_eq!(history.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Inspect).count(), 3);
 }
 
 #[test]
 fn an_slo_that_only_another_deployment_meets_is_tuned_for() {
     // A request takes 1 ms, and 0.67 ms with the better setting.
     let (answer, _) = run(&survey("mean<0.85ms", 120.0, 5), |_, _| None);
-    assert_eq!(answer.error.as_ref().unwrap().code, ProblemCode::NoLoadMeetsSlo);
+    assert_eq!(answer.error.as_ref().unwrap().code, ErrorCode::NoLoadMeetsSlo);
     assert_eq!(found(&answer).best.as_ref().unwrap().settings["workers"], "2");
 }
 
@@ -196,10 +201,11 @@ fn a_remedy_names_a_budget_for_the_whole_survey() {
 #[test]
 fn a_stored_survey_reads_as_a_capacity_and_as_an_explanation() {
     let (answer, trials) = run(&survey("mean<20ms", 30.0, 8), |_, _| None);
-    let (facts, whole) = (Facts::without_trials("survey", String::new()), found(&answer).clone());
-    let stored = Run { study: String::new(), facts, configs: Default::default(), trials, answer: Some(answer) };
+    let (facts, whole) = (RunMetadata::without_trials("survey", String::new()), found(&answer).clone());
+    let stored =
+        StoredRun { study: String::new(), metadata: facts, configs: Default::default(), trials, result: Some(answer) };
     let narrowed = as_capacity(stored.clone());
     assert_eq!(narrowed.trials.len(), whole.stages[0].trials);
-    assert_eq!(Some(crate::capacity(&narrowed.answer.unwrap())), whole.search.capacity);
-    assert_eq!(explained(stored).conclusion, Some(Conclusion::Explain(Box::new(whole.explain.unwrap()))));
+    assert_eq!(Some(crate::capacity(&narrowed.result.unwrap())), whole.search.capacity);
+    assert_eq!(explained(stored).details, Some(ResultDetails::Explain(Box::new(whole.explain.unwrap()))));
 }

@@ -1,8 +1,8 @@
 //! Chooses the charts for the trials of one deployment.
 
-use corewise_model::results::Objective;
+use corewise_model::results::SloCapacity;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
 
 use super::chart::{Section, SeriesStyle};
@@ -11,10 +11,10 @@ use super::{search, telemetry};
 use crate::trial::short_load;
 
 /// The charts of a fixed load if the trials have one, and otherwise those of a capacity search.
-pub fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec<Section> {
+pub fn sections(trials: &[Trial], objectives: &[SloCapacity], slos: &[Slo]) -> Vec<Section> {
     let measured = || trials.iter().zip(1..).filter(|(trial, _)| trial.measurement().is_some());
     let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
-    if let Some(given) = last(Purpose::Given) {
+    if let Some(given) = last(TrialPurpose::Given) {
         let curves = Vec::from_iter(curve("", SeriesStyle::Solid, given));
         return [
             given.0.measurement().and_then(|measured| latency::over_time(measured, slos)),
@@ -36,8 +36,8 @@ pub fn sections(trials: &[Trial], objectives: &[Objective], slos: &[Slo]) -> Vec
         let distances = passed.filter_map(|numbered| Some((distance(numbered.0)?, numbered)));
         curve("nearest the capacity: ", SeriesStyle::Solid, distances.min_by(|one, other| one.0.total_cmp(&other.0))?.1)
     });
-    let loaded = nearest.or_else(|| curve("last of the search: ", SeriesStyle::Solid, last(Purpose::Search)?));
-    let light = last(Purpose::Light).and_then(|light| curve("light load: ", SeriesStyle::Dashed, light));
+    let loaded = nearest.or_else(|| curve("last of the search: ", SeriesStyle::Solid, last(TrialPurpose::Search)?));
+    let light = last(TrialPurpose::Light).and_then(|light| curve("light load: ", SeriesStyle::Dashed, light));
     let curves: Vec<_> = loaded.into_iter().chain(light).collect();
     let subjects = search::subjects(objectives);
     let search = [search::against_load(trials, &subjects), search::against_cpu(trials, &subjects)];

@@ -1,6 +1,6 @@
 //! The role of each core in a placement plan, and a diagram of those roles.
 
-use corewise_model::placement::{Core, Plan};
+use corewise_model::placement::{Core, PlacementPlan};
 use serde::Serialize;
 
 use super::chart::Section;
@@ -17,7 +17,7 @@ pub enum CoreRole {
 }
 
 impl CoreRole {
-    pub fn of(core: &Core, plan: &Plan) -> Self {
+    pub fn of(core: &Core, plan: &PlacementPlan) -> Self {
         let runs_generator = core.cpus.iter().any(|cpu| plan.loops.contains(cpu));
         let mut queues = plan.replicas.iter().flat_map(|replica| &replica.nics).flat_map(|feed| &feed.queue_cpus);
         match plan.replicas.iter().position(|replica| core.holds_any(&replica.cpus)) {
@@ -53,7 +53,7 @@ impl CoreRole {
     }
 
     /// The roles that occur in these plans. `Replica(0)` stands for all replicas.
-    pub fn used<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<Self> {
+    pub fn used<'a>(plans: impl Iterator<Item = &'a PlacementPlan>) -> Vec<Self> {
         let roles = plans.flat_map(|plan| plan.cores.iter().map(|core| Self::of(core, plan)));
         let roles = roles.map(|role| if let Self::Replica(_) = role { Self::Replica(0) } else { role });
         std::collections::BTreeSet::from_iter(roles).into_iter().collect()
@@ -98,7 +98,7 @@ fn cell(role: CoreRole, label: String) -> CoreCell {
 }
 
 /// A diagram with a row of cores for each named plan.
-pub fn section(plans: &[(String, &Plan)]) -> Section {
+pub fn section(plans: &[(String, &PlacementPlan)]) -> Section {
     let core_cell = |core: &Core, plan| {
         let role = CoreRole::of(core, plan);
         let number = if let CoreRole::Replica(index) = role { format!(" {index}") } else { String::new() };
@@ -116,7 +116,7 @@ pub fn section(plans: &[(String, &Plan)]) -> Section {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::placement::Replica;
+    use corewise_model::placement::ReplicaPlacement;
     use minijinja::value::Serde;
 
     use super::*;
@@ -124,13 +124,13 @@ mod tests {
     #[test]
     fn each_core_is_marked_with_its_role_and_names_are_escaped() {
         let cpus = |cpu: usize| [cpu].into_iter().collect();
-        let plan = Plan {
-            replicas: [0, 2].map(|cpu| Replica { cpus: cpus(cpu), ..Replica::default() }).to_vec(),
+        let plan = PlacementPlan {
+            replicas: [0, 2].map(|cpu| ReplicaPlacement { cpus: cpus(cpu), ..ReplicaPlacement::default() }).to_vec(),
             loops: vec![3],
             cores: (0..4)
                 .map(|cpu| Core { package: cpu as i32 / 2, node: None, cache: None, cpus: cpus(cpu) })
                 .collect(),
-            ..Plan::default()
+            ..PlacementPlan::default()
         };
         let mut templates = minijinja::Environment::new();
         templates.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);

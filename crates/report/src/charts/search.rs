@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use corewise_model::load::Unit;
-use corewise_model::measurement::TierUse;
+use corewise_model::load::LoadUnit;
+use corewise_model::measurement::TierCpuUsage;
 use corewise_model::reading::Reading;
-use corewise_model::results::{Capacity, Objective};
+use corewise_model::results::{Capacity, SloCapacity};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
@@ -26,9 +26,9 @@ pub struct ChartSubject<'a> {
     capacity: Option<Capacity>,
 }
 
-pub fn subjects(objectives: &[Objective]) -> Vec<ChartSubject<'_>> {
+pub fn subjects(objectives: &[SloCapacity]) -> Vec<ChartSubject<'_>> {
     let mut subjects = Vec::new();
-    for Objective { slo, capacity, .. } in objectives {
+    for SloCapacity { slo, capacity, .. } in objectives {
         let subject = |metric, limit| ChartSubject { metric, limit, slo: Some(slo), capacity: *capacity };
         let before = subjects.len();
         subjects.extend(slo.clauses.iter().filter_map(|clause| {
@@ -51,7 +51,7 @@ pub fn load_level(trial: &Trial) -> Option<f64> {
 
 fn load_title(trials: &[Trial]) -> String {
     let unit =
-        trials.iter().find_map(|trial| trial.spec.load.level()).map_or(Unit::RequestsPerSecond, |(_, unit)| unit);
+        trials.iter().find_map(|trial| trial.spec.load.level()).map_or(LoadUnit::RequestsPerSecond, |(_, unit)| unit);
     format!("Offered load ({unit})")
 }
 
@@ -88,7 +88,7 @@ pub fn tiers(trials: &[Trial]) -> Option<Section> {
 }
 
 /// The CPU use of a tier on one host in each trial, by rising load.
-fn tier_use(trials: &[Trial], TierUse { name, host, .. }: &TierUse) -> Vec<ChartPoint> {
+fn tier_use(trials: &[Trial], TierCpuUsage { name, host, .. }: &TierCpuUsage) -> Vec<ChartPoint> {
     let point = |trial: &Trial| {
         let tier = trial.measurement()?.tiers.iter().find(|tier| (&tier.name, &tier.host) == (name, host))?;
         let share = tier.cpu.value()?;
@@ -117,8 +117,8 @@ pub fn against_load(trials: &[Trial], subjects: &[ChartSubject]) -> Section {
         };
         charts.push(chart(" at every load", levels.clone().chain([0.0]).collect()));
         // A close-up must show the whole confidence interval, so there is none if that is wide.
-        let narrow =
-            interval.filter(|it| it.high.is_some_and(|high| high - it.low < 3.0 * CLOSE_UP_RANGE * it.level()));
+        let narrow = interval
+            .filter(|it| it.high.is_some_and(|high| high - it.low < 3.0 * CLOSE_UP_RANGE * it.estimate_or_low()));
         if let Some(estimate) = narrow.and_then(|interval| interval.estimate) {
             let near = levels.filter(|load_level| (load_level / estimate - 1.0).abs() <= CLOSE_UP_RANGE);
             charts.push(chart(" near the capacity", near.collect()));
@@ -180,14 +180,14 @@ impl ChartSubject<'_> {
         hover.extend(verdict.map(|verdict| format!(": {verdict}")));
         hover.extend(server_failure(trial).map(|(what, _)| format!("\n{what}")));
         let latency = match &trial.outcome {
-            Outcome::Measured(measured) => {
+            TrialOutcome::Measured(measured) => {
                 hover += &format!("\n{} {}", self.metric, self.metric.format(measured));
                 hover += &format!("\nserver CPU {}", server_cpu(measured));
                 hover.extend(errors(measured).map(|share| format!("\n{share} errors")));
                 self.metric.of(measured)
             }
-            Outcome::Crashed(_) => None,
-            Outcome::FailedToStart(_) | Outcome::Lost(_) => return None,
+            TrialOutcome::Crashed(_) => None,
+            TrialOutcome::FailedToStart(_) | TrialOutcome::Lost(_) => return None,
         };
         let style = match (latency, verdict) {
             (None, _) => SeriesStyle::NoResponse,

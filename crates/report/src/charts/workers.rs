@@ -1,7 +1,7 @@
 //! A table of each tier's busiest threads, with a sparkline beside each figure.
 
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::{Course, Tier, Worker};
+use corewise_model::telemetry::{ThreadSeries, ThreadStats, TierSeries};
 use corewise_model::units::{Share, Span, readable_number};
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ use crate::format::list;
 const MAX_WORKERS: usize = 12;
 
 /// Selects one of a thread's series, and formats its values.
-type SparklineColumn = (fn(&Course) -> &[u64], fn(u64) -> String);
+type SparklineColumn = (fn(&ThreadSeries) -> &[u64], fn(u64) -> String);
 
 const COLUMNS: [SparklineColumn; 4] = [
     (|series| &series.cpu, thousandths),
@@ -38,7 +38,7 @@ struct Sparkline {
     hover: String,
 }
 
-pub fn table(tiers: &[(String, &Tier)], length: Span) -> WorkerTable {
+pub fn table(tiers: &[(String, &TierSeries)], length: Span) -> WorkerTable {
     WorkerTable {
         headings: [
             "Worker",
@@ -55,17 +55,17 @@ pub fn table(tiers: &[(String, &Tier)], length: Span) -> WorkerTable {
 }
 
 /// The busiest threads. In a large pool only some threads have series, so one that has is added for each that has none.
-fn shown_workers(workers: &[Worker]) -> Vec<&Worker> {
+fn shown_workers(workers: &[ThreadStats]) -> Vec<&ThreadStats> {
     let (busiest, rest) = workers.split_at(MAX_WORKERS.min(workers.len()));
-    let without_series = busiest.iter().filter(|worker| worker.course.is_none()).count();
-    busiest.iter().chain(rest.iter().filter(|worker| worker.course.is_some()).take(without_series)).collect()
+    let without_series = busiest.iter().filter(|worker| worker.series.is_none()).count();
+    busiest.iter().chain(rest.iter().filter(|worker| worker.series.is_some()).take(without_series)).collect()
 }
 
-fn rows(tier: &str, workers: &[&Worker], length: Span) -> Vec<[WorkerCell; 8]> {
-    let row = |worker: &&Worker| {
+fn rows(tier: &str, workers: &[&ThreadStats], length: Span) -> Vec<[WorkerCell; 8]> {
+    let row = |worker: &&ThreadStats| {
         let [cpu, waiting, switches, memory] = COLUMNS.map(|column| {
-            let all = workers.iter().flat_map(|worker| &worker.course).flat_map(column.0);
-            line(worker.course.as_ref()?, column, *all.max()?, length)
+            let all = workers.iter().flat_map(|worker| &worker.series).flat_map(column.0);
+            line(worker.series.as_ref()?, column, *all.max()?, length)
         });
         let nodes = match &worker.node_pages {
             Reading::Value(pages) => {
@@ -89,7 +89,7 @@ fn rows(tier: &str, workers: &[&Worker], length: Span) -> Vec<[WorkerCell; 8]> {
 }
 
 /// A sparkline whose y axis runs from zero to `top`, and whose x axis spans the `length` of the trial.
-fn line(series: &Course, (values_of, format): SparklineColumn, top: u64, length: Span) -> Option<Sparkline> {
+fn line(series: &ThreadSeries, (values_of, format): SparklineColumn, top: u64, length: Span) -> Option<Sparkline> {
     let percent = |part: u64, whole: f64| (100.0 * Share::of(part as f64, whole).0.min(1.0)).round();
     let (x, y) = (|time| percent(time, length.as_secs_f64() * 1e3), |value| 100.0 - percent(value, top as f64));
     let (values, (&start, ends)) = (values_of(series), series.times.split_first()?);
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_line_spans_only_the_time_that_its_thread_was_seen() {
-        let series = Course { times: vec![1000, 2000, 3000], cpu: vec![200, 400], ..Course::default() };
+        let series = ThreadSeries { times: vec![1000, 2000, 3000], cpu: vec![200, 400], ..ThreadSeries::default() };
         let [cpu, waiting, ..] = COLUMNS.map(|column| line(&series, column, 800, Span::from_secs(4.0)));
         assert_eq!(cpu, Some(Sparkline { path: "M25 75V75H50V50H75".to_owned(), hover: "from 20% to 40%".to_owned() }));
         assert_eq!(waiting, None);

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use corewise_model::run::Run;
+use corewise_model::run::StoredRun;
 use corewise_model::tally::Tally;
 use corewise_model::trial::Trial;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -19,8 +19,8 @@ const HEADER: &str = "\
 /// A comma or a space would end a tag.
 const NOT_IN_TAGS: &AsciiSet = &CONTROLS.add(b',').add(b' ').add(b'%');
 
-pub fn histogram_log(run: &Run, mut out: impl Write) -> io::Result<()> {
-    let started = run.facts.started.as_millisecond() as f64 / 1e3;
+pub fn histogram_log(run: &StoredRun, mut out: impl Write) -> io::Result<()> {
+    let started = run.metadata.started.as_millisecond() as f64 / 1e3;
     writeln!(out, "{HEADER}\n#[StartTime: {started:.3} (seconds since epoch)]")?;
     writeln!(out, "#[BaseTime: {started:.3} (seconds since epoch)]")?;
     writeln!(out, r#""StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram""#)?;

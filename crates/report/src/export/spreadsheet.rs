@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{Figures, Latencies, Requests};
-use corewise_model::run::Run;
+use corewise_model::results::{Latencies, RequestCounts, RequestStats};
+use corewise_model::run::StoredRun;
 use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
-use corewise_model::trial::{Outcome, Trial};
+use corewise_model::trial::{Trial, TrialOutcome};
 
 use crate::results::slos;
 use crate::trial::verdict;
@@ -33,7 +33,7 @@ const MEASUREMENT_COLUMNS: [&str; 6] =
     ["duration_s", "offered_per_s", "achieved_per_s", "server_cpu", "generator_cpu", "lag_p99_ms"];
 
 /// For each trial, a row for all its requests and then one for each class.
-pub fn csv(run: &Run, out: impl Write) -> io::Result<()> {
+pub fn csv(run: &StoredRun, out: impl Write) -> io::Result<()> {
     let slos = slos(run);
     let mut out = ::csv::Writer::from_writer(out);
     out.write_record(TRIAL_COLUMNS.iter().chain(&CLASS_COLUMNS).chain(&MEASUREMENT_COLUMNS).chain(&["p95_ms"]))?;
@@ -63,10 +63,10 @@ fn trial_cells(number: usize, trial: &Trial, slo: Option<&Slo>) -> [String; TRIA
         Load::Speed(times) => (Some(times), "speed"),
     };
     let outcome = match trial.outcome {
-        Outcome::Measured(_) => "measured",
-        Outcome::FailedToStart(_) => "failed_to_start",
-        Outcome::Crashed(_) => "crashed",
-        Outcome::Lost(_) => "lost",
+        TrialOutcome::Measured(_) => "measured",
+        TrialOutcome::FailedToStart(_) => "failed_to_start",
+        TrialOutcome::Crashed(_) => "crashed",
+        TrialOutcome::Lost(_) => "lost",
     };
     [
         number.to_string(),
@@ -82,8 +82,8 @@ fn trial_cells(number: usize, trial: &Trial, slo: Option<&Slo>) -> [String; TRIA
 
 fn class_cells(scope: &str, name: &str, tally: Option<&Tally>) -> Vec<String> {
     let mut cells = vec![scope.to_owned(), name.to_owned()];
-    if let Some(Figures { requests, latency_ms }) = tally.map(|tally| Figures::new(tally, &[])) {
-        let Requests { scheduled, ok, failed, timed_out, unsent } = requests;
+    if let Some(RequestStats { requests, latency_ms }) = tally.map(|tally| RequestStats::new(tally, &[])) {
+        let RequestCounts { scheduled, ok, failed, timed_out, unsent } = requests;
         let Latencies { mean, p50, p90, p99, p999, max, .. } = latency_ms;
         cells.extend([scheduled, ok, failed, timed_out, unsent].map(|count| count.to_string()));
         cells.extend([mean, p50, p90, p99, p999, max].map(cell));

@@ -5,7 +5,7 @@ mod repeat;
 mod trial_table;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_model::run::Run;
+use corewise_model::run::StoredRun;
 use include_dir::{Dir, include_dir};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, context};
@@ -20,14 +20,14 @@ const SCRIPT: &str = include_str!("../../templates/tips.js");
 /// An error in the templates. No run's data can cause one.
 pub type RenderError = minijinja::Error;
 
-pub fn html(run: &Run) -> Result<String, RenderError> {
+pub fn html(run: &StoredRun) -> Result<String, RenderError> {
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     for (name, text) in TEMPLATES.files().filter_map(|file| file.path().to_str().zip(file.contents_utf8())) {
         templates.add_template(name, text)?;
     }
 
-    let result = run.answer.as_ref();
+    let result = run.result.as_ref();
     let (slos, overview) = (results::slos(run), result.and_then(results::overview));
     let summaries = result.map(results::summaries).unwrap_or_default().into_iter().enumerate();
     let summaries = summaries.filter_map(|(index, summary)| match &overview {
@@ -36,8 +36,8 @@ pub fn html(run: &Run) -> Result<String, RenderError> {
     });
     let took: f64 = run.trials.iter().map(|trial| trial.took.as_secs_f64()).sum();
     templates.get_template("report.html")?.render(context! {
-        facts => Serde(&run.facts),
-        started => run.facts.started.strftime("%Y-%m-%d %H:%M UTC").to_string(),
+        facts => Serde(&run.metadata),
+        started => run.metadata.started.strftime("%Y-%m-%d %H:%M UTC").to_string(),
         took => if took < 120.0 { seconds(took) } else { format!("{:.0} minutes", took / 60.0) },
         finished => result.is_some(),
         error => Serde(result.and_then(|result| result.error.as_ref())),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use corewise_model::run::{HostFacts, Run};
+use corewise_model::run::{HostMetadata, StoredRun};
 use serde::Serialize;
 
 use crate::format::list;
@@ -21,11 +21,11 @@ pub struct Repeat<'a> {
 }
 
 impl<'a> Repeat<'a> {
-    pub fn new(run: &'a Run) -> Self {
-        let question = &run.facts.question;
+    pub fn new(run: &'a StoredRun) -> Self {
+        let question = &run.metadata.question;
         let flag = if question == "cost" { "" } else { "--study " };
         let command = (!run.study.is_empty()).then(|| format!("corewise {question} {flag}study.toml"));
-        let mut repeat = Self { command, hosts: hosts(&run.facts.hosts), files: Vec::new(), changes: Vec::new() };
+        let mut repeat = Self { command, hosts: hosts(&run.metadata.hosts), files: Vec::new(), changes: Vec::new() };
 
         let mut configs: Vec<_> = run.configs.iter().map(|(name, text)| (split(name), name, text)).collect();
         configs.sort();
@@ -60,7 +60,7 @@ fn changes(first: &str, later: &str) -> Option<String> {
     Some(lines.concat()).filter(|lines| !lines.is_empty())
 }
 
-fn hosts(all: &[HostFacts]) -> Vec<(String, Vec<(String, String)>)> {
+fn hosts(all: &[HostMetadata]) -> Vec<(String, Vec<(String, String)>)> {
     let mut groups: Vec<(Vec<&str>, _)> = Vec::new();
     for host in all {
         let facts = facts(host);
@@ -76,7 +76,7 @@ fn hosts(all: &[HostFacts]) -> Vec<(String, Vec<(String, String)>)> {
     groups.into_iter().map(section).collect()
 }
 
-fn facts(host: &HostFacts) -> Vec<(String, String)> {
+fn facts(host: &HostMetadata) -> Vec<(String, String)> {
     let memory = host.memory_bytes.map(|bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)));
     let facts = [
         ("Kernel", host.kernel.clone()),

@@ -1,10 +1,10 @@
 //! The table of every trial.
 
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::readable_time;
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
@@ -25,12 +25,12 @@ pub struct TrialTable<'a> {
 struct TrialRow<'a> {
     /// The trial's deployment, if it differs from that of the row before.
     deployment: Option<String>,
-    purpose: Purpose,
+    purpose: TrialPurpose,
     load: String,
     verdicts: Vec<Option<Verdict>>,
     /// None if the trial has no measurement.
     figures: Option<Vec<String>>,
-    failure: Option<(&'static str, &'a Mishap)>,
+    failure: Option<(&'static str, &'a ServerFailure)>,
     notes: Vec<String>,
 }
 

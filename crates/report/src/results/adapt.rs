@@ -1,6 +1,6 @@
 //! The result of `adapt`.
 
-use corewise_model::results::adapt::AdaptConclusion;
+use corewise_model::results::adapt::AdaptResult;
 use corewise_model::units::readable_time;
 use corewise_model::verdict::Verdict;
 
@@ -8,7 +8,7 @@ use crate::format::count;
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
-impl ResultView for AdaptConclusion {
+impl ResultView for AdaptResult {
     fn summaries(&self) -> Vec<Summary> {
         let facts = labelled([("Requests", count(self.requests)), ("Switches", count(self.switches))]);
         vec![Summary {

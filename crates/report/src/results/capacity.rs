@@ -1,7 +1,7 @@
 //! The result of `capacity`.
 
-use corewise_model::load::Unit;
-use corewise_model::results::{AtCapacity, Capacity, LimitedBy, Objective, ProblemCode};
+use corewise_model::load::LoadUnit;
+use corewise_model::results::{AtCapacity, Capacity, ErrorCode, LimitedBy, SloCapacity};
 use corewise_model::verdict::Verdict;
 
 use crate::format::{approximate, clauses};
@@ -12,10 +12,10 @@ use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
 use crate::trial::short_load;
 
 /// The capacity within one SLO. `error` is the error that the command ended with.
-pub fn summary(objective: &Objective, error: Option<ProblemCode>) -> Summary {
+pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
     let (clause, at) = (objective.limiting_clause.as_deref(), objective.at_capacity.as_ref());
     // A capacity is also missing if the search was interrupted or had no valid trial.
-    let no_load_passes = error.map_or(clause.is_some(), |error| error == ProblemCode::NoLoadMeetsSlo);
+    let no_load_passes = error.map_or(clause.is_some(), |error| error == ErrorCode::NoLoadMeetsSlo);
     let mut facts = failures(&objective.failures);
     facts.push(("SLO", clauses(&objective.slo)));
     let (tone, headline, aside, explanation) = match &objective.capacity {
@@ -27,7 +27,7 @@ pub fn summary(objective: &Objective, error: Option<ProblemCode>) -> Summary {
                 .extend(at.and_then(|at| Some(("CPU by tier", format!("{}, at {}", by_tier(&at.tier_cpu)?, at.load)))));
             let (value, aside) = capacity_parts(capacity);
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
-            let subject = if capacity.unit == Unit::Speed { "This stack carries" } else { "The capacity is" };
+            let subject = if capacity.unit == LoadUnit::Speed { "This stack carries" } else { "The capacity is" };
             let explanation = match (names_bottleneck(objective), clause.filter(|_| tone == Verdict::Pass)) {
                 (true, Some(clause)) => format!("As the load rises, {clause} breaks first."),
                 (true, None) => "The trials set no upper bound, so the server may do more.".to_owned(),
@@ -59,7 +59,7 @@ pub fn summary(objective: &Objective, error: Option<ProblemCode>) -> Summary {
 }
 
 /// None if the capacity is unknown.
-pub fn overview(objective: &Objective, error: Option<ProblemCode>) -> Option<Overview> {
+pub fn overview(objective: &SloCapacity, error: Option<ErrorCode>) -> Option<Overview> {
     let summary = summary(objective, error);
     let (limit, remedy) = search_limit(objective.capacity.as_ref(), objective.limiting_clause.as_deref());
     let sentences = match objective.finding.as_ref().filter(|_| names_bottleneck(objective)) {
@@ -70,14 +70,14 @@ pub fn overview(objective: &Objective, error: Option<ProblemCode>) -> Option<Ove
 }
 
 /// Whether a finding says what ended the search. No other sentence then repeats or contradicts it.
-fn names_bottleneck(objective: &Objective) -> bool {
+fn names_bottleneck(objective: &SloCapacity) -> bool {
     objective.finding.is_some() && objective.capacity.is_none_or(|capacity| capacity.limited_by != LimitedBy::MaxRate)
 }
 
 /// The bandwidth, after the request rate unless the headline has that.
 fn traffic(at: &AtCapacity, capacity: &Capacity) -> String {
     let bandwidth = format!("{} Mb/s", approximate(at.megabits_per_second));
-    match capacity.unit == Unit::RequestsPerSecond || capacity.traffic.is_some() {
+    match capacity.unit == LoadUnit::RequestsPerSecond || capacity.traffic.is_some() {
         true => bandwidth,
         false => format!("{} requests/s, {bandwidth}", approximate(at.requests_per_second)),
     }

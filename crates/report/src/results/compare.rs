@@ -2,7 +2,7 @@
 
 use corewise_model::results::Latencies;
 use corewise_model::results::compare::{
-    Candidate, CompareConclusion, Gate, GateResult, LatencyComparison, Side, Standing, Within,
+    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, Gate, GateResult, LatencyComparison, WithinLimit,
 };
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
@@ -19,7 +19,7 @@ use crate::summary::{Summary, labelled};
 use crate::trial::Metric;
 use crate::view::ResultView;
 
-impl ResultView for CompareConclusion {
+impl ResultView for CompareResult {
     fn summaries(&self) -> Vec<Summary> {
         let candidates = self.candidates.iter().map(|candidate| summary(self, candidate));
         candidates.chain(self.gate.map(gate_summary)).collect()
@@ -27,16 +27,17 @@ impl ResultView for CompareConclusion {
 
     fn overview(&self) -> Option<Overview> {
         let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome);
-        let level = |one: &&Candidate| one.ratio.map_or(0.0, |ratio| ratio.level());
-        let best = with(Standing::Better).max_by(|one, other| level(one).total_cmp(&level(other)));
-        let subject = best.or(with(Standing::Undecided).next()).or(self.candidates.first())?;
+        let level = |one: &&CandidateResult| one.ratio.map_or(0.0, |ratio| ratio.estimate_or_low());
+        let best = with(ComparisonOutcome::Better).max_by(|one, other| level(one).total_cmp(&level(other)));
+        let subject = best.or(with(ComparisonOutcome::Undecided).next()).or(self.candidates.first())?;
         let (name, baseline) = (&subject.side.name, &self.baseline.name);
         let change = match subject.outcome {
-            Standing::Better => format!("Use {name}."),
-            Standing::Worse => format!("Keep {baseline}."),
-            Standing::Undecided => "Nothing yet: these trials do not show which is better.".to_owned(),
+            ComparisonOutcome::Better => format!("Use {name}."),
+            ComparisonOutcome::Worse => format!("Keep {baseline}."),
+            ComparisonOutcome::Undecided => "Nothing yet: these trials do not show which is better.".to_owned(),
         };
-        let capped = |side: &Side| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
+        let capped =
+            |side: &ComparedSide| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
         let unknown = "A comparison does not look for bottlenecks. To find one, run";
         let limit = capped(&subject.side).or_else(|| capped(&self.baseline));
         let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);
@@ -66,12 +67,12 @@ impl ResultView for CompareConclusion {
     }
 }
 
-fn summary(result: &CompareConclusion, candidate: &Candidate) -> Summary {
+fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     let (name, baseline) = (&candidate.side.name, &result.baseline.name);
     let (tone, headline) = match candidate.outcome {
-        Standing::Better => (Verdict::Pass, format!("{name} is better than {baseline}")),
-        Standing::Worse => (Verdict::Fail, format!("{name} is worse than {baseline}")),
-        Standing::Undecided => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
+        ComparisonOutcome::Better => (Verdict::Pass, format!("{name} is better than {baseline}")),
+        ComparisonOutcome::Worse => (Verdict::Fail, format!("{name} is worse than {baseline}")),
+        ComparisonOutcome::Undecided => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
     };
     let explanation = match candidate.ratio.map(ratio_parts) {
         Some(Some((value, bounds))) => {
@@ -87,7 +88,7 @@ fn summary(result: &CompareConclusion, candidate: &Candidate) -> Summary {
     Summary { explanation: Some(explanation), facts, table, ..Summary::new(tone, headline) }
 }
 
-fn table(result: &CompareConclusion, candidate: &Candidate) -> Vec<Vec<String>> {
+fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>> {
     let mut rows = vec![row(["", "baseline", "candidate", "ratio"])];
     if let Some(ratio) = candidate.ratio {
         let series = capacity_series(&[result.baseline.capacity, candidate.side.capacity]);
@@ -108,7 +109,7 @@ fn latency_rows(latency: &LatencyComparison, slo: &Slo) -> Vec<Vec<String>> {
             [&latency.baseline_ms, &latency.candidate_ms].map(|side| side.get(statistic).map(milliseconds));
         Some(vec![statistic.to_string(), before?, after?, or_dash(ratio)]).filter(|_| is_shown)
     };
-    let within = |Within { class, threshold, baseline, candidate, ratio }: &Within| {
+    let within = |WithinLimit { class, threshold, baseline, candidate, ratio }: &WithinLimit| {
         let name = format!("{} under {}", class.as_deref().unwrap_or_default(), readable_time(**threshold));
         let [before, after] = [baseline, candidate].map(|share| significant(100.0 * share.0, 4) + "%");
         vec![name.trim().to_owned(), before, after, interval::ratio(*ratio)]

@@ -1,7 +1,7 @@
 //! The result of `cost`.
 
 use corewise_model::results::UserTraffic;
-use corewise_model::results::cost::{CostConclusion, Measure, Priced};
+use corewise_model::results::cost::{CostResult, PerformanceMeasure, PricedOption};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{counted, readable_number, significant};
@@ -14,7 +14,7 @@ use crate::interval::{self, unit_name, user_traffic, with_unit};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
-impl ResultView for CostConclusion {
+impl ResultView for CostResult {
     fn summaries(&self) -> Vec<Summary> {
         [value_summary(self), fleet_summary(self)].into_iter().flatten().collect()
     }
@@ -37,7 +37,7 @@ impl ResultView for CostConclusion {
             series("another option is cheaper and faster", SeriesStyle::Fail, false),
         ];
         series.retain(|series| series.points().next().is_some());
-        let whisker = |option: &Priced| {
+        let whisker = |option: &PricedOption| {
             let interval = option.performance_interval?;
             Some([(option.tco, interval.low), (option.tco, interval.high?)])
         };
@@ -54,15 +54,17 @@ impl ResultView for CostConclusion {
     }
 }
 
-fn value_summary(result: &CostConclusion) -> Option<Summary> {
+fn value_summary(result: &CostResult) -> Option<Summary> {
     let best = result.options.iter().reduce(|best, next| if next.per_tco > best.per_tco { next } else { best })?;
     let (least, most) = (
-        |it: &Priced| it.performance_interval.map_or(it.performance, |it| it.low) / it.tco,
-        |it: &Priced| it.performance_interval.map_or(it.performance, |it| it.high.unwrap_or(f64::INFINITY)) / it.tco,
+        |it: &PricedOption| it.performance_interval.map_or(it.performance, |it| it.low) / it.tco,
+        |it: &PricedOption| {
+            it.performance_interval.map_or(it.performance, |it| it.high.unwrap_or(f64::INFINITY)) / it.tco
+        },
     );
     let rivals =
         list(result.options.iter().filter(|other| other.name != best.name && most(other) >= least(best)).map(quoted));
-    let row = |option: &Priced| {
+    let row = |option: &PricedOption| {
         let relative = [option.per_price, option.per_watt, Some(option.per_tco), Some(option.per_tco_squared)];
         let amounts = [option.price, option.watts, Some(option.tco), Some(option.performance)];
         let cells = amounts
@@ -79,7 +81,7 @@ fn value_summary(result: &CostConclusion) -> Option<Summary> {
         ("/price etc.", "performance for that cost, relative to the first option that has the figure".to_owned()),
         ("*", "Pareto-optimal: no other option is both as cheap and as fast".to_owned()),
     ];
-    let interval = |option: &Priced| {
+    let interval = |option: &PricedOption| {
         let interval = option.performance_interval.filter(|it| it.high != Some(it.low))?;
         Some(format!("{} {}", quoted(option), interval::inline(interval, readable_number)))
     };
@@ -87,7 +89,7 @@ fn value_summary(result: &CostConclusion) -> Option<Summary> {
     let intervals = intervals.map(|all| {
         ("Uncertainty", format!("perf with its 95% confidence interval is {all}. The ratios are as uncertain"))
     });
-    let traffic = |option: &Priced| Some(format!("{} {}", quoted(option), user_traffic(option.traffic?)));
+    let traffic = |option: &PricedOption| Some(format!("{} {}", quoted(option), user_traffic(option.traffic?)));
     let traffic = result.options.iter().filter_map(traffic).reduce(|all, one| format!("{all}; {one}"));
     Some(Summary {
         explanation: (!rivals.is_empty())
@@ -98,7 +100,7 @@ fn value_summary(result: &CostConclusion) -> Option<Summary> {
     })
 }
 
-fn fleet_summary(result: &CostConclusion) -> Option<Summary> {
+fn fleet_summary(result: &CostResult) -> Option<Summary> {
     let fleets = || result.options.iter().filter_map(|option| Some((option, option.fleet?)));
     let (cheapest, its_fleet) = fleets().min_by(|one, other| one.1.tco.total_cmp(&other.1.tco))?;
     let rows = fleets().map(|(option, fleet)| {
@@ -121,18 +123,18 @@ fn fleet_summary(result: &CostConclusion) -> Option<Summary> {
     })
 }
 
-fn quoted(option: &Priced) -> String {
+fn quoted(option: &PricedOption) -> String {
     format!("'{}'", option.name)
 }
 
-fn years(result: &CostConclusion) -> String {
+fn years(result: &CostResult) -> String {
     counted(result.years, "year")
 }
 
-fn measure(result: &CostConclusion) -> String {
+fn measure(result: &CostResult) -> String {
     match (result.measure, result.unit) {
-        (Measure::Capacity, Some(unit)) => format!("the capacity in {}", unit_name(unit)),
-        (Measure::RelativeLatency, _) => "the first option's latency divided by this one's".to_owned(),
+        (PerformanceMeasure::Capacity, Some(unit)) => format!("the capacity in {}", unit_name(unit)),
+        (PerformanceMeasure::RelativeLatency, _) => "the first option's latency divided by this one's".to_owned(),
         _ => "as given in the cost file".to_owned(),
     }
 }

@@ -1,9 +1,9 @@
 //! The result of `explain`.
 
-use corewise_model::finding::{Code, Finding};
+use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::measurement::Measurement;
-use corewise_model::profile_costs::{Cost, Function};
-use corewise_model::results::explain::{ExplainConclusion, Point};
+use corewise_model::profile_costs::{FunctionCost, SampledCost};
+use corewise_model::results::explain::{ExplainPoint, ExplainResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;
@@ -25,7 +25,7 @@ const MIN_SAMPLES: u64 = 3;
 /// Mangled and generic names run to hundreds of characters.
 const MAX_NAME_LENGTH: usize = 28;
 
-impl ResultView for ExplainConclusion {
+impl ResultView for ExplainResult {
     fn summaries(&self) -> Vec<Summary> {
         let findings = self.findings.iter().enumerate().map(|(rank, finding)| finding_summary(rank, finding));
         let (few, many) = last_two_points(self);
@@ -39,7 +39,7 @@ impl ResultView for ExplainConclusion {
         let rate = || (format!("{} requests/s", readable_number(point.requests_per_second)), None);
         let (value, aside) = point.capacity.as_ref().map_or_else(rate, capacity_parts);
         let verb = if point.capacity.is_some() { "capacity is" } else { "server handled" };
-        let subject = if point.deployment.is_the_studys() { "The" } else { &format!("With {}, the", point.deployment) };
+        let subject = if point.deployment.is_default() { "The" } else { &format!("With {}, the", point.deployment) };
         let (bottleneck, advice) = (top.message.as_str().into(), top.remedy.as_str().into());
         Some(Overview {
             tone: finding_summary(0, top).tone,
@@ -62,17 +62,17 @@ impl ResultView for ExplainConclusion {
 }
 
 /// The point on fewer cores, if there is one, and the point that the findings are about.
-fn last_two_points(result: &ExplainConclusion) -> (Option<&Point>, Option<&Point>) {
+fn last_two_points(result: &ExplainResult) -> (Option<&ExplainPoint>, Option<&ExplainPoint>) {
     (result.points.iter().rev().nth(1), result.points.last())
 }
 
-fn measured<'a>(point: &Point, trials: &'a [Trial]) -> Option<&'a Measurement> {
+fn measured<'a>(point: &ExplainPoint, trials: &'a [Trial]) -> Option<&'a Measurement> {
     trials.get(point.trial.checked_sub(1)?)?.measurement()
 }
 
-fn point_name(point: &Point) -> String {
+fn point_name(point: &ExplainPoint) -> String {
     match point.deployment.settings.len() {
-        _ if point.deployment.is_the_studys() => "the server".to_owned(),
+        _ if point.deployment.is_default() => "the server".to_owned(),
         // A column heading has no room for them all.
         count @ 3.. => format!("{count} settings changed"),
         _ => point.deployment.to_string(),
@@ -82,8 +82,8 @@ fn point_name(point: &Point) -> String {
 /// A finding's message is a claim, a colon and the evidence. The claim becomes the headline.
 fn finding_summary(rank: usize, finding: &Finding) -> Summary {
     let tone = match finding.code {
-        Code::CpuBound => Verdict::Pass,
-        Code::NoneFits | Code::Generator | Code::OtherPrograms => Verdict::Invalid,
+        FindingCode::CpuBound => Verdict::Pass,
+        FindingCode::NoneFits | FindingCode::Generator | FindingCode::OtherPrograms => Verdict::Invalid,
         _ => Verdict::Fail,
     };
     let (claim, evidence) = finding.message.split_once(": ").unwrap_or((&finding.message, ""));
@@ -93,8 +93,8 @@ fn finding_summary(rank: usize, finding: &Finding) -> Summary {
     Summary { explanation, facts: labelled([("Try", finding.remedy.clone())]), ..Summary::new(tone, headline) }
 }
 
-fn points_summary(result: &ExplainConclusion) -> Summary {
-    type Cell = fn(&Point) -> Option<String>;
+fn points_summary(result: &ExplainResult) -> Summary {
+    type Cell = fn(&ExplainPoint) -> Option<String>;
     let rows: [(&str, Cell); 4] = [
         ("Measured at", |point| Some(point.load.to_string())),
         ("Requests/s", |point| Some(readable_number(point.requests_per_second))),
@@ -116,12 +116,12 @@ fn points_summary(result: &ExplainConclusion) -> Summary {
     Summary { facts, table, ..Summary::new(Verdict::Pass, "What was measured") }
 }
 
-fn functions_summary(result: &ExplainConclusion) -> Option<Summary> {
+fn functions_summary(result: &ExplainResult) -> Option<Summary> {
     let sampled = || result.functions.iter().filter(|function| function.many.samples >= MIN_SAMPLES);
     let compared = sampled().next()?.few.is_some();
     let has_gains = compared && sampled().any(|function| function.potential_gain.is_some());
-    let row = |function: &Function| {
-        let cost = |cost: Option<Cost>| Some(function.unit.readable(cost?.per_request?));
+    let row = |function: &FunctionCost| {
+        let cost = |cost: Option<SampledCost>| Some(function.unit.readable(cost?.per_request?));
         let cells = [
             Some(Some(shortened(&function.name))),
             has_gains.then(|| function.potential_gain.map(|gain| gain.to_string())),
@@ -165,7 +165,7 @@ fn shortened(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::profile::{CostUnit, Layer};
+    use corewise_model::profile::{CodeLayer, CostUnit};
     use corewise_model::units::Share;
 
     use super::*;
@@ -181,18 +181,18 @@ mod tests {
 
     #[test]
     fn a_function_with_a_stray_sample_is_not_among_the_costliest() {
-        let function = |samples: u64| Function {
+        let function = |samples: u64| FunctionCost {
             name: format!("seen_{samples}_times"),
             module: "app".to_owned(),
-            layer: Layer::Application,
+            layer: CodeLayer::Application,
             potential_gain: None,
             unit: CostUnit::Cycles,
             few: None,
-            many: Cost { samples, share: Share(0.1), per_request: None },
+            many: SampledCost { samples, share: Share(0.1), per_request: None },
             callers: Vec::new(),
         };
         let sampled = [90, 3, 1].map(function).into();
-        let result = ExplainConclusion { findings: Vec::new(), functions: sampled, points: Vec::new(), slo: None };
+        let result = ExplainResult { findings: Vec::new(), functions: sampled, points: Vec::new(), slo: None };
         let names: Vec<_> = functions_summary(&result).unwrap().table.into_iter().map(|row| row[0].clone()).collect();
         assert_eq!(names, ["", "seen_90_times", "seen_3_times"]);
     }

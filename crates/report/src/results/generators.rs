@@ -1,7 +1,7 @@
 //! The lag and CPU use of each load generator host, if there are several.
 
-use corewise_model::results::{Conclusion, GeneratorHost};
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::results::{GeneratorSummary, ResultDetails};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
@@ -12,11 +12,11 @@ use crate::summary::Summary;
 const MAX_HOSTS: usize = 8;
 
 /// The terminal's table, for the trial that the result's other figures come from.
-pub fn summary(conclusion: &Conclusion) -> Option<Summary> {
+pub fn summary(conclusion: &ResultDetails) -> Option<Summary> {
     let (hosts, load) = match conclusion {
-        Conclusion::Load(result) => (&result.generators, result.load),
-        Conclusion::Replay(result) => (&result.figures.generators, result.figures.load),
-        Conclusion::Capacity(result) => {
+        ResultDetails::Load(result) => (&result.generators, result.load),
+        ResultDetails::Replay(result) => (&result.figures.generators, result.figures.load),
+        ResultDetails::Capacity(result) => {
             result.objectives.first()?.at_capacity.as_ref().map(|at| (&at.generators, at.load))?
         }
         _ => return None,
@@ -34,18 +34,18 @@ pub fn summary(conclusion: &Conclusion) -> Option<Summary> {
 
 /// The HTML report's table, over all trials.
 pub fn section(trials: &[Trial]) -> Option<Section> {
-    let loaded = trials.iter().filter(|trial| trial.spec.purpose != Purpose::Probe).filter_map(Trial::measurement);
-    let table = table(GeneratorHost::each(loaded.flat_map(|measured| &measured.generators)))?;
+    let loaded = trials.iter().filter(|trial| trial.spec.purpose != TrialPurpose::Probe).filter_map(Trial::measurement);
+    let table = table(GeneratorSummary::by_host(loaded.flat_map(|measured| &measured.generators)))?;
     let note = "Lag is how late a host sent its requests, over all trials. CPU is the highest utilisation of one of its \
                 event loops in any trial. Those that lagged most come first.";
     Some(Section::new(format!("The {} generator hosts", table.len() - 1), note, Vec::new()).with_table(&table))
 }
 
 /// A row for each host, by falling lag. None for a single host.
-fn table(mut hosts: Vec<GeneratorHost>) -> Option<Vec<Vec<String>>> {
-    let lag = |host: &GeneratorHost| host.lag_ms.p99.unwrap_or_default();
+fn table(mut hosts: Vec<GeneratorSummary>) -> Option<Vec<Vec<String>>> {
+    let lag = |host: &GeneratorSummary| host.lag_ms.p99.unwrap_or_default();
     hosts.sort_by(|one, other| lag(other).total_cmp(&lag(one)));
-    let row = |GeneratorHost { host, cpu, lag_ms: lag, .. }: &GeneratorHost| {
+    let row = |GeneratorSummary { host, cpu, lag_ms: lag, .. }: &GeneratorSummary| {
         let lags = [lag.p50, lag.p99, lag.max].map(|millis| millis.map_or("-".to_owned(), milliseconds));
         [host.clone(), cpu.to_string()].into_iter().chain(lags).collect()
     };

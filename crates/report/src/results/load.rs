@@ -1,8 +1,8 @@
 //! The result of `load`.
 
 use corewise_model::load::Load;
-use corewise_model::measurement::TlsUse;
-use corewise_model::results::{LoadConclusion, Requests};
+use corewise_model::measurement::TlsStats;
+use corewise_model::results::{LoadResult, RequestCounts};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, readable_number, readable_time};
@@ -17,7 +17,7 @@ use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
 use crate::trial::Metric;
 use crate::view::ResultView;
 
-impl ResultView for LoadConclusion {
+impl ResultView for LoadResult {
     fn summaries(&self) -> Vec<Summary> {
         vec![summary(self)]
     }
@@ -31,12 +31,12 @@ impl ResultView for LoadConclusion {
     }
 }
 
-pub fn slos(result: &LoadConclusion) -> Vec<Slo> {
+pub fn slos(result: &LoadResult) -> Vec<Slo> {
     result.objectives.iter().map(|objective| objective.slo.clone()).collect()
 }
 
 /// `capacity` and `explain` are the commands that would find this server's capacity and its bottleneck.
-pub fn overview(result: &LoadConclusion, capacity: &str, explain: &str) -> Overview {
+pub fn overview(result: &LoadResult, capacity: &str, explain: &str) -> Overview {
     let slos = slos(result);
     let statistic = Metric::overall(&slos).statistic;
     let latency = result
@@ -61,9 +61,9 @@ pub fn overview(result: &LoadConclusion, capacity: &str, explain: &str) -> Overv
     Overview { tone: result.verdict, headline, aside, bottleneck: bottleneck.into(), advice }
 }
 
-pub fn summary(result: &LoadConclusion) -> Summary {
+pub fn summary(result: &LoadResult) -> Summary {
     let broken = list(result.objectives.iter().flat_map(|objective| &objective.broken));
-    let Requests { scheduled, ok, .. } = result.all.requests;
+    let RequestCounts { scheduled, ok, .. } = result.all.requests;
     let misses = match Share::of((scheduled - ok.min(scheduled)) as f64, scheduled as f64) {
         Share(0.0) => String::new(),
         share => format!(" {share} of the requests failed, and a failed request counts against every percentile."),
@@ -99,7 +99,7 @@ pub fn summary(result: &LoadConclusion) -> Summary {
     }
 }
 
-fn load_facts(result: &LoadConclusion) -> Vec<(&'static str, String)> {
+fn load_facts(result: &LoadResult) -> Vec<(&'static str, String)> {
     let has_several_slos = result.objectives.len() > 1;
     let objectives = result.objectives.iter().map(|objective| {
         let verdict = if has_several_slos { format!(": {}", objective.verdict) } else { String::new() };
@@ -136,13 +136,13 @@ fn load_facts(result: &LoadConclusion) -> Vec<(&'static str, String)> {
     facts.filter(|(_, value)| !value.is_empty()).collect()
 }
 
-fn tls(used: &TlsUse) -> Option<String> {
+fn tls(used: &TlsStats) -> Option<String> {
     let handshakes = nonzero_counts([(used.full_handshakes, "full"), (used.resumed_handshakes, "resumed")]);
     let negotiated = used.cipher.as_ref().map(|cipher| format!("{cipher}; handshakes: {handshakes}"));
     negotiated.into_iter().chain(used.error.clone()).reduce(|both, error| format!("{both}; {error}"))
 }
 
-fn request_counts(Requests { scheduled, ok, failed, timed_out, unsent }: Requests) -> String {
+fn request_counts(RequestCounts { scheduled, ok, failed, timed_out, unsent }: RequestCounts) -> String {
     let outcomes = match nonzero_counts([(failed, "failed"), (timed_out, "timed out"), (unsent, "unsent")]) {
         _ if scheduled == 0 => return String::new(),
         errors if errors.is_empty() => "all ok".to_owned(),
@@ -151,7 +151,7 @@ fn request_counts(Requests { scheduled, ok, failed, timed_out, unsent }: Request
     format!("{} scheduled: {outcomes}", count(scheduled))
 }
 
-fn table(result: &LoadConclusion) -> Vec<Vec<String>> {
+fn table(result: &LoadResult) -> Vec<Vec<String>> {
     let has_classes = result.classes.len() > 1;
     let classes = result.classes.iter().filter(|_| has_classes);
     let classes = classes.map(|(name, class)| (name.as_str(), &class.latency_ms, Some(class.requests)));

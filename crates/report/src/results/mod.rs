@@ -16,8 +16,8 @@ mod survey;
 mod trace;
 mod tune;
 
-use corewise_model::results::{Answer, Conclusion};
-use corewise_model::run::Run;
+use corewise_model::results::{CommandResult, ResultDetails};
+use corewise_model::run::StoredRun;
 use corewise_model::slo::Slo;
 
 use crate::charts::chart::Section;
@@ -26,10 +26,10 @@ use crate::overview::Overview;
 use crate::summary::Summary;
 use crate::view::ResultView;
 
-pub fn summaries(result: &Answer) -> Vec<Summary> {
-    let (details, error) = (result.conclusion.as_ref(), result.error.as_ref().map(|error| error.code));
+pub fn summaries(result: &CommandResult) -> Vec<Summary> {
+    let (details, error) = (result.details.as_ref(), result.error.as_ref().map(|error| error.code));
     let mut summaries = match details {
-        Some(Conclusion::Capacity(search)) => {
+        Some(ResultDetails::Capacity(search)) => {
             search.objectives.iter().map(|one| capacity::summary(one, error)).collect()
         }
         _ => details.and_then(view).map(ResultView::summaries).unwrap_or_default(),
@@ -39,14 +39,14 @@ pub fn summaries(result: &Answer) -> Vec<Summary> {
 }
 
 /// See [`ResultView::recap`].
-pub fn recap(result: &Answer) -> Option<Summary> {
-    view(result.conclusion.as_ref()?)?.recap()
+pub fn recap(result: &CommandResult) -> Option<Summary> {
+    view(result.details.as_ref()?)?.recap()
 }
 
 /// See [`ResultView::overview`].
-pub fn overview(result: &Answer) -> Option<Overview> {
-    match result.conclusion.as_ref()? {
-        Conclusion::Capacity(search) => {
+pub fn overview(result: &CommandResult) -> Option<Overview> {
+    match result.details.as_ref()? {
+        ResultDetails::Capacity(search) => {
             capacity::overview(search.objectives.first()?, result.error.as_ref().map(|error| error.code))
         }
         other => view(other)?.overview(),
@@ -54,12 +54,12 @@ pub fn overview(result: &Answer) -> Option<Overview> {
 }
 
 /// The charts of a run. An unfinished run has them only if all its trials are of one deployment.
-pub fn sections(run: &Run) -> Vec<Section> {
-    let (details, slos) = (run.answer.as_ref().and_then(|result| result.conclusion.as_ref()), slos(run));
-    let objectives = if let Some(Conclusion::Capacity(search)) = details { &search.objectives[..] } else { &[] };
+pub fn sections(run: &StoredRun) -> Vec<Section> {
+    let (details, slos) = (run.result.as_ref().and_then(|result| result.details.as_ref()), slos(run));
+    let objectives = if let Some(ResultDetails::Capacity(search)) = details { &search.objectives[..] } else { &[] };
     let mut sections = match details.and_then(view) {
         Some(view) => view.sections(&run.trials, &slos),
-        None if run.trials.iter().all(|trial| trial.spec.deployment.is_the_studys()) => {
+        None if run.trials.iter().all(|trial| trial.spec.deployment.is_default()) => {
             deployment::sections(&run.trials, objectives, &slos)
         }
         None => Vec::new(),
@@ -69,29 +69,29 @@ pub fn sections(run: &Run) -> Vec<Section> {
 }
 
 /// The SLOs that a run's trials are judged by. An unfinished run has none.
-pub fn slos(run: &Run) -> Vec<Slo> {
-    run.answer.iter().flat_map(|result| &result.conclusion).flat_map(Conclusion::slos).collect()
+pub fn slos(run: &StoredRun) -> Vec<Slo> {
+    run.result.iter().flat_map(|result| &result.details).flat_map(ResultDetails::slos).collect()
 }
 
 /// None for a capacity search, whose text also depends on the command's error.
-fn view(details: &Conclusion) -> Option<&dyn ResultView> {
+fn view(details: &ResultDetails) -> Option<&dyn ResultView> {
     Some(match details {
-        Conclusion::Capacity(_) => return None,
-        Conclusion::Load(result) => &**result,
-        Conclusion::Scale(result) => &**result,
-        Conclusion::Explain(result) => &**result,
-        Conclusion::Tune(result) => &**result,
-        Conclusion::Survey(result) => &**result,
-        Conclusion::Compare(result) => &**result,
-        Conclusion::Cost(result) => &**result,
-        Conclusion::Adapt(result) => &**result,
-        Conclusion::Replay(result) => &**result,
-        Conclusion::TraceInfo(result) => &**result,
-        Conclusion::TraceSample(result) => &**result,
-        Conclusion::HostShow(result) => &**result,
-        Conclusion::HostCheck(result) => &**result,
-        Conclusion::HostMemory(result) => &**result,
-        Conclusion::HostRestore(result) => &**result,
-        Conclusion::DryRun(result) => &**result,
+        ResultDetails::Capacity(_) => return None,
+        ResultDetails::Load(result) => &**result,
+        ResultDetails::Scale(result) => &**result,
+        ResultDetails::Explain(result) => &**result,
+        ResultDetails::Tune(result) => &**result,
+        ResultDetails::Survey(result) => &**result,
+        ResultDetails::Compare(result) => &**result,
+        ResultDetails::Cost(result) => &**result,
+        ResultDetails::Adapt(result) => &**result,
+        ResultDetails::Replay(result) => &**result,
+        ResultDetails::TraceInfo(result) => &**result,
+        ResultDetails::TraceSample(result) => &**result,
+        ResultDetails::HostShow(result) => &**result,
+        ResultDetails::HostCheck(result) => &**result,
+        ResultDetails::HostMemory(result) => &**result,
+        ResultDetails::HostRestore(result) => &**result,
+        ResultDetails::DryRun(result) => &**result,
     })
 }

@@ -1,6 +1,6 @@
 //! The result of `trace sample`.
 
-use corewise_model::results::sample::{SampleConclusion, Stretch, Window};
+use corewise_model::results::sample::{RatePoint, SampleResult, SampleWindow};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, readable_number};
@@ -12,7 +12,7 @@ use crate::format::{count, plural, time_unit, timestamp};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
-impl ResultView for SampleConclusion {
+impl ResultView for SampleResult {
     fn summaries(&self) -> Vec<Summary> {
         let weighted = self.windows.iter().filter(|window| !window.peak).count();
         let stand = if weighted == 1 { "1 window stands".to_owned() } else { format!("{weighted} windows stand") };
@@ -34,7 +34,7 @@ impl ResultView for SampleConclusion {
             ("Mix", mix),
             ("Window", self.windows.first().map(|window| format!("{:#}", window.end.duration_since(window.start)))),
         ];
-        let row = |(index, window): (usize, &Window)| {
+        let row = |(index, window): (usize, &SampleWindow)| {
             let start = window.start.strftime("%F %T").to_string();
             vec![
                 name(index, window),
@@ -53,7 +53,7 @@ impl ResultView for SampleConclusion {
     }
 
     fn sections(&self, _: &[Trial], _: &[Slo]) -> Vec<Section> {
-        let Some((first, last)) = self.course.first().zip(self.course.last()) else { return Vec::new() };
+        let Some((first, last)) = self.timeline.first().zip(self.timeline.last()) else { return Vec::new() };
         let span = last.start.duration_since(first.start).as_secs_f64();
         let (unit, seconds) = time_unit(span);
         let point = |time, rate, what: &str| {
@@ -70,10 +70,10 @@ impl ResultView for SampleConclusion {
             let y = Axis::linear("Requests/s", points().map(|point| point.y).chain([0.0]), number);
             Chart::on_axes(title.to_owned(), x, y, series)
         };
-        let cluster = |(index, window): (usize, &Window)| {
+        let cluster = |(index, window): (usize, &SampleWindow)| {
             // Each point is joined to the next, so that the line is unbroken.
-            let own = self.course.windows(2).filter(|pair| pair[0].window == index);
-            let placed = |rate_point: &Stretch| point(rate_point.start, rate_point.rate, "traffic");
+            let own = self.timeline.windows(2).filter(|pair| pair[0].window == index);
+            let placed = |rate_point: &RatePoint| point(rate_point.start, rate_point.rate, "traffic");
             ChartSeries {
                 name: name(index, window),
                 style: SeriesStyle::nth(index),
@@ -81,10 +81,11 @@ impl ResultView for SampleConclusion {
             }
         };
         let clusters = self.windows.iter().enumerate().filter(|(_, window)| !window.peak).map(cluster).collect();
-        let rates = self.course.iter().map(|rate_point| point(rate_point.start, rate_point.rate, "traffic")).collect();
+        let rates =
+            self.timeline.iter().map(|rate_point| point(rate_point.start, rate_point.rate, "traffic")).collect();
         let chosen = |title: &str, style, peak: bool| {
             let windows = self.windows.iter().enumerate().filter(|(_, window)| window.peak == peak);
-            let middle = |window: &Window| window.start + window.end.duration_since(window.start) / 2;
+            let middle = |window: &SampleWindow| window.start + window.end.duration_since(window.start) / 2;
             ChartSeries {
                 name: title.to_owned(),
                 style,
@@ -106,6 +107,6 @@ impl ResultView for SampleConclusion {
     }
 }
 
-fn name(index: usize, window: &Window) -> String {
+fn name(index: usize, window: &SampleWindow) -> String {
     if window.peak { "peak".to_owned() } else { format!("window {}", index + 1) }
 }

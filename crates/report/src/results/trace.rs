@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::results::trace::{Group, TraceInfo};
+use corewise_model::results::trace::{RequestGroup, TraceInfo};
 use corewise_model::units::{Share, readable_number, significant};
 use corewise_model::verdict::Verdict;
 
@@ -62,7 +62,7 @@ fn most_common(counts: &BTreeMap<String, u64>) -> String {
 }
 
 fn types(info: &TraceInfo) -> Vec<Vec<String>> {
-    let row = |group: &Group| {
+    let row = |group: &RequestGroup| {
         let share = Share::of(group.requests as f64, info.requests as f64);
         vec![group.name.clone(), count(group.requests), share.to_string(), group.mean_size.map_or("-".into(), bytes)]
     };

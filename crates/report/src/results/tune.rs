@@ -1,6 +1,6 @@
 //! The result of `tune`.
 
-use corewise_model::results::tune::{Contender, Decision, Effect, TuneConclusion, Yardstick};
+use corewise_model::results::tune::{EffectMetric, MeasuredDeployment, SettingEffect, TuneCase, TuneResult};
 use corewise_model::settings::Settings;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
@@ -15,7 +15,7 @@ use crate::overview::{EXPLAIN, Overview, Sentence, external_limit};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
-impl ResultView for TuneConclusion {
+impl ResultView for TuneResult {
     fn summaries(&self) -> Vec<Summary> {
         decisions(self).iter().map(|decision| summary(self, decision)).chain(best_per_case(&self.across)).collect()
     }
@@ -44,7 +44,7 @@ impl ResultView for TuneConclusion {
     }
 
     fn sections(&self, _: &[Trial], _: &[Slo]) -> Vec<Section> {
-        let Decision { effects, .. } = &self.decision;
+        let TuneCase { effects, .. } = &self.decision;
         let effects = effects.iter().filter_map(|effect| Some((change(effect), effect.ratio?))).collect();
         let note = format!(
             "The winner's {} relative to the same deployment with that one setting reverted.",
@@ -68,11 +68,11 @@ impl ResultView for TuneConclusion {
     }
 }
 
-fn decisions(result: &TuneConclusion) -> &[Decision] {
+fn decisions(result: &TuneResult) -> &[TuneCase] {
     if result.across.is_empty() { std::slice::from_ref(&result.decision) } else { &result.across }
 }
 
-fn summary(result: &TuneConclusion, decision: &Decision) -> Summary {
+fn summary(result: &TuneResult, decision: &TuneCase) -> Summary {
     let (value, bounds) = ratio_parts(decision.ratio).unwrap_or(("an unknown multiple of".to_owned(), None));
     let (tone, headline, explanation) = match decision.others.first() {
         _ if !decision.keeps_baseline() => {
@@ -81,7 +81,7 @@ fn summary(result: &TuneConclusion, decision: &Decision) -> Summary {
         Some(rival) => (Verdict::Invalid, "The baseline stays".to_owned(), Some(why_unconfirmed(decision, rival))),
         None => (Verdict::Invalid, "The baseline stays".to_owned(), Some("No other deployment ran.".to_owned())),
     };
-    let measured = |label, one: &Contender| {
+    let measured = |label, one: &MeasuredDeployment| {
         let text = one.capacity.as_ref().map(|capacity| join(capacity_parts(capacity)));
         (label, text.unwrap_or("no load meets the SLO".to_owned()))
     };
@@ -118,8 +118,8 @@ fn summary(result: &TuneConclusion, decision: &Decision) -> Summary {
 }
 
 /// A table of the winner in each case of `--across`. None if there are fewer than two cases.
-fn best_per_case(cases: &[Decision]) -> Option<Summary> {
-    let line = |case: &Decision| {
+fn best_per_case(cases: &[TuneCase]) -> Option<Summary> {
+    let line = |case: &TuneCase| {
         vec![differences(&case.case, &Settings::new()).unwrap_or_default(), interval::ratio(case.ratio)]
     };
     let mut table: Vec<_> = [row(["", "vs. its baseline"])].into_iter().chain(cases.iter().map(line)).collect();
@@ -130,18 +130,18 @@ fn best_per_case(cases: &[Decision]) -> Option<Summary> {
 }
 
 /// A clause to add to the advice if the winner has the highest value that was tried for a setting.
-pub fn range_end_note(decision: &Decision) -> String {
+pub fn range_end_note(decision: &TuneCase) -> String {
     let clause = |key| format!("; no higher value of {key} was tried, and one may be better still");
     decision.at_range_end.as_ref().map(clause).unwrap_or_default()
 }
 
 /// The baseline's settings, if there are at most two.
-pub fn baseline_settings(decision: &Decision) -> Option<String> {
+pub fn baseline_settings(decision: &TuneCase) -> Option<String> {
     differences(&decision.baseline.settings, &Settings::new()).filter(|_| decision.baseline.settings.len() <= 2)
 }
 
 /// Why the baseline stays. `rival` is the deployment that the search chose.
-fn why_unconfirmed(decision: &Decision, rival: &Contender) -> String {
+fn why_unconfirmed(decision: &TuneCase, rival: &MeasuredDeployment) -> String {
     if let Some(other) = promising(decision) {
         let [rival, other] = [rival, other].map(|one| changes(decision, one));
         return format!(
@@ -158,22 +158,22 @@ fn why_unconfirmed(decision: &Decision, rival: &Contender) -> String {
 }
 
 /// Of the runners-up that were measured in pairs, the one that most clearly beat the baseline.
-pub fn promising(decision: &Decision) -> Option<&Contender> {
+pub fn promising(decision: &TuneCase) -> Option<&MeasuredDeployment> {
     let better = decision.others.iter().skip(1).filter(|one| one.ratio.low > 1.0);
     better.max_by(|one, other| one.ratio.low.total_cmp(&other.ratio.low))
 }
 
-fn dynamic_share(result: &TuneConclusion, decision: &Decision) -> Option<Share> {
+fn dynamic_share(result: &TuneResult, decision: &TuneCase) -> Option<Share> {
     let policy = result.policy.as_ref()?;
     Some(policy.mixes.iter().find(|mix| decision.case.get(&policy.key) == Some(&mix.value))?.dynamic_share)
 }
 
 /// A table of each setting's effect. It is empty if only one setting changed, or no effect was measured.
-fn effects(decision: &Decision) -> Vec<Vec<String>> {
+fn effects(decision: &TuneCase) -> Vec<Vec<String>> {
     if decision.effects.len() < 2 || decision.effects.iter().all(|effect| effect.ratio.is_none()) {
         return Vec::new();
     }
-    let row = |effect: &Effect| {
+    let row = |effect: &SettingEffect| {
         let from = effect.from.clone().unwrap_or("unset".to_owned());
         vec![
             effect.key.clone(),
@@ -186,14 +186,14 @@ fn effects(decision: &Decision) -> Vec<Vec<String>> {
     [heading].into_iter().chain(decision.effects.iter().map(row)).collect()
 }
 
-fn effect_metric(decision: &Decision) -> &'static str {
+fn effect_metric(decision: &TuneCase) -> &'static str {
     match decision.effects.first().map(|effect| effect.of) {
-        Some(Yardstick::Throughput) => "saturated throughput",
+        Some(EffectMetric::Throughput) => "saturated throughput",
         _ => "capacity",
     }
 }
 
-fn ranking(decision: &Decision) -> Option<Section> {
+fn ranking(decision: &TuneCase) -> Option<Section> {
     let first = decision.ranking.first()?;
     let baseline = &decision.baseline.settings;
     let rows = decision.ranking.iter().zip(1..).map(|(ranked, rank)| {
@@ -210,16 +210,16 @@ fn ranking(decision: &Decision) -> Option<Section> {
     ratios::section(&in_case(decision, "The search's ranking".to_owned()), note, rows.collect(), true)
 }
 
-fn name(decision: &Decision, one: &Contender) -> String {
+fn name(decision: &TuneCase, one: &MeasuredDeployment) -> String {
     let is_winner = one.deployment == decision.best.deployment;
     format!("{}{}", changes(decision, one), if is_winner { " (winner)" } else { "" })
 }
 
-fn change(effect: &Effect) -> String {
+fn change(effect: &SettingEffect) -> String {
     format!("{}: {} to {}", effect.key, effect.from.as_deref().unwrap_or("unset"), effect.to)
 }
 
-pub fn changes(decision: &Decision, one: &Contender) -> String {
+pub fn changes(decision: &TuneCase, one: &MeasuredDeployment) -> String {
     differences(&one.settings, &decision.baseline.settings).unwrap_or_default()
 }
 
@@ -229,7 +229,7 @@ fn differences(settings: &Settings, from: &Settings) -> Option<String> {
     Some(list(changed.map(|(key, value)| format!("{key}={value}")))).filter(|text| !text.is_empty())
 }
 
-fn in_case(decision: &Decision, text: String) -> String {
+fn in_case(decision: &TuneCase, text: String) -> String {
     differences(&decision.case, &Settings::new()).map_or(text.clone(), |case| format!("{case}: {text}"))
 }
 
@@ -246,10 +246,10 @@ mod tests {
             let settings = Settings::from([("workers".to_owned(), workers.to_string())]);
             let deployment = Deployment { settings: settings.clone(), ..Deployment::default() };
             let ratio = Interval { estimate: Some(2.0 * low), low, high: Some(4.0 * low) };
-            Contender { settings, deployment, capacity: None, ratio }
+            MeasuredDeployment { settings, deployment, capacity: None, ratio }
         };
         let text = |low_of_four| {
-            let decision = Decision {
+            let decision = TuneCase {
                 case: Settings::new(),
                 best: with(1, 1.0),
                 baseline: with(1, 1.0),

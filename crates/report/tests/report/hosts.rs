@@ -2,31 +2,33 @@
 
 use std::time::Duration;
 
-use corewise_model::measurement::{GeneratorUse, TierUse};
+use corewise_model::measurement::{EventLoopStats, TierCpuUsage};
 use corewise_model::reading::Reading;
-use corewise_model::run::{HostFacts, Run};
-use corewise_model::trial::Outcome;
+use corewise_model::run::{HostMetadata, StoredRun};
+use corewise_model::trial::TrialOutcome;
 use corewise_model::units::Share;
-use corewise_report::{Style, html, text};
+use corewise_report::{TerminalStyle, html, text};
 
 use crate::support::*;
 
 /// The tier is on `servers` hosts. Of the generators, with two loops each, load2 is the busiest and lags most.
-fn on_several_hosts(mut run: Run, servers: usize, generators: usize) -> Run {
-    let host = run.facts.hosts.remove(0);
-    let web = |number| HostFacts { name: format!("web{number}"), generator_cpus: Default::default(), ..host.clone() };
-    let load = |number| HostFacts { name: format!("load{number}"), server_cpus: Default::default(), ..host.clone() };
-    run.facts.hosts = (1..=servers).map(web).chain((1..=generators).map(load)).collect();
-    for trial in run.trials.iter_mut().filter(|trial| matches!(trial.outcome, Outcome::Measured(_))) {
+fn on_several_hosts(mut run: StoredRun, servers: usize, generators: usize) -> StoredRun {
+    let host = run.metadata.hosts.remove(0);
+    let web =
+        |number| HostMetadata { name: format!("web{number}"), generator_cpus: Default::default(), ..host.clone() };
+    let load = |number| HostMetadata { name: format!("load{number}"), server_cpus: Default::default(), ..host.clone() };
+    run.metadata.hosts = (1..=servers).map(web).chain((1..=generators).map(load)).collect();
+    for trial in run.trials.iter_mut().filter(|trial| matches!(trial.outcome, TrialOutcome::Measured(_))) {
         let measured = measured(trial);
         let (tier, first) = (measured.tiers.remove(0), measured.generators.remove(0));
-        let part = |number| TierUse {
+        let part = |number| TierCpuUsage {
             host: format!("web{number}"),
             cpu: Reading::Value(Share(0.3 * number as f64)),
             ..tier.clone()
         };
         measured.tiers = (1..=servers).map(part).collect();
-        let each = |number| vec![GeneratorUse { host: format!("load{number}"), busy: Share(0.1), ..first.clone() }; 2];
+        let each =
+            |number| vec![EventLoopStats { host: format!("load{number}"), busy: Share(0.1), ..first.clone() }; 2];
         measured.generators = (1..=generators).flat_map(each).collect();
         let weak = &mut measured.generators[2];
         (0..weak.lag.count()).for_each(|_| weak.lag.record(Duration::from_millis(7)));
@@ -35,8 +37,8 @@ fn on_several_hosts(mut run: Run, servers: usize, generators: usize) -> Run {
     run
 }
 
-fn terminal(run: &Run) -> String {
-    text(&load_result(&run.trials[0], "p99<1s"), Style { colour: false, width: 100 })
+fn terminal(run: &StoredRun) -> String {
+    text(&load_result(&run.trials[0], "p99<1s"), TerminalStyle { colour: false, width: 100 })
 }
 
 #[test]

@@ -1,19 +1,19 @@
 //! The HTML report.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::Mishap;
-use corewise_model::finding::Code;
+use corewise_model::failure::ServerFailure;
+use corewise_model::finding::FindingCode;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
-use corewise_model::results::{LimitedBy, ProblemCode};
-use corewise_model::run::Run;
+use corewise_model::results::{ErrorCode, LimitedBy};
+use corewise_model::run::StoredRun;
 use corewise_model::tally::Tally;
-use corewise_model::trial::{Outcome, Purpose};
+use corewise_model::trial::{TrialOutcome, TrialPurpose};
 
 use crate::support::*;
 
 /// The page without its style sheet, script and spans, and with slashes as a browser shows them.
-fn page(run: &Run) -> String {
+fn page(run: &StoredRun) -> String {
     let page = corewise_report::html(run).unwrap().replace("&#x2f;", "/");
     let page = page.replace("<span class=\"whole\">", "").replace("</span>", "");
     let body = page.split_once("</style>").unwrap().1.split_once("<script>").unwrap().0;
@@ -63,7 +63,7 @@ fn a_capacity_page_has_the_result_then_the_charts_then_the_configuration() {
 
 #[test]
 fn the_overview_gives_the_bottleneck_and_the_remedy_once() {
-    let finding = Some(Code::SpinLock.finding("A spin lock is the limit.", "Split it."));
+    let finding = Some(FindingCode::SpinLock.finding("A spin lock is the limit.", "Split it."));
     for (limited_by, sentences) in [
         (LimitedBy::Server, ["A spin lock is the limit.", "Split it."]),
         (
@@ -73,7 +73,7 @@ fn the_overview_gives_the_bottleneck_and_the_remedy_once() {
     ] {
         let mut found = objective("mean<5ms", None, 1700.0, None, limited_by);
         found.finding = finding.clone();
-        let page = page(&Run { answer: Some(capacity_result(vec![found])), ..capacity_run(&["page"]) });
+        let page = page(&StoredRun { result: Some(capacity_result(vec![found])), ..capacity_run(&["page"]) });
         let overview = page.split_once("</section>").unwrap().0;
         for said in sentences.into_iter().chain(["The capacity is at least 1,700 requests/s"]) {
             assert!(overview.contains(said) && page.matches(said).count() == 1, "{said}: {page}");
@@ -139,7 +139,7 @@ fn trials_lie_on_their_side_of_the_slo_and_of_the_capacity() {
 fn each_latency_clause_and_each_class_has_its_chart() {
     let mut run = capacity_run(&["static", "dynamic"]);
     let bound = |slo| objective(slo, None, 1700.0, None, LimitedBy::MaxRate);
-    run.answer = Some(capacity_result(vec![bound("mean<9ms,dynamic:p90<1s"), bound("errors<1%")]));
+    run.result = Some(capacity_result(vec![bound("mean<9ms,dynamic:p90<1s"), bound("errors<1%")]));
     let page = page(&run);
     for title in ["mean at every load", "dynamic:p90 at every load", "p99 at every load"] {
         assert_contains(figure(&page, title), &["at least 1,700 requests/s"]);
@@ -159,7 +159,7 @@ fn a_percentile_curve_stops_where_samples_run_out() {
 #[test]
 fn a_stall_breaks_the_lines_over_time() {
     let mut run = load_run(500.0, "errors<1%", &["page"]);
-    let lines = |run: &Run| figure(&page(run), "All requests").matches("preserveAspectRatio").count();
+    let lines = |run: &StoredRun| figure(&page(run), "All requests").matches("preserveAspectRatio").count();
     assert_eq!(lines(&run), 3);
     measured(&mut run.trials[0]).slices[20].classes[0] = Tally::COARSE;
     assert_eq!(lines(&run), 6);
@@ -178,13 +178,13 @@ fn unavailable_cpu_is_explained_and_not_drawn() {
 
 #[test]
 fn runs_without_a_result_or_without_samples_have_a_page() {
-    let mut run = Run { answer: None, ..capacity_run(&["page"]) };
+    let mut run = StoredRun { result: None, ..capacity_run(&["page"]) };
     assert_contains(&page(&run), &["unfinished", "p99 at every load"]);
     while run.trials.pop().is_some() {
         assert_contains(&page(&run), &["unfinished", "To repeat this run"]);
     }
-    run.answer = Some(ProblemCode::StackFailed.because("nginx did not start").into());
-    for purpose in [Purpose::Given, Purpose::Search] {
+    run.result = Some(ErrorCode::StackFailed.with_message("nginx did not start").into());
+    for purpose in [TrialPurpose::Given, TrialPurpose::Search] {
         run.trials = vec![trial(purpose, 100.0, 1.0, &["page"])];
         *measured(&mut run.trials[0]) = Measurement::default();
         assert_contains(&page(&run), &["without a result", "nginx did not start"]);
@@ -196,15 +196,15 @@ fn hostile_text_stays_text() {
     let hostile = r#"</title></pre></svg>"'><script>{{7*7}}</script><img src=//x onerror=y>"#;
     let class = hostile.replace('<', "");
     let mut run = capacity_run(&[hostile, &class]);
-    let mishap = Mishap { message: hostile.into(), output: hostile.into() };
+    let mishap = ServerFailure { message: hostile.into(), output: hostile.into() };
     let mut answer =
         capacity_result(vec![objective(&format!("{class}:p99<1s"), Some(2.0), 1.0, Some(3.0), LimitedBy::Server)]);
     answer.doubts.push(Doubt::server_crashed(run.trials[3].spec.load, &mishap));
-    answer.error = Some(ProblemCode::Internal.because(hostile));
-    run.trials[3].outcome = Outcome::Crashed(mishap);
+    answer.error = Some(ErrorCode::Internal.with_message(hostile));
+    run.trials[3].outcome = TrialOutcome::Crashed(mishap);
     run.trials[4].doubts = answer.doubts.clone();
-    run.answer = Some(answer);
-    let facts = &mut run.facts;
+    run.result = Some(answer);
+    let facts = &mut run.metadata;
     for text in [&mut run.study, &mut facts.target, &mut facts.workload, &mut facts.question, &mut facts.hosts[0].name]
     {
         *text = hostile.into();

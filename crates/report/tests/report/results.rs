@@ -1,35 +1,37 @@
 //! What every kind of result must show: the SLO's percentiles, and the traffic behind a number of virtual users.
 
-use corewise_model::load::Unit;
-use corewise_model::results::{Answer, AtCapacity, Capacity, Conclusion, Interval, Latencies, LimitedBy, Objective};
-use corewise_model::run::Run;
-use corewise_model::trial::Purpose;
+use corewise_model::load::LoadUnit;
+use corewise_model::results::{
+    AtCapacity, Capacity, CommandResult, Interval, Latencies, LimitedBy, ResultDetails, SloCapacity,
+};
+use corewise_model::run::StoredRun;
+use corewise_model::trial::TrialPurpose;
 use corewise_model::units::{Share, Span};
-use corewise_report::{Style, csv, html, markdown, text};
+use corewise_report::{TerminalStyle, csv, html, markdown, text};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 const SLO: &str = "p95<200ms,p99.99<1s";
 
-fn terminal(result: &Answer, width: usize) -> String {
-    text(result, Style { colour: false, width })
+fn terminal(result: &CommandResult, width: usize) -> String {
+    text(result, TerminalStyle { colour: false, width })
 }
 
 /// The result in a terminal, as Markdown and as HTML.
-fn every_format(result: &Answer) -> [String; 3] {
-    let run = Run { answer: Some(result.clone()), trials: Vec::new(), ..load_run(1.0, SLO, &["page"]) };
+fn every_format(result: &CommandResult) -> [String; 3] {
+    let run = StoredRun { result: Some(result.clone()), trials: Vec::new(), ..load_run(1.0, SLO, &["page"]) };
     [terminal(result, 100), markdown(result, None), html(&run).unwrap().replace("&#x2f;", "/")]
 }
 
-fn result_of(details: Value) -> Answer {
-    Answer::new(Some(serde_json::from_value(details).unwrap()), Vec::new(), None)
+fn result_of(details: Value) -> CommandResult {
+    CommandResult::new(Some(serde_json::from_value(details).unwrap()), Vec::new(), None)
 }
 
 /// A capacity of 1,230 requests/s with 5 s think time.
 fn users() -> Capacity {
     let interval = Interval { estimate: Some(380.0), low: 340.0, high: Some(430.0) };
-    Capacity::new(interval, Unit::Users, LimitedBy::Server).with_traffic(Some(1234.0), Some(Span::from_secs(5.0)))
+    Capacity::new(interval, LoadUnit::Users, LimitedBy::Server).with_traffic(Some(1234.0), Some(Span::from_secs(5.0)))
 }
 
 /// The latency of each percentile is its number in milliseconds, less 90.
@@ -37,7 +39,7 @@ fn latencies() -> Latencies {
     Latencies::from_quantiles(Some(1.0), Some(10.0), |share| Some((100.0 * share - 90.0).max(0.5)), &[slo(SLO)])
 }
 
-fn search() -> Answer {
+fn search() -> CommandResult {
     let at_capacity = AtCapacity {
         requests_per_second: 1234.0,
         megabits_per_second: 1.0,
@@ -49,7 +51,7 @@ fn search() -> Answer {
         generators: Vec::new(),
     };
     let (capacity, at_capacity, server_cpu) = (Some(users()), Some(at_capacity), Some(Share(1.013)));
-    capacity_result(vec![Objective {
+    capacity_result(vec![SloCapacity {
         capacity,
         at_capacity,
         server_cpu,
@@ -57,7 +59,7 @@ fn search() -> Answer {
     }])
 }
 
-fn comparison() -> Answer {
+fn comparison() -> CommandResult {
     let ratio = Interval { estimate: Some(0.14), low: 0.002, high: Some(12.0) };
     let latency = json!({"load": {"users": 200}, "baseline_ms": latencies(), "candidate_ms": latencies(), "ratios": {"p95": ratio}});
     let candidate =
@@ -73,7 +75,7 @@ fn scale() -> Value {
     json!({"question": "scale", "points": points, "objectives": [curve], "per": "core", "steady": [], "trials": 1, "took": "1s"})
 }
 
-fn tune() -> Answer {
+fn tune() -> CommandResult {
     let ratio = Interval::exactly(1.0);
     let best = json!({"settings": {}, "deployment": {}, "capacity": users(), "ratio": ratio});
     let mut details = json!({"case": {}, "best": best, "baseline": best, "ratio": ratio, "others": [], "pairs": 1});
@@ -85,12 +87,12 @@ fn tune() -> Answer {
     result_of(details)
 }
 
-fn explain() -> Answer {
+fn explain() -> CommandResult {
     let point = json!({"deployment": {}, "capacity": users(), "trial": 1, "load": {"connections": 8}, "requests_per_second": 9});
     result_of(json!({"question": "explain", "findings": [], "functions": [], "points": [point]}))
 }
 
-fn cost() -> Answer {
+fn cost() -> CommandResult {
     let fleet = json!({"copies": 2, "machines": 2, "tco": 2});
     let option = json!({"name": "small", "machines": 1, "tco": 1, "performance": 380, "traffic": users().traffic, "per_tco": 1, "per_tco_squared": 1, "fleet": fleet});
     result_of(
@@ -115,7 +117,7 @@ fn latency_tables_show_the_percentiles_of_the_slo() {
         assert_contains(&shown, &["5 ms", "9.99 ms"]);
     }
     let heading = |objective| {
-        let shown = terminal(&load_run(500.0, objective, &["page"]).answer.unwrap(), 100);
+        let shown = terminal(&load_run(500.0, objective, &["page"]).result.unwrap(), 100);
         Vec::from_iter(shown.lines().find(|line| line.contains("mean")).unwrap().split_whitespace()).join(" ")
     };
     assert_eq!(heading(SLO), "mean p50 p90 p95 p99 p99.9 p99.99 max");
@@ -125,7 +127,7 @@ fn latency_tables_show_the_percentiles_of_the_slo() {
 
 #[test]
 fn a_wide_table_fits_the_terminal_and_loses_no_column() {
-    let result = load_run(500.0, "p75<1s,p95<1s,p99.5<1s,p99.99<1s", &["static", "dynamic"]).answer.unwrap();
+    let result = load_run(500.0, "p75<1s,p95<1s,p99.5<1s,p99.99<1s", &["static", "dynamic"]).result.unwrap();
     for width in [60, 80, 100] {
         let shown = terminal(&result, width);
         assert!(shown.lines().all(|line| line.chars().count() <= width), "{shown}");
@@ -148,15 +150,15 @@ fn no_figure_is_impossible_and_one_of_a_thing_is_singular() {
 #[test]
 fn the_csv_ends_with_p95_and_an_older_result_gets_it_from_its_trial() {
     let mut run = load_run(500.0, SLO, &["static", "dynamic"]);
-    let complete = run.answer.clone();
-    let Some(Conclusion::Load(load)) = &mut run.answer.as_mut().unwrap().conclusion else { panic!("no load") };
+    let complete = run.result.clone();
+    let Some(ResultDetails::Load(load)) = &mut run.result.as_mut().unwrap().details else { panic!("no load") };
     let p95 = load.all.latency_ms.p95.unwrap();
     for latencies in load.classes.values_mut().map(|class| &mut class.latency_ms).chain([&mut load.all.latency_ms]) {
         (latencies.p95, latencies.slo_percentiles) = Default::default();
     }
-    run.trials.insert(0, trial(Purpose::Given, 400.0, 1.0, &["static"]));
+    run.trials.insert(0, trial(TrialPurpose::Given, 400.0, 1.0, &["static"]));
     run.backfill();
-    assert_eq!(run.answer, complete);
+    assert_eq!(run.result, complete);
 
     let mut out = Vec::new();
     csv(&run, &mut out).unwrap();

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::{Fault, Mishap};
-use corewise_model::load::{Load, Unit};
+use corewise_model::failure::{FailureCause, ServerFailure};
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::measurement::*;
 use corewise_model::reading::Reading;
 use corewise_model::results::*;
-use corewise_model::run::{Facts, HostFacts, Run};
+use corewise_model::run::{HostMetadata, RunMetadata, StoredRun};
 use corewise_model::slo::Slo;
-use corewise_model::tally::{Fate, Tally};
+use corewise_model::tally::{RequestOutcome, Tally};
 use corewise_model::trial::*;
 use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_stats::Histogram;
@@ -25,7 +25,7 @@ pub fn slo(text: &str) -> Slo {
 }
 
 /// Requests take turns among the classes. One that finds half a second of work waiting is refused with a 503.
-pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Trial {
+pub fn trial(purpose: TrialPurpose, rate: f64, seconds: f64, classes: &[&str]) -> Trial {
     let seed = rate as u64;
     let mut random = rand_pcg::Pcg64::seed_from_u64(seed);
     let mut draw = |rate: f64| -(1.0 - random.random::<f64>()).ln() / rate;
@@ -33,29 +33,29 @@ pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Tri
         name: name.to_string(),
         derived: false,
         observed: Tally::FINE,
-        excused: Tally::FINE,
+        lag_corrected: Tally::FINE,
     };
     let mut measured = Measurement {
         duration: Span::from_secs(seconds),
         classes: classes.iter().map(class).collect(),
-        slices: vec![Slice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() }; SLICES],
+        slices: vec![TimeSlice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() }; SLICES],
         connections_opened: 24,
         ..Measurement::default()
     };
     let (mut scheduled, mut free, mut lag) = (draw(rate), 0.0, Histogram::COARSE);
     while scheduled < seconds {
         let (fate, status, ended) = if free - scheduled > 0.5 {
-            *measured.faults.entry(Fault::Status).or_default() += 1;
-            (Fate::Failed, 503, scheduled)
+            *measured.faults.entry(FailureCause::Status).or_default() += 1;
+            (RequestOutcome::Failed, 503, scheduled)
         } else {
             free = scheduled.max(free) + draw(SERVICE_RATE);
             measured.completed += u64::from(free < seconds);
-            (Fate::Ok(Duration::from_secs_f64(free - scheduled)), 200, free)
+            (RequestOutcome::Ok(Duration::from_secs_f64(free - scheduled)), 200, free)
         };
         let class = lag.count() as usize % classes.len();
         *measured.statuses.entry(status).or_default() += 1;
         measured.classes[class].observed.record(fate);
-        measured.classes[class].excused.record(fate);
+        measured.classes[class].lag_corrected.record(fate);
         measured.slices[((ended / seconds * SLICES as f64) as usize).min(SLICES - 1)].classes[class].record(fate);
         lag.record(Duration::from_secs_f64(draw(3e5)));
         scheduled += draw(rate);
@@ -63,36 +63,36 @@ pub fn trial(purpose: Purpose, rate: f64, seconds: f64, classes: &[&str]) -> Tri
     measured.bytes = measured.completed * 1250;
     let (host, cpu) =
         ("web1".to_owned(), Reading::Value(Share(measured.achieved().0.min(SERVICE_RATE) / SERVICE_RATE)));
-    measured.tiers.push(TierUse { name: "nginx".into(), host: host.clone(), cpus: "0".parse().unwrap(), cpu });
+    measured.tiers.push(TierCpuUsage { name: "nginx".into(), host: host.clone(), cpus: "0".parse().unwrap(), cpu });
     let (busy, displaced) = (Share(rate / 15_000.0), Reading::Value(Share(0.0)));
-    measured.generators.push(GeneratorUse {
+    measured.generators.push(EventLoopStats {
         host,
         cpus: "1".parse().unwrap(),
         lag,
         busy,
-        displaced,
+        cpu_wait: displaced,
         started_late: Default::default(),
     });
     let (duration, load) = (measured.duration, Load::Rate(Rate(rate)));
     let spec = TrialSpec::new(purpose, load, Span::default(), duration, seed);
-    Trial::new(spec, Outcome::Measured(Box::new(measured)), duration)
+    Trial::new(spec, TrialOutcome::Measured(Box::new(measured)), duration)
 }
 
 pub fn measured(trial: &mut Trial) -> &mut Measurement {
-    let Outcome::Measured(measured) = &mut trial.outcome else { panic!("not measured") };
+    let TrialOutcome::Measured(measured) = &mut trial.outcome else { panic!("not measured") };
     measured
 }
 
-pub fn crash() -> Mishap {
+pub fn crash() -> ServerFailure {
     let output = "[alert] worker process 4242 exited on signal 11\r\n[emerg] malloc(65536) failed\n".into();
-    Mishap { message: "nginx ended on signal 11".into(), output }
+    ServerFailure { message: "nginx ended on signal 11".into(), output }
 }
 
-pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>, limited_by: LimitedBy) -> Objective {
+pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>, limited_by: LimitedBy) -> SloCapacity {
     let interval = Interval { estimate, low, high };
-    Objective {
+    SloCapacity {
         slo: slo(text),
-        capacity: Some(Capacity::new(interval, Unit::RequestsPerSecond, limited_by)),
+        capacity: Some(Capacity::new(interval, LoadUnit::RequestsPerSecond, limited_by)),
         limiting_clause: Some(slo(text).clauses[0].to_string()),
         server_cpu: Some(Share(low / SERVICE_RATE)),
         generator_cpu: Some(Share(0.12)),
@@ -102,25 +102,25 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
     }
 }
 
-pub fn capacity_result(objectives: Vec<Objective>) -> Answer {
+pub fn capacity_result(objectives: Vec<SloCapacity>) -> CommandResult {
     let (capacity, took) = (objectives[0].capacity, Span::from_secs(45.0));
-    let conclusion = CapacityConclusion { capacity, objectives, trials: 15, took };
-    Answer::new(Some(Conclusion::Capacity(conclusion)), Vec::new(), None)
+    let conclusion = CapacityResult { capacity, objectives, trials: 15, took };
+    CommandResult::new(Some(ResultDetails::Capacity(conclusion)), Vec::new(), None)
 }
 
 /// A search with a trial of each kind: 4 crashed, 5 has errors, and 8 is invalid.
-pub fn capacity_run(classes: &[&str]) -> Run {
+pub fn capacity_run(classes: &[&str]) -> StoredRun {
     let with_load = |load, trial: Trial| Trial { spec: TrialSpec { load, ..trial.spec }, ..trial };
     let mut trials = vec![
-        with_load(Load::OneOfEach, trial(Purpose::Probe, 1000.0, 0.003, classes)),
-        with_load(Load::Connections(Count(64)), trial(Purpose::Saturate, 1990.0, 2.0, classes)),
-        trial(Purpose::Light, 200.0, 3.0, classes),
+        with_load(Load::OneOfEach, trial(TrialPurpose::Probe, 1000.0, 0.003, classes)),
+        with_load(Load::Connections(Count(64)), trial(TrialPurpose::Saturate, 1990.0, 2.0, classes)),
+        trial(TrialPurpose::Light, 200.0, 3.0, classes),
     ];
     let rates = [3000.0, 2600.0, 1000.0, 1500.0, 1900.0, 1700.0, 1860.0, 1760.0, 1835.0, 1780.0, 1815.0];
-    trials.extend(rates.map(|rate| trial(Purpose::Search, rate, 3.0, classes)));
-    trials.push(trial(Purpose::Confirm, 1795.0, 10.0, classes));
-    trials[3].outcome = Outcome::Crashed(crash());
-    measured(&mut trials[7]).classes.iter_mut().for_each(|class| class.excused = Tally::FINE);
+    trials.extend(rates.map(|rate| trial(TrialPurpose::Search, rate, 3.0, classes)));
+    trials.push(trial(TrialPurpose::Confirm, 1795.0, 10.0, classes));
+    trials[3].outcome = TrialOutcome::Crashed(crash());
+    measured(&mut trials[7]).classes.iter_mut().for_each(|class| class.lag_corrected = Tally::FINE);
     let mut answer =
         capacity_result(vec![objective("mean<5ms", Some(1803.4), 1778.9, Some(1831.2), LimitedBy::Server)]);
     answer.doubts.push(Doubt::server_crashed(trials[3].spec.load, &crash()));
@@ -128,19 +128,19 @@ pub fn capacity_run(classes: &[&str]) -> Run {
     run("capacity", trials, answer)
 }
 
-pub fn load_run(rate: f64, objective: &str, classes: &[&str]) -> Run {
-    let trial = trial(Purpose::Given, rate, 10.0, classes);
+pub fn load_run(rate: f64, objective: &str, classes: &[&str]) -> StoredRun {
+    let trial = trial(TrialPurpose::Given, rate, 10.0, classes);
     let answer = load_result(&trial, objective);
     run("load", vec![trial], answer)
 }
 
-pub fn load_result(trial: &Trial, objective: &str) -> Answer {
-    let conclusion = LoadConclusion::new(&trial.spec, trial.measurement().unwrap(), &[slo(objective)]);
-    Answer::new(Some(Conclusion::Load(Box::new(conclusion))), Vec::new(), None)
+pub fn load_result(trial: &Trial, objective: &str) -> CommandResult {
+    let conclusion = LoadResult::new(&trial.spec, trial.measurement().unwrap(), &[slo(objective)]);
+    CommandResult::new(Some(ResultDetails::Load(Box::new(conclusion))), Vec::new(), None)
 }
 
-fn run(question: &str, trials: Vec<Trial>, answer: Answer) -> Run {
-    let host = HostFacts {
+fn run(question: &str, trials: Vec<Trial>, answer: CommandResult) -> StoredRun {
+    let host = HostMetadata {
         name: "web1".into(),
         kernel: "Linux 6.1.0".into(),
         cpu_model: None,
@@ -151,7 +151,7 @@ fn run(question: &str, trials: Vec<Trial>, answer: Answer) -> Run {
         server_cpus: "0".parse().unwrap(),
         generator_cpus: "1".parse().unwrap(),
     };
-    let facts = Facts {
+    let facts = RunMetadata {
         title: None,
         directory: None,
         format_version: 1,
@@ -164,7 +164,13 @@ fn run(question: &str, trials: Vec<Trial>, answer: Answer) -> Run {
         hosts: vec![host],
     };
     let configs = [("nginx.conf".into(), "worker_processes 1;\nhttp {\n    sendfile on;\n}\n".into())].into();
-    Run { study: "format_version = 1\nstack = \"nginx\"\n".into(), facts, configs, trials, answer: Some(answer) }
+    StoredRun {
+        study: "format_version = 1\nstack = \"nginx\"\n".into(),
+        metadata: facts,
+        configs,
+        trials,
+        result: Some(answer),
+    }
 }
 
 #[track_caller]

@@ -1,19 +1,19 @@
 //! The terminal output and the progress lines.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::failure::Mishap;
-use corewise_model::finding::Code;
+use corewise_model::failure::ServerFailure;
+use corewise_model::finding::FindingCode;
 use corewise_model::load::Load;
-use corewise_model::results::{Answer, LimitedBy, Objective, ProblemCode};
+use corewise_model::results::{CommandResult, ErrorCode, LimitedBy, SloCapacity};
 use corewise_model::tally::Tally;
-use corewise_model::trial::{Outcome, Purpose};
+use corewise_model::trial::{TrialOutcome, TrialPurpose};
 use corewise_model::units::Count;
-use corewise_report::{Style, text, trial_line};
+use corewise_report::{TerminalStyle, text, trial_line};
 
 use crate::support::*;
 
-fn plain(answer: &Answer) -> String {
-    text(answer, Style { colour: false, width: 200 })
+fn plain(answer: &CommandResult) -> String {
+    text(answer, TerminalStyle { colour: false, width: 200 })
 }
 
 #[test]
@@ -34,9 +34,9 @@ Doubt: The server crashed under 3,000 requests/s: nginx ended on signal 11.
 
 Report: corewise-runs/first/report.html
 ";
-    let answer = capacity_run(&["page"]).answer.unwrap();
-    assert_eq!(text(&answer, Style { colour: false, width: 80 }), expected);
-    let coloured = text(&answer, Style { colour: true, width: 80 });
+    let answer = capacity_run(&["page"]).result.unwrap();
+    assert_eq!(text(&answer, TerminalStyle { colour: false, width: 80 }), expected);
+    let coloured = text(&answer, TerminalStyle { colour: true, width: 80 });
     let stripped = ["1;32", "1;33", "2", "0"]
         .iter()
         .fold(coloured.clone(), |text, code| text.replace(&format!("\x1b[{code}m"), ""));
@@ -51,7 +51,7 @@ fn a_lower_bound_says_what_to_do_and_unknown_cpu_is_not_zero() {
         (LimitedBy::MaxRate, "--max-rate"),
         (LimitedBy::Server, "--budget"),
     ] {
-        let bound = Objective { server_cpu: None, ..objective("p99<20ms", None, 45_678.0, None, limited_by) };
+        let bound = SloCapacity { server_cpu: None, ..objective("p99<20ms", None, 45_678.0, None, limited_by) };
         let text = plain(&capacity_result(vec![bound]));
         assert_contains(&text, &["The capacity is at least 45,600 requests/s\n", remedy, "Server CPU     unavailable"]);
     }
@@ -59,8 +59,8 @@ fn a_lower_bound_says_what_to_do_and_unknown_cpu_is_not_zero() {
 
 #[test]
 fn a_finding_is_not_contradicted() {
-    let finding = Some(Code::OtherPrograms.finding("Other work is the limit.", "Stop it."));
-    let found = Objective { finding, ..objective("p99<20ms", Some(2.0), 1.0, Some(3.0), LimitedBy::Server) };
+    let finding = Some(FindingCode::OtherPrograms.finding("Other work is the limit.", "Stop it."));
+    let found = SloCapacity { finding, ..objective("p99<20ms", Some(2.0), 1.0, Some(3.0), LimitedBy::Server) };
     let text = plain(&capacity_result(vec![found]));
     assert_contains(&text, &["p99<20ms breaks first", "Other work is the limit."]);
     assert!(!text.contains("The server is the bottleneck"), "{text}");
@@ -68,30 +68,32 @@ fn a_finding_is_not_contradicted() {
 
 #[test]
 fn a_generator_bottleneck_is_named_once() {
-    let finding = Some(Code::Generator.finding("The load generator is the bottleneck.", "Give it more cores."));
-    let capped = Objective { finding, ..objective("p99<20ms", None, 1.0, None, LimitedBy::Generator) };
+    let finding = Some(FindingCode::Generator.finding("The load generator is the bottleneck.", "Give it more cores."));
+    let capped = SloCapacity { finding, ..objective("p99<20ms", None, 1.0, None, LimitedBy::Generator) };
     let text = plain(&capacity_result(vec![capped]));
     assert_eq!(["is the bottleneck", "more cores"].map(|part| text.matches(part).count()), [1, 1], "{text}");
 }
 
 #[test]
 fn only_a_finished_search_says_that_no_load_meets_the_slo() {
-    let none = Objective { capacity: None, ..objective("p99<1us", None, 0.0, None, LimitedBy::Server) };
-    let with =
-        |code: ProblemCode| Answer { error: Some(code.because("secret")), ..capacity_result(vec![none.clone()]) };
-    assert_contains(&plain(&with(ProblemCode::NoLoadMeetsSlo)), &["No load meets the SLO", "breaks p99<1us even"]);
+    let none = SloCapacity { capacity: None, ..objective("p99<1us", None, 0.0, None, LimitedBy::Server) };
+    let with = |code: ErrorCode| CommandResult {
+        error: Some(code.with_message("secret")),
+        ..capacity_result(vec![none.clone()])
+    };
+    assert_contains(&plain(&with(ErrorCode::NoLoadMeetsSlo)), &["No load meets the SLO", "breaks p99<1us even"]);
     assert_eq!(
-        plain(&with(ProblemCode::Interrupted)),
+        plain(&with(ErrorCode::Interrupted)),
         "The capacity is unknown\n  SLO            p99<1us, errors<0.1%\n"
     );
-    let no_valid_trial = capacity_result(vec![Objective { limiting_clause: None, ..none.clone() }]);
+    let no_valid_trial = capacity_result(vec![SloCapacity { limiting_clause: None, ..none.clone() }]);
     assert_contains(&plain(&no_valid_trial), &["The capacity is unknown"]);
-    assert_eq!(plain(&ProblemCode::BadInput.because("secret").into()), "");
+    assert_eq!(plain(&ErrorCode::BadInput.with_message("secret").into()), "");
 }
 
 #[test]
 fn a_load_accounts_for_its_requests_and_omits_what_did_not_happen() {
-    let passing = plain(&load_run(500.0, "p99<20ms", &["page"]).answer.unwrap());
+    let passing = plain(&load_run(500.0, "p99<20ms", &["page"]).result.unwrap());
     assert_contains(
         &passing,
         &["Pass: the SLO was met (500 requests/s for 10 s)", "scheduled: all ok", "Generator lag"],
@@ -104,13 +106,13 @@ fn a_load_accounts_for_its_requests_and_omits_what_did_not_happen() {
     let [account, statuses, faults] =
         [format!("ok, {failed} failed\n"), format!("503 ({failed})"), format!("status ({failed})")];
     let parts = ["Fail", "broke p99<20ms, errors<0.1%.", &account, &statuses, &faults, "\n  static ", "\n  dynamic "];
-    assert_contains(&plain(&run.answer.unwrap()), &parts);
+    assert_contains(&plain(&run.result.unwrap()), &parts);
 }
 
 #[test]
 fn an_invalid_load_blames_the_generator_and_a_closed_loop_offers_no_rate() {
-    let mut trial = trial(Purpose::Given, 1900.0, 2.0, &["page"]);
-    measured(&mut trial).classes[0].excused = Tally::FINE;
+    let mut trial = trial(TrialPurpose::Given, 1900.0, 2.0, &["page"]);
+    measured(&mut trial).classes[0].lag_corrected = Tally::FINE;
     assert_contains(&plain(&load_result(&trial, "p99<1ms")), &["Invalid", "nothing about the server", "offered"]);
     trial.spec.load = Load::Connections(Count(8));
     assert!(!plain(&load_result(&trial, "p99<1ms")).contains("offered"));
@@ -119,14 +121,14 @@ fn an_invalid_load_blames_the_generator_and_a_closed_loop_offers_no_rate() {
 #[test]
 fn control_characters_never_reach_the_terminal() {
     let hostile = "a\x1b[8m\x07\u{9b}2J\r\u{202e}\0\nforged";
-    let mut trial = trial(Purpose::Given, 1900.0, 1.0, &[hostile, "other"]);
+    let mut trial = trial(TrialPurpose::Given, 1900.0, 1.0, &[hostile, "other"]);
     let objective = format!("{hostile}:p99<1us");
     let (mishap, mut answer) =
-        (Mishap { message: hostile.into(), output: hostile.into() }, load_result(&trial, &objective));
+        (ServerFailure { message: hostile.into(), output: hostile.into() }, load_result(&trial, &objective));
     answer.doubts.push(Doubt::server_crashed(trial.spec.load, &mishap));
     answer.run = Some(hostile.into());
     let measured = trial_line(1, &trial, &[slo(&objective)]);
-    trial.outcome = Outcome::Lost(mishap);
+    trial.outcome = TrialOutcome::Lost(mishap);
     for shown in [plain(&answer), measured, trial_line(1, &trial, &[])] {
         assert_contains(&shown, &[r"a\u{1b}[8m"]);
         assert!(!shown.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'), "{shown:?}");
@@ -151,17 +153,17 @@ fn progress_lines_align_and_judge_only_the_trials_that_count() {
 #[test]
 fn a_progress_line_stays_under_100_columns_and_keeps_its_verdict() {
     let class = "a-class-with-a-name-that-goes-on-and-on-and-on";
-    let mut trial = trial(Purpose::Search, 3000.0, 2.0, &[class]);
+    let mut trial = trial(TrialPurpose::Search, 3000.0, 2.0, &[class]);
     let line = trial_line(100, &trial, &[slo(&format!("{class}:p99<1ms,mean<1ms,p50<1ms,p99.99<1ms"))]);
     assert!(line.chars().count() < 100 && line.contains("fail") && line.ends_with("errors"), "{line}");
-    trial.outcome = Outcome::FailedToStart(Mishap { message: "é".repeat(500), output: String::new() });
+    trial.outcome = TrialOutcome::FailedToStart(ServerFailure { message: "é".repeat(500), output: String::new() });
     let line = trial_line(1, &trial, &[]);
     assert!(line.chars().count() == 99 && line.contains("failed to start"), "{line}");
 }
 
 #[test]
 fn a_burst_that_saturates_the_server_is_not_said_to_fail() {
-    let (mut screen, slos) = (trial(Purpose::Screen, 100.0, 1.0, &["page"]), [slo("p50<1us")]);
+    let (mut screen, slos) = (trial(TrialPurpose::Screen, 100.0, 1.0, &["page"]), [slo("p50<1us")]);
     assert!(trial_line(1, &screen, &slos).ends_with("fail"));
     screen.spec.load = Load::Connections(Count(64));
     assert!(!trial_line(1, &screen, &slos).contains("fail"));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use corewise_http::field;
-use corewise_http::range::{self, Wanted};
+use corewise_http::range::{self, ByteRange};
 use corewise_http::request::Request;
 
 use crate::reply::ResponseWriter;
@@ -60,12 +60,12 @@ impl StaticFile {
             return;
         }
         match self.wanted(request) {
-            Wanted::Whole => self.send(0..self.length, reply.begin(200).raw(b"Accept-Ranges: bytes\r\n")),
-            Wanted::Part(part) => {
+            ByteRange::Whole => self.send(0..self.length, reply.begin(200).raw(b"Accept-Ranges: bytes\r\n")),
+            ByteRange::Part(part) => {
                 reply.begin(206).raw(b"Content-Range: bytes ").number(part.start).raw(b"-").number(part.end - 1);
                 self.send(part, reply.raw(b"/").number(self.length).raw(b"\r\n"));
             }
-            Wanted::Unsatisfiable => {
+            ByteRange::Unsatisfiable => {
                 reply.plain(416, &[("Content-Range", format!("bytes */{}", self.length).as_bytes())])
             }
         }
@@ -95,13 +95,13 @@ impl StaticFile {
         }
     }
 
-    fn wanted(&self, request: &Request) -> Wanted {
+    fn wanted(&self, request: &Request) -> ByteRange {
         let is_current = |validator: &[u8]| validator == self.etag.as_bytes() || date(validator) == Some(self.modified);
         match request.header("range") {
             Some(value) if request.method == "GET" && request.header("if-range").is_none_or(is_current) => {
-                range::wanted(value, self.length)
+                range::parse(value, self.length)
             }
-            _ => Wanted::Whole,
+            _ => ByteRange::Whole,
         }
     }
 }

@@ -19,7 +19,7 @@ use socket2::{SockAddr, Socket, Type};
 use translate::ResponseTranslator;
 pub use variables::CgiScript;
 
-use crate::Backend;
+use crate::FastCgiAddress;
 use crate::buffers::BufferPool;
 use crate::client::ClientSocket;
 use crate::output::SendBuffer;
@@ -59,7 +59,7 @@ struct PoolConnection {
 
 impl FastCgiExchange {
     pub fn new(
-        backend: &Backend,
+        backend: &FastCgiAddress,
         script: &CgiScript,
         request: &Request,
         content: Option<RequestBody>,

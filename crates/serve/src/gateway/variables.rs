@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use corewise_http::fastcgi::Begin;
+use corewise_http::fastcgi::ParamsWriter;
 use corewise_http::request::Request;
 use socket2::SockRef;
 
@@ -30,7 +30,7 @@ pub fn write(
     client: &ClientSocket,
     out: &mut Vec<u8>,
 ) {
-    let mut begin = Begin::new(out);
+    let mut begin = ParamsWriter::new(out);
     begin.variable("GATEWAY_INTERFACE", "CGI/1.1");
     begin.variable("SERVER_SOFTWARE", "corewise");
     begin.variable("SERVER_PROTOCOL", request.version.name());

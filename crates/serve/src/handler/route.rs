@@ -5,7 +5,7 @@ use std::sync::Arc;
 use corewise_http::request::Request;
 use corewise_http::target;
 
-use crate::App;
+use crate::PhpHandler;
 use crate::client::ClientSocket;
 use crate::files::{FileFinder, Resource};
 use crate::gateway::{CgiScript, FastCgiExchange};
@@ -68,7 +68,7 @@ impl<'a> Router<'a> {
             return Routed::Responded(MetricId::Dynamic);
         };
         match (found.as_deref(), &config.app) {
-            (Ok(Resource::Script(file)), App::Php(backend)) => {
+            (Ok(Resource::Script(file)), PhpHandler::Php(backend)) => {
                 let script =
                     CgiScript { root: &config.root, file, name: &self.path, path_info: &self.path_info, query };
                 return Routed::Relayed(Box::new(FastCgiExchange::new(backend, &script, request, content, client)));
@@ -106,9 +106,9 @@ impl<'a> Router<'a> {
     fn find_path(&mut self) -> Option<Result<Arc<Resource>, u16>> {
         self.path_info.clear();
         let indexes: &[&str] = match self.shared.config.app {
-            App::Render if self.path.ends_with(b".php") => return None,
-            App::None | App::Render => &["index.html"],
-            App::Php(_) => {
+            PhpHandler::Render if self.path.ends_with(b".php") => return None,
+            PhpHandler::None | PhpHandler::Render => &["index.html"],
+            PhpHandler::Php(_) => {
                 if let Some(at) = self.path.windows(5).position(|window| window == b".php/") {
                     self.path_info.extend(self.path.drain(at + 4..));
                 }

@@ -9,7 +9,7 @@ mod thread_group;
 
 use std::io;
 
-use crate::Model;
+use crate::ConcurrencyModel;
 use crate::listener::ConnectionSource;
 use crate::shared::ServerState;
 
@@ -17,8 +17,8 @@ use crate::shared::ServerState;
 pub fn run(shared: &ServerState, listeners: Vec<ConnectionSource>) -> io::Result<()> {
     let listeners = listeners.into_iter().map(std::sync::Arc::new).collect();
     match shared.config.model {
-        Model::Event { .. } => event::run(shared, listeners),
-        Model::Thread { threads } => thread::run(shared, listeners, threads.get()),
-        Model::Staged(stages) => staged::run(shared, listeners, stages),
+        ConcurrencyModel::Event { .. } => event::run(shared, listeners),
+        ConcurrencyModel::Thread { threads } => thread::run(shared, listeners, threads.get()),
+        ConcurrencyModel::Staged(stages) => staged::run(shared, listeners, stages),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::Stop;
+use crate::StopSignal;
 use crate::stop::TICK;
 
 pub struct StageQueue<T> {
@@ -26,7 +26,7 @@ impl<T> StageQueue<T> {
     }
 
     /// Blocks while the queue is full, except during a stop, when the consumer may be gone.
-    pub fn push(&self, item: T, stop: &Stop) {
+    pub fn push(&self, item: T, stop: &StopSignal) {
         let mut items = self.lock();
         while items.len() >= self.bound && !stop.is_requested() {
             items = self.not_full.wait_timeout(items, TICK).unwrap_or_else(PoisonError::into_inner).0;
@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn a_full_queue_blocks_the_producer_and_keeps_the_order() {
-        let (queue, stop) = (StageQueue::new(2).unwrap(), Stop::default());
+        let (queue, stop) = (StageQueue::new(2).unwrap(), StopSignal::default());
         std::thread::scope(|scope| {
             scope.spawn(|| (0..1000).for_each(|number| queue.push(number, &stop)));
             for expected in 0..1000 {

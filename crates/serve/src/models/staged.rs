@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::queue::StageQueue;
 use super::reactor::{LoopRole, Reactor};
 use super::thread_group::ThreadGroup;
-use crate::Stages;
+use crate::StageSizes;
 use crate::connection::ClientConnection;
 use crate::files::CacheHandle;
 use crate::handler::Handler;
@@ -27,7 +27,7 @@ struct Pipeline<'a> {
     accepting_threads: AtomicUsize,
 }
 
-pub fn run(shared: &ServerState, listeners: Vec<Arc<ConnectionSource>>, stages: Stages) -> io::Result<()> {
+pub fn run(shared: &ServerState, listeners: Vec<Arc<ConnectionSource>>, stages: StageSizes) -> io::Result<()> {
     let [accept, read, write, queue] = [stages.accept, stages.read, stages.write, stages.queue].map(usize::from);
     let queues = |threads| (0..threads).map(|_| StageQueue::new(queue)).collect::<io::Result<_>>();
     let pipeline =

@@ -12,14 +12,13 @@ use rustix::net::{SocketFlags, accept_with};
 
 use crate::listener::{self, ConnectionSource, is_ready};
 use crate::metrics::{MetricId, MetricsTable};
-use crate::{Config, Error};
+use crate::{Config, ServeError};
 
 /// How long the dispatcher waits when no replica can take more, or no descriptor is free.
 const BACK_OFF: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: DispatchPolicy
-pub enum Dispatch {
+pub enum DispatchPolicy {
     /// The kernel hashes the client's address and port.
     Hash,
     /// The kernel picks the replica on the CPU that received the first packet, and hashes if there is none.
@@ -30,7 +29,7 @@ pub enum Dispatch {
     FewestPending,
 }
 
-impl Dispatch {
+impl DispatchPolicy {
     pub(super) fn hands_over(self) -> bool {
         matches!(self, Self::RoundRobin | Self::FewestPending)
     }
@@ -57,16 +56,16 @@ struct HandoverDispatcher {
 }
 
 impl Frontend {
-    pub fn bind(configs: &[Config], dispatch: Dispatch) -> Result<Self, Error> {
+    pub fn bind(configs: &[Config], dispatch: DispatchPolicy) -> Result<Self, ServeError> {
         let first = configs.first().ok_or_else(|| io::Error::other("there are no replicas"))?;
-        if dispatch == Dispatch::Address {
+        if dispatch == DispatchPolicy::Address {
             let groups = configs.iter().map(|config| listener::group(config.listen, config.listeners()));
             let (addresses, listeners) = groups.collect::<Result<_, _>>()?;
             return Ok(Self { addresses, listeners, dispatcher: None });
         }
         let count = if dispatch.hands_over() { 1 } else { configs.iter().map(Config::listeners).sum() };
         let (address, mut group) = listener::group(first.listen, count)?;
-        if dispatch == Dispatch::Cpu && count > 1 {
+        if dispatch == DispatchPolicy::Cpu && count > 1 {
             listening::steer_by_cpu(group[0].as_fd(), routes(configs))?;
         }
         if !dispatch.hands_over() {
@@ -78,7 +77,7 @@ impl Frontend {
                 .map(|(sender, receiver)| (sender, vec![ConnectionSource::Channel(receiver)]))
         };
         let (channels, listeners) = configs.iter().map(channel).collect::<Result<_, _>>().map_err(io::Error::from)?;
-        let (flags, weighs_load) = (listener::socket_flags(first.model), dispatch == Dispatch::FewestPending);
+        let (flags, weighs_load) = (listener::socket_flags(first.model), dispatch == DispatchPolicy::FewestPending);
         let dispatcher =
             HandoverDispatcher { listener: group.remove(0), flags, channels, weighs_load, next_replica: 0, held: None };
         Ok(Self { addresses: vec![address], listeners, dispatcher: Some(dispatcher) })
@@ -111,7 +110,7 @@ impl HandoverDispatcher {
         if self.weighs_load {
             order.sort_by_cached_key(|&index| load(index));
         }
-        match order.into_iter().find(|&index| fd_passing::give(&self.channels[index], connection.as_fd()).is_ok()) {
+        match order.into_iter().find(|&index| fd_passing::send(&self.channels[index], connection.as_fd()).is_ok()) {
             Some(index) => self.next_replica = (index + 1) % self.channels.len(),
             None => self.held = Some(connection),
         }

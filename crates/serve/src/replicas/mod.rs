@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use corewise_sys::counters::SharedCounters;
 use corewise_sys::{affinity, descriptors, fd_passing};
-pub use dispatch::Dispatch;
+pub use dispatch::DispatchPolicy;
 use dispatch::Frontend;
 use rustix::net::SocketFlags;
 use rustix::process::{Pid, Signal, kill_process};
@@ -23,7 +23,7 @@ use crate::listener::ConnectionSource;
 use crate::metrics::MetricsTable;
 use crate::server::CheckedConfig;
 use crate::stop::TICK;
-use crate::{Config, Error, Server, Stop};
+use crate::{Config, ServeError, Server, StopSignal};
 
 pub struct Replicas {
     configs: Vec<Config>,
@@ -40,7 +40,7 @@ struct ReplicaProcess {
 impl Replicas {
     /// Binds one replica for each of `configs`, which must have the same model. All use the first one's address, unless
     /// `dispatch` gives each its own.
-    pub fn bind(configs: Vec<Config>, dispatch: Dispatch) -> Result<Self, Error> {
+    pub fn bind(configs: Vec<Config>, dispatch: DispatchPolicy) -> Result<Self, ServeError> {
         descriptors::raise_limit();
         configs.iter().try_for_each(|config| CheckedConfig::new(config.clone()).map(drop))?;
         let workers = configs.iter().map(|config| config.workers.get()).max().unwrap_or(0);
@@ -60,10 +60,10 @@ impl Replicas {
     /// exits early.
     pub fn run(
         mut self,
-        stop: &Stop,
+        stop: &StopSignal,
         command: impl Fn(usize) -> Command,
         on_exit: impl Fn(usize, ExitStatus),
-    ) -> Result<(), Error> {
+    ) -> Result<(), ServeError> {
         // Dispatching is the server's work, so it is done on the server's CPUs.
         if self.configs.iter().all(|config| !config.cpus.is_empty()) {
             affinity::pin(&self.configs.iter().flat_map(|config| config.cpus.clone()).collect::<Vec<_>>())?;
@@ -100,17 +100,22 @@ impl Replicas {
             .into_iter()
             .chain(self.frontend.listeners[index].iter().map(ConnectionSource::as_fd));
         // A replica that did not get them all ends, and is replaced like any other.
-        let _ = passed.try_for_each(|descriptor| fd_passing::give(&lifeline, descriptor));
+        let _ = passed.try_for_each(|descriptor| fd_passing::send(&lifeline, descriptor));
         Ok(ReplicaProcess { child, lifeline })
     }
 
     /// Becomes the replica at `index`, in a process that [`Self::run`] started.
-    pub fn join(mut configs: Vec<Config>, dispatch: Dispatch, index: usize, stop: &Stop) -> Result<(), Error> {
+    pub fn join(
+        mut configs: Vec<Config>,
+        dispatch: DispatchPolicy,
+        index: usize,
+        stop: &StopSignal,
+    ) -> Result<(), ServeError> {
         descriptors::raise_limit();
         let replicas = configs.len();
         let config = configs.drain(..).nth(index).ok_or_else(|| io::Error::other("there is no such replica"))?;
         let checked = CheckedConfig::new(config)?;
-        let take = || io::Result::Ok(fd_passing::take(io::stdin())?);
+        let take = || io::Result::Ok(fd_passing::receive(io::stdin())?);
         let metrics = MetricsTable { counters: SharedCounters::open(take()?)?, replicas };
         let listeners = match dispatch.hands_over() {
             true => vec![ConnectionSource::Channel(take()?)],

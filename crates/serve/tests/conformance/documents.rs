@@ -1,6 +1,6 @@
 //! Files and rendered pages: what is sent, and what never is.
 
-use corewise_serve::{App, Model};
+use corewise_serve::{ConcurrencyModel, PhpHandler};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use crate::support::{TestServer, each_model, pattern};
@@ -117,7 +117,7 @@ fn nothing_outside_the_root_no_dot_file_and_no_php_source_is_sent() {
 
 #[test]
 fn a_name_that_only_resembles_source_is_sent_and_so_is_the_well_known_folder() {
-    let server = TestServer::plain(Model::Event { shared_listener: false });
+    let server = TestServer::plain(ConcurrencyModel::Event { shared_listener: false });
     for (name, content, status) in [
         ("Acme.Inc.pdf", "%PDF-1.7", 200),
         ("Acme.Inc.zip", "PK", 200),
@@ -147,7 +147,7 @@ fn a_name_that_only_resembles_source_is_sent_and_so_is_the_well_known_folder() {
 #[test]
 fn a_rendered_page_follows_from_its_id_and_has_exactly_its_size() {
     each_model(|model| {
-        let server = TestServer::new(model, |config| config.app = App::Render);
+        let server = TestServer::new(model, |config| config.app = PhpHandler::Render);
         let mut client = server.connect();
         for (query, bytes, id) in [("id=7", 20_000, 7), ("bytes=128&id=18446744073709551615", 128, u64::MAX)] {
             let response = client.get(&format!("/any/page.php?{query}"));

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use corewise_serve::{App, Model};
+use corewise_serve::{ConcurrencyModel, PhpHandler};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::support::{RawClient, TestServer, each_model, eventually};
@@ -22,11 +22,11 @@ struct ScriptedPool {
 }
 
 impl ScriptedPool {
-    fn new(model: Model, timeout: Duration) -> Self {
+    fn new(model: ConcurrencyModel, timeout: Duration) -> Self {
         let mut path = Default::default();
         let server = TestServer::new(model, |config| {
             path = config.root.with_file_name("pool");
-            (config.app, config.timeout) = (App::Php(path.to_str().unwrap().parse().unwrap()), timeout);
+            (config.app, config.timeout) = (PhpHandler::Php(path.to_str().unwrap().parse().unwrap()), timeout);
         });
         server.write("a.php", "");
         let pool = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
@@ -63,7 +63,7 @@ fn a_pool_that_is_not_there_gives_502() {
         for address in
             [TcpListener::from(closed.try_clone().unwrap()).local_addr().unwrap().to_string(), "unix:no-pool".into()]
         {
-            let server = TestServer::new(model, |config| config.app = App::Php(address.parse().unwrap()));
+            let server = TestServer::new(model, |config| config.app = PhpHandler::Php(address.parse().unwrap()));
             server.write("a.php", "");
             let mut client = server.connect();
             assert_eq!(["/a.php", "/none.php", "/"].map(|target| client.get(target).status), [502, 404, 200]);

@@ -5,7 +5,7 @@ use std::io::{BufRead, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use corewise_serve::{App, Config, Error, Model, Server};
+use corewise_serve::{ConcurrencyModel, Config, PhpHandler, ServeError, Server};
 
 use crate::support::{RawClient, TestServer, count, each_model, eventually};
 
@@ -79,7 +79,7 @@ fn slow_clients_do_not_hold_up_others() {
 
 #[test]
 fn an_idle_connection_gives_up_its_thread_to_one_that_waits() {
-    let server = TestServer::plain(Model::Thread { threads: count(1) });
+    let server = TestServer::plain(ConcurrencyModel::Thread { threads: count(1) });
     let mut idle = server.connect();
     idle.get("/");
     assert_eq!(server.get("/").status, 200);
@@ -123,8 +123,9 @@ fn a_stop_finishes_what_has_begun_and_takes_nothing_new() {
 fn requests_are_counted_by_class_and_logged_in_combined_format() {
     each_model(|model| {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let mut server =
-            TestServer::new(model, |config| (config.app, config.access_log) = (App::Render, Some(log.path().into())));
+        let mut server = TestServer::new(model, |config| {
+            (config.app, config.access_log) = (PhpHandler::Render, Some(log.path().into()))
+        });
         let mut client = server.connect();
         client.request("GET", "/?it's", "Referer: http://site.test/\r\nUser-Agent: a\" \"é\r\n").response();
         client.get("/page.php?bytes=500");
@@ -154,13 +155,13 @@ fn requests_are_counted_by_class_and_logged_in_combined_format() {
 
 #[test]
 fn an_invalid_configuration_is_refused_at_bind() {
-    let server = TestServer::plain(Model::Event { shared_listener: false });
+    let server = TestServer::plain(ConcurrencyModel::Event { shared_listener: false });
     let good = || Config::new(server.path(""), ([127, 0, 0, 1], 0).into());
     let refusal = |config| Server::bind(config).err().unwrap();
-    assert!(matches!(refusal(Config { listen: server.address, workers: count(2), ..good() }), Error::Listen(..)));
-    assert!(matches!(refusal(Config { root: server.path("index.html"), ..good() }), Error::Root(..)));
-    assert!(matches!(refusal(Config { cpus: vec![8000], ..good() }), Error::Cpu(8000)));
-    assert!(matches!(refusal(Config { access_log: Some(server.path("no/log")), ..good() }), Error::Log(..)));
-    assert!(matches!(refusal(Config { fallback: Some("/../a".into()), ..good() }), Error::Path(_)));
-    assert!(matches!(refusal(Config { status_path: Some("status".into()), ..good() }), Error::Path(_)));
+    assert!(matches!(refusal(Config { listen: server.address, workers: count(2), ..good() }), ServeError::Listen(..)));
+    assert!(matches!(refusal(Config { root: server.path("index.html"), ..good() }), ServeError::Root(..)));
+    assert!(matches!(refusal(Config { cpus: vec![8000], ..good() }), ServeError::Cpu(8000)));
+    assert!(matches!(refusal(Config { access_log: Some(server.path("no/log")), ..good() }), ServeError::Log(..)));
+    assert!(matches!(refusal(Config { fallback: Some("/../a".into()), ..good() }), ServeError::Path(_)));
+    assert!(matches!(refusal(Config { status_path: Some("status".into()), ..good() }), ServeError::Path(_)));
 }

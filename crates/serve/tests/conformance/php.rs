@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 
-use corewise_serve::App;
+use corewise_serve::PhpHandler;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -52,7 +52,7 @@ fn with_php(test: impl Fn(&TestServer) + Sync) {
     let pools = Pools::start();
     each_model(|model| {
         for address in &pools.addresses {
-            let app = App::Php(address.parse().unwrap());
+            let app = PhpHandler::Php(address.parse().unwrap());
             test(&TestServer::new(model, |config| (config.app, config.fallback) = (app, Some("/front.php".into()))));
         }
     });

@@ -3,14 +3,14 @@
 use std::io::Read;
 use std::net::Shutdown;
 
-use corewise_serve::App;
+use corewise_serve::PhpHandler;
 
 use crate::support::{TestServer, each_model, pattern};
 
 #[test]
 fn pipelined_requests_get_their_responses_in_order() {
     each_model(|model| {
-        let server = TestServer::new(model, |config| config.app = App::Render);
+        let server = TestServer::new(model, |config| config.app = PhpHandler::Render);
         server.write("large", pattern(50_000));
         let round =
             ["GET / ", "GET /large ", "POST / ", "GET /none ", "GET /a.php?bytes=300 "].map(|start| match start {
@@ -94,7 +94,7 @@ fn a_bad_request_gets_its_status_and_ends_the_connection() {
         (505, "GET / HTTP/2.0\r\n\r\n".into()),
     ];
     each_model(|model| {
-        let server = TestServer::new(model, |config| config.most_body_bytes = 1000);
+        let server = TestServer::new(model, |config| config.max_body_bytes = 1000);
         for (status, request) in &cases {
             let mut client = server.connect();
             let response = client.send(format!("{request}GET / HTTP/1.0\r\n\r\n")).response();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use corewise_http::response::{Observer, ResponseReader};
-use corewise_serve::{Config, Error, Model, Server, Stages, Stop};
+use corewise_serve::{ConcurrencyModel, Config, ServeError, Server, StageSizes, StopSignal};
 use tempfile::TempDir;
 
 pub const TIMEOUT: Duration = Duration::from_secs(20);
@@ -18,12 +18,15 @@ pub fn count(number: usize) -> NonZeroUsize {
 }
 
 /// Runs `test` for each model, on a thread that a failure names.
-pub fn each_model(test: impl Fn(Model) + Sync) {
+pub fn each_model(test: impl Fn(ConcurrencyModel) + Sync) {
     let models = [
-        ("event", Model::Event { shared_listener: false }),
-        ("event, shared listener", Model::Event { shared_listener: true }),
-        ("thread", Model::Thread { threads: count(40) }),
-        ("staged", Model::Staged(Stages { accept: count(2), read: count(2), write: count(3), queue: count(2) })),
+        ("event", ConcurrencyModel::Event { shared_listener: false }),
+        ("event, shared listener", ConcurrencyModel::Event { shared_listener: true }),
+        ("thread", ConcurrencyModel::Thread { threads: count(40) }),
+        (
+            "staged",
+            ConcurrencyModel::Staged(StageSizes { accept: count(2), read: count(2), write: count(3), queue: count(2) }),
+        ),
     ];
     thread::scope(|scope| {
         for (name, model) in models {
@@ -48,18 +51,18 @@ pub fn pattern(length: usize) -> Vec<u8> {
 
 pub struct TestServer {
     pub address: SocketAddr,
-    pub stop: Stop,
-    running: Option<thread::JoinHandle<Result<(), Error>>>,
+    pub stop: StopSignal,
+    running: Option<thread::JoinHandle<Result<(), ServeError>>>,
     folder: TempDir,
 }
 
 impl TestServer {
-    pub fn plain(model: Model) -> Self {
+    pub fn plain(model: ConcurrencyModel) -> Self {
         Self::new(model, |_| ())
     }
 
     /// The root is `site`, a link to `release`, which holds an index. The status page is at `/status`.
-    pub fn new(model: Model, adjust: impl FnOnce(&mut Config)) -> Self {
+    pub fn new(model: ConcurrencyModel, adjust: impl FnOnce(&mut Config)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("release")).unwrap();
         fs::write(folder.path().join("release/index.html"), "home").unwrap();
@@ -67,7 +70,7 @@ impl TestServer {
         let defaults = Config::new(folder.path().join("site"), ([127, 0, 0, 1], 0).into());
         let mut config = Config { model, workers: count(2), status_path: Some("/status".into()), ..defaults };
         adjust(&mut config);
-        let (server, stop) = (Server::bind(config).unwrap(), Stop::default());
+        let (server, stop) = (Server::bind(config).unwrap(), StopSignal::default());
         let (address, signal) = (server.address(), stop.clone());
         Self { address, stop, running: Some(thread::spawn(move || server.run(&signal))), folder }
     }
@@ -149,14 +152,14 @@ impl RawClient {
     pub fn read(&mut self, is_head_request: bool) -> Option<TestResponse> {
         let (mut reader, mut response) = (ResponseReader::new(is_head_request), TestResponse::default());
         let head = loop {
-            match (self.0.fill_buf().unwrap(), reader.whole_at_close()) {
+            match (self.0.fill_buf().unwrap(), reader.complete_at_close()) {
                 ([], head) => break head?,
                 (input, _) => {
                     let used = reader.feed(input, &mut response).unwrap();
                     self.0.consume(used);
                 }
             }
-            if let Some(head) = reader.whole() {
+            if let Some(head) = reader.complete() {
                 break head;
             }
         };

@@ -10,10 +10,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Mishap;
-use corewise_model::results::adapt::{Action, AdaptConclusion, Decision};
+use corewise_model::failure::ServerFailure;
+use corewise_model::results::adapt::{AdaptAction, AdaptDecision, AdaptResult};
 use corewise_model::results::tune::Policy;
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::units::{Share, Span, readable_number, readable_time};
 
 use crate::adapt::generation::{Describe, Generation, open_connections};
@@ -27,8 +27,7 @@ const MAX_PROBATION: Duration = Duration::from_secs(30);
 const SHUTDOWN_DRAIN: Duration = Duration::from_secs(10);
 const MAX_DECISIONS: usize = 1000;
 
-// RENAME: AdaptOptions
-pub struct Options<'a> {
+pub struct AdaptOptions<'a> {
     pub policy: &'a Policy,
     pub first: &'a Deployment,
     pub describe: Describe<'a>,
@@ -41,12 +40,11 @@ pub struct Options<'a> {
     pub only_advise: bool,
     pub asked_to_end: &'a AtomicBool,
     /// Called with each decision as it is made.
-    // RENAME: on_decision
-    pub tell: &'a dyn Fn(&Decision),
+    pub on_decision: &'a dyn Fn(&AdaptDecision),
 }
 
 struct Controller<'a> {
-    options: Options<'a>,
+    options: AdaptOptions<'a>,
     began: Instant,
     rule: SwitchRule,
     /// Declared first, so that it is dropped before the stacks and no connection is steered to one that is stopping.
@@ -58,7 +56,7 @@ struct Controller<'a> {
     advised: Deployment,
     requests: u64,
     switches: u64,
-    decisions: VecDeque<Decision>,
+    decisions: VecDeque<AdaptDecision>,
 }
 
 /// The previous deployment and its traffic, kept while the current one is on probation.
@@ -68,8 +66,8 @@ struct Probation {
 }
 
 /// Serves until it is asked to stop, or no deployment will run.
-pub fn serve(options: Options) -> Result<Answer, Problem> {
-    let refused = |error| ProblemCode::BadInput.because(format!("cannot serve on {}: {error}", options.listen));
+pub fn serve(options: AdaptOptions) -> Result<CommandResult, CommandError> {
+    let refused = |error| ErrorCode::BadInput.with_message(format!("cannot serve on {}: {error}", options.listen));
     let steering = Steering::new(options.listen).map_err(refused)?;
     let current = start(&options, options.first).map_err(did_not_start)?;
     let (rule, advised) = (SwitchRule::new(options.policy, options.dwell), options.first.clone());
@@ -89,34 +87,34 @@ pub fn serve(options: Options) -> Result<Answer, Problem> {
     };
     let problem = controller.run().err();
     let Controller { requests, switches, decisions, began, .. } = controller;
-    let found = AdaptConclusion { served_for: Span(began.elapsed()), requests, switches, decisions: decisions.into() };
-    Ok(Answer::new(Some(Conclusion::Adapt(Box::new(found))), Vec::new(), problem))
+    let found = AdaptResult { served_for: Span(began.elapsed()), requests, switches, decisions: decisions.into() };
+    Ok(CommandResult::new(Some(ResultDetails::Adapt(Box::new(found))), Vec::new(), problem))
 }
 
-fn start(options: &Options, deployment: &Deployment) -> Result<Generation, Mishap> {
+fn start(options: &AdaptOptions, deployment: &Deployment) -> Result<Generation, ServerFailure> {
     Generation::start(deployment, options.describe, options.root, options.asked_to_end)
 }
 
-fn did_not_start(Mishap { message, output }: Mishap) -> Problem {
-    ProblemCode::StackFailed.because(format!("the server did not start: {message}\n{output}").trim_end())
+fn did_not_start(ServerFailure { message, output }: ServerFailure) -> CommandError {
+    ErrorCode::StackFailed.with_message(format!("the server did not start: {message}\n{output}").trim_end())
 }
 
-fn failed(error: io::Error) -> Problem {
-    ProblemCode::Internal.because(error)
+fn failed(error: io::Error) -> CommandError {
+    ErrorCode::Internal.with_message(error)
 }
 
 impl Controller<'_> {
-    fn run(&mut self) -> Result<(), Problem> {
+    fn run(&mut self) -> Result<(), CommandError> {
         self.steering.steer(&self.current.ports()).map_err(failed)?;
         let is_sole = self.options.policy.mixes.iter().all(|mix| mix.winner == self.current.deployment);
         let won =
             if is_sole { "every mix of the policy, so there will be no switch" } else { "the policy's first mix" };
         let reason = format!("it won {won}; listening on {}", self.options.listen);
-        self.decide(Action::Start, self.current.deployment.clone(), reason, None);
+        self.decide(AdaptAction::Start, self.current.deployment.clone(), reason, None);
         while !self.options.asked_to_end.load(Ordering::Relaxed) {
             thread::sleep(POLL_INTERVAL);
             if !self.steering.is_active() {
-                return Err(ProblemCode::Internal.because("nft has exited, so connections are no longer steered"));
+                return Err(ErrorCode::Internal.with_message("nft has exited, so connections are no longer steered"));
             }
             self.count().map_err(failed)?;
             self.check_health()?;
@@ -149,14 +147,14 @@ impl Controller<'_> {
         let reason = format!("{share} of the last {requests} requests were dynamic, and {place} it {gain}");
         if self.options.only_advise {
             self.advised = deployment.clone();
-            self.decide(Action::Advise, deployment, reason, Some(share));
+            self.decide(AdaptAction::Advise, deployment, reason, Some(share));
         } else {
             match start(&self.options, &deployment) {
                 Ok(new) => {
                     self.probation = Some(Probation { deployment: self.current.deployment.clone(), counts: evidence });
                     self.switch_to(new)?;
                     self.switches += 1;
-                    self.decide(Action::Switch, deployment, reason, Some(share));
+                    self.decide(AdaptAction::Switch, deployment, reason, Some(share));
                 }
                 Err(_) if self.options.asked_to_end.load(Ordering::Relaxed) => {}
                 Err(failure) => self.abandon(deployment, format!("it did not start: {}", failure.message)),
@@ -175,7 +173,7 @@ impl Controller<'_> {
     }
 
     /// Rolls back an unhealthy new deployment, and restarts a trusted one that has crashed.
-    fn check_health(&mut self) -> Result<(), Problem> {
+    fn check_health(&mut self) -> Result<(), CommandError> {
         let (deployment, crash) = (self.current.deployment.clone(), self.current.crashed());
         let Some(before) = self.probation.take() else {
             return crash.map_or(Ok(()), |crash| self.roll_back(deployment, format!("restarted because {crash}")));
@@ -196,7 +194,7 @@ impl Controller<'_> {
         }
     }
 
-    fn roll_back(&mut self, deployment: Deployment, reason: String) -> Result<(), Problem> {
+    fn roll_back(&mut self, deployment: Deployment, reason: String) -> Result<(), CommandError> {
         let standing_by =
             self.draining.iter_mut().rposition(|old| old.deployment == deployment && old.crashed().is_none());
         let old = match standing_by {
@@ -205,13 +203,13 @@ impl Controller<'_> {
         };
         self.switch_to(old).map_err(failed)?;
         self.rule.switched(self.began.elapsed());
-        self.decide(Action::GoBack, deployment, reason, None);
+        self.decide(AdaptAction::GoBack, deployment, reason, None);
         Ok(())
     }
 
     fn abandon(&mut self, deployment: Deployment, reason: String) {
         self.rule.abandon(deployment.clone());
-        self.decide(Action::Abandon, deployment, reason, None);
+        self.decide(AdaptAction::Abandon, deployment, reason, None);
     }
 
     /// Stops old deployments that have drained. The latest is kept on standby until the current one is trusted.
@@ -228,7 +226,7 @@ impl Controller<'_> {
                     format!("{left} of its connections were still open after {}", readable_time(old.since.elapsed()))
                 }
             };
-            self.decide(Action::Stop, old.deployment.clone(), reason, None);
+            self.decide(AdaptAction::Stop, old.deployment.clone(), reason, None);
         }
         Ok(())
     }
@@ -245,7 +243,7 @@ impl Controller<'_> {
             }
             thread::sleep(POLL_INTERVAL);
         }
-        self.decide(Action::Stop, self.current.deployment.clone(), "corewise was asked to end".to_owned(), None);
+        self.decide(AdaptAction::Stop, self.current.deployment.clone(), "corewise was asked to end".to_owned(), None);
         self.count()
     }
 
@@ -253,9 +251,9 @@ impl Controller<'_> {
         open_connections(self.options.listen.is_ipv6())
     }
 
-    fn decide(&mut self, action: Action, deployment: Deployment, reason: String, dynamic_share: Option<Share>) {
-        let decision = Decision { time: jiff::Timestamp::now(), action, deployment, reason, dynamic_share };
-        (self.options.tell)(&decision);
+    fn decide(&mut self, action: AdaptAction, deployment: Deployment, reason: String, dynamic_share: Option<Share>) {
+        let decision = AdaptDecision { time: jiff::Timestamp::now(), action, deployment, reason, dynamic_share };
+        (self.options.on_decision)(&decision);
         self.decisions.drain(..self.decisions.len().saturating_sub(MAX_DECISIONS - 1));
         self.decisions.push_back(decision);
     }

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use crate::{Description, Running};
+use crate::{ResolvedStack, RunningStack};
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::Mishap;
-use corewise_model::results::Problem;
+use corewise_model::failure::ServerFailure;
+use corewise_model::results::CommandError;
 use corewise_model::units::Share;
 use procfs::net::TcpState;
 use tempfile::TempDir;
@@ -18,7 +18,7 @@ use crate::adapt::rule::RequestTotals;
 use crate::adapt::traffic::RequestLog;
 
 /// Resolves a deployment's stack, configured to log its requests to the given path.
-pub type Describe<'a> = &'a dyn Fn(&Deployment, &Path) -> Result<Description, Problem>;
+pub type Describe<'a> = &'a dyn Fn(&Deployment, &Path) -> Result<ResolvedStack, CommandError>;
 
 /// A SYN that was steered here and dropped is retransmitted after a second.
 const SYN_RETRY_WAIT: Duration = Duration::from_millis(1200);
@@ -34,7 +34,7 @@ pub struct Generation {
     /// How many consecutive polls found no connection.
     empty_polls: u32,
     log: RequestLog,
-    running: Running,
+    running: RunningStack,
     /// Declared last, so that it is removed after the stack has stopped.
     _scratch: TempDir,
 }
@@ -45,11 +45,11 @@ impl Generation {
         describe: Describe,
         root: &Path,
         cancelled: &AtomicBool,
-    ) -> Result<Self, Mishap> {
-        let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(Mishap::new)?;
+    ) -> Result<Self, ServerFailure> {
+        let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(ServerFailure::new)?;
         let path = scratch.path().join("requests.log");
-        let log = RequestLog::create(&path).map_err(Mishap::new)?;
-        let description = describe(deployment, &path).map_err(Mishap::new)?;
+        let log = RequestLog::create(&path).map_err(ServerFailure::new)?;
+        let description = describe(deployment, &path).map_err(ServerFailure::new)?;
         let running = crate::start(&description, scratch.path(), root, cancelled)?;
         let (deployment, counts) = (deployment.clone(), RequestTotals::default());
         Ok(Self { deployment, counts, since: Instant::now(), empty_polls: 0, log, running, _scratch: scratch })

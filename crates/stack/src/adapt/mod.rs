@@ -11,5 +11,5 @@ mod rule;
 mod steering;
 mod traffic;
 
-pub use controller::{Options, serve};
+pub use controller::{AdaptOptions, serve};
 pub use generation::Describe;

@@ -5,7 +5,7 @@ use std::ops::Add;
 use std::time::Duration;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::tune::{Mix, Policy};
+use corewise_model::results::tune::{Policy, PolicyMix};
 use corewise_model::units::Share;
 
 /// The interval's half-width in standard deviations. It is wide because the rule is evaluated many times a minute, and
@@ -52,7 +52,7 @@ impl RequestTotals {
 
 pub struct SwitchRule {
     /// Sorted by dynamic share.
-    mixes: Vec<Mix>,
+    mixes: Vec<PolicyMix>,
     dwell: Duration,
     /// The requests of the last dwell time, by when they were counted.
     recent: VecDeque<(Duration, RequestTotals)>,
@@ -122,7 +122,7 @@ impl SwitchRule {
 
     /// The bounds of a deployment's capacity relative to the winner's, interpolated between the two nearest mixes.
     fn standing(&self, deployment: &Deployment, share: f64) -> [f64; 2] {
-        let bounds = |mix: &Mix| match mix.standings.iter().find(|standing| standing.deployment == *deployment) {
+        let bounds = |mix: &PolicyMix| match mix.standings.iter().find(|standing| standing.deployment == *deployment) {
             Some(standing) => [standing.ratio.low, standing.ratio.high.unwrap_or(f64::MAX)],
             // It did not run under that mix.
             None => [0.0, f64::MIN_POSITIVE],
@@ -138,7 +138,7 @@ impl SwitchRule {
 #[cfg(test)]
 mod tests {
     use corewise_model::results::Interval;
-    use corewise_model::results::tune::Standing;
+    use corewise_model::results::tune::RelativeCapacity;
 
     use super::*;
 
@@ -153,10 +153,10 @@ mod tests {
         let mix = |share, winner: &str, loser: &str| {
             let ratio = Interval { estimate: Some(0.9), low: 0.9 - noise, high: Some(0.9 + noise) };
             let standings = vec![
-                Standing { deployment: named(winner), ratio: Interval::exactly(1.0) },
-                Standing { deployment: named(loser), ratio },
+                RelativeCapacity { deployment: named(winner), ratio: Interval::exactly(1.0) },
+                RelativeCapacity { deployment: named(loser), ratio },
             ];
-            Mix { value: String::new(), dynamic_share: Share(share), winner: named(winner), standings }
+            PolicyMix { value: String::new(), dynamic_share: Share(share), winner: named(winner), standings }
         };
         let policy =
             Policy { key: String::new(), mixes: vec![mix(0.06, "one", "replicas"), mix(0.0, "replicas", "one")] };

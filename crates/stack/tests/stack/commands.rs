@@ -1,15 +1,15 @@
 //! What `--command` accepts and rejects.
 
-use corewise_stack::Command;
+use corewise_stack::ServerCommand;
 
 use super::*;
 
-pub fn command(line: &str) -> Command {
-    Command { line: line.to_owned(), name: line.to_owned(), ..Command::default() }
+pub fn command(line: &str) -> ServerCommand {
+    ServerCommand { line: line.to_owned(), name: line.to_owned(), ..ServerCommand::default() }
 }
 
-pub fn describe_command(command: &Command, given: &Settings) -> Result<Description, BadInput> {
-    Stack::of_command(command, given)?.describe(given, Preset::Tuned, &one_cpu())
+pub fn describe_command(command: &ServerCommand, given: &Settings) -> Result<ResolvedStack, BadInput> {
+    Stack::of_command(command, given)?.resolve_on_cpus(given, Preset::Tuned, &one_cpu())
 }
 
 #[test]
@@ -17,7 +17,7 @@ fn words_are_split_first_and_filled_in_second() {
     let line = r#"sh -c 'printf "<%s>" "$@" "$A" "$PWD"; exit 3' sh {{text}} {{ workers }}x{{cores}} '{#a} {%b%} |'"#;
     let env = [("A".to_owned(), "{{cpu_list}}".to_owned()), ("PORT".to_owned(), "{{port}}".to_owned())].into();
     let given = [("text".to_owned(), "a b; '{{port}}' $(id)".to_owned())].into();
-    let description = describe_command(&Command { env, ..command(line) }, &given).unwrap();
+    let description = describe_command(&ServerCommand { env, ..command(line) }, &given).unwrap();
     assert_eq!(description.settings().keys().collect::<Vec<_>>(), ["text", "workers"]);
     let failure = Fixture::new().start(&description).err().unwrap();
     assert_eq!(failure.message, "sh exited with status 3 before it was ready");
@@ -50,6 +50,6 @@ fn mistakes_are_rejected_with_advice() {
     ] {
         assert_contains(&describe_command(&command(line), &settings(given)).unwrap_err().0, advice);
     }
-    let unready = Command { ready: Some("/a\r\nX: y".to_owned()), ..command("sh {{port}}") };
+    let unready = ServerCommand { ready: Some("/a\r\nX: y".to_owned()), ..command("sh {{port}}") };
     assert_contains(&describe_command(&unready, &settings("")).unwrap_err().0, "readiness path");
 }

@@ -1,12 +1,12 @@
 //! The settings that a finding's remedy may name.
 
-use corewise_model::controls::Controls;
-use corewise_stack::{Command, Preset, Stack};
+use corewise_model::controls::ServerControls;
+use corewise_stack::{Preset, ServerCommand, Stack};
 
 use crate::{Fixture, describe, one_cpu, settings};
 
 /// `TIER:KEY=VALUE` for each setting of each pool.
-fn pools(controls: &Controls) -> String {
+fn pools(controls: &ServerControls) -> String {
     let all = controls.pools.iter().flat_map(|(tier, pool)| pool.iter().map(move |it| (tier, it)));
     Vec::from_iter(all.map(|(tier, it)| format!("{tier}:{}={}", it.key, it.value))).join(" ")
 }
@@ -14,10 +14,11 @@ fn pools(controls: &Controls) -> String {
 #[test]
 fn a_commands_controls_are_the_placeholders_that_it_has() {
     let controls = |line: &str, given: &str| {
-        let stack = Stack::of_command(&Command { line: line.to_owned(), ..Command::default() }, &settings(given));
-        stack.unwrap().describe(&settings(given), Preset::Tuned, &one_cpu()).unwrap().controls()
+        let stack =
+            Stack::of_command(&ServerCommand { line: line.to_owned(), ..ServerCommand::default() }, &settings(given));
+        stack.unwrap().resolve_on_cpus(&settings(given), Preset::Tuned, &one_cpu()).unwrap().controls()
     };
-    assert_eq!(controls("sh --workers=2 --address {{port}}", ""), Controls::default());
+    assert_eq!(controls("sh --workers=2 --address {{port}}", ""), ServerControls::default());
     let found =
         controls("sh {{address}} {{threads}} {{workers}} {{timeout}} {{backlog}}", "threads=8 timeout=8 backlog=64");
     assert_eq!(pools(&found), "server:workers=1 server:threads=8");

@@ -13,7 +13,7 @@ const STUBBORN_PROCESSES: &str = r#"sleep 600 & echo $$ $! > pids
 touch started; wait"#;
 
 /// A stack that runs a script. A shell cannot listen, so the returned listener stands in for its readiness check.
-fn script(fixture: &Fixture, body: &str, more: &str) -> (Description, TcpListener) {
+fn script(fixture: &Fixture, body: &str, more: &str) -> (ResolvedStack, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (folder, port) = (fixture.0.path().display(), listener.local_addr().unwrap().port());
     fixture.write("script", &format!("cd {folder}\n{body}"));
@@ -133,6 +133,6 @@ fn unapplied_settings_are_doubts_and_a_foreign_listener_is_not_measured() {
     let [workers, backlog] = &running.doubts[..] else { panic!("{:?}", running.doubts) };
     assert_eq!(workers.symptom, "The web tier's worker count was set to 2 but reads back as 0.");
     assert_contains(&backlog.symptom, "somaxconn");
-    let sample = running.watches()[0].sample();
+    let sample = running.tier_processes()[0].sample();
     assert!(!running.owns_listener && sample.since(&sample).cpu.value().is_none());
 }

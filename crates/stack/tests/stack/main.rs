@@ -19,10 +19,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
-use corewise_stack::{Description, Preset, Running, Stack};
+use corewise_stack::{Preset, ResolvedStack, RunningStack, Stack};
 
 fn one_cpu() -> CpuList {
     corewise_sys::affinity::allowed().unwrap().into_iter().take(1).collect()
@@ -33,8 +33,8 @@ fn settings(text: &str) -> Settings {
     text.split_whitespace().map(|pair| pair.split_once('=').unwrap()).map(|(k, v)| (k.into(), v.into())).collect()
 }
 
-fn describe(stack: &str, given: &str) -> Result<Description, BadInput> {
-    Stack::find(stack)?.describe(&settings(given), Preset::Tuned, &one_cpu())
+fn describe(stack: &str, given: &str) -> Result<ResolvedStack, BadInput> {
+    Stack::find(stack)?.resolve_on_cpus(&settings(given), Preset::Tuned, &one_cpu())
 }
 
 /// A folder for one test, with a site in it.
@@ -61,24 +61,24 @@ impl Fixture {
     }
 
     /// Describes the folder as a stack with this profile.
-    fn describe(&self, profile: &str, given: &str) -> Result<Description, BadInput> {
+    fn describe(&self, profile: &str, given: &str) -> Result<ResolvedStack, BadInput> {
         self.write("stack.toml", &format!("format_version = 1\ndescription = 'test'\n{profile}"));
         describe(self.0.path().to_str().unwrap(), given)
     }
 
     /// Starts the stack after a round trip through JSON, as an agent would.
-    fn start(&self, description: &Description) -> Result<Running, Mishap> {
+    fn start(&self, description: &ResolvedStack) -> Result<RunningStack, ServerFailure> {
         self.start_unless(description, &AtomicBool::new(false))
     }
 
-    fn start_unless(&self, description: &Description, cancelled: &AtomicBool) -> Result<Running, Mishap> {
+    fn start_unless(&self, description: &ResolvedStack, cancelled: &AtomicBool) -> Result<RunningStack, ServerFailure> {
         let received = serde_json::from_str(&serde_json::to_string(description).unwrap()).unwrap();
         corewise_stack::start(&received, &self.path("scratch"), &self.path(Self::SITE), cancelled)
     }
 }
 
 /// Sends `count` requests on one connection, and returns all the responses.
-fn get(running: &Running, count: usize) -> String {
+fn get(running: &RunningStack, count: usize) -> String {
     let (mut stream, mut responses) = (TcpStream::connect(running.address).unwrap(), String::new());
     let requests = "GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(count - 1);
     stream.write_all((requests + "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").as_bytes()).unwrap();

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use corewise_host::process;
-use corewise_model::placement::{Core, Feed, Plan, Replica, SiteLayout};
+use corewise_model::placement::{Core, NicAssignment, PlacementPlan, ReplicaPlacement, SiteLayout};
 use corewise_model::units::Count;
-use corewise_stack::Sites;
+use corewise_stack::DocumentRoots;
 use corewise_sys::{affinity, memory_policy};
 
 use super::commands::command;
@@ -20,34 +20,34 @@ fn both() -> CpuList {
     slots().iter().map(|slot| slot[0]).collect()
 }
 
-fn pinned() -> Plan {
-    Plan {
+fn pinned() -> PlacementPlan {
+    PlacementPlan {
         server: both(),
-        replicas: vec![Replica { cpus: both(), seats: slots(), ..Replica::default() }],
-        ..Plan::default()
+        replicas: vec![ReplicaPlacement { cpus: both(), worker_cpus: slots(), ..ReplicaPlacement::default() }],
+        ..PlacementPlan::default()
     }
 }
 
-fn replicated() -> Plan {
-    let replica = |cpus| Replica { cpus, ..Replica::default() };
-    Plan { server: both(), replicas: slots().into_iter().map(replica).collect(), ..Plan::default() }
+fn replicated() -> PlacementPlan {
+    let replica = |cpus| ReplicaPlacement { cpus, ..ReplicaPlacement::default() };
+    PlacementPlan { server: both(), replicas: slots().into_iter().map(replica).collect(), ..PlacementPlan::default() }
 }
 
 /// The replicas listen on 127.0.0.2 and up, which are loopback too.
-fn with_nics(mut plan: Plan) -> Plan {
+fn with_nics(mut plan: PlacementPlan) -> PlacementPlan {
     for (replica, last) in plan.replicas.iter_mut().zip(2..) {
         let address = Some(IpAddr::from([127, 0, 0, last]));
-        replica.nics.push(Feed { nic: "lo".into(), address, node: None, queue_cpus: Vec::new() });
+        replica.nics.push(NicAssignment { nic: "lo".into(), address, node: None, queue_cpus: Vec::new() });
     }
     plan
 }
 
-fn place(stack: &str, given: &str, plan: &Plan) -> Result<Description, BadInput> {
-    Stack::find(stack)?.place(&settings(given), Preset::Tuned, plan)
+fn place(stack: &str, given: &str, plan: &PlacementPlan) -> Result<ResolvedStack, BadInput> {
+    Stack::find(stack)?.resolve(&settings(given), Preset::Tuned, plan)
 }
 
-fn place_command(line: &str, given: &str, plan: &Plan) -> Result<Description, BadInput> {
-    Stack::of_command(&command(line), &settings(given))?.place(&settings(given), Preset::Tuned, plan)
+fn place_command(line: &str, given: &str, plan: &PlacementPlan) -> Result<ResolvedStack, BadInput> {
+    Stack::of_command(&command(line), &settings(given))?.resolve(&settings(given), Preset::Tuned, plan)
 }
 
 fn fetch(address: SocketAddr) -> String {
@@ -58,7 +58,7 @@ fn fetch(address: SocketAddr) -> String {
 }
 
 /// Waits until a tier's first process is pinned, and `each` of its children are on each slot.
-fn await_pinned(running: &mut Running, tier: &str, each: usize) -> Vec<i32> {
+fn await_pinned(running: &mut RunningStack, tier: &str, each: usize) -> Vec<i32> {
     eventually(|| {
         assert_eq!(running.crashed(), None);
         let pids = running.pids()[tier].clone();
@@ -71,7 +71,7 @@ fn await_pinned(running: &mut Running, tier: &str, each: usize) -> Vec<i32> {
 #[test]
 #[ignore = "needs nginx, lighttpd, Apache, two CPUs and the right to set a memory policy"]
 fn each_replica_has_its_own_address_cpus_and_memory() {
-    let mut plan = Plan { workers_per_core: Some(Count(3)), ..with_nics(replicated()) };
+    let mut plan = PlacementPlan { workers_per_core: Some(Count(3)), ..with_nics(replicated()) };
     plan.replicas[1].nodes = vec![0];
     for name in ["nginx", "lighttpd", "apache"] {
         let fixture = Fixture::new();
@@ -82,9 +82,9 @@ fn each_replica_has_its_own_address_cpus_and_memory() {
         let found = |&pid: &i32| (process::cpus(&[pid]), memory_policy::of_process(pid).unwrap());
         let wanted = [0, 1].map(|index| vec![(slots()[index].clone(), ["default", "bind:0"][index].to_owned()); 4]);
         assert_eq!(running.pids()["web"].iter().map(found).collect::<Vec<_>>(), wanted.concat(), "{name}");
-        assert_eq!((running.caveats_so_far(), running.owns_listener), (Vec::new(), true));
-        let watch = &running.watches()[0];
-        assert_eq!((running.watches().len(), watch.sample().since(&watch.sample()).cpus), (1, both()));
+        assert_eq!((running.doubts_so_far(), running.owns_listener), (Vec::new(), true));
+        let watch = &running.tier_processes()[0];
+        assert_eq!((running.tier_processes().len(), watch.sample().since(&watch.sample()).cpus), (1, both()));
     }
 }
 
@@ -95,11 +95,11 @@ fn workers_are_pinned_evenly_and_one_that_is_moved_is_a_doubt() {
         let fixture = Fixture::new();
         let mut running = fixture.start(&place(name, "workers=4", &pinned()).unwrap()).unwrap();
         let worker = await_pinned(&mut running, "web", 2)[0];
-        assert_eq!(running.caveats_so_far(), []);
+        assert_eq!(running.doubts_so_far(), []);
         affinity::pin_thread(worker, &both()).unwrap();
         let symptom =
             format!("The web tier's pinning of a thread was set to {} but reads back as {}.", slots()[0], both());
-        assert_eq!(running.caveats_so_far()[0].symptom, symptom);
+        assert_eq!(running.doubts_so_far()[0].symptom, symptom);
     }
 }
 
@@ -114,7 +114,7 @@ fn a_respawned_worker_takes_the_free_slot() {
     kill(victim);
     eventually(|| (!exists(&victim)).then_some(()));
     await_pinned(&mut running, "server", 1);
-    assert_eq!(running.caveats_so_far(), []);
+    assert_eq!(running.doubts_so_far(), []);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_server_with_too_few_workers_keeps_all_its_cpus_and_says_so() {
         let running = fixture.start(&description.unwrap()).unwrap();
         let mut threads = running.pids().into_values().flatten().flat_map(process::threads);
         assert!(threads.all(|thread| affinity::of_thread(thread).unwrap() == *both()));
-        assert_eq!(running.caveats_so_far().iter().map(|it| it.code.as_str()).collect::<Vec<_>>(), ["nothing_to_pin"]);
+        assert_eq!(running.doubts_so_far().iter().map(|it| it.code.as_str()).collect::<Vec<_>>(), ["nothing_to_pin"]);
     }
 }
 
@@ -137,17 +137,17 @@ fn a_memory_policy_that_was_not_applied_is_a_doubt() {
     plan.replicas[1].nodes = vec![1000];
     let running = fixture.start(&place("nginx", "", &plan).unwrap()).unwrap();
     let symptom = "In replica 1, the web tier's memory policy was set to bind:1000 but reads back as default.";
-    assert_eq!(running.caveats_so_far().iter().map(|it| &*it.symptom).collect::<Vec<_>>(), [symptom]);
+    assert_eq!(running.doubts_so_far().iter().map(|it| &*it.symptom).collect::<Vec<_>>(), [symptom]);
 }
 
 #[test]
 #[ignore = "needs nginx and two CPUs"]
 fn each_replica_serves_its_own_copy_of_the_site_until_the_stop() {
     let (fixture, plan, never) =
-        (Fixture::new(), Plan { site: SiteLayout::Copied, ..replicated() }, AtomicBool::new(false));
+        (Fixture::new(), PlacementPlan { site: SiteLayout::Copied, ..replicated() }, AtomicBool::new(false));
     let scratch = fixture.path("scratch");
     fs::create_dir(&scratch).unwrap();
-    let sites = Sites::lay_out(&fixture.path(Fixture::SITE), &plan, &scratch, &never).unwrap();
+    let sites = DocumentRoots::lay_out(&fixture.path(Fixture::SITE), &plan, &scratch, &never).unwrap();
     fs::remove_dir_all(fixture.path(Fixture::SITE)).unwrap();
     let running =
         corewise_stack::start_with(&place("nginx", "", &plan).unwrap(), &scratch, sites, Default::default(), &never)
@@ -188,8 +188,8 @@ fn a_site_is_spread_only_where_there_are_several_nodes_and_only_once() {
     let (fixture, cancelled) = (Fixture::new(), AtomicBool::new(true));
     let spread = |nodes: [usize; 2], cancelled: &AtomicBool| {
         let core = |(cpus, node)| Core { package: 0, node: Some(node), cache: None, cpus };
-        let plan = Plan { cores: slots().into_iter().zip(nodes).map(core).collect(), ..pinned() };
-        Sites::lay_out(&fixture.path(Fixture::SITE), &plan, fixture.0.path(), cancelled).is_ok()
+        let plan = PlacementPlan { cores: slots().into_iter().zip(nodes).map(core).collect(), ..pinned() };
+        DocumentRoots::lay_out(&fixture.path(Fixture::SITE), &plan, fixture.0.path(), cancelled).is_ok()
     };
     // Only work that is begun can be cancelled.
     assert!(spread([0, 0], &cancelled) && !spread([0, 1], &cancelled));
@@ -197,15 +197,19 @@ fn a_site_is_spread_only_where_there_are_several_nodes_and_only_once() {
 }
 
 /// Two replicas of two CPUs each, which need not exist.
-fn fake_plan() -> Plan {
-    let replica = |cpus: &str| Replica { cpus: cpus.parse().unwrap(), ..Replica::default() };
-    Plan { server: "0-3".parse().unwrap(), replicas: vec![replica("0-1"), replica("2-3")], ..Plan::default() }
+fn fake_plan() -> PlacementPlan {
+    let replica = |cpus: &str| ReplicaPlacement { cpus: cpus.parse().unwrap(), ..ReplicaPlacement::default() };
+    PlacementPlan {
+        server: "0-3".parse().unwrap(),
+        replicas: vec![replica("0-1"), replica("2-3")],
+        ..PlacementPlan::default()
+    }
 }
 
 #[test]
 fn workers_per_core_counts_a_replicas_cores_and_yields_to_the_user() {
     let core = |cpus: &str| Core { package: 0, node: None, cache: None, cpus: cpus.parse().unwrap() };
-    let plan = Plan { workers_per_core: Some(Count(3)), cores: vec![core("0-1"), core("2-3")], ..fake_plan() };
+    let plan = PlacementPlan { workers_per_core: Some(Count(3)), cores: vec![core("0-1"), core("2-3")], ..fake_plan() };
     let workers = |given, plan| place("builtin", given, plan).unwrap().settings()["workers"].clone();
     assert_eq!([workers("", &fake_plan()), workers("", &plan), workers("workers=5", &plan)], ["2", "3", "5"]);
     assert_contains(&place_command("sh {{port}}", "", &plan).unwrap_err().0, "which 'sh {{port}}' does not use");

@@ -29,7 +29,7 @@ fn a_value_comes_from_the_user_or_the_preset_or_the_default() {
     assert_eq!(config(fixture.describe(PROFILE, "")), r#"3 true event "a b""#);
     assert_eq!(config(fixture.describe(PROFILE, "threads=1k cache=Off banner=a;b")), r#"1001 false event "a;b""#);
     let stack = Stack::find(fixture.path("stack.toml").to_str().unwrap()).unwrap();
-    assert_eq!(config(stack.describe(&settings(""), Preset::Stock, &one_cpu())), r#"3 false event "a b""#);
+    assert_eq!(config(stack.resolve_on_cpus(&settings(""), Preset::Stock, &one_cpu())), r#"3 false event "a b""#);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use corewise_stack::Command;
+use corewise_stack::ServerCommand;
 
 use super::commands::{command, describe_command};
 use super::*;
@@ -17,9 +17,9 @@ fn each_server_serves_the_site_under_each_preset_and_leaves_nothing() {
         [(name, Preset::Stock, ""), (name, Preset::Tuned, ""), (name, Preset::Tuned, other)]
     }) {
         let fixture = Fixture::new();
-        let description = Stack::find(name).unwrap().describe(&settings(given), preset, &one_cpu()).unwrap();
+        let description = Stack::find(name).unwrap().resolve_on_cpus(&settings(given), preset, &one_cpu()).unwrap();
         let mut running = fixture.start(&description).unwrap();
-        let watch = &running.watches()[0];
+        let watch = &running.tier_processes()[0];
         let start = watch.sample();
         assert_eq!(get(&running, 20).matches("\r\n\r\nhello").count(), 20, "{name} {preset} {given}");
         let used = watch.sample().since(&start);
@@ -91,7 +91,8 @@ fn a_command_is_ready_when_it_responds_and_its_log_is_kept() {
     let fixture = Fixture::new();
     let given = [("folder".to_owned(), fixture.path(Fixture::SITE).display().to_string())].into();
     let server = command("python3 -m http.server {{port}} -b 127.0.0.1 -d {{folder}}");
-    let description = describe_command(&Command { ready: Some("/index.html".to_owned()), ..server }, &given).unwrap();
+    let description =
+        describe_command(&ServerCommand { ready: Some("/index.html".to_owned()), ..server }, &given).unwrap();
     let mut running = fixture.start(&description).unwrap();
     assert!(running.owns_listener && get(&running, 1).ends_with("hello"));
     kill(running.pids()["server"][0]);

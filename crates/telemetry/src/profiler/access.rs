@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use corewise_host::{Watch, process};
+use corewise_host::{TierProcesses, process};
 use corewise_model::doubts::Doubt;
 use perf_event::Builder;
 use perf_event::events::Software;
@@ -24,8 +24,8 @@ pub fn user_only() -> Doubt {
 }
 
 /// The threads of each tier, or why there is none to observe.
-pub fn threads(tiers: &[Watch]) -> Result<Vec<Vec<i32>>, String> {
-    let of_tier = |tier: &Watch| tier.pids().into_iter().flat_map(process::threads).collect();
+pub fn threads(tiers: &[TierProcesses]) -> Result<Vec<Vec<i32>>, String> {
+    let of_tier = |tier: &TierProcesses| tier.pids().into_iter().flat_map(process::threads).collect();
     let threads: Vec<Vec<_>> = tiers.iter().map(of_tier).collect();
     if threads.iter().all(Vec::is_empty) {
         return Err(

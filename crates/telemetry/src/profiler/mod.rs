@@ -6,7 +6,7 @@ mod counting;
 mod sampling;
 mod symbols;
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
@@ -18,8 +18,7 @@ pub use counting::passes;
 use sampling::StackSampler;
 
 /// An instrument that is attached to the server's tiers. Dropping it detaches it.
-// RENAME: AttachedInstrument
-pub struct Attached(RunningInstrument);
+pub struct AttachedInstrument(RunningInstrument);
 
 /// The running instrument, or why it could not start.
 enum RunningInstrument {
@@ -27,9 +26,9 @@ enum RunningInstrument {
     Counters(Result<EventCounter, String>),
 }
 
-impl Attached {
+impl AttachedInstrument {
     /// Attaches the instrument. This may be slow, so call it before the load begins.
-    pub fn new(instrument: &Instrument, tiers: &[Watch]) -> Self {
+    pub fn new(instrument: &Instrument, tiers: &[TierProcesses]) -> Self {
         // Each thread of the server may need descriptors of its own.
         corewise_sys::descriptors::raise_limit();
         Self(match instrument {

@@ -7,13 +7,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::Profile;
+use corewise_model::profile::CpuProfile;
 use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
-use corewise_telemetry::profiler::Attached;
+use corewise_telemetry::profiler::AttachedInstrument;
 use rustix::process::{Pid, Signal, Uid, kill_process_group};
 use tempfile::TempDir;
 
@@ -22,7 +22,7 @@ pub const BUILD: &str =
 
 pub struct Subject {
     pub folder: TempDir,
-    pub watch: Watch,
+    pub watch: TierProcesses,
     pub process: Child,
     output: BufReader<ChildStdout>,
 }
@@ -37,7 +37,7 @@ impl Subject {
         command.args(["-ec", script]).current_dir(folder.path()).process_group(0);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(process.stdout.take().unwrap());
-        let watch = Watch::processes(tier, &[process.id().cast_signed()]).unwrap();
+        let watch = TierProcesses::processes(tier, &[process.id().cast_signed()]).unwrap();
         let mut subject = Self { folder, watch, process, output };
         subject.read_line();
         subject
@@ -90,8 +90,8 @@ impl Drop for Subject {
     }
 }
 
-pub fn observe(instrument: &Instrument, tiers: &[Watch], interval: impl FnOnce()) -> (Measurement, Vec<Doubt>) {
-    let (mut attached, mut measured) = (Attached::new(instrument, tiers), Measurement::default());
+pub fn observe(instrument: &Instrument, tiers: &[TierProcesses], interval: impl FnOnce()) -> (Measurement, Vec<Doubt>) {
+    let (mut attached, mut measured) = (AttachedInstrument::new(instrument, tiers), Measurement::default());
     attached.start();
     interval();
     attached.stop();
@@ -112,7 +112,7 @@ pub fn as_nobody<T: Send>(test: impl FnOnce() -> T + Send) -> T {
 
 #[derive(Debug)]
 pub struct Profiled {
-    pub profile: Profile,
+    pub profile: CpuProfile,
     pub doubts: Vec<Doubt>,
     pub cpu_seconds: f64,
 }

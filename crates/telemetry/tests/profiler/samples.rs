@@ -1,6 +1,6 @@
 //! Profiles. Shares are held to about four standard deviations of their samples.
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::profile::CostUnit;
 use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
@@ -131,7 +131,8 @@ fn another_user_s_server_is_refused_with_the_capability_needed() {
 
 #[test]
 fn a_server_that_is_not_watched_has_no_profile() {
-    let (measured, doubts) = observe(&Instrument::Profiler, &[Watch::unavailable("server", "it is elsewhere")], || {});
+    let (measured, doubts) =
+        observe(&Instrument::Profiler, &[TierProcesses::unavailable("server", "it is elsewhere")], || {});
     assert!(matches!(measured.profile, Some(Reading::Unavailable(_))));
     assert!(
         doubts[0].code.as_str() == "profile_unavailable" && doubts[0].message.contains("--pid or --cgroup"),

@@ -13,7 +13,7 @@ use memchr::{memchr, memchr2};
 
 use self::hash::Hasher;
 use crate::record::{is_address, plain_host};
-use crate::{Parts, Record};
+use crate::{Record, RecordParts};
 
 const MIN_KEY_BYTES: usize = 16;
 const MAX_BROWSER_HOSTS: usize = 100_000;
@@ -88,7 +88,7 @@ impl Anonymizer {
         let Record { time, connection, status, size, precision, .. } = *record;
         let (method, host) = (record.method().as_bytes(), &host[..]);
         let (client, target, headers, body) = (&client[..], &target[..], &headers[..], &body[..]);
-        let parts = Parts { time, client, connection, method, host, target, headers, body, status, size };
+        let parts = RecordParts { time, client, connection, method, host, target, headers, body, status, size };
         Record::new(parts).ok().map(|record| record.with_precision(precision))
     }
 

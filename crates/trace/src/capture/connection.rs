@@ -1,6 +1,6 @@
 //! One captured TCP connection: finds its client and its protocol, and passes its bytes to the HTTP parsers.
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use jiff::Timestamp;
 
 use super::requests::{RequestParser, starts_request};
@@ -20,7 +20,7 @@ pub struct CapturedConnection {
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 enum Protocol {
     /// Not identified yet. Holds the reason to skip it if it stays so; None until it has carried data.
-    Unknown(Option<Skip>),
+    Unknown(Option<SkipReason>),
     Http {
         client: usize,
         requests: RequestParser,
@@ -80,7 +80,7 @@ impl CapturedConnection {
                 let requests = RequestParser::new(address.ip(), self.number);
                 self.protocol = Protocol::Http { client, requests, responses: ResponseParser::default() };
             } else if segment.missing > 0 || !data.is_empty() {
-                reason.get_or_insert(if segment.missing > 0 { Skip::CutPackets } else { Skip::NotHttp });
+                reason.get_or_insert(if segment.missing > 0 { SkipReason::CutPackets } else { SkipReason::NotHttp });
             }
         }
         matches!(self.protocol, Protocol::Http { client, .. } if if client == side { is_request } else { is_response })
@@ -143,10 +143,10 @@ impl Protocol {
     }
 }
 
-fn other_protocol(data: &[u8]) -> Option<Skip> {
+fn other_protocol(data: &[u8]) -> Option<SkipReason> {
     match data {
         // The kind of a TLS record, and its version.
-        [0x14..=0x17, 3, 0..=4, ..] => Some(Skip::Encrypted),
-        _ => data.starts_with(b"PRI * HTTP/2").then_some(Skip::Http2),
+        [0x14..=0x17, 3, 0..=4, ..] => Some(SkipReason::Encrypted),
+        _ => data.starts_with(b"PRI * HTTP/2").then_some(SkipReason::Http2),
     }
 }

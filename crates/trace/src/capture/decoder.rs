@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 
-use corewise_model::skip::{Carried, Skip};
+use corewise_model::skip::{PacketKind, SkipReason};
 use corewise_model::text::BadInput;
 use etherparse::defrag::IpDefragBuf;
 use etherparse::{IpFragOffset, IpNumber, Ipv6ExtensionSlice, LaxNetSlice, LaxSlicedPacket, TcpSlice};
@@ -56,7 +56,7 @@ impl Decoder {
         // The same capture must always give the same example.
         keys.sort_unstable();
         for (from, to, ..) in keys {
-            sink.skip(Skip::Packets(Carried::Fragment), format!("{from} to {to}").as_bytes());
+            sink.skip(SkipReason::Packets(PacketKind::Fragment), format!("{from} to {to}").as_bytes());
         }
     }
 
@@ -70,14 +70,14 @@ impl Decoder {
     ) -> Result<(), BadInput> {
         let context = LayerContext { depth: context.depth + 1, ..context };
         let sliced = next.and_then(|layer| match layer {
-            _ if context.depth > MAX_LAYERS => Err(Carried::Tunnel),
+            _ if context.depth > MAX_LAYERS => Err(PacketKind::Tunnel),
             PacketLayer::Typed(kind, data) => Ok(LaxSlicedPacket::from_ether_type(kind, data)),
-            PacketLayer::Ip(data) => LaxSlicedPacket::from_ip(data).or(Err(Carried::Other)),
+            PacketLayer::Ip(data) => LaxSlicedPacket::from_ip(data).or(Err(PacketKind::Other)),
         });
         let sliced = match sliced {
             Ok(sliced) => sliced,
             Err(kind) => {
-                sink.skip(Skip::Packets(kind), outer.to_string().as_bytes());
+                sink.skip(SkipReason::Packets(kind), outer.to_string().as_bytes());
                 return Ok(());
             }
         };
@@ -89,14 +89,14 @@ impl Decoder {
                 (ip.header().source().into(), ip.header().destination().into(), ip.payload())
             }
             None if context.missing > 0 && sliced.stop_err.is_some() => {
-                sink.skip(Skip::CutPackets, b"(cut within its IP header)");
+                sink.skip(SkipReason::CutPackets, b"(cut within its IP header)");
                 return Ok(());
             }
             Some(LaxNetSlice::Arp(_)) | None => {
                 let frame = sliced.ether_payload();
                 let kind = frame.as_ref().map_or(0, |frame| frame.ether_type.0);
                 let next =
-                    frame.map_or(Err(Carried::Tunnel), |frame| layers::in_frame(frame.ether_type, frame.payload));
+                    frame.map_or(Err(PacketKind::Tunnel), |frame| layers::in_frame(frame.ether_type, frame.payload));
                 return self.descend(next, OuterLayer::Frame(kind), context, table, sink);
             }
         };
@@ -106,7 +106,7 @@ impl Decoder {
         let joined;
         let bytes = match sliced.net.as_ref().and_then(fragment).filter(|_| payload.fragmented) {
             Some(_) if missing > 0 => {
-                sink.skip(Skip::CutPackets, b"(a fragment that is cut)");
+                sink.skip(SkipReason::CutPackets, b"(a fragment that is cut)");
                 return Ok(());
             }
             Some((id, offset, more)) => {
@@ -123,8 +123,8 @@ impl Decoder {
             None => {
                 self.descend(layers::in_ip(protocol, bytes), outer, LayerContext { missing, ..context }, table, sink)?
             }
-            Some(Err(_)) if missing > 0 => sink.skip(Skip::CutPackets, b"(cut within its TCP header)"),
-            Some(Err(_)) => sink.skip(Skip::Packets(Carried::Other), outer.to_string().as_bytes()),
+            Some(Err(_)) if missing > 0 => sink.skip(SkipReason::CutPackets, b"(cut within its TCP header)"),
+            Some(Err(_)) => sink.skip(SkipReason::Packets(PacketKind::Other), outer.to_string().as_bytes()),
             Some(Ok(tcp)) => {
                 let segment = Segment {
                     time: context.time,

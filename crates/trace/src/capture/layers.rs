@@ -1,7 +1,7 @@
 //! Decapsulates packets: link layers, and the tunnels of mirrored and overlay traffic.
 
 use corewise_model::refuse;
-use corewise_model::skip::Carried;
+use corewise_model::skip::PacketKind;
 use corewise_model::text::BadInput;
 use etherparse::{EtherType, IpNumber};
 use pcap_parser::Linktype;
@@ -31,7 +31,7 @@ pub enum PacketLayer<'a> {
 }
 
 /// The next layer, or else what the packet is counted as.
-pub type NextLayer<'a> = Result<PacketLayer<'a>, Carried>;
+pub type NextLayer<'a> = Result<PacketLayer<'a>, PacketKind>;
 
 pub fn of_link(link: Linktype, data: &[u8]) -> Result<NextLayer<'_>, BadInput> {
     let layer = match link {
@@ -45,7 +45,7 @@ pub fn of_link(link: Linktype, data: &[u8]) -> Result<NextLayer<'_>, BadInput> {
             return refuse!("its link type is {other}; only Ethernet, Linux cooked, loopback and raw IP can be read");
         }
     };
-    Ok(layer.ok_or(Carried::Other))
+    Ok(layer.ok_or(PacketKind::Other))
 }
 
 /// The payload of a frame whose type is not IP.
@@ -54,9 +54,9 @@ pub fn in_frame(EtherType(kind): EtherType, data: &[u8]) -> NextLayer<'_> {
         _ if MPLS.contains(&kind) => mpls(data),
         PPPOE => data.get(8..).filter(|_| matches!(u16_at(data, 6), Some(0x21 | 0x57))).map(PacketLayer::Ip),
         _ if OTHER_WRAPPERS.contains(&kind) => None,
-        _ => return Err(Carried::Other),
+        _ => return Err(PacketKind::Other),
     };
-    inner.ok_or(Carried::Tunnel)
+    inner.ok_or(PacketKind::Tunnel)
 }
 
 /// The payload of an IP packet that is not TCP.
@@ -65,17 +65,17 @@ pub fn in_ip(protocol: IpNumber, data: &[u8]) -> NextLayer<'_> {
         IpNumber::UDP => return in_udp(data),
         IpNumber::IPV4 | IpNumber::IPV6 => Some(PacketLayer::Ip(data)),
         IpNumber::GRE => gre(data),
-        IpNumber::ENCAPSULATING_SECURITY_PAYLOAD => return Err(Carried::Ipsec),
+        IpNumber::ENCAPSULATING_SECURITY_PAYLOAD => return Err(PacketKind::Ipsec),
         // EtherIP, L2TP, MPLS and Ethernet.
         IpNumber(97 | 115 | 137 | 143) => None,
-        _ => return Err(Carried::Other),
+        _ => return Err(PacketKind::Other),
     };
-    inner.ok_or(Carried::Tunnel)
+    inner.ok_or(PacketKind::Tunnel)
 }
 
 fn in_udp(datagram: &[u8]) -> NextLayer<'_> {
     let (Some(from), Some(to), Some(data)) = (u16_at(datagram, 0), u16_at(datagram, 2), datagram.get(8..)) else {
-        return Err(Carried::Udp);
+        return Err(PacketKind::Udp);
     };
     // Clusters use non-standard ports, so a valid header followed by an IP frame is accepted on any port.
     let holds_ip = |layer: &PacketLayer| matches!(layer, PacketLayer::Typed(EtherType::IPV4 | EtherType::IPV6, _));
@@ -89,13 +89,13 @@ fn in_udp(datagram: &[u8]) -> NextLayer<'_> {
         MPLS_IN_UDP => mpls(data),
         _ if let Some(inner) = unusual() => Some(inner),
         _ if [from, to].iter().any(|port| OTHER_TUNNELS.contains(port)) => None,
-        _ if [from, to].contains(&443) => return Err(Carried::Quic),
-        _ if [from, to].contains(&IPSEC_IN_UDP) => return Err(Carried::Ipsec),
+        _ if [from, to].contains(&443) => return Err(PacketKind::Quic),
+        _ if [from, to].contains(&IPSEC_IN_UDP) => return Err(PacketKind::Ipsec),
         // WireGuard's data messages have type 4 and are padded to 16 bytes.
-        _ if data.starts_with(&[4, 0, 0, 0]) && data.len() >= 32 => return Err(Carried::WireGuard),
-        _ => return Err(Carried::Udp),
+        _ if data.starts_with(&[4, 0, 0, 0]) && data.len() >= 32 => return Err(PacketKind::WireGuard),
+        _ => return Err(PacketKind::Udp),
     };
-    inner.ok_or(Carried::Tunnel)
+    inner.ok_or(PacketKind::Tunnel)
 }
 
 /// RFC 7348.

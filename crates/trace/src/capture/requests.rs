@@ -5,13 +5,13 @@ use std::net::IpAddr;
 
 use corewise_http::body::Body;
 use corewise_http::field;
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 
 use super::responses::ResponseParser;
 use super::sink::CaptureSink;
 use super::stream::{SegmentInfo, StreamEvent};
 use crate::record::MAX_HEAD_BYTES;
-use crate::{Parts, Record};
+use crate::{Record, RecordParts};
 
 const MAX_HEADERS: usize = 256;
 
@@ -73,7 +73,7 @@ impl RequestParser {
 
     pub fn close(&mut self, responses: &mut ResponseParser, sink: &mut CaptureSink) {
         if !self.is_idle() {
-            self.lose_sync(Skip::Incomplete, b"", responses, sink);
+            self.lose_sync(SkipReason::Incomplete, b"", responses, sink);
         }
     }
 
@@ -96,7 +96,7 @@ impl RequestParser {
         origin: SegmentInfo,
         responses: &mut ResponseParser,
         sink: &mut CaptureSink,
-    ) -> Result<usize, Skip> {
+    ) -> Result<usize, SkipReason> {
         let used = match &mut self.state {
             RequestState::OutOfSync => bytes.len(),
             RequestState::Head(_, None) if matches!(bytes[0], b'\r' | b'\n') => 1,
@@ -112,7 +112,7 @@ impl RequestParser {
                 let Ok(Some((length, record, body))) = parsed else {
                     let too_large = text.len() > MAX_HEAD_BYTES;
                     self.state = RequestState::Head(if held > 0 { head } else { bytes.to_vec() }, Some(first));
-                    return parsed.and(if too_large { Err(Skip::HeadTooLarge) } else { Ok(bytes.len()) });
+                    return parsed.and(if too_large { Err(SkipReason::HeadTooLarge) } else { Ok(bytes.len()) });
                 };
                 responses.expect(first.acknowledged, text.starts_with(b"HEAD "));
                 let record = record.inspect_err(|&reason| sink.skip(reason, first_line(text))).ok();
@@ -125,7 +125,7 @@ impl RequestParser {
                         skip_request(record, reason, sink);
                     }
                 };
-                body.feed(bytes, keep).or(Err(Skip::BadRequest))?
+                body.feed(bytes, keep).or(Err(SkipReason::BadRequest))?
             }
         };
         self.finish_if_complete(responses, sink);
@@ -133,15 +133,15 @@ impl RequestParser {
     }
 
     /// The head's length, its record, and its body's framing. None while the head is incomplete.
-    fn parse(&self, text: &[u8], origin: SegmentInfo) -> Result<Option<ParsedHead>, Skip> {
+    fn parse(&self, text: &[u8], origin: SegmentInfo) -> Result<Option<ParsedHead>, SkipReason> {
         let mut header_buffer = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let length = match request.parse_with_uninit_headers(text, &mut header_buffer) {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(httparse::Status::Partial) => return Ok(None),
-            Err(httparse::Error::TooManyHeaders) => return Err(Skip::HeadTooLarge),
-            Err(_) if self.is_confirmed_http || starts_request(text) => return Err(Skip::BadRequest),
-            Err(_) => return Err(Skip::NotHttp),
+            Err(httparse::Error::TooManyHeaders) => return Err(SkipReason::HeadTooLarge),
+            Err(_) if self.is_confirmed_http || starts_request(text) => return Err(SkipReason::BadRequest),
+            Err(_) => return Err(SkipReason::NotHttp),
         };
         let headers: Vec<_> = request.headers.iter().map(|header| (header.name.as_bytes(), header.value)).collect();
         let values = |wanted: &'static str| {
@@ -160,7 +160,7 @@ impl RequestParser {
                 .try_fold(None, |earlier, value| field::content_length(value, earlier).map(Some))
                 .map(|length| Body::Length(length.unwrap_or(0))),
         };
-        let parts = Parts {
+        let parts = RecordParts {
             time: origin.time,
             client: self.client.as_bytes(),
             connection: Some(self.connection),
@@ -168,9 +168,9 @@ impl RequestParser {
             host: values("host").next().unwrap_or_default(),
             target: request.path.unwrap_or_default().as_bytes(),
             headers: &headers,
-            ..Parts::default()
+            ..RecordParts::default()
         };
-        Ok(Some((length, Record::new(parts.with_real_client()), body.ok_or(Skip::BadRequest)?)))
+        Ok(Some((length, Record::new(parts.with_real_client()), body.ok_or(SkipReason::BadRequest)?)))
     }
 
     fn finish_if_complete(&mut self, responses: &mut ResponseParser, sink: &mut CaptureSink) {
@@ -180,7 +180,7 @@ impl RequestParser {
         }
     }
 
-    fn lose_sync(&mut self, reason: Skip, seen: &[u8], responses: &mut ResponseParser, sink: &mut CaptureSink) {
+    fn lose_sync(&mut self, reason: SkipReason, seen: &[u8], responses: &mut ResponseParser, sink: &mut CaptureSink) {
         match &mut self.state {
             RequestState::Head(head, _) => sink.skip(reason, first_line(if head.is_empty() { seen } else { head })),
             RequestState::Body(record, _) => skip_request(record, reason, sink),
@@ -191,9 +191,9 @@ impl RequestParser {
     }
 }
 
-type ParsedHead = (usize, Result<Record, Skip>, Body);
+type ParsedHead = (usize, Result<Record, SkipReason>, Body);
 
-fn skip_request(record: &mut Option<Box<Record>>, reason: Skip, sink: &mut CaptureSink) {
+fn skip_request(record: &mut Option<Box<Record>>, reason: SkipReason, sink: &mut CaptureSink) {
     if let Some(record) = record.take() {
         sink.skip(reason, format!("{} {}", record.method(), record.target()).as_bytes());
     }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use corewise_http::response::{Head, MOST_HEAD_BYTES, Observer, ResponseReader};
+use corewise_http::response::{Head, MAX_HEAD_BYTES, Observer, ResponseReader};
 
 use super::queue::Ticket;
 use super::sink::CaptureSink;
@@ -86,7 +86,7 @@ impl ResponseParser {
     /// Finishes all pending requests. `orderly` means that the server's FIN was seen, which ends a body without a
     /// length.
     pub fn close(&mut self, orderly: bool, sink: &mut CaptureSink) {
-        let mut head = self.current.as_ref().and_then(|(reader, _)| reader.whole_at_close()).filter(|_| orderly);
+        let mut head = self.current.as_ref().and_then(|(reader, _)| reader.complete_at_close()).filter(|_| orderly);
         while !self.pending.is_empty() {
             self.finish_request(head.take(), sink);
         }
@@ -94,7 +94,7 @@ impl ResponseParser {
 
     pub fn memory_bytes(&self) -> usize {
         let in_head = self.current.as_ref().is_some_and(|(reader, size)| size.0 == 0 && reader.content_ahead() == 0);
-        self.pending.capacity() * size_of::<PendingRequest>() + if in_head { MOST_HEAD_BYTES } else { 0 }
+        self.pending.capacity() * size_of::<PendingRequest>() + if in_head { MAX_HEAD_BYTES } else { 0 }
     }
 
     fn feed(&mut self, mut bytes: &[u8], mut sequence: u32, sink: &mut CaptureSink) {
@@ -126,7 +126,7 @@ impl ResponseParser {
     }
 
     fn finish_if_complete(&mut self, sink: &mut CaptureSink) {
-        if let Some(head) = self.current.as_ref().and_then(|(reader, _)| reader.whole()) {
+        if let Some(head) = self.current.as_ref().and_then(|(reader, _)| reader.complete()) {
             self.upgraded = head.status == 101;
             self.finish_request(Some(head), sink);
         }

@@ -1,6 +1,6 @@
 //! The output of a capture's connections.
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 
 use super::queue::ResponseQueue;
 use crate::ReadNotes;
@@ -14,7 +14,7 @@ pub struct CaptureSink<'a> {
 }
 
 impl CaptureSink<'_> {
-    pub fn skip(&mut self, reason: Skip, text: &[u8]) {
+    pub fn skip(&mut self, reason: SkipReason, text: &[u8]) {
         self.notes.skip(reason, format_args!("{}, by packet {}", self.file, self.packet), text);
     }
 }

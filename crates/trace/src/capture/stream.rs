@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use jiff::Timestamp;
 
 use super::segment::Segment;
@@ -14,7 +14,7 @@ const EARLY_OVERHEAD: usize = 128;
 pub enum StreamEvent<'a> {
     Bytes(&'a [u8], SegmentInfo),
     /// A number of bytes that the capture lacks, and why.
-    Hole(u64, Skip),
+    Hole(u64, SkipReason),
 }
 
 /// The metadata of the segment that some bytes came in.
@@ -86,7 +86,7 @@ impl TcpReassembler {
             return;
         }
         self.drain(u64::MAX, out);
-        self.skip_to(self.end.unwrap_or(0), Skip::Incomplete, out);
+        self.skip_to(self.end.unwrap_or(0), SkipReason::Incomplete, out);
     }
 
     /// Whether no more data will come: everything up to the FIN has arrived, or this direction was not captured.
@@ -118,7 +118,7 @@ impl TcpReassembler {
         {
             let (at, EarlySegment { origin, data, missing }) = first.remove_entry();
             self.early_bytes -= data.len() + EARLY_OVERHEAD;
-            self.skip_to(at, Skip::Incomplete, out);
+            self.skip_to(at, SkipReason::Incomplete, out);
             self.deliver(at, origin, &data, missing, out);
         }
     }
@@ -129,10 +129,10 @@ impl TcpReassembler {
             self.next = Some(data_end);
             out(StreamEvent::Bytes(&data[(next - at) as usize..], SegmentInfo { sequence: next as u32, ..origin }));
         }
-        self.skip_to(data_end + u64::from(missing), Skip::CutPackets, out);
+        self.skip_to(data_end + u64::from(missing), SkipReason::CutPackets, out);
     }
 
-    fn skip_to(&mut self, position: u64, reason: Skip, out: &mut impl FnMut(StreamEvent)) {
+    fn skip_to(&mut self, position: u64, reason: SkipReason, out: &mut impl FnMut(StreamEvent)) {
         if let Some(next) = self.next.filter(|&next| next < position) {
             self.next = Some(position);
             out(StreamEvent::Hole(position - next, reason));

@@ -5,7 +5,7 @@ mod reader;
 mod writer;
 
 pub(crate) use reader::TraceReader;
-pub use writer::Writer;
+pub use writer::TraceWriter;
 
 pub(crate) const MAGIC: &[u8] = b"\x89CWTRACE";
 const VERSION: u32 = 1;

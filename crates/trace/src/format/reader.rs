@@ -8,7 +8,7 @@ use super::{BlockHeader, HAS_CONNECTION, HAS_SIZE, HAS_STATUS, MAGIC, SPREAD, VE
 use crate::input::Input;
 use crate::record::TimePrecision;
 use crate::source::RecordSource;
-use crate::{Parts, ReadNotes, Record};
+use crate::{ReadNotes, Record, RecordParts};
 
 pub(crate) struct TraceReader {
     input: Input,
@@ -74,7 +74,7 @@ impl TraceReader {
         let (connection, status, size) = (optional(HAS_CONNECTION)?, optional(HAS_STATUS)?, optional(HAS_SIZE)?);
         let mut piece = || varint(&mut rest).and_then(|length| rest.split_off(..usize::try_from(length).ok()?));
         let [client, method, host, target, lines, body] = [piece()?, piece()?, piece()?, piece()?, piece()?, piece()?];
-        let mut record = Record::new(Parts {
+        let mut record = Record::new(RecordParts {
             time: Timestamp::from_microsecond(time).ok()?,
             status: status.and_then(|status| status.try_into().ok()),
             headers: &headers(lines)?,

@@ -16,8 +16,7 @@ const FULL_BLOCK_BYTES: usize = 128 << 10;
 /// The zstd level. Stronger compression would take longer than parsing the log.
 const LEVEL: i32 = -3;
 
-// RENAME: TraceWriter
-pub struct Writer<W: Write> {
+pub struct TraceWriter<W: Write> {
     out: W,
     compressor: Compressor<'static>,
     block: Vec<u8>,
@@ -25,7 +24,7 @@ pub struct Writer<W: Write> {
     header: BlockHeader,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> TraceWriter<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         out.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
         let mut compressor = Compressor::new(LEVEL)?;

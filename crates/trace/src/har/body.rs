@@ -4,7 +4,7 @@
 //! a body is accepted only if it has the length that was sent.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use memchr::memmem;
 
 use crate::entry::{EntrySlot, RequestEntry};
@@ -13,7 +13,7 @@ use crate::placeholder;
 use crate::text::{count, form_encoded};
 
 /// The body that was sent. `entry` must already have the request's method and headers.
-pub fn reconstruct(request: Json, entry: &RequestEntry) -> Result<Vec<u8>, Skip> {
+pub fn reconstruct(request: Json, entry: &RequestEntry) -> Result<Vec<u8>, SkipReason> {
     let (posted, stated_size) = (request.get("postData"), request.get("bodySize"));
     let media_type =
         entry.header("content-type").map_or(posted.get("mimeType").text(), Into::into).to_ascii_lowercase();
@@ -29,7 +29,7 @@ pub fn reconstruct(request: Json, entry: &RequestEntry) -> Result<Vec<u8>, Skip>
     }
     let Some(text) = candidates.first() else {
         let had_body = length.or(size).is_some() || is_multipart || entry.header("transfer-encoding").is_some();
-        return if had_body { Err(Skip::Incomplete) } else { Ok(Vec::new()) };
+        return if had_body { Err(SkipReason::Incomplete) } else { Ok(Vec::new()) };
     };
     // Every exporter writes bodySize. An entry without one was written by hand, and its Content-Length may be stale.
     let contradicted = length.is_some() && (is_multipart || !stated_size.raw().is_empty());
@@ -42,7 +42,7 @@ pub fn reconstruct(request: Json, entry: &RequestEntry) -> Result<Vec<u8>, Skip>
         Some(size) => of_length(size),
         None => Some(text.clone()),
     };
-    body.ok_or(Skip::Incomplete)
+    body.ok_or(SkipReason::Incomplete)
 }
 
 /// The bodies that the entry could represent, the likeliest first.

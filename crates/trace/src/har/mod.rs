@@ -2,7 +2,7 @@
 
 mod body;
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use corewise_model::text::BadInput;
 
 use crate::entry::{EntryField, EntrySlot, ParsedRecord, RequestEntry};
@@ -81,13 +81,13 @@ impl RecordSource for HarReader {
     }
 }
 
-fn read(json: Json) -> Result<ParsedRecord, Skip> {
+fn read(json: Json) -> Result<ParsedRecord, SkipReason> {
     let (request, response) = (json.get("request"), json.get("response"));
     let url = request.get("url").text();
     let url = url.split(|&byte| byte == b'#').next().unwrap_or_default();
     let scheme = url.split(|&byte| byte == b':').next().unwrap_or_default().to_ascii_lowercase();
     if !matches!(&scheme[..], b"http" | b"https") {
-        return Err(if url.is_empty() { Skip::BadRequest } else { Skip::NotHttp });
+        return Err(if url.is_empty() { SkipReason::BadRequest } else { SkipReason::NotHttp });
     }
     let mut entry = RequestEntry::default();
     entry.set(EntrySlot::Time, json.get("startedDateTime").text());

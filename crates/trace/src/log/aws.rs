@@ -1,6 +1,6 @@
 //! The logs of AWS: application and classic load balancers, and S3.
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 
 use super::parsed::ParsedLine;
 use crate::entry::{EntryField, EntrySlot, RequestEntry};
@@ -40,7 +40,7 @@ pub fn s3(line: &[u8]) -> Option<ParsedLine> {
         return None;
     } else if request == b"-" {
         // An internal operation of S3, such as expiring an object.
-        return Some(ParsedLine::new("s3", Err(Skip::NotHttp)));
+        return Some(ParsedLine::new("s3", Err(SkipReason::NotHttp)));
     }
     let mut entry = RequestEntry::default();
     entry.time = Some(time);

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use corewise_http::field::decimal;
-use corewise_model::skip::Gap;
+use corewise_model::skip::MissingData;
 
 use super::line_start::LineStart;
 use super::names;
@@ -13,7 +13,7 @@ use super::parsed::ParsedLine;
 use crate::client::Address;
 use crate::entry::EntryField;
 use crate::text::{method_and_target, present, quoted, unescape, word};
-use crate::{Parts, Record};
+use crate::{Record, RecordParts};
 
 /// The style of a line's time, which hints at the server that wrote it.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,10 +63,19 @@ pub fn read(line_start: &LineStart, has_escapes: bool) -> Option<ParsedLine> {
             count += 1;
         }
     }
-    let parts =
-        Parts { time, client, method, host, target, headers: &headers[..count], status, size, ..Parts::default() };
+    let parts = RecordParts {
+        time,
+        client,
+        method,
+        host,
+        target,
+        headers: &headers[..count],
+        status,
+        size,
+        ..RecordParts::default()
+    };
     let (layout, gap) = match (has_known_start && is_size_certain, style, agent) {
-        (false, ..) => ("other", Some(Gap::Fields)),
+        (false, ..) => ("other", Some(MissingData::Fields)),
         (true, TimeStyle::Python, None) => ("python", None),
         (true, _, None) => ("common", None),
         (true, _, Some(_)) => ("combined", None),

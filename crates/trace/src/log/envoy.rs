@@ -1,7 +1,7 @@
 //! The default text log of Envoy, and that of Istio, which has more fields after the flags and at the end.
 
 use corewise_http::field::decimal;
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 
 use super::line_start::LineStart;
 use super::parsed::ParsedLine;
@@ -30,7 +30,7 @@ pub fn read(line_start: &LineStart) -> Option<ParsedLine> {
         return None;
     } else if line_start.request == b"- - -" {
         // A connection that was proxied as TCP.
-        return Some(ParsedLine::new("envoy", Err(Skip::NotHttp)));
+        return Some(ParsedLine::new("envoy", Err(SkipReason::NotHttp)));
     }
     let [_upstream, _cluster, _upstream_local, local, remote] = [(); 5].map(|()| field(&mut rest));
     let mut entry = RequestEntry::default();

@@ -16,7 +16,7 @@ mod w3c;
 
 use std::fmt::Display;
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use corewise_model::text::BadInput;
 
 pub use self::custom::LogFormat;
@@ -81,7 +81,8 @@ impl LineCounter {
             }
             None => self.unknown += 1,
         }
-        let record = notes.note_entry(parsed.map_or(Err(Skip::NotARequest), |parsed| parsed.outcome), place, text);
+        let record =
+            notes.note_entry(parsed.map_or(Err(SkipReason::NotARequest), |parsed| parsed.outcome), place, text);
         if self.unknown == MAX_LEADING_LINES {
             return Err(notes.no_request_error(&format!("the first 10,000 lines of {file}")));
         }

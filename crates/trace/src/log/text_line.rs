@@ -1,6 +1,6 @@
 //! Tries each text layout on a line.
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 
 use super::line_start::LineStart;
 use super::parsed::ParsedLine;
@@ -26,7 +26,8 @@ pub fn read(line: &[u8]) -> Option<ParsedLine> {
 fn ambiguous_date(line: &[u8]) -> Option<ParsedLine> {
     let before = &line[..memchr::memmem::find(line, b"] \"")?];
     let time = &before[memchr::memrchr(b'[', before)? + 1..];
-    (time::read(time) == Err(Skip::AmbiguousDate)).then(|| ParsedLine::new("other", Err(Skip::AmbiguousDate)))
+    (time::read(time) == Err(SkipReason::AmbiguousDate))
+        .then(|| ParsedLine::new("other", Err(SkipReason::AmbiguousDate)))
 }
 
 /// Development servers and `docker compose logs` colour their lines, even in a file.

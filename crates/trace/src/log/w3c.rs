@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use corewise_model::skip::Skip;
+use corewise_model::skip::SkipReason;
 use percent_encoding::percent_decode;
 
 use super::names;
@@ -62,7 +62,8 @@ impl W3cLayout {
             return None;
         }
         entry.set(EntryField::fallback(EntrySlot::Date), &self.date);
-        Some(ParsedLine::new("w3c", entry.finish())).filter(|parsed| !matches!(parsed.outcome, Err(Skip::BadTime)))
+        Some(ParsedLine::new("w3c", entry.finish()))
+            .filter(|parsed| !matches!(parsed.outcome, Err(SkipReason::BadTime)))
     }
 
     /// CloudFront percent-encodes every value a second time, and IIS writes `+` for a space in a header.

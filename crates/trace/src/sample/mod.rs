@@ -7,6 +7,6 @@ mod timeline;
 mod windows;
 
 pub use series::read_series;
-pub use slice::{Filter, Sliced};
+pub use slice::{FilteredRecording, RecordFilter};
 pub use timeline::Timeline;
-pub use windows::{Wishes, choose, doubts};
+pub use windows::{SampleOptions, choose_windows, sample_doubts};

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek};
 
-use corewise_model::results::sample::Slice;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::sample::SampleSlice;
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::units::Share;
 use jiff::Timestamp;
 
 use super::timeline::{Timeline, mix_difference};
-use crate::{Options, Record, Recording, Writer};
+use crate::{ReadOptions, Record, Recording, TraceWriter};
 
 /// Steps are minutes, or shorter in a recording that would have fewer than this.
 const MIN_STEPS: u64 = 120;
@@ -21,14 +21,13 @@ const TOP_TYPES: usize = 30;
 const MAX_TYPES_COUNTED: usize = 50_000;
 
 #[derive(Default)]
-// RENAME: RecordFilter
-pub struct Filter {
+pub struct RecordFilter {
     pub host: Option<String>,
     pub prefix: Option<String>,
     pub clients: Option<Share>,
 }
 
-impl Filter {
+impl RecordFilter {
     fn keeps(&self, record: &Record) -> bool {
         let is_host = |host: &String| {
             let port = record.host().get(host.len()..).filter(|rest| rest.is_empty() || rest.starts_with(':'));
@@ -43,23 +42,22 @@ impl Filter {
 }
 
 /// The requests that passed the filter, in a temporary file so that they can be read again.
-// RENAME: FilteredRecording
-pub struct Sliced {
+pub struct FilteredRecording {
     copy: File,
     pub timeline: Timeline,
     /// None if every request was kept.
-    pub slice: Option<Slice>,
+    pub slice: Option<SampleSlice>,
 }
 
-impl Sliced {
+impl FilteredRecording {
     /// `copy` is an empty file, and `kind` gives the type of a request's target.
     pub fn new(
         recording: &mut Recording,
-        filter: &Filter,
+        filter: &RecordFilter,
         kind: &dyn Fn(&str) -> String,
         copy: File,
-    ) -> Result<Self, Problem> {
-        let mut writer = Writer::new(&copy).map_err(copy_error)?;
+    ) -> Result<Self, CommandError> {
+        let mut writer = TraceWriter::new(&copy).map_err(copy_error)?;
         // By type: all requests, and the kept ones.
         let (mut types, mut span) = (HashMap::<String, [f64; 2]>::new(), None);
         let (mut first_client, mut has_several_clients) = (None, false);
@@ -80,7 +78,7 @@ impl Sliced {
         }
         writer.finish().map_err(copy_error)?;
         if filter.clients.is_some_and(|share| share.0 < 1.0) && first_client.is_some() && !has_several_clients {
-            return Err(ProblemCode::BadInput.because(
+            return Err(ErrorCode::BadInput.with_message(
                 "--clients: all requests have the same client, or none; behind a proxy, log X-Forwarded-For",
             ));
         }
@@ -91,10 +89,10 @@ impl Sliced {
             Vec::from_iter(counts.clone().take(TOP_TYPES).chain([counts.skip(TOP_TYPES).sum()]))
         };
         let share = Share::of(mix(1).iter().sum(), mix(0).iter().sum());
-        let slice = (share.0 < 1.0).then(|| Slice { share, mix_difference: mix_difference(&mix(0), &mix(1)) });
+        let slice = (share.0 < 1.0).then(|| SampleSlice { share, mix_difference: mix_difference(&mix(0), &mix(1)) });
         let Some((first, last)) = span.filter(|_| share.0 > 0.0) else {
-            return Err(ProblemCode::BadInput
-                .because("no request is kept; corewise trace info shows the times, hosts and paths"));
+            return Err(ErrorCode::BadInput
+                .with_message("no request is kept; corewise trace info shows the times, hosts and paths"));
         };
         types.sort_by(|(_, [_, own]), (_, [_, other])| other.total_cmp(own));
         let type_indexes: HashMap<_, _> = types.into_iter().take(TOP_TYPES).map(|(name, _)| name).zip(0..).collect();
@@ -110,10 +108,10 @@ impl Sliced {
         Ok(sliced)
     }
 
-    pub fn records(&self) -> Result<Recording, Problem> {
+    pub fn records(&self) -> Result<Recording, CommandError> {
         let mut copy = self.copy.try_clone().map_err(copy_error)?;
         copy.rewind().map_err(copy_error)?;
-        Ok(Recording::read("the slice", copy, &Options::default())?)
+        Ok(Recording::read("the slice", copy, &ReadOptions::default())?)
     }
 }
 
@@ -125,6 +123,6 @@ fn empty_timeline(first: Timestamp, last: Timestamp, types: usize) -> Timeline {
     Timeline { start, step_seconds, counts: vec![0.0; steps], types: vec![vec![0.0; types]; steps] }
 }
 
-fn copy_error(error: io::Error) -> Problem {
-    ProblemCode::Internal.because(format!("cannot keep a copy of the recording in the temporary folder: {error}"))
+fn copy_error(error: io::Error) -> CommandError {
+    ErrorCode::Internal.with_message(format!("cannot keep a copy of the recording in the temporary folder: {error}"))
 }

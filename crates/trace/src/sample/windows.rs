@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::sample::{SampleConclusion, Slice, Stretch, Window};
+use corewise_model::results::sample::{RatePoint, SampleResult, SampleSlice, SampleWindow};
 use corewise_model::units::Share;
 
 use super::cluster::clusters;
@@ -21,8 +21,7 @@ const MAX_RATE_ERROR: Share = Share(0.05);
 const MAX_MIX_DIFFERENCE: Share = Share(0.1);
 
 #[derive(Clone, Copy, Default)]
-// RENAME: SampleOptions
-pub struct Wishes {
+pub struct SampleOptions {
     pub clusters: Option<usize>,
     pub length: Option<Duration>,
 }
@@ -35,8 +34,7 @@ struct TrafficLevel {
     mix: Vec<f64>,
 }
 
-// RENAME: choose_windows
-pub fn choose(timeline: &Timeline, slice: Option<Slice>, options: Wishes) -> SampleConclusion {
+pub fn choose_windows(timeline: &Timeline, slice: Option<SampleSlice>, options: SampleOptions) -> SampleResult {
     let steps = timeline.counts.len();
     let requested =
         options.length.map(|length| (length.as_secs().div_ceil(timeline.step_seconds) as usize).clamp(1, steps));
@@ -59,7 +57,7 @@ pub fn choose(timeline: &Timeline, slice: Option<Slice>, options: Wishes) -> Sam
     let picked = pick(requested.unwrap_or(default_length));
     let picked = if requested.is_some() || holds_every_kind(&picked) { picked } else { longer().unwrap_or(picked) };
 
-    let window = |steps: &Range<usize>, level: Option<&TrafficLevel>| Window {
+    let window = |steps: &Range<usize>, level: Option<&TrafficLevel>| SampleWindow {
         start: timeline.time(steps.start),
         end: timeline.time(steps.end),
         weight: level.map_or(0.0, |level| level.weight),
@@ -78,7 +76,7 @@ pub fn choose(timeline: &Timeline, slice: Option<Slice>, options: Wishes) -> Sam
         .iter()
         .zip(&traffic_levels)
         .for_each(|(steps, it)| add(&mut sampled, &timeline.mix(steps.clone()), it.weight));
-    SampleConclusion {
+    SampleResult {
         step_seconds: timeline.step_seconds,
         type_clusters,
         requests: timeline.counts.iter().sum::<f64>() as u64,
@@ -87,13 +85,12 @@ pub fn choose(timeline: &Timeline, slice: Option<Slice>, options: Wishes) -> Sam
         peak_rate: timeline.rate(&[timeline.counts.iter().copied().fold(0.0, f64::max)]),
         mix_difference: type_clusters.map(|_| mix_difference(&whole, &sampled)),
         slice,
-        course: rate_chart(timeline, &levels),
+        timeline: rate_chart(timeline, &levels),
         windows,
     }
 }
 
-// RENAME: sample_doubts
-pub fn doubts(found: &SampleConclusion) -> Vec<Doubt> {
+pub fn sample_doubts(found: &SampleResult) -> Vec<Doubt> {
     let error = Share::of((found.sampled_rate - found.mean_rate).abs(), found.mean_rate);
     let too_far = |difference: Option<Share>| difference.filter(|&share| share > MAX_MIX_DIFFERENCE);
     let doubts = [
@@ -160,12 +157,12 @@ fn peak(counts: &[f64], length: usize) -> Range<usize> {
     best.1..best.1 + length
 }
 
-fn rate_chart(timeline: &Timeline, levels: &[usize]) -> Vec<Stretch> {
+fn rate_chart(timeline: &Timeline, levels: &[usize]) -> Vec<RatePoint> {
     let each = levels.len().div_ceil(MAX_CHART_POINTS);
     let point = |(part, (counts, levels)): (usize, (&[f64], &[usize]))| {
         let mut levels = levels.to_vec();
         levels.sort_unstable();
-        Stretch { start: timeline.time(part * each), rate: timeline.rate(counts), window: levels[levels.len() / 2] }
+        RatePoint { start: timeline.time(part * each), rate: timeline.rate(counts), window: levels[levels.len() / 2] }
     };
     timeline.counts.chunks(each).zip(levels.chunks(each)).enumerate().map(point).collect()
 }

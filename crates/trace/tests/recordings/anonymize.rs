@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use corewise_trace::{Anonymizer, Parts, Record, request_type};
+use corewise_trace::{Anonymizer, Record, RecordParts, request_type};
 use proptest::prelude::*;
 
 use crate::support::{describe, read, seeded};
@@ -13,7 +13,8 @@ const MULTIPART: &str = "multipart/form-data; boundary=\"XyZ\"";
 fn record(client: &str, target: &str, headers: &[(&str, &str)], body: &[u8]) -> Record {
     let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     let (client, target) = (client.as_bytes(), target.as_bytes());
-    Record::new(Parts { client, method: b"POST", target, headers: &headers, body, ..Parts::default() }).unwrap()
+    Record::new(RecordParts { client, method: b"POST", target, headers: &headers, body, ..RecordParts::default() })
+        .unwrap()
 }
 
 fn anonymous(record: &Record) -> Record {

@@ -1,6 +1,6 @@
 //! Packet captures: their formats, what HTTP does on a connection, and what cannot be read.
 
-use corewise_trace::Options;
+use corewise_trace::ReadOptions;
 use proptest::prelude::*;
 
 use crate::support::{Read, assert_refused, describe, read, seeded, try_read};
@@ -174,6 +174,6 @@ proptest! {
         let packets = [exchange(Wire::new(1), "/1"), exchange(Wire { ipv6: true, ..Wire::new(2) }, "/2")].concat();
         let mut file = if is_pcapng { pcapng(&packets) } else { pcap(&packets) };
         changes.iter().for_each(|(at, byte)| *at.get_mut(&mut file) = *byte);
-        prop_assert!(try_read(file, &Options::default()).ok().is_none_or(|read| read.records.len() <= 2));
+        prop_assert!(try_read(file, &ReadOptions::default()).ok().is_none_or(|read| read.records.len() <= 2));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use corewise_trace::{Options, Recording, Survey, is_recording};
+use corewise_trace::{ReadOptions, Recording, TraceSummarizer, is_recording};
 use jiff::Timestamp;
 
 use crate::support::{Read, read, trace};
@@ -29,10 +29,10 @@ fn check(folder: &str, count: &str) {
     for (file, expected) in corpus(folder) {
         let name = file.display();
         assert!(is_recording(&file), "{name}");
-        let Read { records, notes } = Recording::open(&[&file], &Options::default()).and_then(Read::all).unwrap();
-        let mut summarizer = Survey::default();
+        let Read { records, notes } = Recording::open(&[&file], &ReadOptions::default()).and_then(Read::all).unwrap();
+        let mut summarizer = TraceSummarizer::default();
         records.iter().for_each(|record| summarizer.add(record));
-        let info = summarizer.conclude(&notes).unwrap();
+        let info = summarizer.finish(&notes).unwrap();
         assert_eq!(info.requests.to_string(), expected[count], "{name}: {:?}", info.skipped_examples);
         let methods: Vec<_> = info.methods.iter().map(|(method, count)| format!("{method}={count}")).collect();
         if let Some(begun) = expected.get("distinct_request_lines") {

@@ -1,6 +1,6 @@
 //! The trace format round-trips, and truncated and old files can be read.
 
-use corewise_trace::{Options, Parts, Record, Recording, Writer};
+use corewise_trace::{ReadOptions, Record, RecordParts, Recording, TraceWriter};
 use jiff::Timestamp;
 use proptest::prelude::*;
 
@@ -59,14 +59,14 @@ fn seeking_does_not_decompress_earlier_blocks() {
     bytes[middle] ^= 0xff;
     std::fs::write(&file, &bytes).unwrap();
     assert_refused(&bytes, "damaged");
-    let options = Options { since: "79998s".parse().ok(), ..Options::default() };
+    let options = ReadOptions { since: "79998s".parse().ok(), ..ReadOptions::default() };
     assert_eq!(Read::all(Recording::open(&[&file], &options).unwrap()).unwrap().targets(), ["/79998", "/79999"]);
     assert_eq!(try_read(&bytes, &options).unwrap().targets(), ["/79998", "/79999"]);
 }
 
 #[test]
 fn the_writer_refuses_to_go_back_in_time() {
-    let (records, mut writer) = (many(), Writer::new(Vec::new()).unwrap());
+    let (records, mut writer) = (many(), TraceWriter::new(Vec::new()).unwrap());
     writer.write(&records[1]).unwrap();
     assert!(writer.write(&records[0]).is_err());
 }
@@ -81,7 +81,7 @@ proptest! {
             micros += i64::from(*gap);
             let (time, target) = (Timestamp::from_microsecond(micros).unwrap(), &[b"/", &target[..]].concat());
             let (headers, status, connection, size) = (&[(&b"A"[..], &value[..])], *status, *connection, *size);
-            let parts = Parts { time, client, connection, method: b"PUT", host: b"h:80:80", target, headers, body, status, size };
+            let parts = RecordParts { time, client, connection, method: b"PUT", host: b"h:80:80", target, headers, body, status, size };
             Record::new(parts).unwrap()
         }).collect();
         prop_assert_eq!(read(trace(&records)).records, records);

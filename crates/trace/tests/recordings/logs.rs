@@ -1,7 +1,7 @@
 //! Access logs with real-world noise, custom formats and limits.
 
-use corewise_http::request::{Request, header_room};
-use corewise_trace::{LogFormat, Options, Parts, Record, is_recording, request_type};
+use corewise_http::request::{Request, header_buffer};
+use corewise_trace::{LogFormat, ReadOptions, Record, RecordParts, is_recording, request_type};
 use proptest::prelude::*;
 
 use crate::layouts::LAYOUTS;
@@ -65,7 +65,7 @@ fn a_format_string_of_nginx_or_apache_reads_its_lines() {
             "2026-03-01T12:00:05Z client.example#4430 GET /a 200 -",
         ),
     ] {
-        let options = Options { log_format: Some(format.parse().unwrap()), ..Options::default() };
+        let options = ReadOptions { log_format: Some(format.parse().unwrap()), ..ReadOptions::default() };
         let read = try_read(format!("starting\n{log}\n"), &options).unwrap();
         assert_eq!((describe(&read.records[0]).as_str(), read.skipped()), (expected, vec![("not_a_request", 1)]));
     }
@@ -164,12 +164,12 @@ proptest! {
     fn no_text_adds_a_header_or_a_request([suffix, host, target, name, value] in [(); 5].map(|()| hostile())) {
         let method = [b"GET", &suffix[..suffix.len() / 4]].concat();
         let headers = [(&name[..], &value[..]), (b"Plain", &value[..])];
-        let parts = Parts { method: &method, host: &host, target: &target, headers: &headers, ..Parts::default() };
+        let parts = RecordParts { method: &method, host: &host, target: &target, headers: &headers, ..RecordParts::default() };
         let Ok(record) = Record::new(parts) else { return Ok(()) };
         let mut wire = format!("{} {} HTTP/1.1\r\nHost: {}\r\n", record.method(), record.target(), record.host()).into_bytes();
         record.headers().for_each(|(name, value)| wire.extend([name.as_bytes(), b": ", value, b"\r\n"].concat()));
         wire.extend(b"\r\n");
-        let mut room = header_room();
+        let mut room = header_buffer();
         let request = Request::parse(&wire, &mut room).unwrap().unwrap();
         prop_assert_eq!(request.head.len(), wire.len());
         prop_assert!(request.body.is_done());
@@ -183,6 +183,6 @@ proptest! {
         let mut log = LAYOUTS[layout].1.as_bytes().to_vec();
         let at = at.index(log.len());
         log.splice(at..log.len().min(at + cut), junk.bytes());
-        prop_assert!(try_read(log, &Options::default()).ok().is_none_or(|read| read.records.len() == 1));
+        prop_assert!(try_read(log, &ReadOptions::default()).ok().is_none_or(|read| read.records.len() == 1));
     }
 }

@@ -1,6 +1,6 @@
 //! Time order across lines and files, the spreading of one-second times, time ranges and summaries.
 
-use corewise_trace::{Moment, Options, Recording, Survey};
+use corewise_trace::{ReadOptions, Recording, RecordingTime, TraceSummarizer};
 use jiff::Timestamp;
 
 use crate::support::{Read, gzip, line, read, trace, try_read};
@@ -19,10 +19,10 @@ fn rotated_and_overlapping_files_of_any_kind_merge_in_any_order() {
     let contents = [log(&[6, 5, 8]).into_bytes(), gzip(log(&[1, 3])), trace(&read(log(&[2, 4, 7])).records), vec![]];
     let files = ["access.log", "access.log.1.gz", "other.trace", "empty.log"].map(|name| folder.path().join(name));
     files.iter().zip(contents).for_each(|(file, bytes)| std::fs::write(file, bytes).unwrap());
-    let read = Read::all(Recording::open(&files, &Options::default()).unwrap()).unwrap();
+    let read = Read::all(Recording::open(&files, &ReadOptions::default()).unwrap()).unwrap();
     assert_eq!(read.targets(), ["/1", "/2", "/3", "/4", "/5", "/6", "/7", "/8"]);
     assert_eq!(read.notes.format(), "common, trace");
-    assert!(Recording::open(&[&files[0], &files[0]], &Options::default()).err().unwrap().0.contains("twice"));
+    assert!(Recording::open(&[&files[0], &files[0]], &ReadOptions::default()).err().unwrap().0.contains("twice"));
 }
 
 #[test]
@@ -49,11 +49,12 @@ fn since_and_until_are_times_or_offsets_from_the_start() {
     let log: String = (60..7200).map(|second| line(second, &format!("/{second}"))).collect();
     for recording in [trace(&read(&log).records), log.into_bytes()] {
         for (since, until) in [("1h", "+1h2s"), ("2026-03-01T02:01:00+01:00", "2026-03-01 01:01:02")] {
-            let options = Options { since: since.parse().ok(), until: until.parse().ok(), log_format: None };
+            let options = ReadOptions { since: since.parse().ok(), until: until.parse().ok(), log_format: None };
             assert_eq!(try_read(&recording, &options).unwrap().targets(), ["/3660", "/3661"]);
         }
     }
-    let resolved = |text: &str| text.parse::<Moment>().map(|moment| moment.resolve(Timestamp::UNIX_EPOCH).as_second());
+    let resolved =
+        |text: &str| text.parse::<RecordingTime>().map(|moment| moment.resolve(Timestamp::UNIX_EPOCH).as_second());
     assert_eq!([resolved("1d2h"), resolved("1970-01-02"), resolved("5 seconds")], [Ok(93_600), Ok(86_400), Ok(5)]);
     assert!(resolved("14:00").unwrap_err().0.contains("neither a time"));
 }
@@ -62,9 +63,9 @@ fn since_and_until_are_times_or_offsets_from_the_start() {
 fn the_summary_counts_rates_types_and_sizes() {
     let pages = (0..200).map(|second| line(second, "/users/7"));
     let log: String = pages.chain([line(90, "/a.png").replace("200 5", "404 1000").repeat(3)]).collect();
-    let (read, mut summarizer) = (read(log), Survey::default());
+    let (read, mut summarizer) = (read(log), TraceSummarizer::default());
     read.records.iter().for_each(|record| summarizer.add(record));
-    let info = summarizer.conclude(&read.notes).unwrap();
+    let info = summarizer.finish(&read.notes).unwrap();
     assert_eq!((info.requests, info.span_seconds, info.rate.peak, info.rate.step_seconds), (203, 199.0, 4, 10));
     assert_eq!(info.rate.mean, Some(202.0 / 199.0));
     assert_eq!(info.rate.peak_time.to_string(), "2026-03-01T00:01:30Z");
@@ -76,9 +77,10 @@ fn the_summary_counts_rates_types_and_sizes() {
 
 #[test]
 fn the_mean_rate_allows_for_the_length_of_the_last_second() {
-    let (read, mut summarizer) = (read(line(0, "/").repeat(1000) + &line(1, "/").repeat(1000)), Survey::default());
+    let (read, mut summarizer) =
+        (read(line(0, "/").repeat(1000) + &line(1, "/").repeat(1000)), TraceSummarizer::default());
     read.records.iter().for_each(|record| summarizer.add(record));
-    let mean = summarizer.conclude(&read.notes).unwrap().rate.mean.unwrap();
+    let mean = summarizer.finish(&read.notes).unwrap().rate.mean.unwrap();
     assert!((990.0..1010.0).contains(&mean), "{mean}");
 }
 
@@ -89,7 +91,7 @@ fn a_stray_time_or_a_missing_day_raises_a_doubt_and_a_night_does_not() {
     let stray = line(0, "/").replace("01/Mar/2026", "01/Jan/1970") + &hours("01/Mar/2026");
     let doubts = read(&stray).notes.doubts();
     assert!(doubts[0].symptom.contains("from 1970-01-01T00:00:00Z to 2026-03-01T00:00:00Z"), "{doubts:?}");
-    let options = Options { since: "2026-03-01".parse().ok(), ..Options::default() };
+    let options = ReadOptions { since: "2026-03-01".parse().ok(), ..ReadOptions::default() };
     assert!(try_read(&stray, &options).unwrap().doubts().is_empty());
     assert_eq!(read(hours("01/Mar/2026") + &hours("03/Mar/2026")).doubts(), ["long_silence"]);
     assert!(read(hours("01/Mar/2026") + &hours("02/Mar/2026")).doubts().is_empty());

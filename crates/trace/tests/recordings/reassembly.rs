@@ -1,6 +1,6 @@
 //! Whatever the network does to segments, a request comes out once and whole, or not at all.
 
-use corewise_trace::{Options, Record};
+use corewise_trace::{ReadOptions, Record};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -99,7 +99,7 @@ proptest! {
             whole.extend(intact[0].then_some((index, intact[1])));
         }
         packets.extend(wire.close());
-        let Ok(read) = try_read(pcap(&packets), &Options::default()) else {
+        let Ok(read) = try_read(pcap(&packets), &ReadOptions::default()) else {
             prop_assert_eq!(whole, []);
             return Ok(());
         };

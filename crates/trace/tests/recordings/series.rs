@@ -1,6 +1,6 @@
 //! Series of counts, as people and their tools save them.
 
-use corewise_trace::sample::{Wishes, choose, read_series};
+use corewise_trace::sample::{SampleOptions, choose_windows, read_series};
 use proptest::prelude::*;
 
 use crate::support::{seeded, utf16};
@@ -11,8 +11,8 @@ fn summary(bytes: impl AsRef<[u8]>) -> String {
     std::fs::write(&file, bytes).unwrap();
     match read_series(file.path()) {
         Ok(timeline) => {
-            let wishes = Wishes { clusters: Some(1), length: Some(std::time::Duration::from_secs(1 << 30)) };
-            let sample = choose(&timeline.unwrap(), None, wishes);
+            let wishes = SampleOptions { clusters: Some(1), length: Some(std::time::Duration::from_secs(1 << 30)) };
+            let sample = choose_windows(&timeline.unwrap(), None, wishes);
             format!("{} {} {}", sample.windows[0].start, sample.requests, sample.peak_rate)
         }
         Err(refusal) => refusal.0,

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use corewise_model::text::BadInput;
-use corewise_trace::{Options, ReadNotes, Record, Recording, Writer};
+use corewise_trace::{ReadNotes, ReadOptions, Record, Recording, TraceWriter};
 
 pub struct Read {
     pub records: Vec<Record>,
@@ -28,18 +28,18 @@ impl Read {
     }
 }
 
-pub fn try_read(bytes: impl AsRef<[u8]>, options: &Options) -> Result<Read, BadInput> {
+pub fn try_read(bytes: impl AsRef<[u8]>, options: &ReadOptions) -> Result<Read, BadInput> {
     Read::all(Recording::read("test", Cursor::new(bytes.as_ref().to_vec()), options)?)
 }
 
 #[track_caller]
 pub fn read(bytes: impl AsRef<[u8]>) -> Read {
-    try_read(bytes, &Options::default()).unwrap()
+    try_read(bytes, &ReadOptions::default()).unwrap()
 }
 
 #[track_caller]
 pub fn assert_refused(bytes: impl AsRef<[u8]>, words: &str) {
-    let message = try_read(bytes, &Options::default()).map(|read| read.records).unwrap_err().0;
+    let message = try_read(bytes, &ReadOptions::default()).map(|read| read.records).unwrap_err().0;
     assert!(message.contains(words), "{message}");
 }
 
@@ -62,7 +62,7 @@ pub fn line(second: u64, target: &str) -> String {
 }
 
 pub fn trace(records: &[Record]) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new()).unwrap();
+    let mut writer = TraceWriter::new(Vec::new()).unwrap();
     records.iter().for_each(|record| writer.write(record).unwrap());
     writer.finish().unwrap()
 }

@@ -12,8 +12,7 @@ const MAX_BYTES: u64 = 16 << 20;
 const MAX_REQUESTS: usize = 100_000;
 
 /// What parsing a workload file needs besides its text.
-// RENAME: ParseContext
-pub struct Surroundings<'a> {
+pub struct ParseContext<'a> {
     /// The folder that relative file names start from.
     pub folder: &'a Path,
     pub environment: &'a dyn Fn(&str) -> Option<Vec<u8>>,

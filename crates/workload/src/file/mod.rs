@@ -12,7 +12,7 @@ mod table;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, decode};
 
-pub use self::input::{Surroundings, read};
+pub use self::input::{ParseContext, read};
 use crate::Traffic;
 use crate::values::Variable;
 
@@ -26,8 +26,7 @@ pub enum Format {
 }
 
 #[derive(Debug)]
-// RENAME: WorkloadFile
-pub struct Loaded {
+pub struct WorkloadFile {
     pub format: Format,
     pub traffic: Traffic,
     pub variables: Vec<Variable>,
@@ -37,7 +36,7 @@ pub struct Loaded {
 }
 
 /// Parses a workload file. Its `name` matters only for its extension.
-pub fn parse(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Loaded, BadInput> {
+pub fn parse(name: &str, bytes: &[u8], surroundings: &ParseContext) -> Result<WorkloadFile, BadInput> {
     let text = decode(bytes)?.into_owned();
     let (format, mut variables, mut attachments) = (format_of(name, &text)?, Vec::new(), Vec::new());
     let traffic = match format {
@@ -45,7 +44,7 @@ pub fn parse(name: &str, bytes: &[u8], surroundings: &Surroundings) -> Result<Lo
         Format::List => Traffic::Requests(list::parse(name, &text)?),
         Format::Sessions => Traffic::Visits(httperf::parse(&text, surroundings.default_think)?),
     };
-    Ok(Loaded { format, traffic, variables, text, attachments })
+    Ok(WorkloadFile { format, traffic, variables, text, attachments })
 }
 
 fn format_of(name: &str, text: &str) -> Result<Format, BadInput> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 
-use super::input::Surroundings;
+use super::input::ParseContext;
 use super::list;
 use super::schema::Capture;
 use crate::capture::Extractor;
@@ -16,7 +16,7 @@ use crate::request::{Header, is_token};
 /// The names that a request can use in `{{name}}`.
 #[derive(Clone)]
 pub struct Names<'a> {
-    pub surroundings: &'a Surroundings<'a>,
+    pub surroundings: &'a ParseContext<'a>,
     pub known: Vec<(String, ValueRef)>,
 }
 
@@ -160,7 +160,7 @@ fn unknown_value<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> B
     let (columns, plain): (Vec<_>, Vec<_>) = known.into_iter().partition(|name| name.contains('.'));
     let (table, column) = typed.split_once('.').unwrap_or((typed, ""));
     let own = Vec::from_iter(columns.iter().filter_map(|name| name.strip_prefix(table)?.strip_prefix('.')));
-    let hint = match corewise_model::text::nearest(column, own.iter().copied()) {
+    let hint = match corewise_model::text::nearest_spelling(column, own.iter().copied()) {
         _ if own.is_empty() => {
             let tables = columns.iter().filter_map(|name| name.split('.').next());
             return unknown("value", typed, std::collections::BTreeSet::from_iter(tables.chain(plain)));

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::text::{BadInput, from_toml};
+use corewise_model::text::{BadInput, parse_toml};
 use corewise_model::{FORMAT_VERSION, refuse};
 use toml::Spanned;
 
-use super::input::{Surroundings, check_request_count, line_at, read};
+use super::input::{ParseContext, check_request_count, line_at, read};
 use super::names::{Names, columns_used};
 use super::schema::{Document, Embedded, Headers, Per, Request, Unit, Value, ValueOrder, Visit};
 use super::table;
@@ -30,7 +30,7 @@ struct Builder<'a> {
 
 pub fn parse(
     text: &str,
-    surroundings: &Surroundings,
+    surroundings: &ParseContext,
     variables: &mut Vec<Variable>,
     attachments: &mut Vec<(String, Vec<u8>)>,
 ) -> Result<Traffic, BadInput> {
@@ -38,7 +38,7 @@ pub fn parse(
     if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
         return refuse!("format version {version} needs a newer corewise");
     }
-    let document: Document = from_toml(text)?;
+    let document: Document = parse_toml(text)?;
     let names = Names { surroundings, known: Vec::new() };
     let mut builder = Builder { text, shared_headers: &document.headers, names, steps: Vec::new(), attachments };
     let declared: Vec<_> = document.values.keys().map(String::as_str).collect();

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::doubts::Doubt;
 use corewise_model::refuse;
-use corewise_model::results::Problem;
-use corewise_model::results::sample::Slice;
+use corewise_model::results::CommandError;
+use corewise_model::results::sample::SampleSlice;
 use corewise_model::text::{BadInput, decode};
 use corewise_model::units::Span;
-use corewise_trace::{Moment, Options, Record, Recording, Writer};
+use corewise_trace::{ReadOptions, Record, Recording, RecordingTime, TraceWriter};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -22,10 +22,9 @@ const SAMPLE_FILE: &str = "sample.json";
 
 /// Which recorded traffic is wanted.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME: RecordingSelection
-pub struct Selection {
+pub struct RecordingSelection {
     pub files: Vec<PathBuf>,
-    pub options: Options,
+    pub options: ReadOptions,
     /// How much recorded time warms up the server: the time before `since`, or without that the start of the recording.
     pub warm_up: Option<Span>,
     /// The target's host. If a HAR file has requests to it, that site is replayed.
@@ -58,9 +57,11 @@ pub fn is_sample(path: &Path) -> bool {
 }
 
 impl Import {
-    pub fn new(selection: &Selection) -> Result<Self, Problem> {
+    pub fn new(selection: &RecordingSelection) -> Result<Self, CommandError> {
         match &selection.files[..] {
-            [folder] if is_sample(folder) && selection.options == Options::default() && selection.warm_up.is_none() => {
+            [folder]
+                if is_sample(folder) && selection.options == ReadOptions::default() && selection.warm_up.is_none() =>
+            {
                 Self::of_sample(folder, selection.host.as_deref())
                     .map_err(|cause| cause.within(folder.join(SAMPLE_FILE).display()).into())
             }
@@ -72,15 +73,17 @@ impl Import {
         }
     }
 
-    fn of_files(Selection { files, options, warm_up, host }: &Selection) -> Result<Self, Problem> {
+    fn of_files(
+        RecordingSelection { files, options, warm_up, host }: &RecordingSelection,
+    ) -> Result<Self, CommandError> {
         let lead = *warm_up.unwrap_or_default();
         let earlier = options.since.map(|since| match since {
-            Moment::At(time) => Moment::At(time.checked_sub(lead).unwrap_or(Timestamp::MIN)),
-            Moment::AfterStart(offset) => Moment::AfterStart(Span(offset.saturating_sub(lead))),
+            RecordingTime::At(time) => RecordingTime::At(time.checked_sub(lead).unwrap_or(Timestamp::MIN)),
+            RecordingTime::AfterStart(offset) => RecordingTime::AfterStart(Span(offset.saturating_sub(lead))),
         });
-        let mut recording = Recording::open(files, &Options { since: earlier, ..options.clone() })?;
+        let mut recording = Recording::open(files, &ReadOptions { since: earlier, ..options.clone() })?;
         let (copy, mut is_empty) = (tempfile::tempfile().map_err(temp_file_error)?, true);
-        let mut writer = Writer::new(BufWriter::new(&copy)).map_err(temp_file_error)?;
+        let mut writer = TraceWriter::new(BufWriter::new(&copy)).map_err(temp_file_error)?;
         let mut hosts = HostCounter::default();
         for record in &mut recording {
             let record = record?;
@@ -96,7 +99,7 @@ impl Import {
             ))
             .into());
         }
-        let since = warm_up.map(|span| options.since.unwrap_or(Moment::AfterStart(span)));
+        let since = warm_up.map(|span| options.since.unwrap_or(RecordingTime::AfterStart(span)));
         Ok(Self {
             windows: vec![Window { start: None, end: None, weight: 1.0, file: Some(path_of(&copy)) }],
             measured_from: since.map(|since| since.resolve(recording.start())),
@@ -111,7 +114,7 @@ impl Import {
         #[derive(Deserialize)]
         struct Sample {
             windows: Vec<Window>,
-            slice: Option<Slice>,
+            slice: Option<SampleSlice>,
             #[serde(default)]
             doubts: Vec<Doubt>,
         }
@@ -152,7 +155,7 @@ impl Window {
     /// Passes each request to `take`, and returns the doubts about the file.
     pub fn read<E: From<BadInput>>(&self, mut take: impl FnMut(&Record) -> Result<(), E>) -> Result<Vec<Doubt>, E> {
         let Some(file) = &self.file else { return Ok(Vec::new()) };
-        let mut recording = Recording::open(&[file], &Options::default())?;
+        let mut recording = Recording::open(&[file], &ReadOptions::default())?;
         recording.try_for_each(|record| take(&record?))?;
         Ok(recording.notes().doubts())
     }

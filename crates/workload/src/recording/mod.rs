@@ -24,14 +24,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::recording::{Recorded, Stretch, TrafficOverTime};
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::recording::{RecordingSegment, RecordingSummary, TrafficOverTime};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::units::readable_number;
 use serde::{Deserialize, Serialize};
 
-pub use self::import::{Import, Selection, is_sample};
-pub use self::playlist_writer::LaidOut;
-pub use self::rewrite::{Methods, Sending};
+pub use self::import::{Import, RecordingSelection, is_sample};
+pub use self::playlist_writer::PlaylistFiles;
+pub use self::rewrite::{Methods, ReplayOptions};
 
 /// The recorded idle time after which a client closes its connections. Browsers and servers keep them one to five
 /// minutes.
@@ -40,15 +40,14 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A recording that is ready to be sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Playlist {
-    pub recorded: Recorded,
+    pub recorded: RecordingSummary,
     /// The doubts raised while reading the recording.
     pub doubts: Vec<Doubt>,
     /// The recorded rate over time; `None` for a sample.
     pub traffic: Option<TrafficOverTime>,
     /// The blocks of the warm-up, and then what is measured: the whole, or each window of a sample.
     #[serde(rename = "stretches")]
-    // RENAME: segments
-    pub stretches: Vec<Stretch>,
+    pub segments: Vec<RecordingSegment>,
     pub warm_up_blocks: usize,
     /// A checksum of the measured requests as recorded, which does not depend on the target.
     pub checksum: u32,
@@ -69,7 +68,7 @@ impl Playlist {
 
 impl fmt::Display for Playlist {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Recorded { requests, peak_rate, .. } = self.recorded;
+        let RecordingSummary { requests, peak_rate, .. } = self.recorded;
         let [requests, peak] = [requests as f64, peak_rate].map(readable_number);
         write!(out, "{requests} recorded requests, {peak} a second in their busiest minute")
     }
@@ -80,9 +79,9 @@ fn path_of(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-fn temp_file_error(error: io::Error) -> Problem {
+fn temp_file_error(error: io::Error) -> CommandError {
     let folder = std::env::temp_dir();
-    ProblemCode::Internal.because(format!(
+    ErrorCode::Internal.with_message(format!(
         "cannot keep a copy of the recording in {}: {error}; name another folder in TMPDIR",
         folder.display()
     ))

@@ -6,9 +6,9 @@ use std::io;
 use std::ops::Range;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::recording::{Recorded, Stretch, TrafficOverTime};
+use corewise_model::recording::{RecordingSegment, RecordingSummary, TrafficOverTime};
 use corewise_model::refuse;
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_trace::Record;
@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 use super::import::{Import, Window};
 use super::peak::PeakMinute;
-use super::rewrite::{Rewriter, Sending};
+use super::rewrite::{ReplayOptions, Rewriter};
 use super::temp_writer::TempWriter;
 use super::visits::VisitGrouper;
 use super::{Playlist, path_of, temp_file_error};
@@ -31,8 +31,7 @@ const MAX_STEPS: u64 = 120;
 const OTHER_SITE: &str = "other_site";
 
 /// A playlist with its temporary files, which exist as long as this value.
-// RENAME: PlaylistFiles
-pub struct LaidOut {
+pub struct PlaylistFiles {
     pub playlist: Playlist,
     pub stand_in: Option<StandIn>,
     _files: (File, Option<File>),
@@ -58,10 +57,10 @@ impl RequestSpan {
         if between > 0.0 { between * self.requests as f64 / (self.requests - 1) as f64 } else { 1.0 }
     }
 
-    fn segment(self, window: &Window) -> Stretch {
+    fn segment(self, window: &Window) -> RecordingSegment {
         let seconds = window.start.zip(window.end).map(|(start, end)| end.duration_since(start).as_secs_f64());
         let (start, seconds) = (window.start.unwrap_or(self.first), seconds.unwrap_or(self.seconds()));
-        Stretch { start, seconds, requests: self.requests, weight: window.weight }
+        RecordingSegment { start, seconds, requests: self.requests, weight: window.weight }
     }
 }
 
@@ -81,8 +80,7 @@ struct FirstPass {
 }
 
 impl Import {
-    // RENAME: write_playlist
-    pub fn lay_out(&self, options: &Sending) -> Result<LaidOut, Problem> {
+    pub fn write_playlist(&self, options: &ReplayOptions) -> Result<PlaylistFiles, CommandError> {
         let FirstPass { warm_up, windows, peak, skipped, paths, writes, bodies, checksum } =
             self.first_pass(options)?;
         let segments: Vec<_> = windows.iter().zip(&self.windows).map(|(span, window)| span.segment(window)).collect();
@@ -112,7 +110,7 @@ impl Import {
         let index = visits.map(|visits| visits.index.finish()).transpose().map_err(temp_file_error)?;
         let (stand_in, used) = builder.map(StandInBuilder::finish).unzip();
         let sent = || windows.iter().filter(|span| span.requests > 0);
-        let recorded = Recorded {
+        let recorded = RecordingSummary {
             requests: sent().map(|span| span.requests).sum(),
             first_time: sent().map(|span| span.first).min().unwrap_or_default(),
             last_time: sent().map(|span| span.last).max().unwrap_or_default(),
@@ -131,7 +129,7 @@ impl Import {
             recorded,
             doubts,
             traffic,
-            stretches: all,
+            segments: all,
             warm_up_blocks,
             checksum: checksum.finalize(),
             entries: path_of(&entries),
@@ -139,11 +137,11 @@ impl Import {
             index: index.as_ref().map(path_of),
             probe: probe_range,
         };
-        Ok(LaidOut { playlist, stand_in, _files: (entries, index) })
+        Ok(PlaylistFiles { playlist, stand_in, _files: (entries, index) })
     }
 
     /// The most measured requests that lie within so many recorded seconds.
-    pub fn most_requests_within(&self, seconds: f64, options: &Sending) -> Result<usize, BadInput> {
+    pub fn most_requests_within(&self, seconds: f64, options: &ReplayOptions) -> Result<usize, BadInput> {
         let mut most = 0;
         for window in &self.windows {
             let mut recent = std::collections::VecDeque::new();
@@ -161,7 +159,7 @@ impl Import {
     }
 
     /// Why a request is not sent, if it is not.
-    fn skips(&self, record: &Record, options: &Sending) -> Option<&'static str> {
+    fn skips(&self, record: &Record, options: &ReplayOptions) -> Option<&'static str> {
         if self.site.has(record) { options.skips(record) } else { Some(OTHER_SITE) }
     }
 
@@ -169,7 +167,7 @@ impl Import {
         self.measured_from.is_some_and(|from| record.time < from)
     }
 
-    fn first_pass(&self, options: &Sending) -> Result<FirstPass, BadInput> {
+    fn first_pass(&self, options: &ReplayOptions) -> Result<FirstPass, BadInput> {
         let mut first_pass = FirstPass::default();
         for window in &self.windows {
             let (mut span, mut peak) = (RequestSpan::default(), PeakMinute::default());
@@ -245,7 +243,7 @@ fn steps(warm_up: RequestSpan, measured: RequestSpan) -> TrafficOverTime {
 
 /// The state of the second pass.
 struct PlaylistWriter<'a> {
-    options: &'a Sending,
+    options: &'a ReplayOptions,
     builder: Option<StandInBuilder>,
     rewriter: Rewriter,
     scratch: Vec<u8>,
@@ -257,18 +255,18 @@ struct PlaylistWriter<'a> {
     block: RequestSpan,
     /// The best entry so far to send as a probe, with its rank.
     probe: (u8, Vec<u8>),
-    segments: Vec<Stretch>,
+    segments: Vec<RecordingSegment>,
     ranges: Vec<Range<u64>>,
 }
 
 impl<'a> PlaylistWriter<'a> {
-    fn new(options: &'a Sending, builder: Option<StandInBuilder>) -> io::Result<Self> {
+    fn new(options: &'a ReplayOptions, builder: Option<StandInBuilder>) -> io::Result<Self> {
         let (out, visits) = (TempWriter::new()?, (!options.in_order).then(VisitGrouper::new).transpose()?);
         let (rewriter, scratch, traffic, blocks, block, probe, segments, ranges) = Default::default();
         Ok(Self { options, builder, rewriter, scratch, out, visits, traffic, blocks, block, probe, segments, ranges })
     }
 
-    fn add(&mut self, record: &Record, is_warm_up: bool, segment: &Stretch) -> io::Result<()> {
+    fn add(&mut self, record: &Record, is_warm_up: bool, segment: &RecordingSegment) -> io::Result<()> {
         let mapped = self.builder.as_mut().map(|builder| builder.map_request(record, !is_warm_up)).unwrap_or_default();
         let micros = record.time.duration_since(segment.start).as_micros().max(0) as u64;
         let entry = self.rewriter.entry(record, micros, self.options, &mapped);
@@ -292,7 +290,7 @@ impl<'a> PlaylistWriter<'a> {
             self.block.count(record.time);
             if self.blocks.get(self.segments.len()) == Some(&self.block.requests) {
                 let block = std::mem::take(&mut self.block);
-                self.end(Stretch {
+                self.end(RecordingSegment {
                     start: block.first,
                     seconds: block.seconds(),
                     requests: block.requests,
@@ -303,7 +301,7 @@ impl<'a> PlaylistWriter<'a> {
         Ok(())
     }
 
-    fn end(&mut self, segment: Stretch) -> io::Result<()> {
+    fn end(&mut self, segment: RecordingSegment) -> io::Result<()> {
         let end = match &mut self.visits {
             Some(visits) => visits.finish(&mut self.out).map(|()| visits.written)?,
             None => self.out.length,

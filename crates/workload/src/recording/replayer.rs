@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::recording::Fidelity;
 use corewise_model::units::Rate;
@@ -89,7 +89,7 @@ impl Replayer {
             (None, _) => {
                 let segment = segment.unwrap_or(playlist.warm_up_blocks);
                 let (range, segment) =
-                    playlist.ranges.get(segment).zip(playlist.stretches.get(segment)).ok_or(io::ErrorKind::NotFound)?;
+                    playlist.ranges.get(segment).zip(playlist.segments.get(segment)).ok_or(io::ErrorKind::NotFound)?;
                 Playback::InOrder(InOrder::new(entries, params_for(range.clone(), segment.requests))?)
             }
             (Some(index), _) => {
@@ -221,7 +221,7 @@ impl Source for Replayer {
         self.exchanges[request.id].size += count as u64;
     }
 
-    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), Fault> {
+    fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause> {
         let Replayed { expected, size, header_bytes, .. } = self.exchanges[request.id];
         self.has_responded = true;
         if let Some(recorded) = expected.status {
@@ -237,7 +237,7 @@ impl Source for Replayer {
             || expected.status == Some(status)
             || self.expect_status.contains(&status)
             || (expected.takes_any_status && matches!(status, 0..=499 | 501));
-        is_ok.then_some(()).ok_or(Fault::Status)
+        is_ok.then_some(()).ok_or(FailureCause::Status)
     }
 
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, _: Completion) -> EndEffects {

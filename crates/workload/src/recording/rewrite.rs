@@ -18,8 +18,7 @@ const METHOD_OVERRIDE_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-me
 
 /// How a recording is sent.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME: ReplayOptions
-pub struct Sending {
+pub struct ReplayOptions {
     /// In the recorded order, rather than as visits drawn from all of it.
     pub in_order: bool,
     pub methods: Methods,
@@ -46,7 +45,7 @@ impl Methods {
     }
 }
 
-impl Sending {
+impl ReplayOptions {
     /// Why a request is not sent, if it is not.
     pub(super) fn skips(&self, record: &Record) -> Option<&'static str> {
         let overrides =
@@ -78,7 +77,7 @@ impl Rewriter {
         &'a mut self,
         record: &'a Record,
         micros: u64,
-        options: &Sending,
+        options: &ReplayOptions,
         mapped: &StandInRequest,
     ) -> Entry<'a> {
         let Self { line, headers, cookie } = self;

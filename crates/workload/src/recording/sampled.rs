@@ -73,7 +73,7 @@ impl SampledVisits {
         schedule: Schedule,
         mut random: Pcg64Mcg,
     ) -> io::Result<Self> {
-        let per_second = playlist.ranges.iter().zip(&playlist.stretches).map(|(visits, segment)| {
+        let per_second = playlist.ranges.iter().zip(&playlist.segments).map(|(visits, segment)| {
             (visits.clone(), (visits.end - visits.start) as f64 * segment.weight / segment.seconds)
         });
         let mut segments: Vec<_> = per_second.filter(|&(_, rate)| rate > 0.0).collect();

@@ -9,7 +9,7 @@ use std::{env, io};
 
 use rustix::process::geteuid;
 
-use super::{Kind, Served, Site, make_folder, stand_in};
+use super::{ServedSite, Site, SiteKind, make_folder, stand_in};
 
 /// The limit on the total size of the cached sites that no run is using.
 const MAX_IDLE_BYTES: u64 = 1 << 30;
@@ -17,13 +17,12 @@ const MAX_IDLE_BYTES: u64 = 1 << 30;
 const WORKERS_GROUP: u32 = 65534;
 
 /// A site on disk and in the page cache. It is not evicted while this value lives.
-// RENAME: PreparedSite
-pub struct Prepared {
+pub struct PreparedSite {
     pub folder: PathBuf,
     in_use: Option<File>,
 }
 
-impl Drop for Prepared {
+impl Drop for PreparedSite {
     fn drop(&mut self) {
         if let Some(site) = self.in_use.as_ref().filter(|site| site.try_lock().is_ok()) {
             close_if_recorded(&self.folder, site);
@@ -38,10 +37,12 @@ fn close_if_recorded(folder: &Path, locked: &File) {
     }
 }
 
-impl Served {
+impl ServedSite {
     /// Writes the site into the cache. A small site goes under `scratch`, as does any if there is no safe cache.
-    pub fn prepare(&self, scratch: &Path, cancelled: &AtomicBool) -> io::Result<Prepared> {
-        if let Some(cache) = (!matches!(self, Self::Generated(Site { kind: Kind::Small, .. }))).then(cache).flatten() {
+    pub fn prepare(&self, scratch: &Path, cancelled: &AtomicBool) -> io::Result<PreparedSite> {
+        if let Some(cache) =
+            (!matches!(self, Self::Generated(Site { kind: SiteKind::Small, .. }))).then(cache).flatten()
+        {
             let placed = |error: io::Error| {
                 io::Error::new(error.kind(), format!("{}: {error}; XDG_CACHE_HOME moves it", cache.display()))
             };
@@ -49,10 +50,10 @@ impl Served {
         }
         let folder = scratch.join("site");
         self.hide_recorded_names(&folder)?;
-        self.write(&folder, cancelled).map(|_| Prepared { folder, in_use: None })
+        self.write(&folder, cancelled).map(|_| PreparedSite { folder, in_use: None })
     }
 
-    fn prepare_in(&self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<Prepared> {
+    fn prepare_in(&self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<PreparedSite> {
         // One run at a time writes or removes sites.
         let cache_lock = File::open(cache)?;
         cache_lock.lock()?;
@@ -72,7 +73,7 @@ impl Served {
             // Flush now, or the kernel would write it out in the middle of a trial.
             rustix::fs::syncfs(&in_use)?;
         }
-        Ok(Prepared { folder, in_use: Some(in_use) })
+        Ok(PreparedSite { folder, in_use: Some(in_use) })
     }
 
     /// Makes the folders of a recording's site so that other users cannot list them. The workers can, since nginx reads
@@ -148,9 +149,9 @@ fn bytes_under(folder: &Path) -> io::Result<u64> {
 mod tests {
     use super::*;
 
-    fn prepare(cache: &Path, seed: u64, room_for: u64) -> Prepared {
-        let site = Site { kind: Kind::Support, scale: 0.01, seed };
-        Served::Generated(site).prepare_in(cache, room_for * site.bytes(), &AtomicBool::new(false)).unwrap()
+    fn prepare(cache: &Path, seed: u64, room_for: u64) -> PreparedSite {
+        let site = Site { kind: SiteKind::Support, scale: 0.01, seed };
+        ServedSite::Generated(site).prepare_in(cache, room_for * site.bytes(), &AtomicBool::new(false)).unwrap()
     }
 
     #[test]
@@ -182,7 +183,7 @@ mod tests {
         let cache = tempfile::tempdir().unwrap();
         let left_open = cache.path().join("recorded-0-v0.1.0");
         make_folder(&left_open).unwrap();
-        let site = Served::StandIn(serde_json::from_str(r#"{"/reset/token/a": 1}"#).unwrap());
+        let site = ServedSite::StandIn(serde_json::from_str(r#"{"/reset/token/a": 1}"#).unwrap());
         let open = || site.prepare_in(cache.path(), 1 << 20, &AtomicBool::new(false)).unwrap();
         let for_others = |folder: &Path| fs::metadata(folder).unwrap().mode() & 0o007;
         let (first, second) = (open(), open());

@@ -19,10 +19,10 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use serde::{Deserialize, Serialize};
 
-pub use self::cache::Prepared;
+pub use self::cache::PreparedSite;
 use self::content::Content;
 use self::file::{STATIC, SiteFile, page};
-pub use self::spec::{Kind, Site};
+pub use self::spec::{Site, SiteKind};
 use self::stand_in::StandIn;
 use crate::Requests;
 use crate::pick::Pick;
@@ -33,13 +33,12 @@ const TEXT_FILES: [(&str, usize); 4] =
 
 /// What a started stack serves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ServedSite
-pub enum Served {
+pub enum ServedSite {
     Generated(Site),
     StandIn(StandIn),
 }
 
-impl Default for Served {
+impl Default for ServedSite {
     fn default() -> Self {
         Self::Generated(Site::default())
     }
@@ -52,9 +51,9 @@ fn text_files() -> [SiteFile; 4] {
 impl Site {
     fn files(self) -> Vec<SiteFile> {
         let mut files = match self.kind {
-            Kind::Small => Vec::new(),
-            Kind::Static => fileset::files(self),
-            Kind::Support => support::files(self),
+            SiteKind::Small => Vec::new(),
+            SiteKind::Static => fileset::files(self),
+            SiteKind::Support => support::files(self),
         };
         files.extend(text_files());
         files.push(SiteFile { path: "/page.php".to_owned(), content: Content::Script });
@@ -78,11 +77,11 @@ impl Site {
     }
 
     pub fn write(self, folder: &Path, cancelled: &AtomicBool) -> io::Result<bool> {
-        Served::Generated(self).write(folder, cancelled)
+        ServedSite::Generated(self).write(folder, cancelled)
     }
 }
 
-impl Served {
+impl ServedSite {
     /// Reads each file, which loads it into the page cache, and writes those that are missing or wrong. That also
     /// repairs a half-written folder. Returns whether it wrote any.
     pub fn write(&self, folder: &Path, cancelled: &AtomicBool) -> io::Result<bool> {

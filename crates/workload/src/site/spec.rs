@@ -4,8 +4,7 @@ use corewise_model::choice;
 use serde::{Deserialize, Serialize};
 
 choice! {
-    // RENAME: SiteKind
-    pub enum Kind("site") {
+    pub enum SiteKind("site") {
         /// Only the few files that every site has.
         Small = "default",
         Static = "static",
@@ -15,7 +14,7 @@ choice! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
-    pub kind: Kind,
+    pub kind: SiteKind,
     /// A factor on the number of files.
     pub scale: f64,
     pub seed: u64,
@@ -23,7 +22,7 @@ pub struct Site {
 
 impl Default for Site {
     fn default() -> Self {
-        Self { kind: Kind::Small, scale: 1.0, seed: 1 }
+        Self { kind: SiteKind::Small, scale: 1.0, seed: 1 }
     }
 }
 

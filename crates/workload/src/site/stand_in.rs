@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use corewise_model::recording::StandInUse;
+use corewise_model::recording::StandInSummary;
 use corewise_trace::Record;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -203,24 +203,25 @@ impl StandInBuilder {
         path
     }
 
-    pub fn finish(self) -> (StandIn, StandInUse) {
+    pub fn finish(self) -> (StandIn, StandInSummary) {
         let Self { site, moved, not_reproduced, .. } = self;
         let not_reproduced = not_reproduced.into_iter().map(|(why, count)| (why.to_owned(), count)).collect();
-        let used = StandInUse { files: site.0.len() as u64, bytes: site.0.values().sum(), moved, not_reproduced };
+        let used = StandInSummary { files: site.0.len() as u64, bytes: site.0.values().sum(), moved, not_reproduced };
         (site, used)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use corewise_trace::Parts;
+    use corewise_trace::RecordParts;
 
     use super::*;
 
     fn site(responses: impl IntoIterator<Item = (String, u64)>) -> StandIn {
         let mut paths = PathCounter::default();
         for (target, size) in responses {
-            let parts = Parts { method: b"GET", target: target.as_bytes(), size: Some(size), ..Parts::default() };
+            let parts =
+                RecordParts { method: b"GET", target: target.as_bytes(), size: Some(size), ..RecordParts::default() };
             paths.note(&Record::new(parts).unwrap());
         }
         paths.builder().site

@@ -1,9 +1,9 @@
 //! Users' files: what they make corewise send, and how bad ones are refused.
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::units::Count;
-use corewise_workload::request::Template;
+use corewise_workload::request::SharedRequestOptions;
 
 use crate::rig::*;
 
@@ -26,9 +26,12 @@ fn requests_follow_their_weights_and_their_checks() {
          request = [{ path = '/{{id}}', weight = 3, contains = '/2' }, { path = '/new', class = 'b', status = 201 }]",
     );
     let sent = drive(&workload, ONE_CONNECTION, 20.0, |path| ok(path));
-    for (path, fault) in
-        [("/1", Some(Fault::Content)), ("/2", None), ("/3", Some(Fault::Content)), ("/new", Some(Fault::Status))]
-    {
+    for (path, fault) in [
+        ("/1", Some(FailureCause::Content)),
+        ("/2", None),
+        ("/3", Some(FailureCause::Content)),
+        ("/new", Some(FailureCause::Status)),
+    ] {
         assert_near(share(&sent, |sent| sent.path() == path && sent.fault == fault), 0.25, 0.05);
     }
     assert!(drive(&workload, Load::OneOfEach, 1.0, |_| ok("")).iter().map(|sent| &sent.class).eq(["all", "b"]));
@@ -39,7 +42,7 @@ fn a_request_has_one_host_and_the_length_of_its_body() {
     let mut workload =
         read("headers = { A = 1, B = 2 }\n[[request]]\npath = '/'\nbody = 'hi'\nheaders = { a = 3, Host = 'x' }");
     let headers = ["host: a", "User-Agent: b", "HOST:c", "b: 4"].map(|header| header.parse().unwrap()).to_vec();
-    workload.template = Template { headers, new_connection: true };
+    workload.template = SharedRequestOptions { headers, new_connection: true };
     assert_eq!(
         first(&workload, 1)[0].text,
         "POST / HTTP/1.1\r\nHost: c\r\nUser-Agent: b\r\na: 3\r\nb: 4\r\nConnection: close\r\nContent-Length: 2\r\n\r\nhi"

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use corewise_model::failure::Fault;
-use corewise_model::load::{Load, Unit};
+use corewise_model::failure::FailureCause;
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_workload::browsing::Browsing;
-use corewise_workload::site::{Kind, Site};
+use corewise_workload::site::{Site, SiteKind};
 use corewise_workload::{Traffic, Visits, Workload};
 use tempfile::TempDir;
 
 use crate::rig::*;
 
-const STATIC: Site = Site { kind: Kind::Static, scale: 0.5, seed: 1 };
-const SUPPORT: Site = Site { kind: Kind::Support, scale: 0.1, seed: 1 };
+const STATIC: Site = Site { kind: SiteKind::Static, scale: 0.5, seed: 1 };
+const SUPPORT: Site = Site { kind: SiteKind::Support, scale: 0.1, seed: 1 };
 
 fn files() -> Workload {
     Workload::new(Traffic::Visits(Visits::new(Browsing::Static(STATIC), false)), Span::default())
@@ -74,7 +74,7 @@ fn static_has_its_size_classes_and_its_zipf_slope() {
 #[test]
 fn static_visits_arrive_steadily_and_keep_their_pauses() {
     let (scale, sent) = (files().scale(), drive(&files(), Load::Visits(Rate(2000.0)), 10.0, |_| ok("")));
-    assert_eq!((scale.unit, scale.requests_per_level), (Unit::VisitsPerSecond, 7.5));
+    assert_eq!((scale.unit, scale.requests_per_level), (LoadUnit::VisitsPerSecond, 7.5));
     // The embedded files of pages from before the trial are missing from its first second.
     assert_steady(&sent, 15_000.0, 1, 0.25);
     assert_near(share(&sent, |sent| (1.0..10.0).contains(&sent.at())) * sent.len() as f64, 9.0 * 15_000.0, 0.03);
@@ -92,7 +92,7 @@ fn static_visits_arrive_steadily_and_keep_their_pauses() {
 #[test]
 fn support_has_its_shares_and_is_steady_from_the_start() {
     let (site, scale) = (written(SUPPORT), support(0.0).scale());
-    assert_eq!((scale.unit, scale.cycle), (Unit::Users, Span::from_millis(6500)));
+    assert_eq!((scale.unit, scale.think_cycle), (LoadUnit::Users, Span::from_millis(6500)));
     assert_near(scale.requests_per_level, 3.0, 0.05);
 
     let sent = drive(&support(0.0), Load::Users(Count(10_000)), 7.0, render);
@@ -134,7 +134,7 @@ fn the_probe_takes_only_the_right_content() {
     let failing = |server: &dyn Fn(&str) -> Response| {
         let sent = drive(&support(0.0), Load::OneOfEach, 60.0, server);
         assert!(sent.iter().map(|sent| &sent.class).eq(["dynamic", "static", "download"]));
-        sent.iter().map(|sent| sent.fault == Some(Fault::Content)).collect::<Vec<_>>()
+        sent.iter().map(|sent| sent.fault == Some(FailureCause::Content)).collect::<Vec<_>>()
     };
     assert_eq!(failing(&right), [false; 3]);
     assert_eq!(failing(&|path| file(&site, path)), [true, false, false], "PHP source");

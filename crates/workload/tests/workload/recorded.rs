@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corewise_model::load::Load;
 use corewise_model::units::{Rate, Span};
-use corewise_workload::recording::{Import, Methods, Selection, Sending};
+use corewise_workload::recording::{Import, Methods, RecordingSelection, ReplayOptions};
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::source::{Completion, Source};
 use corewise_workload::{Traffic, Workload};
@@ -21,9 +21,10 @@ fn overload(sets_cookie: bool) -> (Vec<String>, usize) {
     let line = |n| format!("h{} - - [01/Mar/2026:00:00:00 +0000] \"GET /{} HTTP/1.1\" 200 2\n", n / 10, n % 10);
     let log = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&log, (0..200).map(line).collect::<String>()).unwrap();
-    let import = Import::new(&Selection { files: vec![log.path().into()], ..Selection::default() }).unwrap();
-    let sending = Sending { in_order: false, methods: Methods::All, replaced: Vec::new(), to_stand_in: false };
-    let laid_out = import.lay_out(&sending).unwrap();
+    let import =
+        Import::new(&RecordingSelection { files: vec![log.path().into()], ..RecordingSelection::default() }).unwrap();
+    let sending = ReplayOptions { in_order: false, methods: Methods::All, replaced: Vec::new(), to_stand_in: false };
+    let laid_out = import.write_playlist(&sending).unwrap();
     let workload = Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default());
     let load = Load::Rate(Rate(1000.0));
     let mut source = workload
@@ -84,9 +85,13 @@ fn sent_of_har(requests: &[Fetch], host: Option<&str>) -> (Vec<String>, String) 
     let file = tempfile::NamedTempFile::new().unwrap();
     let entries: Vec<_> = requests.iter().zip(0..).map(entry).collect();
     std::fs::write(&file, json!({"log": {"entries": entries}}).to_string()).unwrap();
-    let selection = Selection { files: vec![file.path().into()], host: host.map(Into::into), ..Selection::default() };
-    let sending = Sending { in_order: true, methods: Methods::Safe, replaced: Vec::new(), to_stand_in: false };
-    let laid_out = Import::new(&selection).unwrap().lay_out(&sending).unwrap();
+    let selection = RecordingSelection {
+        files: vec![file.path().into()],
+        host: host.map(Into::into),
+        ..RecordingSelection::default()
+    };
+    let sending = ReplayOptions { in_order: true, methods: Methods::Safe, replaced: Vec::new(), to_stand_in: false };
+    let laid_out = Import::new(&selection).unwrap().write_playlist(&sending).unwrap();
     let (workload, load) =
         (Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default()), Load::Speed(1.0));
     let mut source = workload

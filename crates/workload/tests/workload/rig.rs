@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
-use corewise_workload::file::{self, Surroundings};
+use corewise_workload::file::{self, ParseContext};
 use corewise_workload::request::Origin;
 use corewise_workload::schedule::LoadShare;
-use corewise_workload::sequences::Turns;
+use corewise_workload::sequences::Sequences;
 use corewise_workload::source::{Completion, EndEffects, ScheduledRequest, Source};
 
 pub const ORIGIN: Origin = Origin { authority: "host", is_tls: false };
@@ -22,7 +22,7 @@ pub struct Sent {
     pub request: ScheduledRequest,
     pub class: String,
     pub text: String,
-    pub fault: Option<Fault>,
+    pub fault: Option<FailureCause>,
     pub effects: EndEffects,
 }
 
@@ -56,12 +56,12 @@ pub fn ok(content: impl Into<Vec<u8>>) -> Response {
 
 /// Runs a trial in virtual time, and returns what was sent. `server` maps a request's path to its response.
 pub fn drive(workload: &Workload, load: Load, seconds: f64, server: impl FnMut(&str) -> Response) -> Vec<Sent> {
-    drive_with(&Turns::default(), workload, load, seconds, server)
+    drive_with(&Sequences::default(), workload, load, seconds, server)
 }
 
 /// Like [`drive`], continuing these sequences.
 pub fn drive_with(
-    sequences: &Turns,
+    sequences: &Sequences,
     workload: &Workload,
     load: Load,
     seconds: f64,
@@ -109,7 +109,7 @@ pub fn try_read(name: &str, text: impl AsRef<[u8]>, csv: impl AsRef<[u8]>) -> Re
     std::fs::write(folder.path().join("users.csv"), csv).unwrap();
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
     let surroundings =
-        Surroundings { folder: folder.path(), environment: &environment, default_think: Span::default() };
+        ParseContext { folder: folder.path(), environment: &environment, default_think: Span::default() };
     let loaded = file::parse(name, text.as_ref(), &surroundings)?;
     Ok(Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, Span::default()) })
 }

@@ -1,10 +1,10 @@
 //! Values that are drawn or captured, and how they go back to the server.
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_workload::Workload;
 use corewise_workload::schedule::LoadShare;
-use corewise_workload::sequences::{Positions, Turns};
+use corewise_workload::sequences::{SequencePositions, Sequences};
 
 use crate::rig::*;
 
@@ -39,7 +39,7 @@ fn a_captured_link_is_resolved_against_the_page_that_gave_it() {
     ] {
         assert_eq!(follow(link)[2].path(), path, "{link}");
     }
-    assert_eq!(follow("mailto:ann@shop.test")[0].fault, Some(Fault::Content));
+    assert_eq!(follow("mailto:ann@shop.test")[0].fault, Some(FailureCause::Content));
     assert_eq!(
         visit("{ json = 'next' }", "path = '{{v}}'", |_| ok(r#"{"next": "?p=2"}"#))[1].path(),
         "/shop/auth/login?p=2"
@@ -67,7 +67,7 @@ fn captured_json_goes_back_as_it_came() {
     assert_eq!(as_text("\u{feff}{\"a/b\": 123456789012345678901234.10}")[1].path(), "/123456789012345678901234.10");
     assert_eq!(as_text(r#"{"a\/b": "\u00e9"}"#)[1].path(), "/%C3%A9");
     for nothing in [r#"{"a/b": null}"#, r#"{"a/b": 1"#, "[1]"] {
-        assert_eq!(as_text(nothing)[0].fault, Some(Fault::Content), "{nothing}");
+        assert_eq!(as_text(nothing)[0].fault, Some(FailureCause::Content), "{nothing}");
     }
 }
 
@@ -105,9 +105,10 @@ fn what_is_taken_in_turn_goes_on_from_the_probe_through_each_trial() {
     ] {
         // As an agent gets it.
         let sent = serde_json::to_string(&try_read(name, text, "other,n\n;1:,1\né,2\n,3\nx,4").unwrap()).unwrap();
-        let (workload, mut positions): (Workload, _) = (serde_json::from_str(&sent).unwrap(), Positions::default());
+        let (workload, mut positions): (Workload, _) =
+            (serde_json::from_str(&sent).unwrap(), SequencePositions::default());
         let trials = [Load::OneOfEach, ONE_CONNECTION, ONE_CONNECTION].map(|load| {
-            let sequences = Turns::new(positions.clone(), [LoadShare::WHOLE]);
+            let sequences = Sequences::new(positions.clone(), [LoadShare::WHOLE]);
             let sent = drive_with(&sequences, &workload, load, 0.002, |_| ok(""));
             positions = sequences.reached();
             paths(&sent).concat()
@@ -128,7 +129,7 @@ fn a_check_finds_a_captured_string_as_json_spells_it() {
         let server = |path: &str| ok(if path == "/" { second } else { r#"{"id":"12345"}"# });
         visit("{ json = 'id' }", "path = '/'\ncontains = '\"id\":{{v}}'", server)[1].fault
     };
-    assert_eq!([r#"{"id":"12345"}"#, r#"{"id":"7"}"#].map(check), [None, Some(Fault::Content)]);
+    assert_eq!([r#"{"id":"12345"}"#, r#"{"id":"7"}"#].map(check), [None, Some(FailureCause::Content)]);
 }
 
 #[test]

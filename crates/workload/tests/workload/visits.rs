@@ -1,6 +1,6 @@
 //! How visitors behave: their connections, pauses, cookies and captured values.
 
-use corewise_model::failure::Fault;
+use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Traffic;
@@ -99,7 +99,7 @@ fn cookies_and_captured_values_stay_within_their_visit() {
 fn a_visit_ends_where_a_capture_finds_nothing() {
     let sent = drive(&read(LOGIN), ONE_CONNECTION, 0.003, |_| ok(r#"{"sessions": [{"token": "t"}], "x": "code-1"}"#));
     assert_eq!(paths(&sent), ["/login"; 3]);
-    assert!(sent.iter().all(|sent| sent.fault == Some(Fault::Content) && sent.effects.closed_client.is_some()));
+    assert!(sent.iter().all(|sent| sent.fault == Some(FailureCause::Content) && sent.effects.closed_client.is_some()));
 }
 
 #[test]

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use corewise_lab::writing::AppendedFile;
-use corewise_lab::{Server, folder};
+use corewise_lab::{ServerUnderTest, folder};
 use corewise_model::deployment::{CandidateName, Deployment};
 use corewise_model::refuse;
-use corewise_model::results::{Answer, Conclusion, Problem, ProblemCode};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::text::BadInput;
 use corewise_question::compare::CompareQuestion;
-use corewise_question::tune::with;
+use corewise_question::tune::with_setting;
 use corewise_workload::Workload;
 
 use super::flags::SearchFlags;
@@ -60,7 +60,9 @@ pub struct Arguments {
     others: Vec<String>,
 }
 
-pub fn run(Arguments { vary, max_regression, markdown, mut search, others }: Arguments) -> Result<Answer, Problem> {
+pub fn run(
+    Arguments { vary, max_regression, markdown, mut search, others }: Arguments,
+) -> Result<CommandResult, CommandError> {
     vary::refuse_repeated_keys(&vary)?;
     let Study { target, deployment, run, .. } = &mut search.common.keys;
     (deployment.vary, run.max_regression) = (vary, max_regression);
@@ -75,7 +77,7 @@ pub fn run(Arguments { vary, max_regression, markdown, mut search, others }: Arg
     // Opened now, so that a bad path is refused before the run.
     let markdown =
         markdown.filter(|_| !study.run.dry_run).map(|path| open_markdown(&path, &search, &study)).transpose()?;
-    let title = study.run.title.or_else(|| folder::read(search.resume.as_ref()?).ok()?.facts.title);
+    let title = study.run.title.or_else(|| folder::read(search.resume.as_ref()?).ok()?.metadata.title);
     let compare = || match has_folders {
         true => runs::compare(&search.request()?),
         false => {
@@ -84,9 +86,9 @@ pub fn run(Arguments { vary, max_regression, markdown, mut search, others }: Arg
             measure(search.request()?)
         }
     };
-    let mut result = compare().unwrap_or_else(Answer::from);
+    let mut result = compare().unwrap_or_else(CommandResult::from);
     let summary = corewise_report::markdown(&result, title.as_deref());
-    let run = result.run.iter().filter(|_| matches!(result.conclusion, Some(Conclusion::Compare(_))));
+    let run = result.run.iter().filter(|_| matches!(result.details, Some(ResultDetails::Compare(_))));
     let in_run = run.map(Path::new).try_for_each(|run| folder::save_summary(run, &summary));
     if let Err(problem) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {
         result.error = Some(problem);
@@ -94,7 +96,7 @@ pub fn run(Arguments { vary, max_regression, markdown, mut search, others }: Arg
     Ok(result)
 }
 
-fn open_markdown(path: &Path, search: &SearchFlags, study: &Study) -> Result<AppendedFile, Problem> {
+fn open_markdown(path: &Path, search: &SearchFlags, study: &Study) -> Result<AppendedFile, CommandError> {
     let compared = study.target.candidates.iter().map(|text| runs::name_and_folder(text).1);
     if compared.chain(search.resume.as_deref()).chain(study.run.out.as_deref()).any(|run| folder::owns(run, path)) {
         return Err(BadInput(format!("'{}' is part of a run; name another file", path.display())).into());
@@ -102,7 +104,7 @@ fn open_markdown(path: &Path, search: &SearchFlags, study: &Study) -> Result<App
     AppendedFile::open(path, &Vec::from_iter(study.input_files().into_iter().chain(search.common.study_file.clone())))
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Compare, request, |builder| {
         target_first_candidate(&mut builder.study)?;
         vary::set_first_values(builder)
@@ -118,7 +120,7 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
     }
     let search = runner.capacity_question(all.len());
     let question = CompareQuestion { search, baseline: all.remove(0), candidates: all, max_regression };
-    let expected = question.expected();
+    let expected = question.expected_duration();
     overrun::warn(&question.search, expected);
     runner.run(&question, &deployments, *expected)
 }
@@ -147,7 +149,7 @@ fn target_first_candidate(study: &mut Study) -> Result<(), BadInput> {
 }
 
 /// The deployments to compare, at least two, each with its name. The baseline is the first.
-fn deployments(experiment: &Experiment) -> Result<Vec<(String, Deployment)>, Problem> {
+fn deployments(experiment: &Experiment) -> Result<Vec<(String, Deployment)>, CommandError> {
     let study = &experiment.study;
     let named = study.target.candidates().zip(study.candidate_names(Path::new(""))).enumerate();
     let listed = named.map(|(index, (candidate, name))| deployment_of(study, index, candidate, name));
@@ -188,20 +190,20 @@ fn deployment_of(
     };
     let set = |deployment, text| {
         let (key, value) = pair(text).map_err(|cause| cause.within(format!("{}{text}", candidate.kind.prefix())))?;
-        vary::check_value(&key, &value).map(|()| with(deployment, &key, &study.label(&key, &value)))
+        vary::check_value(&key, &value).map(|()| with_setting(deployment, &key, &study.label(&key, &value)))
     };
     let unchanged = Deployment { name: CandidateName(candidate.name.map(str::to_owned)), ..Deployment::default() };
     let deployment = settings.split_whitespace().try_fold(unchanged, set)?;
-    Ok((if deployment.is_the_studys() { deployment.to_string() } else { name.trim().to_owned() }, deployment))
+    Ok((if deployment.is_default() { deployment.to_string() } else { name.trim().to_owned() }, deployment))
 }
 
 /// Each stack has a default workload of its own. Only between URLs can the path be what is compared.
-fn require_one_workload(experiment: &Experiment, all: &[(String, Deployment)]) -> Result<(), Problem> {
+fn require_one_workload(experiment: &Experiment, all: &[(String, Deployment)]) -> Result<(), CommandError> {
     let set_up = |(name, deployment): &(String, Deployment)| {
-        experiment.setup_for(deployment).map_err(|problem| problem.code.because(format!("{name}: {problem}")))
+        experiment.setup_for(deployment).map_err(|problem| problem.code.with_message(format!("{name}: {problem}")))
     };
     let setups = all.iter().map(set_up).collect::<Result<Vec<_>, _>>()?;
-    if setups.iter().all(|setup| matches!(setup.server, Server::Url { .. })) {
+    if setups.iter().all(|setup| matches!(setup.server, ServerUnderTest::Url { .. })) {
         return Ok(());
     }
     let mut named = all.iter().map(|(name, _)| name).zip(setups.iter().map(|setup| &setup.workload));
@@ -218,7 +220,7 @@ fn require_one_workload(experiment: &Experiment, all: &[(String, Deployment)]) -
     let [ours, theirs] = [ours, theirs]
         .map(|workload| workload_copy::redact_description(&workload.to_string(), &experiment.workload_inputs.copies));
     let theirs = if theirs == ours { "other requests".to_owned() } else { theirs };
-    Err(ProblemCode::BadInput.because(format!(
+    Err(ErrorCode::BadInput.with_message(format!(
         "{first} would get {ours}, and {other} {theirs}; give them one workload with --workload or --path"
     )))
 }

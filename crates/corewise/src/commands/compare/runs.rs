@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use corewise_model::refuse;
-use corewise_model::results::{Answer, Problem};
-use corewise_model::run::Run;
+use corewise_model::results::{CommandError, CommandResult};
+use corewise_model::run::StoredRun;
 use corewise_model::text::BadInput;
-use corewise_question::compare::{Stored, compare_runs};
+use corewise_question::compare::{NamedRun, compare_runs};
 
 use crate::commands::{flags, vary};
 use crate::run::RunRequest;
@@ -25,7 +25,7 @@ pub fn name_and_folder(text: &str) -> (&str, &Path) {
     }
 }
 
-pub fn compare(request: &RunRequest) -> Result<Answer, Problem> {
+pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
     let Study { format_version, target, run: keys, .. } = &request.study;
     let mut useful = Study { format_version: *format_version, ..Study::default() };
     useful.target.candidates = target.candidates.clone();
@@ -46,7 +46,7 @@ pub fn compare(request: &RunRequest) -> Result<Answer, Problem> {
         let max_rate = comparable_study(&run).map_err(within)?.run.max_rate;
         unchecked =
             unchecked.or(traffic.check_comparable(first.get_or_insert_with(|| traffic.clone())).map_err(within)?);
-        runs.push(Stored { name: name.to_owned(), run, max_rate });
+        runs.push(NamedRun { name: name.to_owned(), run, max_rate });
     }
     let others = runs.split_off(1);
     let mut result = compare_runs(&runs[0], &others, keys.slo.first(), keys.regression_tolerance()?)?;
@@ -54,10 +54,14 @@ pub fn compare(request: &RunRequest) -> Result<Answer, Problem> {
     Ok(result)
 }
 
-fn comparable_study(run: &Run) -> Result<Study, BadInput> {
-    if RunCommand::of(&run.facts).is_some_and(RunCommand::is_comparable) {
+fn comparable_study(run: &StoredRun) -> Result<Study, BadInput> {
+    if RunCommand::of(&run.metadata).is_some_and(RunCommand::is_comparable) {
         return Study::parse(&run.study);
     }
     let comparable = RunCommand::ALL.into_iter().filter(|command| command.is_comparable()).map(RunCommand::name);
-    refuse!("it is a run of {}; compare reads those of {}", run.facts.question, Vec::from_iter(comparable).join(", "))
+    refuse!(
+        "it is a run of {}; compare reads those of {}",
+        run.metadata.question,
+        Vec::from_iter(comparable).join(", ")
+    )
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use corewise_model::text::{BadInput, Scalar, from_toml};
+use corewise_model::text::{BadInput, Scalar, parse_toml};
 use corewise_model::units::{Count, scaled_number};
 use corewise_model::{FORMAT_VERSION, refuse};
-use corewise_question::cost::{Machine, Terms};
+use corewise_question::cost::{CostTerms, MachineCost};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -79,7 +79,7 @@ fn number(amount: Option<Amount>) -> Option<f64> {
 
 impl CostFile {
     pub fn parse(text: &str) -> Result<Self, BadInput> {
-        let file: Self = from_toml(text)?;
+        let file: Self = parse_toml(text)?;
         let mut names = BTreeSet::new();
         let repeated = file.options.iter().find(|option| !names.insert(option.name.clone()));
         match (file.format_version, repeated) {
@@ -95,12 +95,12 @@ impl CostFile {
         }
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn terms(&self) -> CostTerms {
         let [electricity, cooling] = [self.electricity, self.cooling].map(|amount| number(amount).unwrap_or_default());
-        Terms { years: self.years.0, electricity, cooling, target_load: number(self.target_load) }
+        CostTerms { years: self.years.0, electricity, cooling, target_load: number(self.target_load) }
     }
 
-    pub fn tiers(&self, option: &HardwareOption) -> Result<Vec<(u32, Machine)>, BadInput> {
+    pub fn tiers(&self, option: &HardwareOption) -> Result<Vec<(u32, MachineCost)>, BadInput> {
         let tier = |(tier, number): (&TierEntry, usize)| {
             let place = tier.name.as_ref().map_or(format!("tier {number}"), |name| format!("tier '{name}'"));
             Ok((tier.count.map_or(1, |count| count.0), self.machine(tier).map_err(|cause| cause.within(place))?))
@@ -108,13 +108,13 @@ impl CostFile {
         option.tiers.iter().zip(1..).map(tier).collect()
     }
 
-    fn machine(&self, tier: &TierEntry) -> Result<Machine, BadInput> {
+    fn machine(&self, tier: &TierEntry) -> Result<MachineCost, BadInput> {
         match (number(tier.price), number(tier.hourly)) {
-            (None, Some(hourly)) => Ok(Machine::Rented { hourly }),
+            (None, Some(hourly)) => Ok(MachineCost::Rented { hourly }),
             (Some(price), None) => match (self.watts(tier)?, number(self.electricity)) {
                 (None, Some(kwh)) if kwh > 0.0 => refuse!("give its watts, since electricity has a price"),
                 (Some(_), None) => refuse!("it has watts, so give the price of a kWh at the top: electricity = 0.12"),
-                (watts, _) => Ok(Machine::Bought { price, watts }),
+                (watts, _) => Ok(MachineCost::Bought { price, watts }),
             },
             _ => refuse!("give either price or hourly"),
         }

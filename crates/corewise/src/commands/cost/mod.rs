@@ -7,12 +7,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_lab::folder::Folder;
+use corewise_lab::folder::RunFolder;
 use corewise_model::refuse;
-use corewise_model::results::cost::{CostConclusion, Measure};
-use corewise_model::results::{Answer, Conclusion, Problem};
-use corewise_model::run::Facts;
-use corewise_model::text::{BadInput, from_file};
+use corewise_model::results::cost::{CostResult, PerformanceMeasure};
+use corewise_model::results::{CommandError, CommandResult, ResultDetails};
+use corewise_model::run::RunMetadata;
+use corewise_model::text::{BadInput, read_text_file};
 use corewise_question::cost::{Offer, price};
 
 use self::file::CostFile;
@@ -44,13 +44,14 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(Arguments { file, out, title, force, .. }: Arguments) -> Result<Answer, Problem> {
+pub fn run(Arguments { file, out, title, force, .. }: Arguments) -> Result<CommandResult, CommandError> {
     let in_file = |cause: BadInput| cause.within(file.display());
-    let text = File::open(&file).and_then(from_file).map_err(|error| in_file(BadInput(error.to_string())))?;
+    let text = File::open(&file).and_then(read_text_file).map_err(|error| in_file(BadInput(error.to_string())))?;
     let mut result = conclude(&text, file.parent().unwrap_or(&file)).map_err(in_file)?;
     if let Some(out) = out {
-        let facts = Facts { title, ..Facts::without_trials(RunCommand::Cost.name(), file.display().to_string()) };
-        let folder = Folder::create(Some(&out), force, &text, &facts)?;
+        let facts =
+            RunMetadata { title, ..RunMetadata::without_trials(RunCommand::Cost.name(), file.display().to_string()) };
+        let folder = RunFolder::create(Some(&out), force, &text, &facts)?;
         result.run = Some(out.display().to_string());
         results::store(&folder, &result)?;
     }
@@ -58,7 +59,7 @@ pub fn run(Arguments { file, out, title, force, .. }: Arguments) -> Result<Answe
 }
 
 /// Prices the options of the cost file `text`, whose run paths are relative to `origin`.
-pub fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
+pub fn conclude(text: &str, origin: &Path) -> Result<CommandResult, BadInput> {
     let file = CostFile::parse(text)?;
     let (terms, latency) = (file.terms(), file.latency.as_deref().unwrap_or("mean"));
     let (mut performances, mut offers, mut doubts) = (PerformanceReader::new(origin, latency), Vec::new(), Vec::new());
@@ -67,7 +68,8 @@ pub fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
             let (found, its_doubts) = performances.of(option)?;
             doubts.extend(its_doubts);
             let first = performances.first().unwrap_or(&found);
-            let base = if found.measure == Measure::RelativeLatency { first.value.level() } else { 1.0 };
+            let base =
+                if found.measure == PerformanceMeasure::RelativeLatency { first.value.estimate_or_low() } else { 1.0 };
             let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
             let offer = Offer {
                 name: option.name.clone(),
@@ -80,18 +82,19 @@ pub fn conclude(text: &str, origin: &Path) -> Result<Answer, BadInput> {
         };
         offers.push(add().map_err(|cause| cause.within(format!("option '{}'", option.name)))?);
     }
-    let (measure, unit) = performances.first().map_or((Measure::Number, None), |first| (first.measure, first.unit));
-    if terms.target_load.is_some() && measure != Measure::Capacity {
+    let (measure, unit) =
+        performances.first().map_or((PerformanceMeasure::Number, None), |first| (first.measure, first.unit));
+    if terms.target_load.is_some() && measure != PerformanceMeasure::Capacity {
         return refuse!(
             "only a capacity can size a fleet; give each option a capacity or a capacity run, or leave out target_load"
         );
     }
-    let found = CostConclusion {
+    let found = CostResult {
         options: price(&offers, &terms),
         years: terms.years,
         measure,
         unit,
         target_load: terms.target_load,
     };
-    Ok(Answer::new(Some(Conclusion::Cost(Box::new(found))), doubts, None))
+    Ok(CommandResult::new(Some(ResultDetails::Cost(Box::new(found))), doubts, None))
 }

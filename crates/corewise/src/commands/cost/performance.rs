@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use corewise_model::doubts::Doubt;
-use corewise_model::load::{Load, Unit};
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::refuse;
-use corewise_model::results::cost::Measure;
-use corewise_model::results::{Conclusion, Interval, UserTraffic};
-use corewise_model::run::Run;
-use corewise_model::slo::{Goal, Slo, Test};
+use corewise_model::results::cost::PerformanceMeasure;
+use corewise_model::results::{Interval, ResultDetails, UserTraffic};
+use corewise_model::run::StoredRun;
+use corewise_model::slo::{Slo, SloCondition, SloSpec};
 use corewise_model::text::BadInput;
-use corewise_model::trial::Purpose;
-use corewise_question::cost::speed;
+use corewise_model::trial::TrialPurpose;
+use corewise_question::cost::inverse_latency;
 
 use super::file::{Amount, HardwareOption};
 use crate::run::sent_traffic::SentTraffic;
 
 #[derive(Clone)]
 pub struct Performance {
-    pub measure: Measure,
-    pub unit: Option<Unit>,
+    pub measure: PerformanceMeasure,
+    pub unit: Option<LoadUnit>,
     /// Higher is better: for a latency, this is its reciprocal in seconds.
     pub value: Interval,
     pub requests_per_level: Option<f64>,
@@ -71,16 +71,16 @@ impl<'a> PerformanceReader<'a> {
 impl Performance {
     fn of(option: &HardwareOption, origin: &Path, latency: &str) -> Result<Self, BadInput> {
         let found = match (option.performance, option.capacity, &option.run) {
-            (Some(Amount(number)), None, None) => Self::plain(Measure::Number, Interval::exactly(number)),
+            (Some(Amount(number)), None, None) => Self::plain(PerformanceMeasure::Number, Interval::exactly(number)),
             (None, Some(Amount(rate)), None) => {
-                let plain = Self::plain(Measure::Capacity, Interval::exactly(rate));
-                Self { unit: Some(Unit::RequestsPerSecond), requests_per_level: Some(1.0), ..plain }
+                let plain = Self::plain(PerformanceMeasure::Capacity, Interval::exactly(rate));
+                Self { unit: Some(LoadUnit::RequestsPerSecond), requests_per_level: Some(1.0), ..plain }
             }
             (None, None, Some(path)) => {
                 let (traffic, run) =
                     SentTraffic::read_with_run(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
                 let found = Self::measured(&run, latency).map_err(|cause| cause.within(path.display()))?;
-                let doubts = run.answer.map(|result| result.doubts).unwrap_or_default();
+                let doubts = run.result.map(|result| result.doubts).unwrap_or_default();
                 Self { traffic: Some(traffic), doubts, ..found }
             }
             _ => return refuse!("give one of performance, capacity and run"),
@@ -88,21 +88,22 @@ impl Performance {
         if found.value.low > 0.0 { Ok(found) } else { refuse!("its performance must be above 0") }
     }
 
-    fn plain(measure: Measure, value: Interval) -> Self {
+    fn plain(measure: PerformanceMeasure, value: Interval) -> Self {
         let (unit, requests_per_level, user_traffic, doubts, traffic, load, slo) = Default::default();
         Self { measure, unit, value, requests_per_level, user_traffic, doubts, traffic, load, slo }
     }
 
-    fn measured(run: &Run, latency: &str) -> Result<Self, BadInput> {
-        let Some(result) = &run.answer else { return refuse!("the run is unfinished") };
+    fn measured(run: &StoredRun, latency: &str) -> Result<Self, BadInput> {
+        let Some(result) = &run.result else { return refuse!("the run is unfinished") };
         if let Some(problem) = &result.error {
             return refuse!("the run has no result: {problem}");
         }
-        if let Some(Conclusion::Capacity(found)) = &result.conclusion
+        if let Some(ResultDetails::Capacity(found)) = &result.details
             && let Some((for_slo, capacity)) = found.objectives.first().zip(found.capacity)
         {
-            let requests = for_slo.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.level());
-            let plain = Self::plain(Measure::Capacity, capacity.interval);
+            let requests =
+                for_slo.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.estimate_or_low());
+            let plain = Self::plain(PerformanceMeasure::Capacity, capacity.interval);
             let slo = Some(for_slo.slo.clone());
             return Ok(Self {
                 unit: Some(capacity.unit),
@@ -112,25 +113,25 @@ impl Performance {
                 ..plain
             });
         }
-        let mut given = run.trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given);
+        let mut given = run.trials.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Given);
         let last = given.next_back();
         if given.any(|trial| trial.measurement().is_some()) {
             return refuse!("it replayed a sample of windows; corewise compare gives a ratio to write as performance");
         }
         let Some((load, measured)) = last.and_then(|trial| Some((trial.spec.load, trial.measurement()?))) else {
-            return refuse!("it is a run of {}; give one of capacity, load or replay", run.facts.question);
+            return refuse!("it is a run of {}; give one of capacity, load or replay", run.metadata.question);
         };
         if !measured.broken(&Slo::errors_only()).is_empty() {
             return refuse!("too many of its requests failed for its latency to count: {}", measured.describe_errors());
         }
-        let slo = format!("{latency}<1s").parse::<Goal>().ok();
-        let Some((class, Test::Latency(statistic, _))) =
-            slo.and_then(|slo| slo.clauses.into_iter().next()).map(|it| (it.class, it.test))
+        let slo = format!("{latency}<1s").parse::<SloSpec>().ok();
+        let Some((class, SloCondition::Latency(statistic, _))) =
+            slo.and_then(|slo| slo.clauses.into_iter().next()).map(|it| (it.class, it.condition))
         else {
             return refuse!("latency = '{latency}' is not a statistic; write mean, p99 or dynamic:p95");
         };
-        match speed(measured, class.as_deref(), statistic) {
-            Some(speed) => Ok(Self { load: Some(load), ..Self::plain(Measure::RelativeLatency, speed) }),
+        match inverse_latency(measured, class.as_deref(), statistic) {
+            Some(speed) => Ok(Self { load: Some(load), ..Self::plain(PerformanceMeasure::RelativeLatency, speed) }),
             None => refuse!("it has too few responses for a {latency}"),
         }
     }

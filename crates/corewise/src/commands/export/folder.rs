@@ -8,8 +8,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use corewise_lab::writing::{OutputFolder, Overwrite, make_open_folders, unwritten};
-use corewise_model::results::Problem;
-use corewise_stack::Export;
+use corewise_model::results::CommandError;
+use corewise_stack::ExportedStack;
 use serde::{Deserialize, Serialize};
 
 use super::files::Files;
@@ -69,7 +69,7 @@ fn contents(folder: &Path) -> io::Result<Contents> {
 }
 
 /// An earlier export stays whole until the new one is written.
-pub fn fill(folder: &Path, files: &Files, export: &Export) -> Result<(), Problem> {
+pub fn fill(folder: &Path, files: &Files, export: &ExportedStack) -> Result<(), CommandError> {
     let failed = |error| unwritten(folder, error);
     let output = OutputFolder::begin(folder)?;
     let earlier = contents(folder).map_err(failed)?.exported;
@@ -85,7 +85,7 @@ pub fn fill(folder: &Path, files: &Files, export: &Export) -> Result<(), Problem
 }
 
 /// Writes to `draft` what is meant for `folder`.
-fn write(draft: &Path, folder: &Path, files: &Files, export: &Export) -> io::Result<()> {
+fn write(draft: &Path, folder: &Path, files: &Files, export: &ExportedStack) -> io::Result<()> {
     let mut entries = BTreeMap::new();
     let parents = files.keys().filter_map(|name| folder.join(name).parent().map(Path::to_owned));
     for inner in parents.chain(export.folders.iter().chain(&export.writable).cloned()) {

@@ -12,11 +12,11 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use corewise_lab::{Server, Setup, writing};
+use corewise_lab::{DeploymentSetup, ServerUnderTest, writing};
 use corewise_model::refuse;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::BadInput;
-use corewise_stack::{Export, Stack};
+use corewise_stack::{ExportedStack, Stack};
 
 use self::files::{APPLY_SCRIPT, FILL_IN, Files, README, UNDO_SCRIPT};
 use self::values::SecretValues;
@@ -30,7 +30,7 @@ pub fn absolute(folder: PathBuf) -> PathBuf {
 }
 
 /// Refuses, before anything starts, a folder that could not take the files, or whose path does not suit this stack.
-pub fn check(study: &Study, setup: &Setup, folder: &Path, force: bool) -> Result<(), Problem> {
+pub fn check(study: &Study, setup: &DeploymentSetup, folder: &Path, force: bool) -> Result<(), CommandError> {
     writing::check_room_for_folder(folder)?;
     locate(folder, force)
         .and_then(|path| render(study, setup, &path, &PrivateFolder(None)).map(drop))
@@ -40,16 +40,16 @@ pub fn check(study: &Study, setup: &Setup, folder: &Path, force: bool) -> Result
 /// Returns the names of the files.
 pub fn write(
     study: &Study,
-    setup: &Setup,
+    setup: &DeploymentSetup,
     folder: &Path,
     force: bool,
     private: &PrivateFolder,
-) -> Result<Vec<String>, Problem> {
-    let failed = |error: io::Error| ProblemCode::Internal.because(format!("--export {}: {error}", folder.display()));
+) -> Result<Vec<String>, CommandError> {
+    let failed = |error: io::Error| ErrorCode::Internal.with_message(format!("--export {}: {error}", folder.display()));
     let path = locate(folder, force).map_err(|cause| refused(folder, cause))?;
     let (export, mut files, values) = render(study, setup, &path, private).map_err(|cause| refused(folder, cause))?;
     let values_file = values.store();
-    if let Some(scripts) = setup.host.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
+    if let Some(scripts) = setup.host_settings.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
         files.extend([(APPLY_SCRIPT.to_owned(), scripts.apply), (UNDO_SCRIPT.to_owned(), scripts.undo)]);
     }
     files.insert(README.to_owned(), readme::text(&export, &files, &path, values_file.as_deref()));
@@ -57,8 +57,8 @@ pub fn write(
     Ok(files.into_keys().collect())
 }
 
-fn refused(folder: &Path, cause: impl Display) -> Problem {
-    ProblemCode::BadInput.because(format!("--export {}: {cause}", folder.display()))
+fn refused(folder: &Path, cause: impl Display) -> CommandError {
+    ErrorCode::BadInput.with_message(format!("--export {}: {cause}", folder.display()))
 }
 
 /// The full path of a folder that may be filled.
@@ -72,11 +72,11 @@ fn locate(folder: &Path, force: bool) -> Result<PathBuf, BadInput> {
 
 fn render<'a>(
     study: &Study,
-    setup: &Setup,
+    setup: &DeploymentSetup,
     folder: &Path,
     private: &'a PrivateFolder,
-) -> Result<(Export, Files, SecretValues<'a>), BadInput> {
-    let Server::Stack(description) = &setup.server else {
+) -> Result<(ExportedStack, Files, SecretValues<'a>), BadInput> {
+    let ServerUnderTest::Stack(description) = &setup.server else {
         return refuse!("a URL has no deployment to export; use --stack or --command");
     };
     let stack = description.stack();

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use corewise_stack::{Export, Service};
+use corewise_stack::{ExportedStack, Service};
 use shell_words::quote;
 
 use super::files::{APPLY_SCRIPT, FILL_IN, Files, UNDO_SCRIPT};
 use super::service::{named, nodes, script_name, unit_name};
 
 /// `values` is the private file that the scripts read.
-pub fn text(export: &Export, files: &Files, folder: &Path, values: Option<&Path>) -> String {
+pub fn text(export: &ExportedStack, files: &Files, folder: &Path, values: Option<&Path>) -> String {
     let scheme = if export.certificate.is_some() { "https" } else { "http" };
     let urls: Vec<_> = export.addresses.iter().map(|address| format!("{scheme}://{address}/")).collect();
     let balancer = if urls.len() > 1 { ", one for each replica; spread your clients over them" } else { "" };
@@ -35,7 +35,7 @@ fn listed(names: impl Iterator<Item = impl AsRef<str>>) -> Option<String> {
     Some(names.map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
 }
 
-fn preparations(export: &Export, files: &Files, values: Option<&Path>) -> Vec<String> {
+fn preparations(export: &ExportedStack, files: &Files, values: Option<&Path>) -> Vec<String> {
     let site = export.site.as_ref().map(|site| {
         format!("The document root is `{}`. Put your site there, or replace it with a link.", site.display())
     });
@@ -66,7 +66,7 @@ fn preparations(export: &Export, files: &Files, values: Option<&Path>) -> Vec<St
     [reach, site, account, credentials, certificate].into_iter().flatten().collect()
 }
 
-fn running(export: &Export, folder: &Path) -> Vec<String> {
+fn running(export: &ExportedStack, folder: &Path) -> Vec<String> {
     let by_hand = |(name, service): (String, &Service)| {
         let memory = if service.nodes.is_empty() { String::new() } else { format!("numactl -m {} ", nodes(service)) };
         let note = if service.once { "  # the first time only" } else { "" };
@@ -87,9 +87,10 @@ fn running(export: &Export, folder: &Path) -> Vec<String> {
     ]
 }
 
-fn pinning(export: &Export) -> Vec<String> {
+fn pinning(export: &ExportedStack) -> Vec<String> {
     let those = |itself| {
-        let pinned = named(export).filter(|(_, service)| !service.seats.is_empty() && service.pins_itself == itself);
+        let pinned =
+            named(export).filter(|(_, service)| !service.worker_cpus.is_empty() && service.pins_itself == itself);
         listed(pinned.map(|(name, _)| name))
     };
     let own = those(true).map(|names| format!("Workers are pinned by the server's own configuration in {names}."));

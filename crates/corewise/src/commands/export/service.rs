@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use corewise_model::cpus::CpuList;
-use corewise_stack::{Export, Invocation, Service};
+use corewise_stack::{ExportedStack, Invocation, Service};
 
 use super::files::Files;
 
 /// Each service with a name that suits a file and a unit, and that no other has.
-pub fn named(export: &Export) -> impl Iterator<Item = (String, &Service)> {
+pub fn named(export: &ExportedStack) -> impl Iterator<Item = (String, &Service)> {
     let mut seen = BTreeMap::<String, usize>::new();
     export.services.iter().map(move |service| {
         let tier = service.tier.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -32,7 +32,7 @@ pub fn unit_name(name: &str) -> String {
 
 /// The programs start in `directory`, if that matters to them. `command` gives the shell lines that start each.
 pub fn files(
-    export: &Export,
+    export: &ExportedStack,
     folder: &Path,
     directory: Option<&Path>,
     mut command: impl FnMut(&Invocation) -> String,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use corewise_host::process;
 use corewise_model::cpus::CpuList;
 use corewise_sys::affinity;
-use corewise_sys::supervisor::Kept;
+use corewise_sys::supervisor::SupervisedProcess;
 use tempfile::TempDir;
 
 use super::*;
@@ -18,21 +18,25 @@ use crate::experiment::ExperimentBuilder;
 use crate::run_command::RunCommand;
 
 /// The keys of a study file, with `; ` between its lines.
-fn setup(study: &str) -> (Study, Setup) {
+fn setup(study: &str) -> (Study, DeploymentSetup) {
     let study = Study::parse(&study.replace("; ", "\n")).unwrap();
     let setup = ExperimentBuilder::new(study.clone()).build(RunCommand::Tune).unwrap().setup;
     (study, setup)
 }
 
-fn write(deployment: &(Study, Setup), folder: &Path) -> Result<Vec<String>, Problem> {
+fn write(deployment: &(Study, DeploymentSetup), folder: &Path) -> Result<Vec<String>, CommandError> {
     write_with(deployment, folder, false)
 }
 
-fn write_with((study, setup): &(Study, Setup), folder: &Path, force: bool) -> Result<Vec<String>, Problem> {
+fn write_with(
+    (study, setup): &(Study, DeploymentSetup),
+    folder: &Path,
+    force: bool,
+) -> Result<Vec<String>, CommandError> {
     super::write(study, setup, folder, force, &PrivateFolder(folder.parent().map(|above| above.join("private"))))
 }
 
-fn check((study, setup): &(Study, Setup), folder: &Path) -> Result<(), Problem> {
+fn check((study, setup): &(Study, DeploymentSetup), folder: &Path) -> Result<(), CommandError> {
     super::check(study, setup, folder, false)
 }
 
@@ -61,10 +65,10 @@ fn free_port(config: &Path, stable: &str) -> u16 {
     port
 }
 
-fn start(folder: &Path, name: &str) -> Kept {
+fn start(folder: &Path, name: &str) -> SupervisedProcess {
     let mut command = Command::new("sh");
     command.arg(folder.join(service::script_name(name)));
-    Kept::spawn(command, &affinity::allowed().unwrap()).unwrap()
+    SupervisedProcess::spawn(command, &affinity::allowed().unwrap()).unwrap()
 }
 
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -97,7 +101,8 @@ fn nginx_and_php_run_on_their_own_and_nginx_pins_its_workers() {
     let port = free_port(&folder.join("nginx.conf"), "8080");
     let (_php, web) = (start(&folder, "php"), start(&folder, "web"));
     await_php_page(port);
-    let workers = || process::tree(&[web.keeper()]).into_iter().skip(2).map(|pid| process::cpus(&[pid]).to_vec());
+    let workers =
+        || process::tree(&[web.supervisor_pid()]).into_iter().skip(2).map(|pid| process::cpus(&[pid]).to_vec());
     eventually("each worker has its CPU", || workers().eq(cpus.iter().map(|&cpu| vec![cpu])));
 }
 
@@ -121,8 +126,8 @@ fn systemd_takes_the_units_and_their_placement() {
     let ((_above, folder), cpus) = (new_folder("100% it's"), two_cpus());
     let (study, mut setup) = setup(&format!("server_cpus = '{cpus}'; set.'placement.replicas' = 'core'"));
     setup.plan.replicas[1].nodes = vec![0];
-    let placed = Stack::find("builtin").unwrap().place(&Default::default(), Default::default(), &setup.plan);
-    setup.server = Server::Stack(Box::new(placed.unwrap()));
+    let placed = Stack::find("builtin").unwrap().resolve(&Default::default(), Default::default(), &setup.plan);
+    setup.server = ServerUnderTest::Stack(Box::new(placed.unwrap()));
     write(&(study, setup), &folder).unwrap();
     let verify = |level| {
         let mut command = Command::new("systemd-analyze");

@@ -7,9 +7,9 @@ use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 
-pub fn write(root: Command, folder: &Path, force: bool) -> Result<(), Problem> {
+pub fn write(root: Command, folder: &Path, force: bool) -> Result<(), CommandError> {
     let mut root = root.disable_help_subcommand(true);
     root.build();
     let output = OutputFolder::begin(folder)?;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, Args, Subcommand};
 use clap_complete::Shell;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_stack::Stack;
 
 use self::choices::choices;
@@ -54,13 +54,13 @@ Examples:
 }
 
 /// `root` is the definition of the whole command line.
-pub fn run(arguments: Arguments, root: clap::Command) -> Result<(), Problem> {
+pub fn run(arguments: Arguments, root: clap::Command) -> Result<(), CommandError> {
     let text = match arguments.artifact {
         Artifact::Completions { shell } => completions(shell, &root),
         Artifact::Schema => format!("{:#}\n", schema::of_study(&root)),
         Artifact::Man { out, force } => return man::write(root, &out, force),
     };
-    output::print(&text).map_err(|error| ProblemCode::Internal.because(format!("cannot write the result: {error}")))
+    output::print(&text).map_err(|error| ErrorCode::Internal.with_message(format!("cannot write the result: {error}")))
 }
 
 fn completions(shell: Shell, root: &clap::Command) -> String {

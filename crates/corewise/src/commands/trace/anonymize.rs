@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_model::text::BadInput;
 use corewise_trace::Anonymizer;
 
@@ -39,7 +39,7 @@ pub struct Arguments {
     keep_paths: bool,
 }
 
-pub fn run(Arguments { input, out, force, key_file, keep_paths }: Arguments) -> Result<TraceSummary, Problem> {
+pub fn run(Arguments { input, out, force, key_file, keep_paths }: Arguments) -> Result<TraceSummary, CommandError> {
     let anonymizer = match (&key_file, std::env::var_os(KEY_VARIABLE)) {
         (Some(file), _) => read_key(file).and_then(|key| keyed(&key)).map_err(|refusal| refusal.within(file.display())),
         (None, Some(key)) => keyed(&key.into_vec()).map_err(|refusal| refusal.within(KEY_VARIABLE)),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use corewise_model::text::BadInput;
-use corewise_trace::{LogFormat, Moment, Options, Recording};
+use corewise_trace::{LogFormat, ReadOptions, Recording, RecordingTime};
 
 #[derive(Args)]
 pub struct RecordingFlags {
@@ -16,15 +16,15 @@ pub struct RecordingFlags {
     pub log_format: Option<LogFormat>,
     /// Begin at this time (2026-03-01T14:00:00Z) or this long after the first request (90m)
     #[arg(long, value_name = "TIME")]
-    pub since: Option<Moment>,
+    pub since: Option<RecordingTime>,
     /// End before this time, or this long after the first request
     #[arg(long, value_name = "TIME")]
-    pub until: Option<Moment>,
+    pub until: Option<RecordingTime>,
 }
 
 impl RecordingFlags {
     pub fn open(&self) -> Result<Recording, BadInput> {
-        let options = Options { log_format: self.log_format.clone(), since: self.since, until: self.until };
+        let options = ReadOptions { log_format: self.log_format.clone(), since: self.since, until: self.until };
         Recording::open(&self.files, &options)
     }
 }

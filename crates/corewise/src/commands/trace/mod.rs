@@ -10,7 +10,7 @@ mod summary;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use corewise_model::results::{Answer, Conclusion, Problem};
+use corewise_model::results::{CommandError, CommandResult, ResultDetails};
 
 use self::input::RecordingFlags;
 use self::output::TraceOutput;
@@ -57,7 +57,7 @@ Examples:
     Sample(sample::Arguments),
 }
 
-pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
+pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     let summary = match arguments.action {
         Action::Info(input) => summarise(input.open()?, |record| Ok(Some(record))),
         Action::Import { input, out, force } => TraceOutput::create(&out, force, &input.files)?.convert(input, Some),
@@ -66,6 +66,6 @@ pub fn run(arguments: Arguments) -> Result<Answer, Problem> {
         Action::Sample(arguments) => return sample::run(arguments).map_err(redact_quoted_line),
     };
     summary
-        .map(|(info, doubts)| Answer::new(Some(Conclusion::TraceInfo(Box::new(info))), doubts, None))
+        .map(|(info, doubts)| CommandResult::new(Some(ResultDetails::TraceInfo(Box::new(info))), doubts, None))
         .map_err(redact_quoted_line)
 }

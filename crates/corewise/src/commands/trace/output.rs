@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use corewise_lab::writing::{OutputFile, Overwrite, Readers, unwritten};
-use corewise_model::results::{Problem, ProblemCode};
-use corewise_trace::{Record, Recording, Writer};
+use corewise_model::results::{CommandError, ErrorCode};
+use corewise_trace::{Record, Recording, TraceWriter};
 
 use super::input::RecordingFlags;
 use super::summary::{TraceSummary, summarise};
@@ -22,9 +22,11 @@ pub struct TraceOutput {
 }
 
 impl TraceOutput {
-    pub fn create(path: &Path, force: bool, inputs: &[PathBuf]) -> Result<Self, Problem> {
+    pub fn create(path: &Path, force: bool, inputs: &[PathBuf]) -> Result<Self, CommandError> {
         if path == "-" {
-            return Err(ProblemCode::BadInput.because("standard output carries the summary; give -o a file or a pipe"));
+            return Err(
+                ErrorCode::BadInput.with_message("standard output carries the summary; give -o a file or a pipe")
+            );
         }
         // A recording may hold credentials.
         let (file, interrupted) =
@@ -36,11 +38,11 @@ impl TraceOutput {
     /// Writes what `change` makes of each record. It runs on its own thread, since a pipe can block it past a signal.
     pub fn fill(
         &mut self,
-        open: impl FnOnce() -> Result<Recording, Problem> + Send + 'static,
+        open: impl FnOnce() -> Result<Recording, CommandError> + Send + 'static,
         mut change: impl FnMut(Record) -> Option<Record> + Send + 'static,
-    ) -> Result<WriterThread, Problem> {
+    ) -> Result<WriterThread, CommandError> {
         let (name, (sender, receiver)) = (self.file.path().to_owned(), channel());
-        let mut writer = Writer::new(self.file.file()?).map_err(|error| unwritten(&name, error))?;
+        let mut writer = TraceWriter::new(self.file.file()?).map_err(|error| unwritten(&name, error))?;
         let write = move || {
             let summary = summarise(open()?, |record| {
                 let record = change(record);
@@ -58,35 +60,35 @@ impl TraceOutput {
         mut self,
         input: RecordingFlags,
         change: impl FnMut(Record) -> Option<Record> + Send + 'static,
-    ) -> Result<TraceSummary, Problem> {
+    ) -> Result<TraceSummary, CommandError> {
         let summary = self.fill(move || Ok(input.open()?), change)?.wait(&self.interrupted)?;
         self.keep(summary)
     }
 
-    pub fn keep(self, (mut info, doubts): TraceSummary) -> Result<TraceSummary, Problem> {
+    pub fn keep(self, (mut info, doubts): TraceSummary) -> Result<TraceSummary, CommandError> {
         info.output = Some(self.file.path().display().to_string());
         self.file.keep().map(|()| (info, doubts))
     }
 }
 
 /// The thread that writes the trace.
-pub struct WriterThread(Receiver<Result<TraceSummary, Problem>>);
+pub struct WriterThread(Receiver<Result<TraceSummary, CommandError>>);
 
 impl WriterThread {
     /// The outcome, if it comes within the poll interval.
-    pub fn poll(&self) -> Option<Result<TraceSummary, Problem>> {
+    pub fn poll(&self) -> Option<Result<TraceSummary, CommandError>> {
         match self.0.recv_timeout(POLL_INTERVAL) {
             Ok(outcome) => Some(outcome),
             Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => Some(Err(ProblemCode::Internal.because("the import failed"))),
+            Err(RecvTimeoutError::Disconnected) => Some(Err(ErrorCode::Internal.with_message("the import failed"))),
         }
     }
 
-    pub fn wait(self, interrupted: &AtomicBool) -> Result<TraceSummary, Problem> {
+    pub fn wait(self, interrupted: &AtomicBool) -> Result<TraceSummary, CommandError> {
         loop {
             // Ctrl-C also ends the program that feeds the pipe, and that end is not the recording's.
             match (self.poll(), interrupted.load(Ordering::Relaxed)) {
-                (_, true) => return Err(ProblemCode::Interrupted.because("interrupted; nothing was written")),
+                (_, true) => return Err(ErrorCode::Interrupted.with_message("interrupted; nothing was written")),
                 (Some(outcome), false) => return outcome,
                 (None, false) => {}
             }

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use corewise_model::doubts::Doubt;
-use corewise_model::results::trace::Packets;
-use corewise_model::results::{Problem, ProblemCode};
+use corewise_model::results::trace::PacketCounts;
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::units::Span;
 use corewise_sys::affinity;
-use corewise_sys::supervisor::Kept;
-use corewise_trace::{Options, Recording};
+use corewise_sys::supervisor::SupervisedProcess;
+use corewise_trace::{ReadOptions, Recording};
 use jiff::Timestamp;
 
 use super::output::TraceOutput;
@@ -47,7 +47,7 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Result<TraceSummary, Problem> {
+pub fn run(arguments: &Arguments) -> Result<TraceSummary, CommandError> {
     let mut output = TraceOutput::create(&arguments.out, arguments.force, &[])?;
     let (tcpdump, capture) = Tcpdump::start(arguments)?;
     let source = format!("port {} on {}", arguments.port, arguments.interface);
@@ -57,7 +57,7 @@ pub fn run(arguments: &Arguments) -> Result<TraceSummary, Problem> {
     let stopped = Arc::new(OnceLock::new());
     let stop = Arc::clone(&stopped);
     let writer = output.fill(
-        move || Ok(Recording::read(&source, capture, &Options::default())?),
+        move || Ok(Recording::read(&source, capture, &ReadOptions::default())?),
         move |record| stop.get().is_none_or(|&stop| record.time <= stop).then_some(record),
     )?;
     let began = Instant::now();
@@ -82,23 +82,23 @@ pub fn run(arguments: &Arguments) -> Result<TraceSummary, Problem> {
 }
 
 struct Tcpdump {
-    process: Kept,
+    process: SupervisedProcess,
     messages: io::Lines<BufReader<PipeReader>>,
 }
 
 impl Tcpdump {
     /// Returns once it listens, with the stream of its packets.
-    fn start(Arguments { interface, port, .. }: &Arguments) -> Result<(Self, PipeReader), Problem> {
+    fn start(Arguments { interface, port, .. }: &Arguments) -> Result<(Self, PipeReader), CommandError> {
         let spawn = || {
             let ((capture, out), (messages, errors)) = (io::pipe()?, io::pipe()?);
             let mut command = Command::new("tcpdump");
             command.args(["-n", "-p", "-s", "0", "-B", BUFFER_KIB, "-w", "-", "-i", interface, "tcp", "port"]);
             command.arg(port.to_string()).stdin(Stdio::null()).stdout(out).stderr(errors);
-            let process = Kept::spawn(command, &affinity::allowed()?)?;
+            let process = SupervisedProcess::spawn(command, &affinity::allowed()?)?;
             Ok((Self { process, messages: BufReader::new(messages).lines() }, capture))
         };
         let (mut tcpdump, capture) = spawn().map_err(|error: io::Error| {
-            ProblemCode::BadInput.because(format!("cannot run tcpdump: {error}; is it installed?"))
+            ErrorCode::BadInput.with_message(format!("cannot run tcpdump: {error}; is it installed?"))
         })?;
         let mut messages = Vec::new();
         for line in tcpdump.messages.by_ref().map_while(Result::ok) {
@@ -109,7 +109,7 @@ impl Tcpdump {
         }
         let messages = messages.join("\n");
         let hint = if messages.contains("permi") { "\nCapturing needs root, or tcpdump with CAP_NET_RAW." } else { "" };
-        Err(ProblemCode::BadInput.because(format!("cannot record on {interface}:\n{messages}{hint}")))
+        Err(ErrorCode::BadInput.with_message(format!("cannot record on {interface}:\n{messages}{hint}")))
     }
 
     /// Stops it, and returns the rest of its messages.
@@ -120,12 +120,12 @@ impl Tcpdump {
 }
 
 /// The counts in tcpdump's messages, such as `12 packets dropped by kernel`.
-fn packets(messages: &[String]) -> Option<Packets> {
+fn packets(messages: &[String]) -> Option<PacketCounts> {
     let counts = |words: &'static str| {
         messages
             .iter()
             .filter(move |line| line.contains(words))
             .filter_map(|line| line.split(' ').next()?.parse::<u64>().ok())
     };
-    Some(Packets { captured: counts(" captured").next()?, lost: counts(" dropped by ").sum() })
+    Some(PacketCounts { captured: counts(" captured").next()?, lost: counts(" dropped by ").sum() })
 }

@@ -9,13 +9,15 @@ use clap::Args;
 use corewise_lab::folder;
 use corewise_lab::writing::{self, OutputFolder, Overwrite};
 use corewise_model::refuse;
-use corewise_model::results::sample::Window;
-use corewise_model::results::{Answer, Conclusion, Problem};
-use corewise_model::run::{Facts, Run};
+use corewise_model::results::sample::SampleWindow;
+use corewise_model::results::{CommandError, CommandResult, ResultDetails};
+use corewise_model::run::{RunMetadata, StoredRun};
 use corewise_model::text::BadInput;
 use corewise_model::units::{Share, Span};
-use corewise_trace::sample::{Filter, Sliced, Wishes, choose, doubts, read_series};
-use corewise_trace::{Writer, request_type};
+use corewise_trace::sample::{
+    FilteredRecording, RecordFilter, SampleOptions, choose_windows, read_series, sample_doubts,
+};
+use corewise_trace::{TraceWriter, request_type};
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::input::RecordingFlags;
@@ -82,10 +84,10 @@ fn rule(text: &str) -> Result<(String, Regex), BadInput> {
 
 pub fn run(
     Arguments { input, out, force, host, prefix, clients, clusters, window, types }: Arguments,
-) -> Result<Answer, Problem> {
+) -> Result<CommandResult, CommandError> {
     let overwrite = Overwrite { force, inputs: &input.files };
     out.iter().try_for_each(|out| overwrite.check_folder(out))?;
-    let wishes = Wishes { clusters: clusters.map(usize::from), length: window };
+    let wishes = SampleOptions { clusters: clusters.map(usize::from), length: window };
     let series = if let ([file], None) = (&input.files[..], &input.log_format) { read_series(file)? } else { None };
     let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
     let (mut found, sliced, mut all_doubts) = match series {
@@ -94,23 +96,23 @@ pub fn run(
                 BadInput("a series holds only counts, so it takes only --clusters and --window".to_owned()).into()
             );
         }
-        Some(timeline) => (choose(&timeline, None, wishes), None, Vec::new()),
+        Some(timeline) => (choose_windows(&timeline, None, wishes), None, Vec::new()),
         None => {
             let ruled = |target: &str| {
                 types.iter().find(|(_, rule)| rule.is_match(target.as_bytes())).map(|(name, _)| name.clone())
             };
             let kind = |target: &str| ruled(target).unwrap_or_else(|| request_type(target));
             let (mut recording, copy) = (input.open()?, tempfile::tempfile().map_err(unwritten)?);
-            let sliced = Sliced::new(&mut recording, &Filter { host, prefix, clients }, &kind, copy)?;
-            (choose(&sliced.timeline, sliced.slice, wishes), Some(sliced), recording.notes().doubts())
+            let sliced = FilteredRecording::new(&mut recording, &RecordFilter { host, prefix, clients }, &kind, copy)?;
+            (choose_windows(&sliced.timeline, sliced.slice, wishes), Some(sliced), recording.notes().doubts())
         }
     };
-    all_doubts.extend(doubts(&found));
+    all_doubts.extend(sample_doubts(&found));
     let output = out.as_deref().map(OutputFolder::begin).transpose()?;
     if let Some((output, sliced)) = output.as_ref().zip(sliced) {
         write_windows(&sliced, &mut found.windows, output.draft())?;
     }
-    let mut result = Answer::new(Some(Conclusion::TraceSample(Box::new(found))), all_doubts, None);
+    let mut result = CommandResult::new(Some(ResultDetails::TraceSample(Box::new(found))), all_doubts, None);
     result.run = out.as_ref().map(|out| out.display().to_string());
     if let Some(output) = output {
         write_summary(&result, &input.files, output.draft())?;
@@ -119,14 +121,14 @@ pub fn run(
     Ok(result)
 }
 
-fn write_windows(sliced: &Sliced, windows: &mut [Window], out: &Path) -> Result<(), Problem> {
+fn write_windows(sliced: &FilteredRecording, windows: &mut [SampleWindow], out: &Path) -> Result<(), CommandError> {
     let mut writers = Vec::new();
     for (window, number) in windows.iter_mut().zip(1..).filter(|(window, _)| window.requests > 0) {
         let name =
             window.file.insert(if window.peak { "peak.trace".to_owned() } else { format!("window-{number}.trace") });
         // A recording may hold credentials.
         let file = File::options().write(true).create_new(true).mode(0o600).open(out.join(name));
-        writers.push((window.start..window.end, file.and_then(Writer::new).map_err(unwritten)?));
+        writers.push((window.start..window.end, file.and_then(TraceWriter::new).map_err(unwritten)?));
     }
     for record in sliced.records()? {
         let record = record?;
@@ -136,14 +138,14 @@ fn write_windows(sliced: &Sliced, windows: &mut [Window], out: &Path) -> Result<
     writers.into_iter().try_for_each(|(_, writer)| writer.finish().map(drop)).map_err(unwritten)
 }
 
-fn write_summary(result: &Answer, files: &[PathBuf], out: &Path) -> Result<(), Problem> {
+fn write_summary(result: &CommandResult, files: &[PathBuf], out: &Path) -> Result<(), CommandError> {
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-    let facts = Facts::without_trials("trace sample", names.join(", "));
+    let facts = RunMetadata::without_trials("trace sample", names.join(", "));
     let (study, configs, trials) = Default::default();
-    results::write_report(out, &Run { study, facts, configs, trials, answer: Some(result.clone()) })?;
+    results::write_report(out, &StoredRun { study, metadata: facts, configs, trials, result: Some(result.clone()) })?;
     folder::save_json(&out.join("sample.json"), result)
 }
 
-fn unwritten(error: io::Error) -> Problem {
+fn unwritten(error: io::Error) -> CommandError {
     writing::unwritten(Path::new("the sample"), error)
 }

@@ -1,11 +1,11 @@
 //! The deployments that `tune` chooses from, checked before anything starts.
 
-use corewise_lab::{Server, Setup};
+use corewise_lab::{DeploymentSetup, ServerUnderTest};
 use corewise_model::deployment::Deployment;
-use corewise_model::results::Problem;
+use corewise_model::results::CommandError;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
-use corewise_question::tune::{Case, Knob, with};
+use corewise_question::tune::{Case, Knob, with_setting};
 use corewise_stack::Preset;
 
 use crate::commands::vary::{self, Choices};
@@ -20,7 +20,7 @@ const MAX_KEYS: usize = 24;
 const WORKERS_PER_CORE: &str = "placement.workers_per_core";
 
 /// One case for each combination of `--across`, on top of the deployment `base`.
-pub fn all(experiment: &Experiment, base: &Deployment) -> Result<Vec<Case>, Problem> {
+pub fn all(experiment: &Experiment, base: &Deployment) -> Result<Vec<Case>, CommandError> {
     let study = &experiment.study;
     vary::refuse_repeated_keys(study.deployment.vary.iter().chain(&study.deployment.across))?;
     if let Some((key, _)) = study.deployment.vary.iter().find(|(key, _)| is_workload_key(key)) {
@@ -42,7 +42,7 @@ pub fn all(experiment: &Experiment, base: &Deployment) -> Result<Vec<Case>, Prob
     Ok(cases)
 }
 
-fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Result<Case, Problem> {
+fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Result<Case, CommandError> {
     let (study, setup) = (&experiment.study, experiment.setup_for(&baseline)?);
     let is_named = !study.deployment.vary.is_empty();
     let choices: Choices = match is_named {
@@ -51,11 +51,11 @@ fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Resu
             .vary
             .iter()
             .map(|pair| Ok((pair.0.clone(), vary::values_in(experiment, &baseline, pair)?)))
-            .collect::<Result<_, Problem>>()?,
+            .collect::<Result<_, CommandError>>()?,
         false => unfixed_auto_choices(experiment, &baseline, &values)?,
     };
     let tuned = match &setup.server {
-        Server::Stack(description) if !is_named => description.preset_values(Preset::Tuned),
+        ServerUnderTest::Stack(description) if !is_named => description.preset_values(Preset::Tuned),
         _ => Settings::new(),
     };
     let knob = |(key, listed): &(String, Vec<String>)| {
@@ -67,7 +67,7 @@ fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Resu
         }
         let (mut same, mut can_change) = (None, is_named);
         for value in &values {
-            let changed = with(baseline.clone(), key, value);
+            let changed = with_setting(baseline.clone(), key, value);
             match experiment.setup_for(&changed) {
                 Ok(other) if same.is_none() && is_same(&other, &setup) => same = Some(value.clone()),
                 Err(problem) if !runs_with_another(experiment, &changed, key, &choices) => {
@@ -81,15 +81,19 @@ fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Resu
         let baseline = same.or_else(|| current_value(study, &setup, key));
         let favoured = values.iter().position(|value| Some(value) == tuned.get(key).or(baseline.as_ref()));
         // The default keys include one for the workers, whether or not a command takes them.
-        Ok(can_change.then(|| Knob { key: key.clone(), values, baseline, favoured, is_named }))
+        Ok(can_change.then(|| Knob { key: key.clone(), values, baseline, preferred: favoured, is_explicit: is_named }))
     };
     let knobs = choices.iter().filter(|(_, values)| !values.is_empty()).map(knob);
-    let knobs = knobs.filter_map(Result::transpose).collect::<Result<_, Problem>>()?;
+    let knobs = knobs.filter_map(Result::transpose).collect::<Result<_, CommandError>>()?;
     Ok(Case { values, scale: setup.workload.scale(), baseline, knobs })
 }
 
 /// What is worth varying, except for the keys that the user has set.
-fn unfixed_auto_choices(experiment: &Experiment, baseline: &Deployment, fixed: &Settings) -> Result<Choices, Problem> {
+fn unfixed_auto_choices(
+    experiment: &Experiment,
+    baseline: &Deployment,
+    fixed: &Settings,
+) -> Result<Choices, CommandError> {
     let mut choices = vary::auto_choices(experiment, baseline)?;
     let has_workers = choices.iter().any(|(key, _)| key == "workers");
     choices.retain(|(key, _)| {
@@ -103,23 +107,23 @@ fn unfixed_auto_choices(experiment: &Experiment, baseline: &Deployment, fixed: &
 fn runs_with_another(experiment: &Experiment, deployment: &Deployment, key: &str, choices: &Choices) -> bool {
     let mut others = choices.iter().filter(|(other, _)| other != key);
     others.any(|(other, values)| {
-        values.iter().any(|value| experiment.setup_for(&with(deployment.clone(), other, value)).is_ok())
+        values.iter().any(|value| experiment.setup_for(&with_setting(deployment.clone(), other, value)).is_ok())
     })
 }
 
-fn is_same(one: &Setup, other: &Setup) -> bool {
-    settings(one) == settings(other) && one.plan == other.plan && one.host == other.host
+fn is_same(one: &DeploymentSetup, other: &DeploymentSetup) -> bool {
+    settings(one) == settings(other) && one.plan == other.plan && one.host_settings == other.host_settings
 }
 
-fn settings(setup: &Setup) -> Option<&Settings> {
-    if let Server::Stack(description) = &setup.server { Some(description.settings()) } else { None }
+fn settings(setup: &DeploymentSetup) -> Option<&Settings> {
+    if let ServerUnderTest::Stack(description) = &setup.server { Some(description.settings()) } else { None }
 }
 
 /// The redacted value that a key has in `setup`.
-fn current_value(study: &Study, setup: &Setup, key: &str) -> Option<String> {
+fn current_value(study: &Study, setup: &DeploymentSetup, key: &str) -> Option<String> {
     let set = study.deployment.set.iter().rfind(|(set, _)| set == key).map(|(_, value)| value);
     let value = settings(setup).and_then(|settings| settings.get(key)).or(set)?;
-    let stack = if let Server::Stack(description) = &setup.server { Some(description.stack()) } else { None };
+    let stack = if let ServerUnderTest::Stack(description) = &setup.server { Some(description.stack()) } else { None };
     Some(study.shown_setting(stack, key, value, &mut Redactor::default()))
 }
 
@@ -129,7 +133,7 @@ pub fn neighbours(experiment: &Experiment, cases: &[Case]) -> Vec<Deployment> {
         let knobs = case.knobs.iter().filter(|_| cases.len() == 1 || !experiment.study.deployment.vary.is_empty());
         let changes = knobs.flat_map(|knob| {
             let others = knob.values.iter().filter(|value| knob.baseline.as_ref() != Some(value));
-            others.map(|value| with(case.baseline.clone(), &knob.key, value))
+            others.map(|value| with_setting(case.baseline.clone(), &knob.key, value))
         });
         Vec::from_iter([case.baseline.clone()].into_iter().chain(changes.filter(|it| experiment.setup_for(it).is_ok())))
     };

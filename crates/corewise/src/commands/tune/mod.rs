@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
-use corewise_model::results::{Answer, Conclusion, Problem};
+use corewise_model::results::{CommandError, CommandResult, ResultDetails};
 use corewise_model::text::BadInput;
 use corewise_question::CapacityQuestion;
 use corewise_question::tune::{Case, TuneQuestion};
@@ -55,14 +55,14 @@ pub struct Arguments {
     search: SearchFlags,
 }
 
-pub fn run(Arguments { vary, across, export, mut search }: Arguments) -> Result<Answer, Problem> {
+pub fn run(Arguments { vary, across, export, mut search }: Arguments) -> Result<CommandResult, CommandError> {
     vary::refuse_repeated_keys(vary.iter().chain(&across))?;
     let Study { deployment, run, .. } = &mut search.common.keys;
     (deployment.vary, deployment.across, run.export) = (vary, across, export.map(export::absolute));
     measure(search.request()?)
 }
 
-pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
+pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Tune, request, add_defaults)?;
     let experiment = &runner.experiment;
     check(&experiment.study)?;
@@ -77,16 +77,16 @@ pub fn measure(request: RunRequest) -> Result<Answer, Problem> {
     };
     let search = runner.capacity_question(cases.iter().map(default_searches).sum());
     let question = TuneQuestion { search, cases, policy_key };
-    let expected = question.expected();
+    let expected = question.expected_duration();
     overrun::warn(&question.search, expected);
     let mut result = runner.run(&question, &deployments, *expected)?;
-    if let (None, Some(Conclusion::Tune(tuned))) = (&result.error, &result.conclusion) {
+    if let (None, Some(ResultDetails::Tune(tuned))) = (&result.error, &result.details) {
         result.error = export_best(&runner, &tuned.decision.best.deployment).err();
     }
     Ok(result)
 }
 
-fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), Problem> {
+fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
     check(&builder.study)?;
     if builder.study.target.command.is_none() {
         builder.study.deployment.preset.get_or_insert(Preset::Stock);
@@ -109,11 +109,11 @@ fn check(study: &Study) -> Result<(), BadInput> {
 
 /// A case's default budget, as a number of capacity searches. With think times, each search is long already.
 fn default_searches(case: &Case) -> usize {
-    ((DEFAULT_SECONDS_PER_CASE / CapacityQuestion::usual_budget(case.scale).as_secs_f64()).round() as usize).max(2)
+    ((DEFAULT_SECONDS_PER_CASE / CapacityQuestion::default_budget(case.scale).as_secs_f64()).round() as usize).max(2)
 }
 
 /// Writes the deployment to the `--export` folder, if there is one.
-pub fn export_best(Runner { experiment, force, .. }: &Runner, best: &Deployment) -> Result<(), Problem> {
+pub fn export_best(Runner { experiment, force, .. }: &Runner, best: &Deployment) -> Result<(), CommandError> {
     let Some(folder) = &experiment.study.run.export else { return Ok(()) };
     let files =
         export::write(&experiment.study, &experiment.setup_for(best)?, folder, *force, &PrivateFolder::of_user())?;

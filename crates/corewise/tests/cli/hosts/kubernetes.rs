@@ -1,7 +1,7 @@
 //! What corewise asks of kubectl and makes of its answers. A script stands in for kubectl, so no cluster is tested.
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use super::generators;
 use crate::support::{Desk, Ran};
@@ -13,7 +13,7 @@ while [ "$1" != -- ]; do shift; done
 shift && exec "$@"
 "#;
 
-fn load(desk: &Desk, server: &Server, pods: &str, arguments: &str) -> Ran {
+fn load(desk: &Desk, server: &KnownServer, pods: &str, arguments: &str) -> Ran {
     desk.write("pods", pods);
     let install = format!("printf %s {} >kubectl; chmod +x kubectl", shell_words::quote(KUBECTL));
     let load = format!("load {} -R 400 -d 300ms --json {arguments}", server.url());
@@ -22,7 +22,7 @@ fn load(desk: &Desk, server: &Server, pods: &str, arguments: &str) -> Ran {
 
 #[test]
 fn each_running_pod_of_a_selector_gets_an_agent() {
-    let (desk, mut server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let pods = "a Running \nb Running \nleaving Running 2026-01-01T00:00:00Z\nevicted Failed \n";
     let ran = load(&desk, &server, pods, "--agent k8s:lab/app=load --out run").exits(0);
     ran.has("requests.ok", server.stop().unwrap().len() as u64);
@@ -35,7 +35,7 @@ fn each_running_pod_of_a_selector_gets_an_agent() {
 
 #[test]
 fn a_pod_that_is_missing_or_not_yet_running_stops_the_run() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     load(&desk, &server, "", "--agent k8s:lab/a").exits(3).says("k8s:lab/a: no such pod is running");
     load(&desk, &server, "a Running \nb Pending \n", "--agent k8s:lab/app=load").exits(3).says("pod b is Pending");
     assert_eq!(server.requests(), 0);

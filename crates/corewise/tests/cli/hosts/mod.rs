@@ -10,7 +10,7 @@ mod ssh;
 use std::collections::BTreeSet;
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 use serde_json::Value;
 
 use crate::support::Desk;
@@ -25,7 +25,7 @@ fn generators(trial: &Value) -> BTreeSet<&str> {
 
 #[test]
 fn agents_of_one_name_are_told_apart_and_their_counts_add_up() {
-    let (desk, mut server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let ran = desk.json(&format!("load {} -R 400 -d 500ms --agent exec:env --agent exec:env --out run", server.url()));
     ran.within("requests.ok", 130.0..270.0).has("requests.ok", server.stop().unwrap().len() as u64);
     assert_eq!(generators(&desk.trials("run")[0]).len(), 2);
@@ -34,7 +34,7 @@ fn agents_of_one_name_are_told_apart_and_their_counts_add_up() {
 
 #[test]
 fn no_load_is_sent_unless_every_host_is_ready() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let load = format!("load {} -R 100 -d 1s --agent exec:env", server.url());
     desk.json(&format!("{load} --agent ssh://-v")).exits(2).has("error.code", "bad_input").says("no host");
     desk.json(&format!("{load} --agent 'exec:false load2'")).exits(3).has("error.code", "host_failed").says("load2");

@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use corewise_testkit::behaviour::{Reply, Seen};
-use corewise_testkit::server::{Options, Server};
+use corewise_testkit::behaviour::{ScriptedReply, SeenRequest};
+use corewise_testkit::server::{KnownServer, KnownServerOptions};
 use procfs::process::Process;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -53,11 +53,15 @@ impl Network {
     }
 
     /// The known-answer server, on the controller's host.
-    pub fn serve(&self, behaviour: impl FnMut(&Seen) -> Reply + Send + 'static) -> Server {
+    pub fn serve(&self, behaviour: impl FnMut(&SeenRequest) -> ScriptedReply + Send + 'static) -> KnownServer {
         let namespace = File::open(format!("/proc/{}/ns/net", self.holder.id())).unwrap();
         let start = move || {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-            Server::start_with(Options { address: ([10, 9, 0, 1], 0).into(), ..Options::default() }, behaviour).unwrap()
+            KnownServer::start_with(
+                KnownServerOptions { address: ([10, 9, 0, 1], 0).into(), ..KnownServerOptions::default() },
+                behaviour,
+            )
+            .unwrap()
         };
         std::thread::spawn(start).join().unwrap()
     }

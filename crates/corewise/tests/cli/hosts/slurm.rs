@@ -1,6 +1,6 @@
 //! Runs through a real Slurm.
 
-use corewise_model::run::Facts;
+use corewise_model::run::RunMetadata;
 use corewise_testkit::behaviour::instant;
 use procfs::process::Process;
 use rustix::process::Signal;
@@ -45,7 +45,7 @@ fn an_exclusive_task_has_its_whole_node_and_one_with_a_single_cpu_is_doubted() {
     ] {
         let load = format!("load {} -R 100 -d 200ms --agent 'slurm:{options}' --out run --json", server.url());
         let ran = Ran::from(network.shell(&format!("{prefix} \"$COREWISE\" {load}"))).exits(0);
-        let facts: Facts = serde_json::from_str(&network.desk.read("run/facts.json")).unwrap();
+        let facts: RunMetadata = serde_json::from_str(&network.desk.read("run/facts.json")).unwrap();
         assert_eq!(facts.hosts.last().unwrap().cpus.len(), cpus, "{options}");
         assert_eq!(ran.out.contains("few_cpus_allocated"), cpus == 1, "{options}");
         std::fs::remove_dir_all(network.desk.path("run")).unwrap();

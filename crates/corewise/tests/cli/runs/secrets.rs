@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{Desk, Ran, V1_CAPACITY};
 
@@ -33,7 +33,7 @@ fn mode(desk: &Desk, name: &str) -> u32 {
 
 #[test]
 fn only_the_user_who_made_a_run_repeats_it_without_giving_its_values_again() {
-    let (desk, mut server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, mut server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     let values = format!("'ann:hush1@{}/?id=hush2' -H 'X-Who: hush3' --body '<a>hush5</a>'", server.address);
     let run =
         |start: &str, rest: &str| Ran::from(desk.shell(&format!("export S=hush4 {start}; corewise capacity {rest}")));

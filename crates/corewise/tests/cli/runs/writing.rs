@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use corewise_testkit::behaviour::instant;
-use corewise_testkit::server::Server;
+use corewise_testkit::server::KnownServer;
 
 use crate::support::{COREWISE, Desk, Ran, V1_CAPACITY};
 
@@ -145,7 +145,7 @@ fn a_cut_off_result_is_made_again_without_the_runs_variables_and_files() {
 
 #[test]
 fn a_copy_of_a_list_of_urls_is_the_same_workload() {
-    let (desk, server) = (Desk::shared(), Server::start(instant()).unwrap());
+    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
     for (run, list) in [("one", "/a?id=first"), ("copy", "/a?id=first"), ("other", "/a?id=second")] {
         desk.write(&format!("{run}.txt"), list);
         desk.run(&format!("load {} -c 1 -d 100ms --workload {run}.txt --out {run}", server.url())).exits(0);

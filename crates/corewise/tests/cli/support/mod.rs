@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use corewise_testkit::behaviour::Seen;
+use corewise_testkit::behaviour::SeenRequest;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -44,7 +44,7 @@ pub fn free_port() -> u16 {
 }
 
 /// The target of a request.
-pub fn path(seen: &Seen) -> String {
+pub fn path(seen: &SeenRequest) -> String {
     seen.text().split(' ').nth(1).unwrap().to_owned()
 }
 

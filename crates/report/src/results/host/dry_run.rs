@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::placement::{Feed, Plan, Replica, SiteLayout, nic_names};
-use corewise_model::results::host::{DryRun, Planned};
+use corewise_model::placement::{NicAssignment, PlacementPlan, ReplicaPlacement, SiteLayout, nic_names};
+use corewise_model::results::host::{DryRunResult, PlannedDeployment};
 use corewise_model::units::Count;
 use corewise_model::verdict::Verdict;
 
@@ -22,7 +22,7 @@ const HOST_SETTINGS: &str = "Host settings";
 
 type Fact = (&'static str, String);
 
-impl ResultView for DryRun {
+impl ResultView for DryRunResult {
     fn summaries(&self) -> Vec<Summary> {
         let are_short = self.deployments.iter().all(|one| own_settings(self, one).len() <= MAX_SETTINGS_WIDTH);
         let details = |one| {
@@ -58,7 +58,7 @@ fn without_repeated_labels(facts: impl Iterator<Item = Fact>) -> impl Iterator<I
     })
 }
 
-fn common_facts(run: &DryRun) -> Vec<Fact> {
+fn common_facts(run: &DryRunResult) -> Vec<Fact> {
     let host = &run.host;
     let allowed =
         (host.allowed != host.online).then(|| format!("; corewise may use CPU {}", short_cpu_list(&host.allowed)));
@@ -74,21 +74,21 @@ fn common_facts(run: &DryRun) -> Vec<Fact> {
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
-fn is_common(run: &DryRun, key: &str, value: &String) -> bool {
+fn is_common(run: &DryRunResult, key: &str, value: &String) -> bool {
     run.deployments.iter().all(|one| one.settings.get(key) == Some(value))
 }
 
 /// The settings of a deployment that are neither common to all deployments nor part of its name.
-fn own_settings(run: &DryRun, one: &Planned) -> String {
+fn own_settings(run: &DryRunResult, one: &PlannedDeployment) -> String {
     let own = one.settings.iter().filter(|(key, value)| !is_common(run, key, value) && !value.is_empty());
     list(
         own.filter(|(key, _)| !one.deployment.settings.contains_key(*key)).map(|(key, value)| format!("{key}={value}")),
     )
 }
 
-fn drawing(run: &DryRun, with_settings: bool) -> Vec<String> {
-    let line = |one: &Planned| {
-        let name = if run.deployments.len() == 1 && one.deployment.is_the_studys() {
+fn drawing(run: &DryRunResult, with_settings: bool) -> Vec<String> {
+    let line = |one: &PlannedDeployment| {
+        let name = if run.deployments.len() == 1 && one.deployment.is_default() {
             String::new()
         } else {
             one.deployment.to_string()
@@ -113,13 +113,13 @@ fn drawing(run: &DryRun, with_settings: bool) -> Vec<String> {
     blocks.join(&String::new())
 }
 
-fn core_map(plan: &Plan) -> String {
+fn core_map(plan: &PlacementPlan) -> String {
     let node = |caches: &Vec<Vec<char>>| Vec::from_iter(caches.iter().map(String::from_iter)).join(" ");
     let package = |nodes: &Vec<_>| format!("[{}]", Vec::from_iter(nodes.iter().map(node)).join("|"));
     nested(&plan.cores, |core| CoreRole::of(core, plan).mark()).iter().map(package).collect()
 }
 
-fn legend(run: &DryRun) -> String {
+fn legend(run: &DryRunResult) -> String {
     let entry = |role: CoreRole| match role {
         CoreRole::Replica(_) => "0, 1, 2... replicas".to_owned(),
         _ => format!("{} {}", role.mark(), role.name()),
@@ -134,7 +134,7 @@ fn legend(run: &DryRun) -> String {
     format!("{}; {}", list(roles), list(divisions.into_iter().flatten()))
 }
 
-fn details(Planned { plan, host_settings, .. }: &Planned) -> Vec<Fact> {
+fn details(PlannedDeployment { plan, host_settings, .. }: &PlannedDeployment) -> Vec<Fact> {
     let mut facts = Vec::new();
     if plan.replicas.len() > 1 || plan.replicas.iter().any(|it| !it.nodes.is_empty() || !it.nics.is_empty()) {
         facts.extend(replicas(&plan.replicas).map(|line| ("Replicas", line)));
@@ -156,10 +156,10 @@ fn details(Planned { plan, host_settings, .. }: &Planned) -> Vec<Fact> {
 }
 
 /// A line for each group of consecutive replicas with the same memory nodes and NICs.
-fn replicas(all: &[Replica]) -> impl Iterator<Item = String> {
+fn replicas(all: &[ReplicaPlacement]) -> impl Iterator<Item = String> {
     all.chunk_by(|a, b| (&a.nodes, &a.nics) == (&b.nodes, &b.nics)).map(|alike| {
         let cpus: CpuList = alike.iter().flat_map(|replica| replica.cpus.to_vec()).collect();
-        let Replica { nodes, nics, .. } = &alike[0];
+        let ReplicaPlacement { nodes, nics, .. } = &alike[0];
         let parts = [
             Some(format!("{} on CPU {}", alike.len(), short_cpu_list(&cpus))),
             (!nodes.is_empty()).then(|| format!("memory on node {}", short_cpu_list(nodes))),
@@ -170,15 +170,15 @@ fn replicas(all: &[Replica]) -> impl Iterator<Item = String> {
 }
 
 /// The text after a NIC's name: its address, its node and its queues.
-fn feed(Feed { address, node, queue_cpus, .. }: &Feed) -> String {
+fn feed(NicAssignment { address, node, queue_cpus, .. }: &NicAssignment) -> String {
     let address = address.map_or(String::new(), |address| format!(" ({address})"));
     let node = node.map_or(String::new(), |node| format!(" on node {node}"));
     let cpus: CpuList = queue_cpus.iter().copied().collect();
     format!("{address}{node}: {} for CPU {}", plural(queue_cpus.len(), "queue"), short_cpu_list(&cpus))
 }
 
-fn pinning(plan: &Plan) -> Option<&'static str> {
-    let mut seats = plan.replicas.iter().flat_map(|replica| &replica.seats).peekable();
+fn pinning(plan: &PlacementPlan) -> Option<&'static str> {
+    let mut seats = plan.replicas.iter().flat_map(|replica| &replica.worker_cpus).peekable();
     seats.peek()?;
     let is_one_core = |seat: &CpuList| plan.cores.iter().filter(|core| core.holds_any(seat)).count() == 1;
     Some(if seats.all(is_one_core) { "each worker to one core" } else { "each worker to the cores of one cache" })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use corewise_model::results::Interval;
-use corewise_model::results::host::{Bandwidth, Pair, Streamed};
+use corewise_model::results::host::{MemoryBandwidthResult, NodePair, ReadBandwidth};
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
@@ -12,30 +12,31 @@ use crate::interval;
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
-type LoadKind = fn(&Streamed) -> Option<Interval>;
+type LoadKind = fn(&ReadBandwidth) -> Option<Interval>;
 
 const KINDS: [(&str, LoadKind); 2] = [("vector", |read| read.vector), ("ordinary", |read| Some(read.ordinary))];
 
-impl ResultView for Bandwidth {
+impl ResultView for MemoryBandwidthResult {
     fn summaries(&self) -> Vec<Summary> {
         let between = KINDS.into_iter().filter_map(|(name, kind)| between_nodes(&self.pairs, name, kind));
         by_cores(self).into_iter().chain(between).collect()
     }
 }
 
-fn by_cores(result: &Bandwidth) -> Option<Summary> {
+fn by_cores(result: &MemoryBandwidthResult) -> Option<Summary> {
     let (first, last) = (result.points.first()?, result.points.last()?);
-    let line = |point: &Streamed| {
+    let line = |point: &ReadBandwidth| {
         let cells = KINDS.into_iter().flat_map(|(_, kind)| match kind(point).zip(kind(first)) {
-            Some((rate, base)) => {
-                [interval::inline(rate.map(|rate| rate.max(0.0)), readable_number), times(rate.level() / base.level())]
-            }
+            Some((rate, base)) => [
+                interval::inline(rate.map(|rate| rate.max(0.0)), readable_number),
+                times(rate.estimate_or_low() / base.estimate_or_low()),
+            ],
             None => ["unavailable".to_owned(), String::new()],
         });
         [plural(point.cores, "core")].into_iter().chain(cells).chain([binary_size(point.buffer_bytes)]).collect()
     };
     let heading = row(["GB/s", "vector loads", "speedup", "ordinary loads", "speedup", "buffers"]);
-    let best = last.vector.map_or(0.0, Interval::level).max(last.ordinary.level());
+    let best = last.vector.map_or(0.0, Interval::estimate_or_low).max(last.ordinary.estimate_or_low());
     let headline = format!("Memory is read at {} GB/s on {}", readable_number(best), plural(last.cores, "core"));
     let reasons: BTreeSet<_> =
         result.pairs.iter().flat_map(|pair| &pair.unavailable).chain(&result.pairs_unavailable).collect();
@@ -49,16 +50,16 @@ fn by_cores(result: &Bandwidth) -> Option<Summary> {
     })
 }
 
-fn between_nodes(pairs: &[Pair], name: &str, kind: LoadKind) -> Option<Summary> {
-    let rate = |pair: &Pair| pair.bandwidth.as_ref().and_then(kind);
+fn between_nodes(pairs: &[NodePair], name: &str, kind: LoadKind) -> Option<Summary> {
+    let rate = |pair: &NodePair| pair.bandwidth.as_ref().and_then(kind);
     pairs.iter().find_map(rate)?;
     let cell = |rate: Interval| {
-        let half_width = rate.high.unwrap_or(rate.low) / rate.level() - 1.0;
-        format!("{} ±{:.0}%", readable_number(rate.level()), (100.0 * half_width).ceil())
+        let half_width = rate.high.unwrap_or(rate.low) / rate.estimate_or_low() - 1.0;
+        format!("{} ±{:.0}%", readable_number(rate.estimate_or_low()), (100.0 * half_width).ceil())
     };
     let readers: Vec<_> = pairs.chunk_by(|a, b| a.cpu_node == b.cpu_node).collect();
     let memory_nodes = readers[0].iter().map(|pair| format!("memory {}", pair.memory_node));
-    let line = |pairs: &&[Pair]| {
+    let line = |pairs: &&[NodePair]| {
         let cells = pairs.iter().map(|pair| rate(pair).map_or("-".to_owned(), cell));
         [format!("cores of {}", pairs[0].cpu_node)].into_iter().chain(cells).collect()
     };

@@ -1,6 +1,6 @@
 //! The result of `host restore`.
 
-use corewise_model::host_settings::{Applied, Restored};
+use corewise_model::host_settings::{AppliedSetting, RestoreResult};
 use corewise_model::verdict::Verdict;
 
 use crate::format::plural;
@@ -10,7 +10,7 @@ use crate::view::ResultView;
 /// Longer values are truncated: a NIC's RSS table has a hundred numbers or more.
 const MAX_VALUE_LENGTH: usize = 24;
 
-impl ResultView for Restored {
+impl ResultView for RestoreResult {
     fn summaries(&self) -> Vec<Summary> {
         let left = self.settings.iter().filter(|one| one.error.is_some()).count();
         let (tone, headline) = match (self.settings.len(), left) {
@@ -21,7 +21,7 @@ impl ResultView for Restored {
         };
         let explanation =
             self.rebooted.then(|| "A reboot has undone what the journal listed, so it was removed.".into());
-        let row = |one: &Applied| vec![one.setting.clone(), cell(&one.before), cell(&one.found)];
+        let row = |one: &AppliedSetting| vec![one.setting.clone(), cell(&one.before), cell(&one.found)];
         let headings = (!self.settings.is_empty()).then(|| ["", "was", "is"].map(String::from).to_vec());
         let table = headings.into_iter().chain(self.settings.iter().map(row)).collect();
         vec![Summary { explanation, table, ..Summary::new(tone, headline) }]

@@ -2,8 +2,8 @@
 
 use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
-use corewise_model::results::host::HostShown;
-use corewise_model::topology::{Nic, Node};
+use corewise_model::results::host::HostShowResult;
+use corewise_model::topology::{Nic, NumaNode};
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
@@ -15,7 +15,7 @@ use crate::view::ResultView;
 /// If more NICs than this are identical, as virtual functions are, they share a line.
 const MAX_IDENTICAL_NICS: usize = 4;
 
-impl ResultView for HostShown {
+impl ResultView for HostShowResult {
     fn summaries(&self) -> Vec<Summary> {
         let blocks = [cores(self), distances(&self.nodes), nics(&self.nics)].into_iter().filter(|rows| rows.len() > 1);
         let drawing = blocks.map(|rows| aligned(&rows)).collect::<Vec<_>>().join(&String::new());
@@ -32,7 +32,7 @@ impl ResultView for HostShown {
     }
 }
 
-pub fn counts(host: &HostShown) -> String {
+pub fn counts(host: &HostShowResult) -> String {
     let counts = host.counts;
     let kinds = if counts.cpu_kinds > 1 { format!(" of {} kinds", counts.cpu_kinds) } else { String::new() };
     let parts = [
@@ -45,11 +45,11 @@ pub fn counts(host: &HostShown) -> String {
     list(parts.into_iter().flatten())
 }
 
-fn cores(host: &HostShown) -> Vec<Vec<String>> {
+fn cores(host: &HostShowResult) -> Vec<Vec<String>> {
     let cache = |core: &Core| host.caches.get(core.cache?);
     let is_private = |core: &Core| cache(core).is_some_and(|cache| cache.cpus == core.cpus);
     let shared = |core: &Core| (core.package, core.node, core.cache.filter(|_| !is_private(core)));
-    let memory = |node: &Node| node.memory_bytes.map_or(String::new(), binary_size);
+    let memory = |node: &NumaNode| node.memory_bytes.map_or(String::new(), binary_size);
     let mut rows = vec![row(["Package", "Node", "Memory", "Cache", "Cores", "Kind", "CPUs", "Their SMT siblings"])];
     let mut last: Option<&Core> = None;
     for group in host.cores.chunk_by(|a, b| (shared(a), a.kind(&host.kinds)) == (shared(b), b.kind(&host.kinds))) {
@@ -90,12 +90,12 @@ fn kind(kind: usize, kinds: usize) -> &'static str {
     }
 }
 
-fn distances(nodes: &[Node]) -> Vec<Vec<String>> {
+fn distances(nodes: &[NumaNode]) -> Vec<Vec<String>> {
     if nodes.len() < 2 || nodes.iter().any(|node| node.distances.is_empty()) {
         return Vec::new();
     }
     let heading = ["Distance".to_owned()].into_iter().chain(nodes.iter().map(|node| node.id.to_string())).collect();
-    let from = |node: &Node| {
+    let from = |node: &NumaNode| {
         [format!("node {}", node.id)].into_iter().chain(node.distances.iter().map(u32::to_string)).collect()
     };
     [heading].into_iter().chain(nodes.iter().map(from)).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use corewise_model::counters::{Derived, Ratios, Traffic, event};
+use corewise_model::counters::{CounterMetrics, CounterRatios, MemoryTraffic, event};
 use corewise_model::reading::Reading;
 use corewise_model::units::{Share, readable_number, significant};
 use corewise_model::verdict::Verdict;
@@ -13,10 +13,10 @@ use crate::summary::Summary;
 /// The events that are also shown for each kilobyte sent.
 const PER_KILOBYTE_EVENTS: [&str; 3] = [event::CACHE_MISSES, event::TLB_MISSES, event::REMOTE_LOADS];
 
-type TrafficRate = fn(&Traffic) -> Option<f64>;
+type TrafficRate = fn(&MemoryTraffic) -> Option<f64>;
 
 /// The counters of the deployment on `many` cores, each after its value on `few` cores, or why there are none.
-pub fn counters(few: Option<&Reading<Derived>>, many: &Reading<Derived>) -> Summary {
+pub fn counters(few: Option<&Reading<CounterMetrics>>, many: &Reading<CounterMetrics>) -> Summary {
     let many = match many {
         Reading::Value(many) => many,
         Reading::Unavailable(reason) => {
@@ -53,12 +53,12 @@ pub fn counters(few: Option<&Reading<Derived>>, many: &Reading<Derived>) -> Summ
 }
 
 struct CounterComparison<'a> {
-    few: Option<&'a Derived>,
-    many: &'a Derived,
+    few: Option<&'a CounterMetrics>,
+    many: &'a CounterMetrics,
 }
 
 impl CounterComparison<'_> {
-    fn cell(&self, figure: impl Fn(&Derived) -> Option<String>) -> Option<String> {
+    fn cell(&self, figure: impl Fn(&CounterMetrics) -> Option<String>) -> Option<String> {
         let after = figure(self.many)?;
         Some(self.few.and_then(figure).map(|before| format!("{before} → ")).unwrap_or_default() + &after)
     }
@@ -93,7 +93,7 @@ impl CounterComparison<'_> {
     }
 
     /// One figure for the whole server, the kernel and each tier. None if none of them has it.
-    fn row(&self, label: &str, figure: impl Fn(&Ratios) -> Option<String>) -> Option<Vec<String>> {
+    fn row(&self, label: &str, figure: impl Fn(&CounterRatios) -> Option<String>) -> Option<Vec<String>> {
         let tiers = self.many.tiers.keys().map(|tier| self.cell(|side| figure(side.tiers.get(tier)?)));
         let whole = [self.cell(|side| figure(&side.all)), self.cell(|side| figure(side.kernel.as_ref()?))];
         let cells: Vec<_> = whole.into_iter().chain(tiers).collect();

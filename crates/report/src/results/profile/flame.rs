@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::Layer;
-use corewise_model::profile_costs::Costs;
+use corewise_model::profile::CodeLayer;
+use corewise_model::profile_costs::ProfileCosts;
 use serde::Serialize;
 
 use crate::charts::chart::Section;
@@ -25,8 +25,8 @@ const UNLABELLED_ROWS: usize = 3;
 /// The flame graph of the trial on `many` cores, or None if it has no profile. It is coloured by the change from `few`
 /// cores if that trial has a comparable profile, and otherwise by layer.
 pub fn flame(few: Option<&Measurement>, many: &Measurement) -> Option<Section> {
-    let many = Costs::of(many)?;
-    let few = few.and_then(Costs::of).filter(|few| few.is_comparable_to(&many));
+    let many = ProfileCosts::of(many)?;
+    let few = few.and_then(ProfileCosts::of).filter(|few| few.is_comparable_to(&many));
     let mut root = CallNode::default();
     root.add(many, |node| &mut node.samples);
     few.into_iter().for_each(|few| root.add(few, |node| &mut node.baseline_samples));
@@ -81,7 +81,7 @@ struct FlameBox {
 }
 
 /// A frame's name and layer. A tier, or the mark for omitted frames, has no layer.
-type FrameKey = (String, Option<Layer>);
+type FrameKey = (String, Option<CodeLayer>);
 
 /// A function on one call path, with all that it calls.
 #[derive(Default)]
@@ -100,7 +100,7 @@ struct PlacedNode<'a> {
 }
 
 impl CallNode {
-    fn add(&mut self, costs: Costs, side: fn(&mut Self) -> &mut u64) {
+    fn add(&mut self, costs: ProfileCosts, side: fn(&mut Self) -> &mut u64) {
         for (tier, frames, samples) in costs.profile.stacks() {
             let mut path: Vec<FrameKey> = frames.iter().map(|frame| (frame.name(), Some(frame.layer))).collect();
             if path.len() > OUTER_FRAMES + 1 + INNER_FRAMES {
@@ -124,7 +124,7 @@ impl CallNode {
 }
 
 impl PlacedNode<'_> {
-    fn to_box(&self, few: Option<Costs>, many: Costs, comparisons: usize) -> FlameBox {
+    fn to_box(&self, few: Option<ProfileCosts>, many: ProfileCosts, comparisons: usize) -> FlameBox {
         let (CallNode { samples, baseline_samples, .. }, (name, layer)) = (self.node, self.key);
         let cut = if name.chars().count() > MAX_NAME_LENGTH { "…" } else { "" };
         let name = name.chars().take(MAX_NAME_LENGTH).collect::<String>() + cut;
@@ -136,11 +136,11 @@ impl PlacedNode<'_> {
             (Some(Some(_)), _) => ("cheaper", "▼ ", ""),
             (Some(None), _) => ("unchanged", "", " (within sampling noise)"),
             (None, None) => ("unchanged", "", ""),
-            (None, Some(Layer::Application)) => ("application", "", " in the application"),
-            (None, Some(Layer::Library)) => ("library", "", " in a library"),
-            (None, Some(Layer::Kernel)) => ("kernel", "", " in the kernel"),
+            (None, Some(CodeLayer::Application)) => ("application", "", " in the application"),
+            (None, Some(CodeLayer::Library)) => ("library", "", " in a library"),
+            (None, Some(CodeLayer::Kernel)) => ("kernel", "", " in the kernel"),
         };
-        let cost = |costs: Costs, samples| Some(costs.profile.unit.readable(costs.per_request(samples)?));
+        let cost = |costs: ProfileCosts, samples| Some(costs.profile.unit.readable(costs.per_request(samples)?));
         let before =
             few.and_then(|few| cost(few, *baseline_samples)).map(|cost| format!("{cost} → ")).unwrap_or_default();
         let costs = cost(many, *samples).map(|after| format!(", {before}{after} per request")).unwrap_or_default();

@@ -1,8 +1,8 @@
 //! The flame graph as its template draws it, and the table of counters.
 
-use corewise_model::counters::{Derived, Ratios};
+use corewise_model::counters::{CounterMetrics, CounterRatios};
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{Chain, CostUnit, Frame, Layer, Profile};
+use corewise_model::profile::{CallChain, CodeLayer, CostUnit, CpuProfile, StackFrame};
 use corewise_model::reading::Reading;
 use corewise_model::units::Span;
 use minijinja::value::Serde;
@@ -13,12 +13,16 @@ use super::{counters, flame};
 fn trial(completed: u64, paths: &[(&str, u64)]) -> Measurement {
     let mut frames = Vec::new();
     let mut place = |name: &str| {
-        frames.push(Frame { function: Some(name.to_owned()), module: "app".to_owned(), layer: Layer::Application });
+        frames.push(StackFrame {
+            function: Some(name.to_owned()),
+            module: "app".to_owned(),
+            layer: CodeLayer::Application,
+        });
         frames.len() as u32 - 1
     };
-    let chains = paths.iter().map(|(path, samples)| Chain(*samples, path.split(';').map(&mut place).collect()));
+    let chains = paths.iter().map(|(path, samples)| CallChain(*samples, path.split(';').map(&mut place).collect()));
     let (duration, chains) = (Span::from_secs(10.0), [("web".to_owned(), chains.collect())].into());
-    let profile = Profile { unit: CostUnit::Nanoseconds, period: 1e7, duration, with_kernel: true, frames, chains };
+    let profile = CpuProfile { unit: CostUnit::Nanoseconds, period: 1e7, duration, with_kernel: true, frames, chains };
     Measurement { duration, completed, profile: Some(Reading::Value(profile)), ..Measurement::default() }
 }
 
@@ -64,13 +68,13 @@ fn names_are_escaped_and_the_graph_stays_small() {
 #[test]
 fn counters_are_shown_side_by_side_and_never_as_zero_when_unknown() {
     let side = |per_cycle| {
-        let all = Ratios { instructions_per_cycle: Some(per_cycle), ..Ratios::default() };
+        let all = CounterRatios { instructions_per_cycle: Some(per_cycle), ..CounterRatios::default() };
         let unavailable = ["node-loads", "r01"].map(|event| (event.to_owned(), "no such event".to_owned())).into();
-        Reading::Value(Derived {
+        Reading::Value(CounterMetrics {
             tiers: [("php".to_owned(), all.clone())].into(),
             all,
             unavailable,
-            ..Derived::default()
+            ..CounterMetrics::default()
         })
     };
     let summary = counters(Some(&side(0.38)), &side(0.3));

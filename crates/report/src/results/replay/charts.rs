@@ -1,7 +1,7 @@
 //! The charts of a replay: the recorded traffic, the warm-up, and fidelity.
 
 use corewise_model::recording::{Fidelity, TrafficOverTime};
-use corewise_model::results::replay::{Block, ReplayConclusion, WarmUp};
+use corewise_model::results::replay::{ReplayResult, WarmUpBlock, WarmUpSummary};
 use corewise_model::trial::Trial;
 use corewise_model::units::{readable_number, significant};
 
@@ -9,7 +9,7 @@ use crate::charts::axis::{Axis, number};
 use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
 use crate::format::{count, plural, recorded_time, seconds, time_unit, timestamp};
 
-pub fn traffic(result: &ReplayConclusion) -> Option<Section> {
+pub fn traffic(result: &ReplayResult) -> Option<Section> {
     let TrafficOverTime { start, step, rates } = result.traffic.as_ref().filter(|traffic| traffic.rates.len() > 1)?;
     let step = step.as_secs_f64();
     let (name, unit) = time_unit(step * rates.len() as f64);
@@ -41,8 +41,8 @@ pub fn traffic(result: &ReplayConclusion) -> Option<Section> {
     Some(Section::new("Traffic over time", note, vec![Chart::on_axes("All requests".to_owned(), x, y, series)]))
 }
 
-pub fn warm_up(result: &WarmUp) -> Section {
-    let series = |name: &str, style, value: &dyn Fn(&Block) -> Option<f64>, written: fn(f64) -> String| {
+pub fn warm_up(result: &WarmUpSummary) -> Section {
+    let series = |name: &str, style, value: &dyn Fn(&WarmUpBlock) -> Option<f64>, written: fn(f64) -> String| {
         let mut sent = 0;
         let points = result.blocks.iter().filter_map(|block| {
             sent += block.requests;

@@ -4,11 +4,11 @@ mod charts;
 
 use std::collections::BTreeMap;
 
-use corewise_model::recording::{Recorded, StandInUse};
-use corewise_model::results::replay::{Extrapolation, FidelityShares, ReplayConclusion, WarmUp};
-use corewise_model::results::{Conclusion, Interval};
+use corewise_model::recording::{RecordingSummary, StandInSummary};
+use corewise_model::results::replay::{Extrapolation, FidelityShares, ReplayResult, WarmUpSummary};
+use corewise_model::results::{Interval, ResultDetails};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::{Share, readable_number, rounded};
 use corewise_model::verdict::Verdict;
 
@@ -21,7 +21,7 @@ use crate::overview::Overview;
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
-impl ResultView for ReplayConclusion {
+impl ResultView for ReplayResult {
     fn summaries(&self) -> Vec<Summary> {
         let mut summary = load::summary(&self.figures);
         let more = [("Fidelity", fidelity(self.fidelity)), ("Warm-up", self.warmup.as_ref().map(warm_up))];
@@ -39,7 +39,7 @@ impl ResultView for ReplayConclusion {
     }
 
     fn sections(&self, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
-        let measured: Vec<_> = trials.iter().filter(|trial| trial.spec.purpose == Purpose::Given).collect();
+        let measured: Vec<_> = trials.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Given).collect();
         let busiest = measured.iter().filter_map(|trial| Some((trial.measurement()?.offered().0, *trial)));
         let busiest = busiest.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, trial)| trial);
         let own = [charts::traffic(self), self.warmup.as_ref().map(charts::warm_up), charts::fidelity(&measured)];
@@ -57,7 +57,7 @@ fn fidelity(FidelityShares { status, size }: FidelityShares) -> Option<String> {
     Some(list(parts.into_iter().flatten())).filter(|text| !text.is_empty())
 }
 
-fn warm_up(result: &WarmUp) -> String {
+fn warm_up(result: &WarmUpSummary) -> String {
     let needed = match result.needed_requests.zip(result.needed_time) {
         Some((0, _)) => "the stack was warm from the start".to_owned(),
         Some((needed, time)) => {
@@ -87,7 +87,7 @@ fn sample_summary(sample: &Extrapolation, slos: &[Slo]) -> Summary {
     }
 }
 
-pub fn recording_summary(recorded: &Recorded, details: Option<&Conclusion>) -> Summary {
+pub fn recording_summary(recorded: &RecordingSummary, details: Option<&ResultDetails>) -> Summary {
     let [mean, peak] = [recorded.mean_rate, recorded.peak_rate].map(readable_number);
     let rate =
         format!("{mean} requests/s on average, and {peak} in the busiest minute ({})", timestamp(recorded.peak_time));
@@ -110,11 +110,11 @@ pub fn recording_summary(recorded: &Recorded, details: Option<&Conclusion>) -> S
 }
 
 /// Explains a capacity that is given as a multiple of the recorded traffic.
-fn capacity_note(recorded: &Recorded, details: &Conclusion) -> Option<String> {
+fn capacity_note(recorded: &RecordingSummary, details: &ResultDetails) -> Option<String> {
     let about = |number: f64| readable_number(rounded(number, 2));
     let Interval { estimate, low, .. } = match details {
-        Conclusion::Load(_) | Conclusion::Replay(_) => return None,
-        Conclusion::Capacity(result) => result.capacity?.interval,
+        ResultDetails::Load(_) | ResultDetails::Replay(_) => return None,
+        ResultDetails::Capacity(result) => result.capacity?.interval,
         _ => return Some("Capacities are multiples of its busiest minute, with the mix of the whole.".to_owned()),
     };
     let (roughly, times) = estimate.map_or(("at least", low), |estimate| ("about", estimate));
@@ -126,7 +126,7 @@ fn capacity_note(recorded: &Recorded, details: &Conclusion) -> Option<String> {
     ))
 }
 
-fn stand_in(site: &StandInUse) -> (String, String) {
+fn stand_in(site: &StandInSummary) -> (String, String) {
     let (files, size) = (plural(site.files, "file"), bytes(site.bytes as f64));
     let moved = match site.moved {
         0 => String::new(),

@@ -1,8 +1,8 @@
 //! The charts of `scale`.
 
-use corewise_model::results::scale::{Curve, Point, ScaleConclusion, Steady, varies_quota};
+use corewise_model::results::scale::{ScalePoint, ScaleResult, ScalingCurve, SteadyTrial, varies_quota};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Purpose, Trial};
+use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::Share;
 
 use crate::charts::axis::{Axis, number};
@@ -12,7 +12,7 @@ use crate::format::{clauses, cpu_share, list, times};
 use crate::interval;
 use crate::trial::{Metric, short_load};
 
-pub fn sections(result: &ScaleConclusion, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
+pub fn sections(result: &ScaleResult, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
     let unit = if varies_quota(result.points.iter().map(|point| &point.deployment)) {
         "CPUs of quota".to_owned()
     } else {
@@ -21,7 +21,7 @@ pub fn sections(result: &ScaleConclusion, trials: &[Trial], slos: &[Slo]) -> Vec
     let speedups = result.objectives.iter().filter_map(|curve| speedup(curve, &unit)).collect();
     let note =
         "Capacity relative to the smallest size, with its 95% confidence interval. A lower bound is drawn as a square.";
-    let plan = |point: &Point| {
+    let plan = |point: &ScalePoint| {
         let mut own = trials.iter().filter(|trial| trial.spec.deployment == point.deployment);
         Some((point.name.clone(), own.find_map(|trial| trial.plan.as_ref())?))
     };
@@ -30,15 +30,15 @@ pub fn sections(result: &ScaleConclusion, trials: &[Trial], slos: &[Slo]) -> Vec
     [Section::new("Speedup", note, speedups)].into_iter().chain(more.into_iter().flatten()).collect()
 }
 
-fn speedup(curve: &Curve, unit: &str) -> Option<Chart> {
+fn speedup(curve: &ScalingCurve, unit: &str) -> Option<Chart> {
     let (first, last) = curve.points.first().zip(curve.points.last())?;
-    let base = first.speedup.and(first.capacity)?.interval.level();
+    let base = first.speedup.and(first.capacity)?.interval.estimate_or_low();
     let measured = || curve.points.iter().filter_map(|point| Some((point, point.speedup?)));
     let markers = |name: &str, style, bounded: bool| {
         let points =
             measured().filter(|(_, speedup)| speedup.high.is_some() == bounded).map(|(point, speedup)| ChartPoint {
                 x: point.size,
-                y: speedup.level(),
+                y: speedup.estimate_or_low(),
                 hover: format!("{}\n{}", point.name, interval::ratio(speedup)),
             });
         ChartSeries { name: name.to_owned(), style, segments: vec![points.collect()] }
@@ -64,11 +64,12 @@ fn speedup(curve: &Curve, unit: &str) -> Option<Chart> {
     Some(Chart::on_axes(format!("Within {}", clauses(&curve.slo)), x, y, series).with_whiskers(whiskers))
 }
 
-fn against_utilisation(points: &[Point], slos: &[Slo], trials: &[Trial]) -> Option<Section> {
+fn against_utilisation(points: &[ScalePoint], slos: &[Slo], trials: &[Trial]) -> Option<Section> {
     let chart = |metric: Metric| {
-        let series = |(index, point): (usize, &Point)| {
+        let series = |(index, point): (usize, &ScalePoint)| {
             let own = trials.iter().filter(|trial| trial.spec.deployment == point.deployment);
-            let settled = own.filter(|trial| trial.spec.load.is_paced() && trial.spec.purpose != Purpose::Saturate);
+            let settled =
+                own.filter(|trial| trial.spec.load.is_paced() && trial.spec.purpose != TrialPurpose::Saturate);
             let placed = settled.filter_map(|trial| {
                 let (measured, busy) = trial.measurement().zip(trial.utilisation())?;
                 let hover =
@@ -89,8 +90,8 @@ fn against_utilisation(points: &[Point], slos: &[Slo], trials: &[Trial]) -> Opti
     (!charts.is_empty()).then(|| Section::new("Latency against utilisation", note, charts))
 }
 
-fn steady(steady: &[Steady], slos: &[Slo], trials: &[Trial]) -> Option<Section> {
-    let curve = |(index, one): (usize, &Steady)| {
+fn steady(steady: &[SteadyTrial], slos: &[Slo], trials: &[Trial]) -> Option<Section> {
+    let curve = |(index, one): (usize, &SteadyTrial)| {
         let measured = trials.get(one.trial.checked_sub(1)?)?.measurement()?;
         Some(latency::PercentileCurve { name: one.name.clone(), style: SeriesStyle::nth(index), measured })
     };

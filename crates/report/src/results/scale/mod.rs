@@ -2,7 +2,7 @@
 
 mod charts;
 
-use corewise_model::results::scale::{Bend, Boundary, Curve, Die, Law, Point, ScaleConclusion, Step};
+use corewise_model::results::scale::{Boundary, Die, Knee, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, UslFit};
 use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
@@ -19,7 +19,7 @@ use crate::view::ResultView;
 /// A server whose whole work would use less than this share of its smallest size does not need more CPUs.
 const IDLE_UTILISATION: Share = Share(0.5);
 
-impl ResultView for ScaleConclusion {
+impl ResultView for ScaleResult {
     fn summaries(&self) -> Vec<Summary> {
         self.objectives.iter().map(|curve| summary(curve, self.per)).collect()
     }
@@ -48,7 +48,7 @@ impl ResultView for ScaleConclusion {
     }
 }
 
-fn summary(curve: &Curve, per: Step) -> Summary {
+fn summary(curve: &ScalingCurve, per: ScaleStep) -> Summary {
     let largest =
         curve.points.iter().skip(1).rev().find_map(|point| Some((point, point.speedup?, ratio_parts(point.speedup?)?)));
     let mut summary = match curve.points.first().zip(largest) {
@@ -60,7 +60,7 @@ fn summary(curve: &Curve, per: Step) -> Summary {
         }
         None => Summary::new(Verdict::Invalid, "The speedup is unknown"),
     };
-    let is_capped = |point: &&Point| point.capacity.is_some_and(|it| it.limited_by == LimitedBy::Generator);
+    let is_capped = |point: &&ScalePoint| point.capacity.is_some_and(|it| it.limited_by == LimitedBy::Generator);
     // The bottleneck row below already tells of the largest size that has a finding.
     let diagnosed = curve.points.iter().rfind(|point| point.finding.is_some());
     let capped = curve.points.iter().find(is_capped).filter(|&point| Some(point) != diagnosed);
@@ -92,13 +92,13 @@ fn summary(curve: &Curve, per: Step) -> Summary {
 }
 
 /// The bottleneck of the largest size that has a finding, and its remedy.
-fn finding(curve: &Curve) -> Option<(String, String)> {
+fn finding(curve: &ScalingCurve) -> Option<(String, String)> {
     let (point, top) = curve.points.iter().rev().find_map(|point| Some((point, point.finding.as_ref()?)))?;
     Some((format!("With {}: {}", point.name, top.message), top.remedy.clone()))
 }
 
 /// A warning if the largest size is faster although the smallest had enough CPU time for all its work.
-fn idle_cpu_note(points: &[Point]) -> Option<String> {
+fn idle_cpu_note(points: &[ScalePoint]) -> Option<String> {
     let (first, last) = points.first().zip(points.last().filter(|last| last.cpu_quota.is_none()))?;
     let (busy, speedup) = last.server_cpu.zip(last.speedup)?;
     (speedup.low > 1.0 && busy.0 * last.size / first.size < IDLE_UTILISATION.0).then(|| {
@@ -115,22 +115,23 @@ fn die_text(Die { cpus, capacity }: &Die) -> String {
     format!("{capacity} on CPU {cpus}")
 }
 
-fn known_capacity(point: &Point) -> Option<&Capacity> {
-    point.capacity.as_ref().filter(|capacity| capacity.interval.level() > 0.0)
+fn known_capacity(point: &ScalePoint) -> Option<&Capacity> {
+    point.capacity.as_ref().filter(|capacity| capacity.interval.estimate_or_low() > 0.0)
 }
 
 /// Sentences that say why cells of the table are empty.
-fn missing_cell_notes(points: &[Point]) -> impl Iterator<Item = String> {
+fn missing_cell_notes(points: &[ScalePoint]) -> impl Iterator<Item = String> {
     let unknown = list(points.iter().filter(|point| known_capacity(point).is_none()).map(|point| &point.name));
     let unknown = (!unknown.is_empty()).then(|| format!("With {unknown}, no load was shown to meet the SLO."));
-    let unbounded_base =
-        points.first().filter(|first| known_capacity(first).is_some_and(|it| it.interval.over(it.interval).is_none()));
+    let unbounded_base = points
+        .first()
+        .filter(|first| known_capacity(first).is_some_and(|it| it.interval.ratio_to(it.interval).is_none()));
     let unbounded_base = unbounded_base
         .map(|first| format!("A speedup needs a lower and an upper bound for the capacity of {}.", first.name));
     unknown.into_iter().chain(unbounded_base)
 }
 
-fn table(points: &[Point]) -> Vec<Vec<String>> {
+fn table(points: &[ScalePoint]) -> Vec<Vec<String>> {
     let mut table = vec![row(["", "speedup", "efficiency", "CPU"])];
     for point in points {
         // Efficiency is written as a ratio and not as a share, since it can exceed 1.
@@ -143,7 +144,7 @@ fn table(points: &[Point]) -> Vec<Vec<String>> {
     table
 }
 
-fn knee_text(Bend { from, to, marginal, boundary }: &Bend) -> String {
+fn knee_text(Knee { from, to, marginal, boundary }: &Knee) -> String {
     let place = match boundary {
         Some(Boundary::Generator) => ", where the server begins to share a core with the generator",
         Some(Boundary::Socket) => ", where the server spreads to another socket",
@@ -156,14 +157,14 @@ fn knee_text(Bend { from, to, marginal, boundary }: &Bend) -> String {
         Interval { low: ..=0.0, high, .. } => {
             format!("the added size brings at most {} of the earlier gain", Share(high.unwrap_or_default()))
         }
-        _ => format!("the added size brings about {} of the earlier gain", Share(marginal.level())),
+        _ => format!("the added size brings about {} of the earlier gain", Share(marginal.estimate_or_low())),
     };
     format!("Scaling slows between {from} and {to}{place}: {effect}.")
 }
 
 /// Describes a USL fit. It names no peak beyond the `largest` size, since a fit cannot foresee a cache or socket
 /// boundary.
-fn fit_text(law: &Law, per: Step, largest: f64) -> String {
+fn fit_text(law: &UslFit, per: ScaleStep, largest: f64) -> String {
     let [contention, coherence] =
         [law.contention, law.coherence].map(|it| interval::inline(it, |value| significant(value, 2)));
     let peak = match law.peak.filter(|peak| peak.low < largest) {
@@ -178,7 +179,7 @@ fn fit_text(law: &Law, per: Step, largest: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::load::Unit;
+    use corewise_model::load::LoadUnit;
     use corewise_model::units::Count;
 
     use super::*;
@@ -187,14 +188,14 @@ mod tests {
         Interval { estimate: None, low, high: None }
     }
 
-    fn point(cores: u32, low: f64, note: Option<&str>) -> Point {
-        Point {
+    fn point(cores: u32, low: f64, note: Option<&str>) -> ScalePoint {
+        ScalePoint {
             cores: Count(cores),
             cpu_quota: None,
             size: cores.into(),
             name: format!("{cores} cores"),
             deployment: Default::default(),
-            capacity: Some(Capacity::new(at_least(low), Unit::Users, LimitedBy::Server)),
+            capacity: Some(Capacity::new(at_least(low), LoadUnit::Users, LimitedBy::Server)),
             speedup: None,
             efficiency: None,
             server_cpu: None,
@@ -209,7 +210,7 @@ mod tests {
     fn a_gain_on_idle_cores_is_not_credited_to_them() {
         let text = |busy, speedup| {
             let larger =
-                Point { server_cpu: Some(Share(busy)), speedup: Some(at_least(speedup)), ..point(2, 90.0, None) };
+                ScalePoint { server_cpu: Some(Share(busy)), speedup: Some(at_least(speedup)), ..point(2, 90.0, None) };
             idle_cpu_note(&[point(1, 50.0, None), larger])
         };
         assert!(text(0.09, 1.8).unwrap().contains("only 9% busy"));
@@ -220,7 +221,7 @@ mod tests {
     fn no_peak_is_placed_beyond_the_sizes_measured() {
         let text = |peak| {
             let (contention, coherence) = (Interval::exactly(0.1), Interval::exactly(0.001));
-            fit_text(&Law { single: 1.0, contention, coherence, peak: Some(peak) }, Step::Core, 8.0)
+            fit_text(&UslFit { single: 1.0, contention, coherence, peak: Some(peak) }, ScaleStep::Core, 8.0)
         };
         let around = |size: f64| Interval { estimate: Some(size), low: size - 1.0, high: Some(size + 1.0) };
         assert!(text(around(6.0)).ends_with("peak at 6 (5 to 7) cores"));
@@ -235,8 +236,8 @@ mod tests {
         let mut points = vec![point(2, 50.0, None), point(4, 0.0, Some("CPU 3 is slower."))];
         let die = |(cpus, low): (&str, _)| Die { cpus: cpus.parse().unwrap(), capacity: point(2, low, None).capacity };
         points[0].dies = [("0-1", 60.0), ("2-3", 40.0)].map(die).into();
-        let curve = Curve { slo: "p99<1s".parse().unwrap(), points, fit: None, fit_withheld: None, bend: None };
-        let shown = summary(&curve, Step::Core);
+        let curve = ScalingCurve { slo: "p99<1s".parse().unwrap(), points, fit: None, fit_withheld: None, bend: None };
+        let shown = summary(&curve, ScaleStep::Core);
         assert_eq!([&shown.table[1][1], &shown.table[2][1]], ["at least 50", "-"]);
         assert!(
             shown.facts.iter().any(|(_, it)| it

@@ -2,13 +2,13 @@
 
 mod overview;
 
-use corewise_model::failure::Mishap;
+use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
-use corewise_model::results::Objective;
-use corewise_model::results::host::{HostChecked, Status};
-use corewise_model::results::survey::SurveyConclusion;
+use corewise_model::results::SloCapacity;
+use corewise_model::results::host::{CheckStatus, HostCheckResult};
+use corewise_model::results::survey::SurveyResult;
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Outcome, Purpose, Stage, Trial, TrialSpec};
+use corewise_model::trial::{SurveyStage, Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 
@@ -21,7 +21,7 @@ use crate::overview::Overview;
 use crate::summary::Summary;
 use crate::view::ResultView;
 
-impl ResultView for SurveyConclusion {
+impl ResultView for SurveyResult {
     fn summaries(&self) -> Vec<Summary> {
         let mut stages = capacity_stage(self);
         stages.extend(scale_stage(self));
@@ -50,12 +50,12 @@ impl ResultView for SurveyConclusion {
     }
 
     fn sections(&self, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
-        let searched = keep_only(trials, |spec| spec.stage == Some(Stage::Capacity));
+        let searched = keep_only(trials, |spec| spec.stage == Some(SurveyStage::Capacity));
         let mut sections = deployment::sections(&searched, &self.search.objectives, slos);
         // The explain stage has its own telemetry, of a saturated server.
         sections.retain(|section| self.explain.is_none() || !section.title.starts_with("Telemetry"));
         sections.iter_mut().for_each(|section| section.title += &on_cores(self));
-        let is_in_sweep = |spec: &TrialSpec| matches!(spec.stage, Some(Stage::Capacity | Stage::Scale));
+        let is_in_sweep = |spec: &TrialSpec| matches!(spec.stage, Some(SurveyStage::Capacity | SurveyStage::Scale));
         sections.extend(self.scale.iter().flat_map(|result| result.sections(&keep_only(trials, is_in_sweep), slos)));
         sections.extend(self.explain.iter().flat_map(|result| result.sections(trials, slos)));
         sections.extend(self.tune.iter().flat_map(|result| result.sections(trials, slos)));
@@ -64,10 +64,10 @@ impl ResultView for SurveyConclusion {
 }
 
 /// The capacity stage. It leaves the bottleneck to the explain stage, if that ran.
-fn capacity_stage(result: &SurveyConclusion) -> Vec<Summary> {
-    let summary_of = |objective: &Objective| {
+fn capacity_stage(result: &SurveyResult) -> Vec<Summary> {
+    let summary_of = |objective: &SloCapacity| {
         let finding = objective.finding.clone().filter(|_| result.explain.is_none());
-        let summary = capacity::summary(&Objective { finding, ..objective.clone() }, None);
+        let summary = capacity::summary(&SloCapacity { finding, ..objective.clone() }, None);
         Summary { headline: summary.headline.clone() + &on_cores(result), ..summary }
     };
     let mut summaries = result.search.objectives.iter().map(summary_of);
@@ -80,7 +80,7 @@ fn capacity_stage(result: &SurveyConclusion) -> Vec<Summary> {
     summaries.next().filter(|_| result.search.capacity.is_some()).map(details).into_iter().chain(summaries).collect()
 }
 
-fn scale_stage(result: &SurveyConclusion) -> Vec<Summary> {
+fn scale_stage(result: &SurveyResult) -> Vec<Summary> {
     let Some(mut scale) = result.scale.clone() else { return Vec::new() };
     let points = scale.objectives.iter_mut().flat_map(|curve| &mut curve.points);
     let bottleneck = overview::finding(result).map(|finding| finding.code);
@@ -98,14 +98,14 @@ fn scale_stage(result: &SurveyConclusion) -> Vec<Summary> {
 }
 
 /// The explain stage, without the capacities that the earlier stages show.
-fn explain_stage(result: &SurveyConclusion) -> Vec<Summary> {
+fn explain_stage(result: &SurveyResult) -> Vec<Summary> {
     let Some(mut explain) = result.explain.clone() else { return Vec::new() };
     explain.points.iter_mut().for_each(|point| point.capacity = None);
     explain.summaries()
 }
 
 /// The tune stage. Its short trials give good ratios but only rough capacities, so those are left out.
-fn tune_stage(result: &SurveyConclusion) -> Vec<Summary> {
+fn tune_stage(result: &SurveyResult) -> Vec<Summary> {
     let mut summaries: Vec<_> = result.tune.iter().flat_map(ResultView::summaries).collect();
     let values = result.tune.as_ref().and_then(|tune| super::tune::baseline_settings(&tune.decision));
     let baseline = overview::deployment(result) + &values.map(|values| format!(", with {values}")).unwrap_or_default();
@@ -116,8 +116,8 @@ fn tune_stage(result: &SurveyConclusion) -> Vec<Summary> {
     summaries
 }
 
-fn host(checked: &HostChecked) -> Option<Summary> {
-    let warnings = checked.checks.iter().filter(|check| check.status == Status::Warning);
+fn host(checked: &HostCheckResult) -> Option<Summary> {
+    let warnings = checked.checks.iter().filter(|check| check.status == CheckStatus::Warning);
     let facts: Vec<_> = warnings.map(|check| (check.code.replace('_', " "), check.message.clone())).collect();
     let headline = format!("{} of {} checks of the host gave a warning", facts.len(), checked.checks.len());
     let aside = Some("corewise host check gives the remedies".to_owned());
@@ -126,8 +126,11 @@ fn host(checked: &HostChecked) -> Option<Summary> {
 
 /// Replaces the other trials with blank ones, so that the kept trials keep their numbers.
 fn keep_only(trials: &[Trial], keeps: impl Fn(&TrialSpec) -> bool) -> Vec<Trial> {
-    let spec = TrialSpec::new(Purpose::Probe, Load::OneOfEach, Span::default(), Span::default(), 0);
-    let blank =
-        Trial::new(spec, Outcome::Lost(Mishap { message: String::new(), output: String::new() }), Span::default());
+    let spec = TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), Span::default(), 0);
+    let blank = Trial::new(
+        spec,
+        TrialOutcome::Lost(ServerFailure { message: String::new(), output: String::new() }),
+        Span::default(),
+    );
     trials.iter().map(|trial| if keeps(&trial.spec) { trial } else { &blank }).cloned().collect()
 }

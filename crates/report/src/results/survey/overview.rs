@@ -1,9 +1,9 @@
 //! The overview of a survey: the capacity, the bottleneck, and what to change.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::finding::{Code, Finding};
+use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::results::scale::Boundary;
-use corewise_model::results::survey::{Account, Status, SurveyConclusion};
+use corewise_model::results::survey::{StageStatus, StageSummary, SurveyResult};
 use corewise_model::results::{Interval, LimitedBy};
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
@@ -19,7 +19,7 @@ const BUSY_UTILISATION: Share = Share(0.7);
 /// More cores are not advised if the upper bound of their speedup is under this.
 const MIN_USEFUL_SPEEDUP: f64 = 1.15;
 
-pub fn summary(result: &SurveyConclusion) -> Summary {
+pub fn summary(result: &SurveyResult) -> Summary {
     let objective = result.search.objectives.first();
     let cores = on_cores(result);
     let (tone, headline, aside) = match &result.search.capacity {
@@ -39,46 +39,46 @@ pub fn summary(result: &SurveyConclusion) -> Summary {
 }
 
 /// Names the deployment that every stage measured, apart from the other sizes of the scale stage.
-pub fn deployment(result: &SurveyConclusion) -> String {
+pub fn deployment(result: &SurveyResult) -> String {
     let settings = result.preset.as_ref().map_or("the server as given".to_owned(), |it| format!("the {it} preset"));
     settings + &on_cores(result)
 }
 
-fn was_searched(result: &SurveyConclusion) -> bool {
-    result.stages.first().is_some_and(|stage| stage.status == Status::Done)
+fn was_searched(result: &SurveyResult) -> bool {
+    result.stages.first().is_some_and(|stage| stage.status == StageStatus::Done)
 }
 
-fn incomplete_stage(stage: &Account) -> Option<(&'static str, String)> {
+fn incomplete_stage(stage: &StageSummary) -> Option<(&'static str, String)> {
     let label = match stage.status {
-        Status::Done => return None,
-        Status::Skipped => "Skipped",
-        Status::Failed => "Failed",
-        Status::Unfinished => "Unfinished",
+        StageStatus::Done => return None,
+        StageStatus::Skipped => "Skipped",
+        StageStatus::Failed => "Failed",
+        StageStatus::Unfinished => "Unfinished",
     };
     // Later lines are the server's output, which the table of trials shows.
     let reason = stage.reason.iter().flat_map(|reason| reason.lines()).next();
     Some((label, reason.map_or(stage.stage.to_string(), |reason| format!("{}: {reason}", stage.stage))))
 }
 
-pub fn finding(result: &SurveyConclusion) -> Option<&Finding> {
+pub fn finding(result: &SurveyResult) -> Option<&Finding> {
     let at_capacity = result.search.objectives.first().and_then(|first| first.finding.as_ref());
     result.findings.first().or(at_capacity)
 }
 
-pub fn bottleneck(result: &SurveyConclusion) -> String {
+pub fn bottleneck(result: &SurveyResult) -> String {
     let (capacity, objective) = (result.search.capacity.as_ref(), result.search.objectives.first());
     let clause = objective.and_then(|objective| objective.limiting_clause.as_deref());
     let idle = objective.and_then(|objective| objective.server_cpu).filter(|&busy| busy < BUSY_UTILISATION);
     // A finding is about a saturated server, so it applies only if the server itself ended the search.
     let is_reached = capacity.is_some_and(|capacity| capacity.limited_by == LimitedBy::Server);
-    match (finding(result).filter(|top| is_reached && top.code != Code::NoneFits), clause.zip(idle)) {
+    match (finding(result).filter(|top| is_reached && top.code != FindingCode::NoneFits), clause.zip(idle)) {
         (Some(top), _) if capacity.is_some_and(|capacity| capacity.interval.high.is_none()) => {
             format!(
                 "The trials set no upper bound, so it may do more. {} at saturation.",
                 text_before(&top.message, &[": "])
             )
         }
-        (Some(top), Some((clause, busy))) if top.code == Code::CpuBound => {
+        (Some(top), Some((clause, busy))) if top.code == FindingCode::CpuBound => {
             format!(
                 "CPU time is the bottleneck at saturation, but {clause} breaks when the server's CPUs are only {busy} busy."
             )
@@ -93,7 +93,7 @@ pub fn bottleneck(result: &SurveyConclusion) -> String {
     }
 }
 
-pub fn advice(result: &SurveyConclusion) -> String {
+pub fn advice(result: &SurveyResult) -> String {
     match result.tune.as_ref().map(|tune| &tune.decision) {
         Some(decision) if !decision.keeps_baseline() => {
             let gain = match result.search.capacity {
@@ -111,13 +111,13 @@ pub fn advice(result: &SurveyConclusion) -> String {
 }
 
 /// Advice for when tuning found no better settings, without a full stop.
-fn general_advice(result: &SurveyConclusion) -> String {
+fn general_advice(result: &SurveyResult) -> String {
     let own = result.search.capacity.map(|capacity| capacity.interval);
     let larger = result.points.iter().filter(|point| point.deployment.cores > result.deployment.cores);
-    let gains = larger.filter_map(|point| Some((point, point.capacity?.interval.over(own?)?)));
+    let gains = larger.filter_map(|point| Some((point, point.capacity?.interval.ratio_to(own?)?)));
     let best_gain = gains.max_by(|one, other| one.1.low.total_cmp(&other.1.low));
     let top = finding(result);
-    let needs_cpu = top.is_none_or(|top| matches!(top.code, Code::CpuBound | Code::NoneFits));
+    let needs_cpu = top.is_none_or(|top| matches!(top.code, FindingCode::CpuBound | FindingCode::NoneFits));
     // A small speedup proves nothing if the added core is shared with the generator.
     let mut bends = result.scale.iter().flat_map(|scale| &scale.objectives).flat_map(|curve| &curve.bend);
     let has_own_cores = bends.all(|bend| bend.boundary != Some(Boundary::Generator));
@@ -130,7 +130,7 @@ fn general_advice(result: &SurveyConclusion) -> String {
         (_, Some((point, gain)), _) if needs_cpu && gain.low > 1.0 => {
             format!("Give it {} for {}", point.name, gain_text(gain))
         }
-        (_, Some((point, gain)), Some(top)) if top.code == Code::CpuBound && is_too_small(gain) => {
+        (_, Some((point, gain)), Some(top)) if top.code == FindingCode::CpuBound && is_too_small(gain) => {
             format!("Make requests cheaper, since {} carry little more", point.name)
         }
         (.., Some(top)) => text_before(&top.remedy, &[". ", "; "]).to_owned(),
@@ -149,7 +149,7 @@ fn text_before<'a>(text: &'a str, marks: &[&str]) -> &'a str {
 }
 
 /// ` on 4 cores`, or nothing where the deployment does not name them.
-pub fn on_cores(result: &SurveyConclusion) -> String {
+pub fn on_cores(result: &SurveyResult) -> String {
     let size = Deployment { cores: result.deployment.cores, ..Deployment::default() };
-    if size.is_the_studys() { String::new() } else { format!(" on {size}") }
+    if size.is_default() { String::new() } else { format!(" on {size}") }
 }

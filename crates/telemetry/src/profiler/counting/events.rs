@@ -5,7 +5,7 @@ use std::path::Path;
 
 use corewise_model::counters::event::*;
 use corewise_model::cpus::CpuList;
-use corewise_model::text::{BadInput, nearest, unknown};
+use corewise_model::text::{BadInput, nearest_spelling, unknown};
 
 use super::pmu::{EventCode, Pmu};
 
@@ -189,7 +189,7 @@ impl Catalogue {
                 Ok(EventSource::Devices(devices(unit, unit.code(terms)?, 1.0)))
             }
             Some(unit) => Ok(EventSource::Threads(unit.code(terms)?)),
-            None if nearest(name, names()).is_some() => Err(unknown("counter unit", name, names())),
+            None if nearest_spelling(name, names()).is_some() => Err(unknown("counter unit", name, names())),
             None => Ok(EventSource::Absent(format!("this host has no counter unit named {name}"))),
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use corewise_host::{Watch, process};
-use corewise_model::counters::{Scope, Series};
+use corewise_host::{TierProcesses, process};
+use corewise_model::counters::{CounterScope, CounterSeries};
 use corewise_model::cpus::CpuList;
 use corewise_model::reading::Reading;
 use perf_event::{Counter, ReadFormat};
@@ -26,7 +26,7 @@ pub struct CounterGroups {
     series: BTreeMap<Key, Reading<Vec<u64>>>,
 }
 
-type Key = (String, Scope);
+type Key = (String, CounterScope);
 
 /// Counters that the kernel runs together or not at all.
 struct CounterGroup {
@@ -41,16 +41,18 @@ struct CounterGroup {
 
 impl CounterGroups {
     /// An event that cannot be counted gets a series that says why.
-    pub fn open(catalogue: &Catalogue, events: &[String], tiers: &[Watch]) -> Result<Self, String> {
+    pub fn open(catalogue: &Catalogue, events: &[String], tiers: &[TierProcesses]) -> Result<Self, String> {
         let mut groups =
             Self { with_kernel: access::can_observe_kernel(), groups: Vec::new(), series: BTreeMap::new() };
         let mut of_threads = Vec::new();
-        let cpus = process::cpus(&Vec::from_iter(tiers.iter().flat_map(Watch::pids)));
+        let cpus = process::cpus(&Vec::from_iter(tiers.iter().flat_map(TierProcesses::pids)));
         for event in events {
             match countable(catalogue, event, &cpus) {
                 Ok(EventSource::Threads(code)) => of_threads.push((event, code)),
                 Ok(EventSource::Devices(devices)) => devices.iter().for_each(|device| groups.add_device(event, device)),
-                Ok(EventSource::Absent(reason)) | Err(reason) => groups.fail((event.clone(), Scope::Kernel), &reason),
+                Ok(EventSource::Absent(reason)) | Err(reason) => {
+                    groups.fail((event.clone(), CounterScope::Kernel), &reason)
+                }
             }
         }
         if !of_threads.is_empty() {
@@ -62,20 +64,22 @@ impl CounterGroups {
     }
 
     fn add_device(&mut self, event: &str, device: &Device) {
-        let keys = vec![(event.to_owned(), Scope::Device(device.name.clone()))];
+        let keys = vec![(event.to_owned(), CounterScope::Device(device.name.clone()))];
         let opened = open_device(device).map_err(|error| access::describe_error(&error, 0));
         self.add(opened.map(|counter| vec![counter]), keys, device.scale);
     }
 
     /// Opens a group for one thread. Threads and processes that it starts inherit the group.
     fn add_thread(&mut self, events: &[(&String, EventCode)], tier: &str, thread: i32) {
-        let scopes = || [Scope::Tier(tier.to_owned())].into_iter().chain(self.with_kernel.then_some(Scope::Kernel));
+        let scopes = || {
+            [CounterScope::Tier(tier.to_owned())].into_iter().chain(self.with_kernel.then_some(CounterScope::Kernel))
+        };
         let wanted = events.iter().flat_map(|&(event, code)| scopes().map(move |scope| ((event.clone(), scope), code)));
         let (keys, codes): (Vec<Key>, Vec<EventCode>) = wanted.unzip();
         let open = || {
             let mut counters: Vec<Counter> = Vec::new();
             for ((_, scope), code) in keys.iter().zip(&codes) {
-                let (mut builder, in_kernel) = (code.builder(), *scope == Scope::Kernel);
+                let (mut builder, in_kernel) = (code.builder(), *scope == CounterScope::Kernel);
                 builder.observe_pid(thread).inherit(true).exclude_kernel(!in_kernel).exclude_user(in_kernel);
                 let counter = match counters.first_mut() {
                     Some(leader) => builder.enabled(true).build_with_group(leader)?,
@@ -126,8 +130,8 @@ impl CounterGroups {
         }
     }
 
-    pub fn into_series(self) -> Vec<Series> {
-        self.series.into_iter().map(|((event, scope), counts)| Series { event, scope, counts }).collect()
+    pub fn into_series(self) -> Vec<CounterSeries> {
+        self.series.into_iter().map(|((event, scope), counts)| CounterSeries { event, scope, counts }).collect()
     }
 }
 

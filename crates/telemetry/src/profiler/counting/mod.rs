@@ -10,8 +10,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use corewise_host::Watch;
-use corewise_model::counters::Counters;
+use corewise_host::TierProcesses;
+use corewise_model::counters::CounterReadings;
 use corewise_model::counters::event::*;
 use corewise_model::cpus::CpuList;
 use corewise_model::reading::Reading;
@@ -93,7 +93,7 @@ pub struct EventCounter {
 }
 
 impl EventCounter {
-    pub fn new(events: &[String], tiers: &[Watch]) -> Result<Self, String> {
+    pub fn new(events: &[String], tiers: &[TierProcesses]) -> Result<Self, String> {
         Self::reading(CounterGroups::open(&Catalogue::of_this_host(), events, tiers)?)
     }
 
@@ -123,7 +123,7 @@ impl EventCounter {
         let _ = self.ends.send(()).map(|()| self.acks.recv());
     }
 
-    pub fn finish(self) -> InstrumentResult<Counters> {
+    pub fn finish(self) -> InstrumentResult<CounterReadings> {
         drop(self.ends);
         let (times, groups) = self.reader.join().map_err(|_| "their reader failed")?;
         let doubts = Vec::from_iter((!groups.with_kernel).then(access::user_only));
@@ -134,7 +134,7 @@ impl EventCounter {
         });
         match reasons.collect::<Option<Vec<_>>>() {
             Some(reasons) => Err(reasons.into_iter().next().unwrap_or_else(|| "no event was asked for".to_owned())),
-            None => Ok((Counters { times, series }, doubts)),
+            None => Ok((CounterReadings { times, series }, doubts)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use corewise_model::counters::Scope;
+use corewise_model::counters::CounterScope;
 use tempfile::TempDir;
 
 use super::pmu::EventCode;
@@ -161,8 +161,8 @@ fn each_memory_controller_is_read_once_and_in_bytes() {
     thread::sleep(Duration::from_millis(1300));
     counting.mark();
     let at_most = began.elapsed().as_secs_f64();
-    let (Counters { times, series }, _) = counting.finish().unwrap();
-    let scopes = ["uncore_imc_0 at CPU 0", "uncore_imc_1 at CPU 0"].map(|name| Scope::Device(name.to_owned()));
+    let (CounterReadings { times, series }, _) = counting.finish().unwrap();
+    let scopes = ["uncore_imc_0 at CPU 0", "uncore_imc_1 at CPU 0"].map(|name| CounterScope::Device(name.to_owned()));
     assert_eq!(Vec::from_iter(series.iter().map(|series| series.scope.clone())), scopes);
     let Reading::Value(counts) = &series[0].counts else { panic!("{series:?}") };
     assert!(counts.len() == times.len() && times.is_sorted(), "{times:?} {counts:?}");

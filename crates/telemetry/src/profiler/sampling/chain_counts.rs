@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 use corewise_model::doubts::Doubt;
-use corewise_model::profile::{Chain, Frame, Layer, Profile};
+use corewise_model::profile::{CallChain, CodeLayer, CpuProfile, StackFrame};
 use corewise_model::units::Share;
 
 use crate::profiler::symbols::{CodeAddress, Modules, Symbolizer};
@@ -30,14 +30,14 @@ pub struct ChainCounts {
 
 #[derive(Default)]
 struct NamedChains {
-    frames: Vec<Frame>,
-    numbers: HashMap<Frame, u32>,
+    frames: Vec<StackFrame>,
+    numbers: HashMap<StackFrame, u32>,
     /// Outermost first.
     chains: SamplesByChain<u32>,
 }
 
 impl ChainCounts {
-    pub fn new(tiers: &[Watch]) -> Self {
+    pub fn new(tiers: &[TierProcesses]) -> Self {
         let (unnamed, names, named) = Default::default();
         Self { tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(), unnamed, names, named }
     }
@@ -62,21 +62,21 @@ impl ChainCounts {
         }
     }
 
-    pub fn finish(mut self, modules: &Modules) -> (Vec<Frame>, BTreeMap<String, Vec<Chain>>) {
+    pub fn finish(mut self, modules: &Modules) -> (Vec<StackFrame>, BTreeMap<String, Vec<CallChain>>) {
         self.name(modules);
         self.named.shorten_beyond(MAX_COMPLETE_CHAINS);
         // Renumbering drops unused frames, and gives the commonest the shortest numbers.
         let (mut kept, mut tiers) = (NamedChains::default(), BTreeMap::<_, Vec<_>>::new());
         for ((tier, chain), samples) in self.named.commonest_first() {
             let chain = chain.iter().map(|&number| kept.number(self.named.frames[number as usize].clone())).collect();
-            tiers.entry(self.tiers[tier].clone()).or_default().push(Chain(samples, chain));
+            tiers.entry(self.tiers[tier].clone()).or_default().push(CallChain(samples, chain));
         }
         (kept.frames, tiers)
     }
 }
 
 impl NamedChains {
-    fn number(&mut self, frame: Frame) -> u32 {
+    fn number(&mut self, frame: StackFrame) -> u32 {
         *self.numbers.entry(frame).or_insert_with_key(|frame| {
             self.frames.push(frame.clone());
             self.frames.len() as u32 - 1
@@ -92,7 +92,8 @@ impl NamedChains {
     /// Keeps the `max` commonest chains complete. The rest keep only their innermost function and its caller in the
     /// application, so that no function's own share changes.
     fn shorten_beyond(&mut self, max: usize) {
-        let rare = self.number(Frame { function: None, module: "rare paths".to_owned(), layer: Layer::Library });
+        let rare =
+            self.number(StackFrame { function: None, module: "rare paths".to_owned(), layer: CodeLayer::Library });
         for (rank, ((tier, mut chain), samples)) in self.commonest_first().into_iter().enumerate() {
             if let Some((&innermost, outer)) = chain.split_last().filter(|_| rank >= max) {
                 let calls =
@@ -104,10 +105,10 @@ impl NamedChains {
     }
 }
 
-pub fn missing_symbols(profile: &Profile) -> Option<Doubt> {
+pub fn missing_symbols(profile: &CpuProfile) -> Option<Doubt> {
     let mut modules = BTreeMap::<&str, u64>::new();
     for (_, frames, samples) in profile.stacks() {
-        if let Some(Frame { function: None, module, .. }) = frames.last() {
+        if let Some(StackFrame { function: None, module, .. }) = frames.last() {
             *modules.entry(module).or_default() += samples;
         }
     }
@@ -125,10 +126,11 @@ mod tests {
     #[test]
     fn rare_chains_keep_their_samples_their_function_and_its_caller() {
         let mut named = NamedChains::default();
-        let mut frame = |name: String, layer| named.number(Frame { function: Some(name), module: "app".into(), layer });
-        let (caller, write) = (frame("send".into(), Layer::Application), frame("write".into(), Layer::Library));
-        let copy = frame("copy".into(), Layer::Kernel);
-        let roots: Vec<_> = (0..100).map(|root| frame(format!("root{root}"), Layer::Application)).collect();
+        let mut frame =
+            |name: String, layer| named.number(StackFrame { function: Some(name), module: "app".into(), layer });
+        let (caller, write) = (frame("send".into(), CodeLayer::Application), frame("write".into(), CodeLayer::Library));
+        let copy = frame("copy".into(), CodeLayer::Kernel);
+        let roots: Vec<_> = (0..100).map(|root| frame(format!("root{root}"), CodeLayer::Application)).collect();
         named.chains =
             roots.iter().zip(1..).map(|(&root, samples)| ((0, vec![root, caller, write, copy]), samples)).collect();
         named.shorten_beyond(10);

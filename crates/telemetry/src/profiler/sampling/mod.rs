@@ -14,10 +14,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use corewise_host::{Watch, process};
+use corewise_host::{TierProcesses, process};
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
-use corewise_model::profile::Profile;
+use corewise_model::profile::CpuProfile;
 use corewise_model::units::{Share, Span};
 use corewise_sys::affinity;
 use rustix::time::{ClockId, clock_gettime};
@@ -35,7 +35,7 @@ pub struct StackSampler {
     interval: Arc<TimeBounds>,
     /// A message asks the reader for its profile. Without one, it ends when this is dropped.
     finish: mpsc::Sender<()>,
-    reader: JoinHandle<Option<InstrumentResult<Profile>>>,
+    reader: JoinHandle<Option<InstrumentResult<CpuProfile>>>,
 }
 
 /// The measured interval in nanoseconds of CLOCK_MONOTONIC. A bound that is still in the future is `u64::MAX`.
@@ -45,12 +45,12 @@ struct TimeBounds {
 }
 
 impl StackSampler {
-    pub fn new(tiers: &[Watch]) -> Result<Self, String> {
+    pub fn new(tiers: &[TierProcesses]) -> Result<Self, String> {
         if !unwind::SUPPORTED {
             return Err("stacks can be unwound on x86-64 and aarch64 only".to_owned());
         }
         let threads = access::threads(tiers)?.concat();
-        let cpus = process::cpus(&tiers.iter().flat_map(Watch::pids).collect::<Vec<_>>());
+        let cpus = process::cpus(&tiers.iter().flat_map(TierProcesses::pids).collect::<Vec<_>>());
         let rings = Rings::open(&threads, &cpus).map_err(|error| access::describe_error(&error, 2))?;
         let interval = Arc::new(TimeBounds { from: u64::MAX.into(), until: u64::MAX.into() });
         let mut reader = RecordReader {
@@ -84,7 +84,7 @@ impl StackSampler {
         self.interval.until.store(now(), Ordering::Relaxed);
     }
 
-    pub fn finish(self) -> InstrumentResult<Profile> {
+    pub fn finish(self) -> InstrumentResult<CpuProfile> {
         let result = self.finish.send(()).ok().and_then(|()| self.reader.join().ok().flatten());
         result.unwrap_or_else(|| Err("the profiler itself failed".to_owned()))
     }
@@ -138,14 +138,14 @@ impl RecordReader {
         self.processes.refresh_if_stale();
     }
 
-    fn finish(mut self) -> InstrumentResult<Profile> {
+    fn finish(mut self) -> InstrumentResult<CpuProfile> {
         self.read();
         let [from, until] = self.bounds();
         let (unit, period, with_kernel) = (self.rings.unit, self.rings.period as f64, self.rings.with_kernel);
         drop(self.rings);
         let (frames, chains) = self.chain_counts.finish(self.processes.modules());
         let duration = Span(Duration::from_nanos(until.min(now()).saturating_sub(from)));
-        let profile = Profile { unit, period, duration, with_kernel, frames, chains };
+        let profile = CpuProfile { unit, period, duration, with_kernel, frames, chains };
         // Where all were lost, the doubt below says so.
         if profile.samples() == 0 && self.lost == 0 {
             return Err("it used too little CPU time for a single sample".to_owned());

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corewise_host::Watch;
+use corewise_host::TierProcesses;
 
 use crate::profiler::symbols::{CodeAddress, Module, Modules, Region};
 
@@ -15,7 +15,7 @@ use crate::profiler::symbols::{CodeAddress, Module, Modules, Region};
 const LIST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Processes {
-    tiers: Vec<Watch>,
+    tiers: Vec<TierProcesses>,
     members: HashMap<i32, SampledProcess>,
     modules: Modules,
     listed: Instant,
@@ -52,7 +52,7 @@ impl SampledProcess {
 }
 
 impl Processes {
-    pub fn new(tiers: &[Watch]) -> Self {
+    pub fn new(tiers: &[TierProcesses]) -> Self {
         let (members, modules) = Default::default();
         let mut processes = Self { tiers: tiers.to_vec(), members, modules, listed: Instant::now(), stale: false };
         processes.list();
@@ -100,7 +100,7 @@ impl Processes {
 
     fn list(&mut self) {
         let mut living = HashSet::new();
-        for (tier, pids) in self.tiers.iter().map(Watch::pids).enumerate().collect::<Vec<_>>() {
+        for (tier, pids) in self.tiers.iter().map(TierProcesses::pids).enumerate().collect::<Vec<_>>() {
             for pid in pids.into_iter().filter(|&pid| living.insert(pid)) {
                 if let Entry::Vacant(entry) = self.members.entry(pid) {
                     entry.insert(SampledProcess { tier, code: Arc::default(), is_new: false });

@@ -6,7 +6,7 @@ mod table;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use corewise_model::profile::{Frame, Layer};
+use corewise_model::profile::{CodeLayer, StackFrame};
 
 pub use self::module::{CodeAddress, Module, Modules, Region};
 use self::table::Table;
@@ -25,7 +25,7 @@ pub struct Symbolizer {
 }
 
 impl Symbolizer {
-    pub fn of(&mut self, locations: BTreeSet<CodeAddress>, modules: &Modules) -> Vec<(CodeAddress, Frame)> {
+    pub fn of(&mut self, locations: BTreeSet<CodeAddress>, modules: &Modules) -> Vec<(CodeAddress, StackFrame)> {
         let mut compiled = BTreeMap::<i32, BTreeSet<u64>>::new();
         for place in &locations {
             if let CodeAddress::Jit { pid, address } = *place {
@@ -34,22 +34,22 @@ impl Symbolizer {
         }
         let compiled: HashMap<_, _> =
             compiled.iter().map(|(&pid, wanted)| (pid, perf_map::names(pid, wanted))).collect();
-        let frame = |function, module: &str, layer| Frame { function, module: module.to_owned(), layer };
+        let frame = |function, module: &str, layer| StackFrame { function, module: module.to_owned(), layer };
         let mut name = |place| match place {
             CodeAddress::Kernel(address) => {
                 let table = self.kernel.get_or_insert_with(Table::of_kernel);
-                frame(table.find(address).map(str::to_owned), "kernel", Layer::Kernel)
+                frame(table.find(address).map(str::to_owned), "kernel", CodeLayer::Kernel)
             }
             CodeAddress::File { module: number, address } => {
                 let module = modules.get(number);
                 let function = self.files.entry(number).or_insert_with(|| module.symbols()).find(address).map(demangle);
                 let own = module.is_program && !function.as_deref().is_some_and(is_standard);
-                frame(function, &module.name, if own { Layer::Application } else { Layer::Library })
+                frame(function, &module.name, if own { CodeLayer::Application } else { CodeLayer::Library })
             }
             CodeAddress::Jit { pid, address } => {
-                frame(compiled[&pid].get(&address).cloned(), "jit", Layer::Application)
+                frame(compiled[&pid].get(&address).cloned(), "jit", CodeLayer::Application)
             }
-            CodeAddress::Unknown => frame(None, "unknown", Layer::Library),
+            CodeAddress::Unknown => frame(None, "unknown", CodeLayer::Library),
         };
         locations.into_iter().map(|place| (place, name(place))).collect()
     }
