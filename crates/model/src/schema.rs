@@ -128,9 +128,6 @@ fn the_published_schemas_are_current() {
             fs::write(&path, format!("{schema:#}\n")).unwrap();
         }
         let published = fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        assert!(
-            published == Some(schema),
-            "docs/{file} is out of date: run UPDATE_DOCS=1 cargo test -p corewise-model --lib schema"
-        );
+        assert!(published == Some(schema), "docs/{file} is out of date: run UPDATE_DOCS=1 scripts/test --quick");
     }
 }

@@ -42,7 +42,7 @@ fn the_manual_page_is_current() {
         fs::write(&path, manual_page()).unwrap();
     }
     let is_current = fs::read_to_string(path).unwrap() == manual_page();
-    assert!(is_current, "run UPDATE_DOCS=1 cargo test -p corewise-model --test doubts");
+    assert!(is_current, "run UPDATE_DOCS=1 scripts/test --quick");
 }
 
 /// The integration and unit tests at or under `path`, without those of this crate.

@@ -5,7 +5,7 @@ use std::process::Child;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Ran, V1_CAPACITY, signal, wait_until};
+use crate::support::{Finished, TestDir, V1_CAPACITY, signal, wait_until};
 
 /// wrk asks for the path that a file holds, so the mix can shift while it runs.
 const MIX: &str = r#"
@@ -26,8 +26,8 @@ const DYNAMIC: &str = "/page.php?bytes=128";
 const STATIC: &str = "/file.txt";
 
 /// A policy in which each of two deployments clearly wins one mix, in the run folder of a real `load`.
-fn plant_policy(desk: &Desk, target: &str, dynamic: Value, other: Value) {
-    desk.run(&format!("load {target} -R 10 -d 100ms --seed 3 --slo 'errors<1%' --out policy"));
+fn plant_policy(dir: &TestDir, target: &str, dynamic: Value, other: Value) {
+    dir.run(&format!("load {target} -R 10 -d 100ms --seed 3 --slo 'errors<1%' --out policy"));
     let (dynamic, other) = (json!({"settings": dynamic}), json!({"settings": other}));
     let interval = |low: f64, high: f64| json!({"estimate": low, "low": low, "high": high});
     let mix = |share: f64, winner: &Value, loser: &Value| {
@@ -42,35 +42,35 @@ fn plant_policy(desk: &Desk, target: &str, dynamic: Value, other: Value) {
         "effects": [], "ranking": [], "candidates": 2, "tried": 2, "across": [], "skipped": [],
         "policy": {"key": "workload.replaced", "mixes": [mix(1.0, &dynamic, &other), mix(0.0, &other, &dynamic)]},
     });
-    desk.write("policy/result.json", result.to_string());
-    std::fs::create_dir(desk.path("www")).unwrap();
-    desk.write("www/page.php", "<?php echo 'a page';");
-    desk.write("www/file.txt", "a file");
-    desk.write("mix.lua", MIX);
+    dir.write("policy/result.json", result.to_string());
+    std::fs::create_dir(dir.path("www")).unwrap();
+    dir.write("www/page.php", "<?php echo 'a page';");
+    dir.write("www/file.txt", "a file");
+    dir.write("mix.lua", MIX);
 }
 
 struct Live<'a> {
-    desk: &'a Desk,
+    dir: &'a TestDir,
     adapt: Child,
 }
 
 impl<'a> Live<'a> {
-    fn start(desk: &'a Desk, flags: &str) -> Self {
+    fn start(dir: &'a TestDir, flags: &str) -> Self {
         let adapt = format!("$COREWISE adapt --policy policy --root www --json {flags} 2>log");
         let live =
-            Self { desk, adapt: desk.shell(&format!("exec unshare --net sh -c 'ip link set lo up && exec {adapt}'")) };
+            Self { dir, adapt: dir.shell(&format!("exec unshare --net sh -c 'ip link set lo up && exec {adapt}'")) };
         live.ask_for(DYNAMIC);
         live.await_log("started", 1);
         live
     }
 
     fn ask_for(&self, path: &str) {
-        self.desk.write("path.new", path);
-        std::fs::rename(self.desk.path("path.new"), self.desk.path("path")).unwrap();
+        self.dir.write("path.new", path);
+        std::fs::rename(self.dir.path("path.new"), self.dir.path("path")).unwrap();
     }
 
     fn inside(&self, line: &str) -> Child {
-        self.desk.shell(&format!("exec nsenter --net --target {} {line}", self.adapt.id()))
+        self.dir.shell(&format!("exec nsenter --net --target {} {line}", self.adapt.id()))
     }
 
     fn wrk(&self, flags: &str) -> Child {
@@ -79,16 +79,16 @@ impl<'a> Live<'a> {
 
     fn await_log(&self, words: &str, times: usize) {
         wait_until(words, || {
-            let log = self.desk.read("log");
+            let log = self.dir.read("log");
             assert!(!log.contains("error:"), "{log}");
             log.matches(words).count() >= times
         });
     }
 
-    fn end(self) -> Ran {
+    fn end(self) -> Finished {
         signal(self.adapt.id(), Signal::TERM);
-        let ran = Ran::from(self.adapt).exits(0);
-        self.desk.assert_nothing_left();
+        let ran = Finished::from(self.adapt).exits(0);
+        self.dir.assert_nothing_left();
         ran
     }
 }
@@ -96,11 +96,11 @@ impl<'a> Live<'a> {
 /// What wrk printed once it was stopped.
 fn stopped(wrk: Child) -> String {
     signal(wrk.id(), Signal::INT);
-    Ran::from(wrk).exits(0).out
+    Finished::from(wrk).exits(0).out
 }
 
-fn no_request_is_lost(desk: &Desk, listen: &str, switches: usize) {
-    let live = Live::start(desk, &format!("--listen {listen} --dwell 200ms"));
+fn no_request_is_lost(dir: &TestDir, listen: &str, switches: usize) {
+    let live = Live::start(dir, &format!("--listen {listen} --dwell 200ms"));
     let clients = [live.wrk(""), live.wrk("-H 'Connection: close'")];
     for switch in 1..=switches {
         live.ask_for(if switch % 2 == 1 { STATIC } else { DYNAMIC });
@@ -122,60 +122,55 @@ fn no_request_is_lost(desk: &Desk, listen: &str, switches: usize) {
 #[test]
 #[ignore = "needs root, nftables, wrk, nginx and PHP-FPM"]
 fn nginx_and_php_lose_no_request() {
-    let desk = Desk::shared();
-    plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
-    no_request_is_lost(&desk, "127.0.0.1:8080", 20);
+    let dir = TestDir::shared();
+    plant_policy(&dir, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
+    no_request_is_lost(&dir, "127.0.0.1:8080", 20);
 }
 
 #[test]
 #[ignore = "needs root, nftables, nginx and PHP-FPM"]
 fn clients_never_learn_a_deployments_own_port() {
-    let desk = Desk::shared();
-    plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
-    std::fs::create_dir(desk.path("www/app")).unwrap();
-    desk.write("www/app/index.php", "<?php echo 'port ', $_SERVER['SERVER_PORT'];");
-    let live = Live::start(&desk, "--listen 127.0.0.1:8080");
+    let dir = TestDir::shared();
+    plant_policy(&dir, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
+    std::fs::create_dir(dir.path("www/app")).unwrap();
+    dir.write("www/app/index.php", "<?php echo 'port ', $_SERVER['SERVER_PORT'];");
+    let live = Live::start(&dir, "--listen 127.0.0.1:8080");
     let curl = live.inside("curl --silent --location --write-out ' at %{url_effective}' http://127.0.0.1:8080/app");
-    Ran::from(curl).says("port 8080 at http://127.0.0.1:8080/app/");
+    Finished::from(curl).says("port 8080 at http://127.0.0.1:8080/app/");
     live.end();
 }
 
 #[test]
 #[ignore = "needs root, nftables and wrk"]
 fn the_built_in_server_loses_no_request() {
-    let desk = Desk::new();
-    plant_policy(
-        &desk,
-        "--cores 2",
-        json!({"model": "thread", "threads": "32"}),
-        json!({"placement.replicas": "core"}),
-    );
-    no_request_is_lost(&desk, "0.0.0.0:8080", 6);
+    let dir = TestDir::exclusive();
+    plant_policy(&dir, "--cores 2", json!({"model": "thread", "threads": "32"}), json!({"placement.replicas": "core"}));
+    no_request_is_lost(&dir, "0.0.0.0:8080", 6);
 }
 
 #[test]
 #[ignore = "needs root, nftables and wrk"]
 fn an_unhealthy_deployment_is_given_up() {
-    let desk = Desk::shared();
-    plant_policy(&desk, "", json!({"model": "event"}), json!({"model": "staged"}));
-    let live = Live::start(&desk, "--listen 127.0.0.1:8080 --dwell 2s");
+    let dir = TestDir::shared();
+    plant_policy(&dir, "", json!({"model": "event"}), json!({"model": "staged"}));
+    let live = Live::start(&dir, "--listen 127.0.0.1:8080 --dwell 2s");
     live.ask_for(STATIC);
     let wrk = live.wrk("");
     live.await_log("switched to", 1);
-    signal(desk.process("--model staged"), Signal::KILL);
+    signal(dir.process("--model staged"), Signal::KILL);
     live.await_log("went back to [model=event]", 1);
     stopped(wrk);
-    Ran::from(live.inside("curl --silent http://127.0.0.1:8080/file.txt")).says("a file");
+    Finished::from(live.inside("curl --silent http://127.0.0.1:8080/file.txt")).says("a file");
     live.end().has("switches", 1).has("decisions.2.action", "abandon");
 }
 
 #[test]
 #[ignore = "needs root, nftables, wrk, nginx and PHP-FPM"]
 fn a_deployment_that_answers_with_errors_is_given_up() {
-    let desk = Desk::shared();
-    plant_policy(&desk, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
-    desk.write("www/broken.php", "<?php http_response_code(500);");
-    let live = Live::start(&desk, "--listen 127.0.0.1:8080 --dwell 2s");
+    let dir = TestDir::shared();
+    plant_policy(&dir, "--stack nginx-php --set php_children=2", json!({"workers": "1"}), json!({"workers": "2"}));
+    dir.write("www/broken.php", "<?php http_response_code(500);");
+    let live = Live::start(&dir, "--listen 127.0.0.1:8080 --dwell 2s");
     live.ask_for(STATIC);
     let wrk = live.wrk("-H 'Connection: close'");
     live.await_log("switched to", 1);
@@ -188,24 +183,25 @@ fn a_deployment_that_answers_with_errors_is_given_up() {
 #[test]
 #[ignore = "needs root, nftables and wrk"]
 fn a_dry_run_only_advises_and_a_kill_leaves_no_rule() {
-    let desk = Desk::shared();
-    plant_policy(&desk, "", json!({"model": "event"}), json!({"model": "staged"}));
-    let mut live = Live::start(&desk, "--listen 127.0.0.1:8080 --dwell 200ms --dry-run");
+    let dir = TestDir::shared();
+    plant_policy(&dir, "", json!({"model": "event"}), json!({"model": "staged"}));
+    let mut live = Live::start(&dir, "--listen 127.0.0.1:8080 --dwell 200ms --dry-run");
     live.ask_for(STATIC);
     let wrk = live.wrk("");
     live.await_log("would switch to [model=staged]", 1);
-    assert!(desk.processes().iter().all(|(_, line)| !line.contains("--model staged")));
-    let rules = || Ran::from(desk.shell(&format!("nsenter --net --target {} nft list ruleset", wrk.id()))).exits(0).out;
+    assert!(dir.processes().iter().all(|(_, line)| !line.contains("--model staged")));
+    let rules =
+        || Finished::from(dir.shell(&format!("nsenter --net --target {} nft list ruleset", wrk.id()))).exits(0).out;
     assert!(rules().contains("dnat"));
     live.adapt.kill().unwrap();
     wait_until("the rule is gone", || rules().is_empty());
     stopped(wrk);
-    wait_until("the stack is gone", || desk.processes().is_empty());
+    wait_until("the stack is gone", || dir.processes().is_empty());
 }
 
 #[test]
 fn a_run_without_a_policy_is_refused() {
-    Desk::shared()
+    TestDir::shared()
         .json(&format!("adapt --policy '{V1_CAPACITY}' --listen 127.0.0.1:8080"))
         .exits(2)
         .says("tune --across");
@@ -213,12 +209,12 @@ fn a_run_without_a_policy_is_refused() {
 
 #[test]
 fn a_policy_whose_cases_have_the_same_mix_is_refused() {
-    let desk = Desk::shared();
-    plant_policy(&desk, "", json!({"model": "event"}), json!({"model": "staged"}));
-    desk.write("policy/result.json", desk.read("policy/result.json").replace("workload.replaced", "workload.think"));
+    let dir = TestDir::shared();
+    plant_policy(&dir, "", json!({"model": "event"}), json!({"model": "staged"}));
+    dir.write("policy/result.json", dir.read("policy/result.json").replace("workload.replaced", "workload.think"));
     // The port is taken, so nothing could be steered even if the policy were not refused.
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    desk.run(&format!("adapt --policy policy --listen {}", taken.local_addr().unwrap()))
+    dir.run(&format!("adapt --policy policy --listen {}", taken.local_addr().unwrap()))
         .exits(2)
         .says("differ in workload.think");
 }

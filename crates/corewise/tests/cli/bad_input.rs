@@ -3,11 +3,11 @@
 use corewise_testkit::behaviour::instant;
 use corewise_testkit::server::KnownServer;
 
-use crate::support::{Desk, Ran};
+use crate::support::{Finished, TestDir};
 
 #[test]
 fn mistaken_flags_are_refused_with_the_fix() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
+    let (dir, server) = (TestDir::shared(), KnownServer::start(instant()).unwrap());
     for (arguments, fix) in [
         ("capacty", "'capacity'"),
         ("capacity --budgit 1s", "'--budget'"),
@@ -41,16 +41,16 @@ fn mistaken_flags_are_refused_with_the_fix() {
         ("load 127.0.0.1:99999", "port"),
     ] {
         let arguments = arguments.replace("URL", &server.url());
-        assert_eq!(desk.run(&arguments).exits(2).says(fix).out, "");
-        desk.json(&arguments).exits(2).has("error.code", "bad_input");
+        assert_eq!(dir.run(&arguments).exits(2).says(fix).out, "");
+        dir.json(&arguments).exits(2).has("error.code", "bad_input");
     }
     assert_eq!(server.requests(), 0);
-    assert!(!desk.path("corewise-runs").exists());
+    assert!(!dir.path("corewise-runs").exists());
 }
 
 #[test]
 fn a_mistaken_study_is_refused_with_its_line() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for (text, fix) in [
         ("slo = 'p99<1s'\n\nbugdet = '1s'", "study.toml: line 3: unknown key 'bugdet'; did you mean 'budget'?"),
         ("max-rate = 5", "did you mean 'max_rate'?"),
@@ -58,33 +58,33 @@ fn a_mistaken_study_is_refused_with_its_line() {
         ("budget = 60s", "line 1"),
         ("format_version = 99\nlater = 1", "needs a newer corewise"),
     ] {
-        desk.write("study.toml", text);
-        desk.run("capacity --study study.toml").exits(2).says(fix);
+        dir.write("study.toml", text);
+        dir.run("capacity --study study.toml").exits(2).says(fix);
     }
 }
 
 #[test]
 fn a_variable_cannot_add_a_header() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     let line = "export TOKEN=\"$(printf 'a\\r\\nB: c')\"; corewise load -H 'A: {{env.TOKEN}}'";
-    Ran::from(desk.shell(line)).exits(2).says("line break");
+    Finished::from(dir.shell(line)).exits(2).says("line break");
 }
 
 #[test]
 fn a_missing_program_names_its_package() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     let profile = "format_version = 1\ndescription = 'x'\n[[processes]]\ntier = 'web'\nprogram = 'absentd'\npackage = 'absent-server'";
-    desk.write("stack.toml", profile);
-    desk.run("capacity --stack ./").exits(2).says("install absent-server");
+    dir.write("stack.toml", profile);
+    dir.run("capacity --stack ./").exits(2).says("install absent-server");
 }
 
 #[test]
 fn a_program_that_fails_to_start_shows_its_own_message() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for question in ["capacity", "load"] {
         let ran =
-            desk.json(&format!("{question} --command \"sh -c 'echo no licence for port {{{{port}}}} >&2; exit 9'\""));
+            dir.json(&format!("{question} --command \"sh -c 'echo no licence for port {{{{port}}}} >&2; exit 9'\""));
         ran.exits(3).has("error.code", "stack_failed").says("no licence for port");
     }
-    desk.assert_nothing_left();
+    dir.assert_nothing_left();
 }

@@ -10,7 +10,7 @@ use corewise_testkit::server::KnownServer;
 use serde_json::{Value, json};
 
 use self::chromium::Chromium;
-use crate::support::{Desk, Ran};
+use crate::support::{Finished, TestDir};
 
 /// Real runs, which would take a minute to make. Those in the archive lack the time slices that no page of theirs draws.
 const STORED: [&str; 7] = ["capacity", "load", "scale", "explain", "tune", "compare", "replay"];
@@ -23,40 +23,40 @@ fn hostile(kind: &str) -> String {
 #[test]
 #[ignore = "needs chromium"]
 fn every_report_is_drawn_offline_and_keeps_hostile_text_as_text() {
-    let (mut browser, desk, server) = (Chromium::start(), Desk::new(), KnownServer::start(instant()).unwrap());
+    let (mut browser, dir, server) = (Chromium::start(), TestDir::exclusive(), KnownServer::start(instant()).unwrap());
     let window = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
     browser.call("Emulation.setDeviceMetricsOverride", window);
 
     let mut shown = String::new();
-    for run in make_reports(&desk, &server) {
-        assert_eq!(faults(&mut browser, &desk, &format!("{run}/report.html")), [""; 0], "{run}");
+    for run in make_reports(&dir, &server) {
+        assert_eq!(faults(&mut browser, &dir, &format!("{run}/report.html")), [""; 0], "{run}");
         shown += browser.evaluate("document.body.textContent").as_str().unwrap();
     }
     for kind in ["url", "header", "function", "process", "host"] {
         assert!(shown.contains(&hostile(kind)), "no page shows the {kind}");
     }
 
-    faults(&mut browser, &desk, "v1-capacity/report.html");
+    faults(&mut browser, &dir, "v1-capacity/report.html");
     values_show_for_a_mouse_a_finger_and_keys(&mut browser);
-    each_check_can_fail(&mut browser, &desk, &server);
+    each_check_can_fail(&mut browser, &dir, &server);
 }
 
 /// The folders that hold them.
-fn make_reports(desk: &Desk, server: &KnownServer) -> Vec<String> {
+fn make_reports(dir: &TestDir, server: &KnownServer) -> Vec<String> {
     let root = env!("CARGO_MANIFEST_DIR");
     let unpack = format!("tar -xf '{root}/tests/cli/browser/runs.tar.xz' && cp -r v1-capacity unfinished");
-    Ran::from(desk.shell(&format!("cp -r '{root}'/tests/fixtures/v1-* . && {unpack}"))).exits(0);
-    fs::remove_file(desk.path("unfinished/result.json")).unwrap();
+    Finished::from(dir.shell(&format!("cp -r '{root}'/tests/fixtures/v1-* . && {unpack}"))).exits(0);
+    fs::remove_file(dir.path("unfinished/result.json")).unwrap();
     let mut runs =
         Vec::from_iter(STORED.map(|question| format!("v1-{question}")).into_iter().chain(["unfinished".into()]));
     for run in &runs {
-        ["facts.json", "trials.jsonl", "result.json"].iter().for_each(|file| spoil(desk, &format!("{run}/{file}")));
-        desk.run(&format!("report {run}")).exits(0);
+        ["facts.json", "trials.jsonl", "result.json"].iter().for_each(|file| spoil(dir, &format!("{run}/{file}")));
+        dir.run(&format!("report {run}")).exits(0);
     }
 
     let line =
         |at: u32| format!("a - - [01/Mar/2026:{:02}:{:02}:00 +0000] \"GET / HTTP/1.1\" 200 1\n", at / 60, at % 60);
-    desk.write("access.log", String::from_iter((0..600).map(|at| line(at).repeat(1 + at as usize / 200 * 4))));
+    dir.write("access.log", String::from_iter((0..600).map(|at| line(at).repeat(1 + at as usize / 200 * 4))));
     let (url, header) = (format!("{}{}", server.url(), hostile("url")), hostile("header"));
     for (run, command) in [
         ("url", format!("load '{url}' -H 'Accept: {header}' -R 500 -d 300ms --slo 'p50<9s' --out")),
@@ -64,15 +64,15 @@ fn make_reports(desk: &Desk, server: &KnownServer) -> Vec<String> {
         ("cost", format!("cost '{root}/../../examples/cost.toml' --out")),
         ("sample", "trace sample access.log -o".to_owned()),
     ] {
-        let ran = desk.run(&format!("{command} {run}"));
-        assert!(desk.path(run).exists(), "{ran:?}");
+        let ran = dir.run(&format!("{command} {run}"));
+        assert!(dir.path(run).exists(), "{ran:?}");
         runs.push(run.to_owned());
     }
     runs
 }
 
 /// Makes the names of hosts, functions and processes in a stored file hostile.
-fn spoil(desk: &Desk, file: &str) {
+fn spoil(dir: &TestDir, file: &str) {
     fn rename(value: &mut Value) {
         match value {
             Value::Array(list) => list.iter_mut().for_each(rename),
@@ -94,17 +94,17 @@ fn spoil(desk: &Desk, file: &str) {
             _ => {}
         }
     }
-    let text = desk.read(file);
+    let text = dir.read(file);
     let mut values: Vec<Value> = serde_json::Deserializer::from_str(&text).into_iter().map(Result::unwrap).collect();
     values.iter_mut().for_each(rename);
     if !values.is_empty() {
-        desk.write(file, String::from_iter(values.iter().map(|value| value.to_string() + "\n")));
+        dir.write(file, String::from_iter(values.iter().map(|value| value.to_string() + "\n")));
     }
 }
 
 /// Opens a page. Each fault begins with the name of its check.
-fn faults(browser: &mut Chromium, desk: &Desk, file: &str) -> Vec<String> {
-    let url = format!("file://{}", desk.path(file).display());
+fn faults(browser: &mut Chromium, dir: &TestDir, file: &str) -> Vec<String> {
+    let url = format!("file://{}", dir.path(file).display());
     browser.open(&url);
     let mut faults: Vec<String> = serde_json::from_value(browser.evaluate(include_str!("browser/faults.js"))).unwrap();
     faults.extend(browser.events.iter().filter_map(|event| match event["method"].as_str()? {
@@ -147,8 +147,8 @@ fn values_show_for_a_mouse_a_finger_and_keys(browser: &mut Chromium) {
     assert_eq!([press(browser, "ArrowLeft"), press(browser, "Escape")], [Some(hovered), None]);
 }
 
-fn each_check_can_fail(browser: &mut Chromium, desk: &Desk, server: &KnownServer) {
-    let page = desk.read("v1-capacity/report.html");
+fn each_check_can_fail(browser: &mut Chromium, dir: &TestDir, server: &KnownServer) {
+    let page = dir.read("v1-capacity/report.html");
     let unguarded = page.replace("Content-Security-Policy", "Nothing");
     let with = |page: &str, more: &str| page.replace("</main>", &format!("{more}</main>"));
     for (check, spoilt) in [
@@ -160,8 +160,8 @@ fn each_check_can_fail(browser: &mut Chromium, desk: &Desk, server: &KnownServer
         ("sideways", page.replace("overflow-wrap: anywhere", "")),
         ("injected", page.replace("&lt;img id=injected src=x&gt;", "<img id=injected>")),
     ] {
-        desk.write("spoilt.html", spoilt);
-        let faults = faults(browser, desk, "spoilt.html");
+        dir.write("spoilt.html", spoilt);
+        let faults = faults(browser, dir, "spoilt.html");
         let failed = BTreeSet::from_iter(faults.iter().filter_map(|fault| Some(fault.split_once(':')?.0)));
         assert_eq!(failed, [check].into(), "{faults:?}");
     }

@@ -8,7 +8,7 @@ use std::process::Child;
 use regex::Regex;
 
 use crate::manual;
-use crate::support::{Desk, ROOT, Ran, V1_CAPACITY, wait_until};
+use crate::support::{Finished, ROOT, TestDir, V1_CAPACITY, wait_until};
 
 /// A command with one of these words needs privilege, another host or a particular process, or it never ends.
 const ONLY_PARSED: [&str; 12] = [
@@ -30,7 +30,7 @@ const SEARCHES: [&str; 6] = ["capacity", "scale", "explain", "tune", "compare", 
 /// What the commands may name. Nothing but the test's folder can be written, and no name is looked up elsewhere.
 const WORLD: &str = r#"
 set -e
-mount --bind "$DESK" "$DESK" && cd "$DESK"
+mount --bind "$TEST_DIR" "$TEST_DIR" && cd "$TEST_DIR"
 mkdir -p site srv/ssd logs/nginx corewise-runs base head target/release/examples
 echo hello > site/index.html
 echo 127.0.0.1 localhost shop.example staging > hosts && echo hosts: files > nsswitch.conf
@@ -56,25 +56,24 @@ const APP_LOG: &str = "1772323200.5 10.0.0.1 \"GET / HTTP/1.1\" 200 6 \"a=b\"\n\
 struct World(Child);
 
 impl World {
-    fn new(desk: &Desk) -> Self {
+    fn new(dir: &TestDir) -> Self {
         let line = |n| format!("10.0.0.{n} - - [01/Mar/2026:00:00:0{n} +0000] \"GET / HTTP/1.1\" 200 6\n");
-        desk.write("access.log", (0..4).map(line).collect::<String>());
-        desk.write("app.log", APP_LOG);
-        desk.write("world", WORLD);
-        write_machine(desk);
+        dir.write("access.log", (0..4).map(line).collect::<String>());
+        dir.write("app.log", APP_LOG);
+        dir.write("world", WORLD);
+        write_machine(dir);
         let places = format!("ROOT='{ROOT}' RUN='{V1_CAPACITY}'");
-        let mut world =
-            Self(desk.shell(&format!("{places} exec unshare --net --mount sh world > /dev/null 2> failed")));
+        let mut world = Self(dir.shell(&format!("{places} exec unshare --net --mount sh world > /dev/null 2> failed")));
         wait_until("the server listens", || {
-            assert!(world.0.try_wait().unwrap().is_none(), "{}", desk.read("failed"));
-            desk.read("serving").contains("Serving")
+            assert!(world.0.try_wait().unwrap().is_none(), "{}", dir.read("failed"));
+            dir.read("serving").contains("Serving")
         });
         world
     }
 
-    fn run(&self, desk: &Desk, words: &[String]) -> Ran {
+    fn run(&self, dir: &TestDir, words: &[String]) -> Finished {
         let enter = format!("exec nsenter --target {} --net --mount --wd", self.0.id());
-        Ran::from(desk.shell(&format!("{enter} \"$COREWISE\" {} >&2", shell_words::join(&words[1..]))))
+        Finished::from(dir.shell(&format!("{enter} \"$COREWISE\" {} >&2", shell_words::join(&words[1..]))))
     }
 }
 
@@ -85,12 +84,12 @@ impl Drop for World {
 }
 
 /// In the folder `epyc`: 48 cores, of which six share a cache.
-fn write_machine(desk: &Desk) {
+fn write_machine(dir: &TestDir) {
     for cpu in 0..48 {
         let cache = format!("epyc/sys/devices/system/cpu/cpu{cpu}/cache/index3");
-        std::fs::create_dir_all(desk.path(&cache)).unwrap();
-        desk.write(&format!("{cache}/level"), "3");
-        desk.write(&format!("{cache}/shared_cpu_list"), format!("{}-{}", cpu / 6 * 6, cpu / 6 * 6 + 5));
+        std::fs::create_dir_all(dir.path(&cache)).unwrap();
+        dir.write(&format!("{cache}/level"), "3");
+        dir.write(&format!("{cache}/shared_cpu_list"), format!("{}-{}", cpu / 6 * 6, cpu / 6 * 6 + 5));
     }
 }
 
@@ -123,19 +122,19 @@ fn shorten(words: &mut Vec<String>) -> &'static str {
 }
 
 /// So short a load may be too much for a busy machine's generator, which is no fault of the command.
-fn has_failed(ran: &Ran) -> bool {
+fn has_failed(ran: &Finished) -> bool {
     ran.code != Some(0) && !ran.err.contains("the generator could not keep up")
 }
 
 #[test]
 #[ignore = "needs root, ip, openssl, gunicorn and the programs of every stack"]
 fn each_command_in_the_manual_works() {
-    let desk = Desk::shared();
-    let (world, mut counts, mut failures) = (World::new(&desk), BTreeMap::<_, u32>::new(), String::new());
+    let dir = TestDir::shared();
+    let (world, mut counts, mut failures) = (World::new(&dir), BTreeMap::<_, u32>::new(), String::new());
     for (page, mut words) in manual::commands() {
         let how = shorten(&mut words);
         *counts.entry(how).or_default() += 1;
-        if let Some(ran) = (how != "only parsed").then(|| world.run(&desk, &words)).filter(has_failed) {
+        if let Some(ran) = (how != "only parsed").then(|| world.run(&dir, &words)).filter(has_failed) {
             failures += &format!("{page}: {}\n{}\n", shell_words::join(words), ran.err);
         }
     }

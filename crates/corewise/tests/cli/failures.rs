@@ -7,7 +7,7 @@ use corewise_testkit::behaviour::{OK, ScriptedReply, SeenRequest, send_after};
 use corewise_testkit::server::KnownServer;
 use serde_json::json;
 
-use crate::support::{Desk, Ran, ms, path};
+use crate::support::{Finished, TestDir, ms, path};
 
 const TWENTY_REQUESTS: &str = "-R 40 -d 500ms --arrivals uniform -t 1";
 
@@ -23,17 +23,17 @@ fn failing(nth: usize) -> impl FnMut(&SeenRequest) -> ScriptedReply + Send {
 
 #[test]
 fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(failing(1)).unwrap());
+    let (dir, server) = (TestDir::shared(), KnownServer::start(failing(1)).unwrap());
     let pay = "[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay/{{order}}?card=4111'";
     let values = "[values]\norder = { range = [70000, 79999] }";
-    desk.write("shop.toml", format!("format_version = 1\n{values}\n[[request]]\nclass = 'home'\npath = '/'\n{pay}"));
-    let ran = desk.json(&format!("load {} --workload shop.toml {TWENTY_REQUESTS} --out run", server.url())).exits(1);
+    dir.write("shop.toml", format!("format_version = 1\n{values}\n[[request]]\nclass = 'home'\npath = '/'\n{pay}"));
+    let ran = dir.json(&format!("load {} --workload shop.toml {TWENTY_REQUESTS} --out run", server.url())).exits(1);
     let count = ran.get("classes.pay.requests.failed");
     let failure =
         json!({"class": "pay", "cause": "status", "status": 503, "count": count, "example": "POST /pay/{value}"});
     ran.has("failures", json!([failure]));
 
-    let text = desk.run("report run").out;
+    let text = dir.run("report run").out;
     let first_fact = text.lines().find(|line| line.starts_with("  Errors") || line.starts_with("  SLO")).unwrap();
     assert!(first_fact.contains("pay: unexpected status 503"), "{text}");
     let row = text.lines().find(|line| line.starts_with("  pay ")).unwrap();
@@ -42,11 +42,11 @@ fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
 
 #[test]
 fn a_search_under_errors_at_any_load_names_them_and_gives_no_capacity() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(failing(2)).unwrap());
+    let (dir, server) = (TestDir::shared(), KnownServer::start(failing(2)).unwrap());
     // With one class and even arrivals, even the shortest trial meets an error.
-    desk.write("pay.toml", "format_version = 1\n[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay'");
+    dir.write("pay.toml", "format_version = 1\n[[request]]\nclass = 'pay'\nmethod = 'POST'\npath = '/pay'");
     let flags = "--workload pay.toml --slo 'p50<1s' --max-rate 100 --budget 5s --arrivals uniform";
-    let ran = desk.json(&format!("capacity {} {flags}", server.url())).exits(1);
+    let ran = dir.json(&format!("capacity {} {flags}", server.url())).exits(1);
     ran.has("capacity", json!(null)).has("objectives.0.limiting_clause", "errors<0.1%");
     ran.has("objectives.0.failures.0.class", "pay").has("objectives.0.failures.0.status", 503);
 }
@@ -70,10 +70,10 @@ fn responding_early(response: &'static str, reads_body: bool) -> SocketAddr {
 
 #[test]
 fn a_response_that_comes_before_the_end_of_an_upload_is_counted() {
-    let desk = Desk::shared();
-    desk.write("upload", vec![b'x'; 16 << 20]);
+    let dir = TestDir::shared();
+    dir.write("upload", vec![b'x'; 16 << 20]);
     let upload = |response, reads_body| {
-        desk.json(&format!(
+        dir.json(&format!(
             "load {} --body @upload -R 8 -d 1s --arrivals uniform",
             responding_early(response, reads_body)
         ))
@@ -87,13 +87,13 @@ fn a_response_that_comes_before_the_end_of_an_upload_is_counted() {
 }
 
 /// Runs a load against Node's HTTP/2 server with these options and this handler of a `stream`.
-fn node(desk: &Desk, options: &str, handler: &str, flags: &str) -> Ran {
+fn node(dir: &TestDir, options: &str, handler: &str, flags: &str) -> Finished {
     let server = format!("require('http2').createServer({options}).on('stream', stream => {{ {handler} }})");
     let listen = "listen(0, '127.0.0.1', function () { console.log(String(this.address().port)) })";
-    desk.write("server.js", format!("{server}.on('sessionError', () => {{}}).{listen}"));
-    let mut server = desk.shell("exec node server.js");
+    dir.write("server.js", format!("{server}.on('sessionError', () => {{}}).{listen}"));
+    let mut server = dir.shell("exec node server.js");
     let port = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let ran = desk.json(&format!("load 127.0.0.1:{port} --http2 {flags}"));
+    let ran = dir.json(&format!("load 127.0.0.1:{port} --http2 {flags}"));
     server.kill().unwrap();
     server.wait().unwrap();
     ran
@@ -102,18 +102,18 @@ fn node(desk: &Desk, options: &str, handler: &str, flags: &str) -> Ran {
 #[test]
 #[ignore = "needs node"]
 fn a_grpc_call_is_ok_only_with_the_status_zero() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     let trailer = |code| {
         let trailers = format!("stream.on('wantTrailers', () => stream.sendTrailers({{'grpc-status': {code}}}))");
         format!("stream.respond({{}}, {{waitForTrailers: true}}); {trailers}; stream.end('x')")
     };
-    node(&desk, "{}", &trailer(0), TWENTY_REQUESTS).has("requests.ok", 20);
+    node(&dir, "{}", &trailer(0), TWENTY_REQUESTS).has("requests.ok", 20);
     let typed =
         |kind, content| format!("stream.respond({{'content-type': 'application/{kind}'}}); stream.end('{content}')");
-    node(&desk, "{}", &typed("grpc", "x"), TWENTY_REQUESTS).has("requests.failed", 20).has("failures.0.status", 2);
+    node(&dir, "{}", &typed("grpc", "x"), TWENTY_REQUESTS).has("requests.failed", 20).has("failures.0.status", 2);
     let in_head = "stream.respond({'grpc-status': 14}, {endStream: true})".to_owned();
     for handler in [trailer(14), in_head, typed("grpc-web", "grpc-status:14")] {
-        let ran = node(&desk, "{}", &handler, TWENTY_REQUESTS);
+        let ran = node(&dir, "{}", &handler, TWENTY_REQUESTS);
         ran.has("requests.failed", 20).has("failures.0.cause", "grpc_status").has("failures.0.status", 14);
     }
 }
@@ -122,7 +122,7 @@ fn a_grpc_call_is_ok_only_with_the_status_zero() {
 #[ignore = "needs node"]
 fn a_server_without_a_header_table_is_served() {
     let options = "{settings: {headerTableSize: 0}}";
-    node(&Desk::shared(), options, "stream.respond(); stream.end('x')", TWENTY_REQUESTS)
+    node(&TestDir::shared(), options, "stream.respond(); stream.end('x')", TWENTY_REQUESTS)
         .has("requests.ok", 20)
         .has("retries", 0);
 }

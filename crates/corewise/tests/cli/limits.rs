@@ -17,30 +17,27 @@ use corewise_workload::request::Path;
 use corewise_workload::step::{ALL, Step};
 use corewise_workload::{Requests, Traffic, Workload};
 
-use crate::support::{COREWISE, Desk, Ran, example, ms};
+use crate::support::{COREWISE, Finished, TestDir, example, ms};
 
 /// The result, and the most that the agent's memory reached in KiB.
-fn with_peak_memory(desk: &Desk, mut child: Child) -> (Ran, u64) {
-    let (agent, mut peak) = (procfs::process::Process::new(desk.process("corewise-load agent")).unwrap(), 0);
+fn with_peak_memory(dir: &TestDir, mut child: Child) -> (Finished, u64) {
+    let (agent, mut peak) = (procfs::process::Process::new(dir.process("corewise-load agent")).unwrap(), 0);
     while child.try_wait().unwrap().is_none() {
         peak = peak.max(agent.status().ok().and_then(|status| status.vmhwm).unwrap_or(0));
         std::thread::sleep(ms(2));
     }
     assert!(peak > 0, "the agent's memory was never read");
-    (Ran::from(child), peak)
+    (Finished::from(child), peak)
 }
 
 #[test]
 #[ignore = "needs the whole machine"]
 fn memory_does_not_grow_with_the_requests_or_the_backlog() {
-    let desk = Desk::new();
+    let dir = TestDir::exclusive();
     let no_log = KnownServerOptions { keeps_requests: false, ..KnownServerOptions::default() };
     let (fast, silent) = (KnownServer::start_with(no_log, instant()).unwrap(), KnownServer::start(silent()).unwrap());
     let run = |server: &KnownServer, load| {
-        with_peak_memory(
-            &desk,
-            desk.start(&format!("load {} {load} -t 1 -c 64 -d 2s --timeout 1s --json", server.url())),
-        )
+        with_peak_memory(&dir, dir.start(&format!("load {} {load} -t 1 -c 64 -d 2s --timeout 1s --json", server.url())))
     };
     let (_, base) = run(&fast, "-R 2k");
     let (_, tenfold) = run(&fast, "-R 20k");
@@ -53,7 +50,7 @@ fn memory_does_not_grow_with_the_requests_or_the_backlog() {
 #[test]
 #[ignore = "needs the whole machine"]
 fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
-    let desk = Desk::new();
+    let dir = TestDir::exclusive();
     for (head, flood, outcome) in [
         ("HTTP/1.1 200 OK\r\n", "A: b\r\n", "faults.head_too_large"),
         ("HTTP/1.1 200 OK\r\nA: ", "b", "faults.head_too_large"),
@@ -65,8 +62,8 @@ fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
         let server =
             KnownServer::start(move |_| acts.iter().map(|act| (Duration::ZERO, act.clone())).collect()).unwrap();
         let child =
-            desk.start(&format!("load {} -R 2 -d 500ms --timeout 300ms --arrivals uniform --json", server.url()));
-        let (ran, peak) = with_peak_memory(&desk, child);
+            dir.start(&format!("load {} -R 2 -d 500ms --timeout 300ms --arrivals uniform --json", server.url()));
+        let (ran, peak) = with_peak_memory(&dir, child);
         ran.exits(1).has(outcome, 1);
         assert!(peak < 64 * 1024, "{peak} KiB for {flood:?}");
     }
@@ -75,14 +72,14 @@ fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
 #[test]
 #[ignore = "needs unshare, ip and the right to make a network namespace"]
 fn running_out_of_ports_is_invalid_and_names_them() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     // This server leaves the closing to the client, whose ports then lie in TIME_WAIT.
     let inside = "ip link set lo up && echo 40000 40099 > /proc/sys/net/ipv4/ip_local_port_range && \
                   echo 0 > /proc/sys/net/ipv4/tcp_tw_reuse && \
                   corewise load --command \"$1 {{port}} 100\" --new-connection -R 200 -d 2s --json";
     let server = example("fragile_server");
     let ran =
-        Ran::from(desk.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {server}"))).exits(3);
+        Finished::from(dir.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {server}"))).exits(3);
     ran.has("verdict", "invalid")
         .has("requests.failed", 0)
         .within("requests.ok", 50.0..=100.0)
@@ -92,20 +89,22 @@ fn running_out_of_ports_is_invalid_and_names_them() {
 #[test]
 #[ignore = "needs the whole machine"]
 fn a_low_soft_limit_on_descriptors_is_raised_and_a_low_hard_one_refused() {
-    let (desk, mut server) = (Desk::new(), KnownServer::start(delay(ms(100))).unwrap());
+    let (dir, mut server) = (TestDir::exclusive(), KnownServer::start(delay(ms(100))).unwrap());
     let load = format!("corewise load {} -c 2000 -d 1s --json", server.url());
-    Ran::from(desk.shell(&format!("ulimit -n 1024; {load}"))).exits(2).says("hard limit of 1024");
+    Finished::from(dir.shell(&format!("ulimit -n 1024; {load}"))).exits(2).says("hard limit of 1024");
     assert_eq!(server.requests(), 0);
-    Ran::from(desk.shell(&format!("ulimit -Sn 1024; {load}"))).exits(0).has("connections_opened", 2000);
+    Finished::from(dir.shell(&format!("ulimit -Sn 1024; {load}"))).exits(0).has("connections_opened", 2000);
     assert_eq!(server.stop().unwrap().iter().map(|seen| seen.connection).max(), Some(1999));
 }
 
 #[test]
 #[ignore = "needs the whole machine"]
 fn running_out_of_descriptors_is_the_servers_failure_only_if_its_responses_are_overdue() {
-    let desk = Desk::new();
+    let dir = TestDir::exclusive();
     let run = |server: KnownServer| {
-        Ran::from(desk.shell(&format!("ulimit -n 100; corewise load {} -R 1k -d 1s --timeout 1s --json", server.url())))
+        Finished::from(
+            dir.shell(&format!("ulimit -n 100; corewise load {} -R 1k -d 1s --timeout 1s --json", server.url())),
+        )
     };
     run(KnownServer::start(delay(ms(200))).unwrap()).exits(3).has("verdict", "invalid").doubt("descriptors_exhausted");
     run(KnownServer::start(silent()).unwrap()).exits(1).has("verdict", "fail");
@@ -114,7 +113,7 @@ fn running_out_of_descriptors_is_the_servers_failure_only_if_its_responses_are_o
 #[test]
 #[ignore = "needs the whole machine"]
 fn light_trials_agree_on_either_side_of_an_overload() {
-    let (_desk, server) = (Desk::new(), KnownServer::start(queue(|| ms(10))).unwrap());
+    let (_desk, server) = (TestDir::exclusive(), KnownServer::start(queue(|| ms(10))).unwrap());
     let light = TrialSpec::new(TrialPurpose::Light, Load::Rate(Rate(20.0)), Span::default(), Span(ms(1000)), 1);
     // It leaves the server with two seconds of work that nobody waits for.
     let overload = TrialSpec { load: Load::Rate(Rate(350.0)), ..light.clone() };

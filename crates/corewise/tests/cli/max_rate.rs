@@ -3,26 +3,26 @@
 use corewise_testkit::behaviour::instant;
 use corewise_testkit::server::KnownServer;
 
-use crate::support::Desk;
+use crate::support::TestDir;
 
 #[test]
 fn a_closed_loop_is_held_to_it() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
-    desk.write("study.toml", "format_version = 1\nmax_rate = 100");
-    let ran = desk.json(&format!("load {} --study study.toml -c 20 -d 500ms", server.url())).exits(0);
+    let (dir, server) = (TestDir::shared(), KnownServer::start(instant()).unwrap());
+    dir.write("study.toml", "format_version = 1\nmax_rate = 100");
+    let ran = dir.json(&format!("load {} --study study.toml -c 20 -d 500ms", server.url())).exits(0);
     ran.doubt("max_rate");
     assert!((20..=51).contains(&server.requests()), "{}", server.requests());
 }
 
 #[test]
 fn a_load_above_it_is_refused_before_anything_is_sent() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
-    desk.write("study.toml", format!("format_version = 1\nurl = '{}'\nmax_rate = 100", server.url()));
+    let (dir, server) = (TestDir::shared(), KnownServer::start(instant()).unwrap());
+    dir.write("study.toml", format!("format_version = 1\nurl = '{}'\nmax_rate = 100", server.url()));
     let line = |second| format!("a - - [01/Mar/2026:10:00:{second:02} +0000] \"GET / HTTP/1.1\" 200 2\n");
-    desk.write("access.log", String::from_iter((0..60).map(line)));
-    desk.write("burst.log", line(0).repeat(200) + &line(59));
+    dir.write("access.log", String::from_iter((0..60).map(line)));
+    dir.write("burst.log", line(0).repeat(200) + &line(59));
     let page = "[[visit.page]]\npath = '/'\nembedded = ['/a', '/b', '/c']\nthink = '1s'";
-    desk.write("visits.toml", format!("format_version = 1\n[[visit]]\n{page}"));
+    dir.write("visits.toml", format!("format_version = 1\n[[visit]]\n{page}"));
     for command in [
         "load -R 101",
         "load --workload visits.toml -R 26",
@@ -31,7 +31,7 @@ fn a_load_above_it_is_refused_before_anything_is_sent() {
         "replay burst.log",
         "replay access.log --speed 200x",
     ] {
-        desk.run(&format!("{command} --study study.toml")).exits(2).says("max_rate");
+        dir.run(&format!("{command} --study study.toml")).exits(2).says("max_rate");
     }
     assert_eq!(server.requests(), 0);
 }

@@ -4,7 +4,7 @@ use std::process::Child;
 
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, free_port, signal, wait_until};
+use crate::support::{Finished, TestDir, free_port, signal, wait_until};
 
 /// Directives that keep nginx out of its compiled-in folders.
 pub fn temporary_paths() -> String {
@@ -18,10 +18,10 @@ pub struct Nginx {
 
 impl Nginx {
     /// `LISTEN` in `servers` stands for the directive with its address. The certificate in `cert.pem` is for shop.test.
-    pub fn start(desk: &Desk, servers: &str) -> Self {
+    pub fn start(dir: &TestDir, servers: &str) -> Self {
         let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
                        -subj /CN=shop.test -addext subjectAltName=DNS:shop.test";
-        Ran::from(desk.shell(certify)).exits(0);
+        Finished::from(dir.shell(certify)).exits(0);
         let port = free_port();
         let config = format!(
             "daemon off; master_process off; pid pid; events {{}} http {{ {} root .; client_max_body_size 0; \
@@ -30,22 +30,22 @@ impl Nginx {
             temporary_paths(),
             servers.replace("LISTEN", &format!("listen 127.0.0.1:{port}"))
         );
-        desk.write("nginx.conf", config);
-        desk.write("pid", "");
-        desk.write("index.html", "hello");
-        desk.write("large", vec![b'a'; 3_000_001]);
-        let process = desk.shell("PATH=$PATH:/usr/sbin exec nginx -p \"$DESK\" -e errors -c nginx.conf");
-        wait_until("nginx listens", || !desk.read("pid").is_empty() || desk.read("errors").contains("emerg"));
-        assert!(!desk.read("errors").contains("emerg"), "{}", desk.read("errors"));
+        dir.write("nginx.conf", config);
+        dir.write("pid", "");
+        dir.write("index.html", "hello");
+        dir.write("large", vec![b'a'; 3_000_001]);
+        let process = dir.shell("PATH=$PATH:/usr/sbin exec nginx -p \"$TEST_DIR\" -e errors -c nginx.conf");
+        wait_until("nginx listens", || !dir.read("pid").is_empty() || dir.read("errors").contains("emerg"));
+        assert!(!dir.read("errors").contains("emerg"), "{}", dir.read("errors"));
         Self { port, process }
     }
 
     /// The fields of the log's lines since the last call, of which there must be `count`.
-    pub fn log(&self, desk: &Desk, count: usize) -> Vec<Vec<String>> {
-        wait_until("nginx has logged every request", || desk.read("log").lines().count() >= count);
-        let lines: Vec<_> = desk.read("log").lines().map(|line| line.split(' ').map(str::to_owned).collect()).collect();
+    pub fn log(&self, dir: &TestDir, count: usize) -> Vec<Vec<String>> {
+        wait_until("nginx has logged every request", || dir.read("log").lines().count() >= count);
+        let lines: Vec<_> = dir.read("log").lines().map(|line| line.split(' ').map(str::to_owned).collect()).collect();
         assert_eq!(lines.len(), count);
-        desk.write("log", "");
+        dir.write("log", "");
         lines
     }
 }

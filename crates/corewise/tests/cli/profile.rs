@@ -10,19 +10,19 @@ use corewise_model::trial::Instrument;
 use corewise_telemetry::profiler::AttachedInstrument;
 
 use crate::nginx::Nginx;
-use crate::support::{Desk, Ran};
+use crate::support::{Finished, TestDir};
 
 #[test]
 #[ignore = "needs nginx, perf and root"]
 fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
-    let desk = Desk::new();
-    let nginx = Nginx::start(&desk, "server { LISTEN; }");
-    let pid = desk.read("pid").trim().parse().unwrap();
+    let dir = TestDir::exclusive();
+    let nginx = Nginx::start(&dir, "server { LISTEN; }");
+    let pid = dir.read("pid").trim().parse().unwrap();
     let mut attached =
         AttachedInstrument::new(&Instrument::Profiler, &[TierProcesses::processes("nginx", &[pid]).unwrap()]);
     attached.start();
     let load = format!("\"$COREWISE\" load http://127.0.0.1:{}/index.html -c 32 -d 5s -t 1", nginx.port);
-    Ran::from(desk.shell(&format!("perf record -q -N -F 997 -o perf.data -p {pid} -- {load}"))).exits(0);
+    Finished::from(dir.shell(&format!("perf record -q -N -F 997 -o perf.data -p {pid} -- {load}"))).exits(0);
     attached.stop();
     let mut measured = Measurement::default();
     let doubts = attached.finish(&mut measured);
@@ -40,7 +40,7 @@ fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
     }
     assert!(in_kernel > 20 && reached * 100 >= in_kernel * 95, "{reached} of {in_kernel}:\n{}", profile.folded());
 
-    let report = Ran::from(desk.shell("perf report -q -i perf.data --stdio --fields overhead,sym")).exits(0).out;
+    let report = Finished::from(dir.shell("perf report -q -i perf.data --stdio --fields overhead,sym")).exits(0).out;
     let named = report.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         // The C library's functions have several names each, and perf picks another.
         [share, layer, name, ..] if layer == "[k]" || name.starts_with("ngx_") => {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Desk, Ran};
+use crate::support::{Finished, TestDir};
 
 /// Twelve hours with 10, 40 and 90 requests a minute for 6, 4 and 2 of them. The busiest hours are all searches.
 fn planted_log() -> String {
@@ -23,7 +23,7 @@ fn planted_log() -> String {
     log
 }
 
-fn weights(ran: &Ran) -> Vec<String> {
+fn weights(ran: &Finished) -> Vec<String> {
     ran.get("windows")
         .as_array()
         .unwrap()
@@ -33,48 +33,48 @@ fn weights(ran: &Ran) -> Vec<String> {
 }
 
 /// From the windows alone.
-fn weighted_rate(ran: &Ran) -> f64 {
+fn weighted_rate(ran: &Finished) -> f64 {
     let weighted = |window: &Value| window["weight"].as_f64().unwrap() * window["rate"].as_f64().unwrap();
     ran.get("windows").as_array().unwrap().iter().map(weighted).sum()
 }
 
 #[test]
 fn planted_intensities_get_their_weights_and_their_traces() {
-    let desk = Desk::shared();
-    desk.write("access.log", planted_log());
-    let ran = desk.json("trace sample access.log -o sample").exits(0);
+    let dir = TestDir::shared();
+    dir.write("access.log", planted_log());
+    let ran = dir.json("trace sample access.log -o sample").exits(0);
     assert_eq!(weights(&ran), ["0.50", "0.33", "0.17", "0.00"]);
     assert!((weighted_rate(&ran) * 60.0 - 200.0 / 6.0).abs() < 0.5);
     ran.has("type_clusters", 2).within("mix_difference", 0.0..0.01).has("windows.3.file", "peak.trace");
-    let window = desk.json("trace info sample/window-3.trace").exits(0);
+    let window = dir.json("trace info sample/window-3.trace").exits(0);
     window.has("requests", ran.get("windows.2.requests").clone()).within("requests", 5350.0..5450.0);
-    assert_eq!(desk.read("sample/sample.json"), ran.out);
-    assert!(desk.read("sample/report.html").contains("Chosen windows"));
-    desk.run("trace sample access.log -o sample").exits(2).says("not empty");
-    assert_eq!(weights(&desk.json("trace sample access.log --clusters 2").exits(0)).len(), 3);
-    desk.json("trace sample access.log --type 'all=^/'").exits(0).has("type_clusters", 1);
-    desk.json("trace sample access.log --clusters 1 --window 1m").exits(0).doubt("sample_mix_differs");
-    desk.json("trace sample access.log --clusters 1 --window 1m").exits(0).doubt("sample_rate_differs");
+    assert_eq!(dir.read("sample/sample.json"), ran.out);
+    assert!(dir.read("sample/report.html").contains("Chosen windows"));
+    dir.run("trace sample access.log -o sample").exits(2).says("not empty");
+    assert_eq!(weights(&dir.json("trace sample access.log --clusters 2").exits(0)).len(), 3);
+    dir.json("trace sample access.log --type 'all=^/'").exits(0).has("type_clusters", 1);
+    dir.json("trace sample access.log --clusters 1 --window 1m").exits(0).doubt("sample_mix_differs");
+    dir.json("trace sample access.log --clusters 1 --window 1m").exits(0).doubt("sample_rate_differs");
 }
 
 #[test]
 fn a_slice_keeps_a_host_a_path_or_whole_clients() {
-    let desk = Desk::shared();
-    desk.write("access.log", planted_log());
-    let sample = |flags: &str| desk.json(&format!("trace sample access.log --window all {flags}")).exits(0);
+    let dir = TestDir::shared();
+    dir.write("access.log", planted_log());
+    let sample = |flags: &str| dir.json(&format!("trace sample access.log --window all {flags}")).exits(0);
     assert_eq!(weights(sample("--host A.example").within("slice.share", 0.19..0.23)), ["1.00"]);
     sample("--prefix /search").within("slice.share", 0.44..0.46).doubt("slice_mix_differs");
     sample("--clients 30% -o some").within("slice.share", 0.2..0.4).within("slice.mix_difference", 0.0..0.05);
     // Were any client cut in parts, a second draw would lose requests.
-    assert!(desk.json("trace sample some/window-1.trace --clients 30%").exits(0).get("slice").is_null());
-    desk.run("trace sample access.log --host c.example").exits(2).says("no request is kept");
-    desk.write("proxied.log", planted_log().replace("\"-\" \"-\"", "\"-\" \"-\" \"10.1.1.1\""));
-    desk.run("trace sample proxied.log --clients 90%").exits(2).says("the same client");
+    assert!(dir.json("trace sample some/window-1.trace --clients 30%").exits(0).get("slice").is_null());
+    dir.run("trace sample access.log --host c.example").exits(2).says("no request is kept");
+    dir.write("proxied.log", planted_log().replace("\"-\" \"-\"", "\"-\" \"-\" \"10.1.1.1\""));
+    dir.run("trace sample proxied.log --clients 90%").exits(2).says("the same client");
 }
 
 #[test]
 fn a_series_is_read_however_it_is_saved() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     let rows = |row: fn(String, usize) -> String| {
         (0..240)
             .map(|minute| row(format!("2026-03-01 {:02}:{:02}", minute / 60, minute % 60), 100 + minute / 60 % 2 * 900))
@@ -84,8 +84,8 @@ fn a_series_is_read_however_it_is_saved() {
     let saved =
         format!("\u{feff}Zeit;Anzahl\r\n{};\r\n\r\n", rows(|time, count| format!("\"{time}:00Z\"; {count}.0\r\n")));
     let sample = |text: &str| {
-        desk.write("series.csv", text);
-        desk.json("trace sample series.csv")
+        dir.write("series.csv", text);
+        dir.json("trace sample series.csv")
     };
     let ran = sample(&plain).exits(0);
     assert_eq!(weights(&ran), ["0.50", "0.50", "0.00"]);
@@ -105,11 +105,11 @@ fn a_series_is_read_however_it_is_saved() {
 #[test]
 #[ignore = "needs COREWISE_CORPUS"]
 fn corpus_series_keep_their_mean_rate_and_their_peak() {
-    let (desk, corpus) = (Desk::shared(), std::env::var("COREWISE_CORPUS").unwrap());
+    let (dir, corpus) = (TestDir::shared(), std::env::var("COREWISE_CORPUS").unwrap());
     for (name, requests, minutes, peak) in
         [("nasa-1995-07", 1_864_593, 38_880, 405.0), ("worldcup98-apr30-jun27", 866_789_642, 83_670, 213_235.0)]
     {
-        let ran = desk.json(&format!("trace sample '{corpus}/logs/{name}.per-minute.csv.gz'")).exits(0);
+        let ran = dir.json(&format!("trace sample '{corpus}/logs/{name}.per-minute.csv.gz'")).exits(0);
         ran.has("requests", requests).has("peak_rate", peak / 60.0);
         let error = weighted_rate(&ran) / (f64::from(requests) / f64::from(minutes) / 60.0) - 1.0;
         assert!(error.abs() < 0.05 && (4..=7).contains(&weights(&ran).len()), "{}", ran.out);

@@ -2,37 +2,37 @@
 
 use corewise_model::trial::Trial;
 
-use crate::support::Desk;
+use crate::support::TestDir;
 
 #[test]
 #[ignore = "needs the whole machine"]
 fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
-    let desk = Desk::new();
-    let ran = desk.json("scale --cores 2,1 --generator-cpus 1 --budget 8s --slo 'p90<100ms' --out run").exits(0);
+    let dir = TestDir::exclusive();
+    let ran = dir.json("scale --cores 2,1 --generator-cpus 1 --budget 8s --slo 'p90<100ms' --out run").exits(0);
     ran.has("points.0.cores", 1).has("points.0.speedup.estimate", 1.0).has("points.1.cores", 2);
     // The built-in server handles thousands of requests a second on any core.
     let [one, two] = [0, 1].map(|point| ran.number(&format!("points.{point}.capacity.low")));
     assert!(one.min(two) > 500.0 && (0.1..10.0).contains(&(two / one)), "{}", ran.out);
     ran.has("steady.1.cores", 2);
     assert!(ran.get("objectives.0.fit").is_null());
-    let trials = desk.trials("run");
+    let trials = dir.trials("run");
     // A probe is as long as it took, and so too short to tell what other programs did.
     let probe: Trial = serde_json::from_value(trials[0].clone()).unwrap();
     assert!(probe.measurement().unwrap().duration <= probe.took, "{probe:?}");
     let plans: Vec<_> = trials.iter().filter_map(|trial| trial["plan"]["server"].as_str()).collect();
     assert!(plans.len() == 2 && plans[0] != plans[1], "{plans:?}");
-    let page = desk.read("run/report.html");
+    let page = dir.read("run/report.html");
     for title in ["Speedup", "Latency against utilisation", "Latency at equal utilisation"] {
         assert!(page.contains(&format!("<h2>{title}</h2>")), "{title}");
     }
-    desk.run("report run").exits(0).says("2 cores").says("withheld");
-    desk.json("scale --resume run").exits(0).has("points", ran.get("points").clone());
-    desk.assert_nothing_left();
+    dir.run("report run").exits(0).says("2 cores").says("withheld");
+    dir.json("scale --resume run").exits(0).has("points", ran.get("points").clone());
+    dir.assert_nothing_left();
 }
 
 #[test]
 fn sizes_that_cannot_be_compared_are_refused() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for (arguments, words) in [
         ("scale --cores 1,5000", "this machine has"),
         ("scale --cores 1", "several sizes"),
@@ -44,7 +44,7 @@ fn sizes_that_cannot_be_compared_are_refused() {
         ("scale --cpu-quota 0,1", "from 0.01"),
         ("capacity --cores 1,2", "corewise scale takes a list"),
     ] {
-        desk.json(arguments).exits(2).says(words);
+        dir.json(arguments).exits(2).says(words);
     }
-    assert!(!desk.path("corewise-runs").exists());
+    assert!(!dir.path("corewise-runs").exists());
 }

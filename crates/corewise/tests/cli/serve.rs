@@ -9,7 +9,7 @@ use corewise_sys::affinity;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Desk, ms, signal, wait_until};
+use crate::support::{TestDir, ms, signal, wait_until};
 
 const MODELS: [&str; 3] = ["event", "thread", "staged"];
 
@@ -20,14 +20,14 @@ struct Serving {
 }
 
 impl Serving {
-    fn new(desk: &Desk, flags: &str) -> Self {
-        Self::under(desk, "exec", flags)
+    fn new(dir: &TestDir, flags: &str) -> Self {
+        Self::under(dir, "exec", flags)
     }
 
     /// `prefix` is the start of a shell line.
-    fn under(desk: &Desk, prefix: &str, flags: &str) -> Self {
-        desk.write("index.html", "home");
-        let mut child = desk.shell(&format!("{prefix} \"$COREWISE\" serve --listen 0 --status /status {flags}"));
+    fn under(dir: &TestDir, prefix: &str, flags: &str) -> Self {
+        dir.write("index.html", "home");
+        let mut child = dir.shell(&format!("{prefix} \"$COREWISE\" serve --listen 0 --status /status {flags}"));
         let mut messages = BufReader::new(child.stderr.take().unwrap());
         Self { address: announced(&mut messages), child, messages }
     }
@@ -84,22 +84,22 @@ fn get(address: SocketAddr, path: &str) -> String {
 
 #[test]
 fn the_hash_reaches_every_replica_and_round_robin_takes_exact_turns() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for model in MODELS {
-        let hashed = Serving::new(&desk, &format!("--model {model} --threads 4 --replicas 3 --workers 2"));
+        let hashed = Serving::new(&dir, &format!("--model {model} --threads 4 --replicas 3 --workers 2"));
         assert!(hashed.spread(90).iter().all(|&requests| requests > 0), "{model}");
         assert_eq!(BTreeSet::from_iter(hashed.pids()).len(), 3);
-        let in_turn = Serving::new(&desk, &format!("--model {model} --threads 4 --replicas 3 --dispatch round-robin"));
+        let in_turn = Serving::new(&dir, &format!("--model {model} --threads 4 --replicas 3 --dispatch round-robin"));
         assert_eq!(in_turn.spread(30), [10, 10, 10], "{model}");
     }
 }
 
 #[test]
 fn each_replica_can_have_its_own_address_and_pool() {
-    let desk = Desk::shared();
-    desk.write("a.php", "");
-    let pool = std::os::unix::net::UnixListener::bind(desk.path("second")).unwrap();
-    let mut serving = Serving::new(&desk, "--replicas 2 --dispatch address --fastcgi ./first --fastcgi ./second");
+    let dir = TestDir::shared();
+    dir.write("a.php", "");
+    let pool = std::os::unix::net::UnixListener::bind(dir.path("second")).unwrap();
+    let mut serving = Serving::new(&dir, "--replicas 2 --dispatch address --fastcgi ./first --fastcgi ./second");
     let second = announced(&mut serving.messages);
     assert!(get(second, "/").ends_with("home"));
     assert_eq!(serving.spread(3), [3, 1]);
@@ -112,9 +112,9 @@ fn each_replica_can_have_its_own_address_and_pool() {
 #[test]
 #[ignore = "needs two CPUs"]
 fn a_connection_goes_to_the_replica_on_the_cpu_that_received_it() {
-    let (desk, cpus) = (Desk::new(), affinity::allowed().unwrap());
+    let (dir, cpus) = (TestDir::exclusive(), affinity::allowed().unwrap());
     // In this order a replica's number is not its CPU's.
-    let serving = Serving::new(&desk, &format!("--replicas 2 --dispatch cpu --cpus {} --cpus {}", cpus[1], cpus[0]));
+    let serving = Serving::new(&dir, &format!("--replicas 2 --dispatch cpu --cpus {} --cpus {}", cpus[1], cpus[0]));
     let pinned: Vec<_> = serving.pids().into_iter().map(|pid| affinity::of_thread(pid as i32).unwrap()).collect();
     assert_eq!(pinned, [[cpus[1]], [cpus[0]]]);
     // On loopback, a packet is received on the CPU that sent it.
@@ -127,8 +127,8 @@ fn a_connection_goes_to_the_replica_on_the_cpu_that_received_it() {
 
 #[test]
 fn fewest_pending_passes_over_a_replica_with_unanswered_requests() {
-    let desk = Desk::shared();
-    let serving = Serving::new(&desk, "--replicas 2 --dispatch fewest-pending");
+    let dir = TestDir::shared();
+    let serving = Serving::new(&dir, "--replicas 2 --dispatch fewest-pending");
     serving.pids();
     let mut unfinished: Vec<_> = (0..12).map(|_| sent(serving.address, "GET / HTTP/1.0\r\n")).collect();
     wait_until("all are in", || serving.each("/requests/pending").iter().sum::<u64>() == 13);
@@ -149,9 +149,9 @@ fn fewest_pending_passes_over_a_replica_with_unanswered_requests() {
 
 #[test]
 fn a_dead_replica_is_replaced_and_its_waiting_connections_are_kept() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for dispatch in ["hash", "round-robin"] {
-        let mut serving = Serving::new(&desk, &format!("--replicas 2 --dispatch {dispatch}"));
+        let mut serving = Serving::new(&dir, &format!("--replicas 2 --dispatch {dispatch}"));
         let before = serving.pids();
         signal(before[1], Signal::KILL);
         assert!((&mut serving.messages).lines().next().unwrap().unwrap().contains("Replica 1 ended (signal: 9"));
@@ -160,29 +160,29 @@ fn a_dead_replica_is_replaced_and_its_waiting_connections_are_kept() {
         assert!(after[0] == before[0] && after[1] != before[1]);
     }
     // Each supervisor was killed outright.
-    desk.assert_nothing_left();
+    dir.assert_nothing_left();
 }
 
 #[test]
 fn a_signal_lets_a_request_finish_and_leaves_no_process() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for flags in ["", "--replicas 2 --dispatch fewest-pending"] {
-        let mut serving = Serving::new(&desk, flags);
+        let mut serving = Serving::new(&dir, flags);
         let mut unfinished = sent(serving.address, "GET / HTTP/1.0\r\n");
         wait_until("it is in", || serving.each("/connections/open").iter().sum::<u64>() == 2);
         signal(serving.child.id(), Signal::TERM);
         wait_until("the port is closed", || TcpStream::connect(serving.address).is_err());
         unfinished.write_all(b"\r\n").unwrap();
         assert!(std::io::read_to_string(unfinished).unwrap().ends_with("home"));
-        assert!(serving.child.wait().unwrap().success() && desk.processes().is_empty());
+        assert!(serving.child.wait().unwrap().success() && dir.processes().is_empty());
     }
 }
 
 #[test]
 fn running_out_of_descriptors_sheds_load_and_idle_connections_make_way() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for flags in ["--model event", "--model thread", "--model staged", "--replicas 1 --dispatch round-robin"] {
-        let serving = Serving::under(&desk, "ulimit -n 64; exec", flags);
+        let serving = Serving::under(&dir, "ulimit -n 64; exec", flags);
         let mut held = Vec::new();
         wait_until("a client is shed", || {
             let (stream, mut start) =
@@ -199,14 +199,14 @@ fn running_out_of_descriptors_sheds_load_and_idle_connections_make_way() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn without_inotify_watches_files_are_served_uncached_and_current() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     // These limits belong to the new namespace alone.
     for limit in ["max_inotify_watches", "max_inotify_instances"] {
         let allowed = usize::from(limit.ends_with("watches"));
-        desk.write("limited", format!("echo {allowed} > /proc/sys/user/{limit} && exec \"$@\""));
-        let serving = Serving::under(&desk, "exec unshare -Ur sh limited", "");
+        dir.write("limited", format!("echo {allowed} > /proc/sys/user/{limit} && exec \"$@\""));
+        let serving = Serving::under(&dir, "exec unshare -Ur sh limited", "");
         for content in ["one", "one", "two"] {
-            desk.write("index.html", content);
+            dir.write("index.html", content);
             assert!(serving.get("/").ends_with(content) && serving.get("/").ends_with(content));
         }
         assert_eq!(serving.each("/cache/hits"), [0]);
@@ -215,7 +215,7 @@ fn without_inotify_watches_files_are_served_uncached_and_current() {
 
 #[test]
 fn flags_that_cannot_work_are_refused() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for (flags, words) in [
         ("--model stagd", "staged"),
         ("--replicas 2 --dispatch roundrobin", "round-robin"),
@@ -230,54 +230,54 @@ fn flags_that_cannot_work_are_refused() {
         ("--workers 0", "from 1 to"),
         ("--timeout 0", "above zero"),
     ] {
-        desk.run(&format!("serve {flags}")).exits(2).says(words);
+        dir.run(&format!("serve {flags}")).exits(2).says(words);
     }
 }
 
 #[test]
 fn the_stack_runs_each_model() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for settings in
         ["model=event --set cache=off", "model=thread --set sendfile=off", "model=staged --set access_log=on"]
     {
-        let ran = desk.json(&format!("load --stack builtin --set {settings} -R 100 -d 500ms")).exits(0);
+        let ran = dir.json(&format!("load --stack builtin --set {settings} -R 100 -d 500ms")).exits(0);
         ran.within("requests.ok", 10.0..).has("requests.failed", 0);
     }
-    desk.assert_nothing_left();
+    dir.assert_nothing_left();
 }
 
 #[test]
 #[ignore = "needs php-fpm"]
 fn the_stack_starts_and_stops_php() {
-    let desk = Desk::shared();
-    let ran = desk.json("load --stack builtin --set app=php --path '/page.php?id=1' -R 100 -d 500ms").exits(0);
+    let dir = TestDir::shared();
+    let ran = dir.json("load --stack builtin --set app=php --path '/page.php?id=1' -R 100 -d 500ms").exits(0);
     ran.within("requests.ok", 10.0..).has("requests.failed", 0);
-    desk.assert_nothing_left();
+    dir.assert_nothing_left();
 }
 
 #[test]
 fn the_access_log_is_never_served_and_is_reopened_on_a_signal() {
     let ways = MODELS.map(|model| format!("--model {model}")).into_iter().chain(["--replicas 2".to_owned()]);
     for flags in ways {
-        let desk = Desk::shared();
-        let server = Serving::new(&desk, &format!("--access-log access.log {flags}"));
+        let dir = TestDir::shared();
+        let server = Serving::new(&dir, &format!("--access-log access.log {flags}"));
         server.pids();
         for (rotated, sent) in [("access.log.1", Signal::HUP), ("access-2026.log", Signal::USR1)] {
-            std::fs::rename(desk.path("access.log"), desk.path(rotated)).unwrap();
+            std::fs::rename(dir.path("access.log"), dir.path(rotated)).unwrap();
             signal(server.child.id(), sent);
-            wait_until("there is a new log", || desk.path("access.log").exists());
+            wait_until("there is a new log", || dir.path("access.log").exists());
             wait_until("it is written to", || {
-                server.get("/?new").ends_with("home") && desk.read("access.log").contains("?new")
+                server.get("/?new").ends_with("home") && dir.read("access.log").contains("?new")
             });
         }
-        std::os::unix::fs::symlink("access.log.1", desk.path("link.txt")).unwrap();
-        desk.write("access.log.2.gz", "old");
+        std::os::unix::fs::symlink("access.log.1", dir.path("link.txt")).unwrap();
+        dir.write("access.log.2.gz", "old");
         for name in ["access.log", "access.log.1", "access-2026.log", "access.log.2.gz", "link.txt"] {
             assert!(server.get(&format!("/{name}")).starts_with("HTTP/1.1 404"), "{name} with {flags}");
         }
-        std::fs::create_dir(desk.path("samples")).unwrap();
+        std::fs::create_dir(dir.path("samples")).unwrap();
         for name in ["access.html", "samples/access.log"] {
-            desk.write(name, "public");
+            dir.write(name, "public");
             assert!(server.get(&format!("/{name}")).ends_with("public"), "{name} with {flags}");
         }
     }

@@ -8,32 +8,33 @@ use hdrhistogram::serialization::Deserializer;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Desk, Ran, signal, wait_until};
+use crate::support::{Finished, TestDir, signal, wait_until};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const SEARCHES: [&str; 6] = ["capacity", "scale", "explain", "compare", "tune", "survey"];
 
-/// Each run then counts as made in the desk's folder, on this machine's kind of CPU.
-fn unpack() -> (Desk, Vec<String>) {
-    let desk = Desk::shared();
-    Ran::from(desk.shell(&format!("cp -r '{FIXTURES}'/v1-* . && tar -xf '{FIXTURES}/v1.tar.xz' && chmod -R u+w .")))
-        .exits(0);
-    let names =
-        std::fs::read_dir(desk.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let runs: Vec<_> = names.filter(|name| desk.path(name).join("facts.json").exists()).collect();
-    desk.run("load -c 1 -d 100ms --out here");
-    let model = &json(&desk, "here/facts.json")["hosts"][0]["cpu_model"];
+/// Each run then counts as made in the dir's folder, on this machine's kind of CPU.
+fn unpack() -> (TestDir, Vec<String>) {
+    let dir = TestDir::shared();
+    Finished::from(
+        dir.shell(&format!("cp -r '{FIXTURES}'/v1-* . && tar -xf '{FIXTURES}/v1.tar.xz' && chmod -R u+w .")),
+    )
+    .exits(0);
+    let names = std::fs::read_dir(dir.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let runs: Vec<_> = names.filter(|name| dir.path(name).join("facts.json").exists()).collect();
+    dir.run("load -c 1 -d 100ms --out here");
+    let model = &json(&dir, "here/facts.json")["hosts"][0]["cpu_model"];
     for run in &runs {
-        let mut facts = json(&desk, &format!("{run}/facts.json"));
-        facts["directory"] = desk.path("").to_str().into();
+        let mut facts = json(&dir, &format!("{run}/facts.json"));
+        facts["directory"] = dir.path("").to_str().into();
         facts["hosts"].as_array_mut().unwrap().iter_mut().for_each(|host| host["cpu_model"] = model.clone());
-        desk.write(&format!("{run}/facts.json"), facts.to_string());
+        dir.write(&format!("{run}/facts.json"), facts.to_string());
     }
-    (desk, runs)
+    (dir, runs)
 }
 
-fn json(desk: &Desk, file: &str) -> Value {
-    serde_json::from_str(&desk.read(file)).unwrap_or_default()
+fn json(dir: &TestDir, file: &str) -> Value {
+    serde_json::from_str(&dir.read(file)).unwrap_or_default()
 }
 
 /// Asserts that `now` has all that `then` had. It may have more keys.
@@ -60,25 +61,25 @@ fn buckets(text: &Value) -> Option<Vec<(u64, u64)>> {
 #[test]
 #[ignore = "needs xz"]
 fn every_kind_of_run_keeps_its_result_and_its_trials() {
-    let (desk, runs) = unpack();
+    let (dir, runs) = unpack();
     assert_eq!(runs.len(), 24);
     for run in runs {
-        let stored = json(&desk, &format!("{run}/result.json"));
-        let ran = desk.json(&format!("report {run}")).exits(0);
+        let stored = json(&dir, &format!("{run}/result.json"));
+        let ran = dir.json(&format!("report {run}")).exits(0);
         for (key, value) in stored.as_object().into_iter().flatten().filter(|(key, _)| *key != "run") {
             assert_holds(ran.get(key), value, &format!("{run}: {key}"));
         }
-        let (opened, lines) = (corewise_lab::folder::read(&desk.path(&run)).unwrap(), desk.trials(&run));
+        let (opened, lines) = (corewise_lab::folder::read(&dir.path(&run)).unwrap(), dir.trials(&run));
         let stored_again = serde_json::from_str(&serde_json::to_string(&opened.trials).unwrap()).unwrap();
         assert_holds(&stored_again, &lines.clone().into(), &run);
-        assert!(lines.is_empty() || desk.read(&format!("{run}/report.html")).contains("<table"), "{run}");
+        assert!(lines.is_empty() || dir.read(&format!("{run}/report.html")).contains("<table"), "{run}");
     }
 }
 
 #[test]
 #[ignore = "needs xz"]
 fn old_results_get_p95_and_the_request_rate_of_their_users_from_the_trials() {
-    let (desk, _) = unpack();
+    let (dir, _) = unpack();
     for (run, place) in [
         ("v1-load", "latency_ms"),
         ("v1-load", "lag_ms"),
@@ -87,46 +88,46 @@ fn old_results_get_p95_and_the_request_rate_of_their_users_from_the_trials() {
         ("compare", "candidates.0.latency.baseline_ms"),
         ("capacity-users", "objectives.0.at_capacity.latency_ms.home"),
     ] {
-        let ran = desk.json(&format!("report {run}")).exits(0);
+        let ran = dir.json(&format!("report {run}")).exits(0);
         let [p90, p95, p99] = ["p90", "p95", "p99"].map(|key| ran.number(&format!("{place}.{key}")));
         assert!(p90 <= p95 && p95 <= p99 && p90 < p99, "{run} {place}: {p90} {p95} {p99}");
     }
-    desk.json("report capacity-users").within("capacity.traffic.requests_per_second", 498.0..499.0);
+    dir.json("report capacity-users").within("capacity.traffic.requests_per_second", 498.0..499.0);
 }
 
 #[test]
 #[ignore = "needs xz, taskset and nginx"]
 fn every_interrupted_search_goes_on_after_its_last_trial() {
-    let (desk, _) = unpack();
+    let (dir, _) = unpack();
     let runs = SEARCHES.map(|command| (command, format!("{command}-interrupted")));
     for (command, run) in runs.into_iter().chain([("capacity", "capacity-killed".to_owned())]) {
-        let before = desk.read(&format!("{run}/trials.jsonl"));
-        let mut resumed = desk.shell(&format!("exec taskset -c 0,1 $COREWISE {command} --resume {run}"));
-        let has_grown = || desk.read(&format!("{run}/trials.jsonl")).len() > before.len();
+        let before = dir.read(&format!("{run}/trials.jsonl"));
+        let mut resumed = dir.shell(&format!("exec taskset -c 0,1 $COREWISE {command} --resume {run}"));
+        let has_grown = || dir.read(&format!("{run}/trials.jsonl")).len() > before.len();
         wait_until("it has run a trial", || has_grown() || resumed.try_wait().unwrap().is_some());
-        assert!(has_grown(), "{run}: {:?}", Ran::from(resumed));
+        assert!(has_grown(), "{run}: {:?}", Finished::from(resumed));
         signal(resumed.id(), Signal::INT);
         resumed.wait_with_output().unwrap();
-        assert!(desk.read(&format!("{run}/trials.jsonl")).starts_with(&before), "{run}");
+        assert!(dir.read(&format!("{run}/trials.jsonl")).starts_with(&before), "{run}");
     }
 }
 
 #[test]
 #[ignore = "needs xz and nginx"]
 fn stored_studies_recordings_and_prices_give_what_they_gave() {
-    let (desk, runs) = unpack();
+    let (dir, runs) = unpack();
     for run in runs.iter().filter(|run| *run != "cost") {
-        let command = json(&desk, &format!("{run}/facts.json"))["question"].take();
-        desk.run(&format!("{} --study {run}/study.toml --dry-run", command.as_str().unwrap())).exits(0);
+        let command = json(&dir, &format!("{run}/facts.json"))["question"].take();
+        dir.run(&format!("{} --study {run}/study.toml --dry-run", command.as_str().unwrap())).exits(0);
     }
-    desk.json("trace info day.trace").exits(0).has("requests", 900);
-    let sent = json(&desk, "replay-sample/result.json")["requests"]["scheduled"].take();
-    desk.json("replay sample --speed 2000x").has("requests.scheduled", sent);
+    dir.json("trace info day.trace").exits(0).has("requests", 900);
+    let sent = json(&dir, "replay-sample/result.json")["requests"]["scheduled"].take();
+    dir.json("replay sample --speed 2000x").has("requests.scheduled", sent);
     assert_holds(
-        desk.json("cost cost.toml").exits(0).get("options"),
-        &json(&desk, "cost/result.json")["options"],
+        dir.json("cost cost.toml").exits(0).get("options"),
+        &json(&dir, "cost/result.json")["options"],
         "cost",
     );
-    desk.json("explain survey").exits(0).has("question", "explain");
-    desk.json("compare capacity capacity").exits(0).has("question", "compare");
+    dir.json("explain survey").exits(0).has("question", "explain");
+    dir.json("compare capacity capacity").exits(0).has("question", "compare");
 }

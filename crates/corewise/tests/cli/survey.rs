@@ -6,56 +6,56 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, agents, ms, signal, wait_until};
+use crate::support::{Finished, TestDir, agents, ms, signal, wait_until};
 
 #[test]
 #[ignore = "needs the whole machine"]
 fn a_survey_answers_all_though_it_is_killed_on_the_way() {
-    let desk = Desk::new();
+    let dir = TestDir::exclusive();
     let mut random = StdRng::seed_from_u64(1);
-    let mut child = desk
+    let mut child = dir
         .start("survey --cores 1,2 --vary model=event,thread --slo 'p90<100ms' --budget 15s --export best --out run");
     // The command alone, and then with its agents.
     for (stage, with_agents) in [("scale", false), ("tune", true)] {
-        let has_begun = || desk.read("run/trials.jsonl").contains(&format!(r#""stage":"{stage}""#));
-        wait_until(stage, || has_begun() || desk.path("run/result.json").exists());
-        assert!(has_begun(), "{}", desk.read("run/result.json"));
+        let has_begun = || dir.read("run/trials.jsonl").contains(&format!(r#""stage":"{stage}""#));
+        wait_until(stage, || has_begun() || dir.path("run/result.json").exists());
+        assert!(has_begun(), "{}", dir.read("run/result.json"));
         std::thread::sleep(ms(random.random_range(0..400)));
         let agents = agents(&child).into_iter().filter(|_| with_agents);
         let victims: Vec<_> = [child.id().cast_signed()].into_iter().chain(agents).collect();
         // Or one would see the other's end, and clean up.
         [Signal::STOP, Signal::KILL].into_iter().for_each(|it| victims.iter().for_each(|&pid| signal(pid, it)));
-        Ran::from(child).says("The survey takes about 15s").says("Sweep the cores");
-        wait_until("no process is left", || desk.processes().is_empty());
-        child = desk.start("survey --resume run --json");
+        Finished::from(child).says("The survey takes about 15s").says("Sweep the cores");
+        wait_until("no process is left", || dir.processes().is_empty());
+        child = dir.start("survey --resume run --json");
     }
-    let ran = Ran::from(child).exits(0);
-    desk.assert_nothing_left();
+    let ran = Finished::from(child).exits(0);
+    dir.assert_nothing_left();
     for stage in 0..4 {
         ran.has(&format!("stages.{stage}.status"), "done");
     }
     ran.within("capacity.low", 1.0..).has("points.0.capacity", ran.get("capacity").clone()).has("points.1.cores", 2);
-    ran.has("baseline.deployment.cores", 1).has("trials", desk.trials("run").len() as u64).within("ratio.low", 1.0..);
+    ran.has("baseline.deployment.cores", 1).has("trials", dir.trials("run").len() as u64).within("ratio.low", 1.0..);
     assert!(ran.get("findings.0.code").is_string() && ran.get("host.checks.0.code").is_string());
-    assert!(desk.path("best/README.md").exists());
+    assert!(dir.path("best/README.md").exists());
 
-    let text = desk.run("report run").exits(0).out;
+    let text = dir.run("report run").exits(0).out;
     assert!(text.starts_with("The server carries ") && text.contains("the tuned preset on 1 core"), "{text}");
-    assert!(desk.read("run/report.html").contains("Speedup"));
-    desk.json("explain run").exits(0).has("findings", ran.get("findings").clone());
-    desk.json("compare run run").exits(0).has("candidates.0.outcome", "undecided");
-    desk.write(
+    assert!(dir.read("run/report.html").contains("Speedup"));
+    dir.json("explain run").exits(0).has("findings", ran.get("findings").clone());
+    dir.json("compare run run").exits(0).has("candidates.0.outcome", "undecided");
+    dir.write(
         "cost.toml",
         "years = 1\nelectricity = 1\n[[option]]\nname = 'one'\nrun = 'run'\ntiers = [{name = 'web', count = 1, price = 9, watts = 9}]",
     );
-    desk.json("cost cost.toml").exits(0).within("options.0.performance", ran.number("capacity.low")..);
+    dir.json("cost cost.toml").exits(0).within("options.0.performance", ran.number("capacity.low")..);
 }
 
 #[test]
 #[ignore = "needs the whole machine"]
 fn a_url_gets_what_can_be_done_and_the_reasons_for_the_rest() {
-    let (desk, server) = (Desk::new(), KnownServer::start(instant()).unwrap());
-    let ran = desk.run(&format!("survey {} --max-rate 200 --slo 'p50<1s' --budget 2s", server.url())).exits(0);
+    let (dir, server) = (TestDir::exclusive(), KnownServer::start(instant()).unwrap());
+    let ran = dir.run(&format!("survey {} --max-rate 200 --slo 'p50<1s' --budget 2s", server.url())).exits(0);
     assert!(ran.out.starts_with("The server carries at least "), "{}", ran.out);
     assert!(ran.out.rsplit("\n\n").nth(1).unwrap().starts_with("The server carries"), "{}", ran.out);
     ran.says("The search stopped at --max-rate").says("Raise --max-rate to find out");
@@ -64,8 +64,8 @@ fn a_url_gets_what_can_be_done_and_the_reasons_for_the_rest() {
 
 #[test]
 fn the_plan_says_what_there_is_to_tune() {
-    let desk = Desk::shared();
-    let plan = |arguments: &str| desk.json(&format!("survey {arguments} --dry-run")).exits(0);
+    let dir = TestDir::shared();
+    let plan = |arguments: &str| dir.json(&format!("survey {arguments} --dry-run")).exits(0);
     plan("--command 'sh {{port}} {{workers}}'").says("The survey takes about 30m").says("m  workers\n");
     plan("--command 'sh {{port}}' --cores 1").says("put {{workers}} in the command").says("--cores gives one size");
     for (arguments, words) in [
@@ -75,7 +75,7 @@ fn the_plan_says_what_there_is_to_tune() {
         ("--cores 1,5000", "this machine has"),
         ("--cpu-quota 0.5,1", "one --cpu-quota"),
     ] {
-        desk.json(&format!("survey {arguments} --dry-run")).exits(2).says(words);
+        dir.json(&format!("survey {arguments} --dry-run")).exits(2).says(words);
     }
-    assert!(!desk.path("corewise-runs").exists());
+    assert!(!dir.path("corewise-runs").exists());
 }

@@ -7,10 +7,10 @@ use corewise_model::reading::Reading;
 use corewise_model::telemetry::TierSeries;
 use rustix::process::Signal;
 
-use crate::support::{Desk, example, free_port, ms, signal, wait_until};
+use crate::support::{TestDir, example, free_port, ms, signal, wait_until};
 
-fn measured(desk: &Desk) -> Measurement {
-    serde_json::from_value(desk.trials("run")[0]["outcome"]["measured"].clone()).unwrap()
+fn measured(dir: &TestDir) -> Measurement {
+    serde_json::from_value(dir.trials("run")[0]["outcome"]["measured"].clone()).unwrap()
 }
 
 #[track_caller]
@@ -31,9 +31,9 @@ impl Outside {
         server
     }
 
-    fn load(&self, desk: &Desk, load: &str) -> TierSeries {
-        desk.json(&format!("load 127.0.0.1:{} --pid {} {load} --out run", self.1, self.0.id())).get("verdict");
-        value(&measured(desk).telemetry[0].tiers["server"])
+    fn load(&self, dir: &TestDir, load: &str) -> TierSeries {
+        dir.json(&format!("load 127.0.0.1:{} --pid {} {load} --out run", self.1, self.0.id())).get("verdict");
+        value(&measured(dir).telemetry[0].tiers["server"])
     }
 }
 
@@ -47,9 +47,9 @@ impl Drop for Outside {
 #[test]
 #[ignore = "needs the whole machine"]
 fn telemetry_follows_a_server_by_its_pid() {
-    let (desk, server) = (Desk::new(), Outside::start());
-    let tier = server.load(&desk, "-R 500 --new-connection -d 1.5s");
-    let telemetry = measured(&desk).telemetry.remove(0);
+    let (dir, server) = (TestDir::exclusive(), Outside::start());
+    let tier = server.load(&dir, "-R 500 --new-connection -d 1.5s");
+    let telemetry = measured(&dir).telemetry.remove(0);
     assert!(tier.times.len() >= 3 && tier.cpu.points.len() == tier.times.len(), "{tier:?}");
     assert!(tier.switches.mean > 200.0 && tier.memory.mean > 1e5 && tier.workers.len() == 3, "{tier:?}");
     let resident = value(&tier.workers[0].node_pages).values().sum::<u64>() as f64 * 4096.0;
@@ -62,7 +62,7 @@ fn telemetry_follows_a_server_by_its_pid() {
 #[test]
 #[ignore = "needs the whole machine"]
 fn a_workers_series_shows_when_it_worked() {
-    let (desk, server) = (Desk::new(), Outside::start());
+    let (dir, server) = (TestDir::exclusive(), Outside::start());
     let pid = server.0.id();
     let tier = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -73,7 +73,7 @@ fn a_workers_series_shows_when_it_worked() {
             std::thread::sleep(ms(1200));
             signal(pid, Signal::CONT);
         });
-        server.load(&desk, "-c 4 -d 3s")
+        server.load(&dir, "-c 4 -d 3s")
     });
     for worker in &tier.workers[..2] {
         let course = worker.series.as_ref().unwrap();
@@ -84,18 +84,18 @@ fn a_workers_series_shows_when_it_worked() {
         assert!(course.cpu.contains(&0) && course.switches.contains(&0), "{worker:?}");
         assert_eq!(course.memory.last(), Some(&(worker.memory / 1024)));
     }
-    assert!(desk.read("run/report.html").contains("<title>from 0% to "));
+    assert!(dir.read("run/report.html").contains("<title>from 0% to "));
 }
 
 #[test]
 #[ignore = "needs pidstat"]
 fn each_threads_cpu_time_agrees_with_pidstat() {
-    let (desk, server) = (Desk::new(), Outside::start());
+    let (dir, server) = (TestDir::exclusive(), Outside::start());
     // It watches for longer than the load lasts, and the server does nothing else, so the CPU seconds are the same.
     let mut pidstat = Command::new("pidstat");
     pidstat.args(["-t", "-p", &server.0.id().to_string(), "1"]).env("LC_ALL", "C").stdout(Stdio::piped());
     let pidstat = pidstat.spawn().unwrap();
-    let tier = server.load(&desk, "-c 4 -d 2s");
+    let tier = server.load(&dir, "-c 4 -d 2s");
     std::thread::sleep(ms(1100));
     signal(pidstat.id(), Signal::INT);
     let table = String::from_utf8(pidstat.wait_with_output().unwrap().stdout).unwrap();

@@ -1,8 +1,8 @@
 //! `tune` on a server whose best setting is known, and the studies that come with corewise.
 
-use crate::support::{Desk, ROOT, Ran, example_command};
+use crate::support::{Finished, ROOT, TestDir, example_command};
 
-fn planned(ran: &Ran) -> Vec<String> {
+fn planned(ran: &Finished) -> Vec<String> {
     ran.get("deployments").as_array().unwrap().iter().map(|planned| planned["deployment"].to_string()).collect()
 }
 
@@ -13,23 +13,23 @@ fn study(name: &str) -> String {
 #[test]
 #[ignore = "needs the whole machine"]
 fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
-    let desk = Desk::new();
+    let dir = TestDir::exclusive();
     let command = example_command("known_server", "{{rate}}");
-    let ran = desk.json(&format!("tune {command} --vary rate=1000,0,4000,500 --slo 'p50<20ms' --budget 16s --out run"));
+    let ran = dir.json(&format!("tune {command} --vary rate=1000,0,4000,500 --slo 'p50<20ms' --budget 16s --out run"));
     let ran = ran.exits(0);
     ran.has("best.settings.rate", "4000").has("baseline.settings.rate", "1000").has("effects.0.key", "rate");
     // (4000 - ln 2/0.02) / (1000 - ln 2/0.02) is 4.1.
     ran.within("ratio.estimate", 2.8..5.8).within("ratio.low", 1.0..).has("skipped.0.deployment.settings.rate", "0");
     assert!(ran.doubt("candidates_skipped")["output"].as_str().unwrap().contains("Zero"));
     ran.says("--vary rate=4000,8000,16000").doubt("best_at_range_end");
-    assert!(desk.read("run/report.html").contains("ranking"));
-    desk.run("report run").exits(0).says("The best deployment has");
-    desk.assert_nothing_left();
+    assert!(dir.read("run/report.html").contains("ranking"));
+    dir.run("report run").exits(0).says("The best deployment has");
+    dir.assert_nothing_left();
 }
 
 #[test]
 fn a_space_that_cannot_be_is_refused_before_anything_starts() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for (arguments, cause) in [
         ("http://127.0.0.1:9/", "cannot do to a URL"),
         ("--vary wrokers=1..8", "did you mean 'workers'?"),
@@ -44,23 +44,22 @@ fn a_space_that_cannot_be_is_refused_before_anything_starts() {
         ("--across model=event,thread --export best", "--export writes one deployment"),
         ("--max-rate 100", "no --max-rate"),
     ] {
-        desk.run(&format!("tune {arguments}")).exits(2).says(cause);
+        dir.run(&format!("tune {arguments}")).exits(2).says(cause);
     }
-    assert!(!desk.path("corewise-runs").exists());
+    assert!(!dir.path("corewise-runs").exists());
 }
 
 #[test]
 fn the_usual_space_leaves_alone_what_the_user_has_set() {
-    let planned = planned(&Desk::shared().json("tune --set sendfile=off --dry-run").exits(0)).concat();
+    let planned = planned(&TestDir::shared().json("tune --set sendfile=off --dry-run").exits(0)).concat();
     assert!(planned.contains(r#""model":"staged""#) && !planned.contains("sendfile"), "{planned}");
 }
 
 #[test]
 fn a_budget_that_is_too_short_is_said_beforehand() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for command in ["tune", "compare"] {
-        let planned =
-            |budget| desk.run(&format!("{command} --workload support --vary cache=on,off --dry-run {budget}"));
+        let planned = |budget| dir.run(&format!("{command} --workload support --vary cache=on,off --dry-run {budget}"));
         planned("--budget 30s").exits(0).says("more than --budget 30s").says("workload.think");
         assert!(!planned("").exits(0).err.contains("more than --budget"));
     }
@@ -69,16 +68,16 @@ fn a_budget_that_is_too_short_is_said_beforehand() {
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_is_tuned_to_accept_all_waiting_connections() {
-    let desk = Desk::shared();
-    desk.json("capacity --stack nginx --dry-run").exits(0).has("deployments.0.settings.multi_accept", "true");
-    let ran = desk.json("tune --stack nginx --dry-run").exits(0);
+    let dir = TestDir::shared();
+    dir.json("capacity --stack nginx --dry-run").exits(0).has("deployments.0.settings.multi_accept", "true");
+    let ran = dir.json("tune --stack nginx --dry-run").exits(0);
     ran.has("deployments.0.settings.multi_accept", "false");
     assert!(planned(&ran).concat().contains(r#""multi_accept":"true""#));
 }
 
 #[test]
 fn the_study_of_models_is_planned() {
-    let planned = planned(&Desk::shared().json(&format!("tune {}", study("models"))).exits(0));
+    let planned = planned(&TestDir::shared().json(&format!("tune {}", study("models"))).exits(0));
     for model in ["event", "thread", "staged"] {
         assert!(planned.iter().any(|one| one.contains(model) && one.contains(r#""cores":1"#)), "{planned:?}");
     }
@@ -87,8 +86,8 @@ fn the_study_of_models_is_planned() {
 #[test]
 #[ignore = "needs nginx and PHP-FPM"]
 fn the_studies_of_levers_and_replicas_are_planned() {
-    let desk = Desk::shared();
-    assert_eq!(planned(&desk.json(&format!("compare {}", study("levers"))).exits(0)).len(), 4);
-    let planned = planned(&desk.json(&format!("tune {}", study("replicas"))).exits(0));
+    let dir = TestDir::shared();
+    assert_eq!(planned(&dir.json(&format!("compare {}", study("levers"))).exits(0)).len(), 4);
+    let planned = planned(&dir.json(&format!("tune {}", study("replicas"))).exits(0));
     assert_eq!(planned.iter().filter(|one| one.contains(r#""placement.replicas":"socket""#)).count(), 5);
 }

@@ -8,7 +8,7 @@ use corewise_testkit::behaviour::{self, SeenRequest, send_after};
 use corewise_testkit::server::KnownServer;
 use rustix::process::Signal;
 
-use crate::support::{Desk, Ran, ms, path, signal, wait_until};
+use crate::support::{Finished, TestDir, ms, path, signal, wait_until};
 
 const SMALL: &str = "--set workload.scale=0.05 --set workload.think=0.02";
 
@@ -27,33 +27,33 @@ path = "/inside/{{token}}"
 
 #[test]
 fn the_generated_sites_are_served_without_failures_and_cached() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     for workload in ["support", "static"] {
-        let ran = desk.json(&format!("load --workload {workload} {SMALL} -c 4 -d 500ms")).exits(0);
+        let ran = dir.json(&format!("load --workload {workload} {SMALL} -c 4 -d 500ms")).exits(0);
         ran.within("requests.ok", 40.0..).has("requests.failed", 0);
     }
-    assert_eq!(std::fs::read_dir(desk.path("cache/corewise/sites")).unwrap().count(), 2);
-    desk.assert_nothing_left();
+    assert_eq!(std::fs::read_dir(dir.path("cache/corewise/sites")).unwrap().count(), 2);
+    dir.assert_nothing_left();
 }
 
 #[test]
 fn an_error_page_with_status_200_is_not_measured() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
-    let ran = desk.json(&format!("capacity {} --workload support", server.url())).exits(3);
+    let (dir, server) = (TestDir::shared(), KnownServer::start(behaviour::instant()).unwrap());
+    let ran = dir.json(&format!("capacity {} --workload support", server.url())).exits(3);
     ran.has("error.code", "probe_failed").says("'dynamic', 'static', 'download'");
 }
 
 #[test]
 #[ignore = "needs python3"]
 fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
-    let desk = Desk::shared();
-    desk.run("site support -o www --set workload.scale=0.05").exits(0);
-    desk.run("site static -o www").exits(2).says("not empty");
+    let dir = TestDir::shared();
+    dir.run("site support -o www --set workload.scale=0.05").exits(0);
+    dir.run("site static -o www").exits(2).says("not empty");
     // Python picks its own port. One picked for it could be taken by another test while Python starts.
-    let mut server = desk.shell("exec python3 -u -m http.server -b 127.0.0.1 -d www 0");
+    let mut server = dir.shell("exec python3 -u -m http.server -b 127.0.0.1 -d www 0");
     let banner = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
     let url = banner.split(['(', ')']).nth(1).unwrap();
-    let ran = desk.json(&format!("capacity {url} --workload support {SMALL}"));
+    let ran = dir.json(&format!("capacity {url} --workload support {SMALL}"));
     server.kill().unwrap();
     server.wait().unwrap();
     let ran = ran.exits(3);
@@ -62,16 +62,16 @@ fn a_written_site_suits_any_server_but_php_source_is_not_measured() {
 
 #[test]
 fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     let mut server = KnownServer::start(|seen: &SeenRequest| {
         let (number, content) = (seen.connection, format!(r#"{{"token": "t{}"}}"#, seen.connection));
         let head = format!("HTTP/1.1 200 OK\r\nSet-Cookie: id={number}\r\nContent-Length: {}\r\n\r\n", content.len());
         send_after(ms(0), (head + &content).as_bytes())
     })
     .unwrap();
-    desk.write("login.toml", LOGIN);
-    desk.write("users.csv", "\u{feff}name;city\r\nAnn Lee;Rome\r\n");
-    desk.json(&format!("load {} --workload login.toml -c 3 -d 500ms --out run", server.url())).exits(0);
+    dir.write("login.toml", LOGIN);
+    dir.write("users.csv", "\u{feff}name;city\r\nAnn Lee;Rome\r\n");
+    dir.json(&format!("load {} --workload login.toml -c 3 -d 500ms --out run", server.url())).exits(0);
     let seen = server.stop().unwrap();
     assert!(seen.iter().any(|seen| seen.earlier == 1));
     for seen in seen {
@@ -80,42 +80,42 @@ fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential()
         let expected = [("/login?name=Ann%20Lee".to_owned(), None), (format!("/inside/t{number}"), Some(number))];
         assert_eq!((path(&seen), cookie), expected[seen.earlier]);
     }
-    assert!(desk.read("run/configs/workload.toml").contains("/inside/{{token}}"));
+    assert!(dir.read("run/configs/workload.toml").contains("/inside/{{token}}"));
     for file in ["configs/workload.toml", "facts.json", "report.html"] {
-        desk.assert_lacks(&format!("run/{file}"), "literal-credential");
+        dir.assert_lacks(&format!("run/{file}"), "literal-credential");
     }
 }
 
 #[test]
 fn a_run_is_not_resumed_with_another_workload() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
+    let (dir, server) = (TestDir::shared(), KnownServer::start(behaviour::instant()).unwrap());
     let requests = "values.user.csv = 'users.csv'\n[[request]]\npath = '/{{user.name}}'\n";
     let write = |requests: &str, users: &str| {
-        [("a.toml", requests), ("users.csv", users)].map(|(name, text)| desk.write(name, text))
+        [("a.toml", requests), ("users.csv", users)].map(|(name, text)| dir.write(name, text))
     };
     write(requests, "name\nAnn");
-    desk.run(&format!("capacity {} --workload a.toml --budget 1s --max-rate 100 --out run", server.url()));
+    dir.run(&format!("capacity {} --workload a.toml --budget 1s --max-rate 100 --out run", server.url()));
     for (requests, users) in [(&*requests.replace('/', "/a/"), "name\nAnn"), (requests, "name\nBo")] {
         write(requests, users);
-        desk.run("capacity --resume run").exits(2).says("the workload has changed");
+        dir.run("capacity --resume run").exits(2).says("the workload has changed");
     }
     write(requests, "name\nAnn");
     // It gets as far as a result, whichever a busy machine gives.
-    let resumed = desk.run("capacity --resume run");
+    let resumed = dir.run("capacity --resume run");
     assert!(matches!(resumed.code, Some(0 | 1 | 3)), "{resumed:?}");
 }
 
 #[test]
 fn no_row_is_sent_twice_in_a_run_that_is_interrupted_and_resumed() {
-    let (desk, mut server) = (Desk::shared(), KnownServer::start(behaviour::instant()).unwrap());
-    desk.write("a.toml", "values.id = { range = [1, 1000000], order = 'in_turn' }\n[[request]]\npath = '/{{id}}'");
+    let (dir, mut server) = (TestDir::shared(), KnownServer::start(behaviour::instant()).unwrap());
+    dir.write("a.toml", "values.id = { range = [1, 1000000], order = 'in_turn' }\n[[request]]\npath = '/{{id}}'");
     let flags = "--workload a.toml --budget 3s --max-rate 200 -t 2 --out run";
-    let child = desk.start(&format!("capacity {} {flags}", server.url()));
+    let child = dir.start(&format!("capacity {} {flags}", server.url()));
     wait_until("a trial is under way", || server.requests() > 10);
     signal(child.id(), Signal::INT);
-    Ran::from(child).exits(130);
+    Finished::from(child).exits(130);
     let before = server.requests();
-    desk.run("capacity --resume run");
+    dir.run("capacity --resume run");
     let ids: Vec<usize> = server.stop().unwrap().iter().map(|seen| path(seen)[1..].parse().unwrap()).collect();
     assert!(ids.len() > before + 10, "the resumed run sent {}", ids.len() - before);
     assert_eq!(BTreeSet::from_iter(&ids).len(), ids.len(), "{ids:?}");
@@ -123,17 +123,17 @@ fn no_row_is_sent_twice_in_a_run_that_is_interrupted_and_resumed() {
 
 #[test]
 fn a_study_may_be_utf_16() {
-    let desk = Desk::shared();
+    let dir = TestDir::shared();
     let study = "\u{feff}url = 'http://127.0.0.1:1/'\r\n'wörkload' = 'a'\r\n";
-    desk.write("study.toml", study.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
-    desk.run("load --study study.toml").exits(2).says("line 2: unknown key 'wörkload'");
+    dir.write("study.toml", study.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    dir.run("load --study study.toml").exits(2).says("line 2: unknown key 'wörkload'");
 }
 
 #[test]
 fn flags_that_do_not_suit_the_workload_are_refused() {
-    let desk = Desk::shared();
-    desk.write("bad.toml", "[[request]]\npaht = '/'");
-    desk.write("id.toml", "values.id.range = [1, 9]\n[[request]]\npath = '/'");
+    let dir = TestDir::shared();
+    dir.write("bad.toml", "[[request]]\npaht = '/'");
+    dir.write("id.toml", "values.id.range = [1, 9]\n[[request]]\npath = '/'");
     for (flags, message) in [
         ("--workload id.toml -H 'X-Id: {{id}}'", "X-Id has a workload's value"),
         ("--workload suport", "did you mean 'support'?"),
@@ -148,7 +148,7 @@ fn flags_that_do_not_suit_the_workload_are_refused() {
         ("--workload static -X POST", "leave out --method"),
         ("--workload static http://127.0.0.1:1/app", "end the URL after its host"),
     ] {
-        desk.run(&format!("load {flags}")).exits(2).says(message);
+        dir.run(&format!("load {flags}")).exits(2).says(message);
     }
 }
 
@@ -162,10 +162,10 @@ fn corpus_files_send_what_httperf_sent() {
         files.entry(row[0]).or_default().insert(row[1], row[2]);
     }
     assert!(!files.is_empty());
-    let desk = Desk::new();
+    let dir = TestDir::exclusive();
     for (file, expected) in files {
         let mut server = KnownServer::start(behaviour::instant()).unwrap();
-        desk.run(&format!("load {} --workload '{}' -c 1 -d 1s", server.url(), corpus.join(file).display())).exits(0);
+        dir.run(&format!("load {} --workload '{}' -c 1 -d 1s", server.url(), corpus.join(file).display())).exits(0);
         let seen = server.stop().unwrap();
         if let Some(count) = expected.get("uris") {
             let (paths, count): (Vec<_>, usize) = (seen.iter().map(path).collect(), count.parse().unwrap());

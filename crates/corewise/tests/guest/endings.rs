@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use crate::machine::{self, EVERYTHING, JOURNAL, read, shell, start_load};
 use crate::settings::wanted;
-use crate::support::{Desk, Ran, agents, signal, wait_until};
+use crate::support::{Finished, TestDir, agents, signal, wait_until};
 
 /// An environment variable that makes this test binary apply settings, and kill itself after that many writes.
 pub const LAST_STEP: &str = "COREWISE_LAST_STEP";
@@ -26,7 +26,7 @@ pub fn apply_until(mut steps: usize) {
     std::mem::forget(tuner);
 }
 
-pub fn a_kill_at_any_step_is_restored(desk: &Desk) {
+pub fn a_kill_at_any_step_is_restored(dir: &TestDir) {
     let original = machine::snapshot();
     for steps in 0.. {
         let mut child = Command::new(std::env::current_exe().unwrap());
@@ -38,7 +38,7 @@ pub fn a_kill_at_any_step_is_restored(desk: &Desk) {
             .unwrap();
         assert!(status.success() || status.signal() == Some(9));
         if status.success() {
-            desk.run("host restore").exits(0).says("Restored");
+            dir.run("host restore").exits(0).says("Restored");
             return assert!(steps >= 20, "there were only {steps} writes");
         }
         assert_eq!(HostTunables::this().restore().unwrap().settings.is_empty(), steps == 0);
@@ -46,48 +46,48 @@ pub fn a_kill_at_any_step_is_restored(desk: &Desk) {
     }
 }
 
-pub fn the_surviving_process_restores_the_host(desk: &Desk) {
+pub fn the_surviving_process_restores_the_host(dir: &TestDir) {
     let (original, long) = (machine::snapshot(), format!("-d 100s {EVERYTHING}"));
-    let run = start_load(desk, &long);
+    let run = start_load(dir, &long);
     signal(run.id(), Signal::KILL);
     // Its agent has the same standard error, so this waits for that too.
-    drop(Ran::from(run));
+    drop(Finished::from(run));
     machine::assert_matches(&original);
 
-    let run = start_load(desk, &long);
+    let run = start_load(dir, &long);
     signal(agents(&run)[0], Signal::KILL);
-    Ran::from(run).says("the agent ended");
+    Finished::from(run).says("the agent ended");
     machine::assert_matches(&original);
 
-    let run = start_load(desk, &long);
+    let run = start_load(dir, &long);
     let agent = agents(&run)[0];
     signal(agent, Signal::STOP);
     signal(run.id(), Signal::STOP);
     [agent, run.id().cast_signed()].into_iter().for_each(|pid| signal(pid, Signal::KILL));
-    drop(Ran::from(run));
-    wait_until("its stack has ended", || desk.processes().is_empty());
+    drop(Finished::from(run));
+    wait_until("its stack has ended", || dir.processes().is_empty());
     assert_eq!(read("/sys/devices/system/cpu/online"), "0-2,4-6");
-    desk.run("load -R 5 --arrivals uniform -d 500ms --timeout 30s --server-cpus 7")
+    dir.run("load -R 5 --arrivals uniform -d 500ms --timeout 30s --server-cpus 7")
         .exits(0)
         .says("Restored the host settings");
 }
 
-pub fn what_cannot_be_restored_is_exit_code_4(desk: &Desk) {
+pub fn what_cannot_be_restored_is_exit_code_4(dir: &TestDir) {
     const FILE: &str = "/proc/sys/net/core/somaxconn";
-    let run = start_load(desk, "-d 100s --tune-host");
+    let run = start_load(dir, "-d 100s --tune-host");
     shell(&format!("mount --bind -o ro {FILE} {FILE}"));
     signal(run.id(), Signal::INT);
-    Ran::from(run).exits(4).says("cannot restore net.core.somaxconn to 4096");
+    Finished::from(run).exits(4).says("cannot restore net.core.somaxconn to 4096");
     assert_eq!(read(JOURNAL).matches("\"old\"").count(), 1);
-    desk.json("host restore").exits(4).has("settings.0.found", "200000");
+    dir.json("host restore").exits(4).has("settings.0.found", "200000");
     shell(&format!("umount {FILE}"));
-    desk.run("host restore").exits(0).says("Restored 1 setting");
+    dir.run("host restore").exits(0).says("Restored 1 setting");
 }
 
-pub fn scale_runs_through(desk: &Desk) {
+pub fn scale_runs_through(dir: &TestDir) {
     let shorter = "--set workload.think=0.02 --set workload.scale=0.01 --set php_children=2 --budget 20s";
     let ran =
-        desk.json(&format!("scale --stack nginx-php --workload support --cores 1,2,4 --tune-host {shorter} --out run"));
+        dir.json(&format!("scale --stack nginx-php --workload support --cores 1,2,4 --tune-host {shorter} --out run"));
     ran.exits(0).has("points.0.cores", 1).has("points.1.cores", 2).has("points.2.cores", 4);
-    assert!(desk.trials("run").iter().all(|trial| trial["host_settings"][0]["found"] == "200000"));
+    assert!(dir.trials("run").iter().all(|trial| trial["host_settings"][0]["found"] == "200000"));
 }

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 
 use corewise_sys::ethtool;
 
-use crate::support::{Desk, agents, ms, wait_until};
+use crate::support::{TestDir, agents, ms, wait_until};
 
 pub const JOURNAL: &str = "/var/lib/corewise/host-journal.json";
 pub const CGROUP: &str = "/sys/fs/cgroup/corewise";
@@ -94,8 +94,8 @@ pub fn receive_interrupts(nic: &str) -> Vec<(u32, Vec<u64>)> {
 }
 
 /// Starts a light load, and returns once the generator is running, by which time the setup is complete.
-pub fn start_load(desk: &Desk, flags: &str) -> Child {
-    let mut run = desk.start(&format!("load -R 5 --arrivals uniform {flags}"));
+pub fn start_load(dir: &TestDir, flags: &str) -> Child {
+    let mut run = dir.start(&format!("load -R 5 --arrivals uniform {flags}"));
     wait_until("the load has begun", || {
         if run.try_wait().unwrap().is_some() {
             panic!("it ended: {}", std::io::read_to_string(run.stderr.take().unwrap()).unwrap());

@@ -16,14 +16,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::time::Instant;
 
-use support::Desk;
+use support::TestDir;
 
 /// The arguments that run only this test.
 const RERUN_ARGUMENTS: [&str; 4] = ["--exact", "in_the_guest", "--include-ignored", "--nocapture"];
 /// An environment variable that selects checks by parts of their names.
 const CHECK_FILTER: &str = "COREWISE_CHECK";
 
-type Check = fn(&Desk);
+type Check = fn(&TestDir);
 
 const CHECKS: [(&str, Check); 12] = [
     ("workers and memory", placement::workers_run_on_their_cores_with_local_memory),
@@ -51,19 +51,19 @@ fn in_the_guest() {
         return endings::apply_until(step.parse().unwrap());
     }
     machine::set_unusual_values();
-    let (desk, original, only) = (Desk::new(), machine::snapshot(), std::env::var(CHECK_FILTER).unwrap());
+    let (dir, original, only) = (TestDir::exclusive(), machine::snapshot(), std::env::var(CHECK_FILTER).unwrap());
     let fails = |(name, check): &(&str, Check)| {
         let began = Instant::now();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            check(&desk);
-            desk.assert_nothing_left();
+            check(&dir);
+            dir.assert_nothing_left();
             machine::assert_matches(&original);
         }));
         println!("{name}: {} in {:.1?}", if outcome.is_ok() { "ok" } else { "FAILED" }, began.elapsed());
         if outcome.is_err() {
             // Clean up, so that the remaining checks are still meaningful.
-            desk.processes().iter().for_each(|(pid, _)| drop(machine::shell(&format!("kill {pid} || true"))));
-            desk.run("host restore");
+            dir.processes().iter().for_each(|(pid, _)| drop(machine::shell(&format!("kill {pid} || true"))));
+            dir.run("host restore");
         }
         outcome.is_err()
     };

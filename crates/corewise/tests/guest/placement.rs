@@ -14,7 +14,7 @@ use procfs::process::{FDTarget, Process};
 use rustix::process::Signal;
 
 use crate::machine::{read, receive_interrupts, shell, start_load};
-use crate::support::{Desk, Ran, agents, signal};
+use crate::support::{Finished, TestDir, agents, signal};
 
 /// Two cores of each socket, with a replica on each socket.
 const TWO_REPLICAS: &str =
@@ -45,14 +45,14 @@ pub fn affinities(pid: i32) -> BTreeSet<String> {
     Process::new(pid).unwrap().tasks().unwrap().flatten().filter_map(|thread| allowed(thread.tid)).collect()
 }
 
-pub fn stop(run: Child) -> Ran {
+pub fn stop(run: Child) -> Finished {
     signal(run.id(), Signal::INT);
-    Ran::from(run).exits(130)
+    Finished::from(run).exits(130)
 }
 
-pub fn workers_run_on_their_cores_with_local_memory(desk: &Desk) {
+pub fn workers_run_on_their_cores_with_local_memory(dir: &TestDir) {
     for stack in ["nginx", "lighttpd", "builtin"] {
-        let run = start_load(desk, &format!("--stack {stack} {TWO_REPLICAS}"));
+        let run = start_load(dir, &format!("--stack {stack} {TWO_REPLICAS}"));
         let mut seats = BTreeSet::new();
         for (pid, _) in listeners(&run) {
             let maps = read(&format!("/proc/{pid}/numa_maps"));
@@ -86,7 +86,7 @@ for folder in sys.argv[1:]:
     print(*(sum(int(word[3:]) for word in words if word.startswith(node)) for node in ("N0=", "N1=")))
 "#;
 
-pub fn site_pages_are_on_the_planned_nodes(desk: &Desk) {
+pub fn site_pages_are_on_the_planned_nodes(dir: &TestDir) {
     // What the guest writes is held in its memory, and cannot be evicted as the host's files can.
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let (whole, spread) = (crates.join("telemetry/src"), crates.join("host/src/settings"));
@@ -98,15 +98,15 @@ pub fn site_pages_are_on_the_planned_nodes(desk: &Desk) {
             ..PlacementRequest::default()
         };
         let plan = corewise_host::plan(&Topology::of_this_host().unwrap(), &request).unwrap();
-        DocumentRoots::lay_out(site, &plan, &desk.path(""), &AtomicBool::new(false)).unwrap()
+        DocumentRoots::lay_out(site, &plan, &dir.path(""), &AtomicBool::new(false)).unwrap()
     };
     // Each begins on node 0.
     for (site, cpus) in [(&whole, "0"), (&whole, "4"), (&spread, "0"), (&spread, "0,4")] {
         lay_out(site, cpus, &[]);
     }
     let _copies = lay_out(&whole, "0,4", &[("replicas", "socket"), ("site", "copied")]);
-    desk.write("count.py", COUNT_PAGES);
-    let (own, folders) = (desk.path(""), format!("{} {} site-*", spread.display(), whole.display()));
+    dir.write("count.py", COUNT_PAGES);
+    let (own, folders) = (dir.path(""), format!("{} {} site-*", spread.display(), whole.display()));
     let printed = shell(&format!("cd {}; /usr/bin/python3 -IS count.py {folders}", own.display()));
     let pages = |line: &str| line.split(' ').map(|pages| pages.parse().unwrap()).collect::<Vec<u64>>();
     let mut found: Vec<_> = printed.lines().map(pages).collect();
@@ -116,13 +116,11 @@ pub fn site_pages_are_on_the_planned_nodes(desk: &Desk) {
     assert!(all > 5 && found == [[0, all], [0, all], [all, 0]], "{printed}");
 }
 
-pub fn interrupts_arrive_on_the_planned_cpus(desk: &Desk) {
+pub fn interrupts_arrive_on_the_planned_cpus(dir: &TestDir) {
     let (first, second) = (["0", "2"], ["4", "6"]);
     for (mapping, served_on) in [("direct", [first, second]), ("indirect", [second, first])] {
-        let run = start_load(
-            desk,
-            &format!("--stack nginx {TWO_REPLICAS} --tune-host --set placement.nic_mapping={mapping}"),
-        );
+        let run =
+            start_load(dir, &format!("--stack nginx {TWO_REPLICAS} --tune-host --set placement.nic_mapping={mapping}"));
         assert_eq!(read("/proc/sys/net/ipv4/conf/all/arp_filter"), "1");
         for (link, planned) in [[0, 2], [4, 6]].into_iter().enumerate() {
             let mut behind = listeners(&run);

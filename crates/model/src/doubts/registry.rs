@@ -4,7 +4,7 @@
 //!
 //! 1. Copy an entry below. Its doc comment becomes its row in docs/reference/doubts.md.
 //! 2. Raise it with the new constructor, `Doubt::its_code(...)`, and write a test in which that happens.
-//! 3. Run `UPDATE_DOCS=1 cargo test -p corewise-model --test doubts` to regenerate the page.
+//! 3. Run `UPDATE_DOCS=1 scripts/test --quick` to regenerate the page.
 //!
 //! Codes are stored in run folders and printed as JSON, so none may be renamed.
 

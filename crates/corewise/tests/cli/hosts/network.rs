@@ -12,23 +12,23 @@ use corewise_testkit::server::{KnownServer, KnownServerOptions};
 use procfs::process::Process;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::support::{COREWISE, Desk, Ran, wait_until};
+use crate::support::{COREWISE, Finished, TestDir, wait_until};
 
 pub struct Network {
     holder: Child,
-    pub desk: Desk,
+    pub dir: TestDir,
 }
 
 impl Network {
     /// `hosts` calls the functions of the script.
-    pub fn new(desk: Desk, hosts: &str) -> Self {
+    pub fn new(dir: TestDir, hosts: &str) -> Self {
         let script = format!("{}\n{hosts}\necho ready; cat", include_str!("network.sh"));
         let mut command = Command::new("unshare");
         command.args(["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "sh", "-ec", &script, "sh"]);
-        command.arg(desk.path("").components().as_path()).arg(Path::new(COREWISE).parent().unwrap());
+        command.arg(dir.path("").components().as_path()).arg(Path::new(COREWISE).parent().unwrap());
         let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ready = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        let network = Self { holder, desk };
+        let network = Self { holder, dir };
         assert_eq!(ready.and_then(Result::ok).as_deref(), Some("ready"), "the network was not built");
         network
     }
@@ -36,20 +36,20 @@ impl Network {
     /// Starts a program on the controller's host.
     pub fn shell(&self, line: &str) -> Child {
         let enter = format!("nsenter --target {} --net --mount --uts", self.holder.id());
-        self.desk.shell(&format!("exec {enter} env --chdir \"$DESK\" SLURM_CONF=/run/slurm/slurm.conf {line}"))
+        self.dir.shell(&format!("exec {enter} env --chdir \"$TEST_DIR\" SLURM_CONF=/run/slurm/slurm.conf {line}"))
     }
 
     /// What a program that must succeed prints.
     pub fn output(&self, line: &str) -> String {
-        Ran::from(self.shell(line)).exits(0).out
+        Finished::from(self.shell(line)).exits(0).out
     }
 
     pub fn start(&self, arguments: &str) -> Child {
         self.shell(&format!("\"$COREWISE\" {arguments} --json"))
     }
 
-    pub fn json(&self, arguments: &str) -> Ran {
-        Ran::from(self.start(arguments))
+    pub fn json(&self, arguments: &str) -> Finished {
+        Finished::from(self.start(arguments))
     }
 
     /// The known-answer server, on the controller's host.
@@ -82,17 +82,17 @@ impl Network {
             let variables = Process::new(*pid).and_then(|process| process.environ()).unwrap_or_default();
             variables.get(OsStr::new("ON")).is_some_and(|name| name == host)
         };
-        let agents = self.desk.processes().into_iter().filter(|(_, line)| line.ends_with("corewise agent"));
+        let agents = self.dir.processes().into_iter().filter(|(_, line)| line.ends_with("corewise agent"));
         agents.map(|(pid, _)| pid).filter(is_there).collect()
     }
 
     pub fn await_trials(&self, count: usize) {
-        wait_until("trials are stored", || self.desk.trials("run").len() >= count);
+        wait_until("trials are stored", || self.dir.trials("run").len() >= count);
     }
 
     pub fn assert_nothing_left(&self) {
-        self.desk.assert_nothing_left();
-        for host in std::fs::read_dir(self.desk.path("hosts")).unwrap() {
+        self.dir.assert_nothing_left();
+        for host in std::fs::read_dir(self.dir.path("hosts")).unwrap() {
             let scratch = host.unwrap().path().join("tmp");
             assert_eq!(std::fs::read_dir(&scratch).unwrap().count(), 0, "something is left in {scratch:?}");
         }

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Builds a network of hosts. It runs as the first process of new PID, network, mount and UTS namespaces, so nothing here
 # touches the machine, and all of it ends with this shell. The controller's host, hub, has the bridge and is 10.9.0.1.
-desk=$1 binaries=$2 hosts=1
+dir=$1 binaries=$2 hosts=1
 cd /
 mount -t tmpfs -o mode=755 none /run
 hostname hub
@@ -10,7 +10,7 @@ replace() {
     cat >"/run/$1" && mount --bind "/run/$1" "/etc/$1"
 }
 # ssh takes its folder from here and not from HOME.
-accounts=$(echo "root:*:0:0::$desk/home:/bin/bash" && grep -v ^root: /etc/passwd)
+accounts=$(echo "root:*:0:0::$dir/home:/bin/bash" && grep -v ^root: /etc/passwd)
 echo "$accounts" | replace passwd
 echo 'root:*:::::::' | replace shadow
 printf '127.0.0.1 localhost\n10.9.0.1 hub\n' | replace hosts
@@ -23,18 +23,18 @@ ip address add 10.9.0.1/24 dev bridge
 host() {
     hosts=$((hosts + 1))
     echo "10.9.0.$hosts $1" >>/etc/hosts
-    mkdir -p "$desk/hosts/$1/home" "$desk/hosts/$1/tmp"
+    mkdir -p "$dir/hosts/$1/home" "$dir/hosts/$1/tmp"
     ip netns add "$1"
     ip link add name "$1" master bridge up type veth peer eth0 netns "$1"
     printf 'link set lo up\nlink set eth0 up\naddress add 10.9.0.%s/24 dev eth0\n' "$hosts" | ip -n "$1" -batch -
 }
 
-# Usage: on HOST COMMAND... A host has a desk of its own, and lacks the binary if $lacking names it.
+# Usage: on HOST COMMAND... A host has a dir of its own, and lacks the binary if $lacking names it.
 on() {
     hide=true
     case " ${lacking-} " in *" $1 "*) hide="mount -t tmpfs none '$binaries'" ;; esac
     ip netns exec "$1" unshare --uts --mount-proc sh -ec \
-        "hostname $1; mount --bind '$desk/hosts/$1' '$desk'; $hide; shift; exec \"\$@\"" sh "$@" >&2
+        "hostname $1; mount --bind '$dir/hosts/$1' '$dir'; $hide; shift; exec \"\$@\"" sh "$@" >&2
 }
 
 await() {
@@ -51,19 +51,19 @@ listens() {
 
 # Usage: ssh_hosts NAME... Each has sshd, and a key that the controller knows.
 ssh_hosts() {
-    mkdir -p /run/sshd "$desk/home/.ssh"
-    ssh-keygen -q -t ed25519 -N '' -f "$desk/home/.ssh/id_ed25519"
-    cp "$desk/home/.ssh/id_ed25519.pub" /run/authorized_keys
+    mkdir -p /run/sshd "$dir/home/.ssh"
+    ssh-keygen -q -t ed25519 -N '' -f "$dir/home/.ssh/id_ed25519"
+    cp "$dir/home/.ssh/id_ed25519.pub" /run/authorized_keys
     # The first takes a tenth of the time of the default. corewise must overrule the others.
     printf 'KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com\nRequestTTY force\nRemoteCommand top\n' \
-        >"$desk/home/.ssh/config"
+        >"$dir/home/.ssh/config"
     for name; do
         host "$name"
         ssh-keygen -q -t ed25519 -N '' -f "/run/$name.key"
-        echo "$name $(cat "/run/$name.key.pub")" >>"$desk/home/.ssh/known_hosts"
+        echo "$name $(cat "/run/$name.key.pub")" >>"$dir/home/.ssh/known_hosts"
         on "$name" /usr/sbin/sshd -D -E "/run/$name.log" -f /dev/null -h "/run/$name.key" -o PidFile=none \
             -o AuthorizedKeysFile=/run/authorized_keys \
-            -o "SetEnv=ON=$name DESK=$desk/ TMPDIR=$desk/tmp XDG_CACHE_HOME=$desk/cache" &
+            -o "SetEnv=ON=$name TEST_DIR=$dir/ TMPDIR=$dir/tmp XDG_CACHE_HOME=$dir/cache" &
     done
     for name; do await listens "$name" 22; done
 }
@@ -95,9 +95,9 @@ CONFIG
         echo "NodeName=$name $(slurmd -C | sed -n 's/.*\(CPUs=.*\) RealMemory.*/\1/p')" >>"$SLURM_CONF"
     done
     await munge --no-input
-    slurmctld -D >"$desk/slurmctld.log" 2>&1 &
+    slurmctld -D >"$dir/slurmctld.log" 2>&1 &
     await sh -c 'ss -Hltn "sport = 6817" | grep -q .'
-    for name; do on "$name" slurmd -D 2>"$desk/$name.log" & done
+    for name; do on "$name" slurmd -D 2>"$dir/$name.log" & done
     await sh -c "[ \$(sinfo --noheader --Node --states idle --responding | wc -l) = $# ]"
 }
 
@@ -106,7 +106,7 @@ logging_nginx() {
     cat >/run/nginx.conf <<CONFIG
 daemon off; master_process off; pid /run/nginx.pid; events {}
 http {
-    log_format source \$remote_addr; access_log $desk/access.log source;
+    log_format source \$remote_addr; access_log $dir/access.log source;
     client_body_temp_path /run/a; proxy_temp_path /run/b; fastcgi_temp_path /run/c;
     uwsgi_temp_path /run/d; scgi_temp_path /run/e;
     server { listen 80; return 200 ok; }

@@ -5,22 +5,22 @@ use std::os::unix::fs::PermissionsExt;
 use corewise_testkit::behaviour::instant;
 use corewise_testkit::server::KnownServer;
 
-use crate::support::{COREWISE, Desk, Ran, V1_CAPACITY};
+use crate::support::{COREWISE, Finished, TestDir, V1_CAPACITY};
 
 const LOG: &str = "192.0.2.1 - - [01/Mar/2026:10:00:00 +0000] \"GET /a HTTP/1.1\" 200 2\n\
                    192.0.2.1 - - [01/Mar/2026:10:05:00 +0000] \"GET /b HTTP/1.1\" 200 2\n";
 
 /// With `access.log` and a finished `run`.
-fn desk() -> Desk {
-    let desk = Desk::shared();
-    desk.write("access.log", LOG);
-    Ran::from(desk.shell(&format!("cp -r '{V1_CAPACITY}' run && chmod -R u+w run"))).exits(0);
-    desk
+fn dir() -> TestDir {
+    let dir = TestDir::shared();
+    dir.write("access.log", LOG);
+    Finished::from(dir.shell(&format!("cp -r '{V1_CAPACITY}' run && chmod -R u+w run"))).exits(0);
+    dir
 }
 
 #[test]
 fn a_file_is_replaced_only_with_force() {
-    let desk = desk();
+    let dir = dir();
     for (command, file) in [
         ("trace import access.log -o a", "a"),
         ("trace anonymize access.log -o b", "b"),
@@ -31,24 +31,24 @@ fn a_file_is_replaced_only_with_force() {
         ("trace sample access.log -o g", "g/sample.json"),
         ("generate man -o h", "h/corewise.1"),
     ] {
-        std::fs::create_dir_all(desk.path(file).parent().unwrap()).unwrap();
-        desk.write(file, "mine");
-        desk.run(command).exits(2).says("--force");
-        assert_eq!(desk.read(file), "mine", "{command}");
-        desk.run(&format!("{command} --force")).exits(0);
-        assert_ne!(std::fs::read(desk.path(file)).unwrap(), b"mine", "{command}");
+        std::fs::create_dir_all(dir.path(file).parent().unwrap()).unwrap();
+        dir.write(file, "mine");
+        dir.run(command).exits(2).says("--force");
+        assert_eq!(dir.read(file), "mine", "{command}");
+        dir.run(&format!("{command} --force")).exits(0);
+        assert_ne!(std::fs::read(dir.path(file)).unwrap(), b"mine", "{command}");
     }
-    assert_eq!(desk.path("a").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    desk.run("generate man -o h").exits(0);
-    desk.run("trace record -o access.log").exits(2).says("--force");
-    desk.run("report run --csv new.csv --hdr d").exits(2);
-    assert!(!desk.path("new.csv").exists());
+    assert_eq!(dir.path("a").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    dir.run("generate man -o h").exits(0);
+    dir.run("trace record -o access.log").exits(2).says("--force");
+    dir.run("report run --csv new.csv --hdr d").exits(2);
+    assert!(!dir.path("new.csv").exists());
 }
 
 #[test]
 fn not_even_force_replaces_an_input() {
-    let desk = desk();
-    desk.write("plan.toml", "budget = 1");
+    let dir = dir();
+    dir.write("plan.toml", "budget = 1");
     for (command, cause) in [
         ("trace import access.log -o access.log --force", "is also an input"),
         ("trace sample access.log -o . --force", "holds the input"),
@@ -59,40 +59,40 @@ fn not_even_force_replaces_an_input() {
         ("compare --vary model=event,thread --study plan.toml --markdown plan.toml", "is also an input"),
         ("load --out . --force", "not empty"),
     ] {
-        desk.run(command).exits(2).says(cause);
+        dir.run(command).exits(2).says(cause);
     }
-    assert_eq!(desk.read("access.log"), LOG);
+    assert_eq!(dir.read("access.log"), LOG);
 }
 
 #[test]
 fn markdown_is_added_to_a_file_and_force_replaces_only_the_run_in_a_folder() {
-    let desk = desk();
-    desk.write("run/notes.md", "mine");
-    desk.run("compare run run --markdown run/notes.md").exits(0);
-    let notes = desk.read("run/notes.md");
+    let dir = dir();
+    dir.write("run/notes.md", "mine");
+    dir.run("compare run run --markdown run/notes.md").exits(0);
+    let notes = dir.read("run/notes.md");
     assert!(notes.starts_with("mine\n\n### "), "{notes}");
-    desk.run("load -c 1 -d 100ms --out run --force").exits(0);
-    assert_eq!((desk.trials("run").len(), desk.read("run/notes.md")), (1, notes));
+    dir.run("load -c 1 -d 100ms --out run --force").exits(0);
+    assert_eq!((dir.trials("run").len(), dir.read("run/notes.md")), (1, notes));
 }
 
 #[test]
 fn a_result_that_was_cut_off_is_made_again() {
-    let desk = Desk::shared();
-    desk.run("capacity --max-rate 100 --budget 1s --slo 'p50<5s' --out run");
-    let whole = desk.read("run/result.json");
+    let dir = TestDir::shared();
+    dir.run("capacity --max-rate 100 --budget 1s --slo 'p50<5s' --out run");
+    let whole = dir.read("run/result.json");
     for damaged in [&whole[..whole.len() / 2], ""] {
-        desk.write("run/result.json", damaged);
-        assert_eq!(desk.json("report run").exits(0).out, whole);
-        assert_eq!(desk.read("run/result.json"), whole);
+        dir.write("run/result.json", damaged);
+        assert_eq!(dir.json("report run").exits(0).out, whole);
+        assert_eq!(dir.read("run/result.json"), whole);
     }
-    desk.write("run/result.json", "{");
-    desk.json("capacity --resume run").has("question", "capacity");
+    dir.write("run/result.json", "{");
+    dir.json("capacity --resume run").has("question", "capacity");
 }
 
 #[test]
 #[ignore = "needs root and unshare"]
 fn a_read_only_run_is_shown_and_a_full_disk_is_no_bad_input() {
-    let desk = desk();
+    let dir = dir();
     let script = r#"
         mkdir disk; mount -t tmpfs -o size=1m none disk; cp -r run disk; echo mine >disk/old
         mount --bind run run; mount -o remount,bind,ro run
@@ -105,51 +105,51 @@ fn a_read_only_run_is_shown_and_a_full_disk_is_no_bad_input() {
         done
         TMPDIR=disk "$COREWISE" site access.log -o f; echo $?
         cat disk/old; ls -A disk"#;
-    desk.write("script", script);
-    let ran = Ran::from(desk.shell("exec unshare --mount sh script")).exits(0);
+    dir.write("script", script);
+    let ran = Finished::from(dir.shell("exec unshare --mount sh script")).exits(0);
     assert_eq!(ran.out, format!("1\n{}mine\ne\nfiller\nold\nrun\n", "4\n".repeat(9)), "{}", ran.err);
 }
 
 #[test]
 fn force_keeps_the_earlier_run_if_the_new_server_does_not_start() {
-    let desk = desk();
-    let stored = || ["run/trials.jsonl", "run/result.json"].map(|name| desk.read(name));
+    let dir = dir();
+    let stored = || ["run/trials.jsonl", "run/result.json"].map(|name| dir.read(name));
     let before = stored();
-    desk.run("load --command 'false {{port}}' --out run --force").exits(3);
+    dir.run("load --command 'false {{port}}' --out run --force").exits(3);
     assert_eq!(stored(), before);
 }
 
 #[test]
 fn a_cut_off_result_is_made_again_without_the_runs_variables_and_files() {
-    let desk = Desk::shared();
-    desk.write("serve.sh", format!("exec '{}' serve . --listen 127.0.0.1:$PORT", COREWISE));
-    desk.write("index.html", "text");
-    desk.write("gone.log", "a - - [01/Mar/2026:10:00:00 +0000] \"GET / HTTP/1.1\" 200 4\n".repeat(5));
+    let dir = TestDir::shared();
+    dir.write("serve.sh", format!("exec '{}' serve . --listen 127.0.0.1:$PORT", COREWISE));
+    dir.write("index.html", "text");
+    dir.write("gone.log", "a - - [01/Mar/2026:10:00:00 +0000] \"GET / HTTP/1.1\" 200 4\n".repeat(5));
     for (run, flags) in
         [("load", "-c 1 -d 100ms"), ("replay", "gone.log -R 50"), ("capacity", "--max-rate 50 --budget 1s")]
     {
         let target = "--command 'sh serve.sh {{env.GONE}}' --env 'PORT={{port}}'";
         let line = format!("export GONE=1; corewise {run} {flags} {target} --out {run}");
-        Ran::from(desk.shell(&line)).says("Measuring");
+        Finished::from(dir.shell(&line)).says("Measuring");
     }
-    std::fs::remove_file(desk.path("gone.log")).unwrap();
+    std::fs::remove_file(dir.path("gone.log")).unwrap();
     for run in ["load", "replay", "capacity"] {
         let name = format!("{run}/result.json");
-        let result = || serde_json::from_str::<serde_json::Value>(&desk.read(&name)).unwrap();
+        let result = || serde_json::from_str::<serde_json::Value>(&dir.read(&name)).unwrap();
         let before = result();
-        desk.write(&name, "{");
-        desk.run(&format!("report {run}"));
+        dir.write(&name, "{");
+        dir.run(&format!("report {run}"));
         assert!(["requests", "latency_ms", "capacity"].iter().all(|key| result()[key] == before[key]), "{run}");
     }
 }
 
 #[test]
 fn a_copy_of_a_list_of_urls_is_the_same_workload() {
-    let (desk, server) = (Desk::shared(), KnownServer::start(instant()).unwrap());
+    let (dir, server) = (TestDir::shared(), KnownServer::start(instant()).unwrap());
     for (run, list) in [("one", "/a?id=first"), ("copy", "/a?id=first"), ("other", "/a?id=second")] {
-        desk.write(&format!("{run}.txt"), list);
-        desk.run(&format!("load {} -c 1 -d 100ms --workload {run}.txt --out {run}", server.url())).exits(0);
+        dir.write(&format!("{run}.txt"), list);
+        dir.run(&format!("load {} -c 1 -d 100ms --workload {run}.txt --out {run}", server.url())).exits(0);
     }
-    desk.run("compare one copy").exits(0);
-    desk.run("compare one other").exits(2).says("different workloads");
+    dir.run("compare one copy").exits(0);
+    dir.run("compare one other").exits(2).says("different workloads");
 }

@@ -1,6 +1,6 @@
 //! Runs the binary in a folder of its own, when its turn on the machine has come.
 
-mod ran;
+mod finished;
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use self::ran::Ran;
+pub use self::finished::Finished;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
 /// The repository.
@@ -58,8 +58,8 @@ pub const fn ms(millis: u64) -> Duration {
 }
 
 /// So many tests share the machine at most.
-const SEATS: usize = 4;
-static SEATED: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+const MAX_RUNNING: usize = 4;
+static RUNNING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 
 /// A turn on the machine. It is a lock on a file, so that `scripts/test` can share it too. Linux grants a shared lock
 /// even while others wait for the whole, so all the tests that are ready to share run together.
@@ -71,27 +71,27 @@ impl Turn {
     fn take(lock: fn(&File) -> std::io::Result<()>) -> Self {
         let file = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/turn")).unwrap();
         lock(&file).unwrap();
-        *SEATED.1.wait_while(SEATED.0.lock().unwrap(), |seated| *seated == SEATS).unwrap() += 1;
+        *RUNNING.1.wait_while(RUNNING.0.lock().unwrap(), |running| *running == MAX_RUNNING).unwrap() += 1;
         Self { _lock: file }
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        *SEATED.0.lock().unwrap() -= 1;
-        SEATED.1.notify_one();
+        *RUNNING.0.lock().unwrap() -= 1;
+        RUNNING.1.notify_one();
     }
 }
 
 /// A test's folder, and its turn.
-pub struct Desk {
+pub struct TestDir {
     folder: TempDir,
     _turn: Turn,
 }
 
-impl Desk {
+impl TestDir {
     /// Has the machine to itself, because any other test's load would disturb its figures.
-    pub fn new() -> Self {
+    pub fn exclusive() -> Self {
         Self::during(Turn::take(File::lock))
     }
 
@@ -102,9 +102,9 @@ impl Desk {
     }
 
     fn during(turn: Turn) -> Self {
-        let desk = Self { folder: TempDir::new().unwrap(), _turn: turn };
-        std::fs::create_dir(desk.path("tmp")).unwrap();
-        desk
+        let dir = Self { folder: TempDir::new().unwrap(), _turn: turn };
+        std::fs::create_dir(dir.path("tmp")).unwrap();
+        dir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -123,7 +123,7 @@ impl Desk {
     pub fn shell(&self, line: &str) -> Child {
         let mut command = Command::new("sh");
         command.args(["-c", &line.replacen("corewise ", "exec \"$COREWISE\" ", 1)]).current_dir(self.path(""));
-        command.env("COREWISE", COREWISE).env("TMPDIR", self.path("tmp")).env("DESK", self.path(""));
+        command.env("COREWISE", COREWISE).env("TMPDIR", self.path("tmp")).env("TEST_DIR", self.path(""));
         command.env("XDG_CACHE_HOME", self.path("cache")).env("XDG_STATE_HOME", self.path("state"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
@@ -132,19 +132,20 @@ impl Desk {
         self.shell(&format!("corewise {arguments}"))
     }
 
-    pub fn run(&self, arguments: &str) -> Ran {
-        Ran::from(self.start(arguments))
+    pub fn run(&self, arguments: &str) -> Finished {
+        Finished::from(self.start(arguments))
     }
 
-    pub fn json(&self, arguments: &str) -> Ran {
+    pub fn json(&self, arguments: &str) -> Finished {
         self.run(&format!("{arguments} --json"))
     }
 
-    /// The live processes that were started from this desk, by the variable that they all inherit.
+    /// The live processes that were started from this folder, by the variable that they all inherit.
     pub fn processes(&self) -> Vec<(i32, String)> {
         let ours = |process: &procfs::process::Process| {
             let environ = process.environ().unwrap_or_default();
-            let marked = environ.get(std::ffi::OsStr::new("DESK")).is_some_and(|desk| Path::new(desk) == self.path(""));
+            let marked =
+                environ.get(std::ffi::OsStr::new("TEST_DIR")).is_some_and(|dir| Path::new(dir) == self.path(""));
             // nginx overwrites its environment with its title.
             marked || process.cwd().is_ok_and(|cwd| cwd.starts_with(self.path("")))
         };

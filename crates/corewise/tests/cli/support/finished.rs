@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use super::ROOT;
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct Finished {
     pub code: Option<i32>,
     pub out: String,
     pub err: String,
     json: Value,
 }
 
-impl From<Child> for Ran {
+impl From<Child> for Finished {
     fn from(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let (out, err) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
@@ -24,7 +24,7 @@ impl From<Child> for Ran {
     }
 }
 
-impl Ran {
+impl Finished {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}{}", self.err, self.out);
