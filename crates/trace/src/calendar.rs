@@ -30,6 +30,10 @@ pub(crate) enum DateOrder {
     MonthFirst,
 }
 
+impl DateOrder {
+    pub const BOTH: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CalendarTime {
     /// None for a time of day alone.
@@ -84,14 +88,8 @@ pub(crate) fn compact(text: &str) -> Option<CalendarTime> {
     let pair = |at: usize| clock.get(at..at + 2).and_then(|pair| pair.parse().ok()).unwrap_or(0);
     let millis: i32 = clock.get(6..).and_then(|digits| digits.parse().ok()).unwrap_or(0);
     let time = Time::new(pair(0), pair(2), pair(4), millis * 1_000_000).ok()?;
-    let (has_minutes, has_fraction) = (clock.len() >= 4, clock.len() > 6);
-    Some(CalendarTime {
-        date: Some(date),
-        time,
-        has_minutes,
-        has_fraction,
-        offset: text.ends_with('Z').then_some(Offset::UTC),
-    })
+    let offset = text.ends_with('Z').then_some(Offset::UTC);
+    Some(CalendarTime { date: Some(date), time, has_minutes: clock.len() >= 4, has_fraction: clock.len() > 6, offset })
 }
 
 fn is_number(text: &str) -> bool {

@@ -69,8 +69,8 @@ impl<'a> Address<'a> {
 }
 
 fn forwarded<'a>(headers: &[(&[u8], &'a [u8])]) -> Option<Address<'a>> {
-    FORWARDING_HEADERS.iter().find_map(|wanted| {
-        let mut named = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()));
+    FORWARDING_HEADERS.iter().find_map(|header| {
+        let mut named = headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(header.as_bytes()));
         named.find_map(|(_, value)| Address::first(value))
     })
 }

@@ -100,6 +100,18 @@ type Text<'a> = Cow<'a, [u8]>;
 /// A request, and the data that its recording lacked.
 pub(crate) type ParsedRecord = (Record, [Option<MissingData>; 2]);
 
+/// A log line that matched a layout: its record, or why it is skipped.
+pub(crate) struct ParsedLine {
+    pub layout: &'static str,
+    pub outcome: Result<ParsedRecord, SkipReason>,
+}
+
+impl ParsedLine {
+    pub fn new(layout: &'static str, outcome: Result<ParsedRecord, SkipReason>) -> Self {
+        Self { layout, outcome }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct RequestEntry<'a> {
     /// The time, if the reader has parsed it itself.
@@ -177,7 +189,7 @@ impl<'a> RequestEntry<'a> {
         let (method, target) = self.method_and_target();
         let real_target = placeholder::strip_from_target(&target);
         let has_placeholder = self.had_placeholder || real_target.is_some();
-        let gaps =
+        let missing =
             [method.is_none().then_some(MissingData::Method), has_placeholder.then_some(MissingData::Placeholder)];
         // The last field of a format string includes any trailing text of the line.
         let first_word = |slot| self.get(slot).map(|mut value| word(&mut value));
@@ -196,7 +208,7 @@ impl<'a> RequestEntry<'a> {
         };
         let parts =
             self.known_client.map_or_else(|| parts.with_real_client(), |client| RecordParts { client, ..parts });
-        Ok((Record::new(parts)?.with_precision(precision), gaps))
+        Ok((Record::new(parts)?.with_precision(precision), missing))
     }
 
     /// The body, if it is complete. Loggers truncate long bodies, mask parts of them, and write `{}` for a GET.

@@ -41,7 +41,7 @@ pub(crate) struct Input {
     pub name: String,
     /// Whether the compressed stream ended prematurely.
     pub is_truncated: bool,
-    origin: InputKind,
+    kind: InputKind,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -63,8 +63,8 @@ impl Input {
         Self::new(name.to_owned(), InputKind::Pipe(stream)).decompressed()
     }
 
-    fn new(name: String, origin: InputKind) -> Self {
-        Self { name, is_truncated: false, origin, buffer: Vec::new(), start: 0, end: 0, ended: false }
+    fn new(name: String, kind: InputKind) -> Self {
+        Self { name, is_truncated: false, kind, buffer: Vec::new(), start: 0, end: 0, ended: false }
     }
 
     fn decompressed(mut self) -> Result<Self, BadInput> {
@@ -74,7 +74,7 @@ impl Input {
             _ => return Ok(self),
         };
         let read = Cursor::new(self.buffered().to_vec());
-        let rest = self.origin.into_stream();
+        let rest = self.kind.into_stream();
         let bytes_in = Arc::new(AtomicU64::new(0));
         let compressed = CountingReader { stream: Box::new(read.chain(rest)), bytes: Arc::clone(&bytes_in) };
         let decoder: Stream = if gzip {
@@ -92,17 +92,17 @@ impl Input {
             let bytes = buffered.chain(if ended { Box::new(io::empty()) } else { rest });
             Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
         };
-        let origin = match self.origin {
+        let kind = match self.kind {
             InputKind::Compressed { decoder, bytes_in, .. } => {
                 InputKind::Compressed { decoder: decode(decoder), bytes_in, bytes_out: 0 }
             }
             plain => InputKind::Pipe(decode(plain.into_stream())),
         };
-        Self { is_truncated: self.is_truncated, ..Self::new(self.name, origin) }
+        Self { is_truncated: self.is_truncated, ..Self::new(self.name, kind) }
     }
 
     pub fn is_compressed(&self) -> bool {
-        matches!(self.origin, InputKind::Compressed { .. })
+        matches!(self.kind, InputKind::Compressed { .. })
     }
 
     /// What has been read and not yet consumed.
@@ -111,10 +111,10 @@ impl Input {
         &self.buffer[self.start..self.end]
     }
 
-    /// At least `wanted` bytes, unless the input ends first.
+    /// At least `min_bytes` bytes, unless the input ends first.
     #[inline]
-    pub fn peek(&mut self, wanted: usize) -> Result<&[u8], BadInput> {
-        while self.end - self.start < wanted && !self.ended {
+    pub fn peek(&mut self, min_bytes: usize) -> Result<&[u8], BadInput> {
+        while self.end - self.start < min_bytes && !self.ended {
             self.read_more()?;
         }
         Ok(self.buffered())
@@ -130,7 +130,7 @@ impl Input {
         while bytes > self.buffered().len() && !self.ended {
             bytes -= self.buffered().len();
             self.start = self.end;
-            if let InputKind::File(file) = &mut self.origin {
+            if let InputKind::File(file) = &mut self.kind {
                 let sought = file.seek(SeekFrom::Current(bytes as i64));
                 return sought.map(drop).map_err(|error| self.refusal(error));
             }
@@ -152,7 +152,7 @@ impl Input {
         }
         self.buffer.resize(self.buffer.len().max(self.end + READ_BYTES), 0);
         let buffer = &mut self.buffer[self.end..];
-        let read = match &mut self.origin {
+        let read = match &mut self.kind {
             InputKind::File(file) => file.read(buffer),
             InputKind::Pipe(stream) | InputKind::Compressed { decoder: stream, .. } => stream.read(buffer),
         };
@@ -171,7 +171,7 @@ impl Input {
     }
 
     fn limit_expansion(&mut self, bytes: usize) -> Result<(), BadInput> {
-        let InputKind::Compressed { bytes_in, bytes_out, .. } = &mut self.origin else { return Ok(()) };
+        let InputKind::Compressed { bytes_in, bytes_out, .. } = &mut self.kind else { return Ok(()) };
         *bytes_out += bytes as u64;
         if *bytes_out > UNCHECKED_EXPANSION_BYTES.max(bytes_in.load(Ordering::Relaxed) * MAX_EXPANSION) {
             return Err(self.refusal(format!(

@@ -95,13 +95,13 @@ pub(crate) fn skip_separators(input: &mut Input) -> Result<(), BadInput> {
 /// Buffers the next key, value or closing bracket, and returns its length. None if the input ends first.
 pub(crate) fn next_value(input: &mut Input) -> Result<Option<usize>, BadInput> {
     skip_separators(input)?;
-    let mut wanted = 1;
+    let mut min_bytes = 1;
     loop {
-        let held = input.peek(wanted)?;
+        let held = input.peek(min_bytes)?;
         match Json::first(held) {
             Some(value) => return Ok(Some(value.raw().len())),
-            None if held.len() < wanted => return Ok(None),
-            None if held.len() < MAX_VALUE_BYTES => wanted = (held.len() * 2).min(MAX_VALUE_BYTES),
+            None if held.len() < min_bytes => return Ok(None),
+            None if held.len() < MAX_VALUE_BYTES => min_bytes = (held.len() * 2).min(MAX_VALUE_BYTES),
             None => return Err(input.refusal("an entry is over the limit of 64 MiB; export it without content")),
         }
     }

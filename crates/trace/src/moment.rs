@@ -33,7 +33,7 @@ impl FromStr for RecordingTime {
     fn from_str(text: &str) -> Result<Self, BadInput> {
         let text = text.trim();
         let dated = text.contains(['-', '/']).then(|| {
-            let [one, other] = [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| calendar::parse(text, order));
+            let [one, other] = DateOrder::BOTH.map(|order| calendar::parse(text, order));
             one.filter(|_| one == other)?.timestamp().filter(|&time| time >= Timestamp::UNIX_EPOCH)
         });
         match (dated.flatten(), offset(text.trim_start_matches('+'))) {

@@ -21,7 +21,7 @@ pub struct ReadNotes {
     formats: Vec<&'static str>,
     skipped: BTreeMap<SkipReason, (u64, String)>,
     /// Each kind of missing data, with its count and where it first occurred.
-    gaps: BTreeMap<MissingData, (u64, String)>,
+    missing: BTreeMap<MissingData, (u64, String)>,
     truncated_files: Vec<String>,
     pub(crate) requests: u64,
     pub(crate) silence: Silence,
@@ -48,10 +48,10 @@ impl ReadNotes {
         let unnamed =
             most_common.filter(|&reason| share.0 > MAX_SKIPPED_SHARE && Doubt::left_out(reason, all).is_none());
         doubts.extend(unnamed.map(|reason| Doubt::much_skipped(share, reason)));
-        for (&gap, (count, place)) in &self.gaps {
+        for (&kind, (count, place)) in &self.missing {
             // A few damaged lines in a log of a known layout are no cause for doubt.
-            if gap != MissingData::Fields || *count as f64 > MAX_SKIPPED_SHARE * self.requests as f64 {
-                doubts.push(Doubt::missing_data(gap, *count, place));
+            if kind != MissingData::Fields || *count as f64 > MAX_SKIPPED_SHARE * self.requests as f64 {
+                doubts.push(Doubt::missing_data(kind, *count, place));
             }
         }
         doubts.into_iter().chain(self.silence.doubt()).collect()
@@ -92,9 +92,9 @@ impl ReadNotes {
         place: impl Display,
         text: &[u8],
     ) -> Option<Record> {
-        let (record, gaps) = outcome.inspect_err(|&reason| self.skip(reason, &place, text.trim_ascii())).ok()?;
-        for gap in gaps.into_iter().flatten() {
-            self.gaps.entry(gap).or_insert_with(|| (0, place.to_string())).0 += 1;
+        let (record, missing) = outcome.inspect_err(|&reason| self.skip(reason, &place, text.trim_ascii())).ok()?;
+        for kind in missing.into_iter().flatten() {
+            self.missing.entry(kind).or_insert_with(|| (0, place.to_string())).0 += 1;
         }
         Some(record)
     }

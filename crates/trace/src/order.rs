@@ -18,6 +18,7 @@ const FILE_AHEAD_BYTES: usize = 16 << 10;
 const MAX_SECOND_BYTES: usize = 32 << 20;
 
 /// A sliding-window sort: buffers `capacity` bytes of records and yields the earliest. Equal times keep their order.
+#[derive(Default)]
 pub(crate) struct Sorter {
     capacity: usize,
     memory_bytes: usize,
@@ -31,14 +32,7 @@ pub(crate) struct Sorter {
 
 impl Sorter {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            capacity,
-            memory_bytes: 0,
-            ordered: VecDeque::new(),
-            out_of_order: BTreeMap::new(),
-            arrivals: 0,
-            ended: false,
-        }
+        Self { capacity, ..Self::default() }
     }
 
     pub fn next<E>(&mut self, mut read: impl FnMut() -> Result<Option<Record>, E>) -> Result<Option<Record>, E> {

@@ -117,11 +117,8 @@ impl Recording {
                     return Ok(Some(record));
                 }
                 let request = format!("{} {}", record.method(), record.target());
-                notes.skip(
-                    SkipReason::OutOfOrder,
-                    format_args!("{}, after {sorted_to}", record.time),
-                    request.as_bytes(),
-                );
+                let place = format_args!("{}, after {sorted_to}", record.time);
+                notes.skip(SkipReason::OutOfOrder, place, request.as_bytes());
             }
             Ok::<_, BadInput>(None)
         })?;

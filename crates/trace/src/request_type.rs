@@ -18,8 +18,8 @@ pub fn request_type(target: &str) -> String {
 pub(crate) fn write_type(target: &str, name: &mut String) {
     let path = &target[..memchr::memchr3(b'?', b';', b'#', target.as_bytes()).unwrap_or(target.len())];
     name.clear();
-    if let Some(file_extension) = file_extension(path).filter(|file_extension| !is_script(file_extension)) {
-        name.extend(["*.", file_extension]);
+    if let Some(extension) = file_extension(path).filter(|extension| !is_script(extension)) {
+        name.extend(["*.", extension]);
         return name.make_ascii_lowercase();
     }
     let mut significant = 0;
@@ -40,20 +40,20 @@ pub(crate) fn is_api_prefix(segment: &str) -> bool {
     segment == "api" || segment.strip_prefix('v').is_some_and(|rest| rest.parse::<u8>().is_ok())
 }
 
-pub(crate) fn is_script(file_extension: &str) -> bool {
-    SCRIPT_EXTENSIONS.iter().any(|script| file_extension.eq_ignore_ascii_case(script))
+pub(crate) fn is_script(extension: &str) -> bool {
+    SCRIPT_EXTENSIONS.iter().any(|script| extension.eq_ignore_ascii_case(script))
 }
 
 pub(crate) fn file_extension(path: &str) -> Option<&str> {
-    let (stem, file_extension) =
+    let (stem, extension) =
         path.split_at(path.len() - path.bytes().rev().take_while(u8::is_ascii_alphanumeric).count());
-    (stem.ends_with('.') && file_extension.len() <= 6 && file_extension.bytes().any(|byte| byte.is_ascii_alphabetic()))
-        .then_some(file_extension)
+    (stem.ends_with('.') && extension.len() <= 6 && extension.bytes().any(|byte| byte.is_ascii_alphabetic()))
+        .then_some(extension)
 }
 
 /// Whether a segment looks like a number, a hash or an article's slug.
 pub(crate) fn is_identifier(segment: &str) -> bool {
-    let count = |wanted: fn(&u8) -> bool| segment.bytes().filter(wanted).count();
+    let count = |predicate: fn(&u8) -> bool| segment.bytes().filter(predicate).count();
     let digits = count(u8::is_ascii_digit);
     digits == segment.len() || digits >= 3 || segment.len() > MAX_SEGMENT_BYTES || count(|&byte| byte == b'-') >= 3
 }

@@ -75,15 +75,8 @@ impl TraceSummarizer {
         let RateSeries { step, counts, peak: (peak, peak_second), .. } = self.rates;
         let sizes = self.sizes.zip(self.all.mean_size()).map(|(sizes, mean)| {
             let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| sizes.value_at_quantile(share).min(self.largest));
-            ResponseSizes {
-                responses: self.all.with_size,
-                total: self.all.bytes,
-                mean,
-                p50,
-                p90,
-                p99,
-                max: self.largest,
-            }
+            let RequestSums { with_size: responses, bytes: total, .. } = self.all;
+            ResponseSizes { responses, total, mean, p50, p90, p99, max: self.largest }
         });
         Some(TraceInfo {
             format: notes.format(),

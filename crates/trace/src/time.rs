@@ -32,7 +32,7 @@ fn written(text: &[u8]) -> Result<ParsedTime, SkipReason> {
     if let Ok(time) = text.parse::<Timestamp>() {
         return stamp(time, text.contains(['.', ','])).ok_or(SkipReason::BadTime);
     }
-    let written = match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| calendar::parse(text, order)) {
+    let written = match DateOrder::BOTH.map(|order| calendar::parse(text, order)) {
         [Some(one), Some(other)] if one != other && one.has_minutes => return Err(SkipReason::AmbiguousDate),
         [one, other] => one.or(other).filter(|written| written.has_minutes),
     };

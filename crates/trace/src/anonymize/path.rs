@@ -15,7 +15,7 @@ const EXTENSIONS: [&str; 52] = [
 pub fn anonymize_segment(hasher: &Hasher, segment: &mut [u8]) {
     let was_identifier = satisfies(segment, is_identifier);
     let extension_bytes =
-        str::from_utf8(segment).ok().and_then(file_extension).map_or(0, |file_extension| 1 + file_extension.len());
+        str::from_utf8(segment).ok().and_then(file_extension).map_or(0, |extension| 1 + extension.len());
     let stem_bytes = segment.len() - extension_bytes;
     let (stem, extension) = segment.split_at_mut(stem_bytes);
     if let Some(extension) = extension.get_mut(1..).filter(|extension| !satisfies(extension, is_known_extension)) {
@@ -42,8 +42,8 @@ pub fn anonymize_segment(hasher: &Hasher, segment: &mut [u8]) {
     }
 }
 
-fn satisfies(text: &[u8], test: fn(&str) -> bool) -> bool {
-    str::from_utf8(text).is_ok_and(test)
+fn satisfies(text: &[u8], predicate: fn(&str) -> bool) -> bool {
+    str::from_utf8(text).is_ok_and(predicate)
 }
 
 fn is_harmless(stem: &str) -> bool {

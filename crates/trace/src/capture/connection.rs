@@ -5,9 +5,8 @@ use jiff::Timestamp;
 
 use super::requests::{RequestParser, starts_request};
 use super::responses::{ResponseParser, starts_response};
-use super::segment::Segment;
 use super::sink::CaptureSink;
-use super::stream::{StreamEvent, TcpReassembler};
+use super::stream::{Segment, StreamEvent, TcpReassembler};
 
 pub struct CapturedConnection {
     pub last_seen: Timestamp,
@@ -52,9 +51,9 @@ impl CapturedConnection {
         let Self { streams, protocol, .. } = self;
         // A bare ACK can be captured before the data that it acknowledges, but a reply to that data cannot.
         if let Some(acknowledged) = segment.acknowledged.filter(|_| !segment.data.is_empty()) {
-            streams[1 - side].acknowledge(acknowledged, &mut |piece| protocol.take(1 - side, piece, sink));
+            streams[1 - side].acknowledge(acknowledged, &mut |event| protocol.take(1 - side, event, sink));
         }
-        streams[side].push(segment, opens, &mut |piece| protocol.take(side, piece, sink));
+        streams[side].push(segment, opens, &mut |event| protocol.take(side, event, sink));
     }
 
     /// Detects the protocol and the client from a segment, and returns whether a message starts there.
@@ -86,27 +85,22 @@ impl CapturedConnection {
         matches!(self.protocol, Protocol::Http { client, .. } if if client == side { is_request } else { is_response })
     }
 
-    /// Stops waiting for the segments that are missing.
-    fn flush(&mut self, sink: &mut CaptureSink) {
+    /// Stops waiting for missing segments, and returns the final sequence number of each direction.
+    pub fn close(&mut self, name: impl FnOnce() -> String, sink: &mut CaptureSink) -> [Option<u32>; 2] {
         let Self { streams, protocol, .. } = self;
         let first = if let Protocol::Http { client, .. } = protocol { *client } else { 0 };
         for side in [first, 1 - first] {
-            streams[side].flush(&mut |piece| protocol.take(side, piece, sink));
+            streams[side].flush(&mut |event| protocol.take(side, event, sink));
         }
-    }
-
-    /// Flushes the connection, and returns the final sequence number of each direction.
-    pub fn close(&mut self, name: impl FnOnce() -> String, sink: &mut CaptureSink) -> [Option<u32>; 2] {
-        self.flush(sink);
-        match &mut self.protocol {
+        match protocol {
             Protocol::Http { client, requests, responses } => {
                 requests.close(responses, sink);
-                responses.close(self.streams[1 - *client].is_finished(), sink);
+                responses.close(streams[1 - *client].is_finished(), sink);
             }
             Protocol::Unknown(Some(reason)) => sink.skip(*reason, name().as_bytes()),
             Protocol::Unknown(None) | Protocol::Unreadable => {}
         }
-        self.streams.each_ref().map(TcpReassembler::next_sequence)
+        streams.each_ref().map(TcpReassembler::next_sequence)
     }
 
     pub fn is_over(&self) -> bool {
@@ -133,11 +127,11 @@ impl CapturedConnection {
 }
 
 impl Protocol {
-    fn take(&mut self, side: usize, piece: StreamEvent, sink: &mut CaptureSink) {
+    fn take(&mut self, side: usize, event: StreamEvent, sink: &mut CaptureSink) {
         match self {
             Self::Http { responses, .. } if responses.upgraded => {}
-            Self::Http { client, requests, responses } if *client == side => requests.take(piece, responses, sink),
-            Self::Http { responses, .. } => responses.take(piece, sink),
+            Self::Http { client, requests, responses } if *client == side => requests.take(event, responses, sink),
+            Self::Http { responses, .. } => responses.take(event, sink),
             Self::Unknown(_) | Self::Unreadable => {}
         }
     }

@@ -12,8 +12,8 @@ use jiff::Timestamp;
 
 use super::layers::{self, NextLayer, PacketLayer};
 use super::packets::Packet;
-use super::segment::Segment;
 use super::sink::CaptureSink;
+use super::stream::Segment;
 use super::table::ConnectionTable;
 
 /// A mirror of an overlay network has three, and MPLS or PPPoE adds one.
@@ -35,23 +35,25 @@ struct LayerContext {
 
 #[derive(Default)]
 pub struct Decoder {
+    table: ConnectionTable,
     fragmented: HashMap<FragmentKey, IpDefragBuf>,
 }
 
 impl Decoder {
     /// Gives the packet's segment to the table, or counts the packet as skipped.
-    pub fn decode(
-        &mut self,
-        packet: &Packet,
-        table: &mut ConnectionTable,
-        sink: &mut CaptureSink,
-    ) -> Result<(), BadInput> {
+    pub fn decode(&mut self, packet: &Packet, sink: &mut CaptureSink) -> Result<(), BadInput> {
         let context = LayerContext { time: packet.time, missing: packet.missing, depth: 0 };
-        self.descend(layers::of_link(packet.link, packet.data)?, OuterLayer::Link, context, table, sink)
+        self.descend(layers::of_link(packet.link, packet.data)?, OuterLayer::Link, context, sink)
+    }
+
+    /// Closes every connection at the end of the capture.
+    pub fn finish(&mut self, sink: &mut CaptureSink) {
+        self.drop_fragments(sink);
+        self.table.close_where(|_| true, sink);
     }
 
     /// Counts the packets that still lack fragments as skipped, and forgets them.
-    pub fn drop_fragments(&mut self, sink: &mut CaptureSink) {
+    fn drop_fragments(&mut self, sink: &mut CaptureSink) {
         let mut keys: Vec<_> = self.fragmented.drain().map(|(key, _)| key).collect();
         // The same capture must always give the same example.
         keys.sort_unstable();
@@ -65,7 +67,6 @@ impl Decoder {
         next: NextLayer,
         outer: OuterLayer,
         context: LayerContext,
-        table: &mut ConnectionTable,
         sink: &mut CaptureSink,
     ) -> Result<(), BadInput> {
         let context = LayerContext { depth: context.depth + 1, ..context };
@@ -97,7 +98,7 @@ impl Decoder {
                 let kind = frame.as_ref().map_or(0, |frame| frame.ether_type.0);
                 let next =
                     frame.map_or(Err(PacketKind::Tunnel), |frame| layers::in_frame(frame.ether_type, frame.payload));
-                return self.descend(next, OuterLayer::Frame(kind), context, table, sink);
+                return self.descend(next, OuterLayer::Frame(kind), context, sink);
             }
         };
         // If the IP packet is complete, the snapshot length cut off only link-layer padding.
@@ -120,9 +121,7 @@ impl Decoder {
         };
         let outer = OuterLayer::Ip(from, to, protocol);
         match (protocol == IpNumber::TCP).then(|| TcpSlice::from_slice(bytes)) {
-            None => {
-                self.descend(layers::in_ip(protocol, bytes), outer, LayerContext { missing, ..context }, table, sink)?
-            }
+            None => self.descend(layers::in_ip(protocol, bytes), outer, LayerContext { missing, ..context }, sink)?,
             Some(Err(_)) if missing > 0 => sink.skip(SkipReason::CutPackets, b"(cut within its TCP header)"),
             Some(Err(_)) => sink.skip(SkipReason::Packets(PacketKind::Other), outer.to_string().as_bytes()),
             Some(Ok(tcp)) => {
@@ -138,7 +137,7 @@ impl Decoder {
                     data: &bytes[tcp.header_len()..],
                     missing,
                 };
-                table.take(&segment, sink)?;
+                self.table.take(&segment, sink)?;
             }
         }
         Ok(())

@@ -4,10 +4,8 @@ mod connection;
 mod decoder;
 mod layers;
 mod packets;
-mod queue;
 mod requests;
 mod responses;
-mod segment;
 mod sink;
 mod stream;
 mod table;
@@ -18,9 +16,7 @@ use jiff::Timestamp;
 use self::decoder::Decoder;
 use self::packets::PacketReader;
 pub(crate) use self::packets::detect;
-use self::queue::ResponseQueue;
-use self::sink::CaptureSink;
-use self::table::ConnectionTable;
+use self::sink::{CaptureSink, ResponseQueue};
 use crate::input::Input;
 use crate::source::RecordSource;
 use crate::{ReadNotes, Record};
@@ -29,7 +25,6 @@ pub(crate) struct CaptureReader {
     name: String,
     packets: PacketReader,
     decoder: Decoder,
-    table: ConnectionTable,
     queue: ResponseQueue,
     /// The number and time of the last packet.
     last: (u64, Timestamp),
@@ -38,22 +33,14 @@ pub(crate) struct CaptureReader {
 
 impl CaptureReader {
     pub fn new(input: Input) -> Result<Self, BadInput> {
-        let (decoder, table, queue, last) = Default::default();
-        Ok(Self {
-            name: input.name.clone(),
-            packets: PacketReader::new(input)?,
-            decoder,
-            table,
-            queue,
-            last,
-            ended: false,
-        })
+        let (decoder, queue, last) = Default::default();
+        Ok(Self { name: input.name.clone(), packets: PacketReader::new(input)?, decoder, queue, last, ended: false })
     }
 }
 
 impl RecordSource for CaptureReader {
     fn next(&mut self, notes: &mut ReadNotes) -> Result<Option<Record>, BadInput> {
-        let Self { name, packets, decoder, table, queue, last, ended } = self;
+        let Self { name, packets, decoder, queue, last, ended } = self;
         notes.note_format(packets.format());
         loop {
             let record = queue.pop(if *ended { Timestamp::MAX } else { last.1 });
@@ -63,11 +50,10 @@ impl RecordSource for CaptureReader {
             let mut sink = CaptureSink { queue, notes, file: name, packet: last.0 };
             *ended = !packets.advance(|packet, number| {
                 (*last, sink.packet) = ((number, packet.time), number);
-                decoder.decode(&packet, table, &mut sink)
+                decoder.decode(&packet, &mut sink)
             })?;
             if *ended {
-                decoder.drop_fragments(&mut sink);
-                table.close_where(|_| true, &mut sink);
+                decoder.finish(&mut sink);
                 if packets.is_truncated {
                     notes.note_truncated(name);
                 }

@@ -47,14 +47,14 @@ impl RequestParser {
         Self { client: client.to_string(), connection, state: IDLE, is_confirmed_http: false }
     }
 
-    pub fn take(&mut self, piece: StreamEvent, responses: &mut ResponseParser, sink: &mut CaptureSink) {
-        match piece {
-            StreamEvent::Bytes(mut bytes, origin) => {
+    pub fn take(&mut self, event: StreamEvent, responses: &mut ResponseParser, sink: &mut CaptureSink) {
+        match event {
+            StreamEvent::Bytes(mut bytes, info) => {
                 if matches!(self.state, RequestState::OutOfSync) && starts_request(bytes) {
                     self.state = IDLE;
                 }
                 while !bytes.is_empty() {
-                    match self.feed(bytes, origin, responses, sink) {
+                    match self.feed(bytes, info, responses, sink) {
                         Ok(used) => bytes = &bytes[used..],
                         Err(reason) => return self.lose_sync(reason, bytes, responses, sink),
                     }
@@ -93,7 +93,7 @@ impl RequestParser {
     fn feed(
         &mut self,
         bytes: &[u8],
-        origin: SegmentInfo,
+        info: SegmentInfo,
         responses: &mut ResponseParser,
         sink: &mut CaptureSink,
     ) -> Result<usize, SkipReason> {
@@ -101,7 +101,7 @@ impl RequestParser {
             RequestState::OutOfSync => bytes.len(),
             RequestState::Head(_, None) if matches!(bytes[0], b'\r' | b'\n') => 1,
             RequestState::Head(head, first) => {
-                let (mut head, first) = (take(head), *first.get_or_insert(origin));
+                let (mut head, first) = (take(head), *first.get_or_insert(info));
                 let held = head.len();
                 if held > 0 {
                     head.extend_from_slice(bytes);
@@ -133,7 +133,7 @@ impl RequestParser {
     }
 
     /// The head's length, its record, and its body's framing. None while the head is incomplete.
-    fn parse(&self, text: &[u8], origin: SegmentInfo) -> Result<Option<ParsedHead>, SkipReason> {
+    fn parse(&self, text: &[u8], info: SegmentInfo) -> Result<Option<ParsedHead>, SkipReason> {
         let mut header_buffer = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let length = match request.parse_with_uninit_headers(text, &mut header_buffer) {
@@ -144,10 +144,10 @@ impl RequestParser {
             Err(_) => return Err(SkipReason::NotHttp),
         };
         let headers: Vec<_> = request.headers.iter().map(|header| (header.name.as_bytes(), header.value)).collect();
-        let values = |wanted: &'static str| {
+        let values = |header: &'static str| {
             headers
                 .iter()
-                .filter(move |(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))
+                .filter(move |(name, _)| name.eq_ignore_ascii_case(header.as_bytes()))
                 .map(|(_, value)| *value)
         };
         let mut codings = values("transfer-encoding").flat_map(field::members);
@@ -161,7 +161,7 @@ impl RequestParser {
                 .map(|length| Body::Length(length.unwrap_or(0))),
         };
         let parts = RecordParts {
-            time: origin.time,
+            time: info.time,
             client: self.client.as_bytes(),
             connection: Some(self.connection),
             method: request.method.unwrap_or_default().as_bytes(),

@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 
 use corewise_http::response::{Head, MAX_HEAD_BYTES, Observer, ResponseReader};
 
-use super::queue::Ticket;
-use super::sink::CaptureSink;
+use super::sink::{CaptureSink, Ticket};
 use super::stream::{StreamEvent, distance};
 use crate::Record;
 
@@ -70,9 +69,9 @@ impl ResponseParser {
         self.missed_requests = true;
     }
 
-    pub fn take(&mut self, piece: StreamEvent, sink: &mut CaptureSink) {
-        match (piece, &mut self.current) {
-            (StreamEvent::Bytes(bytes, origin), _) => self.feed(bytes, origin.sequence, sink),
+    pub fn take(&mut self, event: StreamEvent, sink: &mut CaptureSink) {
+        match (event, &mut self.current) {
+            (StreamEvent::Bytes(bytes, info), _) => self.feed(bytes, info.sequence, sink),
             (StreamEvent::Hole(length, _), Some((reader, size))) if reader.content_ahead() >= length => {
                 reader.skip(length);
                 size.0 += length;

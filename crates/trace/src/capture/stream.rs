@@ -1,15 +1,30 @@
 //! TCP reassembly for one direction of a connection: delivers each byte once, and reports each hole.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use corewise_model::skip::SkipReason;
 use jiff::Timestamp;
 
-use super::segment::Segment;
-
 /// Once this much is buffered behind a hole, no retransmission is expected to fill it.
 const MAX_EARLY_BYTES: usize = 4 << 20;
 const EARLY_OVERHEAD: usize = 128;
+
+#[derive(Clone, Copy)]
+pub struct Segment<'a> {
+    pub time: Timestamp,
+    pub from: SocketAddr,
+    pub to: SocketAddr,
+    /// The sequence number of its first data byte, even in a SYN.
+    pub sequence: u32,
+    pub acknowledged: Option<u32>,
+    pub syn: bool,
+    pub fin: bool,
+    pub reset: bool,
+    pub data: &'a [u8],
+    /// How many bytes after `data` the snapshot length cut off.
+    pub missing: u32,
+}
 
 pub enum StreamEvent<'a> {
     Bytes(&'a [u8], SegmentInfo),
@@ -28,7 +43,7 @@ pub struct SegmentInfo {
 
 /// A segment that arrived before its predecessors.
 struct EarlySegment {
-    origin: SegmentInfo,
+    info: SegmentInfo,
     data: Vec<u8>,
     missing: u32,
 }
@@ -50,7 +65,7 @@ impl TcpReassembler {
     pub fn push(&mut self, segment: &Segment, opens: bool, out: &mut impl FnMut(StreamEvent)) {
         let Segment { time, sequence, acknowledged, data, missing, .. } = *segment;
         self.next.get_or_insert((1 << 32) + u64::from(sequence));
-        let (at, origin) = (self.position(sequence), SegmentInfo { time, sequence, acknowledged });
+        let (at, info) = (self.position(sequence), SegmentInfo { time, sequence, acknowledged });
         if !self.begun && (segment.syn || opens) {
             (self.next, self.begun) = (Some(at), true);
         }
@@ -58,13 +73,13 @@ impl TcpReassembler {
             self.end = Some(at + data.len() as u64 + u64::from(missing));
         }
         if self.begun && Some(at) <= self.next {
-            self.deliver(at, origin, data, missing, out);
+            self.deliver(at, info, data, missing, out);
             self.drain(0, out);
         } else if (!data.is_empty() || missing > 0)
             && self.early.get(&at).is_none_or(|held| held.data.len() < data.len())
         {
             self.early_bytes += data.len() + EARLY_OVERHEAD;
-            let replaced = self.early.insert(at, EarlySegment { origin, data: data.to_vec(), missing });
+            let replaced = self.early.insert(at, EarlySegment { info, data: data.to_vec(), missing });
             self.early_bytes -= replaced.map_or(0, |held| held.data.len() + EARLY_OVERHEAD);
             if self.early_bytes > MAX_EARLY_BYTES {
                 self.flush(out);
@@ -116,18 +131,18 @@ impl TcpReassembler {
         while let Some(first) =
             self.early.first_entry().filter(|it| Some(*it.key()) <= self.next || *it.key() < final_to)
         {
-            let (at, EarlySegment { origin, data, missing }) = first.remove_entry();
+            let (at, EarlySegment { info, data, missing }) = first.remove_entry();
             self.early_bytes -= data.len() + EARLY_OVERHEAD;
             self.skip_to(at, SkipReason::Incomplete, out);
-            self.deliver(at, origin, &data, missing, out);
+            self.deliver(at, info, &data, missing, out);
         }
     }
 
-    fn deliver(&mut self, at: u64, origin: SegmentInfo, data: &[u8], missing: u32, out: &mut impl FnMut(StreamEvent)) {
+    fn deliver(&mut self, at: u64, info: SegmentInfo, data: &[u8], missing: u32, out: &mut impl FnMut(StreamEvent)) {
         let (next, data_end) = (self.next.unwrap_or(at), at + data.len() as u64);
         if data_end > next {
             self.next = Some(data_end);
-            out(StreamEvent::Bytes(&data[(next - at) as usize..], SegmentInfo { sequence: next as u32, ..origin }));
+            out(StreamEvent::Bytes(&data[(next - at) as usize..], SegmentInfo { sequence: next as u32, ..info }));
         }
         self.skip_to(data_end + u64::from(missing), SkipReason::CutPackets, out);
     }

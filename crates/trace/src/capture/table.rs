@@ -8,9 +8,8 @@ use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
 use super::connection::CapturedConnection;
-use super::segment::Segment;
 use super::sink::CaptureSink;
-use super::stream::distance;
+use super::stream::{Segment, distance};
 
 const MAX_OPEN: usize = 65_536;
 /// Enough for the largest body while its buffer doubles, plus other unfinished messages.
@@ -63,9 +62,9 @@ impl ConnectionTable {
         Ok(())
     }
 
-    pub fn close_where(&mut self, wanted: impl Fn(&CapturedConnection) -> bool, sink: &mut CaptureSink) {
+    pub fn close_where(&mut self, should_close: impl Fn(&CapturedConnection) -> bool, sink: &mut CaptureSink) {
         let mut keys: Vec<_> =
-            self.open.iter().filter(|(_, it)| wanted(it)).map(|(key, it)| (it.last_seen, *key)).collect();
+            self.open.iter().filter(|(_, it)| should_close(it)).map(|(key, it)| (it.last_seen, *key)).collect();
         // The same capture must always give the same trace.
         keys.sort_unstable();
         keys.into_iter().for_each(|(_, key)| self.close(key, sink));

@@ -17,7 +17,7 @@ pub(crate) struct TraceReader {
     used: usize,
     /// The time of the last record, in microseconds.
     time: i64,
-    wanted_from: i64,
+    skip_before: i64,
 }
 
 impl TraceReader {
@@ -28,10 +28,10 @@ impl TraceReader {
         }
         input.consume(MAGIC.len() + 4);
         let decompressor = Decompressor::new().map_err(|error| input.refusal(error))?;
-        Ok(Self { input, decompressor, block: Vec::new(), used: 0, time: 0, wanted_from: 0 })
+        Ok(Self { input, decompressor, block: Vec::new(), used: 0, time: 0, skip_before: 0 })
     }
 
-    /// Decompresses the next block in the wanted time range. False at the end.
+    /// Decompresses the next block in the requested time range. False at the end.
     fn next_block(&mut self, notes: &mut ReadNotes) -> Result<bool, BadInput> {
         notes.note_format("trace");
         while let Some(bytes) = self.input.peek(BlockHeader::BYTES)?.first_chunk() {
@@ -42,7 +42,7 @@ impl TraceReader {
                 return Ok(false);
             } else if compressed_bytes == 0 {
                 return Err(self.input.refusal("more follows the end of the trace; join traces with `trace import`"));
-            } else if header.last < self.wanted_from {
+            } else if header.last < self.skip_before {
                 self.input.skip(compressed_bytes)?;
                 continue;
             }
@@ -108,17 +108,17 @@ impl RecordSource for TraceReader {
     }
 
     fn seek(&mut self, time: Timestamp) {
-        self.wanted_from = time.as_microsecond();
+        self.skip_before = time.as_microsecond();
     }
 }
 
 fn varint(rest: &mut &[u8]) -> Option<u64> {
-    let mut varint = 0;
+    let mut number = 0;
     for shift in (0..64).step_by(7) {
         let byte = *rest.split_off_first()?;
-        varint |= u64::from(byte & 0x7f) << shift;
+        number |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            return Some(varint);
+            return Some(number);
         }
     }
     None

@@ -29,11 +29,11 @@ impl HarReader {
         Self { input, entries: None }
     }
 
-    /// Consumes the input up to and including the next `wanted` byte.
-    fn skip_past(&mut self, wanted: u8) -> Result<(), BadInput> {
+    /// Consumes the input up to and including the next `delimiter`.
+    fn skip_past(&mut self, delimiter: u8) -> Result<(), BadInput> {
         while let Some(&byte) = self.input.peek(1)?.first() {
             self.input.consume(1);
-            if byte == wanted {
+            if byte == delimiter {
                 break;
             }
         }
@@ -104,7 +104,7 @@ fn read(json: Json) -> Result<ParsedRecord, SkipReason> {
         entry.set(EntryField::header(b"Content-Type"), request.get("postData").get("mimeType").text());
     }
     entry.checked_body = Some(body.into());
-    let (mut record, gaps) = entry.finish()?;
+    let (mut record, missing) = entry.finish()?;
     // Prefer the transferred size, which is 0 if the browser used its cache.
     let (sent, content) = (response.get("bodySize").count(), response.get("content").get("size").count());
     record.size = match record.status {
@@ -112,5 +112,5 @@ fn read(json: Json) -> Result<ParsedRecord, SkipReason> {
         Some(204 | 304) => Some(0),
         Some(_) => sent.filter(|&size| size > 0).or(content).or(sent),
     };
-    Ok((record, gaps))
+    Ok((record, missing))
 }

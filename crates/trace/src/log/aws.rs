@@ -2,8 +2,7 @@
 
 use corewise_model::skip::SkipReason;
 
-use super::parsed::ParsedLine;
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::text::{bracketed_time, field, is_count_or_dash, quoted, unescape, word};
 use crate::time;
 

@@ -9,9 +9,8 @@ use corewise_model::skip::MissingData;
 
 use super::line_start::LineStart;
 use super::names;
-use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::EntryField;
+use crate::entry::{EntryField, ParsedLine};
 use crate::text::{method_and_target, present, quoted, unescape, word};
 use crate::{Record, RecordParts};
 
@@ -74,14 +73,14 @@ pub fn read(line_start: &LineStart, has_escapes: bool) -> Option<ParsedLine> {
         size,
         ..RecordParts::default()
     };
-    let (layout, gap) = match (has_known_start && is_size_certain, style, agent) {
+    let (layout, missing) = match (has_known_start && is_size_certain, style, agent) {
         (false, ..) => ("other", Some(MissingData::Fields)),
         (true, TimeStyle::Python, None) => ("python", None),
         (true, _, None) => ("common", None),
         (true, _, Some(_)) => ("combined", None),
     };
     let record = Record::new(parts.with_real_client());
-    Some(ParsedLine::new(layout, record.map(|record| (record.with_precision(precision), [gap, None]))))
+    Some(ParsedLine::new(layout, record.map(|record| (record.with_precision(precision), [missing, None]))))
 }
 
 /// Skips numbers and dashes, and returns how many were integers.

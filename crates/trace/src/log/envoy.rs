@@ -4,9 +4,8 @@ use corewise_http::field::decimal;
 use corewise_model::skip::SkipReason;
 
 use super::line_start::LineStart;
-use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::text::{field, quoted, word};
 
 /// Istio has up to this many fields between the flags and the bytes received.

@@ -1,8 +1,7 @@
 //! HAProxy's HTTP log.
 
-use super::parsed::ParsedLine;
 use crate::client::Address;
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::text::{bracketed_time, hex, is_count_or_dash, quoted, word};
 
 /// `[prefix] client:port [time] frontend backend/server timers status bytes ... {captured|headers} "request"`

@@ -2,8 +2,7 @@
 
 use memchr::{memchr, memmem};
 
-use super::parsed::ParsedLine;
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::text::{field, unescape};
 use crate::time;
 

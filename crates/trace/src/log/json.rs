@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::parsed::ParsedLine;
 use super::{names, text_line};
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::json::Json;
 use crate::record::MAX_HEAD_BYTES;
 use crate::text::{form_encoded, standard_method, status, unescape};

@@ -10,7 +10,6 @@ mod json;
 mod line_start;
 pub(crate) mod list;
 mod names;
-mod parsed;
 mod text_line;
 mod w3c;
 
@@ -20,7 +19,7 @@ use corewise_model::skip::SkipReason;
 use corewise_model::text::BadInput;
 
 pub use self::custom::LogFormat;
-use self::parsed::ParsedLine;
+use crate::entry::ParsedLine;
 use crate::input::Input;
 use crate::source::RecordSource;
 use crate::{ReadNotes, Record};
@@ -99,12 +98,8 @@ pub(crate) struct LogReader {
 
 impl LogReader {
     pub fn new(input: Input, custom: Option<LogFormat>) -> Self {
-        Self {
-            input,
-            parser: LineParser { custom, ..LineParser::default() },
-            counter: LineCounter::default(),
-            line_number: 0,
-        }
+        let parser = LineParser { custom, ..LineParser::default() };
+        Self { input, parser, counter: LineCounter::default(), line_number: 0 }
     }
 
     /// The length of the next line, including its newline, which the last line may lack.

@@ -97,16 +97,16 @@ pub fn known(name: &[u8]) -> Option<EntryField> {
     FIELDS.get(name).cloned()
 }
 
+fn lookup(name: &[u8]) -> Option<EntryField> {
+    known(&normalise(name).collect::<Vec<_>>())
+}
+
 /// The meaning of a name as a log writes it.
 pub fn field(name: &[u8]) -> Option<EntryField> {
-    let lookup = |name| known(&normalise(name).collect::<Vec<_>>());
     if let Some(name) = w3c_header(name) {
         // CloudFront has its own name here, and the site's in x-host-header.
-        return Some(if name.eq_ignore_ascii_case(b"host") {
-            EntryField::fallback(EntrySlot::Host)
-        } else {
-            header(name)
-        });
+        let is_host = name.eq_ignore_ascii_case(b"host");
+        return Some(if is_host { EntryField::fallback(EntrySlot::Host) } else { header(name) });
     }
     // nginx has two names for one variable.
     lookup(if name == b"query_string" { b"args" } else { name }).or_else(|| match name.strip_prefix(b"http_") {
@@ -131,7 +131,7 @@ pub fn field(name: &[u8]) -> Option<EntryField> {
 /// A header by its name, or by another spelling of it such as `user_agent` or `Referrer`.
 pub fn header(name: &[u8]) -> EntryField {
     let is_respelled = name.contains(&b'_') || name.eq_ignore_ascii_case(b"referrer");
-    let usual = is_respelled.then(|| known(&normalise(name).collect::<Vec<_>>())).flatten();
+    let usual = is_respelled.then(|| lookup(name)).flatten();
     usual.filter(|field| field.slot().is_none()).unwrap_or_else(|| EntryField::header(name))
 }
 

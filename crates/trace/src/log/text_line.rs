@@ -3,8 +3,8 @@
 use corewise_model::skip::SkipReason;
 
 use super::line_start::LineStart;
-use super::parsed::ParsedLine;
 use super::{aws, combined, envoy, haproxy, heroku};
+use crate::entry::ParsedLine;
 use crate::time;
 
 const ESCAPE: u8 = 0x1b;

@@ -6,8 +6,7 @@ use corewise_model::skip::SkipReason;
 use percent_encoding::percent_decode;
 
 use super::names;
-use super::parsed::ParsedLine;
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::text::{count, field, standard_method, word};
 
 #[derive(Default)]

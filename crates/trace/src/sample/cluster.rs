@@ -13,10 +13,10 @@ const MAX_ROUNDS: usize = 50;
 type Vector = Vec<f64>;
 
 /// The cluster of each point, numbered without gaps. Differences below `resolution` are treated as noise.
-pub fn clusters(points: &[Vector], wanted: Option<usize>, resolution: f64) -> Vec<usize> {
+pub fn clusters(points: &[Vector], requested: Option<usize>, resolution: f64) -> Vec<usize> {
     let mut random = Pcg64Mcg::seed_from_u64(1);
     let sample: Vec<_> = points.sample(&mut random, MAX_POINTS).collect();
-    let tried = wanted.map_or(1..=MAX_CLUSTERS, |wanted| wanted..=wanted).filter_map(|count| {
+    let tried = requested.map_or(1..=MAX_CLUSTERS, |requested| requested..=requested).filter_map(|count| {
         let starts = (0..RESTARTS).map(|_| converge(&sample, initial_centres(&sample, count, &mut random)));
         min_by_score(starts, |centres| sample.iter().map(|point| nearest(point, centres).1).sum())
     });
@@ -127,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wanted_count_overrides_the_criterion_as_far_as_the_points_differ() {
+    fn a_requested_count_overrides_the_criterion_as_far_as_the_points_differ() {
         assert_eq!(clusters(&planted(&[&[500.0]], 1), Some(4), 0.5).iter().max(), Some(&3));
         assert_eq!(clusters(&[vec![7.0], vec![2.0], vec![7.0]], Some(5), 0.5), [1, 0, 1]);
     }

@@ -50,11 +50,11 @@ pub struct FilteredRecording {
 }
 
 impl FilteredRecording {
-    /// `copy` is an empty file, and `kind` gives the type of a request's target.
+    /// `copy` is an empty file, and `type_of` gives the type of a request's target.
     pub fn new(
         recording: &mut Recording,
         filter: &RecordFilter,
-        kind: &dyn Fn(&str) -> String,
+        type_of: &dyn Fn(&str) -> String,
         copy: File,
     ) -> Result<Self, CommandError> {
         let mut writer = TraceWriter::new(&copy).map_err(copy_error)?;
@@ -64,7 +64,7 @@ impl FilteredRecording {
         for record in recording {
             let record = record?;
             has_several_clients |= first_client.get_or_insert_with(|| record.client().to_vec()) != record.client();
-            let (kept, mut name) = (filter.keeps(&record), kind(record.target()));
+            let (kept, mut name) = (filter.keeps(&record), type_of(record.target()));
             if types.len() >= MAX_TYPES_COUNTED && !types.contains_key(&name) {
                 name.clear();
             }
@@ -102,7 +102,7 @@ impl FilteredRecording {
             let step = (record.time.as_second().abs_diff(first.as_second()) / timeline.step_seconds) as usize;
             let step = step.min(timeline.counts.len() - 1);
             timeline.counts[step] += 1.0;
-            timeline.types[step][type_indexes.get(&kind(record.target())).copied().unwrap_or(type_indexes.len())] +=
+            timeline.types[step][type_indexes.get(&type_of(record.target())).copied().unwrap_or(type_indexes.len())] +=
                 1.0;
         }
         Ok(sliced)

@@ -38,18 +38,17 @@ pub fn choose_windows(timeline: &Timeline, slice: Option<SampleSlice>, options: 
     let steps = timeline.counts.len();
     let requested =
         options.length.map(|length| (length.as_secs().div_ceil(timeline.step_seconds) as usize).clamp(1, steps));
-    let wanted = if requested == Some(steps) { Some(1) } else { options.clusters };
-    let levels = clusters(&Vec::from_iter(timeline.counts.iter().map(|&count| vec![count])), wanted, 0.5);
+    let level_count = if requested == Some(steps) { Some(1) } else { options.clusters };
+    let levels = clusters(&Vec::from_iter(timeline.counts.iter().map(|&count| vec![count])), level_count, 0.5);
     let traffic_levels: Vec<_> = (0..=levels.iter().copied().max().unwrap_or(0))
         .map(|level| TrafficLevel::of(timeline, &levels, level))
         .collect();
     let kinds = type_clusters(timeline);
-    let type_clusters = kinds.iter().flatten().max().map(|last| last + 1);
+    let kind_count = kinds.iter().flatten().max().map(|last| last + 1);
 
     let pick = |length| Vec::from_iter(traffic_levels.iter().map(|level| level.window(timeline, length)));
     let holds_every_kind = |picked: &Vec<Range<usize>>| {
-        (0..type_clusters.unwrap_or(0))
-            .all(|kind| picked.iter().any(|steps| kinds[steps.clone()].contains(&Some(kind))))
+        (0..kind_count.unwrap_or(0)).all(|kind| picked.iter().any(|steps| kinds[steps.clone()].contains(&Some(kind))))
     };
     let default_length =
         (DEFAULT_WINDOW_SECONDS.div_ceil(timeline.step_seconds) as usize).min(steps / WINDOW_DIVISOR).max(1);
@@ -72,31 +71,30 @@ pub fn choose_windows(timeline: &Timeline, slice: Option<SampleSlice>, options: 
     let length = picked.first().map_or(steps, Range::len);
     windows.extend((length < steps).then(|| window(&peak(&timeline.counts, length), None)));
     let (whole, mut sampled) = (timeline.mix(0..steps), timeline.mix(0..0));
-    picked
-        .iter()
-        .zip(&traffic_levels)
-        .for_each(|(steps, it)| add(&mut sampled, &timeline.mix(steps.clone()), it.weight));
+    for (steps, level) in picked.iter().zip(&traffic_levels) {
+        add(&mut sampled, &timeline.mix(steps.clone()), level.weight);
+    }
     SampleResult {
         step_seconds: timeline.step_seconds,
-        type_clusters,
+        type_clusters: kind_count,
         requests: timeline.counts.iter().sum::<f64>() as u64,
         mean_rate: timeline.rate(&timeline.counts),
         sampled_rate: windows.iter().map(|window| window.weight * window.rate).sum(),
         peak_rate: timeline.rate(&[timeline.counts.iter().copied().fold(0.0, f64::max)]),
-        mix_difference: type_clusters.map(|_| mix_difference(&whole, &sampled)),
+        mix_difference: kind_count.map(|_| mix_difference(&whole, &sampled)),
         slice,
         timeline: rate_chart(timeline, &levels),
         windows,
     }
 }
 
-pub fn sample_doubts(found: &SampleResult) -> Vec<Doubt> {
-    let error = Share::of((found.sampled_rate - found.mean_rate).abs(), found.mean_rate);
+pub fn sample_doubts(result: &SampleResult) -> Vec<Doubt> {
+    let error = Share::of((result.sampled_rate - result.mean_rate).abs(), result.mean_rate);
     let too_far = |difference: Option<Share>| difference.filter(|&share| share > MAX_MIX_DIFFERENCE);
     let doubts = [
-        too_far(found.slice.map(|slice| slice.mix_difference)).map(Doubt::slice_mix_differs),
+        too_far(result.slice.map(|slice| slice.mix_difference)).map(Doubt::slice_mix_differs),
         (error > MAX_RATE_ERROR).then_some(Doubt::sample_rate_differs(error)),
-        too_far(found.mix_difference).map(Doubt::sample_mix_differs),
+        too_far(result.mix_difference).map(Doubt::sample_mix_differs),
     ];
     doubts.into_iter().flatten().collect()
 }
@@ -116,7 +114,7 @@ impl TrafficLevel {
     /// The window that best represents this level. The rate comes first, since membership alone would favour the
     /// level's quiet end.
     fn window(&self, timeline: &Timeline, length: usize) -> Range<usize> {
-        let wanted = self.mean_count * length as f64;
+        let expected = self.mean_count * length as f64;
         let (mut count, mut members, mut mix) = (0.0, 0.0, timeline.mix(0..0));
         let mut best = ((f64::INFINITY, 0.0), 0..length);
         for last in 0..timeline.counts.len() {
@@ -125,7 +123,7 @@ impl TrafficLevel {
                 members += sign * f64::from(self.is_member[step]);
                 add(&mut mix, timeline.types.get(step).map_or(&[], Vec::as_slice), sign);
             }
-            let rate_error = ((count - wanted).abs() - RATE_TOLERANCE * wanted).max(0.0);
+            let rate_error = ((count - expected).abs() - RATE_TOLERANCE * expected).max(0.0);
             // A wrong mix biases results, while a step from another level only adds noise.
             let score = (rate_error, 5.0 * mix_difference(&mix, &self.mix).0 - members / length as f64);
             if last + 1 >= length && score < best.0 {

@@ -8,8 +8,7 @@ use corewise_model::stored_as_text;
 use jiff::fmt::strtime;
 use memchr::memmem;
 
-use super::parsed::ParsedLine;
-use crate::entry::{EntryField, EntrySlot, RequestEntry};
+use crate::entry::{EntryField, EntrySlot, ParsedLine, RequestEntry};
 use crate::record::is_address;
 use crate::text::{is_escaped, unescape};
 use crate::time;

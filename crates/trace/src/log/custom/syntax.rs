@@ -101,11 +101,8 @@ fn apache(rest: &mut &str) -> Result<FormatVariable, BadInput> {
         ("t", "msec_frac" | "usec_frac") => EntrySlot::Fraction.into(),
         ("t", "" | "sec" | "msec" | "usec") => EntrySlot::Time.into(),
         ("t", pattern) => {
-            return Ok(FormatVariable {
-                field: Some(EntrySlot::Time.into()),
-                pattern: Some(pattern.into()),
-                suffix: "".into(),
-            });
+            let field = Some(EntrySlot::Time.into());
+            return Ok(FormatVariable { field, pattern: Some(pattern.into()), suffix: String::new() });
         }
         ("i", name) => EntryField::header(name.as_bytes()),
         ("a" | "h", _) => EntrySlot::Client.into(),

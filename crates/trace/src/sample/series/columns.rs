@@ -26,12 +26,12 @@ const OTHER_METRIC_PREFIXES: [&str; 15] = [
 ];
 
 fn is_time(text: &str) -> bool {
-    row_time(text, DateOrder::DayFirst).or_else(|| row_time(text, DateOrder::MonthFirst)).is_some()
+    DateOrder::BOTH.into_iter().any(|order| row_time(text, order).is_some())
 }
 
 /// The delimiter with which the most rows have a time and a number, and whether the text looks like a series.
 pub fn delimiter(start: &str) -> (char, bool) {
-    let present = start.trim_start_matches('"').strip_prefix("sep=").and_then(|rest| rest.chars().next());
+    let declared = start.trim_start_matches('"').strip_prefix("sep=").and_then(|rest| rest.chars().next());
     let fitting_rows = |&delimiter: &char| {
         let fits = |row: &SeriesRow| {
             let mut cells = row.cells.iter();
@@ -44,7 +44,7 @@ pub fn delimiter(start: &str) -> (char, bool) {
         SeriesTable { text: start, delimiter }.rows().take(DETECTION_ROWS).filter(fits).count()
     };
     let best = DELIMITERS.into_iter().max_by_key(|&it| (fitting_rows(&it), it != SPACES && start.contains(it)));
-    let delimiter = present.or(best).unwrap_or(',');
+    let delimiter = declared.or(best).unwrap_or(',');
     let has_digit = |row: &SeriesRow| row.cells.iter().any(|cell| cell.contains(|it: char| it.is_ascii_digit()));
     let data_rows = SeriesTable { text: start, delimiter }.rows().take(DETECTION_ROWS).filter(has_digit).count();
     (delimiter, 2 * fitting_rows(&delimiter) >= data_rows.max(1))
@@ -69,19 +69,16 @@ impl Columns {
     pub fn of(table: SeriesTable) -> Result<Self, BadInput> {
         let rows: Vec<_> = table.rows().take(DETECTION_ROWS).collect();
         let all = 0..rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
-        let rows_with = |rows: &[SeriesRow], index: usize, test: fn(&str) -> bool| {
-            rows.iter().filter(|row| test(row.cell(index))).count()
+        let rows_with = |rows: &[SeriesRow], index: usize, predicate: fn(&str) -> bool| {
+            rows.iter().filter(|row| predicate(row.cell(index))).count()
         };
         let is_clock: fn(&str) -> bool = |cell| matches!(row_time(cell, DateOrder::DayFirst), Some(RowTime::OfDay(_)));
         // A large count looks like seconds since 1970, so a written date is preferred, and then the first column.
         let rank = |&index: &usize| {
             let is_written: fn(&str) -> bool = |cell| is_time(cell) && !is_number(cell);
             let (times, clocks) = (rows_with(&rows, index, is_time), rows_with(&rows, index, is_clock));
-            (
-                2 * times >= rows.len(),
-                rows_with(&rows, index, is_written).saturating_sub(clocks) * 2 >= rows.len(),
-                times,
-            )
+            let written_dates = rows_with(&rows, index, is_written).saturating_sub(clocks);
+            (2 * times >= rows.len(), 2 * written_dates >= rows.len(), times)
         };
         let time = all.clone().rev().max_by_key(rank).unwrap_or(0);
         // A data row whose time cannot be parsed is an error, not a heading.
@@ -98,10 +95,11 @@ impl Columns {
         };
         let (above, rows) = rows.split_at(first);
         let heading = above.last().map(|row| row.cells.clone()).filter(|cells| cells.len() > 1).unwrap_or_default();
-        let mostly = |index, test| index != time && 2 * rows_with(rows, index, test) >= rows.len();
+        let mostly = |index, predicate| index != time && 2 * rows_with(rows, index, predicate) >= rows.len();
         let is_date: fn(&str) -> bool = |cell| {
-            let orders = [DateOrder::DayFirst, DateOrder::MonthFirst];
-            orders.iter().any(|&order| calendar::parse(cell, order).is_some_and(|written| !written.has_minutes))
+            DateOrder::BOTH
+                .iter()
+                .any(|&order| calendar::parse(cell, order).is_some_and(|written| !written.has_minutes))
         };
         let mut clock = all.clone().find(|&index| mostly(index, is_clock));
         let name = |index: usize| heading.get(index).map_or("", String::as_str);
@@ -112,9 +110,7 @@ impl Columns {
         let zoned = [Some(time), clock].into_iter().flatten().map(name).find(|heading| names_other_zone(heading));
         let first_time = format!("{} {}", rows[0].cell(time), clock.map_or("", |clock| rows[0].cell(clock)));
         let lacks_offset = |order| calendar::parse(&first_time, order).is_some_and(|time| time.offset.is_none());
-        if let Some(heading) =
-            zoned.filter(|_| lacks_offset(DateOrder::DayFirst) || lacks_offset(DateOrder::MonthFirst))
-        {
+        if let Some(heading) = zoned.filter(|_| DateOrder::BOTH.into_iter().any(lacks_offset)) {
             return refuse!(
                 "the heading '{heading}' names a time zone, but times without an offset are read as UTC; export them \
                  in UTC or with offsets, as in 2026-03-01 14:00 +01:00"

@@ -68,7 +68,7 @@ pub fn names_other_zone(heading: &str) -> bool {
 /// Whether `values`, in time order, are a cumulative counter's: they rise, and fall only at a rare reset. A heading
 /// such as `requests per step` says that they are not.
 pub fn is_counter(heading: &str, values: &[f64]) -> bool {
-    let has_word = |wanted: &[&str]| words(heading).iter().any(|word| wanted.contains(&word.as_str()));
+    let has_word = |candidates: &[&str]| words(heading).iter().any(|word| candidates.contains(&word.as_str()));
     let rises = values.windows(2).filter(|pair| pair[1] > pair[0]).count();
     let falls = values.windows(2).filter(|pair| pair[1] < pair[0]).count();
     if heading.contains("_total") || has_word(&["counter", "cumulative"]) {

@@ -52,7 +52,7 @@ pub fn read_series(path: &Path) -> Result<Option<Timeline>, BadInput> {
 }
 
 /// The data rows: those after any title and heading, and before any total.
-fn points(table: SeriesTable, columns: &Columns) -> Result<Vec<DataRow>, BadInput> {
+fn data_rows(table: SeriesTable, columns: &Columns) -> Result<Vec<DataRow>, BadInput> {
     let (mut points, mut untimed) = (Vec::new(), None::<SeriesRow>);
     for row in table.rows().filter(|row| row.line > columns.heading_line && row.cells != columns.heading) {
         let (time, count) = columns.cells(&row).map_err(|cause| cause.within(format!("line {}", row.line)))?;
@@ -71,7 +71,7 @@ fn points(table: SeriesTable, columns: &Columns) -> Result<Vec<DataRow>, BadInpu
 
 fn timeline(table: SeriesTable) -> Result<Timeline, BadInput> {
     let columns = Columns::of(table)?;
-    let points = points(table, &columns)?;
+    let points = data_rows(table, &columns)?;
     let mark = DecimalMark::of(points.iter().map(|point| &point.count[..]), table.delimiter);
     let number = |point: &DataRow| {
         let number = numbers::parse(&point.count, mark, columns.rate_seconds.is_some());
@@ -109,10 +109,6 @@ fn timeline(table: SeriesTable) -> Result<Timeline, BadInput> {
     if counts.iter().sum::<f64>() < 1.0 {
         return refuse!("it counts no request");
     }
-    Ok(Timeline {
-        start: Timestamp::from_second(first).unwrap_or_default(),
-        step_seconds: step,
-        counts,
-        types: Vec::new(),
-    })
+    let start = Timestamp::from_second(first).unwrap_or_default();
+    Ok(Timeline { start, step_seconds: step, counts, types: Vec::new() })
 }

@@ -36,11 +36,11 @@ pub fn row_time(text: &str, order: DateOrder) -> Option<RowTime> {
 }
 
 /// The Unix time of each row. Times without a date start on 1 January 1970, and continue past midnight.
-fn seconds(points: &[DataRow], order: DateOrder) -> Result<Vec<i64>, (usize, BadInput)> {
+fn seconds(rows: &[DataRow], order: DateOrder) -> Result<Vec<i64>, (usize, BadInput)> {
     let (mut seconds, mut is_dated) = (Vec::<i64>::new(), None);
-    for DataRow { line, time, .. } in points {
-        let is_like_the_first = |row_time: &RowTime| {
-            let has_date = matches!(row_time, RowTime::Dated(_));
+    for DataRow { line, time, .. } in rows {
+        let is_like_the_first = |parsed: &RowTime| {
+            let has_date = matches!(parsed, RowTime::Dated(_));
             *is_dated.get_or_insert(has_date) == has_date
         };
         seconds.push(match (row_time(time, order).filter(is_like_the_first), seconds.last()) {
@@ -61,8 +61,8 @@ fn seconds(points: &[DataRow], order: DateOrder) -> Result<Vec<i64>, (usize, Bad
 
 /// The Unix time of each row, in whichever order of day and month makes every date valid. If both do, a step across
 /// midnight decides, since in the wrong order it would last a month.
-pub fn seconds_in_either_order(points: &[DataRow]) -> Result<Vec<i64>, BadInput> {
-    let (one, other) = match [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| seconds(points, order)) {
+pub fn seconds_in_either_order(rows: &[DataRow]) -> Result<Vec<i64>, BadInput> {
+    let (one, other) = match DateOrder::BOTH.map(|order| seconds(rows, order)) {
         [Ok(one), Ok(other)] => (one, other),
         [Ok(only), Err(_)] | [Err(_), Ok(only)] => return Ok(only),
         [Err(one), Err(other)] => return Err(if one.0 >= other.0 { one.1 } else { other.1 }),
@@ -73,7 +73,7 @@ pub fn seconds_in_either_order(points: &[DataRow]) -> Result<Vec<i64>, BadInput>
         [true, false] => Ok(one),
         [false, true] => Ok(other),
         _ => {
-            let DataRow { line, time, .. } = &points[index];
+            let DataRow { line, time, .. } = &rows[index];
             refuse!(
                 "line {line}: the date in '{time}' is ambiguous, as the day or the month may come first; write dates \
                  as 2026-03-01"
