@@ -133,11 +133,8 @@ impl Navigator {
             Browsing::Support { site, replaced } => Ok(Self::Support(support::Pages::new(*site, *replaced).into())),
             Browsing::Scripts { scripts, pick, .. } => {
                 let pauses = ThinkingPositions::of(scripts, pick, returning).map(Arc::new);
-                Ok(Self::Scripts {
-                    scripts: scripts[..].into(),
-                    picker: pick.picker(scripts.len(), sequences)?,
-                    pauses,
-                })
+                let picker = pick.picker(scripts.len(), sequences)?;
+                Ok(Self::Scripts { scripts: scripts[..].into(), picker, pauses })
             }
         }
     }
@@ -170,12 +167,8 @@ impl Navigator {
             Self::Scripts { pauses: None, .. } => (VisitPosition::default(), 0.0),
             Self::Scripts { scripts, pauses: Some(pauses), .. } => {
                 let (script, page) = pauses.after[random.sample(&pauses.choice)];
-                let position = VisitPosition {
-                    script,
-                    pages_left: scripts[script].len() - 1 - page,
-                    think_offset: page + 1,
-                    ..VisitPosition::default()
-                };
+                let pages_left = scripts[script].len() - 1 - page;
+                let position = VisitPosition { script, pages_left, think_offset: page + 1, ..VisitPosition::default() };
                 (position, scripts[script][page].think.draw_remaining(random))
             }
         }

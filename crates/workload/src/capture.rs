@@ -49,8 +49,8 @@ impl Capture<String> {
 }
 
 impl Capture<Regex> {
-    /// Extracts the value from the response to a request for the target `page`. `header` is the value of the wanted
-    /// header, if the response had it, and `fill` interpolates a JSON key.
+    /// Extracts the value from the response to a request for the target `page`. `header` is the value of the header
+    /// to capture, if the response had it, and `fill` interpolates a JSON key.
     pub fn find(
         &self,
         page: &[u8],

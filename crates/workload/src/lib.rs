@@ -101,9 +101,8 @@ impl Workload {
 
     /// The files that are read during a trial. A generator on another host needs copies of them.
     pub fn files(&mut self) -> impl Iterator<Item = &mut std::path::PathBuf> {
-        if let Traffic::Recorded(playlist) = &mut self.traffic { Some(playlist.files()) } else { None }
-            .into_iter()
-            .flatten()
+        let playlist = if let Traffic::Recorded(playlist) = &mut self.traffic { Some(playlist) } else { None };
+        playlist.into_iter().flat_map(|playlist| playlist.files())
     }
 
     fn steps(&self) -> Cow<'_, [Step]> {
@@ -141,11 +140,8 @@ impl Workload {
         let visits = match &self.traffic {
             Traffic::Requests(_) => return LoadScale::REQUESTS,
             Traffic::Recorded(playlist) => {
-                return LoadScale {
-                    unit: LoadUnit::Speed,
-                    requests_per_level: playlist.recorded.peak_rate,
-                    ..LoadScale::REQUESTS
-                };
+                let requests_per_level = playlist.recorded.peak_rate;
+                return LoadScale { unit: LoadUnit::Speed, requests_per_level, ..LoadScale::REQUESTS };
             }
             Traffic::Visits(visits) => visits,
         };
@@ -153,23 +149,18 @@ impl Workload {
         let (length, round) = (means.length * visits.think, (means.length + means.last_think) * visits.think);
         // Without think time a user's rate depends on the server, so users would be no unit of load.
         if !visits.counts_users || round == 0.0 {
-            let cycle = Span::from_secs(length);
             return LoadScale {
                 unit: LoadUnit::VisitsPerSecond,
                 requests_per_level: means.requests,
-                think_cycle: cycle,
+                think_cycle: Span::from_secs(length),
                 think_time: None,
             };
         }
         // All users begin at the first page of a script, so its mix is right only after a whole visit.
         let pages = if let Browsing::Scripts { .. } = visits.browsing { 1.0 } else { means.pages };
-        let [cycle, think_time] = [pages, means.pages].map(|pages| Span::from_secs(round / pages));
-        LoadScale {
-            unit: LoadUnit::Users,
-            requests_per_level: means.requests / round,
-            think_cycle: cycle,
-            think_time: Some(think_time),
-        }
+        let [think_cycle, think_time] = [pages, means.pages].map(|pages| Span::from_secs(round / pages));
+        let requests_per_level = means.requests / round;
+        LoadScale { unit: LoadUnit::Users, requests_per_level, think_cycle, think_time: Some(think_time) }
     }
 }
 

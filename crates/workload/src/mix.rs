@@ -60,13 +60,8 @@ impl Source for RequestMix {
         let scheduled_at = self.schedule.take(now, &mut self.random)?;
         let step = self.picker.next(&mut self.random);
         let PreparedStep { class, per_mb_class, is_static, .. } = self.steps[step];
-        Some(ScheduledRequest {
-            scheduled_at,
-            class,
-            per_mb_class,
-            client: 0,
-            id: if is_static { step } else { self.begin_exchange(step) },
-        })
+        let id = if is_static { step } else { self.begin_exchange(step) };
+        Some(ScheduledRequest { scheduled_at, class, per_mb_class, client: 0, id })
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! A step prepared for one server. Everything that is the same in each request is built once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use corewise_model::failure::FailureCause;
 use corewise_model::text::BadInput;
@@ -9,8 +9,7 @@ use regex::bytes::Regex;
 
 use crate::capture::{Capture, Extractor};
 use crate::cookies::{self, CookieJar, RequestUrl};
-use crate::interpolation::ValueRef;
-use crate::interpolation::{Encoding, Interpolated};
+use crate::interpolation::{Encoding, Interpolated, ValueRef};
 use crate::request::{
     EncodedRequest, HIDDEN_VALUE, Origin, SharedRequestOptions, end_with_body, is_idempotent, is_success,
     method_and_path, takes_body,
@@ -43,6 +42,8 @@ pub struct PreparedStep {
 
 /// What the steps of a trial share.
 pub struct TrialContext<'a> {
+    /// The index of each class, by its name.
+    pub classes: &'a HashMap<String, usize>,
     pub template: &'a SharedRequestOptions,
     pub expect_status: &'a [u16],
     pub origin: Origin<'a>,
@@ -50,17 +51,12 @@ pub struct TrialContext<'a> {
 }
 
 impl PreparedStep {
-    pub fn new(
-        step: &Step,
-        class: usize,
-        per_mb_class: Option<usize>,
-        context: &TrialContext,
-    ) -> Result<Self, BadInput> {
+    pub fn new(step: &Step, context: &TrialContext) -> Result<Self, BadInput> {
         let shared = &context.template.headers;
         let own = step.headers.iter().filter(|(name, _)| !shared.iter().any(|header| header.is(name))).cloned();
         let mut headers: Vec<_> =
             own.chain(shared.iter().map(|header| (header.name().to_owned(), header.value().into()))).collect();
-        let is_named = |wanted| move |(name, _): &(String, Interpolated)| name.eq_ignore_ascii_case(wanted);
+        let is_named = |header_name| move |(name, _): &(String, Interpolated)| name.eq_ignore_ascii_case(header_name);
 
         // Compressed content cannot be checked, so the probe asks for it as it is.
         let may_be_compressed = headers.iter().any(is_named("accept-encoding"));
@@ -102,8 +98,8 @@ impl PreparedStep {
             |(value_ref, _)| if let ValueRef::Drawn { variable, .. } = value_ref { Some(variable) } else { None };
         let variables: BTreeSet<_> = step.texts().flat_map(Interpolated::value_refs).filter_map(variable).collect();
         let mut prepared = Self {
-            class,
-            per_mb_class,
+            class: context.classes[&step.class],
+            per_mb_class: step.per_mb_class().map(|name| context.classes[&name]),
             encoded: EncodedRequest {
                 bytes: Vec::new(),
                 is_head: method == "HEAD",

@@ -70,7 +70,9 @@ pub trait Source {
     fn describe(&self, request: &ScheduledRequest) -> String;
 
     /// Whether [`Self::header`] does anything. If not, HTTP/2 need not decompress them.
-    fn reads_headers(&self) -> bool;
+    fn reads_headers(&self) -> bool {
+        true
+    }
 
     fn header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]);
 

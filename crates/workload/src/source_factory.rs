@@ -20,7 +20,6 @@ use crate::request::{EncodedRequest, Origin};
 use crate::schedule::{LoadShare, Schedule};
 use crate::sequences::Sequences;
 use crate::source::{Completion, EndEffects, ScheduledRequest, Source};
-use crate::step::Step;
 use crate::values::ValueGenerator;
 use crate::visitors::{VisitLoad, Visitors};
 use crate::{PAGE, Requests, Traffic, Visits, Workload};
@@ -52,11 +51,10 @@ impl Workload {
     ) -> Result<SourceFactory<'a>, BadInput> {
         let classes: HashMap<_, _> = self.classes().into_iter().map(|class| class.name).zip(0..).collect();
         let is_probe = load == Load::OneOfEach;
-        let context = TrialContext { template: &self.template, expect_status: &self.expect_status, origin, is_probe };
-        let prepare = |step: &Step| {
-            PreparedStep::new(step, classes[&step.class], step.per_mb_class().map(|name| classes[&name]), &context)
-        };
-        let mut steps = self.steps().iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
+        let Self { template, expect_status, .. } = self;
+        let context = TrialContext { classes: &classes, template, expect_status, origin, is_probe };
+        let mut steps =
+            self.steps().iter().map(|step| PreparedStep::new(step, &context)).collect::<Result<Vec<_>, _>>()?;
         // A probe sends the first entry of a list, or its first session.
         if let Traffic::Requests(Requests { pick: Pick::InTurn, .. })
         | Traffic::Visits(Visits { browsing: Browsing::Scripts { pick: Pick::InTurn, .. }, .. }) = self.traffic

@@ -90,10 +90,8 @@ impl Bindings {
 
 impl ValueGenerator {
     pub fn new(variables: &[Variable], sequences: &Sequences) -> Self {
-        Self {
-            pickers: variables.iter().map(|variable| variable.picker(sequences)).collect(),
-            variables: variables.into(),
-        }
+        let pickers = variables.iter().map(|variable| variable.picker(sequences)).collect();
+        Self { variables: variables.into(), pickers }
     }
 
     /// Draws each of a request's `variables` that is not yet bound, or that lasts for one request only.

@@ -90,15 +90,15 @@ impl Visitors {
         values: ValueGenerator,
         mut random: Pcg64Mcg,
     ) -> Result<Self, BadInput> {
-        let VisitLoad { visits, load, share, .. } = *visit_load;
+        let VisitLoad { visits, load, arrivals, share, probe_count, page_class } = *visit_load;
         let (means, think) = (visits.browsing.means(), if load.is_paced() { visits.think } else { 0.0 });
         let mut arriving = |rate| {
-            let schedule = Schedule::new(Load::Rate(Rate(rate)), visit_load.arrivals, 0, share, &mut random);
+            let schedule = Schedule::new(Load::Rate(Rate(rate)), arrivals, 0, share, &mut random);
             // Little's law gives the number of visits in progress at any moment.
             (NewVisits::Arrivals(schedule), (rate * means.length * think + random.random::<f64>()).floor())
         };
         let (new_visits, present) = match load {
-            Load::OneOfEach => (NewVisits::Returns(visit_load.probe_count.saturating_sub(1)), 1.0),
+            Load::OneOfEach => (NewVisits::Returns(probe_count.saturating_sub(1)), 1.0),
             Load::Users(Count(count)) | Load::Connections(Count(count)) => {
                 (NewVisits::Returns(usize::MAX), count.into())
             }
@@ -110,7 +110,6 @@ impl Visitors {
         }
         let connections = if load == Load::OneOfEach { 1 } else { visits.connections };
         let (exchanges, visitors, thinking, fetching) = Default::default();
-        let page_class = visit_load.page_class;
         let mut new = Self {
             steps,
             navigator,
@@ -227,10 +226,6 @@ impl Source for Visitors {
         self.steps[self.exchanges.get(request.id).step].describe()
     }
 
-    fn reads_headers(&self) -> bool {
-        true
-    }
-
     fn header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]) {
         let (visitor, exchange) = (&mut self.visitors[request.client], self.exchanges.get(request.id));
         let step = &self.steps[exchange.step];
@@ -238,7 +233,7 @@ impl Source for Visitors {
             visitor.jar.set(value, &RequestUrl::of(&exchange.encoded.bytes, step.is_tls), Timestamp::now());
         }
         for capture in &step.captures {
-            if matches!(&capture.from, Extractor::Header(wanted) if wanted.eq_ignore_ascii_case(name)) {
+            if matches!(&capture.from, Extractor::Header(header) if header.eq_ignore_ascii_case(name)) {
                 *visitor.bindings.captured_mut(capture.index) = Some(Value::untyped(value));
             }
         }

@@ -62,7 +62,7 @@ impl CookieJar {
     pub fn set(&mut self, header: &[u8], url: &RequestUrl, now: Timestamp) {
         let Some(new) = SetCookie::parse(header, url, now) else { return };
         let expires = new.expires.unwrap_or(Timestamp::MAX);
-        let displaced = match self.0.iter().position(|cookie| cookie.is_replaced_by(&new)) {
+        let evicted = match self.0.iter().position(|cookie| cookie.is_replaced_by(&new)) {
             Some(index) if self.0[index].expires > now => {
                 let old = &mut self.0[index];
                 new.value.clone_into(&mut old.value);
@@ -74,7 +74,7 @@ impl CookieJar {
             None if expires <= now => return,
             None => (0..self.0.len()).min_by_key(|&index| (self.0[index].expires > now, self.0[index].last_set)),
         };
-        displaced.into_iter().for_each(|index| drop(self.0.remove(index)));
+        evicted.into_iter().for_each(|index| drop(self.0.remove(index)));
         let SetCookie { name, value, domain, is_host_only, path, is_secure, .. } = new;
         let after = self.0.partition_point(|cookie| cookie.path.len() >= path.len());
         let (name, value, domain, path) = (name.into(), value.into(), domain.into(), path.into());

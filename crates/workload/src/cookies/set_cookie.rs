@@ -33,7 +33,7 @@ impl<'a> SetCookie<'a> {
         let (mut domain, mut path): (&[u8], &[u8]) = (b"", b"");
         let (mut max_age, mut expires, mut is_secure, mut is_cross_site) = (None, None, false, false);
         for (key, text) in fields.map(|field| pair(field).unwrap_or((field.trim_ascii(), b""))) {
-            let is = |wanted: &str| key.eq_ignore_ascii_case(wanted.as_bytes());
+            let is = |attribute: &str| key.eq_ignore_ascii_case(attribute.as_bytes());
             match text {
                 _ if text.len() > MAX_ATTRIBUTE_BYTES => {}
                 _ if is("path") => path = text,

@@ -36,20 +36,20 @@ pub struct WorkloadFile {
 }
 
 /// Parses a workload file. Its `name` matters only for its extension.
-pub fn parse(name: &str, bytes: &[u8], surroundings: &ParseContext) -> Result<WorkloadFile, BadInput> {
+pub fn parse(name: &str, bytes: &[u8], context: &ParseContext) -> Result<WorkloadFile, BadInput> {
     let text = decode(bytes)?.into_owned();
     let (format, mut variables, mut attachments) = (format_of(name, &text)?, Vec::new(), Vec::new());
     let traffic = match format {
-        Format::Toml => script::parse(&text, surroundings, &mut variables, &mut attachments)?,
+        Format::Toml => script::parse(&text, context, &mut variables, &mut attachments)?,
         Format::List => Traffic::Requests(list::parse(name, &text)?),
-        Format::Sessions => Traffic::Visits(httperf::parse(&text, surroundings.default_think)?),
+        Format::Sessions => Traffic::Visits(httperf::parse(&text, context.default_think)?),
     };
     Ok(WorkloadFile { format, traffic, variables, text, attachments })
 }
 
 fn format_of(name: &str, text: &str) -> Result<Format, BadInput> {
-    let is_remark = |line: &str| line.is_empty() || line.starts_with('#') || csv::named_separator(line).is_some();
-    let lines = || text.lines().zip(1..).filter(|(line, _)| !is_remark(line.trim()));
+    let is_comment = |line: &str| line.is_empty() || line.starts_with('#') || csv::named_separator(line).is_some();
+    let lines = || text.lines().zip(1..).filter(|(line, _)| !is_comment(line.trim()));
     let is_toml = |line: &str| {
         let key = line.split_once('=').map(|(key, _)| key.trim());
         line.trim().starts_with('[')

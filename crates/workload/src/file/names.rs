@@ -9,14 +9,13 @@ use super::input::ParseContext;
 use super::list;
 use super::schema::Capture;
 use crate::capture::Extractor;
-use crate::interpolation::ValueRef;
-use crate::interpolation::{Encoding, Interpolated};
+use crate::interpolation::{Encoding, Interpolated, ValueRef};
 use crate::request::{Header, is_token};
 
 /// The names that a request can use in `{{name}}`.
 #[derive(Clone)]
 pub struct Names<'a> {
-    pub surroundings: &'a ParseContext<'a>,
+    pub context: &'a ParseContext<'a>,
     pub known: Vec<(String, ValueRef)>,
 }
 
@@ -107,7 +106,7 @@ impl Names<'_> {
             text.push(before);
             let Some(name) = name else { break };
             if let Some(variable) = name.strip_prefix("env.") {
-                let Some(value) = (self.surroundings.environment)(variable) else {
+                let Some(value) = (self.context.environment)(variable) else {
                     return refuse!("the environment variable {variable} is not set");
                 };
                 let mut encoded = Vec::new();
@@ -163,7 +162,7 @@ fn unknown_value<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> B
     let hint = match corewise_model::text::nearest_spelling(column, own.iter().copied()) {
         _ if own.is_empty() => {
             let tables = columns.iter().filter_map(|name| name.split('.').next());
-            return unknown("value", typed, std::collections::BTreeSet::from_iter(tables.chain(plain)));
+            return unknown("value", typed, BTreeSet::from_iter(tables.chain(plain)));
         }
         Some(column) => format!("did you mean '{table}.{column}'?"),
         None => format!("write {table}.COLUMN, with a column that the first row of its file names"),

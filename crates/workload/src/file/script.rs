@@ -12,8 +12,7 @@ use super::schema::{Document, Embedded, Headers, Per, Request, Unit, Value, Valu
 use super::table;
 use crate::browsing::Browsing;
 use crate::capture::{Capture, Extractor};
-use crate::interpolation::ValueRef;
-use crate::interpolation::{Encoding, Interpolated, is_json_number};
+use crate::interpolation::{Encoding, Interpolated, ValueRef, is_json_number};
 use crate::page::{Page, Script, ThinkTime};
 use crate::pick::Pick;
 use crate::step::{ALL, Step};
@@ -30,7 +29,7 @@ struct Builder<'a> {
 
 pub fn parse(
     text: &str,
-    surroundings: &ParseContext,
+    context: &ParseContext,
     variables: &mut Vec<Variable>,
     attachments: &mut Vec<(String, Vec<u8>)>,
 ) -> Result<Traffic, BadInput> {
@@ -39,7 +38,7 @@ pub fn parse(
         return refuse!("format version {version} needs a newer corewise");
     }
     let document: Document = parse_toml(text)?;
-    let names = Names { surroundings, known: Vec::new() };
+    let names = Names { context, known: Vec::new() };
     let mut builder = Builder { text, shared_headers: &document.headers, names, steps: Vec::new(), attachments };
     let declared: Vec<_> = document.values.keys().map(String::as_str).collect();
     for (name, value) in &document.values {
@@ -63,7 +62,7 @@ impl Builder<'_> {
 
     /// Reads a file that the workload names, and gives its content to `parse`.
     fn attach<T>(&mut self, name: &str, parse: impl FnOnce(&[u8]) -> Result<T, BadInput>) -> Result<T, BadInput> {
-        let bytes = read(&self.names.surroundings.folder.join(name))?;
+        let bytes = read(&self.names.context.folder.join(name))?;
         let parsed = parse(&bytes).map_err(|cause| cause.within(name));
         self.attachments.push((name.to_owned(), bytes));
         parsed
@@ -87,13 +86,7 @@ impl Builder<'_> {
         Ok(values::Value { text: json.clone().into_bytes(), json: Some(json), target: None })
     }
 
-    fn variable(
-        &mut self,
-        name: &str,
-        value: &Value,
-        variable: usize,
-        declared: &[&str],
-    ) -> Result<Variable, BadInput> {
+    fn variable(&mut self, name: &str, value: &Value, index: usize, declared: &[&str]) -> Result<Variable, BadInput> {
         let mut columns = vec![value_name(name)?.to_owned()];
         let set = match (value.range, &value.one_of, &value.csv) {
             (Some([first, last]), None, None) if first <= last => {
@@ -112,9 +105,8 @@ impl Builder<'_> {
             }
             _ => return refuse!("give '{name}' one of range, one_of and csv"),
         };
-        self.names
-            .known
-            .extend(columns.into_iter().zip(0..).map(|(name, column)| (name, ValueRef::Drawn { variable, column })));
+        let value_refs = (0..).map(|column| ValueRef::Drawn { variable: index, column });
+        self.names.known.extend(columns.into_iter().zip(value_refs));
         let (in_turn, per_request) = (value.order == ValueOrder::InTurn, value.per == Per::Request);
         Ok(Variable { name: name.to_owned(), set, in_turn, per_request })
     }
@@ -158,7 +150,7 @@ impl Builder<'_> {
         let think = match (page.think, page.mean_think) {
             (Some(_), Some(_)) => return self.at(place, refuse!("give think or mean_think, not both")),
             (_, Some(mean)) => ThinkTime::Exponential(mean.as_secs_f64()),
-            (time, _) => ThinkTime::Fixed(time.unwrap_or(self.names.surroundings.default_think).as_secs_f64()),
+            (time, _) => ThinkTime::Fixed(time.unwrap_or(self.names.context.default_think).as_secs_f64()),
         };
         if let Some(weight) = &page.weight {
             return self.at(weight, refuse!("a page has no weight; give it to the [[visit]]"));

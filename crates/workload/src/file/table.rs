@@ -39,10 +39,10 @@ pub fn parse(bytes: &[u8], used: &[&str]) -> Result<Table, BadInput> {
             0 => columns = trimmed().map(str::to_owned).collect(),
             // Concatenated files repeat their header row.
             2.. if trimmed().eq(&columns) => {}
-            wanted if (filled..=row.len()).contains(&wanted) => rows.push(row.iter().take(wanted).map(Cow::as_ref)),
-            wanted => {
+            width if (filled..=row.len()).contains(&width) => rows.push(row.iter().take(width).map(Cow::as_ref)),
+            width => {
                 let cells = row.len();
-                return refuse!("line {line}: it has {cells} cells, but the first row names {wanted} columns");
+                return refuse!("line {line}: it has {cells} cells, but the first row names {width} columns");
             }
         }
     }

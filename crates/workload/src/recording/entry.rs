@@ -64,22 +64,17 @@ impl<'a> Entry<'a> {
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
         let [micros, client, connection, expected] = bytes.as_chunks().0.first_chunk()?.map(u64::from_ne_bytes);
         let mut rest = bytes.get(FIXED_BYTES..)?;
-        let [line, headers, cookie, body] = lengths(bytes)?.map(|length| rest.split_off(..length));
+        let [Some(line), Some(headers), Some(cookie), Some(body)] =
+            lengths(bytes)?.map(|length| rest.split_off(..length))
+        else {
+            return None;
+        };
         let expected = RecordedResponse {
             status: Some((expected & STATUS) as u16).filter(|&status| status > 0),
             size: (expected >> SIZE_SHIFT).checked_sub(1),
             takes_any_status: expected & TAKES_ANY_STATUS != 0,
         };
-        Some(Self {
-            micros,
-            client,
-            connection,
-            expected,
-            line: line?,
-            headers: headers?,
-            cookie: cookie?,
-            body: body?,
-        })
+        Some(Self { micros, client, connection, expected, line, headers, cookie, body })
     }
 }
 

@@ -20,7 +20,7 @@ use super::{path_of, temp_file_error};
 
 const SAMPLE_FILE: &str = "sample.json";
 
-/// Which recorded traffic is wanted.
+/// Which recorded traffic to replay.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RecordingSelection {
     pub files: Vec<PathBuf>,
@@ -73,9 +73,8 @@ impl Import {
         }
     }
 
-    fn of_files(
-        RecordingSelection { files, options, warm_up, host }: &RecordingSelection,
-    ) -> Result<Self, CommandError> {
+    fn of_files(selection: &RecordingSelection) -> Result<Self, CommandError> {
+        let RecordingSelection { files, options, warm_up, host } = selection;
         let lead = *warm_up.unwrap_or_default();
         let earlier = options.since.map(|since| match since {
             RecordingTime::At(time) => RecordingTime::At(time.checked_sub(lead).unwrap_or(Timestamp::MIN)),
@@ -93,17 +92,15 @@ impl Import {
         }
         writer.finish().and_then(|mut out| out.flush()).map_err(temp_file_error)?;
         if is_empty {
-            let start = recording.start();
-            return Err(BadInput(format!(
-                "no request lies within --since and --until; the recording begins at {start}"
-            ))
-            .into());
+            let message =
+                format!("no request lies within --since and --until; the recording begins at {}", recording.start());
+            return Err(BadInput(message).into());
         }
         let since = warm_up.map(|span| options.since.unwrap_or(RecordingTime::AfterStart(span)));
         Ok(Self {
             windows: vec![Window { start: None, end: None, weight: 1.0, file: Some(path_of(&copy)) }],
             measured_from: since.map(|since| since.resolve(recording.start())),
-            skipped: recording.notes().skipped().map(|(why, count, _)| (why.code().to_owned(), count)).collect(),
+            skipped: recording.notes().skipped().map(|(reason, count, _)| (reason.code().to_owned(), count)).collect(),
             doubts: recording.notes().doubts(),
             site: hosts.choose(host.as_deref()),
             _copy: Some(copy),
@@ -140,14 +137,8 @@ impl Import {
             })?;
         }
         doubts.extend(slice.map(|slice| Doubt::sample_is_slice(slice.share)));
-        Ok(Self {
-            windows,
-            measured_from: None,
-            skipped: BTreeMap::new(),
-            doubts,
-            site: hosts.choose(host),
-            _copy: None,
-        })
+        let site = hosts.choose(host);
+        Ok(Self { windows, measured_from: None, skipped: BTreeMap::new(), doubts, site, _copy: None })
     }
 }
 

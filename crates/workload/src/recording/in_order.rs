@@ -56,10 +56,8 @@ pub struct InOrderParams {
 }
 
 impl InOrder {
-    pub fn new(
-        file: File,
-        InOrderParams { range, requests, load, arrivals, share, seed }: InOrderParams,
-    ) -> io::Result<Self> {
+    pub fn new(file: File, params: InOrderParams) -> io::Result<Self> {
+        let InOrderParams { range, requests, load, arrivals, share, seed } = params;
         let mut random = LoadShare { index: 0, ..share }.random(seed);
         let timing = match load {
             Load::Speed(times) => Timing::Recorded(1e3 / times),

@@ -12,12 +12,11 @@ mod playlist_writer;
 pub(crate) mod replayer;
 mod rewrite;
 mod sampled;
-mod temp_writer;
 mod visits;
 
 use std::fmt;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
@@ -71,6 +70,29 @@ impl fmt::Display for Playlist {
         let RecordingSummary { requests, peak_rate, .. } = self.recorded;
         let [requests, peak] = [requests as f64, peak_rate].map(readable_number);
         write!(out, "{requests} recorded requests, {peak} a second in their busiest minute")
+    }
+}
+
+/// An unnamed temporary file that is being written.
+struct TempWriter {
+    file: BufWriter<File>,
+    length: u64,
+}
+
+impl TempWriter {
+    fn new() -> io::Result<Self> {
+        Ok(Self { file: BufWriter::with_capacity(1 << 18, tempfile::tempfile()?), length: 0 })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.length += bytes.len() as u64;
+        self.file.write_all(bytes)
+    }
+
+    fn finish(self) -> io::Result<File> {
+        let file = self.file.into_inner()?;
+        // Flush now, or the kernel would write it out in the middle of a trial.
+        file.sync_data().map(|()| file)
     }
 }
 

@@ -54,11 +54,11 @@ impl HostCounter {
         }
     }
 
-    /// Chooses the site: that of `wanted` if that host was recorded, and otherwise the one with the best evidence.
-    pub fn choose(self, wanted: Option<&str>) -> OwnSite {
-        let wanted = wanted.map(str::to_ascii_lowercase).unwrap_or_default();
-        let without_port = wanted.rsplit_once(':').map_or(&wanted[..], |(name, _)| name);
-        let named = [&wanted[..], without_port].into_iter().find(|host| self.requested.contains_key(*host));
+    /// Chooses the site: that of `target` if that host was recorded, and otherwise the one with the best evidence.
+    pub fn choose(self, target: Option<&str>) -> OwnSite {
+        let target = target.map(str::to_ascii_lowercase).unwrap_or_default();
+        let without_port = target.rsplit_once(':').map_or(&target[..], |(name, _)| name);
+        let named = [&target[..], without_port].into_iter().find(|host| self.requested.contains_key(*host));
         let likeliest = self.requested.iter().min_by_key(|(_, evidence)| Reverse(**evidence)).map(|(host, _)| host);
         let host = named.or(likeliest.map(String::as_str)).unwrap_or_default().to_owned();
         let domain = host.strip_prefix("www.").filter(|rest| rest.contains('.')).unwrap_or(&host);

@@ -17,9 +17,8 @@ use jiff::Timestamp;
 use super::import::{Import, Window};
 use super::peak::PeakMinute;
 use super::rewrite::{ReplayOptions, Rewriter};
-use super::temp_writer::TempWriter;
 use super::visits::VisitGrouper;
-use super::{Playlist, path_of, temp_file_error};
+use super::{Playlist, TempWriter, path_of, temp_file_error};
 use crate::request::takes_body;
 use crate::site::stand_in::{PathCounter, StandIn, StandInBuilder};
 
@@ -88,7 +87,7 @@ impl Import {
             PlaylistWriter::new(options, options.to_stand_in.then(|| paths.builder())).map_err(temp_file_error)?;
         writer.blocks = blocks(warm_up.requests);
         let warm_up_blocks = writer.blocks.len();
-        writer.traffic = self.windows[0].start.is_none().then(|| steps(warm_up, windows[0]));
+        writer.traffic = self.windows[0].start.is_none().then(|| empty_traffic(warm_up, windows[0]));
         let mut doubts = self.doubts.clone();
         doubts.extend(skipped.get(OTHER_SITE).map(|&count| self.site.doubt(count)));
         if writes > 0 && bodies == 0 && !options.to_stand_in {
@@ -108,8 +107,9 @@ impl Import {
         let entries = out.write(&probe.1).and_then(|()| out.finish()).map_err(temp_file_error)?;
         let peak_clients = visits.as_ref().map(|visits| visits.max_concurrent);
         let index = visits.map(|visits| visits.index.finish()).transpose().map_err(temp_file_error)?;
-        let (stand_in, used) = builder.map(StandInBuilder::finish).unzip();
+        let (stand_in, stand_in_summary) = builder.map(StandInBuilder::finish).unzip();
         let sent = || windows.iter().filter(|span| span.requests > 0);
+        let skipped = skipped.into_iter().map(|(reason, count)| (reason.to_owned(), count));
         let recorded = RecordingSummary {
             requests: sent().map(|span| span.requests).sum(),
             first_time: sent().map(|span| span.first).min().unwrap_or_default(),
@@ -118,12 +118,8 @@ impl Import {
             peak_rate: peak.0,
             peak_time: peak.1,
             peak_clients,
-            skipped: skipped
-                .into_iter()
-                .map(|(why, count)| (why.to_owned(), count))
-                .chain(self.skipped.clone())
-                .collect(),
-            stand_in: used,
+            skipped: skipped.chain(self.skipped.clone()).collect(),
+            stand_in: stand_in_summary,
         };
         let playlist = Playlist {
             recorded,
@@ -175,7 +171,7 @@ impl Import {
                 let skip = self.skips(record, options);
                 match (skip, self.is_warm_up(record)) {
                     (Some(_), true) => {}
-                    (Some(why), false) => *first_pass.skipped.entry(why).or_default() += 1,
+                    (Some(reason), false) => *first_pass.skipped.entry(reason).or_default() += 1,
                     (None, true) => first_pass.warm_up.count(record.time),
                     (None, false) => {
                         span.count(record.time);
@@ -200,11 +196,8 @@ impl Import {
             }
             first_pass.windows.push(span);
         }
-        let is_empty = first_pass
-            .windows
-            .iter()
-            .zip(&self.windows)
-            .all(|(span, window)| span.requests == 0 || window.weight == 0.0);
+        let mut windows = first_pass.windows.iter().zip(&self.windows);
+        let is_empty = windows.all(|(span, window)| span.requests == 0 || window.weight == 0.0);
         match self.measured_from {
             _ if is_empty && first_pass.skipped.contains_key("method") => {
                 refuse!(
@@ -230,15 +223,12 @@ fn blocks(requests: u64) -> Vec<u64> {
     (0..count).map(|block| requests / count + u64::from(block < requests % count)).collect()
 }
 
-fn steps(warm_up: RequestSpan, measured: RequestSpan) -> TrafficOverTime {
+fn empty_traffic(warm_up: RequestSpan, measured: RequestSpan) -> TrafficOverTime {
     let first = if warm_up.requests > 0 { warm_up.first } else { measured.first };
     let whole = RequestSpan { requests: warm_up.requests + measured.requests, first, last: measured.last };
     let count = (whole.requests / 10).clamp(1, MAX_STEPS);
-    TrafficOverTime {
-        start: first,
-        step: Span::from_secs(whole.seconds() / count as f64),
-        rates: vec![0.0; count as usize],
-    }
+    let step = Span::from_secs(whole.seconds() / count as f64);
+    TrafficOverTime { start: first, step, rates: vec![0.0; count as usize] }
 }
 
 /// The state of the second pass.
@@ -289,13 +279,8 @@ impl<'a> PlaylistWriter<'a> {
         if is_warm_up {
             self.block.count(record.time);
             if self.blocks.get(self.segments.len()) == Some(&self.block.requests) {
-                let block = std::mem::take(&mut self.block);
-                self.end(RecordingSegment {
-                    start: block.first,
-                    seconds: block.seconds(),
-                    requests: block.requests,
-                    weight: 0.0,
-                })?;
+                let block @ RequestSpan { requests, first, .. } = std::mem::take(&mut self.block);
+                self.end(RecordingSegment { start: first, seconds: block.seconds(), requests, weight: 0.0 })?;
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ use super::sampled::SampledVisits;
 use crate::Workload;
 use crate::cookies::{self, RequestUrl};
 use crate::request::{
-    EncodedRequest, HIDDEN_VALUE, Origin, end_with_body, is_idempotent, is_success, method_and_path, takes_body,
+    EncodedRequest, HIDDEN_VALUE, Header, Origin, end_with_body, is_idempotent, is_success, method_and_path, takes_body,
 };
 use crate::schedule::{LoadShare, Schedule};
 use crate::source::{Completion, EndEffects, ScheduledRequest, Source};
@@ -93,10 +93,9 @@ impl Replayer {
                 Playback::InOrder(InOrder::new(entries, params_for(range.clone(), segment.requests))?)
             }
             (Some(index), _) => {
-                let load = if let Load::Speed(times) = load {
-                    Load::Rate(Rate(times * playlist.recorded.peak_rate))
-                } else {
-                    load
+                let load = match load {
+                    Load::Speed(times) => Load::Rate(Rate(times * playlist.recorded.peak_rate)),
+                    other => other,
                 };
                 let mut random = share.random(seed);
                 let schedule = Schedule::new(load, arrivals, 0, share, &mut random);
@@ -124,11 +123,8 @@ impl UserHeaders {
     fn new(Workload { template, .. }: &Workload, Origin { authority, is_tls }: Origin) -> Self {
         let given = |name| template.headers.iter().filter(move |header| header.is(name)).map(|header| header.value());
         let mut headers = format!("Host: {}\r\n", given("host").next_back().unwrap_or(authority));
-        let others = template
-            .headers
-            .iter()
-            .filter(|header| !["host", "cookie", "connection"].iter().any(|name| header.is(name)));
-        headers.extend(others.map(|header| format!("{header}\r\n")));
+        let is_other = |header: &&Header| !["host", "cookie", "connection"].iter().any(|name| header.is(name));
+        headers.extend(template.headers.iter().filter(is_other).map(|header| format!("{header}\r\n")));
         let connection = if template.new_connection { Some("close") } else { given("connection").next_back() };
         headers.extend(connection.map(|how| format!("Connection: {how}\r\n")));
         let closes = connection.is_some_and(|how| how.eq_ignore_ascii_case("close"));
@@ -136,12 +132,8 @@ impl UserHeaders {
     }
 
     #[inline]
-    fn write(
-        &self,
-        ScheduledEntry { entry, jar, .. }: &ScheduledEntry,
-        jars: &mut CookieJars,
-        encoded: &mut EncodedRequest,
-    ) {
+    fn write(&self, scheduled: &ScheduledEntry, jars: &mut CookieJars, encoded: &mut EncodedRequest) {
+        let ScheduledEntry { entry, jar, .. } = scheduled;
         let out = &mut encoded.bytes;
         out.clear();
         [entry.line, &self.headers, entry.headers].iter().for_each(|part| out.extend_from_slice(part));
@@ -198,10 +190,6 @@ impl Source for Replayer {
         let (method, path) = line.split_once(' ').unwrap_or_default();
         let parts: Vec<_> = path.split('/').map(|part| if is_word(part) { part } else { HIDDEN_VALUE }).collect();
         format!("{method} {}", parts.join("/"))
-    }
-
-    fn reads_headers(&self) -> bool {
-        true
     }
 
     fn header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]) {

@@ -79,7 +79,8 @@ impl SampledVisits {
         let mut segments: Vec<_> = per_second.filter(|&(_, rate)| rate > 0.0).collect();
         let total: f64 = segments.iter().map(|(_, rate)| rate).sum();
         segments.iter_mut().for_each(|(_, rate)| *rate /= total);
-        let (last_draw, (upcoming, slots, waiting, vacant, latest, counts)) = (random.random(), Default::default());
+        let last_draw = random.random();
+        let (upcoming, slots, waiting, vacant, latest, counts) = Default::default();
         let mut sampled = Self {
             entries,
             index,

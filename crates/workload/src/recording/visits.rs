@@ -4,9 +4,8 @@ use std::io;
 
 use indexmap::IndexMap;
 
-use super::IDLE_TIMEOUT;
 use super::entry::Entry;
-use super::temp_writer::TempWriter;
+use super::{IDLE_TIMEOUT, TempWriter};
 
 /// A longer visit is cut, or one crawler could fill a short trial.
 const MAX_REQUESTS: usize = 100;
@@ -21,7 +20,7 @@ struct Visit {
     last: u64,
 }
 
-pub struct VisitGrouper {
+pub(super) struct VisitGrouper {
     /// The offset at which each visit begins, and at which the last one ends.
     pub index: TempWriter,
     pub written: u64,

@@ -53,7 +53,7 @@ impl ServedSite {
         self.write(&folder, cancelled).map(|_| PreparedSite { folder, in_use: None })
     }
 
-    fn prepare_in(&self, cache: &Path, most_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<PreparedSite> {
+    fn prepare_in(&self, cache: &Path, max_idle_bytes: u64, cancelled: &AtomicBool) -> io::Result<PreparedSite> {
         // One run at a time writes or removes sites.
         let cache_lock = File::open(cache)?;
         cache_lock.lock()?;
@@ -67,7 +67,7 @@ impl ServedSite {
         let in_use = File::open(&folder)?;
         in_use.lock_shared()?;
         in_use.set_modified(SystemTime::now())?;
-        trim(cache, most_idle_bytes)?;
+        trim(cache, max_idle_bytes)?;
         self.hide_recorded_names(&folder)?;
         if self.write(&folder, cancelled)? {
             // Flush now, or the kernel would write it out in the middle of a trial.
@@ -103,15 +103,15 @@ fn cache() -> Option<PathBuf> {
 /// Makes the folder, unless another user could put files there, which a server would then run as ours.
 fn make_safe_folder(folder: &Path) -> Option<PathBuf> {
     let is_safe = |folder: &Path| {
-        fs::metadata(folder).is_ok_and(|found| {
-            let (is_open, is_sticky) = (found.mode() & 0o022 != 0, found.mode() & 0o1000 != 0);
-            [0, geteuid().as_raw()].contains(&found.uid()) && (!is_open || is_sticky)
+        fs::metadata(folder).is_ok_and(|metadata| {
+            let (is_open, is_sticky) = (metadata.mode() & 0o022 != 0, metadata.mode() & 0o1000 != 0);
+            [0, geteuid().as_raw()].contains(&metadata.uid()) && (!is_open || is_sticky)
         })
     };
     let safe_path = |folder: &Path| folder.canonicalize().ok().filter(|real| real.ancestors().all(is_safe));
     safe_path(folder.ancestors().find(|folder| folder.exists())?)?;
     make_folder(folder).ok()?;
-    let is_ours = fs::metadata(folder).is_ok_and(|found| found.mode() & 0o022 == 0)
+    let is_ours = fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & 0o022 == 0)
         && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
     safe_path(folder).filter(|_| is_ours)
 }
@@ -120,11 +120,12 @@ fn make_safe_folder(folder: &Path) -> Option<PathBuf> {
 fn trim(cache: &Path, mut room: u64) -> io::Result<()> {
     let mut sites = Vec::new();
     for entry in fs::read_dir(cache)? {
-        let (path, found) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
-        if let Some(site) = found.is_dir().then(|| File::open(&path)).transpose()?.filter(|it| it.try_lock().is_ok()) {
+        let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+        if let Some(site) = metadata.is_dir().then(|| File::open(&path)).transpose()?.filter(|it| it.try_lock().is_ok())
+        {
             // A run that was killed has left its site open.
             close_if_recorded(&path, &site);
-            sites.push((found.modified()?, path));
+            sites.push((metadata.modified()?, path));
         }
     }
     sites.sort();
@@ -139,8 +140,8 @@ fn trim(cache: &Path, mut room: u64) -> io::Result<()> {
 
 fn bytes_under(folder: &Path) -> io::Result<u64> {
     let bytes = |entry: fs::DirEntry| match entry.metadata()? {
-        found if found.is_dir() => bytes_under(&entry.path()),
-        found => Ok(found.len()),
+        metadata if metadata.is_dir() => bytes_under(&entry.path()),
+        metadata => Ok(metadata.len()),
     };
     fs::read_dir(folder)?.map(|entry| bytes(entry?)).sum()
 }

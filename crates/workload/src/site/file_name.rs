@@ -24,13 +24,8 @@ pub fn file_of(target: &str) -> Option<String> {
     for (depth, name) in names.chain(path.ends_with('/').then_some(INDEX)).enumerate() {
         let name = percent_decode_str(name).decode_utf8().ok()?;
         let is_ours = depth == 0 && name == FALLBACK_FOLDER;
-        if is_ours
-            || depth >= MAX_DEPTH
-            || name.len() > MAX_NAME_BYTES
-            || name.starts_with('.')
-            || name.contains('/')
-            || !is_plain(&name)
-        {
+        let is_unsafe = name.starts_with('.') || name.contains('/') || !is_plain(&name);
+        if is_ours || is_unsafe || depth >= MAX_DEPTH || name.len() > MAX_NAME_BYTES {
             return None;
         }
         file.extend(["/", &name]);

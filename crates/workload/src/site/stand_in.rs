@@ -47,12 +47,10 @@ impl StandIn {
     pub(super) fn files(&self) -> Vec<SiteFile> {
         let file = |((path, &bytes), seed): ((&String, &u64), u64)| {
             // PHP sends plain text as it is, but might find code in noise.
-            let is_text = is_script(path) || TEXT_ENDINGS.iter().any(|completion| path.ends_with(completion));
+            let is_text = is_script(path) || TEXT_ENDINGS.iter().any(|ending| path.ends_with(ending));
             let bytes = bytes as usize;
-            SiteFile {
-                path: path.clone(),
-                content: if is_text { Content::Text { bytes } } else { Content::Noise { seed, bytes } },
-            }
+            let content = if is_text { Content::Text { bytes } } else { Content::Noise { seed, bytes } };
+            SiteFile { path: path.clone(), content }
         };
         self.0.iter().zip(0..).map(file).collect()
     }
@@ -116,13 +114,13 @@ impl PathCounter {
             }
             self.bytes += file.len();
         }
-        let seen = self.paths.entry(file).or_default();
-        seen.requests += 1;
+        let stats = self.paths.entry(file).or_default();
+        stats.requests += 1;
         match (record.method(), record.status.unwrap_or(200), record.size) {
             ("HEAD", ..) | (_, 304, _) | (.., None) => {}
-            ("GET", 200, Some(size)) => seen.note_whole(size),
-            ("GET", 206, Some(size)) => seen.largest_part = seen.largest_part.max(size),
-            (.., size) => seen.other = size,
+            ("GET", 200, Some(size)) => stats.note_whole(size),
+            ("GET", 206, Some(size)) => stats.largest_part = stats.largest_part.max(size),
+            (.., size) => stats.other = size,
         }
     }
 
@@ -131,18 +129,18 @@ impl PathCounter {
         let (mut builder, mut room) = (StandInBuilder::default(), MAX_BYTES);
         // A path that is also a folder stays a file only if it has more requests than everything under it.
         let mut under = HashMap::<&str, u64>::new();
-        for (file, seen) in &self.paths {
+        for (file, stats) in &self.paths {
             let also_files = folders_above(file).filter(|folder| self.paths.contains_key(*folder));
-            also_files.for_each(|folder| *under.entry(folder).or_default() += seen.requests);
+            also_files.for_each(|folder| *under.entry(folder).or_default() += stats.requests);
         }
         let is_file =
-            |path: &str| self.paths.get(path).map(|seen| seen.requests) > Some(under.get(path).copied().unwrap_or(0));
-        for (file, seen) in self.paths.iter().filter(|(file, _)| is_file(file) && !folders_above(file).any(is_file)) {
+            |path: &str| self.paths.get(path).map(|stats| stats.requests) > Some(under.get(path).copied().unwrap_or(0));
+        for (file, stats) in self.paths.iter().filter(|(file, _)| is_file(file) && !folders_above(file).any(is_file)) {
             let new = folders_above(file).filter(|folder| !builder.folders.contains(*folder)).count();
-            if seen.size() <= room && builder.site.0.len() + builder.folders.len() + new < MAX_FILES {
-                room -= seen.size();
+            if stats.size() <= room && builder.site.0.len() + builder.folders.len() + new < MAX_FILES {
+                room -= stats.size();
                 builder.folders.extend(folders_above(file).map(str::to_owned));
-                builder.site.0.insert(file.clone(), seen.size());
+                builder.site.0.insert(file.clone(), stats.size());
             }
         }
         builder
@@ -190,7 +188,7 @@ impl StandInBuilder {
         let target = (reads && succeeded && !has_file).then(|| self.fallback(record.size.filter(|&size| size > 0)));
         if is_counted {
             self.moved += u64::from(target.is_some());
-            mismatch.into_iter().for_each(|why| *self.not_reproduced.entry(why).or_default() += 1);
+            mismatch.into_iter().for_each(|reason| *self.not_reproduced.entry(reason).or_default() += 1);
         }
         StandInRequest { target, takes_any_status: !(reads && succeeded) || runs_script }
     }
@@ -205,9 +203,10 @@ impl StandInBuilder {
 
     pub fn finish(self) -> (StandIn, StandInSummary) {
         let Self { site, moved, not_reproduced, .. } = self;
-        let not_reproduced = not_reproduced.into_iter().map(|(why, count)| (why.to_owned(), count)).collect();
-        let used = StandInSummary { files: site.0.len() as u64, bytes: site.0.values().sum(), moved, not_reproduced };
-        (site, used)
+        let not_reproduced = not_reproduced.into_iter().map(|(reason, count)| (reason.to_owned(), count)).collect();
+        let summary =
+            StandInSummary { files: site.0.len() as u64, bytes: site.0.values().sum(), moved, not_reproduced };
+        (site, summary)
     }
 }
 

@@ -15,8 +15,8 @@ use crate::rig::ORIGIN;
 
 const REQUESTS: usize = 10_000;
 
-/// Visits ask for `/0` to `/9`, and one request is answered for every two. Gives those that were sent, and how many
-/// connections were closed.
+/// Visits ask for `/0` to `/9`, and one response comes for every two requests. Gives those that were sent, and how
+/// many connections were closed.
 fn overload(sets_cookie: bool) -> (Vec<String>, usize) {
     let line = |n| format!("h{} - - [01/Mar/2026:00:00:00 +0000] \"GET /{} HTTP/1.1\" 200 2\n", n / 10, n % 10);
     let log = tempfile::NamedTempFile::new().unwrap();
