@@ -5,8 +5,8 @@ pub fn members(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
 }
 
-pub fn has_member(value: &[u8], wanted: &str) -> bool {
-    members(value).any(|member| member.eq_ignore_ascii_case(wanted.as_bytes()))
+pub fn has_member(value: &[u8], token: &str) -> bool {
+    members(value).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
 }
 
 /// Parses a number of digits only. A sign, a space or an overflow gives `None`.

@@ -94,14 +94,11 @@ impl ResponseReader {
         }
         let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut response = httparse::Response::new(&mut []);
+        let text = if held > 0 { &self.partial_head } else { input };
         let parsed = httparse::ParserConfig::default()
             .allow_obsolete_multiline_headers_in_responses(true)
             .allow_spaces_after_header_name_in_responses(true)
-            .parse_response_with_uninit_headers(
-                &mut response,
-                if held > 0 { &self.partial_head } else { input },
-                &mut headers,
-            );
+            .parse_response_with_uninit_headers(&mut response, text, &mut headers);
         match parsed {
             Ok(httparse::Status::Complete(length)) => {
                 self.message = framing(&response, self.is_head_request, &mut self.grpc, observer)?;

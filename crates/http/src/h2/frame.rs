@@ -5,6 +5,8 @@
 #[error("the server violated the HTTP/2 protocol")]
 pub struct ProtocolError;
 
+pub type Result<T> = std::result::Result<T, ProtocolError>;
+
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
 pub const RST_STREAM: u8 = 3;
@@ -41,7 +43,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The payload without padding or priority.
-    pub fn content(&self) -> Result<&'a [u8], ProtocolError> {
+    pub fn content(&self) -> Result<&'a [u8]> {
         let mut content = self.payload;
         let has = |flag| self.flags & flag != 0 && self.kind != CONTINUATION;
         let padding = if has(PADDED) { usize::from(*content.split_off_first().ok_or(ProtocolError)?) } else { 0 };
@@ -50,7 +52,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The 31-bit number at the start of the payload.
-    pub fn number(&self) -> Result<u32, ProtocolError> {
+    pub fn number(&self) -> Result<u32> {
         Ok(u32::from_be_bytes(*self.payload.first_chunk().ok_or(ProtocolError)?) & !(1 << 31))
     }
 }
@@ -62,11 +64,7 @@ pub struct FrameReader {
 }
 
 impl FrameReader {
-    pub fn feed(
-        &mut self,
-        mut input: &[u8],
-        mut each: impl FnMut(Frame) -> Result<(), ProtocolError>,
-    ) -> Result<(), ProtocolError> {
+    pub fn feed(&mut self, mut input: &[u8], mut each: impl FnMut(Frame) -> Result<()>) -> Result<()> {
         while !input.is_empty() {
             if self.partial.is_empty()
                 && let Some(bytes) = input.split_off(..size(input)?)
@@ -86,12 +84,12 @@ impl FrameReader {
 }
 
 /// The length of the frame at the start of `bytes`, or of a frame header if they are too short to tell.
-fn size(bytes: &[u8]) -> Result<usize, ProtocolError> {
+fn size(bytes: &[u8]) -> Result<usize> {
     let length = bytes.first_chunk().map_or(0, |&[a, b, c]| u32::from_be_bytes([0, a, b, c]) as usize);
     if length > MAX_PAYLOAD { Err(ProtocolError) } else { Ok(HEAD_BYTES + length) }
 }
 
-fn parse_frame(bytes: &[u8]) -> Result<Frame<'_>, ProtocolError> {
+fn parse_frame(bytes: &[u8]) -> Result<Frame<'_>> {
     let (&[_, _, _, kind, flags, a, b, c, d], payload) = bytes.split_first_chunk().ok_or(ProtocolError)?;
     Ok(Frame { kind, flags, stream: u32::from_be_bytes([a & 0x7f, b, c, d]), payload })
 }

@@ -3,7 +3,7 @@
 use crate::grpc::{self, Trailers};
 use httlib_huffman::DecoderSpeed;
 
-use super::frame::ProtocolError;
+use super::frame::{ProtocolError, Result};
 
 /// The names of the static table, from index 1.
 const NAMES: &str = ":authority :method :method :path :path :scheme :scheme :status :status :status :status :status \
@@ -97,7 +97,7 @@ pub struct FramingFields {
 }
 
 /// Decodes a header block, and passes its fields to `each`. Without `each`, only the framing fields are decompressed.
-pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<FramingFields, ProtocolError> {
+pub fn decode(mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<FramingFields> {
     let (mut framing, mut name_space, mut value_space) = (FramingFields::default(), Vec::new(), Vec::new());
     while let Some(&first) = block.first() {
         let index = match first {
@@ -146,16 +146,13 @@ struct StringLiteral<'a> {
 }
 
 impl<'a> StringLiteral<'a> {
-    fn take(block: &mut &'a [u8]) -> Result<Self, ProtocolError> {
+    fn take(block: &mut &'a [u8]) -> Result<Self> {
         let is_compressed = *block.first().ok_or(ProtocolError)? >= 0x80;
         let length = integer(block, 7).ok_or(ProtocolError)?;
         Ok(Self { bytes: block.split_off(..length).ok_or(ProtocolError)?, is_compressed })
     }
 
-    fn plain<'b>(self, space: &'b mut Vec<u8>) -> Result<&'b [u8], ProtocolError>
-    where
-        'a: 'b,
-    {
+    fn plain(self, space: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         if !self.is_compressed {
             return Ok(self.bytes);
         }

@@ -209,14 +209,14 @@ impl<T> Client<T> {
         self.streams.drain(..).map(|stream| (stream.outcome(), stream.tag)).map(|(end, tag)| (tag, end))
     }
 
-    pub fn feed(&mut self, input: &[u8], listener: &mut impl Listener<T>) -> Result<(), ProtocolError> {
+    pub fn feed(&mut self, input: &[u8], listener: &mut impl Listener<T>) -> Result<()> {
         let mut frame_reader = std::mem::take(&mut self.frame_reader);
         let result = frame_reader.feed(input, |frame| self.receive(&frame, listener));
         self.frame_reader = frame_reader;
         if self.output.len() > MAX_OUTPUT_BYTES { Err(ProtocolError) } else { result }
     }
 
-    fn receive(&mut self, frame: &Frame, listener: &mut impl Listener<T>) -> Result<(), ProtocolError> {
+    fn receive(&mut self, frame: &Frame, listener: &mut impl Listener<T>) -> Result<()> {
         // Frames may still come for a stream that was cancelled.
         let index = self.streams.binary_search_by_key(&frame.stream, |stream| stream.id).ok();
         match (frame.kind, index) {
@@ -268,12 +268,7 @@ impl<T> Client<T> {
         Frame { kind: SETTINGS, flags: ACK, stream: 0, payload: &[] }.write(&mut self.output);
     }
 
-    fn data(
-        &mut self,
-        frame: &Frame,
-        index: Option<usize>,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), ProtocolError> {
+    fn data(&mut self, frame: &Frame, index: Option<usize>, listener: &mut impl Listener<T>) -> Result<()> {
         let mut count = |total: &mut u64, id| {
             let before = std::mem::replace(total, *total + frame.payload.len() as u64);
             if *total / u64::from(WINDOW_INCREMENT) > before / u64::from(WINDOW_INCREMENT) {
@@ -290,12 +285,7 @@ impl<T> Client<T> {
         self.end_if_flagged(index, frame.flags, listener)
     }
 
-    fn headers(
-        &mut self,
-        frame: &Frame,
-        index: Option<usize>,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), ProtocolError> {
+    fn headers(&mut self, frame: &Frame, index: Option<usize>, listener: &mut impl Listener<T>) -> Result<()> {
         if frame.kind == HEADERS {
             self.block.0.clear();
             self.block.1 = frame.flags;
@@ -319,12 +309,7 @@ impl<T> Client<T> {
         self.end_if_flagged(index, self.block.1, listener)
     }
 
-    fn end_if_flagged(
-        &mut self,
-        index: usize,
-        flags: u8,
-        listener: &mut impl Listener<T>,
-    ) -> Result<(), ProtocolError> {
+    fn end_if_flagged(&mut self, index: usize, flags: u8, listener: &mut impl Listener<T>) -> Result<()> {
         if flags & END_STREAM == 0 {
             return Ok(());
         }
