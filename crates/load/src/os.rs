@@ -9,8 +9,8 @@ use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use corewise_sys::connect::connect_from;
 use corewise_sys::cpu_clock;
+use corewise_sys::sockets::connect_from;
 use corewise_sys::timer::Timer;
 pub use mio::Events;
 pub use mio::event::Event;
@@ -26,6 +26,7 @@ const READ_AND_WRITE: Interest = Interest::READABLE.add(Interest::WRITABLE);
 pub struct Socket(TcpStream);
 
 impl Socket {
+    /// Starts a non-blocking connect. Nothing is sent until it completes, and if it fails then so does the next send.
     pub fn connect(source: Option<IpAddr>, address: SocketAddr) -> io::Result<Self> {
         Ok(Self(match source {
             Some(source) => TcpStream::from_std(connect_from(source, address)?),

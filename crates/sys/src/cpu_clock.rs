@@ -20,8 +20,6 @@ pub fn of_process(pid: i32) -> io::Result<Duration> {
     }
     let mut time = libc::timespec::default();
     // SAFETY: `time` outlives the call that writes it.
-    if unsafe { libc::clock_gettime(clock, &raw mut time) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
+    crate::check(unsafe { libc::clock_gettime(clock, &raw mut time) })?;
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }

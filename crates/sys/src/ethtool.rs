@@ -25,8 +25,8 @@ pub struct Queues {
 }
 
 pub fn queues(nic: &str) -> io::Result<Queues> {
-    let (words, count, most) = channels(nic)?;
-    Ok(Queues { count: words[count] as usize, max: words[most] as usize, combined: count == COMBINED_COUNT })
+    let (words, count, max) = channels(nic)?;
+    Ok(Queues { count: words[count] as usize, max: words[max] as usize, combined: count == COMBINED_COUNT })
 }
 
 pub fn set_queues(nic: &str, queues: usize) -> io::Result<()> {
@@ -68,8 +68,5 @@ fn call(nic: &str, words: &mut [u32]) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     // SAFETY: the name ends in a zero. Each caller's `words` are as long as its command, or the size given in them,
     // lets the kernel read and write, and they outlive the call.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) } {
-        0.. => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    crate::check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })
 }

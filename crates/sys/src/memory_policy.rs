@@ -43,6 +43,5 @@ fn mask(nodes: &[usize]) -> Mask {
 
 fn set(mask: &Mask) -> io::Result<()> {
     // SAFETY: the kernel reads one bit fewer than it is told, which is all of `mask`.
-    let outcome = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), MAX_NODES + 1) };
-    if outcome == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    crate::check(unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), MAX_NODES + 1) })
 }

@@ -7,8 +7,8 @@ use std::ptr::null_mut;
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-/// The bytes that one [`Buffer::read`] reads: few enough to stop on time, and enough to hide the cost of reading the
-/// clock.
+/// The bytes that one [`ReadBuffer::read`] reads: few enough to stop on time, and enough to hide the cost of reading
+/// the clock.
 pub const CHUNK_BYTES: usize = 1 << 18;
 
 /// The width of the load instructions.
@@ -56,18 +56,18 @@ impl ReadBuffer {
     }
 
     /// Reads the next chunk. After the last comes the first, which has been out of the cache for longest.
-    pub fn read(&mut self, loads: LoadWidth) {
+    pub fn read(&mut self, width: LoadWidth) {
         let from = self.start.wrapping_add(self.next * CHUNK_BYTES);
         self.next = (self.next + 1) % self.chunks;
         // SAFETY: the chunk lies in the mapping and begins on a page, and AVX is used only where it is found.
         unsafe {
-            match loads {
+            match width {
                 #[cfg(target_arch = "x86_64")]
                 LoadWidth::Vector if is_x86_feature_detected!("avx") => load_with_avx(from),
                 #[cfg(target_arch = "x86_64")]
                 LoadWidth::Vector => load::<std::arch::x86_64::__m128i>(from),
                 #[cfg(target_arch = "aarch64")]
-                Loads::Vector => load::<std::arch::aarch64::uint64x2_t>(from),
+                LoadWidth::Vector => load::<std::arch::aarch64::uint64x2_t>(from),
                 _ => load::<u64>(from),
             }
         }

@@ -10,8 +10,5 @@ const SET_OUTPUT: rustix::ioctl::Opcode = rustix::ioctl::opcode::none(b'$', 5);
 /// Sends the records of `event` to the mapped buffer of `owner`, an event on the same CPU.
 pub fn redirect(event: &impl AsRawFd, owner: &impl AsRawFd) -> io::Result<()> {
     // SAFETY: this request takes a descriptor by value and touches no memory of ours.
-    match unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT as _, libc::c_long::from(owner.as_raw_fd())) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    crate::check(unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT as _, libc::c_long::from(owner.as_raw_fd())) })
 }

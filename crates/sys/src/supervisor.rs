@@ -90,9 +90,7 @@ fn fork_supervisor(socket: RawFd) -> io::Result<()> {
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     // SAFETY: this process has one thread, and both sides go on with system calls only.
     let forked = unsafe { libc::fork() };
-    if forked < 0 {
-        return Err(io::Error::last_os_error());
-    }
+    crate::check(forked)?;
     if let Some(program) = Pid::from_raw(forked) {
         supervise(program, socket);
     }

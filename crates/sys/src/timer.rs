@@ -24,11 +24,7 @@ impl Timer {
     pub fn set(&self, delay: Duration) -> io::Result<()> {
         // A delay of zero would disarm it.
         let it_value = Timespec::try_from(delay.max(Duration::from_nanos(1))).map_err(io::Error::other)?;
-        timerfd_settime(
-            &self.0,
-            TimerfdTimerFlags::empty(),
-            &Itimerspec { it_interval: Timespec::default(), it_value },
-        )?;
-        Ok(())
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        Ok(timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once).map(drop)?)
     }
 }
