@@ -19,7 +19,7 @@ const MAX_QUERY_BYTES: u64 = 64;
 const SYLLABLES: [&str; 16] =
     ["ba", "con", "dri", "fir", "in", "lo", "mem", "net", "or", "pri", "rou", "sta", "ter", "up", "&", "'s"];
 
-/// Serves each connection on a thread of its own, since each PHP process keeps just one. Returns only on a fault.
+/// Serves each connection on a thread of its own, since each PHP process keeps just one. Returns only on an error.
 pub fn serve(listener: &TcpListener) -> io::Result<()> {
     let table = Arc::new(RowTable::generate());
     for stream in listener.incoming() {

@@ -81,10 +81,8 @@ impl FromStr for FastCgiAddress {
         let address = match text.strip_prefix("unix:").or(text.contains('/').then_some(text)) {
             Some(path) => SockAddr::unix(path).map_err(|_| "the path of a socket may have 107 bytes at most"),
             None => {
-                let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-                first
-                    .map(SockAddr::from)
-                    .ok_or("write a host and port (127.0.0.1:9000) or a socket's path (./php.sock)")
+                let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()).map(SockAddr::from);
+                first.ok_or("write a host and port (127.0.0.1:9000) or a socket's path (./php.sock)")
             }
         };
         address.map(Self).map_err(String::from)

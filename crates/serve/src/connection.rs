@@ -9,11 +9,11 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 
+use crate::buffers::SendBuffer;
 use crate::client::ClientSocket;
 use crate::gateway::FastCgiExchange;
 use crate::handler::{Handler, NextAction};
 use crate::metrics::MetricId;
-use crate::output::SendBuffer;
 use crate::step::{ConnectionStep, Wait};
 use crate::upload::Upload;
 
@@ -52,15 +52,13 @@ pub struct ClientConnection {
 
 impl ClientConnection {
     pub fn new(socket: OwnedFd, handler: &Handler) -> Self {
-        [MetricId::Accepted, MetricId::Open, MetricId::Pending].into_iter().for_each(|count| handler.row.add(count, 1));
-        let (client, (input, output)) =
-            (ClientSocket::new(socket, handler.shared.config, handler.now), Default::default());
+        [MetricId::Accepted, MetricId::Open, MetricId::Pending].into_iter().for_each(|id| handler.row.add(id, 1));
         Self {
-            client,
+            client: ClientSocket::new(socket, handler.shared.config, handler.now),
             phase: ConnectionPhase::Head,
-            input,
+            input: Vec::new(),
             unhandled: false,
-            output,
+            output: SendBuffer::default(),
             since: handler.now,
             pending: true,
             lane: 0,
@@ -188,11 +186,11 @@ impl ClientConnection {
 
     /// Returns how much of `input` it consumed, or an error status.
     fn take_head(&mut self, input: &[u8], handler: &mut Handler) -> Result<usize, u16> {
-        let mut room = header_buffer();
-        let Some(request) = Request::parse(input, &mut room).map_err(|bad| bad.status())? else { return Ok(0) };
+        let mut headers = header_buffer();
+        let Some(request) = Request::parse(input, &mut headers).map_err(|bad| bad.status())? else { return Ok(0) };
         if request.body.is_done() {
-            let outcome = handler.respond(&request, None, &self.client, &mut self.output);
-            self.apply_outcome(outcome, request.head.len() < input.len(), handler);
+            let action = handler.respond(&request, None, &self.client, &mut self.output);
+            self.apply_action(action, request.head.len() < input.len(), handler);
         } else {
             self.phase = ConnectionPhase::Body(Box::new(Upload::new(&request, handler.shared.config)?));
             if request.expects_continue {
@@ -206,9 +204,9 @@ impl ClientConnection {
         let ConnectionPhase::Body(upload) = &mut self.phase else { return Ok(0) };
         let used = upload.feed(input)?;
         if upload.is_complete() {
-            let content = upload.content.take();
-            let outcome = upload.head.with(|request| handler.respond(request, content, &self.client, &mut self.output));
-            self.apply_outcome(outcome.ok_or(500u16)?, used < input.len(), handler);
+            let body = upload.content.take();
+            let action = upload.head.with(|request| handler.respond(request, body, &self.client, &mut self.output));
+            self.apply_action(action.ok_or(500u16)?, used < input.len(), handler);
         }
         Ok(used)
     }
@@ -220,16 +218,16 @@ impl ClientConnection {
         if progress.moved {
             self.since = handler.now;
         }
-        if let Some(outcome) = progress.outcome {
-            self.apply_outcome(outcome, self.unhandled, handler);
+        if let Some(action) = progress.action {
+            self.apply_action(action, self.unhandled, handler);
             self.after_send(handler);
         }
         progress.wait
     }
 
-    fn apply_outcome(&mut self, outcome: NextAction, more_input: bool, handler: &Handler) {
+    fn apply_action(&mut self, action: NextAction, more_input: bool, handler: &Handler) {
         self.since = handler.now;
-        self.phase = match outcome {
+        self.phase = match action {
             NextAction::KeepAlive => ConnectionPhase::Head,
             NextAction::Relay(exchange) => ConnectionPhase::Relay(exchange),
             NextAction::Close if !more_input => ConnectionPhase::Ending,
@@ -239,7 +237,7 @@ impl ClientConnection {
 
     fn refuse(&mut self, status: u16, handler: &mut Handler) {
         handler.refuse(status, &self.client, &mut self.output);
-        self.apply_outcome(NextAction::LingeringClose, true, handler);
+        self.apply_action(NextAction::LingeringClose, true, handler);
     }
 
     fn send(&mut self, handler: &mut Handler) -> Option<Wait> {

@@ -8,7 +8,6 @@ mod buffers;
 mod client;
 mod config;
 mod connection;
-mod error;
 mod files;
 mod gateway;
 mod handler;
@@ -16,19 +15,37 @@ mod listener;
 mod log;
 mod metrics;
 mod models;
-mod output;
 mod render;
 mod replicas;
 mod reply;
 mod server;
 mod shared;
 mod step;
-mod stop;
 mod upload;
 
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
 pub use config::{ConcurrencyModel, Config, FastCgiAddress, PhpHandler, StageSizes};
-pub use error::ServeError;
 pub use log::ReopenSignal;
 pub use replicas::{DispatchPolicy, Replicas};
 pub use server::Server;
-pub use stop::StopSignal;
+pub use shared::StopSignal;
+
+/// Why the server cannot start or continue.
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error("cannot serve the folder {0}: {1}")]
+    Root(PathBuf, io::Error),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot write the access log {0}: {1}")]
+    Log(PathBuf, io::Error),
+    #[error("CPU {0} does not exist, or this process may not use it")]
+    Cpu(usize),
+    #[error("'{0}' is not a plain path on the site; write one such as /index.php or /status")]
+    Path(String),
+    #[error("the server cannot continue: {0}")]
+    Failed(#[from] io::Error),
+}

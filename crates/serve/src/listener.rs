@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use corewise_sys::{fd_passing, listening};
+use corewise_sys::{fd_passing, sockets};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketFlags, accept_with, recv, send};
@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 use crate::connection::ClientConnection;
 use crate::handler::Handler;
 use crate::metrics::MetricId;
-use crate::stop::TICK;
+use crate::shared::TICK;
 use crate::{ConcurrencyModel, ServeError};
 
 const OVERLOAD_RESPONSE: &[u8] =
@@ -124,7 +124,7 @@ fn listen(address: SocketAddr, shares_port: bool) -> io::Result<Socket> {
     // Accepted sockets inherit it, which saves a call for each.
     socket.set_tcp_nodelay(true)?;
     // A connection with a single request is then accepted, served and closed without ever entering epoll.
-    listening::defer_accept(socket.as_fd())?;
+    sockets::defer_accept(socket.as_fd())?;
     socket.bind(&address.into())?;
     // The kernel caps this at net.core.somaxconn.
     socket.listen(i32::MAX)?;

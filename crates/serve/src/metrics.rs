@@ -68,12 +68,12 @@ impl CounterRows<'_> {
     }
 
     /// A gauge may be raised in one row and lowered in another, so a row can wrap and only the sum is meaningful.
-    pub fn add(self, count: MetricId, change: i64) {
-        self.0[count as usize].fetch_add(change.cast_unsigned(), Relaxed);
+    pub fn add(self, metric: MetricId, change: i64) {
+        self.0[metric as usize].fetch_add(change.cast_unsigned(), Relaxed);
     }
 
-    pub fn sum(self, count: MetricId) -> u64 {
-        let column = self.0.chunks(ROW_LENGTH).map(|row| row[count as usize].load(Relaxed));
+    pub fn sum(self, metric: MetricId) -> u64 {
+        let column = self.0.chunks(ROW_LENGTH).map(|row| row[metric as usize].load(Relaxed));
         // Rows are read one after another, so a decrement may be seen without its increment.
         column.fold(0, u64::wrapping_add).cast_signed().max(0).cast_unsigned()
     }
@@ -87,7 +87,7 @@ impl CounterRows<'_> {
 
     fn report(self) -> Value {
         use MetricId::*;
-        let sum = |count| self.sum(count);
+        let sum = |metric| self.sum(metric);
         json!({
             "requests": { "static": sum(Static), "dynamic": sum(Dynamic), "pending": sum(Pending) },
             "statuses": { "2xx": sum(Successes), "3xx": sum(Redirects), "4xx": sum(ClientErrors), "5xx": sum(ServerErrors) },

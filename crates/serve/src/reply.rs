@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use corewise_http::request::{Request, Version};
 
-use crate::output::SendBuffer;
+use crate::buffers::SendBuffer;
 
 pub struct ResponseWriter<'a> {
     pub output: &'a mut SendBuffer,

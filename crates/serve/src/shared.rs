@@ -1,12 +1,15 @@
 //! What all the threads of one server have in common.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::Config;
 use crate::log::LogFile;
 use crate::metrics::{CounterRows, MetricsTable};
-use crate::{Config, StopSignal};
 
+/// The longest that any thread waits before it checks the stop signal and its timeouts.
+pub(crate) const TICK: Duration = Duration::from_millis(200);
 /// How long the server counts as overloaded after a client last lacked a descriptor or a thread.
 const OVERLOAD_DURATION: Duration = Duration::from_secs(1);
 
@@ -19,6 +22,26 @@ pub struct ServerState<'a> {
     pub access_log: Option<&'a LogFile>,
     pub max_descriptors: u64,
     pub overload: Overload,
+}
+
+/// The signal to stop, which any thread may give.
+#[derive(Clone, Debug, Default)]
+pub struct StopSignal(Arc<AtomicBool>);
+
+impl StopSignal {
+    /// The server takes no more connections, finishes the requests that it has, and returns.
+    pub fn request(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    /// The flag that [`Self::request`] sets, for a signal handler to set.
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.0)
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        self.0.load(Relaxed)
+    }
 }
 
 /// Whether a client has recently lacked a descriptor or a thread, in which case idle connections are closed early.

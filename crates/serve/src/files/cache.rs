@@ -4,6 +4,7 @@
 //! uncached, because watching a path costs several times more than opening it. Popular paths are the likeliest to be
 //! requested first when an entry expires.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use indexmap::IndexMap;
 
 use super::document::{FileContent, StaticFile};
 use super::open::{self, DocumentRoot, Resource};
-use super::watches::{Changes, Dependency, Watches};
+use super::watches::{Dependency, Watches};
 use crate::shared::ServerState;
 
 /// Limits staleness from changes that inotify cannot see: writes through mmap, mounts, and other clients of a network
@@ -29,8 +30,8 @@ struct CacheSpace {
 }
 
 impl CacheSpace {
-    fn taken_by(found: &Resource) -> Self {
-        let (bytes, descriptors) = match found {
+    fn taken_by(resource: &Resource) -> Self {
+        let (bytes, descriptors) = match resource {
             Resource::StaticFile(StaticFile { source: FileContent::Memory(content), .. }) => (content.len(), 0),
             Resource::StaticFile(_) => (0, 1),
             Resource::Script(_) | Resource::Folder => (0, 0),
@@ -56,7 +57,7 @@ impl CacheSpace {
 }
 
 struct CacheEntry {
-    found: Arc<Resource>,
+    resource: Arc<Resource>,
     dependencies: Vec<Dependency>,
     expires: Instant,
 }
@@ -85,14 +86,13 @@ impl FileCache {
     /// Evicts the entries whose files have changed.
     pub fn evict_changed(&mut self) {
         let changes = self.watches.changes();
-        if matches!(&changes, Changes::These(changed) if changed.is_empty()) {
+        if changes.as_ref().is_some_and(BTreeSet::is_empty) {
             return;
         }
         for index in (0..self.entries.len()).rev() {
-            match &changes {
-                Changes::These(changed)
-                    if !self.entries[index].dependencies.iter().any(|one| changed.contains(one)) => {}
-                _ => self.evict(index),
+            let dependencies = &self.entries[index].dependencies;
+            if changes.as_ref().is_none_or(|changed| dependencies.iter().any(|one| changed.contains(one))) {
+                self.evict(index);
             }
         }
     }
@@ -100,7 +100,7 @@ impl FileCache {
     pub fn get(&mut self, path: &[u8], now: Instant) -> Option<Arc<Resource>> {
         let (index, _, entry) = self.entries.get_full(path)?;
         if now < entry.expires {
-            return Some(Arc::clone(&entry.found));
+            return Some(Arc::clone(&entry.resource));
         }
         self.evict(index);
         None
@@ -122,15 +122,17 @@ impl FileCache {
         };
         let fitting = open::open(site, path)
             .ok()
-            .and_then(|found| Some((self.free.without(CacheSpace::taken_by(&found))?, Arc::new(found))));
-        let Some((free, found)) = fitting else {
+            .and_then(|resource| Some((self.free.without(CacheSpace::taken_by(&resource))?, Arc::new(resource))));
+        let Some((free, resource)) = fitting else {
             self.watches.release(&dependencies);
             return None;
         };
         self.free = free;
-        self.entries
-            .insert(path.into(), CacheEntry { found: Arc::clone(&found), dependencies, expires: now + TIME_TO_LIVE });
-        Some(found)
+        self.entries.insert(
+            path.into(),
+            CacheEntry { resource: Arc::clone(&resource), dependencies, expires: now + TIME_TO_LIVE },
+        );
+        Some(resource)
     }
 
     fn make_room(&mut self, needed: CacheSpace, now: Instant) -> Option<()> {
@@ -143,7 +145,7 @@ impl FileCache {
 
     fn evict(&mut self, index: usize) {
         if let Some((_, entry)) = self.entries.swap_remove_index(index) {
-            self.free = self.free.with(CacheSpace::taken_by(&entry.found));
+            self.free = self.free.with(CacheSpace::taken_by(&entry.resource));
             self.watches.release(&entry.dependencies);
         }
     }

@@ -59,7 +59,7 @@ impl StaticFile {
             reply.begin(304).raw(self.validators.as_bytes()).end_head();
             return;
         }
-        match self.wanted(request) {
+        match self.requested_range(request) {
             ByteRange::Whole => self.send(0..self.length, reply.begin(200).raw(b"Accept-Ranges: bytes\r\n")),
             ByteRange::Part(part) => {
                 reply.begin(206).raw(b"Content-Range: bytes ").number(part.start).raw(b"-").number(part.end - 1);
@@ -95,7 +95,7 @@ impl StaticFile {
         }
     }
 
-    fn wanted(&self, request: &Request) -> ByteRange {
+    fn requested_range(&self, request: &Request) -> ByteRange {
         let is_current = |validator: &[u8]| validator == self.etag.as_bytes() || date(validator) == Some(self.modified);
         match request.header("range") {
             Some(value) if request.method == "GET" && request.header("if-range").is_none_or(is_current) => {

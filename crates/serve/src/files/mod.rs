@@ -39,7 +39,7 @@ impl CacheHandle<'_> {
 
 pub struct FileFinder<'a> {
     site: DocumentRoot<'a>,
-    files: CacheHandle<'a>,
+    cache: CacheHandle<'a>,
     row: CounterRows<'a>,
     now: Instant,
     /// Whether the cache has checked for changes since the current batch of requests was received.
@@ -47,8 +47,9 @@ pub struct FileFinder<'a> {
 }
 
 impl<'a> FileFinder<'a> {
-    pub fn new(site: DocumentRoot<'a>, files: CacheHandle<'a>, row: CounterRows<'a>) -> Self {
-        Self { site, files, row, now: Instant::now(), is_fresh: false }
+    pub fn new(shared: &'a ServerState<'a>, cache: CacheHandle<'a>, row: CounterRows<'a>) -> Self {
+        let site = DocumentRoot { root: &shared.config.root, log: shared.access_log };
+        Self { site, cache, row, now: Instant::now(), is_fresh: false }
     }
 
     pub fn wake(&mut self, now: Instant) {
@@ -56,13 +57,13 @@ impl<'a> FileFinder<'a> {
     }
 
     pub fn release_stale_files(&mut self) {
-        self.files.with(FileCache::evict_changed);
+        self.cache.with(FileCache::evict_changed);
     }
 
     /// `path` must be normalised and not end in a slash. An error is the status to respond with.
     pub fn find(&mut self, path: &[u8]) -> Result<Arc<Resource>, u16> {
         let (site, now, is_fresh) = (self.site, self.now, std::mem::replace(&mut self.is_fresh, true));
-        let cached = self.files.with(|cache| {
+        let cached = self.cache.with(|cache| {
             if !is_fresh {
                 cache.evict_changed();
             }
@@ -74,6 +75,6 @@ impl<'a> FileFinder<'a> {
         }
         self.row.add(MetricId::CacheMisses, 1);
         let found = open::open(site, path)?;
-        Ok(self.files.with(|cache| cache.admit(site, path, &found, now)).flatten().unwrap_or_else(|| Arc::new(found)))
+        Ok(self.cache.with(|cache| cache.admit(site, path, &found, now)).flatten().unwrap_or_else(|| Arc::new(found)))
     }
 }

@@ -21,12 +21,6 @@ const FILE_EVENTS: WatchFlags = WatchFlags::MODIFY.union(WatchFlags::CLOSE_WRITE
 /// A watch, and the hash of a name in its folder. Two names with one hash only cost a needless reload.
 pub type Dependency = (i32, u64);
 
-pub enum Changes {
-    These(BTreeSet<Dependency>),
-    /// Events were lost.
-    Anything,
-}
-
 pub struct Watches {
     inotify: OwnedFd,
     /// How many paths depend on each.
@@ -43,13 +37,8 @@ impl Watches {
     /// From here on, any change to where the absolute `path` leads, or to its file, is reported.
     pub fn watch(&mut self, path: &Path) -> io::Result<Vec<Dependency>> {
         let mut dependencies = Vec::new();
-        match self.walk(path, &mut dependencies) {
-            Ok(()) => Ok(dependencies),
-            Err(error) => {
-                self.release(&dependencies);
-                Err(error)
-            }
-        }
+        self.walk(path, &mut dependencies).inspect_err(|_| self.release(&dependencies))?;
+        Ok(dependencies)
     }
 
     /// Each folder is watched before it is read, so that no change in between is missed.
@@ -86,7 +75,7 @@ impl Watches {
     pub fn release(&mut self, dependencies: &[Dependency]) {
         for dependency in dependencies {
             match self.reference_counts.get_mut(dependency) {
-                Some(reference_counts @ 2..) => *reference_counts -= 1,
+                Some(count @ 2..) => *count -= 1,
                 _ => drop(self.reference_counts.remove(dependency)),
             }
             if self.all_of(dependency.0).next().is_none() {
@@ -96,8 +85,9 @@ impl Watches {
         }
     }
 
-    /// What has changed since the last call. An event is queued before the call that causes it returns.
-    pub fn changes(&self) -> Changes {
+    /// What has changed since the last call; `None` if events were lost, so that anything may have. An event is queued
+    /// before the call that causes it returns.
+    pub fn changes(&self) -> Option<BTreeSet<Dependency>> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut events, mut changed, mut lost) =
             (inotify::Reader::new(&self.inotify, &mut buffer), BTreeSet::new(), false);
@@ -108,8 +98,8 @@ impl Watches {
                     Some(named) => changed.extend(self.reference_counts.contains_key(&named).then_some(named)),
                     None => changed.extend(self.all_of(event.wd())),
                 },
-                Err(Errno::AGAIN) if !lost => return Changes::These(changed),
-                Err(_) => return Changes::Anything,
+                Err(Errno::AGAIN) if !lost => return Some(changed),
+                Err(_) => return None,
             }
         }
     }

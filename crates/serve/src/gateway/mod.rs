@@ -20,9 +20,8 @@ use translate::ResponseTranslator;
 pub use variables::CgiScript;
 
 use crate::FastCgiAddress;
-use crate::buffers::BufferPool;
+use crate::buffers::{BufferPool, SendBuffer};
 use crate::client::ClientSocket;
-use crate::output::SendBuffer;
 use crate::reply::ResponseWriter;
 use crate::step::Wait;
 use crate::upload::{OwnedHead, RequestBody};
@@ -70,14 +69,8 @@ impl FastCgiExchange {
         if content.is_none() {
             fastcgi::stdin(&[], &mut unsent);
         }
-        let pool = PoolConnection {
-            address: backend.0.clone(),
-            socket: None,
-            unsent,
-            content,
-            records: RecordReader::default(),
-            moved: false,
-        };
+        let (address, records) = (backend.0.clone(), RecordReader::default());
+        let pool = PoolConnection { address, socket: None, unsent, content, records, moved: false };
         Self { head: OwnedHead::new(request), pool, translator: ResponseTranslator::default(), timed_out: false }
     }
 
@@ -104,7 +97,7 @@ impl FastCgiExchange {
         output: &mut SendBuffer,
     ) -> (ExchangeState, bool) {
         let Self { head, pool, translator, timed_out } = self;
-        let flow = head.with(|request| {
+        let state = head.with(|request| {
             let mut reply = ResponseWriter::new(Some(request), common_headers, output);
             reply.keep_alive &= !is_last;
             let waited = if *timed_out { Err(504) } else { pool.transfer(buffers, &mut translator.buffered) };
@@ -116,7 +109,7 @@ impl FastCgiExchange {
             }
             ExchangeState::Ended { keep_alive: translator.keeps_alive() }
         });
-        (flow.unwrap_or(ExchangeState::Ended { keep_alive: false }), std::mem::take(&mut pool.moved))
+        (state.unwrap_or(ExchangeState::Ended { keep_alive: false }), std::mem::take(&mut pool.moved))
     }
 }
 

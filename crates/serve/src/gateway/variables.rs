@@ -30,38 +30,38 @@ pub fn write(
     client: &ClientSocket,
     out: &mut Vec<u8>,
 ) {
-    let mut begin = ParamsWriter::new(out);
-    begin.variable("GATEWAY_INTERFACE", "CGI/1.1");
-    begin.variable("SERVER_SOFTWARE", "corewise");
-    begin.variable("SERVER_PROTOCOL", request.version.name());
-    begin.variable("REQUEST_SCHEME", "http");
-    begin.variable("REQUEST_METHOD", request.method);
-    begin.variable("REQUEST_URI", request.target);
-    begin.variable("QUERY_STRING", script.query.unwrap_or_default());
-    begin.variable("DOCUMENT_ROOT", script.root.as_os_str().as_bytes());
-    begin.variable("SCRIPT_FILENAME", script.file.as_os_str().as_bytes());
-    begin.variable("SCRIPT_NAME", script.name);
+    let mut params = ParamsWriter::new(out);
+    params.variable("GATEWAY_INTERFACE", "CGI/1.1");
+    params.variable("SERVER_SOFTWARE", "corewise");
+    params.variable("SERVER_PROTOCOL", request.version.name());
+    params.variable("REQUEST_SCHEME", "http");
+    params.variable("REQUEST_METHOD", request.method);
+    params.variable("REQUEST_URI", request.target);
+    params.variable("QUERY_STRING", script.query.unwrap_or_default());
+    params.variable("DOCUMENT_ROOT", script.root.as_os_str().as_bytes());
+    params.variable("SCRIPT_FILENAME", script.file.as_os_str().as_bytes());
+    params.variable("SCRIPT_NAME", script.name);
     if !script.path_info.is_empty() {
-        begin.variable("PATH_INFO", script.path_info);
+        params.variable("PATH_INFO", script.path_info);
     }
     if let Some(length) = content_length {
-        begin.variable("CONTENT_LENGTH", length.to_string());
+        params.variable("CONTENT_LENGTH", length.to_string());
     }
     if let Some(kind) = request.header("content-type") {
-        begin.variable("CONTENT_TYPE", kind);
+        params.variable("CONTENT_TYPE", kind);
     }
     if let Some(peer) = client.peer {
-        begin.variable("REMOTE_ADDR", peer.ip().to_canonical().to_string());
-        begin.variable("REMOTE_PORT", peer.port().to_string());
+        params.variable("REMOTE_ADDR", peer.ip().to_canonical().to_string());
+        params.variable("REMOTE_PORT", peer.port().to_string());
     }
     if let Some(local) = SockRef::from(&client.socket).local_addr().ok().and_then(|address| address.as_socket()) {
         let address = local.ip().to_canonical().to_string();
-        begin.variable("SERVER_NAME", request.header("host").map_or(address.as_bytes(), without_port));
-        begin.variable("SERVER_ADDR", address);
-        begin.variable("SERVER_PORT", local.port().to_string());
+        params.variable("SERVER_NAME", request.header("host").map_or(address.as_bytes(), without_port));
+        params.variable("SERVER_ADDR", address);
+        params.variable("SERVER_PORT", local.port().to_string());
     }
-    headers(request).iter().for_each(|(name, value)| begin.variable(name, value));
-    begin.end();
+    headers(request).iter().for_each(|(name, value)| params.variable(name, value));
+    params.end();
 }
 
 fn without_port(host: &[u8]) -> &[u8] {

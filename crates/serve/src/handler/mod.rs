@@ -6,13 +6,12 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use corewise_http::request::Request;
 
-use crate::buffers::BufferPool;
+use crate::buffers::{BufferPool, SendBuffer};
 use crate::client::ClientSocket;
-use crate::files::{CacheHandle, DocumentRoot, FileFinder};
+use crate::files::{CacheHandle, FileFinder};
 use crate::gateway::{ExchangeState, FastCgiExchange};
 use crate::log::LogBuffer;
 use crate::metrics::{CounterRows, MetricId};
-use crate::output::SendBuffer;
 use crate::reply::ResponseWriter;
 use crate::shared::ServerState;
 use crate::step::Wait;
@@ -43,7 +42,7 @@ impl NextAction {
 pub struct RelayProgress {
     pub moved: bool,
     pub wait: Option<Wait>,
-    pub outcome: Option<NextAction>,
+    pub action: Option<NextAction>,
 }
 
 pub struct Handler<'a> {
@@ -60,7 +59,7 @@ pub struct Handler<'a> {
 }
 
 impl<'a> Handler<'a> {
-    pub fn new(shared: &'a ServerState<'a>, worker: usize, files: CacheHandle<'a>) -> Self {
+    pub fn new(shared: &'a ServerState<'a>, worker: usize, cache: CacheHandle<'a>) -> Self {
         let (now, row) = (Instant::now(), shared.rows.worker(worker));
         Self {
             shared,
@@ -70,10 +69,7 @@ impl<'a> Handler<'a> {
             common_headers: String::new(),
             next_second: now,
             stopping_since: None,
-            router: Router::new(
-                shared,
-                FileFinder::new(DocumentRoot { root: &shared.config.root, log: shared.access_log }, files, row),
-            ),
+            router: Router::new(shared, FileFinder::new(shared, cache, row)),
             log: shared.access_log.map(LogBuffer::new),
         }
     }
@@ -139,13 +135,13 @@ impl<'a> Handler<'a> {
         output: &mut SendBuffer,
     ) -> RelayProgress {
         let is_last = self.is_last_response(client);
-        let (flow, moved) = exchange.advance(self.common_headers.as_bytes(), is_last, &mut self.buffers, output);
-        match flow {
-            ExchangeState::InProgress(wait) => RelayProgress { moved, wait, outcome: None },
+        let (state, moved) = exchange.advance(self.common_headers.as_bytes(), is_last, &mut self.buffers, output);
+        match state {
+            ExchangeState::InProgress(wait) => RelayProgress { moved, wait, action: None },
             ExchangeState::Ended { keep_alive } => {
                 self.record_exchange(exchange, client);
-                let outcome = exchange.head.with(|request| NextAction::of(request, keep_alive));
-                RelayProgress { moved, wait: None, outcome: outcome.or(Some(NextAction::LingeringClose)) }
+                let action = exchange.head.with(|request| NextAction::of(request, keep_alive));
+                RelayProgress { moved, wait: None, action: action.or(Some(NextAction::LingeringClose)) }
             }
         }
     }

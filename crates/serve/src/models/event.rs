@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use super::reactor::{LoopRole, Reactor};
+use super::reactor::{self, LoopRole};
 use super::thread_group::ThreadGroup;
 use crate::connection::ClientConnection;
 use crate::files::CacheHandle;
@@ -17,8 +17,7 @@ pub fn run(shared: &ServerState, listeners: Vec<Arc<ConnectionSource>>) -> io::R
     let (mut group, workers) = (ThreadGroup::new(shared), shared.config.workers.get());
     for (index, listener) in listeners.into_iter().cycle().take(workers).enumerate() {
         group.add("event", index, move |worker| {
-            Reactor::new(Handler::new(shared, worker, CacheHandle::own(shared, workers)), AllSteps(Some(listener)))?
-                .run()
+            reactor::run(Handler::new(shared, worker, CacheHandle::own(shared, workers)), AllSteps(Some(listener)))
         });
     }
     group.run()

@@ -7,8 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::StopSignal;
-use crate::stop::TICK;
+use crate::shared::{StopSignal, TICK};
 
 pub struct StageQueue<T> {
     items: Mutex<VecDeque<T>>,

@@ -15,8 +15,8 @@ use slab::Slab;
 use crate::connection::ClientConnection;
 use crate::handler::Handler;
 use crate::listener::AcceptResult;
+use crate::shared::TICK;
 use crate::step::{ConnectionStep, Wait};
-use crate::stop::TICK;
 
 const ACCEPT_TOKEN: u64 = u64::MAX;
 /// The most connections that one wait reports.
@@ -47,7 +47,7 @@ struct RegisteredConnection {
     armed: Option<EventFlags>,
 }
 
-pub struct Reactor<'a, R> {
+struct Reactor<'a, R> {
     handler: Handler<'a>,
     role: R,
     poller: OwnedFd,
@@ -55,12 +55,13 @@ pub struct Reactor<'a, R> {
     ready: Vec<usize>,
 }
 
-impl<'a, R: LoopRole> Reactor<'a, R> {
-    pub fn new(handler: Handler<'a>, role: R) -> io::Result<Self> {
-        Ok(Self { handler, role, poller: epoll::create(CreateFlags::CLOEXEC)?, slots: Slab::new(), ready: Vec::new() })
-    }
+/// Runs an event loop on the calling thread until the server stops.
+pub fn run(handler: Handler, role: impl LoopRole) -> io::Result<()> {
+    Reactor { handler, role, poller: epoll::create(CreateFlags::CLOEXEC)?, slots: Slab::new(), ready: Vec::new() }.run()
+}
 
-    pub fn run(mut self) -> io::Result<()> {
+impl<R: LoopRole> Reactor<'_, R> {
+    fn run(mut self) -> io::Result<()> {
         let tick = Timespec::try_from(TICK).map_err(io::Error::other)?;
         let (mut events, mut next_sweep) = (Vec::with_capacity(MAX_EVENTS), self.handler.now);
         loop {
@@ -190,10 +191,10 @@ impl RegisteredConnection {
         }
     }
 
-    fn watch_client(&mut self, poller: &OwnedFd, key: usize, wanted: Option<EventFlags>) -> rustix::io::Result<()> {
+    fn watch_client(&mut self, poller: &OwnedFd, key: usize, interest: Option<EventFlags>) -> rustix::io::Result<()> {
         let (socket, data) = (self.connection.socket(), EventData::new_u64(key as u64));
-        match (std::mem::replace(&mut self.armed, wanted), wanted) {
-            (armed, _) if armed == wanted => Ok(()),
+        match (std::mem::replace(&mut self.armed, interest), interest) {
+            (armed, _) if armed == interest => Ok(()),
             (_, None) => epoll::delete(poller, socket),
             (None, Some(flags)) => epoll::add(poller, socket, data, flags),
             (Some(_), Some(flags)) => epoll::modify(poller, socket, data, flags),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::queue::StageQueue;
-use super::reactor::{LoopRole, Reactor};
+use super::reactor::{self, LoopRole};
 use super::thread_group::ThreadGroup;
 use crate::StageSizes;
 use crate::connection::ClientConnection;
@@ -39,23 +39,13 @@ pub fn run(shared: &ServerState, listeners: Vec<Arc<ConnectionSource>>, stages: 
             Ok(())
         });
     }
-    for (index, queue) in pipeline.readers.iter().enumerate() {
-        group.add("read", index, move |worker| {
-            Reactor::new(
-                Handler::new(shared, worker, CacheHandle::own(shared, read)),
-                StageThread { pipeline, queue, writes: false },
-            )?
-            .run()
-        });
-    }
-    for (index, queue) in pipeline.writers.iter().enumerate() {
-        group.add("write", index, move |worker| {
-            Reactor::new(
-                Handler::new(shared, worker, CacheHandle::Uncached),
-                StageThread { pipeline, queue, writes: true },
-            )?
-            .run()
-        });
+    for (stage, queues, writes) in [("read", &pipeline.readers, false), ("write", &pipeline.writers, true)] {
+        for (index, queue) in queues.iter().enumerate() {
+            group.add(stage, index, move |worker| {
+                let cache = if writes { CacheHandle::Uncached } else { CacheHandle::own(shared, read) };
+                reactor::run(Handler::new(shared, worker, cache), StageThread { pipeline, queue, writes })
+            });
+        }
     }
     group.run()
 }
@@ -91,7 +81,7 @@ impl LoopRole for StageThread<'_> {
     }
 
     fn accept_limit(&self, _: usize) -> usize {
-        super::reactor::MAX_EVENTS
+        reactor::MAX_EVENTS
     }
 
     fn takes(&self, step: ConnectionStep) -> bool {

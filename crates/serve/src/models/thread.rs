@@ -14,9 +14,8 @@ use crate::connection::ClientConnection;
 use crate::files::{CacheHandle, FileCache};
 use crate::handler::Handler;
 use crate::listener::{ConnectionSource, is_ready};
-use crate::shared::ServerState;
+use crate::shared::{ServerState, TICK};
 use crate::step::{ConnectionStep, Wait};
-use crate::stop::TICK;
 
 struct ThreadPool {
     /// One free thread holds this and waits for a connection, while the others wait for it.
@@ -36,11 +35,8 @@ pub fn run(shared: &ServerState, mut listeners: Vec<Arc<ConnectionSource>>, thre
     let mut group = ThreadGroup::new(shared);
     for index in 0..threads {
         group.add("pool", index, move |worker| {
-            let mut handler = Handler::new(
-                shared,
-                worker,
-                caches[worker].as_ref().map_or(CacheHandle::Uncached, CacheHandle::Shared),
-            );
+            let cache = caches[worker].as_ref().map_or(CacheHandle::Uncached, CacheHandle::Shared);
+            let mut handler = Handler::new(shared, worker, cache);
             while let Some(mut connection) = pool.accept(&mut handler) {
                 pool.free_threads.fetch_sub(1, Relaxed);
                 pool.serve(&mut connection, &mut handler);

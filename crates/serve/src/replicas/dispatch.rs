@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use corewise_sys::{fd_passing, listening};
+use corewise_sys::{fd_passing, sockets};
 use rustix::event::PollFlags;
 use rustix::net::{SocketFlags, accept_with};
 
@@ -66,7 +66,7 @@ impl Frontend {
         let count = if dispatch.hands_over() { 1 } else { configs.iter().map(Config::listeners).sum() };
         let (address, mut group) = listener::group(first.listen, count)?;
         if dispatch == DispatchPolicy::Cpu && count > 1 {
-            listening::steer_by_cpu(group[0].as_fd(), routes(configs))?;
+            sockets::steer_by_cpu(group[0].as_fd(), routes(configs))?;
         }
         if !dispatch.hands_over() {
             let listeners = configs.iter().map(|config| group.drain(..config.listeners()).collect()).collect();

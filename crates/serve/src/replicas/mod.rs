@@ -22,7 +22,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::listener::ConnectionSource;
 use crate::metrics::MetricsTable;
 use crate::server::CheckedConfig;
-use crate::stop::TICK;
+use crate::shared::TICK;
 use crate::{Config, ServeError, Server, StopSignal};
 
 pub struct Replicas {
@@ -44,11 +44,8 @@ impl Replicas {
         descriptors::raise_limit();
         configs.iter().try_for_each(|config| CheckedConfig::new(config.clone()).map(drop))?;
         let workers = configs.iter().map(|config| config.workers.get()).max().unwrap_or(0);
-        Ok(Self {
-            metrics: MetricsTable::new(configs.len(), workers)?,
-            frontend: Frontend::bind(&configs, dispatch)?,
-            configs,
-        })
+        let metrics = MetricsTable::new(configs.len(), workers)?;
+        Ok(Self { metrics, frontend: Frontend::bind(&configs, dispatch)?, configs })
     }
 
     pub fn addresses(&self) -> &[SocketAddr] {
@@ -96,9 +93,8 @@ impl Replicas {
         let (lifeline, input) = fd_passing::channel(SocketFlags::empty())?;
         let child = command.stdin(input).spawn()?;
         drop(command);
-        let mut passed = [self.metrics.counters.as_fd()]
-            .into_iter()
-            .chain(self.frontend.listeners[index].iter().map(ConnectionSource::as_fd));
+        let listeners = self.frontend.listeners[index].iter().map(ConnectionSource::as_fd);
+        let mut passed = [self.metrics.counters.as_fd()].into_iter().chain(listeners);
         // A replica that did not get them all ends, and is replaced like any other.
         let _ = passed.try_for_each(|descriptor| fd_passing::send(&lifeline, descriptor));
         Ok(ReplicaProcess { child, lifeline })
@@ -117,11 +113,10 @@ impl Replicas {
         let checked = CheckedConfig::new(config)?;
         let take = || io::Result::Ok(fd_passing::receive(io::stdin())?);
         let metrics = MetricsTable { counters: SharedCounters::open(take()?)?, replicas };
+        let sockets = (0..checked.config.listeners()).map(|_| take().map(ConnectionSource::Socket));
         let listeners = match dispatch.hands_over() {
             true => vec![ConnectionSource::Channel(take()?)],
-            false => (0..checked.config.listeners())
-                .map(|_| take().map(ConnectionSource::Socket))
-                .collect::<io::Result<_>>()?,
+            false => sockets.collect::<io::Result<_>>()?,
         };
         if !checked.config.cpus.is_empty() {
             affinity::pin(&checked.config.cpus)?;

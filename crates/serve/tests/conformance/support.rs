@@ -173,8 +173,8 @@ impl RawClient {
 }
 
 impl TestResponse {
-    pub fn header(&self, wanted: &str) -> Option<&str> {
-        self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.as_str())
+    pub fn header(&self, header: &str) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(header)).map(|(_, value)| value.as_str())
     }
 
     pub fn status_and_body(&self) -> (u16, &str) {
