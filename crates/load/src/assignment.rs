@@ -66,25 +66,25 @@ pub fn assign_loops(
     let mut shares = consecutive_shares(placements.iter().map(|placement| width(placement.1)).collect());
     // Fall back to equal shares if a loop would get no connection, or if connections have several streams.
     let has_streams = matches!(load, Load::Connections(_)) && options.streams.is_some();
-    let starves = max_loops < usize::MAX && shares.iter().any(|part| part.share(max_loops) == 0);
-    if has_streams || starves || shares.iter().all(|part| part.width == shares[0].width) {
+    let starves = max_loops < usize::MAX && shares.iter().any(|share| share.share(max_loops) == 0);
+    if has_streams || starves || shares.iter().all(|share| share.width == shares[0].width) {
         shares = consecutive_shares(vec![1; placements.len()]);
     }
     let mut loops = vec![Vec::new(); generators.len()];
-    for ((_, generator, cpu), part) in placements.into_iter().zip(shares) {
+    for ((_, generator, cpu), share) in placements.into_iter().zip(shares) {
         let may_spin = generators[generator].has_dedicated_cpus && loops_per_cpu == 1 && load.is_paced();
-        loops[generator].push(LoopAssignment { cpu, share: part, may_spin });
+        loops[generator].push(LoopAssignment { cpu, share, may_spin });
     }
     loops
 }
 
 fn consecutive_shares(widths: Vec<usize>) -> Vec<LoadShare> {
     let (of, mut next) = (widths.iter().sum(), 0);
-    let part = |width| {
+    let share = |width| {
         next += width;
         LoadShare { index: next - width, width, of }
     };
-    widths.into_iter().map(part).collect()
+    widths.into_iter().map(share).collect()
 }
 
 /// The connections that the load keeps open however fast the server is.
@@ -139,7 +139,7 @@ mod tests {
             &GeneratorOptions::default(),
         );
         let shares = || loops.iter().flatten().map(|assignment| assignment.share);
-        assert!((0..100).all(|client| shares().filter(|part| part.owns(client)).count() == 1));
+        assert!((0..100).all(|client| shares().filter(|share| share.owns(client)).count() == 1));
         loops.iter().map(|loops| loops.iter().map(|assignment| assignment.share.share(total)).collect()).collect()
     }
 

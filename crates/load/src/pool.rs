@@ -9,6 +9,7 @@ use mio::Token;
 use rustix::io::Errno;
 
 use crate::connection::{Connection, InFlight, failure_cause};
+use crate::os::Socket;
 use crate::tls::{self, Tls};
 use crate::transport::Transport;
 
@@ -41,6 +42,7 @@ impl From<io::Error> for OpenError {
 }
 
 /// What it takes to open a connection.
+#[derive(Default)]
 pub struct Connector {
     /// Each of the target's addresses, with the source addresses to rotate through for it.
     pub routes: Vec<(SocketAddr, Vec<IpAddr>)>,
@@ -58,6 +60,7 @@ struct PoolEntry {
     is_available: bool,
 }
 
+#[derive(Default)]
 pub struct Pool {
     connector: Connector,
     /// The connections, by token.
@@ -72,14 +75,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(connector: Connector) -> Self {
-        Self {
-            connector,
-            slots: Vec::new(),
-            vacant: Vec::new(),
-            available: Vec::new(),
-            stream_limit: None,
-            tls: TlsStats::default(),
-        }
+        Self { connector, ..Self::default() }
     }
 
     #[inline]
@@ -100,11 +96,8 @@ impl Pool {
     #[inline]
     pub fn find_available(&self, in_flight: &InFlight) -> Option<Token> {
         let may_reuse = in_flight.retries == 0 || self.connector.streams.is_some();
-        self.available
-            .get(self.list_index(in_flight.request.client, in_flight.address))?
-            .last()
-            .copied()
-            .filter(|_| may_reuse)
+        let list = self.available.get(self.list_index(in_flight.request.client, in_flight.address))?;
+        list.last().copied().filter(|_| may_reuse)
     }
 
     #[inline]
@@ -151,7 +144,7 @@ impl Pool {
         }
         let session = self.connector.tls.as_ref().map(Tls::session).transpose()?;
         let (target, sources) = &mut self.connector.routes[address];
-        let transport = Transport::connect(sources.first().copied(), *target, session)?;
+        let transport = Transport { socket: Socket::connect(sources.first().copied(), *target)?, tls: session };
         let turn = sources.len().min(1);
         sources.rotate_left(turn);
         let token = self.vacant.pop().unwrap_or_else(|| {

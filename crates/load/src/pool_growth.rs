@@ -46,12 +46,8 @@ pub struct PoolGrowth {
 impl PoolGrowth {
     /// For a pool that starts with `open` connections, given the time of its fastest handshake.
     pub fn new(open: usize, fastest: Option<Duration>) -> Self {
-        Self {
-            peak_connections: open,
-            fastest,
-            latest: (fastest.unwrap_or_default(), Duration::ZERO),
-            ..Self::default()
-        }
+        let latest = (fastest.unwrap_or_default(), Duration::ZERO);
+        Self { peak_connections: open, fastest, latest, ..Self::default() }
     }
 
     /// How many handshakes may overlap because of the network's round-trip time alone.
@@ -64,8 +60,8 @@ impl PoolGrowth {
         let (length, ended) = self.latest;
         let has_paused = self.would_help(now) || ended.is_zero() || now >= ended + MAX_PAUSE.min(PAUSE_FACTOR * length);
         let overlap = (self.response_to_handshake_ratio(now) / HANDSHAKES_PER_OVERLAP).clamp(1.0, MAX_OVERLAP) as usize;
-        let concurrent_handshakes = overlap * Self::concurrent_handshakes(self.fastest);
-        pool.connections() < self.peak_connections || (self.in_progress.len() < concurrent_handshakes && has_paused)
+        let max_in_progress = overlap * Self::concurrent_handshakes(self.fastest);
+        pool.connections() < self.peak_connections || (self.in_progress.len() < max_in_progress && has_paused)
     }
 
     /// Whether more connections would shorten the wait for a response.

@@ -62,9 +62,9 @@ pub fn open(
     let began = poller.now();
     let mut deadline = began + FIRST_TIMEOUT;
     'all: while !abandon.load(Ordering::Relaxed) {
-        let concurrent_handshakes =
+        let max_in_progress =
             if opened < TIMED_HANDSHAKES { 1 } else { OVERLAP_FACTOR * PoolGrowth::concurrent_handshakes(fastest) };
-        if in_progress.len() < concurrent_handshakes && opened < size.connections(fastest, pool) {
+        if in_progress.len() < max_in_progress && opened < size.connections(fastest, pool) {
             let Ok(token) = pool.open(0, opened % pool.addresses()) else { break };
             in_progress.push((token, poller.now()));
             opened += 1;

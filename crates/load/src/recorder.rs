@@ -270,17 +270,14 @@ impl Recorder {
     pub fn finish(mut self, generator: impl FnOnce(Histogram) -> EventLoopStats) -> Measurement {
         let duration = self.window.end - self.window.start;
         self.measurement.slices.truncate(duration.div_duration_f64(self.slice_length).ceil() as usize);
+        let sizes = (0..u64::BITS).map(|power| 1 << power).zip(self.sizes);
         Measurement {
             duration: Span(duration),
             drain: self.measurement.drain.filter(|drain| !drain.length.is_zero()),
             failures: Failure::merged(self.failures.into_values()),
             addresses: self.sent.into_iter().map(|(address, count)| (address.to_string(), count)).collect(),
             statuses: (0..).zip(*self.statuses).filter(|&(_, count)| count > 0).collect(),
-            sizes: (0..u64::BITS)
-                .map(|power| 1 << power)
-                .zip(self.sizes)
-                .filter(|(_, latency)| latency.count() > 0)
-                .collect(),
+            sizes: sizes.filter(|(_, latency)| latency.count() > 0).collect(),
             generators: vec![generator(self.lag)],
             ..self.measurement
         }

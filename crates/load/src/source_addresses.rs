@@ -13,12 +13,9 @@ pub fn source_addresses_for(target: SocketAddr, given: &[IpAddr], ports: usize) 
         let count = ports.div_ceil(PORTS_PER_ADDRESS).min(MAX_ON_LOOPBACK) as u32;
         return (0..count).map(|index| Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index).into()).collect();
     }
-    let nearest = given.iter().filter_map(|&source| common_prefix_bits(source, target.ip())).max();
-    given
-        .iter()
-        .copied()
-        .filter(|&source| nearest.is_some() && common_prefix_bits(source, target.ip()) == nearest)
-        .collect()
+    let closeness = |&source: &IpAddr| common_prefix_bits(source, target.ip());
+    let nearest = given.iter().filter_map(closeness).max();
+    given.iter().copied().filter(|source| nearest.is_some() && closeness(source) == nearest).collect()
 }
 
 /// The length of the common prefix of two addresses of one family, up to that of a usual subnet.

@@ -75,13 +75,16 @@ impl Tls {
 }
 
 /// Adds a session's handshake to the statistics, if it completed.
-pub fn note(session: &ClientConnection, used: &mut TlsStats) {
+pub fn note(session: &ClientConnection, stats: &mut TlsStats) {
     if let (false, Some(suite)) = (session.is_handshaking(), session.negotiated_cipher_suite()) {
-        used.cipher.get_or_insert_with(|| format!("{:?}", suite.suite()));
+        stats.cipher.get_or_insert_with(|| format!("{:?}", suite.suite()));
         let resumed = session.handshake_kind() == Some(HandshakeKind::Resumed);
-        *if resumed { &mut used.resumed_handshakes } else { &mut used.full_handshakes } += 1;
+        *if resumed { &mut stats.resumed_handshakes } else { &mut stats.full_handshakes } += 1;
     }
 }
+
+/// The result of checking a handshake's signature.
+type Checked = Result<HandshakeSignatureValid, Error>;
 
 #[derive(Debug)]
 struct Verifier {
@@ -110,21 +113,11 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(&self, message: &[u8], leaf: &CertificateDer, signed: &DigitallySignedStruct) -> Checked {
         self.if_verifying(|| crypto::verify_tls12_signature(message, leaf, signed, &self.algorithms))
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(&self, message: &[u8], leaf: &CertificateDer, signed: &DigitallySignedStruct) -> Checked {
         self.if_verifying(|| crypto::verify_tls13_signature(message, leaf, signed, &self.algorithms))
     }
 
@@ -134,12 +127,8 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Verifier {
-    /// Skips a signature check if any certificate is accepted: it would prove nothing, and would reject X.509 version
-    /// 1.
-    fn if_verifying(
-        &self,
-        verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    /// Skips a signature check if any certificate is accepted: it would prove nothing, and would reject X.509 v1.
+    fn if_verifying(&self, verify: impl FnOnce() -> Checked) -> Checked {
         if self.chains.is_some() { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
     }
 }

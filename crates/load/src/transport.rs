@@ -1,7 +1,6 @@
 //! The byte stream under a connection: TCP, with or without TLS.
 
 use std::io::{self, BufRead, ErrorKind, Write};
-use std::net::{IpAddr, SocketAddr};
 
 use rustls::ClientConnection;
 
@@ -37,15 +36,6 @@ pub enum Fill {
 }
 
 impl Transport {
-    /// Starts a non-blocking connect. Nothing is sent until it completes, and if it fails then so does the next send.
-    pub fn connect(
-        source: Option<IpAddr>,
-        address: SocketAddr,
-        tls: Option<Box<ClientConnection>>,
-    ) -> io::Result<Self> {
-        Ok(Self { socket: Socket::connect(source, address)?, tls })
-    }
-
     #[inline]
     pub fn is_secure(&self) -> bool {
         self.tls.is_some()

@@ -102,15 +102,15 @@ impl Http2 {
     ) -> io::Result<Fill> {
         transport.receive_all(buffer, |bytes| {
             if self.client.feed(bytes, sink).is_err() {
-                let fault = if self.client.has_settings() { FailureCause::Malformed } else { FailureCause::NoHttp2 };
-                sink.ends.extend(self.client.abandon().map(|(in_flight, _)| (in_flight, AttemptEnd::Failed(fault))));
+                let cause = if self.client.has_settings() { FailureCause::Malformed } else { FailureCause::NoHttp2 };
+                sink.ends.extend(self.client.abandon().map(|(in_flight, _)| (in_flight, AttemptEnd::Failed(cause))));
             }
         })
     }
 
     pub fn fail(&mut self, error: &io::Error, ends: &mut VecDeque<(InFlight, AttemptEnd)>) {
         let was_used = self.client.has_settings() && (self.was_prepared || self.taken > self.client.tags().count());
-        let no_response = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        let no_response = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
                 AttemptEnd::Failed(FailureCause::NoHttp2)
             }

@@ -41,8 +41,8 @@ macro_rules! delegate {
 impl Connection {
     /// An HTTP/2 connection with at most this many `streams`, or an HTTP/1.1 one for `None`.
     pub fn new(transport: Transport, streams: Option<usize>) -> Self {
-        let two = |streams| Protocol::Http2(Box::new(Http2::new(transport.is_secure(), streams)));
-        Self { protocol: streams.map_or(Protocol::Http1(Http1::default()), two), transport }
+        let http2 = |streams| Protocol::Http2(Box::new(Http2::new(transport.is_secure(), streams)));
+        Self { protocol: streams.map_or(Protocol::Http1(Http1::default()), http2), transport }
     }
 
     #[inline]

@@ -81,11 +81,11 @@ impl Trial {
     fn run(self, server: impl FnMut(Seen) -> Reply + 'static) -> Ran {
         let Self { spec, workload, options, target, max_connections, world, stop } = self;
         WORLD.set(World { server: Some(Box::new(server)), ..world });
-        let (turns, loops, host) = Default::default();
+        let (sequences, loops, host) = Default::default();
         let job = GeneratorJob {
             target: &target,
             workload: &workload,
-            sequences: &turns,
+            sequences: &sequences,
             options: &options,
             spec,
             loops,

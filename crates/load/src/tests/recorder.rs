@@ -25,8 +25,8 @@ fn recorder(load: Load, requests: &[(u64, u64, u64, RequestEnd)]) -> Recorder {
 
 fn finish(recorder: Recorder) -> Measurement {
     let (host, cpus, started_late) = Default::default();
-    let displaced = Reading::Value(Share(0.0));
-    recorder.finish(|lag| EventLoopStats { host, cpus, lag, busy: Share(0.0), cpu_wait: displaced, started_late })
+    let cpu_wait = Reading::Value(Share(0.0));
+    recorder.finish(|lag| EventLoopStats { host, cpus, lag, busy: Share(0.0), cpu_wait, started_late })
 }
 
 fn record(requests: &[(u64, u64, u64, RequestEnd)]) -> Measurement {
