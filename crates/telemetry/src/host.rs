@@ -58,9 +58,8 @@ impl HostLog {
             let row = |line: &Interrupt| (line.irq.to_string(), line.counts.iter().map(|&n| n as f64).collect());
             lines.iter().filter(|line| line.queue().is_some()).map(row).collect()
         }));
-        self.nics
-            .0
-            .push(read(self.root.join("proc/net/dev")).map(|text| table(text.replace(':', " ").lines().skip(2), 0)));
+        let devices = read(self.root.join("proc/net/dev"));
+        self.nics.0.push(devices.map(|text| table(text.replace(':', " ").lines().skip(2), 0)));
         self.disks.0.push(read(self.root.join("proc/diskstats")).map(|text| table(text.lines(), 2)));
         self.tcp.0.push(tcp(&self.net));
     }
@@ -75,14 +74,8 @@ impl HostLog {
             let all = row.sum(&[0, 1, 2, 3, 4, 5, 6, 7], 1.0);
             let [user, system, softirq, iowait, steal] =
                 [&[0, 1][..], &[2], &[5, 6], &[4], &[7]].map(|columns| rate_of(&row.sum(columns, 1.0), &all));
-            (all.last() > all.first()).then_some(CpuSeries {
-                id: id.parse().ok()?,
-                user,
-                system,
-                softirq,
-                iowait,
-                steal,
-            })
+            let id = id.parse().ok()?;
+            (all.last() > all.first()).then_some(CpuSeries { id, user, system, softirq, iowait, steal })
         };
         let mut cpus: Vec<_> = self.cpus.rows()?.into_iter().filter_map(cpu).collect();
         cpus.sort_by_key(|cpu| cpu.id);
@@ -97,13 +90,8 @@ impl HostLog {
             let taken = |column: &&usize| row.sum(&[**column], 1.0).windows(2).map(|n| n[1] - n[0]).sum::<f64>() as u64;
             let cpu = self.interrupt_cpus[*columns.iter().max_by_key(taken)?];
             let interrupts = rate_of(&row.sum(&columns, 1.0), &self.times);
-            (interrupts.mean > 0.0).then(|| NicQueueSeries {
-                nic: nic.clone(),
-                queue: found.queue,
-                irq: found.irq,
-                cpu,
-                interrupts,
-            })
+            let (queue, irq) = (found.queue, found.irq);
+            (interrupts.mean > 0.0).then(|| NicQueueSeries { nic: nic.clone(), queue, irq, cpu, interrupts })
         };
         let all: Vec<_> = nics.iter().flat_map(|nic| nic.interrupts.iter().map(|found| (&nic.name, found))).collect();
         if all.is_empty() {
@@ -128,12 +116,8 @@ impl HostLog {
             let [read, written] = [2, 6].map(|sectors| self.rate(&row, sectors, 512e-6));
             let is_partition = || self.root.join("sys/class/block").join(name).join("partition").exists();
             let busy = self.rate(&row, 9, 1e-3);
-            (read.mean + written.mean + busy.mean > 0.0 && !is_partition()).then(|| DiskSeries {
-                name: name.to_owned(),
-                read,
-                written,
-                busy,
-            })
+            let is_active = read.mean + written.mean + busy.mean > 0.0;
+            (is_active && !is_partition()).then(|| DiskSeries { name: name.to_owned(), read, written, busy })
         };
         Ok(self.disks.rows()?.into_iter().filter_map(disk).collect())
     }

@@ -1,4 +1,4 @@
-//! Measures the host and the server during a trial. The [`Recorder`] collects time series from /proc and /sys, and the
+//! Measures the host and the server during a trial. [`TelemetryRecorder`] reads time series from /proc and /sys, and
 //! [`profiler`] samples call stacks or counts hardware events. docs/reference/explain.md lists what is read.
 
 pub mod host;

@@ -56,10 +56,8 @@ impl TelemetryRecorder {
         let mut tier_pace = Pace::new(TIERS_BUDGET, period(MAX_PERIODS));
         let tiers: Vec<_> =
             tier_pace.spend(|| tier_processes.iter().map(|processes| TierLog::new(processes, began)).collect());
-        let both_ends = Share::of(
-            2.0 * cpu_clock::of_this_thread().saturating_sub(cpu_before).as_secs_f64(),
-            duration.as_secs_f64(),
-        );
+        let first_reading = cpu_clock::of_this_thread().saturating_sub(cpu_before);
+        let both_ends = Share::of(2.0 * first_reading.as_secs_f64(), duration.as_secs_f64());
         let budget_factor =
             if duration < LONG_TRIAL { 1.0 } else { (ENDS_BUDGET.0 / both_ends.0).powi(2).clamp(0.25, 1.0) };
         let host = HostLog::new(Path::new("/"), began, tiers.iter().find_map(TierLog::pid));

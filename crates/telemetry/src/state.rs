@@ -95,15 +95,15 @@ mod tests {
     use super::*;
 
     /// Waits until a new thread that runs `block` is in this state. The thread is never joined.
-    fn wait_for_state(wanted: ThreadState, block: impl FnOnce() + Send + 'static) {
+    fn wait_for_state(expected: ThreadState, block: impl FnOnce() + Send + 'static) {
         let (sender, id) = mpsc::channel();
         thread::spawn(move || {
             sender.send(rustix::thread::gettid().as_raw_pid()).unwrap();
             block();
         });
         let (id, began) = (id.recv().unwrap(), Instant::now());
-        while of_thread(std::process::id().cast_signed(), id) != Ok(Some(wanted)) {
-            assert!(began.elapsed() < Duration::from_secs(30), "it never came to {wanted:?}");
+        while of_thread(std::process::id().cast_signed(), id) != Ok(Some(expected)) {
+            assert!(began.elapsed() < Duration::from_secs(30), "it never came to {expected:?}");
             thread::sleep(Duration::from_millis(1));
         }
     }

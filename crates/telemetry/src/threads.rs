@@ -58,16 +58,10 @@ impl Threads {
             return Err("the kernel keeps no /proc/PID/schedstat (CONFIG_SCHED_INFO)".to_owned());
         }
         self.span = Some((self.span.map_or(time, |(first, _)| first), time));
-        self.followed = self
-            .ranked()
-            .filter(|(_, thread)| thread.latest().time == time)
-            .map(|(id, _)| id)
-            .take(MAX_FOLLOWED)
-            .collect();
+        let living = self.ranked().filter(|(_, thread)| thread.latest().time == time);
+        self.followed = living.map(|(id, _)| id).take(MAX_FOLLOWED).collect();
         let totals = self.seen.values().map(Thread::totals);
-        Ok(totals.fold((0.0, 0.0), |(run_queue, switches), totals| {
-            (run_queue + totals.run_queue, switches + totals.switches)
-        }))
+        Ok(totals.fold((0.0, 0.0), |(run_queue, switches), own| (run_queue + own.run_queue, switches + own.switches)))
     }
 
     /// Reads only the busiest, for a tier that is too large to be read often.
@@ -100,7 +94,7 @@ impl Threads {
             let Some(thread) = self.seen.get_mut(&id) else { continue };
             match state::of_thread(thread.process, id) {
                 Ok(state) => state.into_iter().for_each(|state| *thread.states.entry(state).or_default() += 1),
-                Err(state_error) => self.state_error = Some(state_error),
+                Err(error) => self.state_error = Some(error),
             }
         }
     }
@@ -113,8 +107,8 @@ impl Threads {
             |thread: &Thread| thread.totals().switches > 0.0 && thread.states.contains_key(&ThreadState::Lock);
         let works = |thread: &&Thread| thread.totals().cpu > MIN_WORKER_SHARE * max || starved(thread);
         let mut states = BTreeMap::new();
-        for (state, state_samples) in self.seen.values().filter(works).flat_map(Thread::corrected_states) {
-            *states.entry(state).or_default() += state_samples;
+        for (state, count) in self.seen.values().filter(works).flat_map(Thread::corrected_states) {
+            *states.entry(state).or_default() += count;
         }
         (self.seen.values().filter(works).count(), self.state_error.clone().map_or(Ok(states), Err))
     }

@@ -1,8 +1,8 @@
 //! The permissions that perf_event needs, and how a user can grant them.
 
-use std::{fs, io};
+use std::io;
 
-use corewise_host::{TierProcesses, process};
+use corewise_host::{TierProcesses, files, process};
 use corewise_model::doubts::Doubt;
 use perf_event::Builder;
 use perf_event::events::Software;
@@ -45,8 +45,7 @@ pub fn unless_ended<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Explains why an event could not be opened. Without privilege it needs `perf_event_paranoid` <= `needed`.
 pub fn describe_error(error: &io::Error, needed: i32) -> String {
-    let paranoid_level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok();
-    explain(error, needed, paranoid_level.and_then(|level| level.trim().parse().ok()))
+    explain(error, needed, files::value("/proc/sys/kernel/perf_event_paranoid"))
 }
 
 fn explain(error: &io::Error, needed: i32, paranoid_level: Option<i32>) -> String {

@@ -17,11 +17,8 @@ use counting::EventCounter;
 pub use counting::passes;
 use sampling::StackSampler;
 
-/// An instrument that is attached to the server's tiers. Dropping it detaches it.
-pub struct AttachedInstrument(RunningInstrument);
-
-/// The running instrument, or why it could not start.
-enum RunningInstrument {
+/// An instrument that is attached to the server's tiers, or why it could not start. Dropping it detaches it.
+pub enum AttachedInstrument {
     Profiler(Result<StackSampler, String>),
     Counters(Result<EventCounter, String>),
 }
@@ -31,39 +28,37 @@ impl AttachedInstrument {
     pub fn new(instrument: &Instrument, tiers: &[TierProcesses]) -> Self {
         // Each thread of the server may need descriptors of its own.
         corewise_sys::descriptors::raise_limit();
-        Self(match instrument {
-            Instrument::Profiler => RunningInstrument::Profiler(StackSampler::new(tiers)),
-            Instrument::Counters(events) => RunningInstrument::Counters(EventCounter::new(events, tiers)),
-        })
+        match instrument {
+            Instrument::Profiler => Self::Profiler(StackSampler::new(tiers)),
+            Instrument::Counters(events) => Self::Counters(EventCounter::new(events, tiers)),
+        }
     }
 
     /// Marks the start of the measured interval.
     pub fn start(&mut self) {
-        match &mut self.0 {
-            RunningInstrument::Profiler(sampling) => sampling.iter().for_each(StackSampler::start),
-            RunningInstrument::Counters(counting) => counting.iter().for_each(EventCounter::mark),
+        match self {
+            Self::Profiler(sampler) => sampler.iter().for_each(StackSampler::start),
+            Self::Counters(counter) => counter.iter().for_each(EventCounter::mark),
         }
     }
 
     /// Marks the end of the measured interval.
     pub fn stop(&mut self) {
-        match &mut self.0 {
-            RunningInstrument::Profiler(sampling) => sampling.iter().for_each(StackSampler::stop),
-            RunningInstrument::Counters(counting) => counting.iter().for_each(EventCounter::mark),
+        match self {
+            Self::Profiler(sampler) => sampler.iter().for_each(StackSampler::stop),
+            Self::Counters(counter) => counter.iter().for_each(EventCounter::mark),
         }
     }
 
     /// Stores the result, or why there is none, in `measurement`. The server must still be running.
     pub fn finish(self, measurement: &mut Measurement) -> Vec<Doubt> {
-        match self.0 {
-            RunningInstrument::Profiler(sampling) => {
-                let result = sampling.and_then(StackSampler::finish);
+        match self {
+            Self::Profiler(sampler) => {
+                let result = sampler.and_then(StackSampler::finish);
                 let failure = result.as_ref().err().map(|reason| Doubt::profile_unavailable(reason));
                 record(result, &mut measurement.profile).into_iter().chain(failure).collect()
             }
-            RunningInstrument::Counters(counting) => {
-                record(counting.and_then(EventCounter::finish), &mut measurement.counters)
-            }
+            Self::Counters(counter) => record(counter.and_then(EventCounter::finish), &mut measurement.counters),
         }
     }
 }

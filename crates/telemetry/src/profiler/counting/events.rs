@@ -167,9 +167,8 @@ impl Catalogue {
             return unit.code(own).map_or_else(absent, EventSource::Threads);
         }
         let model = if self.is_zen { Some(ZEN.to_owned()) } else { unit.and_then(|unit| unit.read("caps/pmu_name")) };
-        let own = RAW_EVENTS
-            .iter()
-            .find(|(event, _, models)| *event == name && models.contains(&model.as_deref().unwrap_or("")));
+        let model = model.unwrap_or_default();
+        let own = RAW_EVENTS.iter().find(|(event, _, models)| *event == name && models.contains(&model.as_str()));
         let Some(mut code) = own.map(|own| EventCode::new(RAW, own.1)).or(generic) else {
             return EventSource::Absent("corewise knows no such event of this CPU".to_owned());
         };

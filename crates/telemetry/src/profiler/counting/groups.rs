@@ -74,8 +74,9 @@ impl CounterGroups {
         let scopes = || {
             [CounterScope::Tier(tier.to_owned())].into_iter().chain(self.with_kernel.then_some(CounterScope::Kernel))
         };
-        let wanted = events.iter().flat_map(|&(event, code)| scopes().map(move |scope| ((event.clone(), scope), code)));
-        let (keys, codes): (Vec<Key>, Vec<EventCode>) = wanted.unzip();
+        let keyed_codes =
+            events.iter().flat_map(|&(event, code)| scopes().map(move |scope| ((event.clone(), scope), code)));
+        let (keys, codes): (Vec<Key>, Vec<EventCode>) = keyed_codes.unzip();
         let open = || {
             let mut counters: Vec<Counter> = Vec::new();
             for ((_, scope), code) in keys.iter().zip(&codes) {

@@ -56,10 +56,8 @@ const SINGLES: [&str; 11] = [
 pub fn passes(extra: &[String]) -> Result<Vec<Vec<String>>, BadInput> {
     let catalogue = Catalogue::of_this_host();
     if extra.len() > MAX_EXTRA_EVENTS {
-        return refuse!(
-            "{} events are too many; each pair takes a trial, and the limit is {MAX_EXTRA_EVENTS}",
-            extra.len()
-        );
+        let count = extra.len();
+        return refuse!("{count} events are too many; each pair takes a trial, and the limit is {MAX_EXTRA_EVENTS}");
     }
     extra.iter().try_for_each(|event| catalogue.source(event.trim(), &CpuList::default()).map(drop))?;
     Ok(arrange(extra, |event| matches!(countable(&catalogue, event, &CpuList::default()), Ok(EventSource::Threads(_)))))

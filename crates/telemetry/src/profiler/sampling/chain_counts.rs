@@ -42,8 +42,8 @@ impl ChainCounts {
         Self { tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(), unnamed, names, named }
     }
 
-    pub fn add(&mut self, tier: usize, locations: Vec<CodeAddress>, modules: &Modules) {
-        *self.unnamed.entry((tier, locations)).or_default() += 1;
+    pub fn add(&mut self, tier: usize, addresses: Vec<CodeAddress>, modules: &Modules) {
+        *self.unnamed.entry((tier, addresses)).or_default() += 1;
         if self.unnamed.len() >= MAX_RAW_CHAINS {
             self.name(modules);
             self.named.shorten_beyond(10 * MAX_COMPLETE_CHAINS);
@@ -52,11 +52,11 @@ impl ChainCounts {
 
     fn name(&mut self, modules: &Modules) {
         let frames =
-            self.names.of(self.unnamed.keys().flat_map(|(_, locations)| locations).copied().collect(), modules);
+            self.names.of(self.unnamed.keys().flat_map(|(_, addresses)| addresses).copied().collect(), modules);
         let numbers: HashMap<_, _> =
-            frames.into_iter().map(|(place, frame)| (place, self.named.number(frame))).collect();
-        for ((tier, locations), samples) in self.unnamed.drain() {
-            let mut chain: Vec<_> = locations.iter().rev().map(|place| numbers[place]).collect();
+            frames.into_iter().map(|(address, frame)| (address, self.named.number(frame))).collect();
+        for ((tier, addresses), samples) in self.unnamed.drain() {
+            let mut chain: Vec<_> = addresses.iter().rev().map(|address| numbers[address]).collect();
             chain.dedup_by(|one, other| one == other && self.named.frames[*one as usize].function.is_none());
             *self.named.chains.entry((tier, chain)).or_default() += samples;
         }

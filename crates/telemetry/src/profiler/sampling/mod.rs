@@ -124,8 +124,8 @@ impl RecordReader {
             match event {
                 PerfRecord::Sample(sample) if (from..until).contains(&time) => {
                     if let Some(process) = self.processes.find(sample.pid) {
-                        let (tier, locations) = (process.tier, self.walker.walk(&sample, process));
-                        self.chain_counts.add(tier, locations, self.processes.modules());
+                        let (tier, addresses) = (process.tier, self.walker.walk(&sample, process));
+                        self.chain_counts.add(tier, addresses, self.processes.modules());
                     }
                 }
                 PerfRecord::Lost(records) if time >= from => self.lost += records,

@@ -1,8 +1,9 @@
 //! Opens the sampling events, and reads their records from one ring buffer for each CPU.
 
+use std::io;
 use std::path::PathBuf;
-use std::{fs, io};
 
+use corewise_host::files;
 use corewise_model::counters::event::CYCLES;
 use corewise_model::cpus::CpuList;
 use corewise_model::profile::CostUnit;
@@ -11,10 +12,10 @@ use perf_event::data::{Record, SampleRegsAbi};
 use perf_event::events::{Hardware, Software};
 use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
 
-use super::unwind::{REGISTERS, StackSample};
-use crate::profiler::access;
+use super::unwind::StackSample;
 use crate::profiler::counting::{Catalogue, EventSource, cpuinfo, cpuinfo_field};
 use crate::profiler::symbols::Region;
+use crate::profiler::{access, arch};
 
 /// The sampling rate. It is not round, to avoid lockstep with the server's timers.
 const SAMPLE_HZ: u64 = 99;
@@ -128,18 +129,16 @@ fn sampled(unit: CostUnit) -> (Builder<'static>, u64) {
     };
     let parts = SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER;
     builder.sample(SampleFlag::TID | SampleFlag::TIME | parts).sample_period(per_second / SAMPLE_HZ);
-    builder.sample_regs_user(REGISTERS).sample_stack_user(STACK_BYTES).exclude_callchain_user(true);
+    builder.sample_regs_user(arch::REGISTERS).sample_stack_user(STACK_BYTES).exclude_callchain_user(true);
     builder.exclude_idle(unit == CostUnit::Nanoseconds).clockid(Clock::MONOTONIC).sample_id_all(true);
     builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
     (builder, per_second / SAMPLE_HZ)
 }
 
 fn cycles_per_second() -> Option<f64> {
-    let kilohertz = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").ok();
-    let highest = kilohertz.and_then(|kilohertz| Some(kilohertz.trim().parse::<f64>().ok()? * 1e3));
-    highest
-        .or_else(|| Some(cpuinfo_field(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6))
-        .filter(|&rate| rate > 1e8)
+    let kilohertz = files::value::<f64>("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
+    let current = || Some(cpuinfo_field(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6);
+    kilohertz.map(|kilohertz| kilohertz * 1e3).or_else(current).filter(|&rate| rate > 1e8)
 }
 
 fn event(record: &perf_event::Record) -> Option<(u64, PerfRecord)> {

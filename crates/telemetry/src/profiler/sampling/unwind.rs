@@ -4,7 +4,6 @@ use framehop::{FrameAddress, Unwinder as _};
 
 use super::processes::SampledProcess;
 use crate::profiler::arch;
-pub use crate::profiler::arch::REGISTERS;
 use crate::profiler::symbols::CodeAddress;
 
 pub const SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
@@ -14,7 +13,7 @@ pub struct StackSample {
     pub pid: i32,
     /// The kernel's own call chain, innermost first.
     pub kernel: Vec<u64>,
-    /// Those of [`REGISTERS`], as they were when the thread last ran its own code.
+    /// Those of [`arch::REGISTERS`], as they were when the thread last ran its own code.
     pub registers: Vec<u64>,
     /// From the stack pointer up.
     pub stack: Vec<u8>,
@@ -33,12 +32,12 @@ impl StackWalker {
         // A return address may lie just past the end of the calling function.
         let within =
             |(depth, &address): (usize, &u64)| CodeAddress::Kernel(address.saturating_sub(u64::from(depth > 0)));
-        let mut locations: Vec<_> = sample.kernel.iter().enumerate().map(within).collect();
-        self.walk_user(sample, process, &mut locations);
-        if locations.is_empty() {
-            locations.push(CodeAddress::Unknown);
+        let mut chain: Vec<_> = sample.kernel.iter().enumerate().map(within).collect();
+        self.walk_user(sample, process, &mut chain);
+        if chain.is_empty() {
+            chain.push(CodeAddress::Unknown);
         }
-        locations
+        chain
     }
 
     /// Unwinds the user stack, until the unwind tables, the copied stack or the mapped code run out.
@@ -46,7 +45,7 @@ impl StackWalker {
         &mut self,
         sample: &StackSample,
         process: &SampledProcess,
-        locations: &mut Vec<CodeAddress>,
+        chain: &mut Vec<CodeAddress>,
     ) -> Option<()> {
         let (mut address, mut registers) = arch::registers(&sample.registers)?;
         let top = registers.sp();
@@ -54,7 +53,7 @@ impl StackWalker {
         let mut read = |at| word(at).map(u64::from_ne_bytes).ok_or(());
         for depth in 0..MAX_FRAMES {
             let (place, module) = process.locate(sample.pid, address.checked_sub(u64::from(depth > 0))?)?;
-            locations.push(place);
+            chain.push(place);
             // Each module has one unwinder, at the addresses of its file, whichever processes map it and wherever.
             let (unwinder, own) = match (module, place) {
                 (Some(module), CodeAddress::File { address, .. }) => (&module.unwinder, address),

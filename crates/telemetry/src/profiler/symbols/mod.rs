@@ -33,7 +33,7 @@ impl Symbolizer {
             }
         }
         let compiled: HashMap<_, _> =
-            compiled.iter().map(|(&pid, wanted)| (pid, perf_map::names(pid, wanted))).collect();
+            compiled.iter().map(|(&pid, addresses)| (pid, perf_map::names(pid, addresses))).collect();
         let frame = |function, module: &str, layer| StackFrame { function, module: module.to_owned(), layer };
         let mut name = |place| match place {
             CodeAddress::Kernel(address) => {

@@ -24,19 +24,13 @@ const VDSO: &str = "[vdso]";
 
 type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
 
-/// A code address in a form that is the same in every process that shares the code.
+/// A code address in a form that is the same in every process that shares the code. In a file, it is the ELF
+/// virtual address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CodeAddress {
     Kernel(u64),
-    /// A virtual address of the ELF file.
-    File {
-        module: u32,
-        address: u64,
-    },
-    Jit {
-        pid: i32,
-        address: u64,
-    },
+    File { module: u32, address: u64 },
+    Jit { pid: i32, address: u64 },
     Unknown,
 }
 

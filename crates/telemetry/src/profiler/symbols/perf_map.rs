@@ -42,11 +42,8 @@ fn entry(line: &str) -> Option<(u64, u64, &str)> {
     let (start, size, name) = (number()?, number()?, fields.next()?);
     // Drop V8's optimisation markers, so that a function has one name in all tiers of compilation.
     let marked = ["JS:", "LazyCompile:", "Function:"].iter().find_map(|kind| name.strip_prefix(kind));
-    Some((
-        start,
-        start.checked_add(size)?,
-        marked.map_or(name, |name| name.trim_start_matches(['~', '^', '+', '*']).trim()),
-    ))
+    let name = marked.map_or(name, |name| name.trim_start_matches(['~', '^', '+', '*']).trim());
+    Some((start, start.checked_add(size)?, name))
 }
 
 #[cfg(test)]
