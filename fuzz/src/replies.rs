@@ -8,7 +8,7 @@ fn assert_single_word(text: &str) {
 
 pub fn install(input: &[u8]) -> Option<()> {
     let line = String::from_utf8_lossy(input);
-    let Installing::Ready { path } = Installing::read(&line) else { return None };
+    let Installing::Ready(path) = Installing::read(&line) else { return None };
     assert!(line == format!("corewise-ready {path}") && !path.ends_with('\r'));
     Some(())
 }

@@ -5,8 +5,6 @@ mod address;
 #[allow(dead_code)]
 #[path = "../../crates/corewise/src/commands/cost/file.rs"]
 mod cost_file;
-#[path = "../../crates/corewise/src/study/on.rs"]
-mod on;
 #[allow(dead_code)]
 #[path = "../../crates/corewise/src/secrets/redact.rs"]
 mod redact;
@@ -17,7 +15,7 @@ mod values;
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use corewise_lab::launch::Launcher;
+use corewise_lab::launch::{Launcher, ServerLauncher};
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::CpuQuota;
 use corewise_model::results::compare::Tolerance;
@@ -66,7 +64,7 @@ pub fn launcher(input: &[u8]) -> Option<()> {
 }
 
 pub fn on(input: &[u8]) -> Option<()> {
-    round_trips::<on::On>(input)
+    round_trips::<ServerLauncher>(input)
 }
 
 pub fn url(input: &[u8]) -> Option<()> {

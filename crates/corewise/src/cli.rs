@@ -9,8 +9,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 
 use crate::commands::{
-    adapt, agent, backend, capacity, compare, cost, explain, generate, host, init, load, replay, report, scale, serve,
-    site, survey, trace, tune,
+    adapt, capacity, compare, cost, explain, generate, hidden, host, init, load, replay, report, scale, serve, site,
+    survey, trace, tune,
 };
 use crate::secrets::redact::Redactor;
 use crate::{help, output};
@@ -77,7 +77,7 @@ pub fn run() -> ExitCode {
         Err(error) if json && error.use_stderr() => Err(refusal(&error)),
         Err(error) => error.exit(),
     };
-    match outcome.unwrap_or_else(|problem| Some(CommandResult::from(problem))) {
+    match outcome.unwrap_or_else(|error| Some(CommandResult::from(error))) {
         Some(result) => output::show(&result, json).unwrap_or_else(|| output::exit_code(&result)),
         None => ExitCode::SUCCESS,
     }
@@ -132,8 +132,8 @@ fn execute(chosen: Command) -> Result<Option<CommandResult>, CommandError> {
         Command::Serve(arguments) => serve::run(arguments).map(|()| None),
         Command::Site(arguments) => site::run(&arguments).map(|()| None),
         Command::Generate(arguments) => generate::run(arguments, command()).map(|()| None),
-        Command::Agent => agent::run().map(|()| None),
-        Command::Backend { address } => backend::run(address).map(|()| None),
+        Command::Agent => hidden::agent().map(|()| None),
+        Command::Backend { address } => hidden::backend(address).map(|()| None),
     }
 }
 
@@ -170,8 +170,10 @@ mod tests {
 
     #[test]
     fn each_stored_command_name_is_a_command() {
-        let root = command();
-        assert!(crate::run_command::RunCommand::ALL.iter().all(|it| root.find_subcommand(it.name()).is_some()));
+        use crate::run_command::RunCommand::*;
+        for stored in [Capacity, Load, Replay, Scale, Explain, Tune, Compare, Survey, Cost] {
+            assert!(command().find_subcommand(stored.to_string()).is_some());
+        }
     }
 
     #[test]

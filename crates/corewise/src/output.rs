@@ -17,8 +17,8 @@ pub fn show(result: &CommandResult, json: bool) -> Option<ExitCode> {
         Ok(corewise_report::text(result, TerminalStyle { colour: console::colors_enabled(), width }))
     };
     let printed = text.and_then(|text| print(&text));
-    if let Some(problem) = &result.error {
-        print_error(&problem.message);
+    if let Some(error) = &result.error {
+        print_error(&error.message);
     }
     printed.err().map(|error| {
         print_error(&format!("cannot write the result: {error}"));
@@ -45,7 +45,7 @@ fn print_error(message: &str) {
 
 pub fn exit_code(result: &CommandResult) -> ExitCode {
     match (&result.error, &result.details) {
-        (Some(problem), _) => code_of(problem.code),
+        (Some(error), _) => code_of(error.code),
         (None, Some(ResultDetails::Load(load))) if load.verdict == Verdict::Fail => code_of(ErrorCode::NoLoadMeetsSlo),
         (None, Some(ResultDetails::Replay(replay))) if replay.figures.verdict == Verdict::Fail => {
             code_of(ErrorCode::NoLoadMeetsSlo)
@@ -54,9 +54,9 @@ pub fn exit_code(result: &CommandResult) -> ExitCode {
     }
 }
 
-fn code_of(problem: ErrorCode) -> ExitCode {
+fn code_of(code: ErrorCode) -> ExitCode {
     use ErrorCode::*;
-    ExitCode::from(match problem {
+    ExitCode::from(match code {
         NoLoadMeetsSlo | ServerCrashed | Regression => 1,
         BadInput => 2,
         Unreachable | ProbeFailed | StackFailed | GeneratorLimit | HostFailed => 3,

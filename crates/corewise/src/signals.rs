@@ -13,14 +13,15 @@ use signal_hook::{flag, low_level};
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(250);
 const STOP_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 
-/// Sets `interrupted` on SIGINT, SIGTERM, or the SIGHUP of a closed terminal. Under nohup, SIGHUP stays ignored.
-pub fn watch(interrupted: &Arc<AtomicBool>) -> Result<(), CommandError> {
+/// A flag that is set on SIGINT, SIGTERM, or the SIGHUP of a closed terminal. Under nohup, SIGHUP stays ignored.
+pub fn watch() -> Result<Arc<AtomicBool>, CommandError> {
+    let interrupted = Arc::<AtomicBool>::default();
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     if ignored.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) == 0) {
         flag::register(SIGHUP, interrupted.clone()).map_err(cannot_handle)?;
     }
-    watch_except_hangup(interrupted)
+    watch_except_hangup(&interrupted).map(|()| interrupted)
 }
 
 /// Sets `interrupted` on the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once.

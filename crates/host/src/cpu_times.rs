@@ -18,7 +18,7 @@ const BUSY_COLUMNS: [usize; 3] = [0, 1, 2];
 pub struct CpuTimes {
     at: Instant,
     /// Steal time as a mean over the CPUs, in clock ticks.
-    ticks: Option<f64>,
+    steal: Option<f64>,
     /// User and system time, in the same unit.
     busy: Option<f64>,
 }
@@ -27,7 +27,7 @@ impl CpuTimes {
     pub fn sample(cpus: &CpuList) -> Self {
         let stat = files::cpu_ticks(&files::text("/proc/stat").unwrap_or_default());
         let ticks = |column| mean_ticks(&stat, cpus, column);
-        Self { at: Instant::now(), ticks: ticks(STEAL), busy: BUSY_COLUMNS.into_iter().map(ticks).sum() }
+        Self { at: Instant::now(), steal: ticks(STEAL), busy: BUSY_COLUMNS.into_iter().map(ticks).sum() }
     }
 
     /// The share of the time since `start` during which any program ran.
@@ -42,7 +42,7 @@ impl CpuTimes {
     /// The steal time since `start`, which is a sample of the same CPUs.
     pub fn since(&self, start: &Self) -> HostSteal {
         let whole = self.ticks_since(start);
-        let steal = match (start.ticks, self.ticks) {
+        let steal = match (start.steal, self.steal) {
             (Some(start), Some(end)) if end >= start => Reading::Value(Share::of((end - start).min(whole), whole)),
             _ => Reading::Unavailable("/proc/stat does not give steal time for these CPUs".to_owned()),
         };
@@ -64,15 +64,8 @@ mod tests {
     fn sample(at: Instant, steal: [u32; 3], cpus: &str) -> CpuTimes {
         let line = |(cpu, steal)| format!("cpu{cpu} 1 2 3 4 5 6 7 {steal} 9 10\n");
         let lines: String = [0, 2, 3].into_iter().zip(steal).map(line).collect();
-        CpuTimes {
-            at,
-            ticks: mean_ticks(
-                &files::cpu_ticks(&format!("cpu  1 2 3 4 5 6 7 999 9 10\n{lines}")),
-                &cpus.parse().unwrap(),
-                STEAL,
-            ),
-            busy: None,
-        }
+        let stat = files::cpu_ticks(&format!("cpu  1 2 3 4 5 6 7 999 9 10\n{lines}"));
+        CpuTimes { at, steal: mean_ticks(&stat, &cpus.parse().unwrap(), STEAL), busy: None }
     }
 
     #[test]

@@ -96,13 +96,8 @@ pub(crate) fn queues<'a>(lines: &[&'a Interrupt]) -> Vec<(u32, NamedQueue<'a>)> 
             block.checked_sub(half).map_or((block, QueueDirection::Transmit), |it| (it, QueueDirection::Receive));
         (irq, NamedQueue { owner, index, direction })
     };
-    let named = lines.iter().filter_map(|line| Some((line.irq, line.queue().filter(NamedQueue::carries_traffic)?)));
+    let named = lines.iter().filter_map(|line| Some((line.irq, line.queue()?)));
+    // Intel's flow director has a queue without traffic, through which the driver programs filters.
+    let named = named.filter(|(_, queue)| !queue.owner.ends_with(":fdir"));
     named.chain(blocks.iter().map(of_block)).collect()
-}
-
-impl NamedQueue<'_> {
-    /// Intel's flow director has a queue of its own, through which the driver programs filters.
-    pub fn carries_traffic(&self) -> bool {
-        !self.owner.ends_with(":fdir")
-    }
 }

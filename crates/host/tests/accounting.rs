@@ -38,9 +38,9 @@ impl Shell {
     fn assert_counts_one_second(&mut self, processes: &TierProcesses, line: &str) {
         let (start, began) = (processes.sample(), Instant::now());
         self.ask(line);
-        let (end, took) = (processes.sample(), began.elapsed());
+        let (end, elapsed) = (processes.sample(), began.elapsed());
         let used = end.since(&start);
-        let seconds = used.cpu.value().unwrap().0 * took.as_secs_f64();
+        let seconds = used.cpu.value().unwrap().0 * elapsed.as_secs_f64();
         assert!((0.85..1.15).contains(&seconds), "{seconds}");
         assert_eq!(*used.cpus, affinity::allowed().unwrap()[..1]);
     }

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::connection::{AgentConnection, AgentExit, Disconnect, Outgoing};
 use crate::folder::positions::RunPositions;
 use crate::launch::AgentEndpoint;
-use crate::protocol::AgentCommand;
+use crate::protocol::{AgentCommand, internal};
 use crate::wire::IDLE_TIMEOUT;
 
 /// How often a wait checks for an interruption, and polls the other agents.
@@ -60,7 +60,7 @@ impl From<AgentError> for CommandError {
     fn from(error: AgentError) -> Self {
         match error {
             AgentError::Lost { message, is_remote: true } => ErrorCode::HostFailed.with_message(message),
-            AgentError::Lost { message, .. } => ErrorCode::Internal.with_message(message),
+            AgentError::Lost { message, .. } => internal(message),
             AgentError::Command(error) => error,
         }
     }
@@ -85,15 +85,14 @@ impl AgentClient {
     }
 
     pub fn send_command(&self, command: AgentCommand) -> Result<(), CommandError> {
-        self.send(Outgoing::AgentCommand(command))
+        self.send(Outgoing::Command(command))
     }
 
     /// Ends its part in a trial, if it has one.
     pub fn stop(&self, had_failures: bool) {
-        self.connection
-            .borrow_mut()
-            .iter_mut()
-            .for_each(|connection| connection.send(Outgoing::AgentCommand(AgentCommand::Stop { had_failures })));
+        if let Some(connection) = &mut *self.connection.borrow_mut() {
+            connection.send(Outgoing::Command(AgentCommand::Stop { had_failures }));
+        }
     }
 
     /// Sends a remote agent a copy of a file, unless it already has one.
@@ -101,7 +100,7 @@ impl AgentClient {
         if !self.is_remote() || !self.files.borrow_mut().insert(path.to_owned()) {
             return Ok(());
         }
-        let file = File::open(path).map_err(|error| ErrorCode::Internal.with_message(error))?;
+        let file = File::open(path).map_err(internal)?;
         self.send(Outgoing::File(path.to_owned(), file))
     }
 
@@ -126,7 +125,7 @@ impl AgentClient {
         AgentConnection::launch(command, self.is_remote(), self.positions.clone()).map_err(failed)
     }
 
-    fn lost(&self, how: String) -> AgentError {
+    fn lost(&self, how: impl std::fmt::Display) -> AgentError {
         AgentError::Lost { message: self.named(how), is_remote: self.is_remote() }
     }
 
@@ -138,8 +137,7 @@ impl AgentClient {
             Ok(Some(Ok(value))) => Ok(Some(parse_reply(&value)?)),
             Ok(Some(Err(CommandError { code, message }))) => Err(code.with_message(self.named(message)).into()),
             Err(how) => {
-                let AgentExit { status, cleaned } =
-                    self.close().unwrap_or(AgentExit { status: String::new(), cleaned: None });
+                let AgentExit { status, cleaned } = self.close().unwrap_or_default();
                 if how == Disconnect::Silent {
                     self.needs_cleanup.set(Some(Instant::now() + CLEANUP_TIME));
                 }
@@ -148,21 +146,15 @@ impl AgentClient {
                     (Disconnect::Silent, _) => {
                         self.lost(format!("the agent was silent for {} s", IDLE_TIMEOUT.as_secs()))
                     }
-                    (_, Some(Ok(()))) => {
-                        self.lost("the agent gave up, on a signal or because it heard nothing".to_owned())
-                    }
+                    (_, Some(Ok(()))) => self.lost("the agent gave up, on a signal or because it heard nothing"),
                     (Disconnect::Ended, _) => self.lost(format!("the agent ended ({status})")),
                 })
             }
         }
     }
 
-    pub fn wait<T: DeserializeOwned>(&self, interrupted: &AtomicBool) -> Result<T, AgentError> {
-        self.wait_while(interrupted, || Ok(()))
-    }
-
     /// Waits for a reply. `on_poll` is called periodically, and its error ends the wait.
-    pub fn wait_while<T: DeserializeOwned, E: From<AgentError>>(
+    pub fn wait<T: DeserializeOwned, E: From<AgentError>>(
         &self,
         interrupted: &AtomicBool,
         mut on_poll: impl FnMut() -> Result<(), E>,
@@ -204,7 +196,7 @@ pub fn gather<T: DeserializeOwned, E: From<AgentError>>(
 ) -> Result<Vec<T>, E> {
     let mut replies: Vec<Option<T>> = clients.iter().map(|_| None).collect();
     while let Some(first) = replies.iter().position(Option::is_none) {
-        let reply = clients[first].wait_while(interrupted, || {
+        let reply = clients[first].wait(interrupted, || {
             for (client, reply) in clients.iter().zip(&mut replies).skip(first + 1).filter(|(_, reply)| reply.is_none())
             {
                 *reply = client.poll(Duration::ZERO)?;
@@ -226,6 +218,5 @@ pub fn call_all<'a, T: DeserializeOwned>(
 }
 
 pub fn parse_reply<T: DeserializeOwned>(json: &serde_json::value::RawValue) -> Result<T, CommandError> {
-    serde_json::from_slice(json.get().as_bytes())
-        .map_err(|error| ErrorCode::Internal.with_message(format!("an agent's reply: {error}")))
+    serde_json::from_slice(json.get().as_bytes()).map_err(|error| internal(format!("an agent's reply: {error}")))
 }

@@ -13,8 +13,8 @@ use corewise_sys::threads::joined;
 use crate::client::{AgentClient, AgentError, AgentLaunch, call_all};
 use crate::folder::positions::RunPositions;
 use crate::host::ClusterHost;
-use crate::launch::{AgentEndpoint, Launcher};
-use crate::protocol::AgentCommand;
+use crate::launch::{AgentEndpoint, Launcher, ServerLauncher};
+use crate::protocol::{AgentCommand, internal};
 use crate::query::{HostInfo, Query};
 
 /// A relative speed above this counts as 1, since the difference is within the noise of so short a benchmark.
@@ -22,14 +22,6 @@ const SAME_SPEED_RATIO: f64 = 0.7;
 /// How long reconnecting to a lost host is retried.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-
-/// One `--on` option.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ServerLauncher {
-    /// None for all the tiers that no other option names.
-    pub tier: Option<String>,
-    pub launcher: Launcher,
-}
 
 /// The server and generator hosts of a run. Dropping it ends their agents.
 pub struct Cluster {
@@ -75,13 +67,9 @@ impl Cluster {
         let mut generators =
             connect_all(endpoints.flatten().map(|endpoint| (endpoint, BTreeSet::new())).collect(), false, &positions)?;
         let local = |title| {
-            let (name, launch) = (here.facts.name.clone(), AgentLaunch::Child(program.to_owned(), title));
-            ClusterHost {
-                client: AgentClient::new(name.clone(), launch, positions.clone()),
-                name,
-                info: here.clone(),
-                tiers: BTreeSet::new(),
-            }
+            let (name, launch) = (here.metadata.name.clone(), AgentLaunch::Child(program.to_owned(), title));
+            let client = AgentClient::new(name.clone(), launch, positions.clone());
+            ClusterHost { client, name, info: here.clone(), tiers: BTreeSet::new() }
         };
         if servers.first().is_none_or(|first| !first.tiers.is_empty()) {
             servers.insert(0, local("corewise-server"));
@@ -116,7 +104,7 @@ impl Cluster {
                 while Instant::now() < next && !interrupted.load(Ordering::Relaxed) {
                     thread::sleep(POLL_INTERVAL);
                 }
-                match call_all::<HostInfo>([(client, AgentCommand::Query(Query::About.into()))], interrupted) {
+                match call_all::<HostInfo>([(client, AgentCommand::Query(Query::About))], interrupted) {
                     Ok(_) => client.needs_cleanup.set(None),
                     Err(AgentError::Lost { .. }) if Instant::now() < last => next = Instant::now() + 20 * POLL_INTERVAL,
                     Err(error) => return Err(cannot_reconnect(error)),
@@ -159,12 +147,11 @@ fn clean_up(host: &ClusterHost, was_tuned: bool) -> Result<(), CommandError> {
     if client.needs_cleanup.get().is_some() && (was_tuned || !client.is_remote()) {
         let restored = call_all::<()>([(client, AgentCommand::Restore)], &AtomicBool::new(false));
         client.close();
-        cleaned = Some(restored.map(drop).map_err(|error| {
-            match error {
-                AgentError::Lost { message, .. } => ErrorCode::Internal
-                    .with_message(format!("{message} before it restored its host; run corewise host restore there")),
-                AgentError::Command(error) => error,
+        cleaned = Some(restored.map(drop).map_err(|error| match error {
+            AgentError::Lost { message, .. } => {
+                internal(format!("{message} before it restored its host; run corewise host restore there"))
             }
+            AgentError::Command(error) => error,
         }));
     }
     match cleaned {
@@ -187,9 +174,7 @@ fn open_all<'a>(
     let opened = thread::scope(|scope| {
         let start = |launcher: &'a Launcher| {
             let open = || launcher.open(program, &cancelled).map_err(fail).ok();
-            thread::Builder::new()
-                .spawn_scoped(scope, open)
-                .map_err(|error| fail(ErrorCode::Internal.with_message(error)))
+            thread::Builder::new().spawn_scoped(scope, open).map_err(|error| fail(internal(error)))
         };
         let threads: Vec<_> = launchers.flat_map(start).collect();
         threads.into_iter().filter_map(joined).collect()
@@ -218,12 +203,9 @@ fn connect_all(
             return Err(lost.into());
         }
     }
-    let infos = call_all(named.iter().map(|(_, _, client)| (client, AgentCommand::Query(Query::About.into()))), never)?;
-    Ok(named
-        .into_iter()
-        .zip(infos)
-        .map(|((name, tiers, client), about)| ClusterHost { name, info: about, tiers, client })
-        .collect())
+    let infos = call_all(named.iter().map(|(_, _, client)| (client, AgentCommand::Query(Query::About))), never)?;
+    let host = |((name, tiers, client), info)| ClusterHost { name, info, tiers, client };
+    Ok(named.into_iter().zip(infos).map(host).collect())
 }
 
 /// Benchmarks the generators. Hosts that share a kernel have one speed, so only one of them is tested.
@@ -232,7 +214,7 @@ fn speeds(generators: &[ClusterHost]) -> Result<Vec<f64>, CommandError> {
     if machines.len() < 2 {
         return Ok(vec![1.0; generators.len()]);
     }
-    let commands = machines.values().map(|&client| (client, AgentCommand::Query(Query::Speed.into())));
+    let commands = machines.values().map(|&client| (client, AgentCommand::Query(Query::Speed)));
     let speeds: BTreeMap<_, f64> = machines.keys().zip(call_all(commands, &AtomicBool::new(false))?).collect();
     let fastest = speeds.values().copied().fold(0.0, f64::max);
     let relative = |host: &ClusterHost| {

@@ -31,9 +31,9 @@ pub struct AgentConnection {
     agent: Child,
     is_remote: bool,
     outbox: Option<Sender<Outgoing>>,
-    reports: Receiver<AgentMessage>,
-    /// The number of commands without a reply yet. Only the last one's reply is wanted.
-    unanswered: usize,
+    messages: Receiver<AgentMessage>,
+    /// The number of commands without a reply yet. Only the last one's reply is used.
+    pending_replies: usize,
     launched: Instant,
     last_received: LastReceived,
     offset: Arc<Mutex<Option<ClockOffset>>>,
@@ -42,7 +42,7 @@ pub struct AgentConnection {
 }
 
 pub enum Outgoing {
-    AgentCommand(AgentCommand),
+    Command(AgentCommand),
     File(PathBuf, File),
 }
 
@@ -55,6 +55,7 @@ pub enum Disconnect {
 }
 
 /// How an agent ended.
+#[derive(Default)]
 pub struct AgentExit {
     pub status: String,
     /// The result of its cleanup, if it lived to report that.
@@ -68,19 +69,19 @@ impl AgentConnection {
         let (input, output) = agent.stdin.take().zip(agent.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let (launched, last_received, offset) =
             (Instant::now(), LastReceived::default(), Arc::<Mutex<Option<ClockOffset>>>::default());
-        let ((outbox, outgoing), (sender, reports)) = (mpsc::channel(), mpsc::channel());
+        let ((outbox, outgoing), (sender, messages)) = (mpsc::channel(), mpsc::channel());
         let (mut output, best) = (last_received.listen(output), offset.clone());
         thread::Builder::new().spawn(move || write(input, is_remote, &outgoing, launched))?;
         thread::Builder::new().spawn(move || {
-            while let Ok(Some(report)) = wire::receive(&mut output) {
-                if let AgentMessage::Pong { sent, theirs } = report {
-                    let new = ClockOffset { sent, theirs, received: launched.elapsed() };
-                    let mut best = best.lock().unwrap_or_else(PoisonError::into_inner);
-                    *best = Some(best.map_or(new, |old| old.or_better(new)));
-                } else if let AgentMessage::Reached(reached) = &report {
-                    positions.advance_to(reached);
-                } else {
-                    drop(sender.send(report));
+            while let Ok(Some(message)) = wire::receive(&mut output) {
+                match message {
+                    AgentMessage::Pong { sent, theirs } => {
+                        let new = ClockOffset { sent, theirs, received: launched.elapsed() };
+                        let mut best = best.lock().unwrap_or_else(PoisonError::into_inner);
+                        *best = Some(best.map_or(new, |old| old.or_better(new)));
+                    }
+                    AgentMessage::Reached(reached) => positions.advance_to(&reached),
+                    message => drop(sender.send(message)),
                 }
             }
         })?;
@@ -88,8 +89,8 @@ impl AgentConnection {
             agent,
             is_remote,
             outbox: Some(outbox),
-            reports,
-            unanswered: 0,
+            messages,
+            pending_replies: 0,
             launched,
             last_received,
             offset,
@@ -99,17 +100,19 @@ impl AgentConnection {
 
     /// Queues a message. If the agent is gone, the wait for its reply reports that.
     pub fn send(&mut self, outgoing: Outgoing) {
-        self.unanswered += usize::from(matches!(&outgoing, Outgoing::AgentCommand(command) if command.has_reply()));
-        self.outbox.iter().zip([outgoing]).for_each(|(outbox, outgoing)| drop(outbox.send(outgoing)));
+        self.pending_replies += usize::from(matches!(&outgoing, Outgoing::Command(command) if command.has_reply()));
+        if let Some(outbox) = &self.outbox {
+            drop(outbox.send(outgoing));
+        }
     }
 
     /// The reply to the last command, if it arrives within `timeout`.
     pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Box<RawValue>, CommandError>>, Disconnect> {
         loop {
-            match self.reports.recv_timeout(timeout) {
-                Ok(AgentMessage::Reply(_)) if self.unanswered > 1 => self.unanswered -= 1,
+            match self.messages.recv_timeout(timeout) {
+                Ok(AgentMessage::Reply(_)) if self.pending_replies > 1 => self.pending_replies -= 1,
                 Ok(AgentMessage::Reply(reply)) => {
-                    self.unanswered = 0;
+                    self.pending_replies = 0;
                     return Ok(Some(reply));
                 }
                 Ok(AgentMessage::End(cleaned)) => {
@@ -154,7 +157,7 @@ impl AgentConnection {
         self.close_input();
         let timeout = if self.is_remote { SHUTDOWN_TIMEOUT } else { Duration::MAX };
         while self.end.is_none() && !is_cut_off {
-            match self.reports.recv_timeout(timeout) {
+            match self.messages.recv_timeout(timeout) {
                 Ok(AgentMessage::End(cleaned)) => self.end = Some(cleaned),
                 Ok(_) => {}
                 Err(_) => break,
@@ -191,14 +194,12 @@ fn write(mut input: ChildStdin, is_remote: bool, outgoing: &Receiver<Outgoing>, 
     };
     loop {
         match outgoing.recv_timeout(HEARTBEAT) {
-            Ok(Outgoing::AgentCommand(command)) => send(Some(command))?,
+            Ok(Outgoing::Command(command)) => send(Some(command))?,
             Ok(Outgoing::File(path, file)) => loop {
-                let mut piece = Vec::new();
-                let is_last = (&file).take(FILE_CHUNK_BYTES).read_to_end(&mut piece)? < FILE_CHUNK_BYTES as usize;
-                send(Some(AgentCommand::File {
-                    path: path.display().to_string(),
-                    bytes: BASE64_STANDARD.encode(piece),
-                }))?;
+                let mut chunk = Vec::new();
+                let is_last = (&file).take(FILE_CHUNK_BYTES).read_to_end(&mut chunk)? < FILE_CHUNK_BYTES as usize;
+                let (path, bytes) = (path.display().to_string(), BASE64_STANDARD.encode(chunk));
+                send(Some(AgentCommand::File { path, bytes }))?;
                 if is_last {
                     break;
                 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use corewise_load::{GeneratorOptions, Trust};
+use corewise_load::Trust;
 use corewise_model::deployment::Deployment;
 use corewise_model::failure::ServerFailure;
 use corewise_model::results::ErrorCode;
@@ -38,7 +38,7 @@ impl Cluster {
         };
         self.servers.iter().for_each(|host| drop(host.client.deployment.replace(Some(deployment.clone()))));
         let load_target = self.target_of(&setup, &listening);
-        let started = matches!(setup.server, ServerUnderTest::Stack(_)).then(|| {
+        let started = setup.server.stack().is_some().then(|| {
             let mut all = StackMetadata::default();
             for (host, StartedStack { started, .. }) in listening {
                 let prefix = if self.servers.len() > 1 { format!("{}.", host.name) } else { String::new() };
@@ -64,14 +64,11 @@ impl Cluster {
         let server_hosts = setup.server_hosts();
         let mut used: Vec<_> =
             self.servers.iter().zip(&server_hosts).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let command = |server_host: Option<_>| {
-            AgentCommand::Deploy(server_host.map(|it| (it, setup.workload.site.clone()).into()))
-        };
+        let command = |host: Option<_>| AgentCommand::Deploy(host.map(|it| (it, setup.workload.site.clone()).into()));
         let commands = self.servers.iter().map(|host| &host.client).zip(server_hosts.into_iter().map(command));
         let mut reservations = PortReservations::new();
-        for (host, attempt) in
-            self.servers.iter().zip(call_all::<ServerResult<PortReservations>>(commands, interrupted)?)
-        {
+        let attempts = call_all::<ServerResult<PortReservations>>(commands, interrupted)?;
+        for (host, attempt) in self.servers.iter().zip(attempts) {
             match attempt {
                 Ok(own) => reservations.extend(own),
                 Err(failure) => return Ok(Err(with_host_name(host, failure))),
@@ -94,7 +91,7 @@ impl Cluster {
 
     fn target_of(&self, setup: &DeploymentSetup, listening: &[(&ClusterHost, StartedStack)]) -> LoadTarget {
         let fronts = || listening.iter().filter(|(host, _)| host.tiers.is_empty()).map(|(_, listening)| listening);
-        let (mut options, workload): (GeneratorOptions, _) = (setup.options.clone(), setup.workload.clone());
+        let (mut options, workload) = (setup.options.clone(), setup.workload.clone());
         let (replicas, authority, tls_name) = match setup.server.clone() {
             ServerUnderTest::Url { replicas, authority, tls_name } => (replicas, authority, tls_name),
             ServerUnderTest::Stack(_) => {
@@ -142,18 +139,16 @@ impl Cluster {
         interrupted: &AtomicBool,
     ) -> Result<Option<String>, AgentError> {
         let first_server = &self.servers[0];
-        let can_test_from_server = first_server.is_remote() || matches!(active.setup.server, ServerUnderTest::Stack(_));
+        let can_test_from_server = first_server.is_remote() || active.setup.server.stack().is_some();
         if !self.has_remote_hosts() || (self.generators.len() == 1 && !can_test_from_server) {
             return Ok(None);
         }
         let connect_check =
-            |sources| AgentCommand::Query(Query::ConnectCheck(active.load_target.replicas.clone(), sources).into());
+            |sources| AgentCommand::Query(Query::ConnectCheck(active.load_target.replicas.clone(), sources));
         let from_all = || {
             let each = self.generators.iter().zip(&active.setup.generators);
-            call_all::<Option<String>>(
-                each.map(|(host, generator)| (&host.client, connect_check(generator.sources.clone()))),
-                interrupted,
-            )
+            let commands = each.map(|(host, generator)| (&host.client, connect_check(generator.sources.clone())));
+            call_all::<Option<String>>(commands, interrupted)
         };
         let faults = from_all()?;
         let others_can = || -> Result<bool, AgentError> {
@@ -165,12 +160,9 @@ impl Cluster {
             return Ok(None);
         }
         // A server whose queue was full may have made room meanwhile.
-        let lasting = self.generators.iter().zip(faults).zip(from_all()?);
-        let Some((host, fault)) =
-            lasting.into_iter().find_map(|((host, first), again)| Some((host, first.and(again)?)))
-        else {
-            return Ok(None);
-        };
+        let mut both = self.generators.iter().zip(faults).zip(from_all()?);
+        let lasting = both.find_map(|((host, first), again)| Some((host, first.and(again)?)));
+        let Some((host, fault)) = lasting else { return Ok(None) };
         host.client.deployment.take();
         Ok(Some(format!("{} {fault}", host.name)))
     }

@@ -19,7 +19,7 @@ use self::positions::POSITIONS;
 use crate::writing::{self, DRAFT_EXTENSION, Readers, unusable, unwritten};
 
 pub const STUDY: &str = "study.toml";
-const FACTS: &str = "facts.json";
+const METADATA: &str = "facts.json";
 const CONFIGS: &str = "configs";
 const TRIALS: &str = "trials.jsonl";
 const RESULT: &str = "result.json";
@@ -28,7 +28,7 @@ const DIGESTS: &str = "digests.json";
 const SUMMARY: &str = "summary.md";
 /// The extension of a profile's folded stacks.
 const FOLDED: &str = "folded";
-const OWN_FILES: [&str; 9] = [FACTS, STUDY, DIGESTS, POSITIONS, CONFIGS, TRIALS, RESULT, REPORT, SUMMARY];
+const OWN_FILES: [&str; 9] = [METADATA, STUDY, DIGESTS, POSITIONS, CONFIGS, TRIALS, RESULT, REPORT, SUMMARY];
 
 /// Whether a file is, or would be, one of those that make up the run in a folder.
 pub fn owns(folder: &Path, file: &Path) -> bool {
@@ -47,22 +47,24 @@ pub struct RunFolder {
 impl RunFolder {
     /// Makes the folder `out`, or else a new one under `corewise-runs`. With `force`, an earlier run in `out` is
     /// replaced.
-    pub fn create(out: Option<&Path>, force: bool, study: &str, facts: &RunMetadata) -> Result<Self, CommandError> {
+    pub fn create(out: Option<&Path>, force: bool, study: &str, metadata: &RunMetadata) -> Result<Self, CommandError> {
         let path = match out {
-            Some(path) if force && read_facts(path).is_ok() => Self::lock(path)?.clear().map(|()| path.to_owned())?,
+            Some(path) if force && read_metadata(path).is_ok() => {
+                Self::lock(path)?.clear().map(|()| path.to_owned())?
+            }
             Some(path) => claim(path).map(|()| path.to_owned())?,
-            None => claim_new(facts).map_err(|error| unusable(Path::new("corewise-runs"), error))?,
+            None => claim_new(metadata).map_err(|error| unusable(Path::new("corewise-runs"), error))?,
         };
-        // The facts are written last, since their presence is what marks a run folder.
+        // The metadata is written last, since its presence is what marks a run folder.
         let folder = Self::lock(&path)?;
         folder.save_study(study)?;
-        folder.save_facts(facts)?;
+        folder.save_metadata(metadata)?;
         Ok(folder)
     }
 
     /// Opens a folder to resume its run.
     pub fn resume(path: &Path) -> Result<(Self, StoredRun), CommandError> {
-        read_facts(path)?;
+        read_metadata(path)?;
         let folder = Self::lock(path)?;
         let files = [path.to_owned(), path.join(CONFIGS)].into_iter().flat_map(fs::read_dir).flatten().flatten();
         files.map(|file| file.path()).filter(|file| is_draft(file)).for_each(|draft| drop(fs::remove_file(draft)));
@@ -116,8 +118,8 @@ impl RunFolder {
         replace(&self.path.join(STUDY), study)
     }
 
-    pub fn save_facts(&self, facts: &RunMetadata) -> Result<(), CommandError> {
-        save_json(&self.path.join(FACTS), facts)
+    pub fn save_metadata(&self, metadata: &RunMetadata) -> Result<(), CommandError> {
+        save_json(&self.path.join(METADATA), metadata)
     }
 
     /// Only the owner may read them, since they would let others test guesses at a password.
@@ -143,8 +145,8 @@ impl RunFolder {
         fs::remove_dir_all(&folder).or_else(ignore_not_found).map_err(|error| unwritten(&folder, error))
     }
 
-    pub fn save_result(&self, answer: &CommandResult) -> Result<(), CommandError> {
-        save_result(&self.path, answer)
+    pub fn save_result(&self, result: &CommandResult) -> Result<(), CommandError> {
+        save_result(&self.path, result)
     }
 }
 
@@ -155,7 +157,7 @@ pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<(), Comma
 /// Rejects a path that exists and is not an empty folder.
 fn check_empty(path: &Path) -> Result<(), CommandError> {
     match fs::read_dir(path).map(|mut entries| entries.next()) {
-        Ok(Some(_)) if path.join(FACTS).exists() => Err(bad(
+        Ok(Some(_)) if path.join(METADATA).exists() => Err(bad(
             path,
             "the folder is not empty; name a new one, go on with its run with --resume, or replace that with --force",
         )),
@@ -164,8 +166,8 @@ fn check_empty(path: &Path) -> Result<(), CommandError> {
     }
 }
 
-pub fn save_result(folder: &Path, answer: &CommandResult) -> Result<(), CommandError> {
-    save_json(&folder.join(RESULT), answer)
+pub fn save_result(folder: &Path, result: &CommandResult) -> Result<(), CommandError> {
+    save_json(&folder.join(RESULT), result)
 }
 
 pub fn save_summary(folder: &Path, markdown: &str) -> Result<(), CommandError> {
@@ -182,7 +184,7 @@ pub fn save_report(folder: &Path, html: &str) -> Result<(), CommandError> {
 
 /// Reads a run, finished or not.
 pub fn read(path: &Path) -> Result<StoredRun, CommandError> {
-    let facts = read_facts(path)?;
+    let metadata = read_metadata(path)?;
     let text = |path: PathBuf| fs::read_to_string(&path).map_err(|error| bad(&path, error));
     let mut configs = BTreeMap::new();
     for entry in fs::read_dir(path.join(CONFIGS)).into_iter().flatten().flatten().filter(|it| !is_draft(&it.path())) {
@@ -202,7 +204,7 @@ pub fn read(path: &Path) -> Result<StoredRun, CommandError> {
     };
     let mut run = StoredRun {
         study: text(path.join(STUDY))?,
-        metadata: facts,
+        metadata,
         configs,
         trials: complete_lines(&lines)?.zip(1..).map(trial).filter_map(Result::transpose).collect::<Result<_, _>>()?,
         result: (path.join(RESULT).exists() && !has_damaged_result(path))
@@ -239,19 +241,19 @@ pub fn has_damaged_result(folder: &Path) -> bool {
 /// The directory in which the run was started, if this file is a run's study and that directory still exists.
 pub fn origin(study: &Path) -> Option<PathBuf> {
     let folder = study.parent().filter(|_| study.ends_with(STUDY))?;
-    read_facts(folder).ok()?.directory.filter(|origin| origin.is_dir())
+    read_metadata(folder).ok()?.directory.filter(|origin| origin.is_dir())
 }
 
-fn read_facts(folder: &Path) -> Result<RunMetadata, CommandError> {
+fn read_metadata(folder: &Path) -> Result<RunMetadata, CommandError> {
     #[derive(Deserialize)]
     struct Versioned {
         format_version: u32,
     }
-    let path = folder.join(FACTS);
+    let path = folder.join(METADATA);
     if is_half_created(folder) {
         return Err(bad(folder, "the run ended before it had begun; give its command again, without --resume"));
     } else if !path.exists() {
-        return Err(bad(folder, format!("this is not a run folder: it has no {FACTS}")));
+        return Err(bad(folder, format!("this is not a run folder: it has no {METADATA}")));
     }
     match read_json::<Versioned>(&path)?.format_version {
         1..=FORMAT_VERSION => read_json(&path),
@@ -294,14 +296,14 @@ fn is_draft(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension == DRAFT_EXTENSION)
 }
 
-fn claim_new(facts: &RunMetadata) -> io::Result<PathBuf> {
+fn claim_new(metadata: &RunMetadata) -> io::Result<PathBuf> {
     fs::create_dir_all("corewise-runs")?;
-    let time = facts.started.strftime("%Y%m%d-%H%M%S");
-    let mut path = PathBuf::from(format!("corewise-runs/{time}-{}", facts.question));
+    let time = metadata.started.strftime("%Y%m%d-%H%M%S");
+    let mut path = PathBuf::from(format!("corewise-runs/{time}-{}", metadata.question));
     for number in 2.. {
         match fs::create_dir(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                path.set_file_name(format!("{time}.{number}-{}", facts.question));
+                path.set_file_name(format!("{time}.{number}-{}", metadata.question));
             }
             made => return made.map(|()| path),
         }

@@ -9,7 +9,7 @@ use corewise_model::results::host::HostCheckResult;
 use corewise_stack::ResolvedStack;
 use serde::de::DeserializeOwned;
 
-use crate::client::{AgentClient, parse_reply};
+use crate::client::{AgentClient, AgentError, parse_reply};
 use crate::protocol::AgentCommand;
 use crate::query::{HostInfo, Query};
 use crate::setup::ServerProcesses;
@@ -47,9 +47,9 @@ impl ClusterHost {
     }
 
     /// Checks a remote host's programs and folders, and records the paths that it found.
-    pub fn check_stack(&self, description: &mut ResolvedStack) -> Result<(), CommandError> {
+    pub fn check_stack(&self, stack: &mut ResolvedStack) -> Result<(), CommandError> {
         if self.is_remote() {
-            description.set_program_paths(self.ask(Query::CheckStack(description.clone().into()))?);
+            stack.set_program_paths(self.ask(Query::CheckStack(stack.clone().into()))?);
         }
         Ok(())
     }
@@ -77,8 +77,8 @@ impl ClusterHost {
         if !self.is_remote() {
             return parse_reply(&query.run()?);
         }
-        self.client.send_command(AgentCommand::Query(query.into()))?;
-        Ok(self.client.wait(&AtomicBool::new(false))?)
+        self.client.send_command(AgentCommand::Query(query))?;
+        Ok(self.client.wait(&AtomicBool::new(false), || Ok::<_, AgentError>(()))?)
     }
 
     /// Prefixes a message with the host's name if it is remote.

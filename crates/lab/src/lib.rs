@@ -25,7 +25,7 @@ mod trial;
 mod wire;
 pub mod writing;
 
-pub use cluster::{Cluster, ServerLauncher};
+pub use cluster::Cluster;
 pub use host::ClusterHost;
 pub use placement::ClusterPlacement;
 pub use protocol::StackMetadata;

@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::host::ClusterHost;
 use crate::outliers::discount_outliers;
 use crate::protocol::ServerMetrics;
-use crate::setup::{DeploymentSetup, ServerUnderTest};
+use crate::setup::DeploymentSetup;
 use crate::trial::HostResults;
 
 /// Generators that start further apart than this blur the time slices.
@@ -35,22 +35,18 @@ impl Cluster {
             let is_looped_back = self.generators.iter().all(|generator| generator.shares_loopback(host));
             doubts.extend(own.chain(nics_not_crossed(plan).filter(|_| is_looped_back)).map(|it| placed(host, it)));
         }
-        doubts.extend(
-            discount_outliers(&mut generators).into_iter().chain(self.overlap(setup)).chain(self.over_quota(setup)),
-        );
-        doubts.extend(self.few_cpus_allocated());
-        doubts.extend(
-            generators
-                .iter()
-                .find_map(|(host, own)| Some(placed(host, out_of_step(own)?)))
-                .filter(|_| self.has_remote_hosts()),
-        );
+        doubts.extend(discount_outliers(&mut generators));
+        let overlap = self.overlapping(setup.plans());
+        doubts.extend(overlap.map(|(one, other, cpus)| Doubt::hosts_share_cores(&one.name, &other.name, &cpus)));
+        doubts.extend(self.over_quota(setup).into_iter().chain(self.few_cpus_allocated()));
+        let late = generators.iter().find_map(|(host, own)| Some(placed(host, out_of_step(own)?)));
+        doubts.extend(late.filter(|_| self.has_remote_hosts()));
 
         let mut whole = Measurement::default();
         for (host, ServerMetrics { measurement: mut own, host_settings: applied, .. }) in servers {
             // When remote generators load a URL, the controller's host takes no part.
             let has_part = host.is_remote() || self.generators.iter().any(|generator| generator.shares_kernel(host));
-            if matches!(setup.server, ServerUnderTest::Url { .. }) && setup.watched.is_none() && !has_part {
+            if setup.server.stack().is_none() && setup.watched.is_none() && !has_part {
                 own.telemetry.clear();
             }
             host_settings.extend(applied);
@@ -58,17 +54,9 @@ impl Cluster {
         }
         generators.into_iter().for_each(|(host, own)| add(&mut whole, host, own));
         whole.pack();
-        let (controls, backend_tiers) = match &setup.server {
-            ServerUnderTest::Stack(description) => (Some(description.controls()), Some(description.backend_tiers())),
-            ServerUnderTest::Url { .. } => (None, None),
-        };
-        Trial {
-            doubts,
-            host_settings,
-            controls,
-            backend_tiers,
-            ..Trial::new(spec.clone(), TrialOutcome::Measured(whole.into()), Span::default())
-        }
+        let (controls, backend_tiers) = setup.server.stack().map(|it| (it.controls(), it.backend_tiers())).unzip();
+        let trial = Trial::new(spec.clone(), TrialOutcome::Measured(whole.into()), Span::default());
+        Trial { doubts, host_settings, controls, backend_tiers, ..trial }
     }
 
     /// A doubt if a started server's plan uses more CPUs than its host's cgroup quota allows.
@@ -89,18 +77,12 @@ impl Cluster {
     fn few_cpus_allocated(&self) -> Option<Doubt> {
         let tasks = || self.hosts().filter(|host| host.client.is_slurm_task());
         tasks().find_map(|task| {
-            let (own, node) = (task.info.facts.cpus.len(), task.info.topology.online().len());
+            let (own, node) = (task.info.metadata.cpus.len(), task.info.topology.online().len());
             let beside = tasks().filter(|other| other.shares_kernel(task));
-            let allocated: BTreeSet<_> = beside.flat_map(|other| other.info.facts.cpus.iter()).collect();
+            let allocated: BTreeSet<_> = beside.flat_map(|other| other.info.metadata.cpus.iter()).collect();
             (own <= DEFAULT_TASK_CPUS && 2 * allocated.len() <= node)
                 .then(|| Doubt::few_cpus_allocated(&task.name, own, node))
         })
-    }
-
-    /// A doubt if two server hosts are one machine that is too small for both.
-    fn overlap(&self, setup: &DeploymentSetup) -> Option<Doubt> {
-        let (one, other, cpus) = self.overlapping(setup.plans())?;
-        Some(Doubt::hosts_share_cores(&one.name, &other.name, &cpus))
     }
 }
 

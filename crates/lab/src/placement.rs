@@ -59,13 +59,8 @@ impl Cluster {
             own.generator_cpus = None;
         }
         if !host.tiers.is_empty() {
-            own = PlacementRequest {
-                cores: None,
-                quota: None,
-                server_cpus: None,
-                layout: PlacementSettings::default(),
-                ..own
-            };
+            let layout = PlacementSettings::default();
+            own = PlacementRequest { cores: None, quota: None, server_cpus: None, layout, ..own };
         }
         own
     }
@@ -117,13 +112,9 @@ impl Cluster {
         let owners = hosts.iter().zip(owns).filter(|(host, owns)| *owns && may_own(host)).map(|(host, _)| *host);
         let owners: Vec<_> = owners.chain(first_server.is_remote().then_some(first_server)).collect();
         let plan = |host: &ClusterHost, request: &PlacementRequest| {
-            let server = if owners.iter().any(|owner| owner.shares_kernel(host)) {
-                ServerLocation::Local
-            } else {
-                ServerLocation::Remote
-            };
-            let is_elsewhere = server == ServerLocation::Remote && !owners.is_empty();
-            let server_cpus = request.server_cpus.clone().filter(|_| !is_elsewhere);
+            let is_local = owners.iter().any(|owner| owner.shares_kernel(host));
+            let server = if is_local { ServerLocation::Local } else { ServerLocation::Remote };
+            let server_cpus = request.server_cpus.clone().filter(|_| is_local || owners.is_empty());
             corewise_host::plan(&host.info.topology, &PlacementRequest { server, server_cpus, ..request.clone() })
         };
         let loops = self.assign_loops(request, |host, request| plan(host, request).map(|plan| plan.loops))?;
@@ -131,7 +122,7 @@ impl Cluster {
             Some(generator) => {
                 PlacementPlan { loops: self.loops_beside(first_server, &loops), ..plan(generator, request)? }
             }
-            None => PlacementPlan { cores: first_server.info.topology.cores().to_vec(), ..PlacementPlan::default() },
+            None => PlacementPlan { cores: first_server.info.topology.cores.clone(), ..PlacementPlan::default() },
         };
         Ok(self.placement(vec![Some(own)], loops))
     }
@@ -142,38 +133,31 @@ impl Cluster {
         request: &PlacementRequest,
         plan: impl Fn(&ClusterHost, &PlacementRequest) -> Result<Vec<usize>, BadInput>,
     ) -> Result<Vec<Vec<usize>>, BadInput> {
-        let assign_loops = |(index, host): (usize, &ClusterHost)| {
+        let of_generator = |(index, host): (usize, &ClusterHost)| {
             let is_peer =
-                |other: &&ClusterHost| other.shares_kernel(host) && other.info.facts.cpus == host.info.facts.cpus;
+                |other: &&ClusterHost| other.shares_kernel(host) && other.info.metadata.cpus == host.info.metadata.cpus;
             let [rank, peers] =
                 [&self.generators[..index], &self.generators].map(|it| it.iter().filter(is_peer).count());
             let threads = request.threads.map(|threads| threads * peers);
             let all = plan(host, &PlacementRequest { threads, ..request.clone() })
                 .map_err(|cause| BadInput(host.named(cause)))?;
             // More event loops than its quota has CPUs would only be throttled.
-            let max = host
-                .info
-                .topology
-                .cpu_quota()
-                .filter(|_| threads.is_none())
-                .map_or(usize::MAX, |quota| quota.ceil() as usize);
+            let quota = host.info.topology.cpu_quota().filter(|_| threads.is_none());
+            let max = quota.map_or(usize::MAX, |quota| quota.ceil() as usize);
             Ok(all.iter().copied().skip(rank % all.len().max(1)).step_by(peers).take(max.max(1)).collect())
         };
-        self.generators.iter().enumerate().map(assign_loops).collect()
+        self.generators.iter().enumerate().map(of_generator).collect()
     }
 
     fn placement(&self, mut plans: Vec<Option<PlacementPlan>>, loops: Vec<Vec<usize>>) -> ClusterPlacement {
         let resources = |((host, cpus), speed): ((&ClusterHost, &Vec<usize>), &f64)| {
             let all = self.loops_beside(host, &loops);
             let sharers = cpus.iter().map(|cpu| all.iter().filter(|other| *other == cpu).count()).max().unwrap_or(1);
-            let time =
-                host.info.topology.cpu_quota().map_or(1.0, |quota| quota / cpus.len() as f64).min(1.0 / sharers as f64);
+            let (quota, descriptors) = (host.info.topology.cpu_quota(), host.info.environment.descriptors);
+            let time = quota.map_or(1.0, |quota| quota / cpus.len() as f64).min(1.0 / sharers as f64);
             let is_apart = self.plans_beside(host, &plans).iter().all(|plan| plan.shared.is_empty());
-            let (descriptors, is_alone) = (
-                host.info.environment.descriptors,
-                is_apart && sharers == 1 && host.info.topology.cpu_quota().is_none(),
-            );
-            GeneratorResources { cpus: cpus.clone(), speed: speed * time, descriptors, has_dedicated_cpus: is_alone }
+            let has_dedicated_cpus = is_apart && sharers == 1 && quota.is_none();
+            GeneratorResources { cpus: cpus.clone(), speed: speed * time, descriptors, has_dedicated_cpus }
         };
         let generators: Vec<_> = self.generators.iter().zip(&loops).zip(&self.speeds).map(resources).collect();
         let notes = self.notes(&plans, &generators);
@@ -184,11 +168,8 @@ impl Cluster {
     /// Notes on the other hosts, to be shown with the first host's plan.
     fn notes(&self, plans: &[Option<PlacementPlan>], generators: &[GeneratorResources]) -> Vec<String> {
         let server = |(host, plan): (&ClusterHost, &Option<PlacementPlan>)| {
-            let part = if host.tiers.is_empty() {
-                "the stack".to_owned()
-            } else {
-                Vec::from_iter(host.tiers.clone()).join(" and ")
-            };
+            let tiers = Vec::from_iter(host.tiers.clone());
+            let part = if tiers.is_empty() { "the stack".to_owned() } else { tiers.join(" and ") };
             let cpus = &plan.as_ref()?.server;
             (!cpus.is_empty()).then(|| format!("{} runs {part} on CPU {cpus}.", host.name))
         };
@@ -199,10 +180,8 @@ impl Cluster {
             format!("{} sends about {:.0}% of the load from CPU {cpus}.", host.name, 100.0 * share)
         };
         let servers = self.servers.iter().zip(plans).filter_map(server);
-        servers
-            .chain(self.generators.iter().zip(generators).map(generator))
-            .filter(|_| self.has_remote_hosts())
-            .collect()
+        let generators = self.generators.iter().zip(generators).map(generator);
+        servers.chain(generators).filter(|_| self.has_remote_hosts()).collect()
     }
 
     /// Two hosts of the server whose plans have CPUs in common, and those CPUs.
@@ -219,12 +198,8 @@ impl Cluster {
     }
 
     fn plans_beside<'a>(&self, host: &ClusterHost, plans: &'a [Option<PlacementPlan>]) -> Vec<&'a PlacementPlan> {
-        self.servers
-            .iter()
-            .zip(plans)
-            .filter(|(other, _)| other.shares_kernel(host))
-            .flat_map(|(_, plan)| plan)
-            .collect()
+        let beside = self.servers.iter().zip(plans).filter(|(other, _)| other.shares_kernel(host));
+        beside.flat_map(|(_, plan)| plan).collect()
     }
 
     fn loops_beside(&self, host: &ClusterHost, loops: &[Vec<usize>]) -> Vec<usize> {
@@ -235,8 +210,8 @@ impl Cluster {
     }
 
     /// The metadata of each host that takes part, with its CPUs in `setup`.
-    pub fn facts(&self, setup: &DeploymentSetup) -> Vec<HostMetadata> {
-        let of = |host: &ClusterHost| HostMetadata { name: host.name.clone(), ..host.info.facts.clone() };
+    pub fn metadata(&self, setup: &DeploymentSetup) -> Vec<HostMetadata> {
+        let of = |host: &ClusterHost| HostMetadata { name: host.name.clone(), ..host.info.metadata.clone() };
         let server = |(host, plan): (&ClusterHost, Option<&PlacementPlan>)| {
             let server_cpus = plan.map(|plan| plan.server.clone()).unwrap_or_default();
             (host.is_remote() || !server_cpus.is_empty()).then(|| HostMetadata { server_cpus, ..of(host) })
@@ -244,8 +219,8 @@ impl Cluster {
         let mut all: Vec<_> = self.servers.iter().zip(setup.plans()).filter_map(server).collect();
         for (host, generator) in self.generators.iter().zip(&setup.generators) {
             let generator_cpus = generator.resources.cpus.iter().copied().collect();
-            match all.iter_mut().find(|facts| facts.name == host.name) {
-                Some(facts) => facts.generator_cpus = generator_cpus,
+            match all.iter_mut().find(|metadata| metadata.name == host.name) {
+                Some(metadata) => metadata.generator_cpus = generator_cpus,
                 None => all.push(HostMetadata { generator_cpus, ..of(host) }),
             }
         }

@@ -35,16 +35,16 @@ pub struct Greeting {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentCommand {
-    /// Carries the controller's clock. The agent sends a [`AgentMessage::Pong`] at once, ahead of any pending reply.
+    /// Carries the controller's clock. The agent sends an [`AgentMessage::Pong`] at once, ahead of any pending reply.
     Ping(Duration),
-    Query(Box<Query>),
+    Query(Query),
     /// Restores the host settings that a killed agent left behind.
     Restore,
 
-    /// Stops the stack, and prepares the next one if there is one. The reply is an [`ServerResult`] of
+    /// Stops the stack, and prepares the next one if there is one. The reply is a [`ServerResult`] of
     /// [`PortReservations`].
     Deploy(Option<Box<(ServerHost, ServedSite)>>),
-    /// Starts the stack, given the reserved ports of all hosts. The reply is an [`ServerResult`] of [`StartedStack`].
+    /// Starts the stack, given the reserved ports of all hosts. The reply is a [`ServerResult`] of [`StartedStack`].
     Start(PortReservations),
     /// Prepares to measure the server in a trial.
     Watch(Box<TrialSpec>),
@@ -59,7 +59,7 @@ pub enum AgentCommand {
     Prepare(Box<TrialSpec>, Vec<LoopAssignment>, SequencePositions),
 
     /// Starts the trial at this time on the agent's clock. A generator replies with a [`Measurement`] when it is done.
-    /// A server replies at [`AgentCommand::Stop`] or at a crash, with an [`ServerResult`] of [`ServerMetrics`].
+    /// A server replies at [`AgentCommand::Stop`] or at a crash, with a [`ServerResult`] of [`ServerMetrics`].
     Go(Duration),
     /// Ends the trial, if there is one. It has no reply of its own.
     Stop {
@@ -132,7 +132,7 @@ pub struct ServerMetrics {
     pub host_settings: Vec<AppliedSetting>,
 }
 
-/// A fault of the agent itself, as it replies it.
+/// An error that is corewise's own fault, or its host's.
 pub fn internal(cause: impl ToString) -> CommandError {
     ErrorCode::Internal.with_message(cause)
 }

@@ -1,4 +1,4 @@
-//! Queries that only a host itself can answer. The controller runs them directly on its own host, and through the agent
+//! Queries that must run on the host that they are about. The controller runs them directly on its own host, and through the agent
 //! on any other.
 
 use std::io::{self, Read, Write};
@@ -45,7 +45,8 @@ pub enum Query {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostInfo {
     pub topology: Topology,
-    pub facts: HostMetadata,
+    #[serde(rename = "facts")]
+    pub metadata: HostMetadata,
     pub environment: HostEnvironment,
     /// An id that is equal for hosts that share a kernel and its CPUs, as containers do.
     pub kernel: String,
@@ -67,7 +68,7 @@ impl HostInfo {
     /// Describes this host, assuming that it has this `topology`.
     pub fn of_this_host(topology: Topology) -> Self {
         Self {
-            facts: corewise_host::facts(&topology),
+            metadata: corewise_host::metadata(&topology),
             environment: HostEnvironment::this(),
             kernel: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| corewise_host::name()),
             network: fs::read_link("/proc/self/ns/net").unwrap_or_default().display().to_string(),
@@ -90,11 +91,10 @@ impl Query {
                 reply(replicas.iter().find_map(fault))
             }
             Self::Resolve(name, port) => {
-                let found =
-                    (name, port).to_socket_addrs().map_err(|error| ErrorCode::Unreachable.with_message(error))?;
-                reply(Vec::from_iter(found))
+                let unreachable = |error| ErrorCode::Unreachable.with_message(error);
+                reply(Vec::from_iter((name, port).to_socket_addrs().map_err(unreachable)?))
             }
-            Self::CheckStack(description) => reply(description.check_on_host()?),
+            Self::CheckStack(stack) => reply(stack.check_on_host()?),
             Self::CheckProcesses(watched) => reply(watched.find().map(drop)?),
             Self::CounterPasses(events) => reply(corewise_telemetry::profiler::passes(&events)?),
             Self::Check(pause) => reply(corewise_host::check(&topology()?, || thread::sleep(pause))),

@@ -123,9 +123,9 @@ impl<'a> RealLab<'a> {
             Err(TrialAbort::Agent(error)) => return Err(error),
         };
         active.is_backlogged = times_out(&trial);
-        let is_unanswered =
+        let has_connect_failures =
             trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.is_connect_failure()));
-        if (active.is_backlogged || is_unanswered)
+        if (active.is_backlogged || has_connect_failures)
             && !interrupted.load(Ordering::Relaxed)
             && let Some(message) = cluster.find_unreachable(active, interrupted)?
         {

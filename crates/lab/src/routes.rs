@@ -21,12 +21,11 @@ const SAME_NETWORK_BITS: u32 = 16;
 pub fn routes(hosts: &[&ClusterHost], addresses: &[IpAddr]) -> Result<Vec<Vec<HostRoute>>, CommandError> {
     let query = || Query::Routes(addresses.to_vec());
     let commands =
-        hosts.iter().filter(|host| host.is_remote()).map(|host| (&host.client, AgentCommand::Query(query().into())));
+        hosts.iter().filter(|host| host.is_remote()).map(|host| (&host.client, AgentCommand::Query(query())));
     let mut remote = call_all(commands, &AtomicBool::new(false))?.into_iter();
-    hosts
-        .iter()
-        .map(|host| if host.is_remote() { Ok(remote.next().unwrap_or_default()) } else { host.ask(query()) })
-        .collect()
+    let of =
+        |host: &&ClusterHost| if host.is_remote() { Ok(remote.next().unwrap_or_default()) } else { host.ask(query()) };
+    hosts.iter().map(of).collect()
 }
 
 impl ClusterHost {
@@ -45,8 +44,7 @@ impl ClusterHost {
             };
             let sources = callers.iter().zip(&routes).map(source).collect::<Option<BTreeSet<_>>>()?;
             let near = sources.iter().filter_map(|&source| common_prefix_bits(source, *address)).min()?;
-            let speed =
-                self.info.topology.nics().iter().find(|it| it.name == *nic).and_then(|it| it.megabits_per_second);
+            let speed = self.info.topology.nics.iter().find(|it| it.name == *nic).and_then(|it| it.megabits_per_second);
             Some(((near >= SAME_NETWORK_BITS, address.is_ipv4(), speed, near), *address, sources))
         };
         // Among equals the first wins, which is a NIC's primary address.

@@ -48,25 +48,19 @@ impl DeploymentSetup {
     /// Each server host, in the order of the cluster's servers.
     pub fn server_hosts(&self) -> Vec<Option<ServerHost>> {
         let (server, watched, plan) = (self.server.clone(), self.watched.clone(), self.plan.clone());
-        [Some(ServerHost { server, watched, plan, host_settings: self.host_settings.clone() })]
-            .into_iter()
-            .chain(self.other_servers.clone())
-            .collect()
+        let first = ServerHost { server, watched, plan, host_settings: self.host_settings.clone() };
+        [Some(first)].into_iter().chain(self.other_servers.clone()).collect()
     }
 
     /// Whether a connection needs a TLS or HTTP/2 handshake.
     pub fn has_handshakes(&self) -> bool {
-        self.options.http2
-            || match &self.server {
-                ServerUnderTest::Url { tls_name, .. } => tls_name.is_some(),
-                ServerUnderTest::Stack(description) => description.serves_tls(),
-            }
+        let is_https_url = matches!(self.server, ServerUnderTest::Url { tls_name: Some(_), .. });
+        self.options.http2 || is_https_url || self.server.stack().is_some_and(ResolvedStack::serves_tls)
     }
 
     /// The plan of each of the [`server_hosts`](Self::server_hosts).
     pub fn plans(&self) -> impl Iterator<Item = Option<&PlacementPlan>> {
-        let others =
-            self.other_servers.iter().map(|server_host| server_host.as_ref().map(|server_host| &server_host.plan));
+        let others = self.other_servers.iter().map(|host| host.as_ref().map(|host| &host.plan));
         [Some(&self.plan)].into_iter().chain(others)
     }
 }
@@ -82,6 +76,13 @@ pub enum ServerUnderTest {
         tls_name: Option<String>,
     },
     Stack(Box<ResolvedStack>),
+}
+
+impl ServerUnderTest {
+    /// None for a URL.
+    pub fn stack(&self) -> Option<&ResolvedStack> {
+        if let Self::Stack(stack) = self { Some(stack) } else { None }
+    }
 }
 
 /// The server's processes, as `--pid` or `--cgroup` names them.

@@ -59,7 +59,7 @@ impl Cluster {
         let prepare = |loops| AgentCommand::Prepare(spec.clone().into(), loops, self.positions.current());
         let commands = commands.chain(loops.into_iter().map(prepare));
         call_all::<()>(all.iter().copied().zip(commands), interrupted)?;
-        let errors = begin(&all)?.split_off(servers.len());
+        let clock_errors = begin(&all)?.split_off(servers.len());
 
         // A load that the user gave has only this trial, so an interruption ends it early and keeps the result.
         let (keeps_partial, mut is_ending) = (spec.purpose == TrialPurpose::Given, false);
@@ -80,17 +80,17 @@ impl Cluster {
         if sent.iter().all(|measured| measured.interrupted && measured.scheduled() + measured.unfinished == 0) {
             return Err(ErrorCode::Interrupted.with_message("interrupted before anything was measured").into());
         }
-        for (measured, error) in sent.iter_mut().zip(errors) {
+        for (measured, error) in sent.iter_mut().zip(clock_errors) {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
         }
         let had_failures = sent.iter().any(|measured| measured.observed(None).failed > 0);
         servers.iter().for_each(|host| host.client.stop(had_failures));
         let all_metrics: Vec<ServerResult<ServerMetrics>> =
             gather::<_, AgentError>(&clients(&servers), interrupted, || Ok(()))?;
-        let seen = |(host, metrics): (_, ServerResult<ServerMetrics>)| {
+        let with_host = |(host, metrics): (_, ServerResult<ServerMetrics>)| {
             Ok((host, metrics.map_err(|crash| TrialAbort::Crash(with_host_name(host, crash)))?))
         };
-        let servers = servers.into_iter().zip(all_metrics).map(seen).collect::<Result<_, TrialAbort>>()?;
+        let servers = servers.into_iter().zip(all_metrics).map(with_host).collect::<Result<_, TrialAbort>>()?;
         Ok(HostResults { servers, generators: generators.into_iter().zip(sent).collect() })
     }
 }

@@ -153,8 +153,8 @@ impl OutputFile {
 
 /// A temporary file beside `place`, which is no more readable than the file that it will replace.
 fn draft_of(place: &Path, readers: Readers) -> io::Result<NamedTempFile> {
-    let wanted = if readers == Readers::Owner { 0o600 } else { 0o666 };
-    let mode = wanted & place.metadata().map_or(wanted, |old| old.mode() | 0o600);
+    let allowed = if readers == Readers::Owner { 0o600 } else { 0o666 };
+    let mode = allowed & place.metadata().map_or(allowed, |old| old.mode() | 0o600);
     let suffix = format!(".{DRAFT_EXTENSION}");
     let mut builder = tempfile::Builder::new();
     builder.prefix(DRAFT_PREFIX).suffix(&suffix).permissions(Permissions::from_mode(mode));

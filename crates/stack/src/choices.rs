@@ -11,13 +11,6 @@ use crate::{Preset, ResolvedStack, template};
 /// These settings change what is measured and not how it is deployed, so `tune` must not vary them.
 const PROTOCOLS: [&str; 2] = ["tls", "http2"];
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Choice {
-    pub key: String,
-    /// Two or more values as in [`Description::settings`], including the current one. Numbers are in ascending order.
-    pub values: Vec<String>,
-}
-
 /// Splits an entry of `vary` into its key and the template of its values.
 pub fn parts(entry: &str) -> (&str, &str) {
     entry.split_once('=').map_or((entry.trim(), ""), |(key, values)| (key.trim(), values))
@@ -42,9 +35,9 @@ impl StackProfile {
 }
 
 impl ResolvedStack {
-    /// The settings to vary, in the profile's order, which is by likely effect. Each value is valid with the other
-    /// settings unchanged.
-    pub fn choices(&self) -> Vec<Choice> {
+    /// The settings to vary, in the profile's order, which is by likely effect. Each has two or more values, including
+    /// the current one, that are valid with the other settings unchanged. Numbers are in ascending order.
+    pub fn choices(&self) -> Vec<(String, Vec<String>)> {
         let suggested = self.suggestions().unwrap_or_default();
         let choice = |(key, typed): (&str, Vec<String>)| {
             let settled = |value: String| {
@@ -59,7 +52,7 @@ impl ResolvedStack {
                 }
             }
             values.sort_by_key(|value| value.parse::<i64>().ok());
-            (values.len() > 1).then(|| Choice { key: key.to_owned(), values })
+            (values.len() > 1).then(|| (key.to_owned(), values))
         };
         suggested.into_iter().filter_map(choice).collect()
     }

@@ -28,7 +28,7 @@ impl ResolvedStack {
         }
     }
 
-    /// The tiers whose role is [`Role::Backend`].
+    /// The tiers whose role is [`TierRole::Backend`].
     pub fn backend_tiers(&self) -> BTreeSet<String> {
         let role =
             |tier| self.processes_of(tier).find_map(|process| process.role).unwrap_or(TierRole::by_tier_name(tier));
@@ -58,10 +58,10 @@ impl ResolvedStack {
     fn adjustable(&self, key: &str) -> Option<NumericSetting> {
         let setting = self.stack().profile.settings.get(key)?;
         // The placeholders of a command are text.
-        (matches!(setting.kind, SettingType::Integer | SettingType::Text) && setting.choices.is_empty())
-            .then_some(())?;
+        let is_numeric = matches!(setting.kind, SettingType::Integer | SettingType::Text) && setting.choices.is_empty();
+        let value = self.settings().get(key).filter(|_| is_numeric)?.parse().ok()?;
         let max = setting.range.map_or(u32::MAX.into(), |[_, max]| max.max(0).cast_unsigned());
-        Some(NumericSetting { key: key.to_owned(), value: self.settings().get(key)?.parse().ok()?, max })
+        Some(NumericSetting { key: key.to_owned(), value, max })
     }
 }
 

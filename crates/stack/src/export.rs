@@ -8,13 +8,14 @@ use corewise_model::cpus::CpuList;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
+use crate::ResolvedStack;
 use crate::account::{Account, is_open_to_all};
+use crate::certificate::{CERTIFICATE, KEY};
 use crate::launch::{Invocation, Launch};
 use crate::part::{PartRole, StackPart};
 use crate::ports::Ports;
 use crate::render::Pinner;
 use crate::scratch::Folders;
-use crate::{ResolvedStack, certificate};
 
 /// An exported stack, in memory. Nothing has been written to disk yet.
 pub struct ExportedStack {
@@ -59,11 +60,8 @@ impl ResolvedStack {
             return refuse!("its path has a space, at which a database's set-up script may split it");
         }
         let mut hidden = self.clone();
-        hidden
-            .parts
-            .iter_mut()
-            .flat_map(|part| &mut part.settings)
-            .for_each(|(name, value)| *value = hide(name, value));
+        let settings = hidden.parts.iter_mut().flat_map(|part| &mut part.settings);
+        settings.for_each(|(name, value)| *value = hide(name, value));
         Ok(ExportedStack { files: hidden.export_as_allowed(folder)?.files, ..self.export_as_allowed(folder)? })
     }
 
@@ -100,9 +98,7 @@ impl ResolvedStack {
             folders: folders.iter().map(|folders| folders.scratch.clone()).filter(is_used).collect(),
             writable: writable.filter(is_used).collect(),
             account: account.filter(|_| changes_user),
-            certificate: self
-                .serves_tls()
-                .then(|| [certificate::CERTIFICATE, certificate::KEY].map(|it| folder.join(it))),
+            certificate: self.serves_tls().then(|| [CERTIFICATE, KEY].map(|name| folder.join(name))),
             addresses: pinning.addresses,
             files: pinning.configs.into_iter().chain(pinning.files).collect(),
         })

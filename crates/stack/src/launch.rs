@@ -82,14 +82,12 @@ impl Launch {
             finder.program(&template::word(&process.program, variables)?, process.package.as_deref(), &env)?;
         let run = Invocation { program, arguments: words(&process.arguments)?, env };
         let version = Invocation { arguments: words(&process.version_arguments)?, ..run.clone() };
-        let stop = match words(&process.stop_command)?.split_first() {
-            Some((program, arguments)) => Some(Invocation {
-                program: finder.program(program, None, &run.env)?,
-                arguments: arguments.to_vec(),
-                ..run.clone()
-            }),
-            None => None,
-        };
+        let mut stop = None;
+        if let Some((program, arguments)) = words(&process.stop_command)?.split_first() {
+            let program = finder.program(program, None, &run.env)?;
+            stop = Some(Invocation { program, arguments: arguments.to_vec(), ..run.clone() });
+        }
+        let children = process.children.as_ref().filter(is_given);
         Ok(Self {
             place,
             config: None,
@@ -99,12 +97,7 @@ impl Launch {
             stop,
             run,
             ready: check(&process.ready, variables, address, ip)?,
-            children: process
-                .children
-                .as_ref()
-                .filter(is_given)
-                .map(|text| number("children", &text.0, variables))
-                .transpose()?,
+            children: children.map(|text| number("children", &text.0, variables)).transpose()?,
             backlog: process.backlog.as_ref().map(|text| number("backlog", &text.0, variables)).transpose()?,
         })
     }

@@ -43,7 +43,7 @@ impl ResolvedStack {
 
     /// Records the paths that [`Self::check_on_host`] found.
     pub fn set_program_paths(&mut self, found: ProgramPaths) {
-        self.assignment.environment.iter_mut().for_each(|machine| machine.found = found.clone());
+        self.assignment.environment.iter_mut().for_each(|environment| environment.found = found.clone());
     }
 
     /// Reserves ports for the tiers that this host owns.
@@ -66,23 +66,21 @@ impl ResolvedStack {
     /// Prepares it to be started on its own host, given the reserved ports of all hosts.
     pub fn for_this_host(mut self, reservations: &BTreeMap<String, ReservedPorts>) -> Self {
         self.assignment.environment = None;
-        self.assignment
-            .tier_hosts
-            .iter_mut()
-            .for_each(|(tier, tier_host)| tier_host.ports = reservations.get(tier).cloned());
+        for (tier, host) in &mut self.assignment.tier_hosts {
+            host.ports = reservations.get(tier).cloned();
+        }
         self
     }
 
     /// The template variable `homes` for a part with these folders.
     pub(crate) fn homes(&self, part: &StackPart, folders: &Folders) -> Value {
         let profile = &self.stack().profile;
-        let describe = |process: &ProcessSpec| {
-            let (tier, tier_host) = (&process.tier, self.assignment.tier_hosts.get(&process.tier));
-            let (ip, reserved) =
-                (self.assignment.ip_of(tier), tier_host.and_then(|tier_host| tier_host.ports.as_ref()));
-            let callers = tier_host.map_or([LOOPBACK].into(), |tier_host| tier_host.callers.clone());
-            let described = context! {
-                apart => tier_host.is_some(),
+        let home = |process: &ProcessSpec| {
+            let (tier, host) = (&process.tier, self.assignment.tier_hosts.get(&process.tier));
+            let (ip, reserved) = (self.assignment.ip_of(tier), host.and_then(|host| host.ports.as_ref()));
+            let callers = host.map_or([LOOPBACK].into(), |host| host.callers.clone());
+            let home = context! {
+                apart => host.is_some(),
                 here => self.assignment.runs(process) && part.role.runs(tier, profile),
                 ip => ip.to_string(),
                 host => Value::from_safe_string(if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }),
@@ -90,8 +88,8 @@ impl ResolvedStack {
                 site => variables::path(reserved.map_or(&folders.site, |reserved| &reserved.site)),
                 scratch => variables::path(reserved.map_or(&folders.scratch, |reserved| &reserved.scratch)),
             };
-            (tier.clone(), described)
+            (tier.clone(), home)
         };
-        profile.processes.iter().map(describe).collect::<BTreeMap<_, _>>().into()
+        profile.processes.iter().map(home).collect::<BTreeMap<_, _>>().into()
     }
 }

@@ -47,12 +47,8 @@ struct PinnedTier {
 impl WorkerPinning {
     pub fn new(processes: &[ServerProcess]) -> Self {
         let mut tiers = Vec::<PinnedTier>::new();
-        for server_process in processes.iter().filter(|server_process| !server_process.launch.place.slots.is_empty()) {
-            let (subject, slots, supervisor) = (
-                server_process.launch.subject(),
-                &server_process.launch.place.slots,
-                server_process.program.supervisor(),
-            );
+        for ServerProcess { launch, program, .. } in processes.iter().filter(|it| !it.launch.place.slots.is_empty()) {
+            let (subject, slots, supervisor) = (launch.subject(), &launch.place.slots, program.supervisor());
             match tiers.iter_mut().find(|tier| tier.subject == subject && tier.slots == *slots) {
                 Some(tier) => tier.supervisors.push(supervisor),
                 None => tiers.push(PinnedTier {
@@ -87,8 +83,8 @@ impl WorkerPinning {
     pub fn read_back(&self) -> impl Iterator<Item = Doubt> {
         self.tiers.iter().filter_map(|tier| {
             let setting = format!("{} pinning of a thread", tier.subject);
-            let compare = |(&thread, wanted): (&i32, &CpuList)| {
-                readback::compare(&setting, wanted, &affinity::of_thread(thread).ok()?.into_iter().collect())
+            let compare = |(&thread, expected): (&i32, &CpuList)| {
+                readback::compare(&setting, expected, &affinity::of_thread(thread).ok()?.into_iter().collect())
             };
             tier.affinities.iter().find_map(compare)
         })

@@ -59,7 +59,7 @@ pub struct StackProfile {
 #[serde(deny_unknown_fields)]
 pub struct ProcessSpec {
     pub tier: String,
-    /// What the tier does. Defaults to [`Role::by_tier_name`].
+    /// What the tier does. Defaults to [`TierRole::by_tier_name`].
     pub role: Option<TierRole>,
     /// The settings that size the tier's worker pool, the process count first. By default they are inferred from
     /// `children`, `arguments` and `env`.

@@ -18,7 +18,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Program {
     name: String,
-    kept: SupervisedProcess,
+    supervised: SupervisedProcess,
     output: OutputTail,
 }
 
@@ -33,7 +33,7 @@ impl Program {
             if !place.nodes.is_empty() {
                 memory_policy::bind_at_start(&mut command, &place.nodes);
             }
-            Ok(Self { name: invocation.name(), kept: SupervisedProcess::spawn(command, cpus)?, output })
+            Ok(Self { name: invocation.name(), supervised: SupervisedProcess::spawn(command, cpus)?, output })
         };
         spawn().map_err(|error| {
             // The program itself was found a moment ago.
@@ -51,10 +51,10 @@ impl Program {
         cancelled: &AtomicBool,
     ) -> Result<String, ServerFailure> {
         let (mut program, began) = (Self::start(invocation, place)?, Instant::now());
-        while program.kept.status().is_none() && began.elapsed() < limit && !cancelled.load(Ordering::Relaxed) {
+        while program.supervised.status().is_none() && began.elapsed() < limit && !cancelled.load(Ordering::Relaxed) {
             thread::sleep(POLL_INTERVAL / 4);
         }
-        match program.kept.status() {
+        match program.supervised.status() {
             Some(status) if status.success() => Ok(program.output.text()),
             Some(status) => Err(program.failure(&ProgramExit::Failed(status).to_string())),
             None => Err(program.failure(&format!("had not ended after {} s", began.elapsed().as_secs()))),
@@ -62,7 +62,7 @@ impl Program {
     }
 
     pub fn supervisor(&self) -> i32 {
-        self.kept.supervisor_pid()
+        self.supervised.supervisor_pid()
     }
 
     /// All its processes, each after its parent.
@@ -72,7 +72,7 @@ impl Program {
 
     /// How it ended, if it has. A program that succeeds and leaves processes behind has only daemonised.
     pub fn exit(&mut self) -> Option<ProgramExit> {
-        match (self.kept.is_gone(), self.kept.status()) {
+        match (self.supervised.is_gone(), self.supervised.status()) {
             (_, Some(status)) if !status.success() => Some(ProgramExit::Failed(status)),
             (true, _) => Some(ProgramExit::Clean),
             (false, _) => None,

@@ -8,22 +8,22 @@ use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_sys::memory_policy;
 
-/// A doubt, unless `found` equals `wanted`.
-pub fn compare<T: PartialEq + ToString>(setting: &str, wanted: &T, found: &T) -> Option<Doubt> {
-    (wanted != found).then(|| Doubt::setting_did_not_take(setting, &wanted.to_string(), &found.to_string()))
+/// A doubt, unless `found` equals `expected`.
+pub fn compare<T: PartialEq + ToString>(setting: &str, expected: &T, found: &T) -> Option<Doubt> {
+    (expected != found).then(|| Doubt::setting_did_not_take(setting, &expected.to_string(), &found.to_string()))
 }
 
 /// A doubt, unless every process that can be inspected has its memory bound to `nodes`.
 pub fn memory_policy(setting: &str, nodes: &[usize], pids: &[i32]) -> Option<Doubt> {
     // The kernel writes a list of nodes as it does one of CPUs.
-    let wanted = (!nodes.is_empty()).then(|| format!("bind:{}", nodes.iter().copied().collect::<CpuList>()))?;
-    pids.iter().flat_map(|&pid| memory_policy::of_process(pid)).find_map(|found| compare(setting, &wanted, &found))
+    let expected = (!nodes.is_empty()).then(|| format!("bind:{}", nodes.iter().copied().collect::<CpuList>()))?;
+    pids.iter().flat_map(|&pid| memory_policy::of_process(pid)).find_map(|found| compare(setting, &expected, &found))
 }
 
 /// A doubt if the kernel silently caps the backlog at `somaxconn`.
-pub fn backlog(wanted: u64) -> Option<Doubt> {
+pub fn backlog(expected: u64) -> Option<Doubt> {
     let cap: u64 = fs::read_to_string("/proc/sys/net/core/somaxconn").ok()?.trim().parse().ok()?;
-    compare("backlog (which net.core.somaxconn caps)", &wanted, &wanted.min(cap))
+    compare("backlog (which net.core.somaxconn caps)", &expected, &expected.min(cap))
 }
 
 /// Whether one of `pids` holds a socket that listens on `port`.

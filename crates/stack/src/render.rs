@@ -84,10 +84,8 @@ impl ResolvedStack {
             let mut variables = self.resolved_variables(part, &host)?;
             variables.extend(self.location_variables(part, address, folders, top));
             variables.insert("ports".to_owned(), self.other_ports(ports, &mut shared_ports, &variables)?);
-            self.render_part(
-                &RenderScope { part, address, scratch: &folders.scratch, variables, pinner },
-                &mut rendered,
-            )?;
+            let scope = RenderScope { part, address, scratch: &folders.scratch, variables, pinner };
+            self.render_part(&scope, &mut rendered)?;
         }
         rendered.found = template::finder(&host).found();
         rendered.launches.sort_by_key(|launch| launch.place.start_order);
@@ -153,11 +151,11 @@ impl ResolvedStack {
         let listed = |text: &TemplateText| {
             cpus_within("a process's cpus", &template::word(&text.0, variables)?, &self.plan.server)
         };
-        let wanted = process.cpus.as_ref().map_or_else(|| Ok(own.clone()), listed)?;
-        let cpus = wanted.common(own);
+        let requested = process.cpus.as_ref().map_or_else(|| Ok(own.clone()), listed)?;
+        let cpus = requested.common(own);
         if cpus.is_empty() {
             return refuse!(
-                "the {} tier is to run on CPU {wanted}, but replica {} has CPU {own}; give the tier a CPU of each \
+                "the {} tier is to run on CPU {requested}, but replica {} has CPU {own}; give the tier a CPU of each \
                  replica, or have fewer replicas",
                 process.tier,
                 part.role.index()
@@ -171,9 +169,8 @@ impl ResolvedStack {
     /// The template variable `ports`. `shared` accumulates the ports that are the same in every part.
     fn other_ports(&self, ports: &mut Ports, shared: &mut Variables, variables: &Variables) -> Result<Value, BadInput> {
         let profile = &self.stack().profile;
-        for (tier, reserved) in
-            self.assignment.tier_hosts.iter().filter_map(|(tier, tier_host)| Some((tier, tier_host.ports.as_ref()?)))
-        {
+        for (tier, host) in &self.assignment.tier_hosts {
+            let Some(reserved) = &host.ports else { continue };
             let one = reserved.ports.first().filter(|_| !profile.port_lists.contains_key(tier));
             shared.insert(tier.clone(), one.map_or_else(|| reserved.ports.clone().into(), |&port| port.into()));
         }

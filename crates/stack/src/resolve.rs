@@ -48,17 +48,17 @@ impl Stack {
         }
         let (stack, plan, given) = (self.clone(), plan.clone(), given.clone());
         let (settings, parts) = Default::default();
-        let mut description = ResolvedStack { stack, settings, parts, plan, given, preset, assignment };
-        let host = description.host_variables();
-        for part in StackPart::all_of(&description.plan) {
-            let settings = description.resolve_settings(&part, &host)?;
-            description.parts.push(StackPart { settings, ..part });
+        let mut resolved = ResolvedStack { stack, settings, parts, plan, given, preset, assignment };
+        let host = resolved.host_variables();
+        for part in StackPart::all_of(&resolved.plan) {
+            let settings = resolved.resolve_settings(&part, &host)?;
+            resolved.parts.push(StackPart { settings, ..part });
         }
-        description.settings = description.summary_settings();
+        resolved.settings = resolved.summary_settings();
         // A dry run finds template errors and missing programs before anything starts.
-        description.check_addresses(&description.dry_run()?)?;
-        description.suggestions()?;
-        Ok(description)
+        resolved.check_addresses(&resolved.dry_run()?)?;
+        resolved.suggestions()?;
+        Ok(resolved)
     }
 }
 

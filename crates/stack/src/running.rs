@@ -46,17 +46,17 @@ pub struct RunningStack {
 /// Starts each replica on a free port. `site` is the document root, and is only read. `scratch` is created if needed;
 /// the caller removes it afterwards.
 pub fn start(
-    description: &ResolvedStack,
+    resolved: &ResolvedStack,
     scratch: &Path,
     site: &Path,
     cancelled: &AtomicBool,
 ) -> Result<RunningStack, ServerFailure> {
-    start_with(description, scratch, DocumentRoots::shared(site), HeldListeners::default(), cancelled)
+    start_with(resolved, scratch, DocumentRoots::shared(site), HeldListeners::default(), cancelled)
 }
 
 /// Like [`start`], with a site that was laid out for the plan, and with ports that were reserved for other hosts.
 pub fn start_with(
-    description: &ResolvedStack,
+    resolved: &ResolvedStack,
     scratch: &Path,
     sites: DocumentRoots,
     HeldListeners(held): HeldListeners,
@@ -64,11 +64,10 @@ pub fn start_with(
 ) -> Result<RunningStack, ServerFailure> {
     let unusable = |error| ServerFailure::new(format!("cannot write to {}: {error}", scratch.display()));
     let prepare = |StackPart { role, .. }: &StackPart| {
-        Folders::prepare(&role.folder(scratch), sites.of(role.index()), description.folders())
+        Folders::prepare(&role.folder(scratch), sites.of(role.index()), resolved.folders())
     };
-    let folders = description.parts.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
-    let rendered =
-        description.render(&folders, &mut Ports::Free(held), Pinner::Corewise).map_err(ServerFailure::new)?;
+    let folders = resolved.parts.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
+    let rendered = resolved.render(&folders, &mut Ports::Free(held), Pinner::Corewise).map_err(ServerFailure::new)?;
     let (Some(top), Some(&address)) = (folders.first(), rendered.addresses.first()) else {
         return Err(ServerFailure::new("the stack has no replica"));
     };
@@ -77,7 +76,7 @@ pub fn start_with(
     let unmoved = Vec::from_iter(sites.doubt.clone());
     let mut running = RunningStack {
         address,
-        certificate: description.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?,
+        certificate: resolved.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?,
         configs: rendered.configs,
         programs: BTreeMap::new(),
         owns_listener: false,
@@ -90,7 +89,7 @@ pub fn start_with(
     running.launch(rendered.launches, cancelled)?;
     let pids: Vec<i32> = running.pids().into_values().flatten().collect();
     let listens = |address: &SocketAddr| readback::listens(&pids, address.port());
-    running.owns_listener = description.assignment.is_back_end || running.addresses.iter().all(listens);
+    running.owns_listener = resolved.assignment.is_back_end || running.addresses.iter().all(listens);
     running.pinning = WorkerPinning::new(&running.processes);
     running.crashed().map_or(Ok(()), Err)?;
     running.doubts = running.read_back(unmoved);
@@ -117,9 +116,7 @@ impl RunningStack {
                 self.processes.push(ServerProcess::start(launch)?);
             }
             if is_last_of_step {
-                self.processes[ready..]
-                    .iter_mut()
-                    .try_for_each(|server_process| server_process.await_start(cancelled))?;
+                self.processes[ready..].iter_mut().try_for_each(|process| process.await_start(cancelled))?;
                 ready = self.processes.len();
             }
         }
@@ -154,20 +151,19 @@ impl RunningStack {
     /// The processes of each tier, for CPU accounting. If the listener is not among the started processes, their CPU
     /// time is not the server's, and the tiers are marked unavailable.
     pub fn tier_processes(&self) -> Vec<TierProcesses> {
-        let tier_processes = |(tier, supervisors): (&str, Vec<i32>)| {
-            if self.owns_listener {
-                TierProcesses::supervised_by(tier, &supervisors)
-            } else {
+        let of_tier = |(tier, supervisors): (&str, Vec<i32>)| match self.owns_listener {
+            true => TierProcesses::supervised_by(tier, &supervisors),
+            false => {
                 TierProcesses::unavailable(tier, "the process that listens is not among those that corewise started")
             }
         };
-        self.by_tier(|program| vec![program.supervisor()]).into_iter().map(tier_processes).collect()
+        self.by_tier(|program| vec![program.supervisor()]).into_iter().map(of_tier).collect()
     }
 
     fn by_tier(&self, ids: impl Fn(&Program) -> Vec<i32>) -> BTreeMap<&str, Vec<i32>> {
         let mut tiers = BTreeMap::<_, Vec<_>>::new();
-        for server_process in &self.processes {
-            tiers.entry(server_process.launch.tier.as_str()).or_default().extend(ids(&server_process.program));
+        for process in &self.processes {
+            tiers.entry(process.launch.tier.as_str()).or_default().extend(ids(&process.program));
         }
         tiers
     }
@@ -176,7 +172,7 @@ impl RunningStack {
     /// new workers, so call it several times a second.
     pub fn crashed(&mut self) -> Option<ServerFailure> {
         self.pinning.pin_new_workers();
-        self.processes.iter_mut().find_map(|server_process| server_process.crashed(self.owns_listener))
+        self.processes.iter_mut().find_map(|process| process.crashed(self.owns_listener))
     }
 }
 

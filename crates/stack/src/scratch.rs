@@ -99,10 +99,8 @@ impl Folders {
 
     fn make_data_folder(&self, parent: &str) -> io::Result<PathBuf> {
         let parent = if parent.is_empty() { self.scratch.clone() } else { fs::canonicalize(parent)? };
-        let folder = tempfile::Builder::new()
-            .prefix("corewise-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(parent)?;
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("corewise-").permissions(private).tempdir_in(parent)?;
         let link = self.scratch.join(LINKS).join(folder.path().file_name().unwrap_or_default());
         symlink(folder.path(), &link)?;
         let _ = folder.keep();

@@ -34,8 +34,8 @@ impl ServerProcess {
     /// Waits until it is ready and has all its children.
     pub fn await_start(&mut self, cancelled: &AtomicBool) -> Result<(), ServerFailure> {
         self.await_ready(cancelled)?;
-        let (wanted, mut forked) = (self.launch.children.unwrap_or(0), Instant::now());
-        while self.pool.len() < wanted && forked.elapsed() < FORK_TIMEOUT && !cancelled.load(Ordering::Relaxed) {
+        let (expected, mut forked) = (self.launch.children.unwrap_or(0), Instant::now());
+        while self.pool.len() < expected && forked.elapsed() < FORK_TIMEOUT && !cancelled.load(Ordering::Relaxed) {
             thread::sleep(POLL_INTERVAL / 4);
             let children = self.children();
             if children.len() > self.pool.len() {
@@ -93,7 +93,7 @@ impl ServerProcess {
         let is_fine = cpus.is_empty() || (!place.slots.is_empty() && cpus.without(&place.cpus).is_empty());
         let affinity = readback::compare(&format!("{subject} CPU list"), &place.cpus, &cpus).filter(|_| !is_fine);
         let memory = readback::memory_policy(&format!("{subject} memory policy"), &place.nodes, &pids);
-        let count = |wanted| readback::compare(&format!("{subject} worker count"), &wanted, &self.pool.len());
+        let count = |expected| readback::compare(&format!("{subject} worker count"), &expected, &self.pool.len());
         let backlog = self.launch.backlog.and_then(readback::backlog);
         [affinity, memory, self.launch.children.and_then(count), backlog].into_iter().flatten()
     }

@@ -46,11 +46,11 @@ impl DocumentRoots {
             sites.copies = copy(site, plan, scratch, cancelled)?;
         } else if plan.cores.windows(2).any(|pair| pair[0].node != pair[1].node) {
             let nodes = nodes_of(plan, &plan.server);
-            let (record, wanted) = (scratch.join(LAST_SPREAD), format!("{site:?} {:?}", nodes.keys()));
+            let (record, layout) = (scratch.join(LAST_SPREAD), format!("{site:?} {:?}", nodes.keys()));
             sites.doubt = tmpfs_doubt(site);
-            if sites.doubt.is_none() && fs::read_to_string(&record).ok().as_ref() != Some(&wanted) {
+            if sites.doubt.is_none() && fs::read_to_string(&record).ok().as_ref() != Some(&layout) {
                 spread(site, &nodes, cancelled)?;
-                fs::write(record, wanted)?;
+                fs::write(record, layout)?;
             }
         }
         Ok(sites)

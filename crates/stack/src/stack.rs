@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use corewise_model::refuse;
@@ -74,10 +74,8 @@ impl Stack {
         let source = StackSource::find(name, Path::new(""))?;
         let mut stack = Self { name: name.to_owned(), ..Self::default() };
         stack.add(&source, "", &mut 0)?;
-        stack
-            .profile
-            .check_whole(&stack.configs)
-            .map_err(|error| error.within(source.folder.join(PROFILE).display()))?;
+        let locate = |error: BadInput| error.within(source.folder.join(PROFILE).display());
+        stack.profile.check_whole(&stack.configs).map_err(locate)?;
         Ok(stack)
     }
 
@@ -175,16 +173,13 @@ impl StackSource {
         Ok(Self { folder: folder.to_owned(), is_embedded: false })
     }
 
-    fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
-        if self.is_embedded {
-            return Ok(Box::new(EMBEDDED.get_file(path).ok_or(io::ErrorKind::NotFound)?.contents()));
-        }
-        Ok(Box::new(File::open(path)?))
-    }
-
     fn read(&self, file: &str) -> Result<String, BadInput> {
         let path = self.folder.join(file);
-        let text = self.open(&path).and_then(read_text_file);
+        let text = match EMBEDDED.get_file(&path) {
+            _ if !self.is_embedded => File::open(&path).and_then(read_text_file),
+            Some(embedded) => read_text_file(embedded.contents()),
+            None => Err(io::ErrorKind::NotFound.into()),
+        };
         text.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))
     }
 }

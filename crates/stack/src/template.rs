@@ -114,26 +114,20 @@ fn render(
         finder.file(&pattern, &package).map(|path| path.display().to_string()).map_err(|cause| template_error(cause.0))
     });
     templates.iter().try_for_each(|(name, source)| environment.add_template(name, source)).map_err(failure)?;
-    environment.get_template(name).and_then(|template| template.render(Value::from(variables.clone()))).map_err(
-        |error| {
-            // An error in an included template or an inherited block is wrapped.
-            let mut error = &error;
-            while let Some(inner) = std::error::Error::source(error).and_then(|inner| inner.downcast_ref()) {
-                error = inner;
-            }
-            let is_known =
-                |name: &String| variables.contains_key(name) || environment.globals().any(|(n, _)| n == name);
-            let template = environment.get_template(error.name().unwrap_or(name));
-            let used = template.into_iter().flat_map(|template| template.undeclared_variables(false));
-            match used.filter(|name| !is_known(name)).min().filter(|_| error.kind() == ErrorKind::UndefinedError) {
-                Some(name) => (
-                    place(error),
-                    unknown("variable", &name, variables.keys().map(String::as_str).filter(|it| is_name(it))).0,
-                ),
-                None => (place(error), message(error)),
-            }
-        },
-    )
+    let rendered = environment.get_template(name).and_then(|template| template.render(Value::from(variables.clone())));
+    rendered.map_err(|error| {
+        // An error in an included template or an inherited block is wrapped.
+        let mut error = &error;
+        while let Some(inner) = std::error::Error::source(error).and_then(|inner| inner.downcast_ref()) {
+            error = inner;
+        }
+        let is_known = |name: &String| variables.contains_key(name) || environment.globals().any(|(n, _)| n == name);
+        let template = environment.get_template(error.name().unwrap_or(name));
+        let used = template.into_iter().flat_map(|template| template.undeclared_variables(false));
+        let undefined = used.filter(|name| !is_known(name)).min().filter(|_| error.kind() == ErrorKind::UndefinedError);
+        let names = variables.keys().map(String::as_str).filter(|it| is_name(it));
+        (place(error), undefined.map_or_else(|| message(error), |name| unknown("variable", &name, names).0))
+    })
 }
 
 fn template_error(message: String) -> Error {

@@ -25,7 +25,7 @@ impl ResolvedStack {
     /// The variables that describe the host. They are slow to read, so all parts share one reading.
     pub(crate) fn host_variables(&self) -> Variables {
         let elsewhere = self.assignment.environment.clone();
-        let finder = ProgramFinder::new(elsewhere.as_ref().map(|machine| machine.found.clone()));
+        let finder = ProgramFinder::new(elsewhere.as_ref().map(|environment| environment.found.clone()));
         let finder = (FINDER.to_owned(), Value::from_object(finder));
         let HostEnvironment { descriptors, online_cpus, corewise, .. } =
             elsewhere.unwrap_or_else(HostEnvironment::this);
@@ -38,7 +38,7 @@ impl ResolvedStack {
     /// The variables that are known before the settings are, and so may be used in their defaults.
     pub(crate) fn placement_variables(&self, part: &StackPart, host: &Variables) -> Variables {
         let cpus = &part.place.cpus;
-        let mut placement_variables = named([
+        let mut variables = named([
             ("cores", cpus.len().into()),
             ("cpu_list", cpus.to_string().into()),
             ("online_cpus", self.plan.server.len().into()),
@@ -46,10 +46,10 @@ impl ResolvedStack {
             ("replicas", self.plan.replicas.len().max(1).into()),
             ("ip", part.ip().to_string().into()),
         ]);
-        placement_variables.extend(host.clone());
+        variables.extend(host.clone());
         // Format 1 lets a setting have one of the last three names.
-        placement_variables.retain(|name, _| self.kind_of(name).is_none());
-        placement_variables
+        variables.retain(|name, _| self.kind_of(name).is_none());
+        variables
     }
 
     /// The placement's variables and the resolved settings.

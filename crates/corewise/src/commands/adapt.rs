@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
@@ -84,37 +83,36 @@ pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     experiment.study = study;
     let keepalive = Span((dwell.0 / 2).min(MAX_KEEPALIVE));
     let wants_port = has_setting(&experiment.study.changed_by(first)?.resolve_target()?, PUBLIC_PORT);
-    let describe = |deployment: &Deployment, log: &Path| {
+    let resolve = |deployment: &Deployment, log: &Path| {
         let mut deployment = deployment.clone();
         deployment.settings.extend(wants_port.then(|| (PUBLIC_PORT.to_owned(), listen.port().to_string())));
         deployment.settings.extend(
             REQUIRED_SETTINGS.map(str::to_owned).into_iter().zip([keepalive.to_string(), log.display().to_string()]),
         );
         match experiment.setup_for(&deployment)?.server {
-            ServerUnderTest::Stack(description) => Ok(*description),
+            ServerUnderTest::Stack(resolved) => Ok(*resolved),
             ServerUnderTest::Url { .. } => Err(ErrorCode::BadInput.with_message("a URL has no deployment to change")),
         }
     };
-    policy.mixes.iter().try_for_each(|mix| describe(&mix.winner, Path::new("/requests.log")).map(drop))?;
+    policy.mixes.iter().try_for_each(|mix| resolve(&mix.winner, Path::new("/requests.log")).map(drop))?;
 
-    let interrupted = Arc::default();
-    signals::watch(&interrupted)?;
+    let interrupted = signals::watch()?;
     let failed = |error| ErrorCode::Internal.with_message(format!("cannot prepare the site: {error}"));
     let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(failed)?;
     let generated = root.is_none().then(|| experiment.setup.workload.site.prepare(scratch.path(), &interrupted));
     let generated = generated.transpose().map_err(failed)?;
     // An error may quote the output of a server that did not start.
-    let scrubbed = |problem: CommandError| problem.code.with_message(experiment.secrets.in_config(&problem.message));
+    let scrubbed = |error: CommandError| error.code.with_message(experiment.secrets.in_config(&error.message));
     let result = serve(AdaptOptions {
         policy,
         first,
-        describe: &describe,
+        resolve: &resolve,
         root: generated.as_ref().map(|site| &*site.folder).or(root.as_deref()).unwrap_or(scratch.path()),
         listen: *listen,
         dwell: dwell.0,
         drain: drain.0,
         only_advise: arguments.dry_run,
-        asked_to_end: &interrupted,
+        interrupted: &interrupted,
         on_decision: &|decision| output::note(&printable(&decision.to_string())),
     });
     result.map(|result| CommandResult { error: result.error.map(scrubbed), ..result }).map_err(scrubbed)
@@ -155,6 +153,6 @@ fn stored_policy(run: &StoredRun) -> Result<(&Policy, &Deployment, Study), BadIn
     }
 }
 
-fn has_setting(target: &Target, wanted: &str) -> bool {
-    matches!(target, Target::Stack(stack) if stack.settings().any(|(name, _)| name == wanted))
+fn has_setting(target: &Target, setting: &str) -> bool {
+    matches!(target, Target::Stack(stack) if stack.settings().any(|(name, _)| name == setting))
 }

@@ -60,8 +60,8 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     };
     let question = ExplainQuestion { search: runner.capacity_question(deployments.len()), deployments, passes };
     let mut result = runner.run(&question, &question.deployments, *question.search.budget)?;
-    if let Some(Err(problem)) = result.run.as_ref().map(|run| write_folded(Path::new(run))) {
-        result.error.get_or_insert(problem);
+    if let Some(Err(error)) = result.run.as_ref().map(|run| write_folded(Path::new(run))) {
+        result.error.get_or_insert(error);
     }
     Ok(result)
 }

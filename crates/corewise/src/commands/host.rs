@@ -69,7 +69,7 @@ struct JsonFlag {
 }
 
 pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
-    let conclusion = match arguments.command {
+    let details = match arguments.command {
         Command::Show { sysroot, .. } => ResultDetails::HostShow(Box::new(topology(sysroot.as_deref())?.report())),
         Command::Check(_) => ResultDetails::HostCheck(Box::new(corewise_host::check(&topology(None)?, || {
             std::thread::sleep(CHECK_INTERVAL)
@@ -77,7 +77,7 @@ pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
         Command::Memory { cores, duration, .. } => return bandwidth(&cores, duration),
         Command::Restore(_) => return restore(),
     };
-    Ok(CommandResult::new(Some(conclusion), Vec::new(), None))
+    Ok(CommandResult::new(Some(details), Vec::new(), None))
 }
 
 fn restore() -> Result<CommandResult, CommandError> {

@@ -43,7 +43,8 @@ pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), CommandErr
     // The values that the settings would have here, where the stack can run here.
     let mut study = Study::default();
     study.target.stack = Some(stack.clone());
-    let values = ExperimentBuilder::new(study).build(RunCommand::Capacity).map(|experiment| experiment.facts.settings);
+    let values =
+        ExperimentBuilder::new(study).build(RunCommand::Capacity).map(|experiment| experiment.metadata.settings);
     for (name, description) in found.settings() {
         let value = values.as_ref().ok().and_then(|values| values.get(name)).map_or("", String::as_str);
         let value = value.parse::<toml::Value>().unwrap_or_else(|_| value.into());

@@ -1,8 +1,6 @@
 //! One module for each command, and a few for the flags that commands share.
 
 pub mod adapt;
-pub mod agent;
-pub mod backend;
 pub mod capacity;
 pub mod compare;
 pub mod cost;
@@ -10,6 +8,7 @@ pub mod explain;
 mod export;
 mod flags;
 pub mod generate;
+pub mod hidden;
 pub mod host;
 pub mod init;
 pub mod load;

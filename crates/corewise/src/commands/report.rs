@@ -64,9 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<CommandResult, CommandError> {
     if is_damaged {
         match conclude_again(path, &run) {
             Ok(result) => run.result = Some(CommandResult { run: name.clone(), ..result }),
-            Err(problem) => {
-                note(&format!("The run's result.json is damaged, and cannot be made again here: {problem}"))
-            }
+            Err(error) => note(&format!("The run's result.json is damaged, and cannot be made again here: {error}")),
         }
     }
     csv.as_ref().map(|_| export(csv_file, |out| corewise_report::csv(&run, out))).transpose()?;
@@ -83,10 +81,10 @@ pub fn run(arguments: &Arguments) -> Result<CommandResult, CommandError> {
     let result = CommandResult { run: name, ..result };
     match failure {
         // With --json, the one object on standard output is the failure.
-        Some(problem) if *json => Err(problem),
-        Some(problem) => {
+        Some(error) if *json => Err(error),
+        Some(error) => {
             output::show(&result, false);
-            Err(problem)
+            Err(error)
         }
         None => Ok(result),
     }
@@ -100,7 +98,7 @@ fn conclude_again(path: &Path, run: &StoredRun) -> Result<CommandResult, Command
     let result = conclude(&path, run);
     drop(here.map(std::env::set_current_dir));
     match result? {
-        CommandResult { error: Some(problem @ CommandError { code: ErrorCode::BadInput, .. }), .. } => Err(problem),
+        CommandResult { error: Some(error @ CommandError { code: ErrorCode::BadInput, .. }), .. } => Err(error),
         result => Ok(result),
     }
 }
@@ -123,20 +121,20 @@ fn conclude(path: &Path, run: &StoredRun) -> Result<CommandResult, CommandError>
     let study = Study::read(&path.join(folder::STUDY))?;
     let request = RunRequest { study: study.clone(), mode: RunMode::Conclude(path.to_owned()), force: false };
     // The files that it read may be gone.
-    measure(request).or_else(|problem| match (RunCommand::of(&run.metadata), run.trials.last()) {
+    measure(request).or_else(|error| match (RunCommand::of(&run.metadata), run.trials.last()) {
         (Some(RunCommand::Replay), Some(_)) => replay::from_trials(&study, run),
         (Some(RunCommand::Load), Some(last)) => {
             let (slos, probes) = (load::absolute_slos(&study.run.slo)?, run.trials.len() > 1);
             Ok(LoadQuestion { spec: last.spec.clone(), slos, probes }.conclude(&run.trials))
         }
-        _ => Err(problem),
+        _ => Err(error),
     })
 }
 
-/// Stores a new title in the run's facts, and in the Markdown summary of a comparison.
+/// Stores a new title in the run's metadata, and in the Markdown summary of a comparison.
 fn retitle(path: &Path, title: &str) -> Result<(), CommandError> {
     let (folder, run) = RunFolder::resume(path)?;
-    folder.save_facts(&RunMetadata { title: Some(title.to_owned()), ..run.metadata })?;
+    folder.save_metadata(&RunMetadata { title: Some(title.to_owned()), ..run.metadata })?;
     match shareable::read(path)?.result.filter(|result| matches!(result.details, Some(ResultDetails::Compare(_)))) {
         Some(result) => folder::save_summary(path, &corewise_report::markdown(&result, Some(title))),
         None => Ok(()),

@@ -128,12 +128,9 @@ enum AppName {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), CommandError> {
-    let (refused, failed) = (
-        |error: ServeError| ErrorCode::BadInput.with_message(error),
-        |error: ServeError| ErrorCode::Internal.with_message(error),
-    );
-    let (mut configs, stop) =
-        (arguments.configs().map_err(|error| ErrorCode::BadInput.with_message(error))?, StopSignal::default());
+    let refused = |error: ServeError| ErrorCode::BadInput.with_message(error);
+    let failed = |error: ServeError| ErrorCode::Internal.with_message(error);
+    let (mut configs, stop) = (arguments.configs()?, StopSignal::default());
     signals::watch_except_hangup(&stop.flag())?;
     reopen_on_signals(&mut configs).map_err(|error| failed(error.into()))?;
     match (arguments.as_replica, arguments.replicas) {
@@ -278,10 +275,8 @@ fn address(text: &str) -> Result<SocketAddr, BadInput> {
 }
 
 fn count(text: &str) -> Result<NonZeroUsize, BadInput> {
-    text.parse()
-        .ok()
-        .filter(|count: &NonZeroUsize| count.get() <= 65_536)
-        .ok_or_else(|| expected("a whole number from 1 to 65536"))
+    let count = text.parse::<NonZeroUsize>().ok().filter(|count| count.get() <= 65_536);
+    count.ok_or_else(|| expected("a whole number from 1 to 65536"))
 }
 
 fn time(text: &str) -> Result<Duration, BadInput> {

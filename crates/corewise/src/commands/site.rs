@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::Args;
 use corewise_lab::writing::{OutputFolder, Overwrite, unwritten};
@@ -41,8 +40,8 @@ pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), Co
     let overwrite = Overwrite { force: *force, inputs: &[workload.into()] };
     overwrite.check_folder(out)?;
     let recordings = Recordings::default();
-    let (site, interrupted) = (site(workload, set, &recordings)?, Arc::default());
-    signals::watch(&interrupted)?;
+    let site = site(workload, set, &recordings)?;
+    let interrupted = signals::watch()?;
     let output = OutputFolder::begin(out)?;
     site.write(output.draft(), &interrupted).map_err(|error| match error.kind() {
         ErrorKind::Interrupted => ErrorCode::Interrupted.with_message("interrupted; nothing was written"),
@@ -69,9 +68,9 @@ fn site(workload: &str, set: &[(String, String)], recordings: &Recordings) -> Re
         }
         Err(_) => {
             let selection = RecordingSelection { files: vec![workload.into()], ..RecordingSelection::default() };
-            let sending =
+            let options =
                 ReplayOptions { in_order: true, methods: Methods::All, replaced: Vec::new(), to_stand_in: true };
-            return recordings.load(selection, sending).map(|(_, site)| site);
+            return recordings.load(selection, options).map(|(_, site)| site);
         }
     };
     let mut keys = WorkloadKeys::new(set);

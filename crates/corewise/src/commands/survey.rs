@@ -79,7 +79,7 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     print_plan(&question, &plan);
     let mut result = runner.run(&question, &deployments, *question.search.budget)?;
     // The best deployment may meet an SLO that the surveyed one does not.
-    if result.error.as_ref().is_none_or(|problem| problem.code == ErrorCode::NoLoadMeetsSlo) {
+    if result.error.as_ref().is_none_or(|error| error.code == ErrorCode::NoLoadMeetsSlo) {
         result.error = write_extra_files(&runner, &result).err().or(result.error);
     }
     Ok(result)
@@ -174,7 +174,7 @@ fn case(experiment: &Experiment, baseline: &Deployment) -> Result<Result<Case, S
     } else {
         match cases::all(experiment, baseline).map(|mut cases| cases.pop()) {
             Ok(Some(case)) => return Ok(Ok(case)),
-            Err(problem) if !study.deployment.vary.is_empty() => return Err(problem),
+            Err(error) if !study.deployment.vary.is_empty() => return Err(error),
             _ if study.target.command.is_some() => {
                 "nothing is left to vary; put {{workers}} in the command, or use --vary"
             }

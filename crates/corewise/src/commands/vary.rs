@@ -1,6 +1,5 @@
 //! `--vary` and `--across`: keys with their values, and the deployments that they make.
 
-use corewise_lab::ServerUnderTest;
 use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
 use corewise_model::results::CommandError;
@@ -70,8 +69,8 @@ pub fn set_first_values(builder: &mut ExperimentBuilder) -> Result<(), CommandEr
 /// What is worth varying in a deployment: by the stack's profile, this machine's topology and, if allowed, its host.
 pub fn auto_choices(experiment: &Experiment, deployment: &Deployment) -> Result<Choices, CommandError> {
     let (Experiment { study, hosts, .. }, setup) = (experiment, experiment.setup_for(deployment)?);
-    let ServerUnderTest::Stack(description) = &setup.server else { return Ok(Vec::new()) };
-    let mut choices: Choices = description.choices().into_iter().map(|choice| (choice.key, choice.values)).collect();
+    let Some(resolved) = setup.server.stack() else { return Ok(Vec::new()) };
+    let mut choices = resolved.choices();
     choices.extend(placement::choices(hosts, &study.changed_by(deployment)?.deployment));
     if study.deployment.tune_host {
         choices.extend(corewise_host::settings::choices(placement::server_topology(hosts), &setup.plan));

@@ -15,8 +15,7 @@ use crate::study::Study;
 pub fn connect(Study { deployment, run, .. }: &Study) -> Result<Cluster, CommandError> {
     let program = std::env::current_exe().map_err(|error| ErrorCode::Internal.with_message(error))?;
     let here = HostInfo::of_this_host(topology(deployment.sysroot.as_deref())?);
-    let on: Vec<_> = deployment.on.iter().map(|on| on.0.clone()).collect();
-    Cluster::open(&program, &here, &on, &deployment.agent, !run.dry_run)
+    Cluster::open(&program, &here, &deployment.on, &deployment.agent, !run.dry_run)
 }
 
 /// The topology of the machine that is copied under `sysroot`, or else of this host.
@@ -31,7 +30,7 @@ pub fn topology(sysroot: Option<&Path>) -> Result<Topology, CommandError> {
 }
 
 /// The part of `stack` for each host that has a plan. It also sets the listen addresses in the plans.
-pub fn posts(
+pub fn assign_tiers(
     cluster: &Cluster,
     stack: &Stack,
     plans: &mut [Option<PlacementPlan>],
@@ -41,14 +40,14 @@ pub fn posts(
     // A tier that all replicas share runs on the first host, unless it has a host of its own.
     let shared = stack.shared_tiers().filter(|_| used.len() > 1).map(|tier| (tier, used[0]));
     let owners: BTreeMap<_, _> = shared.chain(moved).collect();
-    let mut homes = BTreeMap::new();
+    let mut tier_hosts = BTreeMap::new();
     for (&tier, host) in &owners {
         let within = |cause| BadInput(format!("--on: all hosts would have to call one {tier} tier, but {cause}"));
         stack.check_movable(tier).map_err(within)?;
         let (ip, callers) = host.address_for(&used)?;
-        homes.insert(tier.to_owned(), TierHost { ip, callers, ports: None });
+        tier_hosts.insert(tier.to_owned(), TierHost { ip, callers, ports: None });
     }
-    let mut posts = Vec::new();
+    let mut assignments = Vec::new();
     for (host, plan) in cluster.servers.iter().zip(plans) {
         let without_nic = plan.iter_mut().flat_map(|plan| &mut plan.replicas).filter(|replica| replica.nics.is_empty());
         let mut without_nic = without_nic.filter(|_| host.tiers.is_empty()).peekable();
@@ -56,12 +55,12 @@ pub fn posts(
             let (ip, _) = host.address_for(&Vec::from_iter(&cluster.generators))?;
             without_nic.for_each(|replica| replica.address = Some(ip).filter(|ip| !ip.is_loopback()));
         }
-        posts.push(HostAssignment {
+        assignments.push(HostAssignment {
             environment: host.is_remote().then(|| host.info.environment.clone()),
             is_back_end: !host.tiers.is_empty(),
             own_tiers: owners.iter().filter(|it| std::ptr::eq(*it.1, host)).map(|it| it.0.to_string()).collect(),
-            tier_hosts: homes.clone(),
+            tier_hosts: tier_hosts.clone(),
         });
     }
-    Ok(posts)
+    Ok(assignments)
 }

@@ -15,7 +15,7 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::path::Path;
 
-use corewise_lab::{Cluster, DeploymentSetup, ServerUnderTest};
+use corewise_lab::{Cluster, DeploymentSetup};
 use corewise_load::Trust;
 use corewise_model::deployment::Deployment;
 use corewise_model::results::{CommandError, ErrorCode};
@@ -50,7 +50,7 @@ pub struct Experiment {
     pub hosts: Cluster,
     /// The study's own deployment. If it lists several core counts or quotas, this has the last.
     pub setup: DeploymentSetup,
-    pub facts: RunMetadata,
+    pub metadata: RunMetadata,
     pub secrets: Secrets,
     pub workload_inputs: WorkloadInputs,
     /// The stacks of the target and the candidates, as they were read at the start.
@@ -90,7 +90,7 @@ impl ExperimentBuilder {
     /// Refuses all bad input, before any server or load is started.
     pub fn build(self, command: RunCommand) -> Result<Experiment, CommandError> {
         let mut secrets = self.study.redacted(Path::new(""))?.secrets;
-        let (target, setup, name, inputs) = self.load().map_err(|problem| secrets.in_problem(problem))?;
+        let (target, setup, name, inputs) = self.load().map_err(|error| secrets.in_error(error))?;
         let Self { study, listen, hosts, recordings } = self;
         let hosts = hosts.into_inner().ok_or_else(|| ErrorCode::Internal.with_message("no host is connected"))?;
 
@@ -102,13 +102,13 @@ impl ExperimentBuilder {
         };
         let name = name.map(|name| name + ": ").unwrap_or_default();
         let protocol = if study.traffic.http2 { ", over HTTP/2" } else { "" };
-        let facts = RunMetadata {
+        let metadata = RunMetadata {
             title: study.run.title.clone().filter(|title| !title.trim().is_empty()),
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),
             workload: workload_copy::redact_description(&format!("{name}{}{protocol}", setup.workload), &inputs.copies),
             settings: shown_settings(&study, &setup, &mut redactor),
-            hosts: hosts.facts(&setup),
-            ..RunMetadata::without_trials(command.name(), target)
+            hosts: hosts.metadata(&setup),
+            ..RunMetadata::without_trials(&command.to_string(), target)
         };
 
         secrets.settings.extend(redactor.masked.clone());
@@ -127,7 +127,7 @@ impl ExperimentBuilder {
             study,
             hosts,
             setup,
-            facts,
+            metadata,
             secrets,
             workload_inputs: inputs,
             stacks,
@@ -151,14 +151,15 @@ impl Experiment {
                 stack.clone_from(at_start);
             }
             // Loading a workload can take long.
-            let workload =
-                match deployment.candidate.is_some() || deployment.settings.keys().any(|key| is_workload_key(key)) {
-                    true => workload::load(&study, &target, &self.recordings)?.workload,
-                    false => self.setup.workload.clone(),
-                };
+            let may_differ =
+                deployment.candidate.is_some() || deployment.settings.keys().any(|key| is_workload_key(key));
+            let workload = match may_differ {
+                true => workload::load(&study, &target, &self.recordings)?.workload,
+                false => self.setup.workload.clone(),
+            };
             setup::build(&self.hosts, &study, &target, workload, self.listen)
         };
-        build().map_err(|problem| self.secrets.in_problem(problem))
+        build().map_err(|error| self.secrets.in_error(error))
     }
 
     /// The hardware events to count in each profiling trial, as the server's host groups them.
@@ -189,12 +190,8 @@ impl Experiment {
 
 /// The redacted settings of the stack in `setup`; empty for a URL.
 pub fn shown_settings(study: &Study, setup: &DeploymentSetup, redactor: &mut Redactor) -> Settings {
-    match &setup.server {
-        ServerUnderTest::Stack(description) => {
-            study.shown_settings(Some(description.stack()), description.settings(), redactor)
-        }
-        ServerUnderTest::Url { .. } => Settings::new(),
-    }
+    let resolved = setup.server.stack();
+    resolved.map(|it| study.shown_settings(Some(it.stack()), it.settings(), redactor)).unwrap_or_default()
 }
 
 /// The stacks of the candidates and the target. A faulty one is left out here, and refused when it is deployed.

@@ -51,9 +51,9 @@ pub fn place(hosts: &Cluster, study: &Study, addresses: Option<&[IpAddr]>) -> Re
     let limit = placement.generators.iter().map(|generator| generator.descriptors).min().unwrap_or_default();
     let loops = placement.generators.iter().map(|generator| generator.cpus.len()).sum::<usize>().max(1);
     match study.run.connections.filter(|_| study.deployment.sysroot.is_none()) {
-        Some(Count(wanted)) if (wanted as usize).div_ceil(loops) > corewise_load::max_connections(limit) => {
+        Some(Count(connections)) if (connections as usize).div_ceil(loops) > corewise_load::max_connections(limit) => {
             let cause = format!("need more file descriptors than the hard limit of {limit}; raise it (ulimit -Hn)");
-            Err(BadInput(format!("{wanted} connections {cause}, or add threads with -t")).into())
+            Err(BadInput(format!("{connections} connections {cause}, or add threads with -t")).into())
         }
         _ => Ok(placement),
     }

@@ -37,7 +37,7 @@ impl Recordings {
     pub fn load(
         &self,
         selection: RecordingSelection,
-        sending: ReplayOptions,
+        options: ReplayOptions,
     ) -> Result<(Playlist, ServedSite), CommandError> {
         let mut all = self.0.borrow_mut();
         let imported = match all.iter().position(|imported| imported.selection == selection) {
@@ -47,9 +47,9 @@ impl Recordings {
                 all.push_mut(Imported { import, selection, layouts: Vec::new() })
             }
         };
-        let (_, layout) = match imported.layouts.iter().position(|(known, _)| *known == sending) {
+        let (_, layout) = match imported.layouts.iter().position(|(known, _)| *known == options) {
             Some(index) => &mut imported.layouts[index],
-            None => imported.layouts.push_mut((sending.clone(), imported.import.write_playlist(&sending)?)),
+            None => imported.layouts.push_mut((options.clone(), imported.import.write_playlist(&options)?)),
         };
         Ok((layout.playlist.clone(), layout.stand_in.clone().map(ServedSite::StandIn).unwrap_or_default()))
     }
@@ -58,8 +58,8 @@ impl Recordings {
     pub fn busiest_second(&self, speed: f64) -> Result<usize, BadInput> {
         let mut most = 0;
         for Imported { import, layouts, .. } in self.0.borrow().iter() {
-            for (sending, _) in layouts {
-                most = most.max(import.most_requests_within(speed, sending)?);
+            for (options, _) in layouts {
+                most = most.max(import.most_requests_within(speed, options)?);
             }
         }
         Ok(most)
@@ -67,8 +67,8 @@ impl Recordings {
 }
 
 /// An error about a recording may quote one of its lines, which may hold secrets.
-pub fn redact_quoted_line(problem: CommandError) -> CommandError {
-    problem.code.with_message(recording_refusal(&problem.message))
+pub fn redact_quoted_line(error: CommandError) -> CommandError {
+    error.code.with_message(recording_refusal(&error.message))
 }
 
 /// The recordings that the workload consists of; empty for any other kind of workload.

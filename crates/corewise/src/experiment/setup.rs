@@ -1,4 +1,4 @@
-//! Turns a study into the [`Setup`] that the lab starts. The hosts are asked whether it can run, but nothing is started.
+//! Turns a study into the [`DeploymentSetup`] for the lab. The hosts are asked whether it can run, but nothing starts.
 
 use std::net::IpAddr;
 
@@ -15,7 +15,7 @@ use corewise_stack::Stack;
 use corewise_workload::Workload;
 use url::Position;
 
-use super::hosts::posts;
+use super::hosts::assign_tiers;
 use super::{connections, placement};
 use crate::study::target::{HOST_PREFIX, Target};
 use crate::study::{DeploymentKeys, Study, TargetKeys};
@@ -29,38 +29,30 @@ pub fn build(
     listen: Option<IpAddr>,
 ) -> Result<DeploymentSetup, CommandError> {
     let (options, watched) = (connections::options(study)?, watched(hosts, &study.target, target)?);
-    let (servers, crews) = match target {
+    let (servers, resources) = match target {
         Target::Url(url) => {
             let tls_name = connections::tls_name(url, &options)?;
             let replicas = connections::replicas(hosts, &study.target, url)?;
             let addresses: Vec<_> = replicas.iter().flatten().map(|address| address.ip()).collect();
-            let ClusterPlacement { plans, generators: crews } = placement::place(hosts, study, Some(&addresses))?;
+            let ClusterPlacement { plans, generators: resources } = placement::place(hosts, study, Some(&addresses))?;
             let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
             let server = ServerUnderTest::Url { replicas, authority, tls_name };
             let on_host = |plan| ServerHost { server: server.clone(), watched: None, plan, host_settings: None };
-            (plans.into_iter().map(|plan| plan.map(on_host)).collect(), crews)
+            (plans.into_iter().map(|plan| plan.map(on_host)).collect(), resources)
         }
         Target::Command(stack) | Target::Stack(stack) => {
-            let ClusterPlacement { plans, generators: crews } = placement::place(hosts, study, None)?;
-            (server_parts(hosts, study, stack, plans, listen)?, crews)
+            let ClusterPlacement { plans, generators: resources } = placement::place(hosts, study, None)?;
+            (server_parts(hosts, study, stack, plans, listen)?, resources)
         }
     };
     let sources = hosts.sources(&study.deployment.source)?;
-    let hands =
-        crews.into_iter().zip(sources).map(|(crew, sources)| GeneratorHost { resources: crew, sources }).collect();
+    let generators =
+        resources.into_iter().zip(sources).map(|(resources, sources)| GeneratorHost { resources, sources }).collect();
     let mut servers = servers.into_iter();
     let first = servers.next().flatten().ok_or_else(|| ErrorCode::Internal.with_message("the server has no host"))?;
-    let ServerHost { server, plan, host_settings: host, .. } = first;
-    Ok(DeploymentSetup {
-        server,
-        watched,
-        plan,
-        host_settings: host,
-        other_servers: servers.collect(),
-        generators: hands,
-        workload,
-        options,
-    })
+    let ServerHost { server, plan, host_settings, .. } = first;
+    let other_servers = servers.collect();
+    Ok(DeploymentSetup { server, watched, plan, host_settings, other_servers, generators, workload, options })
 }
 
 /// What each of the server's hosts runs of the stack; none for a host that stays idle.
@@ -85,27 +77,23 @@ fn server_parts(
     if hosts.servers.len() > 1 && (run.export.is_some() || target.pid.is_some() || target.cgroup.is_some()) {
         return Err(BadInput("--export, --pid and --cgroup go with a server on one host".to_owned()).into());
     }
-    let posts = posts(hosts, stack, &mut plans)?;
-    let part = |host: &ClusterHost, mut plan: PlacementPlan, post| {
+    let assignments = assign_tiers(hosts, stack, &mut plans)?;
+    let part = |host: &ClusterHost, mut plan: PlacementPlan, assignment| {
         if let Some(address) = listen {
             let nic =
                 NicAssignment { nic: address.to_string(), address: Some(address), node: None, queue_cpus: Vec::new() };
             plan.replicas.iter_mut().for_each(|replica| replica.nics = vec![nic.clone()]);
         }
         let named = |cause| BadInput(host.named(cause));
-        let mut description =
-            stack.resolve_for_host(&settings, deployment.preset.unwrap_or_default(), &plan, post).map_err(named)?;
-        host.check_stack(&mut description)?;
-        let wanted = host_settings(deployment, host, &plan).map_err(named)?;
-        Ok(ServerHost {
-            server: ServerUnderTest::Stack(description.into()),
-            watched: None,
-            plan,
-            host_settings: wanted,
-        })
+        let mut resolved = stack
+            .resolve_for_host(&settings, deployment.preset.unwrap_or_default(), &plan, assignment)
+            .map_err(named)?;
+        host.check_stack(&mut resolved)?;
+        let host_settings = host_settings(deployment, host, &plan).map_err(named)?;
+        Ok(ServerHost { server: ServerUnderTest::Stack(resolved.into()), watched: None, plan, host_settings })
     };
-    let each = hosts.servers.iter().zip(plans).zip(posts);
-    each.map(|((host, plan), post)| plan.map(|plan| part(host, plan, post)).transpose()).collect()
+    let each = hosts.servers.iter().zip(plans).zip(assignments);
+    each.map(|((host, plan), assignment)| plan.map(|plan| part(host, plan, assignment)).transpose()).collect()
 }
 
 /// The kernel settings that `--tune-host` is to make on a host.

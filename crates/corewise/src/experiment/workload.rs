@@ -68,8 +68,8 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
     let mut loaded = match (name, of_stack) {
         _ if !recorded.is_empty() => {
             let to_stand_in = keys.stand_in(matches!(target, Target::Stack(_)))?;
-            let (selection, sending) = recording::select(study, &recorded, target, &headers, to_stand_in)?;
-            let (playlist, site) = recordings.load(selection, sending)?;
+            let (selection, options) = recording::select(study, &recorded, target, &headers, to_stand_in)?;
+            let (playlist, site) = recordings.load(selection, options)?;
             let mut loaded = LoadedWorkload::new(Some(recorded.join(", ")), Traffic::Recorded(playlist.into()));
             loaded.workload.site = site;
             loaded
@@ -108,12 +108,8 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
 
 impl LoadedWorkload {
     fn new(name: Option<String>, traffic: Traffic) -> Self {
-        Self {
-            workload: Workload::new(traffic, DEFAULT_TIMEOUT),
-            name,
-            format: None,
-            inputs: WorkloadInputs::default(),
-        }
+        let workload = Workload::new(traffic, DEFAULT_TIMEOUT);
+        Self { workload, name, format: None, inputs: WorkloadInputs::default() }
     }
 
     fn refuse_other_paths(&self, traffic: &TrafficKeys, target: &Target) -> Result<(), BadInput> {
@@ -246,12 +242,12 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<Loaded
             .map(|value| value.into_encoded_bytes())
             .inspect(|it| drop(filled_in.borrow_mut().insert(name.to_owned(), it.clone())))
     };
-    let surroundings = ParseContext {
+    let context = ParseContext {
         folder: std::path::Path::new(path).parent().unwrap_or(".".as_ref()),
         environment: &environment,
         default_think: keys.default_think()?,
     };
-    let loaded = file::parse(path, bytes, &surroundings).map_err(|cause| cause.within(path))?;
+    let loaded = file::parse(path, bytes, &context).map_err(|cause| cause.within(path))?;
     if let Traffic::Requests(_) = loaded.traffic {
         keys.leave_unused("default_think");
     }

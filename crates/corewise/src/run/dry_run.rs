@@ -15,13 +15,13 @@ pub fn result(experiment: &Experiment, setups: &[(Deployment, DeploymentSetup)])
         deployment: deployment.clone(),
         plan: setup.plan.clone(),
         settings: shown_settings(&experiment.study, setup, &mut Redactor::default()),
-        host_settings: setup.host_settings.iter().flat_map(|wanted| wanted.describe()).collect(),
+        host_settings: setup.host_settings.iter().flat_map(|settings| settings.describe()).collect(),
     };
     let mut deployments: Vec<_> = setups.iter().map(|(deployment, setup)| planned(deployment, setup)).collect();
     if deployments.is_empty() {
         deployments.push(planned(&Deployment::default(), &experiment.setup));
     }
-    let RunMetadata { question: command, target, workload, .. } = experiment.facts.clone();
+    let RunMetadata { question: command, target, workload, .. } = experiment.metadata.clone();
     let plan =
         DryRunResult { command, target, workload, host: server_topology(&experiment.hosts).report(), deployments };
     CommandResult::new(Some(ResultDetails::DryRun(Box::new(plan))), Vec::new(), None)

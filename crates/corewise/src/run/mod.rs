@@ -121,7 +121,7 @@ impl Runner {
         let (out, force) = (experiment.study.run.out.as_deref(), self.force);
         let create = || {
             let (stored, digests) = (experiment.study.stored(&PrivateFolder::of_user())?, experiment.digests()?);
-            let folder = RunFolder::create(out, force, &stored, &experiment.facts)?;
+            let folder = RunFolder::create(out, force, &stored, &experiment.metadata)?;
             folder.save_digests(&digests).map(|()| folder)
         };
         let storage = match self.resumed.take() {
@@ -188,8 +188,8 @@ fn restore_host(study: &Study) -> Result<(), CommandError> {
     match host.restore().and_then(|restored| host.confirm(&restored).map(|()| restored)) {
         Ok(restored) if restored.settings.is_empty() => {}
         Ok(_) => note("Restored the host settings that a killed run had left."),
-        Err(problem) if study.deployment.tune_host => return Err(problem),
-        Err(problem) => note(&format!("This host's settings are not restored: {problem}")),
+        Err(error) if study.deployment.tune_host => return Err(error),
+        Err(error) => note(&format!("This host's settings are not restored: {error}")),
     }
     Ok(())
 }

@@ -19,10 +19,10 @@ pub struct Progress(ProgressBar);
 
 impl Progress {
     /// `spent` of the `expected` time has passed already. The CPUs are shown only if the server `has_fixed_cpus`.
-    pub fn begin(facts: &RunMetadata, has_fixed_cpus: bool, spent: Duration, expected: Duration) -> Self {
-        note(&printable(&format!("Measuring {} with {}", facts.target, facts.workload)));
+    pub fn begin(metadata: &RunMetadata, has_fixed_cpus: bool, spent: Duration, expected: Duration) -> Self {
+        note(&printable(&format!("Measuring {} with {}", metadata.target, metadata.workload)));
         let seconds = expected.saturating_sub(spent).as_secs_f64().ceil();
-        let mut remarks = if has_fixed_cpus { placements(&facts.hosts) } else { Vec::new() };
+        let mut remarks = if has_fixed_cpus { placements(&metadata.hosts) } else { Vec::new() };
         remarks.extend((seconds > 0.0).then(|| format!("about {seconds} s")));
         if !remarks.is_empty() {
             note(&printable(&format!("({})", remarks.join("; "))));
@@ -81,11 +81,11 @@ mod tests {
     use super::*;
 
     fn host(name: &str, server: &str, generator: &str) -> HostMetadata {
-        let facts = serde_json::json!({
+        let metadata = serde_json::json!({
             "name": name, "kernel": "", "packages": 1, "cores": 8, "cpus": "0-7",
             "server_cpus": server, "generator_cpus": generator,
         });
-        serde_json::from_value(facts).unwrap()
+        serde_json::from_value(metadata).unwrap()
     }
 
     #[test]

@@ -7,7 +7,7 @@ use corewise_lab::folder::{self, RunFolder};
 use corewise_model::load::Load;
 use corewise_model::refuse;
 use corewise_model::results::CommandError;
-use corewise_model::run::{Digests, RunMetadata};
+use corewise_model::run::{Digests, HostMetadata, RunMetadata};
 use corewise_model::text::BadInput;
 use corewise_model::trial::{Trial, TrialOutcome};
 
@@ -39,7 +39,7 @@ pub fn open(
     }
     let private = PrivateFolder::of_user();
     let stored = Study::restored(&run.study, &private).map_err(|it| it.within(path.join(folder::STUDY).display()))?;
-    // `report --title` changes only the facts.
+    // `report --title` changes only the metadata.
     let title = flags.run.title.clone().or(run.metadata.title.clone());
     let mut study = stored.clone().overridden_by(flags)?;
     if let Some(budget) = stored.run.budget.filter(|_| study.run.budget < stored.run.budget) {
@@ -59,7 +59,7 @@ pub fn open(
     if run.trials.is_empty() {
         // No old trial is kept, so the files may have changed too.
         run.metadata =
-            RunMetadata { target: run.metadata.target, started: run.metadata.started, ..experiment.facts.clone() };
+            RunMetadata { target: run.metadata.target, started: run.metadata.started, ..experiment.metadata.clone() };
         folder.remove_configs().and_then(|()| folder.save_digests(&digests))?;
     } else {
         let stored_digests = folder::read_digests(folder.path());
@@ -68,10 +68,10 @@ pub fn open(
         if stored_digests.is_none() {
             check_copies(&run.metadata, &configs, &experiment)?;
         }
-        check_facts(&run.metadata, &experiment.facts)?;
+        check_metadata(&run.metadata, &experiment.metadata)?;
     }
-    experiment.facts = RunMetadata { title, ..run.metadata };
-    folder.save_facts(&experiment.facts)?;
+    experiment.metadata = RunMetadata { title, ..run.metadata };
+    folder.save_metadata(&experiment.metadata)?;
     // A result refers to trials by their line numbers.
     folder.keep_first(run.trials.len())?;
     folder.save_study(&experiment.study.stored(&private)?)?;
@@ -119,7 +119,7 @@ fn check_inputs(traffic: Option<TrafficDifference>, then: Option<&Digests>, now:
 
 /// For a run without digests. The first release stored a checksum in the workload's description, and the rendered
 /// `configs`, which can be compared with those of a stack's files that are not templates.
-fn check_copies(facts: &RunMetadata, configs: &BTreeMap<String, String>, now: &Experiment) -> Result<(), BadInput> {
+fn check_copies(metadata: &RunMetadata, configs: &BTreeMap<String, String>, now: &Experiment) -> Result<(), BadInput> {
     let own_files = || now.stacks.iter().flat_map(|stack| &stack.user_defined().files);
     let is_edited = |(path, text): &(&PathBuf, &String)| {
         let copy = path.file_name().and_then(|name| configs.get(name.to_str()?)).filter(|_| now.stacks.len() == 1);
@@ -130,7 +130,7 @@ fn check_copies(facts: &RunMetadata, configs: &BTreeMap<String, String>, now: &E
     let (workload_file, mut checksum) = (workload_copy::text_in(configs), crc32fast::Hasher::new());
     checksum.update(workload_file.as_bytes());
     checksum.combine(&now.workload_inputs.attachments);
-    let stored = facts.workload.split_once(" (checksum ").filter(|_| !workload_file.is_empty());
+    let stored = metadata.workload.split_once(" (checksum ").filter(|_| !workload_file.is_empty());
     if stored.is_some_and(|(_, rest)| !rest.starts_with(&format!("{:08x}", checksum.finalize()))) {
         return refuse!("since the run began, the workload has changed (a file that it names). {REMEDY}");
     } else if let Some((path, _)) = own_files().find(is_edited) {
@@ -142,13 +142,9 @@ fn check_copies(facts: &RunMetadata, configs: &BTreeMap<String, String>, now: &E
 }
 
 /// Refuses a change of the CPUs, or of a setting that the stack derives from the host.
-fn check_facts(then: &RunMetadata, now: &RunMetadata) -> Result<(), BadInput> {
-    let cpus = |facts: &RunMetadata| {
-        let hosts = facts.hosts.iter();
-        Vec::from_iter(
-            hosts.map(|host| (host.cpu_model.clone(), host.server_cpus.clone(), host.generator_cpus.clone())),
-        )
-    };
+fn check_metadata(then: &RunMetadata, now: &RunMetadata) -> Result<(), BadInput> {
+    let of_host = |it: &HostMetadata| (it.cpu_model.clone(), it.server_cpus.clone(), it.generator_cpus.clone());
+    let cpus = |metadata: &RunMetadata| Vec::from_iter(metadata.hosts.iter().map(of_host));
     // A masked setting comes from the study or the stack, and those have been compared.
     let is_same = |then: &str, now: &String| then == now || then.contains(MASK) || now.contains(MASK);
     match then.settings.iter().find(|(key, value)| !now.settings.get(*key).is_some_and(|now| is_same(value, now))) {

@@ -47,7 +47,7 @@ impl SentTraffic {
         let mut copies = experiment.workload_inputs.copies.iter();
         let file = copies.find_map(|(name, text)| workload_copy::redact_again(name, text));
         Ok(Self {
-            description: experiment.facts.workload.clone(),
+            description: experiment.metadata.workload.clone(),
             keys: traffic_keys(experiment.study.redacted(Path::new(""))?.study)?,
             file: file.unwrap_or_default(),
             digests: digests.clone(),

@@ -1,6 +1,5 @@
 //! Runs a question's trials on the real lab. Each is shown and stored as it ends, and the result is stored with a report.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use corewise_lab::folder::{self, RunFolder};
@@ -42,8 +41,8 @@ struct Session<'a> {
     experiment: &'a Experiment,
     lab: RealLab<'a>,
     storage: Storage<'a>,
-    /// The experiment's facts, and the versions of the programs that have been started.
-    facts: RunMetadata,
+    /// The experiment's metadata, and the versions of the programs that have been started.
+    metadata: RunMetadata,
     /// Whether the run had trials before this session.
     is_resumed: bool,
     history: Vec<Trial>,
@@ -62,8 +61,7 @@ pub fn run(
     if let Storage::Open(folder) = &storage {
         store_inputs(experiment, folder)?;
     }
-    let interrupted = Arc::default();
-    signals::watch(&interrupted)?;
+    let interrupted = signals::watch()?;
     let (has_fixed_cpus, spent) =
         (experiment.study.deployment.cores.len() < 2, history.iter().map(|trial| *trial.took).sum());
     let mut session = Session {
@@ -71,17 +69,17 @@ pub fn run(
         experiment,
         lab: RealLab::new(&experiment.hosts, interrupted),
         storage,
-        facts: experiment.facts.clone(),
+        metadata: experiment.metadata.clone(),
         is_resumed: !history.is_empty(),
         history: history.clone(),
-        progress: Progress::begin(&experiment.facts, has_fixed_cpus, spent, expected),
+        progress: Progress::begin(&experiment.metadata, has_fixed_cpus, spent, expected),
     };
-    let mut result = question.run_to_end(&mut session, history).unwrap_or_else(|problem| {
+    let mut result = question.run_to_end(&mut session, history).unwrap_or_else(|error| {
         // The finished trials may still support a partial result.
-        CommandResult { error: Some(problem), ..question.conclude(&session.history) }
+        CommandResult { error: Some(error), ..question.conclude(&session.history) }
     });
     describe_recording(&mut result, experiment, &session.history);
-    result.error = session.lab.finish(result.error).map(|problem| experiment.secrets.in_problem(problem));
+    result.error = session.lab.finish(result.error).map(|error| experiment.secrets.in_error(error));
     // A server may write its files as it stops.
     result.error = result.error.or(session.forget_written_files().err());
     let storage = std::mem::take(&mut session.storage);
@@ -92,7 +90,7 @@ pub fn run(
     let resumable = result.run.clone().filter(|_| command.is_search());
     let with_context = |CommandError { code, message }| match (code, &resumable) {
         (ErrorCode::Unreachable | ErrorCode::ProbeFailed, _) => {
-            code.with_message(format!("{}: {message}", experiment.facts.target))
+            code.with_message(format!("{}: {message}", experiment.metadata.target))
         }
         (ErrorCode::Interrupted | ErrorCode::HostFailed | ErrorCode::Internal, Some(run)) => {
             code.with_message(format!("{message}; continue with --resume {}", shell_words::quote(run)))
@@ -100,8 +98,8 @@ pub fn run(
         _ => code.with_message(message),
     };
     result.error = result.error.map(with_context);
-    if let Some(Err(problem)) = folder.map(|folder| results::store(&folder, &result)) {
-        result.error = Some(with_context(problem));
+    if let Some(Err(error)) = folder.map(|folder| results::store(&folder, &result)) {
+        result.error = Some(with_context(error));
     }
     Ok(result)
 }
@@ -158,7 +156,7 @@ impl Session<'_> {
             && is_one_stack(deployment)
             && self.history.iter().all(|it| is_one_stack(&it.spec.deployment));
         for (name, now) in programs {
-            match self.facts.programs.insert(name.clone(), now.clone()) {
+            match self.metadata.programs.insert(name.clone(), now.clone()) {
                 Some(then) if must_match && then != now && name != "corewise" => {
                     return Err(ErrorCode::BadInput
                         .with_message(format!("{name} has changed from {then} to {now}; start a new run")));
@@ -166,7 +164,7 @@ impl Session<'_> {
                 _ => {}
             }
         }
-        folder.save_facts(&self.facts)?;
+        folder.save_metadata(&self.metadata)?;
         // The configs of further deployments are named after the first trial of each.
         let first = self.history.iter().take_while(|trial| trial.spec.deployment != *deployment).count();
         let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };

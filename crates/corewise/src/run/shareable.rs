@@ -55,14 +55,14 @@ fn redact_first_release(
     mut secrets: Secrets,
     directory: &Path,
 ) -> Result<(), CommandError> {
-    let (facts, mut redactor) = (&mut run.metadata, Redactor::in_folder(directory));
-    if study.target.url.is_some() && facts.target.contains("://") {
-        let shown = redactor.url(&facts.target);
-        secrets.shown_as.push((std::mem::replace(&mut facts.target, shown.clone()), shown));
+    let (metadata, mut redactor) = (&mut run.metadata, Redactor::in_folder(directory));
+    if study.target.url.is_some() && metadata.target.contains("://") {
+        let shown = redactor.url(&metadata.target);
+        secrets.shown_as.push((std::mem::replace(&mut metadata.target, shown.clone()), shown));
     }
-    facts.target = secrets.in_message(&facts.target);
-    facts.workload = workload_copy::redact_description(&facts.workload, &run.configs);
-    facts.settings = study.shown_settings(study.stack_in(directory).as_ref(), &facts.settings, &mut redactor);
+    metadata.target = secrets.in_message(&metadata.target);
+    metadata.workload = workload_copy::redact_description(&metadata.workload, &run.configs);
+    metadata.settings = study.shown_settings(study.stack_in(directory).as_ref(), &metadata.settings, &mut redactor);
     secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes));
 
     let are_all_secrets_known =

@@ -66,9 +66,7 @@ impl PrivateFolder {
     /// None if the bytes were encrypted with another key.
     pub fn decrypt(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         let (nonce, rest) = bytes.split_first_chunk_mut()?;
-        self.key()?
-            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), rest)
-            .ok()
-            .map(|plain| plain.to_vec())
+        let plain = self.key()?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), rest).ok()?;
+        Some(plain.to_vec())
     }
 }

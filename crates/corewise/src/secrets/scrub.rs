@@ -63,7 +63,7 @@ impl Secrets {
         message
     }
 
-    pub fn in_problem(&self, CommandError { code, message }: CommandError) -> CommandError {
+    pub fn in_error(&self, CommandError { code, message }: CommandError) -> CommandError {
         code.with_message(self.in_message(&message))
     }
 

@@ -42,7 +42,7 @@ impl Study {
 
     fn check_hosts(&self, target: &Target) -> Result<(), BadInput> {
         let Self { deployment, run, .. } = self;
-        let tiers: Vec<_> = deployment.on.iter().filter_map(|on| on.0.tier.as_ref()).collect();
+        let tiers: Vec<_> = deployment.on.iter().filter_map(|on| on.tier.as_ref()).collect();
         if deployment.sysroot.is_some() && !run.dry_run {
             return refuse!("--sysroot plans for another machine, so it needs --dry-run");
         } else if deployment.sysroot.is_some() && self.has_other_hosts() {

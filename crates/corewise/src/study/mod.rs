@@ -8,7 +8,6 @@ pub mod candidate;
 mod check;
 mod file;
 mod key_forms;
-mod on;
 mod redacted;
 mod stored;
 pub mod target;
@@ -19,7 +18,7 @@ use std::ops::Not;
 use std::path::PathBuf;
 
 use clap::Args;
-use corewise_lab::launch::Launcher;
+use corewise_lab::launch::{Launcher, ServerLauncher};
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::CpuQuota;
@@ -34,7 +33,6 @@ use serde::{Deserialize, Serialize};
 
 pub use self::address::{parse_url, redirected};
 use self::key_forms::{bare_if_one, one_or_many, pairs};
-use self::on::On;
 use self::values::{pair, title};
 
 /// The values of `--workload` that are not files.
@@ -224,7 +222,7 @@ pub struct DeploymentKeys {
     /// Run the server on another host; repeat it to spread the stack over hosts, or name a tier to move only that tier
     #[arg(long, value_name = "[TIER=]SPEC", help_heading = HOSTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
-    pub on: Vec<On>,
+    pub on: Vec<ServerLauncher>,
     /// Send the load from another host instead of this one (repeatable)
     #[arg(long, value_name = "SPEC", help_heading = HOSTS)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]

@@ -98,11 +98,8 @@ impl Study {
 
     /// The study's stack, with its folder relative to `directory`. None for another kind of target, or if it cannot be read.
     pub fn stack_in(&self, directory: &Path) -> Option<Stack> {
-        let name = self
-            .target
-            .stack
-            .as_deref()
-            .or((self.target.url.is_none() && self.target.command.is_none()).then_some(BUILTIN_STACK))?;
+        let is_builtin = self.target.url.is_none() && self.target.command.is_none();
+        let name = self.target.stack.as_deref().or(is_builtin.then_some(BUILTIN_STACK))?;
         let folder = directory.join(name);
         Stack::find(if Stack::is_shipped(name) { name } else { folder.to_str()? }).ok()
     }
@@ -127,18 +124,9 @@ impl Study {
         let values = |(key, text): &(String, String)| {
             Vec::from_iter(list(key, text).into_iter().flatten().map(|value| (key.clone(), value)))
         };
-        let pairs = self
-            .target
-            .candidates()
-            .filter_map(|it| it.spec_of(CandidateKind::Settings))
-            .flat_map(str::split_whitespace);
-        self.deployment
-            .vary
-            .iter()
-            .chain(&self.deployment.across)
-            .flat_map(values)
-            .chain(pairs.flat_map(pair))
-            .collect()
+        let specs = self.target.candidates().filter_map(|it| it.spec_of(CandidateKind::Settings));
+        let pairs = specs.flat_map(str::split_whitespace).flat_map(pair);
+        self.deployment.vary.iter().chain(&self.deployment.across).flat_map(values).chain(pairs).collect()
     }
 
     /// What trials and results call a varied value: the value itself, or if it may be secret, a mask and its number

@@ -139,9 +139,8 @@ impl Study {
         }
         deployment.server_cpus = change.server_cpus.clone().or(deployment.server_cpus.take());
         deployment.set.retain(|(key, _)| !change.settings.contains_key(key));
-        deployment
-            .set
-            .extend(change.settings.iter().map(|(key, label)| (key.clone(), self.value_of_label(key, label))));
+        let changed = change.settings.iter().map(|(key, label)| (key.clone(), self.value_of_label(key, label)));
+        deployment.set.extend(changed);
         Ok(study)
     }
 

@@ -49,9 +49,8 @@ impl WorkloadKeys {
         parse: impl Fn(&str) -> Result<T, BadInput>,
     ) -> Result<T, BadInput> {
         self.used.push(key);
-        self.given
-            .get(key)
-            .map_or(Ok(default), |text| parse(text).map_err(|cause| cause.within(format!("{PREFIX}{key}"))))
+        let Some(text) = self.given.get(key) else { return Ok(default) };
+        parse(text).map_err(|cause| cause.within(format!("{PREFIX}{key}")))
     }
 
     fn number(&mut self, key: &'static str, default: f64, range: RangeInclusive<f64>) -> Result<f64, BadInput> {

@@ -7,8 +7,7 @@ use std::time::Duration;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use super::counters::CpuReading;
-use super::process_info::{self, ProcessInfo};
+use super::counters::{self, CpuReading, ProcessInfo};
 use crate::process;
 
 /// Where cgroup v2 is mounted in the unified and the hybrid layout.
@@ -32,7 +31,7 @@ pub fn read(folder: &Path) -> Result<CpuReading, String> {
         return Err(format!("the cgroup {name} holds no process"));
     }
     let members =
-        members(folder, "cgroup.procs").into_iter().filter_map(process_info::stat).map(ProcessInfo::from).collect();
+        members(folder, "cgroup.procs").into_iter().filter_map(counters::stat).map(ProcessInfo::from).collect();
     Ok(CpuReading { cpus, total, processes: Default::default(), members })
 }
 

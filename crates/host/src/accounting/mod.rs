@@ -2,7 +2,6 @@
 
 mod cgroup;
 mod counters;
-mod process_info;
 mod tree;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
 use counters::CpuReading;
-pub use process_info::ProcessInfo;
+pub use counters::ProcessInfo;
 
 /// The processes of one tier.
 #[derive(Clone, Debug)]

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use procfs::process::Stat;
 
-use super::counters::{CpuReading, ProcessKey, ProcessTime, ProcessTimes, ticks};
-use super::process_info::{ProcessInfo, stat};
+use super::counters::{CpuReading, ProcessInfo, ProcessKey, ProcessTime, ProcessTimes, stat, ticks};
 use crate::process;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

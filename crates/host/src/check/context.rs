@@ -32,11 +32,11 @@ impl CheckContext<'_> {
     }
 }
 
-/// `fact` is a sentence without its full stop; for a warning, `harm` completes it.
-pub fn warn_if(is_problem: bool, fact: String, consequence: &str, remedy: &'static str) -> Option<CheckOutcome> {
-    Some(if is_problem {
-        CheckOutcome::Warning(format!("{fact}, {consequence}."), remedy)
+/// `finding` is a sentence without its full stop; for a warning, `consequence` completes it.
+pub fn warn_if(is_warning: bool, finding: String, consequence: &str, remedy: &'static str) -> Option<CheckOutcome> {
+    Some(if is_warning {
+        CheckOutcome::Warning(format!("{finding}, {consequence}."), remedy)
     } else {
-        CheckOutcome::Pass(format!("{fact}."))
+        CheckOutcome::Pass(format!("{finding}."))
     })
 }

@@ -77,8 +77,8 @@ pub(super) fn descriptors(host: &CheckContext) -> Option<CheckOutcome> {
         ("The whole system", "Run: sysctl fs.file-max=1048576")
     };
     let max = process.min(system);
-    let fact = format!("{whose} may open {} files", readable_number(max as f64));
-    warn_if(max < MIN_DESCRIPTORS, fact, "and each connection takes one at each end", remedy)
+    let finding = format!("{whose} may open {} files", readable_number(max as f64));
+    warn_if(max < MIN_DESCRIPTORS, finding, "and each connection takes one at each end", remedy)
 }
 
 pub(super) fn perf_permission(host: &CheckContext) -> Option<CheckOutcome> {

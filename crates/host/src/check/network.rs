@@ -55,13 +55,13 @@ pub(super) fn local_ports(host: &CheckContext) -> Option<CheckOutcome> {
 
 pub(super) fn time_wait(host: &CheckContext) -> Option<CheckOutcome> {
     let reuse: u8 = host.sysctl("net.ipv4.tcp_tw_reuse")?;
-    let fact = match reuse {
+    let finding = match reuse {
         0 => "Ports in TIME_WAIT are never reused",
         1 => "Ports in TIME_WAIT are reused",
         _ => "Ports in TIME_WAIT are reused on loopback only",
     };
     let consequence = "so a generator that opens many connections runs out of them";
-    warn_if(reuse == 0, fact.to_owned(), consequence, "Run: sysctl net.ipv4.tcp_tw_reuse=1")
+    warn_if(reuse == 0, finding.to_owned(), consequence, "Run: sysctl net.ipv4.tcp_tw_reuse=1")
 }
 
 pub(super) fn conntrack(host: &CheckContext) -> Option<CheckOutcome> {
@@ -101,15 +101,11 @@ pub(super) fn queues(host: &CheckContext) -> Option<CheckOutcome> {
         mask.is_some_and(|mask| mask.contains(|digit| !matches!(digit, '0' | ',')))
     };
     let nic = physical_nics(host).min_by_key(|nic| (has_rps(nic), nic.receive_queues))?;
-    let (queues, rps) = (nic.receive_queues, if has_rps(nic) { ", and RPS" } else { "" });
+    let rps = if has_rps(nic) { ", and RPS" } else { "" };
+    let queues = counted(nic.receive_queues as f64, "receive queue");
     warn_if(
-        queues * CORES_PER_QUEUE <= cores && !has_rps(nic),
-        format!(
-            "{} has {} for {}{rps}",
-            nic.name,
-            counted(queues as f64, "receive queue"),
-            counted(cores as f64, "core")
-        ),
+        nic.receive_queues * CORES_PER_QUEUE <= cores && !has_rps(nic),
+        format!("{} has {queues} for {}{rps}", nic.name, counted(cores as f64, "core")),
         "so a few CPUs handle all its packets and can cap the server",
         "Use --tune-host with placement.nics, or add queues with ethtool -L.",
     )
@@ -124,8 +120,8 @@ pub(super) fn interrupts(host: &CheckContext) -> Option<CheckOutcome> {
         let is_on_one_cpu = cpus.len() == 1 && lists.len() > 1 && host.topology.allowed.len() > 1;
         (!cpus.is_empty()).then(|| (is_on_one_cpu, format!("The receive queues of {} interrupt CPU {cpus}", nic.name)))
     };
-    let (is_on_one_cpu, fact) =
+    let (is_on_one_cpu, finding) =
         physical_nics(host).filter_map(targets).max_by_key(|(is_on_one_cpu, _)| *is_on_one_cpu)?;
     let remedy = "Use --tune-host with placement.nics, or spread them in /proc/irq/N/smp_affinity_list.";
-    warn_if(is_on_one_cpu, fact, "so that one CPU handles all its packets and can cap the server", remedy)
+    warn_if(is_on_one_cpu, finding, "so that one CPU handles all its packets and can cap the server", remedy)
 }

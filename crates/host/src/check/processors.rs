@@ -88,8 +88,8 @@ pub(super) fn turbo(host: &CheckContext) -> Option<CheckOutcome> {
         }
         (None, on) => (on? != 0, "To compare core counts, write 0 to /sys/devices/system/cpu/cpufreq/boost."),
     };
-    let fact = format!("Turbo is {}", if is_on { "on" } else { "off" });
-    warn_if(is_on, fact, "so few cores run faster than many, and speedups come out low", remedy)
+    let finding = format!("Turbo is {}", if is_on { "on" } else { "off" });
+    warn_if(is_on, finding, "so few cores run faster than many, and speedups come out low", remedy)
 }
 
 pub(super) fn idle_states(host: &CheckContext) -> Option<CheckOutcome> {

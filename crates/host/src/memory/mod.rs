@@ -83,23 +83,22 @@ impl BandwidthMeter<'_> {
     fn local(&mut self, cpus: &CpuList) -> io::Result<ReadBandwidth> {
         let nodes: Vec<_> = self.topology.cores_of(cpus).filter_map(|core| core.node).collect();
         let mut readers = ReaderThreads::new(cpus, cpus, None, self.buffer_bytes(cpus, None)?)?;
-        let streamed = self.read(&mut readers)?;
+        let bandwidth = self.read(&mut readers)?;
         if let Some(local) = self.share_on(&nodes).filter(|share| share.0 < MIN_SHARE) {
             self.raise(local.0, Doubt::remote_buffers(local));
         }
-        Ok(streamed)
+        Ok(bandwidth)
     }
 
     /// The inner error is why this pair cannot be measured.
     fn pair(&mut self, reader: &NumaNode, memory_node: &NumaNode) -> io::Result<Result<ReadBandwidth, String>> {
         let (cpus, id) = (self.cpus_of(reader), memory_node.id);
-        let touch_cpus =
-            Some(self.cpus_of(memory_node)).filter(|touch_cpus| !touch_cpus.is_empty()).unwrap_or(cpus.clone());
+        let touch_cpus = Some(self.cpus_of(memory_node)).filter(|own| !own.is_empty()).unwrap_or(cpus.clone());
         let mut readers =
             ReaderThreads::new(&cpus, &touch_cpus, Some(id), self.buffer_bytes(&cpus, self.free_bytes_on(id))?)?;
-        let streamed = self.read(&mut readers)?;
+        let bandwidth = self.read(&mut readers)?;
         Ok(match self.share_on(&[id]) {
-            Some(share) if share.0 >= MIN_SHARE => Ok(streamed),
+            Some(share) if share.0 >= MIN_SHARE => Ok(bandwidth),
             Some(share) => Err(format!("only {share} of the buffers were on node {id}")),
             None => Err("/proc/self/numa_maps does not say which node held the buffers".to_owned()),
         })
@@ -112,11 +111,11 @@ impl BandwidthMeter<'_> {
     }
 
     fn read(&mut self, readers: &mut ReaderThreads) -> io::Result<ReadBandwidth> {
-        let (streamed, ran) = readers.measure(self.duration)?;
+        let (bandwidth, ran) = readers.measure(self.duration)?;
         if ran.0 < MIN_SHARE {
             self.raise(ran.0, Doubt::readers_preempted(ran));
         }
-        Ok(streamed)
+        Ok(bandwidth)
     }
 
     /// The total buffer size for these CPUs: at most half of the available memory, and half of `room`.

@@ -50,7 +50,7 @@ impl ReaderThreads {
                 vector.push(self.window(LoadWidth::Vector, length)?);
             }
         }
-        let streamed = ReadBandwidth {
+        let bandwidth = ReadBandwidth {
             cores: self.cpus.len(),
             cpus: self.cpus.clone(),
             buffer_bytes: self.buffers.iter().map(|buffer| buffer.bytes() as u64).sum(),
@@ -58,7 +58,7 @@ impl ReaderThreads {
             vector: (!vector.is_empty()).then(|| interval(&vector)),
         };
         let ran = ordinary.iter().chain(&vector).map(|window| window.ran).sum();
-        Ok((streamed, Share::of(ran, (ordinary.len() + vector.len()) as f64)))
+        Ok((bandwidth, Share::of(ran, (ordinary.len() + vector.len()) as f64)))
     }
 
     fn window(&mut self, loads: LoadWidth, length: Duration) -> io::Result<WindowResult> {
@@ -72,7 +72,7 @@ impl ReaderThreads {
             }
             Ok((bytes, (cpu_clock::of_this_thread() - before).as_secs_f64(), start.elapsed()))
         })?;
-        let seconds = read.iter().map(|(.., took)| took.as_secs_f64()).fold(0.0, f64::max);
+        let seconds = read.iter().map(|(.., elapsed)| elapsed.as_secs_f64()).fold(0.0, f64::max);
         Ok(WindowResult {
             gigabytes_per_second: read.iter().map(|(bytes, ..)| *bytes as f64).sum::<f64>() / seconds / 1e9,
             ran: read.iter().map(|(_, ran, _)| ran).sum::<f64>() / seconds / read.len() as f64,

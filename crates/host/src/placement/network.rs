@@ -88,11 +88,8 @@ impl<'a> Network<'a> {
             Some(NicMapping::Indirect) => distances.contains(&Distance::OtherSocket),
             _ => distances.iter().any(|distance| *distance != Distance::OtherSocket),
         };
-        (
-            !is_served,
-            core.package,
-            distances.contains(&Distance::SameNode) == (self.mapping == Some(NicMapping::Indirect)),
-        )
+        let is_indirect = self.mapping == Some(NicMapping::Indirect);
+        (!is_served, core.package, distances.contains(&Distance::SameNode) == is_indirect)
     }
 
     /// Assigns NICs and interrupt CPUs to each replica of the plan.
@@ -122,12 +119,10 @@ impl<'a> Network<'a> {
         let distance =
             |nic: &AddressedInterface| self.topology.cores_of(cpus).map(|core| self.distance(nic.node, core)).min();
         let distances = self.nics.iter().filter_map(distance);
-        let wanted = match (self.mapping, distances.clone().min(), distances.max()) {
+        let chosen = match (self.mapping, distances.clone().min(), distances.max()) {
             (Some(NicMapping::Direct), Some(Distance::OtherSocket), _) => {
-                return refuse!(
-                    "{MAPPING} is direct, but no NIC is on the socket of CPU {cpus}: {}",
-                    self.describe_nics()
-                );
+                let nics = self.describe_nics();
+                return refuse!("{MAPPING} is direct, but no NIC is on the socket of CPU {cpus}: {nics}");
             }
             (Some(NicMapping::Indirect), _, Some(Distance::SameNode)) => {
                 return refuse!(
@@ -139,7 +134,7 @@ impl<'a> Network<'a> {
             (Some(NicMapping::Indirect), _, farthest) => farthest,
             (_, nearest, _) => nearest,
         };
-        Ok(self.nics.iter().filter(|nic| distance(nic) == wanted).collect())
+        Ok(self.nics.iter().filter(|nic| distance(nic) == chosen).collect())
     }
 
     /// The CPUs for a NIC's interrupts: the server's CPUs on the NIC's node or, if there are none, as many other CPUs

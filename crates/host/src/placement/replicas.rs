@@ -17,10 +17,8 @@ pub fn divide(
 ) -> Result<Vec<ReplicaPlacement>, BadInput> {
     let (domain, cores) = (layout.replicas, Vec::from_iter(topology.cores_of(server)));
     if matches!(domain, Domain::Node | Domain::Cache) && cores.iter().all(|core| domain.of(core).1.is_none()) {
-        return refuse!(
-            "{REPLICAS} is {domain}, but the kernel names no {domain} for CPU {server}: {}",
-            describe_machine(topology)
-        );
+        let machine = describe_machine(topology);
+        return refuse!("{REPLICAS} is {domain}, but the kernel names no {domain} for CPU {server}: {machine}");
     }
     let cpus = |cores: &[&Core]| cores.iter().flat_map(|core| core.cpus.common(server).to_vec()).collect::<CpuList>();
     let replica = |cores: Vec<&Core>| ReplicaPlacement {

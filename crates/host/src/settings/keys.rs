@@ -61,16 +61,16 @@ impl HostSettings {
         plan: &PlacementPlan,
     ) -> Result<Self, BadInput> {
         let (nics, server) = (steering(plan), plan.server.clone());
-        let mut wanted =
+        let mut settings =
             Self { sysctls: true, queues: true, irq: true, xps: true, nics, server, quota, ..Self::default() };
         for (key, value) in given {
-            wanted.parse_key(key, value, topology, plan)?;
+            settings.parse_key(key, value, topology, plan)?;
         }
         match quota {
             Some(quota) if quota.cpus() > plan.server.len() as f64 => {
                 refuse!("--cpu-quota is {quota}, more than the server's CPU {} can use; raise --cores", plan.server)
             }
-            _ => Ok(wanted),
+            _ => Ok(settings),
         }
     }
 
@@ -148,9 +148,7 @@ fn without_prefix(key: &str) -> &str {
 fn steering(plan: &PlacementPlan) -> BTreeMap<String, NicSteering> {
     let mut nics = BTreeMap::<_, NicSteering>::new();
     for replica in &plan.replicas {
-        for (assignment, cpu) in
-            replica.nics.iter().flat_map(|assignment| assignment.queue_cpus.iter().map(move |cpu| (assignment, cpu)))
-        {
+        for (assignment, cpu) in replica.nics.iter().flat_map(|it| it.queue_cpus.iter().map(move |cpu| (it, cpu))) {
             let NicSteering { queue_cpus, replica_cpus } = nics.entry(assignment.nic.clone()).or_default();
             queue_cpus.extend((!queue_cpus.contains(cpu)).then_some(cpu));
             *replica_cpus = replica_cpus.iter().chain(replica.cpus.iter()).copied().collect();
@@ -162,17 +160,12 @@ fn steering(plan: &PlacementPlan) -> BTreeMap<String, NicSteering> {
 /// The `host.*` keys that are worth varying under this plan. Each one's first value leaves the host unchanged.
 pub fn choices(topology: &Topology, plan: &PlacementPlan) -> Vec<(String, Vec<String>)> {
     let steering = steering(plan);
-    let nics = || topology.nics().iter().filter_map(|nic| Some((nic, steering.get(&nic.name)?)));
+    let nics = || topology.nics.iter().filter_map(|nic| Some((nic, steering.get(&nic.name)?)));
     let worth = [
         (SYSCTLS, true),
         (QUEUES, nics().any(|(nic, steering)| nic.receive_queues != steering.queue_cpus.len())),
         (IRQ, nics().any(|(nic, _)| !nic.interrupts.is_empty())),
-        (
-            RPS,
-            nics().any(|(_, steering)| {
-                steering.replica_cpus.len() > 1 || steering.replica_cpus[..] != steering.queue_cpus
-            }),
-        ),
+        (RPS, nics().any(|(_, it)| it.replica_cpus.len() > 1 || it.replica_cpus[..] != it.queue_cpus)),
         (XPS, nics().any(|(nic, _)| nic.transmit_queues > 1)),
     ];
     let keys = worth.into_iter().filter_map(|(key, is_worth)| is_worth.then_some(key));

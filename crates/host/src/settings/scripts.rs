@@ -46,9 +46,8 @@ impl HostSettings {
 
         let mut touched: Vec<_> = apply.iter().map(|(tunable, _)| tunable.clone()).collect();
         let mut notes = String::new();
-        for nic in
-            self.nics.keys().filter(|&nic| apply.iter().any(|step| step.0 == Tunable::Queues { nic: nic.clone() }))
-        {
+        let changes_queues = |nic: &&String| apply.iter().any(|step| step.0 == Tunable::Queues { nic: (*nic).clone() });
+        for nic in self.nics.keys().filter(changes_queues) {
             touched.extend(steering_tunables(host).into_iter().filter(|tunable| tunable.nic() == Some(nic)));
             touched.extend(interrupts(host, nic).into_keys().map(|number| host.interrupt(number)));
             if self.irq && self.queue_count(host, nic) > Some(host.queues_in_use(nic, "rx-")) {
@@ -59,14 +58,9 @@ impl HostSettings {
         touched.dedup();
         let undo: Vec<_> =
             touched.into_iter().filter_map(|tunable| host.read(&tunable).ok().map(|old| (tunable, old))).collect();
-        Ok(Scripts {
-            apply: script(
-                host,
-                &format!("# Makes the host settings that corewise measured with.\n{notes}set -eu\n"),
-                &apply,
-            )?,
-            undo: script(host, "# Puts back the values that this host had when corewise wrote this.\nset -u\n", &undo)?,
-        })
+        let apply_head = format!("# Makes the host settings that corewise measured with.\n{notes}set -eu\n");
+        let undo_head = "# Puts back the values that this host had when corewise wrote this.\nset -u\n";
+        Ok(Scripts { apply: script(host, &apply_head, &apply)?, undo: script(host, undo_head, &undo)? })
     }
 }
 

@@ -65,9 +65,8 @@ impl HostSettings {
                 steps.extend(used.map(|(number, queue)| (host.interrupt(number), cpu_of(queue))));
             }
             if self.rps {
-                steps.extend(
-                    (0..receiving).map(|queue| (Tunable::Rps { nic: nic.clone(), queue }, replica_cpus.to_string())),
-                );
+                let rps = |queue| (Tunable::Rps { nic: nic.clone(), queue }, replica_cpus.to_string());
+                steps.extend((0..receiving).map(rps));
             }
             // A NIC with one transmit queue has no XPS file.
             if self.xps && sending > 1 {
@@ -79,18 +78,14 @@ impl HostSettings {
 
     /// A failed setting for each NIC whose interrupts should be pinned but cannot be found.
     pub(crate) fn missing_interrupts(&self, host: &HostTunables) -> Vec<AppliedSetting> {
-        let missing_interrupts = |(nic, steering): (&String, &NicSteering)| AppliedSetting {
+        let failed = |(nic, steering): (&String, &NicSteering)| AppliedSetting {
             setting: format!("the interrupts of {nic}"),
             before: None,
             wanted: CpuList::from_iter(steering.queue_cpus.iter().copied()).to_string(),
             found: None,
             error: Some(format!("/proc/interrupts shows no queue of {nic}")),
         };
-        self.nics
-            .iter()
-            .filter(|(nic, _)| self.irq && interrupts(host, nic).is_empty())
-            .map(missing_interrupts)
-            .collect()
+        self.nics.iter().filter(|(nic, _)| self.irq && interrupts(host, nic).is_empty()).map(failed).collect()
     }
 
     pub(crate) fn quota_steps(&self, host: &HostTunables) -> Result<Vec<TunableWrite>, BadInput> {
@@ -111,17 +106,11 @@ impl HostSettings {
         host: &HostTunables,
         tiers: &BTreeMap<&str, CpuList>,
     ) -> Result<Vec<TunableWrite>, BadInput> {
-        let cpufreq_policies = host.cpufreq_policies();
-        let policies = |cpus: &CpuList| match cpus
-            .without(&cpufreq_policies.iter().flat_map(|policy_cpus| policy_cpus.1.to_vec()).collect())
-        {
+        let all = host.cpufreq_policies();
+        let controlled: CpuList = all.iter().flat_map(|(_, cpus)| cpus.to_vec()).collect();
+        let policies = |cpus: &CpuList| match cpus.without(&controlled) {
             fixed if !fixed.is_empty() => refuse!("this host has no frequency control (cpufreq) for CPU {fixed}"),
-            _ => Ok(Vec::from_iter(
-                cpufreq_policies
-                    .iter()
-                    .filter(|policy_cpus| !policy_cpus.1.common(cpus).is_empty())
-                    .map(|policy_cpus| policy_cpus.0),
-            )),
+            _ => Ok(Vec::from_iter(all.iter().filter(|(_, own)| !own.common(cpus).is_empty()).map(|it| it.0))),
         };
         let mut caps = BTreeMap::new();
         if let Some(cap) = self.frequency {
@@ -148,20 +137,20 @@ fn frequency_step(host: &HostTunables, policy: usize, cap: Frequency) -> Result<
         let text = host.text(&format!("{POLICIES}/policy{policy}/{file}")).unwrap_or_default();
         Vec::from_iter(text.split(' ').filter_map(|word| word.parse::<u64>().ok()))
     };
-    let (tunable, wanted) = (Tunable::Frequency { policy }, cap.kilohertz.to_string());
+    let (tunable, value) = (Tunable::Frequency { policy }, cap.kilohertz.to_string());
     let out_of_range = |supported| refuse!("a frequency cap of {cap} is out of range: these CPUs run at {supported}");
     // A driver with a table, such as acpi-cpufreq, rounds a cap down to its next entry.
     let mut table = numbers("scaling_available_frequencies");
     table.sort_unstable();
     if let Some(nearest) = table.iter().min_by_key(|entry| entry.abs_diff(cap.kilohertz)).map(u64::to_string) {
         let supported = Vec::from_iter(table.iter().map(|&kilohertz| Frequency { kilohertz }.to_string())).join(", ");
-        return if tunable.matches_value(&wanted, &nearest) { Ok((tunable, nearest)) } else { out_of_range(supported) };
+        return if tunable.matches_value(&value, &nearest) { Ok((tunable, nearest)) } else { out_of_range(supported) };
     }
     match (&numbers("cpuinfo_min_freq")[..], &numbers("cpuinfo_max_freq")[..]) {
         (&[least], &[most]) if !(least..=most).contains(&cap.kilohertz) => {
             out_of_range(format!("{} to {}", Frequency { kilohertz: least }, Frequency { kilohertz: most }))
         }
-        _ => Ok((tunable, wanted)),
+        _ => Ok((tunable, value)),
     }
 }
 

@@ -82,11 +82,11 @@ impl Tunable {
     }
 
     /// Whether the value read back matches the value written.
-    pub fn matches_value(&self, wanted: &str, found: &str) -> bool {
-        match (self, wanted.parse::<u64>(), found.parse::<u64>()) {
+    pub fn matches_value(&self, written: &str, found: &str) -> bool {
+        match (self, written.parse::<u64>(), found.parse::<u64>()) {
             // Drivers round to a step that the hardware has: 1.8 GHz may be 1796 MHz.
-            (Self::Frequency { .. }, Ok(wanted), Ok(found)) => wanted.abs_diff(found) <= wanted / 200,
-            _ => wanted == found,
+            (Self::Frequency { .. }, Ok(written), Ok(found)) => written.abs_diff(found) <= written / 200,
+            _ => written == found,
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct HostTuner {
     host: HostTunables,
     /// The journal, or why there is none, in which case nothing is written.
     journal: Result<Journal, String>,
-    wanted: HostSettings,
+    settings: HostSettings,
     /// The settings applied, in the order of writing.
     applied: Vec<(Tunable, AppliedSetting)>,
     missing_interrupts: Vec<AppliedSetting>,
@@ -32,39 +32,46 @@ impl HostTuner {
         if let Ok(journal) = &mut journal {
             host.confirm(&journal.recover()?)?;
         }
-        Ok(Self { host, journal, wanted: HostSettings::default(), applied: Vec::new(), missing_interrupts: Vec::new() })
+        Ok(Self {
+            host,
+            journal,
+            settings: HostSettings::default(),
+            applied: Vec::new(),
+            missing_interrupts: Vec::new(),
+        })
     }
 
     /// Replaces the settings of the previous deployment, whose stack must have stopped. `should_continue` is checked
     /// before each write, since taking the CPUs of a large machine offline is slow.
     pub fn apply(
         &mut self,
-        wanted: &HostSettings,
+        settings: &HostSettings,
         mut should_continue: impl FnMut() -> bool,
     ) -> Result<(), CommandError> {
         // Avoid reapplying equal settings: a change of queues takes the link down for seconds.
-        if self.wanted == *wanted && wanted.tier_frequencies.is_empty() {
+        if self.settings == *settings && settings.tier_frequencies.is_empty() {
             return Ok(());
         }
         self.restore()?;
         let host = self.host.clone();
-        let limits = [wanted.quota_steps(&host)?, wanted.frequency_steps(&host, &BTreeMap::new())?].concat();
-        let first = [limits, wanted.sysctl_steps(&host), wanted.offline_steps(), wanted.queue_steps(&host)].concat();
+        let limits = [settings.quota_steps(&host)?, settings.frequency_steps(&host, &BTreeMap::new())?].concat();
+        let first =
+            [limits, settings.sysctl_steps(&host), settings.offline_steps(), settings.queue_steps(&host)].concat();
         self.apply_steps(first, &mut should_continue)?;
-        self.apply_steps(wanted.steering_steps(&host, |_| None), &mut should_continue)?;
-        self.missing_interrupts = wanted.missing_interrupts(&host);
-        self.wanted = wanted.clone();
+        self.apply_steps(settings.steering_steps(&host, |_| None), &mut should_continue)?;
+        self.missing_interrupts = settings.missing_interrupts(&host);
+        self.settings = settings.clone();
         Ok(())
     }
 
     /// Applies the CPU quota and frequency caps to the tiers of a stack that has just started.
     pub fn limit_tiers(&mut self, tiers: &[TierProcesses]) -> Result<(), CommandError> {
-        if self.wanted.quota.is_some() {
+        if self.settings.quota.is_some() {
             let refused = |error| ErrorCode::BadInput.with_message(format!("cannot apply --cpu-quota: {error}"));
             quota::join(&self.host, tiers).map_err(refused)?;
         }
         let cpus = tiers.iter().map(|tier| (tier.tier(), process::cpus(&tier.pids()))).collect();
-        self.apply_steps(self.wanted.frequency_steps(&self.host, &cpus)?, &mut || true)
+        self.apply_steps(self.settings.frequency_steps(&self.host, &cpus)?, &mut || true)
     }
 
     /// Reads every setting back after a trial, and reapplies those that were overwritten.
@@ -85,12 +92,9 @@ impl HostTuner {
         if !overwritten.is_empty() {
             let irqbalance = moved && self.host.is_running("irqbalance");
             doubts.push(Doubt::host_setting_overwritten(&overwritten, irqbalance));
-            let meant = self.applied.iter().filter(|(_, applied)| applied.error.is_none());
-            for (tunable, value) in
-                meant.map(|(tunable, applied)| (tunable.clone(), applied.wanted.clone())).collect::<Vec<_>>()
-            {
+            for (tunable, applied) in self.applied.clone().into_iter().filter(|(_, applied)| applied.error.is_none()) {
                 // A failure here is reported after the next trial.
-                drop(self.change(&tunable, &value, &mut || true));
+                drop(self.change(&tunable, &applied.wanted, &mut || true));
             }
         }
         (settings, doubts)
@@ -98,7 +102,7 @@ impl HostTuner {
 
     /// Restores the host. Whatever fails stays in the journal.
     pub fn restore(&mut self) -> Result<(), CommandError> {
-        (self.wanted, self.applied, self.missing_interrupts) = Default::default();
+        (self.settings, self.applied, self.missing_interrupts) = Default::default();
         self.journal.as_mut().map_or(Ok(()), |journal| self.host.confirm(&journal.restore()?))
     }
 

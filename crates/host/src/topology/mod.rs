@@ -1,6 +1,5 @@
 //! A machine's cores, caches, NUMA nodes and NICs, and which of its CPUs corewise may use.
 
-mod cpuset;
 mod read;
 mod report;
 
@@ -16,13 +15,15 @@ use serde::{Deserialize, Serialize};
 pub struct Topology {
     root: PathBuf,
     /// Every online core, sorted by package, node and cache.
-    pub(crate) cores: Vec<Core>,
+    pub cores: Vec<Core>,
     /// The last-level caches, indexed by [`Core::cache`].
     pub(crate) caches: Vec<LastLevelCache>,
     /// The CPUs of each kind of core, the fastest first.
     pub(crate) kinds: Vec<CpuList>,
-    pub(crate) nodes: Vec<NumaNode>,
-    pub(crate) nics: Vec<Nic>,
+    /// Empty on a kernel without NUMA.
+    pub nodes: Vec<NumaNode>,
+    /// The NICs as they were when the topology was read; [`crate::nic`] reads one afresh.
+    pub nics: Vec<Nic>,
     pub(crate) allowed: CpuList,
     pub(crate) offline: CpuList,
     /// The tightest CPU quota of corewise's cgroups, in CPUs.
@@ -62,20 +63,6 @@ impl Topology {
 
     pub fn online(&self) -> CpuList {
         self.cores.iter().flat_map(|core| core.cpus.iter().copied()).collect()
-    }
-
-    pub fn cores(&self) -> &[Core] {
-        &self.cores
-    }
-
-    /// The NUMA nodes. Empty on a kernel without NUMA.
-    pub fn nodes(&self) -> &[NumaNode] {
-        &self.nodes
-    }
-
-    /// The NICs as they were when the topology was read; [`crate::nic`] reads one afresh.
-    pub fn nics(&self) -> &[Nic] {
-        &self.nics
     }
 
     /// The cores with a CPU that corewise may use.

@@ -8,7 +8,7 @@ use corewise_model::cpus::CpuList;
 use corewise_model::placement::Core;
 use corewise_model::topology::{LastLevelCache, NumaNode};
 
-use super::{Topology, cpuset};
+use super::Topology;
 use crate::files;
 
 const CPUS: &str = "sys/devices/system/cpu";
@@ -25,18 +25,18 @@ impl Topology {
         if online.is_empty() {
             return Err(io::Error::other(format!("{} lists no CPU", folder.display())));
         }
-        let (allowed, memories) = cpuset::read(root);
+        let (allowed, memories) = cpuset(root);
         let nodes = nodes(root, &online, memories.as_ref());
         let caches: BTreeSet<_> = online.iter().filter_map(|&cpu| last_cache(&of(cpu), &online)).collect();
         // AMD's compute units are listed as siblings, but their halves have core numbers of their own.
         let mut siblings = BTreeMap::<_, Vec<usize>>::new();
         for &cpu in online.iter() {
-            let from_sysfs = of(cpu).join("topology");
+            let topology = of(cpu).join("topology");
             // Some sandboxes list their CPUs and nothing more; each then counts as a core.
-            let threads = files::cpus(&from_sysfs, "thread_siblings_list", "thread_siblings")
+            let threads = files::cpus(&topology, "thread_siblings_list", "thread_siblings")
                 .unwrap_or([cpu].into_iter().collect());
-            let package = files::value(from_sysfs.join("physical_package_id")).unwrap_or(0);
-            siblings.entry((package, threads, files::text(from_sysfs.join("core_id")))).or_default().push(cpu);
+            let package = files::value(topology.join("physical_package_id")).unwrap_or(0);
+            siblings.entry((package, threads, files::text(topology.join("core_id")))).or_default().push(cpu);
         }
         let core = |((package, ..), cpus): ((i32, _, _), Vec<usize>)| Core {
             package,
@@ -103,8 +103,29 @@ fn kinds(root: &Path, online: &CpuList) -> Vec<CpuList> {
         let kinds: Vec<CpuList> = kinds.map(|kind| kind.iter().map(|(_, cpu)| *cpu).collect()).collect();
         (kinds.len() > 1).then_some(kinds)
     };
-    by_counters()
-        .or_else(|| by("cpu_capacity"))
-        .or_else(|| by("cpufreq/base_frequency"))
-        .unwrap_or(vec![online.clone()])
+    let kinds = by_counters().or_else(|| by("cpu_capacity")).or_else(|| by("cpufreq/base_frequency"));
+    kinds.unwrap_or(vec![online.clone()])
+}
+
+/// The allowed CPUs and NUMA nodes of the process at `root/proc/self`.
+fn cpuset(root: &Path) -> (Option<CpuList>, Option<CpuList>) {
+    let status = files::text(root.join("proc/self/status")).unwrap_or_default();
+    let limit =
+        |field, kind| files::field(&status, field).and_then(|it| it.parse().ok()).or_else(|| cgroup_cpuset(root, kind));
+    (limit("Cpus_allowed_list", "cpus"), limit("Mems_allowed_list", "mems"))
+}
+
+/// Reads the cpuset from the cgroup, for dumps that lack /proc/self/status. `kind` is `cpus` or `mems`.
+fn cgroup_cpuset(root: &Path, kind: &str) -> Option<CpuList> {
+    let group = files::text(root.join("proc/self/cpuset"))?;
+    files::text(root.join("proc/mounts"))?.lines().find_map(|line| {
+        let [_, point, system, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let file = match system {
+            "cgroup2" => format!("cpuset.{kind}.effective"),
+            "cgroup" => format!("cpuset.{kind}"),
+            "cpuset" => kind.to_owned(),
+            _ => return None,
+        };
+        files::value(root.join(point.trim_start_matches('/')).join(group.trim_start_matches('/')).join(file))
+    })
 }

@@ -20,18 +20,8 @@ impl Topology {
             cpu_kinds: self.kinds.len(),
         };
         let Self { cores, caches, kinds, nodes, nics, allowed, offline, .. } = self.clone();
-        HostShowResult {
-            cpu_model: self.cpu_model(),
-            counts,
-            online,
-            offline,
-            allowed,
-            cores,
-            caches,
-            kinds,
-            nodes,
-            nics,
-        }
+        let cpu_model = self.cpu_model();
+        HostShowResult { cpu_model, counts, online, offline, allowed, cores, caches, kinds, nodes, nics }
     }
 
     /// None on Arm, whose kernels give no model name.

@@ -37,12 +37,12 @@ fn unpacked(archive: &Path) -> Topology {
 #[test]
 #[ignore = "needs COREWISE_CORPUS, tar and bzip2"]
 fn corpus_dumps_have_the_expected_counts_and_get_valid_plans() {
-    for (archive, facts) in expected(".tar.") {
+    for (archive, metadata) in expected(".tar.") {
         let topology = unpacked(&archive);
         let counts = topology.report().counts;
         // lstopo hides the nodes that hold a GPU's memory.
-        let with_cpus = topology.nodes().iter().filter(|node| !node.cpus.is_empty()).map(|node| node.id.to_string());
-        for [key, value, tool] in &facts {
+        let with_cpus = topology.nodes.iter().filter(|node| !node.cpus.is_empty()).map(|node| node.id.to_string());
+        for [key, value, tool] in &metadata {
             let found = match key.as_str() {
                 "numa_node_ids" => Vec::from_iter(with_cpus.clone()).join(","),
                 "numa_nodes" if tool.starts_with("lstopo") => with_cpus.clone().count().to_string(),
@@ -57,7 +57,7 @@ fn corpus_dumps_have_the_expected_counts_and_get_valid_plans() {
             };
             assert_eq!(found, *value, "{key} of {}", archive.display());
         }
-        let lists = |key: &str| facts.iter().any(|fact| fact[0] == key);
+        let lists = |key: &str| metadata.iter().any(|entry| entry[0] == key);
         assert_eq!(counts.allowed_cpus < counts.online_cpus, lists("allowed_cpus"), "{}", archive.display());
         assert_eq!(counts.cpu_kinds > 1, lists("cpu_kinds"), "{}", archive.display());
         properties::check_random_plans(&topology, 200);
@@ -67,11 +67,11 @@ fn corpus_dumps_have_the_expected_counts_and_get_valid_plans() {
 #[test]
 #[ignore = "needs COREWISE_CORPUS"]
 fn corpus_interrupt_listings_have_their_queues() {
-    for (file, facts) in expected("interrupts-") {
+    for (file, metadata) in expected("interrupts-") {
         let text = fs::read_to_string(&file).unwrap();
         let listing = Interrupts::parse(&text);
         let queues = listing.lines.iter().filter_map(Interrupt::queue).count();
-        for [key, value, _] in facts {
+        for [key, value, _] in metadata {
             let found = match key.as_str() {
                 "cpus" => listing.cpus.len(),
                 "numbered_irqs" => listing.lines.len(),

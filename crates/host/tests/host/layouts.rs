@@ -48,11 +48,12 @@ fn a_node_without_usable_memory_uses_the_nearest() {
 #[test]
 fn pinning_gives_each_core_its_share_of_the_workers() {
     let topology = Machine::new([1, 1, 2, 2, 2]).topology();
-    let seats = |flags| Vec::from_iter(plan(&topology, flags).replicas[0].worker_cpus.iter().map(ToString::to_string));
-    assert!(seats("cores=3").is_empty());
-    assert_eq!(seats("cores=3 pin=core"), ["0", "1", "2"]);
-    assert_eq!(seats("cores=2 pin=core smt=true"), ["0,4", "1,5"]);
-    assert_eq!(seats("cores=3 pin=domain"), ["0-1", "2", "0-1"]);
+    let worker_cpus =
+        |flags| Vec::from_iter(plan(&topology, flags).replicas[0].worker_cpus.iter().map(ToString::to_string));
+    assert!(worker_cpus("cores=3").is_empty());
+    assert_eq!(worker_cpus("cores=3 pin=core"), ["0", "1", "2"]);
+    assert_eq!(worker_cpus("cores=2 pin=core smt=true"), ["0,4", "1,5"]);
+    assert_eq!(worker_cpus("cores=3 pin=domain"), ["0-1", "2", "0-1"]);
 }
 
 fn with_nics() -> Machine {

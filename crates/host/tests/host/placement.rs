@@ -88,9 +88,9 @@ fn under_any_cpuset_a_plan_keeps_to_it_and_shares_a_core_only_when_the_server_ha
 #[test]
 fn this_host_has_facts() {
     let topology = Topology::of_this_host().unwrap();
-    let facts = corewise_host::facts(&topology);
-    assert_eq!(*facts.cpus, corewise_sys::affinity::allowed().unwrap());
-    assert_eq!(facts.kernel, fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim());
+    let metadata = corewise_host::metadata(&topology);
+    assert_eq!(*metadata.cpus, corewise_sys::affinity::allowed().unwrap());
+    assert_eq!(metadata.kernel, fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim());
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub fn check_random_plans(whole: &Topology, tries: u64) {
         let (kept, first) = (*[1.0, 0.7, 0.3].choose(&mut random).unwrap(), whole.allowed()[0]);
         let cpuset = whole.allowed().iter().copied().filter(|&cpu| random.random_bool(kept) || cpu == first).collect();
         let topology = whole.clone().within(&cpuset);
-        let usable = cores_of(topology.cores(), &cpuset).len();
+        let usable = cores_of(&topology.cores, &cpuset).len();
         let cores = random.random_range(1..=usable);
         let flags = format!("cores={cores} {}", KEYS.map(|values| *values.choose(&mut random).unwrap()).join(" "));
         match corewise_host::plan(&topology, &request(&flags)) {
@@ -58,7 +58,7 @@ fn keeps_to_its_cpus(topology: &Topology, plan: &PlacementPlan, context: &str) {
         plan.server.iter().chain(&plan.loops).chain(queues).all(|cpu| topology.allowed().contains(cpu)),
         "{context}"
     );
-    assert!(!plan.loops.is_empty() && plan.cores == topology.cores(), "{context}");
+    assert!(!plan.loops.is_empty() && plan.cores == topology.cores, "{context}");
     let mut divided: Vec<_> = plan.replicas.iter().flat_map(|replica| replica.cpus.to_vec()).collect();
     divided.sort_unstable();
     assert_eq!(divided, *plan.server, "{context}");
@@ -86,7 +86,7 @@ fn keeps_to_its_domains(topology: &Topology, plan: &PlacementPlan, flags: &str, 
             if value("pin=").is_empty() { CpuList::default() } else { replica.cpus.clone() },
             "{context}"
         );
-        let usable = |id: &usize| topology.nodes().iter().any(|node| node.id == *id && node.has_usable_memory());
+        let usable = |id: &usize| topology.nodes.iter().any(|node| node.id == *id && node.has_usable_memory());
         assert!(replica.nodes.iter().all(usable), "{context}");
         assert_eq!(replica.nics.is_empty(), value("nic_mapping=").is_empty(), "{context}");
         let nodes: Vec<_> = cores_of(&plan.cores, &replica.cpus).iter().map(|core| core.node).collect();

@@ -45,7 +45,7 @@ fn a_dump_keeps_its_cpuset() {
         machine.write(&format!("groups/job/{nodes}"), 1);
         let topology = machine.topology();
         assert_eq!(topology.allowed().to_string(), "1,3");
-        assert_eq!(Vec::from_iter(topology.nodes().iter().map(|node| node.allowed)), [false, true]);
+        assert_eq!(Vec::from_iter(topology.nodes.iter().map(|node| node.allowed)), [false, true]);
     }
 }
 
@@ -120,7 +120,7 @@ fn virtio_has_its_node_above_its_device_and_follows_a_change_of_queue_count() {
     machine.nic("eth0", "0000:81:00.0/virtio4", 1, 2);
     machine
         .interrupts("virtio4-input.0 virtio4-output.0 virtio4-input.1 virtio4-output.1 virtio3-input.0 virtio4-req.0");
-    assert_eq!(machine.topology().nics()[0].node, Some(1));
+    assert_eq!(machine.topology().nics[0].node, Some(1));
     assert_eq!(irqs(&machine, "eth0"), [(0, 30), (0, 31), (1, 32), (1, 33)]);
     for queue in ["rx-1", "tx-1"] {
         fs::remove_dir_all(machine.0.path().join("sys/class/net/eth0/queues").join(queue)).unwrap();

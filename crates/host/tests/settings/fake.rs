@@ -73,7 +73,7 @@ impl FakeHost {
     }
 
     /// Parses `settings`, whose keys lack the `host.` prefix.
-    pub fn wanted(&self, settings: &str, plan: &PlacementPlan) -> Result<HostSettings, BadInput> {
+    pub fn host_settings(&self, settings: &str, plan: &PlacementPlan) -> Result<HostSettings, BadInput> {
         let pairs = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
         let given = pairs.map(|(key, value)| (format!("host.{key}"), value.to_owned())).collect();
         HostSettings::new(&given, None, &self.topology(), plan)
@@ -81,7 +81,7 @@ impl FakeHost {
 
     pub fn tuned(&self, settings: &str) -> Result<HostTuner, CommandError> {
         let mut tuner = HostTuner::open(self.host())?;
-        tuner.apply(&self.wanted(settings, &plan())?, || true).map(|()| tuner)
+        tuner.apply(&self.host_settings(settings, &plan())?, || true).map(|()| tuner)
     }
 
     /// Every file but the lock.

@@ -114,7 +114,7 @@ fn a_tier_is_capped_on_its_own_cpus_unless_it_shares_them() {
     let fake = with_policies(&[&cpus.join(" "), "8000"]);
     let admitted = |settings, tiers: &[TierProcesses]| {
         let mut tuner = HostTuner::open(fake.host())?;
-        tuner.apply(&fake.wanted(settings, &PlacementPlan::default())?, || true)?;
+        tuner.apply(&fake.host_settings(settings, &PlacementPlan::default())?, || true)?;
         tuner.limit_tiers(tiers).map(|()| [0, 1].map(|policy| fake.read(&cap(policy))))
     };
     let both = [web, php];

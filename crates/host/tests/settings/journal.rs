@@ -67,12 +67,12 @@ fn the_journal_on_disk_before_each_write_restores_the_host() {
     let fake = FakeHost::new();
     let (before, mut moments) = (fake.snapshot(), Vec::new());
     let mut tuner = fake.tuned("sysctls=false queues=false irq=false xps=false").unwrap();
-    let wanted = fake.wanted("rps=true offline=true", &crate::fake::plan()).unwrap();
+    let settings = fake.host_settings("rps=true offline=true", &crate::fake::plan()).unwrap();
     let note = || {
         moments.push(fake.snapshot());
         true
     };
-    tuner.apply(&wanted, note).unwrap();
+    tuner.apply(&settings, note).unwrap();
     moments.push(fake.snapshot());
     drop(tuner);
     assert_eq!(moments.len(), 15);

@@ -14,7 +14,7 @@ fn on_loopback() -> PlacementPlan {
 #[test]
 fn what_would_be_set_is_described() {
     let fake = FakeHost::new();
-    let described = |settings, plan| fake.wanted(settings, &plan).unwrap().describe();
+    let described = |settings, plan| fake.host_settings(settings, &plan).unwrap().describe();
     let bare = described("", on_loopback());
     assert_eq!((bare.len(), &*bare[0]), (10, "net.core.somaxconn 200000 or more"));
     assert_eq!(
@@ -40,7 +40,7 @@ fn bad_keys_and_values_are_refused() {
         ("web_frequency=nanGHz", "host.web_frequency: 'nanGHz' is not"),
         ("irq=true", "name them with placement.nics"),
     ] {
-        let error = fake.wanted(settings, &on_loopback()).unwrap_err().0;
+        let error = fake.host_settings(settings, &on_loopback()).unwrap_err().0;
         assert!(error.contains(words), "{error}");
     }
     let error = HostSettings::new(&Default::default(), "2.5".parse().ok(), &fake.topology(), &plan()).unwrap_err();

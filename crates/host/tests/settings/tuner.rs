@@ -52,7 +52,7 @@ fn it_sets_what_is_wanted_and_nothing_else_and_dropping_it_restores() {
 fn the_next_deployment_has_none_of_the_last_ones_settings() {
     let fake = FakeHost::new();
     let mut tuner = fake.tuned("").unwrap();
-    tuner.apply(&fake.wanted("sysctls=false", &plan()).unwrap(), || true).unwrap();
+    tuner.apply(&fake.host_settings("sysctls=false", &plan()).unwrap(), || true).unwrap();
     assert_eq!([fake.read(SOMAXCONN), fake.read("proc/irq/30/smp_affinity_list")], ["4096", "1"]);
 }
 
@@ -115,8 +115,8 @@ fn a_failed_restore_stays_in_the_journal_with_all_that_a_retry_would_reset() {
     let before = fake.snapshot();
     let mut tuner = fake.tuned("offline=true").unwrap();
     fs::remove_file(fake.path(online)).and_then(|()| fs::create_dir(fake.path(online))).unwrap();
-    let problem = tuner.restore().unwrap_err();
-    assert!(problem.code == ErrorCode::Internal && problem.message.contains("cannot restore CPU 2 to on"));
+    let error = tuner.restore().unwrap_err();
+    assert!(error.code == ErrorCode::Internal && error.message.contains("cannot restore CPU 2 to on"));
     assert_eq!(fake.read(SOMAXCONN), "4096");
     drop(tuner);
     assert!(HostTuner::open(fake.host()).is_err());

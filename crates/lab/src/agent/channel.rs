@@ -47,7 +47,7 @@ impl ControlChannel {
         if protocol != VERSION {
             return Err(io::Error::other(format!("this agent speaks protocol {VERSION}, not {protocol}")));
         }
-        let ((inbox, commands), (outbox, reports)) = (mpsc::sync_channel(MAX_QUEUED_COMMANDS), mpsc::channel());
+        let ((inbox, commands), (outbox, messages)) = (mpsc::sync_channel(MAX_QUEUED_COMMANDS), mpsc::channel());
         let ((written, ended), pongs, closed) = (mpsc::channel(), outbox.clone(), cancelled.clone());
         thread::Builder::new().spawn(move || {
             while let Ok(Some(command)) = wire::receive(&mut input) {
@@ -59,8 +59,8 @@ impl ControlChannel {
             closed.store(true, Ordering::Relaxed);
         })?;
         thread::Builder::new().spawn(move || {
-            for report in reports.iter().take_while(|report| wire::send(&mut io::stdout(), report).is_ok()) {
-                if let AgentMessage::End(_) = report {
+            for message in messages.iter().take_while(|message| wire::send(&mut io::stdout(), message).is_ok()) {
+                if let AgentMessage::End(_) = message {
                     _ = written.send(());
                     break;
                 }

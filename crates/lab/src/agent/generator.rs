@@ -94,16 +94,15 @@ impl<'a> GeneratorRole<'a> {
         let (LoadTarget { workload, options, replicas, .. }, target) =
             self.load_target.as_ref().ok_or_else(|| internal("it has no target"))?;
         self.reached.advance_to(&start);
-        let turns = &Sequences::new(self.reached.clone(), loops.iter().map(|one| one.share));
+        let sequences = &Sequences::new(self.reached.clone(), loops.iter().map(|event_loop| event_loop.share));
         let mut report_progress = || {
-            if self.reached.advance_to(&turns.reached()) {
+            if self.reached.advance_to(&sequences.reached()) {
                 channel.reached(self.reached.clone());
             }
         };
-        let job =
-            GeneratorJob { target, workload, sequences: turns, options, spec, loops, host: corewise_host::name() };
-        let cpus: CpuList = job.loops.iter().map(|one| one.cpu).collect();
-        let direct = |generator: Generator| {
+        let job = GeneratorJob { target, workload, sequences, options, spec, loops, host: corewise_host::name() };
+        let cpus: CpuList = job.loops.iter().map(|event_loop| event_loop.cpu).collect();
+        let drive = |generator: Generator| {
             let Some(began) = channel.ready() else { return Ok(None) };
             generator.start(began);
             let (spec, before, start) = (&job.spec, CpuTimes::sample(&cpus), began + *job.spec.warmup);
@@ -126,7 +125,7 @@ impl<'a> GeneratorRole<'a> {
             measurement.addresses = by_address(measurement.addresses, replicas);
             Ok(Some(Measurement { hosts: vec![CpuTimes::sample(&cpus).since(&before)], ..measurement }))
         };
-        let measured = job.run(direct);
+        let measured = job.run(drive);
         report_progress();
         let measured = measured.flatten().map_err(internal)?;
         if let (Some((_, target)), Some(measured)) = (&mut self.load_target, &measured) {

@@ -26,15 +26,13 @@ pub fn serve(cancelled: &Arc<AtomicBool>) -> io::Result<()> {
         match command {
             AgentCommand::Query(query) => channel.reply(query.run()),
             AgentCommand::Restore => channel.reply(server.restore()),
-            AgentCommand::Deploy(server_host) => {
-                channel.reply(server.deploy(server_host.map(|server_host| *server_host)))
-            }
+            AgentCommand::Deploy(next) => channel.reply(server.deploy(next.map(|next| *next))),
             AgentCommand::Start(reservations) => channel.reply(server.start(&reservations)),
             AgentCommand::Watch(spec) => channel.finish_trial(server.watch(&spec, &channel)),
             AgentCommand::File { path, bytes } => generator.receive(path, &bytes),
             AgentCommand::SetTarget(load_target) => channel.reply(generator.set_target(*load_target)),
-            AgentCommand::Prepare(spec, loops, start) => {
-                channel.finish_trial(generator.run(*spec, loops, start, &channel))
+            AgentCommand::Prepare(spec, loops, from) => {
+                channel.finish_trial(generator.run(*spec, loops, from, &channel))
             }
             AgentCommand::Go(_) => channel.reply::<()>(Err(internal("an agent was told to begin before it was ready"))),
             AgentCommand::Ping(_) | AgentCommand::Stop { .. } | AgentCommand::EndEarly => {}

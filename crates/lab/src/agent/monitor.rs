@@ -77,13 +77,13 @@ impl TrialMonitor<'_> {
         // A generator that shares the server's cores raises its own doubt.
         let all = after.busy_since(&before).filter(|_| is_long && self.plan.shared.is_empty());
         let others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0.min(1.0) - own.0));
-        let displaced = |share| Doubt::busy_cores(&self.plan.server, share);
-        let unwatched = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
+        let cpu_unavailable = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
             Reading::Unavailable(reason) => Some(Doubt::server_cpu_unavailable(reason)),
             Reading::Value(_) => None,
         });
-        let doubts = others.filter(|&share| share > MAX_OTHER_CPU).map(displaced).into_iter().chain(unwatched);
-        let mut doubts: Vec<_> = doubts.collect();
+        let busy =
+            others.filter(|&share| share > MAX_OTHER_CPU).map(|share| Doubt::busy_cores(&self.plan.server, share));
+        let mut doubts = Vec::from_iter(busy.into_iter().chain(cpu_unavailable));
         doubts.extend(attached.into_iter().flat_map(|attached| attached.finish(&mut measurement)));
         Ok(ServerMetrics { measurement, doubts, host_settings: Vec::new() })
     }

@@ -13,8 +13,7 @@ use corewise_workload::site::{PreparedSite, ServedSite};
 use super::channel::ControlChannel;
 use super::monitor::TrialMonitor;
 use super::scratch::Scratch;
-use crate::protocol::internal;
-use crate::protocol::{PortReservations, ServerMetrics, ServerResult, StackMetadata, StartedStack};
+use crate::protocol::{PortReservations, ServerMetrics, ServerResult, StackMetadata, StartedStack, internal};
 use crate::setup::{ServerHost, ServerUnderTest};
 
 pub struct ServerRole<'a> {
@@ -55,36 +54,36 @@ impl<'a> ServerRole<'a> {
         // Stop the old stack, then change the host, and only then pin the new stack.
         (self.stack, self.server_host, self.site) = (None, None, None);
         let Some((server_host, site)) = next else { return Ok(Ok(PortReservations::new())) };
-        if let Some(wanted) = &server_host.host_settings {
+        if let Some(settings) = &server_host.host_settings {
             let tuner = match &mut self.tuner {
                 Some(tuner) => tuner,
                 vacant => vacant.insert(HostTuner::open(HostTunables::this())?),
             };
-            tuner.apply(wanted, || !self.cancelled.load(Ordering::Relaxed))?;
+            tuner.apply(settings, || !self.cancelled.load(Ordering::Relaxed))?;
         }
-        let ServerUnderTest::Stack(description) = &self.server_host.insert(server_host).server else {
+        let ServerUnderTest::Stack(resolved) = &self.server_host.insert(server_host).server else {
             return Ok(Ok(PortReservations::new()));
         };
         let scratch = self.scratch.path()?;
         let unprepared = |error| internal(format!("cannot prepare the site: {error}"));
         let site = self.site.insert(site.prepare(scratch, self.cancelled).map_err(unprepared)?);
-        Ok(description.reserve(scratch, &site.folder).map_err(ServerFailure::new).map(|(reservations, reserved)| {
+        Ok(resolved.reserve(scratch, &site.folder).map_err(ServerFailure::new).map(|(reservations, reserved)| {
             self.reserved = reserved;
             reservations
         }))
     }
 
     pub fn start(&mut self, reservations: &PortReservations) -> Result<ServerResult<StartedStack>, CommandError> {
-        let (Some(ServerHost { server: ServerUnderTest::Stack(description), plan, .. }), Some(site)) =
+        let (Some(ServerHost { server: ServerUnderTest::Stack(resolved), plan, .. }), Some(site)) =
             (&self.server_host, &self.site)
         else {
             return Ok(Ok(StartedStack::default()));
         };
         let (scratch, reserved) = (self.scratch.path()?, std::mem::take(&mut self.reserved));
-        let description = description.as_ref().clone().for_this_host(reservations);
+        let resolved = resolved.as_ref().clone().for_this_host(reservations);
         let sites = DocumentRoots::lay_out(&site.folder, plan, scratch, self.cancelled);
         let sites = sites.map_err(|error| ServerFailure::new(format!("cannot lay out the site: {error}")));
-        let start = |sites| corewise_stack::start_with(&description, scratch, sites, reserved, self.cancelled);
+        let start = |sites| corewise_stack::start_with(&resolved, scratch, sites, reserved, self.cancelled);
         let stack = match sites.and_then(start) {
             Ok(stack) => self.stack.insert(stack),
             Err(failure) => return self.scratch.check_free_space().map(|()| Err(failure)),
@@ -102,15 +101,15 @@ impl<'a> ServerRole<'a> {
         spec: &TrialSpec,
         channel: &ControlChannel,
     ) -> Result<Option<ServerResult<ServerMetrics>>, CommandError> {
-        let (tiers, server_host) =
-            (self.tier_processes(), self.server_host.as_ref().ok_or_else(|| internal("it has no server"))?);
+        let tiers = self.tier_processes();
+        let server_host = self.server_host.as_ref().ok_or_else(|| internal("it has no server"))?;
         let monitor = TrialMonitor { plan: &server_host.plan, tiers: &tiers, stack: self.stack.as_mut(), channel };
         let mut metrics = match monitor.run(spec) {
             Some(Ok(metrics)) => metrics,
             Some(crash) => {
-                let room = self.scratch.check_free_space();
+                let free_space = self.scratch.check_free_space();
                 self.stack = None;
-                return room.map(|()| Some(crash));
+                return free_space.map(|()| Some(crash));
             }
             None => return Ok(None),
         };

@@ -58,10 +58,6 @@ impl RunPositions {
 
 /// Writes in place, since a rename would cause disk I/O during a trial. The text never gets shorter.
 fn overwrite(file: &Path, positions: &SequencePositions) -> io::Result<()> {
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .open(file)?
-        .write_all_at(&serde_json::to_vec(positions)?, 0)
+    let file = File::options().write(true).create(true).truncate(false).open(file)?;
+    file.write_all_at(&serde_json::to_vec(positions)?, 0)
 }

@@ -56,9 +56,11 @@ impl Build {
 
     /// Installs the build on a host, and returns its path there.
     pub fn install(&self, runner: &RemoteRunner, cancelled: &AtomicBool) -> Result<String, String> {
+        let (checksum, bytes) = (self.checksum.to_string(), self.bytes.to_string());
+        let arguments = shell_words::join([&self.system, &checksum, &bytes, self.path.to_string_lossy().as_ref()]);
         let mut subprocess = Subprocess::start(runner.command(&["sh"]))?;
         // On standard input the script needs no quoting that would depend on the login shell.
-        subprocess.send(Cursor::new(format!("{SCRIPT}\nmain {}; exit\n", self.arguments())));
+        subprocess.send(Cursor::new(format!("{SCRIPT}\nmain {arguments}; exit\n")));
         let (mut timeout, mut rejections) = (OUTPUT_TIMEOUT, Vec::new());
         loop {
             let line = subprocess.read_line(timeout, cancelled).map_err(|error| runner.explain(error))?;
@@ -66,21 +68,21 @@ impl Build {
                 Installing::Mangled => {
                     return Err("the connection goes through a terminal, which changes bytes; leave out -t".to_owned());
                 }
-                Installing::Ready { path } => return Ok(path.to_owned()),
+                Installing::Ready(path) => return Ok(path.to_owned()),
                 Installing::Send => {
-                    subprocess
-                        .send(File::open(&self.path).map_err(|error| format!("cannot read corewise itself: {error}"))?);
+                    let unreadable = |error| format!("cannot read corewise itself: {error}");
+                    subprocess.send(File::open(&self.path).map_err(unreadable)?);
                     timeout = OUTPUT_TIMEOUT + Duration::from_secs(self.bytes / MIN_BYTES_PER_SECOND);
                 }
-                Installing::Refused { cause } => rejections.push(cause.to_owned()),
+                Installing::Refused(cause) => rejections.push(cause.to_owned()),
                 Installing::Nowhere => {
                     return Err(format!("no folder there can take a copy of corewise: {}", rejections.join("; ")));
                 }
-                Installing::Lacks { tool } => return Err(format!("it has no {tool}; install coreutils there")),
-                Installing::Foreign { system } => {
+                Installing::MissingTool(tool) => return Err(format!("it has no {tool}; install coreutils there")),
+                Installing::OtherSystem(system) => {
                     return Err(format!("it is {system}, and this corewise is built for {}", self.system));
                 }
-                Installing::Broken { cause } => {
+                Installing::Broken(cause) => {
                     return Err(format!(
                         "corewise does not run there ({cause}); build it against that host's C library"
                     ));
@@ -93,10 +95,5 @@ impl Build {
                 }
             }
         }
-    }
-
-    fn arguments(&self) -> String {
-        let (checksum, bytes) = (self.checksum.to_string(), self.bytes.to_string());
-        shell_words::join([&self.system, &checksum, &bytes, self.path.to_string_lossy().as_ref()])
     }
 }

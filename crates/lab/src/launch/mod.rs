@@ -65,7 +65,31 @@ impl Display for Launcher {
     }
 }
 
-stored_as_text!(Launcher);
+/// One `--on` option: `SPEC` or `TIER=SPEC`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerLauncher {
+    /// None for all the tiers that no other option names.
+    pub tier: Option<String>,
+    pub launcher: Launcher,
+}
+
+impl FromStr for ServerLauncher {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        let (tier, spec) = text.split_once('=').filter(|(tier, _)| !tier.contains(':')).unzip();
+        Ok(Self { tier: tier.map(|tier| tier.trim().to_owned()), launcher: spec.unwrap_or(text).parse()? })
+    }
+}
+
+impl Display for ServerLauncher {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.tier.iter().try_for_each(|tier| write!(out, "{tier}="))?;
+        self.launcher.fmt(out)
+    }
+}
+
+stored_as_text!(Launcher, ServerLauncher);
 
 impl Launcher {
     /// An endpoint for each host that it names, with `program` installed and known to run. The error names the host
@@ -97,10 +121,8 @@ fn open_all(runners: Vec<RemoteRunner>, build: &Build, cancelled: &AtomicBool) -
     let opened: Vec<_> = thread::scope(|scope| {
         let start = |runner| thread::Builder::new().spawn_scoped(scope, move || open(runner));
         let threads: Vec<_> = runners.into_iter().map(start).collect();
-        threads
-            .into_iter()
-            .map(|thread| joined(thread.map_err(|error| format!("cannot start a thread: {error}"))?))
-            .collect()
+        let failed = |error| format!("cannot start a thread: {error}");
+        threads.into_iter().map(|thread| joined(thread.map_err(failed)?)).collect()
     });
     let failures: Vec<_> = opened.iter().filter_map(|endpoint| endpoint.as_ref().err().map(String::as_str)).collect();
     if failures.is_empty() { opened.into_iter().collect() } else { Err(failures.join("\n")) }

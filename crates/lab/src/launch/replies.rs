@@ -6,24 +6,16 @@ pub const TASK: &str = "corewise-task";
 /// A line of `install.sh`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Installing<'a> {
-    Ready {
-        path: &'a str,
-    },
+    /// The path of the copy.
+    Ready(&'a str),
     Send,
-    /// One folder cannot hold a copy.
-    Refused {
-        cause: &'a str,
-    },
+    /// Why one folder cannot hold a copy.
+    Refused(&'a str),
     Nowhere,
-    Lacks {
-        tool: &'a str,
-    },
-    Foreign {
-        system: &'a str,
-    },
-    Broken {
-        cause: &'a str,
-    },
+    MissingTool(&'a str),
+    OtherSystem(&'a str),
+    /// Why the copy does not run.
+    Broken(&'a str),
     /// A terminal has changed the line ending.
     Mangled,
     /// Output of a login script.
@@ -35,13 +27,13 @@ impl<'a> Installing<'a> {
         const MARK: &str = "corewise-";
         match line.strip_prefix(MARK).and_then(|rest| rest.split_once(' ')) {
             _ if line.ends_with('\r') => Self::Mangled,
-            Some(("ready", path)) => Self::Ready { path },
+            Some(("ready", path)) => Self::Ready(path),
             Some(("send", _)) => Self::Send,
-            Some(("refused", cause)) => Self::Refused { cause },
+            Some(("refused", cause)) => Self::Refused(cause),
             Some(("nowhere", _)) => Self::Nowhere,
-            Some(("lacks", tool)) => Self::Lacks { tool },
-            Some(("foreign", system)) => Self::Foreign { system },
-            Some(("broken", cause)) => Self::Broken { cause },
+            Some(("lacks", tool)) => Self::MissingTool(tool),
+            Some(("foreign", system)) => Self::OtherSystem(system),
+            Some(("broken", cause)) => Self::Broken(cause),
             _ => Self::Noise(line.split(MARK).next().unwrap_or_default()),
         }
     }

@@ -136,7 +136,7 @@ impl Drop for Subprocess {
 
 fn spawn_reader(pipe: PipeReader, kind: fn(String) -> OutputLine, lines: SyncSender<OutputLine>) -> io::Result<()> {
     let mut pipe = BufReader::new(pipe);
-    let spawn_reader = move || {
+    let read = move || {
         let mut line = Vec::new();
         while pipe.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
             let text = String::from_utf8_lossy(&line).trim_end_matches('\n').to_owned();
@@ -146,12 +146,12 @@ fn spawn_reader(pipe: PipeReader, kind: fn(String) -> OutputLine, lines: SyncSen
             line.clear();
         }
     };
-    thread::Builder::new().spawn(spawn_reader).map(drop)
+    thread::Builder::new().spawn(read).map(drop)
 }
 
 /// Writes on a thread, since a pipe that nobody reads would block past any timeout.
 fn spawn_writer(mut pipe: PipeWriter) -> io::Result<Sender<InputChunk>> {
     let (sender, chunks) = mpsc::channel::<InputChunk>();
-    let spawn_writer = move || chunks.iter().try_for_each(|mut chunk| io::copy(&mut chunk, &mut pipe).map(drop));
-    thread::Builder::new().spawn(spawn_writer).map(|_| sender)
+    let write = move || chunks.iter().try_for_each(|mut chunk| io::copy(&mut chunk, &mut pipe).map(drop));
+    thread::Builder::new().spawn(write).map(|_| sender)
 }

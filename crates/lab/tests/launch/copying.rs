@@ -48,9 +48,9 @@ fn program(endpoint: Result<AgentEndpoint, CommandError>) -> PathBuf {
 
 #[track_caller]
 fn fails(endpoint: Result<AgentEndpoint, CommandError>, causes: &[&str]) {
-    let problem = endpoint.unwrap_err();
-    assert_eq!(problem.code, ErrorCode::HostFailed);
-    assert!(causes.iter().all(|cause| problem.message.contains(cause)), "{problem}");
+    let error = endpoint.unwrap_err();
+    assert_eq!(error.code, ErrorCode::HostFailed);
+    assert!(causes.iter().all(|cause| error.message.contains(cause)), "{error}");
 }
 
 fn open(spec: &str) -> Result<AgentEndpoint, CommandError> {
@@ -129,7 +129,7 @@ fn a_full_or_noexec_folder_is_passed_over_and_named() {
 #[test]
 fn a_launcher_that_hangs_can_be_interrupted_and_is_ended() {
     let (host, cancelled) = (Host::new(), AtomicBool::new(false));
-    let problem = thread::scope(|scope| {
+    let error = thread::scope(|scope| {
         let opening = scope.spawn(|| host.open_under("", "echo $$ >new; mv new pid; exec sleep 100", &cancelled));
         while !host.path("pid").exists() && !opening.is_finished() {
             thread::sleep(Duration::from_millis(5));
@@ -137,6 +137,6 @@ fn a_launcher_that_hangs_can_be_interrupted_and_is_ended() {
         cancelled.store(true, Ordering::Relaxed);
         opening.join().unwrap().unwrap_err()
     });
-    assert_eq!(problem.code, ErrorCode::Interrupted);
+    assert_eq!(error.code, ErrorCode::Interrupted);
     assert!(!Path::new("/proc").join(fs::read_to_string(host.path("pid")).unwrap().trim()).exists());
 }

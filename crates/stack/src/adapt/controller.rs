@@ -16,7 +16,7 @@ use corewise_model::results::tune::Policy;
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::units::{Share, Span, readable_number, readable_time};
 
-use crate::adapt::generation::{Describe, Generation, open_connections};
+use crate::adapt::generation::{Generation, ResolveDeployment, open_connections};
 use crate::adapt::rule::{Advice, RequestTotals, SwitchRule};
 use crate::adapt::steering::Steering;
 
@@ -30,7 +30,7 @@ const MAX_DECISIONS: usize = 1000;
 pub struct AdaptOptions<'a> {
     pub policy: &'a Policy,
     pub first: &'a Deployment,
-    pub describe: Describe<'a>,
+    pub resolve: ResolveDeployment<'a>,
     /// The document root.
     pub root: &'a Path,
     pub listen: SocketAddr,
@@ -38,7 +38,7 @@ pub struct AdaptOptions<'a> {
     /// The longest wait for an old deployment's connections to close.
     pub drain: Duration,
     pub only_advise: bool,
-    pub asked_to_end: &'a AtomicBool,
+    pub interrupted: &'a AtomicBool,
     /// Called with each decision as it is made.
     pub on_decision: &'a dyn Fn(&AdaptDecision),
 }
@@ -85,14 +85,14 @@ pub fn serve(options: AdaptOptions) -> Result<CommandResult, CommandError> {
         switches,
         decisions,
     };
-    let problem = controller.run().err();
+    let error = controller.run().err();
     let Controller { requests, switches, decisions, began, .. } = controller;
     let found = AdaptResult { served_for: Span(began.elapsed()), requests, switches, decisions: decisions.into() };
-    Ok(CommandResult::new(Some(ResultDetails::Adapt(Box::new(found))), Vec::new(), problem))
+    Ok(CommandResult::new(Some(ResultDetails::Adapt(Box::new(found))), Vec::new(), error))
 }
 
 fn start(options: &AdaptOptions, deployment: &Deployment) -> Result<Generation, ServerFailure> {
-    Generation::start(deployment, options.describe, options.root, options.asked_to_end)
+    Generation::start(deployment, options.resolve, options.root, options.interrupted)
 }
 
 fn did_not_start(ServerFailure { message, output }: ServerFailure) -> CommandError {
@@ -111,7 +111,7 @@ impl Controller<'_> {
             if is_sole { "every mix of the policy, so there will be no switch" } else { "the policy's first mix" };
         let reason = format!("it won {won}; listening on {}", self.options.listen);
         self.decide(AdaptAction::Start, self.current.deployment.clone(), reason, None);
-        while !self.options.asked_to_end.load(Ordering::Relaxed) {
+        while !self.options.interrupted.load(Ordering::Relaxed) {
             thread::sleep(POLL_INTERVAL);
             if !self.steering.is_active() {
                 return Err(ErrorCode::Internal.with_message("nft has exited, so connections are no longer steered"));
@@ -156,7 +156,7 @@ impl Controller<'_> {
                     self.switches += 1;
                     self.decide(AdaptAction::Switch, deployment, reason, Some(share));
                 }
-                Err(_) if self.options.asked_to_end.load(Ordering::Relaxed) => {}
+                Err(_) if self.options.interrupted.load(Ordering::Relaxed) => {}
                 Err(failure) => self.abandon(deployment, format!("it did not start: {}", failure.message)),
             }
         }

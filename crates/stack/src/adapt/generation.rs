@@ -18,7 +18,7 @@ use crate::adapt::rule::RequestTotals;
 use crate::adapt::traffic::RequestLog;
 
 /// Resolves a deployment's stack, configured to log its requests to the given path.
-pub type Describe<'a> = &'a dyn Fn(&Deployment, &Path) -> Result<ResolvedStack, CommandError>;
+pub type ResolveDeployment<'a> = &'a dyn Fn(&Deployment, &Path) -> Result<ResolvedStack, CommandError>;
 
 /// A SYN that was steered here and dropped is retransmitted after a second.
 const SYN_RETRY_WAIT: Duration = Duration::from_millis(1200);
@@ -42,15 +42,15 @@ pub struct Generation {
 impl Generation {
     pub fn start(
         deployment: &Deployment,
-        describe: Describe,
+        resolve: ResolveDeployment,
         root: &Path,
         cancelled: &AtomicBool,
     ) -> Result<Self, ServerFailure> {
         let scratch = tempfile::Builder::new().prefix("corewise-").tempdir().map_err(ServerFailure::new)?;
         let path = scratch.path().join("requests.log");
         let log = RequestLog::create(&path).map_err(ServerFailure::new)?;
-        let description = describe(deployment, &path).map_err(ServerFailure::new)?;
-        let running = crate::start(&description, scratch.path(), root, cancelled)?;
+        let resolved = resolve(deployment, &path).map_err(ServerFailure::new)?;
+        let running = crate::start(&resolved, scratch.path(), root, cancelled)?;
         let (deployment, counts) = (deployment.clone(), RequestTotals::default());
         Ok(Self { deployment, counts, since: Instant::now(), empty_polls: 0, log, running, _scratch: scratch })
     }

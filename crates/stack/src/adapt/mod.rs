@@ -12,4 +12,3 @@ mod steering;
 mod traffic;
 
 pub use controller::{AdaptOptions, serve};
-pub use generation::Describe;

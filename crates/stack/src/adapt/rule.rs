@@ -80,10 +80,6 @@ impl SwitchRule {
         while self.recent.pop_front_if(|(then, _)| *then + self.dwell <= now).is_some() {}
     }
 
-    fn recent(&self) -> RequestTotals {
-        self.recent.iter().fold(RequestTotals::default(), |all, &(_, counts)| all + counts)
-    }
-
     /// Whether the policy has a mix at that share, or on each side of it.
     pub fn covers(&self, share: Share) -> bool {
         let shares = || self.mixes.iter().map(|mix| mix.dynamic_share);
@@ -100,24 +96,19 @@ impl SwitchRule {
 
     /// The best deployment that significantly beats `current` at every plausible dynamic share, if there is one.
     pub fn advice(&self, now: Duration, current: &Deployment) -> Option<Advice> {
-        let evidence = self.recent();
+        let evidence = self.recent.iter().fold(RequestTotals::default(), |all, &(_, counts)| all + counts);
         let [low, high] = evidence.dynamic_share_interval().filter(|_| now >= self.last_switch + self.dwell)?;
         let between = self.mixes.iter().map(|mix| mix.dynamic_share.0).filter(|share| (low..high).contains(share));
         let shares: Vec<_> = [low, high].into_iter().chain(between).collect();
         let advice = |deployment: &Deployment| {
             let ratio = |&share: &f64| self.standing(deployment, share)[0] / self.standing(current, share)[1];
-            Advice {
-                deployment: deployment.clone(),
-                min_ratio: shares.iter().map(ratio).fold(f64::INFINITY, f64::min),
-                evidence,
-            }
+            let min_ratio = shares.iter().map(ratio).fold(f64::INFINITY, f64::min);
+            Advice { deployment: deployment.clone(), min_ratio, evidence }
         };
         let candidates =
             self.mixes.iter().map(|mix| &mix.winner).filter(|&it| it != current && !self.abandoned.contains(it));
-        candidates
-            .map(advice)
-            .filter(|advice| advice.min_ratio > 1.0)
-            .max_by(|a, b| a.min_ratio.total_cmp(&b.min_ratio))
+        let better = candidates.map(advice).filter(|advice| advice.min_ratio > 1.0);
+        better.max_by(|a, b| a.min_ratio.total_cmp(&b.min_ratio))
     }
 
     /// The bounds of a deployment's capacity relative to the winner's, interpolated between the two nearest mixes.

@@ -58,8 +58,8 @@ impl Steering {
 
     fn rule(&self, ports: &[u16]) -> String {
         let (address, port) = (self.public.ip(), self.public.port());
-        let turns: Vec<_> = ports.iter().enumerate().map(|(index, port)| format!("{index} : {port}")).collect();
-        let choice = format!("numgen inc mod {} map {{ {} }}", turns.len(), turns.join(", "));
+        let entries: Vec<_> = ports.iter().enumerate().map(|(index, port)| format!("{index} : {port}")).collect();
+        let choice = format!("numgen inc mod {} map {{ {} }}", entries.len(), entries.join(", "));
         let (family, host) =
             (family(self.public), if address.is_ipv6() { format!("[{address}]") } else { address.to_string() });
         match (ports, address.is_unspecified()) {

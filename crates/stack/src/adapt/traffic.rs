@@ -42,11 +42,8 @@ fn count(line: &[u8]) -> RequestTotals {
     let Some((target, status)) = fields(line) else { return RequestTotals::default() };
     let path = target.split(|&byte| byte == b'?').next().unwrap_or(target);
     let dynamic = path.split(|&byte| byte == b'/').any(|segment| segment.ends_with(b".php"));
-    RequestTotals {
-        requests: 1,
-        dynamic: dynamic.into(),
-        failed: status.is_some_and(|status| status.starts_with(b"5")).into(),
-    }
+    let failed = status.is_some_and(|status| status.starts_with(b"5"));
+    RequestTotals { requests: 1, dynamic: dynamic.into(), failed: failed.into() }
 }
 
 #[cfg(test)]

@@ -17,9 +17,9 @@ fn words_are_split_first_and_filled_in_second() {
     let line = r#"sh -c 'printf "<%s>" "$@" "$A" "$PWD"; exit 3' sh {{text}} {{ workers }}x{{cores}} '{#a} {%b%} |'"#;
     let env = [("A".to_owned(), "{{cpu_list}}".to_owned()), ("PORT".to_owned(), "{{port}}".to_owned())].into();
     let given = [("text".to_owned(), "a b; '{{port}}' $(id)".to_owned())].into();
-    let description = describe_command(&ServerCommand { env, ..command(line) }, &given).unwrap();
-    assert_eq!(description.settings().keys().collect::<Vec<_>>(), ["text", "workers"]);
-    let failure = Fixture::new().start(&description).err().unwrap();
+    let resolved = describe_command(&ServerCommand { env, ..command(line) }, &given).unwrap();
+    assert_eq!(resolved.settings().keys().collect::<Vec<_>>(), ["text", "workers"]);
+    let failure = Fixture::new().start(&resolved).err().unwrap();
     assert_eq!(failure.message, "sh exited with status 3 before it was ready");
     let (cpus, folder) = (one_cpu(), std::env::current_dir().unwrap());
     assert_eq!(failure.output, format!("<{}><1x1><{{#a}} {{%b%}} |><{cpus}><{}>", given["text"], folder.display()));

@@ -3,7 +3,7 @@
 use corewise_model::controls::ServerControls;
 use corewise_stack::{Preset, ServerCommand, Stack};
 
-use crate::{Fixture, describe, one_cpu, settings};
+use crate::{Fixture, one_cpu, resolve, settings};
 
 /// `TIER:KEY=VALUE` for each setting of each pool.
 fn pools(controls: &ServerControls) -> String {
@@ -37,10 +37,10 @@ fn a_profile_declares_roles_and_pool_settings_or_else_they_are_inferred() {
         settings.slots = { description = "", type = "integer", default = 5 }
         settings.workers = { description = "", type = "integer", default = 2 }
     "#;
-    let description = Fixture::new().describe(profile, "").unwrap();
-    assert_eq!(Vec::from_iter(description.backend_tiers()), ["proxy", "store"]);
-    assert_eq!(pools(&description.controls()), "api:slots=5 web:workers=2");
-    let misspelt = Fixture::new().describe(&profile.replace(r#"["slots"]"#, r#"["slot"]"#), "");
+    let resolved = Fixture::new().resolve(profile, "").unwrap();
+    assert_eq!(Vec::from_iter(resolved.backend_tiers()), ["proxy", "store"]);
+    assert_eq!(pools(&resolved.controls()), "api:slots=5 web:workers=2");
+    let misspelt = Fixture::new().resolve(&profile.replace(r#"["slots"]"#, r#"["slot"]"#), "");
     assert!(misspelt.err().unwrap().0.contains("did you mean 'slots'?"));
 }
 
@@ -48,13 +48,13 @@ fn a_profile_declares_roles_and_pool_settings_or_else_they_are_inferred() {
 #[ignore = "needs the programs of the shipped stacks"]
 fn each_shipped_stack_takes_the_settings_that_a_remedy_would_name() {
     for name in Stack::names() {
-        let controls = describe(name, "").unwrap().controls();
+        let controls = resolve(name, "").unwrap().controls();
         assert!(!controls.pools.is_empty(), "{name}");
         for setting in controls.pools.values().flatten().chain(&controls.backlog) {
             let flag = setting.raised_to(4 * setting.value).unwrap();
-            describe(name, flag.strip_prefix("--set ").unwrap()).unwrap();
+            resolve(name, flag.strip_prefix("--set ").unwrap()).unwrap();
         }
     }
-    let tiers = describe("three-tier", "web_servers=2").unwrap().controls();
+    let tiers = resolve("three-tier", "web_servers=2").unwrap().controls();
     assert_eq!(pools(&tiers), "php:php_children=8 web:workers=1");
 }

@@ -29,7 +29,7 @@ fn layered(template: &str) -> Fixture {
 #[test]
 fn a_profile_inherits_what_it_does_not_set() {
     let fixture = layered("{% extends 'base/a.conf' %}{% block rest %}own {{index}}{% endblock %}");
-    let output = |profile, given| fixture.start(&fixture.describe(profile, given).unwrap()).err().unwrap().output;
+    let output = |profile, given| fixture.start(&fixture.resolve(profile, given).unwrap()).err().unwrap().output;
     assert_eq!(output("extends = ['base']", ""), "2 base;0 a b");
     assert_eq!(output("extends = ['base']\npresets.tuned.size = 6", ""), "12 base;1 a b");
     fs::remove_file(fixture.path("scratch/a.conf")).unwrap();
@@ -51,7 +51,7 @@ fn a_mistake_in_any_layer_is_rejected_with_its_location() {
         ("extends = ['base']\npresets.tuned.size = '{{double}}'", "(in '{{double}}')"),
         ("extends = ['base']\npresets.tuned.size = \"{{ installed('/no/*.so', 'a-b') }}\"", "sudo apt install a-b"),
     ] {
-        assert_contains(&fixture.describe(profile, "").unwrap_err().0, error);
+        assert_contains(&fixture.resolve(profile, "").unwrap_err().0, error);
     }
 }
 
@@ -64,7 +64,7 @@ fn a_program_is_found_under_its_newest_version() {
     let path = fixture.0.path().display();
     let profile = format!("[[processes]]\ntier = 'web'\nprogram = 'server'\npackage = 'a'\nenv.PATH = '{path}'");
     assert_contains(
-        &fixture.start(&fixture.describe(&profile, "").unwrap()).err().unwrap().message,
+        &fixture.start(&fixture.resolve(&profile, "").unwrap()).err().unwrap().message,
         "server8.10 exited",
     );
 }
@@ -84,13 +84,13 @@ fn setup_runs_first_in_a_new_folder_that_is_removed_afterwards() {
     let fixture = Fixture::new();
     fs::create_dir(fixture.path("disk")).unwrap();
     let (theirs, given) = (fixture.write("disk/file", "theirs"), format!("data={}", fixture.path("disk").display()));
-    let failure = fixture.start(&fixture.describe(profile, &given).unwrap()).err().unwrap();
+    let failure = fixture.start(&fixture.resolve(profile, &given).unwrap()).err().unwrap();
     assert_contains(&failure.output, &format!("seeded\n{}/corewise-", fixture.path("disk").display()));
     assert_eq!(fs::read_dir(fixture.path("disk")).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(theirs).unwrap(), "theirs");
 
-    let failing = fixture.describe(&profile.replace("sleep 0.1", "echo no room; exit 7"), "").unwrap();
+    let failing = fixture.resolve(&profile.replace("sleep 0.1", "echo no room; exit 7"), "").unwrap();
     let failure = fixture.start(&failing).err().unwrap();
     assert_eq!((failure.message.as_str(), failure.output.as_str()), ("sh exited with status 7", "no room"));
-    assert_contains(&fixture.describe(profile, "data=/no/such").unwrap_err().0, "a folder that exists");
+    assert_contains(&fixture.resolve(profile, "data=/no/such").unwrap_err().0, "a folder that exists");
 }

@@ -18,7 +18,7 @@ fn script(fixture: &Fixture, body: &str, more: &str) -> (ResolvedStack, TcpListe
     let (folder, port) = (fixture.0.path().display(), listener.local_addr().unwrap().port());
     fixture.write("script", &format!("cd {folder}\n{body}"));
     let process = format!("[[processes]]\ntier = 'web'\nprogram = 'sh'\narguments = ['{folder}/script']");
-    (fixture.describe(&format!("{process}\nready.port = {port}\n{more}"), "").unwrap(), listener)
+    (fixture.resolve(&format!("{process}\nready.port = {port}\n{more}"), "").unwrap(), listener)
 }
 
 fn listed_pids(fixture: &Fixture) -> Vec<i32> {
@@ -30,8 +30,8 @@ fn listed_pids(fixture: &Fixture) -> Vec<i32> {
 fn dropping_a_stack_runs_its_stop_command_and_then_ends_even_daemons() {
     let fixture = Fixture::new();
     let stop = r#"stop_command = ["sh", "-c", "cd $0/..; kill -0 $(cat pids) && touch stopped", "{{scratch}}"]"#;
-    let (description, _listener) = script(&fixture, STUBBORN_PROCESSES, stop);
-    let running = fixture.start(&description).unwrap();
+    let (resolved, _listener) = script(&fixture, STUBBORN_PROCESSES, stop);
+    let running = fixture.start(&resolved).unwrap();
     let pids = listed_pids(&fixture);
     assert!(pids.len() == 4 && pids.iter().all(|pid| running.pids()["web"].contains(pid)));
     drop(running);
@@ -43,8 +43,8 @@ fn nothing_outlives_an_owner_that_is_killed() {
     const NAME: &str = "lifetime::nothing_outlives_an_owner_that_is_killed";
     if let Ok(folder) = std::env::var("STACK_TO_OWN") {
         let (folder, never) = (Path::new(&folder), AtomicBool::new(false));
-        let description = describe(folder.to_str().unwrap(), "").unwrap();
-        let _running = corewise_stack::start(&description, &folder.join("scratch"), folder, &never).unwrap();
+        let resolved = resolve(folder.to_str().unwrap(), "").unwrap();
+        let _running = corewise_stack::start(&resolved, &folder.join("scratch"), folder, &never).unwrap();
         eventually(|| None::<()>);
     }
     let fixture = Fixture::new();
@@ -74,8 +74,8 @@ fn a_crash_comes_with_the_tail_of_a_flood_of_output() {
     let fixture = Fixture::new();
     let body =
         r"until [ -e go ]; do sleep 0.01; done; yes a line | head -n 5000000; printf 'last\033 words' >&2; exit 7";
-    let (description, _listener) = script(&fixture, body, "");
-    let mut running = fixture.start(&description).unwrap();
+    let (resolved, _listener) = script(&fixture, body, "");
+    let mut running = fixture.start(&resolved).unwrap();
     assert_eq!(running.crashed(), None);
     fixture.write("go", "");
     let crash = eventually(|| running.crashed());
@@ -86,8 +86,8 @@ fn a_crash_comes_with_the_tail_of_a_flood_of_output() {
 #[test]
 fn a_daemon_has_crashed_only_when_its_last_process_is_gone() {
     let fixture = Fixture::new();
-    let (description, _listener) = script(&fixture, "setsid sleep 600 & echo $$ $! > pids; touch started", "");
-    let mut running = fixture.start(&description).unwrap();
+    let (resolved, _listener) = script(&fixture, "setsid sleep 600 & echo $$ $! > pids; touch started", "");
+    let mut running = fixture.start(&resolved).unwrap();
     let pids = listed_pids(&fixture);
     eventually(|| (!exists(&pids[0])).then_some(()));
     assert_eq!(running.crashed(), None);
@@ -98,8 +98,8 @@ fn a_daemon_has_crashed_only_when_its_last_process_is_gone() {
 #[test]
 fn a_launcher_may_exit_if_it_has_a_stop_command() {
     let fixture = Fixture::new();
-    let (description, _listener) = script(&fixture, "", "stop_command = ['true']");
-    let mut running = fixture.start(&description).unwrap();
+    let (resolved, _listener) = script(&fixture, "", "stop_command = ['true']");
+    let mut running = fixture.start(&resolved).unwrap();
     eventually(|| running.pids()["web"].is_empty().then_some(()));
     assert_eq!(running.crashed(), None);
     let failure = fixture.start(&script(&fixture, "", "ready.path = '/'").0).err().unwrap();
@@ -110,17 +110,17 @@ fn a_launcher_may_exit_if_it_has_a_stop_command() {
 fn an_unresponsive_server_is_stopped_at_its_deadline_or_when_cancelled() {
     let fixture = Fixture::new();
     let body = "echo warming up; echo $$ > pids; touch started; exec sleep 600";
-    let (description, _listener) = script(&fixture, body, "ready.path = '/'\nready.seconds = 600");
+    let (resolved, _listener) = script(&fixture, body, "ready.path = '/'\nready.seconds = 600");
     let cancelled = AtomicBool::new(false);
     let failure = std::thread::scope(|scope| {
         scope.spawn(|| cancelled.store(!listed_pids(&fixture).is_empty(), Ordering::Relaxed));
-        fixture.start_unless(&description, &cancelled).err().unwrap()
+        fixture.start_unless(&resolved, &cancelled).err().unwrap()
     });
     assert_eq!((&*failure.message, &*failure.output), ("sh was stopped before it was ready", "warming up"));
     assert!(!listed_pids(&fixture).iter().any(exists));
-    let (description, _listener) = script(&fixture, body, "ready.path = '/'\nready.seconds = 1");
+    let (resolved, _listener) = script(&fixture, body, "ready.path = '/'\nready.seconds = 1");
     assert_contains(
-        &fixture.start(&description).err().unwrap().message,
+        &fixture.start(&resolved).err().unwrap().message,
         "not ready after 1 s: GET / gets no HTTP response",
     );
 }
@@ -128,8 +128,8 @@ fn an_unresponsive_server_is_stopped_at_its_deadline_or_when_cancelled() {
 #[test]
 fn unapplied_settings_are_doubts_and_a_foreign_listener_is_not_measured() {
     let fixture = Fixture::new();
-    let (description, _listener) = script(&fixture, "exec sleep 600", "children = 2\nbacklog = 4294967296");
-    let running = fixture.start(&description).unwrap();
+    let (resolved, _listener) = script(&fixture, "exec sleep 600", "children = 2\nbacklog = 4294967296");
+    let running = fixture.start(&resolved).unwrap();
     let [workers, backlog] = &running.doubts[..] else { panic!("{:?}", running.doubts) };
     assert_eq!(workers.symptom, "The web tier's worker count was set to 2 but reads back as 0.");
     assert_contains(&backlog.symptom, "somaxconn");

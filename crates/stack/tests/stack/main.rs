@@ -33,7 +33,7 @@ fn settings(text: &str) -> Settings {
     text.split_whitespace().map(|pair| pair.split_once('=').unwrap()).map(|(k, v)| (k.into(), v.into())).collect()
 }
 
-fn describe(stack: &str, given: &str) -> Result<ResolvedStack, BadInput> {
+fn resolve(stack: &str, given: &str) -> Result<ResolvedStack, BadInput> {
     Stack::find(stack)?.resolve_on_cpus(&settings(given), Preset::Tuned, &one_cpu())
 }
 
@@ -61,18 +61,18 @@ impl Fixture {
     }
 
     /// Describes the folder as a stack with this profile.
-    fn describe(&self, profile: &str, given: &str) -> Result<ResolvedStack, BadInput> {
+    fn resolve(&self, profile: &str, given: &str) -> Result<ResolvedStack, BadInput> {
         self.write("stack.toml", &format!("format_version = 1\ndescription = 'test'\n{profile}"));
-        describe(self.0.path().to_str().unwrap(), given)
+        resolve(self.0.path().to_str().unwrap(), given)
     }
 
     /// Starts the stack after a round trip through JSON, as an agent would.
-    fn start(&self, description: &ResolvedStack) -> Result<RunningStack, ServerFailure> {
-        self.start_unless(description, &AtomicBool::new(false))
+    fn start(&self, resolved: &ResolvedStack) -> Result<RunningStack, ServerFailure> {
+        self.start_unless(resolved, &AtomicBool::new(false))
     }
 
-    fn start_unless(&self, description: &ResolvedStack, cancelled: &AtomicBool) -> Result<RunningStack, ServerFailure> {
-        let received = serde_json::from_str(&serde_json::to_string(description).unwrap()).unwrap();
+    fn start_unless(&self, resolved: &ResolvedStack, cancelled: &AtomicBool) -> Result<RunningStack, ServerFailure> {
+        let received = serde_json::from_str(&serde_json::to_string(resolved).unwrap()).unwrap();
         corewise_stack::start(&received, &self.path("scratch"), &self.path(Self::SITE), cancelled)
     }
 }

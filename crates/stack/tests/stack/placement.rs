@@ -80,8 +80,8 @@ fn each_replica_has_its_own_address_cpus_and_memory() {
             assert!(address.ip().to_string() == ip && fetch(address).ends_with("hello"), "{name} {address}");
         }
         let found = |&pid: &i32| (process::cpus(&[pid]), memory_policy::of_process(pid).unwrap());
-        let wanted = [0, 1].map(|index| vec![(slots()[index].clone(), ["default", "bind:0"][index].to_owned()); 4]);
-        assert_eq!(running.pids()["web"].iter().map(found).collect::<Vec<_>>(), wanted.concat(), "{name}");
+        let expected = [0, 1].map(|index| vec![(slots()[index].clone(), ["default", "bind:0"][index].to_owned()); 4]);
+        assert_eq!(running.pids()["web"].iter().map(found).collect::<Vec<_>>(), expected.concat(), "{name}");
         assert_eq!((running.doubts_so_far(), running.owns_listener), (Vec::new(), true));
         let watch = &running.tier_processes()[0];
         assert_eq!((running.tier_processes().len(), watch.sample().since(&watch.sample()).cpus), (1, both()));
@@ -121,9 +121,9 @@ fn a_respawned_worker_takes_the_free_slot() {
 #[ignore = "needs nginx, gunicorn and two CPUs"]
 fn a_server_with_too_few_workers_keeps_all_its_cpus_and_says_so() {
     let threaded = "gunicorn -w 1 --threads 4 -b {{address}} wsgiref.simple_server:demo_app";
-    for description in [place("nginx", "workers=1", &pinned()), place_command(threaded, "", &pinned())] {
+    for resolved in [place("nginx", "workers=1", &pinned()), place_command(threaded, "", &pinned())] {
         let fixture = Fixture::new();
-        let running = fixture.start(&description.unwrap()).unwrap();
+        let running = fixture.start(&resolved.unwrap()).unwrap();
         let mut threads = running.pids().into_values().flatten().flat_map(process::threads);
         assert!(threads.all(|thread| affinity::of_thread(thread).unwrap() == *both()));
         assert_eq!(running.doubts_so_far().iter().map(|it| it.code.as_str()).collect::<Vec<_>>(), ["nothing_to_pin"]);

@@ -25,9 +25,9 @@ fn fixture(template: &str) -> Fixture {
 #[test]
 fn a_value_comes_from_the_user_or_the_preset_or_the_default() {
     let fixture = fixture("{{threads + 1}} {{cache}} {{model}} {{banner | quote}}");
-    let config = |description: Result<_, _>| fixture.start(&description.unwrap()).err().unwrap().output;
-    assert_eq!(config(fixture.describe(PROFILE, "")), r#"3 true event "a b""#);
-    assert_eq!(config(fixture.describe(PROFILE, "threads=1k cache=Off banner=a;b")), r#"1001 false event "a;b""#);
+    let config = |resolved: Result<_, _>| fixture.start(&resolved.unwrap()).err().unwrap().output;
+    assert_eq!(config(fixture.resolve(PROFILE, "")), r#"3 true event "a b""#);
+    assert_eq!(config(fixture.resolve(PROFILE, "threads=1k cache=Off banner=a;b")), r#"1001 false event "a;b""#);
     let stack = Stack::find(fixture.path("stack.toml").to_str().unwrap()).unwrap();
     assert_eq!(config(stack.resolve_on_cpus(&settings(""), Preset::Stock, &one_cpu())), r#"3 false event "a b""#);
 }
@@ -46,10 +46,10 @@ fn a_bad_value_is_refused_and_none_can_break_out_of_a_config() {
         ("banner=$uri", "cannot go into a config file"),
         ("banner=a\0", "cannot go into a config file"),
     ] {
-        assert_contains(&quoted.describe(PROFILE, given).unwrap_err().0, error);
+        assert_contains(&quoted.resolve(PROFILE, given).unwrap_err().0, error);
     }
     assert_contains(
-        &fixture("\n{{banner}}").describe(PROFILE, "banner=a;b").unwrap_err().0,
+        &fixture("\n{{banner}}").resolve(PROFILE, "banner=a;b").unwrap_err().0,
         "'| quote' (a.conf, line 2)",
     );
 }
@@ -67,11 +67,11 @@ fn a_mistake_in_the_folder_is_rejected_with_its_location() {
         (", default = \"a b\"", "", "--set banner=VALUE"),
         ("\"sh\"", "'no-such-server'\npackage = 'some-server'", "sudo apt install some-server"),
     ] {
-        assert_contains(&fixture("").describe(&PROFILE.replace(right, wrong), "").unwrap_err().0, error);
+        assert_contains(&fixture("").resolve(&PROFILE.replace(right, wrong), "").unwrap_err().0, error);
     }
     for template in ["\n{{ thread }}", "\n{{ thread | quote }}", "\n{% if thread %}{% endif %}"] {
         assert_contains(
-            &fixture(template).describe(PROFILE, "").unwrap_err().0,
+            &fixture(template).resolve(PROFILE, "").unwrap_err().0,
             "did you mean 'threads'? (a.conf, line 2)",
         );
     }
@@ -84,35 +84,35 @@ fn a_mistake_in_the_folder_is_rejected_with_its_location() {
 #[test]
 fn files_saved_on_windows_give_the_same_stack() {
     let fixture = fixture("a\nb\n");
-    let clean = fixture.describe(PROFILE, "").unwrap();
+    let clean = fixture.resolve(PROFILE, "").unwrap();
     for name in ["stack.toml", "a.conf"] {
         fixture
             .write(name, &format!("\u{feff}{}", fs::read_to_string(fixture.path(name)).unwrap().replace('\n', "\r\n")));
     }
-    assert_eq!(describe(clean.stack().name(), "").unwrap(), clean);
+    assert_eq!(resolve(clean.stack().name(), "").unwrap(), clean);
 }
 
 #[test]
 fn the_embedded_stacks_load_and_reject_values_that_would_overflow() {
     let dynamic: Vec<_> = Stack::names().filter(|name| Stack::find(name).unwrap().is_dynamic()).collect();
     assert_eq!(dynamic, ["apache-php", "builtin", "lighttpd-php", "nginx-php"]);
-    assert_eq!(describe("builtin", "").unwrap().settings()["workers"], "1");
-    assert_contains(&describe("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
+    assert_eq!(resolve("builtin", "").unwrap().settings()["workers"], "1");
+    assert_contains(&resolve("lighttpd", "keep_alive_requests=65536").unwrap_err().0, "to 65535");
 }
 
 #[test]
 fn the_values_to_try_suit_the_cpus_and_the_other_settings() {
     let fixture = fixture("{% if threads == 7 %}{{ refuse('not seven') }}{% endif %}");
-    let describe = |vary: &str, given| fixture.describe(&format!("vary = {vary}\n{PROFILE}"), given);
+    let resolve = |vary: &str, given| fixture.resolve(&format!("vary = {vary}\n{PROFILE}"), given);
     let tried = |given| {
         let vary =
             r#"["threads=1k,{{ cores * 4 }},7,9999", "model={% if cache %}event,thread{% endif %}", "cache=on,off"]"#;
-        let choices = describe(vary, given).unwrap().choices().into_iter();
-        choices.map(|choice| format!("{}={}", choice.key, choice.values.join(","))).collect::<Vec<_>>()
+        let choices = resolve(vary, given).unwrap().choices().into_iter();
+        choices.map(|(key, values)| format!("{key}={}", values.join(","))).collect::<Vec<_>>()
     };
     assert_eq!(tried(""), ["threads=2,4,1000", "model=event,thread", "cache=true,false"]);
     assert_eq!(tried("cache=off threads=4"), ["threads=4,1000", "cache=true,false"]);
-    let stock = describe("[]", "banner=x").unwrap().preset_values(Preset::Stock);
+    let stock = resolve("[]", "banner=x").unwrap().preset_values(Preset::Stock);
     assert_eq!(stock, settings("threads=2 cache=false model=event banner=x"));
     for (vary, error) in [
         ("['thread=1']", "did you mean 'threads'?"),
@@ -120,9 +120,9 @@ fn the_values_to_try_suit_the_cpus_and_the_other_settings() {
         ("['threads={{core}}']", "did you mean 'cores'?"),
         ("['tls=on,off']\nextends = ['parts/web-server']", "changes what is measured"),
     ] {
-        assert_contains(&describe(vary, "").unwrap_err().0, error);
+        assert_contains(&resolve(vary, "").unwrap_err().0, error);
     }
-    let keys = |given| super::describe("builtin", given).unwrap().choices().into_iter().map(|choice| choice.key);
+    let keys = |given| super::resolve("builtin", given).unwrap().choices().into_iter().map(|(key, _)| key);
     assert!(keys("").eq(["model", "workers", "cache", "sendfile", "access_log", "reuseport"]));
     assert!(keys("model=thread").any(|key| key == "threads"));
 }

@@ -21,7 +21,7 @@ fn each_server_speaks_the_protocols_that_are_set_and_resumes_sessions() {
             ("http2=on", "--http2-prior-knowledge", "2"),
         ] {
             let fixture = Fixture::new();
-            let running = fixture.start(&describe(name, given).unwrap()).unwrap();
+            let running = fixture.start(&resolve(name, given).unwrap()).unwrap();
             let (port, scheme) = (running.address.port(), if given.contains("tls") { "https" } else { "http" });
             fixture.write("trusted.pem", running.certificate.as_deref().unwrap_or_default());
             for host in ["localhost", "127.0.0.1"] {
@@ -56,7 +56,7 @@ fn the_tuned_servers_keep_ten_thousand_idle_connections() {
     corewise_sys::descriptors::raise_limit();
     for (name, given) in SERVERS.map(|name| (name, "")).into_iter().chain([("apache", "mpm=worker")]) {
         let fixture = Fixture::new();
-        let running = fixture.start(&describe(name, given).unwrap()).unwrap();
+        let running = fixture.start(&resolve(name, given).unwrap()).unwrap();
         let open = |number| {
             let stream = TcpStream::connect(running.address).unwrap();
             // A reset leaves no port in TIME_WAIT for the tests that follow.
@@ -77,12 +77,12 @@ fn apache_gets_the_pool_that_was_asked_for_or_refuses() {
         [("workers=20 threads=70", 20, 70), ("mpm=worker workers=3 threads=5", 3, 5), ("mpm=prefork workers=30", 30, 1)]
     {
         let fixture = Fixture::new();
-        let mut running = fixture.start(&describe("apache", given).unwrap()).unwrap();
+        let mut running = fixture.start(&resolve("apache", given).unwrap()).unwrap();
         let pids = running.pids()["web"].clone();
         assert_eq!(pids.len(), workers + 1, "{given}");
         // A threaded worker also has its first thread and one that listens.
-        let wanted = if threads > 1 { threads + 2 } else { 1 };
-        eventually(|| (fs::read_dir(format!("/proc/{}/task", pids[1])).unwrap().count() == wanted).then_some(()));
+        let expected = if threads > 1 { threads + 2 } else { 1 };
+        eventually(|| (fs::read_dir(format!("/proc/{}/task", pids[1])).unwrap().count() == expected).then_some(()));
         assert!(get(&running, 1).ends_with("hello") && running.doubts.is_empty() && running.crashed().is_none());
     }
     for (given, error) in [
@@ -91,7 +91,7 @@ fn apache_gets_the_pool_that_was_asked_for_or_refuses() {
         ("mpm=worker connections=1000", "one for each of its 256 threads"),
         ("connections=1000", "two or more times threads"),
     ] {
-        assert_contains(&describe("apache", given).unwrap_err().0, error);
+        assert_contains(&resolve("apache", given).unwrap_err().0, error);
     }
 }
 
@@ -99,6 +99,6 @@ fn apache_gets_the_pool_that_was_asked_for_or_refuses() {
 #[ignore = "needs nginx"]
 fn nginx_leaves_out_sendfile_only_where_it_would_delay_each_response() {
     for (given, sendfile) in [("", "true"), ("http2=on tls=on", "true"), ("http2=on", "false")] {
-        assert_eq!(describe("nginx", given).unwrap().settings()["sendfile"], sendfile, "{given}");
+        assert_eq!(resolve("nginx", given).unwrap().settings()["sendfile"], sendfile, "{given}");
     }
 }

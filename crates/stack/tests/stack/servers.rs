@@ -17,8 +17,8 @@ fn each_server_serves_the_site_under_each_preset_and_leaves_nothing() {
         [(name, Preset::Stock, ""), (name, Preset::Tuned, ""), (name, Preset::Tuned, other)]
     }) {
         let fixture = Fixture::new();
-        let description = Stack::find(name).unwrap().resolve_on_cpus(&settings(given), preset, &one_cpu()).unwrap();
-        let mut running = fixture.start(&description).unwrap();
+        let resolved = Stack::find(name).unwrap().resolve_on_cpus(&settings(given), preset, &one_cpu()).unwrap();
+        let mut running = fixture.start(&resolved).unwrap();
         let watch = &running.tier_processes()[0];
         let start = watch.sample();
         assert_eq!(get(&running, 20).matches("\r\n\r\nhello").count(), 20, "{name} {preset} {given}");
@@ -39,7 +39,7 @@ fn keep_alive_settings_mean_the_same_on_each_server() {
     for name in ["nginx", "lighttpd", "apache"] {
         for (given, responses) in [("keep_alive_requests=3", 3), ("keep_alive_requests=1", 1), ("keep_alive=off", 1)] {
             let fixture = Fixture::new();
-            let running = fixture.start(&describe(name, given).unwrap()).unwrap();
+            let running = fixture.start(&resolve(name, given).unwrap()).unwrap();
             assert_eq!(get(&running, 5).matches("hello").count(), responses, "{name} {given}");
         }
     }
@@ -50,7 +50,7 @@ fn keep_alive_settings_mean_the_same_on_each_server() {
 fn a_worker_that_dies_is_a_crash_though_its_master_replaces_it() {
     for name in SERVERS {
         let fixture = Fixture::new();
-        let mut running = fixture.start(&describe(name, "workers=2").unwrap()).unwrap();
+        let mut running = fixture.start(&resolve(name, "workers=2").unwrap()).unwrap();
         let worker = running.pids()["web"][2];
         kill(worker);
         assert_eq!(eventually(|| running.crashed()).message, format!("{name} lost its worker process {worker}"));
@@ -64,7 +64,7 @@ fn under_root_the_workers_are_nobody_unless_that_shuts_them_out_of_the_site() {
         for (mode, is_root) in [(0o755, false), (0o700, true)] {
             let fixture = Fixture::new();
             fs::set_permissions(fixture.0.path(), Permissions::from_mode(mode)).unwrap();
-            let running = fixture.start(&describe(name, "").unwrap()).unwrap();
+            let running = fixture.start(&resolve(name, "").unwrap()).unwrap();
             assert_contains(&get(&running, 1), "hello");
             let status = fs::read_to_string(format!("/proc/{}/status", running.pids()["web"].last().unwrap())).unwrap();
             assert_eq!(status.contains("Uid:\t0\t"), is_root, "{name}");
@@ -91,9 +91,9 @@ fn a_command_is_ready_when_it_responds_and_its_log_is_kept() {
     let fixture = Fixture::new();
     let given = [("folder".to_owned(), fixture.path(Fixture::SITE).display().to_string())].into();
     let server = command("python3 -m http.server {{port}} -b 127.0.0.1 -d {{folder}}");
-    let description =
+    let resolved =
         describe_command(&ServerCommand { ready: Some("/index.html".to_owned()), ..server }, &given).unwrap();
-    let mut running = fixture.start(&description).unwrap();
+    let mut running = fixture.start(&resolved).unwrap();
     assert!(running.owns_listener && get(&running, 1).ends_with("hello"));
     kill(running.pids()["server"][0]);
     assert_contains(&eventually(|| running.crashed()).output, "\"GET /index.html HTTP/1.1\" 200");
@@ -108,7 +108,7 @@ fn an_error_status_is_not_ready() {
         program = "python3"
         arguments = ["-m", "http.server", "{{port}}", "-b", "127.0.0.1", "-d", "{{site}}"]
         ready = { path = "/missing", seconds = 5 }"#;
-    let failure = fixture.start(&fixture.describe(profile, "").unwrap()).err().unwrap();
+    let failure = fixture.start(&fixture.resolve(profile, "").unwrap()).err().unwrap();
     assert_contains(&failure.message, "GET /missing gets status 404");
 }
 

@@ -5,8 +5,8 @@ mod runs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use corewise_lab::folder;
 use corewise_lab::writing::AppendedFile;
-use corewise_lab::{ServerUnderTest, folder};
 use corewise_model::deployment::{CandidateName, Deployment};
 use corewise_model::refuse;
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
@@ -90,8 +90,8 @@ pub fn run(
     let summary = corewise_report::markdown(&result, title.as_deref());
     let run = result.run.iter().filter(|_| matches!(result.details, Some(ResultDetails::Compare(_))));
     let in_run = run.map(Path::new).try_for_each(|run| folder::save_summary(run, &summary));
-    if let Err(problem) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {
-        result.error = Some(problem);
+    if let Err(error) = markdown.map_or(Ok(()), |file| file.add_paragraphs(&summary)).and(in_run) {
+        result.error = Some(error);
     }
     Ok(result)
 }
@@ -116,7 +116,7 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let deployments: Vec<_> = all.iter().map(|(_, deployment)| deployment.clone()).collect();
     require_one_workload(experiment, &all)?;
     if deployments.iter().any(|deployment| deployment.candidate.is_some()) {
-        experiment.facts.target = format!("{} deployments", deployments.len());
+        experiment.metadata.target = format!("{} deployments", deployments.len());
     }
     let search = runner.capacity_question(all.len());
     let question = CompareQuestion { search, baseline: all.remove(0), candidates: all, max_regression };
@@ -200,10 +200,10 @@ fn deployment_of(
 /// Each stack has a default workload of its own. Only between URLs can the path be what is compared.
 fn require_one_workload(experiment: &Experiment, all: &[(String, Deployment)]) -> Result<(), CommandError> {
     let set_up = |(name, deployment): &(String, Deployment)| {
-        experiment.setup_for(deployment).map_err(|problem| problem.code.with_message(format!("{name}: {problem}")))
+        experiment.setup_for(deployment).map_err(|error| error.code.with_message(format!("{name}: {error}")))
     };
     let setups = all.iter().map(set_up).collect::<Result<Vec<_>, _>>()?;
-    if setups.iter().all(|setup| matches!(setup.server, ServerUnderTest::Url { .. })) {
+    if setups.iter().all(|setup| setup.server.stack().is_none()) {
         return Ok(());
     }
     let mut named = all.iter().map(|(name, _)| name).zip(setups.iter().map(|setup| &setup.workload));
@@ -212,11 +212,8 @@ fn require_one_workload(experiment: &Experiment, all: &[(String, Deployment)]) -
         Some(_) => one.to_string() != other.to_string(),
         None => (&one.traffic, &one.variables) != (&other.traffic, &other.variables),
     };
-    let Some(((other, theirs), (first, ours))) =
-        named.next().and_then(|first| Some((named.find(|other| differ(other.1, first.1))?, first)))
-    else {
-        return Ok(());
-    };
+    let Some((first, ours)) = named.next() else { return Ok(()) };
+    let Some((other, theirs)) = named.find(|(_, theirs)| differ(theirs, ours)) else { return Ok(()) };
     let [ours, theirs] = [ours, theirs]
         .map(|workload| workload_copy::redact_description(&workload.to_string(), &experiment.workload_inputs.copies));
     let theirs = if theirs == ours { "other requests".to_owned() } else { theirs };

@@ -55,13 +55,9 @@ pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
 }
 
 fn comparable_study(run: &StoredRun) -> Result<Study, BadInput> {
-    if RunCommand::of(&run.metadata).is_some_and(RunCommand::is_comparable) {
+    if RunCommand::of(&run.metadata).is_some_and(|command| RunCommand::COMPARABLE.contains(&command)) {
         return Study::parse(&run.study);
     }
-    let comparable = RunCommand::ALL.into_iter().filter(|command| command.is_comparable()).map(RunCommand::name);
-    refuse!(
-        "it is a run of {}; compare reads those of {}",
-        run.metadata.question,
-        Vec::from_iter(comparable).join(", ")
-    )
+    let comparable = RunCommand::COMPARABLE.map(|command| command.to_string()).join(", ");
+    refuse!("it is a run of {}; compare reads those of {comparable}", run.metadata.question)
 }

@@ -132,9 +132,7 @@ impl CostFile {
                 return refuse!("clock needs cpu_watts, and the rated_clock (in the same unit) that they hold at");
             }
         };
-        Ok(number(tier.watts.or(self.machine.watts))
-            .into_iter()
-            .chain(cpu.map(|cpu| cpu * speed))
-            .reduce(|rest, cpu| rest + cpu))
+        let rest = number(tier.watts.or(self.machine.watts));
+        Ok(rest.into_iter().chain(cpu.map(|cpu| cpu * speed)).reduce(|rest, cpu| rest + cpu))
     }
 }

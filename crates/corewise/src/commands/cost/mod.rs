@@ -49,9 +49,11 @@ pub fn run(Arguments { file, out, title, force, .. }: Arguments) -> Result<Comma
     let text = File::open(&file).and_then(read_text_file).map_err(|error| in_file(BadInput(error.to_string())))?;
     let mut result = conclude(&text, file.parent().unwrap_or(&file)).map_err(in_file)?;
     if let Some(out) = out {
-        let facts =
-            RunMetadata { title, ..RunMetadata::without_trials(RunCommand::Cost.name(), file.display().to_string()) };
-        let folder = RunFolder::create(Some(&out), force, &text, &facts)?;
+        let metadata = RunMetadata {
+            title,
+            ..RunMetadata::without_trials(&RunCommand::Cost.to_string(), file.display().to_string())
+        };
+        let folder = RunFolder::create(Some(&out), force, &text, &metadata)?;
         result.run = Some(out.display().to_string());
         results::store(&folder, &result)?;
     }
@@ -71,13 +73,8 @@ pub fn conclude(text: &str, origin: &Path) -> Result<CommandResult, BadInput> {
             let base =
                 if found.measure == PerformanceMeasure::RelativeLatency { first.value.estimate_or_low() } else { 1.0 };
             let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
-            let offer = Offer {
-                name: option.name.clone(),
-                tiers: file.tiers(option)?,
-                performance,
-                requests_per_level,
-                traffic: found.user_traffic,
-            };
+            let (name, tiers) = (option.name.clone(), file.tiers(option)?);
+            let offer = Offer { name, tiers, performance, requests_per_level, traffic: found.user_traffic };
             if offer.tco(&terms) > 0.0 { Ok(offer) } else { refuse!("it costs nothing; give it tiers with a price") }
         };
         offers.push(add().map_err(|cause| cause.within(format!("option '{}'", option.name)))?);
@@ -89,12 +86,7 @@ pub fn conclude(text: &str, origin: &Path) -> Result<CommandResult, BadInput> {
             "only a capacity can size a fleet; give each option a capacity or a capacity run, or leave out target_load"
         );
     }
-    let found = CostResult {
-        options: price(&offers, &terms),
-        years: terms.years,
-        measure,
-        unit,
-        target_load: terms.target_load,
-    };
+    let options = price(&offers, &terms);
+    let found = CostResult { options, years: terms.years, measure, unit, target_load: terms.target_load };
     Ok(CommandResult::new(Some(ResultDetails::Cost(Box::new(found))), doubts, None))
 }

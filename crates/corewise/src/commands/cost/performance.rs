@@ -78,7 +78,7 @@ impl Performance {
             }
             (None, None, Some(path)) => {
                 let (traffic, run) =
-                    SentTraffic::read_with_run(&origin.join(path)).map_err(|problem| BadInput(problem.message))?;
+                    SentTraffic::read_with_run(&origin.join(path)).map_err(|error| BadInput(error.message))?;
                 let found = Self::measured(&run, latency).map_err(|cause| cause.within(path.display()))?;
                 let doubts = run.result.map(|result| result.doubts).unwrap_or_default();
                 Self { traffic: Some(traffic), doubts, ..found }
@@ -95,23 +95,17 @@ impl Performance {
 
     fn measured(run: &StoredRun, latency: &str) -> Result<Self, BadInput> {
         let Some(result) = &run.result else { return refuse!("the run is unfinished") };
-        if let Some(problem) = &result.error {
-            return refuse!("the run has no result: {problem}");
+        if let Some(error) = &result.error {
+            return refuse!("the run has no result: {error}");
         }
         if let Some(ResultDetails::Capacity(found)) = &result.details
             && let Some((for_slo, capacity)) = found.objectives.first().zip(found.capacity)
         {
-            let requests =
+            let requests_per_level =
                 for_slo.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.estimate_or_low());
             let plain = Self::plain(PerformanceMeasure::Capacity, capacity.interval);
-            let slo = Some(for_slo.slo.clone());
-            return Ok(Self {
-                unit: Some(capacity.unit),
-                requests_per_level: requests,
-                user_traffic: capacity.traffic,
-                slo,
-                ..plain
-            });
+            let (slo, user_traffic) = (Some(for_slo.slo.clone()), capacity.traffic);
+            return Ok(Self { unit: Some(capacity.unit), requests_per_level, user_traffic, slo, ..plain });
         }
         let mut given = run.trials.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Given);
         let last = given.next_back();
@@ -155,11 +149,7 @@ impl Performance {
             slos.map(|(its, first)| Doubt::different_objectives(option, &its.to_string(), &first.to_string()));
         let bound = self.value.high.is_none().then(|| Doubt::capacity_is_lower_bound(option));
         let of_run = self.doubts.iter().map(|doubt| doubt.clone().within(format!("In the run of '{option}'")));
-        Ok(differing
-            .into_iter()
-            .chain(bound)
-            .chain(unchecked.map(|doubt| doubt.within(option)))
-            .chain(of_run)
-            .collect())
+        let unchecked = unchecked.map(|doubt| doubt.within(option));
+        Ok([differing, bound, unchecked].into_iter().flatten().chain(of_run).collect())
     }
 }

@@ -12,7 +12,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use corewise_lab::{DeploymentSetup, ServerUnderTest, writing};
+use corewise_lab::{DeploymentSetup, writing};
 use corewise_model::refuse;
 use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::BadInput;
@@ -49,7 +49,9 @@ pub fn write(
     let path = locate(folder, force).map_err(|cause| refused(folder, cause))?;
     let (export, mut files, values) = render(study, setup, &path, private).map_err(|cause| refused(folder, cause))?;
     let values_file = values.store();
-    if let Some(scripts) = setup.host_settings.as_ref().map(|wanted| wanted.scripts()).transpose().map_err(failed)? {
+    if let Some(scripts) =
+        setup.host_settings.as_ref().map(|settings| settings.scripts()).transpose().map_err(failed)?
+    {
         files.extend([(APPLY_SCRIPT.to_owned(), scripts.apply), (UNDO_SCRIPT.to_owned(), scripts.undo)]);
     }
     files.insert(README.to_owned(), readme::text(&export, &files, &path, values_file.as_deref()));
@@ -76,25 +78,23 @@ fn render<'a>(
     folder: &Path,
     private: &'a PrivateFolder,
 ) -> Result<(ExportedStack, Files, SecretValues<'a>), BadInput> {
-    let ServerUnderTest::Stack(description) = &setup.server else {
+    let Some(resolved) = setup.server.stack() else {
         return refuse!("a URL has no deployment to export; use --stack or --command");
     };
-    let stack = description.stack();
+    let stack = resolved.stack();
     let shown = |name: &str, value: &str| study.shown_setting(Some(stack), name, value, &mut Redactor::default());
-    let export = description.export(folder, |name, value| match shown(name, value) {
+    let export = resolved.export(folder, |name, value| match shown(name, value) {
         masked if masked.contains(MASK) => FILL_IN.to_owned(),
         _ => value.to_owned(),
     })?;
     // The user's own stacks and commands may have paths that are relative to the current folder.
     let is_shipped = Stack::is_shipped(stack.name());
     let directory = std::env::current_dir().ok().filter(|_| !is_shipped);
+    let addresses = export.addresses.iter().flat_map(|at| [at.to_string(), at.ip().to_string(), at.port().to_string()]);
     let is_known = |word: &str| {
         Path::new(word).starts_with(folder)
-            || export
-                .addresses
-                .iter()
-                .any(|at| [at.to_string(), at.ip().to_string(), at.port().to_string()].contains(&word.into()))
-            || description.settings().iter().any(|(name, value)| value == word && shown(name, value) == *value)
+            || addresses.clone().any(|known| known == word)
+            || resolved.settings().iter().any(|(name, value)| value == word && shown(name, value) == *value)
     };
     let mut values = SecretValues::new(study.environment_values()?, folder, private);
     let mut own =
@@ -105,11 +105,9 @@ fn render<'a>(
             own.insert("site/page.php".to_owned(), "<!doctype html>\n<p>PHP <?= PHP_VERSION ?> runs.\n".to_owned());
         }
     }
-    if let Some(name) = export
-        .files
-        .keys()
-        .find(|name| own.contains_key(*name) || [APPLY_SCRIPT, UNDO_SCRIPT, README].contains(&name.as_str()))
-    {
+    let is_taken =
+        |name: &&String| own.contains_key(*name) || [APPLY_SCRIPT, UNDO_SCRIPT, README].contains(&name.as_str());
+    if let Some(name) = export.files.keys().find(is_taken) {
         return refuse!("the stack has a file '{name}', and so has an export; rename the stack's");
     }
     own.extend(export.files.clone());

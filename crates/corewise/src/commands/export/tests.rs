@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
+use corewise_lab::ServerUnderTest;
 use corewise_model::cpus::CpuList;
 use corewise_sys::affinity;
 use corewise_sys::supervisor::SupervisedProcess;

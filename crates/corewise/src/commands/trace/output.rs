@@ -29,10 +29,8 @@ impl TraceOutput {
             );
         }
         // A recording may hold credentials.
-        let (file, interrupted) =
-            (OutputFile::claim(path, Overwrite { force, inputs }, Readers::Owner)?, Arc::default());
-        signals::watch(&interrupted)?;
-        Ok(Self { interrupted, file })
+        let file = OutputFile::claim(path, Overwrite { force, inputs }, Readers::Owner)?;
+        Ok(Self { interrupted: signals::watch()?, file })
     }
 
     /// Writes what `change` makes of each record. It runs on its own thread, since a pipe can block it past a signal.

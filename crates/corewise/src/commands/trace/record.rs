@@ -122,10 +122,8 @@ impl Tcpdump {
 /// The counts in tcpdump's messages, such as `12 packets dropped by kernel`.
 fn packets(messages: &[String]) -> Option<PacketCounts> {
     let counts = |words: &'static str| {
-        messages
-            .iter()
-            .filter(move |line| line.contains(words))
-            .filter_map(|line| line.split(' ').next()?.parse::<u64>().ok())
+        let lines = messages.iter().filter(move |line| line.contains(words));
+        lines.filter_map(|line| line.split(' ').next()?.parse::<u64>().ok())
     };
     Some(PacketCounts { captured: counts(" captured").next()?, lost: counts(" dropped by ").sum() })
 }

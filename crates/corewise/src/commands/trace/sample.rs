@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 use corewise_lab::folder;
@@ -56,7 +57,7 @@ pub struct Arguments {
     clusters: Option<u8>,
     /// The length of a window, or all [default: 2h, or a twelfth of a short recording]
     #[arg(long, value_name = "TIME", value_parser = length)]
-    window: Option<std::time::Duration>,
+    window: Option<Duration>,
     /// Give this type to the requests whose path matches (repeatable) [default: derived from the path]
     #[arg(long = "type", value_name = "NAME=REGEX", value_parser = rule)]
     types: Vec<(String, Regex)>,
@@ -69,12 +70,8 @@ fn share(text: &str) -> Result<Share, BadInput> {
     }
 }
 
-fn length(text: &str) -> Result<std::time::Duration, BadInput> {
-    if text == "all" {
-        Ok(std::time::Duration::from_secs(u32::MAX.into()))
-    } else {
-        text.parse().map(|Span(time)| time)
-    }
+fn length(text: &str) -> Result<Duration, BadInput> {
+    if text == "all" { Ok(Duration::from_secs(u32::MAX.into())) } else { text.parse().map(|Span(time)| time) }
 }
 
 fn rule(text: &str) -> Result<(String, Regex), BadInput> {
@@ -87,32 +84,33 @@ pub fn run(
 ) -> Result<CommandResult, CommandError> {
     let overwrite = Overwrite { force, inputs: &input.files };
     out.iter().try_for_each(|out| overwrite.check_folder(out))?;
-    let wishes = SampleOptions { clusters: clusters.map(usize::from), length: window };
+    let options = SampleOptions { clusters: clusters.map(usize::from), length: window };
     let series = if let ([file], None) = (&input.files[..], &input.log_format) { read_series(file)? } else { None };
-    let narrowed = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
-    let (mut found, sliced, mut all_doubts) = match series {
-        Some(_) if narrowed || !types.is_empty() => {
+    let is_filtered = host.is_some() || prefix.is_some() || clients.is_some() || input.since.or(input.until).is_some();
+    let (mut found, filtered, mut doubts) = match series {
+        Some(_) if is_filtered || !types.is_empty() => {
             return Err(
                 BadInput("a series holds only counts, so it takes only --clusters and --window".to_owned()).into()
             );
         }
-        Some(timeline) => (choose_windows(&timeline, None, wishes), None, Vec::new()),
+        Some(timeline) => (choose_windows(&timeline, None, options), None, Vec::new()),
         None => {
             let ruled = |target: &str| {
                 types.iter().find(|(_, rule)| rule.is_match(target.as_bytes())).map(|(name, _)| name.clone())
             };
             let kind = |target: &str| ruled(target).unwrap_or_else(|| request_type(target));
             let (mut recording, copy) = (input.open()?, tempfile::tempfile().map_err(unwritten)?);
-            let sliced = FilteredRecording::new(&mut recording, &RecordFilter { host, prefix, clients }, &kind, copy)?;
-            (choose_windows(&sliced.timeline, sliced.slice, wishes), Some(sliced), recording.notes().doubts())
+            let filtered =
+                FilteredRecording::new(&mut recording, &RecordFilter { host, prefix, clients }, &kind, copy)?;
+            (choose_windows(&filtered.timeline, filtered.slice, options), Some(filtered), recording.notes().doubts())
         }
     };
-    all_doubts.extend(sample_doubts(&found));
+    doubts.extend(sample_doubts(&found));
     let output = out.as_deref().map(OutputFolder::begin).transpose()?;
-    if let Some((output, sliced)) = output.as_ref().zip(sliced) {
-        write_windows(&sliced, &mut found.windows, output.draft())?;
+    if let Some((output, filtered)) = output.as_ref().zip(filtered) {
+        write_windows(&filtered, &mut found.windows, output.draft())?;
     }
-    let mut result = CommandResult::new(Some(ResultDetails::TraceSample(Box::new(found))), all_doubts, None);
+    let mut result = CommandResult::new(Some(ResultDetails::TraceSample(Box::new(found))), doubts, None);
     result.run = out.as_ref().map(|out| out.display().to_string());
     if let Some(output) = output {
         write_summary(&result, &input.files, output.draft())?;
@@ -121,7 +119,7 @@ pub fn run(
     Ok(result)
 }
 
-fn write_windows(sliced: &FilteredRecording, windows: &mut [SampleWindow], out: &Path) -> Result<(), CommandError> {
+fn write_windows(filtered: &FilteredRecording, windows: &mut [SampleWindow], out: &Path) -> Result<(), CommandError> {
     let mut writers = Vec::new();
     for (window, number) in windows.iter_mut().zip(1..).filter(|(window, _)| window.requests > 0) {
         let name =
@@ -130,7 +128,7 @@ fn write_windows(sliced: &FilteredRecording, windows: &mut [SampleWindow], out: 
         let file = File::options().write(true).create_new(true).mode(0o600).open(out.join(name));
         writers.push((window.start..window.end, file.and_then(TraceWriter::new).map_err(unwritten)?));
     }
-    for record in sliced.records()? {
+    for record in filtered.records()? {
         let record = record?;
         let mut holders = writers.iter_mut().filter(|(times, _)| times.contains(&record.time));
         holders.try_for_each(|(_, writer)| writer.write(&record)).map_err(unwritten)?;
@@ -140,9 +138,9 @@ fn write_windows(sliced: &FilteredRecording, windows: &mut [SampleWindow], out: 
 
 fn write_summary(result: &CommandResult, files: &[PathBuf], out: &Path) -> Result<(), CommandError> {
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-    let facts = RunMetadata::without_trials("trace sample", names.join(", "));
+    let metadata = RunMetadata::without_trials("trace sample", names.join(", "));
     let (study, configs, trials) = Default::default();
-    results::write_report(out, &StoredRun { study, metadata: facts, configs, trials, result: Some(result.clone()) })?;
+    results::write_report(out, &StoredRun { study, metadata, configs, trials, result: Some(result.clone()) })?;
     folder::save_json(&out.join("sample.json"), result)
 }
 

@@ -14,13 +14,13 @@ pub fn summarise(
     mut recording: Recording,
     mut pass: impl FnMut(Record) -> Result<Option<Record>, CommandError>,
 ) -> Result<TraceSummary, CommandError> {
-    let mut survey = TraceSummarizer::default();
+    let mut summarizer = TraceSummarizer::default();
     for record in &mut recording {
         if let Some(record) = pass(record?)? {
-            survey.add(&record);
+            summarizer.add(&record);
         }
     }
-    let mut info = survey.finish(recording.notes()).ok_or_else(|| {
+    let mut info = summarizer.finish(recording.notes()).ok_or_else(|| {
         ErrorCode::BadInput.with_message(format!("no request lies in that time; the first is at {}", recording.start()))
     })?;
     info.skipped_examples.values_mut().for_each(|example| *example = unparsed_line(example));

@@ -1,12 +1,12 @@
 //! The deployments that `tune` chooses from, checked before anything starts.
 
-use corewise_lab::{DeploymentSetup, ServerUnderTest};
+use corewise_lab::DeploymentSetup;
 use corewise_model::deployment::Deployment;
 use corewise_model::results::CommandError;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
 use corewise_question::tune::{Case, Knob, with_setting};
-use corewise_stack::Preset;
+use corewise_stack::{Preset, ResolvedStack};
 
 use crate::commands::vary::{self, Choices};
 use crate::experiment::Experiment;
@@ -45,19 +45,13 @@ pub fn all(experiment: &Experiment, base: &Deployment) -> Result<Vec<Case>, Comm
 fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Result<Case, CommandError> {
     let (study, setup) = (&experiment.study, experiment.setup_for(&baseline)?);
     let is_named = !study.deployment.vary.is_empty();
+    let listed = |pair: &(String, String)| Ok((pair.0.clone(), vary::values_in(experiment, &baseline, pair)?));
     let choices: Choices = match is_named {
-        true => study
-            .deployment
-            .vary
-            .iter()
-            .map(|pair| Ok((pair.0.clone(), vary::values_in(experiment, &baseline, pair)?)))
-            .collect::<Result<_, CommandError>>()?,
+        true => study.deployment.vary.iter().map(listed).collect::<Result<_, CommandError>>()?,
         false => unfixed_auto_choices(experiment, &baseline, &values)?,
     };
-    let tuned = match &setup.server {
-        ServerUnderTest::Stack(description) if !is_named => description.preset_values(Preset::Tuned),
-        _ => Settings::new(),
-    };
+    let tuned =
+        setup.server.stack().filter(|_| !is_named).map(|it| it.preset_values(Preset::Tuned)).unwrap_or_default();
     let knob = |(key, listed): &(String, Vec<String>)| {
         let mut values = Vec::new();
         for value in listed.iter().chain(tuned.get(key)) {
@@ -70,18 +64,18 @@ fn case(experiment: &Experiment, values: Settings, baseline: Deployment) -> Resu
             let changed = with_setting(baseline.clone(), key, value);
             match experiment.setup_for(&changed) {
                 Ok(other) if same.is_none() && is_same(&other, &setup) => same = Some(value.clone()),
-                Err(problem) if !runs_with_another(experiment, &changed, key, &choices) => {
+                Err(error) if !runs_with_another(experiment, &changed, key, &choices) => {
                     if is_named {
-                        return Err(problem);
+                        return Err(error);
                     }
                 }
                 _ => can_change = true,
             }
         }
         let baseline = same.or_else(|| current_value(study, &setup, key));
-        let favoured = values.iter().position(|value| Some(value) == tuned.get(key).or(baseline.as_ref()));
+        let preferred = values.iter().position(|value| Some(value) == tuned.get(key).or(baseline.as_ref()));
         // The default keys include one for the workers, whether or not a command takes them.
-        Ok(can_change.then(|| Knob { key: key.clone(), values, baseline, preferred: favoured, is_explicit: is_named }))
+        Ok(can_change.then(|| Knob { key: key.clone(), values, baseline, preferred, is_explicit: is_named }))
     };
     let knobs = choices.iter().filter(|(_, values)| !values.is_empty()).map(knob);
     let knobs = knobs.filter_map(Result::transpose).collect::<Result<_, CommandError>>()?;
@@ -112,19 +106,16 @@ fn runs_with_another(experiment: &Experiment, deployment: &Deployment, key: &str
 }
 
 fn is_same(one: &DeploymentSetup, other: &DeploymentSetup) -> bool {
-    settings(one) == settings(other) && one.plan == other.plan && one.host_settings == other.host_settings
-}
-
-fn settings(setup: &DeploymentSetup) -> Option<&Settings> {
-    if let ServerUnderTest::Stack(description) = &setup.server { Some(description.settings()) } else { None }
+    let [settings, other_settings] = [one, other].map(|setup| setup.server.stack().map(ResolvedStack::settings));
+    settings == other_settings && one.plan == other.plan && one.host_settings == other.host_settings
 }
 
 /// The redacted value that a key has in `setup`.
 fn current_value(study: &Study, setup: &DeploymentSetup, key: &str) -> Option<String> {
     let set = study.deployment.set.iter().rfind(|(set, _)| set == key).map(|(_, value)| value);
-    let value = settings(setup).and_then(|settings| settings.get(key)).or(set)?;
-    let stack = if let ServerUnderTest::Stack(description) = &setup.server { Some(description.stack()) } else { None };
-    Some(study.shown_setting(stack, key, value, &mut Redactor::default()))
+    let resolved = setup.server.stack();
+    let value = resolved.and_then(|resolved| resolved.settings().get(key)).or(set)?;
+    Some(study.shown_setting(resolved.map(ResolvedStack::stack), key, value, &mut Redactor::default()))
 }
 
 /// For each case its baseline, and the deployments next to it that can be set up: what `--dry-run` shows.

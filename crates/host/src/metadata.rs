@@ -15,7 +15,7 @@ pub fn name() -> String {
 }
 
 /// Packages and cores count only those that corewise may use. The server's and generator's CPUs are left empty.
-pub fn facts(topology: &Topology) -> HostMetadata {
+pub fn metadata(topology: &Topology) -> HostMetadata {
     HostMetadata {
         name: name(),
         kernel: uname().release().to_string_lossy().into_owned(),
