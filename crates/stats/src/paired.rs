@@ -10,16 +10,17 @@ pub struct MeanEstimate {
 impl MeanEstimate {
     /// None for fewer than two values.
     pub fn of(values: &[f64]) -> Option<Self> {
-        let reach = spread(values)? / (values.len() as f64).sqrt();
-        Some(Self { value: average(values.iter()), half_width: reach })
+        let half_width = spread(values)? / (values.len() as f64).sqrt();
+        Some(Self { value: average(values.iter()), half_width })
     }
 
     /// The mean of the differences within pairs whose order alternates. Each order has half the weight, even in an odd
     /// number of pairs, so any advantage of going first or second cancels.
     pub fn of_alternating(differences: &[f64]) -> Option<Self> {
         let orders = [0, 1].map(|first| differences.iter().skip(first).step_by(2));
-        let reach = spread(differences)? * orders.iter().map(|order| 0.25 / order.len() as f64).sum::<f64>().sqrt();
-        Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, half_width: reach })
+        let half_width =
+            spread(differences)? * orders.iter().map(|order| 0.25 / order.len() as f64).sum::<f64>().sqrt();
+        Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, half_width })
     }
 
     /// The difference from an independent mean. Adding the half-widths in squares is a little wider than Welch's
@@ -59,8 +60,8 @@ mod tests {
         for (freedom, factor) in [(1, 12.706), (4, 2.776), (5, 2.571), (10, 2.228), (30, 2.042), (1000, 1.962)] {
             assert!((student_t(freedom) - factor).abs() < 1e-3, "{freedom}");
         }
-        let MeanEstimate { value, half_width: reach } = MeanEstimate::of(&[1.0, 2.0, 3.0]).unwrap();
-        assert!(value == 2.0 && (reach - 4.303 / 3f64.sqrt()).abs() < 1e-9);
+        let MeanEstimate { value, half_width } = MeanEstimate::of(&[1.0, 2.0, 3.0]).unwrap();
+        assert!(value == 2.0 && (half_width - 4.303 / 3f64.sqrt()).abs() < 1e-9);
         assert_eq!([MeanEstimate::of(&[1.0]), MeanEstimate::of_alternating(&[])], [None, None]);
     }
 
