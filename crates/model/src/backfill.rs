@@ -13,14 +13,14 @@ impl StoredRun {
     /// A result does not say which histogram each set of latencies came from. That is the one with exactly the same
     /// mean, percentiles and maximum. Latencies that match no histogram stay without p95.
     pub fn backfill(&mut self) {
-        let Some(conclusion) = self.result.as_mut().and_then(|answer| answer.details.as_mut()) else { return };
-        match conclusion {
+        let Some(details) = self.result.as_mut().and_then(|result| result.details.as_mut()) else { return };
+        match details {
             ResultDetails::Capacity(search) => add_user_traffic(search),
             ResultDetails::Survey(survey) => add_user_traffic(&mut survey.search),
             _ => {}
         }
-        let slos = conclusion.slos();
-        let mut incomplete = latencies_of(conclusion);
+        let slos = details.slos();
+        let mut incomplete = latencies_of(details);
         incomplete.retain(|latencies| latencies.p90.is_some() && latencies.p95.is_none());
         if incomplete.is_empty() {
             return;
@@ -65,8 +65,8 @@ fn candidates(trials: &[Trial], slos: &[Slo]) -> Vec<Latencies> {
     measurements.flat_map(of_measurement).collect()
 }
 
-fn latencies_of(conclusion: &mut ResultDetails) -> Vec<&mut Latencies> {
-    match conclusion {
+fn latencies_of(details: &mut ResultDetails) -> Vec<&mut Latencies> {
+    match details {
         ResultDetails::Load(load) => of_load(load).collect(),
         ResultDetails::Capacity(search) => of_search(search).collect(),
         ResultDetails::Scale(scale) => of_scale(scale).collect(),

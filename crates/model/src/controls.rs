@@ -30,8 +30,8 @@ pub struct NumericSetting {
 }
 
 impl NumericSetting {
-    /// The flag that raises the setting to `wanted`, or to its maximum. None if that would not raise it.
-    pub fn raised_to(&self, wanted: u64) -> Option<String> {
-        Some(wanted.min(self.max)).filter(|&new| new > self.value).map(|new| format!("--set {}={new}", self.key))
+    /// The flag that raises the setting to `target`, or to its maximum. None if that would not raise it.
+    pub fn raised_to(&self, target: u64) -> Option<String> {
+        Some(target.min(self.max)).filter(|&new| new > self.value).map(|new| format!("--set {}={new}", self.key))
     }
 }

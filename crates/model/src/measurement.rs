@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::counters::CounterReadings;
 use crate::cpus::CpuList;
-use crate::failure::Failure;
-use crate::failure::FailureCause;
+use crate::failure::{Failure, FailureCause};
 use crate::profile::CpuProfile;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
@@ -252,7 +251,7 @@ impl Measurement {
 
     /// Whether there were requests, and every one failed to connect.
     pub fn never_connected(&self) -> bool {
-        let refused: u64 = self.faults.iter().filter(|(fault, _)| fault.is_connect_failure()).map(|(_, n)| n).sum();
+        let refused: u64 = self.faults.iter().filter(|(cause, _)| cause.is_connect_failure()).map(|(_, n)| n).sum();
         self.scheduled() == refused && refused > 0
     }
 
@@ -369,15 +368,15 @@ impl Measurement {
 
     /// The causes of failed requests in words, commonest first: `unexpected status 404 (12), timed out (3)`.
     pub fn describe_errors(&self) -> String {
-        let describe = |fault: &FailureCause| match (fault, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {
+        let describe = |cause: &FailureCause| match (cause, self.tls.as_ref().and_then(|tls| tls.error.as_ref())) {
             (FailureCause::Status, _) => {
                 let unusual = self.statuses.keys().filter(|status| !matches!(status, 200..300 | 304));
-                unusual.fold(fault.to_string(), |text, status| format!("{text} {status}"))
+                unusual.fold(cause.to_string(), |text, status| format!("{text} {status}"))
             }
-            (FailureCause::Tls, Some(error)) => format!("{fault}: {error}"),
-            _ => fault.to_string(),
+            (FailureCause::Tls, Some(error)) => format!("{cause}: {error}"),
+            _ => cause.to_string(),
         };
-        let mut causes: Vec<_> = self.faults.iter().map(|(fault, &count)| (count, describe(fault))).collect();
+        let mut causes: Vec<_> = self.faults.iter().map(|(cause, &count)| (count, describe(cause))).collect();
         causes.push((self.observed(None).timed_out.count(), FailureCause::TimedOut.to_string()));
         causes.retain(|&(count, _)| count > 0);
         causes.sort_by_key(|&(count, _)| std::cmp::Reverse(count));

@@ -28,8 +28,8 @@ impl Tally {
     pub const COARSE: Self = Self { ok: Histogram::COARSE, failed: 0, timed_out: Histogram::COARSE, unsent: 0 };
 
     #[inline]
-    pub fn record(&mut self, fate: RequestOutcome) {
-        match fate {
+    pub fn record(&mut self, outcome: RequestOutcome) {
+        match outcome {
             RequestOutcome::Ok(latency) => self.ok.record(latency),
             RequestOutcome::Failed => self.failed += 1,
             RequestOutcome::TimedOut(length) => self.timed_out.record(length),

@@ -122,9 +122,9 @@ mod tests {
         let (mut observed, mut lag) = (Tally::FINE, Histogram::COARSE);
         [RequestOutcome::Failed, RequestOutcome::Ok(Duration::from_secs(1))]
             .into_iter()
-            .for_each(|fate| observed.record(fate));
+            .for_each(|outcome| observed.record(outcome));
         lag.record(Duration::from_millis(lag_millis));
-        let (host, cpus, displaced) = (String::new(), Default::default(), Reading::Value(Share(0.0)));
+        let (host, cpus, cpu_wait) = (String::new(), Default::default(), Reading::Value(Share(0.0)));
         let measured = Measurement {
             duration: Span::from_millis(10_000),
             classes: vec![ClassTally {
@@ -138,7 +138,7 @@ mod tests {
                 cpus,
                 lag,
                 busy: Share(busy),
-                cpu_wait: displaced,
+                cpu_wait,
                 started_late: Span::default(),
             }],
             ..Measurement::default()

@@ -640,7 +640,7 @@ registry! {
         };
     }
 
-    // `Doubt::left_out` raises these, in the words of the `Skip` that has the same code.
+    // `Doubt::left_out` raises these, in the words of the `SkipReason` that has the same code.
     "Traffic left out of a recording" {
         /// Requests too far out of order. Name joined logs one by one.
         OUT_OF_ORDER: Warning = out_of_order;

@@ -1,7 +1,6 @@
 //! The result of `compare`.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -65,12 +64,6 @@ impl ComparisonOutcome {
             Some(high) if high < threshold => Self::Worse,
             _ => Self::Undecided,
         }
-    }
-}
-
-impl Display for ComparisonOutcome {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

@@ -132,6 +132,7 @@ impl LoadResult {
         };
         let objectives: Vec<_> = slos.iter().map(judge).collect();
         let any_is = |verdict: &Verdict| objectives.iter().any(|objective| objective.verdict == *verdict);
+        let stats = |tally: &Tally| RequestStats::new(tally, slos);
         let Rate(bytes_per_second) = measured.per_second(measured.bytes);
         Self {
             verdict: [Verdict::Fail, Verdict::Invalid].into_iter().find(any_is).unwrap_or(Verdict::Pass),
@@ -140,12 +141,8 @@ impl LoadResult {
             duration: measured.duration,
             partial: measured.interrupted,
             unfinished: measured.unfinished,
-            all: RequestStats::new(&measured.observed(None), slos),
-            classes: measured
-                .classes
-                .iter()
-                .map(|class| (class.name.clone(), RequestStats::new(&class.observed, slos)))
-                .collect(),
+            all: stats(&measured.observed(None)),
+            classes: measured.classes.iter().map(|class| (class.name.clone(), stats(&class.observed))).collect(),
             statuses: measured.statuses.iter().map(|(status, &count)| (status.to_string(), count)).collect(),
             faults: measured.faults.clone(),
             failures: measured.failures.clone(),

@@ -58,14 +58,14 @@ pub struct CommandResult {
 }
 
 impl CommandResult {
-    pub fn new(conclusion: Option<ResultDetails>, doubts: Vec<Doubt>, error: Option<CommandError>) -> Self {
-        Self { format_version: crate::FORMAT_VERSION, run: None, details: conclusion, recording: None, doubts, error }
+    pub fn new(details: Option<ResultDetails>, doubts: Vec<Doubt>, error: Option<CommandError>) -> Self {
+        Self { format_version: crate::FORMAT_VERSION, run: None, details, recording: None, doubts, error }
     }
 }
 
 impl From<CommandError> for CommandResult {
-    fn from(problem: CommandError) -> Self {
-        Self::new(None, Vec::new(), Some(problem))
+    fn from(error: CommandError) -> Self {
+        Self::new(None, Vec::new(), Some(error))
     }
 }
 

@@ -79,15 +79,15 @@ impl SloSpec {
     /// The SLO of a search without `--slo`: p99 under the larger of 20 ms and five times its value at light load.
     pub fn default_for_search() -> Self {
         let limit = LatencyLimit::Relative { times: 5.0, floor: Span::from_millis(20) };
-        let test = SloCondition::Latency(Statistic::Percentile(Share(0.99)), limit);
-        Self::with_implied_errors(vec![Clause { class: None, condition: test }])
+        let condition = SloCondition::Latency(Statistic::Percentile(Share(0.99)), limit);
+        Self::with_implied_errors(vec![Clause { class: None, condition }])
     }
 
     /// Makes each limit absolute. `light` gives a statistic of a class at light load; the result is `None` if it lacks
     /// one that is needed.
     pub fn resolve(&self, light: impl Fn(Option<&str>, Statistic) -> Option<Duration>) -> Option<Slo> {
-        let clause = |Clause { class, condition: test }: &Clause<LatencyLimit>| {
-            let test = match *test {
+        let clause = |Clause { class, condition }: &Clause<LatencyLimit>| {
+            let condition = match *condition {
                 SloCondition::Errors(share) => SloCondition::Errors(share),
                 SloCondition::Latency(statistic, LatencyLimit::Absolute(limit)) => {
                     SloCondition::Latency(statistic, limit)
@@ -98,7 +98,7 @@ impl SloSpec {
                     SloCondition::Latency(statistic, Span::from_secs(rounded(seconds, 3)).max(floor))
                 }
             };
-            Some(Clause { class: class.clone(), condition: test })
+            Some(Clause { class: class.clone(), condition })
         };
         Some(Slo { clauses: self.clauses.iter().map(clause).collect::<Option<_>>()? })
     }
@@ -111,17 +111,12 @@ impl SloSpec {
 
 impl From<&Slo> for SloSpec {
     fn from(slo: &Slo) -> Self {
-        let test = |clause: &Clause| match clause.condition {
+        let condition = |clause: &Clause| match clause.condition {
             SloCondition::Latency(statistic, limit) => SloCondition::Latency(statistic, LatencyLimit::Absolute(limit)),
             SloCondition::Errors(share) => SloCondition::Errors(share),
         };
-        Self {
-            clauses: slo
-                .clauses
-                .iter()
-                .map(|clause| Clause { class: clause.class.clone(), condition: test(clause) })
-                .collect(),
-        }
+        let clause = |clause: &Clause| Clause { class: clause.class.clone(), condition: condition(clause) };
+        Self { clauses: slo.clauses.iter().map(clause).collect() }
     }
 }
 
@@ -154,9 +149,9 @@ mod tests {
     use super::*;
     use crate::tally::RequestOutcome;
 
-    fn tally(fates: &[(u32, RequestOutcome)]) -> Tally {
+    fn tally(outcomes: &[(u32, RequestOutcome)]) -> Tally {
         let mut tally = Tally::FINE;
-        fates.iter().for_each(|&(count, fate)| (0..count).for_each(|_| tally.record(fate)));
+        outcomes.iter().for_each(|&(count, outcome)| (0..count).for_each(|_| tally.record(outcome)));
         tally
     }
 

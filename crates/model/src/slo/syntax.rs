@@ -19,11 +19,8 @@ impl FromStr for SloSpec {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
-        let text = &text
-            .split(',')
-            .map(|part| if part.trim() == "support" { SUPPORT } else { part })
-            .collect::<Vec<_>>()
-            .join(",");
+        let parts = text.split(',').map(|part| if part.trim() == "support" { SUPPORT } else { part });
+        let text = &Vec::from_iter(parts).join(",");
         // A comma before a digit is part of a number.
         let mut cuts = text.match_indices([',', ';']).map(|(at, _)| at);
         let mut next_cut = || cuts.find(|at| !text[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
@@ -66,11 +63,11 @@ fn clause(text: &str) -> Result<Clause<LatencyLimit>, BadInput> {
         Some((class, name)) => (Some(class.trim().to_owned()), name),
         None => (None, subject),
     };
-    let test = match name.trim().to_lowercase().as_str() {
+    let condition = match name.trim().to_lowercase().as_str() {
         "errors" | "error" => SloCondition::Errors(error_share(limit)?),
         name => SloCondition::Latency(statistic(name)?, latency_limit(limit)?),
     };
-    Ok(Clause { class, condition: test })
+    Ok(Clause { class, condition })
 }
 
 fn speed_clause(subject: &str, limit: &str) -> Result<Clause<LatencyLimit>, BadInput> {
@@ -88,8 +85,9 @@ fn speed_clause(subject: &str, limit: &str) -> Result<Clause<LatencyLimit>, BadI
     if !(1e-6..=1e4).contains(&megabytes_a_second) {
         return refuse!("a speed lies between 0.001 kB/s and 10,000 MB/s");
     }
-    let test = SloCondition::Latency(percentile, LatencyLimit::Absolute(Span::from_secs(1.0 / megabytes_a_second)));
-    Ok(Clause { class: Some(format!("{}{PER_MEGABYTE}", class.trim())), condition: test })
+    let condition =
+        SloCondition::Latency(percentile, LatencyLimit::Absolute(Span::from_secs(1.0 / megabytes_a_second)));
+    Ok(Clause { class: Some(format!("{}{PER_MEGABYTE}", class.trim())), condition })
 }
 
 fn statistic(name: &str) -> Result<Statistic, BadInput> {
