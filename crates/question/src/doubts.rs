@@ -31,7 +31,7 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Doubt> {
                 _ => lag(measured, slos),
             };
             let of_hosts = late.into_iter().chain(held_back(measured));
-            let of_hosts = of_hosts.chain(displaced(measured)).chain(steal(measured));
+            let of_hosts = of_hosts.chain(cpu_wait(measured)).chain(steal(measured));
             let too_few =
                 |clause: &Clause| too_few_samples(clause, measured.observed(clause.class.as_deref()).scheduled());
             let passed = slos.iter().any(|slo| measured.verdict(slo) == Verdict::Pass);
@@ -91,11 +91,11 @@ fn saturated(measured: &Measurement) -> Option<Doubt> {
 }
 
 fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {
-    let shortages = measured.held_back.iter().filter(|(_, requests)| **requests > 0);
-    shortages.map(|(&shortage, &requests)| Doubt::held_back(shortage, requests))
+    let blockers = measured.held_back.iter().filter(|(_, requests)| **requests > 0);
+    blockers.map(|(&blocker, &requests)| Doubt::held_back(blocker, requests))
 }
 
-fn displaced(measured: &Measurement) -> Option<Doubt> {
+fn cpu_wait(measured: &Measurement) -> Option<Doubt> {
     measured.generators.iter().find_map(|generator| {
         let for_own_loops = measured.busy_on_cpu_of(generator).0 - generator.busy.0;
         let share = generator.cpu_wait.value().filter(|share| share.0 - for_own_loops > MAX_CPU_WAIT.0)?;

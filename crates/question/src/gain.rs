@@ -11,19 +11,6 @@ use corewise_model::units::Share;
 const MAX_FUNCTIONS: usize = 20;
 const MAX_CALLERS: usize = 3;
 
-/// The functions with a potential gain, largest first, then the costliest of the rest. Any two deployments can stand
-/// for `few` and `many`. Empty if `many` has no profile.
-pub fn functions(few: &Measurement, many: &Measurement) -> Vec<FunctionCost> {
-    ProfileCosts::of(many)
-        .map(|many| ranked(ProfileCosts::of(few).filter(|few| few.is_comparable_to(&many)), many))
-        .unwrap_or_default()
-}
-
-/// The costliest functions of a single profile, without potential gains.
-pub fn top_functions(measured: &Measurement) -> Vec<FunctionCost> {
-    ProfileCosts::of(measured).map(|costs| ranked(None, costs)).unwrap_or_default()
-}
-
 /// The samples in which a function was the innermost frame.
 #[derive(Default)]
 struct SelfSamples<'a> {
@@ -31,7 +18,11 @@ struct SelfSamples<'a> {
     callers: BTreeMap<&'a str, u64>,
 }
 
-fn ranked(few: Option<ProfileCosts>, many: ProfileCosts) -> Vec<FunctionCost> {
+/// The functions with a potential gain, largest first, then the costliest of the rest. Any two deployments can stand
+/// for `few` and `many`. Without `few` there are no gains. Empty if `many` has no profile.
+pub fn functions(few: Option<&Measurement>, many: &Measurement) -> Vec<FunctionCost> {
+    let Some(many) = ProfileCosts::of(many) else { return Vec::new() };
+    let few = few.and_then(ProfileCosts::of).filter(|few| few.is_comparable_to(&many));
     let (before, after) = (few.map(self_samples).unwrap_or_default(), self_samples(many));
     let whole = many.per_request(many.profile.samples());
     let function = |(frame, own): (&&StackFrame, &SelfSamples)| {

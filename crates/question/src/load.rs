@@ -8,7 +8,7 @@ use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 
-use crate::probe::{WINDOW, problem};
+use crate::probe::{self, WINDOW, error_of};
 use crate::{Question, doubts_of};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,15 +33,15 @@ impl Question for LoadQuestion {
         let Some(trial) = history.last().filter(|trial| !is_measured_probe(trial)) else {
             return ErrorCode::Interrupted.with_message("no trial was run").into();
         };
-        let ended = |code, what, failure| CommandResult::from(problem(code, what, failure));
+        let ended = |code, what, failure| CommandResult::from(error_of(code, what, failure));
         match &trial.outcome {
             TrialOutcome::FailedToStart(failure) => ended(ErrorCode::StackFailed, "the server did not start", failure),
             TrialOutcome::Crashed(failure) => ended(ErrorCode::ServerCrashed, "the server crashed", failure),
             TrialOutcome::Lost(failure) => ended(ErrorCode::Internal, "the trial was lost", failure),
             TrialOutcome::Measured(measured) => {
                 let figures = LoadResult::new(&trial.spec, measured, &self.slos);
-                let problem = no_valid_trial(measured, &self.slos, figures.verdict);
-                CommandResult::new(Some(ResultDetails::Load(Box::new(figures))), doubts_of(trial, &self.slos), problem)
+                let error = no_valid_trial(measured, &self.slos, figures.verdict);
+                CommandResult::new(Some(ResultDetails::Load(Box::new(figures))), doubts_of(trial, &self.slos), error)
             }
         }
     }
@@ -56,25 +56,18 @@ fn is_measured_probe(trial: &Trial) -> bool {
 }
 
 fn no_valid_trial(measured: &Measurement, slos: &[Slo], verdict: Verdict) -> Option<CommandError> {
-    if measured.interrupted {
-        Some(ErrorCode::Interrupted.with_message("interrupted"))
+    let cause = if measured.interrupted {
+        return Some(ErrorCode::Interrupted.with_message("interrupted"));
     } else if measured.never_connected() {
-        Some(
-            ErrorCode::Unreachable.with_message(format!("the server does not respond: {}", measured.describe_errors())),
-        )
+        return Some(probe::no_response(measured));
     } else if measured.scheduled() == 0 {
-        Some(
-            ErrorCode::GeneratorLimit
-                .with_message("no request was scheduled in the trial; raise its rate or its duration"),
-        )
-    } else if let (Verdict::Invalid, Some(class)) = (verdict, slos.iter().find_map(|slo| measured.unsampled_class(slo)))
-    {
-        Some(
-            ErrorCode::GeneratorLimit
-                .with_message(format!("no request of the class '{class}' was scheduled; give a longer -d or --warmup")),
-        )
+        "no request was scheduled in the trial; raise its rate or its duration"
+    } else if verdict != Verdict::Invalid {
+        return None;
+    } else if let Some(class) = slos.iter().find_map(|slo| measured.unsampled_class(slo)) {
+        &format!("no request of the class '{class}' was scheduled; give a longer -d or --warmup")
     } else {
-        let message = "the generator could not keep up, so this trial says nothing against the server";
-        (verdict == Verdict::Invalid).then(|| ErrorCode::GeneratorLimit.with_message(message))
-    }
+        "the generator could not keep up, so this trial says nothing against the server"
+    };
+    Some(ErrorCode::GeneratorLimit.with_message(cause))
 }

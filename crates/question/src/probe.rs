@@ -42,13 +42,13 @@ pub fn fatal_error(history: &[Trial]) -> Option<CommandError> {
     match &last.outcome {
         TrialOutcome::Measured(measured) if probing => probe_error(measured),
         TrialOutcome::FailedToStart(failure) => {
-            Some(problem(ErrorCode::StackFailed, "the server did not start", failure))
+            Some(error_of(ErrorCode::StackFailed, "the server did not start", failure))
         }
         TrialOutcome::Crashed(failure) if probing => {
-            Some(problem(ErrorCode::StackFailed, "the server crashed on a single request", failure))
+            Some(error_of(ErrorCode::StackFailed, "the server crashed on a single request", failure))
         }
         TrialOutcome::Lost(failure) if lost >= MAX_LOST_TRIALS => {
-            Some(problem(ErrorCode::Internal, &format!("{lost} trials in a row were lost"), failure))
+            Some(error_of(ErrorCode::Internal, &format!("{lost} trials in a row were lost"), failure))
         }
         _ => None,
     }
@@ -56,21 +56,25 @@ pub fn fatal_error(history: &[Trial]) -> Option<CommandError> {
 
 /// The error that ends the run, if it is the lab that failed and not the server.
 pub fn lab_error(history: &[Trial]) -> Option<CommandError> {
-    fatal_error(history).filter(|problem| matches!(problem.code, ErrorCode::Internal | ErrorCode::HostFailed))
+    fatal_error(history).filter(|error| matches!(error.code, ErrorCode::Internal | ErrorCode::HostFailed))
 }
 
-pub fn problem(code: ErrorCode, what: &str, ServerFailure { message, output }: &ServerFailure) -> CommandError {
+pub fn error_of(code: ErrorCode, what: &str, ServerFailure { message, output }: &ServerFailure) -> CommandError {
     code.with_message(format!("{what}: {message}\n{output}").trim_end())
+}
+
+pub fn no_response(measured: &Measurement) -> CommandError {
+    ErrorCode::Unreachable.with_message(format!("the server does not respond: {}", measured.describe_errors()))
 }
 
 fn probe_error(probe: &Measurement) -> Option<CommandError> {
     let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
     let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
-        && probe.faults.keys().all(|fault| fault.is_connect_failure());
+        && probe.faults.keys().all(|cause| cause.is_connect_failure());
     if failed.is_empty() {
         None
     } else if silent {
-        Some(ErrorCode::Unreachable.with_message(format!("the server does not respond: {}", probe.describe_errors())))
+        Some(no_response(probe))
     } else {
         let names: Vec<_> = failed.iter().map(|class| format!("'{}'", class.name)).collect();
         let of = if probe.classes.len() > 1 { format!(" of class {}", names.join(", ")) } else { String::new() };
@@ -78,9 +82,7 @@ fn probe_error(probe: &Measurement) -> Option<CommandError> {
             true => "; check the path, or give --expect-status if that is the response to measure",
             false => "",
         };
-        Some(
-            ErrorCode::ProbeFailed
-                .with_message(format!("a single request{of} failed: {}{hint}", probe.describe_errors())),
-        )
+        let message = format!("a single request{of} failed: {}{hint}", probe.describe_errors());
+        Some(ErrorCode::ProbeFailed.with_message(message))
     }
 }

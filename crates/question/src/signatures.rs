@@ -111,8 +111,8 @@ fn ratios(totals: &Totals, includes: impl Fn(&CounterScope) -> bool) -> CounterR
 }
 
 fn traffic(totals: &Totals) -> MemoryTraffic {
-    let rates = |wanted: &'static str| {
-        totals.iter().filter(move |((event, _), _)| *event == wanted).map(|(_, total)| total.count / total.seconds)
+    let rates = |name: &'static str| {
+        totals.iter().filter(move |((event, _), _)| *event == name).map(|(_, total)| total.count / total.seconds)
     };
     let sum = |event| rates(event).reduce(|sum, rate| sum + rate);
     MemoryTraffic {

@@ -31,6 +31,7 @@ pub fn all<'a>(
     let shared =
         lengths.history.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == DoubtCode::SHARED_CORES);
     let mut doubts: Vec<_> = shared.cloned().into_iter().chain(lengths.history.iter().flat_map(from_lab)).collect();
+    let set_aside = |obs: &Observation| Some(Doubt::trial_set_aside(obs.trial.spec.load, *obs.stalls.iter().max()?));
     doubts.extend(observations.set_aside.as_ref().and_then(set_aside));
     for (evidence, capacity) in results {
         doubts.extend(recurring_stall(evidence));
@@ -42,17 +43,14 @@ pub fn all<'a>(
     one_of_each_code(doubts)
 }
 
-fn set_aside(obs: &Observation) -> Option<Doubt> {
-    Some(Doubt::trial_set_aside(obs.trial.spec.load, *obs.stalls.iter().max()?))
-}
-
 fn recurring_stall(evidence: &Evidence) -> Option<Doubt> {
     let (count, longest) = (evidence.stalls().count() as u64, evidence.stalls().max()?);
     (count > 1).then_some(Doubt::recurring_stall(count, longest))
 }
 
 fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengths) -> Vec<Doubt> {
-    let near = near(capacity.interval.estimate_or_low(), evidence);
+    let level = capacity.interval.estimate_or_low();
+    let near = near(level, evidence);
     let mut doubts = prevailing(&near, evidence);
     // The cause of the invalid trials above the capacity is what stopped the search or widened its interval.
     let invalid: Vec<_> = evidence.with(Verdict::Invalid).filter(|obs| obs.level >= capacity.interval.low).collect();
@@ -63,8 +61,8 @@ fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengt
         let measured = near.iter().filter_map(|obs| obs.trial.measurement());
         too_few_samples(clause, measured.map(|measured| measured.observed(clause.class.as_deref()).scheduled()).sum())
     };
-    let errors::Pooled { share, failures } = errors::pooled(capacity.interval.estimate_or_low(), evidence);
-    let failed = failures.into_iter().next().map(|first| Doubt::requests_failed(share, &first));
+    let failures = errors::failures(level, evidence);
+    let failed = failures.first().map(|first| Doubt::requests_failed(errors::share(level, evidence), first));
     let of_search = [failed, evidence.slo.clauses.iter().find_map(pooled), wide(capacity, lengths)];
     doubts.extend(of_search.into_iter().flatten());
     doubts
@@ -86,10 +84,11 @@ fn prevailing(trials: &[&Observation], evidence: &Evidence) -> Vec<Doubt> {
 
 fn wide(capacity: &Capacity, lengths: &TrialLengths) -> Option<Doubt> {
     let Interval { estimate, low, high } = capacity.interval;
-    let reach = estimate.zip(high).map(|(estimate, high)| f64::max(estimate - low, high - estimate) / estimate);
+    let half_width = estimate.zip(high).map(|(estimate, high)| f64::max(estimate - low, high - estimate) / estimate);
     // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
-    let times = reach.map_or(4.0, |reach| (2.0 * reach / MAX_HALF_WIDTH).powi(2).min(30.0));
+    let times = half_width.map_or(4.0, |half_width| (2.0 * half_width / MAX_HALF_WIDTH).powi(2).min(30.0));
     let half_minutes = (lengths.spent().max(lengths.budget()) * times / 30.0).ceil();
-    let doubt = Doubt::wide_interval(reach.map(Share), Span::from_secs(30.0 * half_minutes).0);
-    (capacity.limited_by == LimitedBy::Server && reach.is_none_or(|reach| reach > MAX_HALF_WIDTH)).then_some(doubt)
+    let doubt = Doubt::wide_interval(half_width.map(Share), Span::from_secs(30.0 * half_minutes).0);
+    (capacity.limited_by == LimitedBy::Server && half_width.is_none_or(|half_width| half_width > MAX_HALF_WIDTH))
+        .then_some(doubt)
 }

@@ -13,12 +13,6 @@ use super::question::Level;
 /// When this many errors are expected, the chance of seeing none is 5%.
 const SIGNIFICANT_COUNT: f64 = 3.0;
 
-/// The failures of all valid trials up to some load.
-pub struct Pooled {
-    pub share: Share,
-    pub failures: Vec<Failure>,
-}
-
 fn up_to<'a>(level: Level, evidence: &Evidence<'a>) -> impl Iterator<Item = &'a Measurement> {
     evidence.valid().filter(move |obs| obs.level <= level).filter_map(|obs| obs.trial.measurement())
 }
@@ -27,12 +21,14 @@ fn tally(level: Level, class: Option<&str>, evidence: &Evidence) -> Tally {
     Tally::sum(&Vec::from_iter(up_to(level, evidence).map(|measured| measured.observed(class))))
 }
 
-pub fn pooled(level: Level, evidence: &Evidence) -> Pooled {
+/// The share of failed requests in all valid trials up to `level`.
+pub fn share(level: Level, evidence: &Evidence) -> Share {
     let all = tally(level, None, evidence);
-    Pooled {
-        share: Share::of(all.errors() as f64, all.scheduled() as f64),
-        failures: Failure::merged(up_to(level, evidence).flat_map(|measured| measured.failures.clone())),
-    }
+    Share::of(all.errors() as f64, all.scheduled() as f64)
+}
+
+pub fn failures(level: Level, evidence: &Evidence) -> Vec<Failure> {
+    Failure::merged(up_to(level, evidence).flat_map(|measured| measured.failures.clone()))
 }
 
 /// The error clause that is broken whatever the load, with the error rate. Trials with few requests pass it by luck, so

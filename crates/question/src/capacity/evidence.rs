@@ -42,11 +42,8 @@ pub struct Observations<'a> {
 impl<'a> Observations<'a> {
     pub fn of(history: &'a [Trial], slos: &[Slo], question: &CapacityQuestion) -> Self {
         let mut kept: Vec<_> = history.iter().filter_map(|trial| Observation::of(trial, question)).collect();
-        let mut stalls: Vec<_> = kept
-            .iter()
-            .enumerate()
-            .flat_map(|(index, obs)| obs.stalls.iter().map(move |&stall| (stall, index)))
-            .collect();
+        let stalls = kept.iter().zip(0..).flat_map(|(obs, index)| obs.stalls.iter().map(move |&stall| (stall, index)));
+        let mut stalls = Vec::from_iter(stalls);
         stalls.sort();
         let one_off = stalls.pop().filter(|&(longest, _)| {
             longest > ONE_OFF_FACTOR * stalls.last().map_or(MIN_DETECTED_STALL, |next| next.0.max(MIN_DETECTED_STALL))
@@ -72,10 +69,6 @@ impl<'a> Observation<'a> {
         Some(Self { trial, level, periods, requests_per_level: question.scale.requests_per_level, queue_grew, stalls })
     }
 
-    pub fn seconds(&self) -> f64 {
-        self.trial.spec.duration.as_secs_f64()
-    }
-
     /// The SLO budget that the clause used, from the lag-corrected to the observed value, at the load that really
     /// arrived. An invalid trial gives only an upper bound.
     pub fn sample(&self, verdict: Verdict, clause: &Clause, slo: &Slo) -> Option<CurveSample> {
@@ -93,10 +86,9 @@ impl<'a> Observation<'a> {
             Some(CurveSample { level, ..broken })
         } else {
             let most = if measured.fell_behind() { f64::INFINITY } else { clause.condition.budget_used(&observed) };
-            let least = if verdict == Verdict::Invalid {
-                0.0
-            } else {
-                clause.condition.budget_used(&measured.lag_corrected(class))
+            let least = match verdict {
+                Verdict::Invalid => 0.0,
+                _ => clause.condition.budget_used(&measured.lag_corrected(class)),
             };
             (verdict != Verdict::Invalid || most.is_finite()).then_some(CurveSample { level, least, most, weight })
         }
@@ -112,8 +104,8 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn with(&self, wanted: Verdict) -> impl Iterator<Item = &'a Observation<'a>> {
-        self.verdicts.iter().filter(move |&&(_, verdict)| verdict == wanted).map(|&(obs, _)| obs)
+    pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &'a Observation<'a>> {
+        self.verdicts.iter().filter(move |&&(_, own)| own == verdict).map(|&(obs, _)| obs)
     }
 
     pub fn valid(&self) -> impl Iterator<Item = &'a Observation<'a>> {
@@ -141,7 +133,7 @@ impl<'a> Evidence<'a> {
 
     /// Whether stalls recur and would use a large part of some clause's budget even on an idle server.
     pub fn stalls_dominate(&self) -> bool {
-        let seconds: f64 = self.valid().map(Observation::seconds).sum();
+        let seconds: f64 = self.valid().map(|obs| obs.trial.spec.duration.as_secs_f64()).sum();
         let cost = |clause: &Clause, stall: Duration| match clause.condition {
             SloCondition::Latency(Statistic::Mean, limit) => stall.as_secs_f64().powi(2) / 2.0 / limit.as_secs_f64(),
             SloCondition::Latency(Statistic::Percentile(share), limit) => {
@@ -149,7 +141,7 @@ impl<'a> Evidence<'a> {
             }
             SloCondition::Errors(_) => 0.0,
         };
-        let burden = |clause| self.stalls().map(|stall| cost(clause, stall)).sum::<f64>() / seconds;
-        self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| burden(clause) > DOMINANT_STALL_SHARE)
+        let budget_used = |clause| self.stalls().map(|stall| cost(clause, stall)).sum::<f64>() / seconds;
+        self.stalls().count() > 1 && self.slo.clauses.iter().any(|clause| budget_used(clause) > DOMINANT_STALL_SHARE)
     }
 }

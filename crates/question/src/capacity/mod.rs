@@ -1,16 +1,15 @@
 //! How much load a server can take within each SLO. docs/method/capacity.md gives the method.
 
 mod bounds;
-mod conclusion;
 mod doubts;
 mod errors;
 mod estimate;
 mod evidence;
-mod fit;
 mod lengths;
 mod nearby;
 mod opening;
 mod question;
+mod result;
 mod search;
 mod speed;
 mod standing_queue;
@@ -40,7 +39,7 @@ impl Question for CapacityQuestion {
             let (question, history) = speed::in_requests(self, history);
             return speed::result_in_speeds(self, question.conclude(&history));
         }
-        conclusion::answer(self, history)
+        result::build(self, history)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {

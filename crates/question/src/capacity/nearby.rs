@@ -3,6 +3,7 @@
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::{AtCapacity, GeneratorSummary, Latencies};
+use corewise_model::tally::Tally;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
@@ -34,19 +35,14 @@ pub fn figures_at(level: Level, evidence: &Evidence) -> Option<AtCapacity> {
         _ => measured.achieved().0 * traffic_ratio(level, nearest, evidence),
     };
     let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
+    let latencies = |tally: &Tally| Latencies::new(&tally.latency(), std::slice::from_ref(evidence.slo));
     Some(AtCapacity {
         requests_per_second,
         megabits_per_second: requests_per_second * bits_each / 1e6,
         load,
         requests: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
         addresses: measured.addresses.clone(),
-        latency_ms: measured
-            .classes
-            .iter()
-            .map(|class| {
-                (class.name.clone(), Latencies::new(&class.observed.latency(), std::slice::from_ref(evidence.slo)))
-            })
-            .collect(),
+        latency_ms: measured.classes.iter().map(|class| (class.name.clone(), latencies(&class.observed))).collect(),
         tier_cpu: measured.tier_cpu(),
         generators: GeneratorSummary::by_host(&measured.generators),
     })

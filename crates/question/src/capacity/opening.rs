@@ -36,8 +36,8 @@ pub fn next(question: &CapacityQuestion, history: &[Trial]) -> Option<TrialSpec>
             // Nothing bounds the rate of a closed loop.
             Some(_) => question.load_at(first_guess(&lengths)),
             None => {
-                let wanted = Count((BURST_QUEUE_SECONDS / latency).clamp(2.0, 64.0) as u32);
-                Load::Connections(wanted.min(question.connection_cap.unwrap_or(wanted)))
+                let connections = Count((BURST_QUEUE_SECONDS / latency).clamp(2.0, 64.0) as u32);
+                Load::Connections(connections.min(question.connection_cap.unwrap_or(connections)))
             }
         };
         Some(lengths.spec(TrialPurpose::Saturate, load, lengths.brief().max(lengths.ordinary().min(10.0 * latency))))

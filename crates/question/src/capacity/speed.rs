@@ -9,21 +9,21 @@ use corewise_model::units::Rate;
 use super::question::CapacityQuestion;
 
 /// Converts a result in requests per second to speeds.
-pub fn result_in_speeds(question: &CapacityQuestion, mut answer: CommandResult) -> CommandResult {
+pub fn result_in_speeds(question: &CapacityQuestion, mut result: CommandResult) -> CommandResult {
     let speed = |rate: f64| rate / question.scale.requests_per_level;
     let convert = |capacity: &mut Capacity| {
         let Interval { estimate, low, high } = capacity.interval;
         capacity.interval = Interval { estimate: estimate.map(speed), low: speed(low), high: high.map(speed) };
         capacity.unit = LoadUnit::Speed;
     };
-    if let Some(ResultDetails::Capacity(found)) = &mut answer.details {
+    if let Some(ResultDetails::Capacity(found)) = &mut result.details {
         found.capacity.iter_mut().for_each(convert);
         for objective in &mut found.objectives {
             objective.capacity.iter_mut().for_each(convert);
             objective.at_capacity.iter_mut().for_each(|at| at.load = as_speed(at.load, question.scale));
         }
     }
-    answer
+    result
 }
 
 /// The same question and trials, with loads in requests per second.
@@ -34,17 +34,12 @@ pub fn in_requests(question: &CapacityQuestion, history: &[Trial]) -> (CapacityQ
     let mut history = history.to_vec();
     for trial in &mut history {
         if let Load::Speed(speed) = trial.spec.load {
-            trial.spec.load = Load::Rate(Rate(if rate(speed) > highest * (1.0 - 1e-9) {
-                rate(speed).max(highest)
-            } else {
-                rate(speed)
-            }));
+            let is_highest = rate(speed) > highest * (1.0 - 1e-9);
+            trial.spec.load = Load::Rate(Rate(if is_highest { rate(speed).max(highest) } else { rate(speed) }));
         }
     }
-    (
-        CapacityQuestion { scale: LoadScale::REQUESTS, expected: question.expected.map(rate), ..question.clone() },
-        history,
-    )
+    let expected = question.expected.map(rate);
+    (CapacityQuestion { scale: LoadScale::REQUESTS, expected, ..question.clone() }, history)
 }
 
 pub fn as_speed(load: Load, scale: LoadScale) -> Load {

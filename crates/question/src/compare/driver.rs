@@ -41,8 +41,8 @@ pub enum Stop {
 
 pub struct Unusable {
     pub deployment: Deployment,
-    pub problem: CommandError,
-    pub mishap: ServerFailure,
+    pub error: CommandError,
+    pub failure: ServerFailure,
 }
 
 impl<'a> Driver<'a> {
@@ -98,13 +98,13 @@ impl<'a> Driver<'a> {
         let index = loop {
             let index = self.take(&spec)?;
             match (&self.trials[index].outcome, probe::fatal_error(self.trials())) {
-                (TrialOutcome::Lost(_), Some(problem)) => return Err(Stop::Fatal(problem)),
+                (TrialOutcome::Lost(_), Some(error)) => return Err(Stop::Fatal(error)),
                 (TrialOutcome::Lost(_), None) => {}
-                (TrialOutcome::FailedToStart(mishap) | TrialOutcome::Crashed(mishap), Some(problem)) => {
-                    let unusable = Unusable { deployment: spec.deployment, problem, mishap: mishap.clone() };
+                (TrialOutcome::FailedToStart(failure) | TrialOutcome::Crashed(failure), Some(error)) => {
+                    let unusable = Unusable { deployment: spec.deployment, error, failure: failure.clone() };
                     return Err(Stop::Unusable(Box::new(unusable)));
                 }
-                (_, Some(problem)) => return Err(Stop::unusable(&spec.deployment, problem)),
+                (_, Some(error)) => return Err(Stop::unusable(&spec.deployment, error)),
                 (_, None) => break index,
             }
         };
@@ -116,16 +116,17 @@ impl<'a> Driver<'a> {
         Ok(index)
     }
 
-    /// The index of the next trial that matches `wanted`. Other recorded trials are skipped, but their time counts.
-    fn take(&mut self, wanted: &TrialSpec) -> Result<usize, Stop> {
+    /// The index of the next trial that matches `requested`. Other recorded trials are skipped, but their time counts.
+    fn take(&mut self, requested: &TrialSpec) -> Result<usize, Stop> {
         loop {
             if self.position == self.trials.len() {
-                let lab = self.lab.as_mut().ok_or_else(|| Stop::NeedsTrial(Box::new(wanted.clone())))?;
-                self.trials.to_mut().push(lab.run(wanted).map_err(Stop::LabFailed)?);
+                let lab = self.lab.as_mut().ok_or_else(|| Stop::NeedsTrial(Box::new(requested.clone())))?;
+                self.trials.to_mut().push(lab.run(requested).map_err(Stop::LabFailed)?);
             }
             let Trial { spec, took, .. } = &self.trials[self.position];
             (self.position, self.spent) = (self.position + 1, self.spent + took.as_secs_f64());
-            if (spec.purpose, spec.load, &spec.deployment) == (wanted.purpose, wanted.load, &wanted.deployment) {
+            if (spec.purpose, spec.load, &spec.deployment) == (requested.purpose, requested.load, &requested.deployment)
+            {
                 return Ok(self.position - 1);
             }
         }
@@ -138,12 +139,12 @@ fn probe_of(deployment: &Deployment, length: Span) -> TrialSpec {
 }
 
 impl Stop {
-    pub fn unusable(deployment: &Deployment, problem: CommandError) -> Self {
-        let mishap = ServerFailure::new(&problem);
-        Self::Unusable(Box::new(Unusable { deployment: deployment.clone(), problem, mishap }))
+    pub fn unusable(deployment: &Deployment, error: CommandError) -> Self {
+        let failure = ServerFailure::new(&error);
+        Self::Unusable(Box::new(Unusable { deployment: deployment.clone(), error, failure }))
     }
 
-    pub fn wanted(self) -> Option<TrialSpec> {
+    pub fn next_trial(self) -> Option<TrialSpec> {
         if let Self::NeedsTrial(spec) = self { Some(*spec) } else { None }
     }
 }
@@ -151,9 +152,9 @@ impl Stop {
 /// Adds the reason why a question stopped to its result so far. Only a failure of the lab is returned as an error.
 pub fn finish(found: CommandResult, end: Result<(), Stop>) -> Result<CommandResult, CommandError> {
     let error = match end {
-        Err(Stop::LabFailed(problem)) => return Err(problem),
-        Err(Stop::Fatal(problem)) => Some(problem),
-        Err(Stop::Unusable(unusable)) => Some(unusable.problem),
+        Err(Stop::LabFailed(error)) => return Err(error),
+        Err(Stop::Fatal(error)) => Some(error),
+        Err(Stop::Unusable(unusable)) => Some(unusable.error),
         _ if found.details.is_none() => Some(ErrorCode::Interrupted.with_message("too few pairs have been measured")),
         _ => found.error,
     };

@@ -6,12 +6,11 @@ use corewise_model::results::{CommandError, CommandResult, ErrorCode, LimitedBy,
 
 use crate::doubts::one_of_each_code;
 
-pub fn answer(found: CompareResult, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> CommandResult {
+pub fn build_result(found: CompareResult, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> CommandResult {
     let worst = tolerance.and_then(|tolerance| {
         let judged = found.candidates.iter().map(|candidate| (tolerance.judge(candidate.ratio), candidate));
-        judged
-            .max_by_key(|(result, _)| *result)
-            .map(|(result, candidate)| (Gate { max_regression: tolerance, result }, candidate))
+        let (result, candidate) = judged.max_by_key(|(result, _)| *result)?;
+        Some((Gate { max_regression: tolerance, result }, candidate))
     });
     let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| gate_error(gate, candidate)));
     let found = CompareResult { gate: worst.map(|(gate, _)| gate), ..found };
@@ -33,14 +32,13 @@ fn gate_error(gate: Gate, candidate: &CandidateResult) -> Option<CommandError> {
         Some(ratio) if is_capped || ratio.low == 0.0 => "one of the capacities is known only as a bound",
         Some(_) => "the confidence interval includes that limit",
     };
+    let loss = format!("{name} loses more than {allowed} of the baseline's capacity");
     match gate.result {
         GateResult::Passed => None,
-        GateResult::Regression => Some(
-            ErrorCode::Regression.with_message(format!("{name} loses more than {allowed} of the baseline's capacity")),
-        ),
-        GateResult::Undecided => Some(ErrorCode::Undecided.with_message(format!(
-            "cannot tell whether {name} loses more than {allowed} of the baseline's capacity: {reason}"
-        ))),
+        GateResult::Regression => Some(ErrorCode::Regression.with_message(loss)),
+        GateResult::Undecided => {
+            Some(ErrorCode::Undecided.with_message(format!("cannot tell whether {loss}: {reason}")))
+        }
     }
 }
 
@@ -58,7 +56,7 @@ mod tests {
         let found =
             CompareResult { slo: Slo::errors_only(), baseline, candidates: Vec::new(), pairs: None, gate: None };
         let doubts = ["a", "b", "a"].map(|name| Doubt::unsteady(name, Load::OneOfEach));
-        let kept = answer(found, doubts.to_vec(), None).doubts;
+        let kept = build_result(found, doubts.to_vec(), None).doubts;
         assert_eq!(Vec::from_iter(kept.iter().map(|doubt| doubt.subject.as_deref())), [Some("a"), Some("b")]);
     }
 }

@@ -43,11 +43,11 @@ pub struct CompareQuestion {
 
 impl Question for CompareQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.drive(&mut Driver::replay(history, self.search.seed), &mut None).err()?.wanted()
+        self.drive(&mut Driver::replay(history, self.search.seed), &mut None).err()?.next_trial()
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        self.answer(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
+        self.drive_and_conclude(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
@@ -55,7 +55,7 @@ impl Question for CompareQuestion {
     }
 
     fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
-        self.answer(Driver::live(history, self.search.seed, lab))
+        self.drive_and_conclude(Driver::live(history, self.search.seed, lab))
     }
 }
 
@@ -86,23 +86,24 @@ impl CompareQuestion {
         let runner = self.open(driver)?;
         self.candidates.iter().try_for_each(|(_, deployment)| driver.probe(deployment).map(drop))?;
         let deployments = self.all().map(|(_, deployment)| deployment.clone());
-        let rounds = progress.insert(Rounds::new(runner, EffectMetric::Capacity, deployments).with_latency());
+        let rounds = progress.insert(Rounds::new(runner, EffectMetric::Capacity, deployments));
+        rounds.compares_latency = true;
         rounds::repeat(driver, (MIN_ROUNDS, self.search.budget.as_secs_f64()), |driver| rounds.run_round(driver))
     }
 
-    fn answer(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
+    fn drive_and_conclude(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
         let mut rounds = None;
         let mut end = self.drive(&mut driver, &mut rounds);
         if let Err(Stop::Unusable(unusable)) = &mut end
             && let Some((name, _)) = self.all().find(|(_, deployment)| *deployment == unusable.deployment)
         {
-            unusable.problem.message.insert_str(0, &format!("{name}: "));
+            unusable.error.message.insert_str(0, &format!("{name}: "));
         }
-        let found = rounds.and_then(|rounds| self.found(&rounds, &driver));
+        let found = rounds.and_then(|rounds| self.result_so_far(&rounds, &driver));
         finish(found.unwrap_or(CommandResult::new(None, Vec::new(), None)), end)
     }
 
-    fn found(&self, rounds: &Rounds, driver: &Driver) -> Option<CommandResult> {
+    fn result_so_far(&self, rounds: &Rounds, driver: &Driver) -> Option<CommandResult> {
         let (base, slo, trials) = (rounds.variants.first()?, &rounds.runner.slo, driver.trials());
         let named = || self.all().map(|(name, _)| name).zip(&rounds.variants);
         let side =
@@ -131,7 +132,7 @@ impl CompareQuestion {
         doubts.extend(candidates.iter().filter_map(wide));
         let baseline = side(&self.baseline.0, base);
         let found = CompareResult { slo: slo.clone(), baseline, candidates, pairs: Some(rounds.count), gate: None };
-        Some(gate::answer(found, doubts, self.max_regression))
+        Some(gate::build_result(found, doubts, self.max_regression))
     }
 }
 

@@ -83,14 +83,8 @@ impl CapacityReading {
             (Some(rate), _) => (rate, Bound::Exact),
             (None, _) => (runner.throughput / 10.0, Bound::AtMost),
         };
-        Ok(Self {
-            level: runner.level_of(throughput),
-            bound,
-            throughput,
-            rate: throughput,
-            residual: None,
-            trials: index..index + 1,
-        })
+        let level = runner.level_of(throughput);
+        Ok(Self { level, bound, throughput, rate: throughput, residual: None, trials: index..index + 1 })
     }
 
     /// Reads the capacity. The `earlier` readings tell where to start, and `step` is the grid's spacing.
@@ -112,13 +106,19 @@ impl CapacityReading {
         let start = (expected * (step * driver.random.random_range(-0.5..0.5)).exp()).clamp(bottom, top);
         let positions = ((bottom / start).ln() / step).floor() as i32..=((top / start).ln() / step).ceil() as i32;
 
+        let run = |driver: &mut Driver, position: i32| {
+            let level = (start * (step * f64::from(position)).exp()).clamp(bottom, top);
+            let index = runner.paced(driver, deployment, purpose, level)?;
+            let trial = &driver.trials()[index];
+            let level = trial.spec.load.level().map_or(level, |(level, _)| level);
+            Ok::<_, Stop>(GridTrial { position, level, index, verdict: trial.verdict(&runner.slo) })
+        };
         let (mut below, mut above, mut next) = (None::<GridTrial>, None::<GridTrial>, Some(0));
         let mut may_retry = true;
         while let Some(position) = next {
-            let level = (start * (step * f64::from(position)).exp()).clamp(bottom, top);
-            let mut trial = GridTrial::run(driver, runner, deployment, purpose, (position, level))?;
+            let mut trial = run(driver, position)?;
             if may_retry && trial.was_unlucky(driver.trials()) {
-                trial = GridTrial::run(driver, runner, deployment, purpose, (position, level))?;
+                trial = run(driver, position)?;
                 // Twice in a row is no bad luck, and trying everything twice would only break the budget.
                 may_retry = trial.verdict != Verdict::Invalid;
             }
@@ -140,10 +140,9 @@ impl CapacityReading {
             (Some(below), None) => (below.level, Bound::AtLeast(LimitedBy::MaxRate)),
             (None, Some(above)) if above.verdict == Verdict::Fail => (above.level, Bound::AtMost),
             (None, _) => {
-                let cause = format!(
-                    "every trial of {} was invalid because of the load generator's own lag or limits",
-                    runner.slo
-                );
+                let slo = &runner.slo;
+                let cause =
+                    format!("every trial of {slo} was invalid because of the load generator's own lag or limits");
                 return Err(Stop::unusable(deployment, ErrorCode::GeneratorLimit.with_message(cause)));
             }
         };
@@ -186,19 +185,6 @@ fn most_delivered(runner: &TrialRunner, trials: &[Trial]) -> f64 {
 }
 
 impl GridTrial {
-    fn run(
-        driver: &mut Driver,
-        runner: &TrialRunner,
-        deployment: &Deployment,
-        purpose: TrialPurpose,
-        (position, level): (i32, f64),
-    ) -> Result<Self, Stop> {
-        let index = runner.paced(driver, deployment, purpose, level)?;
-        let verdict = driver.trials()[index].verdict(&runner.slo);
-        let level = driver.trials()[index].spec.load.level().map_or(level, |(level, _)| level);
-        Ok(Self { position, level, index, verdict })
-    }
-
     /// Whether the generator spoiled it although it had time to spare.
     fn was_unlucky(self, trials: &[Trial]) -> bool {
         self.verdict == Verdict::Invalid && !trials[self.index].measurement().is_some_and(is_generator_saturated)

@@ -35,9 +35,9 @@ pub struct Rounds {
     pub runner: TrialRunner,
     /// The first is the baseline that the others are compared with.
     pub variants: Vec<Variant>,
-    pub yardstick: EffectMetric,
+    pub metric: EffectMetric,
     /// Whether each round after the first also runs all variants under one common load.
-    compares_latency: bool,
+    pub compares_latency: bool,
     /// The number of rounds that all variants have completed.
     pub count: usize,
 }
@@ -78,18 +78,10 @@ pub fn repeat(
 }
 
 impl Rounds {
-    pub fn new(
-        runner: TrialRunner,
-        yardstick: EffectMetric,
-        deployments: impl IntoIterator<Item = Deployment>,
-    ) -> Self {
+    pub fn new(runner: TrialRunner, metric: EffectMetric, deployments: impl IntoIterator<Item = Deployment>) -> Self {
         let variant = |deployment| Variant { deployment, readings: Vec::new(), steady: Vec::new() };
         let variants = deployments.into_iter().map(variant).collect();
-        Self { runner, variants, yardstick, compares_latency: false, count: 0 }
-    }
-
-    pub fn with_latency(self) -> Self {
-        Self { compares_latency: true, ..self }
+        Self { runner, variants, metric, compares_latency: false, count: 0 }
     }
 
     /// Runs the rest of the current round. The baseline goes in the middle, to be near all the others in time.
@@ -99,13 +91,13 @@ impl Rounds {
         if self.count % 2 == 1 {
             order.reverse();
         }
-        let (step, steady) = (self.step(), self.steady_level());
+        let (step, steady_level) = (self.step(), self.steady_level());
         for index in order {
-            let Variant { deployment, readings, steady: at_steady } = &mut self.variants[index];
+            let Variant { deployment, readings, steady } = &mut self.variants[index];
             if readings.len() > self.count {
                 continue;
             }
-            readings.push(match self.yardstick {
+            readings.push(match self.metric {
                 EffectMetric::Capacity => {
                     CapacityReading::take(driver, &self.runner, deployment, TrialPurpose::Pair, (readings, step))?
                 }
@@ -113,9 +105,9 @@ impl Rounds {
                     CapacityReading::of_burst(driver, &self.runner, deployment, TrialPurpose::Screen)?
                 }
             });
-            at_steady.extend(
-                steady.map(|level| self.runner.paced(driver, deployment, TrialPurpose::Steady, level)).transpose()?,
-            );
+            if let Some(level) = steady_level {
+                steady.push(self.runner.paced(driver, deployment, TrialPurpose::Steady, level)?);
+            }
         }
         self.count += 1;
         Ok(())
@@ -139,7 +131,7 @@ impl Rounds {
     }
 
     fn interval(&self, mean: MeanEstimate) -> Interval {
-        let bias = if self.yardstick == EffectMetric::Capacity { INTERPOLATION_BIAS * self.step() } else { 0.0 };
+        let bias = if self.metric == EffectMetric::Capacity { INTERPOLATION_BIAS * self.step() } else { 0.0 };
         exponential(MeanEstimate { half_width: mean.half_width.hypot(bias), ..mean })
     }
 
@@ -249,27 +241,24 @@ pub fn capped(bounds: &[(String, Bound)]) -> Vec<Doubt> {
             names if names.len() > MAX_NAMES => format!("{} of the {} deployments", names.len(), bounds.len()),
             names => names.join(" and for "),
         };
-        Some(if by == LimitedBy::MaxRate {
-            Doubt::capped_by_max_rate(&name)
-        } else {
-            Doubt::capped_by_generator(&name)
-        })
+        let raise = if by == LimitedBy::MaxRate { Doubt::capped_by_max_rate } else { Doubt::capped_by_generator };
+        Some(raise(&name))
     };
     [LimitedBy::Generator, LimitedBy::MaxRate].into_iter().filter_map(doubt).collect()
 }
 
 /// Converts a mean of logs to an interval on the original scale.
-pub fn exponential(MeanEstimate { value, half_width: reach }: MeanEstimate) -> Interval {
-    Interval { estimate: Some(value), low: value - reach, high: Some(value + reach) }.map(f64::exp)
+pub fn exponential(MeanEstimate { value, half_width }: MeanEstimate) -> Interval {
+    Interval { estimate: Some(value), low: value - half_width, high: Some(value + half_width) }.map(f64::exp)
 }
 
 /// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`.
 pub fn wide(ratio: Interval, threshold: f64, seconds: f64) -> Option<Doubt> {
     let (estimate, high) =
         ratio.estimate.zip(ratio.high).filter(|&(_, high)| (ratio.low..=high).contains(&threshold))?;
-    let reach = high / estimate - 1.0;
+    let half_width = high / estimate - 1.0;
     // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
-    let half_minutes = (seconds * (reach / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
-    let doubt = Doubt::wide_ratio(Share(reach), *Span::from_secs(30.0 * half_minutes));
-    (reach > MAX_HALF_WIDTH).then_some(doubt)
+    let half_minutes = (seconds * (half_width / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
+    let doubt = Doubt::wide_ratio(Share(half_width), *Span::from_secs(30.0 * half_minutes));
+    (half_width > MAX_HALF_WIDTH).then_some(doubt)
 }

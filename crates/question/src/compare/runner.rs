@@ -92,12 +92,11 @@ impl TrialRunner {
             latency,
             restart: RESTART_SECONDS,
         };
-        let shown = match burst.and_then(|burst| runner.valid_throughput(burst)) {
-            None => runner
-                .burst(driver, baseline, TrialPurpose::Saturate)
-                .map(|index| runner.valid_throughput(&driver.trials()[index]))?,
-            shown => shown,
-        };
+        let mut shown = burst.and_then(|burst| runner.valid_throughput(burst));
+        if shown.is_none() {
+            let index = runner.burst(driver, baseline, TrialPurpose::Saturate)?;
+            shown = runner.valid_throughput(&driver.trials()[index]);
+        }
         runner.throughput = shown.unwrap_or(runner.throughput);
         Ok(runner)
     }
@@ -124,8 +123,9 @@ impl TrialRunner {
             Some(_) => self.search.load_at(self.level_of(self.throughput).min(self.search.highest_level())),
             None => {
                 // As many as the server clears in half a second.
-                let wanted = Count(((self.throughput / 2.0) as usize).clamp(8, usize::max(64, 16 * self.cpus)) as u32);
-                Load::Connections(wanted.min(self.search.connection_cap.unwrap_or(wanted)))
+                let connections =
+                    Count(((self.throughput / 2.0) as usize).clamp(8, usize::max(64, 16 * self.cpus)) as u32);
+                Load::Connections(connections.min(self.search.connection_cap.unwrap_or(connections)))
             }
         };
         let mut index = self.run(driver, deployment, purpose, load, self.burst_lengths())?;
@@ -174,12 +174,8 @@ impl TrialRunner {
     /// The seconds of a burst's warm-up and of its measurement.
     fn burst_lengths(&self) -> [f64; 2] {
         let seconds = (0.7 * self.length()).max(MIN_TRIAL_SECONDS).max(10.0 * self.latency);
-        [
-            self.search
-                .warmup
-                .map_or((seconds / 2.0).max(seconds.min(COLD_START_SECONDS)), |warmup| warmup.as_secs_f64()),
-            seconds,
-        ]
+        let cold_start = (seconds / 2.0).max(seconds.min(COLD_START_SECONDS));
+        [self.search.warmup.map_or(cold_start, |warmup| warmup.as_secs_f64()), seconds]
     }
 
     fn paced_lengths(&self) -> [f64; 2] {

@@ -43,7 +43,7 @@ pub fn compare_runs(
     goal: Option<&SloSpec>,
     max_regression: Option<Tolerance>,
 ) -> Result<CommandResult, CommandError> {
-    let slo = baseline.thresholds(goal)?;
+    let slo = baseline.resolved_slo(goal)?;
     let base = baseline.evaluate(&slo)?;
     let others = others.iter().map(|stored| stored.evaluate(&slo)).collect::<Result<Vec<_>, _>>()?;
     let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
@@ -54,12 +54,12 @@ pub fn compare_runs(
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
     let found = CompareResult { slo, baseline: base.side(), candidates, pairs: None, gate: None };
-    Ok(gate::answer(found, doubts, max_regression))
+    Ok(gate::build_result(found, doubts, max_regression))
 }
 
 fn differences(baseline: &RunMetadata, other: &RunMetadata) -> impl Iterator<Item = Doubt> + use<> {
-    let [one, another] = [baseline, other].map(|facts| {
-        let hosts = facts.hosts.iter().map(|host| {
+    let [one, another] = [baseline, other].map(|metadata| {
+        let hosts = metadata.hosts.iter().map(|host| {
             let model = host.cpu_model.as_deref().unwrap_or("an unknown processor");
             format!("{} ({model}, {}, Linux {})", host.name, counted(host.cores as f64, "core"), host.kernel)
         });
@@ -75,8 +75,8 @@ impl NamedRun {
         ErrorCode::BadInput.with_message(format!("{}: {cause}", self.name))
     }
 
-    fn thresholds(&self, goal: Option<&SloSpec>) -> Result<Slo, CommandError> {
-        let slo = match (goal, self.run.result.as_ref().and_then(|answer| answer.details.as_ref())) {
+    fn resolved_slo(&self, goal: Option<&SloSpec>) -> Result<Slo, CommandError> {
+        let slo = match (goal, self.run.result.as_ref().and_then(|result| result.details.as_ref())) {
             (Some(goal), _) => self.question(goal.clone()).slos(&self.run.trials).and_then(|mut slos| slos.pop()),
             (_, Some(ResultDetails::Capacity(found))) => found.objectives.first().map(|first| first.slo.clone()),
             (_, Some(ResultDetails::Load(found))) => found.objectives.first().map(|first| first.slo.clone()),
@@ -88,7 +88,7 @@ impl NamedRun {
 
     /// Reconstructs the run's search, with another SLO. The trials tell how many requests a level of load produced.
     fn question(&self, goal: SloSpec) -> CapacityQuestion {
-        let think_time = match self.run.result.as_ref().and_then(|answer| answer.details.as_ref()) {
+        let think_time = match self.run.result.as_ref().and_then(|result| result.details.as_ref()) {
             Some(ResultDetails::Capacity(search)) => search.capacity.and_then(|capacity| capacity.traffic?.think_time),
             _ => None,
         };
@@ -96,13 +96,9 @@ impl NamedRun {
             let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == TrialPurpose::Light)?;
             let requests_per_level = Some(trial.measurement()?.offered().0 / level).filter(|&rate| rate > 0.0)?;
             // Older runs did not record the cycle, but warmed up for two of them.
-            let cycle = trial.spec.think_cycle.unwrap_or(Span(*trial.spec.warmup / 2));
-            (unit != LoadUnit::RequestsPerSecond).then_some(LoadScale {
-                unit,
-                requests_per_level,
-                think_cycle: cycle,
-                think_time,
-            })
+            let think_cycle = trial.spec.think_cycle.unwrap_or(Span(*trial.spec.warmup / 2));
+            let scale = LoadScale { unit, requests_per_level, think_cycle, think_time };
+            (unit != LoadUnit::RequestsPerSecond).then_some(scale)
         };
         CapacityQuestion {
             goals: vec![goal],
@@ -118,10 +114,8 @@ impl NamedRun {
 
     /// The trials at a load that the user gave. The replay of a sample has one for each window.
     fn given(&self) -> impl Iterator<Item = &Trial> {
-        self.run
-            .trials
-            .iter()
-            .filter(|trial| trial.spec.purpose == TrialPurpose::Given && trial.measurement().is_some())
+        let measured = self.run.trials.iter().filter(|trial| trial.measurement().is_some());
+        measured.filter(|trial| trial.spec.purpose == TrialPurpose::Given)
     }
 
     fn evaluate(&self, slo: &Slo) -> Result<EvaluatedRun<'_>, CommandError> {
@@ -136,21 +130,16 @@ impl NamedRun {
                 self.given().flat_map(|trial| doubts_of(trial, std::slice::from_ref(slo))).map(named).collect();
             return Ok(EvaluatedRun { stored: self, search: None, lightest: None, doubts });
         }
-        let CommandResult { details: conclusion, doubts, error, .. } =
-            self.question(slo.into()).conclude(&self.run.trials);
-        let capacity = match (conclusion, error) {
-            (_, Some(problem)) if problem.code != ErrorCode::NoLoadMeetsSlo => return Err(self.input_error(problem)),
+        let CommandResult { details, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
+        let capacity = match (details, error) {
+            (_, Some(error)) if error.code != ErrorCode::NoLoadMeetsSlo => return Err(self.input_error(error)),
             (Some(ResultDetails::Capacity(found)), _) => found.capacity,
             _ => None,
         };
         let levels = self.run.trials.iter().filter_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
         let lightest = levels.reduce(f64::min).filter(|_| capacity.is_none());
-        Ok(EvaluatedRun {
-            stored: self,
-            search: Some(capacity),
-            lightest,
-            doubts: doubts.into_iter().map(named).collect(),
-        })
+        let doubts = doubts.into_iter().map(named).collect();
+        Ok(EvaluatedRun { stored: self, search: Some(capacity), lightest, doubts })
     }
 }
 
@@ -161,6 +150,7 @@ impl EvaluatedRun<'_> {
 
     fn against(&self, base: &Self, slo: &Slo) -> Result<CandidateResult, CommandError> {
         let latency = self.latency(base, slo);
+        let refuse = |cause| Err(self.stored.input_error(cause));
         let (ratio, outcome) = match (self.search, base.search, &latency) {
             (Some(_), Some(_), _) => {
                 let ratio = quotient(self.interval(), base.interval());
@@ -168,15 +158,9 @@ impl EvaluatedRun<'_> {
             }
             (None, None, Some(latency)) => (None, self.by_latency(base, latency)),
             (None, None, None) => {
-                return Err(self
-                    .stored
-                    .input_error("its load is not the baseline's, or it has too few responses to compare"));
+                return refuse("its load is not the baseline's, or it has too few responses to compare");
             }
-            _ => {
-                return Err(self
-                    .stored
-                    .input_error("a capacity search cannot be compared with a run at one given load"));
-            }
+            _ => return refuse("a capacity search cannot be compared with a run at one given load"),
         };
         Ok(CandidateResult { side: self.side(), outcome, ratio, latency })
     }
@@ -209,14 +193,10 @@ impl EvaluatedRun<'_> {
         }
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let lower = self.interval().low.min(base.interval().low);
-        let alike = |(one, other): &(&Trial, &Trial)| match (one.spec.purpose, other.spec.purpose) {
-            (TrialPurpose::Probe | TrialPurpose::Saturate, _) | (_, TrialPurpose::Probe | TrialPurpose::Saturate) => {
-                false
-            }
-            _ => {
-                one.spec.load == other.spec.load
-                    || (level(one) - level(other)).abs() < SAME_LOAD_TOLERANCE * (lower - level(one))
-            }
+        let is_opening = |trial: &Trial| matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::Saturate);
+        let alike = |(one, other): &(&Trial, &Trial)| {
+            let is_near = (level(one) - level(other)).abs() < SAME_LOAD_TOLERANCE * (lower - level(one));
+            !is_opening(one) && !is_opening(other) && (one.spec.load == other.spec.load || is_near)
         };
         let pairs =
             base.stored.run.trials.iter().flat_map(|one| self.stored.run.trials.iter().map(move |other| (one, other)));

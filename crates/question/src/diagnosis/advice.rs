@@ -47,8 +47,8 @@ impl TrialView<'_> {
     /// replica, so it is scaled in proportion.
     pub fn worker_for_each_cpu(&self, tier: &TierView, processes: usize) -> Option<String> {
         let setting = self.pool_settings(tier).first()?;
-        let wanted = setting.value.saturating_mul(tier.cpus.len() as u64);
-        setting.raised_to(wanted.div_ceil(setting.value.max(processes as u64).max(1)))
+        let total = setting.value.saturating_mul(tier.cpus.len() as u64);
+        setting.raised_to(total.div_ceil(setting.value.max(processes as u64).max(1)))
     }
 
     fn pool_settings(&self, tier: &TierView) -> &[NumericSetting] {

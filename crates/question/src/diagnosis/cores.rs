@@ -38,18 +38,15 @@ fn interrupts_on(view: &TrialView, host: HostView) -> Option<Finding> {
     let stands_out = share >= MIN_INTERRUPT_SHARE && host.mean(&rest, |cpu| cpu.softirq.mean).0 < share.0 / 2.0;
     let nic = &max_by_value(queues(hot.id), |queue| queue.interrupts.mean)?.nic;
     let rate = readable_number(queues(hot.id).map(|queue| queue.interrupts.mean).sum());
-    (stands_out && hot.busy() >= view.full_threshold() && !rest.is_empty() && others < view.full_threshold()).then(|| {
-        FindingCode::Interrupts.finding(
-            format!(
-                "Interrupts on one core are the bottleneck: CPU {}{} spent {share} of its time on them ({rate} per second from {nic}), while the server's other CPUs were {others} busy.",
-                hot.id, view.on_host(host)
-            ),
-            format!(
-                "Give each core its own queue and IRQ of {nic}{}, or spread one queue's packets with RPS.",
-                view.hint_if_accepted(|it| it.takes_address, &format!("--tune-host --set placement.nics={nic}"))
-            ),
-        )
-    })
+    let (cpu, on, full) = (hot.id, view.on_host(host), view.full_threshold());
+    let flags = view.hint_if_accepted(|it| it.takes_address, &format!("--tune-host --set placement.nics={nic}"));
+    let message = format!(
+        "Interrupts on one core are the bottleneck: CPU {cpu}{on} spent {share} of its time on them ({rate} per second from {nic}), while the server's other CPUs were {others} busy."
+    );
+    let remedy =
+        format!("Give each core its own queue and IRQ of {nic}{flags}, or spread one queue's packets with RPS.");
+    let is_alone = stands_out && !rest.is_empty() && others < full;
+    (hot.busy() >= full && is_alone).then(|| FindingCode::Interrupts.finding(message, remedy))
 }
 
 pub fn saturated_tier(view: &TrialView) -> Option<Finding> {
@@ -77,22 +74,14 @@ pub fn uneven_replicas(view: &TrialView) -> Option<Finding> {
     let pairs =
         all.iter().filter(|one| one.busy >= individual_threshold(view)).filter_map(|one| Some((one, others(one)?)));
     let (busiest, idlest) = max_by_value(pairs, |(one, other)| one.busy.0 - other.busy.0)?;
-    (busiest.busy.0 - idlest.busy.0 >= MIN_REPLICA_GAP).then(|| {
-        FindingCode::UnevenReplicas.finding(
-            format!(
-                "Uneven replicas are the bottleneck: the one on {} was {} busy at {}, and the one on {} only {}.",
-                busiest.place,
-                busiest.busy,
-                view.describe_rate(),
-                idlest.place,
-                idlest.busy
-            ),
-            format!(
-                "Send each connection to the replica with the fewest pending requests, or run one replica{}.",
-                view.hint_if_started("--set placement.replicas=1")
-            ),
-        )
-    })
+    let (rate, flags) = (view.describe_rate(), view.hint_if_started("--set placement.replicas=1"));
+    let message = format!(
+        "Uneven replicas are the bottleneck: the one on {} was {} busy at {rate}, and the one on {} only {}.",
+        busiest.place, busiest.busy, idlest.place, idlest.busy
+    );
+    let remedy =
+        format!("Send each connection to the replica with the fewest pending requests, or run one replica{flags}.");
+    (busiest.busy.0 - idlest.busy.0 >= MIN_REPLICA_GAP).then(|| FindingCode::UnevenReplicas.finding(message, remedy))
 }
 
 struct ReplicaLoad<'a> {
@@ -135,12 +124,10 @@ pub fn busy_workers(view: &TrialView) -> Option<Finding> {
             1 if busy.len() == 1 => format!("the next busiest only {idlest}"),
             _ => format!("the least loaded of the top {} only {idlest}", tier.cpus.len()),
         };
+        let reuseport = view.hint_if_accepted(|it| it.can_add_reuseport, "--set reuseport=true");
         Some(FindingCode::UnevenWorkers.finding(
             format!("Uneven workers are the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
-            format!(
-                "Run a worker for each core{more}, and spread the connections over them with SO_REUSEPORT{}.",
-                view.hint_if_accepted(|it| it.can_add_reuseport, "--set reuseport=true")
-            ),
+            format!("Run a worker for each core{more}, and spread the connections over them with SO_REUSEPORT{reuseport}."),
         ))
     })
 }

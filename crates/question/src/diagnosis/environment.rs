@@ -31,16 +31,11 @@ pub fn competing_generator(view: &TrialView) -> Option<Finding> {
     let full = view.tiers.iter().filter(|tier| view.is_full(tier)).filter_map(|tier| view.server_on(tier.host));
     let server = max_by_value(full, |server| server.generator.0)
         .filter(|it| it.generator.0 > MAX_GENERATOR_CPU_RATIO * it.server.0)?;
+    let (rate, used) = (view.describe_rate(), server.describe());
+    let flag = if view.controls.is_some() { "fewer --cores" } else { "--generator-cpus" };
     Some(FindingCode::Generator.finding(
-        format!(
-            "The load generator is the bottleneck: it shares the server's cores, so at {} {}.",
-            view.describe_rate(),
-            server.describe()
-        ),
-        format!(
-            "Give the generator its own cores ({}) or its own machine (--agent).",
-            if view.controls.is_some() { "fewer --cores" } else { "--generator-cpus" }
-        ),
+        format!("The load generator is the bottleneck: it shares the server's cores, so at {rate} {used}."),
+        format!("Give the generator its own cores ({flag}) or its own machine (--agent)."),
     ))
 }
 
@@ -49,33 +44,26 @@ fn saturated_generator(view: &TrialView) -> Option<Finding> {
     let busiest = max_by_value(&view.measured.generators, demand)?;
     let (demand, on) = (clamped(demand(&busiest)), view.measured.on_host(&busiest.host));
     let server = view.server().map(|server| format!(", while {}", server.describe())).unwrap_or_default();
-    (demand > GENERATOR_SATURATED && !view.is_exhausted()).then(|| {
-        FindingCode::Generator.finding(
-            format!(
-                "The load generator is the bottleneck: its busiest event loop{on} had work {demand} of the time at {}{server}.",
-                view.describe_rate()
-            ),
-            "Give the generator more cores (-t, --generator-cpus) or a machine of its own.",
-        )
-    })
+    let message = format!(
+        "The load generator is the bottleneck: its busiest event loop{on} had work {demand} of the time at {}{server}.",
+        view.describe_rate()
+    );
+    let remedy = "Give the generator more cores (-t, --generator-cpus) or a machine of its own.";
+    (demand > GENERATOR_SATURATED && !view.is_exhausted()).then(|| FindingCode::Generator.finding(message, remedy))
 }
 
 pub fn throttling(view: &TrialView) -> Option<Finding> {
     let quotas = view.tiers.iter().filter_map(|tier| Some((tier, known(&tier.threads?.throttling)?.as_ref()?)));
     let (tier, found) = max_by_value(quotas, |(_, found)| found.throttled.mean)?;
     let (share, quota) = (clamped(found.throttled.mean), readable_number(found.quota));
-    (share >= MIN_THROTTLED_SHARE).then(|| {
-        FindingCode::Throttling.finding(
-            format!(
-                "The CPU quota is the bottleneck: {} used up its quota of {quota} CPU and was throttled in {share} of the periods, at {}.",
-                view.tier_label(tier), view.describe_rate()
-            ),
-            format!(
-                "Raise the quota ({}), or run no more workers than the quota has CPUs.",
-                if view.controls.is_some() { "the container's CPU limit, or --cpu-quota with --tune-host" } else { "the container's CPU limit" }
-            ),
-        )
-    })
+    let (of, rate) = (view.tier_label(tier), view.describe_rate());
+    let flag = if view.controls.is_some() { ", or --cpu-quota with --tune-host" } else { "" };
+    let message = format!(
+        "The CPU quota is the bottleneck: {of} used up its quota of {quota} CPU and was throttled in {share} of the periods, at {rate}."
+    );
+    let remedy =
+        format!("Raise the quota (the container's CPU limit{flag}), or run no more workers than the quota has CPUs.");
+    (share >= MIN_THROTTLED_SHARE).then(|| FindingCode::Throttling.finding(message, remedy))
 }
 
 pub fn network(view: &TrialView) -> Option<Finding> {
@@ -89,15 +77,10 @@ fn full_link(view: &TrialView) -> Option<Finding> {
     let (host, nic, speed) = max_by_value(rated, |(_, nic, speed)| carried(nic) / speed)?;
     let name = nic.name.clone() + &view.on_host(host);
     let [megabits, of] = [carried(nic).min(speed), speed].map(readable_number);
-    (Share::of(carried(nic), speed) >= SATURATED_LINK).then(|| {
-        FindingCode::Network.finding(
-            format!(
-                "The network is the bottleneck: {name} carried {megabits} of its {of} Mb/s at {}.",
-                view.describe_rate()
-            ),
-            "Use a faster link or more of them, or compress the responses.",
-        )
-    })
+    let rate = view.describe_rate();
+    let message = format!("The network is the bottleneck: {name} carried {megabits} of its {of} Mb/s at {rate}.");
+    let remedy = "Use a faster link or more of them, or compress the responses.";
+    (Share::of(carried(nic), speed) >= SATURATED_LINK).then(|| FindingCode::Network.finding(message, remedy))
 }
 
 fn lossy_link(view: &TrialView) -> Option<Finding> {
@@ -125,20 +108,12 @@ pub fn disk(view: &TrialView) -> Option<Finding> {
         let (busy, megabytes) = (clamped(disk.busy.mean), readable_number(disk.read.mean + disk.written.mean));
         format!(", and {} was {busy} busy with {megabytes} MB/s", disk.name)
     });
-    (waiting >= MIN_IO_WAIT[usize::from(disk.is_some())] && view.has_spare_cpu()).then(|| {
-        FindingCode::Disk.finding(
-            format!(
-                "The disk is the bottleneck: {} waited for it {waiting} of the time at {}{}.",
-                view.tier_label(tier),
-                view.describe_rate(),
-                device.unwrap_or_default()
-            ),
-            format!(
-                "Fit the files into memory, write less{}, or use a faster disk.",
-                view.hint_if_accepted(|it| it.can_drop_access_log, "--set access_log=false")
-            ),
-        )
-    })
+    let (of, rate, device) = (view.tier_label(tier), view.describe_rate(), device.unwrap_or_default());
+    let flags = view.hint_if_accepted(|it| it.can_drop_access_log, "--set access_log=false");
+    let message = format!("The disk is the bottleneck: {of} waited for it {waiting} of the time at {rate}{device}.");
+    let remedy = format!("Fit the files into memory, write less{flags}, or use a faster disk.");
+    let min_wait = MIN_IO_WAIT[usize::from(disk.is_some())];
+    (waiting >= min_wait && view.has_spare_cpu()).then(|| FindingCode::Disk.finding(message, remedy))
 }
 
 pub fn other_programs(view: &TrialView) -> Option<Finding> {

@@ -5,7 +5,7 @@ mod cores;
 mod environment;
 mod runtime_locks;
 mod scaling;
-mod view;
+pub(crate) mod view;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -66,13 +66,8 @@ impl<'a> DeploymentTrials<'a> {
     /// if possible.
     pub fn representative(&self) -> Option<&'a Trial> {
         let candidates = if self.saturated.is_empty() { &self.near_capacity } else { &self.saturated };
-        let rank = |trial: &&Trial| {
-            (
-                trial.spec.instrument == Some(Instrument::Profiler),
-                trial.measurement().map(|measured| measured.completed),
-            )
-        };
-        candidates.iter().copied().max_by_key(rank)
+        let is_profiled = |trial: &Trial| trial.spec.instrument == Some(Instrument::Profiler);
+        candidates.iter().copied().max_by_key(|trial| (is_profiled(trial), trial.measurement().map(|it| it.completed)))
     }
 
     /// The measurements that hold counter readings, or the reason why they have none.
@@ -88,11 +83,7 @@ impl<'a> DeploymentTrials<'a> {
 
 /// The costliest functions of `many`, with their potential gains if `few` has a comparable profile.
 pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<FunctionCost> {
-    match (few.and_then(DeploymentTrials::measured), many.measured()) {
-        (Some(few), Some(many)) => gain::functions(few, many),
-        (None, Some(many)) => gain::top_functions(many),
-        (_, None) => Vec::new(),
-    }
+    many.measured().map(|many| gain::functions(few.and_then(DeploymentTrials::measured), many)).unwrap_or_default()
 }
 
 /// All bottlenecks of `many`, likeliest first. Never empty. `few` is the same deployment on fewer cores.
@@ -131,10 +122,9 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
     found.extend(causes);
     if let Some(lock) = found.iter_mut().find(|finding| finding.code == FindingCode::SleepingLock)
         && let Some(Reading::Value(profile)) = &view.measured.profile
+        && let Some(name) = scaling::locking_function(profile)
     {
-        lock.remedy.extend(
-            scaling::locking_function(profile).map(|name| format!(" Most calls to sleep or wake are in {name}.")),
-        );
+        lock.remedy += &format!(" Most calls to sleep or wake are in {name}.");
     }
     if let Some(lock) = runtime_locks::global_lock(&view) {
         // This is more specific than any other lock finding, and more threads would only wait too.
@@ -151,10 +141,10 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
 /// The findings that hold for enough of the trials' time, by rank, each with the figures of its busiest trial.
 fn persistent_findings(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Finding> {
     let is_bounded = capacity.is_some_and(|capacity| capacity.interval.high.is_some());
-    let mut view: Vec<_> = trials.iter().filter_map(|trial| TrialView::of(trial)).collect();
-    view.sort_by_key(|view| std::cmp::Reverse(view.measured.completed));
+    let mut views: Vec<_> = trials.iter().filter_map(|trial| TrialView::of(trial)).collect();
+    views.sort_by_key(|view| std::cmp::Reverse(view.measured.completed));
     let mut support = BTreeMap::<FindingCode, (f64, Finding)>::new();
-    for view in &view {
+    for view in &views {
         // If the server failed above its capacity, a generator too weak to saturate it is not the bottleneck.
         let is_cleared = is_bounded && environment::competing_generator(view).is_none();
         for finding in
@@ -163,12 +153,9 @@ fn persistent_findings(trials: &[&Trial], capacity: Option<Capacity>) -> Vec<Fin
             support.entry(finding.code).or_insert((0.0, finding)).0 += view.measured.duration.as_secs_f64();
         }
     }
-    let whole: f64 = view.iter().map(|view| view.measured.duration.as_secs_f64()).sum();
-    support
-        .into_values()
-        .filter(|(seconds, _)| *seconds >= MIN_TIME_SHARE * whole)
-        .map(|(_, finding)| finding)
-        .collect()
+    let whole: f64 = views.iter().map(|view| view.measured.duration.as_secs_f64()).sum();
+    let persistent = support.into_values().filter(|(seconds, _)| *seconds >= MIN_TIME_SHARE * whole);
+    persistent.map(|(_, finding)| finding).collect()
 }
 
 /// The findings of one trial. No two have the same code.

@@ -25,16 +25,11 @@ pub fn global_lock(view: &TrialView) -> Option<Finding> {
         let asleep = tier.state_share(&[ThreadState::Lock, ThreadState::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
         (processes < tier.cpus.len() && fills_only(tier, processes)).then_some(())?;
         let (of, rate, used) = (view.tier_label(tier), view.describe_rate(), view.server_on(tier.host)?.describe());
+        let threads = counted(threads.working as f64, "thread");
+        let more = flag_hint(view.worker_for_each_cpu(tier, processes));
         Some(FindingCode::SleepingLock.finding(
-            format!(
-                "Python's global interpreter lock is the bottleneck: the {} of {of} waited for one another {asleep} of the time, so at {rate} {used}.",
-                counted(threads.working as f64, "thread")
-            ),
-            format!(
-                "Run {} worker processes, one for each CPU{}; the threads of one process cannot use a second CPU.",
-                tier.cpus.len(),
-                flag_hint(view.worker_for_each_cpu(tier, processes))
-            ),
+            format!("Python's global interpreter lock is the bottleneck: the {threads} of {of} waited for one another {asleep} of the time, so at {rate} {used}."),
+            format!("Run {} worker processes, one for each CPU{more}; the threads of one process cannot use a second CPU.", tier.cpus.len()),
         ))
     })
 }
@@ -62,21 +57,15 @@ pub fn one_cpu_of_many(few: &TrialView, many: &TrialView) -> Option<Finding> {
     let is_shared = threads.working > 1 && threads.workers.first()?.demand() < many.full_threshold();
     let leaves_room = tier.used + threads.run_queue.mean < MAX_CPU_DEMAND * cpus;
     (was_full && is_shared && leaves_room && fills_only(tier, 1) && many.in_flight() > 2.0 * cpus).then(|| {
-        FindingCode::SleepingLock.finding(
-            format!(
-                "A sleeping lock is probably the bottleneck: {}, and with {}, its {} threads together used only {} CPU.",
-                describe_scaling(few, many),
-                many.describe_in_flight(),
-                threads.working,
-                significant(tier.used, 2)
-            ),
-            many.lock_remedy() + ".",
-        )
+        let (scaling, in_flight) = (describe_scaling(few, many), many.describe_in_flight());
+        let (count, used) = (threads.working, significant(tier.used, 2));
+        let message = format!("A sleeping lock is probably the bottleneck: {scaling}, and with {in_flight}, its {count} threads together used only {used} CPU.");
+        FindingCode::SleepingLock.finding(message, many.lock_remedy() + ".")
     })
 }
 
 /// Whether a tier always had work for `cpus` CPUs, and used no more than those.
 fn fills_only(tier: &TierView, cpus: usize) -> bool {
-    let wanted = tier.used + tier.threads.map_or(0.0, |threads| threads.run_queue.mean);
-    wanted >= SERIALISED_CPU_USE.start * cpus as f64 && tier.used < SERIALISED_CPU_USE.end * cpus as f64
+    let demand = tier.used + tier.threads.map_or(0.0, |threads| threads.run_queue.mean);
+    demand >= SERIALISED_CPU_USE.start * cpus as f64 && tier.used < SERIALISED_CPU_USE.end * cpus as f64
 }

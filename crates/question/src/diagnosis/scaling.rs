@@ -79,11 +79,9 @@ fn by_behaviour(few: &TrialView, many: &TrialView, functions: &[FunctionCost]) -
 fn by_name(view: &TrialView, functions: &[FunctionCost]) -> Option<Finding> {
     let named = functions.iter().filter(|function| has_spin_name(function) && function.many.share >= MIN_SPIN_SHARE);
     let top = max_by_value(named, |function| function.many.share.0)?;
+    let (name, share, rate) = (with_caller(top), top.many.share, view.describe_rate());
     let message = format!(
-        "A spin lock is probably the bottleneck: {} takes {} of the CPU time at {}, though only its name suggests that it spins.",
-        with_caller(top),
-        top.many.share,
-        view.describe_rate()
+        "A spin lock is probably the bottleneck: {name} takes {share} of the CPU time at {rate}, though only its name suggests that it spins."
     );
     Some(FindingCode::SpinLock.finding(message, spin_remedy(view)))
 }
@@ -161,38 +159,30 @@ pub fn refine_cpu_bound(
     let Some((few, (before, after))) =
         compared.and_then(|few| Some((few, few.measured.cpu_per_request().zip(many.measured.cpu_per_request())?)))
     else {
-        let next = if few.is_none() && many.controls.is_some() {
-            " To see whether more cores would help, run corewise explain without --cores."
-        } else {
-            ""
-        };
+        let hint = " To see whether more cores would help, run corewise explain without --cores.";
+        let next = if few.is_none() && many.controls.is_some() { hint } else { "" };
         return Finding { remedy: plain.remedy + next + &costliest, ..plain };
     };
-    let (describe_scaling, costs) =
-        (describe_scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
+    let (scaling, costs) = (describe_scaling(few, many), format!("from {} to {}", seconds(before), seconds(after)));
     if scales(few, many) {
         let used = many.server().map(|server| server.describe()).unwrap_or_default();
         return FindingCode::CpuBound.finding(
-            format!("CPU time is the bottleneck, and more cores help: {used}, {describe_scaling}, and the CPU time per request went {costs}."),
+            format!("CPU time is the bottleneck, and more cores help: {used}, {scaling}, and the CPU time per request went {costs}."),
             format!("Add cores, or make requests cheaper.{costliest}"),
         );
     }
     if after < before * MAX_COST_GROWTH {
-        let remedy = format!("Make requests cheaper. More cores did not clearly help: {describe_scaling}.{costliest}");
+        let remedy = format!("Make requests cheaper. More cores did not clearly help: {scaling}.{costliest}");
         return Finding { remedy, ..plain };
     }
     let top = functions.first().and_then(|top| Some((top, top.potential_gain?)));
     let place = top.map(|(top, gain)| format!(", mostly in {}, which wastes {gain} of it", with_caller(top)));
-    let remedy = match functions.is_empty() {
-        true => {
-            "Run corewise explain on the server itself: its profile tells a spin lock from contention for caches and memory.".to_owned()
-        }
-        false => {
-            format!("Look in the costliest functions for a lock or for data that cores share, or try {}.", many.separate_replicas())
-        }
+    let remedy = match functions {
+        [] => "Run corewise explain on the server itself: its profile tells a spin lock from contention for caches and memory.".to_owned(),
+        _ => format!("Look in the costliest functions for a lock or for data that cores share, or try {}.", many.separate_replicas()),
     };
     let message = format!(
-        "Contention is the bottleneck: {describe_scaling}, as the CPU time per request rose {costs}{}.",
+        "Contention is the bottleneck: {scaling}, as the CPU time per request rose {costs}{}.",
         place.unwrap_or_default()
     );
     FindingCode::Contention.finding(message, remedy)

@@ -229,10 +229,10 @@ impl<'a> HostView<'a> {
 
 impl TierView<'_> {
     /// The share of samples in which its working threads were in one of these states.
-    pub fn state_share(&self, wanted: &[ThreadState]) -> Option<Share> {
+    pub fn state_share(&self, included: &[ThreadState]) -> Option<Share> {
         let states = known(&self.threads?.states)?;
         let (all, those): (u32, u32) =
-            (states.values().sum(), wanted.iter().filter_map(|state| states.get(state)).sum());
+            (states.values().sum(), included.iter().filter_map(|state| states.get(state)).sum());
         (all >= MIN_STATE_SAMPLES).then(|| Share::of(those.into(), all.into()))
     }
 }

@@ -33,8 +33,8 @@ pub fn next(search: &DeploymentSearch, passes: &[Vec<String>], budget: f64, hist
         let mut specs = history.iter().map(|trial| &trial.spec);
         specs.any(|spec| spec.deployment == *search.deployment && spec.instrument.as_ref() == Some(instrument))
     };
-    let mut wanted = [(Instrument::Profiler, PROFILE_SHARE * budget)].into_iter().chain(passes);
-    let (instrument, seconds) = wanted.find(|(instrument, _)| !was_tried(instrument))?;
+    let mut planned = [(Instrument::Profiler, PROFILE_SHARE * budget)].into_iter().chain(passes);
+    let (instrument, seconds) = planned.find(|(instrument, _)| !was_tried(instrument))?;
     let [warmup, duration] = [WARM_UP_SHARE, 1.0 - WARM_UP_SHARE]
         .map(|part| Span::from_millis((part * seconds.max(MIN_TRIAL_SECONDS) * 1e3) as u64));
     let seed = search.question.seed.wrapping_add(history.len() as u64);
@@ -52,11 +52,11 @@ fn saturating_load(search: &DeploymentSearch) -> Option<Load> {
     let slos = search.question.slos(&search.trials).unwrap_or_default();
     let passed =
         |trial: &&Trial| trial.spec.load.is_paced() && slos.iter().all(|slo| trial.verdict(slo) == Verdict::Pass);
-    let connections_needed =
+    let needed =
         search.trials.iter().filter(passed).filter_map(Trial::measurement).filter_map(connections_needed).max();
     let cores = search.deployment.cores.map_or(1, |cores| cores.0);
-    let wanted = Count(opening.max(cores.saturating_mul(3)).max(connections_needed.unwrap_or_default()));
-    Some(Load::Connections(search.question.connection_cap.map_or(wanted, |cap| cap.min(wanted))))
+    let connections = Count(opening.max(cores.saturating_mul(3)).max(needed.unwrap_or_default()));
+    Some(Load::Connections(search.question.connection_cap.map_or(connections, |cap| cap.min(connections))))
 }
 
 /// The connections needed to saturate the server: a multiple of the requests in flight in this trial. If it was

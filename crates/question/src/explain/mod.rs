@@ -1,7 +1,7 @@
 //! Finds a server's bottleneck: its capacity on few and on many cores, and a profile at saturation on each.
 
-mod conclusion;
 mod inspection;
+mod result;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::results::CommandResult;
@@ -9,7 +9,7 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
-pub use self::conclusion::of_run;
+pub use self::result::of_run;
 use crate::doubts::one_of_each_code;
 use crate::scale::sweep::{self, DeploymentSearch, Sweep};
 use crate::{CapacityQuestion, Question};
@@ -39,14 +39,14 @@ impl Question for ExplainQuestion {
             searches.iter().find(|search| search.deployment == deployment)?.objectives().first()?.capacity
         };
         let slo = self.slos(history).and_then(|slos| slos.into_iter().next());
-        let conclusion = conclusion::of_trials(history, None, capacity, slo);
+        let details = result::of_trials(history, None, capacity, slo);
         // If no load meets the SLO, that is something to explain and not an error.
-        let unexplained = || searches.last().filter(|_| conclusion.is_none())?.answer.error.clone();
-        let problem = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(unexplained);
+        let unexplained = || searches.last().filter(|_| details.is_none())?.result.error.clone();
+        let error = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(unexplained);
         let inspections = history.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::Inspect);
         let doubts =
             sweep::doubts(&searches, self.search.budget).into_iter().chain(inspections.flat_map(inspection::doubts));
-        CommandResult::new(conclusion, one_of_each_code(doubts.filter(conclusion::affects_findings)), problem)
+        CommandResult::new(details, one_of_each_code(doubts.filter(result::affects_findings)), error)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {

@@ -62,10 +62,8 @@ impl ReplayQuestion {
 
     fn plan(&self) -> impl Iterator<Item = TrialSpec> {
         let spec = |purpose, load, duration| Some(TrialSpec::new(purpose, load, Span::default(), duration, self.seed));
-        let blocks = self
-            .warm_up
-            .iter()
-            .map(move |_| spec(TrialPurpose::Saturate, Load::Connections(self.warm_up_connections), MAX_BLOCK_TIME));
+        let closed_loop = Load::Connections(self.warm_up_connections);
+        let blocks = self.warm_up.iter().map(move |_| spec(TrialPurpose::Saturate, closed_loop, MAX_BLOCK_TIME));
         let windows = self.windows.iter().map(move |window| {
             spec(TrialPurpose::Given, self.load, Span::from_secs(self.seconds(window))).filter(|_| window.requests > 0)
         });
@@ -94,8 +92,8 @@ impl Question for ReplayQuestion {
             return ErrorCode::Interrupted.with_message("nothing was measured").into();
         };
         let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone(), probes: false };
-        let mut answer = question.conclude(std::slice::from_ref(worst));
-        let Some(ResultDetails::Load(mut figures)) = answer.details.take() else { return answer };
+        let mut result = question.conclude(std::slice::from_ref(worst));
+        let Some(ResultDetails::Load(mut figures)) = result.details.take() else { return result };
 
         let all = sample::joined(windows);
         if let Some(all) = &all {
@@ -104,7 +102,7 @@ impl Question for ReplayQuestion {
         }
         figures.partial |= self.next(history).is_some();
         if figures.partial {
-            answer.error = Some(ErrorCode::Interrupted.with_message("interrupted"));
+            result.error = Some(ErrorCode::Interrupted.with_message("interrupted"));
         }
         let stats: Vec<_> = blocks.iter().filter_map(Trial::measurement).map(warm_up::BlockStats::from).collect();
         let (warmup, unsettled) =
@@ -112,21 +110,18 @@ impl Question for ReplayQuestion {
         let applies = |doubt: &Doubt| matches!(self.load, Load::Rate(_)) || !STEADY_LOAD_DOUBTS.contains(&doubt.code);
         let of_windows =
             [worst].into_iter().chain(windows).flat_map(|trial| doubts_of(trial, &self.slos)).filter(applies);
-        answer.doubts = one_of_each_code(unsettled.into_iter().flatten().chain(of_windows));
+        result.doubts = one_of_each_code(unsettled.into_iter().flatten().chain(of_windows));
+        let extrapolate = || sample::extrapolate(&self.windows, self.load, &self.slos, windows);
         let fidelity = all.and_then(|all| all.fidelity).unwrap_or_default();
-        answer.details = Some(ResultDetails::Replay(Box::new(ReplayResult {
+        result.details = Some(ResultDetails::Replay(Box::new(ReplayResult {
             figures: *figures,
             fidelity: FidelityShares { status: fidelity.status.share(), size: fidelity.size.share() },
             skipped: self.skipped.clone(),
             traffic: self.traffic.clone(),
             warmup,
-            sample: self
-                .traffic
-                .is_none()
-                .then(|| sample::extrapolate(&self.windows, self.load, &self.slos, windows))
-                .flatten(),
+            sample: self.traffic.is_none().then(extrapolate).flatten(),
         })));
-        answer
+        result
     }
 
     fn slos(&self, _: &[Trial]) -> Option<Vec<Slo>> {

@@ -15,7 +15,7 @@ const MAX_DIFFERING: Share = Share(0.05);
 const MAX_DIFFERING_SIZES: Share = Share(0.2);
 
 /// Adds the recording's summary, the doubts from `reading` it, and doubts about how faithfully it was replayed.
-pub fn describe(answer: &mut CommandResult, recorded: &RecordingSummary, reading: &[Doubt], history: &[Trial]) {
+pub fn describe(result: &mut CommandResult, recorded: &RecordingSummary, reading: &[Doubt], history: &[Trial]) {
     let mut fidelity = Fidelity::default();
     let loaded = history.iter().filter(|trial| trial.spec.load != Load::OneOfEach);
     loaded.filter_map(|trial| trial.measurement()?.fidelity).for_each(|more| fidelity.merge(more));
@@ -34,6 +34,6 @@ pub fn describe(answer: &mut CommandResult, recorded: &RecordingSummary, reading
     };
     let unlike = unlike.or_else(|| differ("size", fidelity.size, MAX_DIFFERING_SIZES));
     let raised = skipped.into_iter().chain(unlike);
-    answer.doubts = one_of_each_code(answer.doubts.drain(..).chain(reading.iter().cloned()).chain(raised));
-    answer.recording = Some(Box::new(recorded.clone()));
+    result.doubts = one_of_each_code(result.doubts.drain(..).chain(reading.iter().cloned()).chain(raised));
+    result.recording = Some(Box::new(recorded.clone()));
 }

@@ -33,13 +33,8 @@ pub fn extrapolate(sampled: &[RecordingSegment], load: Load, slos: &[Slo], trial
         let trial = trials.get(index)?;
         let measured = trial.measurement().filter(|measured| !measured.interrupted)?;
         let LoadResult { verdict, rate: own, all, .. } = LoadResult::new(&trial.spec, measured, slos);
-        windows.push(WindowFigures {
-            start: window.start,
-            weight: window.weight,
-            verdict,
-            rate: own,
-            latency_ms: all.latency_ms,
-        });
+        let RecordingSegment { start, weight, .. } = *window;
+        windows.push(WindowFigures { start, weight, verdict, rate: own, latency_ms: all.latency_ms });
         // A weight is a share of time, and a busy window has more requests in its time.
         let (each, observed) = (window.weight / window.seconds, measured.observed(None));
         requests += each * observed.scheduled() as f64;

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
-use corewise_model::reading::Reading;
 use corewise_model::recording::RecordingSegment;
 use corewise_model::results::replay::{WarmUpBlock, WarmUpSummary};
 use corewise_model::units::{Share, Span};
 use corewise_stats::Histogram;
+
+use crate::diagnosis::view::known;
 
 /// The warm-up is divided into this many parts, and the last counts as fully warm.
 const PARTS: usize = 5;
@@ -35,10 +36,7 @@ pub struct BlockStats {
 
 impl From<&Measurement> for BlockStats {
     fn from(measured: &Measurement) -> Self {
-        let cpus = measured.telemetry.iter().filter_map(|host| match &host.cpus {
-            Reading::Value(cpus) => Some(cpus),
-            Reading::Unavailable(_) => None,
-        });
+        let cpus = measured.telemetry.iter().filter_map(|host| known(&host.cpus));
         Self {
             requests: measured.scheduled(),
             latency: measured.observed(None).latency(),

@@ -15,12 +15,8 @@ pub fn find(points: &[ScalePoint], plans: &[Option<&PlacementPlan>]) -> Option<K
         let growth = to.capacity?.interval.ratio_to(from.capacity?.interval)?;
         let marginal = growth.map(|growth| (growth - 1.0) / (to.size / from.size - 1.0));
         let boundary = before.zip(*after).and_then(|(before, after)| crossed(before, after));
-        (marginal.high? < MIN_MARGINAL_EFFICIENCY).then(|| Knee {
-            from: from.name.clone(),
-            to: to.name.clone(),
-            marginal,
-            boundary,
-        })
+        let knee = || Knee { from: from.name.clone(), to: to.name.clone(), marginal, boundary };
+        (marginal.high? < MIN_MARGINAL_EFFICIENCY).then(knee)
     })
 }
 

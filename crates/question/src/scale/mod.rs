@@ -1,6 +1,5 @@
 //! How capacity grows with the number of cores. docs/reference/scale.md gives the method.
 
-mod dies;
 mod knee;
 mod steady;
 pub(crate) mod sweep;
@@ -9,7 +8,7 @@ pub mod usl;
 use corewise_model::deployment::Deployment;
 use corewise_model::placement::PlacementPlan;
 use corewise_model::results::scale::{Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, varies_quota};
-use corewise_model::results::{CommandResult, Interval, ResultDetails};
+use corewise_model::results::{Capacity, CommandResult, Interval, LimitedBy, ResultDetails};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec, total_time};
 use corewise_model::units::{Count, Share, Span};
@@ -47,22 +46,21 @@ impl Question for ScaleQuestion {
             slos.iter().flatten().enumerate().map(|(index, slo)| self.curve(slo, index, &searches)).collect();
         // It is no error that a small deployment meets no SLO, so long as a larger one does.
         let has_no_capacity = objectives.iter().all(|curve| curve.points.iter().all(|point| point.capacity.is_none()));
-        let last_error = || searches.last().filter(|_| has_no_capacity).and_then(|search| search.answer.error.clone());
-        let problem = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(last_error);
-        let steady = searches
-            .iter()
-            .filter_map(|search| steady::summary(self.name(search.deployment), search.deployment, history));
-        let conclusion = objectives.first().map(|first| first.points.clone()).map(|points| {
+        let last_error = || searches.last().filter(|_| has_no_capacity).and_then(|search| search.result.error.clone());
+        let error = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(last_error);
+        let steady =
+            |search: &DeploymentSearch| steady::summary(self.name(search.deployment), search.deployment, history);
+        let details = objectives.first().map(|first| first.points.clone()).map(|points| {
             ResultDetails::Scale(Box::new(ScaleResult {
                 points,
                 objectives,
                 per: if self.die.is_some() { ScaleStep::Die } else { ScaleStep::Core },
-                steady: steady.collect(),
+                steady: searches.iter().filter_map(steady).collect(),
                 trials: history.len(),
                 took: total_time(history),
             }))
         });
-        CommandResult::new(conclusion, sweep::doubts(&searches, self.search.budget), problem)
+        CommandResult::new(details, sweep::doubts(&searches, self.search.budget), error)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
@@ -109,7 +107,7 @@ impl ScaleQuestion {
             size: self.size(search.deployment).0,
             name: self.name(search.deployment),
             deployment: search.deployment.clone(),
-            capacity: if dies.is_empty() { die(search).capacity } else { dies::mean(&dies) },
+            capacity: if dies.is_empty() { die(search).capacity } else { mean_of_dies(&dies) },
             speedup: None,
             efficiency: None,
             server_cpu: objective.and_then(|objective| of_quota(objective.server_cpu?, search)),
@@ -148,4 +146,23 @@ fn of_quota(share: Share, search: &DeploymentSearch) -> Option<Share> {
     let Some(quota) = search.deployment.cpu_quota else { return Some(share) };
     let cpus = search.trials.iter().rev().find_map(Trial::measurement)?.server_cpu_count() as f64;
     Some(Share::of(share.0 * cpus, quota.cpus().min(cpus)))
+}
+
+/// The mean capacity of dies measured alone. None if any has no capacity, and a lower bound if any has only that.
+fn mean_of_dies(dies: &[Die]) -> Option<Capacity> {
+    let all: Vec<Capacity> = dies.iter().map(|die| die.capacity).collect::<Option<_>>()?;
+    let count = all.len() as f64;
+    let sum = |term: fn(Interval) -> Option<f64>| all.iter().map(|it| term(it.interval)).sum::<Option<f64>>();
+    let bounded = || {
+        // The searches are independent, so their errors add in squares.
+        let below = sum(|it| Some((it.estimate? - it.low).powi(2)))?.sqrt();
+        let above = sum(|it| Some((it.high? - it.estimate?).powi(2)))?.sqrt();
+        let total = sum(|it| it.estimate)?;
+        Some(Interval { estimate: Some(total), low: total - below, high: Some(total + above) })
+    };
+    let total = bounded().unwrap_or(Interval { estimate: None, low: sum(|it| Some(it.low))?, high: None });
+    let limiting = all.iter().find(|it| it.limited_by != LimitedBy::Server).or(all.first())?;
+    let rate = all.iter().map(|it| Some(it.traffic?.requests_per_second / count)).sum();
+    let mean = Capacity { interval: total.map(|total| total / count), ..*limiting };
+    Some(mean.with_traffic(rate, limiting.traffic.and_then(|traffic| traffic.think_time)))
 }

@@ -20,13 +20,8 @@ pub fn next(search: &DeploymentSearch, history: &[Trial], seconds: f64) -> Optio
     let last = search.trials.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::Search)?.spec.clone();
     let level = level(search).filter(|&level| level > 0.0)?.min(search.question.highest_level());
     let duration = Span::from_millis((1e3 * (seconds - last.warmup.as_secs_f64()).max(seconds / 2.0).max(0.15)) as u64);
-    Some(TrialSpec {
-        purpose: TrialPurpose::Steady,
-        load: search.question.load_at(level),
-        duration,
-        seed: !last.seed,
-        ..last
-    })
+    let load = search.question.load_at(level);
+    Some(TrialSpec { purpose: TrialPurpose::Steady, load, duration, seed: !last.seed, ..last })
 }
 
 /// The load that gives the target utilisation. CPU time is not proportional to load, since a busy server does more per
@@ -38,13 +33,8 @@ fn level(search: &DeploymentSearch) -> Option<f64> {
         Some((served, trial.utilisation()?.0)).filter(|_| trial.spec.load != Load::OneOfEach)
     };
     let is_overloaded_but_idle = |trial: &Trial| {
-        let figures = trial
-            .spec
-            .load
-            .level()
-            .zip(level_and_utilisation(trial))
-            .filter(|_| trial.spec.purpose == TrialPurpose::Search);
-        figures.is_some_and(|((offered, _), (served, busy))| {
+        let offered = trial.spec.load.level().filter(|_| trial.spec.purpose == TrialPurpose::Search);
+        offered.zip(level_and_utilisation(trial)).is_some_and(|((offered, _), (served, busy))| {
             served < MIN_THROUGHPUT_SHARE * offered && busy < TARGET_UTILISATION
         })
     };
@@ -56,10 +46,9 @@ fn level(search: &DeploymentSearch) -> Option<f64> {
     let (low, less) = points().filter(|point| point.1 < TARGET_UTILISATION).max_by(by_utilisation).unwrap_or_default();
     match points().filter(|point| point.1 >= TARGET_UTILISATION).min_by(by_utilisation) {
         Some((high, more)) => Some(low + (high - low) * (TARGET_UTILISATION - less) / (more - less)),
-        None => search
-            .objectives()
-            .iter()
-            .find_map(|objective| Some(TARGET_UTILISATION * objective.capacity?.interval.estimate_or_low())),
+        None => {
+            Some(TARGET_UTILISATION * search.objectives().iter().find_map(|it| it.capacity)?.interval.estimate_or_low())
+        }
     }
 }
 

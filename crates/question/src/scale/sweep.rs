@@ -23,7 +23,7 @@ pub struct DeploymentSearch<'a> {
     pub question: CapacityQuestion,
     /// The trials of this search, without those that another question ran in between.
     pub trials: Cow<'a, [Trial]>,
-    pub answer: CommandResult,
+    pub result: CommandResult,
 }
 
 impl<'a> Sweep<'a> {
@@ -46,12 +46,8 @@ impl<'a> Sweep<'a> {
                 question.expected =
                     capacity.map(|it| it.interval.estimate_or_low() * growth).filter(|&level| level > 0.0);
             }
-            searches.push(DeploymentSearch {
-                deployment,
-                answer: question.conclude(&trials),
-                question: question.clone(),
-                trials,
-            });
+            let result = question.conclude(&trials);
+            searches.push(DeploymentSearch { deployment, question: question.clone(), trials, result });
         }
         searches
     }
@@ -116,7 +112,7 @@ impl DeploymentSearch<'_> {
 
     /// The capacity under each SLO. Empty before any trial under a steady load.
     pub fn objectives(&self) -> &[SloCapacity] {
-        match &self.answer.details {
+        match &self.result.details {
             Some(ResultDetails::Capacity(found)) => &found.objectives,
             _ => &[],
         }
@@ -126,7 +122,7 @@ impl DeploymentSearch<'_> {
 /// The searches' doubts, one of each code, each saying where it holds. `budget` is that of the whole run.
 pub fn doubts(searches: &[DeploymentSearch], budget: Span) -> Vec<Doubt> {
     let all =
-        || searches.iter().flat_map(|search| search.answer.doubts.iter().map(move |doubt| (search.deployment, doubt)));
+        || searches.iter().flat_map(|search| search.result.doubts.iter().map(move |doubt| (search.deployment, doubt)));
     let placed = |(deployment, doubt): (&Deployment, &Doubt)| {
         let also = all().filter(|(other, same)| *other != deployment && same.code == doubt.code);
         let also: Vec<_> = also.map(|(other, _)| other.to_string()).collect();

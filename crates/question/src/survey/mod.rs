@@ -1,9 +1,8 @@
 //! Runs capacity, scale, explain and tune on one deployment within one budget.
 //! docs/reference/survey.md gives the method.
 
-mod conclusion;
 mod plan;
-mod question;
+mod result;
 mod stored;
 mod task;
 
@@ -11,8 +10,7 @@ use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{SurveyStage, Trial, TrialSpec};
 
-pub use self::plan::SurveyPlan;
-pub use self::question::SurveyQuestion;
+pub use self::plan::{SurveyPlan, SurveyQuestion};
 pub use self::stored::{as_capacity, explained};
 use self::task::StageTask;
 use crate::scale::sweep::Sweep;
@@ -24,7 +22,7 @@ impl Question for SurveyQuestion {
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        conclusion::answer(self, history)
+        result::build(self, history)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {

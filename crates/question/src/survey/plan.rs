@@ -1,10 +1,13 @@
-//! How a survey divides its budget, and which stages a small one leaves out.
+//! The parameters of a survey, how it divides its budget, and which stages a small one leaves out.
 
 use corewise_model::deployment::Deployment;
+use corewise_model::results::host::HostCheckResult;
+use corewise_model::slo::Slo;
 use corewise_model::trial::{SurveyStage, Trial};
 use corewise_model::units::format_budget;
 
-use super::question::SurveyQuestion;
+use crate::tune::Case;
+use crate::{CapacityQuestion, Question};
 
 /// The share of the time budget for trials. The rest is for the overhead between them.
 const TRIAL_SHARE: f64 = 0.98;
@@ -30,6 +33,21 @@ const SKIP_ORDER: [&[SurveyStage]; 5] = [
     &[SurveyStage::Scale, SurveyStage::Explain, SurveyStage::Tune],
 ];
 
+pub struct SurveyQuestion {
+    /// The capacity search. Its budget covers all stages.
+    pub search: CapacityQuestion,
+    /// The deployment whose capacity is found, explained and tuned.
+    pub deployment: Deployment,
+    pub preset: Option<String>,
+    /// The deployments of the scaling sweep, from the smallest to the largest, or why there can be no sweep.
+    pub sizes: Result<Vec<Deployment>, String>,
+    /// The hardware events to count, one list for each trial.
+    pub passes: Vec<Vec<String>>,
+    /// What to tune, with the deployment as its baseline, or why there is nothing.
+    pub case: Result<Case, String>,
+    pub host: HostCheckResult,
+}
+
 /// Which stages of a survey run, and for how long. All times are in seconds.
 #[derive(Clone, Copy)]
 pub struct SurveyPlan<'a> {
@@ -38,6 +56,12 @@ pub struct SurveyPlan<'a> {
 }
 
 impl SurveyQuestion {
+    /// The SLOs with the absolute limits that the capacity stage resolved. All stages use them.
+    pub(super) fn resolved_slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
+        let opening = history.iter().take_while(|trial| trial.spec.stage == Some(SurveyStage::Capacity)).count();
+        self.search.slos(&history[..opening])
+    }
+
     /// The fullest plan that the budget allows. It keeps each stage that has begun.
     pub fn plan(&self, history: &[Trial]) -> SurveyPlan<'_> {
         let has_begun = |stage: &SurveyStage| history.iter().any(|trial| trial.spec.stage == Some(*stage));

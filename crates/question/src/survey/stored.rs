@@ -16,14 +16,14 @@ pub fn as_capacity(mut run: StoredRun) -> StoredRun {
     run.metadata.question = "capacity".to_owned();
     run.trials.retain(|trial| trial.spec.stage == Some(SurveyStage::Capacity));
     run.trials.iter_mut().for_each(|trial| trial.spec.deployment = Deployment::default());
-    if let Some(answer) = &mut run.result
-        && let Some(ResultDetails::Survey(found)) = answer.details.take()
+    if let Some(result) = &mut run.result
+        && let Some(ResultDetails::Survey(found)) = result.details.take()
         && let Some(StageSummary { status, trials, took, doubts, .. }) = found.stages.into_iter().next()
     {
-        answer.doubts.retain(|doubt| doubts.contains(&doubt.code));
+        result.doubts.retain(|doubt| doubts.contains(&doubt.code));
         // An error in a later stage does not affect this one.
-        answer.error.take_if(|_| status == StageStatus::Done && found.search.capacity.is_some());
-        answer.details = Some(ResultDetails::Capacity(CapacityResult { trials, took, ..found.search }));
+        result.error.take_if(|_| status == StageStatus::Done && found.search.capacity.is_some());
+        result.details = Some(ResultDetails::Capacity(CapacityResult { trials, took, ..found.search }));
     }
     run
 }
@@ -32,9 +32,9 @@ pub fn as_capacity(mut run: StoredRun) -> StoredRun {
 pub fn explained(run: StoredRun) -> CommandResult {
     if let Some(CommandResult { details: Some(ResultDetails::Survey(found)), doubts, .. }) = &run.result
         && let Some(explanation) = &found.explain
-        && let Some(account) = found.stages.iter().find(|account| account.stage == SurveyStage::Explain)
+        && let Some(summary) = found.stages.iter().find(|summary| summary.stage == SurveyStage::Explain)
     {
-        let doubts = doubts.iter().filter(|doubt| account.doubts.contains(&doubt.code)).cloned().collect();
+        let doubts = doubts.iter().filter(|doubt| summary.doubts.contains(&doubt.code)).cloned().collect();
         return CommandResult::new(Some(ResultDetails::Explain(Box::new(explanation.clone()))), doubts, None);
     }
     explain::of_run(&as_capacity(run))

@@ -6,8 +6,7 @@ use corewise_model::slo::SloSpec;
 use corewise_model::trial::{SurveyStage, Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::Span;
 
-use super::plan::SurveyPlan;
-use super::question::SurveyQuestion;
+use super::plan::{SurveyPlan, SurveyQuestion};
 use crate::explain::ExplainQuestion;
 use crate::scale::ScaleQuestion;
 use crate::tune::TuneQuestion;

@@ -27,7 +27,7 @@ pub fn measure(
         return Ok(None);
     }
     let is_affordable = each >= TARGET_ROUNDS / 2.0 * runner.cost_of_reading();
-    let yardstick = if is_affordable { EffectMetric::Capacity } else { EffectMetric::Throughput };
+    let metric = if is_affordable { EffectMetric::Capacity } else { EffectMetric::Throughput };
     let until = driver.spent + seconds;
     // A deployment that does not run has no effect to show, and the result says so.
     let mut unusable = Vec::new();
@@ -35,7 +35,7 @@ pub fn measure(
     for other in others {
         deployments.extend(driver.probe_or_skip(other, &mut unusable)?);
     }
-    let mut rounds = Rounds::new(runner, yardstick, deployments);
+    let mut rounds = Rounds::new(runner, metric, deployments);
     match rounds::repeat(driver, (2, until), |driver| rounds.run_round_skipping(driver, &mut unusable)) {
         Err(Stop::Unusable(_)) => Ok(None),
         other => other.map(|()| Some(rounds)),
@@ -54,7 +54,7 @@ pub fn of(case: &Case, winner: &Combination, measured: Option<&Rounds>, pairs: &
             from: knob.baseline.clone(),
             to: value.clone(),
             ratio: rounds.and_then(ratio),
-            of: rounds.map_or(EffectMetric::Capacity, |rounds| rounds.yardstick),
+            of: rounds.map_or(EffectMetric::Capacity, |rounds| rounds.metric),
         }
     };
     case.changes(winner).map(effect).collect()

@@ -1,11 +1,10 @@
 //! Finds the best deployment: a search chooses one, and fresh paired measurements against the baseline confirm or
 //! reject it. docs/method/tune.md gives the method.
 
-mod conclusion;
 mod effects;
 mod model;
-mod progress;
 mod question;
+mod result;
 mod search;
 mod space;
 
@@ -14,9 +13,9 @@ use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec};
 
-use self::progress::{CaseProgress, Progress};
 use self::question::MIN_ROUNDS;
 pub use self::question::TuneQuestion;
+use self::result::{CaseProgress, Progress};
 use self::search::Search;
 use self::space::SMALL_CASE;
 pub use self::space::{Case, Knob, with_setting};
@@ -30,11 +29,11 @@ const MAX_CHALLENGER_ATTEMPTS: usize = 6;
 
 impl Question for TuneQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.drive(&mut Driver::replay(history, self.search.seed), &mut Progress::default()).err()?.wanted()
+        self.drive(&mut Driver::replay(history, self.search.seed), &mut Progress::default()).err()?.next_trial()
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        self.answer(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
+        self.drive_and_conclude(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
@@ -43,15 +42,15 @@ impl Question for TuneQuestion {
     }
 
     fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
-        self.answer(Driver::live(history, self.search.seed, lab))
+        self.drive_and_conclude(Driver::live(history, self.search.seed, lab))
     }
 }
 
 impl TuneQuestion {
-    fn answer(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
+    fn drive_and_conclude(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
         let mut progress = Progress::default();
         let end = self.drive(&mut driver, &mut progress);
-        finish(conclusion::answer(self, &progress, &driver), end)
+        finish(result::build(self, &progress, &driver), end)
     }
 
     /// The first case's runner, and the budget in seconds that the run started with.
@@ -103,8 +102,8 @@ impl TuneQuestion {
         // A policy should not change deployments from one mix to the next without a gain.
         let last = cases.last().filter(|_| self.policy_key.is_some());
         let carried = last.and_then(|last| case.locate(&last.search.case.settings(last.challenger.as_ref()?)));
-        let favoured = case.knobs.iter().map(|knob| knob.preferred).collect();
-        let mut search = Search::new(case, carried.map_or(favoured, |combo| combo.into_iter().map(Some).collect()));
+        let preferred = case.knobs.iter().map(|knob| knob.preferred).collect();
+        let mut search = Search::new(case, carried.map_or(preferred, |combo| combo.into_iter().map(Some).collect()));
         let for_effects = self.seconds_for_effects(case, seconds);
         if case.has_a_choice() {
             search.run(driver, &runner, seconds - for_effects, skipped)?;
@@ -118,13 +117,8 @@ impl TuneQuestion {
         }
         let effects = challenger.as_ref().map(|combo| effects::measure(driver, &runner, case, combo, for_effects));
         let (effects, rivals) = (effects.transpose()?.flatten(), Vec::from_iter(challenger.clone()));
-        cases.push(CaseProgress {
-            search,
-            challenger,
-            rivals,
-            effects,
-            pairs: Rounds::new(runner, EffectMetric::Capacity, []),
-        });
+        let pairs = Rounds::new(runner, EffectMetric::Capacity, []);
+        cases.push(CaseProgress { search, challenger, rivals, effects, pairs });
         Ok(())
     }
 

@@ -72,7 +72,7 @@ impl EffectModel {
     }
 
     /// Adds a trial. `log` is the log of its result, and should be near zero.
-    pub fn observe(&mut self, combo: &Combination, yardstick: EffectMetric, log: f64) {
+    pub fn observe(&mut self, combo: &Combination, metric: EffectMetric, log: f64) {
         // A block of only new values would mistake their effects for drift.
         let stays = self.has_new_value(combo);
         if !self.own.contains_key(combo) {
@@ -87,7 +87,7 @@ impl EffectModel {
         (self.block, self.degrees_of_freedom) =
             (Some((block, trials)), self.degrees_of_freedom + usize::from(trials > 1));
         self.observations.push((combo.clone(), block, log));
-        self.additive.observe(self.effects(combo, yardstick).chain([block]).collect(), log);
+        self.additive.observe(self.effects(combo, metric).chain([block]).collect(), log);
     }
 
     /// Fits the model to the trials so far. Later trials may be of another kind, so they start a new block.
@@ -119,8 +119,8 @@ impl EffectModel {
         means.into_iter().map(|(_, combo)| combo.clone()).collect()
     }
 
-    fn effects(&self, combo: &Combination, yardstick: EffectMetric) -> impl Iterator<Item = usize> {
-        let kinds = if yardstick == EffectMetric::Capacity { 2 } else { 1 };
+    fn effects(&self, combo: &Combination, metric: EffectMetric) -> impl Iterator<Item = usize> {
+        let kinds = if metric == EffectMetric::Capacity { 2 } else { 1 };
         let values = self.values.iter().zip(combo);
         let values = values.flat_map(move |(starts, value)| starts[..kinds].iter().map(move |start| start + value));
         let interactions =
@@ -135,17 +135,17 @@ impl EffectModel {
 
     /// The estimate, plus a bonus for each preferred value. Noise would otherwise change settings that do nothing here,
     /// and some of those do harm under a load that the search has not tried.
-    pub fn score(&self, combo: &Combination, favoured: &[Option<usize>]) -> f64 {
+    pub fn score(&self, combo: &Combination, preferred: &[Option<usize>]) -> f64 {
         let kept =
-            self.sizes.iter().zip(combo).zip(favoured).filter(|((_, value), favoured)| **favoured == Some(**value));
+            self.sizes.iter().zip(combo).zip(preferred).filter(|((_, value), preferred)| **preferred == Some(**value));
         let error = |size: usize| (self.noise() * 2.0 * size as f64 / self.degrees_of_freedom.max(1) as f64).sqrt();
         self.estimate(combo) + kept.map(|((&size, _), _)| PREFERENCE_BONUS * error(size)).sum::<f64>()
     }
 
     /// The standard error of the difference between two estimates.
-    pub fn error(&self, one: &Combination, other: &Combination, yardstick: EffectMetric) -> f64 {
+    pub fn error(&self, one: &Combination, other: &Combination, metric: EffectMetric) -> f64 {
         let untried = [one, other].iter().filter(|combo| !self.own.contains_key(**combo)).count();
-        let [added, subtracted] = [one, other].map(|combo| Vec::from_iter(self.effects(combo, yardstick)));
+        let [added, subtracted] = [one, other].map(|combo| Vec::from_iter(self.effects(combo, metric)));
         (self.noise() * (self.additive.variance(&added, &subtracted) + untried as f64 / DEPLOYMENT_PENALTY)).sqrt()
     }
 

@@ -49,7 +49,7 @@ struct Deadlines {
 
 pub struct Search<'a> {
     pub case: &'a Case,
-    pub favoured: Vec<Option<usize>>,
+    pub preferred: Vec<Option<usize>>,
     pub model: EffectModel,
     unusable: BTreeSet<Combination>,
     /// The seconds lost on unusable deployments. The budget excludes them, since one that hangs would use it all.
@@ -63,9 +63,19 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(case: &'a Case, favoured: Vec<Option<usize>>) -> Self {
+    pub fn new(case: &'a Case, preferred: Vec<Option<usize>>) -> Self {
         let (unusable, lost, readings, fastest, bursts, capped_bursts) = Default::default();
-        Self { case, favoured, model: EffectModel::new(case), unusable, lost, readings, fastest, bursts, capped_bursts }
+        Self {
+            case,
+            preferred,
+            model: EffectModel::new(case),
+            unusable,
+            lost,
+            readings,
+            fastest,
+            bursts,
+            capped_bursts,
+        }
     }
 
     pub fn run(
@@ -85,23 +95,23 @@ impl<'a> Search<'a> {
             [1.0, 0.0]
         };
         let mut until = driver.spent;
-        for (yardstick, share) in [EffectMetric::Throughput, EffectMetric::Capacity].into_iter().zip(shares) {
+        for (metric, share) in [EffectMetric::Throughput, EffectMetric::Capacity].into_iter().zip(shares) {
             let phase = until + seconds * share;
             for (part, trials_each) in STAGES.into_iter().filter(|_| share > 0.0) {
                 until += seconds * share * part;
                 runner = runner.with_restart_time(driver);
                 let cost =
-                    if yardstick == EffectMetric::Capacity { runner.cost_of_reading() } else { runner.cost_of_burst() };
+                    if metric == EffectMetric::Capacity { runner.cost_of_reading() } else { runner.cost_of_burst() };
                 let left = until - self.clock(driver);
                 let pool_size = ((left / cost / trials_each) as usize).clamp(MIN_POOL, MAX_POOL);
                 let pool = match self.model.tried().len() {
                     0 => self.first_pool(driver, &runner, pool_size),
-                    _ if yardstick == EffectMetric::Capacity && self.readings.is_empty() => {
+                    _ if metric == EffectMetric::Capacity && self.readings.is_empty() => {
                         self.second_pool(driver, pool_size)
                     }
                     _ => self.shuffled_leaders(driver, pool_size),
                 };
-                self.stage(driver, &runner, (pool, yardstick), Deadlines { stage: until, phase }, skipped)?;
+                self.stage(driver, &runner, (pool, metric), Deadlines { stage: until, phase }, skipped)?;
                 // Better deployments may need more connections to be saturated.
                 runner.throughput = runner.throughput.max(self.fastest);
             }
@@ -115,7 +125,7 @@ impl<'a> Search<'a> {
 
     /// The first stage's deployments: the suggestions, then each remaining value, then the rest or a sample of it.
     fn first_pool(&self, driver: &mut Driver, runner: &TrialRunner, pool_size: usize) -> Vec<Combination> {
-        let mut pool = self.case.suggestions(&self.favoured, runner.bottleneck);
+        let mut pool = self.case.suggestions(&self.preferred, runner.bottleneck);
         pool.truncate(pool_size.div_ceil(3));
         pool = covering(pool, &self.case.knobs, &mut driver.random);
         if self.case.size() > SMALL_CASE.max(pool_size as u64) {
@@ -162,7 +172,7 @@ impl<'a> Search<'a> {
         &mut self,
         driver: &mut Driver,
         runner: &TrialRunner,
-        (mut pool, yardstick): (Vec<Combination>, EffectMetric),
+        (mut pool, metric): (Vec<Combination>, EffectMetric),
         deadlines: Deadlines,
         skipped: &mut Vec<Unusable>,
     ) -> Result<(), Stop> {
@@ -172,7 +182,7 @@ impl<'a> Search<'a> {
                     continue;
                 }
                 let began = driver.spent;
-                match self.measure(driver, runner, combo, yardstick) {
+                match self.measure(driver, runner, combo, metric) {
                     Err(Stop::Unusable(unusable)) => {
                         self.lost += driver.spent - began;
                         self.unusable.insert(combo.clone());
@@ -192,37 +202,27 @@ impl<'a> Search<'a> {
         driver: &mut Driver,
         runner: &TrialRunner,
         combo: &Combination,
-        yardstick: EffectMetric,
+        metric: EffectMetric,
     ) -> Result<(), Stop> {
         let deployment = self.case.deployment(combo);
-        let level = match yardstick {
-            EffectMetric::Capacity => {
-                let recent = &self.readings[self.readings.len().saturating_sub(RECENT_READINGS)..];
-                let reading = CapacityReading::take(
-                    driver,
-                    runner,
-                    &deployment,
-                    TrialPurpose::Screen,
-                    (recent, step(recent.iter())),
-                )?;
-                self.fastest = self.fastest.max(reading.throughput);
-                self.readings.push(reading.clone());
-                reading.level
-            }
-            EffectMetric::Throughput => {
-                let reading = CapacityReading::of_burst(driver, runner, &deployment, TrialPurpose::Screen)?;
-                self.fastest = self.fastest.max(reading.throughput);
-                self.bursts += 1;
-                self.capped_bursts += usize::from(reading.bound == Bound::AtLeast(LimitedBy::Generator));
-                reading.level
-            }
+        let reading = if metric == EffectMetric::Capacity {
+            let recent = &self.readings[self.readings.len().saturating_sub(RECENT_READINGS)..];
+            let grid = (recent, step(recent.iter()));
+            let reading = CapacityReading::take(driver, runner, &deployment, TrialPurpose::Screen, grid)?;
+            self.readings.push(reading.clone());
+            reading
+        } else {
+            let reading = CapacityReading::of_burst(driver, runner, &deployment, TrialPurpose::Screen)?;
+            self.bursts += 1;
+            self.capped_bursts += usize::from(reading.bound == Bound::AtLeast(LimitedBy::Generator));
+            reading
         };
+        self.fastest = self.fastest.max(reading.throughput);
         let best =
             self.readings.iter().map(|reading| reading.level).reduce(f64::max).unwrap_or(runner.level_of(self.fastest));
-        let log = (level / runner.level_of(runner.throughput))
-            .ln()
-            .max((best / runner.level_of(runner.throughput)).ln() - MAX_LOG_LOSS);
-        self.model.observe(combo, yardstick, log);
+        let relative_log = |level: f64| (level / runner.level_of(runner.throughput)).ln();
+        let log = relative_log(reading.level).max(relative_log(best) - MAX_LOG_LOSS);
+        self.model.observe(combo, metric, log);
         Ok(())
     }
 
@@ -254,8 +254,8 @@ impl<'a> Search<'a> {
 
     /// The best combinations by the model, tried or not. It explores their neighbours until no new leader appears.
     pub fn leaders(&self, count: usize) -> Vec<Combination> {
-        let score = |combo: &Combination| self.model.score(combo, &self.favoured);
-        let start = self.case.suggestions(&self.favoured, None).into_iter().take(1);
+        let score = |combo: &Combination| self.model.score(combo, &self.preferred);
+        let start = self.case.suggestions(&self.preferred, None).into_iter().take(1);
         let mut known: BTreeMap<_, _> =
             self.model.tried().cloned().chain(start).map(|combo| (combo.clone(), (score(&combo), false))).collect();
         loop {
@@ -284,7 +284,7 @@ impl<'a> Search<'a> {
         let Some(mut choice) = leaders.first().filter(|_| self.used_only_bursts()).cloned() else {
             return leaders;
         };
-        for (knob, value) in self.favoured.iter().enumerate().filter_map(|(knob, value)| Some((knob, (*value)?))) {
+        for (knob, value) in self.preferred.iter().enumerate().filter_map(|(knob, value)| Some((knob, (*value)?))) {
             let mut undone = choice.clone();
             undone[knob] = value;
             let gain = self.model.estimate(&choice) - self.model.estimate(&undone);
@@ -300,13 +300,14 @@ impl<'a> Search<'a> {
     pub fn ranking(&self) -> Vec<RankedDeployment> {
         let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKING_LENGTH) } else { Vec::new() };
         leaders.retain(|combo| !self.model.has_new_value(combo));
-        let yardstick = if self.readings.is_empty() { EffectMetric::Throughput } else { EffectMetric::Capacity };
+        let metric = if self.readings.is_empty() { EffectMetric::Throughput } else { EffectMetric::Capacity };
         let ranked = |combo: &Combination| {
             let value = self.model.estimate(combo) - self.model.estimate(&leaders[0]);
-            let reach = if *combo == leaders[0] { 0.0 } else { 2.0 * self.model.error(combo, &leaders[0], yardstick) };
+            let half_width =
+                if *combo == leaders[0] { 0.0 } else { 2.0 * self.model.error(combo, &leaders[0], metric) };
             RankedDeployment {
                 settings: self.case.settings(combo),
-                ratio: exponential(MeanEstimate { value, half_width: reach }),
+                ratio: exponential(MeanEstimate { value, half_width }),
             }
         };
         leaders.iter().map(ranked).collect()

@@ -131,8 +131,8 @@ impl Case {
     }
 
     /// What to try first: the preferred values, then changes that the bottleneck suggests, then other placements.
-    pub fn suggestions(&self, favoured: &[Option<usize>], bottleneck: Option<FindingCode>) -> Vec<Combination> {
-        let start: Combination = favoured.iter().map(|value| value.unwrap_or(0)).collect();
+    pub fn suggestions(&self, preferred: &[Option<usize>], bottleneck: Option<FindingCode>) -> Vec<Combination> {
+        let start: Combination = preferred.iter().map(|value| value.unwrap_or(0)).collect();
         let rank =
             |knob: &Knob| [knob.may_ease(bottleneck), knob.key.starts_with("placement.")].iter().position(|&is| is);
         let mut near: Vec<_> = self.neighbours(&start).filter_map(|(knob, combo)| Some((rank(knob)?, combo))).collect();

@@ -27,6 +27,6 @@ pub fn seeds(count: u64) -> Range<u64> {
     first..first + count
 }
 
-pub fn has_doubt(answer: &CommandResult, code: &str) -> bool {
-    answer.doubts.iter().any(|doubt| doubt.code.as_str() == code)
+pub fn has_doubt(result: &CommandResult, code: &str) -> bool {
+    result.doubts.iter().any(|doubt| doubt.code.as_str() == code)
 }

@@ -23,17 +23,17 @@ fn compared(servers: [Server; 2], seed: u64) -> CommandResult {
     ask(&question(seed), &mut lab(servers, seed), Vec::new()).unwrap()
 }
 
-fn conclusion(answer: &CommandResult) -> &CompareResult {
-    let Some(ResultDetails::Compare(found)) = &answer.details else { panic!("no conclusion in {answer:?}") };
+fn details(result: &CommandResult) -> &CompareResult {
+    let Some(ResultDetails::Compare(found)) = &result.details else { panic!("no details in {result:?}") };
     found
 }
 
-fn candidate(answer: &CommandResult) -> &CandidateResult {
-    &conclusion(answer).candidates[0]
+fn candidate(result: &CommandResult) -> &CandidateResult {
+    &details(result).candidates[0]
 }
 
-fn ratio(answer: &CommandResult) -> Interval {
-    candidate(answer).ratio.unwrap()
+fn ratio(result: &CommandResult) -> Interval {
+    candidate(result).ratio.unwrap()
 }
 
 fn usual() -> Server {
@@ -88,8 +88,8 @@ fn a_capacity_in_users_has_its_request_rate_and_think_time() {
 fn latency_is_compared_under_one_load() {
     let mut lab = lab([usual(), Server { burstiness: 2.0, ..usual() }], 1);
     (lab.noise, lab.drift) = (0.01, 0.0);
-    let answer = ask(&question(1), &mut lab, Vec::new()).unwrap();
-    let latency = candidate(&answer).latency.as_ref().unwrap();
+    let result = ask(&question(1), &mut lab, Vec::new()).unwrap();
+    let latency = candidate(&result).latency.as_ref().unwrap();
     assert!(
         ["mean", "p50", "p90"].iter().all(|key| (latency.ratios[*key].estimate_or_low() - 2.0).abs() < 0.1),
         "{latency:?}"
@@ -108,9 +108,9 @@ fn the_gate_passes_fails_or_asks_for_more() {
         let question = CompareQuestion { max_regression: "5%".parse().ok(), ..question(1) };
         let mut lab = lab([usual(), Server::of(rate)], 1);
         (lab.noise, lab.drift) = (noise, 0.0);
-        let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-        assert_eq!(answer.error.as_ref().map(|problem| problem.code), code, "{answer:?}");
-        assert_eq!(has_doubt(&answer, "wide_ratio"), code == Some(ErrorCode::Undecided));
+        let result = ask(&question, &mut lab, Vec::new()).unwrap();
+        assert_eq!(result.error.as_ref().map(|error| error.code), code, "{result:?}");
+        assert_eq!(has_doubt(&result, "wide_ratio"), code == Some(ErrorCode::Undecided));
     }
 }
 
@@ -127,9 +127,9 @@ fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
     );
     assert_eq!(candidate(&one).side.capacity.unwrap().limited_by, LimitedBy::Generator);
     assert_eq!(ratio(&both), Interval { estimate: None, low: 0.0, high: None });
-    for (answer, named) in [(&one, "for server 1."), (&both, "for every deployment.")] {
+    for (result, named) in [(&one, "for server 1."), (&both, "for every deployment.")] {
         assert!(
-            answer.doubts.iter().any(|it| it.code.as_str() == "capped_by_generator" && it.symptom.ends_with(named))
+            result.doubts.iter().any(|it| it.code.as_str() == "capped_by_generator" && it.symptom.ends_with(named))
         );
     }
 
@@ -152,26 +152,26 @@ fn no_reading_begins_from_a_burst_in_which_the_generator_stalled() {
 #[test]
 fn a_candidate_that_meets_no_load_is_worse_and_one_that_stalls_is_doubted() {
     let hopeless = Server { burstiness: 100.0, ..usual() };
-    let answer = compared([usual(), hopeless], 1);
-    assert!(candidate(&answer).outcome == ComparisonOutcome::Worse && candidate(&answer).side.capacity.is_none());
+    let result = compared([usual(), hopeless], 1);
+    assert!(candidate(&result).outcome == ComparisonOutcome::Worse && candidate(&result).side.capacity.is_none());
     assert_eq!(compared([hopeless; 2], 1).error.unwrap().code, ErrorCode::NoLoadMeetsSlo);
     let runs: Vec<_> = seeds(20).map(|seed| compared([usual(), Server { stalls: 0.4, ..usual() }], seed)).collect();
-    assert!(rate("stalls, doubted", &runs, |run| has_doubt(run, "unsteady")) > 0.5 && !has_doubt(&answer, "unsteady"));
+    assert!(rate("stalls, doubted", &runs, |run| has_doubt(run, "unsteady")) > 0.5 && !has_doubt(&result, "unsteady"));
 }
 
 #[test]
 fn a_candidate_that_fails_every_trial_at_the_common_load_is_doubted() {
     let batching = Server { min_rate: 2.0 * usual().rate, ..Server::of(4.0 * usual().rate) };
-    let answer = compared([usual(), batching], 1);
-    assert!(candidate(&answer).outcome == ComparisonOutcome::Better && has_doubt(&answer, "unsteady"), "{answer:?}");
+    let result = compared([usual(), batching], 1);
+    assert!(candidate(&result).outcome == ComparisonOutcome::Better && has_doubt(&result, "unsteady"), "{result:?}");
 }
 
 #[test]
 fn a_candidate_that_does_not_start_is_named() {
     let mut question = question(1);
     question.candidates[0].1.candidate = Some(2);
-    let problem = ask(&question, &mut lab([usual(); 2], 1), Vec::new()).unwrap().error.unwrap();
-    assert!(problem.code == ErrorCode::StackFailed && problem.message.starts_with("server 1: "), "{problem}");
+    let error = ask(&question, &mut lab([usual(); 2], 1), Vec::new()).unwrap().error.unwrap();
+    assert!(error.code == ErrorCode::StackFailed && error.message.starts_with("server 1: "), "{error}");
 }
 
 #[test]
@@ -198,13 +198,13 @@ fn a_run_keeps_to_its_budget_or_to_its_expected_duration() {
 fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
     let (mut question, mut lab) = (question(1), lab([usual(); 2], 1));
     lab.keeps_trials = true;
-    let (answer, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
+    let (result, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
     for played in 0..=history.len() {
         assert_eq!(question.next(&history[..played]).as_ref(), history.get(played).map(|trial| &trial.spec));
     }
-    assert_eq!(question.conclude(&history), answer);
+    assert_eq!(question.conclude(&history), result);
     assert!(history.iter().map(|trial| trial.took.as_secs_f64()).sum::<f64>() < 125.0);
     question.search.budget = Span::from_millis(240_000);
-    let pairs = [&answer, &ask(&question, &mut lab, history).unwrap()].map(|answer| conclusion(answer).pairs.unwrap());
+    let pairs = [&result, &ask(&question, &mut lab, history).unwrap()].map(|result| details(result).pairs.unwrap());
     assert!(pairs[1] >= 2 * pairs[0] - 2, "{pairs:?}");
 }

@@ -69,13 +69,13 @@ fn tuned(question: &TuneQuestion, servers: impl Fn(&Deployment) -> Option<Server
     ask(question, &mut AnalyticLab::new(servers, question.search.seed), Vec::new()).unwrap()
 }
 
-fn conclusion(answer: &CommandResult) -> &TuneResult {
-    let Some(ResultDetails::Tune(found)) = &answer.details else { panic!("no conclusion in {answer:?}") };
+fn details(result: &CommandResult) -> &TuneResult {
+    let Some(ResultDetails::Tune(found)) = &result.details else { panic!("no details in {result:?}") };
     found
 }
 
-fn best(answer: &CommandResult) -> &Deployment {
-    &conclusion(answer).decision.best.deployment
+fn best(result: &CommandResult) -> &Deployment {
+    &details(result).decision.best.deployment
 }
 
 fn finds_the_best(name: &str, replaced: f64, replicas: &str) {
@@ -85,17 +85,17 @@ fn finds_the_best(name: &str, replaced: f64, replicas: &str) {
     let tenth = space.size() * 60 / 10;
     let run = |seed| tuned(&question(KNOBS, tenth - 60, seed), |deployment| Some(published(deployment, replaced)));
     let runs: Vec<_> = seeds(100).map(run).collect();
-    assert!(space.size() >= 500 && runs.iter().all(|run| conclusion(run).took.as_secs() < tenth));
+    assert!(space.size() >= 500 && runs.iter().all(|run| details(run).took.as_secs() < tenth));
     assert!(rate(&format!("{name}, within 2%"), &runs, |run| capacity(best(run)) >= 0.98 * highest) >= 0.9);
     assert!(
         rate(&format!("{name}, the right replicas"), &runs, |run| value(best(run), "replicas") == replicas) >= 0.95
     );
     let gain = |run: &CommandResult| capacity(best(run)) / capacity(&Deployment::default());
     assert!(
-        rate(&format!("{name}, gain covered"), &runs, |run| covers(conclusion(run).decision.ratio, gain(run))) >= 0.89
+        rate(&format!("{name}, gain covered"), &runs, |run| covers(details(run).decision.ratio, gain(run))) >= 0.89
     );
     let effects =
-        runs.iter().flat_map(|run| conclusion(run).decision.effects.iter().map(move |effect| (best(run), effect)));
+        runs.iter().flat_map(|run| details(run).decision.effects.iter().map(move |effect| (best(run), effect)));
     let covered = rate(&format!("{name}, effect covered"), &Vec::from_iter(effects), |(best, effect)| {
         let without = with_setting(Deployment::clone(best), &effect.key, "");
         effect.of == EffectMetric::Capacity && covers(effect.ratio.unwrap(), capacity(best) / capacity(&without))
@@ -117,7 +117,7 @@ fn dynamic_pages_get_one_instance() {
 fn a_gain_is_seldom_claimed_among_equal_deployments() {
     let run = |seed| tuned(&question("a=0,1,2 b=0,1,2 c=0,1", 60, seed), |_| Some(Server::of(20_000.0)));
     let runs: Vec<_> = seeds(1000).map(run).collect();
-    assert!(rate("equals, a gain", &runs, |run| !conclusion(run).decision.keeps_baseline()) <= 0.07);
+    assert!(rate("equals, a gain", &runs, |run| !details(run).decision.keeps_baseline()) <= 0.07);
 }
 
 #[test]
@@ -137,8 +137,8 @@ fn the_best_of_a_few_is_chosen_however_short_the_budget() {
     let server =
         |deployment: &Deployment| Some(Server::of(20_000.0 * value(deployment, "workers").parse().unwrap_or(1.0)));
     for seed in seeds(20) {
-        let answer = tuned(&question("workers=1,2,4,8", 5, seed), server);
-        let found = &conclusion(&answer).decision;
+        let result = tuned(&question("workers=1,2,4,8", 5, seed), server);
+        let found = &details(&result).decision;
         let choice = if found.keeps_baseline() { &found.others[0] } else { &found.best };
         assert_eq!(choice.settings["workers"], "8", "seed {seed}");
     }
@@ -155,7 +155,7 @@ fn a_short_search_sees_the_end_of_a_range_and_names_what_it_left_out() {
     let range = |most: u32| format!("workers={}", Vec::from_iter((1..=most).map(|it| it.to_string())).join(","));
     for seed in seeds(20) {
         let [few, many] = [8, 100].map(|most| tuned(&question(&range(most), 20, seed), workers));
-        let count = |answer| value(best(answer), "workers").parse::<u32>().unwrap();
+        let count = |result| value(best(result), "workers").parse::<u32>().unwrap();
         assert!(count(&few) >= 7 && !has_doubt(&few, "values_untried"), "seed {seed}: {:?}", best(&few));
         assert!(count(&many) >= 75 && has_doubt(&many, "values_untried"), "seed {seed}: {:?}", best(&many));
     }
@@ -165,9 +165,9 @@ fn a_short_search_sees_the_end_of_a_range_and_names_what_it_left_out() {
 fn a_deployment_that_hangs_costs_the_search_nothing() {
     let mut lab = AnalyticLab::new(workers, 1);
     lab.start_timeout = 60.0;
-    let answer = ask(&question("workers=1,2,3,4,0", 40, 1), &mut lab, Vec::new()).unwrap();
-    let found = &conclusion(&answer).decision;
-    assert!(value(best(&answer), "workers") == "4" && found.tried == 5 && found.pairs > 3, "{found:?}");
+    let result = ask(&question("workers=1,2,3,4,0", 40, 1), &mut lab, Vec::new()).unwrap();
+    let found = &details(&result).decision;
+    assert!(value(best(&result), "workers") == "4" && found.tried == 5 && found.pairs > 3, "{found:?}");
     assert_eq!(found.at_range_end.as_deref(), Some("workers"));
 }
 
@@ -187,8 +187,8 @@ fn values_that_pay_only_together_are_found() {
 fn ten_minutes_confirm_a_winner_among_users_who_think() {
     let run = |seed| tuned(&with_think_time(question(KNOBS, 600, seed)), |deployment| Some(published(deployment, 1.0)));
     let runs: Vec<_> = seeds(50).map(run).collect();
-    assert!(rate("users, confirmed", &runs, |run| !conclusion(run).decision.keeps_baseline()) >= 0.8);
-    assert!(runs.iter().all(|run| conclusion(run).took.as_secs() < 720));
+    assert!(rate("users, confirmed", &runs, |run| !details(run).decision.keeps_baseline()) >= 0.8);
+    assert!(runs.iter().all(|run| details(run).took.as_secs() < 720));
 }
 
 #[test]
@@ -225,7 +225,7 @@ fn a_run_keeps_to_its_budget_or_to_its_expected_duration() {
     for (name, fits, question) in questions {
         let expected = question(0).expected_duration();
         assert_eq!(expected == question(0).search.budget, fits, "{name}: {expected}");
-        let took = |seed| conclusion(&tuned(&question(seed), |deployment| Some(published(deployment, 1.0)))).took;
+        let took = |seed| details(&tuned(&question(seed), |deployment| Some(published(deployment, 1.0)))).took;
         let shares: Vec<_> = seeds(20).map(|seed| took(seed).div_duration_f64(*expected)).collect();
         assert!(rate(&format!("{name}, on time"), &shares, |share| (0.65..1.15).contains(share)) >= 0.85, "{shares:?}");
     }
@@ -237,17 +237,17 @@ fn a_server_that_is_slow_to_start_does_not_break_the_budget() {
     lab.restart = 15.0;
     let mut question = question(KNOBS, 300, 1);
     question.cases[0].knobs.iter_mut().for_each(|knob| knob.preferred = Some(1));
-    let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-    assert!(lab.spent < 330.0 && conclusion(&answer).decision.pairs > 2, "{}", lab.spent);
+    let result = ask(&question, &mut lab, Vec::new()).unwrap();
+    assert!(lab.spent < 330.0 && details(&result).decision.pairs > 2, "{}", lab.spent);
 }
 
 #[test]
 fn what_does_not_start_is_skipped_unless_it_is_the_baseline() {
     let question = question(KNOBS, 600, 1);
-    let answer =
+    let result =
         tuned(&question, |deployment| (value(deployment, "pin") != "core").then(|| published(deployment, 1.0)));
-    assert!(value(best(&answer), "irq") == "on" && answer.error.is_none() && has_doubt(&answer, "candidates_skipped"));
-    let skipped = &conclusion(&answer).skipped;
+    assert!(value(best(&result), "irq") == "on" && result.error.is_none() && has_doubt(&result, "candidates_skipped"));
+    let skipped = &details(&result).skipped;
     assert!((1..=6).contains(&skipped.len()) && skipped.iter().all(|it| value(&it.deployment, "pin") == "core"));
     assert_eq!(tuned(&question, |_| None).error.unwrap().code, ErrorCode::StackFailed);
 }
@@ -256,24 +256,24 @@ fn what_does_not_start_is_skipped_unless_it_is_the_baseline() {
 fn a_generator_that_limits_them_all_is_named() {
     let mut lab = AnalyticLab::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
     lab.generator = 5000.0;
-    let answer = ask(&question(KNOBS, 300, 1), &mut lab, Vec::new()).unwrap();
-    assert!(conclusion(&answer).decision.keeps_baseline());
-    assert!(has_doubt(&answer, "screened_at_generator_limit") && has_doubt(&answer, "capped_by_generator"));
+    let result = ask(&question(KNOBS, 300, 1), &mut lab, Vec::new()).unwrap();
+    assert!(details(&result).decision.keeps_baseline());
+    assert!(has_doubt(&result, "screened_at_generator_limit") && has_doubt(&result, "capped_by_generator"));
 }
 
 #[test]
 fn the_explanation_of_a_run_has_no_doubt_about_a_ratio_that_it_does_not_show() {
     let mut lab = AnalyticLab::new(|_: &Deployment| Some(Server::of(20_000.0)), 1);
     (lab.noise, lab.keeps_trials) = (0.2, true);
-    let answer = ask(&question("a=0,1", 20, 1), &mut lab, Vec::new()).unwrap();
-    assert!(has_doubt(&answer, "wide_ratio"));
+    let result = ask(&question("a=0,1", 20, 1), &mut lab, Vec::new()).unwrap();
+    assert!(has_doubt(&result, "wide_ratio"));
     let facts = RunMetadata::without_trials("tune", String::new());
     let run = StoredRun {
         study: String::new(),
         metadata: facts,
         configs: Default::default(),
         trials: lab.trials,
-        result: Some(answer),
+        result: Some(result),
     };
     let explained = explain::of_run(&run);
     assert!(explained.details.is_some() && !has_doubt(&explained, "wide_ratio"));
@@ -293,8 +293,8 @@ fn a_policy_rates_every_winner_in_every_mix() {
         1,
     );
     (lab.noise, lab.drift) = (0.02, 0.05);
-    let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-    let mixes = &conclusion(&answer).policy.as_ref().unwrap().mixes;
+    let result = ask(&question, &mut lab, Vec::new()).unwrap();
+    let mixes = &details(&result).policy.as_ref().unwrap().mixes;
     let found = mixes.iter().map(|mix| (mix.dynamic_share.0, mix.winner.to_string()));
     assert!(found.eq([(0.5, "irq=on".to_owned()), (0.0, "irq=on, replicas=direct".to_owned())]), "{mixes:?}");
     for (mix, other) in [(&mixes[0], &mixes[1]), (&mixes[1], &mixes[0])] {
@@ -310,15 +310,15 @@ fn a_run_resumes_at_any_trial_and_more_budget_adds_pairs() {
     let mut question = question(KNOBS, 200, 1);
     let mut lab = AnalyticLab::new(|deployment: &Deployment| Some(published(deployment, 1.0)), 1);
     lab.keeps_trials = true;
-    let (answer, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
+    let (result, history) = (ask(&question, &mut lab, Vec::new()).unwrap(), std::mem::take(&mut lab.trials));
     for played in (0..history.len()).step_by(7).chain([history.len()]) {
         assert_eq!(question.next(&history[..played]).as_ref(), history.get(played).map(|trial| &trial.spec));
     }
-    assert_eq!(question.conclude(&history), answer);
+    assert_eq!(question.conclude(&history), result);
     assert!(question.conclude(&history[..20]).error.is_some());
     question.search.budget = Span::from_millis(400_000);
     let more = ask(&question, &mut lab, history).unwrap();
-    assert!(best(&more) == best(&answer) && conclusion(&more).decision.pairs > 2 * conclusion(&answer).decision.pairs);
+    assert!(best(&more) == best(&result) && details(&more).decision.pairs > 2 * details(&result).decision.pairs);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::profile::{CallChain, CodeLayer, CostUnit, CpuProfile, StackFrame};
 use corewise_model::reading::Reading;
 use corewise_model::units::{Share, Span};
-use corewise_question::gain::{functions, top_functions};
+use corewise_question::gain::functions;
 use rand::{RngExt, SeedableRng};
 use rand_distr::Poisson;
 
@@ -32,7 +32,7 @@ fn trial(requests: u64, paths: &[(&str, u64)]) -> Measurement {
 fn two_to_ten_cycles_at_a_fifth_of_all_is_a_gain_of_16_per_cent() {
     let few = trial(100_000, &[("main walk k:lookup", 200), ("main send", 4000)]);
     let many = trial(200_000, &[("main walk k:lookup", 2000), ("main send", 8000)]);
-    let [lookup, send] = &functions(&few, &many)[..] else { panic!() };
+    let [lookup, send] = &functions(Some(&few), &many)[..] else { panic!() };
     assert_eq!((lookup.few.unwrap().per_request, lookup.many.per_request), (Some(2.0), Some(10.0)));
     assert_eq!((&*lookup.name, lookup.many.share, lookup.potential_gain), ("lookup", Share(0.2), Some(Share(0.16))));
     assert_eq!((&*send.name, send.many.share, send.potential_gain), ("send", Share(0.8), None));
@@ -46,7 +46,7 @@ fn callers_are_the_nearest_named_functions_of_the_application() {
         ("k:lookup", 25),
         ("main parse parse parse", 10),
     ];
-    let found = top_functions(&trial(100, &paths));
+    let found = functions(None, &trial(100, &paths));
     let callers = |at: usize| Vec::from_iter(found[at].callers.iter().map(|caller| (&*caller.name, caller.share.0)));
     assert_eq!((callers(0), callers(1)), (vec![("walk", 0.45), ("open", 0.3)], vec![("main", 1.0)]));
     assert!(found.iter().all(|function| function.potential_gain.is_none() && function.few.is_none()));
@@ -63,7 +63,7 @@ fn noise_is_seldom_taken_for_a_gain_and_a_lock_never_missed() {
     };
     let mut false_alarms = 0;
     for requests in [1000, 2000, 16_000].repeat(50) {
-        let found = functions(&drawn(1000, 0.005), &drawn(requests, 0.15));
+        let found = functions(Some(&drawn(1000, 0.005)), &drawn(requests, 0.15));
         assert_eq!((&*found[0].name, &*found[0].callers[0].name), ("lock", "serve"));
         assert!((0.17..0.31).contains(&found[0].potential_gain.unwrap().0), "{:?}", found[0]);
         false_alarms += usize::from(found[1].potential_gain.is_some());
@@ -74,15 +74,15 @@ fn noise_is_seldom_taken_for_a_gain_and_a_lock_never_missed() {
 #[test]
 fn profiles_that_cannot_be_compared_give_no_gain() {
     let (few, many) = (trial(1000, &[("lock", 10)]), trial(1000, &[("lock", 1000)]));
-    assert!(functions(&few, &many)[0].potential_gain.is_some());
+    assert!(functions(Some(&few), &many)[0].potential_gain.is_some());
     let mut timed = few.clone();
     let Some(Reading::Value(profile)) = &mut timed.profile else { panic!() };
     profile.unit = CostUnit::Nanoseconds;
     for few in [timed, Measurement { completed: 0, ..few.clone() }, Measurement::default()] {
-        assert_eq!(functions(&few, &many), top_functions(&many));
+        assert_eq!(functions(Some(&few), &many), functions(None, &many));
     }
-    assert_eq!(functions(&few, &Measurement { completed: 0, ..many })[0].many.per_request, None);
-    assert_eq!(functions(&few, &Measurement::default()), []);
+    assert_eq!(functions(Some(&few), &Measurement { completed: 0, ..many })[0].many.per_request, None);
+    assert_eq!(functions(Some(&few), &Measurement::default()), []);
 }
 
 #[test]

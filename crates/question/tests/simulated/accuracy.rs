@@ -11,7 +11,7 @@ use corewise_question::{CapacityQuestion, Lab, ask};
 
 use crate::lab::{Generator, SimulatedLab, THINK_SECONDS};
 use crate::server::{Pauses, Server};
-use crate::{conclusion, has_doubt, question};
+use crate::{details, has_doubt, question};
 
 #[derive(Clone, Copy)]
 struct Scenario {
@@ -85,7 +85,7 @@ const fn drifting(drift: f64, truth: f64) -> Scenario {
 }
 
 struct Runs {
-    answers: Vec<CommandResult>,
+    results: Vec<CommandResult>,
     truth: f64,
 }
 
@@ -95,18 +95,18 @@ impl Scenario {
     }
 
     fn run_with(self, seeds: u64, server: impl Fn(u64) -> Server) -> Runs {
-        let answer = |seed| {
+        let result = |seed| {
             let (budget, max_rate) = (Span::from_secs(self.budget), self.max_rate.map(Rate));
             let mut lab = SimulatedLab::new(server(seed), self.generator, seed);
             let question = CapacityQuestion { budget, max_rate, scale: self.scale, ..question(self.slo, seed) };
-            let answer = ask(&question, &mut lab, Vec::new()).unwrap();
+            let result = ask(&question, &mut lab, Vec::new()).unwrap();
             let allowed = |load| {
                 max_rate.is_none_or(|most| load == Load::OneOfEach || matches!(load, Load::Rate(rate) if rate <= most))
             };
             assert!(lab.history.iter().all(|trial| allowed(trial.spec.load)) && lab.history.len() < 45);
-            answer
+            result
         };
-        let runs = Runs { answers: crate::seeds(seeds).map(answer).collect(), truth: self.truth };
+        let runs = Runs { results: crate::seeds(seeds).map(result).collect(), truth: self.truth };
         println!(
             "\n{}: {seeds} runs, coverage {:.3}, half-width {:.3}, error {:.3} (median) {:.3} (95%), longest {:.1} s, \
              bounded {:.3}",
@@ -124,26 +124,26 @@ impl Scenario {
 
 impl Runs {
     fn share(&self, holds: impl Fn(&CommandResult) -> bool) -> f64 {
-        self.answers.iter().filter(|answer| holds(answer)).count() as f64 / self.answers.len() as f64
+        self.results.iter().filter(|result| holds(result)).count() as f64 / self.results.len() as f64
     }
 
     fn limited_by(&self, limit: LimitedBy) -> f64 {
-        self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| capacity.limited_by == limit))
+        self.share(|result| details(result).capacity.is_some_and(|capacity| capacity.limited_by == limit))
     }
 
     fn coverage(&self) -> f64 {
         let covers = |Interval { low, high, .. }| low <= self.truth && high.is_none_or(|high| high >= self.truth);
-        self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| covers(capacity.interval)))
+        self.share(|result| details(result).capacity.is_some_and(|capacity| covers(capacity.interval)))
     }
 
     fn bounded(&self) -> f64 {
-        self.share(|answer| conclusion(answer).capacity.is_some_and(|capacity| capacity.interval.high.is_some()))
+        self.share(|result| details(result).capacity.is_some_and(|capacity| capacity.interval.high.is_some()))
     }
 
     /// A quantile of a figure over the runs, as a share of the truth. A run that lacks the figure counts as infinite.
     fn quantile(&self, share: f64, figure: impl Fn(Interval) -> Option<f64>) -> f64 {
-        let of = |answer| conclusion(answer).capacity.and_then(|capacity| figure(capacity.interval));
-        let mut figures: Vec<_> = self.answers.iter().map(|answer| of(answer).unwrap_or(f64::INFINITY)).collect();
+        let of = |result| details(result).capacity.and_then(|capacity| figure(capacity.interval));
+        let mut figures: Vec<_> = self.results.iter().map(|result| of(result).unwrap_or(f64::INFINITY)).collect();
         figures.sort_by(f64::total_cmp);
         figures[((figures.len() - 1) as f64 * share).round() as usize] / self.truth
     }
@@ -157,7 +157,7 @@ impl Runs {
     }
 
     fn longest(&self) -> f64 {
-        self.answers.iter().map(|answer| conclusion(answer).took.as_secs_f64()).fold(0.0, f64::max)
+        self.results.iter().map(|result| details(result).took.as_secs_f64()).fold(0.0, f64::max)
     }
 
     #[track_caller]
@@ -171,9 +171,9 @@ fn the_mean_of_an_exponential_queue() {
     let runs = MEAN.run(200);
     runs.assert_accuracy(0.9, 0.03);
     assert!(runs.error(0.95) < 0.03 && runs.longest() <= 45.0);
-    assert!(runs.share(|answer| answer.doubts.is_empty()) > 0.95);
-    let cpu = |answer: &CommandResult| conclusion(answer).objectives[0].server_cpu.unwrap().0;
-    assert!(runs.share(|answer| (cpu(answer) - 0.9).abs() < 0.03) > 0.95);
+    assert!(runs.share(|result| result.doubts.is_empty()) > 0.95);
+    let cpu = |result: &CommandResult| details(result).objectives[0].server_cpu.unwrap().0;
+    assert!(runs.share(|result| (cpu(result) - 0.9).abs() < 0.03) > 0.95);
 }
 
 #[test]
@@ -189,13 +189,13 @@ fn one_pause_hardly_moves_the_estimate() {
     let runs = MEAN.run_with(200, |seed| Server { pauses: pause(seed), ..MEAN.server });
     runs.assert_accuracy(0.9, 0.03);
     assert!(runs.error(0.95) < 0.03);
-    assert!(runs.share(|answer| has_doubt(answer, "trial_set_aside")) > 0.85);
+    assert!(runs.share(|result| has_doubt(result, "trial_set_aside")) > 0.85);
 }
 
 #[test]
 fn a_recurring_pause_is_found_and_lowers_the_capacity() {
     let runs = STALLING.run(200);
-    assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && !has_doubt(answer, "trial_set_aside")) > 0.98);
+    assert!(runs.share(|result| has_doubt(result, "recurring_stall") && !has_doubt(result, "trial_set_aside")) > 0.98);
     // Without the pauses the capacity is 1,900.
     assert!(runs.quantile(0.95, |interval| interval.estimate.or(Some(interval.low))) * runs.truth < 1700.0);
     assert!(runs.coverage() >= 0.9);
@@ -204,10 +204,9 @@ fn a_recurring_pause_is_found_and_lowers_the_capacity() {
 #[test]
 fn a_recurring_pause_that_breaks_the_slo_at_any_load() {
     let runs = Scenario { server: Server { pauses: EVERY_FIVE_SECONDS, ..P99.server }, ..P99 }.run(20);
-    let refused =
-        |answer: &CommandResult| conclusion(answer).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
-    assert!(runs.share(|answer| has_doubt(answer, "recurring_stall") && refused(answer)) >= 0.9);
-    assert!(runs.share(|answer| conclusion(answer).capacity.is_none()) >= 0.7);
+    let refused = |result: &CommandResult| details(result).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
+    assert!(runs.share(|result| has_doubt(result, "recurring_stall") && refused(result)) >= 0.9);
+    assert!(runs.share(|result| details(result).capacity.is_none()) >= 0.7);
 }
 
 /// The truth is that of a queue in heavy traffic: ln(100) / (2 x limit) under the service rate.
@@ -275,14 +274,14 @@ fn a_generator_that_is_slower_than_the_server() {
     .run(20);
     assert_eq!((runs.limited_by(LimitedBy::Generator), runs.coverage()), (1.0, 1.0));
     assert!(runs.quantile(0.1, |interval| Some(interval.low)) * runs.truth > 1500.0);
-    assert_eq!(runs.share(|answer| has_doubt(answer, "generator_lag")), 1.0);
+    assert_eq!(runs.share(|result| has_doubt(result, "generator_lag")), 1.0);
 }
 
 #[test]
 fn a_max_rate_below_the_capacity_is_a_lower_bound_and_ends_the_run_early() {
     let runs = Scenario { max_rate: Some(1000.0), ..MEAN }.run(20);
     let bound = Interval { estimate: None, low: 1000.0, high: None };
-    assert_eq!(runs.share(|answer| crate::capacity(answer).interval == bound), 1.0);
+    assert_eq!(runs.share(|result| crate::capacity(result).interval == bound), 1.0);
     assert!(runs.limited_by(LimitedBy::MaxRate) == 1.0 && runs.longest() < 30.0);
 }
 
@@ -295,16 +294,16 @@ fn a_max_rate_just_above_the_capacity() {
 #[test]
 fn a_slow_server_gets_a_wide_interval_and_the_budget_needed() {
     let runs = Scenario { server: Server::exponential(5.0), slo: "mean<1s", truth: 4.0, ..MEAN }.run(60);
-    assert!(runs.coverage() >= 0.9 && runs.share(|answer| has_doubt(answer, "wide_interval")) >= 0.9);
+    assert!(runs.coverage() >= 0.9 && runs.share(|result| has_doubt(result, "wide_interval")) >= 0.9);
 }
 
 #[test]
 fn trials_shorter_than_the_limit_do_not_lift_the_estimate_over_what_the_server_delivers() {
     // The wait is over t in a share of about exp(-2 (185 - load) t) of the requests.
     let runs = Scenario { server: Server::steady(185.0), slo: "p99<200ms", truth: 173.0, budget: 10.0, ..MEAN }.run(60);
-    let estimate = |answer: &CommandResult| conclusion(answer).capacity.and_then(|capacity| capacity.interval.estimate);
+    let estimate = |result: &CommandResult| details(result).capacity.and_then(|capacity| capacity.interval.estimate);
     assert!(runs.coverage() >= 0.9 && runs.bounded() >= 0.8);
-    assert!(runs.share(|answer| estimate(answer) > Some(1.05 * 185.0)) <= 0.05);
+    assert!(runs.share(|result| estimate(result) > Some(1.05 * 185.0)) <= 0.05);
 }
 
 #[test]
@@ -324,7 +323,7 @@ fn slow_responses_with_high_concurrency() {
 fn a_budget_of_two_seconds() {
     let runs = Scenario { budget: 2.0, ..MEAN }.run(60);
     assert!(runs.coverage() >= 0.9 && runs.bounded() >= 0.9 && runs.longest() < 2.1);
-    assert_eq!(runs.share(|answer| has_doubt(answer, "wide_interval")), 1.0);
+    assert_eq!(runs.share(|result| has_doubt(result, "wide_interval")), 1.0);
 }
 
 #[test]
@@ -355,7 +354,7 @@ fn users_with_think_time() {
     let runs = Scenario { budget: CapacityQuestion::default_budget(USERS.scale).as_secs_f64(), ..USERS }.run(60);
     runs.assert_accuracy(0.9, 0.1);
     assert!(runs.error(0.5) < 0.04);
-    assert!(runs.answers.iter().all(|answer| crate::capacity(answer).unit == LoadUnit::Users));
+    assert!(runs.results.iter().all(|result| crate::capacity(result).unit == LoadUnit::Users));
 }
 
 #[test]
@@ -387,9 +386,9 @@ fn a_few_waiting_users_of_a_slow_server() {
     let runs = STANDING_FEW.run(40);
     runs.assert_accuracy(0.9, 0.33);
     assert!(runs.error(0.5) < 0.04);
-    let objective = |answer: &CommandResult| conclusion(answer).objectives[0].clone();
-    assert!(runs.share(|answer| objective(answer).at_capacity.unwrap().requests_per_second > 9.7) >= 0.9);
-    assert!(runs.share(|answer| objective(answer).server_cpu.unwrap().0 > 0.98) >= 0.9);
+    let objective = |result: &CommandResult| details(result).objectives[0].clone();
+    assert!(runs.share(|result| objective(result).at_capacity.unwrap().requests_per_second > 9.7) >= 0.9);
+    assert!(runs.share(|result| objective(result).server_cpu.unwrap().0 > 0.98) >= 0.9);
 }
 
 #[test]

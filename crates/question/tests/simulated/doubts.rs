@@ -62,8 +62,8 @@ fn a_saturated_generator_in_a_closed_loop() {
 #[test]
 fn cpu_wait_and_steal_time() {
     let share = || Reading::Value(Share(0.2));
-    let displaced = altered(|measured| measured.generators[0].cpu_wait = share());
-    assert_eq!(codes(&displaced, "errors<1%"), ["shared_cores"]);
+    let cpu_wait = altered(|measured| measured.generators[0].cpu_wait = share());
+    assert_eq!(codes(&cpu_wait, "errors<1%"), ["shared_cores"]);
     let stolen = altered(|measured| measured.hosts.push(HostSteal { name: "simulated".to_owned(), steal: share() }));
     assert_eq!(codes(&stolen, "errors<1%"), ["steal_time"]);
 }

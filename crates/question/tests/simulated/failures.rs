@@ -13,7 +13,7 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::lab::{Generator, SimulatedLab, THINK_SECONDS, failed_with, server_failure};
 use crate::server::{Pauses, Server};
-use crate::{capacity, conclusion, has_doubt, question};
+use crate::{capacity, details, has_doubt, question};
 
 fn lab() -> SimulatedLab {
     SimulatedLab::new(Server::exponential(2000.0), Generator::PERFECT, 1)
@@ -30,10 +30,10 @@ fn run_with(inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>) -> (CommandRe
 }
 
 #[track_caller]
-fn assert_problem(answer: &CommandResult, code: ErrorCode, words: &str) {
+fn assert_problem(result: &CommandResult, code: ErrorCode, words: &str) {
     assert!(
-        answer.error.as_ref().is_some_and(|error| error.code == code && error.message.contains(words)),
-        "{answer:?}"
+        result.error.as_ref().is_some_and(|error| error.code == code && error.message.contains(words)),
+        "{result:?}"
     );
 }
 
@@ -44,82 +44,82 @@ fn assert_near(found: Option<f64>, truth: f64) {
 
 #[test]
 fn a_probe_that_fails_ends_the_run_with_its_cause() {
-    let (answer, history) = run_with(|_, _| Some(failed_with(FailureCause::Refused)));
-    assert_problem(&answer, ErrorCode::Unreachable, "connection refused");
-    assert_eq!((history.len(), answer.details), (1, None));
-    let (answer, _) = run_with(|_, _| Some(failed_with(FailureCause::Status)));
-    assert_problem(&answer, ErrorCode::ProbeFailed, "a single request failed: unexpected status");
-    let (answer, _) = run_with(|_, _| Some(TrialOutcome::FailedToStart(server_failure("exit 1", "unknown directive"))));
-    assert_problem(&answer, ErrorCode::StackFailed, "unknown directive");
+    let (result, history) = run_with(|_, _| Some(failed_with(FailureCause::Refused)));
+    assert_problem(&result, ErrorCode::Unreachable, "connection refused");
+    assert_eq!((history.len(), result.details), (1, None));
+    let (result, _) = run_with(|_, _| Some(failed_with(FailureCause::Status)));
+    assert_problem(&result, ErrorCode::ProbeFailed, "a single request failed: unexpected status");
+    let (result, _) = run_with(|_, _| Some(TrialOutcome::FailedToStart(server_failure("exit 1", "unknown directive"))));
+    assert_problem(&result, ErrorCode::StackFailed, "unknown directive");
 }
 
 #[test]
 fn a_server_that_goes_away_is_not_taken_for_a_slow_one() {
-    let (answer, history) = run_with(|index, _| (index >= 10).then(|| failed_with(FailureCause::Refused)));
-    assert_problem(&answer, ErrorCode::Unreachable, "connection refused");
+    let (result, history) = run_with(|index, _| (index >= 10).then(|| failed_with(FailureCause::Refused)));
+    assert_problem(&result, ErrorCode::Unreachable, "connection refused");
     assert_eq!(history.len(), 12);
 }
 
 #[test]
 fn a_crash_fails_its_load_and_shows_the_output() {
-    let (answer, _) = run_with(|_, spec| {
+    let (result, _) = run_with(|_, spec| {
         let overloaded =
             matches!(spec.load, Load::Connections(_)) || matches!(spec.load, Load::Rate(rate) if rate.0 > 1200.0);
         overloaded.then(|| TrialOutcome::Crashed(server_failure("signal 11", "out of buffers")))
     });
-    let interval = capacity(&answer).interval;
+    let interval = capacity(&result).interval;
     assert!(interval.low < 1200.0 && interval.high.is_some_and(|high| high < 1400.0), "{interval:?}");
     assert_near(interval.estimate, 1170.0);
-    assert_eq!(conclusion(&answer).objectives[0].limiting_clause.as_deref(), Some("errors<0.1%"));
+    assert_eq!(details(&result).objectives[0].limiting_clause.as_deref(), Some("errors<0.1%"));
     assert_eq!(
-        (answer.doubts[0].code.as_str(), answer.doubts[0].output.as_deref()),
+        (result.doubts[0].code.as_str(), result.doubts[0].output.as_deref()),
         ("server_crashed", Some("out of buffers"))
     );
 }
 
 #[test]
 fn a_restart_that_fails_keeps_what_was_found() {
-    let (answer, _) = run_with(|index, _| match index {
+    let (result, _) = run_with(|index, _| match index {
         ..12 => None,
         12 => Some(TrialOutcome::Crashed(server_failure("signal 9", ""))),
         _ => Some(TrialOutcome::FailedToStart(server_failure("exit 1", "address in use"))),
     });
-    assert_problem(&answer, ErrorCode::StackFailed, "address in use");
-    assert!(capacity(&answer).interval.low < 1800.0);
+    assert_problem(&result, ErrorCode::StackFailed, "address in use");
+    assert!(capacity(&result).interval.low < 1800.0);
 }
 
 #[test]
 fn lost_trials_are_run_again_unless_all_are_lost() {
-    let (answer, _) =
+    let (result, _) =
         run_with(|index, _| (index % 4 == 0).then(|| TrialOutcome::Lost(server_failure("agent ended", ""))));
-    assert_near(capacity(&answer).interval.estimate, 1800.0);
-    let (answer, history) = run_with(|_, _| Some(TrialOutcome::Lost(server_failure("agent ended", ""))));
-    assert_problem(&answer, ErrorCode::Internal, "agent ended");
+    assert_near(capacity(&result).interval.estimate, 1800.0);
+    let (result, history) = run_with(|_, _| Some(TrialOutcome::Lost(server_failure("agent ended", ""))));
+    assert_problem(&result, ErrorCode::Internal, "agent ended");
     assert_eq!(history.len(), 3);
 }
 
 #[test]
 fn an_slo_that_no_load_meets_ends_early_and_spoils_no_other() {
-    let (answer, _) = run(&question("p99<100us", 1), lab());
-    assert_problem(&answer, ErrorCode::NoLoadMeetsSlo, "requests/s, p99 was ");
-    assert!(conclusion(&answer).capacity.is_none() && conclusion(&answer).took < Span::from_millis(10_000));
-    let (answer, _) = run(&question("p99<100us mean<5ms", 1), lab());
-    assert_near(conclusion(&answer).objectives[1].capacity.unwrap().interval.estimate, 1800.0);
+    let (result, _) = run(&question("p99<100us", 1), lab());
+    assert_problem(&result, ErrorCode::NoLoadMeetsSlo, "requests/s, p99 was ");
+    assert!(details(&result).capacity.is_none() && details(&result).took < Span::from_millis(10_000));
+    let (result, _) = run(&question("p99<100us mean<5ms", 1), lab());
+    assert_near(details(&result).objectives[1].capacity.unwrap().interval.estimate, 1800.0);
 }
 
 #[test]
 fn a_generator_that_spoils_every_trial_gives_no_capacity() {
     let generator = Generator { pauses: Pauses::Every { period: 0.1, length: 0.05 }, ..Generator::PERFECT };
-    let (answer, _) = run(&question("mean<5ms", 1), SimulatedLab::new(Server::exponential(200_000.0), generator, 1));
-    assert_problem(&answer, ErrorCode::GeneratorLimit, "generator");
-    assert!(conclusion(&answer).capacity.is_none() && has_doubt(&answer, "generator_lag"));
+    let (result, _) = run(&question("mean<5ms", 1), SimulatedLab::new(Server::exponential(200_000.0), generator, 1));
+    assert_problem(&result, ErrorCode::GeneratorLimit, "generator");
+    assert!(details(&result).capacity.is_none() && has_doubt(&result, "generator_lag"));
 }
 
 #[test]
 fn each_slo_gets_its_own_capacity_from_its_tightest_clause() {
-    let (answer, _) = run(&question("mean<1ms,p99<50ms p99<10ms,mean<20ms", 1), lab());
+    let (result, _) = run(&question("mean<1ms,p99<50ms p99<10ms,mean<20ms", 1), lab());
     for (objective, (truth, clause)) in
-        conclusion(&answer).objectives.iter().zip([(1000.0, "mean<1ms"), (1539.5, "p99<10ms")])
+        details(&result).objectives.iter().zip([(1000.0, "mean<1ms"), (1539.5, "p99<10ms")])
     {
         assert_near(objective.capacity.unwrap().interval.estimate, truth);
         assert_eq!(objective.limiting_clause.as_deref(), Some(clause));
@@ -130,38 +130,38 @@ fn each_slo_gets_its_own_capacity_from_its_tightest_clause() {
 fn a_relative_limit_is_resolved_once_and_not_by_a_stalled_trial() {
     let question = question("mean<5x", 1);
     let server = Server { pauses: Pauses::Once { at: 1.8, length: 0.2 }, ..Server::exponential(2000.0) };
-    let (answer, history) = run(&question, SimulatedLab::new(server, Generator::PERFECT, 1));
+    let (result, history) = run(&question, SimulatedLab::new(server, Generator::PERFECT, 1));
     assert_eq!((history[3].spec.purpose, question.slos(&history[..3])), (TrialPurpose::Light, None));
-    assert_eq!(question.slos(&history[..4]), Some(vec![conclusion(&answer).objectives[0].slo.clone()]));
+    assert_eq!(question.slos(&history[..4]), Some(vec![details(&result).objectives[0].slo.clone()]));
     // Five times the mean at a tenth of the service rate.
-    assert_near(capacity(&answer).interval.estimate, 2000.0 - 1800.0 / 5.0);
+    assert_near(capacity(&result).interval.estimate, 2000.0 - 1800.0 / 5.0);
 }
 
 #[test]
 fn the_users_warmup_comes_before_anything_is_measured() {
     let warmup = Span::from_millis(8000);
-    let (answer, history) = run(&CapacityQuestion { warmup: Some(warmup), ..question("mean<5ms", 1) }, lab());
+    let (result, history) = run(&CapacityQuestion { warmup: Some(warmup), ..question("mean<5ms", 1) }, lab());
     assert_eq!(history.iter().position(|trial| trial.spec.warmup == warmup), Some(1));
-    assert!(conclusion(&answer).took <= Span::from_millis(45_000));
+    assert!(details(&result).took <= Span::from_millis(45_000));
 }
 
 #[test]
 fn any_part_of_a_history_can_be_concluded_and_resumed() {
     let question = question("mean<5ms", 1);
-    let (answer, history) = run(&question, lab());
+    let (result, history) = run(&question, lab());
     for (done, trial) in history.iter().enumerate() {
         assert_eq!(question.next(&history[..done]), Some(trial.spec.clone()));
         let so_far = question.conclude(&history[..done]);
         assert!(if done < 3 { so_far.error.is_some() } else { capacity(&so_far).interval.low < 1800.0 });
     }
-    assert_eq!((question.next(&history), question.conclude(&history)), (None, answer));
+    assert_eq!((question.next(&history), question.conclude(&history)), (None, result));
 }
 
 #[test]
 fn a_run_that_is_cut_short_blames_max_rate_only_once_it_has_proved_that_rate() {
     let question = CapacityQuestion { max_rate: Some(Rate(200.0)), ..question("p99<20ms", 1) };
-    let (answer, history) = run(&question, lab());
-    assert_eq!(capacity(&answer).limited_by, LimitedBy::MaxRate);
+    let (result, history) = run(&question, lab());
+    assert_eq!(capacity(&result).limited_by, LimitedBy::MaxRate);
     let tried = history.iter().skip(3).position(|trial| trial.spec.load == Load::Rate(Rate(200.0))).unwrap() + 4;
     let so_far = Vec::from_iter((tried..history.len()).map(|done| capacity(&question.conclude(&history[..done]))));
     assert!(so_far[0].interval.low < 199.0, "{so_far:?}");
@@ -175,8 +175,8 @@ fn a_larger_budget_narrows_the_interval_of_a_finished_run_in_any_order() {
     let longer = CapacityQuestion { budget: Span::from_millis(300_000), ..question("mean<5ms", 2) };
     let second = ask(&longer, &mut lab(), history).unwrap();
     let [before, after] =
-        [&first, &second].map(|answer| capacity(answer).interval).map(|found| found.high.unwrap() - found.low);
-    assert!(after < 0.6 * before && conclusion(&second).took <= longer.budget, "{before} {after}");
+        [&first, &second].map(|result| capacity(result).interval).map(|found| found.high.unwrap() - found.low);
+    assert!(after < 0.6 * before && details(&second).took <= longer.budget, "{before} {after}");
 }
 
 #[test]
@@ -211,8 +211,8 @@ impl Lab for Flaky {
 #[test]
 fn failures_that_the_slo_allows_are_still_doubted() {
     let has_it = |share| {
-        let answer = ask(&question("mean<5ms,errors<10%", 1), &mut Flaky(lab(), share), Vec::new()).unwrap();
-        has_doubt(&answer, "requests_failed")
+        let result = ask(&question("mean<5ms,errors<10%", 1), &mut Flaky(lab(), share), Vec::new()).unwrap();
+        has_doubt(&result, "requests_failed")
     };
     assert_eq!([has_it(0.0), has_it(0.01)], [false, true]);
 }
@@ -228,11 +228,11 @@ fn errors_at_any_load_are_reported_and_a_capacity_is_never_zero() {
     for (seed, scale) in (0..40).zip([users, LoadScale::REQUESTS].into_iter().cycle()) {
         let question = CapacityQuestion { scale, budget: Span::from_secs(200.0), ..question("p95<3s", seed) };
         let mut lab = Flaky(SimulatedLab::new(Server::steady(8.0), Generator::PERFECT, seed), 0.08);
-        let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-        let objective = &conclusion(&answer).objectives[0];
+        let result = ask(&question, &mut lab, Vec::new()).unwrap();
+        let objective = &details(&result).objectives[0];
         assert_eq!(objective.failures[0].status, Some(500), "{seed}");
         assert!(objective.capacity.is_none_or(|capacity| capacity.interval.estimate_or_low() > 0.0), "{seed}");
-        assert_eq!(objective.capacity.is_none(), answer.error.is_some(), "{seed}");
+        assert_eq!(objective.capacity.is_none(), result.error.is_some(), "{seed}");
     }
 }
 
@@ -250,8 +250,8 @@ fn rare_errors_that_fail_any_trial_are_in_the_result() {
         while let Some(spec) = question.next(&history) {
             history.push(lab.run(&spec).unwrap());
         }
-        let answer = question.conclude(&history);
-        let objective = &conclusion(&answer).objectives[0];
+        let result = question.conclude(&history);
+        let objective = &details(&result).objectives[0];
         let is_judged = |trial: &&Trial| matches!(trial.spec.load, Load::Rate(_));
         if history.iter().filter(is_judged).any(|trial| trial.verdict(&objective.slo) == Verdict::Fail) {
             with_failed_trials += 1;
@@ -283,10 +283,8 @@ impl Lab for Overloaded {
 #[test]
 fn a_relative_limit_never_comes_from_a_trial_that_was_not_light() {
     for overloaded in [1, 3] {
-        let answer = ask(&question("mean<5x", 1), &mut Overloaded(lab(), overloaded), Vec::new()).unwrap();
-        let SloCondition::Latency(_, limit) = conclusion(&answer).objectives[0].slo.clauses[0].condition else {
-            panic!()
-        };
+        let result = ask(&question("mean<5x", 1), &mut Overloaded(lab(), overloaded), Vec::new()).unwrap();
+        let SloCondition::Latency(_, limit) = details(&result).objectives[0].slo.clauses[0].condition else { panic!() };
         assert!(limit < Span::from_millis(15), "{limit}");
     }
 }

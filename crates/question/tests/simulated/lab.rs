@@ -145,7 +145,7 @@ impl Recorder {
             self.work += work;
         }
         if scheduled >= self.start {
-            let fate = |latency| {
+            let outcome = |latency| {
                 if latency < TIMEOUT {
                     RequestOutcome::Ok(time(latency))
                 } else {
@@ -155,9 +155,9 @@ impl Recorder {
             let slice =
                 |at: f64| (((at - self.start) / (self.end - self.start) * SLICES as f64) as usize).min(SLICES - 1);
             let (sent_in, ended_in, lag) = (slice(sent), slice(ended), time(sent - scheduled));
-            self.slices[ended_in].classes[0].record(fate(responded - scheduled));
+            self.slices[ended_in].classes[0].record(outcome(responded - scheduled));
             self.slices[sent_in].lag = self.slices[sent_in].lag.max(Span(lag));
-            self.lag_corrected.record(fate(responded - scheduled - correction));
+            self.lag_corrected.record(outcome(responded - scheduled - correction));
             self.lag.record(lag);
         }
         ended
@@ -167,7 +167,7 @@ impl Recorder {
         let length = self.end - self.start;
         let observed = Tally::sum(self.slices.iter().map(|slice| &slice.classes[0]));
         let busy = Share((observed.scheduled() as f64 / length / generator_limit).min(1.0));
-        let (host, displaced) = ("simulated".to_owned(), Reading::Value(Share(0.0)));
+        let (host, cpu_wait) = ("simulated".to_owned(), Reading::Value(Share(0.0)));
         let cpu = Reading::Value(Share::of(self.work, length));
         Measurement {
             duration: Span::from_secs(length),
@@ -190,7 +190,7 @@ impl Recorder {
                 cpus: [1].into_iter().collect(),
                 lag: self.lag,
                 busy,
-                cpu_wait: displaced,
+                cpu_wait,
                 started_late: Span::default(),
             }],
             ..Measurement::default()

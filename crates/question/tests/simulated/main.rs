@@ -22,13 +22,13 @@ fn question(slos: &str, seed: u64) -> CapacityQuestion {
     capacity_question(slos, 45, seed)
 }
 
-fn conclusion(answer: &CommandResult) -> &CapacityResult {
-    match &answer.details {
-        Some(ResultDetails::Capacity(conclusion)) => conclusion,
-        _ => panic!("no conclusion in {answer:?}"),
+fn details(result: &CommandResult) -> &CapacityResult {
+    match &result.details {
+        Some(ResultDetails::Capacity(details)) => details,
+        _ => panic!("no details in {result:?}"),
     }
 }
 
-fn capacity(answer: &CommandResult) -> Capacity {
-    conclusion(answer).capacity.unwrap_or_else(|| panic!("no capacity in {answer:?}"))
+fn capacity(result: &CommandResult) -> Capacity {
+    details(result).capacity.unwrap_or_else(|| panic!("no capacity in {result:?}"))
 }

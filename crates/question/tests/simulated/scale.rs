@@ -55,10 +55,10 @@ fn question(slos: &str, cores: &[u32], seed: u64) -> ScaleQuestion {
     }
 }
 
-fn found(answer: &CommandResult) -> &ScaleResult {
-    match &answer.details {
+fn found(result: &CommandResult) -> &ScaleResult {
+    match &result.details {
         Some(ResultDetails::Scale(found)) => found,
-        _ => panic!("no conclusion in {answer:?}"),
+        _ => panic!("no details in {result:?}"),
     }
 }
 
@@ -120,9 +120,9 @@ fn four_points_that_scatter_beyond_their_errors_still_give_intervals_that_cover_
 fn the_speedups_interval_covers_the_truth() {
     // Under mean<10ms an M/M/1 queue carries 100 requests a second less than its speed.
     let speedups = (0..40).map(|seed| {
-        let answer = ask(&question("mean<10ms", &[1, 2], seed), &mut machine(|cores| 600.0 * cores, seed), Vec::new());
-        let answer = answer.unwrap();
-        let curve = &found(&answer).objectives[0];
+        let result = ask(&question("mean<10ms", &[1, 2], seed), &mut machine(|cores| 600.0 * cores, seed), Vec::new());
+        let result = result.unwrap();
+        let curve = &found(&result).objectives[0];
         assert!(curve.fit.is_none() && curve.fit_withheld.as_ref().unwrap().contains("has 2") && curve.bend.is_none());
         curve.points[1].speedup.unwrap()
     });
@@ -135,8 +135,8 @@ fn the_speedups_interval_covers_the_truth() {
 fn the_knee_is_found_at_the_second_socket_and_each_size_gets_a_steady_trial() {
     let mut lab = machine(|cores| 800.0 * cores.min(4.0 + cores / 10.0), 1);
     let question = question("mean<5x mean<50ms", &[1, 2, 4, 8], 1);
-    let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-    let (found, history) = (found(&answer), &lab.lab.history);
+    let result = ask(&question, &mut lab, Vec::new()).unwrap();
+    let (found, history) = (found(&result), &lab.lab.history);
     let bend = found.objectives[1].bend.as_ref().unwrap();
     assert_eq!((&*bend.from, &*bend.to, bend.boundary), ("4 cores", "8 cores", Some(Boundary::Socket)));
     assert!(found.objectives[1].fit.is_some());
@@ -167,8 +167,8 @@ fn the_base_is_the_mean_of_dies_that_differ() {
         question.deployments[1].server_cpus = "4-7".parse().ok();
         // The dies carry 900 and 600 requests a second, and both together 1,500.
         let mut lab = machine(|cores| 400.0 + 150.0 * cores, seed);
-        let answer = ask(&question, &mut lab, Vec::new()).unwrap();
-        let ScaleResult { points, steady, .. } = found(&answer);
+        let result = ask(&question, &mut lab, Vec::new()).unwrap();
+        let ScaleResult { points, steady, .. } = found(&result);
         let [one, two] = &points[..] else { panic!("{points:?}") };
         assert_eq!(Vec::from_iter(steady.iter().map(|steady| &steady.name)), ["1 die", "2 dies"]);
         assert_eq!(Vec::from_iter(one.dies.iter().map(|die| die.cpus.to_string())), ["0-3", "4-7"]);
@@ -180,9 +180,9 @@ fn the_base_is_the_mean_of_dies_that_differ() {
 
 #[test]
 fn a_size_that_meets_no_slo_is_part_of_the_result() {
-    let answer = ask(&question("mean<3ms", &[1, 8], 1), &mut machine(|cores| 200.0 * cores, 1), Vec::new()).unwrap();
-    let points = &found(&answer).points;
-    assert!(answer.error.is_none() && points[0].capacity.is_none() && points[1].speedup.is_none());
+    let result = ask(&question("mean<3ms", &[1, 8], 1), &mut machine(|cores| 200.0 * cores, 1), Vec::new()).unwrap();
+    let points = &found(&result).points;
+    assert!(result.error.is_none() && points[0].capacity.is_none() && points[1].speedup.is_none());
     assert!(covers(points[1].capacity.unwrap().interval, 1600.0 - 333.0));
 }
 
@@ -192,9 +192,9 @@ fn a_size_that_does_not_start_ends_the_run_with_the_points_so_far() {
     lab.lab.inject = |_, spec| {
         (spec.deployment.cores == Some(Count(2))).then(|| TrialOutcome::FailedToStart(server_failure("no", "")))
     };
-    let answer = ask(&question("mean<20ms", &[1, 2, 4], 1), &mut lab, Vec::new()).unwrap();
-    assert_eq!(answer.error.as_ref().unwrap().code, ErrorCode::StackFailed);
-    assert_eq!(Vec::from_iter(found(&answer).points.iter().map(|point| point.capacity.is_some())), [true, false]);
+    let result = ask(&question("mean<20ms", &[1, 2, 4], 1), &mut lab, Vec::new()).unwrap();
+    assert_eq!(result.error.as_ref().unwrap().code, ErrorCode::StackFailed);
+    assert_eq!(Vec::from_iter(found(&result).points.iter().map(|point| point.capacity.is_some())), [true, false]);
 }
 
 #[test]
@@ -202,8 +202,8 @@ fn one_quota_leaves_the_sizes_in_cores_and_is_what_cpu_use_is_a_share_of() {
     let cpu_use = |quota: Option<&str>| {
         let mut question = question("mean<10ms", &[1, 2], 1);
         question.deployments.iter_mut().for_each(|it| it.cpu_quota = quota.map(|quota| quota.parse().unwrap()));
-        let answer = ask(&question, &mut machine(|cores| 600.0 * cores, 1), Vec::new()).unwrap();
-        let points = &found(&answer).points;
+        let result = ask(&question, &mut machine(|cores| 600.0 * cores, 1), Vec::new()).unwrap();
+        let points = &found(&result).points;
         assert_eq!([&points[0].name, &points[1].name], ["1 core", "2 cores"]);
         points[0].server_cpu.unwrap().0
     };
@@ -216,8 +216,8 @@ fn a_point_that_proves_no_load_has_no_capacity_and_no_speedup() {
     for seed in 0..5 {
         let mut question = question("mean<2s", &[1, 2], seed);
         question.search.budget = Span::from_secs(2.0);
-        let answer = ask(&question, &mut machine(|cores| 4.0 * cores, seed), Vec::new()).unwrap();
-        let Some(ResultDetails::Scale(found)) = &answer.details else { continue };
+        let result = ask(&question, &mut machine(|cores| 4.0 * cores, seed), Vec::new()).unwrap();
+        let Some(ResultDetails::Scale(found)) = &result.details else { continue };
         for point in
             found.points.iter().filter(|point| point.capacity.is_none_or(|it| it.interval.estimate_or_low() == 0.0))
         {

@@ -62,24 +62,24 @@ fn run(
     (ask(question, &mut lab, Vec::new()).unwrap(), lab.0.history)
 }
 
-fn found(answer: &CommandResult) -> &SurveyResult {
-    match &answer.details {
+fn found(result: &CommandResult) -> &SurveyResult {
+    match &result.details {
         Some(ResultDetails::Survey(found)) => found,
-        _ => panic!("no conclusion in {answer:?}"),
+        _ => panic!("no details in {result:?}"),
     }
 }
 
-fn statuses(answer: &CommandResult) -> Vec<StageStatus> {
-    found(answer).stages.iter().map(|account| account.status).collect()
+fn statuses(result: &CommandResult) -> Vec<StageStatus> {
+    found(result).stages.iter().map(|account| account.status).collect()
 }
 
 #[test]
 fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
     for seed in 0..2 {
         let question = survey("mean<20ms", 240.0, seed);
-        let (answer, history) = run(&question, |_, _| None);
-        let found = found(&answer);
-        assert_eq!((statuses(&answer), &answer.error), (vec![Done; 4], &None));
+        let (result, history) = run(&question, |_, _| None);
+        let found = found(&result);
+        assert_eq!((statuses(&result), &result.error), (vec![Done; 4], &None));
         assert!((200.0..=240.0).contains(&found.search.took.as_secs_f64()), "{}", found.search.took);
         for account in &found.stages {
             let planned = question.plan(&[]).time(account.stage).unwrap();
@@ -115,15 +115,15 @@ fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
 #[test]
 fn a_survey_resumes_at_any_trial() {
     let question = survey("mean<5x", 40.0, 7);
-    let (answer, history) = run(&question, |_, _| None);
+    let (result, history) = run(&question, |_, _| None);
     for (count, trial) in history.iter().enumerate() {
         assert_eq!(question.next(&history[..count]).as_ref(), Some(&trial.spec), "after {count} trials");
     }
-    assert_eq!((question.next(&history), &question.conclude(&history)), (None, &answer));
+    assert_eq!((question.next(&history), &question.conclude(&history)), (None, &result));
 
     let sweep = history.iter().position(|trial| trial.spec.stage == Some(SurveyStage::Scale)).unwrap();
     assert_eq!(statuses(&question.conclude(&history[..sweep + 4])), [Done, Unfinished, Unfinished, Unfinished]);
-    let found = found(&answer);
+    let found = found(&result);
     let slo = &found.search.objectives[0].slo;
     assert_eq!([&found.scale.as_ref().unwrap().objectives[0].slo, &found.tune.as_ref().unwrap().slo], [slo; 2]);
 }
@@ -131,17 +131,17 @@ fn a_survey_resumes_at_any_trial() {
 #[test]
 fn a_small_budget_skips_stages_and_names_one_that_adds_them() {
     let question = survey("mean<20ms", 14.0, 1);
-    let (answer, history) = run(&question, |_, _| None);
-    assert_eq!(statuses(&answer), [Done, Done, Done, Skipped]);
+    let (result, history) = run(&question, |_, _| None);
+    assert_eq!(statuses(&result), [Done, Done, Done, Skipped]);
     assert_eq!(statuses(&run(&survey("mean<20ms", 2.0, 1), |_, _| None).0), [Done, Skipped, Skipped, Skipped]);
-    assert!(found(&answer).search.took.as_secs_f64() < 1.15 * 14.0, "{:?}", found(&answer).stages);
+    assert!(found(&result).search.took.as_secs_f64() < 1.15 * 14.0, "{:?}", found(&result).stages);
 
-    let reason = found(&answer).stages[3].reason.clone().unwrap();
+    let reason = found(&result).stages[3].reason.clone().unwrap();
     let needed: Span = reason.split(' ').find_map(|word| word.parse().ok()).unwrap();
     assert!(survey("mean<20ms", needed.as_secs_f64(), 1).plan(&[]).time(SurveyStage::Tune).is_ok(), "{reason}");
     let added = ask(&survey("mean<20ms", 60.0, 1), &mut machine(1), history).unwrap();
     assert_eq!(statuses(&added), [Done; 4]);
-    assert!(found(&added).stages[0].trials > found(&answer).stages[0].trials);
+    assert!(found(&added).stages[0].trials > found(&result).stages[0].trials);
     assert!(found(&added).search.took.as_secs_f64() <= 60.0);
 }
 
@@ -149,20 +149,20 @@ fn a_small_budget_skips_stages_and_names_one_that_adds_them() {
 fn impossible_stages_leave_their_time_to_the_capacity_search() {
     let fixed =
         SurveyQuestion { sizes: Err("a".to_owned()), case: Err("b".to_owned()), ..survey("mean<20ms", 30.0, 2) };
-    let (answer, _) = run(&fixed, |_, _| None);
-    let stages = &found(&answer).stages;
-    assert_eq!(statuses(&answer), [Done, Skipped, Done, Skipped]);
+    let (result, _) = run(&fixed, |_, _| None);
+    let stages = &found(&result).stages;
+    assert_eq!(statuses(&result), [Done, Skipped, Done, Skipped]);
     assert_eq!([stages[1].reason.as_deref(), stages[3].reason.as_deref()], [Some("a"), Some("b")]);
     assert!(stages[0].took.as_secs_f64() > 22.0);
 }
 
 #[test]
 fn a_stage_that_fails_does_not_lose_the_others() {
-    let (answer, _) = run(&survey("mean<20ms", 40.0, 3), |_, spec| {
+    let (result, _) = run(&survey("mean<20ms", 40.0, 3), |_, spec| {
         (spec.deployment == on(1)).then(|| TrialOutcome::FailedToStart(server_failure("it needs two", "")))
     });
-    assert_eq!((statuses(&answer), &answer.error), (vec![Done, Failed, Done, Done], &None));
-    let found = found(&answer);
+    assert_eq!((statuses(&result), &result.error), (vec![Done, Failed, Done, Done], &None));
+    let found = found(&result);
     assert_eq!(found.stages[1].reason.as_deref(), Some("with 1 core, the server did not start: it needs two"));
     assert_eq!(found.explain.as_ref().unwrap().points.len(), 1);
 }
@@ -170,29 +170,29 @@ fn a_stage_that_fails_does_not_lose_the_others() {
 #[test]
 fn no_server_or_a_broken_lab_ends_the_survey_there() {
     let question = survey("mean<20ms", 40.0, 4);
-    let (answer, history) = run(&question, |_, _| Some(TrialOutcome::FailedToStart(server_failure("no", ""))));
-    assert_eq!((answer.error.unwrap().code, history.len()), (ErrorCode::StackFailed, 1));
+    let (result, history) = run(&question, |_, _| Some(TrialOutcome::FailedToStart(server_failure("no", ""))));
+    assert_eq!((result.error.unwrap().code, history.len()), (ErrorCode::StackFailed, 1));
 
-    let (answer, history) = run(&question, |_, spec| {
+    let (result, history) = run(&question, |_, spec| {
         (spec.purpose == TrialPurpose::Inspect).then(|| TrialOutcome::Lost(server_failure("killed", "")))
     });
-    assert_eq!(statuses(&answer), [Done, Done, Unfinished, Unfinished]);
-    assert_eq!(answer.error.unwrap().code, ErrorCode::Internal);
+    assert_eq!(statuses(&result), [Done, Done, Unfinished, Unfinished]);
+    assert_eq!(result.error.unwrap().code, ErrorCode::Internal);
     assert_eq!(history.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Inspect).count(), 3);
 }
 
 #[test]
 fn an_slo_that_only_another_deployment_meets_is_tuned_for() {
     // A request takes 1 ms, and 0.67 ms with the better setting.
-    let (answer, _) = run(&survey("mean<0.85ms", 120.0, 5), |_, _| None);
-    assert_eq!(answer.error.as_ref().unwrap().code, ErrorCode::NoLoadMeetsSlo);
-    assert_eq!(found(&answer).best.as_ref().unwrap().settings["workers"], "2");
+    let (result, _) = run(&survey("mean<0.85ms", 120.0, 5), |_, _| None);
+    assert_eq!(result.error.as_ref().unwrap().code, ErrorCode::NoLoadMeetsSlo);
+    assert_eq!(found(&result).best.as_ref().unwrap().settings["workers"], "2");
 }
 
 #[test]
 fn a_remedy_names_a_budget_for_the_whole_survey() {
-    let (answer, _) = run(&survey("mean<20ms", 20.0, 6), |_, _| None);
-    let doubt = answer.doubts.iter().find(|doubt| doubt.code.as_str() == "wide_interval").unwrap();
+    let (result, _) = run(&survey("mean<20ms", 20.0, 6), |_, _| None);
+    let doubt = result.doubts.iter().find(|doubt| doubt.code.as_str() == "wide_interval").unwrap();
     let named: Span = doubt.remedy.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
     // The search asks for 30 s at least, and has under a third of the budget.
     assert!(named.as_secs() > 90 && doubt.message.ends_with(&doubt.remedy), "{doubt:?}");
@@ -200,10 +200,10 @@ fn a_remedy_names_a_budget_for_the_whole_survey() {
 
 #[test]
 fn a_stored_survey_reads_as_a_capacity_and_as_an_explanation() {
-    let (answer, trials) = run(&survey("mean<20ms", 30.0, 8), |_, _| None);
-    let (facts, whole) = (RunMetadata::without_trials("survey", String::new()), found(&answer).clone());
+    let (result, trials) = run(&survey("mean<20ms", 30.0, 8), |_, _| None);
+    let (facts, whole) = (RunMetadata::without_trials("survey", String::new()), found(&result).clone());
     let stored =
-        StoredRun { study: String::new(), metadata: facts, configs: Default::default(), trials, result: Some(answer) };
+        StoredRun { study: String::new(), metadata: facts, configs: Default::default(), trials, result: Some(result) };
     let narrowed = as_capacity(stored.clone());
     assert_eq!(narrowed.trials.len(), whole.stages[0].trials);
     assert_eq!(Some(crate::capacity(&narrowed.result.unwrap())), whole.search.capacity);

@@ -14,12 +14,12 @@ use corewise_model::trial::Trial;
 use corewise_model::units::{Share, Span};
 
 use super::effects;
-use super::progress::{CaseProgress, Progress};
 use super::question::TuneQuestion;
+use super::search::Search;
 use super::space::{Case, Combination, Knob, SMALL_CASE};
-use crate::compare::driver::Driver;
+use crate::compare::driver::{Driver, Unusable};
 use crate::compare::reading::Bound;
-use crate::compare::rounds;
+use crate::compare::rounds::{self, Rounds};
 use crate::doubts::one_of_each_code;
 
 /// The class of the requests that an application serves, in the workloads that corewise generates.
@@ -29,23 +29,40 @@ const MAX_CAPPED_BURSTS: Share = Share(0.25);
 /// The names of the first two variants in the pairs. Any others are only for information, and raise no doubts.
 const VARIANT_NAMES: [&str; 2] = ["the baseline", "the search's choice"];
 
-pub(super) fn answer(question: &TuneQuestion, progress: &Progress, driver: &Driver) -> CommandResult {
+/// What a tuning run has measured so far.
+#[derive(Default)]
+pub struct Progress<'a> {
+    pub cases: Vec<CaseProgress<'a>>,
+    pub skipped: Vec<Unusable>,
+}
+
+/// The search and the measurements of one case.
+pub struct CaseProgress<'a> {
+    pub search: Search<'a>,
+    /// The search's choice. Only this one can win, so that the pairs test a single claim.
+    pub challenger: Option<Combination>,
+    /// The combinations that are measured in pairs with the baseline, the challenger first.
+    pub rivals: Vec<Combination>,
+    pub effects: Option<Rounds>,
+    pub pairs: Rounds,
+}
+
+pub(super) fn build(question: &TuneQuestion, progress: &Progress, driver: &Driver) -> CommandResult {
     let Progress { cases, skipped } = progress;
     let decisions: Vec<_> = cases.iter().map(decision).collect::<Option<_>>().unwrap_or_default();
     let mut doubts = rounds::capped(&Vec::from_iter(cases.iter().take(decisions.len()).flat_map(bounds)));
     doubts.extend(cases.iter().zip(&decisions).flat_map(|(state, found)| self::doubts(state, found, driver)));
     doubts.extend(
-        skipped.first().map(|first| Doubt::candidates_skipped(skipped.len(), &first.deployment, &first.mishap)),
+        skipped.first().map(|first| Doubt::candidates_skipped(skipped.len(), &first.deployment, &first.failure)),
     );
+    let describe =
+        |it: &Unusable| SkippedDeployment { deployment: it.deployment.clone(), reason: it.failure.message.clone() };
     let found = cases.first().zip(decisions.first()).map(|(state, first)| TuneResult {
         slo: state.pairs.runner.slo.clone(),
         decision: first.clone(),
         across: if first.case.is_empty() { Vec::new() } else { decisions.clone() },
         policy: question.policy_key.as_ref().map(|key| policy(key, cases, &decisions, driver.trials())),
-        skipped: skipped
-            .iter()
-            .map(|it| SkippedDeployment { deployment: it.deployment.clone(), reason: it.mishap.message.clone() })
-            .collect(),
+        skipped: skipped.iter().map(describe).collect(),
         trials: driver.trials().len(),
         took: Span::from_secs(driver.spent),
     });
@@ -109,11 +126,8 @@ fn untried(state: &CaseProgress) -> Option<Doubt> {
 fn bounds(state: &CaseProgress) -> Vec<(String, Bound)> {
     let case: Vec<_> = state.search.case.values.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let name = |role: &str| if case.is_empty() { role.to_owned() } else { format!("{role} with {}", case.join(", ")) };
-    VARIANT_NAMES
-        .into_iter()
-        .zip(&state.pairs.variants)
-        .map(|(role, variant)| (name(role), state.pairs.bound(variant)))
-        .collect()
+    let variants = VARIANT_NAMES.into_iter().zip(&state.pairs.variants);
+    variants.map(|(role, variant)| (name(role), state.pairs.bound(variant))).collect()
 }
 
 fn doubts(state: &CaseProgress, found: &TuneCase, driver: &Driver) -> Vec<Doubt> {
@@ -126,14 +140,8 @@ fn doubts(state: &CaseProgress, found: &TuneCase, driver: &Driver) -> Vec<Doubt>
         let value = found.best.settings.get(&key)?.parse().ok()?;
         Some(Doubt::best_at_range_end(&key, value))
     });
-    untried(state)
-        .into_iter()
-        .chain(at_end)
-        .chain(own)
-        .chain(generator_capped)
-        .chain(misjudged(state, found))
-        .chain(wide)
-        .collect()
+    let of_choice = [generator_capped, misjudged(state, found), wide].into_iter().flatten();
+    untried(state).into_iter().chain(at_end).chain(own).chain(of_choice).collect()
 }
 
 /// The first numeric setting whose best value is the largest of its range. Two values are a choice and not a range.
@@ -165,17 +173,13 @@ fn policy(key: &str, cases: &[CaseProgress], decisions: &[TuneCase], trials: &[T
         deployment.settings.remove(key);
         deployment
     };
-    let is_needed = |deployment: &Deployment| {
-        decisions
-            .iter()
-            .flat_map(|found| [&found.best, &found.baseline])
-            .any(|one| plain(&one.deployment) == *deployment)
-    };
+    let needed: Vec<_> =
+        decisions.iter().flat_map(|it| [&it.best, &it.baseline]).map(|it| plain(&it.deployment)).collect();
     let mix = |(state, found): (&CaseProgress, &TuneCase)| {
         let standing = |variant| {
             let ratio: Interval = state.pairs.ratio(variant, state.pairs.find(&found.best.deployment)?)?;
             Some(RelativeCapacity { deployment: plain(&variant.deployment), ratio })
-                .filter(|it| is_needed(&it.deployment))
+                .filter(|it| needed.contains(&it.deployment))
         };
         PolicyMix {
             value: found.case.get(key).cloned().unwrap_or_default(),

@@ -4,6 +4,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::reading::Reading;
 use corewise_model::results::explain::{ExplainPoint, ExplainResult};
+use corewise_model::results::scale::ScalePoint;
 use corewise_model::results::{Capacity, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::run::StoredRun;
 use corewise_model::slo::Slo;
@@ -15,37 +16,35 @@ use crate::signatures;
 /// Explains a stored run, finished or not.
 pub fn of_run(run: &StoredRun) -> CommandResult {
     let mut chosen = None;
-    let (capacities, slo): (Vec<_>, _) = match run.result.as_ref().and_then(|answer| answer.details.clone()) {
-        Some(ResultDetails::Capacity(found)) => {
-            (vec![(Deployment::default(), found.capacity)], found.objectives.first().map(|first| first.slo.clone()))
-        }
-        Some(ResultDetails::Scale(found)) => (
+    let stored = run.result.as_ref().and_then(|result| result.details.clone());
+    let mut slo = stored.as_ref().and_then(|details| details.slos().into_iter().next());
+    let capacities: Vec<_> = match stored {
+        Some(ResultDetails::Capacity(found)) => vec![(Deployment::default(), found.capacity)],
+        Some(ResultDetails::Scale(found)) => {
             // The trials belong to the first die, so they are paired with that die's capacity.
-            Vec::from_iter(
-                found
-                    .points
-                    .into_iter()
-                    .map(|it| (it.deployment, it.dies.first().map_or(it.capacity, |die| die.capacity))),
-            ),
-            found.objectives.first().map(|first| first.slo.clone()),
-        ),
+            let own = |it: ScalePoint| (it.deployment, it.dies.first().map_or(it.capacity, |die| die.capacity));
+            found.points.into_iter().map(own).collect()
+        }
         Some(ResultDetails::Explain(found)) => {
-            (found.points.into_iter().map(|point| (point.deployment, point.capacity)).collect(), found.slo)
+            found.points.into_iter().map(|it| (it.deployment, it.capacity)).collect()
         }
         Some(ResultDetails::Tune(found)) => {
             let best = found.decision.best;
             chosen = Some(best.deployment.clone());
-            (vec![(best.deployment, best.capacity)], Some(found.slo))
+            vec![(best.deployment, best.capacity)]
         }
-        _ => (Vec::new(), None),
+        _ => {
+            slo = None;
+            Vec::new()
+        }
     };
-    let capacity = |wanted: &Deployment| capacities.iter().find(|(deployment, _)| deployment == wanted)?.1;
-    let conclusion = of_trials(&run.trials, chosen.as_ref(), capacity, slo);
+    let capacity = |of: &Deployment| capacities.iter().find(|(deployment, _)| deployment == of)?.1;
+    let details = of_trials(&run.trials, chosen.as_ref(), capacity, slo);
     let unloaded =
         || ErrorCode::GeneratorLimit.with_message("the run has no trial under load, so there is nothing to explain");
-    let problem = conclusion.is_none().then(unloaded);
-    let doubts = run.result.iter().flat_map(|answer| answer.doubts.clone());
-    CommandResult::new(conclusion, doubts.filter(affects_findings).collect(), problem)
+    let error = details.is_none().then(unloaded);
+    let doubts = run.result.iter().flat_map(|result| result.doubts.clone());
+    CommandResult::new(details, doubts.filter(affects_findings).collect(), error)
 }
 
 /// Whether a doubt matters to the findings. They depend neither on the precision of the capacities nor on comparisons

@@ -6,18 +6,18 @@ use corewise_model::results::{CapacityResult, CommandResult, ErrorCode, ResultDe
 use corewise_model::trial::{SurveyStage, Trial, total_time};
 use corewise_model::units::Span;
 
-use super::question::SurveyQuestion;
+use super::plan::SurveyQuestion;
 use super::task::StageTask;
 use crate::doubts::one_of_each_code;
 use crate::probe;
 
-pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> CommandResult {
+pub fn build(survey: &SurveyQuestion, history: &[Trial]) -> CommandResult {
     let plan = survey.plan(history);
-    let results =
-        SurveyStage::ALL.map(|stage| result(survey, stage, StageTask::new(survey, &plan, stage, history), history));
+    let results = SurveyStage::ALL
+        .map(|stage| stage_result(survey, stage, StageTask::new(survey, &plan, stage, history), history));
     let stages = results.iter().map(|(summary, _)| summary.clone()).collect();
-    let doubts = one_of_each_code(results.iter().flat_map(|(_, answer)| answer.doubts.clone()));
-    let [capacity, scale, explain, tune] = results.map(|(_, answer)| answer);
+    let doubts = one_of_each_code(results.iter().flat_map(|(_, result)| result.doubts.clone()));
+    let [capacity, scale, explain, tune] = results.map(|(_, result)| result);
     // The failure of a later stage is reported in its summary, and is not the survey's error.
     let error = probe::lab_error(history).or(capacity.error);
     let Some(ResultDetails::Capacity(search)) = capacity.details else {
@@ -45,29 +45,29 @@ pub fn answer(survey: &SurveyQuestion, history: &[Trial]) -> CommandResult {
     CommandResult::new(Some(ResultDetails::Survey(Box::new(found))), doubts, error)
 }
 
-fn result(
+fn stage_result(
     survey: &SurveyQuestion,
     stage: SurveyStage,
     task: Result<StageTask, String>,
     history: &[Trial],
 ) -> (StageSummary, CommandResult) {
     let own = || history.iter().filter(|trial| trial.spec.stage == Some(stage));
-    let mut answer = CommandResult::new(None, Vec::new(), None);
+    let mut result = CommandResult::new(None, Vec::new(), None);
     let (status, reason) = match task {
         Err(reason) => (StageStatus::Skipped, Some(reason)),
         Ok(task) => {
             if stage == SurveyStage::Capacity || own().next().is_some() {
-                answer = in_survey_terms(task.question.conclude(&task.trials), &task, survey);
+                result = in_survey_terms(task.question.conclude(&task.trials), &task, survey);
             }
-            match answer.error.as_ref().filter(|problem| problem.code != ErrorCode::NoLoadMeetsSlo) {
+            match result.error.as_ref().filter(|error| error.code != ErrorCode::NoLoadMeetsSlo) {
                 _ if task.question.next(&task.trials).is_some() => (StageStatus::Unfinished, None),
-                Some(problem) => (StageStatus::Failed, Some(failure(&problem.message, own().next_back()))),
+                Some(error) => (StageStatus::Failed, Some(failure(&error.message, own().next_back()))),
                 None => (StageStatus::Done, None),
             }
         }
     };
-    let doubts = answer.doubts.iter().map(|doubt| doubt.code.clone()).collect();
-    (StageSummary { stage, status, reason, trials: own().count(), took: total_time(own()), doubts }, answer)
+    let doubts = result.doubts.iter().map(|doubt| doubt.code.clone()).collect();
+    (StageSummary { stage, status, reason, trials: own().count(), took: total_time(own()), doubts }, result)
 }
 
 fn failure(message: &str, last: Option<&Trial>) -> String {
@@ -78,8 +78,8 @@ fn failure(message: &str, last: Option<&Trial>) -> String {
 }
 
 /// Converts a stage's trial numbers and suggested budgets, which count only its own part, to those of the whole survey.
-fn in_survey_terms(mut answer: CommandResult, task: &StageTask, survey: &SurveyQuestion) -> CommandResult {
-    let numbers: Vec<_> = match &mut answer.details {
+fn in_survey_terms(mut result: CommandResult, task: &StageTask, survey: &SurveyQuestion) -> CommandResult {
+    let numbers: Vec<_> = match &mut result.details {
         Some(ResultDetails::Scale(found)) => found.steady.iter_mut().map(|steady| &mut steady.trial).collect(),
         Some(ResultDetails::Explain(found)) => found.points.iter_mut().map(|point| &mut point.trial).collect(),
         _ => Vec::new(),
@@ -90,5 +90,5 @@ fn in_survey_terms(mut answer: CommandResult, task: &StageTask, survey: &SurveyQ
         let doubt = if task.stage == SurveyStage::Tune { doubt.prefixed(format!("In {}", task.stage)) } else { doubt };
         doubt.with_budget(|own| Span::from_secs((own.as_secs_f64() * whole).round()).0)
     };
-    CommandResult { doubts: answer.doubts.into_iter().map(placed).collect(), ..answer }
+    CommandResult { doubts: result.doubts.into_iter().map(placed).collect(), ..result }
 }

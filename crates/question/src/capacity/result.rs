@@ -10,6 +10,7 @@ use corewise_model::slo::{Clause, SloCondition};
 use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::{Share, Span, readable_time};
 use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
+use corewise_stats::crossing::Crossing;
 
 use super::evidence::{Evidence, Observation, Observations, PERSISTENT_TRIALS};
 use super::lengths::TrialLengths;
@@ -19,7 +20,7 @@ use super::question::{CapacityQuestion, Level};
 use super::{bounds, doubts, errors, estimate, search};
 use crate::{diagnosis, probe};
 
-pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> CommandResult {
+pub fn build(question: &CapacityQuestion, history: &[Trial]) -> CommandResult {
     let lengths = TrialLengths { question, history };
     let slos = opening::slos(question, history).unwrap_or_default();
     let observations = Observations::of(history, &slos, question);
@@ -29,17 +30,14 @@ pub fn answer(question: &CapacityQuestion, history: &[Trial]) -> CommandResult {
     let results = || evidence.iter().zip(objectives.iter().map(|objective| objective.capacity));
     let doubts = doubts::all(&lengths, &observations, results());
     let without_capacity = results().find(|(_, capacity)| capacity.is_none());
-    let problem = probe::fatal_error(history).or_else(|| without_capacity.map(|(evidence, _)| unmet(evidence)));
-    let conclusion = objectives.first().map(|first| first.capacity).map(|capacity| {
+    let error = probe::fatal_error(history).or_else(|| without_capacity.map(|(evidence, _)| unmet(evidence)));
+    let details = objectives.first().map(|first| first.capacity).map(|capacity| {
         let took = Span::from_secs(lengths.spent());
         ResultDetails::Capacity(CapacityResult { capacity, objectives, trials: history.len(), took })
     });
-    let too_early = || {
-        ErrorCode::GeneratorLimit
-            .with_message("no trial has measured the server under a steady load; give it a larger --budget")
-    };
-    let problem = problem.or_else(|| conclusion.is_none().then(too_early));
-    CommandResult::new(conclusion, doubts, problem)
+    let too_early = "no trial has measured the server under a steady load; give it a larger --budget";
+    let error = error.or_else(|| details.is_none().then(|| ErrorCode::GeneratorLimit.with_message(too_early)));
+    CommandResult::new(details, doubts, error)
 }
 
 fn objective(evidence: &Evidence, lengths: &TrialLengths) -> SloCapacity {
@@ -59,25 +57,21 @@ fn objective(evidence: &Evidence, lengths: &TrialLengths) -> SloCapacity {
     let beyond = evidence.highest_pass().map_or(beyond, |passed| passed.max(beyond));
     // The lightest failed trial is the one that ended the search, however far above the capacity it is.
     let beyond = evidence.above_passes(Verdict::Fail).reduce(f64::min).map_or(beyond, |failed| failed.max(beyond));
+    let limiting_clause = error_clause.or(evidence.limit.map(|(clause, _)| clause)).filter(|_| bounded);
+    let agrees_with_limit = |finding: &Finding| match capacity.map(|capacity| capacity.limited_by) {
+        Some(LimitedBy::Server) => true,
+        Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
+        Some(LimitedBy::MaxRate) | None => false,
+    };
     SloCapacity {
         slo: evidence.slo.clone(),
         capacity,
-        limiting_clause: error_clause
-            .or(evidence.limit.map(|(clause, _)| clause))
-            .filter(|_| bounded)
-            .map(Clause::to_string),
+        limiting_clause: limiting_clause.map(Clause::to_string),
         server_cpu: level.and_then(|level| share_at(level, evidence, Measurement::server_cpu)),
         generator_cpu: level.and_then(|level| share_at(level, evidence, Measurement::generator_busy)),
         at_capacity,
-        // The finding must not contradict what limited the search.
-        finding: level.and_then(|level| finding_at(level, evidence, capacity)).filter(|finding| {
-            match capacity.map(|capacity| capacity.limited_by) {
-                Some(LimitedBy::Server) => true,
-                Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
-                Some(LimitedBy::MaxRate) | None => false,
-            }
-        }),
-        failures: errors::pooled(beyond, evidence).failures,
+        finding: level.and_then(|level| finding_at(level, evidence, capacity)).filter(agrees_with_limit),
+        failures: errors::failures(beyond, evidence),
     }
 }
 
@@ -125,10 +119,8 @@ fn capacity(evidence: &Evidence, lengths: &TrialLengths) -> Option<Capacity> {
     let low = if crossing.low > 0.0 { crossing.low } else { proven_low };
     let at_least = |level: Level| Interval { estimate: None, low: low.min(level), high: None };
     let (interval, limited_by) = if failed && crossing.high.is_finite() && !out_of_reach {
-        (
-            Interval { estimate: Some(crossing.estimate), low: crossing.low, high: Some(crossing.high) },
-            LimitedBy::Server,
-        )
+        let Crossing { estimate, low, high } = crossing;
+        (Interval { estimate: Some(estimate), low, high: Some(high) }, LimitedBy::Server)
     } else if stopped_at_max_rate(low, evidence, lengths) {
         (at_least(passed), LimitedBy::MaxRate)
     } else if out_of_reach {
