@@ -21,6 +21,10 @@ pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(str::to_owned).to_vec()
 }
 
+pub fn headed<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<Vec<String>> {
+    [row(heading)].into_iter().chain(rows).collect()
+}
+
 /// A table cell, or a dash if it has no value.
 pub fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| "-".to_owned())
@@ -82,10 +86,8 @@ pub fn timestamp(time: Timestamp) -> String {
 
 /// The unit that suits a recorded time of so many seconds, and that unit's length in seconds.
 pub fn time_unit(seconds: f64) -> (&'static str, f64) {
-    [("days", 86_400.0), ("h", 3600.0), ("min", 60.0)]
-        .into_iter()
-        .find(|(_, unit)| seconds >= 2.0 * unit)
-        .unwrap_or(("s", 1.0))
+    let units = [("days", 86_400.0), ("h", 3600.0), ("min", 60.0)];
+    units.into_iter().find(|(_, unit)| seconds >= 2.0 * unit).unwrap_or(("s", 1.0))
 }
 
 /// A length of recorded time: `95 min`.

@@ -24,11 +24,8 @@ pub fn latency_table<'a>(corner: &str, rows: impl Iterator<Item = LatencyRow<'a>
         let times = statistics.iter().map(|&statistic| latencies.get(statistic)).chain([latencies.max]);
         let times = times.map(|time| time.map_or("n/a".to_owned(), milliseconds));
         let counts = requests.map(|RequestCounts { scheduled, ok, .. }| [ok, scheduled.saturating_sub(ok)].map(count));
-        [name.to_owned()]
-            .into_iter()
-            .chain(times)
-            .chain(counts.unwrap_or_default().into_iter().take(count_columns))
-            .collect()
+        let counts = counts.unwrap_or_default().into_iter().take(count_columns);
+        [name.to_owned()].into_iter().chain(times).chain(counts).collect()
     };
     let last = ["max", "ok", "errors"].into_iter().take(1 + count_columns).map(str::to_owned);
     let heading =

@@ -52,9 +52,9 @@ impl Overview {
             (summary.headline, summary.aside) = Default::default();
         }
         if let Some(explanation) = &mut summary.explanation {
-            sentences[1..]
-                .iter()
-                .for_each(|sentence| *explanation = explanation.replace(*sentence, "").trim().to_owned());
+            for sentence in &sentences[1..] {
+                *explanation = explanation.replace(*sentence, "").trim().to_owned();
+            }
         }
         summary.explanation.take_if(|explanation| is_repeated(explanation));
         summary.facts.retain(|(_, value)| !sentences.contains(&value));

@@ -42,12 +42,8 @@ fn ending(trial: &Trial, measured: &Measurement, slos: &[Slo]) -> String {
     }
     let errors = errors(measured).map(|share| format!("{share} errors"));
     let grew = || (!verdicts.is_empty() && trial.spec.queue_grew(measured)).then(|| "queue grew".to_owned());
-    format!(
-        "  cpu {:>5}  {:<4}  {}",
-        server_cpu(measured),
-        verdicts.join("/"),
-        errors.or_else(grew).unwrap_or_default()
-    )
+    let remark = errors.or_else(grew).unwrap_or_default();
+    format!("  cpu {:>5}  {:<4}  {remark}", server_cpu(measured), verdicts.join("/"))
 }
 
 fn truncated(text: String, columns: usize) -> String {

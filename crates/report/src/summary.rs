@@ -34,9 +34,9 @@ impl Summary {
     }
 }
 
-/// Converts labels and values for [`Summary::facts`].
-pub fn labelled<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Vec<(String, String)> {
-    facts.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()
+/// Converts labels and values for [`Summary::facts`]. A label whose value is none is left out.
+pub fn labelled<'a>(facts: impl IntoIterator<Item = (&'a str, impl Into<Option<String>>)>) -> Vec<(String, String)> {
+    facts.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value.into()?))).collect()
 }
 
 /// A fact for each of the most common kinds of failed request.
@@ -55,6 +55,7 @@ pub fn addresses(requests: &BTreeMap<String, u64>) -> (&'static str, String) {
 }
 
 pub fn cpu_use(server: Option<Share>, generator: Option<Share>) -> [(&'static str, String); 2] {
+    let busy = |share: Option<Share>| share.map_or("unavailable".to_owned(), |it| cpu_share(it) + " busy");
     [("Server CPU", busy(server)), ("Generator CPU", busy(generator))]
 }
 
@@ -64,8 +65,4 @@ pub fn by_tier(tiers: &BTreeMap<String, Option<Share>>) -> Option<String> {
         format!("{name} {}", share.map_or("unavailable".to_owned(), cpu_share))
     };
     (tiers.len() > 1).then(|| list(tiers.iter().map(tier)))
-}
-
-fn busy(share: Option<Share>) -> String {
-    share.map_or("unavailable".to_owned(), |share| format!("{} busy", cpu_share(share)))
 }

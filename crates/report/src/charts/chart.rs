@@ -28,11 +28,6 @@ impl Section {
         self.figures.push(Figure { template, data: Serde(data).into() });
         self
     }
-
-    /// Adds a table whose first row and first column are headings.
-    pub fn with_table(self, rows: &[Vec<String>]) -> Self {
-        self.with_figure("table.html", &rows)
-    }
 }
 
 #[derive(Serialize)]
@@ -114,7 +109,10 @@ struct Band {
 impl Chart {
     /// A latency chart. It leaves out the points beyond `x`, and fits the y axis to the rest and to the SLO's `limit`.
     pub fn new(title: String, x: Axis, mut series: Vec<ChartSeries>, limit: Option<(f64, String)>) -> Self {
-        series.iter_mut().flat_map(|series| &mut series.segments).for_each(|run| run.retain(|point| x.holds(point.x)));
+        series
+            .iter_mut()
+            .flat_map(|series| &mut series.segments)
+            .for_each(|points| points.retain(|point| x.holds(point.x)));
         series.retain(|series| series.points().next().is_some());
         let latencies = series.iter().flat_map(ChartSeries::points).map(|point| point.y);
         let y = Axis::latency("Latency (log scale)", latencies.chain(limit.as_ref().map(|limit| limit.0)));
@@ -148,11 +146,7 @@ impl Chart {
         self.band = capacity.map(|capacity| {
             let interval = capacity.interval;
             let [low, high, at] = [None, interval.high, interval.estimate].map(|x| x.unwrap_or(interval.low));
-            let name = if interval.high.is_some() {
-                "capacity and 95% confidence interval"
-            } else {
-                "lower bound of capacity"
-            };
+            let name = interval.high.map_or("lower bound of capacity", |_| "capacity and 95% confidence interval");
             let hover = join(capacity_parts(&capacity));
             Band { low: self.x.place(low), high: self.x.place(high), at: self.x.place(at), name, hover }
         });
@@ -165,6 +159,11 @@ impl Chart {
 }
 
 impl ChartSeries {
+    /// A series of one segment.
+    pub fn new(name: impl ToString, style: SeriesStyle, points: impl IntoIterator<Item = ChartPoint>) -> Self {
+        Self { name: name.to_string(), style, segments: vec![points.into_iter().collect()] }
+    }
+
     pub fn points(&self) -> impl Iterator<Item = &ChartPoint> + Clone {
         self.segments.iter().flatten()
     }

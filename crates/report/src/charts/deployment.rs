@@ -15,23 +15,16 @@ pub fn sections(trials: &[Trial], objectives: &[SloCapacity], slos: &[Slo]) -> V
     let measured = || trials.iter().zip(1..).filter(|(trial, _)| trial.measurement().is_some());
     let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
     if let Some(given) = last(TrialPurpose::Given) {
+        let over_time = given.0.measurement().and_then(|measured| latency::over_time(measured, slos));
         let curves = Vec::from_iter(curve("", SeriesStyle::Solid, given));
-        return [
-            given.0.measurement().and_then(|measured| latency::over_time(measured, slos)),
-            latency::percentiles(&curves, slos),
-            curves.first().and_then(|curve| latency::against_size(curve, slos)),
-            curves.first().and_then(|curve| telemetry::over_time(curve.measured, "the trial")),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
+        return over_time.into_iter().chain(within_trials(&curves, slos, |_| "the trial".to_owned())).collect();
     }
     if measured().all(|(trial, _)| search::load_level(trial).is_none()) {
         return Vec::new();
     }
     let nearest = objectives.iter().find_map(|objective| {
         let interval = objective.capacity?.interval;
-        let distance = |trial| Some((search::load_level(trial)? - interval.estimate.unwrap_or(interval.low)).abs());
+        let distance = |trial| Some((search::load_level(trial)? - interval.estimate_or_low()).abs());
         let passed = measured().filter(|(trial, _)| trial.verdict(&objective.slo) == Verdict::Pass);
         let distances = passed.filter_map(|numbered| Some((distance(numbered.0)?, numbered)));
         curve("nearest the capacity: ", SeriesStyle::Solid, distances.min_by(|one, other| one.0.total_cmp(&other.0))?.1)
@@ -41,13 +34,15 @@ pub fn sections(trials: &[Trial], objectives: &[SloCapacity], slos: &[Slo]) -> V
     let curves: Vec<_> = loaded.into_iter().chain(light).collect();
     let subjects = search::subjects(objectives);
     let search = [search::against_load(trials, &subjects), search::against_cpu(trials, &subjects)];
-    let more = [
-        search::tiers(trials),
-        latency::percentiles(&curves, slos),
-        curves.first().and_then(|curve| latency::against_size(curve, slos)),
-        curves.first().and_then(|curve| telemetry::over_time(curve.measured, &format!("the trial {}", curve.name))),
-    ];
-    search.into_iter().chain(more.into_iter().flatten()).collect()
+    let within = within_trials(&curves, slos, |curve| format!("the trial {}", curve.name));
+    search.into_iter().chain(search::tiers(trials)).chain(within).collect()
+}
+
+/// The percentiles of all `curves`, then the response sizes and the telemetry of the first, under its `name`.
+fn within_trials(curves: &[PercentileCurve], slos: &[Slo], name: fn(&PercentileCurve) -> String) -> Vec<Section> {
+    let Some(first) = curves.first() else { return Vec::new() };
+    let telemetry = telemetry::over_time(first.measured, &name(first));
+    [latency::percentiles(curves, slos), latency::against_size(first, slos), telemetry].into_iter().flatten().collect()
 }
 
 fn curve<'a>(role: &str, style: SeriesStyle, (trial, number): (&'a Trial, usize)) -> Option<PercentileCurve<'a>> {

@@ -51,7 +51,7 @@ impl PercentileCurve<'_> {
             let name = format!("{}\n{}", self.name, Statistic::Percentile(Share(1.0 - tail)));
             Some(point(1.0 - tail, &name, latency.quantile(1.0 - tail)?))
         });
-        ChartSeries { name: self.name.clone(), style: self.style, segments: vec![points.collect()] }
+        ChartSeries::new(&self.name, self.style, points)
     }
 }
 
@@ -63,7 +63,7 @@ fn limits(slos: &[Slo], class: Option<&str>) -> ChartSeries {
         }
         _ => None,
     });
-    ChartSeries { name: "SLO".to_owned(), style: SeriesStyle::Limit, segments: vec![points.collect()] }
+    ChartSeries::new("SLO", SeriesStyle::Limit, points)
 }
 
 /// Latency against response size. None unless the responses differ in size.
@@ -73,15 +73,11 @@ pub fn against_size(PercentileCurve { name, measured, .. }: &PercentileCurve, sl
         let points = measured.sizes.iter().filter(|(_, latency)| latency.count() as f64 * (1.0 - share) >= 1.0);
         let points = points.filter_map(|(&least, latency)| {
             let power = (least as f64).log2();
-            let about = format!(
-                "{} of {} to {}\n{statistic}",
-                plural(latency.count(), "response"),
-                size(power),
-                size(power + 1.0)
-            );
+            let responses = plural(latency.count(), "response");
+            let about = format!("{responses} of {} to {}\n{statistic}", size(power), size(power + 1.0));
             Some(point(power + 0.5, &about, latency.quantile(share)?))
         });
-        ChartSeries { name: statistic.to_string(), style, segments: vec![points.collect()] }
+        ChartSeries::new(statistic, style, points)
     };
     let tail = match Metric::overall(slos).statistic {
         Statistic::Percentile(Share(share)) if share > 0.5 => share,
@@ -90,13 +86,9 @@ pub fn against_size(PercentileCurve { name, measured, .. }: &PercentileCurve, sl
     let series = [(tail, SeriesStyle::Solid), (0.5, SeriesStyle::Dashed)].map(series);
     let x = Axis::linear("Response size", series[1].points().map(|point| point.x), size);
     let note = format!("Successful responses, grouped by size in powers of two; {name}.");
-    (series[1].points().count() > 1).then(|| {
-        Section::new(
-            "Latency against response size",
-            note,
-            vec![Chart::new("All requests".to_owned(), x, series.into(), None).with_dots()],
-        )
-    })
+    let has_several_sizes = series[1].points().count() > 1;
+    let chart = || Chart::new("All requests".to_owned(), x, series.into(), None).with_dots();
+    has_several_sizes.then(|| Section::new("Latency against response size", note, vec![chart()]))
 }
 
 /// Formats a size of 2^`power` bytes.
@@ -110,7 +102,7 @@ pub fn over_time(measured: &Measurement, slos: &[Slo]) -> Option<Section> {
     let (width, length) = (slices.first()?.0.end.as_secs_f64(), slices.last()?.0.end.as_secs_f64());
     let series = |(name, statistic, style): (String, Statistic, SeriesStyle)| {
         let points = slices.iter().map(|(time, slice)| {
-            let [start, end] = [time.start, time.end].map(|timestamp| timestamp.as_secs_f64());
+            let [start, end] = [time.start, time.end].map(|time| time.as_secs_f64());
             let (all, errors) = (plural(slice.scheduled(), "request"), plural(slice.errors(), "error"));
             let about = format!("{} to {}: {all}, {errors}\n{name}", seconds(start), seconds(end));
             Some(point(start.midpoint(end), &about, statistic.of(slice)?))

@@ -19,7 +19,7 @@ pub enum CoreRole {
 impl CoreRole {
     pub fn of(core: &Core, plan: &PlacementPlan) -> Self {
         let runs_generator = core.cpus.iter().any(|cpu| plan.loops.contains(cpu));
-        let mut queues = plan.replicas.iter().flat_map(|replica| &replica.nics).flat_map(|feed| &feed.queue_cpus);
+        let mut queues = plan.replicas.iter().flat_map(|replica| &replica.nics).flat_map(|nic| &nic.queue_cpus);
         match plan.replicas.iter().position(|replica| core.holds_any(&replica.cpus)) {
             _ if core.holds_any(&plan.shared) => Self::Shared,
             Some(index) if plan.replicas.len() > 1 => Self::Replica(index),
@@ -81,18 +81,18 @@ struct PlacementChart<'a> {
 #[derive(Serialize)]
 struct CoreCell {
     mark: char,
-    class: String,
+    class: &'static str,
     label: String,
 }
 
 fn cell(role: CoreRole, label: String) -> CoreCell {
     let class = match role {
-        CoreRole::Server => "replica0".to_owned(),
-        CoreRole::Replica(index) => format!("replica{}", index % 3),
-        CoreRole::Shared => "both".to_owned(),
-        CoreRole::Generator => "generator".to_owned(),
-        CoreRole::Interrupts => "interrupts".to_owned(),
-        CoreRole::Idle => "idle".to_owned(),
+        CoreRole::Server => "replica0",
+        CoreRole::Replica(index) => ["replica0", "replica1", "replica2"][index % 3],
+        CoreRole::Shared => "both",
+        CoreRole::Generator => "generator",
+        CoreRole::Interrupts => "interrupts",
+        CoreRole::Idle => "idle",
     };
     CoreCell { mark: role.mark(), class, label }
 }

@@ -69,11 +69,8 @@ pub fn tiers(trials: &[Trial]) -> Option<Section> {
         };
         let segments = parts.iter().map(|part| tier_use(trials, part));
         let series = if (2..=LINE_STYLES).contains(&parts.len()) {
-            let line = |(index, run): (usize, _)| ChartSeries {
-                name: parts[index].host.clone(),
-                style: SeriesStyle::nth(index),
-                segments: vec![run],
-            };
+            let line =
+                |(index, points): (usize, _)| ChartSeries::new(&parts[index].host, SeriesStyle::nth(index), points);
             segments.enumerate().map(line).collect()
         } else {
             vec![ChartSeries { name: "trial".to_owned(), style: SeriesStyle::NoVerdict, segments: segments.collect() }]
@@ -92,11 +89,8 @@ fn tier_use(trials: &[Trial], TierCpuUsage { name, host, .. }: &TierCpuUsage) ->
     let point = |trial: &Trial| {
         let tier = trial.measurement()?.tiers.iter().find(|tier| (&tier.name, &tier.host) == (name, host))?;
         let share = tier.cpu.value()?;
-        Some(ChartPoint {
-            x: load_level(trial)?,
-            y: share.0,
-            hover: format!("{}\n{name} on {host}: {share}", trial.spec.load),
-        })
+        let hover = format!("{}\n{name} on {host}: {share}", trial.spec.load);
+        Some(ChartPoint { x: load_level(trial)?, y: share.0, hover })
     };
     let mut points: Vec<_> = trials.iter().filter_map(point).collect();
     points.sort_by(|one, other| one.x.total_cmp(&other.x));
@@ -120,7 +114,7 @@ pub fn against_load(trials: &[Trial], subjects: &[ChartSubject]) -> Section {
         let narrow = interval
             .filter(|it| it.high.is_some_and(|high| high - it.low < 3.0 * CLOSE_UP_RANGE * it.estimate_or_low()));
         if let Some(estimate) = narrow.and_then(|interval| interval.estimate) {
-            let near = levels.filter(|load_level| (load_level / estimate - 1.0).abs() <= CLOSE_UP_RANGE);
+            let near = levels.filter(|level| (level / estimate - 1.0).abs() <= CLOSE_UP_RANGE);
             charts.push(chart(" near the capacity", near.collect()));
         }
     }
@@ -161,8 +155,8 @@ impl ChartSubject<'_> {
         let point = |(trial, number)| self.point(number, trial, x(trial)?);
         let points: Vec<_> = trials.iter().zip(1..).filter_map(point).collect();
         let series = |(style, name): (SeriesStyle, &str)| {
-            let run = points.iter().filter(|(own_style, _)| *own_style == style).map(|(_, point)| point.clone());
-            ChartSeries { name: name.to_owned(), style, segments: vec![run.collect()] }
+            let own = points.iter().filter(|(own_style, _)| *own_style == style).map(|(_, point)| point.clone());
+            ChartSeries::new(name, style, own)
         };
         let styles = [
             (SeriesStyle::Pass, "pass"),

@@ -2,7 +2,7 @@
 
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
-use corewise_model::telemetry::{self, CpuSeries, Telemetry, TierSeries};
+use corewise_model::telemetry::{CpuSeries, Telemetry, TierSeries, TimeSeries};
 use corewise_model::units::{Share, readable_number};
 
 use super::axis::{Axis, number};
@@ -55,16 +55,13 @@ fn read<'a, T>(what: &str, reading: &'a Reading<T>, missing: &mut Vec<String>) -
     None
 }
 
-fn line<'a>(name: impl ToString, times: &'a [f32], series: &telemetry::TimeSeries, unit: f64) -> TelemetryLine<'a> {
-    TelemetryLine {
-        name: name.to_string(),
-        times,
-        values: series.points.iter().map(|&value| f64::from(value) * unit).collect(),
-    }
+fn line<'a>(name: impl ToString, times: &'a [f32], series: &TimeSeries, unit: f64) -> TelemetryLine<'a> {
+    let values = series.points.iter().map(|&value| f64::from(value) * unit).collect();
+    TelemetryLine { name: name.to_string(), times, values }
 }
 
 fn tier_charts<'a>(tiers: &[(String, &'a TierSeries)], missing: &mut Vec<String>) -> Plots<'a> {
-    let each = |series: fn(&TierSeries) -> &telemetry::TimeSeries, unit| {
+    let each = |series: fn(&TierSeries) -> &TimeSeries, unit| {
         tiers.iter().map(|&(ref name, tier)| line(name, &tier.times, series(tier), unit)).collect()
     };
     let throttled = tiers.iter().filter_map(|&(ref name, tier)| {
@@ -96,7 +93,7 @@ fn cpu_time_by_mode<'a>(measured: &Measurement, telemetry: &'a Telemetry) -> (St
 fn host_charts<'a>(measured: &Measurement, telemetry: &'a Telemetry, missing: &mut Vec<String>) -> Plots<'a> {
     let on = measured.on_host(&telemetry.host);
     let placed = |name: &str| format!("{name}{on}");
-    let line = |name: &str, series: &telemetry::TimeSeries| line(placed(name), &telemetry.times, series, 1.0);
+    let line = |name: &str, series: &TimeSeries| line(placed(name), &telemetry.times, series, 1.0);
     let cpus = read(&placed("CPUs"), &telemetry.cpus, missing).into_iter().flatten();
     let busy = cpus.map(|cpu| percent(format!("CPU {}{on}", cpu.id), telemetry, &cpu_modes(cpu)[..3], 1));
     let queues = read(&placed("interrupts"), &telemetry.queues, missing).into_iter().flatten().map(|queue| {
@@ -127,18 +124,13 @@ fn titled<'a>(plots: impl IntoIterator<Item = (&'static str, Vec<TelemetryLine<'
 }
 
 /// The sum of the series, as a percentage of `cpus` CPUs.
-fn percent<'a>(
-    name: String,
-    telemetry: &'a Telemetry,
-    parts: &[&telemetry::TimeSeries],
-    cpus: usize,
-) -> TelemetryLine<'a> {
+fn percent<'a>(name: String, telemetry: &'a Telemetry, parts: &[&TimeSeries], cpus: usize) -> TelemetryLine<'a> {
     let at = |index| parts.iter().filter_map(|part| part.points.get(index)).sum::<f32>();
     let values = (0..telemetry.times.len()).map(|index| Share::of(100.0 * f64::from(at(index)), cpus as f64).0);
     TelemetryLine { name, times: &telemetry.times, values: values.collect() }
 }
 
-fn cpu_modes(cpu: &CpuSeries) -> [&telemetry::TimeSeries; 5] {
+fn cpu_modes(cpu: &CpuSeries) -> [&TimeSeries; 5] {
     [&cpu.user, &cpu.system, &cpu.softirq, &cpu.iowait, &cpu.steal]
 }
 
@@ -155,7 +147,7 @@ fn chart(title: String, mut lines: Vec<TelemetryLine>, measured: &Measurement) -
             let hover = format!("{}: {}", line.name, readable_number(y));
             [start, end].map(|x| ChartPoint { x: f64::from(x).min(length), y, hover: hover.clone() })
         });
-        ChartSeries { name: line.name.clone(), style: SeriesStyle::nth(index), segments: vec![points.collect()] }
+        ChartSeries::new(&line.name, SeriesStyle::nth(index), points)
     };
     let x = Axis::linear("Time into the trial (s)", [0.0, length], number);
     let y = Axis::linear("", lines.iter().flat_map(|line| line.values.iter().copied()).chain([0.0]), number);

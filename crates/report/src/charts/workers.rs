@@ -8,6 +8,8 @@ use serde::Serialize;
 use crate::format::list;
 
 const MAX_WORKERS: usize = 12;
+const HEADINGS: [&str; 8] =
+    ["Worker", "Tier", "Thread", "CPU", "Waiting for a CPU", "Switches/s", "Process's memory", "By NUMA node"];
 
 /// Selects one of a thread's series, and formats its values.
 type SparklineColumn = (fn(&ThreadSeries) -> &[u64], fn(u64) -> String);
@@ -39,19 +41,8 @@ struct Sparkline {
 }
 
 pub fn table(tiers: &[(String, &TierSeries)], length: Span) -> WorkerTable {
-    WorkerTable {
-        headings: [
-            "Worker",
-            "Tier",
-            "Thread",
-            "CPU",
-            "Waiting for a CPU",
-            "Switches/s",
-            "Process's memory",
-            "By NUMA node",
-        ],
-        rows: tiers.iter().flat_map(|(name, tier)| rows(name, &shown_workers(&tier.workers), length)).collect(),
-    }
+    let rows = tiers.iter().flat_map(|(name, tier)| rows(name, &shown_workers(&tier.workers), length));
+    WorkerTable { headings: HEADINGS, rows: rows.collect() }
 }
 
 /// The busiest threads. In a large pool only some threads have series, so one that has is added for each that has none.
@@ -95,10 +86,8 @@ fn line(series: &ThreadSeries, (values_of, format): SparklineColumn, top: u64, l
     let (values, (&start, ends)) = (values_of(series), series.times.split_first()?);
     let mut path = format!("M{} {}", x(start), y(*values.first()?));
     path.extend(values.iter().zip(ends).map(|(&value, &end)| format!("V{}H{}", y(value), x(end))));
-    Some(Sparkline {
-        path,
-        hover: format!("from {} to {}", format(*values.iter().min()?), format(*values.iter().max()?)),
-    })
+    let hover = format!("from {} to {}", format(*values.iter().min()?), format(*values.iter().max()?));
+    Some(Sparkline { path, hover })
 }
 
 fn thousandths(thousandths: u64) -> String {

@@ -14,21 +14,8 @@ use crate::results::slos;
 use crate::trial::verdict;
 
 const TRIAL_COLUMNS: [&str; 8] = ["trial", "purpose", "deployment", "load", "load_unit", "outcome", "slo", "verdict"];
-const CLASS_COLUMNS: [&str; 13] = [
-    "scope",
-    "class",
-    "scheduled",
-    "ok",
-    "failed",
-    "timed_out",
-    "unsent",
-    "mean_ms",
-    "p50_ms",
-    "p90_ms",
-    "p99_ms",
-    "p999_ms",
-    "max_ms",
-];
+const COUNT_COLUMNS: [&str; 7] = ["scope", "class", "scheduled", "ok", "failed", "timed_out", "unsent"];
+const LATENCY_COLUMNS: [&str; 6] = ["mean_ms", "p50_ms", "p90_ms", "p99_ms", "p999_ms", "max_ms"];
 const MEASUREMENT_COLUMNS: [&str; 6] =
     ["duration_s", "offered_per_s", "achieved_per_s", "server_cpu", "generator_cpu", "lag_p99_ms"];
 
@@ -36,7 +23,9 @@ const MEASUREMENT_COLUMNS: [&str; 6] =
 pub fn csv(run: &StoredRun, out: impl Write) -> io::Result<()> {
     let slos = slos(run);
     let mut out = ::csv::Writer::from_writer(out);
-    out.write_record(TRIAL_COLUMNS.iter().chain(&CLASS_COLUMNS).chain(&MEASUREMENT_COLUMNS).chain(&["p95_ms"]))?;
+    out.write_record(
+        [&TRIAL_COLUMNS[..], &COUNT_COLUMNS, &LATENCY_COLUMNS, &MEASUREMENT_COLUMNS, &["p95_ms"]].concat(),
+    )?;
     for (trial, number) in run.trials.iter().zip(1..) {
         let (first, measured) = (trial_cells(number, trial, slos.first()), trial.measurement());
         let last = measured.map(measurement_cells).unwrap_or_default();
@@ -88,7 +77,7 @@ fn class_cells(scope: &str, name: &str, tally: Option<&Tally>) -> Vec<String> {
         cells.extend([scheduled, ok, failed, timed_out, unsent].map(|count| count.to_string()));
         cells.extend([mean, p50, p90, p99, p999, max].map(cell));
     }
-    cells.resize(CLASS_COLUMNS.len(), String::new());
+    cells.resize(COUNT_COLUMNS.len() + LATENCY_COLUMNS.len(), String::new());
     cells
 }
 

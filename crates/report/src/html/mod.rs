@@ -11,7 +11,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, context};
 use ring::digest::{SHA256, digest};
 
-use crate::format::seconds;
+use crate::format::{seconds, timestamp};
 use crate::results;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
@@ -36,8 +36,8 @@ pub fn html(run: &StoredRun) -> Result<String, RenderError> {
     });
     let took: f64 = run.trials.iter().map(|trial| trial.took.as_secs_f64()).sum();
     templates.get_template("report.html")?.render(context! {
-        facts => Serde(&run.metadata),
-        started => run.metadata.started.strftime("%Y-%m-%d %H:%M UTC").to_string(),
+        metadata => Serde(&run.metadata),
+        started => timestamp(run.metadata.started),
         took => if took < 120.0 { seconds(took) } else { format!("{:.0} minutes", took / 60.0) },
         finished => result.is_some(),
         error => Serde(result.and_then(|result| result.error.as_ref())),

@@ -11,9 +11,7 @@ use crate::view::ResultView;
 impl ResultView for AdaptResult {
     fn summaries(&self) -> Vec<Summary> {
         let facts = labelled([("Requests", count(self.requests)), ("Switches", count(self.switches))]);
-        vec![Summary {
-            facts,
-            ..Summary::new(Verdict::Pass, format!("Served for {}", readable_time(*self.served_for)))
-        }]
+        let headline = format!("Served for {}", readable_time(*self.served_for));
+        vec![Summary { facts, ..Summary::new(Verdict::Pass, headline) }]
     }
 }

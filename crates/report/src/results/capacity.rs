@@ -49,13 +49,8 @@ pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
     facts.extend(
         objective.finding.iter().flat_map(|top| [("Bottleneck", top.message.clone()), ("Try", top.remedy.clone())]),
     );
-    Summary {
-        aside,
-        explanation,
-        facts: labelled(facts),
-        table: table.unwrap_or_default(),
-        ..Summary::new(tone, headline)
-    }
+    let (facts, table) = (labelled(facts), table.unwrap_or_default());
+    Summary { aside, explanation, facts, table, ..Summary::new(tone, headline) }
 }
 
 /// None if the capacity is unknown.

@@ -12,7 +12,7 @@ use corewise_model::verdict::Verdict;
 use crate::charts::chart::Section;
 use crate::charts::ratios;
 use crate::format::{clauses, list, milliseconds, or_dash, plural, row};
-use crate::interval::{self, capacity_series, confidence, join, ratio_parts};
+use crate::interval::{self, Parts, capacity_series, confidence, join, ratio_parts};
 use crate::latency_table::shown_statistics;
 use crate::overview::{Overview, Sentence, external_limit};
 use crate::summary::{Summary, labelled};
@@ -42,10 +42,9 @@ impl ResultView for CompareResult {
         let limit = capped(&subject.side).or_else(|| capped(&self.baseline));
         let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);
         let mut top = summary(self, subject);
-        top.aside = subject
-            .ratio
-            .and_then(ratio_parts)
-            .map(|(value, bounds)| list([format!("{value} the capacity")].into_iter().chain(bounds.map(confidence))));
+        let aside =
+            |(value, bounds): Parts| list([format!("{value} the capacity")].into_iter().chain(bounds.map(confidence)));
+        top.aside = subject.ratio.and_then(ratio_parts).map(aside);
         Some(Overview::new(top, (limit, change.into())))
     }
 

@@ -1,7 +1,7 @@
 //! The result of `cost`.
 
-use corewise_model::results::UserTraffic;
 use corewise_model::results::cost::{CostResult, PerformanceMeasure, PricedOption};
+use corewise_model::results::{Interval, UserTraffic};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{counted, readable_number, significant};
@@ -9,7 +9,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::axis::{Axis, number};
 use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
-use crate::format::{count, list, or_dash, plural};
+use crate::format::{count, headed, list, or_dash, plural};
 use crate::interval::{self, unit_name, user_traffic, with_unit};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
@@ -22,15 +22,11 @@ impl ResultView for CostResult {
     fn sections(&self, _: &[Trial], _: &[Slo]) -> Vec<Section> {
         let series = |name: &str, style, is_optimal: bool| {
             let points = self.options.iter().filter(|option| option.beaten_by.is_none() == is_optimal).map(|option| {
-                let hover = format!(
-                    "{}\nTCO {}\nperformance {}",
-                    option.name,
-                    readable_number(option.tco),
-                    readable_number(option.performance)
-                );
+                let [tco, performance] = [option.tco, option.performance].map(readable_number);
+                let hover = format!("{}\nTCO {tco}\nperformance {performance}", option.name);
                 ChartPoint { x: option.tco, y: option.performance, hover }
             });
-            ChartSeries { name: name.to_owned(), style, segments: vec![points.collect()] }
+            ChartSeries::new(name, style, points)
         };
         let mut series = vec![
             series("Pareto-optimal", SeriesStyle::Pass, true),
@@ -44,11 +40,8 @@ impl ResultView for CostResult {
         let whiskers: Vec<_> = self.options.iter().filter_map(whisker).collect();
         let heights = self.options.iter().map(|option| option.performance).chain(whiskers.iter().map(|ends| ends[1].1));
         let y = Axis::linear(&format!("Performance: {}", measure(self)), heights.chain([0.0]), number);
-        let x = Axis::linear(
-            &format!("TCO over {}", years(self)),
-            self.options.iter().map(|option| option.tco).chain([0.0]),
-            number,
-        );
+        let costs = self.options.iter().map(|option| option.tco);
+        let x = Axis::linear(&format!("TCO over {}", years(self)), costs.chain([0.0]), number);
         let chart = Chart::on_axes("Options".to_owned(), x, y, series).with_whiskers(whiskers).with_names();
         vec![Section::new("Cost against performance", "Higher and further left is better.", vec![chart])]
     }
@@ -56,25 +49,20 @@ impl ResultView for CostResult {
 
 fn value_summary(result: &CostResult) -> Option<Summary> {
     let best = result.options.iter().reduce(|best, next| if next.per_tco > best.per_tco { next } else { best })?;
-    let (least, most) = (
-        |it: &PricedOption| it.performance_interval.map_or(it.performance, |it| it.low) / it.tco,
-        |it: &PricedOption| {
-            it.performance_interval.map_or(it.performance, |it| it.high.unwrap_or(f64::INFINITY)) / it.tco
-        },
-    );
+    let bounds = |it: &PricedOption| it.performance_interval.unwrap_or(Interval::exactly(it.performance));
+    let least = |it: &PricedOption| bounds(it).low / it.tco;
+    let most = |it: &PricedOption| bounds(it).high.unwrap_or(f64::INFINITY) / it.tco;
     let rivals =
         list(result.options.iter().filter(|other| other.name != best.name && most(other) >= least(best)).map(quoted));
     let row = |option: &PricedOption| {
         let relative = [option.per_price, option.per_watt, Some(option.per_tco), Some(option.per_tco_squared)];
         let amounts = [option.price, option.watts, Some(option.tco), Some(option.performance)];
-        let cells = amounts
-            .map(|it| it.map(readable_number))
-            .into_iter()
-            .chain(relative.map(|it| it.map(|it| format!("{it:.3}"))));
+        let relative = relative.map(|it| it.map(|it| format!("{it:.3}")));
+        let cells = amounts.map(|it| it.map(readable_number)).into_iter().chain(relative);
         let mark = if option.beaten_by.is_none() { " *" } else { "" };
         [format!("{}{mark}", option.name)].into_iter().chain(cells.map(or_dash)).collect()
     };
-    let heading = ["", "price", "watts", "TCO", "perf", "/price", "/watt", "/TCO", "/TCO²"].map(str::to_owned).to_vec();
+    let heading = ["", "price", "watts", "TCO", "perf", "/price", "/watt", "/TCO", "/TCO²"];
     let facts = [
         ("TCO", format!("the total cost of ownership over {}", years(result))),
         ("perf", format!("performance, {}", measure(result))),
@@ -95,7 +83,7 @@ fn value_summary(result: &CostResult) -> Option<Summary> {
         explanation: (!rivals.is_empty())
             .then(|| format!("Within the confidence intervals, {rivals} may give as much.")),
         facts: labelled(facts.into_iter().chain(intervals).chain(traffic.map(|all| ("Traffic", all)))),
-        table: [heading].into_iter().chain(result.options.iter().map(row)).collect(),
+        table: headed(heading, result.options.iter().map(row)),
         ..Summary::new(Verdict::Pass, format!("{} gives the most performance for its total cost", quoted(best)))
     })
 }
@@ -107,7 +95,7 @@ fn fleet_summary(result: &CostResult) -> Option<Summary> {
         let per_million = fleet.cost_per_million_requests.map_or("-".to_owned(), |cost| significant(cost, 3));
         vec![option.name.clone(), count(fleet.copies), count(fleet.machines), readable_number(fleet.tco), per_million]
     });
-    let heading = ["", "copies", "machines", "TCO", "per million requests"].map(str::to_owned).to_vec();
+    let heading = ["", "copies", "machines", "TCO", "per million requests"];
     let load = with_unit(&readable_number(result.target_load?), result.unit?);
     let copies_needed = result.target_load? / cheapest.performance;
     let traffic =
@@ -118,7 +106,7 @@ fn fleet_summary(result: &CostResult) -> Option<Summary> {
     Some(Summary {
         aside: traffic.map(user_traffic),
         explanation: Some(method.to_owned()),
-        table: [heading].into_iter().chain(rows).collect(),
+        table: headed(heading, rows),
         ..Summary::new(Verdict::Pass, format!("For {load}, {} is the cheapest, with {machines}", quoted(cheapest)))
     })
 }

@@ -40,14 +40,9 @@ impl ResultView for ExplainResult {
         let (value, aside) = point.capacity.as_ref().map_or_else(rate, capacity_parts);
         let verb = if point.capacity.is_some() { "capacity is" } else { "server handled" };
         let subject = if point.deployment.is_default() { "The" } else { &format!("With {}, the", point.deployment) };
-        let (bottleneck, advice) = (top.message.as_str().into(), top.remedy.as_str().into());
-        Some(Overview {
-            tone: finding_summary(0, top).tone,
-            headline: format!("{subject} {verb} {value}"),
-            aside,
-            bottleneck,
-            advice,
-        })
+        let summary =
+            Summary { aside, ..Summary::new(finding_summary(0, top).tone, format!("{subject} {verb} {value}")) };
+        Some(Overview::new(summary, (top.message.as_str().into(), top.remedy.as_str().into())))
     }
 
     fn sections(&self, trials: &[Trial], _: &[Slo]) -> Vec<Section> {

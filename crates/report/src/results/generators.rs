@@ -5,15 +5,15 @@ use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
-use crate::format::milliseconds;
+use crate::format::{headed, milliseconds};
 use crate::summary::Summary;
 
 /// The hosts that a terminal lists. The HTML report lists them all.
 const MAX_HOSTS: usize = 8;
 
 /// The terminal's table, for the trial that the result's other figures come from.
-pub fn summary(conclusion: &ResultDetails) -> Option<Summary> {
-    let (hosts, load) = match conclusion {
+pub fn summary(details: &ResultDetails) -> Option<Summary> {
+    let (hosts, load) = match details {
         ResultDetails::Load(result) => (&result.generators, result.load),
         ResultDetails::Replay(result) => (&result.figures.generators, result.figures.load),
         ResultDetails::Capacity(result) => {
@@ -38,7 +38,10 @@ pub fn section(trials: &[Trial]) -> Option<Section> {
     let table = table(GeneratorSummary::by_host(loaded.flat_map(|measured| &measured.generators)))?;
     let note = "Lag is how late a host sent its requests, over all trials. CPU is the highest utilisation of one of its \
                 event loops in any trial. Those that lagged most come first.";
-    Some(Section::new(format!("The {} generator hosts", table.len() - 1), note, Vec::new()).with_table(&table))
+    Some(
+        Section::new(format!("The {} generator hosts", table.len() - 1), note, Vec::new())
+            .with_figure("table.html", &table),
+    )
 }
 
 /// A row for each host, by falling lag. None for a single host.
@@ -49,6 +52,5 @@ fn table(mut hosts: Vec<GeneratorSummary>) -> Option<Vec<Vec<String>>> {
         let lags = [lag.p50, lag.p99, lag.max].map(|millis| millis.map_or("-".to_owned(), milliseconds));
         [host.clone(), cpu.to_string()].into_iter().chain(lags).collect()
     };
-    let heading = ["", "CPU", "lag p50", "lag p99", "lag max"].map(str::to_owned).to_vec();
-    (hosts.len() > 1).then(|| [heading].into_iter().chain(hosts.iter().map(row)).collect())
+    (hosts.len() > 1).then(|| headed(["", "CPU", "lag p50", "lag p99", "lag max"], hosts.iter().map(row)))
 }

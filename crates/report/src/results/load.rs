@@ -39,11 +39,8 @@ pub fn slos(result: &LoadResult) -> Vec<Slo> {
 pub fn overview(result: &LoadResult, capacity: &str, explain: &str) -> Overview {
     let slos = slos(result);
     let statistic = Metric::overall(&slos).statistic;
-    let latency = result
-        .all
-        .latency_ms
-        .get(statistic)
-        .map(|time| format!(" with a {statistic} latency of {}", milliseconds(time)));
+    let latency = result.all.latency_ms.get(statistic);
+    let latency = latency.map(|time| format!(" with a {statistic} latency of {}", milliseconds(time)));
     let served = format!("{} requests/s{}", readable_number(result.rate.achieved), latency.unwrap_or_default());
     let Summary { headline, explanation, .. } = summary(result);
     let cause = explanation.unwrap_or(headline + ".");
@@ -127,13 +124,10 @@ fn load_facts(result: &LoadResult) -> Vec<(&'static str, String)> {
         ("TLS", result.tls.as_ref().and_then(tls).unwrap_or_default()),
         ("Retries", nonzero_counts([(result.retries, "after the server closed a connection")])),
     ];
-    let facts = failures(&result.failures)
-        .into_iter()
-        .chain(objectives)
-        .chain(figures)
-        .chain(cpu_use(result.server_cpu, result.generator_cpu))
-        .chain(by_tier(&result.tier_cpu).map(|tiers| ("CPU by tier", tiers)));
-    facts.filter(|(_, value)| !value.is_empty()).collect()
+    let mut facts = failures(&result.failures);
+    facts.extend(objectives.chain(figures).chain(cpu_use(result.server_cpu, result.generator_cpu)));
+    facts.extend(by_tier(&result.tier_cpu).map(|tiers| ("CPU by tier", tiers)));
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
 fn tls(used: &TlsStats) -> Option<String> {

@@ -8,7 +8,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::axis::{Axis, number};
 use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
-use crate::format::{count, plural, time_unit, timestamp};
+use crate::format::{count, headed, plural, time_unit, timestamp};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
@@ -21,10 +21,8 @@ impl ResultView for SampleResult {
             format!("{} of the recording, with a request mix that differs by {}", slice.share, slice.mix_difference)
         });
         let mix = self.mix_difference.zip(self.type_clusters).map(|(difference, clusters)| {
-            format!(
-                "differs from the recording's by {difference}, over request types in {}",
-                plural(clusters, "cluster")
-            )
+            let clusters = plural(clusters, "cluster");
+            format!("differs from the recording's by {difference}, over request types in {clusters}")
         });
         let [mean, sampled, peak] = [self.mean_rate, self.sampled_rate, self.peak_rate].map(readable_number);
         let facts = [
@@ -36,18 +34,13 @@ impl ResultView for SampleResult {
         ];
         let row = |(index, window): (usize, &SampleWindow)| {
             let start = window.start.strftime("%F %T").to_string();
-            vec![
-                name(index, window),
-                start,
-                Share(window.weight).to_string(),
-                readable_number(window.rate),
-                count(window.requests),
-            ]
+            let weight = Share(window.weight).to_string();
+            vec![name(index, window), start, weight, readable_number(window.rate), count(window.requests)]
         };
-        let heading = ["", "start (UTC)", "weight", "requests/s", "requests"].map(str::to_owned).to_vec();
+        let heading = ["", "start (UTC)", "weight", "requests/s", "requests"];
         vec![Summary {
-            facts: labelled(facts.into_iter().filter_map(|(label, value)| Some((label, value?)))),
-            table: [heading].into_iter().chain(self.windows.iter().enumerate().map(row)).collect(),
+            facts: labelled(facts),
+            table: headed(heading, self.windows.iter().enumerate().map(row)),
             ..Summary::new(Verdict::Pass, format!("{stand} for {}", plural(self.requests, "request")))
         }]
     }
@@ -62,48 +55,33 @@ impl ResultView for SampleResult {
         };
         let chart = |title: &str, series: Vec<ChartSeries>| {
             let points = || series.iter().flat_map(ChartSeries::points);
-            let x = Axis::linear(
-                &format!("Time from {} ({unit})", timestamp(first.start)),
-                points().map(|point| point.x),
-                number,
-            );
+            let x_title = format!("Time from {} ({unit})", timestamp(first.start));
+            let x = Axis::linear(&x_title, points().map(|point| point.x), number);
             let y = Axis::linear("Requests/s", points().map(|point| point.y).chain([0.0]), number);
             Chart::on_axes(title.to_owned(), x, y, series)
         };
+        let placed = |it: &RatePoint| point(it.start, it.rate, "traffic");
         let cluster = |(index, window): (usize, &SampleWindow)| {
             // Each point is joined to the next, so that the line is unbroken.
             let own = self.timeline.windows(2).filter(|pair| pair[0].window == index);
-            let placed = |rate_point: &RatePoint| point(rate_point.start, rate_point.rate, "traffic");
-            ChartSeries {
-                name: name(index, window),
-                style: SeriesStyle::nth(index),
-                segments: own.map(|pair| pair.iter().map(placed).collect()).collect(),
-            }
+            let segments = own.map(|pair| pair.iter().map(placed).collect()).collect();
+            ChartSeries { name: name(index, window), style: SeriesStyle::nth(index), segments }
         };
         let clusters = self.windows.iter().enumerate().filter(|(_, window)| !window.peak).map(cluster).collect();
-        let rates =
-            self.timeline.iter().map(|rate_point| point(rate_point.start, rate_point.rate, "traffic")).collect();
+
         let chosen = |title: &str, style, peak: bool| {
             let windows = self.windows.iter().enumerate().filter(|(_, window)| window.peak == peak);
             let middle = |window: &SampleWindow| window.start + window.end.duration_since(window.start) / 2;
-            ChartSeries {
-                name: title.to_owned(),
-                style,
-                segments: vec![windows.map(|(index, it)| point(middle(it), it.rate, &name(index, it))).collect()],
-            }
+            ChartSeries::new(title, style, windows.map(|(index, it)| point(middle(it), it.rate, &name(index, it))))
         };
-        let traffic = ChartSeries { name: "traffic".to_owned(), style: SeriesStyle::Dashed, segments: vec![rates] };
         let windows = vec![
-            traffic,
+            ChartSeries::new("traffic", SeriesStyle::Dashed, self.timeline.iter().map(placed)),
             chosen("window", SeriesStyle::Pass, false),
             chosen("peak window", SeriesStyle::NoResponse, true),
         ];
         let note = "The traffic is coloured by the window that stands for it. Each window is marked at its middle and its own rate.";
-        vec![Section::new(
-            "Traffic over time",
-            note,
-            vec![chart("Clusters by request rate", clusters), chart("Chosen windows", windows).with_names()],
-        )]
+        let charts = vec![chart("Clusters by request rate", clusters), chart("Chosen windows", windows).with_names()];
+        vec![Section::new("Traffic over time", note, charts)]
     }
 }
 

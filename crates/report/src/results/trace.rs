@@ -6,8 +6,8 @@ use corewise_model::results::trace::{RequestGroup, TraceInfo};
 use corewise_model::units::{Share, readable_number, significant};
 use corewise_model::verdict::Verdict;
 
-use crate::format::{bytes, count, plural};
-use crate::summary::Summary;
+use crate::format::{bytes, count, headed, list, plural};
+use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
 const MAX_SHOWN: usize = 8;
@@ -51,14 +51,14 @@ fn facts(info: &TraceInfo) -> Vec<(String, String)> {
         let example = info.skipped_examples.get(reason).map(|example| format!(", such as {example}"));
         facts.push(("Skipped", format!("{} {reason}{}", count(skipped), example.unwrap_or_default())));
     }
-    facts.into_iter().map(|(label, value)| (label.to_owned(), value)).collect()
+    labelled(facts)
 }
 
 fn most_common(counts: &BTreeMap<String, u64>) -> String {
     let mut counts: Vec<_> = counts.iter().collect();
     counts.sort_by_key(|&(_, &requests)| std::cmp::Reverse(requests));
     let shown = counts.iter().take(MAX_SHOWN).map(|&(name, &requests)| format!("{name} ({})", count(requests)));
-    shown.chain((counts.len() > MAX_SHOWN).then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
+    list(shown.chain((counts.len() > MAX_SHOWN).then(|| "…".to_owned())))
 }
 
 fn types(info: &TraceInfo) -> Vec<Vec<String>> {
@@ -66,8 +66,7 @@ fn types(info: &TraceInfo) -> Vec<Vec<String>> {
         let share = Share::of(group.requests as f64, info.requests as f64);
         vec![group.name.clone(), count(group.requests), share.to_string(), group.mean_size.map_or("-".into(), bytes)]
     };
-    let headings = ["", "requests", "share", "mean size"].map(String::from).to_vec();
-    std::iter::once(headings).chain(info.types.iter().take(MAX_SHOWN).map(row)).collect()
+    headed(["", "requests", "share", "mean size"], info.types.iter().take(MAX_SHOWN).map(row))
 }
 
 /// A bar chart of the request rate over time, as lines of text.

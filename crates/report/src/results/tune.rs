@@ -9,7 +9,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
 use crate::charts::ratios;
-use crate::format::{clauses, list, plural, row};
+use crate::format::{clauses, headed, list, plural};
 use crate::interval::{self, capacity_parts, confidence, insert_capacity_columns, join, ratio_parts};
 use crate::overview::{EXPLAIN, Overview, Sentence, external_limit};
 use crate::summary::{Summary, labelled};
@@ -44,24 +44,18 @@ impl ResultView for TuneResult {
     }
 
     fn sections(&self, _: &[Trial], _: &[Slo]) -> Vec<Section> {
-        let TuneCase { effects, .. } = &self.decision;
-        let effects = effects.iter().filter_map(|effect| Some((change(effect), effect.ratio?))).collect();
-        let note = format!(
-            "The winner's {} relative to the same deployment with that one setting reverted.",
-            effect_metric(&self.decision)
-        );
+        let effects = self.decision.effects.iter().filter_map(|effect| Some((change(effect), effect.ratio?))).collect();
+        let metric = effect_metric(&self.decision);
+        let note = format!("The winner's {metric} relative to the same deployment with that one setting reverted.");
         let title = if self.across.is_empty() { "Confirmation" } else { "The winner in each case" };
         let pairs = decisions(self).iter().flat_map(|decision| {
             let measured = [&decision.best].into_iter().filter(|_| !decision.keeps_baseline()).chain(&decision.others);
             measured.map(|one| (in_case(decision, name(decision, one)), one.ratio))
         });
+        let method =
+            "Capacity relative to the baseline in paired trials after the search, with 95% confidence intervals.";
         let first = [
-            ratios::section(
-                title,
-                "Capacity relative to the baseline in paired trials after the search, with 95% confidence intervals.",
-                pairs.collect(),
-                true,
-            ),
+            ratios::section(title, method, pairs.collect(), true),
             ratios::section("Each setting's effect", &note, effects, true),
         ];
         first.into_iter().chain(decisions(self).iter().map(ranking)).flatten().collect()
@@ -90,16 +84,11 @@ fn summary(result: &TuneResult, decision: &TuneCase) -> Summary {
         facts.extend([("Change", changes(decision, &decision.best)), measured("Best", &decision.best)]);
     }
     let (label, baseline_capacity) = measured("Baseline", &decision.baseline);
-    facts.push((
-        label,
-        baseline_settings(decision).map(|values| format!("{values}: ")).unwrap_or_default() + &baseline_capacity,
-    ));
-    facts.extend(
-        decision
-            .others
-            .iter()
-            .map(|one| ("Also measured", format!("{}: {}", changes(decision, one), interval::ratio(one.ratio)))),
-    );
+    let values = baseline_settings(decision).map(|values| format!("{values}: ")).unwrap_or_default();
+    facts.push((label, values + &baseline_capacity));
+    for one in &decision.others {
+        facts.push(("Also measured", format!("{}: {}", changes(decision, one), interval::ratio(one.ratio))));
+    }
     facts.extend(dynamic_share(result, decision).map(|share| ("Dynamic", format!("{share} of the requests"))));
     let (tried, all, pairs) =
         (decision.tried, plural(decision.candidates, "deployment"), plural(decision.pairs, "pair"));
@@ -122,7 +111,7 @@ fn best_per_case(cases: &[TuneCase]) -> Option<Summary> {
     let line = |case: &TuneCase| {
         vec![differences(&case.case, &Settings::new()).unwrap_or_default(), interval::ratio(case.ratio)]
     };
-    let mut table: Vec<_> = [row(["", "vs. its baseline"])].into_iter().chain(cases.iter().map(line)).collect();
+    let mut table = headed(["", "vs. its baseline"], cases.iter().map(line));
     let capacities = Vec::from_iter(cases.iter().map(|case| case.best.capacity));
     insert_capacity_columns(&mut table, &capacities);
     let is_useful = cases.len() > 1 && capacities.iter().any(Option::is_some);
@@ -175,15 +164,10 @@ fn effects(decision: &TuneCase) -> Vec<Vec<String>> {
     }
     let row = |effect: &SettingEffect| {
         let from = effect.from.clone().unwrap_or("unset".to_owned());
-        vec![
-            effect.key.clone(),
-            from,
-            effect.to.clone(),
-            effect.ratio.map_or("not measured".to_owned(), interval::ratio),
-        ]
+        let ratio = effect.ratio.map_or("not measured".to_owned(), interval::ratio);
+        vec![effect.key.clone(), from, effect.to.clone(), ratio]
     };
-    let heading = ["", "from", "to", &format!("effect on {}", effect_metric(decision))].map(str::to_owned).to_vec();
-    [heading].into_iter().chain(decision.effects.iter().map(row)).collect()
+    headed(["", "from", "to", &format!("effect on {}", effect_metric(decision))], decision.effects.iter().map(row))
 }
 
 fn effect_metric(decision: &TuneCase) -> &'static str {

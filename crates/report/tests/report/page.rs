@@ -196,14 +196,14 @@ fn hostile_text_stays_text() {
     let hostile = r#"</title></pre></svg>"'><script>{{7*7}}</script><img src=//x onerror=y>"#;
     let class = hostile.replace('<', "");
     let mut run = capacity_run(&[hostile, &class]);
-    let mishap = ServerFailure { message: hostile.into(), output: hostile.into() };
-    let mut answer =
+    let failure = ServerFailure { message: hostile.into(), output: hostile.into() };
+    let mut result =
         capacity_result(vec![objective(&format!("{class}:p99<1s"), Some(2.0), 1.0, Some(3.0), LimitedBy::Server)]);
-    answer.doubts.push(Doubt::server_crashed(run.trials[3].spec.load, &mishap));
-    answer.error = Some(ErrorCode::Internal.with_message(hostile));
-    run.trials[3].outcome = TrialOutcome::Crashed(mishap);
-    run.trials[4].doubts = answer.doubts.clone();
-    run.result = Some(answer);
+    result.doubts.push(Doubt::server_crashed(run.trials[3].spec.load, &failure));
+    result.error = Some(ErrorCode::Internal.with_message(hostile));
+    run.trials[3].outcome = TrialOutcome::Crashed(failure);
+    run.trials[4].doubts = result.doubts.clone();
+    run.result = Some(result);
     let facts = &mut run.metadata;
     for text in [&mut run.study, &mut facts.target, &mut facts.workload, &mut facts.question, &mut facts.hosts[0].name]
     {

@@ -44,7 +44,7 @@ pub fn trial(purpose: TrialPurpose, rate: f64, seconds: f64, classes: &[&str]) -
     };
     let (mut scheduled, mut free, mut lag) = (draw(rate), 0.0, Histogram::COARSE);
     while scheduled < seconds {
-        let (fate, status, ended) = if free - scheduled > 0.5 {
+        let (outcome, status, ended) = if free - scheduled > 0.5 {
             *measured.faults.entry(FailureCause::Status).or_default() += 1;
             (RequestOutcome::Failed, 503, scheduled)
         } else {
@@ -54,9 +54,9 @@ pub fn trial(purpose: TrialPurpose, rate: f64, seconds: f64, classes: &[&str]) -
         };
         let class = lag.count() as usize % classes.len();
         *measured.statuses.entry(status).or_default() += 1;
-        measured.classes[class].observed.record(fate);
-        measured.classes[class].lag_corrected.record(fate);
-        measured.slices[((ended / seconds * SLICES as f64) as usize).min(SLICES - 1)].classes[class].record(fate);
+        measured.classes[class].observed.record(outcome);
+        measured.classes[class].lag_corrected.record(outcome);
+        measured.slices[((ended / seconds * SLICES as f64) as usize).min(SLICES - 1)].classes[class].record(outcome);
         lag.record(Duration::from_secs_f64(draw(3e5)));
         scheduled += draw(rate);
     }
@@ -64,13 +64,13 @@ pub fn trial(purpose: TrialPurpose, rate: f64, seconds: f64, classes: &[&str]) -
     let (host, cpu) =
         ("web1".to_owned(), Reading::Value(Share(measured.achieved().0.min(SERVICE_RATE) / SERVICE_RATE)));
     measured.tiers.push(TierCpuUsage { name: "nginx".into(), host: host.clone(), cpus: "0".parse().unwrap(), cpu });
-    let (busy, displaced) = (Share(rate / 15_000.0), Reading::Value(Share(0.0)));
+    let (busy, cpu_wait) = (Share(rate / 15_000.0), Reading::Value(Share(0.0)));
     measured.generators.push(EventLoopStats {
         host,
         cpus: "1".parse().unwrap(),
         lag,
         busy,
-        cpu_wait: displaced,
+        cpu_wait,
         started_late: Default::default(),
     });
     let (duration, load) = (measured.duration, Load::Rate(Rate(rate)));
@@ -104,8 +104,8 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
 
 pub fn capacity_result(objectives: Vec<SloCapacity>) -> CommandResult {
     let (capacity, took) = (objectives[0].capacity, Span::from_secs(45.0));
-    let conclusion = CapacityResult { capacity, objectives, trials: 15, took };
-    CommandResult::new(Some(ResultDetails::Capacity(conclusion)), Vec::new(), None)
+    let details = CapacityResult { capacity, objectives, trials: 15, took };
+    CommandResult::new(Some(ResultDetails::Capacity(details)), Vec::new(), None)
 }
 
 /// A search with a trial of each kind: 4 crashed, 5 has errors, and 8 is invalid.
@@ -121,25 +121,25 @@ pub fn capacity_run(classes: &[&str]) -> StoredRun {
     trials.push(trial(TrialPurpose::Confirm, 1795.0, 10.0, classes));
     trials[3].outcome = TrialOutcome::Crashed(crash());
     measured(&mut trials[7]).classes.iter_mut().for_each(|class| class.lag_corrected = Tally::FINE);
-    let mut answer =
+    let mut result =
         capacity_result(vec![objective("mean<5ms", Some(1803.4), 1778.9, Some(1831.2), LimitedBy::Server)]);
-    answer.doubts.push(Doubt::server_crashed(trials[3].spec.load, &crash()));
-    answer.run = Some("corewise-runs/first".into());
-    run("capacity", trials, answer)
+    result.doubts.push(Doubt::server_crashed(trials[3].spec.load, &crash()));
+    result.run = Some("corewise-runs/first".into());
+    run("capacity", trials, result)
 }
 
 pub fn load_run(rate: f64, objective: &str, classes: &[&str]) -> StoredRun {
     let trial = trial(TrialPurpose::Given, rate, 10.0, classes);
-    let answer = load_result(&trial, objective);
-    run("load", vec![trial], answer)
+    let result = load_result(&trial, objective);
+    run("load", vec![trial], result)
 }
 
 pub fn load_result(trial: &Trial, objective: &str) -> CommandResult {
-    let conclusion = LoadResult::new(&trial.spec, trial.measurement().unwrap(), &[slo(objective)]);
-    CommandResult::new(Some(ResultDetails::Load(Box::new(conclusion))), Vec::new(), None)
+    let details = LoadResult::new(&trial.spec, trial.measurement().unwrap(), &[slo(objective)]);
+    CommandResult::new(Some(ResultDetails::Load(Box::new(details))), Vec::new(), None)
 }
 
-fn run(question: &str, trials: Vec<Trial>, answer: CommandResult) -> StoredRun {
+fn run(question: &str, trials: Vec<Trial>, result: CommandResult) -> StoredRun {
     let host = HostMetadata {
         name: "web1".into(),
         kernel: "Linux 6.1.0".into(),
@@ -169,7 +169,7 @@ fn run(question: &str, trials: Vec<Trial>, answer: CommandResult) -> StoredRun {
         metadata: facts,
         configs,
         trials,
-        result: Some(answer),
+        result: Some(result),
     }
 }
 

@@ -12,8 +12,8 @@ use corewise_report::{TerminalStyle, text, trial_line};
 
 use crate::support::*;
 
-fn plain(answer: &CommandResult) -> String {
-    text(answer, TerminalStyle { colour: false, width: 200 })
+fn plain(result: &CommandResult) -> String {
+    text(result, TerminalStyle { colour: false, width: 200 })
 }
 
 #[test]
@@ -34,9 +34,9 @@ Doubt: The server crashed under 3,000 requests/s: nginx ended on signal 11.
 
 Report: corewise-runs/first/report.html
 ";
-    let answer = capacity_run(&["page"]).result.unwrap();
-    assert_eq!(text(&answer, TerminalStyle { colour: false, width: 80 }), expected);
-    let coloured = text(&answer, TerminalStyle { colour: true, width: 80 });
+    let result = capacity_run(&["page"]).result.unwrap();
+    assert_eq!(text(&result, TerminalStyle { colour: false, width: 80 }), expected);
+    let coloured = text(&result, TerminalStyle { colour: true, width: 80 });
     let stripped = ["1;32", "1;33", "2", "0"]
         .iter()
         .fold(coloured.clone(), |text, code| text.replace(&format!("\x1b[{code}m"), ""));
@@ -123,13 +123,13 @@ fn control_characters_never_reach_the_terminal() {
     let hostile = "a\x1b[8m\x07\u{9b}2J\r\u{202e}\0\nforged";
     let mut trial = trial(TrialPurpose::Given, 1900.0, 1.0, &[hostile, "other"]);
     let objective = format!("{hostile}:p99<1us");
-    let (mishap, mut answer) =
+    let (failure, mut result) =
         (ServerFailure { message: hostile.into(), output: hostile.into() }, load_result(&trial, &objective));
-    answer.doubts.push(Doubt::server_crashed(trial.spec.load, &mishap));
-    answer.run = Some(hostile.into());
+    result.doubts.push(Doubt::server_crashed(trial.spec.load, &failure));
+    result.run = Some(hostile.into());
     let measured = trial_line(1, &trial, &[slo(&objective)]);
-    trial.outcome = TrialOutcome::Lost(mishap);
-    for shown in [plain(&answer), measured, trial_line(1, &trial, &[])] {
+    trial.outcome = TrialOutcome::Lost(failure);
+    for shown in [plain(&result), measured, trial_line(1, &trial, &[])] {
         assert_contains(&shown, &[r"a\u{1b}[8m"]);
         assert!(!shown.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'), "{shown:?}");
         assert!(!shown.contains("\nforged"), "{shown:?}");

@@ -10,7 +10,7 @@ use corewise_model::verdict::Verdict;
 
 use super::{aligned, short_cpu_list, show};
 use crate::charts::placement::{CoreRole, nested};
-use crate::format::{list, plural, row};
+use crate::format::{headed, list, plural};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
@@ -81,26 +81,21 @@ fn is_common(run: &DryRunResult, key: &str, value: &String) -> bool {
 /// The settings of a deployment that are neither common to all deployments nor part of its name.
 fn own_settings(run: &DryRunResult, one: &PlannedDeployment) -> String {
     let own = one.settings.iter().filter(|(key, value)| !is_common(run, key, value) && !value.is_empty());
-    list(
-        own.filter(|(key, _)| !one.deployment.settings.contains_key(*key)).map(|(key, value)| format!("{key}={value}")),
-    )
+    let unnamed = own.filter(|(key, _)| !one.deployment.settings.contains_key(*key));
+    list(unnamed.map(|(key, value)| format!("{key}={value}")))
 }
 
 fn drawing(run: &DryRunResult, with_settings: bool) -> Vec<String> {
     let line = |one: &PlannedDeployment| {
-        let name = if run.deployments.len() == 1 && one.deployment.is_default() {
-            String::new()
-        } else {
-            one.deployment.to_string()
-        };
+        let is_unnamed = run.deployments.len() == 1 && one.deployment.is_default();
+        let name = if is_unnamed { String::new() } else { one.deployment.to_string() };
         let (plan, cpus) = (&one.plan, one.plan.generator_cpus());
         let loops =
             if plan.loops.len() > cpus.len() { format!(" ({} loops)", plan.loops.len()) } else { String::new() };
         let settings = if with_settings { own_settings(run, one) } else { String::new() };
         vec![name, core_map(plan), short_cpu_list(&plan.server), short_cpu_list(&cpus) + &loops, settings]
     };
-    let heading = row(["", "Cores", "Server CPUs", "Generator CPUs", "Settings"]);
-    let rows: Vec<_> = [heading].into_iter().chain(run.deployments.iter().map(line)).collect();
+    let rows = headed(["", "Cores", "Server CPUs", "Generator CPUs", "Settings"], run.deployments.iter().map(line));
     let columns = |kept: &[usize]| {
         aligned(&Vec::from_iter(rows.iter().map(|row| kept.iter().map(|&at| row[at].clone()).collect())))
     };
@@ -141,10 +136,10 @@ fn details(PlannedDeployment { plan, host_settings, .. }: &PlannedDeployment) ->
     }
     let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
     for one in plan.replicas.iter().flat_map(|replica| &replica.nics) {
-        alike.entry(feed(one)).or_default().insert(one.nic.as_str());
+        alike.entry(nic_details(one)).or_default().insert(one.nic.as_str());
     }
-    let feeds = BTreeSet::from_iter(alike.into_iter().map(|(text, names)| nic_names(names) + &text));
-    facts.extend(feeds.into_iter().map(|line| ("NICs", line)));
+    let nic_lines = BTreeSet::from_iter(alike.into_iter().map(|(text, names)| nic_names(names) + &text));
+    facts.extend(nic_lines.into_iter().map(|line| ("NICs", line)));
     facts.extend(plan.workers_per_core.map(|Count(count)| ("Workers", format!("{count} for each core"))));
     facts.extend(pinning(plan).map(|text| ("Pinning", text.to_owned())));
     facts.extend((plan.site == SiteLayout::Copied).then(|| ("Site", "a copy on each replica's nodes".to_owned())));
@@ -163,14 +158,14 @@ fn replicas(all: &[ReplicaPlacement]) -> impl Iterator<Item = String> {
         let parts = [
             Some(format!("{} on CPU {}", alike.len(), short_cpu_list(&cpus))),
             (!nodes.is_empty()).then(|| format!("memory on node {}", short_cpu_list(nodes))),
-            (!nics.is_empty()).then(|| format!("fed by {}", nic_names(nics.iter().map(|feed| feed.nic.as_str())))),
+            (!nics.is_empty()).then(|| format!("fed by {}", nic_names(nics.iter().map(|one| one.nic.as_str())))),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     })
 }
 
 /// The text after a NIC's name: its address, its node and its queues.
-fn feed(NicAssignment { address, node, queue_cpus, .. }: &NicAssignment) -> String {
+fn nic_details(NicAssignment { address, node, queue_cpus, .. }: &NicAssignment) -> String {
     let address = address.map_or(String::new(), |address| format!(" ({address})"));
     let node = node.map_or(String::new(), |node| format!(" on node {node}"));
     let cpus: CpuList = queue_cpus.iter().copied().collect();
@@ -178,8 +173,8 @@ fn feed(NicAssignment { address, node, queue_cpus, .. }: &NicAssignment) -> Stri
 }
 
 fn pinning(plan: &PlacementPlan) -> Option<&'static str> {
-    let mut seats = plan.replicas.iter().flat_map(|replica| &replica.worker_cpus).peekable();
-    seats.peek()?;
-    let is_one_core = |seat: &CpuList| plan.cores.iter().filter(|core| core.holds_any(seat)).count() == 1;
-    Some(if seats.all(is_one_core) { "each worker to one core" } else { "each worker to the cores of one cache" })
+    let mut worker_cpus = plan.replicas.iter().flat_map(|replica| &replica.worker_cpus).peekable();
+    worker_cpus.peek()?;
+    let is_one_core = |cpus: &CpuList| plan.cores.iter().filter(|core| core.holds_any(cpus)).count() == 1;
+    Some(if worker_cpus.all(is_one_core) { "each worker to one core" } else { "each worker to the cores of one cache" })
 }

@@ -7,7 +7,7 @@ use corewise_model::results::host::{MemoryBandwidthResult, NodePair, ReadBandwid
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use crate::format::{binary_size, plural, row, times};
+use crate::format::{binary_size, headed, plural, times};
 use crate::interval;
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
@@ -35,17 +35,16 @@ fn by_cores(result: &MemoryBandwidthResult) -> Option<Summary> {
         });
         [plural(point.cores, "core")].into_iter().chain(cells).chain([binary_size(point.buffer_bytes)]).collect()
     };
-    let heading = row(["GB/s", "vector loads", "speedup", "ordinary loads", "speedup", "buffers"]);
+    let heading = ["GB/s", "vector loads", "speedup", "ordinary loads", "speedup", "buffers"];
     let best = last.vector.map_or(0.0, Interval::estimate_or_low).max(last.ordinary.estimate_or_low());
     let headline = format!("Memory is read at {} GB/s on {}", readable_number(best), plural(last.cores, "core"));
     let reasons: BTreeSet<_> =
         result.pairs.iter().flat_map(|pair| &pair.unavailable).chain(&result.pairs_unavailable).collect();
+    let method = "Each core reads its own node's memory in order. In brackets are 95% confidence intervals.";
     Some(Summary {
-        explanation: Some(
-            "Each core reads its own node's memory in order. In brackets are 95% confidence intervals.".to_owned(),
-        ),
+        explanation: Some(method.to_owned()),
         facts: labelled(reasons.into_iter().map(|reason| ("Node pairs", format!("unavailable: {reason}")))),
-        table: [heading].into_iter().chain(result.points.iter().map(line)).collect(),
+        table: headed(heading, result.points.iter().map(line)),
         ..Summary::new(Verdict::Pass, headline)
     })
 }

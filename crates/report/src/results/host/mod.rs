@@ -1,9 +1,8 @@
 //! The results of `host` and `--dry-run`.
 
-mod check;
 mod dry_run;
 mod memory;
-mod restore;
+mod settings;
 mod show;
 
 use textwrap::core::display_width;

@@ -8,7 +8,7 @@ use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
 use super::{aligned, short_cpu_list};
-use crate::format::{binary_size, list, plural, row};
+use crate::format::{binary_size, headed, list, plural, row};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
@@ -27,8 +27,7 @@ impl ResultView for HostShowResult {
             ("Allowed CPUs", (self.allowed != self.online).then(|| short_cpu_list(&self.allowed))),
             ("Allowed nodes", closed.then(|| short_cpu_list(&open))),
         ];
-        let facts = labelled(facts.into_iter().filter_map(|(label, value)| Some((label, value?))));
-        vec![Summary { facts, drawing, ..Summary::new(Verdict::Pass, counts(self)) }]
+        vec![Summary { facts: labelled(facts), drawing, ..Summary::new(Verdict::Pass, counts(self)) }]
     }
 }
 
@@ -127,8 +126,5 @@ fn nics(nics: &[Nic]) -> Vec<Vec<String>> {
             list(&nic.addresses),
         ]
     };
-    [row(["NIC", "Driver", "Link", "Node", "Queues", "Interrupts", "Addresses"])]
-        .into_iter()
-        .chain(groups.map(line))
-        .collect()
+    headed(["NIC", "Driver", "Link", "Node", "Queues", "Interrupts", "Addresses"], groups.map(line))
 }

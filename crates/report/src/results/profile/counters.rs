@@ -24,10 +24,7 @@ pub fn counters(few: Option<&Reading<CounterMetrics>>, many: &Reading<CounterMet
             return Summary { explanation, ..Summary::new(Verdict::Invalid, "Hardware counters are unavailable") };
         }
     };
-    let few = match few {
-        Some(Reading::Value(few)) => Some(few),
-        _ => None,
-    };
+    let few = if let Some(Reading::Value(few)) = few { Some(few) } else { None };
     let comparison = CounterComparison { few, many };
     let flows: [(&str, TrafficRate); 4] = [
         ("Memory reads", |traffic| traffic.memory_read),
@@ -82,10 +79,9 @@ impl CounterComparison<'_> {
         for name in events.into_iter().filter(|name| !name.starts_with(event::STALLS)) {
             rows.push(self.row(&format!("{name} per request"), |part| number(part.per_request.get(name))));
         }
-        rows.extend(
-            PER_KILOBYTE_EVENTS
-                .map(|name| self.row(&format!("{name} per kB"), |part| number(part.per_kilobyte.get(name)))),
-        );
+        for name in PER_KILOBYTE_EVENTS {
+            rows.push(self.row(&format!("{name} per kB"), |part| number(part.per_kilobyte.get(name))));
+        }
         let names = ["", "all", "kernel"].into_iter().chain(self.many.tiers.keys().map(String::as_str));
         let table: Vec<_> =
             [names.map(str::to_owned).collect()].into_iter().chain(rows.into_iter().flatten()).collect();

@@ -56,10 +56,8 @@ pub fn flame(few: Option<&Measurement>, many: &Measurement) -> Option<Section> {
         plural(many.profile.samples(), "sample"),
         if many.profile.with_kernel { "" } else { ", which leave the kernel out" }
     );
-    Some(
-        Section::new(title, note, Vec::new())
-            .with_figure("flame.html", &FlameGraph { rows, compared: few.is_some(), boxes }),
-    )
+    let graph = FlameGraph { rows, compared: few.is_some(), boxes };
+    Some(Section::new(title, note, Vec::new()).with_figure("flame.html", &graph))
 }
 
 #[derive(Serialize)]

@@ -18,26 +18,17 @@ pub fn traffic(result: &ReplayResult) -> Option<Section> {
     for (&rate, index) in rates.iter().zip(0..) {
         let middle = (f64::from(index) + 0.5) * step;
         let hover = format!("After {}: {} requests/s", recorded_time(middle), readable_number(rate));
-        segments[usize::from(sent + rate * step / 2.0 >= warm_up as f64)].push(ChartPoint {
-            x: middle / unit,
-            y: rate,
-            hover,
-        });
+        let is_measured = sent + rate * step / 2.0 >= warm_up as f64;
+        segments[usize::from(is_measured)].push(ChartPoint { x: middle / unit, y: rate, hover });
         sent += rate * step;
     }
-    let series = segments
-        .into_iter()
-        .zip([("warm-up", SeriesStyle::Dashed), ("measured", SeriesStyle::Solid)])
-        .filter(|(run, _)| !run.is_empty());
-    let series =
-        series.map(|(run, (name, style))| ChartSeries { name: name.to_owned(), style, segments: vec![run] }).collect();
+    let series = segments.into_iter().zip([("warm-up", SeriesStyle::Dashed), ("measured", SeriesStyle::Solid)]);
+    let series = series.filter(|(points, _)| !points.is_empty());
+    let series = series.map(|(points, (name, style))| ChartSeries::new(name, style, points)).collect();
     let x = Axis::linear(&format!("Recorded time ({name})"), [0.0, step * rates.len() as f64 / unit], number);
     let y = Axis::linear("Requests/s", rates.iter().copied().chain([0.0]), number);
-    let note = format!(
-        "The requests that were sent, at their recorded rate, from {} in steps of {}.",
-        timestamp(*start),
-        recorded_time(step)
-    );
+    let (start, step) = (timestamp(*start), recorded_time(step));
+    let note = format!("The requests that were sent, at their recorded rate, from {start} in steps of {step}.");
     Some(Section::new("Traffic over time", note, vec![Chart::on_axes("All requests".to_owned(), x, y, series)]))
 }
 
@@ -47,13 +38,10 @@ pub fn warm_up(result: &WarmUpSummary) -> Section {
         let points = result.blocks.iter().filter_map(|block| {
             sent += block.requests;
             let y = value(block)?;
-            Some(ChartPoint {
-                x: sent as f64,
-                y,
-                hover: format!("Up to {}\n{name} {}", plural(sent, "request"), written(y)),
-            })
+            let hover = format!("Up to {}\n{name} {}", plural(sent, "request"), written(y));
+            Some(ChartPoint { x: sent as f64, y, hover })
         });
-        ChartSeries { name: name.to_owned(), style, segments: vec![points.collect()] }
+        ChartSeries::new(name, style, points)
     };
     let x = Axis::linear("Requests sent", [0.0, result.requests as f64], number);
     let linear = |title: &str, axis, series: Vec<ChartSeries>| {

@@ -25,11 +25,9 @@ impl ResultView for ReplayResult {
     fn summaries(&self) -> Vec<Summary> {
         let mut summary = load::summary(&self.figures);
         let more = [("Fidelity", fidelity(self.fidelity)), ("Warm-up", self.warmup.as_ref().map(warm_up))];
-        summary.facts.extend(labelled(more.into_iter().filter_map(|(label, value)| Some((label, value?)))));
-        [summary]
-            .into_iter()
-            .chain(self.sample.as_ref().map(|sample| sample_summary(sample, &load::slos(&self.figures))))
-            .collect()
+        summary.facts.extend(labelled(more));
+        let sample = self.sample.as_ref().map(|sample| sample_summary(sample, &load::slos(&self.figures)));
+        [summary].into_iter().chain(sample).collect()
     }
 
     fn overview(&self) -> Option<Overview> {
@@ -61,11 +59,8 @@ fn warm_up(result: &WarmUpSummary) -> String {
     let needed = match result.needed_requests.zip(result.needed_time) {
         Some((0, _)) => "the stack was warm from the start".to_owned(),
         Some((needed, time)) => {
-            format!(
-                "the stack was warm after {}, which is {} of traffic",
-                count(needed),
-                recorded_time(time.as_secs_f64())
-            )
+            let time = recorded_time(time.as_secs_f64());
+            format!("the stack was warm after {}, which is {time} of traffic", count(needed))
         }
         None => "it is not known whether the stack was warm".to_owned(),
     };
@@ -111,14 +106,13 @@ pub fn recording_summary(recorded: &RecordingSummary, details: Option<&ResultDet
 
 /// Explains a capacity that is given as a multiple of the recorded traffic.
 fn capacity_note(recorded: &RecordingSummary, details: &ResultDetails) -> Option<String> {
-    let about = |number: f64| readable_number(rounded(number, 2));
     let Interval { estimate, low, .. } = match details {
         ResultDetails::Load(_) | ResultDetails::Replay(_) => return None,
         ResultDetails::Capacity(result) => result.capacity?.interval,
         _ => return Some("Capacities are multiples of its busiest minute, with the mix of the whole.".to_owned()),
     };
     let (roughly, times) = estimate.map_or(("at least", low), |estimate| ("about", estimate));
-    let of_mean = about(times * recorded.peak_rate / recorded.mean_rate);
+    let of_mean = readable_number(rounded(times * recorded.peak_rate / recorded.mean_rate, 2));
     let clients = plural(rounded(times * recorded.peak_clients? as f64, 2).ceil() as u64, "concurrent client");
     Some(format!(
         "The capacity is a multiple of its busiest minute, and {roughly} {of_mean} times its mean rate. That much \
@@ -132,13 +126,11 @@ fn stand_in(site: &StandInSummary) -> (String, String) {
         0 => String::new(),
         moved => format!("; a file of the same size under another path serves {}", plural(moved, "request")),
     };
-    let not_reproduced = Some(reasons(&site.not_reproduced)).filter(|reasons| !reasons.is_empty());
-    (
-        format!("{files} of {size} in all, with no application code{moved}"),
-        not_reproduced
-            .map(|reasons| format!("{reasons}; these are sent, and a different status is not an error"))
-            .unwrap_or_default(),
-    )
+    let mut not_reproduced = reasons(&site.not_reproduced);
+    if !not_reproduced.is_empty() {
+        not_reproduced += "; these are sent, and a different status is not an error";
+    }
+    (format!("{files} of {size} in all, with no application code{moved}"), not_reproduced)
 }
 
 fn reasons(counts: &BTreeMap<String, u64>) -> String {

@@ -13,11 +13,8 @@ use crate::interval;
 use crate::trial::{Metric, short_load};
 
 pub fn sections(result: &ScaleResult, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
-    let unit = if varies_quota(result.points.iter().map(|point| &point.deployment)) {
-        "CPUs of quota".to_owned()
-    } else {
-        format!("{}s", result.per)
-    };
+    let is_quota = varies_quota(result.points.iter().map(|point| &point.deployment));
+    let unit = if is_quota { "CPUs of quota".to_owned() } else { format!("{}s", result.per) };
     let speedups = result.objectives.iter().filter_map(|curve| speedup(curve, &unit)).collect();
     let note =
         "Capacity relative to the smallest size, with its 95% confidence interval. A lower bound is drawn as a square.";
@@ -41,16 +38,16 @@ fn speedup(curve: &ScalingCurve, unit: &str) -> Option<Chart> {
                 y: speedup.estimate_or_low(),
                 hover: format!("{}\n{}", point.name, interval::ratio(speedup)),
             });
-        ChartSeries { name: name.to_owned(), style, segments: vec![points.collect()] }
+        ChartSeries::new(name, style, points)
     };
     let line = |name: &str, style, steps: u32, at: &dyn Fn(f64) -> f64| {
         let sizes = (0..=steps).map(|step| first.size + (last.size - first.size) * f64::from(step) / f64::from(steps));
         let points =
             sizes.map(|size| ChartPoint { x: size, y: at(size), hover: format!("{name} {}", times(at(size))) });
-        ChartSeries { name: name.to_owned(), style, segments: vec![points.collect()] }
+        ChartSeries::new(name, style, points)
     };
     let mut series = vec![line("ideal", SeriesStyle::Dashed, 1, &|size| size / first.size)];
-    series.extend(curve.fit.iter().map(|law| line("USL fit", SeriesStyle::Solid, 32, &|size| law.at(size) / base)));
+    series.extend(curve.fit.iter().map(|fit| line("USL fit", SeriesStyle::Solid, 32, &|size| fit.at(size) / base)));
     series.extend([markers("measured", SeriesStyle::Pass, true), markers("at least", SeriesStyle::Invalid, false)]);
     series.retain(|series| series.points().next().is_some());
     let whiskers: Vec<_> =
@@ -76,9 +73,9 @@ fn against_utilisation(points: &[ScalePoint], slos: &[Slo], trials: &[Trial]) ->
                     format!("{}, {}\n{busy} busy\n{metric} {}", point.name, trial.spec.load, metric.format(measured));
                 Some(ChartPoint { x: busy.0.min(1.0), y: metric.of(measured)?.as_secs_f64(), hover })
             });
-            let mut run: Vec<_> = placed.collect();
-            run.sort_by(|one, other| one.x.total_cmp(&other.x));
-            ChartSeries { name: point.name.clone(), style: SeriesStyle::nth(index), segments: vec![run] }
+            let mut line: Vec<_> = placed.collect();
+            line.sort_by(|one, other| one.x.total_cmp(&other.x));
+            ChartSeries::new(&point.name, SeriesStyle::nth(index), line)
         };
         let limit = Metric::limits(slos).find(|(limited, ..)| *limited == metric);
         let limit = limit.map(|(_, limit, clause)| (limit.as_secs_f64(), clause.to_string()));

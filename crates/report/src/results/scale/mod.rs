@@ -66,22 +66,16 @@ fn summary(curve: &ScalingCurve, per: ScaleStep) -> Summary {
     let capped = curve.points.iter().find(is_capped).filter(|&point| Some(point) != diagnosed);
     let capped = capped
         .map(|point| format!("With {} the load generator is the bottleneck, so the server may do more.", point.name));
-    let sentences = curve
-        .bend
-        .iter()
-        .map(knee_text)
-        .chain(capped)
-        .chain(idle_cpu_note(&curve.points))
-        .chain(missing_cell_notes(&curve.points));
+    let sentences = curve.bend.iter().map(knee_text).chain(capped);
+    let sentences = sentences.chain(idle_cpu_note(&curve.points)).chain(missing_cell_notes(&curve.points));
     summary.explanation = sentences.reduce(|both, more| format!("{both} {more}"));
     let largest = curve.points.last().map_or(0.0, |last| last.size);
     let no_fit = || format!("none: {}", curve.fit_withheld.as_deref().unwrap_or_default());
     let fit = curve.fit.as_ref().map_or_else(no_fit, |fit| fit_text(fit, per, largest));
     let mut facts = vec![("SLO", clauses(&curve.slo)), ("USL fit", fit)];
-    let dies = curve.points.first().map(|first| &first.dies).filter(|dies| !dies.is_empty());
-    facts.extend(
-        dies.map(|dies| ("Base", format!("the mean of {}", Vec::from_iter(dies.iter().map(die_text)).join("; ")))),
-    );
+    if let Some(first) = curve.points.first().filter(|first| !first.dies.is_empty()) {
+        facts.push(("Base", format!("the mean of {}", Vec::from_iter(first.dies.iter().map(die_text)).join("; "))));
+    }
     // Only the first note is shown, since larger sizes tend to repeat it.
     if let Some(point) = curve.points.iter().find(|point| !point.notes.is_empty()) {
         facts.push(("Note", format!("With {}: {}", point.name, point.notes.join(" "))));
@@ -123,12 +117,10 @@ fn known_capacity(point: &ScalePoint) -> Option<&Capacity> {
 fn missing_cell_notes(points: &[ScalePoint]) -> impl Iterator<Item = String> {
     let unknown = list(points.iter().filter(|point| known_capacity(point).is_none()).map(|point| &point.name));
     let unknown = (!unknown.is_empty()).then(|| format!("With {unknown}, no load was shown to meet the SLO."));
-    let unbounded_base = points
-        .first()
-        .filter(|first| known_capacity(first).is_some_and(|it| it.interval.ratio_to(it.interval).is_none()));
-    let unbounded_base = unbounded_base
-        .map(|first| format!("A speedup needs a lower and an upper bound for the capacity of {}.", first.name));
-    unknown.into_iter().chain(unbounded_base)
+    let is_unbounded = |it: &Capacity| it.interval.ratio_to(it.interval).is_none();
+    let base = points.first().filter(|first| known_capacity(first).is_some_and(is_unbounded));
+    let base = base.map(|it| format!("A speedup needs a lower and an upper bound for the capacity of {}.", it.name));
+    unknown.into_iter().chain(base)
 }
 
 fn table(points: &[ScalePoint]) -> Vec<Vec<String>> {
@@ -164,10 +156,10 @@ fn knee_text(Knee { from, to, marginal, boundary }: &Knee) -> String {
 
 /// Describes a USL fit. It names no peak beyond the `largest` size, since a fit cannot foresee a cache or socket
 /// boundary.
-fn fit_text(law: &UslFit, per: ScaleStep, largest: f64) -> String {
+fn fit_text(fit: &UslFit, per: ScaleStep, largest: f64) -> String {
     let [contention, coherence] =
-        [law.contention, law.coherence].map(|it| interval::inline(it, |value| significant(value, 2)));
-    let peak = match law.peak.filter(|peak| peak.low < largest) {
+        [fit.contention, fit.coherence].map(|it| interval::inline(it, |value| significant(value, 2)));
+    let peak = match fit.peak.filter(|peak| peak.low < largest) {
         Some(peak) if peak.high.is_some() => {
             format!("peak at {} {per}s", interval::inline(peak, |size| format!("{size:.0}")))
         }

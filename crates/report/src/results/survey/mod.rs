@@ -34,11 +34,8 @@ impl ResultView for SurveyResult {
             summary.facts.retain(|(_, value)| Some(value) != first.as_ref());
         }
         // The recap and the overview give the bottleneck and the advice.
-        [Summary { explanation: None, ..overview::summary(self) }]
-            .into_iter()
-            .chain(stages)
-            .chain(host(&self.host))
-            .collect()
+        let first = Summary { explanation: None, ..overview::summary(self) };
+        [first].into_iter().chain(stages).chain(host(&self.host)).collect()
     }
 
     fn recap(&self) -> Option<Summary> {
@@ -127,10 +124,6 @@ fn host(checked: &HostCheckResult) -> Option<Summary> {
 /// Replaces the other trials with blank ones, so that the kept trials keep their numbers.
 fn keep_only(trials: &[Trial], keeps: impl Fn(&TrialSpec) -> bool) -> Vec<Trial> {
     let spec = TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), Span::default(), 0);
-    let blank = Trial::new(
-        spec,
-        TrialOutcome::Lost(ServerFailure { message: String::new(), output: String::new() }),
-        Span::default(),
-    );
+    let blank = Trial::new(spec, TrialOutcome::Lost(ServerFailure::new("")), Span::default());
     trials.iter().map(|trial| if keeps(&trial.spec) { trial } else { &blank }).cloned().collect()
 }

@@ -71,12 +71,10 @@ pub fn bottleneck(result: &SurveyResult) -> String {
     let idle = objective.and_then(|objective| objective.server_cpu).filter(|&busy| busy < BUSY_UTILISATION);
     // A finding is about a saturated server, so it applies only if the server itself ended the search.
     let is_reached = capacity.is_some_and(|capacity| capacity.limited_by == LimitedBy::Server);
+    let claim = |top: &Finding| text_before(&top.message, &[": "]).to_owned();
     match (finding(result).filter(|top| is_reached && top.code != FindingCode::NoneFits), clause.zip(idle)) {
         (Some(top), _) if capacity.is_some_and(|capacity| capacity.interval.high.is_none()) => {
-            format!(
-                "The trials set no upper bound, so it may do more. {} at saturation.",
-                text_before(&top.message, &[": "])
-            )
+            format!("The trials set no upper bound, so it may do more. {} at saturation.", claim(top))
         }
         (Some(top), Some((clause, busy))) if top.code == FindingCode::CpuBound => {
             format!(
@@ -85,9 +83,9 @@ pub fn bottleneck(result: &SurveyResult) -> String {
         }
         // The evidence after the colon is of a saturated server, whose rate is not its capacity.
         (Some(top), Some((_, busy))) => {
-            format!("{}; at the capacity, the server's CPUs are only {busy} busy.", text_before(&top.message, &[": "]))
+            format!("{}; at the capacity, the server's CPUs are only {busy} busy.", claim(top))
         }
-        (Some(top), None) => format!("{}.", text_before(&top.message, &[": "])),
+        (Some(top), None) => format!("{}.", claim(top)),
         (None, _) if capacity.is_none() && !was_searched(result) => "The trials do not show the bottleneck.".to_owned(),
         (None, _) => search_limit(capacity, clause).0,
     }
@@ -119,8 +117,8 @@ fn general_advice(result: &SurveyResult) -> String {
     let top = finding(result);
     let needs_cpu = top.is_none_or(|top| matches!(top.code, FindingCode::CpuBound | FindingCode::NoneFits));
     // A small speedup proves nothing if the added core is shared with the generator.
-    let mut bends = result.scale.iter().flat_map(|scale| &scale.objectives).flat_map(|curve| &curve.bend);
-    let has_own_cores = bends.all(|bend| bend.boundary != Some(Boundary::Generator));
+    let mut knees = result.scale.iter().flat_map(|scale| &scale.objectives).flat_map(|curve| &curve.bend);
+    let has_own_cores = knees.all(|knee| knee.boundary != Some(Boundary::Generator));
     let is_too_small = |gain: Interval| has_own_cores && gain.high.is_some_and(|high| high < MIN_USEFUL_SPEEDUP);
     let capacity = result.search.capacity.as_ref();
     match (capacity, best_gain, top) {
