@@ -40,7 +40,7 @@ ip link set lo up && ip address add 10.0.0.5 dev lo && ip address add 10.0.0.6 d
 
 gzip --keep access.log && cp access.log logs/nginx
 "$COREWISE" trace import access.log -o live.trace
-cp -r "$ROOT/examples" "$ROOT/studies" "$ROOT"/fuzz/seeds/series/minutes . && mv minutes per-minute.csv
+cp -r "$ROOT/examples" "$ROOT"/fuzz/seeds/series/minutes . && mv minutes per-minute.csv
 cp "$ROOT/fuzz/seeds/capture/ethernet.pcap" capture.pcap
 printf '/ think=0.1\n' > sessions.wsesslog
 for run in before after; do cp -r "$RUN" "corewise-runs/$run"; done
