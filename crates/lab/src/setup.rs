@@ -52,12 +52,6 @@ impl DeploymentSetup {
         [Some(first)].into_iter().chain(self.other_servers.clone()).collect()
     }
 
-    /// Whether a connection needs a TLS or HTTP/2 handshake.
-    pub fn has_handshakes(&self) -> bool {
-        let is_https_url = matches!(self.server, ServerUnderTest::Url { tls_name: Some(_), .. });
-        self.options.http2 || is_https_url || self.server.stack().is_some_and(ResolvedStack::serves_tls)
-    }
-
     /// The plan of each of the [`server_hosts`](Self::server_hosts).
     pub fn plans(&self) -> impl Iterator<Item = Option<&PlacementPlan>> {
         let others = self.other_servers.iter().map(|host| host.as_ref().map(|host| &host.plan));

@@ -1,36 +1,31 @@
 //! A load test at one given load: a single trial and its figures.
 
-use corewise_model::load::Load;
-use corewise_model::measurement::Measurement;
+use corewise_model::measurement::{Measurement, SendBlocker};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, LoadResult, ResultDetails};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
-use corewise_model::units::Span;
+use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_model::verdict::Verdict;
 
-use crate::probe::{self, WINDOW, error_of};
+use crate::probe::{self, error_of};
 use crate::{Question, doubts_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoadQuestion {
     pub spec: TrialSpec,
     pub slos: Vec<Slo>,
-    /// Whether a probe comes first, whose latency tells the generator how many connections to open before the trial.
-    pub probes: bool,
 }
 
 impl Question for LoadQuestion {
     fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
         match history {
-            [] if self.probes => Some(TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), WINDOW, 0)),
             [] => Some(self.spec.clone()),
-            [first] if is_measured_probe(first) => Some(self.spec.clone()),
+            [first] if self.lacked_connections(first) => Some(self.spec.clone()),
             _ => None,
         }
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        let Some(trial) = history.last().filter(|trial| !is_measured_probe(trial)) else {
+        let Some(trial) = history.last() else {
             return ErrorCode::Interrupted.with_message("no trial was run").into();
         };
         let ended = |code, what, failure| CommandResult::from(error_of(code, what, failure));
@@ -51,8 +46,14 @@ impl Question for LoadQuestion {
     }
 }
 
-fn is_measured_probe(trial: &Trial) -> bool {
-    trial.spec.purpose == TrialPurpose::Probe && trial.measurement().is_some()
+impl LoadQuestion {
+    /// Whether a trial is invalid because its requests waited for handshakes. It is then run once more: the generator now
+    /// knows the latency, and so opens enough connections beforehand.
+    fn lacked_connections(&self, trial: &Trial) -> bool {
+        let waited =
+            |measured: &Measurement| measured.held_back.contains_key(&SendBlocker::Handshakes) && !measured.interrupted;
+        trial.measurement().is_some_and(waited) && self.slos.iter().any(|slo| trial.verdict(slo) == Verdict::Invalid)
+    }
 }
 
 fn no_valid_trial(measured: &Measurement, slos: &[Slo], verdict: Verdict) -> Option<CommandError> {

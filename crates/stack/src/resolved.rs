@@ -36,7 +36,7 @@ impl ResolvedStack {
         self.parts.iter().filter(|part| part.role != PartRole::Shared)
     }
 
-    pub fn serves_tls(&self) -> bool {
+    pub(crate) fn serves_tls(&self) -> bool {
         self.settings.get("tls").is_some_and(|value| value == "true")
     }
 

@@ -27,7 +27,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use corewise_model::load::{LoadScale, LoadUnit};
-use corewise_model::units::{Span, readable_number};
+use corewise_model::units::{Span, counted};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
@@ -172,8 +172,8 @@ impl fmt::Display for Workload {
             Traffic::Recorded(playlist) => playlist.fmt(out)?,
             Traffic::Visits(visits) => {
                 let means = visits.browsing.means();
-                let [pages, requests] = [means.pages, means.requests].map(readable_number);
-                write!(out, "visits of {pages} pages and {requests} requests on average")?;
+                let [pages, requests] = [counted(means.pages, "page"), counted(means.requests, "request")];
+                write!(out, "visits of {pages} and {requests} on average")?;
             }
         }
         out.write_str(if self.template.new_connection { ", each on a new connection" } else { "" })

@@ -18,8 +18,6 @@ use crate::study::RunKeys;
 // The defaults are those of wrk.
 const DEFAULT_CLIENTS: Count = Count(10);
 const DEFAULT_DURATION: Span = Span::from_millis(10_000);
-/// Any server completes this many handshakes a second, so up to this rate the pool can grow as requests need it.
-const EASY_HANDSHAKE_RATE: f64 = 100.0;
 
 /// Run a load test at one rate or concurrency, and report latency, throughput and errors
 #[derive(Args)]
@@ -70,7 +68,6 @@ pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
 
 pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Load, request, |_| Ok(()))?;
-    let has_handshakes = runner.experiment.setup.has_handshakes();
     let (keys, workload) = (&mut runner.experiment.study.run, &runner.experiment.setup.workload);
     let scale = workload.scale();
     let load = load(keys, scale.unit)?;
@@ -86,9 +83,8 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     if spec.duration < Span::from_millis(100) {
         return Err(BadInput("--duration must be at least 100ms".to_owned()).into());
     }
-    let probes = has_handshakes && warmup.is_zero() && matches!(load, Load::Rate(rate) if rate.0 > EASY_HANDSHAKE_RATE);
     let expected = *spec.warmup + *spec.duration;
-    let question = LoadQuestion { spec, slos: absolute_slos(&keys.slo)?, probes };
+    let question = LoadQuestion { spec, slos: absolute_slos(&keys.slo)? };
     runner.run(&question, &[Default::default()], expected)
 }
 

@@ -62,6 +62,10 @@ fn redact_first_release(
     }
     metadata.target = secrets.in_message(&metadata.target);
     metadata.workload = workload_copy::redact_description(&metadata.workload, &run.configs);
+    // It wrote "1 pages", and descriptions are compared.
+    for noun in [" 1 page", " 1 request", " 1 recorded request"] {
+        metadata.workload = metadata.workload.replace(&format!("{noun}s"), noun);
+    }
     metadata.settings = study.shown_settings(study.stack_in(directory).as_ref(), &metadata.settings, &mut redactor);
     secrets.values.extend(redactor.masked.into_iter().map(String::into_bytes));
 

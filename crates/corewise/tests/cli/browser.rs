@@ -32,7 +32,7 @@ fn every_report_is_drawn_offline_and_keeps_hostile_text_as_text() {
         assert_eq!(faults(&mut browser, &dir, &format!("{run}/report.html")), [""; 0], "{run}");
         shown += browser.evaluate("document.body.textContent").as_str().unwrap();
     }
-    for kind in ["url", "header", "function", "process", "host"] {
+    for kind in ["title", "header", "function", "process", "host"] {
         assert!(shown.contains(&hostile(kind)), "no page shows the {kind}");
     }
 
@@ -57,9 +57,9 @@ fn make_reports(dir: &TestDir, server: &KnownServer) -> Vec<String> {
     let line =
         |at: u32| format!("a - - [01/Mar/2026:{:02}:{:02}:00 +0000] \"GET / HTTP/1.1\" 200 1\n", at / 60, at % 60);
     dir.write("access.log", String::from_iter((0..600).map(|at| line(at).repeat(1 + at as usize / 200 * 4))));
-    let (url, header) = (format!("{}{}", server.url(), hostile("url")), hostile("header"));
+    let (url, title, header) = (server.url(), hostile("title"), hostile("header"));
     for (run, command) in [
-        ("url", format!("load '{url}' -H 'Accept: {header}' -R 500 -d 300ms --slo 'p50<9s' --out")),
+        ("url", format!("load '{url}' --title '{title}' -H 'Accept: {header}' -R 500 -d 300ms --slo 'p50<9s' --out")),
         ("survey", format!("survey {} --max-rate 200 --slo 'p50<9s' --budget 2s --out", server.url())),
         ("cost", format!("cost '{root}/../../examples/cost.toml' --out")),
         ("sample", "trace sample access.log -o".to_owned()),

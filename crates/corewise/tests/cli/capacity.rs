@@ -1,4 +1,4 @@
-//! The main job from end to end. How exact its answers are is for the simulated lab and the benchmark to say.
+//! The main job from end to end. Its accuracy is tested in the simulated lab and the benchmarks.
 
 use corewise_testkit::behaviour::{delay, exponential, instant};
 use corewise_testkit::server::KnownServer;

@@ -216,7 +216,7 @@ fn an_equals_sign_in_a_setting_or_a_folder_is_not_a_name() {
     dir.run("compare a=set:workers=1 a=set:workers=2").exits(2).says("two candidates are named 'a'");
 
     dir.write("study.toml", "title = 'From the file'");
-    dir.run(&format!("load {} -c 2 -d 100ms --study study.toml --out n=1", server.url())).exits(0);
+    dir.run(&format!("load {} -c 2 -d 1s --study study.toml --out n=1", server.url())).exits(0);
     assert!(dir.read("n=1/report.html").contains("<h1>From the file</h1>"));
     let ran = dir.json("compare n=1 again=n=1 --title Folders --markdown pull.md").exits(0);
     ran.has("baseline.name", "n=1").has("candidates.0.name", "again");

@@ -63,6 +63,7 @@ fn a_fleet_is_sized_on_the_low_end_of_a_runs_capacity_and_its_doubts_are_kept() 
     let low = result["capacity"]["low"].as_f64().unwrap();
     assert!(dir.shell(&format!("cp -r '{V1_CAPACITY}' bound")).wait().unwrap().success());
     result["capacity"]["high"] = ().into();
+    result["objectives"][0]["capacity"] = result["capacity"].clone();
     result["objectives"][0]["slo"] = "p99<9s".into();
     dir.write("bound/result.json", result.to_string());
     let option = |name, run| format!("[[option]]\nname = '{name}'\nrun = '{run}'\ntiers = [{{price = 1}}]\n");

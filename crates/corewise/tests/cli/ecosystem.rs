@@ -130,7 +130,7 @@ fn a_reader_that_has_gone_is_no_failure() {
         assert!(!said.contains("error") && !said.contains("panicked"), "{arguments}: {said}");
         ran.status.code()
     };
-    // All answers are printed in one place, and these are the ways to it and around it.
+    // All results are printed in one place, and these are the ways to it and around it.
     for arguments in [
         "--help",
         "--version",

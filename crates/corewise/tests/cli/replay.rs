@@ -154,7 +154,7 @@ fn stand_in_answers_as_recorded(stacks: &[&str]) {
         let ran = dir.json(&format!("replay log --stack {stack} --speed 30x")).exits(0);
         ran.has("requests.ok", 14).has("fidelity.status", 11.0 / 14.0).has("recording.stand_in.moved", 4);
         ran.has("recording.stand_in.not_reproduced", json!({"method": 1, "redirect": 1, "status": 1}));
-        // A dash for a size may be read as 0, which the four answers that have one then miss.
+        // A dash for a size may be read as 0, which the four responses that have one then miss.
         ran.within("fidelity.size", 8.0 / 12.0..).doubt("stand_in_differs");
     }
     dir.run("site log -o a/b/c/site").exits(0);
@@ -300,7 +300,7 @@ curl -s -I http://127.0.0.1:8080/head http://127.0.0.1:8080/last
 until_true 'grep -q /last log && grep -qa "HEAD /last" capture'
 kill -INT $tcpdump; wait $tcpdump; trap 'kill $nginx' EXIT
 cp log recorded; : > log
-"$COREWISE" replay capture --to 127.0.0.1:8080 --methods all --speed 2x --json > answer || true
+"$COREWISE" replay capture --to 127.0.0.1:8080 --methods all --speed 2x --json > result || true
 until_true 'test $(wc -l < log) -ge $(wc -l < recorded)'
 "#;
 
@@ -326,5 +326,5 @@ fn a_captured_run_of_wrk_and_curl_leaves_the_same_access_log_again() {
     // wrk leaves its last requests unanswered, so their status and size are left out.
     let requests = |name| sorted(name).iter().map(|line| line.replace(" 499 0 ", " 200 5 ")).collect::<Vec<_>>();
     assert!(sorted("recorded").len() > 20 && dir.read("recorded").contains("in chunks"), "{}", dir.read("recorded"));
-    assert_eq!(requests("log"), requests("recorded"), "{}", dir.read("answer"));
+    assert_eq!(requests("log"), requests("recorded"), "{}", dir.read("result"));
 }

@@ -1,4 +1,4 @@
-//! `corewise scale` from end to end. How exact it is is for the simulated lab and the benchmark to say.
+//! `corewise scale` from end to end. Its accuracy is tested in the simulated lab and the benchmarks.
 
 use corewise_model::trial::Trial;
 
@@ -12,7 +12,7 @@ fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     ran.has("points.0.cores", 1).has("points.0.speedup.estimate", 1.0).has("points.1.cores", 2);
     // The built-in server handles thousands of requests a second on any core.
     let [one, two] = [0, 1].map(|point| ran.number(&format!("points.{point}.capacity.low")));
-    assert!(one.min(two) > 500.0 && (0.1..10.0).contains(&(two / one)), "{}", ran.out);
+    assert!(one.min(two) > 500.0 && (0.4..5.0).contains(&(two / one)), "{}", ran.out);
     ran.has("steady.1.cores", 2);
     assert!(ran.get("objectives.0.fit").is_null());
     let trials = dir.trials("run");
@@ -25,7 +25,7 @@ fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     for title in ["Speedup", "Latency against utilisation", "Latency at equal utilisation"] {
         assert!(page.contains(&format!("<h2>{title}</h2>")), "{title}");
     }
-    dir.run("report run").exits(0).says("2 cores").says("withheld");
+    dir.run("report run").exits(0).says("2 cores").says("USL fit");
     dir.json("scale --resume run").exits(0).has("points", ran.get("points").clone());
     dir.assert_nothing_left();
 }

@@ -19,7 +19,7 @@ fn rows(text: &str) -> Vec<BTreeMap<String, String>> {
 /// A run of 200 requests in two classes, of which one in 50 times out and as many fail.
 fn troubled_run(dir: &TestDir) -> Finished {
     let mut count = 0;
-    let answer = move |_: &SeenRequest| {
+    let respond = move |_: &SeenRequest| {
         count += 1;
         match count % 50 {
             7 => send_after(ms(5000), OK),
@@ -27,7 +27,7 @@ fn troubled_run(dir: &TestDir) -> Finished {
             turn => send_after(ms(turn), OK),
         }
     };
-    let server = KnownServer::start(answer).unwrap();
+    let server = KnownServer::start(respond).unwrap();
     dir.write(
         "mix.toml",
         "format_version = 1\n[[request]]\npath = '/a'\nclass = 'one'\n[[request]]\npath = '/b'\nclass = 'two'\n",
@@ -45,7 +45,7 @@ fn rename_classes(dir: &TestDir, [one, two]: [&str; 2]) {
 
 #[test]
 #[ignore = "needs the whole machine"]
-fn the_rows_hold_the_figures_of_the_answer_and_formulas_stay_text() {
+fn the_rows_hold_the_figures_of_the_respond_and_formulas_stay_text() {
     let dir = TestDir::exclusive();
     let ran = troubled_run(&dir);
     rename_classes(&dir, ["=HYPERLINK(\"x\",\n1)", "-5"]);

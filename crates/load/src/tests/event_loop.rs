@@ -283,9 +283,10 @@ fn the_pool_grows_to_what_slow_responses_need() {
 
 #[test]
 fn the_wait_for_a_growing_pool_is_corrected_for_and_a_known_latency_avoids_it() {
-    let trial = || Trial::open(3000).http2(&[3]);
+    let trial = || Trial::open(5000).http2(&[3]);
     let Ran { result, observed, .. } = trial().run(delay(500));
-    assert!(observed.ok.quantile(0.99) > Some(ms(600)) && result.lag_corrected(None).ok.quantile(0.99) < Some(ms(540)));
+    let [observed, corrected] = [observed, result.lag_corrected(None)].map(|tally| tally.ok.quantile(0.99).unwrap());
+    assert!(observed > ms(600) && corrected < ms(540), "{observed:?} {corrected:?}");
     let sized = trial().with(|trial| trial.target.min_latency = Some(ms(500))).run(delay(500));
     assert_millis(sized.observed.ok.max(), 500.0);
 }

@@ -91,7 +91,7 @@ impl Question for ReplayQuestion {
         else {
             return ErrorCode::Interrupted.with_message("nothing was measured").into();
         };
-        let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone(), probes: false };
+        let question = LoadQuestion { spec: worst.spec.clone(), slos: self.slos.clone() };
         let mut result = question.conclude(std::slice::from_ref(worst));
         let Some(ResultDetails::Load(mut figures)) = result.details.take() else { return result };
 

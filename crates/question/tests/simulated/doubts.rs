@@ -6,7 +6,7 @@ use corewise_model::measurement::{HostSteal, Measurement, SendBlocker};
 use corewise_model::reading::Reading;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
-use corewise_question::{Lab, doubts_of};
+use corewise_question::{Lab, LoadQuestion, Question, doubts_of};
 
 use crate::lab::{Generator, SimulatedLab};
 use crate::server::{Pauses, Server};
@@ -110,4 +110,17 @@ fn latency_that_falls_under_a_steady_load() {
 #[test]
 fn a_pass_with_a_growing_queue() {
     assert_eq!(codes(&trial(SERVER, Generator::PERFECT, Load::Rate(Rate(5500.0)), 1), "p99<1s"), ["queue_grew"]);
+}
+
+#[test]
+fn a_load_that_is_invalid_for_lack_of_connections_is_run_once_more() {
+    let waited = |unfinished| {
+        altered(|measured| {
+            (measured.held_back, measured.unfinished) = ([(SendBlocker::Handshakes, 40)].into(), unfinished)
+        })
+    };
+    let (valid, invalid) = (waited(0), waited(1));
+    let question = LoadQuestion { spec: valid.spec.clone(), slos: vec!["errors<1%".parse().unwrap()] };
+    let histories = [vec![valid], vec![invalid.clone()], vec![invalid; 2]];
+    assert_eq!(histories.map(|history| question.next(&history).is_some()), [false, true, false]);
 }

@@ -25,7 +25,7 @@ use std::time::Duration;
 use corewise_model::doubts::Doubt;
 use corewise_model::recording::{RecordingSegment, RecordingSummary, TrafficOverTime};
 use corewise_model::results::{CommandError, ErrorCode};
-use corewise_model::units::readable_number;
+use corewise_model::units::{counted, readable_number};
 use serde::{Deserialize, Serialize};
 
 pub use self::import::{Import, RecordingSelection, is_sample};
@@ -68,8 +68,8 @@ impl Playlist {
 impl fmt::Display for Playlist {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let RecordingSummary { requests, peak_rate, .. } = self.recorded;
-        let [requests, peak] = [requests as f64, peak_rate].map(readable_number);
-        write!(out, "{requests} recorded requests, {peak} a second in their busiest minute")
+        let (requests, peak) = (counted(requests as f64, "recorded request"), readable_number(peak_rate));
+        write!(out, "{requests}, {peak} a second in their busiest minute")
     }
 }
 

@@ -36,7 +36,7 @@ fn agents_of_one_name_are_told_apart_and_their_counts_add_up() {
 fn no_load_is_sent_unless_every_host_is_ready() {
     let (dir, server) = (TestDir::shared(), KnownServer::start(instant()).unwrap());
     let load = format!("load {} -R 100 -d 1s --agent exec:env", server.url());
-    dir.json(&format!("{load} --agent ssh://-v")).exits(2).has("error.code", "bad_input").says("no host");
+    dir.json(&format!("{load} --agent ssh://-v")).exits(2).has("error.code", "bad_input").says("is not a host");
     dir.json(&format!("{load} --agent 'exec:false load2'")).exits(3).has("error.code", "host_failed").says("load2");
     assert_eq!(server.requests(), 0);
     dir.assert_nothing_left();
