@@ -124,8 +124,8 @@ fn conclude(path: &Path, run: &StoredRun) -> Result<CommandResult, CommandError>
     measure(request).or_else(|error| match (RunCommand::of(&run.metadata), run.trials.last()) {
         (Some(RunCommand::Replay), Some(_)) => replay::from_trials(&study, run),
         (Some(RunCommand::Load), Some(last)) => {
-            let (slos, probes) = (load::absolute_slos(&study.run.slo)?, run.trials.len() > 1);
-            Ok(LoadQuestion { spec: last.spec.clone(), slos, probes }.conclude(&run.trials))
+            let slos = load::absolute_slos(&study.run.slo)?;
+            Ok(LoadQuestion { spec: last.spec.clone(), slos }.conclude(&run.trials))
         }
         _ => Err(error),
     })

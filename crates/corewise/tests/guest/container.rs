@@ -41,5 +41,8 @@ pub fn a_url_target_is_measured_through_its_cgroup(dir: &TestDir) {
     };
     assert!((0.1..0.3).contains(&cpu.mean) && throttling.quota == 0.2 && throttling.throttled.mean > 0.5, "{tier:?}");
     assert!(workers.iter().any(|worker| worker.name == "sh" && worker.cpu.0 > 0.03) && workers.len() > 1, "{tier:?}");
-    dir.json("explain pod").exits(0).has("findings.0.code", "throttling").says("the server used up its 0.2 CPU");
+    dir.json("explain pod")
+        .exits(0)
+        .has("findings.0.code", "throttling")
+        .says("the server used up its quota of 0.2 CPU");
 }
