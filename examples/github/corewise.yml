@@ -61,7 +61,7 @@ jobs:
       # Exit code 1 is a regression. 5 is undecided: raise --budget or --max-regression, or use a quieter runner.
       - name: Compare them
         run: |
-          corewise compare 'command:base/server {{port}}' 'command:head/server {{port}}' \
+          corewise compare 'base=command:base/server {{port}}' 'pr=command:head/server {{port}}' \
             --slo 'p99<20ms' --budget 5m --max-regression 5% --out capacity --markdown "$GITHUB_STEP_SUMMARY"
 
       - name: Keep the report

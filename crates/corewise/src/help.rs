@@ -3,7 +3,7 @@
 use clap::Command;
 
 const EXAMPLES: &str = "Examples:\n";
-/// With its ` \`, a line then fits a terminal of 80 columns.
+/// The width at which an example is wrapped, so that a line and its ` \` fit a terminal of 80 columns.
 const MAX_COLUMNS: usize = 77;
 
 /// Each paragraph becomes one line, and a long example several that a shell joins again.

@@ -25,9 +25,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The server and generator hosts of a run. Dropping it ends their agents.
 pub struct Cluster {
-    /// At least one. Those that clients call come first.
+    /// The hosts that run the server; never empty. Those that clients connect to come first.
     pub servers: Vec<ClusterHost>,
-    /// At least one.
+    /// The hosts that send the load; never empty.
     pub generators: Vec<ClusterHost>,
     /// The speed of each generator's cores, relative to the fastest.
     pub(crate) speeds: Vec<f64>,

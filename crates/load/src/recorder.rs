@@ -25,12 +25,12 @@ pub enum RequestEnd {
     Ok {
         bytes: u64,
     },
-    /// With the HTTP or gRPC status, where that is the cause.
+    /// The request failed. The number is the HTTP or gRPC status, where that is the cause.
     Failed(FailureCause, Option<u16>),
     TimedOut,
     /// Given up before its timeout, after an interruption.
     Unfinished,
-    /// With the resource that ran out, or `None` if the generator was too far behind its schedule.
+    /// Never sent. It holds the resource that ran out, or `None` if the generator was too far behind its schedule.
     Unsent(Option<SendBlocker>),
 }
 

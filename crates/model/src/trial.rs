@@ -66,7 +66,7 @@ impl SurveyStage {
         match self {
             Self::Capacity => "Find the capacity",
             Self::Scale => "Sweep the cores",
-            Self::Explain => "Explain the limit",
+            Self::Explain => "Find the bottleneck",
             Self::Tune => "Tune",
         }
     }

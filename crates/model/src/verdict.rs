@@ -77,8 +77,8 @@ impl Measurement {
 }
 
 impl TrialSpec {
-    /// A load that the user gave is judged over its own length, and must sample every class that the SLO names. Any
-    /// other trial stands for its load in the long run, so it fails if the queue grew.
+    /// Judges a trial against the SLO. A trial of `load` or `replay` is invalid, not passed, if it has no request of a
+    /// class that the SLO names. Any other trial also fails if the queue grew, since its load could not be sustained.
     pub fn verdict(&self, measured: &Measurement, slo: &Slo) -> Verdict {
         match (measured.verdict(slo), self.purpose) {
             (Verdict::Pass, TrialPurpose::Given) if measured.unsampled_class(slo).is_some() => Verdict::Invalid,

@@ -1,6 +1,6 @@
 //! Renders a result as Markdown, for a pull request.
 
-use corewise_model::results::CommandResult;
+use corewise_model::results::{CommandResult, ErrorCode};
 
 use crate::results::summaries;
 use crate::summary::Summary;
@@ -12,7 +12,9 @@ pub fn markdown(result: &CommandResult, title: Option<&str>) -> String {
     let heading = title.map(|title| format!("## {}", escaped(title)));
     let mut blocks: Vec<_> = heading.into_iter().chain(summaries.iter().flat_map(blocks)).collect();
     blocks.extend(summaries.is_empty().then(|| "### The comparison has no result".to_owned()));
-    blocks.extend(result.error.iter().map(|error| format!("**Error:** {}", escaped(&error.message))));
+    // A failed gate has a summary of its own.
+    let error = result.error.iter().filter(|error| error.code != ErrorCode::Regression);
+    blocks.extend(error.map(|error| format!("**Error:** {}", escaped(&error.message))));
     blocks.extend(result.doubts.iter().map(|doubt| format!("> **Doubt:** {}", escaped(&doubt.message))));
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"
@@ -27,7 +29,7 @@ fn blocks(summary: &Summary) -> [String; 4] {
     let table = summary.table.iter().take(1).map(row).chain(rule).chain(summary.table.iter().skip(1).map(row));
     [
         format!("### {}{aside}", escaped(&summary.headline)),
-        summary.explanation.as_deref().map(escaped).unwrap_or_default(),
+        escaped(&summary.explanation.join(" ")),
         Vec::from_iter(facts).join("\n"),
         Vec::from_iter(table).join("\n"),
     ]

@@ -51,14 +51,9 @@ impl Overview {
         if is_repeated(&summary.headline) {
             (summary.headline, summary.aside) = Default::default();
         }
-        if let Some(explanation) = &mut summary.explanation {
-            for sentence in &sentences[1..] {
-                *explanation = explanation.replace(*sentence, "").trim().to_owned();
-            }
-        }
-        summary.explanation.take_if(|explanation| is_repeated(explanation));
+        summary.explanation.retain(|sentence| !is_repeated(sentence));
         summary.facts.retain(|(_, value)| !sentences.contains(&value));
-        let has_text = !summary.headline.is_empty() || summary.explanation.is_some() || !summary.facts.is_empty();
+        let has_text = !summary.headline.is_empty() || !summary.explanation.is_empty() || !summary.facts.is_empty();
         (has_text || !summary.table.is_empty() || !summary.drawing.is_empty()).then_some(summary)
     }
 }
@@ -72,10 +67,9 @@ pub fn search_limit(capacity: Option<&Capacity>, clause: Option<&str>) -> (Strin
         (None, _) => {
             (format!("The server breaks {} even at the lightest load tried.", clause.unwrap_or("the SLO")), None)
         }
-        (Some(None), _) => (
-            "The trials set no upper bound, so the server may do more.".to_owned(),
-            Some("Give the search a longer --budget."),
-        ),
+        (Some(None), _) => {
+            ("The trials do not show the bottleneck.".to_owned(), Some("Give the search a longer --budget."))
+        }
         (_, Some(clause)) => (format!("The server is the bottleneck: as the load rises, {clause} breaks first."), None),
         (_, None) => ("The server is the bottleneck.".to_owned(), None),
     }

@@ -18,7 +18,8 @@ pub struct Summary {
     pub headline: String,
     /// Shown after the headline, in brackets.
     pub aside: Option<String>,
-    pub explanation: Option<String>,
+    /// Sentences, which are shown as one paragraph.
+    pub explanation: Vec<String>,
     /// Labels with their values.
     pub facts: Vec<(String, String)>,
     /// A table whose first row and first column are headings, or no rows.
@@ -29,8 +30,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(tone: Verdict, headline: impl Into<String>) -> Self {
-        let (facts, table, drawing) = Default::default();
-        Self { tone, headline: headline.into(), aside: None, explanation: None, facts, table, drawing }
+        let (explanation, facts, table, drawing) = Default::default();
+        Self { tone, headline: headline.into(), aside: None, explanation, facts, table, drawing }
     }
 }
 

@@ -65,7 +65,7 @@ impl TerminalStyle {
             Some(aside) => format!("{headline}\n  ({aside})\n"),
             None => format!("{headline}\n"),
         };
-        out.extend(summary.explanation.iter().map(|explanation| self.wrap("  ", 2, explanation)));
+        out.extend((!summary.explanation.is_empty()).then(|| self.wrap("  ", 2, &summary.explanation.join(" "))));
         let columns = summary.facts.iter().map(|(label, _)| display_width(label) + 2).fold(MIN_LABEL_WIDTH, usize::max);
         out.extend(summary.facts.iter().map(|(label, value)| self.labelled(&printable(label), columns, value)));
         let drawing =

@@ -13,7 +13,7 @@ use crate::ReopenSignal;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub root: PathBuf,
-    /// With port 0 the kernel picks one.
+    /// The address to listen on. With port 0, the kernel picks a free port.
     pub listen: SocketAddr,
     pub model: ConcurrencyModel,
     /// How many CPUs are used. Each worker has its own cache, and one event loop or its share of the threads.

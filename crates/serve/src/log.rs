@@ -73,7 +73,7 @@ fn append_to(path: &Path) -> io::Result<File> {
     File::options().create(true).append(true).open(path)
 }
 
-/// For the log `access.log`: itself, `access.log.1`, `access.log-20260301.gz`, `access.log.old` or `access.1.log`.
+/// Whether `name` is the log or a rotated copy, such as `access.log.1`, `access.log-20260301.gz` or `access.1.log`.
 fn is_rotation(name: &[u8], log: &[u8]) -> bool {
     let is_numbered = |rest: &[u8]| matches!(rest, [b'.' | b'-' | b'_', b'0'..=b'9', ..]);
     let (stem, extension) = log.split_at(log.iter().rposition(|&byte| byte == b'.').unwrap_or(log.len()));

@@ -111,7 +111,7 @@ impl Input {
         &self.buffer[self.start..self.end]
     }
 
-    /// At least `min_bytes` bytes, unless the input ends first.
+    /// Returns at least `min_bytes` bytes, unless the input ends first.
     #[inline]
     pub fn peek(&mut self, min_bytes: usize) -> Result<&[u8], BadInput> {
         while self.end - self.start < min_bytes && !self.ended {

@@ -73,7 +73,7 @@ impl Interpolated {
         self.0.is_empty()
     }
 
-    /// Its bytes, if it holds no value.
+    /// The literal bytes, or none if a value has to be filled in.
     pub(crate) fn fixed(&self) -> Option<&[u8]> {
         match &self.0[..] {
             [] => Some(&[]),

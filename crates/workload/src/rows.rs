@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Its clones, of which each deployment and trial has one, share their memory.
+/// The rows of a table of values. Each deployment and trial has a clone, and the clones share their memory.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rows {
     /// Each cell is its length, a colon and its text, and each row ends with a semicolon: `1:73:Ann;`. Agents get this.

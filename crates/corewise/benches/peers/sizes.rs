@@ -36,7 +36,7 @@ pub fn sizes(harness: &Harness) -> BenchResult<()> {
     Ok(())
 }
 
-/// Its peak resident memory, with the command's time and exit code, by GNU time.
+/// The peak resident memory of a command's largest process, with the command's time and exit code, by GNU time.
 fn largest_process(harness: &Harness, arguments: &str) -> BenchResult<(f64, f64, i32)> {
     let mut time = Command::new("time");
     time.args(["--quiet", "--output=time", "--format=%M %e", COREWISE]).args(shell_words::split(arguments)?);

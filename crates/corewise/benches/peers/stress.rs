@@ -207,11 +207,11 @@ impl Drop for WorkFolder {
     }
 }
 
-/// The command of corewise that a process runs. A keeper is a fork of its agent, with the same command line.
+/// The command of corewise that a process runs. A supervisor is a fork of its agent, with the same command line.
 fn role(process: &Process) -> String {
     let command = |process: &Process| process.cmdline().ok()?.into_iter().nth(1);
     let parent = process.stat().and_then(|stat| Process::new(stat.ppid)).ok().and_then(|parent| command(&parent));
-    if parent == command(process) { "keeper".to_owned() } else { command(process).unwrap_or_default() }
+    if parent == command(process) { "supervisor".to_owned() } else { command(process).unwrap_or_default() }
 }
 
 /// Signals a process, unless it has ended already.

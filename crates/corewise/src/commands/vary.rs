@@ -130,7 +130,7 @@ pub fn combinations(
     Ok(all)
 }
 
-/// For the commands that rank deployments.
+/// Refuses several SLOs, since deployments can be ranked by only one.
 pub fn require_one_slo(study: &Study) -> Result<(), BadInput> {
     match study.run.slo.len() {
         0 | 1 => Ok(()),

@@ -25,7 +25,7 @@ use crate::study::{Study, parse_url};
 const PBKDF2_ROUNDS: NonZeroU32 = NonZeroU32::new(30_000).unwrap();
 /// Fixed, so that runs from different hosts can be compared.
 const SALT: &[u8] = b"corewise run input";
-/// Of a larger server file, such as a model or a data set, only the size and so many bytes are hashed.
+/// The most bytes of a server's file that are hashed, besides its size. A model or a data set can be far larger.
 const MAX_HASHED_BYTES: u64 = 256 << 20;
 /// A larger source file is known by its size and its time of modification.
 const MAX_SOURCE_BYTES: u64 = 64 << 10;

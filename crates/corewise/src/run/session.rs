@@ -217,7 +217,8 @@ impl Lab for Session<'_> {
         if let Storage::Open(folder) = &mut self.storage {
             folder.append(&trial)?;
         }
-        let slos = self.question.slos(&self.history).unwrap_or_default();
+        let given = || self.experiment.study.run.slo.iter().map(|slo| slo.absolute()).collect();
+        let slos = self.question.slos(&self.history).or_else(given).unwrap_or_default();
         self.progress.line(&trial_line(self.history.len(), &trial, &slos));
         Ok(trial)
     }

@@ -42,7 +42,7 @@ impl<'a> Candidate<'a> {
         Self { name, kind, spec: &rest[kind.prefix().len()..] }
     }
 
-    /// Its spec, if it is of this kind.
+    /// The candidate's spec, or none if the candidate is of another `kind`.
     pub fn spec_of(self, kind: CandidateKind) -> Option<&'a str> {
         (self.kind == kind).then_some(self.spec)
     }

@@ -52,7 +52,7 @@ pub(super) fn each_text(table: &mut Table, mut visit: impl FnMut(&str, &str, &mu
 }
 
 impl Study {
-    /// Its paths are relative to `directory`.
+    /// The study with every value that may be secret masked. The study's paths are relative to `directory`.
     pub fn redacted(&self, directory: &Path) -> Result<Redacted, BadInput> {
         let (mut table, mut masked, stack) = (self.table()?, Vec::new(), self.stack_in(directory));
         let mut redactor = Redactor::in_folder(directory);

@@ -19,7 +19,7 @@ use super::driver::{Driver, Stop};
 use super::runner::{TrialRunner, throughput};
 
 /// The SLO budget used is clamped to within this factor of 1, so that a cliff is placed in the middle of its step.
-const MAX_BUDGET_USED: f64 = 30.0;
+const MAX_SLO_BUDGET_USED: f64 = 30.0;
 /// A reading is expected to follow the burst's throughput only to this power, since a burst is noisy too.
 const BURST_EXPONENT: f64 = 0.7;
 /// The range of grid steps, on a log scale. A wider step needs fewer trials, but relies more on interpolation.
@@ -224,5 +224,5 @@ fn budget_used(clause: &Clause, measured: &Measurement) -> f64 {
     latency
         .filter(|&latency| (latency > 1.0) == (by_count > 1.0))
         .unwrap_or(by_count)
-        .clamp(1.0 / MAX_BUDGET_USED, MAX_BUDGET_USED)
+        .clamp(1.0 / MAX_SLO_BUDGET_USED, MAX_SLO_BUDGET_USED)
 }

@@ -17,6 +17,8 @@ const MIN_TIER_SHARE: Share = Share(0.5);
 /// The gap in utilisation between the busiest and the idlest replica that counts as uneven. In published runs, 15% of
 /// idle time cost a tenth of the capacity.
 const MIN_REPLICA_GAP: f64 = 0.12;
+/// The share of a saturated server's CPUs from which the time that others took is mentioned.
+const MIN_DISPLACED_SHARE: Share = Share(0.05);
 
 /// The utilisation at which one of several workers or replicas counts as saturated. The busiest is above the mean by
 /// chance, so the threshold is higher than for the whole.
@@ -136,7 +138,15 @@ pub fn busy_workers(view: &TrialView) -> Option<Finding> {
 pub fn cpu_bound(view: &TrialView) -> Option<Finding> {
     let tier = max_by_value(view.tiers.iter().filter(|tier| view.is_full(tier)), |tier| tier.used)?;
     let (name, on, all) = (tier.name, view.on_host(tier.host), view.tiers.iter().map(|tier| tier.used).sum());
-    let used = match Some(view.server()?).filter(|server| server.pressure() >= view.full_threshold()) {
+    let server = Some(view.server()?).filter(|server| server.pressure() >= view.full_threshold());
+    let rest = server.as_ref().filter(|server| server.displaced >= MIN_DISPLACED_SHARE).map(|server| {
+        format!(
+            " Other programs or the hypervisor took {}, so {} was in use in all.",
+            server.displaced,
+            server.pressure()
+        )
+    });
+    let used = match server {
         Some(server) => server.describe(),
         None => format!("the {name} tier's CPU {}{on} was {} busy", tier.cpus, view.usage_of(tier).pressure()),
     };
@@ -145,7 +155,12 @@ pub fn cpu_bound(view: &TrialView) -> Option<Finding> {
     let share = Share::of(view.instances(tier).map(|copy| copy.used).sum(), all);
     let split = view.has_several_tiers().then(|| format!(", {share} of it in the {name} tier"));
     Some(FindingCode::CpuBound.finding(
-        format!("CPU time is the bottleneck: {used} at {}{cost}{}.", view.describe_rate(), split.unwrap_or_default()),
+        format!(
+            "CPU time is the bottleneck: {used} at {}{cost}{}.{}",
+            view.describe_rate(),
+            split.unwrap_or_default(),
+            rest.unwrap_or_default()
+        ),
         "Make requests cheaper, or add cores.",
     ))
 }

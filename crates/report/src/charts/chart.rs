@@ -16,11 +16,13 @@ pub struct Section {
     pub charts: Vec<Chart>,
     /// Tables and diagrams, which are shown below the charts.
     pub figures: Vec<Figure>,
+    /// Whether it shows one trial's telemetry over time.
+    pub is_telemetry: bool,
 }
 
 impl Section {
     pub fn new(title: impl Into<String>, note: impl Into<String>, charts: Vec<Chart>) -> Self {
-        Self { title: title.into(), note: note.into(), charts, figures: Vec::new() }
+        Self { title: title.into(), note: note.into(), charts, figures: Vec::new(), is_telemetry: false }
     }
 
     /// Adds a figure that `template` draws from `data`.

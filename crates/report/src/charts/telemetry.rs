@@ -42,7 +42,7 @@ pub fn over_time(measured: &Measurement, trial: &str) -> Option<Section> {
     let costs = measured.telemetry.iter().map(|it| format!("{} of a CPU{}", it.cost, measured.on_host(&it.host)));
     let mut note = format!("Collecting this took {}. Series that stayed at zero are not drawn.", list(costs));
     note.extend(missing);
-    let section = Section::new(format!("Telemetry of {trial}"), note, charts);
+    let section = Section { is_telemetry: true, ..Section::new(format!("Telemetry of {trial}"), note, charts) };
     let workers = workers::table(&tiers, measured.duration);
     Some(if tiers.is_empty() { section } else { section.with_figure("workers.html", &workers) })
 }

@@ -29,17 +29,19 @@ pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
             let subject = if capacity.unit == LoadUnit::Speed { "This stack carries" } else { "The capacity is" };
             let explanation = match (names_bottleneck(objective), clause.filter(|_| tone == Verdict::Pass)) {
-                (true, Some(clause)) => format!("As the load rises, {clause} breaks first."),
-                (true, None) => "The trials set no upper bound, so the server may do more.".to_owned(),
+                (true, Some(clause)) => vec![format!("As the load rises, {clause} breaks first.")],
+                (true, None) => Vec::new(),
+                // The `wide_interval` doubt says why there is no upper bound.
+                _ if tone != Verdict::Pass && capacity.limited_by == LimitedBy::Server => Vec::new(),
                 (false, _) => limit_and_remedy(Some(capacity), clause),
             };
-            (tone, format!("{subject} {value}"), aside, Some(explanation))
+            (tone, format!("{subject} {value}"), aside, explanation)
         }
         None if no_load_passes => {
-            let explanation = clause.map(|clause| limit_and_remedy(None, Some(clause)));
+            let explanation = clause.map(|clause| limit_and_remedy(None, Some(clause))).unwrap_or_default();
             (Verdict::Fail, "No load meets the SLO".to_owned(), None, explanation)
         }
-        None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, None),
+        None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, Vec::new()),
     };
     let table = at.map(|at| {
         let classes =
@@ -49,6 +51,7 @@ pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
     facts.extend(
         objective.finding.iter().flat_map(|top| [("Bottleneck", top.message.clone()), ("Try", top.remedy.clone())]),
     );
+    facts.extend(at.map(|_| ("Latency", "in the passing trial nearest the capacity:".to_owned())));
     let (facts, table) = (labelled(facts), table.unwrap_or_default());
     Summary { aside, explanation, facts, table, ..Summary::new(tone, headline) }
 }
@@ -78,7 +81,7 @@ fn traffic(at: &AtCapacity, capacity: &Capacity) -> String {
     }
 }
 
-fn limit_and_remedy(capacity: Option<&Capacity>, clause: Option<&str>) -> String {
+fn limit_and_remedy(capacity: Option<&Capacity>, clause: Option<&str>) -> Vec<String> {
     let (limit, remedy) = search_limit(capacity, clause);
-    remedy.map_or(limit.clone(), |remedy| format!("{limit} {remedy}"))
+    [limit].into_iter().chain(remedy.map(str::to_owned)).collect()
 }

@@ -1,9 +1,9 @@
 //! The result of `compare`.
 
-use corewise_model::results::Latencies;
 use corewise_model::results::compare::{
     CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, Gate, GateResult, LatencyComparison, WithinLimit,
 };
+use corewise_model::results::{Interval, Latencies};
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 use corewise_model::units::{readable_time, significant};
@@ -16,8 +16,13 @@ use crate::interval::{self, Parts, capacity_series, confidence, join, ratio_part
 use crate::latency_table::shown_statistics;
 use crate::overview::{Overview, Sentence, external_limit};
 use crate::summary::{Summary, labelled};
-use crate::trial::Metric;
+use crate::trial::{Metric, short_load};
 use crate::view::ResultView;
+
+/// A longer name, such as a URL, does not head a column.
+const MAX_HEADING_CHARS: usize = 16;
+/// A ratio says nothing if its interval includes 1 and its bounds differ by more than this factor.
+const MAX_BOUNDS_FACTOR: f64 = 100.0;
 
 impl ResultView for CompareResult {
     fn summaries(&self) -> Vec<Summary> {
@@ -82,27 +87,36 @@ fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     };
     let method = result.pairs.map(|pairs| ("Measured", format!("in {}, in alternating order", plural(pairs, "pair"))));
     let facts = [("SLO", clauses(&result.slo))].into_iter().chain(method);
-    let load = candidate.latency.iter().map(|latency| ("Latency", format!("compared at {}", latency.load)));
-    let (facts, table) = (labelled(facts.chain(load)), table(result, candidate));
-    Summary { explanation: Some(explanation), facts, table, ..Summary::new(tone, headline) }
+    let (facts, table) = (labelled(facts), table(result, candidate));
+    Summary { explanation: vec![explanation], facts, table, ..Summary::new(tone, headline) }
 }
 
 fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>> {
-    let mut rows = vec![row(["", "baseline", "candidate", "ratio"])];
+    let names = [&*result.baseline.name, &*candidate.side.name];
+    let are_short = names.iter().all(|name| name.chars().count() <= MAX_HEADING_CHARS);
+    let [before, after] = if are_short { names } else { ["baseline", "candidate"] };
+    let mut rows = vec![row(["", before, after, "ratio"])];
     if let Some(ratio) = candidate.ratio {
         let series = capacity_series(&[result.baseline.capacity, candidate.side.capacity]);
-        let ratios = [interval::ratio(ratio), String::new(), String::new()];
+        let ratios = [ratio_cell(result, ratio), String::new(), String::new()];
         rows.extend(series.into_iter().zip(ratios).map(|(cells, ratio)| [cells, vec![ratio]].concat()));
     }
-    rows.extend(candidate.latency.iter().flat_map(|latency| latency_rows(latency, &result.slo)));
+    rows.extend(candidate.latency.iter().flat_map(|latency| latency_rows(result, latency)));
     rows
 }
 
+fn ratio_cell(result: &CompareResult, ratio: Interval) -> String {
+    let Interval { low, high, .. } = ratio;
+    let says_nothing = 0.0 < low && low < 1.0 && high.is_some_and(|high| high > f64::max(1.0, MAX_BOUNDS_FACTOR * low));
+    if says_nothing && result.pairs.is_some() { "too few pairs".to_owned() } else { interval::ratio(ratio) }
+}
+
 /// A percentile with too few samples for a ratio has a row only if the SLO names it.
-fn latency_rows(latency: &LatencyComparison, slo: &Slo) -> Vec<Vec<String>> {
-    let slos = std::slice::from_ref(slo);
+fn latency_rows(result: &CompareResult, latency: &LatencyComparison) -> Vec<Vec<String>> {
+    let slos = std::slice::from_ref(&result.slo);
+    let heading = row([&*format!("latency at {}:", short_load(latency.load)), "", "", ""]);
     let row = |statistic| {
-        let ratio = latency.ratios.get(&Latencies::key(statistic)).copied().map(interval::ratio);
+        let ratio = latency.ratios.get(&Latencies::key(statistic)).map(|&ratio| ratio_cell(result, ratio));
         let is_shown = ratio.is_some() || Metric::limits(slos).any(|(metric, ..)| metric.statistic == statistic);
         let [before, after] =
             [&latency.baseline_ms, &latency.candidate_ms].map(|side| side.get(statistic).map(milliseconds));
@@ -111,9 +125,10 @@ fn latency_rows(latency: &LatencyComparison, slo: &Slo) -> Vec<Vec<String>> {
     let within = |WithinLimit { class, threshold, baseline, candidate, ratio }: &WithinLimit| {
         let name = format!("{} under {}", class.as_deref().unwrap_or_default(), readable_time(**threshold));
         let [before, after] = [baseline, candidate].map(|share| significant(100.0 * share.0, 4) + "%");
-        vec![name.trim().to_owned(), before, after, interval::ratio(*ratio)]
+        vec![name.trim().to_owned(), before, after, ratio_cell(result, *ratio)]
     };
-    shown_statistics(slos).into_iter().filter_map(row).chain(latency.within.iter().map(within)).collect()
+    let statistics = shown_statistics(slos).into_iter().filter_map(row);
+    [heading].into_iter().chain(statistics).chain(latency.within.iter().map(within)).collect()
 }
 
 fn gate_summary(Gate { max_regression, result }: Gate) -> Summary {

@@ -80,8 +80,9 @@ fn value_summary(result: &CostResult) -> Option<Summary> {
     let traffic = |option: &PricedOption| Some(format!("{} {}", quoted(option), user_traffic(option.traffic?)));
     let traffic = result.options.iter().filter_map(traffic).reduce(|all, one| format!("{all}; {one}"));
     Some(Summary {
-        explanation: (!rivals.is_empty())
-            .then(|| format!("Within the confidence intervals, {rivals} may give as much.")),
+        explanation: Vec::from_iter(
+            (!rivals.is_empty()).then(|| format!("Within the confidence intervals, {rivals} may give as much.")),
+        ),
         facts: labelled(facts.into_iter().chain(intervals).chain(traffic.map(|all| ("Traffic", all)))),
         table: headed(heading, result.options.iter().map(row)),
         ..Summary::new(Verdict::Pass, format!("{} gives the most performance for its total cost", quoted(best)))
@@ -105,7 +106,7 @@ fn fleet_summary(result: &CostResult) -> Option<Summary> {
     let machines = plural(its_fleet.machines, "machine");
     Some(Summary {
         aside: traffic.map(user_traffic),
-        explanation: Some(method.to_owned()),
+        explanation: vec![method.to_owned()],
         table: headed(heading, rows),
         ..Summary::new(Verdict::Pass, format!("For {load}, {} is the cheapest, with {machines}", quoted(cheapest)))
     })

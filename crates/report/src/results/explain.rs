@@ -85,7 +85,11 @@ fn finding_summary(rank: usize, finding: &Finding) -> Summary {
     let headline =
         format!("{}{claim}{}", if rank == 0 { "" } else { "Also: " }, if evidence.is_empty() { "" } else { ":" });
     let explanation = (!evidence.is_empty()).then(|| evidence.to_owned());
-    Summary { explanation, facts: labelled([("Try", finding.remedy.clone())]), ..Summary::new(tone, headline) }
+    Summary {
+        explanation: Vec::from_iter(explanation),
+        facts: labelled([("Try", finding.remedy.clone())]),
+        ..Summary::new(tone, headline)
+    }
 }
 
 fn points_summary(result: &ExplainResult) -> Summary {
@@ -143,7 +147,7 @@ fn functions_summary(result: &ExplainResult) -> Option<Summary> {
     }
     headings.push("Called from".to_owned());
     let table = [headings].into_iter().chain(sampled().take(MAX_FUNCTIONS).map(row)).collect();
-    Some(Summary { explanation: Some(explanation.to_owned()), table, ..Summary::new(Verdict::Pass, headline) })
+    Some(Summary { explanation: vec![explanation.to_owned()], table, ..Summary::new(Verdict::Pass, headline) })
 }
 
 /// Shortens a function name to the end of its module path or, if that is too long, to its start.

@@ -29,7 +29,12 @@ pub fn summary(details: &ResultDetails) -> Option<Summary> {
         format!("These {MAX_HOSTS} lagged most; the report lists them all.{}", busiest.unwrap_or_default())
     });
     let headline = format!("The load came from {} hosts", hosts.len());
-    Some(Summary { aside: Some(format!("at {load}")), explanation, table, ..Summary::new(Verdict::Pass, headline) })
+    Some(Summary {
+        aside: Some(format!("at {load}")),
+        explanation: Vec::from_iter(explanation),
+        table,
+        ..Summary::new(Verdict::Pass, headline)
+    })
 }
 
 /// The HTML report's table, over all trials.

@@ -43,7 +43,7 @@ pub fn overview(result: &LoadResult, capacity: &str, explain: &str) -> Overview 
     let latency = latency.map(|time| format!(" with a {statistic} latency of {}", milliseconds(time)));
     let served = format!("{} requests/s{}", readable_number(result.rate.achieved), latency.unwrap_or_default());
     let Summary { headline, explanation, .. } = summary(result);
-    let cause = explanation.unwrap_or(headline + ".");
+    let cause = explanation.into_iter().next().unwrap_or(headline + ".");
     let (ending, bottleneck, advice) = match result.verdict {
         Verdict::Pass => {
             let busy = result.server_cpu.map(|share| format!(" The server's CPUs were {} busy.", cpu_share(share)));
@@ -89,7 +89,7 @@ pub fn summary(result: &LoadResult) -> Summary {
     };
     Summary {
         aside: Some(format!("{} for {}", result.load, readable_time(*result.duration))),
-        explanation,
+        explanation: Vec::from_iter(explanation),
         facts: labelled(load_facts(result)),
         table: table(result),
         ..Summary::new(tone, headline)

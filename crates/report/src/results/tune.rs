@@ -99,7 +99,7 @@ fn summary(result: &TuneResult, decision: &TuneCase) -> Summary {
     facts.push(("Search", format!("{tried} of {all} tried, then {pairs} to confirm")));
     Summary {
         aside: bounds.map(confidence),
-        explanation,
+        explanation: Vec::from_iter(explanation),
         facts: labelled(facts),
         table: effects(decision),
         ..Summary::new(tone, in_case(decision, headline))

@@ -46,11 +46,7 @@ Report: corewise-runs/first/report.html
 
 #[test]
 fn a_lower_bound_says_what_to_do_and_unknown_cpu_is_not_zero() {
-    for (limited_by, remedy) in [
-        (LimitedBy::Generator, "--generator-cpus"),
-        (LimitedBy::MaxRate, "--max-rate"),
-        (LimitedBy::Server, "--budget"),
-    ] {
+    for (limited_by, remedy) in [(LimitedBy::Generator, "--generator-cpus"), (LimitedBy::MaxRate, "--max-rate")] {
         let bound = SloCapacity { server_cpu: None, ..objective("p99<20ms", None, 45_678.0, None, limited_by) };
         let text = plain(&capacity_result(vec![bound]));
         assert_contains(&text, &["The capacity is at least 45,600 requests/s\n", remedy, "Server CPU     unavailable"]);

@@ -25,7 +25,7 @@ pub struct SecretValues<'a> {
 }
 
 impl<'a> SecretValues<'a> {
-    /// For the export in `folder`.
+    /// Starts collecting the secret values of the export in `folder`.
     pub fn new(filled_in: BTreeMap<String, String>, folder: &Path, private: &'a PrivateFolder) -> Self {
         let file_name = format!("export-{:08x}.sh", crc32fast::hash(folder.as_os_str().as_encoded_bytes()));
         Self { filled_in, masked: Vec::new(), private, file_name }

@@ -42,7 +42,7 @@ fn by_cores(result: &MemoryBandwidthResult) -> Option<Summary> {
         result.pairs.iter().flat_map(|pair| &pair.unavailable).chain(&result.pairs_unavailable).collect();
     let method = "Each core reads its own node's memory in order. In brackets are 95% confidence intervals.";
     Some(Summary {
-        explanation: Some(method.to_owned()),
+        explanation: vec![method.to_owned()],
         facts: labelled(reasons.into_iter().map(|reason| ("Node pairs", format!("unavailable: {reason}")))),
         table: headed(heading, result.points.iter().map(line)),
         ..Summary::new(Verdict::Pass, headline)

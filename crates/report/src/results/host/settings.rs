@@ -13,7 +13,7 @@ impl ResultView for HostCheckResult {
         let with = |status| self.checks.iter().filter(move |check| check.status == status);
         let name = |check: &HostCheck| check.code.replace('_', " ");
         let warning = |check: &HostCheck| Summary {
-            explanation: Some(check.message.clone()),
+            explanation: vec![check.message.clone()],
             facts: labelled([("Remedy", check.remedy.clone())]),
             ..Summary::new(Verdict::Invalid, format!("Warning: {}", name(check)))
         };
@@ -44,7 +44,7 @@ impl ResultView for RestoreResult {
         let row = |one: &AppliedSetting| vec![one.setting.clone(), cell(&one.before), cell(&one.found)];
         let headings = (!self.settings.is_empty()).then(|| ["", "was", "is"].map(String::from).to_vec());
         let table = headings.into_iter().chain(self.settings.iter().map(row)).collect();
-        vec![Summary { explanation, table, ..Summary::new(tone, headline) }]
+        vec![Summary { explanation: Vec::from_iter(explanation), table, ..Summary::new(tone, headline) }]
     }
 }
 

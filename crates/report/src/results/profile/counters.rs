@@ -20,7 +20,7 @@ pub fn counters(few: Option<&Reading<CounterMetrics>>, many: &Reading<CounterMet
     let many = match many {
         Reading::Value(many) => many,
         Reading::Unavailable(reason) => {
-            let explanation = Some(format!("Reason: {reason}."));
+            let explanation = vec![format!("Reason: {reason}.")];
             return Summary { explanation, ..Summary::new(Verdict::Invalid, "Hardware counters are unavailable") };
         }
     };
@@ -42,7 +42,7 @@ pub fn counters(few: Option<&Reading<CounterMetrics>>, many: &Reading<CounterMet
         missing.iter().map(|(reason, events)| ("Unavailable".to_owned(), format!("{}: {reason}", list(events))));
     Summary {
         aside: few.map(|_| "first deployment → second".to_owned()),
-        explanation: Some("A tier's column covers its user-space code only.".to_owned()),
+        explanation: vec!["A tier's column covers its user-space code only.".to_owned()],
         facts: traffic.chain(missing).collect(),
         table: comparison.table(),
         ..Summary::new(Verdict::Pass, "Hardware counters")

@@ -84,5 +84,5 @@ fn counters_are_shown_side_by_side_and_never_as_zero_when_unknown() {
     );
     assert_eq!(summary.facts, [("Unavailable".to_owned(), "node-loads, r01: no such event".to_owned())]);
     let none = counters(None, &Reading::Unavailable("this host has none".to_owned()));
-    assert!(none.table.is_empty() && none.explanation.unwrap().contains("this host has none"));
+    assert!(none.table.is_empty() && none.explanation[0].contains("this host has none"));
 }

@@ -98,7 +98,7 @@ pub fn recording_summary(recorded: &RecordingSummary, details: Option<&ResultDet
     let span = recorded_time(recorded.last_time.duration_since(recorded.first_time).as_secs_f64());
     Summary {
         aside: Some(format!("{span} from {}", timestamp(recorded.first_time))),
-        explanation: details.and_then(|details| capacity_note(recorded, details)),
+        explanation: Vec::from_iter(details.and_then(|details| capacity_note(recorded, details))),
         facts: labelled(facts.into_iter().filter(|(_, value)| !value.is_empty())),
         ..Summary::new(Verdict::Pass, format!("Your traffic: {}", plural(recorded.requests, "request")))
     }

@@ -68,7 +68,7 @@ fn summary(curve: &ScalingCurve, per: ScaleStep) -> Summary {
         .map(|point| format!("With {} the load generator is the bottleneck, so the server may do more.", point.name));
     let sentences = curve.bend.iter().map(knee_text).chain(capped);
     let sentences = sentences.chain(idle_cpu_note(&curve.points)).chain(missing_cell_notes(&curve.points));
-    summary.explanation = sentences.reduce(|both, more| format!("{both} {more}"));
+    summary.explanation = sentences.collect();
     let largest = curve.points.last().map_or(0.0, |last| last.size);
     let no_fit = || format!("none: {}", curve.fit_withheld.as_deref().unwrap_or_default());
     let fit = curve.fit.as_ref().map_or_else(no_fit, |fit| fit_text(fit, per, largest));
@@ -127,7 +127,8 @@ fn table(points: &[ScalePoint]) -> Vec<Vec<String>> {
     let mut table = vec![row(["", "speedup", "efficiency", "CPU"])];
     for point in points {
         // Efficiency is written as a ratio and not as a share, since it can exceed 1.
-        let efficiency = point.efficiency.map(|ratio| interval::ratio(ratio).replace('x', ""));
+        let efficiency = point.efficiency.filter(|ratio| ratio.low > 0.0);
+        let efficiency = efficiency.map(|ratio| interval::inline(ratio, |value| format!("{value:.2}")));
         let speedup = point.speedup.map(interval::ratio);
         table
             .push([Some(point.name.clone()), speedup, efficiency, point.server_cpu.map(cpu_share)].map(or_dash).into());
@@ -235,7 +236,7 @@ mod tests {
             shown.facts.iter().any(|(_, it)| it
                 == "the mean of at least 60 virtual users on CPU 0-1; at least 40 virtual users on CPU 2-3")
         );
-        let explanation = shown.explanation.unwrap();
+        let explanation = shown.explanation.join(" ");
         assert!(
             explanation.contains("With 4 cores, no load")
                 && explanation.contains("upper bound for the capacity of 2 cores")

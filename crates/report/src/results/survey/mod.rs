@@ -34,7 +34,7 @@ impl ResultView for SurveyResult {
             summary.facts.retain(|(_, value)| Some(value) != first.as_ref());
         }
         // The recap and the overview give the bottleneck and the advice.
-        let first = Summary { explanation: None, ..overview::summary(self) };
+        let first = Summary { explanation: Vec::new(), ..overview::summary(self) };
         [first].into_iter().chain(stages).chain(host(&self.host)).collect()
     }
 
@@ -50,7 +50,7 @@ impl ResultView for SurveyResult {
         let searched = keep_only(trials, |spec| spec.stage == Some(SurveyStage::Capacity));
         let mut sections = deployment::sections(&searched, &self.search.objectives, slos);
         // The explain stage has its own telemetry, of a saturated server.
-        sections.retain(|section| self.explain.is_none() || !section.title.starts_with("Telemetry"));
+        sections.retain(|section| self.explain.is_none() || !section.is_telemetry);
         sections.iter_mut().for_each(|section| section.title += &on_cores(self));
         let is_in_sweep = |spec: &TrialSpec| matches!(spec.stage, Some(SurveyStage::Capacity | SurveyStage::Scale));
         sections.extend(self.scale.iter().flat_map(|result| result.sections(&keep_only(trials, is_in_sweep), slos)));

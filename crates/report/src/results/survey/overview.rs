@@ -34,7 +34,7 @@ pub fn summary(result: &SurveyResult) -> Summary {
     let mut facts = Vec::from_iter(objective.map(|objective| ("SLO", clauses(&objective.slo))));
     facts.extend(result.preset.is_some().then(|| ("Deployment", deployment(result))));
     facts.extend(result.stages.iter().filter_map(incomplete_stage));
-    let explanation = Some(format!("{} {}", bottleneck(result), advice(result)));
+    let explanation = vec![bottleneck(result), advice(result)];
     Summary { aside, explanation, facts: labelled(facts), ..Summary::new(tone, headline) }
 }
 
@@ -74,7 +74,7 @@ pub fn bottleneck(result: &SurveyResult) -> String {
     let claim = |top: &Finding| text_before(&top.message, &[": "]).to_owned();
     match (finding(result).filter(|top| is_reached && top.code != FindingCode::NoneFits), clause.zip(idle)) {
         (Some(top), _) if capacity.is_some_and(|capacity| capacity.interval.high.is_none()) => {
-            format!("The trials set no upper bound, so it may do more. {} at saturation.", claim(top))
+            format!("{} at saturation.", claim(top))
         }
         (Some(top), Some((clause, busy))) if top.code == FindingCode::CpuBound => {
             format!(
