@@ -35,13 +35,13 @@ pub enum PoolSize {
 }
 
 impl PoolSize {
-    /// Applies Little's law, with three standard deviations to spare. One handshake's time is added to the expected
-    /// latency, since it includes the network's round trips and shows how long the server may keep others waiting.
+    /// Applies Little's law, with three standard deviations to spare. Half of a handshake's time is added to the
+    /// expected latency. That is one round trip, and on a local network about as long as a handshake keeps others waiting.
     fn connections(self, handshake: Option<Duration>, pool: &Pool) -> usize {
         match self {
             Self::Exactly(count) => count,
             Self::ForRate { rate, latency, max } => {
-                let mean = rate * (latency + handshake.unwrap_or_default()).as_secs_f64();
+                let mean = rate * (latency + handshake.unwrap_or_default() / 2).as_secs_f64();
                 let requests = (mean + 3.0 * mean.sqrt()).round() as usize;
                 requests.div_ceil(pool.streams()).max(pool.addresses()).min(max)
             }

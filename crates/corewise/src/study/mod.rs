@@ -72,7 +72,7 @@ pub struct TargetKeys {
     /// A stack to start: a name such as nginx, or a folder with a stack.toml
     #[arg(long, value_name = "NAME|DIR")]
     pub stack: Option<String>,
-    /// A command that starts the server, run without a shell; it may use {{port}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
+    /// A command that starts the server, run without a shell; it may use {{port}}, {{address}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
     #[arg(long)]
     pub command: Option<String>,
     /// An environment variable for the command (repeatable); {{env.NAME}} is filled in but never stored

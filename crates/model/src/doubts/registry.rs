@@ -300,7 +300,7 @@ registry! {
         WIDE_INTERVAL: Warning = wide_interval(half_width: Option<Share>, budget: Duration) {
             symptom: match half_width {
                 Some(half_width) => format!("The confidence interval extends {half_width} from the estimate."),
-                None => "The capacity has no upper bound yet.".to_owned(),
+                None => "No load failed clearly enough to give an upper bound.".to_owned(),
             },
             cause: "The trials were too few or too short for how much this server varies.",
             remedy: BudgetAdvice { budget, can_resume: true },
