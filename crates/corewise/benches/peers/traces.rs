@@ -68,7 +68,7 @@ fn found_all(result: &Value, requests: u64) -> BenchResult<()> {
 pub fn import_log(harness: &Harness) -> BenchResult<()> {
     let [log, trace] = ["access.log", "log.trace"].map(|name| harness.folder.path().join(name));
     let lines = write_log(File::create(&log)?, 400_000_000)?;
-    let imported = rate(harness, "import access.log -o log.trace", lines)?;
+    let imported = rate(harness, "import access.log -o log.trace --force", lines)?;
     println!("import: {} lines/s; target 1,000,000: {}", readable_number(imported), met_or_missed(imported >= 1e6));
     println!("info on the log: {} lines/s", readable_number(rate(harness, "info access.log", lines)?));
     println!("info on the trace: {} requests/s", readable_number(rate(harness, "info log.trace", lines)?));
@@ -118,7 +118,7 @@ fn write_pcap(out: File, connections: u32) -> BenchResult<u64> {
 pub fn import_pcap(harness: &Harness) -> BenchResult<()> {
     let path = harness.folder.path().join("web.pcap");
     let requests = write_pcap(File::create(&path)?, 10_000)?;
-    let ours = rate(harness, "import web.pcap -o pcap.trace", requests)?;
+    let ours = rate(harness, "import web.pcap -o pcap.trace --force", requests)?;
     let tshark = harness.run_measured("tshark -n -r web.pcap -Y http.request -T fields -e http.request.uri");
     let tshark = tshark.map_err(|_| "tshark failed; try: scripts/install-packages tshark")?;
     if tshark.output.lines().count() as u64 != requests {
@@ -140,6 +140,7 @@ fn pipe_through(harness: &Harness, bytes: u64) -> BenchResult<(Duration, f64)> {
         "trace",
         "import",
         "-",
+        "--force",
         "-o",
         "/dev/null",
         "--json",

@@ -42,16 +42,7 @@ impl<W: Write> TraceWriter<W> {
         } else if self.block.is_empty() {
             (self.header.first, self.header.last) = (time, time);
         }
-        let optional =
-            [(HAS_CONNECTION, record.connection), (HAS_STATUS, record.status.map(u64::from)), (HAS_SIZE, record.size)];
-        let present: u8 = optional.iter().filter(|(_, number)| number.is_some()).map(|(flag, _)| flag).sum();
-        self.block.push(present | if record.precision == TimePrecision::Spread { SPREAD } else { 0 });
-        self.push_varint((time - self.header.last) as u64);
-        optional.iter().filter_map(|(_, number)| *number).for_each(|number| self.push_varint(number));
-        for piece in record.pieces() {
-            self.push_varint(piece.len() as u64);
-            self.block.extend_from_slice(piece);
-        }
+        encode(record, (time - self.header.last) as u64, &mut self.block);
         self.header.last = time;
         if self.block.len() >= self.block_bytes { self.write_block() } else { Ok(()) }
     }
@@ -66,14 +57,6 @@ impl<W: Write> TraceWriter<W> {
         Ok(self.out)
     }
 
-    fn push_varint(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.block.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.block.push(number as u8);
-    }
-
     fn write_block(&mut self) -> io::Result<()> {
         let compressed = self.compressor.compress(&self.block)?;
         (self.header.compressed_bytes, self.header.uncompressed_bytes) =
@@ -84,4 +67,26 @@ impl<W: Write> TraceWriter<W> {
         self.block_bytes = (self.block_bytes * 3 / 2).min(FULL_BLOCK_BYTES);
         Ok(())
     }
+}
+
+/// Appends a record that came `micros` after the one before.
+fn encode(record: &Record, micros: u64, block: &mut Vec<u8>) {
+    let optional =
+        [(HAS_CONNECTION, record.connection), (HAS_STATUS, record.status.map(u64::from)), (HAS_SIZE, record.size)];
+    let present: u8 = optional.iter().filter(|(_, number)| number.is_some()).map(|(flag, _)| flag).sum();
+    block.push(present | if record.precision == TimePrecision::Spread { SPREAD } else { 0 });
+    push_varint(block, micros);
+    optional.iter().filter_map(|(_, number)| *number).for_each(|number| push_varint(block, number));
+    for piece in record.pieces() {
+        push_varint(block, piece.len() as u64);
+        block.extend_from_slice(piece);
+    }
+}
+
+fn push_varint(block: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        block.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    block.push(number as u8);
 }
