@@ -42,6 +42,8 @@ fn nginx_s_kernel_samples_reach_its_functions_and_agree_with_perf() {
 
     let report = Finished::from(dir.shell("perf report -q -i perf.data --stdio --fields overhead,sym")).exits(0).out;
     let named = report.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        // Samples after a context switch depend on each sampler's timer, and a busy machine has many switches.
+        [_, _, name, ..] if name.starts_with("finish_task_switch") => None,
         // The C library's functions have several names each, and perf picks another.
         [share, layer, name, ..] if layer == "[k]" || name.starts_with("ngx_") => {
             Some((name, share.strip_suffix('%')?.parse::<f64>().ok()?))

@@ -105,7 +105,7 @@ fn writes_go_unasked_only_to_a_stand_in_on_a_stack_that_comes_with_corewise() {
         let ran = dir.json(&format!("replay log {target} --speed 100x"));
         ran.has("requests.scheduled", 1).has("skipped", json!({"method": 1})).doubt("methods_skipped");
     }
-    let load = format!("load --workload log {command} -R 20 -d 200ms");
+    let load = format!("load --workload log {command} -R 100 -d 200ms");
     dir.run(&load).says("method (1); writes are sent only if --methods names them");
     dir.json("replay log --stack builtin --speed 100x").has("requests.scheduled", 2).has("skipped", json!({}));
 }

@@ -81,7 +81,7 @@ fn a_jump_host_asks_no_question() {
     let network = Network::new(TestDir::shared(), "ssh_hosts jump load1");
     let (dir, server) = (&network.dir, network.serve(instant()));
     dir.write("home/.ssh/config", dir.read("home/.ssh/config") + "Host load1\nProxyJump jump\n");
-    let load = format!("load {} -R 10 -d 200ms --agent ssh://load1", server.url());
+    let load = format!("load {} -R 50 --arrivals uniform -d 500ms --agent ssh://load1", server.url());
     network.json(&load).exits(0);
 
     // It stands in for a user at a terminal, who would accept the jump host's key.
