@@ -33,7 +33,7 @@ impl Trailers {
 /// Finds the last `grpc-status` field in bytes that arrive in pieces. Trailers come last, so that one is theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StatusScanner {
-    pub trailers: Trailers,
+    trailers: Trailers,
     /// How many bytes of the field's name have just been seen.
     matched: usize,
     code: Option<u16>,
@@ -44,7 +44,12 @@ impl StatusScanner {
         Self { trailers, matched: 0, code: None }
     }
 
-    pub fn feed(&mut self, bytes: &[u8]) {
+    /// Scans `bytes`, which are of the kind that `place` names, if this response has its trailers there.
+    #[inline]
+    pub fn feed(&mut self, place: Trailers, bytes: &[u8]) {
+        if place != self.trailers {
+            return;
+        }
         for byte in bytes.iter().map(u8::to_ascii_lowercase) {
             match (STATUS_FIELD.get(self.matched), byte) {
                 (Some(&expected), _) if byte == expected => self.matched += 1,

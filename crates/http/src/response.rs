@@ -68,17 +68,14 @@ impl ResponseReader {
         if let Some((head, body)) = &mut self.message {
             let rest = &input[used..];
             let content = |bytes: &[u8]| {
-                self.grpc
-                    .iter_mut()
-                    .filter(|grpc| grpc.trailers == Trailers::Content)
-                    .for_each(|grpc| grpc.feed(bytes));
+                if let Some(grpc) = &mut self.grpc {
+                    grpc.feed(Trailers::Content, bytes);
+                }
                 observer.content(bytes);
             };
             let length = body.feed(rest, content).or(Err(BadResponse::Malformed))?;
             if let Some(grpc) = &mut self.grpc {
-                if grpc.trailers == Trailers::Http {
-                    grpc.feed(&rest[..length]);
-                }
+                grpc.feed(Trailers::Http, &rest[..length]);
                 head.grpc_status = Some(grpc.status());
             }
             used += length;

@@ -1,4 +1,4 @@
-//! A load test at one given load: a single trial and its figures.
+//! A load test at one given load: one trial, repeated once if it lacked connections.
 
 use corewise_model::measurement::{Measurement, SendBlocker};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, LoadResult, ResultDetails};

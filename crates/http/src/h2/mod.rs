@@ -280,7 +280,9 @@ impl<T> Client<T> {
         let (stream, content) = (&mut self.streams[index], frame.content()?);
         count(&mut stream.bytes, stream.id);
         stream.content += content.len() as u64;
-        stream.grpc.iter_mut().filter(|grpc| grpc.trailers == Trailers::Content).for_each(|grpc| grpc.feed(content));
+        if let Some(grpc) = &mut stream.grpc {
+            grpc.feed(Trailers::Content, content);
+        }
         listener.content(&stream.tag, content);
         self.end_if_flagged(index, frame.flags, listener)
     }
