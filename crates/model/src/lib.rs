@@ -4,7 +4,7 @@
 //!
 //! 1. values that users type: [`text`], [`units`], [`cpus`], [`load`], [`slo`];
 //! 2. what runs where: [`settings`], [`deployment`], [`topology`], [`placement`], [`host_settings`];
-//! 3. what is observed: [`tally`], [`failure`], [`telemetry`], [`profile`] and [`counters`], in a [`measurement`];
+//! 3. what is observed: [`tally`], [`flow`], [`failure`], [`telemetry`], [`profile`] and [`counters`], in a [`measurement`];
 //! 4. [`doubts`], which a [`trial`] stores beside its measurement;
 //! 5. the [`verdict`] on a trial;
 //! 6. the [`results`] of commands, and the whole [`run`].
@@ -20,6 +20,7 @@ pub mod deployment;
 pub mod doubts;
 pub mod failure;
 pub mod finding;
+pub mod flow;
 pub mod host_settings;
 pub mod load;
 pub mod measurement;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::counters::CounterReadings;
 use crate::cpus::CpuList;
 use crate::failure::{Failure, FailureCause};
+use crate::flow::Flow;
 use crate::profile::CpuProfile;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
@@ -19,7 +20,7 @@ use crate::units::{Rate, Share, Span, readable_number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
-    /// The length of the measured interval.
+    /// The length of the measured interval. For an interleaved trial, that is the sum of its turns.
     pub duration: Span,
     /// The requests that were scheduled in the interval, by class.
     pub classes: Vec<ClassTally>,
@@ -77,6 +78,9 @@ pub struct Measurement {
     /// How closely the responses matched the recorded ones, if the workload is a recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fidelity: Option<Fidelity>,
+    /// Present if the trial's spec asked for it, and one event loop sent the whole load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flow: Option<Flow>,
 }
 
 /// The requests of one class.
@@ -245,6 +249,10 @@ impl Measurement {
         }
         if let Some(theirs) = other.fidelity {
             self.fidelity.get_or_insert_default().merge(theirs);
+        }
+        // Each event loop knows only its own clients, so the flows of two do not add up.
+        if !other.generators.is_empty() {
+            self.flow = other.flow.filter(|_| self.generators.is_empty());
         }
         self.generators.extend(other.generators);
     }

@@ -9,6 +9,7 @@ use crate::controls::ServerControls;
 use crate::deployment::Deployment;
 use crate::doubts::Doubt;
 use crate::failure::ServerFailure;
+use crate::flow::FlowSpec;
 use crate::host_settings::AppliedSetting;
 use crate::load::Load;
 use crate::measurement::Measurement;
@@ -21,7 +22,9 @@ use crate::units::{Share, Span};
 pub enum TrialPurpose {
     /// To check that each request class gets an ok response.
     Probe,
-    /// To warm the server and see roughly how much it can do.
+    /// To warm the server until its speed has settled.
+    WarmUp,
+    /// To see the server's highest throughput.
     Saturate,
     /// To see latency without queueing.
     Light,
@@ -37,13 +40,15 @@ pub enum TrialPurpose {
     Inspect,
     /// To tell which deployments are worth more trials.
     Screen,
-    /// One of two back-to-back trials that differ only in their deployment.
+    /// To compare a deployment with another in the same round.
     Pair,
+    /// To see what one setting contributes to the best deployment.
+    Effect,
 }
 
 impl Display for TrialPurpose {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(&format!("{self:?}").to_lowercase())
+        out.pad(&if *self == Self::WarmUp { "warm-up".to_owned() } else { format!("{self:?}").to_lowercase() })
     }
 }
 
@@ -110,6 +115,19 @@ pub struct TrialSpec {
     /// visits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub think_cycle: Option<Span>,
+    /// Present if the trial continues the deployment's last one: its users, cookies and connections are kept, and its
+    /// flow is recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flow: Option<FlowSpec>,
+    /// The trials of one round are run together, and have the same number here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<usize>,
+    /// If the round's trials are interleaved, how long each sends its load before the next has its turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Span>,
+    /// Whether a server that is running is stopped and started again first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restart: bool,
 }
 
 impl TrialSpec {
@@ -132,6 +150,10 @@ impl TrialSpec {
             stage: None,
             initial_budget: None,
             think_cycle: None,
+            flow: None,
+            round: None,
+            turn: None,
+            restart: false,
         }
     }
 }
@@ -161,11 +183,12 @@ pub enum TrialOutcome {
 pub struct Trial {
     pub spec: TrialSpec,
     pub outcome: TrialOutcome,
-    /// The trial's whole wall-clock time, including starting the stack and waiting for the last responses.
+    /// The trial's whole wall-clock time, including starting the stack and waiting for the last responses. The trials of
+    /// a round share its time, so that these add up to the time of the run.
     pub took: Span,
     /// What the lab noticed that the measurement cannot show, such as a setting that did not take.
     pub doubts: Vec<Doubt>,
-    /// Where everything ran. It is set in the first trial after each change of deployment.
+    /// Where everything ran. It is set in the first trial after each start of the deployment, and in no other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlacementPlan>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

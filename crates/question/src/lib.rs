@@ -26,8 +26,10 @@ pub use load::LoadQuestion;
 
 /// Runs trials: on real hosts, or in a simulation.
 pub trait Lab {
-    /// A server failure is the trial's outcome. An error means that corewise was interrupted or itself failed.
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError>;
+    /// Runs one round: a trial on each of some deployments, which are kept running together. Any others are stopped.
+    ///
+    /// A server failure is a trial's outcome. An error means that corewise was interrupted or itself failed.
+    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError>;
 }
 
 /// A pure function of the trials so far, whether or not it chose them. This is what lets a run be resumed.
@@ -44,7 +46,7 @@ pub trait Question {
     /// Implements [`ask`]. A question may override this with a faster way to run the same trials.
     fn run_to_end(&self, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<CommandResult, CommandError> {
         while let Some(spec) = self.next(&history) {
-            history.push(lab.run(&spec)?);
+            history.extend(lab.run(&[spec])?);
         }
         Ok(self.conclude(&history))
     }

@@ -185,7 +185,13 @@ impl Session<'_> {
 }
 
 impl Lab for Session<'_> {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
+    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
+        round.iter().map(|spec| self.run_one(spec)).collect()
+    }
+}
+
+impl Session<'_> {
+    fn run_one(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
         let last = self.history.last().map(|trial| &trial.spec);
         if let Some(stage) = spec.stage.filter(|&stage| last.and_then(|last| last.stage) != Some(stage)) {
             self.progress.line(stage.title());

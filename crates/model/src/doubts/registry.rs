@@ -411,6 +411,12 @@ registry! {
             cause: "The pairs were too few for how much they vary.",
             remedy: BudgetAdvice { budget, can_resume: false },
         };
+        /// The deployments could not run at the same time, so the ratios are less precise.
+        NOT_INTERLEAVED: Note = not_interleaved(reason: &str) {
+            symptom: format!("The deployments could not be kept running together: {reason}."),
+            cause: "Each was started anew for its turn, so changes in the machine's speed widen the ratios.",
+            remedy: "Give each its own ports and data, or give a larger --budget.",
+        };
         /// A candidate missed the SLO below its capacity. Try that load with `corewise load`.
         UNSTEADY: Warning = unsteady(candidate: &str, load: Load) {
             symptom: format!("Taken together, the trials of {candidate} at {load} miss the SLO."),

@@ -23,6 +23,58 @@ pub struct CapacityResult {
     pub trials: usize,
     /// The time that all trials took.
     pub took: Span,
+    /// The part of that time in which requests were measured on a warm server.
+    #[serde(default)]
+    pub measured: Option<Span>,
+    /// How long the server was under load until its speed had settled. Null if it never did.
+    #[serde(default)]
+    pub warm_up_seconds: Option<f64>,
+    /// How the server's speed moved during the run.
+    #[serde(default)]
+    pub speed: Option<SpeedRecord>,
+}
+
+/// The server's speed over a run: how fast it completed requests, for the same number of them waiting. Its mean after
+/// the warm-up is 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct SpeedRecord {
+    /// The standard deviation of the speed after the warm-up, without the part that chance explains.
+    pub wander: Share,
+    /// At most 200 points, in order of time.
+    pub points: Vec<SpeedPoint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct SpeedPoint {
+    /// The time since the run began.
+    pub seconds: f64,
+    /// The interval shows how far chance alone moves a reading from so many requests.
+    pub speed: Interval,
+    pub cpu_ms_per_request: Option<f64>,
+    /// False during the warm-up, whose trials are no evidence for the capacity.
+    pub warm: bool,
+}
+
+/// What the width of a capacity's interval comes from. The two half-widths add in squares.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Uncertainty {
+    /// From the limited number of requests. A larger budget narrows this.
+    pub sampling: Share,
+    /// From changes in the server's speed during the run, which a later run meets too.
+    pub wandering: Share,
+}
+
+/// The latency at one load.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct CurvePoint {
+    /// In the unit of the capacity.
+    pub load: f64,
+    /// The statistic that `curve_of` names. It has no `high` where the queue may grow without limit.
+    pub latency_ms: Interval,
 }
 
 /// The capacity within one SLO.
@@ -48,6 +100,16 @@ pub struct SloCapacity {
     /// no capacity.
     #[serde(default)]
     pub failures: Vec<Failure>,
+    /// Latency against load, from a light load to past the capacity.
+    #[serde(default)]
+    pub curve: Vec<CurvePoint>,
+    /// The clause whose statistic and class the curve shows, such as `p95<300ms`. Null if the SLO has no limit on
+    /// latency; the curve then shows the mean.
+    #[serde(default)]
+    pub curve_of: Option<String>,
+    /// Null unless the capacity has both bounds.
+    #[serde(default)]
+    pub uncertainty: Option<Uncertainty>,
 }
 
 /// The traffic at the capacity, and the figures of the nearest trial that passed.

@@ -6,11 +6,42 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::load::Load;
-use crate::refuse;
 use crate::results::{Capacity, Interval, Latencies};
 use crate::slo::Slo;
 use crate::text::BadInput;
 use crate::units::{Share, Span, split_number};
+use crate::{choice, refuse};
+
+choice! {
+    /// What the gate of `compare` judges.
+    #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
+    pub enum Metric("metric") {
+        Capacity = "capacity",
+        /// The throughput of a saturated server.
+        Throughput = "throughput",
+        /// The CPU time for each request.
+        Cpu = "cpu",
+        Mean = "mean",
+        P50 = "p50",
+        P95 = "p95",
+        P99 = "p99",
+    }
+}
+
+impl Metric {
+    pub fn is_more_better(self) -> bool {
+        matches!(self, Self::Capacity | Self::Throughput)
+    }
+
+    /// The metric in words, as in "the baseline's CPU time per request".
+    pub fn noun(self) -> String {
+        match self {
+            Self::Capacity | Self::Throughput => self.to_string(),
+            Self::Cpu => "CPU time per request".to_owned(),
+            _ => format!("{self} latency"),
+        }
+    }
+}
 
 /// The result of `compare`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,8 +51,14 @@ pub struct CompareResult {
     pub slo: Slo,
     pub baseline: ComparedSide,
     pub candidates: Vec<CandidateResult>,
-    /// How often each candidate was measured next to the baseline. Null when run folders are compared.
+    /// The rounds in which each candidate was measured next to the baseline. Null when run folders are compared.
     pub pairs: Option<usize>,
+    /// How often each server was started and then measured. Null when run folders are compared.
+    #[serde(default)]
+    pub starts: Option<usize>,
+    /// Whether the gate was clear enough to end the run before its budget.
+    #[serde(default)]
+    pub ended_early: bool,
     /// Null without `--max-regression`.
     pub gate: Option<Gate>,
 }
@@ -33,6 +70,15 @@ pub struct ComparedSide {
     pub name: String,
     /// Null if no load meets the SLO, or the run was at one given load.
     pub capacity: Option<Capacity>,
+    /// The ok responses per second when saturated. Null if no trial saturated it.
+    #[serde(default)]
+    pub throughput: Option<f64>,
+    /// Null if its CPU time is unknown.
+    #[serde(default)]
+    pub cpu_ms_per_request: Option<f64>,
+    /// How long it was under load after a start until its speed had settled. Null if it never did.
+    #[serde(default)]
+    pub warm_up_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +89,29 @@ pub struct CandidateResult {
     pub outcome: ComparisonOutcome,
     /// Its capacity divided by the baseline's. Null for runs at one given load.
     pub ratio: Option<Interval>,
+    /// Its saturated throughput divided by the baseline's.
+    #[serde(default)]
+    pub throughput_ratio: Option<Interval>,
+    /// Its CPU time for each request divided by the baseline's.
+    #[serde(default)]
+    pub cpu_ratio: Option<Interval>,
     pub latency: Option<LatencyComparison>,
+    /// Why it cannot pass a gate however fast it is: it crashed, failed, or sent other responses than the baseline. A
+    /// phrase to follow its name.
+    #[serde(default)]
+    pub broken: Option<String>,
+}
+
+impl CandidateResult {
+    /// Its figure for `metric` divided by the baseline's.
+    pub fn ratio_of(&self, metric: Metric) -> Option<Interval> {
+        match metric {
+            Metric::Capacity => self.ratio,
+            Metric::Throughput => self.throughput_ratio,
+            Metric::Cpu => self.cpu_ratio,
+            _ => self.latency.as_ref()?.ratios.get(&metric.to_string()).copied(),
+        }
+    }
 }
 
 /// How a candidate compares with the baseline. It is undecided if the confidence interval allows both.
@@ -93,11 +161,13 @@ pub struct WithinLimit {
     pub ratio: Interval,
 }
 
-/// The check that no candidate lost more capacity than is allowed.
+/// The check that no candidate is broken, or worse than the baseline by more than is allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gate {
     pub max_regression: Tolerance,
+    #[serde(default)]
+    pub metric: Metric,
     /// The worst result over all candidates.
     pub result: GateResult,
 }
@@ -112,17 +182,25 @@ pub enum GateResult {
     Regression,
 }
 
-/// The share of its capacity that a candidate may lose.
+/// The share by which a candidate may be worse than the baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tolerance(pub Share);
 
 impl Tolerance {
-    pub fn judge(self, ratio: Option<Interval>) -> GateResult {
-        let least = 1.0 - self.0.0;
-        match ratio {
-            Some(Interval { high: Some(high), .. }) if high < least => GateResult::Regression,
-            Some(Interval { low, .. }) if low >= least => GateResult::Passed,
+    /// The ratio to the baseline at which a candidate has used all of this tolerance.
+    pub fn limit(self, metric: Metric) -> f64 {
+        if metric.is_more_better() { 1.0 - self.0.0 } else { 1.0 + self.0.0 }
+    }
+
+    pub fn judge(self, metric: Metric, ratio: Option<Interval>) -> GateResult {
+        let (limit, Some(Interval { low, high, .. })) = (self.limit(metric), ratio) else {
+            return GateResult::Undecided;
+        };
+        let high = high.unwrap_or(f64::INFINITY);
+        match if metric.is_more_better() { (low >= limit, high < limit) } else { (high <= limit, low > limit) } {
+            (true, _) => GateResult::Passed,
+            (_, true) => GateResult::Regression,
             _ => GateResult::Undecided,
         }
     }
@@ -154,8 +232,14 @@ mod tests {
             (0.95, Some(0.99), GateResult::Passed),
             (0.96, None, GateResult::Passed),
         ] {
-            assert_eq!(tolerance.judge(Some(Interval { estimate: None, low, high })), result, "{low} {high:?}");
+            let ratio = Some(Interval { estimate: None, low, high });
+            assert_eq!(tolerance.judge(Metric::Capacity, ratio), result, "{low} {high:?}");
         }
+        let of_cpu = |low, high| tolerance.judge(Metric::Cpu, Some(Interval { estimate: None, low, high }));
+        assert_eq!(
+            [of_cpu(0.5, Some(1.04)), of_cpu(0.5, None), of_cpu(1.06, None)],
+            [GateResult::Passed, GateResult::Undecided, GateResult::Regression]
+        );
     }
 
     #[test]

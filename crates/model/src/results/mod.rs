@@ -19,7 +19,10 @@ pub mod tune;
 use serde::{Deserialize, Serialize};
 
 use self::adapt::AdaptResult;
-pub use self::capacity::{AtCapacity, Capacity, CapacityResult, LimitedBy, SloCapacity, UserTraffic};
+pub use self::capacity::{
+    AtCapacity, Capacity, CapacityResult, CurvePoint, LimitedBy, SloCapacity, SpeedPoint, SpeedRecord, Uncertainty,
+    UserTraffic,
+};
 use self::compare::CompareResult;
 use self::cost::CostResult;
 use self::explain::ExplainResult;

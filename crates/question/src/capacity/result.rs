@@ -33,7 +33,15 @@ pub fn build(question: &CapacityQuestion, history: &[Trial]) -> CommandResult {
     let error = probe::fatal_error(history).or_else(|| without_capacity.map(|(evidence, _)| unmet(evidence)));
     let details = objectives.first().map(|first| first.capacity).map(|capacity| {
         let took = Span::from_secs(lengths.spent());
-        ResultDetails::Capacity(CapacityResult { capacity, objectives, trials: history.len(), took })
+        ResultDetails::Capacity(CapacityResult {
+            capacity,
+            objectives,
+            trials: history.len(),
+            took,
+            measured: None,
+            warm_up_seconds: None,
+            speed: None,
+        })
     });
     let too_early = "no trial has measured the server under a steady load; give it a larger --budget";
     let error = error.or_else(|| details.is_none().then(|| ErrorCode::GeneratorLimit.with_message(too_early)));
@@ -72,6 +80,9 @@ fn objective(evidence: &Evidence, lengths: &TrialLengths) -> SloCapacity {
         at_capacity,
         finding: level.and_then(|level| finding_at(level, evidence, capacity)).filter(agrees_with_limit),
         failures: errors::failures(beyond, evidence),
+        curve: Vec::new(),
+        curve_of: None,
+        uncertainty: None,
     }
 }
 

@@ -121,7 +121,7 @@ impl<'a> Driver<'a> {
         loop {
             if self.position == self.trials.len() {
                 let lab = self.lab.as_mut().ok_or_else(|| Stop::NeedsTrial(Box::new(requested.clone())))?;
-                self.trials.to_mut().push(lab.run(requested).map_err(Stop::LabFailed)?);
+                self.trials.to_mut().extend(lab.run(std::slice::from_ref(requested)).map_err(Stop::LabFailed)?);
             }
             let Trial { spec, took, .. } = &self.trials[self.position];
             (self.position, self.spent) = (self.position + 1, self.spent + took.as_secs_f64());

@@ -8,9 +8,10 @@ use crate::doubts::one_of_each_code;
 
 pub fn build_result(found: CompareResult, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> CommandResult {
     let worst = tolerance.and_then(|tolerance| {
-        let judged = found.candidates.iter().map(|candidate| (tolerance.judge(candidate.ratio), candidate));
+        let judged =
+            found.candidates.iter().map(|candidate| (tolerance.judge(Default::default(), candidate.ratio), candidate));
         let (result, candidate) = judged.max_by_key(|(result, _)| *result)?;
-        Some((Gate { max_regression: tolerance, result }, candidate))
+        Some((Gate { max_regression: tolerance, metric: Default::default(), result }, candidate))
     });
     let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| gate_error(gate, candidate)));
     let found = CompareResult { gate: worst.map(|(gate, _)| gate), ..found };

@@ -39,6 +39,8 @@ pub struct CompareQuestion {
     pub baseline: (String, Deployment),
     pub candidates: Vec<(String, Deployment)>,
     pub max_regression: Option<Tolerance>,
+    pub metric: corewise_model::results::compare::Metric,
+    pub allows_size_change: bool,
 }
 
 impl Question for CompareQuestion {
@@ -106,8 +108,13 @@ impl CompareQuestion {
     fn result_so_far(&self, rounds: &Rounds, driver: &Driver) -> Option<CommandResult> {
         let (base, slo, trials) = (rounds.variants.first()?, &rounds.runner.slo, driver.trials());
         let named = || self.all().map(|(name, _)| name).zip(&rounds.variants);
-        let side =
-            |name: &String, variant: &Variant| ComparedSide { name: name.clone(), capacity: rounds.capacity(variant) };
+        let side = |name: &String, variant: &Variant| ComparedSide {
+            name: name.clone(),
+            capacity: rounds.capacity(variant),
+            throughput: None,
+            cpu_ms_per_request: None,
+            warm_up_seconds: None,
+        };
         let candidate = |(name, variant): (&String, &Variant)| {
             let ratio = rounds.ratio(variant, base)?;
             let pairs = base.steady.iter().zip(&variant.steady);
@@ -116,7 +123,15 @@ impl CompareQuestion {
             let load = base.steady.first().map(|&index| trials[index].spec.load);
             let latency = load.and_then(|load| LatencySamples::Paired(measured.collect()).compare(load, slo));
             let side = side(name, variant);
-            Some(CandidateResult { side, outcome: ComparisonOutcome::against(1.0, ratio), ratio: Some(ratio), latency })
+            Some(CandidateResult {
+                side,
+                outcome: ComparisonOutcome::against(1.0, ratio),
+                ratio: Some(ratio),
+                latency,
+                throughput_ratio: None,
+                cpu_ratio: None,
+                broken: None,
+            })
         };
         let candidates: Vec<_> = named().skip(1).map(candidate).collect::<Option<_>>()?;
         let bounds: Vec<_> = named().map(|(name, variant)| (name.clone(), rounds.bound(variant))).collect();
@@ -131,7 +146,15 @@ impl CompareQuestion {
         };
         doubts.extend(candidates.iter().filter_map(wide));
         let baseline = side(&self.baseline.0, base);
-        let found = CompareResult { slo: slo.clone(), baseline, candidates, pairs: Some(rounds.count), gate: None };
+        let found = CompareResult {
+            slo: slo.clone(),
+            baseline,
+            candidates,
+            pairs: Some(rounds.count),
+            gate: None,
+            starts: None,
+            ended_early: false,
+        };
         Some(gate::build_result(found, doubts, self.max_regression))
     }
 }

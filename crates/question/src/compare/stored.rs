@@ -42,6 +42,8 @@ pub fn compare_runs(
     others: &[NamedRun],
     goal: Option<&SloSpec>,
     max_regression: Option<Tolerance>,
+    _metric: corewise_model::results::compare::Metric,
+    _allows_size_change: bool,
 ) -> Result<CommandResult, CommandError> {
     let slo = baseline.resolved_slo(goal)?;
     let base = baseline.evaluate(&slo)?;
@@ -53,7 +55,15 @@ pub fn compare_runs(
     });
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
-    let found = CompareResult { slo, baseline: base.side(), candidates, pairs: None, gate: None };
+    let found = CompareResult {
+        slo,
+        baseline: base.side(),
+        candidates,
+        pairs: None,
+        gate: None,
+        starts: None,
+        ended_early: false,
+    };
     Ok(gate::build_result(found, doubts, max_regression))
 }
 
@@ -145,7 +155,13 @@ impl NamedRun {
 
 impl EvaluatedRun<'_> {
     fn side(&self) -> ComparedSide {
-        ComparedSide { name: self.stored.name.clone(), capacity: self.search.flatten() }
+        ComparedSide {
+            name: self.stored.name.clone(),
+            capacity: self.search.flatten(),
+            throughput: None,
+            cpu_ms_per_request: None,
+            warm_up_seconds: None,
+        }
     }
 
     fn against(&self, base: &Self, slo: &Slo) -> Result<CandidateResult, CommandError> {
@@ -162,7 +178,15 @@ impl EvaluatedRun<'_> {
             }
             _ => return refuse("a capacity search cannot be compared with a run at one given load"),
         };
-        Ok(CandidateResult { side: self.side(), outcome, ratio, latency })
+        Ok(CandidateResult {
+            side: self.side(),
+            outcome,
+            ratio,
+            latency,
+            throughput_ratio: None,
+            cpu_ratio: None,
+            broken: None,
+        })
     }
 
     fn interval(&self) -> Interval {

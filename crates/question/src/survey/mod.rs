@@ -36,7 +36,7 @@ impl Question for SurveyQuestion {
                 task.question.run_to_end(&mut TuningLab { lab, history: &mut history }, task.trials)?;
                 break;
             }
-            history.push(lab.run(&spec)?);
+            history.extend(lab.run(&[spec])?);
         }
         Ok(self.conclude(&history))
     }
@@ -71,9 +71,9 @@ struct TuningLab<'a> {
 }
 
 impl Lab for TuningLab<'_> {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
-        let trial = self.lab.run(&TrialSpec { stage: Some(SurveyStage::Tune), ..spec.clone() })?;
-        self.history.push(trial.clone());
-        Ok(trial)
+    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
+        let trials = self.lab.run(&[TrialSpec { stage: Some(SurveyStage::Tune), ..round[0].clone() }])?;
+        self.history.extend(trials.clone());
+        Ok(trials)
     }
 }

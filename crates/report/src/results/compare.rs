@@ -131,7 +131,7 @@ fn latency_rows(result: &CompareResult, latency: &LatencyComparison) -> Vec<Vec<
     [heading].into_iter().chain(statistics).chain(latency.within.iter().map(within)).collect()
 }
 
-fn gate_summary(Gate { max_regression, result }: Gate) -> Summary {
+fn gate_summary(Gate { max_regression, result, .. }: Gate) -> Summary {
     let allowed = max_regression.0;
     match result {
         GateResult::Passed => Summary::new(Verdict::Pass, format!("Gate passed: no loss of more than {allowed}")),

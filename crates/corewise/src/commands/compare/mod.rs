@@ -119,7 +119,14 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         experiment.metadata.target = format!("{} deployments", deployments.len());
     }
     let search = runner.capacity_question(all.len());
-    let question = CompareQuestion { search, baseline: all.remove(0), candidates: all, max_regression };
+    let question = CompareQuestion {
+        search,
+        baseline: all.remove(0),
+        candidates: all,
+        max_regression,
+        metric: Default::default(),
+        allows_size_change: false,
+    };
     let expected = question.expected_duration();
     overrun::warn(&question.search, expected);
     runner.run(&question, &deployments, *expected)

@@ -49,7 +49,8 @@ pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
         runs.push(NamedRun { name: name.to_owned(), run, max_rate });
     }
     let others = runs.split_off(1);
-    let mut result = compare_runs(&runs[0], &others, keys.slo.first(), keys.regression_tolerance()?)?;
+    let mut result =
+        compare_runs(&runs[0], &others, keys.slo.first(), keys.regression_tolerance()?, Default::default(), false)?;
     result.doubts.extend(unchecked);
     Ok(result)
 }

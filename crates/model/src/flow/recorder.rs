@@ -1,0 +1,119 @@
+//! Records a [`Flow`]. Times are passed in, and come from a clock that stands still between a deployment's turns.
+
+use std::time::Duration;
+
+use super::{ClassLatencies, Flow, FlowSpec, LatencyCounts, LevelCounts, level_of};
+use crate::units::rounded;
+
+pub struct FlowRecorder {
+    active: usize,
+    /// The time up to which the levels have been credited.
+    now: Duration,
+    /// Whether clients can become active.
+    is_open: bool,
+    levels: Vec<LevelCounts>,
+    /// The class of each table, and its latencies by level.
+    tables: Vec<(Option<String>, Vec<LatencyCounts>)>,
+}
+
+impl FlowRecorder {
+    /// It begins closed, with no active client. Table 0 is for all requests, and the next ones for the spec's classes.
+    pub fn new(spec: &FlowSpec) -> Self {
+        let classes = [None].into_iter().chain(spec.classes.iter().cloned().map(Some));
+        let tables = classes.map(|class| (class, Vec::new())).collect();
+        Self { active: 0, now: Duration::ZERO, is_open: false, levels: Vec::new(), tables }
+    }
+
+    /// Clients can become active from now on.
+    pub fn open(&mut self, now: Duration) {
+        self.advance(now);
+        self.is_open = true;
+    }
+
+    /// No client becomes active from now on, while the active ones finish.
+    pub fn close(&mut self, now: Duration) {
+        self.advance(now);
+        self.is_open = false;
+    }
+
+    /// A client becomes active. Returns the level that it found. One that comes while the recorder is closed, to refill
+    /// the queue at the start of a turn, is not counted as an arrival.
+    #[inline]
+    pub fn arrive(&mut self, now: Duration) -> usize {
+        let (is_open, found) = (self.is_open, level_of(self.active));
+        self.advance(now).arrivals += f64::from(u8::from(is_open));
+        self.active += 1;
+        found
+    }
+
+    #[inline]
+    pub fn depart(&mut self, now: Duration) {
+        self.advance(now).departures += 1.0;
+        self.active = self.active.saturating_sub(1);
+    }
+
+    /// Adds the latency of a request, or of a page, whose client found that level.
+    #[inline]
+    pub fn record(&mut self, table: usize, found: usize, latency: Duration) {
+        if let Some((_, by_level)) = self.tables.get_mut(table) {
+            at(by_level, found).record(latency);
+        }
+    }
+
+    /// Credits the time since the last event to the present level, and returns that level's counts.
+    #[inline]
+    fn advance(&mut self, now: Duration) -> &mut LevelCounts {
+        let seconds = now.saturating_sub(self.now).as_secs_f64();
+        self.now = self.now.max(now);
+        let counts = at(&mut self.levels, level_of(self.active));
+        // Time passes at level 0 between the last response of a turn and the next turn, but nothing can happen in it.
+        counts.seconds += if self.is_open || self.active > 0 { seconds } else { 0.0 };
+        counts.open_seconds += if self.is_open { seconds } else { 0.0 };
+        counts
+    }
+
+    pub fn finish(self) -> Flow {
+        let short = |(level, counts): (usize, LevelCounts)| {
+            let [seconds, open_seconds] = [counts.seconds, counts.open_seconds].map(|seconds| rounded(seconds, 5));
+            (level, LevelCounts { seconds, open_seconds, ..counts })
+        };
+        let levels = self.levels.into_iter().enumerate().filter(|(_, counts)| *counts != LevelCounts::default());
+        let table = |(class, by_level): (_, Vec<LatencyCounts>)| {
+            let by_level = by_level.into_iter().enumerate().filter(|(_, counts)| !counts.is_empty()).collect();
+            ClassLatencies { class, by_level }
+        };
+        Flow { levels: levels.map(short).collect(), latencies: self.tables.into_iter().map(table).collect() }
+    }
+}
+
+#[inline]
+fn at<T: Clone + Default>(items: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= items.len() {
+        items.resize(index + 1, T::default());
+    }
+    &mut items[index]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_and_events_go_to_the_level_at_which_they_happened() {
+        let (mut recorder, secs) = (FlowRecorder::new(&FlowSpec::default()), Duration::from_secs);
+        recorder.open(secs(0));
+        assert_eq!([recorder.arrive(secs(1)), recorder.arrive(secs(3))], [0, 1]);
+        recorder.close(secs(4));
+        recorder.depart(secs(7));
+        recorder.depart(secs(8));
+        [secs(5), secs(1), secs(6)].into_iter().for_each(|latency| recorder.record(0, 1, latency));
+        let flow = recorder.finish();
+        let counts = Vec::from_iter(flow.levels.iter().map(|(_, counts)| <[f64; 4]>::from(*counts)));
+        assert_eq!(counts, [[1.0, 1.0, 1.0, 0.0], [3.0, 2.0, 1.0, 1.0], [4.0, 1.0, 0.0, 1.0]]);
+        let (level, latencies) = &flow.latencies[0].by_level[0];
+        assert_eq!((*level, latencies.sum()), (1, 12.0));
+        let holds =
+            |((least, most, count), value): ((f64, f64, f64), f64)| (least..most).contains(&value) && count == 1.0;
+        assert_eq!(latencies.buckets().zip([1.0, 5.0, 6.0]).filter(|&bucket| holds(bucket)).count(), 3);
+    }
+}
