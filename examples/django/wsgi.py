@@ -1,0 +1,9 @@
+"""What gunicorn serves."""
+# mypy: disable-error-code="import"
+
+from django.core.wsgi import get_wsgi_application
+from django.urls import reverse
+
+application = get_wsgi_application()
+# This imports the views before gunicorn forks, not once in each worker.
+reverse("products")
