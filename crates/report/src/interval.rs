@@ -40,10 +40,11 @@ pub fn inline(interval: Interval, format: impl Fn(f64) -> String) -> String {
 /// None if the ratio has neither a lower nor an upper bound.
 pub fn ratio_parts(ratio: Interval) -> Option<Parts> {
     let is_near_one = |end: f64| (end - 1.0).abs() < 0.005;
+    let is_narrow = ratio.high.is_some_and(|high| high - ratio.low < 0.05);
     Some(match ratio.high {
         _ if ratio.low <= 0.0 => (format!("at most {}", times((ratio.high? * 100.0).ceil() / 100.0)), None),
-        // Two decimals would show a bound that decides the outcome as 1.00x.
-        high if high != Some(ratio.low) && (is_near_one(ratio.low) || high.is_some_and(is_near_one)) => {
+        // Two decimals would blur a narrow interval, or show a bound that decides the outcome as 1.00x.
+        high if high != Some(ratio.low) && (is_narrow || is_near_one(ratio.low) || high.is_some_and(is_near_one)) => {
             parts(ratio, |ratio| if ratio < 0.1 { times(ratio) } else { format!("{ratio:.3}x") })
         }
         _ => parts(ratio, times),
@@ -153,6 +154,7 @@ mod tests {
         for (estimate, low, high, expected) in [
             (Some(1.2), 1.1, Some(1.31), "1.20x (1.10x to 1.31x)"),
             (Some(1.02), 1.002, Some(1.04), "1.020x (1.002x to 1.040x)"),
+            (Some(0.947), 0.9432, Some(0.9514), "0.947x (0.943x to 0.951x)"),
             (Some(0.14), 0.00158, Some(12.37), "0.14x (0.0016x to 12.37x)"),
             (Some(0.004), 1e-9, Some(0.5), "0.004x (under 0.001x to 0.50x)"),
             (Some(1.0), 1.0, Some(1.0), "1.00x"),

@@ -70,11 +70,29 @@ impl Display for Metric<'_> {
 
 const UNKNOWN: &str = "n/a";
 
+/// The most points on a line that joins trials.
+const MAX_GROUPS: usize = 25;
+
+/// Whether the trial's latency is that of a warm server at the trial's load.
+pub fn is_steady(trial: &Trial) -> bool {
+    !matches!(trial.spec.purpose, TrialPurpose::WarmUp | TrialPurpose::Saturate)
+}
+
+/// Sorts readings by their place on an axis and, if they are many, groups neighbours at their mean place.
+pub fn in_groups<T: Clone>(mut readings: Vec<(f64, T)>) -> Vec<(f64, Vec<T>)> {
+    readings.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let group = |group: &[(f64, T)]| {
+        let (places, values): (Vec<f64>, Vec<T>) = group.iter().cloned().unzip();
+        (places.iter().sum::<f64>() / places.len() as f64, values)
+    };
+    readings.chunks(readings.len().div_ceil(MAX_GROUPS).max(1)).map(group).collect()
+}
+
 /// The trial's verdict. None if it is not meant to meet the SLO, such as a probe or a burst that saturates the server.
 pub fn verdict(trial: &Trial, slo: &Slo) -> Option<Verdict> {
     match (trial.spec.purpose, trial.spec.load) {
-        (TrialPurpose::Probe | TrialPurpose::Saturate | TrialPurpose::Inspect, _)
-        | (TrialPurpose::Screen, Load::Connections(_)) => None,
+        (TrialPurpose::Probe | TrialPurpose::WarmUp | TrialPurpose::Saturate | TrialPurpose::Inspect, _)
+        | (TrialPurpose::Screen | TrialPurpose::Pair | TrialPurpose::Effect, Load::Connections(_)) => None,
         _ => Some(trial.verdict(slo)),
     }
 }

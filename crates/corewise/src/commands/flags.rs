@@ -40,7 +40,7 @@ impl StudyFlags {
 #[derive(Args)]
 #[group(skip)]
 pub struct SearchFlags {
-    /// The time to spend on trials, including the time to start servers; more gives a narrower confidence interval [default: 60s for each capacity, or more with think times]
+    /// The time to spend on trials, including the time to start servers; more gives a narrower confidence interval [default: 60s for each capacity, 30s for each deployment of compare or size of scale; more with think times]
     #[arg(long, value_name = "TIME")]
     budget: Option<Span>,
     /// Never send more requests a second than this

@@ -62,7 +62,7 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         deployments.splice(1..1, other_dies(hosts, &study.deployment)?.into_iter().map(alone));
         die = Some(die_size(&setup.plan)?);
     }
-    let question = ScaleQuestion { search: runner.capacity_question(deployments.len()), deployments, die };
+    let question = ScaleQuestion { search: runner.interleaved_question(deployments.len()), deployments, die };
     let budget = question.search.budget;
     let result = runner.run(&question, &question.deployments, *budget)?;
     if is_dry_run {

@@ -84,8 +84,17 @@ impl Runner {
 
     /// The search that the study asks for, with the whole budget. By default that is enough for so many `searches`.
     pub fn capacity_question(&mut self, searches: usize) -> CapacityQuestion {
+        self.question_with_budget_of(searches as f64)
+    }
+
+    /// The search for so many `deployments` that take turns. By default, each pair of them has the budget of one search.
+    pub fn interleaved_question(&mut self, deployments: usize) -> CapacityQuestion {
+        self.question_with_budget_of(deployments as f64 / 2.0)
+    }
+
+    fn question_with_budget_of(&mut self, searches: f64) -> CapacityQuestion {
         let (scale, keys) = (self.experiment.setup.workload.scale(), &mut self.experiment.study.run);
-        let default_budget = Span::from_secs(CapacityQuestion::default_budget(scale).as_secs_f64() * searches as f64);
+        let default_budget = Span::from_secs(CapacityQuestion::default_budget(scale).as_secs_f64() * searches);
         CapacityQuestion {
             goals: if keys.slo.is_empty() { vec![SloSpec::default_for_search()] } else { keys.slo.clone() },
             budget: *keys.budget.get_or_insert(default_budget),

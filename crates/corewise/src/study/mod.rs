@@ -22,6 +22,7 @@ use corewise_lab::launch::{Launcher, ServerLauncher};
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::CpuQuota;
+use corewise_model::results::compare::Metric;
 use corewise_model::results::scale::ScaleStep;
 use corewise_model::slo::SloSpec;
 use corewise_model::text::BadInput;
@@ -252,7 +253,7 @@ pub struct RunKeys {
     /// How long to wait for a response [default: 5s, or more if the SLO allows more]
     #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
     pub timeout: Option<Span>,
-    /// How long the server is under load before anything is measured
+    /// Load the server for at least this long before anything is measured [default: a search waits until its speed has settled; load does not wait]
     #[arg(long, value_name = "TIME")]
     pub warmup: Option<Span>,
     /// The random seed [default: a new one, which is stored in the run folder]
@@ -286,6 +287,11 @@ pub struct RunKeys {
     pub max_rate: Option<Rate>,
     #[arg(skip)]
     pub max_regression: Option<String>,
+    #[arg(skip)]
+    pub metric: Option<Metric>,
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub allow_size_change: bool,
     #[arg(skip)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<String>,

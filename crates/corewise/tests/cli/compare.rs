@@ -117,6 +117,17 @@ fn each_run_keeps_its_own_doubts() {
 }
 
 #[test]
+fn the_gate_of_run_folders_takes_its_metric_from_a_flag_or_a_key() {
+    let dir = TestDir::shared();
+    dir.write("gate.toml", "metric = 'p95'\nallow_size_change = true");
+    for (flags, metric) in [("", "capacity"), ("--study gate.toml", "p95"), ("--metric cpu --allow-size-change", "cpu")]
+    {
+        dir.json(&format!("compare '{V1_CAPACITY}' '{V1_CAPACITY}' --max-regression 5% {flags}"))
+            .has("gate.metric", metric);
+    }
+}
+
+#[test]
 fn a_dry_run_leaves_the_markdown_file_alone() {
     let dir = TestDir::shared();
     dir.write("notes.md", "mine");
@@ -172,6 +183,7 @@ fn what_cannot_be_compared_is_refused_before_anything_starts() {
         ("set:model=event set:thread", "write it as NAME=VALUE"),
         ("http://127.0.0.1:9/ --vary workers=1,2", "cannot do to a URL"),
         ("--vary model=event,thread --max-regression 5", "as in 5%"),
+        ("--vary model=event,thread --metric througput", "did you mean 'throughput'?"),
         ("--vary model=event,thread --slo 'p99<1s' --slo 'mean<1s'", "one SLO"),
         ("--vary model=event,thread --markdown no/such.md", "cannot write"),
     ] {

@@ -9,7 +9,7 @@ use crate::support::{Finished, TestDir, V1_CAPACITY, ms};
 
 const COLUMNS: &str = "trial,purpose,deployment,load,load_unit,outcome,slo,verdict,scope,class,scheduled,ok,failed,\
     timed_out,unsent,mean_ms,p50_ms,p90_ms,p99_ms,p999_ms,max_ms,duration_s,offered_per_s,achieved_per_s,server_cpu,\
-    generator_cpu,lag_p99_ms,p95_ms";
+    generator_cpu,lag_p99_ms,p95_ms,cpu_ms_per_request,round";
 
 fn rows(text: &str) -> Vec<BTreeMap<String, String>> {
     assert!(text.starts_with(COLUMNS), "{text}");

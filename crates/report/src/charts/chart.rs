@@ -1,6 +1,6 @@
 //! The parts of a chart. Positions are in percent of its frame, so that the template only draws.
 
-use corewise_model::results::Capacity;
+use corewise_model::results::{Capacity, Interval};
 use minijinja::value::{Serde, Value};
 use serde::Serialize;
 
@@ -47,6 +47,10 @@ pub struct Chart {
     /// The height of the SLO's limit, and its clause.
     limit: Option<(f64, String)>,
     band: Option<Band>,
+    /// The outline of the confidence band around a line. Points without a verdict are then faint.
+    ribbon: Vec<(f64, f64)>,
+    /// The stretches of the x axis that are shaded as warm-up, each as its two ends.
+    warm_ups: Vec<[f64; 2]>,
     /// Error bars, each as its two ends.
     whiskers: Vec<[(f64, f64); 2]>,
     /// Whether each marker that passes or fails is labelled with the first line of its hover text. Lines are then faint.
@@ -126,7 +130,8 @@ impl Chart {
         for point in series.iter_mut().flat_map(|series| &mut series.segments).flatten() {
             (point.x, point.y) = (x.place(point.x), y.place(point.y));
         }
-        Self { title, x, y, series, limit: None, band: None, whiskers: Vec::new(), named: false, dotted: false }
+        let (limit, band, ribbon, warm_ups, whiskers, named, dotted) = Default::default();
+        Self { title, x, y, series, limit, band, ribbon, warm_ups, whiskers, named, dotted }
     }
 
     pub fn with_names(self) -> Self {
@@ -141,6 +146,19 @@ impl Chart {
     /// Adds error bars, each between two points.
     pub fn with_whiskers(mut self, ends: impl IntoIterator<Item = [(f64, f64); 2]>) -> Self {
         self.whiskers = ends.into_iter().map(|ends| ends.map(|(x, y)| (self.x.place(x), self.y.place(y)))).collect();
+        self
+    }
+
+    /// Adds a confidence band through these intervals, by rising x. One with no upper end reaches the top.
+    pub fn with_ribbon(mut self, intervals: impl DoubleEndedIterator<Item = (f64, Interval)> + Clone) -> Self {
+        let upper = intervals.clone().rev().map(|(x, interval)| (x, interval.high.unwrap_or(f64::INFINITY)));
+        let outline = intervals.map(|(x, interval)| (x, interval.low.max(0.0))).chain(upper);
+        self.ribbon = outline.map(|(x, y)| (self.x.place(x), self.y.place(y))).collect();
+        self
+    }
+
+    pub fn with_warm_ups(mut self, stretches: impl IntoIterator<Item = [f64; 2]>) -> Self {
+        self.warm_ups = stretches.into_iter().map(|ends| ends.map(|x| self.x.place(x))).collect();
         self
     }
 

@@ -1,17 +1,17 @@
 //! Chooses the charts for the trials of one deployment.
 
-use corewise_model::results::SloCapacity;
+use corewise_model::results::CapacityResult;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
 
 use super::chart::{Section, SeriesStyle};
 use super::latency::{self, PercentileCurve};
-use super::{search, telemetry};
+use super::{search, speed, telemetry};
 use crate::trial::short_load;
 
 /// The charts of a fixed load if the trials have one, and otherwise those of a capacity search.
-pub fn sections(trials: &[Trial], objectives: &[SloCapacity], slos: &[Slo]) -> Vec<Section> {
+pub fn sections(trials: &[Trial], found: Option<&CapacityResult>, slos: &[Slo]) -> Vec<Section> {
     let measured = || trials.iter().zip(1..).filter(|(trial, _)| trial.measurement().is_some());
     let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
     if let Some(given) = last(TrialPurpose::Given) {
@@ -19,9 +19,11 @@ pub fn sections(trials: &[Trial], objectives: &[SloCapacity], slos: &[Slo]) -> V
         let curves = Vec::from_iter(curve("", SeriesStyle::Solid, given));
         return over_time.into_iter().chain(within_trials(&curves, slos, |_| "the trial".to_owned())).collect();
     }
+    let speed = found.and_then(|found| speed::over_time(found.speed.as_ref()?));
     if measured().all(|(trial, _)| search::load_level(trial).is_none()) {
-        return Vec::new();
+        return Vec::from_iter(speed);
     }
+    let objectives = found.map_or(&[][..], |found| &found.objectives);
     let nearest = objectives.iter().find_map(|objective| {
         let interval = objective.capacity?.interval;
         let distance = |trial| Some((search::load_level(trial)? - interval.estimate_or_low()).abs());
@@ -33,9 +35,9 @@ pub fn sections(trials: &[Trial], objectives: &[SloCapacity], slos: &[Slo]) -> V
     let light = last(TrialPurpose::Light).and_then(|light| curve("light load: ", SeriesStyle::Dashed, light));
     let curves: Vec<_> = loaded.into_iter().chain(light).collect();
     let subjects = search::subjects(objectives);
-    let search = [search::against_load(trials, &subjects), search::against_cpu(trials, &subjects)];
+    let (load, cpu) = (search::against_load(trials, &subjects), search::against_cpu(trials, &subjects));
     let within = within_trials(&curves, slos, |curve| format!("the trial {}", curve.name));
-    search.into_iter().chain(search::tiers(trials)).chain(within).collect()
+    [Some(load), speed, Some(cpu), search::tiers(trials)].into_iter().flatten().chain(within).collect()
 }
 
 /// The percentiles of all `curves`, then the response sizes and the telemetry of the first, under its `name`.

@@ -7,5 +7,6 @@ pub mod latency;
 pub mod placement;
 pub mod ratios;
 mod search;
+mod speed;
 pub mod telemetry;
 mod workers;

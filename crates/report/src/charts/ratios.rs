@@ -3,9 +3,8 @@
 use corewise_model::results::Interval;
 use serde::Serialize;
 
-use super::axis::Axis;
+use super::axis::{Axis, number};
 use super::chart::Section;
-use crate::format::times;
 use crate::interval;
 
 #[derive(Serialize)]
@@ -34,7 +33,7 @@ pub fn section(title: &str, note: &str, rows: Vec<(String, Interval)>, more_is_b
     let ends = rows.iter().flat_map(|(_, interval)| [Some(interval.low), interval.high]).flatten();
     // Two pairs give an interval so wide that it would squeeze the rest into a line.
     let axis_end = 2.0 * rows.iter().map(|(_, interval)| interval.estimate_or_low()).fold(1.0, f64::max);
-    let axis = Axis::linear("", ends.map(|end| end.min(axis_end)).chain([1.0]), times);
+    let axis = Axis::linear("", ends.map(|end| end.min(axis_end)).chain([1.0]), |ratio| number(ratio) + "x");
     let row = |(name, interval): (String, Interval)| RatioRow {
         name,
         text: interval::ratio(interval),

@@ -18,21 +18,23 @@ const COUNT_COLUMNS: [&str; 7] = ["scope", "class", "scheduled", "ok", "failed",
 const LATENCY_COLUMNS: [&str; 6] = ["mean_ms", "p50_ms", "p90_ms", "p99_ms", "p999_ms", "max_ms"];
 const MEASUREMENT_COLUMNS: [&str; 6] =
     ["duration_s", "offered_per_s", "achieved_per_s", "server_cpu", "generator_cpu", "lag_p99_ms"];
+const LATER_COLUMNS: [&str; 3] = ["p95_ms", "cpu_ms_per_request", "round"];
 
 /// For each trial, a row for all its requests and then one for each class.
 pub fn csv(run: &StoredRun, out: impl Write) -> io::Result<()> {
     let slos = slos(run);
     let mut out = ::csv::Writer::from_writer(out);
     out.write_record(
-        [&TRIAL_COLUMNS[..], &COUNT_COLUMNS, &LATENCY_COLUMNS, &MEASUREMENT_COLUMNS, &["p95_ms"]].concat(),
+        [&TRIAL_COLUMNS[..], &COUNT_COLUMNS, &LATENCY_COLUMNS, &MEASUREMENT_COLUMNS, &LATER_COLUMNS].concat(),
     )?;
     for (trial, number) in run.trials.iter().zip(1..) {
         let (first, measured) = (trial_cells(number, trial, slos.first()), trial.measurement());
         let last = measured.map(measurement_cells).unwrap_or_default();
+        let cpu_ms = measured.and_then(Measurement::cpu_per_request).map(|seconds| (seconds * 1e9).round() / 1e6);
         let mut write_row = |scope, name, tally: Option<&Tally>| {
             let p95 = cell(tally.and_then(|tally| Latencies::from(&tally.latency()).p95));
-            let class = class_cells(scope, name, tally);
-            out.write_record(first.iter().chain(&class).chain(&last).chain([&p95]).map(|cell| escape_formula(cell)))
+            let (class, later) = (class_cells(scope, name, tally), [p95, cell(cpu_ms), cell(trial.spec.round)]);
+            out.write_record(first.iter().chain(&class).chain(&last).chain(&later).map(|cell| escape_formula(cell)))
         };
         write_row("trial", "", measured.map(|measured| measured.observed(None)).as_ref())?;
         for class in measured.iter().flat_map(|measured| &measured.classes) {

@@ -1,4 +1,4 @@
-//! The table of every trial.
+//! The table of trials. Of a long run it has the first, the last, and those in which the server failed.
 
 use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
@@ -12,8 +12,14 @@ use serde::Serialize;
 use crate::format::{clauses, count, cpu_share};
 use crate::trial::{Metric, achieved, errors, server_cpu, server_failure, short_load, verdict};
 
+/// How many trials are listed from each end of a run, and how many failures of the server from between them.
+const MAX_AT_EACH_END: usize = 100;
+const MAX_FAILURES: usize = 30;
+
 #[derive(Serialize)]
 pub struct TrialTable<'a> {
+    /// The number of trials in the run.
+    total: usize,
     /// The SLOs, each of which has a column of verdicts.
     slos: Vec<String>,
     /// The headings of [`TrialRow::figures`].
@@ -23,6 +29,9 @@ pub struct TrialTable<'a> {
 
 #[derive(Serialize)]
 struct TrialRow<'a> {
+    number: usize,
+    /// How many trials are left out just before this one.
+    skipped: usize,
     /// The trial's deployment, if it differs from that of the row before.
     deployment: Option<String>,
     purpose: TrialPurpose,
@@ -37,12 +46,19 @@ struct TrialRow<'a> {
 impl<'a> TrialTable<'a> {
     pub fn new(trials: &'a [Trial], slos: &[Slo]) -> Self {
         let metrics = Metric::named_by(slos);
-        let row = |(index, trial): (usize, &'a Trial)| {
-            let before = index.checked_sub(1).map(|index| trials[index].spec.deployment.clone()).unwrap_or_default();
+        let between = MAX_AT_EACH_END..trials.len().saturating_sub(MAX_AT_EACH_END);
+        let failures = between.clone().filter(|&index| trials[index].measurement().is_none()).take(MAX_FAILURES);
+        let mut listed: Vec<_> = (0..trials.len()).filter(|index| !between.contains(index)).chain(failures).collect();
+        listed.sort_unstable();
+        let row = |(place, &index): (usize, &usize)| {
+            let (trial, above) = (&trials[index], place.checked_sub(1).map(|place| listed[place]));
+            let before = above.map(|above| trials[above].spec.deployment.clone()).unwrap_or_default();
             let errors = trial.measurement().and_then(|measured| {
                 errors(measured).map(|share| format!("{share} errors: {}", measured.describe_errors()))
             });
             TrialRow {
+                number: index + 1,
+                skipped: above.map_or(0, |above| index - above - 1),
                 deployment: (before != trial.spec.deployment).then(|| trial.spec.deployment.to_string()),
                 purpose: trial.spec.purpose,
                 load: short_load(trial.spec.load),
@@ -54,7 +70,8 @@ impl<'a> TrialTable<'a> {
         };
         let rest = ["Achieved", "Requests", "Length", "Server CPU", "Generator CPU", "Lag p99"].map(str::to_owned);
         let headings = metrics.iter().map(Metric::to_string).chain(rest).collect();
-        Self { slos: slos.iter().map(clauses).collect(), headings, rows: trials.iter().enumerate().map(row).collect() }
+        let rows = listed.iter().enumerate().map(row).collect();
+        Self { total: trials.len(), slos: slos.iter().map(clauses).collect(), headings, rows }
     }
 }
 

@@ -1,18 +1,28 @@
 //! The result of `capacity`.
 
 use corewise_model::load::LoadUnit;
-use corewise_model::results::{AtCapacity, Capacity, ErrorCode, LimitedBy, SloCapacity};
+use corewise_model::results::{AtCapacity, Capacity, CapacityResult, ErrorCode, LimitedBy, SloCapacity, Uncertainty};
+use corewise_model::units::{Share, readable_time};
 use corewise_model::verdict::Verdict;
 
-use crate::format::{approximate, clauses};
+use crate::format::{approximate, clauses, seconds};
 use crate::interval::capacity_parts;
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, diagnosis_advice, search_limit};
 use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
 use crate::trial::short_load;
 
-/// The capacity within one SLO. `error` is the error that the command ended with.
-pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
+/// A wandering of the speed, or its part in an interval, that is smaller than this is not mentioned.
+const MIN_WANDERING: Share = Share(0.005);
+
+/// A summary for each SLO. `error` is the error that the command ended with.
+pub fn summaries(search: &CapacityResult, error: Option<ErrorCode>) -> Vec<Summary> {
+    let each = search.objectives.iter().enumerate();
+    each.map(|(index, objective)| summary(objective, (index == 0).then_some(search), error)).collect()
+}
+
+/// The capacity within one SLO, and how the whole `search` went if that is given.
+fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Option<ErrorCode>) -> Summary {
     let (clause, at) = (objective.limiting_clause.as_deref(), objective.at_capacity.as_ref());
     // A capacity is also missing if the search was interrupted or had no valid trial.
     let no_load_passes = error.map_or(clause.is_some(), |error| error == ErrorCode::NoLoadMeetsSlo);
@@ -43,13 +53,15 @@ pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
         }
         None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, Vec::new()),
     };
+    facts.extend(search.into_iter().flat_map(time_spent));
+    facts.extend(uncertainty(objective.uncertainty, search.and_then(|search| Some(search.speed.as_ref()?.wander))));
     let table = at.map(|at| {
         let classes =
             at.latency_ms.iter().map(|(name, latencies)| (&**name, latencies, at.requests.get(name).copied()));
         latency_table(&format!("At {}", short_load(at.load)), classes, std::slice::from_ref(&objective.slo))
     });
     facts.extend(
-        objective.finding.iter().flat_map(|top| [("Bottleneck", top.message.clone()), ("Try", top.remedy.clone())]),
+        objective.finding.iter().flat_map(|top| [("Diagnosis", top.message.clone()), ("Try", top.remedy.clone())]),
     );
     facts.extend(at.map(|_| ("Latency", "in the passing trial nearest the capacity:".to_owned())));
     let (facts, table) = (labelled(facts), table.unwrap_or_default());
@@ -58,13 +70,41 @@ pub fn summary(objective: &SloCapacity, error: Option<ErrorCode>) -> Summary {
 
 /// None if the capacity is unknown.
 pub fn overview(objective: &SloCapacity, error: Option<ErrorCode>) -> Option<Overview> {
-    let summary = summary(objective, error);
+    let summary = summary(objective, None, error);
     let (limit, remedy) = search_limit(objective.capacity.as_ref(), objective.limiting_clause.as_deref());
     let sentences = match objective.finding.as_ref().filter(|_| names_bottleneck(objective)) {
         Some(finding) => (finding.message.as_str().into(), finding.remedy.as_str().into()),
         None => (limit.into(), remedy.map_or_else(|| diagnosis_advice(EXPLAIN), Into::into)),
     };
     (objective.capacity.is_some() || summary.tone == Verdict::Fail).then(|| Overview::new(summary, sentences))
+}
+
+/// How long the warm-up took, and the share of the time that was measured. Older runs have neither.
+fn time_spent(search: &CapacityResult) -> impl Iterator<Item = (&'static str, String)> {
+    let warm_up = match search.warm_up_seconds {
+        Some(..=0.0) => Some("none was needed".to_owned()),
+        Some(took) => Some(format!("{}, until the server's speed had settled", seconds(took))),
+        None => search.speed.as_ref().map(|_| "the server's speed never settled".to_owned()),
+    };
+    let measured = search.measured.map(|measured| {
+        let share = Share::of(measured.as_secs_f64(), search.took.as_secs_f64());
+        ("Measured", format!("for {:.0}% of {}", 100.0 * share.0.min(1.0), readable_time(*search.took)))
+    });
+    warm_up.map(|text| ("Warm-up", text)).into_iter().chain(measured)
+}
+
+/// What the width of the interval comes from, and by how much the server's speed wandered.
+fn uncertainty(parts: Option<Uncertainty>, wander: Option<Share>) -> Option<(&'static str, String)> {
+    let wander = wander.filter(|&wander| wander >= MIN_WANDERING);
+    let Some(Uncertainty { sampling, wandering }) = parts else {
+        return wander.map(|wander| ("Server speed", format!("wandered by {wander}")));
+    };
+    let mut text = format!("±{sampling} from sampling");
+    if wandering >= MIN_WANDERING {
+        text += &format!(", ±{wandering} because the server's speed wandered");
+        text.extend(wander.map(|wander| format!(" (by {wander})")));
+    }
+    Some(("Uncertainty", text))
 }
 
 /// Whether a finding says what ended the search. No other sentence then repeats or contradicts it.

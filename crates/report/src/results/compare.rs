@@ -1,7 +1,8 @@
 //! The result of `compare`.
 
 use corewise_model::results::compare::{
-    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, Gate, GateResult, LatencyComparison, WithinLimit,
+    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, Gate, GateResult, LatencyComparison,
+    Metric as GateMetric, WithinLimit,
 };
 use corewise_model::results::{Interval, Latencies};
 use corewise_model::slo::Slo;
@@ -11,7 +12,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
 use crate::charts::ratios;
-use crate::format::{clauses, list, milliseconds, or_dash, plural, row};
+use crate::format::{approximate, clauses, list, milliseconds, or_dash, plural, row, seconds};
 use crate::interval::{self, Parts, capacity_series, confidence, join, ratio_parts};
 use crate::latency_table::shown_statistics;
 use crate::overview::{Overview, Sentence, external_limit};
@@ -27,34 +28,38 @@ const MAX_BOUNDS_FACTOR: f64 = 100.0;
 impl ResultView for CompareResult {
     fn summaries(&self) -> Vec<Summary> {
         let candidates = self.candidates.iter().map(|candidate| summary(self, candidate));
-        candidates.chain(self.gate.map(gate_summary)).collect()
+        candidates.chain(self.gate.map(|gate| gate_summary(self, gate))).collect()
     }
 
     fn overview(&self) -> Option<Overview> {
-        let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome);
+        let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome && one.broken.is_none());
         let level = |one: &&CandidateResult| one.ratio.map_or(0.0, |ratio| ratio.estimate_or_low());
         let best = with(ComparisonOutcome::Better).max_by(|one, other| level(one).total_cmp(&level(other)));
-        let subject = best.or(with(ComparisonOutcome::Undecided).next()).or(self.candidates.first())?;
-        let (name, baseline) = (&subject.side.name, &self.baseline.name);
-        let change = match subject.outcome {
-            ComparisonOutcome::Better => format!("Use {name}."),
-            ComparisonOutcome::Worse => format!("Keep {baseline}."),
-            ComparisonOutcome::Undecided => "Nothing yet: these trials do not show which is better.".to_owned(),
+        let broken = self.candidates.iter().find(|one| one.broken.is_some());
+        let subject = broken.or(best).or(with(ComparisonOutcome::Undecided).next()).or(self.candidates.first())?;
+        let change = match best {
+            Some(best) => format!("Use {}.", best.side.name),
+            None if broken.is_none() && subject.outcome == ComparisonOutcome::Undecided => {
+                "Nothing yet: these trials do not show which is better.".to_owned()
+            }
+            None => format!("Keep {}.", self.baseline.name),
         };
         let capped =
             |side: &ComparedSide| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
         let unknown = "A comparison does not look for bottlenecks. To find one, run";
-        let limit = capped(&subject.side).or_else(|| capped(&self.baseline));
+        let limit = fault(subject).or_else(|| capped(&subject.side)).or_else(|| capped(&self.baseline));
         let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);
         let mut top = summary(self, subject);
         let aside =
             |(value, bounds): Parts| list([format!("{value} the capacity")].into_iter().chain(bounds.map(confidence)));
-        top.aside = subject.ratio.and_then(ratio_parts).map(aside);
+        top.aside = subject.ratio.filter(|_| broken.is_none()).and_then(ratio_parts).map(aside);
         Some(Overview::new(top, (limit, change.into())))
     }
 
     fn sections(&self, _: &[Trial], slos: &[Slo]) -> Vec<Section> {
-        let capacities = self.candidates.iter().filter_map(|one| Some((one.side.name.clone(), one.ratio?))).collect();
+        let rows = |metric| {
+            self.candidates.iter().filter_map(|one| Some((one.side.name.clone(), one.ratio_of(metric)?))).collect()
+        };
         let latencies = self.candidates.iter().flat_map(|one| {
             let whose = if self.candidates.len() > 1 { format!("{}: ", one.side.name) } else { String::new() };
             shown_statistics(slos).into_iter().filter_map(move |statistic| {
@@ -64,7 +69,9 @@ impl ResultView for CompareResult {
         let note =
             |better| format!("Relative to {}, with 95% confidence intervals. {better} is better.", self.baseline.name);
         let sections = [
-            ratios::section("Capacity", &note("Higher"), capacities, true),
+            ratios::section("Capacity", &note("Higher"), rows(GateMetric::Capacity), true),
+            ratios::section("Throughput when saturated", &note("Higher"), rows(GateMetric::Throughput), true),
+            ratios::section("CPU time per request", &note("Lower"), rows(GateMetric::Cpu), false),
             ratios::section("Latency under the same load", &note("Lower"), latencies.collect(), false),
         ];
         sections.into_iter().flatten().collect()
@@ -74,21 +81,36 @@ impl ResultView for CompareResult {
 fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     let (name, baseline) = (&candidate.side.name, &result.baseline.name);
     let (tone, headline) = match candidate.outcome {
+        _ if candidate.broken.is_some() => (Verdict::Fail, format!("{name} is broken")),
         ComparisonOutcome::Better => (Verdict::Pass, format!("{name} is better than {baseline}")),
         ComparisonOutcome::Worse => (Verdict::Fail, format!("{name} is worse than {baseline}")),
         ComparisonOutcome::Undecided => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
     };
-    let explanation = match candidate.ratio.map(ratio_parts) {
-        Some(Some((value, bounds))) => {
-            join((format!("Its capacity is {value} the baseline's"), bounds.map(confidence))) + "."
-        }
-        Some(None) => "Both capacities are only bounds, so they give no ratio.".to_owned(),
-        None => "Runs at a fixed load have no capacity, so they are compared by mean latency.".to_owned(),
+    let explanation = fault(candidate).map_or_else(|| main_ratios(result, candidate), |fault| vec![fault]);
+    let starts = result.starts.map(|starts| format!(", over {} of each server", plural(starts, "start")));
+    let method = |pairs| format!("in {}, in alternating order{}", plural(pairs, "pair"), starts.unwrap_or_default());
+    let facts = labelled([("SLO", Some(clauses(&result.slo))), ("Measured", result.pairs.map(method))]);
+    Summary { explanation, facts, table: table(result, candidate), ..Summary::new(tone, headline) }
+}
+
+/// The sentence that says why a candidate is broken.
+fn fault(candidate: &CandidateResult) -> Option<String> {
+    candidate.broken.as_ref().map(|reason| format!("It {reason}."))
+}
+
+/// A sentence on the capacity, and one on the gate's metric if that is another.
+fn main_ratios(result: &CompareResult, candidate: &CandidateResult) -> Vec<String> {
+    let sentence = |metric: GateMetric| {
+        let (value, bounds) = ratio_parts(candidate.ratio_of(metric)?)?;
+        Some(join((format!("Its {} is {value} the baseline's", metric.noun()), bounds.map(confidence))) + ".")
     };
-    let method = result.pairs.map(|pairs| ("Measured", format!("in {}, in alternating order", plural(pairs, "pair"))));
-    let facts = [("SLO", clauses(&result.slo))].into_iter().chain(method);
-    let (facts, table) = (labelled(facts), table(result, candidate));
-    Summary { explanation: vec![explanation], facts, table, ..Summary::new(tone, headline) }
+    let missing = match (candidate.ratio, result.pairs) {
+        (Some(_), _) => Some("Both capacities are only bounds, so they give no ratio."),
+        (None, None) => Some("Runs at a fixed load have no capacity, so they are compared by mean latency."),
+        (None, Some(_)) => None,
+    };
+    let judged = result.gate.map(|gate| gate.metric).filter(|&metric| metric != GateMetric::Capacity);
+    sentence(GateMetric::Capacity).or(missing.map(str::to_owned)).into_iter().chain(judged.and_then(sentence)).collect()
 }
 
 fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>> {
@@ -97,10 +119,29 @@ fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>
     let [before, after] = if are_short { names } else { ["baseline", "candidate"] };
     let mut rows = vec![row(["", before, after, "ratio"])];
     if let Some(ratio) = candidate.ratio {
-        let series = capacity_series(&[result.baseline.capacity, candidate.side.capacity]);
+        let capacities = [result.baseline.capacity, candidate.side.capacity];
+        let mut series = capacity_series(&capacities);
+        if capacities.iter().any(Option::is_some) {
+            series[0][0] = format!("capacity ({})", series[0][0]);
+        }
         let ratios = [ratio_cell(result, ratio), String::new(), String::new()];
         rows.extend(series.into_iter().zip(ratios).map(|(cells, ratio)| [cells, vec![ratio]].concat()));
     }
+    let figures = |label: &str, cell: &dyn Fn(&ComparedSide) -> Option<String>, ratio: Option<Interval>| {
+        let [before, after] = [&result.baseline, &candidate.side].map(cell);
+        let ratio = ratio.map(|ratio| ratio_cell(result, ratio)).unwrap_or_default();
+        (before.is_some() || after.is_some()).then(|| vec![label.to_owned(), or_dash(before), or_dash(after), ratio])
+    };
+    let throughput = |side: &ComparedSide| Some(approximate(side.throughput?) + "/s");
+    rows.extend(figures("saturated throughput", &throughput, candidate.throughput_ratio));
+    rows.extend(figures(
+        "CPU time per request",
+        &|side| side.cpu_ms_per_request.map(milliseconds),
+        candidate.cpu_ratio,
+    ));
+    // Only a result that counts its starts has looked for the end of the warm-up.
+    let unsettled = result.starts.map(|_| "never settled".to_owned());
+    rows.extend(figures("warm-up", &|side| side.warm_up_seconds.map(seconds).or(unsettled.clone()), None));
     rows.extend(candidate.latency.iter().flat_map(|latency| latency_rows(result, latency)));
     rows
 }
@@ -131,13 +172,19 @@ fn latency_rows(result: &CompareResult, latency: &LatencyComparison) -> Vec<Vec<
     [heading].into_iter().chain(statistics).chain(latency.within.iter().map(within)).collect()
 }
 
-fn gate_summary(Gate { max_regression, result, .. }: Gate) -> Summary {
-    let allowed = max_regression.0;
-    match result {
-        GateResult::Passed => Summary::new(Verdict::Pass, format!("Gate passed: no loss of more than {allowed}")),
-        GateResult::Regression => Summary::new(Verdict::Fail, format!("Gate failed: a loss of more than {allowed}")),
-        GateResult::Undecided => {
-            Summary::new(Verdict::Invalid, format!("Gate undecided: a loss of more than {allowed} is not ruled out"))
-        }
+fn gate_summary(compared: &CompareResult, Gate { max_regression, metric, result }: Gate) -> Summary {
+    let direction = if metric.is_more_better() { "loss" } else { "rise" };
+    let change = format!("{direction} of more than {} in {}", max_regression.0, metric.noun());
+    let (tone, outcome, by_metric) = match result {
+        GateResult::Passed => (Verdict::Pass, "passed", format!("no {change}")),
+        GateResult::Regression => (Verdict::Fail, "failed", format!("a {change}")),
+        GateResult::Undecided => (Verdict::Invalid, "undecided", format!("a {change} is not ruled out")),
+    };
+    let (broken, sound): (Vec<_>, Vec<_>) = compared.candidates.iter().partition(|one| one.broken.is_some());
+    let mut reasons: Vec<_> = broken.iter().map(|one| format!("{} is broken", one.side.name)).collect();
+    if broken.is_empty() || sound.iter().any(|one| max_regression.judge(metric, one.ratio_of(metric)) == result) {
+        reasons.push(by_metric);
     }
+    let aside = compared.ended_early.then(|| "clear enough to end the run early".to_owned());
+    Summary { aside, ..Summary::new(tone, format!("Gate {outcome}: {}", reasons.join("; "))) }
 }

@@ -27,7 +27,7 @@ impl ResultView for LoadResult {
     }
 
     fn sections(&self, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
-        deployment::sections(trials, &[], slos)
+        deployment::sections(trials, None, slos)
     }
 }
 

@@ -29,9 +29,7 @@ use crate::view::ResultView;
 pub fn summaries(result: &CommandResult) -> Vec<Summary> {
     let (details, error) = (result.details.as_ref(), result.error.as_ref().map(|error| error.code));
     let mut summaries = match details {
-        Some(ResultDetails::Capacity(search)) => {
-            search.objectives.iter().map(|one| capacity::summary(one, error)).collect()
-        }
+        Some(ResultDetails::Capacity(search)) => capacity::summaries(search, error),
         _ => details.and_then(view).map(ResultView::summaries).unwrap_or_default(),
     };
     summaries.extend(result.recording.iter().map(|recording| replay::recording_summary(recording, details)));
@@ -56,11 +54,11 @@ pub fn overview(result: &CommandResult) -> Option<Overview> {
 /// The charts of a run. An unfinished run has them only if all its trials are of one deployment.
 pub fn sections(run: &StoredRun) -> Vec<Section> {
     let (details, slos) = (run.result.as_ref().and_then(|result| result.details.as_ref()), slos(run));
-    let objectives = if let Some(ResultDetails::Capacity(search)) = details { &search.objectives[..] } else { &[] };
+    let search = if let Some(ResultDetails::Capacity(search)) = details { Some(search) } else { None };
     let mut sections = match details.and_then(view) {
         Some(view) => view.sections(&run.trials, &slos),
         None if run.trials.iter().all(|trial| trial.spec.deployment.is_default()) => {
-            deployment::sections(&run.trials, objectives, &slos)
+            deployment::sections(&run.trials, search, &slos)
         }
         None => Vec::new(),
     };

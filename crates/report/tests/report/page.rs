@@ -3,7 +3,7 @@
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 use corewise_model::finding::FindingCode;
-use corewise_model::measurement::Measurement;
+use corewise_model::measurement::{Measurement, TierCpuUsage};
 use corewise_model::reading::Reading;
 use corewise_model::results::{ErrorCode, LimitedBy};
 use corewise_model::run::StoredRun;
@@ -133,6 +133,52 @@ fn trials_lie_on_their_side_of_the_slo_and_of_the_capacity() {
     let near = figure(&page, "mean near the capacity");
     assert!(place(near, "<title>Trial 14,", "x") - place(near, "<title>Trial 15,", "x") >= 5.0);
     assert!(!near.contains("Trial 3,"));
+}
+
+#[test]
+fn the_curve_is_the_first_chart_and_meets_the_slo_at_the_capacity() {
+    let page = page(&curve_run(60));
+    let titles = Vec::from_iter(page.split("<figcaption><b>").skip(1).map(|rest| rest.split_once('<').unwrap().0));
+    assert_eq!(titles[..3], ["mean at every load", "Speed", "mean"]);
+    let chart = figure(&page, titles[0]);
+    let (line, capacity) = (place(chart, r#"><line x2="100%"/><text x="6""#, "y"), place(chart, "SLO mean", "x1"));
+    let at_capacity = "<title>1,800 requests/s\nmean 5 ms (3.33 ms to 10 ms)";
+    assert_eq!([place(chart, at_capacity, "x"), place(chart, at_capacity, "y")], [capacity, line]);
+    assert_contains(chart, &["<polygon class=\"ribbon\"", "95.0,-100.0 ", "Trial 7,"]);
+    assert!(["Trial 6,", "class=\"fail\""].iter().all(|absent| !chart.contains(absent)), "{chart}");
+}
+
+#[test]
+fn without_a_limit_on_latency_the_curve_is_of_the_mean() {
+    let mut run = curve_run(20);
+    let found = &mut search_of(&mut run).objectives[0];
+    (found.slo, found.curve_of) = (slo("errors<1%"), None);
+    assert_contains(figure(&page(&run), "mean at every load"), &["<polygon"]);
+}
+
+#[test]
+fn each_warm_up_is_shaded_in_the_chart_of_speed() {
+    let mut run = curve_run(20);
+    search_of(&mut run).speed.as_mut().unwrap().points[57..].iter_mut().for_each(|point| point.warm = false);
+    let shades = [r#""warm-up" x="0.0%" width="20.83%""#, r#""warm-up" x="95.83%" width="4.17%""#];
+    assert_contains(figure(&page(&run), "Speed"), &shades);
+}
+
+#[test]
+fn a_page_of_thousands_of_trials_is_small_and_lists_a_crash_among_them() {
+    let mut run = curve_run(100);
+    run.trials = run.trials.iter().cycle().take(3000).cloned().collect();
+    for trial in &mut run.trials {
+        let tiers = &mut measured(trial).tiers;
+        tiers.push(TierCpuUsage { name: "php".into(), ..tiers[0].clone() });
+    }
+    run.trials[1550].outcome = TrialOutcome::Crashed(crash());
+    search_of(&mut run).objectives[0].slo = slo("mean<5ms,p50<5ms,p95<20ms,p99<50ms");
+    let page = page(&run);
+    assert!(page.len() < 1_000_000, "{}", page.len());
+    let parts = ["3000 trials", "1450 not listed", "<td>1551</td>", "malloc(65536)", "<td>3000</td>", "--csv"];
+    assert_contains(page.split_once("<h2>Trials").unwrap().1, &parts);
+    assert_contains(figure(&page, "mean at every load"), &["Trial 1551,"]);
 }
 
 #[test]

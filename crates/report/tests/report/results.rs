@@ -68,6 +68,19 @@ fn comparison() -> CommandResult {
     result_of(json!({"question": "compare", "slo": SLO, "baseline": baseline, "candidates": [candidate], "pairs": 1}))
 }
 
+/// A comparison under a gate of 5%, in which the candidate does 10% more work.
+fn gated(metric: &str, result: &str, broken: Option<&str>) -> CommandResult {
+    let around = |ratio: f64| Interval { estimate: Some(ratio), low: ratio - 0.01, high: Some(ratio + 0.01) };
+    let capacity =
+        |rate| Capacity::new(around(1.0).map(|it| it * rate), LoadUnit::RequestsPerSecond, LimitedBy::Server);
+    let baseline = json!({"name": "old", "capacity": capacity(900.0), "throughput": 1100, "cpu_ms_per_request": 0.9, "warm_up_seconds": 2.5});
+    let candidate = json!({"name": "new", "capacity": capacity(800.0), "throughput": 1000, "cpu_ms_per_request": 0.99,
+        "outcome": "worse", "ratio": around(0.89), "throughput_ratio": around(0.91), "cpu_ratio": around(1.1), "broken": broken});
+    let gate = json!({"max_regression": 0.05, "metric": metric, "result": result});
+    result_of(json!({"question": "compare", "slo": SLO, "baseline": baseline, "candidates": [candidate], "pairs": 40,
+        "starts": 6, "ended_early": true, "gate": gate}))
+}
+
 fn scale() -> Value {
     let ratio = Interval { estimate: Some(0.8), low: 0.59, high: Some(1.23) };
     let points = [1, 2].map(|cores| json!({"cores": cores, "size": cores, "name": format!("size {cores}"), "deployment": {}, "capacity": users(), "speedup": ratio, "efficiency": ratio, "server_cpu": 1.01}));
@@ -121,6 +134,53 @@ fn a_comparison_names_its_columns_and_the_load_of_its_latencies() {
 }
 
 #[test]
+fn a_comparison_shows_throughput_and_cpu_time_and_its_gate_names_the_metric() {
+    let expected = "\
+new is worse than old
+  Its capacity is 0.890x the baseline's (95% confidence interval 0.880x to 0.900x). Its CPU time per
+  request is 1.100x the baseline's (95% confidence interval 1.090x to 1.110x).
+  SLO            p95<200ms, p99.99<1s, errors<0.1%
+  Measured       in 40 pairs, in alternating order, over 6 starts of each server
+
+                                      old               new                      ratio
+  capacity (requests/s)  900 (891 to 909)  800 (792 to 808)  0.890x (0.880x to 0.900x)
+  saturated throughput            1,100/s           1,000/s  0.910x (0.900x to 0.920x)
+  CPU time per request             900 µs            990 µs  1.100x (1.090x to 1.110x)
+  warm-up                           2.5 s     never settled
+
+Gate failed: a rise of more than 5% in CPU time per request (clear enough to end the run early)
+";
+    assert_eq!(terminal(&gated("cpu", "regression", None), 100), expected);
+    for shown in every_format(&gated("throughput", "undecided", None)) {
+        assert_contains(&shown, &["a loss of more than 5% in throughput is not ruled out", "1,100/s", "990 µs"]);
+    }
+    assert!(!terminal(&comparison(), 100).contains("settled"), "an older run did not look for it");
+}
+
+#[test]
+fn a_broken_candidate_heads_its_summary_and_the_gates() {
+    for shown in every_format(&gated("capacity", "regression", Some("crashed under 800 requests/s"))) {
+        assert_contains(&shown, &["Gate failed: new is broken"]);
+        assert_eq!(["new is broken", "It crashed under 800"].map(|part| shown.matches(part).count()), [2, 1]);
+        assert!(!shown.contains("is worse") && !shown.contains("a loss"), "{shown}");
+    }
+}
+
+#[test]
+fn a_search_tells_its_warm_up_and_the_wandering_apart_from_sampling() {
+    let mut run = curve_run(1);
+    let search = search_of(&mut run);
+    search.objectives.push(search.objectives[0].clone());
+    for shown in every_format(run.result.as_ref().unwrap()) {
+        assert_contains(&shown, &["±4% from sampling, ±9% because the server", "speed wandered (by 18%)"]);
+        assert_eq!(["12.5 s, until", "for 75% of 60 s", "18%)"].map(|part| shown.matches(part).count()), [1; 3]);
+    }
+    let search = search_of(&mut run);
+    (search.warm_up_seconds, search.objectives[0].uncertainty) = (None, None);
+    assert_contains(&terminal(&run.result.unwrap(), 100), &["speed never settled", "wandered by 18%"]);
+}
+
+#[test]
 fn latency_tables_show_the_percentiles_of_the_slo() {
     for shown in [search(), comparison()].iter().flat_map(every_format) {
         assert_contains(&shown, &["5 ms", "9.99 ms"]);
@@ -157,7 +217,7 @@ fn no_figure_is_impossible_and_one_of_a_thing_is_singular() {
 }
 
 #[test]
-fn the_csv_ends_with_p95_and_an_older_result_gets_it_from_its_trial() {
+fn the_csv_has_p95_and_an_older_result_gets_it_from_its_trial() {
     let mut run = load_run(500.0, SLO, &["static", "dynamic"]);
     let complete = run.result.clone();
     let Some(ResultDetails::Load(load)) = &mut run.result.as_mut().unwrap().details else { panic!("no load") };
@@ -172,6 +232,9 @@ fn the_csv_ends_with_p95_and_an_older_result_gets_it_from_its_trial() {
     let mut out = Vec::new();
     csv(&run, &mut out).unwrap();
     let out = String::from_utf8(out).unwrap();
-    let last: Vec<_> = out.lines().map(|line| line.rsplit(',').next().unwrap()).collect();
-    assert_eq!([last[0], last[3]], ["p95_ms", &p95.to_string()]);
+    let lines: Vec<_> = out.lines().collect();
+    assert!(
+        lines[0].ends_with(",p95_ms,cpu_ms_per_request,round") && lines[3].ends_with(&format!(",{p95},0.5,")),
+        "{out}"
+    );
 }

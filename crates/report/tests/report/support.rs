@@ -99,12 +99,16 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
         at_capacity: None,
         finding: None,
         failures: Vec::new(),
+        curve: Vec::new(),
+        curve_of: None,
+        uncertainty: None,
     }
 }
 
 pub fn capacity_result(objectives: Vec<SloCapacity>) -> CommandResult {
     let (capacity, took) = (objectives[0].capacity, Span::from_secs(45.0));
-    let details = CapacityResult { capacity, objectives, trials: 15, took };
+    let details =
+        CapacityResult { capacity, objectives, trials: 15, took, measured: None, warm_up_seconds: None, speed: None };
     CommandResult::new(Some(ResultDetails::Capacity(details)), Vec::new(), None)
 }
 
@@ -126,6 +130,42 @@ pub fn capacity_run(classes: &[&str]) -> StoredRun {
     result.doubts.push(Doubt::server_crashed(trials[3].spec.load, &crash()));
     result.run = Some("corewise-runs/first".into());
     run("capacity", trials, result)
+}
+
+/// A search of many short trials, with a curve and a record of speed. The first tenth of them warm the server.
+pub fn curve_run(count: usize) -> StoredRun {
+    let step = |index: usize| {
+        let purpose = if index < count / 10 { TrialPurpose::WarmUp } else { TrialPurpose::Search };
+        trial(purpose, 400.0 + (index * 617 % 1550) as f64, 0.1, &["page"])
+    };
+    let point = |load: f64| {
+        let mean_ms = |service_rate: f64| (load < service_rate).then(|| 1e3 / (service_rate - load));
+        let [estimate, low, high] = [1.0, 1.05, 0.95].map(|factor| mean_ms(factor * SERVICE_RATE));
+        CurvePoint { load, latency_ms: Interval { estimate, low: low.unwrap(), high } }
+    };
+    let reading = |second: u8| {
+        let (seconds, warm) = (f64::from(second), second > 12);
+        let speed = if warm { 1.0 + 0.25 * (seconds / 4.0).sin() } else { seconds / 13.0 };
+        let interval = Interval { estimate: Some(speed), low: 0.93 * speed, high: Some(1.07 * speed) };
+        SpeedPoint { seconds, speed: interval, cpu_ms_per_request: Some(0.5 / speed), warm }
+    };
+    let found = SloCapacity {
+        curve: (4..=40).map(|step| point(50.0 * f64::from(step))).collect(),
+        curve_of: Some("mean<5ms".into()),
+        uncertainty: Some(Uncertainty { sampling: Share(0.04), wandering: Share(0.09) }),
+        ..objective("mean<5ms", Some(1800.0), 1700.0, Some(1900.0), LimitedBy::Server)
+    };
+    let mut run = run("capacity", (0..count).map(step).collect(), capacity_result(vec![found]));
+    let search = search_of(&mut run);
+    (search.took, search.measured) = (Span::from_secs(60.0), Some(Span::from_secs(45.0)));
+    search.warm_up_seconds = Some(12.5);
+    search.speed = Some(SpeedRecord { wander: Share(0.18), points: (1..=60).map(reading).collect() });
+    run
+}
+
+pub fn search_of(run: &mut StoredRun) -> &mut CapacityResult {
+    let Some(ResultDetails::Capacity(search)) = &mut run.result.as_mut().unwrap().details else { panic!("no search") };
+    search
 }
 
 pub fn load_run(rate: f64, objective: &str, classes: &[&str]) -> StoredRun {

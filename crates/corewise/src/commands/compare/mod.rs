@@ -9,6 +9,7 @@ use corewise_lab::folder;
 use corewise_lab::writing::AppendedFile;
 use corewise_model::deployment::{CandidateName, Deployment};
 use corewise_model::refuse;
+use corewise_model::results::compare::Metric;
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::text::BadInput;
 use corewise_question::compare::CompareQuestion;
@@ -35,21 +36,29 @@ const MAX_DEPLOYMENTS: usize = 64;
         "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder; prefix NAME= to name it in the reports"
     )),
     after_help = "\
-With --max-regression, the exit code is 0 if no candidate loses that much, 1 if one does, and 5 if that is undecided.
+With --max-regression, the exit code is 0 if no candidate is worse by that much, 1 if one is, and 5 if that is undecided.
+A candidate that crashes, fails or sends quite other responses than the baseline never passes.
 
 Examples:
   corewise compare --stack nginx --vary sendfile=on,off
   corewise compare stack:nginx stack:lighttpd stack:apache
   corewise compare 'command:./old {{port}}' 'command:./new {{port}}' --max-regression 5% --markdown summary.md
+  corewise compare 'command:./old {{port}}' 'command:./new {{port}}' --max-regression 3% --metric cpu
   corewise compare before=corewise-runs/monday after=corewise-runs/friday --title 'Page cache'"
 )]
 pub struct Arguments {
     /// Compare these values; the first makes the baseline (repeatable)
     #[arg(long, value_name = "KEY=A,B", value_parser = pair)]
     vary: Vec<(String, String)>,
-    /// Fail unless each candidate is shown to lose no more than this of the baseline's capacity, such as 5%
+    /// Fail unless each candidate is shown to be worse than the baseline by no more than this, such as 5%
     #[arg(long, value_name = "PERCENT")]
     max_regression: Option<String>,
+    /// What --max-regression judges: capacity, throughput (when saturated), cpu (time per request), or the latency's mean, p50, p95 or p99 [default: capacity]
+    #[arg(long, value_name = "NAME")]
+    metric: Option<Metric>,
+    /// Accept that a candidate's responses have quite another size than the baseline's
+    #[arg(long)]
+    allow_size_change: bool,
     /// Add the result to the end of this file as Markdown, for a pull request
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
@@ -61,11 +70,12 @@ pub struct Arguments {
 }
 
 pub fn run(
-    Arguments { vary, max_regression, markdown, mut search, others }: Arguments,
+    Arguments { vary, max_regression, metric, allow_size_change, markdown, mut search, others }: Arguments,
 ) -> Result<CommandResult, CommandError> {
     vary::refuse_repeated_keys(&vary)?;
     let Study { target, deployment, run, .. } = &mut search.common.keys;
     (deployment.vary, run.max_regression) = (vary, max_regression);
+    (run.metric, run.allow_size_change) = (metric, allow_size_change);
     let is_folder = |text: &String| runs::name_and_folder(text).1.is_dir();
     let is_plain_url = |text: &String| Candidate::parse(text).spec == text && !is_folder(text);
     if !others.is_empty() || !target.url.iter().all(is_plain_url) {
@@ -118,14 +128,15 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     if deployments.iter().any(|deployment| deployment.candidate.is_some()) {
         experiment.metadata.target = format!("{} deployments", deployments.len());
     }
-    let search = runner.capacity_question(all.len());
+    let search = runner.interleaved_question(all.len());
+    let keys = &runner.experiment.study.run;
     let question = CompareQuestion {
         search,
         baseline: all.remove(0),
         candidates: all,
         max_regression,
-        metric: Default::default(),
-        allows_size_change: false,
+        metric: keys.metric.unwrap_or_default(),
+        allows_size_change: keys.allow_size_change,
     };
     let expected = question.expected_duration();
     overrun::warn(&question.search, expected);

@@ -31,6 +31,7 @@ pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
     useful.target.candidates = target.candidates.clone();
     (useful.run.slo, useful.run.title) = (keys.slo.clone(), keys.title.clone());
     useful.run.max_regression = keys.max_regression.clone();
+    (useful.run.metric, useful.run.allow_size_change) = (keys.metric, keys.allow_size_change);
     if let Some(key) = flags::first_unused(request, &useful)? {
         let flag = key.replace('_', "-");
         return Err(BadInput(format!("run folders are compared as they are, so --{flag} has no use here")).into());
@@ -49,8 +50,8 @@ pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
         runs.push(NamedRun { name: name.to_owned(), run, max_rate });
     }
     let others = runs.split_off(1);
-    let mut result =
-        compare_runs(&runs[0], &others, keys.slo.first(), keys.regression_tolerance()?, Default::default(), false)?;
+    let (tolerance, metric) = (keys.regression_tolerance()?, keys.metric.unwrap_or_default());
+    let mut result = compare_runs(&runs[0], &others, keys.slo.first(), tolerance, metric, keys.allow_size_change)?;
     result.doubts.extend(unchecked);
     Ok(result)
 }

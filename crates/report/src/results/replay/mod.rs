@@ -43,7 +43,7 @@ impl ResultView for ReplayResult {
         let own = [charts::traffic(self), self.warmup.as_ref().map(charts::warm_up), charts::fidelity(&measured)];
         let up_to_busiest =
             trials.iter().position(|trial| Some(trial) == busiest).map_or(&[][..], |last| &trials[..=last]);
-        own.into_iter().flatten().chain(deployment::sections(up_to_busiest, &[], slos)).collect()
+        own.into_iter().flatten().chain(deployment::sections(up_to_busiest, None, slos)).collect()
     }
 }
 

@@ -2,15 +2,16 @@
 
 use corewise_model::results::scale::{ScalePoint, ScaleResult, ScalingCurve, SteadyTrial, varies_quota};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialPurpose};
-use corewise_model::units::Share;
+use corewise_model::tally::Tally;
+use corewise_model::trial::Trial;
+use corewise_model::units::{Share, readable_time};
 
 use crate::charts::axis::{Axis, number};
 use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
 use crate::charts::{latency, placement};
-use crate::format::{clauses, cpu_share, list, times};
+use crate::format::{clauses, cpu_share, list, plural, times};
 use crate::interval;
-use crate::trial::{Metric, short_load};
+use crate::trial::{Metric, in_groups, is_steady, short_load};
 
 pub fn sections(result: &ScaleResult, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
     let is_quota = varies_quota(result.points.iter().map(|point| &point.deployment));
@@ -65,16 +66,15 @@ fn against_utilisation(points: &[ScalePoint], slos: &[Slo], trials: &[Trial]) ->
     let chart = |metric: Metric| {
         let series = |(index, point): (usize, &ScalePoint)| {
             let own = trials.iter().filter(|trial| trial.spec.deployment == point.deployment);
-            let settled =
-                own.filter(|trial| trial.spec.load.is_paced() && trial.spec.purpose != TrialPurpose::Saturate);
-            let placed = settled.filter_map(|trial| {
-                let (measured, busy) = trial.measurement().zip(trial.utilisation())?;
+            let steady = own.filter(|trial| trial.spec.load.is_paced() && is_steady(trial));
+            let readings = steady.filter_map(|trial| Some((trial.utilisation()?.0.min(1.0), trial.measurement()?)));
+            let line = in_groups(readings.collect()).into_iter().filter_map(|(busy, group)| {
+                let all = Tally::sum(&Vec::from_iter(group.iter().map(|measured| measured.observed(metric.class))));
+                let (latency, pooled) = (metric.statistic.of(&all)?, plural(group.len(), "trial"));
                 let hover =
-                    format!("{}, {}\n{busy} busy\n{metric} {}", point.name, trial.spec.load, metric.format(measured));
-                Some(ChartPoint { x: busy.0.min(1.0), y: metric.of(measured)?.as_secs_f64(), hover })
+                    format!("{}, {pooled}\n{} busy\n{metric} {}", point.name, Share(busy), readable_time(latency));
+                Some(ChartPoint { x: busy, y: latency.as_secs_f64(), hover })
             });
-            let mut line: Vec<_> = placed.collect();
-            line.sort_by(|one, other| one.x.total_cmp(&other.x));
             ChartSeries::new(&point.name, SeriesStyle::nth(index), line)
         };
         let limit = Metric::limits(slos).find(|(limited, ..)| *limited == metric);

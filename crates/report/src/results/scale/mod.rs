@@ -80,7 +80,7 @@ fn summary(curve: &ScalingCurve, per: ScaleStep) -> Summary {
     if let Some(point) = curve.points.iter().find(|point| !point.notes.is_empty()) {
         facts.push(("Note", format!("With {}: {}", point.name, point.notes.join(" "))));
     }
-    facts.extend(finding(curve).into_iter().flat_map(|(limit, remedy)| [("Bottleneck", limit), ("Try", remedy)]));
+    facts.extend(finding(curve).into_iter().flat_map(|(limit, remedy)| [("Diagnosis", limit), ("Try", remedy)]));
     summary.table = table(&curve.points);
     Summary { facts: labelled(facts), ..summary }
 }

@@ -4,7 +4,6 @@ mod overview;
 
 use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
-use corewise_model::results::SloCapacity;
 use corewise_model::results::host::{CheckStatus, HostCheckResult};
 use corewise_model::results::survey::SurveyResult;
 use corewise_model::slo::Slo;
@@ -48,7 +47,7 @@ impl ResultView for SurveyResult {
 
     fn sections(&self, trials: &[Trial], slos: &[Slo]) -> Vec<Section> {
         let searched = keep_only(trials, |spec| spec.stage == Some(SurveyStage::Capacity));
-        let mut sections = deployment::sections(&searched, &self.search.objectives, slos);
+        let mut sections = deployment::sections(&searched, Some(&self.search), slos);
         // The explain stage has its own telemetry, of a saturated server.
         sections.retain(|section| self.explain.is_none() || !section.is_telemetry);
         sections.iter_mut().for_each(|section| section.title += &on_cores(self));
@@ -62,12 +61,10 @@ impl ResultView for SurveyResult {
 
 /// The capacity stage. It leaves the bottleneck to the explain stage, if that ran.
 fn capacity_stage(result: &SurveyResult) -> Vec<Summary> {
-    let summary_of = |objective: &SloCapacity| {
-        let finding = objective.finding.clone().filter(|_| result.explain.is_none());
-        let summary = capacity::summary(&SloCapacity { finding, ..objective.clone() }, None);
-        Summary { headline: summary.headline.clone() + &on_cores(result), ..summary }
-    };
-    let mut summaries = result.search.objectives.iter().map(summary_of);
+    let mut search = result.search.clone();
+    search.objectives.iter_mut().for_each(|objective| drop(objective.finding.take_if(|_| result.explain.is_some())));
+    let on_its_cores = |summary: Summary| Summary { headline: summary.headline + &on_cores(result), ..summary };
+    let mut summaries = capacity::summaries(&search, None).into_iter().map(on_its_cores);
     // The overview already has the first SLO's capacity and bottleneck.
     let details = |first: Summary| Summary {
         facts: first.facts,
