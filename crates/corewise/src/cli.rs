@@ -1,19 +1,17 @@
-//! The table of commands: parses the arguments, runs the command and prints its result.
+//! Parses the arguments, runs the command and prints its result.
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
+use corewise_workload::request::Path;
 
-use crate::commands::{
-    adapt, capacity, compare, cost, explain, generate, hidden, host, init, load, replay, report, scale, serve, site,
-    survey, trace, tune,
-};
+use crate::command_table::with_commands;
 use crate::secrets::redact::Redactor;
-use crate::{help, output};
+use crate::{commands, help, output};
 
 /// Load testing for web stacks: the capacity of a server within a latency SLO, how it scales, and its bottleneck
 #[derive(Parser)]
@@ -31,34 +29,38 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Subcommand)]
-enum Command {
-    Capacity(capacity::Arguments),
-    Load(load::Arguments),
-    Scale(scale::Arguments),
-    Explain(explain::Arguments),
-    Tune(tune::Arguments),
-    Compare(compare::Arguments),
-    Survey(survey::Arguments),
-    Cost(cost::Arguments),
-    Replay(replay::Arguments),
-    Trace(trace::Arguments),
-    Host(host::Arguments),
-    Adapt(adapt::Arguments),
-    Report(report::Arguments),
-    Init(init::Arguments),
-    Serve(serve::Arguments),
-    Site(site::Arguments),
-    Generate(generate::Arguments),
-    /// Run trials for another corewise, which controls it over standard input and output
-    #[command(hide = true)]
-    Agent,
-    /// Respond to the queries of a generated site's PHP page
-    #[command(hide = true)]
-    Backend {
-        address: SocketAddr,
-    },
+macro_rules! define_command {
+    (
+        make_a_run: [$($run:ident($run_module:ident) = $name:literal,)+]
+        have_a_result: [$($other:ident($other_module:ident)),+]
+        have_no_result: [$($quiet:ident($quiet_module:ident $(, $more:expr)?)),+]
+    ) => {
+        #[derive(Subcommand)]
+        enum Command {
+            $(#[command(name = $name)] $run(commands::$run_module::Arguments),)+
+            $($other(commands::$other_module::Arguments),)+
+            $($quiet(commands::$quiet_module::Arguments),)+
+            /// Run trials for another corewise, which controls it over standard input and output
+            #[command(hide = true)]
+            Agent,
+            /// Respond to the queries of a generated site's PHP page
+            #[command(hide = true)]
+            Backend { address: SocketAddr },
+        }
+
+        /// None for a command that has no result to print.
+        fn execute(chosen: Command) -> Result<Option<CommandResult>, CommandError> {
+            match chosen {
+                $(Command::$run(arguments) => commands::$run_module::run(arguments).map(Some),)+
+                $(Command::$other(arguments) => commands::$other_module::run(arguments).map(Some),)+
+                $(Command::$quiet(arguments) => commands::$quiet_module::run(arguments $(, $more)?).map(|()| None),)+
+                Command::Agent => commands::hidden::agent().map(|()| None),
+                Command::Backend { address } => commands::hidden::backend(address).map(|()| None),
+            }
+        }
+    };
 }
+with_commands!(define_command);
 
 pub fn command() -> clap::Command {
     help::laid_out(Cli::command())
@@ -89,52 +91,34 @@ fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Err
 }
 
 /// clap quotes the word that it refuses, which may be a header's value or the like.
-fn without_secrets(error: clap::Error) -> clap::Error {
+fn without_secrets(mut error: clap::Error) -> clap::Error {
     let text = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     let (argument, value, mut redactor) =
         (text(ContextKind::InvalidArg), text(ContextKind::InvalidValue), Redactor::default());
-    let (typed, shown) = match (error.kind(), argument.split(' ').next().unwrap_or_default()) {
-        (ErrorKind::UnknownArgument, _) => (&argument, redactor.arguments(std::slice::from_ref(&argument)).concat()),
-        (ErrorKind::ValueValidation, "--header") => (&value, redactor.header(&value)),
-        (ErrorKind::ValueValidation, "--env" | "--set") => (&value, redactor.data(&value)),
-        (ErrorKind::ValueValidation, "--path" | "--ready") => (&value, redactor.url(&value)),
+    let (quoted, shown) = match (error.kind(), argument.split(' ').next().unwrap_or_default()) {
+        (ErrorKind::UnknownArgument, _) => {
+            (ContextKind::InvalidArg, redactor.arguments(std::slice::from_ref(&argument)).concat())
+        }
+        (ErrorKind::ValueValidation, "--header") => (ContextKind::InvalidValue, redactor.header(&value)),
+        (ErrorKind::ValueValidation, "--env" | "--set") => (ContextKind::InvalidValue, redactor.data(&value)),
+        // The cause quotes the path too, so it is made again from the masked one.
+        (ErrorKind::ValueValidation, "--path" | "--ready") => {
+            let cause = redactor.url(&value).parse::<Path>().err().map(|cause| format!(": {cause}"));
+            let message = format!("invalid value for '{argument}'{}\n", cause.unwrap_or_default());
+            return clap::Error::raw(error.kind(), message);
+        }
         _ => return error,
     };
-    if *typed == shown {
-        return error;
+    let shown = ContextValue::String(shown);
+    if error.insert(quoted, shown.clone()) != Some(shown) {
+        // The tip on passing the word as a value repeats it.
+        error.remove(ContextKind::Suggested);
     }
-    // Its tip has the word after a space, as in '-- -word'.
-    let hidden = |message: String, start| message.replace(&format!("{start}{typed}'"), &format!("{start}{shown}'"));
-    clap::Error::raw(error.kind(), ["'", " "].into_iter().fold(refusal(&error).message, hidden) + "\n")
+    error
 }
 
 fn refusal(error: &clap::Error) -> CommandError {
     ErrorCode::BadInput.with_message(error.to_string().trim_start_matches("error: ").trim_end())
-}
-
-/// None for a command that has no result to print.
-fn execute(chosen: Command) -> Result<Option<CommandResult>, CommandError> {
-    match chosen {
-        Command::Capacity(arguments) => capacity::run(arguments).map(Some),
-        Command::Load(arguments) => load::run(arguments).map(Some),
-        Command::Scale(arguments) => scale::run(arguments).map(Some),
-        Command::Explain(arguments) => explain::run(arguments).map(Some),
-        Command::Tune(arguments) => tune::run(arguments).map(Some),
-        Command::Compare(arguments) => compare::run(arguments).map(Some),
-        Command::Survey(arguments) => survey::run(arguments).map(Some),
-        Command::Cost(arguments) => cost::run(arguments).map(Some),
-        Command::Replay(arguments) => replay::run(arguments).map(Some),
-        Command::Trace(arguments) => trace::run(arguments).map(Some),
-        Command::Host(arguments) => host::run(arguments).map(Some),
-        Command::Adapt(arguments) => adapt::run(arguments).map(Some),
-        Command::Report(arguments) => report::run(&arguments).map(Some),
-        Command::Init(arguments) => init::run(&arguments).map(|()| None),
-        Command::Serve(arguments) => serve::run(arguments).map(|()| None),
-        Command::Site(arguments) => site::run(&arguments).map(|()| None),
-        Command::Generate(arguments) => generate::run(arguments, command()).map(|()| None),
-        Command::Agent => hidden::agent().map(|()| None),
-        Command::Backend { address } => hidden::backend(address).map(|()| None),
-    }
 }
 
 #[cfg(test)]
@@ -169,10 +153,17 @@ mod tests {
     }
 
     #[test]
-    fn each_stored_command_name_is_a_command() {
-        use crate::run_command::RunCommand::*;
-        for stored in [Capacity, Load, Replay, Scale, Explain, Tune, Compare, Survey, Cost] {
-            assert!(command().find_subcommand(stored.to_string()).is_some());
+    fn a_refusal_masks_the_value_and_still_says_what_is_wrong() {
+        for (words, cause) in [
+            (["-H", "Bearer hush1"], "write a header as"),
+            (["--env", "hush1"], "write it as NAME=VALUE"),
+            (["--path", "http://localhost/?a=hush1"], "is a URL"),
+            (["localhost:1", "hush1"], "unexpected argument"),
+            (["-k", "-- hush1"], "unexpected argument"),
+        ] {
+            let refused = parse(["corewise", "load"].into_iter().chain(words).map(OsString::from)).err().unwrap();
+            let message = refusal(&refused).message;
+            assert!(message.contains(cause) && !message.contains("hush"), "{message}");
         }
     }
 

@@ -3,6 +3,7 @@
 //! Each module uses only those after it: `cli`, `commands`, `run`, `experiment`, `study`, `secrets`.
 
 mod cli;
+mod command_table;
 mod commands;
 mod experiment;
 mod help;

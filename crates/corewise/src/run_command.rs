@@ -2,19 +2,14 @@
 
 use corewise_model::run::RunMetadata;
 
-corewise_model::choice! {
-    pub enum RunCommand("command") {
-        Capacity = "capacity",
-        Load = "load",
-        Replay = "replay",
-        Scale = "scale",
-        Explain = "explain",
-        Tune = "tune",
-        Compare = "compare",
-        Survey = "survey",
-        Cost = "cost",
-    }
+use crate::command_table::with_commands;
+
+macro_rules! define_run_command {
+    (make_a_run: [$($variant:ident($module:ident) = $name:literal,)+] $($others:tt)*) => {
+        corewise_model::choice! { pub enum RunCommand("command") { $($variant = $name,)+ } }
+    };
 }
+with_commands!(define_run_command);
 
 use RunCommand::*;
 

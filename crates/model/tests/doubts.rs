@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -45,7 +46,14 @@ fn the_manual_page_is_current() {
     assert!(is_current, "run UPDATE_DOCS=1 scripts/test --quick");
 }
 
-/// The integration and unit tests at or under `path`, without those of this crate.
+/// The line up to its comment. A `//` after an odd number of quotes is within a string.
+fn without_comment(line: &str) -> &str {
+    let starts = ["//", "/*"].iter().flat_map(|mark| line.match_indices(mark)).map(|(at, _)| at);
+    let is_code = |&at: &usize| line[..at].replace("\\\"", "").matches('"').count().is_multiple_of(2);
+    &line[..starts.filter(is_code).min().unwrap_or(line.len())]
+}
+
+/// The code of the integration and unit tests at or under `path`, without comments and without those of this crate.
 fn test_source(path: &Path) -> String {
     if path.is_dir() && !path.ends_with("crates/model") {
         return fs::read_dir(path).unwrap().map(|entry| test_source(&entry.unwrap().path())).collect();
@@ -53,18 +61,20 @@ fn test_source(path: &Path) -> String {
         return String::new();
     }
     let source = fs::read_to_string(path).unwrap();
-    match path.strip_prefix(ROOT).unwrap().iter().any(|part| part == "tests" || part == "tests.rs") {
-        true => source,
-        false => source.split_once("#[cfg(test)]").map_or("", |(_, tests)| tests).to_owned(),
-    }
+    let is_test = |part: &OsStr| part == "tests" || part.to_string_lossy().ends_with("tests.rs");
+    let tests = match path.strip_prefix(ROOT).unwrap().iter().any(is_test) {
+        true => &source,
+        false => source.split_once("#[cfg(test)]\nmod tests {").map_or("", |(_, tests)| tests),
+    };
+    tests.lines().flat_map(|line| [without_comment(line), "\n"]).collect()
 }
 
 #[test]
 fn every_code_is_named_by_a_test_of_another_crate() {
     let tests = test_source(&Path::new(ROOT).join("crates"));
-    let is_named = |code: &&str| {
-        tests.contains(&format!("\"{code}\"")) || tests.contains(&format!("DoubtCode::{}", code.to_uppercase()))
-    };
+    let paths = tests.split(|c: char| !c.is_alphanumeric() && c != '_' && c != ':');
+    let constants = BTreeSet::from_iter(paths.filter_map(|path| Some(path.split_once("DoubtCode::")?.1)));
+    let is_named = |code: &&str| tests.contains(&format!("\"{code}\"")) || constants.contains(&*code.to_uppercase());
     let untested: Vec<_> = REGISTRY.iter().map(|entry| entry.code.as_str()).filter(|code| !is_named(code)).collect();
     assert!(untested.is_empty(), "write a test that makes each of these fire: {untested:?}");
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use corewise_model::failure::Failure;
+use corewise_model::finding::Finding;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
@@ -66,4 +67,10 @@ pub fn by_tier(tiers: &BTreeMap<String, Option<Share>>) -> Option<String> {
         format!("{name} {}", share.map_or("unavailable".to_owned(), cpu_share))
     };
     (tiers.len() > 1).then(|| list(tiers.iter().map(tier)))
+}
+
+/// What a finding claims, without a full stop, and its evidence. Runs store them only as one sentence, with a colon
+/// between them.
+pub fn claim_and_evidence(Finding { message, .. }: &Finding) -> (&str, Option<&str>) {
+    message.split_once(": ").map_or((message.trim_end_matches('.'), None), |(claim, evidence)| (claim, Some(evidence)))
 }

@@ -31,9 +31,9 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn run(Arguments { stack, out, force }: &Arguments) -> Result<(), CommandError> {
+pub fn run(Arguments { ref stack, ref out, force }: Arguments) -> Result<(), CommandError> {
     let inputs = [stack.into(), Path::new(stack).join("stack.toml")];
-    let file = OutputFile::claim(out, Overwrite { force: *force, inputs: &inputs }, Readers::Anyone)?;
+    let file = OutputFile::claim(out, Overwrite { force, inputs: &inputs }, Readers::Anyone)?;
     let found = Stack::find(stack)?;
     // A folder is named in full, since paths in a study file are relative to that file.
     let is_folder = !Stack::is_shipped(stack);

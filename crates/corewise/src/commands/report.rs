@@ -46,9 +46,9 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: &Arguments) -> Result<CommandResult, CommandError> {
-    refuse_clashes(arguments)?;
-    let Arguments { run: path, title, csv, hdr, force, json } = arguments;
+pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
+    refuse_clashes(&arguments)?;
+    let Arguments { run: path, title, csv, hdr, force, json } = &arguments;
     let claim = |file: &Option<PathBuf>| {
         let overwrite = Overwrite { force: *force, inputs: &[] };
         let named = file.as_ref().filter(|file| *file != STANDARD_OUTPUT);

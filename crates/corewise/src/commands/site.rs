@@ -35,9 +35,9 @@ pub struct Arguments {
     set: Vec<(String, String)>,
 }
 
-pub fn run(Arguments { workload, out, force, set }: &Arguments) -> Result<(), CommandError> {
+pub fn run(Arguments { ref workload, ref out, force, ref set }: Arguments) -> Result<(), CommandError> {
     let folder = out.display();
-    let overwrite = Overwrite { force: *force, inputs: &[workload.into()] };
+    let overwrite = Overwrite { force, inputs: &[workload.into()] };
     overwrite.check_folder(out)?;
     let recordings = Recordings::default();
     let site = site(workload, set, &recordings)?;

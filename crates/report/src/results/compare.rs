@@ -34,12 +34,18 @@ impl ResultView for CompareResult {
     fn overview(&self) -> Option<Overview> {
         let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome && one.broken.is_none());
         let level = |one: &&CandidateResult| one.ratio.map_or(0.0, |ratio| ratio.estimate_or_low());
-        let best = with(ComparisonOutcome::Better).max_by(|one, other| level(one).total_cmp(&level(other)));
+        let fails_gate = |one: &CandidateResult| {
+            self.gate
+                .is_some_and(|it| it.max_regression.judge(it.metric, one.ratio_of(it.metric)) == GateResult::Regression)
+        };
+        let best = with(ComparisonOutcome::Better)
+            .filter(|one| !fails_gate(one))
+            .max_by(|one, other| level(one).total_cmp(&level(other)));
         let broken = self.candidates.iter().find(|one| one.broken.is_some());
         let subject = broken.or(best).or(with(ComparisonOutcome::Undecided).next()).or(self.candidates.first())?;
         let change = match best {
             Some(best) => format!("Use {}.", best.side.name),
-            None if broken.is_none() && subject.outcome == ComparisonOutcome::Undecided => {
+            None if broken.is_none() && !fails_gate(subject) && subject.outcome == ComparisonOutcome::Undecided => {
                 "Nothing yet: these trials do not show which is better.".to_owned()
             }
             None => format!("Keep {}.", self.baseline.name),

@@ -15,7 +15,7 @@ use crate::charts::telemetry;
 use crate::format::{clauses, cpu_share, milliseconds, or_dash};
 use crate::interval::{capacity_parts, capacity_series};
 use crate::overview::Overview;
-use crate::summary::{Summary, labelled};
+use crate::summary::{Summary, claim_and_evidence, labelled};
 use crate::view::ResultView;
 
 /// The rows of the table of functions. The JSON lists more.
@@ -74,19 +74,16 @@ fn point_name(point: &ExplainPoint) -> String {
     }
 }
 
-/// A finding's message is a claim, a colon and the evidence. The claim becomes the headline.
 fn finding_summary(rank: usize, finding: &Finding) -> Summary {
     let tone = match finding.code {
         FindingCode::CpuBound => Verdict::Pass,
         FindingCode::NoneFits | FindingCode::Generator | FindingCode::OtherPrograms => Verdict::Invalid,
         _ => Verdict::Fail,
     };
-    let (claim, evidence) = finding.message.split_once(": ").unwrap_or((&finding.message, ""));
-    let headline =
-        format!("{}{claim}{}", if rank == 0 { "" } else { "Also: " }, if evidence.is_empty() { "" } else { ":" });
-    let explanation = (!evidence.is_empty()).then(|| evidence.to_owned());
+    let (claim, evidence) = claim_and_evidence(finding);
+    let headline = format!("{}{claim}{}", if rank == 0 { "" } else { "Also: " }, evidence.map_or("", |_| ":"));
     Summary {
-        explanation: Vec::from_iter(explanation),
+        explanation: Vec::from_iter(evidence.map(str::to_owned)),
         facts: labelled([("Try", finding.remedy.clone())]),
         ..Summary::new(tone, headline)
     }

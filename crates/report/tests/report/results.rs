@@ -1,6 +1,7 @@
 //! What every kind of result must show: the SLO's percentiles, and the traffic behind a number of virtual users.
 
 use corewise_model::load::LoadUnit;
+use corewise_model::results::compare::ComparisonOutcome;
 use corewise_model::results::{
     AtCapacity, Capacity, CommandResult, Interval, Latencies, LimitedBy, ResultDetails, SloCapacity,
 };
@@ -155,6 +156,16 @@ Gate failed: a rise of more than 5% in CPU time per request (clear enough to end
         assert_contains(&shown, &["a loss of more than 5% in throughput is not ruled out", "1,100/s", "990 µs"]);
     }
     assert!(!terminal(&comparison(), 100).contains("settled"), "an older run did not look for it");
+}
+
+#[test]
+fn a_candidate_that_fails_the_gate_is_not_advised_whatever_its_capacity() {
+    for (metric, result, advice) in [("cpu", "regression", "Keep old."), ("p95", "undecided", "Use new.")] {
+        let mut result = gated(metric, result, None);
+        let Some(ResultDetails::Compare(compared)) = &mut result.details else { panic!("no comparison") };
+        compared.candidates[0].outcome = ComparisonOutcome::Better;
+        assert_contains(&every_format(&result)[2], &[advice]);
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::format::{clauses, times};
 use crate::interval::{capacity_parts, join, parts};
 use crate::overview::{external_limit, search_limit};
 use crate::results::tune::{changes, promising, range_end_note};
-use crate::summary::{Summary, labelled};
+use crate::summary::{Summary, claim_and_evidence, labelled};
 
 /// A server that is less busy than this at its capacity is limited by its SLO, well short of saturation.
 const BUSY_UTILISATION: Share = Share(0.7);
@@ -71,7 +71,7 @@ pub fn bottleneck(result: &SurveyResult) -> String {
     let idle = objective.and_then(|objective| objective.server_cpu).filter(|&busy| busy < BUSY_UTILISATION);
     // A finding is about a saturated server, so it applies only if the server itself ended the search.
     let is_reached = capacity.is_some_and(|capacity| capacity.limited_by == LimitedBy::Server);
-    let claim = |top: &Finding| text_before(&top.message, &[": "]).to_owned();
+    let claim = |top: &Finding| claim_and_evidence(top).0.to_owned();
     match (finding(result).filter(|top| is_reached && top.code != FindingCode::NoneFits), clause.zip(idle)) {
         (Some(top), _) if capacity.is_some_and(|capacity| capacity.interval.high.is_none()) => {
             format!("{} at saturation.", claim(top))
