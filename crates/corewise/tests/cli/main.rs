@@ -2,6 +2,7 @@
 //! The command as its users run it, against real sockets and real servers.
 
 mod adapt;
+mod applications;
 mod bad_input;
 mod browser;
 mod capacity;
