@@ -7,8 +7,11 @@ use corewise_model::cpus::CpuList;
 
 /// The children of all the threads of a process; none if it has ended.
 pub fn children(pid: i32) -> Vec<i32> {
-    let list = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok();
-    threads(pid).filter_map(list).flat_map(|list| ids(&list)).collect()
+    threads(pid).flat_map(|thread| children_of_thread(pid, thread)).collect()
+}
+
+pub fn children_of_thread(pid: i32, thread: i32) -> Vec<i32> {
+    ids(&fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default())
 }
 
 /// `roots` and their descendants, each once and after its parent. The calling process and its descendants are left out,

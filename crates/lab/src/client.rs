@@ -9,14 +9,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use corewise_model::deployment::Deployment;
 use corewise_model::results::{CommandError, ErrorCode};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{AgentConnection, AgentExit, Disconnect, Outgoing};
 use crate::folder::positions::RunPositions;
 use crate::launch::AgentEndpoint;
-use crate::protocol::{AgentCommand, internal};
+use crate::protocol::{AgentCommand, LoadSummary, Slot, internal};
 use crate::wire::IDLE_TIMEOUT;
 
 /// How often a wait checks for an interruption, and polls the other agents.
@@ -38,7 +37,8 @@ pub struct AgentClient {
     connection: RefCell<Option<AgentConnection>>,
     launch: AgentLaunch,
     positions: RunPositions,
-    pub deployment: RefCell<Option<Deployment>>,
+    /// The deployments whose stack or target the agent has.
+    pub slots: RefCell<BTreeSet<Slot>>,
     files: RefCell<BTreeSet<PathBuf>>,
     /// Set if the agent ended without cleaning up: the time from which another may take over.
     pub needs_cleanup: Cell<Option<Instant>>,
@@ -68,8 +68,8 @@ impl From<AgentError> for CommandError {
 
 impl AgentClient {
     pub fn new(name: String, launch: AgentLaunch, positions: RunPositions) -> Self {
-        let (connection, deployment, files, needs_cleanup) = Default::default();
-        Self { name, connection, launch, positions, deployment, files, needs_cleanup }
+        let (connection, slots, files, needs_cleanup) = Default::default();
+        Self { name, connection, launch, positions, slots, files, needs_cleanup }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -89,9 +89,9 @@ impl AgentClient {
     }
 
     /// Ends its part in a trial, if it has one.
-    pub fn stop(&self, had_failures: bool) {
+    pub fn stop(&self, load: LoadSummary) {
         if let Some(connection) = &mut *self.connection.borrow_mut() {
-            connection.send(Outgoing::Command(AgentCommand::Stop { had_failures }));
+            connection.send(Outgoing::Command(AgentCommand::Stop(load)));
         }
     }
 
@@ -182,7 +182,7 @@ impl AgentClient {
     /// Closes the connection, if there is one, and waits until the agent has exited.
     pub fn close(&self) -> Option<AgentExit> {
         let exit = self.connection.take()?.close();
-        drop((self.deployment.take(), self.files.take()));
+        drop((self.slots.take(), self.files.take()));
         self.needs_cleanup.set(exit.cleaned.is_none().then(Instant::now));
         Some(exit)
     }

@@ -1,5 +1,6 @@
 //! Starts a deployment: the stack on its hosts, and the target on every generator.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 
 use corewise_load::Trust;
@@ -10,33 +11,35 @@ use corewise_model::results::ErrorCode;
 use crate::client::{AgentError, call_all};
 use crate::cluster::Cluster;
 use crate::host::ClusterHost;
-use crate::protocol::{AgentCommand, LoadTarget, PortReservations, ServerResult, StackMetadata, StartedStack};
+use crate::protocol::{AgentCommand, LoadTarget, PortReservations, ServerResult, Slot, StackMetadata, StartedStack};
 use crate::query::Query;
 use crate::setup::{DeploymentSetup, ServerUnderTest};
 
 /// A deployment whose server is running.
 pub struct ActiveDeployment {
+    pub slot: Slot,
     pub deployment: Deployment,
     pub setup: DeploymentSetup,
     load_target: LoadTarget,
     /// Whether the server may still be working on requests of the last trial.
     pub is_backlogged: bool,
+    /// Whether it has had no trial since its start.
+    pub is_new: bool,
 }
 
 impl Cluster {
-    /// Starts a deployment in place of the previous one.
+    /// Starts a deployment beside those that are running. If it fails, [`Self::retain`] stops what it has left.
     pub(crate) fn deploy(
         &self,
+        slot: Slot,
         deployment: &Deployment,
         setup: DeploymentSetup,
         interrupted: &AtomicBool,
     ) -> Result<ServerResult<(ActiveDeployment, Option<StackMetadata>)>, AgentError> {
-        self.hosts().for_each(|host| drop(host.client.deployment.take()));
-        let listening = match self.start(&setup, interrupted)? {
+        let listening = match self.start(slot, &setup, interrupted)? {
             Ok(listening) => listening,
-            Err(failure) => return self.halt(interrupted).map(|()| Err(failure)),
+            Err(failure) => return Ok(Err(failure)),
         };
-        self.servers.iter().for_each(|host| drop(host.client.deployment.replace(Some(deployment.clone()))));
         let load_target = self.target_of(&setup, &listening);
         let started = setup.server.stack().is_some().then(|| {
             let mut all = StackMetadata::default();
@@ -47,28 +50,56 @@ impl Cluster {
             }
             all
         });
-        Ok(Ok((ActiveDeployment { deployment: deployment.clone(), setup, load_target, is_backlogged: false }, started)))
+        let deployment = deployment.clone();
+        Ok(Ok((ActiveDeployment { slot, deployment, setup, load_target, is_backlogged: false, is_new: true }, started)))
     }
 
-    /// Stops the stack on all its hosts.
-    pub(crate) fn halt(&self, interrupted: &AtomicBool) -> Result<(), AgentError> {
-        let commands = self.servers.iter().map(|host| (&host.client, AgentCommand::Deploy(None)));
-        call_all::<ServerResult<PortReservations>>(commands, interrupted).map(drop)
+    /// Stops all other deployments, on all their hosts.
+    pub(crate) fn retain(&self, slots: &BTreeSet<Slot>, interrupted: &AtomicBool) -> Result<(), AgentError> {
+        if self.hosts().all(|host| host.client.slots.borrow().is_subset(slots)) {
+            return Ok(());
+        }
+        // The generators close their connections first, since a server that stops gracefully waits for that.
+        for hosts in [&self.generators, &self.servers] {
+            let clients = || hosts.iter().map(|host| &host.client).filter(|client| !client.slots.borrow().is_empty());
+            call_all::<()>(clients().map(|client| (client, AgentCommand::Retain(slots.clone()))), interrupted)?;
+            hosts.iter().for_each(|host| host.client.slots.borrow_mut().retain(|slot| slots.contains(slot)));
+        }
+        Ok(())
+    }
+
+    /// The hosts that run a part of the server.
+    pub(crate) fn servers_of(&self, setup: &DeploymentSetup) -> Vec<&ClusterHost> {
+        self.servers.iter().zip(setup.plans()).filter(|it| it.1.is_some()).map(|it| it.0).collect()
+    }
+
+    /// Whether none of the agents that ran its server has been lost.
+    pub(crate) fn is_up(&self, active: &ActiveDeployment) -> bool {
+        self.servers_of(&active.setup).iter().all(|host| host.client.slots.borrow().contains(&active.slot))
+    }
+
+    /// Lets this deployment's stack run, and suspends any others.
+    pub(crate) fn activate(&self, slot: Slot, interrupted: &AtomicBool) -> Result<ServerResult<()>, AgentError> {
+        let hosts = Vec::from_iter(self.servers.iter().filter(|host| !host.client.slots.borrow().is_empty()));
+        let commands = hosts.iter().map(|host| (&host.client, AgentCommand::Activate(slot)));
+        let mut replies = hosts.iter().zip(call_all::<ServerResult<()>>(commands, interrupted)?);
+        Ok(replies.try_for_each(|(host, reply)| reply.map_err(|crash| with_host_name(host, crash))))
     }
 
     fn start(
         &self,
+        slot: Slot,
         setup: &DeploymentSetup,
         interrupted: &AtomicBool,
     ) -> Result<ServerResult<Vec<(&ClusterHost, StartedStack)>>, AgentError> {
-        let server_hosts = setup.server_hosts();
-        let mut used: Vec<_> =
-            self.servers.iter().zip(&server_hosts).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-        let command = |host: Option<_>| AgentCommand::Deploy(host.map(|it| (it, setup.workload.site.clone()).into()));
-        let commands = self.servers.iter().map(|host| &host.client).zip(server_hosts.into_iter().map(command));
+        let mut used = self.servers_of(setup);
+        used.iter().for_each(|host| _ = host.client.slots.borrow_mut().insert(slot));
+        let command = |host| AgentCommand::Deploy(slot, (host, setup.workload.site.clone()).into());
+        let commands =
+            used.iter().map(|host| &host.client).zip(setup.server_hosts().into_iter().flatten().map(command));
         let mut reservations = PortReservations::new();
         let attempts = call_all::<ServerResult<PortReservations>>(commands, interrupted)?;
-        for (host, attempt) in self.servers.iter().zip(attempts) {
+        for (host, attempt) in used.iter().zip(attempts) {
             match attempt {
                 Ok(own) => reservations.extend(own),
                 Err(failure) => return Ok(Err(with_host_name(host, failure))),
@@ -78,7 +109,7 @@ impl Cluster {
         let (mut all, fronts) = (Vec::new(), used.iter().filter(|host| host.tiers.is_empty()).count());
         let back_ends = used.split_off(fronts);
         for hosts in [&back_ends[..], &used[..1], &used[1..]] {
-            let commands = hosts.iter().map(|host| (&host.client, AgentCommand::Start(reservations.clone())));
+            let commands = hosts.iter().map(|host| (&host.client, AgentCommand::Start(slot, reservations.clone())));
             for (&host, attempt) in hosts.iter().zip(call_all(commands, interrupted)?) {
                 match attempt {
                     Ok(listening) => all.push((host, listening)),
@@ -110,10 +141,10 @@ impl Cluster {
     pub(crate) fn set_target(&self, active: &ActiveDeployment, interrupted: &AtomicBool) -> Result<(), AgentError> {
         let (mut updated, mut commands) = (Vec::new(), Vec::new());
         for (host, generator) in self.generators.iter().zip(&active.setup.generators) {
-            if host.client.deployment.borrow().is_none() {
+            if !host.client.slots.borrow().contains(&active.slot) {
                 let mut load_target = LoadTarget { sources: generator.sources.clone(), ..active.load_target.clone() };
                 load_target.workload.files().try_for_each(|path| host.client.upload(path))?;
-                commands.push((&host.client, AgentCommand::SetTarget(load_target.into())));
+                commands.push((&host.client, AgentCommand::SetTarget(active.slot, load_target.into())));
                 updated.push(host);
             }
         }
@@ -128,7 +159,7 @@ impl Cluster {
             };
             return Err(ErrorCode::HostFailed.with_message(format!("{fault}; {hint}")).into());
         }
-        updated.iter().for_each(|host| drop(host.client.deployment.replace(Some(active.deployment.clone()))));
+        updated.iter().for_each(|host| _ = host.client.slots.borrow_mut().insert(active.slot));
         Ok(())
     }
 
@@ -163,7 +194,7 @@ impl Cluster {
         let mut both = self.generators.iter().zip(faults).zip(from_all()?);
         let lasting = both.find_map(|((host, first), again)| Some((host, first.and(again)?)));
         let Some((host, fault)) = lasting else { return Ok(None) };
-        host.client.deployment.take();
+        host.client.slots.borrow_mut().remove(&active.slot);
         Ok(Some(format!("{} {fault}", host.name)))
     }
 }

@@ -1,4 +1,4 @@
-//! The run folder. Each trial is on disk before the next starts, so a crash loses one at most.
+//! The run folder. Each round of trials is on disk before the next starts, so a crash loses one at most.
 
 pub(crate) mod positions;
 
@@ -104,11 +104,16 @@ impl RunFolder {
         &self.path
     }
 
-    pub fn append(&mut self, trial: &Trial) -> Result<(), CommandError> {
+    pub fn append(&mut self, trials: &[Trial]) -> Result<(), CommandError> {
         let mut append = || {
-            // An earlier result does not include this trial.
+            // An earlier result does not include these trials.
             fs::remove_file(self.path.join(RESULT)).or_else(ignore_not_found)?;
-            self.trials.write_all(&[serde_json::to_vec(trial)?, vec![b'\n']].concat())?;
+            let mut lines = Vec::new();
+            for trial in trials {
+                serde_json::to_writer(&mut lines, trial)?;
+                lines.push(b'\n');
+            }
+            self.trials.write_all(&lines)?;
             self.trials.sync_data()
         };
         append().map_err(|error| unwritten(&self.path.join(TRIALS), error))

@@ -19,6 +19,7 @@ mod placement;
 mod protocol;
 mod query;
 mod real;
+mod round;
 mod routes;
 mod setup;
 mod trial;

@@ -4,11 +4,11 @@
 //! each command in order with one [`AgentMessage::Reply`], unless the command says otherwise, and sends a final message
 //! at exit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use corewise_load::{GeneratorOptions, LoopAssignment};
+use corewise_load::{GeneratorOptions, LoopAssignment, Turn};
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 use corewise_model::host_settings::AppliedSetting;
@@ -24,7 +24,10 @@ use serde::{Deserialize, Serialize};
 use crate::query::Query;
 use crate::setup::ServerHost;
 
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
+
+/// The number by which agents know a deployment, from one start until it is stopped.
+pub type Slot = usize;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
@@ -40,38 +43,55 @@ pub enum AgentCommand {
     Query(Query),
     /// Restores the host settings that a killed agent left behind.
     Restore,
+    /// Stops the stacks and drops the targets of all other deployments. Those that are kept are no longer suspended.
+    Retain(BTreeSet<Slot>),
 
-    /// Stops the stack, and prepares the next one if there is one. The reply is a [`ServerResult`] of
-    /// [`PortReservations`].
-    Deploy(Option<Box<(ServerHost, ServedSite)>>),
+    /// Prepares a stack. The reply is a [`ServerResult`] of [`PortReservations`].
+    Deploy(Slot, Box<(ServerHost, ServedSite)>),
     /// Starts the stack, given the reserved ports of all hosts. The reply is a [`ServerResult`] of [`StartedStack`].
-    Start(PortReservations),
-    /// Prepares to measure the server in a trial.
-    Watch(Box<TrialSpec>),
+    Start(Slot, PortReservations),
+    /// Suspends the other stacks, and lets this one run. The reply is a [`ServerResult`], which reports a crash.
+    Activate(Slot),
+    /// Prepares to measure the server in a trial that is not interleaved.
+    Watch(Slot, Box<TrialSpec>),
+    /// Starts that trial at this time on the agent's clock. The reply comes at [`AgentCommand::Stop`] or
+    /// at a crash, and is a [`ServerResult`] of [`ServerMetrics`].
+    Go(Duration),
+    /// Starts to count the CPU time of these servers, for interleaved trials.
+    Count(Vec<Slot>),
+    /// Ends that count for one server. The reply is a [`ServerResult`] of [`ServerMetrics`].
+    Report(Slot, LoadSummary),
 
     /// The next Base64 chunk of the file that has this path on the controller. It has no reply.
     File {
         path: String,
         bytes: String,
     },
-    SetTarget(Box<LoadTarget>),
+    SetTarget(Slot, Box<LoadTarget>),
     /// Prepares to send load in a trial.
-    Prepare(Box<TrialSpec>, Vec<LoopAssignment>, SequencePositions),
+    Prepare(Slot, Box<TrialSpec>, Vec<LoopAssignment>, SequencePositions),
+    /// Sends the trial's load for one turn, from this time on the agent's clock or at once. The reply comes after the
+    /// last response, and is whether any request timed out.
+    Send(Slot, Turn, Option<Duration>, SequencePositions),
+    /// Ends the trial after its last turn. The reply is a [`Measurement`].
+    Finish(Slot),
 
-    /// Starts the trial at this time on the agent's clock. A generator replies with a [`Measurement`] when it is done.
-    /// A server replies at [`AgentCommand::Stop`] or at a crash, with a [`ServerResult`] of [`ServerMetrics`].
-    Go(Duration),
-    /// Ends the trial, if there is one. It has no reply of its own.
-    Stop {
-        had_failures: bool,
-    },
-    /// Makes a generator end its load now, and send its partial measurement. It has no reply of its own.
+    /// Ends a server's trial, or abandons a generator's. It has no reply of its own.
+    Stop(LoadSummary),
+    /// Makes a generator end its turn now, and keep its partial measurement. It has no reply of its own.
     EndEarly,
+}
+
+/// What a server's host needs to know of the load that it got.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct LoadSummary {
+    pub duration: Duration,
+    pub had_failures: bool,
 }
 
 impl AgentCommand {
     pub fn has_reply(&self) -> bool {
-        !matches!(self, Self::Ping(_) | Self::File { .. } | Self::Stop { .. } | Self::EndEarly)
+        !matches!(self, Self::Ping(_) | Self::File { .. } | Self::Stop(_) | Self::EndEarly)
     }
 }
 

@@ -1,48 +1,55 @@
-//! The lab that runs real trials, through the agents of a cluster.
+//! The lab that runs real trials, through the agents of a cluster. It keeps the deployments of each round running.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use corewise_model::deployment::Deployment;
+use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
-use corewise_model::load::Load;
 use corewise_model::results::{CommandError, ErrorCode};
-use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
-use corewise_model::units::Span;
+use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 
 use crate::client::AgentError;
 use crate::cluster::Cluster;
 use crate::deploy::ActiveDeployment;
-use crate::protocol::StackMetadata;
+use crate::protocol::{Slot, StackMetadata};
+use crate::round::Round;
 use crate::setup::DeploymentSetup;
-use crate::trial::TrialAbort;
 
-/// The longest wait for a server to finish the requests that timed out.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// Gives the setup of a deployment that is to be started, or the reason why there can be none.
+pub type SetupFor<'a> = &'a dyn Fn(&Deployment) -> Result<DeploymentSetup, CommandError>;
 
 pub struct RealLab<'a> {
     cluster: &'a Cluster,
     interrupted: Arc<AtomicBool>,
-    active: Option<ActiveDeployment>,
-    started: Option<StackMetadata>,
+    active: Vec<ActiveDeployment>,
+    last_slot: Slot,
+    started: Vec<(Deployment, StackMetadata)>,
+    /// The deployments that have failed to start with no other running.
+    fails_alone: BTreeSet<Deployment>,
+    /// When the last round ended. The time between two rounds counts for the second.
+    idle_since: Instant,
     /// Whether any agent was allowed to change its host.
     has_tuned: bool,
-    /// Whether the last trial was lost because a remote host failed.
+    /// Whether the last round was lost because a remote host failed.
     has_lost_host: bool,
 }
 
 impl<'a> RealLab<'a> {
     pub fn new(cluster: &'a Cluster, interrupted: Arc<AtomicBool>) -> Self {
-        Self { cluster, interrupted, active: None, started: None, has_tuned: false, has_lost_host: false }
+        let (active, last_slot, started, fails_alone, has_tuned, has_lost_host) = Default::default();
+        let idle_since = Instant::now();
+        Self { cluster, interrupted, active, last_slot, started, fails_alone, idle_since, has_tuned, has_lost_host }
     }
 
-    /// What the stack was started with, if the last trial started it.
-    pub fn take_started(&mut self) -> Option<StackMetadata> {
-        self.started.take()
+    /// What each stack that has been started since the last call was started with.
+    pub fn take_started(&mut self) -> Vec<(Deployment, StackMetadata)> {
+        std::mem::take(&mut self.started)
     }
 
-    /// Stops the stack and waits until the hosts are restored. Returns the run's error: a setting that is left changed,
+    /// Stops the stacks and waits until the hosts are restored. Returns the run's error: a setting that is left changed,
     /// or else `error`.
     pub fn finish(&mut self, error: Option<CommandError>) -> Option<CommandError> {
         // A question knows only that trials were lost.
@@ -53,110 +60,125 @@ impl<'a> RealLab<'a> {
         self.cluster.finish(self.has_tuned).err().or(error.map(blamed))
     }
 
-    /// Reconnects to lost hosts, and tells whether `deployment` has to be started before its next trial.
-    pub fn needs_setup(&mut self, deployment: &Deployment) -> Result<bool, CommandError> {
+    /// Runs a trial on each of some deployments, which are kept running together. Any others are stopped.
+    pub fn run(&mut self, specs: &[TrialSpec], setup_for: SetupFor) -> Result<Vec<Trial>, CommandError> {
         self.has_lost_host = false;
-        self.cluster.reconnect(&self.interrupted)?;
-        let is_up =
-            self.cluster.servers.iter().all(|host| host.client.deployment.borrow().as_ref() == Some(deployment));
-        Ok(self.active.is_none() || !is_up)
-    }
-
-    /// Runs one trial. If [`needs_setup`](Self::needs_setup), `setup` is the deployment to start first, or the reason
-    /// why there can be none.
-    pub fn run(
-        &mut self,
-        spec: &TrialSpec,
-        setup: Option<Result<DeploymentSetup, CommandError>>,
-    ) -> Result<Trial, CommandError> {
-        let began = Instant::now();
-        let trial = match self.attempt(spec, setup) {
-            Ok(trial) => trial,
+        let (cluster, interrupted) = (self.cluster, self.interrupted.clone());
+        cluster.reconnect(&interrupted)?;
+        let mut round = Round::new(cluster, &interrupted, specs, self.idle_since);
+        let lost = match self.attempt(&mut round, setup_for).inspect_err(|_| round.stop_agents()) {
+            Ok(()) => "the round has two trials of one deployment".to_owned(),
             Err(AgentError::Command(error)) => return Err(error),
             Err(AgentError::Lost { message, is_remote }) => {
                 self.has_lost_host = is_remote;
-                Trial::new(spec.clone(), TrialOutcome::Lost(ServerFailure::new(message)), Span::default())
+                message
             }
         };
-        if let TrialOutcome::Crashed(_) = trial.outcome {
-            self.active = None;
+        let trials = round.finish(&lost);
+        self.idle_since = Instant::now();
+        for crashed in trials.iter().filter(|trial| matches!(trial.outcome, TrialOutcome::Crashed(_))) {
+            self.active.retain(|active| active.deployment != crashed.spec.deployment);
         }
-        Ok(Trial { took: Span(began.elapsed()), ..trial })
+        Ok(trials)
     }
 
-    fn attempt(
-        &mut self,
-        spec: &TrialSpec,
-        setup: Option<Result<DeploymentSetup, CommandError>>,
-    ) -> Result<Trial, AgentError> {
-        let (cluster, interrupted) = (self.cluster, &*self.interrupted);
-        let ended = |outcome| Ok(Trial::new(spec.clone(), outcome, Span::default()));
-        let (active, plan) = match (&mut self.active, setup) {
-            (Some(active), None) => (active, None),
-            (None, None) => return Err(ErrorCode::Internal.with_message("no deployment has been started").into()),
-            (old, Some(setup)) => {
-                let setup = match setup {
-                    Ok(setup) => setup,
-                    Err(CommandError { code: ErrorCode::HostFailed, message }) => {
-                        return Err(AgentError::Lost { message, is_remote: true });
-                    }
-                    // A question may propose an impossible deployment, and continues without it.
-                    Err(error) => return ended(TrialOutcome::FailedToStart(ServerFailure::new(error))),
-                };
-                self.has_tuned |= setup.host_settings.is_some();
-                let plan = Some(setup.plan.clone());
-                match cluster.deploy(&spec.deployment, setup, interrupted)? {
-                    Ok((active, started)) => {
-                        self.started = started;
-                        (old.insert(active), plan)
-                    }
-                    Err(failure) => {
-                        return ended(TrialOutcome::FailedToStart(failure)).map(|trial| Trial { plan, ..trial });
-                    }
+    fn attempt(&mut self, round: &mut Round, setup_for: SetupFor) -> Result<(), AgentError> {
+        let (cluster, specs) = (self.cluster, round.specs);
+        let place_of = |active: &ActiveDeployment| specs.iter().position(|spec| spec.deployment == active.deployment);
+        self.retain(|active| place_of(active).is_some_and(|place| !specs[place].restart) && cluster.is_up(active))?;
+        if let Some(conflict) = self.start_all(round, setup_for)? {
+            return self.run_apart(round, setup_for, conflict);
+        }
+        round.has_rivals = self.active.len() > 1;
+        let mut sides = Vec::from_iter(self.active.iter_mut().filter_map(|active| Some((place_of(active)?, active))));
+        sides.sort_by_key(|side| side.0);
+        match round.turn() {
+            Some(length) => round.run_interleaved(sides, length),
+            None => sides.into_iter().try_for_each(|(place, active)| round.run_whole(place, active)),
+        }
+    }
+
+    /// Stops the deployments that are not to be kept, and what is left of those that crashed or failed to start.
+    fn retain(&mut self, keep: impl Fn(&ActiveDeployment) -> bool) -> Result<(), AgentError> {
+        self.active.retain(keep);
+        self.cluster.retain(&self.active.iter().map(|active| active.slot).collect(), &self.interrupted)
+    }
+
+    /// Starts the round's deployments that are not running. If they cannot run together, it returns the reason.
+    fn start_all(&mut self, round: &mut Round, setup_for: SetupFor) -> Result<Option<&'static str>, AgentError> {
+        let specs = round.specs;
+        let is_running =
+            |lab: &Self, place: usize| lab.active.iter().any(|it| it.deployment == specs[place].deployment);
+        while let Some(place) = (0..specs.len()).find(|&it| round.trials[it].is_none() && !is_running(self, it)) {
+            let Some(setup) = set_up(round, place, setup_for)? else { continue };
+            if let Some(conflict) = self.active.iter().find_map(|active| active.setup.conflict_with(&setup)) {
+                return Ok(Some(conflict));
+            }
+            let may_start_alone = !self.active.is_empty() && !self.fails_alone.contains(&specs[place].deployment);
+            let spare = may_start_alone.then(|| setup.clone());
+            if let (false, Some(setup)) = (self.start(round, place, setup)?, spare) {
+                round.trials[place] = None;
+                self.retain(|_| false)?;
+                if self.start(round, place, setup)? {
+                    return Ok(Some("one of them starts alone, but not beside another"));
                 }
             }
-        };
-        cluster.set_target(active, interrupted)?;
-        let trial = match drain_and_measure(cluster, active, spec, interrupted) {
-            Ok(trial) => trial,
-            Err(TrialAbort::Crash(crash)) => Trial::new(spec.clone(), TrialOutcome::Crashed(crash), Span::default()),
-            Err(TrialAbort::Agent(error)) => return Err(error),
-        };
-        active.is_backlogged = times_out(&trial);
-        let has_connect_failures =
-            trial.measurement().is_some_and(|it| it.faults.keys().any(|fault| fault.is_connect_failure()));
-        if (active.is_backlogged || has_connect_failures)
-            && !interrupted.load(Ordering::Relaxed)
-            && let Some(message) = cluster.find_unreachable(active, interrupted)?
-        {
-            return Err(AgentError::Lost { message, is_remote: true });
         }
-        Ok(Trial { plan, ..trial })
+        Ok(None)
+    }
+
+    /// Starts a deployment, and returns whether it runs. If not, that is its trial's outcome.
+    fn start(&mut self, round: &mut Round, place: usize, setup: DeploymentSetup) -> Result<bool, AgentError> {
+        let (deployment, plan) = (&round.specs[place].deployment, Some(setup.plan.clone()));
+        self.has_tuned |= setup.host_settings.is_some();
+        self.last_slot += 1;
+        match self.cluster.deploy(self.last_slot, deployment, setup, &self.interrupted)? {
+            Ok((active, started)) => {
+                self.started.extend(started.map(|started| (deployment.clone(), started)));
+                self.active.push(active);
+            }
+            Err(failure) => {
+                self.fails_alone.extend(self.active.is_empty().then(|| deployment.clone()));
+                round.trials[place] =
+                    Some(Trial { plan, ..round.unmeasured(place, TrialOutcome::FailedToStart(failure)) });
+                self.retain(|_| true)?;
+            }
+        }
+        round.charge(place);
+        Ok(round.trials[place].is_none())
+    }
+
+    /// Runs the round's trials one after the other, each with only its own deployment running.
+    fn run_apart(&mut self, round: &mut Round, setup_for: SetupFor, reason: &str) -> Result<(), AgentError> {
+        for (place, spec) in round.specs.iter().enumerate() {
+            if round.trials[place].is_none() {
+                self.retain(|active| active.deployment == spec.deployment && active.is_new)?;
+                if self.active.is_empty()
+                    && let Some(setup) = set_up(round, place, setup_for)?
+                {
+                    self.start(round, place, setup)?;
+                }
+                self.active.iter_mut().try_for_each(|active| round.run_whole(place, active))?;
+            }
+            round.trials[place].iter_mut().for_each(|trial| trial.doubts.push(Doubt::not_interleaved(reason)));
+        }
+        Ok(())
     }
 }
 
-fn drain_and_measure(
-    cluster: &Cluster,
-    active: &mut ActiveDeployment,
-    spec: &TrialSpec,
-    interrupted: &AtomicBool,
-) -> Result<Trial, TrialAbort> {
-    let measure = |active: &ActiveDeployment, spec: &TrialSpec| {
-        let stop_all = |_: &TrialAbort| cluster.hosts().for_each(|host| host.client.stop(false));
-        let results = cluster.run_trial(active, spec, interrupted).inspect_err(stop_all)?;
-        Ok::<_, TrialAbort>(cluster.merge(&active.setup, spec, results))
-    };
-    // Wait until a new request succeeds, behind those that the last trial abandoned.
-    let probe = TrialSpec::new(TrialPurpose::Probe, Load::OneOfEach, Span::default(), Span(DRAIN_TIMEOUT), 0);
-    let began = Instant::now();
-    while active.is_backlogged && began.elapsed() < DRAIN_TIMEOUT {
-        active.is_backlogged = times_out(&measure(active, &probe)?);
+/// The setup of a trial's deployment. If there can be none, that is the trial's outcome.
+fn set_up(round: &mut Round, place: usize, setup_for: SetupFor) -> Result<Option<DeploymentSetup>, AgentError> {
+    let setup = setup_for(&round.specs[place].deployment);
+    round.charge(place);
+    match setup {
+        Ok(setup) => Ok(Some(setup)),
+        Err(CommandError { code: ErrorCode::HostFailed, message }) => {
+            Err(AgentError::Lost { message, is_remote: true })
+        }
+        // A question may propose an impossible deployment, and continues without it.
+        Err(error) => {
+            round.trials[place] = Some(round.unmeasured(place, TrialOutcome::FailedToStart(ServerFailure::new(error))));
+            Ok(None)
+        }
     }
-    // Set now, since an aborted trial leaves its requests behind too.
-    active.is_backlogged = true;
-    measure(active, spec)
-}
-
-fn times_out(trial: &Trial) -> bool {
-    trial.measurement().is_some_and(|it| it.observed(None).timed_out.count() > 0)
 }

@@ -52,6 +52,22 @@ impl DeploymentSetup {
         [Some(first)].into_iter().chain(self.other_servers.clone()).collect()
     }
 
+    /// Why it cannot run at the same time as `other`, if that is known before they start.
+    pub(crate) fn conflict_with(&self, other: &Self) -> Option<&'static str> {
+        self.host_settings().zip(other.host_settings()).find_map(|pair| match pair {
+            (Some(one), Some(other)) if one.are_for_one_stack() || other.are_for_one_stack() => {
+                Some("a CPU quota or a tier's frequency applies to one stack at a time")
+            }
+            (Some(one), Some(other)) if one != other => Some("they need different host settings"),
+            _ => None,
+        })
+    }
+
+    fn host_settings(&self) -> impl Iterator<Item = Option<&HostSettings>> {
+        let others = self.other_servers.iter().map(|host| host.as_ref()?.host_settings.as_ref());
+        [self.host_settings.as_ref()].into_iter().chain(others)
+    }
+
     /// The plan of each of the [`server_hosts`](Self::server_hosts).
     pub fn plans(&self) -> impl Iterator<Item = Option<&PlacementPlan>> {
         let others = self.other_servers.iter().map(|host| host.as_ref().map(|host| &host.plan));

@@ -1,8 +1,9 @@
-//! Runs one trial: every agent prepares, all start at the same moment, and the servers stop measuring after the load.
+//! The steps of one trial: every agent prepares, all start each turn together, and the servers report after the load.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use corewise_load::Turn;
 use corewise_model::failure::ServerFailure;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::ErrorCode;
@@ -14,10 +15,10 @@ use crate::cluster::Cluster;
 use crate::connection::AgentConnection;
 use crate::deploy::{ActiveDeployment, with_host_name};
 use crate::host::ClusterHost;
-use crate::protocol::{AgentCommand, ServerMetrics, ServerResult};
+use crate::protocol::{AgentCommand, LoadSummary, ServerMetrics, ServerResult, Slot};
 
 /// The time allowed for the start command to reach the agents, beyond the round trip: in total, and for each agent.
-const START_DELAY: Duration = Duration::from_millis(8);
+const START_DELAY: Duration = Duration::from_millis(2);
 const START_DELAY_PER_AGENT: Duration = Duration::from_millis(1);
 
 /// What each host measured.
@@ -38,60 +39,117 @@ impl<T: Into<AgentError>> From<T> for TrialAbort {
     }
 }
 
+/// A trial whose generators are ready for a turn. After an error, the caller must stop the agents.
+pub struct PreparedTrial<'a> {
+    cluster: &'a Cluster,
+    pub slot: Slot,
+    servers: Vec<&'a ClusterHost>,
+    generators: Vec<&'a ClusterHost>,
+    /// For each generator, the largest error bound of its clock's offset at the start of a turn.
+    clock_errors: Vec<Duration>,
+    /// Whether a request has timed out, in any turn.
+    pub has_timeout: bool,
+}
+
 impl Cluster {
-    /// After an error, the caller must stop the agents.
-    pub(crate) fn run_trial(
+    pub(crate) fn prepare(
         &self,
         active: &ActiveDeployment,
         spec: &TrialSpec,
         interrupted: &AtomicBool,
-    ) -> Result<HostResults<'_>, TrialAbort> {
-        let setup = &active.setup;
-        let servers: Vec<_> =
-            self.servers.iter().zip(setup.plans()).filter(|it| it.1.is_some()).map(|it| it.0).collect();
+    ) -> Result<PreparedTrial<'_>, AgentError> {
+        let (slot, setup) = (active.slot, &active.setup);
         let resources: Vec<_> = setup.generators.iter().map(|generator| generator.resources.clone()).collect();
-        let loops = corewise_load::assign_loops(&resources, spec.load, &setup.workload, &setup.options);
+        let one_loop = spec.flow.as_ref().is_some_and(|flow| flow.is_one_loop_enough);
+        let loops = corewise_load::assign_loops(&resources, spec.load, one_loop, &setup.workload, &setup.options);
         let (generators, loops): (Vec<_>, Vec<_>) =
             self.generators.iter().zip(loops).filter(|it| !it.1.is_empty()).unzip();
+        let prepare = |loops| AgentCommand::Prepare(slot, spec.clone().into(), loops, self.positions.current());
+        call_all::<()>(clients(&generators).into_iter().zip(loops.into_iter().map(prepare)), interrupted)?;
+        let (servers, clock_errors) = (self.servers_of(setup), vec![Duration::ZERO; generators.len()]);
+        Ok(PreparedTrial { cluster: self, slot, servers, generators, clock_errors, has_timeout: false })
+    }
+}
 
-        let all = clients(servers.iter().chain(&generators));
-        let commands = servers.iter().map(|_| AgentCommand::Watch(spec.clone().into()));
-        let prepare = |loops| AgentCommand::Prepare(spec.clone().into(), loops, self.positions.current());
-        let commands = commands.chain(loops.into_iter().map(prepare));
-        call_all::<()>(all.iter().copied().zip(commands), interrupted)?;
-        let clock_errors = begin(&all)?.split_off(servers.len());
+impl<'a> PreparedTrial<'a> {
+    /// Runs the trial in one turn, with telemetry and any instrument.
+    pub fn run_whole(&mut self, spec: &TrialSpec, interrupted: &AtomicBool) -> Result<HostResults<'a>, TrialAbort> {
+        let watch = |client| (client, AgentCommand::Watch(self.slot, spec.clone().into()));
+        call_all::<()>(clients(&self.servers).into_iter().map(watch), interrupted)?;
+        let moment = start_moment(&clients(self.servers.iter().chain(&self.generators)));
+        for client in clients(&self.servers) {
+            client.send_command(AgentCommand::Go(client.read(|connection| connection.their_time(moment)).0))?;
+        }
+        self.start_turn(Turn::whole(spec), Some(moment))?;
 
         // A load that the user gave has only this trial, so an interruption ends it early and keeps the result.
         let (keeps_partial, mut is_ending) = (spec.purpose == TrialPurpose::Given, false);
         let (signal, interrupted) = (interrupted, if keeps_partial { &AtomicBool::new(false) } else { interrupted });
         let on_poll = || {
             if keeps_partial && signal.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) {
-                generators.iter().try_for_each(|host| host.client.send_command(AgentCommand::EndEarly))?;
+                self.generators.iter().try_for_each(|host| host.client.send_command(AgentCommand::EndEarly))?;
             }
             // Before it is told to stop, a server replies only to report a crash.
-            servers.iter().try_for_each(|host| {
+            self.servers.iter().try_for_each(|host| {
                 match host.client.poll::<ServerResult<ServerMetrics>>(Duration::ZERO)? {
                     Some(Err(crash)) => Err(TrialAbort::Crash(with_host_name(host, crash))),
                     _ => Ok(()),
                 }
             })
         };
-        let mut sent: Vec<Measurement> = gather(&clients(&generators), interrupted, on_poll)?;
+        self.has_timeout = gather::<bool, _>(&clients(&self.generators), interrupted, on_poll)?.contains(&true);
+        self.finish(AgentCommand::Stop, interrupted)
+    }
+
+    /// Runs one turn of an interleaved trial, and returns whether a request timed out in it.
+    pub fn run_turn(&mut self, turn: Turn, interrupted: &AtomicBool) -> Result<bool, AgentError> {
+        let generators = clients(&self.generators);
+        self.start_turn(turn, (generators.len() > 1).then(|| start_moment(&generators)))?;
+        let has_timeout = gather::<bool, AgentError>(&generators, interrupted, || Ok(()))?.contains(&true);
+        self.has_timeout |= has_timeout;
+        Ok(has_timeout)
+    }
+
+    /// Ends an interleaved trial after its last turn.
+    pub fn finish_turns(&self, interrupted: &AtomicBool) -> Result<HostResults<'a>, TrialAbort> {
+        self.finish(|load| AgentCommand::Report(self.slot, load), interrupted)
+    }
+
+    /// Tells each generator the same `moment` on its own clock, or to start at once.
+    fn start_turn(&mut self, turn: Turn, moment: Option<Instant>) -> Result<(), AgentError> {
+        for (host, worst) in self.generators.iter().zip(&mut self.clock_errors) {
+            let (time, error) = moment.map(|moment| host.client.read(|it| it.their_time(moment))).unzip();
+            *worst = error.unwrap_or_default().max(*worst);
+            host.client.send_command(AgentCommand::Send(self.slot, turn, time, self.cluster.positions.current()))?;
+        }
+        Ok(())
+    }
+
+    /// Gathers the generators' measurements, and then the servers' replies to the command `ask`.
+    fn finish(
+        &self,
+        ask: impl Fn(LoadSummary) -> AgentCommand,
+        interrupted: &AtomicBool,
+    ) -> Result<HostResults<'a>, TrialAbort> {
+        let finish = |client| (client, AgentCommand::Finish(self.slot));
+        let mut sent: Vec<Measurement> = call_all(clients(&self.generators).into_iter().map(finish), interrupted)?;
         if sent.iter().all(|measured| measured.interrupted && measured.scheduled() + measured.unfinished == 0) {
             return Err(ErrorCode::Interrupted.with_message("interrupted before anything was measured").into());
         }
-        for (measured, error) in sent.iter_mut().zip(clock_errors) {
+        for (measured, &error) in sent.iter_mut().zip(&self.clock_errors) {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
         }
-        let had_failures = sent.iter().any(|measured| measured.observed(None).failed > 0);
-        servers.iter().for_each(|host| host.client.stop(had_failures));
+        let load = LoadSummary {
+            duration: sent.iter().map(|measured| *measured.duration).max().unwrap_or_default(),
+            had_failures: sent.iter().any(|measured| measured.observed(None).failed > 0),
+        };
         let all_metrics: Vec<ServerResult<ServerMetrics>> =
-            gather::<_, AgentError>(&clients(&servers), interrupted, || Ok(()))?;
-        let with_host = |(host, metrics): (_, ServerResult<ServerMetrics>)| {
+            call_all(clients(&self.servers).into_iter().map(|client| (client, ask(load))), interrupted)?;
+        let with_host = |(&host, metrics): (_, ServerResult<ServerMetrics>)| {
             Ok((host, metrics.map_err(|crash| TrialAbort::Crash(with_host_name(host, crash)))?))
         };
-        let servers = servers.into_iter().zip(all_metrics).map(with_host).collect::<Result<_, TrialAbort>>()?;
-        Ok(HostResults { servers, generators: generators.into_iter().zip(sent).collect() })
+        let servers = self.servers.iter().zip(all_metrics).map(with_host).collect::<Result<_, TrialAbort>>()?;
+        Ok(HostResults { servers, generators: self.generators.iter().copied().zip(sent).collect() })
     }
 }
 
@@ -99,14 +157,8 @@ fn clients<'a: 'b, 'b>(hosts: impl IntoIterator<Item = &'b &'a ClusterHost>) -> 
     hosts.into_iter().map(|host| &host.client).collect()
 }
 
-/// Sends each agent the same start time, on its own clock. Returns the error bound of each clock's offset.
-fn begin(clients: &[&AgentClient]) -> Result<Vec<Duration>, AgentError> {
+/// A moment by which a command will have reached all these agents.
+fn start_moment(clients: &[&AgentClient]) -> Instant {
     let farthest = clients.iter().map(|client| client.read(AgentConnection::round_trip)).max().unwrap_or_default();
-    let moment = Instant::now() + START_DELAY + START_DELAY_PER_AGENT * clients.len() as u32 + 2 * farthest;
-    let start = |client: &&AgentClient| {
-        let (time, error) = client.read(|connection| connection.their_time(moment));
-        client.send_command(AgentCommand::Go(time))?;
-        Ok(error)
-    };
-    clients.iter().map(start).collect()
+    Instant::now() + START_DELAY + START_DELAY_PER_AGENT * clients.len() as u32 + 2 * farthest
 }

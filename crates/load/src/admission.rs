@@ -45,6 +45,12 @@ impl Admission {
         Self { hold, growth, catch_up, max_in_flight, shares_pool, server_wait, pool_wait }
     }
 
+    /// Forgets the times of the last turn, since the clock starts again.
+    pub fn start_turn(&mut self) {
+        (self.hold, self.catch_up, self.server_wait, self.pool_wait) = Default::default();
+        self.growth.start_turn();
+    }
+
     /// Whether the request that was scheduled at `scheduled_at` may be sent `now`. `is_saturated` is whether the
     /// loop's own CPU is.
     #[inline]

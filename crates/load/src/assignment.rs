@@ -41,9 +41,16 @@ pub struct LoopAssignment {
 pub fn assign_loops(
     generators: &[GeneratorResources],
     load: Load,
+    is_one_loop_enough: bool,
     workload: &Workload,
     options: &GeneratorOptions,
 ) -> Vec<Vec<LoopAssignment>> {
+    let (connections, mut generators) = (connections_held(load, workload), generators.to_vec());
+    if is_one_loop_enough {
+        let in_first_loops: usize = generators.iter().map(connections_per_loop).sum();
+        let needed = connections.div_ceil(in_first_loops.max(1)).max(1);
+        generators.iter_mut().for_each(|generator| generator.cpus.truncate(needed));
+    }
     let number = |Count(count)| count as usize;
     let cap = options.connection_cap.map_or(usize::MAX, number);
     let max_loops = match load {
@@ -52,7 +59,7 @@ pub fn assign_loops(
         Load::Users(count) => number(count).min(cap),
         Load::Rate(_) | Load::Visits(_) | Load::Speed(_) => cap,
     };
-    let loops_per_cpu = loops_per_cpu(generators, connections_held(load, workload));
+    let loops_per_cpu = loops_per_cpu(&generators, connections);
     // The first loop of every generator comes before the second of any.
     let placements = generators.iter().enumerate().flat_map(|(generator, GeneratorResources { cpus, .. })| {
         cpus.iter().cycle().take(cpus.len() * loops_per_cpu).enumerate().map(move |(rank, &cpu)| (rank, generator, cpu))
@@ -111,9 +118,13 @@ pub fn ports_held(load: Load, workload: &Workload) -> usize {
     connections_held(load, workload).max(held as usize)
 }
 
+fn connections_per_loop(host: &GeneratorResources) -> usize {
+    max_connections(host.descriptors.min(1 << 30))
+}
+
 /// How many event loops each CPU needs to hold the connections, given that each loop has its own descriptor table.
 fn loops_per_cpu(generators: &[GeneratorResources], connections: usize) -> usize {
-    let capacity = |host: &GeneratorResources| host.cpus.len() * max_connections(host.descriptors.min(1 << 30));
+    let capacity = |host: &GeneratorResources| host.cpus.len() * connections_per_loop(host);
     connections.div_ceil(generators.iter().map(capacity).sum::<usize>().max(1)).clamp(1, MAX_LOOPS_PER_CPU)
 }
 
@@ -135,6 +146,7 @@ mod tests {
         let loops = assign_loops(
             generators,
             load,
+            false,
             &Workload::new(Traffic::Visits(visits), Span::default()),
             &GeneratorOptions::default(),
         );

@@ -44,8 +44,9 @@ impl CpuMonitor {
         Self { thread: ThreadTimes::open(), spun, last, measured, no_spin_until, saturated }
     }
 
-    /// Starts the first period, at time zero.
+    /// Starts the first period of a turn, at time zero.
     pub fn start(&mut self) {
+        self.no_spin_until = self.no_spin_until.saturating_sub(self.last.wall);
         self.last = self.times(Duration::ZERO);
     }
 
@@ -67,9 +68,12 @@ impl CpuMonitor {
         let last = std::mem::replace(&mut self.last, times);
         let wall = now.saturating_sub(last.wall);
         let (work, cpu_wait) = (times.work.saturating_sub(last.work), times.cpu_wait.saturating_sub(last.cpu_wait));
-        self.saturated = work + cpu_wait > wall.mul_f64(SATURATION);
-        if cpu_wait > wall.mul_f64(MAX_CPU_WAIT) {
-            self.no_spin_until = now + SPIN_BACKOFF;
+        // A turn's last period may be too short to judge by.
+        if wall >= SAMPLE_INTERVAL / 2 {
+            self.saturated = work + cpu_wait > wall.mul_f64(SATURATION);
+            if cpu_wait > wall.mul_f64(MAX_CPU_WAIT) {
+                self.no_spin_until = now + SPIN_BACKOFF;
+            }
         }
         if window.contains(&(last.wall + wall / 2)) {
             self.measured.wall += wall;

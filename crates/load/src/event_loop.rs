@@ -1,32 +1,35 @@
-//! The event loop behind every kind of load. [`EventLoop::run`] is the loop, and a request goes through it like this:
+//! The event loop behind every kind of load. [`EventLoop::run_turn`] is the loop, and a request goes through it like this:
 //!
 //! 1. [`EventLoop::next_request`] takes it from the workload once its scheduled time has come and it is admitted.
 //! 2. [`EventLoop::send_request`] finds or opens a connection, and writes the request to it.
 //! 3. [`EventLoop::handle_event`] reads the response.
 //! 4. [`EventLoop::handle_ends`] retries the request or decides how it ended, and [`EventLoop::record`] counts it.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
 use corewise_model::failure::FailureCause;
+use corewise_model::load::Load;
 use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker, TlsStats};
+use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::SourceFactory;
 use mio::Token;
 
 use crate::admission::{Admission, Hold};
-use crate::assignment::LoopAssignment;
 use crate::coalescing::Coalescing;
 use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
 use crate::dispatch::Dispatcher;
-use crate::job::{GeneratorJob, StopFlags};
+use crate::job::{GeneratorJob, LoopTrial, StopFlags, Turn};
 use crate::os::{Event, Events, Poller};
 use crate::pacer::Pacer;
 use crate::pool::{OpenError, Pool};
 use crate::pool_growth::PoolGrowth;
+use crate::preconnect::PoolSize;
 use crate::recorder::{Recorder, RequestEnd};
 use crate::throttle::Throttle;
 use crate::transport::BUFFER_BYTES;
@@ -50,8 +53,49 @@ const GRACE_PERIOD: Duration = Duration::from_secs(3);
 /// How often a request is sent again after an HTTP/2 server has refused it unprocessed.
 const MAX_RETRIES: u8 = 100;
 
+/// The most requests that a flow sees waiting for a connection. Any more stay in the schedule, which takes no memory.
+const MAX_WAITING: usize = 1 << 16;
+
+/// What outlives a trial: the connections, and the clients with their cookies.
+pub struct LoopState {
+    pub pool: Pool,
+    poller: Poller,
+    /// None before the first trial.
+    sink: Option<ResponseSink>,
+    throttle: Throttle,
+    fastest_handshake: Option<Duration>,
+    levels_found: Vec<u16>,
+}
+
+impl LoopState {
+    pub fn new(job: &GeneratorJob, max_connections: usize) -> io::Result<Self> {
+        let (pool, poller) = (Pool::new(job.connector(max_connections)), Poller::new()?);
+        let (sink, throttle, fastest_handshake, levels_found) = Default::default();
+        Ok(Self { pool, poller, sink, throttle, fastest_handshake, levels_found })
+    }
+}
+
+/// Handles what happened to idle connections while nothing was sent, so that none is used after the server closed it.
+fn close_stale(pool: &mut Pool, poller: &mut Poller, sink: &mut ResponseSink, buffer: &mut [u8]) -> io::Result<()> {
+    let mut events = Events::with_capacity(MAX_EVENTS_PER_POLL);
+    for _ in 0..=pool.connections() / MAX_EVENTS_PER_POLL {
+        poller.poll(&mut events, Some(Duration::ZERO))?;
+        for event in events.iter() {
+            let Some(connection) = pool.get(event.token()) else { continue };
+            match connection.on_ready(event.is_read_closed() || event.is_error(), buffer, sink) {
+                // The server sends without end.
+                true => pool.close(event.token()),
+                false => _ = pool.update(event.token()),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One loop in one trial.
 pub struct EventLoop<'a> {
-    job: &'a GeneratorJob<'a>,
+    job: &'a GeneratorJob,
+    spec: TrialSpec,
     stop: &'a StopFlags,
     sink: ResponseSink,
     pool: Pool,
@@ -71,64 +115,108 @@ pub struct EventLoop<'a> {
     unflushed: Option<Token>,
     /// Whether the trial ends with its last response, as a probe does, and not with its interval.
     ends_when_sent: bool,
+    /// Requests that wait for a connection. They are taken from the workload early only for a flow to count them.
+    waiting: VecDeque<ScheduledRequest>,
+    /// The level of the flow that each client found on becoming active.
+    levels_found: Vec<u16>,
+    started_late: Duration,
+    /// Whether a request has timed out in this turn.
+    has_timeout: bool,
 }
 
 impl<'a> EventLoop<'a> {
-    /// Prepares one loop of `job`, which includes opening its first connections if they need handshakes.
+    /// Prepares one loop for a trial, which includes opening its first connections if they need handshakes.
     pub fn new(
-        job: &'a GeneratorJob<'a>,
-        LoopAssignment { share, may_spin, .. }: LoopAssignment,
+        job: &'a GeneratorJob,
+        trial: LoopTrial,
         sources: &SourceFactory,
-        max_connections: usize,
+        state: LoopState,
         stop: &'a StopFlags,
     ) -> io::Result<Self> {
-        let (load, addresses) = (job.spec.load, &job.target.addresses);
-        let (mut pool, mut poller) = (Pool::new(job.connector(max_connections)), Poller::new()?);
-        let fastest_handshake = match job.initial_pool_size(share).filter(|_| pool.has_handshakes()) {
-            Some(size) => preconnect::open(&mut pool, &mut poller, size, &stop.abandon)?,
-            None => None,
+        let LoopState { mut pool, mut poller, mut sink, throttle, mut fastest_handshake, levels_found } = state;
+        let (load, share, seed) = (trial.spec.load, trial.assignment.share, trial.spec.seed);
+        let (size, addresses, mut read_buffer) =
+            (job.initial_pool_size(&trial), &job.target.addresses, vec![0; BUFFER_BYTES]);
+        pool.set_routes(job.routes(load));
+        sink.iter_mut().try_for_each(|sink| close_stale(&mut pool, &mut poller, sink, &mut read_buffer))?;
+        if let (Load::Connections(_), Some(PoolSize::Exactly(count))) = (load, size) {
+            pool.shrink_to(count);
+        }
+        let kept = pool.connections();
+        if let Some(size) = size.filter(|_| pool.has_handshakes()) {
+            fastest_handshake = preconnect::open(&mut pool, &mut poller, size, &stop.abandon)?.or(fastest_handshake);
+        }
+        let mut recorder = Recorder::new(&trial.spec, &job.workload, addresses);
+        recorder.preconnected(pool.connections().saturating_sub(kept));
+        let source_load = job.source_load(load, share, pool.streams());
+        let sink = match sink {
+            Some(mut sink) => {
+                let parked = sources.set_load(&mut sink.source, source_load, share, seed).map_err(io::Error::other)?;
+                parked.into_iter().for_each(|client| pool.close_client(client));
+                sink
+            }
+            None => {
+                let source = sources.source(source_load, share, seed).map_err(io::Error::other)?;
+                ResponseSink { source, ends: VecDeque::new(), tls_error: None }
+            }
         };
         let growth = PoolGrowth::new(pool.connections(), fastest_handshake);
         let max_in_flight = job.connection_cap(share).filter(|_| load.is_paced()).map(|cap| cap * pool.streams());
-        let source = sources.source(job.source_load(share, pool.streams()), share, job.spec.seed);
-        let mut recorder = Recorder::new(&job.spec, job.workload, addresses);
-        recorder.preconnected(pool.connections());
         Ok(Self {
             job,
             stop,
-            sink: ResponseSink { source: source.map_err(io::Error::other)?, ends: Default::default(), tls_error: None },
+            sink,
             pool,
-            pacer: Pacer::new(poller, may_spin),
+            pacer: Pacer::new(poller, trial.assignment.may_spin),
             dispatcher: Dispatcher::new(job.target.dispatch, load, job.has_clients(), addresses.len()),
             admission: Admission::new(max_in_flight, load.is_paced() && job.shares_connections(), growth),
-            throttle: job.throttle(share),
+            throttle: job.throttle(load, share).after(&throttle),
             coalescing: Coalescing::default(),
             recorder,
-            read_buffer: vec![0; BUFFER_BYTES],
+            read_buffer,
             next_tick: Duration::ZERO,
             earliest_deadline: Duration::ZERO,
             gives_up_at: Duration::MAX,
             unflushed: None,
-            ends_when_sent: job.spec.ends_when_sent(),
+            ends_when_sent: trial.spec.ends_when_sent(),
+            waiting: VecDeque::new(),
+            levels_found,
+            started_late: Duration::ZERO,
+            has_timeout: false,
+            spec: trial.spec,
         })
     }
 
-    /// Runs the trial from `start`. `cpus` are the thread's, for the result.
-    pub fn run(mut self, start: Instant, cpus: CpuList) -> io::Result<Measurement> {
+    /// Sends the load for one turn from `start`, and waits for the responses. Returns whether any request timed out.
+    pub fn run_turn(&mut self, turn: Turn, start: Instant) -> io::Result<bool> {
         let mut events = Events::with_capacity(MAX_EVENTS_PER_POLL);
-        self.pacer.cpu.start();
-        self.pacer.poller.start_at(start);
+        (self.next_tick, self.earliest_deadline, self.coalescing, self.has_timeout) = Default::default();
+        self.recorder.start_turn(turn);
+        self.admission.start_turn();
+        self.pacer.start_turn(start);
+        close_stale(&mut self.pool, &mut self.pacer.poller, &mut self.sink, &mut self.read_buffer)?;
         self.read_clock();
-        let started_late = Span(self.pacer.now);
+        self.started_late = self.started_late.max(self.pacer.now);
         while !self.is_done() && !self.stop.abandon.load(Ordering::Relaxed) {
             self.send_requests(MAX_SENDS_PER_POLL);
+            if self.is_done() {
+                break;
+            }
             self.wait(&mut events)?;
             events.iter().for_each(|event| self.handle_event(event));
             if self.pacer.now >= self.next_tick {
                 self.tick();
             }
         }
-        self.finish(cpus, started_late)
+        let now = self.pacer.now;
+        if self.is_warm_up_block() {
+            self.recorder.window.end = now;
+        }
+        self.pacer.cpu.sample(now, &self.recorder.window);
+        self.sink.source.end_turn(self.recorder.window.end, now);
+        self.throttle.end_turn(now);
+        self.recorder.end_turn(now);
+        Ok(self.has_timeout)
     }
 
     /// Sends up to `limit` requests whose time has come.
@@ -157,9 +245,10 @@ impl<'a> EventLoop<'a> {
             if self.admission.hold == Some(Hold::CatchUp) {
                 self.next_tick = self.next_tick.min(now + catch_up::REVIEW_INTERVAL);
             }
+            self.queue_held_requests();
             return None;
         }
-        let mut request = self.sink.source.take(now, end)?;
+        let mut request = self.take()?;
         if self.throttle.admit(&mut request.scheduled_at, now) {
             self.recorder.held_back(&request, SendBlocker::MaxRate);
         } else if let Some(blocker) = self.admission.blocker(request.scheduled_at, now) {
@@ -170,13 +259,42 @@ impl<'a> EventLoop<'a> {
         }
         // A closed loop has no schedule to fall behind, so its lag is the longest time that it did not poll.
         let gap = self.pacer.take_longest_gap();
-        self.recorder.lag(&request, now, if self.job.spec.load.is_paced() { self.lag_of(&request) } else { gap });
+        self.recorder.lag(&request, now, if self.spec.load.is_paced() { self.lag_of(&request) } else { gap });
         // Requests that only finish a page after the end must not each prolong the trial by a timeout.
         let deadline = if request.scheduled_at < end { now } else { end } + *self.job.workload.timeout;
         self.earliest_deadline = self.earliest_deadline.min(deadline);
         let address = self.dispatcher.begin(&request);
         self.recorder.sent(&request, address);
         Some(InFlight { request, deadline, address, retries: 0 })
+    }
+
+    /// The request that [`Self::next_time`] announced.
+    #[inline]
+    fn take(&mut self) -> Option<ScheduledRequest> {
+        self.waiting.pop_front().or_else(|| {
+            let mut request = self.sink.source.take(self.pacer.now, self.recorder.window.end)?;
+            self.recorder.began(&mut request, &mut self.levels_found, self.pacer.now);
+            Some(request)
+        })
+    }
+
+    /// Lets a flow count the requests that are held back as active, each from its scheduled time.
+    #[inline]
+    fn queue_held_requests(&mut self) {
+        let (now, end) = (self.pacer.now, self.recorder.window.end);
+        // A recording would begin another visit, with its own connection, for each request that is taken early.
+        let may_queue = || self.job.workload.playlist().is_none() && !self.throttle.is_limiting();
+        if self.admission.hold.is_none() || !self.recorder.has_flow() || !may_queue() {
+            return;
+        }
+        while self.waiting.len() < MAX_WAITING
+            && self.sink.source.next_time(end).is_some_and(|time| time <= now)
+            && let Some(mut request) = self.sink.source.take(now, end)
+        {
+            let scheduled_at = request.scheduled_at;
+            self.recorder.began(&mut request, &mut self.levels_found, scheduled_at);
+            self.waiting.push_back(request);
+        }
     }
 
     /// Writes a request to a pooled connection that has room, or else to a new one.
@@ -228,11 +346,14 @@ impl<'a> EventLoop<'a> {
     /// Waits for events, the next request's time or the next tick.
     #[inline]
     fn wait(&mut self, events: &mut Events) -> io::Result<()> {
-        let next_send = self.next_send();
+        let (next_send, end) = (self.next_send(), self.recorder.window.end);
         if let (None, Some(delay)) = (next_send, self.coalescing.delay(events.iter().count())) {
             self.pacer.sleep(delay);
         }
-        self.pacer.wait(events, next_send, self.next_tick, self.dispatcher.in_flight() > 0)
+        // An idle loop wakes at the end of its turn, so that the next turn can begin at once.
+        let is_idle = self.dispatcher.in_flight() == 0;
+        let deadline = if is_idle && self.pacer.now < end { self.next_tick.min(end) } else { self.next_tick };
+        self.pacer.wait(events, next_send, deadline, !is_idle)
     }
 
     /// Reads from a connection that is ready, and reuses it at once if a response has freed it.
@@ -310,11 +431,14 @@ impl<'a> EventLoop<'a> {
     #[inline]
     fn record(&mut self, request: &ScheduledRequest, end: RequestEnd) {
         let (now, correction) = (self.pacer.now, self.pacer.correction.at(self.pacer.now));
+        self.queue_held_requests();
+        self.has_timeout |= matches!(end, RequestEnd::TimedOut);
         self.coalescing.on_response(now.saturating_sub(request.scheduled_at));
         self.recorder.ended(request, now, correction, end, || self.sink.source.describe(request));
         let effects = self.sink.source.ended(request, now, end.into());
+        self.recorder.moved_on(effects.next_move, now);
         if let Some(page) = effects.page {
-            self.recorder.page(page, now, correction);
+            self.recorder.page(page, request, now, correction);
         }
         if let Some(client) = effects.closed_client {
             self.pool.close_client(client);
@@ -326,12 +450,12 @@ impl<'a> EventLoop<'a> {
     fn drop_overdue(&mut self) {
         let now = self.pacer.now;
         while self.next_time().is_some_and(|time| (time + *self.job.workload.timeout).min(self.gives_up_at) <= now) {
-            let Some(request) = self.sink.source.take(now, self.recorder.window.end) else { return };
+            let Some(request) = self.take() else { return };
             let end = if now < request.scheduled_at + *self.job.workload.timeout && now >= self.gives_up_at {
                 RequestEnd::Unfinished
             } else if !self.admission.is_held_by_server(now, self.pacer.cpu.is_saturated())
- // Catching up never holds a request this long, unless the loop itself has stalled.
- || self.admission.hold == Some(Hold::CatchUp)
+                // Catching up never holds a request this long, unless the loop itself has stalled.
+                || self.admission.hold == Some(Hold::CatchUp)
             {
                 self.recorder.lag(&request, now, self.lag_of(&request));
                 RequestEnd::Unsent(None)
@@ -353,7 +477,7 @@ impl<'a> EventLoop<'a> {
             self.recorder.interrupt(now);
             self.gives_up_at = now + GRACE_PERIOD;
         }
-        if !self.job.spec.load.is_paced() {
+        if !self.spec.load.is_paced() {
             self.coalescing.review(now);
         }
         self.pacer.cpu.tick(now, &self.recorder.window);
@@ -362,10 +486,10 @@ impl<'a> EventLoop<'a> {
                 self.pool.tokens().filter_map(|token| self.expire(token)).min().unwrap_or(Duration::MAX);
             self.handle_ends();
         }
-        let recorder = &mut self.recorder;
+        let (is_warm_up_block, recorder) = (self.is_warm_up_block(), &mut self.recorder);
         // A warm-up block has no time limit, so it also ends if the server is reachable but never responds.
         if (recorder.window.start + UNREACHABLE_TIMEOUT..recorder.window.end).contains(&now)
-            && (recorder.is_unreachable() || (self.job.is_warm_up_block() && recorder.has_no_response()))
+            && (recorder.is_unreachable() || (is_warm_up_block && recorder.has_no_response()))
         {
             recorder.window.end = now;
         }
@@ -383,30 +507,42 @@ impl<'a> EventLoop<'a> {
         next
     }
 
+    /// Whether the trial is a block of a replay's warm-up, which lasts until its last response.
+    fn is_warm_up_block(&self) -> bool {
+        self.ends_when_sent && self.spec.segment.is_some()
+    }
+
+    #[inline]
     fn is_done(&self) -> bool {
         let is_over = self.pacer.now >= self.recorder.window.end || self.ends_when_sent;
         is_over && self.dispatcher.in_flight() == 0 && self.next_time().is_none()
     }
 
-    fn finish(mut self, cpus: CpuList, started_late: Span) -> io::Result<Measurement> {
-        if self.job.is_warm_up_block() {
-            self.recorder.window.end = self.pacer.now;
-        }
-        let cpu = &mut self.pacer.cpu;
-        cpu.sample(self.pacer.now, &self.recorder.window);
-        let (host, busy) = (self.job.host.clone(), cpu.busy());
+    /// Ends the trial. `cpus` are the thread's, for the result.
+    pub fn finish(self, cpus: CpuList) -> io::Result<(Measurement, LoopState)> {
+        let Self { job, mut sink, mut pool, pacer: Pacer { now, cpu, poller, .. }, throttle, levels_found, .. } = self;
+        let (host, busy, started_late) = (job.host.clone(), cpu.busy(), Span(self.started_late));
         let stats = |lag| EventLoopStats { host, cpus, lag, busy, cpu_wait: cpu.cpu_wait(), started_late };
-        let measurement = self.recorder.finish(stats);
-        let tls = self.pool.finish().map(|stats| TlsStats { error: self.sink.tls_error, ..stats });
-        let stream_limit = self.job.options.streams.and(self.pool.stream_limit()).map(|streams| streams as u32);
-        Ok(Measurement { tls, stream_limit, fidelity: self.sink.source.finish()?, ..measurement })
+        let mut measurement = self.recorder.finish(stats);
+        if self.ends_when_sent {
+            measurement.duration = measurement.duration.min(Span(now));
+        }
+        measurement.tls = pool.take_tls_stats().map(|stats| TlsStats { error: sink.tls_error.take(), ..stats });
+        pool.tokens().for_each(|token| pool.learn_stream_limit(token));
+        measurement.stream_limit = job.options.streams.and(pool.stream_limit()).map(|streams| streams as u32);
+        measurement.fidelity = sink.source.finish()?;
+        let fastest_handshake = self.admission.growth.fastest_handshake();
+        Ok((measurement, LoopState { pool, poller, sink: Some(sink), throttle, fastest_handshake, levels_found }))
     }
 
     /// The time of the next request, after any throttling.
     #[inline]
     fn next_time(&self) -> Option<Duration> {
         let end = self.recorder.window.end;
-        self.throttle.delay(self.sink.source.next_time(end)?, end)
+        match self.waiting.front() {
+            Some(request) => Some(request.scheduled_at),
+            None => self.throttle.delay(self.sink.source.next_time(end)?, end),
+        }
     }
 
     /// When the next request can be sent, or `None` if that depends on a response.

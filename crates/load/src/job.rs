@@ -1,4 +1,4 @@
-//! What one host's generator is asked to do in a trial, and the settings that follow for each event loop.
+//! What one host's generator is asked to do, and the settings that follow for each event loop.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::AtomicBool;
@@ -13,8 +13,9 @@ use corewise_workload::request::Origin;
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::sequences::Sequences;
 use corewise_workload::source_factory::SourceFactory;
+use serde::{Deserialize, Serialize};
 
-use crate::assignment::{self, LoopAssignment};
+use crate::assignment;
 use crate::options::{Dispatch, GeneratorOptions};
 use crate::pool::Connector;
 use crate::preconnect::PoolSize;
@@ -32,20 +33,37 @@ pub struct TargetEndpoint {
     pub authority: String,
     pub tls: Option<Tls>,
     pub dispatch: Dispatch,
-    /// The lowest mean latency of any trial so far, which sets how many connections are opened before a trial.
-    pub min_latency: Option<Duration>,
 }
 
-/// Everything that this host's generator needs for one trial.
-pub struct GeneratorJob<'a> {
-    pub target: &'a TargetEndpoint,
-    pub workload: &'a Workload,
-    pub sequences: &'a Sequences,
-    pub options: &'a GeneratorOptions,
-    pub spec: TrialSpec,
-    pub loops: Vec<LoopAssignment>,
+/// What this host's generator sends in all the trials of a deployment, and where.
+pub struct GeneratorJob {
+    pub target: TargetEndpoint,
+    pub workload: Workload,
+    pub options: GeneratorOptions,
     /// This host's name in the results.
     pub host: String,
+}
+
+/// One trial, as an event loop sees it.
+#[derive(Clone)]
+pub struct LoopTrial {
+    pub spec: TrialSpec,
+    pub assignment: assignment::LoopAssignment,
+    /// The lowest mean latency of any trial so far, which sets how many connections are opened before this one.
+    pub min_latency: Duration,
+}
+
+/// A time in which a trial sends its load without a break. A trial that is not interleaved has one turn.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub warmup: Duration,
+    pub duration: Duration,
+}
+
+impl Turn {
+    pub fn whole(spec: &TrialSpec) -> Self {
+        Self { warmup: *spec.warmup, duration: *spec.duration }
+    }
 }
 
 /// The flags that stop running event loops.
@@ -57,10 +75,14 @@ pub struct StopFlags {
     pub end_early: AtomicBool,
 }
 
-impl GeneratorJob<'_> {
-    pub(crate) fn source_factory(&self) -> Result<SourceFactory<'_>, BadInput> {
+impl GeneratorJob {
+    pub(crate) fn source_factory(
+        &self,
+        sequences: &Sequences,
+        spec: &TrialSpec,
+    ) -> Result<SourceFactory<'_>, BadInput> {
         let origin = Origin { authority: &self.target.authority, is_tls: self.target.tls.is_some() };
-        self.workload.source_factory(origin, self.sequences, self.spec.load, self.spec.segment)
+        self.workload.source_factory(origin, sequences, spec.load, spec.segment)
     }
 
     /// Whether each request belongs to a visitor or a recorded client, who has connections of their own.
@@ -73,19 +95,20 @@ impl GeneratorJob<'_> {
         !self.has_clients() && !self.workload.template.new_connection
     }
 
-    /// Whether the trial is a block of a replay's warm-up, which lasts until its last response.
-    pub(crate) fn is_warm_up_block(&self) -> bool {
-        self.spec.ends_when_sent() && self.spec.segment.is_some()
+    /// Each of the target's addresses, with enough source addresses for this load.
+    pub(crate) fn routes(&self, load: Load) -> Vec<(SocketAddr, Vec<IpAddr>)> {
+        let ports = assignment::ports_held(load, &self.workload);
+        let route = |&address| (address, source_addresses_for(address, &self.target.sources, ports));
+        self.target.addresses.iter().map(route).collect()
     }
 
+    /// It has no [`routes`](Self::routes) yet, since those depend on the load.
     pub(crate) fn connector(&self, max_connections: usize) -> Connector {
-        let ports = assignment::ports_held(self.spec.load, self.workload);
-        let route = |&address| (address, source_addresses_for(address, &self.target.sources, ports));
         // Independent clients each have a connection, as in h2load; a browser puts all its requests on one.
         let default_streams = if self.has_clients() { 100 } else { 1 };
         Connector {
-            routes: self.target.addresses.iter().map(route).collect(),
-            tls: self.target.tls.as_ref().map(|tls| tls.for_one_loop(self.options)),
+            routes: Vec::new(),
+            tls: self.target.tls.as_ref().map(|tls| tls.for_one_loop(&self.options)),
             streams: self.options.http2.then(|| self.options.streams.map_or(default_streams, number)),
             max_connections,
         }
@@ -97,8 +120,8 @@ impl GeneratorJob<'_> {
     }
 
     /// The load for one event loop's request source. A closed loop has a client for each stream of its connections.
-    pub(crate) fn source_load(&self, share: LoadShare, streams: usize) -> Load {
-        match self.spec.load {
+    pub(crate) fn source_load(&self, load: Load, share: LoadShare, streams: usize) -> Load {
+        match load {
             // The source takes its share of this again, which comes to a whole number of connections.
             Load::Connections(count) if streams > 1 && !self.has_clients() => {
                 Load::Connections(Count((share.share(number(count)) * streams * share.of) as u32))
@@ -108,12 +131,13 @@ impl GeneratorJob<'_> {
     }
 
     /// How many connections to open before the start, or `None` if opening them is part of the workload.
-    pub(crate) fn initial_pool_size(&self, share: LoadShare) -> Option<PoolSize> {
-        match self.spec.load {
+    pub(crate) fn initial_pool_size(&self, trial: &LoopTrial) -> Option<PoolSize> {
+        let share = trial.assignment.share;
+        match trial.spec.load {
             _ if !self.shares_connections() => None,
             Load::Rate(Rate(rate)) => Some(PoolSize::ForRate {
                 rate: rate * share.width as f64 / share.of as f64,
-                latency: self.target.min_latency.unwrap_or_default(),
+                latency: trial.min_latency,
                 max: self.connection_cap(share).unwrap_or(usize::MAX),
             }),
             Load::Connections(count) => Some(PoolSize::Exactly(share.share(number(count)))),
@@ -122,8 +146,8 @@ impl GeneratorJob<'_> {
     }
 
     /// The throttle for `max_rate`. It applies only to clients without think time, which have no rate of their own.
-    pub(crate) fn throttle(&self, LoadShare { index, width, of }: LoadShare) -> Throttle {
-        let has_no_think_time = match self.spec.load {
+    pub(crate) fn throttle(&self, load: Load, LoadShare { index, width, of }: LoadShare) -> Throttle {
+        let has_no_think_time = match load {
             Load::Connections(_) => true,
             Load::Users(_) => self.workload.scale().unit != LoadUnit::Users,
             _ => false,

@@ -10,6 +10,7 @@ mod connection;
 mod cpu_monitor;
 mod dispatch;
 mod event_loop;
+mod flow;
 mod generator;
 mod job;
 mod lag_correction;
@@ -31,8 +32,9 @@ mod transport;
 
 pub use crate::assignment::{GeneratorResources, LoopAssignment, assign_loops};
 pub use crate::generator::Generator;
-pub use crate::job::{GeneratorJob, TargetEndpoint};
+pub use crate::job::{GeneratorJob, TargetEndpoint, Turn};
 pub use crate::options::{Dispatch, GeneratorOptions, Trust};
 pub use crate::pool::max_connections;
+pub use crate::recorder::counts_wait;
 pub use crate::source_addresses::{common_prefix_bits, source_addresses_for};
 pub use crate::tls::Tls;

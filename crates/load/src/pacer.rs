@@ -1,7 +1,7 @@
 //! An event loop's timekeeping: it reads the clock, waits for events or the next request, and tracks the loop's lag.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::cpu_monitor::CpuMonitor;
 use crate::lag_correction::LagCorrection;
@@ -10,7 +10,7 @@ use crate::os::{Events, Poller};
 /// A loop that may spin stops sleeping this long before a request's time. Waking takes 50-300 µs in a VM.
 const SPIN_AHEAD: Duration = Duration::from_millis(1);
 
-/// All times count from the start of the warm-up.
+/// All times count from the start of the turn.
 pub struct Pacer {
     /// The last reading of the clock.
     pub now: Duration,
@@ -27,6 +27,13 @@ impl Pacer {
     pub fn new(poller: Poller, may_spin: bool) -> Self {
         let (now, correction, timer_set_for, longest_gap) = Default::default();
         Self { now, cpu: CpuMonitor::new(), correction, poller, may_spin, timer_set_for, longest_gap }
+    }
+
+    /// Sleeps until `start`, and restarts the clock from it. The time since the last turn is no lag.
+    pub fn start_turn(&mut self, start: Instant) {
+        (self.now, self.correction, self.timer_set_for, self.longest_gap) = Default::default();
+        self.cpu.start();
+        self.poller.start_at(start);
     }
 
     /// Updates `now` and the lag. `next_send` is when the next request can be sent.

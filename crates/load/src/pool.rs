@@ -58,6 +58,8 @@ struct PoolEntry {
     /// The index of its list in `Pool::available`, and whether it is in that list now.
     list: usize,
     is_available: bool,
+    /// Whether its TLS handshake has been counted in an earlier trial.
+    is_counted: bool,
 }
 
 #[derive(Default)]
@@ -76,6 +78,10 @@ pub struct Pool {
 impl Pool {
     pub fn new(connector: Connector) -> Self {
         Self { connector, ..Self::default() }
+    }
+
+    pub fn set_routes(&mut self, routes: Vec<(SocketAddr, Vec<IpAddr>)>) {
+        self.connector.routes = routes;
     }
 
     #[inline]
@@ -152,7 +158,7 @@ impl Pool {
             Token(self.slots.len() - 1)
         });
         let (connection, list) = (Connection::new(transport, self.connector.streams), self.list_index(client, address));
-        self.slots[token.0] = Some(PoolEntry { connection, list, is_available: false });
+        self.slots[token.0] = Some(PoolEntry { connection, list, is_available: false, is_counted: false });
         self.available.resize_with(self.available.len().max(list + 1), Vec::new);
         Ok(token)
     }
@@ -178,24 +184,46 @@ impl Pool {
     pub fn close_client(&mut self, client: usize) {
         let addresses = self.addresses();
         for list in client * addresses..(client + 1) * addresses {
-            while let Some(token) = self.available.get_mut(list).and_then(Vec::pop) {
+            while let Some(&token) = self.available.get(list).and_then(|list| list.last()) {
                 self.close(token);
             }
         }
     }
 
-    /// Closes a connection, which must not be listed as available.
-    pub fn close(&mut self, token: Token) {
-        self.learn_stream_limit(token);
-        if let Some(slot) = self.slots[token.0].take() {
-            slot.connection.transport.tls.iter().for_each(|session| tls::note(session, &mut self.tls));
-            self.vacant.push(token);
+    /// Closes shared connections until `count` are left, evenly over the addresses. None may have a request in flight.
+    pub fn shrink_to(&mut self, count: usize) {
+        while self.connections() > count
+            && let Some(&token) = self.available.iter().max_by_key(|list| list.len()).and_then(|list| list.last())
+        {
+            self.close(token);
         }
     }
 
-    /// Closes all connections, and returns their TLS statistics.
-    pub fn finish(&mut self) -> Option<TlsStats> {
+    pub fn close_all(&mut self) {
+        self.available.clear();
         self.tokens().for_each(|token| self.close(token));
-        self.connector.tls.as_ref().map(|_| self.tls.clone())
+    }
+
+    pub fn close(&mut self, token: Token) {
+        self.learn_stream_limit(token);
+        let Some(slot) = self.slots[token.0].take() else { return };
+        if let Some(list) = self.available.get_mut(slot.list).filter(|_| slot.is_available) {
+            list.iter().rposition(|&other| other == token).map(|index| list.remove(index));
+        }
+        if let (Some(session), false) = (&slot.connection.transport.tls, slot.is_counted) {
+            tls::note(session, &mut self.tls);
+        }
+        self.vacant.push(token);
+    }
+
+    /// The statistics of the TLS handshakes since the last call.
+    pub fn take_tls_stats(&mut self) -> Option<TlsStats> {
+        self.connector.tls.as_ref()?;
+        for slot in self.slots.iter_mut().flatten().filter(|slot| !slot.is_counted) {
+            slot.connection.transport.tls.iter().for_each(|session| tls::note(session, &mut self.tls));
+            slot.is_counted = true;
+        }
+        let next = TlsStats { cipher: self.tls.cipher.clone(), ..TlsStats::default() };
+        Some(std::mem::replace(&mut self.tls, next))
     }
 }

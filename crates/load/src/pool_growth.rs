@@ -50,6 +50,16 @@ impl PoolGrowth {
         Self { peak_connections: open, fastest, latest, ..Self::default() }
     }
 
+    pub fn fastest_handshake(&self) -> Option<Duration> {
+        self.fastest
+    }
+
+    /// Forgets the times of the last turn, since the clock starts again.
+    pub fn start_turn(&mut self) {
+        self.in_progress.clear();
+        (self.latest.1, self.last_response) = Default::default();
+    }
+
     /// How many handshakes may overlap because of the network's round-trip time alone.
     pub fn concurrent_handshakes(fastest: Option<Duration>) -> usize {
         fastest.map_or(1, |time| time.div_duration_f64(HANDSHAKE_WORK) as usize).max(1)

@@ -49,7 +49,7 @@ impl PoolSize {
     }
 }
 
-/// Opens the connections, and returns the fastest handshake's time. It stops at the first failure, which the requests
+/// Opens the connections that the pool lacks, and returns the fastest handshake's time. It stops at the first failure, which the requests
 /// will then meet and report.
 pub fn open(
     pool: &mut Pool,
@@ -57,6 +57,10 @@ pub fn open(
     size: PoolSize,
     abandon: &AtomicBool,
 ) -> io::Result<Option<Duration>> {
+    let kept = pool.connections();
+    if kept > 0 && kept >= size.connections(None, pool) {
+        return Ok(None);
+    }
     let (mut events, buffer) = (Events::with_capacity(64), &mut vec![0; BULK_READ_BYTES]);
     let (mut in_progress, mut opened, mut fastest) = (Vec::<(Token, Duration)>::new(), 0, None::<Duration>);
     let began = poller.now();
@@ -64,8 +68,8 @@ pub fn open(
     'all: while !abandon.load(Ordering::Relaxed) {
         let max_in_progress =
             if opened < TIMED_HANDSHAKES { 1 } else { OVERLAP_FACTOR * PoolGrowth::concurrent_handshakes(fastest) };
-        if in_progress.len() < max_in_progress && opened < size.connections(fastest, pool) {
-            let Ok(token) = pool.open(0, opened % pool.addresses()) else { break };
+        if in_progress.len() < max_in_progress && kept + opened < size.connections(fastest, pool) {
+            let Ok(token) = pool.open(0, (kept + opened) % pool.addresses()) else { break };
             in_progress.push((token, poller.now()));
             opened += 1;
             // The socket's first event starts the handshake.

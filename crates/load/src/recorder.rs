@@ -13,8 +13,11 @@ use corewise_model::tally::{RequestOutcome, Tally};
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
-use corewise_workload::source::{Completion, FinishedPage, ScheduledRequest};
+use corewise_workload::source::{Completion, FinishedPage, NextMove, ScheduledRequest};
 use corewise_workload::{Class, Workload};
+
+use crate::flow::FlowTracker;
+use crate::job::Turn;
 
 /// The number of time slices. It is fixed, so that memory does not grow with the length of a trial.
 const TIME_SLICES: u32 = 20;
@@ -45,13 +48,23 @@ impl From<RequestEnd> for Completion {
     }
 }
 
+/// Whether a trial's `completed` responses include those of the wait at the end of each turn.
+pub fn counts_wait(spec: &TrialSpec) -> bool {
+    spec.flow.is_some() || spec.turn.is_some()
+}
+
 pub struct Recorder {
-    /// The measured interval. Times count from the start of the warm-up.
+    /// This turn's measured interval. Times count from the start of the turn.
     pub window: Range<Duration>,
+    /// The sum of the earlier turns' intervals.
+    earlier_windows: Duration,
     is_closed: bool,
+    /// Whether the wait for a turn's last responses is measured too, as it must be if a turn holds few requests.
+    counts_wait: bool,
+    flow: Option<FlowTracker>,
     timeout: Duration,
     slice_length: Duration,
-    /// The index of the current time slice, and when it ends.
+    /// The index of the current time slice, and when it ends in the sum of the intervals.
     slice: (usize, Duration),
     lag: Histogram,
     /// Latency by the power of two at or below the size of the response.
@@ -71,12 +84,18 @@ impl Recorder {
         let class =
             |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, lag_corrected: Tally::FINE };
         let slice_length = *spec.duration / TIME_SLICES;
+        let (is_closed, counts_wait) = (matches!(spec.load, Load::Connections(_) | Load::Users(_)), counts_wait(spec));
+        // Otherwise the wait's requests go to the slice in which their turn ended.
+        let has_drain = !counts_wait || (!is_closed && spec.turn.is_none());
         Self {
             window: *spec.warmup..*spec.warmup + *spec.duration,
-            is_closed: matches!(spec.load, Load::Connections(_) | Load::Users(_)),
+            earlier_windows: Duration::ZERO,
+            is_closed,
+            counts_wait,
+            flow: spec.flow.as_ref().map(|flow| FlowTracker::new(flow, &classes)),
             timeout: *workload.timeout,
             slice_length,
-            slice: (0, *spec.warmup + slice_length),
+            slice: (0, slice_length),
             lag: Histogram::COARSE,
             sizes: vec![Histogram::COARSE; u64::BITS as usize],
             statuses: Box::new([0; _]),
@@ -86,20 +105,63 @@ impl Recorder {
                 classes: classes.into_iter().map(class).collect(),
                 slices: vec![slice.clone(); TIME_SLICES as usize],
                 slice_length: Some(Span(slice_length)),
-                drain: Some(Drain { length: Span::default(), slice }),
+                drain: has_drain.then_some(Drain { length: Span::default(), slice }),
                 ..Measurement::default()
             },
         }
     }
 
+    pub fn start_turn(&mut self, Turn { warmup, duration }: Turn) {
+        self.window = warmup..warmup + duration;
+    }
+
+    /// Ends a turn whose last response came at `now`.
+    pub fn end_turn(&mut self, now: Duration) {
+        let window = std::mem::take(&mut self.window);
+        self.flow.iter_mut().for_each(|flow| flow.end_turn(now, &window));
+        // A closed load's clients have used the wait to do or to come due for their next requests.
+        let has_used_wait = self.counts_wait && self.is_closed && !window.is_empty();
+        let end = if has_used_wait { now.max(window.end) } else { window.end };
+        self.measurement.duration = Span(*self.measurement.duration + end.saturating_sub(window.start));
+        self.earlier_windows += window.end.saturating_sub(window.start);
+    }
+
+    pub fn has_flow(&self) -> bool {
+        self.flow.is_some()
+    }
+
+    /// Notes for the flow that a request is sent, or waits for the server. See [`FlowTracker::began`].
+    #[inline]
+    pub fn began(&mut self, request: &mut ScheduledRequest, levels: &mut Vec<u16>, now: Duration) {
+        if let Some(flow) = &mut self.flow {
+            flow.began(request, levels, now, &self.window);
+        }
+    }
+
+    /// Notes for the flow what a client does after a request has ended.
+    #[inline]
+    pub fn moved_on(&mut self, next_move: NextMove, now: Duration) {
+        if let Some(flow) = &mut self.flow {
+            flow.ended(next_move, now, &self.window);
+        }
+    }
+
+    /// Whether what happens at `time` is measured.
+    #[inline]
+    fn covers(&self, time: Duration) -> bool {
+        time >= self.window.start && (time < self.window.end || (self.counts_wait && !self.window.is_empty()))
+    }
+
     #[inline]
     fn is_measured(&self, request: &ScheduledRequest) -> bool {
-        self.window.contains(&request.scheduled_at)
+        self.covers(request.scheduled_at) && !request.is_refill
     }
 
     #[inline]
     fn slice(&mut self, now: Duration) -> &mut TimeSlice {
-        while now >= self.slice.1 && self.slice.0 + 1 < TIME_SLICES as usize {
+        let within = if now < self.window.end { now } else { self.window.end.saturating_sub(Duration::from_nanos(1)) };
+        let time = self.earlier_windows + within.saturating_sub(self.window.start);
+        while time >= self.slice.1 && self.slice.0 + 1 < TIME_SLICES as usize {
             self.slice = (self.slice.0 + 1, self.slice.1 + self.slice_length);
         }
         match &mut self.measurement.drain {
@@ -142,8 +204,10 @@ impl Recorder {
         end: RequestEnd,
         describe: impl Fn() -> String,
     ) {
-        if let (RequestEnd::Ok { bytes }, true) = (end, self.window.contains(&now)) {
-            // Throughput is counted by completion time, whenever the request was scheduled.
+        // Throughput is counted by completion time. An open load that adds the final wait's responses leaves out the
+        // warm-up's instead.
+        let time = if self.counts_wait && !self.is_closed { request.scheduled_at } else { now };
+        if let (RequestEnd::Ok { bytes }, true) = (end, self.covers(time)) {
             self.measurement.completed += 1;
             self.measurement.bytes += bytes;
         }
@@ -184,7 +248,7 @@ impl Recorder {
                 *self.measurement.faults.entry(cause).or_default() += 1;
             }
         }
-        self.record_outcome(request.class, now, outcome, corrected);
+        self.record_outcome(request.class, request, now, outcome, corrected);
 
         let bytes = if let RequestEnd::Ok { bytes } = end { bytes.max(1) } else { 1 };
         if let (RequestOutcome::Ok(latency), Some(sizes)) = (outcome, self.sizes.get_mut(bytes.ilog2() as usize)) {
@@ -195,11 +259,12 @@ impl Recorder {
                 RequestOutcome::Ok(time) => RequestOutcome::Ok(time.mul_f64(1e6 / bytes as f64)),
                 _ => RequestOutcome::Failed,
             };
-            self.record_outcome(class, now, per_megabyte(outcome), corrected.map(per_megabyte));
+            self.record_outcome(class, request, now, per_megabyte(outcome), corrected.map(per_megabyte));
         }
     }
 
-    pub fn page(&mut self, page: FinishedPage, now: Duration, correction: Duration) {
+    /// Counts a page that has ended with this `request`.
+    pub fn page(&mut self, page: FinishedPage, request: &ScheduledRequest, now: Duration, correction: Duration) {
         let time = now.saturating_sub(page.scheduled_at);
         let (outcome, corrected) = match page.completion {
             Completion::Ok => (RequestOutcome::Ok(time), Some(RequestOutcome::Ok(time.saturating_sub(correction)))),
@@ -209,8 +274,8 @@ impl Recorder {
                 (RequestOutcome::Failed, (correction < self.timeout / 2).then_some(RequestOutcome::Failed))
             }
         };
-        if self.window.contains(&page.scheduled_at) {
-            self.record_outcome(page.class, now, outcome, corrected);
+        if self.covers(page.scheduled_at) && !request.is_refill {
+            self.record_outcome(page.class, request, now, outcome, corrected);
         }
     }
 
@@ -220,11 +285,15 @@ impl Recorder {
     fn record_outcome(
         &mut self,
         class: usize,
+        request: &ScheduledRequest,
         now: Duration,
         outcome: RequestOutcome,
         corrected: Option<RequestOutcome>,
     ) {
         self.slice(now).classes[class].record(outcome);
+        if let (Some(flow), Some(outcome)) = (&mut self.flow, corrected) {
+            flow.record(class, request.level_found, outcome);
+        }
         let class = &mut self.measurement.classes[class];
         class.observed.record(outcome);
         corrected.into_iter().for_each(|outcome| class.lag_corrected.record(outcome));
@@ -268,11 +337,16 @@ impl Recorder {
     }
 
     pub fn finish(mut self, generator: impl FnOnce(Histogram) -> EventLoopStats) -> Measurement {
-        let duration = self.window.end - self.window.start;
-        self.measurement.slices.truncate(duration.div_duration_f64(self.slice_length).ceil() as usize);
+        self.end_turn(self.window.end);
+        let (duration, windows) = (*self.measurement.duration, self.earlier_windows);
+        self.measurement.slices.truncate(windows.div_duration_f64(self.slice_length).ceil() as usize);
+        if duration > windows && !windows.is_zero() {
+            // The slices share the waits that the duration includes.
+            self.measurement.slice_length = Some(Span(self.slice_length.mul_f64(duration.div_duration_f64(windows))));
+        }
         let sizes = (0..u64::BITS).map(|power| 1 << power).zip(self.sizes);
         Measurement {
-            duration: Span(duration),
+            flow: self.flow.map(FlowTracker::finish),
             drain: self.measurement.drain.filter(|drain| !drain.length.is_zero()),
             failures: Failure::merged(self.failures.into_values()),
             addresses: self.sent.into_iter().map(|(address, count)| (address.to_string(), count)).collect(),

@@ -22,6 +22,21 @@ impl Throttle {
         Self { gap, next: gap.mul_f64(phase) }
     }
 
+    /// Continues from the throttle of the last trial, so that short trials keep to the rate too.
+    pub fn after(self, last: &Self) -> Self {
+        if self.is_limiting() { Self { next: self.next.max(last.next), ..self } } else { self }
+    }
+
+    #[inline]
+    pub fn is_limiting(&self) -> bool {
+        !self.gap.is_zero()
+    }
+
+    /// Makes times count from `now`.
+    pub fn end_turn(&mut self, now: Duration) {
+        self.next = self.next.saturating_sub(now);
+    }
+
     /// When a request may be sent, or `None` if that is not before the `end`.
     #[inline]
     pub fn delay(&self, scheduled_at: Duration, end: Duration) -> Option<Duration> {
@@ -32,7 +47,7 @@ impl Throttle {
     /// latency.
     #[inline]
     pub fn admit(&mut self, scheduled_at: &mut Duration, now: Duration) -> bool {
-        if self.gap.is_zero() {
+        if !self.is_limiting() {
             return false;
         }
         let was_held = *scheduled_at < self.next;

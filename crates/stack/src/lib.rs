@@ -34,6 +34,7 @@ mod setting;
 mod site;
 mod slots;
 mod stack;
+mod suspension;
 mod template;
 mod variables;
 

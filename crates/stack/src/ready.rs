@@ -19,6 +19,7 @@ pub struct ReadinessCheck {
     pub timeout: Duration,
 }
 
+#[derive(PartialEq)]
 pub enum Endpoint {
     Address(SocketAddr),
     Socket(PathBuf),

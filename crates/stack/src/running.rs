@@ -15,9 +15,11 @@ use crate::part::StackPart;
 use crate::pinning::WorkerPinning;
 use crate::ports::Ports;
 use crate::program::Program;
+use crate::ready::Endpoint;
 use crate::render::Pinner;
 use crate::scratch::Folders;
 use crate::server_process::ServerProcess;
+use crate::suspension::Suspension;
 use crate::{DocumentRoots, HeldListeners, ResolvedStack, certificate, readback};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,6 +41,7 @@ pub struct RunningStack {
     addresses: Vec<SocketAddr>,
     processes: Vec<ServerProcess>,
     pinning: WorkerPinning,
+    suspension: Option<Suspension>,
     /// Declared after the processes, so that the data folders and site copies are removed after those have stopped.
     _folders: (Vec<Folders>, DocumentRoots),
 }
@@ -84,6 +87,7 @@ pub fn start_with(
         addresses: rendered.addresses,
         processes: Vec::new(),
         pinning: WorkerPinning::default(),
+        suspension: None,
         _folders: (folders, sites),
     };
     running.launch(rendered.launches, cancelled)?;
@@ -126,6 +130,24 @@ impl RunningStack {
     /// Where each replica listens.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         self.addresses.clone()
+    }
+
+    /// Whether a process of each listens at the same address or socket, so that one may be answering for the other.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let is_taken =
+            |endpoint: &Endpoint| other.processes.iter().any(|process| process.launch.ready.endpoint == *endpoint);
+        self.processes.iter().map(|process| &process.launch.ready.endpoint).any(is_taken)
+    }
+
+    /// Stops its processes from running until [`resume`](Self::resume). A server that they only launched keeps running.
+    pub fn suspend(&mut self) {
+        if self.owns_listener && self.suspension.is_none() {
+            self.suspension = Some(Suspension::of(self.processes.iter().map(|process| process.program.supervisor())));
+        }
+    }
+
+    pub fn resume(&mut self) {
+        self.suspension = None;
     }
 
     /// The settings that did not read back correctly, at the start or now.
@@ -178,6 +200,7 @@ impl RunningStack {
 
 impl Drop for RunningStack {
     fn drop(&mut self) {
+        self.resume();
         // Last started, first stopped, so that no tier outlives one that it calls.
         while self.processes.pop().is_some() {}
     }

@@ -7,17 +7,19 @@
 //! The supervisor is a fork of a threaded process that never calls `exec`. It must not allocate or take a lock.
 #![allow(unsafe_code)]
 
-use std::io::{self, Read};
+use std::ffi::CStr;
+use std::fmt;
+use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
@@ -27,6 +29,9 @@ use crate::{affinity, descriptors};
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// When to give up on a process that survives SIGKILL: it belongs to another user or is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How many generations of processes are continued before they are stopped. It bounds the supervisor's stack.
+const MAX_DEPTH: u32 = 64;
 
 /// A program and all its descendants. Dropping it stops them, and waits until they are gone.
 #[derive(Debug)]
@@ -121,6 +126,8 @@ fn supervise(program: Pid, socket: RawFd) -> ! {
     let _ = rustix::thread::set_name(c"stack-keeper");
     let mut supervisor = Supervisor { program: Some(program), socket: close_all_but(socket) };
     supervisor.reap_until_released();
+    // The owner may have been killed while it had the program suspended.
+    continue_descendants(process::getpid(), MAX_DEPTH);
     supervisor.stop_all();
     // SAFETY: `_exit` runs none of the owner's exit handlers.
     unsafe { libc::_exit(0) }
@@ -214,6 +221,36 @@ fn signal(child: Pid, group: Pid, signal: Signal) {
     } else {
         process::kill_process_group(group, signal)
     };
+}
+
+/// Sends SIGCONT to all descendants of a process, each before its parent.
+fn continue_descendants(parent: Pid, depth: u32) {
+    let parent = parent.as_raw_nonzero();
+    let Some(threads) = open(format_args!("/proc/{parent}/task\0")).filter(|_| depth > 0) else { return };
+    let mut entries = [MaybeUninit::uninit(); 1024];
+    let mut threads = RawDir::new(threads, &mut entries);
+    while let Some(Ok(thread)) = threads.next() {
+        let thread = thread.file_name().to_str().unwrap_or_default();
+        let Some(list) = open(format_args!("/proc/{parent}/task/{thread}/children\0")) else { continue };
+        let (mut chunk, mut id) = ([0; 512], 0_i32);
+        while let Ok(length @ 1..) = rustix::io::read(&list, &mut chunk) {
+            for byte in &chunk[..length] {
+                if byte.is_ascii_digit() {
+                    id = id.saturating_mul(10).saturating_add((byte - b'0').into());
+                } else if let Some(child) = Pid::from_raw(std::mem::take(&mut id)) {
+                    continue_descendants(child, depth - 1);
+                    let _ = process::kill_process(child, Signal::CONT);
+                }
+            }
+        }
+    }
+}
+
+/// Opens a short path, which ends with a zero byte, without allocating.
+fn open(path: fmt::Arguments) -> Option<OwnedFd> {
+    let mut buffer = [0; 64];
+    buffer.as_mut_slice().write_fmt(path).ok()?;
+    rustix::fs::open(CStr::from_bytes_until_nul(&buffer).ok()?, OFlags::RDONLY, Mode::empty()).ok()
 }
 
 /// As many of this process's children as `list` can hold.

@@ -96,8 +96,9 @@ impl TelemetryRecorder {
         self.cost = Share::of(spent.as_secs_f64(), self.began.elapsed().as_secs_f64());
     }
 
-    pub fn tier_use(&self) -> Vec<TierCpuUsage> {
-        self.tiers.iter().map(TierLog::used).collect()
+    /// Each tier's CPU time, as a share of the time `over` if that is given, and else of the time recorded.
+    pub fn tier_use(&self, over: Option<Duration>) -> Vec<TierCpuUsage> {
+        self.tiers.iter().map(|tier| tier.used(over)).collect()
     }
 
     /// Call it after the load, while the server still runs. With `all_pages`, counting them takes as long as it needs.

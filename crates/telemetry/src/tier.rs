@@ -71,8 +71,8 @@ impl TierLog {
         self.threads.sample_states(threads);
     }
 
-    pub fn used(&self) -> TierCpuUsage {
-        self.last.since(&self.first)
+    pub fn used(&self, over: Option<Duration>) -> TierCpuUsage {
+        over.map_or_else(|| self.last.since(&self.first), |time| self.last.spread_over(&self.first, time))
     }
 
     /// The tier's name and series. Counting NUMA pages stops after `time_limit`.

@@ -103,7 +103,12 @@ impl VisitPosition {
 /// Chooses the pages of one event loop's visits. Its clones share the large tables.
 #[derive(Clone)]
 pub(crate) enum Navigator {
-    Scripts { scripts: Arc<[Script]>, picker: Picker, pauses: Option<Arc<ThinkingPositions>> },
+    /// `pauses` are for visitors who leave after their last page, and for those who think and return.
+    Scripts {
+        scripts: Arc<[Script]>,
+        picker: Picker,
+        pauses: [Option<Arc<ThinkingPositions>>; 2],
+    },
     Static(Arc<fileset::Pages>),
     Support(Arc<support::Pages>),
 }
@@ -126,13 +131,13 @@ impl ThinkingPositions {
 }
 
 impl Navigator {
-    /// `returning` is whether a visitor thinks after the last page too.
-    pub fn new(browsing: &Browsing, returning: bool, sequences: &Sequences) -> Result<Self, BadInput> {
+    pub fn new(browsing: &Browsing, sequences: &Sequences) -> Result<Self, BadInput> {
         match browsing {
             Browsing::Static(site) => fileset::Pages::new(*site).map(|pages| Self::Static(pages.into())),
             Browsing::Support { site, replaced } => Ok(Self::Support(support::Pages::new(*site, *replaced).into())),
             Browsing::Scripts { scripts, pick, .. } => {
-                let pauses = ThinkingPositions::of(scripts, pick, returning).map(Arc::new);
+                let pauses =
+                    [false, true].map(|returning| ThinkingPositions::of(scripts, pick, returning).map(Arc::new));
                 let picker = pick.picker(scripts.len(), sequences)?;
                 Ok(Self::Scripts { scripts: scripts[..].into(), picker, pauses })
             }
@@ -141,7 +146,7 @@ impl Navigator {
 
     /// Runs each of `scripts` once, in order.
     pub fn through(scripts: &[Script]) -> Self {
-        Self::Scripts { scripts: scripts.into(), picker: Picker::from_first(scripts.len()), pauses: None }
+        Self::Scripts { scripts: scripts.into(), picker: Picker::from_first(scripts.len()), pauses: [None, None] }
     }
 
     pub fn begin(&mut self, random: &mut Pcg64Mcg) -> VisitPosition {
@@ -160,12 +165,13 @@ impl Navigator {
 
     /// Draws a visit that began before the trial, and the time until its next page. A script's later pages may need
     /// what its first ones set, so the visit requests its first pages, with the think times of its remaining ones.
-    pub fn visit_in_progress(&mut self, random: &mut Pcg64Mcg) -> (VisitPosition, f64) {
+    /// `returning` is whether a visitor thinks after the last page too.
+    pub fn visit_in_progress(&mut self, returning: bool, random: &mut Pcg64Mcg) -> (VisitPosition, f64) {
         match self {
             Self::Static(_) => (self.begin(random), fileset::THINK.draw_remaining(random)),
             Self::Support(_) => (self.begin(random), support::THINK.draw_remaining(random)),
-            Self::Scripts { pauses: None, .. } => (VisitPosition::default(), 0.0),
-            Self::Scripts { scripts, pauses: Some(pauses), .. } => {
+            Self::Scripts { scripts, pauses, .. } => {
+                let Some(pauses) = &pauses[usize::from(returning)] else { return Default::default() };
                 let (script, page) = pauses.after[random.sample(&pauses.choice)];
                 let pages_left = scripts[script].len() - 1 - page;
                 let position = VisitPosition { script, pages_left, think_offset: page + 1, ..VisitPosition::default() };

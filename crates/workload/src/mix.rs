@@ -37,6 +37,10 @@ impl RequestMix {
         Self { steps, picker, schedule, random, values, bindings: Bindings::default(), exchanges: Exchanges::default() }
     }
 
+    pub fn set_schedule(&mut self, schedule: Schedule, random: Pcg64Mcg) {
+        (self.schedule, self.random) = (schedule, random);
+    }
+
     #[inline]
     fn exchange(&self, request: &ScheduledRequest) -> Option<usize> {
         request.id.checked_sub(self.steps.len())
@@ -61,7 +65,7 @@ impl Source for RequestMix {
         let step = self.picker.next(&mut self.random);
         let PreparedStep { class, per_mb_class, is_static, .. } = self.steps[step];
         let id = if is_static { step } else { self.begin_exchange(step) };
-        Some(ScheduledRequest { scheduled_at, class, per_mb_class, client: 0, id })
+        Some(ScheduledRequest::new(scheduled_at, class, per_mb_class, 0, id))
     }
 
     #[inline]
@@ -105,5 +109,9 @@ impl Source for RequestMix {
         }
         self.schedule.request_ended(now);
         EndEffects::default()
+    }
+
+    fn end_turn(&mut self, end: Duration, _: Duration) {
+        self.schedule.end_turn(end);
     }
 }

@@ -1,4 +1,4 @@
-//! When requests are scheduled. Times count from the start of the trial, and no clock is read here.
+//! When requests are scheduled. Times count from the start of the turn, and no clock is read here.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -113,6 +113,14 @@ impl Schedule {
         if let Self::Closed { ready, left: left @ 1.. } = self {
             *left -= 1;
             ready.push_back(now);
+        }
+    }
+
+    /// Makes times count from `end`, so that the next turn continues where this one stopped sending.
+    pub fn end_turn(&mut self, end: Duration) {
+        match self {
+            Self::Open { next, .. } => *next = (*next - end.as_secs_f64()).max(0.0),
+            Self::Closed { ready, .. } => ready.iter_mut().for_each(|time| *time = Duration::ZERO),
         }
     }
 }

@@ -37,7 +37,7 @@ impl SequencePositions {
     }
 }
 
-/// One generator's view of all sequences in one trial.
+/// One generator's view of all sequences.
 pub struct Sequences {
     start: SequencePositions,
     shares: Vec<LoadShare>,
@@ -83,6 +83,16 @@ impl Sequences {
             reached.0.extend(last.map(|last| (name.clone(), sequence.number(last).wrapping_add(1))));
         }
         reached
+    }
+
+    /// Skips what other trials and turns have taken since this generator last sent load.
+    pub fn skip_to(&self, positions: &SequencePositions) {
+        for (name, sequence) in self.by_name.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            let Sequence { start, offsets, round, claimed } = &**sequence;
+            let ahead = positions.of(name).saturating_sub(*start);
+            let in_last_round = offsets.partition_point(|&offset| offset < ahead % round);
+            claimed.fetch_max(ahead / round * offsets.len() as u64 + in_last_round as u64, Relaxed);
+        }
     }
 
     /// A cursor that cycles through the `count` items of the sequence `name`.

@@ -12,7 +12,7 @@ use crate::request::EncodedRequest;
 /// One request whose scheduled time has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScheduledRequest {
-    /// When it should be sent, from the start of the trial. Its latency is measured from here.
+    /// When it should be sent, from the start of the turn. Its latency is measured from here.
     pub scheduled_at: Duration,
     /// Its index in the workload's classes.
     pub class: usize,
@@ -22,6 +22,46 @@ pub struct ScheduledRequest {
     pub client: usize,
     /// The source's own identifier for the request.
     pub id: usize,
+    pub activity: Activity,
+    /// Whether it only refills the server's queue at the start of a turn, so that its latency says nothing.
+    pub is_refill: bool,
+    /// The level of the flow that its client found on becoming active. The generator sets it.
+    pub level_found: u16,
+}
+
+/// What a request means for whether its client is active; see [`corewise_model::flow`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Activity {
+    /// The client becomes active with it.
+    #[default]
+    Begins,
+    /// The client is active already.
+    Continues,
+    /// The client was active when the last turn ended, and goes on.
+    Resumes,
+    /// The client's think time ran out while the last turn's responses were awaited.
+    Refills,
+}
+
+/// What a client does after a request has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NextMove {
+    /// It ceases to be active: it has left, or it thinks, or it would think if its load had think times.
+    #[default]
+    Departs,
+    /// It goes on with the same page.
+    SamePage,
+    /// It requests another page without a pause, if the turn is not over.
+    NextPage,
+}
+
+impl ScheduledRequest {
+    /// A request that is all of its client's activity.
+    #[inline]
+    pub fn new(scheduled_at: Duration, class: usize, per_mb_class: Option<usize>, client: usize, id: usize) -> Self {
+        let activity = Activity::Begins;
+        Self { scheduled_at, class, per_mb_class, client, id, activity, is_refill: false, level_found: 0 }
+    }
 }
 
 /// How a request ended, from best to worst.
@@ -43,6 +83,7 @@ pub struct EndEffects {
     pub page: Option<FinishedPage>,
     /// A client that has left with nothing in flight. Its connections are to be closed.
     pub closed_client: Option<usize>,
+    pub next_move: NextMove,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +127,9 @@ pub trait Source {
     fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause>;
 
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects;
+
+    /// Ends a turn that sent load until `end`, and had its last response `now`. The next one's times count from zero.
+    fn end_turn(&mut self, end: Duration, now: Duration);
 
     /// Ends the trial. A replay returns how closely the responses matched the recorded ones, or its read error.
     fn finish(&mut self) -> io::Result<Option<Fidelity>> {

@@ -1,4 +1,4 @@
-//! Prepares a workload once for each trial, and creates each event loop's request source.
+//! Prepares a workload once for all event loops, and creates each loop's request source.
 
 use std::collections::HashMap;
 use std::io;
@@ -40,8 +40,7 @@ enum PreparedTraffic<'a> {
 }
 
 impl Workload {
-    /// Prepares the workload for a trial. Only the kind of `load` matters here. `segment` is the part of a recording to
-    /// replay.
+    /// Of the `load`, it matters here only whether it is a probe. `segment` is the part of a recording to replay.
     pub fn source_factory<'a>(
         &'a self,
         origin: Origin<'a>,
@@ -77,7 +76,7 @@ impl Workload {
                 let scripts = if is_probe { visits.browsing.probe() } else { Vec::new() };
                 let navigator = match is_probe {
                     true => Navigator::through(&scripts),
-                    false => Navigator::new(&visits.browsing, matches!(load, Load::Users(_)), sequences)?,
+                    false => Navigator::new(&visits.browsing, sequences)?,
                 };
                 let page_class = classes.get(PAGE).copied().unwrap_or_default();
                 (PreparedTraffic::Visits { visits, navigator, page_class }, scripts.len())
@@ -104,11 +103,40 @@ impl SourceFactory<'_> {
             }
             &PreparedTraffic::Recorded { playlist, origin, segment } => {
                 let params = ReplayParams { workload: self.workload, origin, segment, load, share, seed };
-                let unreadable = |error| BadInput(format!("cannot read the recording: {error}"));
                 SourceKind::Replayer(Replayer::new(playlist, &params).map_err(unreadable)?.into())
             }
         }))
     }
+
+    /// Gives one of its sources the load and seed of the next trial. Returns the clients that are no longer needed.
+    pub fn set_load(
+        &self,
+        AnySource(source): &mut AnySource,
+        load: Load,
+        share: LoadShare,
+        seed: u64,
+    ) -> Result<Vec<usize>, BadInput> {
+        let (arrivals, mut random) = (self.workload.arrivals, share.random(seed));
+        match (source, &self.traffic) {
+            (SourceKind::RequestMix(mix), _) => {
+                mix.set_schedule(Schedule::new(load, arrivals, self.probe_count, share, &mut random), random);
+            }
+            (SourceKind::Visitors(visitors), &PreparedTraffic::Visits { visits, page_class, .. }) => {
+                let visit_load = VisitLoad { visits, load, arrivals, share, probe_count: self.probe_count, page_class };
+                return visitors.set_load(&visit_load, random);
+            }
+            (SourceKind::Replayer(replayer), &PreparedTraffic::Recorded { playlist, origin, segment }) => {
+                let params = ReplayParams { workload: self.workload, origin, segment, load, share, seed };
+                replayer.set_load(playlist, &params).map_err(unreadable)?;
+            }
+            _ => return Err(BadInput("the source belongs to another workload".to_owned())),
+        }
+        Ok(Vec::new())
+    }
+}
+
+fn unreadable(error: io::Error) -> BadInput {
+    BadInput(format!("cannot read the recording: {error}"))
 }
 
 /// Any kind of request source. It is an enum and not a trait object, so that the event loop can inline its methods.
@@ -178,6 +206,10 @@ impl Source for AnySource {
     #[inline]
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects {
         delegate!(&mut self.0, source => source.ended(request, now, completion))
+    }
+
+    fn end_turn(&mut self, end: Duration, now: Duration) {
+        delegate!(&mut self.0, source => source.end_turn(end, now));
     }
 
     fn finish(&mut self) -> io::Result<Option<Fidelity>> {

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ use crate::page::Page;
 use crate::prepared_step::PreparedStep;
 use crate::request::EncodedRequest;
 use crate::schedule::{Arrivals, LoadShare, Schedule};
-use crate::source::{Completion, EndEffects, FinishedPage, ScheduledRequest, Source};
+use crate::source::{Activity, Completion, EndEffects, FinishedPage, NextMove, ScheduledRequest, Source};
 use crate::values::{Bindings, Value, ValueGenerator};
 
 /// The limit on concurrent visitors: more than a host has descriptors for, and few enough to fit in its memory.
@@ -39,13 +40,21 @@ pub struct Visitors {
     navigator: Navigator,
     values: ValueGenerator,
     exchanges: Exchanges,
+    /// Draws the arrivals, and seeds each visitor's own generator. So no draw depends on the order of responses, and
+    /// two servers get the same visits from the same seed.
     random: Pcg64Mcg,
     visitors: Slab<Visitor>,
     thinking: TimerQueue,
+    /// The visitors whom the present load does not need. They keep their cookies, and the last is taken back first.
+    parked: Vec<usize>,
     /// Holds a visitor once for each embedded file for which it has a free connection.
     fetching: TimerQueue,
     new_visits: NewVisits,
+    load: Load,
+    /// When the turn stops sending.
+    end: Duration,
     connections: usize,
+    /// The workload's factor on every think time.
     think: f64,
     page_class: usize,
 }
@@ -57,8 +66,11 @@ enum NewVisits {
     Returns(usize),
 }
 
-#[derive(Default)]
 struct Visitor {
+    random: Pcg64Mcg,
+    /// What its next request means for the flow.
+    activity: Activity,
+    is_refill: bool,
     position: VisitPosition,
     page: Page,
     page_scheduled_at: Duration,
@@ -70,6 +82,26 @@ struct Visitor {
     worst: Option<Completion>,
     bindings: Bindings,
     jar: CookieJar,
+}
+
+impl Visitor {
+    fn new(seeds: &mut Pcg64Mcg) -> Self {
+        let (activity, is_refill, position, page, page_scheduled_at, worst, bindings, jar) = Default::default();
+        Self {
+            random: Pcg64Mcg::new(seeds.random()),
+            activity,
+            is_refill,
+            position,
+            page,
+            page_scheduled_at,
+            taken: 0,
+            unfinished: 0,
+            waiting: 0,
+            worst,
+            bindings,
+            jar,
+        }
+    }
 }
 
 /// The visits that one event loop generates.
@@ -88,16 +120,40 @@ impl Visitors {
         steps: Arc<[PreparedStep]>,
         navigator: Navigator,
         values: ValueGenerator,
-        mut random: Pcg64Mcg,
+        random: Pcg64Mcg,
     ) -> Result<Self, BadInput> {
-        let VisitLoad { visits, load, arrivals, share, probe_count, page_class } = *visit_load;
-        let (means, think) = (visits.browsing.means(), if load.is_paced() { visits.think } else { 0.0 });
+        let VisitLoad { visits, load, page_class, .. } = *visit_load;
+        let (exchanges, visitors, thinking, parked, fetching) = Default::default();
+        let mut new = Self {
+            steps,
+            navigator,
+            values,
+            exchanges,
+            random: random.clone(),
+            visitors,
+            thinking,
+            parked,
+            fetching,
+            new_visits: NewVisits::Returns(0),
+            load: Load::Users(Count(0)),
+            end: Duration::MAX,
+            connections: if load == Load::OneOfEach { 1 } else { visits.connections },
+            think: visits.think,
+            page_class,
+        };
+        new.set_load(visit_load, random).map(|_| new)
+    }
+
+    /// Changes the load between two trials, and returns the visitors that this parks.
+    pub fn set_load(&mut self, visit_load: &VisitLoad, mut random: Pcg64Mcg) -> Result<Vec<usize>, BadInput> {
+        let VisitLoad { visits, load, arrivals, share, probe_count, .. } = *visit_load;
+        let means = visits.browsing.means();
         let mut arriving = |rate| {
             let schedule = Schedule::new(Load::Rate(Rate(rate)), arrivals, 0, share, &mut random);
             // Little's law gives the number of visits in progress at any moment.
-            (NewVisits::Arrivals(schedule), (rate * means.length * think + random.random::<f64>()).floor())
+            (NewVisits::Arrivals(schedule), (rate * means.length * visits.think + random.random::<f64>()).floor())
         };
-        let (new_visits, present) = match load {
+        let (new_visits, wanted) = match load {
             Load::OneOfEach => (NewVisits::Returns(probe_count.saturating_sub(1)), 1.0),
             Load::Users(Count(count)) | Load::Connections(Count(count)) => {
                 (NewVisits::Returns(usize::MAX), count.into())
@@ -105,38 +161,54 @@ impl Visitors {
             Load::Visits(Rate(rate)) | Load::Speed(rate) => arriving(rate),
             Load::Rate(Rate(rate)) => arriving(rate / means.requests),
         };
-        if present > MAX_VISITORS {
+        if wanted > MAX_VISITORS {
             return refuse!("{load} would be over the limit of 5,000,000 visitors at once");
         }
-        let connections = if load == Load::OneOfEach { 1 } else { visits.connections };
-        let (exchanges, visitors, thinking, fetching) = Default::default();
-        let mut new = Self {
-            steps,
-            navigator,
-            values,
-            exchanges,
-            random,
-            visitors,
-            thinking,
-            fetching,
-            new_visits,
-            connections,
-            think,
-            page_class,
-        };
-        // Start in the steady state, with visits in progress. A single user needs no staggering.
-        let starts_steady = load.is_paced() && load != Load::Users(Count(1));
-        for _ in 0..share.share(present as usize) {
-            let (position, wait) =
-                if starts_steady { new.navigator.visit_in_progress(&mut new.random) } else { Default::default() };
-            let client = new.visitors.insert(Visitor { position, ..Visitor::default() });
-            new.thinking.push(Reverse((new.pause(wait), client)));
+        // How many visitors are added depends on the earlier trials, which must not change this one's arrivals.
+        let mut seeds = Pcg64Mcg::new(random.random());
+        let previous = mem::replace(&mut self.load, load);
+        (self.new_visits, self.random) = (new_visits, random);
+        if previous == load {
+            return Ok(Vec::new());
         }
-        Ok(new)
+        // Parking goes by number, since any choice by the time of the next page would bias those who stay.
+        let (wanted, mut present) = (share.share(wanted as usize), mem::take(&mut self.thinking).into_vec());
+        present.sort_unstable_by_key(|&Reverse((_, client))| client);
+        let leaving = Vec::from_iter(present.drain(wanted.min(present.len())..).map(|Reverse((_, client))| client));
+        self.parked.extend(leaving.iter().rev());
+        if mem::discriminant(&previous) == mem::discriminant(&load) {
+            self.thinking = present.into();
+        } else {
+            present.into_iter().for_each(|Reverse((_, client))| self.stagger(client));
+        }
+        while self.thinking.len() < wanted {
+            let client = self.parked.pop().unwrap_or_else(|| self.visitors.insert(Visitor::new(&mut seeds)));
+            self.stagger(client);
+        }
+        Ok(leaving)
+    }
+
+    /// Schedules a visitor's next page as in the steady state, with visits in progress.
+    fn stagger(&mut self, client: usize) {
+        let visitor = &mut self.visitors[client];
+        (visitor.activity, visitor.is_refill) = (Activity::Begins, false);
+        let (position, wait) = match self.load {
+            // A single user needs no staggering.
+            Load::OneOfEach | Load::Connections(_) | Load::Users(Count(1)) => Default::default(),
+            load => self.navigator.visit_in_progress(matches!(load, Load::Users(_)), &mut visitor.random),
+        };
+        if visitor.position.is_at_end() {
+            visitor.position = position;
+        }
+        self.thinking.push(Reverse((self.pause(wait), client)));
     }
 
     fn pause(&self, seconds: f64) -> Duration {
-        *Span::from_secs(seconds * self.think)
+        if self.load.is_paced() { *Span::from_secs(seconds * self.think) } else { Duration::ZERO }
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.new_visits, NewVisits::Arrivals(_))
     }
 
     fn next_arrival(&self) -> Option<Duration> {
@@ -146,13 +218,13 @@ impl Visitors {
     fn begin_page(&mut self, client: usize, scheduled_at: Duration) {
         let visitor = &mut self.visitors[client];
         if visitor.position.is_at_end() {
-            visitor.position = self.navigator.begin(&mut self.random);
+            visitor.position = self.navigator.begin(&mut visitor.random);
         }
         if visitor.position.is_at_start() {
             visitor.jar.clear();
             visitor.bindings.clear();
         }
-        self.navigator.next_page(&mut visitor.position, &mut visitor.page, &mut self.random);
+        self.navigator.next_page(&mut visitor.position, &mut visitor.page, &mut visitor.random);
         let steps = visitor.page.steps.len();
         (visitor.page_scheduled_at, visitor.taken, visitor.unfinished, visitor.waiting) =
             (scheduled_at, 0, steps, steps - 1);
@@ -160,11 +232,15 @@ impl Visitors {
     }
 
     fn end_page(&mut self, client: usize, now: Duration) -> EndEffects {
-        let visitor = &self.visitors[client];
+        let visitor = &mut self.visitors[client];
         let is_page = self.steps[visitor.page.steps[0]].per_mb_class.is_none();
         let (scheduled_at, class) = (visitor.page_scheduled_at, self.page_class);
         let page = visitor.worst.map(|completion| FinishedPage { scheduled_at, class, completion });
-        let (left, think) = (visitor.position.is_at_end(), visitor.page.think.draw(&mut self.random));
+        let (left, think) = (visitor.position.is_at_end(), visitor.page.think.draw(&mut visitor.random));
+        let next_move = if left || think * self.think > 0.0 { NextMove::Departs } else { NextMove::NextPage };
+        if next_move == NextMove::Departs {
+            (visitor.activity, visitor.is_refill) = (Activity::Begins, false);
+        }
         let stays = match &mut self.new_visits {
             _ if !left => true,
             NewVisits::Returns(returns @ 1..) => {
@@ -174,11 +250,13 @@ impl Visitors {
             _ => false,
         };
         if stays {
-            self.thinking.push(Reverse((now + self.pause(think), client)));
+            // An open load's clock stands still while a turn's last responses are awaited.
+            let from = if self.is_open() { now.min(self.end) } else { now };
+            self.thinking.push(Reverse((from + self.pause(think), client)));
         } else {
             self.visitors.remove(client);
         }
-        EndEffects { page: page.filter(|_| is_page), closed_client: left.then_some(client) }
+        EndEffects { page: page.filter(|_| is_page), closed_client: left.then_some(client), next_move }
     }
 }
 
@@ -193,6 +271,7 @@ impl Source for Visitors {
     }
 
     fn take(&mut self, now: Duration, end: Duration) -> Option<ScheduledRequest> {
+        self.end = end;
         let mut scheduled_at = self.next_time(end)?;
         let client = if first(&self.fetching) == Some(scheduled_at) {
             self.fetching.pop()?.0.1
@@ -200,7 +279,7 @@ impl Source for Visitors {
             let client = match &mut self.new_visits {
                 NewVisits::Arrivals(schedule) if schedule.next_time() == Some(scheduled_at) => {
                     schedule.take(now, &mut self.random);
-                    self.visitors.insert(Visitor::default())
+                    self.visitors.insert(Visitor::new(&mut self.random))
                 }
                 _ => self.thinking.pop()?.0.1,
             };
@@ -213,9 +292,14 @@ impl Source for Visitors {
         let step = visitor.page.steps[visitor.taken];
         visitor.taken += 1;
         let PreparedStep { class, per_mb_class, ref variables, .. } = self.steps[step];
-        self.values.draw(&mut visitor.bindings, variables, &mut self.random);
+        self.values.draw(&mut visitor.bindings, variables, &mut visitor.random);
         let id = self.exchanges.begin(&self.steps, step, &self.values, &visitor.bindings, &visitor.jar);
-        Some(ScheduledRequest { scheduled_at, class, per_mb_class, client, id })
+        let (activity, is_refill) = (mem::replace(&mut visitor.activity, Activity::Continues), visitor.is_refill);
+        Some(ScheduledRequest {
+            activity,
+            is_refill,
+            ..ScheduledRequest::new(scheduled_at, class, per_mb_class, client, id)
+        })
     }
 
     fn encoded(&self, request: &ScheduledRequest) -> &EncodedRequest {
@@ -268,6 +352,30 @@ impl Source for Visitors {
             visitor.waiting -= 1;
             self.fetching.push(Reverse((scheduled_at, request.client)));
         }
-        if visitor.unfinished == 0 { self.end_page(request.client, now) } else { EndEffects::default() }
+        match visitor.unfinished {
+            0 => self.end_page(request.client, now),
+            _ => EndEffects { next_move: NextMove::SamePage, ..EndEffects::default() },
+        }
+    }
+
+    fn end_turn(&mut self, end: Duration, now: Duration) {
+        if let NewVisits::Arrivals(schedule) = &mut self.new_visits {
+            schedule.end_turn(end);
+        }
+        // Users go on thinking while the last responses are awaited, or a slow server would get fewer of them.
+        let elapsed = if self.is_open() { end } else { now };
+        let mut timers = mem::take(&mut self.thinking).into_vec();
+        for Reverse((time, client)) in &mut timers {
+            if *time <= elapsed {
+                let visitor = &mut self.visitors[*client];
+                (visitor.activity, visitor.is_refill) = match visitor.activity {
+                    Activity::Continues | Activity::Resumes => (Activity::Resumes, false),
+                    _ if matches!(self.load, Load::Users(_)) => (Activity::Refills, true),
+                    _ => (Activity::Begins, false),
+                };
+            }
+            *time = time.saturating_sub(elapsed);
+        }
+        self.thinking = timers.into();
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a question's trials on the real lab. Each is shown and stored as it ends, and the result is stored with a report.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use corewise_lab::folder::{self, RunFolder};
 use corewise_lab::{RealLab, StackMetadata};
@@ -9,7 +9,6 @@ use corewise_model::failure::{Failure, ServerFailure};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 use corewise_model::run::RunMetadata;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
-use corewise_model::units::Span;
 use corewise_question::{Lab, Question, replay};
 use corewise_report::{printable, trial_line};
 
@@ -124,7 +123,7 @@ impl Session<'_> {
         self.storage = Storage::None;
         let mut folder = create()?;
         store_inputs(self.experiment, &folder)?;
-        self.history.iter().try_for_each(|trial| folder.append(trial))?;
+        folder.append(&self.history)?;
         self.storage = Storage::Open(folder);
         Ok(())
     }
@@ -148,6 +147,7 @@ impl Session<'_> {
         &mut self,
         StackMetadata { configs, programs }: StackMetadata,
         deployment: &Deployment,
+        round: &[TrialSpec],
     ) -> Result<(), CommandError> {
         let Storage::Open(folder) = &self.storage else { return Ok(()) };
         // Other targets and settings may well have other versions of a program.
@@ -166,7 +166,8 @@ impl Session<'_> {
         }
         folder.save_metadata(&self.metadata)?;
         // The configs of further deployments are named after the first trial of each.
-        let first = self.history.iter().take_while(|trial| trial.spec.deployment != *deployment).count();
+        let specs = self.history.iter().map(|trial| &trial.spec).chain(round);
+        let first = specs.take_while(|spec| spec.deployment != *deployment).count();
         let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
         let shown = |(name, text): (String, String)| (prefix.clone() + &name, self.experiment.secrets.in_config(&text));
         folder.add_configs(&configs.into_iter().map(shown).collect())
@@ -186,46 +187,43 @@ impl Session<'_> {
 
 impl Lab for Session<'_> {
     fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
-        round.iter().map(|spec| self.run_one(spec)).collect()
-    }
-}
-
-impl Session<'_> {
-    fn run_one(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
+        let Some(spec) = round.first() else { return Ok(Vec::new()) };
         let last = self.history.last().map(|trial| &trial.spec);
         if let Some(stage) = spec.stage.filter(|&stage| last.and_then(|last| last.stage) != Some(stage)) {
             self.progress.line(stage.title());
         }
-        if last.map(|last| last.deployment.clone()).unwrap_or_default() != spec.deployment {
+        if round.len() == 1 && last.map(|last| last.deployment.clone()).unwrap_or_default() != spec.deployment {
             self.progress.line(&printable(&format!("   {}", spec.deployment)));
         }
         self.progress.running(spec);
-        let began = Instant::now();
-        let setup = self.lab.needs_setup(&spec.deployment)?.then(|| self.experiment.setup_for(&spec.deployment));
-        let mut trial = self.lab.run(spec, setup)?;
-        trial.took = Span(began.elapsed());
-        match &mut trial.outcome {
-            TrialOutcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
-            // No request has reached the server, so its output cannot quote one.
-            TrialOutcome::FailedToStart(failure) | TrialOutcome::Lost(failure) => self.scrub(failure, false),
-            TrialOutcome::Measured(measured) => {
-                for Failure { example, .. } in &mut measured.failures {
-                    *example = self.experiment.secrets.in_request(example);
+        let mut trials = self.lab.run(round, &|deployment| self.experiment.setup_for(deployment))?;
+        for trial in &mut trials {
+            match &mut trial.outcome {
+                TrialOutcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
+                // No request has reached the server, so its output cannot quote one.
+                TrialOutcome::FailedToStart(failure) | TrialOutcome::Lost(failure) => self.scrub(failure, false),
+                TrialOutcome::Measured(measured) => {
+                    for Failure { example, .. } in &mut measured.failures {
+                        *example = self.experiment.secrets.in_request(example);
+                    }
+                    self.replace_earlier_run()?;
                 }
-                self.replace_earlier_run()?;
             }
         }
-        if let Some(started) = self.lab.take_started() {
-            self.store_started(started, &spec.deployment)?;
+        for (deployment, started) in self.lab.take_started() {
+            self.store_started(started, &deployment, round)?;
         }
-        self.history.push(trial.clone());
+        let earlier = self.history.len();
+        self.history.extend_from_slice(&trials);
         self.forget_written_files()?;
         if let Storage::Open(folder) = &mut self.storage {
-            folder.append(&trial)?;
+            folder.append(&trials)?;
         }
         let given = || self.experiment.study.run.slo.iter().map(|slo| slo.absolute()).collect();
         let slos = self.question.slos(&self.history).or_else(given).unwrap_or_default();
-        self.progress.line(&trial_line(self.history.len(), &trial, &slos));
-        Ok(trial)
+        for (trial, number) in trials.iter().zip(earlier + 1..) {
+            self.progress.line(&trial_line(number, trial, &slos));
+        }
+        Ok(trials)
     }
 }

@@ -92,12 +92,20 @@ impl TierProcesses {
 impl TierSample {
     /// What the tier used since `start`, which is an earlier sample of the same tier.
     pub fn since(&self, start: &Self) -> TierCpuUsage {
+        let mut usage = self.spread_over(start, self.at.duration_since(start.at));
+        if let Reading::Value(share) = &mut usage.cpu {
+            // The kernel brings a running thread's counter up to date only at a tick, so it can overshoot by one.
+            share.0 = share.0.min(1.0);
+        }
+        usage
+    }
+
+    /// What the tier used since `start`, as a share of its CPUs for this `time`. That can be over 100%.
+    pub fn spread_over(&self, start: &Self, time: Duration) -> TierCpuUsage {
         let counters = [start, self].into_iter().flat_map(|sample| &sample.counters);
         let cpus: CpuList = counters.flat_map(|counters| counters.cpus.iter().copied()).collect();
-        let whole = self.at.duration_since(start.at).as_secs_f64() * cpus.len() as f64;
         let cpu = match self.used_since(start) {
-            // The kernel brings a running thread's counter up to date only at a tick, so it can overshoot by one.
-            Ok(used) => Reading::Value(Share::of(used.as_secs_f64().min(whole), whole)),
+            Ok(used) => Reading::Value(Share::of(used.as_secs_f64(), time.as_secs_f64() * cpus.len() as f64)),
             Err(reason) => Reading::Unavailable(reason),
         };
         TierCpuUsage { name: self.tier.clone(), host: crate::name(), cpus, cpu }

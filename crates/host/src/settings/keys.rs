@@ -53,6 +53,11 @@ pub(crate) struct NicSteering {
 }
 
 impl HostSettings {
+    /// Whether they apply to the processes of one stack, and so cannot serve two at once.
+    pub fn are_for_one_stack(&self) -> bool {
+        self.quota.is_some() || !self.tier_frequencies.is_empty()
+    }
+
     /// For `--tune-host`. `given` holds the `host.*` keys, with their prefix.
     pub fn new(
         given: &Settings,

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use corewise_model::results::CommandError;
 use corewise_workload::sequences::SequencePositions;
 use serde::Serialize;
 
-use crate::protocol::{AgentCommand, AgentMessage, Greeting, VERSION};
+use crate::protocol::{AgentCommand, AgentMessage, Greeting, LoadSummary, VERSION};
 use crate::query::reply;
 use crate::wire::{self, HEARTBEAT, IDLE_TIMEOUT, LastReceived};
 
@@ -24,7 +24,9 @@ const MAX_QUEUED_COMMANDS: usize = 64;
 pub struct ControlChannel {
     /// The zero of the agent's clock.
     epoch: Instant,
-    commands: Receiver<AgentCommand>,
+    /// None only ends a wait.
+    commands: Receiver<Option<AgentCommand>>,
+    inbox: SyncSender<Option<AgentCommand>>,
     outbox: Sender<AgentMessage>,
     /// Signalled when the final message has been written.
     ended: Receiver<()>,
@@ -33,7 +35,7 @@ pub struct ControlChannel {
 
 /// The trial is over, because the controller said so or disconnected.
 pub struct Stopped {
-    pub had_failures: bool,
+    pub load: LoadSummary,
     /// Whether the controller is waiting for the partial measurement.
     pub wants_result: bool,
 }
@@ -49,14 +51,16 @@ impl ControlChannel {
         }
         let ((inbox, commands), (outbox, messages)) = (mpsc::sync_channel(MAX_QUEUED_COMMANDS), mpsc::channel());
         let ((written, ended), pongs, closed) = (mpsc::channel(), outbox.clone(), cancelled.clone());
+        let received = inbox.clone();
         thread::Builder::new().spawn(move || {
             while let Ok(Some(command)) = wire::receive(&mut input) {
                 match command {
                     AgentCommand::Ping(sent) => drop(pongs.send(AgentMessage::Pong { sent, theirs: epoch.elapsed() })),
-                    command => drop(inbox.send(command)),
+                    command => drop(received.send(Some(command))),
                 }
             }
             closed.store(true, Ordering::Relaxed);
+            drop(received.try_send(None));
         })?;
         thread::Builder::new().spawn(move || {
             for message in messages.iter().take_while(|message| wire::send(&mut io::stdout(), message).is_ok()) {
@@ -75,7 +79,7 @@ impl ControlChannel {
                 silent.store(true, Ordering::Relaxed);
             })?;
         }
-        Ok(Some(Self { epoch, commands, outbox, ended, cancelled: cancelled.clone() }))
+        Ok(Some(Self { epoch, commands, inbox, outbox, ended, cancelled: cancelled.clone() }))
     }
 
     /// The next command, or None when the agent should exit.
@@ -89,7 +93,20 @@ impl ControlChannel {
     }
 
     fn next_within(&self, timeout: Duration) -> Result<AgentCommand, RecvTimeoutError> {
-        if self.is_cancelled() { Err(RecvTimeoutError::Disconnected) } else { self.commands.recv_timeout(timeout) }
+        let command = if self.is_cancelled() { None } else { self.commands.recv_timeout(timeout)? };
+        command
+            .ok_or_else(|| if self.is_cancelled() { RecvTimeoutError::Disconnected } else { RecvTimeoutError::Timeout })
+    }
+
+    /// A function by which another thread ends a [`pause`](Self::pause) early.
+    pub fn waker(&self) -> impl Fn() + Send + Sync + use<> {
+        let inbox = self.inbox.clone();
+        move || drop(inbox.try_send(None))
+    }
+
+    /// The moment at which the agent's clock shows `time`.
+    pub fn instant(&self, time: Duration) -> Option<Instant> {
+        self.epoch.checked_add(time)
     }
 
     fn is_cancelled(&self) -> bool {
@@ -111,7 +128,7 @@ impl ControlChannel {
     /// Reports readiness for a trial, and returns its start time. None if it is cancelled.
     pub fn ready(&self) -> Option<Instant> {
         self.reply(Ok(()));
-        if let Some(AgentCommand::Go(time)) = self.next() { self.epoch.checked_add(time) } else { None }
+        if let Some(AgentCommand::Go(time)) = self.next() { self.instant(time) } else { None }
     }
 
     /// Waits for `length`, or until the trial is stopped.
@@ -119,7 +136,7 @@ impl ControlChannel {
         match self.next_within(length) {
             Err(RecvTimeoutError::Timeout) => Ok(()),
             command => Err(Stopped {
-                had_failures: matches!(command, Ok(AgentCommand::Stop { had_failures: true })),
+                load: if let Ok(AgentCommand::Stop(load)) = command { load } else { LoadSummary::default() },
                 wants_result: matches!(command, Ok(AgentCommand::EndEarly)),
             }),
         }

@@ -1,44 +1,67 @@
 //! The agent's role as a load generator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_host::CpuTimes;
-use corewise_load::{Dispatch, Generator, GeneratorJob, LoopAssignment, TargetEndpoint, Tls};
+use corewise_load::{Dispatch, Generator, GeneratorJob, LoopAssignment, TargetEndpoint, Tls, Turn};
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::CommandError;
 use corewise_model::trial::TrialSpec;
-use corewise_model::units::Span;
 use corewise_workload::sequences::{SequencePositions, Sequences};
 
 use super::channel::{ControlChannel, Stopped};
 use super::scratch::Scratch;
-use crate::protocol::{LoadTarget, internal};
+use crate::protocol::{LoadTarget, Slot, internal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// How often the event loops are polled. Each poll takes a little time from their CPUs.
+/// How often the sequence positions are reported during a turn. Each time takes a little from the event loops' CPUs.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// The poll interval near a trial's end, so that the end is noticed promptly.
-const FINAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct GeneratorRole<'a> {
     scratch: &'a Scratch,
     /// Local copies of recordings, by their paths on the controller.
     copies: BTreeMap<PathBuf, Result<(PathBuf, File), CommandError>>,
-    load_target: Option<(LoadTarget, TargetEndpoint)>,
+    targets: BTreeMap<Slot, Target>,
     /// The sequence positions after its last trial. After an aborted trial, the controller's may be behind these.
     reached: SequencePositions,
 }
 
+/// One deployment, as its generator sees it.
+struct Target {
+    job: Arc<GeneratorJob>,
+    replicas: Vec<Vec<SocketAddr>>,
+    /// The lowest mean latency of any trial so far.
+    min_latency: Option<Duration>,
+    /// The users and connections that the next trial with a flow continues.
+    kept: Option<Clients>,
+    trial: Option<RunningTrial>,
+}
+
+/// Event loops, and the sequences that they take values from.
+struct Clients {
+    generator: Generator,
+    sequences: Arc<Sequences>,
+}
+
+struct RunningTrial {
+    clients: Clients,
+    /// Whether its clients are kept for the next trial.
+    is_continued: bool,
+    cpus: CpuList,
+    before: CpuTimes,
+}
+
 impl<'a> GeneratorRole<'a> {
     pub fn new(scratch: &'a Scratch) -> Self {
-        Self { scratch, copies: BTreeMap::new(), load_target: None, reached: SequencePositions::default() }
+        Self { scratch, copies: BTreeMap::new(), targets: BTreeMap::new(), reached: SequencePositions::default() }
     }
 
     /// Appends a Base64 chunk to the copy of a file. A failure is reported when the file is needed.
@@ -57,7 +80,7 @@ impl<'a> GeneratorRole<'a> {
         }
     }
 
-    pub fn set_target(&mut self, mut load_target: LoadTarget) -> Result<(), CommandError> {
+    pub fn set_target(&mut self, slot: Slot, mut load_target: LoadTarget) -> Result<(), CommandError> {
         for path in load_target.workload.files() {
             if let Some(copy) = self.copies.get(path) {
                 path.clone_from(&copy.as_ref().map_err(Clone::clone)?.0);
@@ -71,67 +94,95 @@ impl<'a> GeneratorRole<'a> {
         let usual = if load_target.replicas.len() == 1 { Dispatch::Fixed } else { Dispatch::default() };
         let dispatch = load_target.options.dispatch.unwrap_or(usual);
         let tls = load_target.tls_name.as_ref().map(|name| Tls::new(name, &load_target.options)).transpose()?;
-        let target = TargetEndpoint {
-            addresses,
-            sources: load_target.sources.clone(),
-            authority: load_target.authority.clone(),
-            tls,
-            dispatch,
-            min_latency: None,
-        };
-        self.load_target = Some((load_target, target));
+        let LoadTarget { replicas, sources, authority, options, workload, .. } = load_target;
+        let target = TargetEndpoint { addresses, sources, authority, tls, dispatch };
+        let job = Arc::new(GeneratorJob { target, workload, options, host: corewise_host::name() });
+        self.targets.insert(slot, Target { job, replicas, min_latency: None, kept: None, trial: None });
         Ok(())
     }
 
-    /// Runs one trial. None if it is cancelled before it starts.
-    pub fn run(
+    pub fn retain(&mut self, slots: &BTreeSet<Slot>) {
+        self.targets.retain(|slot, _| slots.contains(slot));
+    }
+
+    /// Gets the event loops ready for a trial's first turn.
+    pub fn prepare(
         &mut self,
-        spec: TrialSpec,
-        loops: Vec<LoopAssignment>,
-        start: SequencePositions,
+        slot: Slot,
+        spec: &TrialSpec,
+        loops: &[LoopAssignment],
+        from: &SequencePositions,
         channel: &ControlChannel,
-    ) -> Result<Option<Measurement>, CommandError> {
-        let (LoadTarget { workload, options, replicas, .. }, target) =
-            self.load_target.as_ref().ok_or_else(|| internal("it has no target"))?;
-        self.reached.advance_to(&start);
-        let sequences = &Sequences::new(self.reached.clone(), loops.iter().map(|event_loop| event_loop.share));
-        let mut report_progress = || {
-            if self.reached.advance_to(&sequences.reached()) {
-                channel.reached(self.reached.clone());
+    ) -> Result<(), CommandError> {
+        let target = self.targets.get_mut(&slot).ok_or_else(|| internal("it has no target"))?;
+        self.reached.advance_to(from);
+        target.trial = None;
+        let is_continued = spec.flow.is_some() && !spec.ends_when_sent() && spec.segment.is_none();
+        let clients = match target.kept.take_if(|_| is_continued).filter(|kept| kept.generator.has_loops(loops)) {
+            Some(kept) => kept,
+            None => {
+                // Idle connections may hold all of a server's workers, and so keep other clients out.
+                target.kept.iter().try_for_each(|kept| kept.generator.disconnect()).map_err(internal)?;
+                let sequences = Arc::new(Sequences::new(self.reached.clone(), loops.iter().map(|it| it.share)));
+                let generator = Generator::new(target.job.clone(), sequences.clone(), spec, loops, channel.waker());
+                Clients { generator: generator.map_err(internal)?, sequences }
             }
         };
-        let job = GeneratorJob { target, workload, sequences, options, spec, loops, host: corewise_host::name() };
-        let cpus: CpuList = job.loops.iter().map(|event_loop| event_loop.cpu).collect();
-        let drive = |generator: Generator| {
-            let Some(began) = channel.ready() else { return Ok(None) };
-            generator.start(began);
-            let (spec, before, start) = (&job.spec, CpuTimes::sample(&cpus), began + *job.spec.warmup);
-            let end = if spec.ends_when_sent() { start } else { start + *spec.duration };
-            while !generator.is_finished() {
-                report_progress();
-                match channel
-                    .pause(end.saturating_duration_since(Instant::now()).clamp(FINAL_POLL_INTERVAL, POLL_INTERVAL))
-                {
-                    Ok(()) => {}
-                    Err(Stopped { wants_result: true, .. }) => generator.end_early(),
-                    // The controller discards this result.
-                    Err(_) => return Ok(Some(Measurement::default())),
-                }
+        clients.generator.begin(spec, loops, target.min_latency.unwrap_or_default()).map_err(internal)?;
+        let cpus: CpuList = loops.iter().map(|event_loop| event_loop.cpu).collect();
+        target.trial = Some(RunningTrial { clients, is_continued, before: CpuTimes::sample(&cpus), cpus });
+        Ok(())
+    }
+
+    /// Runs one turn, and returns whether a request timed out. If it is stopped, the trial and its clients are dropped.
+    pub fn send(
+        &mut self,
+        slot: Slot,
+        turn: Turn,
+        start: Option<Instant>,
+        from: &SequencePositions,
+        channel: &ControlChannel,
+    ) -> Result<bool, CommandError> {
+        let target = self.targets.get_mut(&slot).ok_or_else(|| internal("it has no target"))?;
+        let mut trial = target.trial.take().ok_or_else(|| internal("it has no trial"))?;
+        let (sequences, generator) = (trial.clients.sequences.clone(), &mut trial.clients.generator);
+        self.reached.advance_to(from);
+        sequences.skip_to(&self.reached);
+        generator.start_turn(turn, start);
+        let ending = loop {
+            match channel.pause(POLL_INTERVAL) {
+                Ok(()) => {}
+                Err(Stopped { wants_result: true, .. }) => generator.end_early(),
+                Err(_) => break Ok(None),
             }
-            let mut measurement = generator.finish()?;
-            if spec.ends_when_sent() {
-                measurement.duration = measurement.duration.min(Span(start.elapsed()));
+            match generator.poll_turn() {
+                Ok(None) => report(&mut self.reached, &sequences, channel),
+                ending => break ending,
             }
-            measurement.addresses = by_address(measurement.addresses, replicas);
-            Ok(Some(Measurement { hosts: vec![CpuTimes::sample(&cpus).since(&before)], ..measurement }))
         };
-        let measured = job.run(drive);
-        report_progress();
-        let measured = measured.flatten().map_err(internal)?;
-        if let (Some((_, target)), Some(measured)) = (&mut self.load_target, &measured) {
-            target.min_latency = target.min_latency.into_iter().chain(measured.observed(None).ok.mean()).min();
+        target.trial = Some(trial).filter(|_| matches!(ending, Ok(Some(_))));
+        report(&mut self.reached, &sequences, channel);
+        Ok(ending.map_err(internal)?.unwrap_or_default())
+    }
+
+    pub fn finish(&mut self, slot: Slot) -> Result<Measurement, CommandError> {
+        let target = self.targets.get_mut(&slot).ok_or_else(|| internal("it has no target"))?;
+        let RunningTrial { clients, is_continued, cpus, before } =
+            target.trial.take().ok_or_else(|| internal("it has no trial"))?;
+        let mut measurement = clients.generator.finish().map_err(internal)?;
+        if is_continued {
+            target.kept = Some(clients);
         }
-        Ok(measured)
+        target.min_latency = target.min_latency.into_iter().chain(measurement.observed(None).ok.mean()).min();
+        measurement.addresses = by_address(measurement.addresses, &target.replicas);
+        Ok(Measurement { hosts: vec![CpuTimes::sample(&cpus).since(&before)], ..measurement })
+    }
+}
+
+/// Moves `reached` on to what has been taken from the `sequences`, and tells the controller.
+fn report(reached: &mut SequencePositions, sequences: &Sequences, channel: &ControlChannel) {
+    if reached.advance_to(&sequences.reached()) {
+        channel.reached(reached.clone());
     }
 }
 

@@ -1,9 +1,9 @@
-//! Measures one host's part of the server during a trial.
+//! Measures one host's part of the server during a trial: fully, or only its CPU time if the trial is interleaved.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use corewise_host::{CpuTimes, TierProcesses};
+use corewise_host::{CpuTimes, TierProcesses, TierSample};
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 use corewise_model::load::Load;
@@ -17,12 +17,12 @@ use corewise_telemetry::profiler::AttachedInstrument;
 use corewise_telemetry::{Pace, TelemetryRecorder};
 
 use super::channel::{ControlChannel, Stopped};
-use crate::protocol::{ServerMetrics, ServerResult};
+use crate::protocol::{LoadSummary, ServerMetrics, ServerResult};
 
 /// How often the trial is polled. Each poll takes a little time from the CPUs being measured.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The share of one CPU that crash checks may use. With hundreds of workers, they run less often.
-const CRASH_CHECK_BUDGET: Share = Share(0.001);
+pub const CRASH_CHECK_BUDGET: Share = Share(0.001);
 /// How long to wait for a crash to show: a dying server's sockets close just before its exit is visible.
 const CRASH_GRACE: Duration = Duration::from_millis(50);
 /// Other programs may take this share of the server's CPUs without raising a doubt.
@@ -57,18 +57,20 @@ impl TrialMonitor<'_> {
         attached.iter_mut().for_each(AttachedInstrument::start);
         let (mut recorder, before) =
             (TelemetryRecorder::start(self.tiers, *spec.duration), CpuTimes::sample(&self.plan.server));
-        self.wait_until(&mut stopped, Some(start + *spec.duration), || recorder.poll())?;
+        // If the last responses count, so does the CPU time that they take.
+        let end = (!corewise_load::counts_wait(spec)).then(|| start + *spec.duration);
+        self.wait_until(&mut stopped, end, || recorder.poll())?;
         recorder.stop();
         let (after, is_long) = (CpuTimes::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);
         attached.iter_mut().for_each(AttachedInstrument::stop);
         self.wait_until(&mut stopped, None, || ())?;
-        if self.stack.is_some() && stopped.is_some_and(|stopped| stopped.had_failures) {
-            thread::sleep(CRASH_GRACE);
-        }
-        self.crashed().map_or(Ok(()), Err)?;
+        let load = stopped.map(|stopped| stopped.load).unwrap_or_default();
+        check_after_load(self.stack, load)?;
 
         let hosts = Vec::from_iter((!self.plan.server.is_empty()).then(|| after.since(&before)));
-        let mut measurement = Measurement { tiers: recorder.tier_use(), hosts, ..Measurement::default() };
+        let own = Measurement { tiers: recorder.tier_use(None), ..Measurement::default() }.server_cpu();
+        let tiers = recorder.tier_use(end.is_none().then_some(load.duration));
+        let mut measurement = Measurement { tiers, hosts, ..Measurement::default() };
         // A probe is over before the kernel's counters have moved.
         if spec.load != Load::OneOfEach {
             let replicas = self.plan.replicas.iter().map(|replica| replica.cpus.clone()).collect();
@@ -76,14 +78,10 @@ impl TrialMonitor<'_> {
         }
         // A generator that shares the server's cores raises its own doubt.
         let all = after.busy_since(&before).filter(|_| is_long && self.plan.shared.is_empty());
-        let others = all.zip(measurement.server_cpu()).map(|(all, own)| Share(all.0.min(1.0) - own.0));
-        let cpu_unavailable = measurement.tiers.iter().find_map(|tier| match &tier.cpu {
-            Reading::Unavailable(reason) => Some(Doubt::server_cpu_unavailable(reason)),
-            Reading::Value(_) => None,
-        });
+        let others = all.zip(own).map(|(all, own)| Share(all.0.min(1.0) - own.0));
         let busy =
             others.filter(|&share| share > MAX_OTHER_CPU).map(|share| Doubt::busy_cores(&self.plan.server, share));
-        let mut doubts = Vec::from_iter(busy.into_iter().chain(cpu_unavailable));
+        let mut doubts = Vec::from_iter(busy.into_iter().chain(cpu_unavailable(&measurement)));
         doubts.extend(attached.into_iter().flat_map(|attached| attached.finish(&mut measurement)));
         Ok(ServerMetrics { measurement, doubts, host_settings: Vec::new() })
     }
@@ -111,4 +109,44 @@ impl TrialMonitor<'_> {
     fn crashed(&mut self) -> Option<ServerFailure> {
         self.stack.as_mut()?.crashed()
     }
+}
+
+/// The counters of a server at the start of an interleaved trial.
+pub struct CpuCount {
+    tiers: Vec<(TierSample, TierProcesses)>,
+    times: CpuTimes,
+}
+
+impl CpuCount {
+    pub fn start(tiers: Vec<TierProcesses>, plan: &PlacementPlan) -> Self {
+        Self {
+            tiers: tiers.into_iter().map(|tier| (tier.sample(), tier)).collect(),
+            times: CpuTimes::sample(&plan.server),
+        }
+    }
+
+    /// All the CPU time since the start, as a share of the `duration` of the server's own turns.
+    pub fn finish(self, plan: &PlacementPlan, duration: Duration) -> ServerMetrics {
+        let tiers = self.tiers.iter().map(|(first, tier)| tier.sample().spread_over(first, duration)).collect();
+        let hosts =
+            Vec::from_iter((!plan.server.is_empty()).then(|| CpuTimes::sample(&plan.server).since(&self.times)));
+        let measurement = Measurement { tiers, hosts, ..Measurement::default() };
+        ServerMetrics { doubts: Vec::from_iter(cpu_unavailable(&measurement)), measurement, host_settings: Vec::new() }
+    }
+}
+
+/// Fails if the stack has crashed under this load.
+pub fn check_after_load(stack: Option<&mut RunningStack>, load: LoadSummary) -> ServerResult<()> {
+    let Some(stack) = stack else { return Ok(()) };
+    if load.had_failures {
+        thread::sleep(CRASH_GRACE);
+    }
+    stack.crashed().map_or(Ok(()), Err)
+}
+
+fn cpu_unavailable(measurement: &Measurement) -> Option<Doubt> {
+    measurement.tiers.iter().find_map(|tier| match &tier.cpu {
+        Reading::Unavailable(reason) => Some(Doubt::server_cpu_unavailable(reason)),
+        Reading::Value(_) => None,
+    })
 }

@@ -1,6 +1,8 @@
-//! The agent's role on a server host: it runs that host's part of the stack, and applies its host settings.
+//! The agent's role on a server host: it runs that host's part of each stack, and applies the host settings.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use corewise_host::TierProcesses;
 use corewise_host::settings::{HostTunables, HostTuner};
@@ -8,37 +10,40 @@ use corewise_model::failure::ServerFailure;
 use corewise_model::results::CommandError;
 use corewise_model::trial::TrialSpec;
 use corewise_stack::{DocumentRoots, HeldListeners, RunningStack};
+use corewise_telemetry::Pace;
 use corewise_workload::site::{PreparedSite, ServedSite};
 
 use super::channel::ControlChannel;
-use super::monitor::TrialMonitor;
+use super::monitor::{CRASH_CHECK_BUDGET, CpuCount, TrialMonitor, check_after_load};
 use super::scratch::Scratch;
-use crate::protocol::{PortReservations, ServerMetrics, ServerResult, StackMetadata, StartedStack, internal};
+use crate::protocol::{
+    LoadSummary, PortReservations, ServerMetrics, ServerResult, Slot, StackMetadata, StartedStack, internal,
+};
 use crate::setup::{ServerHost, ServerUnderTest};
 
 pub struct ServerRole<'a> {
-    scratch: &'a Scratch,
     cancelled: &'a AtomicBool,
+    /// Declared before `tuner`, so that the stacks stop before the host is restored.
+    servers: BTreeMap<Slot, Server>,
     /// It holds the host's lock from the first deployment that changes a setting onwards.
     tuner: Option<HostTuner>,
-    server_host: Option<ServerHost>,
-    /// Declared before `site`, so that the stack stops before its site is removed.
+}
+
+/// This host's part of one deployment.
+struct Server {
+    host: ServerHost,
+    /// Declared before `site` and `scratch`, so that the stack stops before its files are removed.
     stack: Option<RunningStack>,
     site: Option<PreparedSite>,
+    scratch: Scratch,
     reserved: HeldListeners,
+    crash_checks: Pace,
+    count: Option<CpuCount>,
 }
 
 impl<'a> ServerRole<'a> {
-    pub fn new(scratch: &'a Scratch, cancelled: &'a AtomicBool) -> Self {
-        Self {
-            scratch,
-            cancelled,
-            tuner: None,
-            server_host: None,
-            stack: None,
-            site: None,
-            reserved: HeldListeners::default(),
-        }
+    pub fn new(cancelled: &'a AtomicBool) -> Self {
+        Self { cancelled, servers: BTreeMap::new(), tuner: None }
     }
 
     /// Restores the host settings that a killed agent left behind.
@@ -47,73 +52,129 @@ impl<'a> ServerRole<'a> {
         host.confirm(&host.restore()?)
     }
 
+    pub fn retain(&mut self, slots: &BTreeSet<Slot>) {
+        self.servers.retain(|slot, _| slots.contains(slot));
+        self.stacks().for_each(|(_, stack)| stack.resume());
+    }
+
+    fn stacks(&mut self) -> impl Iterator<Item = (Slot, &mut RunningStack)> {
+        self.servers.iter_mut().filter_map(|(&slot, server)| Some((slot, server.stack.as_mut()?)))
+    }
+
+    /// Any stacks that are running must have the same host settings.
     pub fn deploy(
         &mut self,
-        next: Option<(ServerHost, ServedSite)>,
+        slot: Slot,
+        host: ServerHost,
+        site: &ServedSite,
     ) -> Result<ServerResult<PortReservations>, CommandError> {
-        // Stop the old stack, then change the host, and only then pin the new stack.
-        (self.stack, self.server_host, self.site) = (None, None, None);
-        let Some((server_host, site)) = next else { return Ok(Ok(PortReservations::new())) };
-        if let Some(settings) = &server_host.host_settings {
+        // A start may take longer than a server's own watchdogs allow its workers to be suspended.
+        self.stacks().for_each(|(_, stack)| stack.resume());
+        if let Some(settings) = &host.host_settings {
             let tuner = match &mut self.tuner {
                 Some(tuner) => tuner,
                 vacant => vacant.insert(HostTuner::open(HostTunables::this())?),
             };
             tuner.apply(settings, || !self.cancelled.load(Ordering::Relaxed))?;
         }
-        let ServerUnderTest::Stack(resolved) = &self.server_host.insert(server_host).server else {
-            return Ok(Ok(PortReservations::new()));
-        };
-        let scratch = self.scratch.path()?;
+        let (stack, prepared, scratch, reserved, count) = Default::default();
+        let crash_checks = Pace::new(CRASH_CHECK_BUDGET, Duration::ZERO);
+        let new = Server { host, stack, site: prepared, scratch, reserved, crash_checks, count };
+        let server = self.servers.entry(slot).or_insert(new);
+        let ServerUnderTest::Stack(resolved) = &server.host.server else { return Ok(Ok(PortReservations::new())) };
+        let scratch = server.scratch.path()?;
         let unprepared = |error| internal(format!("cannot prepare the site: {error}"));
-        let site = self.site.insert(site.prepare(scratch, self.cancelled).map_err(unprepared)?);
+        let site = server.site.insert(site.prepare(scratch, self.cancelled).map_err(unprepared)?);
         Ok(resolved.reserve(scratch, &site.folder).map_err(ServerFailure::new).map(|(reservations, reserved)| {
-            self.reserved = reserved;
+            server.reserved = reserved;
             reservations
         }))
     }
 
-    pub fn start(&mut self, reservations: &PortReservations) -> Result<ServerResult<StartedStack>, CommandError> {
-        let (Some(ServerHost { server: ServerUnderTest::Stack(resolved), plan, .. }), Some(site)) =
-            (&self.server_host, &self.site)
-        else {
+    pub fn start(
+        &mut self,
+        slot: Slot,
+        reservations: &PortReservations,
+    ) -> Result<ServerResult<StartedStack>, CommandError> {
+        let server = server(&mut self.servers, slot)?;
+        let (ServerUnderTest::Stack(resolved), Some(site)) = (&server.host.server, &server.site) else {
             return Ok(Ok(StartedStack::default()));
         };
-        let (scratch, reserved) = (self.scratch.path()?, std::mem::take(&mut self.reserved));
+        let (scratch, reserved) = (server.scratch.path()?, std::mem::take(&mut server.reserved));
         let resolved = resolved.as_ref().clone().for_this_host(reservations);
-        let sites = DocumentRoots::lay_out(&site.folder, plan, scratch, self.cancelled);
+        let sites = DocumentRoots::lay_out(&site.folder, &server.host.plan, scratch, self.cancelled);
         let sites = sites.map_err(|error| ServerFailure::new(format!("cannot lay out the site: {error}")));
         let start = |sites| corewise_stack::start_with(&resolved, scratch, sites, reserved, self.cancelled);
         let stack = match sites.and_then(start) {
-            Ok(stack) => self.stack.insert(stack),
-            Err(failure) => return self.scratch.check_free_space().map(|()| Err(failure)),
+            Ok(stack) => stack,
+            Err(failure) => return server.scratch.check_free_space().map(|()| Err(failure)),
         };
+        if self.stacks().any(|(_, other)| stack.collides_with(other)) {
+            return Ok(Err(ServerFailure::new("it listens where another deployment does")));
+        }
         let started = StackMetadata { configs: stack.configs.clone(), programs: stack.programs.clone() };
         let listening = StartedStack { addresses: stack.addresses(), certificate: stack.certificate.clone(), started };
-        let tiers = self.tier_processes();
-        self.tuner.as_mut().map_or(Ok(()), |tuner| tuner.limit_tiers(&tiers))?;
+        let server = self::server(&mut self.servers, slot)?;
+        server.stack = Some(stack);
+        self.tuner.as_mut().map_or(Ok(()), |tuner| tuner.limit_tiers(&server.tier_processes()))?;
         Ok(Ok(listening))
+    }
+
+    /// Suspends the other stacks, and lets this one run if the host has a part in it.
+    pub fn activate(&mut self, slot: Slot) -> Result<ServerResult<()>, CommandError> {
+        self.stacks().filter(|(other, _)| *other != slot).for_each(|(_, stack)| stack.suspend());
+        let Some(Server { stack: Some(stack), crash_checks, scratch, .. }) = self.servers.get_mut(&slot) else {
+            return Ok(Ok(()));
+        };
+        stack.resume();
+        match crash_checks.is_due().then(|| crash_checks.spend(|| stack.crashed())).flatten() {
+            Some(crash) => scratch.check_free_space().map(|()| Err(crash)),
+            None => Ok(Ok(())),
+        }
     }
 
     /// Measures the server during one trial. None if the trial is cancelled before it starts.
     pub fn watch(
         &mut self,
+        slot: Slot,
         spec: &TrialSpec,
         channel: &ControlChannel,
     ) -> Result<Option<ServerResult<ServerMetrics>>, CommandError> {
-        let tiers = self.tier_processes();
-        let server_host = self.server_host.as_ref().ok_or_else(|| internal("it has no server"))?;
-        let monitor = TrialMonitor { plan: &server_host.plan, tiers: &tiers, stack: self.stack.as_mut(), channel };
-        let mut metrics = match monitor.run(spec) {
-            Some(Ok(metrics)) => metrics,
-            Some(crash) => {
-                let free_space = self.scratch.check_free_space();
-                self.stack = None;
-                return free_space.map(|()| Some(crash));
-            }
-            None => return Ok(None),
-        };
-        metrics.doubts.extend(self.stack.iter().flat_map(RunningStack::doubts_so_far));
+        let server = server(&mut self.servers, slot)?;
+        let tiers = server.tier_processes();
+        let monitor = TrialMonitor { plan: &server.host.plan, tiers: &tiers, stack: server.stack.as_mut(), channel };
+        monitor.run(spec).map(|metrics| self.with_read_back(slot, metrics)).transpose()
+    }
+
+    /// Starts to count CPU time for interleaved trials.
+    pub fn count(&mut self, slots: &[Slot]) {
+        for (_, server) in self.servers.iter_mut().filter(|(slot, _)| slots.contains(slot)) {
+            server.count = Some(CpuCount::start(server.tier_processes(), &server.host.plan));
+        }
+    }
+
+    /// Ends an interleaved trial.
+    pub fn report(&mut self, slot: Slot, load: LoadSummary) -> Result<ServerResult<ServerMetrics>, CommandError> {
+        let server = server(&mut self.servers, slot)?;
+        let count = server.count.take().ok_or_else(|| internal("it has no trial"))?;
+        let metrics = count.finish(&server.host.plan, load.duration);
+        if load.had_failures {
+            // A server that was suspended as it died must be able to finish that.
+            server.stack.iter_mut().for_each(RunningStack::resume);
+        }
+        let metrics = check_after_load(server.stack.as_mut(), load).map(|()| metrics);
+        self.with_read_back(slot, metrics)
+    }
+
+    /// Adds what the settings of the stack and the host read back as after a trial.
+    fn with_read_back(
+        &mut self,
+        slot: Slot,
+        metrics: ServerResult<ServerMetrics>,
+    ) -> Result<ServerResult<ServerMetrics>, CommandError> {
+        let server = server(&mut self.servers, slot)?;
+        let Ok(mut metrics) = metrics else { return server.scratch.check_free_space().map(|()| metrics) };
+        metrics.doubts.extend(server.stack.iter().flat_map(RunningStack::doubts_so_far));
         match self.tuner.as_mut().map(HostTuner::audit) {
             Some((applied, doubts)) => {
                 metrics.host_settings = applied;
@@ -121,22 +182,28 @@ impl<'a> ServerRole<'a> {
             }
             None => metrics.doubts.extend(HostTunables::this().doubt()),
         }
-        Ok(Some(Ok(metrics)))
+        Ok(Ok(metrics))
     }
 
+    /// Stops the stacks, and then restores the host.
+    pub fn end(mut self) -> Result<(), CommandError> {
+        self.servers.clear();
+        self.tuner.as_mut().map_or(Ok(()), HostTuner::restore)
+    }
+}
+
+fn server(servers: &mut BTreeMap<Slot, Server>, slot: Slot) -> Result<&mut Server, CommandError> {
+    servers.get_mut(&slot).ok_or_else(|| internal("it has no server"))
+}
+
+impl Server {
     fn tier_processes(&self) -> Vec<TierProcesses> {
-        match (self.server_host.as_ref().and_then(|server_host| server_host.watched.as_ref()), &self.stack) {
+        match (&self.host.watched, &self.stack) {
             (Some(watched), _) => {
                 vec![watched.find().unwrap_or_else(|cause| TierProcesses::unavailable("server", &cause.0))]
             }
             (None, Some(stack)) => stack.tier_processes(),
             (None, None) => vec![TierProcesses::unavailable("server", "corewise did not start the server")],
         }
-    }
-
-    /// Stops the stack, and then restores the host.
-    pub fn end(mut self) -> Result<(), CommandError> {
-        self.stack = None;
-        self.tuner.as_mut().map_or(Ok(()), HostTuner::restore)
     }
 }

@@ -30,7 +30,7 @@ fn workload() -> Workload {
 }
 
 fn scheduled_at(millis: u64) -> ScheduledRequest {
-    ScheduledRequest { scheduled_at: ms(millis), class: 0, per_mb_class: None, client: 0, id: 0 }
+    ScheduledRequest::new(ms(millis), 0, None, 0, 0)
 }
 
 /// The requests that were ok, failed, timed out and unsent.

@@ -52,6 +52,12 @@ impl FlowRecorder {
         self.active = self.active.saturating_sub(1);
     }
 
+    /// A client that has more to send stops because its turn is over. That is not counted as a departure.
+    pub fn withdraw(&mut self, now: Duration) {
+        self.advance(now);
+        self.active = self.active.saturating_sub(1);
+    }
+
     /// Adds the latency of a request, or of a page, whose client found that level.
     #[inline]
     pub fn record(&mut self, table: usize, found: usize, latency: Duration) {

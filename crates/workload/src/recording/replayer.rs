@@ -9,6 +9,7 @@ use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::recording::Fidelity;
 use corewise_model::units::Rate;
+use rand_pcg::Pcg64Mcg;
 
 use super::Playlist;
 use super::clients::CookieJars;
@@ -79,7 +80,30 @@ pub struct ReplayParams<'a> {
     pub seed: u64,
 }
 
+impl ReplayParams<'_> {
+    fn sampled_schedule(&self, playlist: &Playlist) -> (Schedule, Pcg64Mcg) {
+        let load = match self.load {
+            Load::Speed(times) => Load::Rate(Rate(times * playlist.recorded.peak_rate)),
+            other => other,
+        };
+        let mut random = self.share.random(self.seed);
+        (Schedule::new(load, self.workload.arrivals, 0, self.share, &mut random), random)
+    }
+}
+
 impl Replayer {
+    /// Keeps the visits in progress and their cookies. A replay in order starts again.
+    pub fn set_load(&mut self, playlist: &Playlist, params: &ReplayParams) -> io::Result<()> {
+        match &mut self.playback {
+            Playback::InOrder(_) => *self = Self::new(playlist, params)?,
+            Playback::SampledVisits(playback) => {
+                let (schedule, random) = params.sampled_schedule(playlist);
+                playback.set_schedule(schedule, random);
+            }
+        }
+        Ok(())
+    }
+
     pub fn new(playlist: &Playlist, params: &ReplayParams) -> io::Result<Self> {
         let &ReplayParams { workload, origin, segment, load, share, seed } = params;
         let (entries, arrivals) = (File::open(&playlist.entries)?, workload.arrivals);
@@ -93,12 +117,7 @@ impl Replayer {
                 Playback::InOrder(InOrder::new(entries, params_for(range.clone(), segment.requests))?)
             }
             (Some(index), _) => {
-                let load = match load {
-                    Load::Speed(times) => Load::Rate(Rate(times * playlist.recorded.peak_rate)),
-                    other => other,
-                };
-                let mut random = share.random(seed);
-                let schedule = Schedule::new(load, arrivals, 0, share, &mut random);
+                let (schedule, random) = params.sampled_schedule(playlist);
                 Playback::SampledVisits(SampledVisits::new(entries, File::open(index)?, playlist, schedule, random)?)
             }
         };
@@ -168,7 +187,7 @@ impl Source for Replayer {
             self.user_headers.write(&taken, &mut self.jars, &mut exchange.encoded);
             (exchange.expected, exchange.jar, exchange.size) = (taken.entry.expected, taken.jar, 0);
             exchange.header_bytes = 0;
-            ScheduledRequest { scheduled_at: taken.scheduled_at, class: 0, per_mb_class: None, client: taken.slot, id }
+            ScheduledRequest::new(taken.scheduled_at, 0, None, taken.slot, id)
         };
         let taken = match &mut self.playback {
             Playback::InOrder(playback) => playback.take(now, begin),
@@ -238,10 +257,17 @@ impl Source for Replayer {
             Playback::SampledVisits(playback) => playback.ended(request.client, now),
         };
         closed.iter().filter_map(|closed| closed.jar).for_each(|jar| self.jars.forget(jar));
-        EndEffects { page: None, closed_client: closed.map(|closed| closed.slot) }
+        EndEffects { closed_client: closed.map(|closed| closed.slot), ..EndEffects::default() }
+    }
+
+    fn end_turn(&mut self, end: Duration, _: Duration) {
+        // A replay in order has only one turn.
+        if let Playback::SampledVisits(playback) = &mut self.playback {
+            playback.end_turn(end);
+        }
     }
 
     fn finish(&mut self) -> io::Result<Option<Fidelity>> {
-        self.error.take().map_or(Ok(Some(self.fidelity)), Err)
+        self.error.take().map_or(Ok(Some(std::mem::take(&mut self.fidelity))), Err)
     }
 }

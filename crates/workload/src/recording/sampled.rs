@@ -98,6 +98,14 @@ impl SampledVisits {
         (0..PREFETCHED_VISITS).try_for_each(|_| sampled.draw()).map(|()| sampled)
     }
 
+    pub fn set_schedule(&mut self, schedule: Schedule, random: Pcg64Mcg) {
+        (self.schedule, self.random) = (schedule, random);
+    }
+
+    pub fn end_turn(&mut self, end: Duration) {
+        self.schedule.end_turn(end);
+    }
+
     #[inline]
     pub fn next_time(&self) -> Option<Duration> {
         self.schedule.next_time()

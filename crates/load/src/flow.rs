@@ -1,0 +1,125 @@
+//! Feeds a trial's [`FlowRecorder`] from the requests of one event loop, over all the trial's turns.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use corewise_model::flow::{Flow, FlowRecorder, FlowSpec, level_of};
+use corewise_model::tally::RequestOutcome;
+use corewise_workload::Class;
+use corewise_workload::source::{Activity, NextMove, ScheduledRequest};
+
+/// Where a turn is in its measured interval.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Before,
+    Within,
+    After,
+}
+
+/// Its methods take the time in the turn, and the turn's measured interval.
+pub struct FlowTracker {
+    recorder: FlowRecorder,
+    /// The latency tables of each class.
+    tables: Vec<Vec<usize>>,
+    /// The active clients. The recorder is told of those from the warm-up when the interval begins.
+    active: usize,
+    phase: Phase,
+    /// The recorder's time at the start of this turn's interval.
+    elapsed: Duration,
+}
+
+impl FlowTracker {
+    pub fn new(spec: &FlowSpec, classes: &[Class]) -> Self {
+        let tables = |class: &Class| {
+            let own = spec.classes.iter().zip(1..).filter(|(name, _)| **name == class.name).map(|(_, table)| table);
+            own.chain((!class.derived).then_some(0)).collect()
+        };
+        let (recorder, tables) = (FlowRecorder::new(spec), classes.iter().map(tables).collect());
+        Self { recorder, tables, active: 0, phase: Phase::Before, elapsed: Duration::ZERO }
+    }
+
+    /// Opens and closes the recorder as the interval's ends pass. Returns the recorder's time, or none in the warm-up.
+    #[inline]
+    fn advance(&mut self, now: Duration, window: &Range<Duration>) -> Option<Duration> {
+        if self.phase == Phase::Before {
+            if now < window.start || window.is_empty() {
+                return None;
+            }
+            (0..self.active).for_each(|_| _ = self.recorder.arrive(self.elapsed));
+            self.recorder.open(self.elapsed);
+            self.phase = Phase::Within;
+        }
+        if self.phase == Phase::Within && now >= window.end {
+            self.recorder.close(self.elapsed + (window.end - window.start));
+            self.phase = Phase::After;
+        }
+        Some(self.elapsed + now.saturating_sub(window.start))
+    }
+
+    /// Notes a request that is sent or waits for the server, and sets the level that its client found. `levels` holds
+    /// that for each client.
+    #[inline]
+    pub fn began(
+        &mut self,
+        request: &mut ScheduledRequest,
+        levels: &mut Vec<u16>,
+        now: Duration,
+        window: &Range<Duration>,
+    ) {
+        if request.client >= levels.len() {
+            levels.resize(request.client + 1, 0);
+        }
+        if matches!(request.activity, Activity::Begins | Activity::Refills) {
+            levels[request.client] = level_of(self.active) as u16;
+        }
+        request.level_found = levels[request.client];
+        if request.activity == Activity::Continues {
+            return;
+        }
+        match self.advance(now, window) {
+            // A client that the last turn left over is no arrival, so it enters while the recorder is closed.
+            Some(time) if request.activity != Activity::Begins && self.phase == Phase::Within => {
+                self.recorder.close(time);
+                self.recorder.arrive(time);
+                self.recorder.open(time);
+            }
+            Some(time) => _ = self.recorder.arrive(time),
+            None => {}
+        }
+        self.active += 1;
+    }
+
+    #[inline]
+    pub fn ended(&mut self, next_move: NextMove, now: Duration, window: &Range<Duration>) {
+        if next_move == NextMove::SamePage || (next_move == NextMove::NextPage && now < window.end) {
+            return;
+        }
+        match self.advance(now, window) {
+            Some(time) if next_move == NextMove::Departs => self.recorder.depart(time),
+            Some(time) => self.recorder.withdraw(time),
+            None => {}
+        }
+        self.active = self.active.saturating_sub(1);
+    }
+
+    /// Adds a lag-corrected outcome to its class's tables, if it has a latency.
+    #[inline]
+    pub fn record(&mut self, class: usize, level_found: u16, outcome: RequestOutcome) {
+        if let RequestOutcome::Ok(latency) | RequestOutcome::TimedOut(latency) = outcome {
+            self.tables[class].iter().for_each(|&table| self.recorder.record(table, level_found.into(), latency));
+        }
+    }
+
+    pub fn end_turn(&mut self, now: Duration, window: &Range<Duration>) {
+        if let Some(time) = self.advance(now.max(window.end), window) {
+            // These are clients whose next page was held back by `--max-rate`.
+            (0..self.active).for_each(|_| self.recorder.withdraw(time));
+            self.elapsed = time;
+        }
+        (self.active, self.phase) = (0, Phase::Before);
+    }
+
+    pub fn finish(self) -> Flow {
+        self.recorder.finish()
+    }
+}
