@@ -19,8 +19,6 @@ use crate::trial::{HostResults, PreparedTrial, TrialAbort};
 
 /// The longest wait for a server to finish the requests that timed out.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
-/// Shorter turns would be all overhead.
-const MIN_TURN: Duration = Duration::from_millis(1);
 
 /// A round in progress. Its trials are known by their places in it.
 pub struct Round<'a> {
@@ -45,7 +43,7 @@ impl<'a> Round<'a> {
     /// The length of a turn, if the trials are to be interleaved. A probe or a replay cannot be.
     pub fn turn(&self) -> Option<Duration> {
         let can_pause = self.specs.iter().all(|spec| !spec.ends_when_sent() && spec.segment.is_none());
-        self.specs.first()?.turn.filter(|_| can_pause).map(|turn| MIN_TURN.max(*turn))
+        self.specs.first()?.turn.filter(|_| can_pause).map(|turn| *turn)
     }
 
     /// Charges a trial with the time since the last charge.
@@ -89,30 +87,22 @@ impl<'a> Round<'a> {
         length: Duration,
     ) -> Result<(), AgentError> {
         let (specs, mut running) = (self.specs, Vec::new());
-        let Some(TrialSpec { warmup, duration, seed, .. }) = specs.first() else { return Ok(()) };
+        let Some(first) = specs.first() else { return Ok(()) };
         for (place, active) in sides {
             match self.prepare(active, &specs[place]) {
-                Ok(prepared) => running.push(Side { place, active, prepared, is_waiting_for_turn: true }),
+                Ok(prepared) => running.push(Side { place, active, prepared, takes_turns: true }),
                 Err(abort) => self.end(place, active, Err(abort))?,
             }
             self.charge(place);
         }
-        let mut random = LoadShare::WHOLE.random(!*seed);
-        for (total, is_measured) in [(**warmup, false), (**duration, true)] {
-            if is_measured {
+        let (mut random, mut is_measuring) = (LoadShare::WHOLE.random(!first.seed), false);
+        for turn in Turn::split(first, length) {
+            if turn.warmup.is_zero() && !std::mem::replace(&mut is_measuring, true) {
                 self.count_cpu_time(&running)?;
+                running.iter_mut().for_each(|side| side.takes_turns = self.trials[side.place].is_none());
             }
-            running.iter_mut().for_each(|side| side.is_waiting_for_turn = self.trials[side.place].is_none());
-            let mut left = total;
-            while !left.is_zero() {
-                let part = length.min(left);
-                let (warmup, duration) = if is_measured { (Duration::ZERO, part) } else { (part, Duration::ZERO) };
-                running.shuffle(&mut random);
-                for side in running.iter_mut().filter(|side| side.is_waiting_for_turn) {
-                    self.run_turn(side, Turn { warmup, duration })?;
-                }
-                left -= part;
-            }
+            running.shuffle(&mut random);
+            running.iter_mut().filter(|side| side.takes_turns).try_for_each(|side| self.run_turn(side, turn))?;
         }
         for side in running {
             if self.trials[side.place].is_none() {
@@ -133,9 +123,9 @@ impl<'a> Round<'a> {
     fn run_turn(&mut self, side: &mut Side, turn: Turn) -> Result<(), AgentError> {
         match self.cluster.activate(side.prepared.slot, self.interrupted)? {
             // A server that has frozen would otherwise take a whole timeout for each of its turns.
-            Ok(()) => side.is_waiting_for_turn = !side.prepared.run_turn(turn, self.interrupted)?,
+            Ok(()) => side.takes_turns = !side.prepared.run_turn(turn, self.interrupted)?,
             Err(crash) => {
-                side.is_waiting_for_turn = false;
+                side.takes_turns = false;
                 self.end(side.place, side.active, Err(TrialAbort::Crash(crash)))?;
             }
         }
@@ -203,5 +193,6 @@ struct Side<'a, 'b> {
     place: usize,
     active: &'b mut ActiveDeployment,
     prepared: PreparedTrial<'a>,
-    is_waiting_for_turn: bool,
+    /// False after a crash, and for the rest of the warm-up or of the trial after a timeout.
+    takes_turns: bool,
 }

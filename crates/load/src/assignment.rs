@@ -170,6 +170,14 @@ mod tests {
     }
 
     #[test]
+    fn where_one_loop_is_enough_only_descriptors_add_more() {
+        let visits = Traffic::Visits(Visits::new(Browsing::Static(Default::default()), true));
+        let (generators, workload) = ([generator(4, 1.0)], Workload::new(visits, Span::default()));
+        let loops = |users| assign_loops(&generators, Load::Users(Count(users)), true, &workload, &Default::default());
+        assert_eq!([500, 501, 4000].map(|users| loops(users)[0].len()), [1, 2, 8]);
+    }
+
+    #[test]
     fn users_get_as_many_loops_as_their_descriptors_need() {
         assert_eq!(shares(&[generator(1, 1.0)], Load::Users(Count(500)), 500), [[500]]);
         assert_eq!(shares(&[generator(1, 1.0)], Load::Users(Count(1200)), 1200), [[400, 400, 400]]);

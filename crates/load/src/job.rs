@@ -23,6 +23,9 @@ use crate::source_addresses::source_addresses_for;
 use crate::throttle::Throttle;
 use crate::tls::Tls;
 
+/// Shorter turns would be all overhead.
+const MIN_TURN: Duration = Duration::from_millis(1);
+
 /// The server that load is sent to.
 pub struct TargetEndpoint {
     /// One address, or one for each replica.
@@ -63,6 +66,16 @@ pub struct Turn {
 impl Turn {
     pub fn whole(spec: &TrialSpec) -> Self {
         Self { warmup: *spec.warmup, duration: *spec.duration }
+    }
+
+    /// The turns of an interleaved trial: those of its warm-up, and then the measured ones. The last of each may be short.
+    pub fn split(spec: &TrialSpec, length: Duration) -> impl Iterator<Item = Self> + use<> {
+        let parts = move |total: Duration| {
+            let rests = std::iter::successors(Some(total), move |rest| rest.checked_sub(length.max(MIN_TURN)));
+            rests.filter(|rest| !rest.is_zero()).map(move |rest| rest.min(length.max(MIN_TURN)))
+        };
+        let warm_up = parts(*spec.warmup).map(|warmup| Self { warmup, duration: Duration::ZERO });
+        warm_up.chain(parts(*spec.duration).map(|duration| Self { warmup: Duration::ZERO, duration }))
     }
 }
 

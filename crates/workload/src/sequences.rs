@@ -177,6 +177,18 @@ mod tests {
     }
 
     #[test]
+    fn deployments_that_take_turns_skip_each_others_rows() {
+        let [one, other] =
+            [0, 1].map(|index| Sequences::new(Default::default(), [LoadShare { index, width: 2, of: 3 }]));
+        let (first, second) = (one.cursor("id", 99), other.cursor("id", 99));
+        assert_eq!(take(&first, 3), [0, 1, 3]);
+        other.skip_to(&one.reached());
+        assert_eq!(take(&second, 2), [4, 5]);
+        one.skip_to(&other.reached());
+        assert_eq!(take(&first, 2), [6, 7]);
+    }
+
+    #[test]
     fn generators_and_their_threads_share_no_row_and_skip_few() {
         const ROWS: usize = 50_000;
         let (mut positions, mut all) = (SequencePositions::default(), Vec::new());

@@ -1,11 +1,13 @@
-//! Live progress on standard error: a line for each finished trial and, on a terminal, a bar for the one under way.
+//! Live progress on standard error: lines for finished trials and, on a terminal, a bar for the round under way.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corewise_model::cpus::CpuList;
+use corewise_model::deployment::Deployment;
 use corewise_model::run::{HostMetadata, RunMetadata};
-use corewise_model::trial::TrialSpec;
-use corewise_report::printable;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{SurveyStage, Trial, TrialPurpose, TrialSpec};
+use corewise_report::{printable, trial_line};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use crate::output::note;
@@ -14,8 +16,20 @@ use crate::output::note;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
 const BAR_WIDTH: usize = 24;
 const MAX_NAMED_HOSTS: usize = 4;
+/// Routine rounds are shown at most this often.
+const LINE_INTERVAL: Duration = Duration::from_secs(1);
+/// Where the name of a trial's deployment begins on its line, and the most characters that it takes.
+const NAME_COLUMN: usize = 68;
+const MAX_NAME_LENGTH: usize = 30;
 
-pub struct Progress(ProgressBar);
+pub struct Progress {
+    bar: ProgressBar,
+    stage: Option<SurveyStage>,
+    /// The deployment of the last heading. Lines for any other have its name.
+    heading: Deployment,
+    /// When the last round was shown, and its purpose.
+    shown: Option<(Instant, TrialPurpose)>,
+}
 
 impl Progress {
     /// `spent` of the `expected` time has passed already. The CPUs are shown only if the server `has_fixed_cpus`.
@@ -39,21 +53,65 @@ impl Progress {
         if !bar.is_hidden() {
             bar.enable_steady_tick(REDRAW_INTERVAL);
         }
-        Self(bar)
+        Self { bar, stage: None, heading: Deployment::default(), shown: None }
     }
 
-    pub fn running(&self, spec: &TrialSpec) {
-        self.0.set_message(spec.load.to_string());
+    /// Shows the heading of a new stage, and of a new deployment that has the round to itself.
+    pub fn begin_round(&mut self, round: &[TrialSpec], is_new: impl Fn(&Deployment) -> bool) {
+        let Some(spec) = round.first() else { return };
+        if let Some(stage) = spec.stage.filter(|_| spec.stage != self.stage) {
+            self.line(stage.title());
+        }
+        self.stage = spec.stage;
+        if round.len() == 1 && spec.deployment != self.heading && is_new(&spec.deployment) {
+            self.line(&printable(&format!("   {}", spec.deployment)));
+            self.heading = spec.deployment.clone();
+        }
+        self.bar.set_message(spec.load.to_string());
     }
 
-    pub fn line(&self, line: &str) {
-        self.0.suspend(|| note(line));
+    /// Shows a line for each trial, unless the round is one more step like the last that was shown a moment ago.
+    pub fn end_round(&mut self, first_number: usize, trials: &[Trial], slos: &[Slo]) {
+        let Some(purpose) = trials.first().map(|trial| trial.spec.purpose) else { return };
+        let is_routine = |trial: &Trial| {
+            let is_ok = trial.measurement().is_some_and(|measured| measured.failures.is_empty());
+            is_ok && trial.spec.flow.is_some() && trial.plan.is_none()
+        };
+        if self.shown.is_some_and(|(at, last)| last == purpose && at.elapsed() < LINE_INTERVAL)
+            && trials.iter().all(is_routine)
+        {
+            return;
+        }
+        self.shown = Some((Instant::now(), purpose));
+        let deployments = Vec::from_iter(trials.iter().map(|trial| &trial.spec.deployment));
+        for (trial, number) in trials.iter().zip(first_number..) {
+            let (line, deployment) = (trial_line(number, trial, slos), &trial.spec.deployment);
+            match trials.len() == 1 && *deployment == self.heading {
+                true => self.line(&line),
+                false => self.line(&format!("{line:NAME_COLUMN$} {}", short_name(deployment, &deployments))),
+            }
+        }
+    }
+
+    fn line(&self, line: &str) {
+        self.bar.suspend(|| note(line));
+    }
+}
+
+/// A deployment's name, without the settings that all of its round's deployments share.
+fn short_name(deployment: &Deployment, round: &[&Deployment]) -> String {
+    let mut own = deployment.clone();
+    own.settings.retain(|key, value| round.len() == 1 || round.iter().any(|it| it.settings.get(key) != Some(value)));
+    let name = printable(&own.to_string());
+    match name.chars().count() > MAX_NAME_LENGTH {
+        true => name.chars().take(MAX_NAME_LENGTH - 1).chain(['…']).collect(),
+        false => name,
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
         note("");
     }
 }
@@ -86,6 +144,20 @@ mod tests {
             "server_cpus": server, "generator_cpus": generator,
         });
         serde_json::from_value(metadata).unwrap()
+    }
+
+    #[test]
+    fn a_name_on_a_line_has_only_what_tells_the_rounds_deployments_apart() {
+        let with = |workers: &str| {
+            let settings = [("backlog", "511"), ("workers", workers)].map(|(key, value)| (key.into(), value.into()));
+            Deployment { settings: settings.into(), ..Deployment::default() }
+        };
+        let (one, long) = (with("1"), with(&"9".repeat(40)));
+        assert_eq!(
+            [short_name(&one, &[&one, &long]), short_name(&one, &[&one])],
+            ["workers=1", "backlog=511, workers=1"]
+        );
+        assert_eq!(short_name(&long, &[&one, &long]), format!("workers={}…", "9".repeat(21)));
     }
 
     #[test]

@@ -1,5 +1,6 @@
-//! Runs a question's trials on the real lab. Each is shown and stored as it ends, and the result is stored with a report.
+//! Runs a question's trials on the real lab. Each round is shown and stored as it ends, and the result is stored with a report.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use corewise_lab::folder::{self, RunFolder};
@@ -8,9 +9,9 @@ use corewise_model::deployment::Deployment;
 use corewise_model::failure::{Failure, ServerFailure};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 use corewise_model::run::RunMetadata;
+use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_question::{Lab, Question, replay};
-use corewise_report::{printable, trial_line};
 
 use super::progress::Progress;
 use super::results;
@@ -44,7 +45,13 @@ struct Session<'a> {
     metadata: RunMetadata,
     /// Whether the run had trials before this session.
     is_resumed: bool,
-    history: Vec<Trial>,
+    /// The number of trials so far, and the index of each deployment's first.
+    count: usize,
+    first_trials: BTreeMap<Deployment, usize>,
+    /// The SLOs that progress lines are judged by, once the question knows them.
+    slos: Option<Vec<Slo>>,
+    /// A copy of the trials so far. It is dropped once the SLOs are known and the run folder has the trials.
+    history: Option<Vec<Trial>>,
     progress: Progress,
 }
 
@@ -70,14 +77,23 @@ pub fn run(
         storage,
         metadata: experiment.metadata.clone(),
         is_resumed: !history.is_empty(),
-        history: history.clone(),
+        count: 0,
+        first_trials: BTreeMap::new(),
+        slos: None,
+        history: Some(Vec::new()),
         progress: Progress::begin(&experiment.metadata, has_fixed_cpus, spent, expected),
     };
+    session.remember(&history);
     let mut result = question.run_to_end(&mut session, history).unwrap_or_else(|error| {
         // The finished trials may still support a partial result.
-        CommandResult { error: Some(error), ..question.conclude(&session.history) }
+        CommandResult { error: Some(error), ..question.conclude(&session.trials().unwrap_or_default()) }
     });
-    describe_recording(&mut result, experiment, &session.history);
+    if experiment.setup.workload.playlist().is_some() {
+        match session.trials() {
+            Ok(trials) => describe_recording(&mut result, experiment, &trials),
+            Err(error) => result.error = result.error.or(Some(error)),
+        }
+    }
     result.error = session.lab.finish(result.error).map(|error| experiment.secrets.in_error(error));
     // A server may write its files as it stops.
     result.error = result.error.or(session.forget_written_files().err());
@@ -116,6 +132,28 @@ pub fn describe_recording(result: &mut CommandResult, experiment: &Experiment, h
 }
 
 impl Session<'_> {
+    /// Takes note of trials that have been stored.
+    fn remember(&mut self, trials: &[Trial]) {
+        for trial in trials {
+            self.first_trials.entry(trial.spec.deployment.clone()).or_insert(self.count);
+            self.count += 1;
+        }
+        let Some(history) = &mut self.history else { return };
+        history.extend_from_slice(trials);
+        self.slos = self.question.slos(history);
+        if self.slos.is_some() && matches!(self.storage, Storage::Open(_)) {
+            self.history = None;
+        }
+    }
+
+    /// All the trials so far.
+    fn trials(&self) -> Result<Vec<Trial>, CommandError> {
+        match (&self.history, &self.storage) {
+            (None, Storage::Open(folder)) => Ok(folder::read(folder.path())?.trials),
+            (history, _) => Ok(history.clone().unwrap_or_default()),
+        }
+    }
+
     /// Puts this run in the place of the earlier one, if that is still to be done.
     fn replace_earlier_run(&mut self) -> Result<(), CommandError> {
         let Storage::Replacing { create, .. } = self.storage else { return Ok(()) };
@@ -123,7 +161,7 @@ impl Session<'_> {
         self.storage = Storage::None;
         let mut folder = create()?;
         store_inputs(self.experiment, &folder)?;
-        folder.append(&self.history)?;
+        folder.append(&self.trials()?)?;
         self.storage = Storage::Open(folder);
         Ok(())
     }
@@ -152,9 +190,7 @@ impl Session<'_> {
         let Storage::Open(folder) = &self.storage else { return Ok(()) };
         // Other targets and settings may well have other versions of a program.
         let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
-        let must_match = self.is_resumed
-            && is_one_stack(deployment)
-            && self.history.iter().all(|it| is_one_stack(&it.spec.deployment));
+        let must_match = self.is_resumed && is_one_stack(deployment) && self.first_trials.keys().all(is_one_stack);
         for (name, now) in programs {
             match self.metadata.programs.insert(name.clone(), now.clone()) {
                 Some(then) if must_match && then != now && name != "corewise" => {
@@ -166,8 +202,8 @@ impl Session<'_> {
         }
         folder.save_metadata(&self.metadata)?;
         // The configs of further deployments are named after the first trial of each.
-        let specs = self.history.iter().map(|trial| &trial.spec).chain(round);
-        let first = specs.take_while(|spec| spec.deployment != *deployment).count();
+        let in_round = || self.count + round.iter().take_while(|spec| spec.deployment != *deployment).count();
+        let first = self.first_trials.get(deployment).copied().unwrap_or_else(in_round);
         let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
         let shown = |(name, text): (String, String)| (prefix.clone() + &name, self.experiment.secrets.in_config(&text));
         folder.add_configs(&configs.into_iter().map(shown).collect())
@@ -187,15 +223,7 @@ impl Session<'_> {
 
 impl Lab for Session<'_> {
     fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
-        let Some(spec) = round.first() else { return Ok(Vec::new()) };
-        let last = self.history.last().map(|trial| &trial.spec);
-        if let Some(stage) = spec.stage.filter(|&stage| last.and_then(|last| last.stage) != Some(stage)) {
-            self.progress.line(stage.title());
-        }
-        if round.len() == 1 && last.map(|last| last.deployment.clone()).unwrap_or_default() != spec.deployment {
-            self.progress.line(&printable(&format!("   {}", spec.deployment)));
-        }
-        self.progress.running(spec);
+        self.progress.begin_round(round, |deployment| !self.first_trials.contains_key(deployment));
         let mut trials = self.lab.run(round, &|deployment| self.experiment.setup_for(deployment))?;
         for trial in &mut trials {
             match &mut trial.outcome {
@@ -213,17 +241,14 @@ impl Lab for Session<'_> {
         for (deployment, started) in self.lab.take_started() {
             self.store_started(started, &deployment, round)?;
         }
-        let earlier = self.history.len();
-        self.history.extend_from_slice(&trials);
         self.forget_written_files()?;
         if let Storage::Open(folder) = &mut self.storage {
             folder.append(&trials)?;
         }
+        let first_number = self.count + 1;
+        self.remember(&trials);
         let given = || self.experiment.study.run.slo.iter().map(|slo| slo.absolute()).collect();
-        let slos = self.question.slos(&self.history).or_else(given).unwrap_or_default();
-        for (trial, number) in trials.iter().zip(earlier + 1..) {
-            self.progress.line(&trial_line(number, trial, &slos));
-        }
+        self.progress.end_round(first_number, &trials, &self.slos.clone().or_else(given).unwrap_or_default());
         Ok(trials)
     }
 }

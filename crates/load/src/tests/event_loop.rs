@@ -1,116 +1,17 @@
 //! Whole trials of one event loop, in virtual time.
 
-use std::rc::Rc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
-use corewise_model::measurement::{Measurement, SendBlocker};
-use corewise_model::trial::{TrialPurpose, TrialSpec};
+use corewise_model::measurement::SendBlocker;
 use corewise_model::units::{Count, Rate};
-use corewise_workload::schedule::LoadShare;
 use rustix::io::Errno;
 
+use super::rig::*;
 use super::*;
-use crate::event_loop::EventLoop;
-use crate::job::StopFlags;
-use crate::os::{Reply, Seen, WORLD, World};
-use crate::{Dispatch, GeneratorJob, GeneratorOptions, LoopAssignment, TargetEndpoint};
-
-/// A trial of one second, whose settings a test changes before it runs it.
-struct Trial {
-    spec: TrialSpec,
-    workload: Workload,
-    options: GeneratorOptions,
-    target: TargetEndpoint,
-    max_connections: usize,
-    world: World,
-    stop: Rc<StopFlags>,
-}
-
-/// What the generator measured, what the server saw, and how long the trial took.
-struct Ran {
-    result: Measurement,
-    observed: Tally,
-    seen: Vec<Seen>,
-    elapsed: Duration,
-}
-
-impl Trial {
-    fn new(load: Load) -> Self {
-        let (sources, authority, tls, least_latency) = Default::default();
-        let dispatch = Dispatch::RoundRobin;
-        Self {
-            spec: TrialSpec::new(TrialPurpose::Light, load, Span::default(), Span(ms(1000)), 1),
-            workload: workload(),
-            options: GeneratorOptions::default(),
-            target: TargetEndpoint {
-                addresses: vec![address(1)],
-                sources,
-                authority,
-                tls,
-                dispatch,
-                min_latency: least_latency,
-            },
-            max_connections: usize::MAX,
-            world: World::default(),
-            stop: Rc::default(),
-        }
-    }
-
-    fn open(rate: u32) -> Self {
-        Self::new(Load::Rate(Rate(rate.into())))
-    }
-
-    fn closed(connections: u32) -> Self {
-        Self::new(Load::Connections(Count(connections)))
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
-        change(&mut self);
-        self
-    }
-
-    /// Uses HTTP/2, whose handshakes take these times in ms.
-    fn http2(mut self, handshakes: &[u64]) -> Self {
-        (self.options.http2, self.world.handshakes) = (true, handshakes.iter().copied().map(ms).collect());
-        self
-    }
-
-    fn run(self, server: impl FnMut(Seen) -> Reply + 'static) -> Ran {
-        let Self { spec, workload, options, target, max_connections, world, stop } = self;
-        WORLD.set(World { server: Some(Box::new(server)), ..world });
-        let (sequences, loops, host) = Default::default();
-        let job = GeneratorJob {
-            target: &target,
-            workload: &workload,
-            sequences: &sequences,
-            options: &options,
-            spec,
-            loops,
-            host,
-        };
-        let assignment = LoopAssignment { cpu: 0, share: LoadShare::WHOLE, may_spin: false };
-        let event_loop = EventLoop::new(&job, assignment, &job.source_factory().unwrap(), max_connections, &stop);
-        let result = event_loop.unwrap().run(Instant::now(), Default::default()).unwrap();
-        let World { seen, now, epoch, .. } = WORLD.take();
-        Ran { observed: result.observed(None), result, seen, elapsed: now - epoch }
-    }
-}
-
-fn delay(millis: u64) -> impl FnMut(Seen) -> Reply {
-    move |_| Reply::Ok(ms(millis))
-}
-
-/// A server with one worker, which takes `service` for each request.
-fn queue(service: Duration) -> impl FnMut(Seen) -> Reply {
-    let mut free_at = Duration::ZERO;
-    move |seen| {
-        free_at = free_at.max(seen.at) + service;
-        Reply::Ok(free_at - seen.at)
-    }
-}
+use crate::Dispatch;
+use crate::os::{Reply, Seen};
 
 /// A server that takes 1 ms, and does nothing from 500 to 700 ms.
 fn stalling(seen: Seen) -> Reply {
@@ -287,7 +188,7 @@ fn the_wait_for_a_growing_pool_is_corrected_for_and_a_known_latency_avoids_it() 
     let Ran { result, observed, .. } = trial().run(delay(500));
     let [observed, corrected] = [observed, result.lag_corrected(None)].map(|tally| tally.ok.quantile(0.99).unwrap());
     assert!(observed > ms(600) && corrected < ms(540), "{observed:?} {corrected:?}");
-    let sized = trial().with(|trial| trial.target.min_latency = Some(ms(500))).run(delay(500));
+    let sized = trial().with(|trial| trial.min_latency = ms(500)).run(delay(500));
     assert_millis(sized.observed.ok.max(), 500.0);
 }
 

@@ -3,6 +3,8 @@
 mod event_loop;
 mod pool;
 mod recorder;
+mod rig;
+mod turns;
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -14,7 +14,9 @@ use rustix::io::Errno;
 /// A request as the server saw it.
 #[derive(Clone, Copy, Debug)]
 pub struct Seen {
+    /// The time in the turn, and in the whole test.
     pub at: Duration,
+    pub wall_time: Duration,
     pub port: u16,
     /// The number of its connection, and how many requests that connection had carried before.
     pub connection: usize,
@@ -24,6 +26,8 @@ pub struct Seen {
 /// What the server does about a request, after a delay.
 pub enum Reply {
     Ok(Duration),
+    /// Responds after the first time, and closes the connection after the second.
+    OkThenClose(Duration, Duration),
     Close(Duration),
     /// Resets an HTTP/2 stream with REFUSED_STREAM.
     Refuse,
@@ -100,12 +104,20 @@ impl World {
     fn serve(&mut self, connection: usize, stream: Option<&[u8]>) {
         let peer = &mut self.peers[connection];
         let now = self.now.max(peer.http2_from.unwrap_or_default());
-        let seen = Seen { at: now - self.epoch, port: peer.port, connection, earlier: peer.requests };
+        let seen = Seen { at: now - self.epoch, wall_time: now, port: peer.port, connection, earlier: peer.requests };
         peer.requests += 1;
         self.seen.push(seen);
-        let (delay, bytes) = match (self.server.as_mut().unwrap()(seen), stream) {
-            (Reply::Ok(delay), None) => (delay, Some(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".to_vec())),
-            (Reply::Ok(delay), Some(stream)) => (delay, Some(frame(1, 5, stream, b"\x88"))),
+        let reply = self.server.as_mut().unwrap()(seen);
+        if let Reply::OkThenClose(_, delay) = reply {
+            self.deliver(now + delay, connection, None);
+        }
+        let (delay, bytes) = match (reply, stream) {
+            (Reply::Ok(delay) | Reply::OkThenClose(delay, _), None) => {
+                (delay, Some(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".to_vec()))
+            }
+            (Reply::Ok(delay) | Reply::OkThenClose(delay, _), Some(stream)) => {
+                (delay, Some(frame(1, 5, stream, b"\x88")))
+            }
             (Reply::Refuse, stream) => (Duration::ZERO, Some(frame(3, 0, stream.unwrap(), &[0, 0, 0, 7]))),
             (Reply::Close(delay), _) => (delay, None),
             (Reply::Never, _) => return,

@@ -38,25 +38,49 @@ fn dropping_a_stack_runs_its_stop_command_and_then_ends_even_daemons() {
     assert!(fixture.path("stopped").exists() && !pids.iter().any(exists));
 }
 
+fn is_stopped(pid: &i32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ")
+}
+
+#[test]
+fn a_suspended_stack_stops_all_its_processes_and_can_still_clean_up() {
+    let fixture = Fixture::new();
+    let (resolved, _listener) = script(&fixture, &format!("trap 'touch cleaned' TERM\n{STUBBORN_PROCESSES}"), "");
+    let mut running = fixture.start(&resolved).unwrap();
+    let pids = listed_pids(&fixture);
+    running.owns_listener = true;
+    running.suspend();
+    eventually(|| pids.iter().all(is_stopped).then_some(()));
+    running.resume();
+    assert!(!pids.iter().any(is_stopped) && running.crashed().is_none());
+    running.suspend();
+    drop(running);
+    assert!(fixture.path("cleaned").exists() && !pids.iter().any(exists));
+}
+
 #[test]
 fn nothing_outlives_an_owner_that_is_killed() {
     const NAME: &str = "lifetime::nothing_outlives_an_owner_that_is_killed";
     if let Ok(folder) = std::env::var("STACK_TO_OWN") {
         let (folder, never) = (Path::new(&folder), AtomicBool::new(false));
         let resolved = resolve(folder.to_str().unwrap(), "").unwrap();
-        let _running = corewise_stack::start(&resolved, &folder.join("scratch"), folder, &never).unwrap();
+        let mut running = corewise_stack::start(&resolved, &folder.join("scratch"), folder, &never).unwrap();
+        eventually(|| folder.join("started").exists().then_some(()));
+        running.owns_listener = true;
+        running.suspend();
         eventually(|| None::<()>);
     }
     let fixture = Fixture::new();
-    let _listener = script(&fixture, STUBBORN_PROCESSES, "");
+    let _listener = script(&fixture, &format!("trap 'touch cleaned' TERM\n{STUBBORN_PROCESSES}"), "");
     let mut owner = Command::new(std::env::current_exe().unwrap());
     let mut owner =
         owner.args(["--exact", NAME]).env("STACK_TO_OWN", fixture.0.path()).stdout(Stdio::null()).spawn().unwrap();
     let pids = listed_pids(&fixture);
-    assert!(pids.iter().all(exists));
+    eventually(|| pids.iter().all(is_stopped).then_some(()));
     owner.kill().unwrap();
     owner.wait().unwrap();
     eventually(|| (!pids.iter().any(exists)).then_some(()));
+    assert!(fixture.path("cleaned").exists(), "a suspended process is continued, so that it can handle SIGTERM");
 }
 
 #[test]

@@ -65,11 +65,34 @@ pub fn drive_with(
     workload: &Workload,
     load: Load,
     seconds: f64,
+    server: impl FnMut(&str) -> Response,
+) -> Vec<Sent> {
+    let mut source =
+        workload.source_factory(ORIGIN, sequences, load, None).unwrap().source(load, LoadShare::WHOLE, 7).unwrap();
+    drive_turn(&mut source, workload, seconds, server)
+}
+
+/// Runs trials that continue each other, each with its load and its seconds.
+pub fn drive_each<const N: usize>(
+    workload: &Workload,
+    trials: [(Load, f64); N],
+    mut server: impl FnMut(&str) -> Response,
+) -> [Vec<Sent>; N] {
+    let factory = workload.source_factory(ORIGIN, &Sequences::default(), trials[0].0, None).unwrap();
+    let (mut source, mut seeds) = (factory.source(trials[0].0, LoadShare::WHOLE, 0).unwrap(), 0..);
+    trials.map(|(load, seconds)| {
+        factory.set_load(&mut source, load, LoadShare::WHOLE, seeds.next().unwrap()).unwrap();
+        drive_turn(&mut source, workload, seconds, &mut server)
+    })
+}
+
+fn drive_turn(
+    source: &mut impl Source,
+    workload: &Workload,
+    seconds: f64,
     mut server: impl FnMut(&str) -> Response,
 ) -> Vec<Sent> {
     let (end, classes) = (Duration::from_secs_f64(seconds), workload.classes());
-    let mut source =
-        workload.source_factory(ORIGIN, sequences, load, None).unwrap().source(load, LoadShare::WHOLE, 7).unwrap();
     let (mut sent, mut in_flight) = (Vec::<Sent>::new(), VecDeque::<(Duration, usize)>::new());
     loop {
         let next_response = in_flight.front().map_or(Duration::MAX, |(at, _)| *at);
@@ -87,6 +110,7 @@ pub fn drive_with(
             sent[index].effects = source.ended(&request, now, fault.map_or(Completion::Ok, |_| Completion::Failed));
             sent[index].fault = fault;
         } else {
+            source.end_turn(end, sent.last().map_or(end, |last| end.max(last.request.scheduled_at + LATENCY)));
             return sent;
         }
     }
