@@ -30,11 +30,11 @@ pub enum TrialPurpose {
     Light,
     /// To narrow down a capacity.
     Search,
-    /// A long trial, for what short ones miss: a recurring stall, a slowly growing queue.
+    /// To see one deployment at its capacity without interruption.
     Confirm,
     /// The user chose this load.
     Given,
-    /// To see latency at a set share of the server's CPUs.
+    /// To see latency well under the capacity.
     Steady,
     /// To profile the server or read its hardware counters.
     Inspect,
@@ -42,8 +42,6 @@ pub enum TrialPurpose {
     Screen,
     /// To compare a deployment with another in the same round.
     Pair,
-    /// To see what one setting contributes to the best deployment.
-    Effect,
 }
 
 impl Display for TrialPurpose {
@@ -88,6 +86,18 @@ impl Display for SurveyStage {
     }
 }
 
+/// A phase of tuning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TunePhase {
+    /// To choose a deployment.
+    Screen,
+    /// To see what each of its settings contributes.
+    Effects,
+    /// To test it against the baseline.
+    Confirm,
+}
+
 /// What a question asks a lab to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrialSpec {
@@ -107,14 +117,16 @@ pub struct TrialSpec {
     /// The stage of a survey that asked for the trial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<SurveyStage>,
-    /// The time budget that the run started with. The first probe of `compare` and `tune` records it, since a resumed
-    /// run may be given more time but must keep its trial lengths.
+    /// The phase of tuning that asked for the trial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub initial_budget: Option<Span>,
-    /// The workload's [`LoadScale::think_cycle`](crate::load::LoadScale), in a capacity search whose load is users or
-    /// visits.
+    pub phase: Option<TunePhase>,
+    /// Present in the probes that begin a replicate: one start of some deployments, which are then measured together. It
+    /// is how long they are to be measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub think_cycle: Option<Span>,
+    pub replicate: Option<Span>,
+    /// The workload's [`LoadScale::requests_per_level`](crate::load::LoadScale), unless its unit is requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests_per_level: Option<f64>,
     /// Present if the trial continues the deployment's last one: its users, cookies and connections are kept, and its
     /// flow is recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -148,8 +160,9 @@ impl TrialSpec {
             instrument: None,
             segment: None,
             stage: None,
-            initial_budget: None,
-            think_cycle: None,
+            phase: None,
+            replicate: None,
+            requests_per_level: None,
             flow: None,
             round: None,
             turn: None,
@@ -217,14 +230,6 @@ impl Trial {
             host_settings: Vec::new(),
             controls: None,
             backend_tiers: None,
-        }
-    }
-
-    /// The time that the trial took beyond its warm-up and its measured interval. For a probe, that is all of it.
-    pub fn overhead(&self) -> Span {
-        match self.spec.load {
-            Load::OneOfEach => self.took,
-            _ => Span(self.took.saturating_sub(*self.spec.warmup + *self.spec.duration)),
         }
     }
 

@@ -9,8 +9,7 @@ use corewise_model::slo::Statistic;
 use corewise_model::tally::Tally;
 use corewise_stats::paired::MeanEstimate;
 
-use crate::compare::latency::{blocks, seconds};
-use crate::compare::rounds::exponential;
+use crate::compare::latency::{blocks, exponential, seconds};
 
 const HOURS_PER_YEAR: f64 = 8760.0;
 /// Tolerance for floating-point error: 16.1k is slightly over 16,100 in binary, which must not add a machine.

@@ -16,11 +16,11 @@ pub struct LoadQuestion {
 }
 
 impl Question for LoadQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
         match history {
-            [] => Some(self.spec.clone()),
-            [first] if self.lacked_connections(first) => Some(self.spec.clone()),
-            _ => None,
+            [] => vec![self.spec.clone()],
+            [first] if self.lacked_connections(first) => vec![self.spec.clone()],
+            _ => Vec::new(),
         }
     }
 

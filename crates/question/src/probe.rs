@@ -7,56 +7,54 @@ use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::Span;
 
-/// The time limit of a run's first probe. It ends with its last response, so this only has to be long enough that a slow
-/// request class does not leave the classes after it untried.
+/// The time limit of a probe. It ends with its last response, so this only has to be long enough that a slow request class
+/// does not leave the classes after it untried.
 pub const WINDOW: Span = Span::from_millis(30_000);
-/// One lost trial is bad luck. This many in a row mean that the lab is broken.
-const MAX_LOST_TRIALS: usize = 3;
+/// One lost round is bad luck. This many in a row mean that the lab is broken.
+const MAX_LOST_ROUNDS: usize = 3;
 
-/// A probe is due at the start, and again after a trial in which every request failed. A server that has gone away must
-/// not be mistaken for one with a low capacity.
-pub fn is_due(history: &[Trial]) -> bool {
-    let all_failed = |measured: &Measurement| {
-        measured.scheduled() > 0 && measured.classes.iter().all(|class| class.observed.ok.count() == 0)
-    };
-    latest(history).is_none() || history.last().and_then(Trial::measurement).is_some_and(all_failed)
+/// The seconds that a single request takes on an idle server, from the trials of one deployment.
+pub fn latency(trials: &[&Trial]) -> f64 {
+    let probes = trials.iter().filter(|trial| trial.spec.load == Load::OneOfEach);
+    let means = probes.filter_map(|probe| probe.measurement()?.observed(None).ok.mean());
+    means.min().map_or(1e-3, |mean| mean.as_secs_f64().max(1e-5))
 }
 
-/// The seconds that a single request takes on an idle server.
-pub fn latency(history: &[Trial]) -> f64 {
-    let mean = latest(history).and_then(|probe| probe.observed(None).ok.mean());
-    mean.map_or(1e-3, |mean| mean.as_secs_f64().max(1e-5))
-}
-
-/// The last probe in which every class succeeded.
-fn latest(history: &[Trial]) -> Option<&Measurement> {
-    let probes = history.iter().filter(|trial| trial.spec.load == Load::OneOfEach);
-    probes.filter_map(Trial::measurement).rfind(|measured| probe_error(measured).is_none())
-}
-
-/// The error that ends the run, if no trial can follow the last one.
-pub fn fatal_error(history: &[Trial]) -> Option<CommandError> {
-    let last = history.last()?;
-    let probing = last.spec.load == Load::OneOfEach;
-    let lost = history.iter().rev().take_while(|trial| matches!(trial.outcome, TrialOutcome::Lost(_))).count();
-    match &last.outcome {
+/// Why a trial shows that its deployment cannot be measured.
+pub fn unusable(trial: &Trial) -> Option<CommandError> {
+    let probing = trial.spec.load == Load::OneOfEach;
+    match &trial.outcome {
         TrialOutcome::Measured(measured) if probing => probe_error(measured),
-        TrialOutcome::FailedToStart(failure) => {
-            Some(error_of(ErrorCode::StackFailed, "the server did not start", failure))
-        }
+        TrialOutcome::FailedToStart(failure) => Some(error_of(ErrorCode::StackFailed, "the server did not start", failure)),
         TrialOutcome::Crashed(failure) if probing => {
             Some(error_of(ErrorCode::StackFailed, "the server crashed on a single request", failure))
-        }
-        TrialOutcome::Lost(failure) if lost >= MAX_LOST_TRIALS => {
-            Some(error_of(ErrorCode::Internal, &format!("{lost} trials in a row were lost"), failure))
         }
         _ => None,
     }
 }
 
+/// The deployment of the last round that cannot be measured, and why.
+pub fn last_unusable(history: &[Trial]) -> Option<(&Trial, CommandError)> {
+    rounds(history).next_back()?.iter().find_map(|trial| Some((trial, unusable(trial)?)))
+}
+
+/// The error that ends the run, if no trial can follow the last round.
+pub fn fatal_error(history: &[Trial]) -> Option<CommandError> {
+    lab_error(history).or_else(|| Some(last_unusable(history)?.1))
+}
+
 /// The error that ends the run, if it is the lab that failed and not the server.
 pub fn lab_error(history: &[Trial]) -> Option<CommandError> {
-    fatal_error(history).filter(|error| matches!(error.code, ErrorCode::Internal | ErrorCode::HostFailed))
+    let lost = rounds(history).rev().map_while(|round| {
+        round.iter().find_map(|trial| if let TrialOutcome::Lost(failure) = &trial.outcome { Some(failure) } else { None })
+    });
+    let lost: Vec<_> = lost.collect();
+    let what = format!("{} trials in a row were lost", lost.len());
+    (lost.len() >= MAX_LOST_ROUNDS).then(|| error_of(ErrorCode::Internal, &what, lost[0]))
+}
+
+fn rounds(history: &[Trial]) -> impl DoubleEndedIterator<Item = &[Trial]> {
+    history.chunk_by(|one, next| one.spec.round.is_some() && one.spec.round == next.spec.round && one.spec.seed == next.spec.seed)
 }
 
 pub fn error_of(code: ErrorCode, what: &str, ServerFailure { message, output }: &ServerFailure) -> CommandError {

@@ -1,7 +1,6 @@
 //! Histograms, intervals and fits. No I/O.
 
 pub mod additive;
-pub mod crossing;
 mod histogram;
 pub mod paired;
 

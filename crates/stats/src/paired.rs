@@ -14,15 +14,6 @@ impl MeanEstimate {
         Some(Self { value: average(values.iter()), half_width })
     }
 
-    /// The mean of the differences within pairs whose order alternates. Each order has half the weight, even in an odd
-    /// number of pairs, so any advantage of going first or second cancels.
-    pub fn of_alternating(differences: &[f64]) -> Option<Self> {
-        let orders = [0, 1].map(|first| differences.iter().skip(first).step_by(2));
-        let half_width =
-            spread(differences)? * orders.iter().map(|order| 0.25 / order.len() as f64).sum::<f64>().sqrt();
-        Some(Self { value: orders.map(average).iter().sum::<f64>() / 2.0, half_width })
-    }
-
     /// The difference from an independent mean. Adding the half-widths in squares is a little wider than Welch's
     /// interval.
     pub fn minus(self, other: Self) -> Self {
@@ -36,7 +27,7 @@ fn average<'a>(values: impl ExactSizeIterator<Item = &'a f64>) -> f64 {
 }
 
 /// The standard deviation times Student's t. None for fewer than two values.
-pub fn spread(values: &[f64]) -> Option<f64> {
+fn spread(values: &[f64]) -> Option<f64> {
     let freedom = values.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
     let mean = average(values.iter());
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
@@ -62,11 +53,6 @@ mod tests {
         }
         let MeanEstimate { value, half_width } = MeanEstimate::of(&[1.0, 2.0, 3.0]).unwrap();
         assert!(value == 2.0 && (half_width - 4.303 / 3f64.sqrt()).abs() < 1e-9);
-        assert_eq!([MeanEstimate::of(&[1.0]), MeanEstimate::of_alternating(&[])], [None, None]);
-    }
-
-    #[test]
-    fn an_advantage_in_going_second_cancels() {
-        assert_eq!(MeanEstimate::of_alternating(&[3.0, -1.0, 3.0]).unwrap().value, 1.0);
+        assert_eq!(MeanEstimate::of(&[1.0]), None);
     }
 }

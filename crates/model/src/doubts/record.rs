@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::format_budget;
+use crate::units::{Share, format_budget};
 
 /// A reason to trust a result less.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,8 +71,8 @@ pub enum Severity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct BudgetAdvice {
     pub budget: Duration,
-    /// Whether `--resume` can add to the trials so far.
-    pub can_resume: bool,
+    /// How far the interval would then extend from the estimate.
+    pub half_width: Option<Share>,
 }
 
 /// A remedy in words, with the budget that it names, if it names one.
@@ -87,11 +87,8 @@ impl<T: Into<String>> From<T> for Remedy {
 impl From<BudgetAdvice> for Remedy {
     fn from(advice: BudgetAdvice) -> Self {
         let budget = format_budget(advice.budget.as_secs_f64());
-        let text = match advice.can_resume {
-            true => format!("Try --budget {budget}; with --resume the trials so far count."),
-            false => format!("Try a new run with --budget {budget}, or a quieter machine."),
-        };
-        Self(text, Some(advice))
+        let gain = advice.half_width.map(|share| format!(" for about ±{share}")).unwrap_or_default();
+        Self(format!("Try --budget {budget}{gain}; with --resume the trials so far count."), Some(advice))
     }
 }
 

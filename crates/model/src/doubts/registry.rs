@@ -22,7 +22,7 @@ use crate::load::Load;
 use crate::measurement::SendBlocker;
 use crate::skip::{MissingData, PacketKind, SkipReason};
 use crate::slo::Statistic;
-use crate::units::{Share, counted, readable_number, readable_ratio, readable_time, significant};
+use crate::units::{Share, counted, readable_number, readable_time, significant};
 
 /// One kind of doubt, as the manual lists it.
 #[derive(Debug)]
@@ -280,7 +280,7 @@ registry! {
             cause: "Too few requests lie beyond that percentile to estimate it.",
             remedy: "Run for longer (a search's --budget, or -d), or use a lower percentile.",
         };
-        /// Latency was still falling. Give a longer `--warmup`.
+        /// The server was still getting faster. Give a longer `--warmup` or `--budget`.
         NOT_WARMED_UP: Warning = not_warmed_up(early: Duration, late: Duration) {
             symptom: format!(
                 "Latency fell from {} to {} under a steady load.",
@@ -297,13 +297,20 @@ registry! {
             remedy: "Run that load for longer (corewise load -d) to see where it ends.",
         };
         /// The capacity's confidence interval extends over 10% from the estimate. Raise `--budget`.
-        WIDE_INTERVAL: Warning = wide_interval(half_width: Option<Share>, budget: Duration) {
+        WIDE_INTERVAL: Warning = wide_interval(half_width: Option<Share>, budget: Duration, then: Option<Share>) {
             symptom: match half_width {
                 Some(half_width) => format!("The confidence interval extends {half_width} from the estimate."),
                 None => "No load failed clearly enough to give an upper bound.".to_owned(),
             },
-            cause: "The trials were too few or too short for how much this server varies.",
-            remedy: BudgetAdvice { budget, can_resume: true },
+            cause: "The run had too few requests for how much their latency varies.",
+            remedy: BudgetAdvice { budget, half_width: then },
+        };
+        /// The interval is wide because the server's speed changed during the run. Use a quieter machine.
+        SPEED_WANDERED: Warning = speed_wandered(half_width: Share) {
+            symptom: format!("The confidence interval extends {half_width} from the estimate."),
+            cause: "Most of that is because the server paused or its speed changed during the run, so its capacity \
+                    really moves.",
+            remedy: "Size by the low end, or use a quieter machine. To judge a change, corewise compare cancels this out.",
         };
         /// Requests failed at loads up to the capacity. Fix them, or give `--expect-status`.
         REQUESTS_FAILED: Warning = requests_failed(share: Share, commonest: &Failure) {
@@ -320,12 +327,6 @@ registry! {
             ),
             cause: "Every request waits through a stall, and the result includes that.",
             remedy: "Look for garbage collection, log flushes, CPU throttling or other work on its cores.",
-        };
-        /// A trial with a one-off stall was left out. Raise `--budget` to see whether it recurs.
-        TRIAL_SET_ASIDE: Note = trial_set_aside(load: Load, stall: Duration) {
-            symptom: format!("A stall of {} spoiled a trial at {load}.", readable_time(stall)),
-            cause: "No other stall came near its length, so the result leaves that trial out.",
-            remedy: "A larger --budget shows whether it recurs.",
         };
     }
 
@@ -403,13 +404,13 @@ registry! {
             remedy: "Raise it.",
         };
         /// The ratio's confidence interval could hide a real difference. Raise `--budget`.
-        WIDE_RATIO: Warning = wide_ratio(half_width: Share, budget: Duration) {
+        WIDE_RATIO: Warning = wide_ratio(half_width: Share, budget: Duration, then: Share) {
             symptom: format!(
                 "The ratio's confidence interval extends {half_width} from its estimate, so it can hide a real \
                  difference."
             ),
-            cause: "The pairs were too few for how much they vary.",
-            remedy: BudgetAdvice { budget, can_resume: false },
+            cause: "The run was too short for how much the ratio varies.",
+            remedy: BudgetAdvice { budget, half_width: Some(then) },
         };
         /// The deployments could not run at the same time, so the ratios are less precise.
         NOT_INTERLEAVED: Note = not_interleaved(reason: &str) {
@@ -417,12 +418,17 @@ registry! {
             cause: "Each was started anew for its turn, so changes in the machine's speed widen the ratios.",
             remedy: "Give each its own ports and data, or give a larger --budget.",
         };
-        /// A candidate missed the SLO below its capacity. Try that load with `corewise load`.
-        UNSTEADY: Warning = unsteady(candidate: &str, load: Load) {
-            symptom: format!("Taken together, the trials of {candidate} at {load} miss the SLO."),
-            cause: "That is under its capacity. Short trials pass between stalls, and a server that batches may fail \
-                    only at light loads.",
-            remedy: "Do not rely on that capacity; try the load with corewise load, or give a larger --budget.",
+        /// The servers were started too seldom to show how their starts differ. Raise `--budget`.
+        FEW_STARTS: Note = few_starts(starts: usize) {
+            symptom: format!("There was time to measure only {} of each server.", counted(starts as f64, "start")),
+            cause: "One start can be a few percent luckier than another, and the ratios' intervals leave that out.",
+            remedy: "Give a larger --budget if a difference that small matters.",
+        };
+        /// A candidate's responses have another size or status than the baseline's. Check that they are right.
+        RESPONSES_DIFFER: Warning = responses_differ(candidate: &str, difference: &str) {
+            symptom: format!("{candidate} {difference}."),
+            cause: "It may be serving an error page, which is quicker than the real one.",
+            remedy: "Look at its responses. If their size was meant to change, give --allow-size-change.",
             subject: candidate,
         };
         /// The runs were made at different times. Let `compare` run both deployments.
@@ -462,17 +468,6 @@ registry! {
             symptom: format!("The generator was at its limit in {share} of the screening trials."),
             cause: "Deployments that outrun it look alike, so a better one may have been passed over.",
             remedy: "Give the generator more cores (-t, --generator-cpus), or the server fewer (--cores).",
-        };
-        /// Settings were judged by throughput, which disagreed with capacity. Check with `compare --vary`.
-        JUDGED_BY_THROUGHPUT: Warning = judged_by_throughput(throughput_ratio: f64, capacity_ratio: f64) {
-            symptom: format!(
-                "Single settings were judged by saturated throughput, which changed by {} where capacity changed by \
-                 {}.",
-                readable_ratio(throughput_ratio),
-                readable_ratio(capacity_ratio)
-            ),
-            cause: "A setting that matters only under the real load, such as a connection limit, shows no effect.",
-            remedy: "Before you drop a setting, measure it under the real load with compare --vary.",
         };
         /// Some values had no trial. Raise `--budget`, or vary fewer.
         VALUES_UNTRIED: Warning = values_untried(values_by_key: &[(String, Vec<String>)]) {
@@ -696,6 +691,13 @@ impl Doubt {
         let symptom = format!("Latency had not settled late in the warm-up: the mean went from {before} to {last}.");
         let cause = "The stack may be faster once its caches are full.";
         doubt(DoubtCode::NOT_WARMED_UP, symptom, cause, LONGER_REPLAY_WARMUP)
+    }
+
+    /// For a search in which the server kept getting faster.
+    pub fn never_settled(under_load: Duration) -> Self {
+        let symptom = format!("The server's speed had not settled after {} under load.", readable_time(under_load));
+        let cause = "It was still warming up, so it may carry more later.";
+        doubt(DoubtCode::NOT_WARMED_UP, symptom, cause, "Give a larger --budget, or a --warmup.")
     }
 
     /// For recorded requests that were read only in part. `first` is the file and line of the first of them.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{active_at, level_of};
+use super::levels::{active_at, level_of};
 
 /// Its buckets are the levels of the latency in microseconds, so each is at most a sixteenth wide.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,92 +3,85 @@
 use std::time::Duration;
 
 use corewise_model::doubts::{Doubt, DoubtCode};
-use corewise_model::results::{Capacity, Interval, LimitedBy};
-use corewise_model::slo::Clause;
+use corewise_model::failure::Failure;
+use corewise_model::results::{Capacity, LimitedBy, Uncertainty};
+use corewise_model::slo::{Clause, Slo};
+use corewise_model::tally::Tally;
+use corewise_model::trend;
 use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::{Share, Span};
 use corewise_model::verdict::Verdict;
 
-use super::errors;
-use super::evidence::{Evidence, Observation, Observations, PERSISTENT_TRIALS};
-use super::lengths::TrialLengths;
+use super::found::Found;
 use super::nearby::near;
-use crate::doubts::{doubts_of, one_of_each_code, too_few_samples};
+use crate::doubts::{doubts_of, too_few_samples};
+use crate::estimate::resample::half_width;
 
-/// A confidence interval with a larger relative half-width gets a doubt, which names the budget for half of this.
+/// A confidence interval with a larger relative half-width gets a doubt.
 const MAX_HALF_WIDTH: f64 = 0.1;
 
-pub fn all<'a>(
-    lengths: &TrialLengths,
-    observations: &Observations,
-    results: impl Iterator<Item = (&'a Evidence<'a>, Option<Capacity>)>,
-) -> Vec<Doubt> {
-    let from_lab = |trial: &Trial| match trial.outcome {
+/// What the lab noticed in the trials of one deployment, and its crashes.
+pub fn of_lab(trials: &[&Trial]) -> Vec<Doubt> {
+    let of_trial = |trial: &&Trial| match trial.outcome {
         TrialOutcome::Crashed(_) => doubts_of(trial, &[]),
         _ => trial.doubts.clone(),
     };
     // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
-    let shared =
-        lengths.history.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == DoubtCode::SHARED_CORES);
-    let mut doubts: Vec<_> = shared.cloned().into_iter().chain(lengths.history.iter().flat_map(from_lab)).collect();
-    let set_aside = |obs: &Observation| Some(Doubt::trial_set_aside(obs.trial.spec.load, *obs.stalls.iter().max()?));
-    doubts.extend(observations.set_aside.as_ref().and_then(set_aside));
-    for (evidence, capacity) in results {
-        doubts.extend(recurring_stall(evidence));
-        doubts.extend(match capacity {
-            Some(capacity) => about_capacity(&capacity, evidence, lengths),
-            None => prevailing(&Vec::from_iter(evidence.verdicts.iter().map(|&(obs, _)| obs)), evidence),
-        });
-    }
-    one_of_each_code(doubts)
+    let shared = trials.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == DoubtCode::SHARED_CORES);
+    shared.cloned().into_iter().chain(trials.iter().flat_map(of_trial)).collect()
 }
 
-fn recurring_stall(evidence: &Evidence) -> Option<Doubt> {
-    let (count, longest) = (evidence.stalls().count() as u64, evidence.stalls().max()?);
-    (count > 1).then_some(Doubt::recurring_stall(count, longest))
-}
+pub fn of_capacity(found: &Found) -> Vec<Doubt> {
+    let (evidence, slo) = (&found.evidence, found.evidence.slo);
+    let failed = evidence.samples.iter().filter(|sample| sample.verdict == Verdict::Fail && sample.load.is_some());
+    let failed = failed.filter_map(|sample| sample.trial.measurement().filter(|it| !sample.trial.spec.queue_grew(it)));
+    let stalls: Vec<_> = failed.flat_map(trend::stalls).collect();
+    let longest = stalls.iter().max().filter(|_| stalls.len() > 1);
+    let mut doubts = Vec::from_iter(longest.map(|&longest| Doubt::recurring_stall(stalls.len() as u64, longest)));
+    let Some(capacity) = found.capacity else { return [doubts, prevailing(&evidence.trials, slo)].concat() };
 
-fn about_capacity(capacity: &Capacity, evidence: &Evidence, lengths: &TrialLengths) -> Vec<Doubt> {
     let level = capacity.interval.estimate_or_low();
-    let near = near(level, evidence);
-    let mut doubts = prevailing(&near, evidence);
-    // The cause of the invalid trials above the capacity is what stopped the search or widened its interval.
-    let invalid: Vec<_> = evidence.with(Verdict::Invalid).filter(|obs| obs.level >= capacity.interval.low).collect();
-    if capacity.limited_by == LimitedBy::Generator || invalid.len() >= near.len().max(PERSISTENT_TRIALS) {
-        doubts.extend(prevailing(&invalid, evidence));
+    let near = near(level, evidence, |_| true);
+    doubts.extend(prevailing(&near, slo));
+    // The cause of the invalid trials above the capacity is what stopped the search.
+    if capacity.limited_by == LimitedBy::Generator {
+        let invalid = evidence.trials.iter().copied().filter(|trial| trial.verdict(slo) == Verdict::Invalid);
+        doubts.extend(prevailing(&Vec::from_iter(invalid), slo));
     }
+    let all = Tally::sum(&Vec::from_iter(found.up_to(level).map(|measured| measured.observed(None))));
+    let failures = Failure::merged(found.up_to(level).flat_map(|measured| measured.failures.clone()));
+    doubts.extend(failures.first().map(|first| Doubt::requests_failed(Share::of(all.errors() as f64, all.scheduled() as f64), first)));
     let pooled = |clause: &Clause| {
-        let measured = near.iter().filter_map(|obs| obs.trial.measurement());
-        too_few_samples(clause, measured.map(|measured| measured.observed(clause.class.as_deref()).scheduled()).sum())
+        too_few_samples(clause, found.up_to(f64::MAX).map(|it| it.observed(clause.class.as_deref()).scheduled()).sum())
     };
-    let failures = errors::failures(level, evidence);
-    let failed = failures.first().map(|first| Doubt::requests_failed(errors::share(level, evidence), first));
-    let of_search = [failed, evidence.slo.clauses.iter().find_map(pooled), wide(capacity, lengths)];
-    doubts.extend(of_search.into_iter().flatten());
+    doubts.extend(slo.clauses.iter().find_map(pooled));
     doubts
 }
 
-/// The doubts that apply to at least half the time of `trials`. A stray trial's effect is already in the interval.
-/// Samples are counted over all trials, and a growing queue is a failure here, so those two doubts are dropped.
-fn prevailing(trials: &[&Observation], evidence: &Evidence) -> Vec<Doubt> {
-    let slos = std::slice::from_ref(evidence.slo);
-    let raised: Vec<_> = trials.iter().map(|obs| (obs.trial.spec.duration.0, doubts_of(obs.trial, slos))).collect();
+/// The doubts that apply to at least half the time of `trials`. A stray trial's effect is already in the interval. Samples
+/// are counted over all trials, and trends within one short trial are chance or overload, so those doubts are dropped.
+fn prevailing(trials: &[&Trial], slo: &Slo) -> Vec<Doubt> {
+    let raised: Vec<_> = trials.iter().map(|trial| (*trial.spec.duration, doubts_of(trial, std::slice::from_ref(slo)))).collect();
     let total: Duration = raised.iter().map(|(length, _)| length).sum();
     let prevails = |doubt: &&Doubt| {
         let sharing = raised.iter().filter(|(_, doubts)| doubts.iter().any(|other| other.code == doubt.code));
-        ![DoubtCode::TOO_FEW_SAMPLES, DoubtCode::QUEUE_GREW].contains(&doubt.code)
+        ![DoubtCode::TOO_FEW_SAMPLES, DoubtCode::QUEUE_GREW, DoubtCode::NOT_WARMED_UP].contains(&doubt.code)
             && sharing.map(|(length, _)| length).sum::<Duration>() >= total / 2
     };
     raised.iter().flat_map(|(_, doubts)| doubts).filter(prevails).cloned().collect()
 }
 
-fn wide(capacity: &Capacity, lengths: &TrialLengths) -> Option<Doubt> {
-    let Interval { estimate, low, high } = capacity.interval;
-    let half_width = estimate.zip(high).map(|(estimate, high)| f64::max(estimate - low, high - estimate) / estimate);
-    // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
-    let times = half_width.map_or(4.0, |half_width| (2.0 * half_width / MAX_HALF_WIDTH).powi(2).min(30.0));
-    let half_minutes = (lengths.spent().max(lengths.budget()) * times / 30.0).ceil();
-    let doubt = Doubt::wide_interval(half_width.map(Share), Span::from_secs(30.0 * half_minutes).0);
-    (capacity.limited_by == LimitedBy::Server && half_width.is_none_or(|half_width| half_width > MAX_HALF_WIDTH))
-        .then_some(doubt)
+/// For a wide interval after a run of `seconds`. It names a budget only if sampling is the larger part.
+pub fn wide(capacity: Capacity, uncertainty: Option<Uncertainty>, seconds: f64) -> Option<Doubt> {
+    let longer = |times: f64| *Span::from_secs(30.0 * (seconds * times / 30.0).ceil());
+    let Some((width, Uncertainty { sampling, wandering })) = half_width(capacity.interval).zip(uncertainty) else {
+        return (capacity.limited_by == LimitedBy::Server).then(|| Doubt::wide_interval(None, longer(4.0), None));
+    };
+    // Sampling falls with the square root of the time spent, but a very wide interval extrapolates badly.
+    let budget = longer((2.0 * sampling.0 / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0));
+    let then = wandering.0.hypot(sampling.0 * (seconds / budget.as_secs_f64()).sqrt());
+    (sampling.0.hypot(wandering.0) > MAX_HALF_WIDTH).then(|| match sampling > wandering {
+        true => Doubt::wide_interval(Some(Share(width)), budget, Some(Share(then))),
+        false => Doubt::speed_wandered(Share(width)),
+    })
 }

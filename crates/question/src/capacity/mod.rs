@@ -1,48 +1,129 @@
 //! How much load a server can take within each SLO. docs/method/capacity.md gives the method.
 
 mod bounds;
-mod doubts;
-mod errors;
-mod estimate;
-mod evidence;
-mod lengths;
+mod curve;
+pub mod doubts;
+pub mod found;
 mod nearby;
-mod opening;
-mod question;
-mod result;
-mod search;
-mod speed;
-mod standing_queue;
 
-use corewise_model::load::LoadUnit;
-use corewise_model::results::CommandResult;
-use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialSpec};
+use corewise_model::deployment::Deployment;
+use corewise_model::doubts::Doubt;
+use corewise_model::results::{CapacityResult, CommandError, CommandResult, ErrorCode, Interval, ResultDetails, SloCapacity};
+use corewise_model::results::{SpeedPoint, SpeedRecord, Uncertainty};
+use corewise_model::slo::{Clause, Slo};
+use corewise_model::trial::{Trial, TrialSpec, total_time};
+use corewise_model::units::{Share, Span};
 
-pub(crate) use self::bounds::unfilled_queue;
-pub use self::question::CapacityQuestion;
-use crate::{Question, probe};
+use self::found::Found;
+use crate::doubts::one_of_each_code;
+use crate::driver::warm_up::{Warming, readings};
+use crate::driver::{Driver, Focus};
+use crate::estimate::resample::half_width;
+use crate::estimate::sample::is_evidence;
+use crate::estimate::{Evidence, speed};
+use crate::{CapacityQuestion, Question, probe};
+
+/// A search may end early once a load has been held for this many seconds, or this share of the budget if that is less.
+/// That meets a pause twice if it comes every five seconds.
+const HOLD: (f64, f64) = (10.0, 0.25);
+const MAX_SPEED_POINTS: usize = 200;
+/// On a steady server, n requests fix a capacity to about this over the square root of n. That is the half-width for a
+/// percentile of exponential service times, in simulation.
+const SAMPLING_FACTOR: f64 = 4.0;
 
 impl Question for CapacityQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        if self.scale.unit == LoadUnit::Speed {
-            let (question, history) = speed::in_requests(self, history);
-            let spec = question.next(&history)?;
-            return Some(TrialSpec { load: speed::as_speed(spec.load, self.scale), ..spec });
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
+        match probe::fatal_error(history) {
+            Some(_) => Vec::new(),
+            None => next(&Driver::new(self, Focus::Capacity, history), &history.first().map(|it| it.spec.deployment.clone()).unwrap_or_default()),
         }
-        let plan = || opening::next(self, history).or_else(|| search::next(self, history));
-        probe::fatal_error(history).is_none().then(plan).flatten()
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        if self.scale.unit == LoadUnit::Speed {
-            let (question, history) = speed::in_requests(self, history);
-            return speed::result_in_speeds(self, question.conclude(&history));
+        let (trials, slos) = (Vec::from_iter(history), self.resolve(history).unwrap_or_default());
+        let warming = Warming::of(&trials);
+        let is_loaded = history.iter().any(|trial| is_evidence(trial) && trial.spec.load.is_paced());
+        let all: Vec<_> = slos.iter().filter(|_| is_loaded).map(|slo| Found::warm(&trials, slo, self)).collect();
+        let (took, speed) = (total_time(history), speed_record(&warming, history));
+        let objectives: Vec<_> = all.iter().map(|found| objective(found, speed.as_ref())).collect();
+
+        let mut doubts = doubts::of_lab(&trials);
+        let under_load = warming.trials.iter().map(|trial| *trial.spec.duration).sum();
+        doubts.extend((is_loaded && warming.seconds.is_none()).then(|| Doubt::never_settled(under_load)));
+        for (found, objective) in all.iter().zip(&objectives) {
+            doubts.extend(doubts::of_capacity(found));
+            let seconds = took.max(self.budget).as_secs_f64();
+            doubts.extend(found.capacity.and_then(|capacity| doubts::wide(capacity, objective.uncertainty, seconds)));
         }
-        result::build(self, history)
+        let error = probe::fatal_error(history).or_else(|| all.iter().find_map(Found::error));
+        let error = error.or_else(|| all.is_empty().then(too_early));
+        let details = all.first().map(|first| {
+            let measured = first.evidence.trials.iter().filter_map(|trial| trial.measurement()).map(|it| *it.duration).sum();
+            ResultDetails::Capacity(CapacityResult {
+                capacity: first.capacity,
+                objectives,
+                trials: history.len(),
+                took,
+                measured: Some(Span(measured)),
+                warm_up_seconds: warming.seconds,
+                speed,
+            })
+        });
+        CommandResult::new(details, one_of_each_code(doubts), error)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        opening::slos(self, history)
+        self.resolve(history)
     }
+}
+
+pub fn too_early() -> CommandError {
+    ErrorCode::GeneratorLimit.with_message("no trial has measured the server under a steady load; give it a larger --budget")
+}
+
+/// The next round of a search on one deployment, whose trials are the driver's history.
+pub fn next(driver: &Driver, deployment: &Deployment) -> Vec<TrialSpec> {
+    let round = driver.next(std::slice::from_ref(deployment));
+    let is_settled = |slo| {
+        let evidence = Evidence::new(driver.history.iter().copied(), slo, driver.search.scale);
+        bounds::is_settled(&evidence, driver.search, HOLD.0.min(HOLD.1 * driver.budget))
+    };
+    if !round.is_empty() && driver.slos.as_ref().is_some_and(|slos| slos.iter().all(is_settled)) { Vec::new() } else { round }
+}
+
+fn objective(found: &Found, speed: Option<&SpeedRecord>) -> SloCapacity {
+    let (curve, shown) = curve::of(&found.evidence, found.clause);
+    let requests: f64 = found.evidence.samples.iter().map(|sample| sample.departures()).sum();
+    let split = |all: f64| {
+        let has_wandered = speed.is_some_and(|speed| speed.wander.0 > 0.0);
+        let sampling = if has_wandered { all.min(SAMPLING_FACTOR / requests.sqrt()) } else { all };
+        Uncertainty { sampling: Share(sampling), wandering: Share((all * all - sampling * sampling).sqrt()) }
+    };
+    let width = found.capacity.and_then(|capacity| half_width(capacity.interval));
+    // Rounding to whole users widens an interval too, which no budget can change.
+    let uncertainty = width.and_then(|width| Some(split(half_width(found.model?)?.min(width))));
+    SloCapacity { curve, curve_of: shown.map(Clause::to_string), uncertainty, ..found.objective() }
+}
+
+fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Option<SpeedRecord> {
+    let all = readings(trials, MAX_SPEED_POINTS);
+    let first_warm = all.iter().position(|reading| reading.end > *cold)?;
+    let warm = &all[first_warm..];
+    let mean = warm.iter().map(|reading| reading.speed).sum::<f64>() / warm.len() as f64;
+    let point = |(index, reading): (usize, &speed::Reading)| {
+        let own = &trials[index.checked_sub(1).map_or(0, |before| all[before].end)..reading.end];
+        let last = history.iter().position(|trial| std::ptr::eq(trial, trials[reading.end - 1])).unwrap_or_default();
+        let costs = own.iter().filter_map(|trial| trial.measurement()).map(|it| Some((it.cpu_per_request()?, it.completed as f64)));
+        let cost = costs.flatten().map(|(cost, count)| (cost * count, count)).reduce(|all, one| (all.0 + one.0, all.1 + one.1));
+        let (speed, chance) = (reading.speed / mean, (2.0 * reading.noise()).exp());
+        SpeedPoint {
+            seconds: total_time(&history[..=last]).as_secs_f64(),
+            speed: Interval { estimate: Some(speed), low: speed / chance, high: Some(speed * chance) },
+            cpu_ms_per_request: cost.map(|(seconds, requests)| 1e3 * seconds / requests),
+            warm: index >= first_warm,
+        }
+    };
+    // The reading in which the warm-up ended is part cold.
+    let wander = Share(speed::wander(warm.get(1..).unwrap_or_default()));
+    Some(SpeedRecord { wander, points: all.iter().enumerate().map(point).collect() })
 }

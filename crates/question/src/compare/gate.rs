@@ -1,63 +1,80 @@
 //! Builds the result of a comparison. A failed or undecided regression gate becomes its error.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::compare::{CandidateResult, CompareResult, Gate, GateResult, Tolerance};
-use corewise_model::results::{CommandError, CommandResult, ErrorCode, LimitedBy, ResultDetails};
+use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Gate, GateResult, Metric, Tolerance};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::slo::Slo;
 
+use super::broken::{self, Broken, Sides};
 use crate::doubts::one_of_each_code;
 
-pub fn build_result(found: CompareResult, doubts: Vec<Doubt>, tolerance: Option<Tolerance>) -> CommandResult {
-    let worst = tolerance.and_then(|tolerance| {
-        let judged =
-            found.candidates.iter().map(|candidate| (tolerance.judge(Default::default(), candidate.ratio), candidate));
-        let (result, candidate) = judged.max_by_key(|(result, _)| *result)?;
-        Some((Gate { max_regression: tolerance, metric: Default::default(), result }, candidate))
-    });
-    let error = unmet(&found).or_else(|| worst.and_then(|(gate, candidate)| gate_error(gate, candidate)));
-    let found = CompareResult { gate: worst.map(|(gate, _)| gate), ..found };
-    CommandResult::new(Some(ResultDetails::Compare(Box::new(found))), one_of_each_code(doubts), error)
+/// What the user asks of the candidates.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GateRule {
+    /// Without one there is no gate.
+    pub max_regression: Option<Tolerance>,
+    pub metric: Metric,
+    /// Whether responses may have quite another size than the baseline's.
+    pub allows_size_change: bool,
 }
 
-fn unmet(found: &CompareResult) -> Option<CommandError> {
-    let meets_no_load = |candidate: &CandidateResult| candidate.ratio.is_some() && candidate.side.capacity.is_none();
-    (found.baseline.capacity.is_none() && found.candidates.iter().all(meets_no_load)).then(|| {
-        ErrorCode::NoLoadMeetsSlo.with_message(format!("no load meets {} on any of the deployments", found.slo))
-    })
+/// A candidate, and the best that its gate can be whatever its ratio.
+pub struct Checked {
+    pub candidate: CandidateResult,
+    pub at_best: GateResult,
+    pub doubt: Option<Doubt>,
 }
 
-fn gate_error(gate: Gate, candidate: &CandidateResult) -> Option<CommandError> {
-    let (name, allowed) = (&candidate.side.name, gate.max_regression.0);
-    let is_capped = candidate.side.capacity.is_some_and(|capacity| capacity.limited_by != LimitedBy::Server);
-    let reason = match candidate.ratio {
-        None => "runs at one given load have no capacity",
-        Some(ratio) if is_capped || ratio.low == 0.0 => "one of the capacities is known only as a bound",
-        Some(_) => "the confidence interval includes that limit",
-    };
-    let loss = format!("{name} loses more than {allowed} of the baseline's capacity");
-    match gate.result {
-        GateResult::Passed => None,
-        GateResult::Regression => Some(ErrorCode::Regression.with_message(loss)),
-        GateResult::Undecided => {
-            Some(ErrorCode::Undecided.with_message(format!("cannot tell whether {loss}: {reason}")))
-        }
+impl GateRule {
+    /// Looks for what makes a candidate's figures worthless.
+    pub(super) fn check(self, mut candidate: CandidateResult, sides: &Sides, slo: &Slo) -> Checked {
+        let difference = broken::different_responses(sides, !self.allows_size_change);
+        let doubt = difference.as_ref().map(|difference| Doubt::responses_differ(&candidate.side.name, difference));
+        // Without a gate, such a difference is often what is being compared.
+        let different = difference.filter(|_| self.max_regression.is_some()).map(|reason| Broken { reason, result: GateResult::Regression });
+        let broken = broken::find(sides, slo).into_iter().chain(different).rev().max_by_key(|broken| broken.result);
+        let at_best = broken.as_ref().map_or(GateResult::Passed, |broken| broken.result);
+        candidate.outcome = match (at_best, candidate.outcome) {
+            (GateResult::Regression, _) => ComparisonOutcome::Worse,
+            (GateResult::Undecided, ComparisonOutcome::Better) => ComparisonOutcome::Undecided,
+            (_, outcome) => outcome,
+        };
+        Checked { candidate: CandidateResult { broken: broken.map(|broken| broken.reason), ..candidate }, at_best, doubt }
+    }
+
+    pub(super) fn build_result(self, found: CompareResult, checked: Vec<Checked>, doubts: Vec<Doubt>) -> CommandResult {
+        let worst = self.max_regression.and_then(|tolerance| {
+            let judge = |it: &Checked| tolerance.judge(self.metric, it.candidate.ratio_of(self.metric)).max(it.at_best);
+            let worst = checked.iter().rev().max_by_key(|it| judge(it))?;
+            Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
+        });
+        let meets_no_load = |it: &Checked| it.candidate.ratio.is_some() && it.candidate.side.capacity.is_none();
+        let is_unmet = self.metric == Metric::Capacity && found.baseline.capacity.is_none() && checked.iter().all(meets_no_load);
+        let unmet = is_unmet.then(|| ErrorCode::NoLoadMeetsSlo.with_message(format!("no load was found to meet {} on any of the deployments", found.slo)));
+        let (gate, error) = (worst.map(|(gate, _)| gate), unmet.or_else(|| worst.and_then(|(gate, worst)| gate_error(gate, worst))));
+        let doubts = one_of_each_code(checked.iter().filter_map(|it| it.doubt.clone()).chain(doubts));
+        let found = CompareResult { gate, candidates: checked.into_iter().map(|it| it.candidate).collect(), ..found };
+        CommandResult::new(Some(ResultDetails::Compare(Box::new(found))), doubts, error)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use corewise_model::load::Load;
-    use corewise_model::results::compare::ComparedSide;
-    use corewise_model::slo::Slo;
-
-    use super::*;
-
-    #[test]
-    fn each_unsteady_candidate_keeps_its_doubt() {
-        let baseline = ComparedSide { name: "old".to_owned(), capacity: None };
-        let found =
-            CompareResult { slo: Slo::errors_only(), baseline, candidates: Vec::new(), pairs: None, gate: None };
-        let doubts = ["a", "b", "a"].map(|name| Doubt::unsteady(name, Load::OneOfEach));
-        let kept = build_result(found, doubts.to_vec(), None).doubts;
-        assert_eq!(Vec::from_iter(kept.iter().map(|doubt| doubt.subject.as_deref())), [Some("a"), Some("b")]);
+fn gate_error(Gate { max_regression, metric, result }: Gate, Checked { candidate, at_best, .. }: &Checked) -> Option<CommandError> {
+    let (name, allowed, noun) = (&candidate.side.name, max_regression.0, metric.noun());
+    let reason = match candidate.ratio_of(metric) {
+        None if metric == Metric::Capacity => "runs at one given load have no capacity".to_owned(),
+        None => format!("the {noun} could not be measured on both sides"),
+        Some(ratio) if ratio.estimate.is_none() => "one of the two is known only as a bound".to_owned(),
+        Some(_) => "the confidence interval includes that limit".to_owned(),
+    };
+    let loss = match metric.is_more_better() {
+        true => format!("{name} loses more than {allowed} of the baseline's {noun}"),
+        false => format!("{name} adds more than {allowed} to the baseline's {noun}"),
+    };
+    match (result, candidate.broken.as_ref().filter(|_| *at_best == result)) {
+        (GateResult::Passed, _) => None,
+        (GateResult::Regression, Some(broken)) => Some(ErrorCode::Regression.with_message(format!("{name} {broken}"))),
+        (GateResult::Regression, None) => Some(ErrorCode::Regression.with_message(loss)),
+        (GateResult::Undecided, Some(broken)) => Some(ErrorCode::Undecided.with_message(format!("cannot pass {name}: it {broken}"))),
+        (GateResult::Undecided, None) => Some(ErrorCode::Undecided.with_message(format!("cannot tell whether {loss}: {reason}"))),
     }
 }

@@ -12,15 +12,13 @@ use corewise_model::tally::Tally;
 use corewise_model::units::Share;
 use corewise_stats::paired::MeanEstimate;
 
-use super::rounds::exponential;
-
 /// A trial's time slices are merged into this many blocks, which are long enough to be nearly independent.
 const BLOCKS: usize = 5;
 
 /// The baseline's measurements, and then the candidate's.
 pub enum LatencySamples<'a> {
-    /// One pair for each round, in order.
-    Paired(Vec<[&'a Measurement; 2]>),
+    /// The trials of each, for each stretch of time in which they alternated.
+    Paired(Vec<[Vec<&'a Measurement>; 2]>),
     /// One trial of each, not run in alternation.
     Unpaired([&'a Measurement; 2]),
 }
@@ -54,7 +52,10 @@ impl LatencySamples<'_> {
 
     fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
         [0, 1].map(|side| match self {
-            Self::Paired(pairs) => pairs.iter().map(|pair| pair[side].observed(class)).collect(),
+            Self::Paired(pairs) => {
+                let sum = |trials: &[&Measurement]| Tally::sum(&Vec::from_iter(trials.iter().map(|it| it.observed(class))));
+                pairs.iter().map(|pair| sum(&pair[side])).collect()
+            }
             Self::Unpaired(both) => blocks(both[side], class),
         })
     }
@@ -65,7 +66,7 @@ impl LatencySamples<'_> {
         let (under, over) = (under?, over?);
         Some(exponential(match self {
             Self::Paired(_) => {
-                MeanEstimate::of_alternating(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?
+                MeanEstimate::of(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?
             }
             Self::Unpaired(_) => MeanEstimate::of(&over)?.minus(MeanEstimate::of(&under)?),
         }))
@@ -81,4 +82,9 @@ pub fn blocks(measured: &Measurement, class: Option<&str>) -> Vec<Tally> {
 pub fn seconds(statistic: Statistic, tally: &Tally) -> Option<f64> {
     let needed = if let Statistic::Percentile(share) = statistic { 1.0 / (1.0 - share.0) } else { 1.0 };
     statistic.of(tally).filter(|_| tally.scheduled() as f64 >= needed.round()).as_ref().map(Duration::as_secs_f64)
+}
+
+/// Converts a mean of logs to an interval on the original scale.
+pub fn exponential(MeanEstimate { value, half_width }: MeanEstimate) -> Interval {
+    Interval { estimate: Some(value), low: value - half_width, high: Some(value + half_width) }.map(f64::exp)
 }

@@ -1,35 +1,32 @@
-//! Compares deployments with a baseline by measuring them in alternation. docs/method/compare.md gives the method.
+//! Compares deployments with a baseline by measuring them in turns. docs/method/compare.md gives the method.
 
-pub(crate) mod driver;
+mod broken;
+pub(crate) mod doubts;
 mod gate;
 pub(crate) mod latency;
-pub(crate) mod reading;
-pub(crate) mod rounds;
-pub(crate) mod runner;
 mod stored;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
-use corewise_model::results::compare::{CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, Tolerance};
-use corewise_model::results::tune::EffectMetric;
-use corewise_model::results::{CommandError, CommandResult};
-use corewise_model::slo::{Clause, Slo};
-use corewise_model::tally::Tally;
-use corewise_model::trial::{Trial, TrialSpec};
-use corewise_model::units::Span;
-use corewise_model::verdict::Verdict;
+use corewise_model::results::compare::{CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, GateResult};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval};
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
 
-use self::driver::{Driver, Stop, finish};
+use self::gate::Checked;
+pub use self::gate::GateRule;
 use self::latency::LatencySamples;
-use self::rounds::{Rounds, Variant};
-use self::runner::TrialRunner;
 pub use self::stored::{NamedRun, compare_runs};
-use crate::{CapacityQuestion, Lab, Question};
+use crate::capacity::found::Found;
+use crate::driver::replicate::trials_of;
+use crate::driver::warm_up::WarmUp;
+use crate::driver::{Driver, Focus};
+use crate::paired::{MIN_STARTS, Paired};
+use crate::{CapacityQuestion, Question, probe};
 
-/// The rounds that run whatever the budget: one to find the common load, and two for a confidence interval.
-const MIN_ROUNDS: usize = 3;
-/// The cost of one deployment's turn in a round, in readings: one reading, and one trial under the common load.
-const READINGS_PER_TURN: f64 = 1.3;
+/// A gate ends the run early only if its intervals decide it even when this much wider. That is about the width of a
+/// confidence sequence, which may be looked at after each start without raising the error rate.
+const EARLY_WIDENING: f64 = 1.6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CompareQuestion {
@@ -38,138 +35,121 @@ pub struct CompareQuestion {
     /// The baseline's name and deployment.
     pub baseline: (String, Deployment),
     pub candidates: Vec<(String, Deployment)>,
-    pub max_regression: Option<Tolerance>,
-    pub metric: corewise_model::results::compare::Metric,
-    pub allows_size_change: bool,
+    pub gate: GateRule,
+}
+
+/// One candidate against the baseline.
+struct Comparison<'a> {
+    checked: Checked,
+    found: Found<'a>,
+    baseline: ComparedSide,
+    paired: Paired<'a>,
 }
 
 impl Question for CompareQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.drive(&mut Driver::replay(history, self.search.seed), &mut None).err()?.next_trial()
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
+        let driver = Driver::new(&self.search, Focus::Compare(self.gate.metric), history);
+        match (probe::fatal_error(history), driver.proceed()) {
+            (Some(_), _) => Vec::new(),
+            (None, round) if !round.is_empty() => round,
+            _ => Some(self.another_start(&driver)).filter(|round| !round.is_empty() && !self.is_clear(&driver)).unwrap_or_default(),
+        }
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        self.drive_and_conclude(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
+        let driver = Driver::new(&self.search, Focus::Compare(self.gate.metric), history);
+        let found = driver.slos.as_ref().and_then(|slos| self.result(slos.first()?, &driver, history));
+        let too_few = || ErrorCode::Interrupted.with_message("too few pairs have been measured").into();
+        let result = found.unwrap_or_else(too_few);
+        CommandResult { error: self.fatal_error(history).or(result.error), ..result }
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        self.open(&mut Driver::replay(history, self.search.seed)).ok().map(|runner| vec![runner.slo])
-    }
-
-    fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
-        self.drive_and_conclude(Driver::live(history, self.search.seed, lab))
+        self.search.resolve(history)
     }
 }
 
 impl CompareQuestion {
-    /// The expected duration: the budget, or more if the minimum number of rounds does not fit in it.
-    pub fn expected_duration(&self) -> Span {
-        let budget = self.search.budget.as_secs_f64();
-        let runner = TrialRunner::for_estimates(&self.search, self.trial_seconds(budget));
-        let steady = (MIN_ROUNDS - 1) as f64 * runner.cost_of_paced();
-        let each = runner.cost_of_probe() + rounds::cost_of_first(&runner, MIN_ROUNDS) + steady;
-        Span::from_secs(budget.max(runner.cost_of_opening() + each * self.all().count() as f64))
-    }
-
-    fn trial_seconds(&self, planned: f64) -> f64 {
-        rounds::trial_seconds(planned, READINGS_PER_TURN * self.all().count() as f64)
-    }
-
     fn all(&self) -> impl Iterator<Item = &(String, Deployment)> {
         std::iter::once(&self.baseline).chain(&self.candidates)
     }
 
-    fn open(&self, driver: &mut Driver) -> Result<TrialRunner, Stop> {
-        let planned = driver.begin(&self.baseline.1, self.search.budget)?;
-        TrialRunner::open(driver, &self.search, &self.baseline.1, self.trial_seconds(planned))
+    fn another_start(&self, driver: &Driver) -> Vec<TrialSpec> {
+        driver.start_next(&Vec::from_iter(self.all().map(|(_, deployment)| deployment.clone())))
     }
 
-    fn drive(&self, driver: &mut Driver, progress: &mut Option<Rounds>) -> Result<(), Stop> {
-        let runner = self.open(driver)?;
-        self.candidates.iter().try_for_each(|(_, deployment)| driver.probe(deployment).map(drop))?;
-        let deployments = self.all().map(|(_, deployment)| deployment.clone());
-        let rounds = progress.insert(Rounds::new(runner, EffectMetric::Capacity, deployments));
-        rounds.compares_latency = true;
-        rounds::repeat(driver, (MIN_ROUNDS, self.search.budget.as_secs_f64()), |driver| rounds.run_round(driver))
+    fn fatal_error(&self, history: &[Trial]) -> Option<CommandError> {
+        probe::lab_error(history).or_else(|| {
+            let (trial, error) = probe::last_unusable(history)?;
+            let (name, _) = self.all().find(|(_, deployment)| *deployment == trial.spec.deployment)?;
+            Some(error.code.with_message(format!("{name}: {error}")))
+        })
     }
 
-    fn drive_and_conclude(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
-        let mut rounds = None;
-        let mut end = self.drive(&mut driver, &mut rounds);
-        if let Err(Stop::Unusable(unusable)) = &mut end
-            && let Some((name, _)) = self.all().find(|(_, deployment)| *deployment == unusable.deployment)
-        {
-            unusable.error.message.insert_str(0, &format!("{name}: "));
-        }
-        let found = rounds.and_then(|rounds| self.result_so_far(&rounds, &driver));
-        finish(found.unwrap_or(CommandResult::new(None, Vec::new(), None)), end)
+    /// Whether the gate is so clear for every candidate that more starts are not needed.
+    fn is_clear(&self, driver: &Driver) -> bool {
+        let (Some(tolerance), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else { return false };
+        let is_clear = |Comparison { checked, paired, .. }: &Comparison| {
+            let widened = checked.candidate.ratio_of(self.gate.metric).and_then(|ratio| {
+                let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
+                Some(ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)))
+            });
+            match (checked.at_best, tolerance.judge(self.gate.metric, widened)) {
+                (GateResult::Regression, _) | (_, GateResult::Regression) => true,
+                (at_best, result) => at_best.max(result) == GateResult::Passed,
+            }
+        };
+        let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
+        self.candidates.iter().all(|named| self.comparison(named, &base, &driver.history).as_ref().is_some_and(is_clear))
     }
 
-    fn result_so_far(&self, rounds: &Rounds, driver: &Driver) -> Option<CommandResult> {
-        let (base, slo, trials) = (rounds.variants.first()?, &rounds.runner.slo, driver.trials());
-        let named = || self.all().map(|(name, _)| name).zip(&rounds.variants);
-        let side = |name: &String, variant: &Variant| ComparedSide {
+    fn comparison<'a>(&self, (name, deployment): &(String, Deployment), base: &Found<'a>, history: &[&'a Trial]) -> Option<Comparison<'a>> {
+        let (slo, both) = (base.evidence.slo, [&self.baseline.1, deployment]);
+        let (paired, found) = (Paired::new(history, both), Found::of(history, deployment, slo, &self.search));
+        let (ratio, capacity) = paired.capacity([base, &found], &self.search);
+        let (throughput, cpu, sides) = (paired.throughput(), paired.cpu(), both.map(|it| trials_of(history, it)));
+        let side = |index: usize, name: &String, capacity| ComparedSide {
             name: name.clone(),
-            capacity: rounds.capacity(variant),
-            throughput: None,
-            cpu_ms_per_request: None,
-            warm_up_seconds: None,
+            capacity,
+            throughput: throughput.map(|(each, _)| each[index]),
+            cpu_ms_per_request: cpu.map(|(each, _)| 1e3 * each[index]),
+            warm_up_seconds: WarmUp::of(sides[index].iter().copied()).settled_after(),
         };
-        let candidate = |(name, variant): (&String, &Variant)| {
-            let ratio = rounds.ratio(variant, base)?;
-            let pairs = base.steady.iter().zip(&variant.steady);
-            let measured =
-                pairs.filter_map(|(&one, &other)| Some([trials[one].measurement()?, trials[other].measurement()?]));
-            let load = base.steady.first().map(|&index| trials[index].spec.load);
-            let latency = load.and_then(|load| LatencySamples::Paired(measured.collect()).compare(load, slo));
-            let side = side(name, variant);
-            Some(CandidateResult {
-                side,
-                outcome: ComparisonOutcome::against(1.0, ratio),
-                ratio: Some(ratio),
-                latency,
-                throughput_ratio: None,
-                cpu_ratio: None,
-                broken: None,
-            })
+        let steady = paired.of_kind(|trial| trial.spec.purpose == TrialPurpose::Steady);
+        let in_block = |block| steady.each_ref().map(|side| Vec::from_iter(side.iter().filter(|it| it.1 == block).map(|it| it.0)));
+        let blocks = (0..paired.blocks).map(in_block).filter(|both| both.iter().all(|side| !side.is_empty()));
+        let load = sides[1].iter().find(|trial| trial.spec.purpose == TrialPurpose::Steady).map(|trial| trial.spec.load);
+        let candidate = CandidateResult {
+            side: side(1, name, capacity),
+            outcome: ComparisonOutcome::against(1.0, ratio),
+            ratio: Some(ratio),
+            throughput_ratio: throughput.map(|(_, ratio)| ratio),
+            cpu_ratio: cpu.map(|(_, ratio)| ratio),
+            latency: load.and_then(|load| LatencySamples::Paired(blocks.collect()).compare(load, slo)),
+            broken: None,
         };
-        let candidates: Vec<_> = named().skip(1).map(candidate).collect::<Option<_>>()?;
-        let bounds: Vec<_> = named().map(|(name, variant)| (name.clone(), rounds.bound(variant))).collect();
-        let mut doubts = rounds::capped(&bounds);
-        doubts.extend(rounds.doubts(&Vec::from_iter(self.all().map(|(name, _)| name.clone())), trials));
-        let with_capacity = named().filter(|(_, variant)| rounds.capacity(variant).is_some());
-        doubts.extend(with_capacity.filter_map(|(name, variant)| unsteady(name, variant, slo, trials)));
-        let threshold = 1.0 - self.max_regression.map_or(0.0, |tolerance| tolerance.0.0);
-        let wide = |candidate: &CandidateResult| {
-            let doubt = rounds::wide(candidate.ratio?, threshold, driver.spent)?;
-            Some(if candidates.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
-        };
-        doubts.extend(candidates.iter().filter_map(wide));
-        let baseline = side(&self.baseline.0, base);
-        let found = CompareResult {
-            slo: slo.clone(),
-            baseline,
-            candidates,
-            pairs: Some(rounds.count),
-            gate: None,
-            starts: None,
-            ended_early: false,
-        };
-        Some(gate::build_result(found, doubts, self.max_regression))
+        let (checked, baseline) = (self.gate.check(candidate, &sides, slo), side(0, &self.baseline.0, base.capacity));
+        (paired.starts > 0 || checked.at_best == GateResult::Regression).then_some(Comparison { checked, found, baseline, paired })
     }
-}
 
-/// Doubts a deployment that breaks the SLO under the common load. Most short trials miss a rare stall, but all of them
-/// together do not.
-fn unsteady(name: &str, variant: &Variant, slo: &Slo, trials: &[Trial]) -> Option<Doubt> {
-    let steady = || variant.steady.iter().map(|&index| &trials[index]);
-    let failed = steady().filter(|trial| trial.verdict(slo) == Verdict::Fail).count();
-    let breaks = |clause: &Clause| {
-        let tallies =
-            steady().filter_map(Trial::measurement).map(|measured| measured.lag_corrected(clause.class.as_deref()));
-        !clause.condition.holds(&Tally::sum(&Vec::from_iter(tallies)))
-    };
-    let load = steady().next()?.spec.load;
-    let is_erratic = failed >= 2 && slo.clauses.iter().any(breaks);
-    is_erratic.then(|| Doubt::unsteady(name, load))
+    fn result(&self, slo: &Slo, driver: &Driver, history: &[Trial]) -> Option<CommandResult> {
+        let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
+        let all: Vec<_> = self.candidates.iter().map(|it| self.comparison(it, &base, &driver.history)).collect::<Option<_>>()?;
+        let found = [&base].into_iter().chain(all.iter().map(|it| &it.found));
+        let mut doubts = doubts::of_each(&Vec::from_iter(self.all().map(|(name, _)| name.clone()).zip(found)), &driver.history);
+        let threshold = self.gate.max_regression.map_or(1.0, |tolerance| tolerance.limit(self.gate.metric));
+        let wide = |Checked { candidate, .. }: &Checked| {
+            let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
+            let doubt = doubts::wide(ratio, threshold, total_time(history).as_secs_f64())?;
+            Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
+        };
+        doubts.extend(all.iter().filter_map(|it| wide(&it.checked)));
+        let (starts, pairs) = (all.iter().map(|it| it.paired.starts).min()?, all.iter().map(|it| it.paired.rounds()).min());
+        let ended_early = driver.proceed().is_empty() && !self.another_start(driver).is_empty() && self.is_clear(driver);
+        let is_started = history.iter().any(|trial| trial.controls.is_some());
+        doubts.extend((starts < MIN_STARTS && is_started && !ended_early).then(|| Doubt::few_starts(starts)));
+        let (slo, baseline) = (slo.clone(), all.first()?.baseline.clone());
+        let found = CompareResult { slo, baseline, candidates: Vec::new(), pairs, starts: Some(starts), ended_early, gate: None };
+        Some(self.gate.build_result(found, all.into_iter().map(|it| it.checked).collect(), doubts))
+    }
 }

@@ -3,16 +3,21 @@
 use corewise_model::doubts::Doubt;
 use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::results::compare::{
-    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, LatencyComparison, Tolerance,
+    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, LatencyComparison,
 };
 use corewise_model::results::{Capacity, CommandError, CommandResult, ErrorCode, Interval, ResultDetails};
 use corewise_model::run::{RunMetadata, StoredRun};
 use corewise_model::slo::{Slo, SloSpec};
 use corewise_model::trial::{Trial, TrialPurpose, total_time};
-use corewise_model::units::{Rate, Span, counted};
+use corewise_model::units::{Rate, counted};
 
-use super::gate;
-use super::latency::LatencySamples;
+use super::gate::{Checked, GateRule};
+use corewise_stats::paired::MeanEstimate;
+
+use super::latency::{LatencySamples, exponential};
+use crate::estimate::resample::TIME_BLOCKS;
+use crate::estimate::sample::is_evidence;
+use crate::paired::quotient;
 use crate::{CapacityQuestion, Question, doubts_of};
 
 /// Two loads count as the same if they differ by less than this share of their distance to the lower capacity.
@@ -41,30 +46,21 @@ pub fn compare_runs(
     baseline: &NamedRun,
     others: &[NamedRun],
     goal: Option<&SloSpec>,
-    max_regression: Option<Tolerance>,
-    _metric: corewise_model::results::compare::Metric,
-    _allows_size_change: bool,
+    gate: GateRule,
 ) -> Result<CommandResult, CommandError> {
     let slo = baseline.resolved_slo(goal)?;
     let base = baseline.evaluate(&slo)?;
     let others = others.iter().map(|stored| stored.evaluate(&slo)).collect::<Result<Vec<_>, _>>()?;
-    let candidates = others.iter().map(|other| other.against(&base, &slo)).collect::<Result<_, _>>()?;
+    let candidates = others.iter().map(|other| other.against(&base, &slo, gate)).collect::<Result<_, _>>()?;
     let apart = others.iter().flat_map(|other| {
         let doubts = differences(&baseline.run.metadata, &other.stored.run.metadata);
         doubts.map(|doubt| if others.len() > 1 { doubt.within(&other.stored.name) } else { doubt })
     });
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
-    let found = CompareResult {
-        slo,
-        baseline: base.side(),
-        candidates,
-        pairs: None,
-        gate: None,
-        starts: None,
-        ended_early: false,
-    };
-    Ok(gate::build_result(found, doubts, max_regression))
+    let (baseline, ended_early) = (base.side(), false);
+    let found = CompareResult { slo, baseline, candidates: Vec::new(), pairs: None, starts: None, ended_early, gate: None };
+    Ok(gate.build_result(found, candidates, doubts))
 }
 
 fn differences(baseline: &RunMetadata, other: &RunMetadata) -> impl Iterator<Item = Doubt> + use<> {
@@ -103,12 +99,11 @@ impl NamedRun {
             _ => None,
         };
         let scale = |trial: &Trial| {
-            let (level, unit) = trial.spec.load.level().filter(|_| trial.spec.purpose == TrialPurpose::Light)?;
-            let requests_per_level = Some(trial.measurement()?.offered().0 / level).filter(|&rate| rate > 0.0)?;
-            // Older runs did not record the cycle, but warmed up for two of them.
-            let think_cycle = trial.spec.think_cycle.unwrap_or(Span(*trial.spec.warmup / 2));
-            let scale = LoadScale { unit, requests_per_level, think_cycle, think_time };
-            (unit != LoadUnit::RequestsPerSecond).then_some(scale)
+            let (level, unit) = trial.spec.load.level().filter(|&(_, unit)| unit != LoadUnit::RequestsPerSecond)?;
+            // Older runs did not record it, but had a light trial, in which requests hardly waited.
+            let light = trial.measurement().filter(|_| trial.spec.purpose == TrialPurpose::Light);
+            let requests_per_level = trial.spec.requests_per_level.or(light.map(|light| light.offered().0 / level));
+            Some(LoadScale { unit, requests_per_level: requests_per_level.filter(|&rate| rate > 0.0)?, think_time, ..LoadScale::REQUESTS })
         };
         CapacityQuestion {
             goals: vec![goal],
@@ -118,7 +113,6 @@ impl NamedRun {
             warmup: None,
             seed: 0,
             scale: self.run.trials.iter().find_map(scale).unwrap_or(LoadScale::REQUESTS),
-            expected: None,
         }
     }
 
@@ -141,13 +135,14 @@ impl NamedRun {
             return Ok(EvaluatedRun { stored: self, search: None, lightest: None, doubts });
         }
         let CommandResult { details, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
+        let is_unmet = error.as_ref().is_some_and(|error| error.code == ErrorCode::NoLoadMeetsSlo);
         let capacity = match (details, error) {
-            (_, Some(error)) if error.code != ErrorCode::NoLoadMeetsSlo => return Err(self.input_error(error)),
+            (_, Some(error)) if ![ErrorCode::NoLoadMeetsSlo, ErrorCode::Undecided].contains(&error.code) => return Err(self.input_error(error)),
             (Some(ResultDetails::Capacity(found)), _) => found.capacity,
             _ => None,
         };
         let levels = self.run.trials.iter().filter_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
-        let lightest = levels.reduce(f64::min).filter(|_| capacity.is_none());
+        let lightest = levels.reduce(f64::min).filter(|_| is_unmet);
         let doubts = doubts.into_iter().map(named).collect();
         Ok(EvaluatedRun { stored: self, search: Some(capacity), lightest, doubts })
     }
@@ -159,12 +154,12 @@ impl EvaluatedRun<'_> {
             name: self.stored.name.clone(),
             capacity: self.search.flatten(),
             throughput: None,
-            cpu_ms_per_request: None,
+            cpu_ms_per_request: self.cpu().map(|log| 1e3 * log.value.exp()),
             warm_up_seconds: None,
         }
     }
 
-    fn against(&self, base: &Self, slo: &Slo) -> Result<CandidateResult, CommandError> {
+    fn against(&self, base: &Self, slo: &Slo, gate: GateRule) -> Result<Checked, CommandError> {
         let latency = self.latency(base, slo);
         let refuse = |cause| Err(self.stored.input_error(cause));
         let (ratio, outcome) = match (self.search, base.search, &latency) {
@@ -178,15 +173,24 @@ impl EvaluatedRun<'_> {
             }
             _ => return refuse("a capacity search cannot be compared with a run at one given load"),
         };
-        Ok(CandidateResult {
+        let candidate = CandidateResult {
             side: self.side(),
             outcome,
             ratio,
-            latency,
             throughput_ratio: None,
-            cpu_ratio: None,
+            cpu_ratio: self.cpu().zip(base.cpu()).map(|(own, base)| exponential(own.minus(base))),
+            latency,
             broken: None,
-        })
+        };
+        Ok(gate.check(candidate, &[base, self].map(|run| run.stored.run.trials.iter().collect()), slo))
+    }
+
+    /// The log of the CPU time for each request. None with fewer than two trials.
+    fn cpu(&self) -> Option<MeanEstimate> {
+        let trials = self.stored.run.trials.iter().filter(|trial| is_evidence(trial) && trial.spec.purpose != TrialPurpose::Light);
+        let logs: Vec<_> = trials.filter_map(|trial| trial.measurement()?.cpu_per_request()).map(f64::ln).collect();
+        let blocks = logs.chunks(logs.len().div_ceil(TIME_BLOCKS).max(1));
+        MeanEstimate::of(&Vec::from_iter(blocks.map(|block| block.iter().sum::<f64>() / block.len() as f64)))
     }
 
     fn interval(&self) -> Interval {
@@ -212,12 +216,12 @@ impl EvaluatedRun<'_> {
         if let Some(second) = [self, base].iter().find_map(|evaluated| evaluated.stored.given().nth(1)) {
             let place = |trial: &Trial| (trial.spec.segment, trial.spec.load);
             let pair = |one: &Trial| self.stored.given().find(|other| place(other) == place(one))?.measurement();
-            let pairs = base.stored.given().filter_map(|one| Some([one.measurement()?, pair(one)?]));
+            let pairs = base.stored.given().filter_map(|one| Some([vec![one.measurement()?], vec![pair(one)?]]));
             return LatencySamples::Paired(pairs.collect()).compare(second.spec.load, slo);
         }
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
         let lower = self.interval().low.min(base.interval().low);
-        let is_opening = |trial: &Trial| matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::Saturate);
+        let is_opening = |trial: &Trial| !is_evidence(trial) || trial.spec.purpose == TrialPurpose::Saturate;
         let alike = |(one, other): &(&Trial, &Trial)| {
             let is_near = (level(one) - level(other)).abs() < SAME_LOAD_TOLERANCE * (lower - level(one));
             !is_opening(one) && !is_opening(other) && (one.spec.load == other.spec.load || is_near)
@@ -227,13 +231,4 @@ impl EvaluatedRun<'_> {
         let (one, other) = pairs.filter(alike).max_by(|a, b| level(a.0).total_cmp(&level(b.0)))?;
         LatencySamples::Unpaired([one.measurement()?, other.measurement()?]).compare(one.spec.load, slo)
     }
-}
-
-/// The ratio of two intervals, with an open end where one of them is only a bound.
-fn quotient(over: Interval, under: Interval) -> Interval {
-    over.ratio_to(under).filter(|ratio| ratio.estimate.is_some()).unwrap_or(Interval {
-        estimate: None,
-        low: under.high.map_or(0.0, |most| over.low / most),
-        high: over.high.filter(|_| under.low > 0.0).map(|most| most / under.low),
-    })
 }

@@ -24,7 +24,7 @@ use crate::{gain, signatures};
 
 /// A finding must hold for this share of the trials' time, or it is put down to chance.
 const MIN_TIME_SHARE: f64 = 0.25;
-/// Trials within this factor of a search's last load count as being at the capacity.
+/// Trials within this factor of the one nearest to the capacity count as being at it.
 const NEAR_FACTOR: f64 = 1.15;
 
 /// The likeliest bottleneck of one deployment, from its trials near the capacity. None if no rule matches.
@@ -45,12 +45,21 @@ impl<'a> DeploymentTrials<'a> {
     pub fn of(trials: impl IntoIterator<Item = &'a Trial>, capacity: Option<Capacity>) -> Self {
         let is_loaded = |trial: &&Trial| {
             !matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::Light | TrialPurpose::Steady)
+                && trial.spec.purpose != TrialPurpose::WarmUp
                 && trial.measurement().is_some()
         };
         let saturates = |trial: &&Trial| !trial.spec.load.is_paced() || trial.spec.purpose == TrialPurpose::Inspect;
-        let (mut saturated, mut paced): (Vec<_>, Vec<_>) = trials.into_iter().filter(is_loaded).partition(saturates);
+        let mut loaded: Vec<_> = trials.into_iter().filter(is_loaded).collect();
+        // Interleaved trials have no telemetry.
+        if loaded.iter().any(|trial| trial.spec.turn.is_none()) {
+            loaded.retain(|trial| trial.spec.turn.is_none());
+        }
+        let (mut saturated, mut paced): (Vec<_>, Vec<_>) = loaded.into_iter().partition(saturates);
         let level = |trial: &Trial| trial.spec.load.level().map_or(0.0, |(level, _)| level);
-        let last = paced.last().map_or(0.0, |last| level(last));
+        let ended_at = paced.last().map_or(0.0, |last| level(last));
+        let wanted = capacity.map_or(ended_at, |capacity| capacity.interval.estimate_or_low());
+        let distance = |level: &f64| (level / wanted).ln().abs();
+        let last = paced.iter().map(|trial| level(trial)).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(wanted);
         paced.retain(|trial| (last / NEAR_FACTOR..=last * NEAR_FACTOR).contains(&level(trial)));
         // A search opens with a few connections, which may have left a large server with time to spare.
         let rate = |trial: &Trial| trial.measurement().map_or(0.0, |measured| measured.achieved().0);

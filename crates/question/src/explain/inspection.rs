@@ -8,8 +8,8 @@ use corewise_model::trial::{Instrument, Trial, TrialOutcome, TrialPurpose, Trial
 use corewise_model::units::{Count, Share, Span};
 use corewise_model::verdict::Verdict;
 
-use crate::Question;
-use crate::scale::sweep::DeploymentSearch;
+use crate::driver::Driver;
+use crate::estimate::sample::is_evidence;
 
 /// The shares of the time budget for the profiler and for the counters. The capacity searches get the rest.
 const PROFILE_SHARE: f64 = 0.28;
@@ -24,39 +24,39 @@ const SATURATED_CPU: Share = Share(0.9);
 const MAX_ERROR_SHARE: Share = Share(0.05);
 
 /// `budget` is the question's time for each deployment, in seconds. `passes` are the events to count in each trial.
-pub fn next(search: &DeploymentSearch, passes: &[Vec<String>], budget: f64, history: &[Trial]) -> Option<TrialSpec> {
+pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Trial]) -> Option<TrialSpec> {
+    let deployment = &driver.history.first()?.spec.deployment;
     let pass = (COUNTER_SHARE * budget / passes.len().max(1) as f64).min(MAX_PASS_SECONDS);
     let mut readings = history.iter().filter_map(|trial| trial.measurement()?.counters.as_ref());
     let can_count = !readings.any(|reading| matches!(reading, Reading::Unavailable(_)));
     let passes = passes.iter().filter(|_| can_count).map(|events| (Instrument::Counters(events.clone()), pass));
     let was_tried = |instrument: &Instrument| {
         let mut specs = history.iter().map(|trial| &trial.spec);
-        specs.any(|spec| spec.deployment == *search.deployment && spec.instrument.as_ref() == Some(instrument))
+        specs.any(|spec| spec.deployment == *deployment && spec.instrument.as_ref() == Some(instrument))
     };
     let mut planned = [(Instrument::Profiler, PROFILE_SHARE * budget)].into_iter().chain(passes);
     let (instrument, seconds) = planned.find(|(instrument, _)| !was_tried(instrument))?;
     let [warmup, duration] = [WARM_UP_SHARE, 1.0 - WARM_UP_SHARE]
         .map(|part| Span::from_millis((part * seconds.max(MIN_TRIAL_SECONDS) * 1e3) as u64));
-    let seed = search.question.seed.wrapping_add(history.len() as u64);
-    let spec = TrialSpec::new(TrialPurpose::Inspect, saturating_load(search)?, warmup, duration, seed);
-    Some(TrialSpec { deployment: search.deployment.clone(), instrument: Some(instrument), ..spec })
+    let seed = driver.search.seed.wrapping_add(history.len() as u64);
+    let spec = TrialSpec::new(TrialPurpose::Inspect, saturating_load(driver)?, warmup, duration, seed);
+    Some(TrialSpec { deployment: deployment.clone(), instrument: Some(instrument), ..spec })
 }
 
-/// The load that saturates the server. A closed loop does so with a bounded queue, but `--max-rate` rules it out.
-fn saturating_load(search: &DeploymentSearch) -> Option<Load> {
-    let opening = search.trials.iter().find(|trial| trial.spec.purpose == TrialPurpose::Saturate)?.spec.load;
-    let Load::Connections(Count(opening)) = opening else {
-        let capacity = search.objectives().first().and_then(|first| first.capacity);
-        return Some(capacity.map_or(opening, |capacity| search.question.load_at(capacity.interval.estimate_or_low())));
+/// The load that saturates the server. A closed loop does so with a bounded queue.
+fn saturating_load(Driver { history, slos, search, .. }: &Driver) -> Option<Load> {
+    let passed = history.iter().filter(|trial| {
+        is_evidence(trial) && trial.spec.load.is_paced() && slos.iter().flatten().all(|slo| trial.verdict(slo) == Verdict::Pass)
+    });
+    let saturated = history.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::Saturate && trial.measurement().is_some());
+    let Some(Load::Connections(Count(opening))) = saturated.map(|trial| trial.spec.load) else {
+        // The server breaks down under a closed loop.
+        return passed.max_by_key(|trial| trial.measurement().map(|it| it.achieved().0 as u64)).map(|trial| trial.spec.load);
     };
-    let slos = search.question.slos(&search.trials).unwrap_or_default();
-    let passed =
-        |trial: &&Trial| trial.spec.load.is_paced() && slos.iter().all(|slo| trial.verdict(slo) == Verdict::Pass);
-    let needed =
-        search.trials.iter().filter(passed).filter_map(Trial::measurement).filter_map(connections_needed).max();
-    let cores = search.deployment.cores.map_or(1, |cores| cores.0);
-    let connections = Count(opening.max(cores.saturating_mul(3)).max(needed.unwrap_or_default()));
-    Some(Load::Connections(search.question.connection_cap.map_or(connections, |cap| cap.min(connections))))
+    let mut needed: Vec<_> = passed.filter_map(|trial| connections_needed(trial.measurement()?)).collect();
+    needed.sort_unstable();
+    let connections = Count(opening.max(needed.get(needed.len() * 3 / 4).copied().unwrap_or_default()));
+    Some(Load::Connections(search.connection_cap.map_or(connections, |cap| cap.min(connections))))
 }
 
 /// The connections needed to saturate the server: a multiple of the requests in flight in this trial. If it was

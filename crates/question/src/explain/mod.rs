@@ -4,18 +4,20 @@ mod inspection;
 mod result;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::CommandResult;
+use corewise_model::results::{Capacity, CommandResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
-use corewise_model::units::Span;
 
 pub use self::result::of_run;
+use crate::capacity::found::Found;
 use crate::doubts::one_of_each_code;
-use crate::scale::sweep::{self, DeploymentSearch, Sweep};
-use crate::{CapacityQuestion, Question};
+use crate::driver::replicate::trials_of;
+use crate::driver::{Driver, Focus};
+use crate::{CapacityQuestion, Question, capacity, probe, scale};
 
-/// The share of the time budget for the capacity searches.
-const SEARCH_SHARE: f64 = 0.6;
+/// The share of the time budget for the capacity searches, and their share if the capacities are known already and only the
+/// load to inspect at has to be found.
+pub(crate) const SEARCH_SHARE: (f64, f64) = (0.6, 0.25);
 
 pub struct ExplainQuestion {
     /// The capacity search to run on each deployment. Its budget covers the whole question.
@@ -24,39 +26,42 @@ pub struct ExplainQuestion {
     pub deployments: Vec<Deployment>,
     /// The hardware events to count, one list for each trial.
     pub passes: Vec<Vec<String>>,
+    /// The capacities that a survey has found. None if they are to be found here.
+    pub known: Option<Vec<(Deployment, Option<Capacity>)>>,
 }
 
 impl Question for ExplainQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        let budget = self.search.budget.as_secs_f64() / self.deployments.len() as f64;
-        self.sweep().next(history, |search| inspection::next(search, &self.passes, budget, history))
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
+        let (all, budget) = (Vec::from_iter(history), self.search.budget.as_secs_f64() / self.deployments.len() as f64);
+        let share = if self.known.is_some() { SEARCH_SHARE.1 } else { SEARCH_SHARE.0 };
+        let round = |deployment: &Deployment| {
+            let mut trials = trials_of(&all, deployment);
+            trials.retain(|trial| trial.spec.purpose != TrialPurpose::Inspect);
+            let driver = Driver { history: trials, budget: share * budget, ..Driver::new(&self.search, Focus::Capacity, history) };
+            let search = Some(capacity::next(&driver, deployment)).filter(|round| !round.is_empty());
+            search.or_else(|| Some(vec![inspection::next(&driver, &self.passes, budget, history)?]))
+        };
+        self.deployments.iter().filter(|_| probe::fatal_error(history).is_none()).find_map(round).unwrap_or_default()
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        let mut searches = self.sweep().searches(history);
-        searches.retain(|search| !search.trials.is_empty());
-        let capacity = |deployment: &Deployment| {
-            searches.iter().find(|search| search.deployment == deployment)?.objectives().first()?.capacity
+        let (all, slo) = (Vec::from_iter(history), self.slos(history).and_then(|slos| slos.into_iter().next()));
+        let tried = self.deployments.iter().filter(|it| history.iter().any(|trial| trial.spec.deployment == **it));
+        let found: Vec<_> = tried.filter_map(|it| Some((it, Found::warm(&trials_of(&all, it), slo.as_ref()?, &self.search)))).collect();
+        let capacity = |deployment: &Deployment| match self.known.iter().flatten().find(|(known, _)| known == deployment) {
+            Some((_, capacity)) => *capacity,
+            None => found.iter().find(|(it, _)| *it == deployment)?.1.capacity,
         };
-        let slo = self.slos(history).and_then(|slos| slos.into_iter().next());
-        let details = result::of_trials(history, None, capacity, slo);
+        let details = result::of_trials(history, None, capacity, slo.clone());
         // If no load meets the SLO, that is something to explain and not an error.
-        let unexplained = || searches.last().filter(|_| details.is_none())?.result.error.clone();
-        let error = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(unexplained);
+        let unexplained = || found.last().and_then(|(_, found)| found.error()).unwrap_or_else(capacity::too_early);
+        let error = probe::fatal_error(history).or_else(|| details.is_none().then(unexplained));
         let inspections = history.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::Inspect);
-        let doubts =
-            sweep::doubts(&searches, self.search.budget).into_iter().chain(inspections.flat_map(inspection::doubts));
+        let doubts = scale::doubts(found.iter().map(|(it, found)| (*it, found)), &all).into_iter().chain(inspections.flat_map(inspection::doubts));
         CommandResult::new(details, one_of_each_code(doubts.filter(result::affects_findings)), error)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        self.sweep().slos(history)
-    }
-}
-
-impl ExplainQuestion {
-    fn sweep(&self) -> Sweep<'_> {
-        let budget = Span::from_secs(SEARCH_SHARE * self.search.budget.as_secs_f64());
-        Sweep { search: CapacityQuestion { budget, ..self.search.clone() }, deployments: &self.deployments }
+        self.search.resolve(history)
     }
 }

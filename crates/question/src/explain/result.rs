@@ -53,7 +53,8 @@ pub fn affects_findings(doubt: &Doubt) -> bool {
     let unrelated = [
         DoubtCode::WIDE_INTERVAL,
         DoubtCode::WIDE_RATIO,
-        DoubtCode::JUDGED_BY_THROUGHPUT,
+        DoubtCode::SPEED_WANDERED,
+        DoubtCode::FEW_STARTS,
         DoubtCode::BEST_AT_RANGE_END,
         DoubtCode::VALUES_UNTRIED,
         DoubtCode::SCREENED_AT_GENERATOR_LIMIT,
@@ -72,8 +73,8 @@ pub fn of_trials(
     let trials = |deployment: &Deployment| {
         DeploymentTrials::of(history.iter().filter(|trial| trial.spec.deployment == *deployment), capacity(deployment))
     };
-    let mut tried: Vec<_> = history.iter().map(|trial| &trial.spec.deployment).collect();
-    tried.dedup();
+    let mut seen = std::collections::BTreeSet::new();
+    let mut tried: Vec<_> = history.iter().map(|trial| &trial.spec.deployment).filter(|it| seen.insert(*it)).collect();
     tried.retain(|deployment| trials(deployment).representative().is_some());
     let largest = *tried.iter().rev().max_by_key(|&&it| (Some(it) == chosen, it.cores, it.cpu_quota))?;
     let is_smaller = |other: &&Deployment| {

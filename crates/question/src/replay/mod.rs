@@ -76,8 +76,8 @@ fn got_responses(trial: &Trial) -> bool {
 }
 
 impl Question for ReplayQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.plan().nth(history.len()).filter(|_| history.last().is_none_or(got_responses))
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
+        Vec::from_iter(self.plan().nth(history.len()).filter(|_| history.last().is_none_or(got_responses)))
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
@@ -100,7 +100,7 @@ impl Question for ReplayQuestion {
             let LoadResult { verdict, objectives, .. } = *figures;
             *figures = LoadResult { verdict, objectives, ..LoadResult::new(&worst.spec, all, &self.slos) };
         }
-        figures.partial |= self.next(history).is_some();
+        figures.partial |= !self.next(history).is_empty();
         if figures.partial {
             result.error = Some(ErrorCode::Interrupted.with_message("interrupted"));
         }

@@ -12,7 +12,7 @@ const MIN_MARGINAL_EFFICIENCY: f64 = 0.75;
 pub fn find(points: &[ScalePoint], plans: &[Option<&PlacementPlan>]) -> Option<Knee> {
     points.windows(2).zip(plans.windows(2)).find_map(|step| {
         let ([from, to], [before, after]) = step else { return None };
-        let growth = to.capacity?.interval.ratio_to(from.capacity?.interval)?;
+        let growth = to.speedup?.ratio_to(from.speedup?)?;
         let marginal = growth.map(|growth| (growth - 1.0) / (to.size / from.size - 1.0));
         let boundary = before.zip(*after).and_then(|(before, after)| crossed(before, after));
         let knee = || Knee { from: from.name.clone(), to: to.name.clone(), marginal, boundary };

@@ -1,23 +1,27 @@
 //! How capacity grows with the number of cores. docs/reference/scale.md gives the method.
 
 mod knee;
-mod steady;
-pub(crate) mod sweep;
 pub mod usl;
 
 use corewise_model::deployment::Deployment;
+use corewise_model::doubts::Doubt;
 use corewise_model::placement::PlacementPlan;
-use corewise_model::results::scale::{Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, varies_quota};
+use corewise_model::results::scale::{Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, SteadyTrial, varies_quota};
 use corewise_model::results::{Capacity, CommandResult, Interval, LimitedBy, ResultDetails};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialSpec, total_time};
-use corewise_model::units::{Count, Share, Span};
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
+use corewise_model::units::{Count, Share};
 
-use self::sweep::{DeploymentSearch, Sweep, cores};
-use crate::{CapacityQuestion, Question};
+use crate::capacity::doubts::{of_capacity, of_lab};
+use crate::capacity::found::Found;
+use crate::doubts::one_of_each_code;
+use crate::driver::replicate::trials_of;
+use crate::driver::{Driver, Focus};
+use crate::paired::Paired;
+use crate::{CapacityQuestion, Question, capacity, compare, probe};
 
-/// The share of the time budget for the trials at equal utilisation.
-const STEADY_SHARE: f64 = 0.1;
+/// A speedup gets a doubt if the high end of its interval is over this multiple of the low end.
+const MAX_SPEEDUP_SPREAD: f64 = 1.25;
 
 pub struct ScaleQuestion {
     /// The capacity search to run on each deployment. Its budget covers the whole question.
@@ -29,91 +33,103 @@ pub struct ScaleQuestion {
     pub die: Option<Count>,
 }
 
+/// A deployment, and its capacity within one SLO.
+type Measured<'a> = (&'a Deployment, Found<'a>);
+
 impl Question for ScaleQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        let sizes = self.deployments.iter().filter(|deployment| !is_further_die(deployment)).count();
-        let seconds = STEADY_SHARE * self.search.budget.as_secs_f64() / sizes as f64;
-        self.sweep().next(history, |search| {
-            steady::next(search, history, seconds).filter(|_| !is_further_die(search.deployment))
-        })
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
+        // A size that does not run ends the sweep there, but the smaller ones are still measured.
+        let runs = |deployment: &&Deployment| history.iter().all(|it| it.spec.deployment != **deployment || probe::unusable(it).is_none());
+        let usable: Vec<_> = self.deployments.iter().take_while(runs).cloned().collect();
+        match probe::lab_error(history).is_some() || usable.is_empty() {
+            true => Vec::new(),
+            false => Driver::new(&self.search, Focus::Scale, history).next(&usable),
+        }
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        let mut searches = self.sweep().searches(history);
-        searches.retain(|search| !search.trials.is_empty());
-        let slos = self.slos(history).filter(|_| searches.iter().any(|search| !search.objectives().is_empty()));
-        let objectives: Vec<_> =
-            slos.iter().flatten().enumerate().map(|(index, slo)| self.curve(slo, index, &searches)).collect();
+        let (all, slos) = (Vec::from_iter(history), self.slos(history).unwrap_or_default());
+        let tried = || self.deployments.iter().filter(|it| history.iter().any(|trial| trial.spec.deployment == **it));
+        let mut measured: Vec<Vec<Measured>> = slos.iter().map(|slo| tried().map(|it| (it, Found::of(&all, it, slo, &self.search))).collect()).collect();
+        measured.retain(|sizes| sizes.iter().any(|(_, found)| found.model.is_some()));
+        let objectives: Vec<_> = measured.iter().filter_map(|sizes| self.curve(sizes, &all)).collect();
         // It is no error that a small deployment meets no SLO, so long as a larger one does.
         let has_no_capacity = objectives.iter().all(|curve| curve.points.iter().all(|point| point.capacity.is_none()));
-        let last_error = || searches.last().filter(|_| has_no_capacity).and_then(|search| search.result.error.clone());
-        let error = searches.iter().find_map(DeploymentSearch::fatal_error).or_else(last_error);
-        let steady =
-            |search: &DeploymentSearch| steady::summary(self.name(search.deployment), search.deployment, history);
+        let last_error = || measured.first().and_then(|sizes| sizes.last()?.1.error()).unwrap_or_else(capacity::too_early);
+        let error = probe::lab_error(history).or_else(|| history.iter().find_map(probe::unusable));
+        let error = error.or_else(|| has_no_capacity.then(last_error));
+        let mut doubts = doubts(measured.iter().flatten().map(|(it, found)| (*it, found)), &all);
+        let points = objectives.iter().flat_map(|curve| curve.points.iter().skip(1));
+        let wide = |point: &ScalePoint| {
+            let speedup = point.speedup.filter(|it| it.high.is_some_and(|high| high > MAX_SPEEDUP_SPREAD * it.low))?;
+            compare::doubts::wide(speedup, speedup.estimate?, total_time(history).as_secs_f64())
+        };
+        doubts.extend(points.filter_map(wide).next());
         let details = objectives.first().map(|first| first.points.clone()).map(|points| {
             ResultDetails::Scale(Box::new(ScaleResult {
+                steady: points.iter().filter_map(|point| steady(point, history)).collect(),
                 points,
                 objectives,
                 per: if self.die.is_some() { ScaleStep::Die } else { ScaleStep::Core },
-                steady: searches.iter().filter_map(steady).collect(),
                 trials: history.len(),
                 took: total_time(history),
             }))
         });
-        CommandResult::new(details, sweep::doubts(&searches, self.search.budget), error)
+        CommandResult::new(details, doubts, error)
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        self.sweep().slos(history)
+        self.search.resolve(history)
     }
 }
 
 impl ScaleQuestion {
-    fn sweep(&self) -> Sweep<'_> {
-        let budget = Span::from_secs((1.0 - STEADY_SHARE) * self.search.budget.as_secs_f64());
-        Sweep { search: CapacityQuestion { budget, ..self.search.clone() }, deployments: &self.deployments }
-    }
-
-    fn curve(&self, slo: &Slo, index: usize, searches: &[DeploymentSearch]) -> ScalingCurve {
-        let sizes = || searches.chunk_by(|_, next| is_further_die(next.deployment)).filter_map(<[_]>::split_first);
-        let mut points: Vec<_> = sizes().map(|(first, further)| self.point(first, further, index)).collect();
-        let known = |point: &ScalePoint| point.capacity.map(|capacity| capacity.interval);
-        if let Some((base, base_size)) = points.first().and_then(|first| Some((known(first)?, first.size))) {
-            for point in &mut points {
-                let ideal = point.size / base_size;
-                let measured = known(point).and_then(|capacity| capacity.ratio_to(base));
-                point.speedup = if ideal == 1.0 { Some(Interval::exactly(1.0)) } else { measured };
-                point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
-            }
+    fn curve(&self, measured: &[Measured], history: &[&Trial]) -> Option<ScalingCurve> {
+        let sizes: Vec<_> = measured.chunk_by(|_, (next, _)| is_further_die(next)).collect();
+        let mut points: Vec<_> = sizes.iter().map(|dies| self.point(dies, history)).collect();
+        let ((base, base_found), base_capacity, base_size) = (measured.first()?, points[0].capacity, points[0].size);
+        for (point, dies) in points.iter_mut().zip(&sizes).filter(|(point, _)| point.capacity.and(base_capacity).is_some()) {
+            let ideal = point.size / base_size;
+            point.speedup = match (dies, sizes[0]) {
+                _ if ideal == 1.0 => Some(Interval::exactly(1.0)),
+                ([(deployment, found)], [_]) => {
+                    let ratio;
+                    (ratio, point.capacity) = Paired::new(history, [base, deployment]).capacity([base_found, found], &self.search);
+                    Some(ratio).filter(|ratio| ratio.low > 0.0 || ratio.estimate.is_some())
+                }
+                _ => point.capacity?.interval.ratio_to(base_capacity?.interval),
+            };
+            point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
         }
-        let plans: Vec<_> = sizes().map(|(first, _)| plan(first)).collect();
+        let plans: Vec<_> = sizes.iter().map(|dies| plan(dies[0].0, history)).collect();
         // A core that the generator shares is not a whole core, so such points stay out of the fit.
         let whole = points.iter().zip(&plans).filter(|(_, plan)| plan.is_none_or(|plan| plan.shared.is_empty()));
         let fit = usl::of_points(whole.map(|(point, _)| point));
         let bend = knee::find(&points, &plans);
-        ScalingCurve { slo: slo.clone(), points, fit_withheld: fit.clone().err(), fit: fit.ok(), bend }
+        Some(ScalingCurve { slo: base_found.evidence.slo.clone(), points, fit_withheld: fit.clone().err(), fit: fit.ok(), bend })
     }
 
-    fn point(&self, search: &DeploymentSearch, further: &[DeploymentSearch], index: usize) -> ScalePoint {
-        let objective = search.objectives().get(index);
-        let die = |search: &DeploymentSearch| Die {
-            cpus: plan(search).map(|plan| plan.server.clone()).unwrap_or_default(),
-            capacity: search.objectives().get(index).and_then(|objective| objective.capacity),
+    /// `all` has one deployment of this size, or several dies.
+    fn point(&self, all: &[Measured], history: &[&Trial]) -> ScalePoint {
+        let (deployment, objective) = (all[0].0, all[0].1.objective());
+        let die = |(deployment, found): &Measured| Die {
+            cpus: plan(deployment, history).map(|plan| plan.server.clone()).unwrap_or_default(),
+            capacity: found.capacity,
         };
-        let dies: Vec<_> = further.first().map(|_| search).into_iter().chain(further).map(die).collect();
+        let dies: Vec<_> = all.iter().filter(|_| all.len() > 1).map(die).collect();
         ScalePoint {
-            cores: cores(search.deployment),
-            cpu_quota: search.deployment.cpu_quota.map(|quota| quota.cpus()),
-            size: self.size(search.deployment).0,
-            name: self.name(search.deployment),
-            deployment: search.deployment.clone(),
-            capacity: if dies.is_empty() { die(search).capacity } else { mean_of_dies(&dies) },
+            cores: cores(deployment),
+            cpu_quota: deployment.cpu_quota.map(|quota| quota.cpus()),
+            size: self.size(deployment).0,
+            name: self.name(deployment),
+            deployment: deployment.clone(),
+            capacity: if dies.is_empty() { objective.capacity } else { mean_of_dies(&dies) },
             speedup: None,
             efficiency: None,
-            server_cpu: objective.and_then(|objective| of_quota(objective.server_cpu?, search)),
-            generator_cpu: objective.and_then(|objective| objective.generator_cpu),
-            finding: objective.and_then(|objective| objective.finding.clone()),
-            notes: plan(search).map(|plan| plan.notes.clone()).unwrap_or_default(),
+            server_cpu: objective.server_cpu.and_then(|share| of_quota(share, &all[0])),
+            generator_cpu: objective.generator_cpu,
+            finding: objective.finding,
+            notes: plan(deployment, history).map(|plan| plan.notes.clone()).unwrap_or_default(),
             dies,
         }
     }
@@ -137,15 +153,47 @@ fn is_further_die(deployment: &Deployment) -> bool {
     deployment.server_cpus.is_some()
 }
 
-fn plan<'a>(search: &'a DeploymentSearch) -> Option<&'a PlacementPlan> {
-    search.trials.iter().find_map(|trial| trial.plan.as_ref())
+fn cores(deployment: &Deployment) -> Count {
+    deployment.cores.unwrap_or(Count(1))
+}
+
+fn plan<'a>(deployment: &Deployment, history: &[&'a Trial]) -> Option<&'a PlacementPlan> {
+    trials_of(history, deployment).into_iter().find_map(|trial| trial.plan.as_ref())
 }
 
 /// Converts a share of the server's CPUs to a share of its CPU quota, if it has one.
-fn of_quota(share: Share, search: &DeploymentSearch) -> Option<Share> {
-    let Some(quota) = search.deployment.cpu_quota else { return Some(share) };
-    let cpus = search.trials.iter().rev().find_map(Trial::measurement)?.server_cpu_count() as f64;
+fn of_quota(share: Share, (deployment, found): &Measured) -> Option<Share> {
+    let Some(quota) = deployment.cpu_quota else { return Some(share) };
+    let cpus = found.evidence.trials.iter().rev().find_map(|trial| trial.measurement())?.server_cpu_count() as f64;
     Some(Share::of(share.0 * cpus, quota.cpus().min(cpus)))
+}
+
+/// The last trial of a size at the utilisation at which all sizes are compared.
+fn steady(point: &ScalePoint, history: &[Trial]) -> Option<SteadyTrial> {
+    let is_steady = |it: &Trial| it.spec.purpose == TrialPurpose::Steady && it.spec.deployment == point.deployment && it.measurement().is_some();
+    let index = history.iter().rposition(is_steady)?;
+    let classes = history[index].measurement()?.classes.iter();
+    Some(SteadyTrial {
+        name: point.name.clone(),
+        cores: point.cores,
+        trial: index + 1,
+        load: history[index].spec.load,
+        utilisation: history[index].utilisation(),
+        latency_ms: classes.map(|class| (class.name.clone(), (&class.observed.latency()).into())).collect(),
+    })
+}
+
+/// The doubts about some sizes, one of each code, each saying where it holds.
+pub(crate) fn doubts<'a>(sizes: impl Iterator<Item = (&'a Deployment, &'a Found<'a>)>, history: &[&Trial]) -> Vec<Doubt> {
+    let own = |(deployment, found)| one_of_each_code([of_lab(&trials_of(history, deployment)), of_capacity(found)].concat()).into_iter().map(move |doubt| (deployment, doubt));
+    let all: Vec<_> = sizes.flat_map(own).collect();
+    let placed = |(deployment, doubt): &(&Deployment, Doubt)| {
+        let also = all.iter().filter(|(other, same)| other != deployment && same.code == doubt.code);
+        let also = Vec::from_iter(std::collections::BTreeSet::from_iter(also.map(|(other, _)| *other)).iter().map(ToString::to_string));
+        let also = if also.is_empty() { String::new() } else { format!(" (and likewise with {})", also.join("; ")) };
+        if deployment.is_default() { doubt.clone() } else { doubt.clone().prefixed(format!("With {deployment}{also}")) }
+    };
+    one_of_each_code(all.iter().map(placed))
 }
 
 /// The mean capacity of dies measured alone. None if any has no capacity, and a lower bound if any has only that.

@@ -2,12 +2,11 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::results::host::HostCheckResult;
-use corewise_model::slo::Slo;
 use corewise_model::trial::{SurveyStage, Trial};
 use corewise_model::units::format_budget;
 
 use crate::tune::Case;
-use crate::{CapacityQuestion, Question};
+use crate::CapacityQuestion;
 
 /// The share of the time budget for trials. The rest is for the overhead between them.
 const TRIAL_SHARE: f64 = 0.98;
@@ -15,15 +14,14 @@ const TRIAL_SHARE: f64 = 0.98;
 const CAPACITY_PARTS: f64 = 2.0;
 /// The fewest parts for the tuning stage. It gets as many as the sweep has sizes, if that is more.
 const MIN_TUNE_PARTS: f64 = 4.0;
-/// The shares of their budgets that scale and explain spend on searches. In a survey they reuse earlier ones.
-const SCALE_SEARCH_SHARE: f64 = 0.9;
-const EXPLAIN_SEARCH_SHARE: f64 = 0.6;
+/// The parts for explain, for each deployment. Its capacities are known by then.
+const EXPLAIN_PARTS: f64 = 0.5;
 /// The most time that explain gets for each deployment. A longer profile adds little.
-const MAX_EXPLAIN_SECONDS: f64 = 60.0;
-/// The shortest time in which a search brackets a capacity: seconds, plus think cycles.
-const MIN_SEARCH_TIME: (f64, f64) = (1.5, 20.0);
-/// The shortest time for one capacity reading in the tuning stage: seconds, plus think cycles.
-const MIN_READING_TIME: (f64, f64) = (1.3, 6.5);
+const MAX_EXPLAIN_SECONDS: f64 = 40.0;
+/// The shortest time in which a search brackets a capacity: seconds, plus think times.
+const MIN_SEARCH_TIME: (f64, f64) = (1.5, 4.0);
+/// The shortest time for tuning, in such searches.
+const MIN_TUNING_SEARCHES: f64 = 6.0;
 /// The sets of stages to skip, tried in this order as the budget shrinks.
 const SKIP_ORDER: [&[SurveyStage]; 5] = [
     &[],
@@ -56,12 +54,6 @@ pub struct SurveyPlan<'a> {
 }
 
 impl SurveyQuestion {
-    /// The SLOs with the absolute limits that the capacity stage resolved. All stages use them.
-    pub(super) fn resolved_slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        let opening = history.iter().take_while(|trial| trial.spec.stage == Some(SurveyStage::Capacity)).count();
-        self.search.slos(&history[..opening])
-    }
-
     /// The fullest plan that the budget allows. It keeps each stage that has begun.
     pub fn plan(&self, history: &[Trial]) -> SurveyPlan<'_> {
         let has_begun = |stage: &SurveyStage| history.iter().any(|trial| trial.spec.stage == Some(*stage));
@@ -93,7 +85,7 @@ impl<'a> SurveyPlan<'a> {
             || SurveyStage::ALL.into_iter().filter(|&other| other != gets_remainder).flat_map(|other| self.time(other));
         Ok(match stage {
             _ if stage == gets_remainder => self.usable() - others().sum::<f64>(),
-            SurveyStage::Explain => self.parts(stage) * self.explain_time(),
+            SurveyStage::Explain => self.parts(stage) * self.part().min(MAX_EXPLAIN_SECONDS / EXPLAIN_PARTS),
             _ => self.parts(stage) * self.part(),
         })
     }
@@ -113,29 +105,18 @@ impl<'a> SurveyPlan<'a> {
         TRIAL_SHARE * self.survey.search.budget.as_secs_f64()
     }
 
-    pub(super) fn part(&self) -> f64 {
+    fn part(&self) -> f64 {
         self.usable() / self.all_parts()
     }
 
-    /// Explain's budget for each deployment.
-    pub(super) fn explain_time(&self) -> f64 {
-        self.part().min(MAX_EXPLAIN_SECONDS)
-    }
-
-    /// The shortest time for tuning: two rounds, after an opening that costs about one reading.
     pub(super) fn min_tuning_time(&self) -> f64 {
-        let variants = match self.survey.case.as_ref().map(|case| case.size()) {
-            Ok(few @ 2..=4) => few as f64,
-            _ => 2.0,
-        };
-        (2.0 * variants + 1.0) * self.time_with_warm_up(MIN_READING_TIME)
+        MIN_TUNING_SEARCHES * self.min_search_time()
     }
 
     fn min_budget(&self) -> f64 {
         let for_tuning =
             self.includes(SurveyStage::Tune).then(|| self.min_tuning_time() / self.parts(SurveyStage::Tune));
-        let part = self.time_with_warm_up(MIN_SEARCH_TIME).max(for_tuning.unwrap_or_default());
-        part * self.all_parts() / TRIAL_SHARE
+        self.min_search_time().max(for_tuning.unwrap_or_default()) * self.all_parts() / TRIAL_SHARE
     }
 
     fn all_parts(&self) -> f64 {
@@ -146,11 +127,8 @@ impl<'a> SurveyPlan<'a> {
         let sizes = self.sizes().len() as f64;
         match stage {
             SurveyStage::Capacity => CAPACITY_PARTS,
-            SurveyStage::Scale if self.sizes().contains(&self.survey.deployment) => sizes - SCALE_SEARCH_SHARE,
             SurveyStage::Scale => sizes,
-            SurveyStage::Explain => {
-                (1.0 - EXPLAIN_SEARCH_SHARE) * if self.smaller_deployment().is_some() { 2.0 } else { 1.0 }
-            }
+            SurveyStage::Explain => EXPLAIN_PARTS * if self.smaller_deployment().is_some() { 2.0 } else { 1.0 },
             SurveyStage::Tune => MIN_TUNE_PARTS.max(sizes),
         }
     }
@@ -168,9 +146,9 @@ impl<'a> SurveyPlan<'a> {
         }
     }
 
-    /// The time for `seconds` and `cycles` think cycles, plus the warm-up of a newly started server.
-    fn time_with_warm_up(&self, (seconds, cycles): (f64, f64)) -> f64 {
-        let search = &self.survey.search;
-        seconds + cycles * search.scale.think_cycle.as_secs_f64() + search.warmup.unwrap_or_default().as_secs_f64()
+    fn min_search_time(&self) -> f64 {
+        let CapacityQuestion { scale, warmup, .. } = &self.survey.search;
+        let [think, warmup] = [scale.think_time, *warmup].map(|time| time.unwrap_or_default().as_secs_f64());
+        MIN_SEARCH_TIME.0 + MIN_SEARCH_TIME.1 * think + warmup
     }
 }

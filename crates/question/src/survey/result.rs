@@ -13,8 +13,16 @@ use crate::probe;
 
 pub fn build(survey: &SurveyQuestion, history: &[Trial]) -> CommandResult {
     let plan = survey.plan(history);
-    let results = SurveyStage::ALL
-        .map(|stage| stage_result(survey, stage, StageTask::new(survey, &plan, stage, history), history));
+    let mut known = Vec::new();
+    let results = SurveyStage::ALL.map(|stage| {
+        let found = stage_result(survey, stage, StageTask::new(survey, &plan, stage, history, known.clone()), history);
+        match &found.1.details {
+            Some(ResultDetails::Capacity(found)) => known.push((survey.deployment.clone(), found.capacity)),
+            Some(ResultDetails::Scale(found)) => known.extend(found.points.iter().map(|it| (it.deployment.clone(), it.capacity))),
+            _ => {}
+        }
+        found
+    });
     let stages = results.iter().map(|(summary, _)| summary.clone()).collect();
     let doubts = one_of_each_code(results.iter().flat_map(|(_, result)| result.doubts.clone()));
     let [capacity, scale, explain, tune] = results.map(|(_, result)| result);
@@ -60,8 +68,8 @@ fn stage_result(
                 result = in_survey_terms(task.question.conclude(&task.trials), &task, survey);
             }
             match result.error.as_ref().filter(|error| error.code != ErrorCode::NoLoadMeetsSlo) {
-                _ if task.question.next(&task.trials).is_some() => (StageStatus::Unfinished, None),
-                Some(error) => (StageStatus::Failed, Some(failure(&error.message, own().next_back()))),
+                _ if !task.question.next(&task.trials).is_empty() => (StageStatus::Unfinished, None),
+                Some(error) => (StageStatus::Failed, Some(failure(&error.message, own().rfind(|it| probe::unusable(it).is_some())))),
                 None => (StageStatus::Done, None),
             }
         }

@@ -1,148 +1,106 @@
-//! Finds the best deployment: a search chooses one, and fresh paired measurements against the baseline confirm or
+//! Finds the best deployment: a screening chooses one, and fresh interleaved measurements against the baseline confirm or
 //! reject it. docs/method/tune.md gives the method.
 
-mod effects;
 mod model;
-mod question;
+mod progress;
 mod result;
 mod search;
 mod space;
 
-use corewise_model::results::tune::EffectMetric;
+use corewise_model::deployment::Deployment;
+use corewise_model::results::compare::Metric;
 use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialSpec};
+use corewise_model::trial::{Trial, TrialSpec, TunePhase};
 
-use self::question::MIN_ROUNDS;
-pub use self::question::TuneQuestion;
-use self::result::{CaseProgress, Progress};
-use self::search::Search;
+use self::progress::CaseProgress;
 use self::space::SMALL_CASE;
 pub use self::space::{Case, Knob, with_setting};
-use crate::compare::driver::{Driver, Stop, finish};
-use crate::compare::rounds::{self, Rounds};
-use crate::compare::runner::TrialRunner;
-use crate::{CapacityQuestion, Lab, Question};
+use crate::driver::replicate::seconds;
+use crate::driver::{Driver, Focus};
+use crate::{CapacityQuestion, Question, probe};
 
-/// This many leaders may fail to run before the baseline is left without a challenger.
-const MAX_CHALLENGER_ATTEMPTS: usize = 6;
+/// The shares of a case's time for its screening: where all its deployments will be confirmed, and otherwise.
+const SCREEN_SHARES: (f64, f64) = (0.25, 0.5);
+/// The share of the time for the effects of single settings, if several have changed.
+const EFFECTS_SHARE: f64 = 0.17;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TuneQuestion {
+    /// The capacity search. Its first SLO is the one tuned for, and its budget covers the whole question.
+    pub search: CapacityQuestion,
+    pub cases: Vec<Case>,
+    /// The one workload key in which the cases differ, if the result is to include a policy.
+    pub policy_key: Option<String>,
+}
 
 impl Question for TuneQuestion {
-    fn next(&self, history: &[Trial]) -> Option<TrialSpec> {
-        self.drive(&mut Driver::replay(history, self.search.seed), &mut Progress::default()).err()?.next_trial()
+    fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
+        let cases = self.progress(history);
+        let of_phase = |phase, round: Vec<TrialSpec>| {
+            (!round.is_empty()).then(|| round.into_iter().map(|spec| TrialSpec { phase: Some(phase), ..spec }).collect())
+        };
+        let proceed = || {
+            let last = &history.last()?.spec;
+            let (phase, state) = (last.phase?, cases.iter().find(|state| state.case.has(&last.deployment))?);
+            of_phase(phase, self.driver(state, phase, history).proceed())
+        };
+        let usable = || cases.iter().enumerate().filter(|(_, state)| state.is_usable(&state.case.baseline));
+        let screen = |(index, state): (usize, &CaseProgress)| {
+            let driver = self.driver(state, TunePhase::Screen, history);
+            let is_open = state.trials(TunePhase::Effects).is_empty() && state.trials(TunePhase::Confirm).is_empty();
+            let search = (is_open && state.case.has_a_choice()).then(|| self.screening(&cases, index, history))?;
+            let (group, seconds) = search.next_group(driver.budget, driver.left())?;
+            of_phase(TunePhase::Screen, driver.start(&group, seconds))
+        };
+        let effects = |(index, state): (usize, &CaseProgress)| {
+            let is_open = self.cases.len() == 1 && state.trials(TunePhase::Confirm).is_empty();
+            let winner = is_open.then(|| self.challenger(&cases, index, history))??;
+            let others = state.case.changes(&winner).map(|(knob, _)| state.case.deployment_without(&winner, &knob.key));
+            let all: Vec<_> = [state.case.deployment(&winner)].into_iter().chain(others).filter(|it| state.is_usable(it)).collect();
+            let driver = self.driver(state, TunePhase::Effects, history);
+            // Effects are for information, so they never overrun their time.
+            of_phase(TunePhase::Effects, (all.len() > 2 && driver.left() > 0.0).then(|| driver.start_next(&all))?)
+        };
+        let confirm = |(index, state): (usize, &CaseProgress)| {
+            let rivals = self.rivals(&cases, index, history).into_iter().map(|combo| state.case.deployment(&combo));
+            let all: Vec<_> = [state.case.baseline.clone()].into_iter().chain(rivals).collect();
+            of_phase(TunePhase::Confirm, self.driver(state, TunePhase::Confirm, history).start_next(&all))
+        };
+        if self.fatal_error(history).is_some() {
+            return Vec::new();
+        }
+        let start = || usable().find_map(screen).or_else(|| usable().find_map(effects)).or_else(|| usable().find_map(confirm));
+        proceed().or_else(start).unwrap_or_default()
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        self.drive_and_conclude(Driver::replay(history, self.search.seed)).unwrap_or_else(CommandResult::from)
+        let result = result::build(self, history);
+        CommandResult { error: self.fatal_error(history).or(result.error), ..result }
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
-        let opened = self.open(&mut Driver::replay(history, self.search.seed), self.cases.first()?);
-        opened.ok().map(|(runner, _)| vec![runner.slo])
-    }
-
-    fn run_to_end(&self, lab: &mut dyn Lab, history: Vec<Trial>) -> Result<CommandResult, CommandError> {
-        self.drive_and_conclude(Driver::live(history, self.search.seed, lab))
+        self.search.resolve(history)
     }
 }
 
 impl TuneQuestion {
-    fn drive_and_conclude(&self, mut driver: Driver) -> Result<CommandResult, CommandError> {
-        let mut progress = Progress::default();
-        let end = self.drive(&mut driver, &mut progress);
-        finish(result::build(self, &progress, &driver), end)
+    /// Any deployment may fail to run, except the first baseline.
+    fn fatal_error(&self, history: &[Trial]) -> Option<CommandError> {
+        let is_baseline = |deployment: &Deployment| self.cases.first().is_some_and(|case| case.baseline == *deployment);
+        let of_baseline = || probe::unusable(history.iter().rfind(|trial| is_baseline(&trial.spec.deployment))?);
+        probe::lab_error(history).or_else(of_baseline)
     }
 
-    /// The first case's runner, and the budget in seconds that the run started with.
-    fn open(&self, driver: &mut Driver, first: &Case) -> Result<(TrialRunner, f64), Stop> {
-        let planned = driver.begin(&first.baseline, self.search.budget)?;
-        Ok((self.runner(driver, first, &self.search, planned)?, planned))
-    }
-
-    fn runner(
-        &self,
-        driver: &mut Driver,
-        case: &Case,
-        search: &CapacityQuestion,
-        planned: f64,
-    ) -> Result<TrialRunner, Stop> {
-        let search = CapacityQuestion { scale: case.scale, ..search.clone() };
-        TrialRunner::open(driver, &search, &case.baseline, self.trial_seconds(planned))
-    }
-
-    fn drive<'a>(&'a self, driver: &mut Driver, progress: &mut Progress<'a>) -> Result<(), Stop> {
-        let Some(first) = self.cases.first() else { return Ok(()) };
-        let (first_runner, planned) = self.open(driver, first)?;
-        let seconds = self.seconds_to_choose(&first_runner, planned);
-        for (index, case) in self.cases.iter().enumerate() {
-            let runner = match index {
-                0 => first_runner.clone(),
-                _ if driver.probe_or_skip(case.baseline.clone(), &mut progress.skipped)?.is_none() => continue,
-                _ => self.runner(driver, case, &first_runner.search, planned)?,
-            };
-            self.choose(driver, progress, case, runner, seconds)?;
-        }
-        self.choose_rivals(driver, progress)?;
-        let Progress { cases, skipped } = progress;
-        let budget = self.search.budget.as_secs_f64() + cases.iter().map(|state| state.search.lost).sum::<f64>();
-        rounds::repeat(driver, (MIN_ROUNDS, budget), |driver| {
-            cases.iter_mut().try_for_each(|state| state.pairs.run_round_skipping(driver, skipped))
-        })
-    }
-
-    /// Finds a case's challenger within `seconds`.
-    fn choose<'a>(
-        &self,
-        driver: &mut Driver,
-        Progress { cases, skipped }: &mut Progress<'a>,
-        case: &'a Case,
-        runner: TrialRunner,
-        seconds: f64,
-    ) -> Result<(), Stop> {
-        // A policy should not change deployments from one mix to the next without a gain.
-        let last = cases.last().filter(|_| self.policy_key.is_some());
-        let carried = last.and_then(|last| case.locate(&last.search.case.settings(last.challenger.as_ref()?)));
-        let preferred = case.knobs.iter().map(|knob| knob.preferred).collect();
-        let mut search = Search::new(case, carried.map_or(preferred, |combo| combo.into_iter().map(Some).collect()));
-        let for_effects = self.seconds_for_effects(case, seconds);
-        if case.has_a_choice() {
-            search.run(driver, &runner, seconds - for_effects, skipped)?;
-        }
-        let mut challenger = None;
-        for combo in search.choices(MAX_CHALLENGER_ATTEMPTS).into_iter().filter(|combo| !case.is_baseline(combo)) {
-            if driver.probe_or_skip(case.deployment(&combo), skipped)?.is_some() {
-                challenger = Some(combo);
-                break;
-            }
-        }
-        let effects = challenger.as_ref().map(|combo| effects::measure(driver, &runner, case, combo, for_effects));
-        let (effects, rivals) = (effects.transpose()?.flatten(), Vec::from_iter(challenger.clone()));
-        let pairs = Rounds::new(runner, EffectMetric::Capacity, []);
-        cases.push(CaseProgress { search, challenger, rivals, effects, pairs });
-        Ok(())
-    }
-
-    /// Decides which deployments are in each case's pairs. For a policy, that includes the challengers of all mixes.
-    fn choose_rivals(&self, driver: &mut Driver, Progress { cases, skipped }: &mut Progress) -> Result<(), Stop> {
-        let for_policy = cases.iter().filter(|_| self.policy_key.is_some());
-        let challengers: Vec<_> =
-            for_policy.filter_map(|state| Some(state.search.case.settings(state.challenger.as_ref()?))).collect();
-        for state in cases {
-            let case = state.search.case;
-            let all = case.points().take(if case.size() <= SMALL_CASE { SMALL_CASE as usize } else { 0 });
-            for combo in challengers.iter().filter_map(|settings| case.locate(settings)).chain(all) {
-                let deployment = case.deployment(&combo);
-                let is_settled = case.is_baseline(&combo)
-                    || state.rivals.contains(&combo)
-                    || skipped.iter().any(|unusable| unusable.deployment == deployment);
-                if !is_settled && driver.probe_or_skip(deployment, skipped)?.is_some() {
-                    state.rivals.push(combo);
-                }
-            }
-            let rivals = state.rivals.iter().map(|combo| case.deployment(combo));
-            let deployments = std::iter::once(case.baseline.clone()).chain(rivals);
-            state.pairs = Rounds::new(state.pairs.runner.clone(), EffectMetric::Capacity, deployments);
-        }
-        Ok(())
+    fn driver<'a>(&self, state: &'a CaseProgress, phase: TunePhase, history: &[Trial]) -> Driver<'a> {
+        let (each, trials) = (self.search.budget.as_secs_f64() / self.cases.len() as f64, state.trials(phase));
+        let spent = |phase| seconds(&state.trials(phase)) - state.lost(phase);
+        let (focus, budget) = match phase {
+            TunePhase::Screen if state.case.size() <= SMALL_CASE => (Focus::Screen, SCREEN_SHARES.0 * each),
+            TunePhase::Screen => (Focus::Screen, SCREEN_SHARES.1 * each),
+            TunePhase::Effects => (Focus::Compare(Metric::Capacity), EFFECTS_SHARE * each),
+            TunePhase::Confirm => (Focus::Compare(Metric::Capacity), each - spent(TunePhase::Screen) - spent(TunePhase::Effects)),
+        };
+        Driver { search: &state.search, focus, history: trials, budget: budget + state.lost(phase), slos: self.slos(history) }
     }
 }

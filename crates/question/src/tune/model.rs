@@ -1,12 +1,10 @@
 //! A regression model that predicts every deployment's capacity from the search's trials, untried deployments included.
 //!
-//! The log of a throughput is a sum of effects: one for each value, one for each pair of values, one for the deployment
-//! itself, and one for each block of a few consecutive trials, which absorbs drift. A capacity has further effects, for
-//! what a setting does to latency alone. So each trial informs every knob.
+//! The log of a capacity is a sum of effects: one for each value, one for each pair of values, one for the deployment
+//! itself, and one for each replicate, which absorbs the machine's speed at that time. So each reading informs every knob.
 
 use std::collections::BTreeMap;
 
-use corewise_model::results::tune::EffectMetric;
 use corewise_stats::additive::{AdditiveFit, AdditiveModel};
 
 use super::space::{Case, Combination};
@@ -16,12 +14,8 @@ const VALUE_PENALTY: f64 = 0.1;
 /// Multiplied by the number of pairs of knobs, so that all interactions together have the same prior size.
 const INTERACTION_PENALTY: f64 = 5.0;
 const DEPLOYMENT_PENALTY: f64 = 12.0;
-const VALUE_LATENCY_PENALTY: f64 = 8.0;
-const DEPLOYMENT_LATENCY_PENALTY: f64 = 25.0;
 const DRIFT_PENALTY: f64 = 0.01;
 
-/// The number of consecutive trials that share one drift effect.
-const BLOCK_TRIALS: usize = 5;
 /// The prior noise of a trial. It counts as two trials, which matters when the effects can fit a few trials exactly.
 const PRIOR_NOISE: f64 = 0.05;
 /// A preferred value is given up for one that seems better by this many standard errors.
@@ -31,14 +25,12 @@ pub struct EffectModel {
     additive: AdditiveModel,
     fit: AdditiveFit,
     sizes: Vec<usize>,
-    /// Where the effects of each knob's values begin: on throughput, and on latency.
-    values: Vec<[usize; 2]>,
+    /// Where the effects of each knob's values begin.
+    values: Vec<usize>,
     /// Two knobs, and where the effects of their interaction begin.
     interactions: Vec<(usize, usize, usize)>,
-    /// The two effects of each deployment that has had a trial.
-    own: BTreeMap<Combination, [usize; 2]>,
-    /// The current block's effect, and the number of trials in it so far.
-    block: Option<(usize, usize)>,
+    /// The effect of each deployment that has had a trial.
+    own: BTreeMap<Combination, usize>,
     /// Each trial's deployment, block and log.
     observations: Vec<(Combination, usize, f64)>,
     /// The number of trials, less one for each block.
@@ -49,10 +41,7 @@ impl EffectModel {
     pub fn new(case: &Case) -> Self {
         let (mut additive, sizes) =
             (AdditiveModel::default(), Vec::from_iter(case.knobs.iter().map(|knob| knob.values.len())));
-        let values = sizes
-            .iter()
-            .map(|&size| [VALUE_PENALTY, VALUE_LATENCY_PENALTY].map(|penalty| additive.add_effects(size, penalty)));
-        let values = values.collect();
+        let values = sizes.iter().map(|&size| additive.add_effects(size, VALUE_PENALTY)).collect();
         let penalty = INTERACTION_PENALTY * (sizes.len() * sizes.len().saturating_sub(1) / 2) as f64;
         let both = (0..sizes.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
         let interactions =
@@ -65,34 +54,29 @@ impl EffectModel {
             values,
             interactions,
             own: BTreeMap::new(),
-            block: None,
             observations: Vec::new(),
             degrees_of_freedom: 0,
         }
     }
 
-    /// Adds a trial. `log` is the log of its result, and should be near zero.
-    pub fn observe(&mut self, combo: &Combination, metric: EffectMetric, log: f64) {
-        // A block of only new values would mistake their effects for drift.
-        let stays = self.has_new_value(combo);
-        if !self.own.contains_key(combo) {
-            let own =
-                [DEPLOYMENT_PENALTY, DEPLOYMENT_LATENCY_PENALTY].map(|penalty| self.additive.add_effects(1, penalty));
-            self.own.insert(combo.clone(), own);
+    /// Adds the readings of one replicate, each the log of a capacity relative to a typical one.
+    pub fn observe(&mut self, readings: &[(Combination, f64)]) {
+        let block = self.additive.add_effects(1, DRIFT_PENALTY);
+        self.degrees_of_freedom += readings.len().saturating_sub(1);
+        for (combo, log) in readings {
+            self.own.entry(combo.clone()).or_insert_with(|| self.additive.add_effects(1, DEPLOYMENT_PENALTY));
+            self.observations.push((combo.clone(), block, *log));
+            self.additive.observe(self.effects(combo).chain([block]).collect(), *log);
         }
-        let (block, trials) = match self.block {
-            Some((block, trials)) if trials < BLOCK_TRIALS || stays => (block, trials + 1),
-            _ => (self.additive.add_effects(1, DRIFT_PENALTY), 1),
-        };
-        (self.block, self.degrees_of_freedom) =
-            (Some((block, trials)), self.degrees_of_freedom + usize::from(trials > 1));
-        self.observations.push((combo.clone(), block, log));
-        self.additive.observe(self.effects(combo, metric).chain([block]).collect(), log);
     }
 
-    /// Fits the model to the trials so far. Later trials may be of another kind, so they start a new block.
+    pub fn readings_of(&self, combo: &Combination) -> usize {
+        self.observations.iter().filter(|(other, ..)| other == combo).count()
+    }
+
+    /// Fits the model to the readings so far.
     pub fn refit(&mut self) {
-        (self.fit, self.block) = (self.additive.fit(), None);
+        self.fit = self.additive.fit();
         for _ in 0..2 {
             self.fit = self.additive.loosened(&self.fit, self.noise()).fit();
         }
@@ -119,18 +103,20 @@ impl EffectModel {
         means.into_iter().map(|(_, combo)| combo.clone()).collect()
     }
 
-    fn effects(&self, combo: &Combination, metric: EffectMetric) -> impl Iterator<Item = usize> {
-        let kinds = if metric == EffectMetric::Capacity { 2 } else { 1 };
-        let values = self.values.iter().zip(combo);
-        let values = values.flat_map(move |(starts, value)| starts[..kinds].iter().map(move |start| start + value));
+    fn effects(&self, combo: &Combination) -> impl Iterator<Item = usize> {
+        let values = self.values.iter().zip(combo).map(|(start, value)| start + value);
         let interactions =
             self.interactions.iter().map(|&(one, other, start)| start + combo[one] * self.sizes[other] + combo[other]);
-        values.chain(interactions).chain(self.own.get(combo).map_or(&[][..], |own| &own[..kinds]).iter().copied())
+        values.chain(interactions).chain(self.own.get(combo).copied())
     }
 
     /// The predicted log of a combination's capacity, up to a constant.
     pub fn estimate(&self, combo: &Combination) -> f64 {
-        self.effects(combo, EffectMetric::Capacity).filter_map(|effect| self.fit.effects.get(effect)).sum()
+        self.effects(combo).filter_map(|effect| self.fit.effects.get(effect)).sum()
+    }
+
+    pub fn degrees_of_freedom(&self) -> usize {
+        self.degrees_of_freedom.saturating_sub(self.sizes.iter().map(|size| size - 1).sum()) + 2
     }
 
     /// The estimate, plus a bonus for each preferred value. Noise would otherwise change settings that do nothing here,
@@ -143,15 +129,14 @@ impl EffectModel {
     }
 
     /// The standard error of the difference between two estimates.
-    pub fn error(&self, one: &Combination, other: &Combination, metric: EffectMetric) -> f64 {
+    pub fn error(&self, one: &Combination, other: &Combination) -> f64 {
         let untried = [one, other].iter().filter(|combo| !self.own.contains_key(**combo)).count();
-        let [added, subtracted] = [one, other].map(|combo| Vec::from_iter(self.effects(combo, metric)));
+        let [added, subtracted] = [one, other].map(|combo| Vec::from_iter(self.effects(combo)));
         (self.noise() * (self.additive.variance(&added, &subtracted) + untried as f64 / DEPLOYMENT_PENALTY)).sqrt()
     }
 
     /// The variance of one trial.
     fn noise(&self) -> f64 {
-        let left = self.degrees_of_freedom.saturating_sub(self.sizes.iter().map(|size| size - 1).sum());
-        (self.fit.squares + 2.0 * PRIOR_NOISE * PRIOR_NOISE) / (left as f64 + 2.0)
+        (self.fit.squares + 2.0 * PRIOR_NOISE * PRIOR_NOISE) / self.degrees_of_freedom() as f64
     }
 }

@@ -1,7 +1,6 @@
 //! The deployments to choose from: each combination of the values of some keys.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::finding::FindingCode;
 use corewise_model::load::LoadScale;
 use corewise_model::settings::Settings;
 use rand::seq::IndexedRandom;
@@ -42,20 +41,6 @@ impl Knob {
         self.baseline.as_ref() == Some(&self.values[value])
     }
 
-    /// Guesses from its name whether the knob can ease this bottleneck. A user's stack can call its settings anything.
-    fn may_ease(&self, bottleneck: Option<FindingCode>) -> bool {
-        use FindingCode::*;
-        let words: &[_] = match bottleneck {
-            Some(PoolTooSmall) => &["children", "threads", "workers", "connections", "pool"],
-            Some(BacklogTooSmall) => &["backlog", "somaxconn", "sysctl"],
-            Some(Interrupts | Network) => &["irq", "interrupt", "rps", "nic"],
-            Some(UnevenWorkers) => &["reuseport", "workers"],
-            Some(SpinLock | SleepingLock | Contention) => &["reuseport", "model", "log"],
-            Some(Disk | CpuBound) => &["log", "cache"],
-            _ => &[],
-        };
-        words.iter().any(|word| self.key.contains(word))
-    }
 }
 
 impl Case {
@@ -113,31 +98,40 @@ impl Case {
         self.knobs.iter().zip(combo).filter(named).fold(self.baseline.clone(), set)
     }
 
+    /// Whether a deployment belongs to this case, and not to another value of `--across`.
+    pub(super) fn has(&self, deployment: &Deployment) -> bool {
+        self.values.iter().all(|(key, value)| with_setting(deployment.clone(), key, value) == *deployment)
+    }
+
+    /// The combination that has this deployment.
+    pub(super) fn combination(&self, deployment: &Deployment) -> Option<Combination> {
+        let place = |knob: &Knob| {
+            let is_set = |value: &String| with_setting(deployment.clone(), &knob.key, value) == *deployment;
+            knob.values.iter().position(is_set).or_else(|| (0..knob.values.len()).find(|&value| knob.is_baseline(value)))
+        };
+        self.knobs.iter().map(place).collect()
+    }
+
     /// The combination with these settings, if this case has it.
     pub fn locate(&self, settings: &Settings) -> Option<Combination> {
         let place = |knob: &Knob| knob.values.iter().position(|value| Some(value) == settings.get(&knob.key));
         self.knobs.iter().map(place).collect()
     }
 
-    /// Each combination that differs from this one in one knob, with that knob.
-    pub fn neighbours<'a>(&'a self, combo: &'a Combination) -> impl Iterator<Item = (&'a Knob, Combination)> {
+    /// Each combination that differs from this one in one knob.
+    pub fn neighbours<'a>(&'a self, combo: &'a Combination) -> impl Iterator<Item = Combination> {
         self.knobs.iter().enumerate().flat_map(move |(index, knob)| {
             (0..knob.values.len()).filter(move |&value| value != combo[index]).map(move |value| {
                 let mut neighbour = combo.clone();
                 neighbour[index] = value;
-                (knob, neighbour)
+                neighbour
             })
         })
     }
 
-    /// What to try first: the preferred values, then changes that the bottleneck suggests, then other placements.
-    pub fn suggestions(&self, preferred: &[Option<usize>], bottleneck: Option<FindingCode>) -> Vec<Combination> {
-        let start: Combination = preferred.iter().map(|value| value.unwrap_or(0)).collect();
-        let rank =
-            |knob: &Knob| [knob.may_ease(bottleneck), knob.key.starts_with("placement.")].iter().position(|&is| is);
-        let mut near: Vec<_> = self.neighbours(&start).filter_map(|(knob, combo)| Some((rank(knob)?, combo))).collect();
-        near.sort_by_key(|(rank, _)| *rank);
-        std::iter::once(start.clone()).chain(near.into_iter().map(|(_, combo)| combo)).collect()
+    /// The preferred values, and the first of each knob that has none.
+    pub fn start(preferred: &[Option<usize>]) -> Combination {
+        preferred.iter().map(|value| value.unwrap_or(0)).collect()
     }
 }
 

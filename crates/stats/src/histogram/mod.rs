@@ -90,13 +90,20 @@ impl Histogram {
 
     /// The smallest value that at least `share` of all values do not exceed.
     pub fn quantile(&self, share: f64) -> Option<Duration> {
-        let values = self.values.as_ref()?;
-        let (rank, mut seen) = ((share.min(1.0) * values.count as f64).ceil() as u64, 0);
-        let (bucket, _) = values.counts.starting_at(0).find(|(_, count)| {
-            seen += count;
-            seen >= rank
-        })?;
-        Some(Duration::from_nanos(self.precision.highest_in(bucket).min(values.max_ns)))
+        self.quantiles([share]).next()
+    }
+
+    /// The quantiles of rising `shares`, in one pass. There are none without a value.
+    pub fn quantiles(&self, shares: impl IntoIterator<Item = f64>) -> impl Iterator<Item = Duration> {
+        let mut buckets = self.values.iter().flat_map(|values| values.counts.starting_at(0));
+        let (mut bucket, mut seen) = (0, 0);
+        shares.into_iter().map_while(move |share| {
+            while seen < ((share.min(1.0) * self.count() as f64).ceil() as u64).max(1) {
+                let (next, count) = buckets.next()?;
+                (bucket, seen) = (next, seen + count);
+            }
+            Some(Duration::from_nanos(self.precision.highest_in(bucket)).min(self.max()?))
+        })
     }
 }
 

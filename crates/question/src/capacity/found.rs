@@ -1,0 +1,138 @@
+//! The capacity of one deployment within one SLO, with what is known around it.
+
+use corewise_model::deployment::Deployment;
+use corewise_model::trial::Trial;
+use corewise_model::failure::Failure;
+use corewise_model::finding::{Finding, FindingCode};
+use corewise_model::measurement::Measurement;
+use corewise_model::results::{Capacity, CommandError, ErrorCode, Interval, LimitedBy, SloCapacity};
+use corewise_model::slo::{Clause, Slo, SloCondition};
+use corewise_model::tally::Tally;
+use corewise_model::units::{Share, readable_time};
+use corewise_model::verdict::Verdict;
+
+use super::bounds;
+use super::nearby::{NEAR_FACTOR, figures_at, near, share_at};
+use crate::driver::replicate::trials_of;
+use crate::driver::warm_up::Warming;
+use crate::estimate::Evidence;
+use crate::{CapacityQuestion, diagnosis};
+
+pub struct Found<'a> {
+    pub evidence: Evidence<'a>,
+    /// The estimator's own interval, which may reach beyond the loads that were tried.
+    pub model: Option<Interval>,
+    pub capacity: Option<Capacity>,
+    /// The requests per second at the capacity.
+    rate: Option<f64>,
+    /// The clause that breaks first.
+    pub clause: Option<&'a Clause>,
+}
+
+impl<'a> Found<'a> {
+    /// From one deployment's trials in a comparison, where each start has its own warm-up.
+    pub fn of(history: &[&'a Trial], deployment: &Deployment, slo: &'a Slo, search: &CapacityQuestion) -> Self {
+        Self::new(Evidence::new(trials_of(history, deployment), slo, search.scale), search)
+    }
+
+    /// From the trials of a search on one deployment, without those in which it was still warming up.
+    pub fn warm(trials: &[&'a Trial], slo: &'a Slo, search: &CapacityQuestion) -> Self {
+        Self::new(Evidence::new(Warming::of(trials).warm(trials), slo, search.scale), search)
+    }
+
+    fn new(evidence: Evidence<'a>, search: &CapacityQuestion) -> Self {
+        let Some(estimator) = evidence.estimator() else {
+            return Self { evidence, model: None, capacity: None, rate: None, clause: None };
+        };
+        let model = estimator.interval();
+        let capacity = bounds::capacity(&estimator, model, search);
+        // Errors also count against every percentile, so they are the cause wherever they break as soon.
+        let limits = estimator.limits(&vec![1.0; evidence.blocks]).into_iter().zip(&evidence.slo.clauses);
+        let limits = limits.map(|(limit, clause)| ((limit.full, matches!(clause.condition, SloCondition::Latency(..))), clause));
+        let clause = limits.min_by(|(one, _), (other, _)| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1))).map(|it| it.1);
+        let rate = capacity.and_then(|capacity| estimator.request_rate(capacity.interval.estimate_or_low()));
+        Self { model: Some(model), capacity, rate, clause, evidence }
+    }
+
+    /// What is known of the capacity even where there is none to report.
+    pub fn interval(&self) -> Interval {
+        let most = self.model.and_then(|model| model.high).map(|high| high.max(self.evidence.lightest()));
+        self.capacity.map_or(Interval { estimate: None, low: 0.0, high: most }, |capacity| capacity.interval)
+    }
+
+    /// The measurements under an open load of up to `level`.
+    pub fn up_to(&self, level: f64) -> impl Iterator<Item = &'a Measurement> {
+        let samples = self.evidence.samples.iter().filter(move |sample| sample.load.is_some_and(|load| load <= level));
+        samples.filter_map(|sample| sample.trial.measurement())
+    }
+
+    /// All but the curve and the sources of uncertainty.
+    pub fn objective(&self) -> SloCapacity {
+        let Self { evidence, capacity, .. } = self;
+        let level = capacity.map(|capacity| capacity.interval.estimate_or_low());
+        let at = level.zip(self.rate);
+        let share = |share| at.and_then(|(level, rate)| share_at(rate, &near(level, evidence, |_| true), share));
+        let agrees_with_limit = |finding: &Finding| match capacity.map(|capacity| capacity.limited_by) {
+            Some(LimitedBy::Server) => true,
+            Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
+            Some(LimitedBy::MaxRate) | None => false,
+        };
+        let finding = |level| diagnosis::top_finding(&near(level, evidence, |it| it.trial.spec.turn.is_none()), *capacity);
+        // The lightest failed trial above the capacity may be the one that set it, however far above it is.
+        let beyond = |level| evidence.loads(Verdict::Fail).filter(|&load| load > level).reduce(f64::min).unwrap_or(f64::MAX);
+        let beyond = level.map_or(f64::MAX, |level| beyond(level).max(NEAR_FACTOR * level));
+        SloCapacity {
+            slo: evidence.slo.clone(),
+            capacity: *capacity,
+            limiting_clause: self.clause.filter(|_| self.interval().high.is_some()).map(Clause::to_string),
+            server_cpu: share(Measurement::server_cpu),
+            generator_cpu: share(Measurement::generator_busy),
+            at_capacity: at.and_then(|(level, rate)| figures_at(level, rate, evidence)),
+            finding: level.and_then(finding).filter(agrees_with_limit),
+            failures: Failure::merged(self.up_to(beyond).flat_map(|measured| measured.failures.clone())),
+            curve: Vec::new(),
+            curve_of: None,
+            uncertainty: None,
+        }
+    }
+
+    /// Why there is no capacity. That no load meets the SLO needs the whole interval to be at zero.
+    pub fn error(&self) -> Option<CommandError> {
+        let (evidence, slo) = (&self.evidence, self.evidence.slo);
+        let lightest = evidence.loads(Verdict::Fail).reduce(f64::min);
+        let (code, message) = match (self.model, lightest, self.clause) {
+            _ if self.capacity.is_some() => return None,
+            (Some(model), Some(lightest), Some(clause)) => {
+                let (load, seen) = (self.describe_load(lightest), self.describe_breach(clause, 2.0 * lightest));
+                match model.high.is_some_and(|high| high <= lightest.min(2.0 * evidence.lightest())) {
+                    true => (ErrorCode::NoLoadMeetsSlo, format!("no load meets {slo}: even at {load}, {seen}")),
+                    false => (ErrorCode::Undecided, format!("cannot tell whether any load meets {slo}: at {load}, {seen}; give it a larger --budget")),
+                }
+            }
+            _ if evidence.loads(Verdict::Pass).next().is_some() || evidence.trials.iter().all(|it| !it.spec.load.is_paced()) => {
+                (ErrorCode::GeneratorLimit, "too few trials have measured the server under a steady load; give it a larger --budget".to_owned())
+            }
+            _ => (ErrorCode::GeneratorLimit, format!("every trial of {slo} was invalid because of the load generator's own lag or limits")),
+        };
+        Some(code.with_message(message))
+    }
+
+    fn describe_load(&self, level: f64) -> String {
+        let sample = self.evidence.samples.iter().find(|sample| sample.load == Some(level));
+        sample.map(|sample| sample.trial.spec.load.to_string()).unwrap_or_default()
+    }
+
+    /// What the trials up to `level` saw of a clause.
+    fn describe_breach(&self, clause: &Clause, level: f64) -> String {
+        let tally = Tally::sum(&Vec::from_iter(self.up_to(level).map(|it| it.observed(clause.class.as_deref()))));
+        let class = clause.class.as_ref().map_or(String::new(), |class| format!("{class}:"));
+        if let SloCondition::Latency(statistic, _) = clause.condition
+            && let Some(value) = statistic.of(&tally)
+        {
+            return format!("{class}{statistic} was {}", readable_time(value));
+        }
+        let share = Share::of(tally.errors() as f64, tally.scheduled() as f64);
+        let worst = self.up_to(level).max_by_key(|measured| measured.observed(None).errors()).filter(|_| share.0 > 0.0);
+        worst.map_or("the server crashed".to_owned(), |worst| format!("{class}errors were {share}: {}", worst.describe_errors()))
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds why a candidate must not pass a gate, however fast it is. Each rule compares it with the baseline, and has a wide
+//! margin, so that noise alone does not fail a healthy candidate.
+
+use std::collections::BTreeMap;
+
+use corewise_model::measurement::Measurement;
+use corewise_model::results::compare::GateResult;
+use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
+use corewise_model::tally::Tally;
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
+use corewise_model::units::{Share, counted, readable_number, readable_time};
+
+/// The candidate must be this many times as bad as the baseline.
+const MARGIN: f64 = 3.0;
+/// Responses differ if this share of them has another class of status, or less than half or more than twice the size.
+const MIN_DIFFERENT_SHARE: f64 = 0.05;
+/// Smaller responses are mostly headers, whose size differs between servers.
+const MIN_SIZE: u64 = 256;
+
+pub struct Broken {
+    /// A phrase to follow the candidate's name.
+    pub reason: String,
+    /// The best that its gate can be. It is undecided where the fault was seen only once, or on both sides.
+    pub result: GateResult,
+}
+
+/// All trials of the baseline, and then of the candidate.
+pub type Sides<'a> = [Vec<&'a Trial>; 2];
+
+pub fn find(sides: &Sides, slo: &Slo) -> Option<Broken> {
+    let of_clause = |clause| failures(sides, clause).or_else(|| pauses(sides, clause)).or_else(|| misses(sides, clause));
+    crashes(sides).or_else(|| slo.clauses.iter().filter_map(of_clause).max_by_key(|broken| broken.result))
+}
+
+fn crashes(sides: &Sides) -> Option<Broken> {
+    let [base, own] = sides.each_ref().map(|side| Vec::from_iter(side.iter().filter(|it| matches!(it.outcome, TrialOutcome::Crashed(_)))));
+    let times = if own.len() > 1 { format!(" {},", counted(own.len() as f64, "time")) } else { String::new() };
+    let reason = format!("crashed{times} under {}", own.first()?.spec.load);
+    Some(Broken { reason, result: if base.is_empty() { GateResult::Regression } else { GateResult::Undecided } })
+}
+
+/// The measurements of each side at loads that both had.
+fn common<'a>(sides: &Sides<'a>, is_chosen: fn(&Trial) -> bool) -> [Vec<&'a Measurement>; 2] {
+    [0, 1].map(|side| {
+        let is_common = |trial: &Trial| sides[1 - side].iter().any(|other| other.spec.load == trial.spec.load);
+        sides[side].iter().filter(|trial| is_chosen(trial) && is_common(trial)).filter_map(|trial| trial.measurement()).collect()
+    })
+}
+
+fn pooled(measured: &[&Measurement], clause: &Clause) -> Tally {
+    Tally::sum(&Vec::from_iter(measured.iter().map(|it| it.lag_corrected(clause.class.as_deref()))))
+}
+
+fn failures(sides: &Sides, clause: &Clause) -> Option<Broken> {
+    let SloCondition::Errors(allowed) = clause.condition else { return None };
+    // A closed loop overloads a slower server, so only its failures count, and not its timeouts.
+    let [base, own] = common(sides, |trial| trial.spec.purpose != TrialPurpose::Probe).map(|side| (pooled(&side, clause), side));
+    let [base_share, share] = [&base.0, &own.0].map(|tally| Share::of(tally.failed as f64, tally.scheduled() as f64));
+    let worst = own.1.iter().max_by_key(|measured| measured.observed(None).failed)?;
+    let reason = format!("failed {share} of its requests, and the baseline {base_share}: {}", worst.describe_errors());
+    let result = if own.0.failed as f64 >= MARGIN { GateResult::Regression } else { GateResult::Undecided };
+    (share.0 > allowed.0.max(MARGIN * base_share.0) && base_share <= allowed).then_some(Broken { reason, result })
+}
+
+/// Whether the candidate's pauses alone break a clause. A pause shows as a latency far over the limit, and over any that
+/// the other side had in the same round.
+fn pauses(sides: &Sides, clause: &Clause) -> Option<Broken> {
+    let SloCondition::Latency(statistic, limit) = clause.condition else { return None };
+    let is_warm = |trial: &&&Trial| !matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::WarmUp);
+    let latency = |trial: &Trial| Some(trial.measurement()?.lag_corrected(clause.class.as_deref()).latency());
+    let [(base_used, _), (used, lengths)] = [0, 1].map(|side| {
+        let pause = |trial: &&Trial| {
+            let other = sides[1 - side].iter().find(|other| other.spec.round == trial.spec.round && other.spec.turn.is_some())?;
+            let (own, other) = (latency(trial)?, latency(other)?.max()?);
+            // A queue that builds up delays most requests, and a closed loop holds one all the time.
+            let usual = if trial.spec.load.is_paced() { *limit } else { own.quantile(0.5)?.max(*limit) };
+            own.max().filter(|&longest| longest > usual.max(other).mul_f64(MARGIN))
+        };
+        let lengths: Vec<_> = sides[side].iter().filter(is_warm).filter_map(pause).collect();
+        let seconds: f64 = sides[side].iter().filter(is_warm).map(|trial| trial.spec.duration.as_secs_f64()).sum();
+        let cost = |pause: &std::time::Duration| match statistic {
+            Statistic::Mean => pause.as_secs_f64().powi(2) / 2.0 / limit.as_secs_f64(),
+            Statistic::Percentile(share) => pause.saturating_sub(*limit).as_secs_f64() / (1.0 - share.0),
+        };
+        (lengths.iter().map(cost).sum::<f64>() / seconds, lengths)
+    });
+    let (count, longest) = (counted(lengths.len() as f64, "time"), readable_time(*lengths.iter().max()?));
+    let reason = format!("paused {count}, for up to {longest}, which alone breaks {clause}");
+    let result = if lengths.len() > 1 { GateResult::Regression } else { GateResult::Undecided };
+    (used > 1.0 + MARGIN * base_used).then_some(Broken { reason, result })
+}
+
+/// Whether the candidate misses a clause in most trials at a load at which the baseline meets it.
+fn misses(sides: &Sides, clause: &Clause) -> Option<Broken> {
+    let is_steady = |trial: &Trial| matches!(trial.spec.purpose, TrialPurpose::Steady | TrialPurpose::Given);
+    let [base, own] = common(sides, is_steady);
+    let [base_used, used] = [&base, &own].map(|side| clause.condition.budget_used(&pooled(side, clause)));
+    let missed = own.iter().filter(|measured| !clause.condition.holds(&pooled(&[measured], clause))).count();
+    let load = sides[1].iter().find(|trial| is_steady(trial))?.spec.load;
+    let reason = format!("misses {clause} at {load}, where the baseline meets it");
+    (base_used <= 1.0 && used > 1.0 && 3 * missed > 2 * own.len()).then_some(Broken { reason, result: GateResult::Regression })
+}
+
+/// How the candidate's responses differ grossly from the baseline's, in status, and else in size if that `counts`.
+pub fn different_responses(sides: &Sides, size_counts: bool) -> Option<String> {
+    let measured = sides.each_ref().map(|side| Vec::from_iter(side.iter().filter_map(|trial| trial.measurement())));
+    let shares = |counts: &dyn Fn(&Measurement) -> Vec<(u64, u64)>| {
+        measured.each_ref().map(|side| {
+            let mut all = BTreeMap::<u64, f64>::new();
+            side.iter().flat_map(|it| counts(it)).for_each(|(key, count)| *all.entry(key).or_default() += count as f64);
+            let total: f64 = all.values().sum();
+            (all.into_iter().map(|(key, count)| (key, count / total)).collect::<BTreeMap<_, _>>(), total)
+        })
+    };
+    // Each side's mix of requests is drawn at random.
+    let is_gross = |difference: f64, count: f64| difference > MIN_DIFFERENT_SHARE + 1.5 / count.sqrt();
+
+    // Failures are judged by the SLO, since overload causes them too.
+    let [(base, base_count), (own, count)] = shares(&|it| {
+        let statuses = it.statuses.iter().filter(|_| it.observed(None).failed == 0);
+        statuses.map(|(&status, &count)| (u64::from(status / 100), count)).collect()
+    });
+    let was = |class| base.get(class).copied().unwrap_or_default();
+    if let Some((class, share)) = own.iter().find(|(class, share)| is_gross(*share - was(class), count.min(base_count))) {
+        return Some(format!("answered {} of its requests with status {class}xx, and the baseline {}", Share(*share), Share(was(class))));
+    }
+
+    let [(base, base_count), (own, count)] = shares(&|it| it.sizes.iter().map(|(&size, it)| (size.max(MIN_SIZE), it.count())).collect());
+    let up_to = |shares: &BTreeMap<u64, f64>, size: u64| shares.range(..=size).map(|(_, share)| share).sum::<f64>();
+    // Sizes are known to a power of two, so one that moves by two of those has more than halved.
+    let moved = |smaller: &BTreeMap<u64, f64>, larger| smaller.keys().map(|&size| up_to(smaller, size) - up_to(larger, size.saturating_mul(2))).fold(0.0, f64::max);
+    let (share, how) = [(moved(&own, &base), "under half"), (moved(&base, &own), "over twice")].into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let [base_mean, mean] = measured.each_ref().map(|side| {
+        let sum = |term: fn(&Measurement) -> u64| side.iter().map(|it| term(it)).sum::<u64>() as f64;
+        readable_number((sum(|it| it.bytes) / sum(|it| it.completed)).round())
+    });
+    (size_counts && is_gross(share, count.min(base_count))).then(|| {
+        format!("sent {} of its responses at {how} the baseline's size ({mean} bytes on average, against {base_mean})", Share(share))
+    })
+}

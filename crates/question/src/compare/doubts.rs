@@ -1,0 +1,53 @@
+//! The doubts about several deployments that were measured against each other.
+
+use corewise_model::doubts::{Doubt, DoubtCode};
+use corewise_model::results::{Interval, LimitedBy};
+use corewise_model::trial::Trial;
+use corewise_model::units::{Share, Span};
+
+use crate::capacity::doubts::{of_capacity, of_lab};
+use crate::capacity::found::Found;
+use crate::driver::replicate::trials_of;
+use crate::estimate::resample::half_width;
+
+/// An undecided ratio with a larger relative half-width gets a doubt.
+const MAX_HALF_WIDTH: f64 = 0.03;
+/// A doubt lists at most this many deployments by name.
+const MAX_NAMES: usize = 2;
+
+/// The doubts about each named deployment, prefixed with its name. One that all share has no prefix, unless it is a crash.
+pub fn of_each(named: &[(String, &Found)], history: &[&Trial]) -> Vec<Doubt> {
+    let own = |found: &Found| {
+        let trials = found.evidence.trials.first().map(|first| trials_of(history, &first.spec.deployment));
+        [of_lab(&trials.unwrap_or_default()), of_capacity(found)].concat()
+    };
+    let each: Vec<_> = named.iter().map(|(name, found)| (name, own(found))).collect();
+    let is_common = |doubt: &Doubt| {
+        let is_same = |other: &Doubt| (&other.code, &other.subject) == (&doubt.code, &doubt.subject);
+        doubt.code != DoubtCode::SERVER_CRASHED && each.iter().all(|(_, others)| others.iter().any(is_same))
+    };
+    let place = |name, doubt: &Doubt| if is_common(doubt) { doubt.clone() } else { doubt.clone().within(name) };
+    let placed = each.iter().flat_map(|(name, doubts)| doubts.iter().map(move |doubt| place(name, doubt)));
+    [LimitedBy::Generator, LimitedBy::MaxRate].into_iter().filter_map(|by| capped(named, by)).chain(placed).collect()
+}
+
+/// Names the deployments whose capacity the generator or `--max-rate` capped.
+fn capped(named: &[(String, &Found)], by: LimitedBy) -> Option<Doubt> {
+    let names = named.iter().filter(|(_, found)| found.capacity.is_some_and(|it| it.limited_by == by));
+    let name = match Vec::from_iter(names.map(|(name, _)| name.as_str())) {
+        names if names.is_empty() => return None,
+        names if names.len() == named.len() => "every deployment".to_owned(),
+        names if names.len() > MAX_NAMES => format!("{} of the {} deployments", names.len(), named.len()),
+        names => names.join(" and for "),
+    };
+    Some(if by == LimitedBy::MaxRate { Doubt::capped_by_max_rate(&name) } else { Doubt::capped_by_generator(&name) })
+}
+
+/// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`.
+pub fn wide(ratio: Interval, threshold: f64, seconds: f64) -> Option<Doubt> {
+    let width = half_width(ratio).filter(|_| ratio.high.is_some_and(|high| (ratio.low..=high).contains(&threshold)))?;
+    // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
+    let budget = 30.0 * (seconds * (width / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
+    let doubt = Doubt::wide_ratio(Share(width), *Span::from_secs(budget), Share(width * (seconds / budget).sqrt()));
+    (width > MAX_HALF_WIDTH).then_some(doubt)
+}

@@ -1,0 +1,74 @@
+//! Which load to try next: near the estimate, on both sides of it, and as widely as it is uncertain.
+
+use corewise_model::trial::Trial;
+use corewise_model::verdict::Verdict;
+
+use crate::estimate::{Evidence, Limit, resample};
+
+/// Where successive trials go, in steps from the estimate. Heavier loads fill the levels at which requests miss. The order
+/// is fixed: loads that followed the last verdict would follow the machine's speed, and hide its effect.
+const POSITIONS: [f64; 7] = [0.0, 1.0, -1.0, 2.0, 0.5, -2.0, 1.5];
+/// A step is about the luck in a trial's number of arrivals, within these bounds.
+const STEP: (f64, f64) = (0.02, 0.1);
+/// The first load, as a share of the saturated throughput.
+const FIRST_SHARE: f64 = 0.7;
+/// The load doubles while the mean latency is within this factor of an idle server's.
+const NO_QUEUEING: f64 = 1.2;
+
+/// The next load of each deployment. They are at the same share of their capacities, so that they meet the same queues.
+/// `idle` is the latency of each when idle, `seconds` the length of the trials, and `turn` counts them.
+pub fn next(all: &[Evidence], idle: &[f64], seconds: f64, turn: usize) -> Vec<f64> {
+    // One resample stands in for the estimate, which explores as far as the evidence leaves open.
+    let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&resample::weights(evidence.blocks, !(turn as u64))));
+    let limits: Vec<_> = all.iter().map(limit).collect();
+    let own = |evidence: &Evidence, limit: Limit| {
+        let lowest = evidence.samples.iter().filter_map(|sample| sample.load).fold(f64::INFINITY, f64::min);
+        limit.full.max(lowest / 2.5).max(evidence.lightest())
+    };
+    let shares = all.iter().zip(&limits).filter_map(|(evidence, limit)| Some(own(evidence, (*limit)?) / limit.as_ref()?.steady));
+    let shares: Vec<_> = shares.filter(|share| share.is_finite()).map(f64::ln).collect();
+    let share = (shares.iter().sum::<f64>() / shares.len() as f64).exp();
+    let load = |((evidence, limit), &idle): ((&Evidence, &Option<Limit>), &f64)| {
+        let guess = Some(evidence.throughput()).filter(|&rate| rate > 0.0).unwrap_or(0.5 / idle / evidence.scale.requests_per_level);
+        let Some(limit) = *limit else { return within_reach(FIRST_SHARE * guess, evidence) };
+        let estimate = if limit.steady > 0.0 { share * limit.steady } else { own(evidence, limit) };
+        let step = (seconds * estimate * evidence.scale.requests_per_level).powf(-0.5).clamp(STEP.0, STEP.1);
+        let load = estimate * (step * POSITIONS[turn % POSITIONS.len()]).exp();
+        within_reach(climb(estimate, step, idle, evidence).map_or(load, |climb| climb.max(load)), evidence)
+    };
+    all.iter().zip(&limits).zip(idle).map(load).collect()
+}
+
+/// While nothing has failed near the estimate, the load rises ever faster. The queue's model cannot see far beyond the
+/// loads that were tried.
+fn climb(estimate: f64, step: f64, idle: f64, evidence: &Evidence) -> Option<f64> {
+    let open = evidence.samples.iter().rev().filter(|sample| sample.load.is_some());
+    let passes = open.clone().take_while(|sample| sample.verdict == Verdict::Pass).count();
+    let heaviest = open.max_by(|one, other| one.load.partial_cmp(&other.load).unwrap_or(std::cmp::Ordering::Equal))?;
+    let is_open_ended = passes > 0 && evidence.loads(Verdict::Fail).all(|load| load < 0.8 * estimate);
+    let latency = heaviest.trial.measurement()?.lag_corrected(None).latency().mean()?.as_secs_f64();
+    let growth = if latency < NO_QUEUEING * idle { 1.0 } else { step * 2_f64.powi(passes.min(16) as i32 - 1) };
+    Some(heaviest.load? * growth.exp().min(2.0)).filter(|_| is_open_ended && heaviest.verdict == Verdict::Pass)
+}
+
+/// The loads that the generator did not deliver, above all that it did.
+pub fn undelivered(evidence: &Evidence) -> Vec<f64> {
+    let load = |trial: &&Trial| trial.spec.load.level().map(|(level, _)| level);
+    let heaviest = heaviest(evidence);
+    evidence.trials.iter().filter_map(load).filter(|&load| load > heaviest).collect()
+}
+
+pub fn heaviest(evidence: &Evidence) -> f64 {
+    evidence.samples.iter().filter_map(|sample| sample.load).fold(0.0, f64::max)
+}
+
+/// Keeps a load halfway to the least that the generator could not send. It may have been unlucky with one.
+fn within_reach(load: f64, evidence: &Evidence) -> f64 {
+    let mut beyond = undelivered(evidence);
+    beyond.sort_by(f64::total_cmp);
+    match (beyond.first(), beyond.get(1), heaviest(evidence)) {
+        (Some(lowest), _, 0.0) => load.min(lowest / 2.0),
+        (_, Some(second), heaviest) => load.min((heaviest * second).sqrt()),
+        _ => load,
+    }
+}

@@ -1,0 +1,221 @@
+//! The one way in which searches run trials: as replicates, each a start of up to four deployments that are probed, warmed
+//! and then measured in interleaved rounds. A question only chooses the deployments and the time.
+
+pub mod loads;
+pub mod replicate;
+mod round;
+pub mod warm_up;
+
+use corewise_model::deployment::Deployment;
+use corewise_model::load::Load;
+use corewise_model::results::compare::Metric;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
+use corewise_model::units::Span;
+
+use self::replicate::{Replicate, is_breakdown, is_setup, replicates, seconds, trials_of};
+use self::round::Round;
+use self::warm_up::WarmUp;
+use crate::estimate::sample::is_evidence;
+use crate::{CapacityQuestion, probe};
+
+/// The most deployments that run at the same time.
+pub const MAX_TOGETHER: usize = 4;
+/// The share of a comparison's time for its first replicate, and for each later one. The first is long enough to meet a
+/// pause that comes only every few seconds after a start.
+const REPLICATE_SHARES: (f64, f64) = (0.22, 0.09);
+/// A replicate is measured for at least this multiple of the time that starting and warming took, and for each
+/// deployment this multiple of its users' think time.
+const MIN_MEASURED: f64 = 3.0;
+/// The most of the time left that a warm-up may take.
+const MAX_WARM_UP_SHARE: f64 = 0.4;
+/// A first warm-up lasts at least this long for each deployment, or this share of the time left if that is less.
+const MIN_WARM_UP: (f64, f64) = (1.5, 0.025);
+/// After the budget is spent, a deployment with no evidence yet is started at most so often in all.
+const MAX_ATTEMPTS: usize = 4;
+
+/// What the trials are for, which sets how their time is divided.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Focus {
+    /// The capacity of one deployment.
+    Capacity,
+    /// A quick ranking of many.
+    Screen,
+    Compare(Metric),
+    Scale,
+}
+
+impl Focus {
+    /// The kinds of round in a replicate, in order, each with its share of the time. Each runs at least once.
+    fn kinds(self) -> Vec<(TrialPurpose, f64)> {
+        use TrialPurpose::*;
+        match self {
+            Self::Capacity => vec![(Saturate, 0.0), (Search, 1.0)],
+            Self::Screen => vec![(Saturate, 0.3), (Screen, 0.7)],
+            Self::Compare(Metric::Capacity) => vec![(Saturate, 0.35), (Pair, 0.52), (Steady, 0.13)],
+            Self::Compare(Metric::Throughput | Metric::Cpu) => vec![(Saturate, 0.62), (Pair, 0.25), (Steady, 0.13)],
+            Self::Compare(_) => vec![(Saturate, 0.13), (Pair, 0.25), (Steady, 0.62)],
+            Self::Scale => vec![(Saturate, 0.25), (Pair, 0.5), (Confirm, 0.125), (Steady, 0.125)],
+        }
+    }
+
+    /// The number of rounds that a replicate is cut into, where trials need not be longer for other reasons.
+    fn rounds(self) -> f64 {
+        match self {
+            Self::Capacity => 50.0,
+            Self::Screen => 4.0,
+            Self::Compare(_) | Self::Scale => 8.0,
+        }
+    }
+}
+
+pub struct Driver<'a> {
+    pub search: &'a CapacityQuestion,
+    pub focus: Focus,
+    /// The trials so far that count as evidence here, and against `budget`.
+    pub history: Vec<&'a Trial>,
+    /// In seconds.
+    pub budget: f64,
+    /// None while a relative limit waits for its light trial.
+    pub slos: Option<Vec<Slo>>,
+}
+
+impl<'a> Driver<'a> {
+    /// For a question that has the whole history and budget.
+    pub fn new(search: &'a CapacityQuestion, focus: Focus, history: &'a [Trial]) -> Self {
+        let (budget, slos) = (search.budget.as_secs_f64(), search.resolve(history));
+        Self { search, focus, history: history.iter().collect(), budget, slos }
+    }
+
+    /// The next round of measuring `deployments`, each of which is to be compared with the first. Empty at the end.
+    pub fn next(&self, deployments: &[Deployment]) -> Vec<TrialSpec> {
+        Some(self.proceed()).filter(|round| !round.is_empty()).unwrap_or_else(|| self.start_next(deployments))
+    }
+
+    pub fn left(&self) -> f64 {
+        self.budget - seconds(&self.history)
+    }
+
+    /// Begins a replicate of the group that has had the least time, if one is still needed or worth its start.
+    pub fn start_next(&self, deployments: &[Deployment]) -> Vec<TrialSpec> {
+        let Some((baseline, others)) = deployments.split_first() else { return Vec::new() };
+        let size = others.len().div_ceil(others.len().div_ceil(MAX_TOGETHER - 1).max(1)).max(1);
+        let groups: Vec<_> = if others.is_empty() { vec![others] } else { others.chunks(size).collect() };
+        let trials = |group: &[Deployment]| trials_of(&self.history, group.first().unwrap_or(baseline));
+        let least = groups.iter().min_by(|one, other| seconds(&trials(one)).total_cmp(&seconds(&trials(other))));
+        let (group, so_far) = least.map(|group| (*group, trials(group))).unwrap_or_default();
+        let is_measured = so_far.iter().filter(|trial| is_evidence(trial) && trial.spec.load.is_paced()).count() > 1;
+        let is_needed = !is_measured && so_far.iter().filter(|trial| trial.spec.replicate.is_some()).count() < MAX_ATTEMPTS;
+        let share = match self.focus {
+            Focus::Capacity => 1.0,
+            _ if is_measured => REPLICATE_SHARES.1,
+            _ => REPLICATE_SHARES.0,
+        };
+        let is_worth_it = self.left() > self.shortest_replicate().max(self.budget / 50.0);
+        let group = Vec::from_iter([baseline].into_iter().chain(group).cloned());
+        if is_needed || is_worth_it { self.start(&group, share * self.budget / groups.len() as f64) } else { Vec::new() }
+    }
+
+    /// The seconds that a further replicate would need to be worth its start.
+    fn shortest_replicate(&self) -> f64 {
+        2.0 * replicates(&self.history).next_back().map_or(0.0, Replicate::setup_seconds)
+    }
+
+    /// The probes that begin a replicate, which is to be measured for so many seconds.
+    pub fn start(&self, group: &[Deployment], seconds: f64) -> Vec<TrialSpec> {
+        let (replicate, restart) = (Some(Span::from_secs(seconds)), self.focus != Focus::Capacity);
+        let probe = |deployment| TrialSpec { replicate, restart, ..self.spec(deployment, TrialPurpose::Probe, Load::OneOfEach, probe::WINDOW) };
+        group.iter().map(probe).collect()
+    }
+
+    /// The next round of the last replicate. Empty if that is over.
+    pub fn proceed(&self) -> Vec<TrialSpec> {
+        let Some((replicate, planned)) = replicates(&self.history).next_back().and_then(|last| Some((last, last.planned()?))) else {
+            return Vec::new();
+        };
+        let deployments = replicate.deployments();
+        // Deployments that cannot run together have their shares of the time one after the other.
+        let groups: Vec<_> = deployments.chunks(if replicate.is_together() { MAX_TOGETHER } else { 1 }).collect();
+        let round_of = |(index, group): (usize, &&[&Deployment])| {
+            let own = |trial: &&Trial| group.contains(&&trial.spec.deployment);
+            let so_far: Vec<_> = replicate.0.iter().copied().filter(own).collect();
+            let last = replicate.0.iter().rfind(|trial| trial.spec.replicate.is_none());
+            let is_past = groups[index + 1..].iter().any(|later| last.is_some_and(|last| later.contains(&&last.spec.deployment)));
+            let is_running = groups.len() == 1 || last.is_some_and(own);
+            let time = (planned / groups.len() as f64, self.left() / (groups.len() - index) as f64);
+            if is_past { None } else { self.warm(group, is_running, time).or_else(|| self.measure(group, &so_far, time)) }
+        };
+        groups.iter().enumerate().find_map(round_of).unwrap_or_default()
+    }
+
+    /// Whether a closed loop may be used: not on a server that has twice broken down under one.
+    fn may_saturate(&self, group: &[&Deployment]) -> bool {
+        let closed = self.history.iter().filter(|trial| matches!(trial.spec.load, Load::Connections(_)));
+        closed.filter(|trial| group.contains(&&trial.spec.deployment) && is_breakdown(trial)).count() < 2
+    }
+
+    /// The next step of a warm-up, unless all of the group are warm.
+    fn warm(&self, group: &[&Deployment], is_running: bool, (_, left): (f64, f64)) -> Option<Vec<TrialSpec>> {
+        let each = left / group.len() as f64;
+        let wanted = |deployment: &&Deployment| {
+            let own = trials_of(&self.history, deployment);
+            let started = if is_running { own.iter().rposition(|trial| trial.plan.is_some()).unwrap_or(0) } else { own.len() };
+            let mut later = own[started..].iter().skip_while(|trial| trial.spec.purpose != TrialPurpose::WarmUp);
+            if later.any(|trial| !is_setup(trial)) {
+                return None;
+            }
+            let now = WarmUp::of(own[started..].iter().copied());
+            // Another start of the same program has shown how long it needs.
+            let earlier = self.history.iter().find(|it| it.spec.deployment.candidate == deployment.candidate && is_evidence(it));
+            let known = earlier.map(|it| WarmUp::of(trials_of(&self.history, &it.spec.deployment))).filter(|it| it.steps > 0);
+            let most = MAX_WARM_UP_SHARE * (each + now.seconds);
+            let needed = match known {
+                Some(known) => known.record.1,
+                None if now.has_settled() => MIN_WARM_UP.0.min(MIN_WARM_UP.1 * each),
+                None => most,
+            };
+            let left = needed.min(most).max(self.search.warmup.unwrap_or_default().as_secs_f64()) - now.seconds;
+            // Steps grow with the time so far, so that a long warm-up takes few.
+            let step = if known.is_some() { left } else { left.min(now.seconds / 6.0) };
+            (now.steps == 0 || left > 0.02).then_some(step)
+        };
+        let step = group.iter().filter_map(wanted).reduce(f64::max).filter(|_| self.may_saturate(group))?;
+        Some(Round::new(self, group).warm_up(step, each))
+    }
+
+    /// The next round of a warm group. `so_far` are its trials in this replicate.
+    fn measure(&self, group: &[&Deployment], so_far: &[&Trial], (planned, left): (f64, f64)) -> Option<Vec<TrialSpec>> {
+        let round = Round::new(self, group);
+        let (setup, spent) = (Replicate(so_far).setup_seconds(), seconds(so_far.iter().filter(|trial| !is_setup(trial))));
+        let think = self.search.scale.think_time.unwrap_or_default().as_secs_f64() * group.len() as f64;
+        let length = match self.focus {
+            Focus::Screen => planned.max(setup),
+            // It also takes what is left, if that would be too little for another.
+            _ => Some(planned.max(MIN_MEASURED * setup.max(think))).filter(|length| left + spent > 1.5 * length + setup).unwrap_or(left + spent),
+        };
+        let Some(slos) = &self.slos else { return Some(round.light(length)) };
+        let mut end = 0.0;
+        let mut kinds = self.focus.kinds();
+        kinds.retain(|&(purpose, _)| purpose != TrialPurpose::Saturate || self.may_saturate(group));
+        let last = so_far.last().and_then(|last| kinds.iter().position(|(purpose, _)| *purpose == last.spec.purpose));
+        let due = kinds.iter().enumerate().find_map(|(index, &(purpose, share))| {
+            end = if index + 1 == kinds.len() { length } else { end + share * length };
+            let done = so_far.iter().filter(|trial| trial.spec.purpose == purpose && trial.measurement().is_some());
+            let wanted = round.seconds(purpose, length, self.focus.rounds());
+            // The wait for the last responses comes on top of a trial's length.
+            let stretch = done.clone().next_back().map_or(1.0, |last| last.took.div_duration_f64(*last.spec.duration).max(1.0));
+            let fits = (end - spent) / stretch / group.len() as f64;
+            let least = if matches!(purpose, TrialPurpose::Saturate | TrialPurpose::Steady | TrialPurpose::Confirm) { 1 } else { 2 };
+            let is_owed = done.count() < least * group.len();
+            (is_owed || last <= Some(index) && fits > 0.4 * wanted).then_some((purpose, if is_owed { wanted } else { wanted.min(fits) }))
+        });
+        due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
+    }
+
+    fn spec(&self, deployment: &Deployment, purpose: TrialPurpose, load: Load, duration: Span) -> TrialSpec {
+        // Odd multiples of the golden ratio keep the trials of neighbouring seeds apart.
+        let seed = self.search.seed ^ (self.history.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let spec = TrialSpec::new(purpose, load, Span::default(), duration, seed);
+        TrialSpec { deployment: deployment.clone(), round: Some(self.history.len()), ..spec }
+    }
+}

@@ -1,0 +1,64 @@
+//! A replicate: one start of some deployments, which are then warmed and measured together. It begins with their probes.
+
+use corewise_model::deployment::Deployment;
+use corewise_model::doubts::DoubtCode;
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
+
+use crate::probe;
+
+#[derive(Clone, Copy)]
+pub struct Replicate<'a, 'b>(pub &'b [&'a Trial]);
+
+/// The trials of a run from before replicates count as one.
+pub fn replicates<'a, 'b>(history: &'b [&'a Trial]) -> impl DoubleEndedIterator<Item = Replicate<'a, 'b>> {
+    history.chunk_by(|one, next| next.spec.replicate.is_none() || one.spec.round == next.spec.round).map(Replicate)
+}
+
+pub fn seconds<'a>(trials: impl IntoIterator<Item = &'a &'a Trial>) -> f64 {
+    total_time(trials.into_iter().copied()).as_secs_f64()
+}
+
+pub fn trials_of<'a>(history: &[&'a Trial], deployment: &Deployment) -> Vec<&'a Trial> {
+    history.iter().copied().filter(|trial| trial.spec.deployment == *deployment).collect()
+}
+
+/// Whether a trial only prepares for measuring.
+pub fn is_setup(trial: &Trial) -> bool {
+    matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::WarmUp)
+}
+
+/// Whether the server crashed, or every request failed. A server that has gone away must not be taken for a slow one.
+pub fn is_breakdown(trial: &Trial) -> bool {
+    match &trial.outcome {
+        TrialOutcome::Measured(it) => it.scheduled() > 0 && it.classes.iter().all(|class| class.observed.ok.count() == 0),
+        TrialOutcome::Crashed(_) | TrialOutcome::FailedToStart(_) => true,
+        TrialOutcome::Lost(_) => false,
+    }
+}
+
+impl<'a> Replicate<'a, '_> {
+    fn probes(self) -> impl Iterator<Item = &'a Trial> {
+        self.0.iter().copied().take_while(|trial| trial.spec.replicate.is_some())
+    }
+
+    /// The deployments that started and responded.
+    pub fn deployments(self) -> Vec<&'a Deployment> {
+        self.probes().filter(|probe| probe::unusable(probe).is_none()).map(|probe| &probe.spec.deployment).collect()
+    }
+
+    /// The seconds for which it was to be measured. None if it cannot go on.
+    pub fn planned(self) -> Option<f64> {
+        let is_lost = self.probes().any(|probe| matches!(probe.outcome, TrialOutcome::Lost(_)));
+        let has_broken_down = self.0.iter().skip(self.probes().count()).any(|trial| is_breakdown(trial));
+        Some(self.0.first()?.spec.replicate?.as_secs_f64()).filter(|_| !is_lost && !has_broken_down)
+    }
+
+    /// Whether its deployments can run at the same time.
+    pub fn is_together(self) -> bool {
+        self.0.iter().flat_map(|trial| &trial.doubts).all(|doubt| doubt.code != DoubtCode::NOT_INTERLEAVED)
+    }
+
+    pub fn setup_seconds(self) -> f64 {
+        seconds(self.0.iter().filter(|trial| is_setup(trial)))
+    }
+}

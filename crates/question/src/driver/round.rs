@@ -1,0 +1,189 @@
+//! The loads, lengths and turns of one round.
+
+use corewise_model::deployment::Deployment;
+use corewise_model::flow::FlowSpec;
+use corewise_model::load::{Load, LoadUnit};
+use corewise_model::measurement::Measurement;
+use corewise_model::slo::Slo;
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
+use corewise_model::units::{Count, Span};
+
+use super::replicate::trials_of;
+use super::warm_up::Warming;
+use super::{Driver, Focus, loads};
+use crate::estimate::Evidence;
+use crate::probe;
+use crate::search::tightest_limit;
+
+/// The shortest trial, and the longest round, in seconds. A crash of corewise loses one round.
+const SECONDS: (f64, f64) = (0.1, 10.0);
+/// A trial is lengthened until it holds this many requests and lasts this many latencies, but at most fourfold.
+const MIN_CONTENT: (f64, f64) = (60.0, 5.0);
+/// The shortest step of a warm-up, in seconds.
+const WARM_UP_STEP: f64 = 0.2;
+/// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
+const TURN: (f64, f64) = (0.05, 1.0);
+/// A closed loop has as many connections as the server clears within the SLO's limit, or this many seconds if that is less.
+const QUEUE_SECONDS: f64 = 0.25;
+/// The fewest and the most connections of a closed loop, for each CPU of the server.
+const CONNECTIONS_PER_CPU: (f64, f64) = (8.0, 64.0);
+/// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
+const ONE_LOOP_BUSY: f64 = 0.4;
+/// A light load, and the common load at which latencies are compared, as shares of the throughput and of the capacity.
+const LIGHT_SHARE: f64 = 0.1;
+const COMMON_SHARE: f64 = 0.5;
+/// The sizes of `scale` are compared at this utilisation.
+const STEADY_UTILISATION: f64 = 0.8;
+
+pub struct Round<'a> {
+    driver: &'a Driver<'a>,
+    group: &'a [&'a Deployment],
+    /// The trials so far of each deployment.
+    trials: Vec<Vec<&'a Trial>>,
+    /// For each, the seconds that a request takes on the idle server, and its requests per second when saturated.
+    idle: Vec<f64>,
+    throughput: Vec<f64>,
+}
+
+fn closed_loops<'a>(trials: &[&'a Trial]) -> impl DoubleEndedIterator<Item = &'a Measurement> {
+    trials.iter().filter(|trial| matches!(trial.spec.load, Load::Connections(_))).filter_map(|trial| trial.measurement())
+}
+
+impl<'a> Round<'a> {
+    pub fn new(driver: &'a Driver<'a>, group: &'a [&'a Deployment]) -> Self {
+        let trials: Vec<_> = group.iter().map(|deployment| trials_of(&driver.history, deployment)).collect();
+        let idle: Vec<_> = trials.iter().map(|trials| probe::latency(trials)).collect();
+        let throughput = |(trials, idle): (&Vec<&Trial>, &f64)| {
+            let recent = closed_loops(trials).rev().take(3).map(|measured| measured.achieved().0);
+            recent.reduce(f64::max).filter(|&rate| rate > 0.0).unwrap_or(0.5 / idle)
+        };
+        Self { driver, group, throughput: trials.iter().zip(&idle).map(throughput).collect(), trials, idle }
+    }
+
+    fn slowest(&self) -> f64 {
+        self.throughput.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
+    /// The seconds that a trial needs to hold enough requests, and to outlast their latency.
+    fn needed(&self) -> f64 {
+        let latency = self.idle.iter().copied().fold(0.0, f64::max);
+        (MIN_CONTENT.0 / self.slowest()).max(MIN_CONTENT.1 * latency)
+    }
+
+    fn limit(&self) -> Option<f64> {
+        Some(tightest_limit(self.driver.slos.as_ref()?)?.as_secs_f64())
+    }
+
+    /// The length of each deployment's trial, in a replicate of `length` seconds that is to have so many rounds.
+    pub fn seconds(&self, purpose: TrialPurpose, length: f64, rounds: f64) -> f64 {
+        let sides = self.group.len() as f64;
+        // The queue of users takes about their think time to follow a change of load.
+        let think = self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
+        let (usual, longest) = (length / rounds / sides, length / f64::max(rounds / 4.0, 5.0) / sides);
+        self.needed().max(think.as_secs_f64()).min(longest).max(usual).min(SECONDS.1 / sides).max(SECONDS.0)
+    }
+
+    /// A step of at least `seconds`. `each` is the time left for each deployment.
+    pub fn warm_up(&self, seconds: f64, each: f64) -> Vec<TrialSpec> {
+        let least = (self.needed() / 4.0).min(1.0).max(WARM_UP_STEP).min(each / 20.0).max(SECONDS.0 / 2.0);
+        self.saturate(TrialPurpose::WarmUp, seconds.max(least).min(SECONDS.1))
+    }
+
+    /// The same light load on each, long enough for some hundred requests if the replicate's `length` allows it.
+    pub fn light(&self, length: f64) -> Vec<TrialSpec> {
+        let usual = self.seconds(TrialPurpose::Saturate, length, self.driver.focus.rounds());
+        let seconds = (300.0 / LIGHT_SHARE / self.slowest()).clamp(usual, 2.0 * usual);
+        let rate = (30.0 / seconds).clamp(LIGHT_SHARE * self.slowest(), 3.0 * LIGHT_SHARE * self.slowest());
+        let level = rate / self.driver.search.scale.requests_per_level;
+        self.open(TrialPurpose::Light, vec![level; self.group.len()], seconds)
+    }
+
+    pub fn measure(&self, purpose: TrialPurpose, seconds: f64, slos: &[Slo]) -> Vec<TrialSpec> {
+        let trials = || self.trials.iter().flatten().filter(|trial| trial.spec.purpose == purpose);
+        let is_open = |trial: &&&Trial| trial.spec.load.is_paced();
+        // The SLOs take turns. Every trial counts for all of them.
+        let turn = self.trials[0].iter().filter(is_open).count();
+        let (Some(slo), false) = (slos.get(turn % slos.len().max(1)), purpose == TrialPurpose::Saturate) else {
+            return self.saturate(purpose, seconds);
+        };
+        let evidence = |slo| {
+            let warm = |trials: &Vec<&'a Trial>| match self.driver.focus {
+                Focus::Capacity => Warming::of(trials).warm(trials),
+                _ => trials.clone(),
+            };
+            Vec::from_iter(self.trials.iter().map(|trials| Evidence::new(warm(trials), slo, self.driver.search.scale)))
+        };
+        let capacity = |evidence: &Evidence| {
+            let limit = evidence.estimator().map(|estimator| estimator.point().steady).filter(|&limit| limit > 0.0);
+            limit.map_or(evidence.throughput() / 2.0, |limit| limit.min(2.0 * loads::heaviest(evidence))).max(evidence.lightest())
+        };
+        let levels = match (purpose, self.driver.focus) {
+            (TrialPurpose::Steady, Focus::Scale) => {
+                evidence(&slos[0]).iter().map(|it| at_utilisation(it).unwrap_or(STEADY_UTILISATION * capacity(it))).collect()
+            }
+            (TrialPurpose::Steady, _) => {
+                let earlier = self.driver.history.iter().filter(|trial| trial.spec.purpose == purpose);
+                let earlier = trials().chain(earlier).find_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
+                let first = || COMMON_SHARE * evidence(slo).iter().map(capacity).fold(f64::INFINITY, f64::min);
+                vec![earlier.unwrap_or_else(first); self.group.len()]
+            }
+            _ => loads::next(&evidence(slo), &self.idle, seconds, turn / slos.len()),
+        };
+        self.open(purpose, levels, seconds)
+    }
+
+    fn saturate(&self, purpose: TrialPurpose, seconds: f64) -> Vec<TrialSpec> {
+        let measured = self.trials.iter().flatten().filter_map(|trial| trial.measurement());
+        let cpus = measured.map(Measurement::server_cpu_count).max().unwrap_or(1).max(1) as f64;
+        let fastest = self.throughput.iter().copied().fold(0.0, f64::max);
+        let wanted = fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS));
+        // No request may wait for much longer than a second on the slowest.
+        let least = (CONNECTIONS_PER_CPU.0 * cpus).min(self.slowest().max(2.0));
+        let most = (CONNECTIONS_PER_CPU.1 * cpus.sqrt()).min(self.slowest()).max(least);
+        let connections = Count(wanted.clamp(least, most) as u32);
+        let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
+        let turn = (3.0 * f64::from(connections.0) / self.slowest()).min(TURN.1);
+        self.specs(purpose, vec![Load::Connections(connections); self.group.len()], seconds, Some(turn))
+    }
+
+    fn open(&self, purpose: TrialPurpose, levels: Vec<f64>, seconds: f64) -> Vec<TrialSpec> {
+        // A turn must be long enough for a queue to reach the limit. The queue of users lasts from turn to turn, but its
+        // requests are sent again unmeasured.
+        let (limit, needed) = (self.limit().unwrap_or(TURN.0), self.needed() / 3.0);
+        let turn = if self.driver.search.scale.unit == LoadUnit::Users { 2.0 * limit } else { (5.0 * limit).min(TURN.1) };
+        // These two are for each deployment's telemetry, which needs the machine to itself.
+        let is_whole = self.driver.focus == Focus::Scale && matches!(purpose, TrialPurpose::Confirm | TrialPurpose::Steady);
+        let loads = levels.into_iter().map(|level| self.driver.search.load_at(level)).collect();
+        self.specs(purpose, loads, seconds, (!is_whole).then_some(turn.max(needed)))
+    }
+
+    fn specs(&self, purpose: TrialPurpose, loads: Vec<Load>, seconds: f64, turn: Option<f64>) -> Vec<TrialSpec> {
+        let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
+        let turns = turn.filter(|_| self.group.len() > 1).map(|turn| (seconds / turn.max(TURN.0)).round().max(1.0));
+        let scale = self.driver.search.scale;
+        let mut classes: Vec<_> = self.driver.search.goals.iter().flat_map(|goal| &goal.clauses).filter_map(|it| it.class.clone()).collect();
+        classes.sort();
+        classes.dedup();
+        let busy = |measured: &Measurement| measured.generators.iter().map(|it| it.busy.0).sum::<f64>();
+        let spec = |((deployment, load), trials): ((&&Deployment, Load), &Vec<&Trial>)| {
+            let is_one_loop_enough = closed_loops(trials).all(|measured| busy(measured) < ONE_LOOP_BUSY);
+            TrialSpec {
+                flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough }),
+                turn: turns.map(|turns| millis(seconds / turns)),
+                requests_per_level: (scale.unit != LoadUnit::RequestsPerSecond).then_some(scale.requests_per_level),
+                ..self.driver.spec(deployment, purpose, load, millis(seconds))
+            }
+        };
+        self.group.iter().zip(loads).zip(&self.trials).map(spec).collect()
+    }
+}
+
+/// The load that keeps the server's CPUs as busy as the sizes of `scale` are compared at. CPU time is not proportional to
+/// load, so this goes by the trial that came nearest. None if no trial came near.
+fn at_utilisation(evidence: &Evidence) -> Option<f64> {
+    let open = evidence.samples.iter().filter(|sample| sample.load.is_some());
+    let each = open.filter_map(|sample| Some((sample.trial.measurement()?.achieved().0, sample.trial.utilisation()?.0)));
+    let distance = |&(_, busy): &(f64, f64)| (busy - STEADY_UTILISATION).abs();
+    let (rate, busy) = each.min_by(|one, other| distance(one).total_cmp(&distance(other))).filter(|it| distance(it) < 0.2)?;
+    Some(rate * STEADY_UTILISATION / busy / evidence.scale.requests_per_level)
+}

@@ -1,0 +1,94 @@
+//! Finds when a server's speed has settled after a start.
+//!
+//! A closed loop runs in steps. The speed has settled once no step has set a new record of throughput for as long as it
+//! took to reach the last one. A JIT can pause for longer than that, so the trials that follow are checked too.
+
+use corewise_model::load::Load;
+use corewise_model::trial::{Trial, TrialPurpose};
+
+use crate::estimate::sample::{self, is_evidence};
+use crate::estimate::speed::{self, Reading};
+
+/// A record is this much over the last one, beyond what chance explains.
+const MIN_GAIN: f64 = 0.05;
+/// A server whose throughput has grown by this factor is one that warms up. Its next gain is awaited for twice as long.
+const WARMING_GAIN: f64 = 1.8;
+/// The number of parts in which the later trials are checked.
+const PARTS: usize = 16;
+
+/// The steps of one warm-up. Times are in seconds under load.
+#[derive(Clone, Copy, Default)]
+pub struct WarmUp {
+    pub steps: usize,
+    pub seconds: f64,
+    /// When the step that set the last record began and ended.
+    pub record: (f64, f64),
+    /// That record over the throughput of the first step.
+    gain: f64,
+}
+
+impl WarmUp {
+    /// From the first of these trials of one deployment up to its next start.
+    pub fn of<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
+        let trials = trials.into_iter().skip_while(|trial| trial.spec.purpose != TrialPurpose::WarmUp).enumerate();
+        let steps = trials.take_while(|(index, trial)| trial.spec.purpose == TrialPurpose::WarmUp && (*index == 0 || trial.plan.is_none()));
+        let (mut found, mut first, mut record) = (Self::default(), None, 0.0);
+        for measured in steps.filter_map(|(_, trial)| trial.measurement()) {
+            let (rate, end) = (measured.achieved().0, found.seconds + measured.duration.as_secs_f64());
+            if rate > record * (1.0 + MIN_GAIN + 2.0 / (measured.completed as f64).sqrt()) {
+                (record, found.record, found.gain) = (rate, (found.seconds, end), rate / *first.get_or_insert(rate));
+            }
+            (found.steps, found.seconds) = (found.steps + 1, end);
+        }
+        found
+    }
+
+    pub fn has_settled(self) -> bool {
+        self.seconds >= self.record.1 * if self.gain > WARMING_GAIN { 3.0 } else { 2.0 }
+    }
+
+    /// None if the warm-up was cut short while the throughput was still rising.
+    pub fn settled_after(self) -> Option<f64> {
+        (self.gain <= WARMING_GAIN || self.record.1 <= 0.7 * self.seconds).then_some(self.record.0)
+    }
+}
+
+/// The trials of one deployment, with the speed that they show.
+pub struct Warming<'a> {
+    /// The trials under load.
+    pub trials: Vec<&'a Trial>,
+    /// How many of those ran before the speed had settled.
+    pub cold: usize,
+    /// The seconds under load until then. None if it never settled.
+    pub seconds: Option<f64>,
+}
+
+impl<'a> Warming<'a> {
+    pub fn of(history: &[&'a Trial]) -> Self {
+        let trials: Vec<_> = history.iter().copied().filter(|trial| trial.spec.load != Load::OneOfEach && trial.measurement().is_some()).collect();
+        let warm_up = WarmUp::of(history.iter().copied());
+        let steps = trials.iter().take_while(|trial| !is_evidence(trial)).count();
+        // A slow start is the machine's own unless the warm-up showed a server that gains speed.
+        let later = if warm_up.gain > WARMING_GAIN { readings(&trials[steps..], PARTS) } else { Vec::new() };
+        let parts = speed::cold_count(&later);
+        let cold = steps + parts.checked_sub(1).map_or(0, |last| later[last].end);
+        let under_load = |trials: &[&Trial]| trials.iter().map(|trial| trial.spec.duration.as_secs_f64()).sum::<f64>();
+        let seconds = match parts {
+            0 if later.len() < PARTS / 2 => warm_up.settled_after(),
+            0 => Some(warm_up.record.0),
+            _ => (parts < later.len() / 2).then(|| under_load(&trials[..cold])),
+        };
+        Self { trials, cold, seconds }
+    }
+
+    /// Those of `history` that ran after the speed had settled.
+    pub fn warm(&self, history: &[&'a Trial]) -> Vec<&'a Trial> {
+        let is_cold = |trial: &&Trial| self.trials[..self.cold].iter().any(|cold| std::ptr::eq(*cold, *trial));
+        history.iter().copied().filter(|trial| !is_cold(trial)).collect()
+    }
+}
+
+/// At most `most` readings of the speed in trials under load.
+pub fn readings(trials: &[&Trial], most: usize) -> Vec<Reading> {
+    speed::readings(&Vec::from_iter(trials.iter().map(|trial| sample::levels(trial))), most)
+}

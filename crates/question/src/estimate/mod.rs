@@ -1,0 +1,167 @@
+//! The estimator of capacity, which every question uses. docs/method/capacity.md gives the method.
+//!
+//! [`queue`] predicts how much of a clause's budget a load uses by queueing, from every request of every trial. [`excess`]
+//! adds what the trials used beyond that. [`resample`] gives the interval.
+
+mod clause;
+mod excess;
+mod inferred;
+mod queue;
+pub mod resample;
+pub mod sample;
+pub mod speed;
+
+use corewise_model::load::{LoadScale, LoadUnit};
+use corewise_model::results::Interval;
+use corewise_model::slo::{Slo, SloCondition};
+use corewise_model::trial::Trial;
+use corewise_model::verdict::Verdict;
+
+use self::clause::ClauseModel;
+pub use self::clause::Limit;
+use self::queue::Arrivals;
+use self::resample::{Resampled, TIME_BLOCKS, half_width};
+use self::sample::{Sample, is_evidence};
+
+/// A trial at this distance from the capacity, on a log scale, counts half.
+const HALF_WEIGHT_DISTANCE: f64 = 0.35;
+/// The estimate is sought up to this multiple of the heaviest load so far.
+const MAX_EXTRAPOLATION: f64 = 4.0;
+/// The lightest load that counts is this share of the highest throughput.
+const LIGHTEST_SHARE: f64 = 0.02;
+
+/// The trials of one deployment that bear on its capacity within one SLO.
+pub struct Evidence<'a> {
+    pub slo: &'a Slo,
+    pub scale: LoadScale,
+    /// The trials under load on a warm server, including those whose load the generator did not deliver.
+    pub trials: Vec<&'a Trial>,
+    pub samples: Vec<Sample<'a>>,
+    pub blocks: usize,
+}
+
+impl<'a> Evidence<'a> {
+    /// The trials are cut into blocks by time.
+    pub fn new(trials: impl IntoIterator<Item = &'a Trial>, slo: &'a Slo, scale: LoadScale) -> Self {
+        let trials: Vec<_> = trials.into_iter().filter(|trial| is_evidence(trial)).collect();
+        let (count, blocks) = (trials.len(), trials.len().min(TIME_BLOCKS));
+        Self::in_blocks(trials.into_iter().zip((0..).map(|index| index * blocks / count)), blocks, slo, scale)
+    }
+
+    /// Each trial comes with its block.
+    pub fn in_blocks(trials: impl Iterator<Item = (&'a Trial, usize)>, blocks: usize, slo: &'a Slo, scale: LoadScale) -> Self {
+        let trials: Vec<_> = trials.filter(|(trial, _)| is_evidence(trial)).collect();
+        let samples = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
+        Self { slo, scale, trials: trials.into_iter().map(|(trial, _)| trial).collect(), samples, blocks }
+    }
+
+    /// The loads at which an open loop had this verdict.
+    pub fn loads(&self, verdict: Verdict) -> impl Iterator<Item = f64> {
+        self.samples.iter().filter(move |sample| sample.verdict == verdict).filter_map(|sample| sample.load)
+    }
+
+    /// The highest throughput of any trial, as a load.
+    pub fn throughput(&self) -> f64 {
+        let rates = self.trials.iter().filter_map(|trial| trial.measurement()).map(|measured| measured.achieved().0);
+        rates.fold(0.0, f64::max) / self.scale.requests_per_level
+    }
+
+    /// A capacity under this load is none.
+    pub fn lightest(&self) -> f64 {
+        (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
+    }
+
+    /// How many requests a client makes each time that it is active.
+    fn requests_per_client(&self) -> f64 {
+        let open = || self.samples.iter().filter(|sample| sample.load.is_some());
+        let requests: u64 = open().filter_map(|sample| sample.trial.measurement()).map(|it| it.completed).sum();
+        let has_visits = matches!(self.scale.unit, LoadUnit::Users | LoadUnit::VisitsPerSecond);
+        let ratio = requests as f64 / open().map(Sample::departures).sum::<f64>();
+        if has_visits && ratio.is_finite() { ratio.max(1.0) } else { 1.0 }
+    }
+
+    /// None until a trial under an open load has been valid.
+    pub fn estimator(&self) -> Option<Estimator<'_>> {
+        self.estimator_of(self.slo.clauses.iter().map(|clause| clause.condition).enumerate().collect())
+    }
+
+    /// An estimator for other conditions, each on the requests of the SLO's clause with that index.
+    pub fn estimator_of(&self, conditions: Vec<(usize, SloCondition)>) -> Option<Estimator<'_>> {
+        let heaviest = self.samples.iter().filter_map(|sample| sample.load).reduce(f64::max)?;
+        let requests_per_client = self.requests_per_client();
+        let arrivals = Arrivals { rate: self.scale.requests_per_level / requests_per_client, is_closed: self.scale.unit == LoadUnit::Users };
+        let is_latency = |condition: &SloCondition| matches!(condition, SloCondition::Latency(..));
+        let has_latency = conditions.iter().any(|(_, condition)| is_latency(condition));
+        let model = |(index, condition)| (ClauseModel::new(&self.samples, arrivals, index, condition), is_latency(&condition) || !has_latency);
+        let mut estimator = Estimator {
+            evidence: self,
+            clauses: conditions.into_iter().map(model).collect(),
+            nearness: vec![1.0; self.samples.len()],
+            range: (self.lightest(), MAX_EXTRAPOLATION * heaviest.max(self.throughput())),
+            requests_per_client,
+        };
+        let centre = estimator.point().full.max(estimator.range.0).min(heaviest);
+        let nearness = |load: f64| 1.0 / (1.0 + ((load / centre).ln() / HALF_WEIGHT_DISTANCE).powi(2));
+        let nearness: Vec<_> = self.samples.iter().map(|sample| sample.load.map_or(1.0, nearness)).collect();
+        // A trial beyond the capacity and one under it weigh alike, and the typical one counts as one trial.
+        let mean = nearness.iter().sum::<f64>() / nearness.len() as f64;
+        estimator.nearness = nearness.into_iter().map(|nearness| nearness / mean).collect();
+        Some(estimator)
+    }
+}
+
+pub struct Estimator<'a> {
+    pub evidence: &'a Evidence<'a>,
+    /// Each clause's model, and whether saturation breaks it.
+    clauses: Vec<(ClauseModel<'a>, bool)>,
+    /// Each sample's weight for being near the capacity.
+    nearness: Vec<f64>,
+    range: (f64, f64),
+    requests_per_client: f64,
+}
+
+impl Estimator<'_> {
+    /// The limit of each clause, given the weight of each block.
+    pub fn limits(&self, blocks: &[f64]) -> Vec<Limit> {
+        let samples = self.evidence.samples.iter().zip(&self.nearness);
+        let weights: Vec<_> = samples.map(|(sample, nearness)| nearness * blocks[sample.block]).collect();
+        self.clauses.iter().map(|(clause, saturates)| clause.limit(&weights, self.range, *saturates)).collect()
+    }
+
+    /// The limit of the tightest clause.
+    pub fn limit(&self, blocks: &[f64]) -> Limit {
+        let lower = |one: Limit, other: Limit| Limit { steady: one.steady.min(other.steady), full: one.full.min(other.full) };
+        self.limits(blocks).into_iter().fold(Limit { steady: f64::INFINITY, full: f64::INFINITY }, lower)
+    }
+
+    pub fn point(&self) -> Limit {
+        self.limit(&vec![1.0; self.evidence.blocks])
+    }
+
+    /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
+    pub fn interval(&self) -> Interval {
+        combine(&Resampled::of(self.evidence.blocks, |blocks| self.limit(blocks)))
+    }
+
+    /// The requests per second under a load.
+    pub fn request_rate(&self, load: f64) -> Option<f64> {
+        let queue = self.clauses.first()?.0.queue(&self.nearness)?;
+        Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.requests_per_client)
+    }
+}
+
+/// Even a pure queue shows some excess by chance. So the excess counts only as far as it lowers the capacity by more than
+/// that: not at all up to the first of these multiples of the steady limit's half-width, and in full from the second.
+const EXCESS_COUNTS: (f64, f64) = (0.5, 1.5);
+
+pub fn combine(limits: &Resampled<Limit>) -> Interval {
+    let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
+    let loss = 1.0 - limits.point.full / limits.point.steady;
+    let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
+    limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval()
+}
+
+/// Rises from 0 to 1 as `value` goes through the range.
+pub fn ramp(value: f64, (from, to): (f64, f64)) -> f64 {
+    if value.is_nan() { 0.0 } else { ((value - from) / (to - from)).clamp(0.0, 1.0) }
+}

@@ -1,0 +1,73 @@
+//! The one source of confidence intervals for the questions: a Bayesian bootstrap over blocks of trials.
+//!
+//! A block is a stretch of time or a start of the server, so errors that last for several trials count. Two deployments
+//! that are resampled with the same weights keep their pairing.
+
+use corewise_model::results::Interval;
+use corewise_stats::paired::student_t;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+/// The number of blocks that a run is cut into by time.
+pub const TIME_BLOCKS: usize = 10;
+const RESAMPLES: usize = 100;
+/// Each end is found from this share of the resamples, which lie this many standard deviations out. That is steadier
+/// than counting to the 2.5% point.
+const TAIL: (f64, f64) = (0.1, 1.2816);
+
+/// Random weights for so many blocks, with a mean of 1.
+pub fn weights(blocks: usize, seed: u64) -> Vec<f64> {
+    let mut random = Pcg64Mcg::seed_from_u64(seed);
+    let drawn: Vec<_> = (0..blocks).map(|_| -(1.0 - random.random::<f64>()).ln()).collect();
+    let mean = drawn.iter().sum::<f64>() / blocks as f64;
+    drawn.into_iter().map(|weight| weight / mean).collect()
+}
+
+/// A figure from all blocks with equal weight, and from each resample.
+#[derive(Clone)]
+pub struct Resampled<T> {
+    blocks: usize,
+    pub point: T,
+    resamples: Vec<T>,
+}
+
+impl<T> Resampled<T> {
+    /// `figure` gets the weight of each block. They are the same for all figures of so many blocks.
+    pub fn of(blocks: usize, figure: impl Fn(&[f64]) -> T) -> Self {
+        Self::with(RESAMPLES, blocks, figure)
+    }
+
+    pub fn with(resamples: usize, blocks: usize, figure: impl Fn(&[f64]) -> T) -> Self {
+        let resamples = (0..resamples as u64).map(|seed| figure(&weights(blocks, seed))).collect();
+        Self { blocks, point: figure(&vec![1.0; blocks]), resamples }
+    }
+
+    pub fn map<U>(&self, change: impl Fn(&T) -> U) -> Resampled<U> {
+        Resampled { blocks: self.blocks, point: change(&self.point), resamples: self.resamples.iter().map(change).collect() }
+    }
+}
+
+impl Resampled<f64> {
+    /// The 95% interval of a figure that cannot be negative. It has no bounds with fewer than two blocks.
+    pub fn interval(&self) -> Interval {
+        let mut sorted = self.resamples.clone();
+        sorted.retain(|value| !value.is_nan());
+        sorted.sort_by(f64::total_cmp);
+        let estimate = Some(self.point).filter(|point| point.is_finite());
+        if self.blocks < 2 || sorted.is_empty() {
+            return Interval { estimate, low: 0.0, high: None };
+        }
+        // These weights vary a little less than samples do, and few blocks tell the variance only roughly.
+        let blocks = self.blocks as f64;
+        let stretch = student_t(self.blocks - 1) / TAIL.1 * ((blocks + 1.0) / (blocks - 1.0)).sqrt();
+        let tail = (TAIL.0 * sorted.len() as f64) as usize;
+        let (low, high) = (sorted[tail].min(self.point), sorted[sorted.len() - 1 - tail].max(self.point));
+        let end = |value: f64| if self.point.is_normal() { self.point * (value / self.point).powf(stretch) } else { value };
+        Interval { estimate, low: Some(end(low)).filter(|low| low.is_finite()).unwrap_or(0.0), high: Some(end(high)).filter(|high| high.is_finite()) }
+    }
+}
+
+/// How far an interval extends from its estimate on average, as a share of that.
+pub fn half_width(interval: Interval) -> Option<f64> {
+    Some((interval.high? - interval.low) / 2.0 / interval.estimate.filter(|&estimate| estimate > 0.0)?)
+}

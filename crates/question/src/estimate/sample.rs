@@ -1,0 +1,92 @@
+//! One trial as evidence of a capacity.
+
+use corewise_model::flow::LevelCounts;
+use corewise_model::measurement::{Measurement, SendBlocker};
+use corewise_model::slo::Slo;
+use corewise_model::tally::Tally;
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
+use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
+
+use super::inferred::{self, LatencyRow};
+
+pub struct Sample<'a> {
+    pub trial: &'a Trial,
+    /// The load in the workload's unit. None for a closed loop.
+    pub load: Option<f64>,
+    pub verdict: Verdict,
+    /// Samples of one block are resampled together, since they are not independent.
+    pub block: usize,
+    /// Empty if the server crashed.
+    pub levels: Vec<(usize, LevelCounts)>,
+    /// For each clause of the SLO, its requests, and their latencies by level.
+    pub clauses: Vec<(Tally, Vec<LatencyRow>)>,
+}
+
+/// Whether a trial measured a warm server under load, with no instrument attached.
+pub fn is_evidence(trial: &Trial) -> bool {
+    // A server that was started for a trial with no warm-up of its own is cold.
+    let is_cold = trial.plan.is_some() && trial.spec.warmup.is_zero();
+    let is_skipped = matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::WarmUp | TrialPurpose::Inspect);
+    match &trial.outcome {
+        TrialOutcome::Measured(measured) => !is_skipped && !is_cold && measured.scheduled() > 0,
+        TrialOutcome::Crashed(_) => !is_skipped && trial.spec.load.is_paced(),
+        TrialOutcome::FailedToStart(_) | TrialOutcome::Lost(_) => false,
+    }
+}
+
+pub fn is_generator_saturated(measured: &Measurement) -> bool {
+    measured.generator_busy().is_some_and(|busy| busy > GENERATOR_SATURATED)
+}
+
+/// Whether it was the server that set the throughput of a closed loop.
+pub fn is_server_limited(measured: &Measurement) -> bool {
+    !is_generator_saturated(measured) && !measured.held_back.contains_key(&SendBlocker::MaxRate)
+}
+
+impl<'a> Sample<'a> {
+    /// None if the server did not get the load that the trial names.
+    pub fn of(trial: &'a Trial, block: usize, slo: &Slo) -> Option<Self> {
+        let (load, verdict) = (trial.spec.load.level().map(|(level, _)| level), trial.verdict(slo));
+        let Some(measured) = trial.measurement() else {
+            let clauses = vec![(Tally { failed: 1, ..Tally::COARSE }, Vec::new()); slo.clauses.len()];
+            return Some(Self { trial, load, verdict, block, levels: Vec::new(), clauses });
+        };
+        let is_delivered = match load {
+            None => is_server_limited(measured),
+            Some(_) => {
+                let was_held = measured.fell_behind() || is_generator_saturated(measured) || !measured.held_back.is_empty();
+                verdict != Verdict::Invalid || !was_held
+            }
+        };
+        let tallies = || slo.clauses.iter().map(|clause| measured.lag_corrected(clause.class.as_deref()));
+        let flow = || {
+            let (levels, rows) = recorded(measured, slo).unwrap_or_else(|| inferred::flow(trial.spec.load, measured, tallies()));
+            Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect() }
+        };
+        is_delivered.then(flow)
+    }
+
+    pub fn departures(&self) -> f64 {
+        self.levels.iter().map(|(_, counts)| counts.departures).sum()
+    }
+}
+
+/// The flow that the generator recorded, if it has the latencies of every clause.
+fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
+    let flow = measured.flow.as_ref()?;
+    let rows = slo.clauses.iter().map(|clause| {
+        let table = flow.latencies.iter().find(|table| table.class == clause.class)?;
+        let rows = table.by_level.iter();
+        Some(rows.map(|(level, row)| LatencyRow { level: *level, sum: row.sum(), buckets: row.buckets().collect() }).collect())
+    });
+    Some((flow.levels.clone(), rows.collect::<Option<_>>()?))
+}
+
+/// The counts by level of a trial under load, as recorded or else as inferred.
+pub fn levels(trial: &Trial) -> Vec<(usize, LevelCounts)> {
+    let of = |measured: &Measurement| match &measured.flow {
+        Some(flow) => flow.levels.clone(),
+        None => inferred::flow(trial.spec.load, measured, std::iter::empty()).0,
+    };
+    trial.measurement().map(of).unwrap_or_default()
+}

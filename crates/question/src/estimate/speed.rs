@@ -1,0 +1,66 @@
+//! The server's speed from trial to trial: its departures, over those that the same numbers of active clients had in
+//! the whole run. Unlike throughput or latency, that does not depend on the load.
+
+use corewise_model::flow::{LevelCounts, MAX_LEVEL};
+
+/// A reading is of consecutive trials with at least this many departures.
+const MIN_DEPARTURES: f64 = 100.0;
+/// A start counts as cold if it was this much slower than any later time, beyond what chance explains.
+const MIN_WARMING: f64 = 0.05;
+
+#[derive(Clone, Copy)]
+pub struct Reading {
+    /// The number of trials up to its end.
+    pub end: usize,
+    pub departures: f64,
+    pub speed: f64,
+}
+
+impl Reading {
+    /// The standard deviation that chance gives its speed, as a share of it, if departures are a Poisson process.
+    pub fn noise(self) -> f64 {
+        self.departures.powf(-0.5)
+    }
+}
+
+/// At most `most` readings of equal numbers of trials.
+pub fn readings(trials: &[Vec<(usize, LevelCounts)>], most: usize) -> Vec<Reading> {
+    let departures = |levels: &[(usize, LevelCounts)]| levels.iter().map(|(_, counts)| counts.departures).sum::<f64>();
+    let all: f64 = trials.iter().map(|levels| departures(levels)).sum();
+    let count = ((all / MIN_DEPARTURES) as usize).min(most).min(trials.len());
+    let part = |index: usize| index * trials.len() / count..(index + 1) * trials.len() / count;
+    let levels = |index| trials[part(index)].iter().flat_map(|levels| levels.iter()).map(|(level, counts)| ((*level).min(MAX_LEVEL), counts));
+    let reading = |index| Reading { end: part(index).end, departures: levels(index).map(|it| it.1.departures).sum(), speed: 1.0 };
+    let mut readings: Vec<_> = (0..count).map(reading).collect();
+    // A slow period fills the high levels, so speeds and the levels' rates are fitted in turn.
+    for _ in 0..8 {
+        let mut totals = vec![(0.0, f64::MIN_POSITIVE); MAX_LEVEL + 1];
+        for (index, reading) in readings.iter().enumerate() {
+            for (level, counts) in levels(index) {
+                totals[level] = (totals[level].0 + counts.departures, totals[level].1 + reading.speed * counts.seconds);
+            }
+        }
+        for (index, reading) in readings.iter_mut().enumerate() {
+            let expected: f64 = levels(index).map(|(level, counts)| counts.seconds * totals[level].0 / totals[level].1).sum();
+            reading.speed = (reading.departures + 1.0) / (expected + 1.0);
+        }
+    }
+    readings
+}
+
+/// How many of the first readings are slower than any in the second half of the run.
+pub fn cold_count(readings: &[Reading]) -> usize {
+    let (early, late) = readings.split_at(readings.len() / 2);
+    let slowest = late.iter().map(|reading| reading.speed).fold(f64::INFINITY, f64::min);
+    early.iter().take_while(|reading| reading.speed * (1.0 + MIN_WARMING + 2.0 * reading.noise()) < slowest).count()
+}
+
+/// The standard deviation of the speed as a share of it, without the part that is chance. Zero unless the speed varied
+/// clearly more than by chance.
+pub fn wander(readings: &[Reading]) -> f64 {
+    let count = readings.len() as f64;
+    let mean = |term: &dyn Fn(&Reading) -> f64| readings.iter().map(term).sum::<f64>() / count;
+    let (centre, chance) = (mean(&|it| it.speed.ln()), mean(&|it| it.noise().powi(2)));
+    let variance = mean(&|it| (it.speed.ln() - centre).powi(2));
+    if variance > chance * (1.0 + 3.0 * (2.0 / count).sqrt()) { (variance - chance).sqrt() } else { 0.0 }
+}
