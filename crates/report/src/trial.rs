@@ -92,7 +92,7 @@ pub fn in_groups<T: Clone>(mut readings: Vec<(f64, T)>) -> Vec<(f64, Vec<T>)> {
 pub fn verdict(trial: &Trial, slo: &Slo) -> Option<Verdict> {
     match (trial.spec.purpose, trial.spec.load) {
         (TrialPurpose::Probe | TrialPurpose::WarmUp | TrialPurpose::Saturate | TrialPurpose::Inspect, _)
-        | (TrialPurpose::Screen | TrialPurpose::Pair | TrialPurpose::Effect, Load::Connections(_)) => None,
+        | (TrialPurpose::Screen | TrialPurpose::Pair, Load::Connections(_)) => None,
         _ => Some(trial.verdict(slo)),
     }
 }

@@ -12,7 +12,6 @@ pub mod hidden;
 pub mod host;
 pub mod init;
 pub mod load;
-mod overrun;
 pub mod replay;
 pub mod report;
 pub mod scale;

@@ -99,7 +99,6 @@ impl Runner {
             goals: if keys.slo.is_empty() { vec![SloSpec::default_for_search()] } else { keys.slo.clone() },
             budget: *keys.budget.get_or_insert(default_budget),
             scale,
-            expected: None,
             max_rate: keys.max_rate,
             connection_cap: keys.connections,
             warmup: keys.warmup,
@@ -119,7 +118,7 @@ impl Runner {
         if self.only_concludes {
             let mut result = question.conclude(&history);
             session::describe_recording(&mut result, experiment, &history);
-            let unfinished = question.next(&history).map(|_| results::unfinished(history.len()));
+            let unfinished = (!question.next(&history).is_empty()).then(|| results::unfinished(history.len()));
             return Ok(CommandResult { error: unfinished.or(result.error), ..result });
         }
         let with_setup = |deployment: &Deployment| Ok((deployment.clone(), experiment.setup_for(deployment)?));

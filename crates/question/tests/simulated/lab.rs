@@ -1,51 +1,42 @@
-//! The simulated lab: a generator and a first-come-first-served server, in virtual time. Times are seconds.
+//! The simulated lab: rounds of trials on queues that share one machine, in virtual time. Times are in seconds.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
+use corewise_model::deployment::Deployment;
+use corewise_model::doubts::Doubt;
 use corewise_model::failure::{FailureCause, ServerFailure};
-use corewise_model::load::Load;
-use corewise_model::measurement::{ClassTally, EventLoopStats, Measurement, TierCpuUsage, TimeSlice};
-use corewise_model::reading::Reading;
+use corewise_model::measurement::{ClassTally, Measurement};
+use corewise_model::placement::{Core, PlacementPlan};
 use corewise_model::results::CommandError;
-use corewise_model::tally::{RequestOutcome, Tally};
+use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
-use corewise_model::units::{Share, Span};
+use corewise_model::units::Span;
 use corewise_question::Lab;
-use corewise_stats::Histogram;
-use rand::{RngExt, SeedableRng};
-use rand_distr::Exp1;
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
 use rand_pcg::Pcg64Mcg;
 
-use crate::server::{PauseSchedule, Pauses, Server};
+use crate::generator::{Generator, Sending, Side};
+use crate::server::{Queue, Server, Speed, Wander};
 
-const SLICES: usize = 20;
-/// The mean think time of a user, whose every page is one request.
-pub const THINK_SECONDS: f64 = 6.5;
-const TIMEOUT: f64 = 5.0;
 /// What the lab itself spends on each trial.
-const OVERHEAD: f64 = 0.02;
-
-#[derive(Clone, Copy)]
-pub struct Generator {
-    /// The most requests that it can send in a second.
-    pub limit: f64,
-    pub pauses: Pauses,
-}
-
-impl Generator {
-    pub const PERFECT: Self = Self { limit: f64::INFINITY, pauses: Pauses::Never };
-}
+const OVERHEAD: f64 = 0.015;
 
 pub struct SimulatedLab {
-    pub server: Server,
+    /// None for a deployment that does not start.
+    servers: Box<dyn Fn(&Deployment) -> Option<Server>>,
     pub generator: Generator,
     /// May replace a trial's outcome, given its place in the history.
     pub inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>,
+    /// The time that a start takes, and after which one that fails is given up.
+    pub start_seconds: (f64, f64),
+    /// Whether only one deployment can run at a time.
+    pub is_exclusive: bool,
     pub history: Vec<Trial>,
-    /// Virtual time. It continues from one trial to the next, as do the server's pauses and changes of speed.
-    clock: f64,
+    pub clock: f64,
+    speed: Speed,
+    running: BTreeMap<Deployment, Side>,
+    starts: BTreeMap<Deployment, usize>,
     seed: u64,
 }
 
@@ -55,146 +46,89 @@ pub fn server_failure(message: &str, output: &str) -> ServerFailure {
 
 impl SimulatedLab {
     pub fn new(server: Server, generator: Generator, seed: u64) -> Self {
-        Self { server, generator, inject: |_, _| None, history: Vec::new(), clock: 0.0, seed }
+        Self { generator, ..Self::of(move |_| Some(server), seed) }
     }
 
-    fn measure(&self, spec: &TrialSpec) -> (Measurement, f64) {
-        let mut random = Pcg64Mcg::seed_from_u64(spec.seed);
-        let mut queue = self.server.start(self.seed, self.clock);
-        let mut stops = PauseSchedule::new(self.generator.pauses, !self.seed);
-        let mut record = Recorder::new(self.clock + spec.warmup.as_secs_f64(), spec.duration.as_secs_f64());
-        let (mut sent, mut correction) = (self.clock, 0.0);
-        let mut request = |scheduled: f64, random: &mut Pcg64Mcg, record: &mut Recorder| {
-            let previous = sent;
-            sent = stops.finish(scheduled.max(sent + 1.0 / self.generator.limit), 0.0);
-            // As in the real generator, the lag correction also applies to requests queued behind a late one, for a
-            // while.
-            let faded = if queue.is_idle(sent) { 0.0 } else { correction - (sent - previous) / 20.0 };
-            correction = f64::max(sent - scheduled, faded);
-            let (responded, work) = queue.serve(sent, scheduled + TIMEOUT, random);
-            record.add(scheduled, sent, responded, correction, work)
-        };
-        match spec.load {
-            Load::Speed(_) => unreachable!("the simulated lab has no recording"),
-            Load::OneOfEach => record.end = request(record.start, &mut random, &mut record),
-            Load::Rate(rate) | Load::Visits(rate) => {
-                let mut scheduled = self.clock + random.sample::<f64, _>(Exp1) / rate.0;
-                while scheduled < record.end {
-                    request(scheduled, &mut random, &mut record);
-                    scheduled += random.sample::<f64, _>(Exp1) / rate.0;
-                }
-            }
-            Load::Connections(count) | Load::Users(count) => {
-                let mean = if spec.load.is_paced() { THINK_SECONDS } else { 0.0 };
-                let think = |random: &mut Pcg64Mcg| if mean > 0.0 { mean * random.sample::<f64, _>(Exp1) } else { 0.0 };
-                // The bits of positive floats sort as the floats do.
-                let first = (0..count.0).map(|_| Reverse((self.clock + think(&mut random)).to_bits()));
-                let mut free = BinaryHeap::from_iter(first);
-                while let Some(scheduled) =
-                    free.pop().map(|bits| f64::from_bits(bits.0)).filter(|&scheduled| scheduled < record.end)
-                {
-                    free.push(Reverse((request(scheduled, &mut random, &mut record) + think(&mut random)).to_bits()));
-                }
+    pub fn of(servers: impl Fn(&Deployment) -> Option<Server> + 'static, seed: u64) -> Self {
+        let (history, clock, running, starts) = Default::default();
+        let (servers, speed, generator) = (Box::new(servers), Speed::new(Wander::Never, seed), Generator::PERFECT);
+        Self { servers, generator, inject: |_, _| None, start_seconds: (0.2, 0.0), is_exclusive: false, history, clock, speed, running, starts, seed }
+    }
+
+    pub fn with(self, wander: Wander) -> Self {
+        Self { speed: Speed::new(wander, self.seed), ..self }
+    }
+
+    pub fn run_one(&mut self, spec: TrialSpec) -> Trial {
+        self.run(&[spec]).unwrap().remove(0)
+    }
+
+    /// The trial of a deployment that has not yet been measured. It has a plan if that has just been started.
+    fn start(&mut self, spec: &TrialSpec) -> Trial {
+        let failed = TrialOutcome::FailedToStart(server_failure("it ended", "no such mode"));
+        let trial = Trial::new(spec.clone(), failed, Span::default());
+        if self.running.contains_key(&spec.deployment) && !spec.restart {
+            return trial;
+        }
+        let (server, seed) = ((self.servers)(&spec.deployment), self.seed << 20 ^ self.starts.values().sum::<usize>() as u64);
+        self.running.extend(server.map(|it| (spec.deployment.clone(), Side::new(Queue::start(it, seed), self.generator, seed))));
+        *self.starts.entry(spec.deployment.clone()).or_default() += 1;
+        let seconds = if server.is_some() { self.start_seconds.0 } else { self.start_seconds.1 };
+        self.clock += seconds;
+        Trial { plan: Some(plan(&spec.deployment)), took: Span::from_secs(seconds), ..trial }
+    }
+
+    fn run_together(&mut self, round: &[TrialSpec]) -> Vec<Trial> {
+        self.running.retain(|deployment, _| round.iter().any(|spec| spec.deployment == *deployment));
+        let mut trials: Vec<_> = round.iter().map(|spec| self.start(spec)).collect();
+        let place = |deployment: &Deployment| round.iter().position(|spec| spec.deployment == *deployment).unwrap();
+        let mut sides: Vec<_> = self.running.iter_mut().map(|(it, side)| (place(it), Sending::new(side, &round[place(it)]), 0.0)).collect();
+        let (length, mut random) = ((*round[0].warmup + *round[0].duration).as_secs_f64(), Pcg64Mcg::seed_from_u64(round[0].seed));
+        let turn = round[0].turn.map_or(length, |turn| turn.as_secs_f64());
+        while sides.first().is_some_and(|(_, side, _)| side.sent < length - 1e-9) {
+            sides.shuffle(&mut random);
+            for (_, side, took) in &mut sides {
+                let began = self.clock;
+                side.turn(turn.min(length - side.sent), &mut self.clock, &mut self.speed);
+                *took += self.clock - began;
             }
         }
-        let took = record.end.max(record.drained) - self.clock;
-        (record.finish(self.generator.limit), took)
+        for (index, side, took) in sides {
+            let Queue { server, served, .. } = side.side.queue;
+            let is_doomed = |(after, every): (u64, usize)| served > after && self.starts[&round[index].deployment].is_multiple_of(every);
+            trials[index].outcome = match server.crash.is_some_and(is_doomed) {
+                true => TrialOutcome::Crashed(server_failure("signal 11", "out of buffers")),
+                false => TrialOutcome::Measured(side.finish().into()),
+            };
+            trials[index].took = Span::from_secs(trials[index].took.as_secs_f64() + took + OVERHEAD);
+            self.clock += OVERHEAD;
+        }
+        for (index, trial) in trials.iter_mut().enumerate() {
+            if let Some(outcome) = (self.inject)(self.history.len() + index, &trial.spec) {
+                trial.outcome = outcome;
+            }
+            self.running.retain(|deployment, _| *deployment != trial.spec.deployment || trial.measurement().is_some());
+        }
+        trials
     }
+}
+
+/// The machine has two sockets of four cores.
+fn plan(deployment: &Deployment) -> PlacementPlan {
+    let first = deployment.server_cpus.as_ref().map_or(0, |cpus| cpus[0]);
+    let core = |cpu: usize| Core { package: cpu as i32 / 4, node: None, cache: None, cpus: [cpu].into_iter().collect() };
+    let server = (first..first + deployment.cores.map_or(1, |cores| cores.0 as usize)).collect();
+    PlacementPlan { server, cores: (0..8).map(core).collect(), ..PlacementPlan::default() }
 }
 
 impl Lab for SimulatedLab {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
-        let (measured, took) = self.measure(spec);
-        let outcome = (self.inject)(self.history.len(), spec).unwrap_or(TrialOutcome::Measured(Box::new(measured)));
-        let trial = Trial::new(spec.clone(), outcome, Span::from_secs(took + OVERHEAD));
-        self.clock += took + OVERHEAD;
-        self.history.push(trial.clone());
-        Ok(trial)
-    }
-}
-
-/// Accumulates the measurement of one trial.
-struct Recorder {
-    start: f64,
-    end: f64,
-    drained: f64,
-    work: f64,
-    lag_corrected: Tally,
-    lag: Histogram,
-    slices: Vec<TimeSlice>,
-    completed: u64,
-}
-
-fn time(seconds: f64) -> Duration {
-    Duration::from_nanos((seconds * 1e9) as u64)
-}
-
-impl Recorder {
-    fn new(start: f64, length: f64) -> Self {
-        let slices = vec![TimeSlice { classes: vec![Tally::COARSE], lag: Span::default() }; SLICES];
-        let (lag_corrected, lag) = (Tally::COARSE, Histogram::COARSE);
-        Self { start, end: start + length, drained: start, work: 0.0, lag_corrected, lag, slices, completed: 0 }
-    }
-
-    /// Returns when the request ended.
-    fn add(&mut self, scheduled: f64, sent: f64, responded: f64, correction: f64, work: f64) -> f64 {
-        let ended = responded.min(scheduled + TIMEOUT);
-        self.drained = self.drained.max(ended);
-        if (self.start..self.end).contains(&responded) {
-            self.completed += u64::from(responded == ended);
-            self.work += work;
-        }
-        if scheduled >= self.start {
-            let outcome = |latency| {
-                if latency < TIMEOUT {
-                    RequestOutcome::Ok(time(latency))
-                } else {
-                    RequestOutcome::TimedOut(time(TIMEOUT))
-                }
-            };
-            let slice =
-                |at: f64| (((at - self.start) / (self.end - self.start) * SLICES as f64) as usize).min(SLICES - 1);
-            let (sent_in, ended_in, lag) = (slice(sent), slice(ended), time(sent - scheduled));
-            self.slices[ended_in].classes[0].record(outcome(responded - scheduled));
-            self.slices[sent_in].lag = self.slices[sent_in].lag.max(Span(lag));
-            self.lag_corrected.record(outcome(responded - scheduled - correction));
-            self.lag.record(lag);
-        }
-        ended
-    }
-
-    fn finish(self, generator_limit: f64) -> Measurement {
-        let length = self.end - self.start;
-        let observed = Tally::sum(self.slices.iter().map(|slice| &slice.classes[0]));
-        let busy = Share((observed.scheduled() as f64 / length / generator_limit).min(1.0));
-        let (host, cpu_wait) = ("simulated".to_owned(), Reading::Value(Share(0.0)));
-        let cpu = Reading::Value(Share::of(self.work, length));
-        Measurement {
-            duration: Span::from_secs(length),
-            classes: vec![ClassTally {
-                name: "page".to_owned(),
-                derived: false,
-                observed,
-                lag_corrected: self.lag_corrected,
-            }],
-            slices: self.slices,
-            completed: self.completed,
-            tiers: vec![TierCpuUsage {
-                name: "web".to_owned(),
-                host: host.clone(),
-                cpus: [0].into_iter().collect(),
-                cpu,
-            }],
-            generators: vec![EventLoopStats {
-                host,
-                cpus: [1].into_iter().collect(),
-                lag: self.lag,
-                busy,
-                cpu_wait,
-                started_late: Span::default(),
-            }],
-            ..Measurement::default()
-        }
+    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
+        assert!(self.history.len() < 20_000 && round.len() <= 4, "{round:?}");
+        let is_apart = self.is_exclusive && round.len() > 1;
+        let mut trials: Vec<_> = round.chunks(if is_apart { 1 } else { 4 }).flat_map(|part| self.run_together(part)).collect();
+        trials.iter_mut().for_each(|trial| trial.doubts.extend(is_apart.then(|| Doubt::not_interleaved("they have one port"))));
+        self.history.extend(trials.clone());
+        Ok(trials)
     }
 }
 
@@ -203,12 +137,7 @@ pub fn failed_with(fault: FailureCause) -> TrialOutcome {
     let observed = Tally { failed: 1, ..Tally::COARSE };
     TrialOutcome::Measured(Box::new(Measurement {
         duration: Span::from_millis(1),
-        classes: vec![ClassTally {
-            name: "page".to_owned(),
-            derived: false,
-            lag_corrected: observed.clone(),
-            observed,
-        }],
+        classes: vec![ClassTally { name: "page".to_owned(), derived: false, lag_corrected: observed.clone(), observed }],
         faults: [(fault, 1)].into(),
         ..Measurement::default()
     }))

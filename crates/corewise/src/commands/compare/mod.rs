@@ -12,12 +12,12 @@ use corewise_model::refuse;
 use corewise_model::results::compare::Metric;
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::text::BadInput;
-use corewise_question::compare::CompareQuestion;
+use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::tune::with_setting;
 use corewise_workload::Workload;
 
 use super::flags::SearchFlags;
-use super::{overrun, vary};
+use super::vary;
 use crate::experiment::{Experiment, workload_copy};
 use crate::run::{RunRequest, Runner};
 use crate::run_command::RunCommand;
@@ -134,13 +134,9 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         search,
         baseline: all.remove(0),
         candidates: all,
-        max_regression,
-        metric: keys.metric.unwrap_or_default(),
-        allows_size_change: keys.allow_size_change,
+        gate: GateRule { max_regression, metric: keys.metric.unwrap_or_default(), allows_size_change: keys.allow_size_change },
     };
-    let expected = question.expected_duration();
-    overrun::warn(&question.search, expected);
-    runner.run(&question, &deployments, *expected)
+    runner.run(&question, &deployments, *question.search.budget)
 }
 
 /// Makes the first candidate that names a server the study's target, since a study cannot be checked without one.

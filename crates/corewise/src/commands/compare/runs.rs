@@ -6,7 +6,7 @@ use corewise_model::refuse;
 use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::run::StoredRun;
 use corewise_model::text::BadInput;
-use corewise_question::compare::{NamedRun, compare_runs};
+use corewise_question::compare::{GateRule, NamedRun, compare_runs};
 
 use crate::commands::{flags, vary};
 use crate::run::RunRequest;
@@ -51,7 +51,7 @@ pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
     }
     let others = runs.split_off(1);
     let (tolerance, metric) = (keys.regression_tolerance()?, keys.metric.unwrap_or_default());
-    let mut result = compare_runs(&runs[0], &others, keys.slo.first(), tolerance, metric, keys.allow_size_change)?;
+    let mut result = compare_runs(&runs[0], &others, keys.slo.first(), GateRule { max_regression: tolerance, metric, allows_size_change: keys.allow_size_change })?;
     result.doubts.extend(unchecked);
     Ok(result)
 }

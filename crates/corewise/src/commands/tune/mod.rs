@@ -15,7 +15,7 @@ use corewise_report::printable;
 use corewise_stack::Preset;
 
 use super::flags::SearchFlags;
-use super::{export, overrun, vary};
+use super::{export, vary};
 use crate::experiment::ExperimentBuilder;
 use crate::output::note;
 use crate::run::{RunRequest, Runner};
@@ -77,9 +77,7 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     };
     let search = runner.capacity_question(cases.iter().map(default_searches).sum());
     let question = TuneQuestion { search, cases, policy_key };
-    let expected = question.expected_duration();
-    overrun::warn(&question.search, expected);
-    let mut result = runner.run(&question, &deployments, *expected)?;
+    let mut result = runner.run(&question, &deployments, *question.search.budget)?;
     if let (None, Some(ResultDetails::Tune(tuned))) = (&result.error, &result.details) {
         result.error = export_best(&runner, &tuned.decision.best.deployment).err();
     }
