@@ -35,7 +35,7 @@ pub trait Lab {
     /// Runs one round: a trial on each of some deployments, which are kept running together. Any others are stopped.
     ///
     /// A server failure is a trial's outcome. An error means that corewise was interrupted or itself failed.
-    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError>;
+    fn run(&mut self, round: &[TrialSpec], history: &[Trial]) -> Result<Vec<Trial>, CommandError>;
 }
 
 /// A pure function of the trials so far, whether or not it chose them. This is what lets a run be resumed.
@@ -50,10 +50,14 @@ pub trait Question {
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>>;
 }
 
-/// Runs the trials that `question` still needs after `history`, and returns its result.
-pub fn ask(question: &dyn Question, lab: &mut dyn Lab, mut history: Vec<Trial>) -> Result<CommandResult, CommandError> {
-    while let round @ [_, ..] = &question.next(&history)[..] {
-        history.extend(lab.run(round)?);
+/// Adds the trials that `question` still needs to `history`, and returns its result. If the lab fails, that is the error of
+/// whatever the finished trials support.
+pub fn ask(question: &dyn Question, lab: &mut dyn Lab, history: &mut Vec<Trial>) -> CommandResult {
+    while let round @ [_, ..] = &question.next(history)[..] {
+        match lab.run(round, history) {
+            Ok(trials) => history.extend(trials),
+            Err(error) => return CommandResult { error: Some(error), ..question.conclude(history) },
+        }
     }
-    Ok(question.conclude(&history))
+    question.conclude(history)
 }

@@ -77,8 +77,8 @@ impl<'a> Paired<'a> {
         }
         let evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
         let [Some(base), Some(other)] = evidence.each_ref().map(Evidence::estimator) else { return quotient(over, under) };
-        let ratios = Resampled::of(self.blocks, |blocks| {
-            let [base, other] = [&base, &other].map(|estimator| estimator.limit(blocks));
+        let ratios = Resampled::of(self.blocks, |draw| {
+            let [base, other] = [&base, &other].map(|estimator| estimator.limit(draw));
             let [kept_by_base, kept] = [base, other].map(|it| (it.full / it.steady).max(1.0 / MAX_EXCESS_FACTOR));
             (other.steady / base.steady, kept / kept_by_base)
         });
@@ -123,8 +123,8 @@ impl<'a> Paired<'a> {
         let mut blocks: Vec<_> = sides.iter().flatten().map(|(_, block)| *block).collect();
         blocks.sort_unstable();
         blocks.dedup();
-        let each = Resampled::of(blocks.len(), |weights| {
-            let weight = |block: &usize| blocks.binary_search(block).map_or(0.0, |index| weights[index]);
+        let each = Resampled::of(blocks.len(), |draw| {
+            let weight = |block: &usize| blocks.binary_search(block).map_or(0.0, |index| draw.weights[index]);
             let sum = |side: &[((f64, f64), usize)], term: fn(&(f64, f64)) -> f64| side.iter().map(|(terms, block)| weight(block) * term(terms)).sum::<f64>();
             sides.each_ref().map(|side| sum(side, |terms| terms.0) / sum(side, |terms| terms.1))
         });

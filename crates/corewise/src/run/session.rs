@@ -1,7 +1,6 @@
 //! Runs a question's trials on the real lab. Each round is shown and stored as it ends, and the result is stored with a report.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corewise_lab::folder::{self, RunFolder};
 use corewise_lab::{RealLab, StackMetadata};
@@ -9,9 +8,9 @@ use corewise_model::deployment::Deployment;
 use corewise_model::failure::{Failure, ServerFailure};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 use corewise_model::run::RunMetadata;
-use corewise_model::slo::Slo;
+use corewise_model::units::Span;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
-use corewise_question::{Lab, Question, replay};
+use corewise_question::{Lab, Question, ask, replay};
 
 use super::progress::Progress;
 use super::results;
@@ -45,13 +44,8 @@ struct Session<'a> {
     metadata: RunMetadata,
     /// Whether the run had trials before this session.
     is_resumed: bool,
-    /// The number of trials so far, and the index of each deployment's first.
-    count: usize,
-    first_trials: BTreeMap<Deployment, usize>,
-    /// The SLOs that progress lines are judged by, once the question knows them.
-    slos: Option<Vec<Slo>>,
-    /// A copy of the trials so far. It is dropped once the SLOs are known and the run folder has the trials.
-    history: Option<Vec<Trial>>,
+    /// When the last round ended. The time since then counts against the budget too.
+    last_round: Instant,
     progress: Progress,
 }
 
@@ -61,7 +55,7 @@ pub fn run(
     question: &dyn Question,
     experiment: &Experiment,
     storage: Storage,
-    history: Vec<Trial>,
+    mut history: Vec<Trial>,
     expected: Duration,
 ) -> Result<CommandResult, CommandError> {
     if let Storage::Open(folder) = &storage {
@@ -77,23 +71,11 @@ pub fn run(
         storage,
         metadata: experiment.metadata.clone(),
         is_resumed: !history.is_empty(),
-        count: 0,
-        first_trials: BTreeMap::new(),
-        slos: None,
-        history: Some(Vec::new()),
+        last_round: Instant::now(),
         progress: Progress::begin(&experiment.metadata, has_fixed_cpus, spent, expected),
     };
-    session.remember(&history);
-    let mut result = question.run_to_end(&mut session, history).unwrap_or_else(|error| {
-        // The finished trials may still support a partial result.
-        CommandResult { error: Some(error), ..question.conclude(&session.trials().unwrap_or_default()) }
-    });
-    if experiment.setup.workload.playlist().is_some() {
-        match session.trials() {
-            Ok(trials) => describe_recording(&mut result, experiment, &trials),
-            Err(error) => result.error = result.error.or(Some(error)),
-        }
-    }
+    let mut result = ask(question, &mut session, &mut history);
+    describe_recording(&mut result, experiment, &history);
     result.error = session.lab.finish(result.error).map(|error| experiment.secrets.in_error(error));
     // A server may write its files as it stops.
     result.error = result.error.or(session.forget_written_files().err());
@@ -132,36 +114,14 @@ pub fn describe_recording(result: &mut CommandResult, experiment: &Experiment, h
 }
 
 impl Session<'_> {
-    /// Takes note of trials that have been stored.
-    fn remember(&mut self, trials: &[Trial]) {
-        for trial in trials {
-            self.first_trials.entry(trial.spec.deployment.clone()).or_insert(self.count);
-            self.count += 1;
-        }
-        let Some(history) = &mut self.history else { return };
-        history.extend_from_slice(trials);
-        self.slos = self.question.slos(history);
-        if self.slos.is_some() && matches!(self.storage, Storage::Open(_)) {
-            self.history = None;
-        }
-    }
-
-    /// All the trials so far.
-    fn trials(&self) -> Result<Vec<Trial>, CommandError> {
-        match (&self.history, &self.storage) {
-            (None, Storage::Open(folder)) => Ok(folder::read(folder.path())?.trials),
-            (history, _) => Ok(history.clone().unwrap_or_default()),
-        }
-    }
-
     /// Puts this run in the place of the earlier one, if that is still to be done.
-    fn replace_earlier_run(&mut self) -> Result<(), CommandError> {
+    fn replace_earlier_run(&mut self, history: &[Trial]) -> Result<(), CommandError> {
         let Storage::Replacing { create, .. } = self.storage else { return Ok(()) };
         // This releases the earlier run's lock.
         self.storage = Storage::None;
         let mut folder = create()?;
         store_inputs(self.experiment, &folder)?;
-        folder.append(&self.trials()?)?;
+        folder.append(history)?;
         self.storage = Storage::Open(folder);
         Ok(())
     }
@@ -186,11 +146,12 @@ impl Session<'_> {
         StackMetadata { configs, programs }: StackMetadata,
         deployment: &Deployment,
         round: &[TrialSpec],
+        history: &[Trial],
     ) -> Result<(), CommandError> {
         let Storage::Open(folder) = &self.storage else { return Ok(()) };
         // Other targets and settings may well have other versions of a program.
         let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
-        let must_match = self.is_resumed && is_one_stack(deployment) && self.first_trials.keys().all(is_one_stack);
+        let must_match = self.is_resumed && is_one_stack(deployment) && history.iter().all(|it| is_one_stack(&it.spec.deployment));
         for (name, now) in programs {
             match self.metadata.programs.insert(name.clone(), now.clone()) {
                 Some(then) if must_match && then != now && name != "corewise" => {
@@ -202,8 +163,8 @@ impl Session<'_> {
         }
         folder.save_metadata(&self.metadata)?;
         // The configs of further deployments are named after the first trial of each.
-        let in_round = || self.count + round.iter().take_while(|spec| spec.deployment != *deployment).count();
-        let first = self.first_trials.get(deployment).copied().unwrap_or_else(in_round);
+        let specs = history.iter().map(|trial| &trial.spec).chain(round);
+        let first = specs.take_while(|spec| spec.deployment != *deployment).count();
         let prefix = if first == 0 { String::new() } else { format!("trial-{:03}.", first + 1) };
         let shown = |(name, text): (String, String)| (prefix.clone() + &name, self.experiment.secrets.in_config(&text));
         folder.add_configs(&configs.into_iter().map(shown).collect())
@@ -222,10 +183,13 @@ impl Session<'_> {
 }
 
 impl Lab for Session<'_> {
-    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
-        self.progress.begin_round(round, |deployment| !self.first_trials.contains_key(deployment));
+    fn run(&mut self, round: &[TrialSpec], history: &[Trial]) -> Result<Vec<Trial>, CommandError> {
+        self.progress.begin_round(round, |deployment| history.iter().all(|it| it.spec.deployment != *deployment));
+        let between_rounds = self.last_round.elapsed() / round.len().max(1) as u32;
         let mut trials = self.lab.run(round, &|deployment| self.experiment.setup_for(deployment))?;
+        self.last_round = Instant::now();
         for trial in &mut trials {
+            trial.took = Span(*trial.took + between_rounds);
             match &mut trial.outcome {
                 TrialOutcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
                 // No request has reached the server, so its output cannot quote one.
@@ -234,21 +198,20 @@ impl Lab for Session<'_> {
                     for Failure { example, .. } in &mut measured.failures {
                         *example = self.experiment.secrets.in_request(example);
                     }
-                    self.replace_earlier_run()?;
+                    self.replace_earlier_run(history)?;
                 }
             }
         }
         for (deployment, started) in self.lab.take_started() {
-            self.store_started(started, &deployment, round)?;
+            self.store_started(started, &deployment, round, history)?;
         }
         self.forget_written_files()?;
         if let Storage::Open(folder) = &mut self.storage {
             folder.append(&trials)?;
         }
-        let first_number = self.count + 1;
-        self.remember(&trials);
         let given = || self.experiment.study.run.slo.iter().map(|slo| slo.absolute()).collect();
-        self.progress.end_round(first_number, &trials, &self.slos.clone().or_else(given).unwrap_or_default());
+        let slos = self.question.slos(history).or_else(given).unwrap_or_default();
+        self.progress.end_round(history.len() + 1, &trials, &slos);
         Ok(trials)
     }
 }

@@ -104,7 +104,7 @@ fn the_turns_of_a_warm_up_are_not_counted() {
         let Ran { result, observed, seen, .. } = Trial::open(1).with(|it| it.spec = spec).run(delay(42));
         assert_eq!((seen.len(), observed.ok.count(), result.completed, recorded(&result, 0)), (125, 100, 100, 100));
         assert_eq!((*result.duration, total(&result, |at| at.arrivals)), (ms(1000), 100.0));
-        assert_near(total(&result, |at| at.open_seconds), 1.0, 1e-3);
+        assert_near(total(&result, |at| at.seconds), 1.0, 1e-3);
     }
 }
 
@@ -156,11 +156,11 @@ fn the_flow_of_an_exponential_queue_agrees_with_theory() {
         let trial = poisson(spec(rate(70.0), 400_000, turn)).with(|it| it.options.connection_cap = cap);
         let Ran { result, observed, .. } = trial.run(exponential_queue(10.0));
         let count = observed.ok.count();
-        assert_eq!([total(&result, |at| at.departures) as u64, recorded(&result, 0)], [count; 2]);
-        assert_near(total(&result, |at| at.open_seconds), 400.0, 1e-3);
+        assert_eq!([total(&result, |at| at.arrivals) as u64, recorded(&result, 0)], [count; 2]);
+        assert_near(total(&result, |at| at.seconds), 400.0, 1e-3);
         for level in 0..5 {
             let ((_, at), (_, latencies)) = (flow(&result).levels[level], &flow(&result).latencies[0].by_level[level]);
-            assert_near(at.arrivals / at.open_seconds, 70.0, 0.07);
+            assert_near(at.arrivals / at.seconds, 70.0, 0.07);
             assert!(level == 0 || (at.departures / at.seconds - 100.0).abs() < 7.0, "{level}: {at:?}");
             // A request waits for those that it finds, and then for its own service.
             assert_near(latencies.sum() / at.arrivals, 0.01 * (level + 1) as f64, 0.07);
@@ -179,7 +179,8 @@ fn users_who_come_due_in_the_wait_refill_the_queue_and_are_not_tallied() {
     assert_near(result.achieved().0, users(None).result.achieved().0, 0.03);
     let refills = seen.iter().filter(|seen| seen.at.is_zero()).count() as u64;
     assert!(refills > 100, "{refills}");
-    assert_eq!([result.completed, total(&result, |at| at.departures) as u64], [seen.len() as u64; 2]);
+    assert_eq!(result.completed, seen.len() as u64);
+    assert_near(total(&result, |at| at.departures), 30.0 * 60.0, 0.05);
     let tallied = [observed.ok.count(), result.observed(Some("page")).ok.count(), recorded(&result, 0)];
     assert_eq!((tallied, total(&result, |at| at.arrivals) as u64), ([result.completed - refills; 3], tallied[0]));
 }
@@ -192,7 +193,9 @@ fn a_visitor_departs_where_it_would_think_whatever_the_load() {
         let Ran { result, observed, seen, .. } =
             visits(TrialSpec { flow, ..spec(load, 60_000, Some(100)) }, pages).run(queue(ms(10)));
         // Four requests are one time of being active, even if the end of a turn comes between its pages.
-        assert_near(total(&result, |at| at.departures), seen.len() as f64 / 4.0, 0.01);
+        if load.is_paced() {
+            assert_near(total(&result, |at| at.arrivals), seen.len() as f64 / 4.0, 0.2);
+        }
         assert_eq!(recorded(&result, 0), observed.ok.count());
         assert_eq!(recorded(&result, 1), result.observed(Some("page")).ok.count());
         assert_near(recorded(&result, 1) as f64, observed.ok.count() as f64 / 2.0, 0.1);

@@ -35,12 +35,12 @@ pub struct Flow {
 }
 
 /// What happened while the number of active clients was at one level. It is stored as an array.
+///
+/// The wait for the last responses of a turn is left out. It is spent on the slowest requests, with no others arriving.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "[f64; 4]", into = "[f64; 4]")]
+#[serde(from = "[f64; 3]", into = "[f64; 3]")]
 pub struct LevelCounts {
     pub seconds: f64,
-    /// The part of those seconds in which clients could become active. It leaves out the end of each turn.
-    pub open_seconds: f64,
     /// How many clients became active.
     pub arrivals: f64,
     /// How many ceased to be active.
@@ -55,15 +55,15 @@ pub struct ClassLatencies {
     pub by_level: Vec<(usize, LatencyCounts)>,
 }
 
-impl From<[f64; 4]> for LevelCounts {
-    fn from([seconds, open_seconds, arrivals, departures]: [f64; 4]) -> Self {
-        Self { seconds, open_seconds, arrivals, departures }
+impl From<[f64; 3]> for LevelCounts {
+    fn from([seconds, arrivals, departures]: [f64; 3]) -> Self {
+        Self { seconds, arrivals, departures }
     }
 }
 
-impl From<LevelCounts> for [f64; 4] {
+impl From<LevelCounts> for [f64; 3] {
     fn from(counts: LevelCounts) -> Self {
-        [counts.seconds, counts.open_seconds, counts.arrivals, counts.departures]
+        [counts.seconds, counts.arrivals, counts.departures]
     }
 }
 

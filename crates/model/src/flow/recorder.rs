@@ -40,15 +40,15 @@ impl FlowRecorder {
     /// the queue at the start of a turn, is not counted as an arrival.
     #[inline]
     pub fn arrive(&mut self, now: Duration) -> usize {
-        let (is_open, found) = (self.is_open, level_of(self.active));
-        self.advance(now).arrivals += f64::from(u8::from(is_open));
+        let found = level_of(self.active);
+        self.advance(now).into_iter().for_each(|counts| counts.arrivals += 1.0);
         self.active += 1;
         found
     }
 
     #[inline]
     pub fn depart(&mut self, now: Duration) {
-        self.advance(now).departures += 1.0;
+        self.advance(now).into_iter().for_each(|counts| counts.departures += 1.0);
         self.active = self.active.saturating_sub(1);
     }
 
@@ -66,23 +66,18 @@ impl FlowRecorder {
         }
     }
 
-    /// Credits the time since the last event to the present level, and returns that level's counts.
+    /// Credits the time since the last event to the present level, and returns that level's counts. None while closed.
     #[inline]
-    fn advance(&mut self, now: Duration) -> &mut LevelCounts {
+    fn advance(&mut self, now: Duration) -> Option<&mut LevelCounts> {
         let seconds = now.saturating_sub(self.now).as_secs_f64();
         self.now = self.now.max(now);
-        let counts = at(&mut self.levels, level_of(self.active));
-        // Time passes at level 0 between the last response of a turn and the next turn, but nothing can happen in it.
-        counts.seconds += if self.is_open || self.active > 0 { seconds } else { 0.0 };
-        counts.open_seconds += if self.is_open { seconds } else { 0.0 };
-        counts
+        let counts = self.is_open.then(|| at(&mut self.levels, level_of(self.active)))?;
+        counts.seconds += seconds;
+        Some(counts)
     }
 
     pub fn finish(self) -> Flow {
-        let short = |(level, counts): (usize, LevelCounts)| {
-            let [seconds, open_seconds] = [counts.seconds, counts.open_seconds].map(|seconds| rounded(seconds, 5));
-            (level, LevelCounts { seconds, open_seconds, ..counts })
-        };
+        let short = |(level, counts): (usize, LevelCounts)| (level, LevelCounts { seconds: rounded(counts.seconds, 5), ..counts });
         let levels = self.levels.into_iter().enumerate().filter(|(_, counts)| *counts != LevelCounts::default());
         let table = |(class, by_level): (_, Vec<LatencyCounts>)| {
             let by_level = by_level.into_iter().enumerate().filter(|(_, counts)| !counts.is_empty()).collect();
@@ -109,13 +104,13 @@ mod tests {
         let (mut recorder, secs) = (FlowRecorder::new(&FlowSpec::default()), Duration::from_secs);
         recorder.open(secs(0));
         assert_eq!([recorder.arrive(secs(1)), recorder.arrive(secs(3))], [0, 1]);
-        recorder.close(secs(4));
         recorder.depart(secs(7));
+        recorder.close(secs(7));
         recorder.depart(secs(8));
         [secs(5), secs(1), secs(6)].into_iter().for_each(|latency| recorder.record(0, 1, latency));
         let flow = recorder.finish();
-        let counts = Vec::from_iter(flow.levels.iter().map(|(_, counts)| <[f64; 4]>::from(*counts)));
-        assert_eq!(counts, [[1.0, 1.0, 1.0, 0.0], [3.0, 2.0, 1.0, 1.0], [4.0, 1.0, 0.0, 1.0]]);
+        let counts = Vec::from_iter(flow.levels.iter().map(|(_, counts)| <[f64; 3]>::from(*counts)));
+        assert_eq!(counts, [[1.0, 1.0, 0.0], [2.0, 1.0, 0.0], [4.0, 0.0, 1.0]]);
         let (level, latencies) = &flow.latencies[0].by_level[0];
         assert_eq!((*level, latencies.sum()), (1, 12.0));
         let holds =

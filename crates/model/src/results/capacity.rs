@@ -41,7 +41,7 @@ pub struct CapacityResult {
 pub struct SpeedRecord {
     /// The standard deviation of the speed after the warm-up, without the part that chance explains.
     pub wander: Share,
-    /// At most 200 points, in order of time.
+    /// In order of time.
     pub points: Vec<SpeedPoint>,
 }
 

@@ -29,7 +29,7 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
     let limits = UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
     let capacity = |limit: f64| {
         let estimator = evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;
-        Some((limit, combine(&Resampled::with(RESAMPLES, evidence.blocks, |blocks| estimator.limit(blocks)))))
+        Some((limit, combine(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)))))
     };
     let capacities: Vec<_> = limits.filter_map(capacity).collect();
     // The latency under a load is the least limit whose capacity reaches it.

@@ -16,6 +16,7 @@ use super::nearby::{NEAR_FACTOR, figures_at, near, share_at};
 use crate::driver::replicate::trials_of;
 use crate::driver::warm_up::Warming;
 use crate::estimate::Evidence;
+use crate::estimate::resample::Draw;
 use crate::{CapacityQuestion, diagnosis};
 
 pub struct Found<'a> {
@@ -47,7 +48,7 @@ impl<'a> Found<'a> {
         let model = estimator.interval();
         let capacity = bounds::capacity(&estimator, model, search);
         // Errors also count against every percentile, so they are the cause wherever they break as soon.
-        let limits = estimator.limits(&vec![1.0; evidence.blocks]).into_iter().zip(&evidence.slo.clauses);
+        let limits = estimator.limits(&Draw::plain(evidence.blocks)).into_iter().zip(&evidence.slo.clauses);
         let limits = limits.map(|(limit, clause)| ((limit.full, matches!(clause.condition, SloCondition::Latency(..))), clause));
         let clause = limits.min_by(|(one, _), (other, _)| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1))).map(|it| it.1);
         let rate = capacity.and_then(|capacity| estimator.request_rate(capacity.interval.estimate_or_low()));

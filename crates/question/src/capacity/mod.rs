@@ -8,10 +8,11 @@ mod nearby;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
+use corewise_model::measurement::Measurement;
 use corewise_model::results::{CapacityResult, CommandError, CommandResult, ErrorCode, Interval, ResultDetails, SloCapacity};
 use corewise_model::results::{SpeedPoint, SpeedRecord, Uncertainty};
 use corewise_model::slo::{Clause, Slo};
-use corewise_model::trial::{Trial, TrialSpec, total_time};
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
 use corewise_model::units::{Share, Span};
 
 use self::found::Found;
@@ -26,7 +27,7 @@ use crate::{CapacityQuestion, Question, probe};
 /// A search may end early once a load has been held for this many seconds, or this share of the budget if that is less.
 /// That meets a pause twice if it comes every five seconds.
 const HOLD: (f64, f64) = (10.0, 0.25);
-const MAX_SPEED_POINTS: usize = 200;
+const MAX_SPEED_POINTS: usize = 150;
 /// On a steady server, n requests fix a capacity to about this over the square root of n. That is the half-width for a
 /// percentile of exponential service times, in simulation.
 const SAMPLING_FACTOR: f64 = 4.0;
@@ -105,11 +106,17 @@ fn objective(found: &Found, speed: Option<&SpeedRecord>) -> SloCapacity {
     SloCapacity { curve, curve_of: shown.map(Clause::to_string), uncertainty, ..found.objective() }
 }
 
+/// The steps of the warm-up come first, scaled so that the last is as fast as the first later reading.
 fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Option<SpeedRecord> {
-    let all = readings(trials, MAX_SPEED_POINTS);
-    let first_warm = all.iter().position(|reading| reading.end > *cold)?;
-    let warm = &all[first_warm..];
+    let later = readings(trials, MAX_SPEED_POINTS);
+    let warm = &later[later.iter().position(|reading| reading.end > *cold)?..];
     let mean = warm.iter().map(|reading| reading.speed).sum::<f64>() / warm.len() as f64;
+    let steps: Vec<_> = trials.iter().take_while(|trial| trial.spec.purpose == TrialPurpose::WarmUp).filter_map(|it| it.measurement()).collect();
+    let step = |(measured, end): (&&Measurement, usize)| {
+        let speed = Share::of(later[0].speed * measured.achieved().0, steps[steps.len() - 1].achieved().0).0;
+        speed::Reading { end, departures: measured.completed.max(1) as f64, speed }
+    };
+    let all: Vec<_> = steps.iter().zip(1..).map(step).chain(later.iter().copied()).collect();
     let point = |(index, reading): (usize, &speed::Reading)| {
         let own = &trials[index.checked_sub(1).map_or(0, |before| all[before].end)..reading.end];
         let last = history.iter().position(|trial| std::ptr::eq(trial, trials[reading.end - 1])).unwrap_or_default();
@@ -120,10 +127,8 @@ fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Op
             seconds: total_time(&history[..=last]).as_secs_f64(),
             speed: Interval { estimate: Some(speed), low: speed / chance, high: Some(speed * chance) },
             cpu_ms_per_request: cost.map(|(seconds, requests)| 1e3 * seconds / requests),
-            warm: index >= first_warm,
+            warm: reading.end > *cold,
         }
     };
-    // The reading in which the warm-up ended is part cold.
-    let wander = Share(speed::wander(warm.get(1..).unwrap_or_default()));
-    Some(SpeedRecord { wander, points: all.iter().enumerate().map(point).collect() })
+    Some(SpeedRecord { wander: Share(speed::wander(warm)), points: all.iter().enumerate().map(point).collect() })
 }

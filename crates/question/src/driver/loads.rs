@@ -3,11 +3,15 @@
 use corewise_model::trial::Trial;
 use corewise_model::verdict::Verdict;
 
-use crate::estimate::{Evidence, Limit, resample};
+use crate::estimate::resample::Draw;
+use crate::estimate::{Evidence, Limit};
 
 /// Where successive trials go, in steps from the estimate. Heavier loads fill the levels at which requests miss. The order
 /// is fixed: loads that followed the last verdict would follow the machine's speed, and hide its effect.
 const POSITIONS: [f64; 7] = [0.0, 1.0, -1.0, 2.0, 0.5, -2.0, 1.5];
+/// The two under the estimate go at least this far under it for each step, on a log scale. That shows whether misses fall
+/// with the load, as those of a queue do and those of a pause do not.
+const MIN_STEP_DOWN: f64 = 0.12;
 /// A step is about the luck in a trial's number of arrivals, within these bounds.
 const STEP: (f64, f64) = (0.02, 0.1);
 /// The first load, as a share of the saturated throughput.
@@ -19,7 +23,7 @@ const NO_QUEUEING: f64 = 1.2;
 /// `idle` is the latency of each when idle, `seconds` the length of the trials, and `turn` counts them.
 pub fn next(all: &[Evidence], idle: &[f64], seconds: f64, turn: usize) -> Vec<f64> {
     // One resample stands in for the estimate, which explores as far as the evidence leaves open.
-    let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&resample::weights(evidence.blocks, !(turn as u64))));
+    let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&Draw::random(evidence.blocks, !(turn as u64))));
     let limits: Vec<_> = all.iter().map(limit).collect();
     let own = |evidence: &Evidence, limit: Limit| {
         let lowest = evidence.samples.iter().filter_map(|sample| sample.load).fold(f64::INFINITY, f64::min);
@@ -33,7 +37,8 @@ pub fn next(all: &[Evidence], idle: &[f64], seconds: f64, turn: usize) -> Vec<f6
         let Some(limit) = *limit else { return within_reach(FIRST_SHARE * guess, evidence) };
         let estimate = if limit.steady > 0.0 { share * limit.steady } else { own(evidence, limit) };
         let step = (seconds * estimate * evidence.scale.requests_per_level).powf(-0.5).clamp(STEP.0, STEP.1);
-        let load = estimate * (step * POSITIONS[turn % POSITIONS.len()]).exp();
+        let position = POSITIONS[turn % POSITIONS.len()];
+        let load = estimate * (position * if position < 0.0 { step.max(MIN_STEP_DOWN) } else { step }).exp();
         within_reach(climb(estimate, step, idle, evidence).map_or(load, |climb| climb.max(load)), evidence)
     };
     all.iter().zip(&limits).zip(idle).map(load).collect()

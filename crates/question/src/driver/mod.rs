@@ -15,7 +15,7 @@ use corewise_model::units::Span;
 
 use self::replicate::{Replicate, is_breakdown, is_setup, replicates, seconds, trials_of};
 use self::round::Round;
-use self::warm_up::WarmUp;
+use self::warm_up::{WarmUp, is_rising};
 use crate::estimate::sample::is_evidence;
 use crate::{CapacityQuestion, probe};
 
@@ -62,7 +62,7 @@ impl Focus {
     /// The number of rounds that a replicate is cut into, where trials need not be longer for other reasons.
     fn rounds(self) -> f64 {
         match self {
-            Self::Capacity => 50.0,
+            Self::Capacity => 35.0,
             Self::Screen => 4.0,
             Self::Compare(_) | Self::Scale => 8.0,
         }
@@ -194,6 +194,11 @@ impl<'a> Driver<'a> {
             _ => Some(planned.max(MIN_MEASURED * setup.max(think))).filter(|length| left + spent > 1.5 * length + setup).unwrap_or(left + spent),
         };
         let Some(slos) = &self.slos else { return Some(round.light(length)) };
+        // A server that is still getting faster gets there soonest under saturation. Open trials between show how it does.
+        let is_rising = || self.focus == Focus::Capacity && self.may_saturate(group) && spent < length / 2.0 && is_rising(so_far);
+        if so_far.last().is_some_and(|last| last.spec.load.is_paced()) && is_rising() {
+            return Some(round.measure(TrialPurpose::Saturate, 2.0 * round.seconds(TrialPurpose::Saturate, length, self.focus.rounds()), slos));
+        }
         let mut end = 0.0;
         let mut kinds = self.focus.kinds();
         kinds.retain(|&(purpose, _)| purpose != TrialPurpose::Saturate || self.may_saturate(group));

@@ -29,6 +29,8 @@ const QUEUE_SECONDS: f64 = 0.25;
 const CONNECTIONS_PER_CPU: (f64, f64) = (8.0, 64.0);
 /// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
 const ONE_LOOP_BUSY: f64 = 0.4;
+/// The share of a trial in which its queue fills unmeasured, where that is needed.
+const FILLING_SHARE: f64 = 0.25;
 /// A light load, and the common load at which latencies are compared, as shares of the throughput and of the capacity.
 const LIGHT_SHARE: f64 = 0.1;
 const COMMON_SHARE: f64 = 0.5;
@@ -79,7 +81,7 @@ impl<'a> Round<'a> {
         let sides = self.group.len() as f64;
         // The queue of users takes about their think time to follow a change of load.
         let think = self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
-        let (usual, longest) = (length / rounds / sides, length / f64::max(rounds / 4.0, 5.0) / sides);
+        let (usual, longest) = (length / rounds / sides, length / f64::max(rounds / 3.0, 5.0) / sides);
         self.needed().max(think.as_secs_f64()).min(longest).max(usual).min(SECONDS.1 / sides).max(SECONDS.0)
     }
 
@@ -136,11 +138,12 @@ impl<'a> Round<'a> {
         let measured = self.trials.iter().flatten().filter_map(|trial| trial.measurement());
         let cpus = measured.map(Measurement::server_cpu_count).max().unwrap_or(1).max(1) as f64;
         let fastest = self.throughput.iter().copied().fold(0.0, f64::max);
-        let wanted = fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS));
+        let wanted = 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS));
         // No request may wait for much longer than a second on the slowest.
         let least = (CONNECTIONS_PER_CPU.0 * cpus).min(self.slowest().max(2.0));
         let most = (CONNECTIONS_PER_CPU.1 * cpus.sqrt()).min(self.slowest()).max(least);
-        let connections = Count(wanted.clamp(least, most) as u32);
+        // The steps of a warm-up are compared, so they must be alike.
+        let connections = Count(if purpose == TrialPurpose::WarmUp { least } else { wanted.clamp(least, most) } as u32);
         let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
         let turn = (3.0 * f64::from(connections.0) / self.slowest()).min(TURN.1);
         self.specs(purpose, vec![Load::Connections(connections); self.group.len()], seconds, Some(turn))
@@ -167,11 +170,15 @@ impl<'a> Round<'a> {
         let busy = |measured: &Measurement| measured.generators.iter().map(|it| it.busy.0).sum::<f64>();
         let spec = |((deployment, load), trials): ((&&Deployment, Load), &Vec<&Trial>)| {
             let is_one_loop_enough = closed_loops(trials).all(|measured| busy(measured) < ONE_LOOP_BUSY);
+            // Where no flow is recorded, the queue has to fill before the trial begins.
+            let is_inferred = trials.iter().rev().filter(|it| it.spec.flow.is_some()).find_map(|it| it.measurement()).is_some_and(|it| it.flow.is_none());
+            let filling = if is_inferred && load.is_paced() && turns.is_none() { FILLING_SHARE * seconds } else { 0.0 };
             TrialSpec {
+                warmup: millis(filling),
                 flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough }),
                 turn: turns.map(|turns| millis(seconds / turns)),
                 requests_per_level: (scale.unit != LoadUnit::RequestsPerSecond).then_some(scale.requests_per_level),
-                ..self.driver.spec(deployment, purpose, load, millis(seconds))
+                ..self.driver.spec(deployment, purpose, load, millis(seconds - filling))
             }
         };
         self.group.iter().zip(loads).zip(&self.trials).map(spec).collect()

@@ -53,7 +53,7 @@ impl WarmUp {
     }
 }
 
-/// The trials of one deployment, with the speed that they show.
+/// When one deployment was warm, by its warm-up and by the speed that its later trials show.
 pub struct Warming<'a> {
     /// The trials under load.
     pub trials: Vec<&'a Trial>,
@@ -66,17 +66,16 @@ pub struct Warming<'a> {
 impl<'a> Warming<'a> {
     pub fn of(history: &[&'a Trial]) -> Self {
         let trials: Vec<_> = history.iter().copied().filter(|trial| trial.spec.load != Load::OneOfEach && trial.measurement().is_some()).collect();
-        let warm_up = WarmUp::of(history.iter().copied());
-        let steps = trials.iter().take_while(|trial| !is_evidence(trial)).count();
-        // A slow start is the machine's own unless the warm-up showed a server that gains speed.
-        let later = if warm_up.gain > WARMING_GAIN { readings(&trials[steps..], PARTS) } else { Vec::new() };
+        let (warm_up, later) = (WarmUp::of(history.iter().copied()), readings(&trials, PARTS));
         let parts = speed::cold_count(&later);
-        let cold = steps + parts.checked_sub(1).map_or(0, |last| later[last].end);
+        // The closed loops up to the first warm trial may have been cold too.
+        let next_open = |from: usize| from + trials[from..].iter().take_while(|trial| !trial.spec.load.is_paced()).count();
+        let cold = parts.checked_sub(1).map_or(trials.iter().take_while(|trial| !is_evidence(trial)).count(), |last| next_open(later[last].end));
         let under_load = |trials: &[&Trial]| trials.iter().map(|trial| trial.spec.duration.as_secs_f64()).sum::<f64>();
         let seconds = match parts {
             0 if later.len() < PARTS / 2 => warm_up.settled_after(),
             0 => Some(warm_up.record.0),
-            _ => (parts < later.len() / 2).then(|| under_load(&trials[..cold])),
+            _ => (parts < later.len() / 2 || !speed::is_rising(&later[parts..])).then(|| under_load(&trials[..cold])),
         };
         Self { trials, cold, seconds }
     }
@@ -88,7 +87,13 @@ impl<'a> Warming<'a> {
     }
 }
 
-/// At most `most` readings of the speed in trials under load.
+/// At most `most` readings of the speed under an open load. Each ends at a number of `trials`.
 pub fn readings(trials: &[&Trial], most: usize) -> Vec<Reading> {
-    speed::readings(&Vec::from_iter(trials.iter().map(|trial| sample::levels(trial))), most)
+    let open: Vec<_> = (0..trials.len()).filter(|&index| is_evidence(trials[index]) && trials[index].spec.load.is_paced()).collect();
+    let readings = speed::readings(&Vec::from_iter(open.iter().map(|&index| sample::levels(trials[index]))), most);
+    readings.into_iter().map(|reading| Reading { end: open[reading.end - 1] + 1, ..reading }).collect()
+}
+
+pub fn is_rising(trials: &[&Trial]) -> bool {
+    speed::is_rising(&readings(trials, PARTS))
 }

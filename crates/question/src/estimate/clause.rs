@@ -9,6 +9,7 @@ use corewise_model::tally::Tally;
 use super::excess::{Excess, Residual};
 use super::inferred::LatencyRow;
 use super::queue::{Arrivals, Queue, Totals, middle};
+use super::resample::Draw;
 use super::sample::Sample;
 
 /// A level with fewer requests than this borrows from its neighbours, whose latencies are scaled by Little's law. They
@@ -84,7 +85,9 @@ impl<'a> ClauseModel<'a> {
             for (sample, &weight) in self.samples.iter().zip(weights) {
                 for (level, counts) in sample.levels.iter().filter(|(level, _)| *level < counted) {
                     levels.resize(levels.len().max(level + 1), Totals::default());
-                    levels[*level].add(&Totals::of(counts, sample.load.map(|load| self.arrivals.at(load, *level))), weight);
+                    let is_recorded = sample.trial.measurement().is_some_and(|measured| measured.flow.is_some());
+                    let arrival_rate = sample.load.filter(|_| is_recorded).map(|load| self.arrivals.at(load, *level));
+                    levels[*level].add(&Totals::of(counts, arrival_rate), weight);
                 }
             }
             Queue::fit(&levels, self.arrivals)
@@ -92,9 +95,9 @@ impl<'a> ClauseModel<'a> {
         fit(self.counted_levels).or_else(|| fit(MAX_LEVEL + 1))
     }
 
-    /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. `weights` has one
-    /// for each sample. `saturates` says whether a queue that grows without limit breaks this clause.
-    pub fn limit(&self, weights: &[f64], (least, most): (f64, f64), saturates: bool) -> Limit {
+    /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. `draw` has a
+    /// weight for each sample. `saturates` says whether a queue that grows without limit breaks this clause.
+    pub fn limit(&self, Draw { weights, quantile }: &Draw, (least, most): (f64, f64), saturates: bool) -> Limit {
         let (queue, values) = (saturates.then(|| self.queue(weights)).flatten(), self.values(weights));
         let predicted = |load| queue.as_ref().map_or(0.0, |queue| queue.mean(load, &values).0);
         let (mut residuals, mut before) = (Vec::new(), 0.0);
@@ -109,7 +112,7 @@ impl<'a> ClauseModel<'a> {
             residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual { load, used: *used, predicted, weight }));
             before = load;
         }
-        let excess = Excess::fit(&residuals, ceiling(self.condition));
+        let excess = Excess::fit(&residuals, ceiling(self.condition), *quantile);
         let of_queue = crossing(predicted, least, most);
         let full = crossing(|load| predicted(load) + excess.at(load), least, of_queue);
         Limit { steady: if matches!(self.condition, SloCondition::Errors(_)) { full } else { of_queue }, full }

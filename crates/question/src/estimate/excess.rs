@@ -8,6 +8,8 @@ const POWERS: [f64; 10] = [0.0, 1.0, 2.0, 3.5, 6.0, 10.0, 18.0, 35.0, 80.0, 300.
 const USUAL_POWER: (f64, f64) = (6.0, 2.0);
 /// Added to each prediction, so that a stray miss where none is predicted does not decide the fit.
 const FLOOR: f64 = 0.02;
+/// One trial far off any curve must not make all the others worthless.
+const MAX_DISPERSION: f64 = 5.0;
 
 /// The share of its SLO budget that one trial used, and what the queue predicts for its load.
 pub struct Residual {
@@ -27,8 +29,9 @@ pub struct Excess {
 
 impl Excess {
     /// No trial can use more than `ceiling`. The variance is taken to grow as in a negative binomial, so a trial far beyond
-    /// the limit counts for no more than one at it, while a rare bad trial near it counts in full.
-    pub fn fit(trials: &[Residual], ceiling: f64) -> Self {
+    /// the limit counts for no more than one at it, while a rare bad trial near it counts in full. The power
+    /// is that at the `quantile` of its posterior.
+    pub fn fit(trials: &[Residual], ceiling: f64, quantile: f64) -> Self {
         let worst = trials.iter().filter(|trial| trial.used > trial.predicted).map(|trial| trial.load).reduce(f64::min);
         let Some(reference) = worst else { return Self::default() };
         let fit = |power: f64| {
@@ -47,10 +50,22 @@ impl Excess {
                 if slope(middle.exp()) > 0.0 { low = middle } else { high = middle }
             }
             let of_trial = |(it, _, mean): (&Residual, f64, f64)| it.weight * ((it.used + FLOOR) * (mean / (1.0 + mean)).ln() - mean.ln_1p());
-            let prior = -(((power + 1.0) / (USUAL_POWER.0 + 1.0)).ln() / USUAL_POWER.1).powi(2) / 2.0;
-            (each(low.exp()).map(of_trial).sum::<f64>() + prior, Self { size: low.exp(), reference, power })
+            let squares = |(it, _, mean): (&Residual, f64, f64)| it.weight * (it.used + FLOOR - mean).powi(2) / (mean + mean * mean);
+            let size = low.exp();
+            (each(size).map(of_trial).sum::<f64>(), each(size).map(squares).sum::<f64>(), Self { size, reference, power })
         };
-        POWERS.map(fit).into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).map_or(Self::default(), |best| best.1)
+        let fits = POWERS.map(fit);
+        let (best, squares, _) = fits.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
+        // Pauses make trials scatter more than that variance allows, and each then says less.
+        let dispersion = (squares / trials.iter().map(|trial| trial.weight).sum::<f64>()).clamp(1.0, MAX_DISPERSION);
+        let prior = |power: f64| -(((power + 1.0) / (USUAL_POWER.0 + 1.0)).ln() / USUAL_POWER.1).powi(2) / 2.0;
+        let posterior = fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));
+        let mut left = quantile * posterior.iter().map(|(weight, _)| weight).sum::<f64>();
+        let reaches = |(weight, _): &(f64, Self)| {
+            left -= weight;
+            left <= 0.0
+        };
+        posterior.into_iter().find(reaches).unwrap_or_default().1
     }
 
     pub fn at(self, load: f64) -> f64 {

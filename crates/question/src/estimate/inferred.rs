@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 
 use corewise_model::flow::{LevelCounts, active_at, level_of};
-use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::tally::Tally;
 
@@ -39,17 +38,14 @@ fn clients(measured: &Measurement) -> Tally {
     measured.lag_corrected(has_pages.then_some(PAGE))
 }
 
-pub fn flow(load: Load, measured: &Measurement, classes: impl Iterator<Item = Tally>) -> Flow {
+pub fn flow(measured: &Measurement, classes: impl Iterator<Item = Tally>) -> Flow {
     let (clients, seconds) = (clients(measured), measured.duration.as_secs_f64());
     let departures = clients.scheduled() as f64 * measured.completed as f64 / measured.scheduled().max(1) as f64;
-    if let Load::Connections(count) = load {
-        let counts = LevelCounts { seconds, departures, ..LevelCounts::default() };
-        return (vec![(level_of(count.0 as usize), counts)], classes.map(|_| Vec::new()).collect());
-    }
     let found: Vec<_> = parts(&clients).map(|(share, _, latency)| (share, poisson(latency * measured.per_second(departures as u64).0))).collect();
     let mut levels = BTreeMap::<usize, LevelCounts>::new();
     for (level, share) in found.iter().flat_map(|(part, levels)| levels.iter().map(move |(level, share)| (*level, part * share))) {
         levels.entry(level).or_default().seconds += share * seconds;
+        levels.entry(level).or_default().arrivals += share * clients.scheduled() as f64;
         // Each arrival at a number is matched by a departure from the next, which is mostly of the same level.
         let leaving = 1.0 / active_at(level).len() as f64;
         levels.entry(level).or_default().departures += (1.0 - leaving) * share * departures;

@@ -20,7 +20,7 @@ use corewise_model::verdict::Verdict;
 use self::clause::ClauseModel;
 pub use self::clause::Limit;
 use self::queue::Arrivals;
-use self::resample::{Resampled, TIME_BLOCKS, half_width};
+use self::resample::{Draw, Resampled, TIME_BLOCKS, half_width};
 use self::sample::{Sample, is_evidence};
 
 /// A trial at this distance from the capacity, on a log scale, counts half.
@@ -38,6 +38,7 @@ pub struct Evidence<'a> {
     pub trials: Vec<&'a Trial>,
     pub samples: Vec<Sample<'a>>,
     pub blocks: usize,
+    requests_per_client: f64,
 }
 
 impl<'a> Evidence<'a> {
@@ -51,8 +52,10 @@ impl<'a> Evidence<'a> {
     /// Each trial comes with its block.
     pub fn in_blocks(trials: impl Iterator<Item = (&'a Trial, usize)>, blocks: usize, slo: &'a Slo, scale: LoadScale) -> Self {
         let trials: Vec<_> = trials.filter(|(trial, _)| is_evidence(trial)).collect();
-        let samples = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
-        Self { slo, scale, trials: trials.into_iter().map(|(trial, _)| trial).collect(), samples, blocks }
+        let mut samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
+        let requests_per_client = requests_per_client(&samples, scale);
+        samples.iter_mut().for_each(|sample| sample.place_closed_loop(requests_per_client));
+        Self { slo, scale, trials: trials.into_iter().map(|(trial, _)| trial).collect(), samples, blocks, requests_per_client }
     }
 
     /// The loads at which an open loop had this verdict.
@@ -71,15 +74,6 @@ impl<'a> Evidence<'a> {
         (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
     }
 
-    /// How many requests a client makes each time that it is active.
-    fn requests_per_client(&self) -> f64 {
-        let open = || self.samples.iter().filter(|sample| sample.load.is_some());
-        let requests: u64 = open().filter_map(|sample| sample.trial.measurement()).map(|it| it.completed).sum();
-        let has_visits = matches!(self.scale.unit, LoadUnit::Users | LoadUnit::VisitsPerSecond);
-        let ratio = requests as f64 / open().map(Sample::departures).sum::<f64>();
-        if has_visits && ratio.is_finite() { ratio.max(1.0) } else { 1.0 }
-    }
-
     /// None until a trial under an open load has been valid.
     pub fn estimator(&self) -> Option<Estimator<'_>> {
         self.estimator_of(self.slo.clauses.iter().map(|clause| clause.condition).enumerate().collect())
@@ -88,8 +82,7 @@ impl<'a> Evidence<'a> {
     /// An estimator for other conditions, each on the requests of the SLO's clause with that index.
     pub fn estimator_of(&self, conditions: Vec<(usize, SloCondition)>) -> Option<Estimator<'_>> {
         let heaviest = self.samples.iter().filter_map(|sample| sample.load).reduce(f64::max)?;
-        let requests_per_client = self.requests_per_client();
-        let arrivals = Arrivals { rate: self.scale.requests_per_level / requests_per_client, is_closed: self.scale.unit == LoadUnit::Users };
+        let arrivals = Arrivals { rate: self.scale.requests_per_level / self.requests_per_client, is_closed: self.scale.unit == LoadUnit::Users };
         let is_latency = |condition: &SloCondition| matches!(condition, SloCondition::Latency(..));
         let has_latency = conditions.iter().any(|(_, condition)| is_latency(condition));
         let model = |(index, condition)| (ClauseModel::new(&self.samples, arrivals, index, condition), is_latency(&condition) || !has_latency);
@@ -98,7 +91,6 @@ impl<'a> Evidence<'a> {
             clauses: conditions.into_iter().map(model).collect(),
             nearness: vec![1.0; self.samples.len()],
             range: (self.lightest(), MAX_EXTRAPOLATION * heaviest.max(self.throughput())),
-            requests_per_client,
         };
         let centre = estimator.point().full.max(estimator.range.0).min(heaviest);
         let nearness = |load: f64| 1.0 / (1.0 + ((load / centre).ln() / HALF_WEIGHT_DISTANCE).powi(2));
@@ -110,6 +102,15 @@ impl<'a> Evidence<'a> {
     }
 }
 
+/// How many requests a client makes each time that it is active.
+fn requests_per_client(samples: &[Sample], scale: LoadScale) -> f64 {
+    let open = || samples.iter().filter(|sample| sample.load.is_some());
+    let requests: u64 = open().filter_map(|sample| sample.trial.measurement()).map(|it| it.scheduled()).sum();
+    let clients: f64 = open().flat_map(|sample| &sample.levels).map(|(_, counts)| counts.arrivals).sum();
+    let has_visits = matches!(scale.unit, LoadUnit::Users | LoadUnit::VisitsPerSecond);
+    if has_visits && clients > 0.0 { (requests as f64 / clients).max(1.0) } else { 1.0 }
+}
+
 pub struct Estimator<'a> {
     pub evidence: &'a Evidence<'a>,
     /// Each clause's model, and whether saturation breaks it.
@@ -117,36 +118,35 @@ pub struct Estimator<'a> {
     /// Each sample's weight for being near the capacity.
     nearness: Vec<f64>,
     range: (f64, f64),
-    requests_per_client: f64,
 }
 
 impl Estimator<'_> {
-    /// The limit of each clause, given the weight of each block.
-    pub fn limits(&self, blocks: &[f64]) -> Vec<Limit> {
+    /// The limit of each clause.
+    pub fn limits(&self, draw: &Draw) -> Vec<Limit> {
         let samples = self.evidence.samples.iter().zip(&self.nearness);
-        let weights: Vec<_> = samples.map(|(sample, nearness)| nearness * blocks[sample.block]).collect();
-        self.clauses.iter().map(|(clause, saturates)| clause.limit(&weights, self.range, *saturates)).collect()
+        let draw = Draw { weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(), ..*draw };
+        self.clauses.iter().map(|(clause, saturates)| clause.limit(&draw, self.range, *saturates)).collect()
     }
 
     /// The limit of the tightest clause.
-    pub fn limit(&self, blocks: &[f64]) -> Limit {
+    pub fn limit(&self, draw: &Draw) -> Limit {
         let lower = |one: Limit, other: Limit| Limit { steady: one.steady.min(other.steady), full: one.full.min(other.full) };
-        self.limits(blocks).into_iter().fold(Limit { steady: f64::INFINITY, full: f64::INFINITY }, lower)
+        self.limits(draw).into_iter().fold(Limit { steady: f64::INFINITY, full: f64::INFINITY }, lower)
     }
 
     pub fn point(&self) -> Limit {
-        self.limit(&vec![1.0; self.evidence.blocks])
+        self.limit(&Draw::plain(self.evidence.blocks))
     }
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        combine(&Resampled::of(self.evidence.blocks, |blocks| self.limit(blocks)))
+        combine(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
     }
 
     /// The requests per second under a load.
     pub fn request_rate(&self, load: f64) -> Option<f64> {
         let queue = self.clauses.first()?.0.queue(&self.nearness)?;
-        Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.requests_per_client)
+        Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.evidence.requests_per_client)
     }
 }
 
@@ -154,11 +154,17 @@ impl Estimator<'_> {
 /// that: not at all up to the first of these multiples of the steady limit's half-width, and in full from the second.
 const EXCESS_COUNTS: (f64, f64) = (0.5, 1.5);
 
+/// What resampling cannot see: the width of the levels, and that each trial begins with an empty queue.
+const MODEL_ERROR: f64 = 0.012;
+
 pub fn combine(limits: &Resampled<Limit>) -> Interval {
     let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
     let loss = 1.0 - limits.point.full / limits.point.steady;
     let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
-    limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval()
+    let Interval { estimate, low, high } = limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
+    let Some(centre) = estimate.filter(|&estimate| estimate > 0.0) else { return Interval { estimate, low, high } };
+    let widened = |end: f64| (end / centre).ln().hypot(MODEL_ERROR).exp();
+    Interval { estimate, low: centre / widened(low), high: high.map(|high| centre * widened(high)) }
 }
 
 /// Rises from 0 to 1 as `value` goes through the range.

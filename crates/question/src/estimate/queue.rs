@@ -46,7 +46,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn of(counts: &LevelCounts, arrival_rate: Option<f64>) -> Self {
-        let (arrivals, expected) = arrival_rate.map_or((0.0, 0.0), |rate| (counts.arrivals, rate * counts.open_seconds));
+        let (arrivals, expected) = arrival_rate.map_or((0.0, 0.0), |rate| (counts.arrivals, rate * counts.seconds));
         Self { seconds: counts.seconds, departures: counts.departures, arrivals, expected }
     }
 

@@ -15,12 +15,26 @@ const RESAMPLES: usize = 100;
 /// than counting to the 2.5% point.
 const TAIL: (f64, f64) = (0.1, 1.2816);
 
-/// Random weights for so many blocks, with a mean of 1.
-pub fn weights(blocks: usize, seed: u64) -> Vec<f64> {
-    let mut random = Pcg64Mcg::seed_from_u64(seed);
-    let drawn: Vec<_> = (0..blocks).map(|_| -(1.0 - random.random::<f64>()).ln()).collect();
-    let mean = drawn.iter().sum::<f64>() / blocks as f64;
-    drawn.into_iter().map(|weight| weight / mean).collect()
+/// One resample.
+pub struct Draw {
+    /// For each block, with a mean of 1.
+    pub weights: Vec<f64>,
+    /// Where in its posterior to take a parameter that the trials leave open.
+    pub quantile: f64,
+}
+
+impl Draw {
+    /// The trials as they are.
+    pub fn plain(blocks: usize) -> Self {
+        Self { weights: vec![1.0; blocks], quantile: 0.5 }
+    }
+
+    pub fn random(blocks: usize, seed: u64) -> Self {
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let drawn: Vec<_> = (0..blocks).map(|_| -(1.0 - random.random::<f64>()).ln()).collect();
+        let mean = drawn.iter().sum::<f64>() / blocks as f64;
+        Self { weights: drawn.into_iter().map(|weight| weight / mean).collect(), quantile: random.random() }
+    }
 }
 
 /// A figure from all blocks with equal weight, and from each resample.
@@ -32,14 +46,14 @@ pub struct Resampled<T> {
 }
 
 impl<T> Resampled<T> {
-    /// `figure` gets the weight of each block. They are the same for all figures of so many blocks.
-    pub fn of(blocks: usize, figure: impl Fn(&[f64]) -> T) -> Self {
+    /// The draws are the same for all figures of so many blocks.
+    pub fn of(blocks: usize, figure: impl Fn(&Draw) -> T) -> Self {
         Self::with(RESAMPLES, blocks, figure)
     }
 
-    pub fn with(resamples: usize, blocks: usize, figure: impl Fn(&[f64]) -> T) -> Self {
-        let resamples = (0..resamples as u64).map(|seed| figure(&weights(blocks, seed))).collect();
-        Self { blocks, point: figure(&vec![1.0; blocks]), resamples }
+    pub fn with(resamples: usize, blocks: usize, figure: impl Fn(&Draw) -> T) -> Self {
+        let resamples = (0..resamples as u64).map(|seed| figure(&Draw::random(blocks, seed))).collect();
+        Self { blocks, point: figure(&Draw::plain(blocks)), resamples }
     }
 
     pub fn map<U>(&self, change: impl Fn(&T) -> U) -> Resampled<U> {

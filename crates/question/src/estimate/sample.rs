@@ -1,6 +1,7 @@
 //! One trial as evidence of a capacity.
 
-use corewise_model::flow::LevelCounts;
+use corewise_model::flow::{LevelCounts, level_of};
+use corewise_model::load::Load;
 use corewise_model::measurement::{Measurement, SendBlocker};
 use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
@@ -16,7 +17,7 @@ pub struct Sample<'a> {
     pub verdict: Verdict,
     /// Samples of one block are resampled together, since they are not independent.
     pub block: usize,
-    /// Empty if the server crashed.
+    /// Empty if the server crashed. A closed loop has one level.
     pub levels: Vec<(usize, LevelCounts)>,
     /// For each clause of the SLO, its requests, and their latencies by level.
     pub clauses: Vec<(Tally, Vec<LatencyRow>)>,
@@ -24,8 +25,8 @@ pub struct Sample<'a> {
 
 /// Whether a trial measured a warm server under load, with no instrument attached.
 pub fn is_evidence(trial: &Trial) -> bool {
-    // A server that was started for a trial with no warm-up of its own is cold.
-    let is_cold = trial.plan.is_some() && trial.spec.warmup.is_zero();
+    // A resumed run starts its server for whatever trial is next. In older runs, each trial had a warm-up of its own.
+    let is_cold = trial.plan.is_some() && trial.spec.flow.is_some();
     let is_skipped = matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::WarmUp | TrialPurpose::Inspect);
     match &trial.outcome {
         TrialOutcome::Measured(measured) => !is_skipped && !is_cold && measured.scheduled() > 0,
@@ -60,7 +61,8 @@ impl<'a> Sample<'a> {
         };
         let tallies = || slo.clauses.iter().map(|clause| measured.lag_corrected(clause.class.as_deref()));
         let flow = || {
-            let (levels, rows) = recorded(measured, slo).unwrap_or_else(|| inferred::flow(trial.spec.load, measured, tallies()));
+            let recorded = || recorded(measured, slo).unwrap_or_else(|| inferred::flow(measured, tallies()));
+            let (levels, rows) = if load.is_some() { recorded() } else { (Vec::new(), vec![Vec::new(); slo.clauses.len()]) };
             Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect() }
         };
         is_delivered.then(flow)
@@ -68,6 +70,14 @@ impl<'a> Sample<'a> {
 
     pub fn departures(&self) -> f64 {
         self.levels.iter().map(|(_, counts)| counts.departures).sum()
+    }
+
+    /// Gives a closed loop its level. Its throughput is exact, while its flow lacks the end of each turn.
+    pub fn place_closed_loop(&mut self, requests_per_client: f64) {
+        if let (Load::Connections(count), Some(measured)) = (self.trial.spec.load, self.trial.measurement()) {
+            let (seconds, departures) = (measured.duration.as_secs_f64(), measured.completed as f64 / requests_per_client);
+            self.levels = vec![(level_of(count.0 as usize), LevelCounts { seconds, arrivals: departures, departures })];
+        }
     }
 }
 
@@ -82,11 +92,11 @@ fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
     Some((flow.levels.clone(), rows.collect::<Option<_>>()?))
 }
 
-/// The counts by level of a trial under load, as recorded or else as inferred.
+/// The counts by level of a trial under an open load, as recorded or else as inferred.
 pub fn levels(trial: &Trial) -> Vec<(usize, LevelCounts)> {
     let of = |measured: &Measurement| match &measured.flow {
         Some(flow) => flow.levels.clone(),
-        None => inferred::flow(trial.spec.load, measured, std::iter::empty()).0,
+        None => inferred::flow(measured, std::iter::empty()).0,
     };
     trial.measurement().map(of).unwrap_or_default()
 }

@@ -64,3 +64,14 @@ pub fn wander(readings: &[Reading]) -> f64 {
     let variance = mean(&|it| (it.speed.ln() - centre).powi(2));
     if variance > chance * (1.0 + 3.0 * (2.0 / count).sqrt()) { (variance - chance).sqrt() } else { 0.0 }
 }
+
+/// Whether each third of the readings is clearly faster than the one before. One change of the machine's speed is not.
+pub fn is_rising(readings: &[Reading]) -> bool {
+    let third = |part: usize| {
+        let readings = &readings[part * readings.len() / 3..(part + 1) * readings.len() / 3];
+        let departures: f64 = readings.iter().map(|reading| reading.departures).sum();
+        (readings.iter().map(|reading| reading.speed * reading.departures).sum::<f64>() / departures, departures)
+    };
+    let gains = |(before, few): (f64, f64), (after, many): (f64, f64)| after > before * (1.0 + MIN_WARMING + (1.0 / few + 1.0 / many).sqrt());
+    gains(third(0), third(1)) && gains(third(1), third(2))
+}

@@ -6,7 +6,7 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Span};
 use corewise_model::verdict::Verdict;
-use corewise_question::{CapacityQuestion, ask};
+use corewise_question::CapacityQuestion;
 
 use crate::generator::Generator;
 use crate::lab::SimulatedLab;
@@ -73,7 +73,7 @@ const KINDS: [Kind; 28] = [
     Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, half_width: 0.45, ..SLOW },
     Kind { name: "drift and short pauses", wander: Wander::Drift(0.1, 2.0), server: Server { pauses: SHORT_PAUSES, ..NODE.server }, truth: 717.0, half_width: 0.3, ..NODE },
     Kind { name: "a pause every 5 s", server: Server { pauses: EVERY_FIVE_SECONDS, ..FAST.server }, slo: "mean<10ms", budget: 60.0, truth: 1082.0, half_width: 0.6, ..FAST },
-    Kind { name: "collapse", server: Server { collapse: 0.3, ..Server::exponential(1000.0) }, slo: "p99<50ms", budget: 60.0, truth: 800.0, half_width: 0.2, ..FAST },
+    Kind { name: "collapse", server: Server { collapse: 0.3, ..Server::exponential(1000.0) }, slo: "p99<50ms", budget: 60.0, truth: 776.0, half_width: 0.2, ..FAST },
     Kind { name: "a tiny backlog", server: Server { backlog: 6, ..FAST.server }, slo: "p99<50ms", truth: 1169.0, half_width: 0.15, ..FAST },
     Kind { name: "a rate limit", server: Server { rate_limit: 600.0, ..FAST.server }, truth: 558.0, half_width: 0.12, ..FAST },
     Kind { name: "users of 30/s", generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 24.0, ..USERS },
@@ -98,11 +98,11 @@ impl Kind {
             let scale = if self.has_users { users(self.generator.think) } else { LoadScale::REQUESTS };
             let max_rate = Some(Rate(self.generator.max_rate)).filter(|rate| rate.0.is_finite());
             let (question, mut lab) = (CapacityQuestion { max_rate, scale, ..question(self.slo, self.budget, seed) }, self.lab(seed));
-            let result = ask(&question, &mut lab, Vec::new()).unwrap();
-            let loads = lab.history.iter().filter_map(|trial| trial.spec.load.level());
+            let (result, history) = lab.ask(&question);
+            let loads = history.iter().filter_map(|trial| trial.spec.load.level());
             assert!(loads.into_iter().all(|(level, _)| level <= self.generator.max_rate));
             if std::env::var("TRACE").is_ok() {
-                for t in &lab.history { if let Some(m) = t.measurement() { let slo = &details(&result).objectives[0].slo; println!("{:8} {:>22} {:.2}s took {:.2} used {:.2} {} ach {:.0}", t.spec.purpose, t.spec.load.to_string(), t.spec.duration.as_secs_f64(), t.took.as_secs_f64(), slo.clauses[0].condition.budget_used(&m.observed(None)), t.verdict(slo), m.achieved().0); } }
+                for t in &history { if let Some(m) = t.measurement() { let slo = &details(&result).objectives[0].slo; println!("{:8} {:>22} {:.2}s took {:.2} used {:.2} {} ach {:.0}", t.spec.purpose, t.spec.load.to_string(), t.spec.duration.as_secs_f64(), t.took.as_secs_f64(), slo.clauses[0].condition.budget_used(&m.observed(None)), t.verdict(slo), m.achieved().0); } }
             }
             if std::env::var("EACH").is_ok() { println!("{seed} {:.1?} warm {:.1?} {:?}", details(&result).capacity.map(|it| it.interval), details(&result).warm_up_seconds, result.error); }
             result

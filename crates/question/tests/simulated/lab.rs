@@ -7,11 +7,11 @@ use corewise_model::doubts::Doubt;
 use corewise_model::failure::{FailureCause, ServerFailure};
 use corewise_model::measurement::{ClassTally, Measurement};
 use corewise_model::placement::{Core, PlacementPlan};
-use corewise_model::results::CommandError;
+use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
 use corewise_model::units::Span;
-use corewise_question::Lab;
+use corewise_question::{Lab, Question};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_pcg::Pcg64Mcg;
@@ -32,7 +32,7 @@ pub struct SimulatedLab {
     pub start_seconds: (f64, f64),
     /// Whether only one deployment can run at a time.
     pub is_exclusive: bool,
-    pub history: Vec<Trial>,
+    trials: usize,
     pub clock: f64,
     speed: Speed,
     running: BTreeMap<Deployment, Side>,
@@ -50,17 +50,22 @@ impl SimulatedLab {
     }
 
     pub fn of(servers: impl Fn(&Deployment) -> Option<Server> + 'static, seed: u64) -> Self {
-        let (history, clock, running, starts) = Default::default();
+        let (trials, clock, running, starts) = Default::default();
         let (servers, speed, generator) = (Box::new(servers), Speed::new(Wander::Never, seed), Generator::PERFECT);
-        Self { servers, generator, inject: |_, _| None, start_seconds: (0.2, 0.0), is_exclusive: false, history, clock, speed, running, starts, seed }
+        Self { servers, generator, inject: |_, _| None, start_seconds: (0.2, 0.0), is_exclusive: false, trials, clock, speed, running, starts, seed }
     }
 
     pub fn with(self, wander: Wander) -> Self {
         Self { speed: Speed::new(wander, self.seed), ..self }
     }
 
+    pub fn ask(&mut self, question: &dyn Question) -> (CommandResult, Vec<Trial>) {
+        let mut history = Vec::new();
+        (corewise_question::ask(question, self, &mut history), history)
+    }
+
     pub fn run_one(&mut self, spec: TrialSpec) -> Trial {
-        self.run(&[spec]).unwrap().remove(0)
+        self.run(&[spec], &[]).unwrap().remove(0)
     }
 
     /// The trial of a deployment that has not yet been measured. It has a plan if that has just been started.
@@ -104,7 +109,7 @@ impl SimulatedLab {
             self.clock += OVERHEAD;
         }
         for (index, trial) in trials.iter_mut().enumerate() {
-            if let Some(outcome) = (self.inject)(self.history.len() + index, &trial.spec) {
+            if let Some(outcome) = (self.inject)(self.trials + index, &trial.spec) {
                 trial.outcome = outcome;
             }
             self.running.retain(|deployment, _| *deployment != trial.spec.deployment || trial.measurement().is_some());
@@ -122,12 +127,12 @@ fn plan(deployment: &Deployment) -> PlacementPlan {
 }
 
 impl Lab for SimulatedLab {
-    fn run(&mut self, round: &[TrialSpec]) -> Result<Vec<Trial>, CommandError> {
-        assert!(self.history.len() < 20_000 && round.len() <= 4, "{round:?}");
+    fn run(&mut self, round: &[TrialSpec], _: &[Trial]) -> Result<Vec<Trial>, CommandError> {
+        assert!(self.trials < 20_000 && round.len() <= 4, "{round:?}");
         let is_apart = self.is_exclusive && round.len() > 1;
         let mut trials: Vec<_> = round.chunks(if is_apart { 1 } else { 4 }).flat_map(|part| self.run_together(part)).collect();
         trials.iter_mut().for_each(|trial| trial.doubts.extend(is_apart.then(|| Doubt::not_interleaved("they have one port"))));
-        self.history.extend(trials.clone());
+        self.trials += trials.len();
         Ok(trials)
     }
 }
