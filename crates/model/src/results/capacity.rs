@@ -112,23 +112,23 @@ pub struct SloCapacity {
     pub uncertainty: Option<Uncertainty>,
 }
 
-/// The traffic at the capacity, and the figures of the nearest trial that passed.
+/// The traffic at the capacity, and the figures of the trials at up to 15% less load, taken together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AtCapacity {
     pub requests_per_second: f64,
     pub megabits_per_second: f64,
-    /// The load of that trial.
+    /// The load of the nearest of those trials.
     pub load: Load,
-    /// That trial's requests, by class.
+    /// Their requests, by class.
     #[serde(default)]
     pub requests: BTreeMap<String, RequestCounts>,
-    /// That trial's latency, by class.
+    /// Their latency, by class.
     pub latency_ms: BTreeMap<String, Latencies>,
     /// The requests sent to each address, if the target's name has several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<String, u64>,
-    /// Each tier's CPU use in that trial, as a share of its CPUs. Null if unknown.
+    /// Each tier's CPU use in the nearest of them, as a share of its CPUs. Null if unknown.
     pub tier_cpu: BTreeMap<String, Option<Share>>,
     #[serde(default)]
     pub generators: Vec<GeneratorSummary>,

@@ -14,7 +14,7 @@ use crate::estimate::sample::Sample;
 pub const NEAR_FACTOR: f64 = 1.15;
 
 /// Those of the chosen trials that are near `level`, or else the nearest. The very nearest comes first.
-pub fn near<'a>(level: f64, evidence: &Evidence<'a>, is_chosen: fn(&Sample) -> bool) -> Vec<&'a Trial> {
+pub fn near<'a>(level: f64, evidence: &Evidence<'a>, is_chosen: impl Fn(&Sample) -> bool) -> Vec<&'a Trial> {
     let chosen = evidence.samples.iter().filter(|sample| is_chosen(sample) && sample.trial.measurement().is_some());
     let mut all: Vec<_> = chosen.filter_map(|sample| Some(((sample.load? / level).ln().abs(), sample.trial))).collect();
     all.sort_by(|one, other| one.0.total_cmp(&other.0));
@@ -22,10 +22,13 @@ pub fn near<'a>(level: f64, evidence: &Evidence<'a>, is_chosen: fn(&Sample) -> b
     all.into_iter().take_while(|(distance, _)| *distance <= radius).map(|(_, trial)| trial).collect()
 }
 
-/// The traffic of `requests_per_second` at `level`, with the figures of the nearest trial that passed.
+/// The traffic of `requests_per_second` at `level`, with the figures of the trials just under it together.
 pub fn figures_at(level: f64, requests_per_second: f64, evidence: &Evidence) -> Option<AtCapacity> {
-    let nearest = *near(level, evidence, |sample| sample.verdict == Verdict::Pass).first()?;
-    let measured = nearest.measurement()?;
+    let trials = Some(near(level, evidence, |sample| sample.load <= Some(level))).filter(|under| !under.is_empty());
+    let trials = trials.unwrap_or_else(|| near(level, evidence, |sample| sample.verdict == Verdict::Pass));
+    let (nearest, mut all) = (trials.first()?, trials.iter().filter_map(|trial| trial.measurement()));
+    let mut measured = all.next()?.clone();
+    all.for_each(|other| measured.merge(Measurement { generators: Vec::new(), ..other.clone() }));
     let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
     let latencies = |tally: &Tally| Latencies::new(&tally.latency(), std::slice::from_ref(evidence.slo));
     Some(AtCapacity {

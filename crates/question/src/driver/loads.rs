@@ -16,12 +16,12 @@ const MIN_STEP_DOWN: f64 = 0.12;
 const STEP: (f64, f64) = (0.02, 0.1);
 /// The first load, as a share of the saturated throughput.
 const FIRST_SHARE: f64 = 0.7;
-/// The load doubles while the mean latency is within this factor of an idle server's.
+/// The load doubles while the mean latencies of all trials, closed loops included, are within this factor.
 const NO_QUEUEING: f64 = 1.2;
 
 /// The next load of each deployment. They are at the same share of their capacities, so that they meet the same queues.
-/// `idle` is the latency of each when idle, `seconds` the length of the trials, and `turn` counts them.
-pub fn next(all: &[Evidence], idle: &[f64], seconds: f64, turn: usize) -> Vec<f64> {
+/// `throughput` is the requests per second of each when saturated, `seconds` the length of the trials, and `turn` counts them.
+pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> Vec<f64> {
     // One resample stands in for the estimate, which explores as far as the evidence leaves open.
     let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&Draw::random(evidence.blocks, !(turn as u64))));
     let limits: Vec<_> = all.iter().map(limit).collect();
@@ -32,28 +32,32 @@ pub fn next(all: &[Evidence], idle: &[f64], seconds: f64, turn: usize) -> Vec<f6
     let shares = all.iter().zip(&limits).filter_map(|(evidence, limit)| Some(own(evidence, (*limit)?) / limit.as_ref()?.steady));
     let shares: Vec<_> = shares.filter(|share| share.is_finite()).map(f64::ln).collect();
     let share = (shares.iter().sum::<f64>() / shares.len() as f64).exp();
-    let load = |((evidence, limit), &idle): ((&Evidence, &Option<Limit>), &f64)| {
-        let guess = Some(evidence.throughput()).filter(|&rate| rate > 0.0).unwrap_or(0.5 / idle / evidence.scale.requests_per_level);
-        let Some(limit) = *limit else { return within_reach(FIRST_SHARE * guess, evidence) };
-        let estimate = if limit.steady > 0.0 { share * limit.steady } else { own(evidence, limit) };
-        let step = (seconds * estimate * evidence.scale.requests_per_level).powf(-0.5).clamp(STEP.0, STEP.1);
-        let position = POSITIONS[turn % POSITIONS.len()];
-        let load = estimate * (position * if position < 0.0 { step.max(MIN_STEP_DOWN) } else { step }).exp();
-        within_reach(climb(estimate, step, idle, evidence).map_or(load, |climb| climb.max(load)), evidence)
+    let estimate = |(evidence, limit): (&Evidence, &Option<Limit>)| match *limit {
+        Some(limit) if limit.steady > 0.0 => Some(share * limit.steady),
+        limit => Some(own(evidence, limit?)),
     };
-    all.iter().zip(&limits).zip(idle).map(load).collect()
+    let estimates: Vec<_> = all.iter().zip(&limits).map(estimate).collect();
+    let requests = all.iter().zip(&estimates).filter_map(|(it, estimate)| Some(seconds * (*estimate)? * it.scale.requests_per_level));
+    let (step, position) = (requests.fold(f64::INFINITY, f64::min).powf(-0.5).clamp(STEP.0, STEP.1), POSITIONS[turn % POSITIONS.len()]);
+    let usual = (position * if position < 0.0 { step.max(MIN_STEP_DOWN) } else { step }).exp();
+    let climbs = all.iter().zip(&estimates).map(|(evidence, estimate)| estimate.and_then(|it| Some(climb(it, step, evidence)? / it)));
+    let factor = climbs.map(|climb| climb.unwrap_or(0.0)).fold(f64::INFINITY, f64::min).max(usual);
+    let load = |((evidence, estimate), guess): ((&Evidence, &Option<f64>), &f64)| {
+        within_reach(estimate.map_or(FIRST_SHARE * guess / evidence.scale.requests_per_level, |it| factor * it), evidence)
+    };
+    all.iter().zip(&estimates).zip(throughput).map(load).collect()
 }
 
 /// While nothing has failed near the estimate, the load rises ever faster. The queue's model cannot see far beyond the
 /// loads that were tried.
-fn climb(estimate: f64, step: f64, idle: f64, evidence: &Evidence) -> Option<f64> {
+fn climb(estimate: f64, step: f64, evidence: &Evidence) -> Option<f64> {
     let open = evidence.samples.iter().rev().filter(|sample| sample.load.is_some());
-    let passes = open.clone().take_while(|sample| sample.verdict == Verdict::Pass).count();
-    let heaviest = open.max_by(|one, other| one.load.partial_cmp(&other.load).unwrap_or(std::cmp::Ordering::Equal))?;
+    let passes = open.take_while(|sample| sample.verdict == Verdict::Pass).count();
+    let latencies = evidence.samples.iter().filter_map(|sample| sample.trial.measurement()?.lag_corrected(None).ok.mean());
+    let is_idle = latencies.clone().max()? < latencies.min()?.mul_f64(NO_QUEUEING);
+    let growth = if is_idle { 2.0 } else { (step * 2_f64.powi(passes.min(16) as i32 - 1)).exp().min(2.0) };
     let is_open_ended = passes > 0 && evidence.loads(Verdict::Fail).all(|load| load < 0.8 * estimate);
-    let latency = heaviest.trial.measurement()?.lag_corrected(None).latency().mean()?.as_secs_f64();
-    let growth = if latency < NO_QUEUEING * idle { 1.0 } else { step * 2_f64.powi(passes.min(16) as i32 - 1) };
-    Some(heaviest.load? * growth.exp().min(2.0)).filter(|_| is_open_ended && heaviest.verdict == Verdict::Pass)
+    Some(evidence.loads(Verdict::Pass).fold(0.0, f64::max) * growth).filter(|_| is_open_ended)
 }
 
 /// The loads that the generator did not deliver, above all that it did.

@@ -26,7 +26,7 @@ pub const MAX_TOGETHER: usize = 4;
 const REPLICATE_SHARES: (f64, f64) = (0.22, 0.09);
 /// A replicate is measured for at least this multiple of the time that starting and warming took, and for each
 /// deployment this multiple of its users' think time.
-const MIN_MEASURED: f64 = 3.0;
+const MIN_MEASURED: f64 = 2.0;
 /// The most of the time left that a warm-up may take.
 const MAX_WARM_UP_SHARE: f64 = 0.4;
 /// A first warm-up lasts at least this long for each deployment, or this share of the time left if that is less.
@@ -118,7 +118,7 @@ impl<'a> Driver<'a> {
 
     /// The seconds that a further replicate would need to be worth its start.
     fn shortest_replicate(&self) -> f64 {
-        2.0 * replicates(&self.history).next_back().map_or(0.0, Replicate::setup_seconds)
+        2.0 * replicates(&self.history).next_back().map_or(0.0, Replicate::setup_again)
     }
 
     /// The probes that begin a replicate, which is to be measured for so many seconds.
@@ -170,7 +170,7 @@ impl<'a> Driver<'a> {
             let known = earlier.map(|it| WarmUp::of(trials_of(&self.history, &it.spec.deployment))).filter(|it| it.steps > 0);
             let most = MAX_WARM_UP_SHARE * (each + now.seconds);
             let needed = match known {
-                Some(known) => known.record.1,
+                Some(known) => known.record.0,
                 None if now.has_settled() => MIN_WARM_UP.0.min(MIN_WARM_UP.1 * each),
                 None => most,
             };
@@ -186,7 +186,7 @@ impl<'a> Driver<'a> {
     /// The next round of a warm group. `so_far` are its trials in this replicate.
     fn measure(&self, group: &[&Deployment], so_far: &[&Trial], (planned, left): (f64, f64)) -> Option<Vec<TrialSpec>> {
         let round = Round::new(self, group);
-        let (setup, spent) = (Replicate(so_far).setup_seconds(), seconds(so_far.iter().filter(|trial| !is_setup(trial))));
+        let (setup, spent) = (Replicate(so_far).setup_again(), seconds(so_far.iter().filter(|trial| !is_setup(trial))));
         let think = self.search.scale.think_time.unwrap_or_default().as_secs_f64() * group.len() as f64;
         let length = match self.focus {
             Focus::Screen => planned.max(setup),

@@ -4,6 +4,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::doubts::DoubtCode;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
 
+use super::warm_up::WarmUp;
 use crate::probe;
 
 #[derive(Clone, Copy)]
@@ -58,7 +59,10 @@ impl<'a> Replicate<'a, '_> {
         self.0.iter().flat_map(|trial| &trial.doubts).all(|doubt| doubt.code != DoubtCode::NOT_INTERLEAVED)
     }
 
-    pub fn setup_seconds(self) -> f64 {
-        seconds(self.0.iter().filter(|trial| is_setup(trial)))
+    /// The seconds that starting and warming its deployments would take again. Finding how long that is took longer.
+    pub fn setup_again(self) -> f64 {
+        let own = || self.deployments().into_iter().map(|deployment| WarmUp::of(trials_of(self.0, deployment)));
+        let longest = own().map(|it| if it.steps > 1 { it.record.0 } else { it.seconds }).fold(0.0, f64::max);
+        seconds(&Vec::from_iter(self.probes())) + longest * own().count() as f64
     }
 }

@@ -81,7 +81,8 @@ impl<'a> Round<'a> {
         let sides = self.group.len() as f64;
         // The queue of users takes about their think time to follow a change of load.
         let think = self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
-        let (usual, longest) = (length / rounds / sides, length / f64::max(rounds / 3.0, 5.0) / sides);
+        let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
+        let longest = length / f64::max(rounds / 3.0, 5.0) / sides;
         self.needed().max(think.as_secs_f64()).min(longest).max(usual).min(SECONDS.1 / sides).max(SECONDS.0)
     }
 
@@ -129,7 +130,7 @@ impl<'a> Round<'a> {
                 let first = || COMMON_SHARE * evidence(slo).iter().map(capacity).fold(f64::INFINITY, f64::min);
                 vec![earlier.unwrap_or_else(first); self.group.len()]
             }
-            _ => loads::next(&evidence(slo), &self.idle, seconds, turn / slos.len()),
+            _ => loads::next(&evidence(slo), &self.throughput, seconds, turn / slos.len()),
         };
         self.open(purpose, levels, seconds)
     }

@@ -79,7 +79,7 @@ impl<'a> ClauseModel<'a> {
         sums.into_iter().map(|Used(sum, count)| if count > 0.0 { sum / count } else { 0.0 }).collect()
     }
 
-    pub fn queue(&self, weights: &[f64]) -> Option<Queue> {
+    pub fn queue(&self, weights: &[f64], is_cautious: bool) -> Option<Queue> {
         let fit = |counted: usize| {
             let mut levels = Vec::new();
             for (sample, &weight) in self.samples.iter().zip(weights) {
@@ -90,7 +90,7 @@ impl<'a> ClauseModel<'a> {
                     levels[*level].add(&Totals::of(counts, arrival_rate), weight);
                 }
             }
-            Queue::fit(&levels, self.arrivals)
+            Queue::fit(&levels, self.arrivals, is_cautious)
         };
         fit(self.counted_levels).or_else(|| fit(MAX_LEVEL + 1))
     }
@@ -98,8 +98,10 @@ impl<'a> ClauseModel<'a> {
     /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. `draw` has a
     /// weight for each sample. `saturates` says whether a queue that grows without limit breaks this clause.
     pub fn limit(&self, Draw { weights, quantile }: &Draw, (least, most): (f64, f64), saturates: bool) -> Limit {
-        let (queue, values) = (saturates.then(|| self.queue(weights)).flatten(), self.values(weights));
-        let predicted = |load| queue.as_ref().map_or(0.0, |queue| queue.mean(load, &values).0);
+        let values = self.values(weights);
+        let [queue, cautious] = [false, true].map(|is_cautious| saturates.then(|| self.queue(weights, is_cautious)).flatten());
+        let by = |queue: &Option<Queue>, load| queue.as_ref().map_or(0.0, |queue| queue.mean(load, &values).0);
+        let predicted = |load| by(&queue, load);
         let (mut residuals, mut before) = (Vec::new(), 0.0);
         for ((sample, (_, Used(used, count))), weight) in self.samples.iter().zip(&self.used).zip(weights) {
             let Some(load) = sample.load else { continue };
@@ -114,7 +116,7 @@ impl<'a> ClauseModel<'a> {
         }
         let excess = Excess::fit(&residuals, ceiling(self.condition), *quantile);
         let of_queue = crossing(predicted, least, most);
-        let full = crossing(|load| predicted(load) + excess.at(load), least, of_queue);
+        let full = crossing(|load| by(&cautious, load).max(predicted(load) + excess.at(load)), least, of_queue);
         Limit { steady: if matches!(self.condition, SloCondition::Errors(_)) { full } else { of_queue }, full }
     }
 }

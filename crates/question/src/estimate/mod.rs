@@ -74,6 +74,12 @@ impl<'a> Evidence<'a> {
         (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
     }
 
+    /// See [`speed::wander`].
+    pub fn wander(&self) -> f64 {
+        let open = self.samples.iter().filter(|sample| sample.load.is_some()).map(|sample| sample.levels.clone());
+        speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX))
+    }
+
     /// None until a trial under an open load has been valid.
     pub fn estimator(&self) -> Option<Estimator<'_>> {
         self.estimator_of(self.slo.clauses.iter().map(|clause| clause.condition).enumerate().collect())
@@ -140,12 +146,12 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        combine(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
+        combine(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)), self.evidence.wander())
     }
 
     /// The requests per second under a load.
     pub fn request_rate(&self, load: f64) -> Option<f64> {
-        let queue = self.clauses.first()?.0.queue(&self.nearness)?;
+        let queue = self.clauses.first()?.0.queue(&self.nearness, false)?;
         Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.evidence.requests_per_client)
     }
 }
@@ -157,14 +163,21 @@ const EXCESS_COUNTS: (f64, f64) = (0.5, 1.5);
 /// What resampling cannot see: the width of the levels, and that each trial begins with an empty queue.
 const MODEL_ERROR: f64 = 0.012;
 
-pub fn combine(limits: &Resampled<Limit>) -> Interval {
+/// The low end allows for as much excess again as was seen, up to this share of the capacity.
+const MAX_UNSEEN_EXCESS: f64 = 0.12;
+/// A speed that wanders has dips that the run did not meet. They lower the low end by this share of its deviation.
+const UNSEEN_DIPS: f64 = 0.7;
+
+pub fn combine(limits: &Resampled<Limit>, wander: f64) -> Interval {
     let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
     let loss = 1.0 - limits.point.full / limits.point.steady;
     let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
     let Interval { estimate, low, high } = limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
     let Some(centre) = estimate.filter(|&estimate| estimate > 0.0) else { return Interval { estimate, low, high } };
-    let widened = |end: f64| (end / centre).ln().hypot(MODEL_ERROR).exp();
-    Interval { estimate, low: centre / widened(low), high: high.map(|high| centre * widened(high)) }
+    let widened = |end: f64, by: f64| (end / centre).ln().hypot(MODEL_ERROR).hypot(by).exp();
+    // The excess is mostly rare events, of which a run more often sees too few than too many.
+    let unseen = (UNSEEN_DIPS * wander).hypot(loss.min(MAX_UNSEEN_EXCESS));
+    Interval { estimate, low: centre / widened(low, unseen), high: high.map(|high| centre * widened(high, 0.0)) }
 }
 
 /// Rises from 0 to 1 as `value` goes through the range.

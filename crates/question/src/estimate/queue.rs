@@ -8,11 +8,13 @@ use corewise_model::flow::{LevelCounts, MAX_LEVEL, active_at};
 
 /// Neighbouring levels share one rate until they have this share of the departures, and at least this many.
 const MIN_BIN: (f64, f64) = (0.05, 25.0);
-/// The highest levels share one rate up to this share of the departures, unless it clearly still rises among them. That
-/// rate also stands for the levels that never occurred, so it has to be the most precise.
+/// The highest levels share one rate up to this share of the departures, unless it clearly changes among them. That rate
+/// also stands for the levels that never occurred, so it has to be the most precise.
 const TOP_SHARE: f64 = 0.5;
 /// A count differs clearly from what was expected at this many standard deviations.
 const CLEAR: f64 = 3.0;
+/// A cautious fit follows a rate that falls among the highest levels by this many standard deviations.
+const FALLS: f64 = 1.2;
 
 /// How clients become active under a load.
 #[derive(Clone, Copy)]
@@ -70,27 +72,39 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// `levels` begins with level 0. None without a departure.
-    pub fn fit(levels: &[Totals], arrivals: Arrivals) -> Option<Self> {
+    /// `levels` begins with level 0. None without a departure. The rate of departure falls at high levels if those are
+    /// reached mostly behind a costly request, in a slow period, or as the server thrashes. Only a cautious fit allows for that.
+    pub fn fit(levels: &[Totals], arrivals: Arrivals, is_cautious: bool) -> Option<Self> {
         let all: f64 = levels.iter().map(|level| level.departures).sum();
         // Each bin is the level after its last, and its totals. Nothing departs from level 0.
         let mut bins = vec![(1, *levels.first()?)];
         for (level, totals) in levels.iter().enumerate().skip(1) {
             match bins[1..].last_mut().filter(|(_, bin)| bin.departures < MIN_BIN.1.max(MIN_BIN.0 * all)) {
-                Some((end, bin)) => (*end, ()) = (level + 1, bin.add(totals, 1.0)),
+                Some((end, bin)) => {
+                    bin.add(totals, 1.0);
+                    *end = level + 1;
+                }
                 None => bins.push((level + 1, *totals)),
             }
         }
-        while let [_, .., (below_end, below), (end, top)] = &mut bins[..] {
-            let noise = (1.0 / top.departures + 1.0 / below.departures).sqrt();
-            let rises = top.departures >= MIN_BIN.1 && top.departure_rate() > below.departure_rate() * (CLEAR * noise).exp();
-            if rises || top.departures >= TOP_SHARE * all {
-                break;
+        let sum = |bins: &[(usize, Totals)]| {
+            let mut sum = Totals::default();
+            bins.iter().for_each(|(_, bin)| sum.add(bin, 1.0));
+            sum
+        };
+        let first_of_top = |share: f64| (1..bins.len()).rfind(|&first| sum(&bins[first..]).departures >= share * all).unwrap_or(1);
+        let (mut share, mut top) = (TOP_SHARE, first_of_top(TOP_SHARE));
+        while share > 2.0 * MIN_BIN.0 {
+            share /= 2.0;
+            let middle = first_of_top(share).max(top);
+            let (lower, upper) = (sum(&bins[top..middle]), sum(&bins[middle..]));
+            let change = (upper.departure_rate() / lower.departure_rate()).ln() / (1.0 / lower.departures + 1.0 / upper.departures).sqrt();
+            if upper.departures >= MIN_BIN.1 && (change > CLEAR || is_cautious && change < -FALLS) {
+                top = middle;
             }
-            below.add(top, 1.0);
-            *below_end = *end;
-            bins.pop();
         }
+        let highest = sum(&bins.split_off(top));
+        bins.push((levels.len(), highest));
         // Arrivals are taken as Poisson, which removes their luck, unless they clearly are not: uniform ones, or bursts.
         let squares: f64 = bins.iter().map(|(_, bin)| (bin.arrivals - bin.expected).powi(2) / (bin.expected + 1.0)).sum();
         let trust = (1.0 - (bins.len() as f64).sqrt().mul_add(2.0 * CLEAR, bins.len() as f64) / squares).max(0.0);
@@ -152,7 +166,7 @@ mod tests {
     fn mean_found(arrivals: Arrivals, load: f64) -> (f64, f64) {
         let busy = Totals { seconds: 1.0, departures: 100.0, ..Totals::default() };
         let found: Vec<_> = (0..=MAX_LEVEL).map(middle).collect();
-        Queue::fit(&[Totals::default(), busy], arrivals).unwrap().mean(load, &found)
+        Queue::fit(&[Totals::default(), busy], arrivals, false).unwrap().mean(load, &found)
     }
 
     #[test]

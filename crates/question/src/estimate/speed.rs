@@ -48,11 +48,13 @@ pub fn readings(trials: &[Vec<(usize, LevelCounts)>], most: usize) -> Vec<Readin
     readings
 }
 
-/// How many of the first readings are slower than any in the second half of the run.
+/// How many readings a cold start lasts: one that was clearly slower than any time in the second half of the run.
 pub fn cold_count(readings: &[Reading]) -> usize {
     let (early, late) = readings.split_at(readings.len() / 2);
     let slowest = late.iter().map(|reading| reading.speed).fold(f64::INFINITY, f64::min);
-    early.iter().take_while(|reading| reading.speed * (1.0 + MIN_WARMING + 2.0 * reading.noise()) < slowest).count()
+    let is_cold = early.first().is_some_and(|first| first.speed * (1.0 + MIN_WARMING + 2.0 * first.noise()) < slowest);
+    // The speed still rises in the first reading that is as fast as a later one.
+    if is_cold { early.len().min(1 + early.iter().take_while(|reading| reading.speed < slowest).count()) } else { 0 }
 }
 
 /// The standard deviation of the speed as a share of it, without the part that is chance. Zero unless the speed varied

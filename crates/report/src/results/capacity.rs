@@ -63,7 +63,7 @@ fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Opti
     facts.extend(
         objective.finding.iter().flat_map(|top| [("Diagnosis", top.message.clone()), ("Try", top.remedy.clone())]),
     );
-    facts.extend(at.map(|_| ("Latency", "in the passing trial nearest the capacity:".to_owned())));
+    facts.extend(at.map(|_| ("Latency", "in the trials just under the capacity:".to_owned())));
     let (facts, table) = (labelled(facts), table.unwrap_or_default());
     Summary { aside, explanation, facts, table, ..Summary::new(tone, headline) }
 }
