@@ -138,7 +138,7 @@ impl AgentConnection {
     /// The agent's clock at that moment, and the error bound of that estimate.
     pub fn their_time(&self, moment: Instant) -> (Duration, Duration) {
         let ours = moment.saturating_duration_since(self.launched);
-        // A ping precedes each command, so there is an offset once there has been a reply.
+        // A ping precedes the first command, so there is an offset once there has been a reply.
         self.offset().map_or((Duration::ZERO, ours), |offset| (offset.their_time(ours), offset.error(ours)))
     }
 
@@ -185,11 +185,17 @@ impl Drop for AgentConnection {
     }
 }
 
-/// Writes until the connection is closed. A ping precedes every message, and is also sent as a heartbeat.
+/// Writes until the connection is closed. A ping precedes each message, and is also sent as a heartbeat.
 fn write(mut input: ChildStdin, is_remote: bool, outgoing: &Receiver<Outgoing>, launched: Instant) -> io::Result<()> {
     wire::send(&mut input, &Greeting { protocol: VERSION, is_remote })?;
+    let mut last_ping = Instant::now();
     let mut send = |command: Option<AgentCommand>| {
-        wire::send(&mut input, &AgentCommand::Ping(launched.elapsed()))?;
+        // A pong would delay the change of turns.
+        let is_turn = matches!(command, Some(AgentCommand::Activate(_) | AgentCommand::Send(..)));
+        if !is_turn || last_ping.elapsed() > HEARTBEAT {
+            last_ping = Instant::now();
+            wire::send(&mut input, &AgentCommand::Ping(launched.elapsed()))?;
+        }
         command.map_or(Ok(()), |command| wire::send(&mut input, &command))
     };
     loop {

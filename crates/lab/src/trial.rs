@@ -18,8 +18,8 @@ use crate::host::ClusterHost;
 use crate::protocol::{AgentCommand, LoadSummary, ServerMetrics, ServerResult, Slot};
 
 /// The time allowed for the start command to reach the agents, beyond the round trip: in total, and for each agent.
-const START_DELAY: Duration = Duration::from_millis(2);
-const START_DELAY_PER_AGENT: Duration = Duration::from_millis(1);
+const START_DELAY: Duration = Duration::from_millis(1);
+const START_DELAY_PER_AGENT: Duration = Duration::from_micros(500);
 
 /// What each host measured.
 pub struct HostResults<'a> {

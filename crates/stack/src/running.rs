@@ -19,7 +19,6 @@ use crate::ready::Endpoint;
 use crate::render::Pinner;
 use crate::scratch::Folders;
 use crate::server_process::ServerProcess;
-use crate::suspension::Suspension;
 use crate::{DocumentRoots, HeldListeners, ResolvedStack, certificate, readback};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,7 +40,6 @@ pub struct RunningStack {
     addresses: Vec<SocketAddr>,
     processes: Vec<ServerProcess>,
     pinning: WorkerPinning,
-    suspension: Option<Suspension>,
     /// Declared after the processes, so that the data folders and site copies are removed after those have stopped.
     _folders: (Vec<Folders>, DocumentRoots),
 }
@@ -87,7 +85,6 @@ pub fn start_with(
         addresses: rendered.addresses,
         processes: Vec::new(),
         pinning: WorkerPinning::default(),
-        suspension: None,
         _folders: (folders, sites),
     };
     running.launch(rendered.launches, cancelled)?;
@@ -141,13 +138,21 @@ impl RunningStack {
 
     /// Stops its processes from running until [`resume`](Self::resume). A server that they only launched keeps running.
     pub fn suspend(&mut self) {
-        if self.owns_listener && self.suspension.is_none() {
-            self.suspension = Some(Suspension::of(self.processes.iter().map(|process| process.program.supervisor())));
+        if self.owns_listener {
+            self.processes
+                .iter_mut()
+                .rev()
+                .for_each(|process| process.suspension.suspend(process.program.supervisor()));
         }
     }
 
     pub fn resume(&mut self) {
-        self.suspension = None;
+        self.processes.iter_mut().for_each(|process| process.suspension.resume());
+    }
+
+    /// The CPU time that being suspended and resumed has cost a tier so far. It grows with the number of workers.
+    pub fn suspension_cost(&self, tier: &str) -> Duration {
+        self.processes.iter().filter(|process| process.launch.tier == tier).map(|process| process.suspension.cost).sum()
     }
 
     /// The settings that did not read back correctly, at the start or now.

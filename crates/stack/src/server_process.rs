@@ -11,6 +11,7 @@ use corewise_model::failure::ServerFailure;
 use crate::launch::Launch;
 use crate::program::{POLL_INTERVAL, Program, ProgramExit};
 use crate::readback;
+use crate::suspension::Suspension;
 
 /// A master listens before it forks, so each child gets this long to appear.
 const FORK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,13 +23,19 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct ServerProcess {
     pub launch: Launch,
     pub program: Program,
+    pub suspension: Suspension,
     /// Its child processes, if their number is fixed.
     pool: Vec<i32>,
 }
 
 impl ServerProcess {
     pub fn start(launch: Launch) -> Result<Self, ServerFailure> {
-        Ok(Self { program: Program::start(&launch.run, &launch.place)?, launch, pool: Vec::new() })
+        Ok(Self {
+            program: Program::start(&launch.run, &launch.place)?,
+            launch,
+            suspension: Suspension::default(),
+            pool: Vec::new(),
+        })
     }
 
     /// Waits until it is ready and has all its children.

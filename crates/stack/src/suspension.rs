@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_host::process;
+use corewise_sys::cpu_clock;
 use rustix::process::{Pid, Signal, kill_process};
 
 /// The longest wait for threads to stop or to go back to sleep: in total, and for each thread. One that takes longer
@@ -13,12 +14,14 @@ use rustix::process::{Pid, Signal, kill_process};
 const SETTLE_TIME: Duration = Duration::from_millis(1);
 const SETTLE_TIME_PER_THREAD: Duration = Duration::from_micros(100);
 
-/// Processes that have been sent SIGSTOP. Dropping this continues them, and waits until their threads have settled.
-///
-/// Parents stop first and continue last, so that none sees a stopped child.
+/// The processes of one program, while they are stopped. Parents stop first and continue last, so that none sees a
+/// stopped child.
+#[derive(Default)]
 pub struct Suspension {
-    /// The children of the supervisors, then their children, and so on.
+    /// The children of the supervisor, then their children, and so on. Empty while the program runs.
     generations: Vec<Vec<Process>>,
+    /// The CPU time that stopping and continuing has cost the processes so far.
+    pub cost: Duration,
 }
 
 struct Process {
@@ -27,49 +30,50 @@ struct Process {
 }
 
 impl Suspension {
-    /// Suspends the descendants of these supervisors, and waits until they have stopped.
-    pub fn of(supervisors: impl Iterator<Item = i32>) -> Self {
-        let mut next: Vec<_> = supervisors.flat_map(|pid| process::children_of_thread(pid, pid)).collect();
-        let mut generations = Vec::new();
+    /// Stops the descendants of a supervisor, unless they are stopped already.
+    pub fn suspend(&mut self, supervisor: i32) {
+        if !self.generations.is_empty() {
+            return;
+        }
+        let mut next = process::children_of_thread(supervisor, supervisor);
         while !next.is_empty() {
-            next.iter().for_each(|&pid| signal(pid, Signal::STOP));
             let with_threads = |pid| Process { pid, threads: process::threads(pid).collect() };
             let generation: Vec<_> = next.into_iter().map(with_threads).collect();
+            self.cost += signal_and_wait(&generation, Signal::STOP, |state| matches!(state, b'R' | b'S'));
             // A process that has stopped cannot fork, so its list of children is complete.
-            wait_while(&generation, |state| matches!(state, b'R' | b'S'));
             next = threads(&generation).flat_map(|(pid, thread)| process::children_of_thread(pid, thread)).collect();
-            generations.push(generation);
-        }
-        Self { generations }
-    }
-}
-
-impl Drop for Suspension {
-    fn drop(&mut self) {
-        for generation in self.generations.iter().rev() {
-            generation.iter().for_each(|process| signal(process.pid, Signal::CONT));
-            // The signal wakes every thread, and expired timers fire. That must not delay the first requests.
-            wait_while(generation, |state| state == b'R');
+            self.generations.push(generation);
         }
     }
-}
 
-fn signal(pid: i32, signal: Signal) {
-    // An error means that the process has just exited or belongs to another user.
-    Pid::from_raw(pid).map(|pid| kill_process(pid, signal));
+    /// The signal wakes every thread, and expired timers fire. This waits for that, so that it delays no request.
+    pub fn resume(&mut self) {
+        while let Some(generation) = self.generations.pop() {
+            self.cost += signal_and_wait(&generation, Signal::CONT, |state| state == b'R');
+        }
+    }
 }
 
 fn threads(processes: &[Process]) -> impl Iterator<Item = (i32, i32)> {
     processes.iter().flat_map(|process| process.threads.iter().map(|&thread| (process.pid, thread)))
 }
 
-fn wait_while(processes: &[Process], is_unsettled: impl Fn(u8) -> bool) {
+/// Returns the CPU time that the processes took meanwhile, as far as the signal can explain it.
+fn signal_and_wait(processes: &[Process], signal: Signal, is_unsettled: impl Fn(u8) -> bool) -> Duration {
+    let cpu_time = |process: &Process| cpu_clock::of_process(process.pid).ok();
+    let before: Vec<_> = processes.iter().map(cpu_time).collect();
+    // An error means that the process has just exited or belongs to another user.
+    processes.iter().filter_map(|process| Pid::from_raw(process.pid)).for_each(|pid| _ = kill_process(pid, signal));
     let deadline = Instant::now() + SETTLE_TIME + SETTLE_TIME_PER_THREAD * threads(processes).count() as u32;
     for (pid, thread) in threads(processes) {
         while Instant::now() < deadline && state(pid, thread).is_some_and(&is_unsettled) {
             thread::yield_now();
         }
     }
+    let cost = |(process, before): (&Process, Option<Duration>)| {
+        Some(cpu_time(process)?.saturating_sub(before?).min(SETTLE_TIME_PER_THREAD * process.threads.len() as u32))
+    };
+    processes.iter().zip(before).filter_map(cost).sum()
 }
 
 /// The letter for a thread's state, as `ps` shows it.

@@ -113,26 +113,41 @@ impl TrialMonitor<'_> {
 
 /// The counters of a server at the start of an interleaved trial.
 pub struct CpuCount {
-    tiers: Vec<(TierSample, TierProcesses)>,
+    /// Each tier with its first sample, and what suspensions had cost it by then.
+    tiers: Vec<(TierProcesses, TierSample, Duration)>,
     times: CpuTimes,
 }
 
 impl CpuCount {
-    pub fn start(tiers: Vec<TierProcesses>, plan: &PlacementPlan) -> Self {
-        Self {
-            tiers: tiers.into_iter().map(|tier| (tier.sample(), tier)).collect(),
-            times: CpuTimes::sample(&plan.server),
-        }
+    pub fn start(tiers: Vec<TierProcesses>, stack: Option<&RunningStack>, plan: &PlacementPlan) -> Self {
+        let first = |tier: TierProcesses| {
+            let (sample, cost) = (tier.sample(), suspension_cost(stack, &tier));
+            (tier, sample, cost)
+        };
+        Self { tiers: tiers.into_iter().map(first).collect(), times: CpuTimes::sample(&plan.server) }
     }
 
-    /// All the CPU time since the start, as a share of the `duration` of the server's own turns.
-    pub fn finish(self, plan: &PlacementPlan, duration: Duration) -> ServerMetrics {
-        let tiers = self.tiers.iter().map(|(first, tier)| tier.sample().spread_over(first, duration)).collect();
+    /// The CPU time since the start, less what suspensions cost, as a share of the `duration` of the server's own turns.
+    pub fn finish(self, stack: Option<&RunningStack>, plan: &PlacementPlan, duration: Duration) -> ServerMetrics {
+        let used = |(tier, first, earlier_cost): &(TierProcesses, TierSample, Duration)| {
+            let mut usage = tier.sample().spread_over(first, duration);
+            if let Reading::Value(Share(share)) = &mut usage.cpu {
+                let cost = suspension_cost(stack, tier).saturating_sub(*earlier_cost);
+                let Share(part) = Share::of(cost.as_secs_f64(), duration.as_secs_f64() * usage.cpus.len() as f64);
+                *share = (*share - part).max(0.0);
+            }
+            usage
+        };
+        let tiers = self.tiers.iter().map(used).collect();
         let hosts =
             Vec::from_iter((!plan.server.is_empty()).then(|| CpuTimes::sample(&plan.server).since(&self.times)));
         let measurement = Measurement { tiers, hosts, ..Measurement::default() };
         ServerMetrics { doubts: Vec::from_iter(cpu_unavailable(&measurement)), measurement, host_settings: Vec::new() }
     }
+}
+
+fn suspension_cost(stack: Option<&RunningStack>, tier: &TierProcesses) -> Duration {
+    stack.map_or(Duration::ZERO, |stack| stack.suspension_cost(tier.tier()))
 }
 
 /// Fails if the stack has crashed under this load.

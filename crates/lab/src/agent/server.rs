@@ -149,7 +149,7 @@ impl<'a> ServerRole<'a> {
     /// Starts to count CPU time for interleaved trials.
     pub fn count(&mut self, slots: &[Slot]) {
         for (_, server) in self.servers.iter_mut().filter(|(slot, _)| slots.contains(slot)) {
-            server.count = Some(CpuCount::start(server.tier_processes(), &server.host.plan));
+            server.count = Some(CpuCount::start(server.tier_processes(), server.stack.as_ref(), &server.host.plan));
         }
     }
 
@@ -157,7 +157,7 @@ impl<'a> ServerRole<'a> {
     pub fn report(&mut self, slot: Slot, load: LoadSummary) -> Result<ServerResult<ServerMetrics>, CommandError> {
         let server = server(&mut self.servers, slot)?;
         let count = server.count.take().ok_or_else(|| internal("it has no trial"))?;
-        let metrics = count.finish(&server.host.plan, load.duration);
+        let metrics = count.finish(server.stack.as_ref(), &server.host.plan, load.duration);
         if load.had_failures {
             // A server that was suspended as it died must be able to finish that.
             server.stack.iter_mut().for_each(RunningStack::resume);
