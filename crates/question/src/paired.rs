@@ -11,7 +11,7 @@ use crate::capacity::found::Found;
 use crate::driver::replicate::{Replicate, replicates, trials_of};
 use crate::estimate::resample::{Resampled, TIME_BLOCKS};
 use crate::estimate::sample::{is_evidence, is_server_limited};
-use crate::estimate::{Evidence, ramp};
+use crate::estimate::{Evidence, ramp, remove_common_speed};
 
 /// With at least this many starts, they are the blocks that give the intervals. With fewer, stretches of time are.
 pub const MIN_STARTS: usize = 4;
@@ -75,7 +75,8 @@ impl<'a> Paired<'a> {
         if under.estimate.is_none() || over.estimate.is_none() {
             return quotient(over, under);
         }
-        let evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
+        let mut evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
+        remove_common_speed(&mut evidence);
         let [Some(base), Some(other)] = evidence.each_ref().map(Evidence::estimator) else { return quotient(over, under) };
         let ratios = Resampled::of(self.blocks, |draw| {
             let [base, other] = [&base, &other].map(|estimator| estimator.limit(draw));

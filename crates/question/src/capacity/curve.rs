@@ -27,10 +27,10 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
     let lowest = lowest.as_secs_f64();
     let way = limit.map_or(10.0 * lowest, |limit| if limit > lowest { limit - lowest } else { lowest });
     let limits = UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
-    let wander = evidence.wander();
+    let unseen = evidence.unseen();
     let capacity = |limit: f64| {
         let estimator = evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;
-        Some((limit, combine(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)), wander)))
+        Some((limit, combine(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)), unseen)))
     };
     let capacities: Vec<_> = limits.filter_map(capacity).collect();
     // The latency under a load is the least limit whose capacity reaches it.

@@ -130,5 +130,6 @@ fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Op
             warm: reading.end > *cold,
         }
     };
-    Some(SpeedRecord { wander: Share(speed::wander(warm)), points: all.iter().enumerate().map(point).collect() })
+    let (wander, is_clear) = speed::wander(warm);
+    Some(SpeedRecord { wander: Share(if is_clear { wander } else { 0.0 }), points: all.iter().enumerate().map(point).collect() })
 }

@@ -23,7 +23,7 @@ use crate::{CapacityQuestion, probe};
 pub const MAX_TOGETHER: usize = 4;
 /// The share of a comparison's time for its first replicate, and for each later one. The first is long enough to meet a
 /// pause that comes only every few seconds after a start.
-const REPLICATE_SHARES: (f64, f64) = (0.22, 0.09);
+const REPLICATE_SHARES: (f64, f64) = (0.2, 0.055);
 /// A replicate is measured for at least this multiple of the time that starting and warming took, and for each
 /// deployment this multiple of its users' think time.
 const MIN_MEASURED: f64 = 2.0;
@@ -51,11 +51,11 @@ impl Focus {
         use TrialPurpose::*;
         match self {
             Self::Capacity => vec![(Saturate, 0.0), (Search, 1.0)],
-            Self::Screen => vec![(Saturate, 0.3), (Screen, 0.7)],
-            Self::Compare(Metric::Capacity) => vec![(Saturate, 0.35), (Pair, 0.52), (Steady, 0.13)],
-            Self::Compare(Metric::Throughput | Metric::Cpu) => vec![(Saturate, 0.62), (Pair, 0.25), (Steady, 0.13)],
-            Self::Compare(_) => vec![(Saturate, 0.13), (Pair, 0.25), (Steady, 0.62)],
-            Self::Scale => vec![(Saturate, 0.25), (Pair, 0.5), (Confirm, 0.125), (Steady, 0.125)],
+            Self::Screen => vec![(Screen, 0.7), (Saturate, 0.3)],
+            Self::Compare(Metric::Capacity) => vec![(Pair, 0.55), (Steady, 0.13), (Saturate, 0.32)],
+            Self::Compare(Metric::Throughput | Metric::Cpu) => vec![(Pair, 0.25), (Steady, 0.13), (Saturate, 0.62)],
+            Self::Compare(_) => vec![(Pair, 0.25), (Steady, 0.62), (Saturate, 0.13)],
+            Self::Scale => vec![(Pair, 0.5), (Confirm, 0.125), (Steady, 0.125), (Saturate, 0.25)],
         }
     }
 
@@ -64,7 +64,7 @@ impl Focus {
         match self {
             Self::Capacity => 35.0,
             Self::Screen => 4.0,
-            Self::Compare(_) | Self::Scale => 8.0,
+            Self::Compare(_) | Self::Scale => 7.0,
         }
     }
 }

@@ -7,6 +7,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
+use corewise_model::verdict::GENERATOR_SATURATED;
 
 use super::replicate::trials_of;
 use super::warm_up::Warming;
@@ -22,15 +23,19 @@ const MIN_CONTENT: (f64, f64) = (60.0, 5.0);
 /// The shortest step of a warm-up, in seconds.
 const WARM_UP_STEP: f64 = 0.2;
 /// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
-const TURN: (f64, f64) = (0.05, 1.0);
+const TURN: (f64, f64) = (0.025, 1.0);
 /// A closed loop has as many connections as the server clears within the SLO's limit, or this many seconds if that is less.
 const QUEUE_SECONDS: f64 = 0.25;
+/// Or this many, if it takes turns and its CPUs are full anyway. A shorter queue allows shorter turns.
+const INTERLEAVED_QUEUE_SECONDS: f64 = 0.008;
 /// The fewest and the most connections of a closed loop, for each CPU of the server.
 const CONNECTIONS_PER_CPU: (f64, f64) = (8.0, 64.0);
 /// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
 const ONE_LOOP_BUSY: f64 = 0.4;
 /// The share of a trial in which its queue fills unmeasured, where that is needed.
 const FILLING_SHARE: f64 = 0.25;
+/// A server mostly waits if it has this many requests in flight without any queueing.
+const MIN_WAITING: f64 = 4.0;
 /// A light load, and the common load at which latencies are compared, as shares of the throughput and of the capacity.
 const LIGHT_SHARE: f64 = 0.1;
 const COMMON_SHARE: f64 = 0.5;
@@ -139,14 +144,21 @@ impl<'a> Round<'a> {
         let measured = self.trials.iter().flatten().filter_map(|trial| trial.measurement());
         let cpus = measured.map(Measurement::server_cpu_count).max().unwrap_or(1).max(1) as f64;
         let fastest = self.throughput.iter().copied().fold(0.0, f64::max);
-        let wanted = 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS));
+        let is_full = |trials: &Vec<&Trial>| {
+            let last = trials.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
+            last.and_then(|trial| trial.utilisation()).is_some_and(|busy| busy > GENERATOR_SATURATED)
+        };
+        let wanted = match self.group.len() > 1 && self.trials.iter().all(is_full) {
+            true => fastest * INTERLEAVED_QUEUE_SECONDS,
+            false => 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS)),
+        };
         // No request may wait for much longer than a second on the slowest.
         let least = (CONNECTIONS_PER_CPU.0 * cpus).min(self.slowest().max(2.0));
         let most = (CONNECTIONS_PER_CPU.1 * cpus.sqrt()).min(self.slowest()).max(least);
         // The steps of a warm-up are compared, so they must be alike.
         let connections = Count(if purpose == TrialPurpose::WarmUp { least } else { wanted.clamp(least, most) } as u32);
         let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
-        let turn = (3.0 * f64::from(connections.0) / self.slowest()).min(TURN.1);
+        let turn = (2.0 * f64::from(connections.0) / self.slowest()).min(TURN.1);
         self.specs(purpose, vec![Load::Connections(connections); self.group.len()], seconds, Some(turn))
     }
 
@@ -154,7 +166,7 @@ impl<'a> Round<'a> {
         // A turn must be long enough for a queue to reach the limit. The queue of users lasts from turn to turn, but its
         // requests are sent again unmeasured.
         let (limit, needed) = (self.limit().unwrap_or(TURN.0), self.needed() / 3.0);
-        let turn = if self.driver.search.scale.unit == LoadUnit::Users { 2.0 * limit } else { (5.0 * limit).min(TURN.1) };
+        let turn = if self.driver.search.scale.unit == LoadUnit::Users { 2.0 * limit } else { (3.0 * limit).min(TURN.1) };
         // These two are for each deployment's telemetry, which needs the machine to itself.
         let is_whole = self.driver.focus == Focus::Scale && matches!(purpose, TrialPurpose::Confirm | TrialPurpose::Steady);
         let loads = levels.into_iter().map(|level| self.driver.search.load_at(level)).collect();
@@ -169,11 +181,20 @@ impl<'a> Round<'a> {
         classes.sort();
         classes.dedup();
         let busy = |measured: &Measurement| measured.generators.iter().map(|it| it.busy.0).sum::<f64>();
+        let (idle, throughput) = (self.idle.iter().copied().fold(f64::INFINITY, f64::min), self.slowest());
+        let is_inferred = |trials: &Vec<&Trial>| {
+            let last = trials.iter().rev().filter(|it| it.spec.flow.is_some()).find_map(|it| it.measurement());
+            last.is_some_and(|it| it.flow.is_none())
+        };
+        let filling = match loads[0].is_paced() && turns.is_none() {
+            // Where no flow is recorded, the queue has to fill before the trial begins.
+            true if self.trials.iter().any(is_inferred) => FILLING_SHARE * seconds,
+            // On a server that mostly waits, such as a distant one, nothing would depart at first.
+            true if idle * throughput > MIN_WAITING => (1.5 * idle).min(FILLING_SHARE * seconds),
+            _ => 0.0,
+        };
         let spec = |((deployment, load), trials): ((&&Deployment, Load), &Vec<&Trial>)| {
             let is_one_loop_enough = closed_loops(trials).all(|measured| busy(measured) < ONE_LOOP_BUSY);
-            // Where no flow is recorded, the queue has to fill before the trial begins.
-            let is_inferred = trials.iter().rev().filter(|it| it.spec.flow.is_some()).find_map(|it| it.measurement()).is_some_and(|it| it.flow.is_none());
-            let filling = if is_inferred && load.is_paced() && turns.is_none() { FILLING_SHARE * seconds } else { 0.0 };
             TrialSpec {
                 warmup: millis(filling),
                 flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough }),

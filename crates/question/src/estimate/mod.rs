@@ -11,6 +11,8 @@ pub mod resample;
 pub mod sample;
 pub mod speed;
 
+use std::collections::BTreeMap;
+
 use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::results::Interval;
 use corewise_model::slo::{Slo, SloCondition};
@@ -74,10 +76,11 @@ impl<'a> Evidence<'a> {
         (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
     }
 
-    /// See [`speed::wander`].
-    pub fn wander(&self) -> f64 {
+    /// What resampling the trials cannot show.
+    pub fn unseen(&self) -> Unseen {
         let open = self.samples.iter().filter(|sample| sample.load.is_some()).map(|sample| sample.levels.clone());
-        speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX))
+        let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
+        Unseen { wander, departures: self.samples.iter().map(Sample::departures).sum() }
     }
 
     /// None until a trial under an open load has been valid.
@@ -105,6 +108,23 @@ impl<'a> Evidence<'a> {
         let mean = nearness.iter().sum::<f64>() / nearness.len() as f64;
         estimator.nearness = nearness.into_iter().map(|nearness| nearness / mean).collect();
         Some(estimator)
+    }
+}
+
+/// Takes out of two deployments' samples the speed that the machine had in each of their rounds. Otherwise the luck of which
+/// of them had its long queues in the slow periods would be in their ratio.
+pub fn remove_common_speed(both: &mut [Evidence; 2]) {
+    let mut rounds = BTreeMap::<usize, Vec<_>>::new();
+    let round = |sample: &Sample| sample.trial.spec.round.filter(|_| sample.trial.spec.turn.is_some());
+    for (side, evidence) in both.iter().enumerate() {
+        for (sample, round) in evidence.samples.iter().filter_map(|sample| Some((sample, round(sample)?))) {
+            rounds.entry(round).or_default().extend(sample.levels.iter().map(|&(level, counts)| (2 * level + side, counts)));
+        }
+    }
+    let (rounds, levels): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
+    let speeds = speed::speeds(&levels);
+    for sample in both.iter_mut().flat_map(|evidence| &mut evidence.samples) {
+        sample.remove_speed(round(sample).and_then(|round| rounds.binary_search(&round).ok()).map_or(1.0, |index| speeds[index]));
     }
 }
 
@@ -146,7 +166,7 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        combine(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)), self.evidence.wander())
+        combine(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)), self.evidence.unseen())
     }
 
     /// The requests per second under a load.
@@ -168,13 +188,23 @@ const MAX_UNSEEN_EXCESS: f64 = 0.12;
 /// A speed that wanders has dips that the run did not meet. They lower the low end by this share of its deviation.
 const UNSEEN_DIPS: f64 = 0.7;
 
-pub fn combine(limits: &Resampled<Limit>, wander: f64) -> Interval {
+/// A few blocks can agree by chance. So the half-width is at least this over the square root of the departures, which is
+/// about that of exponential service times.
+const MIN_HALF_WIDTH: f64 = 2.8;
+
+#[derive(Clone, Copy)]
+pub struct Unseen {
+    wander: f64,
+    departures: f64,
+}
+
+pub fn combine(limits: &Resampled<Limit>, Unseen { wander, departures }: Unseen) -> Interval {
     let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
     let loss = 1.0 - limits.point.full / limits.point.steady;
     let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
     let Interval { estimate, low, high } = limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
     let Some(centre) = estimate.filter(|&estimate| estimate > 0.0) else { return Interval { estimate, low, high } };
-    let widened = |end: f64, by: f64| (end / centre).ln().hypot(MODEL_ERROR).hypot(by).exp();
+    let widened = |end: f64, by: f64| (end / centre).ln().abs().max(MIN_HALF_WIDTH / departures.sqrt()).hypot(MODEL_ERROR).hypot(by).exp();
     // The excess is mostly rare events, of which a run more often sees too few than too many.
     let unseen = (UNSEEN_DIPS * wander).hypot(loss.min(MAX_UNSEEN_EXCESS));
     Interval { estimate, low: centre / widened(low, unseen), high: high.map(|high| centre * widened(high, 0.0)) }

@@ -1,6 +1,6 @@
 //! One trial as evidence of a capacity.
 
-use corewise_model::flow::{LevelCounts, level_of};
+use corewise_model::flow::{Flow, LevelCounts, MAX_LEVEL, level_of};
 use corewise_model::load::Load;
 use corewise_model::measurement::{Measurement, SendBlocker};
 use corewise_model::slo::Slo;
@@ -21,6 +21,8 @@ pub struct Sample<'a> {
     pub levels: Vec<(usize, LevelCounts)>,
     /// For each clause of the SLO, its requests, and their latencies by level.
     pub clauses: Vec<(Tally, Vec<LatencyRow>)>,
+    /// The machine's speed during the trial, if that has been taken out of its levels and latencies. Else it is 1.
+    pub speed: f64,
 }
 
 /// Whether a trial measured a warm server under load, with no instrument attached.
@@ -50,7 +52,7 @@ impl<'a> Sample<'a> {
         let (load, verdict) = (trial.spec.load.level().map(|(level, _)| level), trial.verdict(slo));
         let Some(measured) = trial.measurement() else {
             let clauses = vec![(Tally { failed: 1, ..Tally::COARSE }, Vec::new()); slo.clauses.len()];
-            return Some(Self { trial, load, verdict, block, levels: Vec::new(), clauses });
+            return Some(Self { trial, load, verdict, block, levels: Vec::new(), clauses, speed: 1.0 });
         };
         let is_delivered = match load {
             None => is_server_limited(measured),
@@ -63,13 +65,23 @@ impl<'a> Sample<'a> {
         let flow = || {
             let recorded = || recorded(measured, slo).unwrap_or_else(|| inferred::flow(measured, tallies()));
             let (levels, rows) = if load.is_some() { recorded() } else { (Vec::new(), vec![Vec::new(); slo.clauses.len()]) };
-            Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect() }
+            Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect(), speed: 1.0 }
         };
         is_delivered.then(flow)
     }
 
     pub fn departures(&self) -> f64 {
         self.levels.iter().map(|(_, counts)| counts.departures).sum()
+    }
+
+    /// Converts the sample to what a machine of speed 1 would have shown.
+    pub fn remove_speed(&mut self, speed: f64) {
+        self.speed = speed;
+        self.levels.iter_mut().for_each(|(_, counts)| counts.seconds *= speed);
+        for row in self.clauses.iter_mut().flat_map(|(_, rows)| rows) {
+            row.sum *= speed;
+            row.buckets.iter_mut().for_each(|(least, most, _)| (*least, *most) = (*least * speed, *most * speed));
+        }
     }
 
     /// Gives a closed loop its level. Its throughput is exact, while its flow lacks the end of each turn.
@@ -89,14 +101,19 @@ fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
         let rows = table.by_level.iter();
         Some(rows.map(|(level, row)| LatencyRow { level: *level, sum: row.sum(), buckets: row.buckets().collect() }).collect())
     });
-    Some((flow.levels.clone(), rows.collect::<Option<_>>()?))
+    Some((known_levels(flow), rows.collect::<Option<_>>()?))
 }
 
 /// The counts by level of a trial under an open load, as recorded or else as inferred.
 pub fn levels(trial: &Trial) -> Vec<(usize, LevelCounts)> {
     let of = |measured: &Measurement| match &measured.flow {
-        Some(flow) => flow.levels.clone(),
+        Some(flow) => known_levels(flow),
         None => inferred::flow(measured, std::iter::empty()).0,
     };
     trial.measurement().map(of).unwrap_or_default()
+}
+
+/// A damaged run folder may name any level.
+fn known_levels(flow: &Flow) -> Vec<(usize, LevelCounts)> {
+    flow.levels.iter().copied().filter(|(level, _)| *level <= MAX_LEVEL).collect()
 }

@@ -1,7 +1,7 @@
 //! The server's speed from trial to trial: its departures, over those that the same numbers of active clients had in
 //! the whole run. Unlike throughput or latency, that does not depend on the load.
 
-use corewise_model::flow::{LevelCounts, MAX_LEVEL};
+use corewise_model::flow::LevelCounts;
 
 /// A reading is of consecutive trials with at least this many departures.
 const MIN_DEPARTURES: f64 = 100.0;
@@ -29,23 +29,26 @@ pub fn readings(trials: &[Vec<(usize, LevelCounts)>], most: usize) -> Vec<Readin
     let all: f64 = trials.iter().map(|levels| departures(levels)).sum();
     let count = ((all / MIN_DEPARTURES) as usize).min(most).min(trials.len());
     let part = |index: usize| index * trials.len() / count..(index + 1) * trials.len() / count;
-    let levels = |index| trials[part(index)].iter().flat_map(|levels| levels.iter()).map(|(level, counts)| ((*level).min(MAX_LEVEL), counts));
-    let reading = |index| Reading { end: part(index).end, departures: levels(index).map(|it| it.1.departures).sum(), speed: 1.0 };
-    let mut readings: Vec<_> = (0..count).map(reading).collect();
+    let parts: Vec<_> = (0..count).map(|index| trials[part(index)].concat()).collect();
+    let reading = |(index, speed)| Reading { end: part(index).end, departures: departures(&parts[index]), speed };
+    speeds(&parts).into_iter().enumerate().map(reading).collect()
+}
+
+/// The speed in each of some stretches of time, from their counts by level.
+pub fn speeds(parts: &[Vec<(usize, LevelCounts)>]) -> Vec<f64> {
+    let (mut speeds, levels) = (vec![1.0; parts.len()], parts.iter().flatten().map(|(level, _)| level + 1).max().unwrap_or(0));
     // A slow period fills the high levels, so speeds and the levels' rates are fitted in turn.
-    for _ in 0..8 {
-        let mut totals = vec![(0.0, f64::MIN_POSITIVE); MAX_LEVEL + 1];
-        for (index, reading) in readings.iter().enumerate() {
-            for (level, counts) in levels(index) {
-                totals[level] = (totals[level].0 + counts.departures, totals[level].1 + reading.speed * counts.seconds);
-            }
+    for _ in 0..12 {
+        let mut totals = vec![(0.0, f64::MIN_POSITIVE); levels];
+        for (part, speed) in parts.iter().zip(&speeds) {
+            part.iter().for_each(|&(level, counts)| totals[level] = (totals[level].0 + counts.departures, totals[level].1 + speed * counts.seconds));
         }
-        for (index, reading) in readings.iter_mut().enumerate() {
-            let expected: f64 = levels(index).map(|(level, counts)| counts.seconds * totals[level].0 / totals[level].1).sum();
-            reading.speed = (reading.departures + 1.0) / (expected + 1.0);
+        for (part, speed) in parts.iter().zip(&mut speeds) {
+            let expected: f64 = part.iter().map(|&(level, counts)| counts.seconds * totals[level].0 / totals[level].1).sum();
+            *speed = (part.iter().map(|(_, counts)| counts.departures).sum::<f64>() + 1.0) / (expected + 1.0);
         }
     }
-    readings
+    speeds
 }
 
 /// How many readings a cold start lasts: one that was clearly slower than any time in the second half of the run.
@@ -57,14 +60,14 @@ pub fn cold_count(readings: &[Reading]) -> usize {
     if is_cold { early.len().min(1 + early.iter().take_while(|reading| reading.speed < slowest).count()) } else { 0 }
 }
 
-/// The standard deviation of the speed as a share of it, without the part that is chance. Zero unless the speed varied
-/// clearly more than by chance.
-pub fn wander(readings: &[Reading]) -> f64 {
+/// The standard deviation of the speed as a share of it, without the part that is chance; and whether that is clearly more
+/// than none.
+pub fn wander(readings: &[Reading]) -> (f64, bool) {
     let count = readings.len() as f64;
     let mean = |term: &dyn Fn(&Reading) -> f64| readings.iter().map(term).sum::<f64>() / count;
     let (centre, chance) = (mean(&|it| it.speed.ln()), mean(&|it| it.noise().powi(2)));
     let variance = mean(&|it| (it.speed.ln() - centre).powi(2));
-    if variance > chance * (1.0 + 3.0 * (2.0 / count).sqrt()) { (variance - chance).sqrt() } else { 0.0 }
+    ((variance - chance).max(0.0).sqrt(), variance > chance * (1.0 + 3.0 * (2.0 / count).sqrt()))
 }
 
 /// Whether each third of the readings is clearly faster than the one before. One change of the machine's speed is not.

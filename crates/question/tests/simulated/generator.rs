@@ -130,11 +130,11 @@ impl<'a> Sending<'a> {
             let earliest = next.map(|next| next.max(self.last_send + 1.0 / limit).max(self.side.queue.now));
             let send = earliest.map(|at| Some(self.side.pauses.next(at)).filter(|pause| pause.contains(&at)).map_or(at, |pause| pause.end));
             // Users who came due between two turns refill the queue unmeasured.
-            if is_open.is_none() && next.is_none_or(|next| next >= begin) {
+            if is_open.is_none() && next.is_none_or(|next| next >= begin) && self.side.queue.now >= measured_from.min(end) {
                 is_open = Some(true);
                 self.flow.open(time(self.side.queue.now));
             }
-            let until = send.unwrap_or(if is_open == Some(true) { end } else { f64::INFINITY });
+            let until = send.unwrap_or(if is_open == Some(false) { f64::INFINITY } else { end });
             if until == f64::INFINITY && self.side.queue.len() == 0 {
                 break;
             }
@@ -143,6 +143,7 @@ impl<'a> Sending<'a> {
                 (Some(request), _) => self.receive(request, measured_from),
                 (None, Some(next)) => self.send(next, (begin, measured_from), speed),
                 (None, None) if load == Load::OneOfEach && self.side.queue.len() == 0 => break,
+                (None, None) if is_open.is_none() => {}
                 (None, None) => {
                     is_open = Some(false);
                     self.flow.close(time(self.side.queue.now));
