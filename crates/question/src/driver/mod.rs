@@ -193,7 +193,8 @@ impl<'a> Driver<'a> {
             // It also takes what is left, if that would be too little for another.
             _ => Some(planned.max(MIN_MEASURED * setup.max(think))).filter(|length| left + spent > 1.5 * length + setup).unwrap_or(left + spent),
         };
-        let Some(slos) = &self.slos else { return Some(round.light(length)) };
+        let lights = so_far.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Light).count();
+        let Some(slos) = &self.slos else { return (lights < MAX_ATTEMPTS * group.len()).then(|| round.light(length)) };
         // A server that is still getting faster gets there soonest under saturation. Open trials between show how it does.
         let is_rising = || self.focus == Focus::Capacity && self.may_saturate(group) && spent < length / 2.0 && is_rising(so_far);
         if so_far.last().is_some_and(|last| last.spec.load.is_paced()) && is_rising() {
